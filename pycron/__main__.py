@@ -1,0 +1,3 @@
+from pycron.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The core's state, shared between machines through Redis."""

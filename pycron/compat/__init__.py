@@ -1,0 +1,1 @@
+"""Stand-ins for cron, crond, crontab and supercronic."""

@@ -1,0 +1,1 @@
+"""Crontabs and TOML files in, jobs and problems out."""

@@ -1,0 +1,1 @@
+"""The long-lived process: it feeds the core events and carries out its actions."""

@@ -1,0 +1,41 @@
+"""The errors that users are meant to read."""
+
+from collections.abc import Iterable
+
+
+class PycronError(Exception):
+    """A mistake or a fault, with what to do about it. `culprit` is the text to underline."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, hint: str | None = None, culprit: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.culprit = culprit
+
+
+class UsageError(PycronError):
+    exit_code = 2
+
+
+class NotFoundError(PycronError):
+    """No job or run goes by that name."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str | None:
+    import difflib
+
+    by_lowercase = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(word[:100].lower(), by_lowercase, n=1)
+    return f"did you mean {by_lowercase[close[0]]}?" if close else None
+
+
+def require_extra(extra: str, feature: str, *modules: str) -> None:
+    from importlib.util import find_spec
+
+    if not all(find_spec(module) for module in modules):
+        raise PycronError(
+            f"{feature} needs the '{extra}' extra",
+            f"in pycron's source folder, run: pip install '.[{extra}]'",
+        )

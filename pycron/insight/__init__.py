@@ -1,0 +1,1 @@
+"""What the CLI, the dashboard and the metrics say about the journal."""

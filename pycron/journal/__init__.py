@@ -1,0 +1,1 @@
+"""The SQLite journal, and the state directory that holds it."""

@@ -1,0 +1,1 @@
+"""Alerts, pings and mail, delivered by short-lived children."""

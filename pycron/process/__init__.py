@@ -1,0 +1,1 @@
+"""Child processes: starting, capturing, reaping and stopping them."""

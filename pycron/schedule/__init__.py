@@ -1,0 +1,1 @@
+"""Schedules: text in, the next instant out. Instants are whole Unix seconds."""

@@ -1,0 +1,181 @@
+"""A parsed schedule in plain English."""
+
+from collections.abc import Callable
+from itertools import groupby, product
+
+from pycron.schedule.cron import Cron
+from pycron.schedule.days import ALL_DAYS, ALL_MONTHS, ALL_WEEKDAYS, Days, month_of
+from pycron.schedule.fields import MONTHS, WEEKDAYS, Special, values_of
+from pycron.schedule.triggers import After, At, Delay, Every, Reboot, Schedule
+from pycron.schedule.zones import DAY, Zone
+from pycron.text import listing, plural
+from pycron.units import format_duration
+
+
+def describe(schedule: Schedule, zone: Zone) -> str:
+    match schedule:
+        case Cron():
+            times, days = _times(schedule), _days(schedule.days)
+            if days:
+                return f"{times}, {days}"
+            return f"{times} every day" if times.startswith("At ") and ":" in times[:6] else times
+        case Every():
+            return f"Every {_period(schedule.period)}"
+        case At():
+            return f"Once, at {zone.local(schedule.instant):%Y-%m-%d %H:%M:%S}"
+        case Delay():
+            return f"{format_duration(schedule.seconds)} after the previous run ends"
+        case After():
+            return f"After {schedule.job} succeeds"
+        case Reboot():
+            return "When the scheduler starts"
+    return "Only when triggered"
+
+
+def mismatches(cron: Cron, instant: int) -> list[str]:
+    """Each field that rules this instant out."""
+    local, days = cron.zone.local(instant), cron.days
+    month = month_of((instant + cron.zone.offset(instant)) // DAY)
+    day = days.by_day(month) >> local.day & 1
+    weekday = days.by_weekday(month) >> local.day & 1
+    if days.either and (day or weekday):
+        day = weekday = 1
+    checks = [
+        ("year", not days.years or days.years >> local.year & 1, local.year, _numbers(days.years)),
+        ("month", days.months >> local.month & 1, _month(local.month), _months(days)),
+        ("day", day, _ordinal(local.day), _month_days(days)),
+        ("weekday", weekday, _weekday(local.isoweekday()), _weekdays(days)),
+        ("hour", cron.hours >> local.hour & 1, local.hour, _numbers(cron.hours)),
+        ("minute", cron.minutes >> local.minute & 1, local.minute, _numbers(cron.minutes)),
+        ("second", cron.seconds >> local.second & 1, local.second, _numbers(cron.seconds)),
+    ]
+    return [
+        f"the {name} was {actual}, and the schedule wants {wanted}"
+        for name, matched, actual, wanted in checks
+        if not matched
+    ]
+
+
+def _period(seconds: int) -> str:
+    units = (("day", DAY), ("hour", 3600), ("minute", 60), ("second", 1))
+    name, size = next(unit for unit in units if seconds % unit[1] == 0)
+    return name if seconds == size else plural(seconds // size, name)
+
+
+def _step(values: list[int], width: int) -> int:
+    """The step, if the values keep it all the way round from zero."""
+    step = width // len(values)
+    return step if values == list(range(0, width, step)) and width % step == 0 else 0
+
+
+def _times(cron: Cron) -> str:
+    hours, minutes, seconds = map(values_of, (cron.hours, cron.minutes, cron.seconds))
+
+    def clock(hour: int, minute: int, second: int) -> str:
+        return f"{hour:02}:{minute:02}" + (f":{second:02}" if seconds != [0] else "")
+
+    if len(hours) * len(minutes) * len(seconds) <= 4:
+        return "At " + listing([clock(*time) for time in product(hours, minutes, seconds)])
+    cadence, is_even = _within_hour(cron, minutes, seconds)
+    hourly = len(minutes) == len(seconds) == 1
+    if step := _step(hours, 24):
+        if hourly:
+            offset = "" if (minutes, seconds) == ([0], [0]) else f" {cadence.lower()}"
+            return f"Every {_period(step * 3600)}{offset}"
+        if step == 1:
+            return cadence if is_even else f"{cadence} of every hour"
+    starts = [hour for hour in hours if (hour - 1) % 24 not in hours]
+    if len(starts) == 1:
+        first = clock(starts[0], minutes[0], seconds[0])
+        last = clock((starts[0] + len(hours) - 1) % 24, minutes[-1], seconds[-1])
+        return f"{'Every hour' if hourly else cadence} from {first} to {last}"
+    return f"{cadence} during hours {_numbers(cron.hours)}"
+
+
+def _within_hour(cron: Cron, minutes: list[int], seconds: list[int]) -> tuple[str, bool]:
+    """The cadence, and whether it carries on evenly into the next hour."""
+    at_seconds = f"second{'s' * (len(seconds) > 1)} {_numbers(cron.seconds)}"
+    at_minutes = f"minute{'s' * (len(minutes) > 1)} {_numbers(cron.minutes)}"
+    if len(seconds) > 1 and (step := _step(seconds, 60)):
+        every = f"Every {_period(step)}"
+        return (every, True) if len(minutes) == 60 else (f"{every} during {at_minutes}", False)
+    if len(minutes) > 1 and (step := _step(minutes, 60)):
+        return f"Every {_period(step * 60)}" + (f" at {at_seconds}" * (seconds != [0])), True
+    return f"At {f'{at_seconds} of ' * (seconds != [0])}{at_minutes}", False
+
+
+def _days(days: Days) -> str:
+    by_day = "" if days.day.mask == ALL_DAYS else _month_days(days)
+    by_weekday = "" if days.weekday.mask == ALL_WEEKDAYS else _weekdays(days)
+    parts = []
+    if by_day and by_weekday:
+        joiner = "and also on" if days.either else "if that is"
+        parts.append(f"on {by_day} of the month {joiner} {by_weekday}")
+    elif by_day and not days.either:
+        parts.append(f"on {by_day} of the month")
+    elif by_weekday and not days.either:
+        of_month = " of the month" * bool(days.weekday.specials)
+        parts.append(
+            by_weekday + of_month if " to " in by_weekday else f"on {by_weekday}{of_month}"
+        )
+    if days.months != ALL_MONTHS:
+        parts.append(f"in {_months(days)}")
+    if days.years:
+        parts.append(f"in {_numbers(days.years)}")
+    return ", ".join(parts)
+
+
+def _spans(values: list[int], name: Callable[[int], str]) -> list[str]:
+    spans = []
+    for _, group in groupby(enumerate(values), lambda pair: pair[1] - pair[0]):
+        names = [name(value) for _, value in group]
+        spans += [f"{names[0]} to {names[-1]}"] if len(names) > 2 else names
+    return spans
+
+
+def _numbers(mask: int, name: Callable[[int], str] = str) -> str:
+    values = values_of(mask)
+    step = values[1] - values[0] if len(values) > 6 else 0
+    if step > 1 and values == list(range(values[0], values[-1] + 1, step)):
+        return f"{name(values[0])}, {name(values[1])}, ... {name(values[-1])}"
+    return listing(_spans(values, name)) if values else ""
+
+
+def _months(days: Days) -> str:
+    return _numbers(days.months, _month)
+
+
+def _month_days(days: Days) -> str:
+    plain = [f"the {_numbers(days.day.mask, _ordinal)}"] if days.day.mask else []
+    return listing(plain + [_special(special) for special in days.day.specials])
+
+
+def _weekdays(days: Days) -> str:
+    from_monday = sorted(value or 7 for value in values_of(days.weekday.mask))
+    specials = [_special(special) for special in days.weekday.specials]
+    return listing(_spans(from_monday, _weekday) + specials)
+
+
+def _special(special: Special) -> str:
+    if special.kind == "L":
+        before = f"{plural(special.value, 'day')} before " if special.value else ""
+        return f"{before}the last day"
+    if special.kind == "LW":
+        return "the last weekday"
+    if special.kind == "W":
+        return f"the weekday nearest the {_ordinal(special.value)}"
+    return f"the {_ordinal(special.nth) if special.nth else 'last'} {_weekday(special.value)}"
+
+
+def _weekday(value: int) -> str:
+    return WEEKDAYS[value % 7].title()
+
+
+def _month(value: int) -> str:
+    return MONTHS[value - 1].title()
+
+
+def _ordinal(value: int) -> str:
+    return (
+        f"{value}{'th' if 10 < value < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(value % 10, 'th')}"
+    )

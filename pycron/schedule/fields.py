@@ -1,0 +1,161 @@
+"""One field of a cron expression, parsed into a bit mask."""
+
+import re
+import zlib
+from functools import lru_cache
+from typing import NamedTuple
+
+from pycron.errors import PycronError, suggest
+
+WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
+MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+
+
+class Unit(NamedTuple):
+    name: str
+    low: int
+    high: int
+    width: int
+    names: tuple[str, ...] = ()
+
+
+SECOND = Unit("second", 0, 59, 60)
+MINUTE = Unit("minute", 0, 59, 60)
+HOUR = Unit("hour", 0, 23, 24)
+MONTH_DAY = Unit("day", 1, 31, 31)
+MONTH = Unit("month", 1, 12, 12, MONTHS)
+WEEKDAY = Unit("weekday", 0, 7, 7, WEEKDAYS)
+YEAR = Unit("year", 1970, 2199, 230)
+
+
+class Special(NamedTuple):
+    """A day that depends on the month: `L-3`, `LW`, `15W`, `5L` or `5#2`."""
+
+    kind: str
+    value: int = 0
+    nth: int = 0
+
+
+class Field(NamedTuple):
+    mask: int
+    specials: tuple[Special, ...] = ()
+    oversized_step: int = 0
+
+
+_SPREAD = re.compile(r"h(?:\((\w+)-(\w+)\))?|(\w*)~(\w*)")
+_HAS_SPREAD = re.compile(r"~|(?<![a-z])h(?![a-z])", re.IGNORECASE)
+
+
+def has_spread(text: str) -> bool:
+    return _HAS_SPREAD.search(text) is not None
+
+
+def values_of(mask: int) -> list[int]:
+    return [value for value in range(mask.bit_length()) if mask >> value & 1]
+
+
+@lru_cache(maxsize=1024)
+def parse_field(text: str, unit: Unit, seed: str = "") -> Field:
+    """`seed` fixes the values that `H` and `~` pick."""
+    _refuse_lookalikes(text, unit)
+    if text == "?":
+        if unit not in (MONTH_DAY, WEEKDAY):
+            raise PycronError(f"'?' is for the day and weekday, not the {unit.name}", "write *")
+        text = "*"
+    mask, specials, oversized_step = 0, set(), 0
+    for item in text.lower().split(","):
+        if not item:
+            raise PycronError(f"the {unit.name} list '{text}' has an empty item", "drop a comma")
+        if special := _parse_special(item, unit):
+            specials.add(special)
+            continue
+        body, has_step, step_text = item.partition("/")
+        step = _parse_step(step_text, unit) if has_step else 0
+        for value in _expand(body, step, unit, seed):
+            mask |= 1 << (unit.low + (value - unit.low) % unit.width)
+        if step > unit.width:
+            oversized_step = step
+    return Field(mask, tuple(sorted(specials)), oversized_step)
+
+
+def _refuse_lookalikes(text: str, unit: Unit) -> None:
+    if not text.isascii():
+        import unicodedata
+
+        char = next(char for char in text if not char.isascii())
+        name = f"{unicodedata.name(char, 'a byte that is not text').lower()} (U+{ord(char):04X})"
+        hint = "type a plain hyphen: -" if re.search("dash|hyphen|minus", name) else "retype it"
+        raise PycronError(f"the {unit.name} '{text}' contains {name}", hint)
+
+
+def _expand(body: str, step: int, unit: Unit, seed: str) -> range:
+    """The values of one item. They run past the unit's end where a range wraps."""
+    if body == "*":
+        return range(unit.low, unit.high + 1, step or 1)
+    if spread := _SPREAD.fullmatch(body):
+        return _pick(spread[1] or spread[3], spread[2] or spread[4], step, unit, seed)
+    first, is_range, last = body.partition("-")
+    start = _parse_value(first, unit)
+    end = _parse_value(last, unit) if is_range else unit.high if step else start
+    return _span(start, end, unit)[:: step or 1]
+
+
+def _span(start: int, end: int, unit: Unit) -> range:
+    return range(start, (end if start <= end else end + unit.width) + 1)
+
+
+def _pick(first: str | None, last: str | None, step: int, unit: Unit, seed: str) -> range:
+    # Every month has a 28th.
+    highest = 28 if unit is MONTH_DAY and not step else unit.low + unit.width - 1
+    start = _parse_value(first, unit) if first else unit.low
+    choices = _span(start, _parse_value(last, unit) if last else max(highest, start), unit)
+    # CRC is linear, so similar names would pick related values without the multiplication.
+    pick = zlib.crc32(f"{seed} {unit.name}".encode(errors="replace")) * 0x9E3779B1 >> 16
+    return choices[pick % min(step or len(choices), len(choices)) :: step or len(choices)]
+
+
+def _parse_step(text: str, unit: Unit) -> int:
+    if not text.isdigit() or len(text) > 9 or int(text) == 0:
+        raise PycronError(
+            f"the {unit.name} step '{text}' is not a whole number of 1 or more",
+            "write a step like */5, or * for every value",
+        )
+    return int(text)
+
+
+def _parse_value(text: str, unit: Unit) -> int:
+    allowed = f"{unit.low}-{unit.high}"
+    if text.isdigit():
+        if len(text) > 9 or not unit.low <= int(text) <= unit.high:
+            raise PycronError(f"{unit.name} {text} is out of range ({allowed})")
+        return int(text)
+    for value, name in enumerate(unit.names, unit.low):
+        if text in (name, name[:3]):
+            return value
+    if unit.names:
+        allowed += f" or {unit.names[0][:3]}-{unit.names[-1][:3]}"
+    hint = suggest(text, [name[:3] for name in unit.names] + list(unit.names))
+    raise PycronError(f"'{text}' is not a valid {unit.name} ({allowed})", hint)
+
+
+def _parse_special(item: str, unit: Unit) -> Special | None:
+    if unit is MONTH_DAY:
+        if item in ("l", "lw"):
+            return Special(item.upper())
+        if item.startswith("l-"):
+            return Special("L", _parse_value(item[2:], Unit("offset after L", 0, 30, 31)))
+        if item.endswith("w"):
+            return Special("W", _parse_value(item[:-1], unit))
+    elif unit is WEEKDAY:
+        if item == "l":
+            raise PycronError("'L' needs a weekday before it", "friL is the last Friday")
+        if "#" in item:
+            weekday, _, nth = item.partition("#")
+            week = _parse_value(nth, Unit("week after #", 1, 5, 5))
+            return Special("#", _parse_value(weekday, unit) % 7, week)
+        if item.endswith("l"):
+            return Special("last", _parse_value(item[:-1], unit) % 7)
+    return None

@@ -1,0 +1,91 @@
+"""What every schedule can do, and the triggers that are not cron expressions."""
+
+from collections.abc import Iterator
+
+
+class Schedule:
+    """A trigger. This base never fires by the clock."""
+
+    __slots__ = ()
+
+    @property
+    def fixed(self) -> bool:
+        """Whether it names times of day, which decides what clock changes do to it."""
+        return False
+
+    def next_after(self, instant: int) -> int | None:
+        return None
+
+    def count(self, after: int, until: int) -> int:
+        """How many slots lie in (after, until], without visiting each."""
+        first = self.next_after(after)
+        return int(first is not None and first <= until)
+
+    def times_after(self, instant: int) -> Iterator[int]:
+        slot = self.next_after(instant)
+        while slot is not None:
+            yield slot
+            slot = self.next_after(slot)
+
+    def latest(self, after: int, until: int) -> int | None:
+        """The last slot in (after, until]."""
+        found, ceiling = None, until
+        while after < ceiling:
+            middle = (after + ceiling) // 2
+            slot = self.next_after(middle)
+            if slot is not None and slot <= until:
+                found = after = slot
+            else:
+                ceiling = middle
+        return found
+
+
+class Every(Schedule):
+    """On multiples of the period since the epoch, or since `start`."""
+
+    __slots__ = ("period", "start")
+
+    def __init__(self, period: int, start: int = 0) -> None:
+        self.period, self.start = period, start
+
+    def next_after(self, instant: int) -> int:
+        return max(self.start, instant + self.period - (instant - self.start) % self.period)
+
+    def count(self, after: int, until: int) -> int:
+        return max(0, (until - self.next_after(after)) // self.period + 1)
+
+
+class At(Schedule):
+    __slots__ = ("instant",)
+
+    def __init__(self, instant: int) -> None:
+        self.instant = instant
+
+    @property
+    def fixed(self) -> bool:
+        return True
+
+    def next_after(self, instant: int) -> int | None:
+        return self.instant if instant < self.instant else None
+
+
+class Delay(Schedule):
+    __slots__ = ("seconds",)
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+class After(Schedule):
+    __slots__ = ("job",)
+
+    def __init__(self, job: str) -> None:
+        self.job = job
+
+
+class Reboot(Schedule):
+    __slots__ = ()
+
+
+class Manual(Schedule):
+    __slots__ = ()

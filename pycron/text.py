@@ -1,0 +1,31 @@
+"""Making users' text safe to show."""
+
+import re
+from collections.abc import Sequence
+
+# Everything that a terminal would act on, and bytes that were not UTF-8. Tab and newline stay.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\udc80-\udcff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def mask(url: str) -> str:
+    """Keep only a URL's scheme: services put tokens in the host and the path too."""
+    if url.startswith("env:"):
+        return url
+    scheme = re.match(r"[A-Za-z][A-Za-z0-9+]{0,20}://", url)
+    return f"{scheme[0] if scheme else ''}***"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(words: Sequence[str], joiner: str = "and") -> str:
+    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} {joiner} {words[-1]}"

@@ -1,0 +1,66 @@
+"""Durations and sizes, read and written."""
+
+import re
+
+from pycron.errors import PycronError
+
+_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
+_PART = re.compile(f"({_NUMBER})(ms|[wdhms])")
+_SIZE = re.compile(f"({_NUMBER}) ?(?:([KMGT])(?:i?B)?|B)?", re.IGNORECASE | re.ASCII)
+_LONGEST = 100 * 365 * 86400
+
+
+def parse_duration(text: str) -> float:
+    spelled = text + "s" if re.fullmatch(_NUMBER, text) else text
+    if not spelled or len(spelled) > 100 or _PART.sub("", spelled):
+        raise PycronError(f"'{text}' is not a duration", "write 500ms, 90s, 1h30m or 2d", text)
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(spelled))
+    if seconds > _LONGEST:
+        raise PycronError(f"{text} is longer than the limit of 100 years", culprit=text)
+    return round(float(seconds), 3)
+
+
+def format_duration(seconds: float) -> str:
+    """Exactly, in the form that `parse_duration` reads."""
+    left, parts = round(seconds * 1000), []
+    for unit in ("d", "h", "m", "s", "ms"):
+        count, left = divmod(left, round(_SECONDS[unit] * 1000))
+        if count:
+            parts.append(f"{count}{unit}")
+    return "".join(parts) or "0s"
+
+
+def rough_duration(seconds: float) -> str:
+    """To about two figures, for people."""
+    if seconds < 0.9995:
+        return f"{max(seconds, 0) * 1000:.0f}ms"
+    if seconds < 10:
+        return f"{round(seconds, 1):g}s"
+    grain = 1 if seconds < 600 else 60 if seconds < 86400 else 3600 if seconds < 864000 else 86400
+    return format_duration(round(seconds / grain) * grain)
+
+
+def parse_size(text: str) -> int:
+    found = _SIZE.fullmatch(text)
+    if not found:
+        raise PycronError(f"'{text}' is not a size", "write 512K, 64M or 1GiB", text)
+    size = int(float(found[1]) * (1 << 10 * " KMGT".index((found[2] or " ").upper())))
+    if size > 1 << 50:
+        raise PycronError(f"{text} is larger than the limit of 1024T", culprit=text)
+    return size
+
+
+def format_size(size: int) -> str:
+    """Exactly, in the form that `parse_size` reads."""
+    for unit, shift in (("G", 30), ("M", 20), ("K", 10)):
+        if size and size % (1 << shift) == 0:
+            return f"{size >> shift}{unit}"
+    return str(size)
+
+
+def rough_size(size: float) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if size >= 1 << shift:
+            return f"{size / (1 << shift):.1f} {unit}"
+    return f"{size:.0f} B"
