@@ -1,0 +1,40 @@
+"""The users that jobs run as."""
+
+import os
+import pwd
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+_PLAUSIBLE = re.compile(r"[\w.@][\w.@$-]{0,63}")
+
+
+def find_account(user: str) -> pwd.struct_passwd | None:
+    if not _PLAUSIBLE.fullmatch(user):
+        return None
+    try:
+        return pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
+    except (KeyError, OverflowError):
+        return None
+
+
+def current_user() -> str:
+    """The name, or the UID where a container gives it none."""
+    account = find_account(str(os.geteuid()))
+    return account.pw_name if account else str(os.geteuid())
+
+
+def could_be_user(word: str) -> bool:
+    return _PLAUSIBLE.fullmatch(word) is not None
+
+
+# A load asks about the same few words on every line. `load` clears this first.
+is_account = lru_cache(maxsize=256)(lambda word: find_account(word) is not None)
+
+
+def is_user_column(word: str, variables: Mapping[str, str]) -> bool:
+    """Whether a command's first word names an account and no program."""
+    if word == "root" or word.isdecimal() or not is_account(word):
+        return word == "root"
+    folders = os.get_exec_path({**os.environ, **variables})
+    return not any(os.access(os.path.join(folder, word), os.X_OK) for folder in folders)

@@ -1,0 +1,165 @@
+"""What crontabs and TOML share: naming a job, and checking that it can run."""
+
+import os
+import re
+import zlib
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from pycron.config.accounts import current_user, is_account
+from pycron.config.dialects import PYCRON, Dialect
+from pycron.config.problems import Report
+from pycron.config.variables import read_env_file
+from pycron.errors import PycronError
+from pycron.model.job import Job, Origin
+from pycron.model.options import DEFAULTS, Options
+from pycron.schedule.cron import Cron
+from pycron.schedule.parse import parse_schedule
+from pycron.schedule.triggers import After, At
+from pycron.schedule.zones import Zone, get_zone
+
+MAX_JOBS = 200_000
+
+# Words that set the scene for the real program: `cd /app && nice ./backup.sh` is a backup.
+_PREAMBLE = re.compile(
+    r"(?:[({\s]+|\w+=\S*\s|(?:if\s)?(?:cd|test|\[|sleep|source|\.|export)\s[^;&|]*[;&|]+"
+    r"|(?:then|exec|env|nice|nohup|sudo|time|(?:\S*/)?(?:ba)?sh|(?:\S*/)?python[\d.]*)\s+(?!-))*+"
+    r"[\"']?(?:[^\s/;&|]*/)*+([\w.-]{0,20})",
+    re.ASCII,
+)
+
+
+class Context(NamedTuple):
+    """What a file is read under."""
+
+    zone: Zone
+    now: int
+    dialect: Dialect = PYCRON
+    defaults: Options = DEFAULTS
+    # `check` often runs on another machine, where a missing user or file proves nothing.
+    running: bool = False
+    environment: Mapping[str, str] = {}
+    check_alerts: Callable[[Job], None] | None = None
+
+
+class Source(NamedTuple):
+    path: str
+    system: bool = False
+    owner: str | None = None  # whose spool it is
+    discovered: bool = False
+
+    @property
+    def is_toml(self) -> bool:
+        return self.path.endswith(".toml") and not self.discovered
+
+
+class Builder:
+    """Adds one file's jobs to `jobs`, which every file of a load shares."""
+
+    def __init__(
+        self, source: Source, context: Context, jobs: dict[str, Job], repeats: dict[str, int]
+    ) -> None:
+        self.source, self.context, self.jobs = source, context, jobs
+        self.report = Report(source.path)
+        self._repeats = repeats
+        is_private = source.owner not in (None, "root", current_user())
+        self._prefix = f"{source.owner}:" if is_private else ""
+        self._dialect = PYCRON if source.is_toml else context.dialect
+        self._origin = Origin(
+            source.path,
+            self._dialect.name,
+            self._dialect.starts_in,
+            source.owner if is_private else None,
+        )
+        self._checked: dict[Options, Options] = {}
+
+    def build(
+        self,
+        name: str | None,
+        trigger: str,
+        command: str,
+        options: Options,
+        variables: Mapping[str, str],
+        stdin: str | None,
+    ) -> Job:
+        if name is None:
+            name = self._generate_name(trigger, command, options.user, stdin)
+        elif earlier := self.jobs.get(name := self._prefix + name):
+            place = f"{earlier.origin.path}:{earlier.line}"
+            raise PycronError(f"the name '{name}' is already used at {place}", "rename one of them")
+        zone = get_zone(options.tz) if options.tz else self.context.zone
+        schedule, warnings = parse_schedule(trigger, zone, name, self._dialect.syntax)
+        for warning in warnings:
+            self.report.warn(warning.message, warning.hint, trigger.split()[warning.position])
+        is_daily = isinstance(schedule, Cron) and schedule.days.daily
+        if not is_daily and isinstance(schedule, Cron | At):
+            if schedule.next_after(self.context.now) is None:
+                self.report.warn("this schedule will never fire", "its date is past or impossible")
+        elif isinstance(schedule, After):
+            schedule = After(self._prefix + schedule.job)
+        if options not in self._checked:
+            self._checked[options] = self._check_options(options)
+        options, line = self._checked[options], self.report.line
+        return Job(
+            name, trigger, schedule, zone, command, options, variables, self._origin, line, stdin
+        )
+
+    def add(self, job: Job) -> None:
+        if (job.options.notify or job.options.ping) and self.context.check_alerts:
+            self.context.check_alerts(job)
+        self.jobs[job.name] = job
+
+    def _generate_name(
+        self, trigger: str, command: str, user: str | None, stdin: str | None
+    ) -> str:
+        found = _PREAMBLE.match(command[:500])
+        program = found[1].lstrip(".-") if found else ""
+        digest = zlib.crc32(f"{user}\0{trigger}\0{command}\0{stdin}".encode(errors="surrogatepass"))
+        name = stem = f"{self._prefix}{program or 'job'}-{digest:08x}"
+        while name in self.jobs:
+            self._repeats[stem] = self._repeats.get(stem, 1) + 1
+            name = f"{stem}-{self._repeats[stem]}"
+        return name
+
+    def _check_options(self, options: Options) -> Options:
+        if options.nodes == "all" and options.shards > 1:
+            raise PycronError("nodes=all and shards cannot be combined", "keep one of the two")
+        if self._prefix:
+            options = self._confine(options)
+        try:
+            self._check_machine(options)
+        except PycronError as error:
+            if self.context.running:
+                raise
+            self.report.warn(error.message, error.hint, error.culprit)
+        return options
+
+    def _confine(self, options: Options) -> Options:
+        if options.user != self.source.owner:
+            raise PycronError(f"{self.source.owner}'s crontab cannot run jobs as another user")
+        if (options.nice or 0) < 0 or options.priority > 0:
+            raise PycronError("only root's jobs may have a negative nice or a positive priority")
+        return options._replace(lock=options.lock and self._prefix + options.lock)
+
+    def _check_machine(self, options: Options) -> None:
+        user, is_root = options.user, os.geteuid() == 0
+        if user and user not in (current_user(), str(os.geteuid())):
+            if not is_account(user):
+                hint = "in a system crontab, the word after the schedule is the user"
+                raise PycronError(f"unknown user '{user}'", hint * self.source.system or None, user)
+            if self.context.running and not is_root:
+                raise PycronError(
+                    f"running as {user} needs a scheduler started by root", None, user
+                )
+        if (
+            (options.nice or 0) < 0
+            and self.context.running
+            and not (is_root and user in (None, "root"))
+        ):
+            raise PycronError("a negative nice needs a job that runs as root")
+        # A missing file fails its own runs later, so that it cannot keep other jobs from loading.
+        if options.env_file and not self._prefix:
+            try:
+                read_env_file(options.env_file)
+            except PycronError as error:
+                self.report.warn(error.message, "runs fail until it can be read")

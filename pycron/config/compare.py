@@ -1,0 +1,103 @@
+"""Where another cron and `pycron run` read the same file differently."""
+
+import shlex
+from collections.abc import Iterator
+from itertools import islice
+
+from pycron.config.builder import Context, Source
+from pycron.config.dialects import PYCRON, Dialect
+from pycron.config.load import parse_texts
+from pycron.config.problems import Problem
+from pycron.model.job import Job
+from pycron.schedule.cron import Cron
+from pycron.schedule.days import ALL_DAYS, Month
+from pycron.schedule.describe import describe
+from pycron.schedule.fields import values_of
+
+# A day field's meaning depends only on a month's length and on the weekday that it starts on.
+_MONTH_SHAPES = [(length, weekday) for length in range(28, 32) for weekday in range(7)]
+
+
+def compare(source: Source, text: str, context: Context, other: Dialect) -> list[Problem]:
+    """A warning for each line that differs, with the rewrite that keeps its meaning."""
+    theirs = parse_texts({source: text}, context._replace(dialect=other))
+    ours = parse_texts({source: text}, context._replace(dialect=PYCRON))
+    our_jobs = {job.line: job for job in ours.jobs.values()}
+    our_errors = {problem.line: problem.message for problem in ours.errors}
+    lines = text.split("\n")
+    problems = list(theirs.errors)
+    for job in theirs.jobs.values():
+        mine = our_jobs.get(job.line)
+        if mine is None:
+            found = [f"pycron refuses this line: {our_errors.get(job.line, 'it is not a job')}"]
+        else:
+            found = list(_differences(job, mine, other.name))
+        if found:
+            hint = "to keep its meaning, write:\n" + _rewrite(job, mine, source)
+            line = lines[job.line - 1].strip()
+            problems.append(Problem(source.path, job.line, "warning", "; ".join(found), hint, line))
+    return sorted(problems, key=lambda problem: problem.line)
+
+
+def _differences(theirs: Job, ours: Job, name: str) -> Iterator[str]:
+    if _times(theirs) != _times(ours) or theirs.zone != ours.zone:
+        old, new = (f"{describe(j.schedule, j.zone)} ({j.zone.name})" for j in (theirs, ours))
+        yield f'times differ: {name} reads "{old}", pycron reads "{new}"'
+    if theirs.command != ours.command:
+        yield f"the command differs: {name} runs `{theirs.command}`, pycron `{ours.command}`"
+    if theirs.stdin != ours.stdin:
+        yield f"the input differs: {name} gives {theirs.stdin!r}, pycron {ours.stdin!r}"
+    if names := _changed_variables(theirs, ours):
+        yield f"variables differ: {', '.join(names)}"
+
+
+def _times(job: Job) -> object:
+    if not isinstance(cron := job.schedule, Cron):
+        return job.trigger
+    days = cron.days
+    year = next(iter(values_of(days.years)), 2000)
+    month = values_of(days.months)[0]
+    shapes = [days.in_month(Month(0, size, year, month, first)) for size, first in _MONTH_SHAPES]
+    return cron.seconds, cron.minutes, cron.hours, days.months, days.years, shapes
+
+
+def _changed_variables(theirs: Job, ours: Job) -> list[str]:
+    names = {*theirs.variables, *ours.variables} - {"CRON_TZ"}
+    changed = (name for name in names if theirs.variables.get(name) != ours.variables.get(name))
+    return sorted(islice(changed, 100))
+
+
+def _rewrite(theirs: Job, ours: Job | None, source: Source) -> str:
+    lines = []
+    for name in _changed_variables(theirs, ours) if ours else []:
+        if name in theirs.variables:
+            lines.append(f"{name}={shlex.quote(theirs.variables[name])}")
+        else:
+            lines.append(f"# and remove the line that sets {name}")
+    if ours and theirs.zone != ours.zone:
+        lines.append(f"# pycron: tz={theirs.zone.name}")
+    command = theirs.command.replace("%", "\\%")
+    if theirs.stdin:
+        if ours and ours.stdin is None:
+            lines.append("# cron cut this command at the %; pycron runs the whole line")
+        command += "%" + theirs.stdin[:-1].replace("%", "\\%").replace("\n", "%")
+    user = f"{theirs.options.user} " if source.system else ""
+    return "\n".join([*lines, f"{_native_schedule(theirs)} {user}{command}"])
+
+
+def _native_schedule(job: Job) -> str:
+    if not isinstance(cron := job.schedule, Cron) or job.trigger.startswith("@"):
+        return job.trigger
+    words = job.trigger.replace("?", "*").split()
+    if len(words) == 6:
+        words.insert(0, "0")
+    day, weekday = (2, 4) if len(words) == 5 else (3, 5)
+    days = cron.days
+    # A leading star means "both must match" here, so spell out what must stand on its own.
+    if "*/" in words[day] and (days.either or not days.day.mask & 2):
+        words[day] = ",".join(map(str, values_of(days.day.mask)))
+    if days.either and words[weekday][0] == "*":
+        words[weekday] = ",".join(map(str, values_of(days.weekday.mask)))
+    if not days.either and "*" not in words[day][0] + words[weekday][0]:
+        words[day if days.day.mask == ALL_DAYS else weekday] = "*"
+    return " ".join(words)

@@ -1,0 +1,214 @@
+"""Reading one crontab."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from pycron.config.accounts import could_be_user, is_user_column
+from pycron.config.builder import MAX_JOBS, Builder
+from pycron.config.lines import split_schedule, split_word
+from pycron.config.percent import split_input
+from pycron.config.problems import MAX_ERRORS
+from pycron.config.variables import ASSIGNMENT, Variables, unquote
+from pycron.errors import PycronError
+from pycron.model.options import read_option
+from pycron.schedule.parse import parse_schedule
+from pycron.schedule.zones import get_zone
+
+MAX_LINE = 64 << 10
+_DIRECTIVE = re.compile(r"#\s*pycron(-defaults?)?\s*:(.*)", re.IGNORECASE)
+_SECRET = re.compile(r"((?:notify|ping)\S*=|\w+://).*")
+
+
+class CrontabReader:
+    def __init__(self, builder: Builder) -> None:
+        self._builder, self._report = builder, builder.report
+        self._source, self._context = builder.source, builder.context
+        self._dialect = builder.context.dialect
+        self._defaults = self._context.defaults._replace(user=self._source.owner)
+        self._history = {name: [(0, value)] for name, value in self._context.environment.items()}
+        self._variables = self._view(0)
+        # The `# pycron:` lines just read: their options, and where they began.
+        self._pending: dict[str, Any] = {}
+        self._pending_line = 0
+        self._pending_is_broken = False
+
+    def read(self, text: str) -> None:
+        if self._dialect.whole_file_variables:
+            self._read_zone_ahead(text)
+        report = self._report
+        for report.line, line in self._lines(text):
+            report.text = line
+            try:
+                self._read_line(line)
+            except PycronError as error:
+                report.error(error)
+                if report.errors >= MAX_ERRORS:
+                    report.text = ""
+                    raise PycronError(f"gave up after {MAX_ERRORS} errors") from None
+            if len(self._builder.jobs) > MAX_JOBS:
+                raise PycronError(f"more than the limit of {MAX_JOBS:,} jobs")
+        self._drop_pending()
+
+    def _lines(self, text: str) -> Iterator[tuple[int, str]]:
+        held: list[str] = []
+        # Not `split`: a list of every line would leave its memory with a long-lived process.
+        for number, found in enumerate(re.finditer(r"[^\n]*+\n?", text), 1):
+            line = found[0].lstrip("\ufeff").strip()
+            if self._dialect.joins_lines and line.endswith("\\") and (held or line[0] != "#"):
+                held.append(found[0].rstrip()[:-1])
+            elif held:
+                yield number - len(held), ("".join(held) + found[0]).strip()
+                held = []
+            elif line or self._pending_line:
+                yield number, line
+
+    def _read_line(self, line: str) -> None:
+        if len(line) > MAX_LINE // 4 and len(line.encode(errors="replace")) > MAX_LINE:
+            self._report.text = ""
+            raise PycronError("the line is longer than the limit of 64 KiB", "move it to a script")
+        if not line or line[0] == "#":
+            directive = _DIRECTIVE.fullmatch(line)
+            if not directive or directive[1]:
+                self._drop_pending()
+            if directive:
+                self._read_directive(directive[2], for_later_lines=bool(directive[1]))
+        elif assignment := ASSIGNMENT.fullmatch(line):
+            self._drop_pending()
+            self._read_variable(assignment[2], assignment[3])
+        else:
+            overrides, is_broken = self._pending, self._pending_is_broken
+            self._pending, self._pending_line, self._pending_is_broken = {}, 0, False
+            self._read_job(line.removeprefix("-") or line, overrides, keep=not is_broken)
+
+    def _read_directive(self, text: str, *, for_later_lines: bool) -> None:
+        self._report.text = _SECRET.sub(r"\1***", self._report.text)
+        errors, values = self._report.errors, {}
+        for word in self._split_options(text):
+            key, has_value, value = word.partition("=")
+            try:
+                if not has_value or not key.replace("-", "_").isidentifier():
+                    raise PycronError(
+                        "an option is key=value", 'quote blanks: key="two words"', word
+                    )
+                if for_later_lines and key == "name":
+                    raise PycronError("a name cannot be a default", "use '# pycron: name=...'", key)
+                values.update([read_option(key, value)])
+            except PycronError as error:
+                self._report.error(error)
+        if for_later_lines:
+            self._defaults = self._defaults._replace(**values)
+        else:
+            self._pending.update(values)
+            self._pending_line = self._pending_line or self._report.line
+            self._pending_is_broken |= self._report.errors > errors
+
+    def _split_options(self, text: str) -> list[str]:
+        try:
+            return shlex.split(text) if re.search(r"""["'\\]""", text) else text.split()
+        except ValueError as error:
+            self._report.error(PycronError(f"cannot read the options: {str(error).lower()}"))
+            return []
+
+    def _drop_pending(self) -> None:
+        if self._pending_line:
+            report = self._report
+            place, (report.line, report.text) = (report.line, report.text), (self._pending_line, "")
+            report.warn("these options apply to no job", "put them directly above the job's line")
+            report.line, report.text = place
+        self._pending, self._pending_line, self._pending_is_broken = {}, 0, False
+
+    def _view(self, line: int) -> Variables:
+        return Variables(self._history, sys.maxsize if self._dialect.whole_file_variables else line)
+
+    def _read_zone_ahead(self, text: str) -> None:
+        for value in re.findall(r"(?m)^[^\S\n]*CRON_TZ\s*=(.*)", text)[-1:]:
+            try:
+                self._set_zone(unquote(value.strip()))
+            except PycronError:
+                return  # reported when the line itself is read
+
+    def _set_zone(self, name: str) -> None:
+        self._defaults = self._defaults._replace(tz=get_zone(name).name if name else None)
+
+    def _read_variable(self, name: str, written: str) -> None:
+        report, dialect, value = self._report, self._dialect, unquote(written)
+        report.text = f"{name}=..."  # a value may be a secret
+        if name not in (dialect.only_variables or [name]):
+            report.warn(f"{dialect.name} ignores {name}", f"set it in the command: {name}=... CMD")
+            return
+        if name == "CRON_TZ" and not dialect.reads_cron_tz:
+            report.warn(f"{dialect.name} ignores CRON_TZ", "write '# pycron-defaults: tz=ZONE'")
+        elif name == "CRON_TZ" and not dialect.whole_file_variables:
+            self._set_zone(value)
+        elif name == "CRON_TZ":
+            get_zone(value or "UTC")
+        elif name == "RANDOM_DELAY":
+            if not re.fullmatch("[0-9]{0,4}", value) or int(value or 0) > 1440:
+                raise PycronError("RANDOM_DELAY is a number of minutes, from 0 to 1440")
+            self._defaults = self._defaults._replace(jitter=int(value or 0) * 60.0 or None)
+        elif name == "TZ" and value != (zone := self._defaults.tz or self._context.zone.name):
+            hint = "to move the schedules too, set CRON_TZ"
+            report.warn(f"TZ reaches only the jobs; their schedules stay in {zone}", hint)
+        if re.search(r"\$[A-Za-z_{(]", value) and written[0] != "'":
+            report.warn(f"the $ in {name} is not expanded", "write the value out in full")
+        if value == written and re.search(r"\s#", value):
+            report.warn(f"the # is part of {name}, not a comment", "give comments their own line")
+        self._history.setdefault(name, []).append((report.line, value))
+        self._variables = self._view(report.line)
+
+    def _read_job(self, line: str, overrides: dict[str, Any], *, keep: bool) -> None:
+        if line[0].isalpha() and "=" in line:
+            self._report.text = line.partition("=")[0] + "=..."
+        trigger, rest = split_schedule(line)
+        self._report.text = line
+        try:
+            command, stdin = self._read_command(rest, overrides)
+        except PycronError:
+            # A bad schedule is the likelier cause, so it goes first.
+            parse_schedule(trigger, self._context.zone, "", self._dialect.syntax)
+            raise
+        name = overrides.pop("name", None)
+        options = self._defaults._replace(**overrides) if overrides else self._defaults
+        job = self._builder.build(name, trigger, command, options, self._variables, stdin)
+        if stdin and self._dialect.percent == "unless-quoted":
+            parts = f"command: {command}\ninput: {stdin!r}\nfor a percent sign, write \\%"
+            self._report.warn("% ends the command, and the rest is its input", parts, "%")
+        if keep:
+            self._builder.add(job)
+
+    def _read_command(self, text: str, overrides: dict[str, Any]) -> tuple[str, str | None]:
+        word, after = split_word(text)
+        if self._source.system and text:
+            if not could_be_user(word):
+                raise PycronError(f"'{word}' is not a user", "add one after the schedule", word)
+            if overrides.setdefault("user", word) != word:
+                raise PycronError("the user option and the user column disagree", None, word)
+            text = after
+        elif after and is_user_column(word, self._variables):
+            text = self._read_stray_user(text, overrides)
+        if text.startswith(("-n ", "-n\t")):
+            overrides["mail_on"], text = "failure", split_word(text)[1]
+        if (len(text) - len(text.rstrip("\\"))) % 2:
+            raise PycronError(
+                "the line ends in \\, but cron has no continuation lines", "join them"
+            )
+        command, stdin = split_input(text, self._dialect)
+        if not command or command[0] == "#":
+            raise PycronError("the job has no command", "add one after the schedule")
+        return command, stdin
+
+    def _read_stray_user(self, text: str, overrides: dict[str, Any]) -> str:
+        """A user column in a file that should have none."""
+        user, command = split_word(text)
+        if self._source.owner:
+            # Many images install one file both as a spool and as a system crontab.
+            overrides["user"] = user
+            return command
+        hint = "pass --system if this file has a user column"
+        if user == "root":
+            raise PycronError("'root' is a user, not a command", hint, user)
+        self._report.warn(f"'{user}' is a user, not a command", hint, user)
+        return text

@@ -1,0 +1,55 @@
+"""How each cron reads a crontab: a record of switches over the one parser."""
+
+from typing import Literal, NamedTuple
+
+from pycron.errors import UsageError
+from pycron.schedule.parse import NATIVE, Syntax
+from pycron.text import listing
+
+
+class Dialect(NamedTuple):
+    name: str
+    syntax: Syntax = NATIVE
+    percent: Literal["unless-quoted", "input", "literal"] = "unless-quoted"
+    halves_backslashes: bool = False
+    joins_lines: bool = False
+    only_variables: tuple[str, ...] | None = None
+    whole_file_variables: bool = False
+    reads_cron_tz: bool = True
+    starts_in: Literal["named-home", "home", "scheduler"] = "named-home"
+    overlap: str = "allow"
+    survives_bad_lines: bool = False
+
+
+PYCRON = Dialect("pycron")
+_CRONIE = Dialect(
+    "cronie", Syntax(sixth_field=None), percent="input", starts_in="home", survives_bad_lines=True
+)
+_OTHERS = (
+    _CRONIE._replace(name="debian", halves_backslashes=True, reads_cron_tz=False),
+    _CRONIE,
+    _CRONIE._replace(
+        name="busybox",
+        syntax=Syntax(sixth_field=None, day_rule="full", days_step_from_zero=True),
+        percent="literal",
+        joins_lines=True,
+        only_variables=("SHELL", "PATH", "MAILTO"),
+        reads_cron_tz=False,
+        overlap="skip",
+    ),
+    Dialect(
+        "supercronic",
+        Syntax(sixth_field="year", day_rule="bare-star"),
+        percent="literal",
+        whole_file_variables=True,
+        starts_in="scheduler",
+        overlap="skip",
+    ),
+)
+DIALECTS = {dialect.name: dialect for dialect in (PYCRON, *_OTHERS)}
+
+
+def get_dialect(name: str) -> Dialect:
+    if name not in DIALECTS:
+        raise UsageError(f"unknown dialect '{name}'", f"use {listing(list(DIALECTS), 'or')}")
+    return DIALECTS[name]

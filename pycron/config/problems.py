@@ -1,0 +1,67 @@
+"""Problems in a file, reported as a compiler would."""
+
+import re
+from typing import Literal, NamedTuple
+
+from pycron.errors import PycronError
+from pycron.text import one_line, printable
+
+MAX_ERRORS = 1000
+_EXCERPT_WIDTH = 76
+
+
+class Problem(NamedTuple):
+    file: str
+    line: int
+    severity: Literal["error", "warning"]
+    message: str
+    hint: str | None = None
+    text: str = ""
+    column: int = 0
+    width: int = 0
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        lines = [one_line(f"{place}: {self.severity}: {self.message}"[:1000])]
+        if self.text:
+            start = 0 if self.column + self.width <= _EXCERPT_WIDTH else max(0, self.column - 20)
+            shown = self.text[start : start + _EXCERPT_WIDTH]
+            lines.append("    " + one_line(shown))
+            if self.width:
+                indent = len(one_line(shown[: self.column - start]))
+                lines.append("    " + " " * indent + "^" * min(self.width, len(shown)))
+        if self.hint:
+            lines.append("    hint: " + printable(self.hint[:1000]).replace("\n", "\n          "))
+        return "\n".join(lines)
+
+
+class Report:
+    """Collects one file's problems. The reader keeps `line` and `text` current."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.line = 0
+        self.text = ""
+        self.problems: list[Problem] = []
+        self.errors = 0
+
+    def error(self, error: PycronError) -> None:
+        self.errors += 1
+        self._add("error", error)
+
+    def warn(self, message: str, hint: str | None = None, culprit: str | None = None) -> None:
+        self._add("warning", PycronError(message, hint, culprit))
+
+    def _add(self, severity: Literal["error", "warning"], error: PycronError) -> None:
+        column, width = 0, 0
+        position = getattr(error, "position", None)
+        words = list(re.finditer(r"\S+", self.text)) if position is not None else []
+        if position is not None and position < len(words):
+            column, width = words[position].start(), len(words[position][0])
+        elif error.culprit and error.culprit in self.text:
+            column, width = self.text.index(error.culprit), len(error.culprit)
+        self.problems.append(
+            Problem(
+                self.file, self.line, severity, error.message, error.hint, self.text, column, width
+            )
+        )

@@ -1,0 +1,142 @@
+"""Reading jobs from TOML, and writing them as TOML."""
+
+import json
+import re
+import shlex
+import tomllib
+from collections.abc import Iterable
+from typing import Any
+
+from pycron.config.builder import MAX_JOBS, Builder
+from pycron.config.problems import MAX_ERRORS
+from pycron.errors import PycronError, suggest
+from pycron.model.job import Call, Job
+from pycron.model.options import NAME, OPTIONS, Options, as_text, read_options, write_options
+
+_JOB_KEYS = ("schedule", "command", "call", "params", "stdin", "env")
+_HEADER = re.compile(r"""\s*\[\s*(?:jobs\s*\.\s*["']?(.+?)["']?|defaults)\s*\]""")
+_CALL = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+
+
+class TomlReader:
+    def __init__(self, builder: Builder) -> None:
+        self._builder, self._report = builder, builder.report
+        self._defaults = builder.context.defaults
+        self._env: dict[str, str] = {}
+
+    def read(self, text: str) -> None:
+        document = self._parse(text)
+        headers = (_HEADER.match(line) for line in text.split("\n"))
+        lines = {found[1]: number for number, found in enumerate(headers, 1) if found}
+        for key in document.keys() - {"defaults", "jobs"}:
+            self._report.error(
+                PycronError(f"unknown table '{key}'", "use [defaults] or [jobs.NAME]")
+            )
+        self._report.line, self._report.text = lines.get(None, 1), "[defaults]"
+        defaults = _table(document, "defaults")
+        self._env = _read_env(defaults)
+        self._defaults = self._read_options(defaults, ("env",))
+        jobs = _table(document, "jobs")
+        if len(jobs) + len(self._builder.jobs) > MAX_JOBS:
+            raise PycronError(f"more than the limit of {MAX_JOBS:,} jobs")
+        for name in jobs:
+            self._report.line, self._report.text = lines.get(name, 1), f"[jobs.{name}]"
+            try:
+                self._read_job(NAME.read(name), _table(jobs, name))
+            except PycronError as error:
+                self._report.error(PycronError(error.message, error.hint))
+            if self._report.errors >= MAX_ERRORS:
+                raise PycronError(f"gave up after {MAX_ERRORS} errors")
+
+    def _parse(self, text: str) -> dict[str, Any]:
+        try:
+            return tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            line = re.search(r"at line (\d+)", str(error))
+            self._report.line = int(line[1]) if line else 1
+            raise PycronError(f"this is not valid TOML: {error}") from None
+
+    def _read_options(self, table: dict[str, Any], other_keys: tuple[str, ...]) -> Options:
+        options = self._defaults
+        for key in [key for key in table if key not in other_keys]:
+            try:
+                if key == "name":
+                    raise PycronError("a job's name goes in its header", "write [jobs.NAME]")
+                if key.replace("_", "-") not in OPTIONS:
+                    raise PycronError(f"unknown key '{key}'", suggest(key, [*OPTIONS, *other_keys]))
+                options = read_options({key: table[key]}, options)
+            except PycronError as error:
+                self._report.error(error)
+        return options
+
+    def _read_job(self, name: str, table: dict[str, Any]) -> None:
+        errors = self._report.errors
+        options = self._read_options(table, _JOB_KEYS)
+        if "schedule" not in table:
+            raise PycronError("the job has no schedule", 'for none, write schedule = "@manual"')
+        trigger = " ".join(_string(table, "schedule").split())
+        command, program, call = _read_work(table)
+        stdin = _string(table, "stdin") if "stdin" in table else None
+        variables = self._env | _read_env(table) if "env" in table else self._env
+        job = self._builder.build(name, trigger, command, options, variables, stdin)
+        if self._report.errors == errors:
+            self._builder.add(job._replace(program=program, call=call))
+
+
+def _read_work(table: dict[str, Any]) -> tuple[str, tuple[str, ...] | None, Call | None]:
+    if ("command" in table) == ("call" in table):
+        raise PycronError("a job needs either command or call, and not both")
+    if "call" in table:
+        target = _string(table, "call")
+        if not _CALL.fullmatch(target):
+            raise PycronError(f"call '{target}' is not like package.module:function")
+        params = json.dumps(_table(table, "params"), default=lambda moment: moment.isoformat())
+        return f"call {target}", None, Call(target, params)
+    if "params" in table:
+        raise PycronError("params goes with call, not with command")
+    words = table["command"]
+    program = tuple(map(as_text, words)) if isinstance(words, list) else None
+    command = _string(table, "command") if program is None else shlex.join(program)
+    if not command.strip() or "\0" in command:
+        raise PycronError("the command is empty or holds a NUL byte")
+    return command, program, None
+
+
+def _read_env(table: dict[str, Any]) -> dict[str, str]:
+    env = {name: as_text(value) for name, value in _table(table, "env").items()}
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise PycronError(f"'{name}' cannot be a variable: it holds = or a NUL byte")
+        if name in ("CRON_TZ", "RANDOM_DELAY"):
+            raise PycronError(f"{name} has no effect in TOML", "use the tz and jitter options")
+    return env
+
+
+def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    if not isinstance(table := parent.get(key, {}), dict):
+        raise PycronError(f"'{key}' must be a table", "jobs are written as [jobs.NAME]")
+    return table
+
+
+def _string(table: dict[str, Any], key: str) -> str:
+    if not isinstance(value := table[key], str):
+        raise PycronError(f"{key} must be a string", "put it in quotes")
+    return value
+
+
+def write_toml(jobs: Iterable[Job]) -> str:
+    import tomli_w
+
+    tables = {}
+    for job in jobs:
+        table = {"schedule": job.trigger, "command": job.command, **write_options(job.options)}
+        if job.stdin:
+            table["stdin"] = job.stdin
+        # These two have become the tz and jitter options.
+        if env := {k: v for k, v in job.variables.items() if k not in ("CRON_TZ", "RANDOM_DELAY")}:
+            table["env"] = env
+        if re.search("[\udc80-\udcff]", json.dumps(table, ensure_ascii=False)):
+            place = f"{job.origin.path}:{job.line}"
+            raise PycronError(f"{place} is not UTF-8, which TOML requires", "re-save it as UTF-8")
+        tables[job.name] = table
+    return tomli_w.dumps({"jobs": tables})

@@ -1,0 +1,69 @@
+"""`NAME=value` lines, in crontabs and in environment files."""
+
+import os
+import re
+import stat
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+
+from pycron.errors import PycronError
+
+ASSIGNMENT = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""")
+_MAX_ENV_FILE = 1 << 20
+
+
+def unquote(value: str) -> str:
+    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" else value
+
+
+class Variables(Mapping[str, str]):
+    """A file's variables as they stand at one line.
+
+    Every view shares one history, so many jobs and many variables do not multiply.
+    """
+
+    __slots__ = ("_history", "_line")
+
+    def __init__(self, history: dict[str, list[tuple[int, str]]], line: int) -> None:
+        self._history = history
+        self._line = line
+
+    def __getitem__(self, name: str) -> str:
+        values = self._history[name]
+        index = bisect_left(values, (self._line + 1, ""))
+        if not index:
+            raise KeyError(name)
+        return values[index - 1][1]
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, values in self._history.items() if values[0][0] <= self._line)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def read_env_file(path: str, owner: int | None = None, *, strict: bool = True) -> dict[str, str]:
+    """With `owner`, the file must be that user's: root reads it on their behalf."""
+    try:
+        _check_env_file(os.stat(path), path, owner)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        with open(descriptor, encoding="utf-8-sig", errors="surrogateescape") as file:
+            _check_env_file(os.fstat(descriptor), path, owner)
+            lines = file.read(_MAX_ENV_FILE).split("\n")
+    except OSError as error:
+        cause = error.strerror if owner is None else "it is not a file of yours"
+        raise PycronError(f"cannot read env-file {path}: {cause}") from None
+    variables = {}
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if (found := ASSIGNMENT.fullmatch(line.removeprefix("export "))) and "\0" not in line:
+            variables[found[2]] = unquote(found[3])
+        elif strict and line and line[0] != "#":
+            raise PycronError(f"line {number} of env-file {path} is not NAME=value")
+    return variables
+
+
+def _check_env_file(status: os.stat_result, path: str, owner: int | None) -> None:
+    if owner not in (None, status.st_uid):
+        raise PermissionError
+    if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_ENV_FILE:
+        raise PycronError(f"env-file {path} is not a regular file of at most 1 MiB")

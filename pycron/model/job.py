@@ -1,0 +1,66 @@
+"""A job: what to run, when, and how."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from pycron.model.options import DEFAULTS, Options, read_options
+from pycron.schedule.triggers import Manual, Schedule
+from pycron.schedule.zones import Zone, get_zone
+
+
+class Origin(NamedTuple):
+    """What the jobs of one file have in common."""
+
+    path: str
+    dialect: str = "pycron"
+    starts_in: Literal["named-home", "home", "scheduler"] = "named-home"
+    # A user's own crontab, read by root: it may grant nothing that the user lacks.
+    private_to: str | None = None
+
+
+class Call(NamedTuple):
+    target: str
+    params: str  # JSON
+
+
+class Job(NamedTuple):
+    name: str
+    trigger: str
+    schedule: Schedule
+    zone: Zone
+    command: str
+    options: Options = DEFAULTS
+    variables: Mapping[str, str] = {}
+    origin: Origin = Origin("")
+    line: int = 0
+    stdin: str | None = None
+    # Without one, `command` goes to the shell; with one, `command` is only for show.
+    program: tuple[str, ...] | None = None
+    call: Call | None = None
+
+    def digest(self) -> int:
+        """Equal on two machines if the job means the same on both."""
+        meaning = (self.name, self.trigger, self.zone.name, self.command, self.options)
+        extras = (sorted(self.variables.items()), self.stdin, self.call)
+        return zlib.crc32(ascii((meaning, extras)).encode())
+
+
+class Task(NamedTuple):
+    """A one-off command from `pycron submit`. `spec` is JSON: command, program and options."""
+
+    name: str
+    priority: int
+    lock: str
+    due: float
+    spec: str
+
+
+def task_job(name: str, spec: str, defaults: Options) -> Job:
+    parsed = json.loads(spec)
+    program = tuple(parsed["program"]) if parsed["program"] else None
+    options = read_options(parsed["options"], defaults)
+    return Job(
+        name, "@task", Manual(), get_zone("UTC"), parsed["command"], options, program=program
+    )

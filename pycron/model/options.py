@@ -1,0 +1,191 @@
+"""Job options. Each is declared here once; the readers, `convert` and the manuals follow."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NamedTuple
+
+from pycron.errors import PycronError, suggest
+from pycron.schedule.zones import get_zone
+from pycron.text import listing, mask
+from pycron.units import format_duration, format_size, parse_duration, parse_size
+
+
+class Kind(NamedTuple):
+    """How a value is read from text, and written back as a TOML value."""
+
+    label: str
+    read: Callable[[str], Any]
+    write: Callable[[Any], Any] = lambda value: value
+
+
+def _integer(low: int, high: int) -> Kind:
+    def read(text: str) -> int:
+        if not re.fullmatch("[-+]?[0-9]{1,12}", text) or not low <= int(text) <= high:
+            raise PycronError(f"'{text}' is not a whole number from {low} to {high}")
+        return int(text)
+
+    return Kind("N", read)
+
+
+def _choice(*words: str) -> Kind:
+    def read(text: str) -> str:
+        if text.lower() not in words:
+            raise PycronError(f"'{text}' is not {listing(words, 'or')}", suggest(text, words))
+        return text.lower()
+
+    return Kind("|".join(words), read)
+
+
+def _list_of(item: Kind) -> Kind:
+    def read(text: str) -> tuple[Any, ...]:
+        return tuple(item.read(word) for word in text.replace(",", " ").split())
+
+    return Kind(f"{item.label},...", read, list)
+
+
+def _read_flag(text: str) -> bool:
+    return _choice("true", "false", "yes", "no").read(text) in ("true", "yes")
+
+
+def _read_factor(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,9})?", text) or float(text) < 1:
+        raise PycronError(f"'{text}' is not a number from 1 to 999")
+    return float(text)
+
+
+def _read_name(text: str) -> str:
+    if not text.isprintable() or not 0 < len(text) <= 100 or text != text.strip():
+        raise PycronError("a name is 1 to 100 printable characters, with no blank at either end")
+    return text
+
+
+def _positive(read: Callable[[str], float]) -> Callable[[str], float]:
+    def read_positive(text: str) -> float:
+        if not (value := read(text)):
+            raise PycronError("a limit must be more than 0", "for no limit, write none")
+        return value
+
+    return read_positive
+
+
+def _read_urls(text: str) -> tuple[str, ...]:
+    urls = tuple(filter(None, re.split(r",?\s+|,(?=env:|\w+://)", text)))
+    if not all(re.match(r"env:\w+$|[A-Za-z][A-Za-z0-9+]*://", url) for url in urls):
+        raise PycronError(
+            "this is not a URL", "write SERVICE://..., or env:NAME to read a variable"
+        )
+    return urls
+
+
+TEXT = Kind("TEXT", str)
+PATH = Kind("PATH", str)
+NAME = Kind("NAME", _read_name)
+FLAG = Kind("true|false", _read_flag)
+ZONE = Kind("ZONE", lambda text: get_zone(text).name)
+FACTOR = Kind("N", _read_factor)
+DURATION = Kind("DURATION", parse_duration, format_duration)
+TIME_LIMIT = Kind("DURATION", _positive(parse_duration), format_duration)
+SIZE = Kind("SIZE", parse_size, format_size)
+SIZE_LIMIT = Kind("SIZE", _positive(parse_size), format_size)
+URLS = Kind("URL", _read_urls, list)
+HOOK = Kind("COMMAND", str)
+OVERLAP = _choice("allow", "skip", "queue", "replace")
+CATCH_UP = _choice("none", "latest", "all")
+EVENTS = _list_of(_choice("failure", "recovery", "success", "missed"))
+CODES = _list_of(_integer(0, 255))
+PRIORITY = _integer(-1_000_000, 1_000_000)
+COUNT = _integer(1, 1000)
+
+
+class Options(NamedTuple):
+    name: Annotated[str | None, NAME, "The job's identity; its history follows it"] = None
+    description: Annotated[str | None, TEXT, "Shown in listings"] = None
+    enabled: Annotated[bool, FLAG, "A disabled job runs only when triggered"] = True
+    timeout: Annotated[float | None, TIME_LIMIT, "End the whole process tree after this"] = None
+    kill_after: Annotated[float, DURATION, "Time between TERM and KILL"] = 5.0
+    overlap: Annotated[str, OVERLAP, "What to do when the last run is still going"] = "allow"
+    tz: Annotated[str | None, ZONE, "The schedule's time zone"] = None
+    cwd: Annotated[str | None, PATH, "The working directory"] = None
+    user: Annotated[str | None, NAME, "Run as this user; needs root"] = None
+    env_file: Annotated[str | None, PATH, "NAME=value lines, read at each start"] = None
+    max_output: Annotated[int, SIZE, "Output stored for a run: its start and its end"] = 1 << 20
+    retries: Annotated[int, _integer(0, 10_000), "Further attempts after a failure"] = 0
+    retry_delay: Annotated[float, DURATION, "The wait before the first retry"] = 10.0
+    retry_backoff: Annotated[float, FACTOR, "Each later wait is this many times longer"] = 2.0
+    retry_max_delay: Annotated[float, DURATION, "The longest wait between attempts"] = 3600.0
+    success_codes: Annotated[tuple[int, ...], CODES, "Exit codes that count as success"] = (0,)
+    catch_up: Annotated[str, CATCH_UP, "Which missed slots to run late"] = "none"
+    jitter: Annotated[float | None, DURATION, "Start up to this long after the slot"] = None
+    initial_delay: Annotated[float | None, DURATION, "Wait this long after start-up"] = None
+    priority: Annotated[int, PRIORITY, "When runs must wait, higher goes first"] = 0
+    lock: Annotated[str | None, NAME, "Jobs that name the same lock take turns"] = None
+    nice: Annotated[int | None, _integer(-20, 19), "Added to the niceness"] = None
+    max_memory: Annotated[int | None, SIZE_LIMIT, "Memory that each process may allocate"] = None
+    max_cpu_time: Annotated[float | None, TIME_LIMIT, "CPU time for each process"] = None
+    python: Annotated[str | None, PATH, "The interpreter for a call job"] = None
+    notify: Annotated[tuple[str, ...], URLS, "Apprise URLs to alert, or env:NAME"] = ()
+    notify_command: Annotated[str | None, HOOK, "A shell hook; gets the alert as JSON"] = None
+    notify_on: Annotated[tuple[str, ...], EVENTS, "What to alert about"] = ("failure", "recovery")
+    notify_after: Annotated[int, COUNT, "Failures in a row before the first alert"] = 1
+    ping: Annotated[tuple[str, ...], URLS, "A healthchecks.io-style URL, or env:NAME"] = ()
+    mail_on: Annotated[str, _choice("output", "failure"), "When MAILTO gets mail"] = "output"
+    nodes: Annotated[str, _choice("one", "all"), "In a cluster, run on one node or all"] = "one"
+    shards: Annotated[int, COUNT, "Split each slot into this many runs"] = 1
+    tags: Annotated[tuple[str, ...], _list_of(NAME), "Only nodes with all these tags"] = ()
+
+
+class Option(NamedTuple):
+    key: str
+    field: str
+    kind: Kind
+    meaning: str
+    default: Any
+
+
+DEFAULTS = Options()
+OPTIONS = {
+    field.replace("_", "-"): Option(
+        field.replace("_", "-"), field, hint.__metadata__[0], hint.__metadata__[1], default
+    )
+    for (field, hint), default in zip(Options.__annotations__.items(), DEFAULTS, strict=True)
+}
+
+
+def read_option(key: str, text: str) -> tuple[str, Any]:
+    """The field and its value. `none` undoes an inherited default."""
+    option = OPTIONS.get(key.replace("_", "-"))
+    if option is None:
+        hint = suggest(key, OPTIONS) or "`man 5 pycron` lists the options"
+        raise PycronError(f"unknown option '{key}'", hint, key)
+    if text in ("", "none") and option.default in (None, ()) and option.field != "name":
+        return option.field, option.default
+    try:
+        if "\0" in text or not text:
+            raise PycronError("the value is empty or holds a NUL byte")
+        return option.field, option.kind.read(text)
+    except PycronError as error:
+        raise PycronError(f"{key}: {error.message}", error.hint, text) from None
+
+
+def read_options(written: Mapping[str, Any], base: Options = DEFAULTS) -> Options:
+    """Options from TOML, JSON or flags."""
+    return base._replace(**dict(read_option(key, as_text(value)) for key, value in written.items()))
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return " ".join(map(as_text, value))
+    if isinstance(value, dict):
+        raise PycronError("an option's value cannot be a table")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def write_options(options: Options, *, masked: bool = False) -> dict[str, Any]:
+    """The options that differ from the defaults, as `read_options` takes them."""
+    written = {}
+    for option, value in zip(OPTIONS.values(), options, strict=True):
+        if value != option.default:
+            if masked and option.kind in (URLS, HOOK):
+                value = tuple(map(mask, value)) if option.kind is URLS else "***"
+            written[option.key] = option.kind.write(value)
+    return written

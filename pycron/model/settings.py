@@ -1,0 +1,46 @@
+"""What a scheduler is started with. It crosses an `exec` as JSON."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+
+class Settings(NamedTuple):
+    paths: Sequence[str] = ()
+    system: bool = False
+    dialect: str = "pycron"
+    discover: bool = False  # read the dialect's system crontabs and spools
+    spool: str | None = None
+    tz: str | None = None
+    defaults: Mapping[str, Any] = {}  # job options
+    shard: Sequence[int] | None = None  # this node's share, of how many
+    keep_env: bool = False
+
+    max_parallel: int | None = None
+    max_tasks: int | None = None
+    grace: float = 4.0
+
+    state_dir: str | None = None
+    keep: int = 1000
+    keep_failures: int = 100
+    max_journal_size: int = 256 << 20
+
+    log_format: str = "text"
+    log_style: str = "pycron"  # or supercronic
+    log_level: str = "info"
+    log_file: str | None = None
+    split_logs: bool = False
+    passthrough: bool = False
+    detach: bool = False
+    program: str = "pycron"
+
+    mailer: str | None = None  # a shell command, or "off"
+    sentry: Mapping[str, str] | None = None
+    metrics: str | None = None
+    web: str | None = None
+    read_only: bool = False
+
+    redis: str | None = None
+    cluster: str | None = None
+    node: str | None = None
+    tags: Sequence[str] = ()
+    accept_tasks: bool = False
