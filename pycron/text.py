@@ -11,6 +11,15 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", text)
 
 
+def valid(text: str) -> str:
+    """Text that JSON and SQLite accept: bytes that were not UTF-8 are spelled out."""
+    return text if text.isascii() else decode(text.encode(errors="surrogateescape"))
+
+
+def decode(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", " ")
 

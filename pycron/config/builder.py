@@ -39,7 +39,7 @@ class Context(NamedTuple):
     # `check` often runs on another machine, where a missing user or file proves nothing.
     running: bool = False
     environment: Mapping[str, str] = {}
-    check_alerts: Callable[[Job], None] | None = None
+    check_alerts: Callable[[Job, Report], None] | None = None
 
 
 class Source(NamedTuple):
@@ -106,7 +106,7 @@ class Builder:
 
     def add(self, job: Job) -> None:
         if (job.options.notify or job.options.ping) and self.context.check_alerts:
-            self.context.check_alerts(job)
+            self.context.check_alerts(job, self.report)
         self.jobs[job.name] = job
 
     def _generate_name(

@@ -12,7 +12,7 @@ from pycron.config.builder import Builder, Context, Source
 from pycron.config.crontab import CrontabReader
 from pycron.config.dialects import get_dialect
 from pycron.config.discover import Skipped, discover, distrust, expand_paths, rooted, spool_folders
-from pycron.config.problems import Problem
+from pycron.config.problems import Problem, Report
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError, suggest
 from pycron.model.job import Job
@@ -44,12 +44,13 @@ class Loader:
         settings: Settings,
         *,
         running: bool = False,
-        check_alerts: Callable[[Job], None] | None = None,
+        check_alerts: Callable[[Job, Report], None] | None = None,
     ) -> None:
         self._settings = settings
         self.dialect = get_dialect(settings.dialect)
         self.zone = default_zone(settings.tz)
         defaults = read_options(settings.defaults, DEFAULTS._replace(overlap=self.dialect.overlap))
+        self.defaults = defaults
         self._context = Context(self.zone, 0, self.dialect, defaults, running, {}, check_alerts)
         self._last_good: dict[Source, bytes] = {}
         self._read_once: dict[str, str] = {}

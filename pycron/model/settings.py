@@ -20,6 +20,7 @@ class Settings(NamedTuple):
     grace: float = 4.0
 
     state_dir: str | None = None
+    state_warning: str | None = None
     keep: int = 1000
     keep_failures: int = 100
     max_journal_size: int = 256 << 20

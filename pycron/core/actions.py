@@ -1,0 +1,57 @@
+"""What the core asks for. Its records must be stored before any of these is carried out."""
+
+from typing import Any, NamedTuple
+
+from pycron.model.job import Job
+from pycron.model.run import Run
+
+
+class Start(NamedTuple):
+    run: Run
+    job: Job
+    overlapping: int = 0
+
+
+class Stop(NamedTuple):
+    run: int
+    verdict: str
+    reason: str
+
+
+class Report(NamedTuple):
+    """A run has reached its last state, or a stretch of slots that did not run has begun."""
+
+    run: Run
+    job: Job | None
+
+
+class Alert(NamedTuple):
+    event: str
+    run: Run
+    job: Job
+    failures: int = 0
+    tail: bytes = b""
+
+
+class Announce(NamedTuple):
+    text: str
+
+
+class Reply(NamedTuple):
+    ticket: int
+    body: dict[str, Any]
+
+
+class WantTasks(NamedTuple):
+    """The queue has room for more of the inbox."""
+
+    shared: bool
+
+
+class Admitted(NamedTuple):
+    """The last `Admit` is recorded, so the inbox can be read again."""
+
+    shared: bool
+
+
+Action = Start | Stop | Report | Alert | Announce | Reply | WantTasks | Admitted

@@ -1,0 +1,123 @@
+"""What can happen to the core."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pycron.model.job import Job, Task
+from pycron.model.run import Run
+
+
+class Now(NamedTuple):
+    wall: float
+    monotonic: float
+
+
+class Load(NamedTuple):
+    """Run these jobs from now on. New schedules begin after `floor`, by default this second."""
+
+    jobs: Mapping[str, Job]
+    after_downtime: bool = False
+    floor: int | None = None
+
+
+class Boot(NamedTuple):
+    """This scheduler has started: the moment for `@reboot`."""
+
+
+class Drain(NamedTuple):
+    """Start nothing more."""
+
+
+class ClockStep(NamedTuple):
+    seconds: float
+
+
+class Outage(NamedTuple):
+    """No slot could be claimed for a while."""
+
+    reason: str
+
+
+class Spawned(NamedTuple):
+    run: int
+    pid: int
+    at: float
+
+
+class Refused(NamedTuple):
+    """The machine had no room for the process, so the run goes back to the queue."""
+
+    run: int
+    reason: str
+
+
+class Ended(NamedTuple):
+    """`verdict` is the state that stopping it implies; without one, the exit code decides."""
+
+    run: int
+    job: Job
+    at: float
+    exit_code: int | None = None
+    signal: int | None = None
+    cpu_seconds: float | None = None
+    max_rss: int | None = None
+    output_bytes: int = 0
+    tail: bytes = b""
+    result: str | None = None
+    verdict: str | None = None
+    reason: str | None = None
+
+
+class Survived(NamedTuple):
+    """A run of a dead scheduler still has its process, which this one now watches."""
+
+    run: int
+    pid: int
+
+
+class Evict(NamedTuple):
+    """Another scheduler process is gone."""
+
+    owner: str
+    reason: str
+
+
+class Reclaim(NamedTuple):
+    """A run is alive here although the shared state has given it up."""
+
+    run: Run
+
+
+class Admit(NamedTuple):
+    """The first tasks of each lock in the inbox; `more` names the locks that have others."""
+
+    tasks: Sequence[Task]
+    more: frozenset[str]
+    shared: bool = False  # from the cluster's inbox
+
+
+class Trigger(NamedTuple):
+    ticket: int
+    job: str
+
+
+class Kill(NamedTuple):
+    """A run's id, or a job's name. `task` is given if it has not left the inbox yet."""
+
+    ticket: int
+    target: int | str
+    task: Task | None = None
+
+
+class Pause(NamedTuple):
+    """One job, or with None all of them, until a time; an `until` of None resumes."""
+
+    ticket: int
+    job: str | None
+    until: float | None
+
+
+Request = Trigger | Kill | Pause
+Event = (
+    Load | Boot | Drain | ClockStep | Outage | Spawned | Refused | Ended | Survived | Evict
+) | (Reclaim | Admit | Request)

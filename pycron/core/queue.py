@@ -1,0 +1,64 @@
+"""Runs that are ready to start, by priority and then age."""
+
+from collections.abc import Callable, Iterable, Mapping
+from heapq import heapify, heappop, heappush
+
+from pycron.model.run import QUEUED, Run
+
+# What a run waits for: ("lock", name), ("job", name), ("tasks", "") and so on.
+Obstacle = tuple[str, str]
+_Entry = tuple[int, float, int, Obstacle | tuple[()]]
+
+
+def is_ready(run: Run | None) -> bool:
+    return run is not None and run.state == QUEUED and run.not_before is None
+
+
+class ReadyQueue:
+    """A blocked run is parked under its obstacle, so it costs nothing until that clears."""
+
+    def __init__(self, runs: Mapping[int, Run]) -> None:
+        self._runs = runs
+        self._ready: list[_Entry] = []
+        self._parked: dict[Obstacle, list[_Entry]] = {}
+        self._pushes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._ready)
+
+    def push(self, run: Run) -> None:
+        heappush(self._ready, (-run.priority, run.scheduled_at, run.id, ()))
+        self._pushes += 1
+        if self._pushes > 2 * len(self._runs) + 1000:
+            self.rebuild()  # drops the entries of runs that were cancelled or taken elsewhere
+
+    def rebuild(self) -> None:
+        ready: Iterable[Run] = filter(is_ready, self._runs.values())
+        self._ready = [(-run.priority, run.scheduled_at, run.id, ()) for run in ready]
+        heapify(self._ready)
+        self._parked.clear()
+        self._pushes = 0
+
+    def wake_all(self, obstacle: Obstacle) -> None:
+        for entry in self._parked.pop(obstacle, ()):
+            heappush(self._ready, entry)
+
+    def wake_first(self, obstacle: Obstacle) -> None:
+        """The first wakes the second, and so on, until one meets the same obstacle again."""
+        if parked := self._parked.get(obstacle):
+            heappush(self._ready, (*heappop(parked)[:3], obstacle))
+            if not parked:
+                del self._parked[obstacle]
+
+    def pop(self, obstacle_of: Callable[[Run], Obstacle | None]) -> Run | None:
+        while self._ready:
+            priority, age, run_id, woken_by = heappop(self._ready)
+            run = self._runs.get(run_id)
+            obstacle = obstacle_of(run) if run and is_ready(run) else None
+            if woken_by and obstacle != woken_by:
+                self.wake_first(woken_by)
+            if obstacle:
+                heappush(self._parked.setdefault(obstacle, []), (priority, age, run_id, ()))
+            elif is_ready(run):
+                return run
+        return None

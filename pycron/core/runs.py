@@ -1,0 +1,198 @@
+"""A run's life: joining the queue, and what follows from its end."""
+
+from pycron.core import policies
+from pycron.core.actions import Alert, Report
+from pycron.core.board import part_of
+from pycron.core.desk import Desk
+from pycron.model.job import Job
+from pycron.model.run import (
+    FAILURES,
+    KILLED,
+    LETTERS,
+    MISSED,
+    NOT_RUN,
+    QUEUED,
+    RUNNING,
+    SKIPPED,
+    SUCCEEDED,
+    Run,
+    Standing,
+)
+from pycron.schedule.triggers import Delay
+
+_STRIP_LENGTH = 30
+PAUSED = "the job was paused"
+
+
+def enqueue(desk: Desk, job: Job, slot: float, cause: str, delay: float = 0.0) -> list[Run]:
+    """The runs for one slot: one, or one for each shard or node. Some may be skipped at once."""
+    options, board = job.options, desk.board
+    if cause != "manual" and desk.is_paused(job.name):
+        return [pass_over(desk, job, SKIPPED, PAUSED, slot)]
+    nodes = [node.token for node in desk.nodes_for(job)] if desk.view.peers else []
+    pins: list[str | None] = [None]
+    if cause == "reboot":
+        pins = [desk.node.token]
+    elif options.nodes == "all" and nodes:
+        pins = list(nodes)
+    if options.jitter and cause != "manual":
+        delay += policies.jitter(options, f"{desk.node.token} {job.name} {slot}")
+    digest = job.digest() if desk.view.peers else 0
+    runs = []
+    for pin in pins:
+        for shard in range(options.shards) if options.shards > 1 and not pin else [None]:
+            owner = pin or (nodes[board.next_id % len(nodes)] if nodes else None)
+            run = Run(
+                *(board.next_id, job.name, QUEUED, slot, cause, 1, options.priority, options.lock),
+                *(shard, None, digest, bool(pin), owner),
+            )
+            if delay:
+                run = run._replace(
+                    not_before=desk.now + delay, waited="waiting out its start delay"
+                )
+                board.put_run(run)
+            else:
+                run = admit(desk, job, run)
+            runs.append(run)
+    return runs
+
+
+def admit(desk: Desk, job: Job, run: Run) -> Run:
+    """Apply the overlap policy to a run whose time has come."""
+    board = desk.board
+    active = [other for other in board.siblings(run) if other.not_before is None]
+    if active and run.cause != "catch-up":
+        if refusal := policies.overlap_refusal(job.options, active):
+            if run.id in board.runs:
+                skipped = run._replace(state=SKIPPED, reason=refusal)
+                return close(desk, job, skipped, gave_up=run.attempt > 1)
+            return _extend_stretch(desk, job, run._replace(state=SKIPPED, reason=refusal))
+        if job.options.overlap == "replace":
+            board.put_run(run)
+            for other in active:
+                cancel(desk, other, f"replaced by run {run.id}", SKIPPED)
+    board.put_run(run)
+    return run
+
+
+def cancel(desk: Desk, run: Run, reason: str, state_if_waiting: str = KILLED) -> None:
+    if run.state != RUNNING:
+        close(desk, desk.job_of(run), run._replace(state=state_if_waiting, reason=reason))
+    elif not run.stop_requested:
+        desk.board.put_run(run._replace(stop_requested=reason))
+
+
+def pass_over(
+    desk: Desk, job: Job, state: str, reason: str, first: float, slots: int = 1, last: float = 0
+) -> Run:
+    """Record slots that do not run."""
+    run = Run(desk.board.next_id, job.name, state, first, reason=reason, slots=slots)
+    return _extend_stretch(desk, job, run._replace(last_slot=last or None))
+
+
+def _extend_stretch(desk: Desk, job: Job, run: Run) -> Run:
+    board, last_slot = desk.board, run.last_slot or run.scheduled_at
+    stretch = board.stretches.get((run.job, part_of(run)))
+    # Each outage is a story of its own, so only skips are joined.
+    if stretch and (stretch.state, stretch.reason, stretch.cause) == (
+        SKIPPED,
+        run.reason,
+        run.cause,
+    ):
+        if run.cause != "manual" and run.scheduled_at > (stretch.last_slot or 0):
+            run = stretch._replace(slots=stretch.slots + run.slots, last_slot=last_slot)
+            standing = board.standing(run.job)
+            board.put_run(run._replace(ended_at=desk.now))
+            board.put_standing(
+                standing._replace(skipped=standing.skipped + run.slots - stretch.slots)
+            )
+            return run
+    return close(desk, job, run._replace(last_slot=last_slot))
+
+
+def close(desk: Desk, job: Job | None, run: Run, tail: bytes = b"", gave_up: bool = False) -> Run:
+    """Record a run's last state, and do all that follows. `gave_up` marks a skipped retry."""
+    board = desk.board
+    if run.ended_at is None:
+        run = run._replace(ended_at=desk.now, not_before=None, node=run.node or desk.node.name)
+    if job and run.state in FAILURES:
+        run = _plan_retry(desk, job, run)
+    board.put_run(run)
+    desk.actions.append(Report(run, job))
+    standing = _tally(board.standing(run.family), run)
+    if job is None or run.retry_at is not None:
+        board.put_standing(standing)
+        return run
+    event, failures = None, standing.streak
+    if run.state in FAILURES or gave_up:
+        standing = standing._replace(streak=failures + 1, failed_slot=run.scheduled_at)
+        if policies.alert_for_failure(job.options, standing, desk.now):
+            event, failures = "failure", standing.streak
+            standing = standing._replace(alerted_at=desk.now)
+    elif run.state != SUCCEEDED:
+        event = "missed" if run.state == MISSED else None
+        if part_of(run) is not None:
+            standing = standing._replace(failed_slot=run.scheduled_at)
+    elif _completes_its_slot(desk, run, standing):
+        event = policies.alert_for_success(job.options, standing)
+        if standing.streak:
+            standing = standing._replace(streak=0, alerted_at=None)
+        for follower in desk.followers.get(run.job, ()):
+            enqueue(desk, follower, desk.now, "after")
+    if (
+        event
+        and event in job.options.notify_on
+        and (job.options.notify or job.options.notify_command)
+    ):
+        desk.actions.append(Alert(event, run, job, failures, tail))
+    board.put_standing(_rearm_delay(desk, standing))
+    return run
+
+
+def _plan_retry(desk: Desk, job: Job, run: Run) -> Run:
+    delay = policies.retry_delay(job.options, run.attempt)
+    is_gone = not run.task and not (job.name in desk.jobs and desk.jobs[job.name].options.enabled)
+    if delay is None or (is_gone and run.cause != "manual"):
+        return run
+    pending = sum(other.attempt > 1 for other in desk.board.siblings(run))
+    if pending >= policies.MAX_LIVE_RUNS:
+        cause = f"{run.reason}; " if run.reason else ""
+        return run._replace(reason=f"{cause}not retried, as {pending} retries were already pending")
+    retry = Run(
+        *(desk.board.next_id, run.job, QUEUED, run.scheduled_at, run.cause, run.attempt + 1),
+        *(run.priority, run.lock, run.shard, run.task, run.digest, run.pinned),
+        owner=run.owner if run.pinned else None,
+        not_before=desk.now + delay,
+        waited=f"waiting to retry run {run.id}",
+        first_attempt=run.first_attempt or run.id,
+    )
+    desk.board.put_run(retry)
+    return run._replace(retry_at=retry.not_before)
+
+
+def _tally(standing: Standing, run: Run) -> Standing:
+    fields = {
+        run.state: getattr(standing, run.state) + run.slots,
+        "recent": (standing.recent + LETTERS[run.state])[-_STRIP_LENGTH:],
+    }
+    if run.state not in NOT_RUN or standing.last_run is None:
+        fields["last_run"] = run.id
+    if run.state == SUCCEEDED:
+        fields["last_success"] = run.ended_at
+    return standing._replace(**fields)
+
+
+def _completes_its_slot(desk: Desk, run: Run, standing: Standing) -> bool:
+    """Whether this success is the last of its slot's parts, and none of them fell short."""
+    if part_of(run) is None:
+        return True
+    others = (other.scheduled_at for other in desk.board.runs_of(run.job))
+    return standing.failed_slot != run.scheduled_at and run.scheduled_at not in others
+
+
+def _rearm_delay(desk: Desk, standing: Standing) -> Standing:
+    job = desk.jobs.get(standing.job)
+    if job and isinstance(job.schedule, Delay) and job.options.enabled:
+        if not desk.board.runs_of(job.name):
+            return standing._replace(due=desk.now + job.schedule.seconds)
+    return standing

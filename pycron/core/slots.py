@@ -1,0 +1,167 @@
+"""Turning the passing of time into runs, so that every slot gets one run or one reason."""
+
+import math
+import zlib
+from collections.abc import Mapping
+
+from pycron.core import policies, runs
+from pycron.core.actions import Announce
+from pycron.core.desk import Desk
+from pycron.core.policies import DOWNTIME, Gap
+from pycron.model.job import Job
+from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, Standing
+from pycron.schedule.triggers import After, Delay, Every, Schedule
+from pycron.units import rough_duration
+
+
+def anchored(schedule: Schedule, hold: int) -> Schedule:
+    """With an initial delay, `@every` counts from the end of that delay."""
+    return Every(schedule.period, hold) if hold and isinstance(schedule, Every) else schedule
+
+
+def claim_due(desk: Desk, gap: Gap) -> None:
+    board = desk.board
+    for due, name in board.slots.pop_due(desk.now):
+        standing, job = board.standings.get(name), desk.jobs.get(name)
+        if job and standing and standing.due == due:
+            _claim(desk, job, standing, gap)
+
+
+def _claim(desk: Desk, job: Job, standing: Standing, gap: Gap) -> None:
+    board, second, first = desk.board, int(desk.now), standing.due or 0
+    if isinstance(job.schedule, Delay):
+        board.put_standing(standing._replace(mark=second, due=None))
+        if not board.runs_of(job.name):
+            runs.enqueue(desk, job, first if desk.now - first <= 1 else desk.now, "schedule")
+        return
+    schedule, slot = anchored(job.schedule, standing.hold), int(first)
+    if second - slot > gap.patience:
+        board.put_standing(standing._replace(mark=second, due=schedule.next_after(second)))
+        _lapse(desk, job, schedule, slot, gap)
+        return
+    # One slot at a time: if the next is due too, it is back on the timetable at once.
+    board.put_standing(standing._replace(mark=slot, due=schedule.next_after(slot)))
+    if slot < standing.hold:
+        runs.pass_over(desk, job, SKIPPED, "the initial delay had not passed", slot)
+    else:
+        runs.enqueue(desk, job, slot, "schedule")
+
+
+def _lapse(desk: Desk, job: Job, schedule: Schedule, first: int, gap: Gap) -> None:
+    """Account for every slot from `first` until now, in work that does not grow with them."""
+    second, options = int(desk.now), job.options
+    total, last = schedule.count(first - 1, second), schedule.latest(first - 1, second) or first
+    if desk.is_paused(job.name):
+        runs.pass_over(desk, job, SKIPPED, runs.PAUSED, first, total, last)
+        return
+    late = []
+    for _ in range(
+        min(total, policies.slots_to_catch_up(options, gap, schedule.fixed, second - last))
+    ):
+        late.append(last)
+        last = schedule.latest(first - 1, last - 1) or first
+    if total > len(late):
+        runs.pass_over(desk, job, MISSED, gap.reason, first, total - len(late), last)
+    cause = "schedule" if options.catch_up == "none" else "catch-up"
+    delay = (options.initial_delay or 0) if gap is DOWNTIME else 0
+    for slot in reversed(late):
+        runs.enqueue(desk, job, slot, cause, delay)
+
+
+def load(desk: Desk, jobs: Mapping[str, Job]) -> None:
+    desk.jobs, desk.followers = jobs, {}
+    for job in jobs.values():
+        if isinstance(job.schedule, After) and job.options.enabled:
+            desk.followers.setdefault(job.schedule.job, []).append(job)
+    desk.board.ready.rebuild()
+
+
+def adopt(desk: Desk, floor: int, after_downtime: bool) -> None:
+    """Make the board agree with the loaded jobs."""
+    board = desk.board
+    if after_downtime and board.standings:
+        behind = max(standing.mark for standing in board.standings.values()) - desk.now
+        if behind > policies.SMALL_STEP_BACK:
+            follow_clock_back(desk, behind)
+    for job in desk.jobs.values():
+        standing, signature = board.standings.get(job.name), _signature(job)
+        if standing is None:
+            board.put_standing(_begin(desk, job, Standing(job.name, signature, floor, floor)))
+        elif standing.signature != signature:
+            mark = max(floor, standing.mark)
+            fresh = standing._replace(signature=signature, since=floor, mark=mark, due=None)
+            board.put_standing(_begin(desk, job, fresh))
+        elif after_downtime:
+            _resume(desk, job, standing)
+    _retire_the_rest(desk)
+    board.rebuild_slots()
+
+
+def _signature(job: Job) -> int:
+    timing = f"{job.trigger} {job.zone.name} {job.origin.dialect} {job.options.initial_delay}"
+    return zlib.crc32(timing.encode()) << 1 | job.options.enabled or 1
+
+
+def _begin(desk: Desk, job: Job, standing: Standing) -> Standing:
+    delay = job.options.initial_delay
+    hold = 0 if delay is None else math.ceil(desk.now + delay)
+    due: float | None = None
+    if job.options.enabled and not isinstance(job.schedule, Delay):
+        due = anchored(job.schedule, hold).next_after(standing.mark)
+    elif job.options.enabled and not desk.board.runs_of(job.name):
+        due = max(desk.now + (delay or 0), standing.due or 0)
+    return Standing(*standing[:4], due, hold, *standing[6:])
+
+
+def _resume(desk: Desk, job: Job, standing: Standing) -> None:
+    if not isinstance(job.schedule, Delay) and (standing.due or FOREVER) <= desk.now:
+        _claim(desk, job, standing, DOWNTIME)
+    standing = desk.board.standing(job.name)
+    if standing.hold:
+        standing = standing._replace(mark=max(standing.mark, int(desk.now)))
+    if (begun := _begin(desk, job, standing)) != standing:
+        desk.board.put_standing(begun)
+
+
+def _retire_the_rest(desk: Desk) -> None:
+    board = desk.board
+    for standing in [each for each in board.standings.values() if each.job not in desk.jobs]:
+        if standing.signature:
+            board.put_standing(standing._replace(signature=0, due=None))
+    for run in [run for run in board.runs.values() if run.state == QUEUED and not run.task]:
+        if run.job not in desk.jobs:
+            runs.cancel(desk, run, "cancelled: a reload removed the job", SKIPPED)
+        elif not desk.jobs[run.job].options.enabled and run.cause != "manual":
+            runs.cancel(desk, run, "cancelled: a reload disabled the job", SKIPPED)
+
+
+def follow_clock_back(desk: Desk, seconds: float) -> None:
+    if desk.view.peers and seconds <= policies.CORRECTION:
+        return  # one node's clock must never reopen a slot that the cluster has claimed
+    if seconds > policies.CORRECTION:
+        desk.actions.append(Announce(f"the clock was corrected, {rough_duration(seconds)} back"))
+    second = int(desk.now)
+    for standing in [each for each in desk.board.standings.values() if each.mark > second]:
+        job = desk.jobs.get(standing.job)
+        if policies.follows_clock_back(seconds, fixed=job is None or job.schedule.fixed):
+            hold = standing.hold and standing.hold - round(seconds)
+            standing = standing._replace(mark=second, since=min(standing.since, second), hold=hold)
+            if job and job.options.enabled and not isinstance(job.schedule, Delay):
+                standing = standing._replace(due=anchored(job.schedule, hold).next_after(second))
+            desk.board.put_standing(standing)
+
+
+def shift_delays(desk: Desk, seconds: float) -> None:
+    """Waits are stored as wall times but measured in real time, so they move with a step."""
+    board = desk.board
+    for run in list(board.runs.values()):
+        if run.not_before is not None:
+            board.put_run(run._replace(not_before=run.not_before + seconds))
+    for standing in list(board.standings.values()):
+        job, moved = desk.jobs.get(standing.job), standing
+        if job and isinstance(job.schedule, Delay) and standing.due is not None:
+            moved = moved._replace(due=standing.due + seconds)
+        if standing.paused_until is not None and standing.paused_until < FOREVER:
+            moved = moved._replace(paused_until=standing.paused_until + seconds)
+        if moved is not standing:
+            board.put_standing(moved)

@@ -1,0 +1,55 @@
+"""One-off tasks. They wait on disk, and only the first few of each lock are in the queue."""
+
+from collections import deque
+
+from pycron.core.actions import Admitted, WantTasks
+from pycron.core.desk import Desk
+from pycron.core.events import Admit
+from pycron.model.job import Task
+from pycron.model.run import QUEUED, Run
+
+
+def window(max_tasks: int) -> int:
+    """How many tasks of one lock to read from the inbox at a time."""
+    return max(128, 4 * max_tasks)
+
+
+class TaskIntake:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._locks_with_more: dict[bool, set[str]] = {}
+        # A read of the inbox that was already under way may still bring these.
+        self._cancelled: deque[str] = deque(maxlen=100)
+
+    def admit(self, event: Admit) -> None:
+        board, more = self._desk.board, set(event.more)
+        limit = window(self._desk.node.max_tasks)
+        crowded = {lock for lock, waiting in board.waiting_tasks.items() if waiting >= limit}
+        lowest: dict[str, int] = {}
+        for run in board.runs.values() if crowded else ():
+            if run.task and run.state == QUEUED and (lock := run.lock or "") in crowded:
+                lowest[lock] = min(run.priority, lowest.get(lock, run.priority))
+        for task in event.tasks:
+            if task.lock in lowest and task.priority <= lowest[task.lock]:
+                more.add(task.lock)
+            elif task.name not in self._cancelled:
+                self._enqueue(task)
+        self._locks_with_more[event.shared] = more
+        self._desk.actions.append(Admitted(event.shared))
+
+    def pull_forward(self, task: Task) -> None:
+        """Bring one task out of the inbox, so that it can be cancelled on the record."""
+        self._enqueue(task)
+        self._cancelled.append(task.name)
+
+    def ask_if_low(self) -> None:
+        waiting, low = self._desk.board.waiting_tasks, window(self._desk.node.max_tasks) // 2
+        for shared, locks in self._locks_with_more.items():
+            if any(waiting[lock] < low for lock in locks):
+                self._desk.actions.append(WantTasks(shared))
+
+    def _enqueue(self, task: Task) -> None:
+        board = self._desk.board
+        if not board.runs_of(task.name):
+            place = (task.due, "task", 1, task.priority, task.lock or None)
+            board.put_run(Run(board.next_id, task.name, QUEUED, *place, task=task.spec))

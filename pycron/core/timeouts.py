@@ -1,0 +1,35 @@
+"""Timeouts. They run on this node's monotonic clock, so they hold even while Redis is away."""
+
+from pycron.core.actions import Stop
+from pycron.core.timers import Timetable
+from pycron.model.run import TIMED_OUT
+from pycron.units import format_duration
+
+
+class Timeouts:
+    def __init__(self) -> None:
+        self._live: dict[int, tuple[float, float]] = {}
+        self._timetable: Timetable[int] = Timetable()
+
+    def start(self, run: int, timeout: float | None, started: float) -> None:
+        if timeout is None:
+            return
+        self._live[run] = (started + timeout, timeout)
+        self._timetable.add(started + timeout, run)
+        if self._timetable.size > 2 * len(self._live) + 1000:
+            self._timetable = Timetable()  # short runs with long timeouts would pile up
+            for live, (deadline, _) in self._live.items():
+                self._timetable.add(deadline, live)
+
+    def end(self, run: int) -> None:
+        self._live.pop(run, None)
+
+    def deadline(self) -> float:
+        return self._timetable.earliest()
+
+    def expired(self, now: float) -> list[Stop]:
+        return [
+            Stop(run, TIMED_OUT, f"timed out after {format_duration(self._live.pop(run)[1])}")
+            for _, run in self._timetable.pop_due(now)
+            if run in self._live
+        ]

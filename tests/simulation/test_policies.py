@@ -1,0 +1,167 @@
+"""Overlap, retries, the queue and alerts. Each runs on the local back end and on Redis."""
+
+import json
+
+import pytest
+
+from pycron.core import actions, events
+from pycron.model.job import Task
+from pycron.model.run import FOREVER
+from tests.simulation.world import NOON, job
+
+TEN = "*/10 * * * * *"
+
+
+@pytest.mark.parametrize(
+    ("policy", "starts", "states"),
+    [
+        ("allow", [10, 20, 30, 40], "succeeded running running running"),
+        ("skip", [10, 40], "succeeded skipped running"),
+        ("queue", [10, 35], "succeeded running skipped queued"),
+        ("replace", [10, 20, 30, 40], "killed killed killed running"),
+    ],
+)
+def test_overlap(make_world, policy, starts, states):
+    world = make_world(job("a", TEN, "25", f"overlap={policy}"))
+    world.wait(41)
+    assert (world.starts("a"), world.states("a")) == (starts, states.split())
+
+
+def test_allow_stops_at_a_hundred(make_world):
+    world = make_world(job("a", "* * * * * *", "9999"))
+    world.wait(110)
+    assert world.states("a") == ["running"] * 100 + ["skipped"]
+    assert world.of("a")[-1].slots == 10
+
+
+def test_retries_back_off_up_to_the_cap(make_world):
+    world = make_world(job("a", "@reboot", "0 1", "retries=4 retry-max-delay=50s"))
+    world.wait(999)
+    assert world.starts("a") == [0.5, 10.5, 30.5, 70.5, 120.5]
+    assert [run.retry_at is None for run in world.of("a")] == [False] * 4 + [True]
+
+
+def test_success_codes_and_timeouts(make_world):
+    world = make_world(
+        job("a", "@reboot", "0 3", "success-codes=0,3 retries=1")
+        + job("b", "@reboot", "99", "timeout=1 retries=1")
+    )
+    world.wait(30)
+    assert (world.states("a"), world.states("b")) == (["succeeded"], ["timed_out"] * 2)
+
+
+def test_a_retry_obeys_overlap_and_its_loss_is_an_alert(make_world):
+    options = "retries=1 retry-delay=5 overlap=skip notify=json://h"
+    world = make_world(job("a", TEN, "8 1", options))
+    world.wait(24)
+    assert world.states("a") == ["failed", "skipped", "running"]
+    assert world.alerts == ["failure"]
+
+
+def test_removing_a_job_cancels_its_retry(make_world):
+    world = make_world(job("a", TEN, "0 1", "retries=1"))
+    world.wait(11)
+    world.reload("")
+    assert "removed" in world.of("a")[1].reason
+
+
+def test_priority_then_age_and_a_lock_holds_up_nobody(make_world):
+    world = make_world(
+        job("holder", "1 0 12 * * *", "20", "lock=db")
+        + job("filler", "1 0 12 * * *", "5")
+        + job("old", "2 0 12 * * *", "1")
+        + job("young", "3 0 12 * * *", "1")
+        + job("urgent", "4 0 12 * * *", "1", "priority=5")
+        + job("locked", "2 0 12 * * *", "1", "lock=db priority=9"),
+        max_parallel=2,
+    )
+    world.wait(30)
+    assert [world.starts(name) for name in ("urgent", "old", "young", "locked")] == [
+        [6],
+        [7],
+        [8],
+        [21],
+    ]
+    assert world.of("locked")[0].waited == "waiting for lock db, held by holder"
+    assert "free slot" in world.of("old")[0].waited
+
+
+def test_after_follows_only_success_of_every_shard(make_world):
+    codes = iter([0, 1, 0, 0])
+    world = make_world(
+        job("a", TEN, "1", "shards=2") + job("b", "@after a"),
+        behave=lambda run, job: (1, next(codes) if run.job == "a" else 0),
+    )
+    world.wait(25)
+    assert [run.shard for run in world.of("a")] == [0, 1, 0, 1]
+    assert world.starts("b") == [21]
+
+
+def test_pause_skips_slots_holds_retries_and_expires(make_world):
+    world = make_world(job("a", TEN, "0 1 0", "retries=1 retry-delay=5"))
+    world.wait(11)
+    world.ask(events.Pause, "a", NOON + 37)
+    world.wait(30)
+    assert world.starts("a") == [10, 37, 40]
+    assert [(run.slots, run.reason) for run in world.of("a") if run.state == "skipped"] == [
+        (2, "the job was paused")
+    ]
+
+
+def test_trigger_and_kill(make_world):
+    world = make_world(job("a", "@manual", "99", "overlap=skip retries=3"))
+    world.ask(events.Pause, None, FOREVER)
+    [run] = world.ask(events.Trigger, "a")["runs"]
+    assert "still running" in world.ask(events.Trigger, "a")["error"]
+    world.ask(events.Kill, run)
+    world.wait(60)
+    assert world.states("a") == ["killed", "skipped"]
+    assert "no run" in world.ask(events.Kill, "a")["error"]
+
+
+def test_kill_cancels_a_pending_retry(make_world):
+    world = make_world(job("a", "@reboot", "0 1", "retries=3"))
+    world.wait(1)
+    world.ask(events.Kill, "a")
+    world.wait(99)
+    assert world.states("a") == ["failed", "killed"]
+
+
+def test_a_job_that_keeps_failing_alerts_once_an_hour(make_world):
+    codes = iter([1] * 130 + [0] * 9)
+    world = make_world(
+        job("a", "* * * * *", "0", "notify=json://h notify-after=3"),
+        behave=lambda run, job: (0, next(codes)),
+    )
+    world.wait(135 * 60)
+    assert world.alerts == ["failure", "failure", "failure", "recovery"]
+    assert [alert.failures for alert in world.seen[actions.Alert]] == [3, 63, 123, 130]
+
+
+def test_only_the_last_attempt_alerts(make_world):
+    world = make_world(job("a", "@reboot", "0 1 1 0", "retries=2 notify=json://h"))
+    world.wait(99)
+    assert (world.states("a")[-1], world.alerts) == ("succeeded", [])
+
+
+def test_tasks_keep_their_own_limit_and_order(make_world):
+    def task(name, priority):
+        spec = json.dumps({"command": "takes 1", "program": None, "options": {}})
+        return Task(name, priority, "", NOON, spec)
+
+    world = make_world(job("a", "1 * * * * *"), max_tasks=1)
+    world.send(events.Admit([task("x", 0), task("y", 0), task("z", 1)], frozenset()))
+    world.wait(5)
+    assert [world.starts(name) for name in "zxya"] == [[0.5], [1.5], [2.5], [1]]
+
+
+def test_a_run_that_the_machine_refuses_waits_and_is_not_a_failure(make_world):
+    world = make_world(job("a", "@reboot", "5"))
+    [run] = world.live
+    world.live.clear()
+    world.exits.clear()
+    world.send(events.Refused(run, "out of descriptors"))
+    world.wait(9)
+    assert [(run.state, run.waited) for run in world.of("a")] == [
+        ("succeeded", "out of descriptors")
+    ]

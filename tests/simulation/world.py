@@ -1,0 +1,139 @@
+"""The core on a virtual clock, with pretend processes."""
+
+import heapq
+from collections import defaultdict
+
+from pycron.config.builder import Context, Source
+from pycron.config.load import parse_texts
+from pycron.core import actions, events
+from pycron.core.desk import Node
+from pycron.core.events import Now
+from pycron.core.scheduler import Scheduler
+from pycron.core.timeouts import Timeouts
+from pycron.core.timers import ClockWatch
+from pycron.schedule.zones import get_zone, parse_instant
+
+UTC = get_zone("UTC")
+NOON = parse_instant("2027-01-04T12:00:00", UTC)
+
+
+def load(text, zone="UTC"):
+    loaded = parse_texts({Source("crontab"): text}, Context(get_zone(zone), 0))
+    assert not loaded.errors, loaded.errors
+    return loaded.jobs
+
+
+def job(name, trigger, command="0", options=""):
+    """A crontab entry whose command is the seconds that it takes, then its exit code."""
+    return f"# pycron: name={name} {options}\n{trigger} takes {command}\n"
+
+
+def by_command(run, job):
+    seconds, *codes = job.command.split()[1:]
+    return float(seconds), int(codes[min(run.attempt, len(codes)) - 1]) if codes else 0
+
+
+class World:
+    def __init__(self, text, *, wall=NOON + 0.5, zone="UTC", behave=by_command, **limits):
+        self.wall, self.monotonic = wall, 0.0
+        self.zone, self.behave, self.limits = zone, behave, limits
+        self.runs, self.standings = {}, {}
+        self.seen = defaultdict(list)
+        self.boots = 0
+        self.jobs = load(text, zone)
+        self.start()
+
+    @property
+    def now(self):
+        return Now(self.wall, self.monotonic)
+
+    def start(self):
+        self.boots += 1
+        self.core = Scheduler(Node(f"boot{self.boots}", "here", **self.limits))
+        self.clock, self.timeouts = ClockWatch(self.now), Timeouts()
+        self.live, self.exits = {}, []
+        left_open = [run for run in self.runs.values() if run.state in ("queued", "running")]
+        self.core.board.absorb(left_open, self.standings.values())
+        self.core.board.next_id = max(self.runs, default=0) + 1
+        evictions = [events.Evict(f"boot{self.boots - 1}", "the scheduler died")]
+        self.send(events.Load(self.jobs, after_downtime=True), *evictions, events.Boot())
+
+    def restart(self, after=0):
+        """As after `kill -9` of a whole container."""
+        self.wall, self.monotonic = self.wall + after, self.monotonic + after
+        self.start()
+
+    def reload(self, text):
+        self.jobs = load(text, self.zone)
+        self.send(events.Load(self.jobs))
+
+    def step_clock(self, seconds):
+        self.wall += seconds
+        self.send()
+
+    def ask(self, kind, *arguments):
+        self.send(kind(1, *arguments))
+        return self.seen[actions.Reply][-1].body
+
+    def send(self, *batch):
+        self.carry_out(self.decide([*self.clock.check(self.now), *batch]))
+
+    def decide(self, batch):
+        decided = self.core.handle(batch, self.now)
+        self.store(*self.core.board.changes())
+        self.core.board.commit()
+        return decided
+
+    def store(self, runs, standings):
+        self.runs.update((run.id, run) for run in runs)
+        self.standings.update((standing.job, standing) for standing in standings)
+
+    def carry_out(self, decided):
+        for action in decided:
+            self.seen[type(action)].append(action)
+            if isinstance(action, actions.Start):
+                seconds, code = self.behave(action.run, action.job)
+                self.live[action.run.id] = action
+                self.timeouts.start(action.run.id, action.job.options.timeout, self.monotonic)
+                heapq.heappush(self.exits, (self.monotonic + seconds, action.run.id, code, ()))
+            elif isinstance(action, actions.Stop):
+                heapq.heappush(self.exits, (self.monotonic, action.run, -1, action[1:]))
+
+    def wait(self, seconds):
+        """Jump from deadline to deadline."""
+        until = self.monotonic + seconds
+        while True:
+            exit_at = self.exits[0][0] if self.exits else until
+            pause = min(exit_at, self.timeouts.deadline(), until) - self.monotonic
+            to_deadline = self.core.deadline() - self.wall
+            if 0 < to_deadline <= pause:
+                self.wall, self.monotonic = self.core.deadline(), self.monotonic + to_deadline
+            elif to_deadline > 0 and pause > 0:
+                self.wall, self.monotonic = self.wall + pause, self.monotonic + pause
+            self.carry_out(self.timeouts.expired(self.monotonic + 1e-6))
+            self.send(*self._ended())
+            if self.monotonic >= until - 1e-6 and not (self.exits and self.exits[0][0] <= until):
+                return
+
+    def _ended(self):
+        while self.exits and self.exits[0][0] <= self.monotonic + 1e-6:
+            _, run, code, stop = heapq.heappop(self.exits)
+            if start := self.live.pop(run, None):
+                self.timeouts.end(run)
+                verdict, reason = stop or (None, None)
+                yield events.Ended(run, start.job, self.wall, code, verdict=verdict, reason=reason)
+
+    def of(self, name):
+        return [run for _, run in sorted(self.runs.items()) if run.job == name]
+
+    def states(self, name):
+        return [run.state for run in self.of(name)]
+
+    def starts(self, name):
+        """When each run began, in seconds after noon."""
+        began = (start.run for start in self.seen[actions.Start] if start.run.job == name)
+        return [round(run.started_at - NOON, 3) for run in began]
+
+    @property
+    def alerts(self):
+        return [alert.event for alert in self.seen[actions.Alert]]
