@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from pycron.text import printable
+
 
 class PycronError(Exception):
     """A mistake or a fault, with what to do about it. `culprit` is the text to underline."""
@@ -21,6 +23,12 @@ class UsageError(PycronError):
 
 class NotFoundError(PycronError):
     """No job or run goes by that name."""
+
+
+def format_error(error: PycronError) -> str:
+    return printable(
+        f"error: {error.message}" + (f"\n    hint: {error.hint}" if error.hint else "")
+    )
 
 
 def suggest(word: str, known: Iterable[str]) -> str | None:

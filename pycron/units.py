@@ -64,3 +64,13 @@ def rough_size(size: float) -> str:
         if size >= 1 << shift:
             return f"{size / (1 << shift):.1f} {unit}"
     return f"{size:.0f} B"
+
+
+def relative(instant: float, now: float) -> str:
+    gap = rough_duration(max(1, round(abs(instant - now))))
+    return f"in {gap}" if instant > now else f"{gap} ago"
+
+
+def percent(share: float | None) -> str:
+    """Rounded down, so that 100% means that nothing failed."""
+    return "-" if share is None else f"{int(share * 100 + 1e-9)}%"

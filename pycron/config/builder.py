@@ -19,6 +19,7 @@ from pycron.schedule.triggers import After, At
 from pycron.schedule.zones import Zone, get_zone
 
 MAX_JOBS = 200_000
+MAX_PRIVATE_JOBS = 10_000  # so that one user cannot use up the limit for all
 
 # Words that set the scene for the real program: `cd /app && nice ./backup.sh` is a backup.
 _PREAMBLE = re.compile(
@@ -71,6 +72,10 @@ class Builder:
             self._dialect.starts_in,
             source.owner if is_private else None,
         )
+        self.defaults = context.defaults._replace(user=source.owner)
+        self.max_jobs = min(MAX_JOBS, len(jobs) + MAX_PRIVATE_JOBS) if is_private else MAX_JOBS
+        if is_private:  # the user could read the scheduler's alert URLs from their own processes
+            self.defaults = self.defaults._replace(notify=(), notify_command=None, ping=())
         self._checked: dict[Options, Options] = {}
 
     def build(
@@ -103,6 +108,11 @@ class Builder:
         return Job(
             name, trigger, schedule, zone, command, options, variables, self._origin, line, stdin
         )
+
+    def check_count(self, more: int = 0) -> None:
+        if len(self.jobs) + more > self.max_jobs:
+            limit = MAX_JOBS if self.max_jobs == MAX_JOBS else MAX_PRIVATE_JOBS
+            raise PycronError(f"more than the limit of {limit:,} jobs")
 
     def add(self, job: Job) -> None:
         if (job.options.notify or job.options.ping) and self.context.check_alerts:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pycron.config.accounts import could_be_user, is_user_column
-from pycron.config.builder import MAX_JOBS, Builder
+from pycron.config.builder import Builder
 from pycron.config.lines import split_schedule, split_word
 from pycron.config.percent import split_input
 from pycron.config.problems import MAX_ERRORS
@@ -27,7 +27,7 @@ class CrontabReader:
         self._builder, self._report = builder, builder.report
         self._source, self._context = builder.source, builder.context
         self._dialect = builder.context.dialect
-        self._defaults = self._context.defaults._replace(user=self._source.owner)
+        self._defaults = builder.defaults
         self._history = {name: [(0, value)] for name, value in self._context.environment.items()}
         self._variables = self._view(0)
         # The `# pycron:` lines just read: their options, and where they began.
@@ -48,8 +48,7 @@ class CrontabReader:
                 if report.errors >= MAX_ERRORS:
                     report.text = ""
                     raise PycronError(f"gave up after {MAX_ERRORS} errors") from None
-            if len(self._builder.jobs) > MAX_JOBS:
-                raise PycronError(f"more than the limit of {MAX_JOBS:,} jobs")
+            self._builder.check_count()
         self._drop_pending()
 
     def _lines(self, text: str) -> Iterator[tuple[int, str]]:
@@ -85,7 +84,8 @@ class CrontabReader:
 
     def _read_directive(self, text: str, *, for_later_lines: bool) -> None:
         self._report.text = _SECRET.sub(r"\1***", self._report.text)
-        errors, values = self._report.errors, {}
+        errors = self._report.errors
+        values: dict[str, Any] = {}
         for word in self._split_options(text):
             key, has_value, value = word.partition("=")
             try:

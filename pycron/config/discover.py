@@ -14,8 +14,8 @@ _LEFTOVER = re.compile(r"[.#].*|.*(~|\.(bak|old|orig|swp|tmp|md|rpm\w+|dpkg-\w+)
 _DEBIAN_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _SPOOLS = {
     "debian": ["/var/spool/cron/crontabs"],
-    "cronie": ["/var/spool/cron"],
-    "busybox": ["/etc/crontabs", "/var/spool/cron/crontabs"],
+    "cronie": ["/var/spool/cron", "/var/spool/cron/crontabs"],
+    "busybox": ["/var/spool/cron/crontabs", "/etc/crontabs"],
 }
 
 
@@ -84,8 +84,9 @@ def _entries(folder: str) -> list[str]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        if os.geteuid() and isinstance(error, PermissionError) and "/spool/" in folder:
-            return []  # the system's spool is root's alone
+        if isinstance(error, PermissionError) and "/spool/" in folder:
+            # Only root may list the system's spool, but it may have put our crontab there.
+            return list(filter(os.path.exists, [os.path.join(folder, current_user())]))
         raise PycronError(f"cannot list {folder}: {error.strerror}") from None
     # A Kubernetes volume keeps its versions in `..data` and the like.
     return [os.path.join(folder, name) for name in names if not name.startswith("..")]

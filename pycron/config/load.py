@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pycron.config import accounts
 from pycron.config.builder import Builder, Context, Source
 from pycron.config.crontab import CrontabReader
-from pycron.config.dialects import get_dialect
+from pycron.config.dialects import Dialect, get_dialect
 from pycron.config.discover import Skipped, discover, distrust, expand_paths, rooted, spool_folders
 from pycron.config.problems import Problem, Report
 from pycron.config.variables import read_env_file
@@ -18,6 +18,7 @@ from pycron.errors import PycronError, suggest
 from pycron.model.job import Job
 from pycron.model.options import DEFAULTS, read_options
 from pycron.model.settings import Settings
+from pycron.schedule.fields import spread
 from pycron.schedule.triggers import After
 from pycron.schedule.zones import default_zone
 
@@ -86,6 +87,18 @@ class Loader:
                 return None, loaded
         self._remember(texts)
         return usable.jobs, loaded
+
+    def compare(self, other: Dialect, now: int) -> Loaded:
+        """The jobs as that cron reads them, and a warning wherever pycron would differ."""
+        from pycron.config.compare import compare
+
+        loaded, texts = self._load(now)
+        context = self._context._replace(now=now)
+        problems = [problem for problem in loaded.errors if not problem.line]
+        for source, text in texts.items():
+            problems += compare(source, text, context, other)
+        jobs = parse_texts(texts, context._replace(dialect=other)).jobs
+        return Loaded(jobs, problems, loaded.skipped)
 
     def _remember(self, texts: Mapping[Source, str]) -> None:
         self._last_good = {
@@ -245,3 +258,17 @@ def _without_jobs(text: str, job_lines: set[str]) -> str:
         if dropping:
             lines[index] = ""
     return "\n".join(lines)
+
+
+def share_of(jobs: dict[str, Job], index: int, count: int) -> dict[str, Job]:
+    """One node's fixed share. A job that follows another stays with it."""
+    roots: dict[str, str] = {}
+    for name in jobs:
+        chain = []
+        while (
+            name not in roots and name in jobs and isinstance(after := jobs[name].schedule, After)
+        ):
+            chain.append(name)
+            name = after.job
+        roots.update(dict.fromkeys([*chain, name], roots.get(name, name)))
+    return {name: job for name, job in jobs.items() if spread(roots[name]) % count == index}

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterable
 from typing import Any
 
-from pycron.config.builder import MAX_JOBS, Builder
+from pycron.config.builder import Builder
 from pycron.config.problems import MAX_ERRORS
 from pycron.errors import PycronError, suggest
 from pycron.model.job import Call, Job
@@ -21,7 +21,7 @@ _CALL = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 class TomlReader:
     def __init__(self, builder: Builder) -> None:
         self._builder, self._report = builder, builder.report
-        self._defaults = builder.context.defaults
+        self._defaults = builder.defaults
         self._env: dict[str, str] = {}
 
     def read(self, text: str) -> None:
@@ -37,8 +37,7 @@ class TomlReader:
         self._env = _read_env(defaults)
         self._defaults = self._read_options(defaults, ("env",))
         jobs = _table(document, "jobs")
-        if len(jobs) + len(self._builder.jobs) > MAX_JOBS:
-            raise PycronError(f"more than the limit of {MAX_JOBS:,} jobs")
+        self._builder.check_count(more=len(jobs))
         for name in jobs:
             self._report.line, self._report.text = lines.get(name, 1), f"[jobs.{name}]"
             try:

@@ -1,9 +1,10 @@
 """What the core asks for. Its records must be stored before any of these is carried out."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pycron.model.job import Job
-from pycron.model.run import Run
+from pycron.model.run import Chunk, Run, Standing, Trim
 
 
 class Start(NamedTuple):
@@ -35,6 +36,7 @@ class Alert(NamedTuple):
 
 class Announce(NamedTuple):
     text: str
+    level: str = "warning"
 
 
 class Reply(NamedTuple):
@@ -55,3 +57,13 @@ class Admitted(NamedTuple):
 
 
 Action = Start | Stop | Report | Alert | Announce | Reply | WantTasks | Admitted
+
+
+class Decision(NamedTuple):
+    """Records for the journal, and the actions that follow them."""
+
+    runs: Sequence[Run] = ()
+    standings: Sequence[Standing] = ()
+    actions: Sequence[Action] = ()
+    output: Sequence[Chunk | Trim] = ()  # from other nodes
+    facts: Mapping[str, Any] = {}

@@ -40,9 +40,14 @@ class Desk:
         self.actions: list[Action] = []
 
     def job_of(self, run: Run) -> Job | None:
-        if run.task:
-            return task_job(run.job, run.task, self.task_defaults)
-        return self.jobs.get(run.job)
+        if not run.task:
+            return self.jobs.get(run.job)
+        job = task_job(run.job, run.task, self.task_defaults)
+        if self.node.accepts_tasks:
+            return job
+        # It may record that a task was interrupted, but must run nothing that the task names.
+        quiet = job.options._replace(notify=(), notify_command=None)
+        return job._replace(options=quiet)
 
     def nodes_for(self, job: Job) -> list[Node]:
         return [peer for peer in self.view.peers if peer.tags.issuperset(job.options.tags)]

@@ -2,13 +2,13 @@
 
 import re
 import signal
-import zlib
 from collections.abc import Collection
 from typing import NamedTuple
 
 from pycron.core.events import Ended
 from pycron.model.options import Options
 from pycron.model.run import FAILED, RUNNING, SUCCEEDED, Run, Standing
+from pycron.schedule.fields import spread
 from pycron.units import format_duration, format_size
 
 MAX_LIVE_RUNS = 100
@@ -76,10 +76,25 @@ def retry_delay(options: Options, attempt: int) -> float | None:
 def jitter(options: Options, seed: str) -> float:
     if not options.jitter:
         return 0.0
-    return options.jitter * (zlib.crc32(seed.encode()) * 0x9E3779B1 >> 16 & 0xFFFF) / 0x10000
+    return options.jitter * (spread(seed) & 0xFFFF) / 0x10000
 
 
-def judge(options: Options, ended: Ended) -> tuple[str, str | None]:
+def concluded(run: Run, options: Options, ended: Ended) -> Run:
+    state, reason = _judge(options, ended)
+    return run._replace(
+        state=state,
+        reason=reason,
+        ended_at=ended.at,
+        exit_code=ended.exit_code,
+        signal=ended.signal,
+        cpu_seconds=ended.cpu_seconds,
+        max_rss=ended.max_rss,
+        output_bytes=ended.output_bytes,
+        result=ended.result,
+    )
+
+
+def _judge(options: Options, ended: Ended) -> tuple[str, str | None]:
     """The state that a finished process earns, and the reason where its status does not say."""
     if ended.verdict:
         return ended.verdict, ended.reason

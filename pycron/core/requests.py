@@ -7,7 +7,7 @@ from pycron.core.desk import Desk
 from pycron.core.events import Kill, Pause, Request, Trigger
 from pycron.errors import NotFoundError, PycronError, suggest
 from pycron.model.job import Job
-from pycron.model.run import SKIPPED
+from pycron.model.run import LETTERS, SKIPPED
 from pycron.schedule.triggers import Delay
 
 
@@ -27,10 +27,9 @@ def answer(desk: Desk, request: Request) -> dict[str, Any]:
 def set_pause(desk: Desk, name: str, until: float | None) -> None:
     standing, job = desk.board.standing(name), desk.jobs.get(name)
     was_paused, standing = standing.paused_until is not None, standing._replace(paused_until=until)
-    if was_paused and until is None and job and isinstance(job.schedule, Delay):
-        # Its delay has been running since the last skipped start; it need not wait for that.
-        if standing.recent.endswith("-") and standing.due is not None:
-            standing = standing._replace(due=desk.now)
+    is_delay = job is not None and isinstance(job.schedule, Delay) and standing.due is not None
+    if is_delay and was_paused and until is None and standing.recent.endswith(LETTERS[SKIPPED]):
+        standing = standing._replace(due=desk.now)  # it has already sat out a whole delay
     desk.board.put_standing(standing)
 
 

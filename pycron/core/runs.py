@@ -93,20 +93,20 @@ def pass_over(
 def _extend_stretch(desk: Desk, job: Job, run: Run) -> Run:
     board, last_slot = desk.board, run.last_slot or run.scheduled_at
     stretch = board.stretches.get((run.job, part_of(run)))
-    # Each outage is a story of its own, so only skips are joined.
-    if stretch and (stretch.state, stretch.reason, stretch.cause) == (
+    # Each outage is a story of its own, and so is each trigger: only skipped slots are joined.
+    is_alike = stretch and (stretch.state, stretch.reason, stretch.cause) == (
         SKIPPED,
         run.reason,
         run.cause,
-    ):
-        if run.cause != "manual" and run.scheduled_at > (stretch.last_slot or 0):
-            run = stretch._replace(slots=stretch.slots + run.slots, last_slot=last_slot)
-            standing = board.standing(run.job)
-            board.put_run(run._replace(ended_at=desk.now))
-            board.put_standing(
-                standing._replace(skipped=standing.skipped + run.slots - stretch.slots)
-            )
-            return run
+    )
+    if stretch and is_alike and run.cause != "manual" and last_slot > (stretch.last_slot or 0):
+        standing = board.standing(run.job)
+        board.put_standing(standing._replace(skipped=standing.skipped + run.slots))
+        run = stretch._replace(
+            slots=stretch.slots + run.slots, last_slot=last_slot, ended_at=desk.now
+        )
+        board.put_run(run)
+        return run
     return close(desk, job, run._replace(last_slot=last_slot))
 
 
@@ -192,7 +192,10 @@ def _completes_its_slot(desk: Desk, run: Run, standing: Standing) -> bool:
 
 def _rearm_delay(desk: Desk, standing: Standing) -> Standing:
     job = desk.jobs.get(standing.job)
-    if job and isinstance(job.schedule, Delay) and job.options.enabled:
-        if not desk.board.runs_of(job.name):
-            return standing._replace(due=desk.now + job.schedule.seconds)
-    return standing
+    if not (job and isinstance(job.schedule, Delay) and job.options.enabled):
+        return standing
+    return (
+        standing
+        if desk.board.runs_of(job.name)
+        else standing._replace(due=desk.now + job.schedule.seconds)
+    )

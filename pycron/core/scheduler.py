@@ -117,18 +117,7 @@ class Scheduler:
 
     def _end(self, ended: events.Ended) -> None:
         if run := self._own(ended.run):
-            state, reason = policies.judge(ended.job.options, ended)
-            run = run._replace(
-                state=state,
-                reason=reason,
-                ended_at=ended.at,
-                exit_code=ended.exit_code,
-                signal=ended.signal,
-                cpu_seconds=ended.cpu_seconds,
-                max_rss=ended.max_rss,
-                output_bytes=ended.output_bytes,
-                result=ended.result,
-            )
+            run = policies.concluded(run, ended.job.options, ended)
             runs.close(self.desk, self.desk.jobs.get(run.job, ended.job), run, ended.tail)
 
     def _load(self, event: events.Load) -> None:

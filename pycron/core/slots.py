@@ -10,13 +10,8 @@ from pycron.core.desk import Desk
 from pycron.core.policies import DOWNTIME, Gap
 from pycron.model.job import Job
 from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, Standing
-from pycron.schedule.triggers import After, Delay, Every, Schedule
+from pycron.schedule.triggers import After, Delay, Schedule, anchored
 from pycron.units import rough_duration
-
-
-def anchored(schedule: Schedule, hold: int) -> Schedule:
-    """With an initial delay, `@every` counts from the end of that delay."""
-    return Every(schedule.period, hold) if hold and isinstance(schedule, Every) else schedule
 
 
 def claim_due(desk: Desk, gap: Gap) -> None:
@@ -74,6 +69,9 @@ def load(desk: Desk, jobs: Mapping[str, Job]) -> None:
         if isinstance(job.schedule, After) and job.options.enabled:
             desk.followers.setdefault(job.schedule.job, []).append(job)
     desk.board.ready.rebuild()
+    for run in desk.board.runs.values():
+        if run.not_before is not None:  # its time may have come while this node lacked the job
+            desk.board.delays.add(run.not_before, run.id)
 
 
 def adopt(desk: Desk, floor: int, after_downtime: bool) -> None:
@@ -110,7 +108,7 @@ def _begin(desk: Desk, job: Job, standing: Standing) -> Standing:
         due = anchored(job.schedule, hold).next_after(standing.mark)
     elif job.options.enabled and not desk.board.runs_of(job.name):
         due = max(desk.now + (delay or 0), standing.due or 0)
-    return Standing(*standing[:4], due, hold, *standing[6:])
+    return standing._replace(due=due, hold=hold)
 
 
 def _resume(desk: Desk, job: Job, standing: Standing) -> None:

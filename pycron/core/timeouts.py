@@ -29,7 +29,7 @@ class Timeouts:
 
     def expired(self, now: float) -> list[Stop]:
         return [
-            Stop(run, TIMED_OUT, f"timed out after {format_duration(self._live.pop(run)[1])}")
+            Stop(run, TIMED_OUT, f"hit timeout ({format_duration(self._live.pop(run)[1])})")
             for _, run in self._timetable.pop_due(now)
             if run in self._live
         ]

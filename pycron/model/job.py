@@ -3,11 +3,13 @@
 import json
 import zlib
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from pycron.model.options import DEFAULTS, Options, read_options
+from pycron.model.options import DEFAULTS, Options, read_options, write_options
 from pycron.schedule.triggers import Manual, Schedule
 from pycron.schedule.zones import Zone, get_zone
+from pycron.text import valid
 
 
 class Origin(NamedTuple):
@@ -47,6 +49,30 @@ class Job(NamedTuple):
         return zlib.crc32(ascii((meaning, extras)).encode())
 
 
+class Listing(NamedTuple):
+    """What readers may know of a job: no variables, no input, and no alert secrets."""
+
+    name: str
+    trigger: str
+    zone: str
+    dialect: str
+    command: str
+    file: str
+    line: int
+    options: str  # JSON
+
+
+def listing_of(job: Job) -> Listing:
+    origin = job.origin
+    place = valid(job.command), valid(origin.path), job.line, _shown_options(job.options)
+    return Listing(job.name, valid(job.trigger), job.zone.name, origin.dialect, *place)
+
+
+@lru_cache(maxsize=64)
+def _shown_options(options: Options) -> str:
+    return json.dumps(write_options(options, masked=True))
+
+
 class Task(NamedTuple):
     """A one-off command from `pycron submit`. `spec` is JSON: command, program and options."""
 
@@ -57,8 +83,9 @@ class Task(NamedTuple):
     spec: str
 
 
-def task_job(name: str, spec: str, defaults: Options) -> Job:
-    parsed = json.loads(spec)
+def task_job(name: str, spec: str | None, defaults: Options) -> Job:
+    """Without a spec, a stand-in for a job that is no longer loaded."""
+    parsed = json.loads(spec) if spec else {"command": "", "program": None, "options": {}}
     program = tuple(parsed["program"]) if parsed["program"] else None
     options = read_options(parsed["options"], defaults)
     return Job(

@@ -183,6 +183,7 @@ def as_text(value: Any) -> str:
 def write_options(options: Options, *, masked: bool = False) -> dict[str, Any]:
     """The options that differ from the defaults, as `read_options` takes them."""
     written = {}
+    value: Any
     for option, value in zip(OPTIONS.values(), options, strict=True):
         if value != option.default:
             if masked and option.kind in (URLS, HOOK):

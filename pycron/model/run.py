@@ -1,5 +1,6 @@
 """What the scheduler remembers: runs, and the standing of each job. Times are Unix seconds."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 QUEUED, RUNNING = "queued", "running"
@@ -11,8 +12,13 @@ OPEN = (QUEUED, RUNNING)
 FAILURES = (FAILED, TIMED_OUT, INTERRUPTED)
 NOT_RUN = (SKIPPED, MISSED)
 LETTERS = {
-    **{SUCCEEDED: "+", FAILED: "F", TIMED_OUT: "T", KILLED: "K", INTERRUPTED: "I"},
-    **{SKIPPED: "-", MISSED: "M"},
+    SUCCEEDED: "+",
+    FAILED: "F",
+    TIMED_OUT: "T",
+    KILLED: "K",
+    INTERRUPTED: "I",
+    SKIPPED: "-",
+    MISSED: "M",
 }
 
 STDOUT, STDERR = 1, 2
@@ -125,3 +131,25 @@ def describe_outcome(run: Run) -> str:
     if run.reason:
         return run.reason
     return f"exit {run.exit_code}" if run.exit_code else ""
+
+
+def describe_failure(run: Run) -> str:
+    """In supercronic's words, which its users' alerts match on."""
+    cause = run.reason if run.exit_code is None else f"exit status {run.exit_code}"
+    return f"error running command: {cause}"
+
+
+def gap_marker(size: int) -> bytes:
+    return f"\n[... {size:,} bytes of output not kept ...]\n".encode()
+
+
+def with_gaps_marked(chunks: Iterable[Chunk], start: int = 0, total: int = 0) -> Iterator[Chunk]:
+    """The output from `start` on. A marker has run 0, and the stream of what follows it."""
+    for chunk in chunks:
+        if chunk.offset > start:
+            yield Chunk(0, start, chunk.stream, gap_marker(chunk.offset - start))
+        cut = max(0, start - chunk.offset)
+        yield chunk._replace(offset=chunk.offset + cut, data=chunk.data[cut:])
+        start = chunk.offset + len(chunk.data)
+    if total > start:
+        yield Chunk(0, start, STDOUT, gap_marker(total - start))

@@ -3,6 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pycron.errors import UsageError
+
+SETTINGS_VARIABLE = "PYCRON_SCHEDULER_SETTINGS"
+
 
 class Settings(NamedTuple):
     paths: Sequence[str] = ()
@@ -45,3 +49,11 @@ class Settings(NamedTuple):
     node: str | None = None
     tags: Sequence[str] = ()
     accept_tasks: bool = False
+
+
+def parse_address(address: str) -> tuple[str, int]:
+    """`HOST:PORT`. Without a host it is loopback."""
+    host, _, port = address.rpartition(":")
+    if not (port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536):
+        raise UsageError(f"'{address}' is not HOST:PORT", "for example: 127.0.0.1:8080")
+    return host.strip("[]") or "127.0.0.1", int(port)

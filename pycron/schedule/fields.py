@@ -53,6 +53,12 @@ def has_spread(text: str) -> bool:
     return _HAS_SPREAD.search(text) is not None
 
 
+def spread(seed: str) -> int:
+    """A hash that is the same on every machine and in every release."""
+    # CRC is linear, so similar seeds would give related values without the multiplication.
+    return zlib.crc32(seed.encode(errors="replace")) * 0x9E3779B1 >> 16
+
+
 def values_of(mask: int) -> list[int]:
     return [value for value in range(mask.bit_length()) if mask >> value & 1]
 
@@ -112,8 +118,7 @@ def _pick(first: str | None, last: str | None, step: int, unit: Unit, seed: str)
     highest = 28 if unit is MONTH_DAY and not step else unit.low + unit.width - 1
     start = _parse_value(first, unit) if first else unit.low
     choices = _span(start, _parse_value(last, unit) if last else max(highest, start), unit)
-    # CRC is linear, so similar names would pick related values without the multiplication.
-    pick = zlib.crc32(f"{seed} {unit.name}".encode(errors="replace")) * 0x9E3779B1 >> 16
+    pick = spread(f"{seed} {unit.name}")
     return choices[pick % min(step or len(choices), len(choices)) :: step or len(choices)]
 
 

@@ -89,3 +89,8 @@ class Reboot(Schedule):
 
 class Manual(Schedule):
     __slots__ = ()
+
+
+def anchored(schedule: Schedule, start: int) -> Schedule:
+    """With an initial delay, `@every` counts from the end of that delay."""
+    return Every(schedule.period, start) if start and isinstance(schedule, Every) else schedule

@@ -1,5 +1,7 @@
 """Slots, across restarts, reloads and clock changes."""
 
+from itertools import pairwise
+
 import pytest
 
 from pycron.core import actions
@@ -117,7 +119,7 @@ def test_catch_up(policy, missed, caught_up):
         "the scheduler was down",
     )
     assert [(run.scheduled_at - NOON) / 60 for run in runs] == caught_up
-    assert all(a.ended_at <= b.started_at for a, b in zip(runs, runs[1:], strict=False))
+    assert all(a.ended_at <= b.started_at for a, b in pairwise(runs))
 
 
 def test_every_keeps_to_the_epoch_unless_it_has_an_initial_delay():

@@ -266,8 +266,20 @@ def test_compare_is_silent_where_both_agree():
 WORDS = st.text(st.characters(exclude_categories=["C", "Z"]), min_size=1, max_size=8)
 OPTIONS = st.one_of(
     st.sampled_from(
-        "timeout=90 retries=2 overlap=skip max-output=3K success-codes=0,3 enabled=no jitter=1.5s "
-        "tz=Asia/Tokyo retry-backoff=1.5 tags=a,b notify=env:A,json://h/a,b notify-on=missed".split()
+        [
+            "timeout=90",
+            "retries=2",
+            "overlap=skip",
+            "max-output=3K",
+            "success-codes=0,3",
+            "enabled=no",
+            "jitter=1.5s",
+            "tz=Asia/Tokyo",
+            "retry-backoff=1.5",
+            "tags=a,b",
+            "notify=env:A,json://h/a,b",
+            "notify-on=missed",
+        ]
     ),
     WORDS.map(lambda word: f"description={shlex.quote(word)}"),
 )

@@ -1,0 +1,37 @@
+"""Waiting for descriptors, signals and other threads in one place."""
+
+import contextlib
+import os
+import selectors
+from collections import deque
+from collections.abc import Callable
+
+Callback = Callable[[], object]
+
+
+class Poller:
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._posted: deque[Callback] = deque()
+        self._wake_read, self.wake_descriptor = os.pipe()
+        os.set_blocking(self.wake_descriptor, False)
+        self.watch(self._wake_read, lambda: os.read(self._wake_read, 65536))
+
+    def watch(self, descriptor: int, callback: Callback, *, writing: bool = False) -> None:
+        event = selectors.EVENT_WRITE if writing else selectors.EVENT_READ
+        self._selector.register(descriptor, event, callback)
+
+    def forget(self, descriptor: int) -> None:
+        self._selector.unregister(descriptor)
+
+    def post(self, callback: Callback = lambda: None) -> None:
+        """From any thread: run this on the loop."""
+        self._posted.append(callback)
+        with contextlib.suppress(BlockingIOError):  # a full pipe wakes the loop just as well
+            os.write(self.wake_descriptor, b"\0")
+
+    def poll(self, timeout: float) -> None:
+        for key, _ in self._selector.select(timeout):
+            key.data()
+        while self._posted:
+            self._posted.popleft()()
