@@ -1,0 +1,81 @@
+"""One line of JSON each way: a request, then its reply."""
+
+import contextlib
+import json
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from pycron.core.events import Kill, Pause, Request, Trigger
+from pycron.errors import NotFoundError, PycronError
+from pycron.journal.location import SOCKET
+from pycron.model.job import Task
+
+MAX_MESSAGE = 1 << 20
+Message = dict[str, Any]
+
+_ARGUMENTS: dict[str, dict[str, tuple[type, ...]]] = {
+    "status": {},
+    "reload": {},
+    "tasks": {},
+    "trigger": {"job": (str,)},
+    "kill": {"target": (str, int), "task": (list, type(None))},
+    "pause": {"job": (str, type(None)), "until": (float, type(None))},
+}
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+def decode_request(line: bytes) -> Message:
+    try:
+        request = json.loads(line)
+        arguments = _ARGUMENTS[request["command"]]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise PycronError("that is not a request that this scheduler knows") from None
+    for name, types in arguments.items():
+        value = request.setdefault(name, None)
+        is_unusable = value == "" or (type(value) is float and not math.isfinite(value))
+        if type(value) not in types or is_unusable:
+            raise PycronError(f"the request's {name} is missing or malformed")
+    if request.get("task") and list(map(type, request["task"])) != [str, int, str, float, str]:
+        raise PycronError("the request's task is malformed")
+    return dict(request)
+
+
+def to_event(ticket: int, request: Message) -> Request:
+    if request["command"] == "trigger":
+        return Trigger(ticket, request["job"])
+    if request["command"] == "kill":
+        return Kill(ticket, request["target"], Task(*request["task"]) if request["task"] else None)
+    if request["command"] == "pause":
+        return Pause(ticket, request["job"], request["until"])
+    raise PycronError(f"{request['command']} works only on the scheduler's own machine")
+
+
+def refusal(error: PycronError) -> Message:
+    return {"error": error.message, "hint": error.hint}
+
+
+def raise_if_refused(reply: Message) -> Message:
+    if "error" in reply:
+        raise (NotFoundError if reply.get("not_found") else PycronError)(
+            reply["error"], reply["hint"]
+        )
+    return reply
+
+
+@contextlib.contextmanager
+def socket_address(folder: str) -> Iterator[str]:
+    """A socket's path may be about 100 bytes; on Linux a descriptor stands in for a longer one."""
+    path = os.path.join(folder, SOCKET)
+    if len(os.fsencode(path)) < 100:
+        yield path
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{SOCKET}"
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,85 @@
+"""The listening side. Nothing here blocks, whatever a client does."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable
+from functools import partial
+
+from pycron.control import protocol
+from pycron.control.protocol import Message
+from pycron.errors import PycronError
+from pycron.process.poller import Poller
+
+_MAX_CLIENTS = 16
+Respond = Callable[[Message], None]
+
+
+class Server:
+    def __init__(self, folder: str, poller: Poller, handle: Callable[[Message, Respond], None]):
+        self._folder, self._poller, self._handle = folder, poller, handle
+        self._reading: dict[socket.socket, bytearray] = {}
+        self._is_resting = False
+        self._listener = socket.socket(socket.AF_UNIX)
+        with protocol.socket_address(folder) as address:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(address)  # its owner is gone, since we hold the lock
+            mask = os.umask(0o177)
+            try:
+                self._listener.bind(address)
+            finally:
+                os.umask(mask)
+        self._listener.listen(512)
+        self._listener.setblocking(False)
+        poller.watch(self._listener.fileno(), self._accept)
+
+    def tick(self) -> None:
+        if self._is_resting:
+            self._is_resting = False
+            self._poller.watch(self._listener.fileno(), self._accept)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError), protocol.socket_address(self._folder) as address:
+            os.unlink(address)
+
+    def _accept(self) -> None:
+        try:
+            client, _ = self._listener.accept()
+        except BlockingIOError:
+            return
+        except OSError:  # out of descriptors; trying again at once would spin
+            self._is_resting = True
+            self._poller.forget(self._listener.fileno())
+            return
+        if len(self._reading) >= _MAX_CLIENTS:
+            self._stop_reading(next(iter(self._reading))).close()
+        client.setblocking(False)
+        self._reading[client] = bytearray()
+        self._poller.watch(client.fileno(), partial(self._read, client))
+
+    def _stop_reading(self, client: socket.socket) -> socket.socket:
+        del self._reading[client]
+        self._poller.forget(client.fileno())
+        return client
+
+    def _read(self, client: socket.socket) -> None:
+        if (received := self._reading.get(client)) is None:
+            return  # dropped earlier in this round
+        try:
+            data = client.recv(65536)
+        except OSError:
+            data = b""
+        received += data
+        if data and b"\n" not in data and len(received) <= protocol.MAX_MESSAGE:
+            return
+        respond = partial(_send, self._stop_reading(client))
+        try:
+            self._handle(protocol.decode_request(bytes(received.partition(b"\n")[0])), respond)
+        except PycronError as error:
+            respond(protocol.refusal(error))
+
+
+def _send(client: socket.socket, reply: Message) -> None:
+    # Replies fit the socket's buffer, so a client that does not read loses only its own.
+    with client, contextlib.suppress(OSError):
+        client.send(protocol.encode(reply))

@@ -1,0 +1,129 @@
+"""The state directory: choosing it, owning it, and finding it again from another process."""
+
+import contextlib
+import fcntl
+import os
+import stat
+import time
+
+from pycron.errors import PycronError
+
+JOURNAL, LOCK, SOCKET = "journal.db", "scheduler.lock", "control.sock"
+SCHEDULER_MODULE = "pycron.daemon"
+
+
+def _preferred(named: str | None) -> str | None:
+    if chosen := named or os.environ.get("PYCRON_STATE_DIR"):
+        return os.path.abspath(chosen)
+    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.join(base, "pycron") if os.path.isabs(base) else None
+
+
+def _temporary() -> str:
+    return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"pycron-{os.geteuid()}")
+
+
+def _is_private(folder: str) -> bool:
+    """Anyone can make a folder or a link in the temporary directory."""
+    try:
+        status = os.lstat(folder)
+    except OSError:
+        return False
+    is_ours = stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+    return is_ours and not status.st_mode & 0o077
+
+
+def _could_write(folder: str | None) -> bool:
+    while folder and not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    return bool(folder and os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK))
+
+
+def _create(folder: str) -> bool:
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, 0o700, exist_ok=True)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
+
+
+def prepare(named: str | None) -> tuple[str | None, str | None]:
+    """The directory to write to, and a warning if it is not the one preferred."""
+    preferred = _preferred(named)
+    if preferred and _create(preferred):
+        # A folder with other things in it is not ours to close; our own files are private anyway.
+        with contextlib.suppress(OSError):
+            if not os.listdir(preferred) and not os.stat(preferred).st_mode & stat.S_ISVTX:
+                os.chmod(preferred, 0o700)
+        return preferred, None
+    cause = f"cannot write to {preferred}" if preferred else "there is no home directory"
+    if _create(temporary := _temporary()) and _is_private(temporary):
+        return temporary, f"{cause}, so state is in {temporary} and may not last; set --state-dir"
+    return None, f"{cause} or safely to {temporary}: jobs run, but nothing is recorded"
+
+
+def locate(named: str | None) -> str | None:
+    """Where a reader should look. Nothing is created."""
+    preferred, temporary = _preferred(named), _temporary()
+    is_explicit = bool(named or {"PYCRON_STATE_DIR", "XDG_STATE_HOME"} & os.environ.keys())
+    is_usable = _could_write(preferred)
+    folders = [preferred] if preferred else []
+    if _is_private(temporary) and not (is_explicit and is_usable):
+        folders.append(temporary)
+    with_state = [folder for folder in folders if os.path.exists(os.path.join(folder, JOURNAL))]
+    if with_state:
+        return max(with_state, key=is_owned)
+    if not is_explicit and (os.geteuid() == 0 or not is_usable):
+        live = _live_elsewhere(include_own=not is_usable)
+        if len(live) > 1:
+            raise PycronError(
+                "several schedulers run here", f"pick a --state-dir: {' '.join(live)}"
+            )
+        if live:
+            return live[0]
+    return preferred
+
+
+def _live_elsewhere(include_own: bool) -> list[str]:
+    """A command line is all that root may read of another user's process in a container."""
+    import psutil
+
+    found, me = set(), os.geteuid()
+    for process in psutil.process_iter(["cmdline", "uids"]):
+        words, uids = process.info["cmdline"] or [], process.info["uids"]
+        if words[-2:-1] == [SCHEDULER_MODULE] and uids:
+            is_wanted = include_own if uids.effective == me else me == 0
+            with contextlib.suppress(OSError):
+                if is_wanted and os.stat(os.path.join(words[-1], LOCK)).st_uid == uids.effective:
+                    found.add(words[-1])
+    return sorted(filter(is_owned, found))
+
+
+def take_ownership(folder: str) -> None:
+    """Hold the lock until this process ends, however it ends."""
+    descriptor = os.open(os.path.join(folder, LOCK), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    for _ in range(25):  # a reader's probe holds it for a moment
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.02)
+            continue
+        with contextlib.suppress(OSError):  # a full disk must not stop the start
+            os.pwrite(descriptor, f"{os.getpid():<10}\n".encode(), 0)
+        return
+    raise PycronError(
+        f"another scheduler (pid {os.read(descriptor, 10).decode().strip()}) is using {folder}",
+        "pass both files to one scheduler, or give this one its own --state-dir",
+    )
+
+
+def is_owned(folder: str) -> bool:
+    try:
+        descriptor = os.open(os.path.join(folder, LOCK), os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
