@@ -1,0 +1,79 @@
+"""Alert URLs: looking them up, and checking them when a file is loaded."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+from pycron.config.problems import Report
+from pycron.errors import PycronError, require_extra
+from pycron.model.job import Job
+from pycron.text import mask
+
+DELIVERY_PROGRAM = (sys.executable, "-P", "-X", "utf8", "-m", "pycron.notify.deliver")
+
+
+def resolve(url: str, job: Job) -> str:
+    if not url.startswith("env:"):
+        return url
+    # The scheduler's own environment is not for other users' crontabs to read.
+    inherited = None if job.origin.private_to else os.environ.get(url[4:])
+    if not (value := job.variables.get(url[4:]) or inherited):
+        raise PycronError(f"the variable {url[4:]}, which should hold a URL, is not set")
+    return value.strip()
+
+
+class UrlChecker:
+    """Asks Apprise through one child, so that its memory never stays in the scheduler."""
+
+    def __init__(self, running: bool) -> None:
+        self._running = running
+        self._child: subprocess.Popen[bytes] | None = None
+        self._verdicts: dict[str, bool] = {}
+
+    def __call__(self, job: Job, report: Report) -> None:
+        for key, urls in (("notify", job.options.notify), ("ping", job.options.ping)):
+            for written in urls:
+                try:
+                    url = resolve(written, job)
+                    if key == "notify" and url not in self._verdicts:
+                        require_extra("notify", "the notify option", "apprise")
+                except PycronError as error:
+                    if self._running:
+                        raise
+                    report.warn(error.message, error.hint)
+                    continue
+                if key == "ping" and not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
+                    raise PycronError(f"ping: {mask(written)} is not an http or https URL")
+                if key == "notify" and not self._apprise_accepts(url):
+                    hint = (
+                        "check its scheme and parts in Apprise's manual; a webhook is json://HOST"
+                    )
+                    raise PycronError(f"notify: Apprise cannot use {mask(written)}", hint)
+
+    def _apprise_accepts(self, url: str) -> bool:
+        if url not in self._verdicts:
+            try:
+                pipe = subprocess.PIPE
+                self._child = self._child or subprocess.Popen(
+                    [*DELIVERY_PROGRAM, "check"],
+                    0,
+                    stdin=pipe,
+                    stdout=pipe,
+                    stderr=subprocess.DEVNULL,
+                )
+                assert self._child.stdin and self._child.stdout
+                self._child.stdin.write(json.dumps(url).encode() + b"\n")
+                verdict = self._child.stdout.read(1)
+            except OSError:
+                verdict = b""
+            if not verdict:
+                raise PycronError("notify: Apprise could not be started to check the URL")
+            self._verdicts[url] = verdict == b"y"
+        return self._verdicts[url]
+
+    def close(self) -> None:
+        if self._child:
+            with self._child:
+                self._child = None
