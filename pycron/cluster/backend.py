@@ -1,0 +1,187 @@
+"""The scheduler's link to the cluster. Two threads talk to Redis, so the loop never does."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from pycron.cluster import records
+from pycron.cluster.members import MAX_SKEW
+from pycron.cluster.participant import Participant, cursor_in
+from pycron.cluster.store import Entry, RedisAwayError, Store
+from pycron.core import events
+from pycron.core.actions import Announce, Decision, Reply
+from pycron.core.events import Event, Now
+from pycron.core.scheduler import Scheduler
+from pycron.core.timers import NEVER, ClockWatch
+from pycron.journal.writer import Recovered
+from pycron.model.job import Task
+from pycron.model.run import QUEUED, Chunk, Trim
+from pycron.model.settings import Settings
+from pycron.schedule.zones import default_zone
+
+_RECONNECT_SECONDS = 0.25
+_MAX_UNSHARED_OUTPUT = 16 << 20
+
+
+def _now() -> Now:
+    return Now(time.time(), time.monotonic())
+
+
+class RedisBackend:
+    def __init__(
+        self, core: Scheduler, recovered: Recovered, settings: Settings, wake: Callable[[], None]
+    ) -> None:
+        self._core, self._wake = core, wake
+        self._store = Store(settings.redis or "", settings.cluster or "")
+        self._decisions: deque[Decision] = deque()
+        self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._output: deque[str] = deque()
+        self._clock = ClockWatch(_now())
+        self._outage: str | None = None
+        self._has_checked_server = False
+        self._closed = threading.Event()
+        self._is_closing = False
+        self.fault: str | None = None
+        self._refuse_bad_credentials()
+
+        was_here = (recovered.facts.get("scheduler") or {}).get("cluster") == settings.cluster
+        cursor = cursor_in(recovered.facts if was_here else {})
+        core.board.absorb(recovered.runs, recovered.standings)
+        core.board.next_id = recovered.next_id
+        zone = default_zone(settings.tz).name
+        self._node = Participant(core, self._store, cursor, zone, self._emit)
+        # Tasks that this scheduler had queued before it joined come along.
+        left = [run for run in recovered.runs if run.task and run.state == QUEUED and not was_here]
+        if tasks := [
+            Task(r.job, r.priority, r.lock or "", r.scheduled_at, r.task or "") for r in left
+        ]:
+            self._node.pending.append(events.Admit(tasks, frozenset(), shared=True))
+        self._threads = [self._work, self._listen]
+
+    def _refuse_bad_credentials(self) -> None:
+        """An absent Redis may come back, but a wrong password will not get better."""
+        try:
+            self._store.beat()
+        except RedisAwayError as error:
+            if error.is_refusal:
+                raise
+
+    def exchange(self, batch: list[Event]) -> list[Decision]:
+        if batch:
+            self._chores.put(partial(self._take, batch))
+        while self._threads:  # only now, with the jobs in hand
+            threading.Thread(target=self._threads.pop(), name="redis", daemon=True).start()
+        return [self._decisions.popleft() for _ in range(len(self._decisions))]
+
+    def deadline(self) -> float:
+        return NEVER
+
+    def share(self, output: Sequence[Chunk | Trim]) -> None:
+        if output:
+            self._chores.put(partial(self._hold_output, output))
+
+    def restate(self) -> None:
+        self._chores.put(partial(setattr, self._node.replica, "is_in_step", False))
+
+    def close(self, deadline: float) -> list[Decision]:
+        self._chores.put(partial(setattr, self, "_is_closing", True))
+        self._closed.wait(max(0, deadline - time.monotonic()))
+        return self.exchange([])
+
+    def _emit(self, decision: Decision) -> None:
+        self._decisions.append(decision)
+        self._wake()
+
+    def _take(self, batch: list[Event]) -> None:
+        for event in batch:
+            if self._outage and isinstance(event, events.Request):
+                self._emit(
+                    Decision(actions=[Reply(event.ticket, {"error": self._outage, "hint": None})])
+                )
+            else:
+                self._node.take(event, _now())
+
+    def _hold_output(self, output: Sequence[Chunk | Trim]) -> None:
+        if not self._outage or sum(map(len, self._output)) < _MAX_UNSHARED_OUTPUT:
+            self._output.append(records.encode_output(output))
+
+    def _work(self) -> None:
+        pause = 0.0
+        while not self._closed.is_set():
+            try:
+                with contextlib.suppress(queue.Empty):
+                    self._chores.get(timeout=max(0, pause))()
+                    for _ in range(self._chores.qsize()):
+                        self._chores.get()()
+                pause = self._talk()
+            except RedisAwayError as error:
+                pause = self._went_away(error.message)
+            except (ValueError, TypeError, LookupError) as error:
+                pause = self._went_away(f"Redis holds data that this node cannot read: {error!r}")
+
+    def _talk(self) -> float:
+        """Returns how long there is nothing to do."""
+        node, token = self._node, self._core.desk.node.token
+        if self._outage:
+            node.beat_at = 0.0
+            node.replica.catch_up()
+        while self._output:  # before the ends of their runs, which tell readers that all is there
+            self._store.append("output", token, self._output[0])
+            self._output.popleft()
+        node.pending += self._clock.check(_now())
+        while not node.step(_now()):
+            self._came_back()
+            if not self._chores.empty():
+                return 0
+        self._came_back()
+        if self._is_closing and not node.pending:
+            node.leave()
+            self._closed.set()
+        skew = node.members.skews.get(token, 0)
+        is_aside = abs(skew) > MAX_SKEW and token not in node.members.working
+        self.fault = f"this node's clock is {skew:+.0f}s from Redis's" if is_aside else None
+        return min(self._core.deadline() - time.time(), node.beat_at - time.monotonic())
+
+    def _went_away(self, message: str) -> float:
+        if not self._outage:
+            self._emit(
+                Decision(actions=[Announce(f"{message}; no slot is claimed until it is back")])
+            )
+            self._node.pending.insert(0, events.Outage("Redis was unreachable"))
+        self._outage = self.fault = message
+        return _RECONNECT_SECONDS
+
+    def _came_back(self) -> None:
+        if self._outage and not any(isinstance(e, events.Outage) for e in self._node.pending):
+            self._outage = None
+            self._emit(Decision(actions=[Announce("Redis is back", "info")]))
+        if not self._has_checked_server:
+            self._has_checked_server = True
+            if (policy := self._store.eviction_policy()) not in (None, "noeviction"):
+                risk = (
+                    f"Redis's maxmemory-policy is {policy}, which can drop claims; use noeviction"
+                )
+                self._emit(Decision(actions=[Announce(risk)]))
+
+    def _listen(self) -> None:
+        """Wakes the worker the moment that another node writes."""
+        position = (0, 0)
+        while not self._closed.is_set():
+            replica = self._node.replica
+            try:
+                if self._outage or not replica.is_in_step:
+                    position = (0, 0)
+                    time.sleep(0.05)
+                elif entries := self._store.read(after := max(position, replica.cursor), wait=1):
+                    position = entries[-1].id
+                    self._chores.put(partial(self._absorb, after, entries))
+            except RedisAwayError:
+                time.sleep(_RECONNECT_SECONDS)  # the worker finds out for itself, and says so
+
+    def _absorb(self, after: tuple[int, int], entries: list[Entry]) -> None:
+        if after <= self._node.replica.cursor:
+            self._node.absorb(entries)
