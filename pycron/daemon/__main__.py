@@ -1,0 +1,82 @@
+"""The scheduler process. `launch.become_scheduler` starts it."""
+
+import contextlib
+import gc
+import json
+import os
+import sys
+
+from pycron.daemon import detach, signals
+from pycron.daemon.log import Log, SupercronicLog
+from pycron.daemon.loop import Loop
+from pycron.daemon.reload import Reloader
+from pycron.daemon.service import Service
+from pycron.errors import PycronError, format_error
+from pycron.journal import location
+from pycron.model.settings import SETTINGS_VARIABLE, Settings
+from pycron.process.poller import Poller
+
+
+def _start(settings: Settings) -> Loop | None:
+    gc.disable()  # loading makes many objects and no garbage
+    reloader = Reloader(settings)
+    loaded = reloader.first_load()
+    is_tolerant = reloader.loader.dialect.survives_bad_lines
+    if any(
+        not is_tolerant or (error.file in settings.paths and not error.line)
+        for error in loaded.errors
+    ):
+        print(*loaded.problems, sep="\n", file=sys.stderr)
+        return None
+    announce = detach.fork_away() if settings.detach else None
+    settings = _own_state(settings)
+    sinks = detach.open_sinks(settings)
+    poller = Poller()
+    received = signals.listen(poller)
+    style = SupercronicLog if settings.log_style == "supercronic" else Log
+    log = style(settings, reloader.loader.zone, *sinks)
+    service = Service(settings, reloader, poller, log)
+    service.begin(loaded)
+    log.flush()
+    if announce is not None:
+        detach.release_caller(announce)
+    gc.freeze()
+    gc.enable()
+    return Loop(service, received)
+
+
+def _own_state(settings: Settings) -> Settings:
+    try:
+        if settings.state_dir:
+            location.take_ownership(settings.state_dir)
+    except OSError as error:
+        cause = f"cannot lock {settings.state_dir}: {error.strerror}"
+        return settings._replace(state_dir=None, state_warning=f"{cause}; nothing is recorded")
+    return settings
+
+
+def main() -> int:
+    settings = Settings(*json.loads(os.environ.pop(SETTINGS_VARIABLE)))
+    for descriptor in range(3):  # a closed one would be handed to the next file opened
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
+        name.write(settings.program)  # health checks look for it with pgrep or pidof
+    try:
+        loop = _start(settings)
+    except PycronError as error:
+        print(format_error(error), file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    if loop is None:
+        return 1
+    loop.run()
+    # Everything is written; a thread stuck on a dead pipe or disk must not hold up the exit.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

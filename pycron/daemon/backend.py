@@ -1,0 +1,66 @@
+"""Where decisions are made: right here, or in agreement with other nodes through Redis."""
+
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+from pycron.core.actions import Decision
+from pycron.core.events import Event, Now
+from pycron.core.scheduler import Scheduler
+from pycron.core.timers import ClockWatch
+from pycron.journal.writer import Recovered
+from pycron.model.run import Chunk, Trim
+
+
+class Backend(Protocol):
+    fault: str | None
+
+    def exchange(self, events: list[Event]) -> list[Decision]:
+        """Take these events, and give back whatever has been decided. It never blocks."""
+
+    def deadline(self) -> float:
+        """The wall time by which `exchange` must be called again."""
+
+    def share(self, output: Sequence[Chunk | Trim]) -> None: ...
+
+    def restate(self) -> None:
+        """Make the next decision carry the whole state, for a journal that starts afresh."""
+
+    def close(self, deadline: float) -> list[Decision]:
+        """The last decisions, waiting no longer than this monotonic time."""
+
+
+class LocalBackend:
+    fault: str | None = None
+
+    def __init__(self, core: Scheduler, recovered: Recovered) -> None:
+        self._core = core
+        core.board.absorb(recovered.runs, recovered.standings)
+        core.board.next_id = recovered.next_id
+        self._clock = ClockWatch(Now(time.time(), time.monotonic()))
+        self._restating = False
+
+    def exchange(self, events: list[Event]) -> list[Decision]:
+        now, board = Now(time.time(), time.monotonic()), self._core.board
+        steps = self._clock.check(now)
+        if not (events or steps or self._restating) and now.wall < self._core.deadline():
+            return []
+        actions = self._core.handle([*steps, *events], now)
+        decisions = [Decision(*board.changes(), actions)]
+        board.commit()
+        if self._restating:
+            self._restating = False
+            decisions.append(Decision([*board.runs.values()], [*board.standings.values()]))
+        return decisions
+
+    def deadline(self) -> float:
+        return self._core.deadline()
+
+    def share(self, output: Sequence[Chunk | Trim]) -> None:
+        pass
+
+    def restate(self) -> None:
+        self._restating = True
+
+    def close(self, deadline: float) -> list[Decision]:
+        return []

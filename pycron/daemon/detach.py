@@ -1,0 +1,62 @@
+"""Going into the background, as `cron` does without -f."""
+
+import contextlib
+import os
+import stat
+import sys
+
+from pycron.daemon.sink import Sink, open_log
+from pycron.errors import PycronError
+from pycron.model.settings import Settings
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def fork_away() -> int:
+    """Returns in the child, with the descriptor to write to once it runs. The parent waits."""
+    ready, announce = os.pipe()
+    if os.fork():
+        os.close(announce)
+        os._exit(0 if os.read(ready, 1) else 1)
+    os.close(ready)
+    os.setsid()
+    if sys.platform == "linux":
+        import ctypes
+
+        # In `cron && tail -f log`, PID 1 is tail, which would never reap the jobs' orphans.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    return announce
+
+
+def open_sinks(settings: Settings) -> tuple[Sink, Sink | None]:
+    """Where jobs' output goes, and where the scheduler's own lines go if that is elsewhere."""
+    path, is_ours = settings.log_file, False
+    if settings.detach and not path and not _is_container_log():
+        is_ours = bool(settings.state_dir)
+        path = os.path.join(settings.state_dir, "pycron.log") if settings.state_dir else os.devnull
+    if path in (None, "/dev/stdout"):
+        return Sink(1), None
+    try:
+        descriptor = 2 if path == "/dev/stderr" else open_log(str(path))
+    except OSError as error:
+        raise PycronError(f"cannot open the log {path}: {error.strerror}") from None
+    if not settings.detach:
+        return Sink(1), Sink(descriptor)
+    os.dup2(descriptor, 1)
+    return Sink(1, path if is_ours else None), None
+
+
+def release_caller(announce: int) -> None:
+    os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
+    os.close(null)
+    os.dup2(1, 2)
+    os.write(announce, b"y")
+    os.close(announce)
+
+
+def _is_container_log() -> bool:
+    with contextlib.suppress(OSError):
+        ours = os.fstat(1)
+        is_null = stat.S_ISCHR(ours.st_mode) and not os.isatty(1)
+        return os.path.samestat(ours, os.stat("/proc/1/fd/1")) and not is_null
+    return False

@@ -1,0 +1,57 @@
+"""Replacing the CLI with the scheduler: the same pid, without the CLI's imports."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
+
+from pycron.errors import PycronError, UsageError, require_extra
+from pycron.journal import location
+from pycron.model.settings import SETTINGS_VARIABLE, Settings, parse_address
+
+if TYPE_CHECKING:
+    import socket
+
+
+def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None]) -> NoReturn:
+    if settings.redis:
+        require_extra("cluster", "--redis", "redis")
+        if not settings.cluster:
+            hint = "the name keeps two applications on one Redis from taking each other's slots"
+            raise UsageError("--redis needs --cluster NAME", hint)
+        if settings.shard:
+            raise UsageError("--shard is for nodes without Redis", "use the shards option instead")
+    if settings.sentry:
+        require_extra("notify", "Sentry", "sentry_sdk")
+    if settings.metrics:
+        require_extra("web", "serving metrics", "prometheus_client")
+    if settings.web:
+        require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
+    for address in filter(None, (settings.metrics, settings.web)):
+        listen_on(address).close()
+    folder, warning = location.prepare(settings.state_dir)
+    if not folder and (settings.metrics or settings.web):
+        raise PycronError("the dashboard and the metrics need a journal", "pass --state-dir")
+    settings = settings._replace(state_dir=folder, state_warning=warning)
+    once_checked(settings)
+    # Held until the scheduler has its handlers; PID 1 would otherwise lose an early TERM.
+    early = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2, signal.SIGQUIT)
+    signal.pthread_sigmask(signal.SIG_BLOCK, early if "-" not in settings.paths else [])
+    sys.stdout.flush()
+    # Settings hold secrets, so they go in the environment, which other users cannot read.
+    argv = [sys.executable, "-P", "-X", "utf8", "-m", location.SCHEDULER_MODULE, folder or "-"]
+    os.execve(sys.executable, argv, {**os.environ, SETTINGS_VARIABLE: json.dumps(settings)})
+
+
+def listen_on(address: str) -> "socket.socket":
+    import socket
+
+    host, port = parse_address(address)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=128)
+    except (OSError, UnicodeError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise PycronError(f"cannot listen on {address}: {cause}", "pick another port") from None

@@ -1,0 +1,195 @@
+"""What the scheduler says, in its own words or in supercronic's."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from pycron.config.problems import Problem
+from pycron.daemon import formats
+from pycron.daemon.sink import Sink
+from pycron.model.job import Job
+from pycron.model.run import (
+    FAILURES,
+    NOT_RUN,
+    SKIPPED,
+    STDERR,
+    STREAM_NAMES,
+    SUCCEEDED,
+    Run,
+    describe_failure,
+    describe_outcome,
+)
+from pycron.model.settings import Settings
+from pycron.schedule.describe import describe
+from pycron.schedule.zones import Zone
+from pycron.text import plural, valid
+from pycron.units import rough_duration
+
+_LEVELS = {"debug": 0, "info": 1, "warning": 2, "error": 3}
+_REPEAT_SECONDS = 60
+_MOST_JOBS_LISTED = 100
+
+
+class Log:
+    def __init__(self, settings: Settings, zone: Zone, stdout: Sink, events: Sink | None) -> None:
+        """With `events`, only the jobs' output goes to `stdout`."""
+        self._stdout, self._stderr = stdout, Sink(2)
+        self._events = events or stdout
+        self._sinks = {self._stdout, self._stderr, self._events}
+        self._settings = settings
+        self._format = self._choose_format(zone)
+        self._threshold = _LEVELS[settings.log_level]
+        self._said_at: dict[str, float] = {}
+        self.whole_lines = not settings.passthrough
+
+    def _choose_format(self, zone: Zone) -> formats.Format:
+        if self._settings.log_format == "text":
+            is_wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+            return formats.Text(
+                zone, colour=is_wanted and os.isatty(1) and not self._settings.log_file
+            )
+        return formats.Json(zone) if self._settings.log_format == "json" else formats.Logfmt(zone)
+
+    def _sink(self, level: str) -> Sink:
+        return self._stdout if level == "output" else self._events
+
+    def say(self, level: str, message: str, fields: Mapping[str, Any] = {}) -> None:
+        if _LEVELS[level] >= self._threshold:
+            self._sink(level).write(self._format.event(time.time(), level, message, fields))
+
+    def may_repeat(self, key: str) -> bool:
+        """Once a minute; a key that starts with `once` is said once."""
+        now, last = time.monotonic(), self._said_at.get(key)
+        if last is not None and (now - last < _REPEAT_SECONDS or key.startswith("once")):
+            return False
+        if len(self._said_at) > 10_000:
+            self._said_at.clear()
+        self._said_at[key] = now
+        return True
+
+    def problem(self, problem: Problem) -> None:
+        self.say(
+            problem.severity, str(problem), {"file": valid(problem.file), "line": problem.line}
+        )
+
+    def loaded(self, jobs: Mapping[str, Job]) -> None:
+        now = int(time.time())
+        for job in islice(jobs.values(), 0 if len(jobs) > _MOST_JOBS_LISTED else None):
+            words = describe(job.schedule, job.zone) if job.options.enabled else "Disabled"
+            is_plain = job.options.enabled and job.options.initial_delay is None
+            slot = job.schedule.next_after(now) if is_plain else None
+            upcoming = job.zone.iso(slot) if slot else None
+            fields = {"event": "job", "job": job.name, "schedule": job.trigger, "next": upcoming}
+            self.say("info", words + (f"; next at {upcoming}" if upcoming else ""), fields)
+
+    def started(self, run: Run, job: Job, pid: int) -> None:
+        attempt = f" attempt {run.attempt}" if run.attempt > 1 else ""
+        fields = {
+            "event": "start",
+            "job": run.job,
+            "run": run.id,
+            "attempt": run.attempt,
+            "pid": pid,
+        }
+        self.say("info", f"started{attempt}", fields)
+
+    def finished(self, run: Run, job: Job | None) -> None:
+        duration, message = run.duration, run.state.replace("_", " ")
+        if run.state in NOT_RUN and not self.may_repeat(f"{run.state} {run.job}"):
+            return
+        if run.slots > 1:
+            message += f" {plural(run.slots, 'slot')}"
+        if duration is not None:
+            message += f" in {rough_duration(duration)}"
+        if outcome := describe_outcome(run):
+            message += f": {outcome}"
+        if run.retry_at:
+            message += f"; retrying in {rough_duration(run.retry_at - (run.ended_at or 0))}"
+        level = (
+            "info" if run.state == SUCCEEDED else "error" if run.state in FAILURES else "warning"
+        )
+        fields = {"event": "end", "job": run.job, "run": run.id, "state": run.state}
+        ending = {"exit_code": run.exit_code, "duration": duration and round(duration, 3)}
+        self.say(level, message, fields | ending)
+
+    def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
+        if not self.whole_lines:
+            (self._stderr if stream == STDERR else self._stdout).write(data)
+        elif self._threshold <= _LEVELS["info"] or run.id < 0:
+            lines = self._format.output(time.time(), data, self._output_fields(run, job, stream))
+            self._sink("output").write(lines)
+
+    def _output_fields(self, run: Run, job: Job, stream: int) -> dict[str, Any]:
+        return {"event": "output", "job": run.job, "run": run.id, "stream": STREAM_NAMES[stream]}
+
+    def is_congested(self) -> bool:
+        return self._stdout.is_congested() or self._stderr.is_congested()
+
+    def take_dropped_lines(self) -> int:
+        return sum(sink.take_dropped_lines() for sink in self._sinks)
+
+    def flush(self) -> None:
+        for sink in self._sinks:
+            sink.flush()
+
+    def close(self) -> None:
+        deadline = time.monotonic() + 0.3
+        for sink in self._sinks:
+            sink.wait_until_written(deadline)
+
+
+class SupercronicLog(Log):
+    """The messages and keys that supercronic's users match on."""
+
+    def _choose_format(self, zone: Zone) -> formats.Format:
+        self._positions: dict[str, int] = {}
+        self._starts: Counter[str] = Counter()
+        self._live: dict[int, tuple[int, Run]] = {}
+        is_json = self._settings.log_format == "json"
+        return formats.LogrusJson(zone) if is_json else formats.LogrusText(zone)
+
+    def _sink(self, level: str) -> Sink:
+        is_routine = level in ("debug", "info", "output")
+        return self._stdout if self._settings.split_logs and is_routine else self._stderr
+
+    def _fields(self, run: Run, job: Job) -> dict[str, Any]:
+        return {
+            "iteration": self._live[run.id][0] if run.id in self._live else self._starts[job.name],
+            "job.command": valid(job.command),
+            "job.position": self._positions.get(job.name, -1),
+            "job.schedule": job.trigger,
+        }
+
+    def loaded(self, jobs: Mapping[str, Job]) -> None:
+        self._positions = {name: position for position, name in enumerate(jobs)}
+        for path in self._settings.paths:
+            self.say("info", f"read crontab: {path}")
+
+    def started(self, run: Run, job: Job, pid: int) -> None:
+        self._live[run.id] = self._starts[job.name], run
+        if not run.task:
+            self._starts[job.name] += 1
+        self.say("info", "starting", self._fields(run, job))
+
+    def finished(self, run: Run, job: Job | None) -> None:
+        if job is None:
+            return
+        earlier = [live for _, live in self._live.values() if live.job == run.job]
+        if run.state == SUCCEEDED:
+            self.say("info", "job succeeded", self._fields(run, job))
+        elif run.state == SKIPPED and earlier:
+            since = earlier[0].started_at or 0
+            elapsed = rough_duration(time.time() - since)
+            message = f"not starting: job is still running since {job.zone.iso(since)}"
+            self.say("warning", f"{message} ({elapsed} elapsed)", self._fields(earlier[0], job))
+        elif run.state in NOT_RUN:
+            self.say("warning", f"not starting: {run.reason}", self._fields(run, job))
+        else:
+            self.say("error", describe_failure(run), self._fields(run, job))
+        self._live.pop(run.id, None)
+
+    def _output_fields(self, run: Run, job: Job, stream: int) -> dict[str, Any]:
+        return {"channel": STREAM_NAMES[stream], **self._fields(run, job)}
