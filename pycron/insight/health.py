@@ -1,0 +1,62 @@
+"""Whether the scheduler is doing its job."""
+
+import time
+from typing import NamedTuple
+
+from pycron.errors import PycronError
+from pycron.insight.access import Access
+from pycron.journal.reader import Journal
+from pycron.model.run import QUEUED
+from pycron.units import rough_duration
+
+UNCLAIMED_SECONDS = 60
+DEFAULT_OVERDUE = 900.0
+
+
+class Health(NamedTuple):
+    problems: list[str]
+    # Jobs still run, so a restart by whoever is watching would only do harm.
+    warnings: list[str]
+
+
+def check_health(access: Access, failures: int = 0, overdue: float = DEFAULT_OVERDUE) -> Health:
+    health = Health([], [])
+    try:
+        if access.mirror:
+            access.mirror.pick_node()
+        else:
+            status = access.ask("status", timeout=3)
+            health.problems.extend(filter(None, [status["fault"]]))
+            health.warnings.extend(filter(None, [status["journal_fault"]]))
+    except PycronError as error:
+        return Health([error.message + (f"; {error.hint}" if error.hint else "")], [])
+    if not (health.problems or health.warnings):  # else the journal is behind, and would mislead
+        try:
+            with access.journal() as journal:
+                health.problems.extend(_job_problems(journal, failures, overdue))
+                health.warnings.extend(journal.scheduler().get("errors") or [])
+        except PycronError as error:
+            health.warnings.append(error.message)
+    return health
+
+
+def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
+    now = time.time()
+    problems = [
+        f"{standing.job} is overdue by {rough_duration(now - (standing.due or 0))}"
+        for standing in journal.overdue(now - UNCLAIMED_SECONDS)
+    ]
+    stuck = {
+        run.job: run
+        for run in journal.open_runs()
+        if run.state == QUEUED and run.cause == "schedule" and run.attempt == 1
+        if run.not_before is None and now - run.scheduled_at > overdue
+    }
+    for standing in journal.standings(stuck):
+        if standing.paused_until is None:
+            run = stuck[standing.job]
+            waited = rough_duration(now - run.scheduled_at)
+            problems.append(f"{run.job} is overdue by {waited}: {run.waited or 'still queued'}")
+    for standing in journal.failing(failures) if failures else ():
+        problems.append(f"{standing.job} has failed {standing.streak} times running")
+    return problems[:20]

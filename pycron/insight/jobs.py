@@ -1,0 +1,148 @@
+"""Jobs as `ls` and the dashboard show them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from pycron.config.dialects import get_dialect
+from pycron.insight.runs import run_json
+from pycron.journal.reader import Journal
+from pycron.model.job import Listing
+from pycron.model.run import FOREVER, INTERRUPTED, LETTERS, NOT_RUN, QUEUED, RUNNING, Run, Standing
+from pycron.schedule.describe import describe
+from pycron.schedule.parse import parse_schedule
+from pycron.schedule.triggers import Delay, Schedule, anchored
+from pycron.schedule.zones import Zone, get_zone
+
+STATE_OF_LETTER = {letter: state for state, letter in LETTERS.items()}
+_options = lru_cache(maxsize=256)(json.loads)
+_describe = lru_cache(maxsize=512)(describe)
+_iso = lru_cache(maxsize=4096)(Zone.iso)
+
+
+class JobView(NamedTuple):
+    listing: Listing
+    standing: Standing
+    open_runs: Sequence[Run]
+    last: Run | None
+    now: float
+
+    @property
+    def name(self) -> str:
+        return self.listing.name
+
+    @property
+    def zone(self) -> Zone:
+        return get_zone(self.listing.zone)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        options: dict[str, Any] = _options(self.listing.options)
+        return options
+
+    @property
+    def schedule(self) -> Schedule:
+        syntax = get_dialect(self.listing.dialect).syntax
+        parsed = parse_schedule(self.listing.trigger, self.zone, self.name, syntax)
+        return anchored(parsed.schedule, self.standing.hold)
+
+    @property
+    def in_words(self) -> str:
+        return _describe(self.schedule, self.zone)
+
+    @property
+    def is_enabled(self) -> bool:
+        return bool(self.options.get("enabled", True))
+
+    @property
+    def is_paused(self) -> bool:
+        return (self.standing.paused_until or 0) > self.now
+
+    @property
+    def state(self) -> str:
+        if self.is_paused:
+            return "paused"
+        if any(run.state == RUNNING for run in self.open_runs):
+            return "running"
+        if waiting := [run for run in self.open_runs if run.state == QUEUED]:
+            return "retrying" if any(run.attempt > 1 for run in waiting) else "queued"
+        return "idle" if self.is_enabled else "disabled"
+
+    @property
+    def condition(self) -> str:
+        """The state, but a job that is idle because it keeps failing says so."""
+        state = self.state
+        is_failing = self.standing.streak or (self.last and self.last.state == INTERRUPTED)
+        return "failing" if state == "idle" and is_failing else state
+
+    @property
+    def next(self) -> float | None:
+        standing = self.standing
+        if not self.is_enabled or (standing.paused_until or 0) >= FOREVER:
+            return None
+        earliest = max(self.now, standing.paused_until or 0, standing.hold - 1)
+        if standing.due is not None and standing.due > earliest:
+            return standing.due
+        schedule = self.schedule
+        if isinstance(schedule, Delay):
+            return None if standing.due is None else earliest
+        return schedule.next_after(int(earliest))
+
+    @property
+    def success_rate(self) -> float | None:
+        return success_rate(self.standing)
+
+    def to_json(self) -> dict[str, Any]:
+        listing, upcoming, zone = self.listing, self.next, self.zone
+        paused_until = self.standing.paused_until or FOREVER
+        return {
+            "name": listing.name,
+            "schedule": listing.trigger,
+            "command": listing.command or None,  # Redis does not carry it
+            "state": self.state,
+            "next": None if upcoming is None else _iso(zone, upcoming),
+            "last": self.last and run_json(self.last, zone),
+            "description": self.in_words,
+            "timezone": listing.zone,
+            "file": listing.file,
+            "line": listing.line,
+            "options": self.options,
+            "paused_until": zone.iso(paused_until) if self.now < paused_until < FOREVER else None,
+            "failures_in_a_row": self.standing.streak,
+            "success_rate": self.success_rate,
+            "recent": [STATE_OF_LETTER[letter] for letter in self.standing.recent],
+        }
+
+
+def success_rate(standing: Standing) -> float | None:
+    """Of the runs that were left to end by themselves."""
+    finished = standing.succeeded + standing.failed + standing.timed_out + standing.interrupted
+    return standing.succeeded / finished if finished else None
+
+
+def view_jobs(journal: Journal, listings: Sequence[Listing], now: float) -> list[JobView]:
+    names = [listing.name for listing in listings] if len(listings) < 1000 else None
+    standings = {standing.job: standing for standing in journal.standings(names)}
+    last_ids = [standing.last_run for standing in standings.values() if standing.last_run]
+    last_runs = {run.job: run for run in journal.runs_by_id(last_ids)}
+    open_runs = defaultdict(list)
+    for run in journal.open_runs():
+        open_runs[run.job].append(run)
+        last = last_runs.get(run.job)
+        if run.state == INTERRUPTED or (
+            run.state == RUNNING and (not last or last.state in NOT_RUN)
+        ):
+            last_runs[run.job] = run
+    views = []
+    for listing in listings:
+        name = listing.name
+        standing = standings.get(name) or Standing(name)
+        views.append(JobView(listing, standing, open_runs.get(name, ()), last_runs.get(name), now))
+    return views
+
+
+def view_job(journal: Journal, name: str, now: float) -> JobView | None:
+    listing = journal.job(name)
+    return view_jobs(journal, [listing], now)[0] if listing else None

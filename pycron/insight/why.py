@@ -1,0 +1,143 @@
+"""Why a job did or did not run at some moment."""
+
+import time
+from typing import NamedTuple
+
+from pycron.insight.jobs import JobView, view_job
+from pycron.journal.reader import Journal
+from pycron.model.run import NOT_RUN, QUEUED, RUNNING, Run, describe_outcome
+from pycron.schedule.cron import Cron
+from pycron.schedule.describe import mismatches
+from pycron.schedule.triggers import After
+from pycron.schedule.zones import Zone
+from pycron.text import plural
+from pycron.units import rough_duration
+
+_MOST_RUNS_TOLD = 5
+
+
+class Answer(NamedTuple):
+    at: float
+    ran: bool
+    reason: str
+    details: list[str]
+    runs: list[Run]
+
+
+def explain(journal: Journal, name: str, zone: Zone, at: float | None, span: int = 1) -> Answer:
+    """About the `span` seconds from `at`; by default, about the latest slot."""
+    now = time.time()
+    job = view_job(journal, name, now)
+    if at is None:
+        at, span = _latest_slot(journal, name, job, now), 1
+    start = int(at)
+    has_slot = job is not None and job.schedule.count(start - 1, start + span - 1) > 0
+    nearby = journal.around(name, start, start + span)
+    records = [
+        run
+        for run in nearby
+        if start <= run.scheduled_at < start + span
+        or (run.state in NOT_RUN and (has_slot or not job or start < job.standing.since))
+    ]
+    if records:
+        told = [_tell(run, zone) for run in records[:_MOST_RUNS_TOLD]]
+        if len(records) > _MOST_RUNS_TOLD:
+            told.append(f"... and {len(records) - _MOST_RUNS_TOLD} more")
+    else:
+        told = _without_a_record(journal, name, job, zone, start, has_slot, span)
+        told += [f"going on at that time: {_tell(run, zone)}" for run in nearby if run.started_at][
+            :3
+        ]
+    ran = any(run.started_at and run.state != QUEUED for run in records)
+    return Answer(start, ran, told[0], told[1:], records)
+
+
+def _latest_slot(journal: Journal, name: str, job: JobView | None, now: float) -> float:
+    recorded = next(journal.history(name), None)
+    candidates = [recorded.last_slot or recorded.scheduled_at] if recorded else []
+    if job and job.is_enabled:
+        # A slot of this very second may not be in the journal yet.
+        slot = job.schedule.latest(job.standing.since, int(now) - journal.is_live)
+        candidates += [slot] if slot else []
+    return max(candidates, default=now)
+
+
+def _clock(instant: float | None, zone: Zone) -> str:
+    return f"{zone.local(instant or 0):%Y-%m-%d %H:%M:%S}"
+
+
+def _tell(run: Run, zone: Zone) -> str:
+    outcome = describe_outcome(run)
+    if run.state in NOT_RUN:
+        span = f"{_clock(run.scheduled_at, zone)} to {_clock(run.last_slot, zone)}"
+        stretch = f" ({plural(run.slots, 'slot')}, {span})" if run.slots > 1 else ""
+        return f"{'the retry' if run.attempt > 1 else 'it'} was {run.state}: {outcome}{stretch}"
+    subject = f"run {run.id}" + (f" (attempt {run.attempt})" if run.attempt > 1 else "")
+    if run.state == QUEUED:
+        until = f" until {_clock(run.not_before, zone)}" if run.not_before else ""
+        return f"{subject} is {outcome or 'queued'}{until}"
+    if run.started_at is None:
+        return f"{subject} never started: {outcome}" + (
+            f", while {run.waited}" if run.waited else ""
+        )
+    text = f"{subject} started at {_clock(run.started_at, zone)}"
+    late = run.started_at - run.scheduled_at
+    if run.attempt == 1 and (late >= 1 or run.waited):
+        cause = f" after {run.waited}" if run.waited else " to catch up" * (run.cause == "catch-up")
+        text += f", {rough_duration(late)} late{cause},"
+    if run.state == RUNNING:
+        return f"{text} and is still running"
+    ending = {"killed": "was killed", "interrupted": "was interrupted", "timed_out": "timed out"}
+    text += f" and {ending.get(run.state, run.state)}"
+    text += f" after {rough_duration(run.duration)}" if run.duration is not None else ""
+    return f"{text}: {outcome}" if outcome else text
+
+
+def _without_a_record(
+    journal: Journal, name: str, job: JobView | None, zone: Zone, at: int, has_slot: bool, span: int
+) -> list[str]:
+    if job is None:
+        return [f"{name} is no longer loaded, and has no record for that time"]
+    standing, told = job.standing, []
+    if not job.is_enabled and at >= standing.since:
+        return ["the job is disabled (enabled=false)"]
+    if not has_slot:
+        told += _no_slot(job, at, span)
+    if at + span - 1 <= standing.since:
+        since = _clock(standing.since, zone)
+        told.append(f"the job, with this schedule, was not loaded until {since}")
+        notes = journal.notes(until=at, limit=1)
+        if notes and notes[0].text == "stopped":
+            told.append(f"the scheduler was down: it had stopped at {_clock(notes[0].at, zone)}")
+    elif has_slot and at > job.now:
+        held = (standing.paused_until or 0) > at
+        told.append("the job is paused until after then" if held else "that slot is still to come")
+    elif has_slot and at + span - 1 > standing.mark:
+        told.append(_unclaimed(journal, zone))
+    elif has_slot:
+        told.append("its record has been pruned; --keep sets how many are kept")
+    return told
+
+
+def _no_slot(job: JobView, at: int, span: int) -> list[str]:
+    schedule = job.schedule
+    if isinstance(schedule, After):
+        return [f"it runs when {schedule.job} succeeds, and that did not happen then"]
+    if not isinstance(schedule, Cron):
+        return [f"it was not due then; it runs: {job.in_words[0].lower()}{job.in_words[1:]}"]
+    fields = [text for text in mismatches(schedule, at) if span == 1 or "the second" not in text]
+    if not fields:
+        return ["the clocks went back, and a job with a fixed time runs only on the first pass"]
+    in_zone = f" ({job.zone.name})" if any(" hour " in text for text in fields) else ""
+    return [f"it was not due: {fields[0]}{in_zone}", *fields[1:]]
+
+
+def _unclaimed(journal: Journal, zone: Zone) -> str:
+    if not journal.is_live:
+        stopped = journal.scheduler().get("stopped_at")
+        how = f"it stopped at {_clock(stopped, zone)}" if stopped else "it died"
+        return f"the scheduler was down: {how}, and has not been started since"
+    troubles = [note.text for note in journal.notes(limit=20) if note.text.startswith("Redis ")]
+    if troubles and "no slot is claimed" in troubles[-1]:
+        return troubles[-1]
+    return "the scheduler has not got to it; `pycron health` says whether it is stalled"

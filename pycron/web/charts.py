@@ -1,0 +1,115 @@
+"""Geometry for the timeline and the duration chart, in percent of their width or height."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pycron.insight.jobs import JobView
+from pycron.journal.reader import Journal
+from pycron.model.run import NOT_RUN, Run
+from pycron.schedule.zones import Zone
+from pycron.units import rough_duration
+
+_STEPS = 180
+_THINNEST = 0.25
+
+
+class Bar(NamedTuple):
+    x: float
+    width: float
+    state: str
+    title: str = ""
+    height: float = 100
+    run: int = 0
+
+
+class Timeline(NamedTuple):
+    ticks: list[tuple[float, str]]
+    load: list[Bar]
+    peak: int
+    lanes: list[tuple[JobView, list[Bar]]]
+
+
+def timeline(
+    journal: Journal, views: Sequence[JobView], zone: Zone, now: float, hours: int
+) -> Timeline:
+    """From `hours` ago to `hours` ahead. A coming run is drawn as long as the last one took."""
+    start, span = now - hours * 3600, hours * 7200
+    step, lanes = span / _STEPS, []
+    busy: Counter[int] = Counter()
+    for view in views:
+        stretches = [*journal.bars(view.name, start, now, step), *_coming(view, start + span, step)]
+        bars: list[Bar] = []
+        steps: set[int] = set()
+        for state, begin, end, count in _joined(stretches, step):
+            left, right = max(begin, start) - start, min(end, start + span) - start
+            title = f"{zone.local(begin):%H:%M:%S} {state.replace('_', ' ')}" + f" ×{count}" * (
+                count > 1
+            )
+            width = max(_THINNEST, (right - left) / span * 100)
+            bars.append(Bar(round(left / span * 100, 2), round(width, 2), state, title))
+            if state not in NOT_RUN:
+                steps.update(range(int(left / step), min(int(right / step) + 1, _STEPS)))
+        busy.update(steps)
+        lanes.append((view, bars))
+    peak, width = max(busy.values(), default=0), round(100 / _STEPS, 3)
+    load = [
+        Bar(
+            *(round(index * width, 2), width, "load" if index < _STEPS / 2 else "planned"),
+            *(
+                f"{zone.local(start + index * step):%H:%M}: {count} busy",
+                round(count / peak * 100, 1),
+            ),
+        )
+        for index, count in sorted(busy.items())
+    ]
+    return Timeline(_ticks(zone, start, span), load, peak, lanes)
+
+
+def _coming(view: JobView, end: float, step: float) -> Iterator[tuple[str, float, float, int]]:
+    slot, schedule = view.next, view.schedule
+    length = (view.last and view.last.duration) or 0
+    while slot is not None and slot < end:
+        following = schedule.next_after(int(slot))
+        is_dense = following is not None and following - slot < step
+        yield "planned", slot, slot + max(length, step * is_dense), 1
+        slot = schedule.next_after(int(slot + step) - 1) if is_dense else following
+
+
+def _joined(
+    stretches: list[tuple[str, float, float, int]], step: float
+) -> list[tuple[str, float, float, int]]:
+    """Runs too close to tell apart become one bar, and failures are drawn last, on top."""
+    joined: list[tuple[str, float, float, int]] = []
+    for state, begin, end, count in sorted(
+        stretches, key=lambda each: (each[0] != "succeeded", *each)
+    ):
+        if joined and joined[-1][0] == state and begin - joined[-1][2] < step / 2:
+            _, begin, earlier_end, earlier_count = joined.pop()
+            end, count = max(end, earlier_end), 1 if state == "planned" else count + earlier_count
+        joined.append((state, begin, end, count))
+    return joined
+
+
+def _ticks(zone: Zone, start: float, span: int) -> list[tuple[float, str]]:
+    gap = next(size for size in (300, 1800, 3600, 4 * 3600, 8 * 3600, 86400) if span / size <= 6)
+    offset = zone.offset(int(start))
+    instants = range((int(start) + offset) // gap * gap + gap - offset, int(start) + span, gap)
+    places = (((instant - start) / span * 100, instant) for instant in instants)
+    return [(round(x, 2), f"{zone.local(instant):%H:%M}") for x, instant in places if 4 < x < 96]
+
+
+def durations(runs: Sequence[Run], zone: Zone) -> tuple[list[Bar], float]:
+    """A bar for each finished run, oldest first, and the longest duration."""
+    timed = [(run, run.duration) for run in reversed(runs) if run.duration is not None]
+    longest = max((duration for _, duration in timed), default=0)
+    slot = 100 / max(len(timed), 30)
+    bars = [
+        Bar(
+            *(round(index * slot, 2), round(slot * 0.78, 2), run.state),
+            f"#{run.id} at {zone.local(run.started_at or 0):%H:%M:%S}: {rough_duration(duration)}",
+            *(round(max(2, duration / (longest or 1) * 100), 1), run.id),
+        )
+        for index, (run, duration) in enumerate(timed)
+    ]
+    return bars, longest

@@ -1,0 +1,61 @@
+"""The dashboard's secret."""
+
+import contextlib
+import os
+import sys
+from urllib.parse import quote
+
+from pycron.model.settings import parse_address
+
+DEFAULT_ADDRESS = "127.0.0.1:8080"
+_TOKEN_FILE, _ADDRESS_FILE = "web-token", "web-address"
+
+
+def find_token(folder: str) -> str:
+    if token := os.environ.get("PYCRON_WEB_TOKEN", "").strip():
+        return token
+    path = os.path.join(folder, _TOKEN_FILE)
+    if not _read(path):
+        _write(path, os.urandom(24).hex())
+    return _read(path)
+
+
+def last_address(folder: str) -> str:
+    return _read(os.path.join(folder, _ADDRESS_FILE)) or DEFAULT_ADDRESS
+
+
+def _url(address: str) -> str:
+    host, port = parse_address(address)
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def sign_in_link(folder: str, address: str) -> str:
+    return f"{_url(address)}/signin?token={quote(find_token(folder), safe='')}"
+
+
+def announce(folder: str, address: str) -> str:
+    """Logs are shipped and shared, so the link is shown only to a person at a terminal."""
+    link = sign_in_link(folder, address)
+    with contextlib.suppress(OSError):
+        _write(os.path.join(folder, _ADDRESS_FILE), address)
+    if sys.stderr.isatty() and sys.stdout.isatty():
+        return f"Dashboard: {link}"
+    return f"Dashboard: {_url(address)} (`pycron web --link` prints the sign-in link)"
+
+
+def _read(path: str) -> str:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW)) as file:
+            return file.read(1000).strip()
+    except FileNotFoundError:
+        return ""
+
+
+def _write(path: str, text: str) -> None:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+    with open(os.open(path, flags, 0o600), "w") as file:
+        if os.geteuid() == 0:  # root must leave nothing that the directory's owner cannot use
+            folder = os.stat(os.path.dirname(path))
+            os.fchown(file.fileno(), folder.st_uid, folder.st_gid)
+        file.write(text + "\n")
