@@ -1,0 +1,55 @@
+# Generated from the CLI by `make reference`.
+_pycron() {
+    local word=${COMP_WORDS[COMP_CWORD]} command=${COMP_WORDS[1]} words=
+    if ((COMP_CWORD == 1)); then
+        words='run next check ls logs why ps stats health trigger kill pause resume reload submit convert notify-test web nodes install-shims compat --help --version'
+    elif [[ $word == -* ]]; then
+        case $command in
+            run) words='--system --tz --dialect --timeout --overlap -o --option --max-parallel --max-tasks --grace --keep-env --state-dir --keep --keep-failures --max-journal-size --log-format --passthrough -q --quiet --debug --notify --notify-command --metrics --web --read-only --redis --cluster --node --tags --accept-tasks --shard --help' ;;
+            next) words='-n --count --from --until --file --name --tz --system --dialect --json --help' ;;
+            check) words='--strict --compare --from --tz --system --dialect --json --help' ;;
+            ls) words='-w --watch --names --tz --system --state-dir --redis --cluster --json --help' ;;
+            logs) words='-n --count -f --follow --since --failed --run --grep --raw --state-dir --redis --cluster --json --help' ;;
+            why) words='--at --state-dir --redis --cluster --json --help' ;;
+            ps) words='--state-dir --redis --cluster --json --help' ;;
+            stats) words='--state-dir --redis --cluster --json --help' ;;
+            health) words='--failures --overdue --state-dir --redis --cluster --json --help' ;;
+            trigger) words='--wait --file --system --state-dir --redis --cluster --json --help' ;;
+            kill) words='--state-dir --redis --cluster --json --help' ;;
+            pause) words='--all --for --state-dir --redis --cluster --json --help' ;;
+            resume) words='--all --state-dir --redis --cluster --json --help' ;;
+            reload) words='--state-dir --json --help' ;;
+            submit) words='--batch --wait --priority --at --in --timeout --retries --retry-delay --lock -o --option --state-dir --redis --cluster --json --help' ;;
+            convert) words='--system --help' ;;
+            notify-test) words='--file --notify --notify-command --system --state-dir --json --help' ;;
+            web) words='--link --read-only --state-dir --redis --cluster --help' ;;
+            nodes) words='--state-dir --redis --cluster --json --help' ;;
+            install-shims) words='--force --crond --help' ;;
+            compat) words=' --help' ;;
+        esac
+    else
+        case ${COMP_WORDS[COMP_CWORD - 1]} in
+            --log-format) words='text json logfmt' ;;
+            --overlap) words='allow skip queue replace' ;;
+            --dialect) words='debian cronie busybox supercronic' ;;
+            --compare) words='debian cronie busybox supercronic' ;;
+            --crond) words='busybox cronie' ;;
+            --batch|--file|--state-dir) compopt -o default; return ;;
+            --at|--cluster|--count|--failures|--for|--from|--grace|--grep|--in|--keep|--keep-failures|--lock|--max-journal-size|--max-parallel|--max-tasks|--metrics|--name|--node|--notify|--notify-command|--option|--overdue|--priority|--redis|--retries|--retry-delay|--run|--shard|--since|--tags|--timeout|--tz|--until|--web|-n|-o) return ;;
+            *) case $command in
+                logs|why|stats|trigger|kill|pause|resume|notify-test)
+                    # Not compgen -W, which would expand whatever a name holds.
+                    local name
+                    while IFS= read -r name; do
+                        [[ $name == "$word"* ]] &&
+                            COMPREPLY+=("$(printf %q "$name")")
+                    done < <(pycron ls --names 2>/dev/null)
+                    return ;;
+                run|check|ls|convert|install-shims|submit) compopt -o default; return ;;
+                compat) words='cron crond crontab supercronic' ;;
+            esac ;;
+        esac
+    fi
+    COMPREPLY=($(compgen -W "$words" -- "$word"))
+}
+complete -F _pycron pycron

@@ -1,0 +1,94 @@
+import time
+from functools import lru_cache
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from pycron.cli import flags, render
+from pycron.cli.flags import argument, option, read
+from pycron.config.dialects import get_dialect
+from pycron.config.load import Loader
+from pycron.config.problems import Problem
+from pycron.model.job import Job
+from pycron.model.settings import Settings
+from pycron.notify.targets import UrlChecker
+from pycron.schedule.describe import describe
+from pycron.schedule.triggers import Schedule
+from pycron.schedule.zones import Zone, parse_moment
+from pycron.text import one_line, plural, valid
+
+
+def check(
+    paths: Annotated[
+        list[str], argument("FILE...", "Crontabs, TOML files, folders, or - for stdin.")
+    ],
+    strict: Annotated[bool, option("--strict", "Fail on warnings too.")] = False,
+    compare: Annotated[
+        str | None, option("--compare", "List lines that this cron reads differently.", "DIALECT")
+    ] = None,
+    start: flags.From = None,
+    tz: flags.Tz = None,
+    system: flags.System = False,
+    dialect: flags.Dialect = "pycron",
+    as_json: flags.Json = False,
+) -> None:
+    """Report every problem in the files, and run nothing.
+
+    \b
+    Examples:
+      pycron check crontab.txt
+      pycron check --compare debian crontab.txt
+    """
+    urls = UrlChecker(running=False)
+    loader = Loader(Settings(paths, system, dialect, tz=tz), check_alerts=urls)
+    after = int(read("--from", parse_moment, start or "now", loader.zone, time.time(), future=True))
+    loaded = loader.compare(get_dialect(compare), after) if compare else loader.load(after)
+    urls.close()
+    errors, warnings = len(loaded.errors), len(loaded.problems) - len(loaded.errors)
+    if as_json:
+        jobs = [_job_json(job, after) for job in loaded.jobs.values()]
+        render.print_json({"jobs": jobs, "problems": list(map(_problem_json, loaded.problems))})
+    else:
+        for problem in loaded.problems:
+            headline, newline, rest = str(problem).partition("\n")
+            style = "bold red" if problem.severity == "error" else "bold yellow"
+            print(render.paint(headline, style) + newline + rest)
+        for skipped in loaded.skipped:
+            print(one_line(f"{skipped.path}: skipped: {skipped.reason}"))
+        noun = "difference" if compare else "warning"
+        counts = [
+            plural(count, word) for count, word in ((errors, "error"), (warnings, noun)) if count
+        ]
+        clean = "no differences" if compare else "no problems"
+        print(", ".join([plural(len(loaded.jobs), "job"), *(counts or [clean])]))
+    raise typer.Exit(bool(errors or (strict and warnings)))
+
+
+@lru_cache(maxsize=512)
+def _timing(schedule: Schedule, zone: Zone, after: int) -> tuple[str, list[str]]:
+    return describe(schedule, zone), [
+        zone.iso(slot) for slot in islice(schedule.times_after(after), 3)
+    ]
+
+
+def _job_json(job: Job, after: int) -> dict[str, Any]:
+    description, times = _timing(job.schedule, job.zone, after)
+    return {
+        "name": job.name,
+        "file": valid(job.origin.path),
+        "line": job.line,
+        "schedule": job.trigger,
+        "description": description,
+        "timezone": job.zone.name,
+        "user": job.options.user,
+        "command": valid(job.command),
+        "stdin": job.stdin and valid(job.stdin),
+        "next": times if job.options.enabled else [],
+    }
+
+
+def _problem_json(problem: Problem) -> dict[str, Any]:
+    message = valid(problem.message + (f"; {problem.hint}" if problem.hint else ""))
+    place = {"file": valid(problem.file), "line": problem.line}
+    return {**place, "severity": problem.severity, "message": message}

@@ -1,0 +1,24 @@
+import sys
+import time
+from typing import Annotated
+
+from pycron.cli import flags
+from pycron.cli.flags import argument
+from pycron.config.toml import write_toml
+from pycron.errors import UsageError
+
+
+def convert(
+    file: Annotated[str, argument("FILE", "A crontab, or - for stdin.")],
+    system: flags.System = False,
+) -> None:
+    """Print a crontab's jobs as TOML, with the same names and meaning.
+
+    \b
+    Example:
+      pycron convert crontab.txt > converted.toml
+    """
+    jobs = flags.load_or_exit([file], time.time(), system=system).jobs.values()
+    if any(job.origin.path.endswith(".toml") for job in jobs):
+        raise UsageError(f"{file} is TOML already")
+    sys.stdout.buffer.write(write_toml(jobs).encode())

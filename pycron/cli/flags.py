@@ -1,0 +1,80 @@
+"""Flags that mean the same on every command, and reading their values."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from pycron.errors import PycronError, UsageError
+
+if TYPE_CHECKING:
+    from pycron.config.load import Loaded
+
+T = TypeVar("T")
+
+
+def option(
+    names: str, text: str, metavar: str | None = None, *, env: bool = False, **more: Any
+) -> Any:
+    """With `env`, --some-flag can also be set by PYCRON_SOME_FLAG."""
+    long = names.split()[-1]
+    variable = "PYCRON_" + long[2:].upper().replace("-", "_") if env else None
+    return typer.Option(
+        *names.split(), help=text, metavar=metavar, envvar=variable, show_envvar=False, **more
+    )
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text, show_default=False)
+
+
+Json = Annotated[bool, option("--json", "Print JSON.")]
+StateDir = Annotated[str | None, option("--state-dir", "Where the journal is.", "DIR", env=True)]
+Redis = Annotated[str | None, option("--redis", "The cluster's Redis.", "URL", env=True)]
+Cluster = Annotated[str | None, option("--cluster", "The cluster's name.", "NAME", env=True)]
+Tz = Annotated[
+    str | None, option("--tz", "The time zone; else TZ, else the system's.", "ZONE", env=True)
+]
+System = Annotated[bool, option("--system", "Crontabs have a user column.", env=True)]
+Dialect = Annotated[
+    str, option("--dialect", "Read as debian, cronie, busybox or supercronic.", "NAME", env=True)
+]
+From = Annotated[str | None, option("--from", "Look from this time instead of now.", "TIME")]
+JobName = Annotated[str, argument("JOB", "A job's name, or a unique start of it.")]
+AnyJob = Annotated[str | None, argument("[JOB]", "A job's name, or a unique start of it.")]
+
+
+def read(flag: str, parse: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+    try:
+        return parse(*arguments, **keywords)
+    except PycronError as error:
+        raise UsageError(
+            f"{flag}: {error.message.removeprefix(flag[2:] + ': ')}", error.hint
+        ) from None
+
+
+def job_options(pairs: Sequence[str], **named: Any) -> dict[str, Any]:
+    """Checked job options from `-o KEY=VALUE` and from flags of their own."""
+    from pycron.model.options import read_options
+
+    options = {key.replace("_", "-"): value for key, value in named.items() if value}
+    for key, value in options.items():
+        read(f"--{key}", read_options, {key: value})
+    for pair in pairs:
+        key, has_value, options[key] = pair.partition("=")
+        if not has_value or key == "name":
+            raise UsageError("--option takes KEY=VALUE, for any job option but name")
+        read("--option", read_options, {key: options[key]})
+    return options
+
+
+def load_or_exit(paths: Sequence[str], now: float, **settings: Any) -> "Loaded":
+    from pycron.config.load import Loader
+    from pycron.model.settings import Settings
+
+    loaded = Loader(Settings(paths, **settings)).load(int(now))
+    if loaded.errors:
+        print(*loaded.errors, sep="\n", file=sys.stderr)
+        raise typer.Exit(1)
+    return loaded

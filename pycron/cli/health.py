@@ -1,0 +1,42 @@
+from typing import Annotated
+
+import typer
+
+from pycron.cli import flags, render
+from pycron.cli.flags import option, read
+from pycron.insight.access import Access
+from pycron.insight.health import check_health
+from pycron.units import parse_duration
+
+
+def health(
+    failures: Annotated[
+        int | None,
+        option("--failures", "Fail if a job has failed N times running.", "N", min=1, max=10**9),
+    ] = None,
+    overdue: Annotated[
+        str, option("--overdue", "Fail if a run has waited this long.", "DURATION")
+    ] = "15m",
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Exit 1, with the reason, if jobs are not being run.
+
+    \b
+    Example:
+      pycron health --failures 3
+    """
+    patience = read("--overdue", parse_duration, overdue)
+    found = check_health(Access(state_dir, redis, cluster), failures or 0, patience)
+    if as_json:
+        render.print_json({"healthy": not found.problems, **found._asdict()})
+    else:
+        for problem in found.problems:
+            render.print_wrapped(f"unhealthy: {problem}", style="red")
+        if not found.problems:
+            render.print_wrapped("healthy", style="green")
+        for warning in found.warnings:
+            render.print_wrapped(f"warning: {warning}", style="yellow")
+    raise typer.Exit(bool(found.problems))

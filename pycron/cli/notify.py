@@ -1,0 +1,104 @@
+import os
+import time
+from typing import Annotated
+
+import typer
+
+from pycron.cli import flags, render
+from pycron.cli.flags import argument, option
+from pycron.core.actions import Alert
+from pycron.daemon.once import run_once
+from pycron.errors import PycronError, UsageError, require_extra
+from pycron.insight.access import Access, pick_name
+from pycron.model.job import Job, task_job
+from pycron.model.options import read_options
+from pycron.model.run import SUCCEEDED, Run
+from pycron.notify import courier, messages
+from pycron.text import mask, one_line
+
+
+def notify_test(
+    target: Annotated[
+        str | None, argument("[JOB|URL]", "A job whose alerts to try, or an Apprise URL.")
+    ] = None,
+    file: Annotated[
+        str | None, option("--file", "The job's file; else the scheduler's.", "FILE")
+    ] = None,
+    notify: Annotated[
+        list[str] | None, option("--notify", "A URL to try.", "URL", env=True)
+    ] = None,
+    hook: Annotated[
+        str | None, option("--notify-command", "A hook to try.", "COMMAND", env=True)
+    ] = None,
+    system: flags.System = False,
+    state_dir: flags.StateDir = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Send a test alert now, and say whether it was delivered.
+
+    \b
+    Examples:
+      pycron notify-test json://127.0.0.1:8000/hook
+      pycron notify-test backup --file crontab.txt
+    """
+    if target and ("://" in target or target.startswith("env:")):
+        notify, target = [target], None
+    defaults = flags.job_options([], notify=notify, notify_command=hook)
+    if target or file or not defaults:
+        jobs = _jobs(target, file, state_dir, system=system, defaults=defaults)
+    else:
+        jobs = [task_job("notify-test", None, read_options(defaults))]
+    channels = {
+        (job.options.notify[channel] if channel >= 0 else job.options.notify_command): (
+            job,
+            channel,
+        )
+        for job in jobs
+        for channel in messages.alert_channels(job)
+    }
+    if not channels:
+        raise UsageError(
+            "there is nothing to notify", "give a URL, or a job that has the notify option"
+        )
+    results = [
+        {
+            "target": mask(str(url)) if channel >= 0 else "notify-command",
+            "error": _send(job, channel),
+        }
+        for url, (job, channel) in channels.items()
+    ]
+    if as_json:
+        render.print_json(results)
+    for result in [] if as_json else results:
+        outcome = f"not delivered: {result['error']}" if result["error"] else "delivered"
+        print(one_line(f"{result['target']}: {outcome}"))
+    raise typer.Exit(any(result["error"] for result in results))
+
+
+def _jobs(
+    name: str | None, file: str | None, state_dir: str | None, **settings: object
+) -> list[Job]:
+    paths = [file] if file else []
+    if not file:
+        with Access(state_dir).journal() as journal:
+            scheduler = journal.scheduler()
+            paths, settings = (
+                scheduler.get("files", []),
+                {**settings, **scheduler.get("reading", {})},
+            )
+    jobs = flags.load_or_exit([path for path in paths if path != "-"], time.time(), **settings).jobs
+    return [jobs[pick_name(name, jobs)]] if name else list(jobs.values())
+
+
+def _send(job: Job, channel: int) -> str | None:
+    if channel >= 0:
+        require_extra("notify", "the notify option", "apprise")
+    alert = Alert("test", Run(0, job.name, SUCCEEDED, time.time()), job)
+    try:
+        carrier = messages.alert_carrier(
+            job, channel, messages.alert_body(alert, os.uname().nodename)
+        )
+    except PycronError as error:
+        return error.message
+    carrier = carrier._replace(options=carrier.options._replace(timeout=courier.TIMEOUT))
+    return courier.failure_of(run_once(carrier, lambda stream, data: None)[1])

@@ -1,0 +1,112 @@
+"""Text for people. Nothing that a job supplies is ever read as markup or as an escape.
+
+Tables are laid out here: rich's own take over a minute for a hundred thousand rows.
+"""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from pycron.text import one_line
+
+STATE_STYLES = {
+    **dict.fromkeys(["succeeded", "up"], "green"),
+    **dict.fromkeys(["failed", "timed_out", "interrupted", "failing"], "red"),
+    **dict.fromkeys(["missed", "killed", "retrying", "paused", "queued", "aside"], "yellow"),
+    **dict.fromkeys(["skipped", "idle", "disabled", "stopping"], "dim"),
+    "running": "cyan",
+}
+_GAP = "  "
+
+
+@cache
+def has_colour() -> bool:
+    is_wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return is_wanted and sys.stdout.isatty()
+
+
+def paint(text: str, style: str | None) -> str:
+    if not style or not has_colour():
+        return text
+    from rich.style import Style
+
+    return Style.parse(style).render(text)
+
+
+def width() -> int:
+    return shutil.get_terminal_size().columns
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def print_wrapped(text: str, indent: str = "", style: str | None = None) -> None:
+    lines = [indent + one_line(text)]
+    if sys.stdout.isatty() and len(lines[0]) > width():
+        import textwrap
+
+        lines = textwrap.wrap(lines[0], width(), subsequent_indent=indent, break_on_hyphens=False)
+    print(paint("\n".join(lines), style))
+
+
+class Column(NamedTuple):
+    """Columns with a `narrowest` give up width when they must, the last of them first."""
+
+    title: str
+    narrowest: int | None = None
+    is_number: bool = False
+
+
+class Cell(NamedTuple):
+    """`painted`, if given, is the text with its own colours."""
+
+    text: str
+    style: str | None = None
+    painted: str | None = None
+
+
+def state_cell(state: str) -> Cell:
+    return Cell(state, STATE_STYLES.get(state))
+
+
+def _size(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _fit(text: str, size: int, is_number: bool) -> str:
+    spare = size - _size(text)
+    if spare < 0:
+        from rich.cells import set_cell_size
+
+        return set_cell_size(text, size - 1) + "…"
+    return " " * spare + text if is_number else text + " " * spare
+
+
+def table(columns: Sequence[Column], rows: Iterable[Sequence[Cell | str]]) -> list[str]:
+    body = [[Cell(column.title, "bold") for column in columns], *rows]
+    texts = [[cell if isinstance(cell, str) else cell.text for cell in row] for row in body]
+    texts = [[text if text.isprintable() else one_line(text) for text in row] for row in texts]
+    sizes = [max(map(_size, set(column))) for column in zip(*texts, strict=True)]
+    excess = sum(sizes) + len(_GAP) * (len(sizes) - 1) - width()
+    for index, column in reversed(list(enumerate(columns))):
+        if column.narrowest is not None and excess > 0:
+            given = max(0, min(excess, sizes[index] - column.narrowest))
+            sizes[index], excess = sizes[index] - given, excess - given
+    lines, is_coloured = [], has_colour()
+    numbers = [column.is_number for column in columns]
+    for row, plain in zip(body, texts, strict=True):
+        parts = list(map(_fit, plain, sizes, numbers))
+        for index, cell in enumerate(row if is_coloured else ()):
+            if isinstance(cell, Cell) and (shown := parts[index].strip()):
+                parts[index] = parts[index].replace(shown, cell.painted or paint(shown, cell.style))
+        lines.append(_GAP.join(parts).rstrip())
+    return lines

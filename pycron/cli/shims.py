@@ -1,0 +1,38 @@
+from typing import Annotated
+
+from pycron.cli.flags import argument, option
+from pycron.compat import shims as stand_ins
+from pycron.errors import UsageError
+from pycron.text import one_line
+
+
+def install_shims(
+    folder: Annotated[str, argument("DIR", "A folder on PATH, such as /usr/local/bin.")],
+    force: Annotated[bool, option("--force", "Replace programs that are there.")] = False,
+    crond: Annotated[
+        str | None, option("--crond", "busybox or cronie; else by distribution.", "NAME")
+    ] = None,
+) -> None:
+    """Write cron, crond, crontab and supercronic, each backed by pycron.
+
+    \b
+    Example:
+      pycron install-shims ./bin
+    """
+    for path in stand_ins.install(folder, crond, force):
+        print(one_line(f"Wrote {path}"))
+
+
+def compat(
+    name: Annotated[str, argument("NAME", "cron, crond, crontab or supercronic.")],
+    words: Annotated[list[str] | None, argument("[ARGS]...", "That program's own flags.")] = None,
+) -> None:
+    """Act as another cron, with its flags, files and dialect.
+
+    \b
+    Examples:
+      pycron compat supercronic -test crontab.txt
+      pycron compat cron -f
+    """
+    # This exists for its help: `app` hands everything after a name straight to the stand-in.
+    raise UsageError(f"write `pycron compat {name} ...`, without --")

@@ -1,0 +1,84 @@
+from pycron.cli import flags, render
+from pycron.cli.ls import no_journal
+from pycron.cli.render import Cell, Column
+from pycron.insight.access import Access, resolve_job
+from pycron.insight.jobs import success_rate
+from pycron.insight.stats import Spread, Stats, all_stats, stats_of
+from pycron.text import one_line, plural
+from pycron.units import percent, rough_duration
+
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def stats(
+    job: flags.AnyJob = None,
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show totals, success rates, durations and lateness.
+
+    Totals cover a job's whole life. Times cover its last 100 runs, or its last
+    1,000 when the job is named.
+
+    \b
+    Examples:
+      pycron stats
+      pycron stats backup
+    """
+    with Access(state_dir, redis, cluster).journal() as journal:
+        if not journal.exists:
+            raise no_journal(journal)
+        found = (
+            [stats_of(journal, journal.standing(resolve_job(journal, job)))]
+            if job
+            else all_stats(journal)
+        )
+    if as_json:
+        render.print_json([each.to_json() for each in found])
+    elif job:
+        _show_one(found[0])
+    else:
+        titles = ("RUNS", "OK", "MEAN", "P50", "P95", "LATE")
+        columns = [
+            Column("JOB", 12),
+            *(Column(t, is_number=True) for t in titles),
+            Column("DURATIONS"),
+        ]
+        print("\n".join(render.table(columns, map(_row, found))))
+
+
+def _sparkline(values: list[float]) -> str:
+    top = max(values, default=0) or 1
+    return "".join(_BARS[round(value / top * (len(_BARS) - 1))] for value in values)
+
+
+def _row(found: Stats) -> list[Cell | str]:
+    times = map(rough_duration, found.duration[:3]) if found.duration else "---"
+    late = rough_duration(found.lateness.p50) if found.lateness else "-"
+    rate = percent(success_rate(found.standing))
+    return [
+        found.name,
+        f"{found.runs:,}",
+        rate,
+        *times,
+        late,
+        Cell(_sparkline(found.durations[-12:]), "cyan"),
+    ]
+
+
+def _show_one(found: Stats) -> None:
+    def spread(values: Spread | None) -> str:
+        pairs = values._asdict().items() if values else ()
+        return "  ".join(f"{name} {rough_duration(value)}" for name, value in pairs) or "-"
+
+    totals = [
+        f"{count:,} {state.replace('_', ' ')}" for state, count in found.totals.items() if count
+    ]
+    name, rate = render.paint(one_line(found.name), "bold"), percent(success_rate(found.standing))
+    print(f"{name}: {plural(found.runs, 'run')}, {rate} succeeded")
+    print(f"  totals    {', '.join(totals) or '-'}")
+    print(f"  duration  {spread(found.duration)}")
+    print(f"  lateness  {spread(found.lateness)}")
+    print(f"  latest    {render.paint(_sparkline(found.durations[-60:]), 'cyan') or '-'}")

@@ -1,0 +1,44 @@
+import sys
+from typing import Annotated
+
+from pycron.cli import flags
+from pycron.cli.flags import argument, option
+from pycron.errors import require_extra
+from pycron.insight.access import Access
+from pycron.web import token
+
+
+def web(
+    address: Annotated[
+        str | None, argument("[HOST:PORT]", "Where to listen; else 127.0.0.1:8080.")
+    ] = None,
+    link: Annotated[bool, option("--link", "Print the sign-in link, and exit.")] = False,
+    read_only: Annotated[
+        bool, option("--read-only", "The dashboard may only look.", env=True)
+    ] = False,
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+) -> None:
+    """Serve the dashboard and its API beside a scheduler.
+
+    It is always behind a token: PYCRON_WEB_TOKEN, or one that is generated and
+    kept in the state directory.
+
+    \b
+    Examples:
+      pycron web 127.0.0.1:8080
+      pycron web --link
+    """
+    access = Access(state_dir, redis, cluster)
+    folder = access.writable_folder()
+    if link:
+        print(token.sign_in_link(folder, address or token.last_address(folder)))
+        return
+    require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
+    from pycron.daemon.launch import listen_on
+    from pycron.web.app import serve
+
+    listener = listen_on(address := address or token.DEFAULT_ADDRESS)
+    print(token.announce(folder, address), file=sys.stderr)
+    serve(listener, access, token.find_token(folder), read_only)
