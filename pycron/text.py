@@ -4,16 +4,21 @@ import re
 from collections.abc import Sequence
 
 # Everything that a terminal would act on, and bytes that were not UTF-8. Tab and newline stay.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\udc80-\udcff]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", text)
+    return _UNPRINTABLE.sub(_spelled_out, text)
+
+
+def _spelled_out(found: re.Match[str]) -> str:
+    return f"\\x{ord(found[0]) & 0xFF:02x}"
 
 
 def valid(text: str) -> str:
     """Text that JSON and SQLite accept: bytes that were not UTF-8 are spelled out."""
-    return text if text.isascii() else decode(text.encode(errors="surrogateescape"))
+    return text if text.isascii() else _SURROGATE.sub(_spelled_out, text)
 
 
 def decode(data: bytes) -> str:

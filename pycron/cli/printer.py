@@ -6,8 +6,9 @@ import sys
 
 from pycron.cli import render
 from pycron.insight.access import scheduler_zone
-from pycron.insight.runs import Progress, output_json, run_json, task_command, texts_of
+from pycron.insight.runs import Progress, output_json, run_json, texts_of
 from pycron.journal.reader import Journal
+from pycron.model.job import task_command
 from pycron.model.run import QUEUED, RUNNING, STDERR, Chunk, Run, describe_outcome
 from pycron.schedule.zones import get_zone
 from pycron.text import decode, one_line, plural, printable
@@ -67,7 +68,7 @@ class Printer:
 
     def _print_output(self, run: Run, output: list[Chunk]) -> None:
         if run.task:
-            print(render.paint(f"  $ {one_line(task_command(run))}", "dim"))
+            print(render.paint(f"  $ {one_line(task_command(run.task))}", "dim"))
         for stream, text in texts_of(output):
             lines = printable(text.replace("\r\n", "\n")).removesuffix("\n").split("\n")
             if self._pattern:

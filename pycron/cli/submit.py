@@ -1,5 +1,4 @@
 import contextlib
-import json
 import os
 import shlex
 import sys
@@ -17,7 +16,7 @@ from pycron.insight.access import Access
 from pycron.insight.runs import Follower
 from pycron.journal import inbox
 from pycron.journal.reader import Journal
-from pycron.model.job import Task
+from pycron.model.job import Task, task_spec
 from pycron.model.options import Options, read_options
 from pycron.schedule.zones import default_zone, parse_moment
 from pycron.text import plural
@@ -86,9 +85,9 @@ def submit(
         nonlocal count
         for line, command in _commands(words, batch):
             count += 1
-            spec = {"command": command, "program": words or None, "options": written}
+            spec = task_spec(command, words or None, written)
             name = f"{stem}.{line}" if batch else stem
-            yield Task(name, options.priority, options.lock or "", due, json.dumps(spec))
+            yield Task(name, options.priority, options.lock or "", due, spec)
 
     access = Access(state_dir, redis, cluster)
     last_id, notice = _store(access, tasks(), now)
@@ -153,7 +152,7 @@ def _store(access: Access, tasks: Iterator[Task], now: float) -> tuple[int, str 
     if access.mirror:
         with contextlib.suppress(PycronError), access.journal() as journal:
             last_id, nodes = journal.last_id(), journal.facts()["cluster"]["nodes"]
-        access.mirror.store.submit(tasks)
+        access.mirror.submit(tasks)
         nodes = nodes or []
     else:
         with access.journal() as journal:

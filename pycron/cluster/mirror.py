@@ -8,6 +8,7 @@ import os
 import threading
 import time
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 from pycron.cluster.members import Members
@@ -23,6 +24,7 @@ from pycron.journal import store as journal_store
 from pycron.journal.batch import Batch
 from pycron.journal.location import JOURNAL, LOCK
 from pycron.journal.reader import Journal
+from pycron.model.job import Task
 from pycron.model.settings import Settings
 
 _FRESH_SECONDS = 0.1
@@ -84,6 +86,10 @@ class Mirror:
         batch, self._batch = self._batch, Batch()
         self._journal.write(batch)
         self._journal.tidy(batch)
+
+    def submit(self, tasks: Iterable[Task]) -> None:
+        self.store.submit(tasks)
+        self._synced_at = 0.0
 
     def pick_node(self) -> str:
         """Of those with the current crontab, the one that was heard from last."""

@@ -2,15 +2,16 @@
 
 import contextlib
 import json
-import math
 import os
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from pycron.core.events import Kill, Pause, Request, Trigger
 from pycron.errors import NotFoundError, PycronError
 from pycron.journal.location import SOCKET
-from pycron.model.job import Task
+from pycron.model.job import Task, task_spec
+from pycron.model.run import FOREVER
 
 MAX_MESSAGE = 1 << 20
 Message = dict[str, Any]
@@ -20,7 +21,7 @@ _ARGUMENTS: dict[str, dict[str, tuple[type, ...]]] = {
     "reload": {},
     "tasks": {},
     "trigger": {"job": (str,)},
-    "kill": {"target": (str, int), "task": (list, type(None))},
+    "kill": {"target": (str, int), "task": (str, type(None))},  # its command, if in the inbox
     "pause": {"job": (str, type(None)), "until": (float, type(None))},
 }
 
@@ -37,11 +38,10 @@ def decode_request(line: bytes) -> Message:
         raise PycronError("that is not a request that this scheduler knows") from None
     for name, types in arguments.items():
         value = request.setdefault(name, None)
-        is_unusable = value == "" or (type(value) is float and not math.isfinite(value))
+        is_unusable = type(value) is float and not 0 <= value <= FOREVER
+        is_unusable |= name != "task" and type(value) is str and not (value and value.isprintable())
         if type(value) not in types or is_unusable:
             raise PycronError(f"the request's {name} is missing or malformed")
-    if request.get("task") and list(map(type, request["task"])) != [str, int, str, float, str]:
-        raise PycronError("the request's task is malformed")
     return dict(request)
 
 
@@ -49,7 +49,9 @@ def to_event(ticket: int, request: Message) -> Request:
     if request["command"] == "trigger":
         return Trigger(ticket, request["job"])
     if request["command"] == "kill":
-        return Kill(ticket, request["target"], Task(*request["task"]) if request["task"] else None)
+        target, command = request["target"], request["task"]
+        task = Task(str(target), 0, "", time.time(), task_spec(command)) if command else None
+        return Kill(ticket, task.name if task else target, task)
     if request["command"] == "pause":
         return Pause(ticket, request["job"], request["until"])
     raise PycronError(f"{request['command']} works only on the scheduler's own machine")

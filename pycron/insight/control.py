@@ -5,6 +5,7 @@ from typing import Any
 from pycron.errors import PycronError
 from pycron.insight.access import Access
 from pycron.journal import inbox
+from pycron.model.job import task_command
 
 
 def kill(access: Access, target: str | int) -> dict[str, Any]:
@@ -18,4 +19,4 @@ def kill(access: Access, target: str | int) -> dict[str, Any]:
     if task and not is_live:
         inbox.remove(access.writable_folder(), task.name)
         return {"job": task.name, "runs": []}
-    return access.ask("kill", target=target, task=task)
+    return access.ask("kill", target=target, task=task and task_command(task.spec)[:1000])

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from pycron.journal.reader import Journal
+from pycron.model.job import task_command
 from pycron.model.run import (
     OPEN,
     QUEUED,
@@ -18,7 +19,7 @@ from pycron.model.run import (
     with_gaps_marked,
 )
 from pycron.schedule.zones import Zone
-from pycron.text import decode, valid
+from pycron.text import decode
 
 MAX_TASKS_LISTED = 100
 
@@ -48,12 +49,8 @@ def run_json(run: Run, zone: Zone) -> dict[str, Any]:
         "count": run.slots,
         "until": time(run.last_slot, "seconds"),
         "result": run.result and json.loads(run.result),
-        **({"command": task_command(run)} if run.task else {}),
+        **({"command": task_command(run.task)} if run.task else {}),
     }
-
-
-def task_command(run: Run) -> str:
-    return valid(json.loads(run.task or "{}").get("command", ""))
 
 
 def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
@@ -131,7 +128,7 @@ class Activity(NamedTuple):
 
     @property
     def detail(self) -> str:
-        return describe_outcome(self.run) or task_command(self.run)
+        return describe_outcome(self.run) or task_command(self.run.task)
 
 
 def activity(journal: Journal, limit: int | None = None) -> tuple[list[Activity], int]:

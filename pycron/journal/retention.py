@@ -11,6 +11,7 @@ from pycron.model.settings import Settings
 
 _FAMILY = f"CASE WHEN task IS NULL THEN job ELSE '{TASKS}' END"
 _MAX_REMOVED_JOBS = 10_000
+TYPICAL_RECORD = 200  # bytes
 
 
 def family_filter(family: str) -> str:
@@ -116,9 +117,8 @@ def _shed_output(db: sqlite3.Connection, excess: int) -> bool:
 
 
 def _shed_records(db: sqlite3.Connection, excess: int) -> bool:
-    typical_record = 200
     counts = f"SELECT {_FAMILY}, count(*) - 1 FROM runs WHERE ended_at IS NOT NULL GROUP BY 1"
-    shares = _fair_shares(db.execute(counts).fetchall(), excess // typical_record + 1)
+    shares = _fair_shares(db.execute(counts).fetchall(), excess // TYPICAL_RECORD + 1)
     for family, share in shares.items():
         oldest = f"SELECT id FROM runs WHERE {family_filter(family)} AND ended_at IS NOT NULL"
         _delete(db, db.execute(f"{oldest} ORDER BY id LIMIT ?2", (family, share)).fetchall())

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pycron.errors import PycronError
 from pycron.journal import schema
 from pycron.journal.batch import Batch
-from pycron.journal.retention import Retention
+from pycron.journal.retention import TYPICAL_RECORD, Retention
 from pycron.model.settings import Settings
 
 
@@ -36,7 +36,7 @@ class Store:
         self._db: sqlite3.Connection | None = None
         self._inode = 0
         self._next_upkeep = 0.0
-        self._unchecked_output = 0
+        self._unchecked_bytes = 0
 
     @property
     def db(self) -> sqlite3.Connection:
@@ -54,13 +54,13 @@ class Store:
             batch.write(db)
             if batch.jobs is not None:
                 self._retention.forget_removed_jobs(db)
-        self._unchecked_output += batch.output_size
+        self._unchecked_bytes += batch.output_size + len(batch.runs) * TYPICAL_RECORD
 
     def tidy(self, batch: Batch) -> bool:
         """Pruning, apart from `write` so that no start waits for it. False if the file is gone."""
         with translated("prune", self.path):
             is_due = time.monotonic() >= self._next_upkeep
-            is_due = is_due or self._unchecked_output > self._retention.wal_budget // 4
+            is_due = is_due or self._unchecked_bytes > self._retention.wal_budget // 4
             families = self._retention.due_for_pruning(batch.runs.values())
             if families or is_due:
                 with self.db as db:
@@ -71,7 +71,7 @@ class Store:
                         self._retention.enforce_size(db)
             if not is_due:
                 return True
-            self._next_upkeep, self._unchecked_output = time.monotonic() + 1, 0
+            self._next_upkeep, self._unchecked_bytes = time.monotonic() + 1, 0
             try:
                 is_ours = os.stat(self.path).st_ino == self._inode
                 wal_size = os.stat(self.path + "-wal").st_size

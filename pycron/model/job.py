@@ -2,9 +2,9 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pycron.model.options import DEFAULTS, Options, read_options, write_options
 from pycron.schedule.triggers import Manual, Schedule
@@ -83,9 +83,19 @@ class Task(NamedTuple):
     spec: str
 
 
+def task_spec(
+    command: str, program: Sequence[str] | None = None, options: Mapping[str, Any] = {}
+) -> str:
+    return json.dumps({"command": command, "program": program, "options": options})
+
+
+def task_command(spec: str | None) -> str:
+    return valid(json.loads(spec)["command"]) if spec else ""
+
+
 def task_job(name: str, spec: str | None, defaults: Options) -> Job:
     """Without a spec, a stand-in for a job that is no longer loaded."""
-    parsed = json.loads(spec) if spec else {"command": "", "program": None, "options": {}}
+    parsed = json.loads(spec or task_spec(""))
     program = tuple(parsed["program"]) if parsed["program"] else None
     options = read_options(parsed["options"], defaults)
     return Job(

@@ -16,9 +16,10 @@ from pycron import __version__, units
 from pycron.errors import UsageError
 from pycron.insight.access import scheduler_zone
 from pycron.insight.jobs import STATE_OF_LETTER, view_jobs
-from pycron.insight.runs import activity, read_output, task_command, with_usage
+from pycron.insight.runs import activity, read_output, with_usage
 from pycron.insight.stats import stats_of
 from pycron.journal.reader import Journal
+from pycron.model.job import task_command
 from pycron.model.run import QUEUED, RUNNING, describe_outcome
 from pycron.text import one_line, plural
 from pycron.web import charts
@@ -42,7 +43,7 @@ _templates.filters.update(
     percent=units.percent,
     plural=plural,
     outcome=describe_outcome,
-    command=task_command,
+    command=lambda run: task_command(run.task),
     line=one_line,
     segment=lambda name: quote(name, safe=""),
     state_of=STATE_OF_LETTER.get,

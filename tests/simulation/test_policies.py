@@ -1,11 +1,9 @@
 """Overlap, retries, the queue and alerts. Each runs on the local back end and on Redis."""
 
-import json
-
 import pytest
 
 from pycron.core import actions, events
-from pycron.model.job import Task
+from pycron.model.job import Task, task_spec
 from pycron.model.run import FOREVER
 from tests.simulation.world import NOON, job
 
@@ -146,8 +144,7 @@ def test_only_the_last_attempt_alerts(make_world):
 
 def test_tasks_keep_their_own_limit_and_order(make_world):
     def task(name, priority):
-        spec = json.dumps({"command": "takes 1", "program": None, "options": {}})
-        return Task(name, priority, "", NOON, spec)
+        return Task(name, priority, "", NOON, task_spec("takes 1"))
 
     world = make_world(job("a", "1 * * * * *"), max_tasks=1)
     world.send(events.Admit([task("x", 0), task("y", 0), task("z", 1)], frozenset()))

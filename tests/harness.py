@@ -1,0 +1,279 @@
+"""Real schedulers, servers and commands, in scratch folders and on loopback."""
+
+import contextlib
+import http.server
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pycron.control.client import ask
+from pycron.errors import PycronError
+
+PYCRON = [sys.executable, "-P", "-m", "pycron"]
+ROOT = Path(__file__).parents[1]
+EVERY_SECOND = "* * * * * *"
+
+
+def lacking(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def need_program(name):
+    return shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin") or lacking(f"{name} on PATH")
+
+
+def need_root():
+    if os.geteuid() != 0:
+        lacking("root")
+
+
+def need_namespaces():
+    need_root()
+    if subprocess.run([need_program("unshare"), "-pf", "--mount-proc", "true"]).returncode:
+        lacking("the right to make PID and mount namespaces")
+
+
+def until(check, timeout=20):
+    """The first true value of `check`."""
+    deadline = time.monotonic() + timeout
+    while not (value := check()):
+        assert time.monotonic() < deadline, f"still {value!r} after {timeout}s"
+        time.sleep(0.1)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def entry(name, trigger, command, options=""):
+    return f"# pycron: name={name} {options}\n{trigger} {command}\n"
+
+
+class Box:
+    """A folder with its own state directory, and the processes started in it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.state = folder / "state"
+        self.env = {
+            "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
+            "HOME": str(folder),
+            "TMPDIR": str(folder),
+            "TZ": "UTC",
+            "PYCRON_STATE_DIR": str(self.state),
+            "PYCRON_ROOT": str(folder / "root"),
+        }
+        self.python = PYCRON
+        self._started = []
+
+    def write(self, name, text, mode=0o644):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(os.fsencode(text))
+        path.chmod(mode)
+        return path
+
+    def read(self, name):
+        path = self.folder / name
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def lines(self, name):
+        return self.read(name).splitlines()
+
+    @property
+    def log(self):
+        return self.read("log")
+
+    def spawn(self, argv, **keywords):
+        with open(self.folder / "log", "ab") as log:
+            defaults = {"cwd": self.folder, "env": self.env, "stdin": subprocess.DEVNULL}
+            process = subprocess.Popen(
+                argv, **{"stdout": log, "stderr": log, **defaults, **keywords}
+            )
+        self._started.append(process)
+        return process
+
+    def start(self, text=None, *flags, file="crontab", prefix=(), wait=True, **keywords):
+        if text is not None:
+            self.write(file, text)
+        self.scheduler = self.spawn(
+            [*prefix, *self.python, "run", file, *map(str, flags)], **keywords
+        )
+        if wait:
+            until(lambda: self.scheduler.poll() is not None or self.is_up())
+            assert self.scheduler.poll() is None, self.log
+        return self.scheduler
+
+    def is_up(self):
+        with contextlib.suppress(PycronError):
+            return ask(str(self.state), "status", timeout=2)
+        return None
+
+    def stop(self, number=signal.SIGTERM):
+        self.scheduler.send_signal(number)
+        return self.scheduler.wait(15)
+
+    def run(self, *words, expect=0, **keywords):
+        defaults = {"cwd": self.folder, "env": self.env, "text": True, "timeout": 60}
+        if "input" not in keywords:
+            defaults["stdin"] = subprocess.DEVNULL
+        done = subprocess.run(
+            [*self.python, *map(str, words)], capture_output=True, **defaults | keywords
+        )
+        assert "pycron/cli/app.py" not in str(done.stderr), done.stderr
+        assert expect is None or done.returncode == expect, (done.stdout, done.stderr, self.log)
+        return done
+
+    def json(self, *words, **keywords):
+        return json.loads(self.run(words[0], "--json", *words[1:], **keywords).stdout)
+
+    def runs(self, job=None, state=None, *flags):
+        done = self.run("logs", *[job] * bool(job), "--json", "-n", 10**6, *flags, expect=None)
+        found = [json.loads(line) for line in done.stdout.splitlines()]
+        return [run for run in found if state in (None, run["state"])]
+
+    def wait_for(self, job, state, count=1, timeout=20):
+        return until(lambda: len(found := self.runs(job, state)) >= count and found, timeout)
+
+    def job(self, name):
+        return next(job for job in self.json("ls") if job["name"] == name)
+
+    def adopt(self, pid):
+        """A process that one of ours left in the background."""
+        self._started.append(psutil.Process(pid))
+
+    def close(self):
+        for process in reversed(self._started):
+            if isinstance(process, subprocess.Popen) and process.poll() is not None:
+                continue
+            with contextlib.suppress(psutil.NoSuchProcess):
+                top = psutil.Process(process.pid)
+                top.suspend()
+                for member in [*top.children(recursive=True), top]:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        member.kill()
+            if isinstance(process, subprocess.Popen):
+                process.wait()
+
+
+class Hook(http.server.ThreadingHTTPServer):
+    """Records what is posted to it. It answers `status`, or with None never."""
+
+    def __init__(self):
+        self.requests, self.status, self.released = [], 200, threading.Event()
+        hook = self
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = self.rfile.read(int(self.headers["Content-Length"]))
+                status = hook.status
+                hook.requests.append((self.path, body, status))
+                if status is None:
+                    hook.released.wait(60)
+                    return
+                self.send_response(status)
+                self.send_header("Content-Length", "0")
+                self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.address = f"127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    @property
+    def alerts(self):
+        return [json.loads(body) for _, body, status in self.requests if status == 200]
+
+
+class RedisServer:
+    def __init__(self, folder, *flags):
+        self.port, self._folder, self._flags = free_port(), folder, flags
+        self.url = f"redis://127.0.0.1:{self.port}"
+        folder.mkdir(exist_ok=True)
+        self.start()
+
+    def start(self):
+        flags = ["--port", self.port, "--bind", "127.0.0.1", "--dir", self._folder, "--save", ""]
+        argv = [need_program("redis-server"), *map(str, [*flags, *self._flags])]
+        self.process = subprocess.Popen(argv, stdout=subprocess.DEVNULL)
+        until(lambda: is_listening(self.port))
+
+    def stop(self):
+        self.process.send_signal(signal.SIGCONT)
+        self.process.terminate()
+        self.process.wait()
+
+
+class Link:
+    """A TCP relay to a local port, which can be cut, or lose the reply to one command."""
+
+    def __init__(self, port):
+        self._target, self._sockets = port, []
+        self.is_cut, self.lose_reply_to, self.replies_lost = False, None, 0
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        while self._listener.fileno() >= 0:
+            with contextlib.suppress(OSError):
+                near, _ = self._listener.accept()
+                if self.is_cut:
+                    near.close()
+                    continue
+                far = socket.socket()
+                if far.connect_ex(("127.0.0.1", self._target)):
+                    near.close()
+                    far.close()
+                    continue
+                self._sockets += near, far
+                for pair in ((near, far, True), (far, near, False)):
+                    pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._pump, args=pair, daemon=True).start()
+
+    def _pump(self, source, sink, is_request):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                if is_request and self.lose_reply_to and self.lose_reply_to in data:
+                    self.lose_reply_to, self.replies_lost = None, self.replies_lost + 1
+                    source.shutdown(socket.SHUT_RDWR)
+                sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
+
+    def cut(self):
+        self.is_cut = True
+        while self._sockets:
+            with contextlib.suppress(OSError), self._sockets.pop() as connection:
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self.cut()
+        with contextlib.suppress(OSError), self._listener:
+            self._listener.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,247 @@
+"""Several real schedulers on one real Redis."""
+
+import signal
+import subprocess
+from collections import Counter
+from contextlib import closing
+from datetime import datetime
+from itertools import pairwise
+
+import pytest
+from redis import Redis
+
+from tests.harness import EVERY_SECOND, Link, entry, free_port, is_gone, need_program, until
+
+
+@pytest.fixture
+def cluster(make_box, redis):
+    class Cluster:
+        shared = make_box()
+        flags = ("--redis", redis.url, "--cluster", "shop")
+
+        def add(self, name, text, *flags, url=redis.url, **keywords):
+            node = make_box()
+            node.env["OUT"] = str(self.shared.folder)
+            node.start(
+                text, "--redis", url, "--cluster", "shop", "--node", name, *flags, **keywords
+            )
+            until(lambda: name in [each["name"] for each in node.json("nodes")])
+            return node
+
+        def written(self, name="ticks"):
+            return [line.split() for line in self.shared.lines(name)]
+
+        def more(self, count):
+            goal = len(self.written()) + count
+            until(lambda: len(self.written()) >= goal, 30)
+
+        def slots(self):
+            return sorted(
+                int(datetime.fromisoformat(line[0]).timestamp()) for line in self.written()
+            )
+
+    return Cluster()
+
+
+def tick(options="", name="tick", word=""):
+    return entry(
+        name, EVERY_SECOND, f"echo $PYCRON_SCHEDULED_AT $PYCRON_NODE {word} >> $OUT/ticks", options
+    )
+
+
+def is_unbroken(slots):
+    return slots == list(range(slots[0], slots[-1] + 1))
+
+
+def test_each_slot_runs_once_and_every_node_sees_it(cluster, redis):
+    text = (
+        tick()
+        + entry("boot", "@reboot", "echo hello from $PYCRON_NODE")
+        + entry("loop", "@delay 2s", "true")
+    )
+    a, b, c = (cluster.add(name, text) for name in "abc")
+    until(lambda: {line[1] for line in cluster.written()} == set("abc"), 40)
+    assert is_unbroken(cluster.slots())
+    for reader, flags in ((a, ()), (c, ()), (cluster.shared, cluster.flags)):
+        assert [run["stdout"] for run in reader.runs("boot", None, *flags)] == [
+            f"hello from {n}\n" for n in "abc"
+        ]
+    starts = [
+        datetime.fromisoformat(run["started_at"]).timestamp() for run in b.runs("loop", "succeeded")
+    ]
+    assert all(later - earlier >= 2 for earlier, later in pairwise(starts))
+    cluster.shared.run("pause", "tick", *cluster.flags)
+    until(lambda: b.job("tick")["state"] == "paused")
+    assert "paused" in until(lambda: not (why := c.json("why", "tick"))["ran"] and why)["reason"]
+    with closing(Redis.from_url(redis.url)) as client:
+        assert all(client.ttl(key) != -1 for key in client.scan_iter())
+        assert b"echo" not in b"".join(client.dump(key) or b"" for key in client.scan_iter())
+
+
+def test_nodes_two_seconds_apart_run_a_slot_once(cluster):
+    faketime = need_program("faketime")
+    cluster.add("a", tick())
+    ahead = cluster.add("b", tick(), prefix=[faketime, "--exclude-monotonic", "-m", "-f", "+2s"])
+    cluster.more(6)
+    assert is_unbroken(cluster.slots()[:-3])
+    assert len(set(cluster.slots())) == len(cluster.slots())
+    assert 1.5 < ahead.json("nodes")[1]["clock_skew"] < 2.5
+
+
+def test_all_nodes_shards_tags_and_tasks(cluster):
+    text = (
+        entry("all", "@manual", "echo $PYCRON_NODE", "nodes=all")
+        + entry("split", "@manual", "echo $PYCRON_SHARD/$PYCRON_SHARDS", "shards=4")
+        + entry("gpu", "@manual", "echo $PYCRON_NODE", "tags=gpu")
+    )
+    a = cluster.add("a", text)
+    a.run("trigger", "gpu")
+    assert "tags gpu" in a.json("why", "gpu")["reason"]
+    assert (
+        "--accept-tasks"
+        in cluster.shared.run("submit", *cluster.flags, "--", "printenv", "PYCRON_NODE").stderr
+    )
+    cluster.add("b", text, "--tags", "gpu,big", "--accept-tasks")
+    assert [run["stdout"] for run in a.wait_for(None, "succeeded", 2)] == ["b\n", "b\n"]
+    assert sorted(a.run("trigger", "all", "--wait").stdout.split()) == ["a", "b"]
+    parts = cluster.shared.run("trigger", "split", "--wait", *cluster.flags).stdout.split()
+    assert sorted(parts) == ["0/4", "1/4", "2/4", "3/4"]
+    assert {run["node"] for run in a.wait_for("split", "succeeded", 4)} == {"a", "b"}
+    cluster.shared.write("batch", "".join(f"echo {n} >> out\n" for n in range(300)))
+    cluster.shared.run("submit", "--batch", "batch", "--wait", *cluster.flags)
+    assert sorted(map(int, cluster.shared.lines("out"))) == list(range(300))
+
+
+def test_overlap_kill_and_one_alert_hold_across_a_restart(cluster, hook):
+    text = entry("long", EVERY_SECOND, "echo $$ >> $OUT/pids; exec sleep 99", "overlap=skip")
+    text += entry("bad", EVERY_SECOND, "false", f"notify=json://{hook.address}")
+    cluster.add("a", text)
+    pid = int(until(lambda: cluster.shared.read("pids")))
+    b = cluster.add("b", text)
+    b.stop()
+    b.start(None, *cluster.flags, "--node", "b")
+    assert "still running" in b.wait_for("long", "skipped")[0]["reason"]
+    until(lambda: hook.alerts and {run["node"] for run in b.runs("bad")} == {"a", "b"})
+    assert (len(cluster.shared.lines("pids")), len(hook.alerts)) == (1, 1)
+    b.run("kill", "long")
+    until(lambda: is_gone(pid))
+
+
+def test_a_frozen_nodes_run_is_retried_elsewhere_and_stopped_when_it_thaws(cluster):
+    command = "echo $$ $PYCRON_NODE >> $OUT/$PYCRON_JOB; until [ -e $OUT/go ]; do sleep 0.2; done"
+    text = entry("again", "@manual", command, "retries=1 retry-delay=0") + entry(
+        "once", "@manual", command
+    )
+    a = cluster.add("a", text)
+    a.run("trigger", "again")
+    a.run("trigger", "once")
+    b = cluster.add("b", text)
+    a.scheduler.send_signal(signal.SIGSTOP)
+    assert "node a" in b.wait_for("once", "interrupted")[0]["reason"]
+    first, second = until(lambda: cluster.written("again")[1:] and cluster.written("again"))
+    assert (first[1], second[1]) == ("a", "b")
+    a.scheduler.send_signal(signal.SIGCONT)
+    until(lambda: is_gone(int(first[0])))
+    cluster.shared.write("go", "")
+    b.wait_for("once", "succeeded")  # nobody else owned it, so it was left to finish
+    b.wait_for("again", "succeeded")
+    assert [run["state"] for run in b.runs("again")] == ["interrupted", "succeeded"]
+
+
+def test_an_outage_kills_nothing_and_is_on_the_record(cluster, redis):
+    text = tick() + entry(
+        "long", "@reboot", "until [ -e $OUT/go ]; do sleep 0.2; done", "retries=1"
+    )
+    a, b = (cluster.add(name, text) for name in "ab")
+    cluster.more(1)
+    redis.stop()
+    assert "Redis" in until(
+        lambda: (done := a.run("health", expect=None)).returncode and done.stdout
+    )
+    stopped = datetime.now()
+    until(lambda: (datetime.now() - stopped).seconds >= 11)  # longer than a lease
+    assert "Redis" in a.json("why", "tick")["reason"]
+    redis.start()
+    cluster.more(2)
+    a.run("health")
+    [missed] = b.wait_for("tick", "missed")
+    slots = cluster.slots()
+    assert "Redis" in missed["reason"]
+    assert (
+        len(set(slots)) + missed["count"]
+        == slots[-1] - slots[0] + 1
+        == len(slots) + missed["count"]
+    )
+    cluster.shared.write("go", "")
+    assert len(b.wait_for("long", "succeeded", 2)) == len(b.runs("long")) == 2
+
+
+def test_a_lost_reply_to_a_claim_neither_doubles_nor_drops_the_slot(cluster, redis):
+    with closing(Link(redis.port)) as link:
+        cluster.add("a", tick(), url=link.url)
+        for lost in (1, 2, 3):
+            link.lose_reply_to = b'\\"running\\"'
+            until(lambda lost=lost: link.replies_lost == lost)
+            cluster.more(2)
+        assert is_unbroken(cluster.slots())
+
+
+def test_redis_losing_everything_repeats_no_slot_and_keeps_pauses(cluster, redis):
+    text = tick("catch-up=all") + entry("held", EVERY_SECOND, "true")
+    a, _ = (cluster.add(name, text) for name in "ab")
+    a.run("pause", "held")
+    cluster.more(2)
+    with closing(Redis.from_url(redis.url)) as client:
+        client.flushall()
+    cluster.more(4)
+    assert max(Counter(cluster.slots()).values()) == 1
+    assert a.job("held")["state"] == "paused"
+
+
+def test_a_rolling_deploy_never_fires_both_forms(cluster):
+    old = cluster.add("a", tick(name="before", word="old"))
+    cluster.more(1)
+    new = cluster.add("b", tick(name="after", word="new"))
+    cluster.more(2)
+    assert [(node["name"], node["current"]) for node in old.json("nodes")] == [
+        ("a", False),
+        ("b", True),
+    ]
+    new.stop()
+    cluster.more(2)
+    old.write("crontab", tick(name="edited", word="edited"))
+    old.run("reload")
+    cluster.more(2)
+    assert list(dict.fromkeys(line[2] for line in cluster.written())) == ["old", "new", "edited"]
+    assert [line[2] for line in cluster.written()][-4:].count("new") < 2
+    assert is_unbroken(cluster.slots())
+
+
+def test_passwords_acl_users_tls_and_the_eviction_warning(box, make_redis):
+    certificate, key, port = box.folder / "cert.pem", box.folder / "key.pem", free_port()
+    subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"]
+    request = [need_program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject]
+    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    make_redis(
+        *(
+            "--tls-port",
+            port,
+            "--tls-cert-file",
+            certificate,
+            "--tls-key-file",
+            key,
+            "--tls-auth-clients",
+            "no",
+        ),
+        *("--requirepass", "other", "--user", "app", "on", ">s3cret", "~pycron:*", "+@all"),
+        *("--maxmemory-policy", "allkeys-lru"),
+    )
+    url = f"rediss://app:s3cret@127.0.0.1:{port}?ssl_ca_certs={certificate}"
+    box.env |= {"PYCRON_REDIS": url, "PYCRON_CLUSTER": "shop"}
+    box.write("crontab", entry("a", "@reboot", "env"))
+    wrong = box.run("run", "crontab", "--redis", url.replace("s3cret", "s3cret2"), expect=1).stderr
+    assert "refused" in wrong
+    box.start()
+    [run] = box.wait_for("a", "succeeded")
+    until(lambda: "allkeys-lru" in box.log)
+    assert "s3cret" not in run["stdout"] + box.log + wrong
