@@ -17,7 +17,8 @@ def test_a_job_sees_its_variables_input_and_directory(box):
     (box.folder / "work").mkdir()
     box.env |= {"SHELL": "/bin/false", "KEPT": "inherited", "PYCRON_WEB_TOKEN": "hidden"}
     box.start(
-        "X=a\r\n# pycron: name=a\r\n@reboot echo $X $KEPT $PYCRON_WEB_TOKEN 2>&1\r\nX=b\r\nMAILTO=\r\n"
+        "X=a\r\n# pycron: name=a\r\n@reboot echo $X $KEPT $PYCRON_WEB_TOKEN 2>&1\r\n"
+        "X=b\r\nMAILTO=\r\n"
         + entry(
             "b",
             "@reboot",
@@ -83,7 +84,8 @@ def test_output_is_kept_byte_for_byte(box):
 
 
 def test_a_flood_costs_no_memory_and_delays_nobody(box):
-    flood = "echo first; head -c 65537 /dev/zero; yes | head -c 500M & yes | head -c 500M >&2; wait; echo last"
+    flood = "echo first; head -c 65537 /dev/zero; "
+    flood += "yes | head -c 500M & yes | head -c 500M >&2; wait; echo last"
     text = entry("flood", "@manual", flood.replace("yes", f"yes {'x' * 69}"))
     scheduler = box.start(text + entry("tick", EVERY_SECOND, "true"), stdout=subprocess.DEVNULL)
     box.run("trigger", "flood")

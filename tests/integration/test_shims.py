@@ -111,7 +111,8 @@ def test_discovery_is_live_and_says_what_it_skips(shims):
 def test_a_users_spool_runs_as_that_user_and_reads_nothing_of_roots(shims):
     need_root()
     secret = shims.write("secret", "KEY=roots\n", 0o600)
-    text = f"# pycron: name=id\n@reboot id -un\n# pycron: name=steal env-file={secret}\n@reboot echo $KEY\n"
+    text = "# pycron: name=id\n@reboot id -un\n"
+    text += f"# pycron: name=steal env-file={secret}\n@reboot echo $KEY\n"
     shell(shims, "crontab -u nobody -", input=text)
     shims.spawn(["cron", "-f"])
     assert shims.wait_for("nobody:id", "succeeded")[0]["stdout"] == "nobody\n"

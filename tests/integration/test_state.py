@@ -211,7 +211,8 @@ def test_any_uid_with_no_environment_and_root_beside_it(box, public_pycron):
     script = f"""
         mkdir -m 1777 tmp; export HOME=$PWD/nothing TMPDIR=$PWD/tmp
         {stranger.replace("env -i", "env -i TMPDIR=$TMPDIR")} run crontab & pid=$!
-        until {stranger.replace("env -i", "env -i TMPDIR=$TMPDIR")} logs --raw | grep 54321; do :; done
+        until {stranger.replace("env -i", "env -i TMPDIR=$TMPDIR")} logs --raw | grep 54321
+        do :; done
         {pycron} ls --names && {pycron} submit --wait -- id -u
         kill $pid; wait; find tmp/* ! -uid 54321; echo finished
     """

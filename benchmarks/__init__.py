@@ -1,0 +1,1 @@
+"""Speed beside other schedulers, and behaviour under faults. Linux only."""
