@@ -102,11 +102,11 @@ class Builder:
                 self.report.warn("this schedule will never fire", "its date is past or impossible")
         elif isinstance(schedule, After):
             schedule = After(self._prefix + schedule.job)
-        if options not in self._checked:
-            self._checked[options] = self._check_options(options)
-        options, line = self._checked[options], self.report.line
+        if (checked := self._checked.get(options)) is None:
+            checked = self._checked[options] = self._check_options(options)
+        line = self.report.line
         return Job(
-            name, trigger, schedule, zone, command, options, variables, self._origin, line, stdin
+            name, trigger, schedule, zone, command, checked, variables, self._origin, line, stdin
         )
 
     def check_count(self, more: int = 0) -> None:

@@ -191,7 +191,7 @@ class CrontabReader:
             text = self._read_stray_user(text, overrides)
         if text.startswith(("-n ", "-n\t")):
             overrides["mail_on"], text = "failure", split_word(text)[1]
-        if (len(text) - len(text.rstrip("\\"))) % 2:
+        if text.endswith("\\") and (len(text) - len(text.rstrip("\\"))) % 2:
             raise PycronError(
                 "the line ends in \\, but cron has no continuation lines", "join them"
             )

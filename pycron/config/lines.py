@@ -34,14 +34,12 @@ def split_schedule(line: str) -> tuple[str, str]:
     elif line[0].isalpha() and not is_field_shaped(first := line.split(None, 1)[0]):
         hint = "write NAME=value, without export" if first == "export" else "comments start with #"
         raise PycronError("this line is not a job, a variable or a comment", hint, first)
-    words = line.split(None, count)
-    rest = words.pop() if len(words) > count else ""
-    while rest and count == 5 and len(words) < _MOST_FIELDS:
-        word, after = split_word(rest)
+    for word in line.split(None, _MOST_FIELDS)[5:_MOST_FIELDS] if count == 5 else ():
         if not is_field_shaped(word):
             break
-        words.append(word)
-        rest = after
+        count += 1
+    words = line.split(None, count)
+    rest = words.pop() if len(words) > count else ""
     return " ".join(words), rest
 
 

@@ -77,6 +77,7 @@ def load(desk: Desk, jobs: Mapping[str, Job]) -> None:
 def adopt(desk: Desk, floor: int, after_downtime: bool) -> None:
     """Make the board agree with the loaded jobs."""
     board = desk.board
+    board.rebuild_slots()
     if after_downtime and board.standings:
         behind = max(standing.mark for standing in board.standings.values()) - desk.now
         if behind > policies.SMALL_STEP_BACK:
@@ -92,7 +93,6 @@ def adopt(desk: Desk, floor: int, after_downtime: bool) -> None:
         elif after_downtime:
             _resume(desk, job, standing)
     _retire_the_rest(desk)
-    board.rebuild_slots()
 
 
 def _signature(job: Job) -> int:

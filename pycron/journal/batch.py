@@ -14,6 +14,9 @@ _MAX_OUTPUT = 32 << 20
 _MAX_NOTES = 1000
 _ROW_COST = 200
 
+# sqlite3 looks for an adapter for every None, and failing to find one doubles the cost of a row.
+sqlite3.register_adapter(type(None), {None: None}.get)
+
 
 def _upsert(table: str, fields: tuple[str, ...]) -> str:
     return f"REPLACE INTO {table} ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})"
@@ -73,11 +76,9 @@ class Batch:
     def write(self, db: sqlite3.Connection) -> None:
         if self.jobs is not None:
             db.execute("DELETE FROM jobs")
-            db.executemany(_PUT_JOB, _listings(self.jobs.values()))
-        if self.runs:
-            db.executemany(_PUT_RUN, self.runs.values())
-        if self.standings:
-            db.executemany(_PUT_STANDING, self.standings.values())
+            _put(db, _PUT_JOB, _listings(self.jobs.values()))
+        _put(db, _PUT_RUN, self.runs.values())
+        _put(db, _PUT_STANDING, map(self.standings.__getitem__, sorted(self.standings)))
         # A task leaves the inbox in the same transaction that gives it a run.
         if tasks := [(run.job,) for run in self.runs.values() if run.task]:
             db.executemany("DELETE FROM inbox WHERE name = ?", tasks)
@@ -95,6 +96,10 @@ class Batch:
                 db.execute("INSERT INTO outbox VALUES (?, ?)", (key, body))
         for name, value in self.facts.items():
             db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+
+
+def _put(db: sqlite3.Connection, sql: str, records: Iterable[tuple[Any, ...]]) -> None:
+    db.executemany(sql, map(tuple, records))  # plain tuples bind much faster than named ones
 
 
 def _listings(jobs: Iterable[Job | Listing]) -> Iterator[Listing]:

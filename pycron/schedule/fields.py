@@ -14,12 +14,9 @@ MONTHS = (
 )
 
 
-class Unit(NamedTuple):
-    name: str
-    low: int
-    high: int
-    width: int
-    names: tuple[str, ...] = ()
+class Unit:
+    def __init__(self, name: str, low: int, high: int, width: int, names: tuple[str, ...] = ()):
+        self.name, self.low, self.high, self.width, self.names = name, low, high, width, names
 
 
 SECOND = Unit("second", 0, 59, 60)
@@ -50,7 +47,8 @@ _HAS_SPREAD = re.compile(r"~|(?<![a-z])h(?![a-z])", re.IGNORECASE)
 
 
 def has_spread(text: str) -> bool:
-    return _HAS_SPREAD.search(text) is not None
+    could = "~" in text or "h" in text.lower()  # far cheaper than the search
+    return could and _HAS_SPREAD.search(text) is not None
 
 
 def spread(seed: str) -> int:

@@ -66,45 +66,53 @@ def _parse(text: str, zone: Zone, seed: str, syntax: Syntax) -> Parsed:
         if nickname := NICKNAMES.get(" ".join(words).lower()):
             return _parse(nickname, zone, "", syntax)
         return Parsed(_parse_trigger(words, zone))
+    return _parse_fields(words, zone, seed, syntax)
+
+
+def _parse_fields(words: list[str], zone: Zone, seed: str, syntax: Syntax) -> Parsed:
     units = _units_for(len(words), syntax)
-    spelled = {"second": "0", "year": "*"}
-    parsed = {"second": Field(1), "year": Field(0)}
+    spelled = words
+    if syntax.days_step_from_zero:
+        spelled = [*words[:2], re.sub(r"\*/([0-9]+)", r"\1/\1", words[2]), *words[3:]]
+    parsed: list[Field] = []
     warnings = []
-    for position, (word, unit) in enumerate(zip(words, units, strict=True)):
-        if syntax.days_step_from_zero and unit is fields.MONTH_DAY:
-            word = re.sub(r"\*/([0-9]+)", r"\1/\1", word)
+    for word, unit in zip(spelled, units, strict=True):
         try:
             field = parse_field(word, unit, seed)
         except PycronError as error:
-            hint = _layout_hint(words, units, position) or error.hint
-            raise FieldError(error.message, hint, position) from None
-        spelled[unit.name], parsed[unit.name] = word, field
+            hint = _layout_hint(words, units, len(parsed)) or error.hint
+            raise FieldError(error.message, hint, len(parsed)) from None
         if field.oversized_step:
-            warnings.append(_step_warning(field.oversized_step, unit, position))
-    if spelled["day"] == "?" and syntax.day_rule == "leading-star":
-        _refuse_numbered_weekday(spelled["weekday"], units.index(fields.WEEKDAY))
-    return Parsed(_assemble(spelled, parsed, zone, syntax), tuple(warnings))
+            warnings.append(_step_warning(field.oversized_step, unit, len(parsed)))
+        parsed.append(field)
+    has_seconds = units[0] is fields.SECOND
+    minute, hour, day, _, weekday, *year = spelled[has_seconds:]
+    if day == "?" and syntax.day_rule == "leading-star":
+        _refuse_numbered_weekday(weekday, units.index(fields.WEEKDAY))
+    seconds = parsed.pop(0).mask if has_seconds else 1
+    years = 0 if year in ([], ["*"]) else parsed[5].mask
+    days = _days(day, weekday, *parsed[2:5], years, syntax.day_rule)
+    fixed = minute[0] != "*" and hour[0] != "*"
+    return Parsed(Cron(seconds, parsed[0].mask, parsed[1].mask, days, zone, fixed), tuple(warnings))
 
 
-def _assemble(
-    spelled: dict[str, str], parsed: dict[str, Field], zone: Zone, syntax: Syntax
-) -> Cron:
-    day, weekday = parsed["day"], parsed["weekday"]
-    if syntax.day_rule == "full":
+@lru_cache(maxsize=1024)
+def _days(
+    day_word: str,
+    weekday_word: str,
+    day: Field,
+    month: Field,
+    weekday: Field,
+    years: int,
+    rule: str,
+) -> Days:
+    if rule == "full":
         either = day.mask != ALL_DAYS and weekday.mask != ALL_WEEKDAYS
-    elif syntax.day_rule == "bare-star":
-        either = spelled["day"] not in "*?" and spelled["weekday"] not in "*?"
+    elif rule == "bare-star":
+        either = day_word not in "*?" and weekday_word not in "*?"
     else:
-        either = spelled["day"][0] not in "*?" and spelled["weekday"][0] not in "*?"
-    years = 0 if spelled["year"] == "*" else parsed["year"].mask
-    days = _shared_days(day, parsed["month"].mask, weekday, years, either)
-    fixed = spelled["minute"][0] != "*" and spelled["hour"][0] != "*"
-    return Cron(
-        parsed["second"].mask, parsed["minute"].mask, parsed["hour"].mask, days, zone, fixed
-    )
-
-
-_shared_days = lru_cache(maxsize=1024)(Days)
+        either = day_word[0] not in "*?" and weekday_word[0] not in "*?"
+    return Days(day, month.mask, weekday, years, either)
 
 
 def _units_for(count: int, syntax: Syntax) -> tuple[Unit, ...]:
