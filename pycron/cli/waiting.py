@@ -8,11 +8,12 @@ from collections.abc import Callable
 import typer
 
 from pycron.cli.printer import write_raw
+from pycron.errors import PycronError
 from pycron.insight.access import Access, scheduler_zone
 from pycron.insight.runs import Follower, output_json, read_output, run_json
 from pycron.journal.reader import Journal
 from pycron.model.run import SUCCEEDED, TIMED_OUT, Run, describe_outcome
-from pycron.text import one_line
+from pycron.text import one_line, plural
 
 _POLL_SECONDS = 0.05
 
@@ -55,7 +56,8 @@ def wait_for(
                 say_if_failed(run)
                 if run.retry_at is None:
                     count, status = count - 1, status or exit_status(run)
-        if not (may_be_more or follower.watching):
-            break  # the rest were pruned before they could be seen
+        if count > 0 and not (may_be_more or follower.watching):
+            unseen = f"the outcome of {plural(count, 'run')} is unknown"
+            raise PycronError(unseen, "they were cancelled, or pruned at once; see --keep")
         time.sleep(_POLL_SECONDS if count else 0)
     return typer.Exit(status)

@@ -40,6 +40,7 @@ class RedisBackend:
         self._decisions: deque[Decision] = deque()
         self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._output: deque[str] = deque()
+        self._output_size = 0
         self._clock = ClockWatch(_now())
         self._outage: str | None = None
         self._has_checked_server = False
@@ -106,8 +107,9 @@ class RedisBackend:
                 self._node.take(event, _now())
 
     def _hold_output(self, output: Sequence[Chunk | Trim]) -> None:
-        if not self._outage or sum(map(len, self._output)) < _MAX_UNSHARED_OUTPUT:
+        if self._output_size < _MAX_UNSHARED_OUTPUT:  # past it, other nodes see a gap
             self._output.append(records.encode_output(output))
+            self._output_size += len(self._output[-1])
 
     def _work(self) -> None:
         pause = 0.0
@@ -120,7 +122,7 @@ class RedisBackend:
                 pause = self._talk()
             except RedisAwayError as error:
                 pause = self._went_away(error.message)
-            except (ValueError, TypeError, LookupError) as error:
+            except Exception as error:  # a dead thread would leave a node that only looks healthy
                 pause = self._went_away(f"Redis holds data that this node cannot read: {error!r}")
 
     def _talk(self) -> float:
@@ -131,7 +133,7 @@ class RedisBackend:
             node.replica.catch_up()
         while self._output:  # before the ends of their runs, which tell readers that all is there
             self._store.append("output", token, self._output[0])
-            self._output.popleft()
+            self._output_size -= len(self._output.popleft())
         node.pending += self._clock.check(_now())
         while not node.step(_now()):
             self._came_back()

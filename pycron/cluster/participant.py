@@ -87,7 +87,8 @@ class Participant:
         # Kept as they were now, since more may arrive before a doubtful commit is confirmed.
         inbox: dict[str, str] = {}
         batch, offers = self.pending[:], self._shared_tasks(inbox)
-        evictions, self._evictions = self._evictions, []
+        # Only the crontab in force knows what follows from an interrupted run.
+        evictions, self._evictions = self._evictions if is_newest else [], []
         outcome = replica.decide(
             [*loads, *(self._with_task(event, inbox) for event in batch), *offers, *evictions],
             now,

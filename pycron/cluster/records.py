@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pycron.model.job import Task
-from pycron.model.run import NOT_RUN, OPEN, Chunk, Run, Standing, Trim
+from pycron.model.run import NOT_RUN, OPEN, TASKS, Chunk, Run, Standing, Trim
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -43,6 +43,8 @@ def encode_change(change: Change, admitted: Sequence[str] = ()) -> str:
             fields += f"last:{run.job}", _encode(run)
     for standing in change.standings:
         fields += f"job:{standing.job}", _encode(standing)
+        if standing.job != TASKS and not standing.signature and standing.paused_until is None:
+            closed += f"job:{standing.job}", f"last:{standing.job}"  # a reload has removed it
     orders = {"set": fields, "delete": closed, "admitted": admitted, "others": others}
     return _encode({"parent": change.parent, **orders})
 

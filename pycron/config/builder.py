@@ -72,7 +72,7 @@ class Builder:
             self._dialect.starts_in,
             source.owner if is_private else None,
         )
-        self.defaults = context.defaults._replace(user=source.owner)
+        self.defaults = context.defaults._replace(user=source.owner or context.defaults.user)
         self.max_jobs = min(MAX_JOBS, len(jobs) + MAX_PRIVATE_JOBS) if is_private else MAX_JOBS
         if is_private:  # the user could read the scheduler's alert URLs from their own processes
             self.defaults = self.defaults._replace(notify=(), notify_command=None, ping=())

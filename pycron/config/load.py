@@ -74,8 +74,8 @@ class Loader:
         """The jobs to run from now on (None for no change), and what the files hold."""
         loaded, texts = self._load(now)
         usable = loaded
-        if loaded.errors and not self.dialect.survives_bad_lines:
-            broken = {problem.file for problem in loaded.errors}
+        is_tolerant = self.dialect.survives_bad_lines
+        if broken := {error.file for error in loaded.errors if not (is_tolerant and error.line)}:
             texts = {source: text for source, text in texts.items() if source.path not in broken}
             for source, packed in self._last_good.items():
                 if source.path in broken:
@@ -83,7 +83,7 @@ class Loader:
             order = {source: index for index, source in enumerate(self._last_good)}
             texts = dict(sorted(texts.items(), key=lambda item: order.get(item[0], len(order))))
             usable = parse_texts(texts, self._context._replace(now=now))
-            if usable.errors:
+            if usable.errors and not is_tolerant:
                 return None, loaded
         self._remember(texts)
         return usable.jobs, loaded
@@ -210,9 +210,13 @@ def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
     return Loaded(jobs, problems + _drop_broken_chains(jobs), [])
 
 
+def _parents(jobs: dict[str, Job]) -> dict[str, str]:
+    return {n: job.schedule.job for n, job in jobs.items() if isinstance(job.schedule, After)}
+
+
 def _drop_broken_chains(jobs: dict[str, Job]) -> list[Problem]:
     """`@after` must lead, in the end, to a job that starts by itself."""
-    parents = {n: job.schedule.job for n, job in jobs.items() if isinstance(job.schedule, After)}
+    parents = _parents(jobs)
     faults: dict[str, tuple[str, str | None]] = {}
     reached_from: dict[str, str] = {}
     for start, parent in parents.items():
@@ -262,13 +266,12 @@ def _without_jobs(text: str, job_lines: set[str]) -> str:
 
 def share_of(jobs: dict[str, Job], index: int, count: int) -> dict[str, Job]:
     """One node's fixed share. A job that follows another stays with it."""
+    parents = _parents(jobs)
     roots: dict[str, str] = {}
     for name in jobs:
         chain = []
-        while (
-            name not in roots and name in jobs and isinstance(after := jobs[name].schedule, After)
-        ):
+        while name not in roots and name in parents:
             chain.append(name)
-            name = after.job
+            name = parents[name]
         roots.update(dict.fromkeys([*chain, name], roots.get(name, name)))
     return {name: job for name, job in jobs.items() if spread(roots[name]) % count == index}

@@ -51,12 +51,16 @@ class WantTasks(NamedTuple):
 
 
 class Admitted(NamedTuple):
-    """The last `Admit` is recorded, so the inbox can be read again."""
+    """Every task taken so far is recorded, so the inbox can be read."""
 
     shared: bool
 
 
-Action = Start | Stop | Report | Alert | Announce | Reply | WantTasks | Admitted
+class Drained(NamedTuple):
+    """No `Start` comes after this."""
+
+
+Action = Start | Stop | Report | Alert | Announce | Reply | WantTasks | Admitted | Drained
 
 
 class Decision(NamedTuple):

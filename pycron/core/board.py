@@ -18,7 +18,7 @@ TASK_SLOTS = ("tasks", "")
 
 
 def part_of(run: Run) -> Part:
-    return run.owner if run.pinned else run.shard
+    return run.owner if run.pinned and run.digest else run.shard  # only a cluster has digests
 
 
 class Changes(NamedTuple):
@@ -40,6 +40,7 @@ class Board:
         self.running: Counter[str | None] = Counter()  # by owner
         self.running_tasks: Counter[str | None] = Counter()
         self.waiting_tasks: Counter[str] = Counter()  # by lock
+        self.retrying_tasks: Counter[str] = Counter()
         # A job's latest record, while that is a stretch that the next slot could extend.
         self.stretches: dict[tuple[str, Part], Run] = {}
         self.changed_runs: dict[int, Run] = {}
@@ -70,8 +71,9 @@ class Board:
         if before is None:
             self.next_id = max(self.next_id, run.id + 1)
             key = run.job, part_of(run)
-            if run.state in NOT_RUN or key in self.stretches:
-                self._stretches_before.setdefault(key, self.stretches.pop(key, None))
+            for ended in (key, (run.job, None)):
+                if run.state in NOT_RUN or ended in self.stretches:
+                    self._stretches_before.setdefault(ended, self.stretches.pop(ended, None))
             if run.state in NOT_RUN:
                 self.stretches[key] = run
 
@@ -137,10 +139,7 @@ class Board:
         else:
             self.runs[run_id] = run
             self._by_job.setdefault(run.job, {}).setdefault(part_of(run), {})[run_id] = run
-        if (before and before.state, before and before.owner) != (
-            run and run.state,
-            run and run.owner,
-        ):
+        if not (before and run and before.state == run.state and before.owner == run.owner):
             if before:
                 self._count(before, -1)
             if run:
@@ -166,10 +165,11 @@ class Board:
 
     def _count(self, run: Run, change: int) -> None:
         if run.state != RUNNING:
-            if run.task and run.attempt == 1:
-                self.waiting_tasks[run.lock or ""] += change
-                if not self.waiting_tasks[run.lock or ""]:
-                    del self.waiting_tasks[run.lock or ""]
+            if run.task:
+                tally = self.waiting_tasks if run.attempt == 1 else self.retrying_tasks
+                tally[lock := run.lock or ""] += change
+                if not tally[lock]:
+                    del tally[lock]
             return
         self.running[run.owner] += change
         if run.task:

@@ -23,9 +23,6 @@ class ReadyQueue:
         self._parked: dict[Obstacle, list[_Entry]] = {}
         self._pushes = 0
 
-    def __bool__(self) -> bool:
-        return bool(self._ready)
-
     def push(self, run: Run) -> None:
         heappush(self._ready, (-run.priority, run.scheduled_at, run.id, ()))
         self._pushes += 1

@@ -36,7 +36,7 @@ def enqueue(desk: Desk, job: Job, slot: float, cause: str, delay: float = 0.0) -
         pins = [desk.node.token]
     elif options.nodes == "all" and nodes:
         pins = list(nodes)
-    if options.jitter and cause != "manual":
+    if options.jitter and cause not in ("manual", "catch-up"):
         delay += policies.jitter(options, f"{desk.node.token} {job.name} {slot}")
     digest = job.digest() if desk.view.peers else 0
     first_node = spread(str(slot)) if nodes else 0  # or a steady rhythm could favour some nodes
@@ -56,6 +56,8 @@ def enqueue(desk: Desk, job: Job, slot: float, cause: str, delay: float = 0.0) -
             else:
                 run = admit(desk, job, run)
             runs.append(run)
+    if skipped := next((run for run in runs if run.state == SKIPPED), None):
+        _spoil_slot(desk, skipped)
     return runs
 
 
@@ -96,14 +98,12 @@ def _extend_stretch(desk: Desk, job: Job, run: Run) -> Run:
     board, last_slot = desk.board, run.last_slot or run.scheduled_at
     stretch = board.stretches.get((run.job, part_of(run)))
     # Each outage is a story of its own, and so is each trigger: only skipped slots are joined.
-    is_alike = stretch and (stretch.state, stretch.reason, stretch.cause) == (
-        SKIPPED,
-        run.reason,
-        run.cause,
-    )
+    story = SKIPPED, run.reason, run.cause
+    is_alike = stretch and (stretch.state, stretch.reason, stretch.cause) == story
     if stretch and is_alike and run.cause != "manual" and last_slot > (stretch.last_slot or 0):
         standing = board.standing(run.job)
-        board.put_standing(standing._replace(skipped=standing.skipped + run.slots))
+        standing = standing._replace(skipped=standing.skipped + run.slots)
+        board.put_standing(_rearm_delay(desk, standing))
         run = stretch._replace(
             slots=stretch.slots + run.slots, last_slot=last_slot, ended_at=desk.now
         )
@@ -122,39 +122,43 @@ def close(desk: Desk, job: Job | None, run: Run, tail: bytes = b"", gave_up: boo
     board.put_run(run)
     desk.actions.append(Report(run, job))
     standing = _tally(board.standing(run.family), run)
-    if job is None or run.retry_at is not None:
-        board.put_standing(standing)
-        return run
-    event, failures = None, standing.streak
+    if job and run.retry_at is None:
+        if run.state != SUCCEEDED:
+            _spoil_slot(desk, run)
+        elif _completes_its_slot(desk, run):
+            for follower in desk.followers.get(run.job, ()):
+                enqueue(desk, follower, desk.now, "after")
+        standing = _rearm_delay(desk, _alert(desk, job, run, standing, tail, gave_up))
+    board.put_standing(standing)
+    return run
+
+
+def _alert(
+    desk: Desk, job: Job, run: Run, standing: Standing, tail: bytes, gave_up: bool
+) -> Standing:
+    """Count the failures in a row, and raise whatever alert this outcome earns."""
+    options, event, failures = job.options, None, standing.streak
     if run.state in FAILURES or gave_up:
-        standing = standing._replace(streak=failures + 1, failed_slot=run.scheduled_at)
-        if policies.alert_for_failure(job.options, standing, desk.now):
+        standing = standing._replace(streak=failures + 1)
+        if policies.alert_for_failure(options, standing, desk.now):
             event, failures = "failure", standing.streak
             standing = standing._replace(alerted_at=desk.now)
-    elif run.state != SUCCEEDED:
-        event = "missed" if run.state == MISSED else None
-        if part_of(run) is not None:
-            standing = standing._replace(failed_slot=run.scheduled_at)
-    elif _completes_its_slot(desk, run, standing):
-        event = policies.alert_for_success(job.options, standing)
+    elif run.state == MISSED:
+        event = "missed"
+    elif run.state == SUCCEEDED and _completes_its_slot(desk, run):
+        event = policies.alert_for_success(options, standing)
         if standing.streak:
             standing = standing._replace(streak=0, alerted_at=None)
-        for follower in desk.followers.get(run.job, ()):
-            enqueue(desk, follower, desk.now, "after")
-    if (
-        event
-        and event in job.options.notify_on
-        and (job.options.notify or job.options.notify_command)
-    ):
+    if event and event in options.notify_on and (options.notify or options.notify_command):
         desk.actions.append(Alert(event, run, job, failures, tail))
-    board.put_standing(_rearm_delay(desk, standing))
-    return run
+    return standing
 
 
 def _plan_retry(desk: Desk, job: Job, run: Run) -> Run:
     delay = policies.retry_delay(job.options, run.attempt)
-    is_gone = not run.task and not (job.name in desk.jobs and desk.jobs[job.name].options.enabled)
-    if delay is None or (is_gone and run.cause != "manual"):
+    loaded = desk.jobs.get(job.name)
+    is_wanted = run.task or (loaded and (loaded.options.enabled or run.cause == "manual"))
+    if delay is None or not is_wanted:
         return run
     pending = sum(other.attempt > 1 for other in desk.board.siblings(run))
     if pending >= policies.MAX_LIVE_RUNS:
@@ -167,6 +171,7 @@ def _plan_retry(desk: Desk, job: Job, run: Run) -> Run:
         not_before=desk.now + delay,
         waited=f"waiting to retry run {run.id}",
         first_attempt=run.first_attempt or run.id,
+        spoiled=run.spoiled,
     )
     desk.board.put_run(retry)
     return run._replace(retry_at=retry.not_before)
@@ -184,20 +189,26 @@ def _tally(standing: Standing, run: Run) -> Standing:
     return standing._replace(**fields)
 
 
-def _completes_its_slot(desk: Desk, run: Run, standing: Standing) -> bool:
-    """Whether this success is the last of its slot's parts, and none of them fell short."""
-    if part_of(run) is None:
-        return True
-    others = (other.scheduled_at for other in desk.board.runs_of(run.job))
-    return standing.failed_slot != run.scheduled_at and run.scheduled_at not in others
+def _other_parts(desk: Desk, run: Run) -> list[Run]:
+    """The shards or nodes that are still open for the same slot."""
+    others = () if part_of(run) is None else desk.board.runs_of(run.job)
+    return [other for other in others if other.scheduled_at == run.scheduled_at]
+
+
+def _spoil_slot(desk: Desk, run: Run) -> None:
+    for other in _other_parts(desk, run):
+        if not other.spoiled:
+            desk.board.put_run(other._replace(spoiled=1))
+
+
+def _completes_its_slot(desk: Desk, run: Run) -> bool:
+    return not run.spoiled and not _other_parts(desk, run)
 
 
 def _rearm_delay(desk: Desk, standing: Standing) -> Standing:
     job = desk.jobs.get(standing.job)
     if not (job and isinstance(job.schedule, Delay) and job.options.enabled):
         return standing
-    return (
-        standing
-        if desk.board.runs_of(job.name)
-        else standing._replace(due=desk.now + job.schedule.seconds)
-    )
+    if desk.board.runs_of(job.name):
+        return standing
+    return standing._replace(due=desk.now + job.schedule.seconds)

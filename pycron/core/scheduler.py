@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from pycron.core import events, policies, recovery, requests, runs, slots
-from pycron.core.actions import Action, Announce, Reply, Stop
+from pycron.core.actions import Action, Admitted, Announce, Drained, Reply, Stop
 from pycron.core.desk import Desk, Node, View
 from pycron.core.dispatch import Dispatcher
 from pycron.core.events import Event, Now
@@ -98,6 +98,7 @@ class Scheduler:
                 self._boot()
             case events.Drain():
                 self._draining = True
+                desk.actions.append(Drained())
             case events.ClockStep():
                 self._step_clock(event.seconds)
             case events.Outage():
@@ -131,6 +132,8 @@ class Scheduler:
 
     def _boot(self) -> None:
         desk = self.desk
+        # Not sooner: the cluster may have taken tasks that a crash left in this node's inbox.
+        desk.actions.append(Admitted(shared=False))
         for job in desk.jobs.values():
             is_for_here = not desk.view.peers or desk.node.tags.issuperset(job.options.tags)
             if isinstance(job.schedule, Reboot) and job.options.enabled and is_for_here:

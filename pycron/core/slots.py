@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Mapping
 
-from pycron.core import policies, runs
+from pycron.core import policies, requests, runs
 from pycron.core.actions import Announce
 from pycron.core.desk import Desk
 from pycron.core.policies import DOWNTIME, Gap
@@ -32,7 +32,8 @@ def _claim(desk: Desk, job: Job, standing: Standing, gap: Gap) -> None:
     schedule, slot = anchored(job.schedule, standing.hold), int(first)
     if second - slot > gap.patience:
         board.put_standing(standing._replace(mark=second, due=schedule.next_after(second)))
-        _lapse(desk, job, schedule, slot, gap)
+        if (unpaused := _skip_paused(desk, job, schedule, slot)) is not None:
+            _lapse(desk, job, schedule, unpaused, gap)
         return
     # One slot at a time: if the next is due too, it is back on the timetable at once.
     board.put_standing(standing._replace(mark=slot, due=schedule.next_after(slot)))
@@ -42,17 +43,27 @@ def _claim(desk: Desk, job: Job, standing: Standing, gap: Gap) -> None:
         runs.enqueue(desk, job, slot, "schedule")
 
 
+def _skip_paused(desk: Desk, job: Job, schedule: Schedule, first: int) -> int | None:
+    """Record the slots since `first` that a pause covered, and return the first past one left."""
+    until = desk.board.standing(job.name).paused_until
+    if until is None:
+        return first
+    end = min(int(desk.now), math.ceil(until) - 1)
+    if last := schedule.latest(first - 1, end):
+        count = schedule.count(first - 1, end)
+        runs.pass_over(desk, job, SKIPPED, runs.PAUSED, first, count, last)
+    if until <= desk.now:
+        requests.set_pause(desk, job.name, None)
+    following = schedule.next_after(max(end, first - 1))
+    return following if following is not None and following <= desk.now else None
+
+
 def _lapse(desk: Desk, job: Job, schedule: Schedule, first: int, gap: Gap) -> None:
     """Account for every slot from `first` until now, in work that does not grow with them."""
     second, options = int(desk.now), job.options
     total, last = schedule.count(first - 1, second), schedule.latest(first - 1, second) or first
-    if desk.is_paused(job.name):
-        runs.pass_over(desk, job, SKIPPED, runs.PAUSED, first, total, last)
-        return
-    late = []
-    for _ in range(
-        min(total, policies.slots_to_catch_up(options, gap, schedule.fixed, second - last))
-    ):
+    late, allowed = [], policies.slots_to_catch_up(options, gap, schedule.fixed, second - last)
+    for _ in range(min(total, allowed)):
         late.append(last)
         last = schedule.latest(first - 1, last - 1) or first
     if total > len(late):
@@ -82,11 +93,17 @@ def adopt(desk: Desk, floor: int, after_downtime: bool) -> None:
         behind = max(standing.mark for standing in board.standings.values()) - desk.now
         if behind > policies.SMALL_STEP_BACK:
             follow_clock_back(desk, behind)
+            if not desk.view.peers:
+                shift_delays(desk, -behind)
     for job in desk.jobs.values():
         standing, signature = board.standings.get(job.name), _signature(job)
         if standing is None:
             board.put_standing(_begin(desk, job, Standing(job.name, signature, floor, floor)))
         elif standing.signature != signature:
+            if after_downtime and standing.due is not None and standing.due <= floor:
+                reason = f"{DOWNTIME.reason}, and the schedule has changed since"
+                runs.pass_over(desk, job, MISSED, reason, standing.due)
+                standing = board.standing(job.name)
             mark = max(floor, standing.mark)
             fresh = standing._replace(signature=signature, since=floor, mark=mark, due=None)
             board.put_standing(_begin(desk, job, fresh))
@@ -104,11 +121,12 @@ def _begin(desk: Desk, job: Job, standing: Standing) -> Standing:
     delay = job.options.initial_delay
     hold = 0 if delay is None else math.ceil(desk.now + delay)
     due: float | None = None
-    if job.options.enabled and not isinstance(job.schedule, Delay):
+    if not isinstance(job.schedule, Delay):
         due = anchored(job.schedule, hold).next_after(standing.mark)
-    elif job.options.enabled and not desk.board.runs_of(job.name):
-        due = max(desk.now + (delay or 0), standing.due or 0)
-    return standing._replace(due=due, hold=hold)
+    elif not desk.board.runs_of(job.name):
+        remaining = min((standing.due or 0) - desk.now, job.schedule.seconds)
+        due = desk.now + max(delay or 0, remaining)
+    return standing._replace(due=due if job.options.enabled else None, hold=hold)
 
 
 def _resume(desk: Desk, job: Job, standing: Standing) -> None:

@@ -8,6 +8,9 @@ from pycron.core.events import Admit
 from pycron.model.job import Task
 from pycron.model.run import QUEUED, Run
 
+# Retries wait in memory. Past this many, a lock takes in only tasks of a higher priority.
+MAX_RETRYING = 10_000
+
 
 def window(max_tasks: int) -> int:
     """How many tasks of one lock to read from the inbox at a time."""
@@ -24,7 +27,7 @@ class TaskIntake:
     def admit(self, event: Admit) -> None:
         board, more = self._desk.board, set(event.more)
         limit = window(self._desk.node.max_tasks)
-        crowded = {lock for lock, waiting in board.waiting_tasks.items() if waiting >= limit}
+        crowded = {lock for lock in {t.lock for t in event.tasks} if self._backlog(lock) >= limit}
         lowest: dict[str, int] = {}
         for run in board.runs.values() if crowded else ():
             if run.task and run.state == QUEUED and (lock := run.lock or "") in crowded:
@@ -43,10 +46,14 @@ class TaskIntake:
         self._cancelled.append(task.name)
 
     def ask_if_low(self) -> None:
-        waiting, low = self._desk.board.waiting_tasks, window(self._desk.node.max_tasks) // 2
+        low = window(self._desk.node.max_tasks) // 2
         for shared, locks in self._locks_with_more.items():
-            if any(waiting[lock] < low for lock in locks):
+            if any(self._backlog(lock) < low for lock in locks):
                 self._desk.actions.append(WantTasks(shared))
+
+    def _backlog(self, lock: str) -> int:
+        board = self._desk.board
+        return board.waiting_tasks[lock] + max(0, board.retrying_tasks[lock] - MAX_RETRYING)
 
     def _enqueue(self, task: Task) -> None:
         board = self._desk.board

@@ -13,7 +13,7 @@ from pycron.process.poller import Poller
 class TaskFeed:
     def __init__(self, journal: Writer, poller: Poller, events: list[Event], window: int) -> None:
         self._journal, self._poller, self._events, self._window = journal, poller, events, window
-        self._is_reading = self._is_stale = False
+        self._is_reading = self._is_stale = True  # until the core is ready for the first read
         self.next_due = NEVER
 
     def poke(self) -> None:

@@ -29,12 +29,19 @@ class Loop:
 
     def run(self) -> None:
         service = self._service
-        while self._stopping_since is None or service.runner.live_runs or service.events:
+        while self._stopping_since is None:
             self._turn()
-        deadline = min(
-            self._stopping_since + _LAST_WORDS_DEADLINE, time.monotonic() + _LAST_WORDS_AT_MOST
-        )
-        deadline = max(deadline, time.monotonic() + 0.2)
+        # In a cluster, a slot may have been claimed for this node as the signal came.
+        patience = self._stopping_since + _LAST_WORDS_AT_MOST
+        while not (service.is_drained or service.backend.fault) and time.monotonic() < patience:
+            self._turn(longest_wait=0.05)
+        while service.runner.live_runs or service.events:
+            self._turn()
+        self._finish(self._stopping_since + _LAST_WORDS_DEADLINE)
+
+    def _finish(self, latest: float) -> None:
+        service, now = self._service, time.monotonic()
+        deadline = max(min(latest, now + _LAST_WORDS_AT_MOST), now + 0.2)
         for decision in service.backend.close(deadline):
             service.carry_out(decision)
         while service.notifier.courier.is_busy and time.monotonic() < deadline:
@@ -44,7 +51,9 @@ class Loop:
         service.sidecars.close()
         if service.server:
             service.server.close()
-        service.journal.close()
+        service.log.flush()
+        if not service.journal.close(deadline):
+            service.log.say("error", "the journal could not be written: its last records are lost")
         service.log.close()
 
     def _turn(self, longest_wait: float = 1.0) -> None:

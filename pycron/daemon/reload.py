@@ -1,5 +1,6 @@
 """Noticing that files have changed, and reading them again off the loop."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +13,9 @@ from pycron.model.job import Job
 from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker
 from pycron.process.poller import Poller
+from pycron.process.spawn import SHORTAGES
 
+_PASSING_FAULTS = tuple(map(os.strerror, SHORTAGES))
 Jobs = dict[str, Job]
 OnLoad = Callable[[Jobs | None, Loaded], None]
 
@@ -28,10 +31,9 @@ class Reloader:
 
     def first_load(self) -> Loaded:
         try:
-            loaded = self.loader.load(int(time.time()))
+            return self.loader.load(int(time.time()))
         finally:
             self._urls.close()
-        return loaded._replace(jobs=self._share(loaded.jobs))
 
     def has_settled_change(self) -> bool:
         """Call once a second: a file must look the same twice, so half a write is never read."""
@@ -60,7 +62,9 @@ class Reloader:
             jobs, loaded = None, Loaded({}, [Problem("pycron", 0, "error", error.message)], [])
         finally:
             self._urls.close()
-        poller.post(partial(self._finish, poller, waiting, jobs and self._share(jobs), loaded))
+        if any(problem.message.endswith(_PASSING_FAULTS) for problem in loaded.errors):
+            self._loaded = None  # so that it is read again, though unchanged
+        poller.post(partial(self._finish, poller, waiting, jobs and self.share(jobs), loaded))
 
     def _finish(
         self, poller: Poller, waiting: list[OnLoad], jobs: Jobs | None, loaded: Loaded
@@ -71,5 +75,5 @@ class Reloader:
         if self._waiting:
             self._start(poller)
 
-    def _share(self, jobs: Jobs) -> Jobs:
+    def share(self, jobs: Jobs) -> Jobs:
         return share_of(jobs, *self._settings.shard) if self._settings.shard else jobs

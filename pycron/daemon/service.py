@@ -41,6 +41,7 @@ class Service:
     def __init__(self, settings: Settings, reloader: Reloader, poller: Poller, log: Log) -> None:
         self.settings, self.reloader, self.poller, self.log = settings, reloader, poller, log
         self.events: list[events.Event] = []
+        self.is_drained = False
         self._jobs: Jobs = {}
         self._skipped: set[Skipped] = set()
         self._load_errors: list[str] = []
@@ -90,12 +91,11 @@ class Service:
         self.note("info", f"started: pycron {__version__}, pid {os.getpid()}, {zone}, {where}")
         if self.settings.state_warning:
             self.note("warning", self.settings.state_warning)
-        self._take(loaded.jobs, loaded, is_first=True)
+        self._take(self.reloader.share(loaded.jobs), loaded, is_first=True)
         self._recover_runs(recovered)
         self.events.append(events.Boot())
         self.notifier.resume(recovered.outbox, self._jobs, self.reloader.loader.defaults)
         self.exchange(patience=_LOAD_PATIENCE if len(self._jobs) > 1000 else START_PATIENCE)
-        self.feed.poke()
         self.sidecars.start_missing()
 
     def _recover_runs(self, recovered: Recovered) -> None:
@@ -160,11 +160,15 @@ class Service:
             case actions.Announce():
                 self.note(action.level, action.text)
             case actions.Reply():
-                self._replies.pop(action.ticket)(action.body)
+                # A commit that Redis confirms late may repeat an answer.
+                if respond := self._replies.pop(action.ticket, None):
+                    respond(action.body)
             case actions.WantTasks():
                 self.feed.read()
             case actions.Admitted():
                 self.feed.admitted()
+            case actions.Drained():
+                self.is_drained = True
 
     def _serve(self, request: protocol.Message, respond: Respond) -> None:
         self.log.say("debug", f"control request: {request['command']}")
@@ -205,7 +209,8 @@ class Service:
             self.note("error", f"{plural(len(loaded.errors), 'error')} in the files; {effect}")
         if jobs is not None:
             self._jobs = self.journal.batch.jobs = jobs
-            self.supervisor.launcher.environments.reset(jobs.values())
+            # Other shards' jobs name secret variables too.
+            self.supervisor.launcher.environments.reset([*jobs.values(), *loaded.jobs.values()])
             self.events.append(events.Load(jobs, after_downtime=is_first))
             self.note("info", f"{'loaded' if is_first else 'reloaded'} {plural(len(jobs), 'job')}")
             self.log.loaded(jobs)
@@ -235,6 +240,7 @@ class Service:
         self.journal.batch.jobs = self._jobs
         self.describe_self()
         self.backend.restate()
+        self.feed.poke()
 
 
 def _this_node(settings: Settings, capacity: int) -> Node:

@@ -32,7 +32,7 @@ class Access:
             require_extra("cluster", "--redis", "redis")
             from pycron.cluster import mirror
 
-            self.mirror = mirror.Mirror(redis, cluster, self.writable_folder())
+            self.mirror = mirror.Mirror(redis, cluster, location.own_folder(self.writable_folder()))
 
     def _is_node_of(self, cluster: str) -> bool:
         with self.journal() as journal:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -50,6 +51,17 @@ def add(folder: str, tasks: Iterable[Task], now: float) -> None:
         db.executemany(f"INSERT INTO inbox ({_COLUMNS}, delayed) VALUES (?, ?, ?, ?, ?, ?)", rows)
         if db.execute("SELECT count(*) FROM inbox").fetchone()[0] > MAX_TASKS:
             raise QueueFullError
+
+
+def rescue(damaged: str, folder: str) -> bool:
+    """Carry the waiting tasks over from a damaged journal, if they can still be read."""
+    try:
+        with contextlib.closing(schema.open_for_reading(damaged)) as db:
+            rows = db.execute(f"SELECT {_COLUMNS} FROM inbox ORDER BY id")
+            add(folder, map(Task._make, rows), time.time())
+    except (sqlite3.Error, PycronError):
+        return False
+    return True
 
 
 def remove(folder: str, name: str) -> None:

@@ -60,6 +60,15 @@ def prepare(named: str | None) -> tuple[str | None, str | None]:
     return None, f"{cause} or safely to {temporary}: jobs run, but nothing is recorded"
 
 
+def own_folder(folder: str) -> str:
+    """That folder, unless it is another user's, who could plant links in it for root to follow."""
+    if os.stat(folder).st_uid == os.geteuid():
+        return folder
+    if _create(temporary := _temporary()) and _is_private(temporary):
+        return temporary
+    raise PycronError(f"{folder} belongs to another user", "pass a --state-dir of your own")
+
+
 def locate(named: str | None) -> str | None:
     """Where a reader should look. Nothing is created."""
     preferred, temporary = _preferred(named), _temporary()

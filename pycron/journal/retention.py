@@ -45,12 +45,13 @@ class Retention:
 
     def prune(self, db: sqlite3.Connection, family: str) -> None:
         ours = f"SELECT id FROM runs WHERE {family_filter(family)}"
-        newest_first = "ORDER BY id DESC LIMIT"
-        edge = db.execute(f"{ours} {newest_first} 1 OFFSET ?2", (family, self._keep)).fetchone()
-        if edge:
-            failures = f"{ours} AND {IS_FAILURE} {newest_first} ?3"
-            old = f"{ours} AND id <= ?2 AND ended_at IS NOT NULL AND id NOT IN ({failures})"
-            _delete(db, db.execute(old, (family, edge[0], self._keep_failures)).fetchall())
+        ended = f"{ours} AND ended_at NOT NULL"
+        # Old by both measures: a long run must not go before anyone has seen its end, and after
+        # a clock correction the newest runs have the earliest ends.
+        old = f"SELECT id FROM ({ended} ORDER BY id DESC LIMIT -1 OFFSET ?2)"
+        old += f" WHERE id NOT IN ({ended} ORDER BY ended_at DESC, id DESC LIMIT ?2)"
+        old += f" AND id NOT IN ({ours} AND {IS_FAILURE} ORDER BY id DESC LIMIT ?3)"
+        _delete(db, db.execute(old, (family, self._keep, self._keep_failures)).fetchall())
 
     def enforce_size(self, db: sqlite3.Connection) -> None:
         """Old output goes before any record; either is taken from the job that has most."""

@@ -16,7 +16,8 @@ MIGRATIONS = [
         digest INTEGER, pinned INTEGER, owner TEXT, node TEXT, not_before REAL, waited TEXT,
         stop_requested TEXT, pid INTEGER, started_at REAL, ended_at REAL, exit_code INTEGER,
         signal INTEGER, cpu_seconds REAL, max_rss INTEGER, output_bytes INTEGER, result TEXT,
-        reason TEXT, retry_at REAL, first_attempt INTEGER, slots INTEGER, last_slot REAL
+        reason TEXT, retry_at REAL, first_attempt INTEGER, slots INTEGER, last_slot REAL,
+        spoiled INTEGER
     );
     CREATE INDEX runs_by_job ON runs (job, id);
     CREATE INDEX runs_by_end ON runs (ended_at);
@@ -31,7 +32,7 @@ MIGRATIONS = [
         job TEXT PRIMARY KEY, signature INTEGER, since INTEGER, mark INTEGER, due NUMERIC,
         hold INTEGER, paused_until REAL, succeeded INTEGER, failed INTEGER, timed_out INTEGER,
         killed INTEGER, interrupted INTEGER, skipped INTEGER, missed INTEGER, streak INTEGER,
-        failed_slot REAL, alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT
+        alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT
     ) WITHOUT ROWID;
     CREATE INDEX failing ON standings (job) WHERE streak > 0;
     CREATE TABLE jobs (

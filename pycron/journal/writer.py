@@ -114,13 +114,17 @@ class Writer:
             self._after_write.append(read)
             self._signals.put(_nothing)
 
-    def close(self) -> None:
+    def close(self, deadline: float) -> bool:
+        """Whether everything was written by that monotonic time."""
         self.flush(patience=0.5)
+        while self._store and self._is_behind and time.monotonic() < deadline:
+            time.sleep(0.02)
         closed = threading.Event()
         if store := self._store:
             self._signals.put(store.close)
             self._signals.put(closed.set)
             closed.wait(0.3)
+        return not (self._store and self._is_behind)
 
     def _work(self, store: Store) -> None:
         retry_at = 0.0
@@ -159,9 +163,8 @@ class Writer:
             raise
         self._is_behind = False
         if self.fault or batch.dropped_runs:
-            lost = f"; {batch.dropped_runs} records did not fit in memory" * bool(
-                batch.dropped_runs
-            )
+            dropped = batch.dropped_runs
+            lost = f"; {dropped} records did not fit in memory" if dropped else ""
             self.fault, self._told_at = None, 0.0
             self._tell("info", f"the journal is recording again{lost}")
 
@@ -176,7 +179,9 @@ class Writer:
     def _handle(self, error: PycronError) -> None:
         if self._store and isinstance(error, JournalError) and error.is_damage:
             aside = self._store.set_aside()
-            self._tell("warning", f"the journal was damaged; it is kept as {aside}")
+            rescued = inbox.rescue(aside, os.path.dirname(self._store.path))
+            lost = "" if rescued else ", with any one-off tasks that were waiting"
+            self._tell("warning", f"the journal was damaged; it is kept as {aside}{lost}")
             self.on_fresh_start()
             return
         self._is_behind, self.fault = True, error.message

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from pycron.errors import PycronError
 from pycron.model.options import DEFAULTS, Options, read_options, write_options
 from pycron.schedule.triggers import Manual, Schedule
 from pycron.schedule.zones import Zone, get_zone
@@ -97,7 +98,10 @@ def task_job(name: str, spec: str | None, defaults: Options) -> Job:
     """Without a spec, a stand-in for a job that is no longer loaded."""
     parsed = json.loads(spec or task_spec(""))
     program = tuple(parsed["program"]) if parsed["program"] else None
-    options = read_options(parsed["options"], defaults)
+    try:
+        options = read_options(parsed["options"], defaults)
+    except PycronError as error:  # submitted by a newer release: this task fails, and no other
+        options, program = defaults, ("/bin/sh", "-c", 'echo "$0" >&2; exit 1', error.message)
     return Job(
         name, "@task", Manual(), get_zone("UTC"), parsed["command"], options, program=program
     )

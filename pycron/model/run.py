@@ -62,6 +62,7 @@ class Run(NamedTuple):
     first_attempt: int | None = None
     slots: int = 1
     last_slot: float | None = None
+    spoiled: int = 0  # another shard or node has fallen short of the same slot
 
     @property
     def family(self) -> str:
@@ -92,7 +93,6 @@ class Standing(NamedTuple):
     skipped: int = 0
     missed: int = 0
     streak: int = 0  # failures in a row
-    failed_slot: float | None = None
     alerted_at: float | None = None
     last_run: int | None = None
     last_success: float | None = None

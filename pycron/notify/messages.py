@@ -16,7 +16,7 @@ from pycron.text import decode, one_line, plural, printable
 from pycron.units import rough_duration
 
 _HEADLINES = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
-_ADDRESSES = re.compile(r"[\w.%+=@!'][\w.%+=@!'-]*", re.ASCII)
+_ADDRESSES = re.compile(r"\w[\w%+=!'-]*(\.[\w%+=!'-]+)*(@\w[\w-]*(\.[\w-]+)*)?", re.ASCII)
 _COURIER_OPTIONS = DEFAULTS._replace(nice=10, kill_after=1.0, max_output=0)
 
 
@@ -119,7 +119,8 @@ def mail_carrier(job: Job, run: Run, output: bytes, mailer: str | None) -> Job:
     if not all(map(_ADDRESSES.fullmatch, [*recipients, *filter(None, [sender])])):
         raise PycronError("MAILTO and MAILFROM take plain addresses, such as ops@example.org")
     message = EmailMessage()
-    message["From"] = f"Cron Daemon <{sender or user}>"
+    sender_shown = sender or (user if _ADDRESSES.fullmatch(user) else "cron")
+    message["From"] = f"Cron Daemon <{sender_shown}>"
     message["To"] = ", ".join(recipients)
     # "=?" starts an encoded word, which could decode to a line break.
     command = one_line(" ".join(job.command[:400].splitlines())).replace("=?", "= ?")

@@ -13,6 +13,7 @@ from pycron.schedule.zones import Zone
 
 CREDENTIALS = (
     *("PYCRON_REDIS", "PYCRON_WEB_TOKEN", "PYCRON_NOTIFY", "PYCRON_NOTIFY_COMMAND"),
+    "PYCRON_OPTION",  # it may hold an alert's URL
     "PYCRON_SHARD",  # no secret, but to a job it means something else
 )
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -53,7 +53,9 @@ def _read(path: str) -> str:
 
 
 def _write(path: str, text: str) -> None:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)  # never written through: it may be a link
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     with open(os.open(path, flags, 0o600), "w") as file:
         if os.geteuid() == 0:  # root must leave nothing that the directory's owner cannot use
             folder = os.stat(os.path.dirname(path))

@@ -141,6 +141,26 @@ def test_mailto_through_a_real_sendmail(box, smtp):
     assert message.get_content().splitlines() == ["Bcc: evil@example.org", ".", "ü"]
 
 
+@pytest.mark.parametrize("address", ["ops@", "@", "a..b@c", "a@b@c", "-oQ/tmp", "a@b."])
+def test_a_mistyped_mailto_is_only_a_warning(box, address):
+    box.write("bin/sendmail", "#!/bin/sh\n", 0o755)
+    box.start(f"PATH={box.folder}/bin\nMAILTO={address}\n@reboot echo hi\n")
+    until(lambda: "take plain addresses" in box.log)
+    assert box.stop() == 0
+
+
+def test_no_job_sees_an_alerts_url_in_any_shard(make_box):
+    jobs = "".join(entry(f"env{n}", "@reboot", "env") for n in range(8))
+    for shard in ("0/2", "1/2"):
+        box = make_box()
+        box.env |= {
+            "HOOK": "http://127.0.0.1:1/hush",
+            "PYCRON_OPTION": "ping=http://127.0.0.1:1/hush",
+        }
+        box.start(entry("a", "@manual", "true", "ping=env:HOOK") + jobs, "--shard", shard)
+        assert "hush" not in box.wait_for(None, "succeeded")[0]["stdout"]
+
+
 def fetch(port, path):
     with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}") as response:
         return response.read().decode()

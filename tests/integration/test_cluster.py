@@ -1,7 +1,9 @@
 """Several real schedulers on one real Redis."""
 
+import shutil
 import signal
 import subprocess
+import time
 from collections import Counter
 from contextlib import closing
 from datetime import datetime
@@ -245,3 +247,44 @@ def test_passwords_acl_users_tls_and_the_eviction_warning(box, make_redis):
     [run] = box.wait_for("a", "succeeded")
     until(lambda: "allkeys-lru" in box.log)
     assert "s3cret" not in run["stdout"] + box.log + wrong
+
+
+def test_a_slot_claimed_as_term_arrives_still_runs(cluster, redis):
+    node = cluster.add("a", tick())
+    cluster.more(1)
+    redis.process.send_signal(signal.SIGSTOP)
+    frozen_in = int(time.time())
+    until(lambda: time.time() > frozen_in + 1.1)
+    node.scheduler.terminate()
+    until(lambda: "stopping on" in node.log)
+    redis.process.send_signal(signal.SIGCONT)
+    assert node.scheduler.wait(10) == 0
+    assert {run["state"] for run in node.runs()} == {"succeeded"}
+    assert len(node.runs()) == len(cluster.written())
+
+
+def test_a_task_that_the_cluster_took_is_not_offered_again_after_a_crash(cluster):
+    cluster.add("b", tick(), "--accept-tasks")
+    node = cluster.add("a", tick())
+    node.stop()
+    node.run("submit", "--", "sh", "-c", "echo once >> $OUT/task")
+    shutil.copytree(node.state, node.folder / "before")
+    for _ in range(2):
+        node.start(None, *cluster.flags, "--node", "a")
+        until(lambda: cluster.written("task"))
+        cluster.more(3)
+        node.stop()
+        shutil.rmtree(node.state)
+        shutil.copytree(node.folder / "before", node.state)
+    assert cluster.written("task") == [["once"]]
+
+
+def test_redis_forgets_removed_jobs(cluster, redis):
+    node = cluster.add("a", tick(name="old"))
+    cluster.more(1)
+    node.write("crontab", tick(name="new"))
+    node.wait_for("new", "succeeded")
+    with Redis(port=redis.port) as client:
+        names = client.hkeys("pycron:{shop}:state")
+    assert b"job:new" in names
+    assert not [name for name in names if name.endswith(b":old")]

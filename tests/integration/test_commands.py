@@ -258,3 +258,15 @@ def test_static_shards_cover_every_job_once_and_keep_followers_together(make_box
         shares.append(box.run("ls", "--names").stdout.split())
     assert len(set(shares[0] + shares[1])) == len(shares[0] + shares[1]) == 40
     assert all(10 < len(share) == 2 * len({name[1:] for name in share}) for share in shares)
+
+
+def test_a_long_task_is_not_pruned_before_its_end_is_seen(box):
+    box.start("", "--keep", 5, "--keep-failures", 2, "--max-tasks", 2)
+    slow = "until test -e go; do sleep 0.05; done; echo result; exit 7"
+    waiter = box.spawn([*box.python, "submit", "--wait", "--", "sh", "-c", slow])
+    box.wait_for(None, "running")
+    for _ in range(10):
+        box.run("submit", "--wait", "--", "false", expect=1)
+    box.write("go", "")
+    assert waiter.wait(20) == 7, box.log
+    assert "result" in box.lines("log")

@@ -246,3 +246,9 @@ def test_passthrough_keeps_the_streams_apart_and_untouched(box):
     box.wait_for("a", "succeeded")
     box.stop()
     assert (box.log, box.read("err")) == ("\x1b[1mout", "err")
+
+
+def test_a_default_user_holds_for_every_job(box):
+    need_root()
+    box.start("@reboot id -un\n", "-o", "user=nobody")
+    assert box.wait_for(None, "succeeded")[0]["stdout"] == "nobody\n"

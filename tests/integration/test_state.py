@@ -163,6 +163,33 @@ def test_a_damaged_journal_is_set_aside(box):
     assert aside.read_text() == "not a database" * 1000
 
 
+def test_waiting_tasks_are_rescued_from_a_damaged_journal(box):
+    box.run("submit", "--", "touch", "done")
+    with closing(sqlite3.connect(path := box.state / "journal.db")) as db:
+        [(page,)] = db.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'standings'")
+    with open(path, "r+b") as file:
+        os.pwrite(file.fileno(), b"\xff" * 4096, (page - 1) * 4096)
+    box.start(TICK)
+    until((box.folder / "done").exists)
+    assert "was damaged" in box.log
+
+
+def test_a_stop_waits_for_a_locked_journal_or_says_what_is_lost(make_box):
+    for box, is_released in ((make_box(), True), (make_box(), False)):
+        box.start(entry("a", "@reboot", "until test -e go; do sleep 0.05; done"))
+        box.wait_for("a", "running")
+        with closing(sqlite3.connect(box.state / "journal.db", isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            box.write("go", "")
+            box.scheduler.terminate()
+            if is_released:
+                until(lambda box=box: "pycron stopped" in box.log or "locked" in box.log)
+                other.execute("ROLLBACK")
+            assert box.scheduler.wait(10) == 0
+        assert ("records are lost" in box.log) != is_released
+        assert bool(box.runs("a", "succeeded")) == is_released
+
+
 def test_a_deleted_journal_is_begun_again(box):
     box.start(TICK)
     for path in box.state.glob("journal.db*"):

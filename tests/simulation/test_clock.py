@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import pytest
 
-from pycron.core import actions
+from pycron.core import actions, events
 from pycron.schedule.zones import parse_instant
-from tests.simulation.world import NOON, UTC, World, job
+from tests.simulation.world import NOON, UTC, World, job, load
 
 
 def test_start_restart_and_reload_mid_minute_all_wait_for_the_minute():
@@ -164,3 +164,36 @@ def test_jitter_stays_within_its_bound():
     lateness = [run.started_at - run.scheduled_at for run in world.of("a")]
     assert len(lateness) == 60
     assert 0 <= min(lateness) < 5 < 15 < max(lateness) < 20
+
+
+def test_a_pause_that_ends_during_downtime_covers_only_its_own_slots():
+    world = World(job("a", "0 * * * *", options="catch-up=all jitter=10m"))
+    world.ask(events.Pause, "a", NOON + 4000)
+    world.restart(after=5 * 3600)
+    world.wait(60)
+    hours = [((run.scheduled_at - NOON) / 3600, run.state) for run in world.of("a")]
+    assert hours == [(1, "skipped"), *((hour, "succeeded") for hour in (2, 3, 4, 5))]
+    assert world.starts("a") == [18000.5] * 4
+
+
+def test_delays_and_retries_outlast_a_correction_during_downtime():
+    world = World(
+        job("a", "@delay 10s") + job("b", "@at 2027-01-04T12:00:01", "0 1 0", "retries=1")
+    )
+    world.wait(2)
+    world.wall -= 365 * 86400
+    world.restart()
+    world.wait(11)
+    assert (world.states("a"), world.states("b")) == (["succeeded"] * 2, ["failed", "succeeded"])
+
+
+def test_a_schedule_edited_during_downtime_still_records_the_gap():
+    world = World(job("a", "0 * * * *"))
+    world.jobs = load(job("a", "5 * * * *"))
+    world.restart(after=7200)
+    assert [(run.state, run.scheduled_at) for run in world.of("a")] == [("missed", NOON + 3600)]
+
+
+def test_a_trigger_overlaps_a_reboot_run_like_any_other():
+    world = World(job("a", "@reboot", "99", "overlap=skip"))
+    assert "was still running" in world.ask(events.Trigger, "a")["error"]

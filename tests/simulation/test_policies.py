@@ -2,7 +2,7 @@
 
 import pytest
 
-from pycron.core import actions, events
+from pycron.core import actions, events, tasks
 from pycron.model.job import Task, task_spec
 from pycron.model.run import FOREVER
 from tests.simulation.world import NOON, job
@@ -152,6 +152,19 @@ def test_tasks_keep_their_own_limit_and_order(make_world):
     assert [world.starts(name) for name in "zxya"] == [[0.5], [1.5], [2.5], [1]]
 
 
+def test_failing_tasks_do_not_pile_up_in_memory(make_world, monkeypatch):
+    monkeypatch.setattr(tasks, "MAX_RETRYING", 100)
+    world = make_world(job("a", "@manual"), max_tasks=32)
+    spec = task_spec("takes 0 1", options={"retries": 1, "retry-delay": "1h"})
+    for wave in range(6):
+        offered = [Task(f"{wave}.{n}", 0, "", NOON, spec) for n in range(128)]
+        world.send(events.Admit(offered, frozenset([""])))
+        world.wait(1)
+    assert len(world.core.board.runs) == 256
+    world.send(events.Admit([Task("urgent", 1, "", NOON, spec)], frozenset([""])))
+    assert world.starts("urgent")
+
+
 def test_a_run_that_the_machine_refuses_waits_and_is_not_a_failure(make_world):
     world = make_world(job("a", "@reboot", "5"))
     [run] = world.live
@@ -162,3 +175,41 @@ def test_a_run_that_the_machine_refuses_waits_and_is_not_a_failure(make_world):
     assert [(run.state, run.waited) for run in world.of("a")] == [
         ("succeeded", "out of descriptors")
     ]
+
+
+def test_a_delay_job_goes_on_after_a_long_pause(make_world):
+    world = make_world(job("a", "@delay 10s"))
+    world.wait(1)
+    world.ask(events.Pause, "a", FOREVER)
+    world.wait(60)
+    world.ask(events.Pause, "a", None)
+    world.wait(15)
+    assert world.starts("a") == [0.5, 61.5, 71.5]
+
+
+def test_a_follower_waits_for_a_slot_whose_shards_all_succeed(make_world):
+    def behave(run, _):
+        is_late = run.scheduled_at > NOON + 200
+        return (90, 0) if run.shard else (1, int(run.job == "a" and not is_late))
+
+    world = make_world(
+        job("a", "* * * * *", options="shards=2") + job("b", "@after a"), behave=behave
+    )
+    world.wait(340)
+    assert world.starts("b") == [330]
+
+
+def test_a_retry_dies_with_its_job_even_after_a_trigger(make_world):
+    world = make_world(job("a", "@manual", "5 1", "retries=1"))
+    world.ask(events.Trigger, "a")
+    world.reload(job("b", "@manual"))
+    world.wait(60)
+    assert world.states("a") == ["failed"]
+
+
+def test_two_pauses_of_a_sharded_job_stay_two_records(make_world):
+    world = make_world(job("a", TEN, options="shards=2"))
+    for until in (FOREVER, None, FOREVER):
+        world.ask(events.Pause, "a", until)
+        world.wait(10)
+    assert world.states("a") == ["skipped", "succeeded", "succeeded", "skipped"]

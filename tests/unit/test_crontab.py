@@ -321,3 +321,13 @@ def test_a_users_own_crontab_grants_nothing():
     assert read("@daily root x", owner="daemon").errors
     [job] = jobs("# pycron: name=a lock=db\n@daily x", owner="daemon")
     assert (job.name, job.options.lock, job.options.user) == ("daemon:a", "daemon:db", "daemon")
+
+
+@pytest.mark.parametrize("dialect", ["pycron", "debian"])
+def test_a_file_that_cannot_be_read_keeps_its_jobs(tmp_path, dialect):
+    (path := tmp_path / "crontab").write_text("* * * * * true\n")
+    loader = Loader(Settings([str(path)], dialect=dialect))
+    names = list(loader.load(0).jobs)
+    path.unlink()
+    jobs, loaded = loader.reload(0)
+    assert (list(jobs), len(loaded.errors)) == (names, 1)
