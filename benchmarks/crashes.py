@@ -1,1 +1,170 @@
-WORKLOADS = []
+"""A scheduler that is killed, and a machine that fails under it."""
+
+import contextlib
+import json
+import os
+import random
+import resource
+import signal
+import sqlite3
+import subprocess
+import threading
+import time
+from collections import Counter
+
+import psutil
+
+from benchmarks.ledger import Audit, audit, witnesses
+from benchmarks.measure import STAMP, header, row, scratch, sleep_until_phase
+from tests.harness import EVERY_SECOND, entry, need_namespaces, until
+
+FAULT_SECONDS = 20
+
+
+def submit_until(box, is_over, acknowledged):
+    while not is_over.wait(0.2):
+        done = box.run("submit", "--json", "--batch", "batch", expect=None)
+        if done.returncode == 0:
+            stem = json.loads(done.stdout)["name"]
+            acknowledged += [f"{stem}.{line}" for line in range(1, 21)]
+
+
+def is_whole(box):
+    with contextlib.closing(sqlite3.connect(box.state / "journal.db")) as db:
+        return db.execute("PRAGMA quick_check").fetchall() == [("ok",)]
+
+
+def kills(options):
+    """`kill -9` at random moments, under 50 every-second jobs and a stream of tasks"""
+    rounds, pick = round(200 * options.scale), random.Random(9)
+    with scratch() as box:
+        box.write("crontab", witnesses(50))
+        box.write("batch", "echo $PYCRON_JOB >> tasks\n" * 20)
+        is_over, acknowledged, whole = threading.Event(), [], 0
+        box.start(None, "--keep", 10**6)
+        submitter = threading.Thread(target=submit_until, args=[box, is_over, acknowledged])
+        submitter.start()
+        for _ in range(rounds):
+            # Half of the blows are aimed at the few milliseconds in which a second's runs start.
+            time.sleep(pick.uniform(0, 1))
+            if pick.random() < 0.5:
+                sleep_until_phase(1, pick.uniform(0, 0.04))
+            box.stop(signal.SIGKILL)
+            whole += box.run("ls", expect=None).returncode == 0 and is_whole(box)
+            box.start(None, "--keep", 10**6, wait=False)
+        is_over.set()
+        submitter.join()
+        until(lambda: box.is_up() and not box.json("ps"), timeout=120)
+        box.stop()
+        records, written = box.runs(), Counter(box.lines("tasks"))
+        found = audit(box.lines("ledger"), records)
+    interrupted = {record["job"] for record in records if record["state"] == "interrupted"}
+    lost = len(set(acknowledged) - written.keys() - interrupted)
+    twice = sum(count > 1 for count in written.values())
+    header("Kills", "Journal whole", *Audit.TITLES)
+    row(rounds, whole, *found)
+    print()
+    header("Tasks acknowledged", "Ran", "Interrupted before writing", "Ran twice", "Lost")
+    row(len(acknowledged), len(written), len(acknowledged) - len(written) - lost, twice, lost)
+    assert found.is_clean and whole == rounds and not (lost or twice)
+
+
+@contextlib.contextmanager
+def full_disk(box, start):
+    need_namespaces()
+    box.state.mkdir()
+    mount = f'mount -t tmpfs -o size=4m none {box.state} && exec "$@"'
+    pid = start(prefix=["unshare", "-m", "sh", "-c", mount, "-"]).pid
+    box.python = ["nsenter", "-m", "-t", str(pid), *box.python]
+    filler = f"/proc/{pid}/root{box.state}/filler"
+    subprocess.run(["sh", "-c", f"cat /dev/zero > {filler}"], stderr=subprocess.DEVNULL)
+    yield
+    os.unlink(filler)
+
+
+@contextlib.contextmanager
+def damaged_journal(box, start):
+    start()
+    with contextlib.closing(sqlite3.connect(path := box.state / "journal.db")) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    with open(path, "r+b") as file:
+        file.write(b"\xff" * path.stat().st_size)
+    yield
+
+
+@contextlib.contextmanager
+def locked_journal(box, start):
+    start()
+    with contextlib.closing(sqlite3.connect(box.state / "journal.db", isolation_level=None)) as db:
+        db.execute("BEGIN EXCLUSIVE")
+        yield
+
+
+@contextlib.contextmanager
+def blocked_log_pipe(box, start):
+    reader = box.spawn(["cat"], stdin=subprocess.PIPE)
+    with reader.stdin:
+        start(entry("chatty", EVERY_SECOND, "seq 20000"), stdout=reader.stdin)
+    reader.send_signal(signal.SIGSTOP)
+    yield
+    reader.send_signal(signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def no_descriptors(box, start):
+    scheduler = psutil.Process(start().pid)
+    soft, hard = scheduler.rlimit(resource.RLIMIT_NOFILE)
+    scheduler.rlimit(resource.RLIMIT_NOFILE, (3, hard))
+    yield
+    scheduler.rlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+@contextlib.contextmanager
+def no_processes(box, start):
+    """The limit binds a real UID that is not root's, once the rights that waive it are gone."""
+    need_namespaces()
+    rights = "--bounding-set=-sys_resource,-sys_admin"
+    pid = start(prefix=["setpriv", "--ruid=54321", rights]).pid
+    limit = ["setpriv", "--reuid=54321", "prlimit", f"--pid={pid}"]
+    soft, hard = resource.getrlimit(resource.RLIMIT_NPROC)
+    subprocess.run([*limit, f"--nproc=1:{hard}"], check=True)
+    yield
+    subprocess.run([*limit, f"--nproc={soft}:{hard}"], check=True)
+
+
+def under(fault):
+    with scratch() as box:
+
+        def start(text="", **keywords):
+            box.start(
+                witnesses(1) + entry("quiet", EVERY_SECOND, STAMP) + text, wait=False, **keywords
+            )
+            until(lambda: len(box.lines("ledger")) >= 3)
+            sleep_until_phase(1, 0.5)
+            return box.scheduler
+
+        with fault(box, start):
+            before = len(box.lines("stamps"))
+            time.sleep(FAULT_SECONDS)
+            during = box.lines("stamps")[before:]
+        cleared = time.time()
+        time.sleep(4)
+        recorded = box.runs("witness0", "succeeded", "--since", "2s")
+        warnings = box.log.count("warning:")
+        starts = Counter(box.lines("ledger"))
+        assert box.stop() == 0
+    worst = max((float(stamp) % 1 * 1000 for stamp in during), default="")
+    assert recorded and warnings and max(starts.values()) == 1, box.log
+    assert len(starts) >= FAULT_SECONDS + 3 + int(time.time() - cleared) - 1
+    return len(during), worst, len(starts), warnings
+
+
+def faults_of_the_machine(options):
+    """Twenty seconds of each fault, under an every-second job"""
+    header("Fault", "Runs during it", "Worst lateness (ms)", "Slots run by the end", "Warnings")
+    faults = full_disk, damaged_journal, locked_journal, blocked_log_pipe
+    for fault in (*faults, no_descriptors, no_processes):
+        row(fault.__name__.replace("_", " ").capitalize(), *under(fault))
+
+
+WORKLOADS = [kills, faults_of_the_machine]

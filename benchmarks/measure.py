@@ -14,6 +14,7 @@ import psutil
 from tests.harness import Box
 
 MB = 1e6
+STAMP = "date +%s.%N >> stamps"
 
 
 @contextlib.contextmanager

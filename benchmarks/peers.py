@@ -10,13 +10,12 @@ from importlib.metadata import version
 from zoneinfo import ZoneInfo
 
 from benchmarks import measure
-from benchmarks.measure import cpu_seconds, header, row, rss, scratch
+from benchmarks.measure import STAMP, cpu_seconds, header, row, rss, scratch
 from benchmarks.schedulers import pycron, schedulers
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
 from tests.harness import EVERY_SECOND, until
 
-STAMP = "date +%s.%N >> stamps"
 ROUNDS = 3
 EXPRESSIONS = (
     *("* * * * *", "*/5 * * * *", "0 * * * *", "30 2 * * *", "0 9-17 * * 1-5", "15 3 * * 0"),
