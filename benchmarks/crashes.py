@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.ledger import Audit, audit, witnesses
 from benchmarks.measure import STAMP, header, row, scratch, sleep_until_phase
-from tests.harness import EVERY_SECOND, entry, need_namespaces, until
+from tests.harness import EVERY_SECOND, entry, need_namespaces, need_root, until
 
 FAULT_SECONDS = 20
 
@@ -121,10 +121,11 @@ def no_descriptors(box, start):
 
 @contextlib.contextmanager
 def no_processes(box, start):
-    """The limit binds a real UID that is not root's, once the rights that waive it are gone."""
-    need_namespaces()
-    rights = "--bounding-set=-sys_resource,-sys_admin"
-    pid = start(prefix=["setpriv", "--ruid=54321", rights]).pid
+    """Root is exempt from the limit, so this is another user, who may still read our Python."""
+    need_root()
+    os.chown(box.folder, 54321, -1)
+    rights = "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"
+    pid = start(prefix=["setpriv", "--reuid=54321", *rights]).pid
     limit = ["setpriv", "--reuid=54321", "prlimit", f"--pid={pid}"]
     soft, hard = resource.getrlimit(resource.RLIMIT_NPROC)
     subprocess.run([*limit, f"--nproc=1:{hard}"], check=True)

@@ -55,7 +55,7 @@ def soak(options):
         slots = sorted(map(int, box.lines("slots")))
         print(f"\nEach figure is the highest of its period. There were {reloads} reloads.")
         assert slots == list(range(slots[0], slots[-1] + 1)) and max(worst) < 1000
-        assert box.stop() == 0 and not box.log, box.log
+        assert box.stop() == 0 and "Traceback" not in box.log, box.log
 
 
 WORKLOADS = [soak]

@@ -19,8 +19,8 @@ def stats(
 ) -> None:
     """Show totals, success rates, durations and lateness.
 
-    Totals cover a job's whole life. Times cover its last 100 runs, or its last
-    1,000 when the job is named.
+    Totals cover a job's whole life. Times cover its last 1,000 runs when the job
+    is named, and otherwise its last 100, or as few as 20 among over 200 jobs.
 
     \b
     Examples:

@@ -8,7 +8,9 @@ from pycron.journal.reader import Journal
 from pycron.model.run import LETTERS, NOT_RUN, TASKS, Standing
 
 TASKS_LABEL = "(tasks)"
-SAMPLE_FOR_ONE, SAMPLE_FOR_ALL = 1000, 100
+SAMPLE_FOR_ONE = 1000
+# A listing of all jobs times this many runs in all, shared out within these bounds.
+_SAMPLE_FOR_ALL, _LEAST_SHARE, _LARGEST_SHARE = 20_000, 20, 100
 
 
 class Spread(NamedTuple):
@@ -66,4 +68,5 @@ def stats_of(journal: Journal, standing: Standing, sample: int = SAMPLE_FOR_ONE)
 def all_stats(journal: Journal) -> list[Stats]:
     standings = {standing.job: standing for standing in journal.standings()}
     names = journal.job_names() + [TASKS] * (TASKS in standings)
-    return [stats_of(journal, standings.get(n) or Standing(n), SAMPLE_FOR_ALL) for n in names]
+    share = min(max(_SAMPLE_FOR_ALL // (len(names) or 1), _LEAST_SHARE), _LARGEST_SHARE)
+    return [stats_of(journal, standings.get(name) or Standing(name), share) for name in names]

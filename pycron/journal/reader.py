@@ -18,6 +18,7 @@ _STANDINGS = f"SELECT {', '.join(Standing._fields)} FROM standings"
 _JOBS = f"SELECT {', '.join(Listing._fields)} FROM jobs"
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 _PAGE = 200
+_MOST_RUNS_DRAWN = 1200  # all that the default retention keeps of a job
 
 
 class Journal:
@@ -73,6 +74,10 @@ class Journal:
         """What the running or the last scheduler said about itself."""
         return dict(self.facts().get("scheduler") or {})
 
+    def cluster(self) -> dict[str, Any]:
+        """Its nodes and its count of waiting tasks, as last heard."""
+        return dict(self.facts().get("cluster") or {"nodes": [], "waiting_tasks": 0})
+
     def notes(self, since: float = 0, until: float = 1e11, limit: int = 1000) -> list[Note]:
         sql = "SELECT at, level, text FROM notes WHERE at BETWEEN ? AND ? ORDER BY id DESC LIMIT ?"
         return [Note(*row) for row in reversed(self._rows(sql, since, until, limit))]
@@ -91,9 +96,8 @@ class Journal:
             sql = f"{_JOBS} {where} ORDER BY position LIMIT ?2 OFFSET ?3"
             page += map(Listing._make, self._rows(sql, search, limit - len(page), offset))
             if test == "IN":
-                offset = max(
-                    0, offset - self._rows(f"SELECT count(*) FROM jobs {where}", search)[0][0]
-                )
+                [(passed,)] = self._rows(f"SELECT count(*) FROM jobs {where}", search)
+                offset = max(0, offset - passed)
         if not search:
             return page, self.job_count()
         return page, self._rows(f"SELECT count(*) FROM jobs WHERE {_matches(search)}", search)[0][0]
@@ -112,9 +116,8 @@ class Journal:
         return int(self._rows(sql)[0][0])
 
     def open_counts(self) -> dict[str, int]:
-        counts = dict(
-            self._rows("SELECT state, count(*) FROM runs WHERE ended_at IS NULL GROUP BY 1")
-        )
+        sql = "SELECT state, count(*) FROM runs WHERE ended_at IS NULL GROUP BY 1"
+        counts = dict(self._rows(sql))
         queued = counts.get(QUEUED, 0) + self.waiting_tasks(0)[1]
         return {RUNNING: counts.get(RUNNING, 0) * self.is_live, QUEUED: queued}
 
@@ -135,9 +138,8 @@ class Journal:
 
     def knows(self, name: str) -> bool:
         sql = "SELECT 1 FROM jobs WHERE name = ?1 UNION ALL SELECT 1 FROM runs WHERE job = ?1"
-        return bool(
-            self._rows(f"{sql} UNION ALL SELECT 1 FROM inbox WHERE name = ?1 LIMIT 1", name)
-        )
+        sql += " UNION ALL SELECT 1 FROM inbox WHERE name = ?1 LIMIT 1"
+        return bool(self._rows(sql, name))
 
     def standings(self, names: Iterable[str] | None = None) -> list[Standing]:
         if names is None:
@@ -167,11 +169,9 @@ class Journal:
 
     def open_runs(self, *, as_stored: bool = False) -> list[Run]:
         clause = "INDEXED BY runs_by_end WHERE ended_at IS NULL ORDER BY id"
-        return (
-            list(map(Run._make, self._rows(f"{_RUNS} {clause}")))
-            if as_stored
-            else self._runs(clause)
-        )
+        if as_stored:
+            return list(map(Run._make, self._rows(f"{_RUNS} {clause}")))
+        return self._runs(clause)
 
     def history(
         self,
@@ -216,26 +216,22 @@ class Journal:
         sql = f"SELECT {columns} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?2"
         return self._rows(sql, family, limit)
 
-    def bars(
-        self, job: str, start: float, end: float, step: float
-    ) -> list[tuple[str, float, float, int]]:
-        """State, start, end and count of a job's runs, with those of one `step` joined."""
+    def stretches(
+        self, jobs: Iterable[str], start: float, end: float, step: float
+    ) -> Iterator[list[tuple[str, float, float, int]]]:
+        """For each job, the state, start, end and count of its runs, joined by `step`."""
         begin = "coalesce(started_at, scheduled_at)"
-        finish = (
-            "iif(started_at IS NULL, coalesce(last_slot, scheduled_at), coalesce(ended_at, ?3))"
-        )
-        recent = f"SELECT state, {begin} AS a, {finish} AS b FROM runs WHERE job = ?1"
-        recent += " ORDER BY id DESC LIMIT 1200"
+        finish = "iif(started_at, coalesce(ended_at, ?3), coalesce(last_slot, scheduled_at))"
+        recent = f"SELECT state, {begin} AS a, {finish} AS b FROM runs WHERE job = ?1 AND id >= ?5"
+        recent += f" ORDER BY id DESC LIMIT {_MOST_RUNS_DRAWN}"
         sql = f"SELECT state, min(a), max(b), count(*) FROM ({recent}) WHERE b >= ?2"
-        return self._rows(
-            f"{sql} GROUP BY state, CAST(a / ?4 AS INTEGER) ORDER BY 2", job, start, end, step
-        )
+        sql += " GROUP BY state, CAST(a / ?4 AS INTEGER) ORDER BY 2"
+        floor = self.first_id_since(start)
+        return (self._rows(sql, job, start, end, step, floor) for job in jobs)
 
     def attempts(self, run: Run) -> list[Run]:
         first = run.first_attempt or run.id
-        return self._runs(
-            "WHERE job = ?1 AND id >= ?2 AND ?2 IN (id, first_attempt) ORDER BY id", run.job, first
-        )
+        return self._runs("WHERE id = ?1 OR first_attempt = ?1 ORDER BY id", first)
 
     def overdue(self, before: float) -> list[Standing]:
         return list(map(Standing._make, self._rows(f"{_STANDINGS} WHERE due < ? LIMIT 5", before)))

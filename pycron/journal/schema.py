@@ -23,6 +23,7 @@ MIGRATIONS = [
     CREATE INDEX runs_by_end ON runs (ended_at);
     CREATE INDEX failures ON runs (id) WHERE {IS_FAILURE};
     CREATE INDEX failures_by_job ON runs (job, id) WHERE {IS_FAILURE};
+    CREATE INDEX retries ON runs (first_attempt) WHERE first_attempt IS NOT NULL;
     CREATE INDEX task_runs ON runs (id) WHERE task IS NOT NULL;
     CREATE TABLE output (
         run INTEGER NOT NULL, offset INTEGER NOT NULL, stream INTEGER NOT NULL, data BLOB NOT NULL,

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from pycron.insight.jobs import JobView
 from pycron.journal.reader import Journal
-from pycron.model.run import NOT_RUN, Run
+from pycron.model.run import NOT_RUN, SUCCEEDED, Run
 from pycron.schedule.zones import Zone
 from pycron.units import rough_duration
 
 _STEPS = 180
 _THINNEST = 0.25
+Stretch = tuple[str, float, float, int]  # state, start, end, count
 
 
 class Bar(NamedTuple):
@@ -37,36 +38,33 @@ def timeline(
     start, span = now - hours * 3600, hours * 7200
     step, lanes = span / _STEPS, []
     busy: Counter[int] = Counter()
-    for view in views:
-        stretches = [*journal.bars(view.name, start, now, step), *_coming(view, start + span, step)]
+    histories = journal.stretches([view.name for view in views], start, now, step)
+    for view, past in zip(views, histories, strict=True):
         bars: list[Bar] = []
         steps: set[int] = set()
-        for state, begin, end, count in _joined(stretches, step):
+        for state, begin, end, count in _joined([*past, *_coming(view, start + span, step)], step):
             left, right = max(begin, start) - start, min(end, start + span) - start
-            title = f"{zone.local(begin):%H:%M:%S} {state.replace('_', ' ')}" + f" ×{count}" * (
-                count > 1
-            )
+            title = f"{zone.local(begin):%H:%M:%S} {state.replace('_', ' ')}"
+            title += f" ×{count}" if count > 1 else ""
             width = max(_THINNEST, (right - left) / span * 100)
             bars.append(Bar(round(left / span * 100, 2), round(width, 2), state, title))
             if state not in NOT_RUN:
                 steps.update(range(int(left / step), min(int(right / step) + 1, _STEPS)))
         busy.update(steps)
         lanes.append((view, bars))
+    peak = max(busy.values(), default=0)
+    return Timeline(_ticks(zone, start, span), list(_load(busy, zone, start, step)), peak, lanes)
+
+
+def _load(busy: Counter[int], zone: Zone, start: float, step: float) -> Iterator[Bar]:
     peak, width = max(busy.values(), default=0), round(100 / _STEPS, 3)
-    load = [
-        Bar(
-            *(round(index * width, 2), width, "load" if index < _STEPS / 2 else "planned"),
-            *(
-                f"{zone.local(start + index * step):%H:%M}: {count} busy",
-                round(count / peak * 100, 1),
-            ),
-        )
-        for index, count in sorted(busy.items())
-    ]
-    return Timeline(_ticks(zone, start, span), load, peak, lanes)
+    for index, count in sorted(busy.items()):
+        state = "load" if index < _STEPS / 2 else "planned"
+        title = f"{zone.local(start + index * step):%H:%M}: {count} busy"
+        yield Bar(round(index * width, 2), width, state, title, round(count / peak * 100, 1))
 
 
-def _coming(view: JobView, end: float, step: float) -> Iterator[tuple[str, float, float, int]]:
+def _coming(view: JobView, end: float, step: float) -> Iterator[Stretch]:
     slot, schedule = view.next, view.schedule
     length = (view.last and view.last.duration) or 0
     while slot is not None and slot < end:
@@ -76,14 +74,11 @@ def _coming(view: JobView, end: float, step: float) -> Iterator[tuple[str, float
         slot = schedule.next_after(int(slot + step) - 1) if is_dense else following
 
 
-def _joined(
-    stretches: list[tuple[str, float, float, int]], step: float
-) -> list[tuple[str, float, float, int]]:
+def _joined(stretches: list[Stretch], step: float) -> list[Stretch]:
     """Runs too close to tell apart become one bar, and failures are drawn last, on top."""
-    joined: list[tuple[str, float, float, int]] = []
-    for state, begin, end, count in sorted(
-        stretches, key=lambda each: (each[0] != "succeeded", *each)
-    ):
+    joined: list[Stretch] = []
+    stretches.sort(key=lambda each: (each[0] != SUCCEEDED, *each))
+    for state, begin, end, count in stretches:
         if joined and joined[-1][0] == state and begin - joined[-1][2] < step / 2:
             _, begin, earlier_end, earlier_count = joined.pop()
             end, count = max(end, earlier_end), 1 if state == "planned" else count + earlier_count
@@ -104,12 +99,10 @@ def durations(runs: Sequence[Run], zone: Zone) -> tuple[list[Bar], float]:
     timed = [(run, run.duration) for run in reversed(runs) if run.duration is not None]
     longest = max((duration for _, duration in timed), default=0)
     slot = 100 / max(len(timed), 30)
-    bars = [
-        Bar(
-            *(round(index * slot, 2), round(slot * 0.78, 2), run.state),
-            f"#{run.id} at {zone.local(run.started_at or 0):%H:%M:%S}: {rough_duration(duration)}",
-            *(round(max(2, duration / (longest or 1) * 100), 1), run.id),
-        )
-        for index, (run, duration) in enumerate(timed)
-    ]
+    bars = []
+    for index, (run, took) in enumerate(timed):
+        title = f"#{run.id} at {zone.local(run.started_at or 0):%H:%M:%S}: {rough_duration(took)}"
+        x, width = round(index * slot, 2), round(slot * 0.78, 2)
+        height = round(max(2, took / (longest or 1) * 100), 1)
+        bars.append(Bar(x, width, run.state, title, height, run.id))
     return bars, longest
