@@ -52,11 +52,13 @@ def meaning(flag):
 
 
 def default_of(option):
-    return (
-        ""
-        if option.default in (None, ())
-        else as_text(option.kind.write(option.default)).replace(" ", ",")
-    )
+    if option.default in (None, ()):
+        return ""
+    return as_text(option.kind.write(option.default)).replace(" ", ",")
+
+
+def takes_path(flag):
+    return flag.metavar in ("FILE", "DIR")
 
 
 def roff(text):
@@ -65,11 +67,7 @@ def roff(text):
 
 def filled(text):
     """mandoc wants source lines under 80 bytes."""
-    return (
-        re.sub(r"(.{1,76})(?: |$)", r"\1\n", roff(text), flags=re.MULTILINE)
-        .replace("\n\n", "\n")
-        .strip()
-    )
+    return "\n".join(re.findall(r"(?m)(.{1,76})(?: |$)", roff(text)))
 
 
 def man_commands():
@@ -114,12 +112,9 @@ def markdown_options():
 
 def bash():
     every = commands()
-    valued = sorted(
-        {name for c in every for flag in c.flags if not flag.is_flag for name in flag.opts}
-    )
-    paths = sorted(
-        {flag.opts[-1] for c in every for flag in c.flags if flag.metavar in ("FILE", "DIR")}
-    )
+    flags = [flag for command in every for flag in command.flags]
+    valued = sorted({name for flag in flags if not flag.is_flag for name in flag.opts})
+    paths = sorted({flag.opts[-1] for flag in flags if takes_path(flag)})
     yield "_pycron() {"
     yield "    local word=${COMP_WORDS[COMP_CWORD]} command=${COMP_WORDS[1]} words="
     yield "    if ((COMP_CWORD == 1)); then"
@@ -163,9 +158,7 @@ def zsh():
         specs = []
         for flag in command.flags:
             values = CHOICES.get(flag.opts[-1])
-            action = (
-                f"({values})" if values else "_files" if flag.metavar in ("FILE", "DIR") else ""
-            )
+            action = f"({values})" if values else "_files" * takes_path(flag)
             value = "" if flag.is_flag else f":{flag.metavar.replace(':', ' ')}:{action}"
             specs += [f"{'*' * flag.multiple}{name}[{flag.help}]{value}" for name in flag.opts]
         if command.name in TAKES_JOB + TAKES_FILES:
@@ -191,13 +184,7 @@ def fish():
                 f"-l {name[2:]}" if name[1] == "-" else f"-s {name[1]}" for name in flag.opts
             )
             values = CHOICES.get(flag.opts[-1])
-            value = (
-                f" -xa '{values}'"
-                if values
-                else " -rF"
-                if flag.metavar in ("FILE", "DIR")
-                else " -x"
-            )
+            value = f" -xa '{values}'" if values else " -rF" if takes_path(flag) else " -x"
             names += "" if flag.is_flag else value
             yield f"{within(command.name)} {names} -d {quoted(flag.help)}"
 

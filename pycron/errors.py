@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from pycron.text import printable
 
+HOW_TO_START = "start one with `pycron run crontab.txt`, or name its --state-dir"
+
 
 class PycronError(Exception):
     """A mistake or a fault, with what to do about it. `culprit` is the text to underline."""
@@ -26,9 +28,8 @@ class NotFoundError(PycronError):
 
 
 def format_error(error: PycronError) -> str:
-    return printable(
-        f"error: {error.message}" + (f"\n    hint: {error.hint}" if error.hint else "")
-    )
+    hint = f"\n    hint: {error.hint}" if error.hint else ""
+    return printable(f"error: {error.message}{hint}")
 
 
 def suggest(word: str, known: Iterable[str]) -> str | None:

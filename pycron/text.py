@@ -1,5 +1,6 @@
 """Making users' text safe to show."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -27,6 +28,11 @@ def decode(data: bytes) -> str:
 
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def wants_colour() -> bool:
+    """On standard output."""
+    return os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def mask(url: str) -> str:

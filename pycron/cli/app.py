@@ -84,9 +84,9 @@ def _dispatch(words: list[str]) -> None:
         from pycron.compat.shims import translate
 
         settings, words = translate(words[1], words[2:]), ["run", "-"]
-    names = (
-        words[:1] if words and words[0] in COMMANDS else [] if words == ["--version"] else COMMANDS
-    )
+    names = list(COMMANDS.keys() & words[:1])
+    if not names and words != ["--version"]:
+        names = list(COMMANDS)  # for the help, or to suggest one
     build(names)(words, prog_name="pycron", obj=settings)
 
 

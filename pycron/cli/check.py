@@ -1,3 +1,5 @@
+"""`pycron check`."""
+
 import time
 from functools import lru_cache
 from itertools import islice

@@ -1,3 +1,5 @@
+"""`pycron kill`, `pause`, `resume` and `reload`."""
+
 import sys
 import time
 from typing import Annotated
@@ -33,9 +35,10 @@ def kill(
     number = target.removeprefix("#")
     is_run = number.isascii() and number.isdigit() and len(number) < 19
     is_task = target.startswith("task-") and len(target) >= len("task-0123456789")
-    reply = control.kill(
-        access, int(number) if is_run else target if is_task else access.job_name(target)
-    )
+    if is_run:
+        reply = control.kill(access, int(number))
+    else:
+        reply = control.kill(access, target if is_task else access.job_name(target))
     runs = f" (run {listing(list(map(str, reply['runs'][:10])))})" if reply["runs"] else ""
     _report(reply, f"Stopping {reply['job']}{runs}", as_json)
 

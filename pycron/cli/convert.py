@@ -1,3 +1,5 @@
+"""`pycron convert`."""
+
 import sys
 import time
 from typing import Annotated

@@ -1,3 +1,5 @@
+"""`pycron health`."""
+
 from typing import Annotated
 
 import typer
@@ -31,7 +33,7 @@ def health(
     patience = read("--overdue", parse_duration, overdue)
     found = check_health(Access(state_dir, redis, cluster), failures or 0, patience)
     if as_json:
-        render.print_json({"healthy": not found.problems, **found._asdict()})
+        render.print_json(found.to_json())
     else:
         for problem in found.problems:
             render.print_wrapped(f"unhealthy: {problem}", style="red")

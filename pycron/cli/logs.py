@@ -1,3 +1,5 @@
+"""`pycron logs`."""
+
 import re
 import sys
 import time
@@ -7,7 +9,6 @@ from typing import Annotated
 
 from pycron.cli import flags
 from pycron.cli.flags import option, read
-from pycron.cli.ls import no_journal
 from pycron.cli.printer import Printer
 from pycron.errors import NotFoundError, UsageError
 from pycron.insight.access import Access, resolve_job
@@ -51,9 +52,7 @@ def logs(
     if raw and as_json:
         raise UsageError("--raw and --json cannot be combined")
     access, pattern = Access(state_dir, redis, cluster), _compile(grep)
-    with access.journal() as journal:
-        if not journal.exists:
-            raise no_journal(journal)
+    with access.existing_journal() as journal:
         name, last_id = job and resolve_job(journal, job), journal.last_id()
         printer = Printer(journal, pattern, raw=raw, as_json=as_json)
         start = read("--since", parse_moment, since, printer.zone, time.time()) if since else 0

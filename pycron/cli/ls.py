@@ -1,11 +1,14 @@
+"""`pycron ls`."""
+
 import sys
 import time
+from collections.abc import Callable
 from typing import Annotated
 
 from pycron.cli import flags, render
 from pycron.cli.flags import argument, option
 from pycron.cli.render import Cell, Column
-from pycron.errors import PycronError, UsageError
+from pycron.errors import UsageError
 from pycron.insight.access import Access
 from pycron.insight.jobs import STATE_OF_LETTER, JobView, view_jobs
 from pycron.journal.reader import Journal
@@ -46,43 +49,32 @@ def ls(
     if file:
         jobs = flags.load_or_exit([file], time.time(), system=system, tz=tz).jobs
         listings = list(map(listing_of, jobs.values()))
+    open_journal = access.journal if file else access.existing_journal
     if watch:
         if as_json or names:
             raise UsageError("--watch cannot be combined with --json or --names")
-        _watch(access, listings, file)
-    with access.journal() as journal:
-        if not file and not journal.exists:
-            raise no_journal(journal)
+        _watch(open_journal, listings, file)
+    with open_journal() as journal:
         if names:
             print("\n".join([job.name for job in listings] if listings else journal.job_names()))
         elif as_json:
-            views = view_jobs(
-                journal, journal.jobs() if listings is None else listings, time.time()
-            )
-            render.print_json([view.to_json() for view in views])
+            render.print_json([view.to_json() for view in _views(journal, listings)])
             if not journal.is_live and not file:
                 print(_headline(journal, None), file=sys.stderr)
         else:
             print("\n".join(_screen(journal, listings, file)))
 
 
-def no_journal(journal: Journal) -> PycronError:
-    return PycronError(
-        "no scheduler has run yet" + (f" in {journal.folder}" if journal.folder else ""),
-        "start one with `pycron run crontab.txt`, or name its --state-dir",
-    )
-
-
-def _watch(access: Access, listings: list[Listing] | None, file: str | None) -> None:
+def _watch(
+    open_journal: Callable[[], Journal], listings: list[Listing] | None, file: str | None
+) -> None:
     from rich.live import Live
     from rich.text import Text
 
     with Live(auto_refresh=False, vertical_overflow="ellipsis") as live:
         while True:
             rows = live.console.height if live.console.is_terminal else -1
-            with access.journal() as journal:
-                if not file and not journal.exists:
-                    raise no_journal(journal)
+            with open_journal() as journal:
                 screen = "\n".join(_screen(journal, listings, file, rows))
             if live.console.is_terminal:
                 live.update(Text.from_ansi(screen, no_wrap=True), refresh=True)
@@ -91,12 +83,15 @@ def _watch(access: Access, listings: list[Listing] | None, file: str | None) -> 
             time.sleep(1.2 - time.time() % 1)
 
 
+def _views(journal: Journal, listings: list[Listing] | None, rows: int = -1) -> list[JobView]:
+    shown = journal.jobs(limit=rows) if listings is None else listings
+    return view_jobs(journal, shown, time.time())
+
+
 def _screen(
     journal: Journal, listings: list[Listing] | None, file: str | None, rows: int = -1
 ) -> list[str]:
-    views = view_jobs(
-        journal, journal.jobs(limit=rows) if listings is None else listings, time.time()
-    )
+    views = _views(journal, listings, rows)
     is_wide = render.width() >= _WIDE
     columns = _COLUMNS + [Column("COMMAND", 10)] * is_wide
     lines = render.table(columns, (_row(view)[: len(columns)] for view in views)) if views else []
@@ -110,7 +105,7 @@ def _headline(journal: Journal, file: str | None) -> str:
         return one_line(f"Jobs in {file}")
     scheduler, now, jobs = journal.scheduler(), time.time(), plural(journal.job_count(), "job")
     if journal.is_live and scheduler.get("cluster"):
-        nodes = (journal.facts().get("cluster") or {}).get("nodes", [])
+        nodes = journal.cluster()["nodes"]
         return f"{jobs} of cluster {scheduler['cluster']}, {plural(len(nodes), 'node')} running"
     if journal.is_live:
         started = relative(scheduler.get("started_at", now), now)

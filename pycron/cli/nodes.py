@@ -1,4 +1,7 @@
+"""`pycron nodes`."""
+
 import time
+from typing import Any
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
@@ -27,31 +30,30 @@ def nodes(
             raise NoSchedulerError(journal.folder)
         if not journal.scheduler().get("cluster"):
             raise PycronError("this scheduler is not in a cluster", "pass --redis and --cluster")
-        found = (journal.facts().get("cluster") or {}).get("nodes", [])
+        found = journal.cluster()["nodes"]
         owners = [run.owner for run in journal.open_runs() if run.state == RUNNING]
     found.sort(key=lambda node: node["name"])
     for node in found:
         node["running"] = owners.count(node.pop("token"))
     if as_json:
-        shown = [
-            {**node, "seen_at": get_zone(node["timezone"]).iso(node["seen_at"])} for node in found
-        ]
-        render.print_json(shown)
-        return
-    titles = ("STATE", "CRONTAB", "JOBS", "RUNNING", "SEEN")
-    columns = [Column("NODE", 12), *map(Column, titles), Column("TAGS", 8)]
-    rows: list[list[Cell | str]] = [
-        [
-            node["name"],
-            render.state_cell(node["state"]),
-            node["crontab"] if node["current"] else Cell(f"{node['crontab']} differs", "yellow"),
-            *(
-                str(node["jobs"]),
-                str(node["running"]),
-                relative(node["seen_at"] - 0.01, time.time()),
-            ),
-            ",".join(node["tags"] + ["(tasks)"] * node["accepts_tasks"]),
-        ]
-        for node in found
+        for node in found:
+            node["seen_at"] = get_zone(node["timezone"]).iso(node["seen_at"])
+        render.print_json(found)
+    elif found:
+        titles = ("STATE", "CRONTAB", "JOBS", "RUNNING", "SEEN")
+        columns = [Column("NODE", 12), *map(Column, titles), Column("TAGS", 8)]
+        print("\n".join(render.table(columns, map(_row, found))))
+    else:
+        print("No node is running.")
+
+
+def _row(node: dict[str, Any]) -> list[Cell | str]:
+    return [
+        node["name"],
+        render.state_cell(node["state"]),
+        node["crontab"] if node["current"] else Cell(f"{node['crontab']} differs", "yellow"),
+        str(node["jobs"]),
+        str(node["running"]),
+        relative(node["seen_at"], max(time.time(), node["seen_at"])),  # by Redis's clock
+        ",".join(node["tags"] + ["(tasks)"] * node["accepts_tasks"]),
     ]
-    print("\n".join(render.table(columns, rows)) if rows else "No node is running.")

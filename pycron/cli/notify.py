@@ -1,3 +1,5 @@
+"""`pycron notify-test`."""
+
 import os
 import time
 from typing import Annotated
@@ -49,22 +51,15 @@ def notify_test(
     else:
         jobs = [task_job("notify-test", None, read_options(defaults))]
     channels = {
-        (job.options.notify[channel] if channel >= 0 else job.options.notify_command): (
-            job,
-            channel,
-        )
+        _address(job, channel): (job, channel)
         for job in jobs
         for channel in messages.alert_channels(job)
     }
     if not channels:
-        raise UsageError(
-            "there is nothing to notify", "give a URL, or a job that has the notify option"
-        )
+        hint = "give a URL, or a job that has the notify option"
+        raise UsageError("there is nothing to notify", hint)
     results = [
-        {
-            "target": mask(str(url)) if channel >= 0 else "notify-command",
-            "error": _send(job, channel),
-        }
+        {"target": mask(url) if channel >= 0 else "notify-command", "error": _send(job, channel)}
         for url, (job, channel) in channels.items()
     ]
     if as_json:
@@ -75,6 +70,10 @@ def notify_test(
     raise typer.Exit(any(result["error"] for result in results))
 
 
+def _address(job: Job, channel: int) -> str:
+    return job.options.notify[channel] if channel >= 0 else job.options.notify_command or ""
+
+
 def _jobs(
     name: str | None, file: str | None, state_dir: str | None, **settings: object
 ) -> list[Job]:
@@ -82,10 +81,7 @@ def _jobs(
     if not file:
         with Access(state_dir).journal() as journal:
             scheduler = journal.scheduler()
-            paths, settings = (
-                scheduler.get("files", []),
-                {**settings, **scheduler.get("reading", {})},
-            )
+        paths, settings = scheduler.get("files", []), settings | scheduler.get("reading", {})
     jobs = flags.load_or_exit([path for path in paths if path != "-"], time.time(), **settings).jobs
     return [jobs[pick_name(name, jobs)]] if name else list(jobs.values())
 
@@ -94,10 +90,9 @@ def _send(job: Job, channel: int) -> str | None:
     if channel >= 0:
         require_extra("notify", "the notify option", "apprise")
     alert = Alert("test", Run(0, job.name, SUCCEEDED, time.time()), job)
+    body = messages.alert_body(alert, os.uname().nodename)
     try:
-        carrier = messages.alert_carrier(
-            job, channel, messages.alert_body(alert, os.uname().nodename)
-        )
+        carrier = messages.alert_carrier(job, channel, body)
     except PycronError as error:
         return error.message
     carrier = carrier._replace(options=carrier.options._replace(timeout=courier.TIMEOUT))

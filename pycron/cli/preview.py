@@ -1,3 +1,5 @@
+"""`pycron next`."""
+
 import heapq
 import sys
 import time

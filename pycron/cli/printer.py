@@ -9,10 +9,9 @@ from pycron.insight.access import scheduler_zone
 from pycron.insight.runs import Progress, output_json, run_json, texts_of
 from pycron.journal.reader import Journal
 from pycron.model.job import task_command
-from pycron.model.run import QUEUED, RUNNING, STDERR, Chunk, Run, describe_outcome
+from pycron.model.run import QUEUED, RUNNING, STDERR, Chunk, Run, describe_ending
 from pycron.schedule.zones import get_zone
-from pycron.text import decode, one_line, plural, printable
-from pycron.units import rough_duration
+from pycron.text import decode, one_line, printable
 
 
 class Printer:
@@ -28,43 +27,42 @@ class Printer:
         self._current: int | None = None
 
     def matches(self, output: list[Chunk]) -> bool:
-        return not self._pattern or bool(
-            self._pattern.search(decode(b"".join(c.data for c in output)))
-        )
+        if not self._pattern:
+            return True
+        return bool(self._pattern.search(decode(b"".join(chunk.data for chunk in output))))
 
     def show(self, progress: Progress, *, is_update: bool = False) -> None:
         run, output = progress
         if self._as_json:
-            print(
-                json.dumps(run_json(run, self._zones.get(run.job, self.zone)) | output_json(output))
-            )
+            zone = self._zones.get(run.job, self.zone)
+            print(json.dumps(run_json(run, zone) | output_json(output)))
         elif self._raw:
             write_raw(output)
         elif not is_update or (progress.is_over and run.id not in self._announced):
             print(self._header(run))
             self._print_output(run, output)
         else:
-            is_new = run.state == RUNNING and run.id not in self._announced
-            if is_new or (output and self._current != run.id):
-                self._announced.add(run.id)
-                print(
-                    self._header(
-                        run._replace(
-                            state=RUNNING, ended_at=None, reason=None, exit_code=None, retry_at=None
-                        )
-                    )
-                )
-            self._print_output(run._replace(result=None), output)
-            if progress.is_over:
-                self._announced.discard(run.id)
-                self.show(Progress(run, []))
+            self._show_update(progress)
+
+    def _show_update(self, progress: Progress) -> None:
+        """Runs interleave, so a header says whose output follows."""
+        run, output = progress
+        is_new = run.state == RUNNING and run.id not in self._announced
+        if is_new or (output and self._current != run.id):
+            self._announced.add(run.id)
+            live = run._replace(ended_at=None, reason=None, exit_code=None, retry_at=None)
+            print(self._header(live._replace(state=RUNNING)))
+        self._print_output(run._replace(result=None), output)
+        if progress.is_over:
+            self._announced.discard(run.id)
+            self.show(Progress(run, []))
 
     def _header(self, run: Run) -> str:
         self._current = run.id
         started = run.scheduled_at if run.state == QUEUED else run.started_at or run.scheduled_at
         when = render.paint(f"{self.zone.local(started):%Y-%m-%d %H:%M:%S}", "dim")
         name = render.paint(one_line(run.job), "bold")
-        return f"{when} {name} #{run.id} {summary(run, self._in_cluster)}"
+        return f"{when} {name} #{run.id} {_summary(run, self._in_cluster)}"
 
     def _print_output(self, run: Run, output: list[Chunk]) -> None:
         if run.task:
@@ -87,21 +85,12 @@ def write_raw(output: list[Chunk]) -> None:
         stream.flush()
 
 
-def summary(run: Run, with_node: bool = False) -> str:
-    text = render.paint(run.state.replace("_", " "), render.STATE_STYLES[run.state])
-    if run.slots > 1:
-        span = rough_duration((run.last_slot or 0) - run.scheduled_at)
-        text += f" {plural(run.slots, 'slot')} over {span}"
-    if run.duration is not None:
-        text += f" in {rough_duration(run.duration)}"
-    notes = [f"attempt {run.attempt}"] * (run.attempt > 1) + [f"shard {run.shard}"] * (
-        run.shard is not None
-    )
-    notes += [f"on {run.node}"] * bool(with_node and run.node and run.started_at)
-    notes += [run.cause] * (run.cause in ("manual", "catch-up"))
-    rest = f" ({', '.join(notes)})" if notes else ""
-    if outcome := describe_outcome(run):
-        rest += f": {outcome}"
-    if run.retry_at:
-        rest += f"; retry after {rough_duration(run.retry_at - (run.ended_at or 0))}"
-    return text + one_line(rest)
+def _summary(run: Run, with_node: bool) -> str:
+    notes = {
+        f"attempt {run.attempt}": run.attempt > 1,
+        f"shard {run.shard}": run.shard is not None,
+        f"on {run.node}": with_node and run.node and run.started_at,
+        run.cause: run.cause in ("manual", "catch-up"),
+    }
+    state = render.paint(run.state.replace("_", " "), render.STATE_STYLES[run.state])
+    return state + one_line(describe_ending(run, [note for note in notes if notes[note]]))

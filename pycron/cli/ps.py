@@ -1,3 +1,5 @@
+"""`pycron ps`."""
+
 import time
 
 from pycron.cli import flags, render

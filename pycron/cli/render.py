@@ -1,17 +1,16 @@
 """Text for people. Nothing that a job supplies is ever read as markup or as an escape.
 
-Tables are laid out here: rich's own take over a minute for a hundred thousand rows.
+Tables are laid out here, because rich's own are too slow for a large crontab.
 """
 
 import json
-import os
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from pycron.text import one_line
+from pycron.text import one_line, wants_colour
 
 STATE_STYLES = {
     **dict.fromkeys(["succeeded", "up"], "green"),
@@ -21,12 +20,7 @@ STATE_STYLES = {
     "running": "cyan",
 }
 _GAP = "  "
-
-
-@cache
-def has_colour() -> bool:
-    is_wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return is_wanted and sys.stdout.isatty()
+has_colour = cache(wants_colour)
 
 
 def paint(text: str, style: str | None) -> str:

@@ -1,3 +1,5 @@
+"""`pycron run`: reads the flags, then becomes the scheduler."""
+
 import re
 import sys
 from typing import Annotated

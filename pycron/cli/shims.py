@@ -1,3 +1,5 @@
+"""`pycron install-shims` and `compat`."""
+
 from typing import Annotated
 
 from pycron.cli.flags import argument, option

@@ -1,5 +1,6 @@
+"""`pycron stats`."""
+
 from pycron.cli import flags, render
-from pycron.cli.ls import no_journal
 from pycron.cli.render import Cell, Column
 from pycron.insight.access import Access, resolve_job
 from pycron.insight.jobs import success_rate
@@ -27,25 +28,19 @@ def stats(
       pycron stats
       pycron stats backup
     """
-    with Access(state_dir, redis, cluster).journal() as journal:
-        if not journal.exists:
-            raise no_journal(journal)
-        found = (
-            [stats_of(journal, journal.standing(resolve_job(journal, job)))]
-            if job
-            else all_stats(journal)
-        )
+    with Access(state_dir, redis, cluster).existing_journal() as journal:
+        if job:
+            found = [stats_of(journal, journal.standing(resolve_job(journal, job)))]
+        else:
+            found = all_stats(journal)
     if as_json:
         render.print_json([each.to_json() for each in found])
     elif job:
         _show_one(found[0])
     else:
         titles = ("RUNS", "OK", "MEAN", "P50", "P95", "LATE")
-        columns = [
-            Column("JOB", 12),
-            *(Column(t, is_number=True) for t in titles),
-            Column("DURATIONS"),
-        ]
+        numbers = [Column(title, is_number=True) for title in titles]
+        columns = [Column("JOB", 12), *numbers, Column("DURATIONS")]
         print("\n".join(render.table(columns, map(_row, found))))
 
 
@@ -58,14 +53,8 @@ def _row(found: Stats) -> list[Cell | str]:
     times = map(rough_duration, found.duration[:3]) if found.duration else "---"
     late = rough_duration(found.lateness.p50) if found.lateness else "-"
     rate = percent(success_rate(found.standing))
-    return [
-        found.name,
-        f"{found.runs:,}",
-        rate,
-        *times,
-        late,
-        Cell(_sparkline(found.durations[-12:]), "cyan"),
-    ]
+    trend = Cell(_sparkline(found.durations[-12:]), "cyan")
+    return [found.name, f"{found.runs:,}", rate, *times, late, trend]
 
 
 def _show_one(found: Stats) -> None:

@@ -1,3 +1,5 @@
+"""`pycron submit`."""
+
 import contextlib
 import os
 import shlex
@@ -17,22 +19,15 @@ from pycron.insight.runs import Follower
 from pycron.journal import inbox
 from pycron.journal.reader import Journal
 from pycron.model.job import Task, task_spec
-from pycron.model.options import Options, read_options
+from pycron.model.options import Options, read_options, write_options
 from pycron.schedule.zones import default_zone, parse_moment
 from pycron.text import plural
 from pycron.units import parse_duration
 
 Text = str | None
 _ONLY_FOR_JOBS = (
-    "enabled",
-    "overlap",
-    "tz",
-    "catch_up",
-    "jitter",
-    "initial_delay",
-    "nodes",
-    "shards",
-    "tags",
+    *("enabled", "overlap", "tz", "catch-up", "jitter", "initial-delay"),
+    *("nodes", "shards", "tags"),
 )
 
 
@@ -68,10 +63,10 @@ def submit(
       pycron submit --wait -- echo 'exactly $these arguments'
       pycron submit --in 10m --retries 3 -- ./report.sh
     """
-    if bool(words) == bool(batch) or (at and delay):
-        raise UsageError(
-            "give a command after -- or --batch FILE, and at most one of --at and --in"
-        )
+    if bool(words) == bool(batch):
+        raise UsageError("give a command after --, or --batch FILE")
+    if at and delay:
+        raise UsageError("--at and --in cannot be combined")
     named = {"timeout": timeout, "retries": retries, "retry_delay": retry_delay, "lock": lock}
     written = flags.job_options(pairs or [], priority=priority, **named)
     written["cwd"] = os.path.abspath(written.get("cwd", "."))
@@ -96,8 +91,7 @@ def submit(
     if wait:
 
         def is_pending(journal: Journal) -> bool:
-            shared = (journal.facts().get("cluster") or {}).get("waiting_tasks")
-            return bool(shared) or journal.has_waiting_tasks(stem)
+            return journal.cluster()["waiting_tasks"] > 0 or journal.has_waiting_tasks(stem)
 
         follower = Follower(last_id, lambda run: run.job.startswith(stem))
         raise wait_for(access, follower, count, as_json, is_pending)
@@ -108,11 +102,8 @@ def submit(
 
 
 def _checked(options: Options) -> Options:
-    for field in _ONLY_FOR_JOBS:
-        if getattr(options, field) != Options._field_defaults[field]:
-            raise UsageError(
-                f"the {field.replace('_', '-')} option is for scheduled jobs, not tasks"
-            )
+    if misplaced := [key for key in write_options(options) if key in _ONLY_FOR_JOBS]:
+        raise UsageError(f"the {misplaced[0]} option is for scheduled jobs, not tasks")
     if not all(url.startswith("env:") for url in options.notify + options.ping):
         hint = "write env:NAME, for a variable that the scheduler has"
         raise UsageError("a task is stored in the journal, so it cannot hold an alert's URL", hint)
@@ -151,14 +142,14 @@ def _store(access: Access, tasks: Iterator[Task], now: float) -> tuple[int, str 
     last_id, nodes = 0, None
     if access.mirror:
         with contextlib.suppress(PycronError), access.journal() as journal:
-            last_id, nodes = journal.last_id(), journal.facts()["cluster"]["nodes"]
+            last_id, nodes = journal.last_id(), journal.cluster()["nodes"]
         access.mirror.submit(tasks)
         nodes = nodes or []
     else:
         with access.journal() as journal:
             last_id = journal.last_id()
             if journal.is_live and journal.scheduler().get("cluster"):
-                nodes = (journal.facts().get("cluster") or {}).get("nodes")
+                nodes = journal.cluster()["nodes"] or None  # it has not joined yet
         inbox.add(access.writable_folder(), tasks, now)
         try:
             access.ask("tasks", timeout=3)

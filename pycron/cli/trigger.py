@@ -1,3 +1,5 @@
+"""`pycron trigger`."""
+
 import time
 from typing import Annotated
 

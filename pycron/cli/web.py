@@ -1,3 +1,5 @@
+"""`pycron web`."""
+
 import sys
 from typing import Annotated
 

@@ -1,10 +1,11 @@
+"""`pycron why`."""
+
 import re
 import time
 from typing import Annotated
 
 from pycron.cli import flags, render
 from pycron.cli.flags import option, read
-from pycron.cli.ls import no_journal
 from pycron.insight.access import Access, resolve_job, scheduler_zone
 from pycron.insight.jobs import view_job
 from pycron.insight.runs import run_json
@@ -31,9 +32,7 @@ def why(
       pycron why backup --at 03:00
     """
     now = time.time()
-    with Access(state_dir, redis, cluster).journal() as journal:
-        if not journal.exists:
-            raise no_journal(journal)
+    with Access(state_dir, redis, cluster).existing_journal() as journal:
         name = resolve_job(journal, job)
         view = view_job(journal, name, now)
         zone = view.zone if view else scheduler_zone(journal)

@@ -75,6 +75,11 @@ class Members:
         versions = ((member.crontab_since, member.crontab) for member in self.working.values())
         return max(versions, default=(0, None))[1]
 
+    def state_of(self, token: str) -> str:
+        if token in self.working:
+            return "up"
+        return "stopping" if self.alive[token].is_leaving else "aside"
+
     def peers(self) -> tuple[Node, ...]:
         return tuple(
             Node(token, m.name, m.max_parallel, m.max_tasks, frozenset(m.tags), m.accepts_tasks)

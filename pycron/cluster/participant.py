@@ -240,11 +240,7 @@ def cluster_facts(members: Members, cursor: tuple[int, int], pulse: Pulse) -> di
             "timezone": member.timezone,
             "clock_skew": round(members.skews[token], 1),
             "seen_at": members.beats[token],
-            "state": "up"
-            if token in members.working
-            else "stopping"
-            if member.is_leaving
-            else "aside",
+            "state": members.state_of(token),
         }
         for token, member in members.alive.items()
     ]

@@ -60,16 +60,11 @@ class Spool:
         os.makedirs(os.path.dirname(self.path), 0o711, exist_ok=True)
         account = self._account if os.geteuid() == 0 else None
         owner = (account.pw_uid, account.pw_gid) if account else None
-        write_atomically(
-            self.path, text if text.endswith("\n") or not text else text + "\n", 0o600, owner
-        )
+        write_atomically(self.path, text and text.removesuffix("\n") + "\n", 0o600, owner)
         if self._state_dir and not location.is_owned(self._state_dir):
-            print(
-                f"crontab: saved, but only a scheduler run by {self.user} reads it,\n"
-                "and none is running. "
-                f"Start one with `cron`, or have root run `crontab -u {self.user} FILE`.",
-                file=sys.stderr,
-            )
+            notice = f"saved, but only a scheduler run by {self.user} reads it, and none is running"
+            hint = f"start one with `cron`, or have root run `crontab -u {self.user} FILE`"
+            print(f"crontab: {notice}\n    hint: {hint}", file=sys.stderr)
 
 
 def crontab(words: list[str], dialect: str) -> int:

@@ -51,11 +51,8 @@ def cron(words: list[str]) -> dict[str, Any]:
 
 def crond(words: list[str], dialect: str) -> dict[str, Any]:
     if dialect == "debian":  # it has no crond of its own, so the flags must tell
-        dialect = (
-            "cronie"
-            if any(word[:2] in ("-n", "-s", "-m", "-p", "-P", "-i", "-x") for word in words)
-            else "busybox"
-        )
+        is_cronie = any(word[:2] in ("-n", "-s", "-m", "-p", "-P", "-i", "-x") for word in words)
+        dialect = "cronie" if is_cronie else "busybox"
     return _busybox(words) if dialect == "busybox" else _cronie(words)
 
 

@@ -51,9 +51,8 @@ def distribution_dialect() -> str:
     if os.path.exists(rooted("/etc/alpine-release")):
         return "busybox"
     families = ("redhat-release", "system-release", "arch-release", "SUSE-brand")
-    return (
-        "cronie" if any(os.path.exists(rooted(f"/etc/{name}")) for name in families) else "debian"
-    )
+    is_cronie = any(os.path.exists(rooted(f"/etc/{name}")) for name in families)
+    return "cronie" if is_cronie else "debian"
 
 
 def translate(target: str, words: list[str]) -> dict[str, Any]:
@@ -74,8 +73,6 @@ def translate(target: str, words: list[str]) -> dict[str, Any]:
         return supercronic(words)
     from pycron.compat import daemons
 
-    return (
-        daemons.cron(words)
-        if name == "cron"
-        else daemons.crond(words, flavour or distribution_dialect())
-    )
+    if name == "cron":
+        return daemons.cron(words)
+    return daemons.crond(words, flavour or distribution_dialect())

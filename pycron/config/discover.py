@@ -46,12 +46,11 @@ def expand_paths(paths: Sequence[str], system: bool) -> Iterator[Source | Skippe
             elif is_folder and not os.path.isfile(file):
                 yield Skipped(file, "it is not a regular file")
             else:
-                folder, name = os.path.split(os.path.abspath(file))
-                is_system = folder == rooted("/etc/cron.d") or (folder, name) == (
-                    rooted("/etc"),
-                    "crontab",
-                )
-                yield Source(file, system or is_system)
+                yield Source(file, system or _is_system_path(os.path.abspath(file)))
+
+
+def _is_system_path(path: str) -> bool:
+    return path == rooted("/etc/crontab") or os.path.dirname(path) == rooted("/etc/cron.d")
 
 
 def discover(dialect: str, spools: Sequence[str]) -> Iterator[Source | Skipped]:

@@ -5,15 +5,13 @@ import socket
 from typing import Any
 
 from pycron.control.protocol import Message, encode, raise_if_refused, socket_address
-from pycron.errors import PycronError
+from pycron.errors import HOW_TO_START, PycronError
 
 
 class NoSchedulerError(PycronError):
     def __init__(self, folder: str | None) -> None:
-        super().__init__(
-            "no scheduler is running" + (f" in {folder}" if folder else ""),
-            "start one with `pycron run crontab.txt`, or name its --state-dir",
-        )
+        place = f" in {folder}" if folder else ""
+        super().__init__(f"no scheduler is running{place}", HOW_TO_START)
 
 
 def ask(folder: str | None, command: str, *, timeout: float = 10, **arguments: Any) -> Message:

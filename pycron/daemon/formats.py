@@ -2,6 +2,7 @@
 
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from json.encoder import encode_basestring
 from typing import Any
@@ -21,7 +22,7 @@ def _tagged(prefix: bytes, lines: bytes, suffix: bytes = b"\n") -> bytes:
     return b"".join([prefix, lines[:-1].replace(b"\n", suffix + prefix), suffix])
 
 
-class Format:
+class Format(ABC):
     def __init__(self, zone: Zone) -> None:
         self._zone = zone
         self._second, self._stamp = 0, ""
@@ -32,11 +33,11 @@ class Format:
             self._stamp = self._zone.iso(self._second)
         return self._stamp
 
-    def event(self, at: float, level: str, message: str, fields: Fields) -> bytes:
-        raise NotImplementedError
+    @abstractmethod
+    def event(self, at: float, level: str, message: str, fields: Fields) -> bytes: ...
 
-    def output(self, at: float, lines: bytes, fields: Fields) -> bytes:
-        raise NotImplementedError
+    @abstractmethod
+    def output(self, at: float, lines: bytes, fields: Fields) -> bytes: ...
 
 
 class Text(Format):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from pycron.errors import PycronError, UsageError, require_extra
 from pycron.journal import location
-from pycron.model.settings import SETTINGS_VARIABLE, Settings, parse_address
+from pycron.model.settings import SETTINGS_VARIABLE, Settings, check_cluster, parse_address
 
 if TYPE_CHECKING:
     import socket
@@ -17,10 +17,7 @@ if TYPE_CHECKING:
 
 def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None]) -> NoReturn:
     if settings.redis:
-        require_extra("cluster", "--redis", "redis")
-        if not settings.cluster:
-            hint = "the name keeps two applications on one Redis from taking each other's slots"
-            raise UsageError("--redis needs --cluster NAME", hint)
+        check_cluster(settings.cluster)
         if settings.shard:
             raise UsageError("--shard is for nodes without Redis", "use the shards option instead")
     if settings.sentry:

@@ -1,6 +1,5 @@
 """What the scheduler says, in its own words or in supercronic's."""
 
-import os
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -19,13 +18,13 @@ from pycron.model.run import (
     STREAM_NAMES,
     SUCCEEDED,
     Run,
+    describe_ending,
     describe_failure,
-    describe_outcome,
 )
 from pycron.model.settings import Settings
 from pycron.schedule.describe import describe
 from pycron.schedule.zones import Zone
-from pycron.text import plural, valid
+from pycron.text import valid, wants_colour
 from pycron.units import rough_duration
 
 _LEVELS = {"debug": 0, "info": 1, "warning": 2, "error": 3}
@@ -47,10 +46,7 @@ class Log:
 
     def _choose_format(self, zone: Zone) -> formats.Format:
         if self._settings.log_format == "text":
-            is_wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-            return formats.Text(
-                zone, colour=is_wanted and os.isatty(1) and not self._settings.log_file
-            )
+            return formats.Text(zone, colour=wants_colour() and not self._settings.log_file)
         return formats.Json(zone) if self._settings.log_format == "json" else formats.Logfmt(zone)
 
     def _sink(self, level: str) -> Sink:
@@ -71,9 +67,8 @@ class Log:
         return True
 
     def problem(self, problem: Problem) -> None:
-        self.say(
-            problem.severity, str(problem), {"file": valid(problem.file), "line": problem.line}
-        )
+        place = {"file": valid(problem.file), "line": problem.line}
+        self.say(problem.severity, str(problem), place)
 
     def loaded(self, jobs: Mapping[str, Job]) -> None:
         now = int(time.time())
@@ -87,33 +82,18 @@ class Log:
 
     def started(self, run: Run, job: Job, pid: int) -> None:
         attempt = f" attempt {run.attempt}" if run.attempt > 1 else ""
-        fields = {
-            "event": "start",
-            "job": run.job,
-            "run": run.id,
-            "attempt": run.attempt,
-            "pid": pid,
-        }
-        self.say("info", f"started{attempt}", fields)
+        fields = {"event": "start", "job": run.job, "run": run.id}
+        self.say("info", f"started{attempt}", fields | {"attempt": run.attempt, "pid": pid})
 
     def finished(self, run: Run, job: Job | None) -> None:
-        duration, message = run.duration, run.state.replace("_", " ")
         if run.state in NOT_RUN and not self.may_repeat(f"{run.state} {run.job}"):
             return
-        if run.slots > 1:
-            message += f" {plural(run.slots, 'slot')}"
-        if duration is not None:
-            message += f" in {rough_duration(duration)}"
-        if outcome := describe_outcome(run):
-            message += f": {outcome}"
-        if run.retry_at:
-            message += f"; retrying in {rough_duration(run.retry_at - (run.ended_at or 0))}"
-        level = (
-            "info" if run.state == SUCCEEDED else "error" if run.state in FAILURES else "warning"
-        )
+        level = "error" if run.state in FAILURES else "warning"
         fields = {"event": "end", "job": run.job, "run": run.id, "state": run.state}
-        ending = {"exit_code": run.exit_code, "duration": duration and round(duration, 3)}
-        self.say(level, message, fields | ending)
+        duration = run.duration
+        fields |= {"exit_code": run.exit_code, "duration": duration and round(duration, 3)}
+        message = run.state.replace("_", " ") + describe_ending(run)
+        self.say("info" if run.state == SUCCEEDED else level, message, fields)
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
         if not self.whole_lines:

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from pycron.errors import NotFoundError, PycronError, UsageError, require_extra, suggest
+from pycron.errors import HOW_TO_START, NotFoundError, PycronError, suggest
 from pycron.journal import location
 from pycron.journal.reader import Journal
+from pycron.model.settings import check_cluster
 from pycron.schedule.zones import Zone, default_zone, get_zone
 from pycron.text import valid
 
@@ -21,22 +22,16 @@ class Access:
         self.named_dir = state_dir
         self.folder = location.locate(state_dir)
         self.mirror: Mirror | None = None
-        if redis and not cluster:
-            raise UsageError("--redis needs --cluster NAME")
         # In a node's own container the variables are set too, and its journal knows more.
-        if (
-            redis
-            and cluster
-            and not (redis == os.environ.get("PYCRON_REDIS") and self._is_node_of(cluster))
-        ):
-            require_extra("cluster", "--redis", "redis")
+        if redis and not (redis == os.environ.get("PYCRON_REDIS") and self._is_node_of(cluster)):
+            name = check_cluster(cluster)
             from pycron.cluster import mirror
 
-            self.mirror = mirror.Mirror(redis, cluster, location.own_folder(self.writable_folder()))
+            self.mirror = mirror.Mirror(redis, name, location.own_folder(self.writable_folder()))
 
-    def _is_node_of(self, cluster: str) -> bool:
+    def _is_node_of(self, cluster: str | None) -> bool:
         with self.journal() as journal:
-            return journal.is_live and journal.scheduler().get("cluster") == cluster
+            return journal.is_live and journal.scheduler().get("cluster") == (cluster or "")
 
     def writable_folder(self) -> str:
         if self.folder and os.path.isdir(self.folder) and os.access(self.folder, os.W_OK):
@@ -52,6 +47,13 @@ class Access:
             return Journal.open(self.mirror.folder, is_live=True)
         return Journal.open(self.folder)
 
+    def existing_journal(self) -> Journal:
+        if (journal := self.journal()).exists:
+            return journal
+        with journal:
+            place = f" in {journal.folder}" if journal.folder else ""
+            raise PycronError(f"no scheduler has run yet{place}", HOW_TO_START)
+
     def ask(self, command: str, **arguments: Any) -> dict[str, Any]:
         from pycron.control import client
 
@@ -63,9 +65,8 @@ class Access:
         """For commands that act: with no journal to consult, the scheduler judges the name."""
         try:
             with self.journal() as journal:
-                return (
-                    resolve_job(journal, text) if journal.job_count() or journal.last_id() else text
-                )
+                if journal.job_count() or journal.last_id():
+                    return resolve_job(journal, text)
         except NotFoundError:
             if self.mirror or location.is_owned(self.folder or ""):
                 raise
@@ -86,9 +87,9 @@ def resolve_job(journal: Journal, text: str) -> str:
 
 def pick_name(text: str, names: Iterable[str]) -> str:
     known = list(names)
-    matches = (
-        [text] if text in known else [name for name in known if text and name.startswith(text)]
-    )
+    if text in known:
+        return text
+    matches = [name for name in known if text and name.startswith(text)]
     if len(matches) > 1:
         shown = ", ".join(matches[:5]) + ", ..." * (len(matches) > 5)
         raise NotFoundError(f"'{text}' could be any of: {shown}", "type more of the name")

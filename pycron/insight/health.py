@@ -18,6 +18,9 @@ class Health(NamedTuple):
     # Jobs still run, so a restart by whoever is watching would only do harm.
     warnings: list[str]
 
+    def to_json(self) -> dict[str, object]:
+        return {"healthy": not self.problems, **self._asdict()}
+
 
 def check_health(access: Access, failures: int = 0, overdue: float = DEFAULT_OVERDUE) -> Health:
     health = Health([], [])

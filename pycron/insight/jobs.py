@@ -131,9 +131,8 @@ def view_jobs(journal: Journal, listings: Sequence[Listing], now: float) -> list
     for run in journal.open_runs():
         open_runs[run.job].append(run)
         last = last_runs.get(run.job)
-        if run.state == INTERRUPTED or (
-            run.state == RUNNING and (not last or last.state in NOT_RUN)
-        ):
+        is_first = run.state == RUNNING and (not last or last.state in NOT_RUN)
+        if is_first or run.state == INTERRUPTED:
             last_runs[run.job] = run
     views = []
     for listing in listings:

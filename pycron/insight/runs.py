@@ -54,9 +54,8 @@ def run_json(run: Run, zone: Zone) -> dict[str, Any]:
 
 
 def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
-    if run.started_at is None or (
-        run.ended_at and not run.output_bytes and run.exit_code is not None
-    ):
+    was_silent = run.ended_at and not run.output_bytes and run.exit_code is not None
+    if run.started_at is None or was_silent:
         return []
     return list(with_gaps_marked(journal.output(run.id, start), start, run.output_bytes))
 
@@ -134,7 +133,7 @@ class Activity(NamedTuple):
 def activity(journal: Journal, limit: int | None = None) -> tuple[list[Activity], int]:
     """What runs, then what waits in its order; and how many more wait than are listed."""
     tasks, waiting = journal.waiting_tasks(MAX_TASKS_LISTED)
-    waiting += (journal.facts().get("cluster") or {}).get("waiting_tasks", 0) - len(tasks)
+    waiting += journal.cluster()["waiting_tasks"] - len(tasks)
     runs = journal.open_runs()
     runs += (Run(0, t.name, QUEUED, t.due, "task", 1, t.priority, task=t.spec) for t in tasks)
     runs.sort(key=lambda run: (run.state == QUEUED, -run.priority, run.scheduled_at))

@@ -45,9 +45,8 @@ def explain(journal: Journal, name: str, zone: Zone, at: float | None, span: int
             told.append(f"... and {len(records) - _MOST_RUNS_TOLD} more")
     else:
         told = _without_a_record(journal, name, job, zone, start, has_slot, span)
-        told += [f"going on at that time: {_tell(run, zone)}" for run in nearby if run.started_at][
-            :3
-        ]
+        going_on = [run for run in nearby if run.started_at]
+        told += [f"going on at that time: {_tell(run, zone)}" for run in going_on[:3]]
     ran = any(run.started_at and run.state != QUEUED for run in records)
     return Answer(start, ran, told[0], told[1:], records)
 
@@ -77,9 +76,8 @@ def _tell(run: Run, zone: Zone) -> str:
         until = f" until {_clock(run.not_before, zone)}" if run.not_before else ""
         return f"{subject} is {outcome or 'queued'}{until}"
     if run.started_at is None:
-        return f"{subject} never started: {outcome}" + (
-            f", while {run.waited}" if run.waited else ""
-        )
+        meanwhile = f", while {run.waited}" if run.waited else ""
+        return f"{subject} never started: {outcome}{meanwhile}"
     text = f"{subject} started at {_clock(run.started_at, zone)}"
     late = run.started_at - run.scheduled_at
     if run.attempt == 1 and (late >= 1 or run.waited):

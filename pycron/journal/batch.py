@@ -110,7 +110,4 @@ def _trim(db: sqlite3.Connection, trim: Trim) -> None:
     inside = "run = ?1 AND offset >= ?2 AND offset < ?3"
     shortened = "data = substr(data, ?3 - offset + 1), offset = ?3"
     db.execute(f"DELETE FROM output WHERE {inside} AND offset + length(data) <= ?3", trim)
-    db.execute(
-        f"UPDATE OR REPLACE output SET {shortened} WHERE {inside}",
-        trim,
-    )
+    db.execute(f"UPDATE OR REPLACE output SET {shortened} WHERE {inside}", trim)

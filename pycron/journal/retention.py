@@ -70,9 +70,8 @@ class Retention:
 
     def _used(self, db: sqlite3.Connection) -> int:
         """Waiting tasks are never dropped, so they must not push history out either."""
-        used = (_pragma(db, "page_count") - _pragma(db, "freelist_count")) * _pragma(
-            db, "page_size"
-        )
+        pages = _pragma(db, "page_count") - _pragma(db, "freelist_count")
+        used = pages * _pragma(db, "page_size")
         if used > self._budget:
             used -= int(db.execute("SELECT total(length(spec) + 100) FROM inbox").fetchone()[0])
         return used

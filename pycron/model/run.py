@@ -1,7 +1,9 @@
 """What the scheduler remembers: runs, and the standing of each job. Times are Unix seconds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+from pycron.units import rough_duration
 
 QUEUED, RUNNING = "queued", "running"
 SUCCEEDED, FAILED, TIMED_OUT = "succeeded", "failed", "timed_out"
@@ -29,7 +31,7 @@ TASKS = ""
 
 
 class Run(NamedTuple):
-    """One attempt, or a stretch of `count` slots that did not run."""
+    """One attempt, or a stretch of `slots` that did not run."""
 
     id: int
     job: str
@@ -131,6 +133,23 @@ def describe_outcome(run: Run) -> str:
     if run.reason:
         return run.reason
     return f"exit {run.exit_code}" if run.exit_code else ""
+
+
+def describe_ending(run: Run, notes: Sequence[str] = ()) -> str:
+    """What follows the state in a log line, as in ` in 2s (manual): exit 1; retry after 10s`."""
+    text = ""
+    if run.slots > 1:
+        span = rough_duration((run.last_slot or 0) - run.scheduled_at)
+        text += f" {run.slots:,} slots over {span}"
+    if (duration := run.duration) is not None:
+        text += f" in {rough_duration(duration)}"
+    if notes:
+        text += f" ({', '.join(notes)})"
+    if outcome := describe_outcome(run):
+        text += f": {outcome}"
+    if run.retry_at:
+        text += f"; retry after {rough_duration(run.retry_at - (run.ended_at or 0))}"
+    return text
 
 
 def describe_failure(run: Run) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pycron.errors import UsageError
+from pycron.errors import UsageError, require_extra
 
 SETTINGS_VARIABLE = "PYCRON_SCHEDULER_SETTINGS"
 
@@ -49,6 +49,15 @@ class Settings(NamedTuple):
     node: str | None = None
     tags: Sequence[str] = ()
     accept_tasks: bool = False
+
+
+def check_cluster(name: str | None) -> str:
+    """What `--redis` needs, on any command."""
+    if not name:
+        hint = "the name keeps two applications on one Redis from taking each other's slots"
+        raise UsageError("--redis needs --cluster NAME", hint)
+    require_extra("cluster", "--redis", "redis")
+    return name
 
 
 def parse_address(address: str) -> tuple[str, int]:

@@ -8,17 +8,6 @@ _TAIL = 2000
 
 
 class Capture:
-    __slots__ = (
-        "_end",
-        "_end_limit",
-        "_run",
-        "_start",
-        "_start_limit",
-        "_trimmed",
-        "tail",
-        "total",
-    )
-
     def __init__(self, run: int, limit: int) -> None:
         self._run = run
         self._start_limit = self._trimmed = limit // 2

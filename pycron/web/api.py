@@ -82,6 +82,10 @@ def _runs(request: Request, journal: Journal) -> Any:
     return [run_json(run, zone) for run in islice(history, number(request, "n", 20, 1000))][::-1]
 
 
+def _stats(request: Request, journal: Journal) -> Any:
+    return stats_of(journal, job_in(request, journal).standing).to_json()
+
+
 def _run(request: Request, journal: Journal) -> Any:
     run = run_in(request, journal)
     return run_json(run, scheduler_zone(journal)) | output_json(read_output(journal, run))
@@ -108,9 +112,7 @@ def _queue(request: Request, journal: Journal) -> Any:
 _READINGS: dict[str, Callable[[Request, Journal], Any]] = {
     "/jobs": _jobs,
     "/jobs/{name:path}/runs": _runs,
-    "/jobs/{name:path}/stats": lambda request, journal: stats_of(
-        journal, job_in(request, journal).standing
-    ).to_json(),
+    "/jobs/{name:path}/stats": _stats,
     "/jobs/{name:path}": lambda request, journal: job_in(request, journal).to_json(),
     "/runs": _runs,
     "/runs/{id:int}": _run,
@@ -130,17 +132,12 @@ def _reading(path: str) -> Route:
 
 def _health(request: Request) -> Response:
     found = check_health(access_of(request))
-    return JSONResponse(
-        {"healthy": not found.problems, **found._asdict()}, 503 if found.problems else 200
-    )
+    return JSONResponse(found.to_json(), 503 if found.problems else 200)
 
 
 def _act_on_job(request: Request) -> Response:
-    access, name, action = (
-        access_of(request),
-        request.path_params["name"],
-        request.scope["path"].rpartition("/")[2],
-    )
+    access, name = access_of(request), request.path_params["name"]
+    action = request.scope["path"].rpartition("/")[2]
     if action == "kill":
         with access.journal() as journal:
             if not journal.knows(name):

@@ -1,6 +1,5 @@
 """The dashboard's server."""
 
-import os
 import socket
 from urllib.parse import parse_qs
 
@@ -42,9 +41,7 @@ def create_app(access: Access, token: str, read_only: bool) -> Starlette:
     app = Starlette(
         routes=[
             Route("/signin", sign_in, methods=["GET", "POST"]),
-            Mount(
-                "/static", StaticFiles(directory=os.path.join(os.path.dirname(__file__), "static"))
-            ),
+            Mount("/static", StaticFiles(packages=[("pycron.web", "static")])),
             Mount("/api", routes=api.ROUTES),
             *pages.ROUTES,
         ],
@@ -59,11 +56,8 @@ def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, PycronError):
         status, message, hint = _STATUSES.get(type(error), 409), error.message, error.hint
     else:
-        status, message, hint = (
-            getattr(error, "status_code", 500),
-            getattr(error, "detail", ""),
-            None,
-        )
+        assert isinstance(error, HTTPException)
+        status, message, hint = error.status_code, error.detail, None
     if request.url.path.startswith("/api"):
         return JSONResponse({"error": message, "hint": hint}, status)
     return pages.render(request, "error", status, message=message, hint=hint)

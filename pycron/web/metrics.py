@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import prometheus_client
@@ -35,20 +35,8 @@ class Metrics(Collector):
         self._access = access
         self._follower: Follower | None = None
         self._lock = threading.Lock()
-        self._duration = Histogram(
-            "pycron_run_duration_seconds",
-            "How long runs took.",
-            ["job"],
-            registry=None,
-            buckets=_DURATIONS,
-        )
-        self._lateness = Histogram(
-            "pycron_run_lateness_seconds",
-            "From slot to start.",
-            ["job"],
-            registry=None,
-            buckets=_LATENESS,
-        )
+        self._duration = _histogram("pycron_run_duration_seconds", "Runs' length.", _DURATIONS)
+        self._lateness = _histogram("pycron_run_lateness_seconds", "From slot to start.", _LATENESS)
 
     def follow(self) -> None:
         with self._lock, self._access.journal() as journal:
@@ -64,11 +52,10 @@ class Metrics(Collector):
 
     def _observe(self, journal: Journal, run: Run) -> None:
         if run.started_at is not None and run.duration is not None:
-            self._duration.labels(run.family or TASKS_LABEL).observe(run.duration)
+            label = run.family or TASKS_LABEL
+            self._duration.labels(label).observe(run.duration)
             if run.attempt == 1:
-                self._lateness.labels(run.family or TASKS_LABEL).observe(
-                    run.started_at - run.scheduled_at
-                )
+                self._lateness.labels(label).observe(run.started_at - run.scheduled_at)
 
     def collect(self) -> Iterator[Metric]:
         self.follow()
@@ -102,6 +89,12 @@ class Metrics(Collector):
         return iter((totals, running, queued, streak, success, upcoming))
 
 
+def _histogram(
+    name: str, meaning: str, buckets: Sequence[float], labels: Sequence[str] = ("job",)
+) -> Histogram:
+    return Histogram(name, meaning, labels, registry=None, buckets=buckets)
+
+
 def _gauge(name: str, meaning: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(name, meaning, labels=["job"])
 
@@ -112,12 +105,8 @@ class SupercronicMetrics(Metrics):
     def __init__(self, access: Access) -> None:
         super().__init__(access)
         self._counts: Tally[tuple[str, tuple[str, ...]]] = Tally()
-        self._time = Histogram(
-            *("supercronic_cron_execution_time_seconds", "Duration of the cron executions."),
-            _SUPERCRONIC_LABELS,
-            registry=None,
-            buckets=_SUPERCRONIC_DURATIONS,
-        )
+        name = "supercronic_cron_execution_time_seconds"
+        self._time = _histogram(name, "Runs' length.", _SUPERCRONIC_DURATIONS, _SUPERCRONIC_LABELS)
 
     def _observe(self, journal: Journal, run: Run) -> None:
         super()._observe(journal, run)
@@ -138,22 +127,18 @@ class SupercronicMetrics(Metrics):
             labels = view.listing.command, str(position), view.listing.trigger
             good, bad = self._counts["successful", labels], self._counts["failed", labels]
             running = sum(run.state == RUNNING for run in view.open_runs)
-            for family, value in zip(
-                families, (running, good + bad, good, bad, view.standing.skipped), strict=True
-            ):
-                family.add_sample(
-                    family.name, dict(zip(_SUPERCRONIC_LABELS, labels, strict=True)), value
-                )
+            values = running, good + bad, good, bad, view.standing.skipped
+            named = dict(zip(_SUPERCRONIC_LABELS, labels, strict=True))
+            for family, value in zip(families, values, strict=True):
+                family.add_sample(family.name, named, value)
         yield from families
         yield from self._time.collect()
 
 
 def serve(listener: socket.socket, access: Access, as_supercronic: bool) -> None:
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
-    metrics, registry = (
-        (SupercronicMetrics if as_supercronic else Metrics)(access),
-        CollectorRegistry(),
-    )
+    metrics = SupercronicMetrics(access) if as_supercronic else Metrics(access)
+    registry = CollectorRegistry()
     registry.register(metrics)
 
     class Handler(BaseHTTPRequestHandler):

@@ -83,10 +83,8 @@ def _page(path: str, template: str, gather: Callable[[Request, Journal], dict[st
 
 
 def _paged_jobs(request: Request, journal: Journal) -> dict[str, Any]:
-    search, page = (
-        request.query_params.get("q", "").strip(),
-        max(1, number(request, "page", 1, 10**6)),
-    )
+    search = request.query_params.get("q", "").strip()
+    page = max(1, number(request, "page", 1, 10**6))
     listings, total = journal.jobs_failing_first(search, (page - 1) * PAGE_SIZE, PAGE_SIZE)
     views = view_jobs(journal, listings, time.time())
     return {
@@ -155,9 +153,7 @@ def _queue(request: Request, journal: Journal) -> dict[str, Any]:
 def _preview(request: Request, journal: Journal) -> dict[str, Any]:
     asked = {name: request.query_params.get(name, "") for name in ("expression", "tz")}
     try:
-        found = (
-            preview(request, scheduler_zone(journal).name) if asked["expression"].strip() else None
-        )
+        found = asked["expression"].strip() and preview(request, scheduler_zone(journal).name)
     except UsageError as error:
         return {"asked": asked, "found": None, "error": error}
     return {"asked": asked, "found": found, "error": None}
