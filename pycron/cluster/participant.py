@@ -18,12 +18,14 @@ from pycron.core.actions import Decision
 from pycron.core.desk import View
 from pycron.core.events import Event, Now
 from pycron.core.scheduler import Scheduler
+from pycron.core.timers import NEVER
 from pycron.errors import PycronError
 from pycron.model.job import Job, listing_of
 from pycron.model.run import RUNNING
 
 BEAT_SECONDS = 1.0
 _REQUEST_LIFETIME = 10
+_STAND_BY_SECONDS = 0.05
 
 
 class Participant:
@@ -104,6 +106,15 @@ class Participant:
         while self._replies:
             self._store.reply(*self._replies.pop())
         return outcome == "done" and not self._wants_tasks
+
+    def deadline(self) -> float:
+        """The node that would be offered a slot's first run goes first, so that few collide."""
+        desk, due = self._core.desk, self._core.deadline()
+        tokens = [peer.token for peer in desk.view.peers]
+        is_slot = tokens and due == desk.board.slots.earliest() < NEVER
+        if is_slot and desk.next_in_turn(tokens, due) != self._node.token:
+            return due + _STAND_BY_SECONDS
+        return due
 
     def absorb(self, entries: list[Entry]) -> None:
         in_force = self.replica.head.crontab

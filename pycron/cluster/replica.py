@@ -18,6 +18,8 @@ from pycron.core.scheduler import Scheduler
 from pycron.journal.writer import time_based_id
 from pycron.model.run import INTERRUPTED, OPEN, QUEUED, RUNNING, SKIPPED, Run
 
+_CONFLICTS_BEFORE_A_TURN = 3
+
 
 class _Attempt(NamedTuple):
     events: Sequence[Event]
@@ -77,6 +79,9 @@ class Replica:
                 return outcome
         board.commit()
         self._confirm(attempt)
+        conflicts, self._conflicts = self._conflicts, 0
+        if conflicts > _CONFLICTS_BEFORE_A_TURN:  # it had asked for one, but others did the work
+            self._store.give_up_turn(self._token)
         return "done"
 
     def _commit(self, head: Head, attempt: _Attempt, admitted: Sequence[str]) -> str:
@@ -85,7 +90,9 @@ class Replica:
             Change(self.head.version, head, [*runs], [*standings]), admitted
         )
         try:
-            outcome = self._store.commit(self._token, body, wants_turn=self._conflicts >= 3)
+            outcome = self._store.commit(
+                self._token, body, self._conflicts >= _CONFLICTS_BEFORE_A_TURN
+            )
         except BaseException:
             # An error is no claim. If the commit did get through, its entry will turn up.
             self._board.undo()

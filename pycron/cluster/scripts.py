@@ -63,6 +63,8 @@ return 'done'
 """
 )
 
+GIVE_UP_TURN = _PRELUDE + "if redis.call('GET', turn) == ARGV[2] then redis.call('DEL', turn) end"
+
 APPEND = _PRELUDE + "append(ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]))"
 
 # Renews this node's lease, and with it those of all its runs. An empty report gives it up.

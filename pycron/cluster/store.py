@@ -104,6 +104,9 @@ class Store:
     def commit(self, author: str, body: str, wants_turn: bool) -> str:
         return str(self._run(scripts.COMMIT, author, body, LOG_BYTES, int(wants_turn)))
 
+    def give_up_turn(self, author: str) -> None:
+        self._run(scripts.GIVE_UP_TURN, author)
+
     def append(self, kind: str, author: str, body: str = "") -> None:
         self._run(scripts.APPEND, kind, author, body, LOG_BYTES)
 

@@ -1,6 +1,6 @@
 """What every part of the core works with during one decision."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.core.actions import Action
@@ -8,6 +8,7 @@ from pycron.core.board import Board
 from pycron.model.job import Job, task_job
 from pycron.model.options import DEFAULTS, Options
 from pycron.model.run import Run
+from pycron.schedule.fields import spread
 
 
 class Node(NamedTuple):
@@ -51,6 +52,10 @@ class Desk:
 
     def nodes_for(self, job: Job) -> list[Node]:
         return [peer for peer in self.view.peers if peer.tags.issuperset(job.options.tags)]
+
+    def next_in_turn(self, tokens: Sequence[str], slot: float) -> str:
+        """Who is offered the next run. The hash keeps a steady rhythm from favouring anyone."""
+        return tokens[(self.board.next_id + spread(str(int(slot)))) % len(tokens)]
 
     def is_paused(self, job: str) -> bool:
         standing = self.board.standings.get(job)

@@ -18,7 +18,6 @@ from pycron.model.run import (
     Run,
     Standing,
 )
-from pycron.schedule.fields import spread
 from pycron.schedule.triggers import Delay
 
 _STRIP_LENGTH = 30
@@ -39,11 +38,10 @@ def enqueue(desk: Desk, job: Job, slot: float, cause: str, delay: float = 0.0) -
     if options.jitter and cause not in ("manual", "catch-up"):
         delay += policies.jitter(options, f"{desk.node.token} {job.name} {slot}")
     digest = job.digest() if desk.view.peers else 0
-    first_node = spread(str(slot)) if nodes else 0  # or a steady rhythm could favour some nodes
     runs = []
     for pin in pins:
         for shard in range(options.shards) if options.shards > 1 and not pin else [None]:
-            owner = pin or (nodes[(board.next_id + first_node) % len(nodes)] if nodes else None)
+            owner = pin or (desk.next_in_turn(nodes, slot) if nodes else None)
             run = Run(
                 *(board.next_id, job.name, QUEUED, slot, cause, 1, options.priority, options.lock),
                 *(shard, None, digest, bool(pin), owner),
