@@ -43,7 +43,7 @@ def mismatches(cron: Cron, instant: int) -> list[str]:
     checks = [
         ("year", not days.years or days.years >> local.year & 1, local.year, _numbers(days.years)),
         ("month", days.months >> local.month & 1, _month(local.month), _months(days)),
-        ("day", day, _ordinal(local.day), _month_days(days)),
+        ("day", day, f"the {_ordinal(local.day)}", _month_days(days)),
         ("weekday", weekday, _weekday(local.isoweekday()), _weekdays(days)),
         ("hour", cron.hours >> local.hour & 1, local.hour, _numbers(cron.hours)),
         ("minute", cron.minutes >> local.minute & 1, local.minute, _numbers(cron.minutes)),
