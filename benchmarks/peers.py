@@ -4,6 +4,7 @@ import random
 import resource
 import statistics
 import subprocess
+import sys
 import time
 from datetime import datetime
 from importlib.metadata import version
@@ -11,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 from benchmarks import measure
 from benchmarks.measure import STAMP, cpu_seconds, header, row, rss, scratch
-from benchmarks.schedulers import pycron, schedulers
+from benchmarks.schedulers import RIVALS, pycron, schedulers
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
 from tests.harness import EVERY_SECOND, until
@@ -144,16 +145,17 @@ def idle(options):
             row(count, (measure.wake_ups(pid) - woken) / 20, (cpu_seconds(pid) - used) / 20 * 1000)
 
 
-def tasks(options):
-    """100,000 one-off tasks, two at a time"""
-    count = 100_000
+def drain(count, work):
     with scratch() as box:
-        box.write("batch", "".join(f"echo {number} >> done\n" for number in range(count)))
-        began = time.monotonic()
-        subprocess.run("xargs -a batch -d '\\n' -n 1 -P 2 sh -c", shell=True, cwd=box.folder)
-        xargs_rate = count / (time.monotonic() - began)
-        size = (done := box.folder / "done").stat().st_size
-        done.write_text("")
+        box.write("batch", "".join(f"{work}echo {number} >> done\n" for number in range(count)))
+        done, rates = box.folder / "done", []
+        xargs = ["xargs", "-a", "batch", "-d", "\n", "-n", "1", "-P", "2", "sh", "-c"]
+        for argv in (xargs, [sys.executable, RIVALS / "bare_queue.py", "batch"]):
+            began = time.monotonic()
+            measure.command(box, *argv)()
+            rates.append(count / (time.monotonic() - began))
+            size = done.stat().st_size
+            done.write_text("")
         began = time.monotonic()
         box.run("submit", "--batch", "batch")
         accepted, began = time.monotonic() - began, time.monotonic()
@@ -161,11 +163,16 @@ def tasks(options):
         until(lambda: memory.append(rss(pid)) or done.stat().st_size >= size, timeout=600)
         rate = count / (time.monotonic() - began)
         assert sorted(map(int, box.lines("done"))) == list(range(count))
-    header(
-        "Accepted in (s)", "Tasks a second", "`xargs -P 2`", "Share", "Memory, early and late (MB)"
-    )
     levels = f"{memory[len(memory) // 10]:.1f}, {memory[-1]:.1f}"
-    row(accepted, rate, xargs_rate, f"{rate / xargs_rate:.0%}", levels)
+    return accepted, rate, *rates, f"{rate / rates[0]:.0%}", levels
+
+
+def tasks(options):
+    """One-off tasks, two at a time"""
+    rates = "pycron, a second", "`xargs -P 2`", "Bare loop", "Share of `xargs`"
+    header("Tasks", "Accepted in (s)", *rates, "Memory, early and late (MB)")
+    row("100,000 of `echo`", *drain(100_000, ""))
+    row("3,000 of `sleep 0.01`", *drain(3000, "sleep 0.01; "))
 
 
 WORKLOADS = [scheduling, next_time, idle, tasks]
