@@ -61,7 +61,7 @@ def submit(
     \b
     Examples:
       pycron submit --wait -- echo 'exactly $these arguments'
-      pycron submit --in 10m --retries 3 -- ./report.sh
+      pycron submit --in 10m --retries 3 -- sqlite3 shop.db VACUUM
     """
     if bool(words) == bool(batch):
         raise UsageError("give a command after --, or --batch FILE")
