@@ -14,8 +14,9 @@ from pycron.errors import PycronError
 from pycron.model.job import Job, Origin
 from pycron.model.options import DEFAULTS, Options
 from pycron.schedule.cron import Cron
+from pycron.schedule.fields import has_spread
 from pycron.schedule.parse import parse_schedule
-from pycron.schedule.triggers import After, At
+from pycron.schedule.triggers import After, At, Schedule
 from pycron.schedule.zones import Zone, get_zone
 
 MAX_JOBS = 200_000
@@ -77,6 +78,8 @@ class Builder:
         if is_private:  # the user could read the scheduler's alert URLs from their own processes
             self.defaults = self.defaults._replace(notify=(), notify_command=None, ping=())
         self._checked: dict[Options, Options] = {}
+        # By trigger, a job whose schedule later ones can share.
+        self._models: dict[str, Job] = {}
 
     def build(
         self,
@@ -93,21 +96,31 @@ class Builder:
             place = f"{earlier.origin.path}:{earlier.line}"
             raise PycronError(f"the name '{name}' is already used at {place}", "rename one of them")
         zone = get_zone(options.tz) if options.tz else self.context.zone
+        if (model := self._models.get(trigger)) and model.zone is zone:
+            trigger, schedule, is_model = model.trigger, model.schedule, False
+        else:
+            problems = len(self.report.problems)
+            schedule = self._read_schedule(trigger, zone, name)
+            is_model = len(self.report.problems) == problems and not has_spread(trigger)
+        if (checked := self._checked.get(options)) is None:
+            checked = self._checked[options] = self._check_options(options)
+        line = self.report.line
+        job = Job(
+            name, trigger, schedule, zone, command, checked, variables, self._origin, line, stdin
+        )
+        if is_model:
+            self._models[trigger] = job
+        return job
+
+    def _read_schedule(self, trigger: str, zone: Zone, name: str) -> Schedule:
         schedule, warnings = parse_schedule(trigger, zone, name, self._dialect.syntax)
         for warning in warnings:
             self.report.warn(warning.message, warning.hint, trigger.split()[warning.position])
         is_daily = isinstance(schedule, Cron) and schedule.days.daily
-        if not is_daily and isinstance(schedule, Cron | At):
-            if schedule.next_after(self.context.now) is None:
-                self.report.warn("this schedule will never fire", "its date is past or impossible")
-        elif isinstance(schedule, After):
-            schedule = After(self._prefix + schedule.job)
-        if (checked := self._checked.get(options)) is None:
-            checked = self._checked[options] = self._check_options(options)
-        line = self.report.line
-        return Job(
-            name, trigger, schedule, zone, command, checked, variables, self._origin, line, stdin
-        )
+        may_lapse = not is_daily and isinstance(schedule, Cron | At)
+        if may_lapse and schedule.next_after(self.context.now) is None:
+            self.report.warn("this schedule will never fire", "its date is past or impossible")
+        return After(self._prefix + schedule.job) if isinstance(schedule, After) else schedule
 
     def check_count(self, more: int = 0) -> None:
         if len(self.jobs) + more > self.max_jobs:
