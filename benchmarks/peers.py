@@ -66,9 +66,10 @@ def lines_a_second(start, *flags, count=3_000_000):
     with scratch() as box:
         start(box, [(EVERY_SECOND, f"test -e stamps || {{ {flood}; }}")], *flags)
         began, ended = map(float, until(lambda: len(s := box.lines("stamps")) == 2 and s, 120))
-        logged = ["grep", "-c", "x" * 69, box.folder / "log"]
-        until(lambda: int(subprocess.run(logged, capture_output=True).stdout) >= count)
-        return [count / (ended - began) / 1e6]
+        time.sleep(3)
+        logged = int(subprocess.check_output(["grep", "-c", "x" * 69, box.folder / "log"]))
+        assert logged == count or start is not pycron  # a peer may drop lines
+        return [logged / (ended - began) / 1e6]
 
 
 def scheduling(options):
