@@ -91,6 +91,11 @@ def _dispatch(words: list[str]) -> None:
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() != "utf-8":
+        # As the scheduler runs, so that a command's bytes reach the shell unchanged.
+        os.execv(
+            sys.executable, [sys.executable, "-P", "-X", "utf8", "-m", "pycron", *sys.argv[1:]]
+        )
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

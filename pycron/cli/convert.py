@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pycron.cli import flags
 from pycron.cli.flags import argument
+from pycron.config.builder import Source
 from pycron.config.toml import write_toml
 from pycron.errors import UsageError
 
@@ -21,6 +22,6 @@ def convert(
       pycron convert crontab.txt > converted.toml
     """
     jobs = flags.load_or_exit([file], time.time(), system=system).jobs.values()
-    if any(job.origin.path.endswith(".toml") for job in jobs):
+    if any(Source(job.origin.path).is_toml for job in jobs):
         raise UsageError(f"{file} is TOML already")
     sys.stdout.buffer.write(write_toml(jobs).encode())

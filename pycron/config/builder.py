@@ -52,7 +52,7 @@ class Source(NamedTuple):
 
     @property
     def is_toml(self) -> bool:
-        return self.path.endswith(".toml") and not self.discovered
+        return self.path.lower().endswith(".toml") and not self.discovered
 
 
 class Builder:

@@ -11,7 +11,7 @@ from pycron.config.builder import Builder
 from pycron.config.lines import split_schedule, split_word
 from pycron.config.percent import split_input
 from pycron.config.problems import MAX_ERRORS
-from pycron.config.variables import ASSIGNMENT, Variables, unquote
+from pycron.config.variables import ASSIGNMENT, Variables, may_hold_comment, unquote
 from pycron.errors import PycronError
 from pycron.model.options import read_option
 from pycron.schedule.parse import parse_schedule
@@ -154,7 +154,7 @@ class CrontabReader:
             report.warn(f"TZ reaches only the jobs; their schedules stay in {zone}", hint)
         if re.search(r"\$[A-Za-z_{(]", value) and written[0] != "'":
             report.warn(f"the $ in {name} is not expanded", "write the value out in full")
-        if value == written and re.search(r"\s#", value):
+        if may_hold_comment(written):
             report.warn(f"the # is part of {name}, not a comment", "give comments their own line")
         self._history.setdefault(name, []).append((report.line, value))
         self._variables = self._view(report.line)

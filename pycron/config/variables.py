@@ -16,6 +16,10 @@ def unquote(value: str) -> str:
     return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" else value
 
 
+def may_hold_comment(written: str) -> bool:
+    return unquote(written) == written and re.search(r"\s#", written) is not None
+
+
 class Variables(Mapping[str, str]):
     """A file's variables as they stand at one line.
 
@@ -57,6 +61,10 @@ def read_env_file(path: str, owner: int | None = None, *, strict: bool = True) -
     for number, line in enumerate(map(str.strip, lines), 1):
         if (found := ASSIGNMENT.fullmatch(line.removeprefix("export "))) and "\0" not in line:
             variables[found[2]] = unquote(found[3])
+            if strict and may_hold_comment(found[3]):
+                doubt = "has a # that may or may not start a comment"
+                fix = "quote the whole value, or give the comment its own line"
+                raise PycronError(f"line {number} of env-file {path} {doubt}; {fix}")
         elif strict and line and line[0] != "#":
             raise PycronError(f"line {number} of env-file {path} is not NAME=value")
     return variables

@@ -270,3 +270,18 @@ def test_a_long_task_is_not_pruned_before_its_end_is_seen(box):
     box.write("go", "")
     assert waiter.wait(20) == 7, box.log
     assert "result" in box.lines("log")
+
+
+def test_commands_keep_their_bytes_in_a_locale_that_is_not_utf8(box):
+    box.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    box.start(entry("a", "@manual", "echo héllo"))
+    assert box.run("trigger", "a", "--file", "crontab").stdout == "héllo\n"
+    assert box.run("submit", "--wait", "--batch", box.write("batch", "echo é")).stdout == "é\n"
+
+
+def test_an_env_file_value_that_may_end_in_a_comment_is_refused(box):
+    box.write("JOBS.TOML", '[jobs.a]\nschedule = "@manual"\ncommand = "echo $A"\nenv-file = "env"')
+    box.write("env", "A='one # two'\n")
+    assert box.run("trigger", "a", "--file", "JOBS.TOML").stdout == "one # two\n"
+    box.write("env", "A=one # two\n")
+    assert "line 1 of env-file" in box.run("trigger", "a", "--file", "JOBS.TOML", expect=1).stderr
