@@ -19,7 +19,7 @@ All = Annotated[bool, option("--all", "Every loaded job.")]
 
 
 def kill(
-    target: Annotated[str, argument("JOB|RUN", "A job, a task, or a run's number.")],
+    target: Annotated[str, argument("JOB|RUN", "A job, a task, a batch, or a run's number.")],
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -39,8 +39,10 @@ def kill(
         reply = control.kill(access, int(number))
     else:
         reply = control.kill(access, target if is_task else access.job_name(target))
-    runs = f" (run {listing(list(map(str, reply['runs'][:10])))})" if reply["runs"] else ""
-    _report(reply, f"Stopping {reply['job']}{runs}", as_json)
+    ids = list(map(str, reply["runs"]))
+    runs = f" ({len(ids)} runs)" if len(ids) > 5 else f" (run {listing(ids)})" if ids else ""
+    dropped = f"; {plural(reply['dropped'], 'waiting task')} dropped" if reply["dropped"] else ""
+    _report(reply, f"Stopping {reply['job']}{runs}{dropped}", as_json)
 
 
 def pause(

@@ -75,11 +75,15 @@ def logs(
             if run.id not in follower.watching:
                 printer.show(Progress(run, read_output(journal, run)))
         if not (runs or follow or as_json or raw):
-            print(
-                "No runs match." if journal.last_id() else "Nothing has run yet.", file=sys.stderr
-            )
+            print(_why_empty(journal, name), file=sys.stderr)
     if follow:
         _follow(access, follower, printer, failed, until_over=run_id is not None)
+
+
+def _why_empty(journal: Journal, name: str | None) -> str:
+    if name and journal.waiting_task(name):
+        return "The task is still waiting."
+    return "No runs match." if journal.last_id() else "Nothing has run yet."
 
 
 def _compile(grep: str | None) -> re.Pattern[str] | None:

@@ -38,6 +38,8 @@ def notify_test(
 ) -> None:
     """Send a test alert now, and say whether it was delivered.
 
+    An env:NAME is looked up in this shell, not in the scheduler.
+
     \b
     Examples:
       pycron notify-test json://127.0.0.1:8000/hook

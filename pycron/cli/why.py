@@ -40,7 +40,7 @@ def why(
         # A time without seconds asks about the whole minute.
         span = 60 if re.search(r"(^|[T ])[0-9]{1,2}:[0-9]{2}($|[Z+-])", at or "") else 1
         answer = explain(journal, name, zone, moment, span)
-    upcoming = view and view.next
+    upcoming = view.next if view and journal.is_live else None
     if as_json:
         shape = {"job": name, "at": zone.iso(answer.at), "ran": answer.ran, "reason": answer.reason}
         runs = [run_json(run, zone) for run in answer.runs]
@@ -53,9 +53,8 @@ def why(
             }
         )
         return
-    verdict = (
-        "ran for" if answer.ran else "has not run for" if answer.at > now else "did not run at"
-    )
+    verdict = "has not yet run for" if answer.is_pending else "did not run at"
+    verdict = "ran for" if answer.ran else verdict
     render.print_wrapped(f"{name} {verdict} {zone.iso(answer.at).replace('T', ' ')}", style="bold")
     for line in (answer.reason, *answer.details):
         render.print_wrapped(line, "  ")

@@ -20,7 +20,7 @@ from pycron.core.events import Event, Now
 from pycron.core.scheduler import Scheduler
 from pycron.core.timers import NEVER
 from pycron.errors import PycronError
-from pycron.model.job import Job, listing_of
+from pycron.model.job import Job, is_batch_name, listing_of
 from pycron.model.run import RUNNING
 
 BEAT_SECONDS = 1.0
@@ -86,6 +86,7 @@ class Participant:
         if takes_over:
             self._store.publish_jobs(map(listing_of, self._jobs.values()))
         loads = [self._load_event(now)] if takes_over or not self._is_loaded else []
+        self.pending = list(map(self._with_batch_dropped, self.pending))
         # Kept as they were now, since more may arrive before a doubtful commit is confirmed.
         inbox: dict[str, str] = {}
         batch, offers = self.pending[:], self._shared_tasks(inbox)
@@ -184,6 +185,12 @@ class Participant:
             self.replica.resync()
         if self.replica.head.crontab != before.crontab:
             self.beat_at = 0.0
+
+    def _with_batch_dropped(self, event: Event) -> Event:
+        if not (isinstance(event, events.Kill) and is_batch_name(event.target)):
+            return event
+        count = self._store.drop_batch(str(event.target))
+        return event._replace(dropped=event.dropped + count) if count else event
 
     def _with_task(self, event: Event, inbox: dict[str, str]) -> Event:
         """A task that is to be cancelled may still be in the shared inbox."""

@@ -31,7 +31,7 @@ class RedisAwayError(PycronError):
             cause, redis.AuthenticationError | redis.exceptions.NoPermissionError
         ) or "CERTIFICATE_VERIFY_FAILED" in str(cause)
         state = "refused the connection" if self.is_refusal else "is unreachable"
-        super().__init__(f"Redis {state}: {str(cause)[:200]}")
+        super().__init__(f"Redis {state}: {str(cause)[:200].rstrip('.')}")
 
 
 class Entry(NamedTuple):
@@ -175,17 +175,21 @@ class Store:
             yield [member for member in page if member.startswith(lock + "\t")]
             start = f"({lock}\n"
 
-    def find_task(self, name: str) -> str | None:
+    def _scan_tasks(self, pattern: str) -> Iterator[tuple[str, list[str]]]:
+        """Pages of waiting tasks whose names match, each with its key."""
         for key in (self._keys["inbox"], self._keys["later"]):
-            cursor = None
-            while cursor != "0" and re.fullmatch(r"task-[\w.-]+", name):
-                pattern = f'*\t\\["{name}",*'
-                cursor, found = self._call(
-                    "ZSCAN", key, cursor or 0, "MATCH", pattern, "COUNT", 10000
-                )
+            cursor, match = None, ("MATCH", f'*\t\\["{pattern}",*', "COUNT", 10000)
+            while cursor != "0":
+                cursor, found = self._call("ZSCAN", key, cursor or 0, *match)
                 if found:
-                    return str(found[0])
-        return None
+                    yield key, found[::2]
+
+    def find_task(self, name: str) -> str | None:
+        pages = self._scan_tasks(name) if re.fullmatch(r"task-[\w.-]+", name) else ()
+        return next((members[0] for _, members in pages), None)
+
+    def drop_batch(self, name: str) -> int:
+        return sum(self._call("ZREM", key, *page) for key, page in self._scan_tasks(f"{name}.*"))
 
     def ask(self, node: str, request: dict[str, Any], timeout: int) -> dict[str, Any] | None:
         ticket = os.urandom(8).hex()

@@ -13,12 +13,13 @@ from pycron.config.percent import split_input
 from pycron.config.problems import MAX_ERRORS
 from pycron.config.variables import ASSIGNMENT, Variables, may_hold_comment, unquote
 from pycron.errors import PycronError
-from pycron.model.options import read_option
+from pycron.model.options import OPTIONS, read_option
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
 
 MAX_LINE = 64 << 10
 _DIRECTIVE = re.compile(r"#\s*pycron(-defaults?)?\s*:(.*)", re.IGNORECASE)
+_STRAY_OPTIONS = re.compile(r"#[ \t]{0,9}pycron(?:-defaults?)?[ \t:]{1,9}([\w-]+)=")
 _SECRET = re.compile(r"((?:notify|ping)\S*=|\w+://).*")
 
 
@@ -74,6 +75,8 @@ class CrontabReader:
                 self._drop_pending()
             if directive:
                 self._read_directive(directive[2], for_later_lines=bool(directive[1]))
+            elif _STRAY_OPTIONS.match(line):
+                self._check_stray_options(line, "write a colon after the name: # pycron: KEY=VALUE")
         elif assignment := ASSIGNMENT.fullmatch(line):
             self._drop_pending()
             self._read_variable(assignment[2], assignment[3])
@@ -104,6 +107,12 @@ class CrontabReader:
             self._pending.update(values)
             self._pending_line = self._pending_line or self._report.line
             self._pending_is_broken |= self._report.errors > errors
+
+    def _check_stray_options(self, text: str, hint: str) -> None:
+        found = "pycron" in text and _STRAY_OPTIONS.search(text)
+        if found and found[1] in OPTIONS:
+            self._report.text = _SECRET.sub(r"\1***", self._report.text)
+            self._report.warn("these options have no effect", hint, found[1] + "=")
 
     def _split_options(self, text: str) -> list[str]:
         try:
@@ -176,6 +185,8 @@ class CrontabReader:
         if stdin and self._dialect.percent == "unless-quoted":
             parts = f"command: {command}\ninput: {stdin!r}\nfor a percent sign, write \\%"
             self._report.warn("% ends the command, and the rest is its input", parts, "%")
+        if "#" in command:
+            self._check_stray_options(command, "put them on their own line, above the job")
         if keep:
             self._builder.add(job)
 

@@ -21,7 +21,8 @@ _ARGUMENTS: dict[str, dict[str, tuple[type, ...]]] = {
     "reload": {},
     "tasks": {},
     "trigger": {"job": (str,)},
-    "kill": {"target": (str, int), "task": (str, type(None))},  # its command, if in the inbox
+    # `task` is the target's command, if it is in the inbox.
+    "kill": {"target": (str, int), "task": (str, type(None)), "dropped": (int, type(None))},
     "pause": {"job": (str, type(None)), "until": (float, type(None))},
 }
 
@@ -51,7 +52,7 @@ def to_event(ticket: int, request: Message) -> Request:
     if request["command"] == "kill":
         target, command = request["target"], request["task"]
         task = Task(str(target), 0, "", time.time(), task_spec(command)) if command else None
-        return Kill(ticket, task.name if task else target, task)
+        return Kill(ticket, task.name if task else target, task, request["dropped"] or 0)
     if request["command"] == "pause":
         return Pause(ticket, request["job"], request["until"])
     raise PycronError(f"{request['command']} works only on the scheduler's own machine")

@@ -102,11 +102,15 @@ class Trigger(NamedTuple):
 
 
 class Kill(NamedTuple):
-    """A run's id, or a job's name. `task` is given if it has not left the inbox yet."""
+    """A run's id, or a name. `task` is given if it has not left the inbox yet.
+
+    For a batch, `dropped` of its tasks have just been taken out of the inbox.
+    """
 
     ticket: int
     target: int | str
     task: Task | None = None
+    dropped: int = 0
 
 
 class Pause(NamedTuple):

@@ -45,7 +45,7 @@ def follows_clock_back(seconds: float, fixed: bool) -> bool:
     return seconds > (CORRECTION if fixed else SMALL_STEP_BACK)
 
 
-def overlap_refusal(options: Options, active: Collection[Run]) -> str | None:
+def overlap_refusal(options: Options, run: Run, active: Collection[Run]) -> str | None:
     """Why a run may not join those of its job that are running or ready to."""
     if not active:
         return None
@@ -53,10 +53,13 @@ def overlap_refusal(options: Options, active: Collection[Run]) -> str | None:
         first = next(iter(active))
         return f"run {first.id} was still {'running' if first.state == RUNNING else 'waiting'}"
     if options.overlap == "queue":
-        waiting = next((run for run in active if run.state != RUNNING), None)
+        waiting = next((other for other in active if other.state != RUNNING), None)
         return waiting and f"run {waiting.id} was already waiting its turn"
-    live = sum(run.cause != "catch-up" for run in active)
-    if options.overlap == "allow" and live >= MAX_LIVE_RUNS:
+    if options.overlap == "replace":
+        newer = next((other for other in active if other.scheduled_at > run.scheduled_at), None)
+        return f"run {newer.id} was for a later slot" if newer and run.attempt > 1 else None
+    live = sum(other.cause != "catch-up" for other in active)
+    if live >= MAX_LIVE_RUNS:
         return f"{MAX_LIVE_RUNS} runs were already live or waiting"
     return None
 

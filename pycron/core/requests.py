@@ -6,7 +6,7 @@ from pycron.core import runs
 from pycron.core.desk import Desk
 from pycron.core.events import Kill, Pause, Request, Trigger
 from pycron.errors import NotFoundError, PycronError, suggest
-from pycron.model.job import Job
+from pycron.model.job import Job, batch_of, is_batch_name
 from pycron.model.run import LETTERS, SKIPPED
 from pycron.schedule.triggers import Delay
 
@@ -16,7 +16,7 @@ def answer(desk: Desk, request: Request) -> dict[str, Any]:
         case Trigger():
             return _trigger(desk, _job(desk, request.job))
         case Kill():
-            return _kill(desk, request.target)
+            return _kill(desk, request.target, request.dropped)
         case Pause():
             jobs = [_job(desk, request.job)] if request.job else list(desk.jobs.values())
             for job in jobs:
@@ -49,15 +49,18 @@ def _trigger(desk: Desk, job: Job) -> dict[str, Any]:
     return {"job": job.name, "runs": [run.id for run in queued]}
 
 
-def _kill(desk: Desk, target: int | str) -> dict[str, Any]:
+def _kill(desk: Desk, target: int | str, dropped: int) -> dict[str, Any]:
     board = desk.board
-    if isinstance(target, str):
+    if is_batch_name(target):
+        found = [run for run in board.runs.values() if batch_of(run.job) == target]
+    elif isinstance(target, str):
         found = board.runs_of(target)
     else:
         found = [board.runs[target]] if target in board.runs else []
-    if not found:
+    if not (found or dropped):
         what = f"{target} has no run that is" if isinstance(target, str) else f"run {target} is not"
         raise PycronError(f"{what} running or waiting", "`pycron ps` lists those that are")
     for run in found:
         runs.cancel(desk, run, "stopped by pycron kill")
-    return {"job": found[0].job, "runs": [run.id for run in found]}
+    name = target if isinstance(target, str) else found[0].job
+    return {"job": name, "runs": [run.id for run in found], "dropped": dropped}

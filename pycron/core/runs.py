@@ -22,6 +22,7 @@ from pycron.schedule.triggers import Delay
 
 _STRIP_LENGTH = 30
 PAUSED = "the job was paused"
+_REPLACED = "replaced by run"
 
 
 def enqueue(desk: Desk, job: Job, slot: float, cause: str, delay: float = 0.0) -> list[Run]:
@@ -37,6 +38,8 @@ def enqueue(desk: Desk, job: Job, slot: float, cause: str, delay: float = 0.0) -
         pins = list(nodes)
     if options.jitter and cause not in ("manual", "catch-up"):
         delay += policies.jitter(options, f"{desk.node.token} {job.name} {slot}")
+    if desk.view.peers and not nodes and cause == "schedule" and options.catch_up == "all":
+        cause = "catch-up"  # so that they take turns once a node can run them
     digest = job.digest() if desk.view.peers else 0
     runs = []
     for pin in pins:
@@ -63,18 +66,28 @@ def admit(desk: Desk, job: Job, run: Run) -> Run:
     """Apply the overlap policy to a run whose time has come."""
     board = desk.board
     active = [other for other in board.siblings(run) if other.not_before is None]
-    if active and run.cause != "catch-up":
-        if refusal := policies.overlap_refusal(job.options, active):
+    if active:
+        if refusal := _refusal(desk, job, run, active):
             if run.id in board.runs:
                 skipped = run._replace(state=SKIPPED, reason=refusal)
                 return close(desk, job, skipped, gave_up=run.attempt > 1)
             return _extend_stretch(desk, job, run._replace(state=SKIPPED, reason=refusal))
-        if job.options.overlap == "replace":
+        if job.options.overlap == "replace" and run.cause != "catch-up":
             board.put_run(run)
             for other in active:
-                cancel(desk, other, f"replaced by run {run.id}", SKIPPED)
+                cancel(desk, other, f"{_REPLACED} {run.id}", SKIPPED)
     board.put_run(run)
     return run
+
+
+def _refusal(desk: Desk, job: Job, run: Run, active: list[Run]) -> str | None:
+    is_catch_up = run.cause == "catch-up"
+    if desk.view.peers and not desk.nodes_for(job):
+        waiting = [other for other in active if other.state == QUEUED]
+        if len(waiting) >= (policies.MAX_CATCH_UP if is_catch_up else 1):
+            tags = ",".join(job.options.tags)
+            return f"run {waiting[0].id} was still waiting for a node with tags {tags}"
+    return None if is_catch_up else policies.overlap_refusal(job.options, run, active)
 
 
 def cancel(desk: Desk, run: Run, reason: str, state_if_waiting: str = KILLED) -> None:
@@ -136,7 +149,9 @@ def _alert(
 ) -> Standing:
     """Count the failures in a row, and raise whatever alert this outcome earns."""
     options, event, failures = job.options, None, standing.streak
-    if run.state in FAILURES or gave_up:
+    # A retry that had to make way leaves its slot's failure standing.
+    was_replaced = run.attempt > 1 and (run.reason or "").startswith(_REPLACED)
+    if run.state in FAILURES or gave_up or was_replaced:
         standing = standing._replace(streak=failures + 1)
         if policies.alert_for_failure(options, standing, desk.now):
             event, failures = "failure", standing.streak

@@ -141,9 +141,8 @@ class Scheduler:
 
     def _step_clock(self, seconds: float) -> None:
         desk = self.desk
-        jump = (
-            f"the clock jumped {rough_duration(abs(seconds))} {'ahead' if seconds > 0 else 'back'}"
-        )
+        direction = "ahead" if seconds > 0 else "back"
+        jump = f"the clock jumped {rough_duration(abs(seconds))} {direction}"
         desk.actions.append(Announce(jump))
         if not desk.view.peers:
             slots.shift_delays(desk, seconds)
@@ -156,8 +155,8 @@ class Scheduler:
         try:
             if self._draining and isinstance(request, events.Trigger):
                 raise PycronError("the scheduler is stopping")
-            if isinstance(request, events.Kill) and request.task:
-                self._intake.pull_forward(request.task)
+            if isinstance(request, events.Kill):
+                self._intake.cancel(request)
             body = requests.answer(self.desk, request)
         except PycronError as error:
             missing = isinstance(error, NotFoundError)

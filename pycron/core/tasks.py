@@ -4,8 +4,8 @@ from collections import deque
 
 from pycron.core.actions import Admitted, WantTasks
 from pycron.core.desk import Desk
-from pycron.core.events import Admit
-from pycron.model.job import Task
+from pycron.core.events import Admit, Kill
+from pycron.model.job import Task, batch_of, is_batch_name
 from pycron.model.run import QUEUED, Run
 
 # Retries wait in memory. Past this many, a lock takes in only tasks of a higher priority.
@@ -35,15 +35,16 @@ class TaskIntake:
         for task in event.tasks:
             if task.lock in lowest and task.priority <= lowest[task.lock]:
                 more.add(task.lock)
-            elif task.name not in self._cancelled:
+            elif not (task.name in self._cancelled or batch_of(task.name) in self._cancelled):
                 self._enqueue(task)
         self._locks_with_more[event.shared] = more
         self._desk.actions.append(Admitted(event.shared))
 
-    def pull_forward(self, task: Task) -> None:
-        """Bring one task out of the inbox, so that it can be cancelled on the record."""
-        self._enqueue(task)
-        self._cancelled.append(task.name)
+    def cancel(self, kill: Kill) -> None:
+        if kill.task:  # out of the inbox, so that it is cancelled on the record
+            self._enqueue(kill.task)
+        if kill.task or is_batch_name(kill.target):
+            self._cancelled.append(str(kill.target))
 
     def ask_if_low(self) -> None:
         low = window(self._desk.node.max_tasks) // 2

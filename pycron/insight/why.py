@@ -22,11 +22,16 @@ class Answer(NamedTuple):
     reason: str
     details: list[str]
     runs: list[Run]
+    is_pending: bool
 
 
 def explain(journal: Journal, name: str, zone: Zone, at: float | None, span: int = 1) -> Answer:
     """About the `span` seconds from `at`; by default, about the latest slot."""
     now = time.time()
+    if task := journal.waiting_task(name):
+        cause = "its turn" if journal.is_live else "a scheduler"
+        cause = f"its time, {_clock(task.due, zone)}" if task.due > now else cause
+        return Answer(task.due, False, f"the task is saved, and waits for {cause}", [], [], True)
     job = view_job(journal, name, now)
     if at is None:
         at, span = _latest_slot(journal, name, job, now), 1
@@ -48,7 +53,8 @@ def explain(journal: Journal, name: str, zone: Zone, at: float | None, span: int
         going_on = [run for run in nearby if run.started_at]
         told += [f"going on at that time: {_tell(run, zone)}" for run in going_on[:3]]
     ran = any(run.started_at and run.state != QUEUED for run in records)
-    return Answer(start, ran, told[0], told[1:], records)
+    is_pending = start > now or any(run.state == QUEUED for run in records)
+    return Answer(start, ran, told[0], told[1:], records, is_pending)
 
 
 def _latest_slot(journal: Journal, name: str, job: JobView | None, now: float) -> float:

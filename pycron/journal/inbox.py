@@ -64,9 +64,11 @@ def rescue(damaged: str, folder: str) -> bool:
     return True
 
 
-def remove(folder: str, name: str) -> None:
+def remove(folder: str, name: str) -> int:
+    """One task, or all of a batch. Returns how many there were."""
     with _durable_transaction(folder) as db:
-        db.execute("DELETE FROM inbox WHERE name = ?", (name,))
+        named = "name = ?1 OR (name > ?1 || '.' AND name < ?1 || '/')"
+        return db.execute(f"DELETE FROM inbox WHERE {named}", (name,)).rowcount
 
 
 def find(db: sqlite3.Connection, name: str) -> Task | None:

@@ -1,6 +1,7 @@
 """A job: what to run, when, and how."""
 
 import json
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -82,6 +83,15 @@ class Task(NamedTuple):
     lock: str
     due: float
     spec: str
+
+
+def batch_of(name: str) -> str:
+    """The tasks of one `submit --batch` are named BATCH.LINE."""
+    return name.partition(".")[0]
+
+
+def is_batch_name(text: object) -> bool:
+    return isinstance(text, str) and re.fullmatch("task-[0-9a-f]{10}", text) is not None
 
 
 def task_spec(

@@ -131,7 +131,7 @@ class Options(NamedTuple):
     mail_on: Annotated[str, _choice("output", "failure"), "When MAILTO gets mail"] = "output"
     nodes: Annotated[str, _choice("one", "all"), "In a cluster, run on one node or all"] = "one"
     shards: Annotated[int, COUNT, "Split each slot into this many runs"] = 1
-    tags: Annotated[tuple[str, ...], _list_of(NAME), "Only nodes with all these tags"] = ()
+    tags: Annotated[tuple[str, ...], _list_of(NAME), "In a cluster, only nodes with these"] = ()
 
 
 class Option(NamedTuple):

@@ -10,7 +10,7 @@ from pycron.core.actions import Alert
 from pycron.errors import PycronError
 from pycron.model.job import Job, Origin
 from pycron.model.options import DEFAULTS
-from pycron.model.run import Run, describe_outcome
+from pycron.model.run import FAILURES, Run, describe_outcome
 from pycron.notify.targets import DELIVERY_PROGRAM, resolve
 from pycron.text import decode, one_line, plural, printable
 from pycron.units import rough_duration
@@ -28,7 +28,7 @@ def alert_body(alert: Alert, node: str) -> dict[str, Any]:
         "recovery": "recovered",
         "success": "succeeded",
         "missed": f"missed {plural(run.slots, 'run')}",
-    }.get(alert.event, "is fine: this is a test")
+    }.get(alert.event, "sent a test alert")
     outcome, scheduled_at = describe_outcome(run), alert.job.zone.iso(run.scheduled_at)
     lines = [
         f"Job: {run.job}",
@@ -40,7 +40,9 @@ def alert_body(alert: Alert, node: str) -> dict[str, Any]:
     lines.append(f"Scheduled: {scheduled_at}")
     if alert.failures > 1 or alert.event == "recovery":
         lines.append(f"Failures in a row: {alert.failures}")
-    if run.id:
+    if alert.event == "failure" and run.state not in FAILURES:
+        lines.append(f"That was a retry. What failed: pycron logs --run {run.first_attempt}")
+    elif run.id:
         lines.append(f"More: pycron logs --run {run.id}")
     if output.strip():
         lines += ["", "End of the output:", output.rstrip()]

@@ -158,8 +158,7 @@ def _weekdays(days: Days) -> str:
 
 def _special(special: Special) -> str:
     if special.kind == "L":
-        before = f"{plural(special.value, 'day')} before " if special.value else ""
-        return f"{before}the last day"
+        return f"the {_ordinal(special.value + 1)}-to-last day" if special.value else "the last day"
     if special.kind == "LW":
         return "the last weekday"
     if special.kind == "W":

@@ -147,7 +147,10 @@ def _act_on_job(request: Request) -> Response:
         return JSONResponse(access.ask("trigger", job=name))
     until = FOREVER if action == "pause" else None
     if until and (length := request.query_params.get("for")):
-        until = time.time() + parse_duration(length)
+        try:
+            until = time.time() + parse_duration(length)
+        except PycronError as error:
+            raise UsageError(error.message, error.hint) from None
     return JSONResponse(access.ask("pause", job=name, until=until))
 
 

@@ -109,7 +109,7 @@ def test_a_bad_url_is_an_error_at_load(box, option):
 
 def test_notify_test(box, smtp):
     box.run("notify-test", f"mailto://127.0.0.1:{smtp.port}?from=a@example.org&to=b@example.org")
-    assert "this is a test" in smtp[0][1]["Subject"]
+    assert "sent a test alert" in smtp[0][1]["Subject"]
     refused = box.run("notify-test", f"json://127.0.0.1:{free_port()}/s3cret", expect=1).stdout
     assert refused == "json://***: not delivered: the service could not be reached\n"
 

@@ -112,6 +112,8 @@ def test_all_nodes_shards_tags_and_tasks(cluster):
     cluster.shared.write("batch", "".join(f"echo {n} >> out\n" for n in range(300)))
     cluster.shared.run("submit", "--batch", "batch", "--wait", *cluster.flags)
     assert sorted(map(int, cluster.shared.lines("out"))) == list(range(300))
+    name = cluster.shared.json("submit", "--batch", "batch", "--in", "1h", *cluster.flags)["name"]
+    assert a.json("kill", name)["dropped"] == 300
 
 
 def test_overlap_kill_and_one_alert_hold_across_a_restart(cluster, hook):

@@ -285,3 +285,17 @@ def test_an_env_file_value_that_may_end_in_a_comment_is_refused(box):
     assert box.run("trigger", "a", "--file", "JOBS.TOML").stdout == "one # two\n"
     box.write("env", "A=one # two\n")
     assert "line 1 of env-file" in box.run("trigger", "a", "--file", "JOBS.TOML", expect=1).stderr
+
+
+def test_a_waiting_batch_is_explained_and_can_be_cancelled_whole(box):
+    box.write("batch", "sleep 99\n" * 500)
+    kept, idle = (box.json("submit", "--batch", "batch", "--in", "1h")["name"] for _ in range(2))
+    assert "waits for its time" in box.json("why", f"{idle}.7")["reason"]
+    assert "still waiting" in box.run("logs", f"{idle}.7").stderr
+    assert box.json("kill", idle)["dropped"] == 500
+    box.start("")
+    busy = box.json("submit", "--batch", "batch")["name"]
+    box.wait_for(f"{busy}.1", "running")
+    reply = box.json("kill", busy)
+    assert len(reply["runs"]) + reply["dropped"] == 500
+    until(lambda: {run["job"].partition(".")[0] for run in box.json("ps")} == {kept})

@@ -3,6 +3,7 @@
 import pytest
 
 from pycron.core import actions, events, tasks
+from pycron.core.desk import View
 from pycron.model.job import Task, task_spec
 from pycron.model.run import FOREVER
 from tests.simulation.world import NOON, job
@@ -213,3 +214,32 @@ def test_two_pauses_of_a_sharded_job_stay_two_records(make_world):
         world.ask(events.Pause, "a", until)
         world.wait(10)
     assert world.states("a") == ["skipped", "succeeded", "succeeded", "skipped"]
+
+
+@pytest.mark.parametrize(("delay", "fate"), [("1s", "killed"), ("3s", "skipped")])
+def test_a_retry_that_makes_way_for_a_later_slot_counts_as_a_failure(make_world, delay, fate):
+    options = f"overlap=replace retries=1 retry-delay={delay} notify-command=x"
+    world = make_world(job("a", TEN, "8 1", options))
+    world.wait(25)
+    assert [(run.attempt, run.state) for run in world.of("a")] == [
+        (1, "failed"),
+        (2, fate),
+        (1, "running"),
+    ]
+    assert world.standings["a"].streak == len(world.alerts) == 1
+
+
+@pytest.mark.parametrize(("catch_up", "late"), [("none", 1), ("all", 5)])
+def test_slots_do_not_pile_up_while_no_node_has_the_tags(make_world, catch_up, late):
+    world = make_world(job("a", TEN, "0.5", f"tags=gpu catch-up={catch_up}"))
+    desk = world.core.desk
+    world.core.see(View((desk.node,)))
+    world.wait(51)
+    assert world.starts("a") == []
+    desk.node = desk.node._replace(tags=frozenset(["gpu"]))
+    world.core.see(View((desk.node,)))
+    world.send()
+    assert world.states("a").count("running") == 1
+    world.wait(5)
+    assert world.states("a").count("succeeded") == late
+    assert sum(run.slots for run in world.of("a")) == 5

@@ -108,6 +108,8 @@ def test_an_error_reads_like_a_compilers():
         ("# pycron: timeout=1\n# @daily x\n@daily y", "apply to no job"),
         ("# pycron: timeout=1\n\n@daily y", "apply to no job"),
         ("@daily nobody x", "--system"),
+        ("# pycron timeout=1s\n@daily x", "these options have no effect"),
+        ("@daily x # pycron: timeout=1s", "these options have no effect"),
     ],
 )
 def test_warnings(text, message):
