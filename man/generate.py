@@ -33,8 +33,9 @@ class Command:
         self.paragraphs = [" ".join(text.split()) for text in prose.strip().split("\n\n")]
         self.summary = self.paragraphs[0]
         self.examples = [line.strip() for line in examples.splitlines()[2:]]
-        self.flags = [each for each in command.params if each.opts[0].startswith("-")]
-        arguments = [each.metavar for each in command.params if each not in self.flags]
+        shown = [each for each in command.params if not each.hidden]
+        self.flags = [each for each in shown if each.opts[0].startswith("-")]
+        arguments = [each.metavar for each in shown if each not in self.flags]
         self.usage = " ".join([name, "[FLAGS]" * bool(self.flags), *arguments]).replace("  ", " ")
 
 

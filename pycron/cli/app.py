@@ -96,6 +96,7 @@ def main() -> None:
         os.execv(
             sys.executable, [sys.executable, "-P", "-X", "utf8", "-m", "pycron", *sys.argv[1:]]
         )
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (it was closed by the caller)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -103,8 +104,7 @@ def main() -> None:
         try:
             _dispatch(sys.argv[1:])
         finally:
-            if sys.stdout:
-                sys.stdout.flush()
+            sys.stdout.flush()
     except PycronError as error:
         print(format_error(error), file=sys.stderr)
         sys.exit(error.exit_code)

@@ -68,14 +68,12 @@ def check(
 
 
 @lru_cache(maxsize=512)
-def _timing(schedule: Schedule, zone: Zone, after: int) -> tuple[str, list[str]]:
-    return describe(schedule, zone), [
-        zone.iso(slot) for slot in islice(schedule.times_after(after), 3)
-    ]
+def _timing(schedule: Schedule, after: int, zone: Zone) -> tuple[str, list[str]]:
+    return describe(schedule, zone), list(map(zone.iso, islice(schedule.times_after(after), 3)))
 
 
 def _job_json(job: Job, after: int) -> dict[str, Any]:
-    description, times = _timing(job.schedule, job.zone, after)
+    description, times = _timing(*job.as_if_started(after), job.zone)
     return {
         "name": job.name,
         "file": valid(job.origin.path),

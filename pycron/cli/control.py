@@ -1,5 +1,7 @@
 """`pycron kill`, `pause`, `resume` and `reload`."""
 
+import contextlib
+import re
 import sys
 import time
 from typing import Annotated
@@ -8,9 +10,10 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import argument, option, read
-from pycron.errors import UsageError
+from pycron.errors import PycronError, UsageError
 from pycron.insight import control
 from pycron.insight.access import Access
+from pycron.model.job import batch_of, is_batch_name
 from pycron.model.run import FOREVER
 from pycron.text import listing, one_line, plural, printable
 from pycron.units import format_duration, parse_duration
@@ -27,18 +30,14 @@ def kill(
 ) -> None:
     """End a run's whole process tree, or cancel a waiting run or retry.
 
+    A job's name comes first: if one is named 7, write '#7' for the run.
+
     \b
     Example:
       pycron kill backup
     """
     access = Access(state_dir, redis, cluster)
-    number = target.removeprefix("#")
-    is_run = number.isascii() and number.isdigit() and len(number) < 19
-    is_task = target.startswith("task-") and len(target) >= len("task-0123456789")
-    if is_run:
-        reply = control.kill(access, int(number))
-    else:
-        reply = control.kill(access, target if is_task else access.job_name(target))
+    reply = control.kill(access, _kill_target(access, target))
     ids = list(map(str, reply["runs"]))
     runs = f" ({len(ids)} runs)" if len(ids) > 5 else f" (run {listing(ids)})" if ids else ""
     dropped = f"; {plural(reply['dropped'], 'waiting task')} dropped" if reply["dropped"] else ""
@@ -101,6 +100,17 @@ def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> Non
     outcome = f"{plural(reply['errors'], 'error')}; running" if reply["errors"] else "Reloaded"
     _report(reply, f"{outcome} {plural(reply['jobs'], 'job')}", as_json)
     raise typer.Exit(bool(reply["errors"]))
+
+
+def _kill_target(access: Access, text: str) -> str | int:
+    if is_batch_name(batch_of(text)) and text.isascii():
+        return text  # it may be in a cluster's inbox, which no journal knows
+    if not re.fullmatch("#?[0-9]{1,18}", text):
+        return access.job_name(text)
+    with contextlib.suppress(PycronError), access.journal() as journal:
+        if journal.job(text):
+            return text
+    return int(text.removeprefix("#"))
 
 
 def _set_pause(

@@ -5,7 +5,7 @@ import time
 from typing import Annotated
 
 from pycron.cli import flags
-from pycron.cli.flags import argument
+from pycron.cli.flags import argument, option
 from pycron.config.builder import Source
 from pycron.config.toml import write_toml
 from pycron.errors import UsageError
@@ -14,6 +14,7 @@ from pycron.errors import UsageError
 def convert(
     file: Annotated[str, argument("FILE", "A crontab, or - for stdin.")],
     system: flags.System = False,
+    dialect: Annotated[str, option("--dialect", "", env=True, hidden=True)] = "pycron",
 ) -> None:
     """Print a crontab's jobs as TOML, with the same names and meaning.
 
@@ -21,6 +22,9 @@ def convert(
     Example:
       pycron convert crontab.txt > converted.toml
     """
+    if dialect != "pycron":
+        hint = f"first make the changes that `pycron check --compare {dialect}` lists"
+        raise UsageError("convert reads only pycron's own dialect", hint)
     jobs = flags.load_or_exit([file], time.time(), system=system).jobs.values()
     if any(Source(job.origin.path).is_toml for job in jobs):
         raise UsageError(f"{file} is TOML already")

@@ -51,6 +51,8 @@ def logs(
     """
     if raw and as_json:
         raise UsageError("--raw and --json cannot be combined")
+    if job and run_id is not None:
+        raise UsageError("name a job or give --run, not both")
     access, pattern = Access(state_dir, redis, cluster), _compile(grep)
     with access.existing_journal() as journal:
         name, last_id = job and resolve_job(journal, job), journal.last_id()

@@ -10,7 +10,7 @@ from pycron.cli.flags import argument, option
 from pycron.cli.render import Cell, Column
 from pycron.errors import UsageError
 from pycron.insight.access import Access
-from pycron.insight.jobs import STATE_OF_LETTER, JobView, view_jobs
+from pycron.insight.jobs import STATE_OF_LETTER, JobView, view_file, view_jobs
 from pycron.journal.reader import Journal
 from pycron.model.job import Listing, listing_of
 from pycron.text import one_line, plural
@@ -30,6 +30,7 @@ def ls(
     names: Annotated[bool, option("--names", "Print only the names.")] = False,
     tz: flags.Tz = None,
     system: flags.System = False,
+    dialect: flags.Dialect = "pycron",
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -47,7 +48,7 @@ def ls(
     """
     access, listings = Access(state_dir, redis, cluster), None
     if file:
-        jobs = flags.load_or_exit([file], time.time(), system=system, tz=tz).jobs
+        jobs = flags.load_or_exit([file], time.time(), system=system, tz=tz, dialect=dialect).jobs
         listings = list(map(listing_of, jobs.values()))
     open_journal = access.journal if file else access.existing_journal
     if watch:
@@ -84,8 +85,9 @@ def _watch(
 
 
 def _views(journal: Journal, listings: list[Listing] | None, rows: int = -1) -> list[JobView]:
-    shown = journal.jobs(limit=rows) if listings is None else listings
-    return view_jobs(journal, shown, time.time())
+    if listings is None:
+        return view_jobs(journal, journal.jobs(limit=rows), time.time())
+    return view_file(journal, listings, time.time())
 
 
 def _screen(

@@ -61,17 +61,15 @@ def command(
         count = 20 if file else 5
     if file:
         jobs = flags.load_or_exit([file], after, system=system, tz=tz, dialect=dialect).jobs
-        schedules = {job.name: job.schedule for job in jobs.values() if job.options.enabled}
-        _refuse_flood(schedules.values(), after, end, count)
-        slots = list(
-            islice(takewhile(lambda slot: slot[0] <= end, _agenda(schedules, after)), count)
-        )
+        plans = {job.name: job.as_if_started(after) for job in jobs.values() if job.options.enabled}
+        _refuse_flood(plans.values(), end, count)
+        slots = islice(takewhile(lambda slot: slot[0] <= end, _agenda(plans)), count)
         rows = [(at, jobs[job].name, jobs[job].zone, jobs[job].command) for at, job in slots]
         _show_agenda(rows, zone, as_json)
         return
     expression = " ".join(words or [])
     schedule = _parse(expression, zone, name, dialect, is_unquoted=len(words or []) > 1)
-    _refuse_flood([schedule], after, end, count)
+    _refuse_flood([(schedule, after)], end, count)
     times = list(islice(takewhile(lambda slot: slot <= end, schedule.times_after(after)), count))
     if as_json:
         head = {"expression": expression, "description": describe(schedule, zone)}
@@ -106,16 +104,18 @@ def _parse(expression: str, zone: Zone, name: str, dialect: str, is_unquoted: bo
     return schedule
 
 
-def _refuse_flood(schedules: Iterable[Schedule], after: int, end: float, count: int | None) -> None:
-    if count is None and sum(schedule.count(after, int(end)) for schedule in schedules) > MAX_TIMES:
+def _refuse_flood(plans: Iterable[tuple[Schedule, int]], end: float, count: int | None) -> None:
+    counts = (schedule.count(after, int(end)) for schedule, after in plans)
+    if count is None and sum(counts) > MAX_TIMES:
         raise UsageError(f"that is more than the limit of {MAX_TIMES:,} times", "add -n")
 
 
-def _agenda(schedules: dict[str, Schedule], after: int) -> Iterator[tuple[int, str]]:
+def _agenda(plans: dict[str, tuple[Schedule, int]]) -> Iterator[tuple[int, str]]:
     def slots(name: str) -> Iterator[tuple[int, str]]:
-        return ((slot, name) for slot in schedules[name].times_after(after))
+        schedule, after = plans[name]
+        return ((slot, name) for slot in schedule.times_after(after))
 
-    return heapq.merge(*map(slots, schedules))
+    return heapq.merge(*map(slots, plans))
 
 
 def _show_agenda(slots: list[tuple[int, str, Zone, str]], zone: Zone, as_json: bool) -> None:

@@ -30,7 +30,8 @@ def stats(
     """
     with Access(state_dir, redis, cluster).existing_journal() as journal:
         if job:
-            found = [stats_of(journal, journal.standing(resolve_job(journal, job)))]
+            latest = next(journal.history(name := resolve_job(journal, job)), None)
+            found = [stats_of(journal, journal.standing(latest.family if latest else name))]
         else:
             found = all_stats(journal)
     if as_json:

@@ -14,13 +14,13 @@ from pycron.cli.flags import argument, option, read
 from pycron.cli.waiting import wait_for
 from pycron.config.crontab import MAX_LINE
 from pycron.errors import PycronError, UsageError
-from pycron.insight.access import Access
+from pycron.insight.access import Access, scheduler_zone
 from pycron.insight.runs import Follower
 from pycron.journal import inbox
 from pycron.journal.reader import Journal
 from pycron.model.job import Task, task_spec
 from pycron.model.options import Options, read_options, write_options
-from pycron.schedule.zones import default_zone, parse_moment
+from pycron.schedule.zones import Zone, default_zone, parse_moment
 from pycron.text import plural
 from pycron.units import parse_duration
 
@@ -51,6 +51,9 @@ def submit(
     pairs: Annotated[
         list[str] | None, option("-o --option", "Any other job option.", "KEY=VALUE")
     ] = None,
+    tz: Annotated[
+        Text, option("--tz", "The zone of --at; else the scheduler's.", "ZONE", env=True)
+    ] = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -71,9 +74,10 @@ def submit(
     written = flags.job_options(pairs or [], priority=priority, **named)
     written["cwd"] = os.path.abspath(written.get("cwd", "."))
     options, now = _checked(read_options(written)), time.time()
-    due = now + read("--in", parse_duration, delay or "0")
+    access = Access(state_dir, redis, cluster)
+    due, zone = now + read("--in", parse_duration, delay or "0"), _zone(access, tz)
     if at:
-        due = max(now, read("--at", parse_moment, at, default_zone(), now, future=True))
+        due = max(now, read("--at", parse_moment, at, zone, now, future=True))
     stem, count = f"task-{os.urandom(5).hex()}", 0
 
     def tasks() -> Iterator[Task]:
@@ -84,7 +88,6 @@ def submit(
             name = f"{stem}.{line}" if batch else stem
             yield Task(name, options.priority, options.lock or "", due, spec)
 
-    access = Access(state_dir, redis, cluster)
     last_id, notice = _store(access, tasks(), now)
     if notice:
         print(notice, file=sys.stderr)
@@ -98,7 +101,15 @@ def submit(
     if as_json:
         render.print_json({"name": stem, "count": count})
     else:
-        print(f"Queued {plural(count, 'task')} as {stem}.LINE" if batch else f"Queued {stem}")
+        what = f"{plural(count, 'task')} as {stem}.LINE" if batch else stem
+        print(f"Queued {what}" + (f" for {zone.iso(due)}" if due > now else ""))
+
+
+def _zone(access: Access, named: str | None) -> Zone:
+    if not named:
+        with contextlib.suppress(PycronError), access.journal() as journal:
+            return scheduler_zone(journal)
+    return default_zone(named)
 
 
 def _checked(options: Options) -> Options:
@@ -116,7 +127,7 @@ def _commands(words: list[str] | None, batch: str | None) -> Iterator[tuple[int,
         return
     import tempfile
 
-    source: Any = sys.stdin.fileno() if batch == "-" else batch
+    source: Any = 0 if batch == "-" else batch
     # Read to the end first: a slow pipe must not keep the journal locked.
     with (
         open(source, encoding="utf-8-sig", errors="surrogateescape") as file,

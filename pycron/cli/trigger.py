@@ -14,7 +14,7 @@ from pycron.insight.access import Access, pick_name
 from pycron.insight.runs import Follower, output_json, run_json
 from pycron.journal.reader import Journal
 from pycron.model.job import Job
-from pycron.model.run import Chunk
+from pycron.model.run import Chunk, Run
 from pycron.text import listing, one_line
 
 
@@ -25,6 +25,7 @@ def trigger(
         str | None, option("--file", "Run it from this file, here, with no scheduler.", "FILE")
     ] = None,
     system: flags.System = False,
+    dialect: flags.Dialect = "pycron",
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -38,19 +39,22 @@ def trigger(
       pycron trigger backup --file crontab.txt
     """
     if file:
-        jobs = flags.load_or_exit([file], time.time(), system=system).jobs
+        jobs = flags.load_or_exit([file], time.time(), system=system, dialect=dialect).jobs
         raise _run_here(jobs[pick_name(job, jobs)], as_json)
     access = Access(state_dir, redis, cluster)
     reply = access.ask("trigger", job=access.job_name(job))
     ids: list[int] = reply["runs"]
     if wait:
 
+        def is_ours(run: Run) -> bool:
+            return (run.first_attempt or run.id) in ids
+
         def is_pending(journal: Journal) -> bool:
-            if not journal.is_live and journal.run(ids[0]) in journal.open_runs(as_stored=True):
+            if not journal.is_live and any(map(is_ours, journal.open_runs(as_stored=True))):
                 raise NoSchedulerError(journal.folder)
             return journal.last_id() < max(ids)
 
-        follower = Follower(min(ids) - 1, lambda run: (run.first_attempt or run.id) in ids)
+        follower = Follower(min(ids) - 1, is_ours)
         raise wait_for(access, follower, len(ids), as_json, is_pending)
     if as_json:
         render.print_json(reply)

@@ -35,7 +35,7 @@ def web(
     access = Access(state_dir, redis, cluster)
     folder = access.writable_folder()
     if link:
-        print(token.sign_in_link(folder, address or token.last_address(folder)))
+        print(token.link_to_last_server(folder, address))
         return
     require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
     from pycron.daemon.launch import listen_on

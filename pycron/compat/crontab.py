@@ -25,6 +25,8 @@ class Spool:
     """One user's crontab."""
 
     def __init__(self, user: str | None, folder: str | None, dialect: str) -> None:
+        if user == "":  # an unset variable must not stand for the caller's own crontab
+            raise UsageError("-u needs a user's name")
         self.user, self._dialect = user or current_user(), dialect
         self._account = find_account(self.user)
         if self.user != current_user() and os.geteuid() != 0:
@@ -71,7 +73,7 @@ def crontab(words: list[str], dialect: str) -> int:
     flags, rest = read_flags(words, "u:c:lerinT", _USAGE)
     modes = [letter for letter in "lernT" if letter in flags]
     takes_file = modes in ([], ["n"], ["T"])
-    if len(modes) > 1 or len(rest) > takes_file or (takes_file and not rest and sys.stdin.isatty()):
+    if len(modes) > 1 or len(rest) > takes_file or (takes_file and not rest and os.isatty(0)):
         raise UsageError("give one file, or one of -l, -e and -r", f"usage: {_USAGE}")
     spool = Spool(flags.get("u"), flags.get("c"), dialect)
     if takes_file:
@@ -135,4 +137,4 @@ def _edit(spool: Spool, original: str) -> int:
 
 def _agrees(question: str) -> bool:
     print(f"{question} (y/n) ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower().startswith("y")
+    return bool(sys.stdin) and sys.stdin.readline().strip().lower().startswith("y")

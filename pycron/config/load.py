@@ -2,7 +2,6 @@
 
 import os
 import stat
-import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -165,7 +164,7 @@ def read_text(source: Source) -> tuple[str, bool]:
     is_stdin = source.path == "-"
     try:
         with open(
-            sys.stdin.fileno() if is_stdin else source.path,
+            0 if is_stdin else source.path,
             encoding="utf-8-sig",
             errors="surrogateescape",
             closefd=not is_stdin,

@@ -8,7 +8,7 @@ from pycron.core import policies, requests, runs
 from pycron.core.actions import Announce
 from pycron.core.desk import Desk
 from pycron.core.policies import DOWNTIME, Gap
-from pycron.model.job import Job
+from pycron.model.job import Job, hold_until
 from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, Standing
 from pycron.schedule.triggers import After, Delay, Schedule, anchored
 from pycron.units import rough_duration
@@ -119,7 +119,7 @@ def _signature(job: Job) -> int:
 
 def _begin(desk: Desk, job: Job, standing: Standing) -> Standing:
     delay = job.options.initial_delay
-    hold = 0 if delay is None else math.ceil(desk.now + delay)
+    hold = hold_until(delay, desk.now)
     due: float | None = None
     if not isinstance(job.schedule, Delay):
         due = anchored(job.schedule, hold).next_after(standing.mark)

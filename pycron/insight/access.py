@@ -73,7 +73,7 @@ class Access:
         except PycronError:
             if self.mirror:
                 raise
-        return text
+        return valid(text)
 
 
 def resolve_job(journal: Journal, text: str) -> str:

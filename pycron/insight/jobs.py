@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from pycron.config.dialects import get_dialect
 from pycron.insight.runs import run_json
 from pycron.journal.reader import Journal
-from pycron.model.job import Listing
+from pycron.model.job import Listing, hold_until
 from pycron.model.run import FOREVER, INTERRUPTED, LETTERS, NOT_RUN, QUEUED, RUNNING, Run, Standing
 from pycron.schedule.describe import describe
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.triggers import Delay, Schedule, anchored
 from pycron.schedule.zones import Zone, get_zone
+from pycron.units import parse_duration
 
 STATE_OF_LETTER = {letter: state for state, letter in LETTERS.items()}
 _options = lru_cache(maxsize=256)(json.loads)
@@ -139,6 +140,18 @@ def view_jobs(journal: Journal, listings: Sequence[Listing], now: float) -> list
         name = listing.name
         standing = standings.get(name) or Standing(name)
         views.append(JobView(listing, standing, open_runs.get(name, ()), last_runs.get(name), now))
+    return views
+
+
+def view_file(journal: Journal, listings: Sequence[Listing], now: float) -> list[JobView]:
+    """A file's jobs with their history. One that is not loaded in this form counts from now."""
+    loaded = {listing._replace(file="", line=0) for listing in journal.jobs()}
+    views = view_jobs(journal, listings, now)
+    for index, view in enumerate(views):
+        if view.listing._replace(file="", line=0) not in loaded:
+            delay = view.options.get("initial-delay")
+            hold = hold_until(delay and parse_duration(delay), now)
+            views[index] = view._replace(standing=view.standing._replace(due=None, hold=hold))
     return views
 
 

@@ -12,6 +12,7 @@ from pycron.model.job import task_command
 from pycron.model.run import (
     OPEN,
     QUEUED,
+    RUNNING,
     STREAM_NAMES,
     Chunk,
     Run,
@@ -57,7 +58,12 @@ def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
     was_silent = run.ended_at and not run.output_bytes and run.exit_code is not None
     if run.started_at is None or was_silent:
         return []
-    return list(with_gaps_marked(journal.output(run.id, start), start, run.output_bytes))
+    chunks = list(with_gaps_marked(journal.output(run.id, start), start, run.output_bytes))
+    if chunks and run.state == RUNNING:  # the rest of a last character may be still to come
+        last = chunks.pop()
+        if whole := codecs.utf_8_decode(last.data, "ignore")[1]:
+            chunks.append(last._replace(data=last.data[:whole]))
+    return chunks
 
 
 def output_json(chunks: Sequence[Chunk]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pycron.journal.reader import Journal
 from pycron.model.run import NOT_RUN, QUEUED, RUNNING, Run, describe_outcome
 from pycron.schedule.cron import Cron
 from pycron.schedule.describe import mismatches
-from pycron.schedule.triggers import After
+from pycron.schedule.triggers import After, Delay
 from pycron.schedule.zones import Zone
 from pycron.text import plural
 from pycron.units import rough_duration
@@ -105,6 +105,11 @@ def _without_a_record(
     standing, told = job.standing, []
     if not job.is_enabled and at >= standing.since:
         return ["the job is disabled (enabled=false)"]
+    if isinstance(job.schedule, Delay) and at > standing.mark:
+        if (standing.paused_until or 0) > at:
+            return ["the job is paused"]
+        if standing.due is not None and standing.due < min(at, job.now - 1):
+            return [_unclaimed(journal, zone)]
     if not has_slot:
         told += _no_slot(job, at, span)
     if at + span - 1 <= standing.since:

@@ -1,6 +1,7 @@
 """A job: what to run, when, and how."""
 
 import json
+import math
 import re
 import zlib
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from pycron.errors import PycronError
 from pycron.model.options import DEFAULTS, Options, read_options, write_options
-from pycron.schedule.triggers import Manual, Schedule
+from pycron.schedule.triggers import Manual, Schedule, anchored
 from pycron.schedule.zones import Zone, get_zone
 from pycron.text import valid
 
@@ -44,11 +45,20 @@ class Job(NamedTuple):
     program: tuple[str, ...] | None = None
     call: Call | None = None
 
+    def as_if_started(self, now: int) -> tuple[Schedule, int]:
+        """Its schedule for a scheduler that starts now, and the instant that its slots follow."""
+        hold = hold_until(self.options.initial_delay, now)
+        return anchored(self.schedule, hold), max(now, hold - 1)
+
     def digest(self) -> int:
         """Equal on two machines if the job means the same on both."""
         meaning = (self.name, self.trigger, self.zone.name, self.command, self.options)
         extras = (sorted(self.variables.items()), self.stdin, self.call)
         return zlib.crc32(ascii((meaning, extras)).encode())
+
+
+def hold_until(initial_delay: float | None, now: float) -> int:
+    return 0 if initial_delay is None else math.ceil(now + initial_delay)
 
 
 class Listing(NamedTuple):

@@ -38,7 +38,7 @@ def _choice(*words: str) -> Kind:
 
 def _list_of(item: Kind) -> Kind:
     def read(text: str) -> tuple[Any, ...]:
-        return tuple(item.read(word) for word in text.replace(",", " ").split())
+        return tuple(map(item.read, text.replace(",", " ").split() or [""]))
 
     return Kind(f"{item.label},...", read, list)
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+# In the year 9000. Dates end at 9999, and the search for a next slot needs room.
+_HORIZON = 222_000_000_000
+
 
 class Schedule:
     """A trigger. This base never fires by the clock."""
@@ -23,7 +26,7 @@ class Schedule:
 
     def times_after(self, instant: int) -> Iterator[int]:
         slot = self.next_after(instant)
-        while slot is not None:
+        while slot is not None and slot < _HORIZON:
             yield slot
             slot = self.next_after(slot)
 

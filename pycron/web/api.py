@@ -1,12 +1,14 @@
 """The JSON API, in the CLI's shapes. The pages' buttons use it too."""
 
+import json
 import time
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
+from starlette import responses
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from pycron.errors import NotFoundError, PycronError, UsageError
@@ -23,6 +25,11 @@ from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
 from pycron.text import printable
 from pycron.units import parse_duration
+
+
+class JSONResponse(responses.JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content).encode()  # escaped, since text may hold bytes that are not UTF-8
 
 
 def access_of(request: Request) -> Access:

@@ -8,7 +8,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -59,7 +59,7 @@ def _explain(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
         status, message, hint = error.status_code, error.detail, None
     if request.url.path.startswith("/api"):
-        return JSONResponse({"error": message, "hint": hint}, status)
+        return api.JSONResponse({"error": message, "hint": hint}, status)
     return pages.render(request, "error", status, message=message, hint=hint)
 
 

@@ -5,14 +5,16 @@ import os
 import sys
 from urllib.parse import quote
 
+from pycron.errors import PycronError
 from pycron.model.settings import parse_address
 
 DEFAULT_ADDRESS = "127.0.0.1:8080"
 _TOKEN_FILE, _ADDRESS_FILE = "web-token", "web-address"
+_FROM_VARIABLE = " PYCRON_WEB_TOKEN"
 
 
 def find_token(folder: str) -> str:
-    if token := os.environ.get("PYCRON_WEB_TOKEN", "").strip():
+    if token := _given_token():
         return token
     path = os.path.join(folder, _TOKEN_FILE)
     if not _read(path):
@@ -20,8 +22,16 @@ def find_token(folder: str) -> str:
     return _read(path)
 
 
-def last_address(folder: str) -> str:
-    return _read(os.path.join(folder, _ADDRESS_FILE)) or DEFAULT_ADDRESS
+def _given_token() -> str:
+    return os.environ.get("PYCRON_WEB_TOKEN", "").strip()
+
+
+def link_to_last_server(folder: str, address: str | None) -> str:
+    noted = _read(os.path.join(folder, _ADDRESS_FILE))
+    if noted.endswith(_FROM_VARIABLE) and not _given_token():
+        hint = "set it here too, or paste it into the sign-in page"
+        raise PycronError("the dashboard was started with PYCRON_WEB_TOKEN", hint)
+    return _sign_in_link(folder, address or noted.removesuffix(_FROM_VARIABLE) or DEFAULT_ADDRESS)
 
 
 def _url(address: str) -> str:
@@ -30,15 +40,15 @@ def _url(address: str) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def sign_in_link(folder: str, address: str) -> str:
+def _sign_in_link(folder: str, address: str) -> str:
     return f"{_url(address)}/signin?token={quote(find_token(folder), safe='')}"
 
 
 def announce(folder: str, address: str) -> str:
     """Logs are shipped and shared, so the link is shown only to a person at a terminal."""
-    link = sign_in_link(folder, address)
+    link = _sign_in_link(folder, address)
     with contextlib.suppress(OSError):
-        _write(os.path.join(folder, _ADDRESS_FILE), address)
+        _write(os.path.join(folder, _ADDRESS_FILE), address + _FROM_VARIABLE * bool(_given_token()))
     if sys.stderr.isatty() and sys.stdout.isatty():
         return f"Dashboard: {link}"
     return f"Dashboard: {_url(address)} (`pycron web --link` prints the sign-in link)"

@@ -136,3 +136,11 @@ def test_read_only(box):
     assert site.call("/api/jobs/talk/trigger", "POST")[0] == 403
     status, html = site.call("/jobs/talk")
     assert (status, "Run now" in html) == (200, False)
+
+
+def test_the_api_survives_bytes_that_are_not_utf8_and_names_bad_parameters(box):
+    site = Site(box)
+    box.write("crontab", entry("latin", "@daily", "true", "description=caf\udce9"))
+    box.run("reload")
+    assert [site.call(path)[0] for path in ("/api/jobs", "/jobs/latin")] == [200, 200]
+    assert site.call("/api/jobs/latin/pause?for=x", "POST")[0] == 400
