@@ -39,7 +39,7 @@ def soak(options):
         reading = "; ".join(f"pycron {words}" for words in READERS)
         for script in (f"while :; do {reading}; sleep 1; done", "exec pycron logs -f"):
             box.spawn(["sh", "-c", script], stdout=subprocess.DEVNULL)
-        began, reloads, seen, worst = time.monotonic(), 0, 0, []
+        began, reloads, seen, worst, memory = time.monotonic(), 0, 0, [], []
         for period in range(1, periods + 1):
             samples = []
             while (age := time.monotonic() - began) < length * period / periods:
@@ -51,10 +51,12 @@ def soak(options):
             pairs = list(zip(box.lines("slots"), box.lines("stamps"), strict=False))
             worst.append(max(float(stamp) - int(slot) for slot, stamp in pairs[seen:]) * 1000)
             seen, runs = len(pairs), sum(job["runs"] for job in box.json("stats"))
+            memory.append(max(samples)[0])
             row(age / 60, runs, *map(max, zip(*samples, strict=True)), worst[-1])
         slots = sorted(map(int, box.lines("slots")))
         print(f"\nEach figure is the highest of its period. There were {reloads} reloads.")
         assert slots == list(range(slots[0], slots[-1] + 1)) and max(worst) < 1000
+        assert max(memory) < 1.5 * memory[0]
         assert box.stop() == 0 and "Traceback" not in box.log, box.log
 
 

@@ -81,9 +81,9 @@ def _pragma(db: sqlite3.Connection, name: str) -> int:
     return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
 
-def _fair_shares(sizes: list[tuple[str, int]], excess: int) -> Counter[str]:
+def _fair_shares(sizes: Counter[str], excess: int) -> Counter[str]:
     """How much each family gives up: always the largest, until the sum is reached."""
-    heap = [(-size, family) for family, size in sizes if size]
+    heap = [(-size, family) for family, size in sizes.items() if size > 0]
     heapify(heap)
     shares: Counter[str] = Counter()
     step = max(1, excess // max(200, 4 * len(heap)))
@@ -96,29 +96,36 @@ def _fair_shares(sizes: list[tuple[str, int]], excess: int) -> Counter[str]:
     return shares
 
 
+def _by_family(db: sqlite3.Connection, amount: str) -> Counter[str]:
+    """Grouped along the index by job: any other grouping is sorted in memory, output and all."""
+    totals: Counter[str] = Counter()
+    for family, total in db.execute(f"SELECT {_FAMILY}, total({amount}) FROM runs GROUP BY job"):
+        totals[family] += int(total)
+    return totals
+
+
 def _shed_output(db: sqlite3.Connection, excess: int) -> bool:
-    stored = "output LEFT JOIN runs ON id = run"
-    size = "sum(length(data) + 30)"
-    sizes = db.execute(f"SELECT {_FAMILY}, {size} FROM {stored} GROUP BY 1").fetchall()
-    db.execute("DELETE FROM output WHERE run NOT IN (SELECT id FROM runs)")
-    for family, share in _fair_shares([row for row in sizes if row[0] is not None], excess).items():
-        by_run = f"SELECT id, (SELECT {size} FROM output WHERE run = runs.id) FROM runs"
+    if db.execute("DELETE FROM output WHERE run NOT IN (SELECT id FROM runs)").rowcount:
+        return True
+    size = "(SELECT sum(length(data) + 30) FROM output WHERE run = runs.id)"
+    shares = _fair_shares(_by_family(db, size), excess)
+    for family, share in shares.items():
+        by_run = f"SELECT id, {size} FROM runs WHERE {family_filter(family)} ORDER BY id"
         doomed = []
-        for run, taken in db.execute(
-            f"{by_run} WHERE {family_filter(family)} ORDER BY id", (family,)
-        ):
+        for run, taken in db.execute(by_run, (family,)):
             if share <= 0:
                 break
             if taken:
                 doomed.append((run,))
                 share -= taken
         db.executemany("DELETE FROM output WHERE run = ?", doomed)
-    return bool(sizes)
+    return bool(shares)
 
 
 def _shed_records(db: sqlite3.Connection, excess: int) -> bool:
-    counts = f"SELECT {_FAMILY}, count(*) - 1 FROM runs WHERE ended_at IS NOT NULL GROUP BY 1"
-    shares = _fair_shares(db.execute(counts).fetchall(), excess // TYPICAL_RECORD + 1)
+    counts = _by_family(db, "ended_at IS NOT NULL")
+    counts.subtract(list(counts))  # each keeps its last
+    shares = _fair_shares(counts, excess // TYPICAL_RECORD + 1)
     for family, share in shares.items():
         oldest = f"SELECT id FROM runs WHERE {family_filter(family)} AND ended_at IS NOT NULL"
         _delete(db, db.execute(f"{oldest} ORDER BY id LIMIT ?2", (family, share)).fetchall())

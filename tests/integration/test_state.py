@@ -288,3 +288,12 @@ def test_a_long_state_path_and_no_secret_in_the_journal(box):
     assert b"hunter" not in b"".join(
         path.read_bytes() for path in [*box.state.iterdir(), box.folder / "log"]
     )
+
+
+def test_making_room_in_the_journal_does_not_load_it_into_memory(box):
+    scheduler = box.start("", "--quiet", "--max-journal-size", "128M")
+    box.write("batch", "head -c 1000000 /dev/zero; sleep 0.05\n" * 160)
+    box.run("submit", "--batch", "batch")
+    until(lambda: not box.json("ps"), 60)
+    assert box.runs(None, None, "--run", 1)[0]["truncated"]
+    assert psutil.Process(scheduler.pid).memory_info().rss < 70 << 20
