@@ -89,10 +89,9 @@ class Replica:
         body = records.encode_change(
             Change(self.head.version, head, [*runs], [*standings]), admitted
         )
+        wants_turn = self._conflicts >= _CONFLICTS_BEFORE_A_TURN
         try:
-            outcome = self._store.commit(
-                self._token, body, self._conflicts >= _CONFLICTS_BEFORE_A_TURN
-            )
+            outcome = self._store.commit(self._token, body, wants_turn)
         except BaseException:
             # An error is no claim. If the commit did get through, its entry will turn up.
             self._board.undo()

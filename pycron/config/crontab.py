@@ -75,8 +75,8 @@ class CrontabReader:
                 self._drop_pending()
             if directive:
                 self._read_directive(directive[2], for_later_lines=bool(directive[1]))
-            elif _STRAY_OPTIONS.match(line):
-                self._check_stray_options(line, "write a colon after the name: # pycron: KEY=VALUE")
+            elif stray := _STRAY_OPTIONS.match(line):
+                self._warn_if_option(stray[1], "write a colon after the name: # pycron: KEY=VALUE")
         elif assignment := ASSIGNMENT.fullmatch(line):
             self._drop_pending()
             self._read_variable(assignment[2], assignment[3])
@@ -108,11 +108,10 @@ class CrontabReader:
             self._pending_line = self._pending_line or self._report.line
             self._pending_is_broken |= self._report.errors > errors
 
-    def _check_stray_options(self, text: str, hint: str) -> None:
-        found = "pycron" in text and _STRAY_OPTIONS.search(text)
-        if found and found[1] in OPTIONS:
+    def _warn_if_option(self, key: str, hint: str) -> None:
+        if key in OPTIONS:
             self._report.text = _SECRET.sub(r"\1***", self._report.text)
-            self._report.warn("these options have no effect", hint, found[1] + "=")
+            self._report.warn("these options have no effect", hint, f"{key}=")
 
     def _split_options(self, text: str) -> list[str]:
         try:
@@ -185,8 +184,8 @@ class CrontabReader:
         if stdin and self._dialect.percent == "unless-quoted":
             parts = f"command: {command}\ninput: {stdin!r}\nfor a percent sign, write \\%"
             self._report.warn("% ends the command, and the rest is its input", parts, "%")
-        if "#" in command:
-            self._check_stray_options(command, "put them on their own line, above the job")
+        if stray := _STRAY_OPTIONS.search(command):
+            self._warn_if_option(stray[1], "put them on their own line, above the job")
         if keep:
             self._builder.add(job)
 

@@ -66,16 +66,15 @@ def admit(desk: Desk, job: Job, run: Run) -> Run:
     """Apply the overlap policy to a run whose time has come."""
     board = desk.board
     active = [other for other in board.siblings(run) if other.not_before is None]
-    if active:
-        if refusal := _refusal(desk, job, run, active):
-            if run.id in board.runs:
-                skipped = run._replace(state=SKIPPED, reason=refusal)
-                return close(desk, job, skipped, gave_up=run.attempt > 1)
-            return _extend_stretch(desk, job, run._replace(state=SKIPPED, reason=refusal))
-        if job.options.overlap == "replace" and run.cause != "catch-up":
-            board.put_run(run)
-            for other in active:
-                cancel(desk, other, f"{_REPLACED} {run.id}", SKIPPED)
+    if active and (refusal := _refusal(desk, job, run, active)):
+        skipped = run._replace(state=SKIPPED, reason=refusal)
+        if run.id in board.runs:
+            return close(desk, job, skipped, gave_up=run.attempt > 1)
+        return _extend_stretch(desk, job, skipped)
+    if active and job.options.overlap == "replace" and run.cause != "catch-up":
+        board.put_run(run)
+        for other in active:
+            cancel(desk, other, f"{_REPLACED} {run.id}", SKIPPED)
     board.put_run(run)
     return run
 

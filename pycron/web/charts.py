@@ -53,11 +53,12 @@ def timeline(
         busy.update(steps)
         lanes.append((view, bars))
     peak = max(busy.values(), default=0)
-    return Timeline(_ticks(zone, start, span), list(_load(busy, zone, start, step)), peak, lanes)
+    load = list(_load(busy, peak, zone, start, step))
+    return Timeline(_ticks(zone, start, span), load, peak, lanes)
 
 
-def _load(busy: Counter[int], zone: Zone, start: float, step: float) -> Iterator[Bar]:
-    peak, width = max(busy.values(), default=0), round(100 / _STEPS, 3)
+def _load(busy: Counter[int], peak: int, zone: Zone, start: float, step: float) -> Iterator[Bar]:
+    width = round(100 / _STEPS, 3)
     for index, count in sorted(busy.items()):
         state = "load" if index < _STEPS / 2 else "planned"
         title = f"{zone.local(start + index * step):%H:%M}: {count} busy"
