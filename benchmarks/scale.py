@@ -12,7 +12,8 @@ from benchmarks.measure import command, header, median_seconds, row, scratch
 from benchmarks.schedulers import crontab
 from pycron.journal.batch import Batch
 from pycron.journal.store import Store
-from pycron.model.run import Chunk, Run, Standing
+from pycron.model.output import Chunk
+from pycron.model.run import Run, Standing
 from pycron.model.settings import Settings
 from tests.harness import entry, free_port, is_listening, until
 

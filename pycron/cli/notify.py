@@ -9,13 +9,13 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.flags import argument, option
 from pycron.core.actions import Alert
-from pycron.daemon.once import run_once
+from pycron.daemon.once import deliver_once
 from pycron.errors import PycronError, UsageError, require_extra
 from pycron.insight.access import Access, pick_name
 from pycron.model.job import Job, task_job
 from pycron.model.options import read_options
 from pycron.model.run import SUCCEEDED, Run
-from pycron.notify import courier, messages
+from pycron.notify import messages
 from pycron.text import mask, one_line
 
 
@@ -94,8 +94,6 @@ def _send(job: Job, channel: int) -> str | None:
     alert = Alert("test", Run(0, job.name, SUCCEEDED, time.time()), job)
     body = messages.alert_body(alert, os.uname().nodename)
     try:
-        carrier = messages.alert_carrier(job, channel, body)
+        return deliver_once(job, channel, body)
     except PycronError as error:
         return error.message
-    carrier = carrier._replace(options=carrier.options._replace(timeout=courier.TIMEOUT))
-    return courier.failure_of(run_once(carrier, lambda stream, data: None)[1])

@@ -9,7 +9,8 @@ from pycron.insight.access import scheduler_zone
 from pycron.insight.runs import Progress, output_json, run_json, texts_of
 from pycron.journal.reader import Journal
 from pycron.model.job import task_command
-from pycron.model.run import QUEUED, RUNNING, STDERR, Chunk, Run, describe_ending
+from pycron.model.output import STDERR, Chunk
+from pycron.model.run import QUEUED, RUNNING, Run, describe_ending
 from pycron.schedule.zones import get_zone
 from pycron.text import decode, one_line, printable
 

@@ -1,6 +1,7 @@
 """`pycron trigger`."""
 
 import time
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -14,7 +15,8 @@ from pycron.insight.access import Access, pick_name
 from pycron.insight.runs import Follower, output_json, run_json
 from pycron.journal.reader import Journal
 from pycron.model.job import Job
-from pycron.model.run import Chunk, Run
+from pycron.model.output import Chunk, with_gaps_marked
+from pycron.model.run import Run
 from pycron.text import listing, one_line
 
 
@@ -40,7 +42,7 @@ def trigger(
     """
     if file:
         jobs = flags.load_or_exit([file], time.time(), system=system, dialect=dialect).jobs
-        raise _run_here(jobs[pick_name(job, jobs)], as_json)
+        raise _run_here(jobs[pick_name(job, jobs)], jobs.values(), as_json)
     access = Access(state_dir, redis, cluster)
     reply = access.ask("trigger", job=access.job_name(job))
     ids: list[int] = reply["runs"]
@@ -63,17 +65,29 @@ def trigger(
         print(one_line(f"Triggered {reply['job']} as {runs}; see `pycron logs -f --run {ids[0]}`"))
 
 
-def _run_here(job: Job, as_json: bool) -> typer.Exit:
+def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> typer.Exit:
     from pycron.daemon.once import run_once
-    from pycron.model.run import with_gaps_marked
-    from pycron.process.output import Capture
+    from pycron.process.capture import Capture
 
-    capture = Capture(1, job.options.max_output)
-    run, _ = run_once(job, capture.add if as_json else lambda *out: write_raw([Chunk(1, 0, *out)]))
-    if as_json:
-        chunks = [item for item in capture.drain() if isinstance(item, Chunk)]
-        render.print_json(run_json(run, job.zone) | output_json(list(with_gaps_marked(chunks))))
-    elif run.result:
-        print(run.result)
-    say_if_failed(run)
-    return typer.Exit(exit_status(run))
+    captures: dict[int, Capture] = {}
+    statuses = []
+
+    def on_output(run: Run, stream: int, data: bytes) -> None:
+        if as_json:
+            captures.setdefault(run.id, Capture(run.id, job.options.max_output)).add(stream, data)
+        else:
+            write_raw([Chunk(run.id, 0, stream, data)])
+
+    def on_end(run: Run) -> None:
+        if as_json:
+            kept = captures.pop(run.id, Capture()).drain()
+            output = list(with_gaps_marked(item for item in kept if isinstance(item, Chunk)))
+            render.print_json(run_json(run._replace(id=0), job.zone) | output_json(output))
+        elif run.result:
+            print(run.result)
+        say_if_failed(run)
+        if run.retry_at is None:
+            statuses.append(exit_status(run))
+
+    run_once(job, others, on_output, on_end)
+    return typer.Exit(next(filter(None, statuses), 0))

@@ -8,27 +8,25 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from pycron.clock import NEVER, Now, read_clocks
 from pycron.cluster import records
 from pycron.cluster.members import MAX_SKEW
 from pycron.cluster.participant import Participant, cursor_in
 from pycron.cluster.store import Entry, RedisAwayError, Store
 from pycron.core import events
 from pycron.core.actions import Announce, Decision, Reply
-from pycron.core.events import Event, Now
+from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
-from pycron.core.timers import NEVER, ClockWatch
+from pycron.core.timers import ClockWatch
 from pycron.journal.writer import Recovered
 from pycron.model.job import Task
-from pycron.model.run import QUEUED, Chunk, Trim
+from pycron.model.output import Chunk, Trim
+from pycron.model.run import QUEUED
 from pycron.model.settings import Settings
 from pycron.schedule.zones import default_zone
 
 _RECONNECT_SECONDS = 0.25
 _MAX_UNSHARED_OUTPUT = 16 << 20
-
-
-def _now() -> Now:
-    return Now(time.time(), time.monotonic())
 
 
 class RedisBackend:
@@ -41,7 +39,7 @@ class RedisBackend:
         self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._output: deque[str] = deque()
         self._output_size = 0
-        self._clock = ClockWatch(_now())
+        self._clock = ClockWatch(read_clocks())
         self._outage: str | None = None
         self._has_checked_server = False
         self._closed = threading.Event()
@@ -78,8 +76,8 @@ class RedisBackend:
             threading.Thread(target=self._threads.pop(), name="redis", daemon=True).start()
         return [self._decisions.popleft() for _ in range(len(self._decisions))]
 
-    def deadline(self) -> float:
-        return NEVER
+    def deadline(self, now: Now) -> float:
+        return 0 if self._decisions else NEVER
 
     def share(self, output: Sequence[Chunk | Trim]) -> None:
         if output:
@@ -104,7 +102,7 @@ class RedisBackend:
                     Decision(actions=[Reply(event.ticket, {"error": self._outage, "hint": None})])
                 )
             else:
-                self._node.take(event, _now())
+                self._node.take(event, read_clocks())
 
     def _hold_output(self, output: Sequence[Chunk | Trim]) -> None:
         if self._output_size < _MAX_UNSHARED_OUTPUT:  # past it, other nodes see a gap
@@ -134,8 +132,8 @@ class RedisBackend:
         while self._output:  # before the ends of their runs, which tell readers that all is there
             self._store.append("output", token, self._output[0])
             self._output_size -= len(self._output.popleft())
-        node.pending += self._clock.check(_now())
-        while not node.step(_now()):
+        node.pending += self._clock.check(read_clocks())
+        while not node.step(read_clocks()):
             self._came_back()
             if not self._chores.empty():
                 return 0

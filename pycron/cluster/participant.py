@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from pycron.clock import NEVER, Now
 from pycron.cluster import records
 from pycron.cluster.members import LEASE, Member, Members
 from pycron.cluster.replica import Replica
@@ -16,9 +17,8 @@ from pycron.control import protocol
 from pycron.core import actions, events, tasks
 from pycron.core.actions import Decision
 from pycron.core.desk import View
-from pycron.core.events import Event, Now
+from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
-from pycron.core.timers import NEVER
 from pycron.errors import PycronError
 from pycron.model.job import Job, is_batch_name, listing_of
 from pycron.model.run import RUNNING

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pycron.model.job import Task
-from pycron.model.run import NOT_RUN, OPEN, TASKS, Chunk, Run, Standing, Trim
+from pycron.model.output import Chunk, Trim
+from pycron.model.run import NOT_RUN, OPEN, TASKS, Run, Standing
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 

@@ -9,11 +9,12 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from pycron.clock import Now
 from pycron.cluster import records
 from pycron.cluster.records import Change, Head
 from pycron.cluster.store import PAGE, Entry, Store
 from pycron.core.actions import Decision
-from pycron.core.events import Ended, Event, Now, Reclaim, Refused
+from pycron.core.events import Ended, Event, Reclaim, Refused
 from pycron.core.scheduler import Scheduler
 from pycron.journal.writer import time_based_id
 from pycron.model.run import INTERRUPTED, OPEN, QUEUED, RUNNING, SKIPPED, Run

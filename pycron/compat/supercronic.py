@@ -82,11 +82,11 @@ def _sentry(flags: dict[str, Any]) -> dict[str, str] | None:
 def _test(settings: Settings) -> NoReturn:
     from pycron.config.load import Loader
     from pycron.daemon.log import SupercronicLog
-    from pycron.daemon.sink import Sink
+    from pycron.daemon.logfile import LogFile
 
     loader = Loader(settings)
     loaded = loader.load(int(time.time()))
-    log = SupercronicLog(settings, loader.zone, Sink(1), None)
+    log = SupercronicLog(settings, loader.zone, LogFile(1), None)
     log.loaded(loaded.jobs)
     for problem in loaded.problems:
         log.problem(problem)

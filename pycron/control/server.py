@@ -9,14 +9,16 @@ from functools import partial
 from pycron.control import protocol
 from pycron.control.protocol import Message
 from pycron.errors import PycronError
+from pycron.part import EverySecond
 from pycron.process.poller import Poller
 
 _MAX_CLIENTS = 16
 Respond = Callable[[Message], None]
 
 
-class Server:
+class Server(EverySecond):
     def __init__(self, folder: str, poller: Poller, handle: Callable[[Message, Respond], None]):
+        super().__init__(self._end_rest)
         self._folder, self._poller, self._handle = folder, poller, handle
         self._reading: dict[socket.socket, bytearray] = {}
         self._is_resting = False
@@ -33,12 +35,12 @@ class Server:
         self._listener.setblocking(False)
         poller.watch(self._listener.fileno(), self._accept)
 
-    def tick(self) -> None:
+    def _end_rest(self) -> None:
         if self._is_resting:
             self._is_resting = False
             self._poller.watch(self._listener.fileno(), self._accept)
 
-    def close(self) -> None:
+    def close(self, deadline: float) -> None:
         with contextlib.suppress(OSError), protocol.socket_address(self._folder) as address:
             os.unlink(address)
 

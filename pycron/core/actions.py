@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pycron.core.events import Ended
 from pycron.model.job import Job
-from pycron.model.run import Chunk, Run, Standing, Trim
+from pycron.model.output import Chunk, Trim
+from pycron.model.run import Run, Standing
 
 
 class Start(NamedTuple):
@@ -17,6 +19,15 @@ class Stop(NamedTuple):
     run: int
     verdict: str
     reason: str
+
+    def as_ending(self, job: Job, at: float) -> Ended:
+        return Ended(run=self.run, job=job, at=at, verdict=self.verdict, reason=self.reason)
+
+
+class Waiting(NamedTuple):
+    """A run has begun to wait."""
+
+    run: Run
 
 
 class Report(NamedTuple):
@@ -60,7 +71,7 @@ class Drained(NamedTuple):
     """No `Start` comes after this."""
 
 
-Action = Start | Stop | Report | Alert | Announce | Reply | WantTasks | Admitted | Drained
+Action = Start | Stop | Waiting | Report | Alert | Announce | Reply | WantTasks | Admitted | Drained
 
 
 class Decision(NamedTuple):

@@ -1,11 +1,11 @@
 """Choosing which queued runs start on this node."""
 
+from pycron.clock import NEVER
 from pycron.core import policies
-from pycron.core.actions import Start
+from pycron.core.actions import Start, Waiting
 from pycron.core.board import TASK_SLOTS
 from pycron.core.desk import Desk
 from pycron.core.queue import Obstacle, is_ready
-from pycron.core.timers import NEVER
 from pycron.model.run import RUNNING, Run
 
 _NOT_FOR_THIS_NODE = ("node", "")
@@ -42,7 +42,8 @@ class Dispatcher:
         board = self._desk.board
         for run in [run for run in board.changed_runs.values() if is_ready(run) and not run.waited]:
             if reason := self._wait_reason(run):
-                board.put_run(run._replace(waited=reason))
+                board.put_run(run := run._replace(waited=reason))
+                self._desk.actions.append(Waiting(run))
 
     def _obstacle(self, run: Run) -> Obstacle | None:
         desk, board, node = self._desk, self._desk.board, self._desk.node

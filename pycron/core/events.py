@@ -4,12 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.model.job import Job, Task
+from pycron.model.process import Exit
 from pycron.model.run import Run
-
-
-class Now(NamedTuple):
-    wall: float
-    monotonic: float
 
 
 class Load(NamedTuple):
@@ -57,13 +53,8 @@ class Ended(NamedTuple):
     run: int
     job: Job
     at: float
-    exit_code: int | None = None
-    signal: int | None = None
-    cpu_seconds: float | None = None
-    max_rss: int | None = None
-    output_bytes: int = 0
+    exit: Exit = Exit()
     tail: bytes = b""
-    result: str | None = None
     verdict: str | None = None
     reason: str | None = None
 

@@ -88,12 +88,12 @@ def concluded(run: Run, options: Options, ended: Ended) -> Run:
         state=state,
         reason=reason,
         ended_at=ended.at,
-        exit_code=ended.exit_code,
-        signal=ended.signal,
-        cpu_seconds=ended.cpu_seconds,
-        max_rss=ended.max_rss,
-        output_bytes=ended.output_bytes,
-        result=ended.result,
+        exit_code=ended.exit.code,
+        signal=ended.exit.signal,
+        cpu_seconds=ended.exit.cpu_seconds,
+        max_rss=ended.exit.max_rss,
+        output_bytes=ended.exit.output_bytes,
+        result=ended.exit.result,
     )
 
 
@@ -101,19 +101,19 @@ def _judge(options: Options, ended: Ended) -> tuple[str, str | None]:
     """The state that a finished process earns, and the reason where its status does not say."""
     if ended.verdict:
         return ended.verdict, ended.reason
-    if ended.exit_code in options.success_codes:
+    if ended.exit.code in options.success_codes:
         return SUCCEEDED, None
     # A shell reports a child's signal as 128 + its number.
-    fatal = ended.signal or (ended.exit_code or 0) - 128
+    fatal = ended.exit.signal or (ended.exit.code or 0) - 128
     if limit := options.max_cpu_time:
-        used_up = (ended.cpu_seconds or 0) >= limit
+        used_up = (ended.exit.cpu_seconds or 0) >= limit
         if fatal == signal.SIGXCPU or (fatal == signal.SIGKILL and used_up):
             return FAILED, f"hit max-cpu-time ({format_duration(limit)})"
     if options.max_memory and _OUT_OF_MEMORY.search(ended.tail):
         return FAILED, f"ran out of memory under max-memory ({format_size(options.max_memory)})"
-    if ended.signal:
+    if ended.exit.signal:
         names = {number.value: number.name for number in signal.Signals}
-        return FAILED, f"ended by signal {names.get(ended.signal, ended.signal)}"
+        return FAILED, f"ended by signal {names.get(ended.exit.signal, ended.exit.signal)}"
     return FAILED, ended.reason
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
+from pycron.clock import NEVER, Now
 from pycron.core import events, policies, recovery, requests, runs, slots
 from pycron.core.actions import Action, Admitted, Announce, Drained, Reply, Stop
 from pycron.core.desk import Desk, Node, View
 from pycron.core.dispatch import Dispatcher
-from pycron.core.events import Event, Now
+from pycron.core.events import Event
 from pycron.core.policies import Gap
 from pycron.core.tasks import TaskIntake
-from pycron.core.timers import NEVER
 from pycron.errors import NotFoundError, PycronError
 from pycron.model.options import DEFAULTS, Options
 from pycron.model.run import KILLED, RUNNING, Run

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import Generic, TypeVar
 
-from pycron.core.events import ClockStep, Now
+from pycron.clock import NEVER, Now
+from pycron.core.events import ClockStep
 
 T = TypeVar("T")
-NEVER = float("inf")
 
 
 class Timetable(Generic[T]):
@@ -44,6 +44,11 @@ class ClockWatch:
     def __init__(self, now: Now) -> None:
         self._offset = now.wall - now.monotonic
 
+    def has_stepped(self, now: Now) -> bool:
+        return abs(now.wall - now.monotonic - self._offset) >= 0.9
+
     def check(self, now: Now) -> list[ClockStep]:
-        step, self._offset = now.wall - now.monotonic - self._offset, now.wall - now.monotonic
-        return [ClockStep(step)] if abs(step) >= 0.9 else []
+        offset = now.wall - now.monotonic
+        steps = [ClockStep(offset - self._offset)] if self.has_stepped(now) else []
+        self._offset = offset
+        return steps

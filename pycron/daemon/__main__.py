@@ -6,7 +6,8 @@ import json
 import os
 import sys
 
-from pycron.daemon import detach, signals
+from pycron.daemon import detach
+from pycron.daemon.lifetime import Lifetime
 from pycron.daemon.log import Log, SupercronicLog
 from pycron.daemon.loop import Loop
 from pycron.daemon.reload import Reloader
@@ -14,7 +15,6 @@ from pycron.daemon.service import Service
 from pycron.errors import PycronError, format_error
 from pycron.journal import location
 from pycron.model.settings import SETTINGS_VARIABLE, Settings
-from pycron.process.poller import Poller
 
 
 def _start(settings: Settings) -> Loop | None:
@@ -30,19 +30,16 @@ def _start(settings: Settings) -> Loop | None:
         return None
     announce = detach.fork_away() if settings.detach else None
     settings = _own_state(settings)
-    sinks = detach.open_sinks(settings)
-    poller = Poller()
-    received = signals.listen(poller)
     style = SupercronicLog if settings.log_style == "supercronic" else Log
-    log = style(settings, reloader.loader.zone, *sinks)
-    service = Service(settings, reloader, poller, log)
-    service.begin(loaded)
+    log = style(settings, reloader.loader.zone, *detach.open_log_files(settings))
+    lifetime = Lifetime(Service(settings, log, reloader.loader.defaults), reloader)
+    lifetime.begin(loaded)
     log.flush()
     if announce is not None:
         detach.release_caller(announce)
     gc.freeze()
     gc.enable()
-    return Loop(service, received)
+    return lifetime.loop
 
 
 def _own_state(settings: Settings) -> Settings:

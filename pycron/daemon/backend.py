@@ -1,15 +1,15 @@
 """Where decisions are made: right here, or in agreement with other nodes through Redis."""
 
-import time
 from collections.abc import Sequence
 from typing import Protocol
 
+from pycron.clock import Now, read_clocks
 from pycron.core.actions import Decision
-from pycron.core.events import Event, Now
+from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
 from pycron.core.timers import ClockWatch
 from pycron.journal.writer import Recovered
-from pycron.model.run import Chunk, Trim
+from pycron.model.output import Chunk, Trim
 
 
 class Backend(Protocol):
@@ -18,8 +18,8 @@ class Backend(Protocol):
     def exchange(self, events: list[Event]) -> list[Decision]:
         """Take these events, and give back whatever has been decided. It never blocks."""
 
-    def deadline(self) -> float:
-        """The wall time by which `exchange` must be called again."""
+    def deadline(self, now: Now) -> float:
+        """The monotonic time by which `exchange` must be called again."""
 
     def share(self, output: Sequence[Chunk | Trim]) -> None: ...
 
@@ -37,15 +37,16 @@ class LocalBackend:
         self._core = core
         core.board.absorb(recovered.runs, recovered.standings)
         core.board.next_id = recovered.next_id
-        self._clock = ClockWatch(Now(time.time(), time.monotonic()))
+        self._clock = ClockWatch(read_clocks())
         self._restating = False
 
     def exchange(self, events: list[Event]) -> list[Decision]:
-        now, board = Now(time.time(), time.monotonic()), self._core.board
-        steps = self._clock.check(now)
-        if not (events or steps or self._restating) and now.wall < self._core.deadline():
-            return []
-        actions = self._core.handle([*steps, *events], now)
+        now, board = read_clocks(), self._core.board
+        try:
+            actions = self._core.handle([*self._clock.check(now), *events], now)
+        except Exception:
+            board.undo()
+            raise
         decisions = [Decision(*board.changes(), actions)]
         board.commit()
         if self._restating:
@@ -53,8 +54,10 @@ class LocalBackend:
             decisions.append(Decision([*board.runs.values()], [*board.standings.values()]))
         return decisions
 
-    def deadline(self) -> float:
-        return self._core.deadline()
+    def deadline(self, now: Now) -> float:
+        if self._restating or self._clock.has_stepped(now):
+            return 0
+        return now.monotonic_of(self._core.deadline())
 
     def share(self, output: Sequence[Chunk | Trim]) -> None:
         pass

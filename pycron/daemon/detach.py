@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 
-from pycron.daemon.sink import Sink, open_log
+from pycron.daemon.logfile import LogFile, open_log
 from pycron.errors import PycronError
 from pycron.model.settings import Settings
 
@@ -28,22 +28,22 @@ def fork_away() -> int:
     return announce
 
 
-def open_sinks(settings: Settings) -> tuple[Sink, Sink | None]:
+def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
     """Where jobs' output goes, and where the scheduler's own lines go if that is elsewhere."""
     path, is_ours = settings.log_file, False
     if settings.detach and not path and not _is_container_log():
         is_ours = bool(settings.state_dir)
         path = os.path.join(settings.state_dir, "pycron.log") if settings.state_dir else os.devnull
     if path in (None, "/dev/stdout"):
-        return Sink(1), None
+        return LogFile(1), None
     try:
         descriptor = 2 if path == "/dev/stderr" else open_log(str(path))
     except OSError as error:
         raise PycronError(f"cannot open the log {path}: {error.strerror}") from None
     if not settings.detach:
-        return Sink(1), Sink(descriptor)
+        return LogFile(1), LogFile(descriptor)
     os.dup2(descriptor, 1)
-    return Sink(1, path if is_ours else None), None
+    return LogFile(1, path if is_ours else None), None
 
 
 def release_caller(announce: int) -> None:

@@ -6,22 +6,24 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+from pycron.clock import NEVER, Now
 from pycron.config.problems import Problem
+from pycron.core.actions import Start, Waiting
 from pycron.daemon import formats
-from pycron.daemon.sink import Sink
+from pycron.daemon.logfile import LogFile
 from pycron.model.job import Job
+from pycron.model.output import STDERR, STREAM_NAMES
 from pycron.model.run import (
     FAILURES,
     NOT_RUN,
     SKIPPED,
-    STDERR,
-    STREAM_NAMES,
     SUCCEEDED,
     Run,
     describe_ending,
     describe_failure,
 )
 from pycron.model.settings import Settings
+from pycron.part import Part
 from pycron.schedule.describe import describe
 from pycron.schedule.zones import Zone
 from pycron.text import valid, wants_colour
@@ -32,12 +34,14 @@ _REPEAT_SECONDS = 60
 _MOST_JOBS_LISTED = 100
 
 
-class Log:
-    def __init__(self, settings: Settings, zone: Zone, stdout: Sink, events: Sink | None) -> None:
+class Log(Part):
+    def __init__(
+        self, settings: Settings, zone: Zone, stdout: LogFile, events: LogFile | None
+    ) -> None:
         """With `events`, only the jobs' output goes to `stdout`."""
-        self._stdout, self._stderr = stdout, Sink(2)
+        self._stdout, self._stderr = stdout, LogFile(2)
         self._events = events or stdout
-        self._sinks = {self._stdout, self._stderr, self._events}
+        self._files = {self._stdout, self._stderr, self._events}
         self._settings = settings
         self._format = self._choose_format(zone)
         self._threshold = _LEVELS[settings.log_level]
@@ -49,12 +53,12 @@ class Log:
             return formats.Text(zone, colour=wants_colour() and not self._settings.log_file)
         return formats.Json(zone) if self._settings.log_format == "json" else formats.Logfmt(zone)
 
-    def _sink(self, level: str) -> Sink:
+    def _file_for(self, level: str) -> LogFile:
         return self._stdout if level == "output" else self._events
 
     def say(self, level: str, message: str, fields: Mapping[str, Any] = {}) -> None:
         if _LEVELS[level] >= self._threshold:
-            self._sink(level).write(self._format.event(time.time(), level, message, fields))
+            self._file_for(level).write(self._format.event(time.time(), level, message, fields))
 
     def may_repeat(self, key: str) -> bool:
         """Once a minute; a key that starts with `once` is said once."""
@@ -80,10 +84,20 @@ class Log:
             fields = {"event": "job", "job": job.name, "schedule": job.trigger, "next": upcoming}
             self.say("info", words + (f"; next at {upcoming}" if upcoming else ""), fields)
 
-    def started(self, run: Run, job: Job, pid: int) -> None:
+    def waiting(self, news: Waiting) -> None:
+        self.say("debug", str(news.run.waited), {"job": news.run.job, "run": news.run.id})
+
+    def started(self, start: Start, pid: int) -> None:
+        run = start.run
         attempt = f" attempt {run.attempt}" if run.attempt > 1 else ""
         fields = {"event": "start", "job": run.job, "run": run.id}
         self.say("info", f"started{attempt}", fields | {"attempt": run.attempt, "pid": pid})
+        self._warn_of_overlap(start)
+
+    def _warn_of_overlap(self, start: Start) -> None:
+        if start.overlapping and self.may_repeat(f"overlap {start.run.job}"):
+            advice = "the previous run is still going; overlap=skip or timeout would prevent it"
+            self.say("warning", advice, {"job": start.run.job, "run": start.run.id})
 
     def finished(self, run: Run, job: Job | None) -> None:
         if run.state in NOT_RUN and not self.may_repeat(f"{run.state} {run.job}"):
@@ -98,9 +112,9 @@ class Log:
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
         if not self.whole_lines:
             (self._stderr if stream == STDERR else self._stdout).write(data)
-        elif self._threshold <= _LEVELS["info"] or run.id < 0:
+        elif self._threshold <= _LEVELS["info"]:
             lines = self._format.output(time.time(), data, self._output_fields(run, job, stream))
-            self._sink("output").write(lines)
+            self._file_for("output").write(lines)
 
     def _output_fields(self, run: Run, job: Job, stream: int) -> dict[str, Any]:
         return {"event": "output", "job": run.job, "run": run.id, "stream": STREAM_NAMES[stream]}
@@ -109,16 +123,22 @@ class Log:
         return self._stdout.is_congested() or self._stderr.is_congested()
 
     def take_dropped_lines(self) -> int:
-        return sum(sink.take_dropped_lines() for sink in self._sinks)
+        return sum(file.take_dropped_lines() for file in self._files)
 
     def flush(self) -> None:
-        for sink in self._sinks:
-            sink.flush()
+        for file in self._files:
+            file.flush()
 
-    def close(self) -> None:
-        deadline = time.monotonic() + 0.3
-        for sink in self._sinks:
-            sink.wait_until_written(deadline)
+    def deadline(self, now: Now) -> float:
+        return 0 if self._stdout.unsent or self._stderr.unsent or self._events.unsent else NEVER
+
+    def work(self, now: Now) -> None:
+        self.flush()
+
+    def close(self, deadline: float = 0) -> None:
+        deadline = time.monotonic() + 0.3  # it is the last to close, and still gets its moment
+        for file in self._files:
+            file.wait_until_written(deadline)
 
 
 class SupercronicLog(Log):
@@ -131,7 +151,7 @@ class SupercronicLog(Log):
         is_json = self._settings.log_format == "json"
         return formats.LogrusJson(zone) if is_json else formats.LogrusText(zone)
 
-    def _sink(self, level: str) -> Sink:
+    def _file_for(self, level: str) -> LogFile:
         is_routine = level in ("debug", "info", "output")
         return self._stdout if self._settings.split_logs and is_routine else self._stderr
 
@@ -148,11 +168,13 @@ class SupercronicLog(Log):
         for path in self._settings.paths:
             self.say("info", f"read crontab: {path}")
 
-    def started(self, run: Run, job: Job, pid: int) -> None:
+    def started(self, start: Start, pid: int) -> None:
+        run, job = start.run, start.job
         self._live[run.id] = self._starts[job.name], run
         if not run.task:
             self._starts[job.name] += 1
         self.say("info", "starting", self._fields(run, job))
+        self._warn_of_overlap(start)
 
     def finished(self, run: Run, job: Job | None) -> None:
         if job is None:

@@ -1,57 +1,80 @@
-"""Running one job in the foreground, exactly as the scheduler would, but with no scheduler."""
+"""The real scheduler, in the foreground and with no journal, for one job or one alert."""
 
-import os
 import signal
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from pycron.core import policies
-from pycron.core.events import Ended
-from pycron.core.timeouts import Timeouts
+from pycron.core.actions import Report
+from pycron.core.events import Kill, Trigger
 from pycron.daemon import signals
-from pycron.errors import PycronError
+from pycron.daemon.log import Log
+from pycron.daemon.logfile import LogFile
+from pycron.daemon.service import Service
 from pycron.model.job import Job
-from pycron.model.run import KILLED, RUNNING, Run
-from pycron.process.environment import Environments, run_variables
-from pycron.process.poller import Poller
-from pycron.process.spawn import Launcher
-from pycron.process.supervisor import Supervisor
+from pycron.model.run import Run
+from pycron.model.settings import Settings
+from pycron.notify import messages
+from pycron.notify.outbox import Address, Message
+from pycron.schedule.triggers import Manual
+
+_SETTINGS = Settings(passthrough=True, mailer="off", log_level="error")
+OnOutput = Callable[[Run, int, bytes], None]
 
 
-class _Relay:
-    whole_lines = False
+class _Relay(Log):
+    """Hands output over untouched, and leaves the telling of endings to the caller."""
 
-    def __init__(self, write: Callable[[int, bytes], None]) -> None:
-        self._write = write
+    def __init__(self, job: Job, on_output: OnOutput) -> None:
+        super().__init__(_SETTINGS, job.zone, LogFile(2), None)
+        self._on_output = on_output
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
-        self._write(stream, data)
+        self._on_output(run, stream, data)
 
-    def is_congested(self) -> bool:
-        return False
+    def finished(self, run: Run, job: Job | None) -> None:
+        pass
 
 
-def run_once(job: Job, write: Callable[[int, bytes], None]) -> tuple[Run, Ended]:
-    poller, timeouts, environments = Poller(), Timeouts(), Environments(keep_env=False)
-    environments.hide_secrets_of(job)
-    received = signals.listen(poller)
-    supervisor = Supervisor(poller, Launcher(environments), _Relay(write))
-    now, node = time.time(), os.uname().nodename
-    run = Run(
-        0, job.name, RUNNING, now, "manual", owner=os.urandom(8).hex(), node=node, started_at=now
+def run_once(
+    job: Job, others: Iterable[Job], on_output: OnOutput, on_end: Callable[[Run], None]
+) -> None:
+    """One slot, with its shards and retries. Whoever asked is watching, so nobody is alerted."""
+    service = Service(_SETTINGS, _Relay(job, on_output), job.options)
+    loop, send, unfinished = service.loop([], _raise), service.decisions.send, job.options.shards
+    options = job.options._replace(notify=(), notify_command=None, ping=())
+
+    def reported(report: Report) -> None:
+        nonlocal unfinished
+        on_end(report.run)
+        unfinished -= report.run.retry_at is None
+        if not unfinished:
+            loop.stop()
+
+    service.decisions.on(Report, reported)
+    service.signals.on([*signals.STOP, signal.SIGHUP], lambda _: send(Kill(0, job.name)))
+    service.load(
+        {job.name: job._replace(schedule=Manual(), options=options)}, others, is_first=True
     )
-    endings: list[Ended] = []
-    try:
-        supervisor.start(run, job, run_variables(run, job), lambda ended, _: endings.append(ended))
-    except OSError as error:
-        raise PycronError(f"cannot start {job.name}: {error.filename}: {error.strerror}") from None
-    timeouts.start(run.id, job.options.timeout, time.monotonic())
-    while not endings:
-        poller.poll(min(1, max(0, timeouts.deadline() - time.monotonic())))
-        for stop in timeouts.expired(time.monotonic()):
-            supervisor.stop(*stop)
-        while received:
-            if (number := received.popleft()) in (*signals.STOP, signal.SIGHUP):
-                supervisor.stop(run.id, KILLED, f"stopped by {signal.Signals(number).name}")
-        supervisor.reap()
-    return policies.concluded(run, job.options, endings[0]), endings[0]
+    send(Trigger(0, job.name))
+    loop.run()
+
+
+def deliver_once(job: Job, channel: int, body: dict[str, Any]) -> str | None:
+    """One try at one of a job's alerts. Returns why it was not delivered."""
+    service = Service(_SETTINGS, _Relay(job, lambda *_: None), job.options)
+    loop, failures = service.loop([], _raise), ["it was interrupted"]
+
+    def done(failure: str | None) -> None:
+        failures[:] = filter(None, [failure])
+        loop.stop()
+
+    service.signals.on(signals.STOP, lambda _: loop.stop())
+    service.load({}, [job], is_first=True)
+    delivery = messages.alert(service.environments, job, channel, body)
+    service.outbox.send(Message(Address("alert", job.name), delivery, 1, done))
+    loop.run()
+    return failures[0] if failures else None
+
+
+def _raise(error: Exception) -> None:
+    raise error

@@ -2,19 +2,23 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 
-from pycron.core.actions import Start, Stop
-from pycron.core.events import Ended, Event, Refused, Spawned, Survived
+from pycron.clock import NEVER, Now
+from pycron.core.actions import Report, Start, Stop
+from pycron.core.events import Ended, Refused, Spawned, Survived
 from pycron.core.timeouts import Timeouts
+from pycron.daemon.decisions import Decisions
 from pycron.daemon.log import Log
+from pycron.daemon.output import Output, RunOutput
+from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.model.job import Job
-from pycron.model.run import Chunk, Run, Trim, with_gaps_marked
+from pycron.model.process import Exit
+from pycron.model.run import INTERRUPTED, Run
 from pycron.notify.notifier import Notifier
-from pycron.process.environment import run_variables
-from pycron.process.output import Capture
+from pycron.part import Part
 from pycron.process.spawn import SHORTAGES
 from pycron.process.supervisor import Child, Supervisor
 from pycron.process.tree import Census, is_alive
@@ -22,111 +26,151 @@ from pycron.text import one_line
 
 # A burst is started in slices, so that timeouts, output and signals are still served.
 _SLICE_SECONDS = 0.1
-_MAX_MAIL = 1 << 20
+# The core hears of a pid this much later, and so a short run needs one decision less.
+_PID_DELAY = 0.02
 
 
-class Runner:
+class Runner(Part):
     def __init__(
         self,
+        *,
+        decisions: Decisions,
         supervisor: Supervisor,
+        environments: Environments,
+        output: Output,
         notifier: Notifier,
         log: Log,
-        events: list[Event],
-        save_output: Callable[[Sequence[Chunk | Trim]], None],
+        grace: float,
     ) -> None:
-        self._supervisor, self._notifier, self._log = supervisor, notifier, log
-        self._events, self._save_output = events, save_output
-        self.timeouts = Timeouts()
-        self.unstarted: deque[Start] = deque()
-        self._parting_words: dict[int, tuple[Job, bytes, bytes | None]] = {}
+        self._send, self._supervisor, self._environments = decisions.send, supervisor, environments
+        self._output, self._notifier, self._log, self._grace = output, notifier, log, grace
+        self._timeouts = Timeouts()
+        self._unstarted: deque[Start] = deque()
+        self._live: dict[int, tuple[Child, Job]] = {}
+        self._stops: dict[int, Stop] = {}
+        self._unreported: dict[int, RunOutput] = {}
+        self._new_pids: dict[int, Spawned] = {}
+        self._tell_pids_at = self._interrupt_at = NEVER
+        decisions.on(Start, self._unstarted.append)
+        decisions.on(Stop, self._end)
+        decisions.on(Report, self._report)
 
     @property
-    def live_runs(self) -> list[int]:
-        started = (run for run in self._supervisor.children if run > 0)
-        return [*started, *(start.run.id for start in self.unstarted)]
-
-    def only_pids_are_new(self) -> bool:
-        """Those can wait a moment, and a short run then needs one decision less."""
-        return all(type(event) is Spawned for event in self._events)
-
-    def start_some(self) -> None:
-        until = time.monotonic() + _SLICE_SECONDS
-        started = []
-        while self.unstarted and time.monotonic() < until:
-            start = self.unstarted.popleft()
-            if child := self._spawn(start.run, start.job):
-                started.append((start, child))
-        # Everything that can wait has waited until the processes are on their way.
-        for (run, job, overlapping), child in started:
-            self._log.started(run, job, child.pid)
-            self._notifier.started(job)
-            if self._notifier.wants_mail(job):
-                child.mail = Capture(run.id, _MAX_MAIL)
-            if overlapping and self._log.may_repeat(f"overlap {run.job}"):
-                advice = "the previous run is still going; overlap=skip or timeout would prevent it"
-                self._log.say("warning", advice, {"job": run.job, "run": run.id})
-
-    def _spawn(self, run: Run, job: Job) -> Child | None:
-        if run.task:
-            self._supervisor.launcher.environments.hide_secrets_of(job)
-        began = time.time()
-        try:
-            child = self._supervisor.start(run, job, run_variables(run, job), self._ended)
-        except (OSError, PycronError, ValueError) as error:
-            self._not_started(run, job, error)
-            return None
-        self._events.append(Spawned(run.id, child.pid, began))
-        self.timeouts.start(run.id, job.options.timeout, time.monotonic())
-        return child
-
-    def _not_started(self, run: Run, job: Job, error: Exception) -> None:
-        cause = str(error)
-        if isinstance(error, OSError):
-            cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
-            if error.errno in SHORTAGES:
-                self._events.append(Refused(run.id, f"waiting for the machine: {error.strerror}"))
-                if self._log.may_repeat("shortage"):
-                    self._log.say("warning", f"runs must wait: {error.strerror}")
-                return
-        self._parting_words[run.id] = job, b"", b"" if self._notifier.wants_mail(job) else None
-        self._events.append(
-            Ended(run.id, job, time.time(), reason=one_line(f"cannot start: {cause}"))
-        )
-
-    def _ended(self, ended: Ended, child: Child) -> None:
-        self.timeouts.end(ended.run)
-        if ended.output_bytes:
-            self._save_output(child.capture.drain())
-        mail = None
-        if child.mail:
-            chunks = [item for item in child.mail.drain() if isinstance(item, Chunk)]
-            mail = b"".join(chunk.data for chunk in with_gaps_marked(chunks))
-        self._parting_words[ended.run] = child.job, ended.tail, mail
-        self._events.append(ended)
-
-    def reported(self, run: Run) -> None:
-        """Pings and mail wait for the core's verdict on the run."""
-        if words := self._parting_words.pop(run.id, None):
-            self._notifier.ended(run, *words)
-
-    def stop(self, stop: Stop) -> None:
-        if stop.run in self._supervisor.children:
-            self._supervisor.stop(*stop)
-            return
-        for start in [start for start in self.unstarted if start.run.id == stop.run]:
-            self.unstarted.remove(start)
-            ended = Ended(
-                stop.run, start.job, time.time(), verdict=stop.verdict, reason=stop.reason
-            )
-            self._events.append(ended)
+    def live_count(self) -> int:
+        return len(self._live) + len(self._unstarted)
 
     def adopt_survivors(self, runs: Iterable[tuple[Run, Job]]) -> None:
         census = None
         for run, job in runs:
             census = census or Census()
-            if process := census.survivor(run):
-                child = Child(run, job, process.pid, self._ended)
-                self._supervisor.adopt(child, partial(is_alive, process))
-                self._events.append(Survived(run.id, process.pid))
+            if found := census.first_process(run.marker, run.pid, run.started_at):
+                on_exit = partial(self._survivor_ended, RunOutput(run, job, wants_mail=False))
+                is_running = partial(is_alive, found)
+                child = self._supervisor.adopt(found.pid, run.marker, is_running, on_exit)
+                self._live[run.id] = child, job
+                self._send(Survived(run.id, found.pid))
                 age = max(0, time.time() - (run.started_at or 0))
-                self.timeouts.start(run.id, job.options.timeout, time.monotonic() - age)
+                self._timeouts.start(run.id, job.options.timeout, time.monotonic() - age)
+
+    def deadline(self, now: Now) -> float:
+        if self._unstarted:
+            return 0
+        return min(self._timeouts.deadline(), self._tell_pids_at, self._interrupt_at)
+
+    def work(self, now: Now) -> None:
+        if self._unstarted:
+            self._start_some(until=now.monotonic + _SLICE_SECONDS)
+        if self._timeouts.deadline() <= now.monotonic:
+            for stop in self._timeouts.expired(now.monotonic):
+                self._end(stop)
+        if self._tell_pids_at <= now.monotonic:
+            self._tell_pids_at = NEVER
+            while self._new_pids:
+                self._send(self._new_pids.popitem()[1])
+        if self._interrupt_at <= now.monotonic:
+            self._interrupt_at = now.monotonic + 1  # in a cluster, a start may be on its way
+            for run in [*self._live, *(start.run.id for start in self._unstarted)]:
+                self._end(Stop(run, INTERRUPTED, "the scheduler was stopped"))
+
+    def stop(self, now: Now) -> None:
+        is_first_request = self._interrupt_at == NEVER
+        self._interrupt_at = now.monotonic + self._grace if is_first_request else 0
+
+    def is_busy(self, now: Now) -> bool:
+        return self.live_count > 0
+
+    def _start_some(self, until: float) -> None:
+        started = []
+        while self._unstarted and time.monotonic() < until:
+            start = self._unstarted.popleft()
+            if child := self._spawn(start.run, start.job):
+                started.append((start, child))
+        # Everything that can wait has waited until the processes are on their way.
+        self._tell_pids_at = min(self._tell_pids_at, time.monotonic() + _PID_DELAY)
+        for start, child in started:
+            self._log.started(start, child.pid)
+            self._notifier.started(start.job)
+
+    def _spawn(self, run: Run, job: Job) -> Child | None:
+        began, output = time.time(), RunOutput(run, job, self._notifier.wants_mail(job))
+        try:
+            child = self._supervisor.start(
+                self._environments.for_run(run, job),
+                on_output=partial(self._output.write, output),
+                on_exit=partial(self._ended, output),
+                marker=run.marker,
+            )
+        except (OSError, PycronError, ValueError) as error:
+            self._not_started(output, error)
+            return None
+        self._live[run.id] = child, job
+        self._new_pids[run.id] = Spawned(run.id, child.pid, began)
+        self._timeouts.start(run.id, job.options.timeout, time.monotonic())
+        return child
+
+    def _not_started(self, output: RunOutput, error: Exception) -> None:
+        run, cause = output.run, str(error)
+        if isinstance(error, OSError):
+            cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
+            if error.errno in SHORTAGES:
+                self._send(Refused(run.id, f"waiting for the machine: {error.strerror}"))
+                if self._log.may_repeat("shortage"):
+                    self._log.say("warning", f"runs must wait: {error.strerror}")
+                return
+        self._unreported[run.id] = output
+        reason = one_line(f"cannot start: {cause}")
+        self._send(Ended(run=run.id, job=output.job, at=time.time(), reason=reason))
+
+    def _end(self, stop: Stop) -> None:
+        if stop.run in self._live:
+            child, job = self._live[stop.run]
+            self._stops.setdefault(stop.run, stop)
+            self._supervisor.end(child, job.options.kill_after)
+            return
+        for start in [start for start in self._unstarted if start.run.id == stop.run]:
+            self._unstarted.remove(start)
+            self._send(stop.as_ending(start.job, time.time()))
+
+    def _survivor_ended(self, output: RunOutput, ending: Exit) -> None:
+        reason = "the scheduler died; the process lived on, and its exit status is unknown"
+        self._stops.setdefault(output.run.id, Stop(output.run.id, INTERRUPTED, reason))
+        self._ended(output, ending)
+
+    def _ended(self, output: RunOutput, ending: Exit) -> None:
+        run = output.run.id
+        del self._live[run]
+        self._timeouts.end(run)
+        self._output.end(output)
+        self._unreported[run] = output
+        if spawned := self._new_pids.pop(run, None):
+            self._send(spawned)
+        ended = Ended(run=run, job=output.job, at=time.time(), exit=ending, tail=output.stored.tail)
+        if stop := self._stops.pop(run, None):
+            ended = ended._replace(verdict=stop.verdict, reason=stop.reason)
+        self._send(ended)
+
+    def _report(self, report: Report) -> None:
+        """Mail waits for the core's verdict on the run."""
+        self._log.finished(report.run, report.job)
+        if output := self._unreported.pop(report.run.id, None):
+            self._notifier.ended(report.run, output.job, output.stored.tail, output.for_mail())

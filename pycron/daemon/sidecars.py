@@ -4,61 +4,72 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable
 from functools import partial
 
-from pycron.core.events import Ended
-from pycron.model.job import Job
-from pycron.model.options import DEFAULTS
-from pycron.model.run import RUNNING, Run
+from pycron.clock import Now
+from pycron.daemon.recorder import Recorder
+from pycron.environment import Environments
+from pycron.model.process import Exit
 from pycron.model.settings import Settings
-from pycron.notify.courier import failure_of, helper_ids
+from pycron.part import EverySecond
+from pycron.process.capture import Capture, failure_of
 from pycron.process.supervisor import Child, Supervisor
-from pycron.schedule.triggers import Manual
-from pycron.schedule.zones import get_zone
+from pycron.text import decode
 
 
-class Sidecars:
+class Sidecars(EverySecond):
     def __init__(
         self,
         settings: Settings,
         supervisor: Supervisor,
-        token: str,
-        warn: Callable[[str, str], None],
+        environments: Environments,
+        recorder: Recorder,
     ) -> None:
-        self._supervisor, self._token, self._warn = supervisor, token, warn
-        self._settings = settings
+        super().__init__(self._start_missing)
+        self._settings, self._supervisor = settings, supervisor
+        self._environments, self._warn = environments, recorder.warn
         addresses = {"web": settings.web, "metrics": settings.metrics}
-        self._addresses = {name: address for name, address in addresses.items() if address}
+        self._wanted = {name: address for name, address in addresses.items() if address}
         self._running: dict[str, Child] = {}
 
-    def start_missing(self) -> None:
-        for name in self._addresses.keys() - self._running.keys():
-            orders = {
-                "address": self._addresses[name],
-                "state_dir": self._settings.state_dir,
-                "read_only": self._settings.read_only,
-                "supercronic": self._settings.log_style == "supercronic",
-                "token": os.environ.get("PYCRON_WEB_TOKEN"),
-                "parent": os.getpid(),
-            }
-            program = (sys.executable, "-P", "-m", "pycron.web", name)
-            options = DEFAULTS._replace(nice=5, max_output=0)
-            job = Job(name, "", Manual(), get_zone("UTC"), name, options, program=program)
-            run = Run(next(helper_ids), name, RUNNING, 0, owner=self._token)
-            try:
-                job = job._replace(stdin=json.dumps(orders))
-                self._running[name] = self._supervisor.start(
-                    run, job, {}, partial(self._ended, name)
-                )
-            except OSError as error:
-                self._warn(name, f"cannot start the {name} server: {error.strerror}")
+    def stop(self, now: Now) -> None:
+        self._wanted = {}
 
-    def _ended(self, name: str, ended: Ended, _: Child) -> None:
-        del self._running[name]
-        self._warn(name, f"the {name} server ended, and is started again: {failure_of(ended)}")
-
-    def close(self) -> None:
+    def close(self, deadline: float) -> None:
         for child in self._running.values():
             os.kill(child.pid, signal.SIGKILL)  # they hold nothing that needs saving
             os.waitpid(child.pid, 0)
+
+    def _start_missing(self) -> None:
+        for name in self._wanted.keys() - self._running.keys():
+            try:
+                self._running[name] = self._start(name)
+            except OSError as error:
+                self._warn(name, f"cannot start the {name} server: {error.strerror}")
+
+    def _start(self, name: str) -> Child:
+        orders = {
+            "address": self._wanted[name],
+            "state_dir": self._settings.state_dir,
+            "read_only": self._settings.read_only,
+            "supercronic": self._settings.log_style == "supercronic",
+            "token": os.environ.get("PYCRON_WEB_TOKEN"),
+            "parent": os.getpid(),
+        }
+        process = self._environments.for_helper([sys.executable, "-P", "-m", "pycron.web", name])
+        process = process._replace(stdin=json.dumps(orders).encode(), nice=5)
+        capture = Capture()
+        return self._supervisor.start(
+            process, partial(self._heard, name, capture), partial(self._ended, name, capture)
+        )
+
+    def _heard(self, name: str, capture: Capture, stream: int, data: bytes) -> None:
+        """They print nothing but errors."""
+        capture.add(stream, data)
+        if text := decode(data).strip():
+            self._warn(f"{name} output", f"the {name} server says: {text[-2000:]}")
+
+    def _ended(self, name: str, capture: Capture, ending: Exit) -> None:
+        del self._running[name]
+        cause = failure_of(ending, capture.tail) or "exit 0"
+        self._warn(name, f"the {name} server ended, and is started again: {cause}")

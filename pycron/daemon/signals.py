@@ -2,24 +2,43 @@
 
 import signal
 from collections import deque
+from collections.abc import Callable, Iterable
 
+from pycron.clock import NEVER, Now
+from pycron.part import Part
 from pycron.process.poller import Poller
 
 STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 RELOAD = (signal.SIGHUP, signal.SIGUSR2)
+Handler = Callable[[signal.Signals], None]
 
 
-def listen(poller: Poller) -> deque[int]:
-    received: deque[int] = deque()
+class Signals(Part):
+    def __init__(self, poller: Poller) -> None:
+        self._received: deque[int] = deque()
+        self._handlers: dict[int, tuple[Handler, signal.Signals]] = {}
+        _stop_ignoring()
+        for number in (*STOP, *RELOAD, signal.SIGCHLD, signal.SIGUSR1):
+            signal.signal(number, lambda number, _: self._received.append(number))
+        signal.set_wakeup_fd(poller.wake_descriptor, warn_on_full_buffer=False)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+    def on(self, numbers: Iterable[signal.Signals], handler: Handler) -> None:
+        self._handlers.update((number, (handler, number)) for number in numbers)
+
+    def deadline(self, now: Now) -> float:
+        return 0 if self._received else NEVER
+
+    def work(self, now: Now) -> None:
+        while self._received:
+            if found := self._handlers.get(self._received.popleft()):
+                handler, number = found
+                handler(number)
+
+
+def _stop_ignoring() -> None:
+    """An ignored signal stays ignored in every job, whereas a handled one is reset by exec."""
     for number in signal.Signals:
-        # An ignored signal stays ignored in every job, whereas a handled one is reset by exec.
-        is_ignored = signal.getsignal(number) == signal.SIG_IGN
-        if is_ignored and number not in (signal.SIGTTOU, signal.SIGTTIN):
-            signal.signal(number, lambda *_: None)
-        elif is_ignored:
-            signal.signal(number, signal.SIG_DFL)
-    for number in (*STOP, *RELOAD, signal.SIGCHLD, signal.SIGUSR1):
-        signal.signal(number, lambda number, _: received.append(number))
-    signal.set_wakeup_fd(poller.wake_descriptor, warn_on_full_buffer=False)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    return received
+        if signal.getsignal(number) == signal.SIG_IGN:
+            is_for_terminal = number in (signal.SIGTTOU, signal.SIGTTIN)
+            signal.signal(number, signal.SIG_DFL if is_for_terminal else lambda *_: None)

@@ -9,16 +9,8 @@ from typing import Any, NamedTuple
 
 from pycron.journal.reader import Journal
 from pycron.model.job import task_command
-from pycron.model.run import (
-    OPEN,
-    QUEUED,
-    RUNNING,
-    STREAM_NAMES,
-    Chunk,
-    Run,
-    describe_outcome,
-    with_gaps_marked,
-)
+from pycron.model.output import STREAM_NAMES, Chunk, with_gaps_marked
+from pycron.model.run import OPEN, QUEUED, RUNNING, Run, describe_outcome
 from pycron.schedule.zones import Zone
 from pycron.text import decode
 
@@ -159,12 +151,12 @@ def with_usage(journal: Journal, runs: list[Run]) -> list[Activity]:
 def _usage(runs: list[Run]) -> dict[int, tuple[float, int]]:
     import psutil
 
-    from pycron.process.tree import Census, marker_of
+    from pycron.process.tree import Census
 
     census, usage = Census(), {}
-    for run in filter(census.survivor, runs):
+    for run in [run for run in runs if census.first_process(run.marker, run.pid, run.started_at)]:
         cpu, rss = 0.0, 0
-        for process in census.members(run.pid or 0, marker_of(run)):
+        for process in census.members(run.pid or 0, run.marker):
             with contextlib.suppress(psutil.Error):
                 cpu, rss = cpu + sum(process.cpu_times()[:4]), rss + process.memory_info().rss
         usage[run.id] = round(cpu, 2), rss

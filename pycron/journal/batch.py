@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pycron.model.job import Job, Listing, listing_of
-from pycron.model.run import OPEN, Chunk, Note, Run, Standing, Trim
+from pycron.model.output import Chunk, Trim
+from pycron.model.run import OPEN, Note, Run, Standing
 
 # What is held while the journal cannot be written.
 _MAX_RUNS = 20_000

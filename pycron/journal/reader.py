@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,8 @@ from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.retention import family_filter
 from pycron.journal.store import translated
 from pycron.model.job import Listing, Task
-from pycron.model.run import INTERRUPTED, QUEUED, RUNNING, Chunk, Note, Run, Standing
+from pycron.model.output import Chunk
+from pycron.model.run import INTERRUPTED, QUEUED, RUNNING, Note, Run, Standing
 
 _RUNS = f"SELECT {', '.join(Run._fields)} FROM runs"
 _STANDINGS = f"SELECT {', '.join(Standing._fields)} FROM standings"
@@ -182,7 +184,7 @@ class Journal:
         before: int = 1 << 62,
     ) -> Iterator[Run]:
         """Newest first, fetched a page at a time."""
-        tests = ["id < ?2", "id >= ?3", "coalesce(ended_at, ?4) >= ?4"]
+        tests = ["id < ?2", "id >= ?3", f"coalesce(ended_at, {time.time()}) >= ?4"]
         tests += [family_filter(job) if job is not None else "?1 IS NULL"]
         unrecorded = []
         if failed:

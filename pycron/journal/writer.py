@@ -6,7 +6,7 @@ import queue
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pycron.errors import PycronError
@@ -23,11 +23,11 @@ _REMINDER_SECONDS = 600
 
 
 class Recovered(NamedTuple):
-    runs: list[Run]
-    standings: list[Standing]
-    next_id: int
-    outbox: list[tuple[str, str]]
-    facts: dict[str, Any]
+    runs: Sequence[Run] = ()
+    standings: Sequence[Standing] = ()
+    next_id: int = 1
+    outbox: Sequence[tuple[str, str]] = ()
+    facts: Mapping[str, Any] = {}
 
 
 def time_based_id() -> int:
@@ -55,7 +55,7 @@ class Writer:
 
     def recover(self) -> Recovered:
         """What the last scheduler left. Call it once, before anything else."""
-        recovered = Recovered([], [], 1, [], {})
+        recovered = Recovered()
         if store := self._store:
             try:
                 with translated("open", store.path):
@@ -71,7 +71,7 @@ class Writer:
 
     def _recover_frozen(self) -> Recovered:
         """Pauses and marks still count when the disk is full or the journal is locked."""
-        recovered = Recovered([], [], 1, [], {})
+        recovered = Recovered()
         if not self._store or not os.path.exists(self._store.path):
             return recovered
         with (

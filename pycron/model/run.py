@@ -1,6 +1,6 @@
 """What the scheduler remembers: runs, and the standing of each job. Times are Unix seconds."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pycron.units import rough_duration
@@ -23,8 +23,6 @@ LETTERS = {
     MISSED: "M",
 }
 
-STDOUT, STDERR = 1, 2
-STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr"}
 FOREVER = 1e11
 # One-off tasks share one standing and one retention allowance, under a name that no job can have.
 TASKS = ""
@@ -71,6 +69,11 @@ class Run(NamedTuple):
         return TASKS if self.task else self.job
 
     @property
+    def marker(self) -> str:
+        """What its processes are known by."""
+        return f"{self.owner}-{self.id}"
+
+    @property
     def duration(self) -> float | None:
         if self.started_at is None or self.ended_at is None:
             return None
@@ -99,23 +102,6 @@ class Standing(NamedTuple):
     last_run: int | None = None
     last_success: float | None = None
     recent: str = ""  # `LETTERS`, oldest first
-
-
-class Chunk(NamedTuple):
-    """Output. `offset` counts both streams together, which keeps their order."""
-
-    run: int
-    offset: int
-    stream: int
-    data: bytes
-
-
-class Trim(NamedTuple):
-    """Forget a run's output from `start` up to `end`."""
-
-    run: int
-    start: int
-    end: int
 
 
 class Note(NamedTuple):
@@ -156,19 +142,3 @@ def describe_failure(run: Run) -> str:
     """In supercronic's words, which its users' alerts match on."""
     cause = run.reason if run.exit_code is None else f"exit status {run.exit_code}"
     return f"error running command: {cause}"
-
-
-def gap_marker(size: int) -> bytes:
-    return f"\n[... {size:,} bytes of output not kept ...]\n".encode()
-
-
-def with_gaps_marked(chunks: Iterable[Chunk], start: int = 0, total: int = 0) -> Iterator[Chunk]:
-    """The output from `start` on. A marker has run 0, and the stream of what follows it."""
-    for chunk in chunks:
-        if chunk.offset > start:
-            yield Chunk(0, start, chunk.stream, gap_marker(chunk.offset - start))
-        cut = max(0, start - chunk.offset)
-        yield chunk._replace(offset=chunk.offset + cut, data=chunk.data[cut:])
-        start = chunk.offset + len(chunk.data)
-    if total > start:
-        yield Chunk(0, start, STDOUT, gap_marker(total - start))

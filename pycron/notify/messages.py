@@ -3,21 +3,22 @@
 import json
 import os
 import re
+from functools import partial
 from typing import Any
 
 from pycron.config.accounts import current_user
 from pycron.core.actions import Alert
+from pycron.environment import Environments
 from pycron.errors import PycronError
-from pycron.model.job import Job, Origin
-from pycron.model.options import DEFAULTS
+from pycron.model.job import Job
 from pycron.model.run import FAILURES, Run, describe_outcome
+from pycron.notify.outbox import Delivery
 from pycron.notify.targets import DELIVERY_PROGRAM, resolve
 from pycron.text import decode, one_line, plural, printable
 from pycron.units import rough_duration
 
 _HEADLINES = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
 _ADDRESSES = re.compile(r"\w[\w%+=!'-]*(\.[\w%+=!'-]+)*(@\w[\w-]*(\.[\w-]+)*)?", re.ASCII)
-_COURIER_OPTIONS = DEFAULTS._replace(nice=10, kill_after=1.0, max_output=0)
 
 
 def alert_body(alert: Alert, node: str) -> dict[str, Any]:
@@ -69,35 +70,29 @@ def alert_channels(job: Job) -> list[int]:
     return [*range(len(job.options.notify)), *[-1] * bool(job.options.notify_command)]
 
 
-def alert_carrier(job: Job, channel: int, body: dict[str, Any]) -> Job:
+def alert(environments: Environments, job: Job, channel: int, body: dict[str, Any]) -> Delivery:
     if channel not in alert_channels(job):
         raise PycronError("the job no longer has that alert")
     if channel >= 0:
-        return _delivery(
-            job, "notify", target=resolve(job.options.notify[channel], job), alert=body
-        )
-    return _as_its_user(job, job.options.notify_command or "", None, json.dumps(body) + "\n")
+        target = resolve(job.options.notify[channel], job)
+        return _request(environments, job, "notify", target=target, alert=body)
+    hook = partial(environments.beside, job, job.options.notify_command or "")
+    return Delivery(json.dumps(body).encode() + b"\n", hook)
 
 
-def ping_carrier(job: Job, url: str, signal: str, tail: bytes) -> Job:
-    return _delivery(job, "ping", target=resolve(url, job), signal=signal, body=decode(tail))
+def ping(environments: Environments, job: Job, url: str, signal: str, tail: bytes) -> Delivery:
+    target = resolve(url, job)
+    return _request(environments, job, "ping", target=target, signal=signal, body=decode(tail))
 
 
-def sentry_carrier(job: Job, settings: dict[str, str], message: str) -> Job:
+def sentry(environments: Environments, job: Job, target: dict[str, str], text: str) -> Delivery:
     fields = {"job.command": job.command, "job.schedule": job.trigger}
-    return _delivery(job, "sentry", target=settings, message=message, fields=fields)
+    return _request(environments, job, "sentry", target=target, message=text, fields=fields)
 
 
-def _delivery(job: Job, kind: str, **request: Any) -> Job:
-    options = _COURIER_OPTIONS._replace(user=job.origin.private_to)
-    blank = Job(job.name, "", job.schedule, job.zone, "", options, {}, Origin(""))
-    return blank._replace(program=(*DELIVERY_PROGRAM, kind), stdin=json.dumps(request))
-
-
-def _as_its_user(job: Job, command: str, program: tuple[str, ...] | None, stdin: str) -> Job:
-    own = job.options
-    options = _COURIER_OPTIONS._replace(user=own.user, cwd=own.cwd, env_file=own.env_file)
-    return job._replace(command=command, program=program, call=None, stdin=stdin, options=options)
+def _request(environments: Environments, job: Job, kind: str, **request: Any) -> Delivery:
+    helper = partial(environments.for_helper, [*DELIVERY_PROGRAM, kind], job.origin.private_to)
+    return Delivery(json.dumps(request).encode(), helper)
 
 
 def find_sendmail(job: Job) -> str | None:
@@ -111,7 +106,9 @@ def find_sendmail(job: Job) -> str | None:
     return next((path for path in paths if os.access(path, os.X_OK)), None)
 
 
-def mail_carrier(job: Job, run: Run, output: bytes, mailer: str | None) -> Job:
+def mail(
+    environments: Environments, job: Job, run: Run, output: bytes, mailer: str | None
+) -> Delivery:
     from email.message import EmailMessage
     from email.utils import formatdate
 
@@ -131,4 +128,4 @@ def mail_carrier(job: Job, run: Run, output: bytes, mailer: str | None) -> Job:
     message["Auto-Submitted"] = "auto-generated"
     message.set_content(decode(output) or f"{run.state}: {describe_outcome(run)}")
     program = (find_sendmail(job) or "sendmail", "-i", "-t", *(("-f", sender) if sender else ()))
-    return _as_its_user(job, mailer or "", None if mailer else program, os.fsdecode(bytes(message)))
+    return Delivery(bytes(message), partial(environments.beside, job, mailer or program))

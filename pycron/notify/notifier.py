@@ -2,10 +2,11 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from pycron.core.actions import Alert
+from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.journal.writer import Writer
 from pycron.model.job import Job, task_job
@@ -13,7 +14,7 @@ from pycron.model.options import Options
 from pycron.model.run import SUCCEEDED, Run, describe_failure
 from pycron.model.settings import Settings
 from pycron.notify import messages
-from pycron.notify.courier import Courier, Parcel
+from pycron.notify.outbox import Address, Delivery, Message, Outbox
 
 _ALERT_TRIES = 440  # about three days
 _MAIL_TRIES = 8
@@ -23,15 +24,17 @@ _PING_TRIES = 3
 class Notifier:
     def __init__(
         self,
-        courier: Courier,
+        outbox: Outbox,
+        environments: Environments,
         journal: Writer,
         settings: Settings,
-        warn: Callable[[str, str], None],
+        node: str,
     ) -> None:
-        self.courier, self._journal, self._settings, self._warn = courier, journal, settings, warn
+        self._outbox, self._environments, self._journal = outbox, environments, journal
+        self._settings, self._node, self._warn = settings, node, outbox.warn
 
-    def alert(self, alert: Alert, node: str) -> None:
-        body = messages.alert_body(alert, node)
+    def alert(self, alert: Alert) -> None:
+        body = messages.alert_body(alert, self._node)
         for channel in messages.alert_channels(alert.job):
             key = os.urandom(8).hex()
             stored = {"channel": channel, "task": alert.run.task, "alert": body}
@@ -39,7 +42,7 @@ class Notifier:
             self._send_alert(key, alert.job, channel, body)
 
     def resume(
-        self, outbox: list[tuple[str, str]], jobs: Mapping[str, Job], defaults: Options
+        self, outbox: Sequence[tuple[str, str]], jobs: Mapping[str, Job], defaults: Options
     ) -> None:
         """Alerts that the last scheduler could not deliver, sent by today's settings."""
         for key, text in outbox:
@@ -49,24 +52,25 @@ class Notifier:
             self._send_alert(key, job, stored["channel"], stored["alert"])
 
     def _send_alert(self, key: str, job: Job, channel: int, body: dict[str, object]) -> None:
-        def forget() -> None:
+        def forget(failure: str | None) -> None:
             self._journal.batch.outbox[key] = None
 
-        build = partial(messages.alert_carrier, job, channel, body)
-        self._send(("alert", job.name, channel), build, _ALERT_TRIES, forget)
+        build = partial(messages.alert, self._environments, job, channel, body)
+        self._send(Address("alert", job.name, channel), build, _ALERT_TRIES, forget)
 
     def _send(
         self,
-        lane: tuple[str, str, int],
-        build: Callable[[], Job],
+        address: Address,
+        build: Callable[[], Delivery],
         tries: int,
-        when_done: Callable[[], None] = lambda: None,
+        when_done: Callable[[str | None], None] = lambda failure: None,
     ) -> None:
         try:
-            self.courier.send(Parcel(lane, build(), tries, when_done))
+            self._outbox.send(Message(address, build(), tries, when_done))
         except (PycronError, ValueError) as error:
-            self._warn(f"{lane[0]} unsent", f"no {lane[0]} is sent for {lane[1]}: {error}")
-            when_done()
+            kind, job, _ = address
+            self._warn(f"{kind} unsent", f"no {kind} is sent for {job}: {error}")
+            when_done(str(error))
 
     def wants_mail(self, job: Job) -> bool:
         if not job.variables.get("MAILTO") or self._settings.mailer == "off":
@@ -85,14 +89,16 @@ class Notifier:
         status = 0 if is_success else run.exit_code or 128 + (run.signal or 0)
         self._ping(job, str(status), tail)
         if mail is not None and (not is_success if job.options.mail_on == "failure" else mail):
-            build = partial(messages.mail_carrier, job, run, mail, self._settings.mailer)
-            self._send(("mail", job.name, 0), build, _MAIL_TRIES)
+            build = partial(
+                messages.mail, self._environments, job, run, mail, self._settings.mailer
+            )
+            self._send(Address("mail", job.name), build, _MAIL_TRIES)
         if self._settings.sentry and not is_success:
             sentry = dict(self._settings.sentry)
-            build = partial(messages.sentry_carrier, job, sentry, describe_failure(run))
-            self._send(("Sentry event", job.name, 0), build, 1)
+            build = partial(messages.sentry, self._environments, job, sentry, describe_failure(run))
+            self._send(Address("Sentry event", job.name), build, 1)
 
     def _ping(self, job: Job, signal: str, tail: bytes) -> None:
         for index, url in enumerate(job.options.ping):
-            build = partial(messages.ping_carrier, job, url, signal, tail)
-            self._send(("ping", job.name, index), build, _PING_TRIES)
+            build = partial(messages.ping, self._environments, job, url, signal, tail)
+            self._send(Address("ping", job.name, index), build, _PING_TRIES)

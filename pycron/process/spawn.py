@@ -1,4 +1,4 @@
-"""Starting one process for a job."""
+"""Starting one process."""
 
 import errno
 import math
@@ -7,13 +7,13 @@ import resource
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from pycron.config.variables import read_env_file
-from pycron.model.job import Job
-from pycron.model.run import STDERR, STDOUT
-from pycron.process.environment import Environments, Setting
+from pycron.model.output import STDERR, STDOUT
+from pycron.model.process import Process
+from pycron.process.tree import MARKER
 
 STDIN, RESULT = 0, 3
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
@@ -27,8 +27,7 @@ class Spawned(NamedTuple):
 
 
 class Launcher:
-    def __init__(self, environments: Environments) -> None:
-        self.environments = environments
+    def __init__(self) -> None:
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._inherited_limit, self._hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._limit = self._inherited_limit
@@ -39,25 +38,24 @@ class Launcher:
 
     @property
     def capacity(self) -> int:
-        """How many runs the descriptors allow at once."""
+        """How many children the descriptors allow at once."""
         return max(1, (self._ceiling - _SPARE_DESCRIPTORS) // 2)
 
-    def launch(self, job: Job, extra: dict[bytes, bytes]) -> Spawned:
-        setting = self.environments.of(job)
+    def launch(self, process: Process, marker: str) -> Spawned:
         ours: dict[int, int] = {}
         theirs: dict[int, int] = {}
         try:
             ours[STDOUT], theirs[STDOUT] = os.pipe()
             ours[STDERR], theirs[STDERR] = os.pipe()
-            if job.stdin:
+            if process.stdin:
                 theirs[STDIN], ours[STDIN] = os.pipe()
-            if job.call:
+            if process.has_result:
                 ours[RESULT], theirs[RESULT] = os.pipe()
             self._keep_spare_descriptors(theirs[STDERR])
-            if setting.identity:
-                for descriptor in theirs.values():  # or the job could not open /dev/stdout
-                    os.fchown(descriptor, setting.identity.uid, -1)
-            return Spawned(self._start(job, setting, extra, theirs), ours)
+            if process.identity:
+                for descriptor in theirs.values():  # or it could not open /dev/stdout
+                    os.fchown(descriptor, process.identity.uid, -1)
+            return Spawned(self._start(process, marker, theirs), ours)
         except BaseException:
             for descriptor in ours.values():
                 os.close(descriptor)
@@ -67,38 +65,24 @@ class Launcher:
                 os.close(descriptor)
 
     def _keep_spare_descriptors(self, newest: int) -> None:
-        """The limit is raised only when needed, since each job must then have it lowered again."""
+        """The limit is raised only when needed, since each child must then have it lowered."""
         if newest > self._limit - _SPARE_DESCRIPTORS // 2:
             if self._limit >= self._ceiling:
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             resource.setrlimit(resource.RLIMIT_NOFILE, (self._ceiling, self._hard_limit))
             self._limit = self._ceiling
 
-    def _start(
-        self, job: Job, setting: Setting, extra: dict[bytes, bytes], pipes: dict[int, int]
-    ) -> int:
-        identity, options = setting.identity, job.options
-        variables = setting.variables.copy()
-        if options.env_file:
-            owner = identity.uid if identity and job.origin.private_to else None
-            for name, value in read_env_file(options.env_file, owner).items():
-                variables[os.fsencode(name)] = os.fsencode(value)
-        variables.update(extra)
-        argv = list(job.program or (setting.shell, "-c", job.command))
-        if job.call:
-            variables[b"PYCRON_PARAMS"] = job.call.params.encode()
-            python = options.python or sys.executable
-            argv = [python, "-u", "-c", _call_source(), job.call.target, str(pipes[RESULT])]
-        directory = options.cwd or setting.home
+    def _start(self, process: Process, marker: str, pipes: dict[int, int]) -> int:
+        identity, argv = process.identity, self._with_limits(process)
+        result = [pipes[RESULT]] if process.has_result else []
         child = subprocess.Popen(
-            # Popen would enter another user's directory while it is still root.
-            self._with_limits(job, argv, directory if identity else None),
+            [*argv, *map(str, result)],
             stdin=pipes.get(STDIN, self._null),
             stdout=pipes[STDOUT],
             stderr=pipes[STDERR],
-            pass_fds=[pipes[RESULT]] if job.call else (),
-            env=variables,
-            cwd=None if identity else directory,
+            pass_fds=result,
+            env={**process.variables, MARKER.encode(): marker.encode()},
+            cwd=None if identity else process.directory,
             start_new_session=True,
             user=identity.uid if identity else None,
             group=identity.gid if identity else None,
@@ -107,21 +91,21 @@ class Launcher:
         child.returncode = 0  # the supervisor reaps it, so Popen must never try to
         return child.pid
 
-    def _with_limits(self, job: Job, argv: list[str], directory: str | None) -> list[str]:
+    def _with_limits(self, process: Process) -> Sequence[str]:
         """A shell sets these, because running Python between fork and exec is unsafe."""
-        options, steps = job.options, []
+        argv, steps = process.argv, []
         if self._limit != self._inherited_limit:
             steps.append(f"ulimit -S -n {self._inherited_limit}")
-        if options.max_memory:
+        if process.max_memory:
             # Data, not address space: Go, Java and Node reserve far more than they use.
-            steps.append(f"ulimit -d {math.ceil(options.max_memory / 1024)}")
-        if options.max_cpu_time:
-            seconds = math.ceil(options.max_cpu_time)
+            steps.append(f"ulimit -d {math.ceil(process.max_memory / 1024)}")
+        if process.max_cpu_time:
+            seconds = math.ceil(process.max_cpu_time)
             steps += [f"ulimit -S -t {seconds}", f"ulimit -H -t {seconds + 1}"]
-        if directory:
-            steps.append(f"cd -- {shlex.quote(directory)}")
-        if options.nice:
-            argv = [_nice_program(), "-n", str(options.nice), *argv]
+        if process.directory and process.identity:  # Popen would enter it while it is still root
+            steps.append(f"cd -- {shlex.quote(process.directory)}")
+        if process.nice:
+            argv = [_nice_program(), "-n", str(process.nice), *argv]
         return ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh", *argv] if steps else argv
 
 
@@ -129,9 +113,3 @@ class Launcher:
 def _nice_program() -> str:
     """By its full path, since a crontab may set any PATH."""
     return next(filter(os.path.exists, ("/usr/bin/nice", "/bin/nice")), "nice")
-
-
-@cache
-def _call_source() -> str:
-    with open(os.path.join(os.path.dirname(__file__), "call.py")) as file:
-        return file.read()

@@ -1,4 +1,4 @@
-"""Finding and ending all the processes of a run. psutil is loaded only when this is first used."""
+"""Finding and ending all the descendants of a process. psutil is loaded on first use."""
 
 import contextlib
 import os
@@ -10,17 +10,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from pycron.model.run import Run
-
 if TYPE_CHECKING:
     from psutil import Process
 
 MARKER = "PYCRON_RUN_MARKER"
-_UNKILLABLE_AFTER = 2.0  # a process stuck in the kernel must not hold its run open
-
-
-def marker_of(run: Run) -> str:
-    return f"{run.owner}-{run.id}"
+_UNKILLABLE_AFTER = 2.0  # a process stuck in the kernel must not be waited for
 
 
 def is_alive(process: "Process") -> bool:
@@ -58,15 +52,17 @@ class Census:
             frontier += children
         return found
 
-    def survivor(self, run: Run) -> "Process | None":
-        """The first process of a run that another scheduler started, if it is still there."""
-        marked = self._by_marker[marker_of(run)]
-        if run.pid is None:  # that scheduler died before it could record the pid
+    def first_process(
+        self, marker: str, pid: int | None, started_at: float | None
+    ) -> "Process | None":
+        """The top of a tree that another scheduler started, if it is still there."""
+        marked = self._by_marker[marker]
+        if pid is None:  # that scheduler died before it could record the pid
             return next((each for each in marked if each in self._by_session[each.pid]), None)
-        for process in self._by_session[run.pid]:
+        for process in self._by_session[pid]:
             # The kernel gives start times relative to a boot time in whole seconds.
-            same_start = abs(process.create_time() - (run.started_at or 0)) < 2
-            if process.pid == run.pid and (same_start or process in marked):
+            same_start = abs(process.create_time() - (started_at or 0)) < 2
+            if process.pid == pid and (same_start or process in marked):
                 return process
         return None
 

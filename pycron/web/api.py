@@ -19,7 +19,8 @@ from pycron.insight.jobs import JobView, view_job, view_jobs
 from pycron.insight.runs import activity, end_of, output_json, read_output, run_json, texts_of
 from pycron.insight.stats import stats_of
 from pycron.journal.reader import Journal
-from pycron.model.run import FOREVER, STREAM_NAMES, Run
+from pycron.model.output import STREAM_NAMES
+from pycron.model.run import FOREVER, Run
 from pycron.schedule.describe import describe
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone

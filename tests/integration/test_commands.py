@@ -299,3 +299,22 @@ def test_a_waiting_batch_is_explained_and_can_be_cancelled_whole(box):
     reply = box.json("kill", busy)
     assert len(reply["runs"]) + reply["dropped"] == 500
     until(lambda: {run["job"].partition(".")[0] for run in box.json("ps")} == {kept})
+
+
+def test_trigger_from_a_file_retries_shards_and_hides_other_jobs_secrets(box):
+    command = 'echo $PYCRON_SHARD.$PYCRON_ATTEMPT$OPS; test "$PYCRON_ATTEMPT" = 2'
+    text = entry("a", "@daily", command, "shards=2 retries=1 retry-delay=0")
+    box.write("crontab", text + entry("b", "@daily", "true", "notify=env:OPS"))
+    box.env["OPS"] = "json://127.0.0.1:1/secret"
+    printed = box.run("trigger", "a", "--file", "crontab").stdout
+    assert sorted(printed.split()) == ["0.1", "0.2", "1.1", "1.2"]
+    assert not box.state.exists()
+
+
+def test_a_signal_ends_a_trigger_from_a_file_and_its_retry(box):
+    box.write("crontab", entry("a", "@daily", "echo ran; false", "retries=1 retry-delay=1h"))
+    trigger = box.spawn([*box.python, "trigger", "a", "--file", "crontab"])
+    until(lambda: "will be retried" in box.log)
+    trigger.terminate()
+    assert trigger.wait(10) == 1
+    assert box.log.count("ran\n") == 1

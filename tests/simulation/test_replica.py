@@ -1,8 +1,8 @@
+from pycron.clock import Now
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
 from pycron.core import events
 from pycron.core.desk import Node
-from pycron.core.events import Now
 from pycron.core.scheduler import Scheduler
 from tests.simulation.world import NOON, job, load
 

@@ -3,14 +3,15 @@
 import heapq
 from collections import defaultdict
 
+from pycron.clock import Now
 from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
 from pycron.core import actions, events
 from pycron.core.desk import Node
-from pycron.core.events import Now
 from pycron.core.scheduler import Scheduler
 from pycron.core.timeouts import Timeouts
 from pycron.core.timers import ClockWatch
+from pycron.model.process import Exit
 from pycron.schedule.zones import get_zone, parse_instant
 
 UTC = get_zone("UTC")
@@ -121,7 +122,9 @@ class World:
             if start := self.live.pop(run, None):
                 self.timeouts.end(run)
                 verdict, reason = stop or (None, None)
-                yield events.Ended(run, start.job, self.wall, code, verdict=verdict, reason=reason)
+                yield events.Ended(
+                    run, start.job, self.wall, Exit(code), verdict=verdict, reason=reason
+                )
 
     def of(self, name):
         return [run for _, run in sorted(self.runs.items()) if run.job == name]

@@ -7,6 +7,7 @@ import os
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from pycron.clock import Now
 from pycron.config.builder import Context, Source
 from pycron.config.compare import compare
 from pycron.config.dialects import DIALECTS
@@ -14,7 +15,6 @@ from pycron.config.load import parse_texts
 from pycron.control import protocol
 from pycron.core.actions import Reply
 from pycron.core.desk import Node
-from pycron.core.events import Now
 from pycron.core.scheduler import Scheduler
 from pycron.errors import PycronError
 from pycron.model.job import listing_of

@@ -14,9 +14,10 @@ from pycron.journal.batch import Batch
 from pycron.journal.reader import Journal
 from pycron.journal.store import Store
 from pycron.model.job import Task
-from pycron.model.run import Chunk, Run, Standing
+from pycron.model.output import Chunk
+from pycron.model.run import Run, Standing
 from pycron.model.settings import Settings
-from pycron.process.output import Capture
+from pycron.process.capture import Capture
 from pycron.schedule.zones import get_zone
 
 

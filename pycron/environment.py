@@ -1,13 +1,16 @@
-"""The user, the directory and the variables that a job starts with."""
+"""From a job to its process: the program, the user, the directory and the variables."""
 
 import os
-from collections.abc import Iterable
-from functools import lru_cache
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from pycron.config.accounts import current_user, find_account
+from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job
+from pycron.model.process import Identity, Process
 from pycron.model.run import Run
 from pycron.schedule.zones import Zone
 
@@ -20,12 +23,6 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SHARED_WITH_ALL = ("PATH", "TZ", "LANG", "LANGUAGE")
 
 
-class Identity(NamedTuple):
-    uid: int
-    gid: int
-    groups: list[int]
-
-
 class Setting(NamedTuple):
     variables: dict[bytes, bytes]
     shell: str
@@ -36,7 +33,7 @@ class Setting(NamedTuple):
 _iso = lru_cache(maxsize=16)(Zone.iso)
 
 
-def run_variables(run: Run, job: Job) -> dict[bytes, bytes]:
+def _run_variables(run: Run, job: Job, in_cluster: bool) -> dict[bytes, bytes]:
     variables = {
         b"PYCRON_JOB": run.job.encode(),
         b"PYCRON_RUN_ID": b"%d" % run.id,
@@ -44,7 +41,7 @@ def run_variables(run: Run, job: Job) -> dict[bytes, bytes]:
         b"PYCRON_ATTEMPT": b"%d" % run.attempt,
         b"PYCRON_NODE": (run.node or "").encode(),
     }
-    if run.shard is not None or run.digest:
+    if run.shard is not None or (in_cluster and not run.task):
         variables[b"PYCRON_SHARD"] = b"%d" % (run.shard or 0)
         variables[b"PYCRON_SHARDS"] = b"%d" % job.options.shards
     return variables
@@ -53,17 +50,53 @@ def run_variables(run: Run, job: Job) -> dict[bytes, bytes]:
 class Environments:
     """Settings, worked out once for all the jobs that share their variables and user."""
 
-    def __init__(self, keep_env: bool) -> None:
-        self._keep_env = keep_env
+    def __init__(self, keep_env: bool = False, in_cluster: bool = False) -> None:
+        self._keep_env, self._in_cluster = keep_env, in_cluster
         self._secrets = set(CREDENTIALS)
         self._known: dict[tuple[int, str | None, str], tuple[object, Setting]] = {}
 
     def reset(self, jobs: Iterable[Job]) -> None:
         self._known.clear()
         for job in jobs:
-            self.hide_secrets_of(job)
+            self._hide_secrets_of(job)
 
-    def hide_secrets_of(self, job: Job) -> None:
+    def for_run(self, run: Run, job: Job) -> Process:
+        if run.task:
+            self._hide_secrets_of(job)
+        options, setting = job.options, self._of(job)
+        variables = _with_env_file(setting, job) | _run_variables(run, job, self._in_cluster)
+        argv = job.program or (setting.shell, "-c", job.command)
+        if job.call:
+            variables[b"PYCRON_PARAMS"] = job.call.params.encode()
+            argv = (options.python or sys.executable, "-u", "-c", _call_source(), job.call.target)
+        return Process(
+            argv=argv,
+            variables=variables,
+            directory=options.cwd or setting.home,
+            identity=setting.identity,
+            stdin=os.fsencode(job.stdin) if job.stdin else b"",
+            has_result=job.call is not None,
+            nice=options.nice,
+            max_memory=options.max_memory,
+            max_cpu_time=options.max_cpu_time,
+        )
+
+    def beside(self, job: Job, command: str | Sequence[str]) -> Process:
+        """A shell command or a program, with the job's user, directory and variables."""
+        setting = self._of(job)
+        return Process(
+            argv=(setting.shell, "-c", command) if isinstance(command, str) else command,
+            variables=_with_env_file(setting, job),
+            directory=job.options.cwd or setting.home,
+            identity=setting.identity,
+        )
+
+    def for_helper(self, argv: Sequence[str], user: str | None = None) -> Process:
+        """One of pycron's own programs."""
+        setting = self._build({}, user, "scheduler")
+        return Process(argv=argv, variables=setting.variables, identity=setting.identity)
+
+    def _hide_secrets_of(self, job: Job) -> None:
         # One user must not be able to take a variable away from the others.
         if (job.options.notify or job.options.ping) and not job.origin.private_to:
             urls = job.options.notify + job.options.ping
@@ -71,17 +104,16 @@ class Environments:
                 self._secrets |= names
                 self._known.clear()
 
-    def of(self, job: Job) -> Setting:
+    def _of(self, job: Job) -> Setting:
         key = id(job.variables), job.options.user, job.origin.starts_in
         if key not in self._known:
             if len(self._known) >= 64:
                 self._known.clear()
             # Holding the variables keeps their id from being reused.
-            self._known[key] = job.variables, self._build(job)
+            self._known[key] = job.variables, self._build(job.variables, *key[1:])
         return self._known[key][1]
 
-    def _build(self, job: Job) -> Setting:
-        user, starts_in = job.options.user, job.origin.starts_in
+    def _build(self, own: Mapping[str, str], user: str | None, starts_in: str) -> Setting:
         account = find_account(user or (current_user() if starts_in == "home" else ""))
         if user and not account and user != str(os.geteuid()):
             raise PycronError(f"unknown user '{user}'")
@@ -99,11 +131,25 @@ class Environments:
         if account:
             variables.update(HOME=account.pw_dir, LOGNAME=account.pw_name, USER=account.pw_name)
             home = account.pw_dir if os.path.isdir(account.pw_dir) else "/"
-        variables |= {"SHELL": "/bin/sh", **job.variables}
-        home = None if starts_in == "scheduler" else job.variables.get("HOME") or home
+        variables |= {"SHELL": "/bin/sh", **own}
+        home = None if starts_in == "scheduler" else own.get("HOME") or home
         encoded = {
             os.fsencode(name): os.fsencode(value)
             for name, value in variables.items()
             if name not in self._secrets
         }
         return Setting(encoded, variables["SHELL"] or "/bin/sh", home, identity)
+
+
+def _with_env_file(setting: Setting, job: Job) -> dict[bytes, bytes]:
+    if not job.options.env_file:
+        return setting.variables
+    owner = setting.identity.uid if setting.identity and job.origin.private_to else None
+    found = read_env_file(job.options.env_file, owner).items()
+    return setting.variables | {os.fsencode(name): os.fsencode(value) for name, value in found}
+
+
+@cache
+def _call_source() -> str:
+    with open(os.path.join(os.path.dirname(__file__), "process", "call.py")) as file:
+        return file.read()

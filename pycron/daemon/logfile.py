@@ -14,12 +14,12 @@ _WRITE_SIZE = 256 << 10
 _ROTATE_AT = 10 << 20
 
 
-class Sink:
+class LogFile:
     """With `path`, the descriptor is that file's, which is kept to two generations."""
 
     def __init__(self, descriptor: int, path: str | None = None) -> None:
         self._descriptor, self._path = descriptor, path
-        self._unsent: list[bytes] = []
+        self.unsent: list[bytes] = []
         self._queue: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         # Each thread adds to one counter only, so neither needs a lock.
         self._accepted = self._written = 0
@@ -32,12 +32,12 @@ class Sink:
             self._dropped_lines += data.count(b"\n") or 1
         else:
             self._accepted += len(data)
-            self._unsent.append(data)
+            self.unsent.append(data)
 
     def flush(self) -> None:
-        if self._unsent:
-            self._queue.put(b"".join(self._unsent))
-            self._unsent.clear()
+        if self.unsent:
+            self._queue.put(b"".join(self.unsent))
+            self.unsent.clear()
 
     def take_dropped_lines(self) -> int:
         """How many were lost, once there is room to say so."""

@@ -1,0 +1,158 @@
+"""A long-lived scheduler's start, its reloads and its stop, and what it says about itself."""
+
+import os
+import signal
+import time
+
+from pycron import __version__
+from pycron.config.discover import Skipped
+from pycron.config.load import Loaded
+from pycron.control.protocol import Message
+from pycron.control.server import Respond
+from pycron.core import events, tasks
+from pycron.daemon import signals
+from pycron.daemon.reload import Jobs, Reloader
+from pycron.daemon.requests import Requests
+from pycron.daemon.service import Service
+from pycron.daemon.sidecars import Sidecars
+from pycron.daemon.tasks import TaskFeed
+from pycron.journal.writer import START_PATIENCE, Recovered
+from pycron.model.job import task_job
+from pycron.model.run import RUNNING
+from pycron.part import EverySecond
+from pycron.text import plural, valid
+
+_LOAD_PATIENCE = 5.0
+
+
+class Lifetime(EverySecond):
+    def __init__(self, service: Service, reloader: Reloader) -> None:
+        super().__init__(self._tick)
+        self._service, self._reloader, self._note = service, reloader, service.recorder.note
+        self._skipped: set[Skipped] = set()
+        self._load_errors: list[str] = []
+        self._started_at = time.time()
+        self._is_stopping = False
+        window = tasks.window(service.node.max_tasks)
+        self._feed = TaskFeed(service.journal, service.poller, service.decisions, window)
+        sidecars = Sidecars(
+            service.settings, service.supervisor, service.environments, service.recorder
+        )
+        requests = Requests(service, self._feed, self._reload)
+        parts = [self._feed, self, sidecars, *requests.listen()]
+        self.loop = service.loop(parts, service.report_failure)
+        service.signals.on(signals.RELOAD, lambda _: self._reload())
+        service.signals.on(signals.STOP, self._stop_on)
+        service.journal.on_fresh_start = lambda: service.poller.post(self._restate)
+
+    def begin(self, loaded: Loaded) -> None:
+        service, settings = self._service, self._service.settings
+        recovered, service.recovered = service.recovered, Recovered()
+        zone = self._reloader.loader.zone.name
+        where = f"journal in {settings.state_dir}" if settings.state_dir else "no journal"
+        self._note("info", f"started: pycron {__version__}, pid {os.getpid()}, {zone}, {where}")
+        if settings.state_warning:
+            self._note("warning", settings.state_warning)
+        self._take(self._reloader.share(loaded.jobs), loaded, is_first=True)
+        self._recover_runs(recovered)
+        service.decisions.send(events.Boot())
+        service.notifier.resume(recovered.outbox, service.jobs, service.task_defaults)
+        service.decisions.decide()
+        if len(service.jobs) > 1000:  # or the first slots would not wait for the journal
+            service.journal.flush(_LOAD_PATIENCE)
+
+    def close(self, deadline: float) -> None:
+        self._note("info", "stopped")
+        self._describe_self(stopped_at=time.time())
+
+    def _tick(self) -> None:
+        if dropped := self._service.log.take_dropped_lines():
+            lost = f"{plural(dropped, 'log line')} dropped because nobody was reading"
+            self._note("warning", f"{lost}; the journal has the output")
+        if not self._is_stopping and self._reloader.has_settled_change():
+            self._reload()
+
+    def _stop_on(self, number: signal.Signals) -> None:
+        self.loop.stop()
+        if not self._is_stopping:
+            self._is_stopping, live = True, self._service.runner.live_count
+            waiting = f"; waiting for {plural(live, 'run')} (signal again to end them now)"
+            self._note("info", f"stopping on {number.name}{waiting if live else ''}")
+
+    def _recover_runs(self, recovered: Recovered) -> None:
+        service, previous = self._service, recovered.facts.get("scheduler") or {}
+        owners = {run.owner for run in recovered.runs if run.owner}
+        if service.settings.redis:
+            # The journal also mirrors other nodes' runs, and may have been copied from one.
+            was_here = previous.get("node") == service.node.name
+            owners &= {previous.get("token")} if was_here else set()
+        service.runner.adopt_survivors(
+            (run, service.jobs.get(run.job) or task_job(run.job, run.task, service.task_defaults))
+            for run in recovered.runs
+            if run.state == RUNNING and run.owner in owners
+        )
+        ending = "stopped" if previous.get("stopped_at") else "died"
+        for owner in sorted(owners):
+            service.decisions.send(events.Evict(owner, f"the scheduler {ending}"))
+
+    def _reload(self, respond: Respond | None = None) -> None:
+        service = self._service
+
+        def on_load(jobs: Jobs | None, loaded: Loaded) -> None:
+            self._take(jobs, loaded)
+            service.decisions.decide()
+            if respond:
+                service.journal.flush(START_PATIENCE)
+                respond(_reload_reply(len(service.jobs), loaded))
+
+        self._reloader.reload(service.poller, on_load)
+
+    def _take(self, jobs: Jobs | None, loaded: Loaded, *, is_first: bool = False) -> None:
+        self._report_problems(loaded)
+        if jobs is not None:
+            self._service.load(jobs, loaded.jobs.values(), is_first=is_first)
+            self._note("info", f"{'loaded' if is_first else 'reloaded'} {plural(len(jobs), 'job')}")
+            self._service.log.loaded(jobs)
+        self._describe_self()
+
+    def _report_problems(self, loaded: Loaded) -> None:
+        for problem in loaded.problems[:200]:
+            self._service.log.problem(problem)
+        for skipped in [each for each in loaded.skipped if each not in self._skipped]:
+            self._note("warning", f"skipped {skipped.path}: {skipped.reason}")
+        self._skipped = set(loaded.skipped)
+        self._load_errors = [valid(str(error).partition("\n")[0]) for error in loaded.errors[:5]]
+        if loaded.errors:
+            is_tolerant = self._reloader.loader.dialect.survives_bad_lines
+            effect = "those lines do not run" if is_tolerant else "the last good version stays"
+            self._note("error", f"{plural(len(loaded.errors), 'error')} in the files; {effect}")
+
+    def _describe_self(self, stopped_at: float | None = None) -> None:
+        settings, node = self._service.settings, self._service.node
+        self._service.journal.batch.facts["scheduler"] = {
+            "pid": os.getpid(),
+            "token": node.token,
+            "node": node.name,
+            "version": __version__,
+            "timezone": self._reloader.loader.zone.name,
+            "files": [path if path == "-" else os.path.abspath(path) for path in settings.paths],
+            "reading": {
+                key: getattr(settings, key) for key in ("system", "dialect", "discover", "spool")
+            },
+            "errors": self._load_errors,
+            "cluster": settings.cluster if settings.redis else None,
+            "started_at": self._started_at,
+            "stopped_at": stopped_at,
+        }
+
+    def _restate(self) -> None:
+        """Tell a journal that starts afresh all that the old one knew of the present."""
+        self._service.journal.batch.jobs = self._service.jobs
+        self._describe_self()
+        self._service.decisions.backend.restate()
+        self._feed.poke()
+
+
+def _reload_reply(jobs: int, loaded: Loaded) -> Message:
+    problems = [str(problem) for problem in loaded.problems[:50]]
+    return {"jobs": jobs, "errors": len(loaded.errors), "problems": problems}

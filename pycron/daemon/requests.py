@@ -1,0 +1,50 @@
+"""Answering the control socket."""
+
+import itertools
+from collections.abc import Callable
+
+from pycron.control import protocol
+from pycron.control.server import Respond, Server
+from pycron.core.actions import Reply
+from pycron.daemon.service import Service
+from pycron.daemon.tasks import TaskFeed
+from pycron.part import Part
+
+
+class Requests:
+    def __init__(self, service: Service, feed: TaskFeed, reload: Callable[[Respond], None]) -> None:
+        self._service, self._feed, self._reload = service, feed, reload
+        self._unanswered: dict[int, Respond] = {}
+        self._tickets = itertools.count(1)
+        service.decisions.on(Reply, self._reply)
+
+    def listen(self) -> list[Part]:
+        """The server, if there can be one."""
+        service, folder = self._service, self._service.settings.state_dir
+        try:
+            return [Server(folder, service.poller, self._serve)] if folder else []
+        except OSError as error:
+            loss = f"no control socket, so no trigger, kill or pause: {error.strerror}"
+            service.recorder.note("warning", loss)
+            return []
+
+    def _serve(self, request: protocol.Message, respond: Respond) -> None:
+        service = self._service
+        service.log.say("debug", f"control request: {request['command']}")
+        match request["command"]:
+            case "status":
+                fault = service.failure or service.decisions.backend.fault
+                respond({"fault": fault, "journal_fault": service.journal.fault})
+            case "tasks":
+                self._feed.poke()
+                respond({})
+            case "reload":
+                self._reload(respond)
+            case _:
+                self._unanswered[ticket := next(self._tickets)] = respond
+                service.decisions.send(protocol.to_event(ticket, request))
+
+    def _reply(self, reply: Reply) -> None:
+        # A commit that Redis confirms late may repeat an answer.
+        if respond := self._unanswered.pop(reply.ticket, None):
+            respond(reply.body)

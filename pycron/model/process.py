@@ -1,0 +1,34 @@
+"""A process: what it takes to start one, and how it ended."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+
+class Identity(NamedTuple):
+    uid: int
+    gid: int
+    groups: list[int]
+
+
+class Process(NamedTuple):
+    argv: Sequence[str]
+    variables: Mapping[bytes, bytes]
+    directory: str | None = None
+    identity: Identity | None = None  # None for the scheduler's own
+    stdin: bytes = b""
+    # It gets a pipe for a result, and that descriptor's number as its last argument.
+    has_result: bool = False
+    nice: int | None = None
+    max_memory: int | None = None
+    max_cpu_time: float | None = None
+
+
+class Exit(NamedTuple):
+    """Whatever is unknown, as for a process that never started, is None."""
+
+    code: int | None = None
+    signal: int | None = None
+    cpu_seconds: float | None = None
+    max_rss: int | None = None
+    output_bytes: int = 0
+    result: str | None = None  # JSON

@@ -1,0 +1,48 @@
+"""All that the loop knows about the things that it turns."""
+
+from collections.abc import Callable
+
+from pycron.clock import NEVER, Now
+
+
+class Part:
+    """Says when it next has work, does that work, and closes. Only `close` may block."""
+
+    # The loop is awake at this part's deadline itself, and not a millisecond or two later.
+    is_punctual = False
+
+    def deadline(self, now: Now) -> float:
+        """The monotonic time at which `work` is due."""
+        return NEVER
+
+    def work(self, now: Now) -> None:
+        pass
+
+    def stop(self, now: Now) -> None:
+        """The scheduler has been asked to stop, perhaps not for the first time."""
+
+    def is_busy(self, now: Now) -> bool:
+        """Whether a stop must wait for this part, however long that takes."""
+        return False
+
+    def is_sending(self) -> bool:
+        """Whether a stop should wait for this part, if there is time."""
+        return False
+
+    def close(self, deadline: float) -> None:
+        pass
+
+
+class EverySecond(Part):
+    """A chore. All are due at the same instant, so an idle scheduler wakes once a second."""
+
+    def __init__(self, chore: Callable[[], None]) -> None:
+        self._chore = chore
+        self._due = 0.0
+
+    def deadline(self, now: Now) -> float:
+        return self._due
+
+    def work(self, now: Now) -> None:
+        self._due = now.monotonic // 1 + 1
+        self._chore()
