@@ -8,7 +8,7 @@ import tempfile
 import time
 
 from pycron.compat.daemons import read_flags
-from pycron.compat.shims import write_atomically
+from pycron.compat.files import write_atomically
 from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Context, Source
 from pycron.config.dialects import get_dialect

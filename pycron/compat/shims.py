@@ -5,6 +5,7 @@ import shlex
 import sys
 from typing import Any
 
+from pycron.compat.files import write_atomically
 from pycron.config.discover import rooted
 from pycron.errors import PycronError, UsageError, suggest
 
@@ -28,23 +29,6 @@ def install(folder: str, crond: str | None, force: bool) -> list[str]:
         # Renamed over, never written through: Alpine's crond is a link to BusyBox itself.
         write_atomically(path, f"#!/bin/sh\n{_SIGNATURE}\n{launch}\n", 0o755)
     return paths
-
-
-def write_atomically(path: str, text: str, mode: int, owner: tuple[int, int] | None = None) -> None:
-    temporary = os.path.join(os.path.dirname(path), f".pycron-{os.urandom(6).hex()}")
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        with open(descriptor, "w", encoding="utf-8", errors="surrogateescape") as file:
-            file.write(text)
-            file.flush()
-            os.fchmod(descriptor, mode)
-            if owner:
-                os.fchown(descriptor, *owner)
-            os.fsync(descriptor)
-        os.replace(temporary, path)
-    except BaseException:
-        os.unlink(temporary)
-        raise
 
 
 def distribution_dialect() -> str:
