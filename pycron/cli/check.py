@@ -45,7 +45,12 @@ def check(
     urls = UrlChecker(running=False)
     loader = Loader(Settings(paths, system, dialect, tz=tz), check_alerts=urls)
     after = int(read("--from", parse_moment, start or "now", loader.zone, time.time(), future=True))
-    loaded = loader.compare(get_dialect(compare), after) if compare else loader.load(after)
+    if compare:
+        from pycron.config.compare import compare_files
+
+        loaded = compare_files(loader, get_dialect(compare), after)
+    else:
+        loaded = loader.load(after)
     urls.close()
     errors, warnings = len(loaded.errors), len(loaded.problems) - len(loaded.errors)
     if as_json:

@@ -6,7 +6,7 @@ from itertools import islice
 
 from pycron.config.builder import Context, Source
 from pycron.config.dialects import PYCRON, Dialect
-from pycron.config.load import parse_texts
+from pycron.config.load import Loaded, Loader, parse_texts
 from pycron.config.problems import Problem
 from pycron.model.job import Job
 from pycron.schedule.cron import Cron
@@ -16,6 +16,17 @@ from pycron.schedule.fields import values_of
 
 # A day field's meaning depends only on a month's length and on the weekday that it starts on.
 _MONTH_SHAPES = [(length, weekday) for length in range(28, 32) for weekday in range(7)]
+
+
+def compare_files(loader: Loader, other: Dialect, now: int) -> Loaded:
+    """The jobs as that cron reads them, and a warning wherever pycron would differ."""
+    loaded, texts = loader.read(now)
+    context = loader.context._replace(now=now)
+    problems = [problem for problem in loaded.errors if not problem.line]
+    for source, text in texts.items():
+        problems += compare(source, text, context, other)
+    jobs = parse_texts(texts, context._replace(dialect=other)).jobs
+    return Loaded(jobs, problems, loaded.skipped)
 
 
 def compare(source: Source, text: str, context: Context, other: Dialect) -> list[Problem]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pycron.config import accounts
 from pycron.config.builder import Builder, Context, Source
 from pycron.config.crontab import CrontabReader
-from pycron.config.dialects import Dialect, get_dialect
+from pycron.config.dialects import get_dialect
 from pycron.config.discover import Skipped, discover, distrust, expand_paths, rooted, spool_folders
 from pycron.config.problems import Problem, Report
 from pycron.config.variables import read_env_file
@@ -51,7 +51,7 @@ class Loader:
         self.zone = default_zone(settings.tz)
         defaults = read_options(settings.defaults, DEFAULTS._replace(overlap=self.dialect.overlap))
         self.defaults = defaults
-        self._context = Context(self.zone, 0, self.dialect, defaults, running, {}, check_alerts)
+        self.context = Context(self.zone, 0, self.dialect, defaults, running, {}, check_alerts)
         self._last_good: dict[Source, bytes] = {}
         self._read_once: dict[str, str] = {}
 
@@ -65,13 +65,13 @@ class Loader:
 
     def load(self, now: int) -> Loaded:
         """Everything that reads well, beside every problem."""
-        loaded, texts = self._load(now)
+        loaded, texts = self.read(now)
         self._remember(texts)
         return loaded
 
     def reload(self, now: int) -> tuple[dict[str, Job] | None, Loaded]:
         """The jobs to run from now on (None for no change), and what the files hold."""
-        loaded, texts = self._load(now)
+        loaded, texts = self.read(now)
         usable = loaded
         is_tolerant = self.dialect.survives_bad_lines
         if broken := {error.file for error in loaded.errors if not (is_tolerant and error.line)}:
@@ -81,23 +81,11 @@ class Loader:
                     texts[source] = zlib.decompress(packed).decode(errors="surrogateescape")
             order = {source: index for index, source in enumerate(self._last_good)}
             texts = dict(sorted(texts.items(), key=lambda item: order.get(item[0], len(order))))
-            usable = parse_texts(texts, self._context._replace(now=now))
+            usable = parse_texts(texts, self.context._replace(now=now))
             if usable.errors and not is_tolerant:
                 return None, loaded
         self._remember(texts)
         return usable.jobs, loaded
-
-    def compare(self, other: Dialect, now: int) -> Loaded:
-        """The jobs as that cron reads them, and a warning wherever pycron would differ."""
-        from pycron.config.compare import compare
-
-        loaded, texts = self._load(now)
-        context = self._context._replace(now=now)
-        problems = [problem for problem in loaded.errors if not problem.line]
-        for source, text in texts.items():
-            problems += compare(source, text, context, other)
-        jobs = parse_texts(texts, context._replace(dialect=other)).jobs
-        return Loaded(jobs, problems, loaded.skipped)
 
     def _remember(self, texts: Mapping[Source, str]) -> None:
         self._last_good = {
@@ -105,7 +93,8 @@ class Loader:
             for source, text in texts.items()
         }
 
-    def _load(self, now: int) -> tuple[Loaded, dict[Source, str]]:
+    def read(self, now: int) -> tuple[Loaded, dict[Source, str]]:
+        """What the files hold now, and their texts."""
         accounts.is_account.cache_clear()
         texts, problems, skipped = {}, [], []
         for found in self._find():
@@ -116,7 +105,7 @@ class Loader:
                 texts[found] = self._read(found)
             except PycronError as error:
                 problems.append(Problem(found.path, 0, "error", error.message, error.hint))
-        context = self._context._replace(now=now, environment=self._read_environment(skipped))
+        context = self.context._replace(now=now, environment=self._read_environment(skipped))
         skipped += _resolve_twins(texts, context)
         loaded = parse_texts(texts, context)
         return Loaded(loaded.jobs, problems + loaded.problems, skipped), texts
