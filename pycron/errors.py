@@ -27,6 +27,19 @@ class NotFoundError(PycronError):
     """No job or run goes by that name."""
 
 
+class NoSchedulerError(PycronError):
+    def __init__(self, folder: str | None) -> None:
+        place = f" in {folder}" if folder else ""
+        super().__init__(f"no scheduler is running{place}", HOW_TO_START)
+
+
+class JournalError(PycronError):
+    def __init__(self, message: str, is_damage: bool = False) -> None:
+        hint = "a running scheduler sets a damaged journal aside and starts a new one"
+        super().__init__(message, hint if is_damage else None)
+        self.is_damage = is_damage
+
+
 def format_error(error: PycronError) -> str:
     hint = f"\n    hint: {error.hint}" if error.hint else ""
     return printable(f"error: {error.message}{hint}")

@@ -5,8 +5,7 @@ from typing import Any
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
-from pycron.control.client import NoSchedulerError
-from pycron.errors import PycronError
+from pycron.errors import NoSchedulerError, PycronError
 from pycron.insight.access import Access
 from pycron.model.run import RUNNING
 from pycron.schedule.zones import get_zone

@@ -4,7 +4,7 @@ import time
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
-from pycron.control.client import NoSchedulerError
+from pycron.errors import NoSchedulerError
 from pycron.insight.access import Access, scheduler_zone
 from pycron.insight.runs import Activity, activity
 from pycron.text import plural

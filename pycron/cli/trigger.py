@@ -10,7 +10,7 @@ from pycron.cli import flags, render
 from pycron.cli.flags import option
 from pycron.cli.printer import write_raw
 from pycron.cli.waiting import exit_status, say_if_failed, wait_for
-from pycron.control.client import NoSchedulerError
+from pycron.errors import NoSchedulerError
 from pycron.insight.access import Access, pick_name
 from pycron.insight.runs import Follower, output_json, run_json
 from pycron.journal.reader import Journal

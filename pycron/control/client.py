@@ -5,13 +5,7 @@ import socket
 from typing import Any
 
 from pycron.control.protocol import Message, encode, raise_if_refused, socket_address
-from pycron.errors import HOW_TO_START, PycronError
-
-
-class NoSchedulerError(PycronError):
-    def __init__(self, folder: str | None) -> None:
-        place = f" in {folder}" if folder else ""
-        super().__init__(f"no scheduler is running{place}", HOW_TO_START)
+from pycron.errors import NoSchedulerError, PycronError
 
 
 def ask(folder: str | None, command: str, *, timeout: float = 10, **arguments: Any) -> Message:

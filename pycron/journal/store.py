@@ -6,18 +6,11 @@ import sqlite3
 import time
 from collections.abc import Iterator
 
-from pycron.errors import PycronError
+from pycron.errors import JournalError
 from pycron.journal import schema
 from pycron.journal.batch import Batch
 from pycron.journal.retention import TYPICAL_RECORD, Retention
 from pycron.model.settings import Settings
-
-
-class JournalError(PycronError):
-    def __init__(self, message: str, is_damage: bool = False) -> None:
-        hint = "a running scheduler sets a damaged journal aside and starts a new one"
-        super().__init__(message, hint if is_damage else None)
-        self.is_damage = is_damage
 
 
 @contextlib.contextmanager

@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pycron.errors import PycronError
+from pycron.errors import JournalError, PycronError
 from pycron.journal import inbox, schema
 from pycron.journal.batch import Batch
 from pycron.journal.reader import Journal
-from pycron.journal.store import JournalError, Store, translated
+from pycron.journal.store import Store, translated
 from pycron.model.run import Run, Standing
 from pycron.model.settings import Settings
 

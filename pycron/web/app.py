@@ -12,10 +12,8 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from pycron.control.client import NoSchedulerError
-from pycron.errors import NotFoundError, PycronError, UsageError
+from pycron.errors import JournalError, NoSchedulerError, NotFoundError, PycronError, UsageError
 from pycron.insight.access import Access
-from pycron.journal.store import JournalError
 from pycron.web import api, pages
 from pycron.web.guard import Guard, Keys
 
