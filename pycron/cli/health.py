@@ -6,8 +6,7 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import option, read
-from pycron.insight.access import Access
-from pycron.insight.health import check_health
+from pycron.client.client import Client
 from pycron.units import parse_duration
 
 
@@ -31,7 +30,8 @@ def health(
       pycron health --failures 3
     """
     patience = read("--overdue", parse_duration, overdue)
-    found = check_health(Access(state_dir, redis, cluster), failures or 0, patience)
+    with Client(state_dir, redis, cluster) as client:
+        found = client.health(failures or 0, patience)
     if as_json:
         render.print_json(found.to_json())
     else:

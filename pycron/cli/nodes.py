@@ -1,14 +1,11 @@
 """`pycron nodes`."""
 
 import time
-from typing import Any
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
-from pycron.errors import NoSchedulerError, PycronError
-from pycron.insight.access import Access
-from pycron.model.run import RUNNING
-from pycron.schedule.zones import get_zone
+from pycron.client.client import Client
+from pycron.client.nodes import NodeView
 from pycron.units import relative
 
 
@@ -24,20 +21,10 @@ def nodes(
     Example:
       pycron nodes --redis redis://127.0.0.1:6379 --cluster shop
     """
-    with Access(state_dir, redis, cluster).journal() as journal:
-        if not journal.is_live:
-            raise NoSchedulerError(journal.folder)
-        if not journal.scheduler().get("cluster"):
-            raise PycronError("this scheduler is not in a cluster", "pass --redis and --cluster")
-        found = journal.cluster()["nodes"]
-        owners = [run.owner for run in journal.open_runs() if run.state == RUNNING]
-    found.sort(key=lambda node: node["name"])
-    for node in found:
-        node["running"] = owners.count(node.pop("token"))
+    with Client(state_dir, redis, cluster) as client:
+        found = client.nodes()
     if as_json:
-        for node in found:
-            node["seen_at"] = get_zone(node["timezone"]).iso(node["seen_at"])
-        render.print_json(found)
+        render.print_json([node.to_json() for node in found])
     elif found:
         titles = ("STATE", "CRONTAB", "JOBS", "RUNNING", "SEEN")
         columns = [Column("NODE", 12), *map(Column, titles), Column("TAGS", 8)]
@@ -46,13 +33,14 @@ def nodes(
         print("No node is running.")
 
 
-def _row(node: dict[str, Any]) -> list[Cell | str]:
+def _row(view: NodeView) -> list[Cell | str]:
+    node = view.info
     return [
-        node["name"],
-        render.state_cell(node["state"]),
-        node["crontab"] if node["current"] else Cell(f"{node['crontab']} differs", "yellow"),
-        str(node["jobs"]),
-        str(node["running"]),
-        relative(node["seen_at"], max(time.time(), node["seen_at"])),  # by Redis's clock
-        ",".join(node["tags"] + ["(tasks)"] * node["accepts_tasks"]),
+        node.name,
+        render.state_cell(node.state),
+        node.crontab if node.current else Cell(f"{node.crontab} differs", "yellow"),
+        str(node.jobs),
+        str(view.running),
+        relative(node.seen_at, max(time.time(), node.seen_at)),  # by Redis's clock
+        ",".join([*node.tags, "(tasks)"] if node.accepts_tasks else node.tags),
     ]

@@ -8,10 +8,11 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import argument, option
+from pycron.client.client import Client
+from pycron.client.names import pick_name
 from pycron.core.actions import Alert
 from pycron.daemon.once import deliver_once
 from pycron.errors import PycronError, UsageError, require_extra
-from pycron.insight.access import Access, pick_name
 from pycron.model.job import Job, task_job
 from pycron.model.options import read_options
 from pycron.model.run import SUCCEEDED, Run
@@ -81,9 +82,9 @@ def _jobs(
 ) -> list[Job]:
     paths = [file] if file else []
     if not file:
-        with Access(state_dir).journal() as journal:
-            scheduler = journal.scheduler()
-        paths, settings = scheduler.get("files", []), settings | scheduler.get("reading", {})
+        with Client(state_dir) as client:
+            scheduler = client.scheduler()
+        paths, settings = list(scheduler.files), {**settings, **scheduler.reading}
     jobs = flags.load_or_exit([path for path in paths if path != "-"], time.time(), **settings).jobs
     return [jobs[pick_name(name, jobs)]] if name else list(jobs.values())
 

@@ -1,29 +1,25 @@
 """`pycron next`."""
 
-import heapq
+import contextlib
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from itertools import islice, takewhile
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import argument, option, read
 from pycron.cli.render import Cell, Column
-from pycron.config.dialects import get_dialect
+from pycron.client.preview import MAX_TIMES, Preview, agenda, preview
 from pycron.config.problems import Report
 from pycron.errors import PycronError, UsageError
-from pycron.schedule.cron import Cron
-from pycron.schedule.describe import describe
 from pycron.schedule.fields import has_spread
-from pycron.schedule.parse import parse_schedule
-from pycron.schedule.triggers import At, Schedule
 from pycron.schedule.zones import Zone, default_zone, parse_moment
 from pycron.units import relative
 
-MAX_TIMES = 1_000_000
+if TYPE_CHECKING:
+    from pycron.model.job import Job
 
 
 def command(
@@ -61,71 +57,60 @@ def command(
         count = 20 if file else 5
     if file:
         jobs = flags.load_or_exit([file], after, system=system, tz=tz, dialect=dialect).jobs
-        plans = {job.name: job.as_if_started(after) for job in jobs.values() if job.options.enabled}
-        _refuse_flood(plans.values(), end, count)
-        slots = islice(takewhile(lambda slot: slot[0] <= end, _agenda(plans)), count)
-        rows = [(at, jobs[job].name, jobs[job].zone, jobs[job].command) for at, job in slots]
-        _show_agenda(rows, zone, as_json)
+        _show_agenda(agenda(jobs, after, count, end), zone, as_json)
         return
     expression = " ".join(words or [])
-    schedule = _parse(expression, zone, name, dialect, is_unquoted=len(words or []) > 1)
-    _refuse_flood([(schedule, after)], end, count)
-    times = list(islice(takewhile(lambda slot: slot <= end, schedule.times_after(after)), count))
+    with _reported(expression, is_unquoted=len(words or []) > 1) as report:
+        found = preview(
+            expression, zone, dialect=dialect, name=name, after=after, count=count, end=end
+        )
+    for warning in found.warnings:
+        report.warn(warning.message, warning.hint, expression.split()[warning.position])
+        print(report.problems[-1], file=sys.stderr)
     if as_json:
-        head = {"expression": expression, "description": describe(schedule, zone)}
-        render.print_json({**head, "timezone": zone.name, "times": list(map(zone.iso, times))})
-        return
-    render.print_wrapped(f"{describe(schedule, zone)} ({zone.name})", style="bold")
-    for slot in times:
-        hint = "" if start else "  " + render.paint(relative(slot, time.time()), "dim")
-        print(f"  {zone.local(slot):%a} {zone.iso(slot).replace('T', ' ')}{hint}")
-    if isinstance(schedule, Cron | At) and schedule.next_after(after) is None:
-        print("  never: the date is past or does not exist")
-    if has_spread(expression) and not name:
-        print(render.paint("H and ~ depend on the job's name; give it with --name", "dim"))
+        render.print_json(found.to_json())
+    else:
+        _show_times(found, is_from_now=not start, is_named=bool(name))
 
 
-def _parse(expression: str, zone: Zone, name: str, dialect: str, is_unquoted: bool) -> Schedule:
-    report, syntax = Report("schedule"), get_dialect(dialect).syntax
+@contextlib.contextmanager
+def _reported(expression: str, is_unquoted: bool) -> Iterator[Report]:
+    """Shows a mistake in the schedule as `check` would."""
+    report = Report("schedule")
     report.text = expression
     try:
-        schedule, warnings = parse_schedule(expression, zone, name, syntax)
+        yield report
+    except UsageError:
+        raise  # about a flag
     except PycronError as error:
         if is_unquoted:
-            raise UsageError(
-                "that is not a schedule", "put it in quotes, or the shell expands *"
-            ) from None
+            hint = "put it in quotes, or the shell expands *"
+            raise UsageError("that is not a schedule", hint) from None
         report.error(error)
         print(report.problems[0], file=sys.stderr)
         raise typer.Exit(1) from None
-    for warning in warnings:
-        report.warn(warning.message, warning.hint, expression.split()[warning.position])
-        print(report.problems[-1], file=sys.stderr)
-    return schedule
 
 
-def _refuse_flood(plans: Iterable[tuple[Schedule, int]], end: float, count: int | None) -> None:
-    counts = (schedule.count(after, int(end)) for schedule, after in plans)
-    if count is None and sum(counts) > MAX_TIMES:
-        raise UsageError(f"that is more than the limit of {MAX_TIMES:,} times", "add -n")
+def _show_times(found: Preview, is_from_now: bool, is_named: bool) -> None:
+    zone = found.zone
+    render.print_wrapped(f"{found.description} ({zone.name})", style="bold")
+    for slot in found.times:
+        hint = "  " + render.paint(relative(slot, time.time()), "dim") if is_from_now else ""
+        print(f"  {zone.local(slot):%a} {zone.iso(slot).replace('T', ' ')}{hint}")
+    if found.is_over:
+        print("  never: the date is past or does not exist")
+    if has_spread(found.expression) and not is_named:
+        print(render.paint("H and ~ depend on the job's name; give it with --name", "dim"))
 
 
-def _agenda(plans: dict[str, tuple[Schedule, int]]) -> Iterator[tuple[int, str]]:
-    def slots(name: str) -> Iterator[tuple[int, str]]:
-        schedule, after = plans[name]
-        return ((slot, name) for slot in schedule.times_after(after))
-
-    return heapq.merge(*map(slots, plans))
-
-
-def _show_agenda(slots: list[tuple[int, str, Zone, str]], zone: Zone, as_json: bool) -> None:
+def _show_agenda(slots: "list[tuple[int, Job]]", zone: Zone, as_json: bool) -> None:
     if as_json:
-        times = [{"time": own.iso(at), "job": job} for at, job, own, _ in slots]
+        times = [{"time": job.zone.iso(at), "job": job.name} for at, job in slots]
         render.print_json({"timezone": zone.name, "times": times})
         return
     columns = [Column(f"TIME ({zone.name})"), Column("JOB", 12), Column("COMMAND", 10)]
     rows: list[list[Cell | str]] = [
-        [f"{zone.local(at):%a %Y-%m-%d %H:%M:%S}", job, Cell(command, "dim")]
-        for at, job, _, command in slots
+        [f"{zone.local(at):%a %Y-%m-%d %H:%M:%S}", job.name, Cell(job.command, "dim")]
+        for at, job in slots
     ]
     print("\n".join(render.table(columns, rows)))

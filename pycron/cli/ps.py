@@ -4,9 +4,8 @@ import time
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
-from pycron.errors import NoSchedulerError
-from pycron.insight.access import Access, scheduler_zone
-from pycron.insight.runs import Activity, activity
+from pycron.client.activity import Activity, Queue
+from pycron.client.client import Client
 from pycron.text import plural
 from pycron.units import relative, rough_duration, rough_size
 
@@ -24,27 +23,30 @@ def ps(
       pycron ps
     """
     now = time.time()
-    with Access(state_dir, redis, cluster).journal() as journal:
-        (entries, unlisted), zone = activity(journal), scheduler_zone(journal)
-        in_cluster = bool(journal.scheduler().get("cluster"))
-    if as_json:
-        render.print_json([entry.to_json(zone, now) for entry in entries])
-    elif entries:
-        numbers = [Column(title, is_number=True) for title in ("PID", "AGE", "CPU", "MEMORY")]
-        columns = [Column("RUN", is_number=True), Column("JOB", 15), Column("STATE"), *numbers]
-        columns.append(Column("NODE, NOTE" if in_cluster else "NOTE", 10))
-        print("\n".join(render.table(columns, [_row(entry, now, in_cluster) for entry in entries])))
-    elif journal.is_live and not unlisted:
-        print("Nothing is running or waiting.")
-    if unlisted and not as_json:
-        print(f"{plural(unlisted, 'more task')} waiting")
-    if not journal.is_live:
-        raise NoSchedulerError(journal.folder)
+    with Client(state_dir, redis, cluster) as client:
+        queue = client.queue()
+        if as_json:
+            render.print_json(queue.to_json(now))
+        elif queue.entries or queue.unlisted:
+            _show(queue, now, in_cluster=bool(client.scheduler().cluster))
+        elif client.is_live():
+            print("Nothing is running or waiting.")
+        client.require_live()
+
+
+def _show(queue: Queue, now: float, in_cluster: bool) -> None:
+    numbers = [Column(title, is_number=True) for title in ("PID", "AGE", "CPU", "MEMORY")]
+    columns = [Column("RUN", is_number=True), Column("JOB", 15), Column("STATE"), *numbers]
+    columns.append(Column("NODE, NOTE" if in_cluster else "NOTE", 10))
+    if rows := [_row(entry, now, in_cluster) for entry in queue.entries]:
+        print("\n".join(render.table(columns, rows)))
+    if queue.unlisted:
+        print(f"{plural(queue.unlisted, 'more task')} waiting")
 
 
 def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
-    run, age = entry.run, entry.age(now)
-    detail = entry.detail.removeprefix("waiting ")
+    run, age = entry.run, entry.run.age(now)
+    detail = (run.outcome or run.command).removeprefix("waiting ")
     if run.not_before:
         detail = f"{'retry' if run.attempt > 1 else 'starts'} {relative(run.not_before, now)}"
     return [

@@ -2,9 +2,8 @@
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
-from pycron.insight.access import Access, resolve_job
-from pycron.insight.jobs import success_rate
-from pycron.insight.stats import Spread, Stats, all_stats, stats_of
+from pycron.client.client import Client
+from pycron.client.stats import Spread, Stats
 from pycron.text import one_line, plural
 from pycron.units import percent, rough_duration
 
@@ -28,12 +27,9 @@ def stats(
       pycron stats
       pycron stats backup
     """
-    with Access(state_dir, redis, cluster).existing_journal() as journal:
-        if job:
-            latest = next(journal.history(name := resolve_job(journal, job)), None)
-            found = [stats_of(journal, journal.standing(latest.family if latest else name))]
-        else:
-            found = all_stats(journal)
+    with Client(state_dir, redis, cluster) as client:
+        client.require_journal()
+        found = [client.stats(client.find_name(job))] if job else client.all_stats()
     if as_json:
         render.print_json([each.to_json() for each in found])
     elif job:
@@ -53,7 +49,7 @@ def _sparkline(values: list[float]) -> str:
 def _row(found: Stats) -> list[Cell | str]:
     times = map(rough_duration, found.duration[:3]) if found.duration else "---"
     late = rough_duration(found.lateness.p50) if found.lateness else "-"
-    rate = percent(success_rate(found.standing))
+    rate = percent(found.success_rate)
     trend = Cell(_sparkline(found.durations[-12:]), "cyan")
     return [found.name, f"{found.runs:,}", rate, *times, late, trend]
 
@@ -66,7 +62,7 @@ def _show_one(found: Stats) -> None:
     totals = [
         f"{count:,} {state.replace('_', ' ')}" for state, count in found.totals.items() if count
     ]
-    name, rate = render.paint(one_line(found.name), "bold"), percent(success_rate(found.standing))
+    name, rate = render.paint(one_line(found.name), "bold"), percent(found.success_rate)
     print(f"{name}: {plural(found.runs, 'run')}, {rate} succeeded")
     print(f"  totals    {', '.join(totals) or '-'}")
     print(f"  duration  {spread(found.duration)}")

@@ -6,14 +6,13 @@ from typing import Annotated
 
 import typer
 
-from pycron.cli import flags, render
+from pycron.cli import flags, render, waiting
 from pycron.cli.flags import option
 from pycron.cli.printer import write_raw
-from pycron.cli.waiting import exit_status, say_if_failed, wait_for
-from pycron.errors import NoSchedulerError
-from pycron.insight.access import Access, pick_name
-from pycron.insight.runs import Follower, output_json, run_json
-from pycron.journal.reader import Journal
+from pycron.client.client import Client
+from pycron.client.names import pick_name
+from pycron.client.output import Output
+from pycron.client.runs import RunView
 from pycron.model.job import Job
 from pycron.model.output import Chunk, with_gaps_marked
 from pycron.model.run import Run
@@ -43,26 +42,16 @@ def trigger(
     if file:
         jobs = flags.load_or_exit([file], time.time(), system=system, dialect=dialect).jobs
         raise _run_here(jobs[pick_name(job, jobs)], jobs.values(), as_json)
-    access = Access(state_dir, redis, cluster)
-    reply = access.ask("trigger", job=access.job_name(job))
-    ids: list[int] = reply["runs"]
+    client = Client(state_dir, redis, cluster)
+    reply = client.trigger(job)
     if wait:
-
-        def is_ours(run: Run) -> bool:
-            return (run.first_attempt or run.id) in ids
-
-        def is_pending(journal: Journal) -> bool:
-            if not journal.is_live and any(map(is_ours, journal.open_runs(as_stored=True))):
-                raise NoSchedulerError(journal.folder)
-            return journal.last_id() < max(ids)
-
-        follower = Follower(min(ids) - 1, is_ours)
-        raise wait_for(access, follower, len(ids), as_json, is_pending)
+        raise waiting.relay(client.wait_for_runs(reply, whole=as_json), as_json)
     if as_json:
-        render.print_json(reply)
+        render.print_json(reply.to_json())
     else:
-        runs = f"run{'s' * (len(ids) > 1)} {listing(list(map(str, ids)))}"
-        print(one_line(f"Triggered {reply['job']} as {runs}; see `pycron logs -f --run {ids[0]}`"))
+        ids = list(map(str, reply.runs))
+        runs = f"run{'s' * (len(ids) > 1)} {listing(ids)}"
+        print(one_line(f"Triggered {reply.job} as {runs}; see `pycron logs -f --run {ids[0]}`"))
 
 
 def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> typer.Exit:
@@ -79,15 +68,16 @@ def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> typer.Exit:
             write_raw([Chunk(run.id, 0, stream, data)])
 
     def on_end(run: Run) -> None:
+        view = RunView(run._replace(id=0), lambda _: job.zone)
         if as_json:
             kept = captures.pop(run.id, Capture()).drain()
-            output = list(with_gaps_marked(item for item in kept if isinstance(item, Chunk)))
-            render.print_json(run_json(run._replace(id=0), job.zone) | output_json(output))
-        elif run.result:
-            print(run.result)
-        say_if_failed(run)
+            chunks = list(with_gaps_marked(item for item in kept if isinstance(item, Chunk)))
+            render.print_json(Output(run=view, chunks=chunks).to_json())
+        elif view.result:
+            print(view.result)
+        waiting.say_if_failed(view)
         if run.retry_at is None:
-            statuses.append(exit_status(run))
+            statuses.append(view.exit_status)
 
     run_once(job, others, on_output, on_end)
     return typer.Exit(next(filter(None, statuses), 0))

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pycron.cli import flags
 from pycron.cli.flags import argument, option
+from pycron.client.client import Client
 from pycron.errors import require_extra
-from pycron.insight.access import Access
 from pycron.web import token
 
 
@@ -32,8 +32,8 @@ def web(
       pycron web 127.0.0.1:8080
       pycron web --link
     """
-    access = Access(state_dir, redis, cluster)
-    folder = access.writable_folder()
+    client = Client(state_dir, redis, cluster)
+    folder = client.writable_folder()
     if link:
         print(token.link_to_last_server(folder, address))
         return
@@ -43,4 +43,4 @@ def web(
 
     listener = listen_on(address := address or token.DEFAULT_ADDRESS)
     print(token.announce(folder, address), file=sys.stderr)
-    serve(listener, access, token.find_token(folder), read_only)
+    serve(listener, client, token.find_token(folder), read_only)

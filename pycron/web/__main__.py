@@ -6,9 +6,9 @@ import sys
 import threading
 import time
 
+from pycron.client.client import Client
 from pycron.daemon.launch import listen_on
 from pycron.errors import PycronError
-from pycron.insight.access import Access
 from pycron.web.token import find_token
 
 
@@ -22,16 +22,16 @@ def _end_with(parent: int) -> None:
 def main() -> None:
     orders = json.load(sys.stdin)
     threading.Thread(target=_end_with, args=[orders["parent"]], daemon=True).start()
-    listener, access = listen_on(orders["address"]), Access(orders["state_dir"])
+    listener, client = listen_on(orders["address"]), Client(orders["state_dir"])
     if sys.argv[1] == "metrics":
         from pycron.web import metrics
 
-        metrics.serve(listener, access, orders["supercronic"])
+        metrics.serve(listener, client, orders["supercronic"])
     else:
         from pycron.web import app
 
         token = (orders["token"] or "").strip() or find_token(orders["state_dir"])
-        app.serve(listener, access, token, orders["read_only"])
+        app.serve(listener, client, token, orders["read_only"])
 
 
 if __name__ == "__main__":

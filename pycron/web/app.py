@@ -12,8 +12,8 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from pycron.client.client import Client
 from pycron.errors import JournalError, NoSchedulerError, NotFoundError, PycronError, UsageError
-from pycron.insight.access import Access
 from pycron.web import api, pages
 from pycron.web.guard import Guard, Keys
 
@@ -21,7 +21,7 @@ _MAX_FORM = 4096
 _STATUSES = {NotFoundError: 404, UsageError: 400, NoSchedulerError: 503, JournalError: 503}
 
 
-def create_app(access: Access, token: str, read_only: bool) -> Starlette:
+def create_app(client: Client, token: str, read_only: bool) -> Starlette:
     keys = Keys(token)
 
     async def sign_in(request: Request) -> Response:
@@ -46,7 +46,7 @@ def create_app(access: Access, token: str, read_only: bool) -> Starlette:
         middleware=[Middleware(Guard, keys=keys, read_only=read_only)],
         exception_handlers={PycronError: _explain, HTTPException: _explain},
     )
-    app.state.access, app.state.read_only = access, read_only
+    app.state.client, app.state.read_only = client, read_only
     return app
 
 
@@ -61,10 +61,10 @@ def _explain(request: Request, error: Exception) -> Response:
     return pages.render(request, "error", status, message=message, hint=hint)
 
 
-def serve(listener: socket.socket, access: Access, token: str, read_only: bool) -> None:
+def serve(listener: socket.socket, client: Client, token: str, read_only: bool) -> None:
     # No access log: the sign-in link holds the token.
     config = uvicorn.Config(
-        create_app(access, token, read_only),
+        create_app(client, token, read_only),
         lifespan="off",
         ws="none",
         log_level="error",

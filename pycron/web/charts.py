@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pycron.insight.jobs import JobView
-from pycron.journal.reader import Journal
-from pycron.model.run import NOT_RUN, SUCCEEDED, Run
+from pycron.client.client import Client
+from pycron.client.jobs import JobView
+from pycron.client.overview import PLANNED
+from pycron.client.runs import RunView
+from pycron.model.run import NOT_RUN
 from pycron.schedule.zones import Zone
 from pycron.units import rough_duration
 
 _STEPS = 180
 _THINNEST = 0.25
-Stretch = tuple[str, float, float, int]  # state, start, end, count
 
 
 class Bar(NamedTuple):
@@ -31,18 +32,16 @@ class Timeline(NamedTuple):
     lanes: list[tuple[JobView, list[Bar]]]
 
 
-def timeline(
-    journal: Journal, views: Sequence[JobView], zone: Zone, now: float, hours: int
-) -> Timeline:
-    """From `hours` ago to `hours` ahead. A coming run is drawn as long as the last one took."""
+def timeline(client: Client, jobs: Sequence[JobView], now: float, hours: int) -> Timeline:
+    """From `hours` ago to `hours` ahead."""
+    zone = client.zone()
     start, span = now - hours * 3600, hours * 7200
     step, lanes = span / _STEPS, []
     busy: Counter[int] = Counter()
-    histories = journal.stretches([view.name for view in views], start, now, step)
-    for view, past in zip(views, histories, strict=True):
+    for job, stretches in client.timeline(jobs, start, now, start + span, step):
         bars: list[Bar] = []
         steps: set[int] = set()
-        for state, begin, end, count in _joined([*past, *_coming(view, start + span, step)], step):
+        for state, begin, end, count in stretches:
             left, right = max(begin, start) - start, min(end, start + span) - start
             title = f"{zone.local(begin):%H:%M:%S} {state.replace('_', ' ')}"
             title += f" ×{count}" if count > 1 else ""
@@ -51,7 +50,7 @@ def timeline(
             if state not in NOT_RUN:
                 steps.update(range(int(left / step), min(int(right / step) + 1, _STEPS)))
         busy.update(steps)
-        lanes.append((view, bars))
+        lanes.append((job, bars))
     peak = max(busy.values(), default=0)
     load = list(_load(busy, peak, zone, start, step))
     return Timeline(_ticks(zone, start, span), load, peak, lanes)
@@ -60,31 +59,9 @@ def timeline(
 def _load(busy: Counter[int], peak: int, zone: Zone, start: float, step: float) -> Iterator[Bar]:
     width = round(100 / _STEPS, 3)
     for index, count in sorted(busy.items()):
-        state = "load" if index < _STEPS / 2 else "planned"
+        state = "load" if index < _STEPS / 2 else PLANNED
         title = f"{zone.local(start + index * step):%H:%M}: {count} busy"
         yield Bar(round(index * width, 2), width, state, title, round(count / peak * 100, 1))
-
-
-def _coming(view: JobView, end: float, step: float) -> Iterator[Stretch]:
-    slot, schedule = view.next, view.schedule
-    length = (view.last and view.last.duration) or 0
-    while slot is not None and slot < end:
-        following = schedule.next_after(int(slot))
-        is_dense = following is not None and following - slot < step
-        yield "planned", slot, slot + max(length, step * is_dense), 1
-        slot = schedule.next_after(int(slot + step) - 1) if is_dense else following
-
-
-def _joined(stretches: list[Stretch], step: float) -> list[Stretch]:
-    """Runs too close to tell apart become one bar, and failures are drawn last, on top."""
-    joined: list[Stretch] = []
-    stretches.sort(key=lambda each: (each[0] != SUCCEEDED, *each))
-    for state, begin, end, count in stretches:
-        if joined and joined[-1][0] == state and begin - joined[-1][2] < step / 2:
-            _, begin, earlier_end, earlier_count = joined.pop()
-            end, count = max(end, earlier_end), 1 if state == "planned" else count + earlier_count
-        joined.append((state, begin, end, count))
-    return joined
 
 
 def _ticks(zone: Zone, start: float, span: int) -> list[tuple[float, str]]:
@@ -95,7 +72,7 @@ def _ticks(zone: Zone, start: float, span: int) -> list[tuple[float, str]]:
     return [(round(x, 2), f"{zone.local(instant):%H:%M}") for x, instant in places if 4 < x < 96]
 
 
-def durations(runs: Sequence[Run], zone: Zone) -> tuple[list[Bar], float]:
+def durations(runs: Sequence[RunView], zone: Zone) -> tuple[list[Bar], float]:
     """A bar for each finished run, oldest first, and the longest duration."""
     timed = [(run, run.duration) for run in reversed(runs) if run.duration is not None]
     longest = max((duration for _, duration in timed), default=0)

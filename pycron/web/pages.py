@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -13,17 +12,11 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from pycron import __version__, units
+from pycron.client.client import NO_RUN, Client
 from pycron.errors import UsageError
-from pycron.insight.access import scheduler_zone
-from pycron.insight.jobs import STATE_OF_LETTER, view_jobs
-from pycron.insight.runs import activity, read_output, with_usage
-from pycron.insight.stats import stats_of
-from pycron.journal.reader import Journal
-from pycron.model.job import task_command
-from pycron.model.run import QUEUED, RUNNING, describe_outcome
 from pycron.text import one_line, plural
 from pycron.web import charts
-from pycron.web.api import access_of, job_in, number, output_parts, preview, run_in
+from pycron.web.api import client_for, number, preview
 
 PAGE_SIZE = 25
 _CHARTED_RUNS = 60
@@ -42,11 +35,8 @@ _templates.filters.update(
     size=units.rough_size,
     percent=units.percent,
     plural=plural,
-    outcome=describe_outcome,
-    command=lambda run: task_command(run.task),
     line=one_line,
     segment=lambda name: quote(name, safe=""),
-    state_of=STATE_OF_LETTER.get,
 )
 
 
@@ -61,34 +51,28 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
     )
 
 
-def _page(path: str, template: str, gather: Callable[[Request, Journal], dict[str, Any]]) -> Route:
+def _page(path: str, template: str, gather: Callable[[Request, Client], dict[str, Any]]) -> Route:
     def endpoint(request: Request) -> Response:
-        with access_of(request).journal() as journal:
-            zone, now = scheduler_zone(journal), time.time()
-            status = {
-                "is_live": journal.is_live,
-                "errors": [],
-                "cluster": None,
-                **journal.scheduler(),
-            }
-            values = gather(request, journal)
+        with client_for(request) as client:
+            zone, now = client.zone(), time.time()
+            values = gather(request, client)
+            values.update(scheduler=client.scheduler(), is_live=client.is_live())
         times = {
             "clock": lambda instant: f"{zone.local(instant):%Y-%m-%d %H:%M:%S}",
             "relative": lambda instant: units.relative(instant, now),
         }
         values = {"zone": zone.name, "now": now, **times, **values}
-        return render(request, template, scheduler=status, **values)
+        return render(request, template, **values)
 
     return Route(path, endpoint)
 
 
-def _paged_jobs(request: Request, journal: Journal) -> dict[str, Any]:
+def _paged_jobs(request: Request, client: Client) -> dict[str, Any]:
     search = request.query_params.get("q", "").strip()
     page = max(1, number(request, "page", 1, 10**6))
-    listings, total = journal.jobs_failing_first(search, (page - 1) * PAGE_SIZE, PAGE_SIZE)
-    views = view_jobs(journal, listings, time.time())
+    jobs, total = client.jobs_failing_first(search, (page - 1) * PAGE_SIZE, PAGE_SIZE)
     return {
-        "jobs": views,
+        "jobs": jobs,
         "total": total,
         "search": search,
         "number": page,
@@ -96,30 +80,24 @@ def _paged_jobs(request: Request, journal: Journal) -> dict[str, Any]:
     }
 
 
-def _overview(request: Request, journal: Journal) -> dict[str, Any]:
-    counts = {
-        "all": journal.job_count(),
-        "failing": journal.failing_count(),
-        **journal.open_counts(),
-    }
-    return {**_paged_jobs(request, journal), "counts": counts}
+def _overview(request: Request, client: Client) -> dict[str, Any]:
+    return {**_paged_jobs(request, client), "counts": client.counts()}
 
 
-def _timeline(request: Request, journal: Journal) -> dict[str, Any]:
-    paged, hours = _paged_jobs(request, journal), max(1, number(request, "hours", 3, 72))
-    chart = charts.timeline(journal, paged["jobs"], scheduler_zone(journal), time.time(), hours)
+def _timeline(request: Request, client: Client) -> dict[str, Any]:
+    paged, hours = _paged_jobs(request, client), max(1, number(request, "hours", 3, 72))
+    chart = charts.timeline(client, paged["jobs"], time.time(), hours)
     return {**paged, "hours": hours, "chart": chart}
 
 
-def _job(request: Request, journal: Journal) -> dict[str, Any]:
-    job, before = job_in(request, journal), number(request, "before", 1 << 62)
+def _job(request: Request, client: Client) -> dict[str, Any]:
+    job, before = client.job(request.path_params["name"]), number(request, "before", NO_RUN)
     failed = bool(number(request, "failed", 0, 1))
-    history = list(islice(journal.history(job.name, failed=failed, before=before), PAGE_SIZE + 1))
-    latest = list(islice(journal.history(job.name), _CHARTED_RUNS))
-    bars, longest = charts.durations(latest, scheduler_zone(journal))
+    history = client.history(job.name, PAGE_SIZE + 1, failed=failed, before=before)
+    bars, longest = charts.durations(client.history(job.name, _CHARTED_RUNS), client.zone())
     return {
         "job": job,
-        "stats": stats_of(journal, job.standing),
+        "stats": client.stats(job),
         "bars": bars,
         "longest": longest,
         "history": history[:PAGE_SIZE],
@@ -129,42 +107,37 @@ def _job(request: Request, journal: Journal) -> dict[str, Any]:
     }
 
 
-def _run(request: Request, journal: Journal) -> dict[str, Any]:
-    run = run_in(request, journal)
-    # The page's script fetches only the facts again; the output comes to it by offset.
-    output = output_parts(journal, run, 1 << 62 if "x-live" in request.headers else 0)
-    is_open = run.state in (QUEUED, RUNNING)
-    usage = with_usage(journal, [run])[0]
+def _run(request: Request, client: Client) -> dict[str, Any]:
+    run = client.run(request.path_params["id"])
     return {
         "run": run,
-        "listing": journal.job(run.job),
-        "attempts": journal.attempts(run),
-        "output": output,
-        "is_open": is_open,
-        "usage": usage,
+        "listing": client.listing(run.job),
+        "attempts": client.attempts(run),
+        # The page's script fetches only the facts again; the output comes to it by offset.
+        "output": client.output(run, 1 << 62 if "x-live" in request.headers else 0),
+        "usage": client.usage(run),
     }
 
 
-def _queue(request: Request, journal: Journal) -> dict[str, Any]:
-    entries, unlisted = activity(journal, limit=_MOST_QUEUED_SHOWN)
-    return {"entries": entries, "unlisted": unlisted}
+def _queue(request: Request, client: Client) -> dict[str, Any]:
+    return client.queue(limit=_MOST_QUEUED_SHOWN)._asdict()
 
 
-def _preview(request: Request, journal: Journal) -> dict[str, Any]:
-    asked = {name: request.query_params.get(name, "") for name in ("expression", "tz")}
+def _preview(request: Request, client: Client) -> dict[str, Any]:
+    fields = ("expression", "tz", "dialect", "name")
+    asked = {field: request.query_params.get(field, "") for field in fields}
+    values = {"asked": asked, "dialect": client.dialect(), "found": None, "error": None}
     try:
-        found = asked["expression"].strip() and preview(request, scheduler_zone(journal).name)
+        return values | {"found": asked["expression"].strip() and preview(request, client)}
     except UsageError as error:
-        return {"asked": asked, "found": None, "error": error}
-    return {"asked": asked, "found": found, "error": None}
+        return values | {"error": error}
 
 
 def _download(request: Request) -> Response:
-    with access_of(request).journal() as journal:
-        run = run_in(request, journal)
-        data = b"".join(chunk.data for chunk in read_output(journal, run))
-    disposition = {"Content-Disposition": f'attachment; filename="run-{run.id}.log"'}
-    return Response(data, headers=disposition, media_type="application/octet-stream")
+    with client_for(request) as client:
+        output = client.output(client.run(request.path_params["id"]))
+    disposition = {"Content-Disposition": f'attachment; filename="run-{output.run.id}.log"'}
+    return Response(output.data, headers=disposition, media_type="application/octet-stream")
 
 
 ROUTES = [

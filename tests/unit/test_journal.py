@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pycron.client.output import read_output
 from pycron.daemon import formats
-from pycron.insight.runs import read_output
 from pycron.journal import inbox, schema
 from pycron.journal.batch import Batch
 from pycron.journal.reader import Journal

@@ -3,14 +3,13 @@
 import time
 from typing import NamedTuple
 
+from pycron.client.connection import Connection
 from pycron.errors import PycronError
-from pycron.insight.access import Access
 from pycron.journal.reader import Journal
 from pycron.model.run import QUEUED
 from pycron.units import rough_duration
 
 UNCLAIMED_SECONDS = 60
-DEFAULT_OVERDUE = 900.0
 
 
 class Health(NamedTuple):
@@ -22,22 +21,21 @@ class Health(NamedTuple):
         return {"healthy": not self.problems, **self._asdict()}
 
 
-def check_health(access: Access, failures: int = 0, overdue: float = DEFAULT_OVERDUE) -> Health:
-    health = Health([], [])
+def check(connection: Connection, failures: int, overdue: float) -> Health:
+    health = Health(problems=[], warnings=[])
     try:
-        if access.mirror:
-            access.mirror.pick_node()
+        if connection.mirror:
+            connection.mirror.pick_node()
         else:
-            status = access.ask("status", timeout=3)
+            status = connection.ask("status", timeout=3)
             health.problems.extend(filter(None, [status["fault"]]))
             health.warnings.extend(filter(None, [status["journal_fault"]]))
     except PycronError as error:
-        return Health([error.message + (f"; {error.hint}" if error.hint else "")], [])
+        health.problems.append(error.message + (f"; {error.hint}" if error.hint else ""))
     if not (health.problems or health.warnings):  # else the journal is behind, and would mislead
         try:
-            with access.journal() as journal:
-                health.problems.extend(_job_problems(journal, failures, overdue))
-                health.warnings.extend(journal.scheduler().get("errors") or [])
+            health.problems.extend(_job_problems(connection.journal, failures, overdue))
+            health.warnings.extend(connection.scheduler.errors)
         except PycronError as error:
             health.warnings.append(error.message)
     return health

@@ -3,12 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-from pycron.insight.jobs import success_rate
+from pycron.client.jobs import JobView, success_rate, totals
 from pycron.journal.reader import Journal
-from pycron.model.run import LETTERS, NOT_RUN, TASKS, Standing
+from pycron.model.run import NOT_RUN, TASKS, Standing
 
 TASKS_LABEL = "(tasks)"
-SAMPLE_FOR_ONE = 1000
+_SAMPLE_FOR_ONE = 1000
 # A listing of all jobs times this many runs in all, shared out within these bounds.
 _SAMPLE_FOR_ALL, _LEAST_SHARE, _LARGEST_SHARE = 20_000, 20, 100
 
@@ -21,18 +21,22 @@ class Spread(NamedTuple):
 
 
 class Stats(NamedTuple):
-    standing: Standing
+    stored: Standing  # for the client
     durations: list[float]  # oldest first
     duration: Spread | None
     lateness: Spread | None
 
     @property
     def name(self) -> str:
-        return self.standing.job or TASKS_LABEL
+        return self.stored.job or TASKS_LABEL
 
     @property
     def totals(self) -> dict[str, int]:
-        return {state: getattr(self.standing, state) for state in LETTERS}
+        return totals(self.stored)
+
+    @property
+    def success_rate(self) -> float | None:
+        return success_rate(self.stored)
 
     @property
     def runs(self) -> int:
@@ -43,7 +47,7 @@ class Stats(NamedTuple):
             "job": self.name,
             "runs": self.runs,
             **self.totals,
-            "success_rate": success_rate(self.standing),
+            "success_rate": self.success_rate,
             "sample": len(self.durations),
             "duration": self.duration and self.duration._asdict(),
             "lateness": self.lateness and self.lateness._asdict(),
@@ -54,19 +58,27 @@ def _spread(values: list[float]) -> Spread | None:
     if not values:
         return None
     ordered = sorted(values)
-    ranks = (ordered[math.ceil(len(ordered) * share) - 1] for share in (0.5, 0.95, 1))
-    return Spread(*(round(value, 6) for value in (sum(ordered) / len(ordered), *ranks)))
+    p50, p95, top = (round(ordered[math.ceil(len(ordered) * at) - 1], 6) for at in (0.5, 0.95, 1))
+    return Spread(mean=round(sum(ordered) / len(ordered), 6), p50=p50, p95=p95, max=top)
 
 
-def stats_of(journal: Journal, standing: Standing, sample: int = SAMPLE_FOR_ONE) -> Stats:
+def _stats(journal: Journal, standing: Standing, sample: int) -> Stats:
     timings = journal.timings(standing.job, sample) if standing.last_run else []
     durations = [duration for duration, _ in reversed(timings)]
-    lateness = [late for _, late in timings if late is not None]
-    return Stats(standing, durations, _spread(durations), _spread(lateness))
+    lateness = _spread([late for _, late in timings if late is not None])
+    duration = _spread(durations)
+    return Stats(stored=standing, durations=durations, duration=duration, lateness=lateness)
+
+
+def job_stats(journal: Journal, job: JobView | str) -> Stats:
+    if isinstance(job, JobView):
+        return _stats(journal, job.stored, _SAMPLE_FOR_ONE)
+    latest = next(journal.history(job), None)
+    return _stats(journal, journal.standing(latest.family if latest else job), _SAMPLE_FOR_ONE)
 
 
 def all_stats(journal: Journal) -> list[Stats]:
     standings = {standing.job: standing for standing in journal.standings()}
     names = journal.job_names() + [TASKS] * (TASKS in standings)
     share = min(max(_SAMPLE_FOR_ALL // (len(names) or 1), _LEAST_SHARE), _LARGEST_SHARE)
-    return [stats_of(journal, standings.get(name) or Standing(name), share) for name in names]
+    return [_stats(journal, standings.get(name) or Standing(name), share) for name in names]

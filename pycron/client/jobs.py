@@ -1,14 +1,15 @@
 """Jobs as `ls` and the dashboard show them."""
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from pycron.client.connection import Connection
+from pycron.client.runs import RunView
 from pycron.config.dialects import get_dialect
-from pycron.insight.runs import run_json
-from pycron.journal.reader import Journal
 from pycron.model.job import Listing, hold_until
 from pycron.model.run import FOREVER, INTERRUPTED, LETTERS, NOT_RUN, QUEUED, RUNNING, Run, Standing
 from pycron.schedule.describe import describe
@@ -17,7 +18,7 @@ from pycron.schedule.triggers import Delay, Schedule, anchored
 from pycron.schedule.zones import Zone, get_zone
 from pycron.units import parse_duration
 
-STATE_OF_LETTER = {letter: state for state, letter in LETTERS.items()}
+_STATE_OF_LETTER = {letter: state for state, letter in LETTERS.items()}
 _options = lru_cache(maxsize=256)(json.loads)
 _describe = lru_cache(maxsize=512)(describe)
 _iso = lru_cache(maxsize=4096)(Zone.iso)
@@ -25,9 +26,9 @@ _iso = lru_cache(maxsize=4096)(Zone.iso)
 
 class JobView(NamedTuple):
     listing: Listing
-    standing: Standing
-    open_runs: Sequence[Run]
-    last: Run | None
+    stored: Standing  # for the client
+    open_runs: Sequence[Run]  # for the client
+    last: RunView | None
     now: float
 
     @property
@@ -47,7 +48,7 @@ class JobView(NamedTuple):
     def schedule(self) -> Schedule:
         syntax = get_dialect(self.listing.dialect).syntax
         parsed = parse_schedule(self.listing.trigger, self.zone, self.name, syntax)
-        return anchored(parsed.schedule, self.standing.hold)
+        return anchored(parsed.schedule, self.stored.hold)
 
     @property
     def in_words(self) -> str:
@@ -59,7 +60,15 @@ class JobView(NamedTuple):
 
     @property
     def is_paused(self) -> bool:
-        return (self.standing.paused_until or 0) > self.now
+        return (self.stored.paused_until or 0) > self.now
+
+    @property
+    def has_open_runs(self) -> bool:
+        return bool(self.open_runs)
+
+    @property
+    def running(self) -> int:
+        return sum(run.state == RUNNING for run in self.open_runs)
 
     @property
     def state(self) -> str:
@@ -75,12 +84,12 @@ class JobView(NamedTuple):
     def condition(self) -> str:
         """The state, but a job that is idle because it keeps failing says so."""
         state = self.state
-        is_failing = self.standing.streak or (self.last and self.last.state == INTERRUPTED)
+        is_failing = self.stored.streak or (self.last and self.last.state == INTERRUPTED)
         return "failing" if state == "idle" and is_failing else state
 
     @property
     def next(self) -> float | None:
-        standing = self.standing
+        standing = self.stored
         if not self.is_enabled or (standing.paused_until or 0) >= FOREVER:
             return None
         earliest = max(self.now, standing.paused_until or 0, standing.hold - 1)
@@ -93,28 +102,50 @@ class JobView(NamedTuple):
 
     @property
     def success_rate(self) -> float | None:
-        return success_rate(self.standing)
+        return success_rate(self.stored)
+
+    @property
+    def totals(self) -> dict[str, int]:
+        return totals(self.stored)
+
+    @property
+    def failures_in_a_row(self) -> int:
+        return self.stored.streak
+
+    @property
+    def letters(self) -> str:
+        """One for each of the latest results, oldest first."""
+        return self.stored.recent
+
+    @property
+    def recent(self) -> list[str]:
+        """The states that those letters stand for."""
+        return [_STATE_OF_LETTER[letter] for letter in self.stored.recent]
 
     def to_json(self) -> dict[str, Any]:
         listing, upcoming, zone = self.listing, self.next, self.zone
-        paused_until = self.standing.paused_until or FOREVER
+        paused_until = self.stored.paused_until or FOREVER
         return {
             "name": listing.name,
             "schedule": listing.trigger,
             "command": listing.command or None,  # Redis does not carry it
             "state": self.state,
             "next": None if upcoming is None else _iso(zone, upcoming),
-            "last": self.last and run_json(self.last, zone),
+            "last": self.last and self.last.to_json(zone),
             "description": self.in_words,
             "timezone": listing.zone,
             "file": listing.file,
             "line": listing.line,
             "options": self.options,
             "paused_until": zone.iso(paused_until) if self.now < paused_until < FOREVER else None,
-            "failures_in_a_row": self.standing.streak,
+            "failures_in_a_row": self.stored.streak,
             "success_rate": self.success_rate,
-            "recent": [STATE_OF_LETTER[letter] for letter in self.standing.recent],
+            "recent": self.recent,
         }
+
+
+def totals(standing: Standing) -> dict[str, int]:
+    return {state: getattr(standing, state) for state in LETTERS}
 
 
 def success_rate(standing: Standing) -> float | None:
@@ -123,38 +154,43 @@ def success_rate(standing: Standing) -> float | None:
     return standing.succeeded / finished if finished else None
 
 
-def view_jobs(journal: Journal, listings: Sequence[Listing], now: float) -> list[JobView]:
+def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
+    journal, zone_of, now = connection.journal, connection.zone_of, time.time()
     names = [listing.name for listing in listings] if len(listings) < 1000 else None
     standings = {standing.job: standing for standing in journal.standings(names)}
     last_ids = [standing.last_run for standing in standings.values() if standing.last_run]
-    last_runs = {run.job: run for run in journal.runs_by_id(last_ids)}
+    last_runs = {run.job: RunView(run, zone_of) for run in journal.runs_by_id(last_ids)}
     open_runs = defaultdict(list)
     for run in journal.open_runs():
         open_runs[run.job].append(run)
         last = last_runs.get(run.job)
         is_first = run.state == RUNNING and (not last or last.state in NOT_RUN)
         if is_first or run.state == INTERRUPTED:
-            last_runs[run.job] = run
-    views = []
-    for listing in listings:
-        name = listing.name
-        standing = standings.get(name) or Standing(name)
-        views.append(JobView(listing, standing, open_runs.get(name, ()), last_runs.get(name), now))
-    return views
+            last_runs[run.job] = RunView(run, zone_of)
+    return [
+        JobView(
+            listing=listing,
+            stored=standings.get(listing.name) or Standing(listing.name),
+            open_runs=open_runs.get(listing.name, ()),
+            last=last_runs.get(listing.name),
+            now=now,
+        )
+        for listing in listings
+    ]
 
 
-def view_file(journal: Journal, listings: Sequence[Listing], now: float) -> list[JobView]:
+def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
     """A file's jobs with their history. One that is not loaded in this form counts from now."""
-    loaded = {listing._replace(file="", line=0) for listing in journal.jobs()}
-    views = view_jobs(journal, listings, now)
+    loaded = {listing._replace(file="", line=0) for listing in connection.journal.jobs()}
+    views = view_jobs(connection, listings)
     for index, view in enumerate(views):
         if view.listing._replace(file="", line=0) not in loaded:
             delay = view.options.get("initial-delay")
-            hold = hold_until(delay and parse_duration(delay), now)
-            views[index] = view._replace(standing=view.standing._replace(due=None, hold=hold))
+            hold = hold_until(delay and parse_duration(delay), view.now)
+            views[index] = view._replace(stored=view.stored._replace(due=None, hold=hold))
     return views
 
 
-def view_job(journal: Journal, name: str, now: float) -> JobView | None:
-    listing = journal.job(name)
-    return view_jobs(journal, [listing], now)[0] if listing else None
+def view_job(connection: Connection, name: str) -> JobView | None:
+    listing = connection.journal.job(name)
+    return view_jobs(connection, [listing])[0] if listing else None

@@ -1,11 +1,12 @@
 """Why a job did or did not run at some moment."""
 
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pycron.insight.jobs import JobView, view_job
-from pycron.journal.reader import Journal
-from pycron.model.run import NOT_RUN, QUEUED, RUNNING, Run, describe_outcome
+from pycron.client.connection import Connection
+from pycron.client.jobs import JobView, view_job
+from pycron.client.runs import RunView
+from pycron.model.run import NOT_RUN, QUEUED, RUNNING
 from pycron.schedule.cron import Cron
 from pycron.schedule.describe import mismatches
 from pycron.schedule.triggers import After, Delay
@@ -16,53 +17,92 @@ from pycron.units import rough_duration
 _MOST_RUNS_TOLD = 5
 
 
-class Answer(NamedTuple):
+class Why(NamedTuple):
+    job: str
+    zone: Zone
     at: float
-    ran: bool
     reason: str
     details: list[str]
-    runs: list[Run]
+    runs: list[RunView]
     is_pending: bool
+    schedule: str | None = None  # in words, if the job is loaded
+    next: float | None = None
+
+    @property
+    def ran(self) -> bool:
+        return any(run.started_at and run.state != QUEUED for run in self.runs)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "job": self.job,
+            "at": self.zone.iso(self.at),
+            "ran": self.ran,
+            "reason": self.reason,
+            "details": self.details,
+            "runs": [run.to_json() for run in self.runs],
+            "next": self.next and self.zone.iso(self.next),
+        }
 
 
-def explain(journal: Journal, name: str, zone: Zone, at: float | None, span: int = 1) -> Answer:
-    """About the `span` seconds from `at`; by default, about the latest slot."""
-    now = time.time()
+def explain(connection: Connection, name: str, at: float | None, span: int) -> Why:
+    journal, zone, now = connection.journal, connection.zone_of(name), time.time()
+    job = view_job(connection, name)
+    runs: list[RunView] = []
     if task := journal.waiting_task(name):
         cause = "its turn" if journal.is_live else "a scheduler"
         cause = f"its time, {_clock(task.due, zone)}" if task.due > now else cause
-        return Answer(task.due, False, f"the task is saved, and waits for {cause}", [], [], True)
-    job = view_job(journal, name, now)
-    if at is None:
-        at, span = _latest_slot(journal, name, job, now), 1
-    start = int(at)
+        at, told = task.due, [f"the task is saved, and waits for {cause}"]
+    else:
+        if at is None:
+            at, span = _latest_slot(connection, name, job, now), 1
+        at = int(at)
+        runs, told = _look_up(connection, name, job, at, span)
+    return Why(
+        job=name,
+        zone=zone,
+        at=at,
+        reason=told[0],
+        details=told[1:],
+        runs=runs,
+        is_pending=bool(task) or at > now or any(run.state == QUEUED for run in runs),
+        schedule=job.in_words if job else None,
+        next=job.next if job and journal.is_live else None,
+    )
+
+
+def _look_up(
+    connection: Connection, name: str, job: JobView | None, start: int, span: int
+) -> tuple[list[RunView], list[str]]:
+    """The records for that time, and what to say about them or about their absence."""
+    zone = connection.zone_of(name)
     has_slot = job is not None and job.schedule.count(start - 1, start + span - 1) > 0
-    nearby = journal.around(name, start, start + span)
+    around = connection.journal.around(name, start, start + span)
+    nearby = [RunView(run, connection.zone_of) for run in around]
     records = [
         run
         for run in nearby
         if start <= run.scheduled_at < start + span
-        or (run.state in NOT_RUN and (has_slot or not job or start < job.standing.since))
+        or (run.state in NOT_RUN and (has_slot or not job or start < job.stored.since))
     ]
-    if records:
-        told = [_tell(run, zone) for run in records[:_MOST_RUNS_TOLD]]
-        if len(records) > _MOST_RUNS_TOLD:
-            told.append(f"... and {len(records) - _MOST_RUNS_TOLD} more")
-    else:
-        told = _without_a_record(journal, name, job, zone, start, has_slot, span)
+    told = [_tell(run, zone) for run in records[:_MOST_RUNS_TOLD]]
+    if len(records) > _MOST_RUNS_TOLD:
+        told.append(f"... and {len(records) - _MOST_RUNS_TOLD} more")
+    if not records:
+        gone = f"{name} is no longer loaded, and has no record for that time"
+        told = _without_a_record(connection, job, start, has_slot, span) if job else [gone]
         going_on = [run for run in nearby if run.started_at]
         told += [f"going on at that time: {_tell(run, zone)}" for run in going_on[:3]]
-    ran = any(run.started_at and run.state != QUEUED for run in records)
-    is_pending = start > now or any(run.state == QUEUED for run in records)
-    return Answer(start, ran, told[0], told[1:], records, is_pending)
+    return records, told
 
 
-def _latest_slot(journal: Journal, name: str, job: JobView | None, now: float) -> float:
-    recorded = next(journal.history(name), None)
-    candidates = [recorded.last_slot or recorded.scheduled_at] if recorded else []
+def _latest_slot(connection: Connection, name: str, job: JobView | None, now: float) -> float:
+    journal, candidates = connection.journal, []
+    if recorded := next(journal.history(name), None):
+        latest = RunView(recorded, connection.zone_of)
+        candidates.append(latest.until or latest.scheduled_at)
     if job and job.is_enabled:
         # A slot of this very second may not be in the journal yet.
-        slot = job.schedule.latest(job.standing.since, int(now) - journal.is_live)
+        slot = job.schedule.latest(job.stored.since, int(now) - journal.is_live)
         candidates += [slot] if slot else []
     return max(candidates, default=now)
 
@@ -71,11 +111,11 @@ def _clock(instant: float | None, zone: Zone) -> str:
     return f"{zone.local(instant or 0):%Y-%m-%d %H:%M:%S}"
 
 
-def _tell(run: Run, zone: Zone) -> str:
-    outcome = describe_outcome(run)
+def _tell(run: RunView, zone: Zone) -> str:
+    outcome = run.outcome
     if run.state in NOT_RUN:
-        span = f"{_clock(run.scheduled_at, zone)} to {_clock(run.last_slot, zone)}"
-        stretch = f" ({plural(run.slots, 'slot')}, {span})" if run.slots > 1 else ""
+        span = f"{_clock(run.scheduled_at, zone)} to {_clock(run.until, zone)}"
+        stretch = f" ({plural(run.count, 'slot')}, {span})" if run.count > 1 else ""
         return f"{'the retry' if run.attempt > 1 else 'it'} was {run.state}: {outcome}{stretch}"
     subject = f"run {run.id}" + (f" (attempt {run.attempt})" if run.attempt > 1 else "")
     if run.state == QUEUED:
@@ -98,31 +138,29 @@ def _tell(run: Run, zone: Zone) -> str:
 
 
 def _without_a_record(
-    journal: Journal, name: str, job: JobView | None, zone: Zone, at: int, has_slot: bool, span: int
+    connection: Connection, job: JobView, at: int, has_slot: bool, span: int
 ) -> list[str]:
-    if job is None:
-        return [f"{name} is no longer loaded, and has no record for that time"]
-    standing, told = job.standing, []
+    standing, zone, told = job.stored, job.zone, []
     if not job.is_enabled and at >= standing.since:
         return ["the job is disabled (enabled=false)"]
     if isinstance(job.schedule, Delay) and at > standing.mark:
         if (standing.paused_until or 0) > at:
             return ["the job is paused"]
         if standing.due is not None and standing.due < min(at, job.now - 1):
-            return [_unclaimed(journal, zone)]
+            return [_unclaimed(connection, zone)]
     if not has_slot:
         told += _no_slot(job, at, span)
     if at + span - 1 <= standing.since:
         since = _clock(standing.since, zone)
         told.append(f"the job, with this schedule, was not loaded until {since}")
-        notes = journal.notes(until=at, limit=1)
+        notes = connection.journal.notes(until=at, limit=1)
         if notes and notes[0].text == "stopped":
             told.append(f"the scheduler was down: it had stopped at {_clock(notes[0].at, zone)}")
     elif has_slot and at > job.now:
         held = (standing.paused_until or 0) > at
         told.append("the job is paused until after then" if held else "that slot is still to come")
     elif has_slot and at + span - 1 > standing.mark:
-        told.append(_unclaimed(journal, zone))
+        told.append(_unclaimed(connection, zone))
     elif has_slot:
         told.append("its record has been pruned; --keep sets how many are kept")
     return told
@@ -141,9 +179,10 @@ def _no_slot(job: JobView, at: int, span: int) -> list[str]:
     return [f"it was not due: {fields[0]}{in_zone}", *fields[1:]]
 
 
-def _unclaimed(journal: Journal, zone: Zone) -> str:
+def _unclaimed(connection: Connection, zone: Zone) -> str:
+    journal = connection.journal
     if not journal.is_live:
-        stopped = journal.scheduler().get("stopped_at")
+        stopped = connection.scheduler.stopped_at
         how = f"it stopped at {_clock(stopped, zone)}" if stopped else "it died"
         return f"the scheduler was down: {how}, and has not been started since"
     troubles = [note.text for note in journal.notes(limit=20) if note.text.startswith("Redis ")]

@@ -1,0 +1,303 @@
+"""The client. Each method imports its own module, so that a command loads only what it uses."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self
+
+from pycron.client.connection import Connection
+from pycron.errors import HOW_TO_START, NoSchedulerError, NotFoundError, PycronError
+from pycron.model.job import Listing
+from pycron.model.run import FOREVER, Run
+from pycron.model.scheduler import ClusterInfo, SchedulerInfo
+from pycron.schedule.zones import Zone, get_zone
+
+if TYPE_CHECKING:
+    from pycron.client.activity import Activity, Queue
+    from pycron.client.follow import Cursor
+    from pycron.client.health import Health
+    from pycron.client.jobs import JobView
+    from pycron.client.logs import Search
+    from pycron.client.nodes import NodeView
+    from pycron.client.orders import Killed, Paused, Reloaded, Triggered
+    from pycron.client.output import Output
+    from pycron.client.overview import Counts, JobMetrics, JobPage, Lane
+    from pycron.client.preview import Preview
+    from pycron.client.runs import RunView
+    from pycron.client.stats import Stats
+    from pycron.client.tasks import Lines, Submitted
+    from pycron.client.why import Why
+
+NO_RUN = 1 << 62  # above every run's id
+
+
+class Client:
+    """Every question about one scheduler or cluster, and every order to it.
+
+    The questions within a `with` share one opening of the journal, with no transaction. The next
+    `with` opens it afresh, and so sees a journal that was replaced or a scheduler that has gone.
+    Questions take a job's whole name. Orders also take a unique start of it, unless `exact`.
+    """
+
+    def __init__(
+        self, state_dir: str | None = None, redis: str | None = None, cluster: str | None = None
+    ) -> None:
+        self._connection = Connection(state_dir, redis, cluster)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+
+    def copy(self) -> Self:
+        """For another thread."""
+        twin = copy.copy(self)
+        twin._connection = self._connection.copy()
+        return twin
+
+    # The scheduler
+
+    def is_live(self) -> bool:
+        return self._connection.journal.is_live
+
+    def require_live(self) -> None:
+        if not self.is_live():
+            raise NoSchedulerError(self._connection.journal.folder)
+
+    def require_journal(self) -> None:
+        journal = self._connection.journal
+        if not journal.exists:
+            place = f" in {journal.folder}" if journal.folder else ""
+            raise PycronError(f"no scheduler has run yet{place}", HOW_TO_START)
+
+    def writable_folder(self) -> str:
+        return self._connection.writable_folder()
+
+    def scheduler(self) -> SchedulerInfo:
+        return self._connection.scheduler
+
+    def cluster(self) -> ClusterInfo:
+        return self._connection.cluster()
+
+    def zone(self, job: str | None = None) -> Zone:
+        """The job's, or the scheduler's."""
+        return self._connection.zone if job is None else self._connection.zone_of(job)
+
+    def dialect(self) -> str:
+        if named := self.scheduler().reading.get("dialect"):
+            return str(named)
+        # From outside a cluster only its jobs tell, and those from TOML files always say pycron.
+        dialects = (job.dialect for job in self._connection.journal.jobs(limit=200))
+        return next((name for name in dialects if name != "pycron"), "pycron")
+
+    def nodes(self) -> list[NodeView]:
+        from pycron.client import nodes
+
+        return nodes.nodes(self._connection)
+
+    def health(self, failures: int = 0, overdue: float = 900) -> Health:
+        from pycron.client import health
+
+        return health.check(self._connection, failures, overdue)
+
+    # Jobs
+
+    def find_name(self, text: str) -> str:
+        """The whole name of the only job or task that starts so."""
+        from pycron.client import names
+
+        return names.resolve_job(self._connection.journal, text)
+
+    def job_names(self) -> list[str]:
+        return self._connection.journal.job_names()
+
+    def job_count(self) -> int:
+        return self._connection.journal.job_count()
+
+    def listing(self, job: str) -> Listing | None:
+        """Its definition, if it is loaded."""
+        return self._connection.journal.job(job)
+
+    def position(self, job: str) -> int:
+        return self._connection.journal.position_of(job)
+
+    def job(self, name: str) -> JobView:
+        from pycron.client import jobs
+
+        if (view := jobs.view_job(self._connection, name)) is None:
+            raise NotFoundError(f"no job is named '{name}'")
+        return view
+
+    def jobs(self, search: str = "", offset: int = 0, limit: int = -1) -> list[JobView]:
+        from pycron.client import jobs
+
+        listings = self._connection.journal.jobs(search, offset, limit)
+        return jobs.view_jobs(self._connection, listings)
+
+    def jobs_of_file(self, listings: Sequence[Listing]) -> list[JobView]:
+        from pycron.client import jobs
+
+        return jobs.view_file(self._connection, listings)
+
+    def jobs_failing_first(self, search: str, offset: int, limit: int) -> JobPage:
+        from pycron.client import overview
+
+        return overview.job_page(self._connection, search, offset, limit)
+
+    def counts(self) -> Counts:
+        from pycron.client import overview
+
+        return overview.counts(self._connection.journal)
+
+    def metrics(self) -> Iterator[JobMetrics]:
+        """For each job, and then for the tasks together."""
+        from pycron.client import overview
+
+        return overview.metrics(self._connection)
+
+    def timeline(
+        self, jobs: Sequence[JobView], start: float, now: float, end: float, step: float
+    ) -> Iterator[Lane]:
+        from pycron.client import overview
+
+        return overview.timeline(self._connection.journal, jobs, start, now, end, step)
+
+    def stats(self, job: JobView | str) -> Stats:
+        """A task's name gives those of all tasks."""
+        from pycron.client import stats
+
+        return stats.job_stats(self._connection.journal, job)
+
+    def all_stats(self) -> list[Stats]:
+        from pycron.client import stats
+
+        return stats.all_stats(self._connection.journal)
+
+    def why(self, job: str, at: float | None = None, span: int = 1) -> Why:
+        """About the `span` seconds from `at`; by default, about the latest slot."""
+        from pycron.client import why
+
+        return why.explain(self._connection, job, at, span)
+
+    def next_times(
+        self, expression: str, count: int, *, tz: str = "", dialect: str = "", name: str = ""
+    ) -> Preview:
+        """By default, as the scheduler would read it."""
+        from pycron.client.preview import preview
+
+        zone, now = get_zone(tz) if tz else self.zone(), int(time.time())
+        dialect = dialect or self.dialect()
+        return preview(expression, zone, dialect=dialect, name=name, after=now, count=count)
+
+    # Runs
+
+    def has_runs(self) -> bool:
+        return bool(self._connection.journal.last_id())
+
+    def is_waiting(self, task: str) -> bool:
+        return bool(self._connection.journal.waiting_task(task))
+
+    def history(
+        self, job: str | None, limit: int, *, failed: bool = False, before: int = NO_RUN
+    ) -> list[RunView]:
+        """Newest first."""
+        runs = self._connection.journal.history(job, failed=failed, before=before)
+        return self._views(islice(runs, limit))
+
+    def run(self, run_id: int) -> RunView:
+        if run_id >= NO_RUN or (run := self._connection.journal.run(run_id)) is None:
+            raise NotFoundError(f"there is no run {run_id}", "it may have been pruned")
+        return self._views([run])[0]
+
+    def attempts(self, run: RunView) -> list[RunView]:
+        return self._views(self._connection.journal.attempts(run.stored))
+
+    def _views(self, runs: Iterable[Run]) -> list[RunView]:
+        from pycron.client.runs import RunView
+
+        return [RunView(run, self._connection.zone_of) for run in runs]
+
+    def output(self, run: RunView, start: int = 0) -> Output:
+        from pycron.client.output import Output, read_output
+
+        chunks = read_output(self._connection.journal, run.stored, start)
+        return Output(run=run, chunks=chunks, start=start)
+
+    def usage(self, run: RunView) -> Activity:
+        from pycron.client import activity
+
+        return activity.with_usage(self._connection, [run.stored])[0]
+
+    def queue(self, limit: int | None = None) -> Queue:
+        from pycron.client import activity
+
+        return activity.queue(self._connection, limit)
+
+    # Following runs. With `whole`, each comes once, when it has ended; otherwise as updates.
+
+    def logs(self, search: Search, *, follow: bool, whole: bool) -> Iterator[Output]:
+        """Oldest first."""
+        from pycron.client import logs
+
+        return logs.logs(self._connection, search, follow, whole)
+
+    def wait_for_runs(self, reply: Triggered, *, whole: bool) -> Iterator[Output]:
+        from pycron.client import follow
+
+        return follow.wait_for_runs(self._connection, reply.runs, whole)
+
+    def wait_for_tasks(self, reply: Submitted, *, whole: bool) -> Iterator[Output]:
+        from pycron.client import follow
+
+        return follow.wait_for_tasks(self._connection, reply.name, reply.tasks, reply.after, whole)
+
+    def ended_runs(self, cursor: Cursor) -> Iterator[RunView]:
+        """The running scheduler's own, since this cursor was last used."""
+        return cursor.advance(self._connection)
+
+    # Orders
+
+    def trigger(self, job: str, *, exact: bool = False) -> Triggered:
+        from pycron.client import orders
+
+        return orders.trigger(self._connection, job, exact)
+
+    def kill(self, text: str, *, exact: bool = False) -> Killed:
+        """A job, a task or a batch; unless `exact`, also a run by its number."""
+        from pycron.client import orders
+
+        return orders.kill(self._connection, orders.kill_target(self._connection, text, exact))
+
+    def kill_run(self, run_id: int) -> Killed:
+        from pycron.client import orders
+
+        return orders.kill(self._connection, self.run(run_id).id)
+
+    def pause(self, job: str | None, seconds: float | None, *, exact: bool = False) -> Paused:
+        """With no job, every job; with no length, until `resume`."""
+        from pycron.client import orders
+
+        until = FOREVER if seconds is None else time.time() + seconds
+        return orders.set_pause(self._connection, job, until, exact)
+
+    def resume(self, job: str | None, *, exact: bool = False) -> Paused:
+        from pycron.client import orders
+
+        return orders.set_pause(self._connection, job, None, exact)
+
+    def reload(self) -> Reloaded:
+        from pycron.client import orders
+
+        return orders.reload(self._connection)
+
+    def submit(
+        self, program: Sequence[str] | None, batch: Lines, options: Mapping[str, Any], due: float
+    ) -> Submitted:
+        """One task that runs `program`, or else one for each line of `batch`."""
+        from pycron.client import tasks
+
+        return tasks.submit(self._connection, program, batch, options, due)

@@ -1,0 +1,119 @@
+"""A journal to read and a scheduler to ask, on this machine or through a cluster's Redis."""
+
+import copy
+import os
+from typing import TYPE_CHECKING, Any, Self
+
+from pycron.errors import PycronError
+from pycron.journal import location
+from pycron.journal.reader import Journal
+from pycron.model.scheduler import ClusterInfo, NodeInfo, SchedulerInfo
+from pycron.model.settings import check_cluster
+from pycron.schedule.zones import Zone, default_zone, get_zone
+
+if TYPE_CHECKING:
+    from pycron.cluster.mirror import Mirror
+
+
+class Connection:
+    """Opens the journal when it is first needed, and afresh after each `with` or `close`."""
+
+    def __init__(self, state_dir: str | None, redis: str | None, cluster: str | None) -> None:
+        self._named_dir = state_dir
+        self.folder = location.locate(state_dir)
+        self.mirror: Mirror | None = None
+        self._forget()
+        # In a node's own container the variables are set too, and its journal knows more.
+        if redis and not (redis == os.environ.get("PYCRON_REDIS") and self._is_node_of(cluster)):
+            name = check_cluster(cluster)
+            from pycron.cluster import mirror
+
+            self.mirror = mirror.Mirror(redis, name, location.own_folder(self.writable_folder()))
+
+    def _is_node_of(self, cluster: str | None) -> bool:
+        with self:
+            return self.journal.is_live and self.scheduler.cluster == (cluster or "")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._journal:
+            self._journal.__exit__()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._journal: Journal | None = None
+        self._scheduler: SchedulerInfo | None = None
+        self._first_zone: dict[str, Zone] = {}
+        self._other_zones: dict[str, str] | None = None
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin._forget()
+        return twin
+
+    @property
+    def journal(self) -> Journal:
+        if self._journal is None:
+            if self.mirror:
+                self.mirror.sync()
+                self._journal = Journal.open(self.mirror.folder, is_live=True)
+            else:
+                self._journal = Journal.open(self.folder)
+        return self._journal
+
+    @property
+    def scheduler(self) -> SchedulerInfo:
+        if self._scheduler is None:
+            self._scheduler = SchedulerInfo(**_known(SchedulerInfo, self.journal.scheduler()))
+        return self._scheduler
+
+    def cluster(self) -> ClusterInfo:
+        facts = _known(ClusterInfo, self.journal.cluster())
+        facts["nodes"] = [NodeInfo(**_known(NodeInfo, node)) for node in facts["nodes"]]
+        return ClusterInfo(**facts)
+
+    @property
+    def zone(self) -> Zone:
+        name = self.scheduler.timezone
+        return get_zone(name) if name else default_zone()
+
+    def zone_of(self, job: str) -> Zone:
+        """The scheduler's, for a task or a job that is no longer loaded."""
+        # Most questions are about one job, so the rest are read only once a second comes up.
+        if not self._first_zone:
+            listing = self.journal.job(job)
+            self._first_zone[job] = get_zone(listing.zone) if listing else self.zone
+        if job in self._first_zone:
+            return self._first_zone[job]
+        if self._other_zones is None:
+            self._other_zones = self.journal.zones_other_than(self.zone.name)
+        name = self._other_zones.get(job)
+        return get_zone(name) if name else self.zone
+
+    def writable_folder(self) -> str:
+        if self.folder and os.path.isdir(self.folder) and os.access(self.folder, os.W_OK):
+            return self.folder
+        self.folder, warning = location.prepare(self._named_dir)
+        if self.folder is None:
+            raise PycronError(str(warning).partition(":")[0], "pass --state-dir")
+        return self.folder
+
+    def ask(self, command: str, **arguments: Any) -> dict[str, Any]:
+        from pycron.control import client
+
+        self.close()  # so that the next question sees what this changes
+        if self.mirror:
+            return self.mirror.ask(command, **arguments)
+        return client.ask(self.folder, command, **arguments)
+
+
+def _known(
+    record: type[SchedulerInfo | ClusterInfo | NodeInfo], facts: dict[str, Any]
+) -> dict[str, Any]:
+    """A newer scheduler may say more than this release knows."""
+    return {name: facts[name] for name in record._fields if name in facts}

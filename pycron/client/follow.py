@@ -1,0 +1,119 @@
+"""Following runs as they happen."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from pycron.client.connection import Connection
+from pycron.client.output import Output, read_output
+from pycron.client.runs import RunView
+from pycron.errors import NoSchedulerError, PycronError
+from pycron.journal.reader import Journal
+from pycron.model.run import NOT_RUN, OPEN, Run
+from pycron.text import plural
+
+_WAIT_SECONDS = 0.05
+
+
+class Follower:
+    """Each poll gives the runs after `after` that it `wants`, again and again until each ends."""
+
+    def __init__(self, after: int, wants: Callable[[Run], bool]) -> None:
+        self._last_id, self._wants = after, wants
+        self.watching: dict[int, int] = {}  # how much output has been seen, by run
+
+    def watch(self, runs: Iterable[Run]) -> None:
+        """Also follow these, which began earlier, if they are not over."""
+        earlier = (run for run in runs if run.state in OPEN and run.id <= self._last_id)
+        self.watching.update((run.id, 0) for run in earlier if self._wants(run))
+
+    def updates(self, connection: Connection) -> Iterator[Output]:
+        journal = connection.journal
+        for run, seen in self._poll(journal):
+            view, chunks = RunView(run, connection.zone_of), read_output(journal, run, seen)
+            update = Output(run=view, chunks=chunks, start=seen, is_update=True)
+            if view.is_open:
+                self.watching[run.id] = update.end
+            yield update
+
+    def ended(self, connection: Connection) -> Iterator[RunView]:
+        for run, _ in self._poll(connection.journal):
+            if run.state in OPEN:
+                self.watching[run.id] = 0
+            else:
+                yield RunView(run, connection.zone_of)
+
+    def _poll(self, journal: Journal) -> Iterator[tuple[Run, int]]:
+        self._last_id = min(self._last_id, journal.last_id())  # a fresh journal counts anew
+        runs = journal.runs_by_id(self.watching)
+        self.watching = {run.id: self.watching[run.id] for run in runs}
+        yield from ((run, self.watching.pop(run.id)) for run in runs)
+        while runs := journal.runs_after(self._last_id, 1000):
+            self._last_id = runs[-1].id
+            yield from ((run, 0) for run in runs if self._wants(run))
+
+
+def whole_output(connection: Connection, run: RunView) -> Output:
+    return Output(run=run, chunks=read_output(connection.journal, run.stored))
+
+
+class Cursor:
+    """A place among the running scheduler's own runs, at first before them all."""
+
+    def __init__(self) -> None:
+        self._follower: Follower | None = None
+
+    def advance(self, connection: Connection) -> Iterator[RunView]:
+        scheduler = connection.scheduler
+        if scheduler.started_at is None or scheduler.stopped_at:
+            return  # it has not introduced itself yet
+        if self._follower is None:
+            first = connection.journal.first_id_since(scheduler.started_at)
+            self._follower = Follower(first - 1, lambda run: True)
+        for run in self._follower.ended(connection):
+            if run.state in NOT_RUN or run.stored.owner == scheduler.token:
+                yield run
+
+
+def wait_for_runs(connection: Connection, ids: list[int], whole: bool) -> Iterator[Output]:
+    def is_ours(run: Run) -> bool:
+        return (run.first_attempt or run.id) in ids
+
+    def is_pending() -> bool:
+        journal = connection.journal
+        if not journal.is_live and any(map(is_ours, journal.open_runs(as_stored=True))):
+            raise NoSchedulerError(journal.folder)
+        return journal.last_id() < max(ids)
+
+    return _wait(connection, Follower(min(ids) - 1, is_ours), len(ids), is_pending, whole)
+
+
+def wait_for_tasks(
+    connection: Connection, name: str, count: int, after: int, whole: bool
+) -> Iterator[Output]:
+    def is_pending() -> bool:
+        return connection.cluster().waiting_tasks > 0 or connection.journal.has_waiting_tasks(name)
+
+    follower = Follower(after, lambda run: run.job.startswith(name))
+    return _wait(connection, follower, count, is_pending, whole)
+
+
+def _wait(
+    connection: Connection,
+    follower: Follower,
+    count: int,
+    is_pending: Callable[[], bool],
+    whole: bool,
+) -> Iterator[Output]:
+    """Until `count` runs have had their last attempt, or `is_pending` says that no more will."""
+    while count > 0:
+        with connection:
+            may_be_more = is_pending()
+            ended = (whole_output(connection, run) for run in follower.ended(connection))
+            for output in ended if whole else follower.updates(connection):
+                yield output
+                if not output.run.is_open and output.run.retry_at is None:
+                    count -= 1
+        if count > 0 and not (may_be_more or follower.watching):
+            unseen = f"the outcome of {plural(count, 'run')} is unknown"
+            raise PycronError(unseen, "they were cancelled, or pruned at once; see --keep")
+        time.sleep(_WAIT_SECONDS if count else 0)

@@ -1,0 +1,48 @@
+"""From what a user typed to a job's whole name."""
+
+from collections.abc import Iterable
+
+from pycron.client.connection import Connection
+from pycron.errors import NotFoundError, PycronError, suggest
+from pycron.journal import location
+from pycron.journal.reader import Journal
+from pycron.text import valid
+
+
+def name_for_order(connection: Connection, text: str) -> str:
+    """With no journal to consult, the scheduler judges the name."""
+    try:
+        journal = connection.journal
+        if journal.job_count() or journal.last_id():
+            return resolve_job(journal, text)
+    except NotFoundError:
+        if connection.mirror or location.is_owned(connection.folder or ""):
+            raise
+    except PycronError:
+        if connection.mirror:
+            raise
+    return valid(text)
+
+
+def resolve_job(journal: Journal, text: str) -> str:
+    """A job by its name, or by any prefix that only one job has."""
+    text = valid(text)
+    if journal.knows(text):
+        return text
+    names = journal.names_starting(text, 6) if text else []
+    return pick_name(text, names or (job.name for job in journal.jobs(limit=2000)))
+
+
+def pick_name(text: str, names: Iterable[str]) -> str:
+    known = list(names)
+    if text in known:
+        return text
+    matches = [name for name in known if text and name.startswith(text)]
+    if len(matches) > 1:
+        shown = ", ".join(matches[:5]) + ", ..." * (len(matches) > 5)
+        raise NotFoundError(f"'{text}' could be any of: {shown}", "type more of the name")
+    if not matches:
+        stems = {name.rpartition("-")[0]: name for name in known}
+        hint = suggest(text, known) or suggest(text, stems) or "`pycron ls` lists the jobs"
+        raise NotFoundError(f"no job is named '{text}'", hint)
+    return matches[0]

@@ -1,0 +1,96 @@
+"""Orders to the scheduler, and its replies."""
+
+import contextlib
+import re
+from typing import Any, NamedTuple
+
+from pycron.client.connection import Connection
+from pycron.client.names import name_for_order
+from pycron.errors import NotFoundError, PycronError
+from pycron.journal import inbox
+from pycron.model.job import batch_of, is_batch_name, task_command
+
+
+class Triggered(NamedTuple):
+    job: str
+    runs: list[int]
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+class Killed(NamedTuple):
+    job: str
+    runs: list[int]
+    dropped: int  # tasks that go without a record
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+class Paused(NamedTuple):
+    """The reply to `resume` too."""
+
+    job: str | None  # None for every job
+    jobs: int
+
+    def to_json(self) -> dict[str, Any]:
+        return {"jobs": self.jobs}
+
+
+class Reloaded(NamedTuple):
+    jobs: int
+    errors: int
+    problems: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+def trigger(connection: Connection, job: str, exact: bool) -> Triggered:
+    reply = connection.ask("trigger", job=job if exact else name_for_order(connection, job))
+    return Triggered(job=reply["job"], runs=reply["runs"])
+
+
+def set_pause(connection: Connection, job: str | None, until: float | None, exact: bool) -> Paused:
+    name = job if job is None or exact else name_for_order(connection, job)
+    return Paused(job=name, jobs=connection.ask("pause", job=name, until=until)["jobs"])
+
+
+def reload(connection: Connection) -> Reloaded:
+    reply = connection.ask("reload", timeout=120)
+    return Reloaded(jobs=reply["jobs"], errors=reply["errors"], problems=reply["problems"])
+
+
+def kill_target(connection: Connection, text: str, exact: bool) -> str | int:
+    if is_batch_name(batch_of(text)) and text.isascii():
+        return text  # it may be in a cluster's inbox, which no journal knows
+    if exact:
+        if not connection.journal.knows(text):
+            raise NotFoundError(f"no job is named '{text}'")
+        return text
+    if not re.fullmatch("#?[0-9]{1,18}", text):
+        return name_for_order(connection, text)
+    with contextlib.suppress(PycronError):
+        if connection.journal.job(text):
+            return text
+    return int(text.removeprefix("#"))
+
+
+def kill(connection: Connection, target: str | int) -> Killed:
+    """Cancels the work wherever it has got to."""
+    task, is_batch, is_live = None, False, True
+    if isinstance(target, str):
+        # A broken journal must not keep a run from being stopped.
+        with contextlib.suppress(PycronError), connection:
+            journal = connection.journal
+            task, is_live = journal.waiting_task(target), journal.is_live
+            is_batch = is_batch_name(target) and journal.has_waiting_tasks(f"{target}.")
+    dropped = 0
+    if is_batch or (task and not is_live):
+        dropped = inbox.remove(connection.writable_folder(), str(target))
+        if not is_live:
+            return Killed(job=str(target), runs=[], dropped=dropped)
+    command = task and task_command(task.spec)[:1000]
+    reply = connection.ask("kill", target=target, task=command, dropped=dropped)
+    return Killed(job=reply["job"], runs=reply["runs"], dropped=reply["dropped"])

@@ -1,0 +1,71 @@
+"""What a run wrote."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from pycron.client.runs import RunView
+from pycron.journal.reader import Journal
+from pycron.model.output import STREAM_NAMES, Chunk, with_gaps_marked
+from pycron.model.run import RUNNING, Run
+from pycron.text import decode, printable
+
+
+class Output(NamedTuple):
+    """A run with its output from `start` on. An update holds only what is new to a follower."""
+
+    run: RunView
+    chunks: list[Chunk]
+    start: int = 0
+    is_update: bool = False
+
+    @property
+    def data(self) -> bytes:
+        return b"".join(chunk.data for chunk in self.chunks)
+
+    @property
+    def end(self) -> int:
+        ends = (chunk.offset + len(chunk.data) for chunk in self.chunks if chunk.run)
+        return max(ends, default=self.start)
+
+    def parts(self) -> Iterator[tuple[str, str]]:
+        """Each stretch of one stream, by that stream's name, as text that is safe to show."""
+        chunks = self.chunks
+        # A character may be split between writes.
+        decoder = cache(lambda stream: codecs.getincrementaldecoder("utf-8")("backslashreplace"))
+        last_of = {chunk.stream: index for index, chunk in enumerate(chunks)}
+        pieces: list[str] = []
+        for index, chunk in enumerate(chunks):
+            pieces.append(decoder(chunk.stream).decode(chunk.data, index == last_of[chunk.stream]))
+            if index + 1 == len(chunks) or chunks[index + 1].stream != chunk.stream:
+                if text := "".join(pieces):
+                    yield STREAM_NAMES[chunk.stream], printable(text.replace("\r\n", "\n"))
+                pieces = []
+
+    def to_json(self) -> dict[str, Any]:
+        return self.run.to_json() | output_json(self.chunks)
+
+    def parts_to_json(self) -> dict[str, Any]:
+        parts = [{"stream": stream, "text": text} for stream, text in self.parts()]
+        return {"state": self.run.state, "offset": self.end, "parts": parts}
+
+
+def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
+    was_silent = run.ended_at and not run.output_bytes and run.exit_code is not None
+    if run.started_at is None or was_silent:
+        return []
+    chunks = list(with_gaps_marked(journal.output(run.id, start), start, run.output_bytes))
+    if chunks and run.state == RUNNING:  # the rest of a last character may be still to come
+        last = chunks.pop()
+        if whole := codecs.utf_8_decode(last.data, "ignore")[1]:
+            chunks.append(last._replace(data=last.data[:whole]))
+    return chunks
+
+
+def output_json(chunks: Sequence[Chunk]) -> dict[str, Any]:
+    streams = {
+        name: decode(b"".join(chunk.data for chunk in chunks if chunk.stream == stream))
+        for stream, name in STREAM_NAMES.items()
+    }
+    return {**streams, "truncated": any(not chunk.run for chunk in chunks)}

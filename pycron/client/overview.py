@@ -1,0 +1,102 @@
+"""All the jobs at once, for the dashboard and the metrics."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pycron.client.connection import Connection
+from pycron.client.jobs import JobView, totals, view_jobs
+from pycron.client.stats import TASKS_LABEL
+from pycron.journal.reader import Journal
+from pycron.model.run import QUEUED, RUNNING, SUCCEEDED, TASKS
+
+PLANNED = "planned"
+Stretch = tuple[str, float, float, int]  # state, start, end, count
+
+
+class Counts(NamedTuple):
+    jobs: int
+    failing: int
+    running: int
+    queued: int
+
+
+class JobPage(NamedTuple):
+    jobs: list[JobView]
+    total: int  # that match the search
+
+
+class Lane(NamedTuple):
+    """A job's past and coming runs. Failures come last, to be drawn on top."""
+
+    job: JobView
+    stretches: list[Stretch]
+
+
+class JobMetrics(NamedTuple):
+    name: str
+    totals: dict[str, int]
+    running: int
+    queued: int
+    failures_in_a_row: int
+    last_success: float | None
+    next: float | None
+
+
+def counts(journal: Journal) -> Counts:
+    live = journal.open_counts()
+    jobs, failing = journal.job_count(), journal.failing_count()
+    return Counts(jobs=jobs, failing=failing, running=live[RUNNING], queued=live[QUEUED])
+
+
+def job_page(connection: Connection, search: str, offset: int, limit: int) -> JobPage:
+    listings, total = connection.journal.jobs_failing_first(search, offset, limit)
+    return JobPage(jobs=view_jobs(connection, listings), total=total)
+
+
+def metrics(connection: Connection) -> Iterator[JobMetrics]:
+    journal = connection.journal
+    live = Counter((run.family, run.state) for run in journal.open_runs())
+    live[TASKS, QUEUED] += journal.waiting_tasks(0)[1]
+    jobs = [(view.stored, view.next) for view in view_jobs(connection, journal.jobs())]
+    for stored, upcoming in [*jobs, (journal.standing(TASKS), None)]:
+        yield JobMetrics(
+            name=stored.job or TASKS_LABEL,
+            totals=totals(stored),
+            running=live[stored.job, RUNNING],
+            queued=live[stored.job, QUEUED],
+            failures_in_a_row=stored.streak,
+            last_success=stored.last_success,
+            next=upcoming,
+        )
+
+
+def timeline(
+    journal: Journal, jobs: Sequence[JobView], start: float, now: float, end: float, step: float
+) -> Iterator[Lane]:
+    histories = journal.stretches([job.name for job in jobs], start, now, step)
+    for job, past in zip(jobs, histories, strict=True):
+        yield Lane(job=job, stretches=_joined([*past, *_coming(job, end, step)], step))
+
+
+def _coming(view: JobView, end: float, step: float) -> Iterator[Stretch]:
+    """Each is taken to last as long as the last run did."""
+    slot, schedule = view.next, view.schedule
+    length = (view.last and view.last.duration) or 0
+    while slot is not None and slot < end:
+        following = schedule.next_after(int(slot))
+        is_dense = following is not None and following - slot < step
+        yield PLANNED, slot, slot + max(length, step * is_dense), 1
+        slot = schedule.next_after(int(slot + step) - 1) if is_dense else following
+
+
+def _joined(stretches: list[Stretch], step: float) -> list[Stretch]:
+    """Runs that are too close to tell apart become one stretch."""
+    joined: list[Stretch] = []
+    stretches.sort(key=lambda each: (each[0] != SUCCEEDED, *each))
+    for state, begin, end, count in stretches:
+        if joined and joined[-1][0] == state and begin - joined[-1][2] < step / 2:
+            _, begin, earlier_end, earlier_count = joined.pop()
+            end, count = max(end, earlier_end), 1 if state == PLANNED else count + earlier_count
+        joined.append((state, begin, end, count))
+    return joined

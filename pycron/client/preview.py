@@ -1,0 +1,85 @@
+"""A schedule in words, and its next times. This needs no scheduler and no journal."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice, takewhile
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pycron.config.dialects import get_dialect
+from pycron.errors import UsageError
+from pycron.schedule.cron import Cron
+from pycron.schedule.describe import describe
+from pycron.schedule.parse import FieldError, parse_schedule
+from pycron.schedule.triggers import At, Schedule
+from pycron.schedule.zones import Zone
+
+if TYPE_CHECKING:
+    from pycron.model.job import Job
+
+MAX_TIMES = 1_000_000
+
+
+class Preview(NamedTuple):
+    expression: str
+    description: str
+    zone: Zone
+    times: list[int]
+    is_over: bool  # its date is past, or does not exist
+    warnings: tuple[FieldError, ...]
+
+    def to_json(self, *, with_warnings: bool = False) -> dict[str, Any]:
+        shape = {
+            "expression": self.expression,
+            "description": self.description,
+            "timezone": self.zone.name,
+            "times": list(map(self.zone.iso, self.times)),
+        }
+        warnings = [f"{warning.message}; {warning.hint}" for warning in self.warnings]
+        return shape | {"warnings": warnings} if with_warnings else shape
+
+
+def preview(
+    expression: str,
+    zone: Zone,
+    *,
+    dialect: str,
+    name: str,
+    after: int,
+    count: int | None,
+    end: float = math.inf,
+) -> Preview:
+    """`name` is the job's, which fixes H and ~."""
+    schedule, warnings = parse_schedule(expression, zone, name, get_dialect(dialect).syntax)
+    _refuse_flood([(schedule, after)], end, count)
+    times = list(islice(takewhile(lambda slot: slot <= end, schedule.times_after(after)), count))
+    is_over = not times and isinstance(schedule, Cron | At) and schedule.next_after(after) is None
+    return Preview(
+        expression=expression,
+        description=describe(schedule, zone),
+        zone=zone,
+        times=times,
+        is_over=is_over,
+        warnings=warnings,
+    )
+
+
+def agenda(
+    jobs: "Mapping[str, Job]", after: int, count: int | None, end: float
+) -> "list[tuple[int, Job]]":
+    """The slots of all the jobs, in order, for a scheduler that starts at `after`."""
+    plans = {name: job.as_if_started(after) for name, job in jobs.items() if job.options.enabled}
+    _refuse_flood(plans.values(), end, count)
+
+    def slots_of(name: str) -> Iterator[tuple[int, str]]:
+        schedule, start = plans[name]
+        return ((slot, name) for slot in schedule.times_after(start))
+
+    slots = takewhile(lambda slot: slot[0] <= end, heapq.merge(*map(slots_of, plans)))
+    return [(at, jobs[name]) for at, name in islice(slots, count)]
+
+
+def _refuse_flood(plans: Iterable[tuple[Schedule, int]], end: float, count: int | None) -> None:
+    counts = (schedule.count(after, int(end)) for schedule, after in plans)
+    if count is None and sum(counts) > MAX_TIMES:
+        raise UsageError(f"that is more than the limit of {MAX_TIMES:,} times", "add -n")

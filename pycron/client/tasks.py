@@ -1,0 +1,103 @@
+"""Submitting one-off tasks."""
+
+import contextlib
+import os
+import shlex
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from pycron.client.connection import Connection
+from pycron.errors import PycronError, UsageError
+from pycron.journal import inbox
+from pycron.model.job import Task, task_spec
+from pycron.model.options import Options, read_options, write_options
+from pycron.model.scheduler import NodeInfo
+
+Lines = Iterable[tuple[int, str]]  # a batch's shell commands, each with its line's number
+_ONLY_FOR_JOBS = (
+    *("enabled", "overlap", "tz", "catch-up", "jitter", "initial-delay"),
+    *("nodes", "shards", "tags"),
+)
+
+
+class Submitted(NamedTuple):
+    name: str
+    tasks: int
+    after: int  # the last run before these
+    notice: str | None  # why nothing will take them yet
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "count": self.tasks}
+
+
+def submit(
+    connection: Connection,
+    program: Sequence[str] | None,
+    batch: Lines,
+    written: Mapping[str, Any],
+    due: float,
+) -> Submitted:
+    options = _checked(read_options(written))
+    stem, count = f"task-{os.urandom(5).hex()}", 0
+    priority, lock = options.priority, options.lock or ""
+
+    def tasks() -> Iterator[Task]:
+        nonlocal count
+        for line, command in [(0, shlex.join(program))] if program else _spooled(batch):
+            count += 1
+            name = stem if program else f"{stem}.{line}"
+            yield Task(name, priority, lock, due, task_spec(command, program, written))
+
+    after, notice = _store(connection, tasks())
+    return Submitted(name=stem, tasks=count, after=after, notice=notice)
+
+
+def _checked(options: Options) -> Options:
+    if misplaced := [key for key in write_options(options) if key in _ONLY_FOR_JOBS]:
+        raise UsageError(f"the {misplaced[0]} option is for scheduled jobs, not tasks")
+    if not all(url.startswith("env:") for url in options.notify + options.ping):
+        hint = "write env:NAME, for a variable that the scheduler has"
+        raise UsageError("a task is stored in the journal, so it cannot hold an alert's URL", hint)
+    return options
+
+
+def _spooled(batch: Lines) -> Lines:
+    """Read to the end first: a slow pipe must not keep the journal locked."""
+    import tempfile
+
+    with tempfile.SpooledTemporaryFile(8 << 20, "w+", errors="surrogateescape") as spool:
+        for count, (line, command) in enumerate(batch, 1):
+            if count > inbox.MAX_TASKS:
+                raise inbox.QueueFullError
+            spool.write(f"{line} {command}\n")
+        spool.seek(0)
+        for entry in spool:
+            place, _, command = entry[:-1].partition(" ")
+            yield int(place), command
+
+
+def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | None]:
+    """Returns the last run before these, and a notice if nothing will take them yet."""
+    tasks = chain(list(islice(tasks, 1)), tasks)  # reads the input before any lock is taken
+    last_id = 0
+    nodes: Sequence[NodeInfo] | None = None
+    if connection.mirror:
+        nodes = ()
+        with contextlib.suppress(PycronError), connection:
+            last_id, nodes = connection.journal.last_id(), connection.cluster().nodes
+        connection.mirror.submit(tasks)
+    else:
+        with connection:
+            last_id = connection.journal.last_id()
+            if connection.journal.is_live and connection.scheduler.cluster:
+                nodes = connection.cluster().nodes or None  # it has not joined yet
+        inbox.add(connection.writable_folder(), tasks, time.time())
+        try:
+            connection.ask("tasks", timeout=3)
+        except PycronError as error:
+            return last_id, f"{error.message}; the task is saved, and waits for `pycron run`"
+    if nodes is not None and not any(node.accepts_tasks for node in nodes):
+        return last_id, "no running node has --accept-tasks; the task is saved, and waits for one"
+    return last_id, None

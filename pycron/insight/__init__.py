@@ -1,1 +1,0 @@
-"""What the CLI, the dashboard and the metrics say about the journal."""

@@ -1,0 +1,42 @@
+"""What a scheduler says about itself and about its cluster, for readers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+
+class SchedulerInfo(NamedTuple):
+    """The running or the last scheduler. From outside a cluster, only its name and zone."""
+
+    pid: int | None = None
+    token: str | None = None  # the `owner` of its runs
+    node: str | None = None
+    version: str | None = None
+    timezone: str | None = None
+    files: Sequence[str] = ()
+    reading: Mapping[str, Any] = {}  # the settings that it reads its files with
+    errors: Sequence[str] = ()  # in those files
+    cluster: str | None = None
+    started_at: float | None = None
+    stopped_at: float | None = None
+
+
+class NodeInfo(NamedTuple):
+    name: str = ""
+    token: str = ""
+    tags: Sequence[str] = ()
+    jobs: int = 0
+    crontab: str = ""  # a digest
+    current: bool = True  # whether that crontab is the one in force
+    accepts_tasks: bool = False
+    timezone: str = "UTC"
+    clock_skew: float = 0.0
+    seen_at: float = 0.0  # by Redis's clock
+    state: str = "up"  # or stopping, aside
+
+
+class ClusterInfo(NamedTuple):
+    """As last heard."""
+
+    nodes: Sequence[NodeInfo] = ()
+    cursor: Sequence[int] = (0, 0)  # where the journal has got to in the shared log
+    waiting_tasks: int = 0
