@@ -3,11 +3,12 @@
 import json
 import urllib.error
 import urllib.request
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.harness import entry, free_port, is_listening, need_program, until
+from tests.harness import EVERY_SECOND, entry, free_port, is_listening, need_program, until
 
 MARKUP = "<img src=x onerror=alert(1)>"
 CRONTAB = (
@@ -22,9 +23,9 @@ CRONTAB = (
 
 
 class Site:
-    def __init__(self, box, *flags):
+    def __init__(self, box, *flags, crontab=CRONTAB):
         self.url = f"http://127.0.0.1:{(port := free_port())}"
-        box.start(CRONTAB, "--web", port, *flags)
+        box.start(crontab, "--web", port, *flags)
         until(lambda: is_listening(port))
         self.link = box.run("web", "--link").stdout.strip()
         self.token = self.link.partition("=")[2]
@@ -38,6 +39,11 @@ class Site:
         except urllib.error.HTTPError as error:
             with error:
                 return error.code, error.read().decode()
+
+    def json(self, path, method="GET"):
+        status, body = self.call(path, method)
+        assert status == 200, body
+        return json.loads(body)
 
 
 @pytest.fixture
@@ -144,3 +150,72 @@ def test_the_api_survives_bytes_that_are_not_utf8_and_names_bad_parameters(box):
     box.run("reload")
     assert [site.call(path)[0] for path in ("/api/jobs", "/jobs/latin")] == [200, 200]
     assert site.call("/api/jobs/latin/pause?for=x", "POST")[0] == 400
+
+
+def test_next_and_the_api_read_a_schedule_alike(box):
+    site = Site(box, "--dialect", "supercronic", "--tz", "Asia/Tokyo")
+    schedulers = {"dialect": "supercronic", "tz": "Asia/Tokyo"}
+    cases = [
+        ("0 5 1 1 * 2099", {}),  # only supercronic takes a sixth field for the year
+        ("7 0 5 1 1 *", {"dialect": "pycron", "tz": "Europe/Berlin"}),
+        ("H H 1 1 *", {"name": "backup"}),
+    ]
+    for expression, given in cases:
+        flags = [f"--{key}={value}" for key, value in (schedulers | given).items()]
+        printed = box.json("next", expression, "-n", 3, *flags)
+        query = urlencode({"expression": expression, "n": 3, **given})
+        assert site.json(f"/api/next?{query}") == printed | {"warnings": []}
+        assert printed["times"][0].replace("T", " ") in site.call(f"/preview?{query}")[1]
+    assert site.call("/api/next?expression=@daily&dialect=none")[0] == 400
+
+
+def test_a_runs_times_are_in_its_jobs_zone_wherever_it_is_given(box):
+    crontab = entry("east", "@manual", "true", "tz=Asia/Tokyo")
+    crontab += entry("slow", "@manual", "sleep 99", "tz=Asia/Kolkata")
+    site = Site(box, crontab=crontab)
+    waited = box.json("trigger", "east", "--wait")
+    task = box.json("submit", "--wait", "--", "true")
+    box.run("trigger", "slow")
+    box.wait_for("slow", "running")
+    zones = {"east": "+09:00", "slow": "+05:30", task["job"]: "+00:00"}
+    assert site.json(f"/api/runs/{waited['id']}") == waited == box.runs("east")[0]
+    for runs, count in [
+        (box.runs(), 3),
+        (site.json("/api/runs"), 3),
+        (site.json("/api/jobs/east/runs"), 1),
+        (box.json("why", "east")["runs"], 1),
+        (box.json("ps"), 1),
+        (site.json("/api/queue"), 1),
+    ]:
+        assert len(runs) == count
+        assert [run["started_at"][-6:] for run in runs] == [zones[run["job"]] for run in runs]
+
+
+def test_the_api_kills_a_batch_by_its_name_as_kill_does(box):
+    site = Site(box)
+    first, second = (
+        box.json("submit", "--in", "1h", "--batch", "-", input="true\ntrue\n")["name"]
+        for _ in range(2)
+    )
+    assert box.json("kill", first) == {"job": first, "runs": [], "dropped": 2}
+    reply = site.json(f"/api/jobs/{second}/kill", "POST")
+    assert reply == {"job": second, "runs": [], "dropped": 2}
+    assert box.json("ps") == []
+    assert site.call("/api/jobs/tal/kill", "POST")[0] == 404
+
+
+def test_long_running_readers_see_a_journal_that_is_replaced(box):
+    box.write("word", "before")
+    site = Site(box, crontab=entry("say", EVERY_SECOND, "cat word"))
+    with open(box.folder / "followed", "wb") as followed:
+        box.spawn([*box.python, "logs", "-f"], stdout=followed)
+
+    def latest_words():
+        return [site.json(f"/api/runs/{run['id']}")["stdout"] for run in site.json("/api/runs")]
+
+    until(lambda: "before" in box.read("followed") and "before" in latest_words())
+    for path in box.state.glob("journal.db*"):
+        path.unlink()
+    until(lambda: box.run("ls", "--names", expect=None).stdout == "say\n")
+    box.write("word", "after")
+    until(lambda: "after" in box.read("followed") and "after" in latest_words())
