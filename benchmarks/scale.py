@@ -13,8 +13,11 @@ from benchmarks.schedulers import crontab
 from pycron.journal.batch import Batch
 from pycron.journal.store import Store
 from pycron.model.output import Chunk
-from pycron.model.run import Run, Standing
+from pycron.model.process import Exit
+from pycron.model.run import Run
 from pycron.model.settings import Settings
+from pycron.model.slot import Slot
+from pycron.model.state import JobState, Records
 from tests.harness import entry, free_port, is_listening, until
 
 TOKEN = "benchmark"
@@ -89,16 +92,18 @@ def write_history(box, names, count):
     """Runs that end now, a tenth of a second apart, one in fifty of them failed."""
     box.state.mkdir()
     store, pick = Store(str(box.state / "journal.db"), Settings()), random.Random(count)
-    standings, batch, first = {}, Batch(), time.time() - count / 10 - 10
+    job_states, batch, first = {}, Batch(), time.time() - count / 10 - 10
     for number in range(1, count + 1):
         name, slot = names[(number - 1) % len(names)], int(first + number / 10)
         state = "failed" if pick.random() < 0.02 else "succeeded"
-        ending = {"ended_at": slot + pick.random(), "exit_code": int(state == "failed")}
-        batch.add([Run(number, name, state, slot, started_at=slot, output_bytes=6, **ending)])
+        where = {"id": number, "job": name, "scheduled_at": slot, "ended_at": slot + pick.random()}
+        ending = Exit(code=int(state == "failed"), output_bytes=6)
+        run = Run(**where, slot=number, state=state, started_at=slot, exit=ending)
+        batch.add(Records(slots=[Slot(**where, outcome=state)], runs=[run]))
         batch.add_output([Chunk(number, 0, 1, b"hello\n")])
-        standings[name] = Standing(name, succeeded=count // len(names), last_run=number)
+        job_states[name] = JobState(name, succeeded=count // len(names), last_run=number)
         if number % 50_000 == 0 or number == count:
-            batch.add(standings=standings.values())
+            batch.add(Records(job_states=job_states.values()))
             store.write(batch)
             batch = Batch()
     store.close()

@@ -41,7 +41,7 @@ def _run_variables(run: Run, job: Job, in_cluster: bool) -> dict[bytes, bytes]:
         b"PYCRON_ATTEMPT": b"%d" % run.attempt,
         b"PYCRON_NODE": (run.node or "").encode(),
     }
-    if run.shard is not None or (in_cluster and not run.task):
+    if run.shard is not None or (in_cluster and not run.is_task):
         variables[b"PYCRON_SHARD"] = b"%d" % (run.shard or 0)
         variables[b"PYCRON_SHARDS"] = b"%d" % job.options.shards
     return variables
@@ -61,7 +61,7 @@ class Environments:
             self._hide_secrets_of(job)
 
     def for_run(self, run: Run, job: Job) -> Process:
-        if run.task:
+        if run.is_task:
             self._hide_secrets_of(job)
         options, setting = job.options, self._of(job)
         variables = _with_env_file(setting, job) | _run_variables(run, job, self._in_cluster)

@@ -13,9 +13,11 @@ from pycron.client.names import pick_name
 from pycron.core.actions import Alert
 from pycron.daemon.once import deliver_once
 from pycron.errors import PycronError, UsageError, require_extra
-from pycron.model.job import Job, task_job
+from pycron.model.history import Entry
+from pycron.model.job import Job
 from pycron.model.options import read_options
 from pycron.model.run import SUCCEEDED, Run
+from pycron.model.task import task_job
 from pycron.notify import messages
 from pycron.text import mask, one_line
 
@@ -92,7 +94,8 @@ def _jobs(
 def _send(job: Job, channel: int) -> str | None:
     if channel >= 0:
         require_extra("notify", "the notify option", "apprise")
-    alert = Alert("test", Run(0, job.name, SUCCEEDED, time.time()), job)
+    run = Run(id=0, slot=0, job=job.name, scheduled_at=time.time(), state=SUCCEEDED)
+    alert = Alert(event=None, entry=Entry(run), job=job)
     body = messages.alert_body(alert, os.uname().nodename)
     try:
         return deliver_once(job, channel, body)

@@ -27,8 +27,8 @@ class Printer:
             return
         self._print_header(run, run.state, run.ending(self._in_cluster))
         self._print_output(output)
-        if run.result:
-            print(f"  = {one_line(run.result)}")
+        if run.exit.result:
+            print(f"  = {one_line(run.exit.result)}")
 
     def _show_update(self, output: Output) -> None:
         """Runs interleave, so a header says whose output follows."""

@@ -13,6 +13,7 @@ from pycron.client.client import Client
 from pycron.client.names import pick_name
 from pycron.client.output import Output
 from pycron.client.runs import RunView
+from pycron.model.history import Entry
 from pycron.model.job import Job
 from pycron.model.output import Chunk, with_gaps_marked
 from pycron.model.run import Run
@@ -68,13 +69,13 @@ def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> typer.Exit:
             write_raw([Chunk(run.id, 0, stream, data)])
 
     def on_end(run: Run) -> None:
-        view = RunView(run._replace(id=0), lambda _: job.zone)
+        view = RunView(Entry(run._replace(id=0)), lambda _: job.zone)
         if as_json:
             kept = captures.pop(run.id, Capture()).drain()
             chunks = list(with_gaps_marked(item for item in kept if isinstance(item, Chunk)))
             render.print_json(Output(run=view, chunks=chunks).to_json())
-        elif view.result:
-            print(view.result)
+        elif run.exit.result:
+            print(run.exit.result)
         waiting.say_if_failed(view)
         if run.retry_at is None:
             statuses.append(view.exit_status)

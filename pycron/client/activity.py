@@ -4,9 +4,10 @@ import contextlib
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.runs import RunView
-from pycron.model.job import Task
+from pycron.client.runs import RunView, view_of
+from pycron.model.history import Entry
 from pycron.model.run import QUEUED, Run
+from pycron.model.task import first_run
 
 _MOST_TASKS_LISTED = 100
 
@@ -34,37 +35,29 @@ class Queue(NamedTuple):
 
 def queue(connection: Connection, limit: int | None) -> Queue:
     journal = connection.journal
-    tasks, waiting = journal.waiting_tasks(_MOST_TASKS_LISTED)
-    runs = [*journal.open_runs(), *map(_as_run, tasks)]
-    runs.sort(key=lambda run: (run.state == QUEUED, -run.priority, run.scheduled_at))
-    entries = with_usage(connection, runs[:limit])
-    unlisted = waiting - len(tasks) + connection.cluster().waiting_tasks + len(runs) - len(entries)
+    tasks = journal.queue.oldest(_MOST_TASKS_LISTED)
+    waiting = [Entry(first_run(task, slot=0), task.spec) for task in tasks]
+    found = [*map(Entry, journal.open_runs()), *waiting]
+    found.sort(
+        key=lambda each: (each.run.state is QUEUED, -each.run.priority, each.run.scheduled_at)
+    )
+    views = [
+        RunView(each, connection.zone_of) if each.task else view_of(connection, each.run)
+        for each in found[:limit]
+    ]
+    entries = with_usage(connection, views)
+    not_taken = journal.queue.count() - len(tasks) + connection.cluster().waiting_tasks
+    unlisted = not_taken + len(found) - len(entries)
     if not journal.is_live:  # its runs are over, unless their processes outlived it
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
     return Queue(entries=entries, unlisted=unlisted)
 
 
-def _as_run(task: Task) -> Run:
-    return Run(
-        id=0,
-        job=task.name,
-        state=QUEUED,
-        scheduled_at=task.due,
-        cause="task",
-        priority=task.priority,
-        task=task.spec,
-    )
-
-
-def with_usage(connection: Connection, runs: list[Run]) -> list[Activity]:
-    token = connection.scheduler.token
+def with_usage(connection: Connection, views: list[RunView]) -> list[Activity]:
+    token, runs = connection.scheduler.token, (view.stored for view in views)
     here = [run for run in runs if run.pid and run.ended_at is None and run.owner == token]
     usage = _usage(here) if here else {}
-    entries = []
-    for run in runs:
-        cpu, rss = usage.get(run.id, (None, None))
-        entries.append(Activity(run=RunView(run, connection.zone_of), cpu_seconds=cpu, rss=rss))
-    return entries
+    return [Activity(view, *usage.get(view.id, ())) for view in views]
 
 
 def _usage(runs: list[Run]) -> dict[int, tuple[float, int]]:

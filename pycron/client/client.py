@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from pycron.client.runs import RunView
     from pycron.client.stats import Stats
     from pycron.client.tasks import Lines, Submitted
-    from pycron.client.why import Why
+    from pycron.client.why import Explanation
 
 NO_RUN = 1 << 62  # above every run's id
 
@@ -177,7 +177,7 @@ class Client:
 
         return stats.all_stats(self._connection.journal)
 
-    def why(self, job: str, at: float | None = None, span: int = 1) -> Why:
+    def why(self, job: str, at: float | None = None, span: int = 1) -> Explanation:
         """About the `span` seconds from `at`; by default, about the latest slot."""
         from pycron.client import why
 
@@ -199,13 +199,13 @@ class Client:
         return bool(self._connection.journal.last_id())
 
     def is_waiting(self, task: str) -> bool:
-        return bool(self._connection.journal.waiting_task(task))
+        return bool(self._connection.journal.queue.find(task))
 
     def history(
         self, job: str | None, limit: int, *, failed: bool = False, before: int = NO_RUN
     ) -> list[RunView]:
         """Newest first."""
-        runs = self._connection.journal.history(job, failed=failed, before=before)
+        runs = self._connection.journal.history(job, failed=failed, before=before, page=limit)
         return self._views(islice(runs, limit))
 
     def run(self, run_id: int) -> RunView:
@@ -213,13 +213,18 @@ class Client:
             raise NotFoundError(f"there is no run {run_id}", "it may have been pruned")
         return self._views([run])[0]
 
+    def command(self, run: RunView) -> str:
+        """What it ran. Empty where that is not known."""
+        definition = self._connection.journal.definition(run.stored)
+        return definition.command if definition else run.command
+
     def attempts(self, run: RunView) -> list[RunView]:
         return self._views(self._connection.journal.attempts(run.stored))
 
     def _views(self, runs: Iterable[Run]) -> list[RunView]:
-        from pycron.client.runs import RunView
+        from pycron.client.runs import view_of
 
-        return [RunView(run, self._connection.zone_of) for run in runs]
+        return [view_of(self._connection, run) for run in runs]
 
     def output(self, run: RunView, start: int = 0) -> Output:
         from pycron.client.output import Output, read_output
@@ -230,7 +235,7 @@ class Client:
     def usage(self, run: RunView) -> Activity:
         from pycron.client import activity
 
-        return activity.with_usage(self._connection, [run.stored])[0]
+        return activity.with_usage(self._connection, [run])[0]
 
     def queue(self, limit: int | None = None) -> Queue:
         from pycron.client import activity

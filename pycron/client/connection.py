@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pycron.errors import PycronError
 from pycron.journal import location
 from pycron.journal.reader import Journal
-from pycron.model.scheduler import ClusterInfo, NodeInfo, SchedulerInfo
+from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.settings import check_cluster
 from pycron.schedule.zones import Zone, default_zone, get_zone
 
@@ -69,13 +69,11 @@ class Connection:
     @property
     def scheduler(self) -> SchedulerInfo:
         if self._scheduler is None:
-            self._scheduler = SchedulerInfo(**_known(SchedulerInfo, self.journal.scheduler()))
+            self._scheduler = self.journal.scheduler()
         return self._scheduler
 
     def cluster(self) -> ClusterInfo:
-        facts = _known(ClusterInfo, self.journal.cluster())
-        facts["nodes"] = [NodeInfo(**_known(NodeInfo, node)) for node in facts["nodes"]]
-        return ClusterInfo(**facts)
+        return self.journal.cluster()
 
     @property
     def zone(self) -> Zone:
@@ -110,10 +108,3 @@ class Connection:
         if self.mirror:
             return self.mirror.ask(command, **arguments)
         return client.ask(self.folder, command, **arguments)
-
-
-def _known(
-    record: type[SchedulerInfo | ClusterInfo | NodeInfo], facts: dict[str, Any]
-) -> dict[str, Any]:
-    """A newer scheduler may say more than this release knows."""
-    return {name: facts[name] for name in record._fields if name in facts}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from pycron.client.connection import Connection
 from pycron.client.output import Output, read_output
-from pycron.client.runs import RunView
+from pycron.client.runs import RunView, view_of
 from pycron.errors import NoSchedulerError, PycronError
 from pycron.journal.reader import Journal
 from pycron.model.run import NOT_RUN, OPEN, Run
@@ -29,7 +29,7 @@ class Follower:
     def updates(self, connection: Connection) -> Iterator[Output]:
         journal = connection.journal
         for run, seen in self._poll(journal):
-            view, chunks = RunView(run, connection.zone_of), read_output(journal, run, seen)
+            view, chunks = view_of(connection, run), read_output(journal, run, seen)
             update = Output(run=view, chunks=chunks, start=seen, is_update=True)
             if view.is_open:
                 self.watching[run.id] = update.end
@@ -40,7 +40,7 @@ class Follower:
             if run.state in OPEN:
                 self.watching[run.id] = 0
             else:
-                yield RunView(run, connection.zone_of)
+                yield view_of(connection, run)
 
     def _poll(self, journal: Journal) -> Iterator[tuple[Run, int]]:
         self._last_id = min(self._last_id, journal.last_id())  # a fresh journal counts anew
@@ -76,7 +76,7 @@ class Cursor:
 
 def wait_for_runs(connection: Connection, ids: list[int], whole: bool) -> Iterator[Output]:
     def is_ours(run: Run) -> bool:
-        return (run.first_attempt or run.id) in ids
+        return run.slot == min(ids)
 
     def is_pending() -> bool:
         journal = connection.journal
@@ -91,7 +91,7 @@ def wait_for_tasks(
     connection: Connection, name: str, count: int, after: int, whole: bool
 ) -> Iterator[Output]:
     def is_pending() -> bool:
-        return connection.cluster().waiting_tasks > 0 or connection.journal.has_waiting_tasks(name)
+        return connection.cluster().waiting_tasks > 0 or connection.journal.queue.has_any(name)
 
     follower = Follower(after, lambda run: run.job.startswith(name))
     return _wait(connection, follower, count, is_pending, whole)

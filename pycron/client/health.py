@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pycron.client.connection import Connection
 from pycron.errors import PycronError
 from pycron.journal.reader import Journal
-from pycron.model.run import QUEUED
+from pycron.model.run import QUEUED, Cause
 from pycron.units import rough_duration
 
 UNCLAIMED_SECONDS = 60
@@ -44,20 +44,20 @@ def check(connection: Connection, failures: int, overdue: float) -> Health:
 def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
     now = time.time()
     problems = [
-        f"{standing.job} is overdue by {rough_duration(now - (standing.due or 0))}"
-        for standing in journal.overdue(now - UNCLAIMED_SECONDS)
+        f"{job_state.job} is overdue by {rough_duration(now - (job_state.due or 0))}"
+        for job_state in journal.overdue(now - UNCLAIMED_SECONDS)
     ]
     stuck = {
         run.job: run
         for run in journal.open_runs()
-        if run.state == QUEUED and run.cause == "schedule" and run.attempt == 1
+        if run.state == QUEUED and run.cause is Cause.SCHEDULE and run.attempt == 1
         if run.not_before is None and now - run.scheduled_at > overdue
     }
-    for standing in journal.standings(stuck):
-        if standing.paused_until is None:
-            run = stuck[standing.job]
+    for job_state in journal.job_states(stuck):
+        if job_state.paused_until is None:
+            run = stuck[job_state.job]
             waited = rough_duration(now - run.scheduled_at)
             problems.append(f"{run.job} is overdue by {waited}: {run.waited or 'still queued'}")
-    for standing in journal.failing(failures) if failures else ():
-        problems.append(f"{standing.job} has failed {standing.streak} times running")
+    for job_state in journal.failing(failures) if failures else ():
+        problems.append(f"{job_state.job} has failed {job_state.streak} times running")
     return problems[:20]

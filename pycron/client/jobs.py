@@ -8,10 +8,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.runs import RunView
+from pycron.client.runs import RunView, view_of
 from pycron.config.dialects import get_dialect
 from pycron.model.job import Listing, hold_until
-from pycron.model.run import FOREVER, INTERRUPTED, LETTERS, NOT_RUN, QUEUED, RUNNING, Run, Standing
+from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
+from pycron.model.state import LETTERS, JobState
 from pycron.schedule.describe import describe
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.triggers import Delay, Schedule, anchored
@@ -26,7 +27,7 @@ _iso = lru_cache(maxsize=4096)(Zone.iso)
 
 class JobView(NamedTuple):
     listing: Listing
-    stored: Standing  # for the client
+    stored: JobState  # for the client
     open_runs: Sequence[Run]  # for the client
     last: RunView | None
     now: float
@@ -89,15 +90,15 @@ class JobView(NamedTuple):
 
     @property
     def next(self) -> float | None:
-        standing = self.stored
-        if not self.is_enabled or (standing.paused_until or 0) >= FOREVER:
+        job_state = self.stored
+        if not self.is_enabled or (job_state.paused_until or 0) >= FOREVER:
             return None
-        earliest = max(self.now, standing.paused_until or 0, standing.hold - 1)
-        if standing.due is not None and standing.due > earliest:
-            return standing.due
+        earliest = max(self.now, job_state.paused_until or 0, job_state.hold - 1)
+        if job_state.due is not None and job_state.due > earliest:
+            return job_state.due
         schedule = self.schedule
         if isinstance(schedule, Delay):
-            return None if standing.due is None else earliest
+            return None if job_state.due is None else earliest
         return schedule.next_after(int(earliest))
 
     @property
@@ -144,33 +145,33 @@ class JobView(NamedTuple):
         }
 
 
-def totals(standing: Standing) -> dict[str, int]:
-    return {state: getattr(standing, state) for state in LETTERS}
+def totals(job_state: JobState) -> dict[str, int]:
+    return {state: getattr(job_state, state) for state in LETTERS}
 
 
-def success_rate(standing: Standing) -> float | None:
+def success_rate(job_state: JobState) -> float | None:
     """Of the runs that were left to end by themselves."""
-    finished = standing.succeeded + standing.failed + standing.timed_out + standing.interrupted
-    return standing.succeeded / finished if finished else None
+    finished = job_state.succeeded + job_state.failed + job_state.timed_out + job_state.interrupted
+    return job_state.succeeded / finished if finished else None
 
 
 def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
-    journal, zone_of, now = connection.journal, connection.zone_of, time.time()
+    journal, now = connection.journal, time.time()
     names = [listing.name for listing in listings] if len(listings) < 1000 else None
-    standings = {standing.job: standing for standing in journal.standings(names)}
-    last_ids = [standing.last_run for standing in standings.values() if standing.last_run]
-    last_runs = {run.job: RunView(run, zone_of) for run in journal.runs_by_id(last_ids)}
+    job_states = {job_state.job: job_state for job_state in journal.job_states(names)}
+    last_ids = [job_state.last_run for job_state in job_states.values() if job_state.last_run]
+    last_runs = {run.job: view_of(connection, run) for run in journal.runs_by_id(last_ids)}
     open_runs = defaultdict(list)
     for run in journal.open_runs():
         open_runs[run.job].append(run)
         last = last_runs.get(run.job)
         is_first = run.state == RUNNING and (not last or last.state in NOT_RUN)
         if is_first or run.state == INTERRUPTED:
-            last_runs[run.job] = RunView(run, zone_of)
+            last_runs[run.job] = view_of(connection, run)
     return [
         JobView(
             listing=listing,
-            stored=standings.get(listing.name) or Standing(listing.name),
+            stored=job_states.get(listing.name) or JobState(listing.name),
             open_runs=open_runs.get(listing.name, ()),
             last=last_runs.get(listing.name),
             now=now,

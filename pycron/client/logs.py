@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pycron.client.connection import Connection
 from pycron.client.follow import Follower, whole_output
 from pycron.client.output import Output, read_output
-from pycron.client.runs import RunView
+from pycron.client.runs import view_of
 from pycron.errors import NotFoundError
 from pycron.model.output import Chunk
 from pycron.model.run import FAILURES, Run
@@ -44,7 +44,7 @@ def logs(connection: Connection, search: Search, follow: bool, whole: bool) -> I
         follower.watch([*runs, *journal.open_runs()])
     for run in runs:
         if run.id not in follower.watching:
-            yield Output(run=RunView(run, connection.zone_of), chunks=read_output(journal, run))
+            yield Output(run=view_of(connection, run), chunks=read_output(journal, run))
     # A filter needs the whole run, so it waits for its end.
     whole = whole or search.failed or search.pattern is not None
     while follow and (follower.watching or search.run_id is None):

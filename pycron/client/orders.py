@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from pycron.client.connection import Connection
 from pycron.client.names import name_for_order
 from pycron.errors import NotFoundError, PycronError
-from pycron.journal import inbox
-from pycron.model.job import batch_of, is_batch_name, task_command
+from pycron.journal.queue import open_queue
+from pycron.model.task import batch_of, is_batch_name, task_command
 
 
 class Triggered(NamedTuple):
@@ -84,11 +84,12 @@ def kill(connection: Connection, target: str | int) -> Killed:
         # A broken journal must not keep a run from being stopped.
         with contextlib.suppress(PycronError), connection:
             journal = connection.journal
-            task, is_live = journal.waiting_task(target), journal.is_live
-            is_batch = is_batch_name(target) and journal.has_waiting_tasks(f"{target}.")
+            task, is_live = journal.queue.find(target), journal.is_live
+            is_batch = is_batch_name(target) and journal.queue.has_any(f"{target}.")
     dropped = 0
     if is_batch or (task and not is_live):
-        dropped = inbox.remove(connection.writable_folder(), str(target))
+        with open_queue(connection.writable_folder()) as queue:
+            dropped = queue.remove(str(target))
         if not is_live:
             return Killed(job=str(target), runs=[], dropped=dropped)
     command = task and task_command(task.spec)[:1000]

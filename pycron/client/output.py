@@ -52,10 +52,10 @@ class Output(NamedTuple):
 
 
 def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
-    was_silent = run.ended_at and not run.output_bytes and run.exit_code is not None
+    was_silent = run.ended_at and not run.exit.output_bytes and run.exit.code is not None
     if run.started_at is None or was_silent:
         return []
-    chunks = list(with_gaps_marked(journal.output(run.id, start), start, run.output_bytes))
+    chunks = list(with_gaps_marked(journal.output(run.id, start), start, run.exit.output_bytes))
     if chunks and run.state == RUNNING:  # the rest of a last character may be still to come
         last = chunks.pop()
         if whole := codecs.utf_8_decode(last.data, "ignore")[1]:

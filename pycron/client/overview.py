@@ -57,9 +57,9 @@ def job_page(connection: Connection, search: str, offset: int, limit: int) -> Jo
 def metrics(connection: Connection) -> Iterator[JobMetrics]:
     journal = connection.journal
     live = Counter((run.family, run.state) for run in journal.open_runs())
-    live[TASKS, QUEUED] += journal.waiting_tasks(0)[1]
+    live[TASKS, QUEUED] += journal.queue.count()
     jobs = [(view.stored, view.next) for view in view_jobs(connection, journal.jobs())]
-    for stored, upcoming in [*jobs, (journal.standing(TASKS), None)]:
+    for stored, upcoming in [*jobs, (journal.job_state(TASKS), None)]:
         yield JobMetrics(
             name=stored.job or TASKS_LABEL,
             totals=totals(stored),

@@ -4,45 +4,32 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from pycron.model.job import task_command
-from pycron.model.run import (
-    OPEN,
-    QUEUED,
-    SUCCEEDED,
-    TIMED_OUT,
-    Run,
-    describe_ending,
-    describe_outcome,
-)
+from pycron.client.connection import Connection
+from pycron.model.history import Entry, describe_ending, describe_outcome
+from pycron.model.run import OPEN, QUEUED, SUCCEEDED, TIMED_OUT, Cause, Run
+from pycron.model.task import task_command
 from pycron.schedule.zones import Zone
 
 
 class RunView:
-    """One attempt, or a stretch of `count` slots that did not run. `stored` is for the client."""
+    """One attempt, or `count` slots that had none. `stored` is for the client."""
 
-    def __init__(self, run: Run, zone_of: Callable[[str], Zone]) -> None:
-        self.stored = run
+    def __init__(self, entry: Entry, zone_of: Callable[[str], Zone]) -> None:
+        run = self.stored = entry.run
+        self._entry = entry
         self._zone_of = zone_of  # not called before `to_json`, as only that needs the job's zone
-        self.id = run.id
-        self.job = run.job
-        self.state = run.state
-        self.cause = run.cause
-        self.attempt = run.attempt
-        self.priority = run.priority
-        self.node = run.node
-        self.pid = run.pid
-        self.waited = run.waited
-        self.scheduled_at = run.scheduled_at
-        self.not_before = run.not_before
-        self.started_at = run.started_at
-        self.retry_at = run.retry_at
-        self.count = run.slots
-        self.until = run.last_slot
-        self.exit_code = run.exit_code
-        self.signal = run.signal
-        self.cpu_seconds = run.cpu_seconds
-        self.max_rss = run.max_rss
-        self.result = run.result
+        self.id, self.job, self.state, self.cause = run.id, run.job, run.state, run.cause
+        self.attempt, self.priority, self.node, self.pid = (
+            run.attempt,
+            run.priority,
+            run.node,
+            run.pid,
+        )
+        self.scheduled_at, self.started_at = run.scheduled_at, run.started_at
+        self.not_before, self.retry_at = run.not_before, run.retry_at
+        self.waited = str(run.waited) if run.waited else None
+        self.count, self.until = entry.size, entry.until
+        self.exit = run.exit
 
     @property
     def is_open(self) -> bool:
@@ -50,12 +37,12 @@ class RunView:
 
     @property
     def is_task(self) -> bool:
-        return bool(self.stored.task)
+        return self.stored.is_task
 
     @property
     def command(self) -> str:
         """Empty, unless it is a task."""
-        return task_command(self.stored.task)
+        return task_command(self._entry.task)
 
     @property
     def duration(self) -> float | None:
@@ -70,7 +57,7 @@ class RunView:
         """As a shell would give it, and 124 for a timeout, as timeout(1) does."""
         if self.state in (SUCCEEDED, TIMED_OUT):
             return 124 if self.state == TIMED_OUT else 0
-        return self.exit_code or (128 + self.signal if self.signal else 1)
+        return self.exit.code or (128 + self.exit.signal if self.exit.signal else 1)
 
     def age(self, now: float) -> float:
         """How long it has waited or run."""
@@ -83,13 +70,13 @@ class RunView:
             notes.append(f"shard {self.stored.shard}")
         if with_node and self.node and self.started_at:
             notes.append(f"on {self.node}")
-        if self.cause in ("manual", "catch-up"):
+        if self.cause in (Cause.MANUAL, Cause.CATCH_UP):
             notes.append(self.cause)
         return notes
 
     def ending(self, with_node: bool) -> str:
         """What follows the state in a log line."""
-        return describe_ending(self.stored, self.notes(with_node))
+        return describe_ending(self._entry, self.notes(with_node))
 
     def to_json(self, zone: Zone | None = None) -> dict[str, Any]:
         """Times are in the job's own zone, which a caller that knows it may give."""
@@ -99,22 +86,26 @@ class RunView:
             "id": self.id or None,
             "job": self.job,
             "state": self.state,
-            "reason": self.waited if self.state == QUEUED else run.reason,
+            "reason": self.waited if self.state == QUEUED else run.reason and str(run.reason),
             "attempt": self.attempt,
             "scheduled_at": iso(self.scheduled_at),
             "started_at": started_at and iso(started_at, "milliseconds"),
             "ended_at": run.ended_at and iso(run.ended_at, "milliseconds"),
             "retry_at": self.retry_at and iso(self.retry_at, "milliseconds"),
-            "exit_code": self.exit_code,
-            "signal": self.signal,
-            "cpu_seconds": self.cpu_seconds,
-            "max_rss": self.max_rss,
+            "exit_code": self.exit.code,
+            "signal": self.exit.signal,
+            "cpu_seconds": self.exit.cpu_seconds,
+            "max_rss": self.exit.max_rss,
             "node": self.node,
             "cause": self.cause,
             "waited": self.waited,
             "shard": run.shard,
             "count": self.count,
             "until": self.until and iso(self.until),
-            "result": self.result and json.loads(self.result),
+            "result": self.exit.result and json.loads(self.exit.result),
         }
-        return shape | {"command": self.command} if run.task else shape
+        return shape | {"command": self.command} if run.is_task else shape
+
+
+def view_of(connection: Connection, run: Run) -> RunView:
+    return RunView(connection.journal.entry(run), connection.zone_of)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from pycron.client.jobs import JobView, success_rate, totals
 from pycron.journal.reader import Journal
-from pycron.model.run import NOT_RUN, TASKS, Standing
+from pycron.model.run import NOT_RUN, TASKS
+from pycron.model.state import JobState
 
 TASKS_LABEL = "(tasks)"
 _SAMPLE_FOR_ONE = 1000
@@ -21,7 +22,7 @@ class Spread(NamedTuple):
 
 
 class Stats(NamedTuple):
-    stored: Standing  # for the client
+    stored: JobState  # for the client
     durations: list[float]  # oldest first
     duration: Spread | None
     lateness: Spread | None
@@ -62,23 +63,23 @@ def _spread(values: list[float]) -> Spread | None:
     return Spread(mean=round(sum(ordered) / len(ordered), 6), p50=p50, p95=p95, max=top)
 
 
-def _stats(journal: Journal, standing: Standing, sample: int) -> Stats:
-    timings = journal.timings(standing.job, sample) if standing.last_run else []
+def _stats(journal: Journal, job_state: JobState, sample: int) -> Stats:
+    timings = journal.timings(job_state.job, sample) if job_state.last_run else []
     durations = [duration for duration, _ in reversed(timings)]
     lateness = _spread([late for _, late in timings if late is not None])
     duration = _spread(durations)
-    return Stats(stored=standing, durations=durations, duration=duration, lateness=lateness)
+    return Stats(stored=job_state, durations=durations, duration=duration, lateness=lateness)
 
 
 def job_stats(journal: Journal, job: JobView | str) -> Stats:
     if isinstance(job, JobView):
         return _stats(journal, job.stored, _SAMPLE_FOR_ONE)
-    latest = next(journal.history(job), None)
-    return _stats(journal, journal.standing(latest.family if latest else job), _SAMPLE_FOR_ONE)
+    latest = next(journal.history(job, page=1), None)
+    return _stats(journal, journal.job_state(latest.family if latest else job), _SAMPLE_FOR_ONE)
 
 
 def all_stats(journal: Journal) -> list[Stats]:
-    standings = {standing.job: standing for standing in journal.standings()}
-    names = journal.job_names() + [TASKS] * (TASKS in standings)
+    job_states = {job_state.job: job_state for job_state in journal.job_states()}
+    names = journal.job_names() + [TASKS] * (TASKS in job_states)
     share = min(max(_SAMPLE_FOR_ALL // (len(names) or 1), _LEAST_SHARE), _LARGEST_SHARE)
-    return [_stats(journal, standings.get(name) or Standing(name), share) for name in names]
+    return [_stats(journal, job_states.get(name) or JobState(name), share) for name in names]

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.errors import PycronError, UsageError
-from pycron.journal import inbox
-from pycron.model.job import Task, task_spec
+from pycron.journal.queue import open_queue
 from pycron.model.options import Options, read_options, write_options
 from pycron.model.scheduler import NodeInfo
+from pycron.model.task import MAX_WAITING, QueueFullError, Task, task_spec
 
 Lines = Iterable[tuple[int, str]]  # a batch's shell commands, each with its line's number
 _ONLY_FOR_JOBS = (
@@ -48,7 +48,8 @@ def submit(
         for line, command in [(0, shlex.join(program))] if program else _spooled(batch):
             count += 1
             name = stem if program else f"{stem}.{line}"
-            yield Task(name, priority, lock, due, task_spec(command, program, written))
+            spec = task_spec(command, program, written)
+            yield Task(name=name, spec=spec, due=due, priority=priority, lock=lock)
 
     after, notice = _store(connection, tasks())
     return Submitted(name=stem, tasks=count, after=after, notice=notice)
@@ -69,8 +70,8 @@ def _spooled(batch: Lines) -> Lines:
 
     with tempfile.SpooledTemporaryFile(8 << 20, "w+", errors="surrogateescape") as spool:
         for count, (line, command) in enumerate(batch, 1):
-            if count > inbox.MAX_TASKS:
-                raise inbox.QueueFullError
+            if count > MAX_WAITING:
+                raise QueueFullError
             spool.write(f"{line} {command}\n")
         spool.seek(0)
         for entry in spool:
@@ -93,7 +94,8 @@ def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | No
             last_id = connection.journal.last_id()
             if connection.journal.is_live and connection.scheduler.cluster:
                 nodes = connection.cluster().nodes or None  # it has not joined yet
-        inbox.add(connection.writable_folder(), tasks, time.time())
+        with open_queue(connection.writable_folder()) as queue:
+            queue.add(tasks, time.time())
         try:
             connection.ask("tasks", timeout=3)
         except PycronError as error:

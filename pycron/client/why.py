@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
-from pycron.client.runs import RunView
-from pycron.model.run import NOT_RUN, QUEUED, RUNNING
+from pycron.client.runs import RunView, view_of
+from pycron.model.history import Topic
+from pycron.model.run import INTERRUPTED, KILLED, NOT_RUN, QUEUED, RUNNING, TIMED_OUT, Cause
 from pycron.schedule.cron import Cron
 from pycron.schedule.describe import mismatches
 from pycron.schedule.triggers import After, Delay
@@ -17,7 +18,7 @@ from pycron.units import rough_duration
 _MOST_RUNS_TOLD = 5
 
 
-class Why(NamedTuple):
+class Explanation(NamedTuple):
     job: str
     zone: Zone
     at: float
@@ -44,11 +45,11 @@ class Why(NamedTuple):
         }
 
 
-def explain(connection: Connection, name: str, at: float | None, span: int) -> Why:
+def explain(connection: Connection, name: str, at: float | None, span: int) -> Explanation:
     journal, zone, now = connection.journal, connection.zone_of(name), time.time()
     job = view_job(connection, name)
     runs: list[RunView] = []
-    if task := journal.waiting_task(name):
+    if task := journal.queue.find(name):
         cause = "its turn" if journal.is_live else "a scheduler"
         cause = f"its time, {_clock(task.due, zone)}" if task.due > now else cause
         at, told = task.due, [f"the task is saved, and waits for {cause}"]
@@ -57,7 +58,7 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> W
             at, span = _latest_slot(connection, name, job, now), 1
         at = int(at)
         runs, told = _look_up(connection, name, job, at, span)
-    return Why(
+    return Explanation(
         job=name,
         zone=zone,
         at=at,
@@ -77,7 +78,7 @@ def _look_up(
     zone = connection.zone_of(name)
     has_slot = job is not None and job.schedule.count(start - 1, start + span - 1) > 0
     around = connection.journal.around(name, start, start + span)
-    nearby = [RunView(run, connection.zone_of) for run in around]
+    nearby = [view_of(connection, run) for run in around]
     records = [
         run
         for run in nearby
@@ -97,8 +98,8 @@ def _look_up(
 
 def _latest_slot(connection: Connection, name: str, job: JobView | None, now: float) -> float:
     journal, candidates = connection.journal, []
-    if recorded := next(journal.history(name), None):
-        latest = RunView(recorded, connection.zone_of)
+    if recorded := next(journal.history(name, page=1), None):
+        latest = view_of(connection, recorded)
         candidates.append(latest.until or latest.scheduled_at)
     if job and job.is_enabled:
         # A slot of this very second may not be in the journal yet.
@@ -127,11 +128,13 @@ def _tell(run: RunView, zone: Zone) -> str:
     text = f"{subject} started at {_clock(run.started_at, zone)}"
     late = run.started_at - run.scheduled_at
     if run.attempt == 1 and (late >= 1 or run.waited):
-        cause = f" after {run.waited}" if run.waited else " to catch up" * (run.cause == "catch-up")
+        cause = (
+            f" after {run.waited}" if run.waited else " to catch up" * (run.cause is Cause.CATCH_UP)
+        )
         text += f", {rough_duration(late)} late{cause},"
     if run.state == RUNNING:
         return f"{text} and is still running"
-    ending = {"killed": "was killed", "interrupted": "was interrupted", "timed_out": "timed out"}
+    ending = {KILLED: "was killed", INTERRUPTED: "was interrupted", TIMED_OUT: "timed out"}
     text += f" and {ending.get(run.state, run.state)}"
     text += f" after {rough_duration(run.duration)}" if run.duration is not None else ""
     return f"{text}: {outcome}" if outcome else text
@@ -140,26 +143,26 @@ def _tell(run: RunView, zone: Zone) -> str:
 def _without_a_record(
     connection: Connection, job: JobView, at: int, has_slot: bool, span: int
 ) -> list[str]:
-    standing, zone, told = job.stored, job.zone, []
-    if not job.is_enabled and at >= standing.since:
+    job_state, zone, told = job.stored, job.zone, []
+    if not job.is_enabled and at >= job_state.since:
         return ["the job is disabled (enabled=false)"]
-    if isinstance(job.schedule, Delay) and at > standing.mark:
-        if (standing.paused_until or 0) > at:
+    if isinstance(job.schedule, Delay) and at > job_state.mark:
+        if (job_state.paused_until or 0) > at:
             return ["the job is paused"]
-        if standing.due is not None and standing.due < min(at, job.now - 1):
+        if job_state.due is not None and job_state.due < min(at, job.now - 1):
             return [_unclaimed(connection, zone)]
     if not has_slot:
         told += _no_slot(job, at, span)
-    if at + span - 1 <= standing.since:
-        since = _clock(standing.since, zone)
+    if at + span - 1 <= job_state.since:
+        since = _clock(job_state.since, zone)
         told.append(f"the job, with this schedule, was not loaded until {since}")
         notes = connection.journal.notes(until=at, limit=1)
-        if notes and notes[0].text == "stopped":
+        if notes and notes[0].topic is Topic.STOPPED:
             told.append(f"the scheduler was down: it had stopped at {_clock(notes[0].at, zone)}")
     elif has_slot and at > job.now:
-        held = (standing.paused_until or 0) > at
+        held = (job_state.paused_until or 0) > at
         told.append("the job is paused until after then" if held else "that slot is still to come")
-    elif has_slot and at + span - 1 > standing.mark:
+    elif has_slot and at + span - 1 > job_state.mark:
         told.append(_unclaimed(connection, zone))
     elif has_slot:
         told.append("its record has been pruned; --keep sets how many are kept")
@@ -185,7 +188,7 @@ def _unclaimed(connection: Connection, zone: Zone) -> str:
         stopped = connection.scheduler.stopped_at
         how = f"it stopped at {_clock(stopped, zone)}" if stopped else "it died"
         return f"the scheduler was down: {how}, and has not been started since"
-    troubles = [note.text for note in journal.notes(limit=20) if note.text.startswith("Redis ")]
-    if troubles and "no slot is claimed" in troubles[-1]:
-        return troubles[-1]
+    news = [note for note in journal.notes(limit=20) if note.topic]
+    if news and news[-1].topic is Topic.REDIS_AWAY:
+        return news[-1].text
     return "the scheduler has not got to it; `pycron health` says whether it is stalled"

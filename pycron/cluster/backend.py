@@ -10,19 +10,24 @@ from functools import partial
 
 from pycron.clock import NEVER, Now, read_clocks
 from pycron.cluster import records
+from pycron.cluster.connection import Connection, LogEntry, Position, RedisAwayError
 from pycron.cluster.members import MAX_SKEW
-from pycron.cluster.participant import Participant, cursor_in
-from pycron.cluster.store import Entry, RedisAwayError, Store
+from pycron.cluster.participant import Participant
+from pycron.cluster.store import Store
+from pycron.cluster.upgrade import Upgrade
 from pycron.core import events
 from pycron.core.actions import Announce, Decision, Reply
 from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
+from pycron.core.state import State
 from pycron.core.timers import ClockWatch
 from pycron.journal.writer import Recovered
-from pycron.model.job import Task
+from pycron.model.history import Topic
 from pycron.model.output import Chunk, Trim
 from pycron.model.run import QUEUED
+from pycron.model.scheduler import ClusterInfo
 from pycron.model.settings import Settings
+from pycron.model.task import Task
 from pycron.schedule.zones import default_zone
 
 _RECONNECT_SECONDS = 0.25
@@ -31,10 +36,15 @@ _MAX_UNSHARED_OUTPUT = 16 << 20
 
 class RedisBackend:
     def __init__(
-        self, core: Scheduler, recovered: Recovered, settings: Settings, wake: Callable[[], None]
+        self,
+        scheduler: Scheduler,
+        recovered: Recovered,
+        settings: Settings,
+        wake: Callable[[], None],
     ) -> None:
-        self._core, self._wake = core, wake
-        self._store = Store(settings.redis or "", settings.cluster or "")
+        self._token, self._wake = scheduler.core.node.token, wake
+        connection = Connection(settings.redis or "", settings.cluster or "")
+        self._store = Store(connection)
         self._decisions: deque[Decision] = deque()
         self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._output: deque[str] = deque()
@@ -47,17 +57,15 @@ class RedisBackend:
         self.fault: str | None = None
         self._refuse_bad_credentials()
 
-        was_here = (recovered.facts.get("scheduler") or {}).get("cluster") == settings.cluster
-        cursor = cursor_in(recovered.facts if was_here else {})
-        core.board.absorb(recovered.runs, recovered.standings)
-        core.board.next_id = recovered.next_id
+        was_here = recovered.scheduler.cluster == settings.cluster
+        known = recovered.cluster if was_here else ClusterInfo()
+        scheduler.state.absorb(recovered.records)
+        scheduler.state.next_id = recovered.next_id
+        upgrade = Upgrade(connection, self._store, known.released_cursor, is_node=True)
         zone = default_zone(settings.tz).name
-        self._node = Participant(core, self._store, cursor, zone, self._emit)
+        self._node = Participant(scheduler, self._store, known.cursor, zone, self._emit, upgrade)
         # Tasks that this scheduler had queued before it joined come along.
-        left = [run for run in recovered.runs if run.task and run.state == QUEUED and not was_here]
-        if tasks := [
-            Task(r.job, r.priority, r.lock or "", r.scheduled_at, r.task or "") for r in left
-        ]:
+        if not was_here and (tasks := _queued_tasks(scheduler.state)):
             self._node.pending.append(events.Admit(tasks, frozenset(), shared=True))
         self._threads = [self._work, self._listen]
 
@@ -125,7 +133,7 @@ class RedisBackend:
 
     def _talk(self) -> float:
         """Returns how long there is nothing to do."""
-        node, token = self._node, self._core.desk.node.token
+        node, token = self._node, self._token
         if self._outage:
             node.beat_at = 0.0
             node.replica.catch_up()
@@ -133,10 +141,10 @@ class RedisBackend:
             self._store.append("output", token, self._output[0])
             self._output_size -= len(self._output.popleft())
         node.pending += self._clock.check(read_clocks())
-        while not node.step(read_clocks()):
+        while (pause := node.step(read_clocks())) is not None:
             self._came_back()
-            if not self._chores.empty():
-                return 0
+            if pause or not self._chores.empty():
+                return pause
         self._came_back()
         if self._is_closing and not node.pending:
             node.leave()
@@ -148,17 +156,18 @@ class RedisBackend:
 
     def _went_away(self, message: str) -> float:
         if not self._outage:
-            self._emit(
-                Decision(actions=[Announce(f"{message}; no slot is claimed until it is back")])
+            news = Announce(
+                f"{message}; no slot is claimed until it is back", topic=Topic.REDIS_AWAY
             )
-            self._node.pending.insert(0, events.Outage("Redis was unreachable"))
+            self._emit(Decision(actions=[news]))
+            self._node.pending.insert(0, events.Outage())
         self._outage = self.fault = message
         return _RECONNECT_SECONDS
 
     def _came_back(self) -> None:
         if self._outage and not any(isinstance(e, events.Outage) for e in self._node.pending):
             self._outage = None
-            self._emit(Decision(actions=[Announce("Redis is back", "info")]))
+            self._emit(Decision(actions=[Announce("Redis is back", "info", Topic.REDIS_BACK)]))
         if not self._has_checked_server:
             self._has_checked_server = True
             if (policy := self._store.eviction_policy()) not in (None, "noeviction"):
@@ -182,6 +191,20 @@ class RedisBackend:
             except RedisAwayError:
                 time.sleep(_RECONNECT_SECONDS)  # the worker finds out for itself, and says so
 
-    def _absorb(self, after: tuple[int, int], entries: list[Entry]) -> None:
+    def _absorb(self, after: Position, entries: list[LogEntry]) -> None:
         if after <= self._node.replica.cursor:
             self._node.absorb(entries)
+
+
+def _queued_tasks(state: State) -> list[Task]:
+    return [
+        Task(
+            name=run.job,
+            spec=spec,
+            due=run.scheduled_at,
+            priority=run.priority,
+            lock=run.lock or "",
+        )
+        for run in state.runs.values()
+        if run.state is QUEUED and (spec := state.slots[run.slot].task)
+    ]

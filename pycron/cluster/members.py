@@ -1,9 +1,11 @@
 """Who is in the cluster, whose lease has run out, and whose crontab is in force."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pycron.cluster.store import Pulse
-from pycron.core.desk import Node
+from pycron.clock import NEVER
+from pycron.core.core import Node
+from pycron.model.scheduler import NodeInfo
 
 LEASE = 10.0
 MAX_SKEW = 30.0
@@ -16,7 +18,7 @@ class Member(NamedTuple):
     name: str
     max_parallel: int
     max_tasks: int
-    tags: list[str]
+    tags: Sequence[str]
     accepts_tasks: bool
     crontab: int
     crontab_since: float
@@ -25,11 +27,23 @@ class Member(NamedTuple):
     wall: float
     claimed_through: int
     is_leaving: bool
+    is_old: bool = False  # of the first release, so it only finishes its runs
+
+
+class Pulse(NamedTuple):
+    """What a heartbeat brings back."""
+
+    time: float  # by Redis's clock, which is the only one that leases use
+    nodes: Mapping[str, tuple[float, Member]]  # each with the time of its last beat
+    version: str
+    waiting_tasks: int = 0
+    next_task: float = NEVER  # when the first of them is due
 
 
 class Members:
     def __init__(self) -> None:
         self.alive: dict[str, Member] = {}
+        self.working: dict[str, Member] = {}
         self.skews: dict[str, float] = {}
         self.beats: dict[str, float] = {}
         self.everyone: list[Member] = []
@@ -39,49 +53,63 @@ class Members:
 
     def update(self, pulse: Pulse) -> None:
         if self._heard_at is None:
-            self._horizon, self._steady_from = pulse.time - LEASE, pulse.time + LEASE
-        elif abs(pulse.time - self._heard_at) > _LONGEST_NORMAL_SILENCE:
-            self.doubt(pulse.time)
+            self._horizon = pulse.time - LEASE
+        # A silence may have been Redis's, so every node gets a whole lease to renew.
+        if self._heard_at is None or abs(pulse.time - self._heard_at) > _LONGEST_NORMAL_SILENCE:
+            self._steady_from = pulse.time + LEASE
         self._heard_at = pulse.time
         self.is_steady = pulse.time >= self._steady_from
         if self.is_steady:
             self._horizon = pulse.time - LEASE
-        size = len(Member._fields)
-        members = {
-            token: Member(*report["member"][:size]) for token, (_, report) in pulse.nodes.items()
-        }
-        self.beats = {token: beat for token, (beat, _) in pulse.nodes.items()}
-        self.alive = {
-            token: members[token] for token in sorted(members) if self.beats[token] >= self._horizon
-        }
-        self.skews = {
-            token: member.wall - self.beats[token] for token, member in self.alive.items()
-        }
-        self.everyone = list(members.values())
-
-    def doubt(self, now: float) -> None:
-        """The silence may have been Redis's, so every node gets a whole lease to renew."""
-        self._steady_from = now + LEASE
-
-    @property
-    def working(self) -> dict[str, Member]:
-        """A node whose clock is far out stands aside; if all are, Redis's clock is the odd one."""
-        staying = {token: member for token, member in self.alive.items() if not member.is_leaving}
-        punctual = {token: m for token, m in staying.items() if abs(self.skews[token]) <= MAX_SKEW}
-        return punctual or staying
+        nodes = sorted(pulse.nodes.items())
+        self.everyone = [member for _, (_, member) in nodes]
+        self.beats = {token: beat for token, (beat, _) in nodes}
+        self.alive = {token: member for token, (beat, member) in nodes if beat >= self._horizon}
+        self.skews = {token: each.wall - self.beats[token] for token, each in self.alive.items()}
+        # A node whose clock is far out stands aside; if all are, Redis's clock is the odd one.
+        willing = {token: m for token, m in self.alive.items() if not (m.is_leaving or m.is_old)}
+        punctual = {token: m for token, m in willing.items() if abs(self.skews[token]) <= MAX_SKEW}
+        self.working = punctual or willing
 
     @property
     def newest_crontab(self) -> int | None:
         versions = ((member.crontab_since, member.crontab) for member in self.working.values())
         return max(versions, default=(0, None))[1]
 
-    def state_of(self, token: str) -> str:
-        if token in self.working:
-            return "up"
-        return "stopping" if self.alive[token].is_leaving else "aside"
-
     def peers(self) -> tuple[Node, ...]:
         return tuple(
-            Node(token, m.name, m.max_parallel, m.max_tasks, frozenset(m.tags), m.accepts_tasks)
-            for token, m in self.working.items()
+            Node(
+                token=token,
+                name=member.name,
+                max_parallel=member.max_parallel,
+                max_tasks=member.max_tasks,
+                tags=frozenset(member.tags),
+                accepts_tasks=member.accepts_tasks,
+            )
+            for token, member in self.working.items()
         )
+
+    def described(self) -> list[NodeInfo]:
+        """As `pycron nodes` shows them."""
+        newest = self.newest_crontab
+        return [
+            NodeInfo(
+                name=member.name,
+                token=token,
+                tags=member.tags,
+                jobs=member.jobs,
+                crontab=f"{member.crontab:08x}",
+                current=member.crontab == newest,
+                accepts_tasks=member.accepts_tasks and not member.is_old,
+                timezone=member.timezone,
+                clock_skew=round(self.skews[token], 1),
+                seen_at=self.beats[token],
+                state=self._state_of(token, member),
+            )
+            for token, member in self.alive.items()
+        ]
+
+    def _state_of(self, token: str, member: Member) -> str:
+        if token in self.working:
+            return "up"
+        return "stopping" if member.is_leaving else "old" if member.is_old else "aside"

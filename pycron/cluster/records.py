@@ -1,15 +1,29 @@
-"""How the core's records are written in Redis."""
+"""How the core's records are written in Redis: as JSON, field by name."""
 
 import binascii
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from enum import StrEnum
+from typing import NamedTuple
 
-from pycron.model.job import Task
+from pycron.cluster.connection import Position
+from pycron.model import named
 from pycron.model.output import Chunk, Trim
-from pycron.model.run import NOT_RUN, OPEN, TASKS, Run, Standing
+from pycron.model.run import NOT_RUN, OPEN, TASKS, Run
+from pycron.model.slot import Slot
+from pycron.model.state import JobState, Records
+from pycron.model.task import Task
 
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+# It is part of every key. Fields may be added within a format, but none may change its meaning.
+FORMAT = 2
+
+
+class Verdict(StrEnum):
+    """Redis's answer to a commit."""
+
+    DONE = "done"
+    BEHIND = "behind"  # another commit came first
+    WAIT = "wait"  # it is another node's turn
 
 
 class Head(NamedTuple):
@@ -18,85 +32,89 @@ class Head(NamedTuple):
     version: str = ""  # of the state; each commit names the one that it builds on
     next_id: int = 0
     crontab: int = 0  # the digest of the crontab in force
-    through: int = 0  # the last second for which that crontab has enqueued
+    through: int = 0  # the last second for which that crontab has claimed slots
+    inherited: Position | None = None  # how much of the first release's log has been taken over
 
 
 class Change(NamedTuple):
     parent: str
     head: Head
-    runs: list[Run]
-    standings: list[Standing]
+    records: Records
 
 
-def encode_change(change: Change, admitted: Sequence[str] = ()) -> str:
+def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
     """One text serves as the log's entry and as the script's orders for the state hash."""
-    fields = ["version", change.head.version, "head", _encode(change.head)]
-    closed, others = [], []
-    for run in change.runs:
+    stored: dict[str, str] = {"version": change.head.version, "head": named.dumps(change.head)}
+    deleted: list[str] = []
+    only_logged: dict[str, str] = {}
+    for slot in change.records.slots:
+        (only_logged if slot.outcome else stored)[f"slot:{slot.id}"] = named.dumps(slot)
+    for run in change.records.runs:
         if run.state in OPEN:
-            fields += f"run:{run.id}", _encode(run)
-            continue
-        closed.append(f"run:{run.id}")
-        # The log is trimmed, so a quiet job's last run is kept beside its standing.
-        if run.task or run.state in NOT_RUN:
-            others.append(_encode(run))
+            stored[f"run:{run.id}"] = named.dumps(run)
         else:
-            fields += f"last:{run.job}", _encode(run)
-    for standing in change.standings:
-        fields += f"job:{standing.job}", _encode(standing)
-        if standing.job != TASKS and not standing.signature and standing.paused_until is None:
-            closed += f"job:{standing.job}", f"last:{standing.job}"  # a reload has removed it
-    orders = {"set": fields, "delete": closed, "admitted": admitted, "others": others}
-    return _encode({"parent": change.parent, **orders})
+            only_logged[f"run:{run.id}"] = text = named.dumps(run)
+            # The log is trimmed, so a quiet job's last run is kept beside its state.
+            if not (run.is_task or run.state in NOT_RUN):
+                stored[f"last:{run.job}"] = text
+    for job_state in change.records.job_states:
+        stored[f"job:{job_state.job}"] = named.dumps(job_state)
+        is_removed = job_state.job != TASKS and not job_state.signature
+        if is_removed and job_state.paused_until is None:
+            deleted += f"job:{job_state.job}", f"last:{job_state.job}"
+    orders = {"set": stored, "closed": only_logged, "delete": deleted}
+    admissions = list(map(encode_task, admitted))
+    return named.to_json({"parent": change.parent, **orders, "admitted": admissions})
 
 
 def decode_change(body: str) -> Change:
     parsed = json.loads(body)
-    change = decode_state(parsed["set"])
-    runs = change.runs + [_run(text) for text in parsed["others"]]
-    return change._replace(parent=parsed["parent"], runs=sorted(runs))
+    fields = [item for item in parsed["set"].items() if not item[0].startswith("last:")]
+    return _decode(parsed["parent"], [*fields, *parsed["closed"].items()])
 
 
 def decode_state(fields: Sequence[str]) -> Change:
-    head, runs, standings = Head(), [], []
-    for name, value in zip(fields[::2], fields[1::2], strict=True):
-        if name == "head":
-            head = Head(*json.loads(value)[: len(Head._fields)])
-        elif name.startswith("job:"):
-            standings.append(Standing(*json.loads(value)[: len(Standing._fields)]))
-        elif name.startswith(("run:", "last:")):
-            runs.append(_run(value))
-    return Change("", head, sorted(runs), standings)
+    return _decode("", zip(fields[::2], fields[1::2], strict=True))
 
 
-def _run(text: str) -> Run:
-    # A later release may add fields at the end, and be deployed beside this one.
-    return Run(*json.loads(text)[: len(Run._fields)])
+def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
+    head, slots, runs, job_states = Head(), [], [], []
+    for name, text in fields:
+        match name.partition(":")[0]:
+            case "head":
+                head = named.loads(Head, text)
+            case "slot":
+                slots.append(named.loads(Slot, text))
+            case "run" | "last":
+                runs.append(named.loads(Run, text))
+            case "job":
+                job_states.append(named.loads(JobState, text))
+    found = Records(slots=sorted(slots), runs=sorted(runs), job_states=job_states)
+    return Change(parent=parent, head=head, records=found)
 
 
 def encode_output(items: Iterable[Chunk | Trim]) -> str:
-    def encoded(item: Chunk | Trim) -> Sequence[Any]:
-        if isinstance(item, Trim):
-            return item
-        return *item[:3], binascii.b2a_base64(item.data, newline=False).decode()
-
-    return _encode([encoded(item) for item in items])
+    fields = [item._asdict() for item in items]
+    for chunk in filter(lambda item: "data" in item, fields):
+        chunk["data"] = binascii.b2a_base64(chunk["data"], newline=False).decode()
+    return named.to_json(fields)
 
 
 def decode_output(body: str) -> list[Chunk | Trim]:
     return [
-        Chunk(item[0], item[1], item[2], binascii.a2b_base64(item[3]))
-        if len(item) > 3
-        else Trim(*item)
+        named.from_named(Chunk, item | {"data": binascii.a2b_base64(item["data"])})
+        if "data" in item
+        else named.from_named(Trim, item)
         for item in json.loads(body)
     ]
 
 
-def encode_task(task: Task, sequence: int) -> str:
-    """Sorted as text, tasks fall into locks, then priority, then age."""
-    order = f"{5_000_000 - task.priority:07}{task.due:017.6f}{sequence:07}"
-    return f"{task.lock}\t{order}\t{_encode(task)}"
+def encode_task(task: Task) -> str:
+    """Sorted as text, tasks fall into locks, then priority, then age, then a batch's lines."""
+    line = task.name.partition(".")[2]
+    order = f"{5_000_000 - task.priority:07}{task.due:017.6f}{line:0>10}"
+    return f"{task.lock}\t{order}\t{named.dumps(task)}"
 
 
 def decode_task(member: str) -> Task:
-    return Task(*json.loads(member.split("\t", 2)[2]))
+    return named.loads(Task, member.split("\t", 2)[2])

@@ -7,22 +7,27 @@ policies exist once, in the core, and Redis only settles who was first.
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pycron.clock import Now
 from pycron.cluster import records
-from pycron.cluster.records import Change, Head
-from pycron.cluster.store import PAGE, Entry, Store
+from pycron.cluster.connection import PAGE, LogEntry, Position
+from pycron.cluster.records import Change, Head, Verdict
+from pycron.cluster.store import Store
 from pycron.core.actions import Decision
 from pycron.core.events import Ended, Event, Reclaim, Refused
 from pycron.core.scheduler import Scheduler
 from pycron.journal.writer import time_based_id
+from pycron.model.reason import Why
 from pycron.model.run import INTERRUPTED, OPEN, QUEUED, RUNNING, SKIPPED, Run
+from pycron.model.slot import Slot
+from pycron.model.state import JobState, Records
+from pycron.model.task import Task
 
 _CONFLICTS_BEFORE_A_TURN = 3
 
 
-class _Attempt(NamedTuple):
+class _Proposal(NamedTuple):
     events: Sequence[Event]
     decision: Decision
     on_commit: Callable[[], None]
@@ -31,103 +36,116 @@ class _Attempt(NamedTuple):
 class Replica:
     def __init__(
         self,
-        core: Scheduler,
+        scheduler: Scheduler,
         store: Store,
-        cursor: tuple[int, int],
+        cursor: Position,
         emit: Callable[[Decision], None],
-        on_message: Callable[[Entry], None] = lambda entry: None,
+        on_message: Callable[[LogEntry], None] = lambda entry: None,
     ) -> None:
-        self._core, self._board, self._store = core, core.board, store
-        self._token = core.desk.node.token
+        self._scheduler, self._state, self._store = scheduler, scheduler.state, store
+        self._token = scheduler.core.node.token
         self._emit, self._on_message = emit, on_message
         self.cursor = cursor
         self.head = Head()
         self.is_in_step = False
         self._versions = (f"{self._token}.{count}" for count in itertools.count())
-        self._unconfirmed: dict[str, _Attempt] = {}
+        self._unconfirmed: dict[str, _Proposal] = {}
         self._conflicts = 0
-        self._launched: dict[int, Run] = {}
-        self._given_up: dict[int, Run] = {}
-        self._repairs = Decision()
+        # The runs that are alive here, and those of them that the shared state has given up.
+        self._launched: dict[int, Reclaim] = {}
+        self._given_up: dict[int, Reclaim] = {}
+        # What the last resync found amiss, to be put right by the next decision.
+        self._marks_ahead: list[JobState] = []
+        self._said_to_run_here: list[int] = []
 
     def decide(
         self,
         events: Sequence[Event],
         now: Now,
         *,
-        crontab: int | None = None,
-        inbox: Mapping[str, str] = {},
+        head: Mapping[str, Any] = {},
+        offered: Mapping[str, Task] = {},
         on_commit: Callable[[], None] = lambda: None,
-    ) -> str:
-        """One try: 'done', 'behind' or 'wait'. With `crontab`, it puts that version in force."""
-        board, repairs = self._board, self._repairs
-        for standing in repairs.standings:
-            if standing.mark > board.standing(standing.job).mark:
-                board.put_standing(standing)
-        events = [*map(Reclaim, self._given_up.values()), *self._never_launched(), *events]
-        try:
-            actions = self._core.handle(events, now)
-        except BaseException:
-            board.undo()
-            raise
-        attempt = _Attempt(events, Decision(*board.changes(), actions), on_commit)
-        is_claiming = self._core.desk.view.claims
-        through = max(int(now.wall), self.head.through) if is_claiming else self.head.through
-        if attempt.decision.runs or attempt.decision.standings or crontab:
-            admitted = [inbox[run.job] for run in attempt.decision.runs if run.job in inbox]
-            head = Head(next(self._versions), board.next_id, crontab or self.head.crontab, through)
-            if (outcome := self._commit(head, attempt, admitted)) != "done":
-                return outcome
-        board.commit()
-        self._confirm(attempt)
+    ) -> Verdict:
+        """One try. `head` has the fields to change; `offered` tasks leave the queue if admitted."""
+        proposal = self._propose(events, now, on_commit)
+        changes = proposal.decision.records
+        if any(changes) or head:
+            admitted = [offered[slot.job] for slot in changes.slots if slot.job in offered]
+            verdict = self._commit(self._next_head(now)._replace(**head), proposal, admitted)
+            if verdict is not Verdict.DONE:
+                return verdict
+        self._state.commit()
+        self._confirm(proposal)
         conflicts, self._conflicts = self._conflicts, 0
         if conflicts > _CONFLICTS_BEFORE_A_TURN:  # it had asked for one, but others did the work
             self._store.give_up_turn(self._token)
-        return "done"
+        return Verdict.DONE
 
-    def _commit(self, head: Head, attempt: _Attempt, admitted: Sequence[str]) -> str:
-        runs, standings = attempt.decision.runs, attempt.decision.standings
-        body = records.encode_change(
-            Change(self.head.version, head, [*runs], [*standings]), admitted
+    def _propose(
+        self, events: Sequence[Event], now: Now, on_commit: Callable[[], None]
+    ) -> _Proposal:
+        state = self._state
+        for job_state in self._marks_ahead:
+            if job_state.mark > state.of(job_state.job).mark:
+                state.put_job(job_state)
+        # These are ours in Redis but were never started here, because the word of it was lost.
+        unstarted = [run for run in self._said_to_run_here if run not in self._launched]
+        refusals = [Refused(run, Why.UNCONFIRMED()) for run in unstarted]
+        events = [*self._given_up.values(), *refusals, *events]
+        try:
+            actions = self._scheduler.handle(events, now)
+        except BaseException:
+            state.undo()
+            raise
+        return _Proposal(events, Decision(records=state.changes(), actions=actions), on_commit)
+
+    def _next_head(self, now: Now) -> Head:
+        claimed = int(now.wall) if self._scheduler.core.view.claims else 0
+        return self.head._replace(
+            version=next(self._versions),
+            next_id=self._state.next_id,
+            through=max(self.head.through, claimed),
         )
+
+    def _commit(self, head: Head, proposal: _Proposal, admitted: Sequence[Task]) -> Verdict:
+        change = Change(parent=self.head.version, head=head, records=proposal.decision.records)
         wants_turn = self._conflicts >= _CONFLICTS_BEFORE_A_TURN
         try:
-            outcome = self._store.commit(self._token, body, wants_turn)
+            body = records.encode_change(change, admitted)
+            verdict = self._store.commit(self._token, body, wants_turn)
         except BaseException:
             # An error is no claim. If the commit did get through, its entry will turn up.
-            self._board.undo()
-            self._unconfirmed[head.version] = attempt
+            self._state.undo()
+            self._unconfirmed[head.version] = proposal
             raise
-        if outcome == "done":
+        if verdict is Verdict.DONE:
             self.head, self._conflicts = head, 0
             self._unconfirmed.clear()  # none of them can apply on top of this one
-            return outcome
-        self._board.undo()
+            return verdict
+        self._state.undo()
         self._conflicts += 1
-        version = self.head.version
         self.catch_up()
-        if outcome == "behind" and self.head.version == version:
+        if verdict is Verdict.BEHIND and self.head.version == change.parent:
             self.resync()  # the log does not explain it: Redis has lost or trimmed something
-        return outcome
+        return verdict
 
-    def _confirm(self, attempt: _Attempt) -> None:
-        for event in attempt.events:
+    def _confirm(self, proposal: _Proposal) -> None:
+        for event in proposal.events:
             if isinstance(event, Reclaim):
                 self._given_up.pop(event.run.id, None)
             elif isinstance(event, Ended | Refused):
                 self._launched.pop(event.run, None)
-        for run in attempt.decision.runs:
-            if run.state == RUNNING and run.owner == self._token:
-                self._launched[run.id] = run
-        self._repairs = Decision()
-        attempt.on_commit()
-        if any(attempt.decision):
-            self._emit(attempt.decision)
-
-    def _never_launched(self) -> list[Refused]:
-        """Ours in Redis but never started here, because the word of it was lost."""
-        runs = (run for run in self._repairs.runs if run.id not in self._launched)
-        return [Refused(run.id, "waiting: Redis did not confirm its start") for run in runs]
+        changes = proposal.decision.records
+        slots = {slot.id: slot for slot in changes.slots}
+        for run in changes.runs:
+            slot = slots.get(run.slot) or self._state.slots.get(run.slot)
+            if run.state is RUNNING and run.owner == self._token:
+                self._launched[run.id] = Reclaim(run, slot or _slot_of(run))
+        self._marks_ahead, self._said_to_run_here = [], []
+        proposal.on_commit()
+        if any(changes) or proposal.decision.actions:
+            self._emit(proposal.decision)
 
     def catch_up(self) -> None:
         while self.is_in_step:
@@ -136,25 +154,28 @@ class Replica:
                 return
         self.resync()
 
-    def absorb(self, entries: Iterable[Entry]) -> None:
+    def absorb(self, entries: Iterable[LogEntry]) -> None:
         for entry in entries:
-            if entry.id <= self.cursor or not self.is_in_step:
-                continue
-            if entry.kind == "change" and (entry.author != self._token or self._unconfirmed):
-                change = records.decode_change(entry.body)
-                if entry.author != self._token or change.head.version in self._unconfirmed:
-                    if change.parent != self.head.version:
-                        self.is_in_step = False
-                        return
-                    self._board.absorb(change.runs, change.standings)
-                    self._board.next_id = max(self._board.next_id, change.head.next_id)
-                    self.head = change.head
-                    self._witness(change)
-            elif entry.kind != "change":
-                self._pass_on(entry)
-            self.cursor = entry.id
+            if entry.id > self.cursor and self.is_in_step:
+                if entry.kind != "change":
+                    self._pass_on(entry)
+                elif entry.author != self._token or self._unconfirmed:
+                    self._absorb_change(entry)
+                self.cursor = entry.id if self.is_in_step else self.cursor
 
-    def _pass_on(self, entry: Entry) -> None:
+    def _absorb_change(self, entry: LogEntry) -> None:
+        change = records.decode_change(entry.body)
+        if entry.author == self._token and change.head.version not in self._unconfirmed:
+            return  # it was applied when Redis confirmed it
+        if change.parent != self.head.version:
+            self.is_in_step = False
+            return
+        self._state.next_id = max(self._state.next_id, change.head.next_id)
+        self._state.absorb(change.records)
+        self.head = change.head
+        self._witness(change)
+
+    def _pass_on(self, entry: LogEntry) -> None:
         if entry.author == self._token:
             return
         if entry.kind == "output":
@@ -163,58 +184,83 @@ class Replica:
             self._on_message(entry)
 
     def _witness(self, change: Change) -> None:
-        if attempt := self._unconfirmed.pop(change.head.version, None):
-            self._confirm(attempt)
+        if proposal := self._unconfirmed.pop(change.head.version, None):
+            self._confirm(proposal)
             return
-        for run in change.runs:
+        for run in change.records.runs:
             if run.id in self._launched and run.state not in OPEN:
-                self._given_up[run.id] = run
-        self._emit(Decision(change.runs, change.standings))
+                self._given_up[run.id] = self._launched[run.id]._replace(run=run)
+        slots = {slot.id: slot for slot in change.records.slots} if self._given_up else {}
+        for run_id, claim in self._given_up.items():
+            self._given_up[run_id] = claim._replace(slot=slots.get(claim.run.slot, claim.slot))
+        self._emit(Decision(records=change.records))
 
     def resync(self) -> None:
         """Start again from the stored state, taking what history the log still has."""
-        state, newest = self._store.snapshot()
-        board = self._board
-        unresolved = dict(board.runs)
+        (_, head, stored), newest = self._store.snapshot()
+        state = self._state
+        forgotten = self._replay(newest, stored)
+        self._plan_repairs(stored)
+        self._emit(Decision(records=_given_up_on(forgotten)))
+        self._emit(Decision(records=stored))
+        state.absorb(_given_up_on(state.everything()))
+        state.job_states.clear()
+        state.next_id = max(state.next_id, head.next_id or time_based_id())
+        state.absorb(stored._replace(runs=[run for run in stored.runs if run.state in OPEN]))
+        state.stretches.clear()
+        for run_id, claim in self._launched.items():
+            if run_id not in state.runs:
+                self._given_up.setdefault(run_id, claim)
+        self.head, self.cursor, self.is_in_step = head, newest, True
+
+    def _replay(self, newest: Position, stored: Records) -> Records:
+        """Pass the log on up to there. Returns what was seen open, but neither ended nor stored."""
+        slots, runs = dict(self._state.slots), dict(self._state.runs)
         while self.cursor < newest and (entries := self._store.read(self.cursor)):
             for entry in [entry for entry in entries if entry.id <= newest]:
                 if entry.kind == "output":
                     self._pass_on(entry)
                 elif entry.kind == "change":
                     self._witness(change := records.decode_change(entry.body))
-                    unresolved.update((run.id, run) for run in change.runs if run.state in OPEN)
-                    for run in change.runs:
-                        if run.state not in OPEN:
-                            unresolved.pop(run.id, None)
+                    slots.update((slot.id, slot) for slot in change.records.slots)
+                    runs.update((run.id, run) for run in change.records.runs)
             self.cursor = min(entries[-1].id, newest)
-        for run in state.runs:
-            unresolved.pop(run.id, None)
-        self._plan_repairs(state)
-        self._emit(Decision([*state.runs, *map(_lost, unresolved.values())], state.standings))
-        board.absorb(map(_lost, list(board.runs.values())), [])
-        board.standings.clear()
-        board.absorb([run for run in state.runs if run.state in OPEN], state.standings)
-        board.stretches.clear()
-        board.next_id = max(board.next_id, state.head.next_id or time_based_id())
-        board.commit()
-        for run in [run for run in self._launched.values() if run.id not in board.runs]:
-            self._given_up.setdefault(run.id, run)
-        self.head, self.cursor, self.is_in_step = state.head, newest, True
+            slots = {key: slot for key, slot in slots.items() if not slot.outcome}
+            runs = {key: run for key, run in runs.items() if run.state in OPEN}
+        return Records(
+            slots=[slots[key] for key in slots.keys() - {slot.id for slot in stored.slots}],
+            runs=[runs[key] for key in runs.keys() - {run.id for run in stored.runs}],
+        )
 
-    def _plan_repairs(self, state: Change) -> None:
+    def _plan_repairs(self, stored: Records) -> None:
         """If Redis has gone back in time, this node's memory of claims closes the gap."""
-        stored = {standing.job: standing for standing in state.standings}
+        by_job = {job_state.job: job_state for job_state in stored.job_states}
         ahead = []
-        for ours in (*self._repairs.standings, *self._board.standings.values()):
-            if (theirs := stored.get(ours.job)) is None:
+        for ours in (*self._marks_ahead, *self._state.job_states.values()):
+            if (theirs := by_job.get(ours.job)) is None:
                 ahead.append(ours)
             elif theirs.mark < ours.mark and theirs.signature == ours.signature:
                 ahead.append(theirs._replace(mark=ours.mark, due=ours.due))
-        running = [run for run in state.runs if run.state == RUNNING and run.owner == self._token]
-        self._repairs = Decision(running, ahead)
+        self._marks_ahead = ahead
+        self._said_to_run_here = [
+            run.id for run in stored.runs if run.state is RUNNING and run.owner == self._token
+        ]
 
 
-def _lost(run: Run) -> Run:
-    state = SKIPPED if run.state == QUEUED else INTERRUPTED
-    ended_at = run.started_at or run.scheduled_at
-    return run._replace(state=state, reason="Redis no longer has its outcome", ended_at=ended_at)
+def _slot_of(run: Run) -> Slot:
+    return Slot(id=run.slot, job=run.job, scheduled_at=run.scheduled_at, cause=run.cause)
+
+
+def _given_up_on(unresolved: Records) -> Records:
+    runs = [
+        run.become(
+            SKIPPED if run.state is QUEUED else INTERRUPTED,
+            reason=Why.FORGOTTEN(),
+            ended_at=run.started_at or run.scheduled_at,
+        )
+        for run in unresolved.runs
+    ]
+    slots = [
+        slot._replace(outcome=INTERRUPTED, ended_at=slot.scheduled_at) for slot in unresolved.slots
+    ]
+    return Records(slots=slots, runs=runs)

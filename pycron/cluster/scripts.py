@@ -1,6 +1,7 @@
 """The steps that must be atomic. They hold no policy: the core decides, and these only store."""
 
-# Every script gets the same keys, and the keys' lifetime in seconds as ARGV[1].
+# Every script gets these keys, and their lifetime in seconds as ARGV[1].
+KEYS = ("state", "log", "nodes", "inbox", "later", "turn")
 _PRELUDE = """
 local state, log, nodes, inbox, later, turn = unpack(KEYS)
 local lifetime = ARGV[1]
@@ -8,6 +9,11 @@ local lifetime = ARGV[1]
 local function now()
   local time = redis.call('TIME')
   return time[1] + time[2] / 1e6
+end
+
+local function newest()
+  local entry = redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1)[1]
+  return entry and entry[1] or '0-0'
 end
 
 local function in_batches(command, key, arguments)
@@ -54,7 +60,15 @@ if (redis.call('HGET', state, 'version') or '') ~= change.parent then
   return 'behind'
 end
 append('change', author, body, limit)
-in_batches('HSET', state, change.set)
+local fields = {}
+for name, value in pairs(change.set) do
+  fields[#fields + 1] = name
+  fields[#fields + 1] = value
+end
+for name in pairs(change.closed) do
+  change.delete[#change.delete + 1] = name
+end
+in_batches('HSET', state, fields)
 in_batches('HDEL', state, change.delete)
 in_batches('ZREM', inbox, change.admitted)
 in_batches('ZREM', later, change.admitted)
@@ -84,24 +98,30 @@ for index = 1, #members, 2 do
   if token ~= '' and time - beat > 3600 then redis.call('HDEL', nodes, members[index]) end
 end
 local first_later = redis.call('ZRANGE', later, 0, 0, 'WITHSCORES')[2]
-if first_later and tonumber(first_later) <= time then
-  for _, task in ipairs(redis.call('ZRANGEBYSCORE', later, '-inf', time, 'LIMIT', 0, 5000)) do
-    redis.call('ZADD', inbox, 0, task)
-    redis.call('ZREM', later, task)
-  end
-  keep_alive()
-end
 local waiting = first_later and redis.call('ZCARD', later) or 0
 local version = redis.call('HGET', state, 'version') or ''
-return {tostring(time), members, version, redis.call('ZCARD', inbox), waiting}
+return {tostring(time), members, version, redis.call('ZCARD', inbox), waiting, first_later or ''}
+"""
+)
+
+# Makes delayed tasks ready, and says when the next is due.
+PROMOTE = (
+    _PRELUDE
+    + """
+local due = redis.call('ZRANGEBYSCORE', later, '-inf', ARGV[2], 'LIMIT', 0, 5000)
+for _, task in ipairs(due) do
+  redis.call('ZADD', inbox, 0, task)
+  redis.call('ZREM', later, task)
+end
+if #due > 0 then keep_alive() end
+return redis.call('ZRANGE', later, 0, 0, 'WITHSCORES')[2]
 """
 )
 
 SNAPSHOT = (
     _PRELUDE
     + """
-local newest = redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1)[1]
-return {redis.call('HGETALL', state), newest and newest[1] or '0-0'}
+return {redis.call('HGETALL', state), newest()}
 """
 )
 
@@ -115,5 +135,50 @@ in_batches('ZADD', inbox, ready)
 in_batches('ZADD', later, delayed)
 keep_alive()
 return 1
+"""
+)
+
+REPLY = "redis.call('RPUSH', KEYS[1], ARGV[2]) redis.call('EXPIRE', KEYS[1], 60)"
+
+# The rest are for `upgrade`. They get the first release's keys, and then today's two for tasks.
+SURVEY = (
+    _PRELUDE
+    + """
+local tasks = redis.call('ZCARD', inbox) + redis.call('ZCARD', later)
+return {redis.call('HGET', state, 'version') or '', redis.call('HGETALL', nodes), newest(), tasks}
+"""
+)
+
+BEGIN_HANDOVER = (
+    _PRELUDE
+    + """
+redis.call('SET', turn, ARGV[2], 'PX', 5000)
+local tasks = redis.call('ZRANGE', inbox, 0, ARGV[3] - 1)
+for _, task in ipairs(redis.call('ZRANGE', later, 0, ARGV[3] - 1)) do tasks[#tasks + 1] = task end
+return {redis.call('HGETALL', state), newest(), tasks}
+"""
+)
+
+# The news makes each old node look at the members again before it next decides.
+HAND_OVER = (
+    _PRELUDE
+    + """
+local author, body, member, tasks = ARGV[2], ARGV[3], ARGV[4], cjson.decode(ARGV[5])
+local change = cjson.decode(body)
+if (redis.call('HGET', state, 'version') or '') ~= change.parent then return false end
+redis.call('HSET', nodes, author, member)
+append('news', author, '', math.huge)
+append('change', author, body, math.huge)
+in_batches('HSET', state, change.set)
+in_batches('HDEL', state, change.delete)
+in_batches('ZREM', inbox, tasks)
+in_batches('ZREM', later, tasks)
+in_batches('ZADD', KEYS[7], cjson.decode(ARGV[6]))
+in_batches('ZADD', KEYS[8], cjson.decode(ARGV[7]))
+redis.call('EXPIRE', KEYS[7], lifetime)
+redis.call('EXPIRE', KEYS[8], lifetime)
+redis.call('DEL', turn)
+keep_alive()
+return newest()
 """
 )

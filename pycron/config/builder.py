@@ -12,7 +12,7 @@ from pycron.config.problems import Report
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job, Origin
-from pycron.model.options import DEFAULTS, Options
+from pycron.model.options import DEFAULTS, Nodes, Options
 from pycron.schedule.cron import Cron
 from pycron.schedule.fields import has_spread
 from pycron.schedule.parse import parse_schedule
@@ -145,7 +145,7 @@ class Builder:
         return name
 
     def _check_options(self, options: Options) -> Options:
-        if options.nodes == "all" and options.shards > 1:
+        if options.nodes is Nodes.ALL and options.shards > 1:
             raise PycronError("nodes=all and shards cannot be combined", "keep one of the two")
         if self._prefix:
             options = self._confine(options)

@@ -13,7 +13,7 @@ from pycron.config.percent import split_input
 from pycron.config.problems import MAX_ERRORS
 from pycron.config.variables import ASSIGNMENT, Variables, may_hold_comment, unquote
 from pycron.errors import PycronError
-from pycron.model.options import OPTIONS, read_option
+from pycron.model.options import OPTIONS, MailOn, read_option
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
 
@@ -200,7 +200,7 @@ class CrontabReader:
         elif after and is_user_column(word, self._variables):
             text = self._read_stray_user(text, overrides)
         if text.startswith(("-n ", "-n\t")):
-            overrides["mail_on"], text = "failure", split_word(text)[1]
+            overrides["mail_on"], text = MailOn.FAILURE, split_word(text)[1]
         if text.endswith("\\") and (len(text) - len(text.rstrip("\\"))) % 2:
             raise PycronError(
                 "the line ends in \\, but cron has no continuation lines", "join them"

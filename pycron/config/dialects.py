@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from pycron.errors import UsageError
+from pycron.model.options import Overlap
 from pycron.schedule.parse import NATIVE, Syntax
 from pycron.text import listing
 
@@ -17,7 +18,7 @@ class Dialect(NamedTuple):
     whole_file_variables: bool = False
     reads_cron_tz: bool = True
     starts_in: Literal["named-home", "home", "scheduler"] = "named-home"
-    overlap: str = "allow"
+    overlap: Overlap = Overlap.ALLOW
     survives_bad_lines: bool = False
 
 
@@ -35,7 +36,7 @@ _OTHERS = (
         joins_lines=True,
         only_variables=("SHELL", "PATH", "MAILTO"),
         reads_cron_tz=False,
-        overlap="skip",
+        overlap=Overlap.SKIP,
     ),
     Dialect(
         "supercronic",
@@ -43,7 +44,7 @@ _OTHERS = (
         percent="literal",
         whole_file_variables=True,
         starts_in="scheduler",
-        overlap="skip",
+        overlap=Overlap.SKIP,
     ),
 )
 DIALECTS = {dialect.name: dialect for dialect in (PYCRON, *_OTHERS)}

@@ -10,8 +10,8 @@ from typing import Any
 from pycron.core.events import Kill, Pause, Request, Trigger
 from pycron.errors import NotFoundError, PycronError
 from pycron.journal.location import SOCKET
-from pycron.model.job import Task, task_spec
 from pycron.model.run import FOREVER
+from pycron.model.task import Task, task_spec
 
 MAX_MESSAGE = 1 << 20
 Message = dict[str, Any]
@@ -51,7 +51,7 @@ def to_event(ticket: int, request: Message) -> Request:
         return Trigger(ticket, request["job"])
     if request["command"] == "kill":
         target, command = request["target"], request["task"]
-        task = Task(str(target), 0, "", time.time(), task_spec(command)) if command else None
+        task = Task(name=str(target), spec=task_spec(command), due=time.time()) if command else None
         return Kill(ticket, task.name if task else target, task, request["dropped"] or 0)
     if request["command"] == "pause":
         return Pause(ticket, request["job"], request["until"])

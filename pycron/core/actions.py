@@ -1,12 +1,17 @@
 """What the core asks for. Its records must be stored before any of these is carried out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pycron.core.events import Ended
+from pycron.model.history import Entry, Topic
 from pycron.model.job import Job
+from pycron.model.options import AlertEvent
 from pycron.model.output import Chunk, Trim
-from pycron.model.run import Run, Standing
+from pycron.model.reason import Reason
+from pycron.model.run import Run, RunState
+from pycron.model.scheduler import ClusterInfo
+from pycron.model.state import Records
 
 
 class Start(NamedTuple):
@@ -17,8 +22,8 @@ class Start(NamedTuple):
 
 class Stop(NamedTuple):
     run: int
-    verdict: str
-    reason: str
+    verdict: RunState
+    reason: Reason
 
     def as_ending(self, job: Job, at: float) -> Ended:
         return Ended(run=self.run, job=job, at=at, verdict=self.verdict, reason=self.reason)
@@ -33,21 +38,30 @@ class Waiting(NamedTuple):
 class Report(NamedTuple):
     """A run has reached its last state, or a stretch of slots that did not run has begun."""
 
-    run: Run
+    entry: Entry
     job: Job | None
 
 
 class Alert(NamedTuple):
-    event: str
-    run: Run
+    event: AlertEvent | None  # None for a test
+    entry: Entry
     job: Job
     failures: int = 0
+    tail: bytes = b""
+
+
+class Ping(NamedTuple):
+    """A slot's first run has started, or with a status, the slot has its outcome."""
+
+    job: Job
+    signal: str
     tail: bytes = b""
 
 
 class Announce(NamedTuple):
     text: str
     level: str = "warning"
+    topic: Topic | None = None
 
 
 class Reply(NamedTuple):
@@ -56,13 +70,13 @@ class Reply(NamedTuple):
 
 
 class WantTasks(NamedTuple):
-    """The queue has room for more of the inbox."""
+    """There is room for more tasks from that queue."""
 
     shared: bool
 
 
 class Admitted(NamedTuple):
-    """Every task taken so far is recorded, so the inbox can be read."""
+    """Every task taken so far is recorded, so that queue can be read."""
 
     shared: bool
 
@@ -71,14 +85,25 @@ class Drained(NamedTuple):
     """No `Start` comes after this."""
 
 
-Action = Start | Stop | Waiting | Report | Alert | Announce | Reply | WantTasks | Admitted | Drained
+Action = (
+    Start
+    | Stop
+    | Waiting
+    | Report
+    | Alert
+    | Ping
+    | Announce
+    | Reply
+    | WantTasks
+    | Admitted
+    | Drained
+)
 
 
 class Decision(NamedTuple):
     """Records for the journal, and the actions that follow them."""
 
-    runs: Sequence[Run] = ()
-    standings: Sequence[Standing] = ()
+    records: Records = Records()
     actions: Sequence[Action] = ()
     output: Sequence[Chunk | Trim] = ()  # from other nodes
-    facts: Mapping[str, Any] = {}
+    cluster: ClusterInfo | None = None

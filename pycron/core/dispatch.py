@@ -1,12 +1,13 @@
-"""Choosing which queued runs start on this node."""
+"""May it start? Choosing which queued runs start on this node, and saying why the rest wait."""
 
 from pycron.clock import NEVER
-from pycron.core import policies
-from pycron.core.actions import Start, Waiting
-from pycron.core.board import TASK_SLOTS
-from pycron.core.desk import Desk
-from pycron.core.queue import Obstacle, is_ready
-from pycron.model.run import RUNNING, Run
+from pycron.core.actions import Ping, Start, Waiting
+from pycron.core.core import Core
+from pycron.core.queue import TASK_PLACES, Obstacle, is_ready
+from pycron.model.job import Job
+from pycron.model.options import Overlap
+from pycron.model.reason import Reason, Why
+from pycron.model.run import RUNNING, Cause, Run
 
 _NOT_FOR_THIS_NODE = ("node", "")
 _OFFERED_ELSEWHERE = ("offered", "")
@@ -15,92 +16,110 @@ _FIRST_REFUSAL_SECONDS = 0.25
 
 
 class Dispatcher:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, core: Core) -> None:
+        self._core = core
         self.next_offer = NEVER
         self._offered_below = 0
         self._free_below = 0
 
     def start_ready(self) -> None:
-        desk, board, node = self._desk, self._desk.board, self._desk.node
+        core, index, node = self._core, self._core.index, self._core.node
         # The second test is for a clock that has gone back.
-        if self.next_offer <= desk.now or desk.now + 1 < self.next_offer < NEVER:
+        if self.next_offer <= core.now or core.now + 1 < self.next_offer < NEVER:
             self._free_below, self.next_offer = self._offered_below, NEVER
-            board.ready.wake_all(_OFFERED_ELSEWHERE)
-        while board.running[node.token] < node.max_parallel:
-            if (run := board.ready.pop(self._obstacle)) is None:
+            index.ready.wake_all(_OFFERED_ELSEWHERE)
+        while index.running[node.token] < node.max_parallel:
+            if (run := index.ready.pop(self._obstacle)) is None:
                 break
-            job = desk.job_of(run)
+            job = core.job_of(run)
             assert job, "a run without a job has an obstacle"
-            run = run._replace(state=RUNNING, owner=node.token, node=node.name, started_at=desk.now)
-            board.put_run(run)
-            overlapping = sum(other.state == RUNNING for other in board.siblings(run))
-            desk.actions.append(Start(run, job, overlapping))
-
-    def explain_waits(self) -> None:
-        """Give each newly waiting run its reason, which stays in its record for `why`."""
-        board = self._desk.board
-        for run in [run for run in board.changed_runs.values() if is_ready(run) and not run.waited]:
-            if reason := self._wait_reason(run):
-                board.put_run(run := run._replace(waited=reason))
-                self._desk.actions.append(Waiting(run))
+            _start(core, job, run)
 
     def _obstacle(self, run: Run) -> Obstacle | None:
-        desk, board, node = self._desk, self._desk.board, self._desk.node
-        if not self._may_run_here(run):
+        core, index, node = self._core, self._core.index, self._core.node
+        if not _may_run_here(core, run):
             return _NOT_FOR_THIS_NODE
-        if run.lock in board.lock_holders:
-            return ("lock", run.lock or "")
-        if run.task:
-            return TASK_SLOTS if board.running_tasks[node.token] >= node.max_tasks else None
-        if (run.cause != "manual" and desk.is_paused(run.job)) or self._ahead_of(run):
+        if run.lock and run.lock in index.lock_holders:
+            return ("lock", run.lock)
+        if run.is_task:
+            return TASK_PLACES if index.running_tasks[node.token] >= node.max_tasks else None
+        if _is_held_by_pause(core, run) or ahead_of(core, run):
             return ("job", run.job)
-        if desk.view.peers and run.owner not in (None, node.token) and run.id >= self._free_below:
+        if core.view.peers and run.owner not in (None, node.token) and run.id >= self._free_below:
             if self.next_offer == NEVER:
-                self.next_offer = desk.now + _FIRST_REFUSAL_SECONDS
-                self._offered_below = board.next_id
+                self.next_offer = core.now + _FIRST_REFUSAL_SECONDS
+                self._offered_below = core.state.next_id
             return _OFFERED_ELSEWHERE
         return None
 
-    def _may_run_here(self, run: Run) -> bool:
-        desk, node = self._desk, self._desk.node
-        if run.task:
-            return node.accepts_tasks
-        job = desk.jobs.get(run.job)
-        if job is None or (run.pinned and run.owner != node.token):
-            return False
-        if not desk.view.peers:
-            return True
-        return node.tags.issuperset(job.options.tags) and (
-            desk.view.claims or run.digest == job.digest()
-        )
 
-    def _ahead_of(self, run: Run) -> Run | None:
-        """The run of the same job that must end first."""
-        job = self._desk.jobs.get(run.job)
-        if job and policies.runs_alone(job.options, run):
-            for other in self._desk.board.siblings(run):
-                if other.state == RUNNING:
-                    return other
-        return None
+def _start(core: Core, job: Job, run: Run) -> None:
+    state, node = core.state, core.node
+    definition = None if run.is_task else core.definition_of(job)
+    run = run.become(
+        RUNNING, owner=node.token, node=node.name, started_at=core.now, definition=definition
+    )
+    overlapping = sum(other.state is RUNNING for other in core.index.siblings(run))
+    state.put_run(run)
+    core.actions.append(Start(run, job, overlapping))
+    if job.options.ping and not (slot := state.slots[run.slot]).is_pinged:
+        state.put_slot(slot._replace(is_pinged=True))
+        core.actions.append(Ping(job, "start"))
 
-    def _wait_reason(self, run: Run) -> str | None:
-        desk, board, node = self._desk, self._desk.board, self._desk.node
-        if run.lock in board.lock_holders:
-            holder = board.runs[board.lock_holders[run.lock or ""]]
-            return f"waiting for lock {run.lock}, held by {holder.job}"
-        if ahead := self._ahead_of(run):
-            return f"waiting for run {ahead.id} to end"
-        if run.cause != "manual" and desk.is_paused(run.job):
-            return "waiting for the job to be resumed"
-        if peers := desk.view.peers:
-            job = desk.jobs.get(run.job)
-            able = desk.nodes_for(job) if job else [peer for peer in peers if peer.accepts_tasks]
-            if not able:
-                need = f"tags {','.join(job.options.tags)}" if job else "--accept-tasks"
-                return f"waiting for a node with {need}"
-            is_full = all(board.running[peer.token] >= peer.max_parallel for peer in able)
-            return "waiting for a free slot on any node" if is_full else None
-        if board.running[node.token] >= node.max_parallel:
-            return f"waiting for a free slot ({node.max_parallel} runs at once)"
-        return f"waiting for a free slot (--max-tasks {node.max_tasks})" if run.task else None
+
+def _may_run_here(core: Core, run: Run) -> bool:
+    node = core.node
+    if run.is_task:
+        return node.accepts_tasks
+    job = core.jobs.get(run.job)
+    if job is None or (run.pin and run.owner != node.token):
+        return False
+    if not core.view.peers:
+        return True
+    has_definition = core.view.claims or core.state.slots[run.slot].digest == core.digest_of(job)
+    return has_definition and node.tags.issuperset(job.options.tags)
+
+
+def _is_held_by_pause(core: Core, run: Run) -> bool:
+    return run.cause is not Cause.MANUAL and core.is_paused(run.job)
+
+
+def ahead_of(core: Core, run: Run) -> Run | None:
+    """The run of the same job that must end first."""
+    job = core.jobs.get(run.job)
+    if job and (job.options.overlap is not Overlap.ALLOW or run.cause is Cause.CATCH_UP):
+        return next((other for other in core.index.siblings(run) if other.state is RUNNING), None)
+    return None
+
+
+def explain_waits(core: Core) -> None:
+    """Give each newly waiting run its reason, which stays in its record for `why`."""
+    for run in [
+        run for run in core.state.changed_runs.values() if is_ready(run) and not run.waited
+    ]:
+        if reason := _wait_for_others(core, run) or _wait_for_a_place(core, run):
+            core.state.put_run(run := run._replace(waited=reason))
+            core.actions.append(Waiting(run))
+
+
+def _wait_for_others(core: Core, run: Run) -> Reason | None:
+    if run.lock and run.lock in core.index.lock_holders:
+        holder = core.state.runs[core.index.lock_holders[run.lock]]
+        return Why.LOCK(lock=run.lock, job=holder.job)
+    if ahead := ahead_of(core, run):
+        return Why.BEHIND(run=ahead.id)
+    return Why.UNTIL_RESUMED() if _is_held_by_pause(core, run) else None
+
+
+def _wait_for_a_place(core: Core, run: Run) -> Reason | None:
+    running, node = core.index.running, core.node
+    if not core.view.peers:
+        if running[node.token] >= node.max_parallel:
+            return Why.MAX_PARALLEL(limit=node.max_parallel)
+        return Why.MAX_TASKS(limit=node.max_tasks) if run.is_task else None
+    job = core.jobs.get(run.job)
+    able = core.nodes_for(job) if job else [peer for peer in core.view.peers if peer.accepts_tasks]
+    if not able:
+        return Why.NO_TAGGED_NODE(tags=",".join(job.options.tags)) if job else Why.NO_TASK_NODE()
+    is_full = all(running[peer.token] >= peer.max_parallel for peer in able)
+    return Why.NODES_FULL() if is_full else None

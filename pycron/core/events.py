@@ -3,9 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pycron.model.job import Job, Task
+from pycron.model.job import Job
 from pycron.model.process import Exit
-from pycron.model.run import Run
+from pycron.model.reason import Reason
+from pycron.model.run import Run, RunState
+from pycron.model.slot import Slot
+from pycron.model.state import JobState
+from pycron.model.task import Task
 
 
 class Load(NamedTuple):
@@ -31,8 +35,6 @@ class ClockStep(NamedTuple):
 class Outage(NamedTuple):
     """No slot could be claimed for a while."""
 
-    reason: str
-
 
 class Spawned(NamedTuple):
     run: int
@@ -44,7 +46,7 @@ class Refused(NamedTuple):
     """The machine had no room for the process, so the run goes back to the queue."""
 
     run: int
-    reason: str
+    reason: Reason
 
 
 class Ended(NamedTuple):
@@ -55,8 +57,8 @@ class Ended(NamedTuple):
     at: float
     exit: Exit = Exit()
     tail: bytes = b""
-    verdict: str | None = None
-    reason: str | None = None
+    verdict: RunState | None = None
+    reason: Reason | None = None
 
 
 class Survived(NamedTuple):
@@ -70,21 +72,35 @@ class Evict(NamedTuple):
     """Another scheduler process is gone."""
 
     owner: str
-    reason: str
+    reason: Reason
 
 
 class Reclaim(NamedTuple):
     """A run is alive here although the shared state has given it up."""
 
     run: Run
+    slot: Slot
+
+
+class Inherit(NamedTuple):
+    """Work from nodes of the first release, which stand aside but finish what they have started."""
+
+    runs: Sequence[tuple[Slot, Run]]
+    job_states: Sequence[JobState]
+    pauses: Mapping[str, float | None]
+    next_id: int
+
+
+class InheritedRunEnded(NamedTuple):
+    run: Run
 
 
 class Admit(NamedTuple):
-    """The first tasks of each lock in the inbox; `more` names the locks that have others."""
+    """The first tasks of each lock in a queue; `more` names the locks that have others."""
 
     tasks: Sequence[Task]
     more: frozenset[str]
-    shared: bool = False  # from the cluster's inbox
+    shared: bool = False  # from the cluster's queue
 
 
 class Trigger(NamedTuple):
@@ -93,9 +109,9 @@ class Trigger(NamedTuple):
 
 
 class Kill(NamedTuple):
-    """A run's id, or a name. `task` is given if it has not left the inbox yet.
+    """A run's id, or a name. `task` is given if it has not left its queue yet.
 
-    For a batch, `dropped` of its tasks have just been taken out of the inbox.
+    For a batch, `dropped` of its tasks have just been taken out of the queue.
     """
 
     ticket: int
@@ -115,4 +131,4 @@ class Pause(NamedTuple):
 Request = Trigger | Kill | Pause
 Event = (
     Load | Boot | Drain | ClockStep | Outage | Spawned | Refused | Ended | Survived | Evict
-) | (Reclaim | Admit | Request)
+) | (Reclaim | Inherit | InheritedRunEnded | Admit | Request)

@@ -7,11 +7,12 @@ from pycron.model.run import QUEUED, Run
 
 # What a run waits for: ("lock", name), ("job", name), ("tasks", "") and so on.
 Obstacle = tuple[str, str]
+TASK_PLACES = ("tasks", "")
 _Entry = tuple[int, float, int, Obstacle | tuple[()]]
 
 
 def is_ready(run: Run | None) -> bool:
-    return run is not None and run.state == QUEUED and run.not_before is None
+    return run is not None and run.state is QUEUED and run.not_before is None
 
 
 class ReadyQueue:

@@ -1,56 +1,98 @@
-"""Runs whose scheduler died, fell silent, or could not start them."""
+"""Runs whose scheduler died, fell silent, was upgraded, or could not start them."""
 
-from pycron.core import policies, runs
+from pycron.core import dispatch, endings, outcomes
 from pycron.core.actions import Stop
-from pycron.core.desk import Desk
-from pycron.core.events import Evict, Survived
-from pycron.model.run import INTERRUPTED, KILLED, MISSED, QUEUED, RUNNING, SKIPPED, Run
+from pycron.core.core import Core
+from pycron.core.events import Evict, Inherit, Reclaim, Survived
+from pycron.model.reason import Reason, Why
+from pycron.model.run import FAILURES, INTERRUPTED, KILLED, MISSED, QUEUED, RUNNING, SKIPPED, Run
+from pycron.model.slot import Slot
 
 _SHORTAGE_WAIT = 0.25
 
 
-def requeue(desk: Desk, run: Run, reason: str) -> None:
-    waiting = run._replace(state=QUEUED, node=None, waited=reason)
+def requeue(core: Core, run: Run, reason: Reason) -> None:
+    waiting = run.become(QUEUED, node=None, waited=reason)
     if run.stop_requested:
-        runs.cancel(desk, waiting._replace(started_at=None), run.stop_requested)
+        endings.cancel(core, waiting._replace(started_at=None), run.stop_requested)
     else:
-        desk.board.put_run(waiting._replace(not_before=desk.now + _SHORTAGE_WAIT))
+        core.state.put_run(waiting._replace(not_before=core.now + _SHORTAGE_WAIT))
 
 
-def adopt_survivor(desk: Desk, event: Survived) -> None:
+def adopt_survivor(core: Core, event: Survived) -> None:
     """It stays open, to count for overlap and locks; its reason makes it read as interrupted."""
-    if run := desk.board.runs.get(event.run):
-        reason = f"the scheduler died; its process {event.pid} is still running"
-        desk.board.put_run(run._replace(state=INTERRUPTED))  # a pinned run moves to another part
-        desk.board.put_run(run._replace(owner=desk.node.token, pid=event.pid, reason=reason))
+    if run := core.state.runs.get(event.run):
+        reason = Why.SURVIVING(pid=event.pid)
+        core.state.put_run(run._replace(owner=core.node.token, pid=event.pid, reason=reason))
 
 
-def evict(desk: Desk, event: Evict) -> None:
-    board = desk.board
-    for run in [run for run in board.runs.values() if run.owner == event.owner]:
-        if run.state == RUNNING:
-            state = KILLED if run.stop_requested else INTERRUPTED
-            ended = run._replace(state=state, reason=run.stop_requested or event.reason)
-            runs.close(desk, desk.job_of(run), ended)
-    for run in [run for run in board.runs.values() if run.owner == event.owner and run.pinned]:
-        runs.cancel(desk, run, event.reason, MISSED)
+def evict(core: Core, event: Evict) -> None:
+    runs = core.state.runs
+    for run in [run for run in runs.values() if run.owner == event.owner and run.state is RUNNING]:
+        state = KILLED if run.stop_requested else INTERRUPTED
+        ended = endings.cut_short(core, run, state, run.stop_requested or event.reason)
+        endings.end(core, core.job_of(run), ended)
+    for run in [run for run in runs.values() if run.owner == event.owner and run.pin]:
+        endings.cancel(core, run, event.reason, MISSED)
 
 
-def reclaim(desk: Desk, run: Run) -> None:
+def reclaim(core: Core, event: Reclaim) -> None:
     """Take a run back, unless its slot, its lock or its turn has gone to another."""
-    board, job = desk.board, desk.job_of(run)
-    siblings = list(board.siblings(run))
-    retries = [other for other in siblings if other.first_attempt == (run.first_attempt or run.id)]
-    untouched = [(QUEUED, run.attempt + 1)] if run.retry_at is not None and not run.pinned else []
+    state, run = core.state, event.run
+    retries = [other for other in core.index.siblings(run) if other.slot == run.slot]
+    untouched = [(QUEUED, run.attempt + 1)] if run.retry_at is not None and not run.pin else []
     is_retried = [(retry.state, retry.attempt) for retry in retries] != untouched
-    is_alone = job is not None and policies.runs_alone(job.options, run)
-    is_overtaken = is_alone and any(other.state == RUNNING for other in siblings)
-    if is_retried or is_overtaken or run.lock in board.lock_holders or run.id in board.runs:
-        desk.actions.append(Stop(run.id, INTERRUPTED, "another node has taken it over"))
+    is_overtaken = dispatch.ahead_of(core, run) or run.lock in core.index.lock_holders
+    if is_retried or is_overtaken or run.id in state.runs:
+        core.actions.append(Stop(run.id, INTERRUPTED, Why.TAKEN_OVER()))
         return
-    if run.state == INTERRUPTED:
-        standing = board.standing(run.family)
-        board.put_standing(standing._replace(interrupted=max(0, standing.interrupted - 1)))
-    board.put_run(run._replace(state=RUNNING, reason=None, ended_at=None, retry_at=None))
+    slot = state.slots.get(run.slot, event.slot)
+    if run.state is not RUNNING:
+        slot = _without_its_ending(core, slot, run)
+        run = run.become(RUNNING, reason=None, ended_at=None, retry_at=None)
+    state.put_slot(slot._replace(outcome=None, ended_at=None))
+    state.put_run(run)
     for retry in retries:
-        runs.cancel(desk, retry, f"not needed: run {run.id} was still alive", SKIPPED)
+        spare = endings.cut_short(core, retry, SKIPPED, Why.NOT_NEEDED(run=run.id))
+        endings.record(core, core.job_of(retry), spare)
+
+
+def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
+    before, job_state = slot, core.state.of(run.family)
+    if run.retry_at is None:
+        slot = slot.with_shortfall(run.state, -1)
+    elif run.pin:  # its retry was for the same node, and was given up with it
+        slot = slot.with_shortfall(MISSED, -1)
+    if before.worst in FAILURES and slot.worst not in FAILURES:
+        job_state = job_state._replace(streak=max(0, job_state.streak - 1))
+    if run.state is INTERRUPTED:
+        job_state = job_state._replace(interrupted=max(0, job_state.interrupted - 1))
+    core.state.put_job(job_state)
+    return slot
+
+
+def inherit(core: Core, event: Inherit) -> None:
+    state = core.state
+    state.next_id = max(state.next_id, event.next_id)
+    for job_state in event.job_states:
+        if job_state.mark >= state.of(job_state.job).mark:
+            state.put_job(job_state)
+    for job, until in event.pauses.items():
+        state.put_job(state.of(job)._replace(paused_until=until))
+    for slot, run in event.runs:
+        others = core.index.runs_of(run.job)
+        joined = [other.slot for other in others if other.scheduled_at == run.scheduled_at]
+        if not joined:
+            state.put_slot(slot)
+        state.put_run(run._replace(slot=joined[0] if joined else slot.id))
+
+
+def end_inherited(core: Core, run: Run) -> None:
+    """Its own node has already planned any retry."""
+    if known := core.state.runs.get(run.id):
+        job, run = core.job_of(known), run._replace(slot=known.slot)
+        endings.record(core, job, run)
+        if run.retry_at is None or run.slot not in core.index.open_runs:
+            outcomes.share_ended(core, job, run)
+    else:
+        core.state.put_run(run)

@@ -1,155 +1,142 @@
-"""The core's one entrance: events and the time in, actions out."""
+"""The core's one entrance: events and the time in, actions out.
+
+A slot is handed from `due` to `admission`, `dispatch`, `endings` and `outcomes`, in that order.
+"""
 
 from collections.abc import Iterable
 
 from pycron.clock import NEVER, Now
-from pycron.core import events, policies, recovery, requests, runs, slots
+from pycron.core import admission, dispatch, due, endings, events, loading, recovery, requests
 from pycron.core.actions import Action, Admitted, Announce, Drained, Reply, Stop
-from pycron.core.desk import Desk, Node, View
-from pycron.core.dispatch import Dispatcher
+from pycron.core.core import Core, Node, View
 from pycron.core.events import Event
-from pycron.core.policies import Gap
 from pycron.core.tasks import TaskIntake
 from pycron.errors import NotFoundError, PycronError
 from pycron.model.options import DEFAULTS, Options
-from pycron.model.run import KILLED, RUNNING, Run
-from pycron.schedule.triggers import Reboot
+from pycron.model.reason import Why
+from pycron.model.run import KILLED, RUNNING
 from pycron.units import rough_duration
 
 
 class Scheduler:
-    """After `handle`, store `board.changes()` and commit them, and only then act."""
+    """After `handle`, store `state.changes()` and commit them, and only then act."""
 
     def __init__(self, node: Node, task_defaults: Options = DEFAULTS) -> None:
-        self.desk = Desk(node, task_defaults)
-        self.board = self.desk.board
-        self._dispatcher = Dispatcher(self.desk)
-        self._intake = TaskIntake(self.desk)
-        self._gap = policies.STALL
+        self.core = Core(node, task_defaults)
+        self.state = self.core.state
+        self._dispatcher = dispatch.Dispatcher(self.core)
+        self._intake = TaskIntake(self.core)
+        self._gap = due.STALL
         self._draining = False
 
     def see(self, view: View) -> None:
-        if view != self.desk.view:
-            self.desk.view = view
-            self.board.ready.rebuild()
+        if view != self.core.view:
+            self.core.view = view
+            self.core.index.ready.rebuild()
 
     def handle(self, batch: Iterable[Event], now: Now) -> list[Action]:
-        desk = self.desk
-        desk.now, desk.actions, self._gap = now.wall, [], policies.STALL
+        core = self.core
+        core.now, core.actions, core.due_followers, self._gap = now.wall, [], [], due.STALL
         for event in batch:
             self._apply(event)
+            if core.due_followers:
+                due.follow(core)
         self._settle()
-        return desk.actions
+        return core.actions
 
     def deadline(self) -> float:
         """The wall time at which `handle` has work even if nothing happens."""
         if self._draining:
             return NEVER
-        board = self.board
-        slot = board.slots.earliest() if self.desk.view.claims else NEVER
+        index = self.core.index
+        slot = index.due.earliest() if self.core.view.claims else NEVER
         return min(
-            slot, board.delays.earliest(), board.pauses.earliest(), self._dispatcher.next_offer
+            slot, index.delays.earliest(), index.pauses.earliest(), self._dispatcher.next_offer
         )
 
     def _settle(self) -> None:
-        desk, board = self.desk, self.board
+        core = self.core
         if not self._draining:
-            if self.deadline() <= desk.now:
+            if self.deadline() <= core.now:
                 self._fire_timers()
             self._dispatcher.start_ready()
             self._intake.ask_if_low()
-        self._dispatcher.explain_waits()
-        for run in map(board.runs.__getitem__, board.stopping):
-            if run.owner == desk.node.token:
-                desk.actions.append(Stop(run.id, KILLED, run.stop_requested or ""))
+        dispatch.explain_waits(core)
+        for run in map(self.state.runs.__getitem__, core.index.stopping):
+            if run.owner == core.node.token and run.stop_requested:
+                core.actions.append(Stop(run.id, KILLED, run.stop_requested))
 
     def _fire_timers(self) -> None:
-        desk, board = self.desk, self.board
-        for until, name in board.pauses.pop_due(desk.now):
-            if board.standing(name).paused_until == until:
-                requests.set_pause(desk, name, None)
-        for due, run_id in board.delays.pop_due(desk.now):
-            run = board.runs.get(run_id)
-            # A node that lacks the job leaves the decision to one that has it.
-            if run and run.not_before == due and (job := desk.job_of(run)):
-                if run.started_at is None:
-                    runs.admit(desk, job, run._replace(not_before=None, waited=None))
-                else:  # it had been admitted before the machine refused it
-                    board.put_run(run._replace(not_before=None, started_at=None))
-        if desk.view.claims:
-            slots.claim_due(desk, self._gap)
+        due.end_pauses(self.core)
+        admission.admit_delayed(self.core)
+        if self.core.view.claims:
+            due.claim_due(self.core, self._gap)
 
     def _apply(self, event: Event) -> None:
-        desk, board = self.desk, self.board
+        core = self.core
         match event:
-            case events.Spawned():
-                if run := self._own(event.run):
-                    board.put_run(run._replace(pid=event.pid, started_at=event.at))
-            case events.Ended():
-                self._end(event)
-            case events.Refused():
-                if run := self._own(event.run):
-                    recovery.requeue(desk, run, event.reason)
+            case events.Ended() | events.Spawned() | events.Refused():
+                self._hear_of_process(event)
             case events.Admit():
                 self._intake.admit(event)
             case events.Load():
                 self._load(event)
             case events.Boot():
-                self._boot()
+                # Not sooner: the cluster may have taken tasks that a crash left in this queue.
+                core.actions.append(Admitted(shared=False))
+                due.boot(core)
             case events.Drain():
                 self._draining = True
-                desk.actions.append(Drained())
+                core.actions.append(Drained())
             case events.ClockStep():
                 self._step_clock(event.seconds)
             case events.Outage():
-                self._gap = Gap(event.reason, 1, 1, patience=1)
+                self._gap = due.OUTAGE
             case events.Survived():
-                recovery.adopt_survivor(desk, event)
+                recovery.adopt_survivor(core, event)
             case events.Evict():
-                recovery.evict(desk, event)
+                recovery.evict(core, event)
             case events.Reclaim():
-                recovery.reclaim(desk, event.run)
+                recovery.reclaim(core, event)
+            case events.Inherit():
+                recovery.inherit(core, event)
+            case events.InheritedRunEnded():
+                recovery.end_inherited(core, event.run)
             case _:
                 self._answer(event)
 
-    def _own(self, run_id: int) -> Run | None:
-        run = self.board.runs.get(run_id)
-        return run if run and run.state == RUNNING and run.owner == self.desk.node.token else None
-
-    def _end(self, ended: events.Ended) -> None:
-        if run := self._own(ended.run):
-            run = policies.concluded(run, ended.job.options, ended)
-            runs.close(self.desk, self.desk.jobs.get(run.job, ended.job), run, ended.tail)
+    def _hear_of_process(self, event: events.Ended | events.Spawned | events.Refused) -> None:
+        run = self.state.runs.get(event.run)
+        if not (run and run.state is RUNNING and run.owner == self.core.node.token):
+            return  # another node has taken it over
+        match event:
+            case events.Ended():
+                endings.finish(self.core, run, event)
+            case events.Spawned():
+                self.state.put_run(run._replace(pid=event.pid, started_at=event.at))
+            case events.Refused():
+                recovery.requeue(self.core, run, event.reason)
 
     def _load(self, event: events.Load) -> None:
-        desk = self.desk
-        if desk.jobs and not desk.view.peers:
+        core = self.core
+        if core.jobs and not core.view.peers:
             self._settle()  # this second still belongs to the old jobs
-        slots.load(desk, event.jobs)
-        if desk.view.claims:
-            floor = int(desk.now) if event.floor is None else event.floor
-            slots.adopt(desk, floor, event.after_downtime)
-
-    def _boot(self) -> None:
-        desk = self.desk
-        # Not sooner: the cluster may have taken tasks that a crash left in this node's inbox.
-        desk.actions.append(Admitted(shared=False))
-        for job in desk.jobs.values():
-            is_for_here = not desk.view.peers or desk.node.tags.issuperset(job.options.tags)
-            if isinstance(job.schedule, Reboot) and job.options.enabled and is_for_here:
-                runs.enqueue(desk, job, desk.now, "reboot", job.options.initial_delay or 0)
+        loading.load(core, event.jobs)
+        if core.view.claims:
+            floor = int(core.now) if event.floor is None else event.floor
+            loading.put_in_force(core, floor, event.after_downtime)
 
     def _step_clock(self, seconds: float) -> None:
-        desk = self.desk
+        core = self.core
         direction = "ahead" if seconds > 0 else "back"
-        jump = f"the clock jumped {rough_duration(abs(seconds))} {direction}"
-        desk.actions.append(Announce(jump))
-        if not desk.view.peers:
-            slots.shift_delays(desk, seconds)
+        jump = Why.CLOCK_JUMPED(by=rough_duration(abs(seconds)), direction=direction)
+        core.actions.append(Announce(str(jump)))
+        if not core.view.peers:
+            due.shift_delays(core, seconds)
         if seconds > 0:
-            self._gap = Gap(jump)
-        elif desk.view.claims:
-            slots.follow_clock_back(desk, -seconds)
+            self._gap = due.Gap(jump)
+        elif core.view.claims:
+            due.follow_clock_back(core, -seconds)
 
     def _answer(self, request: events.Request) -> None:
         try:
@@ -157,8 +144,8 @@ class Scheduler:
                 raise PycronError("the scheduler is stopping")
             if isinstance(request, events.Kill):
                 self._intake.cancel(request)
-            body = requests.answer(self.desk, request)
+            body = requests.answer(self.core, request)
         except PycronError as error:
             missing = isinstance(error, NotFoundError)
             body = {"error": error.message, "hint": error.hint, "not_found": missing}
-        self.desk.actions.append(Reply(request.ticket, body))
+        self.core.actions.append(Reply(request.ticket, body))

@@ -1,63 +1,105 @@
-"""One-off tasks. They wait on disk, and only the first few of each lock are in the queue."""
+"""One-off tasks. They wait in a `TaskQueue`, and only the first few of each lock have slots."""
 
 from collections import deque
 
+from pycron.clock import NEVER
 from pycron.core.actions import Admitted, WantTasks
-from pycron.core.desk import Desk
+from pycron.core.core import Core
 from pycron.core.events import Admit, Kill
-from pycron.model.job import Task, batch_of, is_batch_name
-from pycron.model.run import QUEUED, Run
+from pycron.model.run import QUEUED, Cause
+from pycron.model.slot import Slot
+from pycron.model.task import Peek, Task, batch_of, first_run, is_batch_name
 
 # Retries wait in memory. Past this many, a lock takes in only tasks of a higher priority.
 MAX_RETRYING = 10_000
 
 
-def window(max_tasks: int) -> int:
-    """How many tasks of one lock to read from the inbox at a time."""
+def _window(max_tasks: int) -> int:
+    """How many tasks of one lock to read at a time."""
     return max(128, 4 * max_tasks)
 
 
+class Feeder:
+    """When to read a queue. There is one read at a time, so that no task is offered twice."""
+
+    def __init__(self, max_tasks: int, *, shared: bool) -> None:
+        self.window, self._shared = _window(max_tasks), shared
+        self._is_reading = False
+        self._read_at = NEVER
+
+    def deadline(self) -> float:
+        """The wall time of the next read."""
+        return NEVER if self._is_reading else self._read_at
+
+    def poke(self, at: float = 0) -> None:
+        """The queue has changed, perhaps after a read that is under way had looked."""
+        self._read_at = min(self._read_at, at)
+
+    def begin_read(self) -> None:
+        self._is_reading, self._read_at = True, NEVER
+
+    def offer(self, peek: Peek) -> Admit:
+        self.poke(peek.next_due or NEVER)
+        return Admit(peek.tasks, peek.more, self._shared)
+
+    def end_read(self) -> None:
+        self._is_reading = False
+
+    def want_more(self) -> None:
+        if not self._is_reading:
+            self.poke()
+
+
 class TaskIntake:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, core: Core) -> None:
+        self._core = core
         self._locks_with_more: dict[bool, set[str]] = {}
-        # A read of the inbox that was already under way may still bring these.
+        # A read that was already under way may still bring these.
         self._cancelled: deque[str] = deque(maxlen=100)
 
     def admit(self, event: Admit) -> None:
-        board, more = self._desk.board, set(event.more)
-        limit = window(self._desk.node.max_tasks)
-        crowded = {lock for lock in {t.lock for t in event.tasks} if self._backlog(lock) >= limit}
-        lowest: dict[str, int] = {}
-        for run in board.runs.values() if crowded else ():
-            if run.task and run.state == QUEUED and (lock := run.lock or "") in crowded:
-                lowest[lock] = min(run.priority, lowest.get(lock, run.priority))
+        more, lowest = set(event.more), self._lowest_priorities({task.lock for task in event.tasks})
         for task in event.tasks:
             if task.lock in lowest and task.priority <= lowest[task.lock]:
                 more.add(task.lock)
             elif not (task.name in self._cancelled or batch_of(task.name) in self._cancelled):
-                self._enqueue(task)
+                self._open_slot(task)
         self._locks_with_more[event.shared] = more
-        self._desk.actions.append(Admitted(event.shared))
+        self._core.actions.append(Admitted(event.shared))
 
     def cancel(self, kill: Kill) -> None:
-        if kill.task:  # out of the inbox, so that it is cancelled on the record
-            self._enqueue(kill.task)
+        if kill.task:  # out of its queue, so that it is cancelled on the record
+            self._open_slot(kill.task)
         if kill.task or is_batch_name(kill.target):
             self._cancelled.append(str(kill.target))
 
     def ask_if_low(self) -> None:
-        low = window(self._desk.node.max_tasks) // 2
+        low = _window(self._core.node.max_tasks) // 2
         for shared, locks in self._locks_with_more.items():
             if any(self._backlog(lock) < low for lock in locks):
-                self._desk.actions.append(WantTasks(shared))
+                self._core.actions.append(WantTasks(shared))
+
+    def _lowest_priorities(self, locks: set[str]) -> dict[str, int]:
+        """For each of these locks that is crowded, the priority that a new task must beat."""
+        limit = _window(self._core.node.max_tasks)
+        crowded = {lock for lock in locks if self._backlog(lock) >= limit}
+        lowest: dict[str, int] = {}
+        for run in self._core.state.runs.values() if crowded else ():
+            if run.is_task and run.state is QUEUED and (lock := run.lock or "") in crowded:
+                lowest[lock] = min(run.priority, lowest.get(lock, run.priority))
+        return lowest
 
     def _backlog(self, lock: str) -> int:
-        board = self._desk.board
-        return board.waiting_tasks[lock] + max(0, board.retrying_tasks[lock] - MAX_RETRYING)
+        index = self._core.index
+        too_many_retries = max(0, index.retrying_tasks.get(lock, 0) - MAX_RETRYING)
+        return index.waiting_tasks.get(lock, 0) + too_many_retries
 
-    def _enqueue(self, task: Task) -> None:
-        board = self._desk.board
-        if not board.runs_of(task.name):
-            place = (task.due, "task", 1, task.priority, task.lock or None)
-            board.put_run(Run(board.next_id, task.name, QUEUED, *place, task=task.spec))
+    def _open_slot(self, task: Task) -> None:
+        state = self._core.state
+        if self._core.index.has_runs(task.name):
+            return
+        slot = Slot(
+            id=state.next_id, job=task.name, scheduled_at=task.due, cause=Cause.TASK, task=task.spec
+        )
+        state.put_slot(slot)
+        state.put_run(first_run(task, slot.id))

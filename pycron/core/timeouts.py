@@ -2,6 +2,7 @@
 
 from pycron.core.actions import Stop
 from pycron.core.timers import Timetable
+from pycron.model.reason import Why
 from pycron.model.run import TIMED_OUT
 from pycron.units import format_duration
 
@@ -29,7 +30,7 @@ class Timeouts:
 
     def expired(self, now: float) -> list[Stop]:
         return [
-            Stop(run, TIMED_OUT, f"hit timeout ({format_duration(self._live.pop(run)[1])})")
+            Stop(run, TIMED_OUT, Why.TIMEOUT(limit=format_duration(self._live.pop(run)[1])))
             for _, run in self._timetable.pop_due(now)
             if run in self._live
         ]

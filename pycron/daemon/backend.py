@@ -33,31 +33,31 @@ class Backend(Protocol):
 class LocalBackend:
     fault: str | None = None
 
-    def __init__(self, core: Scheduler, recovered: Recovered) -> None:
-        self._core = core
-        core.board.absorb(recovered.runs, recovered.standings)
-        core.board.next_id = recovered.next_id
+    def __init__(self, scheduler: Scheduler, recovered: Recovered) -> None:
+        self._scheduler = scheduler
+        scheduler.state.absorb(recovered.records)
+        scheduler.state.next_id = recovered.next_id
         self._clock = ClockWatch(read_clocks())
         self._restating = False
 
     def exchange(self, events: list[Event]) -> list[Decision]:
-        now, board = read_clocks(), self._core.board
+        now, state = read_clocks(), self._scheduler.state
         try:
-            actions = self._core.handle([*self._clock.check(now), *events], now)
+            actions = self._scheduler.handle([*self._clock.check(now), *events], now)
         except Exception:
-            board.undo()
+            state.undo()
             raise
-        decisions = [Decision(*board.changes(), actions)]
-        board.commit()
+        decisions = [Decision(records=state.changes(), actions=actions)]
+        state.commit()
         if self._restating:
             self._restating = False
-            decisions.append(Decision([*board.runs.values()], [*board.standings.values()]))
+            decisions.append(Decision(records=state.everything()))
         return decisions
 
     def deadline(self, now: Now) -> float:
         if self._restating or self._clock.has_stepped(now):
             return 0
-        return now.monotonic_of(self._core.deadline())
+        return now.monotonic_of(self._scheduler.deadline())
 
     def share(self, output: Sequence[Chunk | Trim]) -> None:
         pass

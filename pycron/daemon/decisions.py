@@ -66,9 +66,9 @@ class Decisions(Part):
 
     def _carry_out(self, decision: Decision) -> None:
         batch = self._journal.batch
-        batch.add(decision.runs, decision.standings)
+        batch.add(decision.records)
         batch.add_output(decision.output)
-        batch.facts.update(decision.facts)
+        batch.cluster = decision.cluster or batch.cluster
         # Nothing starts, and nobody is told that it has, before it is on record.
         if any(type(action) in (Start, Reply) for action in decision.actions):
             self._journal.flush(START_PATIENCE)

@@ -9,7 +9,7 @@ from pycron.config.discover import Skipped
 from pycron.config.load import Loaded
 from pycron.control.protocol import Message
 from pycron.control.server import Respond
-from pycron.core import events, tasks
+from pycron.core import events
 from pycron.daemon import signals
 from pycron.daemon.reload import Jobs, Reloader
 from pycron.daemon.requests import Requests
@@ -17,8 +17,10 @@ from pycron.daemon.service import Service
 from pycron.daemon.sidecars import Sidecars
 from pycron.daemon.tasks import TaskFeed
 from pycron.journal.writer import START_PATIENCE, Recovered
-from pycron.model.job import task_job
+from pycron.model.history import Topic
+from pycron.model.reason import Why
 from pycron.model.run import RUNNING
+from pycron.model.scheduler import SchedulerInfo
 from pycron.part import EverySecond
 from pycron.text import plural, valid
 
@@ -33,8 +35,9 @@ class Lifetime(EverySecond):
         self._load_errors: list[str] = []
         self._started_at = time.time()
         self._is_stopping = False
-        window = tasks.window(service.node.max_tasks)
-        self._feed = TaskFeed(service.journal, service.poller, service.decisions, window)
+        self._feed = TaskFeed(
+            service.journal, service.poller, service.decisions, service.node.max_tasks
+        )
         sidecars = Sidecars(
             service.settings, service.supervisor, service.environments, service.recorder
         )
@@ -56,13 +59,13 @@ class Lifetime(EverySecond):
         self._take(self._reloader.share(loaded.jobs), loaded, is_first=True)
         self._recover_runs(recovered)
         service.decisions.send(events.Boot())
-        service.notifier.resume(recovered.outbox, service.jobs, service.task_defaults)
+        service.notifier.resume(recovered.outbox, service.job_named)
         service.decisions.decide()
         if len(service.jobs) > 1000:  # or the first slots would not wait for the journal
             service.journal.flush(_LOAD_PATIENCE)
 
     def close(self, deadline: float) -> None:
-        self._note("info", "stopped")
+        self._note("info", "stopped", Topic.STOPPED)
         self._describe_self(stopped_at=time.time())
 
     def _tick(self) -> None:
@@ -80,20 +83,20 @@ class Lifetime(EverySecond):
             self._note("info", f"stopping on {number.name}{waiting if live else ''}")
 
     def _recover_runs(self, recovered: Recovered) -> None:
-        service, previous = self._service, recovered.facts.get("scheduler") or {}
-        owners = {run.owner for run in recovered.runs if run.owner}
+        service, previous, runs = self._service, recovered.scheduler, recovered.records.runs
+        owners = {run.owner for run in runs if run.owner}
         if service.settings.redis:
             # The journal also mirrors other nodes' runs, and may have been copied from one.
-            was_here = previous.get("node") == service.node.name
-            owners &= {previous.get("token")} if was_here else set()
+            owners &= {previous.token} if previous.node == service.node.name else set()
+        specs = {slot.id: slot.task for slot in recovered.records.slots}
         service.runner.adopt_survivors(
-            (run, service.jobs.get(run.job) or task_job(run.job, run.task, service.task_defaults))
-            for run in recovered.runs
-            if run.state == RUNNING and run.owner in owners
+            (run, service.job_named(run.job, specs.get(run.slot)))
+            for run in runs
+            if run.state is RUNNING and run.owner in owners
         )
-        ending = "stopped" if previous.get("stopped_at") else "died"
+        reason = Why.STOPPED() if previous.stopped_at else Why.DIED()
         for owner in sorted(owners):
-            service.decisions.send(events.Evict(owner, f"the scheduler {ending}"))
+            service.decisions.send(events.Evict(owner, reason))
 
     def _reload(self, respond: Respond | None = None) -> None:
         service = self._service
@@ -129,21 +132,20 @@ class Lifetime(EverySecond):
 
     def _describe_self(self, stopped_at: float | None = None) -> None:
         settings, node = self._service.settings, self._service.node
-        self._service.journal.batch.facts["scheduler"] = {
-            "pid": os.getpid(),
-            "token": node.token,
-            "node": node.name,
-            "version": __version__,
-            "timezone": self._reloader.loader.zone.name,
-            "files": [path if path == "-" else os.path.abspath(path) for path in settings.paths],
-            "reading": {
-                key: getattr(settings, key) for key in ("system", "dialect", "discover", "spool")
-            },
-            "errors": self._load_errors,
-            "cluster": settings.cluster if settings.redis else None,
-            "started_at": self._started_at,
-            "stopped_at": stopped_at,
-        }
+        reading = ("system", "dialect", "discover", "spool")
+        self._service.journal.batch.scheduler = SchedulerInfo(
+            pid=os.getpid(),
+            token=node.token,
+            node=node.name,
+            version=__version__,
+            timezone=self._reloader.loader.zone.name,
+            files=[path if path == "-" else os.path.abspath(path) for path in settings.paths],
+            reading={key: getattr(settings, key) for key in reading},
+            errors=self._load_errors,
+            cluster=settings.cluster if settings.redis else None,
+            started_at=self._started_at,
+            stopped_at=stopped_at,
+        )
 
     def _restate(self) -> None:
         """Tell a journal that starts afresh all that the old one knew of the present."""

@@ -11,17 +11,10 @@ from pycron.config.problems import Problem
 from pycron.core.actions import Start, Waiting
 from pycron.daemon import formats
 from pycron.daemon.logfile import LogFile
+from pycron.model.history import Entry, describe_ending, describe_failure
 from pycron.model.job import Job
 from pycron.model.output import STDERR, STREAM_NAMES
-from pycron.model.run import (
-    FAILURES,
-    NOT_RUN,
-    SKIPPED,
-    SUCCEEDED,
-    Run,
-    describe_ending,
-    describe_failure,
-)
+from pycron.model.run import FAILURES, NOT_RUN, SKIPPED, SUCCEEDED, Run
 from pycron.model.settings import Settings
 from pycron.part import Part
 from pycron.schedule.describe import describe
@@ -99,14 +92,15 @@ class Log(Part):
             advice = "the previous run is still going; overlap=skip or timeout would prevent it"
             self.say("warning", advice, {"job": start.run.job, "run": start.run.id})
 
-    def finished(self, run: Run, job: Job | None) -> None:
+    def finished(self, entry: Entry, job: Job | None) -> None:
+        run = entry.run
         if run.state in NOT_RUN and not self.may_repeat(f"{run.state} {run.job}"):
             return
         level = "error" if run.state in FAILURES else "warning"
         fields = {"event": "end", "job": run.job, "run": run.id, "state": run.state}
         duration = run.duration
-        fields |= {"exit_code": run.exit_code, "duration": duration and round(duration, 3)}
-        message = run.state.replace("_", " ") + describe_ending(run)
+        fields |= {"exit_code": run.exit.code, "duration": duration and round(duration, 3)}
+        message = run.state.replace("_", " ") + describe_ending(entry)
         self.say("info" if run.state == SUCCEEDED else level, message, fields)
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
@@ -171,12 +165,13 @@ class SupercronicLog(Log):
     def started(self, start: Start, pid: int) -> None:
         run, job = start.run, start.job
         self._live[run.id] = self._starts[job.name], run
-        if not run.task:
+        if not run.is_task:
             self._starts[job.name] += 1
         self.say("info", "starting", self._fields(run, job))
         self._warn_of_overlap(start)
 
-    def finished(self, run: Run, job: Job | None) -> None:
+    def finished(self, entry: Entry, job: Job | None) -> None:
+        run = entry.run
         if job is None:
             return
         earlier = [live for _, live in self._live.values() if live.job == run.job]

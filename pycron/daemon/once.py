@@ -10,6 +10,7 @@ from pycron.daemon import signals
 from pycron.daemon.log import Log
 from pycron.daemon.logfile import LogFile
 from pycron.daemon.service import Service
+from pycron.model.history import Entry
 from pycron.model.job import Job
 from pycron.model.run import Run
 from pycron.model.settings import Settings
@@ -31,7 +32,7 @@ class _Relay(Log):
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
         self._on_output(run, stream, data)
 
-    def finished(self, run: Run, job: Job | None) -> None:
+    def finished(self, entry: Entry, job: Job | None) -> None:
         pass
 
 
@@ -45,8 +46,8 @@ def run_once(
 
     def reported(report: Report) -> None:
         nonlocal unfinished
-        on_end(report.run)
-        unfinished -= report.run.retry_at is None
+        on_end(report.entry.run)
+        unfinished -= report.entry.run.retry_at is None
         if not unfinished:
             loop.stop()
 

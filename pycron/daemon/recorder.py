@@ -8,7 +8,7 @@ from pycron.clock import NEVER, Now
 from pycron.daemon.log import Log
 from pycron.journal.location import JOURNAL
 from pycron.journal.writer import Writer
-from pycron.model.run import Note
+from pycron.model.history import Note, Topic
 from pycron.model.settings import Settings
 from pycron.part import Part
 from pycron.process.poller import Poller
@@ -24,10 +24,11 @@ class Recorder(Part):
         self._log = log
         self._flush_at: float | None = None
 
-    def note(self, level: str, text: str) -> None:
+    def note(self, level: str, text: str, topic: Topic | None = None) -> None:
         """For the log, and for `why`."""
         self._log.say(level, text)
-        self.journal.batch.notes.append(Note(at=time.time(), level=level, text=valid(text)))
+        note = Note(at=time.time(), level=level, text=valid(text), topic=topic)
+        self.journal.batch.notes.append(note)
 
     def warn(self, key: str, text: str) -> None:
         if self._log.may_repeat(key):

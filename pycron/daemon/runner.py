@@ -16,6 +16,7 @@ from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.process import Exit
+from pycron.model.reason import Why
 from pycron.model.run import INTERRUPTED, Run
 from pycron.notify.notifier import Notifier
 from pycron.part import Part
@@ -90,7 +91,7 @@ class Runner(Part):
         if self._interrupt_at <= now.monotonic:
             self._interrupt_at = now.monotonic + 1  # in a cluster, a start may be on its way
             for run in [*self._live, *(start.run.id for start in self._unstarted)]:
-                self._end(Stop(run, INTERRUPTED, "the scheduler was stopped"))
+                self._end(Stop(run, INTERRUPTED, Why.STOPPING()))
 
     def stop(self, now: Now) -> None:
         is_first_request = self._interrupt_at == NEVER
@@ -109,7 +110,6 @@ class Runner(Part):
         self._tell_pids_at = min(self._tell_pids_at, time.monotonic() + _PID_DELAY)
         for start, child in started:
             self._log.started(start, child.pid)
-            self._notifier.started(start.job)
 
     def _spawn(self, run: Run, job: Job) -> Child | None:
         began, output = time.time(), RunOutput(run, job, self._notifier.wants_mail(job))
@@ -133,12 +133,12 @@ class Runner(Part):
         if isinstance(error, OSError):
             cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
             if error.errno in SHORTAGES:
-                self._send(Refused(run.id, f"waiting for the machine: {error.strerror}"))
+                self._send(Refused(run.id, Why.SHORTAGE(error=str(error.strerror))))
                 if self._log.may_repeat("shortage"):
                     self._log.say("warning", f"runs must wait: {error.strerror}")
                 return
         self._unreported[run.id] = output
-        reason = one_line(f"cannot start: {cause}")
+        reason = Why.CANNOT_START(error=one_line(cause))
         self._send(Ended(run=run.id, job=output.job, at=time.time(), reason=reason))
 
     def _end(self, stop: Stop) -> None:
@@ -152,8 +152,7 @@ class Runner(Part):
             self._send(stop.as_ending(start.job, time.time()))
 
     def _survivor_ended(self, output: RunOutput, ending: Exit) -> None:
-        reason = "the scheduler died; the process lived on, and its exit status is unknown"
-        self._stops.setdefault(output.run.id, Stop(output.run.id, INTERRUPTED, reason))
+        self._stops.setdefault(output.run.id, Stop(output.run.id, INTERRUPTED, Why.SURVIVED()))
         self._ended(output, ending)
 
     def _ended(self, output: RunOutput, ending: Exit) -> None:
@@ -171,6 +170,6 @@ class Runner(Part):
 
     def _report(self, report: Report) -> None:
         """Mail waits for the core's verdict on the run."""
-        self._log.finished(report.run, report.job)
-        if output := self._unreported.pop(report.run.id, None):
-            self._notifier.ended(report.run, output.job, output.stored.tail, output.for_mail())
+        self._log.finished(report.entry, report.job)
+        if output := self._unreported.pop(report.entry.run.id, None):
+            self._notifier.ended(report.entry.run, output.job, output.for_mail())

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable, Iterable, Mapping
 
 from pycron.core import actions, events
-from pycron.core.desk import Node
+from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import Backend, LocalBackend
 from pycron.daemon.decisions import Decisions
@@ -20,6 +20,7 @@ from pycron.journal.writer import Recovered
 from pycron.model.job import Job
 from pycron.model.options import Options
 from pycron.model.settings import Settings
+from pycron.model.task import task_job
 from pycron.notify.notifier import Notifier
 from pycron.notify.outbox import Outbox
 from pycron.part import Part
@@ -56,7 +57,8 @@ class Service:
         self.signals.on([signal.SIGCHLD], lambda _: self.supervisor.reap())
         self.decisions.on(actions.Alert, self.notifier.alert)
         self.decisions.on(actions.Waiting, log.waiting)
-        self.decisions.on(actions.Announce, lambda news: self.recorder.note(news.level, news.text))
+        self.decisions.on(actions.Announce, self._announce)
+        self.decisions.on(actions.Ping, self.notifier.ping)
         self._parts = [self.signals, self.supervisor, self.decisions, self.runner, output, outbox]
 
     def load(self, jobs: Mapping[str, Job], others: Iterable[Job], *, is_first: bool) -> None:
@@ -65,18 +67,25 @@ class Service:
         self.environments.reset([*jobs.values(), *others])
         self.decisions.send(events.Load(jobs, after_downtime=is_first))
 
+    def job_named(self, name: str, task: str | None) -> Job:
+        """A loaded job, a task by its spec, or else a stand-in for a job that is gone."""
+        return self.jobs.get(name) or task_job(name, task, self.task_defaults)
+
     def loop(self, more_parts: Iterable[Part], on_failure: Callable[[Exception], None]) -> Loop:
         # The journal and the log come last, since every other part writes to them.
         parts = [*self._parts, *more_parts, self.recorder, self.log]
         return Loop(self.poller, parts, on_failure)
 
+    def _announce(self, news: actions.Announce) -> None:
+        self.recorder.note(news.level, news.text, news.topic)
+
     def _backend(self, recovered: Recovered) -> Backend:
-        core = Scheduler(self.node, self.task_defaults)
+        scheduler = Scheduler(self.node, self.task_defaults)
         if not self.settings.redis:
-            return LocalBackend(core, recovered)
+            return LocalBackend(scheduler, recovered)
         from pycron.cluster.backend import RedisBackend
 
-        return RedisBackend(core, recovered, self.settings, self.poller.post)
+        return RedisBackend(scheduler, recovered, self.settings, self.poller.post)
 
     def report_failure(self, error: Exception) -> None:
         """Work may have been lost with it, so `health` fails from now on."""

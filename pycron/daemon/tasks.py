@@ -1,13 +1,11 @@
 """Feeding the core from this machine's queue of one-off tasks, one read at a time."""
 
-from functools import partial
-
-from pycron.clock import NEVER, Now
+from pycron.clock import Now
 from pycron.core.actions import Admitted, WantTasks
-from pycron.core.events import Admit
+from pycron.core.tasks import Feeder
 from pycron.daemon.decisions import Decisions
-from pycron.journal.inbox import Peek
 from pycron.journal.writer import Writer
+from pycron.model.task import Peek
 from pycron.part import Part
 from pycron.process.poller import Poller
 
@@ -15,38 +13,24 @@ from pycron.process.poller import Poller
 class TaskFeed(Part):
     is_punctual = True
 
-    def __init__(self, journal: Writer, poller: Poller, decisions: Decisions, window: int) -> None:
+    def __init__(
+        self, journal: Writer, poller: Poller, decisions: Decisions, max_tasks: int
+    ) -> None:
         self._journal, self._poller, self._send = journal, poller, decisions.send
-        self._window = window
-        self._is_reading = self._is_stale = True  # until the core is ready for the first read
-        self._next_due = NEVER
-        decisions.on(WantTasks, lambda _: self._read())
-        decisions.on(Admitted, self._admitted)
-
-    def poke(self) -> None:
-        """The queue has changed, perhaps after a read that is under way had looked."""
-        self._is_stale = True
-        self._read()
+        self._feeder = feeder = Feeder(max_tasks, shared=False)
+        feeder.begin_read()  # the core says when it is ready for the first
+        feeder.poke()
+        self.poke = feeder.poke
+        decisions.on(WantTasks, lambda _: feeder.want_more())
+        decisions.on(Admitted, lambda _: feeder.end_read())
 
     def deadline(self, now: Now) -> float:
-        return now.monotonic_of(self._next_due)
+        return now.monotonic_of(self._feeder.deadline())
 
     def work(self, now: Now) -> None:
-        self._next_due = NEVER
-        self.poke()
+        self._feeder.begin_read()
+        self._journal.peek_at_queue(self._feeder.window, self._peeked)
 
-    def _read(self) -> None:
-        if not self._is_reading:
-            self._is_reading, self._is_stale, self._next_due = True, False, NEVER
-            self._journal.read_inbox(
-                self._window, lambda peek: self._poller.post(partial(self._deliver, peek))
-            )
-
-    def _admitted(self, _: Admitted) -> None:
-        self._is_reading = False
-        if self._is_stale:
-            self._read()
-
-    def _deliver(self, peek: Peek) -> None:
-        self._next_due = peek.next_due or NEVER
-        self._send(Admit(peek.tasks, peek.more))
+    def _peeked(self, peek: Peek) -> None:
+        """On the journal's thread."""
+        self._poller.post(lambda: self._send(self._feeder.offer(peek)))

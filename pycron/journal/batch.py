@@ -1,55 +1,51 @@
 """Changes on their way into the journal, written as one transaction."""
 
-import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
+from pycron.journal import rows
+from pycron.model import named
+from pycron.model.history import Note
 from pycron.model.job import Job, Listing, listing_of
 from pycron.model.output import Chunk, Trim
-from pycron.model.run import OPEN, Note, Run, Standing
+from pycron.model.run import Run
+from pycron.model.scheduler import ClusterInfo, SchedulerInfo
+from pycron.model.slot import Slot
+from pycron.model.state import JobState, Records
 
 # What is held while the journal cannot be written.
-_MAX_RUNS = 20_000
+_MAX_SLOTS = 20_000
 _MAX_OUTPUT = 32 << 20
 _MAX_NOTES = 1000
 _ROW_COST = 200
 
-# sqlite3 looks for an adapter for every None, and failing to find one doubles the cost of a row.
-sqlite3.register_adapter(type(None), {None: None}.get)
-
-
-def _upsert(table: str, fields: tuple[str, ...]) -> str:
-    return f"REPLACE INTO {table} ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})"
-
-
-_PUT_RUN = _upsert("runs", Run._fields)
-_PUT_STANDING = _upsert("standings", Standing._fields)
-_PUT_CHUNK = _upsert("output", Chunk._fields)
-_PUT_JOB = _upsert("jobs", Listing._fields)
-
 
 class Batch:
     def __init__(self) -> None:
+        self.slots: dict[int, Slot] = {}
         self.runs: dict[int, Run] = {}
-        self.standings: dict[str, Standing] = {}
+        self.job_states: dict[str, JobState] = {}
         self.output: list[Chunk | Trim] = []
         self.notes: list[Note] = []
         self.outbox: dict[str, str | None] = {}  # None removes
-        self.facts: dict[str, Any] = {}
         self.jobs: Mapping[str, Job | Listing] | None = None
+        self.scheduler: SchedulerInfo | None = None
+        self.cluster: ClusterInfo | None = None
         self.output_size = 0
-        self.dropped_runs = 0
+        self.dropped_slots = 0
 
     def __bool__(self) -> bool:
-        parts = self.runs, self.standings, self.output, self.notes, self.outbox, self.facts
-        return any(parts) or self.jobs is not None
+        has_records = self.runs or self.slots or self.job_states or self.output or self.notes
+        has_more = self.outbox or self.scheduler or self.cluster or self.jobs is not None
+        return bool(has_records or has_more)
 
-    def add(self, runs: Iterable[Run] = (), standings: Iterable[Standing] = ()) -> None:
-        for run in runs:
+    def add(self, records: Records) -> None:
+        for slot in records.slots:
+            self.slots[slot.id] = slot
+        for run in records.runs:
             self.runs[run.id] = run
-        for standing in standings:
-            self.standings[standing.job] = standing
+        for job_state in records.job_states:
+            self.job_states[job_state.job] = job_state
 
     def add_output(self, items: Iterable[Chunk | Trim]) -> None:
         for item in items:
@@ -59,52 +55,53 @@ class Batch:
 
     def merge(self, newer: "Batch") -> None:
         """Hold more while the journal is behind, within bounds."""
+        self.slots.update(newer.slots)
         self.runs.update(newer.runs)
-        self.standings.update(newer.standings)
+        self.job_states.update(newer.job_states)
         self.add_output(newer.output)
         self.notes = (self.notes + newer.notes)[-_MAX_NOTES:]
         self.outbox.update(newer.outbox)
-        self.facts.update(newer.facts)
         self.jobs = self.jobs if newer.jobs is None else newer.jobs
-        self.dropped_runs += newer.dropped_runs
-        if len(self.runs) > _MAX_RUNS + len(newer.runs):
-            # The oldest stay: their rows may exist already, and must not be left open.
-            middle = list(self.runs.values())[_MAX_RUNS // 2 : -(_MAX_RUNS // 4 + len(newer.runs))]
-            for run in [run for run in middle if run.state not in OPEN and not run.task]:
-                del self.runs[run.id]
-                self.dropped_runs += 1
+        self.scheduler = newer.scheduler or self.scheduler
+        self.cluster = newer.cluster or self.cluster
+        self.dropped_slots += newer.dropped_slots
+        if len(self.slots) > _MAX_SLOTS + len(newer.slots):
+            self._drop_the_middle(newest=_MAX_SLOTS // 4 + len(newer.slots))
+
+    def _drop_the_middle(self, newest: int) -> None:
+        """The oldest stay: their rows may exist already, and must not be left open."""
+        middle = list(self.slots.values())[_MAX_SLOTS // 2 : -newest]
+        dropped = {slot.id for slot in middle if slot.outcome and not slot.task}
+        self.slots = {key: slot for key, slot in self.slots.items() if key not in dropped}
+        self.runs = {key: run for key, run in self.runs.items() if run.slot not in dropped}
+        self.dropped_slots += len(dropped)
 
     def write(self, db: sqlite3.Connection) -> None:
         if self.jobs is not None:
             db.execute("DELETE FROM jobs")
-            _put(db, _PUT_JOB, _listings(self.jobs.values()))
-        _put(db, _PUT_RUN, self.runs.values())
-        _put(db, _PUT_STANDING, map(self.standings.__getitem__, sorted(self.standings)))
-        # A task leaves the inbox in the same transaction that gives it a run.
-        if tasks := [(run.job,) for run in self.runs.values() if run.task]:
+            jobs = self.jobs.values()
+            rows.JOBS.put(db, (listing_of(job) if isinstance(job, Job) else job for job in jobs))
+        rows.SLOTS.put(db, self.slots.values())
+        rows.RUNS.put(db, self.runs.values())
+        rows.JOB_STATES.put(db, map(self.job_states.__getitem__, sorted(self.job_states)))
+        # A task leaves the queue in the same transaction that gives it a slot.
+        if tasks := [(slot.job,) for slot in self.slots.values() if slot.task]:
             db.executemany("DELETE FROM inbox WHERE name = ?", tasks)
         for item in self.output:
             if isinstance(item, Chunk):
-                db.execute(_PUT_CHUNK, item)
+                rows.OUTPUT.put(db, [item])
             else:
                 _trim(db, item)
         if self.notes:
-            db.executemany("INSERT INTO notes (at, level, text) VALUES (?, ?, ?)", self.notes)
+            rows.NOTES.put(db, self.notes)
             db.execute(f"DELETE FROM notes WHERE id <= last_insert_rowid() - {_MAX_NOTES}")
         for key, body in self.outbox.items():
             db.execute("DELETE FROM outbox WHERE id = ?", (key,))
             if body is not None:
                 db.execute("INSERT INTO outbox VALUES (?, ?)", (key, body))
-        for name, value in self.facts.items():
-            db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
-
-
-def _put(db: sqlite3.Connection, sql: str, records: Iterable[tuple[Any, ...]]) -> None:
-    db.executemany(sql, map(tuple, records))  # plain tuples bind much faster than named ones
-
-
-def _listings(jobs: Iterable[Job | Listing]) -> Iterator[Listing]:
-    return (listing_of(job) if isinstance(job, Job) else job for job in jobs)
+        for name, info in (("scheduler", self.scheduler), ("cluster", self.cluster)):
+            if info:
+                db.execute("REPLACE INTO facts VALUES (?, ?)", (name, named.dumps(info)))
 
 
 def _trim(db: sqlite3.Connection, trim: Trim) -> None:

@@ -1,34 +1,63 @@
 """Every query that readers make. None holds a transaction open, so none can make the WAL grow."""
 
+import heapq
 import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
-from pycron.journal import inbox, schema
+from pycron.journal import rows, schema
 from pycron.journal.location import JOURNAL, is_owned
+from pycron.journal.queue import JournalQueue
 from pycron.journal.retention import family_filter
-from pycron.journal.store import translated
-from pycron.model.job import Listing, Task
+from pycron.journal.rows import R
+from pycron.journal.schema import IS_PASSED_OVER, translated
+from pycron.model import named
+from pycron.model.history import Entry, Note
+from pycron.model.job import Definition, Listing
 from pycron.model.output import Chunk
-from pycron.model.run import INTERRUPTED, QUEUED, RUNNING, Note, Run, Standing
+from pycron.model.reason import Why
+from pycron.model.run import INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run, RunState
+from pycron.model.scheduler import ClusterInfo, SchedulerInfo
+from pycron.model.slot import Slot
+from pycron.model.state import JobState, Records
 
-_RUNS = f"SELECT {', '.join(Run._fields)} FROM runs"
-_STANDINGS = f"SELECT {', '.join(Standing._fields)} FROM standings"
-_JOBS = f"SELECT {', '.join(Listing._fields)} FROM jobs"
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
+_NAMES = ("name", "jobs"), ("job", "job_states"), ("job", "runs"), ("name", "inbox")
 _PAGE = 200
 _MOST_RUNS_DRAWN = 1200  # all that the default retention keeps of a job
 
 
+def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
+    """An older journal is shown in today's shape, and is not changed."""
+    db = schema.open_read_only(path, frozen=frozen)
+    try:
+        if (version := schema.version_of(db, path)) == 0:  # created this instant
+            db.close()
+            return schema.open_empty()
+        if version < schema.VERSION:
+            from pycron.journal import migration
+
+            migration.show_as_current(db)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
 class Journal:
+    """In history, slots that had no run are given as runs that never started: see `entry`."""
+
     def __init__(self, db: sqlite3.Connection, is_live: bool, folder: str | None = None) -> None:
         self._db = db
         self.is_live = is_live
         self.folder = folder
         self.exists = True
+        self._path = os.path.join(folder or "", JOURNAL)
+        self.queue = JournalQueue(db, self._path)
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":
@@ -38,7 +67,7 @@ class Journal:
             if folder and os.path.isdir(folder) and JOURNAL in os.listdir(folder):
                 is_live = is_owned(folder) if is_live is None else is_live
                 is_read_only = not is_live and not os.access(folder, os.W_OK)
-                return cls(schema.open_for_reading(path, frozen=is_read_only), is_live, folder)
+                return cls(open_for_reading(path, frozen=is_read_only), is_live, folder)
         journal = cls(schema.open_empty(), False, folder)
         journal.exists = False
         return journal
@@ -50,53 +79,64 @@ class Journal:
         self._db.close()
 
     def _rows(self, sql: str, *values: Any) -> list[Any]:
-        try:
-            return self._db.execute(sql, values).fetchall()
-        except sqlite3.Error:
-            with translated("read", os.path.join(self.folder or "", JOURNAL)):
-                raise
+        return schema.fetch(self._db, self._path, sql, values)
+
+    def _select(self, table: rows.Table[R], clause: str, *values: Any) -> list[R]:
+        return table.read(self._rows(f"{table.select} {clause}", *values))
 
     def _runs(self, clause: str, *values: Any) -> list[Run]:
-        runs = map(Run._make, self._rows(f"{_RUNS} {clause}", *values))
-        return [self._as_it_stands(run) if run.state == RUNNING else run for run in runs]
+        runs = self._select(rows.RUNS, clause, *values)
+        return [self._as_it_stands(run) if run.state is RUNNING else run for run in runs]
+
+    def _passed(self, test: str, *values: Any) -> list[Run]:
+        slots = self._select(rows.SLOTS, f"WHERE {IS_PASSED_OVER} AND {test}", *values)
+        return [Entry.of_passed(slot).run for slot in slots]
 
     def _as_it_stands(self, run: Run) -> Run:
         """A run whose scheduler died is interrupted, whether or not that is recorded yet."""
         if run.reason:
-            return run._replace(state=INTERRUPTED)
-        scheduler = {} if self.is_live else self.scheduler()
-        if self.is_live or (scheduler.get("cluster") and run.owner != scheduler.get("token")):
+            return run.become(INTERRUPTED)
+        if self.is_live or ((last := self.scheduler()).cluster and run.owner != last.token):
             return run
-        return run._replace(state=INTERRUPTED, reason="the scheduler died")
+        return run.become(INTERRUPTED, reason=Why.DIED())
 
-    def facts(self) -> dict[str, Any]:
-        return {name: json.loads(value) for name, value in self._rows("SELECT * FROM facts")}
+    def _fact(self, name: str, kind: type[R]) -> R:
+        found = self._rows("SELECT value FROM facts WHERE name = ?", name)
+        return named.loads(kind, found[0][0] if found else "{}")
 
-    def scheduler(self) -> dict[str, Any]:
-        """What the running or the last scheduler said about itself."""
-        return dict(self.facts().get("scheduler") or {})
+    def scheduler(self) -> SchedulerInfo:
+        return self._fact("scheduler", SchedulerInfo)
 
-    def cluster(self) -> dict[str, Any]:
-        """Its nodes and its count of waiting tasks, as last heard."""
-        return dict(self.facts().get("cluster") or {"nodes": [], "waiting_tasks": 0})
+    def cluster(self) -> ClusterInfo:
+        return self._fact("cluster", ClusterInfo)
+
+    def outbox(self) -> list[tuple[str, str]]:
+        return self._rows("SELECT id, body FROM outbox ORDER BY rowid")
+
+    def open_records(self) -> Records:
+        """What a scheduler goes on from."""
+        runs = self.open_runs(as_stored=True)
+        ids = json.dumps([run.slot for run in runs])
+        slots = self._select(rows.SLOTS, f"WHERE id {_IN_LIST}", ids)
+        return Records(slots=slots, runs=runs, job_states=self.job_states())
 
     def notes(self, since: float = 0, until: float = 1e11, limit: int = 1000) -> list[Note]:
-        sql = "SELECT at, level, text FROM notes WHERE at BETWEEN ? AND ? ORDER BY id DESC LIMIT ?"
-        return [Note(*row) for row in reversed(self._rows(sql, since, until, limit))]
+        clause = "WHERE at BETWEEN ? AND ? ORDER BY id DESC LIMIT ?"
+        return self._select(rows.NOTES, clause, since, until, limit)[::-1]
 
     def jobs(self, search: str = "", offset: int = 0, limit: int = -1) -> list[Listing]:
         """In the files' order."""
-        sql = f"{_JOBS} WHERE {_matches(search)} ORDER BY position LIMIT ?2 OFFSET ?3"
-        return list(map(Listing._make, self._rows(sql, search, limit, offset)))
+        clause = f"WHERE {_matches(search)} ORDER BY position LIMIT ?2 OFFSET ?3"
+        return self._select(rows.JOBS, clause, search, limit, offset)
 
     def jobs_failing_first(self, search: str, offset: int, limit: int) -> tuple[list[Listing], int]:
         """One page, and how many match in all."""
-        failing = "(SELECT job FROM standings WHERE streak > 0)"
+        failing = "(SELECT job FROM job_states WHERE streak > 0)"
         page: list[Listing] = []
         for test in ("IN", "NOT IN"):
             where = f"WHERE name {test} {failing} AND {_matches(search)}"
-            sql = f"{_JOBS} {where} ORDER BY position LIMIT ?2 OFFSET ?3"
-            page += map(Listing._make, self._rows(sql, search, limit - len(page), offset))
+            clause = f"{where} ORDER BY position LIMIT ?2 OFFSET ?3"
+            page += self._select(rows.JOBS, clause, search, limit - len(page), offset)
             if test == "IN":
                 [(passed,)] = self._rows(f"SELECT count(*) FROM jobs {where}", search)
                 offset = max(0, offset - passed)
@@ -114,24 +154,24 @@ class Journal:
         return int(self._rows("SELECT position - 1 FROM jobs WHERE name = ?", name)[0][0])
 
     def failing_count(self) -> int:
-        sql = "SELECT count(*) FROM standings CROSS JOIN jobs ON name = job WHERE streak > 0"
+        sql = "SELECT count(*) FROM job_states CROSS JOIN jobs ON name = job WHERE streak > 0"
         return int(self._rows(sql)[0][0])
 
-    def open_counts(self) -> dict[str, int]:
+    def open_counts(self) -> dict[RunState, int]:
         sql = "SELECT state, count(*) FROM runs WHERE ended_at IS NULL GROUP BY 1"
         counts = dict(self._rows(sql))
-        queued = counts.get(QUEUED, 0) + self.waiting_tasks(0)[1]
+        queued = counts.get(QUEUED, 0) + self.queue.count()
         return {RUNNING: counts.get(RUNNING, 0) * self.is_live, QUEUED: queued}
 
     def job_count(self) -> int:
         return int(self._rows("SELECT coalesce(max(position), 0) FROM jobs")[0][0])
 
     def job(self, name: str) -> Listing | None:
-        return next(map(Listing._make, self._rows(f"{_JOBS} WHERE name = ?", name)), None)
+        return next(iter(self._select(rows.JOBS, "WHERE name = ?", name)), None)
 
     def names_starting(self, prefix: str, limit: int) -> list[str]:
         """Loaded jobs if any match; else removed jobs and tasks."""
-        for column, table in (("name", "jobs"), ("job", "runs"), ("name", "inbox")):
+        for column, table in _NAMES:
             span = f"{column} >= ?1 AND {column} < ?1 || char(1114111)"
             sql = f"SELECT DISTINCT {column} FROM {table} WHERE {span} ORDER BY 1 LIMIT ?2"
             if names := self._rows(sql, prefix, limit):
@@ -139,41 +179,59 @@ class Journal:
         return []
 
     def knows(self, name: str) -> bool:
-        sql = "SELECT 1 FROM jobs WHERE name = ?1 UNION ALL SELECT 1 FROM runs WHERE job = ?1"
-        sql += " UNION ALL SELECT 1 FROM inbox WHERE name = ?1 LIMIT 1"
-        return bool(self._rows(sql, name))
+        tests = (f"SELECT 1 FROM {table} WHERE {column} = ?1" for column, table in _NAMES)
+        return bool(name and self._rows(f"{' UNION ALL '.join(tests)} LIMIT 1", name))
 
-    def standings(self, names: Iterable[str] | None = None) -> list[Standing]:
+    def job_states(self, names: Iterable[str] | None = None) -> list[JobState]:
         if names is None:
-            return list(map(Standing._make, self._rows(_STANDINGS)))
-        rows = self._rows(f"{_STANDINGS} WHERE job {_IN_LIST}", json.dumps(list(names)))
-        return list(map(Standing._make, rows))
+            return self._select(rows.JOB_STATES, "")
+        return self._select(rows.JOB_STATES, f"WHERE job {_IN_LIST}", json.dumps(list(names)))
 
-    def standing(self, name: str) -> Standing:
-        return next(iter(self.standings([name])), Standing(name))
+    def job_state(self, name: str) -> JobState:
+        return next(iter(self.job_states([name])), JobState(name))
 
-    def failing(self, streak: int = 1) -> list[Standing]:
+    def failing(self, streak: int = 1) -> list[JobState]:
         loaded = "job IN (SELECT name FROM jobs WHERE name = job)"
-        rows = self._rows(f"{_STANDINGS} WHERE streak > 0 AND streak >= ? AND {loaded}", streak)
-        return list(map(Standing._make, rows))
+        return self._select(
+            rows.JOB_STATES, f"WHERE streak > 0 AND streak >= ? AND {loaded}", streak
+        )
+
+    def overdue(self, before: float) -> list[JobState]:
+        return self._select(rows.JOB_STATES, "WHERE due < ? LIMIT 5", before)
 
     def last_id(self) -> int:
-        return int(self._rows("SELECT coalesce(max(id), 0) FROM runs")[0][0])
+        last = "coalesce((SELECT id FROM {} ORDER BY id DESC LIMIT 1), 0)".format
+        return int(self._rows(f"SELECT max({last('runs')}, {last('slots')})")[0][0])
+
+    def slot(self, slot_id: int) -> Slot | None:
+        return next(iter(self._select(rows.SLOTS, "WHERE id = ?", slot_id)), None)
+
+    def entry(self, run: Run) -> Entry:
+        """With what only its slot knows: a task's spec, or how many slots were passed over."""
+        if (run.is_task or run.state in NOT_RUN) and (slot := self.slot(run.slot)):
+            return Entry(run=run, task=slot.task, size=slot.size, until=slot.until)
+        return Entry(run)
+
+    def definition(self, run: Run) -> Definition | None:
+        clause = "WHERE job = ? AND digest = ?"
+        return next(iter(self._select(rows.DEFINITIONS, clause, run.job, run.definition)), None)
 
     def run(self, run_id: int) -> Run | None:
         return next(iter(self.runs_by_id([run_id])), None)
 
-    def runs_by_id(self, ids: Iterable[int]) -> list[Run]:
-        return self._runs(f"WHERE id {_IN_LIST} ORDER BY id", json.dumps(list(ids)))
+    def runs_by_id(self, ids: Collection[int]) -> list[Run]:
+        query = f"id {_IN_LIST} ORDER BY id", json.dumps(list(ids))
+        runs = self._runs(f"WHERE {query[0]}", query[1]) if ids else []
+        return runs if len(runs) == len(ids) else sorted(runs + self._passed(*query))
 
     def runs_after(self, run_id: int, limit: int) -> list[Run]:
-        return self._runs("WHERE id > ? ORDER BY id LIMIT ?", run_id, limit)
+        test = "id > ? ORDER BY id LIMIT ?"
+        found = self._runs(f"WHERE {test}", run_id, limit) + self._passed(test, run_id, limit)
+        return sorted(found)[:limit]
 
     def open_runs(self, *, as_stored: bool = False) -> list[Run]:
-        clause = "INDEXED BY runs_by_end WHERE ended_at IS NULL ORDER BY id"
-        if as_stored:
-            return list(map(Run._make, self._rows(f"{_RUNS} {clause}")))
-        return self._runs(clause)
+        clause = "WHERE ended_at IS NULL ORDER BY +id"  # the + makes it use the index of ends
+        return self._select(rows.RUNS, clause) if as_stored else self._runs(clause)
 
     def history(
         self,
@@ -182,38 +240,50 @@ class Journal:
         failed: bool = False,
         since: float = 0,
         before: int = 1 << 62,
+        page: int = 32,
     ) -> Iterator[Run]:
         """Newest first, fetched a page at a time."""
-        tests = ["id < ?2", "id >= ?3", f"coalesce(ended_at, {time.time()}) >= ?4"]
-        tests += [family_filter(job) if job is not None else "?1 IS NULL"]
-        unrecorded = []
-        if failed:
-            tests.append(schema.IS_FAILURE)
-            unrecorded = [run for run in self.open_runs() if run.state == INTERRUPTED]
-        yield from (run for run in unrecorded[::-1] if job in (None, run.job) and run.id < before)
         floor = self.first_id_since(since) if since and job is None else 0
-        clause = f"WHERE {' AND '.join(tests)} ORDER BY id DESC LIMIT ?5"
-        size = 32
-        while page := self._runs(clause, job, before, floor, since, size):
-            yield from page
-            before, size = page[-1].id, _PAGE
+        test = f"id < ?2 AND id >= ?3 AND coalesce(ended_at, {time.time()}) >= ?4 AND "
+        test += family_filter(job) if job is not None else "?1 IS NULL"
+
+        def pages(fetch: Callable[..., list[Run]], where: str) -> Iterator[Run]:
+            clause, below, size = f"{where} ORDER BY id DESC LIMIT ?5", before, page
+            while found := fetch(clause, job, below, floor, since, size):
+                yield from found
+                if len(found) < size:
+                    return
+                below, size = found[-1].id, _PAGE
+
+        if not failed:
+            both = pages(self._runs, f"WHERE {test}"), pages(self._passed, test)
+            return heapq.merge(*both, reverse=True)
+        unrecorded = [run for run in self.open_runs() if run.state is INTERRUPTED]
+        unrecorded = [run for run in unrecorded[::-1] if job in (None, run.job) and run.id < before]
+        return chain(unrecorded, pages(self._runs, f"WHERE {test} AND {schema.IS_FAILURE}"))
 
     def first_id_since(self, since: float) -> int:
         """Saves scanning all of history when few runs are that recent."""
-        recent = "SELECT id FROM runs INDEXED BY runs_by_end WHERE ended_at >= ?1 LIMIT 5000"
-        lowest, count = self._rows(f"SELECT min(id), count(*) FROM ({recent})", since)[0]
-        ids = [run.id for run in self.open_runs(as_stored=True)] + [lowest or self.last_id() + 1]
-        return 0 if count == 5000 else min(ids)
+        recent = "SELECT id FROM runs WHERE ended_at >= ?1 ORDER BY ended_at LIMIT 5000"
+        [(lowest, count)] = self._rows(f"SELECT min(id), count(*) FROM ({recent})", since)
+        if count == 5000:
+            return 0
+        others = "SELECT +id AS id FROM runs WHERE ended_at IS NULL UNION ALL "
+        others += f"SELECT +id FROM slots WHERE {IS_PASSED_OVER} AND ended_at >= ?1"
+        [(other,)] = self._rows(f"SELECT min(id) FROM ({others})", since)
+        return min(filter(None, (lowest, other)), default=0) or self.last_id() + 1
 
     def around(self, job: str, start: float, end: float) -> list[Run]:
-        """Records of slots in [start, end), and runs that were going on at the time."""
-        slot = "scheduled_at < ?3 AND coalesce(last_slot, scheduled_at) >= ?2"
+        """History of the slots in [start, end), and runs that were going on at the time."""
         going_on = "started_at < ?3 AND coalesce(ended_at, ?2) >= ?2"
-        return self._runs(f"WHERE job = ?1 AND ({slot} OR {going_on}) ORDER BY id", job, start, end)
+        clause = f"WHERE job = ?1 AND (scheduled_at < ?3 AND scheduled_at >= ?2 OR {going_on})"
+        covering = "job = ?1 AND scheduled_at < ?3 AND until >= ?2"
+        return sorted(self._runs(clause, job, start, end) + self._passed(covering, job, start, end))
 
     def timings(self, family: str, limit: int) -> list[tuple[float, float]]:
         """Duration and lateness of the latest runs, newest first. A retry is late on purpose."""
-        columns = "max(0, ended_at - started_at), iif(attempt = 1, started_at - scheduled_at, NULL)"
+        columns = "max(0, ended_at - started_at), "
+        columns += "CASE WHEN attempt = 1 THEN started_at - scheduled_at END"
         where = f"{family_filter(family)} AND ended_at - started_at IS NOT NULL"
         sql = f"SELECT {columns} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?2"
         return self._rows(sql, family, limit)
@@ -223,37 +293,25 @@ class Journal:
     ) -> Iterator[list[tuple[str, float, float, int]]]:
         """For each job, the state, start, end and count of its runs, joined by `step`."""
         begin = "coalesce(started_at, scheduled_at)"
-        finish = "iif(started_at, coalesce(ended_at, ?3), coalesce(last_slot, scheduled_at))"
-        recent = f"SELECT state, {begin} AS a, {finish} AS b FROM runs WHERE job = ?1 AND id >= ?5"
-        recent += f" ORDER BY id DESC LIMIT {_MOST_RUNS_DRAWN}"
+        finish = "CASE WHEN started_at THEN coalesce(ended_at, ?3) ELSE scheduled_at END"
+        latest = f"job = ?1 AND id >= ?5 ORDER BY id DESC LIMIT {_MOST_RUNS_DRAWN}"
+        runs = f"SELECT state, {begin} AS a, {finish} AS b FROM runs WHERE {latest}"
+        passed = (
+            f"SELECT outcome, scheduled_at, until FROM slots WHERE {IS_PASSED_OVER} AND {latest}"
+        )
+        recent = f"SELECT * FROM ({runs}) UNION ALL SELECT * FROM ({passed})"
         sql = f"SELECT state, min(a), max(b), count(*) FROM ({recent}) WHERE b >= ?2"
         sql += " GROUP BY state, CAST(a / ?4 AS INTEGER) ORDER BY 2"
         floor = self.first_id_since(start)
         return (self._rows(sql, job, start, end, step, floor) for job in jobs)
 
     def attempts(self, run: Run) -> list[Run]:
-        first = run.first_attempt or run.id
-        return self._runs("WHERE id = ?1 OR first_attempt = ?1 ORDER BY id", first)
-
-    def overdue(self, before: float) -> list[Standing]:
-        return list(map(Standing._make, self._rows(f"{_STANDINGS} WHERE due < ? LIMIT 5", before)))
-
-    def has_waiting_tasks(self, prefix: str) -> bool:
-        span = "name >= ?1 AND name < ?1 || char(1114111)"
-        return bool(self._rows(f"SELECT 1 FROM inbox WHERE {span} LIMIT 1", prefix))
+        runs = self._runs("WHERE id = ?1 OR slot = ?1 AND slot != id ORDER BY id", run.slot)
+        return [other for other in runs if other.share == run.share]
 
     def output(self, run_id: int, start: int = 0) -> list[Chunk]:
-        sql = "SELECT run, offset, stream, data FROM output WHERE run = ?"
-        rows = self._rows(f"{sql} AND offset + length(data) > ? ORDER BY offset", run_id, start)
-        return list(map(Chunk._make, rows))
-
-    def waiting_task(self, name: str) -> Task | None:
-        with translated("read", JOURNAL):
-            return inbox.find(self._db, name)
-
-    def waiting_tasks(self, limit: int) -> tuple[Sequence[Task], int]:
-        with translated("read", JOURNAL):
-            return inbox.first(self._db, limit)
+        clause = "WHERE run = ? AND offset + length(data) > ? ORDER BY offset"
+        return self._select(rows.OUTPUT, clause, run_id, start)
 
 
 def _matches(search: str) -> str:

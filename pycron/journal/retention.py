@@ -1,22 +1,24 @@
 """Keeping the journal bounded, without letting a noisy job evict a quiet one."""
 
+import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable
 from heapq import heapify, heapreplace
 
-from pycron.journal.schema import IS_FAILURE
-from pycron.model.run import TASKS, Run
+from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
+from pycron.model.run import TASKS
 from pycron.model.settings import Settings
+from pycron.model.slot import Slot
 
-_FAMILY = f"CASE WHEN task IS NULL THEN job ELSE '{TASKS}' END"
+_FAMILY = f"CASE WHEN cause = 'task' THEN '{TASKS}' ELSE job END"
 _MAX_REMOVED_JOBS = 10_000
-TYPICAL_RECORD = 200  # bytes
+TYPICAL_RECORD = 250  # bytes
 
 
 def family_filter(family: str) -> str:
     """SQL that takes the family's name as ?1."""
-    return "task IS NOT NULL AND ?1 = ?1" if family == TASKS else "job = ?1"
+    return "cause = 'task' AND ?1 = ?1" if family == TASKS else "job = ?1"
 
 
 class Retention:
@@ -28,30 +30,34 @@ class Retention:
         self._stride = max(1, settings.keep // 20)
         self._ends: Counter[str] = Counter()
 
-    def due_for_pruning(self, runs: Iterable[Run]) -> set[str]:
+    def due_for_pruning(self, slots: Iterable[Slot]) -> set[str]:
         due = set()
-        for run in runs:
-            if run.ended_at is not None:
-                if self._ends[run.family] % self._stride == 0:
-                    due.add(run.family)
-                self._ends[run.family] += 1
+        for slot in slots:
+            if slot.outcome:
+                if self._ends[family := TASKS if slot.task else slot.job] % self._stride == 0:
+                    due.add(family)
+                self._ends[family] += 1
         return due
 
     def forget_removed_jobs(self, db: sqlite3.Connection) -> None:
-        oldest = f"SELECT job FROM standings WHERE signature = 0 AND job != '{TASKS}'"
+        self._ends.clear()
+        oldest = f"SELECT job FROM job_states WHERE signature = 0 AND job != '{TASKS}'"
         oldest += f" ORDER BY mark DESC LIMIT -1 OFFSET {_MAX_REMOVED_JOBS}"
-        _delete(db, db.execute(f"SELECT id FROM runs WHERE job IN ({oldest})").fetchall())
-        db.execute(f"DELETE FROM standings WHERE job IN ({oldest})")
+        for (job,) in db.execute(oldest).fetchall():
+            _delete(db, job, f"SELECT id FROM ({_ended(job)})")
+            db.execute("DELETE FROM job_states WHERE job = ?", (job,))
 
     def prune(self, db: sqlite3.Connection, family: str) -> None:
-        ours = f"SELECT id FROM runs WHERE {family_filter(family)}"
-        ended = f"{ours} AND ended_at NOT NULL"
+        ended = _ended(family)
+        failures = f"SELECT id FROM runs WHERE {family_filter(family)} AND {IS_FAILURE}"
         # Old by both measures: a long run must not go before anyone has seen its end, and after
         # a clock correction the newest runs have the earliest ends.
         old = f"SELECT id FROM ({ended} ORDER BY id DESC LIMIT -1 OFFSET ?2)"
-        old += f" WHERE id NOT IN ({ended} ORDER BY ended_at DESC, id DESC LIMIT ?2)"
-        old += f" AND id NOT IN ({ours} AND {IS_FAILURE} ORDER BY id DESC LIMIT ?3)"
-        _delete(db, db.execute(old, (family, self._keep, self._keep_failures)).fetchall())
+        old += (
+            f" WHERE id NOT IN (SELECT id FROM ({ended}) ORDER BY ended_at DESC, id DESC LIMIT ?2)"
+        )
+        old += f" AND id NOT IN ({failures} ORDER BY id DESC LIMIT ?3)"
+        _delete(db, family, old, self._keep, self._keep_failures)
 
     def enforce_size(self, db: sqlite3.Connection) -> None:
         """Old output goes before any record; either is taken from the job that has most."""
@@ -75,6 +81,13 @@ class Retention:
         if used > self._budget:
             used -= int(db.execute("SELECT total(length(spec) + 100) FROM inbox").fetchone()[0])
         return used
+
+
+def _ended(family: str) -> str:
+    """SQL for the ids and ends of a family's history: its runs, and its slots that had none."""
+    runs = f"SELECT id, ended_at FROM runs WHERE {family_filter(family)} AND ended_at NOT NULL"
+    passed = f"SELECT id, ended_at FROM slots WHERE job = ?1 AND {IS_PASSED_OVER}"
+    return runs if family == TASKS else f"{runs} UNION ALL {passed}"
 
 
 def _pragma(db: sqlite3.Connection, name: str) -> int:
@@ -124,14 +137,26 @@ def _shed_output(db: sqlite3.Connection, excess: int) -> bool:
 
 def _shed_records(db: sqlite3.Connection, excess: int) -> bool:
     counts = _by_family(db, "ended_at IS NOT NULL")
+    counts.update(
+        dict(db.execute(f"SELECT job, count(*) FROM slots WHERE {IS_PASSED_OVER} GROUP BY 1"))
+    )
     counts.subtract(list(counts))  # each keeps its last
     shares = _fair_shares(counts, excess // TYPICAL_RECORD + 1)
     for family, share in shares.items():
-        oldest = f"SELECT id FROM runs WHERE {family_filter(family)} AND ended_at IS NOT NULL"
-        _delete(db, db.execute(f"{oldest} ORDER BY id LIMIT ?2", (family, share)).fetchall())
+        _delete(db, family, f"SELECT id FROM ({_ended(family)} ORDER BY id LIMIT ?2)", share)
     return bool(shares)
 
 
-def _delete(db: sqlite3.Connection, ids: list[tuple[int]]) -> None:
-    db.executemany("DELETE FROM output WHERE run = ?", ids)
-    db.executemany("DELETE FROM runs WHERE id = ?", ids)
+def _delete(db: sqlite3.Connection, family: str, query: str, *values: int) -> None:
+    """The history that this query names. A slot and a definition go with their last run."""
+    if not (found := [row[0] for row in db.execute(query, (family, *values))]):
+        return
+    doomed, listed = (json.dumps(found),), "(SELECT value FROM json_each(?))"
+    slots = [slot for (slot,) in db.execute(f"SELECT slot FROM runs WHERE id IN {listed}", doomed)]
+    db.execute(f"DELETE FROM output WHERE run IN {listed}", doomed)
+    db.execute(f"DELETE FROM runs WHERE id IN {listed}", doomed)
+    has_runs = "EXISTS (SELECT 1 FROM runs WHERE id = slots.id OR slot = slots.id AND slot != id)"
+    spent = f"id IN {listed} AND outcome NOT NULL AND NOT {has_runs}"
+    db.execute(f"DELETE FROM slots WHERE {spent}", (json.dumps(found + slots),))
+    is_used = "EXISTS (SELECT 1 FROM runs WHERE job = ?1 AND definition = digest)"
+    db.execute(f"DELETE FROM definitions WHERE job = ?1 AND NOT {is_used}", (family,))

@@ -1,41 +1,60 @@
 """The journal's tables, and opening it."""
 
+import contextlib
 import os
 import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from pycron.errors import PycronError
+from pycron.errors import JournalError, PycronError
 
+VERSION = 2
 IS_FAILURE = "state IN ('failed', 'timed_out', 'interrupted')"
+IS_PASSED_OVER = "reason IS NOT NULL"  # of a slot
 
-# Each entry takes the schema one version on. Never edit one that has been released.
-MIGRATIONS = [
-    f"""
+HISTORY_TABLES = """
+    CREATE TABLE slots (
+        id INTEGER PRIMARY KEY, job TEXT NOT NULL, scheduled_at REAL NOT NULL, cause TEXT,
+        task TEXT, digest INTEGER, is_pinged INTEGER, shortfalls TEXT, outcome TEXT, ended_at REAL,
+        reason TEXT, node TEXT, size INTEGER, until REAL
+    );
     CREATE TABLE runs (
-        id INTEGER PRIMARY KEY, job TEXT NOT NULL, state TEXT NOT NULL, scheduled_at REAL NOT NULL,
-        cause TEXT, attempt INTEGER, priority INTEGER, lock TEXT, shard INTEGER, task TEXT,
-        digest INTEGER, pinned INTEGER, owner TEXT, node TEXT, not_before REAL, waited TEXT,
-        stop_requested TEXT, pid INTEGER, started_at REAL, ended_at REAL, exit_code INTEGER,
-        signal INTEGER, cpu_seconds REAL, max_rss INTEGER, output_bytes INTEGER, result TEXT,
-        reason TEXT, retry_at REAL, first_attempt INTEGER, slots INTEGER, last_slot REAL,
-        spoiled INTEGER
+        id INTEGER PRIMARY KEY, slot INTEGER NOT NULL, job TEXT NOT NULL,
+        scheduled_at REAL NOT NULL, cause TEXT, state TEXT NOT NULL, attempt INTEGER, shard INTEGER,
+        pin TEXT, priority INTEGER, lock TEXT, not_before REAL, waited TEXT, owner TEXT, node TEXT,
+        definition INTEGER, pid INTEGER, started_at REAL, stop_requested TEXT, ended_at REAL,
+        reason TEXT, retry_at REAL, exit_code INTEGER, exit_signal INTEGER, exit_cpu_seconds REAL,
+        exit_max_rss INTEGER, exit_output_bytes INTEGER, exit_result TEXT
     );
-    CREATE INDEX runs_by_job ON runs (job, id);
-    CREATE INDEX runs_by_end ON runs (ended_at);
-    CREATE INDEX failures ON runs (id) WHERE {IS_FAILURE};
-    CREATE INDEX failures_by_job ON runs (job, id) WHERE {IS_FAILURE};
-    CREATE INDEX retries ON runs (first_attempt) WHERE first_attempt IS NOT NULL;
-    CREATE INDEX task_runs ON runs (id) WHERE task IS NOT NULL;
-    CREATE TABLE output (
-        run INTEGER NOT NULL, offset INTEGER NOT NULL, stream INTEGER NOT NULL, data BLOB NOT NULL,
-        UNIQUE (run, offset)
-    );
-    CREATE TABLE standings (
+    CREATE TABLE definitions (
+        job TEXT, digest INTEGER, trigger TEXT, zone TEXT, command TEXT, options TEXT,
+        PRIMARY KEY (job, digest)
+    ) WITHOUT ROWID;
+    CREATE TABLE job_states (
         job TEXT PRIMARY KEY, signature INTEGER, since INTEGER, mark INTEGER, due NUMERIC,
         hold INTEGER, paused_until REAL, succeeded INTEGER, failed INTEGER, timed_out INTEGER,
         killed INTEGER, interrupted INTEGER, skipped INTEGER, missed INTEGER, streak INTEGER,
         alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT
     ) WITHOUT ROWID;
-    CREATE INDEX failing ON standings (job) WHERE streak > 0;
+    CREATE TABLE notes (id INTEGER PRIMARY KEY, at REAL, level TEXT, text TEXT, topic TEXT);
+"""
+HISTORY_INDEXES = f"""
+    CREATE INDEX runs_by_job ON runs (job, id);
+    CREATE INDEX runs_by_end ON runs (ended_at);
+    CREATE INDEX failures ON runs (id) WHERE {IS_FAILURE};
+    CREATE INDEX failures_by_job ON runs (job, id) WHERE {IS_FAILURE};
+    CREATE INDEX later_runs ON runs (slot) WHERE slot != id;
+    CREATE INDEX task_runs ON runs (id) WHERE cause = 'task';
+    CREATE INDEX passed ON slots (id, ended_at) WHERE {IS_PASSED_OVER};
+    CREATE INDEX passed_by_job ON slots (job, id) WHERE {IS_PASSED_OVER};
+    CREATE INDEX failing ON job_states (job) WHERE streak > 0;
+"""
+# These are as they were in version 1, so a task can be submitted to a journal of either.
+_OTHER_TABLES = """
+    CREATE TABLE output (
+        run INTEGER NOT NULL, offset INTEGER NOT NULL, stream INTEGER NOT NULL, data BLOB NOT NULL,
+        UNIQUE (run, offset)
+    );
     CREATE TABLE jobs (
         position INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, trigger TEXT, zone TEXT,
         dialect TEXT, command TEXT, file TEXT, line INTEGER, options TEXT
@@ -47,10 +66,9 @@ MIGRATIONS = [
     CREATE INDEX inbox_order ON inbox (lock, priority DESC, due, id) WHERE NOT delayed;
     CREATE INDEX inbox_delays ON inbox (due) WHERE delayed;
     CREATE TABLE outbox (id TEXT PRIMARY KEY, body TEXT);
-    CREATE TABLE notes (id INTEGER PRIMARY KEY, at REAL, level TEXT, text TEXT);
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
-    """
-]
+"""
+_SCHEMA = f"{HISTORY_TABLES}{HISTORY_INDEXES}{_OTHER_TABLES} PRAGMA user_version = {VERSION}"
 
 
 class NewerJournalError(PycronError):
@@ -61,19 +79,26 @@ class NewerJournalError(PycronError):
         )
 
 
-def is_damage(error: Exception) -> bool:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+@contextlib.contextmanager
+def translated(action: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        is_damage = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        cause = getattr(error, "strerror", None) or error
+        raise JournalError(f"cannot {action} {path}: {cause}", is_damage) from None
 
 
 def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
+    """An older journal stays as it is: only whoever holds the folder's lock may migrate it."""
     if not os.path.exists(path):
         # Only while it is missing: closing any descriptor of a file drops SQLite's locks on it.
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
     db = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False)
     try:
-        if _version(db, path) < len(MIGRATIONS):
-            _migrate(db, path)
+        if version_of(db, path) == 0:
+            _create(db, path)
         # NORMAL survives a killed process; only a power cut can lose the last commits.
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA cache_size = -512")
@@ -84,40 +109,44 @@ def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
     return db
 
 
-def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
+def open_read_only(path: str, *, frozen: bool = False) -> sqlite3.Connection:
     """`frozen` takes no locks and needs no room on the disk, but misses what is only in the WAL."""
     escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
     uri = f"file:{escaped}?mode=ro{'&immutable=1' * frozen}"
-    db = sqlite3.connect(uri, timeout=3, uri=True, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(uri, timeout=3, uri=True, isolation_level=None, check_same_thread=False)
+
+
+def fetch(db: sqlite3.Connection, path: str, sql: str, values: Sequence[Any]) -> list[Any]:
     try:
-        if _version(db, path) == 0:  # created this instant, so as good as empty
-            db.close()
-            return open_empty()
-    except BaseException:
-        db.close()
-        raise
-    return db
+        return db.execute(sql, values).fetchall()
+    except sqlite3.Error:
+        with translated("read", path):
+            raise
 
 
 def open_empty() -> sqlite3.Connection:
     db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-    db.executescript("".join(MIGRATIONS))
+    db.executescript(_SCHEMA)
     return db
 
 
-def _version(db: sqlite3.Connection, path: str) -> int:
+def version_of(db: sqlite3.Connection, path: str) -> int:
     version: int = db.execute("PRAGMA user_version").fetchone()[0]
-    if version > len(MIGRATIONS):
+    if version > VERSION:
         raise NewerJournalError(path)
     return version
 
 
-def _migrate(db: sqlite3.Connection, path: str) -> None:
+def execute_all(db: sqlite3.Connection, script: str) -> None:
+    """Unlike `executescript`, this stays within the transaction."""
+    for statement in script.split(";"):
+        db.execute(statement)
+
+
+def _create(db: sqlite3.Connection, path: str) -> None:
     db.execute("PRAGMA auto_vacuum = INCREMENTAL")
     db.execute("PRAGMA journal_mode = WAL")
     with db:
         db.execute("BEGIN IMMEDIATE")
-        for script in MIGRATIONS[_version(db, path) :]:
-            for statement in script.split(";"):
-                db.execute(statement)
-        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        if version_of(db, path) == 0:
+            execute_all(db, _SCHEMA)

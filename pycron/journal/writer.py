@@ -6,16 +6,20 @@ import queue
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from pycron.errors import JournalError, PycronError
-from pycron.journal import inbox, schema
 from pycron.journal.batch import Batch
-from pycron.journal.reader import Journal
-from pycron.journal.store import Store, translated
-from pycron.model.run import Run, Standing
+from pycron.journal.queue import JournalQueue, rescue
+from pycron.journal.reader import Journal, open_for_reading
+from pycron.journal.schema import NewerJournalError, translated
+from pycron.journal.store import Store
+from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.settings import Settings
+from pycron.model.state import Records
+from pycron.model.task import Peek
 
 START_PATIENCE = 0.1
 _RETRY_SECONDS = 0.5
@@ -23,11 +27,11 @@ _REMINDER_SECONDS = 600
 
 
 class Recovered(NamedTuple):
-    runs: Sequence[Run] = ()
-    standings: Sequence[Standing] = ()
+    records: Records = Records()
     next_id: int = 1
     outbox: Sequence[tuple[str, str]] = ()
-    facts: Mapping[str, Any] = {}
+    scheduler: SchedulerInfo = SchedulerInfo()
+    cluster: ClusterInfo = ClusterInfo()
 
 
 def time_based_id() -> int:
@@ -44,7 +48,7 @@ class Writer:
         self.batch = Batch()
         self.fault: str | None = None
         self.on_fresh_start: Callable[[], None] = lambda: None
-        self._store = Store(path, settings) if path else None
+        self._store = Store(path, settings, partial(tell, "info")) if path else None
         self._tell = tell
         self._lock = threading.Lock()
         self._backlog = Batch()
@@ -59,7 +63,7 @@ class Writer:
         if store := self._store:
             try:
                 with translated("open", store.path):
-                    recovered = _read_state(store.db)
+                    recovered = _read_state(Journal(store.db, is_live=True))
             except PycronError as error:
                 self._handle(error)
                 recovered = self._recover_frozen()
@@ -76,9 +80,9 @@ class Writer:
             return recovered
         with (
             contextlib.suppress(sqlite3.Error, PycronError),
-            contextlib.closing(schema.open_for_reading(self._store.path, frozen=True)) as db,
+            Journal(open_for_reading(self._store.path, frozen=True), is_live=True) as journal,
         ):
-            recovered = _read_state(db)
+            recovered = _read_state(journal)
         return recovered._replace(next_id=max(recovered.next_id, time_based_id()))
 
     def flush(self, patience: float = 0) -> None:
@@ -101,13 +105,13 @@ class Writer:
         if not written.acquire(timeout=patience):
             self._is_behind = True
 
-    def read_inbox(self, limit: int, deliver: Callable[[inbox.Peek], None]) -> None:
+    def peek_at_queue(self, limit: int, deliver: Callable[[Peek], None]) -> None:
         """After what is flushed has been written, so that no task is read twice."""
 
         def read() -> None:
             assert self._store
             with translated("read", self._store.path):
-                deliver(inbox.peek(self._store.db, limit, time.time()))
+                deliver(JournalQueue(self._store.db, self._store.path).peek(limit, time.time()))
 
         if self._store:
             self.flush()
@@ -162,8 +166,8 @@ class Writer:
                 self._backlog = batch
             raise
         self._is_behind = False
-        if self.fault or batch.dropped_runs:
-            dropped = batch.dropped_runs
+        if self.fault or batch.dropped_slots:
+            dropped = batch.dropped_slots
             lost = f"; {dropped} records did not fit in memory" if dropped else ""
             self.fault, self._told_at = None, 0.0
             self._tell("info", f"the journal is recording again{lost}")
@@ -179,7 +183,7 @@ class Writer:
     def _handle(self, error: PycronError) -> None:
         if self._store and isinstance(error, JournalError) and error.is_damage:
             aside = self._store.set_aside()
-            rescued = inbox.rescue(aside, os.path.dirname(self._store.path))
+            rescued = rescue(aside, os.path.dirname(self._store.path))
             lost = "" if rescued else ", with any one-off tasks that were waiting"
             self._tell("warning", f"the journal was damaged; it is kept as {aside}{lost}")
             self.on_fresh_start()
@@ -188,7 +192,7 @@ class Writer:
         if not self._told_at or time.monotonic() - self._told_at > _REMINDER_SECONDS:
             self._told_at = time.monotonic()
             self._tell("warning", f"{error.message}; jobs go on, and their records are held back")
-        if isinstance(error, schema.NewerJournalError):
+        if isinstance(error, NewerJournalError):
             self._store = None
 
 
@@ -201,8 +205,11 @@ def _call_all(callbacks: list[Callable[[], None]]) -> None:
         callbacks.pop(0)()
 
 
-def _read_state(db: sqlite3.Connection) -> Recovered:
-    journal = Journal(db, is_live=True)
-    outbox = db.execute("SELECT id, body FROM outbox ORDER BY rowid").fetchall()
-    runs = journal.open_runs(as_stored=True)
-    return Recovered(runs, journal.standings(), journal.last_id() + 1, outbox, journal.facts())
+def _read_state(journal: Journal) -> Recovered:
+    return Recovered(
+        records=journal.open_records(),
+        next_id=journal.last_id() + 1,
+        outbox=journal.outbox(),
+        scheduler=journal.scheduler(),
+        cluster=journal.cluster(),
+    )

@@ -2,16 +2,14 @@
 
 import json
 import math
-import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from pycron.errors import PycronError
-from pycron.model.options import DEFAULTS, Options, read_options, write_options
-from pycron.schedule.triggers import Manual, Schedule, anchored
-from pycron.schedule.zones import Zone, get_zone
+from pycron.model.options import DEFAULTS, Options, write_options
+from pycron.schedule.triggers import Schedule, anchored
+from pycron.schedule.zones import Zone
 from pycron.text import valid
 
 
@@ -51,10 +49,15 @@ class Job(NamedTuple):
         return anchored(self.schedule, hold), max(now, hold - 1)
 
     def digest(self) -> int:
-        """Equal on two machines if the job means the same on both."""
-        meaning = (self.name, self.trigger, self.zone.name, self.command, self.options)
-        extras = (sorted(self.variables.items()), self.stdin, self.call)
-        return zlib.crc32(ascii((meaning, extras)).encode())
+        """Equal on two machines if the job means the same on both.
+
+        It covers only what the user set, so a release that adds an option does not change it.
+        """
+        timing = self.trigger, self.zone.name
+        work = self.command, self.stdin, self.call, sorted(self.variables.items())
+        return zlib.crc32(
+            json.dumps([self.name, timing, work, _set_options(self.options)]).encode()
+        )
 
 
 def hold_until(initial_delay: float | None, now: float) -> int:
@@ -75,9 +78,21 @@ class Listing(NamedTuple):
 
 
 def listing_of(job: Job) -> Listing:
-    origin = job.origin
-    place = valid(job.command), valid(origin.path), job.line, _shown_options(job.options)
-    return Listing(job.name, valid(job.trigger), job.zone.name, origin.dialect, *place)
+    return Listing(
+        name=job.name,
+        trigger=valid(job.trigger),
+        zone=job.zone.name,
+        dialect=job.origin.dialect,
+        command=valid(job.command),
+        file=valid(job.origin.path),
+        line=job.line,
+        options=_shown_options(job.options),
+    )
+
+
+@lru_cache(maxsize=64)
+def _set_options(options: Options) -> str:
+    return json.dumps(write_options(options), sort_keys=True)
 
 
 @lru_cache(maxsize=64)
@@ -85,43 +100,25 @@ def _shown_options(options: Options) -> str:
     return json.dumps(write_options(options, masked=True))
 
 
-class Task(NamedTuple):
-    """A one-off command from `pycron submit`. `spec` is JSON: command, program and options."""
+class Definition(NamedTuple):
+    """A job as one of its runs knew it. Like a listing, it holds no secret."""
 
-    name: str
-    priority: int
-    lock: str
-    due: float
-    spec: str
-
-
-def batch_of(name: str) -> str:
-    """The tasks of one `submit --batch` are named BATCH.LINE."""
-    return name.partition(".")[0]
+    job: str
+    digest: int
+    trigger: str
+    zone: str
+    command: str
+    options: str  # JSON
 
 
-def is_batch_name(text: object) -> bool:
-    return isinstance(text, str) and re.fullmatch("task-[0-9a-f]{10}", text) is not None
-
-
-def task_spec(
-    command: str, program: Sequence[str] | None = None, options: Mapping[str, Any] = {}
-) -> str:
-    return json.dumps({"command": command, "program": program, "options": options})
-
-
-def task_command(spec: str | None) -> str:
-    return valid(json.loads(spec)["command"]) if spec else ""
-
-
-def task_job(name: str, spec: str | None, defaults: Options) -> Job:
-    """Without a spec, a stand-in for a job that is no longer loaded."""
-    parsed = json.loads(spec or task_spec(""))
-    program = tuple(parsed["program"]) if parsed["program"] else None
-    try:
-        options = read_options(parsed["options"], defaults)
-    except PycronError as error:  # submitted by a newer release: this task fails, and no other
-        options, program = defaults, ("/bin/sh", "-c", 'echo "$0" >&2; exit 1', error.message)
-    return Job(
-        name, "@task", Manual(), get_zone("UTC"), parsed["command"], options, program=program
+def definition_of(job: Job) -> Definition:
+    trigger, command, options = valid(job.trigger), valid(job.command), _shown_options(job.options)
+    digest = zlib.crc32("\0".join((trigger, job.zone.name, command, options)).encode())
+    return Definition(
+        job=job.name,
+        digest=digest,
+        trigger=trigger,
+        zone=job.zone.name,
+        command=command,
+        options=options,
     )

@@ -2,12 +2,43 @@
 
 import re
 from collections.abc import Callable, Mapping
+from enum import StrEnum
 from typing import Annotated, Any, NamedTuple
 
 from pycron.errors import PycronError, suggest
 from pycron.schedule.zones import get_zone
 from pycron.text import listing, mask
 from pycron.units import format_duration, format_size, parse_duration, parse_size
+
+
+class Overlap(StrEnum):
+    ALLOW = "allow"
+    SKIP = "skip"
+    QUEUE = "queue"
+    REPLACE = "replace"
+
+
+class CatchUp(StrEnum):
+    NONE = "none"
+    LATEST = "latest"
+    ALL = "all"
+
+
+class AlertEvent(StrEnum):
+    FAILURE = "failure"
+    RECOVERY = "recovery"
+    SUCCESS = "success"
+    MISSED = "missed"
+
+
+class MailOn(StrEnum):
+    OUTPUT = "output"
+    FAILURE = "failure"
+
+
+class Nodes(StrEnum):
+    ONE = "one"
+    ALL = "all"
 
 
 class Kind(NamedTuple):
@@ -36,11 +67,16 @@ def _choice(*words: str) -> Kind:
     return Kind("|".join(words), read)
 
 
+def _member_of(words: type[StrEnum]) -> Kind:
+    choice = _choice(*words)
+    return Kind(choice.label, lambda text: words(choice.read(text)), str)
+
+
 def _list_of(item: Kind) -> Kind:
     def read(text: str) -> tuple[Any, ...]:
         return tuple(map(item.read, text.replace(",", " ").split() or [""]))
 
-    return Kind(f"{item.label},...", read, list)
+    return Kind(f"{item.label},...", read, lambda values: list(map(item.write, values)))
 
 
 def _read_flag(text: str) -> bool:
@@ -89,9 +125,9 @@ SIZE = Kind("SIZE", parse_size, format_size)
 SIZE_LIMIT = Kind("SIZE", _positive(parse_size), format_size)
 URLS = Kind("URL", _read_urls, list)
 HOOK = Kind("COMMAND", str)
-OVERLAP = _choice("allow", "skip", "queue", "replace")
-CATCH_UP = _choice("none", "latest", "all")
-EVENTS = _list_of(_choice("failure", "recovery", "success", "missed"))
+OVERLAP, CATCH_UP, MAIL_ON, NODES = map(_member_of, (Overlap, CatchUp, MailOn, Nodes))
+EVENTS = _list_of(_member_of(AlertEvent))
+_USUAL_EVENTS = (AlertEvent.FAILURE, AlertEvent.RECOVERY)
 CODES = _list_of(_integer(0, 255))
 PRIORITY = _integer(-1_000_000, 1_000_000)
 COUNT = _integer(1, 1000)
@@ -103,7 +139,9 @@ class Options(NamedTuple):
     enabled: Annotated[bool, FLAG, "A disabled job runs only when triggered"] = True
     timeout: Annotated[float | None, TIME_LIMIT, "End the whole process tree after this"] = None
     kill_after: Annotated[float, DURATION, "Time between TERM and KILL"] = 5.0
-    overlap: Annotated[str, OVERLAP, "What to do when the last run is still going"] = "allow"
+    overlap: Annotated[Overlap, OVERLAP, "What to do when the last run is still going"] = (
+        Overlap.ALLOW
+    )
     tz: Annotated[str | None, ZONE, "The schedule's time zone"] = None
     cwd: Annotated[str | None, PATH, "The working directory"] = None
     user: Annotated[str | None, NAME, "Run as this user; needs root"] = None
@@ -114,7 +152,7 @@ class Options(NamedTuple):
     retry_backoff: Annotated[float, FACTOR, "Each later wait is this many times longer"] = 2.0
     retry_max_delay: Annotated[float, DURATION, "The longest wait between attempts"] = 3600.0
     success_codes: Annotated[tuple[int, ...], CODES, "Exit codes that count as success"] = (0,)
-    catch_up: Annotated[str, CATCH_UP, "Which missed slots to run late"] = "none"
+    catch_up: Annotated[CatchUp, CATCH_UP, "Which missed slots to run late"] = CatchUp.NONE
     jitter: Annotated[float | None, DURATION, "Start up to this long after the slot"] = None
     initial_delay: Annotated[float | None, DURATION, "Wait this long after start-up"] = None
     priority: Annotated[int, PRIORITY, "When runs must wait, higher goes first"] = 0
@@ -125,11 +163,11 @@ class Options(NamedTuple):
     python: Annotated[str | None, PATH, "The interpreter for a call job"] = None
     notify: Annotated[tuple[str, ...], URLS, "Apprise URLs to alert, or env:NAME"] = ()
     notify_command: Annotated[str | None, HOOK, "A shell hook; gets the alert as JSON"] = None
-    notify_on: Annotated[tuple[str, ...], EVENTS, "What to alert about"] = ("failure", "recovery")
+    notify_on: Annotated[tuple[AlertEvent, ...], EVENTS, "What to alert about"] = _USUAL_EVENTS
     notify_after: Annotated[int, COUNT, "Failures in a row before the first alert"] = 1
     ping: Annotated[tuple[str, ...], URLS, "A healthchecks.io-style URL, or env:NAME"] = ()
-    mail_on: Annotated[str, _choice("output", "failure"), "When MAILTO gets mail"] = "output"
-    nodes: Annotated[str, _choice("one", "all"), "In a cluster, run on one node or all"] = "one"
+    mail_on: Annotated[MailOn, MAIL_ON, "When MAILTO gets mail"] = MailOn.OUTPUT
+    nodes: Annotated[Nodes, NODES, "In a cluster, run on one node or all"] = Nodes.ONE
     shards: Annotated[int, COUNT, "Split each slot into this many runs"] = 1
     tags: Annotated[tuple[str, ...], _list_of(NAME), "In a cluster, only nodes with these"] = ()
 

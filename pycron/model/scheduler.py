@@ -31,12 +31,14 @@ class NodeInfo(NamedTuple):
     timezone: str = "UTC"
     clock_skew: float = 0.0
     seen_at: float = 0.0  # by Redis's clock
-    state: str = "up"  # or stopping, aside
+    state: str = "up"  # or stopping, aside, old
 
 
 class ClusterInfo(NamedTuple):
     """As last heard."""
 
     nodes: Sequence[NodeInfo] = ()
-    cursor: Sequence[int] = (0, 0)  # where the journal has got to in the shared log
+    # Where the journal has got to in the shared log, and in that of the first release.
+    cursor: tuple[int, int] = (0, 0)
+    released_cursor: tuple[int, int] = (0, 0)
     waiting_tasks: int = 0

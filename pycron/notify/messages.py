@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,51 +11,40 @@ from pycron.config.accounts import current_user
 from pycron.core.actions import Alert
 from pycron.environment import Environments
 from pycron.errors import PycronError
+from pycron.model.history import describe_outcome
 from pycron.model.job import Job
-from pycron.model.run import FAILURES, Run, describe_outcome
+from pycron.model.options import AlertEvent
+from pycron.model.run import FAILURES, INTERRUPTED, TIMED_OUT, Run
 from pycron.notify.outbox import Delivery
 from pycron.notify.targets import DELIVERY_PROGRAM, resolve
 from pycron.text import decode, one_line, plural, printable
 from pycron.units import rough_duration
 
-_HEADLINES = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
+_HEADLINES = {TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
 _ADDRESSES = re.compile(r"\w[\w%+=!'-]*(\.[\w%+=!'-]+)*(@\w[\w-]*(\.[\w-]+)*)?", re.ASCII)
 
 
 def alert_body(alert: Alert, node: str) -> dict[str, Any]:
-    run, output = alert.run, printable(decode(alert.tail))
-    node = run.node or node
+    run, output = alert.entry.run, printable(decode(alert.tail))
+    node, scheduled_at = run.node or node, alert.job.zone.iso(run.scheduled_at)
     headline = {
-        "failure": _HEADLINES.get(run.state, "failed"),
-        "recovery": "recovered",
-        "success": "succeeded",
-        "missed": f"missed {plural(run.slots, 'run')}",
-    }.get(alert.event, "sent a test alert")
-    outcome, scheduled_at = describe_outcome(run), alert.job.zone.iso(run.scheduled_at)
-    lines = [
-        f"Job: {run.job}",
-        f"Node: {node}",
-        f"Status: {run.state}" + f" ({outcome})" * bool(outcome),
-    ]
-    if run.duration is not None:
-        lines.append(f"Duration: {rough_duration(run.duration)}")
-    lines.append(f"Scheduled: {scheduled_at}")
-    if alert.failures > 1 or alert.event == "recovery":
-        lines.append(f"Failures in a row: {alert.failures}")
-    if alert.event == "failure" and run.state not in FAILURES:
-        lines.append(f"That was a retry. What failed: pycron logs --run {run.first_attempt}")
-    elif run.id:
-        lines.append(f"More: pycron logs --run {run.id}")
+        AlertEvent.FAILURE: _HEADLINES.get(run.state, "failed"),
+        AlertEvent.RECOVERY: "recovered",
+        AlertEvent.SUCCESS: "succeeded",
+        AlertEvent.MISSED: f"missed {plural(alert.entry.size, 'run')}",
+        None: "sent a test alert",
+    }[alert.event]
+    lines = [f"Job: {run.job}", f"Node: {node}", *_facts(alert, scheduled_at)]
     if output.strip():
         lines += ["", "End of the output:", output.rstrip()]
     return {
-        "event": alert.event,
+        "event": alert.event or "test",
         "job": run.job,
         "node": node,
         "run": run.id,
         "state": run.state,
-        "reason": run.reason,
-        "exit_code": run.exit_code,
+        "reason": run.reason and str(run.reason),
+        "exit_code": run.exit.code,
         "attempt": run.attempt,
         "scheduled_at": scheduled_at,
         "duration": run.duration,
@@ -63,6 +53,20 @@ def alert_body(alert: Alert, node: str) -> dict[str, Any]:
         "title": f"{run.job} {headline} on {node}",
         "message": "\n".join(lines),
     }
+
+
+def _facts(alert: Alert, scheduled_at: str) -> Iterator[str]:
+    run, outcome = alert.entry.run, describe_outcome(alert.entry.run)
+    yield f"Status: {run.state} ({outcome})" if outcome else f"Status: {run.state}"
+    if run.duration is not None:
+        yield f"Duration: {rough_duration(run.duration)}"
+    yield f"Scheduled: {scheduled_at}"
+    if alert.failures > 1 or alert.event is AlertEvent.RECOVERY:
+        yield f"Failures in a row: {alert.failures}"
+    if alert.event is AlertEvent.FAILURE and run.state not in FAILURES:
+        yield f"That was a retry. What failed: pycron logs --run {run.slot + (run.shard or 0)}"
+    elif run.id:
+        yield f"More: pycron logs --run {run.id}"
 
 
 def alert_channels(job: Job) -> list[int]:

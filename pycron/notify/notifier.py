@@ -2,16 +2,17 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from pycron.core.actions import Alert
+from pycron.core.actions import Alert, Ping
 from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.journal.writer import Writer
-from pycron.model.job import Job, task_job
-from pycron.model.options import Options
-from pycron.model.run import SUCCEEDED, Run, describe_failure
+from pycron.model.history import describe_failure
+from pycron.model.job import Job
+from pycron.model.options import MailOn
+from pycron.model.run import SUCCEEDED, Run
 from pycron.model.settings import Settings
 from pycron.notify import messages
 from pycron.notify.outbox import Address, Delivery, Message, Outbox
@@ -37,18 +38,17 @@ class Notifier:
         body = messages.alert_body(alert, self._node)
         for channel in messages.alert_channels(alert.job):
             key = os.urandom(8).hex()
-            stored = {"channel": channel, "task": alert.run.task, "alert": body}
+            stored = {"channel": channel, "task": alert.entry.task, "alert": body}
             self._journal.batch.outbox[key] = json.dumps(stored)
             self._send_alert(key, alert.job, channel, body)
 
     def resume(
-        self, outbox: Sequence[tuple[str, str]], jobs: Mapping[str, Job], defaults: Options
+        self, outbox: Sequence[tuple[str, str]], job_named: Callable[[str, str | None], Job]
     ) -> None:
         """Alerts that the last scheduler could not deliver, sent by today's settings."""
         for key, text in outbox:
             stored = json.loads(text)
-            name = stored["alert"]["job"]
-            job = jobs.get(name) or task_job(name, stored["task"], defaults)
+            job = job_named(stored["alert"]["job"], stored["task"])
             self._send_alert(key, job, stored["channel"], stored["alert"])
 
     def _send_alert(self, key: str, job: Job, channel: int, body: dict[str, object]) -> None:
@@ -81,14 +81,10 @@ class Notifier:
         self._warn("once: sendmail", f"MAILTO is set, but there is no sendmail program; {hint}")
         return False
 
-    def started(self, job: Job) -> None:
-        self._ping(job, "start", b"")
-
-    def ended(self, run: Run, job: Job, tail: bytes, mail: bytes | None) -> None:
-        is_success = run.state == SUCCEEDED
-        status = 0 if is_success else run.exit_code or 128 + (run.signal or 0)
-        self._ping(job, str(status), tail)
-        if mail is not None and (not is_success if job.options.mail_on == "failure" else mail):
+    def ended(self, run: Run, job: Job, mail: bytes | None) -> None:
+        """Mail and Sentry hear of every attempt, as under cron and supercronic."""
+        is_success = run.state is SUCCEEDED
+        if mail is not None and (not is_success if job.options.mail_on is MailOn.FAILURE else mail):
             build = partial(
                 messages.mail, self._environments, job, run, mail, self._settings.mailer
             )
@@ -98,7 +94,8 @@ class Notifier:
             build = partial(messages.sentry, self._environments, job, sentry, describe_failure(run))
             self._send(Address("Sentry event", job.name), build, 1)
 
-    def _ping(self, job: Job, signal: str, tail: bytes) -> None:
+    def ping(self, ping: Ping) -> None:
+        job, signal, tail = ping
         for index, url in enumerate(job.options.ping):
             build = partial(messages.ping, self._environments, job, url, signal, tail)
             self._send(Address("ping", job.name, index), build, _PING_TRIES)

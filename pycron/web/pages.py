@@ -112,6 +112,7 @@ def _run(request: Request, client: Client) -> dict[str, Any]:
     return {
         "run": run,
         "listing": client.listing(run.job),
+        "command": client.command(run),
         "attempts": client.attempts(run),
         # The page's script fetches only the facts again; the output comes to it by offset.
         "output": client.output(run, 1 << 62 if "x-live" in request.headers else 0),

@@ -166,7 +166,7 @@ def test_a_damaged_journal_is_set_aside(box):
 def test_waiting_tasks_are_rescued_from_a_damaged_journal(box):
     box.run("submit", "--", "touch", "done")
     with closing(sqlite3.connect(path := box.state / "journal.db")) as db:
-        [(page,)] = db.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'standings'")
+        [(page,)] = db.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'job_states'")
     with open(path, "r+b") as file:
         os.pwrite(file.fileno(), b"\xff" * 4096, (page - 1) * 4096)
     box.start(TICK)

@@ -2,9 +2,10 @@ import itertools
 
 import pytest
 
+from pycron.cluster.connection import Connection
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
-from pycron.core.desk import Node
+from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
 from tests.harness import RedisServer
 from tests.simulation.world import World
@@ -19,21 +20,21 @@ class RedisWorld(World):
     """
 
     def __init__(self, url, *arguments, **keywords):
-        self._store = Store(url, next(cluster_names))
+        self._store = Store(Connection(url, next(cluster_names)))
         self._replica, self._decisions = None, []
         rival = Scheduler(Node("rival", "there", max_parallel=0))
         rival.handle = lambda events, now: []
         self._rival = Replica(
-            rival, self._store, (0, 0), lambda decision: self.store(*decision[:2])
+            rival, self._store, (0, 0), lambda decision: self.store(decision.records)
         )
         super().__init__(*arguments, **keywords)
 
     def decide(self, batch):
         if self._replica is None:
-            self._replica = Replica(self.core, self._store, (0, 0), self._decisions.append)
+            self._replica = Replica(self.scheduler, self._store, (0, 0), self._decisions.append)
             self._replica.resync()
             self._rival.resync()
-        assert self._rival.decide([], self.now, crontab=1) == "done"
+        assert self._rival.decide([], self.now, head={"crontab": 1}) == "done"
         while self._replica.decide(batch, self.now) != "done":
             pass
         self._rival.catch_up()

@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 from pycron.core import actions, events
+from pycron.model.reason import Why
 from pycron.schedule.zones import parse_instant
 from tests.simulation.world import NOON, UTC, World, job, load
 
@@ -38,13 +39,9 @@ def test_a_restart_within_the_second_does_not_repeat_it():
 def test_a_jump_ahead_is_one_late_run_and_one_record(jump):
     world = World(job("a", "*/5 * * * * *"))
     world.step_clock(jump + 2)
-    missed, late = world.of("a")
-    assert (missed.state, missed.slots, missed.last_slot) == (
-        "missed",
-        jump // 5 - 1,
-        NOON + jump - 5,
-    )
-    assert "clock jumped" in missed.reason
+    missed, late = world.slots_of("a")[0], world.of("a")[1]
+    assert (missed.outcome, missed.size, missed.until) == ("missed", jump // 5 - 1, NOON + jump - 5)
+    assert "clock jumped" in str(missed.reason)
     assert (late.state, late.scheduled_at) == ("running", NOON + jump)
 
 
@@ -93,7 +90,10 @@ def test_an_hourly_job_still_running_as_the_clocks_go_forward():
         job("a", "0 * * * *", "99999", "overlap=skip"), wall=start, zone="America/New_York"
     )
     world.wait(4 * 3600)
-    assert [(run.state, run.slots) for run in world.of("a")] == [("running", 1), ("skipped", 3)]
+    assert [(slot.outcome, slot.size) for slot in world.slots_of("a")] == [
+        (None, 1),
+        ("skipped", 3),
+    ]
     assert len(world.seen[actions.Report]) == 1
 
 
@@ -112,12 +112,8 @@ def test_catch_up(policy, missed, caught_up):
     world = World(job("a", "* * * * *", "0.1", f"catch-up={policy}"))
     world.restart(after=150 * 60 + 10)
     world.wait(20)
-    record, *runs = world.of("a")
-    assert (record.state, record.slots, record.reason) == (
-        "missed",
-        missed,
-        "the scheduler was down",
-    )
+    passed, runs = world.slots_of("a")[0], world.of("a")[1:]
+    assert (passed.outcome, passed.size, passed.reason) == ("missed", missed, Why.DOWN())
     assert [(run.scheduled_at - NOON) / 60 for run in runs] == caught_up
     assert all(a.ended_at <= b.started_at for a, b in pairwise(runs))
 

@@ -3,9 +3,10 @@
 import pytest
 
 from pycron.core import actions, events, tasks
-from pycron.core.desk import View
-from pycron.model.job import Task, task_spec
+from pycron.core.core import View
+from pycron.model.reason import Why
 from pycron.model.run import FOREVER
+from pycron.model.task import Task, task_spec
 from tests.simulation.world import NOON, job
 
 TEN = "*/10 * * * * *"
@@ -30,7 +31,7 @@ def test_allow_stops_at_a_hundred(make_world):
     world = make_world(job("a", "* * * * * *", "9999"))
     world.wait(110)
     assert world.states("a") == ["running"] * 100 + ["skipped"]
-    assert world.of("a")[-1].slots == 10
+    assert world.slots_of("a")[-1].size == 10
 
 
 def test_retries_back_off_up_to_the_cap(make_world):
@@ -61,7 +62,7 @@ def test_removing_a_job_cancels_its_retry(make_world):
     world = make_world(job("a", TEN, "0 1", "retries=1"))
     world.wait(11)
     world.reload("")
-    assert "removed" in world.of("a")[1].reason
+    assert world.of("a")[1].reason == Why.REMOVED()
 
 
 def test_priority_then_age_and_a_lock_holds_up_nobody(make_world):
@@ -81,8 +82,8 @@ def test_priority_then_age_and_a_lock_holds_up_nobody(make_world):
         [8],
         [21],
     ]
-    assert world.of("locked")[0].waited == "waiting for lock db, held by holder"
-    assert "free slot" in world.of("old")[0].waited
+    assert str(world.of("locked")[0].waited) == "waiting for lock db, held by holder"
+    assert world.of("old")[0].waited == Why.MAX_PARALLEL(limit=2)
 
 
 def test_after_follows_only_success_of_every_shard(make_world):
@@ -102,8 +103,8 @@ def test_pause_skips_slots_holds_retries_and_expires(make_world):
     world.ask(events.Pause, "a", NOON + 37)
     world.wait(30)
     assert world.starts("a") == [10, 37, 40]
-    assert [(run.slots, run.reason) for run in world.of("a") if run.state == "skipped"] == [
-        (2, "the job was paused")
+    assert [(slot.size, slot.reason) for slot in world.slots_of("a") if slot.reason] == [
+        (2, Why.PAUSED())
     ]
 
 
@@ -145,7 +146,7 @@ def test_only_the_last_attempt_alerts(make_world):
 
 def test_tasks_keep_their_own_limit_and_order(make_world):
     def task(name, priority):
-        return Task(name, priority, "", NOON, task_spec("takes 1"))
+        return Task(name, task_spec("takes 1"), NOON, priority)
 
     world = make_world(job("a", "1 * * * * *"), max_tasks=1)
     world.send(events.Admit([task("x", 0), task("y", 0), task("z", 1)], frozenset()))
@@ -158,11 +159,11 @@ def test_failing_tasks_do_not_pile_up_in_memory(make_world, monkeypatch):
     world = make_world(job("a", "@manual"), max_tasks=32)
     spec = task_spec("takes 0 1", options={"retries": 1, "retry-delay": "1h"})
     for wave in range(6):
-        offered = [Task(f"{wave}.{n}", 0, "", NOON, spec) for n in range(128)]
+        offered = [Task(f"{wave}.{n}", spec, NOON) for n in range(128)]
         world.send(events.Admit(offered, frozenset([""])))
         world.wait(1)
-    assert len(world.core.board.runs) == 256
-    world.send(events.Admit([Task("urgent", 1, "", NOON, spec)], frozenset([""])))
+    assert len(world.scheduler.state.runs) == 256
+    world.send(events.Admit([Task("urgent", spec, NOON, priority=1)], frozenset([""])))
     assert world.starts("urgent")
 
 
@@ -171,10 +172,10 @@ def test_a_run_that_the_machine_refuses_waits_and_is_not_a_failure(make_world):
     [run] = world.live
     world.live.clear()
     world.exits.clear()
-    world.send(events.Refused(run, "out of descriptors"))
+    world.send(events.Refused(run, Why.SHORTAGE(error="no descriptors")))
     world.wait(9)
     assert [(run.state, run.waited) for run in world.of("a")] == [
-        ("succeeded", "out of descriptors")
+        ("succeeded", Why.SHORTAGE(error="no descriptors"))
     ]
 
 
@@ -226,20 +227,20 @@ def test_a_retry_that_makes_way_for_a_later_slot_counts_as_a_failure(make_world,
         (2, fate),
         (1, "running"),
     ]
-    assert world.standings["a"].streak == len(world.alerts) == 1
+    assert world.job_states["a"].streak == len(world.alerts) == 1
 
 
 @pytest.mark.parametrize(("catch_up", "late"), [("none", 1), ("all", 5)])
 def test_slots_do_not_pile_up_while_no_node_has_the_tags(make_world, catch_up, late):
     world = make_world(job("a", TEN, "0.5", f"tags=gpu catch-up={catch_up}"))
-    desk = world.core.desk
-    world.core.see(View((desk.node,)))
+    core = world.scheduler.core
+    world.scheduler.see(View((core.node,)))
     world.wait(51)
     assert world.starts("a") == []
-    desk.node = desk.node._replace(tags=frozenset(["gpu"]))
-    world.core.see(View((desk.node,)))
+    core.node = core.node._replace(tags=frozenset(["gpu"]))
+    world.scheduler.see(View((core.node,)))
     world.send()
     assert world.states("a").count("running") == 1
     world.wait(5)
     assert world.states("a").count("succeeded") == late
-    assert sum(run.slots for run in world.of("a")) == 5
+    assert sum(slot.size for slot in world.slots_of("a")) == 5

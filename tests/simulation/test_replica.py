@@ -1,14 +1,15 @@
 from pycron.clock import Now
+from pycron.cluster.connection import Connection
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
 from pycron.core import events
-from pycron.core.desk import Node
+from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
 from tests.simulation.world import NOON, job, load
 
 
 def test_a_node_that_ends_up_with_nothing_to_commit_does_not_keep_its_turn(redis):
-    store, jobs = Store(redis.url, "turns"), load(job("a", "* * * * * *"))
+    store, jobs = Store(Connection(redis.url, "turns")), load(job("a", "* * * * * *"))
     quick, slow = (
         Replica(Scheduler(Node(name, name)), store, (0, 0), lambda decision: None)
         for name in ("quick", "slow")

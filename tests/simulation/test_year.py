@@ -7,7 +7,7 @@ from itertools import takewhile
 import pytest
 
 from pycron.core import actions, events
-from pycron.model.run import FOREVER
+from pycron.model.run import FAILURES, FOREVER
 from tests.simulation.world import World, job
 
 STEADY = (
@@ -65,16 +65,16 @@ def test_every_slot_has_one_run_or_one_reason(seed):
     for name in ("skip", "queue", "replace", "allow", "nightly", "month-end"):
         schedule = world.jobs[name].schedule
         accounted = []
-        for run in world.of(name):
-            assert run.reason or run.state not in ("skipped", "missed")
-            if run.attempt == 1:
-                last = run.last_slot or run.scheduled_at
-                span = list(takewhile(last.__ge__, schedule.times_after(int(run.scheduled_at) - 1)))
-                assert len(span) == run.slots
-                accounted += span
+        for slot in world.slots_of(name):
+            last = slot.until or slot.scheduled_at
+            span = list(takewhile(last.__ge__, schedule.times_after(int(slot.scheduled_at) - 1)))
+            assert len(span) == slot.size
+            assert bool(slot.reason) != (slot.id in world.runs)
+            accounted += span
         assert sorted(accounted) == list(takewhile(world.wall.__ge__, schedule.times_after(began)))
     attempts = Counter(
         (s.run.job, s.run.scheduled_at, s.run.attempt) for s in world.seen[actions.Start]
     )
     assert max(attempts.values()) == 1
-    assert len({run.state for run in world.runs.values()} - {"queued", "running"}) == 7
+    assert {run.state for run in world.runs.values()} >= {*FAILURES, "succeeded", "killed"}
+    assert {slot.outcome for slot in world.slots.values()} >= {"skipped", "missed"}

@@ -7,11 +7,15 @@ from pycron.clock import Now
 from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
 from pycron.core import actions, events
-from pycron.core.desk import Node
+from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
 from pycron.core.timeouts import Timeouts
 from pycron.core.timers import ClockWatch
+from pycron.model.history import Entry
 from pycron.model.process import Exit
+from pycron.model.reason import Why
+from pycron.model.run import OPEN
+from pycron.model.state import Records
 from pycron.schedule.zones import get_zone, parse_instant
 
 UTC = get_zone("UTC")
@@ -38,7 +42,7 @@ class World:
     def __init__(self, text, *, wall=NOON + 0.5, zone="UTC", behave=by_command, **limits):
         self.wall, self.monotonic = wall, 0.0
         self.zone, self.behave, self.limits = zone, behave, limits
-        self.runs, self.standings = {}, {}
+        self.slots, self.runs, self.job_states = {}, {}, {}
         self.seen = defaultdict(list)
         self.boots = 0
         self.jobs = load(text, zone)
@@ -50,13 +54,14 @@ class World:
 
     def start(self):
         self.boots += 1
-        self.core = Scheduler(Node(f"boot{self.boots}", "here", **self.limits))
+        self.scheduler = Scheduler(Node(f"boot{self.boots}", "here", **self.limits))
         self.clock, self.timeouts = ClockWatch(self.now), Timeouts()
         self.live, self.exits = {}, []
-        left_open = [run for run in self.runs.values() if run.state in ("queued", "running")]
-        self.core.board.absorb(left_open, self.standings.values())
-        self.core.board.next_id = max(self.runs, default=0) + 1
-        evictions = [events.Evict(f"boot{self.boots - 1}", "the scheduler died")]
+        slots = [slot for slot in self.slots.values() if not slot.outcome]
+        runs = [run for run in self.runs.values() if run.state in OPEN]
+        self.scheduler.state.absorb(Records(slots, runs, self.job_states.values()))
+        self.scheduler.state.next_id = max([*self.runs, *self.slots], default=0) + 1
+        evictions = [events.Evict(f"boot{self.boots - 1}", Why.DIED())]
         self.send(events.Load(self.jobs, after_downtime=True), *evictions, events.Boot())
 
     def restart(self, after=0):
@@ -80,14 +85,15 @@ class World:
         self.carry_out(self.decide([*self.clock.check(self.now), *batch]))
 
     def decide(self, batch):
-        decided = self.core.handle(batch, self.now)
-        self.store(*self.core.board.changes())
-        self.core.board.commit()
+        decided = self.scheduler.handle(batch, self.now)
+        self.store(self.scheduler.state.changes())
+        self.scheduler.state.commit()
         return decided
 
-    def store(self, runs, standings):
-        self.runs.update((run.id, run) for run in runs)
-        self.standings.update((standing.job, standing) for standing in standings)
+    def store(self, records):
+        self.slots.update((slot.id, slot) for slot in records.slots)
+        self.runs.update((run.id, run) for run in records.runs)
+        self.job_states.update((job_state.job, job_state) for job_state in records.job_states)
 
     def carry_out(self, decided):
         for action in decided:
@@ -106,9 +112,9 @@ class World:
         while True:
             exit_at = self.exits[0][0] if self.exits else until
             pause = min(exit_at, self.timeouts.deadline(), until) - self.monotonic
-            to_deadline = self.core.deadline() - self.wall
+            to_deadline = self.scheduler.deadline() - self.wall
             if 0 < to_deadline <= pause:
-                self.wall, self.monotonic = self.core.deadline(), self.monotonic + to_deadline
+                self.wall, self.monotonic = self.scheduler.deadline(), self.monotonic + to_deadline
             elif to_deadline > 0 and pause > 0:
                 self.wall, self.monotonic = self.wall + pause, self.monotonic + pause
             self.carry_out(self.timeouts.expired(self.monotonic + 1e-6))
@@ -127,7 +133,15 @@ class World:
                 )
 
     def of(self, name):
-        return [run for _, run in sorted(self.runs.items()) if run.job == name]
+        """Its history, as `logs` lists it."""
+        passed = [Entry.of_passed(slot).run for slot in self.slots.values() if slot.reason]
+        return sorted(run for run in [*self.runs.values(), *passed] if run.job == name)
+
+    def slots_of(self, name):
+        return sorted(slot for slot in self.slots.values() if slot.job == name)
+
+    def outcomes(self, name):
+        return [slot.outcome for slot in self.slots_of(name)]
 
     def states(self, name):
         return [run.state for run in self.of(name)]

@@ -14,7 +14,7 @@ from pycron.config.dialects import DIALECTS
 from pycron.config.load import parse_texts
 from pycron.control import protocol
 from pycron.core.actions import Reply
-from pycron.core.desk import Node
+from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
 from pycron.errors import PycronError
 from pycron.model.job import listing_of

@@ -9,14 +9,17 @@ from hypothesis import strategies as st
 
 from pycron.client.output import read_output
 from pycron.daemon import formats
-from pycron.journal import inbox, schema
+from pycron.journal import rows, schema
 from pycron.journal.batch import Batch
 from pycron.journal.reader import Journal
 from pycron.journal.store import Store
-from pycron.model.job import Task
 from pycron.model.output import Chunk
-from pycron.model.run import Run, Standing
+from pycron.model.process import Exit
+from pycron.model.reason import Why
+from pycron.model.run import Cause, Run
 from pycron.model.settings import Settings
+from pycron.model.slot import Slot
+from pycron.model.state import Records
 from pycron.process.capture import Capture
 from pycron.schedule.zones import get_zone
 
@@ -30,8 +33,18 @@ class Recorder:
         batch = Batch()
         for _ in range(count):
             self.last_id += 1
-            times = {"started_at": 1.0, "ended_at": 2.0, "output_bytes": len(output)}
-            batch.add([Run(self.last_id, job, state, 1, task=task, **times)])
+            cause, passed = Cause.TASK if task else Cause.SCHEDULE, state == "skipped"
+            where = {
+                "id": self.last_id,
+                "job": job,
+                "scheduled_at": 1,
+                "cause": cause,
+                "ended_at": 2,
+            }
+            slot = Slot(**where, task=task, outcome=state, reason=Why.PAUSED() if passed else None)
+            ending = Exit(output_bytes=len(output))
+            run = Run(**where, slot=slot.id, state=state, started_at=1, exit=ending)
+            batch.add(Records(slots=[slot], runs=[] if passed else [run]))
             batch.add_output([Chunk(self.last_id, 0, 1, output)] if output else [])
         self.store.write(batch)
         self.store.tidy(batch)
@@ -49,7 +62,18 @@ def test_retention_is_per_job_and_keeps_failures_longer(tmp_path):
             "failed"
         ] * 3
         assert [len(list(journal.history(name))) for name in ("quiet", "")] == [1, 10]
-    assert recorder.store.db.execute("SELECT count(*) FROM output").fetchone() == (10,)
+    counts = "SELECT (SELECT count(*) FROM output), (SELECT count(*) FROM slots)"
+    assert recorder.store.db.execute(counts).fetchone() == (10, 24)
+
+
+def test_slots_that_had_no_run_are_history_like_any_other(tmp_path):
+    recorder = Recorder(tmp_path, keep=4)
+    for state in ["succeeded", "skipped"] * 5:
+        recorder.record("a", state)
+    with Journal.open(str(tmp_path)) as journal:
+        assert [run.id for run in journal.history("a", page=1)] == [10, 9, 8, 7]
+        assert [run.state for run in journal.runs_after(7, 2)] == ["skipped", "succeeded"]
+        assert (journal.run(8).reason, journal.last_id()) == (Why.PAUSED(), 10)
 
 
 def test_the_size_limit_takes_the_noisy_jobs_old_output_before_any_record(tmp_path):
@@ -76,31 +100,10 @@ def test_with_no_output_left_the_size_limit_takes_the_noisy_jobs_records(tmp_pat
         assert len(list(journal.history("quiet"))) == 3
 
 
-def test_migrations_run_in_order_and_keep_the_data(tmp_path, monkeypatch):
-    recorder = Recorder(tmp_path)
-    recorder.record("a")
-    recorder.store.close()
-    later = ["ALTER TABLE runs ADD COLUMN extra", "UPDATE runs SET extra = job"]
-    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, *later])
-    with closing(schema.open_for_writing(recorder.store.path, 1)) as db:
-        assert db.execute("SELECT extra FROM runs").fetchall() == [("a",)]
-
-
 def test_the_tables_have_a_column_for_every_field():
+    tables = [table for table in vars(rows).values() if isinstance(table, rows.Table)]
     with closing(schema.open_empty()) as db:
-        for table, record in (("runs", Run), ("standings", Standing), ("output", Chunk)):
-            assert [row[1] for row in db.execute(f"PRAGMA table_info({table})")] == list(
-                record._fields
-            )
-
-
-def test_a_full_inbox_refuses_the_whole_batch(tmp_path, monkeypatch):
-    monkeypatch.setattr(inbox, "MAX_TASKS", 3)
-    inbox.add(str(tmp_path), [Task(name, 0, "", 0, "{}") for name in "ab"], 0)
-    with pytest.raises(inbox.QueueFullError):
-        inbox.add(str(tmp_path), [Task(name, 0, "", 0, "{}") for name in "cd"], 0)
-    with Journal.open(str(tmp_path)) as journal:
-        assert journal.waiting_tasks(9)[1] == 2
+        assert [db.execute(table.select).fetchall() for table in tables] == [[]] * 7
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -1,0 +1,67 @@
+"""A cluster's queue of one-off tasks: a sorted set for those that are due, and one for the rest."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from pycron.cluster import scripts
+from pycron.cluster.records import decode_task, encode_task
+from pycron.model import task as tasks
+from pycron.model.task import Peek, QueueFullError, Task
+
+
+class RedisQueue:
+    """A `TaskQueue`."""
+
+    def __init__(
+        self, run: Callable[..., Any], call: Callable[..., Any], ready: str, delayed: str
+    ) -> None:
+        self._run, self._call, self._ready, self.keys = run, call, ready, (ready, delayed)
+
+    def add(self, new: Iterable[Task], now: float) -> None:
+        if not self._run(scripts.SUBMIT, *scored(new, now), tasks.MAX_WAITING):
+            raise QueueFullError
+
+    def peek(self, limit: int, now: float) -> Peek:
+        next_due = self._run(scripts.PROMOTE, now)
+        found: list[Task] = []
+        more, start = set(), "-"
+        while page := self._call("ZRANGEBYLEX", self._ready, start, "+", "LIMIT", 0, limit):
+            lock = page[0].partition("\t")[0]
+            lane = [member for member in page if member.startswith(lock + "\t")]
+            found += map(decode_task, lane)
+            if len(lane) == limit:
+                more.add(lock)
+            start = f"({lock}\n"
+        return Peek(tasks=found, more=frozenset(more), next_due=next_due and float(next_due))
+
+    def find(self, name: str) -> Task | None:
+        return next((decode_task(members[0]) for _, members in self._scan(name, '"')), None)
+
+    def remove(self, name: str) -> int:
+        return sum(self._call("ZREM", key, *members) for key, members in self._scan(name, '[".]'))
+
+    def count(self) -> int:
+        return sum(self._call("ZCARD", key) for key in self.keys)
+
+    def _scan(self, name: str, then: str) -> Iterator[tuple[str, list[str]]]:
+        """Pages of the tasks whose names start so, each with its key."""
+        for key in self.keys if re.fullmatch(r"task-[\w.-]+", name) else ():
+            cursor, match = None, ("MATCH", f'*\t{{"name":"{name}{then}*', "COUNT", 10000)
+            while cursor != "0":
+                cursor, found = self._call("ZSCAN", key, cursor or 0, *match)
+                if found:
+                    yield key, found[::2]
+
+
+def scored(new: Iterable[Task], now: float) -> tuple[str, str]:
+    """The arguments of ZADD for those that are due, and for the rest, as JSON."""
+    ready: list[str] = []
+    delayed: list[str] = []
+    for task in new:
+        if task.due > now:
+            delayed += str(task.due), encode_task(task)
+        else:
+            ready += "0", encode_task(task)
+    return json.dumps(ready), json.dumps(delayed)

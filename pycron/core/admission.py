@@ -1,0 +1,125 @@
+"""May it join the queue? A slot gets its runs, and each must pass the job's overlap policy."""
+
+from collections.abc import Sequence
+
+from pycron.core import endings, outcomes
+from pycron.core.core import Core
+from pycron.model.job import Job
+from pycron.model.options import CatchUp, Nodes, Overlap
+from pycron.model.reason import Reason, Why
+from pycron.model.run import QUEUED, RUNNING, SKIPPED, Cause, Pin, Run
+from pycron.model.slot import Slot
+from pycron.schedule.fields import spread
+
+MAX_CATCH_UP = 100
+_MAX_LIVE_RUNS = 100
+
+
+def open_slot(core: Core, job: Job, at: float, cause: Cause, delay: float = 0.0) -> Slot:
+    """It gets one run, or one for each shard or node. If none may join, it is passed over."""
+    state, options = core.state, job.options
+    digest = core.digest_of(job) if core.view.peers else None
+    slot = Slot(id=state.next_id, job=job.name, scheduled_at=at, cause=cause, digest=digest)
+    if cause is not Cause.MANUAL and core.is_paused(job.name):
+        return outcomes.pass_over(core, job, slot, SKIPPED, Why.PAUSED())
+    if options.jitter and cause not in (Cause.MANUAL, Cause.CATCH_UP):
+        delay += options.jitter * (spread(f"{core.node.token} {job.name} {at}") & 0xFFFF) / 0x10000
+    runs = _first_runs(core, job, slot)
+    if delay:
+        runs = [run._replace(not_before=core.now + delay, waited=Why.START_DELAY()) for run in runs]
+    may_overlap = not delay and core.index.has_runs(job.name)
+    if may_overlap and all(refusals := [_refusal(core, job, run) for run in runs]):
+        return outcomes.pass_over(core, job, slot, SKIPPED, next(filter(None, refusals)))
+    state.put_slot(slot)
+    for run in runs:
+        state.put_run(run)
+    for run in runs if may_overlap else ():
+        _settle_overlap(core, job, run)
+    return slot
+
+
+def admit_delayed(core: Core) -> None:
+    state = core.state
+    for due, run_id in core.index.delays.pop_due(core.now):
+        run = state.runs.get(run_id)
+        # A node that lacks the job leaves the decision to one that has it.
+        if not (run and run.not_before == due and (job := core.job_of(run))):
+            continue
+        if run.started_at is None:
+            state.put_run(run := run._replace(not_before=None, waited=None))
+            _settle_overlap(core, job, run)
+        else:  # it had been admitted before the machine refused it
+            state.put_run(run._replace(not_before=None, started_at=None))
+
+
+def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
+    options, cause = job.options, slot.cause
+    nodes = [node.token for node in core.nodes_for(job)] if core.view.peers else []
+    is_stranded = bool(core.view.peers) and not nodes
+    if is_stranded and cause is Cause.SCHEDULE and options.catch_up is CatchUp.ALL:
+        cause = Cause.CATCH_UP  # so that they take turns once a node can run them
+    first = Run(
+        id=slot.id,
+        slot=slot.id,
+        job=job.name,
+        scheduled_at=slot.scheduled_at,
+        cause=cause,
+        priority=options.priority,
+        lock=options.lock,
+    )
+    if cause is Cause.REBOOT:
+        return [
+            first._replace(pin=Pin.NODE if core.view.peers else Pin.BOOT, owner=core.node.token)
+        ]
+    if options.nodes is Nodes.ALL and nodes:
+        return [
+            first._replace(id=run_id, pin=Pin.NODE, owner=token)
+            for run_id, token in enumerate(nodes, slot.id)
+        ]
+    runs = [first]
+    if options.shards > 1:
+        runs = [first._replace(id=slot.id + shard, shard=shard) for shard in range(options.shards)]
+    if nodes:
+        at = slot.scheduled_at
+        runs = [run._replace(owner=core.next_in_turn(nodes, run.id, at)) for run in runs]
+    return runs
+
+
+def _settle_overlap(core: Core, job: Job, run: Run) -> None:
+    if refusal := _refusal(core, job, run):
+        endings.cancel(core, run, refusal, SKIPPED)
+    elif job.options.overlap is Overlap.REPLACE and run.cause is not Cause.CATCH_UP:
+        for other in _active_beside(core, run):
+            endings.cancel(core, other, Why.REPLACED(run=run.id), SKIPPED)
+
+
+def _active_beside(core: Core, run: Run) -> list[Run]:
+    """Those that are running, or ready to."""
+    return [other for other in core.index.siblings(run) if other.not_before is None]
+
+
+def _refusal(core: Core, job: Job, run: Run) -> Reason | None:
+    if not (active := _active_beside(core, run)):
+        return None
+    is_catch_up = run.cause is Cause.CATCH_UP
+    if core.view.peers and not core.nodes_for(job):
+        waiting = [other for other in active if other.state is QUEUED]
+        if len(waiting) >= (MAX_CATCH_UP if is_catch_up else 1):
+            return Why.STILL_UNTAGGED(run=waiting[0].id, tags=",".join(job.options.tags))
+    return None if is_catch_up else _overlap_refusal(job.options.overlap, run, active)
+
+
+def _overlap_refusal(overlap: Overlap, run: Run, active: Sequence[Run]) -> Reason | None:
+    match overlap:
+        case Overlap.SKIP:
+            why = Why.STILL_RUNNING if active[0].state is RUNNING else Why.STILL_WAITING
+            return why(run=active[0].id)
+        case Overlap.QUEUE:
+            waiting = next((other for other in active if other.state is QUEUED), None)
+            return Why.ALREADY_QUEUED(run=waiting.id) if waiting else None
+        case Overlap.REPLACE:
+            newer = next((other for other in active if other.scheduled_at > run.scheduled_at), None)
+            return Why.LATER_SLOT(run=newer.id) if newer and run.attempt > 1 else None
+        case Overlap.ALLOW:
+            live = sum(other.cause is not Cause.CATCH_UP for other in active)
+            return Why.TOO_MANY_RUNS(limit=_MAX_LIVE_RUNS) if live >= _MAX_LIVE_RUNS else None

@@ -1,0 +1,86 @@
+"""What every rule works with during one decision."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pycron.core.actions import Action
+from pycron.core.state import State
+from pycron.model.job import Job, definition_of
+from pycron.model.options import DEFAULTS, Options
+from pycron.model.run import Run
+from pycron.model.task import task_job
+from pycron.schedule.fields import spread
+from pycron.schedule.triggers import After
+
+
+class Node(NamedTuple):
+    """One scheduler process. Its token is never used again, not even after a restart."""
+
+    token: str
+    name: str
+    max_parallel: int = 1 << 30
+    max_tasks: int = 1
+    tags: frozenset[str] = frozenset()
+    accepts_tasks: bool = True
+
+
+class View(NamedTuple):
+    """This node's place in a cluster. Alone it has no peers, and always claims."""
+
+    peers: tuple[Node, ...] = ()  # every live node, this one included
+    claims: bool = True  # its crontab is the one in force
+
+
+class Core:
+    """The state, this node's jobs, the time, and the actions that have been decided so far."""
+
+    def __init__(self, node: Node, task_defaults: Options = DEFAULTS) -> None:
+        self.node = node
+        self.view = View()
+        self.state = State()
+        self.index = self.state.index
+        self.now = 0.0
+        self.actions: list[Action] = []
+        self.due_followers: list[Job] = []  # what they follow has just succeeded
+        self._task_defaults = task_defaults
+        self.load({})
+
+    def load(self, jobs: Mapping[str, Job]) -> None:
+        self.jobs = jobs
+        self.followers: dict[str, list[Job]] = {}
+        self._digests: dict[str, int] = {}
+        self._definitions: dict[str, int] = {}
+        for job in jobs.values():
+            if isinstance(job.schedule, After) and job.options.enabled:
+                self.followers.setdefault(job.schedule.job, []).append(job)
+
+    def job_of(self, run: Run) -> Job | None:
+        if not run.is_task:
+            return self.jobs.get(run.job)
+        job = task_job(run.job, self.state.slots[run.slot].task, self._task_defaults)
+        if self.node.accepts_tasks:
+            return job
+        # It may record that a task was interrupted, but must run nothing that the task names.
+        quiet = job.options._replace(notify=(), notify_command=None, ping=())
+        return job._replace(options=quiet)
+
+    def digest_of(self, job: Job) -> int:
+        if job.name not in self._digests:
+            self._digests[job.name] = job.digest()
+        return self._digests[job.name]
+
+    def definition_of(self, job: Job) -> int:
+        if job.name not in self._definitions:
+            self._definitions[job.name] = definition_of(job).digest
+        return self._definitions[job.name]
+
+    def nodes_for(self, job: Job) -> list[Node]:
+        return [peer for peer in self.view.peers if peer.tags.issuperset(job.options.tags)]
+
+    def next_in_turn(self, tokens: Sequence[str], run_id: int, at: float) -> str:
+        """Who is offered that run. The hash keeps a steady rhythm from favouring anyone."""
+        return tokens[(run_id + spread(str(int(at)))) % len(tokens)]
+
+    def is_paused(self, job: str) -> bool:
+        job_state = self.state.job_states.get(job)
+        return job_state is not None and job_state.paused_until is not None

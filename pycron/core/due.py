@@ -1,0 +1,168 @@
+"""What is due? Turning the passing of time into slots, so that none is lost and none repeated."""
+
+import math
+from typing import NamedTuple
+
+from pycron.core import admission, outcomes
+from pycron.core.actions import Announce
+from pycron.core.core import Core
+from pycron.model.job import Job
+from pycron.model.options import CatchUp
+from pycron.model.reason import Reason, Why
+from pycron.model.run import FOREVER, MISSED, SKIPPED, Cause, RunState
+from pycron.model.slot import Slot
+from pycron.model.state import LETTERS, JobState
+from pycron.schedule.triggers import Delay, Reboot, Schedule, anchored
+from pycron.units import rough_duration
+
+SMALL_STEP_BACK = 60
+_CORRECTION = 3 * 3600
+
+
+class Gap(NamedTuple):
+    """Why slots went by, and how old the latest may be and still run late."""
+
+    reason: Reason
+    wildcard_grace: int = 300
+    fixed_grace: int = _CORRECTION
+    # Up to this far behind, the scheduler was merely busy, and every slot still runs.
+    patience: int = 0
+
+
+DOWNTIME = Gap(Why.DOWN(), wildcard_grace=0, fixed_grace=0)
+STALL = Gap(Why.STALLED(), patience=5)
+OUTAGE = Gap(Why.REDIS_AWAY(), wildcard_grace=1, fixed_grace=1, patience=1)
+
+
+def claim_due(core: Core, gap: Gap) -> None:
+    for due, name in core.index.due.pop_due(core.now):
+        job_state, job = core.state.job_states.get(name), core.jobs.get(name)
+        if job and job_state and job_state.due == due:
+            claim(core, job, job_state, gap)
+
+
+def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
+    state, second, due = core.state, int(core.now), job_state.due or 0
+    if isinstance(job.schedule, Delay):
+        state.put_job(job_state._replace(mark=second, due=None))
+        if not core.index.has_runs(job.name):
+            admission.open_slot(core, job, due if core.now - due <= 1 else core.now, Cause.SCHEDULE)
+        return
+    schedule, first = anchored(job.schedule, job_state.hold), int(due)
+    if second - first > gap.patience:
+        state.put_job(job_state._replace(mark=second, due=schedule.next_after(second)))
+        if (unpaused := _skip_paused(core, job, schedule, first)) is not None:
+            _lapse(core, job, schedule, unpaused, gap)
+        return
+    # One slot at a time: if the next is due too, it is back on the timetable at once.
+    state.put_job(job_state._replace(mark=first, due=schedule.next_after(first)))
+    if first < job_state.hold:
+        pass_over(core, job, first, first, SKIPPED, Why.INITIAL_DELAY())
+    else:
+        admission.open_slot(core, job, first, Cause.SCHEDULE)
+
+
+def pass_over(
+    core: Core,
+    job: Job,
+    first: float,
+    last: float,
+    outcome: RunState,
+    reason: Reason,
+    count: int = 1,
+) -> None:
+    slot = Slot(id=core.state.next_id, job=job.name, scheduled_at=first, size=count, until=last)
+    outcomes.pass_over(core, job, slot, outcome, reason)
+
+
+def _skip_paused(core: Core, job: Job, schedule: Schedule, first: int) -> int | None:
+    """Record the slots since `first` that a pause covered, and return the first past one left."""
+    until = core.state.of(job.name).paused_until
+    if until is None:
+        return first
+    end = min(int(core.now), math.ceil(until) - 1)
+    if last := schedule.latest(first - 1, end):
+        pass_over(core, job, first, last, SKIPPED, Why.PAUSED(), schedule.count(first - 1, end))
+    if until <= core.now:
+        set_pause(core, job.name, None)
+    following = schedule.next_after(max(end, first - 1))
+    return following if following is not None and following <= core.now else None
+
+
+def _lapse(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> None:
+    """Account for every slot from `first` until now, in work that does not grow with them."""
+    second, catch_up = int(core.now), job.options.catch_up
+    total, last = schedule.count(first - 1, second), schedule.latest(first - 1, second) or first
+    is_recent = second - last <= (gap.fixed_grace if schedule.fixed else gap.wildcard_grace)
+    allowed = {CatchUp.NONE: int(is_recent), CatchUp.LATEST: 1, CatchUp.ALL: admission.MAX_CATCH_UP}
+    late = []
+    for _ in range(min(total, allowed[catch_up])):
+        late.append(last)
+        last = schedule.latest(first - 1, last - 1) or first
+    if total > len(late):
+        pass_over(core, job, first, last, MISSED, gap.reason, total - len(late))
+    cause = Cause.SCHEDULE if catch_up is CatchUp.NONE else Cause.CATCH_UP
+    delay = (job.options.initial_delay or 0) if gap is DOWNTIME else 0
+    for at in reversed(late):
+        admission.open_slot(core, job, at, cause, delay)
+
+
+def boot(core: Core) -> None:
+    for job in core.jobs.values():
+        is_for_here = not core.view.peers or core.node.tags.issuperset(job.options.tags)
+        if isinstance(job.schedule, Reboot) and job.options.enabled and is_for_here:
+            admission.open_slot(core, job, core.now, Cause.REBOOT, job.options.initial_delay or 0)
+
+
+def follow(core: Core) -> None:
+    followers, core.due_followers = core.due_followers, []
+    for follower in followers:
+        admission.open_slot(core, follower, core.now, Cause.AFTER)
+
+
+def end_pauses(core: Core) -> None:
+    for until, name in core.index.pauses.pop_due(core.now):
+        if core.state.of(name).paused_until == until:
+            set_pause(core, name, None)
+
+
+def set_pause(core: Core, name: str, until: float | None) -> None:
+    job_state, job = core.state.of(name), core.jobs.get(name)
+    is_resumed = job_state.paused_until is not None and until is None
+    is_delay = job is not None and isinstance(job.schedule, Delay) and job_state.due is not None
+    if is_resumed and is_delay and job_state.recent.endswith(LETTERS[SKIPPED]):
+        job_state = job_state._replace(due=core.now)  # it has already sat out a whole delay
+    core.state.put_job(job_state._replace(paused_until=until))
+
+
+def follow_clock_back(core: Core, seconds: float) -> None:
+    if seconds > _CORRECTION:
+        core.actions.append(Announce(f"the clock was corrected, {rough_duration(seconds)} back"))
+    elif core.view.peers:
+        return  # one node's clock must never reopen a slot that the cluster has claimed
+    second = int(core.now)
+    for job_state in [each for each in core.state.job_states.values() if each.mark > second]:
+        job = core.jobs.get(job_state.job)
+        is_fixed = job is None or job.schedule.fixed
+        if seconds > (_CORRECTION if is_fixed else SMALL_STEP_BACK):
+            hold, due = job_state.hold and job_state.hold - round(seconds), job_state.due
+            if job and job.options.enabled and not isinstance(job.schedule, Delay):
+                due = anchored(job.schedule, hold).next_after(second)
+            since = min(job_state.since, second)
+            core.state.put_job(job_state._replace(mark=second, since=since, hold=hold, due=due))
+
+
+def shift_delays(core: Core, seconds: float) -> None:
+    """Waits are stored as wall times but measured in real time, so they move with a step."""
+    state = core.state
+    for run in list(state.runs.values()):
+        if run.not_before is not None:
+            state.put_run(run._replace(not_before=run.not_before + seconds))
+    for job_state in list(state.job_states.values()):
+        job, moved = core.jobs.get(job_state.job), job_state
+        if job and isinstance(job.schedule, Delay) and job_state.due is not None:
+            moved = moved._replace(due=job_state.due + seconds)
+        if job_state.paused_until is not None and job_state.paused_until < FOREVER:
+            moved = moved._replace(paused_until=job_state.paused_until + seconds)
+        if moved is not job_state:
+            state.put_job(moved)

@@ -1,0 +1,104 @@
+"""How did it end, and is it tried again? The last attempt is handed on to its slot's outcome."""
+
+import re
+import signal
+
+from pycron.core import outcomes
+from pycron.core.actions import Report
+from pycron.core.core import Core
+from pycron.core.events import Ended
+from pycron.model.history import Entry, describe_outcome
+from pycron.model.job import Job
+from pycron.model.options import Options
+from pycron.model.reason import Reason, Why
+from pycron.model.run import FAILED, FAILURES, KILLED, RUNNING, SUCCEEDED, Cause, Run, RunState
+from pycron.units import format_duration, format_size
+
+_MAX_PENDING_RETRIES = 100
+_OUT_OF_MEMORY = re.compile(
+    rb"MemoryError|out of memory|cannot allocate|memory exhausted|bad_alloc|allocation.* failed",
+    re.IGNORECASE,
+)
+
+
+def finish(core: Core, run: Run, ended: Ended) -> None:
+    """Its process has ended. It is judged as it was started, and followed up as it is now."""
+    state, reason = _judge(ended.job.options, ended)
+    run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit)
+    end(core, core.jobs.get(run.job, ended.job), run, ended.tail)
+
+
+def cancel(core: Core, run: Run, reason: Reason, state_if_waiting: RunState = KILLED) -> None:
+    if run.state is not RUNNING:
+        end(core, core.job_of(run), cut_short(core, run, state_if_waiting, reason))
+    elif not run.stop_requested:
+        core.state.put_run(run._replace(stop_requested=reason))
+
+
+def cut_short(core: Core, run: Run, state: RunState, reason: Reason) -> Run:
+    node = run.node or core.node.name
+    return run.become(state, reason=reason, ended_at=core.now, not_before=None, node=node)
+
+
+def end(core: Core, job: Job | None, run: Run, tail: bytes = b"") -> None:
+    if job and run.state in FAILURES:
+        run = _plan_retry(core, job, run)
+    record(core, job, run)
+    if run.retry_at is None:
+        outcomes.share_ended(core, job, run, tail)
+
+
+def record(core: Core, job: Job | None, run: Run) -> None:
+    core.state.put_run(run)
+    outcomes.tally(core, run)
+    core.actions.append(Report(Entry(run), job))
+
+
+def _judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
+    """The state that a finished process earns, and the reason where its status does not say."""
+    status = ended.exit
+    if ended.verdict:
+        return ended.verdict, ended.reason
+    if status.code in options.success_codes:
+        return SUCCEEDED, None
+    # A shell reports a child's signal as 128 + its number.
+    fatal = status.signal or (status.code or 0) - 128
+    if limit := options.max_cpu_time:
+        used_up = (status.cpu_seconds or 0) >= limit
+        if fatal == signal.SIGXCPU or (fatal == signal.SIGKILL and used_up):
+            return FAILED, Why.MAX_CPU_TIME(limit=format_duration(limit))
+    if options.max_memory and _OUT_OF_MEMORY.search(ended.tail):
+        return FAILED, Why.MAX_MEMORY(limit=format_size(options.max_memory))
+    if status.signal:
+        names = {number.value: number.name for number in signal.Signals}
+        return FAILED, Why.SIGNAL(signal=names.get(status.signal, status.signal))
+    return FAILED, ended.reason
+
+
+def _plan_retry(core: Core, job: Job, run: Run) -> Run:
+    options, is_loaded = job.options, job.name in core.jobs
+    is_wanted = run.is_task or (is_loaded and (options.enabled or run.cause is Cause.MANUAL))
+    if run.attempt > options.retries or not is_wanted:
+        return run
+    pending = sum(other.attempt > 1 for other in core.index.siblings(run))
+    if pending >= _MAX_PENDING_RETRIES:
+        reason = Why.TOO_MANY_RETRIES(failure=describe_outcome(run), count=pending)
+        return run._replace(reason=reason)
+    growth = options.retry_backoff ** min(run.attempt - 1, 100)
+    retry = Run(
+        id=core.state.next_id,
+        slot=run.slot,
+        job=run.job,
+        scheduled_at=run.scheduled_at,
+        cause=run.cause,
+        attempt=run.attempt + 1,
+        shard=run.shard,
+        pin=run.pin,
+        owner=run.owner if run.pin else None,
+        priority=run.priority,
+        lock=run.lock,
+        not_before=core.now + min(options.retry_delay * growth, options.retry_max_delay),
+        waited=Why.RETRY_DELAY(run=run.id),
+    )
+    core.state.put_run(retry)
+    return run._replace(retry_at=retry.not_before)

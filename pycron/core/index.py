@@ -1,0 +1,117 @@
+"""What is worked out from the state as it changes, so that no rule has to search for it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TypeVar
+
+from pycron.core.queue import TASK_PLACES, ReadyQueue, is_ready
+from pycron.core.timers import Timetable
+from pycron.model.run import FOREVER, QUEUED, RUNNING, Run, Share
+from pycron.model.state import JobState
+
+K = TypeVar("K")
+
+
+class Index:
+    def __init__(self, runs: dict[int, Run], job_states: dict[str, JobState]) -> None:
+        self._runs, self._job_states = runs, job_states
+        self.ready = ReadyQueue(runs)
+        self.due: Timetable[str] = Timetable()
+        self.delays: Timetable[int] = Timetable()
+        self.pauses: Timetable[str] = Timetable()
+        self.stopping: set[int] = set()
+        self.lock_holders: dict[str, int] = {}
+        self.open_runs: dict[int, int] = {}  # how many, by slot
+        self.running: Counter[str | None] = Counter()  # by owner
+        self.running_tasks: Counter[str | None] = Counter()
+        self.waiting_tasks: dict[str, int] = {}  # by lock
+        self.retrying_tasks: dict[str, int] = {}
+        self._by_job: dict[str, dict[Share, dict[int, Run]]] = {}
+
+    def has_runs(self, job: str) -> bool:
+        return job in self._by_job
+
+    def runs_of(self, job: str) -> list[Run]:
+        return [run for share in self._by_job.get(job, {}).values() for run in share.values()]
+
+    def siblings(self, run: Run) -> Iterator[Run]:
+        """The other open runs that this one could overlap."""
+        if shares := self._by_job.get(run.job):
+            yield from (other for other in shares.get(run.share, {}).values() if other.id != run.id)
+
+    def replace_job(self, before: JobState | None, job_state: JobState) -> None:
+        job, due, paused_until = job_state.job, job_state.due, job_state.paused_until
+        self._job_states[job] = job_state
+        if due is not None and (before is None or before.due != due):
+            self.due.add(due, job)
+            if self.due.size > 3 * len(self._job_states) + 1000:
+                self.rebuild_due()  # a node that does not claim never pops its old entries
+        if before is None or before.paused_until != paused_until:
+            self.ready.wake_all(("job", job))
+            if paused_until is not None and paused_until < FOREVER:
+                self.pauses.add(paused_until, job)
+
+    def rebuild_due(self) -> None:
+        self.due = Timetable()
+        for job_state in self._job_states.values():
+            if job_state.due is not None:
+                self.due.add(job_state.due, job_state.job)
+
+    def replace_run(self, before: Run | None, run: Run | None) -> None:
+        """None stands for a run that is not open."""
+        has_moved = not (before and run and before.state is run.state and before.owner == run.owner)
+        if before and has_moved:
+            self._count(before, -1)
+        if before and (run is None or run.share != before.share):
+            self._forget(before)
+        if run is None:
+            return
+        if run.id not in self._runs:
+            _add(self.open_runs, run.slot, 1)
+        self._runs[run.id] = run
+        self._by_job.setdefault(run.job, {}).setdefault(run.share, {})[run.id] = run
+        if has_moved:
+            self._count(run, +1)
+        if run.stop_requested:
+            self.stopping.add(run.id)
+        if run.state is QUEUED and run.not_before is not None:
+            self.delays.add(run.not_before, run.id)
+        elif run.state is QUEUED and not is_ready(before):
+            self.ready.push(run)
+
+    def _forget(self, run: Run) -> None:
+        del self._runs[run.id]
+        self.stopping.discard(run.id)
+        _add(self.open_runs, run.slot, -1)
+        shares = self._by_job[run.job]
+        del shares[share := run.share][run.id]
+        if not shares[share]:
+            del shares[share]
+        if not shares:
+            del self._by_job[run.job]
+
+    def _count(self, run: Run, change: int) -> None:
+        if run.state is RUNNING:
+            self.running[run.owner] += change
+            if run.is_task:
+                self.running_tasks[run.owner] += change
+            if change < 0:
+                self._wake_those_behind(run)
+            elif run.lock:
+                self.lock_holders[run.lock] = run.id
+        elif run.is_task:
+            tally = self.waiting_tasks if run.attempt == 1 else self.retrying_tasks
+            _add(tally, run.lock or "", change)
+
+    def _wake_those_behind(self, run: Run) -> None:
+        self.ready.wake_all(("job", run.job))
+        if run.is_task:
+            self.ready.wake_first(TASK_PLACES)
+        if run.lock and self.lock_holders.get(run.lock) == run.id:
+            del self.lock_holders[run.lock]
+            self.ready.wake_first(("lock", run.lock))
+
+
+def _add(counts: dict[K, int], key: K, change: int) -> None:
+    if total := counts.pop(key, 0) + change:
+        counts[key] = total

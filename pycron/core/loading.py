@@ -1,0 +1,92 @@
+"""What changes when jobs are loaded? Making the state agree with them."""
+
+import zlib
+from collections.abc import Mapping
+
+from pycron.core import due, endings
+from pycron.core.core import Core
+from pycron.model.job import Job, hold_until
+from pycron.model.reason import Why
+from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, Cause
+from pycron.model.state import JobState
+from pycron.schedule.triggers import Delay, anchored
+
+
+def load(core: Core, jobs: Mapping[str, Job]) -> None:
+    core.load(jobs)
+    core.index.ready.rebuild()
+    for run in core.state.runs.values():
+        if run.not_before is not None:  # its time may have come while this node lacked the job
+            core.index.delays.add(run.not_before, run.id)
+
+
+def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
+    """New schedules begin after the second `floor`."""
+    state = core.state
+    core.index.rebuild_due()
+    if after_downtime:
+        _notice_clock_back(core)
+    for job in core.jobs.values():
+        job_state, signature = state.job_states.get(job.name), _signature(job)
+        if job_state is None:
+            fresh = JobState(job=job.name, signature=signature, since=floor, mark=floor)
+            state.put_job(_begin(core, job, fresh))
+        elif job_state.signature != signature:
+            missed = job_state.due
+            if after_downtime and missed is not None and missed <= floor:
+                due.pass_over(core, job, missed, missed, MISSED, Why.DOWN_AND_RESCHEDULED())
+            mark = max(floor, job_state.mark)
+            fresh = state.of(job.name)._replace(
+                signature=signature, since=floor, mark=mark, due=None
+            )
+            state.put_job(_begin(core, job, fresh))
+        elif after_downtime:
+            _resume(core, job, job_state)
+    _retire_the_rest(core)
+
+
+def _notice_clock_back(core: Core) -> None:
+    behind = max((each.mark for each in core.state.job_states.values()), default=0) - core.now
+    if behind > due.SMALL_STEP_BACK:
+        due.follow_clock_back(core, behind)
+        if not core.view.peers:
+            due.shift_delays(core, -behind)
+
+
+def _signature(job: Job) -> int:
+    timing = f"{job.trigger} {job.zone.name} {job.origin.dialect} {job.options.initial_delay}"
+    return zlib.crc32(timing.encode()) << 1 | job.options.enabled or 1
+
+
+def _begin(core: Core, job: Job, job_state: JobState) -> JobState:
+    delay = job.options.initial_delay
+    hold = hold_until(delay, core.now)
+    first: float | None = None
+    if not isinstance(job.schedule, Delay):
+        first = anchored(job.schedule, hold).next_after(job_state.mark)
+    elif not core.index.has_runs(job.name):
+        remaining = min((job_state.due or 0) - core.now, job.schedule.seconds)
+        first = core.now + max(delay or 0, remaining)
+    return job_state._replace(due=first if job.options.enabled else None, hold=hold)
+
+
+def _resume(core: Core, job: Job, job_state: JobState) -> None:
+    if not isinstance(job.schedule, Delay) and (job_state.due or FOREVER) <= core.now:
+        due.claim(core, job, job_state, due.DOWNTIME)
+    job_state = core.state.of(job.name)
+    if job_state.hold:
+        job_state = job_state._replace(mark=max(job_state.mark, int(core.now)))
+    if (begun := _begin(core, job, job_state)) != job_state:
+        core.state.put_job(begun)
+
+
+def _retire_the_rest(core: Core) -> None:
+    state = core.state
+    for job_state in [each for each in state.job_states.values() if each.job not in core.jobs]:
+        if job_state.signature:
+            state.put_job(job_state._replace(signature=0, due=None))
+    for run in [run for run in state.runs.values() if run.state is QUEUED and not run.is_task]:
+        if run.job not in core.jobs:
+            endings.cancel(core, run, Why.REMOVED(), SKIPPED)
+        elif not core.jobs[run.job].options.enabled and run.cause is not Cause.MANUAL:
+            endings.cancel(core, run, Why.DISABLED(), SKIPPED)

@@ -1,0 +1,109 @@
+"""The state that decisions are made on: open slots, their open runs, and each job's state.
+
+Alone, a scheduler owns it. In a cluster each node holds a copy, and `undo` takes back a decision
+that another node beat it to. Every change goes through one of the `put` methods.
+"""
+
+from typing import TypeVar
+
+from pycron.core.index import Index
+from pycron.model.run import OPEN, Run
+from pycron.model.slot import Slot
+from pycron.model.state import JobState, Records
+
+K = TypeVar("K")
+
+
+class State:
+    def __init__(self) -> None:
+        self.slots: dict[int, Slot] = {}
+        self.runs: dict[int, Run] = {}
+        self.job_states: dict[str, JobState] = {}
+        self.index = Index(self.runs, self.job_states)
+        # A job's latest slot, while that is one that was passed over and that the next could join.
+        self.stretches: dict[str, Slot] = {}
+        self.next_id = 1
+        self.commit()
+
+    def of(self, job: str) -> JobState:
+        return self.job_states.get(job) or JobState(job)
+
+    def put_slot(self, slot: Slot) -> None:
+        before = self.slots.pop(slot.id, None)
+        self._slots_before.setdefault(slot.id, before)
+        self._changed_slots[slot.id] = slot
+        if slot.outcome is None:
+            self.slots[slot.id] = slot
+        if before is None:
+            self.next_id = max(self.next_id, slot.id + 1)
+            self._stretches_before.setdefault(slot.job, self.stretches.pop(slot.job, None))
+            if slot.reason:
+                self.stretches[slot.job] = slot
+
+    def put_run(self, run: Run) -> None:
+        before = self.runs.get(run.id)
+        self._runs_before.setdefault(run.id, before)
+        self.changed_runs[run.id] = run
+        self.index.replace_run(before, run if run.state in OPEN else None)
+        if run.id >= self.next_id:
+            self.next_id = run.id + 1
+
+    def put_job(self, job_state: JobState) -> None:
+        before = self.job_states.get(job_state.job)
+        self._job_states_before.setdefault(job_state.job, before)
+        self.index.replace_job(before, job_state)
+
+    def absorb(self, records: Records) -> None:
+        """Take in records that are already stored."""
+        for slot in records.slots:
+            self.put_slot(slot)
+        for run in records.runs:
+            self.put_run(run)
+        for job_state in records.job_states:
+            self.put_job(job_state)
+        self.commit()
+
+    def changes(self) -> Records:
+        return Records(
+            slots=list(self._changed_slots.values()),
+            runs=list(self.changed_runs.values()),
+            job_states=[self.job_states[job] for job in self._job_states_before],
+        )
+
+    def everything(self) -> Records:
+        return Records(
+            slots=list(self.slots.values()),
+            runs=list(self.runs.values()),
+            job_states=list(self.job_states.values()),
+        )
+
+    def commit(self) -> None:
+        self.changed_runs: dict[int, Run] = {}
+        self._changed_slots: dict[int, Slot] = {}
+        self._slots_before: dict[int, Slot | None] = {}
+        self._runs_before: dict[int, Run | None] = {}
+        self._job_states_before: dict[str, JobState | None] = {}
+        self._stretches_before: dict[str, Slot | None] = {}
+        self._next_id_before = self.next_id
+
+    def undo(self) -> None:
+        _restore(self.slots, self._slots_before)
+        _restore(self.stretches, self._stretches_before)
+        # All go before any comes back, so that a lock returns to the run that held it.
+        for run_id in self._runs_before:
+            self.index.replace_run(self.runs.get(run_id), None)
+        for run in self._runs_before.values():
+            self.index.replace_run(None, run)
+        for job, job_state in self._job_states_before.items():
+            del self.job_states[job]
+            if job_state:
+                self.index.replace_job(None, job_state)
+        self.next_id = self._next_id_before
+        self.commit()
+
+
+def _restore(slots: dict[K, Slot], before: dict[K, Slot | None]) -> None:
+    for key, slot in before.items():
+        slots.pop(key, None)
+        if slot:
+            slots[key] = slot

@@ -1,0 +1,134 @@
+"""From version 1, where one table held slots and runs together.
+
+Views show the old tables in today's shape. Readers query through them and change nothing; the
+migration copies from them.
+"""
+
+import contextlib
+import errno
+import os
+import sqlite3
+
+from pycron.journal import schema
+
+BACKUP_SUFFIX = ".v1"
+# What a run takes while it is migrated: its new rows and their indexes, in the file and the WAL.
+_ROOM_FOR_A_RUN = 700
+
+
+def _as_reason(column: str) -> str:
+    named = f"json_object('why', 'uncoded', 'details', json_object('text', {column}))"
+    return f"CASE WHEN {column} NOT NULL THEN {named} END"
+
+
+_HAS_RUN = "(last_slot IS NULL OR shard NOT NULL)"
+_IS_PER_NODE = "(pinned AND digest AND cause != 'reboot')"
+# The first runs of a slot had ids in a row. Its id is that of the earliest that is still kept.
+_SLOT = f"""
+    CASE WHEN last_slot NOT NULL OR (attempt = 1 AND shard IS NULL AND NOT {_IS_PER_NODE}) THEN id
+    ELSE (
+        SELECT id FROM main.{{runs}} AS other
+        WHERE job = old.job AND scheduled_at = old.scheduled_at AND last_slot IS NULL
+        AND id >= coalesce(old.first_attempt, old.id)
+            - coalesce(old.shard, 100 * (old.pinned AND old.digest))
+        ORDER BY id LIMIT 1
+    ) END"""
+_VIEWS = {
+    "runs": f"""
+        SELECT id, {_SLOT} AS slot, job, scheduled_at, cause, state, attempt, shard,
+            CASE WHEN pinned AND digest THEN 'node' WHEN pinned THEN 'boot' END AS pin,
+            priority, lock, not_before, {_as_reason("waited")} AS waited, owner, node,
+            NULL AS definition, pid, started_at, {_as_reason("stop_requested")} AS stop_requested,
+            ended_at, {_as_reason("reason")} AS reason, retry_at, exit_code, signal AS exit_signal,
+            cpu_seconds AS exit_cpu_seconds, max_rss AS exit_max_rss,
+            output_bytes AS exit_output_bytes, result AS exit_result
+        FROM main.{{runs}} AS old WHERE {_HAS_RUN}""",
+    "slots": f"""
+        SELECT id, job, scheduled_at, cause, task, NULL AS digest, 0 AS is_pinged,
+            NULL AS shortfalls, CASE WHEN ended_at NOT NULL THEN state END AS outcome, ended_at,
+            CASE WHEN NOT {_HAS_RUN} THEN {_as_reason("reason")} END AS reason,
+            CASE WHEN NOT {_HAS_RUN} THEN node END AS node, slots AS size, last_slot AS until
+        FROM main.{{runs}} AS old WHERE id = {_SLOT}""",
+    "job_states": "SELECT * FROM main.standings",
+    "notes": """
+        SELECT id, at, level, text, CASE
+            WHEN text = 'stopped' THEN 'stopped'
+            WHEN text = 'Redis is back' THEN 'redis-back'
+            WHEN text LIKE 'Redis %no slot is claimed%' THEN 'redis-away'
+        END AS topic FROM main.{notes}""",
+}
+_NO_DEFINITIONS = "CREATE TEMP TABLE definitions (job, digest, trigger, zone, command, options)"
+
+# The last attempt of each share. A retry that gave way left the failure before it standing.
+_ENDINGS = """
+    SELECT ended_at, CASE
+        WHEN attempt > 1 AND (state = 'skipped' AND reason NOT LIKE '%"cancelled: %'
+            OR reason LIKE '%"replaced by run %') THEN 'failed'
+        ELSE state END AS ending
+    FROM runs WHERE (id = slots.id OR slot = slots.id AND slot != id) AND retry_at IS NULL"""
+_WORST_FIRST = "queued running failed timed_out interrupted missed killed skipped succeeded"
+_JUDGE_SLOTS_OF_SEVERAL_RUNS = f"""
+    UPDATE slots SET
+        (outcome, ended_at) = (
+            SELECT CASE WHEN ended_at NOT NULL THEN ending END, ended_at FROM ({_ENDINGS})
+            ORDER BY instr('{_WORST_FIRST}', ending) LIMIT 1
+        ),
+        shortfalls = (
+            SELECT nullif(json_group_object(ending, total), '{{}}') FROM (
+                SELECT ending, count(*) AS total FROM ({_ENDINGS})
+                WHERE ended_at NOT NULL AND ending != 'succeeded' GROUP BY ending
+            )
+        )
+    WHERE id IN (SELECT slot FROM runs WHERE slot != id)"""
+
+
+def show_as_current(db: sqlite3.Connection) -> None:
+    """For this connection only. A slot of several runs is given the outcome of its first."""
+    db.execute("PRAGMA temp_store = MEMORY")
+    for name, query in _VIEWS.items():
+        db.execute(f"CREATE TEMP VIEW {name} AS {_from(query, 'runs', 'notes')}")
+    db.execute(_NO_DEFINITIONS)
+
+
+def migrate(db: sqlite3.Connection, path: str) -> str | None:
+    """One transaction, so a crash or a full disk leaves version 1. Returns where that is kept."""
+    room = os.statvfs(path)
+    spare = room.f_bavail * room.f_frsize
+    spare -= db.execute("SELECT count(*) FROM runs").fetchone()[0] * _ROOM_FOR_A_RUN
+    if spare < 0:  # trying would fill the disk for everyone, again and again
+        raise OSError(errno.ENOSPC, "the disk is too full to upgrade it")
+    is_kept = _back_up(db, path + BACKUP_SUFFIX, spare)
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        db.execute("ALTER TABLE runs RENAME TO old_runs")
+        db.execute("ALTER TABLE notes RENAME TO old_notes")
+        schema.execute_all(db, schema.HISTORY_TABLES)
+        for name, query in _VIEWS.items():
+            db.execute(f"INSERT INTO {name} {_from(query, 'old_runs', 'old_notes')}")
+        schema.execute_all(db, "DROP TABLE old_runs; DROP TABLE old_notes; DROP TABLE standings")
+        schema.execute_all(db, schema.HISTORY_INDEXES)
+        db.execute(_JUDGE_SLOTS_OF_SEVERAL_RUNS)
+        renamed = """replace(value, '"cursor"', '"released_cursor"')"""
+        db.execute(f"UPDATE facts SET value = {renamed} WHERE name = 'cluster'")
+        db.execute("PRAGMA user_version = 2")
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return path + BACKUP_SUFFIX if is_kept else None
+
+
+def _from(query: str, runs: str, notes: str) -> str:
+    return query.replace("{runs}", runs).replace("{notes}", notes)
+
+
+def _back_up(db: sqlite3.Connection, backup: str, spare: int) -> bool:
+    unfinished = backup + ".part"
+    for suffix in ("", "-journal", "-wal", "-shm"):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(unfinished + suffix)
+    [(size,)] = db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    if size > spare:
+        return False
+    os.close(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    with contextlib.closing(sqlite3.connect(unfinished)) as copy:
+        db.backup(copy)
+    os.replace(unfinished, backup)
+    return True

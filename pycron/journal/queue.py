@@ -1,0 +1,99 @@
+"""This machine's queue of one-off tasks: a table in the journal."""
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pycron.errors import PycronError
+from pycron.journal import schema
+from pycron.journal.location import JOURNAL
+from pycron.model import task as tasks
+from pycron.model.task import Peek, QueueFullError, Task
+
+_COLUMNS = ", ".join(Task._fields)
+_READY = "FROM inbox WHERE NOT delayed"
+
+
+class JournalQueue:
+    """A `TaskQueue`."""
+
+    def __init__(self, db: sqlite3.Connection, path: str) -> None:
+        self._db, self._path = db, path
+
+    def add(self, new: Iterable[Task], now: float) -> None:
+        insert = f"INSERT INTO inbox ({_COLUMNS}, delayed) VALUES (?, ?, ?, ?, ?, ?)"
+        with schema.translated("write", self._path), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.executemany(insert, ((*task, task.due > now) for task in new))
+            if self.count() > tasks.MAX_WAITING:
+                raise QueueFullError
+
+    def peek(self, limit: int, now: float) -> Peek:
+        next_delayed = "SELECT min(due) FROM inbox WHERE delayed"
+        if (next_due := self._value(next_delayed)) is not None and next_due <= now:
+            self._rows("UPDATE inbox SET delayed = 0 WHERE delayed AND due <= ?", now)
+            next_due = self._value(next_delayed)
+        found: list[Task] = []
+        more = set()
+        lock = self._value(f"SELECT min(lock) {_READY}")
+        while lock is not None:
+            order = "ORDER BY priority DESC, due, id LIMIT ?"
+            rows = self._rows(f"SELECT {_COLUMNS} {_READY} AND lock = ? {order}", lock, limit)
+            found += map(Task._make, rows)
+            if len(rows) == limit:
+                more.add(lock)
+            lock = self._value(f"SELECT min(lock) {_READY} AND lock > ?", lock)
+        return Peek(tasks=found, more=frozenset(more), next_due=next_due)
+
+    def find(self, name: str) -> Task | None:
+        rows = self._rows(f"SELECT {_COLUMNS} FROM inbox WHERE name = ?", name)
+        return Task._make(rows[0]) if rows else None
+
+    def remove(self, name: str) -> int:
+        named = "name = ?1 OR (name > ?1 || '.' AND name < ?1 || '/')"
+        with schema.translated("write", self._path):
+            return self._db.execute(f"DELETE FROM inbox WHERE {named}", (name,)).rowcount
+
+    def count(self) -> int:
+        return int(self._value("SELECT count(*) FROM inbox"))
+
+    def oldest(self, limit: int) -> list[Task]:
+        rows = self._rows(f"SELECT {_COLUMNS} FROM inbox ORDER BY id LIMIT ?", limit)
+        return list(map(Task._make, rows))
+
+    def has_any(self, prefix: str) -> bool:
+        span = "name >= ?1 AND name < ?1 || char(1114111)"
+        return bool(self._rows(f"SELECT 1 FROM inbox WHERE {span} LIMIT 1", prefix))
+
+    def _rows(self, sql: str, *values: Any) -> list[Any]:
+        return schema.fetch(self._db, self._path, sql, values)
+
+    def _value(self, sql: str, *values: Any) -> Any:
+        return self._rows(sql, *values)[0][0]
+
+
+@contextlib.contextmanager
+def open_queue(folder: str) -> Iterator[JournalQueue]:
+    """For writing from outside the scheduler."""
+    path = os.path.join(folder, JOURNAL)
+    with (
+        schema.translated("write", path),
+        contextlib.closing(schema.open_for_writing(path, 30)) as db,
+    ):
+        db.execute("PRAGMA synchronous = FULL")  # once acknowledged, a task outlives a power cut
+        db.execute("PRAGMA cache_size = -8192")
+        yield JournalQueue(db, path)
+
+
+def rescue(damaged: str, folder: str) -> bool:
+    """Carry the waiting tasks over from a damaged journal, if they can still be read."""
+    try:
+        with contextlib.closing(schema.open_read_only(damaged)) as db, open_queue(folder) as queue:
+            rows = db.execute(f"SELECT {_COLUMNS} FROM inbox ORDER BY id")
+            queue.add(map(Task._make, rows), time.time())
+    except (sqlite3.Error, PycronError):
+        return False
+    return True

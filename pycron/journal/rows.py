@@ -1,0 +1,85 @@
+"""Records as rows. A column has its field's name, so no query depends on a table's order."""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
+from functools import lru_cache, partial
+from json import loads
+from typing import Any, Generic, TypeVar, get_origin
+
+from pycron.model import named
+from pycron.model.history import Note
+from pycron.model.job import Definition, Listing
+from pycron.model.output import Chunk
+from pycron.model.process import Exit
+from pycron.model.reason import Reason
+from pycron.model.run import Run
+from pycron.model.slot import Slot
+from pycron.model.state import JobState
+
+R = TypeVar("R", bound=tuple[Any, ...])
+
+# sqlite3 looks for an adapter for every None, and failing to find one doubles the cost of a row.
+sqlite3.register_adapter(type(None), {None: None}.get)
+sqlite3.register_adapter(Reason, named.dumps)
+sqlite3.register_adapter(dict, named.to_json)
+_read_reason = lru_cache(maxsize=256)(partial(named.loads, Reason))
+
+
+class Table(Generic[R]):
+    def __init__(self, name: str, kind: type[R], columns: Sequence[str] = ()) -> None:
+        self._kind: Any = kind
+        columns = columns or list(kind.__annotations__)
+        names, marks = ", ".join(columns), ", ".join("?" * len(columns))
+        self.select = f"SELECT {names} FROM {name}"
+        self._replace = f"REPLACE INTO {name} ({names}) VALUES ({marks})"
+        readers = map(_reader_for, kind.__annotations__.values())
+        self._readers = [(index, read) for index, read in enumerate(readers) if read]
+
+    def put(self, db: sqlite3.Connection, records: Iterable[R]) -> None:
+        db.executemany(self._replace, map(self._row, records))
+
+    def read(self, rows: Iterable[Sequence[Any]]) -> list[R]:
+        return list(map(self._record if self._readers else self._kind._make, rows))
+
+    # Plain tuples bind much faster than named ones.
+    _row: Callable[[Any], tuple[Any, ...]] = tuple
+
+    def _record(self, row: Sequence[Any]) -> R:
+        values = list(row)
+        for index, read in self._readers:
+            if values[index] is not None:
+                values[index] = read(values[index])
+        record: R = self._kind._make(values)
+        return record
+
+
+class _RunTable(Table[Run]):
+    """A run's last field is its exit, which has a column for each of its own."""
+
+    _row = staticmethod(lambda run: run[:-1] + run.exit)
+
+    def __init__(self) -> None:
+        super().__init__("runs", Run, [*Run._fields[:-1], *(f"exit_{f}" for f in Exit._fields)])
+
+    def _record(self, row: Sequence[Any]) -> Run:
+        split = len(Run._fields) - 1
+        return super()._record((*row[:split], Exit._make(row[split:])))
+
+
+def _reader_for(hint: Any) -> Callable[[Any], Any] | None:
+    kind = named.plain_type(hint)
+    if kind is Reason:
+        return _read_reason
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return {member.value: member for member in kind}.__getitem__
+    return loads if get_origin(kind) is Mapping else None
+
+
+SLOTS = Table("slots", Slot)
+RUNS = _RunTable()
+JOB_STATES = Table("job_states", JobState)
+DEFINITIONS = Table("definitions", Definition)
+JOBS = Table("jobs", Listing)
+OUTPUT = Table("output", Chunk)
+NOTES = Table("notes", Note)

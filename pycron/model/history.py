@@ -1,0 +1,82 @@
+"""What people are shown of the past, and the words for it."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from pycron.model.run import QUEUED, SKIPPED, Run
+from pycron.model.slot import Slot
+from pycron.units import rough_duration
+
+
+class Entry(NamedTuple):
+    """A line of history: a run, or slots that had none, shown as a run that never started."""
+
+    run: Run
+    task: str | None = None
+    size: int = 1
+    until: float | None = None
+
+    @classmethod
+    def of_passed(cls, slot: Slot) -> "Entry":
+        shown = Run(
+            id=slot.id,
+            slot=slot.id,
+            job=slot.job,
+            scheduled_at=slot.scheduled_at,
+            cause=slot.cause,
+            state=slot.outcome or SKIPPED,
+            node=slot.node,
+            ended_at=slot.ended_at,
+            reason=slot.reason,
+        )
+        return cls(shown, size=slot.size, until=slot.until)
+
+
+class Topic(StrEnum):
+    """What a note is about, where an answer depends on that."""
+
+    STOPPED = "stopped"
+    REDIS_AWAY = "redis-away"
+    REDIS_BACK = "redis-back"
+
+
+class Note(NamedTuple):
+    """Something that happened to the scheduler itself."""
+
+    at: float
+    level: str
+    text: str
+    topic: Topic | None = None
+
+
+def describe_outcome(run: Run) -> str:
+    """Why a run is in its state, in a few words; empty for a plain success."""
+    if run.state is QUEUED:
+        return str(run.waited or "")
+    if run.reason:
+        return str(run.reason)
+    return f"exit {run.exit.code}" if run.exit.code else ""
+
+
+def describe_ending(entry: Entry, notes: Sequence[str] = ()) -> str:
+    """What follows the state in a log line, as in ` in 2s (manual): exit 1; retry after 10s`."""
+    run, text = entry.run, ""
+    if entry.size > 1:
+        span = rough_duration((entry.until or 0) - run.scheduled_at)
+        text += f" {entry.size:,} slots over {span}"
+    if (duration := run.duration) is not None:
+        text += f" in {rough_duration(duration)}"
+    if notes:
+        text += f" ({', '.join(notes)})"
+    if outcome := describe_outcome(run):
+        text += f": {outcome}"
+    if run.retry_at:
+        text += f"; retry after {rough_duration(run.retry_at - (run.ended_at or 0))}"
+    return text
+
+
+def describe_failure(run: Run) -> str:
+    """In supercronic's words, which its users' alerts match on."""
+    cause = run.reason if run.exit.code is None else f"exit status {run.exit.code}"
+    return f"error running command: {cause}"

@@ -1,0 +1,86 @@
+"""Why a run waits, ended or never started. Rules test the code; only people read the words."""
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import NamedTuple
+
+
+class Why(Enum):
+    """A member's name is its stored code, and its value is its words."""
+
+    # Slots that do not run.
+    PAUSED = "the job was paused"
+    INITIAL_DELAY = "the initial delay had not passed"
+    DOWN = "the scheduler was down"
+    DOWN_AND_RESCHEDULED = "the scheduler was down, and the schedule has changed since"
+    STALLED = "the scheduler was stalled or suspended"
+    CLOCK_JUMPED = "the clock jumped {by} {direction}"
+    REDIS_AWAY = "Redis was unreachable"
+    REMOVED = "cancelled: a reload removed the job"
+    DISABLED = "cancelled: a reload disabled the job"
+    NOT_NEEDED = "not needed: run {run} was still alive"
+
+    # Giving way to another run.
+    STILL_RUNNING = "run {run} was still running"
+    STILL_WAITING = "run {run} was still waiting"
+    ALREADY_QUEUED = "run {run} was already waiting its turn"
+    STILL_UNTAGGED = "run {run} was still waiting for a node with tags {tags}"
+    LATER_SLOT = "run {run} was for a later slot"
+    TOO_MANY_RUNS = "{limit} runs were already live or waiting"
+    REPLACED = "replaced by run {run}"
+
+    # Waiting.
+    START_DELAY = "waiting out its start delay"
+    RETRY_DELAY = "waiting to retry run {run}"
+    LOCK = "waiting for lock {lock}, held by {job}"
+    BEHIND = "waiting for run {run} to end"
+    UNTIL_RESUMED = "waiting for the job to be resumed"
+    NO_TAGGED_NODE = "waiting for a node with tags {tags}"
+    NO_TASK_NODE = "waiting for a node with --accept-tasks"
+    NODES_FULL = "waiting for a free place on any node"
+    MAX_PARALLEL = "waiting for a free place ({limit} runs at once)"
+    MAX_TASKS = "waiting for a free place (--max-tasks {limit})"
+    SHORTAGE = "waiting for the machine: {error}"
+    UNCONFIRMED = "waiting: Redis did not confirm its start"
+
+    # Endings that an exit status does not explain.
+    CANNOT_START = "cannot start: {error}"
+    SIGNAL = "ended by signal {signal}"
+    TIMEOUT = "hit timeout ({limit})"
+    MAX_CPU_TIME = "hit max-cpu-time ({limit})"
+    MAX_MEMORY = "ran out of memory under max-memory ({limit})"
+    TOO_MANY_RETRIES = "{failure}; not retried, as {count} retries were already pending"
+    KILLED = "stopped by pycron kill"
+    STOPPING = "the scheduler was stopped"
+    STOPPED = "the scheduler stopped"
+    DIED = "the scheduler died"
+    SURVIVING = "the scheduler died; its process {pid} is still running"
+    SURVIVED = "the scheduler died; the process lived on, and its exit status is unknown"
+    NODE_SILENT = "node {node} stopped answering"
+    NODE_GONE = "its node went away"
+    TAKEN_OVER = "another node has taken it over"
+    FORGOTTEN = "Redis no longer has its outcome"
+
+    UNCODED = "{text}"  # recorded when reasons had no codes
+    UNKNOWN = "for a reason that only a newer pycron knows"
+
+    @property
+    def code(self) -> str:
+        return self.name.lower()
+
+    @classmethod
+    def _missing_(cls, code: object) -> "Why":
+        return cls.__members__.get(str(code).upper(), cls.UNKNOWN)
+
+    def __call__(self, **details: str | int) -> "Reason":
+        return Reason(self, details)
+
+
+class Reason(NamedTuple):
+    """Made by calling its code, as in `Why.BEHIND(run=7)`."""
+
+    why: Why
+    details: Mapping[str, str | int] = {}
+
+    def __str__(self) -> str:
+        return self.why.value.format_map(self.details)

@@ -1,0 +1,47 @@
+"""Where each job has got to, and the records that make up a scheduler's state."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pycron.model.run import Run, RunState
+from pycron.model.slot import Slot
+
+LETTERS = {
+    RunState.SUCCEEDED: "+",
+    RunState.FAILED: "F",
+    RunState.TIMED_OUT: "T",
+    RunState.KILLED: "K",
+    RunState.INTERRUPTED: "I",
+    RunState.SKIPPED: "-",
+    RunState.MISSED: "M",
+}
+
+
+class JobState(NamedTuple):
+    """It outlives pruning, reloads and restarts."""
+
+    job: str
+    signature: int = 0  # of the schedule; 0 once the job is removed
+    since: int = 0  # when that schedule was loaded
+    mark: int = 0  # every slot up to here has a run or a reason
+    due: float | None = None
+    hold: int = 0  # the end of the initial delay
+    paused_until: float | None = None
+    succeeded: int = 0
+    failed: int = 0
+    timed_out: int = 0
+    killed: int = 0
+    interrupted: int = 0
+    skipped: int = 0
+    missed: int = 0
+    streak: int = 0  # slots that have failed in a row
+    alerted_at: float | None = None
+    last_run: int | None = None
+    last_success: float | None = None
+    recent: str = ""  # `LETTERS`, oldest first
+
+
+class Records(NamedTuple):
+    slots: Sequence[Slot] = ()
+    runs: Sequence[Run] = ()
+    job_states: Sequence[JobState] = ()

@@ -1,0 +1,103 @@
+"""One-off tasks, and the queue that they wait in until a scheduler takes them."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from pycron.errors import PycronError
+from pycron.model.job import Job
+from pycron.model.options import Options, read_options
+from pycron.model.run import Cause, Run
+from pycron.schedule.triggers import Manual
+from pycron.schedule.zones import get_zone
+from pycron.text import valid
+
+MAX_WAITING = 1_000_000
+
+
+class Task(NamedTuple):
+    """A command from `pycron submit`. `spec` is JSON: command, program and options."""
+
+    name: str
+    spec: str
+    due: float
+    priority: int = 0
+    lock: str = ""
+
+
+class Peek(NamedTuple):
+    """The first tasks of each lock, the locks that have more, and when a delayed one is due."""
+
+    tasks: Sequence[Task]
+    more: frozenset[str] = frozenset()
+    next_due: float | None = None
+
+
+class TaskQueue(Protocol):
+    """A task leaves it in the same transaction that gives the task a slot."""
+
+    def add(self, tasks: Iterable[Task], now: float) -> None:
+        """All of them, or with `QueueFullError` none."""
+
+    def peek(self, limit: int, now: float) -> Peek:
+        """Up to `limit` due tasks of each lock: by priority, then by age."""
+
+    def find(self, name: str) -> Task | None: ...
+
+    def remove(self, name: str) -> int:
+        """One task, or all of a batch. Returns how many there were."""
+
+    def count(self) -> int: ...
+
+
+class QueueFullError(PycronError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"the queue holds at most {MAX_WAITING:,} waiting tasks, so nothing was added",
+            "let it drain, or submit fewer",
+        )
+
+
+def batch_of(name: str) -> str:
+    """The tasks of one `submit --batch` are named BATCH.LINE."""
+    return name.partition(".")[0]
+
+
+def is_batch_name(text: object) -> bool:
+    return isinstance(text, str) and re.fullmatch("task-[0-9a-f]{10}", text) is not None
+
+
+def task_spec(
+    command: str, program: Sequence[str] | None = None, options: Mapping[str, Any] = {}
+) -> str:
+    return json.dumps({"command": command, "program": program, "options": options})
+
+
+def task_command(spec: str | None) -> str:
+    return valid(json.loads(spec)["command"]) if spec else ""
+
+
+def task_job(name: str, spec: str | None, defaults: Options) -> Job:
+    """Without a spec, a stand-in for a job that is no longer loaded."""
+    parsed = json.loads(spec or task_spec(""))
+    program = tuple(parsed["program"]) if parsed["program"] else None
+    try:
+        options = read_options(parsed["options"], defaults)
+    except PycronError as error:  # submitted by a newer release: this task fails, and no other
+        options, program = defaults, ("/bin/sh", "-c", 'echo "$0" >&2; exit 1', error.message)
+    return Job(
+        name, "@task", Manual(), get_zone("UTC"), parsed["command"], options, program=program
+    )
+
+
+def first_run(task: Task, slot: int) -> Run:
+    return Run(
+        id=slot,
+        slot=slot,
+        job=task.name,
+        scheduled_at=task.due,
+        cause=Cause.TASK,
+        priority=task.priority,
+        lock=task.lock or None,
+    )
