@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint reference bench faults
+.PHONY: run test lint reference bench faults mutants survivors
 
 run: .venv/installed
 	@echo "In another terminal, try: $(BIN)/pycron ls --state-dir .demo"
@@ -25,6 +25,41 @@ bench: .venv/with-bench
 
 faults: .venv/with-test
 	$(BIN)/python -m benchmarks faults $(ARGS)
+
+# Breaks the core and the commit rule in small ways, and counts how many the simulation notices.
+# ARGS go to `mutmut run`, as in ARGS="--max-children 1 'pycron.core.slots.*'".
+MUTMUT := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m mutmut
+
+mutants: .venv/with-mutants
+	rm -rf mutants
+	$(MUTMUT) run $(ARGS)
+	@$(BIN)/python -c "$$MUTANTS_REPORT"
+
+# After adding tests: tries again only the mutants that the last run left alive.
+survivors: .venv/with-mutants
+	@$(MUTMUT) run $(ARGS) $$(sed -n 's/^# \(.*__mutmut_[0-9]*\): .*/\1/p' mutants/survivors.diff)
+	@$(BIN)/python -c "$$MUTANTS_REPORT"
+
+define MUTANTS_REPORT
+import json, pathlib
+from mutmut.mutation.diff_apply import get_diff_for_mutant
+from mutmut.stats import status_by_exit_code
+
+killed = total = 0
+with open("mutants/survivors.diff", "w") as survivors:
+    for meta in sorted(pathlib.Path("mutants").rglob("*.py.meta")):
+        path = meta.relative_to("mutants").with_suffix("")
+        codes = json.loads(meta.read_text())["exit_code_by_key"]
+        tried = {name: status_by_exit_code[code] for name, code in codes.items() if code is not None}
+        alive = [name for name in tried if tried[name] not in ("killed", "timeout")]
+        for name in alive:
+            print(f"# {name}: {tried[name]}", get_diff_for_mutant(name, path=path), "", sep="\n", file=survivors)
+        if tried:
+            print(f"{len(tried) - len(alive):5} of {len(tried):4}  {path}")
+        killed, total = killed + len(tried) - len(alive), total + len(tried)
+print(f"Killed {killed} of {total} ({killed / total:.1%}). The rest are in mutants/survivors.diff")
+endef
+export MUTANTS_REPORT
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

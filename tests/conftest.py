@@ -1,4 +1,7 @@
+import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,6 +20,50 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if "__mutmut_" in (mutant := os.environ.get("MUTANT_UNDER_TEST", "")):
+        config.pluginmanager.register(MutantTrial(mutant, config.rootpath))
+
+
+class MutantTrial:
+    """Makes `make mutants` quick. It is loaded only while one mutant is being tried."""
+
+    def __init__(self, mutant, root):
+        self._seconds = json.loads((root / "mutmut-stats.json").read_text())["duration_by_test"]
+        self._unwrap_all_but(mutant)
+
+    def _unwrap_all_but(self, mutant):
+        """mutmut puts a switch before every function, which more than doubles a test's time."""
+        mutated = mutant.partition("__mutmut_")[0]
+        modules = [module for name, module in sys.modules.items() if name.startswith("pycron.")]
+        classes = {each for m in modules for each in vars(m).values() if isinstance(each, type)}
+        for owner in [*modules, *classes]:
+            for name, function in list(vars(owner).items()):
+                code = getattr(function, "__code__", None)
+                is_switch = code and code.co_name == "_trampoline_wrapper"
+                if is_switch and not mutated.endswith(function.__name__):
+                    setattr(owner, name, function.__wrapped__)
+
+    def pytest_collection_modifyitems(self, items):
+        """Quick tests first, and file by file, so that a shared Redis seldom starts."""
+
+        def cost(item):
+            needs_redis = "redis" in item.name or "redis" in item.fixturenames
+            return self._seconds[item.nodeid] > 1, needs_redis, item.path
+
+        items.sort(key=cost)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item):
+        """An endless loop fails its test, so that fixtures still stop their servers."""
+        signal.signal(signal.SIGPROF, lambda *_: pytest.fail("an endless loop"))
+        signal.setitimer(signal.ITIMER_PROF, 0.5 + 2 * self._seconds[item.nodeid], 0.5)
+        try:
+            return (yield)
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 @pytest.fixture

@@ -43,12 +43,12 @@ def need_namespaces():
         lacking("the right to make PID and mount namespaces")
 
 
-def until(check, timeout=20):
+def until(check, timeout=20, every=0.1):
     """The first true value of `check`."""
     deadline = time.monotonic() + timeout
     while not (value := check()):
         assert time.monotonic() < deadline, f"still {value!r} after {timeout}s"
-        time.sleep(0.1)
+        time.sleep(every)
     return value
 
 
@@ -220,9 +220,10 @@ class RedisServer:
 
     def start(self):
         flags = ["--port", self.port, "--bind", "127.0.0.1", "--dir", self._folder, "--save", ""]
+        flags += ["--hz", 100]  # it looks for signals this often
         argv = [need_program("redis-server"), *map(str, [*flags, *self._flags])]
         self.process = subprocess.Popen(argv, stdout=subprocess.DEVNULL)
-        until(lambda: is_listening(self.port))
+        until(lambda: is_listening(self.port), every=0.005)
 
     def stop(self):
         self.process.send_signal(signal.SIGCONT)
