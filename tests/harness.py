@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -71,6 +72,16 @@ def is_gone(pid):
 
 def entry(name, trigger, command, options=""):
     return f"# pycron: name={name} {options}\n{trigger} {command}\n"
+
+
+def tick(options="", name="tick", word=""):
+    return entry(
+        name, EVERY_SECOND, f"echo $PYCRON_SCHEDULED_AT $PYCRON_NODE {word} >> $OUT/ticks", options
+    )
+
+
+def is_unbroken(slots):
+    return slots == list(range(slots[0], slots[-1] + 1))
 
 
 class Box:
@@ -151,13 +162,21 @@ class Box:
     def json(self, *words, **keywords):
         return json.loads(self.run(words[0], "--json", *words[1:], **keywords).stdout)
 
-    def runs(self, job=None, state=None, *flags):
+    def runs(self, job=None, state=None, *flags, or_unknown=False):
+        """With `or_unknown`, a job or a journal that does not exist yet has no runs."""
         done = self.run("logs", *[job] * bool(job), "--json", "-n", 10**6, *flags, expect=None)
+        if or_unknown and re.search("no job is named|no scheduler has run yet", done.stderr):
+            return []
+        assert done.returncode == 0, (done.stdout, done.stderr, self.log)
         found = [json.loads(line) for line in done.stdout.splitlines()]
         return [run for run in found if state in (None, run["state"])]
 
     def wait_for(self, job, state, count=1, timeout=20):
-        return until(lambda: len(found := self.runs(job, state)) >= count and found, timeout)
+        def enough():
+            found = self.runs(job, state, or_unknown=True)
+            return len(found) >= count and found
+
+        return until(enough, timeout)
 
     def job(self, name):
         return next(job for job in self.json("ls") if job["name"] == name)

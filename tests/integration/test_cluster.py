@@ -9,50 +9,19 @@ from contextlib import closing
 from datetime import datetime
 from itertools import pairwise
 
-import pytest
 from redis import Redis
 
-from tests.harness import EVERY_SECOND, Link, entry, free_port, is_gone, need_program, until
-
-
-@pytest.fixture
-def cluster(make_box, redis):
-    class Cluster:
-        shared = make_box()
-        flags = ("--redis", redis.url, "--cluster", "shop")
-
-        def add(self, name, text, *flags, url=redis.url, **keywords):
-            node = make_box()
-            node.env["OUT"] = str(self.shared.folder)
-            node.start(
-                text, "--redis", url, "--cluster", "shop", "--node", name, *flags, **keywords
-            )
-            until(lambda: name in [each["name"] for each in node.json("nodes")])
-            return node
-
-        def written(self, name="ticks"):
-            return [line.split() for line in self.shared.lines(name)]
-
-        def more(self, count):
-            goal = len(self.written()) + count
-            until(lambda: len(self.written()) >= goal, 30)
-
-        def slots(self):
-            return sorted(
-                int(datetime.fromisoformat(line[0]).timestamp()) for line in self.written()
-            )
-
-    return Cluster()
-
-
-def tick(options="", name="tick", word=""):
-    return entry(
-        name, EVERY_SECOND, f"echo $PYCRON_SCHEDULED_AT $PYCRON_NODE {word} >> $OUT/ticks", options
-    )
-
-
-def is_unbroken(slots):
-    return slots == list(range(slots[0], slots[-1] + 1))
+from tests.harness import (
+    EVERY_SECOND,
+    Link,
+    entry,
+    free_port,
+    is_gone,
+    is_unbroken,
+    need_program,
+    tick,
+    until,
+)
 
 
 def test_each_slot_runs_once_and_every_node_sees_it(cluster, redis):

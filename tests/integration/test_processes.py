@@ -176,7 +176,7 @@ def test_limits_are_in_force_and_named(box):
         + entry("memory", "@reboot", "python -c 'bytearray(1 << 29)'", "max-memory=64M")
         + entry("big", "@reboot", "python -c 'b\"x\" * (1 << 27)'")
     )
-    assert int(box.wait_for("nice", "succeeded")[0]["stdout"]) == os.nice(0) + 7
+    assert int(box.wait_for("nice", "succeeded")[0]["stdout"]) == min(os.nice(0) + 7, 19)
     assert "max-cpu-time" in box.wait_for("cpu", "failed")[0]["reason"]
     assert "max-memory" in box.wait_for("memory", "failed")[0]["reason"]
     assert box.wait_for("big", "succeeded")[0]["max_rss"] > 1 << 27
