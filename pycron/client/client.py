@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from pycron.client.connection import Connection
+from pycron.client.names import resolve_job
+from pycron.client.runs import RunView, view_of
 from pycron.errors import HOW_TO_START, NoSchedulerError, NotFoundError, PycronError
 from pycron.model.job import Listing
 from pycron.model.run import FOREVER, Run
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from pycron.client.output import Output
     from pycron.client.overview import Counts, JobMetrics, JobPage, Lane
     from pycron.client.preview import Preview
-    from pycron.client.runs import RunView
     from pycron.client.stats import Stats
     from pycron.client.tasks import Lines, Submitted
     from pycron.client.why import Explanation
@@ -55,7 +55,7 @@ class Client:
 
     def copy(self) -> Self:
         """For another thread."""
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))
         twin._connection = self._connection.copy()
         return twin
 
@@ -108,9 +108,7 @@ class Client:
 
     def find_name(self, text: str) -> str:
         """The whole name of the only job or task that starts so."""
-        from pycron.client import names
-
-        return names.resolve_job(self._connection.journal, text)
+        return resolve_job(self._connection.journal, text)
 
     def job_names(self) -> list[str]:
         return self._connection.journal.job_names()
@@ -157,7 +155,7 @@ class Client:
         """For each job, and then for the tasks together."""
         from pycron.client import overview
 
-        return overview.metrics(self._connection)
+        return overview.metrics(self._connection.journal)
 
     def timeline(
         self, jobs: Sequence[JobView], start: float, now: float, end: float, step: float
@@ -222,8 +220,6 @@ class Client:
         return self._views(self._connection.journal.attempts(run.stored))
 
     def _views(self, runs: Iterable[Run]) -> list[RunView]:
-        from pycron.client.runs import view_of
-
         return [view_of(self._connection, run) for run in runs]
 
     def output(self, run: RunView, start: int = 0) -> Output:

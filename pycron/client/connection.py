@@ -1,6 +1,5 @@
 """A journal to read and a scheduler to ask, on this machine or through a cluster's Redis."""
 
-import copy
 import os
 from typing import TYPE_CHECKING, Any, Self
 
@@ -48,11 +47,12 @@ class Connection:
     def _forget(self) -> None:
         self._journal: Journal | None = None
         self._scheduler: SchedulerInfo | None = None
-        self._first_zone: dict[str, Zone] = {}
+        self._zones: dict[str, Zone] = {}
         self._other_zones: dict[str, str] | None = None
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))  # copy.copy would cost a small request several percent
+        twin._named_dir, twin.folder, twin.mirror = self._named_dir, self.folder, self.mirror
         twin._forget()
         return twin
 
@@ -82,16 +82,19 @@ class Connection:
 
     def zone_of(self, job: str) -> Zone:
         """The scheduler's, for a task or a job that is no longer loaded."""
+        if job not in self._zones:
+            name = self._zone_name(job)
+            self._zones[job] = get_zone(name) if name else self.zone
+        return self._zones[job]
+
+    def _zone_name(self, job: str) -> str | None:
         # Most questions are about one job, so the rest are read only once a second comes up.
-        if not self._first_zone:
+        if not self._zones:
             listing = self.journal.job(job)
-            self._first_zone[job] = get_zone(listing.zone) if listing else self.zone
-        if job in self._first_zone:
-            return self._first_zone[job]
+            return listing.zone if listing else None
         if self._other_zones is None:
             self._other_zones = self.journal.zones_other_than(self.zone.name)
-        name = self._other_zones.get(job)
-        return get_zone(name) if name else self.zone
+        return self._other_zones.get(job)
 
     def writable_folder(self) -> str:
         if self.folder and os.path.isdir(self.folder) and os.access(self.folder, os.W_OK):

@@ -28,9 +28,9 @@ _iso = lru_cache(maxsize=4096)(Zone.iso)
 class JobView(NamedTuple):
     listing: Listing
     stored: JobState  # for the client
-    open_runs: Sequence[Run]  # for the client
-    last: RunView | None
     now: float
+    open_runs: Sequence[Run] = ()  # for the client
+    last: RunView | None = None
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """All the jobs at once, for the dashboard and the metrics."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from pycron.client.jobs import JobView, totals, view_jobs
 from pycron.client.stats import TASKS_LABEL
 from pycron.journal.reader import Journal
 from pycron.model.run import QUEUED, RUNNING, SUCCEEDED, TASKS
+from pycron.model.state import JobState
 
 PLANNED = "planned"
 Stretch = tuple[str, float, float, int]  # state, start, end, count
@@ -54,20 +56,21 @@ def job_page(connection: Connection, search: str, offset: int, limit: int) -> Jo
     return JobPage(jobs=view_jobs(connection, listings), total=total)
 
 
-def metrics(connection: Connection) -> Iterator[JobMetrics]:
-    journal = connection.journal
+def metrics(journal: Journal) -> Iterator[JobMetrics]:
     live = Counter((run.family, run.state) for run in journal.open_runs())
     live[TASKS, QUEUED] += journal.queue.count()
-    jobs = [(view.stored, view.next) for view in view_jobs(connection, journal.jobs())]
-    for stored, upcoming in [*jobs, (journal.job_state(TASKS), None)]:
+    job_states, now = {job_state.job: job_state for job_state in journal.job_states()}, time.time()
+    for listing in [*journal.jobs(), None]:
+        name = listing.name if listing else TASKS
+        stored = job_states.get(name) or JobState(name)
         yield JobMetrics(
-            name=stored.job or TASKS_LABEL,
+            name=name or TASKS_LABEL,
             totals=totals(stored),
-            running=live[stored.job, RUNNING],
-            queued=live[stored.job, QUEUED],
+            running=live[name, RUNNING],
+            queued=live[name, QUEUED],
             failures_in_a_row=stored.streak,
             last_success=stored.last_success,
-            next=upcoming,
+            next=JobView(listing=listing, stored=stored, now=now).next if listing else None,
         )
 
 
