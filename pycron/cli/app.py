@@ -1,5 +1,6 @@
 """The entry point. Only the command that was asked for is imported, to keep start-up short."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterable
@@ -87,7 +88,9 @@ def _dispatch(words: list[str]) -> None:
     names = list(COMMANDS.keys() & words[:1])
     if not names and words != ["--version"]:
         names = list(COMMANDS)  # for the help, or to suggest one
-    build(names)(words, prog_name="pycron", obj=settings)
+    app = build(names)
+    gc.freeze()  # what was imported stays, so the collector need not walk it, not even at exit
+    app(words, prog_name="pycron", obj=settings)
 
 
 def main() -> None:
