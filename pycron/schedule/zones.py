@@ -30,11 +30,12 @@ class Zone:
         self.change_near = lru_cache(maxsize=2048)(self._change_near)
         self._offset = lru_cache(maxsize=2048)(self.offset)
 
+    # These two run for every time that is shown, and keywords would slow them.
     def local(self, instant: float) -> datetime:
-        return (_EPOCH + timedelta(seconds=instant)).astimezone(self.rules)
+        return (_EPOCH + timedelta(0, instant)).astimezone(self.rules)
 
     def iso(self, instant: float, timespec: str = "seconds") -> str:
-        return self.local(instant).isoformat(timespec=timespec)
+        return self.local(instant).isoformat("T", timespec)
 
     def offset(self, instant: int) -> int:
         offset = datetime.fromtimestamp(instant, self.rules).utcoffset()
