@@ -50,10 +50,10 @@ class Printer:
         name = render.paint(one_line(run.job), "bold")
         painted = render.paint(state.replace("_", " "), render.STATE_STYLES[state])
         print(f"{when} {name} #{run.id} {painted}{one_line(ending)}")
+        if run.is_task:
+            print(render.paint(f"  $ {one_line(run.command)}", "dim"))
 
     def _print_output(self, output: Output) -> None:
-        if output.run.is_task:
-            print(render.paint(f"  $ {one_line(output.run.command)}", "dim"))
         for stream, text in output.parts():
             lines = text.removesuffix("\n").split("\n")
             if self._pattern:

@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.harness import until
+from tests.harness import PYCRON, until
 
 
 @pytest.fixture
@@ -11,8 +11,9 @@ def cluster(make_box, redis):
         shared = make_box()
         flags = ("--redis", redis.url, "--cluster", "shop")
 
-        def add(self, name, text, *flags, url=redis.url, **keywords):
+        def add(self, name, text, *flags, url=redis.url, python=PYCRON, **keywords):
             node = make_box()
+            node.python = python
             node.env["OUT"] = str(self.shared.folder)
             node.start(
                 text, "--redis", url, "--cluster", "shop", "--node", name, *flags, **keywords
