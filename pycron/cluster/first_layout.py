@@ -46,9 +46,9 @@ def stored(fields: dict[str, str], prefix: str, kind: str) -> list[Old]:
 
 def ended_runs(entry: LogEntry) -> list[Old]:
     change = json.loads(entry.body)
-    fields = dict(zip(change["set"][::2], change["set"][1::2], strict=True))
-    others = [by_name("run", json.loads(text)) for text in change["others"]]
-    return stored(fields, "last:", "run") + others
+    fields = zip(change["set"][::2], change["set"][1::2], strict=True)  # a name may repeat
+    texts = [text for name, text in fields if name.startswith("last:")] + change["others"]
+    return [by_name("run", json.loads(text)) for text in texts]
 
 
 def as_output(item: list[Any]) -> Chunk | Trim:

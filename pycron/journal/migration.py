@@ -11,7 +11,7 @@ import sqlite3
 
 from pycron.journal import schema
 
-BACKUP_SUFFIX = ".v1"
+_BACKUP_SUFFIX = ".v1"
 # What a run takes while it is migrated: its new rows and their indexes, in the file and the WAL.
 _ROOM_FOR_A_RUN = 700
 
@@ -92,12 +92,16 @@ def show_as_current(db: sqlite3.Connection) -> None:
 
 def migrate(db: sqlite3.Connection, path: str) -> str | None:
     """One transaction, so a crash or a full disk leaves version 1. Returns where that is kept."""
+    backup = path + _BACKUP_SUFFIX
+    for suffix in ("", ".part", ".part-journal", ".part-wal", ".part-shm"):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(backup + suffix)  # left by a try that was cut short
     room = os.statvfs(path)
     spare = room.f_bavail * room.f_frsize
     spare -= db.execute("SELECT count(*) FROM runs").fetchone()[0] * _ROOM_FOR_A_RUN
     if spare < 0:  # trying would fill the disk for everyone, again and again
         raise OSError(errno.ENOSPC, "the disk is too full to upgrade it")
-    is_kept = _back_up(db, path + BACKUP_SUFFIX, spare)
+    is_kept = _back_up(db, backup, spare)
     with db:
         db.execute("BEGIN IMMEDIATE")
         db.execute("ALTER TABLE runs RENAME TO old_runs")
@@ -112,7 +116,7 @@ def migrate(db: sqlite3.Connection, path: str) -> str | None:
         db.execute(f"UPDATE facts SET value = {renamed} WHERE name = 'cluster'")
         db.execute("PRAGMA user_version = 2")
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    return path + BACKUP_SUFFIX if is_kept else None
+    return backup if is_kept else None
 
 
 def _from(query: str, runs: str, notes: str) -> str:
@@ -121,9 +125,6 @@ def _from(query: str, runs: str, notes: str) -> str:
 
 def _back_up(db: sqlite3.Connection, backup: str, spare: int) -> bool:
     unfinished = backup + ".part"
-    for suffix in ("", "-journal", "-wal", "-shm"):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(unfinished + suffix)
     [(size,)] = db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
     if size > spare:
         return False
