@@ -10,7 +10,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    return _UNPRINTABLE.sub(_spelled_out, text)
+    return text if text.isprintable() else _UNPRINTABLE.sub(_spelled_out, text)
 
 
 def _spelled_out(found: re.Match[str]) -> str:
@@ -27,7 +27,7 @@ def decode(data: bytes) -> str:
 
 
 def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n").replace("\t", " ")
+    return text if text.isprintable() else printable(text).replace("\n", "\\n").replace("\t", " ")
 
 
 def wants_colour() -> bool:

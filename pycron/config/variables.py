@@ -39,6 +39,9 @@ class Variables(Mapping[str, str]):
             raise KeyError(name)
         return values[index - 1][1]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._history and self._history[str(name)][0][0] <= self._line
+
     def __iter__(self) -> Iterator[str]:
         return (name for name, values in self._history.items() if values[0][0] <= self._line)
 

@@ -24,7 +24,8 @@ _OUT_OF_MEMORY = re.compile(
 def finish(core: Core, run: Run, ended: Ended) -> None:
     """Its process has ended. It is judged as it was started, and followed up as it is now."""
     state, reason = _judge(ended.job.options, ended)
-    run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit)
+    start = {"pid": ended.spawned.pid, "started_at": ended.spawned.at} if ended.spawned else {}
+    run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
     end(core, core.jobs.get(run.job, ended.job), run, ended.tail)
 
 

@@ -59,6 +59,7 @@ class Ended(NamedTuple):
     tail: bytes = b""
     verdict: RunState | None = None
     reason: Reason | None = None
+    spawned: Spawned | None = None  # if the core has not heard of that yet
 
 
 class Survived(NamedTuple):

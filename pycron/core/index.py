@@ -1,7 +1,6 @@
 """What is worked out from the state as it changes, so that no rule has to search for it."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import TypeVar
 
 from pycron.core.queue import TASK_PLACES, ReadyQueue, is_ready
@@ -34,10 +33,10 @@ class Index:
     def runs_of(self, job: str) -> list[Run]:
         return [run for share in self._by_job.get(job, {}).values() for run in share.values()]
 
-    def siblings(self, run: Run) -> Iterator[Run]:
+    def siblings(self, run: Run) -> list[Run]:
         """The other open runs that this one could overlap."""
-        if shares := self._by_job.get(run.job):
-            yield from (other for other in shares.get(run.share, {}).values() if other.id != run.id)
+        others = self._by_job.get(run.job, {}).get(run.share, {})
+        return [other for other in others.values() if other.id != run.id]
 
     def replace_job(self, before: JobState | None, job_state: JobState) -> None:
         job, due, paused_until = job_state.job, job_state.due, job_state.paused_until
@@ -59,18 +58,18 @@ class Index:
 
     def replace_run(self, before: Run | None, run: Run | None) -> None:
         """None stands for a run that is not open."""
-        has_moved = not (before and run and before.state is run.state and before.owner == run.owner)
-        if before and has_moved:
+        is_in_place = before and run and before.owner == run.owner and before.state is run.state
+        if before and not is_in_place:
             self._count(before, -1)
-        if before and (run is None or run.share != before.share):
-            self._forget(before)
+            if run is None or run.share != before.share:
+                self._forget(before)
         if run is None:
             return
         if run.id not in self._runs:
             _add(self.open_runs, run.slot, 1)
         self._runs[run.id] = run
         self._by_job.setdefault(run.job, {}).setdefault(run.share, {})[run.id] = run
-        if has_moved:
+        if not is_in_place:
             self._count(run, +1)
         if run.stop_requested:
             self.stopping.add(run.id)

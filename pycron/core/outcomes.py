@@ -40,7 +40,7 @@ def share_ended(core: Core, job: Job | None, run: Run, tail: bytes = b"") -> Non
     if job is None:
         return
     # One failed shard settles it, so the alert does not wait for the others.
-    if slot.worst in FAILURES and before.worst not in FAILURES:
+    if run.state is not SUCCEEDED and slot.worst in FAILURES and before.worst not in FAILURES:
         _failed(core, job, Entry(run, slot.task), tail)
     if slot.outcome:
         _closed(core, job, slot, Entry(run, slot.task), tail)
@@ -71,7 +71,7 @@ def pass_over(core: Core, job: Job, slot: Slot, outcome: RunState, reason: Reaso
 def tally(core: Core, run: Run, count: int = 1) -> None:
     job_state = core.state.of(run.family)
     changes = {
-        run.state.value: getattr(job_state, run.state) + count,
+        str(run.state): getattr(job_state, run.state) + count,
         "recent": (job_state.recent + LETTERS[run.state])[-_STRIP_LENGTH:],
     }
     if run.state not in NOT_RUN or job_state.last_run is None:
@@ -100,9 +100,9 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
     streak, alerted_at = job_state.streak + 1, job_state.alerted_at
     is_news = alerted_at is None or abs(core.now - alerted_at) >= _REMINDER_SECONDS
     if entry.run.is_task:
-        _alert(core, Alert(AlertEvent.FAILURE, entry, job, 1, tail))
+        _alert(core, AlertEvent.FAILURE, job, entry, 1, tail)
     elif is_news and streak >= job.options.notify_after:
-        _alert(core, Alert(AlertEvent.FAILURE, entry, job, streak, tail))
+        _alert(core, AlertEvent.FAILURE, job, entry, streak, tail)
         alerted_at = core.now
     core.state.put_job(job_state._replace(streak=streak, alerted_at=alerted_at))
 
@@ -111,7 +111,7 @@ def _closed(core: Core, job: Job, slot: Slot, entry: Entry, tail: bytes = b"") -
     if slot.outcome is SUCCEEDED:
         _succeeded(core, job, entry, tail)
     elif slot.outcome is MISSED:
-        _alert(core, Alert(AlertEvent.MISSED, entry, job, core.state.of(job.name).streak))
+        _alert(core, AlertEvent.MISSED, job, entry, core.state.of(job.name).streak, tail)
     if slot.is_pinged:
         last = entry.run.exit
         status = last.code or (128 + last.signal if last.signal else 1)
@@ -124,16 +124,16 @@ def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
     was_alerted = job_state.alerted_at is not None and not entry.run.is_task
     is_recovery = was_alerted and AlertEvent.RECOVERY in job.options.notify_on
     event = AlertEvent.RECOVERY if is_recovery else AlertEvent.SUCCESS
-    _alert(core, Alert(event, entry, job, job_state.streak, tail))
+    _alert(core, event, job, entry, job_state.streak, tail)
     if job_state.streak or job_state.alerted_at:
         core.state.put_job(job_state._replace(streak=0, alerted_at=None))
     core.due_followers += core.followers.get(job.name, ())
 
 
-def _alert(core: Core, alert: Alert) -> None:
-    options = alert.job.options
-    if (options.notify or options.notify_command) and alert.event in options.notify_on:
-        core.actions.append(alert)
+def _alert(core: Core, event: AlertEvent, job: Job, entry: Entry, streak: int, tail: bytes) -> None:
+    options = job.options
+    if (options.notify or options.notify_command) and event in options.notify_on:
+        core.actions.append(Alert(event=event, entry=entry, job=job, failures=streak, tail=tail))
 
 
 def _rearm_delay(core: Core, name: str) -> None:

@@ -38,6 +38,7 @@ def _start(settings: Settings) -> Loop | None:
     if announce is not None:
         detach.release_caller(announce)
     gc.freeze()
+    gc.set_threshold(20_000)  # a burst makes thousands of records, and no garbage either
     gc.enable()
     return lifetime.loop
 

@@ -24,6 +24,7 @@ from pycron.units import rough_duration
 
 _LEVELS = {"debug": 0, "info": 1, "warning": 2, "error": 3}
 _REPEAT_SECONDS = 60
+_SECONDS_BETWEEN_FLUSHES = 0.02  # each wakes a thread
 _MOST_JOBS_LISTED = 100
 
 
@@ -38,6 +39,7 @@ class Log(Part):
         self._settings = settings
         self._format = self._choose_format(zone)
         self._threshold = _LEVELS[settings.log_level]
+        self._flush_at = 0.0
         self._said_at: dict[str, float] = {}
         self.whole_lines = not settings.passthrough
 
@@ -124,9 +126,11 @@ class Log(Part):
             file.flush()
 
     def deadline(self, now: Now) -> float:
-        return 0 if self._stdout.unsent or self._stderr.unsent or self._events.unsent else NEVER
+        has_unsent = self._stdout.unsent or self._stderr.unsent or self._events.unsent
+        return self._flush_at if has_unsent else NEVER
 
     def work(self, now: Now) -> None:
+        self._flush_at = now.monotonic + _SECONDS_BETWEEN_FLUSHES
         self.flush()
 
     def close(self, deadline: float = 0) -> None:

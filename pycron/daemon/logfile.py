@@ -11,6 +11,7 @@ _CONGESTED = 1 << 20
 _FULL = 8 << 20
 _STALLED_SECONDS = 1.0
 _WRITE_SIZE = 256 << 10
+_LARGE_WRITE = 4 << 10
 _ROTATE_AT = 10 << 20
 
 
@@ -33,6 +34,8 @@ class LogFile:
         else:
             self._accepted += len(data)
             self.unsent.append(data)
+            if len(data) >= _LARGE_WRITE:
+                self.flush()
 
     def flush(self) -> None:
         if self.unsent:

@@ -84,7 +84,7 @@ class Runner(Part):
         if self._timeouts.deadline() <= now.monotonic:
             for stop in self._timeouts.expired(now.monotonic):
                 self._end(stop)
-        if self._tell_pids_at <= now.monotonic:
+        if self._tell_pids_at <= now.monotonic and not self._unstarted:
             self._tell_pids_at = NEVER
             while self._new_pids:
                 self._send(self._new_pids.popitem()[1])
@@ -161,9 +161,14 @@ class Runner(Part):
         self._timeouts.end(run)
         self._output.end(output)
         self._unreported[run] = output
-        if spawned := self._new_pids.pop(run, None):
-            self._send(spawned)
-        ended = Ended(run=run, job=output.job, at=time.time(), exit=ending, tail=output.stored.tail)
+        ended = Ended(
+            run=run,
+            job=output.job,
+            at=time.time(),
+            exit=ending,
+            tail=output.stored.tail,
+            spawned=self._new_pids.pop(run, None),
+        )
         if stop := self._stops.pop(run, None):
             ended = ended._replace(verdict=stop.verdict, reason=stop.reason)
         self._send(ended)

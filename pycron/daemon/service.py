@@ -56,7 +56,8 @@ class Service:
         )
         self.signals.on([signal.SIGCHLD], lambda _: self.supervisor.reap())
         self.decisions.on(actions.Alert, self.notifier.alert)
-        self.decisions.on(actions.Waiting, log.waiting)
+        if settings.log_level == "debug":
+            self.decisions.on(actions.Waiting, log.waiting)
         self.decisions.on(actions.Announce, self._announce)
         self.decisions.on(actions.Ping, self.notifier.ping)
         self._parts = [self.signals, self.supervisor, self.decisions, self.runner, output, outbox]

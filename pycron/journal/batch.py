@@ -83,7 +83,7 @@ class Batch:
             rows.JOBS.put(db, (listing_of(job) if isinstance(job, Job) else job for job in jobs))
         rows.SLOTS.put(db, self.slots.values())
         rows.RUNS.put(db, self.runs.values())
-        rows.JOB_STATES.put(db, map(self.job_states.__getitem__, sorted(self.job_states)))
+        rows.JOB_STATES.put(db, sorted(self.job_states.values()))
         # A task leaves the queue in the same transaction that gives it a slot.
         if tasks := [(slot.job,) for slot in self.slots.values() if slot.task]:
             db.executemany("DELETE FROM inbox WHERE name = ?", tasks)

@@ -13,17 +13,22 @@ from pycron.model.job import Definition, Listing
 from pycron.model.output import Chunk
 from pycron.model.process import Exit
 from pycron.model.reason import Reason
-from pycron.model.run import Run
+from pycron.model.run import Cause, Run, RunState
 from pycron.model.slot import Slot
 from pycron.model.state import JobState
 
 R = TypeVar("R", bound=tuple[Any, ...])
 
-# sqlite3 looks for an adapter for every None, and failing to find one doubles the cost of a row.
-sqlite3.register_adapter(type(None), {None: None}.get)
-sqlite3.register_adapter(Reason, named.dumps)
-sqlite3.register_adapter(dict, named.to_json)
 _read_reason = lru_cache(maxsize=256)(partial(named.loads, Reason))
+_write_reason = lru_cache(maxsize=256)(lambda why, *details: named.dumps(why(**dict(details))))
+
+sqlite3.register_adapter(Reason, lambda reason: _write_reason(reason.why, *reason.details.items()))
+sqlite3.register_adapter(dict, named.to_json)
+# sqlite3 looks for an adapter for each of these, and failing to find one doubles the cost of a row.
+sqlite3.register_adapter(type(None), {None: None}.get)
+sqlite3.register_adapter(bool, int)
+for _kind in (RunState, Cause):
+    sqlite3.register_adapter(_kind, {member: member.value for member in _kind}.get)
 
 
 class Table(Generic[R]):
@@ -37,7 +42,8 @@ class Table(Generic[R]):
         self._readers = [(index, read) for index, read in enumerate(readers) if read]
 
     def put(self, db: sqlite3.Connection, records: Iterable[R]) -> None:
-        db.executemany(self._replace, map(self._row, records))
+        if records:
+            db.executemany(self._replace, map(self._row, records))
 
     def read(self, rows: Iterable[Sequence[Any]]) -> list[R]:
         return list(map(self._record if self._readers else self._kind._make, rows))

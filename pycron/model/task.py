@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from pycron.errors import PycronError
 from pycron.model.job import Job
-from pycron.model.options import Options, read_options
+from pycron.model.options import Options, as_text, read_options
 from pycron.model.run import Cause, Run
 from pycron.schedule.triggers import Manual
 from pycron.schedule.zones import get_zone
@@ -78,12 +79,20 @@ def task_command(spec: str | None) -> str:
     return valid(json.loads(spec)["command"]) if spec else ""
 
 
+@lru_cache(maxsize=16)
+def _options(defaults: Options, *written: tuple[str, str]) -> Options:
+    """Read once for all the tasks of a batch."""
+    return read_options(dict(written), defaults)
+
+
 def task_job(name: str, spec: str | None, defaults: Options) -> Job:
     """Without a spec, a stand-in for a job that is no longer loaded."""
     parsed = json.loads(spec or task_spec(""))
     program = tuple(parsed["program"]) if parsed["program"] else None
     try:
-        options = read_options(parsed["options"], defaults)
+        options = _options(
+            defaults, *((key, as_text(value)) for key, value in parsed["options"].items())
+        )
     except PycronError as error:  # submitted by a newer release: this task fails, and no other
         options, program = defaults, ("/bin/sh", "-c", 'echo "$0" >&2; exit 1', error.message)
     return Job(

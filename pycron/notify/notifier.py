@@ -73,7 +73,8 @@ class Notifier:
             when_done(str(error))
 
     def wants_mail(self, job: Job) -> bool:
-        if not job.variables.get("MAILTO") or self._settings.mailer == "off":
+        has_recipient = "MAILTO" in job.variables and job.variables["MAILTO"]
+        if not has_recipient or self._settings.mailer == "off":
             return False
         if self._settings.mailer or messages.find_sendmail(job):
             return job.origin.dialect != "supercronic"

@@ -80,6 +80,7 @@ class Supervisor(EverySecond):
             self._terminator.end(child.pid, child.marker, kill_after, done)
 
     def reap(self) -> None:
+        own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         while True:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
@@ -89,7 +90,7 @@ class Supervisor(EverySecond):
                 return
             # Any other pid is an orphan that came to us as PID 1.
             if child := self._by_pid.pop(pid, None):
-                child.exit = _exit_of(status, usage)
+                child.exit = _exit_of(status, usage, own_peak)
                 self._finish_if_over(child)
 
     def deadline(self, now: Now) -> float:
@@ -169,10 +170,10 @@ class Supervisor(EverySecond):
         os.close(descriptor)
 
 
-def _exit_of(status: int, usage: resource.struct_rusage) -> Exit:
+def _exit_of(status: int, usage: resource.struct_rusage, own_peak: int) -> Exit:
     code = os.waitstatus_to_exitcode(status)
     # A child's peak starts at its parent's, so a lower one is unknowable.
-    is_peak_known = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    is_peak_known = usage.ru_maxrss > own_peak
     return Exit(
         code=code if code >= 0 else None,
         signal=-code if code < 0 else None,
