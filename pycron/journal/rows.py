@@ -27,8 +27,8 @@ sqlite3.register_adapter(dict, named.to_json)
 # sqlite3 looks for an adapter for each of these, and failing to find one doubles the cost of a row.
 sqlite3.register_adapter(type(None), {None: None}.get)
 sqlite3.register_adapter(bool, int)
-for _kind in (RunState, Cause):
-    sqlite3.register_adapter(_kind, {member: member.value for member in _kind}.get)
+sqlite3.register_adapter(RunState, str)
+sqlite3.register_adapter(Cause, str)
 
 
 class Table(Generic[R]):
