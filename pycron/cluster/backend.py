@@ -20,7 +20,6 @@ from pycron.core.actions import Announce, Decision, Reply
 from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
 from pycron.core.state import State
-from pycron.core.timers import ClockWatch
 from pycron.journal.writer import Recovered
 from pycron.model.history import Topic
 from pycron.model.output import Chunk, Trim
@@ -49,7 +48,6 @@ class RedisBackend:
         self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._output: deque[str] = deque()
         self._output_size = 0
-        self._clock = ClockWatch(read_clocks())
         self._outage: str | None = None
         self._has_checked_server = False
         self._closed = threading.Event()
@@ -140,7 +138,6 @@ class RedisBackend:
         while self._output:  # before the ends of their runs, which tell readers that all is there
             self._store.append("output", token, self._output[0])
             self._output_size -= len(self._output.popleft())
-        node.pending += self._clock.check(read_clocks())
         while (pause := node.step(read_clocks())) is not None:
             self._came_back()
             if pause or not self._chores.empty():

@@ -21,6 +21,7 @@ from pycron.core.core import View
 from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
 from pycron.core.tasks import Feeder
+from pycron.core.timers import ClockWatch
 from pycron.errors import PycronError
 from pycron.model.job import Job, listing_of
 from pycron.model.reason import Why
@@ -58,6 +59,7 @@ class Participant:
         self._loaded_at = self._claimed_through = self._beats = 0
         self._is_loaded = self._has_worked = self._is_leaving = False
         self._redis_time = 0.0
+        self._clock: ClockWatch | None = None
         self._evictions: list[Event] = []
         self._remote_tickets: dict[int, str] = {}
         self._tickets = itertools.count(-1, -1)
@@ -73,10 +75,16 @@ class Participant:
             return
         if isinstance(event, events.Drain):
             self._is_leaving, self.beat_at = True, 0.0
+        elif isinstance(event, events.Survived):
+            self.replica.is_alive_here(event.run)
         self.pending.append(event)
 
     def step(self, now: Now) -> float | None:
         """One try at deciding. Returns the wait before the next try, or None if all is decided."""
+        self._clock = self._clock or ClockWatch(now)
+        if steps := self._clock.check(now):
+            self.pending += steps
+            self.beat_at = 0.0  # its clock may now be too far out for it to fill slots
         if not self.replica.is_in_step:
             self.replica.resync()
             self.beat_at = 0.0
@@ -210,7 +218,8 @@ class Participant:
     def _hear(self, pulse: Pulse, owners: Mapping[str | None, str | None]) -> None:
         self.members.update(pulse)
         self._redis_time = pulse.time
-        self._feeder.poke(pulse.next_task)
+        if pulse.next_task <= pulse.time:
+            self._feeder.poke()
         self._evictions = [
             events.Evict(owner, Why.NODE_SILENT(node=name) if name else Why.NODE_GONE())
             for owner, name in owners.items()
@@ -233,7 +242,8 @@ class Participant:
         """Read just before deciding, so that the commit's check covers them too."""
         if self._next_read() > now.wall:
             return []
-        peek = self._store.queue.peek(self._feeder.window, now.wall)
+        # Tasks fall due by Redis's clock, as each heartbeat tells it, not by the fastest node's.
+        peek = self._store.queue.peek(self._feeder.window, self._redis_time)._replace(next_due=None)
         offered.update((task.name, task) for task in peek.tasks)
         self._feeder.begin_read()
         self._feeder.end_read()

@@ -19,7 +19,7 @@ from pycron.core.events import Ended, Event, Reclaim, Refused
 from pycron.core.scheduler import Scheduler
 from pycron.journal.writer import time_based_id
 from pycron.model.reason import Why
-from pycron.model.run import INTERRUPTED, OPEN, QUEUED, RUNNING, SKIPPED, Run
+from pycron.model.run import INTERRUPTED, OPEN, QUEUED, RUNNING, SKIPPED
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
 from pycron.model.task import Task
@@ -30,6 +30,7 @@ _CONFLICTS_BEFORE_A_TURN = 3
 class _Proposal(NamedTuple):
     events: Sequence[Event]
     decision: Decision
+    slots: Mapping[int, Slot]  # of its open runs
     on_commit: Callable[[], None]
 
 
@@ -82,6 +83,11 @@ class Replica:
             self._store.give_up_turn(self._token)
         return Verdict.DONE
 
+    def is_alive_here(self, run_id: int) -> None:
+        """Its process outlived this machine's last scheduler. Call it before the first resync."""
+        if run := self._state.runs.get(run_id):
+            self._launched[run_id] = Reclaim(run, self._state.slots[run.slot])
+
     def _propose(
         self, events: Sequence[Event], now: Now, on_commit: Callable[[], None]
     ) -> _Proposal:
@@ -98,7 +104,9 @@ class Replica:
         except BaseException:
             state.undo()
             raise
-        return _Proposal(events, Decision(records=state.changes(), actions=actions), on_commit)
+        changes = state.changes()
+        slots = {run.slot: state.slots[run.slot] for run in changes.runs if run.state in OPEN}
+        return _Proposal(events, Decision(records=changes, actions=actions), slots, on_commit)
 
     def _next_head(self, now: Now) -> Head:
         claimed = int(now.wall) if self._scheduler.core.view.claims else 0
@@ -137,11 +145,9 @@ class Replica:
             elif isinstance(event, Ended | Refused):
                 self._launched.pop(event.run, None)
         changes = proposal.decision.records
-        slots = {slot.id: slot for slot in changes.slots}
         for run in changes.runs:
-            slot = slots.get(run.slot) or self._state.slots.get(run.slot)
             if run.state is RUNNING and run.owner == self._token:
-                self._launched[run.id] = Reclaim(run, slot or _slot_of(run))
+                self._launched[run.id] = Reclaim(run, proposal.slots[run.slot])
         self._marks_ahead, self._said_to_run_here = [], []
         proposal.on_commit()
         if any(changes) or proposal.decision.actions:
@@ -199,11 +205,14 @@ class Replica:
         """Start again from the stored state, taking what history the log still has."""
         (_, head, stored), newest = self._store.snapshot()
         state = self._state
-        forgotten = self._replay(newest, stored)
-        self._plan_repairs(stored)
-        self._emit(Decision(records=_given_up_on(forgotten)))
+        self.is_in_step = False
+        self._replay(newest)
+        self._plan_repairs(head, stored)
+        # Whatever is still open here and is not stored has ended, and the log no longer says how.
+        forgotten = _given_up_on(state.everything())
+        state.absorb(forgotten)
+        self._emit(Decision(records=_without(forgotten, stored)))
         self._emit(Decision(records=stored))
-        state.absorb(_given_up_on(state.everything()))
         state.job_states.clear()
         state.next_id = max(state.next_id, head.next_id or time_based_id())
         state.absorb(stored._replace(runs=[run for run in stored.runs if run.state in OPEN]))
@@ -213,33 +222,25 @@ class Replica:
                 self._given_up.setdefault(run_id, claim)
         self.head, self.cursor, self.is_in_step = head, newest, True
 
-    def _replay(self, newest: Position, stored: Records) -> Records:
-        """Pass the log on up to there. Returns what was seen open, but neither ended nor stored."""
-        slots, runs = dict(self._state.slots), dict(self._state.runs)
+    def _replay(self, newest: Position) -> None:
         while self.cursor < newest and (entries := self._store.read(self.cursor)):
             for entry in [entry for entry in entries if entry.id <= newest]:
                 if entry.kind == "output":
                     self._pass_on(entry)
                 elif entry.kind == "change":
                     self._witness(change := records.decode_change(entry.body))
-                    slots.update((slot.id, slot) for slot in change.records.slots)
-                    runs.update((run.id, run) for run in change.records.runs)
+                    self._state.absorb(change.records._replace(job_states=()))
             self.cursor = min(entries[-1].id, newest)
-            slots = {key: slot for key, slot in slots.items() if not slot.outcome}
-            runs = {key: run for key, run in runs.items() if run.state in OPEN}
-        return Records(
-            slots=[slots[key] for key in slots.keys() - {slot.id for slot in stored.slots}],
-            runs=[runs[key] for key in runs.keys() - {run.id for run in stored.runs}],
-        )
 
-    def _plan_repairs(self, stored: Records) -> None:
+    def _plan_repairs(self, head: Head, stored: Records) -> None:
         """If Redis has gone back in time, this node's memory of claims closes the gap."""
         by_job = {job_state.job: job_state for job_state in stored.job_states}
         ahead = []
         for ours in (*self._marks_ahead, *self._state.job_states.values()):
-            if (theirs := by_job.get(ours.job)) is None:
-                ahead.append(ours)
-            elif theirs.mark < ours.mark and theirs.signature == ours.signature:
+            theirs = by_job.get(ours.job)
+            if theirs is None and (ours.mark > head.through or not head.version):
+                ahead.append(ours)  # else a later reload has removed it
+            elif theirs and theirs.mark < ours.mark and theirs.signature == ours.signature:
                 ahead.append(theirs._replace(mark=ours.mark, due=ours.due))
         self._marks_ahead = ahead
         self._said_to_run_here = [
@@ -247,8 +248,12 @@ class Replica:
         ]
 
 
-def _slot_of(run: Run) -> Slot:
-    return Slot(id=run.slot, job=run.job, scheduled_at=run.scheduled_at, cause=run.cause)
+def _without(some: Records, others: Records) -> Records:
+    slots, runs = ({each.id for each in part} for part in (others.slots, others.runs))
+    return Records(
+        slots=[slot for slot in some.slots if slot.id not in slots],
+        runs=[run for run in some.runs if run.id not in runs],
+    )
 
 
 def _given_up_on(unresolved: Records) -> Records:

@@ -44,7 +44,7 @@ def claim_due(core: Core, gap: Gap) -> None:
 def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
     state, second, due = core.state, int(core.now), job_state.due or 0
     if isinstance(job.schedule, Delay):
-        state.put_job(job_state._replace(mark=second, due=None))
+        state.put_job(job_state._replace(mark=max(job_state.mark, second), due=None))
         if not core.index.has_runs(job.name):
             admission.open_slot(core, job, due if core.now - due <= 1 else core.now, Cause.SCHEDULE)
         return

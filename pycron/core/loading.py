@@ -32,9 +32,7 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
             fresh = JobState(job=job.name, signature=signature, since=floor, mark=floor)
             state.put_job(_begin(core, job, fresh))
         elif job_state.signature != signature:
-            missed = job_state.due
-            if after_downtime and missed is not None and missed <= floor:
-                due.pass_over(core, job, missed, missed, MISSED, Why.DOWN_AND_RESCHEDULED())
+            _record_unclaimed(core, job, floor, after_downtime)
             mark = max(floor, job_state.mark)
             fresh = state.of(job.name)._replace(
                 signature=signature, since=floor, mark=mark, due=None
@@ -43,6 +41,16 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
         elif after_downtime:
             _resume(core, job, job_state)
     _retire_the_rest(core)
+
+
+def _record_unclaimed(core: Core, job: Job, floor: int, after_downtime: bool) -> None:
+    """Of the old schedule only its next slot is known, so the rest are counted by the new."""
+    first = core.state.of(job.name).due
+    if first is None or first > floor:
+        return
+    last = job.schedule.latest(int(first), floor) or first
+    why = Why.DOWN_AND_RESCHEDULED if after_downtime else Why.RESCHEDULED
+    due.pass_over(core, job, first, last, MISSED, why(), 1 + job.schedule.count(int(first), floor))
 
 
 def _notice_clock_back(core: Core) -> None:

@@ -33,7 +33,7 @@ def share_ended(core: Core, job: Job | None, run: Run, tail: bytes = b"") -> Non
     """That was the last attempt of its shard or node. The slot ends with the last of those."""
     before = slot = core.state.slots[run.slot]
     if run.state is not SUCCEEDED:
-        slot = slot.with_shortfall(_shortfall_of(run))
+        slot = slot.with_shortfall(shortfall_of(run))
     if slot.id not in core.index.open_runs:
         slot = slot._replace(outcome=slot.worst, ended_at=core.now)
     core.state.put_slot(slot)
@@ -88,7 +88,7 @@ def _continues(stretch: Slot, slot: Slot) -> bool:
     return is_alike and is_later and slot.outcome is SKIPPED and slot.cause is not Cause.MANUAL
 
 
-def _shortfall_of(run: Run) -> RunState:
+def shortfall_of(run: Run) -> RunState:
     """A retry that had to give way leaves the failure before it standing."""
     gave_way = run.attempt > 1 and run.reason and run.reason.why in _GIVING_WAY
     return FAILED if gave_way else run.state

@@ -60,7 +60,7 @@ def reclaim(core: Core, event: Reclaim) -> None:
 def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
     before, job_state = slot, core.state.of(run.family)
     if run.retry_at is None:
-        slot = slot.with_shortfall(run.state, -1)
+        slot = slot.with_shortfall(outcomes.shortfall_of(run), -1)
     elif run.pin:  # its retry was for the same node, and was given up with it
         slot = slot.with_shortfall(MISSED, -1)
     if before.worst in FAILURES and slot.worst not in FAILURES:

@@ -13,6 +13,7 @@ class Why(Enum):
     INITIAL_DELAY = "the initial delay had not passed"
     DOWN = "the scheduler was down"
     DOWN_AND_RESCHEDULED = "the scheduler was down, and the schedule has changed since"
+    RESCHEDULED = "the schedule was changed before any node had got to it"
     STALLED = "the scheduler was stalled or suspended"
     CLOCK_JUMPED = "the clock jumped {by} {direction}"
     REDIS_AWAY = "Redis was unreachable"
