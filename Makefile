@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint reference bench faults mutants survivors
+.PHONY: run test lint reference bench faults simulate mutants survivors
 
 run: .venv/installed
 	@echo "In another terminal, try: $(BIN)/pycron ls --state-dir .demo"
@@ -60,6 +60,13 @@ with open("mutants/survivors.diff", "w") as survivors:
 print(f"Killed {killed} of {total} ({killed / total:.1%}). The rest are in mutants/survivors.diff")
 endef
 export MUTANTS_REPORT
+
+# A cluster under seeded faults. Without SEED, it starts from a new one each time.
+STEPS ?= 1000000
+SEED ?= $(shell date +%s)
+simulate: .venv/with-test
+	SIMULATE_STEPS=$(STEPS) SIMULATE_SEED=$(SEED) \
+		$(BIN)/pytest -qs --tb=short tests/simulation/cluster/test_cluster.py -k promises
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

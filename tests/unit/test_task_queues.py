@@ -7,18 +7,21 @@ from pycron.cluster.store import Store
 from pycron.journal.queue import open_queue
 from pycron.model import task as tasks
 from pycron.model.task import QueueFullError, Task
+from tests.simulation.cluster.memory import MemoryQueue
 
 NOW = 1_800_000_000.25
 BATCH = "task-0123456789"
 
 
-@pytest.fixture(params=["journal", "redis"])
+@pytest.fixture(params=["journal", "redis", "simulated"])
 def queue(request, tmp_path):
     if request.param == "redis":
         yield Store(Connection(request.getfixturevalue("redis").url, "shop")).queue
-        return
-    with open_queue(str(tmp_path)) as queue:
-        yield queue
+    elif request.param == "simulated":
+        yield MemoryQueue()
+    else:
+        with open_queue(str(tmp_path)) as queue:
+            yield queue
 
 
 def task(name, due=NOW, **more):

@@ -1,0 +1,69 @@
+"""The jobs of a simulation, and the edits that a deploy brings."""
+
+from tests.simulation.world import job, load
+
+RETRIES = "retries=2 retry-delay=2s"
+# A name, its trigger and its options. Each seed takes a few groups, so that they meet often.
+GROUPS = [
+    [("plain", "@every 2s", "")],
+    [("cron", "*/3 * * * * *", RETRIES)],
+    [("skips", "@every 2s", f"overlap=skip {RETRIES}")],
+    [("lone", "@every 3s", "overlap=skip")],
+    [("queues", "@every 3s", "overlap=queue")],
+    [("replaces", "@every 7s", f"overlap=replace {RETRIES}")],
+    [("left", "@every 4s", f"lock=db {RETRIES}"), ("right", "@every 5s", "lock=db overlap=skip")],
+    [("takes-turns", "@every 5s", "lock=db")],
+    [("leader", "@every 4s", RETRIES), ("follower", "@after leader", "overlap=queue")],
+    [("sharded", "@every 5s", "shards=3"), ("merges", "@after sharded", "")],
+    [("split", "@every 6s", f"shards=2 overlap=skip {RETRIES}"), ("joins", "@after split", "")],
+    [("everywhere", "@every 5s", "nodes=all overlap=skip"), ("sums", "@after everywhere", "")],
+    [("each", "@every 6s", f"nodes=all {RETRIES}")],
+    [("tagged", "@every 3s", "tags=gpu")],
+    [("rests", "@delay 2s", "retries=1 retry-delay=1s")],
+    [("boots", "@reboot", RETRIES)],
+    [("all-late", "@every 4s", "catch-up=all")],
+    [("last-late", "@every 3s", "catch-up=latest overlap=skip")],
+    [("jitters", "@every 4s", "jitter=3s overlap=skip")],
+]
+
+
+class Crontabs:
+    """Every version of one crontab, oldest first, each as its jobs by name."""
+
+    def __init__(self, random):
+        self._random = random
+        groups = random.sample(GROUPS, random.randint(2, 5))
+        self._entries = {name: (trigger, options) for g in groups for name, trigger, options in g}
+        self._commands = dict.fromkeys(self._entries, "v0")
+        self._leaders = {trigger.removeprefix("@after ") for trigger, _ in self._entries.values()}
+        self.names = list(self._entries)
+        self.versions = []
+        self._publish()
+
+    def edit(self):
+        """Returns the new version, and the change in words."""
+        name = self._random.choice(self.names)
+        trigger, options = self._entries[name]
+        change = self._random.choice(["a new command", "a new command", "a new period", "removed"])
+        if name not in self._commands:
+            change = "added"
+        if change == "removed" and name not in self._leaders and len(self._commands) > 1:
+            del self._commands[name]
+        elif change == "a new period" and trigger.startswith("@every"):
+            self._entries[name] = f"@every {self._random.choice([2, 3, 4, 6])}s", options
+        else:
+            change = "a new command" if name in self._commands else "added"
+            self._commands[name] = f"v{len(self.versions)}"
+        return self._publish(), f"{name}: {change}"
+
+    def in_every_version(self, name):
+        return all(name in jobs for jobs in self.versions)
+
+    def _publish(self):
+        entries = (
+            job(name, trigger, self._commands[name], options)
+            for name, (trigger, options) in self._entries.items()
+            if name in self._commands
+        )
+        self.versions.append(load("".join(entries)))
+        return self.versions[-1]
