@@ -27,7 +27,7 @@ faults: .venv/with-test
 	$(BIN)/python -m benchmarks faults $(ARGS)
 
 # Breaks the core and the commit rule in small ways, and counts how many the simulation notices.
-# ARGS go to `mutmut run`, as in ARGS="--max-children 1 'pycron.core.slots.*'".
+# ARGS go to `mutmut run`, as in ARGS="--max-children 1 'pycron.core.due.*'".
 MUTMUT := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m mutmut
 
 mutants: .venv/with-mutants

@@ -187,7 +187,7 @@ class Participant:
         owners = {run.owner: run.node for run in runs if run.state is RUNNING or run.pin}
         pulse = self._store.beat(token, self._as_member(now), refresh)
         if self._upgrade:
-            pulse = self._upgrade.follow(pulse, self._emit)
+            pulse = self._upgrade.follow(pulse, self._emit, [r for r in runs if r.stop_requested])
         self._hear(pulse, owners)
         self.beat_at, self._beats = now.monotonic + _BEAT_SECONDS, self._beats + 1
         if refresh:

@@ -99,11 +99,7 @@ class Replica:
         unstarted = [run for run in self._said_to_run_here if run not in self._launched]
         refusals = [Refused(run, Why.UNCONFIRMED()) for run in unstarted]
         events = [*self._given_up.values(), *refusals, *events]
-        try:
-            actions = self._scheduler.handle(events, now)
-        except BaseException:
-            state.undo()
-            raise
+        actions = self._scheduler.handle(events, now)
         changes = state.changes()
         slots = {run.slot: state.slots[run.slot] for run in changes.runs if run.state in OPEN}
         return _Proposal(events, Decision(records=changes, actions=actions), slots, on_commit)

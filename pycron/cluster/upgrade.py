@@ -3,14 +3,14 @@
 The handover is one commit in the old keys, repeated whenever an old node has written there. It
 adds a member that never dies and whose crontab is the newest, so old nodes claim no more slots. It
 takes away all that waits. And it marks their live runs, so that they finish those and record the
-endings, but start no retry or follower. Its log entry carries what was taken; the core inherits
-that, and the endings that follow, through an ordinary commit in today's keys.
+endings, but start no follower, nor a job's retry. Its log entry carries what was taken; the core
+inherits that, and the endings that follow, through an ordinary commit in today's keys.
 """
 
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.cluster import first_layout as old
@@ -23,7 +23,7 @@ from pycron.cluster.store import Store
 from pycron.core.actions import Decision
 from pycron.core.events import Inherit, InheritedRunEnded
 from pycron.model.job import Listing
-from pycron.model.run import FOREVER
+from pycron.model.run import FOREVER, Run
 from pycron.model.state import JobState, Records
 from pycron.model.task import Task
 
@@ -53,7 +53,9 @@ class Upgrade:
         self._settled: Position = (0, 0)  # all that waited up to here has been taken
         self._look_at = 0.0
 
-    def follow(self, pulse: Pulse, emit: Callable[[Decision], None]) -> Pulse:
+    def follow(
+        self, pulse: Pulse, emit: Callable[[Decision], None], stopping: Iterable[Run] = ()
+    ) -> Pulse:
         """Pass on the old nodes' history and take their work. The pulse comes back with them."""
         if self._is_node and 0 < self._look_at - pulse.time <= _SECONDS_BETWEEN_LOOKS:
             return pulse
@@ -62,8 +64,9 @@ class Upgrade:
         for decision in self._history(parse_position(newest)):
             emit(decision)
         self._settled = parse_position(newest)
-        if self._is_node and (tasks or not version.startswith(_AUTHOR)):
-            self._settled = self._hand_over()
+        stops = {run.id: str(run.stop_requested) for run in stopping if run.owner in nodes}
+        if self._is_node and (tasks or stops or not version.startswith(_AUTHOR)):
+            self._settled = self._hand_over(stops)
         if not (tasks or nodes):
             self._look_at = pulse.time + _SECONDS_BETWEEN_LOOKS
         waiting = pulse.waiting_tasks + tasks
@@ -105,13 +108,13 @@ class Upgrade:
                 yield Decision(records=old.as_records(runs))
             self.cursor = entry.id
 
-    def _hand_over(self) -> Position:
+    def _hand_over(self, stops: Mapping[int, str]) -> Position:
         """Old nodes wait from the first script until the second, so they cannot starve it."""
         run, position = self._connection.run, None
         member = f"{FOREVER:.0f} {json.dumps({'member': _IMMORTAL})}"
         while not position:
             flat, newest, waiting = run(scripts.BEGIN_HANDOVER, self._keys, _AUTHOR, _TASKS_AT_ONCE)
-            change = json.dumps(_handover(_as_dict(flat), newest))
+            change = json.dumps(_handover(_as_dict(flat), newest, stops))
             rows = (json.loads(each.split("\t", 2)[2]) for each in waiting)
             tasks = scored((Task(**old.by_name("task", row)) for row in rows), time.time())
             orders = _AUTHOR, change, member, json.dumps(waiting), *tasks
@@ -139,7 +142,7 @@ def _nodes_in(flat: Sequence[str]) -> dict[str, tuple[float, Member]]:
     return nodes
 
 
-def _handover(stored: dict[str, str], newest: str) -> Old:
+def _handover(stored: dict[str, str], newest: str, stops: Mapping[int, str]) -> Old:
     """A change in the old layout. Old nodes pass over `taken`, and over the field of notes."""
     head = old.by_name("head", json.loads(stored.get("head", '["", 0, 0, 0]')))
     head["version"] = f"{_AUTHOR}.{os.urandom(8).hex()}"
@@ -156,6 +159,7 @@ def _handover(stored: dict[str, str], newest: str) -> Old:
         "next_id": head["next_id"] and head["next_id"] + _IDS_LEFT_TO_OLD_NODES,
         "through": head["through"],
     }
+    to_stop = [run | {"stop_requested": stops[run["id"]]} for run in runs if run["id"] in stops]
     if before:  # only what has changed since
         notes["began_after"], known = before["began_after"], set(before["running"])
         runs = [run for run in runs if run["id"] not in known]
@@ -164,7 +168,7 @@ def _handover(stored: dict[str, str], newest: str) -> Old:
     fields = {"version": head["version"], "head": old.by_position(head), _AUTHOR: json.dumps(notes)}
     for job in [job for job in jobs if job["due"] is not None]:
         fields[f"job:{job['job']}"] = old.by_position(job | {"due": None})
-    orders = _with_runs_taken(fields, runs)
+    orders = _with_runs_taken(fields, runs + to_stop)
     return {"parent": stored.get("version", ""), **orders, "taken": taken}
 
 

@@ -50,6 +50,17 @@ class Index:
             if paused_until is not None and paused_until < FOREVER:
                 self.pauses.add(paused_until, job)
 
+    def rebuild_timers(self) -> None:
+        """Entries may have been taken out while a job was not loaded, or by a failed decision."""
+        self.rebuild_due()
+        self.ready.rebuild()
+        for run in self._runs.values():
+            if run.not_before is not None:
+                self.delays.add(run.not_before, run.id)
+        for job_state in self._job_states.values():
+            if (job_state.paused_until or FOREVER) < FOREVER:
+                self.pauses.add(job_state.paused_until or 0, job_state.job)
+
     def rebuild_due(self) -> None:
         self.due = Timetable()
         for job_state in self._job_states.values():

@@ -1,7 +1,6 @@
 """What changes when jobs are loaded? Making the state agree with them."""
 
 import zlib
-from collections.abc import Mapping
 
 from pycron.core import due, endings
 from pycron.core.core import Core
@@ -12,18 +11,9 @@ from pycron.model.state import JobState
 from pycron.schedule.triggers import Delay, anchored
 
 
-def load(core: Core, jobs: Mapping[str, Job]) -> None:
-    core.load(jobs)
-    core.index.ready.rebuild()
-    for run in core.state.runs.values():
-        if run.not_before is not None:  # its time may have come while this node lacked the job
-            core.index.delays.add(run.not_before, run.id)
-
-
 def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
     """New schedules begin after the second `floor`."""
     state = core.state
-    core.index.rebuild_due()
     if after_downtime:
         _notice_clock_back(core)
     for job in core.jobs.values():

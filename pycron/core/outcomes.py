@@ -39,11 +39,18 @@ def share_ended(core: Core, job: Job | None, run: Run, tail: bytes = b"") -> Non
     core.state.put_slot(slot)
     if job is None:
         return
-    # One failed shard settles it, so the alert does not wait for the others.
+    entry = Entry(run, slot.task)
+    # One failed shard settles it, so nobody waits for the others to be told.
     if run.state is not SUCCEEDED and slot.worst in FAILURES and before.worst not in FAILURES:
-        _failed(core, job, Entry(run, slot.task), tail)
-    if slot.outcome:
-        _closed(core, job, slot, Entry(run, slot.task), tail)
+        _failed(core, job, entry, tail)
+        _ping(core, job, slot, run, tail)
+    elif run.state is MISSED and before.worst is not MISSED:
+        _missed(core, job, entry)
+    if slot.outcome is SUCCEEDED:
+        _succeeded(core, job, entry, tail)
+    if slot.outcome and slot.outcome not in FAILURES:
+        _ping(core, job, slot, run, tail)
+    _rearm_delay(core, job.name)
 
 
 def pass_over(core: Core, job: Job, slot: Slot, outcome: RunState, reason: Reason) -> Slot:
@@ -64,7 +71,9 @@ def pass_over(core: Core, job: Job, slot: Slot, outcome: RunState, reason: Reaso
     state.put_slot(slot)
     tally(core, entry.run, slot.size)
     core.actions.append(Report(entry, job))
-    _closed(core, job, slot, entry)
+    if outcome is MISSED:
+        _missed(core, job, entry)
+    _rearm_delay(core, job.name)
     return slot
 
 
@@ -107,16 +116,18 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
     core.state.put_job(job_state._replace(streak=streak, alerted_at=alerted_at))
 
 
-def _closed(core: Core, job: Job, slot: Slot, entry: Entry, tail: bytes = b"") -> None:
-    if slot.outcome is SUCCEEDED:
-        _succeeded(core, job, entry, tail)
-    elif slot.outcome is MISSED:
-        _alert(core, AlertEvent.MISSED, job, entry, core.state.of(job.name).streak, tail)
+def _missed(core: Core, job: Job, entry: Entry) -> None:
+    _alert(core, AlertEvent.MISSED, job, entry, core.state.of(job.name).streak, b"")
+
+
+def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
+    """A share that never started is no failure to a monitor."""
     if slot.is_pinged:
-        last = entry.run.exit
-        status = last.code or (128 + last.signal if last.signal else 1)
-        core.actions.append(Ping(job, "0" if slot.outcome is SUCCEEDED else str(status), tail))
-    _rearm_delay(core, job.name)
+        is_fine = slot.worst in (SUCCEEDED, *NOT_RUN) and (
+            last.state is SUCCEEDED or last.attempt == 1
+        )
+        status = last.exit.code or (128 + last.exit.signal if last.exit.signal else 1)
+        core.actions.append(Ping(job, "0" if is_fine else str(status), tail))
 
 
 def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:

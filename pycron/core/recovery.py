@@ -43,7 +43,8 @@ def reclaim(core: Core, event: Reclaim) -> None:
     untouched = [(QUEUED, run.attempt + 1)] if run.retry_at is not None and not run.pin else []
     is_retried = [(retry.state, retry.attempt) for retry in retries] != untouched
     is_overtaken = dispatch.ahead_of(core, run) or run.lock in core.index.lock_holders
-    if is_retried or is_overtaken or run.id in state.runs:
+    is_anothers = run.id in state.runs or run.state not in (RUNNING, INTERRUPTED, KILLED)
+    if is_retried or is_overtaken or is_anothers:
         core.actions.append(Stop(run.id, INTERRUPTED, Why.TAKEN_OVER()))
         return
     slot = state.slots.get(run.slot, event.slot)
@@ -89,10 +90,17 @@ def inherit(core: Core, event: Inherit) -> None:
 
 def end_inherited(core: Core, run: Run) -> None:
     """Its own node has already planned any retry."""
-    if known := core.state.runs.get(run.id):
-        job, run = core.job_of(known), run._replace(slot=known.slot)
-        endings.record(core, job, run)
-        if run.retry_at is None or run.slot not in core.index.open_runs:
-            outcomes.share_ended(core, job, run)
-    else:
-        core.state.put_run(run)
+    state = core.state
+    if known := state.runs.get(run.id):
+        slot = known.slot
+    else:  # a retry that began and ended there, or else only history
+        keys = state.slots.keys() - core.index.open_runs.keys() if run.attempt > 1 else ()
+        left = (state.slots[key] for key in keys)
+        slot = next((each.id for each in left if each.job == run.job), 0)
+    if not slot:
+        state.put_run(run)
+        return
+    job = core.job_of(run := run._replace(slot=slot))
+    endings.record(core, job, run)
+    if run.retry_at is None:
+        outcomes.share_ended(core, job, run)

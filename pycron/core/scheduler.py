@@ -37,11 +37,16 @@ class Scheduler:
     def handle(self, batch: Iterable[Event], now: Now) -> list[Action]:
         core = self.core
         core.now, core.actions, core.due_followers, self._gap = now.wall, [], [], due.STALL
-        for event in batch:
-            self._apply(event)
-            if core.due_followers:
-                due.follow(core)
-        self._settle()
+        try:
+            for event in batch:
+                self._apply(event)
+                if core.due_followers:
+                    due.follow(core)
+            self._settle()
+        except BaseException:
+            self.state.undo()
+            core.index.rebuild_timers()
+            raise
         return core.actions
 
     def deadline(self) -> float:
@@ -121,7 +126,8 @@ class Scheduler:
         core = self.core
         if core.jobs and not core.view.peers:
             self._settle()  # this second still belongs to the old jobs
-        loading.load(core, event.jobs)
+        core.load(event.jobs)
+        core.index.rebuild_timers()
         if core.view.claims:
             floor = int(core.now) if event.floor is None else event.floor
             loading.put_in_force(core, floor, event.after_downtime)

@@ -42,11 +42,7 @@ class LocalBackend:
 
     def exchange(self, events: list[Event]) -> list[Decision]:
         now, state = read_clocks(), self._scheduler.state
-        try:
-            actions = self._scheduler.handle([*self._clock.check(now), *events], now)
-        except Exception:
-            state.undo()
-            raise
+        actions = self._scheduler.handle([*self._clock.check(now), *events], now)
         decisions = [Decision(records=state.changes(), actions=actions)]
         state.commit()
         if self._restating:

@@ -1,6 +1,6 @@
 """Events go to the core; its records go to the journal; then its actions go to their parts."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -24,6 +24,8 @@ class Decisions(Part):
         self.backend, self._journal = backend, journal
         self._events: list[Event] = []
         self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
+        self._suspects: deque[Event] = deque()
+        self._actions: deque[Action] = deque()
         self._drain_by: float | None = None
         self.on(Drained, self._drained)
 
@@ -38,12 +40,22 @@ class Decisions(Part):
         self.backend.share(items)
 
     def decide(self) -> None:
-        events, self._events = self._events, []
-        for decision in self.backend.exchange(events):
-            self._carry_out(decision)
+        """After an error, events are tried again one by one, so that only its cause is lost."""
+        is_second_try = bool(self._suspects)
+        if is_second_try:
+            events = [self._suspects.popleft()]
+        else:
+            events, self._events = self._events, []
+        try:
+            decisions = self.backend.exchange(events)
+        except Exception:
+            self._suspects.extend(() if is_second_try else events)
+            raise
+        self._carry_out(decisions)
 
     def deadline(self, now: Now) -> float:
-        return 0 if self._events else self.backend.deadline(now)
+        has_work = self._events or self._suspects or self._actions
+        return 0 if has_work else self.backend.deadline(now)
 
     def work(self, now: Now) -> None:
         self.decide()
@@ -58,20 +70,22 @@ class Decisions(Part):
         return is_draining or bool(self._events)
 
     def close(self, deadline: float) -> None:
-        for decision in self.backend.close(deadline):
-            self._carry_out(decision)
+        self._carry_out(self.backend.close(deadline))
 
     def _drained(self, _: Drained) -> None:
         self._drain_by = 0
 
-    def _carry_out(self, decision: Decision) -> None:
+    def _carry_out(self, decisions: Sequence[Decision]) -> None:
         batch = self._journal.batch
-        batch.add(decision.records)
-        batch.add_output(decision.output)
-        batch.cluster = decision.cluster or batch.cluster
+        for decision in decisions:
+            batch.add(decision.records)
+            batch.add_output(decision.output)
+            batch.cluster = decision.cluster or batch.cluster
+            self._actions += decision.actions
         # Nothing starts, and nobody is told that it has, before it is on record.
-        if any(type(action) in (Start, Reply) for action in decision.actions):
+        if any(type(action) in (Start, Reply) for action in self._actions):
             self._journal.flush(START_PATIENCE)
-        for action in decision.actions:
+        while self._actions:  # if one fails, the rest wait here for the next turn
+            action = self._actions.popleft()
             for handle in self._handlers[type(action)]:
                 handle(action)

@@ -160,7 +160,6 @@ class Runner(Part):
         del self._live[run]
         self._timeouts.end(run)
         self._output.end(output)
-        self._unreported[run] = output
         ended = Ended(
             run=run,
             job=output.job,
@@ -171,6 +170,8 @@ class Runner(Part):
         )
         if stop := self._stops.pop(run, None):
             ended = ended._replace(verdict=stop.verdict, reason=stop.reason)
+        if not (stop and stop.reason.why is Why.TAKEN_OVER):  # the core reports no such ending
+            self._unreported[run] = output
         self._send(ended)
 
     def _report(self, report: Report) -> None:

@@ -14,7 +14,7 @@ from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
 
 # What is held while the journal cannot be written.
-_MAX_SLOTS = 20_000
+_MAX_RECORDS = 20_000
 _MAX_OUTPUT = 32 << 20
 _MAX_NOTES = 1000
 _ROW_COST = 200
@@ -65,12 +65,17 @@ class Batch:
         self.scheduler = newer.scheduler or self.scheduler
         self.cluster = newer.cluster or self.cluster
         self.dropped_slots += newer.dropped_slots
-        if len(self.slots) > _MAX_SLOTS + len(newer.slots):
-            self._drop_the_middle(newest=_MAX_SLOTS // 4 + len(newer.slots))
+        if self._size > _MAX_RECORDS + newer._size:
+            self._drop_the_middle()
 
-    def _drop_the_middle(self, newest: int) -> None:
+    @property
+    def _size(self) -> int:
+        return max(len(self.slots), len(self.runs))
+
+    def _drop_the_middle(self) -> None:
         """The oldest stay: their rows may exist already, and must not be left open."""
-        middle = list(self.slots.values())[_MAX_SLOTS // 2 : -newest]
+        slots = list(self.slots.values())
+        middle = slots[len(slots) // 2 : -len(slots) // 4]
         dropped = {slot.id for slot in middle if slot.outcome and not slot.task}
         self.slots = {key: slot for key, slot in self.slots.items() if key not in dropped}
         self.runs = {key: run for key, run in self.runs.items() if run.slot not in dropped}

@@ -33,6 +33,10 @@ _SLOT = f"""
             - coalesce(old.shard, 100 * (old.pinned AND old.digest))
         ORDER BY id LIMIT 1
     ) END"""
+_OPEN_RUNS = """
+    FROM main.{runs} AS other WHERE (old.retry_at NOT NULL OR old.shard NOT NULL OR old.pinned)
+    AND ended_at IS NULL AND +job = old.job AND scheduled_at = old.scheduled_at"""
+_IS_OVER = f"ended_at NOT NULL AND NOT EXISTS (SELECT 1 {_OPEN_RUNS})"
 _VIEWS = {
     "runs": f"""
         SELECT id, {_SLOT} AS slot, job, scheduled_at, cause, state, attempt, shard,
@@ -45,7 +49,9 @@ _VIEWS = {
         FROM main.{{runs}} AS old WHERE {_HAS_RUN}""",
     "slots": f"""
         SELECT id, job, scheduled_at, cause, task, NULL AS digest, 0 AS is_pinged,
-            NULL AS shortfalls, CASE WHEN ended_at NOT NULL THEN state END AS outcome, ended_at,
+            (SELECT json_object('failed', 1) {_OPEN_RUNS} AND spoiled) AS shortfalls,
+            CASE WHEN {_IS_OVER} AND retry_at IS NULL THEN state END AS outcome,
+            CASE WHEN {_IS_OVER} THEN ended_at END AS ended_at,
             CASE WHEN NOT {_HAS_RUN} THEN {_as_reason("reason")} END AS reason,
             CASE WHEN NOT {_HAS_RUN} THEN node END AS node, slots AS size, last_slot AS until
         FROM main.{{runs}} AS old WHERE id = {_SLOT}""",
@@ -66,11 +72,12 @@ _ENDINGS = """
             OR reason LIKE '%"replaced by run %') THEN 'failed'
         ELSE state END AS ending
     FROM runs WHERE (id = slots.id OR slot = slots.id AND slot != id) AND retry_at IS NULL"""
+# A slot whose last attempt has been pruned is over, with no outcome.
 _WORST_FIRST = "queued running failed timed_out interrupted missed killed skipped succeeded"
 _JUDGE_SLOTS_OF_SEVERAL_RUNS = f"""
     UPDATE slots SET
-        (outcome, ended_at) = (
-            SELECT CASE WHEN ended_at NOT NULL THEN ending END, ended_at FROM ({_ENDINGS})
+        outcome = (
+            SELECT CASE WHEN ended_at NOT NULL THEN ending END FROM ({_ENDINGS})
             ORDER BY instr('{_WORST_FIRST}', ending) LIMIT 1
         ),
         shortfalls = (
@@ -83,7 +90,7 @@ _JUDGE_SLOTS_OF_SEVERAL_RUNS = f"""
 
 
 def show_as_current(db: sqlite3.Connection) -> None:
-    """For this connection only. A slot of several runs is given the outcome of its first."""
+    """For this connection only. A slot of several shares has its first one's outcome."""
     db.execute("PRAGMA temp_store = MEMORY")
     for name, query in _VIEWS.items():
         db.execute(f"CREATE TEMP VIEW {name} AS {_from(query, 'runs', 'notes')}")

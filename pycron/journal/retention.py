@@ -3,13 +3,12 @@
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable
 from heapq import heapify, heapreplace
 
+from pycron.journal.batch import Batch
 from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
 from pycron.model.run import TASKS
 from pycron.model.settings import Settings
-from pycron.model.slot import Slot
 
 _FAMILY = f"CASE WHEN cause = 'task' THEN '{TASKS}' ELSE job END"
 _MAX_REMOVED_JOBS = 10_000
@@ -30,13 +29,13 @@ class Retention:
         self._stride = max(1, settings.keep // 20)
         self._ends: Counter[str] = Counter()
 
-    def due_for_pruning(self, slots: Iterable[Slot]) -> set[str]:
+    def due_for_pruning(self, batch: Batch) -> set[str]:
+        ended = [run.family for run in batch.runs.values() if run.ended_at is not None]
         due = set()
-        for slot in slots:
-            if slot.outcome:
-                if self._ends[family := TASKS if slot.task else slot.job] % self._stride == 0:
-                    due.add(family)
-                self._ends[family] += 1
+        for family in ended + [slot.job for slot in batch.slots.values() if slot.reason]:
+            if self._ends[family] % self._stride == 0:
+                due.add(family)
+            self._ends[family] += 1
         return due
 
     def forget_removed_jobs(self, db: sqlite3.Connection) -> None:
@@ -156,7 +155,7 @@ def _delete(db: sqlite3.Connection, family: str, query: str, *values: int) -> No
     db.execute(f"DELETE FROM output WHERE run IN {listed}", doomed)
     db.execute(f"DELETE FROM runs WHERE id IN {listed}", doomed)
     has_runs = "EXISTS (SELECT 1 FROM runs WHERE id = slots.id OR slot = slots.id AND slot != id)"
-    spent = f"id IN {listed} AND outcome NOT NULL AND NOT {has_runs}"
+    spent = f"id IN {listed} AND ended_at NOT NULL AND NOT {has_runs}"
     db.execute(f"DELETE FROM slots WHERE {spent}", (json.dumps(found + slots),))
     is_used = "EXISTS (SELECT 1 FROM runs WHERE job = ?1 AND definition = digest)"
     db.execute(f"DELETE FROM definitions WHERE job = ?1 AND NOT {is_used}", (family,))

@@ -86,7 +86,7 @@ class Store:
         with translated("prune", self.path):
             is_due = time.monotonic() >= self._next_upkeep
             is_due = is_due or self._unchecked_bytes > self._retention.wal_budget // 4
-            families = self._retention.due_for_pruning(batch.slots.values())
+            families = self._retention.due_for_pruning(batch)
             if families or is_due:
                 with self.db as db:
                     db.execute("BEGIN IMMEDIATE")

@@ -21,7 +21,7 @@ SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _SPARE_DESCRIPTORS = 48
 
 
-class Spawned(NamedTuple):
+class Started(NamedTuple):
     pid: int
     pipes: dict[int, int]  # our end of each, by stream
 
@@ -41,7 +41,7 @@ class Launcher:
         """How many children the descriptors allow at once."""
         return max(1, (self._ceiling - _SPARE_DESCRIPTORS) // 2)
 
-    def launch(self, process: Process, marker: str) -> Spawned:
+    def launch(self, process: Process, marker: str) -> Started:
         ours: dict[int, int] = {}
         theirs: dict[int, int] = {}
         try:
@@ -55,7 +55,7 @@ class Launcher:
             if process.identity:
                 for descriptor in theirs.values():  # or it could not open /dev/stdout
                     os.fchown(descriptor, process.identity.uid, -1)
-            return Spawned(self._start(process, marker, theirs), ours)
+            return Started(self._start(process, marker, theirs), ours)
         except BaseException:
             for descriptor in ours.values():
                 os.close(descriptor)

@@ -172,6 +172,26 @@ def test_on_a_full_disk_jobs_run_and_the_migration_waits_for_room(shop):
     assert len(shop.runs("new")) >= 2
 
 
+def test_a_retry_runs_while_a_locked_journal_delays_the_migration(shop):
+    with closing(sqlite3.connect(shop.state / "journal.db", isolation_level=None)) as other:
+        other.execute("UPDATE runs SET not_before = 1 WHERE job = 'patient' AND state = 'queued'")
+        other.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        other.execute("BEGIN IMMEDIATE")
+        start(shop)
+        until(lambda: "attempt 2" in shop.log)
+    assert len(shop.wait_for("patient", "failed", 2)) == 2
+    shop.run("health")
+
+
+def test_a_slot_whose_last_attempt_was_pruned_is_over_with_no_outcome(shop):
+    with closing(sqlite3.connect(shop.state / "journal.db")) as db, db:
+        db.execute("DELETE FROM runs WHERE job = 'flaky' AND attempt = 2")
+    start(shop)
+    with Journal.open(str(shop.state)) as journal:
+        slot = journal.slot(next(journal.history("flaky")).slot)
+    assert (slot.outcome, bool(slot.ended_at)) == (None, True)
+
+
 @pytest.fixture
 def left_behind(box, redis):
     """The keys of a released cluster whose nodes have all stopped."""
@@ -270,6 +290,23 @@ def test_the_run_of_an_old_node_that_dies_is_retried_once(cluster, released):
     cluster.shared.write("go", "")
     new.wait_for("flaky", "succeeded", timeout=30)
     assert cluster.shared.lines("ran") == ["flaky old", "flaky new"]
+
+
+def test_an_old_nodes_run_can_be_killed_and_its_task_retried_there(cluster, released):
+    old = cluster.add("old", ROLLING, "--accept-tasks", python=released)
+    old.run("trigger", "long")
+    command = f"echo task >> $OUT/ran; {UNTIL_GO}; test $PYCRON_ATTEMPT = 2"
+    task = old.json("submit", "--retries", 1, "--retry-delay", 0, "--", "sh", "-c", command)["name"]
+    until(lambda: len(cluster.written("ran")) == 2)
+    new = cluster.add("new", ROLLING, "--accept-tasks")
+    until(lambda: len(new.json("ps")) == 2)
+    new.run("kill", "long")
+    new.wait_for("long", "killed")
+    cluster.shared.write("go", "")
+    [retry] = new.wait_for(task, "succeeded")
+    with Journal.open(str(new.state)) as journal:
+        assert journal.slot(journal.run(retry["id"]).slot).outcome == "succeeded"
+    assert sorted(cluster.shared.lines("ran")) == ["long", "task", "task"]
 
 
 def test_an_old_node_that_joins_late_claims_nothing(cluster, released):

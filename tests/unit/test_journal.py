@@ -140,3 +140,14 @@ def test_json_log_lines_hold_each_line_of_output_exactly(lines):
     logged = formats.Json(get_zone("UTC")).output(0, data, {"job": 'a "msg": "'})
     assert [json.loads(line)["msg"] for line in logged.split(b"\n")[:-1]] == lines
     assert b"\x1b" not in logged
+
+
+def test_what_waits_for_the_journal_is_bounded_however_many_shards_a_slot_has():
+    held = Batch()
+    for first in range(1, 100_000, 500):
+        runs = [Run(first + shard, first, "a", first) for shard in range(500)]
+        (newer := Batch()).add(Records([Slot(first, "a", first, outcome="succeeded")], runs))
+        held.merge(newer)
+    assert len(held.runs) <= 21_000
+    assert held.dropped_slots + len(held.slots) == 200
+    assert (min(held.slots), max(held.slots)) == (1, first)

@@ -1,8 +1,20 @@
+import contextlib
+
 import pytest
 
+from pycron.clock import read_clocks
+from pycron.core.actions import Start
+from pycron.core.core import Node
+from pycron.core.events import Boot, ClockStep, Load, Trigger
+from pycron.core.scheduler import Scheduler
+from pycron.daemon.backend import LocalBackend
+from pycron.daemon.decisions import Decisions
 from pycron.daemon.loop import Loop
+from pycron.journal.writer import Recovered, Writer
+from pycron.model.settings import Settings
 from pycron.part import Part
 from pycron.process.poller import Poller
+from tests.simulation.world import job, load
 
 
 class Worker(Part):
@@ -39,3 +51,19 @@ def test_a_part_that_fails_is_reported_and_stops_no_other(broken):
     worker.loop.run()
     assert (worker.turns, worker.is_closed) == (3, True)
     assert {str(failure) for failure in failures} == {"broken"}
+
+
+def test_an_event_or_an_action_that_fails_costs_no_other(monkeypatch):
+    scheduler = Scheduler(Node("here", "here"))
+    decisions = Decisions(LocalBackend(scheduler, Recovered()), Writer(None, Settings(), fail))
+    started = []
+    decisions.on(Start, lambda start: fail() if start.job.name == "a" else None)
+    decisions.on(Start, lambda start: started.append(start.job.name))
+    monkeypatch.setattr(scheduler, "_step_clock", fail)
+    jobs = load(job("a", "@reboot") + job("b", "@reboot"))
+    for event in (Load(jobs), Boot(), ClockStep(1), Trigger(1, "b")):
+        decisions.send(event)
+    while not decisions.deadline(read_clocks()):
+        with contextlib.suppress(RuntimeError):
+            decisions.decide()
+    assert started == ["b", "b"]
