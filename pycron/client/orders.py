@@ -64,7 +64,7 @@ def reload(connection: Connection) -> Reloaded:
 
 def kill_target(connection: Connection, text: str, exact: bool) -> str | int:
     if is_batch_name(batch_of(text)) and text.isascii():
-        return text  # it may be in a cluster's inbox, which no journal knows
+        return text  # it may be in a cluster's queue, which no journal knows
     if exact:
         if not connection.journal.knows(text):
             raise NotFoundError(f"no job is named '{text}'")

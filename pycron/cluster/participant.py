@@ -27,7 +27,7 @@ from pycron.model.job import Job, listing_of
 from pycron.model.reason import Why
 from pycron.model.run import RUNNING
 from pycron.model.scheduler import ClusterInfo
-from pycron.model.task import Task, is_batch_name
+from pycron.model.task import Task, TaskQueue, is_batch_name
 
 _BEAT_SECONDS = 1.0
 _REQUEST_LIFETIME = 10
@@ -53,6 +53,7 @@ class Participant:
         self.members = Members()
         self.pending: list[Event] = []
         self.beat_at = 0.0
+        self._queue: TaskQueue = store.queue
         self._feeder = Feeder(self._node.max_tasks, shared=True)
         self._jobs: Mapping[str, Job] = {}
         self._crontab, self._crontab_since = 0, 0.0
@@ -243,7 +244,7 @@ class Participant:
         if self._next_read() > now.wall:
             return []
         # Tasks fall due by Redis's clock, as each heartbeat tells it, not by the fastest node's.
-        peek = self._store.queue.peek(self._feeder.window, self._redis_time)._replace(next_due=None)
+        peek = self._queue.peek(self._feeder.window, self._redis_time)._replace(next_due=None)
         offered.update((task.name, task) for task in peek.tasks)
         self._feeder.begin_read()
         self._feeder.end_read()
@@ -254,14 +255,14 @@ class Participant:
             return event
         # A lone task is not dropped but cancelled, which leaves a record.
         name = str(event.target)
-        count = 0 if self._store.queue.find(name) else self._store.queue.remove(name)
+        count = 0 if self._queue.find(name) else self._queue.remove(name)
         return event._replace(dropped=event.dropped + count) if count else event
 
     def _with_task(self, event: Event, offered: dict[str, Task]) -> Event:
         """A task that is to be cancelled may still be in the shared queue."""
         if not isinstance(event, events.Kill) or event.task or isinstance(event.target, int):
             return event
-        if task := self._store.queue.find(event.target):
+        if task := self._queue.find(event.target):
             offered[task.name] = task
             return event._replace(task=task)
         return event

@@ -21,7 +21,7 @@ _ARGUMENTS: dict[str, dict[str, tuple[type, ...]]] = {
     "reload": {},
     "tasks": {},
     "trigger": {"job": (str,)},
-    # `task` is the target's command, if it is in the inbox.
+    # `task` is the target's command, if it is in the queue.
     "kill": {"target": (str, int), "task": (str, type(None)), "dropped": (int, type(None))},
     "pause": {"job": (str, type(None)), "until": (float, type(None))},
 }

@@ -11,7 +11,7 @@ from pycron.errors import PycronError
 from pycron.journal import schema
 from pycron.journal.location import JOURNAL
 from pycron.model import task as tasks
-from pycron.model.task import Peek, QueueFullError, Task
+from pycron.model.task import Peek, QueueFullError, Task, TaskQueue
 
 _COLUMNS = ", ".join(Task._fields)
 _READY = "FROM inbox WHERE NOT delayed"
@@ -76,7 +76,7 @@ class JournalQueue:
 
 
 @contextlib.contextmanager
-def open_queue(folder: str) -> Iterator[JournalQueue]:
+def open_queue(folder: str) -> Iterator[TaskQueue]:
     """For writing from outside the scheduler."""
     path = os.path.join(folder, JOURNAL)
     with (
