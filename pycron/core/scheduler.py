@@ -27,11 +27,15 @@ class Scheduler:
         self._dispatcher = dispatch.Dispatcher(self.core)
         self._intake = TaskIntake(self.core)
         self._gap = due.STALL
-        self._draining = False
+        self._draining = self._is_aside = False
 
     def see(self, view: View) -> None:
         if view != self.core.view:
             self.core.view = view
+            # Its clock is too far out to be trusted with any timer, not only with slots.
+            self._is_aside = bool(view.peers) and self.core.node.token not in [
+                peer.token for peer in view.peers
+            ]
             self.core.index.ready.rebuild()
 
     def handle(self, batch: Iterable[Event], now: Now) -> list[Action]:
@@ -51,7 +55,7 @@ class Scheduler:
 
     def deadline(self) -> float:
         """The wall time at which `handle` has work even if nothing happens."""
-        if self._draining:
+        if self._draining or self._is_aside:
             return NEVER
         index = self.core.index
         slot = index.due.earliest() if self.core.view.claims else NEVER
@@ -61,7 +65,7 @@ class Scheduler:
 
     def _settle(self) -> None:
         core = self.core
-        if not self._draining:
+        if not (self._draining or self._is_aside):
             if self.deadline() <= core.now:
                 self._fire_timers()
             self._dispatcher.start_ready()

@@ -70,7 +70,8 @@ class Service:
 
     def job_named(self, name: str, task: str | None) -> Job:
         """A loaded job, a task by its spec, or else a stand-in for a job that is gone."""
-        return self.jobs.get(name) or task_job(name, task, self.task_defaults)
+        spec = task if self.node.accepts_tasks else None  # or it would run the task's hook
+        return self.jobs.get(name) or task_job(name, spec, self.task_defaults)
 
     def loop(self, more_parts: Iterable[Part], on_failure: Callable[[Exception], None]) -> Loop:
         # The journal and the log come last, since every other part writes to them.
