@@ -99,7 +99,7 @@ class Members:
                 tags=member.tags,
                 jobs=member.jobs,
                 crontab=f"{member.crontab:08x}",
-                current=member.crontab == newest,
+                current=newest in (member.crontab, None),
                 accepts_tasks=member.accepts_tasks and not member.is_old,
                 timezone=member.timezone,
                 clock_skew=round(self.skews[token], 1),

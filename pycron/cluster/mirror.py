@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
+from pycron.cluster import records
 from pycron.cluster.connection import Connection
 from pycron.cluster.members import Members
 from pycron.cluster.participant import describe
@@ -38,7 +39,8 @@ class Mirror:
     def __init__(self, url: str, cluster: str, cache: str) -> None:
         self._connection = Connection(url, cluster, timeout=30)
         self._store = Store(self._connection)
-        self.folder = os.path.join(cache, "clusters", f"{cluster}-{zlib.crc32(url.encode()):08x}")
+        name = f"{cluster}-{zlib.crc32(url.encode()):08x}-v{records.FORMAT}"
+        self.folder = os.path.join(cache, "clusters", name)
         self._members = Members()
         self._journal = journal_store.Store(os.path.join(self.folder, JOURNAL), Settings())
         self._followers: tuple[Replica, Upgrade] | None = None
@@ -59,16 +61,16 @@ class Mirror:
 
     def _copy(self) -> None:
         replica, upgrade = self._followers = self._followers or self._resume()
+        replica.catch_up()  # first, since it gives up on open runs that only the old log explains
         pulse = upgrade.follow(self._store.beat(), self._collect)
         self._members = Members()
         self._members.update(pulse)
         if not (pulse.version or pulse.nodes or pulse.waiting_tasks or any(upgrade.cursor)):
             cluster = self._store.cluster
             raise PycronError(f"this Redis has no cluster named {cluster}", "check --cluster")
-        replica.catch_up()
         if not pulse.version:  # no node has been upgraded yet
-            records, listings = upgrade.state()
-            self._batch.add(records)
+            state, listings = upgrade.state()
+            self._batch.add(state)
             self._batch.jobs = {listing.name: listing for listing in listings}
         elif replica.head.crontab != self._crontab:
             self._batch.jobs = {listing.name: listing for listing in self._store.jobs()}
@@ -110,7 +112,10 @@ class Mirror:
         if able := [token for token, each in members.working.items() if each.crontab == newest]:
             return max(able, key=members.beats.__getitem__)
         if any(member.is_old for member in members.alive.values()):
-            raise PycronError(f"cluster {cluster} has only nodes of pycron 0.1", "upgrade one")
+            raise PycronError(
+                f"cluster {cluster} has only nodes of pycron 0.1",
+                "use that version until one is upgraded",
+            )
         hint = "start one with `pycron run crontab.txt --redis URL --cluster NAME`"
         raise PycronError(f"no node of cluster {cluster} is running", hint)
 

@@ -28,7 +28,8 @@ from pycron.model.state import JobState, Records
 from pycron.model.task import Task
 
 _AUTHOR = "upgraded"
-_IMMORTAL = ["(upgraded nodes)", 0, 0, [], False, 1, FOREVER, 0, "UTC", FOREVER, 0, False]
+_NAME = "(upgraded nodes)"
+_IMMORTAL = [_NAME, 0, 0, [], False, 1, FOREVER, 0, "UTC", FOREVER, 0, False]
 _HANDED_OVER = 2  # as a run's `spoiled`, which keeps an old node from starting its followers
 _NO_SUCH_DIGEST = 1  # which keeps it from starting a retry
 _IDS_LEFT_TO_OLD_NODES = 100_000
@@ -51,7 +52,7 @@ class Upgrade:
         self._keys = [*map(connection.key, scripts.KEYS), *store.queue.keys]
         self.cursor = cursor  # how much of the old log is in this machine's journal
         self._settled: Position = (0, 0)  # all that waited up to here has been taken
-        self._look_at = 0.0
+        self._look_at = self._vouch_at = 0.0
 
     def follow(
         self, pulse: Pulse, emit: Callable[[Decision], None], stopping: Iterable[Run] = ()
@@ -65,9 +66,12 @@ class Upgrade:
             emit(decision)
         self._settled = parse_position(newest)
         stops = {run.id: str(run.stop_requested) for run in stopping if run.owner in nodes}
-        if self._is_node and (tasks or stops or not version.startswith(_AUTHOR)):
+        has_company = any(pulse.time - beat < _SECONDS_BETWEEN_LOOKS for beat, _ in nodes.values())
+        has_news = tasks or stops or not version.startswith(_AUTHOR)
+        if self._is_node and (has_news or (has_company and pulse.time >= self._vouch_at)):
             self._settled = self._hand_over(stops)
-        if not (tasks or nodes):
+            self._vouch_at = pulse.time + _SECONDS_BETWEEN_LOOKS
+        if not (tasks or has_company):
             self._look_at = pulse.time + _SECONDS_BETWEEN_LOOKS
         waiting = pulse.waiting_tasks + tasks
         return pulse._replace(nodes={**pulse.nodes, **nodes}, waiting_tasks=waiting)
@@ -168,6 +172,9 @@ def _handover(stored: dict[str, str], newest: str, stops: Mapping[int, str]) -> 
     fields = {"version": head["version"], "head": old.by_position(head), _AUTHOR: json.dumps(notes)}
     for job in [job for job in jobs if job["due"] is not None]:
         fields[f"job:{job['job']}"] = old.by_position(job | {"due": None})
+    # Once no upgraded node renews this, it is overdue, and so the old `health` fails.
+    sign_of_life = [_NAME, 0, 0, 0, time.time(), 0, None, *[0] * 8, None, None, None, ""]
+    fields[f"job:{_NAME}"] = json.dumps(sign_of_life)
     orders = _with_runs_taken(fields, runs + to_stop)
     return {"parent": stored.get("version", ""), **orders, "taken": taken}
 

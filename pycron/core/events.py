@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pycron.model.job import Job
 from pycron.model.process import Exit
-from pycron.model.reason import Reason
+from pycron.model.reason import Reason, Why
 from pycron.model.run import Run, RunState
 from pycron.model.slot import Slot
 from pycron.model.state import JobState
@@ -119,6 +119,7 @@ class Kill(NamedTuple):
     target: int | str
     task: Task | None = None
     dropped: int = 0
+    reason: Reason = Reason(Why.KILLED)
 
 
 class Pause(NamedTuple):

@@ -1,5 +1,6 @@
 """What changes when jobs are loaded? Making the state agree with them."""
 
+import math
 import zlib
 
 from pycron.core import due, endings
@@ -22,10 +23,10 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
             fresh = JobState(job=job.name, signature=signature, since=floor, mark=floor)
             state.put_job(_begin(core, job, fresh))
         elif job_state.signature != signature:
-            _record_unclaimed(core, job, floor, after_downtime)
-            mark = max(floor, job_state.mark)
+            since = _end_old_schedule(core, job, floor, after_downtime)
+            mark = max(since, job_state.mark)
             fresh = state.of(job.name)._replace(
-                signature=signature, since=floor, mark=mark, due=None
+                signature=signature, since=since, mark=mark, due=None
             )
             state.put_job(_begin(core, job, fresh))
         elif after_downtime:
@@ -33,14 +34,19 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
     _retire_the_rest(core)
 
 
-def _record_unclaimed(core: Core, job: Job, floor: int, after_downtime: bool) -> None:
-    """Of the old schedule only its next slot is known, so the rest are counted by the new."""
-    first = core.state.of(job.name).due
-    if first is None or first > floor:
-        return
-    last = job.schedule.latest(int(first), floor) or first
+def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) -> int:
+    """Record the slots that it left unclaimed, and return the second that the new one follows."""
+    old = core.state.of(job.name)
+    if not old.signature or old.due is None or old.due > floor:
+        return floor
+    if old.due > core.now:  # the floor is by a faster clock than this one
+        return math.ceil(old.due) - 1
+    # Only its next slot is known, so the rest are counted by the new schedule.
+    first, until = int(old.due), min(floor, int(core.now))
+    last, count = job.schedule.latest(first, until) or old.due, job.schedule.count(first, until)
     why = Why.DOWN_AND_RESCHEDULED if after_downtime else Why.RESCHEDULED
-    due.pass_over(core, job, first, last, MISSED, why(), 1 + job.schedule.count(int(first), floor))
+    due.pass_over(core, job, old.due, last, MISSED, why(), 1 + count)
+    return until
 
 
 def _notice_clock_back(core: Core) -> None:

@@ -126,7 +126,7 @@ def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
         is_fine = slot.worst in (SUCCEEDED, *NOT_RUN) and (
             last.state is SUCCEEDED or last.attempt == 1
         )
-        status = last.exit.code or (128 + last.exit.signal if last.exit.signal else 1)
+        status = last.exit.code or 128 + (last.exit.signal or 0)
         core.actions.append(Ping(job, "0" if is_fine else str(status), tail))
 
 

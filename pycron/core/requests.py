@@ -7,7 +7,6 @@ from pycron.core.core import Core
 from pycron.core.events import Kill, Pause, Request, Trigger
 from pycron.errors import NotFoundError, PycronError, suggest
 from pycron.model.job import Job
-from pycron.model.reason import Why
 from pycron.model.run import Cause
 from pycron.model.task import batch_of, is_batch_name
 
@@ -17,7 +16,7 @@ def answer(core: Core, request: Request) -> dict[str, Any]:
         case Trigger():
             return _trigger(core, _job(core, request.job))
         case Kill():
-            return _kill(core, request.target, request.dropped)
+            return _kill(core, request)
         case Pause():
             jobs = [_job(core, request.job)] if request.job else list(core.jobs.values())
             for job in jobs:
@@ -41,8 +40,8 @@ def _trigger(core: Core, job: Job) -> dict[str, Any]:
     return {"job": job.name, "runs": list(range(slot.id, core.state.next_id))}
 
 
-def _kill(core: Core, target: int | str, dropped: int) -> dict[str, Any]:
-    runs = core.state.runs
+def _kill(core: Core, kill: Kill) -> dict[str, Any]:
+    runs, target, dropped = core.state.runs, kill.target, kill.dropped
     if is_batch_name(target):
         found = [run for run in runs.values() if batch_of(run.job) == target]
     elif isinstance(target, str):
@@ -53,6 +52,6 @@ def _kill(core: Core, target: int | str, dropped: int) -> dict[str, Any]:
         what = f"{target} has no run that is" if isinstance(target, str) else f"run {target} is not"
         raise PycronError(f"{what} running or waiting", "`pycron ps` lists those that are")
     for run in found:
-        endings.cancel(core, run, Why.KILLED())
+        endings.cancel(core, run, kill.reason)
     name = target if isinstance(target, str) else found[0].job
     return {"job": name, "runs": [run.id for run in found], "dropped": dropped}

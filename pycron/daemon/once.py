@@ -12,6 +12,7 @@ from pycron.daemon.logfile import LogFile
 from pycron.daemon.service import Service
 from pycron.model.history import Entry
 from pycron.model.job import Job
+from pycron.model.reason import Why
 from pycron.model.run import Run
 from pycron.model.settings import Settings
 from pycron.notify import messages
@@ -51,8 +52,11 @@ def run_once(
         if not unfinished:
             loop.stop()
 
+    def kill(number: signal.Signals) -> None:
+        send(Kill(ticket=0, target=job.name, reason=Why.SIGNALLED(signal=number.name)))
+
     service.decisions.on(Report, reported)
-    service.signals.on([*signals.STOP, signal.SIGHUP], lambda _: send(Kill(0, job.name)))
+    service.signals.on([*signals.STOP, signal.SIGHUP], kill)
     service.load(
         {job.name: job._replace(schedule=Manual(), options=options)}, others, is_first=True
     )

@@ -55,7 +55,7 @@ _VIEWS = {
             CASE WHEN NOT {_HAS_RUN} THEN {_as_reason("reason")} END AS reason,
             CASE WHEN NOT {_HAS_RUN} THEN node END AS node, slots AS size, last_slot AS until
         FROM main.{{runs}} AS old WHERE id = {_SLOT}""",
-    "job_states": "SELECT * FROM main.standings",
+    "job_states": "SELECT * FROM main.standings WHERE job != '(upgraded nodes)'",
     "notes": """
         SELECT id, at, level, text, CASE
             WHEN text = 'stopped' THEN 'stopped'

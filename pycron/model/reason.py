@@ -52,6 +52,7 @@ class Why(Enum):
     MAX_MEMORY = "ran out of memory under max-memory ({limit})"
     TOO_MANY_RETRIES = "{failure}; not retried, as {count} retries were already pending"
     KILLED = "stopped by pycron kill"
+    SIGNALLED = "stopped by {signal}"
     STOPPING = "the scheduler was stopped"
     STOPPED = "the scheduler stopped"
     DIED = "the scheduler died"

@@ -19,6 +19,7 @@ from tests.harness import (
     is_unbroken,
     lacking,
     need_namespaces,
+    need_program,
     tick,
     until,
 )
@@ -307,6 +308,33 @@ def test_an_old_nodes_run_can_be_killed_and_its_task_retried_there(cluster, rele
     with Journal.open(str(new.state)) as journal:
         assert journal.slot(journal.run(retry["id"]).slot).outcome == "succeeded"
     assert sorted(cluster.shared.lines("ran")) == ["long", "task", "task"]
+
+
+def test_a_reader_that_looked_before_the_upgrade_sees_true_history_after_it(cluster, released):
+    old, reader = cluster.add("old", ROLLING, python=released), cluster.shared
+    old.run("trigger", "long")
+    assert reader.runs("long", "running", *cluster.flags)
+    reader.write("go", "")
+    old.wait_for("next", "succeeded")
+    reader.python = released
+    reader.run("pause", "held", *cluster.flags)
+    cluster.add("new", ROLLING)
+    reader.python = PYCRON
+    assert [run["state"] for run in reader.runs("long", None, *cluster.flags)] == ["succeeded"]
+
+
+def test_the_old_health_fails_once_no_upgraded_node_is_left(cluster, released):
+    old = cluster.add("old", tick(), python=released)
+    new = cluster.add("new", tick())
+    until(lambda: cluster.written() and cluster.written()[-1][1] == "new")
+    old.run("health")
+    new.stop()
+    old.python = [need_program("faketime"), "-f", "+70s", *released]
+    assert "(upgraded nodes) is overdue" in old.run("health", expect=1).stdout
+    old.stop()
+    old.python = PYCRON
+    old.start(None, *cluster.flags, "--node", "old")
+    assert "(upgraded nodes)" not in old.run("stats").stdout + old.run("health").stdout
 
 
 def test_an_old_node_that_joins_late_claims_nothing(cluster, released):
