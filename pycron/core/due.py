@@ -51,8 +51,8 @@ def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
     schedule, first = anchored(job.schedule, job_state.hold), int(due)
     if second - first > gap.patience:
         state.put_job(job_state._replace(mark=second, due=schedule.next_after(second)))
-        if (unpaused := _skip_paused(core, job, schedule, first)) is not None:
-            _lapse(core, job, schedule, unpaused, gap)
+        if (left := _skip_unwanted(core, job, schedule, first, gap)) is not None:
+            _lapse(core, job, schedule, left, gap)
         return
     # One slot at a time: if the next is due too, it is back on the timetable at once.
     state.put_job(job_state._replace(mark=first, due=schedule.next_after(first)))
@@ -75,17 +75,27 @@ def pass_over(
     outcomes.pass_over(core, job, slot, outcome, reason)
 
 
-def _skip_paused(core: Core, job: Job, schedule: Schedule, first: int) -> int | None:
-    """Record the slots since `first` that a pause covered, and return the first past one left."""
-    until = core.state.of(job.name).paused_until
-    if until is None:
-        return first
+def _skip_unwanted(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> int | None:
+    """Record the slots that an initial delay or a pause covered, and return the first one left."""
+    job_state = core.state.of(job.name)
+    left: int | None = first
+    if gap is not DOWNTIME:  # a restart begins the delay again, and late runs wait that out
+        left = _skip_until(core, job, schedule, first, job_state.hold, Why.INITIAL_DELAY())
+    if left is not None and (until := job_state.paused_until) is not None:
+        left = _skip_until(core, job, schedule, left, until, Why.PAUSED())
+        if until <= core.now:
+            set_pause(core, job.name, None)
+    return left
+
+
+def _skip_until(
+    core: Core, job: Job, schedule: Schedule, first: int, until: float, reason: Reason
+) -> int | None:
     end = min(int(core.now), math.ceil(until) - 1)
-    if last := schedule.latest(first - 1, end):
-        pass_over(core, job, first, last, SKIPPED, Why.PAUSED(), schedule.count(first - 1, end))
-    if until <= core.now:
-        set_pause(core, job.name, None)
-    following = schedule.next_after(max(end, first - 1))
+    if not (last := schedule.latest(first - 1, end)):
+        return first
+    pass_over(core, job, first, last, SKIPPED, reason, schedule.count(first - 1, end))
+    following = schedule.next_after(end)
     return following if following is not None and following <= core.now else None
 
 

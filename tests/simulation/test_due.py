@@ -65,6 +65,21 @@ def test_slots_are_skipped_until_the_initial_delay_is_over():
     assert world.starts("a") == [30]
 
 
+@pytest.mark.parametrize(("seconds", "ran"), [(22, []), (32, [30])])
+def test_a_stall_does_not_cut_an_initial_delay_short(seconds, ran):
+    world = World(job("a", TEN, options="initial-delay=30s"), wall=NOON)
+    stall(world, seconds)
+    assert passed(world, "a") == [("skipped", 10, 20, 2, Why.INITIAL_DELAY())]
+    assert slots(world, "a") == ran
+
+
+def test_a_restart_within_the_initial_delay_still_catches_up_once_it_is_over():
+    world = World(job("a", TEN, options="initial-delay=30s catch-up=latest"), wall=NOON)
+    world.restart(after=12)
+    world.wait(31)
+    assert (slots(world, "a"), world.starts("a")) == ([10], [42])
+
+
 def test_a_late_run_waits_out_the_initial_delay_only_after_a_restart():
     world = World(job("a", "0 * * * *", options="catch-up=latest initial-delay=30s"))
     stall(world, HOURS + 100)
@@ -98,6 +113,15 @@ def test_a_delay_counts_from_the_end_of_a_triggered_run_too():
     assert world.starts("a") == [0.5, 25.5, 55.5]
 
 
+def test_a_delay_job_has_no_next_time_until_its_last_shard_has_ended():
+    text = job("a", "@delay 10s", options="shards=2")
+    world = World(text, behave=lambda run, _: (1 + 4 * run.shard, 0))
+    world.wait(2)
+    assert world.job_states["a"].due is None
+    world.wait(4)
+    assert world.job_states["a"].due == NOON + 15.5
+
+
 def test_reboot_respects_enabled_and_the_initial_delay():
     world = World(
         job("off", "@reboot", options="enabled=false")
@@ -110,6 +134,7 @@ def test_reboot_respects_enabled_and_the_initial_delay():
 def test_tags_keep_a_reboot_job_off_a_node_only_in_a_cluster():
     text = job("gpu", "@reboot", options="tags=gpu") + job("disk", "@reboot", options="tags=disk")
     world = World(text, tags=frozenset(["gpu"]))
+    assert (len(world.of("gpu")), len(world.of("disk"))) == (1, 1)
     join(world).send(events.Boot())
     assert (len(world.of("gpu")), len(world.of("disk"))) == (2, 1)
 
@@ -138,6 +163,15 @@ def test_a_pause_that_ended_before_the_first_missed_slot_adds_none():
     world.ask(events.Pause, "a", NOON + 12)
     world.restart(after=20)
     assert (passed(world, "a"), slots(world, "a")) == ([], [10, 20, 30])
+
+
+def test_a_pause_that_ends_among_slots_that_have_run_reopens_none():
+    world = World(job("a", SECONDLY, options="catch-up=all"))
+    world.wait(4)
+    world.step_clock(-3)
+    world.ask(events.Pause, "a", NOON + 2)
+    world.restart(after=5)
+    assert slots(world, "a") == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_paused_job_with_no_slot_left_is_skipped_once():
