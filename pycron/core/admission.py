@@ -54,7 +54,7 @@ def admit_delayed(core: Core) -> None:
 
 def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
     options, cause = job.options, slot.cause
-    nodes = [node.token for node in core.nodes_for(job)] if core.view.peers else []
+    nodes = [node.token for node in core.nodes_for(job)]
     is_stranded = bool(core.view.peers) and not nodes
     if is_stranded and cause is Cause.SCHEDULE and options.catch_up is CatchUp.ALL:
         cause = Cause.CATCH_UP  # so that they take turns once a node can run them

@@ -65,6 +65,13 @@ def test_a_free_lock_is_not_blamed_for_a_wait():
     assert waits(world) == [Why.MAX_PARALLEL(limit=0)]
 
 
+def test_no_limit_is_blamed_for_a_run_that_a_stopping_scheduler_leaves():
+    world = World(job("a", "@reboot", "5") + job("b", "@after a"))
+    world.send(events.Drain())
+    world.wait(9)
+    assert (world.states("b"), waits(world)) == (["queued"], [])
+
+
 def test_a_task_waits_for_a_node_that_accepts_tasks():
     world = join(World("", accepts_tasks=False))
     submit(world, "x")
@@ -115,6 +122,7 @@ def test_a_retry_is_offered_to_nobody_and_starts_on_time():
     world = join(World(job("a", "@manual", "0 1 0", "retries=1")))
     world.ask(events.Trigger, "a")
     world.wait(1)
+    assert world.of("a")[1].owner is None
     join(world, THERE).wait(20)
     assert world.starts("a") == [0.5, 10.5]
 

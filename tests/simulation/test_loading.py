@@ -16,6 +16,7 @@ def test_a_new_schedule_takes_over_from_the_moment_of_the_reload():
     world.wait(16)
     world.reload(job("a", "*/7 * * * * *"))
     world.wait(12)
+    world.reload(job("a", "*/7 * * * * *"))
     assert (slots(world, "a"), passed(world, "a")) == ([10, 21, 28], [])
     assert world.job_states["a"].since == NOON + 16
 
@@ -45,11 +46,12 @@ def test_an_edit_after_a_small_step_back_repeats_no_slot():
     assert slots(world, "a") == [10, 20, 25]
 
 
-def test_a_disabled_job_misses_nothing_and_goes_on_once_enabled():
-    world = World(job("a", TEN))
-    world.reload(job("a", TEN, options=OFF))
+@pytest.mark.parametrize("trigger", [TEN, "@every 10s", "@every 20s", "20,40 * * * * *"])
+def test_a_disabled_job_misses_nothing_and_goes_on_once_enabled(trigger):
+    world = World(job("a", trigger))
+    world.reload(job("a", trigger, options=OFF))
     world.wait(35)
-    world.reload(job("a", TEN))
+    world.reload(job("a", trigger))
     world.wait(5)
     assert (slots(world, "a"), passed(world, "a")) == ([40], [])
 
@@ -73,6 +75,18 @@ def test_a_slot_in_the_very_instant_of_a_restart_runs_and_the_one_before_is_miss
     world = World(job("a", TEN), wall=NOON)
     world.restart(after=20)
     assert (slots(world, "a"), passed(world, "a")) == ([20], [("missed", 10, 10, 1, Why.DOWN())])
+
+
+def test_a_slot_in_the_very_instant_of_a_restart_is_not_lost_to_an_initial_delay():
+    world = World(job("a", TEN, options="initial-delay=5s"), wall=NOON)
+    world.restart(after=10)
+    assert slots(world, "a") == [10]
+
+
+def test_a_running_delay_job_gets_no_next_time_from_an_edit():
+    world = World(job("a", "@delay 1h", "20"))
+    world.reload(job("a", "@delay 1m", "20", "initial-delay=5s"))
+    assert world.job_states["a"].due is None
 
 
 def test_a_restart_begins_the_initial_delay_again():
@@ -119,6 +133,15 @@ def test_a_large_step_back_during_downtime_does_not_lengthen_a_pause(back, ends)
     world.wall -= back
     world.restart()
     assert world.job_states["a"].paused_until == NOON + ends
+
+
+def test_a_delay_job_alone_is_enough_to_notice_a_step_back_during_downtime():
+    world = World(job("a", "@delay 100s"), wall=NOON)
+    world.wait(300)
+    world.ask(events.Pause, "a", NOON + 325)
+    world.wall -= 200
+    world.restart()
+    assert world.job_states["a"].paused_until == NOON + 125
 
 
 def test_a_node_that_joins_with_a_slow_clock_moves_nothing_for_the_others():

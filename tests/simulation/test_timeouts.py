@@ -4,6 +4,7 @@ import tracemalloc
 
 from pycron.core import actions
 from pycron.core.timeouts import Timeouts
+from pycron.core.timers import Timetable
 from pycron.model.reason import Why
 from tests.simulation.world import NOON, World, job
 
@@ -29,3 +30,11 @@ def test_short_runs_with_long_timeouts_do_not_pile_up_or_lose_a_live_one():
     tracemalloc.stop()
     assert held < 400_000
     assert (timeouts.deadline(), [stop.run for stop in timeouts.expired(60)]) == (60, [0])
+
+
+def test_a_timetable_counts_only_what_is_still_to_come():
+    timetable = Timetable()
+    for time, key in [(2, "b"), (3, "d"), (1, "a"), (2, "c")]:
+        timetable.add(time, key)
+    assert [key for _, key in timetable.pop_due(2)] == ["a", "b", "c"]
+    assert (timetable.size, timetable.earliest()) == (1, 3)
