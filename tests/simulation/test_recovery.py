@@ -5,7 +5,7 @@ import pytest
 from pycron.core import actions, events
 from pycron.core.core import View
 from pycron.model.reason import Why
-from pycron.model.run import FAILED, FOREVER, RUNNING, SUCCEEDED, Run
+from pycron.model.run import FAILED, FOREVER, MISSED, RUNNING, SUCCEEDED, Run
 from pycron.model.slot import Slot
 from pycron.model.state import JobState
 from tests.simulation.world import NOON, World, job
@@ -132,6 +132,14 @@ def test_a_reclaimed_slot_that_had_another_shard_failed_stays_a_failure():
     world.send(events.Reclaim(world.runs[1], Slot(1, "a", NOON)))
     world.wait(100)
     assert world.outcomes("a") == ["interrupted"]
+
+
+def test_reclaiming_one_nodes_run_leaves_what_another_node_missed():
+    world = running("nodes=all retries=1")
+    evict(world)
+    world.send(events.Reclaim(world.runs[1], world.slots[1].with_shortfall(MISSED)))
+    world.wait(100)
+    assert world.outcomes("a") == ["missed"]
 
 
 @pytest.mark.parametrize(

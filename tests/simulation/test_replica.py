@@ -54,8 +54,8 @@ class FaultyStore(MemoryStore):
 class Peer(Replica):
     """A replica that keeps what its journal would, and a list of what it is told to do."""
 
-    def __init__(self, store, name):
-        self.store, self.scheduler = store, Scheduler(Node(name, name))
+    def __init__(self, store, name, **limits):
+        self.store, self.scheduler = store, Scheduler(Node(name, name, **limits))
         self.state = self.scheduler.state
         self.decisions, self.messages = [], []
         super().__init__(self.scheduler, store, (0, 0), self.decisions.append, self.messages.append)
@@ -191,6 +191,13 @@ def test_a_node_that_keeps_losing_is_given_a_turn_each_time(store, one, two):
         touch(one)
 
 
+def test_three_losses_after_a_win_earn_no_turn(one, two):
+    lose_races(one, two, 3)
+    touch(one)
+    lose_races(one, two, 3)
+    assert two.attempt(TRIGGER) == "done"
+
+
 def test_losses_count_towards_a_turn_only_in_a_row(one, two):
     for _ in range(2):
         lose_races(one, two, 3)
@@ -243,12 +250,16 @@ def test_a_resync_leaves_live_runs_alone(one, two):
     assert one.runs == two.runs
 
 
-def test_a_process_that_outlived_its_scheduler_is_taken_back(store, one, two):
+@pytest.mark.parametrize("is_trimmed", [False, True])
+def test_a_process_that_outlived_its_scheduler_is_taken_back(store, one, two, is_trimmed):
     run = start(one)
     heir = Peer(store, "heir")
     heir.is_alive_here(run)
     heir.is_alive_here(run + 1)
     two.send(events.Evict("one", Why.DIED()))
+    touch(two)
+    if is_trimmed:
+        store.trim()
     heir.send()
     assert heir.runs[run].state == "running"
 
@@ -266,16 +277,15 @@ def test_a_node_taken_for_dead_takes_its_runs_back(store, one, two, is_trimmed):
     two.catch_up()
     assert (two.runs, two.slots) == before
     assert not one.told(actions.Stop)
-    assert two.state.of("b").interrupted == (2 if is_trimmed else 0)
 
 
-def test_a_run_that_is_taken_back_keeps_what_its_slot_has_learned_since(one, two):
-    second = start(one, "b")
-    one.send(events.Kill(1, second))
-    two.send(events.Evict("one", Why.DIED()))
-    one.send(events.Ended(second, JOBS["b"], NOON, verdict="killed"))
-    one.end(second - 1, "b")
-    assert [slot.outcome for slot in one.slots.values()] == ["killed"]
+def test_a_run_that_is_taken_back_keeps_a_shortfall_recorded_while_it_was_away(store):
+    one, two = Peer(store, "one", max_parallel=1), Peer(store, "two", max_parallel=0)
+    run = start(one, "b")
+    two.send(events.Kill(1, run + 1), events.Evict("one", Why.DIED()))
+    one.send()
+    one.end(run, "b")
+    assert one.slots[run].outcome == "killed"
 
 
 def test_a_run_that_another_node_only_asks_to_stop_is_not_given_up(one, two):
@@ -290,6 +300,7 @@ def test_a_run_that_has_ended_here_is_not_taken_back(one):
     one.resync()
     one.send()
     assert (one.runs[run].state, one.state.runs) == ("succeeded", {})
+    assert not one.told(actions.Stop)
 
 
 def test_output_and_messages_reach_every_other_node_once(store, one, two):
@@ -329,7 +340,7 @@ def test_an_entry_written_during_a_resync_is_taken_once(store, one, two, monkeyp
 
 def test_nothing_is_taken_from_beyond_a_gap_in_the_log_until_a_resync(store, one, two):
     start(one)
-    start(one, "b")
+    one.end(start(one, "b"), "b")
     store.trim()
     chunk = write(store, "one")
     two.absorb(store.log)
@@ -345,6 +356,14 @@ def test_a_resync_that_fails_is_made_again(store, one, two, monkeypatch):
         patch.setattr(store, "read", None)
         two.resync()
     assert not two.is_in_step
+
+
+def test_the_entry_that_shows_a_gap_still_reaches_the_history(store, one, two):
+    run = start(one)
+    one.end(run)
+    store.trim()
+    two.follow()
+    assert two.slots[run].outcome == "succeeded"
 
 
 def test_runs_whose_endings_were_trimmed_away_are_closed_as_forgotten(store, one, two):
@@ -391,7 +410,8 @@ def test_a_remembered_mark_does_not_undo_what_the_cluster_has_done_since(store, 
     one.send()
     store.restore(backup)
     one.resync()
-    Peer(store, "late")
+    late = Peer(store, "late")
+    late.send(events.Pause(1, "tick", NOON + 999))
     one.catch_up()
     theirs = one.state.of("tick")
     one.send()

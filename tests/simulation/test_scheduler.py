@@ -76,7 +76,9 @@ def test_a_step_of_the_clock_is_announced(seconds, words):
 
 
 @pytest.mark.parametrize(
-    ("event", "why"), [(events.Outage(), Why.REDIS_AWAY), (events.ClockStep(1), Why.CLOCK_JUMPED)]
+    ("event", "why"),
+    [(events.Outage(), Why.REDIS_AWAY), (events.ClockStep(1), Why.CLOCK_JUMPED)],
+    ids=["outage", "step"],
 )
 def test_a_cause_explains_only_the_gap_that_it_comes_with(event, why):
     world = World(job("a", EVERY_SECOND))
@@ -161,3 +163,20 @@ def test_tasks_take_the_schedulers_defaults():
     admit = events.Admit([Task("x", task_spec("true"), NOON)], frozenset())
     _, start = scheduler.handle([admit], World("").now)
     assert start.job.options.timeout == 5
+
+
+def test_a_run_offered_to_a_node_that_does_not_take_it_is_soon_taken_here():
+    world = World(job("a", "@manual", options="shards=2"))
+    join(world, Node("idle", "idle"))
+    world.ask(events.Trigger, "a")
+    world.wait(1)
+    assert world.starts("a") == [0.5, 0.75]
+
+
+def test_a_run_stopped_before_it_has_a_process_ends_as_the_stop_says():
+    world = World(job("a", "@reboot", "99"))
+    world.ask(events.Kill, "a")
+    [stop] = world.seen[actions.Stop]
+    world.send(stop.as_ending(world.jobs["a"], at=NOON + 1))
+    [run] = world.of("a")
+    assert (run.state, run.reason, run.ended_at) == ("killed", Why.KILLED(), NOON + 1)

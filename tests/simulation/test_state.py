@@ -137,6 +137,38 @@ def test_the_end_of_a_run_wakes_only_the_head_of_a_long_line():
     assert (state.index.ready.pop(obstacle), looked_at) == (None, [0])
 
 
+def test_news_of_a_live_run_wakes_nobody_behind_it():
+    live = Run(1, 1, "a", NOON, state=RUNNING)
+    state = holding(live, Run(2, 2, "a", NOON))
+    state.index.ready.pop(lambda run: ("job", "a"))
+    state.put_run(live._replace(pid=4242))
+    assert drain(state) == []
+
+
+def test_a_run_that_has_started_elsewhere_does_not_hold_up_the_line_here():
+    taken, behind = Run(1, 1, "a", NOON), Run(2, 2, "a", NOON)
+    state, lock = holding(taken, behind), ("lock", "db")
+    state.index.ready.pop(lambda run: lock)
+    state.put_run(taken.become(RUNNING))
+    state.index.ready.wake_first(lock)
+    assert state.index.ready.pop(lambda run: lock if run.id == 1 else None) == behind
+
+
+def test_a_long_queue_is_not_looked_through_again_as_it_grows():
+    state, looked_at = State(), []
+    for number in range(1500):
+        state.put_run(Run(number, number, "a", NOON))
+        state.index.ready.pop(lambda run: looked_at.append(run.id) or ("job", "a"))
+    assert len(looked_at) == 1500
+
+
+def test_many_jobs_do_not_rebuild_the_timetable_at_every_change():
+    state = holding(job_states=[JobState(str(number), due=NOON) for number in range(1500)])
+    timetable = state.index.due
+    state.put_job(JobState("0", due=NOON + 1))
+    assert state.index.due is timetable
+
+
 def test_timers_that_a_failed_decision_took_are_put_back():
     job_states = [JobState("a", due=NOON, paused_until=NOON + 1), JobState("b")]
     index = holding(Run(1, 1, "a", NOON, not_before=NOON + 2), job_states=job_states).index

@@ -5,7 +5,7 @@ import pytest
 from pycron.clock import NEVER
 from pycron.core import actions, events, tasks
 from pycron.core.tasks import Feeder
-from pycron.model.run import Cause
+from pycron.model.run import TASKS, Cause
 from pycron.model.slot import Slot
 from pycron.model.task import Peek, Task, task_spec
 from tests.simulation.world import NOON, World, job
@@ -45,8 +45,9 @@ def test_a_task_offered_twice_gets_one_slot():
 @pytest.mark.parametrize(("max_tasks", "lock"), [(1, ""), (1, "db"), (40, "db")])
 def test_a_full_window_lets_in_only_a_higher_priority_or_another_lock(max_tasks, lock):
     world = World("", max_tasks=max_tasks, max_parallel=0)
-    offer(world, *many(Feeder(max_tasks, shared=False).window - 1, priority=2, lock=lock))
-    assert offer(world, task("last", priority=1, lock=lock)) == ["last"]
+    offer(world, task("lowest", priority=1, lock=lock))
+    offer(world, *many(Feeder(max_tasks, shared=False).window - 2, priority=2, lock=lock))
+    assert offer(world, task("last", priority=2, lock=lock)) == ["last"]
     equal, higher = task("equal", priority=1, lock=lock), task("higher", priority=2, lock=lock)
     assert offer(world, equal, higher, task("other", lock="net")) == ["higher", "other"]
 
@@ -74,6 +75,7 @@ def test_a_task_that_was_turned_away_is_asked_for_again():
     world = World("", max_parallel=0)
     offer(world, *many(128, lock="db"))
     assert offer(world, task("x", lock="db")) == []
+    assert wanted(world) == []
     world.ask(events.Kill, BATCH)
     assert wanted(world) == [False]
 
@@ -102,10 +104,25 @@ def test_a_late_read_does_not_revive_a_killed_batch():
     assert offer(world, *many(3), task("y")) == ["y"]
 
 
+def test_kills_are_not_remembered_for_ever():
+    world = World("")
+    world.send(*(events.Kill(1, f"task-{number:010}", dropped=1) for number in range(200)))
+    assert offer(world, task("task-0000000000.1"), task("task-0000000199.1")) == [
+        "task-0000000000.1"
+    ]
+
+
 def test_a_kill_that_finds_nothing_does_not_bar_the_task():
     world = World("")
     assert world.ask(events.Kill, "x")["error"]
     assert offer(world, task("x")) == ["x"]
+
+
+def test_the_totals_of_tasks_are_kept_under_one_name():
+    world = World("")
+    offer(world, task("x"), task("y"))
+    world.wait(3)
+    assert {name: each.succeeded for name, each in world.job_states.items()} == {TASKS: 2}
 
 
 def test_tasks_of_one_lock_take_turns_even_when_one_in_line_is_killed():
