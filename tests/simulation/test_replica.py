@@ -288,6 +288,17 @@ def test_a_run_that_is_taken_back_keeps_a_shortfall_recorded_while_it_was_away(s
     assert one.slots[run].outcome == "killed"
 
 
+def test_a_lost_reply_may_turn_up_after_its_overtaken_run_was_stopped(one, two):
+    run = start(one)
+    two.send(events.Evict("one", Why.DIED()), TRIGGER)
+    one.catch_up()
+    one.lose("reply", events.Trigger(1, "b"))
+    assert one.attempt() == "done"
+    one.catch_up()
+    assert {stop.run for stop in one.told(actions.Stop)} == {run}
+    assert [each.job for each in one.started] == ["a", "b", "b"]
+
+
 def test_a_run_that_another_node_only_asks_to_stop_is_not_given_up(one, two):
     run = start(one)
     two.send(events.Kill(1, run))
