@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint reference bench faults simulate mutants survivors
+.PHONY: run test lint reference bench faults simulate mutants
 
 run: .venv/installed
 	@echo "In another terminal, try: $(BIN)/pycron ls --state-dir .demo"
@@ -33,11 +33,6 @@ MUTMUT := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m mutmut
 mutants: .venv/with-mutants
 	rm -rf mutants
 	$(MUTMUT) run $(ARGS)
-	@$(BIN)/python -c "$$MUTANTS_REPORT"
-
-# After adding tests: tries again only the mutants that the last run left alive.
-survivors: .venv/with-mutants
-	@$(MUTMUT) run $(ARGS) $$(sed -n 's/^# \(.*__mutmut_[0-9]*\): .*/\1/p' mutants/survivors.diff)
 	@$(BIN)/python -c "$$MUTANTS_REPORT"
 
 define MUTANTS_REPORT

@@ -221,7 +221,7 @@ def test_a_released_cluster_is_read_whole_and_then_taken_over(box, make_box, lef
         assert [now[run["id"]] for run in ended(history)] == ended(history)
         states = {job["name"]: job["state"] for job in reader.json("ls", *flags)}
         assert (states["tick"], states["patient"]) == ("paused", "retrying")
-    assert "1 more task waiting" in box.run("ps").stdout
+    until(lambda: "1 more task waiting" in box.run("ps").stdout)  # counted with each heartbeat
     assert len(box.runs("seldom")) == 1
 
 

@@ -111,7 +111,7 @@ def test_alerts_and_pings_carry_the_job_and_the_end_of_its_output(code, event):
     assert world.seen[actions.Ping] == [(a, "start", b""), (a, str(code), b"last words")]
 
 
-@pytest.mark.parametrize(("status", "signal"), [(Exit(signal=9), "137"), (Exit(), "1")])
+@pytest.mark.parametrize(("status", "signal"), [(Exit(signal=9), "137"), (Exit(), "128")])
 def test_a_failure_without_an_exit_code_still_pings_a_failing_status(status, signal):
     world = World(job("a", "@reboot", "99", PING))
     world.send(events.Ended(1, world.jobs["a"], world.wall, status))
@@ -122,7 +122,7 @@ def test_a_retry_that_is_cancelled_pings_the_failure_before_it():
     world = World(job("a", "@reboot", "0 1", f"retries=1 {PING}"))
     world.wait(1)
     world.reload(job("a", "@reboot", "0 1", f"retries=1 {PING} enabled=false"))
-    assert world.seen[actions.Ping][1:] == [(world.jobs["a"], "1", b"")]
+    assert world.seen[actions.Ping][1:] == [(world.jobs["a"], "128", b"")]
 
 
 def test_a_job_with_nowhere_to_send_them_has_no_alerts_or_pings():
