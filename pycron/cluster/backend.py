@@ -20,7 +20,7 @@ from pycron.core.actions import Announce, Decision, Reply
 from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
 from pycron.core.state import State
-from pycron.journal.writer import Recovered
+from pycron.journal.restart import Recovered
 from pycron.model.history import Topic
 from pycron.model.output import Chunk, Trim
 from pycron.model.run import QUEUED

@@ -17,7 +17,7 @@ from pycron.cluster.store import Store
 from pycron.core.actions import Decision
 from pycron.core.events import Ended, Event, Reclaim, Refused
 from pycron.core.scheduler import Scheduler
-from pycron.journal.writer import time_based_id
+from pycron.journal.restart import time_based_id
 from pycron.model.reason import Why
 from pycron.model.run import INTERRUPTED, OPEN, QUEUED, RUNNING, SKIPPED
 from pycron.model.slot import Slot

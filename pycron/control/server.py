@@ -9,6 +9,7 @@ from functools import partial
 from pycron.control import protocol
 from pycron.control.protocol import Message
 from pycron.errors import PycronError
+from pycron.journal.location import SOCKET, identity
 from pycron.part import EverySecond
 from pycron.process.poller import Poller
 
@@ -20,31 +21,50 @@ class Server(EverySecond):
     def __init__(self, folder: str, poller: Poller, handle: Callable[[Message, Respond], None]):
         super().__init__(self._end_rest)
         self._folder, self._poller, self._handle = folder, poller, handle
+        self._path = os.path.join(folder, SOCKET)
         self._reading: dict[socket.socket, bytearray] = {}
         self._is_resting = False
-        self._listener = socket.socket(socket.AF_UNIX)
-        with protocol.socket_address(folder) as address:
+        self._listener: socket.socket | None = None
+        self._file: tuple[int, int] | None = None
+
+    def listen(self) -> None:
+        """Again, if the socket has gone. The caller must hold the folder's lock."""
+        if self._is_in_place():
+            return
+        with contextlib.ExitStack() as on_error, protocol.socket_address(self._folder) as address:
+            listener = on_error.enter_context(socket.socket(socket.AF_UNIX))
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(address)  # its owner is gone, since we hold the lock
+                os.unlink(address)
             mask = os.umask(0o177)
             try:
-                self._listener.bind(address)
+                listener.bind(address)
             finally:
                 os.umask(mask)
-        self._listener.listen(512)
-        self._listener.setblocking(False)
-        poller.watch(self._listener.fileno(), self._accept)
+            listener.listen(512)
+            on_error.pop_all()
+        if self._listener:
+            self._end_rest()
+            self._poller.forget(self._listener.fileno())
+            self._listener.close()
+        listener.setblocking(False)
+        self._listener, self._file = listener, identity(self._path)
+        self._poller.watch(listener.fileno(), self._accept)
+
+    def close(self, deadline: float) -> None:
+        if self._is_in_place():
+            with contextlib.suppress(OSError):
+                os.unlink(self._path)
+
+    def _is_in_place(self) -> bool:
+        return self._file is not None and identity(self._path) == self._file
 
     def _end_rest(self) -> None:
-        if self._is_resting:
+        if self._listener and self._is_resting:
             self._is_resting = False
             self._poller.watch(self._listener.fileno(), self._accept)
 
-    def close(self, deadline: float) -> None:
-        with contextlib.suppress(OSError), protocol.socket_address(self._folder) as address:
-            os.unlink(address)
-
     def _accept(self) -> None:
+        assert self._listener
         try:
             client, _ = self._listener.accept()
         except BlockingIOError:

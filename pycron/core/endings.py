@@ -36,9 +36,13 @@ def cancel(core: Core, run: Run, reason: Reason, state_if_waiting: RunState = KI
         core.state.put_run(run._replace(stop_requested=reason))
 
 
-def cut_short(core: Core, run: Run, state: RunState, reason: Reason) -> Run:
-    node = run.node or core.node.name
-    return run.become(state, reason=reason, ended_at=core.now, not_before=None, node=node)
+def cut_short(
+    core: Core, run: Run, state: RunState, reason: Reason, seen_at: float | None = None
+) -> Run:
+    node, at = run.node or core.node.name, core.now
+    if seen_at is not None and run.started_at is not None:
+        at = min(at, max(seen_at, run.started_at))
+    return run.become(state, reason=reason, ended_at=at, not_before=None, node=node)
 
 
 def end(core: Core, job: Job | None, run: Run, tail: bytes = b"") -> None:

@@ -8,7 +8,7 @@ from pycron.model.process import Exit
 from pycron.model.reason import Reason, Why
 from pycron.model.run import Run, RunState
 from pycron.model.slot import Slot
-from pycron.model.state import JobState
+from pycron.model.state import JobState, Unrecorded
 from pycron.model.task import Task
 
 
@@ -18,6 +18,7 @@ class Load(NamedTuple):
     jobs: Mapping[str, Job]
     after_downtime: bool = False
     floor: int | None = None
+    unrecorded: Unrecorded | None = None
 
 
 class Boot(NamedTuple):
@@ -74,6 +75,7 @@ class Evict(NamedTuple):
 
     owner: str
     reason: Reason
+    seen_at: float | None = None  # when it was last alive, if that was not just now
 
 
 class Reclaim(NamedTuple):

@@ -7,14 +7,16 @@ from pycron.core import due, endings
 from pycron.core.core import Core
 from pycron.model.job import Job, hold_until
 from pycron.model.reason import Why
-from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, Cause
-from pycron.model.state import JobState
+from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, TASKS, Cause
+from pycron.model.state import MAX_REMOVED_JOBS, JobState
 from pycron.schedule.triggers import Delay, anchored
 
 
 def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
     """New schedules begin after the second `floor`."""
     state = core.state
+    if not core.view.peers:
+        _forget_the_long_removed(core)
     if after_downtime:
         _notice_clock_back(core)
     for job in core.jobs.values():
@@ -32,6 +34,14 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
         elif after_downtime:
             _resume(core, job, job_state)
     _retire_the_rest(core)
+
+
+def _forget_the_long_removed(core: Core) -> None:
+    """The same ones as the journal does."""
+    removed = [each for each in core.state.job_states.values() if not each.signature]
+    for job_state in sorted(removed, key=lambda each: -each.mark)[MAX_REMOVED_JOBS:]:
+        if job_state.job != TASKS and not core.index.has_runs(job_state.job):
+            core.state.forget_job(job_state.job)
 
 
 def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) -> int:

@@ -30,7 +30,9 @@ def evict(core: Core, event: Evict) -> None:
     runs = core.state.runs
     for run in [run for run in runs.values() if run.owner == event.owner and run.state is RUNNING]:
         state = KILLED if run.stop_requested else INTERRUPTED
-        ended = endings.cut_short(core, run, state, run.stop_requested or event.reason)
+        ended = endings.cut_short(
+            core, run, state, run.stop_requested or event.reason, event.seen_at
+        )
         endings.end(core, core.job_of(run), ended)
     for run in [run for run in runs.values() if run.owner == event.owner and run.pin]:
         endings.cancel(core, run, event.reason, MISSED)

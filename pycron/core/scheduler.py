@@ -6,7 +6,17 @@ A slot is handed from `due` to `admission`, `dispatch`, `endings` and `outcomes`
 from collections.abc import Iterable
 
 from pycron.clock import NEVER, Now
-from pycron.core import admission, dispatch, due, endings, events, loading, recovery, requests
+from pycron.core import (
+    admission,
+    dispatch,
+    due,
+    endings,
+    events,
+    loading,
+    recovery,
+    requests,
+    unrecorded,
+)
 from pycron.core.actions import Action, Admitted, Announce, Drained, Reply, Stop
 from pycron.core.core import Core, Node, View
 from pycron.core.events import Event
@@ -132,6 +142,8 @@ class Scheduler:
             self._settle()  # this second still belongs to the old jobs
         core.load(event.jobs)
         core.index.rebuild_timers()
+        if event.unrecorded:
+            unrecorded.write_off(core, event.unrecorded)
         if core.view.claims:
             floor = int(core.now) if event.floor is None else event.floor
             loading.put_in_force(core, floor, event.after_downtime)

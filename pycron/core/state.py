@@ -53,6 +53,12 @@ class State:
         self._job_states_before.setdefault(job_state.job, before)
         self.index.replace_job(before, job_state)
 
+    def forget_job(self, job: str) -> None:
+        """Only from memory, and for good: no `undo` brings it back."""
+        if job not in self._job_states_before:
+            del self.job_states[job]
+            self.stretches.pop(job, None)
+
     def absorb(self, records: Records) -> None:
         """Take in records that are already stored."""
         for slot in records.slots:

@@ -4,7 +4,10 @@ import contextlib
 import gc
 import json
 import os
+import signal
 import sys
+import threading
+from functools import partial
 
 from pycron.daemon import detach
 from pycron.daemon.lifetime import Lifetime
@@ -13,12 +16,14 @@ from pycron.daemon.loop import Loop
 from pycron.daemon.reload import Reloader
 from pycron.daemon.service import Service
 from pycron.errors import PycronError, format_error
-from pycron.journal import location
+from pycron.journal.ownership import Ownership
+from pycron.journal.schema import check_sqlite
 from pycron.model.settings import SETTINGS_VARIABLE, Settings
 
 
 def _start(settings: Settings) -> Loop | None:
     gc.disable()  # loading makes many objects and no garbage
+    check_sqlite()
     reloader = Reloader(settings)
     loaded = reloader.first_load()
     is_tolerant = reloader.loader.dialect.survives_bad_lines
@@ -26,13 +31,15 @@ def _start(settings: Settings) -> Loop | None:
         not is_tolerant or (error.file in settings.paths and not error.line)
         for error in loaded.errors
     ):
-        print(*loaded.problems, sep="\n", file=sys.stderr)
+        _refuse("\n".join(map(str, loaded.problems)))
         return None
     announce = detach.fork_away() if settings.detach else None
-    settings = _own_state(settings)
+    settings, ownership = _own_state(settings)
     style = SupercronicLog if settings.log_style == "supercronic" else Log
     log = style(settings, reloader.loader.zone, *detach.open_log_files(settings))
-    lifetime = Lifetime(Service(settings, log, reloader.loader.defaults), reloader)
+    service = Service(settings, log, reloader.loader.defaults, ownership)
+    _watch_threads(service)
+    lifetime = Lifetime(service, reloader, ownership)
     lifetime.begin(loaded)
     log.flush()
     if announce is not None:
@@ -43,14 +50,28 @@ def _start(settings: Settings) -> Loop | None:
     return lifetime.loop
 
 
-def _own_state(settings: Settings) -> Settings:
+def _refuse(why: str) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # nobody may be reading, and TERM must work
+    print(why, file=sys.stderr)
+
+
+def _own_state(settings: Settings) -> tuple[Settings, Ownership | None]:
     try:
-        if settings.state_dir:
-            location.take_ownership(settings.state_dir)
+        return settings, Ownership(settings.state_dir) if settings.state_dir else None
     except OSError as error:
-        cause = f"cannot lock {settings.state_dir}: {error.strerror}"
-        return settings._replace(state_dir=None, state_warning=f"{cause}; nothing is recorded")
-    return settings
+        warning = f"cannot lock {settings.state_dir}: {error.strerror}; nothing is recorded"
+        return settings._replace(state_dir=None, state_warning=warning), None
+
+
+def _watch_threads(service: Service) -> None:
+    """What goes wrong on any thread fails the health check, like what goes wrong on the loop."""
+
+    def report(error: BaseException | None) -> None:
+        if isinstance(error, Exception):
+            service.poller.post(partial(service.report_failure, error))
+
+    threading.excepthook = lambda death: report(death.exc_value)
+    service.journal.on_failure = report
 
 
 def main() -> int:
@@ -65,7 +86,7 @@ def main() -> int:
     try:
         loop = _start(settings)
     except PycronError as error:
-        print(format_error(error), file=sys.stderr)
+        _refuse(format_error(error))
         return error.exit_code
     except KeyboardInterrupt:
         return 130

@@ -8,7 +8,7 @@ from pycron.core.actions import Decision
 from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
 from pycron.core.timers import ClockWatch
-from pycron.journal.writer import Recovered
+from pycron.journal.restart import Recovered
 from pycron.model.output import Chunk, Trim
 
 

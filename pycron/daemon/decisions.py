@@ -8,6 +8,7 @@ from pycron.clock import Now
 from pycron.core.actions import Action, Decision, Drained, Reply, Start
 from pycron.core.events import Drain, Event
 from pycron.daemon.backend import Backend
+from pycron.daemon.progress import Progress
 from pycron.journal.writer import START_PATIENCE, Writer
 from pycron.model.output import Chunk, Trim
 from pycron.part import Part
@@ -20,8 +21,8 @@ _DRAIN_PATIENCE = 3.0
 class Decisions(Part):
     is_punctual = True
 
-    def __init__(self, backend: Backend, journal: Writer) -> None:
-        self.backend, self._journal = backend, journal
+    def __init__(self, backend: Backend, journal: Writer, progress: Progress) -> None:
+        self.backend, self._journal, self._progress = backend, journal, progress
         self._events: list[Event] = []
         self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
         self._suspects: deque[Event] = deque()
@@ -55,7 +56,7 @@ class Decisions(Part):
 
     def deadline(self, now: Now) -> float:
         has_work = self._events or self._suspects or self._actions
-        return 0 if has_work else self.backend.deadline(now)
+        return 0 if has_work else min(self.backend.deadline(now), self._progress.deadline(now))
 
     def work(self, now: Now) -> None:
         self.decide()
@@ -64,6 +65,7 @@ class Decisions(Part):
         if self._drain_by is None:
             self._drain_by = now.monotonic + _DRAIN_PATIENCE
             self.send(Drain())
+            self._progress.give_back(self.send)
 
     def is_busy(self, now: Now) -> bool:
         is_draining = now.monotonic < (self._drain_by or 0) and not self.backend.fault
@@ -81,10 +83,10 @@ class Decisions(Part):
             batch.add(decision.records)
             batch.add_output(decision.output)
             batch.cluster = decision.cluster or batch.cluster
-            self._actions += decision.actions
         # Nothing starts, and nobody is told that it has, before it is on record.
-        if any(type(action) in (Start, Reply) for action in self._actions):
+        if any(type(action) in (Start, Reply) for each in decisions for action in each.actions):
             self._journal.flush(START_PATIENCE)
+        self._actions += self._progress.screen(decisions, self.send)
         while self._actions:  # if one fails, the rest wait here for the next turn
             action = self._actions.popleft()
             for handle in self._handlers[type(action)]:

@@ -8,15 +8,18 @@ from pycron import __version__
 from pycron.config.discover import Skipped
 from pycron.config.load import Loaded
 from pycron.control.protocol import Message
-from pycron.control.server import Respond
+from pycron.control.server import Respond, Server
 from pycron.core import events
 from pycron.daemon import signals
+from pycron.daemon.home import Home
 from pycron.daemon.reload import Jobs, Reloader
 from pycron.daemon.requests import Requests
 from pycron.daemon.service import Service
 from pycron.daemon.sidecars import Sidecars
 from pycron.daemon.tasks import TaskFeed
-from pycron.journal.writer import START_PATIENCE, Recovered
+from pycron.journal.ownership import Ownership
+from pycron.journal.restart import Recovered
+from pycron.journal.writer import START_PATIENCE
 from pycron.model.history import Topic
 from pycron.model.reason import Why
 from pycron.model.run import RUNNING
@@ -28,7 +31,7 @@ _LOAD_PATIENCE = 5.0
 
 
 class Lifetime(EverySecond):
-    def __init__(self, service: Service, reloader: Reloader) -> None:
+    def __init__(self, service: Service, reloader: Reloader, ownership: Ownership | None) -> None:
         super().__init__(self._tick)
         self._service, self._reloader, self._note = service, reloader, service.recorder.note
         self._skipped: set[Skipped] = set()
@@ -42,7 +45,10 @@ class Lifetime(EverySecond):
             service.settings, service.supervisor, service.environments, service.recorder
         )
         requests = Requests(service, self._feed, self._reload)
-        parts = [self._feed, self, sidecars, *requests.listen()]
+        parts = [self._feed, self, sidecars]
+        if ownership:
+            server = Server(ownership.folder, service.poller, requests.serve)
+            parts += server, Home(ownership, service, server)
         self.loop = service.loop(parts, service.report_failure)
         service.signals.on(signals.RELOAD, lambda _: self._reload())
         service.signals.on(signals.STOP, self._stop_on)
@@ -50,13 +56,13 @@ class Lifetime(EverySecond):
 
     def begin(self, loaded: Loaded) -> None:
         service, settings = self._service, self._service.settings
-        recovered, service.recovered = service.recovered, Recovered()
         zone = self._reloader.loader.zone.name
         where = f"journal in {settings.state_dir}" if settings.state_dir else "no journal"
         self._note("info", f"started: pycron {__version__}, pid {os.getpid()}, {zone}, {where}")
         if settings.state_warning:
             self._note("warning", settings.state_warning)
         self._take(self._reloader.share(loaded.jobs), loaded, is_first=True)
+        recovered, service.recorder.recovered = service.recorder.recovered, Recovered()
         self._recover_runs(recovered)
         service.decisions.send(events.Boot())
         service.notifier.resume(recovered.outbox, service.job_named)
@@ -96,7 +102,7 @@ class Lifetime(EverySecond):
         )
         reason = Why.STOPPED() if previous.stopped_at else Why.DIED()
         for owner in sorted(owners):
-            service.decisions.send(events.Evict(owner, reason))
+            service.decisions.send(events.Evict(owner, reason, recovered.bookmark.seen_at))
 
     def _reload(self, respond: Respond | None = None) -> None:
         service = self._service
@@ -151,6 +157,7 @@ class Lifetime(EverySecond):
         """Tell a journal that starts afresh all that the old one knew of the present."""
         self._service.journal.batch.jobs = self._service.jobs
         self._describe_self()
+        self._service.recorder.progress.start_afresh()
         self._service.decisions.backend.restate()
         self._feed.poke()
 

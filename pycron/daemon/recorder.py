@@ -6,7 +6,10 @@ from functools import partial
 
 from pycron.clock import NEVER, Now
 from pycron.daemon.log import Log
+from pycron.daemon.progress import Progress
+from pycron.journal.bookmark import Bookmark
 from pycron.journal.location import JOURNAL
+from pycron.journal.ownership import Ownership
 from pycron.journal.writer import Writer
 from pycron.model.history import Note, Topic
 from pycron.model.settings import Settings
@@ -18,9 +21,18 @@ _HOLD_SECONDS = 0.1
 
 
 class Recorder(Part):
-    def __init__(self, settings: Settings, poller: Poller, log: Log) -> None:
-        path = settings.state_dir and os.path.join(settings.state_dir, JOURNAL)
-        self.journal = Writer(path, settings, lambda *note: poller.post(partial(self.note, *note)))
+    def __init__(
+        self, settings: Settings, poller: Poller, log: Log, ownership: Ownership | None
+    ) -> None:
+        self.journal = Writer(
+            os.path.join(ownership.folder, JOURNAL) if ownership else None,
+            settings,
+            tell=lambda *note: poller.post(partial(self.note, *note)),
+            read_bookmark=lambda: Bookmark.decode(ownership.read() if ownership else b""),
+        )
+        self.recovered = self.journal.recover()
+        save = ownership.write if ownership else lambda _: None
+        self.progress = Progress(self.journal, save, self.recovered, is_alone=not settings.redis)
         self._log = log
         self._flush_at: float | None = None
 
@@ -48,3 +60,4 @@ class Recorder(Part):
         self._log.flush()
         if not self.journal.close(deadline):
             self._log.say("error", "the journal could not be written: its last records are lost")
+        self.progress.save()

@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Callable
 
 from pycron.control import protocol
-from pycron.control.server import Respond, Server
+from pycron.control.server import Respond
 from pycron.core.actions import Reply
 from pycron.daemon.service import Service
 from pycron.daemon.tasks import TaskFeed
-from pycron.part import Part
 
 
 class Requests:
@@ -18,17 +17,7 @@ class Requests:
         self._tickets = itertools.count(1)
         service.decisions.on(Reply, self._reply)
 
-    def listen(self) -> list[Part]:
-        """The server, if there can be one."""
-        service, folder = self._service, self._service.settings.state_dir
-        try:
-            return [Server(folder, service.poller, self._serve)] if folder else []
-        except OSError as error:
-            loss = f"no control socket, so no trigger, kill or pause: {error.strerror}"
-            service.recorder.note("warning", loss)
-            return []
-
-    def _serve(self, request: protocol.Message, respond: Respond) -> None:
+    def serve(self, request: protocol.Message, respond: Respond) -> None:
         service = self._service
         service.log.say("debug", f"control request: {request['command']}")
         match request["command"]:

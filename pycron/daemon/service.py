@@ -16,7 +16,8 @@ from pycron.daemon.recorder import Recorder
 from pycron.daemon.runner import Runner
 from pycron.daemon.signals import Signals
 from pycron.environment import Environments
-from pycron.journal.writer import Recovered
+from pycron.journal.ownership import Ownership
+from pycron.journal.restart import Recovered
 from pycron.model.job import Job
 from pycron.model.options import Options
 from pycron.model.settings import Settings
@@ -29,19 +30,26 @@ from pycron.process.supervisor import Supervisor
 
 
 class Service:
-    def __init__(self, settings: Settings, log: Log, task_defaults: Options) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        log: Log,
+        task_defaults: Options,
+        ownership: Ownership | None = None,
+    ) -> None:
         self.settings, self.log, self.task_defaults = settings, log, task_defaults
         self.jobs: Mapping[str, Job] = {}
         self.failure: str | None = None
         self.poller = Poller()
         self.signals = Signals(self.poller)
-        self.recorder = Recorder(settings, self.poller, log)
+        self.recorder = Recorder(settings, self.poller, log, ownership)
         self.journal = self.recorder.journal
-        self.recovered = self.journal.recover()
         self.supervisor = Supervisor(self.poller, log.is_congested)
         self.environments = Environments(settings.keep_env, in_cluster=bool(settings.redis))
         self.node = _this_node(settings, self.supervisor.capacity)
-        self.decisions = Decisions(self._backend(self.recovered), self.journal)
+        self.decisions = Decisions(
+            self._backend(self.recorder.recovered), self.journal, self.recorder.progress
+        )
         output = Output(log, self.decisions.save_output)
         self.outbox = outbox = Outbox(self.supervisor, self.recorder.warn)
         self.notifier = Notifier(outbox, self.environments, self.journal, settings, self.node.name)
@@ -66,7 +74,8 @@ class Service:
         """The `others` do not run here, but the secrets that they name are kept from all."""
         self.jobs = self.journal.batch.jobs = jobs
         self.environments.reset([*jobs.values(), *others])
-        self.decisions.send(events.Load(jobs, after_downtime=is_first))
+        lost = self.recorder.recovered.unrecorded if is_first and not self.settings.redis else None
+        self.decisions.send(events.Load(jobs, after_downtime=is_first, unrecorded=lost))
 
     def job_named(self, name: str, task: str | None) -> Job:
         """A loaded job, a task by its spec, or else a stand-in for a job that is gone."""

@@ -1,5 +1,6 @@
 """Changes on their way into the journal, written as one transaction."""
 
+import math
 import sqlite3
 from collections.abc import Iterable, Mapping
 
@@ -15,7 +16,7 @@ from pycron.model.state import JobState, Records
 
 # What is held while the journal cannot be written.
 _MAX_RECORDS = 20_000
-_MAX_OUTPUT = 32 << 20
+MAX_HELD_OUTPUT = 32 << 20
 _MAX_NOTES = 1000
 _ROW_COST = 200
 
@@ -32,7 +33,7 @@ class Batch:
         self.scheduler: SchedulerInfo | None = None
         self.cluster: ClusterInfo | None = None
         self.output_size = 0
-        self.dropped_slots = 0
+        self.dropped_slots = self.dropped_output = 0
 
     def __bool__(self) -> bool:
         has_records = self.runs or self.slots or self.job_states or self.output or self.notes
@@ -47,24 +48,28 @@ class Batch:
         for job_state in records.job_states:
             self.job_states[job_state.job] = job_state
 
-    def add_output(self, items: Iterable[Chunk | Trim]) -> None:
+    def add_output(self, items: Iterable[Chunk | Trim], limit: float = math.inf) -> None:
         for item in items:
-            if self.output_size < _MAX_OUTPUT:  # past it, readers see a gap in the offsets
-                self.output_size += _ROW_COST + (len(item.data) if isinstance(item, Chunk) else 0)
+            size = len(item.data) if isinstance(item, Chunk) else 0
+            if self.output_size < limit:
+                self.output_size += _ROW_COST + size
                 self.output.append(item)
+            else:  # readers see the gap in the offsets
+                self.dropped_output += size
 
-    def merge(self, newer: "Batch") -> None:
+    def merge(self, newer: "Batch", max_output: int = MAX_HELD_OUTPUT) -> None:
         """Hold more while the journal is behind, within bounds."""
         self.slots.update(newer.slots)
         self.runs.update(newer.runs)
         self.job_states.update(newer.job_states)
-        self.add_output(newer.output)
+        self.add_output(newer.output, max_output)
         self.notes = (self.notes + newer.notes)[-_MAX_NOTES:]
         self.outbox.update(newer.outbox)
         self.jobs = self.jobs if newer.jobs is None else newer.jobs
         self.scheduler = newer.scheduler or self.scheduler
         self.cluster = newer.cluster or self.cluster
         self.dropped_slots += newer.dropped_slots
+        self.dropped_output += newer.dropped_output
         if self._size > _MAX_RECORDS + newer._size:
             self._drop_the_middle()
 

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import stat
-import time
 
 from pycron.errors import PycronError
 
@@ -106,22 +105,13 @@ def _live_elsewhere(include_own: bool) -> list[str]:
     return sorted(filter(is_owned, found))
 
 
-def take_ownership(folder: str) -> None:
-    """Hold the lock until this process ends, however it ends."""
-    descriptor = os.open(os.path.join(folder, LOCK), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    for _ in range(25):  # a reader's probe holds it for a moment
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(0.02)
-            continue
-        with contextlib.suppress(OSError):  # a full disk must not stop the start
-            os.pwrite(descriptor, f"{os.getpid():<10}\n".encode(), 0)
-        return
-    raise PycronError(
-        f"another scheduler (pid {os.read(descriptor, 10).decode().strip()}) is using {folder}",
-        "pass both files to one scheduler, or give this one its own --state-dir",
-    )
+def identity(file: str | int) -> tuple[int, int] | None:
+    """Which file a path or a descriptor stands for now, if any."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def is_owned(folder: str) -> bool:

@@ -3,17 +3,16 @@
 import contextlib
 import os
 import sqlite3
-import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pycron.errors import PycronError
 from pycron.journal import schema
 from pycron.journal.location import JOURNAL
 from pycron.model import task as tasks
 from pycron.model.task import Peek, QueueFullError, Task, TaskQueue
 
 _COLUMNS = ", ".join(Task._fields)
+_INTO = f"INTO inbox ({_COLUMNS}, delayed) VALUES (?, ?, ?, ?, ?, ?)"
 _READY = "FROM inbox WHERE NOT delayed"
 
 
@@ -24,10 +23,9 @@ class JournalQueue:
         self._db, self._path = db, path
 
     def add(self, new: Iterable[Task], now: float) -> None:
-        insert = f"INSERT INTO inbox ({_COLUMNS}, delayed) VALUES (?, ?, ?, ?, ?, ?)"
         with schema.translated("write", self._path), self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            self._db.executemany(insert, ((*task, task.due > now) for task in new))
+            self._db.executemany(f"INSERT {_INTO}", ((*task, task.due > now) for task in new))
             if self.count() > tasks.MAX_WAITING:
                 raise QueueFullError
 
@@ -64,6 +62,16 @@ class JournalQueue:
         rows = self._rows(f"SELECT {_COLUMNS} FROM inbox ORDER BY id LIMIT ?", limit)
         return list(map(Task._make, rows))
 
+    def everything(self) -> Iterator[Task]:
+        with schema.translated("read", self._path):
+            yield from map(
+                Task._make, self._db.execute(f"SELECT {_COLUMNS} FROM inbox ORDER BY id")
+            )
+
+    def put_back(self, old: Iterable[Task]) -> None:
+        """Within a transaction. They were accepted long ago, so no limit applies."""
+        self._db.executemany(f"INSERT OR IGNORE {_INTO}", ((*task, True) for task in old))
+
     def has_any(self, prefix: str) -> bool:
         span = "name >= ?1 AND name < ?1 || char(1114111)"
         return bool(self._rows(f"SELECT 1 FROM inbox WHERE {span} LIMIT 1", prefix))
@@ -86,14 +94,3 @@ def open_queue(folder: str) -> Iterator[TaskQueue]:
         db.execute("PRAGMA synchronous = FULL")  # once acknowledged, a task outlives a power cut
         db.execute("PRAGMA cache_size = -8192")
         yield JournalQueue(db, path)
-
-
-def rescue(damaged: str, folder: str) -> bool:
-    """Carry the waiting tasks over from a damaged journal, if they can still be read."""
-    try:
-        with contextlib.closing(schema.open_read_only(damaged)) as db, open_queue(folder) as queue:
-            rows = db.execute(f"SELECT {_COLUMNS} FROM inbox ORDER BY id")
-            queue.add(map(Task._make, rows), time.time())
-    except (sqlite3.Error, PycronError):
-        return False
-    return True

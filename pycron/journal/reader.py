@@ -10,9 +10,9 @@ from itertools import chain
 from typing import Any
 
 from pycron.journal import rows, schema
+from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.queue import JournalQueue
-from pycron.journal.retention import family_filter
 from pycron.journal.rows import R
 from pycron.journal.schema import IS_PASSED_OVER, translated
 from pycron.model import named
@@ -66,8 +66,7 @@ class Journal:
         with translated("read", path):
             if folder and os.path.isdir(folder) and JOURNAL in os.listdir(folder):
                 is_live = is_owned(folder) if is_live is None else is_live
-                is_read_only = not is_live and not os.access(folder, os.W_OK)
-                return cls(open_for_reading(path, frozen=is_read_only), is_live, folder)
+                return cls(open_for_reading(path), is_live, folder)
         journal = cls(schema.open_empty(), False, folder)
         journal.exists = False
         return journal
@@ -118,6 +117,9 @@ class Journal:
         runs = self.open_runs(as_stored=True)
         ids = json.dumps([run.slot for run in runs])
         slots = self._select(rows.SLOTS, f"WHERE id {_IN_LIST}", ids)
+        for run in runs if len(slots) < len({run.slot for run in runs}) else ():
+            if all(slot.id != run.slot for slot in slots):  # a new journal got the run first
+                slots.append(Slot(run.slot, run.job, run.scheduled_at, run.cause))
         return Records(slots=slots, runs=runs, job_states=self.job_states())
 
     def notes(self, since: float = 0, until: float = 1e11, limit: int = 1000) -> list[Note]:

@@ -1,6 +1,7 @@
 """The journal's tables, and opening it."""
 
 import contextlib
+import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 from pycron.errors import JournalError, PycronError
 
 VERSION = 2
+_OLDEST_SQLITE = (3, 26)
 IS_FAILURE = "state IN ('failed', 'timed_out', 'interrupted')"
 IS_PASSED_OVER = "reason IS NOT NULL"  # of a slot
 
@@ -79,6 +81,12 @@ class NewerJournalError(PycronError):
         )
 
 
+def check_sqlite() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        needed = ".".join(map(str, _OLDEST_SQLITE))
+        raise PycronError(f"this Python has SQLite {sqlite3.sqlite_version}; pycron needs {needed}")
+
+
 @contextlib.contextmanager
 def translated(action: str, path: str) -> Iterator[None]:
     try:
@@ -93,8 +101,7 @@ def translated(action: str, path: str) -> Iterator[None]:
 def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
     """An older journal stays as it is: only whoever holds the folder's lock may migrate it."""
     if not os.path.exists(path):
-        # Only while it is missing: closing any descriptor of a file drops SQLite's locks on it.
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
+        _make_file(path)
     db = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False)
     try:
         if version_of(db, path) == 0:
@@ -110,10 +117,27 @@ def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
 
 
 def open_read_only(path: str, *, frozen: bool = False) -> sqlite3.Connection:
-    """`frozen` takes no locks and needs no room on the disk, but misses what is only in the WAL."""
-    escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
-    uri = f"file:{escaped}?mode=ro{'&immutable=1' * frozen}"
-    return sqlite3.connect(uri, timeout=3, uri=True, isolation_level=None, check_same_thread=False)
+    """`frozen` takes no locks, and misses what is only in the write-ahead log."""
+    if frozen:
+        return _connect_read_only(path, "&immutable=1")
+    try:
+        return _connect_read_only(path, "")
+    except sqlite3.OperationalError:
+        # SQLite could not write its index of that log: no room, or no right. These need neither.
+        has_log = os.path.exists(path + "-wal") and os.path.getsize(path + "-wal")
+        return _connect_read_only(path, "&readonly_shm=1" if has_log else "&immutable=1")
+
+
+def _connect_read_only(path: str, options: str) -> sqlite3.Connection:
+    escaped = os.path.abspath(path).replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+    uri = f"file://{escaped}?mode=ro{options}"
+    db = sqlite3.connect(uri, timeout=3, uri=True, isolation_level=None, check_same_thread=False)
+    try:
+        db.execute("PRAGMA user_version")
+    except BaseException:
+        db.close()
+        raise
+    return db
 
 
 def fetch(db: sqlite3.Connection, path: str, sql: str, values: Sequence[Any]) -> list[Any]:
@@ -141,6 +165,21 @@ def execute_all(db: sqlite3.Connection, script: str) -> None:
     """Unlike `executescript`, this stays within the transaction."""
     for statement in script.split(";"):
         db.execute(statement)
+
+
+def _make_file(path: str) -> None:
+    """A removed journal's log may still be in use, and must not become the new one's."""
+    folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        # Only while it is missing: closing any descriptor of a file drops SQLite's locks on it.
+        if not os.path.exists(path):
+            for suffix in ("-wal", "-shm"):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(path + suffix)
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
+    finally:
+        os.close(folder)
 
 
 def _create(db: sqlite3.Connection, path: str) -> None:

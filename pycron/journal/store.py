@@ -1,17 +1,23 @@
-"""One connection that writes batches, and what it does about a damaged file."""
+"""One connection that writes batches, and what it does about a damaged or missing file."""
 
 import contextlib
 import os
 import sqlite3
 import time
 from collections.abc import Callable, Mapping
+from itertools import filterfalse
 
+from pycron.errors import JournalError, PycronError
 from pycron.journal import rows, schema
 from pycron.journal.batch import Batch
-from pycron.journal.retention import TYPICAL_RECORD, Retention
+from pycron.journal.location import identity
+from pycron.journal.queue import JournalQueue
+from pycron.journal.retention import Retention
 from pycron.journal.schema import translated
+from pycron.journal.space import TYPICAL_RECORD
 from pycron.model.job import Definition, Job, Listing, definition_of
 from pycron.model.settings import Settings
+from pycron.model.task import Task
 
 
 class Store:
@@ -25,7 +31,8 @@ class Store:
         self._defined: dict[str, int] = {}  # the definition of each job's latest run
         self._retention = Retention(settings)
         self._db: sqlite3.Connection | None = None
-        self._inode = 0
+        self._file: tuple[int, int] | None = None
+        self.homeless_tasks: list[Task] = []  # from a journal that was given up
         self._next_upkeep = 0.0
         self._unchecked_bytes = 0
 
@@ -33,7 +40,7 @@ class Store:
     def db(self) -> sqlite3.Connection:
         if self._db is None:
             self._db = self._open()
-            self._inode = os.stat(self.path).st_ino
+            self._file = identity(self.path)
             pages = max(16, min(1000, self._retention.wal_budget // 8192))
             self._db.execute(f"PRAGMA wal_autocheckpoint = {pages}")
             self._db.execute(f"PRAGMA journal_size_limit = {pages * 4096}")
@@ -60,11 +67,14 @@ class Store:
         definitions = self._new_definitions(batch)
         with translated("write", self.path), self.db as db:
             db.execute("BEGIN IMMEDIATE")
+            if self.homeless_tasks:
+                JournalQueue(db, self.path).put_back(self.homeless_tasks)
             batch.write(db)
             if definitions:
                 rows.DEFINITIONS.put(db, definitions)
             if batch.jobs is not None:
                 self._retention.forget_removed_jobs(db)
+        self.homeless_tasks = []
         if batch.jobs is not None:
             self._jobs, self._defined = batch.jobs, {}
         self._defined.update((each.job, each.digest) for each in definitions)
@@ -81,8 +91,8 @@ class Store:
                 found += [each for each in known if each.digest == run.definition]
         return found
 
-    def tidy(self, batch: Batch) -> bool:
-        """Pruning, apart from `write` so that no start waits for it. False if the file is gone."""
+    def tidy(self, batch: Batch) -> None:
+        """Pruning, apart from `write` so that no start waits for it."""
         with translated("prune", self.path):
             is_due = time.monotonic() >= self._next_upkeep
             is_due = is_due or self._unchecked_bytes > self._retention.wal_budget // 4
@@ -94,21 +104,54 @@ class Store:
                         self._retention.prune(db, family)
                     if is_due:
                         self._retention.enforce_size(db)
-            if not is_due:
-                return True
-            self._next_upkeep, self._unchecked_bytes = time.monotonic() + 1, 0
-            try:
-                is_ours = os.stat(self.path).st_ino == self._inode
-                wal_size = os.stat(self.path + "-wal").st_size
-            except FileNotFoundError:
-                return False
-            if wal_size > self._retention.wal_budget:
-                # Overlapping readers keep the WAL from restarting; this waits briefly for them.
+            if is_due:
+                self._next_upkeep, self._unchecked_bytes = time.monotonic() + 1, 0
+                self._shorten_log()
+                self.db.execute("PRAGMA shrink_memory")  # or the cache would hide a ruined file
+
+    def _shorten_log(self) -> None:
+        """Overlapping readers keep the write-ahead log from restarting; this waits briefly."""
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.getsize(self.path + "-wal") > self._retention.wal_budget:
                 self.db.executescript(
                     "PRAGMA busy_timeout = 50; PRAGMA wal_checkpoint(TRUNCATE);"
                     "PRAGMA busy_timeout = 1000;"
                 )
-            return is_ours
+
+    def is_in_place(self) -> bool:
+        """Whether readers would find what is being written. Any thread may ask."""
+        try:
+            status, _ = os.stat(self.path), os.stat(self.path + "-wal")
+        except OSError:
+            return self._db is None
+        return self._db is None or (
+            (status.st_dev, status.st_ino) == self._file and status.st_size > 0
+        )
+
+    def put_back(self) -> None:
+        """The open file can still be read, so all of it is copied to where it belongs."""
+        with translated("put back", self.path):
+            if identity(self.path) == self._file:
+                if not os.path.getsize(self.path):
+                    raise JournalError(f"{self.path} was emptied", is_damage=True)
+                self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # only its log is gone
+            else:
+                self._open().close()
+                _copy(self.db, self.path)
+        self.close()
+
+    def give_up(self, path: str, has_started: Callable[[Task], bool]) -> bool:
+        """Start afresh with the tasks that wait in the old file. False if they cannot be read."""
+        try:
+            db = self._db or schema.open_read_only(path)
+            with contextlib.closing(db):
+                waiting = JournalQueue(db, self.path).everything()
+                self.homeless_tasks += filterfalse(has_started, waiting)
+        except (sqlite3.Error, PycronError):
+            return False
+        finally:
+            self.close()
+        return True
 
     def set_aside(self) -> str:
         """Keep a damaged journal for whoever wants to rescue it."""
@@ -116,7 +159,6 @@ class Store:
         for suffix in ("-wal", "-shm", ""):
             with contextlib.suppress(OSError):
                 os.rename(self.path + suffix, aside + suffix)
-        self.close()
         return aside
 
     def close(self) -> None:
@@ -124,3 +166,22 @@ class Store:
             with contextlib.suppress(sqlite3.Error):
                 self._db.close()
         self._db, self._defined = None, {}
+
+
+def _copy(db: sqlite3.Connection, path: str) -> None:
+    """Tasks may have been submitted there meanwhile, or it may be an older copy of ours."""
+    tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'inbox'")
+    names = [name for (name,) in tables]
+    db.execute("ATTACH ? AS new", (path,))
+    with db:
+        db.execute("BEGIN")
+        db.execute("DELETE FROM new.runs WHERE ended_at IS NULL")
+        db.execute("DELETE FROM new.inbox WHERE name IN (SELECT job FROM main.runs)")
+        for emptied in ("jobs", "outbox"):
+            db.execute(f"DELETE FROM new.{emptied}")
+        for table in names:
+            db.execute(f"REPLACE INTO new.{table} SELECT * FROM main.{table}")
+        columns = f"{', '.join(Task._fields)}, delayed"
+        db.execute(
+            f"REPLACE INTO new.inbox ({columns}) SELECT {columns} FROM main.inbox ORDER BY id"
+        )

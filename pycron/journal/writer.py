@@ -1,100 +1,91 @@
 """The scheduler's side of the journal. A thread does the writing, so no fault can stop the loop."""
 
 import contextlib
-import os
 import queue
-import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from pycron.errors import JournalError, PycronError
-from pycron.journal.batch import Batch
-from pycron.journal.queue import JournalQueue, rescue
-from pycron.journal.reader import Journal, open_for_reading
+from pycron.journal.batch import MAX_HELD_OUTPUT, Batch
+from pycron.journal.bookmark import Bookmark, task_key
+from pycron.journal.queue import JournalQueue
+from pycron.journal.reader import Journal
+from pycron.journal.restart import Recovered, recover, salvage
 from pycron.journal.schema import NewerJournalError, translated
 from pycron.journal.store import Store
-from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.settings import Settings
-from pycron.model.state import Records
 from pycron.model.task import Peek
+from pycron.text import plural
+from pycron.units import rough_size
 
 START_PATIENCE = 0.1
 _RETRY_SECONDS = 0.5
 _REMINDER_SECONDS = 600
-
-
-class Recovered(NamedTuple):
-    records: Records = Records()
-    next_id: int = 1
-    outbox: Sequence[tuple[str, str]] = ()
-    scheduler: SchedulerInfo = SchedulerInfo()
-    cluster: ClusterInfo = ClusterInfo()
-
-
-def time_based_id() -> int:
-    """Above any id that counting could have reached, for when the last one cannot be known."""
-    return max(1, int((time.time() - 1_767_225_600) * 100))
+_STUCK_SECONDS = 30
 
 
 class Writer:
     """Fill `batch`, then `flush`. The callbacks run on the writer's thread."""
 
     def __init__(
-        self, path: str | None, settings: Settings, tell: Callable[[str, str], None]
+        self,
+        path: str | None,
+        settings: Settings,
+        tell: Callable[[str, str], None],
+        read_bookmark: Callable[[], Bookmark] = Bookmark,
     ) -> None:
         self.batch = Batch()
-        self.fault: str | None = None
+        self.flushed = self.written = 0  # how many batches
         self.on_fresh_start: Callable[[], None] = lambda: None
+        self.on_failure: Callable[[Exception], None] = lambda error: None
         self._store = Store(path, settings, partial(tell, "info")) if path else None
-        self._tell = tell
+        self._tell, self._read_bookmark = tell, read_bookmark
+        self._max_output = max(MAX_HELD_OUTPUT, settings.max_journal_size)
         self._lock = threading.Lock()
         self._backlog = Batch()
         self._signals: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._after_write: list[Callable[[], None]] = []
-        self._is_behind = False
+        self._error: str | None = None
+        self._is_behind = self._is_misplaced = False
+        self._busy_since: float | None = None
         self._told_at = 0.0
+
+    @property
+    def fault(self) -> str | None:
+        since = self._busy_since
+        is_stuck = since is not None and time.monotonic() - since > _STUCK_SECONDS
+        cause = "the journal's disk does not answer" if is_stuck else self._error
+        return cause and f"{cause}; jobs go on with their records held back, and tasks wait"
 
     def recover(self) -> Recovered:
         """What the last scheduler left. Call it once, before anything else."""
-        recovered = Recovered()
-        if store := self._store:
-            try:
-                with translated("open", store.path):
-                    recovered = _read_state(Journal(store.db, is_live=True))
-            except PycronError as error:
-                self._handle(error)
-                recovered = self._recover_frozen()
+        if not (store := self._store):
+            return Recovered()
+        try:
+            with translated("open", store.path):
+                recovered = recover(Journal(store.db, is_live=True), self._read_bookmark())
+            if recovered.bookmark.next_id and not recovered.scheduler.pid:
+                self._tell("warning", f"{store.path} had gone missing, with its pauses and tasks")
+        except PycronError as error:
+            old = self._handle(store, error)
+            recovered = salvage(old, self._read_bookmark())
+            if old != store.path:
+                self.batch.add(recovered.records)
+                self.batch.outbox.update(recovered.outbox)
         if self._store:
-            threading.Thread(
-                target=self._work, args=[self._store], name="journal", daemon=True
-            ).start()
+            threading.Thread(target=self._work, args=[store], name="journal", daemon=True).start()
         return recovered
-
-    def _recover_frozen(self) -> Recovered:
-        """Pauses and marks still count when the disk is full or the journal is locked."""
-        recovered = Recovered()
-        if not self._store or not os.path.exists(self._store.path):
-            return recovered
-        with (
-            contextlib.suppress(sqlite3.Error, PycronError),
-            Journal(open_for_reading(self._store.path, frozen=True), is_live=True) as journal,
-        ):
-            recovered = _read_state(journal)
-        return recovered._replace(next_id=max(recovered.next_id, time_based_id()))
 
     def flush(self, patience: float = 0) -> None:
         """Hand the batch over, and wait that long for it to be on disk."""
         batch, self.batch = self.batch, Batch()
-        if not self._store:
-            return
         with self._lock:
-            if self._backlog:
-                self._backlog.merge(batch)
-            else:
-                self._backlog = batch
+            self.flushed += 1
+            if not self._store:
+                return
+            self._backlog = self._joined(self._backlog, batch) if self._backlog else batch
         # Once a wait has run out, no start waits again until the journal has caught up.
         if patience <= START_PATIENCE and (not patience or self._is_behind):
             self._signals.put(_nothing)
@@ -104,6 +95,12 @@ class Writer:
         self._signals.put(written.release)
         if not written.acquire(timeout=patience):
             self._is_behind = True
+
+    def keep_in_place(self) -> None:
+        """Call it now and then, while holding the folder's lock."""
+        if self._store and not self._store.is_in_place():
+            self._is_misplaced = True
+            self._signals.put(_nothing)
 
     def peek_at_queue(self, limit: int, deliver: Callable[[Peek], None]) -> None:
         """After what is flushed has been written, so that no task is read twice."""
@@ -121,79 +118,105 @@ class Writer:
     def close(self, deadline: float) -> bool:
         """Whether everything was written by that monotonic time."""
         self.flush(patience=0.5)
-        while self._store and self._is_behind and time.monotonic() < deadline:
+        while self._store and self.written < self.flushed and time.monotonic() < deadline:
             time.sleep(0.02)
         closed = threading.Event()
         if store := self._store:
             self._signals.put(store.close)
             self._signals.put(closed.set)
             closed.wait(0.3)
-        return not (self._store and self._is_behind)
+        return not self._store or self.written == self.flushed
+
+    def _joined(self, older: Batch, newer: Batch) -> Batch:
+        """A journal that is merely busy will take all that it has room for."""
+        older.merge(newer, MAX_HELD_OUTPUT if self._error else self._max_output)
+        return older
 
     def _work(self, store: Store) -> None:
         retry_at = 0.0
-        while True:
+        while self._store:
             waiting = []
             with contextlib.suppress(queue.Empty):
                 waiting.append(self._signals.get(timeout=_RETRY_SECONDS if retry_at else None))
                 while not self._signals.empty():
                     waiting.append(self._signals.get())
-            if time.monotonic() < retry_at:
-                _call_all(waiting)
-                continue
-            readers, retry_at = self._after_write[:], 0.0
-            with self._lock:
-                batch, self._backlog = self._backlog, Batch()
             try:
-                self._write(store, batch)
-                _call_all(waiting)
-                for read in readers:
-                    read()
-                    self._after_write.remove(read)
-                self._tidy(store, batch)
-            except PycronError as error:
+                if time.monotonic() >= retry_at:
+                    retry_at, self._busy_since = 0.0, time.monotonic()
+                    self._turn(store, waiting)
+            except Exception as error:
                 retry_at = time.monotonic() + _RETRY_SECONDS
-                self._handle(error)
-                _call_all(waiting)
+                self._handle(store, error)
+            self._busy_since = None
+            _call_all(waiting)
 
-    def _write(self, store: Store, batch: Batch) -> None:
+    def _turn(self, store: Store, waiting: list[Callable[[], None]]) -> None:
+        if self._is_misplaced:
+            self._put_back(store)
+        readers = self._after_write[:]
+        batch = self._write(store)
+        _call_all(waiting)
+        for read in readers:
+            read()
+            self._after_write.remove(read)
+        if batch:
+            store.tidy(batch)
+
+    def _write(self, store: Store) -> Batch:
+        with self._lock:
+            batch, self._backlog, flushed = self._backlog, Batch(), self.flushed
         try:
-            if batch or self.fault:
+            if batch or self._error or store.homeless_tasks:
                 store.write(batch)
-        except PycronError:
+        except Exception:
             with self._lock:
-                batch.merge(self._backlog)
-                self._backlog = batch
+                self._backlog = self._joined(batch, self._backlog)
             raise
-        self._is_behind = False
-        if self.fault or batch.dropped_slots:
-            dropped = batch.dropped_slots
-            lost = f"; {dropped} records did not fit in memory" if dropped else ""
-            self.fault, self._told_at = None, 0.0
-            self._tell("info", f"the journal is recording again{lost}")
+        self.written, self._is_behind = flushed, False
+        if self._error:
+            self._error, self._told_at = None, 0.0
+            self._tell("info", "the journal is recording again")
+        if batch.dropped_slots or batch.dropped_output:
+            lost = f"{plural(batch.dropped_slots, 'record')} and {rough_size(batch.dropped_output)}"
+            self._tell("warning", f"{lost} of output did not fit in memory, and were not stored")
+        return batch
 
-    def _tidy(self, store: Store, batch: Batch) -> None:
-        if batch and not store.tidy(batch):
-            store.close()
-            self._tell("warning", f"{store.path} was removed; starting a new journal")
-            with contextlib.suppress(OSError):
-                os.makedirs(os.path.dirname(store.path), 0o700, exist_ok=True)
-            self.on_fresh_start()
-
-    def _handle(self, error: PycronError) -> None:
-        if self._store and isinstance(error, JournalError) and error.is_damage:
-            aside = self._store.set_aside()
-            rescued = rescue(aside, os.path.dirname(self._store.path))
-            lost = "" if rescued else ", with any one-off tasks that were waiting"
-            self._tell("warning", f"the journal was damaged; it is kept as {aside}{lost}")
-            self.on_fresh_start()
+    def _put_back(self, store: Store) -> None:
+        self._is_misplaced = False
+        if store.is_in_place():
             return
-        self._is_behind, self.fault = True, error.message
+        try:
+            store.put_back()
+            self._tell("warning", f"{store.path} was removed, and has been put back")
+        except JournalError as error:
+            if error.is_damage:
+                raise
+            self._start_afresh(store, store.path, f"{error.message}; starting a new one")
+        self.on_fresh_start()
+
+    def _start_afresh(self, store: Store, old: str, news: str) -> None:
+        started = set(self._read_bookmark().tasks)
+        is_whole = store.give_up(old, lambda task: task_key(task.name) in started)
+        lost = "" if is_whole else ", without some one-off tasks if any were waiting"
+        self._tell("warning", news + lost)
+
+    def _handle(self, store: Store, error: Exception) -> str:
+        """Returns where the journal that failed now is."""
+        if isinstance(error, JournalError) and error.is_damage:
+            aside = store.set_aside()
+            news = f"the journal was damaged, and is kept as {aside}; starting a new one"
+            self._start_afresh(store, aside, news)
+            self.on_fresh_start()
+            return aside
+        if not isinstance(error, PycronError):
+            self.on_failure(error)
+        self._is_behind, self._error = True, str(error)
         if not self._told_at or time.monotonic() - self._told_at > _REMINDER_SECONDS:
             self._told_at = time.monotonic()
-            self._tell("warning", f"{error.message}; jobs go on, and their records are held back")
+            self._tell("warning", self.fault or "")
         if isinstance(error, NewerJournalError):
             self._store = None
+        return store.path
 
 
 def _nothing() -> None:
@@ -203,13 +226,3 @@ def _nothing() -> None:
 def _call_all(callbacks: list[Callable[[], None]]) -> None:
     while callbacks:
         callbacks.pop(0)()
-
-
-def _read_state(journal: Journal) -> Recovered:
-    return Recovered(
-        records=journal.open_records(),
-        next_id=journal.last_id() + 1,
-        outbox=journal.outbox(),
-        scheduler=journal.scheduler(),
-        cluster=journal.cluster(),
-    )

@@ -17,6 +17,7 @@ class Why(Enum):
     STALLED = "the scheduler was stalled or suspended"
     CLOCK_JUMPED = "the clock jumped {by} {direction}"
     REDIS_AWAY = "Redis was unreachable"
+    UNRECORDED = "the journal has no record of it, but it may have run, so it is not run again"
     REMOVED = "cancelled: a reload removed the job"
     DISABLED = "cancelled: a reload disabled the job"
     NOT_NEEDED = "not needed: run {run} was still alive"
@@ -42,6 +43,7 @@ class Why(Enum):
     MAX_PARALLEL = "waiting for a free place ({limit} runs at once)"
     MAX_TASKS = "waiting for a free place (--max-tasks {limit})"
     SHORTAGE = "waiting for the machine: {error}"
+    UNTIL_RECORDED = "waiting until the journal can be written"
     UNCONFIRMED = "waiting: Redis did not confirm its start"
 
     # Endings that an exit status does not explain.

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from pycron.model.run import Run, RunState
 from pycron.model.slot import Slot
+from pycron.model.task import Task
 
+MAX_REMOVED_JOBS = 10_000  # whose totals and history are kept
 LETTERS = {
     RunState.SUCCEEDED: "+",
     RunState.FAILED: "F",
@@ -45,3 +47,12 @@ class Records(NamedTuple):
     slots: Sequence[Slot] = ()
     runs: Sequence[Run] = ()
     job_states: Sequence[JobState] = ()
+
+
+class Unrecorded(NamedTuple):
+    """What the last scheduler may have started or finished, although its journal does not say."""
+
+    through: float  # slots up to this time
+    seen_at: float = 0
+    runs: Sequence[int] = ()
+    tasks: Sequence[Task] = ()

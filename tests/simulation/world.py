@@ -52,7 +52,7 @@ class World:
     def now(self):
         return Now(self.wall, self.monotonic)
 
-    def start(self):
+    def start(self, unrecorded=None):
         self.boots += 1
         self.scheduler = Scheduler(Node(f"boot{self.boots}", "here", **self.limits))
         self.clock, self.timeouts = ClockWatch(self.now), Timeouts()
@@ -62,7 +62,8 @@ class World:
         self.scheduler.state.absorb(Records(slots, runs, self.job_states.values()))
         self.scheduler.state.next_id = max([*self.runs, *self.slots], default=0) + 1
         evictions = [events.Evict(f"boot{self.boots - 1}", Why.DIED())]
-        self.send(events.Load(self.jobs, after_downtime=True), *evictions, events.Boot())
+        loading = events.Load(self.jobs, after_downtime=True, unrecorded=unrecorded)
+        self.send(loading, *evictions, events.Boot())
 
     def restart(self, after=0):
         """As after `kill -9` of a whole container."""

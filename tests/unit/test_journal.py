@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from pycron.client.output import read_output
 from pycron.daemon import formats
+from pycron.errors import PycronError
 from pycron.journal import rows, schema
 from pycron.journal.batch import Batch
 from pycron.journal.reader import Journal
@@ -151,3 +152,52 @@ def test_what_waits_for_the_journal_is_bounded_however_many_shards_a_slot_has():
     assert len(held.runs) <= 21_000
     assert held.dropped_slots + len(held.slots) == 200
     assert (min(held.slots), max(held.slots)) == (1, first)
+
+
+def test_old_tasks_give_way_to_a_new_failure_and_its_output(tmp_path):
+    recorder = Recorder(tmp_path, max_journal_size=1 << 20, keep=10**6)
+    spec = json.dumps({"command": "x" * 300})
+    for number in range(30):
+        recorder.record(f"task-{number}", count=100, task=spec)
+    recorder.record("backup", "failed", output=os.urandom(400_000))
+    for number in range(30, 60):
+        recorder.record(f"task-{number}", count=100, task=spec)
+    assert (tmp_path / "journal.db").stat().st_size < 1 << 20
+    with Journal.open(str(tmp_path)) as journal:
+        [failure] = journal.history("backup")
+        assert len(read_output(journal, failure)[0].data) == 400_000
+        assert next(journal.history("")).id == recorder.last_id
+
+
+def test_a_jobs_latest_success_and_failure_outlast_its_other_history(tmp_path):
+    recorder = Recorder(tmp_path, max_journal_size=1 << 20, keep=10**6)
+    recorder.record("a")
+    recorder.record("a", "failed", output=b"the cause")
+    for _ in range(60):
+        recorder.record("a", "killed", output=b"x" * 100, count=200)
+    with Journal.open(str(tmp_path)) as journal:
+        assert [run.id for run in journal.runs_by_id([1, 2, 3])] == [1, 2]
+        assert journal.output(2)[0].data == b"the cause"
+
+
+def test_one_huge_failure_does_not_push_out_another_jobs_history(tmp_path):
+    recorder = Recorder(tmp_path, max_journal_size=1 << 20)
+    recorder.record("quiet", output=b"precious", count=50)
+    recorder.record("noisy", "failed", output=os.urandom(1_000_000))
+    with Journal.open(str(tmp_path)) as journal:
+        assert len(list(journal.history("quiet"))) == 50
+        assert (journal.output(1)[0].data, journal.output(51)) == (b"precious", [])
+
+
+def test_an_old_sqlite_is_refused_by_its_version(monkeypatch):
+    schema.check_sqlite()
+    monkeypatch.setattr(schema.sqlite3, "sqlite_version_info", (3, 25, 9))
+    with pytest.raises(PycronError, match=r"needs 3\.26"):
+        schema.check_sqlite()
+
+
+def test_an_open_run_whose_slot_is_missing_still_has_one(tmp_path):
+    store, batch = Store(str(tmp_path / "journal.db"), Settings()), Batch()
+    batch.add(Records(runs=[Run(7, 5, "a", 1)]))
+    store.write(batch)
+    assert Journal(store.db, True).open_records().slots == [Slot(5, "a", 1)]

@@ -10,7 +10,9 @@ from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import LocalBackend
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.loop import Loop
-from pycron.journal.writer import Recovered, Writer
+from pycron.daemon.progress import Progress
+from pycron.journal.restart import Recovered
+from pycron.journal.writer import Writer
 from pycron.model.settings import Settings
 from pycron.part import Part
 from pycron.process.poller import Poller
@@ -55,7 +57,9 @@ def test_a_part_that_fails_is_reported_and_stops_no_other(broken):
 
 def test_an_event_or_an_action_that_fails_costs_no_other(monkeypatch):
     scheduler = Scheduler(Node("here", "here"))
-    decisions = Decisions(LocalBackend(scheduler, Recovered()), Writer(None, Settings(), fail))
+    journal = Writer(None, Settings(), fail)
+    progress = Progress(journal, len, Recovered(), is_alone=True)
+    decisions = Decisions(LocalBackend(scheduler, Recovered()), journal, progress)
     started = []
     decisions.on(Start, lambda start: fail() if start.job.name == "a" else None)
     decisions.on(Start, lambda start: started.append(start.job.name))

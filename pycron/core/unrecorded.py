@@ -1,0 +1,44 @@
+"""Work that the last scheduler may have done while it could not record it. None is done again."""
+
+from pycron.core import due, endings, outcomes
+from pycron.core.core import Core
+from pycron.model.job import Job
+from pycron.model.reason import Why
+from pycron.model.run import INTERRUPTED, MISSED, RUNNING, Cause, Run
+from pycron.model.slot import Slot
+from pycron.model.state import Unrecorded
+from pycron.model.task import first_run
+from pycron.schedule.triggers import Delay, anchored
+
+
+def write_off(core: Core, lost: Unrecorded) -> None:
+    runs = [core.state.runs[run] for run in lost.runs]
+    for task in lost.tasks:
+        slot = Slot(core.state.next_id, task.name, task.due, Cause.TASK, task.spec)
+        core.state.put_slot(slot)
+        core.state.put_run(run := first_run(task, slot.id))
+        runs.append(run)
+    for job in core.jobs.values():
+        _pass_over_slots(core, job, lost.through)
+    for run in runs:
+        _close(core, run, lost.seen_at)
+
+
+def _close(core: Core, run: Run, seen_at: float) -> None:
+    state = INTERRUPTED if run.state is RUNNING else MISSED
+    job, run = core.job_of(run), endings.cut_short(core, run, state, Why.UNRECORDED(), seen_at)
+    endings.record(core, job, run)
+    outcomes.share_ended(core, job, run)
+
+
+def _pass_over_slots(core: Core, job: Job, through: float) -> None:
+    job_state, second = core.state.of(job.name), int(through)
+    if job_state.due is None or job_state.due > through:
+        return
+    first, last, count, following = job_state.due, job_state.due, 1, None
+    if not isinstance(job.schedule, Delay):
+        schedule = anchored(job.schedule, job_state.hold)
+        last = schedule.latest(int(first), second) or first
+        count, following = 1 + schedule.count(int(first), second), schedule.next_after(second)
+    core.state.put_job(job_state._replace(mark=max(job_state.mark, second), due=following))
+    due.pass_over(core, job, first, last, MISSED, Why.UNRECORDED(), count)

@@ -1,0 +1,88 @@
+"""One scheduler to a state directory, even while that directory is missing."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import socket
+import struct
+import time
+import zlib
+
+from pycron.errors import PycronError
+from pycron.journal.location import LOCK, identity
+
+_PID_SIZE = 11
+_CREDENTIALS = struct.Struct("3i")
+
+
+class TakenError(PycronError):
+    def __init__(self, folder: str, pid: object) -> None:
+        super().__init__(
+            f"another scheduler (pid {pid}) is using {folder}",
+            "pass both files to one scheduler, or give this one its own --state-dir",
+        )
+
+
+class Ownership:
+    """Held until this process ends, however it ends. The lock file has room for a bookmark."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder, self._path = folder, os.path.join(folder, LOCK)
+        self._claims = [*filter(None, map(_claim_name, {folder, os.path.realpath(folder)}))]
+        self._lock = self._take(tries=25)  # a reader's probe holds it for a moment
+
+    def keep(self) -> bool:
+        """Take the folder again if it has gone, and say whether that was needed."""
+        for claim in self._claims:
+            with contextlib.suppress(OSError):  # or those who were refused would fill its backlog
+                claim.accept()[0].close()
+        if identity(self._path) == identity(self._lock):
+            return False
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        bookmark, lost, self._lock = self.read(), self._lock, self._take(tries=3)
+        os.close(lost)
+        self.write(bookmark)
+        return True
+
+    def read(self) -> bytes:
+        return os.pread(self._lock, 4096, _PID_SIZE)
+
+    def write(self, bookmark: bytes) -> None:
+        """In place and within the file's first block, so a full disk does not prevent it."""
+        with contextlib.suppress(OSError):
+            os.pwrite(self._lock, bookmark, _PID_SIZE)
+
+    def _take(self, tries: int) -> int:
+        lock = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        for _ in range(tries):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.02)
+                continue
+            with contextlib.suppress(OSError):  # a full disk must not stop the start
+                os.pwrite(lock, f"{os.getpid():<10}\n".encode(), 0)
+            return lock
+        with open(lock, "rb") as held:
+            raise TakenError(self.folder, held.read(_PID_SIZE).decode(errors="replace").strip())
+
+
+def _claim_name(folder: str) -> socket.socket | None:
+    """A name in Linux's abstract socket namespace, which no `rm` can take away."""
+    place = repr((folder, os.geteuid(), identity("/"), identity("/proc/self/ns/mnt"))).encode()
+    name = f"\0pycron-{zlib.crc32(place):x}-{zlib.adler32(place):x}"
+    claim = socket.socket(socket.AF_UNIX)
+    claim.setblocking(False)
+    try:
+        claim.bind(name)
+        claim.listen()
+    except OSError as error:
+        with claim:
+            if error.errno == errno.EADDRINUSE and claim.connect_ex(name) == 0:
+                peer = claim.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+                pid, uid, _ = _CREDENTIALS.unpack(peer)
+                if uid == os.geteuid():  # anyone can take a name, but only we can be our rival
+                    raise TakenError(folder, pid) from None
+        return None
+    return claim

@@ -1,0 +1,246 @@
+"""A journal or a state directory that fails, followed by a stop or a crash."""
+
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+import time
+from contextlib import closing, contextmanager
+from datetime import datetime
+
+import pytest
+
+from tests.harness import EVERY_SECOND, entry, need_namespaces, need_root, until
+
+TICK = entry("tick", EVERY_SECOND, "echo $PYCRON_SCHEDULED_AT >> ticks", "catch-up=all")
+UNTIL_GO = "until test -e go; do sleep 0.05; done"
+STOPS = pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+
+
+def more_ticks(box, count=2):
+    goal = len(box.lines("ticks")) + count
+    until(lambda: len(box.lines("ticks")) >= goal)
+
+
+def assert_no_tick_doubled(box):
+    assert len(set(box.lines("ticks"))) == len(box.lines("ticks"))
+
+
+def submit(box, *names, flags=()):
+    box.write("batch", "".join(f"echo {name} >> tasks\n" for name in names))
+    box.run("submit", "--batch", "batch", *flags)
+
+
+@contextmanager
+def locked(box):
+    with closing(sqlite3.connect(box.state / "journal.db", timeout=10)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        yield
+
+
+@contextmanager
+def full(box):
+    subprocess.run(["sh", "-c", f"cat /dev/zero > {box.state}/filler"], stderr=subprocess.DEVNULL)
+    yield
+    (box.state / "filler").unlink()
+
+
+@pytest.fixture
+def small_disk(box):
+    """Mounted where nothing else can see it, and reached through the process that holds it."""
+    need_namespaces()
+    box.state.mkdir()
+    mount = f"mount -t tmpfs -o size=2m none {box.state} && touch mounted && exec sleep 999"
+    holder = box.spawn(["unshare", "-m", "sh", "-c", mount])
+    until((box.folder / "mounted").exists)
+    box.python = ["nsenter", "-m", "-t", str(holder.pid), f"--wd={box.folder}", *box.python]
+    box.state = type(box.state)(f"/proc/{holder.pid}/root{box.state}")
+
+
+@STOPS
+@pytest.mark.parametrize("fault", [locked, full])
+def test_nothing_that_ran_unrecorded_is_run_again(box, request, fault, stop):
+    if fault is full:
+        request.getfixturevalue("small_disk")
+    box.start(TICK + entry("once", "@manual", f"{UNTIL_GO}; echo >> once", "retries=1"))
+    box.run("trigger", "once")
+    box.run("submit", "--lock", "db", "--", "sh", "-c", UNTIL_GO)
+    submit(box, "a", "b", "c", flags=["--lock", "db"])
+    until(lambda: len(box.runs(None, "queued")) == 3)
+    with fault(box):
+        until(lambda: "tasks wait" in box.log)
+        box.write("go", "")
+        until(lambda: box.read("once"))
+        more_ticks(box)
+        assert not box.lines("tasks")
+        box.stop(stop)
+    box.start()
+    until(lambda: len(box.lines("tasks")) >= 3)
+    more_ticks(box)
+    assert_no_tick_doubled(box)
+    assert (box.lines("tasks"), box.lines("once")) == (["a", "b", "c"], [""])
+    [doubtful] = box.runs("tick", "missed")
+    [once] = box.runs("once")
+    assert "may have run" in doubtful["reason"]
+    assert (once["state"], once["reason"]) == ("interrupted", doubtful["reason"])
+
+
+def test_a_restart_on_a_disk_that_is_still_full_keeps_pauses_and_repeats_nothing(box, small_disk):
+    box.start(TICK + entry("held", EVERY_SECOND, "echo >> held", "initial-delay=2"))
+    box.run("pause", "held")
+    held = box.lines("held")
+    with full(box):
+        until(lambda: "tasks wait" in box.log)
+        for _ in range(2):
+            more_ticks(box)
+            box.stop(signal.SIGKILL)
+            box.start()
+        more_ticks(box, 4)
+    until(lambda: "recording again" in box.log)
+    assert_no_tick_doubled(box)
+    assert (box.job("held")["state"], box.lines("held")) == ("paused", held)
+
+
+def test_a_task_starts_once_the_journal_has_its_start(box):
+    box.start("", "--max-tasks", 1)
+    box.run("submit", "--", "sh", "-c", UNTIL_GO)
+    submit(box, "a")
+    until(lambda: box.runs(None, "queued"))
+    with locked(box):
+        box.write("go", "")
+        until(lambda: "tasks wait" in box.log)
+        assert not box.lines("tasks")
+    until(lambda: box.lines("tasks") == ["a"])
+
+
+def test_a_journal_that_has_lost_its_log_repeats_nothing(box):
+    box.start(TICK)
+    box.stop()
+    submit(box, "a", "b")
+    box.start()
+    until(lambda: len(box.lines("tasks")) == 2)
+    more_ticks(box)
+    box.stop(signal.SIGKILL)
+    (box.state / "journal.db-wal").unlink()
+    box.start()
+    more_ticks(box)
+    assert_no_tick_doubled(box)
+    assert sorted(box.lines("tasks")) == ["a", "b"]
+    assert sum(run["cause"] == "task" for run in box.runs(None, "missed")) == 2
+
+
+REMOVALS = {
+    "folder": lambda state: shutil.rmtree(state),
+    "moved": lambda state: state.rename(state.with_name("elsewhere")),
+    **{
+        name: lambda state, name=name: (state / name).unlink()
+        for name in ("journal.db", "journal.db-wal", "scheduler.lock", "control.sock")
+    },
+}
+
+
+@pytest.mark.parametrize("what", REMOVALS)
+def test_what_is_removed_is_taken_back_whole_and_a_second_scheduler_is_refused(box, what):
+    first = box.start(entry("a", "@reboot", "echo words") + entry("b", "@daily", "true"))
+    box.run("pause", "b")
+    box.run("submit", "--in", "1h", "--", "true")
+    box.wait_for("a", "succeeded")
+    first.send_signal(signal.SIGSTOP)
+    REMOVALS[what](box.state)
+    assert f"(pid {first.pid})" in box.run("run", "crontab", expect=1).stderr
+    if what != "journal.db-wal":
+        submit(box, "meanwhile")
+    first.send_signal(signal.SIGCONT)
+    until(lambda: all((box.state / name).exists() for name in list(REMOVALS)[2:]))
+    until(lambda: box.run("health", expect=None).returncode == 0)
+    box.wait_for("a", "succeeded")
+    box.stop(signal.SIGKILL)
+    assert box.run("logs", "a", "--raw").stdout == "words\n"
+    assert box.job("b")["state"] == "paused"
+    box.start()
+    until(lambda: "in 1h" in (ps := box.run("ps").stdout) or "in 59m" in ps)
+    until(lambda: what == "journal.db-wal" or box.lines("tasks") == ["meanwhile"])
+
+
+def test_a_scheduler_whose_lock_has_gone_to_another_stops(box):
+    need_namespaces()
+    first = box.start(TICK)
+    first.send_signal(signal.SIGSTOP)
+    shutil.rmtree(box.state)
+    second = box.start(prefix=["unshare", "-n"])  # as from another container
+    first.send_signal(signal.SIGCONT)
+    first.wait(15)
+    assert f"(pid {second.pid}) is using {box.state}, so this one stops" in box.log
+    box.run("health")
+
+
+@pytest.mark.parametrize("rubbish", [b"", b"\xff" * 200_000], ids=["emptied", "overwritten"])
+def test_a_journal_that_is_ruined_in_use_is_replaced(box, rubbish):
+    box.start(TICK + entry("a", "@daily", "true"))
+    box.run("pause", "a")
+    for name in ("journal.db", "journal.db-wal"):
+        subprocess.run(["cp", "/dev/stdin", box.state / name], input=rubbish, check=True)
+    until(lambda: "damaged" in box.log)
+    until(lambda: "paused" in box.run("ls", expect=None).stdout)
+
+
+def test_a_damaged_journal_gives_up_what_can_still_be_read(box):
+    box.start(entry("a", "@daily", "true"), "--max-tasks", 1)
+    box.run("pause", "a")
+    box.run("submit", "--", "sh", "-c", UNTIL_GO)
+    submit(box, "queued")
+    until(lambda: box.runs(None, "queued"))
+    box.scheduler.terminate()
+    until(lambda: "stopping" in box.log)
+    box.write("go", "")
+    box.scheduler.wait(15)
+    with closing(sqlite3.connect(path := box.state / "journal.db")) as db:
+        [(page,)] = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'notes'")
+    with open(path, "r+b") as file:
+        os.pwrite(file.fileno(), b"\xff" * 4096, (page - 1) * 4096)
+    box.start()
+    until(lambda: box.lines("tasks") == ["queued"] and "damaged" in box.log)
+    until(lambda: "paused" in box.run("ls", expect=None).stdout)
+
+
+def test_a_run_that_was_cut_short_ends_when_it_was_last_seen(box):
+    box.start(entry("a", "@manual", "echo $$ > pid; exec sleep 99"))
+    box.run("trigger", "a")
+    began = time.time()
+    until(lambda: time.time() > began + 2.2)
+    box.stop(signal.SIGKILL)
+    os.kill(int(box.read("pid")), signal.SIGKILL)
+    died = time.time()
+    until(lambda: time.time() > died + 1.5)
+    box.start()
+    ended = until(lambda: box.runs("a")[0]["ended_at"])
+    assert began < datetime.fromisoformat(ended).timestamp() <= died
+
+
+def test_a_reader_who_cannot_write_sees_the_latest_runs_or_is_refused(box, public_pycron):
+    need_root()
+    box.start(entry("a", "@reboot", "true"))
+    box.wait_for("a", "succeeded")
+    box.stop(signal.SIGKILL)
+    for path in (box.state, *box.state.iterdir()):
+        path.chmod(0o755)
+    box.python = public_pycron
+    assert "succeeded" in box.run("ls", "--json", user=54321).stdout
+    (box.state / "journal.db-shm").unlink()
+    assert "cannot read" in box.run("ls", user=54321, expect=1).stderr
+
+
+def test_a_state_directory_may_begin_with_two_slashes(box):
+    box.env["PYCRON_STATE_DIR"] = f"/{box.state}"
+    box.start(TICK)
+    box.wait_for("tick", "succeeded")
+
+
+def test_a_hundred_megabytes_in_one_second_are_all_stored(box):
+    jobs = (entry(f"j{n}", "@reboot", "head -c 1000000 /dev/zero") for n in range(100))
+    box.start("".join(jobs), "--quiet")
+    until(lambda: not box.json("ps"), 60)
+    box.stop()
+    with closing(sqlite3.connect(box.state / "journal.db")) as db:
+        assert db.execute("SELECT sum(length(data)) FROM output").fetchone() == (100_000_000,)
