@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 SUITES = {
     "speed": ["peers", "scale"],
-    "faults": ["crashes", "soak", "limits", "cluster"],
+    "faults": ["crashes", "pairs", "soak", "limits", "cluster"],
 }
 
 
@@ -18,6 +18,11 @@ def main():
     parser.add_argument("names", nargs="*", default=["speed"], help="suites, modules or workloads")
     parser.add_argument("--supercronic", metavar="PATH", help="also measure this binary")
     parser.add_argument("--scale", type=float, default=1, help="shorten the fault runs, as in 0.1")
+    parser.add_argument(
+        "--pair", action="append", default=[], metavar="FIRST+SECOND", help="only these two faults"
+    )
+    parser.add_argument("--seed", type=int, default=1, help="draws the pairs' order and restarts")
+    parser.add_argument("--at-once", type=int, default=6, metavar="N", help="pairs run together")
     options = parser.parse_args()
     chosen, known = [], set(SUITES)
     for suite, modules in SUITES.items():

@@ -14,9 +14,17 @@ from collections import Counter
 
 import psutil
 
+from benchmarks.faults import (
+    CHATTY,
+    blocked_log_pipe,
+    damaged_journal,
+    full_disk,
+    locked_journal,
+    rig,
+)
 from benchmarks.ledger import Audit, audit, witnesses
 from benchmarks.measure import STAMP, header, row, scratch, sleep_until_phase
-from tests.harness import EVERY_SECOND, entry, need_namespaces, need_root, until
+from tests.harness import EVERY_SECOND, entry, until
 
 FAULT_SECONDS = 20
 
@@ -70,63 +78,24 @@ def kills(options):
 
 
 @contextlib.contextmanager
-def full_disk(box, start):
-    need_namespaces()
-    box.state.mkdir()
-    mount = f'mount -t tmpfs -o size=4m none {box.state} && exec "$@"'
-    pid = start(prefix=["unshare", "-m", "sh", "-c", mount, "-"]).pid
-    box.python = ["nsenter", "-m", "-t", str(pid), *box.python]
-    filler = f"/proc/{pid}/root{box.state}/filler"
-    subprocess.run(["sh", "-c", f"cat /dev/zero > {filler}"], stderr=subprocess.DEVNULL)
-    yield
-    os.unlink(filler)
-
-
-@contextlib.contextmanager
-def damaged_journal(box, start):
-    start()
-    with contextlib.closing(sqlite3.connect(path := box.state / "journal.db")) as db:
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    with open(path, "r+b") as file:
-        file.write(b"\xff" * path.stat().st_size)
-    yield
-
-
-@contextlib.contextmanager
-def locked_journal(box, start):
-    start()
-    with contextlib.closing(sqlite3.connect(box.state / "journal.db", isolation_level=None)) as db:
-        db.execute("BEGIN EXCLUSIVE")
-        yield
-
-
-@contextlib.contextmanager
-def blocked_log_pipe(box, start):
-    reader = box.spawn(["cat"], stdin=subprocess.PIPE)
-    with reader.stdin:
-        start(entry("chatty", EVERY_SECOND, "seq 20000"), stdout=reader.stdin)
-    reader.send_signal(signal.SIGSTOP)
-    yield
-    reader.send_signal(signal.SIGCONT)
-
-
-@contextlib.contextmanager
-def no_descriptors(box, start):
-    scheduler = psutil.Process(start().pid)
+def no_descriptors(box):
+    scheduler = psutil.Process(box.scheduler.pid)
     soft, hard = scheduler.rlimit(resource.RLIMIT_NOFILE)
     scheduler.rlimit(resource.RLIMIT_NOFILE, (3, hard))
     yield
     scheduler.rlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
-@contextlib.contextmanager
-def no_processes(box, start):
-    """Root is exempt from the limit, so this is another user, who may still read our Python."""
-    need_root()
+def as_another_user(box):
+    """Root is exempt from the limit on processes. This user may still read our Python."""
     os.chown(box.folder, 54321, -1)
     rights = "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"
-    pid = start(prefix=["setpriv", "--reuid=54321", *rights]).pid
-    limit = ["setpriv", "--reuid=54321", "prlimit", f"--pid={pid}"]
+    return ["setpriv", "--reuid=54321", *rights]
+
+
+@contextlib.contextmanager
+def no_processes(box):
+    limit = ["setpriv", "--reuid=54321", "prlimit", f"--pid={box.scheduler.pid}"]
     soft, hard = resource.getrlimit(resource.RLIMIT_NPROC)
     subprocess.run([*limit, f"--nproc=1:{hard}"], check=True)
     yield
@@ -134,17 +103,14 @@ def no_processes(box, start):
 
 
 def under(fault):
-    with scratch() as box:
-
-        def start(text="", **keywords):
-            box.start(
-                witnesses(1) + entry("quiet", EVERY_SECOND, STAMP) + text, wait=False, **keywords
-            )
-            until(lambda: len(box.lines("ledger")) >= 3)
-            sleep_until_phase(1, 0.5)
-            return box.scheduler
-
-        with fault(box, start):
+    with rig() as box:
+        jobs = witnesses(1) + entry("quiet", EVERY_SECOND, STAMP)
+        jobs += CHATTY * (fault is blocked_log_pipe)
+        prefix = as_another_user(box) if fault is no_processes else ()
+        box.start(jobs, prefix=prefix, wait=False, stdout=box.reader.stdin)
+        until(lambda: len(box.lines("ledger")) >= 3)
+        sleep_until_phase(1, 0.5)
+        with fault(box):
             before = len(box.lines("stamps"))
             time.sleep(FAULT_SECONDS)
             during = box.lines("stamps")[before:]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from enum import Enum
 from typing import NamedTuple
 
 from tests.harness import EVERY_SECOND, entry
@@ -15,6 +16,11 @@ def witnesses(count, file="ledger"):
 
 def second(text):
     return int(datetime.fromisoformat(text).timestamp())
+
+
+def slots_of(record):
+    first, last = record["scheduled_at"], record["until"] or record["scheduled_at"]
+    return [(record["job"], slot) for slot in range(second(first), second(last) + 1)]
 
 
 class Audit(NamedTuple):
@@ -37,9 +43,8 @@ def audit(lines, records):
     starts = Counter((job, second(slot)) for job, slot in map(str.split, lines))
     states = {}
     for record in records:
-        first = second(record["scheduled_at"])
-        for slot in range(first, second(record["until"] or record["scheduled_at"]) + 1):
-            states.setdefault((record["job"], slot), []).append(record["state"])
+        for slot in slots_of(record):
+            states.setdefault(slot, []).append(record["state"])
     seconds = range(min(slot for _, slot in starts), max(slot for _, slot in starts) + 1)
     slots = [(job, slot) for job in {job for job, _ in starts} for slot in seconds]
     # An interrupted run may or may not have got as far as writing.
@@ -53,3 +58,57 @@ def audit(lines, records):
         unaccounted=len(slots) - len(recorded),
         misreported=sum(states[slot] not in truthful[slot in starts] for slot in recorded),
     )
+
+
+class Finding(Enum):
+    """What became of one slot or task."""
+
+    RAN = "Ran once"
+    EXPLAINED = "Did not, with a reason"
+    DESTROYED = "Reason destroyed"
+    TWICE = "Ran twice"
+    UNEXPLAINED = "Unexplained"
+    HELD_UP = "Held up by a fault"
+
+    @property
+    def is_wrong(self):
+        return self in (Finding.TWICE, Finding.UNEXPLAINED, Finding.HELD_UP)
+
+
+def explains(record):
+    return record["state"] in ("missed", "skipped", "interrupted") and bool(record["reason"])
+
+
+def finding(starts, is_explained, is_before_history):
+    if starts:
+        return Finding.RAN if starts == 1 else Finding.TWICE
+    if is_explained:
+        return Finding.EXPLAINED
+    return Finding.DESTROYED if is_before_history else Finding.UNEXPLAINED
+
+
+def judge_slots(due, lines, records, history_from, outages):
+    """Each line is a job, a slot and an attempt. A repeat counts even if it was not in `due`."""
+    starts = Counter()
+    for line, count in Counter(lines).items():
+        job, slot, _ = line.split()
+        starts[job, second(slot)] = max(count, starts[job, second(slot)])
+    explained = {slot for record in filter(explains, records) for slot in slots_of(record)}
+    findings = {slot: Finding.TWICE for slot, count in starts.items() if count > 1}
+    for slot in due:
+        _, at = slot
+        # An outage can also cut short the slot that came just before it.
+        if starts[slot] or any(begin - 1 <= at <= end for begin, end in outages):
+            findings[slot] = finding(starts[slot], slot in explained, at <= history_from)
+        else:
+            findings[slot] = Finding.HELD_UP
+    return findings
+
+
+def judge_tasks(accepted, lines, records, history_from):
+    """Each line is a task's name. `accepted` says when each was submitted."""
+    starts, explained = Counter(lines), {record["job"] for record in filter(explains, records)}
+    findings = {task: Finding.TWICE for task, count in starts.items() if count > 1}
+    for task, at in accepted.items():
+        findings[task] = finding(starts[task], task in explained, at <= history_from)
+    return findings

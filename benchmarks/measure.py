@@ -18,8 +18,8 @@ STAMP = "date +%s.%N >> stamps"
 
 
 @contextlib.contextmanager
-def scratch():
-    box = Box(Path(tempfile.mkdtemp(prefix="pycron-bench-")))
+def scratch(kind=Box):
+    box = kind(Path(tempfile.mkdtemp(prefix="pycron-bench-")))
     box.python = [shutil.which("pycron", path=box.env["PATH"])]
     try:
         yield box
