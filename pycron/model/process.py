@@ -32,3 +32,13 @@ class Exit(NamedTuple):
     max_rss: int | None = None
     output_bytes: int = 0
     result: str | None = None  # JSON
+
+    @property
+    def is_rss_a_bound(self) -> bool:
+        """Whether the peak was too small to measure, and is only known to be below `max_rss`."""
+        return bool((self.max_rss or 0) % 2)
+
+
+def rss_below(floor: int) -> int:
+    """A measured peak is whole pages, so an odd number can stand for a bound, in any format."""
+    return floor + 1

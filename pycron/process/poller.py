@@ -30,6 +30,14 @@ class Poller:
         with contextlib.suppress(BlockingIOError):  # a full pipe wakes the loop just as well
             os.write(self.wake_descriptor, b"\0")
 
+    def post_failure(self, error: Exception) -> None:
+        """From any thread: raise this on the loop, which reports it."""
+
+        def fail() -> None:
+            raise error
+
+        self.post(fail)
+
     def poll(self, timeout: float) -> None:
         for key, _ in self._selector.select(timeout):
             key.data()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pycron.model.output import STDERR, STDOUT
 from pycron.model.process import Process
-from pycron.process.tree import MARKER
+from pycron.process.marker import VARIABLE, Tagger
 
 STDIN, RESULT = 0, 3
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
@@ -29,6 +29,7 @@ class Started(NamedTuple):
 class Launcher:
     def __init__(self) -> None:
         self._null = os.open(os.devnull, os.O_RDONLY)
+        self._tagger = Tagger()
         self._inherited_limit, self._hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._limit = self._inherited_limit
         if not 0 < self._hard_limit <= 1 << 20:
@@ -55,12 +56,14 @@ class Launcher:
             if process.identity:
                 for descriptor in theirs.values():  # or it could not open /dev/stdout
                     os.fchown(descriptor, process.identity.uid, -1)
+            self._tagger.put_on(marker)
             return Started(self._start(process, marker, theirs), ours)
         except BaseException:
             for descriptor in ours.values():
                 os.close(descriptor)
             raise
         finally:
+            self._tagger.take_off()
             for descriptor in theirs.values():
                 os.close(descriptor)
 
@@ -81,7 +84,7 @@ class Launcher:
             stdout=pipes[STDOUT],
             stderr=pipes[STDERR],
             pass_fds=result,
-            env={**process.variables, MARKER.encode(): marker.encode()},
+            env={**process.variables, VARIABLE.encode(): marker.encode()},
             cwd=None if identity else process.directory,
             start_new_session=True,
             user=identity.uid if identity else None,
@@ -105,11 +108,27 @@ class Launcher:
         if process.directory and process.identity:  # Popen would enter it while it is still root
             steps.append(f"cd -- {shlex.quote(process.directory)}")
         if process.nice:
-            argv = [_nice_program(), "-n", str(process.nice), *argv]
+            argv = [_system_program("nice"), "-n", str(process.nice), *argv]
         return ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh", *argv] if steps else argv
 
 
+def discard_from(pipe: int) -> None:
+    """Give a pipe another reader, so that closing our end does not kill its writers."""
+    os.set_blocking(pipe, True)
+    reader = subprocess.Popen(
+        [_system_program("cat")],
+        stdin=pipe,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={},
+        cwd="/",
+        start_new_session=True,
+    )
+    reader.returncode = 0  # the supervisor reaps it
+
+
 @cache
-def _nice_program() -> str:
+def _system_program(name: str) -> str:
     """By its full path, since a crontab may set any PATH."""
-    return next(filter(os.path.exists, ("/usr/bin/nice", "/bin/nice")), "nice")
+    paths = (f"/usr/bin/{name}", f"/bin/{name}", *(f"{each}/{name}" for each in os.get_exec_path()))
+    return next(filter(os.path.exists, paths), name)

@@ -1,5 +1,7 @@
 """The scheduler's children. This is the only place that reaps."""
 
+import contextlib
+import errno
 import json
 import os
 import resource
@@ -8,17 +10,19 @@ from collections.abc import Callable
 from functools import partial
 
 from pycron.clock import Now
-from pycron.model.process import Exit, Process
+from pycron.model.output import STDERR
+from pycron.model.process import Exit, Process, rss_below
 from pycron.part import EverySecond
 from pycron.process.poller import Poller
-from pycron.process.spawn import RESULT, STDIN, Launcher
-from pycron.process.tree import Terminator
+from pycron.process.spawn import RESULT, STDIN, Launcher, Started, discard_from
+from pycron.process.terminator import Terminator
 from pycron.text import decode
 
 READ_SIZE = 64 << 10
 _LARGEST_PIPE = 1 << 20
 _MAX_RESULT = 64 << 10
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_LET_GO = b"[pycron is short of descriptors: what this run left behind is no longer logged]\n"
 
 # Gets a stream and its data, which is empty at the stream's end. True asks for a pause.
 OnOutput = Callable[[int, bytes], bool | None]
@@ -44,17 +48,19 @@ class Supervisor(EverySecond):
     def __init__(self, poller: Poller, is_congested: Callable[[], bool] = lambda: False) -> None:
         super().__init__(self._look_for_exits)
         self._poller, self._is_congested = poller, is_congested
-        self._launcher, self._terminator = Launcher(), Terminator()
+        self._launcher, self._terminator = Launcher(), Terminator(poller.post_failure)
         self.capacity = self._launcher.capacity
         self._by_pid: dict[int, Child] = {}
         self._adopted: dict[Child, Callable[[], bool]] = {}
         self._paused: set[tuple[Child, int]] = set()
+        # Those that are over, but whose pipes a background child holds open. The oldest is first.
+        self._lingering: dict[Child, None] = {}
 
     def start(
         self, process: Process, on_output: OnOutput, on_exit: OnExit, marker: str = ""
     ) -> Child:
         marker = marker or os.urandom(8).hex()
-        pid, pipes = self._launcher.launch(process, marker)
+        pid, pipes = self._launch(process, marker)
         child = self._by_pid[pid] = Child(pid, marker, on_output, on_exit)
         child.pipes = pipes
         for stream, descriptor in pipes.items():
@@ -104,6 +110,24 @@ class Supervisor(EverySecond):
         if now.monotonic >= self._due:
             super().work(now)
 
+    def _launch(self, process: Process, marker: str) -> Started:
+        """A new process has a better claim to descriptors than what an old one left behind."""
+        while True:
+            try:
+                return self._launcher.launch(process, marker)
+            except OSError as error:
+                if error.errno != errno.EMFILE or not self._lingering:
+                    raise
+            self._let_go(next(iter(self._lingering)))
+
+    def _let_go(self, child: Child) -> None:
+        for stream, descriptor in list(child.pipes.items()):
+            with contextlib.suppress(OSError):  # out of processes too: the writer must go without
+                discard_from(descriptor)
+            self._close(child, stream)
+            child.on_output(stream, b"")
+        child.on_output(STDERR, _LET_GO)
+
     def _look_for_exits(self) -> None:
         self.reap()
         for child in [child for child, is_alive in self._adopted.items() if not is_alive()]:
@@ -125,6 +149,9 @@ class Supervisor(EverySecond):
             for _ in range(_LARGEST_PIPE // READ_SIZE + 1):
                 if not self._read(child, stream):
                     break
+        self._close(child, RESULT)
+        if child.pipes:
+            self._lingering[child] = None
         child.is_over, ending = True, child.exit
         if child.output_bytes or child.result:
             ending = ending._replace(output_bytes=child.output_bytes, result=_as_json(child.result))
@@ -135,6 +162,8 @@ class Supervisor(EverySecond):
 
     def _read(self, child: Child, stream: int) -> bool:
         """Whether there may be more."""
+        if stream not in child.pipes:  # closed since the poll found it ready
+            return False
         try:
             data = os.read(child.pipes[stream], READ_SIZE)
         except BlockingIOError:
@@ -168,17 +197,19 @@ class Supervisor(EverySecond):
         else:
             self._poller.forget(descriptor)
         os.close(descriptor)
+        if not child.pipes:
+            self._lingering.pop(child, None)
 
 
 def _exit_of(status: int, usage: resource.struct_rusage, own_peak: int) -> Exit:
     code = os.waitstatus_to_exitcode(status)
-    # A child's peak starts at its parent's, so a lower one is unknowable.
-    is_peak_known = usage.ru_maxrss > own_peak
+    # A child's peak starts at its parent's, so of a lower one only that bound is known.
+    peak, is_peak_known = usage.ru_maxrss * _RSS_UNIT, usage.ru_maxrss > own_peak
     return Exit(
         code=code if code >= 0 else None,
         signal=-code if code < 0 else None,
         cpu_seconds=round(usage.ru_utime + usage.ru_stime, 6),
-        max_rss=usage.ru_maxrss * _RSS_UNIT if is_peak_known else None,
+        max_rss=peak if is_peak_known else rss_below(peak),
     )
 
 

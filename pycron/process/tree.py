@@ -1,131 +1,101 @@
-"""Finding and ending all the descendants of a process. psutil is loaded on first use."""
+"""Finding all the descendants of a process."""
 
 import contextlib
 import os
-import queue
-import signal
-import threading
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
-if TYPE_CHECKING:
-    from psutil import Process
+# Not on first use: by the time that a run must be ended, an upgrade may have taken the files away.
+import psutil
+from psutil import Process
 
-MARKER = "PYCRON_RUN_MARKER"
-_UNKILLABLE_AFTER = 2.0  # a process stuck in the kernel must not be waited for
+from pycron.process.marker import VARIABLE, tag_of, tags_on
+
+_GONE_OR_HIDDEN = (psutil.Error, ProcessLookupError, PermissionError)
+_MOST_PASSES = 20
 
 
-def is_alive(process: "Process") -> bool:
-    import psutil
-
+def is_alive(process: Process) -> bool:
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and not _is_dead(process)
     except psutil.Error:
         return False
 
 
+def _is_dead(process: Process) -> bool:
+    """One whose main thread has exited reads as a zombie, though its other threads run on."""
+    return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+
+
 class Census:
-    """One pass over every process on the machine."""
+    """Every live process on the machine."""
 
     def __init__(self) -> None:
-        import psutil
+        self._by_tag: dict[int, set[Process]] = defaultdict(set)
+        self._by_session: dict[int, set[Process]] = defaultdict(set)
+        self._by_group: dict[int, set[Process]] = defaultdict(set)
+        self._group_of: dict[Process, int] = {}
+        self._by_parent: dict[int, set[Process]] = defaultdict(set)
+        self._own_session = os.getsid(0)
+        seen = {os.getpid()}
+        # One that forks and exits during a pass leaves a child that was not on the list.
+        for _ in range(_MOST_PASSES):
+            if not (new := set(psutil.pids()) - seen):
+                break
+            seen |= new
+            for pid in new:
+                with contextlib.suppress(*_GONE_OR_HIDDEN):
+                    self._count(Process(pid))
 
-        self._by_marker: dict[str | None, list[Process]] = defaultdict(list)
-        self._by_session: dict[int, list[Process]] = defaultdict(list)
-        self._by_parent: dict[int, list[Process]] = defaultdict(list)
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error, ProcessLookupError, PermissionError):
-                process = psutil.Process(pid)
-                if pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
-                    self._by_parent[process.ppid()].append(process)
-                    self._by_session[os.getsid(pid)].append(process)
-                    self._by_marker[process.environ().get(MARKER)].append(process)
-
-    def members(self, session: int, marker: str, known: Iterable["Process"] = ()) -> set["Process"]:
-        found = {*self._by_session[session], *self._by_marker[marker], *filter(is_alive, known)}
+    def members(self, session: int, marker: str, known: Iterable[Process] = ()) -> set[Process]:
+        found = self._by_session[session] | self._by_tag[tag_of(marker)]
+        found.update(filter(is_alive, known))
         frontier = list(found)
         while frontier:
-            children = set(self._by_parent[frontier.pop().pid]) - found
+            children = self._by_parent[frontier.pop().pid] - found
             found |= children
             frontier += children
         return found
 
+    def groups_within(self, members: set[Process]) -> set[int]:
+        """The process groups that have nobody else in them."""
+        # 0 stands for a group outside this container, and to `killpg` it means our own.
+        groups = {self._group_of.get(member, 0) for member in members} - {0, os.getpgrp()}
+        return {group for group in groups if self._by_group[group] <= members}
+
     def first_process(
         self, marker: str, pid: int | None, started_at: float | None
-    ) -> "Process | None":
+    ) -> Process | None:
         """The top of a tree that another scheduler started, if it is still there."""
-        marked = self._by_marker[marker]
+        marked = self._by_tag[tag_of(marker)]
         if pid is None:  # that scheduler died before it could record the pid
-            return next((each for each in marked if each in self._by_session[each.pid]), None)
+            leaders = [each for each in marked if each in self._by_session[each.pid]]
+            return min(leaders, key=_start_of, default=None)
         for process in self._by_session[pid]:
             # The kernel gives start times relative to a boot time in whole seconds.
-            same_start = abs(process.create_time() - (started_at or 0)) < 2
+            same_start = abs(_start_of(process) - (started_at or 0)) < 2
             if process.pid == pid and (same_start or process in marked):
                 return process
         return None
 
-
-class _Target:
-    def __init__(self, pid: int, marker: str, kill_after: float, done: Callable[[], None]) -> None:
-        self.pid, self.marker, self.done = pid, marker, done
-        self.kill_at = time.monotonic() + kill_after
-        self.members: set[Process] | None = None
-
-    def needs_attention(self, now: float) -> bool:
-        return self.members is None or now >= self.kill_at or not any(map(is_alive, self.members))
-
-
-class Terminator:
-    """TERM, then KILL, on a thread: looking at every process is too slow for the loop."""
-
-    def __init__(self) -> None:
-        self._incoming: queue.SimpleQueue[_Target] = queue.SimpleQueue()
-        threading.Thread(target=self._work, name="terminator", daemon=True).start()
-
-    def end(self, pid: int, marker: str, kill_after: float, done: Callable[[], None]) -> None:
-        """`done` is called, on this thread, once the whole tree is gone."""
-        self._incoming.put(_Target(pid, marker, kill_after, done))
-
-    def _work(self) -> None:
-        targets: list[_Target] = []
-        while True:
-            with contextlib.suppress(queue.Empty):
-                targets.append(self._incoming.get(timeout=0.03 if targets else None))
-                while True:
-                    targets.append(self._incoming.get_nowait())
-            now = time.monotonic()
-            try:
-                urgent = [target for target in targets if target.needs_attention(now)]
-                census = Census() if urgent else None
-            except OSError:  # out of descriptors: the process group is all that can be reached
-                urgent, census = list(targets), None
-            for target in urgent:
-                if not self._signal(target, census, now):
-                    targets.remove(target)
-                    target.done()
-
-    def _signal(self, target: _Target, census: Census | None, now: float) -> bool:
-        """Whether anything may be left."""
-        is_first = target.members is None
-        known = target.members or set()
-        target.members = census.members(target.pid, target.marker, known) if census else known
-        if census and not target.members:
-            return False
-        if is_first:
-            # CONT lets a stopped process see its TERM.
-            _send(target, signal.SIGTERM, signal.SIGCONT)
-        elif now >= target.kill_at:
-            _send(target, signal.SIGKILL)
-        return now < target.kill_at + _UNKILLABLE_AFTER
+    def _count(self, process: Process) -> None:
+        if _is_dead(process):
+            return
+        session = os.getsid(process.pid)
+        self._by_session[session].add(process)
+        group = self._group_of[process] = os.getpgid(process.pid)
+        self._by_group[group].add(process)
+        self._by_parent[process.ppid()].add(process)
+        # No run is in our session, but another thread's child may have been born under its tag.
+        if session != self._own_session:
+            for tag in tags_on(process.pid):
+                self._by_tag[tag].add(process)
+            if marker := process.environ().get(VARIABLE):
+                self._by_tag[tag_of(marker)].add(process)
 
 
-def _send(target: _Target, *signals: int) -> None:
-    for number in signals:
-        with contextlib.suppress(OSError):  # it has just ended, or is not ours to signal
-            os.killpg(target.pid, number)
-        for process in target.members or ():
-            with contextlib.suppress(OSError):
-                if os.getpgid(process.pid) != target.pid:
-                    os.kill(process.pid, number)
+def _start_of(process: Process) -> float:
+    try:
+        return process.create_time()
+    except psutil.Error:
+        return float("inf")

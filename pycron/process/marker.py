@@ -1,0 +1,52 @@
+"""How a run's descendants are known, once they have left its session and lost their parent.
+
+They inherit a marker in two forms. A variable works on every system, but is lost to `env -i` or
+a new title, and is hidden from other users. The soft value of a limit that Linux does not enforce
+survives all of that, and anyone can read it.
+"""
+
+import contextlib
+import os
+import re
+import resource
+import sys
+
+VARIABLE = "PYCRON_RUN_MARKER"
+_RLIMIT_LOCKS = 10  # `resource` has no name for it
+_LIMITS = (_RLIMIT_LOCKS, resource.RLIMIT_RSS) if sys.platform == "linux" else ()
+_SOFT_VALUES = re.compile(rb"Max (?:file locks|resident set) +(\d+)")
+# So large that a program which heeds the limit is not held back.
+_LEAST_TAG, _PRIME = 1 << 62, (1 << 62) - 57
+
+
+def tag_of(marker: str) -> int:
+    """The marker as the value of a limit."""
+    return _LEAST_TAG + int.from_bytes(os.fsencode(marker)) % _PRIME
+
+
+def tags_on(pid: int) -> list[int]:
+    try:
+        with open(f"/proc/{pid}/limits", "rb") as limits:
+            return list(map(int, _SOFT_VALUES.findall(limits.read())))
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return []
+
+
+class Tagger:
+    """Wears a tag while a child is forked, so that there is no moment when the child lacks it."""
+
+    def __init__(self) -> None:
+        # If this scheduler is itself a job, the first limit is taken, and its own jobs keep that.
+        untouched = (resource.RLIM_INFINITY, resource.RLIM_INFINITY)
+        self._limit = next((n for n in _LIMITS if resource.getrlimit(n) == untouched), None)
+
+    def put_on(self, marker: str) -> None:
+        self._set(tag_of(marker))
+
+    def take_off(self) -> None:
+        self._set(resource.RLIM_INFINITY)
+
+    def _set(self, value: int) -> None:
+        if self._limit is not None:
+            with contextlib.suppress(OSError, ValueError):  # a sandbox may forbid it
+                resource.setrlimit(self._limit, (value, resource.RLIM_INFINITY))
