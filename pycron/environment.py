@@ -1,9 +1,10 @@
 """From a job to its process: the program, the user, the directory and the variables."""
 
+import codecs
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from pycron.config.accounts import current_user, find_account
@@ -12,6 +13,7 @@ from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.process import Identity, Process
 from pycron.model.run import Run
+from pycron.process.host import given_variables
 from pycron.schedule.zones import Zone
 
 CREDENTIALS = (
@@ -21,6 +23,11 @@ CREDENTIALS = (
 )
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SHARED_WITH_ALL = ("PATH", "TZ", "LANG", "LANGUAGE")
+
+# Loaded now, since an upgrade may have taken the files away by the time that a job needs them.
+codecs.lookup("utf-8-sig")  # for env files
+with open(os.path.join(os.path.dirname(__file__), "process", "call.py")) as _file:
+    _CALL_SOURCE = _file.read()
 
 
 class Setting(NamedTuple):
@@ -50,8 +57,11 @@ def _run_variables(run: Run, job: Job, in_cluster: bool) -> dict[bytes, bytes]:
 class Environments:
     """Settings, worked out once for all the jobs that share their variables and user."""
 
-    def __init__(self, keep_env: bool = False, in_cluster: bool = False) -> None:
-        self._keep_env, self._in_cluster = keep_env, in_cluster
+    def __init__(
+        self, keep_env: bool = False, in_cluster: bool = False, directory: str | None = None
+    ) -> None:
+        self._keep_env, self._in_cluster, self._directory = keep_env, in_cluster, directory
+        self._given = given_variables()
         self._secrets = set(CREDENTIALS)
         self._known: dict[tuple[int, str | None, str], tuple[object, Setting]] = {}
 
@@ -65,14 +75,16 @@ class Environments:
             self._hide_secrets_of(job)
         options, setting = job.options, self._of(job)
         variables = _with_env_file(setting, job) | _run_variables(run, job, self._in_cluster)
+        if directory := options.cwd or setting.home:
+            variables |= self._pwd(directory)
         argv = job.program or (setting.shell, "-c", job.command)
         if job.call:
             variables[b"PYCRON_PARAMS"] = job.call.params.encode()
-            argv = (options.python or sys.executable, "-u", "-c", _call_source(), job.call.target)
+            argv = (options.python or sys.executable, "-u", "-c", _CALL_SOURCE, job.call.target)
         return Process(
             argv=argv,
             variables=variables,
-            directory=options.cwd or setting.home,
+            directory=directory,
             identity=setting.identity,
             stdin=os.fsencode(job.stdin) if job.stdin else b"",
             has_result=job.call is not None,
@@ -96,6 +108,14 @@ class Environments:
         setting = self._build({}, user, "scheduler")
         return Process(argv=argv, variables=setting.variables, identity=setting.identity)
 
+    def _pwd(self, directory: str) -> dict[bytes, bytes]:
+        """The scheduler's own PWD would mislead a program that no shell starts."""
+        path = os.path.join(self._directory or "", directory)
+        if not os.path.isabs(path):
+            return {}
+        tidy = os.path.realpath if ".." in path else os.path.normpath
+        return {b"PWD": os.fsencode(tidy(path))}
+
     def _hide_secrets_of(self, job: Job) -> None:
         # One user must not be able to take a variable away from the others.
         if (job.options.notify or job.options.ping) and not job.origin.private_to:
@@ -117,7 +137,7 @@ class Environments:
         account = find_account(user or (current_user() if starts_in == "home" else ""))
         if user and not account and user != str(os.geteuid()):
             raise PycronError(f"unknown user '{user}'")
-        variables = {"PATH": _DEFAULT_PATH, **os.environ}
+        variables = {"PATH": _DEFAULT_PATH, **self._given}
         identity = home = None
         if account and account.pw_uid != os.geteuid():
             groups = os.getgrouplist(account.pw_name, account.pw_gid)
@@ -147,9 +167,3 @@ def _with_env_file(setting: Setting, job: Job) -> dict[bytes, bytes]:
     owner = setting.identity.uid if setting.identity and job.origin.private_to else None
     found = read_env_file(job.options.env_file, owner).items()
     return setting.variables | {os.fsencode(name): os.fsencode(value) for name, value in found}
-
-
-@cache
-def _call_source() -> str:
-    with open(os.path.join(os.path.dirname(__file__), "process", "call.py")) as file:
-        return file.read()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 from pycron.errors import PycronError, UsageError, require_extra
 from pycron.journal import location
 from pycron.model.settings import SETTINGS_VARIABLE, Settings, check_cluster, parse_address
+from pycron.process.host import given_directory, given_variables
 
 if TYPE_CHECKING:
     import socket
@@ -28,10 +29,14 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
         require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
     for address in filter(None, (settings.metrics, settings.web)):
         listen_on(address).close()
+    variables = given_variables()
+    if directory := given_directory():
+        os.chdir(directory)
+        variables["PWD"] = directory
     folder, warning = location.prepare(settings.state_dir)
     if not folder and (settings.metrics or settings.web):
         raise PycronError("the dashboard and the metrics need a journal", "pass --state-dir")
-    settings = settings._replace(state_dir=folder, state_warning=warning)
+    settings = settings._replace(state_dir=folder, state_warning=warning, directory=directory)
     once_checked(settings)
     # Held until the scheduler has its handlers; PID 1 would otherwise lose an early TERM.
     early = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2, signal.SIGQUIT)
@@ -39,7 +44,7 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     sys.stdout.flush()
     # Settings hold secrets, so they go in the environment, which other users cannot read.
     argv = [sys.executable, "-P", "-X", "utf8", "-m", location.SCHEDULER_MODULE, folder or "-"]
-    os.execve(sys.executable, argv, {**os.environ, SETTINGS_VARIABLE: json.dumps(settings)})
+    os.execve(sys.executable, argv, {**variables, SETTINGS_VARIABLE: json.dumps(settings)})
 
 
 def listen_on(address: str) -> "socket.socket":

@@ -1,5 +1,6 @@
 """Carrying runs out: from the core's `Start` to the `Ended` that it gets back."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -10,12 +11,14 @@ from pycron.core.actions import Report, Start, Stop
 from pycron.core.events import Ended, Refused, Spawned, Survived
 from pycron.core.timeouts import Timeouts
 from pycron.daemon.decisions import Decisions
+from pycron.daemon.directory import WorkingDirectory
 from pycron.daemon.log import Log
 from pycron.daemon.output import Output, RunOutput
+from pycron.daemon.signals import Signals
 from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.model.job import Job
-from pycron.model.process import Exit
+from pycron.model.process import Exit, Process
 from pycron.model.reason import Why
 from pycron.model.run import INTERRUPTED, Run
 from pycron.notify.notifier import Notifier
@@ -38,6 +41,8 @@ class Runner(Part):
         decisions: Decisions,
         supervisor: Supervisor,
         environments: Environments,
+        directory: WorkingDirectory,
+        signals: Signals,
         output: Output,
         notifier: Notifier,
         log: Log,
@@ -45,6 +50,7 @@ class Runner(Part):
     ) -> None:
         self._send, self._supervisor, self._environments = decisions.send, supervisor, environments
         self._output, self._notifier, self._log, self._grace = output, notifier, log, grace
+        self._directory, self._signals = directory, signals
         self._timeouts = Timeouts()
         self._unstarted: deque[Start] = deque()
         self._live: dict[int, tuple[Child, Job]] = {}
@@ -52,6 +58,7 @@ class Runner(Part):
         self._unreported: dict[int, RunOutput] = {}
         self._new_pids: dict[int, Spawned] = {}
         self._tell_pids_at = self._interrupt_at = NEVER
+        self._is_stopping = False
         decisions.on(Start, self._unstarted.append)
         decisions.on(Stop, self._end)
         decisions.on(Report, self._report)
@@ -79,7 +86,9 @@ class Runner(Part):
         return min(self._timeouts.deadline(), self._tell_pids_at, self._interrupt_at)
 
     def work(self, now: Now) -> None:
-        if self._unstarted:
+        if self._is_stopping:  # in a cluster, a start may have been on its way
+            self._hand_back_unstarted()
+        elif self._unstarted:
             self._start_some(until=now.monotonic + _SLICE_SECONDS)
         if self._timeouts.deadline() <= now.monotonic:
             for stop in self._timeouts.expired(now.monotonic):
@@ -89,20 +98,26 @@ class Runner(Part):
             while self._new_pids:
                 self._send(self._new_pids.popitem()[1])
         if self._interrupt_at <= now.monotonic:
-            self._interrupt_at = now.monotonic + 1  # in a cluster, a start may be on its way
-            for run in [*self._live, *(start.run.id for start in self._unstarted)]:
+            self._interrupt_at = NEVER
+            for run in self._live:
                 self._end(Stop(run, INTERRUPTED, Why.STOPPING()))
 
     def stop(self, now: Now) -> None:
-        is_first_request = self._interrupt_at == NEVER
-        self._interrupt_at = now.monotonic + self._grace if is_first_request else 0
+        self._interrupt_at = 0 if self._is_stopping else now.monotonic + self._grace
+        self._is_stopping = True
+        self._hand_back_unstarted()
 
     def is_busy(self, now: Now) -> bool:
         return self.live_count > 0
 
+    def _hand_back_unstarted(self) -> None:
+        while self._unstarted:
+            self._send(Refused(self._unstarted.popleft().run.id, Why.STOPPING()))
+
     def _start_some(self, until: float) -> None:
         started = []
-        while self._unstarted and time.monotonic() < until:
+        self._directory.follow()
+        while self._unstarted and time.monotonic() < until and not self._signals.has_stop_request():
             start = self._unstarted.popleft()
             if child := self._spawn(start.run, start.job):
                 started.append((start, child))
@@ -115,7 +130,7 @@ class Runner(Part):
         began, output = time.time(), RunOutput(run, job, self._notifier.wants_mail(job))
         try:
             child = self._supervisor.start(
-                self._environments.for_run(run, job),
+                self._process_for(run, job),
                 on_output=partial(self._output.write, output),
                 on_exit=partial(self._ended, output),
                 marker=run.marker,
@@ -127,6 +142,12 @@ class Runner(Part):
         self._new_pids[run.id] = Spawned(run.id, child.pid, began)
         self._timeouts.start(run.id, job.options.timeout, time.monotonic())
         return child
+
+    def _process_for(self, run: Run, job: Job) -> Process:
+        process = self._environments.for_run(run, job)
+        if self._directory.fault and not os.path.isabs(process.directory or ""):
+            raise PycronError(self._directory.fault)  # or it would run in the folder that is gone
+        return process
 
     def _not_started(self, output: RunOutput, error: Exception) -> None:
         run, cause = output.run, str(error)

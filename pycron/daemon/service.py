@@ -9,6 +9,7 @@ from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import Backend, LocalBackend
 from pycron.daemon.decisions import Decisions
+from pycron.daemon.directory import WorkingDirectory
 from pycron.daemon.log import Log
 from pycron.daemon.loop import Loop
 from pycron.daemon.output import Output
@@ -25,6 +26,7 @@ from pycron.model.task import task_job
 from pycron.notify.notifier import Notifier
 from pycron.notify.outbox import Outbox
 from pycron.part import Part
+from pycron.process.host import usable_cpus
 from pycron.process.poller import Poller
 from pycron.process.supervisor import Supervisor
 
@@ -45,7 +47,10 @@ class Service:
         self.recorder = Recorder(settings, self.poller, log, ownership)
         self.journal = self.recorder.journal
         self.supervisor = Supervisor(self.poller, log.is_congested)
-        self.environments = Environments(settings.keep_env, in_cluster=bool(settings.redis))
+        self.directory = WorkingDirectory(settings.directory, self.recorder.note)
+        self.environments = Environments(
+            settings.keep_env, in_cluster=bool(settings.redis), directory=settings.directory
+        )
         self.node = _this_node(settings, self.supervisor.capacity)
         self.decisions = Decisions(
             self._backend(self.recorder.recovered), self.journal, self.recorder.progress
@@ -57,6 +62,8 @@ class Service:
             decisions=self.decisions,
             supervisor=self.supervisor,
             environments=self.environments,
+            directory=self.directory,
+            signals=self.signals,
             output=output,
             notifier=self.notifier,
             log=log,
@@ -84,7 +91,7 @@ class Service:
 
     def loop(self, more_parts: Iterable[Part], on_failure: Callable[[Exception], None]) -> Loop:
         # The journal and the log come last, since every other part writes to them.
-        parts = [*self._parts, *more_parts, self.recorder, self.log]
+        parts = [self.directory, *self._parts, *more_parts, self.recorder, self.log]
         return Loop(self.poller, parts, on_failure)
 
     def _announce(self, news: actions.Announce) -> None:
@@ -114,7 +121,7 @@ def _this_node(settings: Settings, capacity: int) -> Node:
         token=os.urandom(8).hex(),
         name=settings.node or os.uname().nodename,
         max_parallel=min(settings.max_parallel or capacity, capacity),
-        max_tasks=settings.max_tasks or os.cpu_count() or 1,
+        max_tasks=settings.max_tasks or usable_cpus(),
         tags=frozenset(settings.tags),
         accepts_tasks=settings.accept_tasks or not settings.redis,
     )

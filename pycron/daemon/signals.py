@@ -26,6 +26,10 @@ class Signals(Part):
     def on(self, numbers: Iterable[signal.Signals], handler: Handler) -> None:
         self._handlers.update((number, (handler, number)) for number in numbers)
 
+    def has_stop_request(self) -> bool:
+        """One that the loop has not got to yet."""
+        return any(number in self._received for number in STOP)
+
     def deadline(self, now: Now) -> float:
         return 0 if self._received else NEVER
 
@@ -38,7 +42,7 @@ class Signals(Part):
 
 def _stop_ignoring() -> None:
     """An ignored signal stays ignored in every job, whereas a handled one is reset by exec."""
-    for number in signal.Signals:
+    for number in signal.valid_signals():
         if signal.getsignal(number) == signal.SIG_IGN:
             is_for_terminal = number in (signal.SIGTTOU, signal.SIGTTIN)
             signal.signal(number, signal.SIG_DFL if is_for_terminal else lambda *_: None)

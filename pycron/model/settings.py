@@ -18,6 +18,7 @@ class Settings(NamedTuple):
     defaults: Mapping[str, Any] = {}  # job options
     shard: Sequence[int] | None = None  # this node's share, of how many
     keep_env: bool = False
+    directory: str | None = None  # where it was started, by the path that the user gave
 
     max_parallel: int | None = None
     max_tasks: int | None = None

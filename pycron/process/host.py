@@ -1,0 +1,66 @@
+"""What this process was given by whoever started it: variables, a directory and CPUs."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+
+import psutil
+
+
+def given_variables() -> dict[str, str]:
+    """Without the LC_CTYPE that Python sets for itself when it starts in the C locale."""
+    variables = dict(os.environ)
+    if variables.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
+        with contextlib.suppress(psutil.Error, OSError):
+            at_exec = psutil.Process().environ()
+            del variables["LC_CTYPE"]
+            if "LC_CTYPE" in at_exec:
+                variables["LC_CTYPE"] = at_exec["LC_CTYPE"]
+    return variables
+
+
+def given_directory() -> str | None:
+    """The working directory as the user named it, links and all. None if no path leads to it."""
+    named = os.environ.get("PWD", "")
+    try:
+        paths = [named, os.getcwd()]
+    except OSError:  # it was removed, and perhaps made again, under the user's shell
+        return named if os.path.isabs(named) and os.path.isdir(named) else None
+    for path in filter(os.path.isabs, paths):
+        with contextlib.suppress(OSError):
+            if os.path.samefile(path, "."):
+                return path
+    return None
+
+
+def usable_cpus(root: str = "/") -> int:
+    """The host's, or fewer under an affinity mask or a container's quota."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    count = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return min([count, *filter(None, map(_quota_in, _cgroups(root)))])
+
+
+def _cgroups(root: str) -> Iterator[str]:
+    """Ours and all above it. In a container, the top of the mount may be the only one there."""
+    with contextlib.suppress(OSError):
+        for line in _read(root, "proc/self/cgroup").splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                mount = os.path.join(root, "sys/fs/cgroup", controllers and "cpu")
+                names = path.split("/")
+                yield from (os.path.join(mount, *names[: n + 1]) for n in range(len(names)))
+
+
+def _quota_in(cgroup: str) -> int | None:
+    """In whole CPUs, from the files of cgroup v2 or else v1. No quota reads as `max` or -1."""
+    for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(_read(cgroup, file) for file in files).split())
+            return math.ceil(quota / period) if quota > 0 else None
+    return None
+
+
+def _read(folder: str, name: str) -> str:
+    with open(os.path.join(folder, name), errors="surrogateescape") as file:
+        return file.read()
