@@ -220,7 +220,7 @@ def test_passwords_acl_users_tls_and_the_eviction_warning(box, make_redis):
     assert "s3cret" not in run["stdout"] + box.log + wrong
 
 
-def test_a_slot_claimed_as_term_arrives_still_runs(cluster, redis):
+def test_a_slot_claimed_as_term_arrives_is_not_lost(cluster, redis):
     node = cluster.add("a", tick())
     cluster.more(1)
     redis.process.send_signal(signal.SIGSTOP)
@@ -230,8 +230,8 @@ def test_a_slot_claimed_as_term_arrives_still_runs(cluster, redis):
     until(lambda: "stopping on" in node.log)
     redis.process.send_signal(signal.SIGCONT)
     assert node.scheduler.wait(10) == 0
-    assert {run["state"] for run in node.runs()} == {"succeeded"}
-    assert len(node.runs()) == len(cluster.written())
+    assert {run["state"] for run in node.runs()} <= {"succeeded", "queued"}
+    assert len(node.runs(None, "succeeded")) == len(cluster.written())
 
 
 def test_a_task_that_the_cluster_took_is_not_offered_again_after_a_crash(cluster):

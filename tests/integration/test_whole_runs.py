@@ -139,6 +139,20 @@ def test_tasks_that_a_stop_kept_from_starting_run_once_after_a_restart(box):
     assert len(box.runs()) == 151
 
 
+def test_what_a_stopped_node_had_claimed_runs_once_on_another(cluster):
+    first = entry("first", "@after go", "kill $PPID", "priority=1 tags=a")
+    rest = "".join(entry(f"j{n}", "@after go", f"echo {n} >> $OUT/ticks") for n in range(200))
+    text = entry("go", "@manual", "true") + first + rest
+    node = cluster.add("a", text, "--tags", "a")
+    node.run("trigger", "go")
+    assert node.scheduler.wait(15) == 0
+    assert len(cluster.written()) < 200
+    other = cluster.add("b", text)
+    until(lambda: len(cluster.written()) >= 200)
+    assert other.stop() == 0
+    assert sorted(int(number) for [number] in cluster.written()) == list(range(200))
+
+
 def test_a_timeout_and_a_stop_load_nothing(box):
     hook = "lambda event, args: event == 'import' and os.path.exists('gone') and 1 / 0"
     box.write("site/sitecustomize.py", f"import os, sys\nsys.addaudithook({hook})\n")
