@@ -16,6 +16,7 @@ from tests.harness import (
     PYCRON,
     ROOT,
     entry,
+    is_gone,
     is_unbroken,
     lacking,
     need_namespaces,
@@ -142,6 +143,19 @@ def test_a_journal_that_the_release_holds_is_used_but_never_migrated(box, releas
     assert "another scheduler" in box.run("run", "crontab", expect=1).stderr
     box.run("health")
     assert version_of(box.state / "journal.db") == 1
+
+
+def test_a_run_that_outlived_the_release_is_ended_whole(box, released):
+    command = "(setsid sh -c 'echo $$ > pid; exec sleep 60' &); sleep 60"
+    box.python = released
+    box.start(entry("a", "@manual", command))
+    box.run("trigger", "a")
+    pid = int(until(lambda: box.read("pid")))
+    box.stop(signal.SIGKILL)
+    box.python = PYCRON
+    box.start(None, "--grace", "0s")
+    assert box.stop() == 0
+    assert is_gone(pid)
 
 
 def test_kill_9_in_the_middle_leaves_the_old_journal_whole(shop):

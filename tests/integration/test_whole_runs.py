@@ -15,6 +15,7 @@ from tests.harness import entry, is_gone, need_program, need_root, until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and /proc")
 
+CONTAINER = "+chown,+dac_override,+fowner,+kill,+setgid,+setuid"  # of Docker's default rights
 TELL_PID = 'open F, ">>pids"; print F "$$\\n"; close F;'
 DAEMON = f'$0 = "x" x 9999; $SIG{{TERM}} = "IGNORE"; {TELL_PID} sleep 60'
 LOSE_MAIN_THREAD = """
@@ -64,7 +65,7 @@ def test_a_timeout_ends_a_daemon_whatever_it_has_shed(box, escape):
 def test_another_users_daemon_is_ended_without_the_right_to_trace(box):
     need_root()
     command = "(setsid sh -c 'echo $$; exec sleep 60' &); sleep 60"
-    prefix = [need_program("setpriv"), "--bounding-set=-sys_ptrace,-sys_admin,-sys_resource"]
+    prefix = [need_program("setpriv"), f"--bounding-set=-all,{CONTAINER}"]
     box.start(entry("a", "@reboot", command, "timeout=1s user=nobody"), prefix=prefix)
     assert is_gone(int(box.wait_for("a", "timed_out")[0]["stdout"]))
 
