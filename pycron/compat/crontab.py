@@ -13,7 +13,8 @@ from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Context, Source
 from pycron.config.dialects import get_dialect
 from pycron.config.discover import spool_folders
-from pycron.config.load import parse_texts, read_text
+from pycron.config.files import read_text
+from pycron.config.load import parse_texts
 from pycron.errors import PycronError, UsageError
 from pycron.journal import location
 from pycron.schedule.zones import default_zone
@@ -48,7 +49,7 @@ class Spool:
         self.path = next(filter(os.path.isfile, paths), paths[0])
 
     def read(self) -> str | None:
-        return read_text(Source(self.path))[0] if os.path.lexists(self.path) else None
+        return read_text(Source(self.path)) if os.path.lexists(self.path) else None
 
     def is_valid(self, text: str, shown_as: str) -> bool:
         context = Context(default_zone(), int(time.time()), get_dialect(self._dialect))
@@ -93,7 +94,7 @@ def crontab(words: list[str], dialect: str) -> int:
 
 def _install(spool: Spool, path: str, only_check: bool) -> int:
     try:
-        text, _ = read_text(Source(path))
+        text = read_text(Source(path))
     except PycronError as error:
         raise PycronError(f"{path}: {error.message}", error.hint) from None
     if not spool.is_valid(text, path):
@@ -116,7 +117,7 @@ def _edit(spool: Spool, original: str) -> int:
         while True:
             if status := subprocess.call(["/bin/sh", "-c", f'{editor} "$1"', "sh", draft]):
                 raise PycronError(f"the editor ({editor}) exited with {status}")
-            text, _ = read_text(Source(draft))
+            text = read_text(Source(draft))
             if text == original:
                 print("crontab: no changes made to crontab", file=sys.stderr)
                 break

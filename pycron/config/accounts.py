@@ -1,10 +1,13 @@
 """The users that jobs run as."""
 
+import contextlib
 import os
 import pwd
 import re
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
+
+from pycron.config.patience import patiently
 
 _PLAUSIBLE = re.compile(r"[\w.@][\w.@$-]{0,63}")
 
@@ -36,5 +39,12 @@ def is_user_column(word: str, variables: Mapping[str, str]) -> bool:
     """Whether a command's first word names an account and no program."""
     if word == "root" or word.isdecimal() or not is_account(word):
         return word == "root"
-    folders = os.get_exec_path({**os.environ, **variables})
-    return not any(os.access(os.path.join(folder, word), os.X_OK) for folder in folders)
+    return not is_program(word, variables)
+
+
+def is_program(word: str, variables: Mapping[str, str]) -> bool:
+    for folder in os.get_exec_path({**os.environ, **variables}):
+        with contextlib.suppress(TimeoutError):
+            if patiently(folder, partial(os.access, os.path.join(folder, word), os.X_OK)):
+                return True
+    return False

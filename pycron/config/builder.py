@@ -129,7 +129,9 @@ class Builder:
 
     def add(self, job: Job) -> None:
         if (job.options.notify or job.options.ping) and self.context.check_alerts:
+            start = len(self.report.problems)
             self.context.check_alerts(job, self.report)
+            self.report.drop_repeats(start)
         self.jobs[job.name] = job
 
     def _generate_name(
@@ -149,12 +151,14 @@ class Builder:
             raise PycronError("nodes=all and shards cannot be combined", "keep one of the two")
         if self._prefix:
             options = self._confine(options)
+        start = len(self.report.problems)
         try:
             self._check_machine(options)
         except PycronError as error:
             if self.context.running:
                 raise
             self.report.warn(error.message, error.hint, error.culprit)
+        self.report.drop_repeats(start)
         return options
 
     def _confine(self, options: Options) -> Options:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from pycron.config import doubts
 from pycron.config.accounts import could_be_user, is_user_column
 from pycron.config.builder import Builder
 from pycron.config.lines import split_schedule, split_word
@@ -164,6 +165,7 @@ class CrontabReader:
             report.warn(f"the $ in {name} is not expanded", "write the value out in full")
         if may_hold_comment(written):
             report.warn(f"the # is part of {name}, not a comment", "give comments their own line")
+        doubts.check_variable(name, value, report)
         self._history.setdefault(name, []).append((report.line, value))
         self._variables = self._view(report.line)
 
@@ -184,6 +186,7 @@ class CrontabReader:
         if stdin and self._dialect.percent == "unless-quoted":
             parts = f"command: {command}\ninput: {stdin!r}\nfor a percent sign, write \\%"
             self._report.warn("% ends the command, and the rest is its input", parts, "%")
+        doubts.check_command(command, self._report)
         if stray := _STRAY_OPTIONS.search(command):
             self._warn_if_option(stray[1], "put them on their own line, above the job")
         if keep:

@@ -1,14 +1,18 @@
 """Finding crontabs: in folders that the user names, and where other crons keep theirs."""
 
+import contextlib
+import errno
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Source
-from pycron.errors import PycronError
+from pycron.config.patience import PATIENCE, patiently
+from pycron.model.settings import Settings
 
 _LEFTOVER = re.compile(r"[.#].*|.*(~|\.(bak|old|orig|swp|tmp|md|rpm\w+|dpkg-\w+))|README.*")
 _DEBIAN_NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -24,6 +28,42 @@ class Skipped(NamedTuple):
     reason: str
 
 
+class File(NamedTuple):
+    source: Source
+    version: tuple[int, ...]  # it changes whenever the file does, however that was changed
+    is_regular: bool
+
+
+class Folder(NamedTuple):
+    """One that could be listed. A `.gitkeep` or a read-me leaves it empty."""
+
+    path: str
+    is_empty: bool
+
+
+class Missing(NamedTuple):
+    """A file or a folder that could not be looked at."""
+
+    path: str
+    errno: int | None
+    cause: str
+    kind: str = "file"
+
+
+Found = File | Folder | Missing | Skipped
+
+
+def missing(path: str, error: OSError, kind: str = "file") -> Missing:
+    return Missing(path, error.errno, str(error.strerror), kind)
+
+
+def absolute(path: str) -> str:
+    """As it is, if the working directory has been deleted."""
+    with contextlib.suppress(OSError):
+        return path if path == "-" else os.path.abspath(path)
+    return path
+
+
 def rooted(path: str) -> str:
     return os.environ.get("PYCRON_ROOT", "").rstrip("/") + path
 
@@ -37,66 +77,146 @@ def spool_folders(dialect: str, state_dir: str | None) -> list[str]:
     return folders
 
 
-def expand_paths(paths: Sequence[str], system: bool) -> Iterator[Source | Skipped]:
-    for path in paths:
-        is_folder = os.path.isdir(path)
-        for file in _entries(path) if is_folder else [path]:
-            if is_folder and _LEFTOVER.fullmatch(os.path.basename(file)):
+class Finder:
+    """Looks at every place that a scheduler reads. One that fails or hangs hides no other."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.patience = PATIENCE
+        self.named = {path: absolute(path) for path in settings.paths}
+        self._spools = [settings.spool] if settings.spool else []
+        if settings.discover and not settings.spool:
+            self._spools = spool_folders(settings.dialect, settings.state_dir)
+
+    def find(self) -> Iterator[Found]:
+        for path in self.named:
+            yield from self._find_named(path)
+        if self._settings.discover:
+            if self._settings.dialect != "busybox":
+                yield from self._find_system()
+            yield from self._find_spools()
+
+    def look_at(self, source: Source, *, is_named: bool = False) -> File | Missing | Skipped:
+        path = source.path
+        try:
+            status = patiently(path, partial(os.stat, path), self.patience)
+            if source.discovered and (
+                reason := patiently(path, partial(distrust, source, status), self.patience)
+            ):
+                return Skipped(path, reason)
+        except OSError as error:
+            return missing(path, error)
+        if stat.S_ISREG(status.st_mode):
+            version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            return File(source, version, is_regular=True)
+        if is_named and not stat.S_ISDIR(status.st_mode):
+            return File(source, (), is_regular=False)
+        return Skipped(path, "it is not a regular file")
+
+    def _find_named(self, path: str) -> Iterator[Found]:
+        is_system = self._settings.system or _is_system_path(self.named[path])
+        source = Source(path, is_system)
+        found = File(source, (), False) if path == "-" else self.look_at(source, is_named=True)
+        if not isinstance(found, Skipped):
+            yield found
+            return
+        folder, files = self._list(path)
+        yield folder
+        is_system = self._settings.system or self.named[path] == rooted("/etc/cron.d")
+        for file in files:
+            name = os.path.basename(file)
+            if _LEFTOVER.fullmatch(name):
                 yield Skipped(file, "it is hidden, a backup or a read-me")
-            elif is_folder and not os.path.isfile(file):
-                yield Skipped(file, "it is not a regular file")
             else:
-                yield Source(file, system or _is_system_path(os.path.abspath(file)))
+                whole_path = os.path.join(self.named[path], name)
+                yield self.look_at(Source(file, is_system or _is_system_path(whole_path)))
+
+    def _find_system(self) -> Iterator[Found]:
+        path = rooted("/etc/crontab")
+        found = self.look_at(Source(path, system=True, discovered=True))
+        if isinstance(found, Missing) and not self._is_folder(rooted("/etc")):
+            yield found._replace(kind="folder")
+        elif not (isinstance(found, Missing) and self.was_deleted(path)):
+            yield found
+        folder, files = self._list(rooted("/etc/cron.d"))
+        yield folder
+        for path in files:
+            name = os.path.basename(path)
+            if self._settings.dialect == "debian" and not _DEBIAN_NAME.fullmatch(name):
+                yield Skipped(path, "Debian's cron reads only names of letters, digits, _ and -")
+            elif re.fullmatch(r"[.#].*|.*(~|\.rpm(save|orig|new))", name):
+                yield Skipped(path, "it is hidden or a backup")
+            else:
+                yield self.look_at(Source(path, system=True, discovered=True))
+
+    def _find_spools(self) -> Iterator[Found]:
+        listings = [self._list(spool) for spool in self._spools]
+        yield from (folder for folder, _ in listings)
+        files = [path for _, paths in listings for path in paths]
+        # Root's spool goes first, so that no other user can take one of its names.
+        for path in sorted(files, key=lambda path: not path.endswith("/root")):
+            user = os.path.basename(path)
+            if user.startswith(".") or user == "cron.update" or self._is_folder(path):
+                continue
+            if user == current_user() or (os.geteuid() == 0 and find_account(user)):
+                yield self.look_at(Source(path, owner=user, discovered=True))
+            else:
+                yield Skipped(path, f"this scheduler cannot run jobs as a user named {user}")
+
+    def was_deleted(self, path: str) -> bool:
+        """Whether it is gone from a folder that is still there."""
+        with contextlib.suppress(TimeoutError):
+            is_there = patiently(path, partial(os.path.lexists, path), self.patience)
+            return not is_there and self._is_folder(os.path.dirname(path))
+        return False
+
+    def _is_folder(self, path: str) -> bool:
+        with contextlib.suppress(TimeoutError):
+            return patiently(path, partial(os.path.isdir, path), self.patience)
+        return False
+
+    def _list(self, folder: str) -> tuple[Folder | Missing, list[str]]:
+        try:
+            files = patiently(folder, partial(_entries, folder), self.patience)
+        except OSError as error:
+            return missing(folder, error, "folder"), []
+        is_empty = all(_LEFTOVER.fullmatch(os.path.basename(file)) for file in files)
+        return Folder(folder, is_empty), files
 
 
 def _is_system_path(path: str) -> bool:
     return path == rooted("/etc/crontab") or os.path.dirname(path) == rooted("/etc/cron.d")
 
 
-def discover(dialect: str, spools: Sequence[str]) -> Iterator[Source | Skipped]:
-    if dialect != "busybox":
-        if os.path.lexists(path := rooted("/etc/crontab")):
-            yield _vet(Source(path, system=True, discovered=True))
-        for path in _entries(rooted("/etc/cron.d")):
-            name = os.path.basename(path)
-            if dialect == "debian" and not _DEBIAN_NAME.fullmatch(name):
-                yield Skipped(path, "Debian's cron reads only names of letters, digits, _ and -")
-            elif re.fullmatch(r"[.#].*|.*(~|\.rpm(save|orig|new))", name):
-                yield Skipped(path, "it is hidden or a backup")
-            else:
-                yield _vet(Source(path, system=True, discovered=True))
-    # Root's spool goes first, so that no other user can take one of its names.
-    files = [path for folder in spools for path in _entries(folder)]
-    for path in sorted(files, key=lambda path: not path.endswith("/root")):
-        user = os.path.basename(path)
-        if user.startswith(".") or user == "cron.update" or os.path.isdir(path):
-            continue
-        if user == current_user() or (os.geteuid() == 0 and find_account(user)):
-            yield _vet(Source(path, owner=user, discovered=True))
-        else:
-            yield Skipped(path, f"this scheduler cannot run jobs as a user named {user}")
-
-
 def _entries(folder: str) -> list[str]:
     try:
         names = sorted(os.listdir(folder))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except OSError as error:
-        if isinstance(error, PermissionError) and "/spool/" in folder:
-            # Only root may list the system's spool, but it may have put our crontab there.
-            return list(filter(os.path.exists, [os.path.join(folder, current_user())]))
-        raise PycronError(f"cannot list {folder}: {error.strerror}") from None
+    except PermissionError:
+        if "/spool/" not in folder:
+            raise
+        # Only root may list the system's spool, but it may have put our crontab there.
+        return list(filter(os.path.exists, [os.path.join(folder, current_user())]))
+    if not names and not os.stat(folder).st_nlink:  # a deleted working directory lists as empty
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
     # A Kubernetes volume keeps its versions in `..data` and the like.
     return [os.path.join(folder, name) for name in names if not name.startswith("..")]
 
 
-def _vet(source: Source) -> Source | Skipped:
+def mount_of(folder: str) -> str:
+    """What tells a mounted folder from the empty one beneath it."""
+    descriptor = os.open(folder, getattr(os, "O_PATH", os.O_RDONLY))
     try:
-        reason = distrust(source, os.stat(source.path))
-    except OSError as error:
-        reason = str(error.strerror)
-    return Skipped(source.path, reason) if reason else source
+        # A bind mount may share its device with what it covers, but Linux numbers mounts too.
+        with (
+            contextlib.suppress(FileNotFoundError),
+            open(f"/proc/self/fdinfo/{descriptor}") as info,
+        ):
+            for line in info:
+                if line.startswith("mnt_id"):
+                    return line
+        return str(os.fstat(descriptor).st_dev)
+    finally:
+        os.close(descriptor)
 
 
 def distrust(source: Source, status: os.stat_result) -> str | None:

@@ -1,18 +1,16 @@
 """Loading every file that a scheduler was given."""
 
-import os
-import stat
-import zlib
-from collections.abc import Callable, Iterator, Mapping
+import errno
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from pycron.config import accounts
+from pycron.config import accounts, doubts
 from pycron.config.builder import Builder, Context, Source
 from pycron.config.crontab import CrontabReader
 from pycron.config.dialects import get_dialect
-from pycron.config.discover import Skipped, discover, distrust, expand_paths, rooted, spool_folders
+from pycron.config.discover import Found, Skipped
+from pycron.config.files import Files
 from pycron.config.problems import Problem, Report
-from pycron.config.variables import read_env_file
 from pycron.errors import PycronError, suggest
 from pycron.model.job import Job
 from pycron.model.options import DEFAULTS, read_options
@@ -20,10 +18,6 @@ from pycron.model.settings import Settings
 from pycron.schedule.fields import spread
 from pycron.schedule.triggers import After
 from pycron.schedule.zones import default_zone
-
-MAX_FILE = 32 << 20
-# `printenv > /etc/environment` also records these, which are each user's own.
-_PERSONAL = ("HOME", "SHELL", "USER", "LOGNAME", "PWD")
 
 
 class Loaded(NamedTuple):
@@ -46,27 +40,18 @@ class Loader:
         running: bool = False,
         check_alerts: Callable[[Job, Report], None] | None = None,
     ) -> None:
-        self._settings = settings
+        self.files = Files(settings)
         self.dialect = get_dialect(settings.dialect)
         self.zone = default_zone(settings.tz)
         defaults = read_options(settings.defaults, DEFAULTS._replace(overlap=self.dialect.overlap))
         self.defaults = defaults
         self.context = Context(self.zone, 0, self.dialect, defaults, running, {}, check_alerts)
-        self._last_good: dict[Source, bytes] = {}
-        self._read_once: dict[str, str] = {}
-
-    def fingerprint(self) -> object:
-        """A value that changes whenever a file does, however it was changed."""
-        try:
-            paths = [found.path for found in self._find() if found.path not in self._read_once]
-        except PycronError as error:
-            return error.message
-        return [(path, _identity(path)) for path in [*paths, *self._environment_files()]]
+        self.last_seen: list[Found] = []  # how the files looked when they were last read
 
     def load(self, now: int) -> Loaded:
         """Everything that reads well, beside every problem."""
         loaded, texts = self.read(now)
-        self._remember(texts)
+        self.files.remember(texts)
         return loaded
 
     def reload(self, now: int) -> tuple[dict[str, Job] | None, Loaded]:
@@ -75,108 +60,33 @@ class Loader:
         usable = loaded
         is_tolerant = self.dialect.survives_bad_lines
         if broken := {error.file for error in loaded.errors if not (is_tolerant and error.line)}:
-            texts = {source: text for source, text in texts.items() if source.path not in broken}
-            for source, packed in self._last_good.items():
-                if source.path in broken:
-                    texts[source] = zlib.decompress(packed).decode(errors="surrogateescape")
-            order = {source: index for index, source in enumerate(self._last_good)}
-            texts = dict(sorted(texts.items(), key=lambda item: order.get(item[0], len(order))))
-            usable = parse_texts(texts, self.context._replace(now=now))
+            texts = self.files.with_last_good(texts, broken)
+            usable = parse_texts(texts, self._context_at(now))
             if usable.errors and not is_tolerant:
                 return None, loaded
-        self._remember(texts)
+        self.files.remember(texts)
         return usable.jobs, loaded
-
-    def _remember(self, texts: Mapping[Source, str]) -> None:
-        self._last_good = {
-            source: zlib.compress(text.encode(errors="surrogateescape"), 1)
-            for source, text in texts.items()
-        }
 
     def read(self, now: int) -> tuple[Loaded, dict[Source, str]]:
         """What the files hold now, and their texts."""
         accounts.is_account.cache_clear()
-        texts, problems, skipped = {}, [], []
-        for found in self._find():
-            if isinstance(found, Skipped):
-                skipped.append(found)
-                continue
-            try:
-                texts[found] = self._read(found)
-            except PycronError as error:
-                problems.append(Problem(found.path, 0, "error", error.message, error.hint))
-        context = self.context._replace(now=now, environment=self._read_environment(skipped))
-        skipped += _resolve_twins(texts, context)
+        reading = self.files.read()
+        self.last_seen, texts, context = reading.found, reading.texts, self._context_at(now)
+        skipped = reading.skipped + _resolve_twins(texts, context)
         loaded = parse_texts(texts, context)
-        return Loaded(loaded.jobs, problems + loaded.problems, skipped), texts
+        return Loaded(loaded.jobs, reading.problems + loaded.problems, skipped), texts
 
-    def _find(self) -> Iterator[Source | Skipped]:
-        settings, seen = self._settings, set()
-        found = list(expand_paths(settings.paths, settings.system))
-        if settings.discover:
-            spools = spool_folders(settings.dialect, settings.state_dir)
-            found += discover(settings.dialect, [settings.spool] if settings.spool else spools)
-        for source in found:
-            # The same file by two paths would run every job twice.
-            identity = (os.path.realpath(source.path), getattr(source, "owner", None))
-            if isinstance(source, Skipped) or identity not in seen:
-                yield source
-            if isinstance(source, Source):
-                seen.add(identity)
-
-    def _environment_files(self) -> list[str]:
-        is_debian = self._settings.discover and self.dialect.name == "debian"
-        return [rooted("/etc/environment")] if is_debian else []
-
-    def _read_environment(self, skipped: list[Skipped]) -> dict[str, str]:
-        variables = {}
-        for path in filter(os.path.exists, self._environment_files()):
-            try:
-                if reason := distrust(Source(path), os.stat(path)):
-                    raise PycronError(reason)
-                variables = read_env_file(path, strict=False)
-            except PycronError as error:
-                skipped.append(Skipped(path, error.message))
-        return {name: value for name, value in variables.items() if name not in _PERSONAL}
-
-    def _read(self, source: Source) -> str:
-        if source.path in self._read_once:
-            return self._read_once[source.path]
-        text, is_regular = read_text(source)
-        if not is_regular:
-            self._read_once[source.path] = text
-        return text
+    def _context_at(self, now: int) -> Context:
+        return self.context._replace(now=now, environment=self.files.environment)
 
 
-def read_text(source: Source) -> tuple[str, bool]:
-    """The text, and whether the file can be read a second time."""
-    is_stdin = source.path == "-"
-    try:
-        with open(
-            0 if is_stdin else source.path,
-            encoding="utf-8-sig",
-            errors="surrogateescape",
-            closefd=not is_stdin,
-        ) as file:
-            status = os.fstat(file.fileno())
-            if source.discovered and (reason := distrust(source, status)):
-                raise PycronError(reason)
-            text = "" if status.st_size > MAX_FILE else file.read(MAX_FILE + 1)
-    except OSError as error:
-        raise PycronError(f"cannot read the file: {error.strerror}") from None
-    if max(status.st_size, len(text)) > MAX_FILE:
-        raise PycronError("the file is larger than the limit of 32 MiB")
-    if "\0" in text:
-        raise PycronError("the file holds NUL bytes", "if it is UTF-16, save it as UTF-8")
-    return text, stat.S_ISREG(status.st_mode) and not is_stdin
-
-
-def _identity(path: str) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def unexpected(path: str, error: Exception) -> Problem:
+    if isinstance(error, RecursionError):
+        return Problem(path, 0, "error", "cannot load the file: it is nested too deeply")
+    # Memory may come free, and a module may be away only during an upgrade.
+    may_pass = isinstance(error, MemoryError | ImportError)
+    number = errno.EAGAIN if may_pass else getattr(error, "errno", None)
+    return Problem(path, 0, "error", f"cannot load the file: {error!r}", errno=number)
 
 
 def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
@@ -194,8 +104,11 @@ def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
                 CrontabReader(builder).read(text)
         except PycronError as error:
             builder.report.error(error)
+        except Exception as error:
+            builder.report.problems.append(unexpected(source.path, error))
         problems += builder.report.problems
-    return Loaded(jobs, problems + _drop_broken_chains(jobs), [])
+    problems += _drop_broken_chains(jobs)
+    return Loaded(jobs, [*problems, *doubts.check_followers(jobs)], [])
 
 
 def _parents(jobs: dict[str, Job]) -> dict[str, str]:
@@ -210,6 +123,7 @@ def _drop_broken_chains(jobs: dict[str, Job]) -> list[Problem]:
     for start, parent in parents.items():
         if parent not in jobs:
             hint = suggest(parent, jobs) if len(faults) < 10 else None
+            hint = doubts.ONE_PARENT if "," in parent else hint
             faults[start] = f"@after names an unknown job '{parent}'", hint
         name = start
         while name in parents and name not in reached_from:

@@ -19,6 +19,7 @@ class Problem(NamedTuple):
     text: str = ""
     column: int = 0
     width: int = 0
+    errno: int | None = None  # of a read that failed, though the file seemed to be there
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
@@ -44,6 +45,7 @@ class Report:
         self.text = ""
         self.problems: list[Problem] = []
         self.errors = 0
+        self._said: set[str] = set()
 
     def error(self, error: PycronError) -> None:
         self.errors += 1
@@ -51,6 +53,19 @@ class Report:
 
     def warn(self, message: str, hint: str | None = None, culprit: str | None = None) -> None:
         self._add("warning", PycronError(message, hint, culprit))
+
+    def warn_at(self, column: int, message: str, hint: str) -> None:
+        """Points at one character of the text, unless the column is negative."""
+        self.warn(message, hint)
+        if column >= 0:
+            self.problems[-1] = self.problems[-1]._replace(column=column, width=1)
+
+    def drop_repeats(self, start: int) -> None:
+        """Of the warnings from this index on, keep those that are new: one fix cures the rest."""
+        for problem in [self.problems.pop(start) for _ in self.problems[start:]]:
+            if problem.message not in self._said:
+                self._said.add(problem.message)
+                self.problems.append(problem)
 
     def _add(self, severity: Literal["error", "warning"], error: PycronError) -> None:
         column, width = 0, 0

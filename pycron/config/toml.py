@@ -7,8 +7,9 @@ import tomllib
 from collections.abc import Iterable
 from typing import Any
 
+from pycron.config import doubts
 from pycron.config.builder import Builder
-from pycron.config.problems import MAX_ERRORS
+from pycron.config.problems import MAX_ERRORS, Report
 from pycron.errors import PycronError, suggest
 from pycron.model.job import Call, Job
 from pycron.model.options import NAME, OPTIONS, Options, as_text, read_options, write_options
@@ -34,7 +35,7 @@ class TomlReader:
             )
         self._report.line, self._report.text = lines.get(None, 1), "[defaults]"
         defaults = _table(document, "defaults")
-        self._env = _read_env(defaults)
+        self._env = _read_env(defaults, self._report)
         self._defaults = self._read_options(defaults, ("env",))
         jobs = _table(document, "jobs")
         self._builder.check_count(more=len(jobs))
@@ -76,8 +77,11 @@ class TomlReader:
         trigger = " ".join(_string(table, "schedule").split())
         command, program, call = _read_work(table)
         stdin = _string(table, "stdin") if "stdin" in table else None
-        variables = self._env | _read_env(table) if "env" in table else self._env
+        variables = self._env | _read_env(table, self._report) if "env" in table else self._env
         job = self._builder.build(name, trigger, command, options, variables, stdin)
+        if not command.isascii():
+            self._report.text = command
+            doubts.check_command(command, self._report)
         if self._report.errors == errors:
             self._builder.add(job._replace(program=program, call=call))
 
@@ -101,13 +105,14 @@ def _read_work(table: dict[str, Any]) -> tuple[str, tuple[str, ...] | None, Call
     return command, program, None
 
 
-def _read_env(table: dict[str, Any]) -> dict[str, str]:
+def _read_env(table: dict[str, Any], report: Report) -> dict[str, str]:
     env = {name: as_text(value) for name, value in _table(table, "env").items()}
     for name, value in env.items():
         if not name or "=" in name or "\0" in name + value:
             raise PycronError(f"'{name}' cannot be a variable: it holds = or a NUL byte")
         if name in ("CRON_TZ", "RANDOM_DELAY"):
             raise PycronError(f"{name} has no effect in TOML", "use the tz and jitter options")
+        doubts.check_variable(name, value, report)
     return env
 
 

@@ -5,11 +5,14 @@ import re
 import stat
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
+from functools import partial
 
+from pycron.config.patience import patiently
 from pycron.errors import PycronError
 
 ASSIGNMENT = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""")
 _MAX_ENV_FILE = 1 << 20
+_ENV_FILE_PATIENCE = 1.0  # other runs wait to start meanwhile
 
 
 def unquote(value: str) -> str:
@@ -52,11 +55,7 @@ class Variables(Mapping[str, str]):
 def read_env_file(path: str, owner: int | None = None, *, strict: bool = True) -> dict[str, str]:
     """With `owner`, the file must be that user's: root reads it on their behalf."""
     try:
-        _check_env_file(os.stat(path), path, owner)
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        with open(descriptor, encoding="utf-8-sig", errors="surrogateescape") as file:
-            _check_env_file(os.fstat(descriptor), path, owner)
-            lines = file.read(_MAX_ENV_FILE).split("\n")
+        lines = patiently(path, partial(_read_lines, path, owner), _ENV_FILE_PATIENCE)
     except OSError as error:
         cause = error.strerror if owner is None else "it is not a file of yours"
         raise PycronError(f"cannot read env-file {path}: {cause}") from None
@@ -71,6 +70,14 @@ def read_env_file(path: str, owner: int | None = None, *, strict: bool = True) -
         elif strict and line and line[0] != "#":
             raise PycronError(f"line {number} of env-file {path} is not NAME=value")
     return variables
+
+
+def _read_lines(path: str, owner: int | None) -> list[str]:
+    _check_env_file(os.stat(path), path, owner)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    with open(descriptor, encoding="utf-8-sig", errors="surrogateescape") as file:
+        _check_env_file(os.fstat(descriptor), path, owner)
+        return file.read(_MAX_ENV_FILE).split("\n")
 
 
 def _check_env_file(status: os.stat_result, path: str, owner: int | None) -> None:

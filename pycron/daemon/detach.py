@@ -5,6 +5,7 @@ import os
 import stat
 import sys
 
+from pycron.config.discover import absolute
 from pycron.daemon.logfile import LogFile, open_log
 from pycron.errors import PycronError
 from pycron.model.settings import Settings
@@ -40,10 +41,11 @@ def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
         descriptor = 2 if path == "/dev/stderr" else open_log(str(path))
     except OSError as error:
         raise PycronError(f"cannot open the log {path}: {error.strerror}") from None
+    followed = None if descriptor == 2 else absolute(str(path))
     if not settings.detach:
-        return LogFile(1), LogFile(descriptor)
+        return LogFile(1), LogFile(descriptor, followed)
     os.dup2(descriptor, 1)
-    return LogFile(1, path if is_ours else None), None
+    return LogFile(1, followed, rotates=is_ours), None
 
 
 def release_caller(announce: int) -> None:

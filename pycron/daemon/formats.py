@@ -112,6 +112,21 @@ class LogrusText(Logfmt):
         return re.sub(f' msg="({_BARE_VALUE})" '.encode(), rb" msg=\1 ", tagged)
 
 
+def as_json_lines(format: Format, at: float, lines: bytes, fields: Fields) -> bytes:
+    """Lines that are JSON objects stay as they are, and the others are tagged."""
+    return b"".join(
+        line + b"\n" if _is_json_object(line) else format.output(at, line + b"\n", fields)
+        for line in lines[:-1].split(b"\n")
+    )
+
+
+def _is_json_object(line: bytes) -> bool:
+    try:
+        return line.startswith(b"{") and isinstance(json.loads(line.decode()), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
 def _quoted(text: str) -> str:
     quoted: str = encode_basestring(text)
     return _CONTROLS_THAT_JSON_ALLOWS.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)

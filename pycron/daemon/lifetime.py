@@ -75,11 +75,15 @@ class Lifetime(EverySecond):
         self._describe_self(stopped_at=time.time())
 
     def _tick(self) -> None:
-        if dropped := self._service.log.take_dropped_lines():
-            lost = f"{plural(dropped, 'log line')} dropped because nobody was reading"
-            self._note("warning", f"{lost}; the journal has the output")
-        if not self._is_stopping and self._reloader.has_settled_change():
-            self._reload()
+        if cause := self._service.log.take_loss():
+            loss = f"the log is losing lines: {cause}; the journal has the output"
+            self._service.recorder.warn("log", loss)
+        self._reloader.keep_watching(self._service.poller, self._on_change)
+
+    def _on_change(self, jobs: Jobs | None, loaded: Loaded) -> None:
+        if not self._is_stopping:
+            self._take(jobs, loaded)
+            self._service.decisions.decide()
 
     def _stop_on(self, number: signal.Signals) -> None:
         self.loop.stop()
@@ -114,7 +118,7 @@ class Lifetime(EverySecond):
                 service.journal.flush(START_PATIENCE)
                 respond(_reload_reply(len(service.jobs), loaded))
 
-        self._reloader.reload(service.poller, on_load)
+        self._reloader.reload(on_load)
 
     def _take(self, jobs: Jobs | None, loaded: Loaded, *, is_first: bool = False) -> None:
         self._report_problems(loaded)
@@ -133,7 +137,8 @@ class Lifetime(EverySecond):
         self._load_errors = [valid(str(error).partition("\n")[0]) for error in loaded.errors[:5]]
         if loaded.errors:
             is_tolerant = self._reloader.loader.dialect.survives_bad_lines
-            effect = "those lines do not run" if is_tolerant else "the last good version stays"
+            drops_lines = is_tolerant and any(error.line for error in loaded.errors)
+            effect = "those lines do not run" if drops_lines else "the last good version stays"
             self._note("error", f"{plural(len(loaded.errors), 'error')} in the files; {effect}")
 
     def _describe_self(self, stopped_at: float | None = None) -> None:
@@ -145,7 +150,7 @@ class Lifetime(EverySecond):
             node=node.name,
             version=__version__,
             timezone=self._reloader.loader.zone.name,
-            files=[path if path == "-" else os.path.abspath(path) for path in settings.paths],
+            files=list(self._reloader.loader.files.named.values()),
             reading={key: getattr(settings, key) for key in reading},
             errors=self._load_errors,
             cluster=settings.cluster if settings.redis else None,

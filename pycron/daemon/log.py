@@ -1,7 +1,9 @@
 """What the scheduler says, in its own words or in supercronic's."""
 
+import atexit
+import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
@@ -10,7 +12,9 @@ from pycron.clock import NEVER, Now
 from pycron.config.problems import Problem
 from pycron.core.actions import Start, Waiting
 from pycron.daemon import formats
+from pycron.daemon.backpressure import Backpressure, Delay
 from pycron.daemon.logfile import LogFile
+from pycron.daemon.strays import Strays
 from pycron.model.history import Entry, describe_ending, describe_failure
 from pycron.model.job import Job
 from pycron.model.output import STDERR, STREAM_NAMES
@@ -19,7 +23,7 @@ from pycron.model.settings import Settings
 from pycron.part import Part
 from pycron.schedule.describe import describe
 from pycron.schedule.zones import Zone
-from pycron.text import valid, wants_colour
+from pycron.text import plural, valid, wants_colour
 from pycron.units import rough_duration
 
 _LEVELS = {"debug": 0, "info": 1, "warning": 2, "error": 3}
@@ -41,7 +45,16 @@ class Log(Part):
         self._threshold = _LEVELS[settings.log_level]
         self._flush_at = 0.0
         self._said_at: dict[str, float] = {}
-        self.whole_lines = not settings.passthrough
+        self._backpressure = Backpressure()
+        # Passed-through output must still leave every line of pycron's JSON log JSON.
+        is_json = settings.log_format == "json" and settings.log_style == "pycron"
+        self.whole_lines = is_json or not settings.passthrough
+        for file in self._files:
+            file.describe_gap = self._describe_gap
+        self._strays: deque[tuple[str, str]] = deque(maxlen=1000)  # from any thread
+        if isinstance(sys.stderr, Strays):
+            sys.stderr.say = lambda *stray: self._strays.append(stray)
+            atexit.register(self.close)  # for the traceback of a crash
 
     def _choose_format(self, zone: Zone) -> formats.Format:
         if self._settings.log_format == "text":
@@ -53,7 +66,13 @@ class Log(Part):
 
     def say(self, level: str, message: str, fields: Mapping[str, Any] = {}) -> None:
         if _LEVELS[level] >= self._threshold:
-            self._file_for(level).write(self._format.event(time.time(), level, message, fields))
+            line = self._format.event(time.time(), level, message, fields)
+            self._file_for(level).write(line, is_event=True)
+
+    def _describe_gap(self, lines: int) -> bytes:
+        message = f"{plural(lines, 'log line')} dropped here; the journal has the output"
+        fields = {"event": "dropped", "lines": lines}
+        return self._format.event(time.time(), "warning", message, fields)
 
     def may_repeat(self, key: str) -> bool:
         """Once a minute; a key that starts with `once` is said once."""
@@ -65,11 +84,18 @@ class Log(Part):
         self._said_at[key] = now
         return True
 
+    def _forget_what_may_repeat(self) -> None:
+        """Keys hold the names of jobs, which come and go."""
+        oldest = time.monotonic() - _REPEAT_SECONDS
+        said = self._said_at.items()
+        self._said_at = {key: at for key, at in said if at > oldest or key.startswith("once")}
+
     def problem(self, problem: Problem) -> None:
         place = {"file": valid(problem.file), "line": problem.line}
         self.say(problem.severity, str(problem), place)
 
     def loaded(self, jobs: Mapping[str, Job]) -> None:
+        self._forget_what_may_repeat()
         now = int(time.time())
         for job in islice(jobs.values(), 0 if len(jobs) > _MOST_JOBS_LISTED else None):
             words = describe(job.schedule, job.zone) if job.options.enabled else "Disabled"
@@ -106,37 +132,59 @@ class Log(Part):
         self.say("info" if run.state == SUCCEEDED else level, message, fields)
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
+        file = self._output_file(stream)
         if not self.whole_lines:
-            (self._stderr if stream == STDERR else self._stdout).write(data)
+            file.write(data)
+        elif self._settings.passthrough:
+            fields = self._output_fields(run, job, stream)
+            file.write(formats.as_json_lines(self._format, time.time(), data, fields))
         elif self._threshold <= _LEVELS["info"]:
-            lines = self._format.output(time.time(), data, self._output_fields(run, job, stream))
-            self._file_for("output").write(lines)
+            file.write(
+                self._format.output(time.time(), data, self._output_fields(run, job, stream))
+            )
+
+    def _output_file(self, stream: int) -> LogFile:
+        if self._settings.passthrough:
+            return self._stderr if stream == STDERR else self._stdout
+        return self._file_for("output")
 
     def _output_fields(self, run: Run, job: Job, stream: int) -> dict[str, Any]:
         return {"event": "output", "job": run.job, "run": run.id, "stream": STREAM_NAMES[stream]}
 
-    def is_congested(self) -> bool:
-        return self._stdout.is_congested() or self._stderr.is_congested()
+    def holds_up(self, delay: Delay, stream: int) -> bool:
+        """Whether a run that is printing is to wait, until the log is no longer congested."""
+        return self._backpressure.hold(delay, self._output_file(stream))
 
-    def take_dropped_lines(self) -> int:
-        return sum(file.take_dropped_lines() for file in self._files)
+    def is_congested(self) -> bool:
+        return self._backpressure.is_holding()
+
+    def take_loss(self) -> str | None:
+        """Why lines were lost since the last call, if any were."""
+        losses = [file.take_loss() for file in self._files]
+        return next(filter(None, losses), None)
 
     def flush(self) -> None:
+        while self._strays:
+            level, message = self._strays.popleft()
+            self.say("error" if level == "error" else "warning", message)
         for file in self._files:
             file.flush()
 
     def deadline(self, now: Now) -> float:
+        if self._backpressure.is_letting_go:
+            return 0
         has_unsent = self._stdout.unsent or self._stderr.unsent or self._events.unsent
-        return self._flush_at if has_unsent else NEVER
+        return self._flush_at if has_unsent or self._strays else NEVER
 
     def work(self, now: Now) -> None:
         self._flush_at = now.monotonic + _SECONDS_BETWEEN_FLUSHES
+        self._backpressure.is_letting_go = False
         self.flush()
 
     def close(self, deadline: float = 0) -> None:
-        deadline = time.monotonic() + 0.3  # it is the last to close, and still gets its moment
+        self.flush()
         for file in self._files:
-            file.wait_until_written(deadline)
+            file.close(deadline)
 
 
 class SupercronicLog(Log):
@@ -163,6 +211,8 @@ class SupercronicLog(Log):
 
     def loaded(self, jobs: Mapping[str, Job]) -> None:
         self._positions = {name: position for position, name in enumerate(jobs)}
+        self._starts = Counter({name: n for name, n in self._starts.items() if name in jobs})
+        self._forget_what_may_repeat()
         for path in self._settings.paths:
             self.say("info", f"read crontab: {path}")
 
@@ -177,6 +227,7 @@ class SupercronicLog(Log):
     def finished(self, entry: Entry, job: Job | None) -> None:
         run = entry.run
         if job is None:
+            self._live.pop(run.id, None)
             return
         earlier = [live for _, live in self._live.values() if live.job == run.job]
         if run.state == SUCCEEDED:

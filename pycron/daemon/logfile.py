@@ -1,90 +1,182 @@
 """Writing the log on a thread, so that a reader who stops reading stops nothing else."""
 
 import contextlib
+import math
 import os
 import queue
 import select
+import stat
 import threading
 import time
+from collections.abc import Callable
 
-_CONGESTED = 1 << 20
+PATIENCE = 1.0  # seconds of lateness
+_BEHIND = 1 << 20
 _FULL = 8 << 20
-_STALLED_SECONDS = 1.0
-_WRITE_SIZE = 256 << 10
+_FULL_IN_A_BURST = 64 << 20  # many jobs may each get a word in before they are made to wait
+_ROOM_FOR_EVENTS = 1 << 20
+# Bytes a second. Waiting for whatever takes the log this fast is not counted as lateness.
+_PACE_OF_A_FILE, _PACE_OF_A_READER = 1 << 20, 32 << 20
+_WRITE_SIZE = 64 << 10
 _LARGE_WRITE = 4 << 10
 _ROTATE_AT = 10 << 20
+_LAST_MOMENT = 0.3
 
 
 class LogFile:
-    """With `path`, the descriptor is that file's, which is kept to two generations."""
+    """With `path`, the descriptor follows that name. One that `rotates` keeps two generations."""
 
-    def __init__(self, descriptor: int, path: str | None = None) -> None:
-        self._descriptor, self._path = descriptor, path
+    def __init__(self, descriptor: int, path: str | None = None, *, rotates: bool = False) -> None:
+        self._descriptor, self._rotates = descriptor, rotates
+        self.is_file = False
+        with contextlib.suppress(OSError):
+            self.is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
+        self._path = path if self.is_file else None
+        self._pace = _PACE_OF_A_FILE if self.is_file else _PACE_OF_A_READER
+        self.describe_gap: Callable[[int], bytes] = lambda lines: b""
+        self.loss: str | None = None  # why lines were last lost
         self.unsent: list[bytes] = []
-        self._queue: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        # Each thread adds to one counter only, so neither needs a lock.
-        self._accepted = self._written = 0
-        self._busy_since: float | None = None
-        self._dropped_lines = 0
+        # A number stands for so many lines that were dropped at that place.
+        self._queue: queue.SimpleQueue[bytes | int] = queue.SimpleQueue()
+        # Each thread changes only its own counters, so neither needs a lock.
+        self._accepted = self._dropped = self._accepted_while_full = 0
+        self._written = self._unreported = 0
+        self._least_lateness = math.inf  # since the thread last had nothing to do
+        self._is_mid_line = self._is_given_up = False
         threading.Thread(target=self._work, name="log", daemon=True).start()
 
-    def write(self, data: bytes) -> None:
-        if self._accepted - self._written > _FULL:
-            self._dropped_lines += data.count(b"\n") or 1
+    def write(self, data: bytes, *, is_event: bool = False) -> None:
+        if self._accepted - self._written < _BEHIND or not self._is_full():
+            self._accepted_while_full = 0
+        elif is_event and self._accepted_while_full < _ROOM_FOR_EVENTS:
+            self._accepted_while_full += len(data)
         else:
-            self._accepted += len(data)
-            self.unsent.append(data)
-            if len(data) >= _LARGE_WRITE:
-                self.flush()
+            self._dropped += data.count(b"\n") or 1
+            self.loss = "its reader is too slow"
+            return
+        if self._dropped:
+            self._mark_gap()
+        self._accepted += len(data)
+        self.unsent.append(data)
+        if len(data) >= _LARGE_WRITE:
+            self.flush()
 
     def flush(self) -> None:
         if self.unsent:
             self._queue.put(b"".join(self.unsent))
             self.unsent.clear()
 
-    def take_dropped_lines(self) -> int:
-        """How many were lost, once there is room to say so."""
-        if self._accepted - self._written > _CONGESTED:
-            return 0
-        dropped, self._dropped_lines = self._dropped_lines, 0
-        return dropped
+    def take_loss(self) -> str | None:
+        """Call once a second, so that a gap is marked even if no line follows it."""
+        if (self._dropped or self._unreported) and not self._is_full():
+            self._mark_gap()
+        loss, self.loss = self.loss, None
+        return loss
 
-    def is_congested(self) -> bool:
-        """Behind, but moving."""
-        if self._accepted - self._written < _CONGESTED:
-            return False
-        busy_since = self._busy_since
-        return busy_since is None or time.monotonic() - busy_since < _STALLED_SECONDS
+    def lateness(self) -> float:
+        """A clock that stands still, or goes back, while the reader keeps pace."""
+        return time.monotonic() - self._written / self._pace
 
-    def wait_until_written(self, deadline: float) -> None:
-        self.flush()
-        while self._written < self._accepted and time.monotonic() < deadline:
+    def is_worth_waiting_for(self) -> bool:
+        """Behind, but keeping pace."""
+        return self._accepted - self._written >= _BEHIND and not self._is_slow()
+
+    def close(self, deadline: float) -> None:
+        """What cannot be written in time is counted, in the log's last line."""
+        self._mark_gap()
+        soonest = time.monotonic() + _LAST_MOMENT
+        self._wait(lambda now: now < soonest or (now < deadline and not self._is_slow()))
+        self._is_given_up, latest = True, time.monotonic() + _LAST_MOMENT
+        self._wait(lambda now: now < latest)
+
+    def _wait(self, may_wait: Callable[[float], bool]) -> None:
+        while may_wait(time.monotonic()) and (
+            self._written < self._accepted
+            or self._least_lateness < math.inf
+            or not self._queue.empty()
+        ):
             time.sleep(0.002)
+
+    def _is_slow(self) -> bool:
+        return self.lateness() - self._least_lateness >= PATIENCE
+
+    def _is_full(self) -> bool:
+        backlog = self._accepted - self._written
+        if self._is_slow():
+            return backlog > _FULL
+        return backlog > _FULL_IN_A_BURST and not self.is_file
+
+    def _mark_gap(self) -> None:
+        self.flush()
+        self._queue.put(self._dropped)
+        self._dropped = 0
 
     def _work(self) -> None:
         while True:
-            left = memoryview(self._queue.get())
-            while left:
-                self._busy_since = time.monotonic()
-                try:
-                    count = os.write(self._descriptor, left[:_WRITE_SIZE])
-                except BlockingIOError:
-                    select.select([], [self._descriptor], [])
-                    continue
-                except OSError:  # a closed pipe or a full disk: the journal still has it all
-                    count = len(left)
-                left = left[count:]
-                self._written += count
-            self._busy_since = None
-            if self._path:
-                self._rotate(self._path)
+            item = self._queue.get()
+            self._least_lateness = min(self._least_lateness, self.lateness())
+            if isinstance(item, int):
+                self._unreported += item
+            else:
+                self._write_lines(item)
+            if self._queue.empty():
+                with contextlib.suppress(Exception):  # it is tried again in a second
+                    self._prepare()
+                self._least_lateness = math.inf
 
-    def _rotate(self, path: str) -> None:
+    def _write_lines(self, data: bytes) -> None:
+        done = 0
+        try:
+            while done < len(data) and not self._is_given_up:
+                if not done:
+                    self._prepare()
+                # Whole lines, so that a stop or another writer does not cut one in two.
+                end = data.rfind(b"\n", done, done + _WRITE_SIZE) + 1 or done + _WRITE_SIZE
+                count = self._send(data[done:end])
+                done += count
+                self._written += count
+                self._least_lateness = min(self._least_lateness, self.lateness())
+        except Exception as error:  # a closed pipe or a full disk: the journal still has it all
+            self.loss = getattr(error, "strerror", None) or repr(error)
+        if done < len(data):
+            self._unreported += data.count(b"\n", done) or 1
+            self._written += len(data) - done
+
+    def _prepare(self) -> None:
+        """Have the right file open, and say there what is missing."""
+        if self._path:
+            self._follow(self._path)
+        if self._unreported:
+            notice = b"\n" * self._is_mid_line + self.describe_gap(self._unreported)
+            while notice:
+                notice = notice[self._send(notice) :]
+            self._unreported = 0
+
+    def _send(self, data: bytes) -> int:
+        while True:
+            try:
+                count = os.write(self._descriptor, data)
+            except BlockingIOError:
+                select.select([], [self._descriptor], [])
+            else:
+                self._is_mid_line = data[count - 1 : count] != b"\n"
+                return count
+
+    def _follow(self, path: str) -> None:
+        ours = os.fstat(self._descriptor)
         with contextlib.suppress(OSError):
-            if os.fstat(self._descriptor).st_size > _ROTATE_AT:
+            if self._rotates and ours.st_size > _ROTATE_AT:
                 os.replace(path, path + ".1")
-                os.dup2(fresh := open_log(path), self._descriptor)
-                os.close(fresh)
+            elif os.path.samestat(ours, os.stat(path)):
+                return
+        try:
+            fresh = open_log(path)
+        except OSError:
+            if ours.st_nlink:  # it was moved, and can still be read
+                return
+            raise
+        os.dup2(fresh, self._descriptor, os.get_inheritable(self._descriptor))
+        os.close(fresh)
 
 
 def open_log(path: str) -> int:

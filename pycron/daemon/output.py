@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Callable, Sequence
 
 from pycron.clock import NEVER, Now
+from pycron.daemon.backpressure import Delay
 from pycron.daemon.log import Log
 from pycron.model.job import Job
 from pycron.model.output import Chunk, Trim, with_gaps_marked
@@ -26,6 +27,7 @@ class RunOutput:
         self.stored = Capture(run.id, job.options.max_output)
         self.mailed = Capture(run.id, _MAX_MAIL) if wants_mail else None
         self.unfinished_lines: dict[int, bytes] = {}  # by stream
+        self.delay = Delay()
         self.is_over = False  # what a background child prints from then on is only logged
 
     def for_mail(self) -> bytes | None:
@@ -55,7 +57,7 @@ class Output(Part):
             if output.mailed:
                 output.mailed.add(stream, data)
         self._log_lines(output, stream, data)
-        return len(data) >= _FLOOD and self._log.is_congested()
+        return len(data) >= _FLOOD and self._log.holds_up(output.delay, stream)
 
     def end(self, output: RunOutput) -> None:
         output.is_over = True

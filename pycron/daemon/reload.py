@@ -1,21 +1,25 @@
-"""Noticing that files have changed, and reading them again off the loop."""
+"""Noticing that files have changed, and reading them again, all off the loop."""
 
-import os
+import contextlib
+import errno
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from queue import Empty, SimpleQueue
 
-from pycron.config.load import Loaded, Loader, share_of
+from pycron.config.discover import Found
+from pycron.config.load import Loaded, Loader, share_of, unexpected
 from pycron.config.problems import Problem
-from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker
 from pycron.process.poller import Poller
 from pycron.process.spawn import SHORTAGES
 
-_PASSING_FAULTS = tuple(map(os.strerror, SHORTAGES))
+# After one of these, the files are read again though they look the same.
+_PASSING_FAULTS = {*SHORTAGES, errno.ENOENT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT}
+_SECONDS_BETWEEN_LOOKS = 1.0
 Jobs = dict[str, Job]
 OnLoad = Callable[[Jobs | None, Loaded], None]
 
@@ -25,55 +29,63 @@ class Reloader:
         self._settings = settings
         self._urls = UrlChecker(running=True)
         self.loader = Loader(settings, running=True, check_alerts=self._urls)
-        self._loaded = self._seen = self.loader.fingerprint()
-        self._is_reading = False
-        self._waiting: list[OnLoad] = []
+        self._seen: list[Found] = []
+        self._errors: list[Problem] = []
+        self._requests: SimpleQueue[OnLoad] = SimpleQueue()
+        self._thread = threading.Thread()
 
     def first_load(self) -> Loaded:
+        with contextlib.closing(self._urls):
+            loaded = self.loader.load(int(time.time()))
+        self._errors = loaded.errors
+        return loaded
+
+    def keep_watching(self, poller: Poller, on_change: OnLoad) -> None:
+        """Call once a second: it starts the thread, and starts it again if it has ended."""
+        if self._thread.is_alive():
+            return
+        attend = partial(self._attend, poller, on_change)
+        self._thread = threading.Thread(
+            target=self._watch, args=[attend], name="reload", daemon=True
+        )
         try:
-            return self.loader.load(int(time.time()))
-        finally:
-            self._urls.close()
-
-    def has_settled_change(self) -> bool:
-        """Call once a second: a file must look the same twice, so half a write is never read."""
-        if self._is_reading:
-            return False
-        previous, self._seen = self._seen, self.loader.fingerprint()
-        return self._seen == previous and self._seen != self._loaded
-
-    def reload(self, poller: Poller, on_load: OnLoad) -> None:
-        self._waiting.append(on_load)
-        if not self._is_reading:
-            self._start(poller)
-
-    def _start(self, poller: Poller) -> None:
-        waiting, self._waiting, self._is_reading = self._waiting, [], True
-        try:
-            threading.Thread(target=self._read, args=[poller, waiting], daemon=True).start()
+            self._thread.start()
         except RuntimeError:  # out of processes, which threads count against
-            self._read(poller, waiting)
+            attend(0)
 
-    def _read(self, poller: Poller, waiting: list[OnLoad]) -> None:
-        self._loaded = self.loader.fingerprint()
-        try:
-            jobs, loaded = self.loader.reload(int(time.time()))
-        except PycronError as error:
-            jobs, loaded = None, Loaded({}, [Problem("pycron", 0, "error", error.message)], [])
-        finally:
-            self._urls.close()
-        if any(problem.message.endswith(_PASSING_FAULTS) for problem in loaded.errors):
-            self._loaded = None  # so that it is read again, though unchanged
-        poller.post(partial(self._finish, poller, waiting, jobs and self.share(jobs), loaded))
-
-    def _finish(
-        self, poller: Poller, waiting: list[OnLoad], jobs: Jobs | None, loaded: Loaded
-    ) -> None:
-        self._is_reading = False
-        for on_load in waiting:
-            on_load(jobs, loaded)
-        if self._waiting:
-            self._start(poller)
+    def reload(self, on_load: OnLoad) -> None:
+        self._requests.put(on_load)
 
     def share(self, jobs: Jobs) -> Jobs:
         return share_of(jobs, *self._settings.shard) if self._settings.shard else jobs
+
+    def _watch(self, attend: Callable[[float], None]) -> None:
+        while True:
+            attend(_SECONDS_BETWEEN_LOOKS)
+
+    def _attend(self, poller: Poller, on_change: OnLoad, wait: float) -> None:
+        requests = []
+        with contextlib.suppress(Empty):
+            requests.append(self._requests.get(timeout=wait))
+            while True:
+                requests.append(self._requests.get_nowait())
+        before = self.loader.last_seen, self._errors
+        try:
+            if not (requests or self._needs_reading()):
+                return
+            with contextlib.closing(self._urls):
+                jobs, loaded = self.loader.reload(int(time.time()))
+            jobs = jobs and self.share(jobs)
+        except Exception as error:
+            problem = unexpected("pycron", error)._replace(errno=errno.EAGAIN)
+            jobs, loaded = None, Loaded({}, [problem], [])
+        self._errors = loaded.errors
+        is_news = (self.loader.last_seen, self._errors) != before
+        for on_load in requests or [on_change] * is_news:
+            poller.post(partial(on_load, jobs, loaded))
+
+    def _needs_reading(self) -> bool:
+        """A file must look the same twice, so that half a write is never read."""
+        previous, self._seen = self._seen, self.loader.files.look()
+        may_have_passed = any(error.errno in _PASSING_FAULTS for error in self._errors)
+        return self._seen == previous and (may_have_passed or self._seen != self.loader.last_seen)

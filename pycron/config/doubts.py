@@ -1,0 +1,56 @@
+"""Warnings about what is valid, but probably not what was meant."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from pycron.config.accounts import is_account, is_program
+from pycron.config.problems import Problem, Report
+from pycron.config.sender import read_sender
+from pycron.model.job import Job
+from pycron.schedule.triggers import After
+
+_INVISIBLE = "\u00a0\u00ad\u2000-\u200b\u200e\u200f\u2028-\u202f\u205f\u2060\ufeff"
+# Between real quotes, and inside a word, curly quotes and dashes are only text.
+_PASTED = re.compile(
+    f"([{_INVISIBLE}])"
+    f"""|'[^'{_INVISIBLE}]*'|"[^"{_INVISIBLE}]*"|\\s#.*"""
+    "|(?<![^\\s=])([\u2018\u201c]|[\u2010-\u2014\u2212](?=[A-Za-z-]))"
+)
+ONE_PARENT = "for now a job follows only one, so have the second follow the first"
+_BUILT_INS = ("cd", "eval", "exec", "exit", "export", "set", "source", "time", "umask", "wait")
+
+
+def check_command(command: str, report: Report) -> None:
+    """Web pages and word processors swap in characters that the shell does not know."""
+    for found in () if command.isascii() else _PASTED.finditer(command):
+        if character := found[1] or found[2]:
+            import unicodedata
+
+            name = f"{unicodedata.name(character).lower()} (U+{ord(character):04X})"
+            hint = "the shell takes it for part of a word; if it was pasted, type it again"
+            # The same character may be harmless earlier in the line.
+            start = report.text.find(command[found.start() : found.end() + 10].partition("%")[0])
+            report.warn_at(start, f"the command holds a {name}", hint)
+            return
+
+
+def check_variable(name: str, value: str, report: Report) -> None:
+    if name == "MAILFROM" and value and not read_sender(value)[1]:
+        hint = "write ops@example.org, or Ops <ops@example.org>"
+        report.warn("MAILFROM cannot be a sender, so mail comes from the default one", hint)
+
+
+def check_followers(jobs: Mapping[str, Job]) -> Iterator[Problem]:
+    """In `@after a b ./cmd`, the command is `b ./cmd`."""
+    for job in jobs.values():
+        if not isinstance(job.schedule, After) or job.program or job.call:
+            continue
+        word = job.command.split(None, 1)[0] if job.command.strip() else ""
+        owner = job.origin.private_to
+        name = f"{owner}:{word}" if owner else word
+        if name not in jobs or name == job.name or word in _BUILT_INS or is_account(word):
+            continue
+        if not is_program(word, job.variables):
+            message = f"'{word}' is a job, but here it is run as a command"
+            hint = f"both jobs would be {job.trigger},{word}; {ONE_PARENT}"
+            yield Problem(job.origin.path, job.line, "warning", message, hint)

@@ -1,0 +1,232 @@
+"""The texts of a scheduler's files. One that is absent keeps its last good text."""
+
+import errno
+import os
+import stat
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from pycron.config.builder import Source
+from pycron.config.discover import (
+    File,
+    Finder,
+    Folder,
+    Found,
+    Missing,
+    Skipped,
+    distrust,
+    missing,
+    mount_of,
+    rooted,
+)
+from pycron.config.patience import PATIENCE, patiently
+from pycron.config.problems import Problem
+from pycron.config.variables import read_env_file
+from pycron.errors import PycronError
+from pycron.model.settings import Settings
+
+MAX_FILE = 32 << 20
+_PATIENCE_AT_START = 20.0  # nothing waits yet, and an automounter may be slow
+# `printenv > /etc/environment` also records these, which are each user's own.
+_PERSONAL = ("HOME", "SHELL", "USER", "LOGNAME", "PWD")
+
+
+class Reading:
+    """What one pass over the files gave."""
+
+    def __init__(self, found: list[Found]) -> None:
+        self.found = found
+        self.texts: dict[Source, str] = {}
+        self.problems: list[Problem] = []
+        self.skipped: list[Skipped] = []
+        self.kept: list[Source] = []  # those whose text is the last good one
+        self.identities: set[tuple[str, str | None]] = set()
+
+
+class Files:
+    def __init__(self, settings: Settings) -> None:
+        self._finder = Finder(settings)
+        self.named = self._finder.named
+        is_debian = settings.discover and settings.dialect == "debian"
+        self._environment_file = rooted("/etc/environment") if is_debian else None
+        self.environment: dict[str, str] = {}
+        self._last_good: dict[Source, bytes] = {}
+        self._read_once: dict[str, tuple[File, str]] = {}
+        self._mounts: dict[str, str] = {}  # of each folder, when it last held anything
+        self._is_first = True
+        self._finder.patience = _PATIENCE_AT_START
+
+    def look(self) -> list[Found]:
+        """A value that changes whenever a file does."""
+        try:
+            return patiently("", self._look, self._finder.patience)  # all in one call is cheapest
+        except TimeoutError:
+            return self._look()
+
+    def _look(self) -> list[Found]:
+        once = {path: file for path, (file, _) in self._read_once.items()}
+        found = [once.get(_path_of(each), each) for each in self._finder.find()]
+        if self._environment_file:
+            found.append(self._finder.look_at(Source(self._environment_file, discovered=True)))
+        return found
+
+    def read(self) -> Reading:
+        reading = Reading(self.look())
+        for found in reading.found:
+            if self._environment_file and found is reading.found[-1]:
+                self._read_environment(found, reading)
+            elif isinstance(found, File):
+                self._read_file(found, reading)
+            elif isinstance(found, Folder):
+                self._check_mount(found, reading)
+            elif isinstance(found, Missing):
+                self._ride_out(found, reading)
+            else:
+                reading.skipped.append(found)
+        self._drop_moved(reading)
+        self._is_first, self._finder.patience = False, PATIENCE
+        return reading
+
+    def remember(self, texts: Mapping[Source, str]) -> None:
+        self._last_good = {
+            source: zlib.compress(text.encode(errors="surrogateescape"), 1)
+            for source, text in texts.items()
+        }
+
+    def with_last_good(self, texts: Mapping[Source, str], broken: set[str]) -> dict[Source, str]:
+        usable = {source: text for source, text in texts.items() if source.path not in broken}
+        for source in texts:
+            if source.path in broken and source in self._last_good:
+                usable[source] = self._recall(source)
+        order = {source: index for index, source in enumerate(self._last_good)}
+        return dict(sorted(usable.items(), key=lambda item: order.get(item[0], len(order))))
+
+    def _recall(self, source: Source) -> str:
+        return zlib.decompress(self._last_good[source]).decode(errors="surrogateescape")
+
+    def _read_file(self, file: File, reading: Reading) -> None:
+        source, path, patience = file.source, file.source.path, self._finder.patience
+        try:
+            # The same file by two paths would run every job twice.
+            real = patiently(path, partial(os.path.realpath, path), patience) if path != "-" else ""
+            if (real, source.owner) in reading.identities:
+                return
+            reading.identities.add((real, source.owner))
+            reading.texts[source] = self._text_of(file)
+        except OSError as error:
+            self._keep(path, f"cannot read the file: {error.strerror}", reading, error.errno)
+        except PycronError as error:
+            self._keep(path, error.message, reading, hint=error.hint)
+
+    def _text_of(self, file: File) -> str:
+        source = file.source
+        if self._is_first and not file.is_regular:
+            # A pipe takes as long as its writer does, and cannot be read again.
+            self._read_once[source.path] = file, _read_text(source)
+        if source.path in self._read_once:
+            return self._read_once[source.path][1]
+        read = partial(_read_text, source, must_be_regular=True)
+        return patiently(source.path, read, self._finder.patience)
+
+    def _check_mount(self, folder: Folder, reading: Reading) -> None:
+        path = folder.path
+        try:
+            mount = patiently(path, partial(mount_of, path), self._finder.patience)
+        except OSError as error:
+            self._ride_out(missing(path, error, "folder"), reading)
+            return
+        if not folder.is_empty:
+            self._mounts[path] = mount
+        elif self._mounts.get(path, mount) != mount and any(self._held_from(path)):
+            hint = "mount it again; to do without its jobs, put an empty file in it"
+            self._keep(path, "the folder is empty, and its mount is gone", reading, hint=hint)
+
+    def _ride_out(self, absent: Missing, reading: Reading) -> None:
+        path, kind = absent.path, absent.kind
+        held = list(self._held_from(path))
+        if held and held[0].path != path:
+            kind = "folder"
+        is_absent = absent.errno in (errno.ENOENT, errno.ENOTDIR)
+        if held or path in self.named or (kind == "folder" and not is_absent):
+            self._keep(path, f"cannot read the {kind}: {absent.cause}", reading)
+        elif kind == "file":
+            reading.skipped.append(Skipped(path, absent.cause))
+
+    def _keep(
+        self,
+        path: str,
+        message: str,
+        reading: Reading,
+        number: int | None = None,
+        hint: str | None = None,
+    ) -> None:
+        reading.problems.append(Problem(path, 0, "error", message, hint, errno=number))
+        for source in self._held_from(path):
+            if source not in reading.texts:
+                reading.texts[source] = self._recall(source)
+                reading.kept.append(source)
+
+    def _held_from(self, path: str) -> Iterator[Source]:
+        """The last good sources that are this file, or are in this folder."""
+        for source in self._last_good:
+            if source.path in (path, os.path.join(path, os.path.basename(source.path))):
+                yield source
+
+    def _drop_moved(self, reading: Reading) -> None:
+        """An absent file whose text has turned up under another path must not run twice."""
+        texts = reading.texts
+        fresh = {(new.owner, texts[new]) for new in texts if new not in self._last_good}
+        for source in reading.kept:
+            if (source.owner, texts[source]) in fresh:
+                del texts[source]
+
+    def _read_environment(self, found: Found, reading: Reading) -> None:
+        """If it cannot be read, the last variables stay."""
+        if isinstance(found, File):
+            try:
+                variables = read_env_file(found.source.path, strict=False)
+                self.environment = {k: v for k, v in variables.items() if k not in _PERSONAL}
+            except PycronError as error:
+                reading.skipped.append(Skipped(found.source.path, error.message))
+        elif isinstance(found, Skipped):
+            self.environment = {}
+            reading.skipped.append(found)
+        elif self._finder.was_deleted(_path_of(found)):
+            self.environment = {}
+        elif isinstance(found, Missing) and self.environment:
+            reading.skipped.append(Skipped(found.path, f"{found.cause}; its last variables stay"))
+
+
+def _path_of(found: Found) -> str:
+    return found.source.path if isinstance(found, File) else found.path
+
+
+def read_text(source: Source) -> str:
+    try:
+        return _read_text(source)
+    except OSError as error:
+        raise PycronError(f"cannot read the file: {error.strerror}") from None
+
+
+def _read_text(source: Source, *, must_be_regular: bool = False) -> str:
+    is_stdin = source.path == "-"
+    flags = os.O_NOCTTY | (os.O_NONBLOCK if must_be_regular else 0)
+    with open(
+        0 if is_stdin else source.path,
+        encoding="utf-8-sig",
+        errors="surrogateescape",
+        closefd=not is_stdin,
+        opener=lambda path, usual: os.open(path, usual | flags),
+    ) as file:
+        status = os.fstat(file.fileno())
+        if must_be_regular and not stat.S_ISREG(status.st_mode):
+            raise PycronError("it is not a regular file", "a pipe is read only at the start")
+        if source.discovered and (reason := distrust(source, status)):
+            raise PycronError(reason)
+        text = "" if status.st_size > MAX_FILE else file.read(MAX_FILE + 1)
+    if max(status.st_size, len(text)) > MAX_FILE:
+        raise PycronError("the file is larger than the limit of 32 MiB")
+    if "\0" in text:
+        raise PycronError("the file holds NUL bytes", "if it is UTF-16, save it as UTF-8")
+    return text
