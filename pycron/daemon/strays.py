@@ -20,8 +20,9 @@ class Strays(io.TextIOBase):
         self._unfinished = ""
 
     def write(self, text: str) -> int:
-        lines, _, self._unfinished = (self._unfinished + text).rpartition("\n")
-        if lines.strip():
+        self._unfinished += text
+        if text.endswith("\n") and (lines := self._unfinished.rstrip()):
+            self._unfinished = ""
             found = re.search("error|warning", lines, re.IGNORECASE | re.ASCII)
             self.say(found[0].lower() if found else "info", lines)
         return len(text)
