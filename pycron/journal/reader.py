@@ -20,7 +20,7 @@ from pycron.model.history import Entry, Note
 from pycron.model.job import Definition, Listing
 from pycron.model.output import Chunk
 from pycron.model.reason import Why
-from pycron.model.run import INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run, RunState
+from pycron.model.run import INTERRUPTED, NOT_RUN, QUEUED, RUNNING, TASKS, Run, RunState
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
@@ -165,6 +165,12 @@ class Journal:
         queued = counts.get(QUEUED, 0) + self.queue.count()
         return {RUNNING: counts.get(RUNNING, 0) * self.is_live, QUEUED: queued}
 
+    def removed_but_running(self) -> list[str]:
+        live = "ended_at IS NULL AND state = 'running' AND cause IS NOT 'task'"
+        is_loaded = "EXISTS (SELECT 1 FROM job_states WHERE job = runs.job AND signature)"
+        found = self._rows(f"SELECT job FROM runs WHERE {live} AND NOT {is_loaded}")
+        return sorted({job for (job,) in found})
+
     def job_count(self) -> int:
         return int(self._rows("SELECT coalesce(max(position), 0) FROM jobs")[0][0])
 
@@ -191,6 +197,10 @@ class Journal:
 
     def job_state(self, name: str) -> JobState:
         return next(iter(self.job_states([name])), JobState(name))
+
+    def switch(self) -> JobState:
+        """That of `pause --all`."""
+        return self.job_state(TASKS)
 
     def failing(self, streak: int = 1) -> list[JobState]:
         loaded = "job IN (SELECT name FROM jobs WHERE name = job)"
@@ -281,6 +291,17 @@ class Journal:
         clause = f"WHERE job = ?1 AND (scheduled_at < ?3 AND scheduled_at >= ?2 OR {going_on})"
         covering = "job = ?1 AND scheduled_at < ?3 AND until >= ?2"
         return sorted(self._runs(clause, job, start, end) + self._passed(covering, job, start, end))
+
+    def kept(self, family: str) -> tuple[dict[str, int], float | None]:
+        """How many runs are kept in each state, and the slot from which none has been pruned."""
+        sql = f"SELECT state, count(*), min(scheduled_at), {schema.IS_FAILURE} FROM runs"
+        found = self._rows(f"{sql} WHERE {family_filter(family)} GROUP BY 1 ORDER BY 4, 3", family)
+        # Failures are kept for longer, so they tell only when there is nothing else.
+        return {state: count for state, count, *_ in found}, found[0][2] if found else None
+
+    def last_started(self, job: str, before: float) -> Run | None:
+        test = "job = ? AND scheduled_at <= ? AND started_at NOT NULL ORDER BY id DESC LIMIT 1"
+        return next(iter(self._runs(f"WHERE {test}", job, before)), None)
 
     def timings(self, family: str, limit: int) -> list[tuple[float, float]]:
         """Duration and lateness of the latest runs, newest first. A retry is late on purpose."""

@@ -10,6 +10,7 @@ class Why(Enum):
 
     # Slots that do not run.
     PAUSED = "the job was paused"
+    ALL_PAUSED = "everything was paused, by pause --all"
     INITIAL_DELAY = "the initial delay had not passed"
     DOWN = "the scheduler was down"
     DOWN_AND_RESCHEDULED = "the scheduler was down, and the schedule has changed since"
@@ -37,6 +38,7 @@ class Why(Enum):
     LOCK = "waiting for lock {lock}, held by {job}"
     BEHIND = "waiting for run {run} to end"
     UNTIL_RESUMED = "waiting for the job to be resumed"
+    UNTIL_ALL_RESUMED = "waiting while everything is paused"
     NO_TAGGED_NODE = "waiting for a node with tags {tags}"
     NO_TASK_NODE = "waiting for a node with --accept-tasks"
     NODES_FULL = "waiting for a free place on any node"
