@@ -6,6 +6,7 @@ from pycron.core import endings, outcomes
 from pycron.core.core import Core
 from pycron.model.job import Job
 from pycron.model.options import CatchUp, Nodes, Overlap
+from pycron.model.pause import why_skipped
 from pycron.model.reason import Reason, Why
 from pycron.model.run import QUEUED, RUNNING, SKIPPED, Cause, Pin, Run
 from pycron.model.slot import Slot
@@ -20,8 +21,8 @@ def open_slot(core: Core, job: Job, at: float, cause: Cause, delay: float = 0.0)
     state, options = core.state, job.options
     digest = core.digest_of(job) if core.view.peers else None
     slot = Slot(id=state.next_id, job=job.name, scheduled_at=at, cause=cause, digest=digest)
-    if cause is not Cause.MANUAL and core.is_paused(job.name):
-        return outcomes.pass_over(core, job, slot, SKIPPED, Why.PAUSED())
+    if cause is not Cause.MANUAL and at < core.pause_end(job.name):
+        return outcomes.pass_over(core, job, slot, SKIPPED, why_skipped(state.of(job.name), at))
     if options.jitter and cause not in (Cause.MANUAL, Cause.CATCH_UP):
         delay += options.jitter * (spread(f"{core.node.token} {job.name} {at}") & 0xFFFF) / 0x10000
     runs = _first_runs(core, job, slot)

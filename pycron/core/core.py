@@ -7,10 +7,14 @@ from pycron.core.actions import Action
 from pycron.core.state import State
 from pycron.model.job import Job, definition_of
 from pycron.model.options import DEFAULTS, Options
-from pycron.model.run import Run
+from pycron.model.pause import pause_end
+from pycron.model.run import TASKS, Run
+from pycron.model.state import JobState
 from pycron.model.task import task_job
 from pycron.schedule.fields import spread
 from pycron.schedule.triggers import After
+
+_UNPAUSED = JobState(TASKS)
 
 
 class Node(NamedTuple):
@@ -81,6 +85,10 @@ class Core:
         """Who is offered that run. The hash keeps a steady rhythm from favouring anyone."""
         return tokens[(run_id + spread(str(int(at)))) % len(tokens)]
 
+    def pause_end(self, job: str) -> float:
+        job_states = self.state.job_states
+        return pause_end(job_states.get(job, _UNPAUSED), job_states.get(TASKS, _UNPAUSED))
+
     def is_paused(self, job: str) -> bool:
-        job_state = self.state.job_states.get(job)
-        return job_state is not None and job_state.paused_until is not None
+        """For `TASKS`, whether everything is."""
+        return self.pause_end(job) > self.now

@@ -3,9 +3,10 @@
 from pycron.clock import NEVER
 from pycron.core.actions import Ping, Start, Waiting
 from pycron.core.core import Core
-from pycron.core.queue import TASK_PLACES, Obstacle, is_ready
+from pycron.core.queue import A_PAUSE, TASK_PLACES, Obstacle, is_ready
 from pycron.model.job import Job
 from pycron.model.options import Overlap
+from pycron.model.pause import is_asked_for, why_held
 from pycron.model.reason import Reason, Why
 from pycron.model.run import RUNNING, Cause, Run
 
@@ -39,11 +40,13 @@ class Dispatcher:
         core, index, node = self._core, self._core.index, self._core.node
         if not _may_run_here(core, run):
             return _NOT_FOR_THIS_NODE
+        if _is_held_by_pause(core, run):
+            return A_PAUSE
         if run.lock and run.lock in index.lock_holders:
             return ("lock", run.lock)
         if run.is_task:
             return TASK_PLACES if index.running_tasks[node.token] >= node.max_tasks else None
-        if _is_held_by_pause(core, run) or ahead_of(core, run):
+        if ahead_of(core, run):
             return ("job", run.job)
         if core.view.peers and run.owner not in (None, node.token) and run.id >= self._free_below:
             if self.next_offer == NEVER:
@@ -81,7 +84,7 @@ def _may_run_here(core: Core, run: Run) -> bool:
 
 
 def _is_held_by_pause(core: Core, run: Run) -> bool:
-    return run.cause is not Cause.MANUAL and core.is_paused(run.job)
+    return core.is_paused(run.job) and not is_asked_for(run, core.state.slots[run.slot].task)
 
 
 def ahead_of(core: Core, run: Run) -> Run | None:
@@ -108,7 +111,7 @@ def _wait_for_others(core: Core, run: Run) -> Reason | None:
         return Why.LOCK(lock=run.lock, job=holder.job)
     if ahead := ahead_of(core, run):
         return Why.BEHIND(run=ahead.id)
-    return Why.UNTIL_RESUMED() if _is_held_by_pause(core, run) else None
+    return why_held(core.state.of(run.job), core.now) if _is_held_by_pause(core, run) else None
 
 
 def _wait_for_a_place(core: Core, run: Run) -> Reason | None:

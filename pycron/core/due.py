@@ -8,10 +8,11 @@ from pycron.core.actions import Announce
 from pycron.core.core import Core
 from pycron.model.job import Job
 from pycron.model.options import CatchUp
+from pycron.model.pause import why_skipped
 from pycron.model.reason import Reason, Why
 from pycron.model.run import FOREVER, MISSED, SKIPPED, Cause, RunState
 from pycron.model.slot import Slot
-from pycron.model.state import LETTERS, JobState
+from pycron.model.state import JobState
 from pycron.schedule.triggers import Delay, Reboot, Schedule, anchored
 from pycron.units import rough_duration
 
@@ -81,10 +82,9 @@ def _skip_unwanted(core: Core, job: Job, schedule: Schedule, first: int, gap: Ga
     left: int | None = first
     if gap is not DOWNTIME:  # a restart begins the delay again, and late runs wait that out
         left = _skip_until(core, job, schedule, first, job_state.hold, Why.INITIAL_DELAY())
-    if left is not None and (until := job_state.paused_until) is not None:
-        left = _skip_until(core, job, schedule, left, until, Why.PAUSED())
-        if until <= core.now:
-            set_pause(core, job.name, None)
+    for until in (job_state.paused_until, core.pause_end(job.name)):  # its own, then the switch
+        if left is not None and until:
+            left = _skip_until(core, job, schedule, left, until, why_skipped(job_state, left))
     return left
 
 
@@ -130,21 +130,6 @@ def follow(core: Core) -> None:
         admission.open_slot(core, follower, core.now, Cause.AFTER)
 
 
-def end_pauses(core: Core) -> None:
-    for until, name in core.index.pauses.pop_due(core.now):
-        if core.state.of(name).paused_until == until:
-            set_pause(core, name, None)
-
-
-def set_pause(core: Core, name: str, until: float | None) -> None:
-    job_state, job = core.state.of(name), core.jobs.get(name)
-    is_resumed = job_state.paused_until is not None and until is None
-    is_delay = job is not None and isinstance(job.schedule, Delay) and job_state.due is not None
-    if is_resumed and is_delay and job_state.recent.endswith(LETTERS[SKIPPED]):
-        job_state = job_state._replace(due=core.now)  # it has already sat out a whole delay
-    core.state.put_job(job_state._replace(paused_until=until))
-
-
 def follow_clock_back(core: Core, seconds: float) -> None:
     if seconds > _CORRECTION:
         core.actions.append(Announce(f"the clock was corrected, {rough_duration(seconds)} back"))
@@ -172,7 +157,7 @@ def shift_delays(core: Core, seconds: float) -> None:
         job, moved = core.jobs.get(job_state.job), job_state
         if job and isinstance(job.schedule, Delay) and job_state.due is not None:
             moved = moved._replace(due=job_state.due + seconds)
-        if job_state.paused_until is not None and job_state.paused_until < FOREVER:
+        if job_state.paused_until and job_state.paused_until < FOREVER:
             moved = moved._replace(paused_until=job_state.paused_until + seconds)
         if moved is not job_state:
             state.put_job(moved)

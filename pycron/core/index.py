@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TypeVar
 
-from pycron.core.queue import TASK_PLACES, ReadyQueue, is_ready
+from pycron.core.queue import A_PAUSE, TASK_PLACES, ReadyQueue, is_ready
 from pycron.core.timers import Timetable
 from pycron.model.run import FOREVER, QUEUED, RUNNING, Run, Share
 from pycron.model.state import JobState
@@ -46,8 +46,8 @@ class Index:
             if self.due.size > 3 * len(self._job_states) + 1000:
                 self.rebuild_due()  # a node that does not claim never pops its old entries
         if before is None or before.paused_until != paused_until:
-            self.ready.wake_all(("job", job))
-            if paused_until is not None and paused_until < FOREVER:
+            self.ready.wake_all(A_PAUSE)
+            if paused_until and paused_until < FOREVER:
                 self.pauses.add(paused_until, job)
 
     def rebuild_timers(self) -> None:

@@ -6,6 +6,7 @@ import zlib
 from pycron.core import due, endings
 from pycron.core.core import Core
 from pycron.model.job import Job, hold_until
+from pycron.model.pause import why_skipped
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, TASKS, Cause
 from pycron.model.state import MAX_REMOVED_JOBS, JobState
@@ -55,7 +56,9 @@ def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) ->
     first, until = int(old.due), min(floor, int(core.now))
     last, count = job.schedule.latest(first, until) or old.due, job.schedule.count(first, until)
     why = Why.DOWN_AND_RESCHEDULED if after_downtime else Why.RESCHEDULED
-    due.pass_over(core, job, old.due, last, MISSED, why(), 1 + count)
+    is_paused = last < core.pause_end(job.name)
+    outcome, reason = (SKIPPED, why_skipped(old, last)) if is_paused else (MISSED, why())
+    due.pass_over(core, job, old.due, last, outcome, reason, 1 + count)
     return until
 
 

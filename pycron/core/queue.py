@@ -8,6 +8,7 @@ from pycron.model.run import QUEUED, Run
 # What a run waits for: ("lock", name), ("job", name), ("tasks", "") and so on.
 Obstacle = tuple[str, str]
 TASK_PLACES = ("tasks", "")
+A_PAUSE = ("pause", "")
 _Entry = tuple[int, float, int, Obstacle | tuple[()]]
 
 

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from pycron.core import admission, due, endings
+from pycron.core import admission, endings, pauses
 from pycron.core.core import Core
 from pycron.core.events import Kill, Pause, Request, Trigger
 from pycron.errors import NotFoundError, PycronError, suggest
 from pycron.model.job import Job
-from pycron.model.run import Cause
+from pycron.model.run import TASKS, Cause
 from pycron.model.task import batch_of, is_batch_name
+
+_MOST_NAMED = 1000  # a reply must fit in one message
 
 
 def answer(core: Core, request: Request) -> dict[str, Any]:
@@ -18,10 +20,7 @@ def answer(core: Core, request: Request) -> dict[str, Any]:
         case Kill():
             return _kill(core, request)
         case Pause():
-            jobs = [_job(core, request.job)] if request.job else list(core.jobs.values())
-            for job in jobs:
-                due.set_pause(core, job.name, request.until)
-            return {"jobs": len(jobs)}
+            return _pause(core, request)
 
 
 def _job(core: Core, name: str) -> Job:
@@ -38,6 +37,26 @@ def _trigger(core: Core, job: Job) -> dict[str, Any]:
             "wait for it, or end it with `pycron kill`",
         )
     return {"job": job.name, "runs": list(range(slot.id, core.state.next_id))}
+
+
+def _pause(core: Core, request: Pause) -> dict[str, Any]:
+    name = _job(core, request.job).name if request.job else TASKS
+    if request.until is not None:
+        pauses.pause(core, name, request.until)
+    elif request.job:
+        pauses.resume(core, name)
+    elif core.is_paused(TASKS):
+        return _lift_switch(core)
+    else:
+        for job in core.jobs:
+            pauses.resume(core, job)
+    return {"jobs": 1 if request.job else len(core.jobs)}
+
+
+def _lift_switch(core: Core) -> dict[str, Any]:
+    pauses.resume(core, TASKS)
+    paused = [job for job in core.jobs if core.is_paused(job)]
+    return {"jobs": len(core.jobs) - len(paused), "still_paused": paused[:_MOST_NAMED]}
 
 
 def _kill(core: Core, kill: Kill) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from pycron.core import (
     endings,
     events,
     loading,
+    pauses,
     recovery,
     requests,
     unrecorded,
@@ -86,10 +87,10 @@ class Scheduler:
                 core.actions.append(Stop(run.id, KILLED, run.stop_requested))
 
     def _fire_timers(self) -> None:
-        due.end_pauses(self.core)
         admission.admit_delayed(self.core)
         if self.core.view.claims:
             due.claim_due(self.core, self._gap)
+        pauses.end_expired(self.core)
 
     def _apply(self, event: Event) -> None:
         core = self.core

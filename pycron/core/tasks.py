@@ -6,9 +6,10 @@ from pycron.clock import NEVER
 from pycron.core.actions import Admitted, WantTasks
 from pycron.core.core import Core
 from pycron.core.events import Admit, Kill
-from pycron.model.run import QUEUED, Cause
+from pycron.core.queue import is_ready
+from pycron.model.run import QUEUED, TASKS, Cause
 from pycron.model.slot import Slot
-from pycron.model.task import Peek, Task, batch_of, first_run, is_batch_name
+from pycron.model.task import Peek, Task, batch_of, first_run, is_awaited, is_batch_name
 
 # Retries wait in memory. Past this many, a lock takes in only tasks of a higher priority.
 MAX_RETRYING = 10_000
@@ -17,6 +18,12 @@ MAX_RETRYING = 10_000
 def _window(max_tasks: int) -> int:
     """How many tasks of one lock to read at a time."""
     return max(128, 4 * max_tasks)
+
+
+def _only_awaited(offer: Admit) -> Admit:
+    """While everything is paused, the others stay in their queue."""
+    tasks = [task for task in offer.tasks if is_awaited(task.spec)]
+    return offer._replace(tasks=tasks, more=offer.more & {task.lock for task in tasks})
 
 
 class Feeder:
@@ -54,10 +61,15 @@ class TaskIntake:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._locks_with_more: dict[bool, set[str]] = {}
+        self._read_while_paused: set[bool] = set()  # queues, by whether they are shared
         # A read that was already under way may still bring these.
         self._cancelled: deque[str] = deque(maxlen=100)
 
     def admit(self, event: Admit) -> None:
+        self._read_while_paused.discard(event.shared)
+        if self._core.is_paused(TASKS):
+            self._read_while_paused.add(event.shared)
+            event = _only_awaited(event)
         more, lowest = set(event.more), self._lowest_priorities({task.lock for task in event.tasks})
         for task in event.tasks:
             if task.lock in lowest and task.priority <= lowest[task.lock]:
@@ -76,7 +88,8 @@ class TaskIntake:
     def ask_if_low(self) -> None:
         low = _window(self._core.node.max_tasks) // 2
         for shared, locks in self._locks_with_more.items():
-            if any(self._backlog(lock) < low for lock in locks):
+            is_resumed = shared in self._read_while_paused and not self._core.is_paused(TASKS)
+            if is_resumed or any(self._backlog(lock) < low for lock in locks):
                 self._core.actions.append(WantTasks(shared))
 
     def _lowest_priorities(self, locks: set[str]) -> dict[str, int]:
@@ -90,7 +103,11 @@ class TaskIntake:
         return lowest
 
     def _backlog(self, lock: str) -> int:
-        index = self._core.index
+        index, state = self._core.index, self._core.state
+        if self._core.is_paused(TASKS):  # those that it holds must not crowd out the rest
+            waiting = (run for run in state.runs.values() if run.is_task and is_ready(run))
+            specs = (state.slots[run.slot].task for run in waiting if (run.lock or "") == lock)
+            return sum(map(is_awaited, specs))
         too_many_retries = max(0, index.retrying_tasks.get(lock, 0) - MAX_RETRYING)
         return index.waiting_tasks.get(lock, 0) + too_many_retries
 

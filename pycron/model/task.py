@@ -15,6 +15,8 @@ from pycron.schedule.zones import get_zone
 from pycron.text import valid
 
 MAX_WAITING = 1_000_000
+# Added to a task's priority in the queue alone, to bring it out ahead of those that a pause holds.
+HEAD_START = 3_000_000
 
 
 class Task(NamedTuple):
@@ -70,9 +72,19 @@ def is_batch_name(text: object) -> bool:
 
 
 def task_spec(
-    command: str, program: Sequence[str] | None = None, options: Mapping[str, Any] = {}
+    command: str,
+    program: Sequence[str] | None = None,
+    options: Mapping[str, Any] = {},
+    *,
+    awaited: bool = False,
 ) -> str:
-    return json.dumps({"command": command, "program": program, "options": options})
+    spec = {"command": command, "program": program, "options": options}
+    return json.dumps(spec | {"awaited": True} if awaited else spec)
+
+
+def is_awaited(spec: str | None) -> bool:
+    """Whether it came from `submit --wait`, which no pause holds."""
+    return bool(spec and json.loads(spec).get("awaited"))
 
 
 def task_command(spec: str | None) -> str:
@@ -107,6 +119,6 @@ def first_run(task: Task, slot: int) -> Run:
         job=task.name,
         scheduled_at=task.due,
         cause=Cause.TASK,
-        priority=task.priority,
+        priority=task.priority - HEAD_START * (task.priority > HEAD_START / 2),
         lock=task.lock or None,
     )

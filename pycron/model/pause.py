@@ -1,0 +1,37 @@
+"""What pauses a job: a pause of its own, or the switch that `pause --all` turns on.
+
+The switch is the `paused_until` of the state that tasks share, so it is stored and shared as any
+other pause is, and holds for jobs that are added later.
+"""
+
+from pycron.model.reason import Reason, Why
+from pycron.model.run import Cause, Run
+from pycron.model.state import JobState
+from pycron.model.task import is_awaited
+
+# The `paused_until` of a job that was resumed by name while the switch was on.
+EXEMPT = 0.0
+
+
+def pause_end(job_state: JobState, switch: JobState) -> float:
+    """The job is paused at any time before this."""
+    if job_state.paused_until == EXEMPT:
+        return 0
+    return max(job_state.paused_until or 0, switch.paused_until or 0)
+
+
+def has_own_pause(job_state: JobState, at: float) -> bool:
+    return (job_state.paused_until or 0) > at
+
+
+def is_asked_for(run: Run, task: str | None) -> bool:
+    """No pause holds what a person has triggered, or is waiting for."""
+    return run.cause is Cause.MANUAL or is_awaited(task)
+
+
+def why_skipped(job_state: JobState, at: float) -> Reason:
+    return Why.PAUSED() if has_own_pause(job_state, at) else Why.ALL_PAUSED()
+
+
+def why_held(job_state: JobState, at: float) -> Reason:
+    return Why.UNTIL_RESUMED() if has_own_pause(job_state, at) else Why.UNTIL_ALL_RESUMED()
