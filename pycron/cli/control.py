@@ -8,12 +8,11 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.flags import argument, option, read
 from pycron.client.client import Client
+from pycron.client.names import abridged
 from pycron.client.orders import Killed, Paused, Reloaded
 from pycron.errors import UsageError
 from pycron.text import listing, one_line, plural, printable
 from pycron.units import format_duration, parse_duration
-
-All = Annotated[bool, option("--all", "Every loaded job.")]
 
 
 def kill(
@@ -41,7 +40,7 @@ def kill(
 
 def pause(
     job: flags.AnyJob = None,
-    every_job: All = False,
+    every_job: Annotated[bool, option("--all", "Everything: later jobs and tasks too.")] = False,
     length: Annotated[
         str | None, option("--for", "Resume by itself after this.", "DURATION")
     ] = None,
@@ -52,6 +51,9 @@ def pause(
 ) -> None:
     """Skip a job's slots until it is resumed, across restarts too.
 
+    --all is a switch of its own, which leaves each job's own pause as it is.
+    While it is on, trigger, submit --wait and resume JOB still work.
+
     \b
     Examples:
       pycron pause backup
@@ -60,13 +62,15 @@ def pause(
     seconds = read("--for", parse_duration, length) if length else None
     with Client(state_dir, redis, cluster) as client:
         reply = client.pause(_one_or_all(job, every_job), seconds)
-    ending = "until `pycron resume`" if seconds is None else f"for {format_duration(seconds)}"
-    _report(reply, f"Paused {reply.job or plural(reply.jobs, 'job')} {ending}", as_json)
+    undo = "pycron resume" if reply.job else "pycron resume --all"
+    ending = f"until `{undo}`" if seconds is None else f"for {format_duration(seconds)}"
+    what = reply.job or f"{plural(reply.jobs, 'job')}, and any new job or task,"
+    _report(reply, f"Paused {what} {ending}", as_json)
 
 
 def resume(
     job: flags.AnyJob = None,
-    every_job: All = False,
+    every_job: Annotated[bool, option("--all", "Lift pause --all; else resume every job.")] = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -74,13 +78,18 @@ def resume(
 ) -> None:
     """Undo a pause.
 
+    A job that is resumed during pause --all runs, while the rest stay paused.
+
     \b
     Example:
       pycron resume --all
     """
     with Client(state_dir, redis, cluster) as client:
         reply = client.resume(_one_or_all(job, every_job))
-    _report(reply, f"Resumed {reply.job or plural(reply.jobs, 'job')}", as_json)
+    text = f"Resumed {reply.job or plural(reply.jobs, 'job')}"
+    if left := reply.still_paused:
+        text += f"; {abridged(left)} stay{'s' * (len(left) == 1)} paused"
+    _report(reply, text, as_json)
 
 
 def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> None:

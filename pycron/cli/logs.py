@@ -49,6 +49,12 @@ def logs(
     if job and run_id is not None:
         raise UsageError("name a job or give --run, not both")
     client, pattern = Client(state_dir, redis, cluster), _compile(grep)
+    unsearched = []
+
+    def warn(text: str) -> None:
+        unsearched.append(text)
+        print(f"pycron: {text}", file=sys.stderr)
+
     with client:
         client.require_journal()
         name, zone = client.find_name(job) if job else job, client.zone()
@@ -62,7 +68,7 @@ def logs(
         )
         printer = Printer(zone, pattern, in_cluster=bool(client.scheduler().cluster))
         output = None
-        for output in client.logs(search, follow=follow, whole=as_json):
+        for output in client.logs(search, follow=follow, whole=as_json, warn=warn):
             if as_json:
                 print(json.dumps(output.to_json()))
             elif raw:
@@ -72,7 +78,8 @@ def logs(
             if follow:
                 sys.stdout.flush()
         if not (output or follow or as_json or raw):
-            print(_why_empty(client, name), file=sys.stderr)
+            verdict = "No match in what is kept." if unsearched else _why_empty(client, name)
+            print(verdict, file=sys.stderr)
 
 
 def _why_empty(client: Client, name: str | None) -> str:

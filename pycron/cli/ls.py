@@ -61,6 +61,8 @@ def ls(
             render.print_json([view.to_json() for view in _views(client, listings)])
             if not client.is_live() and not file:
                 print(_headline(client, None), file=sys.stderr)
+            for notice in client.notices():
+                print(one_line(notice), file=sys.stderr)
         else:
             print("\n".join(_screen(client, listings, file)))
 
@@ -97,6 +99,7 @@ def _screen(
     lines = render.table(columns, (_row(view)[: len(columns)] for view in views)) if views else []
     errors = [] if file else client.scheduler().errors
     notices = [render.paint(one_line(error), "red") for error in errors]
+    notices += [render.paint(one_line(notice), "yellow") for notice in client.notices()]
     return [render.paint(_headline(client, file), "dim"), *notices, *lines]
 
 
@@ -126,7 +129,7 @@ def _row(view: JobView) -> list[Cell | str]:
     return [
         view.name,
         view.listing.trigger,
-        render.state_cell(view.condition),
+        render.state_cell(*view.conditions),
         "-" if upcoming is None else relative(upcoming, view.now),
         when,
         Cell(strip, painted=painted),

@@ -1,5 +1,6 @@
 """`pycron ps`."""
 
+import sys
 import time
 
 from pycron.cli import flags, render
@@ -31,6 +32,8 @@ def ps(
             _show(queue, now, in_cluster=bool(client.scheduler().cluster))
         elif client.is_live():
             print("Nothing is running or waiting.")
+        if notice := client.pause_notice():
+            print(notice, file=sys.stderr)
         client.require_live()
 
 

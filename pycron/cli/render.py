@@ -64,8 +64,9 @@ class Cell(NamedTuple):
     painted: str | None = None
 
 
-def state_cell(state: str) -> Cell:
-    return Cell(state, STATE_STYLES.get(state))
+def state_cell(*states: str) -> Cell:
+    painted = ", ".join(paint(state, STATE_STYLES.get(state)) for state in states)
+    return Cell(", ".join(states), painted=painted)
 
 
 def _size(text: str) -> int:

@@ -65,7 +65,8 @@ def submit(
     due, zone = now + read("--in", parse_duration, delay or "0"), _zone(client, tz)
     if at:
         due = max(now, read("--at", parse_moment, at, zone, now, future=True))
-    reply = client.submit(words or None, _lines(batch) if batch else [], written, due)
+    lines = _lines(batch) if batch else []
+    reply = client.submit(words or None, lines, written, due, awaited=wait)
     if reply.notice:
         print(reply.notice, file=sys.stderr)
     if wait:

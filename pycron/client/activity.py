@@ -1,12 +1,17 @@
 """What is running, and what is waiting."""
 
 import contextlib
+import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.runs import RunView, view_of
+from pycron.client.runs import RunView
+from pycron.journal.reader import Journal
 from pycron.model.history import Entry
+from pycron.model.pause import is_asked_for, pause_end, why_held
 from pycron.model.run import QUEUED, Run
+from pycron.model.state import JobState
 from pycron.model.task import first_run
 
 _MOST_TASKS_LISTED = 100
@@ -41,16 +46,29 @@ def queue(connection: Connection, limit: int | None) -> Queue:
     found.sort(
         key=lambda each: (each.run.state is QUEUED, -each.run.priority, each.run.scheduled_at)
     )
-    views = [
-        RunView(each, connection.zone_of) if each.task else view_of(connection, each.run)
-        for each in found[:limit]
-    ]
+    listed = [each if each.task else journal.entry(each.run) for each in found[:limit]]
+    views = [RunView(each, connection.zone_of) for each in with_pauses_named(journal, listed)]
     entries = with_usage(connection, views)
     not_taken = journal.queue.count() - len(tasks) + connection.cluster().waiting_tasks
     unlisted = not_taken + len(found) - len(entries)
     if not journal.is_live:  # its runs are over, unless their processes outlived it
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
     return Queue(entries=entries, unlisted=unlisted)
+
+
+def with_pauses_named(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:
+    """A run keeps its first reason for waiting, but a pause that has come since outranks that."""
+    waiting = {entry.run.job for entry in entries if entry.run.state is QUEUED}
+    job_states = {job_state.job: job_state for job_state in journal.job_states(waiting)}
+    switch, now = journal.switch(), time.time()
+    for entry in entries:
+        run = entry.run
+        job_state = job_states.get(run.job) or JobState(run.job)
+        is_ready = run.state is QUEUED and (run.not_before or run.scheduled_at) <= now
+        is_held = is_ready and pause_end(job_state, switch) > now
+        if is_held and not is_asked_for(run, entry.task):
+            run = run._replace(waited=why_held(job_state, now))
+        yield entry._replace(run=run)
 
 
 def with_usage(connection: Connection, views: list[RunView]) -> list[Activity]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
@@ -103,6 +103,19 @@ class Client:
         from pycron.client import health
 
         return health.check(self._connection, failures, overdue)
+
+    def pause_notice(self) -> str | None:
+        """What to say while everything is paused."""
+        from pycron.client import overview
+
+        return overview.pause_notice(self._connection)
+
+    def notices(self) -> list[str]:
+        """What a list of the jobs would not show."""
+        from pycron.client import overview
+
+        removed = overview.removal_notice(self._connection.journal)
+        return list(filter(None, [self.pause_notice(), removed]))
 
     # Jobs
 
@@ -240,11 +253,13 @@ class Client:
 
     # Following runs. With `whole`, each comes once, when it has ended; otherwise as updates.
 
-    def logs(self, search: Search, *, follow: bool, whole: bool) -> Iterator[Output]:
-        """Oldest first."""
+    def logs(
+        self, search: Search, *, follow: bool, whole: bool, warn: Callable[[str], None]
+    ) -> Iterator[Output]:
+        """Oldest first. `warn` is told what a pattern could not be tried on."""
         from pycron.client import logs
 
-        return logs.logs(self._connection, search, follow, whole)
+        return logs.logs(self._connection, search, follow, whole, warn)
 
     def wait_for_runs(self, reply: Triggered, *, whole: bool) -> Iterator[Output]:
         from pycron.client import follow
@@ -279,7 +294,7 @@ class Client:
         return orders.kill(self._connection, self.run(run_id).id)
 
     def pause(self, job: str | None, seconds: float | None, *, exact: bool = False) -> Paused:
-        """With no job, every job; with no length, until `resume`."""
+        """With no job, everything; with no length, until `resume`."""
         from pycron.client import orders
 
         until = FOREVER if seconds is None else time.time() + seconds
@@ -296,9 +311,15 @@ class Client:
         return orders.reload(self._connection)
 
     def submit(
-        self, program: Sequence[str] | None, batch: Lines, options: Mapping[str, Any], due: float
+        self,
+        program: Sequence[str] | None,
+        batch: Lines,
+        options: Mapping[str, Any],
+        due: float,
+        *,
+        awaited: bool = False,
     ) -> Submitted:
         """One task that runs `program`, or else one for each line of `batch`."""
         from pycron.client import tasks
 
-        return tasks.submit(self._connection, program, batch, options, due)
+        return tasks.submit(self._connection, program, batch, options, due, awaited)

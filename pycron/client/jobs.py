@@ -11,6 +11,7 @@ from pycron.client.connection import Connection
 from pycron.client.runs import RunView, view_of
 from pycron.config.dialects import get_dialect
 from pycron.model.job import Listing, hold_until
+from pycron.model.pause import pause_end
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
 from pycron.model.state import LETTERS, JobState
 from pycron.schedule.describe import describe
@@ -28,6 +29,7 @@ _iso = lru_cache(maxsize=4096)(Zone.iso)
 class JobView(NamedTuple):
     listing: Listing
     stored: JobState  # for the client
+    switch: JobState  # for the client
     now: float
     open_runs: Sequence[Run] = ()  # for the client
     last: RunView | None = None
@@ -60,8 +62,12 @@ class JobView(NamedTuple):
         return bool(self.options.get("enabled", True))
 
     @property
+    def pause_end(self) -> float:
+        return pause_end(self.stored, self.switch)
+
+    @property
     def is_paused(self) -> bool:
-        return (self.stored.paused_until or 0) > self.now
+        return self.pause_end > self.now
 
     @property
     def has_open_runs(self) -> bool:
@@ -72,28 +78,30 @@ class JobView(NamedTuple):
         return sum(run.state == RUNNING for run in self.open_runs)
 
     @property
-    def state(self) -> str:
-        if self.is_paused:
-            return "paused"
+    def states(self) -> list[str]:
+        """Every one that holds: a job may be paused or disabled, and still have a run."""
+        states = ["paused"] if self.is_paused else []
         if any(run.state == RUNNING for run in self.open_runs):
-            return "running"
-        if waiting := [run for run in self.open_runs if run.state == QUEUED]:
-            return "retrying" if any(run.attempt > 1 for run in waiting) else "queued"
-        return "idle" if self.is_enabled else "disabled"
+            states.append("running")
+        elif waiting := [run for run in self.open_runs if run.state == QUEUED]:
+            states.append("retrying" if any(run.attempt > 1 for run in waiting) else "queued")
+        if not self.is_enabled:
+            states.append("disabled")
+        return states or ["idle"]
 
     @property
-    def condition(self) -> str:
-        """The state, but a job that is idle because it keeps failing says so."""
-        state = self.state
+    def conditions(self) -> list[str]:
+        """The states, but a job that is idle because it keeps failing says so."""
+        states = self.states
         is_failing = self.stored.streak or (self.last and self.last.state == INTERRUPTED)
-        return "failing" if state == "idle" and is_failing else state
+        return ["failing"] if states == ["idle"] and is_failing else states
 
     @property
     def next(self) -> float | None:
-        job_state = self.stored
-        if not self.is_enabled or (job_state.paused_until or 0) >= FOREVER:
+        job_state, paused_until = self.stored, self.pause_end
+        if not self.is_enabled or paused_until >= FOREVER:
             return None
-        earliest = max(self.now, job_state.paused_until or 0, job_state.hold - 1)
+        earliest = max(self.now, paused_until, job_state.hold - 1)
         if job_state.due is not None and job_state.due > earliest:
             return job_state.due
         schedule = self.schedule
@@ -125,12 +133,13 @@ class JobView(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         listing, upcoming, zone = self.listing, self.next, self.zone
-        paused_until = self.stored.paused_until or FOREVER
+        paused_until, states = self.pause_end, self.states
         return {
             "name": listing.name,
             "schedule": listing.trigger,
             "command": listing.command or None,  # Redis does not carry it
-            "state": self.state,
+            "state": states[0],
+            "states": states,
             "next": None if upcoming is None else _iso(zone, upcoming),
             "last": self.last and self.last.to_json(zone),
             "description": self.in_words,
@@ -161,7 +170,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     job_states = {job_state.job: job_state for job_state in journal.job_states(names)}
     last_ids = [job_state.last_run for job_state in job_states.values() if job_state.last_run]
     last_runs = {run.job: view_of(connection, run) for run in journal.runs_by_id(last_ids)}
-    open_runs = defaultdict(list)
+    open_runs, switch = defaultdict(list), journal.switch()
     for run in journal.open_runs():
         open_runs[run.job].append(run)
         last = last_runs.get(run.job)
@@ -174,6 +183,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
             stored=job_states.get(listing.name) or JobState(listing.name),
             open_runs=open_runs.get(listing.name, ()),
             last=last_runs.get(listing.name),
+            switch=switch,
             now=now,
         )
         for listing in listings

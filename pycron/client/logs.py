@@ -2,20 +2,24 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.follow import Follower, whole_output
-from pycron.client.output import Output, read_output
+from pycron.client.names import abridged
+from pycron.client.output import Output, has_gaps, read_output
+from pycron.client.pruned import RAN, pruned
 from pycron.client.runs import view_of
 from pycron.errors import NotFoundError
+from pycron.journal.reader import Journal
 from pycron.model.output import Chunk
 from pycron.model.run import FAILURES, Run
-from pycron.text import decode
+from pycron.text import decode, plural
 
 _POLL_SECONDS = 0.1
+Warn = Callable[[str], None]
 
 
 class Search(NamedTuple):
@@ -32,13 +36,16 @@ class Search(NamedTuple):
     def matches(self, chunks: list[Chunk]) -> bool:
         if not self.pattern:
             return True
-        return bool(self.pattern.search(decode(b"".join(chunk.data for chunk in chunks))))
+        printed = b"".join(chunk.data if chunk.run else b"\n" for chunk in chunks)  # no markers
+        return bool(self.pattern.search(decode(printed)))
 
 
-def logs(connection: Connection, search: Search, follow: bool, whole: bool) -> Iterator[Output]:
+def logs(
+    connection: Connection, search: Search, follow: bool, whole: bool, warn: Warn
+) -> Iterator[Output]:
     journal = connection.journal
     last_id = journal.last_id()
-    runs = _past(connection, search, last_id)
+    runs = _past(connection, search, last_id, warn)
     follower = Follower(last_id, search.covers)
     if follow:
         follower.watch([*runs, *journal.open_runs()])
@@ -50,13 +57,13 @@ def logs(connection: Connection, search: Search, follow: bool, whole: bool) -> I
     while follow and (follower.watching or search.run_id is None):
         with connection:
             if whole:
-                yield from _ended(connection, follower, search)
+                yield from _ended(connection, follower, search, warn)
             else:
                 yield from follower.updates(connection)
         time.sleep(_POLL_SECONDS)
 
 
-def _past(connection: Connection, search: Search, last_id: int) -> list[Run]:
+def _past(connection: Connection, search: Search, last_id: int, warn: Warn) -> list[Run]:
     """Oldest first."""
     journal = connection.journal
     runs: Iterable[Run]
@@ -68,13 +75,47 @@ def _past(connection: Connection, search: Search, last_id: int) -> list[Run]:
         hint = "it may have been pruned; see --keep"
         raise NotFoundError(f"there is no run {search.run_id}", hint)
     if search.pattern:
-        runs = (run for run in runs if search.matches(read_output(journal, run)))
+        return _matching(journal, runs, search, warn)[::-1]
     return list(islice(runs, search.limit))[::-1]
 
 
-def _ended(connection: Connection, follower: Follower, search: Search) -> Iterator[Output]:
+def _matching(journal: Journal, runs: Iterable[Run], search: Search, warn: Warn) -> list[Run]:
+    found: list[Run] = []
+    incomplete = []
+    for run in takewhile(lambda _: len(found) != search.limit, runs):
+        chunks = read_output(journal, run)
+        if has_gaps(chunks):
+            incomplete.append(run.id)
+        if search.matches(chunks):
+            found.append(run)
+    if incomplete:
+        warn(_gaps_in(incomplete))
+    wants_older = len(found) != search.limit and search.run_id is None
+    if wants_older and (gone := _pruned_runs(journal, search)):
+        some = "up to " if search.since else ""
+        warn(f"could not search {some}{plural(gone, 'older run')}, pruned; see --keep")
+    return found
+
+
+def _gaps_in(runs: list[int]) -> str:
+    which = f"{plural(len(runs), 'run')} ({abridged([f'#{run}' for run in runs])})"
+    limits = "max-output and --max-journal-size"
+    return f"could not search all the output of {which}: some was cut or pruned; see {limits}"
+
+
+def _pruned_runs(journal: Journal, search: Search) -> int:
+    job_states = journal.job_states([search.job] if search.job else None)
+    losses = (pruned(journal, each, FAILURES if search.failed else RAN) for each in job_states)
+    return sum(loss.runs for loss in losses if loss.before > search.since)
+
+
+def _ended(
+    connection: Connection, follower: Follower, search: Search, warn: Warn
+) -> Iterator[Output]:
     for run in follower.ended(connection):
         if run.state in FAILURES or not search.failed:
             output = whole_output(connection, run)
+            if search.pattern and has_gaps(output.chunks):
+                warn(_gaps_in([run.id]))
             if search.matches(output.chunks):
                 yield output

@@ -1,6 +1,6 @@
 """From what a user typed to a job's whole name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pycron.client.connection import Connection
 from pycron.errors import NotFoundError, PycronError, suggest
@@ -33,14 +33,18 @@ def resolve_job(journal: Journal, text: str) -> str:
     return pick_name(text, names or (job.name for job in journal.jobs(limit=2000)))
 
 
+def abridged(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+
+
 def pick_name(text: str, names: Iterable[str]) -> str:
     known = list(names)
     if text in known:
         return text
     matches = [name for name in known if text and name.startswith(text)]
     if len(matches) > 1:
-        shown = ", ".join(matches[:5]) + ", ..." * (len(matches) > 5)
-        raise NotFoundError(f"'{text}' could be any of: {shown}", "type more of the name")
+        hint = "type more of the name"
+        raise NotFoundError(f"'{text}' could be any of: {abridged(matches)}", hint)
     if not matches:
         stems = {name.rpartition("-")[0]: name for name in known}
         hint = suggest(text, known) or suggest(text, stems) or "`pycron ls` lists the jobs"

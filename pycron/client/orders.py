@@ -33,9 +33,11 @@ class Paused(NamedTuple):
 
     job: str | None  # None for every job
     jobs: int
+    still_paused: list[str]  # by name, once the pause of everything is lifted
 
     def to_json(self) -> dict[str, Any]:
-        return {"jobs": self.jobs}
+        left = {"still_paused": self.still_paused} if self.still_paused else {}
+        return {"jobs": self.jobs, **left}
 
 
 class Reloaded(NamedTuple):
@@ -54,7 +56,8 @@ def trigger(connection: Connection, job: str, exact: bool) -> Triggered:
 
 def set_pause(connection: Connection, job: str | None, until: float | None, exact: bool) -> Paused:
     name = job if job is None or exact else name_for_order(connection, job)
-    return Paused(job=name, jobs=connection.ask("pause", job=name, until=until)["jobs"])
+    reply = connection.ask("pause", job=name, until=until)
+    return Paused(job=name, jobs=reply["jobs"], still_paused=reply.get("still_paused", []))
 
 
 def reload(connection: Connection) -> Reloaded:

@@ -63,9 +63,13 @@ def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
     return chunks
 
 
+def has_gaps(chunks: Sequence[Chunk]) -> bool:
+    return any(not chunk.run for chunk in chunks)
+
+
 def output_json(chunks: Sequence[Chunk]) -> dict[str, Any]:
     streams = {
         name: decode(b"".join(chunk.data for chunk in chunks if chunk.stream == stream))
         for stream, name in STREAM_NAMES.items()
     }
-    return {**streams, "truncated": any(not chunk.run for chunk in chunks)}
+    return {**streams, "truncated": has_gaps(chunks)}

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, totals, view_jobs
+from pycron.client.names import abridged
 from pycron.client.stats import TASKS_LABEL
 from pycron.journal.reader import Journal
-from pycron.model.run import QUEUED, RUNNING, SUCCEEDED, TASKS
+from pycron.model.run import FOREVER, QUEUED, RUNNING, SUCCEEDED, TASKS
 from pycron.model.state import JobState
 
 PLANNED = "planned"
@@ -51,6 +52,21 @@ def counts(journal: Journal) -> Counts:
     return Counts(jobs=jobs, failing=failing, running=live[RUNNING], queued=live[QUEUED])
 
 
+def pause_notice(connection: Connection) -> str | None:
+    until = connection.journal.switch().paused_until or 0
+    if until <= time.time():
+        return None
+    end = "`pycron resume --all`" if until >= FOREVER else connection.zone.iso(until)
+    return f"Everything is paused until {end}, except what is asked for by hand"
+
+
+def removal_notice(journal: Journal) -> str | None:
+    """A list of the loaded jobs would hide these."""
+    if not (names := journal.removed_but_running() if journal.is_live else []):
+        return None
+    return f"Removed, but still running: {abridged(names)}; see `pycron ps`"
+
+
 def job_page(connection: Connection, search: str, offset: int, limit: int) -> JobPage:
     listings, total = connection.journal.jobs_failing_first(search, offset, limit)
     return JobPage(jobs=view_jobs(connection, listings), total=total)
@@ -60,9 +76,11 @@ def metrics(journal: Journal) -> Iterator[JobMetrics]:
     live = Counter((run.family, run.state) for run in journal.open_runs())
     live[TASKS, QUEUED] += journal.queue.count()
     job_states, now = {job_state.job: job_state for job_state in journal.job_states()}, time.time()
+    switch = journal.switch()
     for listing in [*journal.jobs(), None]:
         name = listing.name if listing else TASKS
         stored = job_states.get(name) or JobState(name)
+        view = listing and JobView(listing=listing, stored=stored, switch=switch, now=now)
         yield JobMetrics(
             name=name or TASKS_LABEL,
             totals=totals(stored),
@@ -70,7 +88,7 @@ def metrics(journal: Journal) -> Iterator[JobMetrics]:
             queued=live[name, QUEUED],
             failures_in_a_row=stored.streak,
             last_success=stored.last_success,
-            next=JobView(listing=listing, stored=stored, now=now).next if listing else None,
+            next=view.next if view else None,
         )
 
 

@@ -80,6 +80,7 @@ def job_stats(journal: Journal, job: JobView | str) -> Stats:
 
 def all_stats(journal: Journal) -> list[Stats]:
     job_states = {job_state.job: job_state for job_state in journal.job_states()}
-    names = journal.job_names() + [TASKS] * (TASKS in job_states)
+    has_tasks = TASKS in job_states and job_states[TASKS].last_run is not None
+    names = journal.job_names() + [TASKS] * has_tasks
     share = min(max(_SAMPLE_FOR_ALL // (len(names) or 1), _LEAST_SHARE), _LARGEST_SHARE)
     return [_stats(journal, job_states.get(name) or JobState(name), share) for name in names]

@@ -12,8 +12,9 @@ from pycron.client.connection import Connection
 from pycron.errors import PycronError, UsageError
 from pycron.journal.queue import open_queue
 from pycron.model.options import Options, read_options, write_options
+from pycron.model.pause import has_own_pause
 from pycron.model.scheduler import NodeInfo
-from pycron.model.task import MAX_WAITING, QueueFullError, Task, task_spec
+from pycron.model.task import HEAD_START, MAX_WAITING, QueueFullError, Task, task_spec
 
 Lines = Iterable[tuple[int, str]]  # a batch's shell commands, each with its line's number
 _ONLY_FOR_JOBS = (
@@ -38,21 +39,31 @@ def submit(
     batch: Lines,
     written: Mapping[str, Any],
     due: float,
+    awaited: bool,
 ) -> Submitted:
     options = _checked(read_options(written))
     stem, count = f"task-{os.urandom(5).hex()}", 0
-    priority, lock = options.priority, options.lock or ""
+    is_paused = _is_everything_paused(connection, due)
+    priority, lock = options.priority + HEAD_START * (awaited and is_paused), options.lock or ""
 
     def tasks() -> Iterator[Task]:
         nonlocal count
         for line, command in [(0, shlex.join(program))] if program else _spooled(batch):
             count += 1
             name = stem if program else f"{stem}.{line}"
-            spec = task_spec(command, program, written)
+            spec = task_spec(command, program, written, awaited=awaited)
             yield Task(name=name, spec=spec, due=due, priority=priority, lock=lock)
 
     after, notice = _store(connection, tasks())
+    if is_paused and not (awaited or notice):
+        notice = "everything is paused; the task is saved, and waits until that ends"
     return Submitted(name=stem, tasks=count, after=after, notice=notice)
+
+
+def _is_everything_paused(connection: Connection, at: float) -> bool:
+    with contextlib.suppress(PycronError), connection:  # storing the task reports any fault
+        return has_own_pause(connection.journal.switch(), at)
+    return False
 
 
 def _checked(options: Options) -> Options:

@@ -3,11 +3,16 @@
 import time
 from typing import Any, NamedTuple
 
+from pycron.client.activity import with_pauses_named
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
+from pycron.client.pruned import pruned
 from pycron.client.runs import RunView, view_of
 from pycron.model.history import Topic
+from pycron.model.pause import has_own_pause
 from pycron.model.run import INTERRUPTED, KILLED, NOT_RUN, QUEUED, RUNNING, TIMED_OUT, Cause
+from pycron.model.state import JobState
+from pycron.model.task import Task, is_awaited
 from pycron.schedule.cron import Cron
 from pycron.schedule.describe import mismatches
 from pycron.schedule.triggers import After, Delay
@@ -16,6 +21,7 @@ from pycron.text import plural
 from pycron.units import rough_duration
 
 _MOST_RUNS_TOLD = 5
+_PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
 
 
 class Explanation(NamedTuple):
@@ -50,9 +56,7 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
     job = view_job(connection, name)
     runs: list[RunView] = []
     if task := journal.queue.find(name):
-        cause = "its turn" if journal.is_live else "a scheduler"
-        cause = f"its time, {_clock(task.due, zone)}" if task.due > now else cause
-        at, told = task.due, [f"the task is saved, and waits for {cause}"]
+        at, told = task.due, [f"the task is saved, and waits for {_awaited_by(connection, task)}"]
     else:
         if at is None:
             at, span = _latest_slot(connection, name, job, now), 1
@@ -71,14 +75,24 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
     )
 
 
+def _awaited_by(connection: Connection, task: Task) -> str:
+    journal, now = connection.journal, time.time()
+    if task.due > now:
+        return f"its time, {_clock(task.due, connection.zone)}"
+    if has_own_pause(journal.switch(), now) and not is_awaited(task.spec):
+        return "`pycron resume --all`: everything is paused"
+    return "its turn" if journal.is_live else "a scheduler"
+
+
 def _look_up(
     connection: Connection, name: str, job: JobView | None, start: int, span: int
 ) -> tuple[list[RunView], list[str]]:
     """The records for that time, and what to say about them or about their absence."""
     zone = connection.zone_of(name)
     has_slot = job is not None and job.schedule.count(start - 1, start + span - 1) > 0
-    around = connection.journal.around(name, start, start + span)
-    nearby = [view_of(connection, run) for run in around]
+    journal = connection.journal
+    around = [journal.entry(run) for run in journal.around(name, start, start + span)]
+    nearby = [RunView(each, connection.zone_of) for each in with_pauses_named(journal, around)]
     records = [
         run
         for run in nearby
@@ -88,9 +102,13 @@ def _look_up(
     told = [_tell(run, zone) for run in records[:_MOST_RUNS_TOLD]]
     if len(records) > _MOST_RUNS_TOLD:
         told.append(f"... and {len(records) - _MOST_RUNS_TOLD} more")
+    if records and not (job or records[0].is_task):
+        told.append("the job is no longer loaded: it has been removed since")
     if not records:
-        gone = f"{name} is no longer loaded, and has no record for that time"
-        told = _without_a_record(connection, job, start, has_slot, span) if job else [gone]
+        if job:
+            told = _without_a_record(connection, job, start, span)
+        else:
+            told = _not_loaded(connection, name, start, span)
         going_on = [run for run in nearby if run.started_at]
         told += [f"going on at that time: {_tell(run, zone)}" for run in going_on[:3]]
     return records, told
@@ -99,6 +117,8 @@ def _look_up(
 def _latest_slot(connection: Connection, name: str, job: JobView | None, now: float) -> float:
     journal, candidates = connection.journal, []
     if recorded := next(journal.history(name, page=1), None):
+        if not (job or recorded.is_task):
+            return now  # it was removed, and its last run does not say why there are no more
         latest = view_of(connection, recorded)
         candidates.append(latest.until or latest.scheduled_at)
     if job and job.is_enabled:
@@ -140,32 +160,74 @@ def _tell(run: RunView, zone: Zone) -> str:
     return f"{text}: {outcome}" if outcome else text
 
 
-def _without_a_record(
-    connection: Connection, job: JobView, at: int, has_slot: bool, span: int
-) -> list[str]:
-    job_state, zone, told = job.stored, job.zone, []
-    if not job.is_enabled and at >= job_state.since:
+def _without_a_record(connection: Connection, job: JobView, at: int, span: int) -> list[str]:
+    job_state, zone, schedule, end = job.stored, job.zone, job.schedule, at + span - 1
+    if not job.is_enabled and end >= job_state.since:
         return ["the job is disabled (enabled=false)"]
-    if isinstance(job.schedule, Delay) and at > job_state.mark:
-        if (job_state.paused_until or 0) > at:
-            return ["the job is paused"]
+    slot = schedule.next_after(max(at - 1, job_state.since))
+    if slot is not None and slot <= end:
+        return [_slot_without_a_record(connection, job, slot)]
+    if end < job_state.since or schedule.count(at - 1, end):
+        return _before_its_schedule(connection, job, at)
+    if isinstance(schedule, Delay) and at > job_state.mark:
+        if job.pause_end > at:
+            return [_paused(job, at)]
         if job_state.due is not None and job_state.due < min(at, job.now - 1):
             return [_unclaimed(connection, zone)]
-    if not has_slot:
-        told += _no_slot(job, at, span)
-    if at + span - 1 <= job_state.since:
-        since = _clock(job_state.since, zone)
-        told.append(f"the job, with this schedule, was not loaded until {since}")
-        notes = connection.journal.notes(until=at, limit=1)
-        if notes and notes[0].topic is Topic.STOPPED:
-            told.append(f"the scheduler was down: it had stopped at {_clock(notes[0].at, zone)}")
-    elif has_slot and at > job.now:
-        held = (job_state.paused_until or 0) > at
-        told.append("the job is paused until after then" if held else "that slot is still to come")
-    elif has_slot and at + span - 1 > job_state.mark:
-        told.append(_unclaimed(connection, zone))
-    elif has_slot:
-        told.append("its record has been pruned; --keep sets how many are kept")
+    # A calendar tells that it was not due. Of other triggers, only history could.
+    if not isinstance(schedule, Cron) and _is_pruned(connection, job_state, at):
+        return [_PRUNED]
+    return _no_slot(job, at, span)
+
+
+def _slot_without_a_record(connection: Connection, job: JobView, slot: int) -> str:
+    if slot > job.now:
+        is_held = job.pause_end > slot
+        return f"{_paused(job, slot)} until after then" if is_held else "that slot is still to come"
+    if slot > job.stored.mark:
+        return _unclaimed(connection, job.zone)
+    return "its record has been pruned; --keep sets how many are kept"
+
+
+def _paused(job: JobView, at: int) -> str:
+    return "the job is paused" if has_own_pause(job.stored, at) else "everything is paused"
+
+
+def _is_pruned(connection: Connection, job_state: JobState, at: int) -> bool:
+    return at < min(pruned(connection.journal, job_state).before, time.time() - 1)
+
+
+def _before_its_schedule(connection: Connection, job: JobView, at: int) -> list[str]:
+    """Today's schedule says nothing of a time before it was loaded."""
+    journal, since = connection.journal, _clock(job.stored.since, job.zone)
+    told = [f"the job, with this schedule, is newer than that: it was not loaded until {since}"]
+    if earlier := journal.last_started(job.name, at):
+        told = [f"the job has been changed since: as it is now, it was not loaded until {since}"]
+        definition = journal.definition(earlier)
+        if definition and definition.trigger != job.listing.trigger:
+            told.append(f"its last run before then had the schedule {definition.trigger}")
+    if _is_pruned(connection, job.stored, at):
+        told.append(_PRUNED)
+    notes = journal.notes(until=at, limit=1)
+    if notes and notes[0].topic is Topic.STOPPED:
+        told.append(f"the scheduler was down: it had stopped at {_clock(notes[0].at, job.zone)}")
+    return told
+
+
+def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[str]:
+    journal, zone = connection.journal, connection.zone
+    latest, job_state = next(journal.history(name, page=1), None), journal.job_state(name)
+    if latest and latest.is_task:
+        return [f"it is a one-off task, which was due at {_clock(latest.scheduled_at, zone)}"]
+    if job_state.signature and connection.scheduler.cluster:
+        return ["the job is not in this node's crontab, and has no record for that time"]
+    told = ["the job was removed: it is no longer loaded, and has no record for that time"]
+    if _is_pruned(connection, job_state, at):
+        told.append(_PRUNED)
+    elif at + span <= job_state.since and not journal.last_started(name, at):
+        told.append(f"it is also newer than that: it was loaded at {_clock(job_state.since, zone)}")
+    if latest and latest.state != RUNNING:
+        told.append(f"its last record: {_tell(view_of(connection, latest), zone)}")
     return told
 
 

@@ -57,6 +57,7 @@ def _page(path: str, template: str, gather: Callable[[Request, Client], dict[str
             zone, now = client.zone(), time.time()
             values = gather(request, client)
             values.update(scheduler=client.scheduler(), is_live=client.is_live())
+            values.update(notices=client.notices())
         times = {
             "clock": lambda instant: f"{zone.local(instant):%Y-%m-%d %H:%M:%S}",
             "relative": lambda instant: units.relative(instant, now),

@@ -1,0 +1,21 @@
+"""What the journal no longer has. A job's totals outlive its runs, so the difference tells."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pycron.journal.reader import Journal
+from pycron.model.run import FAILURES, FOREVER, KILLED, SUCCEEDED, RunState
+from pycron.model.state import JobState
+
+RAN = (SUCCEEDED, KILLED, *FAILURES)
+
+
+class Pruned(NamedTuple):
+    runs: int
+    before: float  # from here on, history is whole
+
+
+def pruned(journal: Journal, job_state: JobState, states: Iterable[RunState] = RAN) -> Pruned:
+    kept, whole_from = journal.kept(job_state.job)
+    runs = sum(max(0, getattr(job_state, state) - kept.get(state, 0)) for state in states)
+    return Pruned(runs=runs, before=(whole_from or FOREVER) if runs else 0)
