@@ -1,5 +1,8 @@
 """`pause --all`, as the commands and the dashboard show it."""
 
+import time
+from datetime import datetime
+
 from tests.harness import EVERY_SECOND, entry, until
 from tests.integration.test_web import Site
 
@@ -56,3 +59,15 @@ def test_the_switch_holds_for_every_node_and_the_clusters_queue(cluster):
     assert outside.lines("held") == []
     outside.run("resume", "--all", *flags)
     until(lambda: len(outside.lines("held")) == 140)
+
+
+def test_a_cluster_that_was_down_until_after_the_switch_skips_what_it_covered(cluster):
+    jobs = entry("tick", EVERY_SECOND, "true", "catch-up=all")
+    first = cluster.add("a", jobs)
+    first.run("pause", "--all", "--for", "4s")
+    end = until(lambda: first.job("tick")["paused_until"])
+    first.stop()
+    until(lambda: time.time() > datetime.fromisoformat(end).timestamp() + 2)
+    second = cluster.add("b", jobs)
+    until(lambda: any(run["scheduled_at"] > end for run in second.runs("tick", "succeeded")))
+    assert second.runs("tick", "skipped")[-1]["until"] == end
