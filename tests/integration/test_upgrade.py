@@ -69,7 +69,8 @@ def start(shop, **keywords):
 
 
 def timeless(jobs):
-    return [{**job, "next": None} for job in jobs]
+    """Also without `states`, which the released code did not give."""
+    return [{**job, "next": None, "states": None} for job in jobs]
 
 
 def ended(runs):
