@@ -24,6 +24,9 @@ def main() -> None:
     threading.Thread(target=_end_with, args=[orders["parent"]], daemon=True).start()
     listener, client = listen_on(orders["address"]), Client(orders["state_dir"])
     if sys.argv[1] == "metrics":
+        # They are meant for jobs, but the Prometheus library obeys them when it is imported.
+        for name in [name for name in os.environ if name.upper().startswith("PROMETHEUS_")]:
+            del os.environ[name]
         from pycron.web import metrics
 
         metrics.serve(listener, client, orders["supercronic"])
