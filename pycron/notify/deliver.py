@@ -1,73 +1,53 @@
-"""The child that delivers one message. It reads JSON, and on failure prints a reason.
+"""The child that delivers requests of one kind, each on a thread of its own.
 
-A reason never quotes a library's message, since those can hold the URL.
+It reads lines of JSON: whose requests they are, and then each request. As each one ends it prints
+that request's number, and for a failure a reason.
 """
 
 import json
 import logging
-import re
+import os
 import sys
+import threading
+from collections.abc import Callable
 from typing import Any
 
-TIMEOUT = 10
+from pycron.notify import services
+
+# Long enough that a healthy server gets its requests one by one, and not in a flood.
+_HEAD_START = 0.01
+_SYSTEM_CERTIFICATES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+)
+_printing = threading.Lock()
 
 
-def _apprise(request: dict[str, Any]) -> str | None:
-    import apprise
-
-    alert, sender = request["alert"], apprise.Apprise()
-    if not sender.add(request["target"]):
-        return "Apprise cannot use the URL"
-    kinds = {"failure": apprise.NotifyType.FAILURE, "missed": apprise.NotifyType.WARNING}
-    kind = kinds.get(alert["event"], apprise.NotifyType.SUCCESS)
-    complaints = _Complaints()
-    logging.getLogger("apprise").addHandler(complaints)
-    text = apprise.NotifyFormat.TEXT  # so that output is escaped for services that take HTML
-    if sender.notify(alert["message"], alert["title"], kind, body_format=text):
-        return None
-    status = re.search(r"error=(\d{3})\b", complaints.text)
-    return f"the service answered {status[1]}" if status else "the service could not be reached"
-
-
-class _Complaints(logging.Handler):
-    text = ""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.text += record.getMessage()
+def _become(identity: list[Any] | None, variables: dict[str, str]) -> None:
+    """Only now, since the user may not be able to read this Python. No request has been read."""
+    os.environ.clear()
+    os.environ.update(variables)
+    if identity:
+        uid, gid, groups = identity
+        os.setgroups(groups)
+        os.setgid(gid)
+        os.setuid(uid)
+        # Python's own certificates may be out of the user's reach too.
+        if found := next(filter(os.path.exists, _SYSTEM_CERTIFICATES), None):
+            os.environ.setdefault("SSL_CERT_FILE", found)
+    own = (os.environ.get(name) for name in ("CURL_CA_BUNDLE", "SSL_CERT_FILE"))
+    if bundle := next(filter(None, own), None):  # Apprise reads only the requests library's name
+        os.environ.setdefault("REQUESTS_CA_BUNDLE", bundle)
 
 
-def _ping(request: dict[str, Any]) -> str | None:
-    import base64
-    import urllib.error
-    import urllib.parse
-    import urllib.request
-
-    url = urllib.parse.urlsplit(request["target"])
-    login, _, host = url.netloc.rpartition("@")
-    address = url._replace(netloc=host, path=f"{url.path.rstrip('/')}/{request['signal']}").geturl()
-    headers = {"User-Agent": "pycron", "Content-Type": "text/plain; charset=utf-8"}
-    if login:
-        headers["Authorization"] = (
-            "Basic " + base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()
-        )
+def _answer(number: int, send: Callable[[services.Request], str | None], line: str) -> None:
     try:
-        ping = urllib.request.Request(address, request["body"].encode(), headers)
-        urllib.request.urlopen(ping, timeout=TIMEOUT).close()
-    except urllib.error.HTTPError as error:
-        return f"the service answered {error.code}"
-    except OSError:
-        return "the service could not be reached"
-    return None
-
-
-def _sentry(request: dict[str, Any]) -> str | None:
-    import sentry_sdk
-
-    sentry_sdk.init(**request["target"], default_integrations=False, shutdown_timeout=TIMEOUT)
-    event = {"level": "error", "message": request["message"], "extra": request["fields"]}
-    sentry_sdk.capture_event(event)  # type: ignore[arg-type]
-    sentry_sdk.flush(TIMEOUT)
-    return None
+        failure = send(json.loads(line))
+    except Exception as error:
+        failure = f"the delivery failed with {type(error).__name__}"
+    with _printing:
+        print(number, failure or "", flush=True)
 
 
 def _check_urls() -> None:
@@ -82,12 +62,15 @@ def main() -> None:
     if sys.argv[1] == "check":
         _check_urls()
         return
-    send = {"notify": _apprise, "ping": _ping, "sentry": _sentry}[sys.argv[1]]
-    try:
-        failure = send(json.load(sys.stdin))
-    except Exception as error:
-        failure = f"the delivery failed with {type(error).__name__}"
-    sys.exit(failure)
+    send = services.load(sys.argv[1])
+    _become(**json.loads(sys.stdin.readline()))
+    threads = []
+    for number, line in enumerate(sys.stdin):
+        threads.append(threading.Thread(target=_answer, args=(number, send, line)))
+        threads[-1].start()
+        threads[-1].join(_HEAD_START)
+    for thread in threads:  # libraries refuse some work once the main thread has ended
+        thread.join()
 
 
 if __name__ == "__main__":

@@ -1,27 +1,31 @@
-"""What alerts and mail say, and the process that carries each."""
+"""What alerts and pings say, and the process that carries each."""
 
 import json
 import os
-import re
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
-from pycron.config.accounts import current_user
 from pycron.core.actions import Alert
 from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.model.history import describe_outcome
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent
-from pycron.model.run import FAILURES, INTERRUPTED, TIMED_OUT, Run
-from pycron.notify.outbox import Delivery
+from pycron.model.process import Process
+from pycron.model.run import FAILURES, INTERRUPTED, TIMED_OUT
+from pycron.notify.backlog import Delivery
+from pycron.notify.fitting import OUTPUT_HEADING
 from pycron.notify.targets import DELIVERY_PROGRAM, resolve
-from pycron.text import decode, one_line, plural, printable
+from pycron.text import decode, plural, printable
 from pycron.units import rough_duration
 
 _HEADLINES = {TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
-_ADDRESSES = re.compile(r"\w[\w%+=!'-]*(\.[\w%+=!'-]+)*(@\w[\w-]*(\.[\w-]+)*)?", re.ASCII)
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_NETWORK_VARIABLES = (
+    *_PROXY_VARIABLES,
+    *map(str.upper, _PROXY_VARIABLES),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+)
 
 
 def alert_body(alert: Alert, node: str) -> dict[str, Any]:
@@ -34,9 +38,9 @@ def alert_body(alert: Alert, node: str) -> dict[str, Any]:
         AlertEvent.MISSED: f"missed {plural(alert.entry.size, 'run')}",
         None: "sent a test alert",
     }[alert.event]
-    lines = [f"Job: {run.job}", f"Node: {node}", *_facts(alert, scheduled_at)]
+    message = "\n".join([f"Job: {run.job}", f"Node: {node}", *_facts(alert, scheduled_at)])
     if output.strip():
-        lines += ["", "End of the output:", output.rstrip()]
+        message += OUTPUT_HEADING + output.rstrip()
     return {
         "event": alert.event or "test",
         "job": run.job,
@@ -51,7 +55,7 @@ def alert_body(alert: Alert, node: str) -> dict[str, Any]:
         "failures": alert.failures,
         "output": output,
         "title": f"{run.job} {headline} on {node}",
-        "message": "\n".join(lines),
+        "message": message,
     }
 
 
@@ -80,8 +84,12 @@ def alert(environments: Environments, job: Job, channel: int, body: dict[str, An
     if channel >= 0:
         target = resolve(job.options.notify[channel], job)
         return _request(environments, job, "notify", target=target, alert=body)
-    hook = partial(environments.beside, job, job.options.notify_command or "")
-    return Delivery(json.dumps(body).encode() + b"\n", hook)
+    command, line = job.options.notify_command or "", _line(body)
+
+    def describe() -> Process:
+        return environments.beside(job, command)._replace(stdin=line)
+
+    return Delivery(describe, route=(job.options.user, command), size=len(line))
 
 
 def ping(environments: Environments, job: Job, url: str, signal: str, tail: bytes) -> Delivery:
@@ -90,46 +98,33 @@ def ping(environments: Environments, job: Job, url: str, signal: str, tail: byte
 
 
 def sentry(environments: Environments, job: Job, target: dict[str, str], text: str) -> Delivery:
-    fields = {"job.command": job.command, "job.schedule": job.trigger}
-    return _request(environments, job, "sentry", target=target, message=text, fields=fields)
+    event = {
+        "event_id": os.urandom(16).hex(),  # so that a retry is not a second event
+        "level": "error",
+        "message": text,
+        "extra": {"job.command": job.command, "job.schedule": job.trigger},
+    }
+    # The address is the scheduler's secret, so it passes by no crontab's user or proxy.
+    return _request(environments, None, "sentry", target=target, event=event)
 
 
-def _request(environments: Environments, job: Job, kind: str, **request: Any) -> Delivery:
-    helper = partial(environments.for_helper, [*DELIVERY_PROGRAM, kind], job.origin.private_to)
-    return Delivery(json.dumps(request).encode(), helper)
+def _request(environments: Environments, job: Job | None, kind: str, **request: Any) -> Delivery:
+    user, own = (job.origin.private_to, job.variables) if job else (None, {})
+    network = {name: own[name] for name in _NETWORK_VARIABLES if name in own}
+
+    def describe() -> Process:
+        """It starts as the scheduler, with nothing of the user's, and then becomes the user."""
+        argv = [*DELIVERY_PROGRAM, kind]
+        theirs = environments.for_helper(argv, user)
+        inherited = {os.fsdecode(k): os.fsdecode(v) for k, v in theirs.variables.items()}
+        replaced = {name.lower() for name in network}
+        variables = {k: v for k, v in inherited.items() if k.lower() not in replaced} | network
+        orders = _line({"identity": theirs.identity, "variables": variables})
+        return environments.for_helper(argv)._replace(stdin=orders)
+
+    line = _line(request)
+    return Delivery(describe, route=(user, *network.items()), size=len(line), request=line)
 
 
-def find_sendmail(job: Job) -> str | None:
-    folders = [
-        *os.get_exec_path(),
-        *job.variables.get("PATH", "").split(":"),
-        "/usr/sbin",
-        "/usr/lib",
-    ]
-    paths = (os.path.join(folder, "sendmail") for folder in folders if os.path.isabs(folder))
-    return next((path for path in paths if os.access(path, os.X_OK)), None)
-
-
-def mail(
-    environments: Environments, job: Job, run: Run, output: bytes, mailer: str | None
-) -> Delivery:
-    from email.message import EmailMessage
-    from email.utils import formatdate
-
-    user = job.options.user or current_user()
-    recipients = job.variables["MAILTO"].replace(",", " ").split()
-    sender = job.variables.get("MAILFROM")
-    if not all(map(_ADDRESSES.fullmatch, [*recipients, *filter(None, [sender])])):
-        raise PycronError("MAILTO and MAILFROM take plain addresses, such as ops@example.org")
-    message = EmailMessage()
-    sender_shown = sender or (user if _ADDRESSES.fullmatch(user) else "cron")
-    message["From"] = f"Cron Daemon <{sender_shown}>"
-    message["To"] = ", ".join(recipients)
-    # "=?" starts an encoded word, which could decode to a line break.
-    command = one_line(" ".join(job.command[:400].splitlines())).replace("=?", "= ?")
-    message["Subject"] = f"Cron <{user}@{run.node}> {command}"
-    message["Date"] = formatdate(localtime=True)
-    message["Auto-Submitted"] = "auto-generated"
-    message.set_content(decode(output) or f"{run.state}: {describe_outcome(run)}")
-    program = (find_sendmail(job) or "sendmail", "-i", "-t", *(("-f", sender) if sender else ()))
-    return Delivery(bytes(message), partial(environments.beside, job, mailer or program))
+def _line(fields: dict[str, Any]) -> bytes:
+    return json.dumps(fields).encode() + b"\n"

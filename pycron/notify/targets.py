@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 
 from pycron.config.problems import Report
 from pycron.errors import PycronError, require_extra
@@ -29,6 +30,8 @@ class UrlChecker:
 
     def __init__(self, running: bool) -> None:
         self._running = running
+        # An upgrade may take it away for a moment, and a reload must lose no job by that.
+        self._had_apprise = running and find_spec("apprise") is not None
         self._child: subprocess.Popen[bytes] | None = None
         self._verdicts: dict[str, bool] = {}
 
@@ -37,7 +40,7 @@ class UrlChecker:
             for written in urls:
                 try:
                     url = resolve(written, job)
-                    if key == "notify" and url not in self._verdicts:
+                    if key == "notify" and not self._had_apprise:
                         require_extra("notify", "the notify option", "apprise")
                 except PycronError as error:
                     if self._running:
@@ -46,13 +49,13 @@ class UrlChecker:
                     continue
                 if key == "ping" and not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
                     raise PycronError(f"ping: {mask(written)} is not an http or https URL")
-                if key == "notify" and not self._apprise_accepts(url):
+                if key == "notify" and not self._apprise_accepts(url, report):
                     hint = (
                         "check its scheme and parts in Apprise's manual; a webhook is json://HOST"
                     )
                     raise PycronError(f"notify: Apprise cannot use {mask(written)}", hint)
 
-    def _apprise_accepts(self, url: str) -> bool:
+    def _apprise_accepts(self, url: str, report: Report) -> bool:
         if url not in self._verdicts:
             try:
                 pipe = subprocess.PIPE
@@ -69,7 +72,11 @@ class UrlChecker:
             except OSError:
                 verdict = b""
             if not verdict:
-                raise PycronError("notify: Apprise could not be started to check the URL")
+                trouble = "notify: Apprise could not be started to check the URL"
+                if not self._had_apprise:
+                    raise PycronError(trouble)
+                report.warn(trouble)
+                return True
             self._verdicts[url] = verdict == b"y"
         return self._verdicts[url]
 
