@@ -9,6 +9,7 @@ import typer
 from pycron.cli import flags
 from pycron.cli.flags import argument, option, read
 from pycron.config.dialects import get_dialect
+from pycron.daemon import strays
 from pycron.daemon.launch import become_scheduler
 from pycron.errors import UsageError
 from pycron.model.options import NAME
@@ -143,6 +144,7 @@ def run(
         settings = settings._replace(
             **shim | {"defaults": {**settings.defaults, **shim.get("defaults", {})}}
         )
+    strays.capture(settings)
     become_scheduler(settings, _show_sign_in)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pycron.client.connection import Connection
 from pycron.errors import PycronError
 from pycron.journal.reader import Journal
+from pycron.model.pause import pause_end
 from pycron.model.run import QUEUED, Cause
 from pycron.units import rough_duration
 
@@ -53,8 +54,9 @@ def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
         if run.state == QUEUED and run.cause is Cause.SCHEDULE and run.attempt == 1
         if run.not_before is None and now - run.scheduled_at > overdue
     }
+    switch = journal.switch()
     for job_state in journal.job_states(stuck):
-        if job_state.paused_until is None:
+        if pause_end(job_state, switch) <= now:
             run = stuck[job_state.job]
             waited = rough_duration(now - run.scheduled_at)
             problems.append(f"{run.job} is overdue by {waited}: {run.waited or 'still queued'}")

@@ -96,6 +96,7 @@ class RunView:
             "signal": self.exit.signal,
             "cpu_seconds": self.exit.cpu_seconds,
             "max_rss": self.exit.max_rss,
+            **({"max_rss_is_bound": True} if self.exit.is_rss_a_bound else {}),
             "node": self.node,
             "cause": self.cause,
             "waited": self.waited,

@@ -4,8 +4,19 @@ from pycron.core import dispatch, endings, outcomes
 from pycron.core.actions import Stop
 from pycron.core.core import Core
 from pycron.core.events import Evict, Inherit, Reclaim, Survived
+from pycron.model.options import CatchUp
 from pycron.model.reason import Reason, Why
-from pycron.model.run import FAILURES, INTERRUPTED, KILLED, MISSED, QUEUED, RUNNING, SKIPPED, Run
+from pycron.model.run import (
+    FAILURES,
+    INTERRUPTED,
+    KILLED,
+    MISSED,
+    QUEUED,
+    RUNNING,
+    SKIPPED,
+    Cause,
+    Run,
+)
 from pycron.model.slot import Slot
 
 _SHORTAGE_WAIT = 0.25
@@ -15,8 +26,20 @@ def requeue(core: Core, run: Run, reason: Reason) -> None:
     waiting = run.become(QUEUED, node=None, waited=reason)
     if run.stop_requested:
         endings.cancel(core, waiting._replace(started_at=None), run.stop_requested)
+    elif reason.why is Why.STOPPING and not _can_run_later(core, run):
+        endings.cancel(core, waiting._replace(started_at=None, waited=None), reason, MISSED)
     else:
         core.state.put_run(waiting._replace(not_before=core.now + _SHORTAGE_WAIT))
+
+
+def _can_run_later(core: Core, run: Run) -> bool:
+    """A slot that fell due just as its scheduler stopped fares like one a moment after that."""
+    job = core.jobs.get(run.job)
+    is_just_due = (
+        run.cause in (Cause.SCHEDULE, Cause.REBOOT) and run.attempt == 1 and not run.waited
+    )
+    catches_up = job is not None and job.options.catch_up is not CatchUp.NONE
+    return not is_just_due or catches_up or bool(core.view.peers)
 
 
 def adopt_survivor(core: Core, event: Survived) -> None:

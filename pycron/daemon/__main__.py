@@ -9,7 +9,7 @@ import sys
 import threading
 from functools import partial
 
-from pycron.daemon import detach
+from pycron.daemon import detach, strays
 from pycron.daemon.lifetime import Lifetime
 from pycron.daemon.log import Log, SupercronicLog
 from pycron.daemon.loop import Loop
@@ -84,6 +84,7 @@ def main() -> int:
     with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
         name.write(settings.program)  # health checks look for it with pgrep or pidof
     try:
+        strays.capture(settings)
         loop = _start(settings)
     except PycronError as error:
         _refuse(format_error(error))

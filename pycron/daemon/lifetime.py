@@ -118,6 +118,7 @@ class Lifetime(EverySecond):
                 service.journal.flush(START_PATIENCE)
                 respond(_reload_reply(len(service.jobs), loaded))
 
+        service.directory.follow()
         self._reloader.reload(on_load)
 
     def _take(self, jobs: Jobs | None, loaded: Loaded, *, is_first: bool = False) -> None:

@@ -22,7 +22,9 @@ class Requests:
         service.log.say("debug", f"control request: {request['command']}")
         match request["command"]:
             case "status":
-                fault = service.failure or service.decisions.backend.fault
+                fault = (
+                    service.failure or service.directory.fault or service.decisions.backend.fault
+                )
                 respond({"fault": fault, "journal_fault": service.journal.fault})
             case "tasks":
                 self._feed.poke()

@@ -4,6 +4,7 @@ import os
 import re
 
 from pycron.config.accounts import current_user
+from pycron.config.sender import ADDRESS, read_sender
 from pycron.environment import Environments
 from pycron.model.history import describe_outcome
 from pycron.model.job import Job
@@ -12,7 +13,6 @@ from pycron.model.run import Run
 from pycron.notify.backlog import Delivery
 from pycron.text import decode, one_line
 
-_ADDRESS = re.compile(r"\w[\w%+=!'-]*(\.[\w%+=!'-]+)*(@\w[\w-]*(\.[\w-]+)*)?", re.ASCII)
 _NAME_OR_COMMENT = re.compile(r'"[^"]*"\s*(?=<)|\([^()]*\)')
 _DEFAULT_NAME = "Cron Daemon"
 
@@ -35,7 +35,7 @@ def read_recipients(mailto: str) -> tuple[list[str], list[str]]:
         named = "<" in part
         found = re.findall(r"[^\s<>]+@[^\s<>]+|(?<=<)[^<>]*(?=>)", part) if named else []
         words += [word.strip("\"' ") for word in found or part.split()]
-    addresses = [word for word in words if _ADDRESS.fullmatch(word)]
+    addresses = [word for word in words if ADDRESS.fullmatch(word)]
     return addresses, [word for word in words if word not in addresses]
 
 
@@ -49,23 +49,12 @@ def delivery(
 ) -> Delivery:
     def describe() -> Process:
         """The email package is imported in here, so that a try which cannot do so is retried."""
-        name, sender = _read_sender(job.variables.get("MAILFROM", ""))
+        name, sender = read_sender(job.variables.get("MAILFROM", ""))
         program = (find_sendmail(job) or "sendmail", "-i", "-t", *["-f", sender] * bool(sender))
-        letter = _compose(job, run, output, recipients, name, sender)
+        letter = _compose(job, run, output, recipients, name or _DEFAULT_NAME, sender)
         return environments.beside(job, mailer or program)._replace(stdin=letter)
 
     return Delivery(describe, route=(job.options.user, *recipients), size=len(output))
-
-
-def _read_sender(mailfrom: str) -> tuple[str, str]:
-    """A name, and an address that is empty unless MAILFROM can be a sender."""
-    from email.utils import parseaddr
-
-    name, address = parseaddr(mailfrom)
-    is_whole = name or address == mailfrom.strip("<> ")  # it makes "ops" of "ops@" and the like
-    if is_whole and _ADDRESS.fullmatch(address):
-        return name or _DEFAULT_NAME, address
-    return _DEFAULT_NAME, ""
 
 
 def _compose(
@@ -75,7 +64,7 @@ def _compose(
     from email.utils import formataddr, formatdate
 
     user = job.options.user or current_user()
-    sender = sender or (user if _ADDRESS.fullmatch(user) else "cron")
+    sender = sender or (user if ADDRESS.fullmatch(user) else "cron")
     message = EmailMessage()
     message["From"] = formataddr((_for_header(name), sender))
     message["To"] = ", ".join(recipients)

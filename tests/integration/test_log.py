@@ -4,7 +4,7 @@ import subprocess
 import threading
 import time
 
-from tests.harness import entry
+from tests.harness import entry, free_port, until
 
 LINES = 200_000
 TWENTY_MEGABYTES = f"seq -f '%099.0f' {LINES}"
@@ -64,3 +64,19 @@ def test_passed_through_output_leaves_every_line_of_the_json_log_json(box):
     messages = {json.loads(line).get("msg") for line in box.lines("log")}
     assert {"plain", "{broken", "unfinished"} <= messages
     assert '{"own":  1}' in box.lines("log")
+
+
+def test_a_refusal_to_start_is_json(box):
+    box.write("bad", "0 25 * * * x\n")
+    [line] = box.run("run", "bad", "--log-format", "json", expect=1).stderr.splitlines()
+    assert "hour 25" in json.loads(line)["msg"]
+
+
+def test_the_json_log_is_json_with_the_dashboard_and_failing_alerts(box):
+    alerts = f"notify=json://127.0.0.1:{free_port()} notify-command=false"
+    flags = ("--log-format", "json", "--web", f"127.0.0.1:{free_port()}")
+    box.start(entry("a", "@reboot", "false", alerts), *flags)
+    box.wait_for("a", "failed")
+    until(lambda: "alert" in box.log)
+    assert box.stop() == 0
+    assert any("Dashboard" in each["msg"] for each in list(map(json.loads, box.lines("log"))))

@@ -71,3 +71,11 @@ def test_a_cluster_that_was_down_until_after_the_switch_skips_what_it_covered(cl
     second = cluster.add("b", jobs)
     until(lambda: any(run["scheduled_at"] > end for run in second.runs("tick", "succeeded")))
     assert second.runs("tick", "skipped")[-1]["until"] == end
+
+
+def test_a_run_that_the_switch_holds_is_not_overdue(box):
+    holder = entry("holder", "@reboot", "sleep 99", "lock=db")
+    box.start(holder + entry("tick", EVERY_SECOND, "true", "lock=db overlap=skip"))
+    until(lambda: box.run("health", "--overdue", "1s", expect=None).returncode)
+    box.run("pause", "--all")
+    until(lambda: not box.run("health", "--overdue", "1s", expect=None).returncode, 5)

@@ -181,6 +181,7 @@ def test_limits_are_in_force_and_named(box):
     assert "max-memory" in box.wait_for("memory", "failed")[0]["reason"]
     assert box.wait_for("big", "succeeded")[0]["max_rss"] > 1 << 27
     assert 0 < box.runs("nice")[0]["max_rss"] < 1 << 27
+    assert box.runs("nice")[0]["max_rss_is_bound"]
 
 
 def test_a_job_that_cannot_start_fails_with_the_cause(box):

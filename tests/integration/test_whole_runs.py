@@ -124,7 +124,7 @@ def test_nothing_starts_after_term(box):
     assert box.start(first + rest, wait=False).wait(30) == 0
     never_started = [run for run in box.runs() if not run["started_at"]]
     assert len(box.lines("started")) == 2000 - len(never_started) < 50
-    assert {run["state"] for run in never_started} <= {"queued", "missed"}
+    assert {run["state"] for run in never_started} == {"missed"}
 
 
 def test_tasks_that_a_stop_kept_from_starting_run_once_after_a_restart(box):
