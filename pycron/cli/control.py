@@ -118,3 +118,6 @@ def _report(reply: Killed | Paused | Reloaded, text: str, as_json: bool) -> None
         render.print_json(reply.to_json())
     else:
         print(one_line(text))
+    if isinstance(reply, Paused) and not reply.is_recorded:
+        risk = "the journal has not recorded this yet, and a restart before it does will undo it"
+        print(f"warning: {risk}", file=sys.stderr)

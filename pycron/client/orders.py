@@ -34,10 +34,11 @@ class Paused(NamedTuple):
     job: str | None  # None for every job
     jobs: int
     still_paused: list[str]  # by name, once the pause of everything is lifted
+    is_recorded: bool = True
 
     def to_json(self) -> dict[str, Any]:
         left = {"still_paused": self.still_paused} if self.still_paused else {}
-        return {"jobs": self.jobs, **left}
+        return {"jobs": self.jobs, **left, **({} if self.is_recorded else {"recorded": False})}
 
 
 class Reloaded(NamedTuple):
@@ -57,7 +58,12 @@ def trigger(connection: Connection, job: str, exact: bool) -> Triggered:
 def set_pause(connection: Connection, job: str | None, until: float | None, exact: bool) -> Paused:
     name = job if job is None or exact else name_for_order(connection, job)
     reply = connection.ask("pause", job=name, until=until)
-    return Paused(job=name, jobs=reply["jobs"], still_paused=reply.get("still_paused", []))
+    return Paused(
+        job=name,
+        jobs=reply["jobs"],
+        still_paused=reply.get("still_paused", []),
+        is_recorded="unrecorded" not in reply,
+    )
 
 
 def reload(connection: Connection) -> Reloaded:

@@ -84,7 +84,9 @@ class Decisions(Part):
             batch.add_output(decision.output)
             batch.cluster = decision.cluster or batch.cluster
         # Nothing starts, and nobody is told that it has, before it is on record.
-        if any(type(action) in (Start, Reply) for each in decisions for action in each.actions):
+        actions = [action for decision in decisions for action in decision.actions]
+        if any(type(action) in (Start, Reply) for action in actions):
+            batch.must_last = any(map(self._progress.could_repeat, actions))
             self._journal.flush(START_PATIENCE)
         self._actions += self._progress.screen(decisions, self.send)
         while self._actions:  # if one fails, the rest wait here for the next turn

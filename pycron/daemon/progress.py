@@ -10,6 +10,7 @@ from pycron.core.events import Event, Refused
 from pycron.journal.bookmark import MAX_TASKS, Bookmark, share_key, task_key
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import Writer
+from pycron.model.options import CatchUp
 from pycron.model.reason import Why
 from pycron.model.run import Run
 
@@ -37,6 +38,13 @@ class Progress:
     @property
     def has_doubts(self) -> bool:
         return bool(self._shares)
+
+    def could_repeat(self, action: Action) -> bool:
+        """Whether a scheduler that had lost the record of this would start the run again."""
+        if type(action) is not Start or not self._is_alone:
+            return False
+        run, catch_up = action.run, action.job.options.catch_up
+        return run.is_task or run.waited is not None or catch_up is not CatchUp.NONE
 
     def screen(self, decisions: Iterable[Decision], send: Callable[[Event], None]) -> list[Action]:
         """The actions that may be carried out now. The journal has been given their records."""

@@ -38,4 +38,5 @@ class Requests:
     def _reply(self, reply: Reply) -> None:
         # A commit that Redis confirms late may repeat an answer.
         if respond := self._unanswered.pop(reply.ticket, None):
-            respond(reply.body)
+            is_at_risk = self._service.journal.is_behind and not self._service.settings.redis
+            respond(reply.body | {"unrecorded": True} if is_at_risk else reply.body)

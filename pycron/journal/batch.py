@@ -32,6 +32,7 @@ class Batch:
         self.jobs: Mapping[str, Job | Listing] | None = None
         self.scheduler: SchedulerInfo | None = None
         self.cluster: ClusterInfo | None = None
+        self.must_last = False  # through a power cut
         self.output_size = 0
         self.dropped_slots = self.dropped_output = 0
 
@@ -68,6 +69,7 @@ class Batch:
         self.jobs = self.jobs if newer.jobs is None else newer.jobs
         self.scheduler = newer.scheduler or self.scheduler
         self.cluster = newer.cluster or self.cluster
+        self.must_last |= newer.must_last
         self.dropped_slots += newer.dropped_slots
         self.dropped_output += newer.dropped_output
         if self._size > _MAX_RECORDS + newer._size:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import filterfalse
 
 from pycron.errors import JournalError, PycronError
@@ -18,6 +18,8 @@ from pycron.journal.space import TYPICAL_RECORD
 from pycron.model.job import Definition, Job, Listing, definition_of
 from pycron.model.settings import Settings
 from pycron.model.task import Task
+
+_SECONDS_BETWEEN_SYNCS = 0.05
 
 
 class Store:
@@ -33,7 +35,8 @@ class Store:
         self._db: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
         self.homeless_tasks: list[Task] = []  # from a journal that was given up
-        self._next_upkeep = 0.0
+        self._next_upkeep = self._next_sync = 0.0
+        self._owes_sync = False
         self._unchecked_bytes = 0
 
     @property
@@ -65,7 +68,7 @@ class Store:
 
     def write(self, batch: Batch) -> None:
         definitions = self._new_definitions(batch)
-        with translated("write", self.path), self.db as db:
+        with translated("write", self.path), self._syncing(batch), self.db as db:
             db.execute("BEGIN IMMEDIATE")
             if self.homeless_tasks:
                 JournalQueue(db, self.path).put_back(self.homeless_tasks)
@@ -79,6 +82,20 @@ class Store:
             self._jobs, self._defined = batch.jobs, {}
         self._defined.update((each.job, each.digest) for each in definitions)
         self._unchecked_bytes += batch.output_size + len(batch.runs) * TYPICAL_RECORD
+
+    @contextlib.contextmanager
+    def _syncing(self, batch: Batch) -> Iterator[None]:
+        """In a flood, a commit that must last leaves the forcing to one of the next."""
+        self._owes_sync |= batch.must_last
+        if not self._owes_sync or time.monotonic() < self._next_sync:
+            yield
+            return
+        self.db.execute("PRAGMA synchronous = FULL")
+        try:
+            yield
+        finally:
+            self.db.execute("PRAGMA synchronous = NORMAL")
+        self._owes_sync, self._next_sync = False, time.monotonic() + _SECONDS_BETWEEN_SYNCS
 
     def _new_definitions(self, batch: Batch) -> list[Definition]:
         """A definition is stored with its first run, so loading a large crontab stores none."""

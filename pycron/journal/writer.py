@@ -48,7 +48,7 @@ class Writer:
         self._signals: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._after_write: list[Callable[[], None]] = []
         self._error: str | None = None
-        self._is_behind = self._is_misplaced = False
+        self.is_behind = self._is_misplaced = False
         self._busy_since: float | None = None
         self._told_at = 0.0
 
@@ -87,14 +87,14 @@ class Writer:
                 return
             self._backlog = self._joined(self._backlog, batch) if self._backlog else batch
         # Once a wait has run out, no start waits again until the journal has caught up.
-        if patience <= START_PATIENCE and (not patience or self._is_behind):
+        if patience <= START_PATIENCE and (not patience or self.is_behind):
             self._signals.put(_nothing)
             return
         written = threading.Lock()
         written.acquire()
         self._signals.put(written.release)
         if not written.acquire(timeout=patience):
-            self._is_behind = True
+            self.is_behind = True
 
     def keep_in_place(self) -> None:
         """Call it now and then, while holding the folder's lock."""
@@ -172,7 +172,7 @@ class Writer:
             with self._lock:
                 self._backlog = self._joined(batch, self._backlog)
             raise
-        self.written, self._is_behind = flushed, False
+        self.written, self.is_behind = flushed, False
         if self._error:
             self._error, self._told_at = None, 0.0
             self._tell("info", "the journal is recording again")
@@ -210,7 +210,7 @@ class Writer:
             return aside
         if not isinstance(error, PycronError):
             self.on_failure(error)
-        self._is_behind, self._error = True, str(error)
+        self.is_behind, self._error = True, str(error)
         if not self._told_at or time.monotonic() - self._told_at > _REMINDER_SECONDS:
             self._told_at = time.monotonic()
             self._tell("warning", self.fault or "")

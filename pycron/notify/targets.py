@@ -13,6 +13,7 @@ from pycron.model.job import Job
 from pycron.text import mask
 
 DELIVERY_PROGRAM = (sys.executable, "-P", "-X", "utf8", "-m", "pycron.notify.deliver")
+_MAX_VERDICTS = 10_000  # kept between reloads
 
 
 def resolve(url: str, job: Job) -> str:
@@ -81,6 +82,8 @@ class UrlChecker:
         return self._verdicts[url]
 
     def close(self) -> None:
+        if len(self._verdicts) > _MAX_VERDICTS:
+            self._verdicts.clear()
         if self._child:
             with self._child:
                 self._child = None

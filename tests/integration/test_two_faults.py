@@ -114,6 +114,13 @@ def test_a_task_starts_once_the_journal_has_its_start(box):
     until(lambda: box.lines("tasks") == ["a"])
 
 
+def test_a_pause_that_is_not_recorded_says_so(box):
+    box.start(TICK)
+    with locked(box):
+        assert "a restart before it does will undo it" in box.run("pause", "tick").stderr
+    until(lambda: not box.run("pause", "tick").stderr)
+
+
 def test_a_journal_that_has_lost_its_log_repeats_nothing(box):
     box.start(TICK)
     box.stop()

@@ -201,3 +201,18 @@ def test_an_open_run_whose_slot_is_missing_still_has_one(tmp_path):
     batch.add(Records(runs=[Run(7, 5, "a", 1)]))
     store.write(batch)
     assert Journal(store.db, True).open_records().slots == [Slot(5, "a", 1)]
+
+
+def test_a_start_that_must_last_is_forced_to_disk_at_once_or_soon_after(tmp_path, monkeypatch):
+    store, statements = Store(str(tmp_path / "journal.db"), Settings()), []
+    store.db.set_trace_callback(statements.append)
+
+    def is_forced(at, must_last):
+        monkeypatch.setattr("time.monotonic", lambda: at)
+        statements.clear()
+        (batch := Batch()).must_last = must_last
+        store.write(batch)
+        return "PRAGMA synchronous = FULL" in statements
+
+    writes = [(1, False), (2, True), (2.01, True), (2.1, False), (3, False)]
+    assert [is_forced(*write) for write in writes] == [False, True, False, True, False]
