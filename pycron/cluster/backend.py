@@ -181,12 +181,12 @@ class RedisBackend:
             try:
                 if self._outage or not replica.is_in_step:
                     position = (0, 0)
-                    time.sleep(0.05)
+                    self._closed.wait(0.05)
                 elif entries := self._store.read(after := max(position, replica.cursor), wait=1):
                     position = entries[-1].id
                     self._chores.put(partial(self._absorb, after, entries))
             except RedisAwayError:
-                time.sleep(_RECONNECT_SECONDS)  # the worker finds out for itself, and says so
+                self._closed.wait(_RECONNECT_SECONDS)  # the worker finds out too, and says so
 
     def _absorb(self, after: Position, entries: list[LogEntry]) -> None:
         if after <= self._node.replica.cursor:

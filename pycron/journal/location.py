@@ -8,6 +8,7 @@ import stat
 from pycron.errors import PycronError
 
 JOURNAL, LOCK, SOCKET = "journal.db", "scheduler.lock", "control.sock"
+BOOKMARK = "bookmark"
 SCHEDULER_MODULE = "pycron.daemon"
 
 

@@ -10,9 +10,10 @@ import time
 import zlib
 
 from pycron.errors import PycronError
-from pycron.journal.location import LOCK, identity
+from pycron.journal.location import BOOKMARK, LOCK, identity
 
-_PID_SIZE = 11
+_BLOCK = 4096
+_OPEN = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
 _CREDENTIALS = struct.Struct("3i")
 
 
@@ -25,36 +26,44 @@ class TakenError(PycronError):
 
 
 class Ownership:
-    """Held until this process ends, however it ends. The lock file has room for a bookmark."""
+    """Held until this process ends, however it ends. With the lock comes the bookmark's file."""
 
     def __init__(self, folder: str) -> None:
         self.folder, self._path = folder, os.path.join(folder, LOCK)
         self._claims = [*filter(None, map(_claim_name, {folder, os.path.realpath(folder)}))]
         self._lock = self._take(tries=25)  # a reader's probe holds it for a moment
+        self._bookmark = self._open_bookmark()
+        self.write(self.read().ljust(_BLOCK))
 
     def keep(self) -> bool:
         """Take the folder again if it has gone, and say whether that was needed."""
         for claim in self._claims:
             with contextlib.suppress(OSError):  # or those who were refused would fill its backlog
                 claim.accept()[0].close()
-        if identity(self._path) == identity(self._lock):
-            return False
-        os.makedirs(self.folder, 0o700, exist_ok=True)
-        bookmark, lost, self._lock = self.read(), self._lock, self._take(tries=3)
-        os.close(lost)
-        self.write(bookmark)
-        return True
+        is_lost = identity(self._path) != identity(self._lock)
+        if is_lost:
+            os.makedirs(self.folder, 0o700, exist_ok=True)
+            lost, self._lock = self._lock, self._take(tries=3)
+            os.close(lost)
+        if identity(os.path.join(self.folder, BOOKMARK)) != identity(self._bookmark):
+            content, lost, self._bookmark = self.read(), self._bookmark, self._open_bookmark()
+            os.close(lost)
+            self.write(content)
+        return is_lost
 
     def read(self) -> bytes:
-        return os.pread(self._lock, 4096, _PID_SIZE)
+        return os.pread(self._bookmark, _BLOCK, 0)
 
     def write(self, bookmark: bytes) -> None:
-        """In place and within the file's first block, so a full disk does not prevent it."""
+        """In place, within a block that was taken at the start, so a full disk is no obstacle."""
         with contextlib.suppress(OSError):
-            os.pwrite(self._lock, bookmark, _PID_SIZE)
+            os.pwrite(self._bookmark, bookmark, 0)
+
+    def _open_bookmark(self) -> int:
+        return os.open(os.path.join(self.folder, BOOKMARK), _OPEN, 0o600)
 
     def _take(self, tries: int) -> int:
-        lock = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        lock = os.open(self._path, _OPEN, 0o600)
         for _ in range(tries):
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -65,7 +74,7 @@ class Ownership:
                 os.pwrite(lock, f"{os.getpid():<10}\n".encode(), 0)
             return lock
         with open(lock, "rb") as held:
-            raise TakenError(self.folder, held.read(_PID_SIZE).decode(errors="replace").strip())
+            raise TakenError(self.folder, held.read(10).decode(errors="replace").strip())
 
 
 def _claim_name(folder: str) -> socket.socket | None:

@@ -29,7 +29,7 @@ def test_a_deleted_working_directory_is_ridden_out(box):
     box.start(cwd=path.parent)
     shutil.rmtree(path.parent)
     assert box.json("reload", expect=1)["jobs"] == 1
-    assert until(lambda: warnings(box))
+    assert "working directory" in box.run("health", expect=1).stdout
     assert box.stop() == 0
 
 

@@ -142,7 +142,7 @@ REMOVALS = {
     "moved": lambda state: state.rename(state.with_name("elsewhere")),
     **{
         name: lambda state, name=name: (state / name).unlink()
-        for name in ("journal.db", "journal.db-wal", "scheduler.lock", "control.sock")
+        for name in ("journal.db", "journal.db-wal", "scheduler.lock", "control.sock", "bookmark")
     },
 }
 

@@ -96,7 +96,7 @@ def test_what_a_bookmark_puts_in_doubt(changes, runs, tasks):
 
 def test_a_bookmark_fits_one_block_and_a_torn_one_says_nothing():
     whole = LEVEL._replace(shares=range(MAX_SHARES), tasks=range(MAX_TASKS)).encode()
-    assert len(whole) < 4096 - 11
+    assert len(whole) <= 4096
     assert Bookmark.decode(whole + b"left over").next_id == 7
     for torn in (b"", whole[:-1], whole[:50] + b"x" + whole[51:]):
         assert Bookmark.decode(torn) == Bookmark()
