@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Annotated
 
-from pycron.cli import flags
+from pycron.cli import flags, render
 from pycron.cli.flags import option, read
 from pycron.cli.printer import Printer, write_raw
 from pycron.client.client import Client
@@ -56,6 +56,7 @@ def logs(
         print(f"pycron: {text}", file=sys.stderr)
 
     with client:
+        render.aside(client.arrears_notice())
         client.require_journal()
         name, zone = client.find_name(job) if job else job, client.zone()
         search = Search(

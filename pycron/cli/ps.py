@@ -25,6 +25,7 @@ def ps(
     """
     now = time.time()
     with Client(state_dir, redis, cluster) as client:
+        render.aside(client.arrears_notice())
         queue = client.queue()
         if as_json:
             render.print_json(queue.to_json(now))

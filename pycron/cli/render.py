@@ -105,3 +105,9 @@ def table(columns: Sequence[Column], rows: Iterable[Sequence[Cell | str]]) -> li
                 parts[index] = parts[index].replace(shown, cell.painted or paint(shown, cell.style))
         lines.append(_GAP.join(parts).rstrip())
     return lines
+
+
+def aside(notice: str | None) -> None:
+    """Beside an answer, and not part of it."""
+    if notice:
+        print(notice, file=sys.stderr)

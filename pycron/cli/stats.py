@@ -28,6 +28,7 @@ def stats(
       pycron stats backup
     """
     with Client(state_dir, redis, cluster) as client:
+        render.aside(client.arrears_notice())
         client.require_journal()
         found = [client.stats(client.find_name(job))] if job else client.all_stats()
     if as_json:

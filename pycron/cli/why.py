@@ -30,6 +30,7 @@ def why(
     """
     now = time.time()
     with Client(state_dir, redis, cluster) as client:
+        render.aside(client.arrears_notice())
         client.require_journal()
         name = client.find_name(job)
         moment = read("--at", parse_moment, at, client.zone(name), now) if at else None
@@ -40,6 +41,7 @@ def why(
             render.print_json(answer.to_json())
             return
     verdict = "has not yet run for" if answer.is_pending else "did not run at"
+    verdict = "may have run at" if answer.is_unknown else verdict
     verdict = "ran for" if answer.ran else verdict
     when = answer.zone.iso(answer.at).replace("T", " ")
     render.print_wrapped(f"{name} {verdict} {when}", style="bold")

@@ -110,12 +110,18 @@ class Client:
 
         return overview.pause_notice(self._connection)
 
+    def arrears_notice(self) -> str | None:
+        """What to say beside any answer while the journal is not being written."""
+        from pycron.client import overview
+
+        return overview.arrears_notice(self._connection)
+
     def notices(self) -> list[str]:
         """What a list of the jobs would not show."""
         from pycron.client import overview
 
         removed = overview.removal_notice(self._connection.journal)
-        return list(filter(None, [self.pause_notice(), removed]))
+        return list(filter(None, [self.arrears_notice(), self.pause_notice(), removed]))
 
     # Jobs
 

@@ -11,6 +11,7 @@ from pycron.model.run import QUEUED, Cause
 from pycron.units import rough_duration
 
 UNCLAIMED_SECONDS = 60
+_DAY = 86400
 
 
 class Health(NamedTuple):
@@ -37,6 +38,9 @@ def check(connection: Connection, failures: int, overdue: float) -> Health:
         try:
             health.problems.extend(_job_problems(connection.journal, failures, overdue))
             health.warnings.extend(connection.scheduler.errors)
+            health.warnings.extend(
+                note.text for note in connection.journal.losses(time.time() - _DAY)
+            )
         except PycronError as error:
             health.warnings.append(error.message)
     return health

@@ -9,11 +9,14 @@ from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, totals, view_jobs
 from pycron.client.names import abridged
 from pycron.client.stats import TASKS_LABEL
+from pycron.journal.bookmark import Bookmark
 from pycron.journal.reader import Journal
 from pycron.model.run import FOREVER, QUEUED, RUNNING, SUCCEEDED, TASKS
 from pycron.model.state import JobState
+from pycron.units import rough_duration
 
 PLANNED = "planned"
+_BRIEF_ARREARS = 1.0
 Stretch = tuple[str, float, float, int]  # state, start, end, count
 
 
@@ -58,6 +61,16 @@ def pause_notice(connection: Connection) -> str | None:
         return None
     end = "`pycron resume --all`" if until >= FOREVER else connection.zone.iso(until)
     return f"Everything is paused until {end}, except what is asked for by hand"
+
+
+def arrears_notice(connection: Connection) -> str | None:
+    if connection.mirror or not connection.folder:
+        return None
+    since = Bookmark.read(connection.folder).arrears.since
+    if not since or time.time() - since < _BRIEF_ARREARS:
+        return None
+    gap = f"The journal has recorded nothing for {rough_duration(time.time() - since)}"
+    return f"{gap}, so this is out of date; see `pycron health`"
 
 
 def removal_notice(journal: Journal) -> str | None:

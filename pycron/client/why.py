@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 from pycron.client.activity import with_pauses_named
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
+from pycron.client.overview import arrears_notice
 from pycron.client.pruned import pruned
 from pycron.client.runs import RunView, view_of
 from pycron.model.history import Topic
 from pycron.model.pause import has_own_pause
+from pycron.model.reason import Why
 from pycron.model.run import INTERRUPTED, KILLED, NOT_RUN, QUEUED, RUNNING, TIMED_OUT, Cause
 from pycron.model.state import JobState
 from pycron.model.task import Task, is_awaited
@@ -22,6 +24,8 @@ from pycron.units import rough_duration
 
 _MOST_RUNS_TOLD = 5
 _PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
+_LOST = "the journal from that time was lost"
+_IN_ARREARS = "the journal has not been written since before then"
 
 
 class Explanation(NamedTuple):
@@ -34,6 +38,7 @@ class Explanation(NamedTuple):
     is_pending: bool
     schedule: str | None = None  # in words, if the job is loaded
     next: float | None = None
+    is_unknown: bool = False  # whether it ran
 
     @property
     def ran(self) -> bool:
@@ -72,6 +77,8 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
         is_pending=bool(task) or at > now or any(run.state == QUEUED for run in runs),
         schedule=job.in_words if job else None,
         next=job.next if job and journal.is_live else None,
+        is_unknown=told[0] in (_LOST, _IN_ARREARS)
+        or any(run.stored.reason == Why.UNRECORDED() for run in runs),
     )
 
 
@@ -105,7 +112,17 @@ def _look_up(
     if records and not (job or records[0].is_task):
         told.append("the job is no longer loaded: it has been removed since")
     if not records:
-        if job:
+        may_have_run = has_slot or not (job and isinstance(job.schedule, Cron))
+        if may_have_run and (losses := journal.losses(since=start)):
+            told = [_LOST, f"at {_clock(losses[0].at, zone)}, {losses[0].text}"]
+        elif (
+            may_have_run
+            and job
+            and job.stored.mark < start <= job.now
+            and arrears_notice(connection)
+        ):
+            told = [_IN_ARREARS]
+        elif job:
             told = _without_a_record(connection, job, start, span)
         else:
             told = _not_loaded(connection, name, start, span)

@@ -18,6 +18,7 @@ class Start(NamedTuple):
     run: Run
     job: Job
     overlapping: int = 0
+    was_queued: bool = False  # by an earlier decision
 
 
 class Stop(NamedTuple):
@@ -107,3 +108,4 @@ class Decision(NamedTuple):
     actions: Sequence[Action] = ()
     output: Sequence[Chunk | Trim] = ()  # from other nodes
     cluster: ClusterInfo | None = None
+    claimed_through: float | None = None  # on one machine: no slot up to then is still due

@@ -39,6 +39,7 @@ class Scheduler:
         self._intake = TaskIntake(self.core)
         self._gap = due.STALL
         self._draining = self._is_aside = False
+        self.claimed_through: float | None = None
 
     def see(self, view: View) -> None:
         if view != self.core.view:
@@ -79,6 +80,7 @@ class Scheduler:
         if not (self._draining or self._is_aside):
             if self.deadline() <= core.now:
                 self._fire_timers()
+            self.claimed_through = core.now
             self._dispatcher.start_ready()
             self._intake.ask_if_low()
         dispatch.explain_waits(core)

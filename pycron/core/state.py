@@ -28,6 +28,10 @@ class State:
     def of(self, job: str) -> JobState:
         return self.job_states.get(job) or JobState(job)
 
+    def is_stored(self, run: int) -> bool:
+        """Whether a run that this decision has changed was there before it."""
+        return self._runs_before[run] is not None
+
     def put_slot(self, slot: Slot) -> None:
         before = self.slots.pop(slot.id, None)
         self._slots_before.setdefault(slot.id, before)

@@ -3,8 +3,9 @@
 from pycron.core import due, endings, outcomes
 from pycron.core.core import Core
 from pycron.model.job import Job
+from pycron.model.pause import pause_end
 from pycron.model.reason import Why
-from pycron.model.run import INTERRUPTED, MISSED, RUNNING, Cause, Run
+from pycron.model.run import INTERRUPTED, MISSED, RUNNING, TASKS, Cause, Run
 from pycron.model.slot import Slot
 from pycron.model.state import Unrecorded
 from pycron.model.task import first_run
@@ -28,17 +29,22 @@ def _close(core: Core, run: Run, seen_at: float) -> None:
     state = INTERRUPTED if run.state is RUNNING else MISSED
     job, run = core.job_of(run), endings.cut_short(core, run, state, Why.UNRECORDED(), seen_at)
     endings.record(core, job, run)
-    outcomes.share_ended(core, job, run)
+    if all(retry.slot != run.slot for retry in core.index.siblings(run)):
+        outcomes.share_ended(core, job, run)
 
 
 def _pass_over_slots(core: Core, job: Job, through: float) -> None:
     job_state, second = core.state.of(job.name), int(through)
-    if job_state.due is None or job_state.due > through:
+    first, is_paused = job_state.due, pause_end(job_state, core.state.of(TASKS)) > through
+    if first is None or first > through or is_paused:
         return
-    first, last, count, following = job_state.due, job_state.due, 1, None
-    if not isinstance(job.schedule, Delay):
-        schedule = anchored(job.schedule, job_state.hold)
-        last = schedule.latest(int(first), second) or first
-        count, following = 1 + schedule.count(int(first), second), schedule.next_after(second)
+    schedule, is_delay = anchored(job.schedule, job_state.hold), isinstance(job.schedule, Delay)
+    following = None if is_delay else schedule.next_after(second)
     core.state.put_job(job_state._replace(mark=max(job_state.mark, second), due=following))
-    due.pass_over(core, job, first, last, MISSED, Why.UNRECORDED(), count)
+    # The latest slots may be known after all, from their runs that are still open.
+    known = {run.scheduled_at for run in core.index.runs_of(job.name)}
+    while (last := schedule.latest(int(first), second)) in known:
+        second = int(last) - 1
+    if last or first not in known:
+        count = 1 + schedule.count(int(first), second)
+        due.pass_over(core, job, first, last or first, MISSED, Why.UNRECORDED(), count)

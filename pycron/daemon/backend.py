@@ -43,7 +43,8 @@ class LocalBackend:
     def exchange(self, events: list[Event]) -> list[Decision]:
         now, state = read_clocks(), self._scheduler.state
         actions = self._scheduler.handle([*self._clock.check(now), *events], now)
-        decisions = [Decision(records=state.changes(), actions=actions)]
+        through = self._scheduler.claimed_through
+        decisions = [Decision(records=state.changes(), actions=actions, claimed_through=through)]
         state.commit()
         if self._restating:
             self._restating = False

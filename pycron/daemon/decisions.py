@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from pycron.clock import Now
-from pycron.core.actions import Action, Decision, Drained, Reply, Start
-from pycron.core.events import Drain, Event
+from pycron.core.actions import Action, Decision, Drained
+from pycron.core.events import Drain, Event, Pause
 from pycron.daemon.backend import Backend
+from pycron.daemon.gate import Gate
 from pycron.daemon.progress import Progress
-from pycron.journal.writer import START_PATIENCE, Writer
+from pycron.journal.writer import Writer
 from pycron.model.output import Chunk, Trim
 from pycron.part import Part
 
@@ -21,8 +22,8 @@ _DRAIN_PATIENCE = 3.0
 class Decisions(Part):
     is_punctual = True
 
-    def __init__(self, backend: Backend, journal: Writer, progress: Progress) -> None:
-        self.backend, self._journal, self._progress = backend, journal, progress
+    def __init__(self, backend: Backend, journal: Writer, gate: Gate, progress: Progress) -> None:
+        self.backend, self._journal, self._gate, self._progress = backend, journal, gate, progress
         self._events: list[Event] = []
         self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
         self._suspects: deque[Event] = deque()
@@ -31,6 +32,8 @@ class Decisions(Part):
         self.on(Drained, self._drained)
 
     def send(self, event: Event) -> None:
+        if type(event) in (Pause, Drain):
+            self._gate.give_back(self.send)
         self._events.append(event)
 
     def on(self, kind: type[A], handler: Callable[[A], None]) -> None:
@@ -56,7 +59,7 @@ class Decisions(Part):
 
     def deadline(self, now: Now) -> float:
         has_work = self._events or self._suspects or self._actions
-        return 0 if has_work else min(self.backend.deadline(now), self._progress.deadline(now))
+        return 0 if has_work else min(self.backend.deadline(now), self._gate.deadline(now))
 
     def work(self, now: Now) -> None:
         self.decide()
@@ -65,7 +68,6 @@ class Decisions(Part):
         if self._drain_by is None:
             self._drain_by = now.monotonic + _DRAIN_PATIENCE
             self.send(Drain())
-            self._progress.give_back(self.send)
 
     def is_busy(self, now: Now) -> bool:
         is_draining = now.monotonic < (self._drain_by or 0) and not self.backend.fault
@@ -83,12 +85,9 @@ class Decisions(Part):
             batch.add(decision.records)
             batch.add_output(decision.output)
             batch.cluster = decision.cluster or batch.cluster
-        # Nothing starts, and nobody is told that it has, before it is on record.
-        actions = [action for decision in decisions for action in decision.actions]
-        if any(type(action) in (Start, Reply) for action in actions):
-            batch.must_last = any(map(self._progress.could_repeat, actions))
-            self._journal.flush(START_PATIENCE)
-        self._actions += self._progress.screen(decisions, self.send)
+        decided = [action for decision in decisions for action in decision.actions]
+        self._actions += (admitted := self._gate.admit(decided, self.send))
+        self._progress.note(decisions, admitted)
         while self._actions:  # if one fails, the rest wait here for the next turn
             action = self._actions.popleft()
             for handle in self._handlers[type(action)]:

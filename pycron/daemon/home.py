@@ -1,9 +1,10 @@
 """Keeping the state directory: if it goes missing, its lock, journal and socket are put back."""
 
-import signal
+import os
+from collections.abc import Callable, Iterable
 
 from pycron.control.server import Server
-from pycron.daemon.service import Service
+from pycron.daemon.recorder import Recorder
 from pycron.journal.ownership import Ownership, TakenError
 from pycron.part import EverySecond
 
@@ -12,28 +13,36 @@ _SECONDS_TO_YIELD = 3
 
 
 class Home(EverySecond):
-    def __init__(self, ownership: Ownership, service: Service, server: Server) -> None:
+    def __init__(
+        self,
+        ownership: Ownership,
+        recorder: Recorder,
+        server: Server,
+        users_paths: Iterable[str],
+        give_way: Callable[[], None],
+    ) -> None:
         super().__init__(self._keep)
-        self._ownership, self._service, self._server = ownership, service, server
-        self._recorder, self._folder = service.recorder, ownership.folder
-        self._refusals = 0
+        self._ownership, self._recorder, self._server = ownership, recorder, server
+        self._folder, self._give_way, self._refusals = ownership.folder, give_way, 0
+        # Made again, a folder that a deploy has taken away would pass for an empty crontab.
+        shared = {_shared_folder(self._folder, path) for path in users_paths}
+        self._not_ours_to_make = max(shared, key=len)
 
     def _keep(self) -> None:
         if self._keep_lock():
             self._recorder.journal.keep_in_place()
             self._keep_socket()
-        if self._service.runner.live_count or self._recorder.progress.has_doubts:
-            self._recorder.progress.save()
 
     def _keep_lock(self) -> bool:
         try:
+            os.stat(self._not_ours_to_make)
             if self._ownership.keep():
-                self._recorder.note("warning", f"{self._folder} went missing, and is taken back")
+                self._recorder.note("warning", f"the lock in {self._folder} had gone, and is back")
         except TakenError as error:
             self._refusals += 1
             if self._refusals == _SECONDS_TO_YIELD:
                 self._recorder.note("error", f"{error.message}, so this one stops")
-                signal.raise_signal(signal.SIGTERM)
+                self._give_way()
             return False
         except OSError as error:
             self._recorder.warn("home", f"cannot take {self._folder} back: {error.strerror}")
@@ -47,3 +56,9 @@ class Home(EverySecond):
         except OSError as error:
             loss = f"no control socket, so no trigger, kill or pause: {error.strerror}"
             self._recorder.warn("socket", loss)
+
+
+def _shared_folder(state: str, path: str) -> str:
+    """The deepest that both need. What is kept inside the state directory goes with that."""
+    shared = os.path.commonpath([state, os.path.join("/", path)])
+    return os.path.dirname(state) if shared == state != path else shared

@@ -10,7 +10,7 @@ from pycron.config.load import Loaded
 from pycron.control.protocol import Message
 from pycron.control.server import Respond, Server
 from pycron.core import events
-from pycron.daemon import signals
+from pycron.daemon import leftovers, signals
 from pycron.daemon.home import Home
 from pycron.daemon.reload import Jobs, Reloader
 from pycron.daemon.requests import Requests
@@ -21,8 +21,6 @@ from pycron.journal.ownership import Ownership
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import START_PATIENCE
 from pycron.model.history import Topic
-from pycron.model.reason import Why
-from pycron.model.run import RUNNING
 from pycron.model.scheduler import SchedulerInfo
 from pycron.part import EverySecond
 from pycron.text import plural, valid
@@ -48,7 +46,10 @@ class Lifetime(EverySecond):
         parts = [self._feed, self, sidecars]
         if ownership:
             server = Server(ownership.folder, service.poller, requests.serve)
-            parts += server, Home(ownership, service, server)
+            parts += (
+                server,
+                Home(ownership, service.recorder, server, self._users_paths(), self._give_way),
+            )
         self.loop = service.loop(parts, service.report_failure)
         service.signals.on(signals.RELOAD, lambda _: self._reload())
         service.signals.on(signals.STOP, self._stop_on)
@@ -63,7 +64,7 @@ class Lifetime(EverySecond):
             self._note("warning", settings.state_warning)
         self._take(self._reloader.share(loaded.jobs), loaded, is_first=True)
         recovered, service.recorder.recovered = service.recorder.recovered, Recovered()
-        self._recover_runs(recovered)
+        leftovers.take_over(service, recovered)
         service.decisions.send(events.Boot())
         service.notifier.resume(recovered.outbox, service.job_named)
         service.decisions.decide()
@@ -78,12 +79,25 @@ class Lifetime(EverySecond):
         if cause := self._service.log.take_loss():
             loss = f"the log is losing lines: {cause}; the journal has the output"
             self._service.recorder.warn("log", loss)
+        if self._service.runner.live_count:
+            self._service.recorder.progress.save()  # for when they were last seen alive
         self._reloader.keep_watching(self._service.poller, self._on_change)
 
     def _on_change(self, jobs: Jobs | None, loaded: Loaded) -> None:
         if not self._is_stopping:
             self._take(jobs, loaded)
             self._service.decisions.decide()
+
+    def _users_paths(self) -> list[str]:
+        return [
+            *self._reloader.loader.files.named.values(),
+            self._service.settings.directory or "/",
+        ]
+
+    def _give_way(self) -> None:
+        if not self._is_stopping:
+            self._is_stopping = True
+            self.loop.stop()
 
     def _stop_on(self, number: signal.Signals) -> None:
         self.loop.stop()
@@ -92,28 +106,11 @@ class Lifetime(EverySecond):
             waiting = f"; waiting for {plural(live, 'run')} (signal again to end them now)"
             self._note("info", f"stopping on {number.name}{waiting if live else ''}")
 
-    def _recover_runs(self, recovered: Recovered) -> None:
-        service, previous, runs = self._service, recovered.scheduler, recovered.records.runs
-        owners = {run.owner for run in runs if run.owner}
-        if service.settings.redis:
-            # The journal also mirrors other nodes' runs, and may have been copied from one.
-            owners &= {previous.token} if previous.node == service.node.name else set()
-        specs = {slot.id: slot.task for slot in recovered.records.slots}
-        service.runner.adopt_survivors(
-            (run, service.job_named(run.job, specs.get(run.slot)))
-            for run in runs
-            if run.state is RUNNING and run.owner in owners
-        )
-        reason = Why.STOPPED() if previous.stopped_at else Why.DIED()
-        for owner in sorted(owners):
-            service.decisions.send(events.Evict(owner, reason, recovered.bookmark.seen_at))
-
     def _reload(self, respond: Respond | None = None) -> None:
         service = self._service
 
         def on_load(jobs: Jobs | None, loaded: Loaded) -> None:
-            self._take(jobs, loaded)
-            service.decisions.decide()
+            self._on_change(jobs, loaded)
             if respond:
                 service.journal.flush(START_PATIENCE)
                 respond(_reload_reply(len(service.jobs), loaded))
@@ -163,7 +160,6 @@ class Lifetime(EverySecond):
         """Tell a journal that starts afresh all that the old one knew of the present."""
         self._service.journal.batch.jobs = self._service.jobs
         self._describe_self()
-        self._service.recorder.progress.start_afresh()
         self._service.decisions.backend.restate()
         self._feed.poke()
 

@@ -1,134 +1,100 @@
-"""At most once, whatever becomes of the journal: a job is bookmarked, and a task waits."""
+"""Keeping the bookmark, so that nothing runs twice whatever becomes of the journal."""
 
 import time
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 
 from pycron.clock import NEVER, Now
-from pycron.core.actions import Action, Decision, Report, Start, Stop
-from pycron.core.events import Event, Refused
-from pycron.journal.bookmark import MAX_TASKS, Bookmark, share_key, task_key
-from pycron.journal.restart import Recovered
+from pycron.core.actions import Action, Decision, Start
+from pycron.journal.bookmark import MAX_OPEN_RUNS, MAX_TASKS, Arrears, Bookmark
+from pycron.journal.location import fingerprint
 from pycron.journal.writer import Writer
-from pycron.model.options import CatchUp
-from pycron.model.reason import Why
-from pycron.model.run import Run
+from pycron.model.run import OPEN, QUEUED, RUNNING, Run
+from pycron.part import Part
 
-_LOOK_AGAIN_SECONDS = 0.02
+_LOOK_AGAIN_SECONDS = 0.05
 
 
-class Progress:
-    """A flush is known by its number, and is safe once the journal has `written` that many."""
-
+class Progress(Part):
     def __init__(
-        self, journal: Writer, save: Callable[[bytes], None], recovered: Recovered, is_alone: bool
+        self,
+        journal: Writer,
+        write: Callable[[bytes], None],
+        before: Bookmark,
+        held: Mapping[int, object],
     ) -> None:
-        self._journal, self._save = journal, save
-        self._is_alone = is_alone  # in a cluster, Redis has every start before it is made
-        # What the last scheduler could not record stays in doubt until this one has recorded that.
-        self._before = before = recovered.bookmark
-        self._through, self._recorded_below = before.through, before.recorded_below
-        self._shares = dict.fromkeys(before.shares, 1)
+        self._journal, self._write, self._before, self._held = journal, write, before, held
+        self._through, self._next_id = before.through, before.next_id
         self._tasks = array("q", before.tasks)
-        self._next_id = max((run.id + 1 for run in recovered.records.runs), default=0)
-        self._inherited_below = self._next_id
-        self._awaited = 1, self._next_id
-        self._held: dict[int, tuple[int, Start]] = {}
+        self._behind = 0, before.arrears.since  # after which write, and since when
+        self._awaited: int | None = 1  # the flush that will make the bookmark out of date
 
-    @property
-    def has_doubts(self) -> bool:
-        return bool(self._shares)
-
-    def could_repeat(self, action: Action) -> bool:
-        """Whether a scheduler that had lost the record of this would start the run again."""
-        if type(action) is not Start or not self._is_alone:
-            return False
-        run, catch_up = action.run, action.job.options.catch_up
-        return run.is_task or run.waited is not None or catch_up is not CatchUp.NONE
-
-    def screen(self, decisions: Iterable[Decision], send: Callable[[Event], None]) -> list[Action]:
-        """The actions that may be carried out now. The journal has been given their records."""
-        actions = self._release() if self._held else []
-        must_save = bool(actions)
+    def note(self, decisions: Sequence[Decision], actions: Sequence[Action]) -> None:
+        """Before those actions are carried out."""
+        must_save = False
         for decision in decisions:
-            if decision.records.runs:
-                self._next_id = max(self._next_id, max(decision.records.runs).id + 1)
-            for action in decision.actions:
-                if type(action) is Start and not self._may_start(action):
-                    continue
-                if type(action) is Stop and action.run in self._held:
-                    del self._held[action.run]
-                    send(Refused(action.run, Why.UNTIL_RECORDED()))
-                if type(action) is Report and _could_come_back(action):
-                    self._doubt(action.entry.run, self._journal.flushed + 1)
-                    must_save = True
-                must_save |= type(action) is Start
-                actions.append(action)
+            self._through = decision.claimed_through or self._through
+            if runs := decision.records.runs:
+                self._next_id = max(self._next_id, max(runs).id + 1)
+                must_save |= self._awaited is not None or self._journal.is_behind
+        for action in actions:
+            if type(action) is Start:
+                must_save = True
+                if action.run.is_task:
+                    self._tasks.append(fingerprint(action.run.job))
         if must_save:
+            del self._tasks[:-MAX_TASKS]
             self.save()
-        return actions
 
     def deadline(self, now: Now) -> float:
-        if not self._held:
-            return NEVER
-        flush, _ = next(iter(self._held.values()))
-        return 0 if flush <= self._journal.written else now.monotonic + _LOOK_AGAIN_SECONDS
+        journal = self._journal
+        if self._awaited is None:
+            return 0 if journal.is_behind and journal.written < journal.flushed else NEVER
+        return 0 if journal.written >= self._awaited else now.monotonic + _LOOK_AGAIN_SECONDS
 
-    def give_back(self, send: Callable[[Event], None]) -> None:
-        """The tasks that were held go on waiting, for the next scheduler."""
-        while self._held:
-            send(Refused(self._held.popitem()[0], Why.UNTIL_RECORDED()))
+    def work(self, now: Now) -> None:
+        self.save()
 
     def save(self) -> None:
-        self._follow_journal()
-        numbers = self._through, max(self._next_id, self._before.next_id), self._recorded_below
-        self._save(Bookmark(time.time(), *numbers, self._shares, self._tasks).encode())
+        journal, now = self._journal, time.time()
+        written, flushed = journal.written, journal.flushed
+        self._awaited = flushed if written < flushed else None
+        if self._behind[0] != written or not self._behind[1]:
+            self._behind = written, now if self._awaited else 0
+        bookmark = Bookmark(
+            seen_at=now,
+            through=self._through,
+            next_id=self._next_id,
+            # What the last scheduler's journal lacked stays in doubt until this one has written.
+            stored_below=journal.stored_below if written else self._before.stored_below,
+            tasks=self._tasks,
+            arrears=self._arrears() if self._awaited else Arrears(),
+        )
+        self._write(bookmark.encode())
 
-    def start_afresh(self) -> None:
-        """A new journal lacks the old one's history, and has not gone back for that."""
-        self._before = self._before._replace(next_id=max(self._next_id, self._before.next_id))
-        self._next_id = self._recorded_below = 0
-        self._awaited = self._journal.flushed + 1, 0
+    def _arrears(self) -> Arrears:
+        unwritten = self._journal.unwritten()
+        # A task's first attempt is never in arrears: it waits, in the journal, until it is there.
+        runs = [run for run in unwritten.runs if run.state not in OPEN or not _is_new_task(run)]
+        still_open = sorted((run for run in runs if run.state in OPEN), key=_running_first)
+        kept = {run.id: self._as_it_is(run) for run in still_open[:MAX_OPEN_RUNS]}
+        # After a failed write, the journal can get a newer run only together with its end.
+        below = self._journal.stored_below if self._journal.fault else self._next_id
+        slots = {run.slot for run in kept.values() if not run.is_task}
+        return Arrears(
+            since=self._behind[1],
+            ended=[run.id for run in runs if run.id < below and run.id not in kept],
+            runs=list(kept.values()),
+            slots=[slot for slot in unwritten.slots if slot.id in slots],
+        )
 
-    def _follow_journal(self) -> None:
-        written, flushed = self._journal.written, self._journal.flushed
-        if self._awaited[0] <= written:
-            is_level = written == flushed and not self._journal.batch.runs
-            self._recorded_below = self._next_id if is_level else self._awaited[1]
-            self._awaited = flushed + 1, self._next_id
-            self._shares = {key: flush for key, flush in self._shares.items() if flush > written}
-
-    def _may_start(self, start: Start) -> bool:
-        if self._is_alone and (flush := self._journal.flushed) > self._journal.written:
-            if start.run.is_task:
-                self._held[start.run.id] = flush, start
-                return False
-            self._doubt(start.run, flush)
-        self._started(start.run)
-        return True
-
-    def _release(self) -> list[Action]:
-        ready = [start for flush, start in self._held.values() if flush <= self._journal.written]
-        for start in ready:
-            del self._held[start.run.id]
-            self._started(start.run)
-        return [*ready]
-
-    def _started(self, run: Run) -> None:
-        self._through = run.started_at or self._through
-        if run.is_task:
-            self._tasks.append(task_key(run.job))
-            del self._tasks[:-MAX_TASKS]
-
-    def _doubt(self, run: Run, flush: int) -> None:
-        """A slot that the journal has never heard of is covered by the time of the last start."""
-        self._follow_journal()
-        if share_key(run) < max(self._recorded_below, self._inherited_below):
-            self._shares[share_key(run)] = flush
+    def _as_it_is(self, run: Run) -> Run:
+        return run.become(QUEUED, started_at=None) if run.id in self._held else run
 
 
-def _could_come_back(report: Report) -> bool:
-    """Whether a scheduler that missed this last ending would start the run, or retry it."""
-    run = report.entry.run
-    has_retries = report.job is not None and report.job.options.retries > 0
-    return run.retry_at is None and (has_retries or run.started_at is None)
+def _is_new_task(run: Run) -> bool:
+    return run.is_task and run.attempt == 1
+
+
+def _running_first(run: Run) -> bool:
+    return run.state is not RUNNING

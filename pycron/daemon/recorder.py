@@ -5,6 +5,7 @@ import time
 from functools import partial
 
 from pycron.clock import NEVER, Now
+from pycron.daemon.gate import Gate
 from pycron.daemon.log import Log
 from pycron.daemon.progress import Progress
 from pycron.journal.bookmark import Bookmark
@@ -31,8 +32,9 @@ class Recorder(Part):
             read_bookmark=lambda: Bookmark.decode(ownership.read() if ownership else b""),
         )
         self.recovered = self.journal.recover()
-        save = ownership.write if ownership else lambda _: None
-        self.progress = Progress(self.journal, save, self.recovered, is_alone=not settings.redis)
+        self.gate = Gate(self.journal, is_alone=not settings.redis)
+        write = ownership.write if ownership else lambda _: None
+        self.progress = Progress(self.journal, write, self.recovered.bookmark, self.gate.held)
         self._log = log
         self._flush_at: float | None = None
 

@@ -67,11 +67,16 @@ class Runner(Part):
     def live_count(self) -> int:
         return len(self._live) + len(self._unstarted)
 
-    def adopt_survivors(self, runs: Iterable[tuple[Run, Job]]) -> None:
+    def adopt_survivors(self, runs: Iterable[tuple[Run, Job]], seen_at: float) -> None:
         census = None
         for run, job in runs:
             census = census or Census()
-            if found := census.first_process(run.marker, run.pid, run.started_at):
+            found = census.first_process(run.marker, run.pid, run.started_at)
+            # What a run left behind lives on, unless the run was being ended at the time.
+            is_overdue = (run.started_at or 0) + (job.options.timeout or NEVER) <= seen_at
+            if not found and (is_overdue or run.stop_requested):
+                found = census.any_marked(run.marker)
+            if found:
                 on_exit = partial(self._survivor_ended, RunOutput(run, job, wants_mail=False))
                 is_running = partial(is_alive, found)
                 child = self._supervisor.adopt(found.pid, run.marker, is_running, on_exit)

@@ -53,7 +53,10 @@ class Service:
         )
         self.node = _this_node(settings, self.supervisor.capacity)
         self.decisions = Decisions(
-            self._backend(self.recorder.recovered), self.journal, self.recorder.progress
+            self._backend(self.recorder.recovered),
+            self.journal,
+            self.recorder.gate,
+            self.recorder.progress,
         )
         output = Output(log, self.decisions.save_output)
         self.outbox = outbox = Outbox(self.supervisor, self.recorder.warn)
@@ -91,7 +94,8 @@ class Service:
 
     def loop(self, more_parts: Iterable[Part], on_failure: Callable[[Exception], None]) -> Loop:
         # The journal and the log come last, since every other part writes to them.
-        parts = [self.directory, *self._parts, *more_parts, self.recorder, self.log]
+        parts = [self.directory, *self._parts, *more_parts]
+        parts += self.recorder.progress, self.recorder, self.log
         return Loop(self.poller, parts, on_failure)
 
     def _announce(self, news: actions.Announce) -> None:

@@ -1,77 +1,96 @@
-"""How far the scheduler has got, in a few bytes that can be written when the journal cannot."""
+"""How far the scheduler has got, in a small file that can be written when the journal cannot."""
 
+import contextlib
+import os
 import struct
 import zlib
 from array import array
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from pycron.journal.location import BOOKMARK, fingerprint
+from pycron.model import named
 from pycron.model.run import RUNNING, Run
+from pycron.model.slot import Slot
 from pycron.model.state import Unrecorded
 from pycron.model.task import Task
 
-# Together these fit one block of a disk.
-MAX_SHARES, MAX_TASKS = 100, 400
-_HEAD = struct.Struct("<4sddqqHH")
+ROOM = 64 << 10
+MAX_OPEN_RUNS, MAX_TASKS = 100, 400
+_HEAD = struct.Struct("<4sddqqHI")
 _FORMAT = b"bkm1"
 _TRUSTS_NOTHING = 1 << 62
 
 
-def share_key(run: Run) -> int:
-    """The id of its first attempt."""
-    return run.slot + (run.shard or 0)
+class Arrears(NamedTuple):
+    """What the journal has been given, and has not written."""
 
-
-def task_key(name: str) -> int:
-    return zlib.crc32(data := name.encode()) << 31 ^ zlib.adler32(data)
+    since: float = 0.0
+    ended: Sequence[int] = ()  # runs that it may still hold open
+    runs: Sequence[Run] = ()  # that are open, as they are now
+    slots: Sequence[Slot] = ()
 
 
 class Bookmark(NamedTuple):
     seen_at: float = 0.0  # when its runs were last known to be alive
-    through: float = 0.0  # the latest start
+    through: float = 0.0  # every slot up to here had been claimed
     next_id: int = 0
-    recorded_below: int = 0  # the journal had confirmed every id below this one
-    shares: Collection[int] = ()  # open in the journal, but started or ended since
-    tasks: Sequence[int] = ()  # the latest to start
+    stored_below: int = 0  # the journal's own next id, as it had confirmed
+    tasks: Sequence[int] = ()  # fingerprints of the latest to start
+    arrears: Arrears = Arrears()
 
     def encode(self) -> bytes:
-        if len(self.shares) > MAX_SHARES:
-            return self._replace(recorded_below=_TRUSTS_NOTHING, shares=()).encode()
-        body = _HEAD.pack(_FORMAT, *self[:4], len(self.shares), len(self.tasks))
-        body += array("q", self.shares).tobytes() + array("q", self.tasks).tobytes()
+        arrears = named.dumps(self.arrears).encode() if self.arrears.since else b"{}"
+        body = _HEAD.pack(_FORMAT, *self[:4], len(self.tasks), len(arrears))
+        body += array("q", self.tasks).tobytes() + arrears
+        if len(body) + 4 > ROOM:
+            brief = Arrears(self.arrears.since)
+            return self._replace(stored_below=_TRUSTS_NOTHING, arrears=brief).encode()
         return body + zlib.crc32(body).to_bytes(4)
 
     @classmethod
     def decode(cls, data: bytes) -> "Bookmark":
         """One that is missing or torn says nothing."""
-        kind, seen_at, through, next_id, recorded, shares, tasks = _HEAD.unpack_from(
+        kind, seen_at, through, next_id, stored_below, tasks, size = _HEAD.unpack_from(
             data.ljust(_HEAD.size)
         )
-        middle = _HEAD.size + 8 * shares
-        end = middle + 8 * tasks
+        middle = _HEAD.size + 8 * tasks
+        end = middle + size
         if kind != _FORMAT or data[end : end + 4] != zlib.crc32(data[:end]).to_bytes(4):
             return cls()
-        keys = array("q", data[_HEAD.size : middle]), array("q", data[middle:end])
-        return cls(seen_at, through, next_id, recorded, *keys)
+        return cls(
+            *(seen_at, through, next_id, stored_below),
+            tasks=array("q", data[_HEAD.size : middle]),
+            arrears=named.loads(Arrears, data[middle:end].decode()),
+        )
+
+    @classmethod
+    def read(cls, folder: str) -> "Bookmark":
+        with contextlib.suppress(OSError), open(os.path.join(folder, BOOKMARK), "rb") as file:
+            return cls.decode(file.read(ROOM))
+        return cls()
 
     def unrecorded(
         self, next_id: int, open_runs: Iterable[Run], waiting: Iterable[Task]
     ) -> Unrecorded | None:
         """What may have happened without a trace in a journal that holds these."""
-        shares, tasks = set(self.shares), set(self.tasks)
-        has_gone_back = next_id < self.recorded_below
+        ended, started = set(self.arrears.ended), set(self.tasks)
+        current = {run.id for run in self.arrears.runs}
+        has_gone_back = next_id < self.stored_below
 
-        def is_in_doubt(run: Run) -> bool:
-            if share_key(run) in shares or not has_gone_back:
-                return share_key(run) in shares
+        def could_have_run(run: Run) -> bool:
             if run.is_task:
-                return task_key(run.job) in tasks
+                return fingerprint(run.job) in started
             return run.state is RUNNING or (run.not_before or 0) <= self.through
 
-        runs = [run.id for run in open_runs if is_in_doubt(run)]
+        runs = [
+            run.id
+            for run in open_runs
+            if run.id in ended or (has_gone_back and run.id not in current and could_have_run(run))
+        ]
         if not runs and next_id >= self.next_id:
             return None
-        started = (
-            [task for task in waiting if task_key(task.name) in tasks] if has_gone_back else []
+        tasks = (
+            [task for task in waiting if fingerprint(task.name) in started] if has_gone_back else []
         )
-        return Unrecorded(through=self.through, seen_at=self.seen_at, runs=runs, tasks=started)
+        return Unrecorded(through=self.through, seen_at=self.seen_at, runs=runs, tasks=tasks)

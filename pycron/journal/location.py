@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import stat
+import zlib
 
 from pycron.errors import PycronError
 
@@ -104,6 +105,11 @@ def _live_elsewhere(include_own: bool) -> list[str]:
                 if is_wanted and os.stat(os.path.join(words[-1], LOCK)).st_uid == uids.effective:
                     found.add(words[-1])
     return sorted(filter(is_owned, found))
+
+
+def fingerprint(text: str) -> int:
+    """63 bits. Not from hashlib, which would cost the scheduler megabytes."""
+    return zlib.crc32(data := os.fsencode(text)) << 31 ^ zlib.adler32(data)
 
 
 def identity(file: str | int) -> tuple[int, int] | None:

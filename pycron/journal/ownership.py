@@ -7,12 +7,11 @@ import os
 import socket
 import struct
 import time
-import zlib
 
 from pycron.errors import PycronError
-from pycron.journal.location import BOOKMARK, LOCK, identity
+from pycron.journal.bookmark import ROOM
+from pycron.journal.location import BOOKMARK, LOCK, fingerprint, identity
 
-_BLOCK = 4096
 _OPEN = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
 _CREDENTIALS = struct.Struct("3i")
 
@@ -33,7 +32,7 @@ class Ownership:
         self._claims = [*filter(None, map(_claim_name, {folder, os.path.realpath(folder)}))]
         self._lock = self._take(tries=25)  # a reader's probe holds it for a moment
         self._bookmark = self._open_bookmark()
-        self.write(self.read().ljust(_BLOCK))
+        self.write(self.read().ljust(ROOM))
 
     def keep(self) -> bool:
         """Take the folder again if it has gone, and say whether that was needed."""
@@ -52,10 +51,10 @@ class Ownership:
         return is_lost
 
     def read(self) -> bytes:
-        return os.pread(self._bookmark, _BLOCK, 0)
+        return os.pread(self._bookmark, ROOM, 0)
 
     def write(self, bookmark: bytes) -> None:
-        """In place, within a block that was taken at the start, so a full disk is no obstacle."""
+        """In place, within room that was taken at the start, so a full disk is no obstacle."""
         with contextlib.suppress(OSError):
             os.pwrite(self._bookmark, bookmark, 0)
 
@@ -79,8 +78,8 @@ class Ownership:
 
 def _claim_name(folder: str) -> socket.socket | None:
     """A name in Linux's abstract socket namespace, which no `rm` can take away."""
-    place = repr((folder, os.geteuid(), identity("/"), identity("/proc/self/ns/mnt"))).encode()
-    name = f"\0pycron-{zlib.crc32(place):x}-{zlib.adler32(place):x}"
+    place = repr((folder, os.geteuid(), identity("/"), identity("/proc/self/ns/mnt")))
+    name = f"\0pycron-{fingerprint(place):x}"
     claim = socket.socket(socket.AF_UNIX)
     claim.setblocking(False)
     try:

@@ -68,7 +68,7 @@ class JournalQueue:
                 Task._make, self._db.execute(f"SELECT {_COLUMNS} FROM inbox ORDER BY id")
             )
 
-    def put_back(self, old: Iterable[Task]) -> None:
+    def take_in(self, old: Iterable[Task]) -> None:
         """Within a transaction. They were accepted long ago, so no limit applies."""
         self._db.executemany(f"INSERT OR IGNORE {_INTO}", ((*task, True) for task in old))
 

@@ -16,7 +16,7 @@ from pycron.journal.queue import JournalQueue
 from pycron.journal.rows import R
 from pycron.journal.schema import IS_PASSED_OVER, translated
 from pycron.model import named
-from pycron.model.history import Entry, Note
+from pycron.model.history import Entry, Note, Topic
 from pycron.model.job import Definition, Listing
 from pycron.model.output import Chunk
 from pycron.model.reason import Why
@@ -117,14 +117,15 @@ class Journal:
         runs = self.open_runs(as_stored=True)
         ids = json.dumps([run.slot for run in runs])
         slots = self._select(rows.SLOTS, f"WHERE id {_IN_LIST}", ids)
-        for run in runs if len(slots) < len({run.slot for run in runs}) else ():
-            if all(slot.id != run.slot for slot in slots):  # a new journal got the run first
-                slots.append(Slot(run.slot, run.job, run.scheduled_at, run.cause))
         return Records(slots=slots, runs=runs, job_states=self.job_states())
 
     def notes(self, since: float = 0, until: float = 1e11, limit: int = 1000) -> list[Note]:
         clause = "WHERE at BETWEEN ? AND ? ORDER BY id DESC LIMIT ?"
         return self._select(rows.NOTES, clause, since, until, limit)[::-1]
+
+    def losses(self, since: float) -> list[Note]:
+        """The times that the journal was lost, and begun again."""
+        return self._select(rows.NOTES, "WHERE topic = ? AND at > ?", Topic.JOURNAL_LOST, since)
 
     def jobs(self, search: str = "", offset: int = 0, limit: int = -1) -> list[Listing]:
         """In the files' order."""

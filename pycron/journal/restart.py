@@ -3,13 +3,15 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.errors import PycronError
-from pycron.journal.bookmark import Bookmark
+from pycron.journal.bookmark import Arrears, Bookmark
 from pycron.journal.reader import Journal, open_for_reading
+from pycron.model.run import RUNNING
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
+from pycron.model.slot import Slot
 from pycron.model.state import Records, Unrecorded
 
 
@@ -21,6 +23,8 @@ class Recovered(NamedTuple):
     cluster: ClusterInfo = ClusterInfo()
     unrecorded: Unrecorded | None = None
     bookmark: Bookmark = Bookmark()
+    options: Mapping[str, str] = {}  # as JSON, those that each running job was started with
+    stored_below: int = 0  # the next id by the journal alone
 
 
 def time_based_id() -> int:
@@ -29,7 +33,8 @@ def time_based_id() -> int:
 
 
 def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
-    records, next_id = journal.open_records(), journal.last_id() + 1
+    records, next_id = _with_arrears(journal, bookmark.arrears), journal.last_id() + 1
+    definitions = [journal.definition(run) for run in records.runs if run.state is RUNNING]
     return Recovered(
         records=records,
         next_id=max(next_id, bookmark.next_id),
@@ -38,7 +43,23 @@ def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
         cluster=journal.cluster(),
         unrecorded=bookmark.unrecorded(next_id, records.runs, journal.queue.everything()),
         bookmark=bookmark,
+        options={each.job: each.options for each in definitions if each},
+        stored_below=next_id,
     )
+
+
+def _with_arrears(journal: Journal, arrears: Arrears) -> Records:
+    """The journal may have caught up a moment after the bookmark was last written."""
+    stored, slots = journal.open_records(), {slot.id: slot for slot in arrears.slots}
+    ended = {run.id for run in journal.runs_by_id([run.id for run in arrears.runs]) if run.ended_at}
+    runs = {run.id: run for run in (*stored.runs, *arrears.runs) if run.id not in ended}
+    slots = {slot.id: slot for slot in stored.slots} | slots
+    for run in runs.values():
+        if run.slot not in slots:  # or a journal that started afresh got the run first
+            blank = Slot(run.slot, run.job, run.scheduled_at, run.cause)
+            slots[run.slot] = journal.slot(run.slot) or blank
+    open_slots = [slots[slot] for slot in {run.slot for run in runs.values()}]
+    return stored._replace(slots=open_slots, runs=sorted(runs.values()))
 
 
 def salvage(path: str, bookmark: Bookmark) -> Recovered:

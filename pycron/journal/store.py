@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from itertools import filterfalse
 
-from pycron.errors import JournalError, PycronError
-from pycron.journal import rows, schema
+from pycron.errors import JournalError
+from pycron.journal import rescue, rows, schema
 from pycron.journal.batch import Batch
 from pycron.journal.location import identity
 from pycron.journal.queue import JournalQueue
@@ -71,7 +71,7 @@ class Store:
         with translated("write", self.path), self._syncing(batch), self.db as db:
             db.execute("BEGIN IMMEDIATE")
             if self.homeless_tasks:
-                JournalQueue(db, self.path).put_back(self.homeless_tasks)
+                JournalQueue(db, self.path).take_in(self.homeless_tasks)
             batch.write(db)
             if definitions:
                 rows.DEFINITIONS.put(db, definitions)
@@ -154,51 +154,18 @@ class Store:
                 self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # only its log is gone
             else:
                 self._open().close()
-                _copy(self.db, self.path)
+                rescue.copy(self.db, self.path)
         self.close()
 
     def give_up(self, path: str, has_started: Callable[[Task], bool]) -> bool:
         """Start afresh with the tasks that wait in the old file. False if they cannot be read."""
-        try:
-            db = self._db or schema.open_read_only(path)
-            with contextlib.closing(db):
-                waiting = JournalQueue(db, self.path).everything()
-                self.homeless_tasks += filterfalse(has_started, waiting)
-        except (sqlite3.Error, PycronError):
-            return False
-        finally:
-            self.close()
-        return True
-
-    def set_aside(self) -> str:
-        """Keep a damaged journal for whoever wants to rescue it."""
-        aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-        for suffix in ("-wal", "-shm", ""):
-            with contextlib.suppress(OSError):
-                os.rename(self.path + suffix, aside + suffix)
-        return aside
+        waiting = rescue.waiting_tasks(self._db, path)
+        self.homeless_tasks += filterfalse(has_started, waiting or ())
+        self.close()
+        return waiting is not None
 
     def close(self) -> None:
         if self._db:
             with contextlib.suppress(sqlite3.Error):
                 self._db.close()
         self._db, self._defined = None, {}
-
-
-def _copy(db: sqlite3.Connection, path: str) -> None:
-    """Tasks may have been submitted there meanwhile, or it may be an older copy of ours."""
-    tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'inbox'")
-    names = [name for (name,) in tables]
-    db.execute("ATTACH ? AS new", (path,))
-    with db:
-        db.execute("BEGIN")
-        db.execute("DELETE FROM new.runs WHERE ended_at IS NULL")
-        db.execute("DELETE FROM new.inbox WHERE name IN (SELECT job FROM main.runs)")
-        for emptied in ("jobs", "outbox"):
-            db.execute(f"DELETE FROM new.{emptied}")
-        for table in names:
-            db.execute(f"REPLACE INTO new.{table} SELECT * FROM main.{table}")
-        columns = f"{', '.join(Task._fields)}, delayed"
-        db.execute(
-            f"REPLACE INTO new.inbox ({columns}) SELECT {columns} FROM main.inbox ORDER BY id"
-        )

@@ -6,16 +6,21 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 from pycron.errors import JournalError, PycronError
+from pycron.journal import rescue
 from pycron.journal.batch import MAX_HELD_OUTPUT, Batch
-from pycron.journal.bookmark import Bookmark, task_key
+from pycron.journal.bookmark import Bookmark
+from pycron.journal.location import fingerprint
 from pycron.journal.queue import JournalQueue
 from pycron.journal.reader import Journal
 from pycron.journal.restart import Recovered, recover, salvage
 from pycron.journal.schema import NewerJournalError, translated
 from pycron.journal.store import Store
+from pycron.model.history import Topic
 from pycron.model.settings import Settings
+from pycron.model.state import Records
 from pycron.model.task import Peek
 from pycron.text import plural
 from pycron.units import rough_size
@@ -26,6 +31,10 @@ _REMINDER_SECONDS = 600
 _STUCK_SECONDS = 30
 
 
+class Tell(Protocol):
+    def __call__(self, level: str, text: str, topic: Topic | None = None, /) -> None: ...
+
+
 class Writer:
     """Fill `batch`, then `flush`. The callbacks run on the writer's thread."""
 
@@ -33,18 +42,19 @@ class Writer:
         self,
         path: str | None,
         settings: Settings,
-        tell: Callable[[str, str], None],
+        tell: Tell,
         read_bookmark: Callable[[], Bookmark] = Bookmark,
     ) -> None:
         self.batch = Batch()
         self.flushed = self.written = 0  # how many batches
+        self.stored_below = 0  # above every id that is written
         self.on_fresh_start: Callable[[], None] = lambda: None
         self.on_failure: Callable[[Exception], None] = lambda error: None
         self._store = Store(path, settings, partial(tell, "info")) if path else None
         self._tell, self._read_bookmark = tell, read_bookmark
         self._max_output = max(MAX_HELD_OUTPUT, settings.max_journal_size)
         self._lock = threading.Lock()
-        self._backlog = Batch()
+        self._writing, self._backlog = Batch(), Batch()
         self._signals: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._after_write: list[Callable[[], None]] = []
         self._error: str | None = None
@@ -63,19 +73,31 @@ class Writer:
         """What the last scheduler left. Call it once, before anything else."""
         if not (store := self._store):
             return Recovered()
+        bookmark = self._read_bookmark()
         try:
             with translated("open", store.path):
-                recovered = recover(Journal(store.db, is_live=True), self._read_bookmark())
-            if recovered.bookmark.next_id and not recovered.scheduler.pid:
-                self._tell("warning", f"{store.path} had gone missing, with its pauses and tasks")
+                recovered = recover(Journal(store.db, is_live=True), bookmark)
+            self.stored_below = recovered.stored_below
+            if bookmark.next_id and not recovered.scheduler.pid:
+                news = f"{store.path} had gone missing, with its history, pauses and tasks"
+                self._tell("warning", news, Topic.JOURNAL_LOST)
         except PycronError as error:
-            old = self._handle(store, error)
-            recovered = salvage(old, self._read_bookmark())
-            if old != store.path:
-                self.batch.add(recovered.records)
-                self.batch.outbox.update(recovered.outbox)
+            recovered = self._salvage(store, error, bookmark)
+        if bookmark.arrears.runs:
+            self.batch.add(recovered.records._replace(job_states=()))
         if self._store:
             threading.Thread(target=self._work, args=[store], name="journal", daemon=True).start()
+        return recovered
+
+    def _salvage(self, store: Store, error: PycronError, bookmark: Bookmark) -> Recovered:
+        if not _is_damage(error):
+            self._fail(error)
+            recovered = salvage(store.path, bookmark)
+            self.stored_below = recovered.stored_below
+            return recovered
+        recovered = salvage(self._replace_damaged(store), bookmark)
+        self.batch.add(recovered.records)
+        self.batch.outbox.update(recovered.outbox)
         return recovered
 
     def flush(self, patience: float = 0) -> None:
@@ -84,6 +106,7 @@ class Writer:
         with self._lock:
             self.flushed += 1
             if not self._store:
+                self.written = self.flushed
                 return
             self._backlog = self._joined(self._backlog, batch) if self._backlog else batch
         # Once a wait has run out, no start waits again until the journal has caught up.
@@ -95,6 +118,13 @@ class Writer:
         self._signals.put(written.release)
         if not written.acquire(timeout=patience):
             self.is_behind = True
+
+    def unwritten(self) -> Records:
+        with self._lock:
+            batches = self._writing, self._backlog, self.batch
+            slots = {key: slot for batch in batches for key, slot in batch.slots.items()}
+            runs = {key: run for batch in batches for key, run in batch.runs.items()}
+        return Records(slots=list(slots.values()), runs=list(runs.values()))
 
     def keep_in_place(self) -> None:
         """Call it now and then, while holding the folder's lock."""
@@ -146,7 +176,10 @@ class Writer:
                     self._turn(store, waiting)
             except Exception as error:
                 retry_at = time.monotonic() + _RETRY_SECONDS
-                self._handle(store, error)
+                if _is_damage(error):
+                    self._replace_damaged(store)
+                else:
+                    self._fail(error)
             self._busy_since = None
             _call_all(waiting)
 
@@ -165,6 +198,7 @@ class Writer:
     def _write(self, store: Store) -> Batch:
         with self._lock:
             batch, self._backlog, flushed = self._backlog, Batch(), self.flushed
+            self._writing = batch
         try:
             if batch or self._error or store.homeless_tasks:
                 store.write(batch)
@@ -172,7 +206,8 @@ class Writer:
             with self._lock:
                 self._backlog = self._joined(batch, self._backlog)
             raise
-        self.written, self.is_behind = flushed, False
+        self.stored_below = max(self.stored_below - 1, 0, *batch.runs, *batch.slots) + 1
+        self._writing, self.written, self.is_behind = Batch(), flushed, False
         if self._error:
             self._error, self._told_at = None, 0.0
             self._tell("info", "the journal is recording again")
@@ -191,23 +226,23 @@ class Writer:
         except JournalError as error:
             if error.is_damage:
                 raise
-            self._start_afresh(store, store.path, f"{error.message}; starting a new one")
+            self._start_afresh(store, store.path, error.message)
         self.on_fresh_start()
 
-    def _start_afresh(self, store: Store, old: str, news: str) -> None:
-        started = set(self._read_bookmark().tasks)
-        is_whole = store.give_up(old, lambda task: task_key(task.name) in started)
-        lost = "" if is_whole else ", without some one-off tasks if any were waiting"
-        self._tell("warning", news + lost)
+    def _replace_damaged(self, store: Store) -> str:
+        """Returns where it is kept."""
+        aside = rescue.set_aside(store.path)
+        self._start_afresh(store, aside, f"the journal was damaged, and is kept as {aside}")
+        self.on_fresh_start()
+        return aside
 
-    def _handle(self, store: Store, error: Exception) -> str:
-        """Returns where the journal that failed now is."""
-        if isinstance(error, JournalError) and error.is_damage:
-            aside = store.set_aside()
-            news = f"the journal was damaged, and is kept as {aside}; starting a new one"
-            self._start_afresh(store, aside, news)
-            self.on_fresh_start()
-            return aside
+    def _start_afresh(self, store: Store, old: str, cause: str) -> None:
+        started, self.stored_below = set(self._read_bookmark().tasks), 0
+        is_legible = store.give_up(old, lambda task: fingerprint(task.name) in started)
+        more = "" if is_legible else ", and may lack pauses and waiting tasks"
+        self._tell("warning", f"{cause}; the new one has no history{more}", Topic.JOURNAL_LOST)
+
+    def _fail(self, error: Exception) -> None:
         if not isinstance(error, PycronError):
             self.on_failure(error)
         self.is_behind, self._error = True, str(error)
@@ -216,7 +251,10 @@ class Writer:
             self._tell("warning", self.fault or "")
         if isinstance(error, NewerJournalError):
             self._store = None
-        return store.path
+
+
+def _is_damage(error: Exception) -> bool:
+    return isinstance(error, JournalError) and error.is_damage
 
 
 def _nothing() -> None:

@@ -37,6 +37,7 @@ class Topic(StrEnum):
     """What a note is about, where an answer depends on that."""
 
     STOPPED = "stopped"
+    JOURNAL_LOST = "journal-lost"
     REDIS_AWAY = "redis-away"
     REDIS_BACK = "redis-back"
 

@@ -18,7 +18,7 @@ class Why(Enum):
     STALLED = "the scheduler was stalled or suspended"
     CLOCK_JUMPED = "the clock jumped {by} {direction}"
     REDIS_AWAY = "Redis was unreachable"
-    UNRECORDED = "the journal has no record of it, but it may have run, so it is not run again"
+    UNRECORDED = "the journal could not record what happened; what may have run is not run again"
     REMOVED = "cancelled: a reload removed the job"
     DISABLED = "cancelled: a reload disabled the job"
     NOT_NEEDED = "not needed: run {run} was still alive"

@@ -102,8 +102,9 @@ class Run(NamedTuple):
 
     @property
     def marker(self) -> str:
-        """What its processes are known by."""
-        return f"{self.owner}-{self.id}"
+        """What its processes are known by, also after a later scheduler has adopted it."""
+        first = self.reason.details.get("marker") if self.reason else None
+        return str(first or f"{self.owner}-{self.id}")
 
     @property
     def duration(self) -> float | None:

@@ -95,6 +95,9 @@ class Terminator:
             if not isinstance(error, OSError | MemoryError):  # a shortage passes
                 self._on_failure(error)
         for target in urgent:
-            if not target.pursue(census):
-                self._targets.remove(target)
-                target.done()
+            try:
+                if not target.pursue(census):
+                    self._targets.remove(target)
+                    target.done()
+            except Exception as error:
+                self._on_failure(error)

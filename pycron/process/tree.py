@@ -78,6 +78,9 @@ class Census:
                 return process
         return None
 
+    def any_marked(self, marker: str) -> Process | None:
+        return min(self._by_tag[tag_of(marker)], key=_start_of, default=None)
+
     def _count(self, process: Process) -> None:
         if _is_dead(process):
             return

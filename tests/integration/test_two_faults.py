@@ -11,7 +11,8 @@ from datetime import datetime
 
 import pytest
 
-from tests.harness import EVERY_SECOND, entry, need_namespaces, need_root, until
+from pycron.journal.bookmark import Bookmark
+from tests.harness import EVERY_SECOND, entry, is_gone, need_namespaces, need_root, until
 
 TICK = entry("tick", EVERY_SECOND, "echo $PYCRON_SCHEDULED_AT >> ticks", "catch-up=all")
 UNTIL_GO = "until test -e go; do sleep 0.05; done"
@@ -82,7 +83,7 @@ def test_nothing_that_ran_unrecorded_is_run_again(box, request, fault, stop):
     assert (box.lines("tasks"), box.lines("once")) == (["a", "b", "c"], [""])
     [doubtful] = box.runs("tick", "missed")
     [once] = box.runs("once")
-    assert "may have run" in doubtful["reason"]
+    assert "tick may have run" in box.run("why", "tick", "--at", doubtful["until"]).stdout
     assert (once["state"], once["reason"]) == ("interrupted", doubtful["reason"])
 
 
@@ -251,3 +252,131 @@ def test_a_hundred_megabytes_in_one_second_are_all_stored(box):
     box.stop()
     with closing(sqlite3.connect(box.state / "journal.db")) as db:
         assert db.execute("SELECT sum(length(data)) FROM output").fetchone() == (100_000_000,)
+
+
+def test_a_run_that_was_queued_in_quiet_and_ran_unrecorded_is_not_run_again(box):
+    box.start(entry("a", "@reboot", "echo >> ran", "initial-delay=2s"))
+    box.wait_for("a", "queued")
+    with locked(box):
+        until(lambda: "succeeded" in box.log)
+        box.stop(signal.SIGKILL)
+    box.start(entry("a", "@manual", "echo >> ran"))
+    until(lambda: not box.json("ps"))
+    assert box.lines("ran") == [""]
+
+
+def test_what_is_open_but_unrecorded_keeps_its_lock_its_timeout_and_its_retry(box):
+    box.start(
+        entry("long", "@manual", "echo $$ > pid; exec sleep 99", "lock=db timeout=5s")
+        + entry(
+            "next", "@manual", "! kill -0 $(cat pid) || grep -q Z /proc/$(cat pid)/stat", "lock=db"
+        )
+        + entry("flaky", "@manual", "test $PYCRON_ATTEMPT = 2", "retries=1 retry-delay=3s")
+    )
+    with locked(box):
+        box.run("trigger", "flaky")
+        until(lambda: "retry after" in box.log)
+        box.run("trigger", "long")
+        box.adopt(int(until(lambda: box.read("pid"))))
+        box.stop(signal.SIGKILL)
+    box.start()
+    box.run("trigger", "next", "--wait")
+    assert box.runs("long")[0]["state"] == "timed_out"
+    assert box.wait_for("flaky", "succeeded")[0]["attempt"] == 2
+
+
+def test_a_plain_crash_after_a_mass_of_endings_writes_nothing_off(box):
+    options = "lock=db retries=1"
+    box.start(
+        entry("holder", "@reboot", UNTIL_GO, "lock=db")
+        + entry("many", "@manual", "true", f"{options} shards=200")
+        + entry("waiter", "@manual", "touch done", options)
+    )
+    for order in (("trigger", "many"), ("trigger", "waiter"), ("kill", "many")):
+        box.run(*order)
+    box.stop(signal.SIGKILL)
+    box.write("go", "")
+    box.start()
+    until((box.folder / "done").exists)
+
+
+def test_a_restored_journal_repeats_no_task_even_after_an_idle_restart(box):
+    submit(box, "a")
+    shutil.copy(box.state / "journal.db", box.folder / "backup")
+    for _ in range(2):
+        box.start("")
+        until(lambda: box.runs(None, "succeeded"))
+        box.stop()
+    shutil.copy(box.folder / "backup", box.state / "journal.db")
+    box.start()
+    until(lambda: box.runs(None, "missed"))
+    assert box.lines("tasks") == ["a"]
+
+
+def test_a_task_that_waits_for_the_journal_obeys_a_pause(box):
+    box.start("", "--max-tasks", 1)
+    box.run("submit", "--", "sh", "-c", UNTIL_GO)
+    submit(box, "a")
+    until(lambda: box.runs(None, "queued"))
+    with locked(box):
+        box.write("go", "")
+        until(lambda: "tasks wait" in box.log)
+        box.run("pause", "--all")
+    until(lambda: "Everything is paused" in box.run("ls").stdout)
+    assert ([run["state"] for run in box.runs()], box.lines("tasks")) == (
+        ["succeeded", "queued"],
+        [],
+    )
+
+
+def test_a_folder_of_crontabs_is_not_made_again_for_the_state_inside_it(box):
+    box.write("app/crontab", TICK)
+    box.state = box.folder / "app/.state"
+    box.env["PYCRON_STATE_DIR"] = str(box.state)
+    box.start(file="app")
+    (box.folder / "app").rename(box.folder / "old")
+    more_ticks(box, 3)
+    assert not (box.folder / "app").exists()
+    box.write("app/crontab", TICK)
+    until(box.is_up)
+
+
+def test_commands_say_when_the_journal_is_behind_or_was_lost(box):
+    box.start(TICK)
+    box.wait_for("tick", "succeeded")
+    with locked(box):
+        until(lambda: "out of date" in box.run("ls").stdout)
+        for command in (["ps"], ["logs"], ["stats"], ["why", "tick"]):
+            assert "out of date" in box.run(*command).stderr
+        until(lambda: box.run("why", "tick").stdout.startswith("tick may have run"))
+    until(lambda: not box.run("ps").stderr)
+    box.stop()
+    (box.state / "journal.db").unlink()
+    box.start()
+    until(lambda: "had gone missing" in "".join(box.json("health")["warnings"]))
+    answer = box.run("why", "tick", "--at", box.lines("ticks")[0]).stdout
+    assert "may have run" in answer
+    assert "was lost" in answer
+
+
+def test_a_survivor_of_two_crashes_and_an_edit_is_still_ended_whole(box):
+    command = "(setsid sh -c 'echo $$ > pid; exec sleep 99' &); exec sleep 99"
+    box.start(entry("a", "@reboot", command, "timeout=5s"))
+    box.adopt(daemon := int(until(lambda: box.read("pid"))))
+    for _ in range(2):
+        box.stop(signal.SIGKILL)
+        box.start("")
+        until(lambda: "is still running" in box.runs("a")[0]["reason"])
+    until(lambda: is_gone(daemon))
+
+
+def test_a_crash_between_term_and_kill_spares_nothing(box):
+    stubborn = "sh -c 'trap \"\" TERM; echo $$ > pid; exec sleep 99' & echo $$ > top; exec sleep 99"
+    box.start(entry("a", "@reboot", stubborn, "timeout=1s kill-after=3s"))
+    box.adopt(child := int(until(lambda: box.read("pid"))))
+    until(lambda: is_gone(int(box.read("top"))))
+    ended = time.time()
+    until(lambda: Bookmark.read(str(box.state)).seen_at > ended)
+    box.stop(signal.SIGKILL)
+    box.start("")
+    until(lambda: is_gone(child))

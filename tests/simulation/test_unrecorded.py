@@ -4,7 +4,8 @@ import pytest
 
 from pycron.core import events
 from pycron.core.actions import Start
-from pycron.journal.bookmark import MAX_SHARES, MAX_TASKS, Bookmark, task_key
+from pycron.journal.bookmark import MAX_TASKS, ROOM, Arrears, Bookmark
+from pycron.journal.location import fingerprint
 from pycron.model.reason import Why
 from pycron.model.run import RUNNING, Cause, Run
 from pycron.model.state import MAX_REMOVED_JOBS, JobState, Unrecorded
@@ -75,16 +76,16 @@ RUNS = [
     Run(6, 6, "waiting", NOON, Cause.TASK),
 ]
 INBOX = [Task("gone", "", NOON), Task("new", "", NOON)]
-LEVEL = Bookmark(NOON, NOON, 7, 7, tasks=[task_key("started"), task_key("gone")])
+LEVEL = Bookmark(NOON, NOON, 7, 7, tasks=[fingerprint("started"), fingerprint("gone")])
 
 
 @pytest.mark.parametrize(
     ("changes", "runs", "tasks"),
     [
         ({"next_id": 9}, [], []),
-        ({"shares": [3]}, [3], []),
-        ({"next_id": 9, "recorded_below": 9}, [1, 3, 5], ["gone"]),
-        ({"shares": range(100, 101 + MAX_SHARES)}, [1, 3, 5], ["gone"]),
+        ({"arrears": Arrears(NOON, ended=[3])}, [3], []),
+        ({"next_id": 9, "stored_below": 9}, [1, 3, 5], ["gone"]),
+        ({"arrears": Arrears(NOON, ended=list(range(100, ROOM)))}, [1, 3, 5], ["gone"]),
     ],
     ids=["behind", "touched", "gone back", "too many to list"],
 )
@@ -94,9 +95,32 @@ def test_what_a_bookmark_puts_in_doubt(changes, runs, tasks):
     assert (lost.through, lost.runs, [task.name for task in lost.tasks]) == (NOON, runs, tasks)
 
 
-def test_a_bookmark_fits_one_block_and_a_torn_one_says_nothing():
-    whole = LEVEL._replace(shares=range(MAX_SHARES), tasks=range(MAX_TASKS)).encode()
-    assert len(whole) <= 4096
-    assert Bookmark.decode(whole + b"left over").next_id == 7
+def test_a_bookmark_keeps_its_runs_and_a_torn_one_says_nothing():
+    arrears = Arrears(NOON, [9], RUNS, [])
+    whole = LEVEL._replace(arrears=arrears, tasks=range(MAX_TASKS)).encode()
+    assert Bookmark.decode(whole + b"left over").arrears.runs == RUNS
     for torn in (b"", whole[:-1], whole[:50] + b"x" + whole[51:]):
         assert Bookmark.decode(torn) == Bookmark()
+
+
+def test_slots_under_a_recorded_pause_are_skipped_and_not_in_doubt():
+    world = World(job("a", TEN, options="catch-up=all"))
+    world.ask(events.Pause, "a", NOON + 999)
+    restart(world, 55, Unrecorded(through=NOON + 30))
+    assert world.outcomes("a") == ["skipped"]
+
+
+def test_a_run_in_doubt_leaves_its_slot_to_the_retry_that_is_known():
+    world = World(job("a", "@manual", "99 0", "retries=1"))
+    world.ask(events.Trigger, "a")
+    world.runs[2] = Run(2, 1, "a", NOON, Cause.MANUAL, attempt=2, not_before=NOON + 9)
+    world.behave = lambda run, job: (0, 0)
+    restart(world, 5, Unrecorded(through=NOON + 3, runs=[1]))
+    world.wait(10)
+    assert (world.states("a"), world.outcomes("a")) == (["interrupted", "succeeded"], ["succeeded"])
+
+
+def test_a_start_says_whether_its_run_had_been_queued():
+    world = World(job("now", "@reboot") + job("later", "@reboot", options="initial-delay=5s"))
+    world.wait(6)
+    assert [start.was_queued for start in world.seen[Start]] == [False, True]

@@ -12,7 +12,9 @@ from pycron.daemon import formats
 from pycron.errors import PycronError
 from pycron.journal import rows, schema
 from pycron.journal.batch import Batch
+from pycron.journal.bookmark import Bookmark
 from pycron.journal.reader import Journal
+from pycron.journal.restart import recover
 from pycron.journal.store import Store
 from pycron.model.output import Chunk
 from pycron.model.process import Exit
@@ -200,7 +202,7 @@ def test_an_open_run_whose_slot_is_missing_still_has_one(tmp_path):
     store, batch = Store(str(tmp_path / "journal.db"), Settings()), Batch()
     batch.add(Records(runs=[Run(7, 5, "a", 1)]))
     store.write(batch)
-    assert Journal(store.db, True).open_records().slots == [Slot(5, "a", 1)]
+    assert recover(Journal(store.db, True), Bookmark()).records.slots == [Slot(5, "a", 1)]
 
 
 def test_a_start_that_must_last_is_forced_to_disk_at_once_or_soon_after(tmp_path, monkeypatch):

@@ -9,8 +9,10 @@ from pycron.core.events import Boot, ClockStep, Load, Trigger
 from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import LocalBackend
 from pycron.daemon.decisions import Decisions
+from pycron.daemon.gate import Gate
 from pycron.daemon.loop import Loop
 from pycron.daemon.progress import Progress
+from pycron.journal.bookmark import Bookmark
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import Writer
 from pycron.model.settings import Settings
@@ -58,8 +60,8 @@ def test_a_part_that_fails_is_reported_and_stops_no_other(broken):
 def test_an_event_or_an_action_that_fails_costs_no_other(monkeypatch):
     scheduler = Scheduler(Node("here", "here"))
     journal = Writer(None, Settings(), fail)
-    progress = Progress(journal, len, Recovered(), is_alone=True)
-    decisions = Decisions(LocalBackend(scheduler, Recovered()), journal, progress)
+    gate, progress = Gate(journal, is_alone=True), Progress(journal, len, Bookmark(), {})
+    decisions = Decisions(LocalBackend(scheduler, Recovered()), journal, gate, progress)
     started = []
     decisions.on(Start, lambda start: fail() if start.job.name == "a" else None)
     decisions.on(Start, lambda start: started.append(start.job.name))

@@ -1,0 +1,62 @@
+"""What must be on record before it is acted on. A job waits a moment for that; a task, for good."""
+
+from collections.abc import Callable, Sequence
+
+from pycron.clock import NEVER, Now
+from pycron.core.actions import Action, Reply, Report, Start, Stop
+from pycron.core.events import Event, Refused
+from pycron.journal.writer import START_PATIENCE, Writer
+from pycron.model.options import CatchUp
+from pycron.model.reason import Why
+
+_LOOK_AGAIN_SECONDS = 0.02
+
+
+class Gate:
+    def __init__(self, journal: Writer, is_alone: bool) -> None:
+        self._journal = journal
+        self._is_alone = is_alone  # in a cluster, Redis has every start before it is made
+        self.held: dict[int, tuple[int, Start]] = {}  # by run, with the flush that has its start
+
+    def admit(self, actions: Sequence[Action], send: Callable[[Event], None]) -> list[Action]:
+        """Those that may be carried out now. Their records are in the journal's batch."""
+        journal = self._journal
+        if any(map(self._needs_record, actions)):
+            journal.batch.must_last = self._is_alone and any(map(_could_repeat, actions))
+            journal.flush(START_PATIENCE)
+        admitted: list[Action] = []
+        for run in [run for run, (flush, _) in self.held.items() if flush <= journal.written]:
+            admitted.append(self.held.pop(run)[1])
+        must_hold = self._is_alone and journal.written < journal.flushed
+        for action in actions:
+            if must_hold and type(action) is Start and action.run.is_task:
+                self.held[action.run.id] = journal.flushed, action
+            elif type(action) is Stop and action.run in self.held:
+                del self.held[action.run]
+                send(Refused(action.run, Why.UNTIL_RECORDED()))
+            else:
+                admitted.append(action)
+        return admitted
+
+    def deadline(self, now: Now) -> float:
+        for flush, _ in self.held.values():
+            return 0 if flush <= self._journal.written else now.monotonic + _LOOK_AGAIN_SECONDS
+        return NEVER
+
+    def give_back(self, send: Callable[[Event], None]) -> None:
+        """For the core to decide again."""
+        while self.held:
+            send(Refused(self.held.popitem()[0], Why.UNTIL_RECORDED()))
+
+    def _needs_record(self, action: Action) -> bool:
+        if type(action) is Report:  # a scheduler that missed this ending would retry the run
+            return self._is_alone and action.job is not None and action.job.options.retries > 0
+        return type(action) in (Start, Reply)
+
+
+def _could_repeat(action: Action) -> bool:
+    """Whether a scheduler that had lost the record of this start would make it again."""
+    if type(action) is not Start:
+        return False
+    run, catch_up = action.run, action.job.options.catch_up
+    return action.was_queued or run.is_task or run.attempt > 1 or catch_up is not CatchUp.NONE

@@ -1,0 +1,37 @@
+"""The runs that the last scheduler left: watched if their processes live on, and else ended."""
+
+import json
+
+from pycron.core import events
+from pycron.daemon.service import Service
+from pycron.journal.restart import Recovered
+from pycron.model.job import Job
+from pycron.model.options import read_options
+from pycron.model.reason import Why
+from pycron.model.run import RUNNING
+
+
+def take_over(service: Service, recovered: Recovered) -> None:
+    previous, runs = recovered.scheduler, recovered.records.runs
+    owners = {run.owner for run in runs if run.owner}
+    if service.settings.redis:
+        # The journal also mirrors other nodes' runs, and may have been copied from one.
+        owners &= {previous.token} if previous.node == service.node.name else set()
+    specs = {slot.id: slot.task for slot in recovered.records.slots}
+    running = [run for run in runs if run.state is RUNNING and run.owner in owners]
+    jobs = [service.job_named(run.job, specs.get(run.slot)) for run in running]
+    jobs = [_with_its_timeout(job, recovered.options.get(job.name)) for job in jobs]
+    service.runner.adopt_survivors(zip(running, jobs, strict=True), recovered.bookmark.seen_at)
+    reason = Why.STOPPED() if previous.stopped_at else Why.DIED()
+    for owner in sorted(owners):
+        service.decisions.send(events.Evict(owner, reason, recovered.bookmark.seen_at))
+
+
+def _with_its_timeout(job: Job, started_with: str | None) -> Job:
+    """A job may have been edited or removed since its run began."""
+    if started_with is None:
+        return job
+    written = json.loads(started_with)
+    limits = read_options({key: written[key] for key in written.keys() & {"timeout", "kill-after"}})
+    options = job.options._replace(timeout=limits.timeout, kill_after=limits.kill_after)
+    return job._replace(options=options)

@@ -1,0 +1,47 @@
+"""Getting what can be got from a journal that was removed or damaged."""
+
+import contextlib
+import os
+import sqlite3
+import time
+
+from pycron.errors import PycronError
+from pycron.journal import schema
+from pycron.journal.queue import JournalQueue
+from pycron.model.task import Task
+
+
+def copy(db: sqlite3.Connection, path: str) -> None:
+    """Tasks may have been submitted there meanwhile, or it may be an older copy of ours."""
+    tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'inbox'")
+    names = [name for (name,) in tables]
+    columns = f"{', '.join(Task._fields)}, delayed"
+    db.execute("ATTACH ? AS new", (path,))
+    with db:
+        db.execute("BEGIN")
+        db.execute("DELETE FROM new.runs WHERE ended_at IS NULL")
+        db.execute("DELETE FROM new.inbox WHERE name IN (SELECT job FROM main.runs)")
+        for emptied in ("jobs", "outbox"):
+            db.execute(f"DELETE FROM new.{emptied}")
+        for table in names:
+            db.execute(f"REPLACE INTO new.{table} SELECT * FROM main.{table}")
+        waiting = f"SELECT {columns} FROM main.inbox ORDER BY id"
+        db.execute(f"REPLACE INTO new.inbox ({columns}) {waiting}")
+
+
+def set_aside(path: str) -> str:
+    """Keep a damaged journal for whoever wants to repair it."""
+    aside = f"{path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    for suffix in ("-wal", "-shm", ""):
+        with contextlib.suppress(OSError):
+            os.rename(path + suffix, aside + suffix)
+    return aside
+
+
+def waiting_tasks(db: sqlite3.Connection | None, path: str) -> list[Task] | None:
+    """None if they cannot be read."""
+    try:
+        with contextlib.closing(db or schema.open_read_only(path)) as old:
+            return list(JournalQueue(old, path).everything())
+    except (sqlite3.Error, PycronError):
+        return None
