@@ -255,14 +255,16 @@ def test_a_hundred_megabytes_in_one_second_are_all_stored(box):
 
 
 def test_a_run_that_was_queued_in_quiet_and_ran_unrecorded_is_not_run_again(box):
-    box.start(entry("a", "@reboot", "echo >> ran", "initial-delay=2s"))
+    command = "echo $PYCRON_ATTEMPT >> ran; test $PYCRON_ATTEMPT = 2"
+    box.start(entry("a", "@manual", command, "retries=1 retry-delay=2s"))
+    box.run("trigger", "a")
     box.wait_for("a", "queued")
     with locked(box):
         until(lambda: "succeeded" in box.log)
         box.stop(signal.SIGKILL)
-    box.start(entry("a", "@manual", "echo >> ran"))
+    box.start()
     until(lambda: not box.json("ps"))
-    assert box.lines("ran") == [""]
+    assert box.lines("ran") == ["1", "2"]
 
 
 def test_what_is_open_but_unrecorded_keeps_its_lock_its_timeout_and_its_retry(box):

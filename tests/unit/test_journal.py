@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import time
 from contextlib import closing
 
 import pytest
@@ -16,6 +17,7 @@ from pycron.journal.bookmark import Bookmark
 from pycron.journal.reader import Journal
 from pycron.journal.restart import recover
 from pycron.journal.store import Store
+from pycron.journal.writer import Writer
 from pycron.model.output import Chunk
 from pycron.model.process import Exit
 from pycron.model.reason import Why
@@ -25,6 +27,7 @@ from pycron.model.slot import Slot
 from pycron.model.state import Records
 from pycron.process.capture import Capture
 from pycron.schedule.zones import get_zone
+from tests.harness import until
 
 
 class Recorder:
@@ -218,3 +221,19 @@ def test_a_start_that_must_last_is_forced_to_disk_at_once_or_soon_after(tmp_path
 
     writes = [(1, False), (2, True), (2.01, True), (2.1, False), (3, False)]
     assert [is_forced(*write) for write in writes] == [False, True, False, True, False]
+
+
+@pytest.mark.parametrize(("room", "kept", "warnings"), [(256, 60, 0), (1, 34, 1)])
+def test_a_busy_journal_takes_all_the_output_that_it_has_room_for(tmp_path, room, kept, warnings):
+    told, settings = [], Settings(max_journal_size=room << 20)
+    writer = Writer(str(tmp_path / "journal.db"), settings, lambda *note: told.append(note[1]))
+    for run in range(1, 61):
+        writer.batch.add(Records(runs=[Run(run, run, "a", 1)]))
+        writer.batch.add_output([Chunk(run, 0, 1, bytes(1_000_000))])
+        writer.flush()
+    stored = []
+    writer._store.tidy = lambda batch: stored.append(len(batch.output))
+    writer.recover()
+    until(lambda: stored)
+    assert writer.close(time.monotonic() + 20)
+    assert (stored, sum("were not stored" in text for text in told)) == ([kept], warnings)
