@@ -1,6 +1,5 @@
 """Carrying runs out: from the core's `Start` to the `Ended` that it gets back."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -150,8 +149,7 @@ class Runner(Part):
 
     def _process_for(self, run: Run, job: Job) -> Process:
         process = self._environments.for_run(run, job)
-        if self._directory.fault and not os.path.isabs(process.directory or ""):
-            raise PycronError(self._directory.fault)  # or it would run in the folder that is gone
+        self._directory.require(process.directory)
         return process
 
     def _not_started(self, output: RunOutput, error: Exception) -> None:
