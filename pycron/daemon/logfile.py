@@ -17,7 +17,8 @@ _FULL_IN_A_BURST = 64 << 20  # many jobs may each get a word in before they are 
 _ROOM_FOR_EVENTS = 1 << 20
 # Bytes a second. Waiting for whatever takes the log this fast is not counted as lateness.
 _PACE_OF_A_FILE, _PACE_OF_A_READER = 1 << 20, 32 << 20
-_WRITE_SIZE = 64 << 10
+# A reader gets less at a time, so that its pace can be seen.
+_WRITE_TO_A_FILE, _WRITE_TO_A_READER = 1 << 20, 64 << 10
 _LARGE_WRITE = 4 << 10
 _ROTATE_AT = 10 << 20
 _LAST_MOMENT = 0.3
@@ -131,7 +132,8 @@ class LogFile:
                 if not done:
                     self._prepare()
                 # Whole lines, so that a stop or another writer does not cut one in two.
-                end = data.rfind(b"\n", done, done + _WRITE_SIZE) + 1 or done + _WRITE_SIZE
+                limit = done + (_WRITE_TO_A_FILE if self.is_file else _WRITE_TO_A_READER)
+                end = data.rfind(b"\n", done, limit) + 1 or limit
                 count = self._send(data[done:end])
                 done += count
                 self._written += count
