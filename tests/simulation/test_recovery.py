@@ -55,7 +55,7 @@ def test_a_survivor_is_adopted_and_still_counts_for_overlap():
     world.send(events.Survived(1, 4242), events.Survived(7, 4343), events.Evict("dead", Why.DIED()))
     [run] = world.of("a")
     assert (run.state, run.owner, run.pid) == ("running", "boot1", 4242)
-    assert run.reason == Why.SURVIVING(pid=4242)
+    assert run.reason == Why.SURVIVING(pid=4242, marker="dead-1")
     assert "run 1 was still running" in world.ask(events.Trigger, "a")["error"]
 
 
