@@ -12,6 +12,7 @@ from pycron.clock import NEVER, Now, read_clocks
 from pycron.cluster import records
 from pycron.cluster.connection import Connection, LogEntry, Position, RedisAwayError
 from pycron.cluster.members import MAX_SKEW
+from pycron.cluster.outage import OutageWatch
 from pycron.cluster.participant import Participant
 from pycron.cluster.store import Store
 from pycron.cluster.upgrade import Upgrade
@@ -56,7 +57,8 @@ class RedisBackend:
         self._refuse_bad_credentials()
 
         was_here = recovered.scheduler.cluster == settings.cluster
-        known = recovered.cluster if was_here else ClusterInfo()
+        known = self._info = recovered.cluster if was_here else ClusterInfo()
+        self._own = OutageWatch(scheduler.core.node, known.concerns)
         scheduler.state.absorb(recovered.records)
         scheduler.state.next_id = recovered.next_id
         upgrade = Upgrade(connection, self._store, known.released_cursor, is_node=True)
@@ -98,12 +100,21 @@ class RedisBackend:
         return self.exchange([])
 
     def _emit(self, decision: Decision) -> None:
+        if decision.cluster:
+            self._info = decision.cluster._replace(concerns=self._own.concerns)
+            decision = decision._replace(cluster=self._info)
         self._decisions.append(decision)
         self._wake()
 
+    def _emit_own(self, decision: Decision | None) -> None:
+        if decision:
+            self._emit(decision._replace(cluster=self._info))
+
     def _take(self, batch: list[Event]) -> None:
         for event in batch:
-            if self._outage and isinstance(event, events.Request):
+            if self._outage and isinstance(event, events.Ack) and event.job is None:
+                self._emit_own(self._own.decide(event, read_clocks()))
+            elif self._outage and isinstance(event, events.Request):
                 self._emit(
                     Decision(actions=[Reply(event.ticket, {"error": self._outage, "hint": None})])
                 )
@@ -128,6 +139,8 @@ class RedisBackend:
                 pause = self._went_away(error.message)
             except Exception as error:  # a dead thread would leave a node that only looks healthy
                 pause = self._went_away(f"Redis holds data that this node cannot read: {error!r}")
+            if self._outage or self._own.is_watching:
+                self._emit_own(self._own.review(self._outage, read_clocks()))
 
     def _talk(self) -> float:
         """Returns how long there is nothing to do."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pycron.cluster.connection import Position
 from pycron.model import named
+from pycron.model.history import Note
 from pycron.model.output import Chunk, Trim
 from pycron.model.run import NOT_RUN, OPEN, TASKS, Run
 from pycron.model.slot import Slot
@@ -62,6 +63,8 @@ def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
         is_removed = job_state.job != TASKS and not job_state.signature
         if is_removed and job_state.paused_until is None:
             deleted += f"job:{job_state.job}", f"last:{job_state.job}"
+    for number, note in enumerate(change.records.notes):
+        only_logged[f"note:{number}"] = named.dumps(note)
     orders = {"set": stored, "closed": only_logged, "delete": deleted}
     admissions = list(map(encode_task, admitted))
     return named.to_json({"parent": change.parent, **orders, "admitted": admissions})
@@ -78,7 +81,7 @@ def decode_state(fields: Sequence[str]) -> Change:
 
 
 def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
-    head, slots, runs, job_states = Head(), [], [], []
+    head, slots, runs, job_states, notes = Head(), [], [], [], []
     for name, text in fields:
         match name.partition(":")[0]:
             case "head":
@@ -89,7 +92,9 @@ def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
                 runs.append(named.loads(Run, text))
             case "job":
                 job_states.append(named.loads(JobState, text))
-    found = Records(slots=sorted(slots), runs=sorted(runs), job_states=job_states)
+            case "note":
+                notes.append(named.loads(Note, text))
+    found = Records(slots=sorted(slots), runs=sorted(runs), job_states=job_states, notes=notes)
     return Change(parent=parent, head=head, records=found)
 
 

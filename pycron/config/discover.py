@@ -26,6 +26,7 @@ _SPOOLS = {
 class Skipped(NamedTuple):
     path: str
     reason: str
+    is_harmless: bool = False  # no job goes unrun by it
 
 
 class File(NamedTuple):
@@ -126,7 +127,7 @@ class Finder:
         for file in files:
             name = os.path.basename(file)
             if _LEFTOVER.fullmatch(name):
-                yield Skipped(file, "it is hidden, a backup or a read-me")
+                yield Skipped(file, "it is hidden, a backup or a read-me", is_harmless=True)
             else:
                 whole_path = os.path.join(self.named[path], name)
                 yield self.look_at(Source(file, is_system or _is_system_path(whole_path)))
@@ -143,9 +144,10 @@ class Finder:
         for path in files:
             name = os.path.basename(path)
             if self._settings.dialect == "debian" and not _DEBIAN_NAME.fullmatch(name):
-                yield Skipped(path, "Debian's cron reads only names of letters, digits, _ and -")
+                rule = "Debian's cron reads only names of letters, digits, _ and -"
+                yield Skipped(path, rule, is_harmless=bool(_LEFTOVER.fullmatch(name)))
             elif re.fullmatch(r"[.#].*|.*(~|\.rpm(save|orig|new))", name):
-                yield Skipped(path, "it is hidden or a backup")
+                yield Skipped(path, "it is hidden or a backup", is_harmless=True)
             else:
                 yield self.look_at(Source(path, system=True, discovered=True))
 

@@ -149,10 +149,12 @@ def _resolve_twins(texts: dict[Source, str], context: Context) -> list[Skipped]:
                 lines = texts[system].split("\n")
                 taken = {lines[job.line - 1].strip() for job in trial.jobs.values()}
                 texts[spool] = _without_jobs(texts[spool], taken)
-                skipped.append(Skipped(spool.path, f"its copies of the jobs in {system.path}"))
+                copies = f"its copies of the jobs in {system.path}"
+                skipped.append(Skipped(spool.path, copies, is_harmless=True))
             elif spool.owner == "root" or not trial.jobs:
                 del texts[system]
-                skipped.append(Skipped(system.path, f"its jobs run from {spool.path}"))
+                twin = f"its jobs run from {spool.path}"
+                skipped.append(Skipped(system.path, twin, is_harmless=True))
     return skipped
 
 

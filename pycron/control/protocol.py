@@ -7,23 +7,26 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from pycron.core.events import Kill, Pause, Request, Trigger
+from pycron.core.events import Ack, Kill, Pause, Request, Trigger
 from pycron.errors import NotFoundError, PycronError
 from pycron.journal.location import SOCKET
 from pycron.model.run import FOREVER
 from pycron.model.task import Task, task_spec
+from pycron.text import one_line
 
 MAX_MESSAGE = 1 << 20
 Message = dict[str, Any]
 
 _ARGUMENTS: dict[str, dict[str, tuple[type, ...]]] = {
     "status": {},
+    "concerns": {},
     "reload": {},
     "tasks": {},
     "trigger": {"job": (str,)},
     # `task` is the target's command, if it is in the queue.
     "kill": {"target": (str, int), "task": (str, type(None)), "dropped": (int, type(None))},
     "pause": {"job": (str, type(None)), "until": (float, type(None))},
+    "ack": {"job": (str, type(None)), "until": (float,)},
 }
 
 
@@ -47,14 +50,17 @@ def decode_request(line: bytes) -> Message:
 
 
 def to_event(ticket: int, request: Message) -> Request:
+    by = one_line(str(request.get("by") or ""))[:100]
     if request["command"] == "trigger":
-        return Trigger(ticket, request["job"])
+        return Trigger(ticket, request["job"], by)
     if request["command"] == "kill":
         target, command = request["target"], request["task"]
         task = Task(name=str(target), spec=task_spec(command), due=time.time()) if command else None
-        return Kill(ticket, task.name if task else target, task, request["dropped"] or 0)
+        return Kill(ticket, task.name if task else target, task, request["dropped"] or 0, by=by)
     if request["command"] == "pause":
-        return Pause(ticket, request["job"], request["until"])
+        return Pause(ticket, request["job"], request["until"], by)
+    if request["command"] == "ack":
+        return Ack(ticket, request["job"], request["until"], by)
     raise PycronError(f"{request['command']} works only on the scheduler's own machine")
 
 

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pycron.core.events import Ended
-from pycron.model.history import Entry, Topic
+from pycron.model.concern import Concern
+from pycron.model.history import Entry, Note, Topic
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent
 from pycron.model.output import Chunk, Trim
 from pycron.model.reason import Reason
 from pycron.model.run import Run, RunState
 from pycron.model.scheduler import ClusterInfo
+from pycron.model.slot import Slot
 from pycron.model.state import Records
 
 
@@ -45,10 +47,11 @@ class Report(NamedTuple):
 
 class Alert(NamedTuple):
     event: AlertEvent | None  # None for a test
-    entry: Entry
-    job: Job
+    entry: Entry | None
+    job: Job | None  # None for the scheduler's own
     failures: int = 0
     tail: bytes = b""
+    concern: Concern | None = None
 
 
 class Ping(NamedTuple):
@@ -56,6 +59,7 @@ class Ping(NamedTuple):
 
     job: Job
     signal: str
+    slot: Slot
     tail: bytes = b""
 
 
@@ -94,6 +98,7 @@ Action = (
     | Alert
     | Ping
     | Announce
+    | Note
     | Reply
     | WantTasks
     | Admitted

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pycron.core.actions import Action
 from pycron.core.state import State
+from pycron.model.history import Note, Topic
 from pycron.model.job import Job, definition_of
 from pycron.model.options import DEFAULTS, Options
 from pycron.model.pause import pause_end
@@ -57,6 +58,11 @@ class Core:
         for job in jobs.values():
             if isinstance(job.schedule, After) and job.options.enabled:
                 self.followers.setdefault(job.schedule.job, []).append(job)
+
+    def note(self, topic: Topic, text: str, job: str | None, level: str = "info") -> None:
+        """For the journal of every node, and the log of this one."""
+        self.state.put_note(note := Note(self.now, level, text, topic, job or ""))
+        self.actions.append(note)
 
     def job_of(self, run: Run) -> Job | None:
         if not run.is_task:

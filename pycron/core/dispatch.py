@@ -1,11 +1,12 @@
 """May it start? Choosing which queued runs start on this node, and saying why the rest wait."""
 
 from pycron.clock import NEVER
+from pycron.core import watching
 from pycron.core.actions import Ping, Start, Waiting
 from pycron.core.core import Core
 from pycron.core.queue import A_PAUSE, TASK_PLACES, Obstacle, is_ready
 from pycron.model.job import Job
-from pycron.model.options import Overlap
+from pycron.model.options import LEARNED, Overlap
 from pycron.model.pause import is_asked_for, why_held
 from pycron.model.reason import Reason, Why
 from pycron.model.run import RUNNING, Cause, Run
@@ -62,12 +63,16 @@ def _start(core: Core, job: Job, run: Run) -> None:
     run = run.become(
         RUNNING, owner=node.token, node=node.name, started_at=core.now, definition=definition
     )
+    if not run.is_task:
+        watching.note_start(core, run)
+    elif job.options.slow_after not in (LEARNED, NEVER):
+        run = run._replace(slow_after=job.options.slow_after)
     overlapping = sum(other.state is RUNNING for other in core.index.siblings(run))
     state.put_run(run)
     core.actions.append(Start(run, job, overlapping, was_queued=state.is_stored(run.id)))
     if job.options.ping and not (slot := state.slots[run.slot]).is_pinged:
         state.put_slot(slot._replace(is_pinged=True))
-        core.actions.append(Ping(job, "start"))
+        core.actions.append(Ping(job, "start", slot))
 
 
 def _may_run_here(core: Core, run: Run) -> bool:

@@ -3,7 +3,7 @@
 import re
 import signal
 
-from pycron.core import outcomes
+from pycron.core import outcomes, suspicion
 from pycron.core.actions import Report
 from pycron.core.core import Core
 from pycron.core.events import Ended
@@ -26,7 +26,12 @@ def finish(core: Core, run: Run, ended: Ended) -> None:
     state, reason = _judge(ended.job.options, ended)
     start = {"pid": ended.spawned.pid, "started_at": ended.spawned.at} if ended.spawned else {}
     run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
-    end(core, core.jobs.get(run.job, ended.job), run, ended.tail)
+    last_words = outcomes.LastWords(ended.tail, wrote_to_stderr=bool(ended.stderr))
+    if state is SUCCEEDED and ended.stderr:
+        lines = suspicion.doubtful_lines(ended.job, core.state.of(run.job), ended.stderr)
+        run = run._replace(warning=lines[0] if lines else None)
+        last_words = last_words._replace(doubtful=tuple(map(suspicion.fingerprint, lines)))
+    end(core, core.jobs.get(run.job, ended.job), run, last_words)
 
 
 def cancel(core: Core, run: Run, reason: Reason, state_if_waiting: RunState = KILLED) -> None:
@@ -45,12 +50,14 @@ def cut_short(
     return run.become(state, reason=reason, ended_at=at, not_before=None, node=node)
 
 
-def end(core: Core, job: Job | None, run: Run, tail: bytes = b"") -> None:
+def end(
+    core: Core, job: Job | None, run: Run, words: outcomes.LastWords = outcomes.NO_WORDS
+) -> None:
     if job and run.state in FAILURES:
         run = _plan_retry(core, job, run)
     record(core, job, run)
     if run.retry_at is None:
-        outcomes.share_ended(core, job, run, tail)
+        outcomes.share_ended(core, job, run, words)
 
 
 def record(core: Core, job: Job | None, run: Run) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pycron.model.concern import Fault
 from pycron.model.job import Job
 from pycron.model.process import Exit
 from pycron.model.reason import Reason, Why
@@ -37,6 +38,12 @@ class Outage(NamedTuple):
     """No slot could be claimed for a while."""
 
 
+class Faults(NamedTuple):
+    """All that is now wrong with this scheduler, by subject."""
+
+    faults: Mapping[str, Fault]
+
+
 class Spawned(NamedTuple):
     run: int
     pid: int
@@ -61,6 +68,7 @@ class Ended(NamedTuple):
     verdict: RunState | None = None
     reason: Reason | None = None
     spawned: Spawned | None = None  # if the core has not heard of that yet
+    stderr: Sequence[str] = ()  # a few of its lines
 
 
 class Survived(NamedTuple):
@@ -109,6 +117,7 @@ class Admit(NamedTuple):
 class Trigger(NamedTuple):
     ticket: int
     job: str
+    by: str = ""  # who asked
 
 
 class Kill(NamedTuple):
@@ -122,6 +131,7 @@ class Kill(NamedTuple):
     task: Task | None = None
     dropped: int = 0
     reason: Reason = Reason(Why.KILLED)
+    by: str = ""
 
 
 class Pause(NamedTuple):
@@ -130,9 +140,19 @@ class Pause(NamedTuple):
     ticket: int
     job: str | None
     until: float | None
+    by: str = ""
 
 
-Request = Trigger | Kill | Pause
+class Ack(NamedTuple):
+    """Quiet a job's open concerns, or with None the scheduler's."""
+
+    ticket: int
+    job: str | None
+    until: float
+    by: str = ""
+
+
+Request = Trigger | Kill | Pause | Ack
 Event = (
     Load | Boot | Drain | ClockStep | Outage | Spawned | Refused | Ended | Survived | Evict
-) | (Reclaim | Inherit | InheritedRunEnded | Admit | Request)
+) | (Faults | Reclaim | Inherit | InheritedRunEnded | Admit | Request)

@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import TypeVar
 
+from pycron.clock import NEVER
 from pycron.core.queue import A_PAUSE, TASK_PLACES, ReadyQueue, is_ready
 from pycron.core.timers import Timetable
-from pycron.model.run import FOREVER, QUEUED, RUNNING, Run, Share
+from pycron.model.run import FOREVER, QUEUED, RUNNING, TASKS, Run, Share
 from pycron.model.state import JobState
 
 K = TypeVar("K")
@@ -25,6 +26,10 @@ class Index:
         self.running_tasks: Counter[str | None] = Counter()
         self.waiting_tasks: dict[str, int] = {}  # by lock
         self.retrying_tasks: dict[str, int] = {}
+        self.timed_tasks: set[int] = set()  # running, with a `slow-after`
+        self.unreviewed: dict[str, None] = {}  # the jobs that have changed, in order
+        self.reviews: Timetable[str] = Timetable()
+        self._review_at: dict[str, float] = {}
         self._by_job: dict[str, dict[Share, dict[int, Run]]] = {}
 
     def has_runs(self, job: str) -> bool:
@@ -38,15 +43,32 @@ class Index:
         others = self._by_job.get(run.job, {}).get(run.share, {})
         return [other for other in others.values() if other.id != run.id]
 
+    def review_by(self, time: float, job: str) -> None:
+        """A job has one timer, which is only ever brought forward, so quick runs add none."""
+        if time < self._review_at.get(job, NEVER):
+            self._review_at[job] = time
+            self.reviews.add(time, job)
+
+    def take_unreviewed(self, now: float) -> list[str]:
+        for time, job in self.reviews.pop_due(now):
+            if self._review_at.get(job) == time:
+                del self._review_at[job]
+                self.unreviewed[job] = None
+        return list(self.unreviewed)
+
     def replace_job(self, before: JobState | None, job_state: JobState) -> None:
         job, due, paused_until = job_state.job, job_state.due, job_state.paused_until
         self._job_states[job] = job_state
+        if job != TASKS or job_state.watch:
+            self.unreviewed[job] = None
         if due is not None and (before is None or before.due != due):
             self.due.add(due, job)
             if self.due.size > 3 * len(self._job_states) + 1000:
                 self.rebuild_due()  # a node that does not claim never pops its old entries
         if before is None or before.paused_until != paused_until:
             self.ready.wake_all(A_PAUSE)
+            if job == TASKS and paused_until != (before and before.paused_until):
+                self.unreviewed.update(dict.fromkeys(self._job_states))
             if paused_until and paused_until < FOREVER:
                 self.pauses.add(paused_until, job)
 
@@ -54,6 +76,7 @@ class Index:
         """Entries may have been taken out while a job was not loaded, or by a failed decision."""
         self.rebuild_due()
         self.ready.rebuild()
+        self.unreviewed.update(dict.fromkeys(self._job_states))
         for run in self._runs.values():
             if run.not_before is not None:
                 self.delays.add(run.not_before, run.id)
@@ -88,6 +111,7 @@ class Index:
             self.delays.add(run.not_before, run.id)
         elif run.state is QUEUED and not is_ready(before):
             self.ready.push(run)
+            self.unreviewed[run.family] = None
 
     def _forget(self, run: Run) -> None:
         del self._runs[run.id]
@@ -101,6 +125,11 @@ class Index:
             del self._by_job[run.job]
 
     def _count(self, run: Run, change: int) -> None:
+        if not run.is_task:
+            self.unreviewed[run.job] = None
+        elif run.slow_after and run.state is RUNNING:
+            (self.timed_tasks.add if change > 0 else self.timed_tasks.discard)(run.id)
+            self.unreviewed[TASKS] = None
         if run.state is RUNNING:
             self.running[run.owner] += change
             if run.is_task:

@@ -3,8 +3,9 @@
 import math
 import zlib
 
-from pycron.core import due, endings
+from pycron.core import concerns, due, endings, watching
 from pycron.core.core import Core
+from pycron.model.concern import Trouble
 from pycron.model.job import Job, hold_until
 from pycron.model.pause import why_skipped
 from pycron.model.reason import Why
@@ -32,6 +33,8 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
                 signature=signature, since=since, mark=mark, due=None
             )
             state.put_job(_begin(core, job, fresh))
+            if not concerns.current(core, job.name, Trouble.LATE):
+                state.put_watch(job.name, missed=None)
         elif after_downtime:
             _resume(core, job, job_state)
     _retire_the_rest(core)
@@ -68,6 +71,7 @@ def _notice_clock_back(core: Core) -> None:
         due.follow_clock_back(core, behind)
         if not core.view.peers:
             due.shift_delays(core, -behind)
+            watching.shift(core, -behind)
 
 
 def _signature(job: Job) -> int:
@@ -102,6 +106,7 @@ def _retire_the_rest(core: Core) -> None:
     for job_state in [each for each in state.job_states.values() if each.job not in core.jobs]:
         if job_state.signature:
             state.put_job(job_state._replace(signature=0, due=None))
+            concerns.close_all(core, job_state.job)
     for run in [run for run in state.runs.values() if run.state is QUEUED and not run.is_task]:
         if run.job not in core.jobs:
             endings.cancel(core, run, Why.REMOVED(), SKIPPED)

@@ -1,18 +1,24 @@
-"""What became of the slot, and what follows from that? Streaks, alerts, pings and followers."""
+"""What became of the slot, and what follows from that? Concerns, alerts, pings and followers."""
 
+from typing import NamedTuple
+
+from pycron.core import concerns, suspicion, watching
 from pycron.core.actions import Alert, Ping, Report
 from pycron.core.core import Core
-from pycron.model.history import Entry
+from pycron.model.concern import Concern, Trouble
+from pycron.model.history import Entry, describe_outcome
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent
 from pycron.model.reason import Reason, Why
 from pycron.model.run import (
     FAILED,
     FAILURES,
+    INTERRUPTED,
     MISSED,
     NOT_RUN,
     SKIPPED,
     SUCCEEDED,
+    TIMED_OUT,
     Cause,
     Run,
     RunState,
@@ -22,14 +28,26 @@ from pycron.model.state import LETTERS
 from pycron.schedule.triggers import Delay
 
 _STRIP_LENGTH = 30
-_REMINDER_SECONDS = 3600
+_FAILURE_VERBS = {FAILED: "failed", TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
+_MENDED_BY_SUCCESS = (Trouble.FAILING, Trouble.SUSPECT, Trouble.STALE)
 _GIVING_WAY = {
     *(Why.STILL_RUNNING, Why.STILL_WAITING, Why.ALREADY_QUEUED, Why.STILL_UNTAGGED),
     *(Why.LATER_SLOT, Why.TOO_MANY_RUNS, Why.REPLACED),
 }
 
 
-def share_ended(core: Core, job: Job | None, run: Run, tail: bytes = b"") -> None:
+class LastWords(NamedTuple):
+    """What the core knows of a run's output."""
+
+    tail: bytes = b""
+    wrote_to_stderr: bool = False
+    doubtful: tuple[int, ...] = ()  # fingerprints of the lines behind its warning
+
+
+NO_WORDS = LastWords()
+
+
+def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WORDS) -> None:
     """That was the last attempt of its shard or node. The slot ends with the last of those."""
     before = slot = core.state.slots[run.slot]
     if run.state is not SUCCEEDED:
@@ -39,13 +57,17 @@ def share_ended(core: Core, job: Job | None, run: Run, tail: bytes = b"") -> Non
     core.state.put_slot(slot)
     if job is None:
         return
-    entry = Entry(run, slot.task)
+    entry, tail = Entry(run, slot.task), words.tail
+    if run.state is SUCCEEDED:
+        _share_succeeded(core, job, entry, words, ends_slot=slot.outcome is SUCCEEDED)
     # One failed shard settles it, so nobody waits for the others to be told.
     if run.state is not SUCCEEDED and slot.worst in FAILURES and before.worst not in FAILURES:
         _failed(core, job, entry, tail)
         _ping(core, job, slot, run, tail)
     elif run.state is MISSED and before.worst is not MISSED:
         _missed(core, job, entry)
+        if job.name in core.jobs:
+            watching.note_passed(core, entry)
     if slot.outcome is SUCCEEDED:
         _succeeded(core, job, entry, tail)
     if slot.outcome and slot.outcome not in FAILURES:
@@ -59,6 +81,7 @@ def pass_over(core: Core, job: Job, slot: Slot, outcome: RunState, reason: Reaso
     slot = slot._replace(
         outcome=outcome, reason=reason, until=until, ended_at=core.now, node=core.node.name
     )
+    watching.note_passed(core, Entry.of_passed(slot))
     if (stretch := state.stretches.get(job.name)) and _continues(stretch, slot):
         state.put_slot(
             stretch._replace(size=stretch.size + slot.size, until=until, ended_at=core.now)
@@ -104,16 +127,25 @@ def shortfall_of(run: Run) -> RunState:
 
 
 def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
-    """One alert for a streak of failures, then a reminder every hour. A task is judged alone."""
-    job_state = core.state.of(entry.run.family)
-    streak, alerted_at = job_state.streak + 1, job_state.alerted_at
-    is_news = alerted_at is None or abs(core.now - alerted_at) >= _REMINDER_SECONDS
-    if entry.run.is_task:
+    """A task, or a removed job's run, is judged alone. Else it counts until a later success."""
+    run, job_state = entry.run, core.state.of(entry.run.family)
+    if run.is_task or not job_state.signature:
         _alert(core, AlertEvent.FAILURE, job, entry, 1, tail)
-    elif is_news and streak >= job.options.notify_after:
-        _alert(core, AlertEvent.FAILURE, job, entry, streak, tail)
-        alerted_at = core.now
-    core.state.put_job(job_state._replace(streak=streak, alerted_at=alerted_at))
+        core.state.put_job(job_state._replace(streak=job_state.streak + run.is_task))
+    elif run.scheduled_at >= job_state.succeeded_through:
+        core.state.put_job(job_state._replace(streak=job_state.streak + 1))
+        is_guard = suspicion.is_guards_refusal(job, run)
+        reason = Why.GUARD_REFUSED(run=run.id) if is_guard else _why_failing(run)
+        failing = Concern(Trouble.FAILING, job.name, reason, core.now, entry, is_guard=is_guard)
+        known = concerns.current(core, job.name, Trouble.FAILING)
+        if known and known.entry and known.entry.run.scheduled_at > run.scheduled_at:
+            failing = known  # it stays about the latest slot
+        concerns.hold(core, failing, tail)
+
+
+def _why_failing(run: Run) -> Reason:
+    verb = _FAILURE_VERBS.get(run.state, "was a retry that did not start")
+    return Why.LAST_FAILED(run=run.id, ending=f"{verb}: {describe_outcome(run)}")
 
 
 def _missed(core: Core, job: Job, entry: Entry) -> None:
@@ -127,24 +159,67 @@ def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
             last.state is SUCCEEDED or last.attempt == 1
         )
         status = last.exit.code or 128 + (last.exit.signal or 0)
-        core.actions.append(Ping(job, "0" if is_fine else str(status), tail))
+        core.actions.append(Ping(job, "0" if is_fine else str(status), slot, tail))
+
+
+def _share_succeeded(
+    core: Core, job: Job, entry: Entry, words: LastWords, *, ends_slot: bool
+) -> None:
+    run, job_state = entry.run, core.state.of(entry.run.job)
+    if run.warning:
+        reason = Why.FALSE_SUCCESS(run=run.id, line=run.warning)
+        suspect = Concern(Trouble.SUSPECT, job.name, reason, core.now, entry, lines=words.doubtful)
+        if run.is_task:
+            concerns.alert(core, Alert(AlertEvent.SUSPECT, entry, job, 0, words.tail, suspect))
+        elif job_state.signature and run.scheduled_at >= job_state.succeeded_through:
+            concerns.hold(core, suspect, words.tail)
+    elif job_state.signature:  # a false success teaches nothing about the real ones
+        silent = min(job_state.silent_successes + ends_slot, suspicion.SILENT_SUCCESSES)
+        silent = 0 if words.wrote_to_stderr else silent
+        successes = min(job_state.successes + ends_slot, watching.SUCCESSES_TO_LEARN_FROM)
+        if (silent, successes) != (job_state.silent_successes, job_state.successes):
+            core.state.put_job(job_state._replace(silent_successes=silent, successes=successes))
+        watching.note_duration(core, run, ends_slot=ends_slot)
 
 
 def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
-    job_state = core.state.of(entry.run.family)
-    was_alerted = job_state.alerted_at is not None and not entry.run.is_task
-    is_recovery = was_alerted and AlertEvent.RECOVERY in job.options.notify_on
-    event = AlertEvent.RECOVERY if is_recovery else AlertEvent.SUCCESS
-    _alert(core, event, job, entry, job_state.streak, tail)
-    if job_state.streak or job_state.alerted_at:
-        core.state.put_job(job_state._replace(streak=0, alerted_at=None))
+    run, job_state = entry.run, core.state.of(entry.run.family)
+    if run.is_task and job_state.streak:
+        core.state.put_job(job_state._replace(streak=0))
+    is_recovery = not run.is_task and _mend(core, job, entry, tail)
+    if not is_recovery:
+        _alert(core, AlertEvent.SUCCESS, job, entry, job_state.streak, tail)
     core.due_followers += core.followers.get(job.name, ())
 
 
+def _mend(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
+    """Clear what this success answers, which is nothing about a later slot."""
+    run, job_state = entry.run, core.state.of(job.name)
+    streak, answered = job_state.streak, []
+    for concern in job_state.concerns:
+        about = concern.entry.run if concern.entry else None
+        is_later = about is None or (about.scheduled_at <= run.scheduled_at)
+        if concern.cleared_at is not None or concern.kind not in _MENDED_BY_SUCCESS:
+            continue
+        if concern.kind is Trouble.FAILING and not is_later:
+            return False
+        if is_later and not (about and about.slot == run.slot and about.warning):
+            answered.append(concern.kind)
+    if run.scheduled_at < job_state.succeeded_through:
+        return False
+    done = job_state._replace(streak=0, succeeded_through=run.scheduled_at, done_at=core.now)
+    core.state.put_job(done)
+    for kind in answered:
+        concerns.clear(core, job.name, kind)
+    if job_state.alerted_at is None:
+        return False
+    watching.review_job(core, job)  # if this run was the slow one, that is over too
+    return concerns.recover(core, job, entry, streak, tail)
+
+
 def _alert(core: Core, event: AlertEvent, job: Job, entry: Entry, streak: int, tail: bytes) -> None:
-    options = job.options
-    if (options.notify or options.notify_command) and event in options.notify_on:
-        core.actions.append(Alert(event=event, entry=entry, job=job, failures=streak, tail=tail))
+    if event in job.options.notify_on:
+        concerns.alert(core, Alert(event=event, entry=entry, job=job, failures=streak, tail=tail))
 
 
 def _rearm_delay(core: Core, name: str) -> None:

@@ -1,9 +1,10 @@
 """Runs whose scheduler died, fell silent, was upgraded, or could not start them."""
 
-from pycron.core import dispatch, endings, outcomes
+from pycron.core import concerns, dispatch, endings, outcomes
 from pycron.core.actions import Stop
 from pycron.core.core import Core
 from pycron.core.events import Evict, Inherit, Reclaim, Survived
+from pycron.model.concern import Trouble
 from pycron.model.options import CatchUp
 from pycron.model.reason import Reason, Why
 from pycron.model.run import (
@@ -94,6 +95,8 @@ def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
     if run.state is INTERRUPTED:
         job_state = job_state._replace(interrupted=max(0, job_state.interrupted - 1))
     core.state.put_job(job_state)
+    if not job_state.streak:
+        concerns.clear(core, run.family, Trouble.FAILING)
     return slot
 
 

@@ -1,14 +1,17 @@
-"""What users ask of a running scheduler: trigger, kill, pause and resume."""
+"""What users ask of a running scheduler: trigger, kill, pause, resume and ack."""
 
 from typing import Any
 
-from pycron.core import admission, endings, pauses
+from pycron.core import admission, concerns, endings, pauses
 from pycron.core.core import Core
-from pycron.core.events import Kill, Pause, Request, Trigger
+from pycron.core.events import Ack, Kill, Pause, Request, Trigger
 from pycron.errors import NotFoundError, PycronError, suggest
+from pycron.model.history import Topic
 from pycron.model.job import Job
-from pycron.model.run import TASKS, Cause
+from pycron.model.run import FOREVER, TASKS, Cause
 from pycron.model.task import batch_of, is_batch_name
+from pycron.text import listing
+from pycron.units import rough_duration
 
 _MOST_NAMED = 1000  # a reply must fit in one message
 
@@ -16,11 +19,13 @@ _MOST_NAMED = 1000  # a reply must fit in one message
 def answer(core: Core, request: Request) -> dict[str, Any]:
     match request:
         case Trigger():
-            return _trigger(core, _job(core, request.job))
+            return _trigger(core, request)
         case Kill():
             return _kill(core, request)
         case Pause():
             return _pause(core, request)
+        case Ack():
+            return _ack(core, request)
 
 
 def _job(core: Core, name: str) -> Job:
@@ -29,18 +34,33 @@ def _job(core: Core, name: str) -> Job:
     return core.jobs[name]
 
 
-def _trigger(core: Core, job: Job) -> dict[str, Any]:
+def _note(core: Core, request: Request, topic: Topic, text: str, job: str | None) -> None:
+    core.note(topic, f"{text}, by {request.by}" if request.by else text, job)
+
+
+def _span(core: Core, until: float) -> str:
+    return f" for {rough_duration(max(0, round(until - core.now)))}" if until < FOREVER else ""
+
+
+def _trigger(core: Core, request: Trigger) -> dict[str, Any]:
+    job = _job(core, request.job)
     slot = admission.open_slot(core, job, core.now, Cause.MANUAL)
     if slot.reason:
         raise PycronError(
             f"{job.name} was not started: {slot.reason} (overlap={job.options.overlap})",
             "wait for it, or end it with `pycron kill`",
         )
+    _note(core, request, Topic.TRIGGER, f"triggered run {slot.id}", job.name)
     return {"job": job.name, "runs": list(range(slot.id, core.state.next_id))}
 
 
 def _pause(core: Core, request: Pause) -> dict[str, Any]:
     name = _job(core, request.job).name if request.job else TASKS
+    what = "" if request.job else " everything"
+    if request.until is None:
+        _note(core, request, Topic.RESUME, f"resumed{what}", name)
+    else:
+        _note(core, request, Topic.PAUSE, f"paused{what}{_span(core, request.until)}", name)
     if request.until is not None:
         pauses.pause(core, name, request.until)
     elif request.job:
@@ -73,4 +93,18 @@ def _kill(core: Core, kill: Kill) -> dict[str, Any]:
     for run in found:
         endings.cancel(core, run, kill.reason)
     name = target if isinstance(target, str) else found[0].job
+    count = len(found) + dropped
+    what = f"run {found[0].id}" if found and count == 1 else f"{count:,} runs"
+    _note(core, kill, Topic.KILL, f"killed {what}", name)
     return {"job": name, "runs": [run.id for run in found], "dropped": dropped}
+
+
+def _ack(core: Core, ack: Ack) -> dict[str, Any]:
+    name = _job(core, ack.job).name if ack.job else TASKS
+    if not (quieted := concerns.acknowledge(core, name, ack.until)):
+        raise PycronError(
+            f"{ack.job or 'the scheduler'} has no open concern", "`pycron status` lists them"
+        )
+    kinds = list(dict.fromkeys(concern.kind for concern in quieted))
+    _note(core, ack, Topic.ACK, f"acknowledged {listing(kinds)}{_span(core, ack.until)}", name)
+    return {"job": ack.job, "kinds": kinds}

@@ -1,6 +1,7 @@
 """The core's one entrance: events and the time in, actions out.
 
 A slot is handed from `due` to `admission`, `dispatch`, `endings` and `outcomes`, in that order.
+Then `watching` looks at what has changed.
 """
 
 from collections.abc import Iterable
@@ -17,10 +18,12 @@ from pycron.core import (
     recovery,
     requests,
     unrecorded,
+    watching,
 )
 from pycron.core.actions import Action, Admitted, Announce, Drained, Reply, Stop
 from pycron.core.core import Core, Node, View
 from pycron.core.events import Event
+from pycron.core.faults import FaultWatch
 from pycron.core.tasks import TaskIntake
 from pycron.errors import NotFoundError, PycronError
 from pycron.model.options import DEFAULTS, Options
@@ -37,6 +40,7 @@ class Scheduler:
         self.state = self.core.state
         self._dispatcher = dispatch.Dispatcher(self.core)
         self._intake = TaskIntake(self.core)
+        self._faults = FaultWatch(self.core)
         self._gap = due.STALL
         self._draining = self._is_aside = False
         self.claimed_through: float | None = None
@@ -69,6 +73,10 @@ class Scheduler:
         """The wall time at which `handle` has work even if nothing happens."""
         if self._draining or self._is_aside:
             return NEVER
+        review = self.core.index.reviews.earliest() if self.core.view.claims else NEVER
+        return min(self._next_timer(), review, self._faults.deadline)
+
+    def _next_timer(self) -> float:
         index = self.core.index
         slot = index.due.earliest() if self.core.view.claims else NEVER
         return min(
@@ -77,13 +85,18 @@ class Scheduler:
 
     def _settle(self) -> None:
         core = self.core
-        if not (self._draining or self._is_aside):
-            if self.deadline() <= core.now:
+        is_working = not (self._draining or self._is_aside)
+        if is_working:
+            if self._next_timer() <= core.now:
                 self._fire_timers()
             self.claimed_through = core.now
             self._dispatcher.start_ready()
             self._intake.ask_if_low()
         dispatch.explain_waits(core)
+        if is_working:
+            self._faults.review()
+            if core.view.claims:
+                watching.review(core)
         for run in map(self.state.runs.__getitem__, core.index.stopping):
             if run.owner == core.node.token and run.stop_requested:
                 core.actions.append(Stop(run.id, KILLED, run.stop_requested))
@@ -114,6 +127,8 @@ class Scheduler:
                 self._step_clock(event.seconds)
             case events.Outage():
                 self._gap = due.OUTAGE
+            case events.Faults():
+                self._faults.hear(event.faults)
             case events.Survived():
                 recovery.adopt_survivor(core, event)
             case events.Evict():
@@ -158,6 +173,7 @@ class Scheduler:
         core.actions.append(Announce(str(jump)))
         if not core.view.peers:
             due.shift_delays(core, seconds)
+            watching.shift(core, seconds)
         if seconds > 0:
             self._gap = due.Gap(jump)
         elif core.view.claims:

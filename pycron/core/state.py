@@ -4,12 +4,13 @@ Alone, a scheduler owns it. In a cluster each node holds a copy, and `undo` take
 that another node beat it to. Every change goes through one of the `put` methods.
 """
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pycron.core.index import Index
+from pycron.model.history import Note
 from pycron.model.run import OPEN, Run
 from pycron.model.slot import Slot
-from pycron.model.state import JobState, Records
+from pycron.model.state import NO_WATCH, JobState, Records
 
 K = TypeVar("K")
 
@@ -57,6 +58,14 @@ class State:
         self._job_states_before.setdefault(job_state.job, before)
         self.index.replace_job(before, job_state)
 
+    def put_watch(self, job: str, **changes: Any) -> None:
+        job_state = self.of(job)
+        if (watch := job_state.watched._replace(**changes)) != job_state.watched:
+            self.put_job(job_state._replace(watch=None if watch == NO_WATCH else watch))
+
+    def put_note(self, note: Note) -> None:
+        self._notes.append(note)
+
     def forget_job(self, job: str) -> None:
         """Only from memory, and for good: no `undo` brings it back."""
         if job not in self._job_states_before:
@@ -78,6 +87,7 @@ class State:
             slots=list(self._changed_slots.values()),
             runs=list(self.changed_runs.values()),
             job_states=[self.job_states[job] for job in self._job_states_before],
+            notes=self._notes,
         )
 
     def everything(self) -> Records:
@@ -94,6 +104,7 @@ class State:
         self._runs_before: dict[int, Run | None] = {}
         self._job_states_before: dict[str, JobState | None] = {}
         self._stretches_before: dict[str, Slot | None] = {}
+        self._notes: list[Note] = []
         self._next_id_before = self.next_id
 
     def undo(self) -> None:
@@ -106,6 +117,7 @@ class State:
             self.index.replace_run(None, run)
         for job, job_state in self._job_states_before.items():
             del self.job_states[job]
+            self.index.unreviewed[job] = None  # its timer may have been used up
             if job_state:
                 self.index.replace_job(None, job_state)
         self.next_id = self._next_id_before

@@ -11,6 +11,7 @@ from pycron.control.protocol import Message
 from pycron.control.server import Respond, Server
 from pycron.core import events
 from pycron.daemon import leftovers, signals
+from pycron.daemon.faults import SWAP_SECONDS, FaultReport, faults_of_files
 from pycron.daemon.home import Home
 from pycron.daemon.reload import Jobs, Reloader
 from pycron.daemon.requests import Requests
@@ -20,12 +21,15 @@ from pycron.daemon.tasks import TaskFeed
 from pycron.journal.ownership import Ownership
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import START_PATIENCE
+from pycron.model.concern import Fault
 from pycron.model.history import Topic
+from pycron.model.run import TASKS
 from pycron.model.scheduler import SchedulerInfo
 from pycron.part import EverySecond
 from pycron.text import plural, valid
 
 _LOAD_PATIENCE = 5.0
+_JOURNAL_PATIENCE = 60
 
 
 class Lifetime(EverySecond):
@@ -36,6 +40,7 @@ class Lifetime(EverySecond):
         self._load_errors: list[str] = []
         self._started_at = time.time()
         self._is_stopping = False
+        self._had_jobs = _was_emptied(service.recorder.recovered)
         self._feed = TaskFeed(
             service.journal, service.poller, service.decisions, service.node.max_tasks
         )
@@ -43,7 +48,9 @@ class Lifetime(EverySecond):
             service.settings, service.supervisor, service.environments, service.recorder
         )
         requests = Requests(service, self._feed, self._reload)
-        parts = [self._feed, self, sidecars]
+        self._file_faults: dict[str, Fault] = {}
+        self._faults = self._watch_for_faults()
+        parts = [self._feed, self, sidecars, self._faults]
         if ownership:
             server = Server(ownership.folder, service.poller, requests.serve)
             parts += (
@@ -54,6 +61,16 @@ class Lifetime(EverySecond):
         service.signals.on(signals.RELOAD, lambda _: self._reload())
         service.signals.on(signals.STOP, self._stop_on)
         service.journal.on_fresh_start = lambda: service.poller.post(self._restate)
+
+    def _watch_for_faults(self) -> FaultReport:
+        service = self._service
+        faults = FaultReport(service.decisions.send)
+        here = f" of {service.node.name}" if service.settings.redis else ""
+        faults.watch(f"journal{here}", lambda: service.journal.fault, _JOURNAL_PATIENCE)
+        faults.watch(f"failure{here}", lambda: service.failure)
+        faults.watch("directory", lambda: service.directory.fault, SWAP_SECONDS)
+        faults.sources.append(lambda: self._file_faults)
+        return faults
 
     def begin(self, loaded: Loaded) -> None:
         service, settings = self._service, self._service.settings
@@ -67,6 +84,7 @@ class Lifetime(EverySecond):
         leftovers.take_over(service, recovered)
         service.decisions.send(events.Boot())
         service.notifier.resume(recovered.outbox, service.job_named)
+        self._faults.report()
         service.decisions.decide()
         if len(service.jobs) > 1000:  # or the first slots would not wait for the journal
             service.journal.flush(_LOAD_PATIENCE)
@@ -86,6 +104,7 @@ class Lifetime(EverySecond):
     def _on_change(self, jobs: Jobs | None, loaded: Loaded) -> None:
         if not self._is_stopping:
             self._take(jobs, loaded)
+            self._faults.report()
             self._service.decisions.decide()
 
     def _users_paths(self) -> list[str]:
@@ -120,6 +139,10 @@ class Lifetime(EverySecond):
 
     def _take(self, jobs: Jobs | None, loaded: Loaded, *, is_first: bool = False) -> None:
         self._report_problems(loaded)
+        self._file_faults = faults_of_files(loaded)
+        self._had_jobs |= bool(loaded.jobs)
+        if self._had_jobs and jobs is not None and not (loaded.jobs or self._file_faults):
+            self._file_faults["jobs"] = Fault("a reload has left no job at all", SWAP_SECONDS)
         if jobs is not None:
             self._service.load(jobs, loaded.jobs.values(), is_first=is_first)
             self._note("info", f"{'loaded' if is_first else 'reloaded'} {plural(len(jobs), 'job')}")
@@ -162,6 +185,12 @@ class Lifetime(EverySecond):
         self._describe_self()
         self._service.decisions.backend.restate()
         self._feed.poke()
+
+
+def _was_emptied(recovered: Recovered) -> bool:
+    """A restart does not make up for a reload that left no job."""
+    states = (each for each in recovered.records.job_states if each.job == TASKS)
+    return any(each.subject == "jobs" and each.is_open for one in states for each in one.concerns)
 
 
 def _reload_reply(jobs: int, loaded: Loaded) -> Message:

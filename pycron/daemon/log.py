@@ -15,7 +15,7 @@ from pycron.daemon import formats
 from pycron.daemon.backpressure import Backpressure, Delay
 from pycron.daemon.logfile import LogFile
 from pycron.daemon.strays import Strays
-from pycron.model.history import Entry, describe_ending, describe_failure
+from pycron.model.history import Entry, Note, describe_ending, describe_failure
 from pycron.model.job import Job
 from pycron.model.output import STDERR, STREAM_NAMES
 from pycron.model.run import FAILURES, NOT_RUN, SKIPPED, SUCCEEDED, Run
@@ -89,6 +89,10 @@ class Log(Part):
         oldest = time.monotonic() - _REPEAT_SECONDS
         said = self._said_at.items()
         self._said_at = {key: at for key, at in said if at > oldest or key.startswith("once")}
+
+    def note(self, note: Note) -> None:
+        fields = {"event": note.topic, "job": note.job} if note.job else {"event": note.topic}
+        self.say(note.level, note.text, fields)
 
     def problem(self, problem: Problem) -> None:
         place = {"file": valid(problem.file), "line": problem.line}

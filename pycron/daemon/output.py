@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from pycron.clock import NEVER, Now
 from pycron.daemon.backpressure import Delay
 from pycron.daemon.log import Log
+from pycron.daemon.stderr import StderrSample
 from pycron.model.job import Job
-from pycron.model.output import Chunk, Trim, with_gaps_marked
+from pycron.model.output import STDERR, Chunk, Trim, with_gaps_marked
 from pycron.model.run import Run
 from pycron.part import Part
 from pycron.process.capture import Capture
@@ -26,6 +27,7 @@ class RunOutput:
         self.run, self.job = run, job
         self.stored = Capture(run.id, job.options.max_output)
         self.mailed = Capture(run.id, _MAX_MAIL) if wants_mail else None
+        self.stderr: StderrSample | None = None
         self.unfinished_lines: dict[int, bytes] = {}  # by stream
         self.delay = Delay()
         self.is_over = False  # what a background child prints from then on is only logged
@@ -56,6 +58,9 @@ class Output(Part):
             self._unsaved.add(output)
             if output.mailed:
                 output.mailed.add(stream, data)
+            if stream == STDERR:
+                output.stderr = output.stderr or StderrSample()
+                output.stderr.add(data)
         self._log_lines(output, stream, data)
         return len(data) >= _FLOOD and self._log.holds_up(output.delay, stream)
 

@@ -8,6 +8,9 @@ from pycron.control.server import Respond
 from pycron.core.actions import Reply
 from pycron.daemon.service import Service
 from pycron.daemon.tasks import TaskFeed
+from pycron.model import named
+
+_MOST_CONCERNS = 300  # a reply must fit in one message
 
 
 class Requests:
@@ -26,6 +29,11 @@ class Requests:
                     service.failure or service.directory.fault or service.decisions.backend.fault
                 )
                 respond({"fault": fault, "journal_fault": service.journal.fault})
+            case "concerns":  # for when the journal is behind
+                held = (each.concerns for each in list(service.scheduler.state.job_states.values()))
+                still_open = (each for each in itertools.chain(*held) if each.is_open)
+                first = itertools.islice(still_open, _MOST_CONCERNS)
+                respond({"concerns": list(map(named.dumps, first))})
             case "tasks":
                 self._feed.poke()
                 respond({})

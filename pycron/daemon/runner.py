@@ -191,6 +191,7 @@ class Runner(Part):
             exit=ending,
             tail=output.stored.tail,
             spawned=self._new_pids.pop(run, None),
+            stderr=output.stderr.lines() if output.stderr else (),
         )
         if stop := self._stops.pop(run, None):
             ended = ended._replace(verdict=stop.verdict, reason=stop.reason)

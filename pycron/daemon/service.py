@@ -19,6 +19,7 @@ from pycron.daemon.signals import Signals
 from pycron.environment import Environments
 from pycron.journal.ownership import Ownership
 from pycron.journal.restart import Recovered
+from pycron.model.history import Note
 from pycron.model.job import Job
 from pycron.model.options import Options
 from pycron.model.settings import Settings
@@ -52,6 +53,7 @@ class Service:
             settings.keep_env, in_cluster=bool(settings.redis), directory=settings.directory
         )
         self.node = _this_node(settings, self.supervisor.capacity)
+        self.scheduler = Scheduler(self.node, task_defaults)
         self.decisions = Decisions(
             self._backend(self.recorder.recovered),
             self.journal,
@@ -77,6 +79,7 @@ class Service:
         if settings.log_level == "debug":
             self.decisions.on(actions.Waiting, log.waiting)
         self.decisions.on(actions.Announce, self._announce)
+        self.decisions.on(Note, log.note)
         self.decisions.on(actions.Ping, self.notifier.ping)
         self._parts = [self.signals, self.supervisor, self.decisions, self.runner, output, outbox]
 
@@ -102,12 +105,11 @@ class Service:
         self.recorder.note(news.level, news.text, news.topic)
 
     def _backend(self, recovered: Recovered) -> Backend:
-        scheduler = Scheduler(self.node, self.task_defaults)
         if not self.settings.redis:
-            return LocalBackend(scheduler, recovered)
+            return LocalBackend(self.scheduler, recovered)
         from pycron.cluster.backend import RedisBackend
 
-        return RedisBackend(scheduler, recovered, self.settings, self.poller.post)
+        return RedisBackend(self.scheduler, recovered, self.settings, self.poller.post)
 
     def report_failure(self, error: Exception) -> None:
         """Work may have been lost with it, so `health` fails from now on."""

@@ -48,6 +48,7 @@ class Batch:
             self.runs[run.id] = run
         for job_state in records.job_states:
             self.job_states[job_state.job] = job_state
+        self.notes += records.notes
 
     def add_output(self, items: Iterable[Chunk | Trim], limit: float = math.inf) -> None:
         for item in items:

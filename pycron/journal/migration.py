@@ -43,7 +43,8 @@ _VIEWS = {
             CASE WHEN pinned AND digest THEN 'node' WHEN pinned THEN 'boot' END AS pin,
             priority, lock, not_before, {_as_reason("waited")} AS waited, owner, node,
             NULL AS definition, pid, started_at, {_as_reason("stop_requested")} AS stop_requested,
-            ended_at, {_as_reason("reason")} AS reason, retry_at, exit_code, signal AS exit_signal,
+            ended_at, {_as_reason("reason")} AS reason, retry_at, NULL AS warning,
+            NULL AS slow_after, 0 AS clock_steps, exit_code, signal AS exit_signal,
             cpu_seconds AS exit_cpu_seconds, max_rss AS exit_max_rss,
             output_bytes AS exit_output_bytes, result AS exit_result
         FROM main.{{runs}} AS old WHERE {_HAS_RUN}""",
@@ -55,13 +56,16 @@ _VIEWS = {
             CASE WHEN NOT {_HAS_RUN} THEN {_as_reason("reason")} END AS reason,
             CASE WHEN NOT {_HAS_RUN} THEN node END AS node, slots AS size, last_slot AS until
         FROM main.{{runs}} AS old WHERE id = {_SLOT}""",
-    "job_states": "SELECT * FROM main.standings WHERE job != '(upgraded nodes)'",
+    "job_states": """
+        SELECT *, 0 AS started_through, 0 AS succeeded_through, NULL AS done_at,
+            NULL AS waiting_since, 0 AS successes, 0 AS silent_successes, NULL AS watch
+        FROM main.standings WHERE job != '(upgraded nodes)'""",
     "notes": """
         SELECT id, at, level, text, CASE
             WHEN text = 'stopped' THEN 'stopped'
             WHEN text = 'Redis is back' THEN 'redis-back'
             WHEN text LIKE 'Redis %no slot is claimed%' THEN 'redis-away'
-        END AS topic FROM main.{notes}""",
+        END AS topic, '' AS job FROM main.{notes}""",
 }
 _NO_DEFINITIONS = "CREATE TEMP TABLE definitions (job, digest, trigger, zone, command, options)"
 

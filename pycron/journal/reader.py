@@ -16,6 +16,7 @@ from pycron.journal.queue import JournalQueue
 from pycron.journal.rows import R
 from pycron.journal.schema import IS_PASSED_OVER, translated
 from pycron.model import named
+from pycron.model.concern import Concern
 from pycron.model.history import Entry, Note, Topic
 from pycron.model.job import Definition, Listing
 from pycron.model.output import Chunk
@@ -208,6 +209,13 @@ class Journal:
         return self._select(
             rows.JOB_STATES, f"WHERE streak > 0 AND streak >= ? AND {loaded}", streak
         )
+
+    def concerns(self) -> list[Concern]:
+        """The open ones. A cluster forgets a removed job, so its last row here may be old."""
+        is_loaded = f"(job = '{TASKS}' OR job IN (SELECT name FROM jobs WHERE name = job))"
+        watched = self._select(rows.JOB_STATES, f"WHERE watch NOT NULL AND {is_loaded}")
+        found = chain(self.cluster().concerns, *(job_state.concerns for job_state in watched))
+        return [concern for concern in found if concern.is_open]
 
     def overdue(self, before: float) -> list[JobState]:
         return self._select(rows.JOB_STATES, "WHERE due < ? LIMIT 5", before)

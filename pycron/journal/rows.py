@@ -8,6 +8,7 @@ from json import loads
 from typing import Any, Generic, TypeVar, get_origin
 
 from pycron.model import named
+from pycron.model.concern import Watch
 from pycron.model.history import Note
 from pycron.model.job import Definition, Listing
 from pycron.model.output import Chunk
@@ -23,6 +24,7 @@ _read_reason = lru_cache(maxsize=256)(partial(named.loads, Reason))
 _write_reason = lru_cache(maxsize=256)(lambda why, *details: named.dumps(why(**dict(details))))
 
 sqlite3.register_adapter(Reason, lambda reason: _write_reason(reason.why, *reason.details.items()))
+sqlite3.register_adapter(Watch, named.dumps)
 sqlite3.register_adapter(dict, named.to_json)
 # sqlite3 looks for an adapter for each of these, and failing to find one doubles the cost of a row.
 sqlite3.register_adapter(type(None), {None: None}.get)
@@ -77,6 +79,8 @@ def _reader_for(hint: Any) -> Callable[[Any], Any] | None:
     kind = named.plain_type(hint)
     if kind is Reason:
         return _read_reason
+    if kind is Watch:
+        return partial(named.loads, Watch)
     if isinstance(kind, type) and issubclass(kind, Enum):
         return {member.value: member for member in kind}.__getitem__
     return loads if get_origin(kind) is Mapping else None

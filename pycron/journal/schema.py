@@ -25,7 +25,8 @@ HISTORY_TABLES = """
         scheduled_at REAL NOT NULL, cause TEXT, state TEXT NOT NULL, attempt INTEGER, shard INTEGER,
         pin TEXT, priority INTEGER, lock TEXT, not_before REAL, waited TEXT, owner TEXT, node TEXT,
         definition INTEGER, pid INTEGER, started_at REAL, stop_requested TEXT, ended_at REAL,
-        reason TEXT, retry_at REAL, exit_code INTEGER, exit_signal INTEGER, exit_cpu_seconds REAL,
+        reason TEXT, retry_at REAL, warning TEXT, slow_after REAL, clock_steps NUMERIC,
+        exit_code INTEGER, exit_signal INTEGER, exit_cpu_seconds REAL,
         exit_max_rss INTEGER, exit_output_bytes INTEGER, exit_result TEXT
     );
     CREATE TABLE definitions (
@@ -36,9 +37,13 @@ HISTORY_TABLES = """
         job TEXT PRIMARY KEY, signature INTEGER, since INTEGER, mark INTEGER, due NUMERIC,
         hold INTEGER, paused_until REAL, succeeded INTEGER, failed INTEGER, timed_out INTEGER,
         killed INTEGER, interrupted INTEGER, skipped INTEGER, missed INTEGER, streak INTEGER,
-        alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT
+        alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT, started_through NUMERIC,
+        succeeded_through NUMERIC, done_at REAL, waiting_since REAL, successes INTEGER,
+        silent_successes INTEGER, watch TEXT
     ) WITHOUT ROWID;
-    CREATE TABLE notes (id INTEGER PRIMARY KEY, at REAL, level TEXT, text TEXT, topic TEXT);
+    CREATE TABLE notes (
+        id INTEGER PRIMARY KEY, at REAL, level TEXT, text TEXT, topic TEXT, job TEXT
+    );
 """
 HISTORY_INDEXES = f"""
     CREATE INDEX runs_by_job ON runs (job, id);
@@ -50,6 +55,7 @@ HISTORY_INDEXES = f"""
     CREATE INDEX passed ON slots (id, ended_at) WHERE {IS_PASSED_OVER};
     CREATE INDEX passed_by_job ON slots (job, id) WHERE {IS_PASSED_OVER};
     CREATE INDEX failing ON job_states (job) WHERE streak > 0;
+    CREATE INDEX watched ON job_states (job) WHERE watch NOT NULL;
 """
 # These are as they were in version 1, so a task can be submitted to a journal of either.
 _OTHER_TABLES = """

@@ -34,21 +34,29 @@ class Entry(NamedTuple):
 
 
 class Topic(StrEnum):
-    """What a note is about, where an answer depends on that."""
+    """What a note is about."""
 
     STOPPED = "stopped"
     JOURNAL_LOST = "journal-lost"
     REDIS_AWAY = "redis-away"
     REDIS_BACK = "redis-back"
+    TRIGGER = "trigger"
+    KILL = "kill"
+    PAUSE = "pause"
+    RESUME = "resume"
+    ACK = "ack"
+    CONCERN = "concern"
+    CLEARED = "cleared"
 
 
 class Note(NamedTuple):
-    """Something that happened to the scheduler itself."""
+    """Something that happened, other than a run."""
 
     at: float
     level: str
     text: str
     topic: Topic | None = None
+    job: str = ""
 
 
 def describe_outcome(run: Run) -> str:
@@ -57,6 +65,8 @@ def describe_outcome(run: Run) -> str:
         return str(run.waited or "")
     if run.reason:
         return str(run.reason)
+    if run.warning:
+        return f"but it wrote: {run.warning}"
     return f"exit {run.exit.code}" if run.exit.code else ""
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from pycron.model.options import DEFAULTS, Options, write_options
-from pycron.schedule.triggers import Schedule, anchored
+from pycron.schedule.triggers import Reboot, Schedule, anchored
 from pycron.schedule.zones import Zone
 from pycron.text import valid
 
@@ -42,6 +42,10 @@ class Job(NamedTuple):
     # Without one, `command` goes to the shell; with one, `command` is only for show.
     program: tuple[str, ...] | None = None
     call: Call | None = None
+
+    @property
+    def is_at_boot(self) -> bool:
+        return isinstance(self.schedule, Reboot)
 
     def as_if_started(self, now: int) -> tuple[Schedule, int]:
         """Its schedule for a scheduler that starts now, and the instant that its slots follow."""

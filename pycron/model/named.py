@@ -48,7 +48,7 @@ def plain_type(hint: Any) -> Any:
 
 def _record_in(hint: Any) -> Any:
     """The kind of record that a field holds, alone or in a list."""
-    held = get_args(hint)[0] if get_origin(hint) in (list, Sequence) else hint
+    held = get_args(hint)[0] if get_origin(hint) in (list, tuple, Sequence) else hint
     return held if hasattr(held, "_fields") else None
 
 
@@ -68,7 +68,8 @@ def _reader(hint: Any) -> Callable[[Any], Any] | None:
     if (held := _record_in(hint)) is hint:
         return partial(from_named, hint)
     if held:
-        return lambda items: [from_named(held, item) for item in items]
+        gather = tuple if get_origin(hint) is tuple else list
+        return lambda items: gather(from_named(held, item) for item in items)
     if get_origin(hint) is tuple:
         return tuple
     return hint if isinstance(hint, type) and issubclass(hint, Enum) else None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from enum import StrEnum
 from typing import Annotated, Any, NamedTuple
 
+from pycron.clock import NEVER
 from pycron.errors import PycronError, suggest
 from pycron.schedule.zones import get_zone
 from pycron.text import listing, mask
@@ -29,6 +30,11 @@ class AlertEvent(StrEnum):
     RECOVERY = "recovery"
     SUCCESS = "success"
     MISSED = "missed"
+    LATE = "late"
+    SLOW = "slow"
+    SUSPECT = "suspect"
+    STALE = "stale"
+    SCHEDULER = "scheduler"
 
 
 class MailOn(StrEnum):
@@ -104,6 +110,16 @@ def _positive(read: Callable[[str], float]) -> Callable[[str], float]:
     return read_positive
 
 
+def _time_limit_or(**words: float) -> Kind:
+    def read(text: str) -> float:
+        return words[text] if text in words else _positive(parse_duration)(text)
+
+    def write(value: float) -> str:
+        return {value: word for word, value in words.items()}.get(value) or format_duration(value)
+
+    return Kind("|".join(["DURATION", *words]), read, write)
+
+
 def _read_urls(text: str) -> tuple[str, ...]:
     urls = tuple(filter(None, re.split(r",?\s+|,(?=env:|\w+://)", text)))
     if not all(re.match(r"env:\w+$|[A-Za-z][A-Za-z0-9+]*://", url) for url in urls):
@@ -127,7 +143,9 @@ URLS = Kind("URL", _read_urls, list)
 HOOK = Kind("COMMAND", str)
 OVERLAP, CATCH_UP, MAIL_ON, NODES = map(_member_of, (Overlap, CatchUp, MailOn, Nodes))
 EVENTS = _list_of(_member_of(AlertEvent))
-_USUAL_EVENTS = (AlertEvent.FAILURE, AlertEvent.RECOVERY)
+_USUAL_EVENTS = tuple(event for event in AlertEvent if event not in ("success", "missed"))
+LEARNED = 0.0
+LATE_LIMIT, SLOW_LIMIT = _time_limit_or(none=NEVER), _time_limit_or(auto=LEARNED, none=NEVER)
 CODES = _list_of(_integer(0, 255))
 PRIORITY = _integer(-1_000_000, 1_000_000)
 COUNT = _integer(1, 1000)
@@ -161,6 +179,9 @@ class Options(NamedTuple):
     max_memory: Annotated[int | None, SIZE_LIMIT, "Memory that each process may allocate"] = None
     max_cpu_time: Annotated[float | None, TIME_LIMIT, "CPU time for each process"] = None
     python: Annotated[str | None, PATH, "The interpreter for a call job"] = None
+    late_after: Annotated[float, LATE_LIMIT, "A slot with no start for this long is late"] = 900.0
+    slow_after: Annotated[float, SLOW_LIMIT, "A run that lasts this long is slow"] = LEARNED
+    stale_after: Annotated[float | None, TIME_LIMIT, "No success for this long is stale"] = None
     notify: Annotated[tuple[str, ...], URLS, "Apprise URLs to alert, or env:NAME"] = ()
     notify_command: Annotated[str | None, HOOK, "A shell hook; gets the alert as JSON"] = None
     notify_on: Annotated[tuple[AlertEvent, ...], EVENTS, "What to alert about"] = _USUAL_EVENTS

@@ -1,10 +1,16 @@
 """What a run printed."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 STDOUT, STDERR = 1, 2
 STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr"}
+# How dash, bash and BusyBox say that they could not find, run or open something.
+SHELL_COMPLAINT = re.compile(
+    r"(\S*/)?(ba|da|a)?sh: .*"
+    r"(not found|Permission denied|No such file or directory|cannot (open|create|execute))"
+)
 
 
 class Chunk(NamedTuple):

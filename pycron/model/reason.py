@@ -67,6 +67,20 @@ class Why(Enum):
     TAKEN_OVER = "another node has taken it over"
     FORGOTTEN = "Redis no longer has its outcome"
 
+    # Concerns.
+    LAST_FAILED = "run {run} {ending}"
+    FAILED_BEFORE = "its last slot failed"
+    GUARD_REFUSED = "run {run} exited 1 with no output, as its guard does to say no"
+    SLOT_MISSED = "the slot of {at} was missed: {cause}"
+    UNSTARTED = "run {run} has had no start for over {limit}: {cause}"
+    OVER_SLOW_AFTER = "run {run} has lasted over {limit} (slow-after)"
+    LONGER_THAN_USUAL = "run {run} has lasted over {limit}, at least three times its usual longest"
+    PAST_NEXT_SLOT = "run {run} has lasted over {limit}, and its next slot has come"
+    STILL_GOING = "run {run} has lasted over {limit}"
+    FALSE_SUCCESS = "run {run} counts as a success, but wrote: {line}"
+    NOTHING_DONE = "no slot has been done for over {limit} (stale-after)"
+    FAULT = "{fault}"
+
     UNCODED = "{text}"  # recorded when reasons had no codes
     UNKNOWN = "for a reason that only a newer pycron knows"
 

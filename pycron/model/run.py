@@ -81,6 +81,9 @@ class Run(NamedTuple):
     ended_at: float | None = None
     reason: Reason | None = None
     retry_at: float | None = None
+    warning: str | None = None  # the line of stderr that casts doubt on its success
+    slow_after: float | None = None  # a task's own; a job's is in its options
+    clock_steps: float = 0  # how far the clock was moved while it ran
     exit: Exit = Exit()
 
     def become(self, state: RunState, **changes: Any) -> "Run":
@@ -110,4 +113,4 @@ class Run(NamedTuple):
     def duration(self) -> float | None:
         if self.started_at is None or self.ended_at is None:
             return None
-        return max(0.0, self.ended_at - self.started_at)
+        return max(0.0, self.ended_at - self.started_at - self.clock_steps)

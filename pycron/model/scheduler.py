@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pycron.model.concern import Concern
+
 
 class SchedulerInfo(NamedTuple):
     """The running or the last scheduler. From outside a cluster, only its name and zone."""
@@ -42,3 +44,4 @@ class ClusterInfo(NamedTuple):
     cursor: tuple[int, int] = (0, 0)
     released_cursor: tuple[int, int] = (0, 0)
     waiting_tasks: int = 0
+    concerns: Sequence[Concern] = ()  # this node's own, about Redis

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pycron.model.concern import Concern, Watch
+from pycron.model.history import Note
 from pycron.model.run import Run, RunState
 from pycron.model.slot import Slot
 from pycron.model.task import Task
 
 MAX_REMOVED_JOBS = 10_000  # whose totals and history are kept
+NO_WATCH = Watch()
 LETTERS = {
     RunState.SUCCEEDED: "+",
     RunState.FAILED: "F",
@@ -37,16 +40,34 @@ class JobState(NamedTuple):
     skipped: int = 0
     missed: int = 0
     streak: int = 0  # slots that have failed in a row
-    alerted_at: float | None = None
+    alerted_at: float | None = None  # while a recovery is owed
     last_run: int | None = None
     last_success: float | None = None
     recent: str = ""  # `LETTERS`, oldest first
+    started_through: float = 0  # the latest slot that has started
+    succeeded_through: float = 0
+    done_at: float | None = None  # when that succeeded
+    waiting_since: float | None = None  # with a run that could start, and none running
+    # These two stop counting once there are enough to judge by.
+    successes: int = 0
+    silent_successes: int = 0  # in a row, with nothing on stderr
+    watch: Watch | None = None
+
+    @property
+    def watched(self) -> Watch:
+        return self.watch or NO_WATCH
+
+    @property
+    def concerns(self) -> Sequence[Concern]:
+        """With those that have cleared in the last hour."""
+        return self.watch.concerns if self.watch else ()
 
 
 class Records(NamedTuple):
     slots: Sequence[Slot] = ()
     runs: Sequence[Run] = ()
     job_states: Sequence[JobState] = ()
+    notes: Sequence[Note] = ()
 
 
 class Unrecorded(NamedTuple):

@@ -12,7 +12,7 @@ from pycron.model.history import describe_outcome
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent
 from pycron.model.process import Process
-from pycron.model.run import FAILURES, INTERRUPTED, TIMED_OUT
+from pycron.model.run import FAILURES, INTERRUPTED, TIMED_OUT, Run
 from pycron.notify.backlog import Delivery
 from pycron.notify.fitting import OUTPUT_HEADING
 from pycron.notify.targets import DELIVERY_PROGRAM, resolve
@@ -20,6 +20,13 @@ from pycron.text import decode, plural, printable
 from pycron.units import rough_duration
 
 _HEADLINES = {TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
+_EVENT_HEADLINES = {
+    AlertEvent.FAILURE: "is failing",
+    AlertEvent.RECOVERY: "recovered",
+    AlertEvent.SUCCESS: "succeeded",
+    AlertEvent.SCHEDULER: "has a fault",
+    None: "sent a test alert",
+}
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _NETWORK_VARIABLES = (
     *_PROXY_VARIABLES,
@@ -29,38 +36,42 @@ _NETWORK_VARIABLES = (
 
 
 def alert_body(alert: Alert, node: str) -> dict[str, Any]:
-    run, output = alert.entry.run, printable(decode(alert.tail))
-    node, scheduled_at = run.node or node, alert.job.zone.iso(run.scheduled_at)
-    headline = {
-        AlertEvent.FAILURE: _HEADLINES.get(run.state, "failed"),
-        AlertEvent.RECOVERY: "recovered",
-        AlertEvent.SUCCESS: "succeeded",
-        AlertEvent.MISSED: f"missed {plural(alert.entry.size, 'run')}",
-        None: "sent a test alert",
-    }[alert.event]
-    message = "\n".join([f"Job: {run.job}", f"Node: {node}", *_facts(alert, scheduled_at)])
+    run, output = alert.entry.run if alert.entry else None, printable(decode(alert.tail))
+    name, node = alert.job and alert.job.name, (run and run.node) or node
+    scheduled_at = alert.job.zone.iso(run.scheduled_at) if alert.job and run else None
+    lines = [f"Job: {name}"] if name else []
+    lines += [f"Node: {node}", *([f"Concern: {alert.concern.words}"] if alert.concern else [])]
+    message = "\n".join([*lines, *(_facts(alert, run, scheduled_at) if run else ())])
     if output.strip():
         message += OUTPUT_HEADING + output.rstrip()
     return {
         "event": alert.event or "test",
-        "job": run.job,
+        "job": name,
         "node": node,
-        "run": run.id,
-        "state": run.state,
-        "reason": run.reason and str(run.reason),
-        "exit_code": run.exit.code,
-        "attempt": run.attempt,
+        "run": run and run.id,
+        "state": run and run.state,
+        "reason": run and run.reason and str(run.reason),
+        "exit_code": run and run.exit.code,
+        "attempt": run and run.attempt,
         "scheduled_at": scheduled_at,
-        "duration": run.duration,
+        "duration": run and run.duration,
         "failures": alert.failures,
         "output": output,
-        "title": f"{run.job} {headline} on {node}",
+        "title": f"{name or 'pycron'} {_headline(alert)} on {node}",
         "message": message,
     }
 
 
-def _facts(alert: Alert, scheduled_at: str) -> Iterator[str]:
-    run, outcome = alert.entry.run, describe_outcome(alert.entry.run)
+def _headline(alert: Alert) -> str:
+    if alert.entry and alert.event is AlertEvent.FAILURE:
+        return _HEADLINES.get(alert.entry.run.state, "failed")
+    if alert.entry and alert.event is AlertEvent.MISSED:
+        return f"missed {plural(alert.entry.size, 'run')}"
+    return _EVENT_HEADLINES.get(alert.event, f"is {alert.event}")
+
+
+def _facts(alert: Alert, run: Run, scheduled_at: str | None) -> Iterator[str]:
+    outcome = describe_outcome(run)
     yield f"Status: {run.state} ({outcome})" if outcome else f"Status: {run.state}"
     if run.duration is not None:
         yield f"Duration: {rough_duration(run.duration)}"

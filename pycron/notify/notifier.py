@@ -36,10 +36,12 @@ class Notifier:
         self._settings, self._node, self._warn = settings, node, outbox.warn
 
     def alert(self, alert: Alert) -> None:
+        if alert.job is None:
+            return
         body = messages.alert_body(alert, self._node)
         for channel in messages.alert_channels(alert.job):
             key = os.urandom(8).hex()
-            stored = {"channel": channel, "task": alert.entry.task, "alert": body}
+            stored = {"channel": channel, "task": alert.entry and alert.entry.task, "alert": body}
             self._journal.batch.outbox[key] = json.dumps(stored)
             self._send_alert(key, alert.job, channel, body)
 
@@ -108,7 +110,7 @@ class Notifier:
             self._send("mail", job, 0, build, _MAIL_TRIES)
 
     def ping(self, ping: Ping) -> None:
-        job, signal, tail = ping
+        job, signal, _, tail = ping
         for index, url in enumerate(job.options.ping):
             build = partial(messages.ping, self._environments, job, url, signal, tail)
             self._send("ping", job, index, build, _PING_TRIES)

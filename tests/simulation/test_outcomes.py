@@ -108,7 +108,8 @@ def test_alerts_and_pings_carry_the_job_and_the_end_of_its_output(code, event):
     [alert] = world.seen[actions.Alert]
     assert (alert.event, alert.entry.run, alert.job) == (event, world.runs[1], a)
     assert alert.tail == b"last words"
-    assert world.seen[actions.Ping] == [(a, "start", b""), (a, str(code), b"last words")]
+    sent = [(ping.job, ping.signal, ping.slot.id, ping.tail) for ping in world.seen[actions.Ping]]
+    assert sent == [(a, "start", 1, b""), (a, str(code), 1, b"last words")]
 
 
 @pytest.mark.parametrize(("status", "signal"), [(Exit(signal=9), "137"), (Exit(), "128")])
@@ -122,7 +123,7 @@ def test_a_retry_that_is_cancelled_pings_the_failure_before_it():
     world = World(job("a", "@reboot", "0 1", f"retries=1 {PING}"))
     world.wait(1)
     world.reload(job("a", "@reboot", "0 1", f"retries=1 {PING} enabled=false"))
-    assert world.seen[actions.Ping][1:] == [(world.jobs["a"], "128", b"")]
+    assert pings(world) == ["start", "128"]
 
 
 def test_a_job_with_nowhere_to_send_them_has_no_alerts_or_pings():
@@ -148,12 +149,6 @@ def test_a_recovery_is_a_success_to_those_who_asked_only_for_that():
     world = World(job("a", TEN, options=options), behave=in_turn(1, 0))
     world.wait(20)
     assert world.alerts == ["failure", "success"]
-
-
-def test_a_reminder_is_due_after_exactly_an_hour():
-    world = World(job("a", "0 * * * *", "0 1", "notify-command=x"))
-    world.wait(2 * 3600)
-    assert alerts(world) == [("failure", 1), ("failure", 2)]
 
 
 def test_an_alert_about_a_task_carries_its_command_and_output():

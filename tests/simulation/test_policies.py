@@ -127,15 +127,15 @@ def test_kill_cancels_a_pending_retry(make_world):
     assert world.states("a") == ["failed", "killed"]
 
 
-def test_a_job_that_keeps_failing_alerts_once_an_hour(make_world):
+def test_a_job_that_keeps_failing_alerts_once_and_then_reminds(make_world):
     codes = iter([1] * 130 + [0] * 9)
     world = make_world(
         job("a", "* * * * *", "0", "notify=json://h notify-after=3"),
         behave=lambda run, job: (0, next(codes)),
     )
     world.wait(135 * 60)
-    assert world.alerts == ["failure", "failure", "failure", "recovery"]
-    assert [alert.failures for alert in world.seen[actions.Alert]] == [3, 63, 123, 130]
+    assert world.alerts == ["failure", "failure", "recovery"]
+    assert [alert.failures for alert in world.seen[actions.Alert]] == [3, 62, 130]
 
 
 def test_only_the_last_attempt_alerts(make_world):

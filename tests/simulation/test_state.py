@@ -90,8 +90,8 @@ def test_only_what_is_open_is_kept_but_every_change_is_stored():
     assert state.everything() == opened
     state.put_run(ended := run.become(SUCCEEDED))
     state.put_slot(closed := Slot(1, "a", NOON, outcome=SUCCEEDED))
-    assert state.changes() == ([closed], [ended], [])
-    assert state.everything() == ([], [], [JobState("a")])
+    assert state.changes() == Records([closed], [ended], [], [])
+    assert state.everything() == Records([], [], [JobState("a")])
     assert not state.index.has_runs("a")
 
 

@@ -44,7 +44,7 @@ class World:
         self.zone, self.behave, self.limits = zone, behave, limits
         self.slots, self.runs, self.job_states = {}, {}, {}
         self.seen = defaultdict(list)
-        self.boots = 0
+        self.notes, self.boots = [], 0
         self.jobs = load(text, zone)
         self.start()
 
@@ -56,7 +56,7 @@ class World:
         self.boots += 1
         self.scheduler = Scheduler(Node(f"boot{self.boots}", "here", **self.limits))
         self.clock, self.timeouts = ClockWatch(self.now), Timeouts()
-        self.live, self.exits = {}, []
+        self.live, self.exits, self.stderr = {}, [], {}
         slots = [slot for slot in self.slots.values() if not slot.outcome]
         runs = [run for run in self.runs.values() if run.state in OPEN]
         self.scheduler.state.absorb(Records(slots, runs, self.job_states.values()))
@@ -95,12 +95,14 @@ class World:
         self.slots.update((slot.id, slot) for slot in records.slots)
         self.runs.update((run.id, run) for run in records.runs)
         self.job_states.update((job_state.job, job_state) for job_state in records.job_states)
+        self.notes += records.notes
 
     def carry_out(self, decided):
         for action in decided:
             self.seen[type(action)].append(action)
             if isinstance(action, actions.Start):
-                seconds, code = self.behave(action.run, action.job)
+                seconds, code, *stderr = self.behave(action.run, action.job)
+                self.stderr[action.run.id] = stderr
                 self.live[action.run.id] = action
                 self.timeouts.start(action.run.id, action.job.options.timeout, self.monotonic)
                 heapq.heappush(self.exits, (self.monotonic + seconds, action.run.id, code, ()))
@@ -129,9 +131,10 @@ class World:
             if start := self.live.pop(run, None):
                 self.timeouts.end(run)
                 verdict, reason = stop or (None, None)
-                yield events.Ended(
-                    run, start.job, self.wall, Exit(code), verdict=verdict, reason=reason
-                )
+                stderr = self.stderr.pop(run, ())
+                status = Exit(code, output_bytes=len("".join(stderr)))
+                ended = events.Ended(run, start.job, self.wall, status, stderr=stderr)
+                yield ended._replace(verdict=verdict, reason=reason)
 
     def of(self, name):
         """Its history, as `logs` lists it."""
@@ -151,6 +154,15 @@ class World:
         """When each run began, in seconds after noon."""
         began = (start.run for start in self.seen[actions.Start] if start.run.job == name)
         return [round(run.started_at - NOON, 3) for run in began]
+
+    @property
+    def concerns(self):
+        held = (each for job_state in self.job_states.values() for each in job_state.concerns)
+        return [concern for concern in held if concern.is_open]
+
+    @property
+    def loud(self):
+        return [(each.job, each.kind) for each in self.concerns if not each.is_quiet]
 
     @property
     def alerts(self):

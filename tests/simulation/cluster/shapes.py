@@ -75,7 +75,7 @@ def records_of(slots, runs):
 def read_commit(body):
     """The digest of the crontab in force after it, the records that it wrote, and their slots."""
     change = records.decode_change(body)
-    slots, runs, _ = change.records
+    slots, runs = change.records.slots, change.records.runs
     return change.head.crontab, records_of(slots, runs), slots
 
 

@@ -1,0 +1,200 @@
+"""The life of a concern: raised, quieted, alerted, reminded of, and cleared."""
+
+from collections.abc import Iterable
+
+from pycron.clock import NEVER
+from pycron.core.actions import Alert
+from pycron.core.core import Core
+from pycron.model.concern import MAILED, Concern, Trouble
+from pycron.model.history import Entry, Topic
+from pycron.model.job import Job
+from pycron.model.options import AlertEvent
+from pycron.model.run import SUCCEEDED, TASKS
+from pycron.model.state import LETTERS
+
+_HOUR, _DAY = 3600, 86400
+_RETURNS_OF_A_FLAP = 3
+_MAX_ACCEPTED = 100
+
+
+def current(core: Core, family: str, kind: Trouble, subject: str = "") -> Concern | None:
+    """The one whose cause still holds, which that of a flapping one may not."""
+    known = _known(core, family, (kind, subject))
+    return known if known and known.cleared_at is None else None
+
+
+def hold(core: Core, concern: Concern, tail: bytes = b"") -> None:
+    """Raise it, or bring the open one up to date."""
+    known = _known(core, concern.family, concern.key)
+    if known and known.is_open and concern.is_guard and not known.is_guard:
+        return  # a guard's no does not make up for a real failure
+    if known and not known.is_guard and (known.is_open or not concern.is_guard):
+        concern = _continued(core, known, concern)
+    elif known and known.is_open:
+        concern = concern._replace(acked_until=known.acked_until)
+        concern = concern._replace(since=known.since) if concern.is_guard else concern
+    if not (concern.is_guard or (known and known.is_open and not known.is_guard)):
+        core.note(Topic.CONCERN, f"{concern.kind}: {concern.words}", concern.job, "warning")
+    _put(core, _alerted(core, concern, tail))
+
+
+def clear(core: Core, family: str, kind: Trouble, subject: str = "") -> None:
+    if concern := current(core, family, kind, subject):
+        _put(core, concern := concern._replace(cleared_at=core.now))
+        if not concern.is_flapping:
+            _close(core, concern)
+
+
+def attend(core: Core, family: str) -> float:
+    """Do what time has brought for these concerns. Returns when to look again."""
+    look_at = NEVER
+    for concern in core.state.of(family).concerns:
+        if concern.cleared_at is not None and core.now >= concern.cleared_at + _HOUR:
+            _forget(core, concern)
+        elif concern.is_open:
+            _put(core, concern := _alerted(core, concern))
+            look_at = min(look_at, _next_change(core, concern))
+    return look_at
+
+
+def acknowledge(core: Core, family: str, until: float) -> list[Concern]:
+    found = [each for each in core.state.of(family).concerns if each.is_open]
+    for concern in found:
+        _put(core, concern._replace(acked_until=until, is_quiet=until > core.now))
+        if concern.lines:
+            watch = core.state.of(family).watched
+            accepted = tuple(dict.fromkeys(watch.accepted + concern.lines))[-_MAX_ACCEPTED:]
+            core.state.put_watch(family, accepted=accepted)
+    if {each.kind for each in found} == {Trouble.SUSPECT}:  # nothing was broken, so nothing mends
+        core.state.put_job(core.state.of(family)._replace(alerted_at=None))
+    return found
+
+
+def close_all(core: Core, job: str) -> None:
+    """It has been removed, so there is nobody to recover."""
+    job_state = core.state.of(job)
+    for concern in job_state.concerns:
+        if concern.is_open and not concern.is_guard:
+            core.note(Topic.CLEARED, f"no longer {concern.kind}: the job was removed", job)
+    core.state.put_job(job_state._replace(streak=0, alerted_at=None, waiting_since=None))
+    core.state.put_watch(job, concerns=(), missed=None)
+
+
+def recover(core: Core, job: Job, entry: Entry | None, streak: int, tail: bytes = b"") -> bool:
+    """Whether a recovery was sent. It is owed from the first alert, until all is well again."""
+    job_state = core.state.of(job.name)
+    if job_state.alerted_at is None or any(_alerted_and_open(job_state.concerns)):
+        return False
+    core.state.put_job(job_state._replace(alerted_at=None))
+    return alert(core, Alert(AlertEvent.RECOVERY, entry, job, streak, tail))
+
+
+def alert(core: Core, news: Alert) -> bool:
+    """Whether anyone is told. Where the scheduler's alerts go is not for the core to know."""
+    if job := news.job:
+        is_mailed = news.event in MAILED and job.variables.get("MAILTO")
+        has_target = job.options.notify or job.options.notify_command or is_mailed
+        if not (has_target and news.event in job.options.notify_on):
+            return False
+    core.actions.append(news)
+    return True
+
+
+def _known(core: Core, family: str, key: tuple[Trouble, str]) -> Concern | None:
+    return next((each for each in core.state.of(family).concerns if each.key == key), None)
+
+
+def _put(core: Core, concern: Concern) -> None:
+    held = {each.key: each for each in core.state.of(concern.family).concerns}
+    if held.get(concern.key) != concern:
+        held[concern.key] = concern
+        core.state.put_watch(concern.family, concerns=tuple(held.values()))
+
+
+def _continued(core: Core, known: Concern, fresh: Concern) -> Concern:
+    if known.is_open:
+        facts = {
+            field: getattr(fresh, field) for field in ("reason", "entry", "witnesses", "lines")
+        }
+        return known._replace(cleared_at=None, **facts)
+    returns = (*(at for at in known.returns if at > core.now - _HOUR), core.now)
+    if (known.cleared_at or 0) <= core.now - _HOUR:
+        return fresh
+    return fresh._replace(returns=returns, is_flapping=len(returns) >= _RETURNS_OF_A_FLAP)
+
+
+def _close(core: Core, concern: Concern) -> None:
+    if not concern.is_guard:
+        what = f"over: {concern.reason}" if concern.job is None else f"no longer {concern.kind}"
+        core.note(Topic.CLEARED, what, concern.job)
+    if concern.job is None and concern.alerted_at is not None:
+        alert(core, Alert(AlertEvent.RECOVERY, None, None, concern=concern))
+    elif concern.family == TASKS and concern.job:
+        _forget(core, concern)  # a task never comes back
+
+
+def _forget(core: Core, concern: Concern) -> None:
+    job_state = core.state.of(concern.family)
+    others = tuple(each for each in job_state.concerns if each.key != concern.key)
+    core.state.put_watch(concern.family, concerns=others)
+    if concern.is_flapping:
+        _close(core, concern)
+        job = core.jobs.get(concern.family)
+        if job and job_state.recent.endswith(LETTERS[SUCCEEDED]):
+            recover(core, job, None, 0)
+
+
+def _alerted_and_open(concerns: Iterable[Concern]) -> Iterable[Concern]:
+    return (each for each in concerns if each.is_open and each.alerted_at is not None)
+
+
+def _is_quiet(core: Core, concern: Concern, job: Job | None) -> bool:
+    if concern.is_guard or concern.acked_until > core.now:
+        return True
+    if job is None or concern.kind is Trouble.STALE or concern.family == TASKS:
+        return False
+    return core.is_paused(job.name) or not job.options.enabled
+
+
+def _job_of(core: Core, concern: Concern) -> Job | None:
+    if concern.entry and concern.entry.run.slot in core.state.slots:
+        return core.job_of(concern.entry.run)
+    return core.jobs.get(concern.job or "")
+
+
+def _alert_time(core: Core, concern: Concern, job: Job | None) -> float:
+    """Reminders come after 1, 2, 4 ... hours and then daily. Flapping is old news, so daily."""
+    if concern.is_quiet or (job is None and concern.job):
+        return NEVER
+    if concern.alerted_at is None:
+        is_failing = job is not None and concern.kind is Trouble.FAILING
+        too_few = job and is_failing and core.state.of(job.name).streak < job.options.notify_after
+        return NEVER if too_few else 0
+    if concern.cleared_at is not None or (concern.job and concern.family == TASKS):
+        return NEVER
+    wait = _DAY if concern.is_flapping else min(_HOUR << min(concern.reminders, 5), _DAY)
+    return concern.alerted_at + wait
+
+
+def _alerted(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
+    job = _job_of(core, concern)
+    concern = concern._replace(is_quiet=_is_quiet(core, concern, job))
+    if _alert_time(core, concern, job) > core.now:
+        return concern
+    is_unwanted = job and concern.kind.event not in job.options.notify_on
+    if is_unwanted and concern.kind is not Trouble.FAILING:
+        return concern  # notify-on=recovery alone still means: after a failure
+    reminders = concern.reminders + (concern.alerted_at is not None)
+    concern = concern._replace(alerted_at=core.now, reminders=reminders)
+    job_state = core.state.of(concern.family)
+    streak = job_state.streak if concern.family != TASKS else 0
+    alert(core, Alert(concern.kind.event, concern.entry, job, streak, tail, concern))
+    if concern.family != TASKS:
+        core.state.put_job(job_state._replace(alerted_at=core.now))
+    return concern
+
+
+def _next_change(core: Core, concern: Concern) -> float:
+    clean_at = NEVER if concern.cleared_at is None else concern.cleared_at + _HOUR
+    times = (concern.acked_until, clean_at, _alert_time(core, concern, _job_of(core, concern)))
+    return min((at for at in times if at > core.now), default=NEVER)

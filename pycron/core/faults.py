@@ -1,0 +1,70 @@
+"""The scheduler's own faults, as concerns. In a cluster, nodes with the same fault share one."""
+
+from collections.abc import Mapping
+
+from pycron.clock import NEVER
+from pycron.core import concerns
+from pycron.core.core import Core
+from pycron.model.concern import Concern, Fault, Trouble
+from pycron.model.reason import Why
+from pycron.model.run import TASKS
+
+# A node that has gone may be restarting, and still have its fault.
+_RESTART_SECONDS = 60
+
+
+class FaultWatch:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._faults: Mapping[str, Fault] | None = None  # until the scheduler has said
+        self._seen_since: dict[str, float] = {}
+        self._orphaned_at: dict[str, float] = {}
+        self.deadline = NEVER
+
+    def hear(self, faults: Mapping[str, Fault]) -> None:
+        self._faults = faults
+        self._seen_since = {each: self._seen_since.get(each, self._core.now) for each in faults}
+
+    def review(self) -> None:
+        core, self.deadline = self._core, NEVER
+        if self._faults is None:
+            return
+        for subject, fault in self._faults.items():
+            self._witness(subject, fault)
+        for concern in core.state.of(TASKS).concerns:
+            is_current = concern.kind is Trouble.SCHEDULER and concern.cleared_at is None
+            if is_current and concern.subject not in self._faults:
+                self._withdraw(concern)
+
+    def _witness(self, subject: str, fault: Fault) -> None:
+        core, token, since = self._core, self._core.node.token, self._seen_since[subject]
+        known = concerns.current(core, TASKS, Trouble.SCHEDULER, subject)
+        if not known and core.now < since + fault.patience:
+            self.deadline = min(self.deadline, since + fault.patience)
+            return
+        witnesses = tuple(dict.fromkeys([*self._live_witnesses(known), token]))
+        # The first witness words it, or two would take turns for ever.
+        reason = known.reason if known and witnesses[0] != token else Why.FAULT(fault=fault.text)
+        if not known or (known.reason, known.witnesses) != (reason, witnesses):
+            fresh = Concern(Trouble.SCHEDULER, None, reason, since, subject=subject)
+            concerns.hold(core, fresh._replace(witnesses=witnesses))
+
+    def _withdraw(self, concern: Concern) -> None:
+        core, token, subject = self._core, self._core.node.token, concern.subject
+        others = tuple(each for each in self._live_witnesses(concern) if each != token)
+        if others:
+            self._orphaned_at.pop(subject, None)
+            if token in concern.witnesses:
+                concerns.hold(core, concern._replace(witnesses=others))
+            return
+        if core.view.peers and token not in concern.witnesses:
+            given_up_at = self._orphaned_at.setdefault(subject, core.now) + _RESTART_SECONDS
+            if core.now < given_up_at:
+                self.deadline = min(self.deadline, given_up_at)
+                return
+        self._orphaned_at.pop(subject, None)
+        concerns.clear(core, TASKS, Trouble.SCHEDULER, subject)
+
+    def _live_witnesses(self, concern: Concern | None) -> list[str]:
+        alive = {peer.token for peer in self._core.view.peers} | {self._core.node.token}
+        return [token for token in concern.witnesses if token in alive] if concern else []

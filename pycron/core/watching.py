@@ -1,0 +1,250 @@
+"""What is worrying? The concerns that time alone raises: late, slow and stale.
+
+A job is looked at after each change to it, and again when something could next go wrong. So a job
+that is idle and healthy has no timer.
+"""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from pycron.clock import NEVER
+from pycron.core import concerns
+from pycron.core.core import Core
+from pycron.core.queue import is_ready
+from pycron.model.concern import Concern, Trouble
+from pycron.model.history import Entry
+from pycron.model.job import Job
+from pycron.model.options import LEARNED, Overlap
+from pycron.model.reason import Reason, Why
+from pycron.model.run import RUNNING, SKIPPED, TASKS, Cause, Run
+from pycron.model.state import JobState
+from pycron.schedule.triggers import anchored
+from pycron.units import format_duration, rough_duration
+
+_LEAST_SLOW, _TIMES_LONGER, _SUCCESSES_REMEMBERED = 900, 3, 20
+SUCCESSES_TO_LEARN_FROM = 3
+_HOUR, _DAY = 3600, 86400
+_RESCHEDULED = (Why.RESCHEDULED, Why.DOWN_AND_RESCHEDULED)
+
+
+def review(core: Core) -> None:
+    index = core.index
+    for name in index.take_unreviewed(core.now):
+        if (job := core.jobs.get(name)) and core.state.of(name).signature:
+            look_at = review_job(core, job)
+        elif name == TASKS:
+            look_at = _review_tasks(core)
+        else:
+            continue
+        if look_at < NEVER:
+            index.review_by(look_at, name)
+    index.unreviewed.clear()  # of the review's own changes
+
+
+def note_passed(core: Core, entry: Entry) -> None:
+    """Missed slots are owed until a later one starts, or is skipped for a reason of its own."""
+    run, job_state = entry.run, core.state.of(entry.run.job)
+    missed = job_state.watched.missed
+    if run.state is SKIPPED:
+        if missed and not concerns.current(core, run.job, Trouble.LATE):
+            core.state.put_watch(run.job, missed=None)
+        return
+    is_excused = run.reason is not None and run.reason.why in (Why.CLOCK_JUMPED, *_RESCHEDULED)
+    last = entry.until or run.scheduled_at
+    if not is_excused and last > job_state.started_through:
+        core.state.put_watch(run.job, missed=missed._replace(until=last) if missed else entry)
+
+
+def note_start(core: Core, run: Run) -> None:
+    job_state = core.state.of(run.job)
+    through = max(run.scheduled_at, job_state.started_through)
+    core.state.put_job(job_state._replace(started_through=through, waiting_since=None))
+    missed = job_state.watched.missed
+    if missed and through >= (missed.until or missed.run.scheduled_at):
+        core.state.put_watch(run.job, missed=None)
+
+
+def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
+    """A slot's duration is that of its longest share."""
+    seconds, known = run.duration or 0, core.state.of(run.job).watched.durations
+    seconds = round(seconds) if seconds * _TIMES_LONGER > _LEAST_SLOW else 0
+    if known or seconds:
+        *earlier, latest = (*known, 0) if ends_slot or not known else known
+        kept = (*earlier, max(latest, seconds))[-_SUCCESSES_REMEMBERED:]
+        core.state.put_watch(run.job, durations=kept if any(kept) else ())
+
+
+def shift(core: Core, seconds: float) -> None:
+    """The clock has been stepped, which must make nothing look older or newer than it is."""
+    state = core.state
+
+    def moved(at: float | None) -> float | None:
+        return at and at + seconds
+
+    for run in [run for run in state.runs.values() if run.state is RUNNING]:
+        state.put_run(run._replace(clock_steps=run.clock_steps + seconds))
+    for job_state in list(state.job_states.values()):
+        job = core.jobs.get(job_state.job)
+        if job and job.options.stale_after:
+            job_state = job_state._replace(done_at=moved(_fresh_at(job, job_state)))
+        shifted = job_state._replace(
+            waiting_since=moved(job_state.waiting_since),
+            started_through=min(job_state.started_through, core.now),
+            succeeded_through=min(job_state.succeeded_through, core.now),
+        )
+        if shifted != state.of(job_state.job):
+            state.put_job(shifted)
+        if held := job_state.concerns:
+            held = tuple(
+                each._replace(alerted_at=moved(each.alerted_at), cleared_at=moved(each.cleared_at))
+                for each in held
+            )
+            state.put_watch(job_state.job, concerns=held)
+
+
+def review_job(core: Core, job: Job) -> float:
+    name, job_state = job.name, core.state.of(job.name)
+    runs = core.index.runs_of(name)
+    has_past = job_state.watch or job_state.streak or job_state.waiting_since
+    if not (runs or has_past or job.options.stale_after):
+        return NEVER
+    running = [run for run in runs if run.state is RUNNING]
+    if not has_past and len(running) == len(runs) and not job.options.stale_after:
+        return _judge_slow(core, job, running)
+    if job_state.streak and not concerns.current(core, name, Trouble.FAILING):
+        since = job_state.alerted_at or core.now  # from before there were concerns
+        inherited = Concern(Trouble.FAILING, name, Why.FAILED_BEFORE(), since)
+        concerns.hold(core, inherited._replace(alerted_at=job_state.alerted_at))
+    return min(
+        _judge_late(core, job, runs),
+        _judge_slow(core, job, running),
+        _judge_stale(core, job),
+        concerns.attend(core, name),
+    )
+
+
+def _review_tasks(core: Core) -> float:
+    """Each task is judged alone, and only by a `slow-after` of its own."""
+    state, look_at = core.state, NEVER
+    for concern in state.of(TASKS).concerns:
+        if concern.entry and concern.entry.run.id not in core.index.timed_tasks:
+            concerns.clear(core, TASKS, concern.kind, concern.subject)
+    for run in map(state.runs.__getitem__, sorted(core.index.timed_tasks)):
+        limit = run.slow_after or NEVER
+        if (slow_at := _began(run) + limit) > core.now:
+            look_at = min(look_at, slow_at)
+        elif not concerns.current(core, TASKS, Trouble.SLOW, run.job):
+            reason = Why.OVER_SLOW_AFTER(run=run.id, limit=format_duration(limit))
+            entry = Entry(run, state.slots[run.slot].task)
+            concerns.hold(core, Concern(Trouble.SLOW, run.job, reason, slow_at, entry, run.job))
+    return min(look_at, concerns.attend(core, TASKS))
+
+
+def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
+    name, limit = job.name, job.options.late_after
+    waiting = _first_waiting(core, job, runs)
+    job_state = core.state.of(name)
+    if bool(waiting) != (job_state.waiting_since is not None):
+        core.state.put_job(job_state._replace(waiting_since=core.now if waiting else None))
+    known = concerns.current(core, name, Trouble.LATE)
+    missed = job_state.watched.missed
+    if missed and (known or not _is_excused(job, missed, runs)):
+        entry, late_at = missed, missed.run.scheduled_at + limit
+    elif waiting:
+        entry, late_at = Entry(waiting), (job_state.waiting_since or core.now) + limit
+    else:
+        concerns.clear(core, name, Trouble.LATE)
+        return NEVER
+    if limit == NEVER:
+        concerns.clear(core, name, Trouble.LATE)
+    elif not known and late_at <= core.now:
+        concerns.hold(core, Concern(Trouble.LATE, name, _why_late(job, entry), late_at, entry))
+    return late_at if late_at > core.now else NEVER
+
+
+def _first_waiting(core: Core, job: Job, runs: Sequence[Run]) -> Run | None:
+    """One that waits behind its own job's run is judged by that run."""
+    if any(run.state is RUNNING for run in runs):
+        return None
+    # A run that the machine has no room for is tried again and again, with a short delay.
+    ready = (run for run in runs if is_ready(run) or run.started_at is not None)
+    first = min(ready, key=attrgetter("scheduled_at"), default=None)
+    if first and core.is_paused(job.name) and not concerns.current(core, job.name, Trouble.LATE):
+        return None
+    return first
+
+
+def _is_excused(job: Job, missed: Entry, runs: Sequence[Run]) -> bool:
+    """Whether a later slot is already on its way, or the missed one would have met a run."""
+    last = missed.until or missed.run.scheduled_at
+    may_overlap = job.options.overlap is Overlap.ALLOW
+    return any(run.scheduled_at > last or not may_overlap for run in runs)
+
+
+def _why_late(job: Job, entry: Entry) -> Reason:
+    run = entry.run
+    if run.reason:
+        return Why.SLOT_MISSED(at=job.zone.iso(int(run.scheduled_at)), cause=str(run.reason))
+    limit = format_duration(job.options.late_after)
+    return Why.UNSTARTED(run=run.id, limit=limit, cause=str(run.waited or "still queued"))
+
+
+def _began(run: Run) -> float:
+    return (run.started_at or 0) + run.clock_steps
+
+
+def _judge_slow(core: Core, job: Job, running: Sequence[Run]) -> float:
+    job_state = core.state.of(job.name)
+    known = job_state.watch and concerns.current(core, job.name, Trouble.SLOW)
+    run = min(running, key=_began, default=None)
+    if run and job.options.slow_after == LEARNED and core.now < _began(run) + _LEAST_SLOW:
+        slow_at, reason = _began(run) + _LEAST_SLOW, None  # no need to work it out yet
+    else:
+        slow_at, reason = _slow_time(job, job_state, run) if run else (NEVER, None)
+    if not (run and reason and slow_at <= core.now):
+        if known:
+            concerns.clear(core, job.name, Trouble.SLOW)
+        return slow_at
+    if not (known and known.entry and known.entry.run.id == run.id):
+        concerns.hold(core, Concern(Trouble.SLOW, job.name, reason, slow_at, Entry(run)))
+    return NEVER
+
+
+def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason | None]:
+    began, limit = _began(run), job.options.slow_after
+    if limit == NEVER or (limit == LEARNED and (run.cause is Cause.REBOOT or job.is_at_boot)):
+        return NEVER, None
+    if limit != LEARNED:
+        return began + limit, Why.OVER_SLOW_AFTER(run=run.id, limit=format_duration(limit))
+    if job_state.successes >= SUCCESSES_TO_LEARN_FROM:
+        limit = max(_LEAST_SLOW, _TIMES_LONGER * max(job_state.watched.durations, default=0))
+        return began + limit, Why.LONGER_THAN_USUAL(run=run.id, limit=rough_duration(limit))
+    following = anchored(job.schedule, job_state.hold).next_after(int(began))
+    slow_at = max(began + _HOUR, following) if following else began + _DAY
+    why = Why.PAST_NEXT_SLOT if following else Why.STILL_GOING
+    return slow_at, why(run=run.id, limit=rough_duration(slow_at - began))
+
+
+def _fresh_at(job: Job, job_state: JobState) -> float:
+    """A new or rescheduled job is judged from its first slot."""
+    done_at = job_state.done_at or job_state.last_success or 0
+    if done_at >= job_state.since:
+        return done_at
+    first = anchored(job.schedule, job_state.hold).next_after(job_state.since)
+    return first or job_state.since
+
+
+def _judge_stale(core: Core, job: Job) -> float:
+    if not (limit := job.options.stale_after):
+        concerns.clear(core, job.name, Trouble.STALE)
+        return NEVER
+    stale_at = _fresh_at(job, core.state.of(job.name)) + limit
+    known = concerns.current(core, job.name, Trouble.STALE)
+    reason = Why.NOTHING_DONE(limit=format_duration(limit))
+    if stale_at > core.now:
+        if known and known.reason != reason:  # the limit has been raised
+            concerns.clear(core, job.name, Trouble.STALE)
+        return stale_at
+    if not known:
+        concerns.hold(core, Concern(Trouble.STALE, job.name, reason, stale_at))
+    return NEVER

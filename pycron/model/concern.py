@@ -1,0 +1,82 @@
+"""A concern: one open problem with a job, or with the scheduler itself."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from pycron.model.history import Entry
+from pycron.model.options import AlertEvent
+from pycron.model.reason import Reason
+from pycron.model.run import TASKS
+
+
+class Trouble(StrEnum):
+    """The kinds of concern."""
+
+    SCHEDULER = "scheduler"
+    FAILING = "failing"
+    LATE = "late"
+    SLOW = "slow"
+    SUSPECT = "suspect"
+    STALE = "stale"
+
+    @property
+    def event(self) -> AlertEvent:
+        return AlertEvent.FAILURE if self is Trouble.FAILING else AlertEvent(self)
+
+
+# Cron's own mail says nothing of these, so they go to a MAILTO that is the only target.
+MAILED = (AlertEvent.LATE, AlertEvent.SLOW, AlertEvent.STALE, AlertEvent.SCHEDULER)
+
+
+class Concern(NamedTuple):
+    kind: Trouble
+    job: str | None
+    reason: Reason
+    since: float
+    entry: Entry | None = None  # the run, or the missed slots, that it is about
+    subject: str = ""  # tells the scheduler's concerns apart, and those of tasks
+    witnesses: tuple[str, ...] = ()  # the schedulers that have the fault
+    lines: tuple[int, ...] = ()  # fingerprints of what a suspect run wrote, for `ack`
+    is_guard: bool = False  # all that failed was a guard, which said no
+    is_quiet: bool = False
+    acked_until: float = 0
+    alerted_at: float | None = None
+    reminders: int = 0
+    # It is remembered for an hour after it clears, to see whether it comes back.
+    cleared_at: float | None = None
+    returns: tuple[float, ...] = ()
+    is_flapping: bool = False
+
+    @property
+    def key(self) -> tuple[Trouble, str]:
+        return self.kind, self.subject
+
+    @property
+    def family(self) -> str:
+        """The name of the job state that holds it."""
+        return TASKS if self.job is None or self.subject else self.job
+
+    @property
+    def is_open(self) -> bool:
+        return self.cleared_at is None or self.is_flapping
+
+    @property
+    def words(self) -> str:
+        return f"it comes and goes; last, {self.reason}" if self.is_flapping else str(self.reason)
+
+
+class Fault(NamedTuple):
+    """Something that is wrong with a scheduler. It is a concern once it has lasted `patience`."""
+
+    text: str
+    patience: float = 0
+
+
+class Watch(NamedTuple):
+    """The part of a job's state that is empty for a quick, healthy job."""
+
+    concerns: tuple[Concern, ...] = ()
+    missed: Entry | None = None  # the slots that were missed since the last one started
+    # Of the latest successes, from the first that was long enough to matter.
+    durations: tuple[float, ...] = ()
+    accepted: tuple[int, ...] = ()  # fingerprints of lines that are known to be harmless
