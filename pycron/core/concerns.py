@@ -52,8 +52,9 @@ def attend(core: Core, family: str) -> float:
         if concern.cleared_at is not None and core.now >= concern.cleared_at + _HOUR:
             _forget(core, concern)
         elif concern.is_open:
-            _put(core, concern := _alerted(core, concern))
-            look_at = min(look_at, _next_change(core, concern))
+            if (changed := _alerted(core, _settled(core, concern))) != concern:
+                _put(core, changed)
+            look_at = min(look_at, _next_change(core, changed))
     return look_at
 
 
@@ -113,6 +114,8 @@ def _put(core: Core, concern: Concern) -> None:
 
 def _continued(core: Core, known: Concern, fresh: Concern) -> Concern:
     if known.is_open:
+        if known.cleared_at is not None:
+            known = known._replace(returns=(core.now,))
         facts = {
             field: getattr(fresh, field) for field in ("reason", "entry", "witnesses", "lines")
         }
@@ -121,6 +124,16 @@ def _continued(core: Core, known: Concern, fresh: Concern) -> Concern:
     if (known.cleared_at or 0) <= core.now - _HOUR:
         return fresh
     return fresh._replace(returns=returns, is_flapping=len(returns) >= _RETURNS_OF_A_FLAP)
+
+
+def _settled(core: Core, concern: Concern) -> Concern:
+    """One that has stayed for an hour no longer comes and goes, and is reminded of as any other."""
+    has_stayed = concern.cleared_at is None and _steady_at(concern) <= core.now
+    return concern._replace(is_flapping=False, returns=(), reminders=0) if has_stayed else concern
+
+
+def _steady_at(concern: Concern) -> float:
+    return (concern.cleared_at or concern.returns[-1]) + _HOUR if concern.is_flapping else NEVER
 
 
 def _close(core: Core, concern: Concern) -> None:
@@ -195,6 +208,6 @@ def _alerted(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
 
 
 def _next_change(core: Core, concern: Concern) -> float:
-    clean_at = NEVER if concern.cleared_at is None else concern.cleared_at + _HOUR
-    times = (concern.acked_until, clean_at, _alert_time(core, concern, _job_of(core, concern)))
+    alert_at = _alert_time(core, concern, _job_of(core, concern))
+    times = concern.acked_until, _steady_at(concern), alert_at
     return min((at for at in times if at > core.now), default=NEVER)

@@ -105,6 +105,8 @@ class Index:
         self._by_job.setdefault(run.job, {}).setdefault(run.share, {})[run.id] = run
         if not is_in_place:
             self._count(run, +1)
+        if run.waited and not run.is_task:
+            self.unreviewed[run.job] = None
         if run.stop_requested:
             self.stopping.add(run.id)
         if run.state is QUEUED and run.not_before is not None:

@@ -8,7 +8,7 @@ from pycron.core.core import Core
 from pycron.model.concern import Concern, Trouble
 from pycron.model.history import Entry, describe_outcome
 from pycron.model.job import Job
-from pycron.model.options import AlertEvent
+from pycron.model.options import AlertEvent, Overlap
 from pycron.model.reason import Reason, Why
 from pycron.model.run import (
     FAILED,
@@ -16,6 +16,7 @@ from pycron.model.run import (
     INTERRUPTED,
     MISSED,
     NOT_RUN,
+    RUNNING,
     SKIPPED,
     SUCCEEDED,
     TIMED_OUT,
@@ -29,7 +30,6 @@ from pycron.schedule.triggers import Delay
 
 _STRIP_LENGTH = 30
 _FAILURE_VERBS = {FAILED: "failed", TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
-_MENDED_BY_SUCCESS = (Trouble.FAILING, Trouble.SUSPECT, Trouble.STALE)
 _GIVING_WAY = {
     *(Why.STILL_RUNNING, Why.STILL_WAITING, Why.ALREADY_QUEUED, Why.STILL_UNTAGGED),
     *(Why.LATER_SLOT, Why.TOO_MANY_RUNS, Why.REPLACED),
@@ -58,6 +58,8 @@ def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WOR
     if job is None:
         return
     entry, tail = Entry(run, slot.task), words.tail
+    if run.started_at is not None and job.options.overlap is Overlap.REPLACE and not run.is_task:
+        watching.note_replacement(core, run)
     if run.state is SUCCEEDED:
         _share_succeeded(core, job, entry, words, ends_slot=slot.outcome is SUCCEEDED)
     # One failed shard settles it, so nobody waits for the others to be told.
@@ -121,9 +123,9 @@ def _continues(stretch: Slot, slot: Slot) -> bool:
 
 
 def shortfall_of(run: Run) -> RunState:
-    """A retry that had to give way leaves the failure before it standing."""
-    gave_way = run.attempt > 1 and run.reason and run.reason.why in _GIVING_WAY
-    return FAILED if gave_way else run.state
+    """A retry that was missed, or had to give way, leaves the failure before it standing."""
+    gave_way = run.state is MISSED or (run.reason and run.reason.why in _GIVING_WAY)
+    return FAILED if run.attempt > 1 and gave_way else run.state
 
 
 def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
@@ -132,15 +134,23 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
     if run.is_task or not job_state.signature:
         _alert(core, AlertEvent.FAILURE, job, entry, 1, tail)
         core.state.put_job(job_state._replace(streak=job_state.streak + run.is_task))
-    elif run.scheduled_at >= job_state.succeeded_through:
+    elif not _is_outdated(core, run):
         core.state.put_job(job_state._replace(streak=job_state.streak + 1))
         is_guard = suspicion.is_guards_refusal(job, run)
         reason = Why.GUARD_REFUSED(run=run.id) if is_guard else _why_failing(run)
         failing = Concern(Trouble.FAILING, job.name, reason, core.now, entry, is_guard=is_guard)
         known = concerns.current(core, job.name, Trouble.FAILING)
-        if known and known.entry and known.entry.run.scheduled_at > run.scheduled_at:
+        if (
+            known
+            and known.entry
+            and watching.precedes(core, run.scheduled_at, known.entry.run.scheduled_at)
+        ):
             failing = known  # it stays about the latest slot
         concerns.hold(core, failing, tail)
+
+
+def _is_outdated(core: Core, run: Run) -> bool:
+    return watching.precedes(core, run.scheduled_at, core.state.of(run.job).succeeded_through)
 
 
 def _why_failing(run: Run) -> Reason:
@@ -171,7 +181,7 @@ def _share_succeeded(
         suspect = Concern(Trouble.SUSPECT, job.name, reason, core.now, entry, lines=words.doubtful)
         if run.is_task:
             concerns.alert(core, Alert(AlertEvent.SUSPECT, entry, job, 0, words.tail, suspect))
-        elif job_state.signature and run.scheduled_at >= job_state.succeeded_through:
+        elif job_state.signature and not _is_outdated(core, run):
             concerns.hold(core, suspect, words.tail)
     elif job_state.signature:  # a false success teaches nothing about the real ones
         silent = min(job_state.silent_successes + ends_slot, suspicion.SILENT_SUCCESSES)
@@ -195,26 +205,27 @@ def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
 def _mend(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
     """Clear what this success answers, which is nothing about a later slot."""
     run, job_state = entry.run, core.state.of(job.name)
-    streak, answered = job_state.streak, []
-    for concern in job_state.concerns:
-        about = concern.entry.run if concern.entry else None
-        is_later = about is None or (about.scheduled_at <= run.scheduled_at)
-        if concern.cleared_at is not None or concern.kind not in _MENDED_BY_SUCCESS:
-            continue
-        if concern.kind is Trouble.FAILING and not is_later:
-            return False
-        if is_later and not (about and about.slot == run.slot and about.warning):
-            answered.append(concern.kind)
-    if run.scheduled_at < job_state.succeeded_through:
+    standing = [each for each in job_state.concerns if each.cleared_at is None]
+    answered = [each.kind for each in standing if _answers(core, run, each)]
+    is_still_failing = any(each.kind is Trouble.FAILING for each in standing)
+    if _is_outdated(core, run) or (is_still_failing and Trouble.FAILING not in answered):
         return False
     done = job_state._replace(streak=0, succeeded_through=run.scheduled_at, done_at=core.now)
     core.state.put_job(done)
     for kind in answered:
         concerns.clear(core, job.name, kind)
-    if job_state.alerted_at is None:
+    return not run.warning and concerns.recover(core, job, entry, job_state.streak, tail)
+
+
+def _answers(core: Core, success: Run, concern: Concern) -> bool:
+    if concern.kind is Trouble.LATE:
         return False
-    watching.review_job(core, job)  # if this run was the slow one, that is over too
-    return concerns.recover(core, job, entry, streak, tail)
+    if concern.kind is Trouble.SLOW:  # which may have passed from one run to its replacement
+        return not any(run.state is RUNNING for run in core.index.runs_of(success.job))
+    about = concern.entry and concern.entry.run
+    if about and about.slot == success.slot and about.warning:
+        return False
+    return not (about and watching.precedes(core, success.scheduled_at, about.scheduled_at))
 
 
 def _alert(core: Core, event: AlertEvent, job: Job, entry: Entry, streak: int, tail: bytes) -> None:

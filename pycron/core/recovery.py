@@ -8,6 +8,7 @@ from pycron.model.concern import Trouble
 from pycron.model.options import CatchUp
 from pycron.model.reason import Reason, Why
 from pycron.model.run import (
+    FAILED,
     FAILURES,
     INTERRUPTED,
     KILLED,
@@ -89,7 +90,7 @@ def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
     if run.retry_at is None:
         slot = slot.with_shortfall(outcomes.shortfall_of(run), -1)
     elif run.pin:  # its retry was for the same node, and was given up with it
-        slot = slot.with_shortfall(MISSED, -1)
+        slot = slot.with_shortfall(FAILED, -1)
     if before.worst in FAILURES and slot.worst not in FAILURES:
         job_state = job_state._replace(streak=max(0, job_state.streak - 1))
     if run.state is INTERRUPTED:

@@ -24,6 +24,7 @@ from pycron.units import format_duration, rough_duration
 _LEAST_SLOW, _TIMES_LONGER, _SUCCESSES_REMEMBERED = 900, 3, 20
 SUCCESSES_TO_LEARN_FROM = 3
 _HOUR, _DAY = 3600, 86400
+_CLOCK_SLACK = 60
 _RESCHEDULED = (Why.RESCHEDULED, Why.DOWN_AND_RESCHEDULED)
 
 
@@ -31,7 +32,7 @@ def review(core: Core) -> None:
     index = core.index
     for name in index.take_unreviewed(core.now):
         if (job := core.jobs.get(name)) and core.state.of(name).signature:
-            look_at = review_job(core, job)
+            look_at = _review_job(core, job)
         elif name == TASKS:
             look_at = _review_tasks(core)
         else:
@@ -39,6 +40,20 @@ def review(core: Core) -> None:
         if look_at < NEVER:
             index.review_by(look_at, name)
     index.unreviewed.clear()  # of the review's own changes
+
+
+def precedes(core: Core, slot: float, other: float) -> bool:
+    """A slot that is still to come dates from before the clock was put back, and outranks none."""
+    return slot < other <= core.now + _CLOCK_SLACK
+
+
+def note_replacement(core: Core, run: Run) -> None:
+    """Runs that replace each other, and never get to their end, are timed as one."""
+    since = core.state.of(run.job).watched.replaced_since
+    if run.reason and run.reason.why is Why.REPLACED:
+        core.state.put_watch(run.job, replaced_since=since or _began(run))
+    elif since:
+        core.state.put_watch(run.job, replaced_since=None)
 
 
 def note_passed(core: Core, entry: Entry) -> None:
@@ -51,16 +66,19 @@ def note_passed(core: Core, entry: Entry) -> None:
         return
     is_excused = run.reason is not None and run.reason.why in (Why.CLOCK_JUMPED, *_RESCHEDULED)
     last = entry.until or run.scheduled_at
-    if not is_excused and last > job_state.started_through:
+    if not (is_excused or precedes(core, last, job_state.started_through)):
         core.state.put_watch(run.job, missed=missed._replace(until=last) if missed else entry)
 
 
 def note_start(core: Core, run: Run) -> None:
     job_state = core.state.of(run.job)
-    through = max(run.scheduled_at, job_state.started_through)
-    core.state.put_job(job_state._replace(started_through=through, waiting_since=None))
+    if _may_be_refused_again(run):
+        return
+    if not precedes(core, run.scheduled_at, job_state.started_through):
+        job_state = job_state._replace(started_through=run.scheduled_at)
+    core.state.put_job(job_state._replace(waiting_since=None))
     missed = job_state.watched.missed
-    if missed and through >= (missed.until or missed.run.scheduled_at):
+    if missed and not precedes(core, run.scheduled_at, missed.until or missed.run.scheduled_at):
         core.state.put_watch(run.job, missed=None)
 
 
@@ -87,11 +105,7 @@ def shift(core: Core, seconds: float) -> None:
         job = core.jobs.get(job_state.job)
         if job and job.options.stale_after:
             job_state = job_state._replace(done_at=moved(_fresh_at(job, job_state)))
-        shifted = job_state._replace(
-            waiting_since=moved(job_state.waiting_since),
-            started_through=min(job_state.started_through, core.now),
-            succeeded_through=min(job_state.succeeded_through, core.now),
-        )
+        shifted = job_state._replace(waiting_since=moved(job_state.waiting_since))
         if shifted != state.of(job_state.job):
             state.put_job(shifted)
         if held := job_state.concerns:
@@ -102,7 +116,7 @@ def shift(core: Core, seconds: float) -> None:
             state.put_watch(job_state.job, concerns=held)
 
 
-def review_job(core: Core, job: Job) -> float:
+def _review_job(core: Core, job: Job) -> float:
     name, job_state = job.name, core.state.of(job.name)
     runs = core.index.runs_of(name)
     has_past = job_state.watch or job_state.streak or job_state.waiting_since
@@ -129,11 +143,12 @@ def _review_tasks(core: Core) -> float:
     for concern in state.of(TASKS).concerns:
         if concern.entry and concern.entry.run.id not in core.index.timed_tasks:
             concerns.clear(core, TASKS, concern.kind, concern.subject)
+    known = {concern.subject for concern in state.of(TASKS).concerns}
     for run in map(state.runs.__getitem__, sorted(core.index.timed_tasks)):
         limit = run.slow_after or NEVER
         if (slow_at := _began(run) + limit) > core.now:
             look_at = min(look_at, slow_at)
-        elif not concerns.current(core, TASKS, Trouble.SLOW, run.job):
+        elif run.job not in known:
             reason = Why.OVER_SLOW_AFTER(run=run.id, limit=format_duration(limit))
             entry = Entry(run, state.slots[run.slot].task)
             concerns.hold(core, Concern(Trouble.SLOW, run.job, reason, slow_at, entry, run.job))
@@ -164,14 +179,18 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
 
 def _first_waiting(core: Core, job: Job, runs: Sequence[Run]) -> Run | None:
     """One that waits behind its own job's run is judged by that run."""
-    if any(run.state is RUNNING for run in runs):
+    if any(run.state is RUNNING and not _may_be_refused_again(run) for run in runs):
         return None
-    # A run that the machine has no room for is tried again and again, with a short delay.
-    ready = (run for run in runs if is_ready(run) or run.started_at is not None)
+    ready = (run for run in runs if is_ready(run) or _may_be_refused_again(run))
     first = min(ready, key=attrgetter("scheduled_at"), default=None)
     if first and core.is_paused(job.name) and not concerns.current(core, job.name, Trouble.LATE):
         return None
     return first
+
+
+def _may_be_refused_again(run: Run) -> bool:
+    """The machine had no room for it, and it has been tried again and again since."""
+    return run.waited is not None and run.waited.why is Why.SHORTAGE and run.pid is None
 
 
 def _is_excused(job: Job, missed: Entry, runs: Sequence[Run]) -> bool:
@@ -197,7 +216,12 @@ def _judge_slow(core: Core, job: Job, running: Sequence[Run]) -> float:
     job_state = core.state.of(job.name)
     known = job_state.watch and concerns.current(core, job.name, Trouble.SLOW)
     run = min(running, key=_began, default=None)
-    if run and job.options.slow_after == LEARNED and core.now < _began(run) + _LEAST_SLOW:
+    is_replacement = job_state.watch and _is_replacement(job, job_state)
+    if run and is_replacement:
+        began = job_state.watched.replaced_since
+        slow_at, reason = _slow_time(job, job_state, run._replace(started_at=began))
+        reason = reason and Why.ALWAYS_REPLACED(limit=reason.details["limit"])
+    elif run and job.options.slow_after == LEARNED and core.now < _began(run) + _LEAST_SLOW:
         slow_at, reason = _began(run) + _LEAST_SLOW, None  # no need to work it out yet
     else:
         slow_at, reason = _slow_time(job, job_state, run) if run else (NEVER, None)
@@ -208,6 +232,12 @@ def _judge_slow(core: Core, job: Job, running: Sequence[Run]) -> float:
     if not (known and known.entry and known.entry.run.id == run.id):
         concerns.hold(core, Concern(Trouble.SLOW, job.name, reason, slow_at, Entry(run)))
     return NEVER
+
+
+def _is_replacement(job: Job, job_state: JobState) -> bool:
+    """A job that has never ended by itself may be meant to run until it is replaced."""
+    is_meant_to_end = job_state.successes or job.options.slow_after != LEARNED
+    return bool(job_state.watched.replaced_since and is_meant_to_end)
 
 
 def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason | None]:

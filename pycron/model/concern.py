@@ -79,4 +79,5 @@ class Watch(NamedTuple):
     missed: Entry | None = None  # the slots that were missed since the last one started
     # Of the latest successes, from the first that was long enough to matter.
     durations: tuple[float, ...] = ()
+    replaced_since: float | None = None  # the start of the first of the runs that were replaced
     accepted: tuple[int, ...] = ()  # fingerprints of lines that are known to be harmless

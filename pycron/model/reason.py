@@ -76,6 +76,7 @@ class Why(Enum):
     OVER_SLOW_AFTER = "run {run} has lasted over {limit} (slow-after)"
     LONGER_THAN_USUAL = "run {run} has lasted over {limit}, at least three times its usual longest"
     PAST_NEXT_SLOT = "run {run} has lasted over {limit}, and its next slot has come"
+    ALWAYS_REPLACED = "each run for over {limit} has been replaced before it could end"
     STILL_GOING = "run {run} has lasted over {limit}"
     FALSE_SUCCESS = "run {run} counts as a success, but wrote: {line}"
     NOTHING_DONE = "no slot has been done for over {limit} (stale-after)"

@@ -3,9 +3,10 @@
 import pytest
 
 from pycron.core import actions, events
+from pycron.model.reason import Why
 from pycron.model.run import FOREVER
 from pycron.model.state import JobState
-from tests.simulation.scenes import stall, submit
+from tests.simulation.scenes import join, stall, submit
 from tests.simulation.world import NOON, World, job
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -392,3 +393,55 @@ def test_a_stall_cannot_make_a_healthy_job_look_unhealthy():
     world.wait(HOUR)
     assert world.alerts == []
     assert world.job_states["a"].watch == JobState("a").watch
+
+
+@pytest.mark.parametrize(("successes", "alerts"), [(3, ["slow", "recovery"]), (0, [])])
+def test_runs_that_keep_replacing_each_other_are_slow_if_the_job_used_to_end(successes, alerts):
+    behave = in_turn(*[(1, 0)] * successes, *[(DAY, 0)] * 6)
+    world = World(job("a", "*/10 * * * *", options=f"{TELL} overlap=replace"), behave=behave)
+    world.wait(3 * HOUR)
+    assert (world.alerts, world.concerns) == (alerts, [])
+
+
+def test_a_run_that_the_machine_keeps_refusing_is_late():
+    world = World(job("a", "@reboot", str(DAY), f"{TELL} late-after=5s"))
+    for _ in range(40):
+        world.send(events.Refused(1, Why.SHORTAGE(error="no processes")))
+        world.wait(0.25)
+    assert (world.loud, world.alerts) == ([("a", "late")], ["late"])
+    world.send(events.Spawned(1, 99, world.wall))
+    assert world.loud == []
+
+
+def test_a_retry_that_goes_with_its_node_leaves_the_failure_standing():
+    world = join(World(job("a", "@manual", "1 1", "nodes=all retries=2")))
+    world.ask(events.Trigger, "a")
+    world.wait(2)
+    world.send(events.Evict("boot1", Why.NODE_GONE()))
+    assert world.loud == [("a", "failing")]
+
+
+@pytest.mark.parametrize("place", [join, lambda world: world])
+def test_after_the_clock_is_put_back_a_success_still_clears_a_failure(place):
+    world = place(World(job("a", MINUTELY, options=TELL), behave=in_turn((0, 0), (0, 1))))
+    world.wait(2 * MINUTE)
+    world.step_clock(-DAY)
+    world.wait(MINUTE)
+    assert world.alerts == ["failure", "recovery"]
+
+
+def test_flapping_that_turns_into_an_outage_is_reminded_of_again():
+    world = World(
+        job("a", MINUTELY, options=TELL), behave=in_turn(*[(0, 1), (0, 0)] * 5, then=(0, 1))
+    )
+    world.wait(30 * MINUTE)
+    world.seen.clear()
+    world.wait(4 * HOUR)
+    assert (world.alerts, world.concerns[0].is_flapping) == (["failure"] * 2, False)
+
+
+def test_a_false_success_is_no_recovery():
+    behave = in_turn((0, 1), then=(0, 0, NOT_FOUND))
+    world = World(with_command("x | y", "notify-on=failure,recovery"), behave=behave)
+    world.wait(5 * MINUTE)
+    assert world.alerts == ["failure"]
