@@ -18,6 +18,7 @@ from pycron.schedule.zones import Zone
 
 CREDENTIALS = (
     *("PYCRON_REDIS", "PYCRON_WEB_TOKEN", "PYCRON_NOTIFY", "PYCRON_NOTIFY_COMMAND"),
+    "PYCRON_HEARTBEAT",
     "PYCRON_OPTION",  # it may hold an alert's URL
     "PYCRON_SHARD",  # no secret, but to a job it means something else
 )
@@ -118,8 +119,7 @@ class Environments:
 
     def _hide_secrets_of(self, job: Job) -> None:
         # One user must not be able to take a variable away from the others.
-        if (job.options.notify or job.options.ping) and not job.origin.private_to:
-            urls = job.options.notify + job.options.ping
+        if (urls := job.options.urls) and not job.origin.private_to:
             if names := {url[4:] for url in urls if url.startswith("env:")} - self._secrets:
                 self._secrets |= names
                 self._known.clear()

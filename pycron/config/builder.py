@@ -76,7 +76,7 @@ class Builder:
         self.defaults = context.defaults._replace(user=source.owner or context.defaults.user)
         self.max_jobs = min(MAX_JOBS, len(jobs) + MAX_PRIVATE_JOBS) if is_private else MAX_JOBS
         if is_private:  # the user could read the scheduler's alert URLs from their own processes
-            self.defaults = self.defaults._replace(notify=(), notify_command=None, ping=())
+            self.defaults = self.defaults.without_alerts()
         self._checked: dict[Options, Options] = {}
         # By trigger, a job whose schedule later ones can share.
         self._models: dict[str, Job] = {}
@@ -128,7 +128,7 @@ class Builder:
             raise PycronError(f"more than the limit of {limit:,} jobs")
 
     def add(self, job: Job) -> None:
-        if (job.options.notify or job.options.ping) and self.context.check_alerts:
+        if job.options.urls and self.context.check_alerts:
             start = len(self.report.problems)
             self.context.check_alerts(job, self.report)
             self.report.drop_repeats(start)

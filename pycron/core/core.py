@@ -71,7 +71,7 @@ class Core:
         if self.node.accepts_tasks:
             return job
         # It may record that a task was interrupted, but must run nothing that the task names.
-        quiet = job.options._replace(notify=(), notify_command=None, ping=())
+        quiet = job.options.without_alerts()
         return job._replace(options=quiet)
 
     def digest_of(self, job: Job) -> int:

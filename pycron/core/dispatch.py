@@ -70,7 +70,7 @@ def _start(core: Core, job: Job, run: Run) -> None:
     overlapping = sum(other.state is RUNNING for other in core.index.siblings(run))
     state.put_run(run)
     core.actions.append(Start(run, job, overlapping, was_queued=state.is_stored(run.id)))
-    if job.options.ping and not (slot := state.slots[run.slot]).is_pinged:
+    if job.options.has_ping and not (slot := state.slots[run.slot]).is_pinged:
         state.put_slot(slot._replace(is_pinged=True))
         core.actions.append(Ping(job, "start", slot))
 

@@ -187,10 +187,26 @@ class Options(NamedTuple):
     notify_on: Annotated[tuple[AlertEvent, ...], EVENTS, "What to alert about"] = _USUAL_EVENTS
     notify_after: Annotated[int, COUNT, "Failures in a row before the first alert"] = 1
     ping: Annotated[tuple[str, ...], URLS, "A healthchecks.io-style URL, or env:NAME"] = ()
+    ping_start: Annotated[tuple[str, ...], URLS, "Requested as written when a slot starts"] = ()
+    ping_success: Annotated[tuple[str, ...], URLS, "Requested as written when it succeeds"] = ()
+    ping_failure: Annotated[tuple[str, ...], URLS, "Requested as written when it fails"] = ()
     mail_on: Annotated[MailOn, MAIL_ON, "When MAILTO gets mail"] = MailOn.OUTPUT
     nodes: Annotated[Nodes, NODES, "In a cluster, run on one node or all"] = Nodes.ONE
     shards: Annotated[int, COUNT, "Split each slot into this many runs"] = 1
     tags: Annotated[tuple[str, ...], _list_of(NAME), "In a cluster, only nodes with these"] = ()
+
+    @property
+    def has_ping(self) -> bool:
+        return bool(self.ping or self.ping_start or self.ping_success or self.ping_failure)
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        """Of its alerts and pings, as written."""
+        return self.notify + self.ping + self.ping_start + self.ping_success + self.ping_failure
+
+    def without_alerts(self) -> "Options":
+        urls: dict[str, Any] = {each.field: () for each in URL_OPTIONS}
+        return self._replace(notify_command=None, **urls)
 
 
 class Option(NamedTuple):
@@ -208,6 +224,7 @@ OPTIONS = {
     )
     for (field, hint), default in zip(Options.__annotations__.items(), DEFAULTS, strict=True)
 }
+URL_OPTIONS = [option for option in OPTIONS.values() if option.kind is URLS]
 
 
 def read_option(key: str, text: str) -> tuple[str, Any]:

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pycron.config.problems import Report
 from pycron.errors import PycronError, require_extra
 from pycron.model.job import Job
+from pycron.model.options import URL_OPTIONS
 from pycron.text import mask
 
 DELIVERY_PROGRAM = (sys.executable, "-P", "-X", "utf8", "-m", "pycron.notify.deliver")
@@ -37,8 +38,8 @@ class UrlChecker:
         self._verdicts: dict[str, bool] = {}
 
     def __call__(self, job: Job, report: Report) -> None:
-        for key, urls in (("notify", job.options.notify), ("ping", job.options.ping)):
-            for written in urls:
+        for key, field, *_ in URL_OPTIONS:
+            for written in getattr(job.options, field):
                 try:
                     url = resolve(written, job)
                     if key == "notify" and not self._had_apprise:
@@ -48,8 +49,8 @@ class UrlChecker:
                         raise
                     report.warn(error.message, error.hint)
                     continue
-                if key == "ping" and not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
-                    raise PycronError(f"ping: {mask(written)} is not an http or https URL")
+                if key != "notify" and not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
+                    raise PycronError(f"{key}: {mask(written)} is not an http or https URL")
                 if key == "notify" and not self._apprise_accepts(url, report):
                     hint = (
                         "check its scheme and parts in Apprise's manual; a webhook is json://HOST"
