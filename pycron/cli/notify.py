@@ -18,7 +18,7 @@ from pycron.model.job import Job
 from pycron.model.options import read_options
 from pycron.model.run import SUCCEEDED, Run
 from pycron.model.task import task_job
-from pycron.notify import messages
+from pycron.notify import messages, wording
 from pycron.text import mask, one_line
 
 
@@ -96,7 +96,7 @@ def _send(job: Job, channel: int) -> str | None:
         require_extra("notify", "the notify option", "apprise")
     run = Run(id=0, slot=0, job=job.name, scheduled_at=time.time(), state=SUCCEEDED)
     alert = Alert(event=None, entry=Entry(run), job=job)
-    body = messages.alert_body(alert, os.uname().nodename)
+    body = wording.alert_body(alert, os.uname().nodename)
     try:
         return deliver_once(job, channel, body)
     except PycronError as error:

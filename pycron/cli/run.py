@@ -11,7 +11,7 @@ from pycron.cli.flags import argument, option, read
 from pycron.config.dialects import get_dialect
 from pycron.daemon import strays
 from pycron.daemon.launch import become_scheduler
-from pycron.errors import UsageError
+from pycron.errors import PycronError, UsageError
 from pycron.model.options import NAME
 from pycron.model.run import FOREVER
 from pycron.model.settings import Settings
@@ -78,6 +78,9 @@ def run(
     notify_command: Annotated[
         Text, _setting("--notify-command", "A shell hook for all alerts.", "COMMAND")
     ] = None,
+    heartbeat: Annotated[
+        Text, _setting("--heartbeat", "Request this each minute while healthy.", "URL")
+    ] = None,
     metrics: Annotated[
         Text, _setting("--metrics", "Serve Prometheus metrics.", "HOST:PORT")
     ] = None,
@@ -131,6 +134,7 @@ def run(
         log_format=log_format,
         log_level="debug" if debug else "warning" if quiet else "info",
         passthrough=passthrough,
+        heartbeat=heartbeat and _check_heartbeat(heartbeat),
         metrics=metrics,
         web=web,
         read_only=read_only,
@@ -146,6 +150,19 @@ def run(
         )
     strays.capture(settings)
     become_scheduler(settings, _show_sign_in)
+
+
+def _check_heartbeat(url: str) -> str:
+    from pycron.config.problems import Report
+    from pycron.notify.messages import heartbeat_job
+    from pycron.notify.targets import UrlChecker
+
+    try:
+        UrlChecker(running=True)(heartbeat_job(url), Report("--heartbeat"))
+    except PycronError as error:
+        cause = error.message.removeprefix("ping-success: ")
+        raise UsageError(f"--heartbeat: {cause}", error.hint) from None
+    return url
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

@@ -41,6 +41,7 @@ class Settings(NamedTuple):
 
     mailer: str | None = None  # a shell command, or "off"
     sentry: Mapping[str, str] | None = None
+    heartbeat: str | None = None
     metrics: str | None = None
     web: str | None = None
     read_only: bool = False

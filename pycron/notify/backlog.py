@@ -38,6 +38,9 @@ class Message(NamedTuple):
     max_tries: int
     when_done: Callable[[str | None], None] = lambda failure: None
     is_of_task: bool = False
+    # An alert's. It stands in for the address, and a message refused there can be overtaken.
+    queue: Hashable = None
+    when_failed: Callable[[str], None] = lambda failure: None
 
 
 class Queue:
@@ -48,17 +51,36 @@ class Queue:
         self.tries = 0
         self.next_try = 0.0
         self.is_under_way = False
+        # A later message, tried to learn whether it is the target or the first that is at fault.
+        self.scout: Message | None = None
+        self.scouted = 0
+
+    @property
+    def current(self) -> Message:
+        return self.scout or self.messages[0]
+
+    def pick_scout(self) -> None:
+        """Each in turn, since the second may be refused too."""
+        if self.messages[0].queue and (others := len(self.messages) - 1):
+            self.scout = self.messages[1 + self.scouted % others]
+            self.scouted += 1
+
+    def take_first(self) -> Message:
+        self.tries, self.next_try, self.scouted = 0, 0.0, 0
+        return self.messages.popleft()
 
     def remove(self, message: Message, failure: str | None) -> None:
         if message is self.messages[0]:
-            self.tries, self.next_try = 0, 0.0
-        self.messages.remove(message)
+            self.take_first()
+        else:
+            self.messages.remove(message)
         message.when_done(failure)
 
     def spare(self) -> Iterator[Message]:
         """Jobs are only so many, so each keeps its first message. Tasks have no such bound."""
         keeps_first = self.is_under_way or not any(m.is_of_task for m in islice(self.messages, 1))
-        return islice(self.messages, keeps_first, None)
+        later = islice(self.messages, keeps_first or bool(self.scout), None)
+        return (message for message in later if message is not self.scout)
 
 
 def excess(queues: Iterable[Queue]) -> list[tuple[Queue, Message]]:

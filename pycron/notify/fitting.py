@@ -4,6 +4,7 @@ from bisect import bisect_left
 from typing import Any
 
 OUTPUT_HEADING = "\n\nEnd of the output:\n"
+CHANGES_HEADING = "\n\nSince the last success:\n"
 _CUT = "..."
 _JOINT = 16  # what a service may put between the title and the body
 
@@ -16,6 +17,11 @@ def fit(message: str, title: str, service: Any) -> str:
     if _size(message, service) <= room:
         return message
     facts, _, output = message.partition(OUTPUT_HEADING)
+    if output and _size(facts, service) > room / 2:
+        facts = facts.partition(CHANGES_HEADING)[0]
+    if output and _size(facts, service) > room * 3 / 4:  # as for an SMS; the title names the job
+        reasons = [line for line in facts.split("\n") if line.startswith(("Reason:", "Status:"))]
+        facts = (reasons or [facts])[0][: room // 2]
 
     def starting_at(index: int) -> str:
         return facts + OUTPUT_HEADING + _CUT + output[index:]

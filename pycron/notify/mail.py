@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Callable
 
 from pycron.config.accounts import current_user
 from pycron.config.sender import ADDRESS, read_sender
 from pycron.environment import Environments
+from pycron.errors import PycronError
 from pycron.model.history import describe_outcome
 from pycron.model.job import Job
 from pycron.model.process import Process
@@ -39,6 +41,28 @@ def read_recipients(mailto: str) -> tuple[list[str], list[str]]:
     return addresses, [word for word in words if word not in addresses]
 
 
+class Mailer:
+    def __init__(
+        self, environments: Environments, command: str | None, warn: Callable[[str, str], None]
+    ) -> None:
+        self._environments, self._command, self._warn = environments, command, warn
+
+    def serves(self, job: Job) -> bool:
+        if not job.variables.get("MAILTO") or self._command == "off":
+            return False
+        if self._command or find_sendmail(job):
+            return job.origin.dialect != "supercronic"
+        hint = "output is in the log and the journal, and the notify option can send alerts"
+        self._warn("once: sendmail", f"MAILTO is set, but there is no sendmail program; {hint}")
+        return False
+
+    def alert(self, job: Job, subject: str, text: str) -> Delivery:
+        recipients, _ = read_recipients(job.variables.get("MAILTO", ""))
+        if not (recipients and self.serves(job)):
+            raise PycronError("MAILTO has no address that can be mailed")
+        return _delivery(self._environments, job, subject, text, recipients, self._command)
+
+
 def delivery(
     environments: Environments,
     job: Job,
@@ -47,18 +71,31 @@ def delivery(
     recipients: list[str],
     mailer: str | None,
 ) -> Delivery:
+    subject = f"Cron <{job.options.user or current_user()}@{run.node}> {job.command[:400]}"
+    text = decode(output) or f"{run.state}: {describe_outcome(run)}"
+    return _delivery(environments, job, subject, text, recipients, mailer)
+
+
+def _delivery(
+    environments: Environments,
+    job: Job,
+    subject: str,
+    text: str,
+    recipients: list[str],
+    mailer: str | None,
+) -> Delivery:
     def describe() -> Process:
         """The email package is imported in here, so that a try which cannot do so is retried."""
         name, sender = read_sender(job.variables.get("MAILFROM", ""))
         program = (find_sendmail(job) or "sendmail", "-i", "-t", *["-f", sender] * bool(sender))
-        letter = _compose(job, run, output, recipients, name or _DEFAULT_NAME, sender)
+        letter = _compose(job, subject, text, recipients, name or _DEFAULT_NAME, sender)
         return environments.beside(job, mailer or program)._replace(stdin=letter)
 
-    return Delivery(describe, route=(job.options.user, *recipients), size=len(output))
+    return Delivery(describe, route=(job.options.user, *recipients), size=len(text))
 
 
 def _compose(
-    job: Job, run: Run, output: bytes, recipients: list[str], name: str, sender: str
+    job: Job, subject: str, text: str, recipients: list[str], name: str, sender: str
 ) -> bytes:
     from email.message import EmailMessage
     from email.utils import formataddr, formatdate
@@ -68,13 +105,13 @@ def _compose(
     message = EmailMessage()
     message["From"] = formataddr((_for_header(name), sender))
     message["To"] = ", ".join(recipients)
-    message["Subject"] = f"Cron <{user}@{run.node}> {_for_header(job.command)}"
+    message["Subject"] = _for_header(subject)
     message["Date"] = formatdate(localtime=True)
     message["Auto-Submitted"] = "auto-generated"
-    message.set_content(decode(output) or f"{run.state}: {describe_outcome(run)}")
+    message.set_content(text)
     return bytes(message)
 
 
 def _for_header(text: str) -> str:
     # "=?" starts an encoded word, which could decode to a line break.
-    return one_line(" ".join(text[:400].splitlines())).replace("=?", "= ?")
+    return one_line(" ".join(text[:500].splitlines())).replace("=?", "= ?")

@@ -1,32 +1,22 @@
-"""What alerts and pings say, and the process that carries each."""
+"""Where alerts and pings go, and the process that carries each."""
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable
 from typing import Any
 
-from pycron.core.actions import Alert
 from pycron.environment import Environments
 from pycron.errors import PycronError
-from pycron.model.history import describe_outcome
 from pycron.model.job import Job
-from pycron.model.options import AlertEvent
+from pycron.model.options import DEFAULTS, Options, read_options
 from pycron.model.process import Process
-from pycron.model.run import FAILURES, INTERRUPTED, TIMED_OUT, Run
+from pycron.model.slot import Slot
+from pycron.model.task import task_job
 from pycron.notify.backlog import Delivery
-from pycron.notify.fitting import OUTPUT_HEADING
 from pycron.notify.targets import DELIVERY_PROGRAM, resolve
-from pycron.text import decode, plural, printable
-from pycron.units import rough_duration
+from pycron.text import decode, mask
 
-_HEADLINES = {TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
-_EVENT_HEADLINES = {
-    AlertEvent.FAILURE: "is failing",
-    AlertEvent.RECOVERY: "recovered",
-    AlertEvent.SUCCESS: "succeeded",
-    AlertEvent.SCHEDULER: "has a fault",
-    None: "sent a test alert",
-}
+HOOK, MAIL = -1, -2
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _NETWORK_VARIABLES = (
     *_PROXY_VARIABLES,
@@ -35,58 +25,41 @@ _NETWORK_VARIABLES = (
 )
 
 
-def alert_body(alert: Alert, node: str) -> dict[str, Any]:
-    run, output = alert.entry.run if alert.entry else None, printable(decode(alert.tail))
-    name, node = alert.job and alert.job.name, (run and run.node) or node
-    scheduled_at = alert.job.zone.iso(run.scheduled_at) if alert.job and run else None
-    lines = [f"Job: {name}"] if name else []
-    lines += [f"Node: {node}", *([f"Concern: {alert.concern.words}"] if alert.concern else [])]
-    message = "\n".join([*lines, *(_facts(alert, run, scheduled_at) if run else ())])
-    if output.strip():
-        message += OUTPUT_HEADING + output.rstrip()
-    return {
-        "event": alert.event or "test",
-        "job": name,
-        "node": node,
-        "run": run and run.id,
-        "state": run and run.state,
-        "reason": run and run.reason and str(run.reason),
-        "exit_code": run and run.exit.code,
-        "attempt": run and run.attempt,
-        "scheduled_at": scheduled_at,
-        "duration": run and run.duration,
-        "failures": alert.failures,
-        "output": output,
-        "title": f"{name or 'pycron'} {_headline(alert)} on {node}",
-        "message": message,
-    }
+def own_job(options: Options) -> Job:
+    """Stands for the scheduler, in what it sends for itself."""
+    return task_job("the scheduler", None, DEFAULTS)._replace(trigger="", options=options)
 
 
-def _headline(alert: Alert) -> str:
-    if alert.entry and alert.event is AlertEvent.FAILURE:
-        return _HEADLINES.get(alert.entry.run.state, "failed")
-    if alert.entry and alert.event is AlertEvent.MISSED:
-        return f"missed {plural(alert.entry.size, 'run')}"
-    return _EVENT_HEADLINES.get(alert.event, f"is {alert.event}")
-
-
-def _facts(alert: Alert, run: Run, scheduled_at: str | None) -> Iterator[str]:
-    outcome = describe_outcome(run)
-    yield f"Status: {run.state} ({outcome})" if outcome else f"Status: {run.state}"
-    if run.duration is not None:
-        yield f"Duration: {rough_duration(run.duration)}"
-    yield f"Scheduled: {scheduled_at}"
-    if alert.failures > 1 or alert.event is AlertEvent.RECOVERY:
-        yield f"Failures in a row: {alert.failures}"
-    if alert.event is AlertEvent.FAILURE and run.state not in FAILURES:
-        yield f"That was a retry. What failed: pycron logs --run {run.slot + (run.shard or 0)}"
-    elif run.id:
-        yield f"More: pycron logs --run {run.id}"
+def heartbeat_job(url: str) -> Job:
+    return own_job(read_options({"ping-success": url}))
 
 
 def alert_channels(job: Job) -> list[int]:
-    """An index into the job's URLs, or -1 for its hook. The journal holds these, not the URLs."""
-    return [*range(len(job.options.notify)), *[-1] * bool(job.options.notify_command)]
+    """An index into the job's URLs, or HOOK. The journal holds these, not the URLs."""
+    return [*range(len(job.options.notify)), *[HOOK] * bool(job.options.notify_command)]
+
+
+def target_of(job: Job, channel: int) -> tuple[int, str | None]:
+    """Equal for two jobs that alert the same place. It holds secrets."""
+    if channel < 0:
+        return channel, job.variables.get(
+            "MAILTO"
+        ) if channel == MAIL else job.options.notify_command
+    try:
+        return 0, resolve(job.options.notify[channel], job)
+    except (PycronError, IndexError):  # which is said when the alert is sent
+        return channel + 1, job.name
+
+
+def way_to(job: Job, channel: int) -> Hashable:
+    """Equal for alerts that may share a message."""
+    return target_of(job, channel), job.origin.private_to, *_network(job).items()
+
+
+def label(job: Job, channel: int) -> str:
+    if 0 <= channel < len(job.options.notify):
+        return mask(job.options.notify[channel])
+    return {HOOK: "the notify-command", MAIL: "the MAILTO"}.get(channel, "a URL")
 
 
 def alert(environments: Environments, job: Job, channel: int, body: dict[str, Any]) -> Delivery:
@@ -103,9 +76,15 @@ def alert(environments: Environments, job: Job, channel: int, body: dict[str, An
     return Delivery(describe, route=(job.options.user, command), size=len(line))
 
 
-def ping(environments: Environments, job: Job, url: str, signal: str, tail: bytes) -> Delivery:
-    target = resolve(url, job)
-    return _request(environments, job, "ping", target=target, signal=signal, body=decode(tail))
+def ping(
+    environments: Environments, job: Job, url: str, signal: str, slot: Slot, tail: bytes
+) -> Delivery:
+    about = {"signal": signal, "slot": f"{slot.id} {slot.scheduled_at:.0f} {job.name}"}
+    return _request(environments, job, "ping", target=resolve(url, job), body=decode(tail), **about)
+
+
+def exact_ping(environments: Environments, job: Job, url: str) -> Delivery:
+    return _request(environments, job, "ping", target=resolve(url, job))
 
 
 def sentry(environments: Environments, job: Job, target: dict[str, str], text: str) -> Delivery:
@@ -120,8 +99,7 @@ def sentry(environments: Environments, job: Job, target: dict[str, str], text: s
 
 
 def _request(environments: Environments, job: Job | None, kind: str, **request: Any) -> Delivery:
-    user, own = (job.origin.private_to, job.variables) if job else (None, {})
-    network = {name: own[name] for name in _NETWORK_VARIABLES if name in own}
+    user, network = (job.origin.private_to, _network(job)) if job else (None, {})
 
     def describe() -> Process:
         """It starts as the scheduler, with nothing of the user's, and then becomes the user."""
@@ -135,6 +113,10 @@ def _request(environments: Environments, job: Job | None, kind: str, **request: 
 
     line = _line(request)
     return Delivery(describe, route=(user, *network.items()), size=len(line), request=line)
+
+
+def _network(job: Job) -> dict[str, str]:
+    return {name: job.variables[name] for name in _NETWORK_VARIABLES if name in job.variables}
 
 
 def _line(fields: dict[str, Any]) -> bytes:

@@ -1,14 +1,11 @@
 """Deciding what to send when runs start and end."""
 
-import json
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from pycron.core.actions import Alert, Ping
+from pycron.core.actions import Ping
 from pycron.environment import Environments
 from pycron.errors import PycronError
-from pycron.journal.writer import Writer
 from pycron.model.history import describe_failure
 from pycron.model.job import Job
 from pycron.model.options import MailOn
@@ -18,74 +15,27 @@ from pycron.notify import mail, messages
 from pycron.notify.backlog import Address, Delivery, Message
 from pycron.notify.outbox import Outbox
 
-_ALERT_TRIES = 440  # about three days
 _MAIL_TRIES = 8
 _PING_TRIES = _SENTRY_TRIES = 3
 
 
 class Notifier:
-    def __init__(
-        self,
-        outbox: Outbox,
-        environments: Environments,
-        journal: Writer,
-        settings: Settings,
-        node: str,
-    ) -> None:
-        self._outbox, self._environments, self._journal = outbox, environments, journal
-        self._settings, self._node, self._warn = settings, node, outbox.warn
-
-    def alert(self, alert: Alert) -> None:
-        if alert.job is None:
-            return
-        body = messages.alert_body(alert, self._node)
-        for channel in messages.alert_channels(alert.job):
-            key = os.urandom(8).hex()
-            stored = {"channel": channel, "task": alert.entry and alert.entry.task, "alert": body}
-            self._journal.batch.outbox[key] = json.dumps(stored)
-            self._send_alert(key, alert.job, channel, body)
-
-    def resume(
-        self, outbox: Sequence[tuple[str, str]], job_named: Callable[[str, str | None], Job]
-    ) -> None:
-        """Alerts that the last scheduler could not deliver, sent by today's settings."""
-        for key, text in outbox:
-            stored = json.loads(text)
-            job = job_named(stored["alert"]["job"], stored["task"])
-            self._send_alert(key, job, stored["channel"], stored["alert"])
-
-    def _send_alert(self, key: str, job: Job, channel: int, body: dict[str, object]) -> None:
-        def forget(failure: str | None) -> None:
-            self._journal.batch.outbox[key] = None
-
-        build = partial(messages.alert, self._environments, job, channel, body)
-        self._send("alert", job, channel, build, _ALERT_TRIES, forget)
+    def __init__(self, outbox: Outbox, environments: Environments, settings: Settings) -> None:
+        self._outbox, self._environments = outbox, environments
+        self._settings, self._warn = settings, outbox.warn
+        self.mailer = mail.Mailer(environments, settings.mailer, outbox.warn)
 
     def _send(
-        self,
-        kind: str,
-        job: Job,
-        channel: int,
-        build: Callable[[], Delivery],
-        tries: int,
-        when_done: Callable[[str | None], None] = lambda failure: None,
+        self, kind: str, job: Job, channel: int, build: Callable[[], Delivery], tries: int
     ) -> None:
         address, is_task = Address(kind, job.name, channel), job.trigger == "@task"
         try:
-            self._outbox.send(Message(address, build(), tries, when_done, is_task))
+            self._outbox.send(Message(address, build(), tries, is_of_task=is_task))
         except (PycronError, ValueError) as error:
             self._warn(f"{kind} {job.name} unsent", f"no {kind} is sent for {job.name}: {error}")
-            when_done(str(error))
 
     def wants_mail(self, job: Job) -> bool:
-        has_recipient = "MAILTO" in job.variables and job.variables["MAILTO"]
-        if not has_recipient or self._settings.mailer == "off":
-            return False
-        if self._settings.mailer or mail.find_sendmail(job):
-            return job.origin.dialect != "supercronic"
-        hint = "output is in the log and the journal, and the notify option can send alerts"
-        self._warn("once: sendmail", f"MAILTO is set, but there is no sendmail program; {hint}")
-        return False
+        return self.mailer.serves(job)
 
     def ended(self, run: Run, job: Job, output: bytes | None) -> None:
         """Mail and Sentry hear of every attempt, as under cron and supercronic."""
@@ -110,7 +60,20 @@ class Notifier:
             self._send("mail", job, 0, build, _MAIL_TRIES)
 
     def ping(self, ping: Ping) -> None:
-        job, signal, _, tail = ping
-        for index, url in enumerate(job.options.ping):
-            build = partial(messages.ping, self._environments, job, url, signal, tail)
+        job, signal, slot, tail = ping
+        options = job.options
+        for index, url in enumerate(options.ping):
+            build = partial(messages.ping, self._environments, job, url, signal, slot, tail)
             self._send("ping", job, index, build, _PING_TRIES)
+        exact = {"start": options.ping_start, "0": options.ping_success}
+        self._request("ping", job, exact.get(signal, options.ping_failure))
+
+    def heartbeat(self, url: str) -> None:
+        job = messages.heartbeat_job(url)
+        self._request("heartbeat", job, job.options.ping_success)
+
+    def _request(self, kind: str, job: Job, urls: Sequence[str]) -> None:
+        """The three exact pings share their queues, so that no end overtakes its start."""
+        for index, url in enumerate(urls):
+            build = partial(messages.exact_ping, self._environments, job, url)
+            self._send(kind, job, -1 - index, build, _PING_TRIES)

@@ -23,6 +23,8 @@ _LONGEST_WAIT = 600
 _KILL_AFTER = 1.0
 # When pycron's own program cannot run, as in an upgrade, a message gets about four minutes.
 _TRIES_WITHOUT_PROGRAM = 8
+_TRIES_BEFORE_SCOUT = 2
+_TRIES_ASIDE = 8  # it may only have met a rate limit
 
 _MAX_CARRIERS = 64  # of each pool
 _MAX_STARTING, _STARTING_SECONDS = 8, 0.25  # one that takes longer is waiting, not working
@@ -39,7 +41,7 @@ class _Carrier:
 
     def __init__(self, queues: list[Queue], now: float) -> None:
         self.queues = dict(enumerate(queues))
-        self.route = queues[0].messages[0].delivery.route
+        self.route = queues[0].current.delivery.route
         self.started_at = now
         self.capture = Capture()
         self.unread = b""
@@ -53,12 +55,17 @@ class Outbox(EverySecond):
         self._supervisor, self.warn = supervisor, warn
         # Jobs need descriptors too.
         self._pool_size = max(4, min(_MAX_CARRIERS, supervisor.capacity // 8))
-        self._queues: dict[Address, Queue] = {}
+        self._queues: dict[Hashable, Queue] = {}
         self._pools: dict[tuple[str, bool], list[_Carrier]] = {}
         self._look_at = NEVER
 
     def send(self, message: Message) -> None:
-        self._queues.setdefault(message.address, Queue()).messages.append(message)
+        queue = self._queues.setdefault(message.queue or message.address, Queue())
+        queue.messages.append(message)
+        if message.queue and queue.tries > _TRIES_BEFORE_SCOUT and not queue.is_under_way:
+            if queue.next_try:  # news does not sit out a long wait, nor use up the first's tries
+                queue.tries -= 1
+            queue.next_try, queue.scouted = 0, len(queue.messages) - 2
         self._look_at = 0
 
     def deadline(self, now: Now) -> float:
@@ -82,9 +89,9 @@ class Outbox(EverySecond):
         for address, queue in list(self._queues.items()):
             if not queue.messages:
                 del self._queues[address]
-            elif now >= queue.next_try and not queue.is_under_way:
-                is_request = bool(queue.messages[0].delivery.request)
-                due.setdefault((address.kind, is_request), []).append(queue)
+            elif (queue.scout or now >= queue.next_try) and not queue.is_under_way:
+                is_request = bool(queue.current.delivery.request)
+                due.setdefault((queue.current.address.kind, is_request), []).append(queue)
         for pool in self._pools.values():
             for carrier in pool:
                 if now >= carrier.started_at + _TIMEOUT:
@@ -96,12 +103,12 @@ class Outbox(EverySecond):
         """First tries go first, and a quarter of the pool is kept for those on an idle route."""
         by_route: dict[Hashable, list[Queue]] = {}
         for queue in sorted(due, key=lambda queue: (queue.tries, queue.next_try)):
-            by_route.setdefault(queue.messages[0].delivery.route, []).append(queue)
+            by_route.setdefault(queue.current.delivery.route, []).append(queue)
         busy = Counter(carrier.route for carrier in pool)
         while by_route:
             route = min(by_route, key=lambda route: (by_route[route][0].tries, busy[route]))
             queues = by_route.pop(route)
-            is_request = bool(queues[0].messages[0].delivery.request)
+            is_request = bool(queues[0].current.delivery.request)
             is_favoured = not (queues[0].tries or busy[route])
             if len(pool) >= (self._pool_size if is_favoured else self._pool_size * 3 // 4):
                 if is_favoured:
@@ -125,7 +132,7 @@ class Outbox(EverySecond):
                 self._supervisor.end(carrier.child, _KILL_AFTER)
 
     def _start(self, pool: list[_Carrier], carrier: _Carrier) -> None:
-        deliveries = [queue.messages[0].delivery for queue in carrier.queues.values()]
+        deliveries = [queue.current.delivery for queue in carrier.queues.values()]
         requests = b"".join(delivery.request for delivery in deliveries)
         on_output = partial(self._heard, carrier) if requests else carrier.capture.add
         try:
@@ -162,19 +169,29 @@ class Outbox(EverySecond):
         if is_late := bool(failure and ending.code is None and seconds >= _GIVES_WAY_AFTER):
             failure = f"no answer in {seconds:.0f}s"
         for queue in carrier.queues.values():
-            if queue.messages[0].delivery.request:
+            if queue.current.delivery.request:
                 self._settle(queue, failure or "there was no answer", was_tried=is_late)
             else:
                 self._settle(queue, failure)
 
     def _settle(self, queue: Queue, failure: str | None, *, was_tried: bool = True) -> None:
-        message, self._look_at = queue.messages[0], 0
+        message, self._look_at = queue.current, 0
         (kind, job, _), max_tries = message.address, message.max_tries
         if max_tries > 1 and not was_tried:
             max_tries = max(max_tries, _TRIES_WITHOUT_PROGRAM)
         queue.is_under_way = False
+        if failure:
+            message.when_failed(failure)
+        if queue.scout:
+            queue.scout = None
+            if not failure:  # so the target works, and the first message steps aside
+                queue.remove(message, None)
+                self.send(queue.take_first()._replace(queue=None, max_tries=_TRIES_ASIDE))
+            return
         queue.tries += 1
         if failure and queue.tries < max_tries:
+            if was_tried and queue.tries >= _TRIES_BEFORE_SCOUT:
+                queue.pick_scout()
             queue.next_try = time.monotonic() + min(2.0 ** min(queue.tries, 20), _LONGEST_WAIT)
             news = f"{kind} for {job} not delivered, and will be retried: {failure}"
             self.warn(f"{kind} {job} retried", news)

@@ -12,6 +12,7 @@ import threading
 import urllib.error
 import urllib.parse
 import urllib.request
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,8 @@ Request = dict[str, Any]
 
 _TIMEOUT = 10
 _UNREACHABLE = "the service could not be reached"
+# healthchecks.io says so with a status of 200.
+_UNKNOWN_CHECK = b"OK (not found)"
 # What the libraries would import in the middle of a request.
 _LATE_IMPORTS = ("encodings.idna", "encodings.ascii", "encodings.latin_1", "netrc")
 _LATE_IMPORTS_OF_APPRISE = ("idna.uts46data",)
@@ -74,8 +77,9 @@ def _apprise(request: Request) -> str | None:
         for service in sender:
             message = fit(message, alert["title"], service)
             service.overflow_mode = apprise.OverflowMode.TRUNCATE  # if even the facts are too long
-    kinds = {"failure": apprise.NotifyType.FAILURE, "missed": apprise.NotifyType.WARNING}
-    kind = kinds.get(alert["event"], apprise.NotifyType.SUCCESS)
+    kinds = dict.fromkeys(("recovery", "success", "test"), apprise.NotifyType.SUCCESS)
+    kinds |= dict.fromkeys(("failure", "scheduler"), apprise.NotifyType.FAILURE)
+    kind = kinds.get(alert["event"], apprise.NotifyType.WARNING)
     text = apprise.NotifyFormat.TEXT  # so that output is escaped for services that take HTML
     if sender.notify(message, alert["title"], kind, body_format=text):
         return None
@@ -86,15 +90,23 @@ def _apprise(request: Request) -> str | None:
 def _ping(request: Request) -> str | None:
     url = urllib.parse.urlsplit(request["target"])
     login, _, host = url.netloc.rpartition("@")
-    address = url._replace(netloc=host, path=f"{url.path.rstrip('/')}/{request['signal']}").geturl()
+    address, body = request["target"].replace(url.netloc, host, 1), None
+    if "signal" in request:
+        path = f"{url.path.rstrip('/')}/{request['signal']}"
+        rid = uuid.uuid5(uuid.NAMESPACE_OID, ascii(request["slot"]))
+        query = "&".join(filter(None, [url.query, f"rid={rid}"]))
+        address = url._replace(netloc=host, path=path, query=query).geturl()
+        body = request["body"].encode()
     headers = {"User-Agent": "pycron", "Content-Type": "text/plain; charset=utf-8"}
     if login:
         headers["Authorization"] = (
             "Basic " + base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()
         )
     try:
-        ping = urllib.request.Request(address, request["body"].encode(), headers)
-        urllib.request.urlopen(ping, timeout=_TIMEOUT).close()
+        ping = urllib.request.Request(address, body, headers)
+        with urllib.request.urlopen(ping, timeout=_TIMEOUT) as reply:
+            if reply.read(len(_UNKNOWN_CHECK)) == _UNKNOWN_CHECK:
+                return "the service does not know that check"
     except urllib.error.HTTPError as error:
         return f"the service answered {error.code}"
     except OSError:

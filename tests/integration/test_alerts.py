@@ -6,6 +6,7 @@ import json
 import signal
 import subprocess
 import urllib.request
+import uuid
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -84,9 +85,10 @@ def test_ping_and_the_shell_hook(box, hook):
         )
     )
     until(lambda: len(hook.requests) == 2)
+    rid = uuid.UUID(hook.requests[0][0].partition("rid=")[2])
     assert [request[:2] for request in hook.requests] == [
-        ("/uuid/start?k=1", b""),
-        ("/uuid/4?k=1", b"why\n"),
+        (f"/uuid/start?k=1&rid={rid}", b""),
+        (f"/uuid/4?k=1&rid={rid}", b"why\n"),
     ]
     event = json.loads(until(lambda: box.read("event")))
     assert (event["event"], event["job"], event["exit_code"], event["output"]) == (
@@ -98,7 +100,8 @@ def test_ping_and_the_shell_hook(box, hook):
 
 
 @pytest.mark.parametrize(
-    "option", ["notify=nosuch://s3cret", "ping=ftp://s3cret", "notify=env:UNSET"]
+    "option",
+    ["notify=nosuch://s3cret", "ping=ftp://s3cret", "notify=env:UNSET", "ping-start=ftp://s3cret"],
 )
 def test_a_bad_url_is_an_error_at_load(box, option):
     box.write("crontab", entry("a", "@daily", "true", option))

@@ -71,7 +71,7 @@ def test_a_crontabs_proxy_carries_its_pings_and_alerts(box, hook, dead, name):
     box.start(text)
     until(lambda: len(hook.requests) == 5)
     proxied = {f"http://{dead}/a{end}" for end in ("", "/start", "/1")}
-    assert {path for path, *_ in hook.requests} == {*proxied, "/b/start", "/b/0"}
+    assert {path.partition("?")[0] for path, *_ in hook.requests} == {*proxied, "/b/start", "/b/0"}
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_a_users_pings_and_alerts_go_out_by_their_own_certificate(box, tls_hook)
     text = f"SSL_CERT_FILE={box.folder}/cert\n" + entry("a", "@reboot", "false", options)
     start_with_nobodys_crontab(box, text)
     until(lambda: len(tls_hook.requests) == 3)
-    assert {path for path, *_ in tls_hook.requests} == {"/start", "/1", "/alert"}
+    assert {path.partition("?")[0] for path, *_ in tls_hook.requests} == {"/start", "/1", "/alert"}
 
 
 def test_a_users_alert_has_neither_roots_files_nor_roots_variables(box, tls_hook):

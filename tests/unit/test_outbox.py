@@ -21,7 +21,9 @@ class Post:
         self.done, self.warnings = [], []
         self.outbox = outbox.Outbox(self, lambda key, text: self.warnings.append(text))
 
-    def send(self, job, *, is_request=False, route=None, size=1, tries=440, is_of_task=False):
+    def send(
+        self, job, *, is_request=False, route=None, size=1, tries=440, is_of_task=False, queue=None
+    ):
         line = job.encode() + b"\n"
         process = Process(["request"], {}) if is_request else Process(["hook"], {}, stdin=line)
         delivery = Delivery(lambda: process, route or job, size, line * is_request)
@@ -29,7 +31,7 @@ class Post:
         def done(failure):
             self.done.append((job, failure))
 
-        self.outbox.send(Message(Address("alert", job), delivery, tries, done, is_of_task))
+        self.outbox.send(Message(Address("alert", job), delivery, tries, done, is_of_task, queue))
 
     def start(self, process, on_output, on_exit):
         child = SimpleNamespace(process=process, tell=on_output, exit=on_exit, is_ended=False)
@@ -54,6 +56,8 @@ class Post:
         if self.is_program_away or child.is_ended:
             return Exit(signal=15) if child.is_ended else Exit(127)
         jobs = child.process.stdin.split()
+        if jobs == [b"refused"]:
+            return Exit(1)
         for number, job in enumerate(jobs):
             if child.process.argv == ["request"] and not job.startswith(b"dead"):
                 child.tell(STDOUT, b"%d \n" % number)
@@ -139,3 +143,24 @@ def test_a_request_outlasts_an_upgrade(post):
     post.is_program_away = False
     post.wait(20)
     assert post.done == [("ping", None)]
+
+
+@pytest.mark.parametrize("head_start", [0, 2000])
+def test_a_message_that_is_refused_for_good_is_overtaken(post, head_start):
+    post.send("refused", queue="target")
+    post.wait(head_start)
+    post.send("next", queue="target")
+    post.wait(4)
+    assert post.done == [("next", None)]
+    post.wait(300)
+    assert post.done[1][0] == "refused"
+
+
+def test_an_outage_keeps_the_order_and_loses_nothing(post):
+    post.is_program_away = True
+    for job in "abc":
+        post.send(job, queue="target")
+    post.wait(20)
+    post.is_program_away = False
+    post.wait(20)
+    assert post.done == [(job, None) for job in "abc"]

@@ -1,0 +1,141 @@
+"""What an alert says: to a person in its title and message, and to a hook in its other keys."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pycron.core.actions import Alert
+from pycron.model.history import describe_outcome
+from pycron.model.options import AlertEvent
+from pycron.model.run import FAILURES, INTERRUPTED, TIMED_OUT, Run
+from pycron.notify.fitting import CHANGES_HEADING, OUTPUT_HEADING
+from pycron.schedule.zones import get_zone
+from pycron.text import decode, one_line, plural, printable
+from pycron.units import rough_duration
+
+Body = dict[str, Any]
+
+_FAILURES = {TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
+_HEADLINES = {
+    AlertEvent.FAILURE: "is {}failing",
+    AlertEvent.RECOVERY: "recovered",
+    AlertEvent.SUCCESS: "succeeded",
+    AlertEvent.LATE: "is {}late",
+    AlertEvent.SLOW: "is {}running long",
+    AlertEvent.SUSPECT: "may {}be failing unnoticed",
+    AlertEvent.STALE: "is {}stale",
+    AlertEvent.SCHEDULER: "{}has a fault",
+    None: "sent a test alert",
+}
+_GOOD_NEWS = (AlertEvent.RECOVERY, AlertEvent.SUCCESS)
+_MOST_IN_A_SUMMARY = 200
+
+
+def alert_body(alert: Alert, node: str) -> Body:
+    run, output = alert.entry.run if alert.entry else None, printable(decode(alert.tail))
+    name, node = alert.job and alert.job.name, (run and run.node) or node
+    zone, concern = alert.job.zone if alert.job else get_zone("UTC"), alert.concern
+    scheduled_at = zone.iso(run.scheduled_at) if run else None
+    lines = [*([f"Job: {name}"] if name else []), *_reason(alert, run), f"Node: {node}"]
+    lines += _facts(alert, run, scheduled_at) if run else ()
+    if concern and (concern.reminders or not run):
+        lines.append(f"Since: {zone.iso(concern.since)}")
+    message = "\n".join([*lines, *_advice(alert, run)])
+    if alert.changes:
+        message += CHANGES_HEADING + "\n".join(f"- {one_line(each)}" for each in alert.changes)
+    if output.strip():
+        message += OUTPUT_HEADING + output.rstrip()
+    return {
+        "event": alert.event or "test",
+        "job": name,
+        "node": node,
+        "run": run and run.id,
+        "state": run and run.state,
+        "reason": str(run.reason) if run and run.reason else None,
+        "exit_code": run and run.exit.code,
+        "attempt": run and run.attempt,
+        "scheduled_at": scheduled_at,
+        "duration": run and run.duration,
+        "failures": alert.failures,
+        "output": output,
+        "concern": concern
+        and {
+            "kind": concern.kind,
+            "job": concern.job,
+            "reason": concern.words,
+            "since": zone.iso(concern.since),
+            "run": (concern.entry and concern.entry.run.id) or None,
+            "quiet": concern.is_quiet,
+        },
+        "changes": list(alert.changes),
+        "title": f"{name or 'pycron'} {_headline(alert)} on {node}",
+        "message": message,
+    }
+
+
+def summary(bodies: Sequence[Body]) -> Body:
+    """Several alerts as one, with a line for each."""
+    if len(bodies) == 1:
+        return bodies[0]
+    lines = [_summary_line(body) for body in bodies[:_MOST_IN_A_SUMMARY]]
+    if left_out := len(bodies) - len(lines):
+        lines.append(f"and {left_out} more")
+    worst = min(bodies, key=lambda body: (body["event"] != "failure", body["event"] in _GOOD_NEWS))
+    return {
+        "event": worst["event"],
+        "title": f"{len(bodies)} more alerts from pycron on {worst['node']}",
+        "message": "\n".join(["Next: pycron status", *lines]),
+    }
+
+
+def _summary_line(body: Body) -> str:
+    reason = (body.get("concern") or body)["reason"]
+    title = body["title"].removesuffix(f" on {body['node']}")
+    return one_line(f"{title}: {reason}" if reason else title)[:300]
+
+
+def _headline(alert: Alert) -> str:
+    concern = alert.concern
+    if concern and concern.is_flapping and alert.event is not AlertEvent.RECOVERY:
+        return "is still flapping" if concern.reminders else "is flapping"
+    still = "still " if concern and concern.reminders else ""
+    if alert.entry and alert.event is AlertEvent.FAILURE and not still:
+        return _FAILURES.get(alert.entry.run.state, "failed")
+    if alert.event is AlertEvent.MISSED:
+        return f"missed {plural(alert.entry.size if alert.entry else 1, 'run')}"
+    return _HEADLINES[alert.event].format(still)
+
+
+def _reason(alert: Alert, run: Run | None) -> Iterator[str]:
+    """A first failure's status says it all."""
+    if not (concern := alert.concern):
+        return
+    if alert.event is AlertEvent.RECOVERY:
+        yield f"Over: {one_line(str(concern.reason))}"
+    elif alert.event is not AlertEvent.FAILURE or concern.is_flapping or not run:
+        yield f"Reason: {one_line(concern.words)}"
+
+
+def _facts(alert: Alert, run: Run, scheduled_at: str | None) -> Iterator[str]:
+    outcome = describe_outcome(run)
+    yield f"Status: {run.state} ({outcome})" if outcome else f"Status: {run.state}"
+    if run.duration is not None:
+        yield f"Duration: {rough_duration(run.duration)}"
+    yield f"Scheduled: {scheduled_at}"
+    if alert.failures > (alert.event is not AlertEvent.RECOVERY):
+        yield f"Failures in a row: {alert.failures}"
+
+
+def _advice(alert: Alert, run: Run | None) -> Iterator[str]:
+    concern, event = alert.concern, alert.event
+    if concern and concern.is_flapping and event is not AlertEvent.RECOVERY:
+        yield "Until an hour passes clean, there is only a daily reminder."
+    if not (alert.job and event):
+        yield "Next: pycron status"
+    elif not (run and run.id) or event in (AlertEvent.LATE, AlertEvent.STALE, AlertEvent.MISSED):
+        name = alert.job.name
+        yield f"Next: pycron why {'-- ' * name.startswith('-')}{shlex.quote(name)}"
+    elif event is AlertEvent.FAILURE and run.state not in FAILURES:
+        yield f"That was a retry. What failed: pycron logs --run {run.slot + (run.shard or 0)}"
+    else:
+        yield f"Next: pycron logs --run {run.id}"
