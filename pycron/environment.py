@@ -119,10 +119,10 @@ class Environments:
 
     def _hide_secrets_of(self, job: Job) -> None:
         # One user must not be able to take a variable away from the others.
-        if (urls := job.options.urls) and not job.origin.private_to:
-            if names := {url[4:] for url in urls if url.startswith("env:")} - self._secrets:
-                self._secrets |= names
-                self._known.clear()
+        urls = () if job.origin.private_to else job.options.urls
+        if urls and (names := {url[4:] for url in urls if url.startswith("env:")} - self._secrets):
+            self._secrets |= names
+            self._known.clear()
 
     def _of(self, job: Job) -> Setting:
         key = id(job.variables), job.options.user, job.origin.starts_in

@@ -12,6 +12,7 @@ from pycron.control.server import Respond, Server
 from pycron.core import events
 from pycron.daemon import leftovers, signals
 from pycron.daemon.faults import SWAP_SECONDS, FaultReport, faults_of_files
+from pycron.daemon.heartbeat import Heartbeat
 from pycron.daemon.home import Home
 from pycron.daemon.reload import Jobs, Reloader
 from pycron.daemon.requests import Requests
@@ -50,7 +51,7 @@ class Lifetime(EverySecond):
         requests = Requests(service, self._feed, self._reload)
         self._file_faults: dict[str, Fault] = {}
         self._faults = self._watch_for_faults()
-        parts = [self._feed, self, sidecars, self._faults]
+        parts = [self._feed, self, sidecars, self._faults, Heartbeat(service)]
         if ownership:
             server = Server(ownership.folder, service.poller, requests.serve)
             parts += (
@@ -70,6 +71,7 @@ class Lifetime(EverySecond):
         faults.watch(f"failure{here}", lambda: service.failure)
         faults.watch("directory", lambda: service.directory.fault, SWAP_SECONDS)
         faults.sources.append(lambda: self._file_faults)
+        faults.sources.append(lambda: service.alerts.faults(here))
         return faults
 
     def begin(self, loaded: Loaded) -> None:
@@ -83,7 +85,7 @@ class Lifetime(EverySecond):
         recovered, service.recorder.recovered = service.recorder.recovered, Recovered()
         leftovers.take_over(service, recovered)
         service.decisions.send(events.Boot())
-        service.notifier.resume(recovered.outbox, service.job_named)
+        service.alerts.resume(recovered.outbox, service.job_named)
         self._faults.report()
         service.decisions.decide()
         if len(service.jobs) > 1000:  # or the first slots would not wait for the journal

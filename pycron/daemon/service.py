@@ -24,6 +24,7 @@ from pycron.model.job import Job
 from pycron.model.options import Options
 from pycron.model.settings import Settings
 from pycron.model.task import task_job
+from pycron.notify.alerts import Alerts
 from pycron.notify.notifier import Notifier
 from pycron.notify.outbox import Outbox
 from pycron.part import Part
@@ -62,7 +63,15 @@ class Service:
         )
         output = Output(log, self.decisions.save_output)
         self.outbox = outbox = Outbox(self.supervisor, self.recorder.warn)
-        self.notifier = Notifier(outbox, self.environments, self.journal, settings, self.node.name)
+        self.notifier = Notifier(outbox, self.environments, settings)
+        self.alerts = Alerts(
+            outbox,
+            self.environments,
+            self.journal,
+            self.notifier.mailer,
+            self.node.name,
+            task_defaults,
+        )
         self.runner = Runner(
             decisions=self.decisions,
             supervisor=self.supervisor,
@@ -75,17 +84,19 @@ class Service:
             grace=settings.grace,
         )
         self.signals.on([signal.SIGCHLD], lambda _: self.supervisor.reap())
-        self.decisions.on(actions.Alert, self.notifier.alert)
+        self.decisions.on(actions.Alert, self.alerts.alert)
         if settings.log_level == "debug":
             self.decisions.on(actions.Waiting, log.waiting)
         self.decisions.on(actions.Announce, self._announce)
         self.decisions.on(Note, log.note)
         self.decisions.on(actions.Ping, self.notifier.ping)
-        self._parts = [self.signals, self.supervisor, self.decisions, self.runner, output, outbox]
+        self._parts = [self.signals, self.supervisor, self.decisions, self.runner, output]
+        self._parts += self.alerts, outbox
 
     def load(self, jobs: Mapping[str, Job], others: Iterable[Job], *, is_first: bool) -> None:
         """The `others` do not run here, but the secrets that they name are kept from all."""
         self.jobs = self.journal.batch.jobs = jobs
+        self.alerts.load(jobs)
         self.environments.reset([*jobs.values(), *others])
         lost = self.recorder.recovered.unrecorded if is_first and not self.settings.redis else None
         self.decisions.send(events.Load(jobs, after_downtime=is_first, unrecorded=lost))
