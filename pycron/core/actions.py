@@ -52,6 +52,7 @@ class Alert(NamedTuple):
     failures: int = 0
     tail: bytes = b""
     concern: Concern | None = None
+    changes: Sequence[str] = ()
 
 
 class Ping(NamedTuple):
