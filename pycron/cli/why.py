@@ -47,6 +47,10 @@ def why(
     render.print_wrapped(f"{name} {verdict} {when}", style="bold")
     for line in (answer.reason, *answer.details):
         render.print_wrapped(line, "  ")
+    if answer.changes:
+        render.print_wrapped("What changed since it last worked:", "  ")
+    for change in answer.changes:
+        render.print_wrapped(change, "    ")
     if answer.schedule:
         following = f"; next {relative(answer.next, now)}" if answer.next else ""
         render.print_wrapped(f"Schedule: {answer.schedule}{following}", "  ", "dim")

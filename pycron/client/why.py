@@ -1,6 +1,7 @@
 """Why a job did or did not run at some moment."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pycron.client.activity import with_pauses_named
@@ -9,6 +10,7 @@ from pycron.client.jobs import JobView, view_job
 from pycron.client.overview import arrears_notice
 from pycron.client.pruned import pruned
 from pycron.client.runs import RunView, view_of
+from pycron.model.changes import describe_changes
 from pycron.model.history import Topic
 from pycron.model.pause import has_own_pause
 from pycron.model.reason import Why
@@ -39,6 +41,7 @@ class Explanation(NamedTuple):
     schedule: str | None = None  # in words, if the job is loaded
     next: float | None = None
     is_unknown: bool = False  # whether it ran
+    changes: Sequence[str] = ()  # since it last worked
 
     @property
     def ran(self) -> bool:
@@ -51,6 +54,7 @@ class Explanation(NamedTuple):
             "ran": self.ran,
             "reason": self.reason,
             "details": self.details,
+            "changes": list(self.changes),
             "runs": [run.to_json() for run in self.runs],
             "next": self.next and self.zone.iso(self.next),
         }
@@ -67,6 +71,9 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
             at, span = _latest_slot(connection, name, job, now), 1
         at = int(at)
         runs, told = _look_up(connection, name, job, at, span)
+    breakage = journal.breakage(name)
+    if breakage and runs and max(run.stored.slot for run in runs) < breakage.bad.slot:
+        breakage = None  # the question is about a time before that
     return Explanation(
         job=name,
         zone=zone,
@@ -74,6 +81,7 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
         reason=told[0],
         details=told[1:],
         runs=runs,
+        changes=describe_changes(breakage),
         is_pending=bool(task) or at > now or any(run.state == QUEUED for run in runs),
         schedule=job.in_words if job else None,
         next=job.next if job and journal.is_live else None,
@@ -109,8 +117,11 @@ def _look_up(
     told = [_tell(run, zone) for run in records[:_MOST_RUNS_TOLD]]
     if len(records) > _MOST_RUNS_TOLD:
         told.append(f"... and {len(records) - _MOST_RUNS_TOLD} more")
+    told += filter(None, (_behind(connection, run) for run in records[:_MOST_RUNS_TOLD]))
     if records and not (job or records[0].is_task):
-        told.append("the job is no longer loaded: it has been removed since")
+        told.append(
+            f"the job is no longer loaded: it has been removed since{_removal(connection, name)}"
+        )
     if not records:
         may_have_run = has_slot or not (job and isinstance(job.schedule, Cron))
         if may_have_run and (losses := journal.losses(since=start)):
@@ -129,6 +140,25 @@ def _look_up(
         going_on = [run for run in nearby if run.started_at]
         told += [f"going on at that time: {_tell(run, zone)}" for run in going_on[:3]]
     return records, told
+
+
+def _behind(connection: Connection, skipped: RunView) -> str | None:
+    """How long the run that it gave way to has been going, or went on."""
+    reason = skipped.stored.reason
+    if not (reason and reason.why is Why.STILL_RUNNING):
+        return None
+    ahead = connection.journal.run(int(reason.details["run"]))
+    if ahead and ahead.started_at and ahead.state == RUNNING:
+        age = time.time() - ahead.started_at - ahead.clock_steps
+        return f"run {ahead.id} has been going for {rough_duration(max(0, age))}"
+    if ahead and ahead.duration is not None:
+        return f"run {ahead.id} went on for {rough_duration(ahead.duration)} in all"
+    return None
+
+
+def _removal(connection: Connection, name: str) -> str:
+    at = connection.journal.removed_at(name)
+    return f" (at {_clock(at, connection.zone)})" if at else ""
 
 
 def _latest_slot(connection: Connection, name: str, job: JobView | None, now: float) -> float:
@@ -174,6 +204,8 @@ def _tell(run: RunView, zone: Zone) -> str:
     ending = {KILLED: "was killed", INTERRUPTED: "was interrupted", TIMED_OUT: "timed out"}
     text += f" and {ending.get(run.state, run.state)}"
     text += f" after {rough_duration(run.duration)}" if run.duration is not None else ""
+    if run.stored.warning:
+        return f"{text}, but is suspect: it wrote: {run.stored.warning}"
     return f"{text}: {outcome}" if outcome else text
 
 
@@ -238,7 +270,8 @@ def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[s
         return [f"it is a one-off task, which was due at {_clock(latest.scheduled_at, zone)}"]
     if job_state.signature and connection.scheduler.cluster:
         return ["the job is not in this node's crontab, and has no record for that time"]
-    told = ["the job was removed: it is no longer loaded, and has no record for that time"]
+    removed = f"the job was removed{_removal(connection, name)}"
+    told = [f"{removed}: it is no longer loaded, and has no record for that time"]
     if _is_pruned(connection, job_state, at):
         told.append(_PRUNED)
     elif at + span <= job_state.since and not journal.last_started(name, at):

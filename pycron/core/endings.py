@@ -10,6 +10,7 @@ from pycron.core.events import Ended
 from pycron.model.history import Entry, describe_outcome
 from pycron.model.job import Job
 from pycron.model.options import Options
+from pycron.model.process import signal_name
 from pycron.model.reason import Reason, Why
 from pycron.model.run import FAILED, FAILURES, KILLED, RUNNING, SUCCEEDED, Cause, Run, RunState
 from pycron.units import format_duration, format_size
@@ -73,8 +74,9 @@ def _judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
         return ended.verdict, ended.reason
     if status.code in options.success_codes:
         return SUCCEEDED, None
-    # A shell reports a child's signal as 128 + its number.
-    fatal = status.signal or (status.code or 0) - 128
+    if ended.reason:
+        return FAILED, ended.reason
+    fatal = status.fatal_signal
     if limit := options.max_cpu_time:
         used_up = (status.cpu_seconds or 0) >= limit
         if fatal == signal.SIGXCPU or (fatal == signal.SIGKILL and used_up):
@@ -82,9 +84,8 @@ def _judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
     if options.max_memory and _OUT_OF_MEMORY.search(ended.tail):
         return FAILED, Why.MAX_MEMORY(limit=format_size(options.max_memory))
     if status.signal:
-        names = {number.value: number.name for number in signal.Signals}
-        return FAILED, Why.SIGNAL(signal=names.get(status.signal, status.signal))
-    return FAILED, ended.reason
+        return FAILED, Why.SIGNAL(signal=signal_name(status.signal))
+    return FAILED, None
 
 
 def _plan_retry(core: Core, job: Job, run: Run) -> Run:

@@ -2,10 +2,12 @@
 
 import math
 import sqlite3
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Mapping, Sequence
 
 from pycron.journal import rows
 from pycron.model import named
+from pycron.model.changes import Launch
 from pycron.model.history import Note
 from pycron.model.job import Job, Listing, listing_of
 from pycron.model.output import Chunk, Trim
@@ -28,6 +30,8 @@ class Batch:
         self.job_states: dict[str, JobState] = {}
         self.output: list[Chunk | Trim] = []
         self.notes: list[Note] = []
+        self.launches: dict[int, Launch] = {}  # by run
+        self.file_changes: dict[tuple[str, int], Sequence[str]] = {}  # by job and run
         self.outbox: dict[str, str | None] = {}  # None removes
         self.jobs: Mapping[str, Job | Listing] | None = None
         self.scheduler: SchedulerInfo | None = None
@@ -39,7 +43,7 @@ class Batch:
     def __bool__(self) -> bool:
         has_records = self.runs or self.slots or self.job_states or self.output or self.notes
         has_more = self.outbox or self.scheduler or self.cluster or self.jobs is not None
-        return bool(has_records or has_more)
+        return bool(has_records or has_more or self.file_changes)
 
     def add(self, records: Records) -> None:
         for slot in records.slots:
@@ -66,6 +70,8 @@ class Batch:
         self.job_states.update(newer.job_states)
         self.add_output(newer.output, max_output)
         self.notes = (self.notes + newer.notes)[-_MAX_NOTES:]
+        self.launches.update(newer.launches)
+        self.file_changes.update(newer.file_changes)
         self.outbox.update(newer.outbox)
         self.jobs = self.jobs if newer.jobs is None else newer.jobs
         self.scheduler = newer.scheduler or self.scheduler
@@ -86,14 +92,15 @@ class Batch:
         middle = slots[len(slots) // 2 : -len(slots) // 4]
         dropped = {slot.id for slot in middle if slot.outcome and not slot.task}
         self.slots = {key: slot for key, slot in self.slots.items() if key not in dropped}
+        for run in self.runs.values():
+            if run.slot in dropped:
+                self.launches.pop(run.id, None)
         self.runs = {key: run for key, run in self.runs.items() if run.slot not in dropped}
         self.dropped_slots += len(dropped)
 
     def write(self, db: sqlite3.Connection) -> None:
         if self.jobs is not None:
-            db.execute("DELETE FROM jobs")
-            jobs = self.jobs.values()
-            rows.JOBS.put(db, (listing_of(job) if isinstance(job, Job) else job for job in jobs))
+            _replace_jobs(db, self.jobs)
         rows.SLOTS.put(db, self.slots.values())
         rows.RUNS.put(db, self.runs.values())
         rows.JOB_STATES.put(db, sorted(self.job_states.values()))
@@ -115,6 +122,15 @@ class Batch:
         for name, info in (("scheduler", self.scheduler), ("cluster", self.cluster)):
             if info:
                 db.execute("REPLACE INTO facts VALUES (?, ?)", (name, named.dumps(info)))
+
+
+def _replace_jobs(db: sqlite3.Connection, jobs: Mapping[str, Job | Listing]) -> None:
+    now = time.time()
+    gone = [(name, now) for (name,) in db.execute("SELECT name FROM jobs") if name not in jobs]
+    db.executemany("REPLACE INTO removals VALUES (?, ?)", gone)
+    db.execute("DELETE FROM jobs")
+    rows.JOBS.put(db, (listing_of(job) if isinstance(job, Job) else job for job in jobs.values()))
+    db.execute("DELETE FROM removals WHERE EXISTS (SELECT 1 FROM jobs WHERE name = job)")
 
 
 def _trim(db: sqlite3.Connection, trim: Trim) -> None:

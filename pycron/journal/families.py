@@ -32,5 +32,6 @@ def delete(db: sqlite3.Connection, family: str, query: str, *values: int | str) 
     has_runs = "EXISTS (SELECT 1 FROM runs WHERE id = slots.id OR slot = slots.id AND slot != id)"
     spent = f"id IN {listed} AND ended_at NOT NULL AND NOT {has_runs}"
     db.execute(f"DELETE FROM slots WHERE {spent}", (json.dumps(found + slots),))
-    is_used = "EXISTS (SELECT 1 FROM runs WHERE job = ?1 AND definition = digest)"
-    db.execute(f"DELETE FROM definitions WHERE job = ?1 AND NOT {is_used}", (family,))
+    is_in = "EXISTS (SELECT 1 FROM {} WHERE job = ?1 AND definition = digest)".format
+    unused = f"NOT {is_in('landmarks')} AND NOT {is_in('runs')}"
+    db.execute(f"DELETE FROM definitions WHERE job = ?1 AND {unused}", (family,))

@@ -67,7 +67,13 @@ _VIEWS = {
             WHEN text LIKE 'Redis %no slot is claimed%' THEN 'redis-away'
         END AS topic, '' AS job FROM main.{notes}""",
 }
-_NO_DEFINITIONS = "CREATE TEMP TABLE definitions (job, digest, trigger, zone, command, options)"
+_EMPTY_TABLES = """
+    CREATE TEMP TABLE definitions (job, digest, trigger, zone, command, options);
+    CREATE TEMP TABLE landmarks (
+        job, is_good, run, slot, started_at, owner, node, definition, version, variables, files
+    );
+    CREATE TEMP TABLE variable_sets (digest, hashes);
+    CREATE TEMP TABLE removals (job, at)"""
 
 # The last attempt of each share. A retry that gave way left the failure before it standing.
 _ENDINGS = """
@@ -98,7 +104,7 @@ def show_as_current(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA temp_store = MEMORY")
     for name, query in _VIEWS.items():
         db.execute(f"CREATE TEMP VIEW {name} AS {_from(query, 'runs', 'notes')}")
-    db.execute(_NO_DEFINITIONS)
+    schema.execute_all(db, _EMPTY_TABLES)
 
 
 def migrate(db: sqlite3.Connection, path: str) -> str | None:

@@ -1,9 +1,10 @@
 """Keeping the journal bounded, without letting a noisy job evict a quiet one."""
 
 import sqlite3
+import time
 from collections import Counter
 
-from pycron.journal import space
+from pycron.journal import landmarks, space
 from pycron.journal.batch import Batch
 from pycron.journal.families import delete, ended_of, family_filter
 from pycron.journal.schema import IS_FAILURE
@@ -11,14 +12,20 @@ from pycron.model.run import TASKS
 from pycron.model.settings import Settings
 from pycron.model.state import MAX_REMOVED_JOBS
 
+_DEFAULT_KEEP = 1000
+_DAY = 86400
+_SECONDS_BETWEEN_SWEEPS = 60
+
 
 class Retention:
     def __init__(self, settings: Settings) -> None:
-        self._keep, self._keep_failures = settings.keep, settings.keep_failures
+        self._keep, self._keep_failures = settings.keep or _DEFAULT_KEEP, settings.keep_failures
+        self._keeps_a_day = settings.keep is None
+        self._next_sweep = 0.0
         self.wal_budget = min(16 << 20, settings.max_journal_size // 8)
         self._budget = settings.max_journal_size - 2 * self.wal_budget
         # Finding the thousandth newest run is too slow to do after every run.
-        self._stride = max(1, settings.keep // 20)
+        self._stride = max(1, self._keep // 20)
         self._ends: Counter[str] = Counter()
 
     def due_for_pruning(self, batch: Batch) -> set[str]:
@@ -35,20 +42,44 @@ class Retention:
         oldest = f"SELECT job FROM job_states WHERE signature = 0 AND job != '{TASKS}'"
         oldest += f" ORDER BY mark DESC LIMIT -1 OFFSET {MAX_REMOVED_JOBS}"
         for (job,) in db.execute(oldest).fetchall():
+            db.execute("DELETE FROM landmarks WHERE job = ?", (job,))
+            db.execute("DELETE FROM removals WHERE job = ?", (job,))
             delete(db, job, f"SELECT id FROM ({ended_of(job)})")
             db.execute("DELETE FROM job_states WHERE job = ?", (job,))
 
     def prune(self, db: sqlite3.Connection, family: str) -> None:
         ended = ended_of(family)
         failures = f"SELECT id FROM runs WHERE {family_filter(family)} AND {IS_FAILURE}"
+        is_spared = f"id IN ({failures} ORDER BY id DESC LIMIT ?3)"
+        if first := self._start_of_a_busy_day(db, family):
+            older = f"SELECT id FROM ({ended}) WHERE id < ?2 AND NOT {is_spared}"
+            delete(db, family, older, first, self._keep_failures)
+            return
         # Old by both measures: a long run must not go before anyone has seen its end, and after
         # a clock correction the newest runs have the earliest ends.
         old = f"SELECT id FROM ({ended} ORDER BY id DESC LIMIT -1 OFFSET ?2)"
         old += (
             f" WHERE id NOT IN (SELECT id FROM ({ended}) ORDER BY ended_at DESC, id DESC LIMIT ?2)"
         )
-        old += f" AND id NOT IN ({failures} ORDER BY id DESC LIMIT ?3)"
+        old += f" AND NOT {is_spared}"
         delete(db, family, old, self._keep, self._keep_failures)
 
+    def _start_of_a_busy_day(self, db: sqlite3.Connection, family: str) -> int | None:
+        """The first id of the last day, if that day holds more than the count would keep.
+
+        Both queries walk an index from one end, so a long day costs no more than a short one.
+        """
+        if not self._keeps_a_day or family == TASKS:
+            return None
+        ended, now = ended_of(family), time.time()
+        recent = f"SELECT id FROM ({ended}) WHERE ended_at BETWEEN ?2 AND ?3 ORDER BY id LIMIT 1"
+        first = db.execute(recent, (family, now - _DAY, now + _DAY)).fetchone()
+        counted = f"{ended} ORDER BY id DESC LIMIT 1 OFFSET ?2"
+        last = db.execute(counted, (family, self._keep - 1)).fetchone()
+        return int(first[0]) if first and last and first[0] <= last[0] else None
+
     def enforce_size(self, db: sqlite3.Connection) -> None:
+        if time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + _SECONDS_BETWEEN_SWEEPS
+            landmarks.drop_unused_variables(db)
         space.keep_within(db, self._budget)

@@ -41,6 +41,13 @@ HISTORY_TABLES = """
         succeeded_through NUMERIC, done_at REAL, waiting_since REAL, successes INTEGER,
         silent_successes INTEGER, watch TEXT
     ) WITHOUT ROWID;
+    CREATE TABLE landmarks (
+        job TEXT, is_good INTEGER, run INTEGER, slot INTEGER, started_at REAL, owner TEXT,
+        node TEXT, definition INTEGER, version TEXT, variables INTEGER, files TEXT,
+        PRIMARY KEY (job, is_good)
+    ) WITHOUT ROWID;
+    CREATE TABLE variable_sets (digest INTEGER PRIMARY KEY, hashes TEXT);
+    CREATE TABLE removals (job TEXT PRIMARY KEY, at REAL) WITHOUT ROWID;
     CREATE TABLE notes (
         id INTEGER PRIMARY KEY, at REAL, level TEXT, text TEXT, topic TEXT, job TEXT
     );

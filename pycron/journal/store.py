@@ -10,6 +10,7 @@ from itertools import filterfalse
 from pycron.errors import JournalError
 from pycron.journal import rescue, rows, schema
 from pycron.journal.batch import Batch
+from pycron.journal.landmarks import Landmarks
 from pycron.journal.location import identity
 from pycron.journal.queue import JournalQueue
 from pycron.journal.retention import Retention
@@ -32,6 +33,7 @@ class Store:
         self._jobs: Mapping[str, Job | Listing] = {}
         self._defined: dict[str, int] = {}  # the definition of each job's latest run
         self._retention = Retention(settings)
+        self._landmarks = Landmarks()
         self._db: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
         self.homeless_tasks: list[Task] = []  # from a journal that was given up
@@ -73,11 +75,13 @@ class Store:
             if self.homeless_tasks:
                 JournalQueue(db, self.path).take_in(self.homeless_tasks)
             batch.write(db)
+            self._landmarks.write(db, batch)
             if definitions:
                 rows.DEFINITIONS.put(db, definitions)
             if batch.jobs is not None:
                 self._retention.forget_removed_jobs(db)
         self.homeless_tasks = []
+        self._landmarks.forget_ended(batch)
         if batch.jobs is not None:
             self._jobs, self._defined = batch.jobs, {}
         self._defined.update((each.job, each.digest) for each in definitions)

@@ -18,6 +18,7 @@ from pycron.journal.reader import Journal
 from pycron.journal.restart import Recovered, recover, salvage
 from pycron.journal.schema import NewerJournalError, translated
 from pycron.journal.store import Store
+from pycron.model.changes import Breakage
 from pycron.model.history import Topic
 from pycron.model.settings import Settings
 from pycron.model.state import Records
@@ -140,6 +141,18 @@ class Writer:
             with translated("read", self._store.path):
                 deliver(JournalQueue(self._store.db, self._store.path).peek(limit, time.time()))
 
+        self._read_after_write(read)
+
+    def read_breakage(self, job: str, deliver: Callable[[Breakage | None], None]) -> None:
+        """After all that is recorded so far has been written, which may be never."""
+
+        def read() -> None:
+            assert self._store
+            deliver(Journal(self._store.db, is_live=True).breakage(job))
+
+        self._read_after_write(read)
+
+    def _read_after_write(self, read: Callable[[], None]) -> None:
         if self._store:
             self.flush()
             self._after_write.append(read)

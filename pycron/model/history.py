@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from pycron.model.run import QUEUED, SKIPPED, Run
+from pycron.model.process import Exit, signal_name
+from pycron.model.run import QUEUED, SKIPPED, SUCCEEDED, Run
 from pycron.model.slot import Slot
 from pycron.units import rough_duration
 
@@ -67,7 +68,15 @@ def describe_outcome(run: Run) -> str:
         return str(run.reason)
     if run.warning:
         return f"but it wrote: {run.warning}"
-    return f"exit {run.exit.code}" if run.exit.code else ""
+    meaning = "" if run.state is SUCCEEDED else _describe_status(run.exit)
+    return f"exit {run.exit.code}{meaning}" if run.exit.code else ""
+
+
+def _describe_status(ending: Exit) -> str:
+    """What a shell means by it."""
+    if number := ending.fatal_signal:
+        return f" (ended by signal {signal_name(number)})"
+    return {126: " (command not executable)", 127: " (command not found)"}.get(ending.code or 0, "")
 
 
 def describe_ending(entry: Entry, notes: Sequence[str] = ()) -> str:

@@ -1,7 +1,10 @@
 """A process: what it takes to start one, and how it ended."""
 
+import signal
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 
 
 class Identity(NamedTuple):
@@ -34,9 +37,19 @@ class Exit(NamedTuple):
     result: str | None = None  # JSON
 
     @property
+    def fatal_signal(self) -> int | None:
+        """Its own, or a child's, which a shell reports as 128 + the number."""
+        reported = (self.code or 0) - 128
+        return self.signal or (reported if reported in _SIGNAL_NAMES else None)
+
+    @property
     def is_rss_a_bound(self) -> bool:
         """Whether the peak was too small to measure, and is only known to be below `max_rss`."""
         return bool((self.max_rss or 0) % 2)
+
+
+def signal_name(number: int) -> str:
+    return _SIGNAL_NAMES.get(number, str(number))
 
 
 def rss_below(floor: int) -> int:

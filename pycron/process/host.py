@@ -38,16 +38,16 @@ def usable_cpus(root: str = "/") -> int:
     """The host's, or fewer under an affinity mask or a container's quota."""
     affinity = getattr(os, "sched_getaffinity", None)
     count = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return min([count, *filter(None, map(_quota_in, _cgroups(root)))])
+    return min([count, *filter(None, map(_quota_in, cgroups(root, "cpu")))])
 
 
-def _cgroups(root: str) -> Iterator[str]:
+def cgroups(root: str, controller: str) -> Iterator[str]:
     """Ours and all above it. In a container, the top of the mount may be the only one there."""
     with contextlib.suppress(OSError):
-        for line in _read(root, "proc/self/cgroup").splitlines():
+        for line in read_file(root, "proc/self/cgroup").splitlines():
             _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
-                mount = os.path.join(root, "sys/fs/cgroup", controllers and "cpu")
+            if not controllers or controller in controllers.split(","):
+                mount = os.path.join(root, "sys/fs/cgroup", controllers and controller)
                 names = path.split("/")
                 yield from (os.path.join(mount, *names[: n + 1]) for n in range(len(names)))
 
@@ -56,11 +56,11 @@ def _quota_in(cgroup: str) -> int | None:
     """In whole CPUs, from the files of cgroup v2 or else v1. No quota reads as `max` or -1."""
     for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):
-            quota, period = map(int, " ".join(_read(cgroup, file) for file in files).split())
+            quota, period = map(int, " ".join(read_file(cgroup, file) for file in files).split())
             return math.ceil(quota / period) if quota > 0 else None
     return None
 
 
-def _read(folder: str, name: str) -> str:
+def read_file(folder: str, name: str) -> str:
     with open(os.path.join(folder, name), errors="surrogateescape") as file:
         return file.read()

@@ -13,6 +13,7 @@ from pycron.clock import Now
 from pycron.model.output import STDERR
 from pycron.model.process import Exit, Process, rss_below
 from pycron.part import EverySecond
+from pycron.process.oom import OomWatch
 from pycron.process.poller import Poller
 from pycron.process.spawn import RESULT, STDIN, Launcher, Started, discard_from
 from pycron.process.terminator import Terminator
@@ -50,6 +51,7 @@ class Supervisor(EverySecond):
         self._poller, self._is_congested = poller, is_congested
         self._launcher, self._terminator = Launcher(), Terminator(poller.post_failure)
         self.capacity = self._launcher.capacity
+        self.oom = OomWatch()
         self._by_pid: dict[int, Child] = {}
         self._adopted: dict[Child, Callable[[], bool]] = {}
         self._paused: set[tuple[Child, int]] = set()
@@ -109,6 +111,7 @@ class Supervisor(EverySecond):
             self._listen(*self._paused.pop())
         if now.monotonic >= self._due:
             super().work(now)
+            self.oom.sample()
 
     def _launch(self, process: Process, marker: str) -> Started:
         """A new process has a better claim to descriptors than what an old one left behind."""

@@ -99,6 +99,7 @@ def _job(request: Request, client: Client) -> dict[str, Any]:
     return {
         "job": job,
         "stats": client.stats(job),
+        "changes": client.changes(job.name),
         "bars": bars,
         "longest": longest,
         "history": history[:PAGE_SIZE],

@@ -1,0 +1,86 @@
+"""Which of a job's own files were modified since it last worked. Never call this on the loop."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from pycron.config.patience import patiently
+from pycron.config.variables import ASSIGNMENT
+from pycron.model.job import Job
+from pycron.model.process import Process
+
+_PATIENCE = 0.5
+_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|perl|ruby|node|php[\d.]*|\.|source")
+# After these flags comes code, a module or a setting.
+_NO_SCRIPT = re.compile(r"-\w*[cdemoprEIWX]$")
+_PREFIXES = ("exec", "env", "nice", "nohup", "time", "if", "then", "else", "do", "{", "!")
+
+
+def modified_files(job: Job, process: Process, since: float) -> list[str] | None:
+    """Sentences, or None if the file system does not answer."""
+    try:
+        return patiently(job.command, partial(_modified, job, process, since), _PATIENCE)
+    except OSError:
+        return None
+
+
+def _modified(job: Job, process: Process, since: float) -> list[str]:
+    files = dict.fromkeys(_programs(job, process), "the program")
+    if job.options.env_file:
+        files[job.options.env_file] = "the env-file"
+    # Root looks on a user's behalf, and must tell them nothing of files that are not theirs.
+    owner = process.identity.uid if process.identity and job.origin.private_to else None
+    fates = ((kind, path, _fate(path, since, owner)) for path, kind in files.items())
+    return [f"{kind} {path} {fate}" for kind, path, fate in fates if fate]
+
+
+def _fate(path: str, since: float, owner: int | None) -> str | None:
+    def has_changed(name: str) -> bool:
+        """ctime also shows a chmod, and an older file that was moved into place."""
+        target, link = os.stat(name), os.lstat(name)
+        return max(target.st_ctime, link.st_ctime) > since and owner in (None, target.st_uid)
+
+    with contextlib.suppress(OSError, ValueError):
+        try:
+            return "was modified" if has_changed(path) else None
+        except FileNotFoundError:
+            is_literal = not re.search(r"[$`*?<>]", path)
+            if is_literal and has_changed(os.path.dirname(path) or "."):
+                return "is missing"
+    return None
+
+
+def _programs(job: Job, process: Process) -> Iterator[str]:
+    """The first word of each command, and the script that an interpreter is given."""
+    directory = process.directory or ""
+    search = os.fsdecode(process.variables.get(b"PATH", b""))
+    home = os.fsdecode(process.variables.get(b"HOME", b"~"))
+    for command in [job.program] if job.program else _simple_commands(job.command):
+        name, *rest = (re.sub(r"^(~|\$HOME)(?=/)", lambda _: home, word) for word in command)
+        operand = next((word for word in rest if not word.startswith("-")), "")
+        if name == "cd":
+            directory = os.path.join(directory, operand or home)
+        elif "/" in name:
+            yield os.path.normpath(os.path.join(directory, name))
+        elif path := shutil.which(name, os.F_OK, search):
+            yield path
+        has_script = operand and not _NO_SCRIPT.search(" ".join(rest[: rest.index(operand)]))
+        if has_script and _INTERPRETER.fullmatch(os.path.basename(name)):
+            yield os.path.normpath(os.path.join(directory, operand))
+
+
+def _simple_commands(line: str) -> list[Sequence[str]]:
+    lexer = shlex.shlex(line.replace("\n", ";"), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    commands: list[list[str]] = [[]]
+    with contextlib.suppress(ValueError):  # an open quote: what came before it still counts
+        for word in lexer:
+            if word and not word.strip(";&|()"):
+                commands.append([])
+            elif commands[-1] or not (word in _PREFIXES or ASSIGNMENT.fullmatch(word)):
+                commands[-1].append(word)
+    return [command for command in commands if command]

@@ -1,0 +1,113 @@
+"""Each job's last success and the first failure after it, kept apart from what is pruned."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from pycron.journal import rows
+from pycron.journal.batch import Batch
+from pycron.journal.location import fingerprint
+from pycron.journal.schema import IS_FAILURE
+from pycron.model.changes import Breakage, Circumstances, Launch
+from pycron.model.run import FAILURES, SUCCEEDED, Run
+
+Query = Callable[..., list[Any]]
+_digest_of = lru_cache(maxsize=64)(fingerprint)
+_VALUES = "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, NULL"
+# Runs may end out of order, and one for an earlier slot says nothing about a later one.
+_IS_NEWS = "NOT EXISTS (SELECT 1 FROM landmarks WHERE job = ?1 AND is_good AND slot > ?4)"
+
+
+class Landmarks:
+    def __init__(self) -> None:
+        self._live: dict[int, Launch] = {}
+
+    def write(self, db: sqlite3.Connection, batch: Batch) -> None:
+        """Within the batch's transaction, which may fail and be tried again."""
+        self._live.update(batch.launches)
+        ended = [run for run in batch.runs.values() if run.ended_at and not run.is_task]
+        stored: set[str] = set()
+        for run in sorted(ended, key=lambda run: run.ended_at or 0):
+            slot, launch = batch.slots.get(run.slot), self._live.get(run.id)
+            if run.started_at and went_wrong(run):
+                _adopt_unmarked_success(db, run)
+                _mark(db, "INSERT OR IGNORE", run, launch, is_good=False)
+            elif run.state is SUCCEEDED and slot and slot.outcome is SUCCEEDED:
+                _mark(db, "REPLACE", run, launch, is_good=True)
+                mended = "job = ? AND is_good = 0 AND slot <= ?"
+                db.execute(f"DELETE FROM landmarks WHERE {mended}", (run.job, run.slot))
+            if launch and launch.variables not in stored:
+                stored.add(launch.variables)
+                _store_variables(db, launch.variables)
+        for (job, run_id), files in batch.file_changes.items():
+            which = "job = ? AND is_good = 0 AND run = ?"
+            values = json.dumps(files), job, run_id
+            db.execute(f"UPDATE landmarks SET files = ? WHERE {which}", values)
+
+    def forget_ended(self, batch: Batch) -> None:
+        for run in batch.runs.values():
+            if run.ended_at:
+                self._live.pop(run.id, None)
+
+
+def went_wrong(run: Run) -> bool:
+    return run.state in FAILURES or bool(run.warning)
+
+
+def _mark(
+    db: sqlite3.Connection, verb: str, run: Run, launch: Launch | None, *, is_good: bool
+) -> None:
+    where = run.job, is_good, run.id, run.slot, run.started_at, run.owner, run.node, run.definition
+    how = (launch.version, _digest_of(launch.variables)) if launch else (None, None)
+    db.execute(f"{verb} INTO landmarks SELECT {_VALUES} WHERE {_IS_NEWS}", where + how)
+
+
+def _adopt_unmarked_success(db: sqlite3.Connection, failed: Run) -> None:
+    """One from before the journal was upgraded, if it came right before this failure."""
+    if db.execute("SELECT 1 FROM landmarks WHERE job = ?", (failed.job,)).fetchone():
+        return
+    judged = f"job = ? AND id < ? AND (state = 'succeeded' OR {IS_FAILURE})"
+    query = f"{rows.RUNS.select} WHERE {judged} ORDER BY id DESC LIMIT 1"
+    for run in rows.RUNS.read(db.execute(query, (failed.job, failed.slot))):
+        if not went_wrong(run):
+            _mark(db, "REPLACE", run, None, is_good=True)
+
+
+def _store_variables(db: sqlite3.Connection, hashes: str) -> None:
+    """Most jobs share one set, so it is stored once."""
+    db.execute("INSERT OR IGNORE INTO variable_sets VALUES (?, ?)", (_digest_of(hashes), hashes))
+
+
+def drop_unused_variables(db: sqlite3.Connection) -> None:
+    used = "SELECT variables FROM landmarks WHERE variables NOT NULL"
+    db.execute(f"DELETE FROM variable_sets WHERE digest NOT IN ({used})")
+
+
+def read_breakage(query: Query, job: str) -> Breakage | None:
+    """None unless the job has worked, and has since gone wrong."""
+    columns = "run, slot, started_at, owner, node, version, definition, hashes, files"
+    tables = "landmarks LEFT JOIN variable_sets ON digest = variables"
+    found = query(f"SELECT {columns} FROM {tables} WHERE job = ? ORDER BY is_good DESC", job)
+    if len(found) < 2:
+        return None
+    good, bad = (_circumstances(query, job, row) for row in found)
+    files = found[1][-1]
+    return Breakage(good=good, bad=bad, files=files and json.loads(files))
+
+
+def _circumstances(query: Query, job: str, row: Sequence[Any]) -> Circumstances:
+    run, slot, started_at, owner, node, version, digest, hashes, _ = row
+    stored = query(f"{rows.DEFINITIONS.select} WHERE job = ? AND digest = ?", job, digest)
+    return Circumstances(
+        run=run,
+        slot=slot,
+        started_at=started_at,
+        owner=owner,
+        node=node,
+        version=version,
+        digest=digest,
+        definition=next(iter(rows.DEFINITIONS.read(stored)), None),
+        variables=hashes and json.loads(hashes),
+    )

@@ -1,0 +1,52 @@
+"""Variables as the journal may hold them: hashed, with a key that stays in a file of its own."""
+
+import contextlib
+import json
+import os
+from _blake2 import blake2b  # hashlib would load OpenSSL, which costs megabytes
+from collections.abc import Mapping
+from functools import lru_cache
+
+from pycron.model.changes import KEY_MARK
+
+_KEY_FILE = "variables.key"
+_KEY_SIZE = 32
+# These differ at every run, or at every start of the scheduler.
+_EVER_CHANGING = (
+    *(b"PYCRON_RUN_ID", b"PYCRON_SCHEDULED_AT", b"PYCRON_ATTEMPT", b"PYCRON_NODE", b"PYCRON_SHARD"),
+    *(b"INVOCATION_ID", b"JOURNAL_STREAM", b"SYSTEMD_EXEC_PID", b"SHLVL", b"OLDPWD", b"_"),
+)
+
+
+class VariableHasher:
+    def __init__(self, folder: str) -> None:
+        self._key = _kept_key(os.path.join(folder, _KEY_FILE))
+        self._cached = lru_cache(maxsize=64)(self._hash_all)
+
+    def hashes(self, variables: Mapping[bytes, bytes]) -> str:
+        steady = dict(variables)
+        for name in _EVER_CHANGING:
+            steady.pop(name, None)
+        return self._cached(tuple(steady), tuple(steady.values()))
+
+    def _hash_all(self, names: tuple[bytes, ...], values: tuple[bytes, ...]) -> str:
+        hashes = {
+            name.decode(errors="replace"): self._hash(name + b"=" + value)
+            for name, value in zip(names, values, strict=True)
+        }
+        return json.dumps(hashes | {KEY_MARK: self._hash(b"")}, sort_keys=True)
+
+    def _hash(self, data: bytes) -> str:
+        return blake2b(data, key=self._key, digest_size=8).hexdigest()
+
+
+def _kept_key(path: str) -> bytes:
+    """One that cannot be kept still serves until the next restart."""
+    key = os.urandom(_KEY_SIZE)
+    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+    with contextlib.suppress(OSError), open(os.open(path, flags, 0o600), "r+b", 0) as file:
+        if len(kept := file.read(_KEY_SIZE)) == _KEY_SIZE:
+            return kept
+        file.seek(0)
+        file.write(key)
+    return key

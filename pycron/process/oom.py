@@ -1,0 +1,42 @@
+"""Telling the out-of-memory killer's KILL from any other, by the cgroup's count of its kills."""
+
+import contextlib
+import os
+import signal
+from collections import deque
+
+from pycron.model.process import Exit
+from pycron.process.host import cgroups, read_file
+
+_COUNTERS = ("memory.oom_control", "memory.events")  # of cgroup v1 and v2
+
+
+class OomWatch:
+    """Call `sample` once a second. Jobs share our cgroup, so only a fresh kill counts, and once."""
+
+    def __init__(self, root: str = "/") -> None:
+        nearest_first = reversed(list(cgroups(root, "memory")))
+        paths = (os.path.join(folder, name) for folder in nearest_first for name in _COUNTERS)
+        self._path = next((path for path in paths if _kills_in(path) is not None), None)
+        self._explained = self._count()
+        self._samples = deque([self._explained], maxlen=3)
+
+    def sample(self) -> None:
+        self._samples.append(self._count())
+
+    def has_killed(self, ending: Exit) -> bool:
+        if ending.fatal_signal != signal.SIGKILL:
+            return False
+        known = max(self._explained, self._samples[0])
+        self._explained = min(self._count(), known + 1)
+        return self._explained > known
+
+    def _count(self) -> int:
+        return (_kills_in(self._path) or 0) if self._path else 0
+
+
+def _kills_in(path: str) -> int | None:
+    with contextlib.suppress(OSError, ValueError):
+        words = read_file(*os.path.split(path)).split()
+        return int(dict(zip(words[::2], words[1::2], strict=False)).get("oom_kill", ""))
+    return None
