@@ -56,8 +56,9 @@ def run(
     ] = False,
     state_dir: flags.StateDir = None,
     keep: Annotated[
-        int, _setting("--keep", "Runs kept for each job.", "N", min=1, max=10**9)
-    ] = 1000,
+        int | None,
+        _setting("--keep", "Runs kept for each job; else 1,000 or a day's.", "N", min=1, max=10**9),
+    ] = None,
     keep_failures: Annotated[
         int, _setting("--keep-failures", "Failures kept for each job.", "N", min=0, max=10**9)
     ] = 100,

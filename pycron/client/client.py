@@ -200,6 +200,12 @@ class Client:
 
         return why.explain(self._connection, job, at, span)
 
+    def changes(self, job: str) -> list[str]:
+        """Between its last success and its first failure. Empty unless it is failing or suspect."""
+        from pycron.model.changes import describe_changes
+
+        return describe_changes(self._connection.journal.breakage(job))
+
     def next_times(
         self, expression: str, count: int, *, tz: str = "", dialect: str = "", name: str = ""
     ) -> Preview:

@@ -9,6 +9,7 @@ from pycron.clock import NEVER, Now
 from pycron.core.actions import Report, Start, Stop
 from pycron.core.events import Ended, Refused, Spawned, Survived
 from pycron.core.timeouts import Timeouts
+from pycron.daemon.changes import Changes
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.directory import WorkingDirectory
 from pycron.daemon.log import Log
@@ -44,12 +45,14 @@ class Runner(Part):
         signals: Signals,
         output: Output,
         notifier: Notifier,
+        changes: Changes,
         log: Log,
         grace: float,
     ) -> None:
         self._send, self._supervisor, self._environments = decisions.send, supervisor, environments
         self._output, self._notifier, self._log, self._grace = output, notifier, log, grace
         self._directory, self._signals = directory, signals
+        self._changes = changes
         self._timeouts = Timeouts()
         self._unstarted: deque[Start] = deque()
         self._live: dict[int, tuple[Child, Job]] = {}
@@ -134,7 +137,7 @@ class Runner(Part):
         began, output = time.time(), RunOutput(run, job, self._notifier.wants_mail(job))
         try:
             child = self._supervisor.start(
-                self._process_for(run, job),
+                process := self._process_for(run, job),
                 on_output=partial(self._output.write, output),
                 on_exit=partial(self._ended, output),
                 marker=run.marker,
@@ -143,6 +146,7 @@ class Runner(Part):
             self._not_started(output, error)
             return None
         self._live[run.id] = child, job
+        self._changes.launched(run, job, process)
         self._new_pids[run.id] = Spawned(run.id, child.pid, began)
         self._timeouts.start(run.id, job.options.timeout, time.monotonic())
         return child
@@ -195,6 +199,8 @@ class Runner(Part):
         )
         if stop := self._stops.pop(run, None):
             ended = ended._replace(verdict=stop.verdict, reason=stop.reason)
+        elif self._supervisor.oom.has_killed(ending):
+            ended = ended._replace(reason=Why.OUT_OF_MEMORY())
         if not (stop and stop.reason.why is Why.TAKEN_OVER):  # the core reports no such ending
             self._unreported[run] = output
         self._send(ended)

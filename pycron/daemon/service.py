@@ -8,6 +8,7 @@ from pycron.core import actions, events
 from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import Backend, LocalBackend
+from pycron.daemon.changes import Changes
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.directory import WorkingDirectory
 from pycron.daemon.log import Log
@@ -63,6 +64,8 @@ class Service:
         output = Output(log, self.decisions.save_output)
         self.outbox = outbox = Outbox(self.supervisor, self.recorder.warn)
         self.notifier = Notifier(outbox, self.environments, self.journal, settings, self.node.name)
+        folder = ownership.folder if ownership else None
+        changes = Changes(self.journal, self.poller, folder, self.notifier.alert)
         self.runner = Runner(
             decisions=self.decisions,
             supervisor=self.supervisor,
@@ -71,17 +74,20 @@ class Service:
             signals=self.signals,
             output=output,
             notifier=self.notifier,
+            changes=changes,
             log=log,
             grace=settings.grace,
         )
         self.signals.on([signal.SIGCHLD], lambda _: self.supervisor.reap())
-        self.decisions.on(actions.Alert, self.notifier.alert)
+        self.decisions.on(actions.Alert, changes.alert)
+        self.decisions.on(actions.Report, changes.ended)
         if settings.log_level == "debug":
             self.decisions.on(actions.Waiting, log.waiting)
         self.decisions.on(actions.Announce, self._announce)
         self.decisions.on(Note, log.note)
         self.decisions.on(actions.Ping, self.notifier.ping)
-        self._parts = [self.signals, self.supervisor, self.decisions, self.runner, output, outbox]
+        self._parts = [self.signals, self.supervisor, self.decisions, self.runner, output]
+        self._parts += changes, outbox
 
     def load(self, jobs: Mapping[str, Job], others: Iterable[Job], *, is_first: bool) -> None:
         """The `others` do not run here, but the secrets that they name are kept from all."""

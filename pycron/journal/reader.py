@@ -9,13 +9,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from pycron.journal import rows, schema
+from pycron.journal import landmarks, rows, schema
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.queue import JournalQueue
 from pycron.journal.rows import R
 from pycron.journal.schema import IS_PASSED_OVER, translated
 from pycron.model import named
+from pycron.model.changes import Breakage
 from pycron.model.concern import Concern
 from pycron.model.history import Entry, Note, Topic
 from pycron.model.job import Definition, Listing
@@ -236,6 +237,14 @@ class Journal:
     def definition(self, run: Run) -> Definition | None:
         clause = "WHERE job = ? AND digest = ?"
         return next(iter(self._select(rows.DEFINITIONS, clause, run.job, run.definition)), None)
+
+    def breakage(self, job: str) -> Breakage | None:
+        return landmarks.read_breakage(self._rows, job)
+
+    def removed_at(self, job: str) -> float | None:
+        return next(
+            (at for (at,) in self._rows("SELECT at FROM removals WHERE job = ?", job)), None
+        )
 
     def run(self, run_id: int) -> Run | None:
         return next(iter(self.runs_by_id([run_id])), None)

@@ -54,6 +54,7 @@ class Why(Enum):
     TIMEOUT = "hit timeout ({limit})"
     MAX_CPU_TIME = "hit max-cpu-time ({limit})"
     MAX_MEMORY = "ran out of memory under max-memory ({limit})"
+    OUT_OF_MEMORY = "ended by the out-of-memory killer (SIGKILL)"
     TOO_MANY_RETRIES = "{failure}; not retried, as {count} retries were already pending"
     KILLED = "stopped by pycron kill"
     SIGNALLED = "stopped by {signal}"

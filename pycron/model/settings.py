@@ -26,7 +26,7 @@ class Settings(NamedTuple):
 
     state_dir: str | None = None
     state_warning: str | None = None
-    keep: int = 1000
+    keep: int | None = None  # None for 1,000 runs or a day of them, whichever is more
     keep_failures: int = 100
     max_journal_size: int = 256 << 20
 
