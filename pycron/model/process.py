@@ -48,8 +48,8 @@ class Exit(NamedTuple):
         return bool((self.max_rss or 0) % 2)
 
 
-def signal_name(number: int) -> str:
-    return _SIGNAL_NAMES.get(number, str(number))
+def signal_name(number: int) -> str | int:
+    return _SIGNAL_NAMES.get(number, number)
 
 
 def rss_below(floor: int) -> int:
