@@ -8,6 +8,7 @@ from pycron.core import actions, events
 from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import Backend, LocalBackend
+from pycron.daemon.changes import Changes
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.directory import WorkingDirectory
 from pycron.daemon.log import Log
@@ -72,6 +73,8 @@ class Service:
             self.node.name,
             task_defaults,
         )
+        folder = ownership.folder if ownership else None
+        changes = Changes(self.journal, self.poller, folder, self.alerts.alert)
         self.runner = Runner(
             decisions=self.decisions,
             supervisor=self.supervisor,
@@ -80,18 +83,20 @@ class Service:
             signals=self.signals,
             output=output,
             notifier=self.notifier,
+            changes=changes,
             log=log,
             grace=settings.grace,
         )
         self.signals.on([signal.SIGCHLD], lambda _: self.supervisor.reap())
-        self.decisions.on(actions.Alert, self.alerts.alert)
+        self.decisions.on(actions.Alert, changes.alert)
+        self.decisions.on(actions.Report, changes.ended)
         if settings.log_level == "debug":
             self.decisions.on(actions.Waiting, log.waiting)
         self.decisions.on(actions.Announce, self._announce)
         self.decisions.on(Note, log.note)
         self.decisions.on(actions.Ping, self.notifier.ping)
         self._parts = [self.signals, self.supervisor, self.decisions, self.runner, output]
-        self._parts += self.alerts, outbox
+        self._parts += changes, self.alerts, outbox
 
     def load(self, jobs: Mapping[str, Job], others: Iterable[Job], *, is_first: bool) -> None:
         """The `others` do not run here, but the secrets that they name are kept from all."""
