@@ -1,23 +1,28 @@
 """From a job to its process: the program, the user, the directory and the variables."""
 
 import codecs
+import contextlib
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from pycron.config.accounts import current_user, find_account
+from pycron.config.secret_files import given_credential, read_credential, read_secrets_dir
+from pycron.config.shells import pipefail_shell
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.process import Identity, Process
 from pycron.model.run import Run
+from pycron.model.secrets import secrets_among, secrets_in_command, url_passwords
 from pycron.process.host import given_variables
 from pycron.schedule.zones import Zone
 
 CREDENTIALS = (
     *("PYCRON_REDIS", "PYCRON_WEB_TOKEN", "PYCRON_NOTIFY", "PYCRON_NOTIFY_COMMAND"),
+    *("PYCRON_REDIS_FILE", "PYCRON_WEB_TOKEN_FILE"),
     "PYCRON_OPTION",  # it may hold an alert's URL
     "PYCRON_SHARD",  # no secret, but to a job it means something else
 )
@@ -35,6 +40,24 @@ class Setting(NamedTuple):
     shell: str
     home: str | None  # where it starts, unless it has a `cwd`
     identity: Identity | None  # None for the scheduler's own
+
+
+class Prepared(NamedTuple):
+    process: Process
+    secrets: Callable[[], frozenset[str]]  # looked for only if there is something to mask
+
+
+def resolve(url: str, job: Job) -> str:
+    """The URL that `env:NAME` or `file:PATH` stands for."""
+    if url.startswith("file:"):
+        return read_credential(url[5:], job.origin.private_to)
+    if not url.startswith("env:"):
+        return url
+    # The scheduler's own environment is not for other users' crontabs to read.
+    inherited = None if job.origin.private_to else os.environ.get(url[4:])
+    if not (value := job.variables.get(url[4:]) or inherited):
+        raise PycronError(f"the variable {url[4:]}, which should hold a URL, is not set")
+    return value.strip()
 
 
 _iso = lru_cache(maxsize=16)(Zone.iso)
@@ -58,11 +81,16 @@ class Environments:
     """Settings, worked out once for all the jobs that share their variables and user."""
 
     def __init__(
-        self, keep_env: bool = False, in_cluster: bool = False, directory: str | None = None
+        self,
+        keep_env: bool = False,
+        in_cluster: bool = False,
+        directory: str | None = None,
+        credentials: Iterable[str | None] = (),
     ) -> None:
         self._keep_env, self._in_cluster, self._directory = keep_env, in_cluster, directory
         self._given = given_variables()
         self._secrets = set(CREDENTIALS)
+        self._credentials = _own_credentials(credentials)
         self._known: dict[tuple[int, str | None, str], tuple[object, Setting]] = {}
 
     def reset(self, jobs: Iterable[Job]) -> None:
@@ -70,18 +98,21 @@ class Environments:
         for job in jobs:
             self._hide_secrets_of(job)
 
-    def for_run(self, run: Run, job: Job) -> Process:
+    def for_run(self, run: Run, job: Job) -> Prepared:
         if run.is_task:
             self._hide_secrets_of(job)
         options, setting = job.options, self._of(job)
-        variables = _with_env_file(setting, job) | _run_variables(run, job, self._in_cluster)
+        own, filed = _with_files(setting, job)
+        variables = own | _run_variables(run, job, self._in_cluster)
         if directory := options.cwd or setting.home:
             variables |= self._pwd(directory)
         argv = job.program or (setting.shell, "-c", job.command)
+        if options.pipefail and not (job.program or job.call):
+            argv = (pipefail_shell(setting.shell), "-o", "pipefail", "-c", job.command)
         if job.call:
             variables[b"PYCRON_PARAMS"] = job.call.params.encode()
             argv = (options.python or sys.executable, "-u", "-c", _CALL_SOURCE, job.call.target)
-        return Process(
+        process = Process(
             argv=argv,
             variables=variables,
             directory=directory,
@@ -92,13 +123,32 @@ class Environments:
             max_memory=options.max_memory,
             max_cpu_time=options.max_cpu_time,
         )
+        return Prepared(process, partial(self.secrets_of, job, own, filed))
+
+    def secrets_of(
+        self, job: Job, variables: Mapping[bytes, bytes] = {}, filed: Sequence[str] = ()
+    ) -> frozenset[str]:
+        """The values to mask. `filed` are those from its `secrets-dir`."""
+        named = [(os.fsdecode(name), os.fsdecode(value)) for name, value in variables.items()]
+        found = {*filed, *secrets_among(named or job.variables.items(), job.options)}
+        found.update(secrets_in_command(job.command, job.options))
+        found.update(url_passwords(job.call.params if job.call else job.stdin or ""))
+        for url in job.options.notify + job.options.ping:
+            with contextlib.suppress(PycronError):  # its delivery reports that
+                target = resolve(url, job)
+                found.update([target, *url_passwords(target)])
+        # What is masked or held back would let another user test guesses at these.
+        if not job.origin.private_to:
+            found.update(self._credentials)
+            found.update(self._given.get(name, "") for name in self._secrets - set(CREDENTIALS))
+        return frozenset(found)
 
     def beside(self, job: Job, command: str | Sequence[str]) -> Process:
         """A shell command or a program, with the job's user, directory and variables."""
         setting = self._of(job)
         return Process(
             argv=(setting.shell, "-c", command) if isinstance(command, str) else command,
-            variables=_with_env_file(setting, job),
+            variables=_with_files(setting, job)[0],
             directory=job.options.cwd or setting.home,
             identity=setting.identity,
         )
@@ -161,9 +211,20 @@ class Environments:
         return Setting(encoded, variables["SHELL"] or "/bin/sh", home, identity)
 
 
-def _with_env_file(setting: Setting, job: Job) -> dict[bytes, bytes]:
-    if not job.options.env_file:
-        return setting.variables
-    owner = setting.identity.uid if setting.identity and job.origin.private_to else None
-    found = read_env_file(job.options.env_file, owner).items()
-    return setting.variables | {os.fsencode(name): os.fsencode(value) for name, value in found}
+def _own_credentials(more: Iterable[str | None]) -> list[str]:
+    found = [*filter(None, more), *os.environ.get("PYCRON_NOTIFY", "").split()]
+    with contextlib.suppress(PycronError):  # the dashboard reports that
+        found.append(given_credential("PYCRON_WEB_TOKEN") or "")
+    return [value for value in found if not value.startswith(("env:", "file:"))]
+
+
+def _with_files(setting: Setting, job: Job) -> tuple[dict[bytes, bytes], Sequence[str]]:
+    """All the variables, and the secret values that came from `secrets-dir`."""
+    options, user = job.options, job.origin.private_to if setting.identity else None
+    if not (options.env_file or options.secrets_dir):
+        return setting.variables, ()
+    found = read_env_file(options.env_file, user) if options.env_file else {}
+    filed = read_secrets_dir(options.secrets_dir, user) if options.secrets_dir else {}
+    encoded = {os.fsencode(name): os.fsencode(value) for name, value in (found | filed).items()}
+    secrets = [value for name, value in filed.items() if f"-{name}" not in options.secrets]
+    return setting.variables | encoded, secrets

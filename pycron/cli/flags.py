@@ -1,5 +1,6 @@
 """Flags that mean the same on every command, and reading their values."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -29,9 +30,19 @@ def argument(metavar: str, text: str) -> Any:
     return typer.Argument(metavar=metavar, help=text, show_default=False)
 
 
+def _redis_url(given: str | None) -> str | None:
+    if given or not os.environ.get("PYCRON_REDIS_FILE"):
+        return given
+    from pycron.config.secret_files import given_credential
+
+    return given_credential("PYCRON_REDIS")
+
+
 Json = Annotated[bool, option("--json", "Print JSON.")]
 StateDir = Annotated[str | None, option("--state-dir", "Where the journal is.", "DIR", env=True)]
-Redis = Annotated[str | None, option("--redis", "The cluster's Redis.", "URL", env=True)]
+Redis = Annotated[
+    str | None, option("--redis", "The cluster's Redis.", "URL", env=True, callback=_redis_url)
+]
 Cluster = Annotated[str | None, option("--cluster", "The cluster's name.", "NAME", env=True)]
 Tz = Annotated[
     str | None, option("--tz", "The time zone; else TZ, else the system's.", "ZONE", env=True)

@@ -4,11 +4,14 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from pycron.config.accounts import current_user, is_account
 from pycron.config.dialects import PYCRON, Dialect
 from pycron.config.problems import Report
+from pycron.config.secret_files import read_secrets_dir
+from pycron.config.shells import pipefail_shell
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job, Origin
@@ -132,6 +135,8 @@ class Builder:
             start = len(self.report.problems)
             self.context.check_alerts(job, self.report)
             self.report.drop_repeats(start)
+        if job.options.pipefail and not (job.program or job.call):
+            self._check_here(partial(pipefail_shell, job.variables.get("SHELL") or "/bin/sh"))
         self.jobs[job.name] = job
 
     def _generate_name(
@@ -151,15 +156,19 @@ class Builder:
             raise PycronError("nodes=all and shards cannot be combined", "keep one of the two")
         if self._prefix:
             options = self._confine(options)
+        self._check_here(partial(self._check_machine, options))
+        return options
+
+    def _check_here(self, check: Callable[[], object]) -> None:
+        """What this machine lacks is an error only where the jobs are to run."""
         start = len(self.report.problems)
         try:
-            self._check_machine(options)
+            check()
         except PycronError as error:
             if self.context.running:
                 raise
             self.report.warn(error.message, error.hint, error.culprit)
         self.report.drop_repeats(start)
-        return options
 
     def _confine(self, options: Options) -> Options:
         if options.user != self.source.owner:
@@ -184,6 +193,8 @@ class Builder:
             and not (is_root and user in (None, "root"))
         ):
             raise PycronError("a negative nice needs a job that runs as root")
+        if options.secrets_dir and (is_root or not self._prefix):
+            read_secrets_dir(options.secrets_dir, self._origin.private_to)
         # A missing file fails its own runs later, so that it cannot keep other jobs from loading.
         if options.env_file and not self._prefix:
             try:

@@ -1,18 +1,14 @@
 """`NAME=value` lines, in crontabs and in environment files."""
 
-import os
 import re
-import stat
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from functools import partial
 
-from pycron.config.patience import patiently
+from pycron.config.secret_files import read_file
 from pycron.errors import PycronError
 
 ASSIGNMENT = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""")
 _MAX_ENV_FILE = 1 << 20
-_ENV_FILE_PATIENCE = 1.0  # other runs wait to start meanwhile
 
 
 def unquote(value: str) -> str:
@@ -52,13 +48,10 @@ class Variables(Mapping[str, str]):
         return sum(1 for _ in self)
 
 
-def read_env_file(path: str, owner: int | None = None, *, strict: bool = True) -> dict[str, str]:
-    """With `owner`, the file must be that user's: root reads it on their behalf."""
-    try:
-        lines = patiently(path, partial(_read_lines, path, owner), _ENV_FILE_PATIENCE)
-    except OSError as error:
-        cause = error.strerror if owner is None else "it is not a file of yours"
-        raise PycronError(f"cannot read env-file {path}: {cause}") from None
+def read_env_file(path: str, user: str | None = None, *, strict: bool = True) -> dict[str, str]:
+    """With `user`, it is opened with that user's rights."""
+    text = read_file("env-file", path, _MAX_ENV_FILE, user).decode("utf-8-sig", "surrogateescape")
+    lines = re.split(r"\r\n?|\n", text)
     variables = {}
     for number, line in enumerate(map(str.strip, lines), 1):
         if (found := ASSIGNMENT.fullmatch(line.removeprefix("export "))) and "\0" not in line:
@@ -70,18 +63,3 @@ def read_env_file(path: str, owner: int | None = None, *, strict: bool = True) -
         elif strict and line and line[0] != "#":
             raise PycronError(f"line {number} of env-file {path} is not NAME=value")
     return variables
-
-
-def _read_lines(path: str, owner: int | None) -> list[str]:
-    _check_env_file(os.stat(path), path, owner)
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    with open(descriptor, encoding="utf-8-sig", errors="surrogateescape") as file:
-        _check_env_file(os.fstat(descriptor), path, owner)
-        return file.read(_MAX_ENV_FILE).split("\n")
-
-
-def _check_env_file(status: os.stat_result, path: str, owner: int | None) -> None:
-    if owner not in (None, status.st_uid):
-        raise PermissionError
-    if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_ENV_FILE:
-        raise PycronError(f"env-file {path} is not a regular file of at most 1 MiB")

@@ -48,6 +48,7 @@ class Log(Part):
         self._backpressure = Backpressure()
         # Passed-through output must still leave every line of pycron's JSON log JSON.
         is_json = settings.log_format == "json" and settings.log_style == "pycron"
+        self.passes_through = settings.passthrough
         self.whole_lines = is_json or not settings.passthrough
         for file in self._files:
             file.describe_gap = self._describe_gap
@@ -208,7 +209,7 @@ class SupercronicLog(Log):
     def _fields(self, run: Run, job: Job) -> dict[str, Any]:
         return {
             "iteration": self._live[run.id][0] if run.id in self._live else self._starts[job.name],
-            "job.command": valid(job.command),
+            "job.command": job.shown_command,
             "job.position": self._positions.get(job.name, -1),
             "job.schedule": job.trigger,
         }

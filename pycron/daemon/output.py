@@ -1,4 +1,4 @@
-"""The one way that a run's output goes: cut to its limit and stored, and logged line by line."""
+"""The one way that a run's output goes: masked, cut to its limit and stored, and logged."""
 
 import codecs
 from collections.abc import Callable, Sequence
@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pycron.clock import NEVER, Now
 from pycron.daemon.backpressure import Delay
 from pycron.daemon.log import Log
+from pycron.daemon.masking import Masker, Secrets, secrets_for
 from pycron.daemon.stderr import StderrSample
 from pycron.model.job import Job
 from pycron.model.output import STDERR, Chunk, Trim, with_gaps_marked
@@ -29,8 +30,16 @@ class RunOutput:
         self.mailed = Capture(run.id, _MAX_MAIL) if wants_mail else None
         self.stderr: StderrSample | None = None
         self.unfinished_lines: dict[int, bytes] = {}  # by stream
+        self.find_secrets: Callable[[], frozenset[str]] = frozenset
+        self.maskers: dict[int, Masker] = {}  # by stream
+        self._secrets: Secrets | None = None
         self.delay = Delay()
         self.is_over = False  # what a background child prints from then on is only logged
+
+    @property
+    def secrets(self) -> Secrets:
+        self._secrets = self._secrets or secrets_for(self.find_secrets())
+        return self._secrets
 
     def for_mail(self) -> bytes | None:
         if self.mailed is None:
@@ -45,14 +54,34 @@ class Output(Part):
         self._unsaved: set[RunOutput] = set()
         # An unfinished line is logged as it is once it has waited a whole round.
         self._has_waited: dict[tuple[RunOutput, int], bool] = {}
+        self._held: dict[tuple[RunOutput, int], bool] = {}  # likewise, for a masker's tail
         self._save_at = NEVER
 
     def write(self, output: RunOutput, stream: int, data: bytes) -> bool:
         """Whether the writer should be made to wait. Empty data ends the stream."""
+        if output.job.options.mask and (data or stream in output.maskers):
+            self._keep(output, stream, self._mask(output, stream, data))
+        else:
+            self._keep(output, stream, data)
+        if data and self._log.passes_through:
+            self._log_lines(output, stream, data)
+        if not data and output.unfinished_lines:
+            self._log_unfinished(output, stream, is_last=True)
+        return len(data) >= _FLOOD and self._log.holds_up(output.delay, stream)
+
+    def _mask(self, output: RunOutput, stream: int, data: bytes) -> bytes:
+        if not (masker := output.maskers.get(stream)):
+            masker = output.maskers[stream] = Masker(output.secrets)
+        masked = masker.feed(data, is_complete=not data)
+        if masker.is_holding:
+            self._held[output, stream] = False
+        else:
+            self._held.pop((output, stream), None)
+        return masked
+
+    def _keep(self, output: RunOutput, stream: int, data: bytes) -> None:
         if not data:
-            if output.unfinished_lines:
-                self._log_unfinished(output, stream, is_last=True)
-            return False
+            return
         if not output.is_over:
             output.stored.add(stream, data)
             self._unsaved.add(output)
@@ -61,22 +90,29 @@ class Output(Part):
             if stream == STDERR:
                 output.stderr = output.stderr or StderrSample()
                 output.stderr.add(data)
-        self._log_lines(output, stream, data)
-        return len(data) >= _FLOOD and self._log.holds_up(output.delay, stream)
+        if not self._log.passes_through:
+            self._log_lines(output, stream, data)
 
     def end(self, output: RunOutput) -> None:
+        for stream, masker in output.maskers.items():  # a background child may hold one open
+            if masker.is_holding:
+                self._keep(output, stream, self._mask(output, stream, b""))
         output.is_over = True
         if output in self._unsaved:
             self._unsaved.remove(output)
             self._save(output.stored.drain())
 
     def deadline(self, now: Now) -> float:
-        if self._save_at == NEVER and (self._unsaved or self._has_waited):
+        if self._save_at == NEVER and (self._unsaved or self._has_waited or self._held):
             self._save_at = now.monotonic + _SAVE_SECONDS
         return self._save_at
 
     def work(self, now: Now) -> None:
         self._save_at = NEVER
+        held, self._held = self._held, {key: True for key, old in self._held.items() if not old}
+        for (output, stream), has_waited in held.items():
+            if has_waited:
+                self._keep(output, stream, output.maskers[stream].release_if_harmless())
         for line, has_waited in list(self._has_waited.items()):
             self._has_waited[line] = True
             if has_waited:

@@ -134,7 +134,7 @@ class Runner(Part):
         began, output = time.time(), RunOutput(run, job, self._notifier.wants_mail(job))
         try:
             child = self._supervisor.start(
-                self._process_for(run, job),
+                self._process_for(output),
                 on_output=partial(self._output.write, output),
                 on_exit=partial(self._ended, output),
                 marker=run.marker,
@@ -147,8 +147,12 @@ class Runner(Part):
         self._timeouts.start(run.id, job.options.timeout, time.monotonic())
         return child
 
-    def _process_for(self, run: Run, job: Job) -> Process:
-        process = self._environments.for_run(run, job)
+    def _process_for(self, output: RunOutput) -> Process:
+        try:
+            process, output.find_secrets = self._environments.for_run(output.run, output.job)
+        except (OSError, PycronError, ValueError):
+            output.find_secrets = partial(self._environments.secrets_of, output.job)
+            raise
         self._directory.require(process.directory)
         return process
 
@@ -162,6 +166,8 @@ class Runner(Part):
                     self._log.say("warning", f"runs must wait: {error.strerror}")
                 return
         self._unreported[run.id] = output
+        if output.job.options.mask:
+            cause = output.secrets.masked(cause)
         reason = Why.CANNOT_START(error=one_line(cause))
         self._send(Ended(run=run.id, job=output.job, at=time.time(), reason=reason))
 
@@ -184,6 +190,10 @@ class Runner(Part):
         del self._live[run]
         self._timeouts.end(run)
         self._output.end(output)
+        if ending.output_bytes:  # readers compare this with the offsets of what is stored
+            ending = ending._replace(output_bytes=output.stored.total)
+        if ending.result and output.job.options.mask:
+            ending = ending._replace(result=output.secrets.masked_json(ending.result))
         ended = Ended(
             run=run,
             job=output.job,

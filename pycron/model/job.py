@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from pycron.model.options import DEFAULTS, Options, write_options
+from pycron.model.secrets import masked_command
 from pycron.schedule.triggers import Reboot, Schedule, anchored
 from pycron.schedule.zones import Zone
 from pycron.text import valid
@@ -46,6 +47,10 @@ class Job(NamedTuple):
     @property
     def is_at_boot(self) -> bool:
         return isinstance(self.schedule, Reboot)
+
+    @property
+    def shown_command(self) -> str:
+        return valid(masked_command(self.command, self.options))
 
     def as_if_started(self, now: int) -> tuple[Schedule, int]:
         """Its schedule for a scheduler that starts now, and the instant that its slots follow."""
@@ -87,7 +92,7 @@ def listing_of(job: Job) -> Listing:
         trigger=valid(job.trigger),
         zone=job.zone.name,
         dialect=job.origin.dialect,
-        command=valid(job.command),
+        command=job.shown_command,
         file=valid(job.origin.path),
         line=job.line,
         options=_shown_options(job.options),
@@ -116,7 +121,7 @@ class Definition(NamedTuple):
 
 
 def definition_of(job: Job) -> Definition:
-    trigger, command, options = valid(job.trigger), valid(job.command), _shown_options(job.options)
+    trigger, command, options = valid(job.trigger), job.shown_command, _shown_options(job.options)
     digest = zlib.crc32("\0".join((trigger, job.zone.name, command, options)).encode())
     return Definition(
         job=job.name,

@@ -101,6 +101,12 @@ def _read_name(text: str) -> str:
     return text
 
 
+def _read_secret_name(text: str) -> str:
+    if not re.fullmatch(r"-?[A-Za-z_][\w.-]*", text):
+        raise PycronError("this is not a variable's name", "write NAME, or -NAME to exempt one")
+    return text
+
+
 def _positive(read: Callable[[str], float]) -> Callable[[str], float]:
     def read_positive(text: str) -> float:
         if not (value := read(text)):
@@ -121,10 +127,11 @@ def _time_limit_or(**words: float) -> Kind:
 
 
 def _read_urls(text: str) -> tuple[str, ...]:
-    urls = tuple(filter(None, re.split(r",?\s+|,(?=env:|\w+://)", text)))
-    if not all(re.match(r"env:\w+$|[A-Za-z][A-Za-z0-9+]*://", url) for url in urls):
+    urls = tuple(filter(None, re.split(r",?\s+|,(?=env:|file:|\w+://)", text)))
+    if not all(re.match(r"env:\w+$|file:.|[A-Za-z][A-Za-z0-9+]*://", url) for url in urls):
         raise PycronError(
-            "this is not a URL", "write SERVICE://..., or env:NAME to read a variable"
+            "this is not a URL",
+            "write SERVICE://..., or env:NAME or file:PATH to read it from there",
         )
     return urls
 
@@ -147,6 +154,7 @@ _USUAL_EVENTS = tuple(event for event in AlertEvent if event not in ("success", 
 LEARNED = 0.0
 LATE_LIMIT, SLOW_LIMIT = _time_limit_or(none=NEVER), _time_limit_or(auto=LEARNED, none=NEVER)
 CODES = _list_of(_integer(0, 255))
+VARIABLES = _list_of(Kind("NAME", _read_secret_name))
 PRIORITY = _integer(-1_000_000, 1_000_000)
 COUNT = _integer(1, 1000)
 
@@ -164,6 +172,10 @@ class Options(NamedTuple):
     cwd: Annotated[str | None, PATH, "The working directory"] = None
     user: Annotated[str | None, NAME, "Run as this user; needs root"] = None
     env_file: Annotated[str | None, PATH, "NAME=value lines, read at each start"] = None
+    secrets: Annotated[tuple[str, ...], VARIABLES, "More variables to mask; -NAME exempts"] = ()
+    secrets_dir: Annotated[str | None, PATH, "Each file there is a secret variable"] = None
+    mask: Annotated[bool, FLAG, "Hide secrets in the output and the command"] = True
+    pipefail: Annotated[bool, FLAG, "A pipeline fails if any part of it does"] = False
     max_output: Annotated[int, SIZE, "Output stored for a run: its start and its end"] = 1 << 20
     retries: Annotated[int, _integer(0, 10_000), "Further attempts after a failure"] = 0
     retry_delay: Annotated[float, DURATION, "The wait before the first retry"] = 10.0
@@ -182,11 +194,13 @@ class Options(NamedTuple):
     late_after: Annotated[float, LATE_LIMIT, "A slot with no start for this long is late"] = 900.0
     slow_after: Annotated[float, SLOW_LIMIT, "A run that lasts this long is slow"] = LEARNED
     stale_after: Annotated[float | None, TIME_LIMIT, "No success for this long is stale"] = None
-    notify: Annotated[tuple[str, ...], URLS, "Apprise URLs to alert, or env:NAME"] = ()
+    notify: Annotated[tuple[str, ...], URLS, "Apprise URLs to alert, env:NAME or file:PATH"] = ()
     notify_command: Annotated[str | None, HOOK, "A shell hook; gets the alert as JSON"] = None
     notify_on: Annotated[tuple[AlertEvent, ...], EVENTS, "What to alert about"] = _USUAL_EVENTS
     notify_after: Annotated[int, COUNT, "Failures in a row before the first alert"] = 1
-    ping: Annotated[tuple[str, ...], URLS, "A healthchecks.io-style URL, or env:NAME"] = ()
+    ping: Annotated[
+        tuple[str, ...], URLS, "A healthchecks.io-style URL, env:NAME or file:PATH"
+    ] = ()
     mail_on: Annotated[MailOn, MAIL_ON, "When MAILTO gets mail"] = MailOn.OUTPUT
     nodes: Annotated[Nodes, NODES, "In a cluster, run on one node or all"] = Nodes.ONE
     shards: Annotated[int, COUNT, "Split each slot into this many runs"] = 1

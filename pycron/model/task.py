@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Protocol
 
 from pycron.errors import PycronError
 from pycron.model.job import Job
-from pycron.model.options import Options, as_text, read_options
+from pycron.model.options import DEFAULTS, Options, as_text, read_options
 from pycron.model.run import Cause, Run
+from pycron.model.secrets import masked_command
 from pycron.schedule.triggers import Manual
 from pycron.schedule.zones import get_zone
-from pycron.text import valid
 
 MAX_WAITING = 1_000_000
 # Added to a task's priority in the queue alone, to bring it out ahead of those that a pause holds.
@@ -88,7 +88,26 @@ def is_awaited(spec: str | None) -> bool:
 
 
 def task_command(spec: str | None) -> str:
-    return valid(json.loads(spec)["command"]) if spec else ""
+    return task_job("", spec, DEFAULTS).shown_command if spec else ""
+
+
+def masked_spec(spec: str | None) -> str | None:
+    """What is kept of a task once its last attempt has ended."""
+    if not spec:
+        return spec
+    job = task_job("", spec, DEFAULTS)
+    if (command := masked_command(job.command, job.options)) == job.command:
+        return spec
+    return json.dumps(json.loads(spec) | {"command": command, "program": None, "masked": True})
+
+
+def is_masked(spec: str | None) -> bool:
+    """Whether its secrets are gone, so that it cannot be run again."""
+    return bool(spec and json.loads(spec).get("masked"))
+
+
+def _failing_with(message: str) -> tuple[str, ...]:
+    return "/bin/sh", "-c", 'echo "$0" >&2; exit 1', message
 
 
 @lru_cache(maxsize=16)
@@ -106,7 +125,9 @@ def task_job(name: str, spec: str | None, defaults: Options) -> Job:
             defaults, *((key, as_text(value)) for key, value in parsed["options"].items())
         )
     except PycronError as error:  # submitted by a newer release: this task fails, and no other
-        options, program = defaults, ("/bin/sh", "-c", 'echo "$0" >&2; exit 1', error.message)
+        options, program = defaults, _failing_with(error.message)
+    if parsed.get("masked"):
+        program = _failing_with("this task's secrets were not kept; submit it again")
     return Job(
         name, "@task", Manual(), get_zone("UTC"), parsed["command"], options, program=program
     )

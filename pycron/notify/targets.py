@@ -1,29 +1,19 @@
 """Alert URLs: looking them up, and checking them when a file is loaded."""
 
 import json
-import os
 import re
 import subprocess
 import sys
 from importlib.util import find_spec
 
 from pycron.config.problems import Report
+from pycron.environment import resolve as resolve
 from pycron.errors import PycronError, require_extra
 from pycron.model.job import Job
 from pycron.text import mask
 
 DELIVERY_PROGRAM = (sys.executable, "-P", "-X", "utf8", "-m", "pycron.notify.deliver")
 _MAX_VERDICTS = 10_000  # kept between reloads
-
-
-def resolve(url: str, job: Job) -> str:
-    if not url.startswith("env:"):
-        return url
-    # The scheduler's own environment is not for other users' crontabs to read.
-    inherited = None if job.origin.private_to else os.environ.get(url[4:])
-    if not (value := job.variables.get(url[4:]) or inherited):
-        raise PycronError(f"the variable {url[4:]}, which should hold a URL, is not set")
-    return value.strip()
 
 
 class UrlChecker:

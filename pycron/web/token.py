@@ -5,6 +5,7 @@ import os
 import sys
 from urllib.parse import quote
 
+from pycron.config.secret_files import given_credential
 from pycron.errors import PycronError
 from pycron.model.settings import parse_address
 
@@ -23,7 +24,7 @@ def find_token(folder: str) -> str:
 
 
 def _given_token() -> str:
-    return os.environ.get("PYCRON_WEB_TOKEN", "").strip()
+    return (given_credential("PYCRON_WEB_TOKEN") or "").strip()
 
 
 def link_to_last_server(folder: str, address: str | None) -> str:

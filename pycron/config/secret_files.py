@@ -1,0 +1,113 @@
+"""Reading the files that options name. No error quotes what is in one."""
+
+import errno
+import os
+import re
+import stat
+import subprocess
+from functools import partial
+
+from pycron.config.accounts import find_account
+from pycron.config.patience import patiently
+from pycron.errors import PycronError
+
+_PATIENCE = 1.0  # other runs wait to start meanwhile
+_MAX_SECRET = 64 << 10
+_MAX_FILES = 200
+_READ = '[ -f "$1" ] && head -c "$2" < "$1"'
+_LIST = (
+    '[ -r "$1" ] && cd -- "$1" && for f in *; do if [ -f "$f" ]; then printf "%s/" "$f"; fi; done'
+)
+
+
+def read_file(label: str, path: str, limit: int, user: str | None = None) -> bytes:
+    """A regular file of at most `limit` bytes. With `user`, opened with that user's rights."""
+    try:
+        return patiently(path, partial(_read, path, limit, user), _PATIENCE)
+    except OSError as error:
+        raise PycronError(f"cannot read {label} {path}: {error.strerror}") from None
+
+
+def read_secret(path: str, user: str | None = None) -> str:
+    data = read_file("the secret file", path, _MAX_SECRET, user)
+    if b"\0" in data:
+        raise PycronError(f"the secret file {path} holds a NUL byte", "save it as UTF-8 text")
+    return os.fsdecode(data).removeprefix("\ufeff").rstrip("\r\n")
+
+
+def read_credential(path: str, user: str | None = None) -> str:
+    """A URL or a token."""
+    if len((value := read_secret(path, user).strip()).splitlines()) != 1:
+        raise PycronError(f"the secret file {path} must hold one line")
+    return value
+
+
+def given_credential(name: str) -> str | None:
+    """The variable, or else what is in the file that NAME_FILE names."""
+    if (value := os.environ.get(name)) or not (path := os.environ.get(f"{name}_FILE")):
+        return value
+    try:
+        return read_credential(path)
+    except PycronError as error:
+        raise PycronError(f"{name}_FILE: {error.message}", error.hint) from None
+
+
+def read_secrets_dir(path: str, user: str | None = None) -> dict[str, str]:
+    try:
+        return patiently(path, partial(_read_folder, path, user), _PATIENCE)
+    except OSError as error:
+        raise PycronError(f"cannot read secrets-dir {path}: {error.strerror}") from None
+
+
+def _read_folder(path: str, user: str | None) -> dict[str, str]:
+    """Hidden files and folders, such as Kubernetes keeps there, are passed over."""
+    if user:
+        names = os.fsdecode(_as_user(user, _LIST, path)).split("/")
+    else:
+        names = [name for name in os.listdir(path) if not os.path.isdir(os.path.join(path, name))]
+    names = [name for name in names if re.fullmatch("[^.=][^=]*", name)]
+    if len(names) > _MAX_FILES:
+        raise PycronError(f"secrets-dir {path} has more than {_MAX_FILES} files")
+    return {name: read_secret(os.path.join(path, name), user) for name in names}
+
+
+def _read(path: str, limit: int, user: str | None) -> bytes:
+    size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
+    unfit = OSError(errno.EINVAL, f"it is not a regular file of at most {size}")
+    if user:
+        data = _as_user(user, _READ, path, str(limit + 1))
+    elif not stat.S_ISREG(os.stat(path).st_mode):  # merely opening a device can have effects
+        raise unfit
+    else:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise unfit
+            data = file.read(limit + 1)
+    if len(data) > limit:
+        raise unfit
+    return data
+
+
+def _as_user(user: str, script: str, *arguments: str) -> bytes:
+    """In a child, so that the kernel judges links, folders and ACLs. All refusals look alike."""
+    refusal = PermissionError(errno.EACCES, "it is not a file of yours, nor one that you may read")
+    if not (account := find_account(user)):
+        raise refusal
+    try:
+        output = subprocess.run(
+            # The last byte tells of success, since the supervisor may reap the exit status.
+            ["/bin/sh", "-c", f"{script} && printf y || printf n", "sh", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env={"PATH": os.defpath},
+            start_new_session=True,
+            user=account.pw_uid,
+            group=account.pw_gid,
+            extra_groups=os.getgrouplist(account.pw_name, account.pw_gid),
+            timeout=2 * _PATIENCE,
+        ).stdout
+    except subprocess.TimeoutExpired:
+        raise refusal from None
+    if not output.endswith(b"y"):
+        raise refusal
+    return output[:-1]

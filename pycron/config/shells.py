@@ -1,0 +1,33 @@
+"""Finding a shell that has `pipefail`."""
+
+import os
+import subprocess
+from functools import cache
+
+from pycron.errors import PycronError
+
+_PLAIN = "/bin/sh"
+_BASH = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash")
+
+
+def pipefail_shell(shell: str) -> str:
+    """A crontab's own SHELL is judged by its name: the scheduler must not run it."""
+    name = os.path.basename(shell)
+    if name.startswith(("bash", "zsh", "ksh", "mksh")):
+        return shell
+    if name not in ("sh", "dash", "ash"):
+        raise PycronError(f"pipefail: {shell} is not known to have it", "set SHELL=/bin/bash")
+    if _has_pipefail(_PLAIN):
+        return _PLAIN
+    if bash := next((path for path in _BASH if os.access(path, os.X_OK)), None):
+        return bash
+    raise PycronError(f"pipefail: {_PLAIN} lacks it, and there is no bash", "install bash")
+
+
+@cache
+def _has_pipefail(shell: str) -> bool:
+    argv = [shell, "-o", "pipefail", "-c", "echo y"]
+    try:
+        return subprocess.run(argv, capture_output=True, env={}).stdout == b"y\n"
+    except OSError as error:
+        raise PycronError(f"pipefail: cannot try {shell}: {error.strerror}") from None

@@ -1,0 +1,160 @@
+"""Replacing secrets in a stream of bytes, wherever its writes happen to be split."""
+
+import json
+import os
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from pycron.model.secrets import MASK, SHORTEST, Span
+
+_MASK = MASK.encode()
+_HEADER = re.compile(rb"""(?i)uthorization\\?["']?:[ \t]{0,8}+([^\r\n]+)""")
+_REST_OF_LINE = re.compile(rb"[^\r\n]*")
+_WORD = re.compile(rb"\w")
+# An escape or a colour code ends in a letter or a digit, but is no part of the next word.
+_ESCAPE = re.compile(rb"(?:%[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}|\[[0-9;]*m)\Z")
+_CONTEXT = 32  # bytes, enough for a header's name or an escape
+_LARGE = 4096
+_HARMLESS = 2  # bytes of a secret's start
+
+
+def _spellings(line: bytes) -> set[bytes]:
+    """As it is, URL-encoded, JSON-escaped, and as shells trace it."""
+    if re.fullmatch(rb"[\w.-]+", line):
+        return {line}
+    found = {line}
+    for unsafe in (rb"[^\w.~-]", rb"[^\w.~/-]", rb"[^\w.~!*'()-]", rb"[^\w.*-]", rb"[^\w.-]"):
+        upper = re.sub(unsafe, lambda byte: b"%%%02X" % ord(byte[0]), line)
+        for encoded in (upper, re.sub(b"%..", lambda code: code[0].lower(), upper)):
+            found |= {encoded, encoded.replace(b"%20", b"+")}
+    for only_ascii in (True, False):
+        escaped = os.fsencode(json.dumps(os.fsdecode(line), ensure_ascii=only_ascii)[1:-1])
+        for_html = re.sub(b"[<>&]", lambda byte: b"\\u%04x" % ord(byte[0]), escaped)
+        found |= {escaped, escaped.replace(b"/", b"\\/"), for_html}
+    if b"'" in line:
+        found.add(line.replace(b"'", b"'\\''"))  # bash
+        found.add(re.sub(b"'+", b"'\"\\g<0>\"'", line).strip(b"'"))  # dash and BusyBox
+    ansi = re.sub(rb"['\\]", rb"\\\g<0>", line).replace(b"\t", b"\\t")  # bash's $'...'
+    return found | {ansi, re.sub(b"[^ -~]", lambda byte: b"\\%03o" % ord(byte[0]), ansi)}
+
+
+class Secrets:
+    """Every spelling of some values, ready to be searched for."""
+
+    def __init__(self, values: frozenset[str]) -> None:
+        lines = {line.strip() for value in values for line in os.fsencode(value).splitlines()}
+        # One search for what a line's spellings have in common rules all of them out.
+        self._by_anchor: dict[bytes, set[bytes]] = {}
+        for line in lines:
+            if len(line) >= SHORTEST:
+                anchor = max(re.split(rb"[^\w.-]", line), key=len)
+                self._by_anchor.setdefault(anchor, set()).update(_spellings(line))
+        self._sorted = sorted(set().union(*self._by_anchor.values()))
+        self._first_bytes = {spelling[0] for spelling in self._sorted}
+        self.longest = max(map(len, self._sorted), default=0)
+
+    def spans(self, data: bytes, is_complete: bool) -> Iterator[Span]:
+        for anchor, spellings in self._by_anchor.items():
+            for spelling in spellings if _contains(data, anchor) else ():
+                is_word, start = _is_word(spelling), -1
+                while (start := data.find(spelling, start + 1)) >= 0:
+                    end = start + len(spelling)
+                    is_known = is_complete or end < len(data)
+                    if not is_word or (is_known and _stands_alone(data, start, end)):
+                        yield start, end
+
+    def undecided_from(self, data: bytes) -> int:
+        """Where the end of the data starts to look like the beginning of a secret."""
+        first = max(0, len(data) - self.longest)
+        for start in range(max(first, data.rfind(b"\n", first) + 1), len(data)):
+            if data[start] in self._first_bytes:
+                index = bisect_left(self._sorted, tail := data[start:])
+                for spelling in self._sorted[index : index + 2]:
+                    if spelling.startswith(tail) and (spelling != tail or _is_word(spelling)):
+                        return start
+        return len(data)
+
+    def masked(self, text: str) -> str:
+        return os.fsdecode(Masker(self).feed(os.fsencode(text), is_complete=True))
+
+    def masked_json(self, text: str) -> str:
+        """Value by value, so that it stays JSON."""
+        if self.masked(text) == text:
+            return text
+
+        def replace(token: re.Match[str]) -> str:
+            value: Any = json.loads(token[0]) if token[0][0] == '"' else token[0]
+            plain = value.encode(errors="backslashreplace").decode()
+            return token[0] if (masked := self.masked(plain)) == plain else json.dumps(masked)
+
+        text = re.sub(r'(?i)(authorization": )"(?:\\.|[^"\\])*+"', rf'\1"{MASK}"', text)
+        return re.sub(r'"(?:\\.|[^"\\])*+"|-?[0-9][0-9.eE+-]*', replace, text)
+
+
+secrets_for = lru_cache(maxsize=64)(Secrets)
+
+
+def _contains(data: bytes, part: bytes) -> bool:
+    """Single bytes are found much faster, and repetitive output is the slowest to search."""
+    if len(data) >= _LARGE and not all(map(data.__contains__, part[:_CONTEXT])):
+        return False
+    return part in data
+
+
+def _is_word(spelling: bytes) -> bool:
+    return spelling.isalpha() or spelling.isdigit()
+
+
+def _stands_alone(data: bytes, start: int, end: int) -> bool:
+    is_joined = start and _WORD.match(data, start - 1)
+    if is_joined and not _ESCAPE.search(data, max(0, start - _CONTEXT // 2), start):
+        return False
+    return not _WORD.match(data, end)
+
+
+class Masker:
+    """One stream. It holds back only an ending that may be the start of a secret."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._recent = b""  # unmasked: a little that has been passed on, then what is held
+        self._passed = 0
+        self._ends_in_mask = self._is_in_header = False
+
+    @property
+    def is_holding(self) -> bool:
+        return self._passed < len(self._recent)
+
+    def release_if_harmless(self) -> bytes:
+        """A letter or two is most likely chance. If a secret does follow, its rest is masked."""
+        held = len(self._recent) - self._secrets.undecided_from(self._recent)
+        return self.feed(b"", is_complete=True) if held <= _HARMLESS else b""
+
+    def feed(self, data: bytes, is_complete: bool = False) -> bytes:
+        data, position = self._recent + data, self._passed
+        parts: list[bytes] = []
+        limit = len(data) if is_complete else self._secrets.undecided_from(data)
+        for start, end in sorted([*self._secrets.spans(data, is_complete), *self._headers(data)]):
+            if end > position and start < max(limit, position):
+                if start >= position or not self._ends_in_mask:
+                    parts += data[position:start], _MASK
+                position, self._ends_in_mask = end, True
+        if position < limit:
+            parts.append(data[position:limit])
+            position, self._ends_in_mask = limit, False
+        forgotten = max(0, position - self._secrets.longest - _CONTEXT)
+        self._recent, self._passed = data[forgotten:], position - forgotten
+        return b"".join(parts)
+
+    def _headers(self, data: bytes) -> list[Span]:
+        spans = []
+        if self._is_in_header and (rest := _REST_OF_LINE.match(data, self._passed)):
+            spans.append((self._passed - 1, rest.end()))
+        # A search for one byte is many times faster than one for a word.
+        if (b"z" in data and b"uthorization" in data) or (b"Z" in data and b"UTHORIZATION" in data):
+            spans += (found.span(1) for found in _HEADER.finditer(data))
+        self._is_in_header = any(end == len(data) for _, end in spans)
+        return spans

@@ -1,0 +1,84 @@
+import json
+import random
+from urllib.parse import quote, quote_plus
+
+import pytest
+
+from pycron.config import shells
+from pycron.daemon.masking import Masker, Secrets
+from pycron.errors import PycronError
+from pycron.model.options import DEFAULTS
+from pycron.model.secrets import masked_command, secrets_among
+
+ODD = "it's-a\"pw 42/é"
+KEY = '{\n  "key": "abcdef123456"\n}\n'
+SECRETS = Secrets(frozenset([ODD, KEY, "postgres", "abc-123", "abc-123-456", "456-xyz", "short"]))
+SAME = None
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"a {ODD} b {quote(ODD)} {quote_plus(ODD)}", "a *** b *** ***"),
+        (json.dumps([ODD]), '["***"]'),
+        ("postgres postgresql mypostgres %3Apostgres", "*** postgresql mypostgres %3A***"),
+        ("abc-123 abc-123-456-xyz abc-123-4 abc-12", "*** *** ***-4 abc-12"),
+        (KEY, "{\n  ***\n}\n"),
+        ('{\n  "other": "short"\n}\n', SAME),
+        (f"> Authorization: Basic {'x' * 200}\r\nnext", "> Authorization: ***\r\nnext"),
+        ("authorization:\nnext", SAME),
+    ],
+)
+def test_output_is_masked_alike_wherever_it_is_split(text, expected):
+    data, chance = text.encode(), random.Random(1)
+    for most in [1, len(data), *range(2, 40)]:
+        masker, position, masked = Masker(SECRETS), 0, b""
+        while position < len(data):
+            size = chance.randint(1, most)
+            masked += masker.feed(data[position : position + size])
+            position += size
+        assert (masked + masker.feed(b"", is_complete=True)).decode() == (expected or text)
+
+
+def test_only_the_likely_start_of_a_secret_waits():
+    masker = Masker(SECRETS)
+    assert masker.feed(b"50% done") == b"50% done"
+    assert masker.feed(b" ab") + masker.release_if_harmless() == b" ab"
+    assert masker.feed(b"c-1") + masker.release_if_harmless() == b""
+    assert masker.feed(b"23\n") == b"***\n"
+
+
+def test_a_result_stays_json():
+    masked = Secrets(frozenset(["123456", ODD])).masked_json(json.dumps([123456, 7, {"a": ODD}]))
+    assert json.loads(masked) == ["***", 7, {"a": "***"}]
+
+
+def test_ordinary_variables_are_not_secret():
+    variables = {"SORT_KEY": "created_at", "MAX_TOKENS": "100000", "PWD": "/srv/shop"}
+    variables |= {"A_TOKEN": "exempt", "MINE": "listed", "DB": "pg://me:p%40ssword@db/x"}
+    options = DEFAULTS._replace(secrets=("MINE", "-A_TOKEN"))
+    assert set(secrets_among(variables.items(), options)) == {"listed", "p%40ssword", "p@ssword"}
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        (
+            "PGPASSWORD='a b c d' psql; x --api-token=abcdef",
+            "PGPASSWORD=*** psql; x --api-token=***",
+        ),
+        ("x pg://me:hunter22@db -H 'Bearer abc.def'", "x pg://me:***@db -H 'Bearer ***'"),
+        ('x -e "DB_PASS=a b c d" y', 'x -e "DB_PASS=***" y'),
+        ("sh -c 'A_TOKEN=abcdef y'", "sh -c 'A_TOKEN=*** y'"),
+        ('A_TOKEN="$(cat file)" x --sort-key=created_at --password=$DB_PASS', SAME),
+    ],
+)
+def test_commands_are_masked(command, expected):
+    assert masked_command(command, DEFAULTS) == (expected or command)
+
+
+def test_pipefail_needs_a_shell_that_has_it(monkeypatch):
+    monkeypatch.setattr(shells, "_PLAIN", "false")
+    monkeypatch.setattr(shells, "_BASH", ())
+    with pytest.raises(PycronError, match="no bash"):
+        shells.pipefail_shell("/bin/sh")
