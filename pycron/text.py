@@ -37,7 +37,7 @@ def wants_colour() -> bool:
 
 def mask(url: str) -> str:
     """Keep only a URL's scheme: services put tokens in the host and the path too."""
-    if url.startswith("env:"):
+    if url.startswith(("env:", "file:")):
         return url
     scheme = re.match(r"[A-Za-z][A-Za-z0-9+]{0,20}://", url)
     return f"{scheme[0] if scheme else ''}***"

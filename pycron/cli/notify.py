@@ -48,7 +48,7 @@ def notify_test(
       pycron notify-test json://127.0.0.1:8000/hook
       pycron notify-test backup --file crontab.txt
     """
-    if target and ("://" in target or target.startswith("env:")):
+    if target and ("://" in target or target.startswith(("env:", "file:"))):
         notify, target = [target], None
     defaults = flags.job_options([], notify=notify, notify_command=hook)
     if target or file or not defaults:

@@ -1,8 +1,10 @@
 """A journal to read and a scheduler to ask, on this machine or through a cluster's Redis."""
 
+import contextlib
 import os
 from typing import TYPE_CHECKING, Any, Self
 
+from pycron.config.secret_files import given_credential
 from pycron.errors import PycronError
 from pycron.journal import location
 from pycron.journal.reader import Journal
@@ -14,6 +16,12 @@ if TYPE_CHECKING:
     from pycron.cluster.mirror import Mirror
 
 
+def _nodes_redis() -> str | None:
+    with contextlib.suppress(PycronError):  # --redis was given instead
+        return given_credential("PYCRON_REDIS")
+    return None
+
+
 class Connection:
     """Opens the journal when it is first needed, and afresh after each `with` or `close`."""
 
@@ -23,7 +31,7 @@ class Connection:
         self.mirror: Mirror | None = None
         self._forget()
         # In a node's own container the variables are set too, and its journal knows more.
-        if redis and not (redis == os.environ.get("PYCRON_REDIS") and self._is_node_of(cluster)):
+        if redis and not (redis == _nodes_redis() and self._is_node_of(cluster)):
             name = check_cluster(cluster)
             from pycron.cluster import mirror
 

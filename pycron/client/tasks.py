@@ -69,8 +69,8 @@ def _is_everything_paused(connection: Connection, at: float) -> bool:
 def _checked(options: Options) -> Options:
     if misplaced := [key for key in write_options(options) if key in _ONLY_FOR_JOBS]:
         raise UsageError(f"the {misplaced[0]} option is for scheduled jobs, not tasks")
-    if not all(url.startswith("env:") for url in options.notify + options.ping):
-        hint = "write env:NAME, for a variable that the scheduler has"
+    if not all(url.startswith(("env:", "file:")) for url in options.notify + options.ping):
+        hint = "write env:NAME or file:PATH, for one that the scheduler has"
         raise UsageError("a task is stored in the journal, so it cannot hold an alert's URL", hint)
     return options
 

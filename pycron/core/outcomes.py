@@ -25,6 +25,7 @@ from pycron.model.run import (
 )
 from pycron.model.slot import Slot
 from pycron.model.state import LETTERS
+from pycron.model.task import masked_spec
 from pycron.schedule.triggers import Delay
 
 _STRIP_LENGTH = 30
@@ -53,7 +54,7 @@ def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WOR
     if run.state is not SUCCEEDED:
         slot = slot.with_shortfall(shortfall_of(run))
     if slot.id not in core.index.open_runs:
-        slot = slot._replace(outcome=slot.worst, ended_at=core.now)
+        slot = slot._replace(outcome=slot.worst, ended_at=core.now, task=masked_spec(slot.task))
     core.state.put_slot(slot)
     if job is None:
         return

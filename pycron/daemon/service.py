@@ -22,6 +22,7 @@ from pycron.journal.restart import Recovered
 from pycron.model.history import Note
 from pycron.model.job import Job
 from pycron.model.options import Options
+from pycron.model.secrets import url_passwords
 from pycron.model.settings import Settings
 from pycron.model.task import task_job
 from pycron.notify.notifier import Notifier
@@ -50,7 +51,10 @@ class Service:
         self.supervisor = Supervisor(self.poller, log.is_congested)
         self.directory = WorkingDirectory(settings.directory, self.recorder.note)
         self.environments = Environments(
-            settings.keep_env, in_cluster=bool(settings.redis), directory=settings.directory
+            settings.keep_env,
+            in_cluster=bool(settings.redis),
+            directory=settings.directory,
+            credentials=[*url_passwords(settings.redis or ""), (settings.sentry or {}).get("dsn")],
         )
         self.node = _this_node(settings, self.supervisor.capacity)
         self.scheduler = Scheduler(self.node, task_defaults)

@@ -7,6 +7,7 @@ import sys
 from functools import partial
 
 from pycron.clock import Now
+from pycron.config.secret_files import given_credential
 from pycron.daemon.recorder import Recorder
 from pycron.environment import Environments
 from pycron.model.process import Exit
@@ -31,6 +32,7 @@ class Sidecars(EverySecond):
         addresses = {"web": settings.web, "metrics": settings.metrics}
         self._wanted = {name: address for name, address in addresses.items() if address}
         self._running: dict[str, Child] = {}
+        self._token = given_credential("PYCRON_WEB_TOKEN") if settings.web else None
 
     def stop(self, now: Now) -> None:
         self._wanted = {}
@@ -53,7 +55,7 @@ class Sidecars(EverySecond):
             "state_dir": self._settings.state_dir,
             "read_only": self._settings.read_only,
             "supercronic": self._settings.log_style == "supercronic",
-            "token": os.environ.get("PYCRON_WEB_TOKEN"),
+            "token": self._token,
             "parent": os.getpid(),
         }
         process = self._environments.for_helper([sys.executable, "-P", "-m", "pycron.web", name])

@@ -68,7 +68,7 @@ def _compose(
     message = EmailMessage()
     message["From"] = formataddr((_for_header(name), sender))
     message["To"] = ", ".join(recipients)
-    message["Subject"] = f"Cron <{user}@{run.node}> {_for_header(job.command)}"
+    message["Subject"] = f"Cron <{user}@{run.node}> {_for_header(job.shown_command)}"
     message["Date"] = formatdate(localtime=True)
     message["Auto-Submitted"] = "auto-generated"
     message.set_content(decode(output) or f"{run.state}: {describe_outcome(run)}")

@@ -113,7 +113,7 @@ def sentry(environments: Environments, job: Job, target: dict[str, str], text: s
         "event_id": os.urandom(16).hex(),  # so that a retry is not a second event
         "level": "error",
         "message": text,
-        "extra": {"job.command": job.command, "job.schedule": job.trigger},
+        "extra": {"job.command": job.shown_command, "job.schedule": job.trigger},
     }
     # The address is the scheduler's secret, so it passes by no crontab's user or proxy.
     return _request(environments, None, "sentry", target=target, event=event)

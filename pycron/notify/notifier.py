@@ -14,6 +14,7 @@ from pycron.model.job import Job
 from pycron.model.options import MailOn
 from pycron.model.run import SUCCEEDED, Run
 from pycron.model.settings import Settings
+from pycron.model.task import masked_spec
 from pycron.notify import mail, messages
 from pycron.notify.backlog import Address, Delivery, Message
 from pycron.notify.outbox import Outbox
@@ -41,7 +42,8 @@ class Notifier:
         body = messages.alert_body(alert, self._node)
         for channel in messages.alert_channels(alert.job):
             key = os.urandom(8).hex()
-            stored = {"channel": channel, "task": alert.entry and alert.entry.task, "alert": body}
+            task = masked_spec(alert.entry.task) if alert.entry else None
+            stored = {"channel": channel, "task": task, "alert": body}
             self._journal.batch.outbox[key] = json.dumps(stored)
             self._send_alert(key, alert.job, channel, body)
 
