@@ -15,6 +15,7 @@ from pycron.journal.writer import Writer
 from pycron.model.concern import MAILED, Fault
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent, Options
+from pycron.model.task import masked_spec
 from pycron.notify import mail, messages, wording
 from pycron.notify.backlog import Address, Delivery, Message
 from pycron.notify.outbox import Outbox
@@ -59,7 +60,8 @@ class Alerts(EverySecond):
             targets = self._schedulers_targets(alert.event)
         for job, channel in targets:
             letter = Letter(os.urandom(8).hex(), job, channel, body)
-            stored = {"channel": channel, "task": alert.entry and alert.entry.task, "alert": body}
+            task = masked_spec(alert.entry.task) if alert.entry else None
+            stored = {"channel": channel, "task": task, "alert": body}
             self._journal.batch.outbox[letter.key] = json.dumps(stored | {"via": job.name})
             self._post(letter)
 

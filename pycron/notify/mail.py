@@ -71,7 +71,7 @@ def delivery(
     recipients: list[str],
     mailer: str | None,
 ) -> Delivery:
-    subject = f"Cron <{job.options.user or current_user()}@{run.node}> {job.command[:400]}"
+    subject = f"Cron <{job.options.user or current_user()}@{run.node}> {job.shown_command[:400]}"
     text = decode(output) or f"{run.state}: {describe_outcome(run)}"
     return _delivery(environments, job, subject, text, recipients, mailer)
 
