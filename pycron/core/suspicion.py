@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Sequence
 
+from pycron.config.shell import Command, Script, read_script
 from pycron.model.job import Job
 from pycron.model.output import SHELL_COMPLAINT
 from pycron.model.run import FAILED, Run
@@ -18,12 +19,68 @@ _GUARD = re.compile(
 
 def doubtful_lines(job: Job, job_state: JobState, stderr: Sequence[str]) -> list[str]:
     """What a successful run wrote to stderr that says part of it failed, the surest first."""
-    accepted = job_state.watched.accepted
-    lines = [line for line in stderr if fingerprint(line) not in accepted]
-    complaints = [line for line in lines if SHELL_COMPLAINT.match(line)]
-    hides_failures = not job.program and not job.call and bool(re.search("[|;]", job.command))
+    shell, command = shell_of(job)
+    if not shell:
+        return []
+    script = read_script(command)
+    complaints, lines = [], []
+    for line in stderr:
+        subject = _subject_of_complaint(line, shell)
+        if fingerprint(line) in job_state.watched.accepted or _is_provided_for(subject, script):
+            continue
+        lines.append(line)
+        if subject and not (script and _fails_with_any_part(script)):
+            complaints.append(line)
+    hides_failures = script is None or script.can_hide_failure
     is_unusual = hides_failures and job_state.silent_successes >= SILENT_SUCCESSES
     return complaints or (lines if is_unusual else [])
+
+
+def shell_of(job: Job) -> tuple[str, str]:
+    """The name that the job's shell calls itself by, and its command. Both empty with no shell."""
+    match job.program:
+        case None if not job.call:
+            return job.variables.get("SHELL") or "/bin/sh", job.command
+        case (shell, "-c", command) if shell.endswith("sh"):
+            return shell, command
+    return "", ""
+
+
+def _subject_of_complaint(line: str, shell: str) -> str | None:
+    rest = line.removeprefix(f"{shell}: ")
+    found = SHELL_COMPLAINT.match(rest) if rest != line else None
+    return found["opened"] or found["named"] if found else None
+
+
+def _fails_with_any_part(script: Script) -> bool:
+    """If such a command succeeded, a complaint came from a shell that one of its programs ran."""
+    return all(
+        each.then in ("&&", "")
+        and not (each.keyword or each.assigned or each.name in ("eval", ".", "source"))
+        and all(word.value is not None for word in [*each.words, *dict(each.redirects).values()])
+        for each in script.commands
+    )
+
+
+def _is_provided_for(subject: str | None, script: Script | None) -> bool:
+    """Whether each command that the complaint may be about has a fallback."""
+    if not (subject and script):
+        return False
+    needs = list(map(_needs, script.commands))
+    meant = [index for index, values in enumerate(needs) if subject in values]
+    meant = meant or [
+        index
+        for index, values in enumerate(needs)
+        if any(value is None or value.startswith("~") for value in values)
+    ]
+    return bool(meant) and all(map(script.has_fallback, meant))
+
+
+def _needs(command: Command) -> list[str | None]:
+    """The words that the shell itself must find or open."""
+    count = 2 if command.name in ("cd", "exec", "command", ".", "source") else 1
+    words = [*command.words[:count], *(target for _, target in command.redirects)]
+    return [word.value for word in words]
 
 
 def fingerprint(line: str) -> int:

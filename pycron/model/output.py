@@ -6,10 +6,14 @@ from typing import NamedTuple
 
 STDOUT, STDERR = 1, 2
 STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr"}
-# How dash, bash and BusyBox say that they could not find, run or open something.
+# How dash, bash and BusyBox say, after their own name, that they could not find, run or open
+# something. Only BusyBox leaves out the line, and bash before 5.1.
 SHELL_COMPLAINT = re.compile(
-    r"(\S*/)?(ba|da|a)?sh: .*"
-    r"(not found|Permission denied|No such file or directory|cannot (open|create|execute))"
+    r"(?:(?:line )?[0-9]+: )?(?:(?:cd|exec|eval|source|\.): (?:line [0-9]+: )?)?"
+    r"(?:(?:cannot|can't) (?:create|open|execute|cd to) '?(?P<opened>.+?)'?(?:: .*)?"
+    r"|(?P<named>.+?): (?:(?:command )?not found|Permission denied|No such file or directory"
+    r"|(?:Is|Not) a directory|Read-only file system|Exec format error|Text file busy"
+    r"|cannot execute.*|.*bad interpreter.*))$"
 )
 
 
