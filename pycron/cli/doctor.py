@@ -1,0 +1,52 @@
+"""`pycron doctor`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from pycron.cli import flags, render
+from pycron.client.client import Client
+from pycron.client.doctor import examine_files
+from pycron.doctor.finding import Finding
+from pycron.model.settings import Settings
+from pycron.text import plural, valid
+
+
+def doctor(
+    paths: Annotated[
+        list[str] | None, flags.argument("[FILE...]", "Without one, the live scheduler's jobs.")
+    ] = None,
+    system: flags.System = False,
+    dialect: flags.Dialect = "pycron",
+    state_dir: flags.StateDir = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Find what would keep the jobs from working here, and run none of them.
+
+    \b
+    Examples:
+      pycron doctor
+      pycron doctor crontab.txt
+    """
+    if paths:
+        findings = examine_files(Settings(paths, system, dialect, state_dir=state_dir))
+    else:
+        with Client(state_dir) as client:
+            findings = client.doctor()
+    errors = sum(each.severity == "error" for each in findings)
+    if as_json:
+        render.print_json({"problems": list(map(_finding_json, findings))})
+    else:
+        for finding in findings:
+            headline, newline, rest = str(finding.as_problem()).partition("\n")
+            style = "bold red" if finding.severity == "error" else "bold yellow"
+            print(render.paint(headline, style) + newline + rest)
+        counts = (errors, "error"), (len(findings) - errors, "warning")
+        print(", ".join(plural(count, word) for count, word in counts if count) or "no problems")
+    raise typer.Exit(bool(errors))
+
+
+def _finding_json(finding: Finding) -> dict[str, Any]:
+    message = valid(finding.message + (f"; {finding.hint}" if finding.hint else ""))
+    place = {"file": valid(finding.file) or None, "line": finding.line, "job": finding.job}
+    return {**place, "severity": finding.severity, "message": message}

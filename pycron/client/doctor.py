@@ -1,0 +1,42 @@
+"""Will these jobs work here?"""
+
+import os
+import time
+
+from pycron.client.connection import Connection
+from pycron.config.load import Loader
+from pycron.doctor.finding import Finding, missing_alert_target
+from pycron.doctor.jobs import examine
+from pycron.doctor.state import check_state
+from pycron.errors import NoSchedulerError, UsageError
+from pycron.journal import location
+from pycron.model.settings import Settings
+
+_PATIENCE = 120
+
+
+def ask_scheduler(connection: Connection) -> list[Finding]:
+    try:
+        reply = connection.ask("doctor", timeout=_PATIENCE)
+    except NoSchedulerError:
+        hint = "name one: pycron doctor crontab.txt"
+        raise UsageError("no scheduler is running here, so a file is needed", hint) from None
+    unloaded = [Finding("error", text) for text in connection.scheduler.errors]
+    return unloaded + [Finding(*row) for row in reply["findings"]]
+
+
+def examine_files(settings: Settings) -> list[Finding]:
+    """As a scheduler would find them that was started from here."""
+    loaded = Loader(settings).load(int(time.time()))
+    findings = [
+        Finding("error", each.message, each.hint, file=each.file, line=each.line)
+        for each in loaded.errors
+    ]
+    for each in loaded.skipped:
+        if not each.is_harmless:
+            findings.append(Finding("warning", f"skipped: {each.reason}", file=each.path))
+    jobs = [job for job in loaded.jobs.values() if job.options.enabled]
+    findings += examine(jobs, keep_env=settings.keep_env, has_mailer=False)
+    if jobs and not (os.environ.get("PYCRON_NOTIFY") or os.environ.get("PYCRON_NOTIFY_COMMAND")):
+        findings += missing_alert_target(jobs)
+    return findings + check_state(location.locate(settings.state_dir))

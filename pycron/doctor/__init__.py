@@ -1,0 +1,1 @@
+"""Will these jobs work here? It looks at files, and runs nothing."""

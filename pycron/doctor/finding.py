@@ -1,0 +1,48 @@
+"""What the doctor reports, and what it must be told of a job. Both cross a pipe as JSON."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from pycron.config.problems import Problem
+from pycron.model.job import Job
+
+_VARIABLES = ("PATH", "SHELL", "HOME", "MAILTO", "CDPATH", "BASH_ENV", "RANDOM")
+_OPTIONS = ("cwd", "user", "env_file", "python")
+
+
+class Finding(NamedTuple):
+    severity: Literal["error", "warning"]
+    message: str
+    hint: str | None = None
+    job: str | None = None
+    file: str = ""
+    line: int = 0
+
+    def as_problem(self) -> Problem:
+        message = f"{self.job}: {self.message}" if self.job else self.message
+        return Problem(self.file or "pycron", self.line, self.severity, message, self.hint)
+
+
+def essentials(job: Job) -> dict[str, Any]:
+    """All that the findings depend on, apart from the machine."""
+    return {
+        "command": job.command,
+        "program": job.program,
+        "call": job.call,
+        "origin": job.origin,
+        "options": {name: getattr(job.options, name) for name in _OPTIONS},
+        "variables": {name: job.variables[name] for name in _VARIABLES if name in job.variables},
+    }
+
+
+def missing_alert_target(jobs: Iterable[Job]) -> list[Finding]:
+    if any(
+        job.options.notify
+        or job.options.notify_command
+        or job.options.ping
+        or job.variables.get("MAILTO")
+        for job in jobs
+    ):
+        return []
+    hint = "set notify, notify-command, ping or MAILTO"
+    return [Finding("warning", "there is no alert target, so nobody hears of a failure", hint)]

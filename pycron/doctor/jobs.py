@@ -1,0 +1,74 @@
+"""Examining jobs, each with the rights of its user. Never in the scheduler's own process."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+
+from pycron.config.accounts import current_user
+from pycron.doctor.commands import check_command
+from pycron.doctor.finding import Finding
+from pycron.doctor.programs import Place, check_directory, check_program
+from pycron.environment import Environments
+from pycron.errors import PycronError
+from pycron.model.job import Job
+from pycron.model.process import Identity, Process
+from pycron.notify.mail import find_sendmail
+
+
+def examine(jobs: Iterable[Job], *, keep_env: bool, has_mailer: bool) -> Iterator[Finding]:
+    environments, mailless = Environments(keep_env), set()
+    for job in jobs:
+        findings = list(filter(None, _examine(job, environments)))
+        wants_mail = job.variables.get("MAILTO") and job.origin.dialect != "supercronic"
+        is_new = wants_mail and not has_mailer and job.origin.path not in mailless
+        if is_new and not find_sendmail(job):
+            mailless.add(job.origin.path)
+            hint = "install one, or send alerts with the notify option"
+            findings.append(Finding("warning", "MAILTO needs sendmail, which is missing", hint))
+        for finding in dict.fromkeys(findings):
+            yield finding._replace(job=job.name, file=job.origin.path, line=job.line)
+
+
+def _examine(job: Job, environments: Environments) -> list[Finding | None]:
+    try:
+        process = environments.beside(job, job.program or job.command)
+    except PycronError as error:
+        return [Finding("error", error.message, error.hint)]
+    if process.identity and os.geteuid():
+        return [Finding("warning", f"not checked: only root can act as {job.options.user}")]
+    try:
+        with _rights_of(process.identity):
+            return list(_check_process(job, process))
+    except OSError as error:
+        return [Finding("warning", f"not checked: {error.strerror}")]
+
+
+def _check_process(job: Job, process: Process) -> Iterator[Finding | None]:
+    variables = {os.fsdecode(name): os.fsdecode(text) for name, text in process.variables.items()}
+    user = job.options.user or current_user()
+    place = Place(os.getcwd(), variables.get("PATH"), variables.get("HOME"), user)
+    if process.directory:
+        directory = os.path.join(os.getcwd(), process.directory)
+        yield (fault := check_directory(directory, "cwd" if job.options.cwd else "HOME", place))
+        place = place._replace(directory=None if fault else directory)
+    if job.call:
+        yield check_program(job.options.python, place) if job.options.python else None
+        return
+    yield check_program(process.argv[0], place)
+    if not job.program:
+        yield from check_command(job.command, process.argv[0], place, variables)
+
+
+@contextlib.contextmanager
+def _rights_of(identity: Identity | None) -> Iterator[None]:
+    """So the kernel is the judge, and a user learns nothing of files that are closed to them."""
+    with contextlib.ExitStack() as undo:
+        if identity:
+            groups, group = os.getgroups(), os.getegid()
+            os.setgroups(identity.groups)
+            undo.callback(os.setgroups, groups)
+            os.setegid(identity.gid)
+            undo.callback(os.setegid, group)
+            os.seteuid(identity.uid)
+            undo.callback(os.seteuid, 0)
+        yield

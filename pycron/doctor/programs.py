@@ -1,0 +1,109 @@
+"""Whether this process's effective user can run a program, enter a folder or write a file."""
+
+import os
+import re
+import stat
+from typing import NamedTuple
+
+from pycron.doctor.finding import Finding
+
+_USUAL_FOLDERS = (
+    *("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"),
+    *("/snap/bin", "/opt/homebrew/bin", "/usr/local/go/bin", "~/.local/bin", "~/bin"),
+    *("~/.cargo/bin", "~/go/bin"),
+)
+
+
+class Place(NamedTuple):
+    """Where a command stands. None is for what cannot be known."""
+
+    directory: str | None
+    path: str | None
+    home: str | None
+    user: str
+
+    def resolve(self, name: str | None) -> str | None:
+        if name and name.startswith("~"):
+            return self.home + name[1:] if self.home else None
+        if not name or os.path.isabs(name):
+            return name or None
+        return self.directory and os.path.join(self.directory, name.removeprefix("./"))
+
+
+def _can_execute(path: str) -> bool:
+    return os.access(path, os.X_OK, effective_ids=True)
+
+
+def _fault_of(path: str, *, is_directory: bool, user: str) -> str | None:
+    try:
+        mode = os.stat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return "does not exist"
+    except PermissionError:
+        return f"is in a directory that {user} cannot enter"
+    except (OSError, ValueError):
+        return None
+    if stat.S_ISDIR(mode) != is_directory:
+        return "is not a directory" if is_directory else "is a directory"
+    if _can_execute(path):
+        return None
+    return f"cannot be entered by {user}" if is_directory else f"is not executable for {user}"
+
+
+def check_directory(name: str | None, purpose: str, place: Place) -> Finding | None:
+    path = place.resolve(name)
+    fault = path and _fault_of(path, is_directory=True, user=place.user)
+    return Finding("error", f"{path}, the directory for {purpose}, {fault}") if fault else None
+
+
+def check_program(name: str, place: Place, *, reads_script: bool = True) -> Finding | None:
+    if "/" in name:
+        path = place.resolve(name)
+    elif (candidates := _candidates(name, place)) is None:
+        return None
+    elif candidates:
+        path = next(filter(_can_execute, candidates), candidates[0])
+    else:
+        return Finding("error", f"{name} is not on the job's PATH", _whereabouts(name, place))
+    if not path:
+        return None
+    if fault := _fault_of(path, is_directory=False, user=place.user):
+        return Finding("error", f"{path} {fault}")
+    return _check_first_line(path, place) if reads_script else None
+
+
+def _candidates(name: str, place: Place) -> list[str] | None:
+    if place.path is None or "~" in place.path:  # only some shells expand it there
+        return None
+    paths = [place.resolve(os.path.join(folder or ".", name)) for folder in place.path.split(":")]
+    return None if None in paths else [path for path in paths if path and os.path.isfile(path)]
+
+
+def _whereabouts(name: str, place: Place) -> str:
+    for folder in (*os.get_exec_path(), *_USUAL_FOLDERS, "."):
+        path = place.resolve(os.path.join(folder, name))
+        if path and os.path.isfile(path) and _can_execute(path):
+            return f"it is at {path}; write that, or add its directory to PATH"
+    return f"PATH is {place.path}"
+
+
+def _check_first_line(path: str, place: Place) -> Finding | None:
+    try:
+        if not os.path.isfile(path):
+            return None
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            line = os.fsdecode(file.readline(256))
+    except OSError:
+        return None
+    words = re.findall(r"[^ \t\n]+", line[2:])
+    if not (line.startswith("#!") and line.endswith("\n") and words) or "\0" in line:
+        return None
+    uses_env = words[0].endswith("/env") and len(words) == 2 and not re.search("^-|=", words[1])
+    needed = words[: 1 + uses_env]
+    if needed[-1].endswith("\r"):
+        hint = "save it with Unix line endings"
+        return Finding("error", f"{path} has a CRLF line ending in its #! line", hint)
+    for name in needed if "/" in words[0] else ():
+        if found := check_program(name, place, reads_script=False):
+            return found._replace(message=f"the interpreter of {path} cannot run: {found.message}")
+    return None
