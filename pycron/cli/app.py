@@ -17,6 +17,7 @@ COMMANDS = {
     "run": "run",
     "next": "preview",
     "check": "check",
+    "doctor": "doctor",
     "ls": "ls",
     "logs": "logs",
     "why": "why",

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from pycron.client.stats import Stats
     from pycron.client.tasks import Lines, Submitted
     from pycron.client.why import Explanation
+    from pycron.doctor.finding import Finding
 
 NO_RUN = 1 << 62  # above every run's id
 
@@ -310,6 +311,11 @@ class Client:
         from pycron.client import orders
 
         return orders.set_pause(self._connection, job, None, exact)
+
+    def doctor(self) -> list[Finding]:
+        from pycron.client.doctor import ask_scheduler
+
+        return ask_scheduler(self._connection)
 
     def reload(self) -> Reloaded:
         from pycron.client import orders

@@ -21,6 +21,7 @@ _ARGUMENTS: dict[str, dict[str, tuple[type, ...]]] = {
     "status": {},
     "concerns": {},
     "reload": {},
+    "doctor": {},
     "tasks": {},
     "trigger": {"job": (str,)},
     # `task` is the target's command, if it is in the queue.

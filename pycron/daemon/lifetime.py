@@ -11,6 +11,7 @@ from pycron.control.protocol import Message
 from pycron.control.server import Respond, Server
 from pycron.core import events
 from pycron.daemon import leftovers, signals
+from pycron.daemon.checkups import Checkups
 from pycron.daemon.faults import SWAP_SECONDS, FaultReport, faults_of_files
 from pycron.daemon.home import Home
 from pycron.daemon.reload import Jobs, Reloader
@@ -47,10 +48,11 @@ class Lifetime(EverySecond):
         sidecars = Sidecars(
             service.settings, service.supervisor, service.environments, service.recorder
         )
-        requests = Requests(service, self._feed, self._reload)
+        checkups = Checkups(service)
+        requests = Requests(service, self._feed, self._reload, checkups)
         self._file_faults: dict[str, Fault] = {}
         self._faults = self._watch_for_faults()
-        parts = [self._feed, self, sidecars, self._faults]
+        parts = [self._feed, self, sidecars, checkups, self._faults]
         if ownership:
             server = Server(ownership.folder, service.poller, requests.serve)
             parts += (

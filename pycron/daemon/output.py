@@ -59,7 +59,7 @@ class Output(Part):
             if output.mailed:
                 output.mailed.add(stream, data)
             if stream == STDERR:
-                output.stderr = output.stderr or StderrSample()
+                output.stderr = output.stderr or StderrSample(output.job)
                 output.stderr.add(data)
         self._log_lines(output, stream, data)
         return len(data) >= _FLOOD and self._log.holds_up(output.delay, stream)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pycron.control import protocol
 from pycron.control.server import Respond
 from pycron.core.actions import Reply
+from pycron.daemon.checkups import Checkups
 from pycron.daemon.service import Service
 from pycron.daemon.tasks import TaskFeed
 from pycron.model import named
@@ -14,7 +15,14 @@ _MOST_CONCERNS = 300  # a reply must fit in one message
 
 
 class Requests:
-    def __init__(self, service: Service, feed: TaskFeed, reload: Callable[[Respond], None]) -> None:
+    def __init__(
+        self,
+        service: Service,
+        feed: TaskFeed,
+        reload: Callable[[Respond], None],
+        checkups: Checkups,
+    ) -> None:
+        self._checkups = checkups
         self._service, self._feed, self._reload = service, feed, reload
         self._unanswered: dict[int, Respond] = {}
         self._tickets = itertools.count(1)
@@ -37,6 +45,8 @@ class Requests:
             case "tasks":
                 self._feed.poke()
                 respond({})
+            case "doctor":
+                self._checkups.answer(respond)
             case "reload":
                 self._reload(respond)
             case _:
