@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pycron.config.accounts import current_user, find_account
 from pycron.config.secret_files import given_credential, read_credential, read_secrets_dir
-from pycron.config.shells import pipefail_shell
+from pycron.config.pipefail import pipefail_shell
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job

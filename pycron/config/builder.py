@@ -11,7 +11,7 @@ from pycron.config.accounts import current_user, is_account
 from pycron.config.dialects import PYCRON, Dialect
 from pycron.config.problems import Report
 from pycron.config.secret_files import read_secrets_dir
-from pycron.config.shells import pipefail_shell
+from pycron.config.pipefail import pipefail_shell
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job, Origin

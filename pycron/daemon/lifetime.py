@@ -11,6 +11,7 @@ from pycron.control.protocol import Message
 from pycron.control.server import Respond, Server
 from pycron.core import events
 from pycron.daemon import leftovers, signals
+from pycron.daemon.checkups import Checkups
 from pycron.daemon.faults import SWAP_SECONDS, FaultReport, faults_of_files
 from pycron.daemon.heartbeat import Heartbeat
 from pycron.daemon.home import Home
@@ -48,10 +49,11 @@ class Lifetime(EverySecond):
         sidecars = Sidecars(
             service.settings, service.supervisor, service.environments, service.recorder
         )
-        requests = Requests(service, self._feed, self._reload)
+        checkups = Checkups(service)
+        requests = Requests(service, self._feed, self._reload, checkups)
         self._file_faults: dict[str, Fault] = {}
         self._faults = self._watch_for_faults()
-        parts = [self._feed, self, sidecars, self._faults, Heartbeat(service)]
+        parts = [self._feed, self, sidecars, checkups, self._faults, Heartbeat(service)]
         if ownership:
             server = Server(ownership.folder, service.poller, requests.serve)
             parts += (

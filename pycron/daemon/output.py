@@ -88,7 +88,7 @@ class Output(Part):
             if output.mailed:
                 output.mailed.add(stream, data)
             if stream == STDERR:
-                output.stderr = output.stderr or StderrSample()
+                output.stderr = output.stderr or StderrSample(output.job)
                 output.stderr.add(data)
         if not self._log.passes_through:
             self._log_lines(output, stream, data)

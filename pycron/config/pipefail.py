@@ -10,6 +10,7 @@ _PLAIN = "/bin/sh"
 _BASH = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash")
 
 
+@cache
 def pipefail_shell(shell: str) -> str:
     """A crontab's own SHELL is judged by its name: the scheduler must not run it."""
     name = os.path.basename(shell)
