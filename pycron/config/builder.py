@@ -3,12 +3,13 @@
 import os
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from pycron.config.accounts import current_user, is_account
 from pycron.config.dialects import PYCRON, Dialect
 from pycron.config.problems import Report
+from pycron.config.sources import sources_of
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job, Origin
@@ -89,6 +90,7 @@ class Builder:
         options: Options,
         variables: Mapping[str, str],
         stdin: str | None,
+        own_keys: Collection[str] = (),
     ) -> Job:
         if name is None:
             name = self._generate_name(trigger, command, options.user, stdin)
@@ -105,8 +107,21 @@ class Builder:
         if (checked := self._checked.get(options)) is None:
             checked = self._checked[options] = self._check_options(options)
         line = self.report.line
+        sources = sources_of(
+            checked, tuple(own_keys), self.context.defaults, self.context.dialect.overlap
+        )
         job = Job(
-            name, trigger, schedule, zone, command, checked, variables, self._origin, line, stdin
+            name,
+            trigger,
+            schedule,
+            zone,
+            command,
+            checked,
+            variables,
+            self._origin,
+            line,
+            stdin,
+            sources=sources,
         )
         if is_model:
             self._models[trigger] = job

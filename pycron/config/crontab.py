@@ -182,7 +182,9 @@ class CrontabReader:
             raise
         name = overrides.pop("name", None)
         options = self._defaults._replace(**overrides) if overrides else self._defaults
-        job = self._builder.build(name, trigger, command, options, self._variables, stdin)
+        job = self._builder.build(
+            name, trigger, command, options, self._variables, stdin, overrides
+        )
         if stdin and self._dialect.percent == "unless-quoted":
             parts = f"command: {command}\ninput: {stdin!r}\nfor a percent sign, write \\%"
             self._report.warn("% ends the command, and the rest is its input", parts, "%")

@@ -78,7 +78,7 @@ class TomlReader:
         command, program, call = _read_work(table)
         stdin = _string(table, "stdin") if "stdin" in table else None
         variables = self._env | _read_env(table, self._report) if "env" in table else self._env
-        job = self._builder.build(name, trigger, command, options, variables, stdin)
+        job = self._builder.build(name, trigger, command, options, variables, stdin, table)
         if not command.isascii():
             self._report.text = command
             doubts.check_command(command, self._report)

@@ -2,11 +2,12 @@
 
 import math
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from pycron.journal import rows
 from pycron.model import named
-from pycron.model.history import Note
+from pycron.model.history import NOTES_KEPT, Note
 from pycron.model.job import Job, Listing, listing_of
 from pycron.model.output import Chunk, Trim
 from pycron.model.run import Run
@@ -17,7 +18,6 @@ from pycron.model.state import JobState, Records
 # What is held while the journal cannot be written.
 _MAX_RECORDS = 20_000
 MAX_HELD_OUTPUT = 32 << 20
-_MAX_NOTES = 1000
 _ROW_COST = 200
 
 
@@ -65,7 +65,7 @@ class Batch:
         self.runs.update(newer.runs)
         self.job_states.update(newer.job_states)
         self.add_output(newer.output, max_output)
-        self.notes = (self.notes + newer.notes)[-_MAX_NOTES:]
+        self.notes = _latest(self.notes + newer.notes) if newer.notes else self.notes
         self.outbox.update(newer.outbox)
         self.jobs = self.jobs if newer.jobs is None else newer.jobs
         self.scheduler = newer.scheduler or self.scheduler
@@ -106,8 +106,7 @@ class Batch:
             else:
                 _trim(db, item)
         if self.notes:
-            rows.NOTES.put(db, self.notes)
-            db.execute(f"DELETE FROM notes WHERE id <= last_insert_rowid() - {_MAX_NOTES}")
+            _write_notes(db, self.notes)
         for key, body in self.outbox.items():
             db.execute("DELETE FROM outbox WHERE id = ?", (key,))
             if body is not None:
@@ -122,3 +121,21 @@ def _trim(db: sqlite3.Connection, trim: Trim) -> None:
     shortened = "data = substr(data, ?3 - offset + 1), offset = ?3"
     db.execute(f"DELETE FROM output WHERE {inside} AND offset + length(data) <= ?3", trim)
     db.execute(f"UPDATE OR REPLACE output SET {shortened} WHERE {inside}", trim)
+
+
+def _latest(notes: list[Note]) -> list[Note]:
+    left, kept = Counter(note.topic for note in notes), []
+    for note in notes:
+        if left[note.topic] <= NOTES_KEPT:
+            kept.append(note)
+        left[note.topic] -= 1
+    return kept
+
+
+def _write_notes(db: sqlite3.Connection, notes: list[Note]) -> None:
+    """Each reader of a cluster's mirror brings the same notes, and only the first's are kept."""
+    columns, marks = ", ".join(Note._fields), ", ".join("?" * len(Note._fields))
+    db.executemany(f"INSERT OR IGNORE INTO notes ({columns}) VALUES ({marks})", notes)
+    edge = f"SELECT id FROM notes WHERE topic IS ?1 ORDER BY id DESC LIMIT 1 OFFSET {NOTES_KEPT}"
+    topics = {(note.topic,) for note in notes}
+    db.executemany(f"DELETE FROM notes WHERE topic IS ?1 AND id <= ({edge})", topics)

@@ -63,6 +63,7 @@ _VIEWS = {
     "notes": """
         SELECT id, at, level, text, CASE
             WHEN text = 'stopped' THEN 'stopped'
+            WHEN text LIKE 'started: %' THEN 'started'
             WHEN text = 'Redis is back' THEN 'redis-back'
             WHEN text LIKE 'Redis %no slot is claimed%' THEN 'redis-away'
         END AS topic, '' AS job FROM main.{notes}""",
@@ -98,6 +99,7 @@ def show_as_current(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA temp_store = MEMORY")
     for name, query in _VIEWS.items():
         db.execute(f"CREATE TEMP VIEW {name} AS {_from(query, 'runs', 'notes')}")
+    db.execute("CREATE TEMP VIEW jobs AS SELECT *, '{}' AS sources FROM main.jobs")
     db.execute(_NO_DEFINITIONS)
 
 
@@ -117,6 +119,8 @@ def migrate(db: sqlite3.Connection, path: str) -> str | None:
         db.execute("BEGIN IMMEDIATE")
         db.execute("ALTER TABLE runs RENAME TO old_runs")
         db.execute("ALTER TABLE notes RENAME TO old_notes")
+        db.execute("ALTER TABLE jobs ADD COLUMN sources TEXT")
+        db.execute("UPDATE jobs SET sources = '{}'")
         schema.execute_all(db, schema.HISTORY_TABLES)
         for name, query in _VIEWS.items():
             db.execute(f"INSERT INTO {name} {_from(query, 'old_runs', 'old_notes')}")

@@ -25,6 +25,7 @@ class Recovered(NamedTuple):
     bookmark: Bookmark = Bookmark()
     options: Mapping[str, str] = {}  # as JSON, those that each running job was started with
     stored_below: int = 0  # the next id by the journal alone
+    fingerprints: Mapping[str, int] = {}  # of the jobs that were last loaded
 
 
 def time_based_id() -> int:
@@ -45,6 +46,7 @@ def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
         bookmark=bookmark,
         options={each.job: each.options for each in definitions if each},
         stored_below=next_id,
+        fingerprints={job.name: job.fingerprint for job in journal.jobs()},
     )
 
 

@@ -56,8 +56,10 @@ HISTORY_INDEXES = f"""
     CREATE INDEX passed_by_job ON slots (job, id) WHERE {IS_PASSED_OVER};
     CREATE INDEX failing ON job_states (job) WHERE streak > 0;
     CREATE INDEX watched ON job_states (job) WHERE watch NOT NULL;
+    CREATE INDEX notes_by_topic ON notes (topic);
+    CREATE UNIQUE INDEX notes_once ON notes (at, topic, job, text);
 """
-# These are as they were in version 1, so a task can be submitted to a journal of either.
+# The inbox is as it was in version 1, so a task can be submitted to a journal of either.
 _OTHER_TABLES = """
     CREATE TABLE output (
         run INTEGER NOT NULL, offset INTEGER NOT NULL, stream INTEGER NOT NULL, data BLOB NOT NULL,
@@ -65,7 +67,7 @@ _OTHER_TABLES = """
     );
     CREATE TABLE jobs (
         position INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, trigger TEXT, zone TEXT,
-        dialect TEXT, command TEXT, file TEXT, line INTEGER, options TEXT
+        dialect TEXT, command TEXT, file TEXT, line INTEGER, options TEXT, sources TEXT
     );
     CREATE TABLE inbox (
         id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, priority INTEGER, lock TEXT, due REAL,

@@ -42,6 +42,7 @@ class Job(NamedTuple):
     # Without one, `command` goes to the shell; with one, `command` is only for show.
     program: tuple[str, ...] | None = None
     call: Call | None = None
+    sources: str = "{}"  # JSON: where each option that is set came from
 
     @property
     def is_at_boot(self) -> bool:
@@ -79,6 +80,12 @@ class Listing(NamedTuple):
     file: str
     line: int
     options: str  # JSON
+    sources: str = "{}"
+
+    @property
+    def fingerprint(self) -> int:
+        """Comparable only within one process."""
+        return hash((self.trigger, self.zone, self.command, self.options))
 
 
 def listing_of(job: Job) -> Listing:
@@ -91,6 +98,7 @@ def listing_of(job: Job) -> Listing:
         file=valid(job.origin.path),
         line=job.line,
         options=_shown_options(job.options),
+        sources=job.sources,
     )
 
 
