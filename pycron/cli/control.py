@@ -9,7 +9,7 @@ from pycron.cli import flags, render
 from pycron.cli.flags import argument, option, read
 from pycron.client.client import Client
 from pycron.client.names import abridged
-from pycron.client.orders import Killed, Paused, Reloaded
+from pycron.client.orders import Acked, Killed, Paused, Reloaded
 from pycron.errors import UsageError
 from pycron.text import listing, one_line, plural, printable
 from pycron.units import format_duration, parse_duration
@@ -92,6 +92,34 @@ def resume(
     _report(reply, text, as_json)
 
 
+def ack(
+    job: flags.AnyJob = None,
+    scheduler: Annotated[bool, option("--scheduler", "The concerns that have no job.")] = False,
+    length: Annotated[str | None, option("--for", "Only for this long.", "DURATION")] = None,
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Quiet a job's open concerns until they clear.
+
+    They stay listed, but send no reminder and do not make status exit 1.
+
+    \b
+    Examples:
+      pycron ack backup
+      pycron ack backup --for 4h
+    """
+    if bool(job) == scheduler:
+        raise UsageError("name one job, or pass --scheduler")
+    seconds = read("--for", parse_duration, length) if length else None
+    with Client(state_dir, redis, cluster) as client:
+        reply = client.ack(job or None, seconds)
+    ending = "until that clears" if seconds is None else f"for {format_duration(seconds)}"
+    what = f"{reply.job} ({listing(reply.kinds)})" if reply.job else "the scheduler's concerns"
+    _report(reply, f"Quieted {what} {ending}", as_json)
+
+
 def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> None:
     """Read the files again now. A broken file keeps its last good version.
 
@@ -113,11 +141,11 @@ def _one_or_all(job: str | None, every_job: bool) -> str | None:
     return job or None
 
 
-def _report(reply: Killed | Paused | Reloaded, text: str, as_json: bool) -> None:
+def _report(reply: Acked | Killed | Paused | Reloaded, text: str, as_json: bool) -> None:
     if as_json:
         render.print_json(reply.to_json())
     else:
         print(one_line(text))
-    if isinstance(reply, Paused) and not reply.is_recorded:
+    if isinstance(reply, Acked | Paused) and not reply.is_recorded:
         risk = "the journal has not recorded this yet, and a restart before it does will undo it"
         print(f"warning: {risk}", file=sys.stderr)

@@ -16,7 +16,10 @@ def health(
         option("--failures", "Fail if a job has failed N times running.", "N", min=1, max=10**9),
     ] = None,
     overdue: Annotated[
-        str, option("--overdue", "Fail if a run has waited this long.", "DURATION")
+        str,
+        option(
+            "--overdue", "Fail if a run has waited this long, but not for another job.", "DURATION"
+        ),
     ] = "15m",
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,

@@ -3,16 +3,15 @@
 import json
 import re
 import sys
-import time
 from typing import Annotated
 
 from pycron.cli import flags, render
-from pycron.cli.flags import option, read
+from pycron.cli.flags import option
+from pycron.cli.period import Since, Until, read_period
 from pycron.cli.printer import Printer, write_raw
 from pycron.client.client import Client
 from pycron.client.logs import Search
 from pycron.errors import UsageError
-from pycron.schedule.zones import parse_moment
 
 
 def logs(
@@ -21,7 +20,8 @@ def logs(
         int | None, option("-n --count", "How many runs; else 20.", "N", min=0, max=10**9)
     ] = None,
     follow: Annotated[bool, option("-f --follow", "Keep printing as runs happen.")] = False,
-    since: Annotated[str | None, option("--since", "All since a time, or 2h ago.", "TIME")] = None,
+    since: Since = None,
+    until: Until = None,
     failed: Annotated[
         bool, option("--failed", "Only failed, timed out and interrupted runs.")
     ] = False,
@@ -59,11 +59,13 @@ def logs(
         render.aside(client.arrears_notice())
         client.require_journal()
         name, zone = client.find_name(job) if job else job, client.zone()
+        period = read_period(since, until, zone, follow=follow)
         search = Search(
             job=name,
             run_id=run_id,
             failed=failed,
-            since=read("--since", parse_moment, since, zone, time.time()) if since else 0,
+            since=period.since,
+            until=period.until if until else None,
             pattern=pattern,
             limit=20 if count is None and not since else count,
         )

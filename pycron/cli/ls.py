@@ -60,7 +60,7 @@ def ls(
         elif as_json:
             render.print_json([view.to_json() for view in _views(client, listings)])
             if not client.is_live() and not file:
-                print(_headline(client, None), file=sys.stderr)
+                print(headline(client, None), file=sys.stderr)
             for notice in client.notices():
                 print(one_line(notice), file=sys.stderr)
         else:
@@ -100,10 +100,10 @@ def _screen(
     errors = [] if file else client.scheduler().errors
     notices = [render.paint(one_line(error), "red") for error in errors]
     notices += [render.paint(one_line(notice), "yellow") for notice in client.notices()]
-    return [render.paint(_headline(client, file), "dim"), *notices, *lines]
+    return [render.paint(headline(client, file), "dim"), *notices, *lines]
 
 
-def _headline(client: Client, file: str | None) -> str:
+def headline(client: Client, file: str | None) -> str:
     if file:
         return one_line(f"Jobs in {file}")
     scheduler, now, jobs = client.scheduler(), time.time(), plural(client.job_count(), "job")

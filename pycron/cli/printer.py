@@ -49,6 +49,8 @@ class Printer:
         when = render.paint(f"{self._zone.local(started):%Y-%m-%d %H:%M:%S}", "dim")
         name = render.paint(one_line(run.job), "bold")
         painted = render.paint(state.replace("_", " "), render.STATE_STYLES[state])
+        if run.warning:
+            painted += render.paint(" (suspect)", "yellow")
         print(f"{when} {name} #{run.id} {painted}{one_line(ending)}")
         if run.is_task:
             print(render.paint(f"  $ {one_line(run.command)}", "dim"))

@@ -1,6 +1,7 @@
 """`pycron stats`."""
 
 from pycron.cli import flags, render
+from pycron.cli.period import Since, Until, read_period
 from pycron.cli.render import Cell, Column
 from pycron.client.client import Client
 from pycron.client.stats import Spread, Stats
@@ -12,6 +13,8 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 def stats(
     job: flags.AnyJob = None,
+    since: Since = None,
+    until: Until = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -19,7 +22,8 @@ def stats(
 ) -> None:
     """Show totals, success rates, durations and lateness.
 
-    Totals cover a job's whole life. Times cover its last 1,000 runs when the job
+    Totals cover a job's whole life, or the period that is given.
+    Times cover its last 1,000 runs when the job
     is named, and otherwise its last 100, or as few as 20 among over 200 jobs.
 
     \b
@@ -30,7 +34,15 @@ def stats(
     with Client(state_dir, redis, cluster) as client:
         render.aside(client.arrears_notice())
         client.require_journal()
-        found = [client.stats(client.find_name(job))] if job else client.all_stats()
+        name, period = (
+            client.find_name(job) if job else None,
+            read_period(since, until, client.zone()),
+        )
+        found = [client.stats(name, period)] if name else client.all_stats(period)
+        if (since or until) and (gone := client.pruned_runs(name, period)):
+            render.aside(
+                f"pycron: could not count up to {plural(gone, 'older run')}, pruned; see --keep"
+            )
     if as_json:
         render.print_json([each.to_json() for each in found])
     elif job:

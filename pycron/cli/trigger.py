@@ -69,7 +69,7 @@ def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> typer.Exit:
             write_raw([Chunk(run.id, 0, stream, data)])
 
     def on_end(run: Run) -> None:
-        view = RunView(Entry(run._replace(id=0)), lambda _: job.zone)
+        view = RunView(Entry(run._replace(id=0)), lambda _: job.zone, lambda _: job.command)
         if as_json:
             kept = captures.pop(run.id, Capture()).drain()
             chunks = list(with_gaps_marked(item for item in kept if isinstance(item, Chunk)))

@@ -47,7 +47,10 @@ def queue(connection: Connection, limit: int | None) -> Queue:
         key=lambda each: (each.run.state is QUEUED, -each.run.priority, each.run.scheduled_at)
     )
     listed = [each if each.task else journal.entry(each.run) for each in found[:limit]]
-    views = [RunView(each, connection.zone_of) for each in with_pauses_named(journal, listed)]
+    views = [
+        RunView(each, connection.zone_of, connection.command_of)
+        for each in with_pauses_named(journal, listed)
+    ]
     entries = with_usage(connection, views)
     not_taken = journal.queue.count() - len(tasks) + connection.cluster().waiting_tasks
     unlisted = not_taken + len(found) - len(entries)

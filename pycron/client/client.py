@@ -12,22 +12,27 @@ from pycron.client.names import resolve_job
 from pycron.client.runs import RunView, view_of
 from pycron.errors import HOW_TO_START, NoSchedulerError, NotFoundError, PycronError
 from pycron.model.job import Listing
+from pycron.model.period import ALWAYS, Period
 from pycron.model.run import FOREVER, Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.schedule.zones import Zone, get_zone
 
 if TYPE_CHECKING:
     from pycron.client.activity import Activity, Queue
+    from pycron.client.concerns import ConcernView
+    from pycron.client.events import Event
     from pycron.client.follow import Cursor
     from pycron.client.health import Health
     from pycron.client.jobs import JobView
     from pycron.client.logs import Search
     from pycron.client.nodes import NodeView
-    from pycron.client.orders import Killed, Paused, Reloaded, Triggered
+    from pycron.client.orders import Acked, Killed, Paused, Reloaded, Triggered
     from pycron.client.output import Output
     from pycron.client.overview import Counts, JobMetrics, JobPage, Lane
     from pycron.client.preview import Preview
+    from pycron.client.show import Portrait
     from pycron.client.stats import Stats
+    from pycron.client.status import Status
     from pycron.client.tasks import Lines, Submitted
     from pycron.client.why import Explanation
 
@@ -53,10 +58,11 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self._connection.close()
 
-    def copy(self) -> Self:
-        """For another thread."""
+    def copy(self, by: str | None = None) -> Self:
+        """For another thread. Its orders are recorded as `by`'s, and else as this user's."""
         twin = object.__new__(type(self))
         twin._connection = self._connection.copy()
+        twin._connection.by = by or self._connection.by
         return twin
 
     # The scheduler
@@ -104,6 +110,40 @@ class Client:
 
         return health.check(self._connection, failures, overdue)
 
+    def status(self, since: float) -> Status:
+        from pycron.client import status
+
+        return status.status(self._connection, since)
+
+    def concerns(self) -> list[ConcernView]:
+        """The open ones, with those that are quiet last."""
+        from pycron.client import concerns
+
+        return concerns.open_concerns(self._connection)
+
+    def events(
+        self,
+        job: str | None,
+        period: Period = ALWAYS,
+        limit: int | None = None,
+        *,
+        follow: bool = False,
+    ) -> Iterator[Event]:
+        """Oldest first."""
+        from pycron.client import events
+
+        return events.events(self._connection, job, period, limit, follow)
+
+    def pruned_events(self, period: Period) -> list[str]:
+        """The kinds of which some from that period may be gone."""
+        return self._connection.journal.periods.pruned_kinds(period)
+
+    def pruned_runs(self, job: str | None, period: Period) -> int:
+        """At most this many from that period are gone."""
+        from pycron.client import logs
+
+        return logs.pruned_runs(self._connection.journal, logs.Search(job, since=period.since))
+
     def pause_notice(self) -> str | None:
         """What to say while everything is paused."""
         from pycron.client import overview
@@ -149,6 +189,11 @@ class Client:
             raise NotFoundError(f"no job is named '{name}'")
         return view
 
+    def show(self, name: str) -> Portrait:
+        from pycron.client import show
+
+        return show.portrait(self._connection, name)
+
     def jobs(self, search: str = "", offset: int = 0, limit: int = -1) -> list[JobView]:
         from pycron.client import jobs
 
@@ -183,16 +228,16 @@ class Client:
 
         return overview.timeline(self._connection.journal, jobs, start, now, end, step)
 
-    def stats(self, job: JobView | str) -> Stats:
+    def stats(self, job: JobView | str, period: Period = ALWAYS) -> Stats:
         """A task's name gives those of all tasks."""
         from pycron.client import stats
 
-        return stats.job_stats(self._connection.journal, job)
+        return stats.job_stats(self._connection.journal, job, period)
 
-    def all_stats(self) -> list[Stats]:
+    def all_stats(self, period: Period = ALWAYS) -> list[Stats]:
         from pycron.client import stats
 
-        return stats.all_stats(self._connection.journal)
+        return stats.all_stats(self._connection.journal, period)
 
     def why(self, job: str, at: float | None = None, span: int = 1) -> Explanation:
         """About the `span` seconds from `at`; by default, about the latest slot."""
@@ -232,8 +277,7 @@ class Client:
 
     def command(self, run: RunView) -> str:
         """What it ran. Empty where that is not known."""
-        definition = self._connection.journal.definition(run.stored)
-        return definition.command if definition else run.command
+        return self._connection.command_of(run.stored) or run.command
 
     def attempts(self, run: RunView) -> list[RunView]:
         return self._views(self._connection.journal.attempts(run.stored))
@@ -310,6 +354,13 @@ class Client:
         from pycron.client import orders
 
         return orders.set_pause(self._connection, job, None, exact)
+
+    def ack(self, job: str | None, seconds: float | None, *, exact: bool = False) -> Acked:
+        """With no job, the scheduler's own concerns; with no length, until they clear."""
+        from pycron.client import orders
+
+        until = FOREVER if seconds is None else time.time() + seconds
+        return orders.ack(self._connection, job, until, exact)
 
     def reload(self) -> Reloaded:
         from pycron.client import orders

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pycron.errors import PycronError
 from pycron.journal import location
 from pycron.journal.reader import Journal
+from pycron.model.run import Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.settings import check_cluster
 from pycron.schedule.zones import Zone, default_zone, get_zone
@@ -18,6 +19,7 @@ class Connection:
     """Opens the journal when it is first needed, and afresh after each `with` or `close`."""
 
     def __init__(self, state_dir: str | None, redis: str | None, cluster: str | None) -> None:
+        self.by: str | None = None  # who gives the orders, if not this process's user
         self._named_dir = state_dir
         self.folder = location.locate(state_dir)
         self.mirror: Mirror | None = None
@@ -47,12 +49,14 @@ class Connection:
     def _forget(self) -> None:
         self._journal: Journal | None = None
         self._scheduler: SchedulerInfo | None = None
+        self._commands: dict[tuple[str, int | None], str | None] = {}
         self._zones: dict[str, Zone] = {}
         self._other_zones: dict[str, str] | None = None
 
     def copy(self) -> Self:
         twin = object.__new__(type(self))  # copy.copy would cost a small request several percent
         twin._named_dir, twin.folder, twin.mirror = self._named_dir, self.folder, self.mirror
+        twin.by = self.by
         twin._forget()
         return twin
 
@@ -96,6 +100,14 @@ class Connection:
             self._other_zones = self.journal.zones_other_than(self.zone.name)
         return self._other_zones.get(job)
 
+    def command_of(self, run: Run) -> str | None:
+        if run.definition is None:
+            return None
+        if (key := (run.job, run.definition)) not in self._commands:
+            definition = self.journal.definition(run)
+            self._commands[key] = (definition.command or None) if definition else None
+        return self._commands[key]
+
     def writable_folder(self) -> str:
         if self.folder and os.path.isdir(self.folder) and os.access(self.folder, os.W_OK):
             return self.folder
@@ -111,3 +123,11 @@ class Connection:
         if self.mirror:
             return self.mirror.ask(command, **arguments)
         return client.ask(self.folder, command, **arguments)
+
+    def order(self, command: str, **arguments: Any) -> dict[str, Any]:
+        """A request that `events` records, with who made it."""
+        from pycron.config.accounts import current_user
+
+        user, sudoer = current_user(), os.environ.get("SUDO_USER")
+        by = self.by or (f"{sudoer} as {user}" if sudoer and sudoer != user else user)
+        return self.ask(command, by=by, **arguments)

@@ -1,17 +1,23 @@
 """Whether the scheduler is doing its job."""
 
+import contextlib
 import time
 from typing import NamedTuple
 
+from pycron.client.concerns import open_concerns
 from pycron.client.connection import Connection
 from pycron.errors import PycronError
 from pycron.journal.reader import Journal
 from pycron.model.pause import pause_end
+from pycron.model.reason import Why
 from pycron.model.run import QUEUED, Cause
 from pycron.units import rough_duration
 
 UNCLAIMED_SECONDS = 60
 _DAY = 86400
+_MOST_LISTED = 20
+# A restart would only interrupt the job that is waited for.
+_FOR_ANOTHER_JOB = (Why.LOCK, Why.BEHIND, Why.MAX_PARALLEL, Why.MAX_TASKS, Why.NODES_FULL)
 
 
 class Health(NamedTuple):
@@ -24,6 +30,21 @@ class Health(NamedTuple):
 
 
 def check(connection: Connection, failures: int, overdue: float) -> Health:
+    health = vital_signs(connection, failures, overdue)
+    with contextlib.suppress(PycronError):  # which is among the warnings already
+        found = (
+            [] if health.problems and not connection.journal.is_live else open_concerns(connection)
+        )
+        said = "\n".join(health.problems + health.warnings)
+        lines = [each.sentence for each in found if each.job or each.reason not in said]
+        health.warnings.extend(lines[:_MOST_LISTED])
+        if len(lines) > _MOST_LISTED:
+            health.warnings.append(f"and {len(lines) - _MOST_LISTED:,} more; see `pycron status`")
+    return health
+
+
+def vital_signs(connection: Connection, failures: int = 0, overdue: float = 900) -> Health:
+    """Health, less the concerns."""
     health = Health(problems=[], warnings=[])
     try:
         if connection.mirror:
@@ -57,6 +78,7 @@ def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
         for run in journal.open_runs()
         if run.state == QUEUED and run.cause is Cause.SCHEDULE and run.attempt == 1
         if run.not_before is None and now - run.scheduled_at > overdue
+        if not (run.waited and run.waited.why in _FOR_ANOTHER_JOB)
     }
     switch = journal.switch()
     for job_state in journal.job_states(stuck):
@@ -66,4 +88,4 @@ def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
             problems.append(f"{run.job} is overdue by {waited}: {run.waited or 'still queued'}")
     for job_state in journal.failing(failures) if failures else ():
         problems.append(f"{job_state.job} has failed {job_state.streak} times running")
-    return problems[:20]
+    return problems[:_MOST_LISTED]

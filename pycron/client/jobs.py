@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from pycron.client.concerns import ConcernView
 from pycron.client.connection import Connection
 from pycron.client.runs import RunView, view_of
 from pycron.config.dialects import get_dialect
@@ -91,10 +92,23 @@ class JobView(NamedTuple):
 
     @property
     def conditions(self) -> list[str]:
-        """The states, but a job that is idle because it keeps failing says so."""
+        """The states, and the kinds of its concerns, which take the place of `idle`."""
         states = self.states
+        kinds: list[str] = [each.kind for each in self.concerns if each.kind != "failing"]
         is_failing = self.stored.streak or (self.last and self.last.state == INTERRUPTED)
-        return ["failing"] if states == ["idle"] and is_failing else states
+        if states == ["idle"]:
+            return ["failing"] * bool(is_failing) + kinds or states
+        return states + [each.kind for each in self.concerns]
+
+    @property
+    def concerns(self) -> list[ConcernView]:
+        return [ConcernView(each, self.zone) for each in self.stored.concerns if each.is_open]
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """For each option that is set: job, file, flags or dialect."""
+        sources: dict[str, str] = _options(self.listing.sources)
+        return sources
 
     @property
     def next(self) -> float | None:
@@ -151,6 +165,7 @@ class JobView(NamedTuple):
             "failures_in_a_row": self.stored.streak,
             "success_rate": self.success_rate,
             "recent": self.recent,
+            "concerns": [each.to_json() for each in self.concerns],
         }
 
 
@@ -192,10 +207,12 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
 
 def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
     """A file's jobs with their history. One that is not loaded in this form counts from now."""
-    loaded = {listing._replace(file="", line=0) for listing in connection.journal.jobs()}
+    loaded = {
+        listing._replace(file="", line=0, sources="") for listing in connection.journal.jobs()
+    }
     views = view_jobs(connection, listings)
     for index, view in enumerate(views):
-        if view.listing._replace(file="", line=0) not in loaded:
+        if view.listing._replace(file="", line=0, sources="") not in loaded:
             delay = view.options.get("initial-delay")
             hold = hold_until(delay and parse_duration(delay), view.now)
             views[index] = view._replace(stored=view.stored._replace(due=None, hold=hold))

@@ -27,6 +27,7 @@ class Search(NamedTuple):
     run_id: int | None = None
     failed: bool = False
     since: float = 0
+    until: float | None = None
     pattern: re.Pattern[str] | None = None
     limit: int | None = None  # of past runs
 
@@ -69,14 +70,21 @@ def _past(connection: Connection, search: Search, last_id: int, warn: Warn) -> l
     runs: Iterable[Run]
     if search.run_id is None:
         runs = journal.history(
-            search.job, failed=search.failed, since=search.since, before=last_id + 1
+            search.job,
+            failed=search.failed,
+            since=search.since,
+            until=search.until,
+            before=last_id + 1,
         )
     elif not (runs := journal.runs_by_id([search.run_id])):
         hint = "it may have been pruned; see --keep"
         raise NotFoundError(f"there is no run {search.run_id}", hint)
     if search.pattern:
         return _matching(journal, runs, search, warn)[::-1]
-    return list(islice(runs, search.limit))[::-1]
+    found = list(islice(runs, search.limit))
+    if search.since or search.until:
+        _warn_of_pruning(journal, search, len(found), warn)
+    return found[::-1]
 
 
 def _matching(journal: Journal, runs: Iterable[Run], search: Search, warn: Warn) -> list[Run]:
@@ -90,11 +98,15 @@ def _matching(journal: Journal, runs: Iterable[Run], search: Search, warn: Warn)
             found.append(run)
     if incomplete:
         warn(_gaps_in(incomplete))
-    wants_older = len(found) != search.limit and search.run_id is None
-    if wants_older and (gone := _pruned_runs(journal, search)):
-        some = "up to " if search.since else ""
-        warn(f"could not search {some}{plural(gone, 'older run')}, pruned; see --keep")
+    _warn_of_pruning(journal, search, len(found), warn)
     return found
+
+
+def _warn_of_pruning(journal: Journal, search: Search, found: int, warn: Warn) -> None:
+    wants_older = found != search.limit and search.run_id is None
+    if wants_older and (gone := pruned_runs(journal, search)):
+        some = "up to " if search.since or search.until else ""
+        warn(f"could not search {some}{plural(gone, 'older run')}, pruned; see --keep")
 
 
 def _gaps_in(runs: list[int]) -> str:
@@ -103,7 +115,7 @@ def _gaps_in(runs: list[int]) -> str:
     return f"could not search all the output of {which}: some was cut or pruned; see {limits}"
 
 
-def _pruned_runs(journal: Journal, search: Search) -> int:
+def pruned_runs(journal: Journal, search: Search) -> int:
     job_states = journal.job_states([search.job] if search.job else None)
     losses = (pruned(journal, each, FAILURES if search.failed else RAN) for each in job_states)
     return sum(loss.runs for loss in losses if loss.before > search.since)

@@ -41,6 +41,16 @@ class Paused(NamedTuple):
         return {"jobs": self.jobs, **left, **({} if self.is_recorded else {"recorded": False})}
 
 
+class Acked(NamedTuple):
+    job: str | None  # None for the scheduler
+    kinds: list[str]
+    is_recorded: bool = True
+
+    def to_json(self) -> dict[str, Any]:
+        risk = {} if self.is_recorded else {"recorded": False}
+        return {"job": self.job, "kinds": self.kinds, **risk}
+
+
 class Reloaded(NamedTuple):
     jobs: int
     errors: int
@@ -51,19 +61,25 @@ class Reloaded(NamedTuple):
 
 
 def trigger(connection: Connection, job: str, exact: bool) -> Triggered:
-    reply = connection.ask("trigger", job=job if exact else name_for_order(connection, job))
+    reply = connection.order("trigger", job=job if exact else name_for_order(connection, job))
     return Triggered(job=reply["job"], runs=reply["runs"])
 
 
 def set_pause(connection: Connection, job: str | None, until: float | None, exact: bool) -> Paused:
     name = job if job is None or exact else name_for_order(connection, job)
-    reply = connection.ask("pause", job=name, until=until)
+    reply = connection.order("pause", job=name, until=until)
     return Paused(
         job=name,
         jobs=reply["jobs"],
         still_paused=reply.get("still_paused", []),
         is_recorded="unrecorded" not in reply,
     )
+
+
+def ack(connection: Connection, job: str | None, until: float, exact: bool) -> Acked:
+    name = job if job is None or exact else name_for_order(connection, job)
+    reply = connection.order("ack", job=name, until=until)
+    return Acked(job=name, kinds=reply["kinds"], is_recorded="unrecorded" not in reply)
 
 
 def reload(connection: Connection) -> Reloaded:
@@ -102,5 +118,5 @@ def kill(connection: Connection, target: str | int) -> Killed:
         if not is_live:
             return Killed(job=str(target), runs=[], dropped=dropped)
     command = task and task_command(task.spec)[:1000]
-    reply = connection.ask("kill", target=target, task=command, dropped=dropped)
+    reply = connection.order("kill", target=target, task=command, dropped=dropped)
     return Killed(job=reply["job"], runs=reply["runs"], dropped=reply["dropped"])

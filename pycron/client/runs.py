@@ -14,10 +14,15 @@ from pycron.schedule.zones import Zone
 class RunView:
     """One attempt, or `count` slots that had none. `stored` is for the client."""
 
-    def __init__(self, entry: Entry, zone_of: Callable[[str], Zone]) -> None:
+    def __init__(
+        self,
+        entry: Entry,
+        zone_of: Callable[[str], Zone],
+        command_of: Callable[[Run], str | None] = lambda _: None,
+    ) -> None:
         run = self.stored = entry.run
         self._entry = entry
-        self._zone_of = zone_of  # not called before `to_json`, as only that needs the job's zone
+        self._zone_of, self._command_of = zone_of, command_of  # only `to_json` calls them
         self.id, self.job, self.state, self.cause = run.id, run.job, run.state, run.cause
         self.attempt, self.priority, self.node, self.pid = (
             run.attempt,
@@ -29,7 +34,7 @@ class RunView:
         self.not_before, self.retry_at = run.not_before, run.retry_at
         self.waited = str(run.waited) if run.waited else None
         self.count, self.until = entry.size, entry.until
-        self.exit = run.exit
+        self.exit, self.warning = run.exit, run.warning
 
     @property
     def is_open(self) -> bool:
@@ -82,11 +87,15 @@ class RunView:
         """Times are in the job's own zone, which a caller that knows it may give."""
         run, iso = self.stored, (zone or self._zone_of(self.job)).iso
         started_at = None if self.state == QUEUED else self.started_at
-        shape = {
+        reason = run.waited if self.state == QUEUED else run.reason
+        return {
             "id": self.id or None,
             "job": self.job,
             "state": self.state,
-            "reason": self.waited if self.state == QUEUED else run.reason and str(run.reason),
+            "reason": reason and str(reason),
+            "reason_code": reason and reason.why.code,
+            "warning": self.warning,
+            "command": self.command if run.is_task else self._command_of(run),
             "attempt": self.attempt,
             "scheduled_at": iso(self.scheduled_at),
             "started_at": started_at and iso(started_at, "milliseconds"),
@@ -105,8 +114,7 @@ class RunView:
             "until": self.until and iso(self.until),
             "result": self.exit.result and json.loads(self.exit.result),
         }
-        return shape | {"command": self.command} if run.is_task else shape
 
 
 def view_of(connection: Connection, run: Run) -> RunView:
-    return RunView(connection.journal.entry(run), connection.zone_of)
+    return RunView(connection.journal.entry(run), connection.zone_of, connection.command_of)

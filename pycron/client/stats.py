@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pycron.client.jobs import JobView, success_rate, totals
 from pycron.journal.reader import Journal
+from pycron.model.period import ALWAYS, Period
 from pycron.model.run import NOT_RUN, TASKS
 from pycron.model.state import JobState
 
@@ -63,24 +64,38 @@ def _spread(values: list[float]) -> Spread | None:
     return Spread(mean=round(sum(ordered) / len(ordered), 6), p50=p50, p95=p95, max=top)
 
 
-def _stats(journal: Journal, job_state: JobState, sample: int) -> Stats:
-    timings = journal.timings(job_state.job, sample) if job_state.last_run else []
+def _stats(journal: Journal, job_state: JobState, sample: int, period: Period = ALWAYS) -> Stats:
+    timings = journal.timings(job_state.job, sample, *period) if job_state.last_run else []
     durations = [duration for duration, _ in reversed(timings)]
     lateness = _spread([late for _, late in timings if late is not None])
     duration = _spread(durations)
     return Stats(stored=job_state, durations=durations, duration=duration, lateness=lateness)
 
 
-def job_stats(journal: Journal, job: JobView | str) -> Stats:
+def job_stats(journal: Journal, job: JobView | str, period: Period = ALWAYS) -> Stats:
     if isinstance(job, JobView):
         return _stats(journal, job.stored, _SAMPLE_FOR_ONE)
     latest = next(journal.history(job, page=1), None)
-    return _stats(journal, journal.job_state(latest.family if latest else job), _SAMPLE_FOR_ONE)
+    family = latest.family if latest else job
+    [job_state] = _within(journal, [journal.job_state(family)], period, family)
+    return _stats(journal, job_state, _SAMPLE_FOR_ONE, period)
 
 
-def all_stats(journal: Journal) -> list[Stats]:
+def _within(
+    journal: Journal, job_states: list[JobState], period: Period, family: str | None = None
+) -> list[JobState]:
+    """With the totals of that period, counted from the runs that are kept."""
+    if period == ALWAYS:
+        return job_states
+    counts = journal.periods.totals(period, family)
+    blanks = (JobState(each.job, last_run=each.last_run) for each in job_states)
+    return [blank._replace(**counts.get(blank.job, {})) for blank in blanks]
+
+
+def all_stats(journal: Journal, period: Period = ALWAYS) -> list[Stats]:
     job_states = {job_state.job: job_state for job_state in journal.job_states()}
     has_tasks = TASKS in job_states and job_states[TASKS].last_run is not None
     names = journal.job_names() + [TASKS] * has_tasks
     share = min(max(_SAMPLE_FOR_ALL // (len(names) or 1), _LEAST_SHARE), _LARGEST_SHARE)
-    return [_stats(journal, job_states.get(name) or JobState(name), share) for name in names]
+    listed = _within(journal, [job_states.get(name) or JobState(name) for name in names], period)
+    return [_stats(journal, job_state, share, period) for job_state in listed]

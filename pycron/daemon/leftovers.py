@@ -5,10 +5,18 @@ import json
 from pycron.core import events
 from pycron.daemon.service import Service
 from pycron.journal.restart import Recovered
+from pycron.model.history import Topic
 from pycron.model.job import Job
 from pycron.model.options import read_options
 from pycron.model.reason import Why
 from pycron.model.run import RUNNING
+
+
+def note_crash(service: Service, recovered: Recovered) -> None:
+    previous = recovered.scheduler
+    if previous.started_at and not previous.stopped_at:
+        text = f"the last scheduler (pid {previous.pid}) died without recording a stop"
+        service.recorder.note("warning", text, Topic.CRASHED)
 
 
 def take_over(service: Service, recovered: Recovered) -> None:

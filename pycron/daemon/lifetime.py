@@ -10,7 +10,7 @@ from pycron.config.load import Loaded
 from pycron.control.protocol import Message
 from pycron.control.server import Respond, Server
 from pycron.core import events
-from pycron.daemon import leftovers, signals
+from pycron.daemon import job_changes, leftovers, signals
 from pycron.daemon.faults import SWAP_SECONDS, FaultReport, faults_of_files
 from pycron.daemon.home import Home
 from pycron.daemon.reload import Jobs, Reloader
@@ -76,7 +76,9 @@ class Lifetime(EverySecond):
         service, settings = self._service, self._service.settings
         zone = self._reloader.loader.zone.name
         where = f"journal in {settings.state_dir}" if settings.state_dir else "no journal"
-        self._note("info", f"started: pycron {__version__}, pid {os.getpid()}, {zone}, {where}")
+        leftovers.note_crash(service, service.recorder.recovered)
+        started = f"started: pycron {__version__}, pid {os.getpid()}, {zone}, {where}"
+        self._note("info", started, Topic.STARTED)
         if settings.state_warning:
             self._note("warning", settings.state_warning)
         self._take(self._reloader.share(loaded.jobs), loaded, is_first=True)
@@ -123,7 +125,9 @@ class Lifetime(EverySecond):
         if not self._is_stopping:
             self._is_stopping, live = True, self._service.runner.live_count
             waiting = f"; waiting for {plural(live, 'run')} (signal again to end them now)"
-            self._note("info", f"stopping on {number.name}{waiting if live else ''}")
+            self._note(
+                "info", f"stopping on {number.name}{waiting if live else ''}", Topic.STOPPING
+            )
 
     def _reload(self, respond: Respond | None = None) -> None:
         service = self._service
@@ -144,8 +148,9 @@ class Lifetime(EverySecond):
         if self._had_jobs and jobs is not None and not (loaded.jobs or self._file_faults):
             self._file_faults["jobs"] = Fault("a reload has left no job at all", SWAP_SECONDS)
         if jobs is not None:
+            before = self._service.jobs
             self._service.load(jobs, loaded.jobs.values(), is_first=is_first)
-            self._note("info", f"{'loaded' if is_first else 'reloaded'} {plural(len(jobs), 'job')}")
+            job_changes.note(self._service.recorder, None if is_first else before, jobs)
             self._service.log.loaded(jobs)
         self._describe_self()
 

@@ -12,6 +12,7 @@ from typing import Any
 from pycron.journal import rows, schema
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
+from pycron.journal.periods import Periods
 from pycron.journal.queue import JournalQueue
 from pycron.journal.rows import R
 from pycron.journal.schema import IS_PASSED_OVER, translated
@@ -21,7 +22,7 @@ from pycron.model.history import Entry, Note, Topic
 from pycron.model.job import Definition, Listing
 from pycron.model.output import Chunk
 from pycron.model.reason import Why
-from pycron.model.run import INTERRUPTED, NOT_RUN, QUEUED, RUNNING, TASKS, Run, RunState
+from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, TASKS, Run, RunState
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
@@ -59,6 +60,7 @@ class Journal:
         self.exists = True
         self._path = os.path.join(folder or "", JOURNAL)
         self.queue = JournalQueue(db, self._path)
+        self.periods = Periods(self._rows)
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":
@@ -260,12 +262,15 @@ class Journal:
         *,
         failed: bool = False,
         since: float = 0,
+        until: float | None = None,
         before: int = 1 << 62,
         page: int = 32,
     ) -> Iterator[Run]:
         """Newest first, fetched a page at a time."""
         floor = self.first_id_since(since) if since and job is None else 0
         test = f"id < ?2 AND id >= ?3 AND coalesce(ended_at, {time.time()}) >= ?4 AND "
+        if until is not None:
+            test += f"scheduled_at < {float(until)} AND "
         test += family_filter(job) if job is not None else "?1 IS NULL"
 
         def pages(fetch: Callable[..., list[Run]], where: str) -> Iterator[Run]:
@@ -281,6 +286,7 @@ class Journal:
             return heapq.merge(*both, reverse=True)
         unrecorded = [run for run in self.open_runs() if run.state is INTERRUPTED]
         unrecorded = [run for run in unrecorded[::-1] if job in (None, run.job) and run.id < before]
+        unrecorded = [run for run in unrecorded if until is None or run.scheduled_at < until]
         return chain(unrecorded, pages(self._runs, f"WHERE {test} AND {schema.IS_FAILURE}"))
 
     def first_id_since(self, since: float) -> int:
@@ -312,13 +318,16 @@ class Journal:
         test = "job = ? AND scheduled_at <= ? AND started_at NOT NULL ORDER BY id DESC LIMIT 1"
         return next(iter(self._runs(f"WHERE {test}", job, before)), None)
 
-    def timings(self, family: str, limit: int) -> list[tuple[float, float]]:
+    def timings(
+        self, family: str, limit: int, since: float = 0, until: float = FOREVER
+    ) -> list[tuple[float, float]]:
         """Duration and lateness of the latest runs, newest first. A retry is late on purpose."""
         columns = "max(0, ended_at - started_at), "
         columns += "CASE WHEN attempt = 1 THEN started_at - scheduled_at END"
         where = f"{family_filter(family)} AND ended_at - started_at IS NOT NULL"
+        where += " AND +ended_at >= ?3 AND scheduled_at < ?4"
         sql = f"SELECT {columns} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?2"
-        return self._rows(sql, family, limit)
+        return self._rows(sql, family, limit, since, until)
 
     def stretches(
         self, jobs: Iterable[str], start: float, end: float, step: float

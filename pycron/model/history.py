@@ -36,7 +36,15 @@ class Entry(NamedTuple):
 class Topic(StrEnum):
     """What a note is about."""
 
+    STARTED = "started"
+    STOPPING = "stopping"
     STOPPED = "stopped"
+    CRASHED = "crashed"
+    LOADED = "loaded"
+    RELOADED = "reloaded"
+    ADDED = "added"
+    CHANGED = "changed"
+    REMOVED = "removed"
     JOURNAL_LOST = "journal-lost"
     REDIS_AWAY = "redis-away"
     REDIS_BACK = "redis-back"
@@ -47,6 +55,11 @@ class Topic(StrEnum):
     ACK = "ack"
     CONCERN = "concern"
     CLEARED = "cleared"
+    ALERT_SENT = "alert-sent"
+    ALERT_FAILED = "alert-failed"
+
+
+NOTES_KEPT = 1000  # of each topic, so that a flood of one pushes out no other
 
 
 class Note(NamedTuple):
@@ -57,6 +70,10 @@ class Note(NamedTuple):
     text: str
     topic: Topic | None = None
     job: str = ""
+
+    @property
+    def kind(self) -> str:
+        return self.topic or self.level
 
 
 def describe_outcome(run: Run) -> str:

@@ -24,7 +24,7 @@ class JSONResponse(responses.JSONResponse):
 def client_for(request: Request) -> Client:
     """Each request has its own, as they are served in threads."""
     shared: Client = request.app.state.client
-    return shared.copy()
+    return shared.copy(by="the dashboard")
 
 
 def number(request: Request, name: str, default: int, highest: int = NO_RUN) -> int:
@@ -90,15 +90,31 @@ def _trigger(request: Request, client: Client) -> Any:
     return client.trigger(request.path_params["name"], exact=True).to_json()
 
 
-def _pause(request: Request, client: Client) -> Any:
+def _length(request: Request) -> float | None:
     length = request.query_params.get("for")
     with _as_bad_parameter():
-        seconds = parse_duration(length) if length else None
-    return client.pause(request.path_params["name"], seconds, exact=True).to_json()
+        return parse_duration(length) if length else None
+
+
+def _pause(request: Request, client: Client) -> Any:
+    return client.pause(request.path_params["name"], _length(request), exact=True).to_json()
 
 
 def _resume(request: Request, client: Client) -> Any:
     return client.resume(request.path_params["name"], exact=True).to_json()
+
+
+def _ack(request: Request, client: Client) -> Any:
+    return client.ack(request.path_params.get("name"), _length(request), exact=True).to_json()
+
+
+def _status(request: Request, client: Client) -> Any:
+    return client.status(time.time() - 86400).to_json()
+
+
+def _events(request: Request, client: Client) -> Any:
+    job, limit = request.query_params.get("job") or None, number(request, "n", 50, 1000)
+    return [event.to_json() for event in client.events(job, limit=limit)]
 
 
 def _kill(request: Request, client: Client) -> Any:
@@ -129,6 +145,10 @@ ROUTES = [
     _route("POST", "/jobs/{name:path}/resume", _resume),
     _route("POST", "/jobs/{name:path}/kill", _kill),
     _route("POST", "/runs/{id:int}/kill", _kill_run),
+    _route("POST", "/jobs/{name:path}/ack", _ack),
+    _route("POST", "/ack", _ack),
+    _route("GET", "/status", _status),
+    _route("GET", "/events", _events),
     Route("/health", _health),
     _route("GET", "/jobs", _jobs),
     _route("GET", "/jobs/{name:path}/runs", _runs),

@@ -73,7 +73,19 @@ class Metrics(Collector):
                 success.add_metric(label, job.last_success)
             if job.next:
                 upcoming.add_metric(label, job.next)
-        return iter((totals, running, queued, streak, success, upcoming))
+        return iter((totals, running, queued, streak, success, upcoming, _concerns(client)))
+
+
+def _concerns(client: Client) -> Metric:
+    family = GaugeMetricFamily("pycron_concern", "1 while it is open.", labels=["job", "kind"])
+    for labels in sorted(
+        {
+            (TASKS_LABEL if each.is_of_task else each.job or "", each.kind)
+            for each in client.concerns()
+        }
+    ):
+        family.add_metric(labels, 1)
+    return family
 
 
 def _histogram(

@@ -1,0 +1,92 @@
+"""`pycron show`."""
+
+from collections.abc import Iterable
+
+from pycron.cli import flags, render
+from pycron.cli.printer import Printer
+from pycron.cli.status import print_concern
+from pycron.client.client import Client
+from pycron.client.output import Output
+from pycron.client.show import Portrait
+from pycron.model.options import as_text
+from pycron.text import one_line, plural
+from pycron.units import percent, relative, rough_duration
+
+_SOURCES = {
+    "job": "set for this job",
+    "file": "from its file's defaults",
+    "flags": "from the flags of pycron run",
+    "dialect": "from the dialect",
+}
+
+
+def show(
+    job: flags.JobName,
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show one job: its definition, next times, concerns and last runs.
+
+    \b
+    Example:
+      pycron show backup
+    """
+    with Client(state_dir, redis, cluster) as client:
+        render.aside(client.arrears_notice())
+        client.require_journal()
+        found = client.show(client.find_name(job))
+        if as_json:
+            render.print_json(found.to_json())
+            return
+        _print_facts(found)
+        if not client.is_live():
+            render.aside("No scheduler is running, so nothing will start.")
+        if found.job.concerns:
+            print("\n" + render.paint("Concerns", "bold"))
+        for concern in found.job.concerns:
+            print_concern(concern)
+        print("\n" + render.paint("Last runs" if found.runs else "No runs yet", "bold"))
+        printer = Printer(found.job.zone, None, in_cluster=bool(client.scheduler().cluster))
+        for run in found.runs:
+            printer.show(Output(run=run, chunks=[]))
+
+
+def _print_facts(found: Portrait) -> None:
+    job, listing, stats = found.job, found.job.listing, found.stats
+    states = render.state_cell(*job.conditions).painted
+    print(f"{render.paint(one_line(job.name), 'bold')}: {states}")
+    _fact("command", [listing.command] if listing.command else [])
+    _fact("schedule", [listing.trigger, f"{job.in_words} ({listing.zone})"])
+    _fact("defined", [f"{listing.file}:{listing.line}"] if listing.file else [])
+    pairs = {
+        key: f"{key}={as_text(value) if value not in (None, []) else 'none'}"
+        for key, value in found.options.items()
+    }
+    size = min(30, max(map(len, pairs.values()), default=0))
+    _fact(
+        "options",
+        (
+            f"{pair:<{size}}  {_SOURCES.get(job.sources.get(key, ''), '')}"
+            for key, pair in pairs.items()
+        ),
+    )
+    _fact(
+        "next",
+        (
+            f"{job.zone.local(at):%a %Y-%m-%d %H:%M:%S}  {relative(at, job.now)}"
+            for at in found.times
+        ),
+    )
+    if usual := stats.duration:
+        _fact(
+            "takes", [f"usually {rough_duration(usual.p50)}, at most {rough_duration(usual.max)}"]
+        )
+        _fact("record", [f"{plural(stats.runs, 'run')}, {percent(stats.success_rate)} succeeded"])
+
+
+def _fact(title: str, lines: Iterable[str]) -> None:
+    for line in lines:
+        print(f"  {render.paint(f'{title:<11}', 'dim')}{one_line(line)}".rstrip())
+        title = ""

@@ -1,0 +1,141 @@
+"""`pycron status`."""
+
+import os
+import textwrap
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from pycron.cli import flags, render
+from pycron.cli.flags import option
+from pycron.cli.ls import headline
+from pycron.cli.period import read_period
+from pycron.cli.render import Cell, Column, paint
+from pycron.client.client import Client
+from pycron.client.concerns import ConcernView
+from pycron.client.status import Status
+from pycron.model.run import FOREVER
+from pycron.text import one_line, plural
+from pycron.units import relative, rough_duration
+
+_MOST_CONCERNS, _MOST_ROWS = 8, 6
+_INDENT = " " * 13
+
+
+def status(
+    since: Annotated[
+        str | None, option("--since", "Look back to this time; else a day.", "TIME")
+    ] = None,
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show what is wrong, what went wrong, and what is paused.
+
+    Exit 1 if a concern is open and not quiet, or the scheduler is not working.
+
+    \b
+    Examples:
+      pycron status
+      pycron status --since 3d
+    """
+    with Client(state_dir, redis, cluster) as client:
+        render.aside(client.arrears_notice())
+        client.require_journal()
+        found = client.status(read_period(since or "1d", None, client.zone()).since)
+        if as_json:
+            render.print_json(found.to_json())
+        else:
+            is_named = state_dir and state_dir != os.environ.get("PYCRON_STATE_DIR")
+            _print_scheduler(client, found)
+            _print_concerns(found, ["--state-dir", str(state_dir)] if is_named else [])
+            _print_recent(found, f"since {since}" if since else "in the last day")
+            _print_paused(found)
+    raise typer.Exit(found.needs_attention)
+
+
+def _print_scheduler(client: Client, found: Status) -> None:
+    problems, scheduler = found.health.problems, client.scheduler()
+    if not found.is_running:
+        text = (
+            f"Not running: {problems[0]}"
+            if problems and client.is_live()
+            else headline(client, None)
+        )
+        render.print_wrapped(text, style="bold red")
+        return
+    where = (
+        f"pid {scheduler.pid}, started {relative(scheduler.started_at or time.time(), time.time())}"
+    )
+    if scheduler.cluster:
+        where = f"{plural(len(client.cluster().nodes), 'node')} of cluster {scheduler.cluster}"
+    verdict = paint("Unhealthy", "bold red") if problems else paint("Running", "bold green")
+    print(f"{verdict}: {plural(client.job_count(), 'job')}, {one_line(where)}")
+    for problem in problems[:_MOST_ROWS]:
+        render.print_wrapped(problem, "  ", "red")
+    said = "\n".join(each.reason for each in found.concerns if each.job is None)
+    for warning in found.health.warnings[:_MOST_ROWS]:
+        if warning not in said:
+            render.print_wrapped(warning, "  ", "yellow")
+
+
+def _print_concerns(found: Status, more_flags: Sequence[str]) -> None:
+    concerns = found.concerns
+    quiet = sum(each.is_quiet for each in concerns)
+    title = plural(len(concerns), "concern") + f", {quiet:,} quiet" * bool(quiet)
+    print("\n" + paint(title if concerns else "No open concerns", "bold"))
+    for concern in concerns[:_MOST_CONCERNS]:
+        print_concern(concern, more_flags)
+    if rest := Counter(each.kind for each in concerns[_MOST_CONCERNS:]):
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in rest.items())
+        render.print_wrapped(f"and more: {counts}; --json lists all", "  ", "dim")
+
+
+def print_concern(concern: ConcernView, more_flags: Sequence[str] = ()) -> None:
+    style = "dim" if concern.is_quiet else render.STATE_STYLES[concern.kind]
+    name = f"{paint(one_line(concern.job), 'bold')}, " if concern.job else ""
+    age = rough_duration(max(1, round(time.time() - concern.since)))
+    print(f"  {paint(f'{concern.kind:<11}', style)}{name}for {age}{' (quiet)' * concern.is_quiet}")
+    room = max(20, render.width() - len(_INDENT))
+    for line in textwrap.wrap(one_line(concern.reason), room, max_lines=3, break_on_hyphens=False):
+        print(_INDENT + line)
+    print(_INDENT + paint(f"$ {one_line(concern.next_command(*more_flags))}", "cyan"))
+
+
+def _print_recent(found: Status, when: str) -> None:
+    if not found.recent:
+        other = " else" * bool(found.concerns)
+        print("\n" * bool(other) + paint(f"Nothing{other} went wrong {when}", "dim"))
+        return
+    print("\n" + paint(f"Went wrong {when}", "bold"))
+    rows: list[list[Cell | str]] = [
+        [
+            Cell(f"  {each.kind:<9}", render.STATE_STYLES.get(each.kind, "red")),
+            each.job or "-",
+            f"{each.times:,} times, last " * (each.times > 1) + relative(each.at, time.time()),
+            Cell(each.reason, "dim"),
+        ]
+        for each in found.recent[:_MOST_ROWS]
+    ]
+    print(
+        *render.table([Column(""), Column("", 16), Column(""), Column("", 20)], rows)[1:], sep="\n"
+    )
+    _print_rest(len(found.recent))
+
+
+def _print_paused(found: Status) -> None:
+    if found.paused:
+        print("\n" + paint("Paused", "bold"))
+    for job, until in found.paused[:_MOST_ROWS]:
+        ending = "until resumed" if until >= FOREVER else f"resumes {relative(until, time.time())}"
+        render.print_wrapped(f"{job or 'everything'}, {ending}", "  ")
+    _print_rest(len(found.paused))
+
+
+def _print_rest(count: int) -> None:
+    if count > _MOST_ROWS:
+        print(paint(f"  and {count - _MOST_ROWS:,} more; --json lists all", "dim"))

@@ -1,0 +1,90 @@
+"""Open concerns, as every reader sees them."""
+
+import contextlib
+import shlex
+from typing import Any, NamedTuple
+
+from pycron.client.connection import Connection
+from pycron.errors import PycronError
+from pycron.journal.bookmark import Bookmark
+from pycron.model import named
+from pycron.model.concern import Concern, Trouble
+from pycron.schedule.zones import Zone
+
+_RANK = {kind: rank for rank, kind in enumerate(Trouble)}
+
+
+class ConcernView(NamedTuple):
+    stored: Concern  # for the client
+    zone: Zone
+
+    @property
+    def kind(self) -> str:
+        return self.stored.kind
+
+    @property
+    def job(self) -> str | None:
+        return self.stored.job
+
+    @property
+    def reason(self) -> str:
+        return self.stored.words
+
+    @property
+    def since(self) -> float:
+        return self.stored.since
+
+    @property
+    def is_quiet(self) -> bool:
+        return self.stored.is_quiet
+
+    @property
+    def is_of_task(self) -> bool:
+        return bool(self.job and self.stored.subject)
+
+    @property
+    def run(self) -> int | None:
+        return self.stored.entry.run.id if self.stored.entry else None
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.job} is {self.kind}: {self.reason}" if self.job else self.reason
+
+    def next_command(self, *flags: str) -> str:
+        """The one that names its cause, quoted for a shell."""
+        entry, job = self.stored.entry, self.job
+        if job is None:
+            return shlex.join(["pycron", "events", *flags])
+        if entry and self.kind == Trouble.SLOW:
+            return shlex.join(["pycron", "logs", "--run", str(entry.run.id), *flags])
+        if entry and self.kind == Trouble.LATE:
+            flags = ("--at", self.zone.iso(int(entry.run.scheduled_at)), *flags)
+        words = [*flags, "--", job] if job.startswith("-") else [job, *flags]
+        return shlex.join(["pycron", "why", *words])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "job": self.job,
+            "reason": self.reason,
+            "since": self.zone.iso(self.since),
+            "run": self.run,
+            "quiet": self.is_quiet,
+        }
+
+
+def open_concerns(connection: Connection) -> list[ConcernView]:
+    found = sorted(
+        _current(connection), key=lambda each: (each.is_quiet, _RANK[each.kind], -each.since)
+    )
+    return [ConcernView(each, connection.zone_of(each.job or "")) for each in found]
+
+
+def _current(connection: Connection) -> list[Concern]:
+    """While the journal is behind, only the scheduler knows."""
+    folder = None if connection.mirror else connection.folder
+    if folder and Bookmark.read(folder).arrears.since:
+        with contextlib.suppress(PycronError):
+            reply = connection.ask("concerns", timeout=1)
+            return [named.loads(Concern, each) for each in reply["concerns"]]
+    return connection.journal.concerns()

@@ -1,0 +1,39 @@
+"""What happened to the scheduler, other than runs."""
+
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pycron.client.connection import Connection
+from pycron.model.history import Note
+from pycron.model.period import Period
+from pycron.schedule.zones import Zone
+
+_POLL_SECONDS = 0.2
+
+
+class Event(NamedTuple):
+    note: Note
+    zone: Zone
+
+    def to_json(self) -> dict[str, Any]:
+        note, at = self.note, self.zone.iso(self.note.at, "milliseconds")
+        return {"at": at, "kind": note.kind, "job": note.job or None, "text": note.text}
+
+
+def events(
+    connection: Connection, job: str | None, period: Period, limit: int | None, follow: bool
+) -> Iterator[Event]:
+    found = connection.journal.periods.notes(period, job)
+    seen = found[-1][0] if found else 0
+    past = sorted((note for _, note in found), key=lambda note: note.at)
+    for note in past if limit is None else past[max(0, len(past) - limit) :]:
+        yield Event(note, connection.zone)
+    while follow:
+        time.sleep(_POLL_SECONDS)
+        with connection:
+            periods = connection.journal.periods
+            after = seen = 0 if periods.last_note() < seen else seen  # a fresh journal counts anew
+            for number, note in periods.notes(period, job, after):
+                seen = number
+                yield Event(note, connection.zone)

@@ -1,0 +1,62 @@
+"""One job whole."""
+
+from itertools import islice
+from typing import Any, NamedTuple
+
+from pycron.client.connection import Connection
+from pycron.client.jobs import JobView, view_job
+from pycron.client.runs import RunView, view_of
+from pycron.client.stats import Stats, job_stats
+from pycron.errors import NotFoundError
+from pycron.model.history import Topic
+from pycron.model.options import OPTIONS
+from pycron.model.period import ALWAYS
+from pycron.schedule.triggers import Delay
+
+_TIMES, _RUNS = 3, 5
+
+
+class Portrait(NamedTuple):
+    job: JobView
+    times: list[float]
+    stats: Stats
+    runs: list[RunView]  # oldest first
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """With those that were set back to their default."""
+        undone = (OPTIONS[key] for key in self.job.sources if key in OPTIONS and key != "name")
+        defaults = {
+            each.key: None if each.default is None else each.kind.write(each.default)
+            for each in undone
+        }
+        return defaults | self.job.options
+
+    def to_json(self) -> dict[str, Any]:
+        zone = self.job.zone
+        return self.job.to_json() | {
+            "options": self.options,
+            "sources": self.job.sources,
+            "times": list(map(zone.iso, self.times)),
+            "duration": self.stats.to_json()["duration"],
+            "runs": [run.to_json(zone) for run in self.runs],
+        }
+
+
+def portrait(connection: Connection, name: str) -> Portrait:
+    journal = connection.journal
+    if (job := view_job(connection, name)) is None:
+        removals = journal.periods.notes(ALWAYS, name, topics=[Topic.REMOVED])
+        fate = (
+            f"was removed at {connection.zone.iso(removals[-1][1].at)}"
+            if removals
+            else "is not a loaded job"
+        )
+        raise NotFoundError(f"{name} {fate}", "`pycron logs` still has its runs")
+    times: list[float] = []
+    slot, schedule = job.next, job.schedule
+    while slot is not None and len(times) < _TIMES:
+        times.append(slot)
+        slot = None if isinstance(schedule, Delay) else schedule.next_after(int(slot))
+    runs = [view_of(connection, run) for run in islice(journal.history(name), _RUNS)]
+    return Portrait(job, times, job_stats(journal, job), runs[::-1])

@@ -1,0 +1,97 @@
+"""The morning's question: is anything wrong, or was it?"""
+
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pycron.client.concerns import ConcernView, open_concerns
+from pycron.client.connection import Connection
+from pycron.client.health import Health, vital_signs
+from pycron.client.stats import TASKS_LABEL
+from pycron.journal.reader import Journal
+from pycron.model.concern import Trouble
+from pycron.model.history import Topic, describe_outcome
+from pycron.model.period import Period
+from pycron.model.run import FOREVER, MISSED
+from pycron.schedule.zones import Zone
+
+_BAD_NEWS = (Topic.CONCERN, Topic.CRASHED, Topic.JOURNAL_LOST, Topic.ALERT_FAILED)
+
+
+class Setback(NamedTuple):
+    """What went wrong, and is not an open concern. The time, reason and run are of the latest."""
+
+    kind: str
+    job: str | None
+    at: float
+    times: int
+    reason: str
+    run: int | None = None
+
+    def to_json(self, zone: Zone) -> dict[str, Any]:
+        shape = self._asdict() | {"at": zone.iso(self.at)}
+        shape["count"] = shape.pop("times")
+        return shape
+
+
+class Status(NamedTuple):
+    is_running: bool
+    health: Health
+    concerns: list[ConcernView]
+    recent: list[Setback]  # newest first
+    paused: list[tuple[str | None, float]]  # a job, or None for everything, and until when
+    zone: Zone
+
+    @property
+    def needs_attention(self) -> bool:
+        is_loud = any(not concern.is_quiet for concern in self.concerns)
+        return is_loud or bool(self.health.problems) or not self.is_running
+
+    def to_json(self) -> dict[str, Any]:
+        iso = self.zone.iso
+        return {
+            "running": self.is_running,
+            "concerns": [concern.to_json() for concern in self.concerns],
+            "recent": [setback.to_json(self.zone) for setback in self.recent],
+            "paused": [
+                {"job": job, "until": iso(end) if end < FOREVER else None}
+                for job, end in self.paused
+            ],
+            **self.health._asdict(),
+        }
+
+
+def status(connection: Connection, since: float) -> Status:
+    health, concerns = vital_signs(connection), open_concerns(connection)
+    journal, now = connection.journal, time.time()
+    is_running = bool(journal.cluster().nodes) if connection.mirror else journal.is_live
+    still_open = {(each.kind, each.job) for each in concerns}
+    still_open |= {("failed", job) for kind, job in still_open if kind == Trouble.FAILING}
+    found = (*_of_runs(journal, since), *_of_notes(journal, since, concerns))
+    recent = [each for each in found if not each.job or (each.kind, each.job) not in still_open]
+    paused: list[tuple[str | None, float]] = list(journal.periods.paused(now))
+    if (until := journal.switch().paused_until or 0) > now:
+        paused.insert(0, (None, until))
+    recent.sort(key=lambda each: -each.at)
+    return Status(is_running, health, concerns, recent, paused, connection.zone)
+
+
+def _of_runs(journal: Journal, since: float) -> Iterator[Setback]:
+    counts = dict(journal.periods.setbacks(since, journal.first_id_since(since)))
+    for run in journal.runs_by_id(counts):
+        kind, name = "missed" if run.state is MISSED else "failed", run.family or TASKS_LABEL
+        at = run.ended_at or run.scheduled_at
+        yield Setback(kind, name, at, counts[run.id], describe_outcome(run), run.id)
+
+
+def _of_notes(journal: Journal, since: float, concerns: list[ConcernView]) -> Iterator[Setback]:
+    latest: dict[tuple[str, str], Setback] = {}
+    lasting = {each.reason for each in concerns if each.job is None}
+    for _, note in journal.periods.notes(Period(since), topics=_BAD_NEWS):
+        kind, reason = note.kind, note.text
+        if note.topic is Topic.CONCERN:
+            kind, reason = note.text.split(": ", 1)
+        if kind != Trouble.FAILING and reason not in lasting:  # failures are counted from the runs
+            times = latest[kind, note.job].times + 1 if (kind, note.job) in latest else 1
+            latest[kind, note.job] = Setback(kind, note.job or None, note.at, times, reason)
+    return iter(latest.values())
