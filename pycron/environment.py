@@ -9,8 +9,8 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from pycron.config.accounts import current_user, find_account
-from pycron.config.secret_files import given_credential, read_credential, read_secrets_dir
 from pycron.config.pipefail import pipefail_shell
+from pycron.config.secret_files import given_credential, read_credential, read_secrets_dir
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job

@@ -4,8 +4,8 @@ import re
 import zlib
 from collections.abc import Sequence
 
-from pycron.config.shell import Command, Script, read_script
 from pycron.config.pipefail import pipefail_shell
+from pycron.config.shell import Command, Script, read_script
 from pycron.model.job import Job
 from pycron.model.output import SHELL_COMPLAINT
 from pycron.model.run import FAILED, Run

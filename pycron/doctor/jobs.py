@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from pycron.config.accounts import current_user
+from pycron.core.suspicion import shell_of
 from pycron.doctor.commands import check_command
 from pycron.doctor.finding import Finding
 from pycron.doctor.programs import Place, check_directory, check_program
@@ -32,6 +33,8 @@ def examine(jobs: Iterable[Job], *, keep_env: bool, has_mailer: bool) -> Iterato
 def _examine(job: Job, environments: Environments) -> list[Finding | None]:
     try:
         process = environments.beside(job, job.program or job.command)
+        if job.options.pipefail and not job.program:
+            process = process._replace(argv=[shell_of(job)[0], *process.argv[1:]])
     except PycronError as error:
         return [Finding("error", error.message, error.hint)]
     if process.identity and os.geteuid():

@@ -4,7 +4,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from pycron.config import shells
+from pycron.config import pipefail
 from pycron.daemon.masking import Masker, Secrets
 from pycron.errors import PycronError
 from pycron.model.options import DEFAULTS
@@ -78,7 +78,7 @@ def test_commands_are_masked(command, expected):
 
 
 def test_pipefail_needs_a_shell_that_has_it(monkeypatch):
-    monkeypatch.setattr(shells, "_PLAIN", "false")
-    monkeypatch.setattr(shells, "_BASH", ())
+    monkeypatch.setattr(pipefail, "_PLAIN", "false")
+    monkeypatch.setattr(pipefail, "_BASH", ())
     with pytest.raises(PycronError, match="no bash"):
-        shells.pipefail_shell("/bin/sh")
+        pipefail.pipefail_shell("/bin/sh")
