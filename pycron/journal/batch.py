@@ -41,9 +41,7 @@ class Batch:
         self.dropped_slots = self.dropped_output = 0
 
     def __bool__(self) -> bool:
-        has_records = self.runs or self.slots or self.job_states or self.output or self.notes
-        has_more = self.outbox or self.scheduler or self.cluster or self.jobs is not None
-        return bool(has_records or has_more or self.file_changes)
+        return any(vars(self).values()) or self.jobs is not None
 
     def add(self, records: Records) -> None:
         for slot in records.slots:

@@ -150,3 +150,13 @@ def test_the_alert_has_the_changes_and_is_not_overtaken(tmp_path):
         f"the program {tmp_path}/gone is missing",
         f"the env-file {tmp_path}/env was modified",
     ]
+
+
+def test_a_variable_that_a_deploy_changed_is_named_from_the_very_first_run(box):
+    text = "URL={}\n" + entry("a", "@reboot", 'test "$URL" = old; exit $(($? * 3))')
+    box.start(text.format("old"))
+    box.wait_for("a", "succeeded")
+    box.stop()
+    box.start(text.format("new"))
+    box.wait_for("a", "failed")
+    assert "variables with a new value: URL" in box.json("why", "a")["changes"]
