@@ -77,6 +77,10 @@ def test_examples_in_the_help_succeed(command, shop, hook, make_redis):
     terminal = Terminal(shop, hook, make_redis)
     if command.name == "kill":
         terminal.type("pycron submit --lock database -- sleep 99 && pycron trigger backup")
+    if command.name == "ack":
+        shop.write("failing.txt", "# pycron: name=backup\n@yearly false\n")
+        terminal.type("pycron run failing.txt")
+        shop.run("trigger", "backup", "--wait", expect=1)
     if command.name == "nodes":
         terminal.type("pycron run crontab.txt --redis redis://127.0.0.1:6379 --cluster shop")
     shop.env["PYCRON_NOTIFY"] = f"json://{hook.address}"

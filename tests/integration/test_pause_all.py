@@ -73,9 +73,10 @@ def test_a_cluster_that_was_down_until_after_the_switch_skips_what_it_covered(cl
     assert second.runs("tick", "skipped")[-1]["until"] == end
 
 
-def test_a_run_that_the_switch_holds_is_not_overdue(box):
-    holder = entry("holder", "@reboot", "sleep 99", "lock=db")
-    box.start(holder + entry("tick", EVERY_SECOND, "true", "lock=db overlap=skip"))
-    until(lambda: box.run("health", "--overdue", "1s", expect=None).returncode)
+def test_a_run_that_the_switch_holds_is_not_overdue(box, redis):
+    box.start(
+        entry("tick", EVERY_SECOND, "true", "tags=gpu"), "--redis", redis.url, "--cluster", "shop"
+    )
+    until(lambda: "is overdue" in box.run("health", "--overdue", "1s", expect=None).stdout)
     box.run("pause", "--all")
     until(lambda: not box.run("health", "--overdue", "1s", expect=None).returncode, 5)

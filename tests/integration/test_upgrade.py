@@ -68,9 +68,19 @@ def start(shop, **keywords):
     return shop.start(None, "jobs.toml", "--node", "shop-1", file="crontab.txt", **keywords)
 
 
+def as_released(runs):
+    """Without the keys that have been added since. Only a task had its command."""
+    added = {"reason_code", "warning"}
+    return [
+        {key: run[key] for key in run.keys() - added if key != "command" or run["cause"] == "task"}
+        for run in runs
+    ]
+
+
 def timeless(jobs):
-    """Also without `states`, which the released code did not give."""
-    return [{**job, "next": None, "states": None} for job in jobs]
+    """Also without what the released code did not give."""
+    blank = dict.fromkeys(["next", "states", "concerns"])
+    return [job | blank | {"last": job["last"] and as_released([job["last"]])} for job in jobs]
 
 
 def ended(runs):
@@ -88,7 +98,7 @@ def lengthen(shop, count):
 
 def test_reading_commands_give_what_they_gave_and_change_nothing(shop):
     before = (shop.state / "journal.db").read_bytes()
-    assert shop.runs() == shop.expected["logs"]
+    assert as_released(shop.runs()) == shop.expected["logs"]
     assert timeless(shop.json("ls")) == timeless(shop.expected["ls"])
     assert shop.json("stats") == shop.expected["stats"]
     assert "waiting to retry" in " ".join(shop.json("why", "patient")["details"])
@@ -101,7 +111,7 @@ def test_a_scheduler_goes_on_where_the_release_left_off(shop):
     until(lambda: len(shop.lines("ran.txt")) == 3 and shop.read("alerts.jsonl"))
     assert sorted(shop.lines("ran.txt")) == ["locked task", "queued task", "waiter"]
     assert [json.loads(line)["job"] for line in shop.lines("alerts.jsonl")] == ["alarming"]
-    now = {run["id"]: run for run in shop.runs()}
+    now = {run["id"]: run for run in as_released(shop.runs())}
     assert [now[run["id"]] for run in ended(shop.expected["logs"])] == ended(shop.expected["logs"])
     states = {job["name"]: job["state"] for job in shop.json("ls")}
     assert [states[name] for name in ("tick", "nightly", "patient")] == [
@@ -166,7 +176,9 @@ def test_kill_9_in_the_middle_leaves_the_old_journal_whole(shop):
     until(lambda: wal.exists() and wal.stat().st_size > 1 << 20, every=0.005)
     shop.stop(signal.SIGKILL)
     assert version_of(shop.state / "journal.db") == 1
-    assert shop.runs("split") == [run for run in shop.expected["logs"] if run["job"] == "split"]
+    assert as_released(shop.runs("split")) == [
+        run for run in shop.expected["logs"] if run["job"] == "split"
+    ]
     start(shop)
     assert version_of(shop.state / "journal.db") == 2
     assert not list(shop.state.glob("*.part*"))
@@ -184,7 +196,9 @@ def test_on_a_full_disk_jobs_run_and_the_migration_waits_for_room(shop):
     subprocess.run([*inside, "rm", shop.state / "filler"], check=True)
     until(lambda: "recording again" in shop.log)
     shop.python = [*inside, *PYCRON]
-    assert shop.runs("split") == [run for run in shop.expected["logs"] if run["job"] == "split"]
+    assert as_released(shop.runs("split")) == [
+        run for run in shop.expected["logs"] if run["job"] == "split"
+    ]
     assert len(shop.runs("new")) >= 2
 
 
@@ -225,14 +239,14 @@ def left_behind(box, redis):
 
 def test_a_released_cluster_is_read_whole_and_then_taken_over(box, make_box, left_behind):
     history = box.expected["logs"]
-    assert box.runs(None, None, *left_behind) == history
+    assert as_released(box.runs(None, None, *left_behind)) == history
     assert timeless(box.json("ls", *left_behind)) == timeless(box.expected["ls"])
     text = stored("cluster-crontab.txt", box)
     box.start(text, *left_behind, "--accept-tasks", "--tags", "gpu")
     until(lambda: len(box.lines("ran.txt")) == 2)
     assert sorted(box.lines("ran.txt")) == ["queued task", "render"]
     for reader, flags in ((box, ()), (make_box(), left_behind)):
-        now = {run["id"]: run for run in reader.runs(None, None, *flags)}
+        now = {run["id"]: run for run in as_released(reader.runs(None, None, *flags))}
         assert [now[run["id"]] for run in ended(history)] == ended(history)
         states = {job["name"]: job["state"] for job in reader.json("ls", *flags)}
         assert (states["tick"], states["patient"]) == ("paused", "retrying")
