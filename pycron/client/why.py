@@ -25,6 +25,7 @@ from pycron.text import plural
 from pycron.units import rough_duration
 
 _MOST_RUNS_TOLD = 5
+_OF_REDIS = (Topic.REDIS_AWAY, Topic.REDIS_BACK, Topic.STARTED)
 _PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
 _LOST = "the journal from that time was lost"
 _IN_ARREARS = "the journal has not been written since before then"
@@ -300,7 +301,7 @@ def _unclaimed(connection: Connection, zone: Zone) -> str:
         stopped = connection.scheduler.stopped_at
         how = f"it stopped at {_clock(stopped, zone)}" if stopped else "it died"
         return f"the scheduler was down: {how}, and has not been started since"
-    news = [note for note in journal.notes(limit=20) if note.topic]
+    news = [note for note in journal.notes(limit=200) if note.topic in _OF_REDIS]
     if news and news[-1].topic is Topic.REDIS_AWAY:
         return news[-1].text
     return "the scheduler has not got to it; `pycron health` says whether it is stalled"

@@ -13,6 +13,7 @@ from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.journal.writer import Writer
 from pycron.model.concern import MAILED, Fault
+from pycron.model.history import Note, Topic
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent, Options
 from pycron.model.task import masked_spec
@@ -116,13 +117,13 @@ class Alerts(EverySecond):
         name = "several jobs" if letters[1:] else first["job"] or "the scheduler"
 
         def failed(failure: str) -> None:
-            # A hook or a mailer may have printed its own secrets.
             for letter in letters:
-                self._note_refusal(letter, failure if channel >= 0 else "the log says why")
+                self._note_refusal(letter, _safe(failure, channel))
 
         def forget(failure: str | None) -> None:
             for letter in letters:
                 self._forget(letter)
+                self._note_end(letter, failure)
 
         try:
             delivery = self._delivery(job, channel, wording.summary([x.body for x in letters]))
@@ -144,11 +145,25 @@ class Alerts(EverySecond):
         text = f"alerts to {messages.label(job, channel)} of {job.name} are not delivered: {why}"
         self._refused.setdefault(_subject(letter), {})[letter.key] = text
 
+    def _note_end(self, letter: Letter, failure: str | None) -> None:
+        _, job, channel, body = letter
+        what = f"the {body['event']} alert to {messages.label(job, channel)}"
+        note = Note(time.time(), "info", f"{what} was sent", Topic.ALERT_SENT, body["job"] or "")
+        if failure:
+            text = f"{what} was not sent: {_safe(failure, channel)}"
+            note = note._replace(level="warning", text=text, topic=Topic.ALERT_FAILED)
+        self._journal.batch.notes.append(note)
+
     def _forget(self, letter: Letter) -> None:
         self._journal.batch.outbox[letter.key] = None
         for subject, texts in list(self._refused.items()):
             if texts.pop(letter.key, None) and not texts:
                 del self._refused[subject]
+
+
+def _safe(failure: str, channel: int) -> str:
+    """A hook or a mailer may have printed its own secrets."""
+    return failure if channel >= 0 else "the log says why"
 
 
 def _subject(letter: Letter) -> str:

@@ -32,6 +32,7 @@ def test_a_hang_a_wait_and_a_false_success_are_each_told_once(box):
     until(lambda: ("waits", "recovery") in alerts(box) and not concerns(box))
     box.run("status")
     assert sorted(alerts(box)) == sorted([*expected, ("waits", "recovery")])
+    until(lambda: box.run("events", "--json").stdout.count("alert-sent") == 4)
 
 
 def test_a_broken_or_emptied_file_is_a_concern_until_it_is_mended(box):

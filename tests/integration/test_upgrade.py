@@ -110,7 +110,9 @@ def test_a_scheduler_goes_on_where_the_release_left_off(shop):
     start(shop)
     until(lambda: len(shop.lines("ran.txt")) == 3 and shop.read("alerts.jsonl"))
     assert sorted(shop.lines("ran.txt")) == ["locked task", "queued task", "waiter"]
-    assert [json.loads(line)["job"] for line in shop.lines("alerts.jsonl")] == ["alarming"]
+    [stored, *reminders] = map(json.loads, shop.lines("alerts.jsonl"))
+    assert (stored["job"], stored["concern"]) == ("alarming", None)
+    assert all(reminder["concern"] for reminder in reminders)
     now = {run["id"]: run for run in as_released(shop.runs())}
     assert [now[run["id"]] for run in ended(shop.expected["logs"])] == ended(shop.expected["logs"])
     states = {job["name"]: job["state"] for job in shop.json("ls")}
