@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from pycron.config.accounts import current_user, find_account
+from pycron.config.patience import patiently
 from pycron.config.pipefail import pipefail_shell
 from pycron.config.secret_files import given_credential, read_credential, read_secrets_dir
 from pycron.config.variables import read_env_file
@@ -153,6 +154,20 @@ class Environments:
             directory=job.options.cwd or setting.home,
             identity=setting.identity,
         )
+
+    def for_alert(self, job: Job, command: str | Sequence[str]) -> Process:
+        """What keeps a job from starting must not also keep its hook or mailer from saying so."""
+        try:
+            process = self.beside(job, command)
+        except (PycronError, OSError):
+            bare = job.options._replace(env_file=None, secrets_dir=None)
+            process = self.beside(job._replace(options=bare), command)
+        try:
+            if directory := process.directory:
+                patiently(directory, partial(os.stat, directory))
+        except OSError:
+            return process._replace(directory="/")
+        return process
 
     def for_helper(self, argv: Sequence[str], user: str | None = None) -> Process:
         """One of pycron's own programs."""

@@ -4,6 +4,8 @@ import re
 from typing import Literal, NamedTuple
 
 from pycron.errors import PycronError
+from pycron.model.options import DEFAULTS
+from pycron.model.secrets import masked_command
 from pycron.text import one_line, printable
 
 MAX_ERRORS = 1000
@@ -20,6 +22,11 @@ class Problem(NamedTuple):
     column: int = 0
     width: int = 0
     errno: int | None = None  # of a read that failed, though the file seemed to be there
+
+    def masked(self) -> "Problem":
+        """For the log, where a line is no safer than a job's output."""
+        text, hint = masked_command(self.text, DEFAULTS), masked_command(self.hint or "", DEFAULTS)
+        return self._replace(text=text, hint=hint or None, width=self.width * (text == self.text))
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file

@@ -31,7 +31,7 @@ def _start(settings: Settings) -> Loop | None:
         not is_tolerant or (error.file in settings.paths and not error.line)
         for error in loaded.errors
     ):
-        _refuse("\n".join(map(str, loaded.problems)))
+        _refuse("\n".join(str(problem.masked()) for problem in loaded.problems))
         return None
     announce = detach.fork_away() if settings.detach else None
     settings, ownership = _own_state(settings)

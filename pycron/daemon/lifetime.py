@@ -203,5 +203,5 @@ def _was_emptied(recovered: Recovered) -> bool:
 
 
 def _reload_reply(jobs: int, loaded: Loaded) -> Message:
-    problems = [str(problem) for problem in loaded.problems[:50]]
+    problems = [str(problem.masked()) for problem in loaded.problems[:50]]
     return {"jobs": jobs, "errors": len(loaded.errors), "problems": problems}

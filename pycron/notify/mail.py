@@ -89,7 +89,7 @@ def _delivery(
         name, sender = read_sender(job.variables.get("MAILFROM", ""))
         program = (find_sendmail(job) or "sendmail", "-i", "-t", *["-f", sender] * bool(sender))
         letter = _compose(job, subject, text, recipients, name or _DEFAULT_NAME, sender)
-        return environments.beside(job, mailer or program)._replace(stdin=letter)
+        return environments.for_alert(job, mailer or program)._replace(stdin=letter)
 
     return Delivery(describe, route=(job.options.user, *recipients), size=len(text))
 

@@ -71,7 +71,7 @@ def alert(environments: Environments, job: Job, channel: int, body: dict[str, An
     command, line = job.options.notify_command or "", _line(body)
 
     def describe() -> Process:
-        return environments.beside(job, command)._replace(stdin=line)
+        return environments.for_alert(job, command)._replace(stdin=line)
 
     return Delivery(describe, route=(job.options.user, command), size=len(line))
 

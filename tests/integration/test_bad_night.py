@@ -60,3 +60,23 @@ def test_three_nodes_alert_once(make_box, redis):
     assert sorted(alerts(boxes[0]), key=str) == [("a", "failure"), (None, "scheduler")]
     boxes[2].run("ack", "a")
     until(lambda: any(each["quiet"] for each in boxes[0].json("status", expect=1)["concerns"]))
+
+
+def test_what_keeps_a_job_from_starting_does_not_keep_its_alert(box):
+    box.write("settings", "A=1\n")
+    jobs = entry("a", "@manual", "true", "cwd=/nope") + entry(
+        "b", "@manual", "true", "env-file=settings"
+    )
+    box.start(jobs, "--notify-command", f"cat >> {box.folder}/alerts")
+    (box.folder / "settings").unlink()
+    for name in "ab":
+        box.run("trigger", name)
+    until(lambda: sorted(alerts(box)) == [("a", "failure"), ("b", "failure")])
+
+
+def test_a_broken_line_is_logged_without_its_password(box):
+    box.start(tick())
+    box.write("crontab", "61 * * * * ./dump --password=hunter2222\n")
+    said = box.run("reload", expect=1).stderr
+    until(lambda: "--password=***" in box.log)
+    assert "hunter2222" not in box.log + said

@@ -13,7 +13,7 @@ from tests.harness import EVERY_SECOND, entry, is_gone, need_namespaces, need_ro
 
 
 def test_a_job_sees_its_variables_input_and_directory(box):
-    box.write("secrets", "export TOKEN='s3 cret'\r\n")
+    box.write("secrets", "export WORDS='s3 cret'\r\n")
     (box.folder / "work").mkdir()
     box.env |= {"SHELL": "/bin/false", "KEPT": "inherited", "PYCRON_WEB_TOKEN": "hidden"}
     box.start(
@@ -22,7 +22,7 @@ def test_a_job_sees_its_variables_input_and_directory(box):
         + entry(
             "b",
             "@reboot",
-            "echo $X $TOKEN $PWD $PYCRON_JOB $PYCRON_ATTEMPT",
+            "echo $X $WORDS $PWD $PYCRON_JOB $PYCRON_ATTEMPT",
             "cwd=work env-file=secrets",
         )
         + "# pycron: name=c\n@reboot cat%one%two"
