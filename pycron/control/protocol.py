@@ -21,6 +21,7 @@ _ARGUMENTS: dict[str, dict[str, tuple[type, ...]]] = {
     "status": {},
     "concerns": {},
     "reload": {},
+    "stop": {"now": (bool,)},
     "doctor": {},
     "tasks": {},
     "trigger": {"job": (str,)},

@@ -28,7 +28,7 @@ from pycron.model.history import Topic
 from pycron.model.run import TASKS
 from pycron.model.scheduler import SchedulerInfo
 from pycron.part import EverySecond
-from pycron.text import plural, valid
+from pycron.text import one_line, plural, valid
 
 _LOAD_PATIENCE = 5.0
 _JOURNAL_PATIENCE = 60
@@ -50,7 +50,7 @@ class Lifetime(EverySecond):
             service.settings, service.supervisor, service.environments, service.recorder
         )
         checkups = Checkups(service)
-        requests = Requests(service, self._feed, self._reload, checkups)
+        requests = Requests(service, self._feed, self._reload, checkups, self._stop_as_asked)
         self._file_faults: dict[str, Fault] = {}
         self._faults = self._watch_for_faults()
         parts = [self._feed, self, sidecars, checkups, self._faults, Heartbeat(service)]
@@ -124,14 +124,21 @@ class Lifetime(EverySecond):
             self._is_stopping = True
             self.loop.stop()
 
+    def _stop_as_asked(self, request: Message) -> None:
+        if not self._is_stopping:  # asking twice must not cut the jobs' grace short
+            self._stop(f"`pycron stop` by {one_line(str(request.get('by')))[:100]}")
+        if request["now"]:
+            self.loop.stop()
+
     def _stop_on(self, number: signal.Signals) -> None:
+        self._stop(number.name)
+
+    def _stop(self, cause: str) -> None:
         self.loop.stop()
         if not self._is_stopping:
             self._is_stopping, live = True, self._service.runner.live_count
             waiting = f"; waiting for {plural(live, 'run')} (signal again to end them now)"
-            self._note(
-                "info", f"stopping on {number.name}{waiting if live else ''}", Topic.STOPPING
-            )
+            self._note("info", f"stopping on {cause}{waiting if live else ''}", Topic.STOPPING)
 
     def _reload(self, respond: Respond | None = None) -> None:
         service = self._service

@@ -21,8 +21,9 @@ class Requests:
         feed: TaskFeed,
         reload: Callable[[Respond], None],
         checkups: Checkups,
+        stop: Callable[[protocol.Message], None],
     ) -> None:
-        self._checkups = checkups
+        self._checkups, self._stop = checkups, stop
         self._service, self._feed, self._reload = service, feed, reload
         self._unanswered: dict[int, Respond] = {}
         self._tickets = itertools.count(1)
@@ -49,6 +50,9 @@ class Requests:
                 self._checkups.answer(respond)
             case "reload":
                 self._reload(respond)
+            case "stop":
+                respond({})
+                self._stop(request)
             case _:
                 self._unanswered[ticket := next(self._tickets)] = respond
                 service.decisions.send(protocol.to_event(ticket, request))

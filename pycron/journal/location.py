@@ -13,7 +13,7 @@ BOOKMARK = "bookmark"
 SCHEDULER_MODULE = "pycron.daemon"
 
 
-def _preferred(named: str | None) -> str | None:
+def preferred_folder(named: str | None) -> str | None:
     if chosen := named or os.environ.get("PYCRON_STATE_DIR"):
         return os.path.abspath(chosen)
     base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
@@ -48,7 +48,7 @@ def _create(folder: str) -> bool:
 
 def prepare(named: str | None) -> tuple[str | None, str | None]:
     """The directory to write to, and a warning if it is not the one preferred."""
-    preferred = _preferred(named)
+    preferred = preferred_folder(named)
     if preferred and _create(preferred):
         # A folder with other things in it is not ours to close; our own files are private anyway.
         with contextlib.suppress(OSError):
@@ -72,7 +72,7 @@ def own_folder(folder: str) -> str:
 
 def locate(named: str | None) -> str | None:
     """Where a reader should look. Nothing is created."""
-    preferred, temporary = _preferred(named), _temporary()
+    preferred, temporary = preferred_folder(named), _temporary()
     is_explicit = bool(named or {"PYCRON_STATE_DIR", "XDG_STATE_HOME"} & os.environ.keys())
     is_usable = _could_write(preferred)
     folders = [preferred] if preferred else []
