@@ -12,6 +12,8 @@ from typing import NamedTuple
 from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Source
 from pycron.config.patience import PATIENCE, patiently
+from pycron.config.places import rooted as rooted
+from pycron.config.trust import ban_on, distrust
 from pycron.model.settings import Settings
 
 _LEFTOVER = re.compile(r"[.#].*|.*(~|\.(bak|old|orig|swp|tmp|md|rpm\w+|dpkg-\w+))|README.*")
@@ -65,17 +67,14 @@ def absolute(path: str) -> str:
     return path
 
 
-def rooted(path: str) -> str:
-    return os.environ.get("PYCRON_ROOT", "").rstrip("/") + path
+def spool_folders(dialect: str) -> list[str]:
+    """Where users' crontabs are. Those that exist come first."""
+    return sorted(map(rooted, _SPOOLS[dialect]), key=lambda folder: not os.path.isdir(folder))
 
 
-def spool_folders(dialect: str, state_dir: str | None) -> list[str]:
-    """Where users' crontabs are. `crontab` writes to the first."""
-    folders = [rooted(folder) for folder in _SPOOLS[dialect]]
-    folders.sort(key=lambda folder: not os.path.isdir(folder))
-    if os.geteuid() != 0 and state_dir:
-        folders.insert(0, os.path.join(state_dir, "crontabs"))
-    return folders
+def private_spool(state_dir: str) -> str:
+    """For a user who cannot write to the system's."""
+    return os.path.join(state_dir, "crontabs")
 
 
 class Finder:
@@ -86,8 +85,12 @@ class Finder:
         self.patience = PATIENCE
         self.named = {path: absolute(path) for path in settings.paths}
         self._spools = [settings.spool] if settings.spool else []
+        self._private: str | None = None
         if settings.discover and not settings.spool:
-            self._spools = spool_folders(settings.dialect, settings.state_dir)
+            self._spools = spool_folders(settings.dialect)
+            if os.geteuid() != 0 and settings.state_dir:
+                self._private = private_spool(settings.state_dir)
+                self._spools.append(self._private)
 
     def find(self) -> Iterator[Found]:
         for path in self.named:
@@ -115,7 +118,7 @@ class Finder:
         return Skipped(path, "it is not a regular file")
 
     def _find_named(self, path: str) -> Iterator[Found]:
-        is_system = self._settings.system or _is_system_path(self.named[path])
+        is_system = self._settings.system or is_system_path(self.named[path])
         source = Source(path, is_system)
         found = File(source, (), False) if path == "-" else self.look_at(source, is_named=True)
         if not isinstance(found, Skipped):
@@ -130,7 +133,7 @@ class Finder:
                 yield Skipped(file, "it is hidden, a backup or a read-me", is_harmless=True)
             else:
                 whole_path = os.path.join(self.named[path], name)
-                yield self.look_at(Source(file, is_system or _is_system_path(whole_path)))
+                yield self.look_at(Source(file, is_system or is_system_path(whole_path)))
 
     def _find_system(self) -> Iterator[Found]:
         path = rooted("/etc/crontab")
@@ -152,18 +155,32 @@ class Finder:
                 yield self.look_at(Source(path, system=True, discovered=True))
 
     def _find_spools(self) -> Iterator[Found]:
-        listings = [self._list(spool) for spool in self._spools]
+        listings = [self._list(spool, is_spool=True) for spool in self._spools]
         yield from (folder for folder, _ in listings)
         files = [path for _, paths in listings for path in paths]
+        counted: dict[str, str] = {}
         # Root's spool goes first, so that no other user can take one of its names.
         for path in sorted(files, key=lambda path: not path.endswith("/root")):
             user = os.path.basename(path)
             if user.startswith(".") or user == "cron.update" or self._is_folder(path):
                 continue
-            if user == current_user() or (os.geteuid() == 0 and find_account(user)):
-                yield self.look_at(Source(path, owner=user, discovered=True))
-            else:
-                yield Skipped(path, f"this scheduler cannot run jobs as a user named {user}")
+            if user in counted and os.path.dirname(path) == self._private:
+                yield Skipped(path, f"{user}'s crontab is now {counted[user]}; remove this one")
+                continue
+            found = self._look_at_spool(path, user)
+            if isinstance(found, File):
+                counted[user] = path
+            yield found
+
+    def _look_at_spool(self, path: str, user: str) -> Found:
+        if user != current_user() and not (os.geteuid() == 0 and find_account(user)):
+            return Skipped(path, f"this scheduler cannot run jobs as a user named {user}")
+        try:
+            if ban := patiently(rooted("/etc"), partial(ban_on, user), self.patience):
+                return Skipped(path, ban)
+        except OSError as error:  # so nothing new counts, and nothing that ran is dropped
+            return Missing(path, error.errno, f"cron.allow or cron.deny: {error.strerror}")
+        return self.look_at(Source(path, owner=user, discovered=True))
 
     def was_deleted(self, path: str) -> bool:
         """Whether it is gone from a folder that is still there."""
@@ -177,26 +194,26 @@ class Finder:
             return patiently(path, partial(os.path.isdir, path), self.patience)
         return False
 
-    def _list(self, folder: str) -> tuple[Folder | Missing, list[str]]:
+    def _list(self, folder: str, is_spool: bool = False) -> tuple[Folder | Missing, list[str]]:
         try:
-            files = patiently(folder, partial(_entries, folder), self.patience)
+            files = patiently(folder, partial(_entries, folder, is_spool), self.patience)
         except OSError as error:
             return missing(folder, error, "folder"), []
         is_empty = all(_LEFTOVER.fullmatch(os.path.basename(file)) for file in files)
         return Folder(folder, is_empty), files
 
 
-def _is_system_path(path: str) -> bool:
+def is_system_path(path: str) -> bool:
     return path == rooted("/etc/crontab") or os.path.dirname(path) == rooted("/etc/cron.d")
 
 
-def _entries(folder: str) -> list[str]:
+def _entries(folder: str, is_spool: bool) -> list[str]:
     try:
         names = sorted(os.listdir(folder))
     except PermissionError:
-        if "/spool/" not in folder:
+        if not (is_spool and ("/spool/" in folder or os.access(folder, os.X_OK))):
             raise
-        # Only root may list the system's spool, but it may have put our crontab there.
+        # Only root may list the system's spool, but our crontab may be there.
         return list(filter(os.path.exists, [os.path.join(folder, current_user())]))
     if not names and not os.stat(folder).st_nlink:  # a deleted working directory lists as empty
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
@@ -219,22 +236,3 @@ def mount_of(folder: str) -> str:
         return str(os.fstat(descriptor).st_dev)
     finally:
         os.close(descriptor)
-
-
-def distrust(source: Source, status: os.stat_result) -> str | None:
-    """Why a discovered file must not be obeyed, if anyone but its rightful owner can write it."""
-    if not stat.S_ISREG(status.st_mode):
-        return "it is not a regular file"
-    if os.geteuid() != 0:
-        return None
-    account = find_account(source.owner or "root")
-    rightful = (0, account.pw_uid if account else 0)
-    link = os.lstat(source.path)
-    if status.st_uid not in rightful or link.st_uid not in rightful:
-        return f"it does not belong to {source.owner or 'root'} (fix: chown)"
-    if status.st_mode & 0o022:
-        return "others can write to it (fix: chmod go-w)"
-    # Through a link, a user could have root's files quoted back in errors, or run as a crontab.
-    if link.st_uid != status.st_uid or (rightful[1] and status.st_nlink > 1):
-        return "it is a link to a file that is not the user's own"
-    return None

@@ -15,13 +15,13 @@ from pycron.config.discover import (
     Found,
     Missing,
     Skipped,
-    distrust,
     missing,
     mount_of,
-    rooted,
 )
 from pycron.config.patience import PATIENCE, patiently
+from pycron.config.places import rooted
 from pycron.config.problems import Problem
+from pycron.config.trust import distrust
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.settings import Settings
@@ -202,14 +202,15 @@ def _path_of(found: Found) -> str:
     return found.source.path if isinstance(found, File) else found.path
 
 
-def read_text(source: Source) -> str:
+def read_text(source: Source, despite: str | None = None) -> str:
+    """`despite` is a reason for distrust that does not matter to this reader."""
     try:
-        return _read_text(source)
+        return _read_text(source, must_be_regular=source.discovered, despite=despite)
     except OSError as error:
         raise PycronError(f"cannot read the file: {error.strerror}") from None
 
 
-def _read_text(source: Source, *, must_be_regular: bool = False) -> str:
+def _read_text(source: Source, *, must_be_regular: bool = False, despite: str | None = None) -> str:
     is_stdin = source.path == "-"
     flags = os.O_NOCTTY | (os.O_NONBLOCK if must_be_regular else 0)
     with open(
@@ -222,7 +223,7 @@ def _read_text(source: Source, *, must_be_regular: bool = False) -> str:
         status = os.fstat(file.fileno())
         if must_be_regular and not stat.S_ISREG(status.st_mode):
             raise PycronError("it is not a regular file", "a pipe is read only at the start")
-        if source.discovered and (reason := distrust(source, status)):
+        if source.discovered and (reason := distrust(source, status)) and reason != despite:
             raise PycronError(reason)
         text = "" if status.st_size > MAX_FILE else file.read(MAX_FILE + 1)
     if max(status.st_size, len(text)) > MAX_FILE:

@@ -1,0 +1,30 @@
+"""Where the system keeps its files, and where a user keeps the default crontab."""
+
+import os
+
+from pycron.errors import UsageError
+
+
+def rooted(path: str) -> str:
+    return os.environ.get("PYCRON_ROOT", "").rstrip("/") + path
+
+
+def config_home() -> str:
+    for folder in (os.environ.get("XDG_CONFIG_HOME", ""), os.path.expanduser("~/.config")):
+        if os.path.isabs(folder):
+            return folder
+    raise UsageError("there is no home directory", "name a file, or set PYCRON_CRONTAB")
+
+
+def default_crontab() -> str:
+    return os.environ.get("PYCRON_CRONTAB") or os.path.join(config_home(), "pycron", "crontab")
+
+
+def named_or_default(paths: list[str] | None) -> list[str]:
+    if paths:
+        return paths
+    path = default_crontab()
+    if path != "-" and not os.path.lexists(path):
+        hint = "write it with `pycron edit`, or name a file"
+        raise UsageError(f"there is no {path}, so a file is needed", hint)
+    return [path]
