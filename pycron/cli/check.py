@@ -8,9 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from pycron.cli import flags, render
-from pycron.cli.flags import argument, option, read
+from pycron.cli.flags import option, read
 from pycron.config.dialects import get_dialect
 from pycron.config.load import Loader
+from pycron.config.places import named_or_default
 from pycron.config.problems import Problem
 from pycron.model.job import Job
 from pycron.model.settings import Settings
@@ -22,9 +23,7 @@ from pycron.text import one_line, plural, valid
 
 
 def check(
-    paths: Annotated[
-        list[str], argument("FILE...", "Crontabs, TOML files, folders, or - for stdin.")
-    ],
+    paths: flags.Files = None,
     strict: Annotated[bool, option("--strict", "Fail on warnings too.")] = False,
     compare: Annotated[
         str | None, option("--compare", "List lines that this cron reads differently.", "DIALECT")
@@ -43,7 +42,7 @@ def check(
       pycron check --compare debian crontab.txt
     """
     urls = UrlChecker(running=False)
-    loader = Loader(Settings(paths, system, dialect, tz=tz), check_alerts=urls)
+    loader = Loader(Settings(named_or_default(paths), system, dialect, tz=tz), check_alerts=urls)
     after = int(read("--from", parse_moment, start or "now", loader.zone, time.time(), future=True))
     if compare:
         from pycron.config.compare import compare_files

@@ -1,4 +1,4 @@
-"""`pycron kill`, `pause`, `resume` and `reload`."""
+"""`pycron kill`, `pause`, `resume`, `ack`, `reload` and `stop`."""
 
 import sys
 from typing import Annotated
@@ -133,6 +133,24 @@ def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> Non
     outcome = f"{plural(reply.errors, 'error')}; running" if reply.errors else "Reloaded"
     _report(reply, f"{outcome} {plural(reply.jobs, 'job')}", as_json)
     raise typer.Exit(bool(reply.errors))
+
+
+def stop(
+    at_once: Annotated[bool, option("--now", "End running jobs without their grace.")] = False,
+    timeout: Annotated[
+        str | None, option("--timeout", "Give up waiting after this.", "DURATION")
+    ] = None,
+    state_dir: flags.StateDir = None,
+) -> None:
+    """Stop the scheduler, and wait until it has gone.
+
+    \b
+    Example:
+      pycron stop
+    """
+    patience = read("--timeout", parse_duration, timeout) if timeout else None
+    Client(state_dir).stop(at_once, patience)
+    print("Stopped")
 
 
 def _one_or_all(job: str | None, every_job: bool) -> str | None:

@@ -1,5 +1,6 @@
 """`pycron doctor`."""
 
+import contextlib
 from typing import Annotated, Any
 
 import typer
@@ -7,14 +8,17 @@ import typer
 from pycron.cli import flags, render
 from pycron.client.client import Client
 from pycron.client.doctor import examine_files
+from pycron.config.places import named_or_default
 from pycron.doctor.finding import Finding
+from pycron.errors import NoSchedulerError
 from pycron.model.settings import Settings
 from pycron.text import plural, valid
 
 
 def doctor(
     paths: Annotated[
-        list[str] | None, flags.argument("[FILE...]", "Without one, the live scheduler's jobs.")
+        list[str] | None,
+        flags.argument("[FILE...]", "Else the live scheduler's jobs, or the default crontab."),
     ] = None,
     system: flags.System = False,
     dialect: flags.Dialect = "pycron",
@@ -28,11 +32,13 @@ def doctor(
       pycron doctor
       pycron doctor crontab.txt
     """
-    if paths:
-        findings = examine_files(Settings(paths, system, dialect, state_dir=state_dir))
-    else:
-        with Client(state_dir) as client:
+    findings = None
+    if not paths:
+        with contextlib.suppress(NoSchedulerError), Client(state_dir) as client:
             findings = client.doctor()
+    if findings is None:
+        settings = Settings(named_or_default(paths), system, dialect, state_dir=state_dir)
+        findings = examine_files(settings)
     errors = sum(each.severity == "error" for each in findings)
     if as_json:
         render.print_json({"problems": list(map(_finding_json, findings))})

@@ -52,6 +52,12 @@ Dialect = Annotated[
     str, option("--dialect", "Read as debian, cronie, busybox or supercronic.", "NAME", env=True)
 ]
 From = Annotated[str | None, option("--from", "Look from this time instead of now.", "TIME")]
+Files = Annotated[
+    list[str] | None,
+    argument(
+        "[FILE...]", "Crontabs, TOML files, folders, or - for stdin; else the default crontab."
+    ),
+]
 JobName = Annotated[str, argument("JOB", "A job's name, or a unique start of it.")]
 AnyJob = Annotated[str | None, argument("[JOB]", "A job's name, or a unique start of it.")]
 

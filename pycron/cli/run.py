@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags
-from pycron.cli.flags import argument, option, read
+from pycron.cli.flags import option, read
 from pycron.config.dialects import get_dialect
+from pycron.config.places import named_or_default
 from pycron.daemon import strays
 from pycron.daemon.launch import become_scheduler
 from pycron.errors import PycronError, UsageError
@@ -27,9 +28,7 @@ def _setting(names: str, text: str, metavar: str | None = None, **more: object) 
 
 def run(
     context: typer.Context,
-    paths: Annotated[
-        list[str], argument("FILE...", "Crontabs, TOML files, folders, or - for stdin.")
-    ],
+    paths: flags.Files = None,
     system: flags.System = False,
     tz: flags.Tz = None,
     dialect: flags.Dialect = "pycron",
@@ -112,7 +111,7 @@ def run(
     if (journal_size := read("--max-journal-size", parse_size, max_journal_size)) < 1 << 20:
         raise UsageError("--max-journal-size: the least is 1M")
     settings = Settings(
-        paths=paths,
+        paths=named_or_default(paths),
         system=system,
         dialect=get_dialect(dialect).name,
         tz=default_zone(tz).name,

@@ -379,6 +379,12 @@ class Client:
 
         return orders.reload(self._connection)
 
+    def stop(self, at_once: bool = False, patience: float | None = None) -> None:
+        """Returns when the scheduler has gone."""
+        from pycron.client.stopping import stop
+
+        stop(self._connection, at_once, patience)
+
     def submit(
         self,
         program: Sequence[str] | None,

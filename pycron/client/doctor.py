@@ -8,7 +8,6 @@ from pycron.config.load import Loader
 from pycron.doctor.finding import Finding, missing_alert_target
 from pycron.doctor.jobs import examine
 from pycron.doctor.state import check_state
-from pycron.errors import NoSchedulerError, UsageError
 from pycron.journal import location
 from pycron.model.settings import Settings
 
@@ -16,11 +15,7 @@ _PATIENCE = 120
 
 
 def ask_scheduler(connection: Connection) -> list[Finding]:
-    try:
-        reply = connection.ask("doctor", timeout=_PATIENCE)
-    except NoSchedulerError:
-        hint = "name one: pycron doctor crontab.txt"
-        raise UsageError("no scheduler is running here, so a file is needed", hint) from None
+    reply = connection.ask("doctor", timeout=_PATIENCE)
     unloaded = [Finding("error", text) for text in connection.scheduler.errors]
     return unloaded + [Finding(*row) for row in reply["findings"]]
 

@@ -39,6 +39,7 @@ class Terminal:
 
     def __init__(self, box, hook, make_redis):
         self._box, self._make_redis, self._assignments = box, make_redis, ""
+        box.env["EDITOR"] = "true"
         self._ports = {"8000": hook.server_port, "8080": free_port(), "9746": free_port()}
 
     def type(self, line):

@@ -1,0 +1,83 @@
+"""`pycron edit`."""
+
+import contextlib
+import os
+import sys
+import time
+from functools import partial
+from typing import Annotated
+
+from pycron.cli import flags
+from pycron.client.client import Client
+from pycron.compat import editing
+from pycron.compat.saving import save
+from pycron.config.builder import Source
+from pycron.config.discover import is_system_path
+from pycron.config.files import read_text
+from pycron.config.load import Loaded, Loader, parse_texts
+from pycron.config.places import default_crontab
+from pycron.errors import PycronError, UsageError
+from pycron.model.settings import Settings
+from pycron.notify.targets import UrlChecker
+
+
+def edit(
+    path: Annotated[str | None, flags.argument("[FILE]", "Else the default crontab.")] = None,
+    system: flags.System = False,
+    tz: flags.Tz = None,
+    dialect: flags.Dialect = "pycron",
+    state_dir: flags.StateDir = None,
+) -> None:
+    """Edit a crontab in $VISUAL or $EDITOR, and save it only if it is valid.
+
+    \b
+    Example:
+      pycron edit
+    """
+    path = path or default_crontab()
+    if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
+        raise UsageError(f"{path} is not a regular file", "name the file to edit")
+    running = _scheduler_reading(path, state_dir)
+    settings = running or Settings([], system or is_system_path(os.path.abspath(path)), dialect)
+    with contextlib.closing(UrlChecker(running=False)) as urls:
+        parse = _Parser(path, settings._replace(tz=tz or settings.tz), urls)
+        is_saved = editing.edit(
+            editing.Document(path, partial(_read, path), parse, partial(save, path))
+        )
+    if is_saved and not running:
+        hint = "start one with `pycron run`, or for good with `pycron service install`"
+        print(f"no running scheduler was found that reads it\n    hint: {hint}", file=sys.stderr)
+
+
+def _read(path: str) -> str:
+    return read_text(Source(path)) if os.path.exists(path) else ""
+
+
+def _scheduler_reading(path: str, state_dir: str | None) -> Settings | None:
+    """How the running scheduler reads its files, if this is one of them."""
+    with contextlib.suppress(PycronError), Client(state_dir) as client:
+        info = client.scheduler()
+        places = {os.path.realpath(each) for each in (path, os.path.dirname(path) or ".")}
+        if client.is_live() and places & set(map(os.path.realpath, info.files)):
+            files = [each for each in info.files if os.path.isfile(each) or os.path.isdir(each)]
+            return Settings(files, tz=info.timezone, **info.reading)
+    return None
+
+
+class _Parser:
+    """Reads a draft among the scheduler's other files, whose jobs may follow or clash with its."""
+
+    def __init__(self, path: str, settings: Settings, urls: UrlChecker) -> None:
+        loader, now = Loader(settings, check_alerts=urls), int(time.time())
+        loaded, self._texts = loader.read(now)
+        self._context = loader.context._replace(now=now)
+        same = (
+            each for each in self._texts if os.path.realpath(each.path) == os.path.realpath(path)
+        )
+        self._source = next(same, Source(path, settings.system))
+        self._elsewhere = [each for each in loaded.problems if each.file != self._source.path]
+
+    def __call__(self, text: str) -> Loaded:
+        loaded = parse_texts({**self._texts, self._source: text}, self._context)
+        problems = [each for each in loaded.problems if each not in self._elsewhere]
+        return loaded._replace(problems=problems)

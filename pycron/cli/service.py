@@ -1,0 +1,53 @@
+"""`pycron service`."""
+
+import os
+import time
+from typing import Annotated
+
+from pycron.cli import flags
+from pycron.cli.flags import argument, option
+from pycron.compat.saving import save
+from pycron.compat.systemd import Unit
+from pycron.config.dialects import get_dialect
+from pycron.config.places import default_crontab
+from pycron.errors import UsageError
+from pycron.text import one_line
+
+
+def service(
+    action: Annotated[str, argument("install", "The only action.")],
+    paths: flags.Files = None,
+    for_user: Annotated[bool, option("--user", "Your own service; else the system's.")] = False,
+    only_print: Annotated[bool, option("--print", "Show the unit, and change nothing.")] = False,
+    force: Annotated[bool, option("--force", "Replace a unit that differs.")] = False,
+    system: flags.System = False,
+    tz: flags.Tz = None,
+    dialect: flags.Dialect = "pycron",
+    state_dir: flags.StateDir = None,
+) -> None:
+    """Write, enable and start a systemd unit that runs the scheduler.
+
+    \b
+    Example:
+      pycron service install --user --print
+    """
+    if action != "install":
+        raise UsageError(f"unknown action '{action}'", "use `pycron service install`")
+    named = paths or [default_crontab()]
+    if "-" in named:
+        raise UsageError("a service cannot read its crontab from standard input")
+    files = list(map(os.path.abspath, named))
+    words = [*files, *["--system"] * system, *(["--tz", tz] if tz else [])]
+    if get_dialect(dialect).name != "pycron":
+        words += "--dialect", dialect
+    unit = Unit(words, state_dir, for_user)
+    if only_print:
+        print(unit.text, end="")
+        return
+    unit.require_room(force)
+    if not paths and not os.path.lexists(files[0]):
+        save(files[0], "")
+        print(one_line(f"Made an empty {files[0]}; add jobs with `pycron edit`"))
+    flags.load_or_exit(files, time.time(), system=system, dialect=dialect, tz=tz)
+    for step in unit.install():
+        print(step, flush=True)

@@ -1,0 +1,139 @@
+"""A systemd unit that runs the scheduler, for the system or for one user."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pycron.compat.files import write_atomically
+from pycron.config.accounts import current_user
+from pycron.config.places import config_home, rooted
+from pycron.errors import PycronError
+from pycron.journal import location
+
+_NAME = "pycron.service"
+_START_PATIENCE = 15
+_UNIT = """\
+# Written by `pycron service install`. Add settings with `{systemctl} edit pycron`.
+[Unit]
+Description=pycron, a cron with a journal of every run
+Documentation=man:pycron(1) man:pycron(5)
+{after}StartLimitIntervalSec=0
+
+[Service]
+Type=exec
+{user}WorkingDirectory=-~
+Environment={variables}
+ExecStart={command}
+ExecReload=/bin/sh -c "kill -HUP $$MAINPID"
+# After `pycron stop` it stays stopped.
+Restart=on-failure
+RestartSec=5
+# TERM goes to pycron alone, which gives its jobs time and records how they ended.
+KillMode=mixed
+TimeoutStopSec=70
+# A job that runs out of memory must not take the scheduler with it.
+OOMPolicy=continue
+
+[Install]
+WantedBy={target}
+"""
+
+
+class Unit:
+    def __init__(self, words: Sequence[str], state_dir: str | None, for_user: bool) -> None:
+        """`words` follow `pycron run`."""
+        self._for_user = for_user
+        self._systemctl = ["systemctl", "--user"] if for_user else ["systemctl"]
+        self._target = "default.target" if for_user else "multi-user.target"
+        self._folder = (
+            f"{config_home()}/systemd/user" if for_user else rooted("/etc/systemd/system")
+        )
+        self.path = os.path.join(self._folder, _NAME)
+        if not (folder := location.preferred_folder(state_dir)):
+            raise PycronError("there is no home directory for the journal", "pass --state-dir")
+        self._state_dir = folder
+        arguments = ["run", *words, "--state-dir", folder, "--grace", "60s"]
+        command = [installed_program(), *(word.replace("$", "$$") for word in arguments)]
+        variables = {"PATH": os.defpath} | {
+            name: os.environ[name] for name in ("PATH", "TZ") if os.environ.get(name)
+        }
+        self.text = _UNIT.format(
+            systemctl=" ".join(self._systemctl),
+            after="" if for_user else "After=network.target remote-fs.target time-sync.target\n",
+            user="" if for_user else f"User={current_user()}\n",
+            variables=" ".join(_quoted(f"{name}={value}") for name, value in variables.items()),
+            command=" ".join(map(_quoted, command)),
+            target=self._target,
+        )
+
+    def require_room(self, force: bool) -> None:
+        if not self._for_user and os.geteuid() != 0:
+            raise PycronError("only root may install the system's service", "pass --user")
+        if force or not os.path.lexists(self.path):
+            return
+        if not os.path.isfile(self.path) or Path(self.path).read_bytes() != os.fsencode(self.text):
+            raise PycronError(
+                f"{self.path} exists, and differs; nothing was written", "pass --force"
+            )
+
+    def install(self) -> Iterator[str]:
+        """Says each step as it is done."""
+        # Enabling is only this link, so it works in an image or a chroot too.
+        link = os.path.join(self._folder, f"{self._target}.wants", _NAME)
+        os.makedirs(os.path.dirname(link), exist_ok=True)
+        write_atomically(self.path, self.text, 0o644)
+        if os.path.lexists(link):
+            os.unlink(link)
+        os.symlink(os.path.join("..", _NAME), link)
+        yield f"Wrote and enabled {self.path}"
+        user = current_user()
+        if self._for_user and not os.path.exists(rooted(f"/var/lib/systemd/linger/{user}")):
+            yield "It runs only while you are logged in. To run it from boot, turn lingering on:"
+            yield f"    loginctl enable-linger {user}"
+        yield self._start()
+
+    def _start(self) -> str:
+        systemctl = " ".join(self._systemctl)
+        if not os.path.isdir(rooted("/run/systemd/system")):
+            return "Not started, because systemd is not running here"
+        self._ask("daemon-reload")
+        if location.is_owned(self._state_dir):
+            swap = f"pycron stop && {systemctl} restart pycron"
+            return f"A scheduler is already running. To replace it: {swap}"
+        self._ask("restart", _NAME)
+        deadline = time.monotonic() + _START_PATIENCE
+        while not location.is_owned(self._state_dir):
+            if time.monotonic() > deadline:
+                raise PycronError(
+                    "the scheduler has not started", f"see `{systemctl} status pycron`"
+                )
+            time.sleep(0.1)
+        return "Started"
+
+    def _ask(self, *words: str) -> None:
+        argv = [*self._systemctl, *words]
+        if status := subprocess.call(argv):
+            raise PycronError(f"`{' '.join(argv)}` exited with {status}, so it has not started")
+
+
+def installed_program() -> str:
+    """The real path of this installation's `pycron`, which need not be the one on PATH."""
+    above = [Path(sys.executable).parent.parent, *Path(__file__).parents[:-2]]
+    candidates = [sys.argv[0], *(str(folder / "bin/pycron") for folder in above)]
+    for path in [*candidates, shutil.which("pycron") or ""]:
+        if os.path.basename(path) == "pycron" and os.path.isfile(path) and os.access(path, os.X_OK):
+            return os.path.realpath(path)
+    raise PycronError("cannot find the installed `pycron` program", "put it on PATH")
+
+
+def _quoted(word: str) -> str:
+    if not word.isprintable():
+        raise PycronError(f"a unit cannot hold {word!r}, which has an unprintable character")
+    word = word.replace("%", "%%")
+    if set(word).isdisjoint(" \"'\\;"):
+        return word
+    return '"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"'
