@@ -115,7 +115,7 @@ def run(
         paths=paths,
         system=system,
         dialect=get_dialect(dialect).name,
-        tz=default_zone(tz).name,
+        tz=default_zone(tz).name if tz else None,
         defaults=flags.job_options(
             options or [],
             timeout=timeout,

@@ -37,7 +37,17 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
                 state.put_watch(job.name, missed=None)
         elif after_downtime:
             _resume(core, job, job_state)
+        elif job.zone.name.startswith("/"):  # a zone's file can change under the same name
+            _follow_zone_file(core, job, job_state, floor)
     _retire_the_rest(core)
+
+
+def _follow_zone_file(core: Core, job: Job, job_state: JobState, floor: int) -> None:
+    if isinstance(job.schedule, Delay) or job_state.hold or (job_state.due or 0) <= floor:
+        return
+    mark = max(floor, job_state.mark)
+    if (first := anchored(job.schedule, job_state.hold).next_after(mark)) != job_state.due:
+        core.state.put_job(job_state._replace(mark=mark, due=first))
 
 
 def _forget_the_long_removed(core: Core) -> None:

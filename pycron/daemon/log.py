@@ -57,6 +57,9 @@ class Log(Part):
             sys.stderr.say = lambda *stray: self._strays.append(stray)
             atexit.register(self.close)  # for the traceback of a crash
 
+    def use_zone(self, zone: Zone) -> None:
+        self._format = self._choose_format(zone)
+
     def _choose_format(self, zone: Zone) -> formats.Format:
         if self._settings.log_format == "text":
             return formats.Text(zone, colour=wants_colour() and not self._settings.log_file)
