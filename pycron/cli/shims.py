@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from pycron.cli.flags import argument, option
-from pycron.compat import shims as stand_ins
+from pycron.compat.install import install
 from pycron.errors import UsageError
 from pycron.text import one_line
 
@@ -17,12 +17,15 @@ def install_shims(
 ) -> None:
     """Write cron, crond, crontab and supercronic, each backed by pycron.
 
+    Where it can, it also adds what the cron package would: /etc/init.d/cron, the spool folder,
+    /etc/cron.d, /usr/bin/crontab, /usr/sbin/cron and /usr/sbin/crond.
+
     \b
     Example:
       pycron install-shims ./bin
     """
-    for path in stand_ins.install(folder, crond, force):
-        print(one_line(f"Wrote {path}"))
+    for sentence in install(folder, crond, force):
+        print(one_line(sentence))
 
 
 def compat(

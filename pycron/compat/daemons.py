@@ -1,14 +1,18 @@
 """The flags of Debian's cron, cronie's crond and BusyBox's crond."""
 
+import contextlib
 import getopt
 import os
+import sys
 from typing import Any
 
+from pycron import __version__
+from pycron.config.discover import rooted
 from pycron.errors import PycronError, UsageError
 
-_CRON = "fL:ln", "cron [-f] [-L MASK] [-l] [-n]"
+_CRON = "fL:lnPx:", "cron [-flnP] [-L MASK] [-x FLAGS]"  # -P is Ubuntu's
 _BUSYBOX = "fbl:d:L:Sc:", "crond [-fbS] [-l N] [-d N] [-L FILE] [-c DIR]"
-_CRONIE = "nfsm:pPix:", "crond [-nfspPi] [-m COMMAND|off] [-x FLAGS]"
+_CRONIE = "hnfpsiPx:m:cV", "crond [-cfhinpPsV] [-m COMMAND|off] [-x FLAGS]"
 
 
 def read_flags(words: list[str], letters: str, usage: str) -> tuple[dict[str, str], list[str]]:
@@ -23,51 +27,67 @@ def read_flags(words: list[str], letters: str, usage: str) -> tuple[dict[str, st
     return flags, rest
 
 
-def _daemon_flags(words: list[str], letters: str, usage: str, numeric: str = "") -> dict[str, str]:
-    flags, rest = read_flags(words, letters, usage)
-    if rest:
-        raise UsageError(f"unexpected argument '{rest[0]}'", f"usage: {usage}")
-    for letter in numeric:
-        if not flags.get(letter, "0").isdecimal():
-            raise UsageError(f"option -{letter} takes a number", f"usage: {usage}")
-    return flags
-
-
 def _settings(program: str, dialect: str, in_foreground: bool) -> dict[str, Any]:
     found = {"paths": [], "discover": True, "dialect": dialect, "system": False}
     return {**found, "program": program, "detach": not in_foreground}
 
 
 def cron(words: list[str]) -> dict[str, Any]:
-    # Many images pass BusyBox's `-l 2` to Debian's cron, which ignores the number.
-    before = ["", *words]
-    words = [
-        word
-        for previous, word in zip(before, words, strict=False)
-        if not (word.isdecimal() and previous.startswith("-") and previous.endswith("l"))
-    ]
-    return _settings("cron", "debian", "f" in _daemon_flags(words, *_CRON, numeric="L"))
+    flags, _ = read_flags(words, *_CRON)  # all three ignore other words, as in `cron start`
+    return _settings("cron", "debian", "f" in flags) | _debugging(flags)
 
 
 def crond(words: list[str], dialect: str) -> dict[str, Any]:
     if dialect == "debian":  # it has no crond of its own, so the flags must tell
-        is_cronie = any(word[:2] in ("-n", "-s", "-m", "-p", "-P", "-i", "-x") for word in words)
-        dialect = "cronie" if is_cronie else "busybox"
+        dialect = "cronie" if _only_cronie_takes(words) else "busybox"
     return _busybox(words) if dialect == "busybox" else _cronie(words)
 
 
+def _only_cronie_takes(words: list[str]) -> bool:
+    with contextlib.suppress(UsageError):
+        flags, rest = read_flags(words, *_CRONIE)
+        return bool(flags.keys() - set("fc")) or ("c" in flags and not rest)
+    return False
+
+
+def _last_of(letters: str, flags: dict[str, str]) -> str | None:
+    return next((letter for letter in reversed(flags) if letter in letters), None)
+
+
+def _debugging(flags: dict[str, str]) -> dict[str, Any]:
+    return {"log_level": "debug"} if "x" in flags else {}
+
+
 def _busybox(words: list[str]) -> dict[str, Any]:
-    flags = _daemon_flags(words, *_BUSYBOX, numeric="ld")
+    flags, _ = read_flags(words, *_BUSYBOX)
+    for letter in "ld":
+        if not flags.get(letter, "0").isdecimal():
+            raise UsageError(f"option -{letter} takes a number", f"usage: {_BUSYBOX[1]}")
     if "c" in flags and not os.path.isdir(flags["c"]):
         raise PycronError(f"-c: {flags['c']} is not a folder")
-    mode = [letter for letter in flags if letter in "fb"]
     log_file = flags.get("L") or ("/dev/stderr" if "d" in flags else None)
-    settings = _settings("crond", "busybox", in_foreground=mode[-1:] == ["f"])
+    settings = _settings("crond", "busybox", in_foreground=_last_of("fb", flags) == "f")
     return {**settings, "spool": flags.get("c"), "log_file": log_file}
 
 
 def _cronie(words: list[str]) -> dict[str, Any]:
-    flags = _daemon_flags(words, *_CRONIE)
+    flags, _ = read_flags(words, *_CRONIE)
+    if flags.keys() & set("hV"):
+        version = f"pycron {__version__}, standing in for cronie"
+        print(version if "V" in flags else f"usage: {_CRONIE[1]}")
+        sys.exit(0)
+    if "c" in flags:
+        _refuse_another_hosts_spool()
     settings = _settings("crond", "cronie", in_foreground=bool(flags.keys() & set("nfx")))
-    debugging = {"log_level": "debug"} if "x" in flags else {}
-    return {**settings, **debugging, "mailer": "off" if "s" in flags else flags.get("m")}
+    return {**settings, **_debugging(flags), "mailer": "off" if "s" in flags else flags.get("m")}
+
+
+def _refuse_another_hosts_spool() -> None:
+    """With -c, hosts share a spool, and a file there names the one that runs it."""
+    path = rooted("/var/spool/cron/.cron.hostname")
+    with contextlib.suppress(FileNotFoundError), open(path, errors="replace") as file:
+        if (host := file.readline().strip()) != os.uname().nodename:
+            raise PycronError(
+                f"-c: {path} gives the users' jobs to '{host}', and they would run here too",
+                "to share jobs among hosts, set PYCRON_REDIS and PYCRON_CLUSTER, and drop -c",
+            )

@@ -1,34 +1,17 @@
-"""Writing the stand-ins, and choosing which one a name means."""
+"""Choosing which stand-in a name means."""
 
 import os
-import shlex
+import re
 import sys
 from typing import Any
 
-from pycron.compat.files import write_atomically
 from pycron.config.discover import rooted
-from pycron.errors import PycronError, UsageError, suggest
+from pycron.errors import UsageError, suggest
 
 NAMES = ("cron", "crond", "crontab", "supercronic")
+SERVICE = "service"
 CRONDS = ("busybox", "cronie")
-_SIGNATURE = "# Written by pycron install-shims."
-
-
-def install(folder: str, crond: str | None, force: bool) -> list[str]:
-    if crond not in (None, *CRONDS):
-        raise UsageError(f"--crond: '{crond}' is not busybox or cronie")
-    paths = [os.path.join(folder, name) for name in NAMES]
-    if not force and (taken := [path for path in paths if os.path.lexists(path)]):
-        raise PycronError(
-            f"{', '.join(taken)} would be replaced; nothing was written", "pass --force"
-        )
-    os.makedirs(folder, exist_ok=True)
-    for name, path in zip(NAMES, paths, strict=True):
-        target = f"{name}:{crond}" if crond and name in ("crond", "crontab") else name
-        launch = f'exec {shlex.quote(sys.executable)} -P -m pycron compat {target} "$@"'
-        # Renamed over, never written through: Alpine's crond is a link to BusyBox itself.
-        write_atomically(path, f"#!/bin/sh\n{_SIGNATURE}\n{launch}\n", 0o755)
-    return paths
+PATH_FLAG = "--installed-as="
 
 
 def distribution_dialect() -> str:
@@ -42,7 +25,7 @@ def distribution_dialect() -> str:
 def translate(target: str, words: list[str]) -> dict[str, Any]:
     """The scheduler's settings for that program's flags. One that needs no scheduler exits."""
     name, _, flavour = target.partition(":")
-    if name not in NAMES or flavour not in ("", *CRONDS):
+    if name not in (*NAMES, SERVICE) or flavour not in ("", *CRONDS):
         raise UsageError(
             f"there is no stand-in for '{target}'",
             suggest(name, NAMES) or f"use {', '.join(NAMES)}",
@@ -51,6 +34,19 @@ def translate(target: str, words: list[str]) -> dict[str, Any]:
         from pycron.compat.crontab import crontab
 
         sys.exit(crontab(words, flavour or distribution_dialect()))
+    if name == SERVICE:
+        from pycron.compat.service import service
+
+        return service(words, flavour or distribution_dialect())
+    program = name
+    if words and words[0].startswith(PATH_FLAG):
+        program, words = words[0].removeprefix(PATH_FLAG), words[1:]
+    # Anyone can read a command line, and a URL such as Sentry's holds a key.
+    title = [program, *(re.sub(r"(?s)://.*", "://...", word) for word in words)]
+    return {**_daemon_settings(name, flavour, words), "title": title}
+
+
+def _daemon_settings(name: str, flavour: str, words: list[str]) -> dict[str, Any]:
     if name == "supercronic":
         from pycron.compat.supercronic import supercronic
 

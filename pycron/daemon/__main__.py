@@ -1,6 +1,5 @@
 """The scheduler process. `launch.become_scheduler` starts it."""
 
-import contextlib
 import gc
 import json
 import os
@@ -9,16 +8,17 @@ import sys
 import threading
 from functools import partial
 
-from pycron.daemon import detach, strays
+from pycron.daemon import detach, strays, title
 from pycron.daemon.lifetime import Lifetime
 from pycron.daemon.log import Log, SupercronicLog
 from pycron.daemon.loop import Loop
+from pycron.daemon.pidfile import PidFile
 from pycron.daemon.reload import Reloader
 from pycron.daemon.service import Service
 from pycron.errors import PycronError, format_error
 from pycron.journal.ownership import Ownership
 from pycron.journal.schema import check_sqlite
-from pycron.model.settings import SETTINGS_VARIABLE, Settings
+from pycron.model.settings import Settings
 
 
 def _start(settings: Settings) -> Loop | None:
@@ -35,11 +35,14 @@ def _start(settings: Settings) -> Loop | None:
         return None
     announce = detach.fork_away() if settings.detach else None
     settings, ownership = _own_state(settings)
+    if ownership and settings.title:
+        ownership.announce()
+    pid_file = PidFile(settings)
     style = SupercronicLog if settings.log_style == "supercronic" else Log
     log = style(settings, reloader.loader.zone, *detach.open_log_files(settings))
     service = Service(settings, log, reloader.loader.defaults, ownership)
     _watch_threads(service)
-    lifetime = Lifetime(service, reloader, ownership)
+    lifetime = Lifetime(service, reloader, ownership, pid_file)
     lifetime.begin(loaded)
     log.flush()
     if announce is not None:
@@ -75,14 +78,16 @@ def _watch_threads(service: Service) -> None:
 
 
 def main() -> int:
-    settings = Settings(*json.loads(os.environ.pop(SETTINGS_VARIABLE)))
+    with open(int(sys.argv[1])) as handed_over:
+        settings = Settings(*json.load(handed_over))
+    if settings.directory:
+        os.environ["PWD"] = settings.directory
     for descriptor in range(3):  # a closed one would be handed to the next file opened
         try:
             os.fstat(descriptor)
         except OSError:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
-    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
-        name.write(settings.program)  # health checks look for it with pgrep or pidof
+    title.show(settings.program, settings.title)
     try:
         strays.capture(settings)
         loop = _start(settings)

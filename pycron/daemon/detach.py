@@ -38,7 +38,7 @@ def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
     if path in (None, "/dev/stdout"):
         return LogFile(1), None
     try:
-        descriptor = 2 if path == "/dev/stderr" else open_log(str(path))
+        descriptor = 2 if path == "/dev/stderr" else _open_without_waiting(str(path))
     except OSError as error:
         raise PycronError(f"cannot open the log {path}: {error.strerror}") from None
     followed = None if descriptor == 2 else absolute(str(path))
@@ -46,6 +46,14 @@ def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
         return LogFile(1), LogFile(descriptor, followed)
     os.dup2(descriptor, 1)
     return LogFile(1, followed, rotates=is_ours), None
+
+
+def _open_without_waiting(path: str) -> int:
+    """A FIFO's reader may come later, or come and go. Until then, lines wait in the pipe."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISFIFO(os.stat(path).st_mode):
+            return os.open(path, os.O_RDWR)
+    return open_log(path)
 
 
 def release_caller(announce: int) -> None:

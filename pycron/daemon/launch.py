@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
+from pycron.daemon import title
 from pycron.errors import PycronError, UsageError, require_extra
 from pycron.journal import location
-from pycron.model.settings import SETTINGS_VARIABLE, Settings, check_cluster, parse_address
+from pycron.model.settings import Settings, check_cluster, parse_address
 from pycron.process.host import given_directory, given_variables
 
 if TYPE_CHECKING:
@@ -32,7 +33,6 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     variables = given_variables()
     if directory := given_directory():
         os.chdir(directory)
-        variables["PWD"] = directory
     folder, warning = location.prepare(settings.state_dir)
     if not folder and (settings.metrics or settings.web):
         raise PycronError("the dashboard and the metrics need a journal", "pass --state-dir")
@@ -42,9 +42,27 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     early = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2, signal.SIGQUIT)
     signal.pthread_sigmask(signal.SIG_BLOCK, early if "-" not in settings.paths else [])
     sys.stdout.flush()
-    # Settings hold secrets, so they go in the environment, which other users cannot read.
-    argv = [sys.executable, "-P", "-X", "utf8", "-m", location.SCHEDULER_MODULE, folder or "-"]
-    os.execve(sys.executable, argv, {**variables, SETTINGS_VARIABLE: json.dumps(settings)})
+    # The zeros make room for the title, which is written over these words.
+    descriptor = str(_hand_over(settings)).zfill(len(title.encode(settings.title)))
+    words = [location.SCHEDULER_MODULE, descriptor, folder or "-"]
+    argv = [sys.executable, "-P", "-X", "utf8", "-m", *words]
+    os.execve(argv[0], argv, variables)
+
+
+def _hand_over(settings: Settings) -> int:
+    """In a file with no name: they hold secrets, and jobs read /proc/1/environ."""
+    try:
+        descriptor = os.memfd_create("settings")
+    except (AttributeError, OSError):
+        import tempfile
+
+        with tempfile.TemporaryFile() as nameless:
+            descriptor = os.dup(nameless.fileno())
+    with open(descriptor, "w", closefd=False) as file:
+        json.dump(settings, file)
+        file.seek(0)
+    os.set_inheritable(descriptor, True)
+    return descriptor
 
 
 def listen_on(address: str) -> "socket.socket":

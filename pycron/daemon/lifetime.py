@@ -15,6 +15,7 @@ from pycron.daemon.checkups import Checkups
 from pycron.daemon.faults import SWAP_SECONDS, FaultReport, faults_of_files
 from pycron.daemon.heartbeat import Heartbeat
 from pycron.daemon.home import Home
+from pycron.daemon.pidfile import PidFile
 from pycron.daemon.reload import Jobs, Reloader
 from pycron.daemon.requests import Requests
 from pycron.daemon.service import Service
@@ -35,9 +36,12 @@ _JOURNAL_PATIENCE = 60
 
 
 class Lifetime(EverySecond):
-    def __init__(self, service: Service, reloader: Reloader, ownership: Ownership | None) -> None:
+    def __init__(
+        self, service: Service, reloader: Reloader, ownership: Ownership | None, pid_file: PidFile
+    ) -> None:
         super().__init__(self._tick)
         self._service, self._reloader, self._note = service, reloader, service.recorder.note
+        self._pid_file, self._zone = pid_file, reloader.loader.zone
         self._skipped: set[Skipped] = set()
         self._load_errors: list[str] = []
         self._started_at = time.time()
@@ -98,6 +102,7 @@ class Lifetime(EverySecond):
     def close(self, deadline: float) -> None:
         self._note("info", "stopped", Topic.STOPPED)
         self._describe_self(stopped_at=time.time())
+        self._pid_file.remove()
 
     def _tick(self) -> None:
         if cause := self._service.log.take_loss():
@@ -146,6 +151,7 @@ class Lifetime(EverySecond):
         self._reloader.reload(on_load)
 
     def _take(self, jobs: Jobs | None, loaded: Loaded, *, is_first: bool = False) -> None:
+        self._follow_zone()
         self._report_problems(loaded)
         self._file_faults = faults_of_files(loaded)
         self._had_jobs |= bool(loaded.jobs)
@@ -157,6 +163,12 @@ class Lifetime(EverySecond):
             job_changes.note(self._service.recorder, None if is_first else before, jobs)
             self._service.log.loaded(jobs)
         self._describe_self()
+
+    def _follow_zone(self) -> None:
+        if (zone := self._reloader.loader.zone) is not self._zone:
+            self._zone = zone
+            self._service.log.use_zone(zone)
+            self._note("info", f"the time zone is now {zone.name}")
 
     def _report_problems(self, loaded: Loaded) -> None:
         for problem in loaded.problems[:200]:

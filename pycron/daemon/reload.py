@@ -16,6 +16,7 @@ from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker
 from pycron.process.poller import Poller
 from pycron.process.spawn import SHORTAGES
+from pycron.schedule.zones import DAY, default_zone, get_zone
 
 # After one of these, the files are read again though they look the same.
 _PASSING_FAULTS = {*SHORTAGES, errno.ENOENT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT}
@@ -73,6 +74,8 @@ class Reloader:
         try:
             if not (requests or self._needs_reading()):
                 return
+            if requests:
+                self._read_zone_again()
             with contextlib.closing(self._urls):
                 jobs, loaded = self.loader.reload(int(time.time()))
             jobs = jobs and self.share(jobs)
@@ -83,6 +86,14 @@ class Reloader:
         is_news = (self.loader.last_seen, self._errors) != before
         for on_load in requests or [on_change] * is_news:
             poller.post(partial(on_load, jobs, loaded))
+
+    def _read_zone_again(self) -> None:
+        get_zone.cache_clear()
+        zone, old, now = default_zone(self._settings.tz), self.loader.zone, int(time.time())
+        year = range(now, now + 366 * DAY, DAY)
+        if zone.name != old.name or any(zone.offset(day) != old.offset(day) for day in year):
+            self.loader.zone = zone
+            self.loader.context = self.loader.context._replace(zone=zone)
 
     def _needs_reading(self) -> bool:
         """A file must look the same twice, so that half a write is never read."""

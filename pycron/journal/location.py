@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import stat
 import zlib
 
@@ -11,6 +12,7 @@ from pycron.errors import PycronError
 JOURNAL, LOCK, SOCKET = "journal.db", "scheduler.lock", "control.sock"
 BOOKMARK = "bookmark"
 SCHEDULER_MODULE = "pycron.daemon"
+ANNOUNCEMENT = "pycron"
 
 
 def _preferred(named: str | None) -> str | None:
@@ -92,18 +94,29 @@ def locate(named: str | None) -> str | None:
     return preferred
 
 
+def announced() -> list[tuple[int, str]]:
+    """Each stand-in's pid and state directory. Anyone can say so: check what matters."""
+    with contextlib.suppress(OSError), open("/proc/net/unix", errors="surrogateescape") as sockets:
+        found = re.findall(rf" @{ANNOUNCEMENT}:([0-9]+):(/.*)", sockets.read())
+        return [(int(pid), folder) for pid, folder in found]
+    return []
+
+
 def _live_elsewhere(include_own: bool) -> list[str]:
-    """A command line is all that root may read of another user's process in a container."""
+    """In a container, root may not read another user's environment or open files."""
     import psutil
 
-    found, me = set(), os.geteuid()
+    found, me, stand_ins = set(), os.geteuid(), announced()
     for process in psutil.process_iter(["cmdline", "uids"]):
         words, uids = process.info["cmdline"] or [], process.info["uids"]
-        if words[-2:-1] == [SCHEDULER_MODULE] and uids:
-            is_wanted = include_own if uids.effective == me else me == 0
-            with contextlib.suppress(OSError):
-                if is_wanted and os.stat(os.path.join(words[-1], LOCK)).st_uid == uids.effective:
-                    found.add(words[-1])
+        folders = [folder for pid, folder in stand_ins if pid == process.pid]
+        if SCHEDULER_MODULE in words[-3:-1]:
+            folders.append(words[-1])
+        if uids and (include_own if uids.effective == me else me == 0):
+            for folder in folders:
+                with contextlib.suppress(OSError):
+                    if os.stat(os.path.join(folder, LOCK)).st_uid == uids.effective:
+                        found.add(folder)
     return sorted(filter(is_owned, found))
 
 
@@ -122,8 +135,12 @@ def identity(file: str | int) -> tuple[int, int] | None:
 
 
 def is_owned(folder: str) -> bool:
+    return is_locked(os.path.join(folder, LOCK))
+
+
+def is_locked(path: str) -> bool:
     try:
-        descriptor = os.open(os.path.join(folder, LOCK), os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:
         return False
     try:

@@ -10,9 +10,10 @@ import time
 
 from pycron.errors import PycronError
 from pycron.journal.bookmark import ROOM
-from pycron.journal.location import BOOKMARK, LOCK, fingerprint, identity
+from pycron.journal.location import ANNOUNCEMENT, BOOKMARK, LOCK, fingerprint, identity
 
 _OPEN = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+_TRIES = 25  # a reader's probe holds a lock for a moment
 _CREDENTIALS = struct.Struct("3i")
 
 
@@ -30,9 +31,15 @@ class Ownership:
     def __init__(self, folder: str) -> None:
         self.folder, self._path = folder, os.path.join(folder, LOCK)
         self._claims = [*filter(None, map(_claim_name, {folder, os.path.realpath(folder)}))]
-        self._lock = self._take(tries=25)  # a reader's probe holds it for a moment
+        self._lock = self._take(_TRIES)
         self._bookmark = self._open_bookmark()
         self.write(self.read().ljust(ROOM))
+
+    def announce(self) -> None:
+        """Say where the state is in a socket's name, since a stand-in's command line cannot."""
+        with contextlib.suppress(OSError):
+            self._announcement = socket.socket(socket.AF_UNIX)
+            self._announcement.bind(f"\0{ANNOUNCEMENT}:{os.getpid()}:{self.folder}")
 
     def keep(self) -> bool:
         """Take the folder again if it has gone, and say whether that was needed."""
@@ -63,17 +70,23 @@ class Ownership:
 
     def _take(self, tries: int) -> int:
         lock = os.open(self._path, _OPEN, 0o600)
-        for _ in range(tries):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                time.sleep(0.02)
-                continue
+        if take_lock(lock, tries):
             with contextlib.suppress(OSError):  # a full disk must not stop the start
                 os.pwrite(lock, f"{os.getpid():<10}\n".encode(), 0)
             return lock
         with open(lock, "rb") as held:
             raise TakenError(self.folder, held.read(10).decode(errors="replace").strip())
+
+
+def take_lock(descriptor: int, tries: int = _TRIES) -> bool:
+    for _ in range(tries):
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.02)
+        else:
+            return True
+    return False
 
 
 def _claim_name(folder: str) -> socket.socket | None:

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 from pycron.errors import UsageError, require_extra
 
-SETTINGS_VARIABLE = "PYCRON_SCHEDULER_SETTINGS"
-
 
 class Settings(NamedTuple):
     paths: Sequence[str] = ()
@@ -14,7 +12,7 @@ class Settings(NamedTuple):
     dialect: str = "pycron"
     discover: bool = False  # read the dialect's system crontabs and spools
     spool: str | None = None
-    tz: str | None = None
+    tz: str | None = None  # None follows TZ, or else the system
     defaults: Mapping[str, Any] = {}  # job options
     shard: Sequence[int] | None = None  # this node's share, of how many
     keep_env: bool = False
@@ -38,6 +36,7 @@ class Settings(NamedTuple):
     passthrough: bool = False
     detach: bool = False
     program: str = "pycron"
+    title: Sequence[str] = ()  # a stand-in's command line
 
     mailer: str | None = None  # a shell command, or "off"
     sentry: Mapping[str, str] | None = None

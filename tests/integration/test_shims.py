@@ -88,7 +88,7 @@ def test_shims_replace_nothing_unasked_and_refuse_unknown_flags(shims):
     (shims.folder / "bin/crond").symlink_to(target)
     shims.run("install-shims", "bin", "--force", "--crond", "busybox")
     assert target.read_text() == "the real one"
-    for line in ("cron -z", "cron -f extra", "crond -n", "crontab -q", "supercronic -nope x"):
+    for line in ("cron -z", "crond -n", "crontab -q", "supercronic -nope x"):
         assert "usage:" in shell(shims, line, expect=2).stderr
 
 

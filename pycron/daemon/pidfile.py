@@ -1,0 +1,59 @@
+"""`/var/run/crond.pid`, locked for as long as the stand-in runs."""
+
+import contextlib
+import os
+
+from pycron.config.discover import rooted
+from pycron.errors import PycronError
+from pycron.journal.location import identity, is_locked
+from pycron.journal.ownership import take_lock
+from pycron.model.settings import Settings
+
+DAEMONS = ("cron", "crond")
+
+
+def path() -> str:
+    return rooted("/var/run/crond.pid")
+
+
+def holder(lock: str) -> int | None:
+    """A file that a killed daemon left behind is not locked, whoever has that pid now."""
+    with contextlib.suppress(OSError, ValueError):
+        if is_locked(lock):
+            with open(lock) as file:
+                return int(file.read(20))
+    return None
+
+
+class PidFile:
+    """A user or a read-only root may not allow one, and the jobs run all the same."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._descriptor: int | None = None
+        if settings.program not in DAEMONS:
+            return
+        with contextlib.suppress(OSError):
+            self._descriptor = _take()
+            # With another state directory, a second one would run the same crontabs again.
+            may_share = settings.spool or settings.redis or settings.shard
+            if self._descriptor is None and not may_share:
+                pid = holder(path())
+                raise PycronError(f"cron is already running: pid {pid} has locked {path()}")
+
+    def remove(self) -> None:
+        if self._descriptor is not None and identity(path()) == identity(self._descriptor):
+            with contextlib.suppress(OSError):
+                os.unlink(path())
+
+
+def _take() -> int | None:
+    os.makedirs(os.path.realpath(os.path.dirname(path())), exist_ok=True)
+    descriptor = os.open(path(), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+    if not take_lock(descriptor):
+        os.close(descriptor)
+        return None
+    with contextlib.suppress(OSError):
+        os.ftruncate(descriptor, 0)
+        os.write(descriptor, b"%d\n" % os.getpid())
+        os.fchmod(descriptor, 0o644)
+    return descriptor

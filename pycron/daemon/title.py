@@ -1,0 +1,25 @@
+"""The name and command line that `ps`, `pgrep` and `pidof` see. Health checks look for them."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+
+_ARGUMENTS = slice(45, 47)  # where they start and end, among the fields after the name in `stat`
+
+
+def encode(words: Sequence[str]) -> bytes:
+    return b"".join(os.fsencode(word) + b"\0" for word in words)
+
+
+def show(name: str, words: Sequence[str]) -> None:
+    """Unlike setproctitle, this leaves /proc/PID/environ alone: jobs read PID 1's."""
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as comm:
+        comm.write(name)
+    if not words:
+        return
+    with contextlib.suppress(OSError, ValueError):
+        with open("/proc/self/stat", "rb") as status:
+            start, end = map(int, status.read().rpartition(b")")[2].split()[_ARGUMENTS])
+        if start and len(line := encode(words)) <= end - start:
+            with open("/proc/self/mem", "r+b", buffering=0) as memory:
+                os.pwrite(memory.fileno(), line.ljust(end - start, b"\0"), start)
