@@ -114,7 +114,7 @@ def run(
         paths=named_or_default(paths),
         system=system,
         dialect=get_dialect(dialect).name,
-        tz=default_zone(tz).name,
+        tz=default_zone(tz).name if tz else None,
         defaults=flags.job_options(
             options or [],
             timeout=timeout,
