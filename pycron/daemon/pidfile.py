@@ -34,11 +34,10 @@ class PidFile:
             return
         with contextlib.suppress(OSError):
             self._descriptor = _take()
-            # With another state directory, a second one would run the same crontabs again.
-            may_share = settings.spool or settings.redis or settings.shard
-            if self._descriptor is None and not may_share:
-                pid = holder(path())
-                raise PycronError(f"cron is already running: pid {pid} has locked {path()}")
+        # With another state directory, or as another user, a second would run the same jobs again.
+        may_share = settings.spool or settings.redis or settings.shard
+        if self._descriptor is None and not may_share and (pid := holder(path())):
+            raise PycronError(f"cron is already running: pid {pid} has locked {path()}")
 
     def remove(self) -> None:
         if self._descriptor is not None and identity(path()) == identity(self._descriptor):
