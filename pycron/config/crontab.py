@@ -12,7 +12,8 @@ from pycron.config.builder import Builder
 from pycron.config.lines import split_schedule, split_word
 from pycron.config.percent import split_input
 from pycron.config.problems import MAX_ERRORS
-from pycron.config.variables import ASSIGNMENT, Variables, may_hold_comment, unquote
+from pycron.config.sender import REFERENCE
+from pycron.config.variables import ANY_ASSIGNMENT, ASSIGNMENT, Variables, may_hold_comment, unquote
 from pycron.errors import PycronError
 from pycron.model.options import OPTIONS, MailOn, read_option
 from pycron.schedule.parse import parse_schedule
@@ -29,7 +30,9 @@ class CrontabReader:
         self._builder, self._report = builder, builder.report
         self._source, self._context = builder.source, builder.context
         self._dialect = builder.context.dialect
+        self._assignment = ANY_ASSIGNMENT if self._dialect.any_variable_name else ASSIGNMENT
         self._defaults = builder.defaults
+        self._zones_seen: set[str] = set()
         self._history = {name: [(0, value)] for name, value in self._context.environment.items()}
         self._variables = self._view(0)
         # The `# pycron:` lines just read: their options, and where they began.
@@ -78,7 +81,7 @@ class CrontabReader:
                 self._read_directive(directive[2], for_later_lines=bool(directive[1]))
             elif stray := _STRAY_OPTIONS.match(line):
                 self._warn_if_option(stray[1], "write a colon after the name: # pycron: KEY=VALUE")
-        elif assignment := ASSIGNMENT.fullmatch(line):
+        elif assignment := self._assignment.fullmatch(line):
             self._drop_pending()
             self._read_variable(assignment[2], assignment[3])
         else:
@@ -145,6 +148,7 @@ class CrontabReader:
     def _read_variable(self, name: str, written: str) -> None:
         report, dialect, value = self._report, self._dialect, unquote(written)
         report.text = f"{name}=..."  # a value may be a secret
+        doubts.check_for_job(name, written, report)
         if name not in (dialect.only_variables or [name]):
             report.warn(f"{dialect.name} ignores {name}", f"set it in the command: {name}=... CMD")
             return
@@ -154,6 +158,9 @@ class CrontabReader:
             self._set_zone(value)
         elif name == "CRON_TZ":
             get_zone(value or "UTC")
+        elif name == "RANDOM_DELAY" and not dialect.reads_random_delay:
+            hint = "for a delay, write '# pycron-defaults: jitter=DURATION'"
+            report.warn(f"to {dialect.name}, RANDOM_DELAY is an ordinary variable", hint)
         elif name == "RANDOM_DELAY":
             if not re.fullmatch("[0-9]{0,4}", value) or int(value or 0) > 1440:
                 raise PycronError("RANDOM_DELAY is a number of minutes, from 0 to 1440")
@@ -161,11 +168,12 @@ class CrontabReader:
         elif name == "TZ" and value != (zone := self._defaults.tz or self._context.zone.name):
             hint = "to move the schedules too, set CRON_TZ"
             report.warn(f"TZ reaches only the jobs; their schedules stay in {zone}", hint)
-        if re.search(r"\$[A-Za-z_{(]", value) and written[0] != "'":
+        is_expanded = dialect.expands_addresses and name in ("MAILTO", "MAILFROM")
+        if re.search(r"\$[A-Za-z_{(]", value) and written[0] != "'" and not is_expanded:
             report.warn(f"the $ in {name} is not expanded", "write the value out in full")
         if may_hold_comment(written):
             report.warn(f"the # is part of {name}, not a comment", "give comments their own line")
-        doubts.check_variable(name, value, report)
+        doubts.check_variable(name, REFERENCE.sub("x", value) if is_expanded else value, report)
         self._history.setdefault(name, []).append((report.line, value))
         self._variables = self._view(report.line)
 
@@ -188,6 +196,9 @@ class CrontabReader:
         if stdin and self._dialect.percent == "unless-quoted":
             parts = f"command: {command}\ninput: {stdin!r}\nfor a percent sign, write \\%"
             self._report.warn("% ends the command, and the rest is its input", parts, "%")
+        if job.zone.name not in self._zones_seen:
+            self._zones_seen.add(job.zone.name)
+            doubts.check_zone(job.zone.name, self._report)
         doubts.check_command(command, self._report)
         if stray := _STRAY_OPTIONS.search(command):
             self._warn_if_option(stray[1], "put them on their own line, above the job")
@@ -216,14 +227,17 @@ class CrontabReader:
         return command, stdin
 
     def _read_stray_user(self, text: str, overrides: dict[str, Any]) -> str:
-        """A user column in a file that should have none."""
+        """What may be a user column, in a file that should have none."""
         user, command = split_word(text)
+        hint = "pass --system if this file has a user column"
         if self._source.owner:
+            hint = "a user's crontab has no user column; that is for /etc/cron.d"
+        if user == "root" and self._source.owner:
             # Many images install one file both as a spool and as a system crontab.
             overrides["user"] = user
             return command
-        hint = "pass --system if this file has a user column"
         if user == "root":
             raise PycronError("'root' is a user, not a command", hint, user)
-        self._report.warn(f"'{user}' is a user, not a command", hint, user)
+        if command[0] != "-":
+            self._report.warn(f"'{user}' is a user, but here it is run as a command", hint, user)
         return text

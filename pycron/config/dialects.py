@@ -17,32 +17,52 @@ class Dialect(NamedTuple):
     only_variables: tuple[str, ...] | None = None
     whole_file_variables: bool = False
     reads_cron_tz: bool = True
+    reads_random_delay: bool = True
+    any_variable_name: bool = False
+    expands_addresses: bool = False
     starts_in: Literal["named-home", "home", "scheduler"] = "named-home"
     overlap: Overlap = Overlap.ALLOW
     survives_bad_lines: bool = False
 
 
 PYCRON = Dialect("pycron")
-_CRONIE = Dialect(
-    "cronie", Syntax(sixth_field=None), percent="input", starts_in="home", survives_bad_lines=True
+_DEBIAN = Dialect(
+    "debian",
+    Syntax(sixth_field=None, program="debian"),
+    percent="input",
+    halves_backslashes=True,
+    reads_cron_tz=False,
+    reads_random_delay=False,
+    any_variable_name=True,
+    starts_in="home",
+    survives_bad_lines=True,
 )
 _OTHERS = (
-    _CRONIE._replace(name="debian", halves_backslashes=True, reads_cron_tz=False),
-    _CRONIE,
-    _CRONIE._replace(
+    _DEBIAN,
+    _DEBIAN._replace(
+        name="cronie",
+        syntax=Syntax(sixth_field=None, program="cronie"),
+        halves_backslashes=False,
+        reads_cron_tz=True,
+        reads_random_delay=True,
+        expands_addresses=True,
+    ),
+    _DEBIAN._replace(
         name="busybox",
-        syntax=Syntax(sixth_field=None, day_rule="full", days_step_from_zero=True),
+        syntax=Syntax(sixth_field=None, day_rule="full", program="busybox"),
         percent="literal",
+        halves_backslashes=False,
         joins_lines=True,
         only_variables=("SHELL", "PATH", "MAILTO"),
-        reads_cron_tz=False,
         overlap=Overlap.SKIP,
     ),
     Dialect(
         "supercronic",
-        Syntax(sixth_field="year", day_rule="bare-star"),
+        Syntax(sixth_field="year", day_rule="bare-star", program="supercronic"),
         percent="literal",
         whole_file_variables=True,
+        reads_random_delay=False,
+        any_variable_name=True,
         starts_in="scheduler",
         overlap=Overlap.SKIP,
     ),

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from pycron.config.accounts import is_account, is_program
+from pycron.config.lines import job_after_value
 from pycron.config.problems import Problem, Report
 from pycron.config.sender import read_sender
+from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.schedule.triggers import After
 
@@ -38,6 +40,27 @@ def check_variable(name: str, value: str, report: Report) -> None:
     if name == "MAILFROM" and value and not read_sender(value)[1]:
         hint = "write ops@example.org, or Ops <ops@example.org>"
         report.warn("MAILFROM cannot be a sender, so mail comes from the default one", hint)
+
+
+def check_for_job(name: str, written: str, report: Report) -> None:
+    """A variable takes its whole line, and so a job behind it would be lost."""
+    if not (found := job_after_value(written)):
+        return
+    message = f"the job on this line would become part of {name}, and never run"
+    if name in ("TZ", "CRON_TZ"):  # no zone looks like that, so there is no doubt
+        raise PycronError(message, f"write two lines:\n# pycron: tz={found[0]}\n{found[1]}")
+    report.warn(message, "give the job its own line, or quote the value if it is no job")
+
+
+def check_zone(name: str, report: Report) -> None:
+    """POSIX rules that seldom mean what they seem to."""
+    if found := re.fullmatch(r"(?i)(?:GMT|UTC)([+-]?)(0*[1-9][0-9:]*)", name):
+        side, sign = ("ahead of", "+") if found[1] == "-" else ("behind", "-")
+        hint = f"for the other side write UTC{sign}{found[2]}, or use a name such as Europe/Berlin"
+        report.warn(f"the zone {name} is {side} UTC, since POSIX counts hours westwards", hint)
+    elif re.fullmatch(r"[A-Za-z]{3,}-[0-9:]+[A-Za-z]{3,}[0-9:-]*", name):
+        hint = "add the dates, as in CET-1CEST,M3.5.0,M10.5.0/3, or use a name"
+        report.warn(f"the zone {name} changes its clocks on the dates of the United States", hint)
 
 
 def check_followers(jobs: Mapping[str, Job]) -> Iterator[Problem]:

@@ -1,8 +1,26 @@
-"""Whom mail is from."""
+"""Whom mail is from, and whom it is for."""
 
+import os
 import re
 
+from pycron.config.accounts import current_user
+from pycron.config.dialects import DIALECTS
+from pycron.model.job import Job
+
 ADDRESS = re.compile(r"\w[\w%+=!'-]*(\.[\w%+=!'-]+)*(@\w[\w-]*(\.[\w-]+)*)?", re.ASCII)
+REFERENCE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
+
+
+def address_variable(job: Job, name: str) -> str:
+    """MAILTO or MAILFROM, in which cronie expands the daemon's variables."""
+    value = job.variables.get(name, "")
+    if "$" not in value or not DIALECTS[job.origin.dialect].expands_addresses:
+        return value
+    user = job.options.user or current_user()
+    # The scheduler's own environment is not for other users' crontabs to read.
+    inherited = {} if job.origin.private_to else os.environ
+    known = {"USER": user, "LOGNAME": user, **job.variables, **inherited}
+    return REFERENCE.sub(lambda found: known.get(found[1] or found[2], ""), value)
 
 
 def read_sender(mailfrom: str) -> tuple[str, str]:

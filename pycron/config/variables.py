@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping
 from pycron.config.secret_files import read_file
 from pycron.errors import PycronError
 
-ASSIGNMENT = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""")
+ASSIGNMENT = re.compile(r"""(["']?)([A-Za-z_][\w.:-]*)\1\s*=\s*(.*)""")
+# Other crons take any word for a name, and blanks too between quotes.
+ANY_ASSIGNMENT = re.compile(r"""(["']?)((?<=["'])[^="']+|[^\s=]+)\1\s*=\s*(.*)""")
 _MAX_ENV_FILE = 1 << 20
 
 

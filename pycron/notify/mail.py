@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from pycron.config.accounts import current_user
-from pycron.config.sender import ADDRESS, read_sender
+from pycron.config.sender import ADDRESS, address_variable, read_sender
 from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.model.history import describe_outcome
@@ -17,6 +17,10 @@ from pycron.text import decode, one_line
 
 _NAME_OR_COMMENT = re.compile(r'"[^"]*"\s*(?=<)|\([^()]*\)')
 _DEFAULT_NAME = "Cron Daemon"
+_CONTENT_HEADERS = {
+    "CONTENT_TYPE": ("Content-Type", "text/plain; charset=utf-8"),
+    "CONTENT_TRANSFER_ENCODING": ("Content-Transfer-Encoding", "8bit"),
+}
 
 
 def find_sendmail(job: Job) -> str | None:
@@ -57,7 +61,7 @@ class Mailer:
         return False
 
     def alert(self, job: Job, subject: str, text: str) -> Delivery:
-        recipients, _ = read_recipients(job.variables.get("MAILTO", ""))
+        recipients, _ = read_recipients(address_variable(job, "MAILTO"))
         if not (recipients and self.serves(job)):
             raise PycronError("MAILTO has no address that can be mailed")
         return _delivery(self._environments, job, subject, text, recipients, self._command)
@@ -72,7 +76,8 @@ def delivery(
     mailer: str | None,
 ) -> Delivery:
     subject = f"Cron <{job.options.user or current_user()}@{run.node}> {job.shown_command[:400]}"
-    text = decode(output) or f"{run.state}: {describe_outcome(run)}"
+    is_labelled = any(job.variables.get(name) for name in _CONTENT_HEADERS)
+    text = (output if is_labelled else decode(output)) or f"{run.state}: {describe_outcome(run)}"
     return _delivery(environments, job, subject, text, recipients, mailer)
 
 
@@ -80,13 +85,13 @@ def _delivery(
     environments: Environments,
     job: Job,
     subject: str,
-    text: str,
+    text: str | bytes,
     recipients: list[str],
     mailer: str | None,
 ) -> Delivery:
     def describe() -> Process:
         """The email package is imported in here, so that a try which cannot do so is retried."""
-        name, sender = read_sender(job.variables.get("MAILFROM", ""))
+        name, sender = read_sender(address_variable(job, "MAILFROM"))
         program = (find_sendmail(job) or "sendmail", "-i", "-t", *["-f", sender] * bool(sender))
         letter = _compose(job, subject, text, recipients, name or _DEFAULT_NAME, sender)
         return environments.for_alert(job, mailer or program)._replace(stdin=letter)
@@ -95,7 +100,7 @@ def _delivery(
 
 
 def _compose(
-    job: Job, subject: str, text: str, recipients: list[str], name: str, sender: str
+    job: Job, subject: str, text: str | bytes, recipients: list[str], name: str, sender: str
 ) -> bytes:
     from email.message import EmailMessage
     from email.utils import formataddr, formatdate
@@ -108,8 +113,18 @@ def _compose(
     message["Subject"] = _for_header(subject)
     message["Date"] = formatdate(localtime=True)
     message["Auto-Submitted"] = "auto-generated"
+    if isinstance(text, bytes):
+        return bytes(message).removesuffix(b"\n") + _content_headers(job) + b"\n" + text
     message.set_content(text)
     return bytes(message)
+
+
+def _content_headers(job: Job) -> bytes:
+    """For output that the crontab labels itself, and which is therefore sent as it is."""
+    lines = ["MIME-Version: 1.0\n"]
+    for name, (header, default) in _CONTENT_HEADERS.items():
+        lines.append(f"{header}: {one_line(job.variables.get(name, '')[:500]) or default}\n")
+    return "".join(lines).encode("ascii", "replace")
 
 
 def _for_header(text: str) -> str:

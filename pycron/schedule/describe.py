@@ -6,7 +6,7 @@ from itertools import groupby, product
 from pycron.schedule.cron import Cron
 from pycron.schedule.days import ALL_DAYS, ALL_MONTHS, ALL_WEEKDAYS, Days, month_of
 from pycron.schedule.fields import MONTHS, WEEKDAYS, Special, values_of
-from pycron.schedule.triggers import After, At, Delay, Every, Reboot, Schedule
+from pycron.schedule.triggers import After, At, Delay, Every, Never, Reboot, Schedule
 from pycron.schedule.zones import DAY, Zone
 from pycron.text import listing, plural
 from pycron.units import format_duration
@@ -27,6 +27,8 @@ def describe(schedule: Schedule, zone: Zone) -> str:
             return f"{format_duration(schedule.seconds)} after the previous run ends"
         case After():
             return f"After {schedule.job} succeeds"
+        case Never():
+            return "Never, since a field matches nothing"
         case Reboot():
             return "When the scheduler starts"
     return "Only when triggered"

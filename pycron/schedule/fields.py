@@ -102,8 +102,8 @@ def _expand(body: str, step: int, unit: Unit, seed: str) -> range:
     if spread := _SPREAD.fullmatch(body):
         return _pick(spread[1] or spread[3], spread[2] or spread[4], step, unit, seed)
     first, is_range, last = body.partition("-")
-    start = _parse_value(first, unit)
-    end = _parse_value(last, unit) if is_range else unit.high if step else start
+    start = parse_value(first, unit)
+    end = parse_value(last, unit) if is_range else unit.high if step else start
     return _span(start, end, unit)[:: step or 1]
 
 
@@ -114,8 +114,8 @@ def _span(start: int, end: int, unit: Unit) -> range:
 def _pick(first: str | None, last: str | None, step: int, unit: Unit, seed: str) -> range:
     # Every month has a 28th.
     highest = 28 if unit is MONTH_DAY and not step else unit.low + unit.width - 1
-    start = _parse_value(first, unit) if first else unit.low
-    choices = _span(start, _parse_value(last, unit) if last else max(highest, start), unit)
+    start = parse_value(first, unit) if first else unit.low
+    choices = _span(start, parse_value(last, unit) if last else max(highest, start), unit)
     pick = spread(f"{seed} {unit.name}")
     return choices[pick % min(step or len(choices), len(choices)) :: step or len(choices)]
 
@@ -129,7 +129,7 @@ def _parse_step(text: str, unit: Unit) -> int:
     return int(text)
 
 
-def _parse_value(text: str, unit: Unit) -> int:
+def parse_value(text: str, unit: Unit) -> int:
     allowed = f"{unit.low}-{unit.high}"
     if text.isdigit():
         if len(text) > 9 or not unit.low <= int(text) <= unit.high:
@@ -149,16 +149,16 @@ def _parse_special(item: str, unit: Unit) -> Special | None:
         if item in ("l", "lw"):
             return Special(item.upper())
         if item.startswith("l-"):
-            return Special("L", _parse_value(item[2:], Unit("offset after L", 0, 30, 31)))
+            return Special("L", parse_value(item[2:], Unit("offset after L", 0, 30, 31)))
         if item.endswith("w"):
-            return Special("W", _parse_value(item[:-1], unit))
+            return Special("W", parse_value(item[:-1], unit))
     elif unit is WEEKDAY:
         if item == "l":
             raise PycronError("'L' needs a weekday before it", "friL is the last Friday")
         if "#" in item:
             weekday, _, nth = item.partition("#")
-            week = _parse_value(nth, Unit("week after #", 1, 5, 5))
-            return Special("#", _parse_value(weekday, unit) % 7, week)
+            week = parse_value(nth, Unit("week after #", 1, 5, 5))
+            return Special("#", parse_value(weekday, unit) % 7, week)
         if item.endswith("l"):
-            return Special("last", _parse_value(item[:-1], unit) % 7)
+            return Special("last", parse_value(item[:-1], unit) % 7)
     return None

@@ -1,7 +1,8 @@
 """Schedule text in, a `Schedule` out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -9,8 +10,10 @@ from pycron.errors import PycronError, suggest
 from pycron.schedule import fields
 from pycron.schedule.cron import Cron
 from pycron.schedule.days import ALL_DAYS, ALL_WEEKDAYS, Days
-from pycron.schedule.fields import Field, Unit, has_spread, parse_field
-from pycron.schedule.triggers import After, At, Delay, Every, Manual, Reboot, Schedule
+from pycron.schedule.fields import Field, Unit, has_spread, parse_field, values_of
+from pycron.schedule.hints import WEEKDAY_NUMBER, eventbridge_hint, layout_hint, name_weekdays
+from pycron.schedule.readings import read_as
+from pycron.schedule.triggers import After, At, Delay, Every, Manual, Never, Reboot, Schedule
 from pycron.schedule.zones import Zone, parse_instant
 from pycron.units import parse_duration
 
@@ -25,6 +28,7 @@ NICKNAMES = {
 }
 TAKES_ARGUMENT = {"@every": "90s", "@delay": "5m", "@after": "backup", "@at": "2027-06-01T09:00"}
 _BARE = {"@reboot": Reboot(), "@manual": Manual()}
+TRIGGERS = (*NICKNAMES, *_BARE, *TAKES_ARGUMENT)
 _FIVE = (fields.MINUTE, fields.HOUR, fields.MONTH_DAY, fields.MONTH, fields.WEEKDAY)
 _STEP_SUFFIX = {"second": "s", "minute": "m", "hour": "h", "day": "d"}
 
@@ -35,7 +39,7 @@ class Syntax(NamedTuple):
     sixth_field: Literal["second", "year"] | None = "second"
     # When a day field stops counting: it starts with `*`, covers everything, or is only `*`.
     day_rule: Literal["leading-star", "full", "bare-star"] = "leading-star"
-    days_step_from_zero: bool = False
+    program: str | None = None  # whose parser reads the fields, if not ours
 
 
 NATIVE = Syntax()
@@ -70,30 +74,73 @@ def _parse(text: str, zone: Zone, seed: str, syntax: Syntax) -> Parsed:
 
 
 def _parse_fields(words: list[str], zone: Zone, seed: str, syntax: Syntax) -> Parsed:
-    units = _units_for(len(words), syntax)
-    spelled = words
-    if syntax.days_step_from_zero:
-        spelled = [*words[:2], re.sub(r"\*/([0-9]+)", r"\1/\1", words[2]), *words[3:]]
+    units = _units_for(words, syntax)
     parsed: list[Field] = []
-    warnings = []
-    for word, unit in zip(spelled, units, strict=True):
+    warnings: list[FieldError] = []
+    for position, (word, unit) in enumerate(zip(words, units, strict=True)):
+        theirs = read_as(syntax.program, word, unit, seed) if syntax.program else None
         try:
-            field = parse_field(word, unit, seed)
+            parsed.append(theirs or parse_field(word, unit, seed))
         except PycronError as error:
-            hint = _layout_hint(words, units, len(parsed)) or error.hint
-            raise FieldError(error.message, hint, len(parsed)) from None
-        if field.oversized_step:
-            warnings.append(_step_warning(field.oversized_step, unit, len(parsed)))
-        parsed.append(field)
+            hint = layout_hint(words, units, position) or error.hint
+            raise FieldError(error.message, hint, position) from None
+        warnings += _field_warnings(word, unit, seed, parsed[-1], syntax.program, position)
     has_seconds = units[0] is fields.SECOND
-    minute, hour, day, _, weekday, *year = spelled[has_seconds:]
+    minute, hour, day, _, weekday, *year = words[has_seconds:]
     if day == "?" and syntax.day_rule == "leading-star":
         _refuse_numbered_weekday(weekday, units.index(fields.WEEKDAY))
     seconds = parsed.pop(0).mask if has_seconds else 1
-    years = 0 if year in ([], ["*"]) else parsed[5].mask
+    years = 0 if year in ([], ["*"], ["?"]) else parsed[5].mask
     days = _days(day, weekday, *parsed[2:5], years, syntax.day_rule)
-    fixed = minute[0] != "*" and hour[0] != "*"
+    if not (days and seconds and parsed[0].mask and parsed[1].mask):
+        return Parsed(Never(), tuple(warnings))
+    if syntax.program:
+        warnings += _layout_warnings(words, units, days, syntax.program)
+    fixed = minute[0] not in "*?" and hour[0] not in "*?"
     return Parsed(Cron(seconds, parsed[0].mask, parsed[1].mask, days, zone, fixed), tuple(warnings))
+
+
+def _field_warnings(
+    word: str, unit: Unit, seed: str, field: Field, program: str | None, position: int
+) -> Iterator[FieldError]:
+    """Our own reading stands for what the author probably meant."""
+    meant = None if program else field
+    if program:
+        with suppress(PycronError):
+            meant = parse_field("*" if word == "?" else word, unit, seed)
+    if meant and meant.oversized_step:
+        yield _step_warning(meant.oversized_step, unit, position)
+    mask = field.mask >> unit.low << unit.low
+    if meant and (mask, field.specials) == meant[:2]:
+        return
+    if mask and unit is fields.MONTH_DAY and re.fullmatch(r"\*/[0-9]+", word):
+        return  # every nth day, from whichever day it counts
+    read = "every value" if mask.bit_count() == unit.width else _spelled(mask) or "no value"
+    if not mask:
+        read = "other days" if field.specials else f"{read}, so it matches nothing"
+    hint = f"write plain values from {unit.low} to {unit.low + unit.width - 1}"
+    if meant and meant.specials:
+        hint = f"`pycron run` reads {word} in full"
+    elif meant:
+        hint = f"if you meant {_spelled(meant.mask)}, write that"
+    yield FieldError(f"{program} reads the {unit.name} '{word}' as {read}", hint, position)
+
+
+def _layout_warnings(
+    words: list[str], units: tuple[Unit, ...], days: Days, program: str
+) -> Iterator[FieldError]:
+    if days.either and (days.day.mask == ALL_DAYS) != (days.weekday.mask == ALL_WEEKDAYS):
+        at = units.index(fields.MONTH_DAY if days.day.mask == ALL_DAYS else fields.WEEKDAY)
+        message = f"{program} runs this on every day, since either the day or the weekday is enough"
+        yield FieldError(message, f"write * in place of {words[at]}", at)
+    if len(words) == 6 and words[5] == "?":
+        message = f"{program} reads the first of six fields as the minute, and the last as the year"
+        yield FieldError(message, f"for seconds first, write {' '.join(words)} *", 5)
+
+
+def _spelled(mask: int) -> str:
+    starts, ends = values_of(mask & ~(mask << 1)), values_of(mask & ~(mask >> 1))
+    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(starts, ends, strict=True))
 
 
 @lru_cache(maxsize=1024)
@@ -105,17 +152,27 @@ def _days(
     weekday: Field,
     years: int,
     rule: str,
-) -> Days:
-    if rule == "full":
-        either = day.mask != ALL_DAYS and weekday.mask != ALL_WEEKDAYS
+) -> Days | None:
+    """None if an empty field leaves no day at all."""
+    if rule == "full":  # BusyBox has a day 0, so `1-31` is not every value
+        is_full = day.mask == ALL_DAYS | 1 or day_word == "?"
+        either = not is_full and weekday.mask != ALL_WEEKDAYS
     elif rule == "bare-star":
-        either = day_word not in "*?" and weekday_word not in "*?"
+        either = {"*", "?"}.isdisjoint(f"{day_word},{weekday_word}".split(","))
     else:
         either = day_word[0] not in "*?" and weekday_word[0] not in "*?"
+    day = day._replace(mask=day.mask & ALL_DAYS)
+    has_day, has_weekday = any(day[:2]), any(weekday[:2])
+    if not month.mask or not (any if either else all)((has_day, has_weekday)):
+        return None
+    if not (has_day and has_weekday):
+        day = day if has_day else Field(ALL_DAYS)
+        weekday, either = weekday if has_weekday else Field(ALL_WEEKDAYS), False
     return Days(day, month.mask, weekday, years, either)
 
 
-def _units_for(count: int, syntax: Syntax) -> tuple[Unit, ...]:
+def _units_for(words: list[str], syntax: Syntax) -> tuple[Unit, ...]:
+    count = len(words)
     if count == 5:
         return _FIVE
     if count == 6 and syntax.sixth_field:
@@ -126,23 +183,8 @@ def _units_for(count: int, syntax: Syntax) -> tuple[Unit, ...]:
         allowed, hint = "5, 6 or 7", "the order is [second] minute hour day month weekday [year]"
     else:
         allowed, hint = "5", "this dialect has no seconds; `pycron run` reads them"
+    hint = eventbridge_hint(words) or hint
     raise FieldError(f"a schedule has {allowed} fields, not {count}", hint, max(count - 1, 0))
-
-
-def _layout_hint(words: Sequence[str], units: Sequence[Unit], position: int) -> str | None:
-    """Most bad values in a long expression come from counting the fields differently."""
-    word, unit = words[position], units[position]
-    if unit is fields.YEAR and not word[0].isdigit():
-        return "this word is read as the year; join weekdays with commas, as in mon,fri"
-    if len(words) != 6 or units[0] is not fields.SECOND or not word[0].isdigit():
-        return None
-    seconds_first = "with six fields the first is seconds"
-    if unit is fields.WEEKDAY and re.match("(19|2[01])[0-9]{2}", word):
-        return f"{seconds_first}; for a year, write 0 {' '.join(words)}"
-    if unit is fields.HOUR and re.fullmatch("2[4-9]|3[01]", word) and words[3] == "*":
-        moved = " ".join([*words[:2], "0", word, *words[4:]])
-        return f"{seconds_first}; for the {word}{'st' if word == '31' else 'th'}, write {moved}"
-    return f"{seconds_first}: second minute hour day month weekday" if word.isdigit() else None
 
 
 def _step_warning(step: int, unit: Unit, position: int) -> FieldError:
@@ -155,16 +197,12 @@ def _step_warning(step: int, unit: Unit, position: int) -> FieldError:
 
 
 def _refuse_numbered_weekday(word: str, position: int) -> None:
-    number = re.compile(r"(?<![#/0-9])[0-9]+")
-    if not number.search(word):
+    if not WEEKDAY_NUMBER.search(word):
         return
-
-    def reading(sunday: int) -> str:
-        return number.sub(lambda n: fields.WEEKDAYS[(int(n[0]) - sunday) % 7][:3].upper(), word)
-
+    quartz, spring = name_weekdays(word, 1), name_weekdays(word, 0)
     raise FieldError(
         f"weekday {word} is ambiguous beside '?': Quartz counts Sunday as 1, Spring as 0",
-        f"write {reading(1)} for Quartz's reading, or {reading(0)} for Spring's",
+        f"write {quartz} for Quartz's reading, or {spring} for Spring's",
         position,
     )
 
@@ -176,8 +214,7 @@ def _parse_trigger(words: list[str], zone: Zone) -> Schedule:
             raise FieldError(f"{keyword} takes nothing after it", None, 1)
         return _BARE[keyword]
     if keyword not in TAKES_ARGUMENT:
-        known = [*NICKNAMES, *_BARE, *TAKES_ARGUMENT]
-        hint = suggest(keyword, known) or f"use one of {' '.join(known)}"
+        hint = suggest(keyword, TRIGGERS) or f"use one of {' '.join(TRIGGERS)}"
         raise FieldError(f"unknown trigger {words[0]}", hint, 0)
     if keyword == "@after" and len(words) > 1:
         return After(" ".join(words[1:]))

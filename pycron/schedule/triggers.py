@@ -94,6 +94,12 @@ class Manual(Schedule):
     __slots__ = ()
 
 
+class Never(Schedule):
+    """An expression with a field that its dialect reads as empty."""
+
+    __slots__ = ()
+
+
 def anchored(schedule: Schedule, start: int) -> Schedule:
     """With an initial delay, `@every` counts from the end of that delay."""
     return Every(schedule.period, start) if start and isinstance(schedule, Every) else schedule

@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from pycron.units import parse_duration
 
 DAY = 86400
 _SYSTEM_ZONE = "/etc/localtime"
+_MAX_FILE = 1 << 20
 _LONG_AGO = -(1 << 62)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -67,33 +69,83 @@ def changes_between(zone: Zone, low: int, high: int) -> list[Change]:
     return sorted(change for change in near if low < change.at <= high)
 
 
-@cache
 def get_zone(name: str) -> Zone:
-    name = name.removeprefix(":")
+    """By IANA name or POSIX rule. A zone's own `name` always finds it again."""
+    name = _bare(name)
+    return _in_file(name) if name == _SYSTEM_ZONE else _named(name)
+
+
+def without_quotes(name: str) -> str:
+    """Docker's env files leave their quotes in the value."""
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] in "\"'" else name
+
+
+def _bare(name: str) -> str:
+    return without_quotes(name.strip()).removeprefix(":")
+
+
+@cache
+def _named(name: str) -> Zone:
     if name.upper() in ("UTC", "UTC0"):
         return Zone("UTC", UTC)
     import zoneinfo
 
     try:
-        if name != _SYSTEM_ZONE:
-            return Zone(name, zoneinfo.ZoneInfo(name.rpartition("/zoneinfo/")[2]))
-        with open(name, "rb") as file:
-            return Zone(name, zoneinfo.ZoneInfo.from_file(file))
+        return Zone(name, zoneinfo.ZoneInfo(name.rpartition("/zoneinfo/")[2]))
     except (KeyError, ValueError, OSError, ImportError, TypeError, RecursionError):
+        from pycron.schedule.posix import read_rule
+
+        if rules := read_rule(name):
+            return Zone(name, rules)
         known = zoneinfo.available_timezones()
         cities = (zone for zone in sorted(known) if zone.lower().endswith("/" + name.lower()))
         hint = suggest(next(cities, name), known) or "use a name such as Europe/Berlin"
         raise PycronError(f"unknown time zone '{name}'", hint, name) from None
 
 
+def _in_file(path: str) -> Zone:
+    """The file is read each time, so that a reload sees a new one."""
+    try:
+        return _in_bytes(_read_zone_file(path), path, os.path.realpath(path))
+    except (OSError, ValueError, IndexError, struct.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        hint = "set TZ to a name such as Europe/Berlin"
+        raise PycronError(f"cannot read a time zone from {path}: {reason}", hint, path) from None
+
+
+def _read_zone_file(path: str) -> bytes:
+    if not os.path.isfile(path):
+        raise OSError("it is not a file")
+    with open(path, "rb") as file:
+        data = file.read(_MAX_FILE)
+    # zoneinfo never returns from a file that is cut short in its last line.
+    is_whole = data[4:5] == b"\0" or re.search(rb"\n[ -~]*\n\Z", data)
+    if not (data.startswith(b"TZif") and is_whole):
+        raise ValueError("it is not a whole zone file")
+    return data
+
+
+@lru_cache(maxsize=8)
+def _in_bytes(data: bytes, path: str, real_path: str) -> Zone:
+    if data.endswith(b"\nUTC0\n"):
+        return _named("UTC")
+    from pycron.schedule import zone_files
+
+    rules = zone_files.rules_in(data)
+    if name := zone_files.portable_name(data, real_path):
+        return _named(name)
+    # Other paths are not for looking up, or a crontab could have any file opened.
+    return Zone(path if path == _SYSTEM_ZONE else zone_files.last_rule(data), rules)
+
+
 def default_zone(name: str | None = None) -> Zone:
     """The named zone, else TZ, else the system's."""
-    if chosen := name or os.environ.get("TZ"):
-        return get_zone(chosen)
-    if not os.path.exists(_SYSTEM_ZONE):
-        return get_zone("UTC")
-    _, is_named, linked = os.path.realpath(_SYSTEM_ZONE).rpartition("/zoneinfo/")
-    return get_zone(linked.replace("Etc/UTC", "UTC") if is_named else _SYSTEM_ZONE)
+    if chosen := _bare(name or os.environ.get("TZ", "")):
+        is_file = chosen[0] == "/" and "/zoneinfo/" not in chosen
+        return _in_file(chosen) if is_file else get_zone(chosen)
+    # Docker makes a folder of a mount whose source is missing, and libc then uses UTC.
+    has_zone = os.path.isfile(_SYSTEM_ZONE) and os.path.getsize(_SYSTEM_ZONE)
+    return get_zone(_SYSTEM_ZONE if has_zone else "UTC")
 
 
 def parse_instant(text: str, zone: Zone) -> float:

@@ -1,0 +1,67 @@
+"""POSIX time zone rules, such as `CET-1CEST,M3.5.0,M10.5.0/3`, read as libc reads them."""
+
+import io
+import re
+import struct
+from datetime import date, timedelta
+from zoneinfo import ZoneInfo
+
+_NAME = r"[A-Za-z]{3,20}|<[A-Za-z0-9+-]{3,20}>"
+_MINUTES = r"(?::[0-5]?[0-9]){0,2}"
+_OFFSET = rf"[+-]?(?:[01]?[0-9]|2[0-3]){_MINUTES}"
+_NUMBER = r"[1-9][0-9]?|[12][0-9]{2}|3[0-5][0-9]|36[0-5]"
+_DAY = rf"M(?:0?[1-9]|1[0-2])\.[1-5]\.[0-6]|J0*(?:{_NUMBER})|0*(?:0|{_NUMBER})"
+_CHANGE = rf"(?:{_DAY})(?:/[+-]?[01]?[0-9]{{1,2}}{_MINUTES})?"
+_RULE = re.compile(rf"({_NAME})({_OFFSET})(?:({_NAME})({_OFFSET})?(?:,({_CHANGE}),({_CHANGE}))?)?")
+_US_DATES = ("M3.2.0", "M11.1.0")  # what libc takes when a rule gives none
+_YEARS = range(1969, 2400)
+
+
+def read_rule(text: str) -> ZoneInfo | None:
+    """Each change is listed, since zoneinfo's own reader of rules differs from libc's."""
+    if not (found := _RULE.fullmatch(text)):
+        return None
+    name, offset, summer_name, summer_offset, start, end = found.groups()
+    winter = -_seconds(offset)
+    kinds, changes = [(name, winter)], {}
+    if summer_name:
+        summer = -_seconds(summer_offset) if summer_offset else winter + 3600
+        kinds.append((summer_name, summer))
+        for year in _YEARS:
+            changes[_local_time(end or _US_DATES[1], year) - summer] = 0
+            changes[_local_time(start or _US_DATES[0], year) - winter] = 1
+    return ZoneInfo.from_file(io.BytesIO(_zone_file(kinds, dict(sorted(changes.items())))), text)
+
+
+def _seconds(text: str) -> int:
+    parts = zip(text.lstrip("+-").split(":"), (3600, 60, 1), strict=False)
+    return sum(int(part) * size for part, size in parts) * (-1 if text[0] == "-" else 1)
+
+
+def _local_time(change: str, year: int) -> int:
+    day, _, clock = change.partition("/")
+    return (_date(day, year) - date(1970, 1, 1)).days * 86400 + _seconds(clock or "2")
+
+
+def _date(text: str, year: int) -> date:
+    if text[0] == "J":  # Feb 29 is never counted
+        return (date(1970, 1, 1) + timedelta(int(text[1:]) - 1)).replace(year=year)
+    if text[0] != "M":
+        return date(year, 1, 1) + timedelta(int(text))
+    month, week, weekday = map(int, text[1:].split("."))
+    first = date(year, month, 1)
+    day = first + timedelta((weekday - first.isoweekday()) % 7 + 7 * (week - 1))
+    return day if day.month == month else day - timedelta(7)
+
+
+def _zone_file(kinds: list[tuple[str, int]], changes: dict[int, int]) -> bytes:
+    """In the format of RFC 8536, with an empty first block."""
+    names = records = b""
+    for is_summer, (name, offset) in enumerate(kinds):
+        records += struct.pack(">lBB", offset, is_summer, len(names))
+        names += name.strip("<>").encode() + b"\0"
+    header = struct.Struct(">5s27x3l")
+    headers = header.pack(b"TZif2", 0, 0, 0)
+    headers += header.pack(b"TZif2", len(changes), len(kinds), len(names))
+    instants = struct.pack(f">{len(changes)}q", *changes)
+    return headers + instants + bytes(changes.values()) + records + names + b"\n\n"
