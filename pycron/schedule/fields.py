@@ -61,6 +61,11 @@ def values_of(mask: int) -> list[int]:
     return [value for value in range(mask.bit_length()) if mask >> value & 1]
 
 
+def spelled(mask: int) -> str:
+    starts, ends = values_of(mask & ~(mask << 1)), values_of(mask & ~(mask >> 1))
+    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(starts, ends, strict=True))
+
+
 @lru_cache(maxsize=1024)
 def parse_field(text: str, unit: Unit, seed: str = "") -> Field:
     """`seed` fixes the values that `H` and `~` pick."""

@@ -10,7 +10,7 @@ from pycron.errors import PycronError, suggest
 from pycron.schedule import fields
 from pycron.schedule.cron import Cron
 from pycron.schedule.days import ALL_DAYS, ALL_WEEKDAYS, Days
-from pycron.schedule.fields import Field, Unit, has_spread, parse_field, values_of
+from pycron.schedule.fields import Field, Unit, has_spread, parse_field, spelled
 from pycron.schedule.hints import WEEKDAY_NUMBER, eventbridge_hint, layout_hint, name_weekdays
 from pycron.schedule.readings import read_as
 from pycron.schedule.triggers import After, At, Delay, Every, Manual, Never, Reboot, Schedule
@@ -115,14 +115,14 @@ def _field_warnings(
         return
     if mask and unit is fields.MONTH_DAY and re.fullmatch(r"\*/[0-9]+", word):
         return  # every nth day, from whichever day it counts
-    read = "every value" if mask.bit_count() == unit.width else _spelled(mask) or "no value"
+    read = "every value" if mask.bit_count() == unit.width else spelled(mask) or "no value"
     if not mask:
         read = "other days" if field.specials else f"{read}, so it matches nothing"
     hint = f"write plain values from {unit.low} to {unit.low + unit.width - 1}"
     if meant and meant.specials:
         hint = f"`pycron run` reads {word} in full"
     elif meant:
-        hint = f"if you meant {_spelled(meant.mask)}, write that"
+        hint = f"if you meant {spelled(meant.mask)}, write that"
     yield FieldError(f"{program} reads the {unit.name} '{word}' as {read}", hint, position)
 
 
@@ -136,11 +136,6 @@ def _layout_warnings(
     if len(words) == 6 and words[5] == "?":
         message = f"{program} reads the first of six fields as the minute, and the last as the year"
         yield FieldError(message, f"for seconds first, write {' '.join(words)} *", 5)
-
-
-def _spelled(mask: int) -> str:
-    starts, ends = values_of(mask & ~(mask << 1)), values_of(mask & ~(mask >> 1))
-    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(starts, ends, strict=True))
 
 
 @lru_cache(maxsize=1024)

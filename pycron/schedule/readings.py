@@ -14,6 +14,7 @@ from pycron.schedule.fields import (
     WEEKDAY,
     YEAR,
     Field,
+    Special,
     Unit,
     parse_field,
     parse_value,
@@ -106,7 +107,8 @@ def _supercronic(text: str, unit: Unit, seed: str) -> Field | None:
     if unit is YEAR or not parts:
         return parse_field(",".join(parts), unit, seed)
     highest = 6 if unit is WEEKDAY else unit.high
-    mask, specials = 0, set()
+    mask = 0
+    specials: set[Special] = set()
     for part in parts:
         if unit is WEEKDAY:
             part = re.sub(r"(?<![0-9/#])(0[0-7]|7)(?![0-9])", "0", part)
