@@ -10,9 +10,11 @@ from pycron.config.load import Loaded, Loader, parse_texts
 from pycron.config.problems import Problem
 from pycron.model.job import Job
 from pycron.schedule.cron import Cron
-from pycron.schedule.days import ALL_DAYS, Month
+from pycron.schedule.days import Month
 from pycron.schedule.describe import describe
 from pycron.schedule.fields import values_of
+from pycron.schedule.respell import respell
+from pycron.schedule.triggers import Never
 
 # A day field's meaning depends only on a month's length and on the weekday that it starts on.
 _MONTH_SHAPES = [(length, weekday) for length in range(28, 32) for weekday in range(7)]
@@ -97,18 +99,11 @@ def _rewrite(theirs: Job, ours: Job | None, source: Source) -> str:
 
 
 def _native_schedule(job: Job) -> str:
+    if isinstance(job.schedule, Never):
+        return "@manual"
     if not isinstance(cron := job.schedule, Cron) or job.trigger.startswith("@"):
         return job.trigger
     words = job.trigger.replace("?", "*").split()
     if len(words) == 6:
         words.insert(0, "0")
-    day, weekday = (2, 4) if len(words) == 5 else (3, 5)
-    days = cron.days
-    # A leading star means "both must match" here, so spell out what must stand on its own.
-    if "*/" in words[day] and (days.either or not days.day.mask & 2):
-        words[day] = ",".join(map(str, values_of(days.day.mask)))
-    if days.either and words[weekday][0] == "*":
-        words[weekday] = ",".join(map(str, values_of(days.weekday.mask)))
-    if not days.either and "*" not in words[day][0] + words[weekday][0]:
-        words[day if days.day.mask == ALL_DAYS else weekday] = "*"
-    return " ".join(words)
+    return respell(cron, words)

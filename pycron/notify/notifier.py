@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from pycron.config.sender import address_variable
 from pycron.core.actions import Ping
 from pycron.environment import Environments
 from pycron.errors import PycronError
@@ -49,7 +50,7 @@ class Notifier:
             self._send("Sentry event", job, 0, build, _SENTRY_TRIES)
 
     def _mail(self, run: Run, job: Job, output: bytes) -> None:
-        recipients, mistyped = mail.read_recipients(job.variables["MAILTO"])
+        recipients, mistyped = mail.read_recipients(address_variable(job, "MAILTO"))
         if mistyped or not recipients:
             left_out = " ".join(mistyped) or job.variables["MAILTO"]
             hint = "pycron can only take plain addresses, such as ops@example.org"

@@ -7,10 +7,14 @@ from collections.abc import Iterator
 
 import psutil
 
+from pycron.schedule.zones import without_quotes
+
 
 def given_variables() -> dict[str, str]:
     """Without the LC_CTYPE that Python sets for itself when it starts in the C locale."""
     variables = dict(os.environ)
+    if "TZ" in variables:  # libc would take a quoted name for UTC
+        variables["TZ"] = without_quotes(variables["TZ"].strip())
     if variables.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
         with contextlib.suppress(psutil.Error, OSError):
             at_exec = psutil.Process().environ()
