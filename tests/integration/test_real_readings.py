@@ -70,10 +70,12 @@ def test_busybox_fills_in_the_same_fields(tmp_path):
         "-c",
         tmp_path,
     ):
-        until(lambda: "entry:END" in (tmp_path / "log").read_text())
+        until(lambda: (tmp_path / "log").read_text().count("entry:") > len(expressions))
     compared = 0
-    log = (tmp_path / "log").read_text()
-    for expression, printed in re.findall(r"entry:(.*) :\n((?:[01]+\n){5})", log):
+    entries = re.split(r".*entry:.*\n", (tmp_path / "log").read_text())[1:]
+    for expression, printed in zip(expressions, entries, strict=False):
+        if "parse error" in printed:
+            continue  # it does not print what it made of that field
         minutes, hours, days, months, weekdays = (int(bits[::-1], 2) for bits in printed.split())
         if re.search(r"(^|[,-])0+\b", expression.split()[3]):
             continue  # for month 0 it writes outside its table
