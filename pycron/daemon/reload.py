@@ -16,7 +16,7 @@ from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker
 from pycron.process.poller import Poller
 from pycron.process.spawn import SHORTAGES
-from pycron.schedule.zones import DAY, default_zone, get_zone
+from pycron.schedule.zones import DAY, default_zone
 
 # After one of these, the files are read again though they look the same.
 _PASSING_FAULTS = {*SHORTAGES, errno.ENOENT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT}
@@ -88,7 +88,6 @@ class Reloader:
             poller.post(partial(on_load, jobs, loaded))
 
     def _read_zone_again(self) -> None:
-        get_zone.cache_clear()
         zone, old, now = default_zone(self._settings.tz), self.loader.zone, int(time.time())
         year = range(now, now + 366 * DAY, DAY)
         if zone.name != old.name or any(zone.offset(day) != old.offset(day) for day in year):

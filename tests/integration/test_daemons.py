@@ -114,6 +114,16 @@ def test_a_second_daemon_is_refused_whatever_its_state_directory(box):
     assert is_gone(pid)
 
 
+def test_a_users_daemon_is_refused_while_roots_runs(box, public_pycron):
+    shell(box, "cron start")
+    box.adopt(int(box.read("root/var/run/crond.pid")))
+    (box.folder / "theirs").mkdir(0o777)
+    (box.folder / "theirs").chmod(0o777)
+    box.python, box.env["PYCRON_STATE_DIR"] = public_pycron, str(box.folder / "theirs/state")
+    said = box.run("compat", "cron", "-f", user=54321, expect=1, timeout=10).stderr
+    assert "already running" in said
+
+
 def test_service_works_where_no_pid_file_can_be_written(box):
     box.write("root/var/run", "not a folder")
     shell(box, "root/etc/init.d/cron start")
