@@ -54,8 +54,8 @@ class Launcher:
                 ours[RESULT], theirs[RESULT] = os.pipe()
             self._keep_spare_descriptors(theirs[STDERR])
             if process.identity:
-                for descriptor in theirs.values():  # or it could not open /dev/stdout
-                    os.fchown(descriptor, process.identity.uid, -1)
+                for descriptor in theirs.values():
+                    _hand_over(descriptor, process.identity.uid)
             self._tagger.put_on(marker)
             return Started(self._start(process, marker, theirs), ours)
         except BaseException:
@@ -110,6 +110,14 @@ class Launcher:
         if process.nice:
             argv = [_system_program("nice"), "-n", str(process.nice), *argv]
         return ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh", *argv] if steps else argv
+
+
+def _hand_over(pipe: int, uid: int) -> None:
+    """Without this, another user's job could not open /dev/stdout."""
+    try:
+        os.fchown(pipe, uid, -1)
+    except PermissionError:  # no CAP_CHOWN; a pipe has no path that a third user can reach
+        os.fchmod(pipe, 0o666)
 
 
 def discard_from(pipe: int) -> None:

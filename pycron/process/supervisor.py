@@ -52,6 +52,7 @@ class Supervisor(EverySecond):
         self._launcher, self._terminator = Launcher(), Terminator(poller.post_failure)
         self.capacity = self._launcher.capacity
         self.oom = OomWatch()
+        self.on_orphan: Callable[[int, int], None] = lambda pid, status: None
         self._by_pid: dict[int, Child] = {}
         self._adopted: dict[Child, Callable[[], bool]] = {}
         self._paused: set[tuple[Child, int]] = set()
@@ -96,10 +97,11 @@ class Supervisor(EverySecond):
                 return
             if not pid:
                 return
-            # Any other pid is an orphan that came to us as PID 1.
             if child := self._by_pid.pop(pid, None):
                 child.exit = _exit_of(status, usage, own_peak)
                 self._finish_if_over(child)
+            else:  # it came to us as PID 1
+                self.on_orphan(pid, status)
 
     def deadline(self, now: Now) -> float:
         if self._paused:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from psutil import Process
 
 from pycron.clock import NEVER
+from pycron.process.signalling import signal_as_owners
 from pycron.process.tree import Census, is_alive
 
 _ROUND_SECONDS = 0.03
@@ -53,6 +54,7 @@ class _Target:
             with contextlib.suppress(OSError):
                 if os.getpgid(process.pid) not in groups:
                     os.kill(process.pid, number)
+        signal_as_owners(number, [each.pid for each in self._members] or [self._pid], groups)
 
 
 class Terminator:

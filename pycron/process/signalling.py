@@ -1,0 +1,48 @@
+"""Signalling another user's processes, when a container has taken CAP_KILL away from root."""
+
+import contextlib
+import os
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable
+
+import psutil
+
+
+def signal_as_owners(number: int, pids: Iterable[int], groups: set[int]) -> None:
+    """Reach those of `pids` that refuse us. One whose group is in `groups` is reached by that."""
+    targets: dict[tuple[int, int], set[int]] = defaultdict(set)
+    for pid in pids if os.geteuid() == 0 else ():
+        with contextlib.suppress(OSError, psutil.Error):
+            if _refuses_us(pid):
+                process, group = psutil.Process(pid), os.getpgid(pid)
+                owner = process.uids().real, process.gids().real
+                targets[owner].add(-group if group in groups else pid)
+    for (uid, gid), theirs in targets.items():
+        with contextlib.suppress(OSError):  # the next round tries again
+            _kill_as(uid, gid, number, theirs)
+
+
+def _refuses_us(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        return True
+    return False
+
+
+def _kill_as(uid: int, gid: int, number: int, targets: set[int]) -> None:
+    """In a child, since a change of user would apply to every thread of the scheduler."""
+    child = subprocess.Popen(
+        ["/bin/sh", "-c", f'for each; do kill -{number:d} "$each"; done', "sh", *map(str, targets)],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={},
+        cwd="/",
+        start_new_session=True,
+        user=uid,
+        group=gid,
+        extra_groups=[],
+    )
+    child.returncode = 0  # the supervisor reaps it
