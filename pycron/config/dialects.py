@@ -20,6 +20,7 @@ class Dialect(NamedTuple):
     starts_in: Literal["named-home", "home", "scheduler"] = "named-home"
     overlap: Overlap = Overlap.ALLOW
     survives_bad_lines: bool = False
+    shares_environment: bool = False  # with the jobs of other users
 
 
 PYCRON = Dialect("pycron")
@@ -34,6 +35,7 @@ _OTHERS = (
         syntax=Syntax(sixth_field=None, day_rule="full", days_step_from_zero=True),
         percent="literal",
         joins_lines=True,
+        shares_environment=True,
         only_variables=("SHELL", "PATH", "MAILTO"),
         reads_cron_tz=False,
         overlap=Overlap.SKIP,
