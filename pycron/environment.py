@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from pycron.config.accounts import current_user, find_account
+from pycron.config.dialects import DIALECTS
 from pycron.config.patience import patiently
 from pycron.config.pipefail import pipefail_shell
 from pycron.config.secret_files import given_credential, read_credential, read_secrets_dir
@@ -93,7 +94,7 @@ class Environments:
         self._given = given_variables()
         self._secrets = set(CREDENTIALS)
         self._credentials = _own_credentials(credentials)
-        self._known: dict[tuple[int, str | None, str], tuple[object, Setting]] = {}
+        self._known: dict[tuple[int, str | None, str, bool], tuple[object, Setting]] = {}
 
     def reset(self, jobs: Iterable[Job]) -> None:
         self._known.clear()
@@ -171,7 +172,7 @@ class Environments:
 
     def for_helper(self, argv: Sequence[str], user: str | None = None) -> Process:
         """One of pycron's own programs."""
-        setting = self._build({}, user, "scheduler")
+        setting = self._build({}, user, "scheduler", self._keep_env)
         return Process(argv=argv, variables=setting.variables, identity=setting.identity)
 
     def _pwd(self, directory: str) -> dict[bytes, bytes]:
@@ -190,7 +191,8 @@ class Environments:
             self._known.clear()
 
     def _of(self, job: Job) -> Setting:
-        key = id(job.variables), job.options.user, job.origin.starts_in
+        keep_env = self._keep_env or DIALECTS[job.origin.dialect].shares_environment
+        key = id(job.variables), job.options.user, job.origin.starts_in, keep_env
         if key not in self._known:
             if len(self._known) >= 64:
                 self._known.clear()
@@ -198,7 +200,9 @@ class Environments:
             self._known[key] = job.variables, self._build(job.variables, *key[1:])
         return self._known[key][1]
 
-    def _build(self, own: Mapping[str, str], user: str | None, starts_in: str) -> Setting:
+    def _build(
+        self, own: Mapping[str, str], user: str | None, starts_in: str, keep_env: bool
+    ) -> Setting:
         account = find_account(user or (current_user() if starts_in == "home" else ""))
         if user and not account and user != str(os.geteuid()):
             raise PycronError(f"unknown user '{user}'")
@@ -207,7 +211,7 @@ class Environments:
         if account and account.pw_uid != os.geteuid():
             groups = os.getgrouplist(account.pw_name, account.pw_gid)
             identity = Identity(account.pw_uid, account.pw_gid, groups)
-            if not self._keep_env:
+            if not keep_env:
                 variables = {
                     name: value
                     for name, value in variables.items()
