@@ -1,0 +1,117 @@
+"""Folders such as /etc/cron.daily, whose table went away with the package that we replace."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pycron.config.builder import Source
+
+ANACRONTAB = "/etc/anacrontab"
+_ANACRON = "/usr/sbin/anacron"
+_LIKE_ANACRON = "catch-up=latest overlap=skip"
+_PATH = "/usr/local/sbin:/usr/local/bin:/sbin:/bin:/usr/sbin:/usr/bin"
+_SCRIPT = re.compile(r"(?!.*\.(rpm\w+|dpkg-\w+|swp|cfsaved)$)\w[\w.+@-]*", re.ASCII)
+_ANACRON_JOB = re.compile(r"\s*(@\w+|\d{1,6})\s+(\d{1,6})\s+\S+\s+(\S.*)", re.ASCII)
+_ANACRON_DAYS = {
+    **dict.fromkeys(("1", "@daily"), "* * *"),
+    **dict.fromkeys(("7", "@weekly"), "* * 0"),
+    "@monthly": "1 * *",
+    **dict.fromkeys(("@yearly", "@annually"), "1 1 *"),
+}
+
+
+class Period(NamedTuple):
+    """One line of a package's table."""
+
+    folder: str
+    schedule: str
+    unless: Sequence[str] = ()  # if one of these files is there, it decides
+    options: str = ""
+
+
+class Supplied(NamedTuple):
+    """A crontab that is in no file. Its source is the folder that it runs."""
+
+    source: Source
+    text: str
+
+
+_DEBIAN = ("/etc/crontab", _ANACRON)
+_CRONIE = (ANACRONTAB, "/etc/cron.d/dailyjobs")
+_ALPINE = ("/etc/crontabs/root", "/var/spool/cron/crontabs/root")
+PERIODS = {
+    "debian": (
+        Period("/etc/cron.hourly", "17 * * * *", ["/etc/crontab"]),
+        Period("/etc/cron.daily", "25 6 * * *", _DEBIAN),
+        Period("/etc/cron.weekly", "47 6 * * 7", _DEBIAN),
+        Period("/etc/cron.monthly", "52 6 1 * *", _DEBIAN),
+    ),
+    "cronie": (
+        Period("/etc/cron.hourly", "1 * * * *", ["/etc/cron.d/0hourly"]),
+        Period("/etc/cron.daily", "5 3 * * *", _CRONIE, _LIKE_ANACRON),
+        Period("/etc/cron.weekly", "25 3 * * 0", _CRONIE, _LIKE_ANACRON),
+        Period("/etc/cron.monthly", "45 3 1 * *", _CRONIE, _LIKE_ANACRON),
+    ),
+    "busybox": (
+        Period("/etc/periodic/15min", "*/15 * * * *", _ALPINE),
+        Period("/etc/periodic/hourly", "0 * * * *", _ALPINE),
+        Period("/etc/periodic/daily", "0 2 * * *", _ALPINE),
+        Period("/etc/periodic/weekly", "0 3 * * 6", _ALPINE),
+        Period("/etc/periodic/monthly", "0 5 1 * *", _ALPINE),
+    ),
+}
+
+
+def supply(period: Period, root: str, dialect: str) -> Supplied | None:
+    """The line for a folder, if it holds a script and no table decides."""
+    folder = root + period.folder
+    if any(os.path.lexists(root + table) for table in period.unless):
+        return None
+    if not (scripts := _scripts_in(folder)):
+        return None
+    if shutil.which("run-parts", path=_PATH):
+        command = f"run-parts {shlex.quote(folder)}"  # no flag is common to all three of them
+    else:  # Red Hat's leaves with cronie
+        command = f'for each in {shlex.join(scripts)}; do "$each" || code=$?; done; exit $code'
+    if dialect != "busybox":
+        command = f"cd / && {command}".replace("%", r"\%")
+    name = period.folder.removeprefix("/etc/").replace("/", ".")
+    text = f"# pycron: name={name} {period.options}\n{period.schedule} root {command}\n"
+    return Supplied(Source(folder, system=True, discovered=True), text)
+
+
+def _scripts_in(folder: str) -> list[str]:
+    try:
+        names = sorted(filter(_SCRIPT.fullmatch, os.listdir(folder)))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    paths = (os.path.join(folder, name) for name in names)
+    return [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)]
+
+
+def lacks_anacron(root: str) -> bool:
+    """Whether there is an anacrontab that no anacron will read."""
+    return os.path.lexists(root + ANACRONTAB) and not os.path.exists(root + _ANACRON)
+
+
+def from_anacrontab(text: str) -> str:
+    """As a system crontab. A line that is not understood is left for its reader to refuse."""
+    hours = re.findall(r"(?m)^\s*START_HOURS_RANGE\s*=\s*(\d{1,2})-", text)
+    first_hour = int(hours[-1]) if hours else 0
+    lines = [_from_anacron(line, first_hour) for line in text.replace("\\\n", "").split("\n")]
+    if lines[0].strip()[:1] in ("", "#"):  # so that the lines keep their numbers
+        del lines[0]
+    return "\n".join([f"# pycron-defaults: {_LIKE_ANACRON}", *lines])
+
+
+def _from_anacron(line: str, first_hour: int) -> str:
+    if not (job := _ANACRON_JOB.fullmatch(line)):
+        return line
+    period, delay, command = job.groups()
+    hour, minute = divmod(first_hour * 60 + int(delay), 60)
+    days = _ANACRON_DAYS.get(period)
+    schedule = f"{minute} {hour % 24} {days}" if days else f"@every {period}d"
+    return f"{schedule} root " + command.replace("%", r"\%")
