@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+from pycron.config import periodic
 from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Source
 from pycron.config.patience import PATIENCE, patiently
@@ -51,7 +52,7 @@ class Missing(NamedTuple):
     kind: str = "file"
 
 
-Found = File | Folder | Missing | Skipped
+Found = File | Folder | Missing | Skipped | periodic.Supplied
 
 
 def missing(path: str, error: OSError, kind: str = "file") -> Missing:
@@ -96,6 +97,8 @@ class Finder:
             if self._settings.dialect != "busybox":
                 yield from self._find_system()
             yield from self._find_spools()
+            if os.geteuid() == 0 and not self._settings.spool:
+                yield from self._find_periodic()
 
     def look_at(self, source: Source, *, is_named: bool = False) -> File | Missing | Skipped:
         path = source.path
@@ -164,6 +167,23 @@ class Finder:
                 yield self.look_at(Source(path, owner=user, discovered=True))
             else:
                 yield Skipped(path, f"this scheduler cannot run jobs as a user named {user}")
+
+    def _find_periodic(self) -> Iterator[Found]:
+        dialect, root = self._settings.dialect, rooted("")
+        for period in periodic.PERIODS.get(dialect, ()):
+            folder, supply = rooted(period.folder), partial(periodic.supply, period, root, dialect)
+            try:
+                if supplied := patiently(folder, supply, self.patience):
+                    yield supplied
+            except OSError as error:
+                yield missing(folder, error, "folder")
+        if dialect == "cronie":
+            table = rooted(periodic.ANACRONTAB)
+            try:
+                if patiently(table, partial(periodic.lacks_anacron, root), self.patience):
+                    yield self.look_at(Source(table, system=True, discovered=True))
+            except OSError as error:
+                yield missing(table, error)
 
     def was_deleted(self, path: str) -> bool:
         """Whether it is gone from a folder that is still there."""

@@ -21,7 +21,9 @@ from pycron.config.discover import (
     rooted,
 )
 from pycron.config.patience import PATIENCE, patiently
+from pycron.config.periodic import ANACRONTAB, Supplied, from_anacrontab
 from pycron.config.problems import Problem
+from pycron.config.shell_choice import busybox_shell
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.settings import Settings
@@ -51,6 +53,8 @@ class Files:
         is_debian = settings.discover and settings.dialect == "debian"
         self._environment_file = rooted("/etc/environment") if is_debian else None
         self.environment: dict[str, str] = {}
+        if settings.discover and settings.dialect == "busybox":
+            self.environment["SHELL"] = busybox_shell()
         self._last_good: dict[Source, bytes] = {}
         self._read_once: dict[str, tuple[File, str]] = {}
         self._mounts: dict[str, str] = {}  # of each folder, when it last held anything
@@ -78,6 +82,8 @@ class Files:
                 self._read_environment(found, reading)
             elif isinstance(found, File):
                 self._read_file(found, reading)
+            elif isinstance(found, Supplied):
+                reading.texts[found.source] = found.text
             elif isinstance(found, Folder):
                 self._check_mount(found, reading)
             elif isinstance(found, Missing):
@@ -127,7 +133,9 @@ class Files:
         if source.path in self._read_once:
             return self._read_once[source.path][1]
         read = partial(_read_text, source, must_be_regular=True)
-        return patiently(source.path, read, self._finder.patience)
+        text = patiently(source.path, read, self._finder.patience)
+        is_anacrons = source.discovered and source.path == rooted(ANACRONTAB)
+        return from_anacrontab(text) if is_anacrons else text
 
     def _check_mount(self, folder: Folder, reading: Reading) -> None:
         path = folder.path
@@ -199,7 +207,7 @@ class Files:
 
 
 def _path_of(found: Found) -> str:
-    return found.source.path if isinstance(found, File) else found.path
+    return found.source.path if isinstance(found, File | Supplied) else found.path
 
 
 def read_text(source: Source) -> str:
