@@ -14,7 +14,13 @@ _SWITCHES = (
     *("debug", "quiet", "json", "version", "test", "inotify", "no-reap", "overlapping"),
     *("split-logs", "passthrough-logs"),
 )
-_VALUES = ("prometheus-listen-address", "sentry-dsn", "sentry-environment", "sentry-release")
+_VALUES = (
+    "prometheus-listen-address",
+    "sentry-dsn",
+    "sentry-environment",
+    "sentry-release",
+    "sentryDsn",
+)
 _USAGE = f"usage: supercronic [OPTIONS] CRONTAB, with any of -{' -'.join(_SWITCHES + _VALUES)}"
 _METRICS_PORT = 9746
 
@@ -53,7 +59,7 @@ def supercronic(words: list[str]) -> dict[str, Any]:
         "grace": FOREVER,
         "log_style": "supercronic",
         "log_format": "json" if flags.get("json") else "logfmt",
-        "log_level": "debug" if flags.get("debug") else "warning" if flags.get("quiet") else "info",
+        "log_level": "warning" if flags.get("quiet") else "debug" if flags.get("debug") else "info",
         "split_logs": flags.get("split-logs", False),
         "passthrough": flags.get("passthrough-logs", False),
         "defaults": {"overlap": "allow"} if flags.get("overlapping") else {},
@@ -70,6 +76,7 @@ def supercronic(words: list[str]) -> dict[str, Any]:
 
 
 def _sentry(flags: dict[str, Any]) -> dict[str, str] | None:
+    flags = {**flags, "sentry-dsn": flags.get("sentry-dsn") or flags.get("sentryDsn")}
     keys = ("dsn", "environment", "release")
     values = {
         key: flags.get(f"sentry-{key}") or os.environ.get(f"SENTRY_{key.upper()}") for key in keys
@@ -81,8 +88,8 @@ def _sentry(flags: dict[str, Any]) -> dict[str, str] | None:
 
 def _test(settings: Settings) -> NoReturn:
     from pycron.config.load import Loader
-    from pycron.daemon.log import SupercronicLog
     from pycron.daemon.logfile import LogFile
+    from pycron.daemon.supercronic_log import SupercronicLog
 
     loader = Loader(settings)
     loaded = loader.load(int(time.time()))

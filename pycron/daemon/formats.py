@@ -137,3 +137,18 @@ def _escaped(lines: bytes) -> bytes:
     # A NUL, which is escaped by now, keeps a backslash and an n from looking like a newline.
     text = _quoted(decode(lines))[1:-1].replace("\\\\", "\0")
     return text.replace("\\n", "\n").replace("\0", "\\\\").encode()
+
+
+def go_time(zone: Zone, at: int) -> str:
+    """As Go prints a time."""
+    return f"{zone.local(at):%Y-%m-%d %H:%M:%S %z %Z}"
+
+
+def go_duration(seconds: float) -> str:
+    """As Go prints a duration, to the millisecond."""
+    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    hours, minutes = divmod(minutes, 60)
+    if not (hours or minutes) and 0 < milliseconds < 1000:
+        return f"{milliseconds}ms"
+    larger = f"{hours}h{minutes}m" if hours else f"{minutes}m" if minutes else ""
+    return f"{larger}{milliseconds / 1000:g}s"

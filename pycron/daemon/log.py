@@ -1,9 +1,10 @@
-"""What the scheduler says, in its own words or in supercronic's."""
+"""What the scheduler says."""
 
 import atexit
+import signal
 import sys
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
@@ -15,16 +16,15 @@ from pycron.daemon import formats
 from pycron.daemon.backpressure import Backpressure, Delay
 from pycron.daemon.logfile import LogFile
 from pycron.daemon.strays import Strays
-from pycron.model.history import Entry, Note, describe_ending, describe_failure
+from pycron.model.history import Entry, Note, describe_ending
 from pycron.model.job import Job
 from pycron.model.output import STDERR, STREAM_NAMES
-from pycron.model.run import FAILURES, NOT_RUN, SKIPPED, SUCCEEDED, Run
+from pycron.model.run import FAILURES, NOT_RUN, SUCCEEDED, Run
 from pycron.model.settings import Settings
 from pycron.part import Part
 from pycron.schedule.describe import describe
 from pycron.schedule.zones import Zone
 from pycron.text import plural, valid, wants_colour
-from pycron.units import rough_duration
 
 _LEVELS = {"debug": 0, "info": 1, "warning": 2, "error": 3}
 _REPEAT_SECONDS = 60
@@ -110,6 +110,12 @@ class Log(Part):
             fields = {"event": "job", "job": job.name, "schedule": job.trigger, "next": upcoming}
             self.say("info", words + (f"; next at {upcoming}" if upcoming else ""), fields)
 
+    def signalled(self, number: signal.Signals) -> None:
+        """For other styles: the scheduler's own notes tell of a stop or a reload."""
+
+    def reaped(self, pid: int, status: int) -> None:
+        """For other styles: an orphan's end is no news."""
+
     def waiting(self, news: Waiting) -> None:
         self.say("debug", str(news.run.waited), {"job": news.run.job, "run": news.run.id})
 
@@ -190,63 +196,3 @@ class Log(Part):
         self.flush()
         for file in self._files:
             file.close(deadline)
-
-
-class SupercronicLog(Log):
-    """The messages and keys that supercronic's users match on."""
-
-    def _choose_format(self, zone: Zone) -> formats.Format:
-        self._positions: dict[str, int] = {}
-        self._starts: Counter[str] = Counter()
-        self._live: dict[int, tuple[int, Run]] = {}
-        is_json = self._settings.log_format == "json"
-        return formats.LogrusJson(zone) if is_json else formats.LogrusText(zone)
-
-    def _file_for(self, level: str) -> LogFile:
-        is_routine = level in ("debug", "info", "output")
-        return self._stdout if self._settings.split_logs and is_routine else self._stderr
-
-    def _fields(self, run: Run, job: Job) -> dict[str, Any]:
-        return {
-            "iteration": self._live[run.id][0] if run.id in self._live else self._starts[job.name],
-            "job.command": job.shown_command,
-            "job.position": self._positions.get(job.name, -1),
-            "job.schedule": job.trigger,
-        }
-
-    def loaded(self, jobs: Mapping[str, Job]) -> None:
-        self._positions = {name: position for position, name in enumerate(jobs)}
-        self._starts = Counter({name: n for name, n in self._starts.items() if name in jobs})
-        self._forget_what_may_repeat()
-        for path in self._settings.paths:
-            self.say("info", f"read crontab: {path}")
-
-    def started(self, start: Start, pid: int) -> None:
-        run, job = start.run, start.job
-        self._live[run.id] = self._starts[job.name], run
-        if not run.is_task:
-            self._starts[job.name] += 1
-        self.say("info", "starting", self._fields(run, job))
-        self._warn_of_overlap(start)
-
-    def finished(self, entry: Entry, job: Job | None) -> None:
-        run = entry.run
-        if job is None:
-            self._live.pop(run.id, None)
-            return
-        earlier = [live for _, live in self._live.values() if live.job == run.job]
-        if run.state == SUCCEEDED:
-            self.say("info", "job succeeded", self._fields(run, job))
-        elif run.state == SKIPPED and earlier:
-            since = earlier[0].started_at or 0
-            elapsed = rough_duration(time.time() - since)
-            message = f"not starting: job is still running since {job.zone.iso(since)}"
-            self.say("warning", f"{message} ({elapsed} elapsed)", self._fields(earlier[0], job))
-        elif run.state in NOT_RUN:
-            self.say("warning", f"not starting: {run.reason}", self._fields(run, job))
-        else:
-            self.say("error", describe_failure(run), self._fields(run, job))
-        self._live.pop(run.id, None)
-
-    def _output_fields(self, run: Run, job: Job, stream: int) -> dict[str, Any]:
-        return {"channel": STREAM_NAMES[stream], **self._fields(run, job)}

@@ -1,0 +1,191 @@
+"""The log in supercronic's words: the messages and keys that its users match on."""
+
+import os
+import signal
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pycron.clock import NEVER, Now
+from pycron.config.problems import Problem
+from pycron.core.actions import Start
+from pycron.daemon import formats, signals
+from pycron.daemon.log import Log
+from pycron.daemon.logfile import LogFile
+from pycron.model.history import Entry, describe_failure
+from pycron.model.job import Job
+from pycron.model.options import Overlap
+from pycron.model.output import STREAM_NAMES
+from pycron.model.run import NOT_RUN, SKIPPED, SUCCEEDED, Cause, Run
+from pycron.schedule.cron import Cron
+from pycron.schedule.zones import Zone
+
+_SIGNAL_WORDS = {
+    signal.SIGTERM: "terminated",
+    signal.SIGINT: "interrupt",
+    signal.SIGQUIT: "quit",
+    signal.SIGHUP: "hangup",
+    signal.SIGUSR2: "user defined signal 2",
+}
+
+
+@dataclass(slots=True)
+class _Live:
+    """A run that has started, and the slots that it may outlast."""
+
+    run: Run
+    job: Job
+    iteration: int
+    since: int
+    first_slot: float
+    next_slot: float
+
+
+def _slot_after(job: Job, at: float) -> float:
+    is_timed = isinstance(job.schedule, Cron) and job.options.enabled
+    return (job.schedule.next_after(int(at)) if is_timed else None) or NEVER
+
+
+class SupercronicLog(Log):
+    """It watches the slots of running jobs itself, since a scheduler that is stopping does not."""
+
+    def _choose_format(self, zone: Zone) -> formats.Format:
+        self._jobs: Mapping[str, Job] = {}
+        self._positions: dict[str, int] = {}
+        self._starts: Counter[str] = Counter()
+        self._live: dict[int, _Live] = {}
+        self._nearest_slot = NEVER
+        self._is_stopping = False
+        is_json = self._settings.log_format == "json"
+        return formats.LogrusJson(zone) if is_json else formats.LogrusText(zone)
+
+    def _file_for(self, level: str) -> LogFile:
+        is_routine = level in ("debug", "info", "output")
+        return self._stdout if self._settings.split_logs and is_routine else self._stderr
+
+    def _job_fields(self, job: Job) -> dict[str, Any]:
+        return {
+            "job.command": job.shown_command,
+            "job.position": self._positions.get(job.name, -1),
+            "job.schedule": job.trigger,
+        }
+
+    def _fields(self, run: Run, job: Job) -> dict[str, Any]:
+        live = self._live.get(run.id)
+        iteration = live.iteration if live else self._starts[job.name]
+        return {"iteration": iteration, **self._job_fields(job)}
+
+    def _output_fields(self, run: Run, job: Job, stream: int) -> dict[str, Any]:
+        return {"channel": STREAM_NAMES[stream], **self._fields(run, job)}
+
+    def problem(self, problem: Problem) -> None:
+        if problem.message.startswith("processes will NOT"):
+            self.say("warning", problem.message)
+        else:
+            super().problem(problem)
+
+    def loaded(self, jobs: Mapping[str, Job]) -> None:
+        self._jobs = jobs
+        self._positions = {name: position for position, name in enumerate(jobs)}
+        self._starts = Counter({name: n for name, n in self._starts.items() if name in jobs})
+        self._forget_what_may_repeat()
+        if os.getpid() == 1 and self.may_repeat("once reaping"):
+            self.say("info", "reaping dead processes")
+        for path in self._settings.paths:
+            self.say("info", f"read crontab: {path}")
+        variables = next((job.variables for job in jobs.values()), {})  # the whole file's
+        for name, label in (("SHELL", "shell"), ("CRON_TZ", "TZ")):
+            if name in variables:
+                self.say("info", f"processes will be spawned using {label}: {variables[name]}")
+        for job in jobs.values() if self._settings.log_level == "debug" else ():
+            self.say("debug", f"try parse ({len(job.trigger.split())} fields): '{job.trigger}'")
+            self._say_next(job)
+
+    def _say_next(self, job: Job) -> None:
+        if self._settings.log_level == "debug" and (slot := _slot_after(job, time.time())) < NEVER:
+            message = f"job will run next at {formats.go_time(job.zone, int(slot))}"
+            self.say("debug", message, self._job_fields(job))
+
+    def started(self, start: Start, pid: int) -> None:
+        run, job = start.run, start.job
+        is_on_time = run.cause is Cause.SCHEDULE and run.attempt == 1 and not start.was_queued
+        since = int(run.scheduled_at if is_on_time else time.time())
+        slot = _slot_after(job, time.time())
+        self._live[run.id] = _Live(run, job, self._starts[job.name], since, slot, slot)
+        self._nearest_slot = min(self._nearest_slot, slot)
+        if not run.is_task:
+            self._starts[job.name] += 1
+        self.say("info", "starting", self._fields(run, job))
+        if job.options.overlap is Overlap.ALLOW:
+            self._say_next(job)
+
+    def finished(self, entry: Entry, job: Job | None) -> None:
+        run, now = entry.run, time.time()
+        if live := self._live.get(run.id):
+            self._warn_if_outlasted(live, now)
+        if job and run.state == SUCCEEDED:
+            self.say("info", "job succeeded", self._fields(run, job))
+        elif job and run.state in NOT_RUN:
+            self._say_not_run(run, job, now)
+        elif job:
+            self.say("error", describe_failure(run), self._fields(run, job))
+        self._live.pop(run.id, None)
+        if live and live.job.options.overlap is not Overlap.ALLOW:
+            if live.first_slot < now:
+                late = formats.go_duration(now - live.first_slot)
+                message = f"job took too long to run: it should have started {late} ago"
+                self.say("warning", message, self._job_fields(live.job))
+            self._say_next(live.job)
+
+    def _say_not_run(self, run: Run, job: Job, now: float) -> None:
+        earlier = next((live for live in self._live.values() if live.run.job == run.job), None)
+        if run.state != SKIPPED or not earlier:
+            self.say("warning", f"not starting: {run.reason}", self._fields(run, job))
+        elif run.cause is not Cause.SCHEDULE or earlier.first_slot == NEVER:  # else it is watched
+            self._say_still_running(earlier, int(now))
+
+    def _warn_if_outlasted(self, live: _Live, now: float) -> None:
+        if live.next_slot <= now:
+            self._say_still_running(live, live.next_slot)
+            live.next_slot = _slot_after(live.job, now)
+
+    def _say_still_running(self, live: _Live, at: float) -> None:
+        job = live.job
+        effect = "overlapping jobs" if job.options.overlap is Overlap.ALLOW else "not starting"
+        since, elapsed = formats.go_time(job.zone, live.since), formats.go_duration(at - live.since)
+        message = f"{effect}: job is still running since {since} ({elapsed} elapsed)"
+        self.say("warning", message, self._fields(live.run, job))
+
+    def signalled(self, number: signal.Signals) -> None:
+        effect = "shutting down" if number in signals.STOP else "reloading crontab"
+        self.say("info", f"received {_SIGNAL_WORDS[number]}, {effect}")
+
+    def reaped(self, pid: int, status: int) -> None:
+        if os.getpid() == 1:
+            self.say("warning", f"reaper cleanup: pid={pid}, wstatus={status}")
+
+    def deadline(self, now: Now) -> float:
+        return min(super().deadline(now), now.monotonic_of(self._nearest_slot))
+
+    def work(self, now: Now) -> None:
+        if self._nearest_slot <= now.wall:
+            for live in self._live.values():
+                self._warn_if_outlasted(live, now.wall)
+            self._nearest_slot = min(
+                (each.next_slot for each in self._live.values()), default=NEVER
+            )
+        super().work(now)
+
+    def stop(self, now: Now) -> None:
+        if not self._is_stopping:
+            self._is_stopping = True
+            self.say("info", "waiting for jobs to finish")
+            for job in self._jobs.values() if self._settings.log_level == "debug" else ():
+                self.say("debug", "shutting down", self._job_fields(job))
+
+    def close(self, deadline: float = 0) -> None:
+        if self._is_stopping and self.may_repeat("once exiting"):
+            self.say("info", "exiting")
+        super().close(deadline)
