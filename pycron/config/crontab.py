@@ -158,6 +158,9 @@ class CrontabReader:
             if not re.fullmatch("[0-9]{0,4}", value) or int(value or 0) > 1440:
                 raise PycronError("RANDOM_DELAY is a number of minutes, from 0 to 1440")
             self._defaults = self._defaults._replace(jitter=int(value or 0) * 60.0 or None)
+        elif name == "USER" and dialect.name == "supercronic":
+            hint = "to change a job's user, write '# pycron: user=NAME' above it"
+            report.warn(f"processes will NOT be spawned as USER={value}", hint)
         elif name == "TZ" and value != (zone := self._defaults.tz or self._context.zone.name):
             hint = "to move the schedules too, set CRON_TZ"
             report.warn(f"TZ reaches only the jobs; their schedules stay in {zone}", hint)

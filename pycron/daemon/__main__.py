@@ -11,10 +11,11 @@ from functools import partial
 
 from pycron.daemon import detach, strays
 from pycron.daemon.lifetime import Lifetime
-from pycron.daemon.log import Log, SupercronicLog
+from pycron.daemon.log import Log
 from pycron.daemon.loop import Loop
 from pycron.daemon.reload import Reloader
 from pycron.daemon.service import Service
+from pycron.daemon.supercronic_log import SupercronicLog
 from pycron.errors import PycronError, format_error
 from pycron.journal.ownership import Ownership
 from pycron.journal.schema import check_sqlite

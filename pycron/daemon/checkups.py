@@ -78,7 +78,7 @@ class Checkups(EverySecond):
 
     def close(self, deadline: float) -> None:
         for child in filter(None, (each.child for each in self._rounds)):
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # gone, or no CAP_KILL
                 os.kill(child.pid, signal.SIGKILL)
 
     def _tick(self) -> None:

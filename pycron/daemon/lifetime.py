@@ -61,7 +61,7 @@ class Lifetime(EverySecond):
                 Home(ownership, service.recorder, server, self._users_paths(), self._give_way),
             )
         self.loop = service.loop(parts, service.report_failure)
-        service.signals.on(signals.RELOAD, lambda _: self._reload())
+        service.signals.on(signals.RELOAD, self._reload_on)
         service.signals.on(signals.STOP, self._stop_on)
         service.journal.on_fresh_start = lambda: service.poller.post(self._restate)
 
@@ -124,7 +124,12 @@ class Lifetime(EverySecond):
             self._is_stopping = True
             self.loop.stop()
 
+    def _reload_on(self, number: signal.Signals) -> None:
+        self._service.log.signalled(number)
+        self._reload()
+
     def _stop_on(self, number: signal.Signals) -> None:
+        self._service.log.signalled(number)
         self.loop.stop()
         if not self._is_stopping:
             self._is_stopping, live = True, self._service.runner.live_count

@@ -51,6 +51,7 @@ class Service:
         self.recorder = Recorder(settings, self.poller, log, ownership)
         self.journal = self.recorder.journal
         self.supervisor = Supervisor(self.poller, log.is_congested)
+        self.supervisor.on_orphan = log.reaped
         self.directory = WorkingDirectory(settings.directory, self.recorder.note)
         self.environments = Environments(
             settings.keep_env,
