@@ -2,13 +2,14 @@
 _pycron() {
     local word=${COMP_WORDS[COMP_CWORD]} command=${COMP_WORDS[1]} words=
     if ((COMP_CWORD == 1)); then
-        words='run next check doctor status ls show logs why events ps stats health trigger kill pause resume ack reload submit convert notify-test web nodes install-shims compat --help --version'
+        words='run next check doctor edit status ls show logs why events ps stats health trigger kill pause resume ack reload stop submit convert notify-test web nodes service install-shims compat --help --version'
     elif [[ $word == -* ]]; then
         case $command in
             run) words='--system --tz --dialect --timeout --overlap -o --option --max-parallel --max-tasks --grace --keep-env --state-dir --keep --keep-failures --max-journal-size --log-format --passthrough -q --quiet --debug --notify --notify-command --heartbeat --metrics --web --read-only --redis --cluster --node --tags --accept-tasks --shard --help' ;;
             next) words='-n --count --from --until --file --name --tz --system --dialect --json --help' ;;
             check) words='--strict --compare --from --tz --system --dialect --json --help' ;;
             doctor) words='--system --dialect --state-dir --json --help' ;;
+            edit) words='--system --tz --dialect --state-dir --help' ;;
             status) words='--since --state-dir --redis --cluster --json --help' ;;
             ls) words='-w --watch --names --tz --system --dialect --state-dir --redis --cluster --json --help' ;;
             show) words='--state-dir --redis --cluster --json --help' ;;
@@ -24,11 +25,13 @@ _pycron() {
             resume) words='--all --state-dir --redis --cluster --json --help' ;;
             ack) words='--scheduler --for --state-dir --redis --cluster --json --help' ;;
             reload) words='--state-dir --json --help' ;;
+            stop) words='--now --timeout --state-dir --help' ;;
             submit) words='--batch --wait --priority --at --in --timeout --retries --retry-delay --lock -o --option --tz --state-dir --redis --cluster --json --help' ;;
             convert) words='--system --help' ;;
             notify-test) words='--file --notify --notify-command --system --state-dir --json --help' ;;
             web) words='--link --read-only --state-dir --redis --cluster --help' ;;
             nodes) words='--state-dir --redis --cluster --json --help' ;;
+            service) words='--user --print --force --system --tz --dialect --state-dir --help' ;;
             install-shims) words='--force --crond --help' ;;
             compat) words=' --help' ;;
         esac

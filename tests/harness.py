@@ -44,6 +44,12 @@ def need_namespaces():
         lacking("the right to make PID and mount namespaces")
 
 
+def unpacked(name):
+    """One of the real crons."""
+    found = (ROOT / "build/crons").glob(f"**/*bin/{name}")
+    return next(found, None) or lacking(f"{name}, which .ci/unpack-crons unpacks")
+
+
 def until(check, timeout=20, every=0.1):
     """The first true value of `check`."""
     deadline = time.monotonic() + timeout

@@ -23,6 +23,7 @@ class Dialect(NamedTuple):
     starts_in: Literal["named-home", "home", "scheduler"] = "named-home"
     overlap: Overlap = Overlap.ALLOW
     survives_bad_lines: bool = False
+    shares_environment: bool = False  # with the jobs of other users
 
 
 PYCRON = Dialect("pycron")
@@ -53,6 +54,7 @@ _OTHERS = (
         percent="literal",
         halves_backslashes=False,
         joins_lines=True,
+        shares_environment=True,
         only_variables=("SHELL", "PATH", "MAILTO"),
         overlap=Overlap.SKIP,
     ),

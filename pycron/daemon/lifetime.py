@@ -65,7 +65,7 @@ class Lifetime(EverySecond):
                 Home(ownership, service.recorder, server, self._users_paths(), self._give_way),
             )
         self.loop = service.loop(parts, service.report_failure)
-        service.signals.on(signals.RELOAD, lambda _: self._reload())
+        service.signals.on(signals.RELOAD, self._reload_on)
         service.signals.on(signals.STOP, self._stop_on)
         service.journal.on_fresh_start = lambda: service.poller.post(self._restate)
 
@@ -129,6 +129,10 @@ class Lifetime(EverySecond):
             self._is_stopping = True
             self.loop.stop()
 
+    def _reload_on(self, number: signal.Signals) -> None:
+        self._service.log.signalled(number)
+        self._reload()
+
     def _stop_as_asked(self, request: Message) -> None:
         if not self._is_stopping:  # asking twice must not cut the jobs' grace short
             self._stop(f"`pycron stop` by {one_line(str(request.get('by')))[:100]}")
@@ -136,6 +140,7 @@ class Lifetime(EverySecond):
             self.loop.stop()
 
     def _stop_on(self, number: signal.Signals) -> None:
+        self._service.log.signalled(number)
         self._stop(number.name)
 
     def _stop(self, cause: str) -> None:

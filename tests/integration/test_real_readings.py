@@ -12,7 +12,7 @@ from pycron.config.dialects import DIALECTS
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
 from tests.expressions import generate
-from tests.harness import ROOT, lacking, need_namespaces, need_program, until
+from tests.harness import need_namespaces, need_program, unpacked, until
 
 # The real program sees none of this machine's crontabs, spools, pid files or system log.
 PRIVATELY = """
@@ -20,11 +20,6 @@ mount --bind "$0/etc" /etc && mount -t tmpfs none /var && mount -t tmpfs none /r
 touch "$0/dev/null" && mount --bind /dev/null "$0/dev/null" && mount --rbind "$0/dev" /dev &&
 mkdir -p /var/run /var/spool/cron/crontabs /dev/shm && "$@"
 """
-
-
-def unpacked(name):
-    found = (path for path in (ROOT / "build/crons").glob(f"**/*bin/{name}"))
-    return next(found, None) or lacking(f"{name}, which .ci/unpack-crons unpacks")
 
 
 @contextmanager

@@ -23,7 +23,7 @@ FAULT = Alert(AlertEvent.SCHEDULER, None, None, concern=Concern(Trouble.SCHEDULE
 
 
 def make_alerts(defaults=DEFAULTS):
-    sent, journal = [], SimpleNamespace(batch=SimpleNamespace(outbox={}))
+    sent, journal = [], SimpleNamespace(batch=SimpleNamespace(outbox={}, notes=[]))
     outbox = SimpleNamespace(send=sent.append, warn=pytest.fail)
     return Alerts(outbox, Environments(), journal, None, "n1", defaults), sent
 
