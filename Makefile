@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint reference bench faults simulate mutants
+.PHONY: run test lint reference bench faults simulate mutants images
 
 run: .venv/installed
 	@echo "In another terminal, try: $(BIN)/pycron ls --state-dir .demo"
@@ -19,6 +19,10 @@ lint: .venv/with-test .venv/with-lint
 # The man pages, the completions and the manual's tables of flags and options.
 reference: .venv/with-test
 	$(BIN)/python man/generate.py
+
+# Builds examples/images and sees a job run in each. Needs root, buildah and debootstrap.
+images:
+	$(PYTHON) examples/images/run.py $(ARGS)
 
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
