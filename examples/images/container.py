@@ -32,10 +32,11 @@ class Container:
     def __init__(self, root: Path, config: dict, log: Path) -> None:
         self.root = root
         uid, gid, home = _account(root, config.get("User") or "root")
+        # The host's programs find the command on PATH: BusyBox's own env may prefer its applets.
         self._enter = [
+            *("env", "-i", f"HOME={home}", *config["Env"]),
             *(shutil.which("unshare"), f"--root={root}", f"--wd={config['WorkingDir'] or '/'}"),
             *(f"--setuid={uid}", f"--setgid={gid}"),
-            *("/usr/bin/env", "-i", f"HOME={home}", *config["Env"]),
         ]
         command = (config.get("Entrypoint") or []) + config["Cmd"]
         # A pipe that its user owns, as an engine gives, since jobs open /proc/1/fd/1 anew.

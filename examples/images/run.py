@@ -63,11 +63,21 @@ def base_image(name: str, logs: Path) -> str:
     return image
 
 
+def lend_pip_certificates(scratch: Path) -> list[str]:
+    """Flags that make pip in a build trust what the host's does, which a proxy may need."""
+    if not (certificates := os.environ.get("PIP_CERT")):
+        return []
+    settings = scratch / "pip.conf"
+    settings.write_text("[global]\ncert = /run/pip.crt\n")
+    return [f"--volume={certificates}:/run/pip.crt:ro", f"--volume={settings}:/etc/pip.conf:ro"]
+
+
 def build_bundle(tarball: Path | None, logs: Path) -> None:
     """The image `pycron`, which the examples copy from."""
     if tarball is None:
-        base = f"--build-arg=BASE={base_image('debian', logs)}"
-        build(logs / "bundle.log", "pycron", "--target=bundle", base, PROJECT)
+        base = f"--build-arg=BUILD_BASE={base_image('debian', logs)}"
+        trust = lend_pip_certificates(logs.parent)
+        build(logs / "bundle.log", "pycron", "--target=bundle", base, *trust, PROJECT)
         return
     container = buildah("from", "scratch")
     buildah("add", container, str(tarball), "/")
