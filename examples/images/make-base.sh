@@ -4,11 +4,13 @@
 set -eu
 
 debian() {
-    # The mirror and release that this host's apt uses, unless the environment names others.
-    source=$(apt-get indextargets --format '$(REPO_URI) $(CODENAME)' 'Label: Debian' | head -n 1)
-    debootstrap --variant=minbase "${DEBIAN_SUITE:-${source#* }}" "$root" \
-        "${DEBIAN_MIRROR:-${source% *}}"
+    # The release and mirrors that this host's apt uses. The bundle needs the security fixes too.
+    release=$(. /etc/os-release && echo "$VERSION_CODENAME")
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' "Codename: $release" 'Label: Debian' | head -n 1)
+    debootstrap --variant=minbase "$release" "$root" "$mirror"
     cd "$root"
+    apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) main' 'Origin: Debian' \
+        | sort -u > etc/apt/sources.list
     # The storage driver copies every file for each container.
     rm -rf var/cache/apt/archives/*.deb var/cache/apt/*.bin var/lib/apt/lists/* dev/* \
         usr/share/doc/* usr/share/locale/* usr/share/info/*
