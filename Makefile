@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint reference bench faults simulate mutants
+.PHONY: run test lint reference bench faults simulate mutants bundle test-bundle
 
 run: .venv/installed
 	@echo "In another terminal, try: $(BIN)/pycron ls --state-dir .demo"
@@ -19,6 +19,13 @@ lint: .venv/with-test .venv/with-lint
 # The man pages, the completions and the manual's tables of flags and options.
 reference: .venv/with-test
 	$(BIN)/python man/generate.py
+
+# dist/pycron-linux-ARCH.tar.gz, which needs nothing where it is unpacked.
+bundle:
+	$(PYTHON) bundle/build.py
+
+test-bundle: bundle .venv/with-test
+	$(BIN)/pytest tests/bundle/check_bundle.py
 
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,3 +1,34 @@
-from pycron.cli.app import main
+"""The way in. It imports nothing that a module on the application's PYTHONPATH could shadow."""
 
-main()
+import os
+import sys
+
+from pycron.process.interpreter import needs_pythonpath, own_python
+
+
+def run() -> None:
+    from pycron.cli.app import main
+
+    main()
+
+
+def script() -> None:
+    """The `pycron` command. `python -m pycron` goes by the flags that Python was given."""
+    is_set = os.environ.get("PYTHONPATH") or os.environ.get("PYTHONHOME")
+    if is_set and not sys.flags.ignore_environment and not needs_pythonpath():
+        os.execve(sys.executable, own_python("pycron", is_deaf=True) + sys.argv[1:], _at_exec())
+    run()
+
+
+def _at_exec() -> dict[bytes, bytes]:
+    """Without the LC_CTYPE that Python may have set. `given_variables` imports too much."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
+    except OSError:
+        return dict(os.environb)
+    return {name: value for name, is_whole, value in entries if name and is_whole}
+
+
+if __name__ == "__main__":
+    run()

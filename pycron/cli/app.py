@@ -11,6 +11,7 @@ import typer
 
 from pycron import __version__
 from pycron.errors import PycronError, format_error
+from pycron.process.interpreter import own_python
 
 # Each command is the function of its name in its module.
 COMMANDS = {
@@ -101,9 +102,7 @@ def _dispatch(words: list[str]) -> None:
 def main() -> None:
     if sys.getfilesystemencoding() != "utf-8":
         # As the scheduler runs, so that a command's bytes reach the shell unchanged.
-        os.execv(
-            sys.executable, [sys.executable, "-P", "-X", "utf8", "-m", "pycron", *sys.argv[1:]]
-        )
+        os.execv(sys.executable, own_python("pycron") + sys.argv[1:])
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (it was closed by the caller)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

@@ -7,7 +7,19 @@ import sys
 import traceback
 
 
+def _leave_bundle() -> None:
+    """The bundle's Python has none of the application's packages, so one on PATH comes first."""
+    import shutil
+
+    found = shutil.which("python3")
+    if found and not os.path.samefile(found, sys.executable):
+        os.execv(found, [found, *sys.orig_argv[sys.orig_argv.index("-u") :]])
+    sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+
+
 def main() -> None:
+    if "pycron_bundle" in sys._xoptions:
+        _leave_bundle()
     target, descriptor = sys.argv[1], int(sys.argv[2])
     os.set_inheritable(descriptor, False)
     params = json.loads(os.environ.pop("PYCRON_PARAMS"))
