@@ -8,6 +8,7 @@ from typing import Any
 from pycron.compat.files import write_atomically
 from pycron.config.discover import rooted
 from pycron.errors import PycronError, UsageError, suggest
+from pycron.process.interpreter import needs_pythonpath, own_python
 
 NAMES = ("cron", "crond", "crontab", "supercronic")
 CRONDS = ("busybox", "cronie")
@@ -23,9 +24,10 @@ def install(folder: str, crond: str | None, force: bool) -> list[str]:
             f"{', '.join(taken)} would be replaced; nothing was written", "pass --force"
         )
     os.makedirs(folder, exist_ok=True)
+    pycron = shlex.join(own_python("pycron", is_deaf=not needs_pythonpath()))
     for name, path in zip(NAMES, paths, strict=True):
         target = f"{name}:{crond}" if crond and name in ("crond", "crontab") else name
-        launch = f'exec {shlex.quote(sys.executable)} -P -m pycron compat {target} "$@"'
+        launch = f'exec {pycron} compat {target} "$@"'
         # Renamed over, never written through: Alpine's crond is a link to BusyBox itself.
         write_atomically(path, f"#!/bin/sh\n{_SIGNATURE}\n{launch}\n", 0o755)
     return paths

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -19,6 +18,7 @@ from pycron.model.output import STDOUT
 from pycron.model.process import Exit
 from pycron.part import EverySecond
 from pycron.process.capture import failure_of
+from pycron.process.interpreter import own_python
 from pycron.process.supervisor import Child
 
 _BATCH = 500
@@ -119,7 +119,7 @@ class Checkups(EverySecond):
             "has_mailer": bool(service.settings.mailer),
             "state_dir": checkup.state_dir,
         }
-        argv = [sys.executable, "-P", "-X", "utf8", "-m", "pycron.doctor"]
+        argv = own_python("pycron.doctor")
         process = service.environments.for_helper(argv)
         checkup.state_dir, checkup.gives_up_at = None, time.monotonic() + _PATIENCE
         checkup.child = service.supervisor.start(

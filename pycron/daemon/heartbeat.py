@@ -1,6 +1,5 @@
 """`run --heartbeat`: a ping each minute, for as long as `pycron health` passes."""
 
-import sys
 from functools import partial
 
 from pycron.clock import NEVER, Now
@@ -9,6 +8,7 @@ from pycron.model.process import Exit
 from pycron.notify import messages
 from pycron.part import Part
 from pycron.process.capture import Capture, failure_of
+from pycron.process.interpreter import own_python
 from pycron.process.supervisor import Child
 
 _SECONDS = 60
@@ -34,7 +34,7 @@ class Heartbeat(Part):
         elif not (folder := service.settings.state_dir):
             self._withhold("there is no journal, which `health` needs")
         else:
-            argv = [sys.executable, "-P", "-m", "pycron", "health", "--state-dir", folder]
+            argv = [*own_python("pycron"), "health", "--state-dir", folder]
             process, capture = service.environments.for_helper(argv), Capture()
             try:
                 on_exit = partial(self._ended, capture)

@@ -11,6 +11,7 @@ from pycron.errors import PycronError, UsageError, require_extra
 from pycron.journal import location
 from pycron.model.settings import SETTINGS_VARIABLE, Settings, check_cluster, parse_address
 from pycron.process.host import given_directory, given_variables
+from pycron.process.interpreter import own_python
 
 if TYPE_CHECKING:
     import socket
@@ -43,7 +44,7 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     signal.pthread_sigmask(signal.SIG_BLOCK, early if "-" not in settings.paths else [])
     sys.stdout.flush()
     # Settings hold secrets, so they go in the environment, which other users cannot read.
-    argv = [sys.executable, "-P", "-X", "utf8", "-m", location.SCHEDULER_MODULE, folder or "-"]
+    argv = [*own_python(location.SCHEDULER_MODULE), folder or "-"]
     os.execve(sys.executable, argv, {**variables, SETTINGS_VARIABLE: json.dumps(settings)})
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 from functools import partial
 
 from pycron.clock import Now
@@ -14,6 +13,7 @@ from pycron.model.process import Exit
 from pycron.model.settings import Settings
 from pycron.part import EverySecond
 from pycron.process.capture import Capture, failure_of
+from pycron.process.interpreter import own_python
 from pycron.process.supervisor import Child, Supervisor
 from pycron.text import decode
 
@@ -58,7 +58,7 @@ class Sidecars(EverySecond):
             "token": self._token,
             "parent": os.getpid(),
         }
-        process = self._environments.for_helper([sys.executable, "-P", "-m", "pycron.web", name])
+        process = self._environments.for_helper([*own_python("pycron.web"), name])
         process = process._replace(stdin=json.dumps(orders).encode(), nice=5)
         capture = Capture()
         return self._supervisor.start(

@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-import sys
 from importlib.util import find_spec
 
 from pycron.config.problems import Report
@@ -11,9 +10,10 @@ from pycron.environment import resolve as resolve
 from pycron.errors import PycronError, require_extra
 from pycron.model.job import Job
 from pycron.model.options import URL_OPTIONS
+from pycron.process.interpreter import own_python
 from pycron.text import mask
 
-DELIVERY_PROGRAM = (sys.executable, "-P", "-X", "utf8", "-m", "pycron.notify.deliver")
+DELIVERY_PROGRAM = own_python("pycron.notify.deliver")
 _MAX_VERDICTS = 10_000  # kept between reloads
 
 
