@@ -25,6 +25,7 @@ IMPLIED_LIBRARIES = (
 )
 UNUSED = (
     *("config-3.11-*", "test", "lib2to3", "pydoc_data", "turtle.py", "venv", "ensurepip"),
+    *("distutils", "tkinter", "unittest", "doctest.py", "xmlrpc", "_pydecimal.py", "_pyio.py"),
     *("curses", "dbm", "sitecustomize.py", "EXTERNALLY-MANAGED", "__pycache__", "_curses*"),
     *("_dbm.*", "readline.*", "nis.*", "_test*", "_xx*", "xx*", "_ctypes_test.*", "ossaudiodev.*"),
 )
@@ -79,7 +80,7 @@ def add_interpreter(debian: Path, home: Path) -> None:
     loader = f"/lib/{LOADERS[MACHINE]}"
     gcc = ("gcc", "-O2", "-s", "-Wall", f'-DHOME="{HOME}"', f'-DLOADER="{loader}"')
     run(*gcc, "-static", HERE / "launcher.c", "-o", home / "bin/pycron")
-    shutil.copy(home / "bin/pycron", home / "libexec/python")
+    (home / "libexec/python").hardlink_to(home / "bin/pycron")
     run(
         *(*gcc, HERE / "interpreter.c", "-o", home / "libexec/pycron", "-no-pie", "-fno-lto"),
         *(f"-I{debian}/usr/include/python3.11", f"-I{debian}/usr/include"),
@@ -96,12 +97,15 @@ def add_packages(home: Path, scratch: Path) -> None:
     pip = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
     run(*pip, "wheel", "--no-deps", "--wheel-dir", scratch, CHECKOUT)
     (wheel,) = scratch.glob("*.whl")
+    # -r and not -c: pip judges markers by the Python that runs it, and redis needs
+    # async-timeout under the bundle's.
     run(
         *(*pip, "install", "--target", site, "--no-compile", "--root-user-action=ignore"),
-        *("--python-version=3.11", "--only-binary=:all:", "-c", pins, f"{wheel}[all]"),
+        *("--python-version=3.11", "--only-binary=:all:", "-r", pins, f"{wheel}[all]"),
     )
     shutil.move(site / "share", home / "share")
     shutil.rmtree(site / "bin")
+    next(site.glob("yaml/_yaml.*.so")).unlink()  # a speed-up for files that pycron never reads
     for lexer in site.glob("pygments/lexers/*.py"):  # 10 MB compiled, and nothing is highlighted
         if lexer.stem not in ("__init__", "_mapping", "special"):
             lexer.unlink()
@@ -147,7 +151,8 @@ def add_licences(debian: Path, home: Path, pins: list[str]) -> None:
     shutil.copy(debian / "usr" / STDLIB / "LICENSE.txt", folder / "python3.11")
     lines = [
         "From Debian 12; `apt-get source NAME=VERSION` gives the source. Licences are here.",
-        "Python's ssl.py has three lines added at its end, and Pygments lacks its lexers.",
+        "Python's ssl.py has three lines added at its end, Pygments lacks its lexers,",
+        "and PyYAML its C module.",
         *pins,
         f"\nFrom PyPI. Licences are in {SITE}/*.dist-info.",
         *python_packages(home),
@@ -159,12 +164,12 @@ def compile_modules(home: Path) -> None:
     """Unchecked, since copying into an image may change the files' times."""
     run(
         *(home / "libexec/python", "-m", "compileall", "-q", "-f", "-j0", "-s", home, "-p", HOME),
-        *("--invalidation-mode=unchecked-hash", home / "lib"),
+        *("--invalidation-mode=unchecked-hash", "-x", r"/encodings/(cp\d|mac_|iso)", home / "lib"),
     )
 
 
 def pack(top: Path, home: Path) -> None:
-    size = sum(path.lstat().st_size for path in home.rglob("*"))
+    size = sum(-(-path.lstat().st_size // 4096) * 4096 for path in home.rglob("*"))  # on disk
     if size >= MOST_BYTES:
         sys.exit(f"bundle: {size:,} bytes unpacked, and the limit is {MOST_BYTES:,}")
     archive = CHECKOUT / "dist" / f"pycron-linux-{MACHINE}.tar.gz"
