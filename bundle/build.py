@@ -151,8 +151,8 @@ def add_licences(debian: Path, home: Path, pins: list[str]) -> None:
     shutil.copy(debian / "usr" / STDLIB / "LICENSE.txt", folder / "python3.11")
     lines = [
         "From Debian 12; `apt-get source NAME=VERSION` gives the source. Licences are here.",
-        "Python's ssl.py has three lines added at its end, Pygments lacks its lexers,",
-        "and PyYAML its C module.",
+        "Python's library is compiled and pruned, and its ssl.py has three lines added.",
+        "Pygments lacks its lexers, and PyYAML its C module.",
         *pins,
         f"\nFrom PyPI. Licences are in {SITE}/*.dist-info.",
         *python_packages(home),
@@ -162,10 +162,12 @@ def add_licences(debian: Path, home: Path, pins: list[str]) -> None:
 
 def compile_modules(home: Path) -> None:
     """Unchecked, since copying into an image may change the files' times."""
-    run(
-        *(home / "libexec/python", "-m", "compileall", "-q", "-f", "-j0", "-s", home, "-p", HOME),
-        *("--invalidation-mode=unchecked-hash", "-x", r"/encodings/(cp\d|mac_|iso)", home / "lib"),
-    )
+    words = [home / "libexec/python", "-m", "compileall", "-q", "-j0", "-s", home, "-p", HOME]
+    words.append("--invalidation-mode=unchecked-hash")
+    run(*words, home / SITE)
+    run(*words, "-b", home / STDLIB)
+    for source in (home / STDLIB).rglob("*.py"):  # they would take the bundle past its limit
+        source.unlink()
 
 
 def pack(top: Path, home: Path) -> None:
