@@ -79,10 +79,10 @@ def test_jobs_get_the_variables_that_were_given_and_no_others(box, root, user):
 
 def test_the_scheduler_checks_its_jobs(box, root):
     enter(box, root)
-    box.write("crontab", "@daily no-such-program\n")
+    box.write("crontab", "@daily /no/such/program\n")
     box.start(file="/tmp/crontab", wait=False)
     until(lambda: "warning" in box.log)
-    assert "no-such-program" in box.log.partition("warning")[2]
+    assert "/no/such/program" in box.log.partition("warning")[2]
 
 
 def test_every_helper_starts(box, root, hook, redis):
@@ -90,13 +90,14 @@ def test_every_helper_starts(box, root, hook, redis):
     web, metrics = free_port(), free_port()
     box.write("crontab", entry("bad", "@reboot", "exit 1", f"notify=json://{hook.address}/alert"))
     flags = ["--web", f"127.0.0.1:{web}", "--metrics", f"127.0.0.1:{metrics}"]
-    box.start(None, *flags, "--redis", redis.url, file="/tmp/crontab", wait=False)
+    flags += ["--redis", redis.url, "--cluster", "bundle"]
+    box.start(None, *flags, file="/tmp/crontab", wait=False)
     until(lambda: hook.alerts and is_listening(web) and is_listening(metrics))
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     assert b"bad" in direct.open(f"http://127.0.0.1:{web}/").read()
     assert b"pycron_" in direct.open(f"http://127.0.0.1:{metrics}/metrics").read()
-    box.write("lost", "@daily no-such-program\n")
-    assert "no-such-program" in box.run("doctor", "/tmp/lost", expect=None).stdout
+    box.write("lost", "@daily /no/such/program\n")
+    assert "/no/such/program" in box.run("doctor", "/tmp/lost", expect=None).stdout
 
 
 def test_stand_ins_and_zones_need_nothing(box, root):
