@@ -77,11 +77,11 @@ def build_bundle(tarball: Path | None, logs: Path) -> None:
     if tarball is None:
         base = f"--build-arg=BUILD_BASE={base_image('debian', logs)}"
         trust = lend_pip_certificates(logs.parent)
-        build(logs / "bundle.log", "pycron", "--target=bundle", base, *trust, PROJECT)
+        build(logs / "bundle.log", "pycron-bundle", "--target=bundle", base, *trust, PROJECT)
         return
     container = buildah("from", "scratch")
     buildah("add", container, str(tarball), "/")
-    buildah("commit", "--quiet", "--rm", container, "pycron")
+    buildah("commit", "--quiet", "--rm", container, "pycron-bundle")
 
 
 class Example:

@@ -4,12 +4,13 @@ from typing import Annotated
 
 from pycron.cli.flags import argument, option
 from pycron.compat.install import install
+from pycron.config.places import rooted
 from pycron.errors import UsageError
 from pycron.text import one_line
 
 
 def install_shims(
-    folder: Annotated[str, argument("DIR", "A folder on PATH, such as /usr/local/bin.")],
+    folder: Annotated[str, argument("[DIR]", "A folder on PATH; by default /usr/local/bin.")] = "",
     force: Annotated[bool, option("--force", "Replace programs that are there.")] = False,
     crond: Annotated[
         str | None, option("--crond", "busybox or cronie; else by distribution.", "NAME")
@@ -18,13 +19,13 @@ def install_shims(
     """Write cron, crond, crontab and supercronic, each backed by pycron.
 
     Where it can, it also adds what the cron package would: /etc/init.d/cron, the spool folder,
-    /etc/cron.d, /usr/bin/crontab, /usr/sbin/cron and /usr/sbin/crond.
+    /etc/cron.d, /usr/bin/crontab, /usr/sbin/cron and /usr/sbin/crond; and pycron, if PATH has none.
 
     \b
     Example:
       pycron install-shims ./bin
     """
-    for sentence in install(folder, crond, force):
+    for sentence in install(folder or rooted("/usr/local/bin"), crond, force):
         print(one_line(sentence))
 
 

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-import sys
+import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -10,6 +10,7 @@ from pycron.compat.files import write_atomically
 from pycron.compat.shims import CRONDS, NAMES, PATH_FLAG, SERVICE, distribution_dialect
 from pycron.config.discover import rooted
 from pycron.errors import PycronError, UsageError
+from pycron.process.interpreter import needs_pythonpath, own_python
 
 _SIGNATURE = "# Written by pycron install-shims."
 _USUAL_PATHS = ("/usr/bin/crontab", "/usr/sbin/cron", "/usr/sbin/crond")
@@ -35,7 +36,7 @@ _INIT_INFO = """### BEGIN INIT INFO
 
 def own_command() -> list[str]:
     """What a script runs to start this pycron."""
-    return [sys.executable, "-P", "-m", "pycron"]
+    return own_python("pycron", is_deaf=not needs_pythonpath())
 
 
 def install(folder: str, crond: str | None, force: bool) -> Iterator[str]:
@@ -52,6 +53,10 @@ def install(folder: str, crond: str | None, force: bool) -> Iterator[str]:
         # Renamed over, never written through: Alpine's crond is a link to BusyBox itself.
         write_atomically(path, _stand_in(path, crond), 0o755)
         yield f"Wrote {path}"
+    itself = os.path.join(folder, "pycron")
+    if not (shutil.which("pycron") or os.path.lexists(itself)):  # as when the bundle is copied in
+        write_atomically(itself, _script([]), 0o755)
+        yield f"Wrote {itself}"
     yield from _install_system_programs(folder, crond, force)
     yield from _make_system_folders(crond or distribution_dialect())
 
@@ -101,7 +106,7 @@ def _make_folder(path: str, mode: int = 0o755) -> None:
 
 def _stand_in(path: str, crond: str | None) -> str:
     name = os.path.basename(path)
-    words = [f"{name}:{crond}" if crond and name in ("crond", "crontab") else name]
+    words = ["compat", f"{name}:{crond}" if crond and name in ("crond", "crontab") else name]
     if name == "crontab":
         return _script(words)
     # A script cannot tell how it was called. People who start it by this path also look for it.
@@ -114,9 +119,9 @@ def _init_script(crond: str | None) -> str:
     preamble = _INIT_INFO
     if root := rooted(""):  # `service` would drop it, and the trial would reach the real /etc
         preamble += f"export PYCRON_ROOT={shlex.quote(os.path.abspath(root))}\n"
-    return _script([f"{SERVICE}:{crond}" if crond else SERVICE], preamble)
+    return _script(["compat", f"{SERVICE}:{crond}" if crond else SERVICE], preamble)
 
 
 def _script(words: list[str], preamble: str = "") -> str:
-    command = shlex.join([*own_command(), "compat", *words])
+    command = shlex.join([*own_command(), *words])
     return f'#!/bin/sh\n{_SIGNATURE}\n{preamble}exec {command} "$@"\n'

@@ -12,6 +12,7 @@ from pycron.errors import PycronError, UsageError, require_extra
 from pycron.journal import location
 from pycron.model.settings import Settings, check_cluster, parse_address
 from pycron.process.host import given_directory, given_variables
+from pycron.process.interpreter import own_python
 
 if TYPE_CHECKING:
     import socket
@@ -44,8 +45,7 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     sys.stdout.flush()
     # The zeros make room for the title, which is written over these words.
     descriptor = str(_hand_over(settings)).zfill(len(title.encode(settings.title)))
-    words = [location.SCHEDULER_MODULE, descriptor, folder or "-"]
-    argv = [sys.executable, "-P", "-X", "utf8", "-m", *words]
+    argv = [*own_python(location.SCHEDULER_MODULE), descriptor, folder or "-"]
     os.execve(argv[0], argv, variables)
 
 

@@ -69,7 +69,9 @@ def test_commands_in_the_manual_succeed(page, shop, hook, make_redis):
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("curl"):
             need_program("curl")
-        if not line.startswith(("make ", "pipx ")):  # these install, or run these very tests
+        if not line.startswith(
+            ("make ", "pipx ", "docker ")
+        ):  # these install, or run these very tests
             terminal.type(line)
 
 

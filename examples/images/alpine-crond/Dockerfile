@@ -4,7 +4,7 @@ ARG BASE=alpine:3
 FROM $BASE
 
 # Was: nothing, as crond comes with the base.
-COPY --from=pycron /opt/pycron /opt/pycron
+COPY --from=pycron-bundle /opt/pycron /opt/pycron
 RUN /opt/pycron/bin/pycron install-shims
 
 COPY clear-cache /etc/periodic/1min/

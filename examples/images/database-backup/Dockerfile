@@ -7,7 +7,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends sqlite3 \
     && rm -rf /var/lib/apt/lists/*
 
 # Was: RUN apt-get update && apt-get install -y --no-install-recommends cron
-COPY --from=pycron /opt/pycron /opt/pycron
+COPY --from=pycron-bundle /opt/pycron /opt/pycron
 RUN /opt/pycron/bin/pycron install-shims
 
 RUN mkdir /data /backups \

@@ -4,7 +4,7 @@ ARG BASE=debian:bookworm-slim
 FROM $BASE
 
 # Was: RUN apt-get update && apt-get install -y --no-install-recommends cron
-COPY --from=pycron /opt/pycron /opt/pycron
+COPY --from=pycron-bundle /opt/pycron /opt/pycron
 RUN /opt/pycron/bin/pycron install-shims
 
 RUN (crontab -l; echo '* * * * * echo "digest sent for $REGION" >> /var/log/cron.log') | crontab - \

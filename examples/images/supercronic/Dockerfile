@@ -4,7 +4,7 @@ ARG BASE=debian:bookworm-slim
 FROM $BASE
 
 # Was: the download of its binary to /usr/local/bin/supercronic.
-COPY --from=pycron /opt/pycron /opt/pycron
+COPY --from=pycron-bundle /opt/pycron /opt/pycron
 RUN /opt/pycron/bin/pycron install-shims
 
 COPY crontab /app/crontab
