@@ -123,7 +123,7 @@ class Checkups(EverySecond):
         process = service.environments.for_helper(argv)
         checkup.state_dir, checkup.gives_up_at = None, time.monotonic() + _PATIENCE
         checkup.child = service.supervisor.start(
-            process._replace(stdin=json.dumps(orders).encode()),
+            process._replace(stdin=json.dumps(orders).encode(), nice=5),
             lambda stream, data: (output if stream == STDOUT else errors).extend(data),
             partial(self._ended, checkup, output, errors),
         )

@@ -1,7 +1,6 @@
 """The scheduler's short-lived child: jobs on stdin, findings on stdout."""
 
 import json
-import os
 import sys
 from typing import Any
 
@@ -31,7 +30,6 @@ def _job(told: dict[str, Any]) -> Job:
 
 
 def main() -> None:
-    os.nice(5)  # by itself, since an image may have no `nice`
     orders = json.load(sys.stdin)
     jobs = map(_job, orders["jobs"])
     findings = list(examine(jobs, keep_env=orders["keep_env"], has_mailer=orders["has_mailer"]))

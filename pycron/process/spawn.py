@@ -1,5 +1,6 @@
 """Starting one process."""
 
+import contextlib
 import errno
 import math
 import os
@@ -92,6 +93,9 @@ class Launcher:
             extra_groups=identity.groups if identity else None,
         )
         child.returncode = 0  # the supervisor reaps it, so Popen must never try to
+        if process.nice and not _has_nice():  # a moment late, but it runs
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.setpriority(os.PRIO_PGRP, child.pid, os.nice(0) + process.nice)
         return child.pid
 
     def _with_limits(self, process: Process) -> Sequence[str]:
@@ -107,7 +111,7 @@ class Launcher:
             steps += [f"ulimit -S -t {seconds}", f"ulimit -H -t {seconds + 1}"]
         if process.directory and process.identity:  # Popen would enter it while it is still root
             steps.append(f"cd -- {shlex.quote(process.directory)}")
-        if process.nice:
+        if process.nice and _has_nice():
             argv = [_system_program("nice"), "-n", str(process.nice), *argv]
         return ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh", *argv] if steps else argv
 
@@ -133,6 +137,10 @@ def discard_from(pipe: int) -> None:
         start_new_session=True,
     )
     reader.returncode = 0  # the supervisor reaps it
+
+
+def _has_nice() -> bool:
+    return os.path.isabs(_system_program("nice"))
 
 
 @cache

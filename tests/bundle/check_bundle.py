@@ -86,7 +86,8 @@ def test_the_scheduler_checks_its_jobs(box, root):
 
 
 def test_every_helper_starts(box, root, hook, redis):
-    enter(box, root)
+    token = "0123456789abcdef" * 2
+    enter(box, root, PYCRON_WEB_TOKEN=token)
     web, metrics = free_port(), free_port()
     box.write("crontab", entry("bad", "@reboot", "exit 1", f"notify=json://{hook.address}/alert"))
     flags = ["--web", f"127.0.0.1:{web}", "--metrics", f"127.0.0.1:{metrics}"]
@@ -94,6 +95,7 @@ def test_every_helper_starts(box, root, hook, redis):
     box.start(None, *flags, file="/tmp/crontab", wait=False)
     until(lambda: hook.alerts and is_listening(web) and is_listening(metrics))
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    direct.addheaders = [("Authorization", f"Bearer {token}")]
     assert b"bad" in direct.open(f"http://127.0.0.1:{web}/").read()
     assert b"pycron_" in direct.open(f"http://127.0.0.1:{metrics}/metrics").read()
     box.write("lost", "@daily /no/such/program\n")
