@@ -78,6 +78,8 @@ def _install_system_programs(folder: str, crond: str | None, force: bool) -> Ite
 def _make_system_folders(dialect: str) -> Iterator[str]:
     spool = "/var/spool/cron" if dialect == "cronie" else "/var/spool/cron/crontabs"
     modes = {spool: _DROP_BOX} | ({} if dialect == "busybox" else {"/etc/cron.d": 0o755})
+    if dialect == "cronie" and os.geteuid() == 0:  # or any user could make the spool of `cron`
+        modes[f"{spool}/crontabs"] = 0o755
     for name, mode in modes.items():
         if os.path.lexists(path := rooted(name)):
             continue

@@ -14,7 +14,7 @@ from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Source
 from pycron.config.patience import PATIENCE, patiently
 from pycron.config.places import rooted as rooted
-from pycron.config.trust import ban_on, distrust
+from pycron.config.trust import ban_on, could_be_planted, distrust
 from pycron.model.settings import Settings
 
 _LEFTOVER = re.compile(r"[.#].*|.*(~|\.(bak|old|orig|swp|tmp|md|rpm\w+|dpkg-\w+))|README.*")
@@ -70,7 +70,9 @@ def absolute(path: str) -> str:
 
 def spool_folders(dialect: str) -> list[str]:
     """Where users' crontabs are. Those that exist come first."""
-    return sorted(map(rooted, _SPOOLS[dialect]), key=lambda folder: not os.path.isdir(folder))
+    usual, *others = map(rooted, _SPOOLS[dialect])
+    folders = [usual, *(folder for folder in others if not could_be_planted(folder))]
+    return sorted(folders, key=lambda folder: not os.path.isdir(folder))
 
 
 def private_spool(state_dir: str) -> str:

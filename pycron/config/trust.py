@@ -16,6 +16,16 @@ def is_shared(folder: str) -> bool:
     return bool(is_open) and not os.statvfs(folder).f_flag & os.ST_RDONLY
 
 
+def could_be_planted(path: str) -> bool:
+    """Whether another user has taken that name in a shared folder, or still can."""
+    try:
+        if not is_shared(os.path.dirname(path)):
+            return False
+        return not os.path.lexists(path) or os.lstat(path).st_uid not in (0, os.geteuid())
+    except OSError:
+        return False
+
+
 def distrust(source: Source, status: os.stat_result) -> str | None:
     """Why a discovered file must not be obeyed, if anyone but its rightful owner can write it."""
     if not stat.S_ISREG(status.st_mode):

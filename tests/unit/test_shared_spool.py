@@ -1,0 +1,42 @@
+"""Where the spool, which anyone may add to, meets what root reads and supplies."""
+
+import os
+
+import pytest
+
+from pycron.compat.spool import Spool
+from pycron.config.files import Files
+from pycron.model.settings import Settings
+from tests.harness import need_root
+
+STRANGER = 54321
+
+
+@pytest.fixture
+def put(tmp_path, monkeypatch):
+    need_root()
+    monkeypatch.setenv("PYCRON_ROOT", str(tmp_path))
+
+    def put(name, text, mode=0o600, owner=0):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(mode)
+        os.chown(path, owner, owner)
+        return path
+
+    return put
+
+
+def paths_read(dialect):
+    reading = Files(Settings(paths=[], discover=True, dialect=dialect)).read()
+    return [source.path for source in reading.texts]
+
+
+@pytest.mark.parametrize(("owner", "counts"), [(0, True), (STRANGER, False)])
+def test_a_spool_inside_the_shared_one_counts_only_if_it_is_roots(put, owner, counts):
+    table = put("var/spool/cron/crontabs/root", "@daily true\n")
+    os.chown(table.parent, owner, owner)
+    table.parent.parent.chmod(0o1733)
+    assert (str(table) in paths_read("cronie")) == counts
+    assert (Spool("root", None, "cronie").read() is not None) == counts
