@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pycron.config.builder import Source
+from pycron.config.trust import could_be_planted
 
 ANACRONTAB = "/etc/anacrontab"
 _ANACRON = "/usr/sbin/anacron"
@@ -68,7 +69,8 @@ PERIODS = {
 def supply(period: Period, root: str, dialect: str) -> Supplied | None:
     """The line for a folder, if it holds a script and no table decides."""
     folder = root + period.folder
-    if any(os.path.lexists(root + table) for table in period.unless):
+    tables = (root + table for table in period.unless)
+    if any(os.path.lexists(table) and not could_be_planted(table) for table in tables):
         return None
     if not (scripts := _scripts_in(folder)):
         return None

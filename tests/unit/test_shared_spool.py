@@ -40,3 +40,10 @@ def test_a_spool_inside_the_shared_one_counts_only_if_it_is_roots(put, owner, co
     table.parent.parent.chmod(0o1733)
     assert (str(table) in paths_read("cronie")) == counts
     assert (Spool("root", None, "cronie").read() is not None) == counts
+
+
+@pytest.mark.parametrize(("owner", "is_supplied"), [(0, False), (STRANGER, True)])
+def test_only_roots_own_crontab_turns_the_periodic_folders_off(put, owner, is_supplied):
+    folder = put("etc/periodic/daily/task", "#!/bin/sh\n", 0o755).parent
+    put("var/spool/cron/crontabs/root", "", owner=owner).parent.chmod(0o1733)
+    assert (str(folder) in paths_read("busybox")) == is_supplied
