@@ -19,7 +19,7 @@ from pycron.config.discover import (
     mount_of,
 )
 from pycron.config.patience import PATIENCE, patiently
-from pycron.config.periodic import ANACRONTAB, Supplied, from_anacrontab
+from pycron.config.periodic import ANACRONTAB, Supplied, from_anacrontab, is_run_by
 from pycron.config.places import rooted
 from pycron.config.problems import Problem
 from pycron.config.shell_choice import busybox_shell
@@ -91,6 +91,9 @@ class Files:
             else:
                 reading.skipped.append(found)
         self._drop_moved(reading)
+        for found in reading.found:
+            if isinstance(found, Supplied) and is_run_by(reading.texts, found.source):
+                del reading.texts[found.source]
         self._is_first, self._finder.patience = False, PATIENCE
         return reading
 

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.config.builder import Source
@@ -83,6 +83,15 @@ def supply(period: Period, root: str, dialect: str) -> Supplied | None:
     name = period.folder.removeprefix("/etc/").replace("/", ".")
     text = f"# pycron: name={name} {period.options}\n{period.schedule} root {command}\n"
     return Supplied(Source(folder, system=True, discovered=True), text)
+
+
+def is_run_by(texts: Mapping[Source, str], supplied: Source) -> bool:
+    """Whether a line of the system's or of root's already gives that folder to run-parts."""
+    line = re.compile(rf"(?m)^[^#\n]*run-parts [^#;&|\n]*{re.escape(supplied.path)}/?(?![\w./-])")
+    return any(
+        source != supplied and source.owner in (None, "root") and line.search(text)
+        for source, text in texts.items()
+    )
 
 
 def _scripts_in(folder: str) -> list[str]:

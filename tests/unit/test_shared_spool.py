@@ -47,3 +47,20 @@ def test_only_roots_own_crontab_turns_the_periodic_folders_off(put, owner, is_su
     folder = put("etc/periodic/daily/task", "#!/bin/sh\n", 0o755).parent
     put("var/spool/cron/crontabs/root", "", owner=owner).parent.chmod(0o1733)
     assert (str(folder) in paths_read("busybox")) == is_supplied
+
+
+@pytest.mark.parametrize(
+    ("dialect", "table", "line", "is_supplied"),
+    [
+        ("cronie", "etc/crontab", "25 6 * * * root cd / && run-parts --report {}", False),
+        ("debian", "etc/cron.d/mine", "@daily root run-parts {}/", False),
+        ("debian", "var/spool/cron/crontabs/root", "@daily run-parts {}", False),
+        ("debian", "var/spool/cron/crontabs/nobody", "@daily run-parts {}", True),
+        ("cronie", "etc/crontab", "# @daily root run-parts {}", True),
+        ("cronie", "etc/crontab", "@daily root run-parts {}.local", True),
+    ],
+)
+def test_a_folder_that_a_crontab_runs_is_not_run_twice(put, dialect, table, line, is_supplied):
+    folder = put("etc/cron.daily/task", "#!/bin/sh\n", 0o755).parent
+    put(table, line.format(folder) + "\n")
+    assert (str(folder) in paths_read(dialect)) == is_supplied
