@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from pycron.compat.install import install
 from pycron.compat.spool import Spool
 from pycron.config.files import Files
 from pycron.model.settings import Settings
@@ -64,3 +65,10 @@ def test_a_folder_that_a_crontab_runs_is_not_run_twice(put, dialect, table, line
     folder = put("etc/cron.daily/task", "#!/bin/sh\n", 0o755).parent
     put(table, line.format(folder) + "\n")
     assert (str(folder) in paths_read(dialect)) == is_supplied
+
+
+@pytest.mark.usefixtures("put")
+def test_install_shims_leaves_no_spool_for_a_user_to_make(tmp_path):
+    list(install(str(tmp_path / "bin"), "cronie", force=False))
+    status = (tmp_path / "var/spool/cron/crontabs").stat()
+    assert (status.st_uid, status.st_mode & 0o7777) == (0, 0o755)
