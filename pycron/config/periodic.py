@@ -4,10 +4,11 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.config.builder import Source
+from pycron.config.trust import could_be_planted
 
 ANACRONTAB = "/etc/anacrontab"
 _ANACRON = "/usr/sbin/anacron"
@@ -68,7 +69,8 @@ PERIODS = {
 def supply(period: Period, root: str, dialect: str) -> Supplied | None:
     """The line for a folder, if it holds a script and no table decides."""
     folder = root + period.folder
-    if any(os.path.lexists(root + table) for table in period.unless):
+    tables = (root + table for table in period.unless)
+    if any(os.path.lexists(table) and not could_be_planted(table) for table in tables):
         return None
     if not (scripts := _scripts_in(folder)):
         return None
@@ -81,6 +83,15 @@ def supply(period: Period, root: str, dialect: str) -> Supplied | None:
     name = period.folder.removeprefix("/etc/").replace("/", ".")
     text = f"# pycron: name={name} {period.options}\n{period.schedule} root {command}\n"
     return Supplied(Source(folder, system=True, discovered=True), text)
+
+
+def is_run_by(texts: Mapping[Source, str], supplied: Source) -> bool:
+    """Whether a line of the system's or of root's already gives that folder to run-parts."""
+    line = re.compile(rf"(?m)^[^#\n]*run-parts [^#;&|\n]*{re.escape(supplied.path)}/?(?![\w./-])")
+    return any(
+        source != supplied and source.owner in (None, "root") and line.search(text)
+        for source, text in texts.items()
+    )
 
 
 def _scripts_in(folder: str) -> list[str]:
