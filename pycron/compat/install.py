@@ -9,6 +9,7 @@ from functools import partial
 from pycron.compat.files import write_atomically
 from pycron.compat.shims import CRONDS, NAMES, PATH_FLAG, SERVICE, distribution_dialect
 from pycron.config.discover import rooted
+from pycron.config.periodic import EMPTY_TABLE
 from pycron.errors import PycronError, UsageError
 from pycron.process.interpreter import needs_pythonpath, own_python
 
@@ -87,6 +88,8 @@ def _make_system_folders(dialect: str) -> Iterator[str]:
             yield f"Skipped {path}: it must be root's"
         else:
             yield _attempt(path, partial(_make_folder, path, mode))
+    if dialect == "debian" and not os.path.lexists(table := rooted("/etc/crontab")):
+        yield _attempt(table, partial(write_atomically, table, EMPTY_TABLE, 0o644))
 
 
 def _attempt(path: str, write: Callable[[], None]) -> str:

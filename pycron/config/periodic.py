@@ -1,5 +1,6 @@
 """Folders such as /etc/cron.daily, whose table went away with the package that we replace."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -11,6 +12,7 @@ from pycron.config.builder import Source
 from pycron.config.trust import could_be_planted
 
 ANACRONTAB = "/etc/anacrontab"
+EMPTY_TABLE = "# While this line is first, pycron runs /etc/cron.daily and its like.\n"
 _ANACRON = "/usr/sbin/anacron"
 _LIKE_ANACRON = "catch-up=latest overlap=skip"
 _PATH = "/usr/local/sbin:/usr/local/bin:/sbin:/bin:/usr/sbin:/usr/bin"
@@ -70,7 +72,7 @@ def supply(period: Period, root: str, dialect: str) -> Supplied | None:
     """The line for a folder, if it holds a script and no table decides."""
     folder = root + period.folder
     tables = (root + table for table in period.unless)
-    if any(os.path.lexists(table) and not could_be_planted(table) for table in tables):
+    if any(map(_decides, tables)):
         return None
     if not (scripts := _scripts_in(folder)):
         return None
@@ -92,6 +94,15 @@ def is_run_by(texts: Mapping[Source, str], supplied: Source) -> bool:
         source != supplied and source.owner in (None, "root") and line.search(text)
         for source, text in texts.items()
     )
+
+
+def _decides(table: str) -> bool:
+    """Ours stands for the package's lines for as long as it is only added to."""
+    if not os.path.lexists(table) or could_be_planted(table):
+        return False
+    with contextlib.suppress(OSError), open(os.open(table, os.O_NONBLOCK), "rb") as file:
+        return file.read(len(EMPTY_TABLE)) != EMPTY_TABLE.encode()
+    return True
 
 
 def _scripts_in(folder: str) -> list[str]:

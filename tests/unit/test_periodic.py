@@ -47,6 +47,12 @@ def test_lines_are_supplied_only_where_the_table_is_absent(box, load, dialect, p
     assert [job.trigger for job in load(dialect).values()] == triggers
 
 
+def test_a_line_added_to_the_table_that_install_shims_writes_stops_no_folder(box, load):
+    box.run("install-shims", "bin")
+    box.write("root/etc/crontab", box.read("root/etc/crontab") + "0 0 * * * root true\n")
+    assert len(load("debian")) == 3
+
+
 def test_a_named_spool_gets_no_lines(box, load):
     assert not load("busybox", spool=str(box.write("spool/.keep", "").parent))
 
