@@ -12,6 +12,7 @@ from pycron.clock import NEVER, Now, read_clocks
 from pycron.cluster import records
 from pycron.cluster.connection import Connection, LogEntry, Position, RedisAwayError
 from pycron.cluster.members import MAX_SKEW
+from pycron.cluster.memory import JournalMemory
 from pycron.cluster.outage import OutageWatch
 from pycron.cluster.participant import Participant
 from pycron.cluster.store import Store
@@ -63,7 +64,8 @@ class RedisBackend:
         scheduler.state.next_id = recovered.next_id
         upgrade = Upgrade(connection, self._store, known.released_cursor, is_node=True)
         zone = default_zone(settings.tz).name
-        self._node = Participant(scheduler, self._store, known.cursor, zone, self._emit, upgrade)
+        memory = JournalMemory(settings.state_dir)
+        self._node = Participant(scheduler, self._store, known, memory, zone, self._emit, upgrade)
         # Tasks that this scheduler had queued before it joined come along.
         if not was_here and (tasks := _queued_tasks(scheduler.state)):
             self._node.pending.append(events.Admit(tasks, frozenset(), shared=True))
@@ -100,8 +102,10 @@ class RedisBackend:
         return self.exchange([])
 
     def _emit(self, decision: Decision) -> None:
-        if decision.cluster:
-            self._info = decision.cluster._replace(concerns=self._own.concerns)
+        """The journal's rank goes with its records, so that it says just what they know."""
+        if decision.cluster or decision.rank:
+            info = decision.cluster or self._info
+            self._info = info._replace(concerns=self._own.concerns, rank=decision.rank or info.rank)
             decision = decision._replace(cluster=self._info)
         self._decisions.append(decision)
         self._wake()

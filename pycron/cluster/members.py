@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pycron.clock import NEVER
 from pycron.core.core import Node
-from pycron.model.scheduler import NodeInfo
+from pycron.model.scheduler import NodeInfo, Rank
 
 LEASE = 10.0
 MAX_SKEW = 30.0
@@ -27,6 +27,7 @@ class Member(NamedTuple):
     wall: float
     claimed_through: int
     is_leaving: bool
+    rank: Rank = (0, 0)  # of its copy of the state
     is_old: bool = False  # of the first release, so it only finishes its runs
 
 
@@ -38,6 +39,7 @@ class Pulse(NamedTuple):
     version: str
     waiting_tasks: int = 0
     next_task: float = NEVER  # when the first of them is due
+    unsettled_at: float = 0  # since when Redis has waited to be restored
 
 
 class Members:
@@ -54,8 +56,8 @@ class Members:
     def update(self, pulse: Pulse) -> None:
         if self._heard_at is None:
             self._horizon = pulse.time - LEASE
-        # A silence may have been Redis's, so every node gets a whole lease to renew.
-        if self._heard_at is None or abs(pulse.time - self._heard_at) > _LONGEST_NORMAL_SILENCE:
+        # A silence or a loss may have been Redis's, so every node gets a whole lease to renew.
+        if pulse.unsettled_at or not self._heard_at or self._was_silent(pulse):
             self._steady_from = pulse.time + LEASE
         self._heard_at = pulse.time
         self.is_steady = pulse.time >= self._steady_from
@@ -70,6 +72,12 @@ class Members:
         willing = {token: m for token, m in self.alive.items() if not (m.is_leaving or m.is_old)}
         punctual = {token: m for token, m in willing.items() if abs(self.skews[token]) <= MAX_SKEW}
         self.working = punctual or willing
+
+    def _was_silent(self, pulse: Pulse) -> bool:
+        return abs(pulse.time - (self._heard_at or 0)) > _LONGEST_NORMAL_SILENCE
+
+    def renew_all(self, now: float) -> None:
+        self._steady_from, self.is_steady = now + LEASE, False
 
     @property
     def newest_crontab(self) -> int | None:

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from pycron.clock import NEVER, Now
-from pycron.cluster.connection import LogEntry, Position
+from pycron.cluster.connection import LogEntry
 from pycron.cluster.members import LEASE, Member, Members, Pulse
 from pycron.cluster.records import Verdict
 from pycron.cluster.replica import Replica
+from pycron.cluster.restoration import Memory, Restoration
 from pycron.cluster.store import Store
 from pycron.cluster.upgrade import Upgrade
 from pycron.control import protocol
@@ -32,7 +33,8 @@ from pycron.model.task import Task, TaskQueue, is_batch_name
 _BEAT_SECONDS = 1.0
 _REQUEST_LIFETIME = 10
 _STAND_BY_SECONDS = 0.05
-_OTHERS_TURN_SECONDS = 0.002
+_UNSETTLED_SECONDS = 0.05
+_WAITS = {Verdict.DONE: None, Verdict.BEHIND: 0, Verdict.WAIT: 0.002, Verdict.UNSETTLED: 0}
 
 
 class Participant:
@@ -42,14 +44,20 @@ class Participant:
         self,
         scheduler: Scheduler,
         store: Store,
-        cursor: Position,
+        known: ClusterInfo,
+        memory: Memory,
         timezone: str,
         emit: Callable[[Decision], None],
         upgrade: Upgrade | None = None,
     ) -> None:
         self._scheduler, self._store, self._timezone, self._emit = scheduler, store, timezone, emit
         self._node, self._upgrade = scheduler.core.node, upgrade
-        self.replica = Replica(scheduler, store, cursor, self._route, self._on_message)
+        self.replica = Replica(
+            scheduler, store, known.cursor, self._route, self._on_message, known.rank
+        )
+        self._restoration = Restoration(self._node.token, self.replica, store, memory, known.nodes)
+        self._epoch = known.rank[0]
+        self._is_unsettled = False
         self.members = Members()
         self.pending: list[Event] = []
         self.beat_at = 0.0
@@ -89,16 +97,19 @@ class Participant:
         if not self.replica.is_in_step:
             self.replica.resync()
             self.beat_at = 0.0
-        if now.monotonic >= self.beat_at:
+        if now.monotonic >= self.beat_at or self._is_unsettled:
             self._beat(now)
-            return 0
+            return _UNSETTLED_SECONDS if self._is_unsettled else 0
+        if self.replica.knows_more:
+            self.pending[:0] = self._restoration.tell_late()
         in_force = self.replica.head.crontab
         verdict = self._decide(now)
+        self._is_unsettled = verdict is Verdict.UNSETTLED
         if verdict is not Verdict.DONE and self.replica.head.crontab != in_force:
             self.beat_at = 0.0  # a newer crontab may have joined: look before taking over again
         while self._replies:
             self._store.reply(*self._replies.pop())
-        return {Verdict.DONE: None, Verdict.BEHIND: 0, Verdict.WAIT: _OTHERS_TURN_SECONDS}[verdict]
+        return _WAITS[verdict]
 
     def deadline(self) -> float:
         """The node that would be offered a slot's first run goes first, so that few collide."""
@@ -187,9 +198,13 @@ class Participant:
         runs = self._scheduler.state.runs.values()
         owners = {run.owner: run.node for run in runs if run.state is RUNNING or run.pin}
         pulse = self._store.beat(token, self._as_member(now), refresh)
-        if self._upgrade:
+        self._restoration.hear(pulse)
+        self._is_unsettled = bool(pulse.unsettled_at)
+        if self._upgrade and not self._is_unsettled:
             pulse = self._upgrade.follow(pulse, self._emit, [r for r in runs if r.stop_requested])
         self._hear(pulse, owners)
+        if self._is_unsettled:
+            return
         self.beat_at, self._beats = now.monotonic + _BEAT_SECONDS, self._beats + 1
         if refresh:
             self._store.renew_jobs()
@@ -214,9 +229,14 @@ class Participant:
             wall=now.wall,
             claimed_through=self._claimed_through,
             is_leaving=self._is_leaving,
+            rank=self.replica.head.rank,
         )
 
     def _hear(self, pulse: Pulse, owners: Mapping[str | None, str | None]) -> None:
+        if self._epoch != self.replica.head.epoch:
+            self._epoch = self.replica.head.epoch
+            self.members.renew_all(pulse.time)
+            self._feeder.poke()
         self.members.update(pulse)
         self._redis_time = pulse.time
         if pulse.next_task <= pulse.time:
@@ -302,4 +322,5 @@ def describe(
         cursor=replica.cursor,
         released_cursor=upgrade.cursor if upgrade else (0, 0),
         waiting_tasks=pulse.waiting_tasks,
+        rank=replica.head.rank,
     )

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from pycron.cluster import scripts
@@ -10,17 +11,25 @@ from pycron.cluster.records import decode_task, encode_task
 from pycron.model import task as tasks
 from pycron.model.task import Peek, QueueFullError, Task
 
+_PAGE = 10_000
+
 
 class RedisQueue:
     """A `TaskQueue`."""
 
     def __init__(
-        self, run: Callable[..., Any], call: Callable[..., Any], ready: str, delayed: str
+        self,
+        run: Callable[..., Any],
+        call: Callable[..., Any],
+        ready: str,
+        delayed: str,
+        log_limit: Callable[[], int],
     ) -> None:
         self._run, self._call, self._ready, self.keys = run, call, ready, (ready, delayed)
+        self._log_limit = log_limit
 
     def add(self, new: Iterable[Task], now: float) -> None:
-        if not self._run(scripts.SUBMIT, *scored(new, now), tasks.MAX_WAITING):
+        if not self._run(scripts.SUBMIT, *scored(new, now), tasks.MAX_WAITING, self._log_limit()):
             raise QueueFullError
 
     def peek(self, limit: int, now: float) -> Peek:
@@ -45,14 +54,35 @@ class RedisQueue:
     def count(self) -> int:
         return sum(self._call("ZCARD", key) for key in self.keys)
 
+    def pages(self) -> Iterator[list[Task]]:
+        for key in self.keys:
+            for members in self._pages(key, "*"):
+                yield list(map(decode_task, members))
+
+    def discard(self, spent: Sequence[Task]) -> None:
+        for key in self.keys if spent else ():
+            self._call("ZREM", key, *map(encode_task, spent))
+
+    def put_back(self, lost: Iterable[Task], now: float) -> None:
+        """One that is still there stays one. A commit takes a task out of both sets."""
+        left = iter(lost)
+        while page := list(islice(left, _PAGE)):
+            for key, scores in zip(self.keys, map(json.loads, scored(page, now)), strict=True):
+                if scores:
+                    self._call("ZADD", key, *scores)
+
+    def _pages(self, key: str, pattern: str) -> Iterator[list[str]]:
+        cursor = None
+        while cursor != "0":
+            cursor, found = self._call("ZSCAN", key, cursor or 0, "MATCH", pattern, "COUNT", _PAGE)
+            if found:
+                yield found[::2]
+
     def _scan(self, name: str, then: str) -> Iterator[tuple[str, list[str]]]:
         """Pages of the tasks whose names start so, each with its key."""
         for key in self.keys if re.fullmatch(r"task-[\w.-]+", name) else ():
-            cursor, match = None, ("MATCH", f'*\t{{"name":"{name}{then}*', "COUNT", 10000)
-            while cursor != "0":
-                cursor, found = self._call("ZSCAN", key, cursor or 0, *match)
-                if found:
-                    yield key, found[::2]
+            for members in self._pages(key, f'*\t{{"name":"{name}{then}*'):
+                yield key, members
 
 
 def scored(new: Iterable[Task], now: float) -> tuple[str, str]:

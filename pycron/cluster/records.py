@@ -11,6 +11,7 @@ from pycron.model import named
 from pycron.model.history import Note
 from pycron.model.output import Chunk, Trim
 from pycron.model.run import NOT_RUN, OPEN, TASKS, Run
+from pycron.model.scheduler import Rank
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
 from pycron.model.task import Task
@@ -25,6 +26,7 @@ class Verdict(StrEnum):
     DONE = "done"
     BEHIND = "behind"  # another commit came first
     WAIT = "wait"  # it is another node's turn
+    UNSETTLED = "unsettled"  # it may have lost writes, and waits to be restored
 
 
 class Head(NamedTuple):
@@ -35,12 +37,26 @@ class Head(NamedTuple):
     crontab: int = 0  # the digest of the crontab in force
     through: int = 0  # the last second for which that crontab has claimed slots
     inherited: Position | None = None  # how much of the first release's log has been taken over
+    epoch: float = 0  # when the state was last restored, by Redis's clock
+    serial: int = 0  # how many commits there have been since
+    restored_from: Rank = (0, 0)
+    # A node that may have claimed slots up to here was not there to say.
+    unknown_through: int = 0
+
+    @property
+    def rank(self) -> Rank:
+        return self.epoch, self.serial
+
+    def descends_from(self, rank: Rank) -> bool:
+        """For certain: only the last restoration is remembered."""
+        return any(each[0] == rank[0] and each >= rank for each in (self.rank, self.restored_from))
 
 
 class Change(NamedTuple):
     parent: str
     head: Head
     records: Records
+    is_settled: bool = True  # of a snapshot
 
 
 def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
@@ -77,7 +93,8 @@ def decode_change(body: str) -> Change:
 
 
 def decode_state(fields: Sequence[str]) -> Change:
-    return _decode("", zip(fields[::2], fields[1::2], strict=True))
+    stored = dict(zip(fields[::2], fields[1::2], strict=True))
+    return _decode("", stored.items())._replace(is_settled="unsettled" not in stored)
 
 
 def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
@@ -123,3 +140,8 @@ def encode_task(task: Task) -> str:
 
 def decode_task(member: str) -> Task:
     return named.loads(Task, member.split("\t", 2)[2])
+
+
+def decode_submission(body: str) -> list[Task]:
+    """The two lists of `queue.scored`, in which every other item is a task."""
+    return [decode_task(member) for scores in json.loads(body) for member in scores[1::2]]

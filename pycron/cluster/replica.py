@@ -12,19 +12,24 @@ from typing import Any, NamedTuple
 from pycron.clock import Now
 from pycron.cluster import records
 from pycron.cluster.connection import PAGE, LogEntry, Position
+from pycron.cluster.members import Pulse
 from pycron.cluster.records import Change, Head, Verdict
 from pycron.cluster.store import Store
 from pycron.core.actions import Decision
 from pycron.core.events import Ended, Event, Reclaim, Refused
 from pycron.core.scheduler import Scheduler
 from pycron.journal.restart import time_based_id
+from pycron.model.history import Note, Topic
 from pycron.model.reason import Why
 from pycron.model.run import INTERRUPTED, OPEN, QUEUED, RUNNING, SKIPPED
+from pycron.model.scheduler import Rank
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
 from pycron.model.task import Task
+from pycron.text import listing
 
 _CONFLICTS_BEFORE_A_TURN = 3
+_ID_GAP = 1_000_000
 
 
 class _Proposal(NamedTuple):
@@ -42,12 +47,19 @@ class Replica:
         cursor: Position,
         emit: Callable[[Decision], None],
         on_message: Callable[[LogEntry], None] = lambda entry: None,
+        rank: Rank | None = None,
     ) -> None:
+        """`rank` is that of a node's copy. A reader has none, and takes whatever is stored."""
         self._scheduler, self._state, self._store = scheduler, scheduler.state, store
         self._token = scheduler.core.node.token
         self._emit, self._on_message = emit, on_message
         self.cursor = cursor
-        self.head = Head()
+        self._is_node = rank is not None
+        epoch, serial = rank or (0, 0)
+        self.head = Head(epoch=epoch, serial=serial)
+        # Whether Redis may have been restored without what this node knows.
+        self.knows_more = False
+        self.ended_here: list[int] = []  # and still open there
         self.is_in_step = False
         self._versions = (f"{self._token}.{count}" for count in itertools.count())
         self._unconfirmed: dict[str, _Proposal] = {}
@@ -99,6 +111,7 @@ class Replica:
         unstarted = [run for run in self._said_to_run_here if run not in self._launched]
         refusals = [Refused(run, Why.UNCONFIRMED()) for run in unstarted]
         events = [*self._given_up.values(), *refusals, *events]
+        self._scheduler.core.unknown_through = self.head.unknown_through
         actions = self._scheduler.handle(events, now)
         changes = state.changes()
         slots = {run.slot: state.slots[run.slot] for run in changes.runs if run.state in OPEN}
@@ -108,6 +121,7 @@ class Replica:
         claimed = int(now.wall) if self._scheduler.core.view.claims else 0
         return self.head._replace(
             version=next(self._versions),
+            serial=self.head.serial + 1,
             next_id=self._state.next_id,
             through=max(self.head.through, claimed),
         )
@@ -128,6 +142,8 @@ class Replica:
             self._unconfirmed.clear()  # none of them can apply on top of this one
             return verdict
         self._state.undo()
+        if verdict is Verdict.UNSETTLED:
+            return verdict
         self._conflicts += 1
         self.catch_up()
         if verdict is Verdict.BEHIND and self.head.version == change.parent:
@@ -146,8 +162,8 @@ class Replica:
                 self._launched[run.id] = Reclaim(run, proposal.slots[run.slot])
         self._marks_ahead, self._said_to_run_here = [], []
         proposal.on_commit()
-        if any(changes) or proposal.decision.actions:
-            self._emit(proposal.decision)
+        if any(changes) or proposal.decision.actions or proposal.events:
+            self._emit(proposal.decision._replace(rank=self.head.rank))
 
     def catch_up(self) -> None:
         while self.is_in_step:
@@ -159,7 +175,9 @@ class Replica:
     def absorb(self, entries: Iterable[LogEntry]) -> None:
         for entry in entries:
             if entry.id > self.cursor and self.is_in_step:
-                if entry.kind != "change":
+                if entry.kind == "restored":
+                    self.is_in_step = False
+                elif entry.kind != "change":
                     self._pass_on(entry)
                 elif entry.author != self._token or self._unconfirmed:
                     self._absorb_change(entry)
@@ -182,6 +200,8 @@ class Replica:
             return
         if entry.kind == "output":
             self._emit(Decision(output=records.decode_output(entry.body)))
+        elif entry.kind == "tasks":
+            self._emit(Decision(submitted=records.decode_submission(entry.body)))
         else:
             self._on_message(entry)
 
@@ -195,20 +215,60 @@ class Replica:
         slots = {slot.id: slot for slot in change.records.slots} if self._given_up else {}
         for run_id, claim in self._given_up.items():
             self._given_up[run_id] = claim._replace(slot=slots.get(claim.run.slot, claim.slot))
-        self._emit(Decision(records=change.records))
+        self._emit(Decision(records=change.records, rank=self.head.rank))
 
     def resync(self) -> None:
-        """Start again from the stored state, taking what history the log still has."""
-        (_, head, stored), newest = self._store.snapshot()
-        state = self._state
+        """Start again from the stored state, unless that may lack what this node knows."""
         self.is_in_step = False
+        snapshot, newest = self._store.snapshot(is_node=self._is_node)
+        if self._is_node and snapshot.is_settled and snapshot.head.rank < self.head.rank:
+            self._store.unsettle(snapshot.head.version)
+        elif snapshot.is_settled or not self._is_node:
+            self._adopt(snapshot, newest)
+
+    def take_the_later(self) -> bool:
+        """Of this copy and the stored state. Returns whether Redis has lost commits."""
+        snapshot, newest = self._store.snapshot(is_node=True)
+        if has_lost := snapshot.head.rank < self.head.rank:
+            self.is_in_step = False
+        else:
+            self._adopt(snapshot, newest)
+        return has_lost
+
+    def restore(self, pulse: Pulse, *, has_lost: bool, absent: Sequence[str]) -> None:
+        """Make this copy the stored state. This node then takes it from there, like any other."""
+        old = self.head
+        head = old._replace(
+            version=next(self._versions),
+            epoch=max(pulse.time, old.epoch + 0.001),
+            serial=0,
+            restored_from=old.rank,
+            # An absent node may have used more ids, and the list of jobs may have gone too.
+            next_id=max(self._state.next_id, old.next_id or time_based_id())
+            + _ID_GAP * bool(absent),
+            crontab=0 if has_lost else old.crontab,
+            unknown_through=int(pulse.unsettled_at) if absent else old.unknown_through,
+        )
+        body = records.encode_change(Change(parent="", head=head, records=self._state.everything()))
+        news = _news_of_restoration(self._scheduler.core.node.name, has_lost, absent)
+        self._store.restore(self._token, body, pulse.unsettled_at, news)
+        self.is_in_step = False
+
+    def _adopt(self, snapshot: Change, newest: Position) -> None:
+        """Taking what history the log still has."""
+        state, head, stored = self._state, snapshot.head, snapshot.records
+        self.is_in_step = False
+        if self._is_node and any(self.head.rank) and not head.descends_from(self.head.rank):
+            older = (run for run in stored.runs if run.state in OPEN and run.id < state.next_id)
+            self.ended_here = [run.id for run in older if run.id not in state.runs]
+            self.knows_more = True
         self._replay(newest)
         self._plan_repairs(head, stored)
         # Whatever is still open here and is not stored has ended, and the log no longer says how.
         forgotten = _given_up_on(state.everything())
         state.absorb(forgotten)
         self._emit(Decision(records=_without(forgotten, stored)))
-        self._emit(Decision(records=stored))
+        self._emit(Decision(records=stored, rank=head.rank))
         state.job_states.clear()
         state.next_id = max(state.next_id, head.next_id or time_based_id())
         state.absorb(stored._replace(runs=[run for run in stored.runs if run.state in OPEN]))
@@ -221,15 +281,18 @@ class Replica:
     def _replay(self, newest: Position) -> None:
         while self.cursor < newest and (entries := self._store.read(self.cursor)):
             for entry in [entry for entry in entries if entry.id <= newest]:
-                if entry.kind == "output":
+                if entry.kind in ("output", "tasks"):
                     self._pass_on(entry)
+                elif entry.kind == "restored" and entry.body:
+                    note = Note(entry.id[0] / 1000, "warning", entry.body, Topic.RESTORED)
+                    self._emit(Decision(records=Records(notes=[note]), actions=[note]))
                 elif entry.kind == "change":
                     self._witness(change := records.decode_change(entry.body))
                     self._state.absorb(change.records._replace(job_states=()))
             self.cursor = min(entries[-1].id, newest)
 
     def _plan_repairs(self, head: Head, stored: Records) -> None:
-        """If Redis has gone back in time, this node's memory of claims closes the gap."""
+        """If Redis was restored without this node, its memory of claims closes the gap."""
         by_job = {job_state.job: job_state for job_state in stored.job_states}
         ahead = []
         for ours in (*self._marks_ahead, *self._state.job_states.values()):
@@ -242,6 +305,14 @@ class Replica:
         self._said_to_run_here = [
             run.id for run in stored.runs if run.state is RUNNING and run.owner == self._token
         ]
+
+
+def _news_of_restoration(node: str, has_lost: bool, absent: Sequence[str]) -> str:
+    news = [f"Redis had lost writes, and node {node} has put them back"] if has_lost else []
+    if absent:
+        doubt = f"{listing(absent)} did not answer, so slots that may have been claimed are not run"
+        news.append(doubt if has_lost else f"Redis was restarted or replaced, and {doubt}")
+    return "; ".join(news)
 
 
 def _without(some: Records, others: Records) -> Records:

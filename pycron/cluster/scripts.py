@@ -28,6 +28,19 @@ local function keep_alive()
   end
 end
 
+-- A restart or a promotion gives the server a new id, and either may have lost writes.
+local function unsettled_at(is_empty_news)
+  local server = string.match(redis.call('INFO', 'replication'), 'master_replid:(%w+)') or ''
+  local known, since = unpack(redis.call('HMGET', state, 'server', 'unsettled'))
+  if known ~= server then
+    since = (known or is_empty_news) and string.format('%.3f', now())
+    redis.call('HSET', state, 'server', server)
+    if since then redis.call('HSET', state, 'unsettled', since) end
+    redis.call('EXPIRE', state, lifetime)
+  end
+  return since
+end
+
 -- An entry is {kind, author, body}. The log is trimmed by bytes, oldest first.
 local function append(kind, author, body, limit)
   redis.call('XADD', log, '*', 'kind', kind, 'by', author, 'body', body)
@@ -46,20 +59,7 @@ local function append(kind, author, body, limit)
 end
 """
 
-# Claims, enqueues, takes and ends, all at once, if nothing has changed since the node last looked.
-# A node that loses is given the next turn, so that a busy one cannot starve it.
-COMMIT = (
-    _PRELUDE
-    + """
-local author, body, limit = ARGV[2], ARGV[3], tonumber(ARGV[4])
-local change = cjson.decode(body)
-local holder = redis.call('GET', turn)
-if holder and holder ~= author then return 'wait' end
-if (redis.call('HGET', state, 'version') or '') ~= change.parent then
-  if ARGV[5] == '1' then redis.call('SET', turn, author, 'PX', 200) end
-  return 'behind'
-end
-append('change', author, body, limit)
+_STORE_CHANGE = """
 local fields = {}
 for name, value in pairs(change.set) do
   fields[#fields + 1] = name
@@ -70,10 +70,61 @@ for name in pairs(change.closed) do
 end
 in_batches('HSET', state, fields)
 in_batches('HDEL', state, change.delete)
+"""
+
+# Claims, enqueues, takes and ends, all at once, if nothing has changed since the node last looked.
+# A node that loses is given the next turn, so that a busy one cannot starve it.
+COMMIT = (
+    _PRELUDE
+    + """
+local author, body, limit = ARGV[2], ARGV[3], tonumber(ARGV[4])
+local change = cjson.decode(body)
+if unsettled_at(false) then return 'unsettled' end
+local holder = redis.call('GET', turn)
+if holder and holder ~= author then return 'wait' end
+if (redis.call('HGET', state, 'version') or '') ~= change.parent then
+  if ARGV[5] == '1' then redis.call('SET', turn, author, 'PX', 200) end
+  return 'behind'
+end
+append('change', author, body, limit)
+"""
+    + _STORE_CHANGE
+    + """
 in_batches('ZREM', inbox, change.admitted)
 in_batches('ZREM', later, change.admitted)
 if holder then redis.call('DEL', turn) end
 return 'done'
+"""
+)
+
+# Replaces the state with one node's copy, unless Redis has been unsettled anew or restored since.
+RESTORE = (
+    _PRELUDE
+    + """
+local author, change = ARGV[2], cjson.decode(ARGV[3])
+if unsettled_at(true) ~= ARGV[4] then return false end
+local old = {'unsettled'}
+for _, name in ipairs(redis.call('HKEYS', state)) do
+  local kind = string.match(name, '^%a+:')
+  if kind == 'slot:' or kind == 'run:' or kind == 'job:' then old[#old + 1] = name end
+end
+append('restored', author, ARGV[5], math.huge)
+in_batches('HDEL', state, old)
+"""
+    + _STORE_CHANGE
+    + """
+keep_alive()
+return newest()
+"""
+)
+
+# For a node that finds the state behind its own copy, on a server that has not changed.
+UNSETTLE = (
+    _PRELUDE
+    + """
+if (redis.call('HGET', state, 'version') or '') == ARGV[2] then
+  redis.call('HSETNX', state, 'unsettled', string.format('%.3f', now()))
+end
 """
 )
 
@@ -85,7 +136,9 @@ APPEND = _PRELUDE + "append(ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]))"
 BEAT = (
     _PRELUDE
     + """
-local token, report, time = ARGV[2], ARGV[3], now()
+local token, report = ARGV[2], ARGV[3]
+local unsettled = report ~= '' and unsettled_at(true) or ''
+local time = now()
 if report ~= '' then
   local stamped = string.format('%.3f %s', time, report)
   if redis.call('HSET', nodes, token, stamped) == 1 or ARGV[4] == '1' then keep_alive() end
@@ -100,7 +153,8 @@ end
 local first_later = redis.call('ZRANGE', later, 0, 0, 'WITHSCORES')[2]
 local waiting = first_later and redis.call('ZCARD', later) or 0
 local version = redis.call('HGET', state, 'version') or ''
-return {tostring(time), members, version, redis.call('ZCARD', inbox), waiting, first_later or ''}
+local ready = redis.call('ZCARD', inbox)
+return {tostring(time), members, version, ready, waiting, first_later or '', unsettled}
 """
 )
 
@@ -121,10 +175,12 @@ return redis.call('ZRANGE', later, 0, 0, 'WITHSCORES')[2]
 SNAPSHOT = (
     _PRELUDE
     + """
+if ARGV[2] == '1' then unsettled_at(true) end
 return {redis.call('HGETALL', state), newest()}
 """
 )
 
+# Tasks are logged as well, so that the nodes' journals have them should Redis lose them.
 SUBMIT = (
     _PRELUDE
     + """
@@ -133,6 +189,8 @@ local waiting = redis.call('ZCARD', inbox) + redis.call('ZCARD', later)
 if waiting + (#ready + #delayed) / 2 > tonumber(ARGV[4]) then return 0 end
 in_batches('ZADD', inbox, ready)
 in_batches('ZADD', later, delayed)
+local body, limit = '[' .. ARGV[2] .. ',' .. ARGV[3] .. ']', tonumber(ARGV[5])
+if #body < limit / 2 then append('tasks', '', body, limit) end
 keep_alive()
 return 1
 """

@@ -30,7 +30,9 @@ class Store:
         self._connection, self._call = connection, connection.call
         self._keys = [self._key(name) for name in scripts.KEYS]
         self._log = self._key("log")
-        self.queue = RedisQueue(self._run, self._call, self._key("inbox"), self._key("later"))
+        self.queue = RedisQueue(
+            self._run, self._call, self._key("inbox"), self._key("later"), lambda: LOG_BYTES
+        )
 
     def _key(self, name: str) -> str:
         return self._connection.key(f"v{records.FORMAT}:{name}")
@@ -41,6 +43,13 @@ class Store:
     def commit(self, author: str, body: str, wants_turn: bool) -> records.Verdict:
         return records.Verdict(self._run(scripts.COMMIT, author, body, LOG_BYTES, int(wants_turn)))
 
+    def restore(self, author: str, body: str, unsettled_at: float, news: str) -> Position | None:
+        position = self._run(scripts.RESTORE, author, body, f"{unsettled_at:.3f}", news)
+        return parse_position(position) if position else None
+
+    def unsettle(self, version: str) -> None:
+        self._run(scripts.UNSETTLE, version)
+
     def give_up_turn(self, author: str) -> None:
         self._run(scripts.GIVE_UP_TURN, author)
 
@@ -50,7 +59,7 @@ class Store:
     def beat(self, token: str = "", member: Member | None = None, refresh: bool = False) -> Pulse:
         """Renew that node's lease, or with no `member` give it up. With no token, only look."""
         report = named.dumps(member) if member else ""
-        now, flat, version, ready, delayed, due = self._run(
+        now, flat, version, ready, delayed, due, unsettled_at = self._run(
             scripts.BEAT, token, report, int(refresh)
         )
         stamped = zip(flat[::2], (value.split(" ", 1) for value in flat[1::2]), strict=True)
@@ -60,10 +69,11 @@ class Store:
             version=version,
             waiting_tasks=ready + delayed,
             next_task=0 if ready else float(due or "inf"),
+            unsettled_at=float(unsettled_at or 0),
         )
 
-    def snapshot(self) -> tuple[records.Change, Position]:
-        fields, newest = self._run(scripts.SNAPSHOT)
+    def snapshot(self, *, is_node: bool = False) -> tuple[records.Change, Position]:
+        fields, newest = self._run(scripts.SNAPSHOT, int(is_node))
         return records.decode_state(fields), parse_position(newest)
 
     def read(self, after: Position, wait: float = 0) -> list[LogEntry]:

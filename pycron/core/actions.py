@@ -11,9 +11,10 @@ from pycron.model.options import AlertEvent
 from pycron.model.output import Chunk, Trim
 from pycron.model.reason import Reason
 from pycron.model.run import Run, RunState
-from pycron.model.scheduler import ClusterInfo
+from pycron.model.scheduler import ClusterInfo, Rank
 from pycron.model.slot import Slot
 from pycron.model.state import Records
+from pycron.model.task import Task
 
 
 class Start(NamedTuple):
@@ -114,4 +115,6 @@ class Decision(NamedTuple):
     actions: Sequence[Action] = ()
     output: Sequence[Chunk | Trim] = ()  # from other nodes
     cluster: ClusterInfo | None = None
+    rank: Rank | None = None  # of the cluster's state, once these records are in it
+    submitted: Sequence[Task] = ()  # to the cluster's queue
     claimed_through: float | None = None  # on one machine: no slot up to then is still due

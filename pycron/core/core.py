@@ -45,6 +45,7 @@ class Core:
         self.state = State()
         self.index = self.state.index
         self.now = 0.0
+        self.unknown_through = 0  # slots up to then may have run, in commits that Redis has lost
         self.actions: list[Action] = []
         self.due_followers: list[Job] = []  # what they follow has just succeeded
         self._task_defaults = task_defaults

@@ -50,6 +50,12 @@ def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
             admission.open_slot(core, job, due if core.now - due <= 1 else core.now, Cause.SCHEDULE)
         return
     schedule, first = anchored(job.schedule, job_state.hold), int(due)
+    if first <= min(core.unknown_through, second) and core.pause_end(job.name) <= first:
+        last = schedule.latest(first - 1, end := min(core.unknown_through, second)) or first
+        state.put_job(job_state._replace(mark=end, due=schedule.next_after(end)))
+        count = schedule.count(first - 1, end)
+        pass_over(core, job, first, last, MISSED, Why.LOST_BY_REDIS(), count)
+        return
     if second - first > gap.patience:
         state.put_job(job_state._replace(mark=second, due=schedule.next_after(second)))
         if (left := _skip_unwanted(core, job, schedule, first, gap)) is not None:

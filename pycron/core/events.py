@@ -93,6 +93,12 @@ class Reclaim(NamedTuple):
     slot: Slot
 
 
+class RanBefore(NamedTuple):
+    """This node saw that run end, in commits that Redis has lost."""
+
+    run: int
+
+
 class Inherit(NamedTuple):
     """Work from nodes of the first release, which stand aside but finish what they have started."""
 
@@ -155,4 +161,4 @@ class Ack(NamedTuple):
 Request = Trigger | Kill | Pause | Ack
 Event = (
     Load | Boot | Drain | ClockStep | Outage | Spawned | Refused | Ended | Survived | Evict
-) | (Faults | Reclaim | Inherit | InheritedRunEnded | Admit | Request)
+) | (Faults | Reclaim | RanBefore | Inherit | InheritedRunEnded | Admit | Request)

@@ -135,6 +135,8 @@ class Scheduler:
                 recovery.evict(core, event)
             case events.Reclaim():
                 recovery.reclaim(core, event)
+            case events.RanBefore():
+                unrecorded.close_again(core, event.run)
             case events.Inherit():
                 recovery.inherit(core, event)
             case events.InheritedRunEnded():

@@ -25,9 +25,16 @@ def write_off(core: Core, lost: Unrecorded) -> None:
         _close(core, run, lost.seen_at)
 
 
-def _close(core: Core, run: Run, seen_at: float) -> None:
+def close_again(core: Core, run_id: int) -> None:
+    """Unless it is already running a second time, on a live node."""
+    run, alive = core.state.runs.get(run_id), [peer.token for peer in core.view.peers]
+    if run and not (run.state is RUNNING and run.owner in alive):
+        _close(core, run, core.now, Why.LOST_BY_REDIS)
+
+
+def _close(core: Core, run: Run, seen_at: float, why: Why = Why.UNRECORDED) -> None:
     state = INTERRUPTED if run.state is RUNNING else MISSED
-    job, run = core.job_of(run), endings.cut_short(core, run, state, Why.UNRECORDED(), seen_at)
+    job, run = core.job_of(run), endings.cut_short(core, run, state, why(), seen_at)
     endings.record(core, job, run)
     if all(retry.slot != run.slot for retry in core.index.siblings(run)):
         outcomes.share_ended(core, job, run)

@@ -84,6 +84,7 @@ class Decisions(Part):
         for decision in decisions:
             batch.add(decision.records)
             batch.add_output(decision.output)
+            batch.submitted += decision.submitted
             batch.cluster = decision.cluster or batch.cluster
         decided = [action for decision in decisions for action in decision.actions]
         self._actions += (admitted := self._gate.admit(decided, self.send))

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from pycron.journal import rows
+from pycron.journal import rows, shared_tasks
 from pycron.model import named
 from pycron.model.changes import Launch
 from pycron.model.history import NOTES_KEPT, Note
@@ -16,6 +16,7 @@ from pycron.model.run import Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
+from pycron.model.task import Task
 
 # What is held while the journal cannot be written.
 _MAX_RECORDS = 20_000
@@ -30,6 +31,7 @@ class Batch:
         self.job_states: dict[str, JobState] = {}
         self.output: list[Chunk | Trim] = []
         self.notes: list[Note] = []
+        self.submitted: list[Task] = []  # to the cluster's queue
         self.launches: dict[int, Launch] = {}  # by run
         self.file_changes: dict[tuple[str, int], Sequence[str]] = {}  # by job and run
         self.outbox: dict[str, str | None] = {}  # None removes
@@ -69,6 +71,7 @@ class Batch:
         self.add_output(newer.output, max_output)
         self.notes = _latest(self.notes + newer.notes) if newer.notes else self.notes
         self.launches.update(newer.launches)
+        self.submitted += newer.submitted
         self.file_changes.update(newer.file_changes)
         self.outbox.update(newer.outbox)
         self.jobs = self.jobs if newer.jobs is None else newer.jobs
@@ -102,9 +105,12 @@ class Batch:
         rows.SLOTS.put(db, self.slots.values())
         rows.RUNS.put(db, self.runs.values())
         rows.JOB_STATES.put(db, sorted(self.job_states.values()))
+        shared_tasks.add(db, self.submitted)
         # A task leaves the queue in the same transaction that gives it a slot.
         if tasks := [(slot.job,) for slot in self.slots.values() if slot.task]:
             db.executemany("DELETE FROM inbox WHERE name = ?", tasks)
+        if self.cluster:
+            shared_tasks.remove(db, [name for (name,) in tasks], self.notes)
         for item in self.output:
             if isinstance(item, Chunk):
                 rows.OUTPUT.put(db, [item])

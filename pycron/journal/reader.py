@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from pycron.journal import landmarks, rows, schema
+from pycron.journal import landmarks, rows, schema, shared_tasks
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.periods import Periods
@@ -27,6 +27,7 @@ from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, TAS
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
+from pycron.model.task import Task, batch_of
 
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 _NAMES = ("name", "jobs"), ("job", "job_states"), ("job", "runs"), ("name", "inbox")
@@ -112,6 +113,19 @@ class Journal:
 
     def cluster(self) -> ClusterInfo:
         return self._fact("cluster", ClusterInfo)
+
+    def shared_tasks(self) -> Iterator[Task]:
+        after = ""
+        query = f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks WHERE name > ? ORDER BY name"
+        while page := self._rows(f"{query} LIMIT 10000", after):
+            yield from map(Task._make, page)
+            after = page[-1][0]
+
+    def is_spent(self, task: str) -> bool:
+        """Whether it has had a slot, or its batch was killed."""
+        killed = f"SELECT 1 FROM notes WHERE topic = '{Topic.KILL}' AND job = ?2"
+        query = f"SELECT 1 FROM runs WHERE job = ?1 UNION ALL {killed} LIMIT 1"
+        return bool(self._rows(query, task, batch_of(task)))
 
     def outbox(self) -> list[tuple[str, str]]:
         return self._rows("SELECT id, body FROM outbox ORDER BY rowid")

@@ -48,6 +48,9 @@ HISTORY_TABLES = """
     ) WITHOUT ROWID;
     CREATE TABLE variable_sets (digest INTEGER PRIMARY KEY, hashes TEXT);
     CREATE TABLE removals (job TEXT PRIMARY KEY, at REAL) WITHOUT ROWID;
+    CREATE TABLE shared_tasks (
+        name TEXT PRIMARY KEY, spec TEXT, due REAL, priority INTEGER, lock TEXT
+    ) WITHOUT ROWID;
     CREATE TABLE notes (
         id INTEGER PRIMARY KEY, at REAL, level TEXT, text TEXT, topic TEXT, job TEXT
     );

@@ -49,6 +49,7 @@ class Topic(StrEnum):
     JOURNAL_LOST = "journal-lost"
     REDIS_AWAY = "redis-away"
     REDIS_BACK = "redis-back"
+    RESTORED = "redis-restored"
     TRIGGER = "trigger"
     KILL = "kill"
     PAUSE = "pause"

@@ -19,6 +19,7 @@ class Why(Enum):
     CLOCK_JUMPED = "the clock jumped {by} {direction}"
     REDIS_AWAY = "Redis was unreachable"
     UNRECORDED = "the journal could not record what happened; what may have run is not run again"
+    LOST_BY_REDIS = "Redis lost writes, so whether it ran is unknown; it is not run again"
     REMOVED = "cancelled: a reload removed the job"
     DISABLED = "cancelled: a reload disabled the job"
     NOT_NEEDED = "not needed: run {run} was still alive"

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from pycron.model.concern import Concern
 
+# How late a cluster's state is: when it was last restored, and its commits since then.
+Rank = tuple[float, int]
+
 
 class SchedulerInfo(NamedTuple):
     """The running or the last scheduler. From outside a cluster, only its name and zone."""
@@ -44,4 +47,5 @@ class ClusterInfo(NamedTuple):
     cursor: tuple[int, int] = (0, 0)
     released_cursor: tuple[int, int] = (0, 0)
     waiting_tasks: int = 0
+    rank: Rank = (0, 0)  # of the state that the journal holds
     concerns: Sequence[Concern] = ()  # this node's own, about Redis

@@ -37,9 +37,9 @@ class FaultyStore(MemoryStore):
             raise RedisAwayError("timed out")
         return verdict
 
-    def snapshot(self):
+    def snapshot(self, **keywords):
         self.snapshots += 1
-        return super().snapshot()
+        return super().snapshot(**keywords)
 
     def trim(self):
         del self.log[:-1]
@@ -47,7 +47,7 @@ class FaultyStore(MemoryStore):
     def backup(self):
         return dict(self._state), list(self.log)
 
-    def restore(self, backup):
+    def roll_back(self, backup):
         self._state, self.log = backup
 
 
@@ -343,7 +343,7 @@ def test_an_entry_written_during_a_resync_is_taken_once(store, one, two, monkeyp
     before = write(store, "one", b"before")
     snapshot = store.snapshot()
     during = write(store, "one", b"during")
-    monkeypatch.setattr(store, "snapshot", lambda: snapshot)
+    monkeypatch.setattr(store, "snapshot", lambda **_: snapshot)
     two.resync()
     two.catch_up()
     assert two.output == [before, during]
@@ -406,7 +406,7 @@ def test_a_slot_is_not_run_again_after_redis_has_gone_back(store, one, is_wiped,
     store.wall += 60
     one.send()
     one.end(one.started[0].id, "tick")
-    store.restore(backup)
+    store.roll_back(backup)
     for _ in range(resyncs):
         one.resync()
     touch(one)
@@ -419,7 +419,7 @@ def test_a_remembered_mark_does_not_undo_what_the_cluster_has_done_since(store, 
     backup = store.backup()
     store.wall += 60
     one.send()
-    store.restore(backup)
+    store.roll_back(backup)
     one.resync()
     late = Peer(store, "late")
     late.send(events.Pause(1, "tick", NOON + 999))
@@ -433,7 +433,7 @@ def test_a_mark_is_not_put_back_on_another_schedule(store, one, two):
     backup = store.backup()
     store.wall += 5
     one.send(events.Load(JOBS | load(job("tick", "@yearly") + job("new", "@yearly"))))
-    store.restore(backup)
+    store.roll_back(backup)
     touch(one)
     assert one.state.of("tick") == two.state.of("tick")
     assert one.state.of("new").mark == NOON + 5

@@ -30,6 +30,7 @@ WEIGHTS = {
     "kill": 2,
     "submit": 4,
 }
+PEOPLE = ("pause", "trigger", "kill", "submit")
 
 
 class Faults:
@@ -44,8 +45,13 @@ class Faults:
             # A takeover needs long runs, one silent node and peace elsewhere: too rare by chance.
             self._mishaps, self._weights = {}, {"freeze": 1, "cut_off": 1}
             self._lengths, self._pace = [1, 40, 40], 10
+        elif self._random.random() < 0.25:
+            # Redis is put back exactly only if the node that knows most is there to do it.
+            self._mishaps = {}
+            self._weights = {name: WEIGHTS[name] for name in PEOPLE} | {"save": 2, "go_back": 4}
+        self._saves = []
         self._slowness = self._random.choice([0.001, 0.005, 0.02])
-        self._is_stormy = self.has_moved_a_clock = False
+        self._is_stormy = self.has_moved_a_clock = self.has_lost_writes = False
 
     def _some_of(self, table):
         names = self._random.sample(list(table), self._random.randint(1, len(table)))
@@ -133,6 +139,21 @@ class Faults:
         self._timeline.tell(f"{machine.name} is cut off for {seconds:.1f}s")
         machine.cut_off_until = self._timeline.now + seconds
         machine.trouble(seconds)
+
+    def save(self, _):
+        self._saves.append(self._world.store.save())
+
+    def go_back(self, _):
+        """To any snapshot, or to nothing. A task that no node has seen yet would be lost."""
+        world, now = self._world, self._timeline.now
+        if any(each.kind == "tasks" and each.id[0] > (now - 1) * 1000 for each in world.store.log):
+            return
+        saved = self._random.sample(self._saves, self._random.randint(0, bool(self._saves)))
+        self._timeline.tell(f"Redis restarts {'from a snapshot' if saved else 'empty'}")
+        world.store.go_back(*saved)
+        world.entries_seen, self.has_lost_writes = len(world.store.log), True
+        for machine in world.machines:
+            machine.trouble(3)
 
     def outage(self, _):
         seconds = self._a_while()

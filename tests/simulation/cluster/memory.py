@@ -22,11 +22,13 @@ class MemoryStore:
         self._clock = clock
         self.log = []
         self._state, self._nodes, self._seen, self._jobs = {}, {}, {}, {}
-        self.queue = MemoryQueue()
+        self.queue = MemoryQueue(self.append)
         self._turn, self._turn_ends = None, 0.0
 
     def commit(self, author, body, wants_turn):
         change, now = json.loads(body), self._clock()
+        if "unsettled" in self._state:
+            return Verdict.UNSETTLED
         if now < self._turn_ends and self._turn != author:
             return Verdict.WAIT
         if self._state.get("version", "") != change["parent"]:
@@ -34,12 +36,35 @@ class MemoryStore:
                 self._turn, self._turn_ends = author, now + TURN_SECONDS
             return Verdict.BEHIND
         self.append("change", author, body)
-        self._state.update(change["set"])
-        for field in [*change["delete"], *change["closed"]]:
-            self._state.pop(field, None)
+        self._store(change)
         self.queue.members -= set(change["admitted"])
         self.give_up_turn(author)
         return Verdict.DONE
+
+    def _store(self, change):
+        self._state.update(change["set"])
+        for field in [*change["delete"], *change["closed"]]:
+            self._state.pop(field, None)
+
+    def restore(self, author, body, unsettled_at, news):
+        if self._state.get("unsettled") != f"{unsettled_at:.3f}":
+            return None
+        self._state = {key: text for key, text in self._state.items() if key.startswith("last:")}
+        self._store(json.loads(body))
+        self.append("restored", author, news)
+        return self._newest()
+
+    def unsettle(self, version):
+        if self._state.get("version", "") == version:
+            self._state.setdefault("unsettled", f"{self._clock():.3f}")
+
+    def save(self):
+        return dict(self._state), dict(self._nodes), list(self.log), set(self.queue.members)
+
+    def go_back(self, saved=({}, {}, [], set())):
+        """As a server that restarts from that snapshot, or empty."""
+        self._state, self._nodes, self.log, self.queue.members = (each.copy() for each in saved)
+        self._state["unsettled"] = f"{self._clock():.3f}"
 
     def give_up_turn(self, author):
         if self._turn == author:
@@ -53,13 +78,19 @@ class MemoryStore:
     def beat(self, token="", member=None, refresh=False):
         now, tasks = self._clock(), self.queue.tasks()
         if member:
+            if not self._state:
+                self.unsettle("")
             self._nodes[token] = round(now, 3), member
         else:
             self._nodes.pop(token, None)
         next_task = min((task.due for task in tasks), default=NEVER)
-        return Pulse(now, dict(self._nodes), self._state.get("version", ""), len(tasks), next_task)
+        version, unsettled_at = self._state.get("version", ""), self._state.get("unsettled", 0)
+        unsettled_at = float(unsettled_at) if member else 0
+        return Pulse(now, dict(self._nodes), version, len(tasks), next_task, unsettled_at)
 
-    def snapshot(self):
+    def snapshot(self, is_node=False):
+        if is_node and not self._state:
+            self.unsettle("")
         fields = [text for pair in self._state.items() for text in pair]
         return records.decode_state(fields), self._newest()
 
@@ -96,8 +127,8 @@ class MemoryStore:
 class MemoryQueue:
     """`tests/unit/test_task_queues.py` holds it to the real queues' contract."""
 
-    def __init__(self):
-        self.members = set()
+    def __init__(self, append=lambda *entry: None):
+        self.members, self._append = set(), append
 
     def tasks(self):
         return [records.decode_task(member) for member in sorted(self.members)]
@@ -107,6 +138,18 @@ class MemoryQueue:
         if len(self.members | members) > tasks.MAX_WAITING:
             raise QueueFullError
         self.members |= members
+        self._append(
+            "tasks", "", json.dumps([[x for each in sorted(members) for x in ("0", each)]])
+        )
+
+    def pages(self):
+        return [self.tasks()]
+
+    def discard(self, spent):
+        self.members -= set(map(records.encode_task, spent))
+
+    def put_back(self, lost, now):
+        self.members |= set(map(records.encode_task, lost))
 
     def peek(self, limit, now):
         due = (task for task in self.tasks() if task.due <= now)

@@ -28,9 +28,9 @@ class Node:
         self.is_alive, self.is_stopping = True, False
         self.frozen_until = 0.0
         self.core = shapes.new_core(token, machine.name, **machine.limits)
-        cursor = machine.journal.restore(self.core)
+        known = machine.journal.restore(self.core)
         self._participant = Participant(
-            self.core, Link(world, self, world.store), cursor, "UTC", self._emit
+            self.core, Link(world, self, world.store), known, machine.journal, "UTC", self._emit
         )
         self._chores, self._decisions = deque(), deque()
         self._worker = greenlet(self._work)

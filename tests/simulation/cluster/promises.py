@@ -267,7 +267,7 @@ class Promises:
                 ("all nodes agree", shapes.state_in_core(machine.node.core), stored),
                 ("all journals agree", machine.journal.records(), self.records),
                 ("all journals agree", machine.journal.slots, self.slots),
-            ):
+            )[: 1 if self._world.faults.has_lost_writes else None]:  # with Redis's log goes history
                 for key in [*ours, *theirs]:
                     if ours.get(key) != theirs.get(key):
                         evidence = f"{machine.name} has {ours.get(key)!r}, not {theirs.get(key)!r}"

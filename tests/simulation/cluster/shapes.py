@@ -13,8 +13,9 @@ from pycron.model.options import DEFAULTS
 from pycron.model.process import Exit
 from pycron.model.reason import Why
 from pycron.model.run import INTERRUPTED, OPEN
+from pycron.model.scheduler import ClusterInfo
 from pycron.model.state import Records
-from pycron.model.task import task_job
+from pycron.model.task import batch_of, task_job
 from tests.simulation.world import NOON
 
 
@@ -107,11 +108,25 @@ class Journal:
     """What a machine still knows after a crash."""
 
     def __init__(self):
-        self._held, self._cursor = Batch(), (0, 0)
+        self._held, self._info, self._submitted = Batch(), ClusterInfo(), {}
 
     def write(self, decision):
         self._held.add(decision.records)
-        self._cursor = decision.cluster.cursor if decision.cluster else self._cursor
+        self._info = decision.cluster or self._info
+        self._info = self._info._replace(rank=decision.rank or self._info.rank)
+        self._submitted.update((task.name, task) for task in decision.submitted)
+
+    def has_reached(self, rank):
+        return self._info.rank >= rank
+
+    def waiting_tasks(self):
+        spent = self.spent(list(self._submitted.values()))
+        return [task for task in self._submitted.values() if task not in spent]
+
+    def spent(self, tasks):
+        names = {slot.job for slot in self.slots.values()}
+        names |= {note.job for note in self._held.notes if note.topic == "kill"}
+        return [task for task in tasks if names & {task.name, batch_of(task.name)}]
 
     def records(self):
         return {each.id: each for each in records_of(self.slots.values(), self._held.runs.values())}
@@ -121,12 +136,12 @@ class Journal:
         return self._held.slots
 
     def restore(self, core):
-        """Returns how far the shared log had been read."""
+        """Returns what it knew of the cluster."""
         runs = self._open_runs()
         slots = [self.slots[run.slot] for run in runs]
         core.state.absorb(Records(slots, runs, self._held.job_states.values()))
         core.state.next_id = max([*self._held.runs, *self.slots], default=0) + 1
-        return self._cursor
+        return self._info
 
     def recover(self, token, jobs, live_ids):
         """The job of each run that outlived this token, and the events that settle its runs."""

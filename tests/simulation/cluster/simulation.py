@@ -25,7 +25,7 @@ class Simulation:
         self.faults = Faults(self)
         self.promises = Promises(self)
         self.machines = [self._machine(name) for name in "abcd"[: self.random.randint(2, 4)]]
-        self._entries_seen = 0
+        self.entries_seen = 0
 
     def _machine(self, name):
         """The first can run anything, so that every run has somewhere to go in the end."""
@@ -89,8 +89,8 @@ class Simulation:
 
     def _step(self):
         self.timeline.step()
-        if entries := self.store.log[self._entries_seen :]:
-            self._entries_seen += len(entries)
+        if entries := self.store.log[self.entries_seen :]:
+            self.entries_seen += len(entries)
             for entry in entries:
                 if entry.kind == "change":
                     self.promises.committed(entry.body, self.caller)

@@ -1,0 +1,105 @@
+"""When Redis may have gone back in time: the nodes say how much they know, and one puts it back.
+
+From the moment that a script meets a new server or an empty state, Redis is *unsettled* and takes
+no commit. Every node holds the whole state as of some commit, so the one with the latest has all
+that any of them has, and needs no merging.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from pycron.cluster.members import Member, Pulse
+from pycron.cluster.replica import Replica
+from pycron.cluster.store import Store
+from pycron.core.events import Event, RanBefore
+from pycron.model.scheduler import NodeInfo, Rank
+from pycron.model.task import Task
+
+# Long enough for a node to notice a dead connection, and to find the new server.
+_PATIENCE = 5.0
+# A node that knows nothing may have got there just before those that do.
+_NEWCOMERS_WAIT = 0.6
+_STILL_THERE = 3.0  # since its last heartbeat
+
+
+class Memory(Protocol):
+    """What this node's journal knows, and its core does not hold."""
+
+    def has_reached(self, rank: Rank) -> bool: ...
+
+    def waiting_tasks(self) -> Iterable[Task]: ...
+
+    def spent(self, tasks: Sequence[Task]) -> list[Task]:
+        """Those that have had a slot, or were killed."""
+
+
+class Restoration:
+    def __init__(
+        self,
+        token: str,
+        replica: Replica,
+        store: Store,
+        memory: Memory,
+        company: Sequence[NodeInfo],
+    ) -> None:
+        self._token, self._replica, self._store, self._memory = token, replica, store, memory
+        self._company = _names_of_the_live((node.seen_at, node.name) for node in company)
+
+    def hear(self, pulse: Pulse) -> None:
+        if not pulse.unsettled_at:
+            self._company = _names_of_the_live(_beats(pulse.nodes.values()))
+        elif self._is_my_turn(pulse):
+            self._restore(pulse)
+
+    def tell_late(self) -> list[Event]:
+        """Redis was restored without this node, which can still stop what has yet to repeat."""
+        self._drop_spent_tasks()
+        self._replica.knows_more = False
+        return [RanBefore(run) for run in self._replica.ended_here]
+
+    def _drop_spent_tasks(self) -> None:
+        queue = self._store.queue
+        for page in queue.pages():
+            queue.discard(self._memory.spent(page))
+
+    def _is_my_turn(self, pulse: Pulse) -> bool:
+        waited, present = pulse.time - pulse.unsettled_at, _present(pulse)
+        if self._token != max(present, key=lambda token: (present[token].rank, token), default=""):
+            return False
+        if not any(self._replica.head.rank) and waited < _NEWCOMERS_WAIT:
+            return False
+        is_ready = not self._absent(pulse) and self._memory.has_reached(self._replica.head.rank)
+        return is_ready or waited >= _PATIENCE
+
+    def _absent(self, pulse: Pulse) -> Counter[str]:
+        """By name, since a node that has restarted knows what it knew before."""
+        earlier = (each for each in pulse.nodes.values() if each[0] < pulse.unsettled_at)
+        expected = self._company or _names_of_the_live(_beats(earlier))
+        return expected - Counter(member.name for member in _present(pulse).values())
+
+    def _restore(self, pulse: Pulse) -> None:
+        replica, known = self._replica, self._replica.head.rank
+        has_lost = replica.take_the_later()
+        if has_lost:
+            self._drop_spent_tasks()
+        # Even with every commit there, a task that was submitted since may be missing.
+        if replica.head.rank == known and self._memory.has_reached(known):
+            self._store.queue.put_back(self._memory.waiting_tasks(), pulse.time)
+        replica.restore(pulse, has_lost=has_lost, absent=sorted(self._absent(pulse)))
+
+
+def _present(pulse: Pulse) -> dict[str, Member]:
+    since = max(pulse.unsettled_at, pulse.time - _STILL_THERE)
+    nodes = pulse.nodes.items()
+    return {token: each for token, (beat, each) in nodes if beat >= since and not each.is_old}
+
+
+def _beats(nodes: Iterable[tuple[float, Member]]) -> Iterable[tuple[float, str]]:
+    return ((beat, member.name) for beat, member in nodes if not member.is_old)
+
+
+def _names_of_the_live(beats: Iterable[tuple[float, str]]) -> Counter[str]:
+    beats = list(beats)
+    latest = max(beats, default=(0, ""))[0]
+    return Counter(name for beat, name in beats if beat >= latest - _STILL_THERE)

@@ -1,0 +1,25 @@
+"""A copy of the tasks that wait in a cluster's queue, to put back should Redis lose them."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from pycron.model.history import Note, Topic
+from pycron.model.task import Task, is_batch_name
+
+COLUMNS = ", ".join(Task._fields)
+
+
+def add(db: sqlite3.Connection, tasks: Sequence[Task]) -> None:
+    """The log may be read twice, so a task may come again after it has had its slot."""
+    is_new = "NOT EXISTS (SELECT 1 FROM runs WHERE job = ?1)"
+    values = f"({COLUMNS}) SELECT ?1, ?2, ?3, ?4, ?5 WHERE {is_new}"
+    if tasks:
+        db.executemany(f"INSERT OR IGNORE INTO shared_tasks {values}", tasks)
+
+
+def remove(db: sqlite3.Connection, admitted: Sequence[str], notes: Sequence[Note]) -> None:
+    killed = [note.job for note in notes if note.topic is Topic.KILL and is_batch_name(note.job)]
+    if names := [(name,) for name in (*admitted, *killed)]:
+        db.executemany("DELETE FROM shared_tasks WHERE name = ?", names)
+    for batch in killed:
+        db.execute("DELETE FROM shared_tasks WHERE name > ?1 || '.' AND name < ?1 || '/'", [batch])
