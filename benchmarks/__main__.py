@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 SUITES = {
     "speed": ["peers", "scale"],
-    "faults": ["crashes", "pairs", "soak", "limits", "cluster"],
+    "faults": ["crashes", "pairs", "soak", "limits", "cluster", "chaos"],
 }
 
 
@@ -21,7 +21,9 @@ def main():
     parser.add_argument(
         "--pair", action="append", default=[], metavar="FIRST+SECOND", help="only these two faults"
     )
-    parser.add_argument("--seed", type=int, default=1, help="draws the pairs' order and restarts")
+    parser.add_argument("--seed", type=int, default=1, help="draws the faults and their order")
+    parser.add_argument("--seconds", type=int, metavar="N", help="the length of the redis run")
+    parser.add_argument("--no-sentinel", action="store_true", help="fail over by a moved address")
     parser.add_argument("--at-once", type=int, default=6, metavar="N", help="pairs run together")
     options = parser.parse_args()
     chosen, known = [], set(SUITES)
