@@ -83,8 +83,10 @@ class Trial:
         while (now := time.time()) < self.window.stop:
             owed = int((now - self.window.start + 3) * TASKS_A_SECOND) - len(self.accepted)
             if owed > 0:
-                with contextlib.suppress(subprocess.TimeoutExpired):
+                try:
                     self.submit(min(owed, 500), next(delays))
+                except (subprocess.TimeoutExpired, AssertionError) as error:
+                    self.problems.append(Wrong(now, "submit hung or crashed", repr(error)[-300:]))
             time.sleep(2)
 
     def submit(self, count, delay):
