@@ -145,11 +145,12 @@ class RedisBackend:
     def _talk(self) -> float:
         """Returns how long there is nothing to do."""
         node, token = self._node, self._token
+        self._store.room.tidy(token, node.replica.cursor)
         if self._outage:
             node.beat_at = 0.0
             node.replica.catch_up()
         while self._output:  # before the ends of their runs, which tell readers that all is there
-            self._store.append("output", token, self._output[0])
+            self._store.room.share_output(token, self._output[0])
             self._output_size -= len(self._output.popleft())
         while (pause := node.step(read_clocks())) is not None:
             self._came_back()

@@ -7,6 +7,7 @@ from typing import Any
 
 from pycron.cluster import scripts
 from pycron.cluster.records import decode_task, encode_task
+from pycron.cluster.room import Room
 from pycron.model import task as tasks
 from pycron.model.task import Peek, QueueFullError, Task
 
@@ -15,12 +16,20 @@ class RedisQueue:
     """A `TaskQueue`."""
 
     def __init__(
-        self, run: Callable[..., Any], call: Callable[..., Any], ready: str, delayed: str
+        self,
+        run: Callable[..., Any],
+        call: Callable[..., Any],
+        ready: str,
+        delayed: str,
+        room: Room,
     ) -> None:
         self._run, self._call, self._ready, self.keys = run, call, ready, (ready, delayed)
+        self._room = room
 
     def add(self, new: Iterable[Task], now: float) -> None:
-        if not self._run(scripts.SUBMIT, *scored(new, now), tasks.MAX_WAITING):
+        ready, delayed = scored(new, now)
+        self._room.make_room_for_tasks(len(ready) + len(delayed))
+        if not self._run(scripts.SUBMIT, ready, delayed, tasks.MAX_WAITING):
             raise QueueFullError
 
     def peek(self, limit: int, now: float) -> Peek:

@@ -18,10 +18,9 @@ from pycron.cluster.connection import (
 )
 from pycron.cluster.members import Member, Pulse
 from pycron.cluster.queue import RedisQueue
+from pycron.cluster.room import Room
 from pycron.model import named
 from pycron.model.job import Listing
-
-LOG_BYTES = 32 << 20
 
 
 class Store:
@@ -30,7 +29,10 @@ class Store:
         self._connection, self._call = connection, connection.call
         self._keys = [self._key(name) for name in scripts.KEYS]
         self._log = self._key("log")
-        self.queue = RedisQueue(self._run, self._call, self._key("inbox"), self._key("later"))
+        self.room = Room(connection, self._key)
+        self.queue = RedisQueue(
+            self._run, self._call, self._key("inbox"), self._key("later"), self.room
+        )
 
     def _key(self, name: str) -> str:
         return self._connection.key(f"v{records.FORMAT}:{name}")
@@ -39,13 +41,14 @@ class Store:
         return self._connection.run(script, self._keys, *arguments)
 
     def commit(self, author: str, body: str, wants_turn: bool) -> records.Verdict:
-        return records.Verdict(self._run(scripts.COMMIT, author, body, LOG_BYTES, int(wants_turn)))
+        limit = self.room.ceiling
+        return records.Verdict(self._run(scripts.COMMIT, author, body, limit, int(wants_turn)))
 
     def give_up_turn(self, author: str) -> None:
         self._run(scripts.GIVE_UP_TURN, author)
 
     def append(self, kind: str, author: str, body: str = "") -> None:
-        self._run(scripts.APPEND, kind, author, body, LOG_BYTES)
+        self._run(scripts.APPEND, kind, author, body, self.room.ceiling)
 
     def beat(self, token: str = "", member: Member | None = None, refresh: bool = False) -> Pulse:
         """Renew that node's lease, or with no `member` give it up. With no token, only look."""
