@@ -8,6 +8,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from pycron.cluster.symptoms import state_of_redis
 from pycron.errors import PycronError, UsageError
 
 LIFETIME = 30 * 86400  # of the keys, after the last node has gone
@@ -23,7 +24,7 @@ class RedisAwayError(PycronError):
         self.is_refusal = isinstance(
             cause, redis.AuthenticationError | redis.exceptions.NoPermissionError
         ) or "CERTIFICATE_VERIFY_FAILED" in str(cause)
-        state = "refused the connection" if self.is_refusal else "is unreachable"
+        state = "refused the connection" if self.is_refusal else state_of_redis(cause)
         super().__init__(f"Redis {state}: {str(cause)[:200].rstrip('.')}")
 
 
