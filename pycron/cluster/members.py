@@ -73,7 +73,9 @@ class Members:
 
     @property
     def newest_crontab(self) -> int | None:
-        versions = ((member.crontab_since, member.crontab) for member in self.working.values())
+        """One with no jobs comes last: it is more often a missing volume than a decision."""
+        members = [each for each in self.working.values() if each.jobs] or self.working.values()
+        versions = ((member.crontab_since, member.crontab) for member in members)
         return max(versions, default=(0, None))[1]
 
     def peers(self) -> tuple[Node, ...]:
