@@ -1,0 +1,153 @@
+"""A real Redis that is small, full or read-only, and a node that has lost its crontab."""
+
+import shutil
+import time
+from contextlib import closing
+
+import pytest
+from redis import Redis
+
+from pycron.cluster.connection import Connection, RedisAwayError
+from pycron.cluster.room import NoRoomError
+from pycron.cluster.store import Store
+from pycron.model.task import Task
+from tests.harness import EVERY_SECOND, entry, free_port, is_unbroken, tick, until
+
+MB = 1 << 20
+START = (0, 0)
+
+
+@pytest.fixture
+def server(redis):
+    with closing(Redis.from_url(redis.url)) as client:
+        client.config_set("appendonly", "no")
+        client.config_set("maxmemory", 25 * MB)
+        yield client
+
+
+@pytest.fixture
+def connect(redis, server):
+    """Each store is as a new node's, so its first tidying is due."""
+    with closing(Connection(redis.url, "shop")) as connection:
+        yield lambda: Store(connection)
+
+
+def used(server):
+    return server.info("memory")["used_memory"]
+
+
+def bodies(store, kind):
+    found, position = [], START
+    while page := store.read(position):
+        found += [each.body for each in page if each.kind == kind]
+        position = page[-1].id
+    return found
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_output_gives_way_to_commits(connect, server, is_read):
+    store = connect()
+    store.room.tidy("a", (2**50, 0) if is_read else START)
+    for number in range(150):
+        store.append("change", "b", str(number))
+        store.room.share_output("b", f"{number:>200000}")
+    assert used(server) < 12 * MB
+    assert bodies(store, "change") == [str(number) for number in range(150)]
+    assert int(bodies(store, "output")[-1]) == 149
+
+
+def test_commits_stay_until_every_live_node_has_read_them(connect):
+    store = connect()
+    store.room.tidy("slow", START)
+    for number in range(80):
+        store.append("change", "b", f"{number:>100000}")
+        store.room.share_output("b", "x" * (1000 if number % 2 else 100_000))
+    connect().room.tidy("quick", (2**50, 0))
+    assert len(bodies(store, "change")) == 80
+    connect().room.tidy("slow", (2**50, 0))
+    assert 30 < len(bodies(store, "change")) < 70
+
+
+@pytest.mark.parametrize("hides_figures", [False, True])
+def test_a_redis_that_history_has_filled_heals(connect, server, hides_figures):
+    store = connect()
+    for _ in range(100):
+        store.append("change", "b", "x" * 100_000)
+    server.config_set("maxmemory", 8 * MB)
+    if hides_figures:
+        server.execute_command("ACL", "SETUSER", "default", "-info")
+    with pytest.raises(RedisAwayError, match="Redis is full"):
+        store.append("news", "a")
+    store.room.tidy("a", START)
+    for _ in range(100):
+        store.room.share_output("a", "x" * 100_000)
+    store.append("news", "a", "healed")
+    assert bodies(store, "news") == ["healed"]
+
+
+def test_the_log_shrinks_as_another_tenant_grows(connect, server):
+    store = connect()
+    for number in range(100):
+        store.room.share_output("a", "x" * 200_000)
+        server.set(f"tenant:{number}", "x" * 190_000)
+    assert used(server) < 25 * MB
+    assert len(bodies(store, "output")) < 10
+
+
+def test_tasks_that_would_fill_redis_are_refused_whole(connect, server):
+    store, count = connect(), 0
+    with pytest.raises(NoRoomError, match=r"too full.*nothing was added"):
+        for count in range(0, 5000, 50):
+            batch = [Task(f"task-{count}.{n}", "x" * 10_000, 0) for n in range(50)]
+            store.queue.add(batch, time.time())
+    assert store.queue.count() == count > 500
+    assert used(server) < 23 * MB
+
+
+def test_slots_go_on_while_jobs_print_more_than_redis_holds(cluster, server):
+    server.config_set("maxmemory", 12 * MB)
+    loud = "head -c 900000 /dev/zero | tr '\\0' x"
+    text = tick() + "".join(entry(f"loud{n}", EVERY_SECOND, loud) for n in range(3))
+    nodes = {name: cluster.add(name, text) for name in "ab"}
+    cluster.more(5)
+    assert is_unbroken(cluster.slots())
+    assert "errorstat_OOM" not in server.info("errorstats")
+    for name, node in nodes.items():
+        own = [run for run in node.runs(None, "succeeded") if run["node"] == name]
+        assert {len(run["stdout"]) for run in own if run["job"] != "tick"} == {900_000}
+    seen = cluster.shared.runs("loud0", "succeeded", *cluster.flags)
+    assert "bytes of output not kept" in seen[0]["stdout"]
+
+
+def test_a_full_or_read_only_redis_is_named_and_slots_resume(cluster, server):
+    node = cluster.add("a", tick())
+    server.set("tenant", "x" * 4 * MB)
+    server.config_set("maxmemory", 4 * MB)
+    until(lambda: "Redis is full" in node.log)
+    assert "too full" in cluster.shared.run("submit", *cluster.flags, "--", "true", expect=1).stderr
+    server.delete("tenant")
+    cluster.more(1)
+    server.replicaof("127.0.0.1", free_port())
+    until(lambda: "Redis is read-only" in node.log)
+    server.replicaof("NO", "ONE")
+    cluster.more(1)
+    assert "unreachable" not in node.log
+
+
+def test_a_node_without_its_crontab_folder_takes_no_jobs_away(cluster, make_box):
+    cluster.add("a", tick())
+    b = make_box()
+    b.env["OUT"] = str(cluster.shared.folder)
+    flags = (*cluster.flags, "--node", "b")
+    b.write("jobs/crontab", tick())
+    b.start(None, *flags, file="jobs")
+    shutil.rmtree(b.folder / "jobs")
+    b.run("reload", expect=None)
+    cluster.more(2)
+    b.stop()
+    assert b.start(None, *flags, file="jobs", wait=False).wait(15) != 0
+    (b.folder / "jobs").mkdir()
+    b.start(None, *flags, file="jobs")
+    until(lambda: [each["current"] for each in b.json("nodes") if not each["jobs"]] == [False])
+    cluster.more(3)
+    assert is_unbroken(cluster.slots())
