@@ -163,6 +163,7 @@ class RedisBackend:
         skew = node.members.skews.get(token, 0)
         is_aside = abs(skew) > MAX_SKEW and token not in node.members.working
         self.fault = f"this node's clock is {skew:+.0f}s from Redis's" if is_aside else None
+        self.fault = self.fault or node.fault()
         return min(node.deadline() - time.time(), node.beat_at - time.monotonic())
 
     def _went_away(self, message: str) -> float:

@@ -59,6 +59,7 @@ class Participant:
         self._crontab, self._crontab_since = 0, 0.0
         self._loaded_at = self._claimed_through = self._beats = 0
         self._is_loaded = self._has_worked = self._is_leaving = False
+        self._started_empty = False
         self._redis_time = 0.0
         self._clock: ClockWatch | None = None
         self._evictions: list[Event] = []
@@ -73,6 +74,7 @@ class Participant:
             if crontab != self._crontab:
                 self._crontab, self._crontab_since, self.beat_at = crontab, 0.0, 0.0
             self._jobs, self._loaded_at, self._is_loaded = event.jobs, int(now.wall), False
+            self._started_empty = event.after_downtime and not event.jobs
             return
         if isinstance(event, events.Drain):
             self._is_leaving, self.beat_at = True, 0.0
@@ -115,6 +117,19 @@ class Participant:
         if self.replica.head.crontab != in_force:
             self.beat_at = 0.0
 
+    def fault(self) -> str | None:
+        if self._would_drop_every_job() and self.members.newest_crontab == self._crontab:
+            return (
+                "no live node has the cluster's jobs: restore this node's crontab, "
+                "or run `pycron reload` to drop them"
+            )
+        return None
+
+    def _would_drop_every_job(self) -> bool:
+        """Starting with no jobs may be a missing volume, so only a reload empties a cluster."""
+        job_states = self._scheduler.state.job_states.values()
+        return self._started_empty and any(each.signature for each in job_states)
+
     def leave(self) -> None:
         self._store.beat(self._node.token)
         self._store.append("news", self._node.token)
@@ -122,6 +137,7 @@ class Participant:
     def _decide(self, now: Now) -> Verdict:
         is_newest = self._node.token in self.members.working
         is_newest = is_newest and self.members.newest_crontab == self._crontab
+        is_newest = is_newest and not self._would_drop_every_job()
         self._scheduler.see(View(self.members.peers() or (self._node,), claims=is_newest))
         head: dict[str, Any] = {}
         if is_newest and self.replica.head.crontab != self._crontab:
