@@ -25,7 +25,8 @@ class RedisAwayError(PycronError):
             cause, redis.AuthenticationError | redis.exceptions.NoPermissionError
         ) or "CERTIFICATE_VERIFY_FAILED" in str(cause)
         state = "refused the connection" if self.is_refusal else state_of_redis(cause)
-        super().__init__(f"Redis {state}: {str(cause)[:200].rstrip('.')}")
+        detail = str(cause).partition(" script: ")[0]  # its digest and line help nobody
+        super().__init__(f"Redis {state}: {detail[:200].rstrip('.')}")
 
 
 class LogEntry(NamedTuple):

@@ -17,7 +17,7 @@ class Why(Enum):
     RESCHEDULED = "the schedule was changed before any node had got to it"
     STALLED = "the scheduler was stalled or suspended"
     CLOCK_JUMPED = "the clock jumped {by} {direction}"
-    REDIS_AWAY = "Redis was unreachable"
+    REDIS_AWAY = "Redis was unreachable, full or read-only"
     UNRECORDED = "the journal could not record what happened; what may have run is not run again"
     REMOVED = "cancelled: a reload removed the job"
     DISABLED = "cancelled: a reload disabled the job"
