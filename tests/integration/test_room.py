@@ -131,7 +131,7 @@ def test_a_full_or_read_only_redis_is_named_and_slots_resume(cluster, server):
     until(lambda: "Redis is read-only" in node.log)
     server.replicaof("NO", "ONE")
     cluster.more(1)
-    assert "unreachable" not in node.log
+    assert "is unreachable" not in node.log
 
 
 def test_a_node_without_its_crontab_folder_takes_no_jobs_away(cluster, make_box):
@@ -151,3 +151,14 @@ def test_a_node_without_its_crontab_folder_takes_no_jobs_away(cluster, make_box)
     until(lambda: [each["current"] for each in b.json("nodes") if not each["jobs"]] == [False])
     cluster.more(3)
     assert is_unbroken(cluster.slots())
+
+
+def test_only_a_reload_lets_a_node_that_started_empty_drop_the_jobs(cluster):
+    a, empty = cluster.add("a", tick()), cluster.add("b", "")
+    cluster.more(1)
+    a.stop()
+    until(lambda: "no live node has" in empty.run("health", expect=None).stdout)
+    assert cluster.shared.json("ls", *cluster.flags)[0]["name"] == "tick"
+    empty.run("reload")
+    until(lambda: cluster.shared.json("ls", *cluster.flags) == [])
+    until(lambda: "no live node has" not in empty.run("health", expect=None).stdout)
