@@ -30,6 +30,7 @@ from pycron.text import listing
 
 _CONFLICTS_BEFORE_A_TURN = 3
 _ID_GAP = 1_000_000
+_MOST_TASKS_COPIED = 100_000  # more would take as long as a lease
 
 
 class _Proposal(NamedTuple):
@@ -224,7 +225,12 @@ class Replica:
         if self._is_node and snapshot.is_settled and snapshot.head.rank < self.head.rank:
             self._store.unsettle(snapshot.head.version)
         elif snapshot.is_settled or not self._is_node:
-            self._adopt(snapshot, newest)
+            self._adopt(snapshot, newest, self._copy_of_queue() if self._is_node else None)
+
+    def _copy_of_queue(self) -> list[Task]:
+        """The log may have had a gap, and an old copy would put back tasks that have run."""
+        waiting = itertools.chain.from_iterable(self._store.queue.pages())
+        return list(itertools.islice(waiting, _MOST_TASKS_COPIED))
 
     def take_the_later(self) -> bool:
         """Of this copy and the stored state. Returns whether Redis has lost commits."""
@@ -254,7 +260,7 @@ class Replica:
         self._store.restore(self._token, body, pulse.unsettled_at, news)
         self.is_in_step = False
 
-    def _adopt(self, snapshot: Change, newest: Position) -> None:
+    def _adopt(self, snapshot: Change, newest: Position, queue: list[Task] | None = None) -> None:
         """Taking what history the log still has."""
         state, head, stored = self._state, snapshot.head, snapshot.records
         self.is_in_step = False
@@ -268,7 +274,7 @@ class Replica:
         forgotten = _given_up_on(state.everything())
         state.absorb(forgotten)
         self._emit(Decision(records=_without(forgotten, stored)))
-        self._emit(Decision(records=stored, rank=head.rank))
+        self._emit(Decision(records=stored, rank=head.rank, whole_queue=queue))
         state.job_states.clear()
         state.next_id = max(state.next_id, head.next_id or time_based_id())
         state.absorb(stored._replace(runs=[run for run in stored.runs if run.state in OPEN]))

@@ -117,4 +117,5 @@ class Decision(NamedTuple):
     cluster: ClusterInfo | None = None
     rank: Rank | None = None  # of the cluster's state, once these records are in it
     submitted: Sequence[Task] = ()  # to the cluster's queue
+    whole_queue: Sequence[Task] | None = None  # all that waits in it
     claimed_through: float | None = None  # on one machine: no slot up to then is still due

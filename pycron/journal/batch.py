@@ -32,6 +32,7 @@ class Batch:
         self.output: list[Chunk | Trim] = []
         self.notes: list[Note] = []
         self.submitted: list[Task] = []  # to the cluster's queue
+        self.replaces_tasks = False
         self.launches: dict[int, Launch] = {}  # by run
         self.file_changes: dict[tuple[str, int], Sequence[str]] = {}  # by job and run
         self.outbox: dict[str, str | None] = {}  # None removes
@@ -63,6 +64,11 @@ class Batch:
             else:  # readers see the gap in the offsets
                 self.dropped_output += size
 
+    def copy_tasks(self, submitted: Sequence[Task], whole_queue: Sequence[Task] | None) -> None:
+        if whole_queue is not None:
+            self.submitted, self.replaces_tasks = list(whole_queue), True
+        self.submitted += submitted
+
     def merge(self, newer: "Batch", max_output: int = MAX_HELD_OUTPUT) -> None:
         """Hold more while the journal is behind, within bounds."""
         self.slots.update(newer.slots)
@@ -71,7 +77,7 @@ class Batch:
         self.add_output(newer.output, max_output)
         self.notes = _latest(self.notes + newer.notes) if newer.notes else self.notes
         self.launches.update(newer.launches)
-        self.submitted += newer.submitted
+        self.copy_tasks(newer.submitted, () if newer.replaces_tasks else None)
         self.file_changes.update(newer.file_changes)
         self.outbox.update(newer.outbox)
         self.jobs = self.jobs if newer.jobs is None else newer.jobs
@@ -105,6 +111,8 @@ class Batch:
         rows.SLOTS.put(db, self.slots.values())
         rows.RUNS.put(db, self.runs.values())
         rows.JOB_STATES.put(db, sorted(self.job_states.values()))
+        if self.replaces_tasks:
+            db.execute("DELETE FROM shared_tasks")
         shared_tasks.add(db, self.submitted)
         # A task leaves the queue in the same transaction that gives it a slot.
         if tasks := [(slot.job,) for slot in self.slots.values() if slot.task]:

@@ -23,8 +23,8 @@ class Cluster:
             name = f"n{self.nodes.index(node)}"
             node.start(text, *self.flags, "--node", name, "--accept-tasks", "--max-tasks", 1)
 
-    def save(self):
-        cli = [need_program("redis-cli"), "-p", str(self.redis.port), "save"]
+    def ask_redis(self, *command):
+        cli = [need_program("redis-cli"), "-p", str(self.redis.port), *command]
         subprocess.run(cli, check=True, stdout=subprocess.DEVNULL)
 
     def crash_redis(self):
@@ -54,7 +54,7 @@ def test_nothing_repeats_after_a_restart_from_a_snapshot(cluster, nodes_restart)
     gate = "until [ -e $OUT/go ]; do sleep 0.1; done"
     cluster.submit(f"{gate}; echo {number} >> $OUT/tasks" for number in range(400))
     cluster.wait_for_ticks()
-    cluster.save()
+    cluster.ask_redis("save")
     out.write("go", "")
     until(lambda: len(out.lines("tasks")) == 400)
     out.run("pause", "idle")
@@ -93,7 +93,7 @@ def test_slots_that_an_absent_node_may_have_run_are_unknown(cluster):
     text, (first, second, _) = entry("tick", EVERY_SECOND, TICK, "catch-up=all"), cluster.nodes
     cluster.start(text, [first])
     cluster.wait_for_ticks()
-    cluster.save()
+    cluster.ask_redis("save")
     cluster.wait_for_ticks(3)
     first.scheduler.kill()
     cluster.crash_redis()
@@ -103,3 +103,22 @@ def test_slots_that_an_absent_node_may_have_run_are_unknown(cluster):
     assert unknown["reason_code"] == "lost_by_redis"
     cluster.wait_for_ticks()
     assert cluster.twice("ticks") == []
+
+
+def test_a_node_that_missed_tasks_being_run_does_not_put_them_back(cluster):
+    text, (first, second, _), out = entry("tick", EVERY_SECOND, TICK), cluster.nodes, cluster.out
+    cluster.start(text, [first, second])
+    out.run("pause", "--all")
+    cluster.submit(f"echo {number} >> $OUT/tasks" for number in range(20))
+    until(lambda: "20" in second.run("ps").stdout)
+    second.stop()
+    out.run("resume", "--all")
+    until(lambda: len(out.runs(None, "succeeded")) > 22)
+    first.stop()
+    cluster.ask_redis("del", "pycron:{c}:v2:log")
+    cluster.start(text, [second])
+    cluster.wait_for_ticks()
+    cluster.crash_redis()
+    cluster.redis.start()
+    cluster.wait_for_ticks(3)
+    assert len(out.lines("tasks")) == 20

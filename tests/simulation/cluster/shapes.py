@@ -114,6 +114,8 @@ class Journal:
         self._held.add(decision.records)
         self._info = decision.cluster or self._info
         self._info = self._info._replace(rank=decision.rank or self._info.rank)
+        if decision.whole_queue is not None:
+            self._submitted = {task.name: task for task in decision.whole_queue}
         self._submitted.update((task.name, task) for task in decision.submitted)
 
     def has_reached(self, rank):
