@@ -87,10 +87,17 @@ class Evict(NamedTuple):
 
 
 class Reclaim(NamedTuple):
-    """A run is alive here although the shared state has given it up."""
+    """A run is alive here, or has ended here, although the shared state may have given it up."""
 
     run: Run
     slot: Slot
+    rivals: Sequence[Run] = ()  # that have started since, and should not run beside it
+    ended: Ended | None = None
+    is_overtaken: bool = False  # as an earlier decision found
+
+    @property
+    def job(self) -> Job | None:
+        return self.ended.job if self.ended else None
 
 
 class Inherit(NamedTuple):

@@ -1,10 +1,13 @@
 """Runs whose scheduler died, fell silent, was upgraded, or could not start them."""
 
-from pycron.core import concerns, dispatch, endings, outcomes
-from pycron.core.actions import Stop
+from typing import Any
+
+from pycron.core import concerns, dispatch, endings, outcomes, overlaps
+from pycron.core.actions import Report, Stop
 from pycron.core.core import Core
-from pycron.core.events import Evict, Inherit, Reclaim, Survived
+from pycron.core.events import Ended, Evict, Inherit, Reclaim, Survived
 from pycron.model.concern import Trouble
+from pycron.model.history import Entry
 from pycron.model.options import CatchUp
 from pycron.model.reason import Reason, Why
 from pycron.model.run import (
@@ -65,24 +68,66 @@ def evict(core: Core, event: Evict) -> None:
 
 def reclaim(core: Core, event: Reclaim) -> None:
     """Take a run back, unless its slot, its lock or its turn has gone to another."""
-    state, run = core.state, event.run
+    run, ended = event.run, event.ended
+    if ended and (known := core.state.runs.get(run.id)):
+        if known.state is RUNNING and known.owner in (run.owner, core.node.token):
+            endings.finish(core, known, ended)
+        return
+    is_anothers = run.id in core.state.runs or run.state not in (RUNNING, INTERRUPTED, KILLED)
+    if ended and (is_anothers or run.ended_at == ended.at):
+        return  # its ending did get through
+    if is_anothers:
+        core.actions.append(Stop(run.id, INTERRUPTED, Why.TAKEN_OVER()))
+        return
+    run = overlaps.marked(core, event)
     retries = [other for other in core.index.siblings(run) if other.slot == run.slot]
     untouched = [(QUEUED, run.attempt + 1)] if run.retry_at is not None and not run.pin else []
     is_retried = [(retry.state, retry.attempt) for retry in retries] != untouched
     is_overtaken = dispatch.ahead_of(core, run) or run.lock in core.index.lock_holders
-    is_anothers = run.id in state.runs or run.state not in (RUNNING, INTERRUPTED, KILLED)
-    if is_retried or is_overtaken or is_anothers:
+    if ended and (is_retried or event.is_overtaken or _was_cut_short(run, ended)):
+        _correct(core, run, ended)
+    elif not ended and (is_retried or is_overtaken):
         core.actions.append(Stop(run.id, INTERRUPTED, Why.TAKEN_OVER()))
-        return
-    slot = state.slots.get(run.slot, event.slot)
+        if run != event.run and run.state is not RUNNING:
+            core.state.put_run(run)
+    else:
+        _take_back(core, event._replace(run=run), retries)
+
+
+def _was_cut_short(run: Run, ended: Ended) -> bool:
+    """As the others took it to be, so what they made of that stands."""
+    return run.state is not RUNNING and ended.verdict in (INTERRUPTED, run.state)
+
+
+def _take_back(core: Core, event: Reclaim, retries: list[Run]) -> None:
+    state, run = core.state, event.run
+    # Another shard's late ending may just have closed the slot.
+    slot = state.slots.get(run.slot) or state.changed_slot(run.slot) or event.slot
     if run.state is not RUNNING:
         slot = _without_its_ending(core, slot, run)
         run = run.become(RUNNING, reason=None, ended_at=None, retry_at=None)
     state.put_slot(slot._replace(outcome=None, ended_at=None))
-    state.put_run(run)
+    if not event.ended:  # or it would take its lock from the next holder
+        state.put_run(run)
     for retry in retries:
-        spare = endings.cut_short(core, retry, SKIPPED, Why.NOT_NEEDED(run=run.id))
+        why = Why.ALREADY_ENDED if event.ended else Why.NOT_NEEDED
+        spare = endings.cut_short(core, retry, SKIPPED, why(run=run.id))
         endings.record(core, core.job_of(retry), spare)
+    if event.ended:
+        endings.finish(core, run, event.ended)
+
+
+def _correct(core: Core, run: Run, ended: Ended) -> None:
+    """Its slot has moved on, so its real ending changes only its own record and the totals."""
+    state, reason = endings.judge(ended.job.options, ended)
+    real = run._replace(state=state, reason=reason, ended_at=ended.at, exit=ended.exit)
+    if run.state not in (RUNNING, state):
+        totals = core.state.of(run.family)
+        changes: dict[str, Any] = {state: getattr(totals, state) + 1}
+        changes[run.state] = max(0, getattr(totals, run.state) - 1)
+        core.state.put_job(totals._replace(**changes))
+    core.state.put_run(real)
+    core.actions.append(Report(Entry(real), ended.job))
 
 
 def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:

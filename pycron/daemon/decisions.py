@@ -1,15 +1,18 @@
 """Events go to the core; its records go to the journal; then its actions go to their parts."""
 
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from pycron.clock import Now
-from pycron.core.actions import Action, Decision, Drained
-from pycron.core.events import Drain, Event, Pause
+from pycron.clock import NEVER, Now
+from pycron.core.actions import Action, Confirmed, Decision, Drained
+from pycron.core.endings import judge
+from pycron.core.events import Drain, Ended, Event, Pause
 from pycron.daemon.backend import Backend
 from pycron.daemon.gate import Gate
 from pycron.daemon.progress import Progress
+from pycron.journal.endings import HeldEnding
 from pycron.journal.writer import Writer
 from pycron.model.output import Chunk, Trim
 from pycron.part import Part
@@ -17,6 +20,8 @@ from pycron.part import Part
 A = TypeVar("A", bound=Action)
 # In a cluster, a slot may have been claimed for this node just as it was told to stop.
 _DRAIN_PATIENCE = 3.0
+# At a stop, Redis gets less time than there is: the journal is written after it.
+_JOURNALS_SHARE = 1 / 3
 
 
 class Decisions(Part):
@@ -30,10 +35,13 @@ class Decisions(Part):
         self._actions: deque[Action] = deque()
         self._drain_by: float | None = None
         self.on(Drained, self._drained)
+        self.on(Confirmed, self._forget_endings)
 
     def send(self, event: Event) -> None:
         if type(event) in (Pause, Drain):
             self._gate.give_back(self.send)
+        elif type(event) is Ended and self.backend.lease_end != NEVER:
+            self._hold_ending(event)
         self._events.append(event)
 
     def on(self, kind: type[A], handler: Callable[[A], None]) -> None:
@@ -74,7 +82,25 @@ class Decisions(Part):
         return is_draining or bool(self._events)
 
     def close(self, deadline: float) -> None:
-        self._carry_out(self.backend.close(deadline))
+        spared = (deadline - time.monotonic()) * _JOURNALS_SHARE
+        self._carry_out(self.backend.close(deadline - spared))
+
+    def _hold_ending(self, ended: Ended) -> None:
+        state, reason = judge(ended.job.options, ended)
+        self._journal.batch.endings[ended.run] = HeldEnding(
+            run=ended.run,
+            at=ended.at,
+            state=state,
+            reason=reason,
+            exit=ended.exit,
+            tail=ended.tail.decode("latin-1"),
+            stderr=ended.stderr,
+        )
+        if ended.job.options.retries:  # a scheduler that missed this ending would retry the run
+            self._journal.flush()
+
+    def _forget_endings(self, confirmed: Confirmed) -> None:
+        self._journal.batch.endings.update(dict.fromkeys(confirmed.runs))
 
     def _drained(self, _: Drained) -> None:
         self._drain_by = 0

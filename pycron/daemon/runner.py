@@ -8,6 +8,7 @@ from functools import partial
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Report, Start, Stop
 from pycron.core.events import Ended, Refused, Spawned, Survived
+from pycron.core.lease import LeaseGuard, is_too_late_to_start
 from pycron.core.timeouts import Timeouts
 from pycron.daemon.changes import Changes
 from pycron.daemon.decisions import Decisions
@@ -18,6 +19,7 @@ from pycron.daemon.signals import Signals
 from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.model.job import Job
+from pycron.model.options import OnCutOff
 from pycron.model.process import Exit, Process
 from pycron.model.reason import Why
 from pycron.model.run import INTERRUPTED, Run
@@ -54,6 +56,7 @@ class Runner(Part):
         self._directory, self._signals = directory, signals
         self._changes = changes
         self._timeouts = Timeouts()
+        self._backend, self._lease = decisions.backend, LeaseGuard()
         self._unstarted: deque[Start] = deque()
         self._live: dict[int, tuple[Child, Job]] = {}
         self._stops: dict[int, Stop] = {}
@@ -82,7 +85,7 @@ class Runner(Part):
                 on_exit = partial(self._survivor_ended, RunOutput(run, job, wants_mail=False))
                 is_running = partial(is_alive, found)
                 child = self._supervisor.adopt(found.pid, run.marker, is_running, on_exit)
-                self._live[run.id] = child, job
+                self._watch(run, child, job)
                 self._send(Survived(run.id, found.pid))
                 age = max(0, time.time() - (run.started_at or 0))
                 self._timeouts.start(run.id, job.options.timeout, time.monotonic() - age)
@@ -90,9 +93,11 @@ class Runner(Part):
     def deadline(self, now: Now) -> float:
         if self._unstarted:
             return 0
-        return min(self._timeouts.deadline(), self._tell_pids_at, self._interrupt_at)
+        lease = self._lease.deadline(self._backend.lease_end)
+        return min(self._timeouts.deadline(), lease, self._tell_pids_at, self._interrupt_at)
 
     def work(self, now: Now) -> None:
+        self._end_before_lease_passes(now)
         if self._is_stopping:  # in a cluster, a start may have been on its way
             self._hand_back_unstarted()
         elif self._unstarted:
@@ -117,6 +122,18 @@ class Runner(Part):
     def is_busy(self, now: Now) -> bool:
         return self.live_count > 0
 
+    def _watch(self, run: Run, child: Child, job: Job) -> None:
+        self._live[run.id] = child, job
+        if job.options.on_cut_off is OnCutOff.STOP:
+            self._lease.start(run.id, job.options.kill_after)
+
+    def _end_before_lease_passes(self, now: Now) -> None:
+        ending, killing = self._lease.due(now.monotonic, self._backend.lease_end)
+        for run in ending:
+            self._end(Stop(run, INTERRUPTED, Why.CUT_OFF()))
+        for run in killing:
+            self._supervisor.kill(self._live[run][0])
+
     def _hand_back_unstarted(self) -> None:
         while self._unstarted:
             self._send(Refused(self._unstarted.popleft().run.id, Why.STOPPING()))
@@ -126,7 +143,10 @@ class Runner(Part):
         self._directory.follow()
         while self._unstarted and time.monotonic() < until and not self._signals.has_stop_request():
             start = self._unstarted.popleft()
-            if child := self._spawn(start.run, start.job):
+            is_guarded = start.job.options.on_cut_off is OnCutOff.STOP
+            if is_guarded and is_too_late_to_start(time.monotonic(), self._backend.lease_end):
+                self._send(Refused(start.run.id, Why.UNCONFIRMED()))
+            elif child := self._spawn(start.run, start.job):
                 started.append((start, child))
         # Everything that can wait has waited until the processes are on their way.
         self._tell_pids_at = min(self._tell_pids_at, time.monotonic() + _PID_DELAY)
@@ -145,7 +165,7 @@ class Runner(Part):
         except (OSError, PycronError, ValueError) as error:
             self._not_started(output, error)
             return None
-        self._live[run.id] = child, job
+        self._watch(run, child, job)
         self._changes.launched(run, job, process)
         self._new_pids[run.id] = Spawned(run.id, child.pid, began)
         self._timeouts.start(run.id, job.options.timeout, time.monotonic())
@@ -193,6 +213,7 @@ class Runner(Part):
         run = output.run.id
         del self._live[run]
         self._timeouts.end(run)
+        self._lease.end(run)
         self._output.end(output)
         if ending.output_bytes:  # readers compare this with the offsets of what is stored
             ending = ending._replace(output_bytes=output.stored.total)
@@ -211,7 +232,7 @@ class Runner(Part):
             ended = ended._replace(verdict=stop.verdict, reason=stop.reason)
         elif self._supervisor.oom.has_killed(ending):
             ended = ended._replace(reason=Why.OUT_OF_MEMORY())
-        if not (stop and stop.reason.why is Why.TAKEN_OVER):  # the core reports no such ending
+        if not (stop and stop.reason.why is Why.TAKEN_OVER):  # the core may not report that ending
             self._unreported[run] = output
         self._send(ended)
 

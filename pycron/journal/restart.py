@@ -8,11 +8,22 @@ from typing import NamedTuple
 
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Arrears, Bookmark
+from pycron.journal.endings import HeldEnding
 from pycron.journal.reader import Journal, open_for_reading
-from pycron.model.run import RUNNING
+from pycron.model.output import Chunk
+from pycron.model.run import RUNNING, Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.slot import Slot
 from pycron.model.state import Records, Unrecorded
+
+
+class Unreported(NamedTuple):
+    """A run that ended here, which the cluster may not know."""
+
+    run: Run
+    slot: Slot
+    ending: HeldEnding
+    output: Sequence[Chunk]
 
 
 class Recovered(NamedTuple):
@@ -26,6 +37,7 @@ class Recovered(NamedTuple):
     options: Mapping[str, str] = {}  # as JSON, those that each running job was started with
     stored_below: int = 0  # the next id by the journal alone
     fingerprints: Mapping[str, int] = {}  # of the jobs that were last loaded
+    unreported: Sequence[Unreported] = ()
 
 
 def time_based_id() -> int:
@@ -47,7 +59,17 @@ def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
         options={each.job: each.options for each in definitions if each},
         stored_below=next_id,
         fingerprints={job.name: job.fingerprint for job in journal.jobs()},
+        unreported=_unreported(journal),
     )
+
+
+def _unreported(journal: Journal) -> list[Unreported]:
+    held = {ending.run: ending for ending in journal.held_endings()}
+    return [
+        Unreported(run, slot, held[run.id], journal.output(run.id))
+        for run in journal.runs_by_id(held)
+        if (slot := journal.slot(run.slot))
+    ]
 
 
 def _with_arrears(journal: Journal, arrears: Arrears) -> Records:

@@ -47,6 +47,11 @@ class Nodes(StrEnum):
     ALL = "all"
 
 
+class OnCutOff(StrEnum):
+    CONTINUE = "continue"
+    STOP = "stop"
+
+
 class Kind(NamedTuple):
     """How a value is read from text, and written back as a TOML value."""
 
@@ -149,6 +154,7 @@ SIZE_LIMIT = Kind("SIZE", _positive(parse_size), format_size)
 URLS = Kind("URL", _read_urls, list)
 HOOK = Kind("COMMAND", str)
 OVERLAP, CATCH_UP, MAIL_ON, NODES = map(_member_of, (Overlap, CatchUp, MailOn, Nodes))
+CUT_OFF = _member_of(OnCutOff)
 EVENTS = _list_of(_member_of(AlertEvent))
 _USUAL_EVENTS = tuple(event for event in AlertEvent if event not in ("success", "missed"))
 LEARNED = 0.0
@@ -206,6 +212,9 @@ class Options(NamedTuple):
     nodes: Annotated[Nodes, NODES, "In a cluster, run on one node or all"] = Nodes.ONE
     shards: Annotated[int, COUNT, "Split each slot into this many runs"] = 1
     tags: Annotated[tuple[str, ...], _list_of(NAME), "In a cluster, only nodes with these"] = ()
+    on_cut_off: Annotated[OnCutOff, CUT_OFF, "In a cluster, when its node loses Redis"] = (
+        OnCutOff.CONTINUE
+    )
 
     @property
     def has_ping(self) -> bool:

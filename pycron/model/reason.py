@@ -22,6 +22,7 @@ class Why(Enum):
     REMOVED = "cancelled: a reload removed the job"
     DISABLED = "cancelled: a reload disabled the job"
     NOT_NEEDED = "not needed: run {run} was still alive"
+    ALREADY_ENDED = "not needed: the ending of run {run} was only reported late"
 
     # Giving way to another run.
     STILL_RUNNING = "run {run} was still running"
@@ -66,6 +67,7 @@ class Why(Enum):
     NODE_SILENT = "node {node} stopped answering"
     NODE_GONE = "its node went away"
     TAKEN_OVER = "another node has taken it over"
+    CUT_OFF = "stopped by on-cut-off=stop: Redis had not confirmed its node's lease"
     FORGOTTEN = "Redis no longer has its outcome"
 
     # Concerns.
@@ -81,6 +83,7 @@ class Why(Enum):
     STILL_GOING = "run {run} has lasted over {limit}"
     FALSE_SUCCESS = "run {run} counts as a success, but wrote: {line}"
     NOTHING_DONE = "no slot has been done for over {limit} (stale-after)"
+    OVERLAPPED = "run {run} went on while node {node} was cut off, beside run {other}, {relation}"
     FAULT = "{fault}"
 
     UNCODED = "{text}"  # recorded when reasons had no codes

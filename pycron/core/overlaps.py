@@ -1,0 +1,65 @@
+"""Did a run whose node was cut off go on beside one that it should have kept apart from?"""
+
+from collections.abc import Iterable
+
+from pycron.clock import NEVER
+from pycron.core import concerns
+from pycron.core.actions import Alert
+from pycron.core.core import Core
+from pycron.core.events import Reclaim
+from pycron.model.concern import Concern, Trouble
+from pycron.model.history import Entry, Topic
+from pycron.model.options import AlertEvent, Overlap
+from pycron.model.reason import Why
+from pycron.model.run import Run
+
+_RETRY, _LOCK, _TURN = "its retry", "the next holder of its lock", "a later run of its job"
+
+
+def with_rivals(claim: Reclaim, runs: Iterable[Run]) -> Reclaim:
+    """Keep the first rival of each kind: by the time that the node is back, it may be history."""
+    rivals = {_relation(claim.run, rival): rival for rival in claim.rivals}
+    for other in runs:
+        was_over = (other.ended_at or NEVER) <= (claim.run.started_at or 0)
+        if other.started_at and not was_over and (kind := _relation(claim.run, other)):
+            rivals.setdefault(kind, other)
+    return claim._replace(rivals=tuple(rivals.values()))
+
+
+def marked(core: Core, claim: Reclaim) -> Run:
+    """The run, naming the one that it overlapped. The first such finding is told."""
+    run = claim.run
+    if run.overlapped or not (rival := _first_overlapped(core, claim)):
+        return run
+    run = run._replace(overlapped=rival.id)
+    kind, node = _relation(run, rival) or "", run.node or core.node.name
+    reason = Why.OVERLAPPED(run=run.id, node=node, other=rival.id, relation=kind)
+    core.note(Topic.OVERLAP, str(reason), run.job, "warning")
+    if job := core.jobs.get(run.job) or claim.job:
+        entry = Entry(run, claim.slot.task)
+        concern = Concern(Trouble.SCHEDULER, run.job, reason, core.now, entry)
+        concerns.alert(core, Alert(AlertEvent.SCHEDULER, entry, job, concern=concern))
+    return run
+
+
+def _first_overlapped(core: Core, claim: Reclaim) -> Run | None:
+    run, job = claim.run, core.jobs.get(claim.run.job)
+    holder = core.state.runs.get(core.index.lock_holders.get(run.lock or "", 0))
+    live = [*core.index.siblings(run), *filter(None, [holder])]
+    takes_turns = job is not None and job.options.overlap is not Overlap.ALLOW
+    for rival in with_rivals(claim, live).rivals:
+        is_in_time = claim.ended is None or (rival.started_at or 0) < claim.ended.at
+        if is_in_time and (takes_turns or _relation(run, rival) != _TURN):
+            return rival
+    return None
+
+
+def _relation(run: Run, other: Run) -> str | None:
+    is_sibling = (other.job, other.share) == (run.job, run.share)
+    if other.id == run.id or (is_sibling and other.slot == run.slot and other.id < run.id):
+        return None
+    if is_sibling and other.slot == run.slot:
+        return _RETRY
+    if run.lock and other.lock == run.lock:
+        return _LOCK
+    return _TURN if is_sibling else None

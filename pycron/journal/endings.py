@@ -1,0 +1,30 @@
+"""Endings that the cluster has not confirmed yet, kept so that a restart can still report them."""
+
+import sqlite3
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pycron.model import named
+from pycron.model.process import Exit
+from pycron.model.reason import Reason
+from pycron.model.run import RunState
+
+PREFIX = "ending:"  # of their names among the facts
+
+
+class HeldEnding(NamedTuple):
+    run: int
+    at: float
+    state: RunState
+    reason: Reason | None = None
+    exit: Exit = Exit()
+    tail: str = ""  # its bytes, as Latin-1
+    stderr: Sequence[str] = ()
+
+
+def write(db: sqlite3.Connection, endings: Mapping[int, HeldEnding | None]) -> None:
+    for run, ending in endings.items():
+        if ending:
+            db.execute("REPLACE INTO facts VALUES (?, ?)", (f"{PREFIX}{run}", named.dumps(ending)))
+        else:
+            db.execute("DELETE FROM facts WHERE name = ?", (f"{PREFIX}{run}",))
