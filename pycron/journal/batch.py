@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from pycron.journal import rows
+from pycron.journal import endings, rows
 from pycron.model import named
 from pycron.model.changes import Launch
 from pycron.model.history import NOTES_KEPT, Note
@@ -33,6 +33,7 @@ class Batch:
         self.launches: dict[int, Launch] = {}  # by run
         self.file_changes: dict[tuple[str, int], Sequence[str]] = {}  # by job and run
         self.outbox: dict[str, str | None] = {}  # None removes
+        self.endings: dict[int, endings.HeldEnding | None] = {}  # likewise
         self.jobs: Mapping[str, Job | Listing] | None = None
         self.scheduler: SchedulerInfo | None = None
         self.cluster: ClusterInfo | None = None
@@ -71,6 +72,7 @@ class Batch:
         self.launches.update(newer.launches)
         self.file_changes.update(newer.file_changes)
         self.outbox.update(newer.outbox)
+        self.endings.update(newer.endings)
         self.jobs = self.jobs if newer.jobs is None else newer.jobs
         self.scheduler = newer.scheduler or self.scheduler
         self.cluster = newer.cluster or self.cluster
@@ -116,6 +118,7 @@ class Batch:
             db.execute("DELETE FROM outbox WHERE id = ?", (key,))
             if body is not None:
                 db.execute("INSERT INTO outbox VALUES (?, ?)", (key, body))
+        endings.write(db, self.endings)
         for name, info in (("scheduler", self.scheduler), ("cluster", self.cluster)):
             if info:
                 db.execute("REPLACE INTO facts VALUES (?, ?)", (name, named.dumps(info)))

@@ -44,7 +44,8 @@ _VIEWS = {
             priority, lock, not_before, {_as_reason("waited")} AS waited, owner, node,
             NULL AS definition, pid, started_at, {_as_reason("stop_requested")} AS stop_requested,
             ended_at, {_as_reason("reason")} AS reason, retry_at, NULL AS warning,
-            NULL AS slow_after, 0 AS clock_steps, exit_code, signal AS exit_signal,
+            NULL AS slow_after, 0 AS clock_steps, NULL AS overlapped,
+            exit_code, signal AS exit_signal,
             cpu_seconds AS exit_cpu_seconds, max_rss AS exit_max_rss,
             output_bytes AS exit_output_bytes, result AS exit_result
         FROM main.{{runs}} AS old WHERE {_HAS_RUN}""",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from pycron.journal import landmarks, rows, schema
+from pycron.journal import endings, landmarks, rows, schema
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.periods import Periods
@@ -112,6 +112,10 @@ class Journal:
 
     def cluster(self) -> ClusterInfo:
         return self._fact("cluster", ClusterInfo)
+
+    def held_endings(self) -> list[endings.HeldEnding]:
+        found = self._rows("SELECT value FROM facts WHERE name GLOB ?", f"{endings.PREFIX}*")
+        return [named.loads(endings.HeldEnding, text) for (text,) in found]
 
     def outbox(self) -> list[tuple[str, str]]:
         return self._rows("SELECT id, body FROM outbox ORDER BY rowid")

@@ -26,7 +26,7 @@ HISTORY_TABLES = """
         pin TEXT, priority INTEGER, lock TEXT, not_before REAL, waited TEXT, owner TEXT, node TEXT,
         definition INTEGER, pid INTEGER, started_at REAL, stop_requested TEXT, ended_at REAL,
         reason TEXT, retry_at REAL, warning TEXT, slow_after REAL, clock_steps NUMERIC,
-        exit_code INTEGER, exit_signal INTEGER, exit_cpu_seconds REAL,
+        overlapped INTEGER, exit_code INTEGER, exit_signal INTEGER, exit_cpu_seconds REAL,
         exit_max_rss INTEGER, exit_output_bytes INTEGER, exit_result TEXT
     );
     CREATE TABLE definitions (
