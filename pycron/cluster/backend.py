@@ -11,7 +11,7 @@ from functools import partial
 from pycron.clock import NEVER, Now, read_clocks
 from pycron.cluster import records
 from pycron.cluster.connection import Connection, LogEntry, Position, RedisAwayError
-from pycron.cluster.members import MAX_SKEW
+from pycron.cluster.members import LEASE, MAX_SKEW
 from pycron.cluster.outage import OutageWatch
 from pycron.cluster.participant import Participant
 from pycron.cluster.store import Store
@@ -52,7 +52,7 @@ class RedisBackend:
         self._outage: str | None = None
         self._has_checked_server = False
         self._closed = threading.Event()
-        self._is_closing = False
+        self._is_closing, self._began_at = False, time.monotonic()
         self.fault: str | None = None
         self._refuse_bad_credentials()
 
@@ -76,6 +76,10 @@ class RedisBackend:
         except RedisAwayError as error:
             if error.is_refusal:
                 raise
+
+    @property
+    def lease_end(self) -> float:
+        return (self._node.renewed_at or self._began_at) + LEASE
 
     def exchange(self, batch: list[Event]) -> list[Decision]:
         if batch:

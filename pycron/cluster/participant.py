@@ -53,6 +53,7 @@ class Participant:
         self.members = Members()
         self.pending: list[Event] = []
         self.beat_at = 0.0
+        self.renewed_at = 0.0  # just before the last heartbeat that was confirmed
         self._queue: TaskQueue = store.queue
         self._feeder = Feeder(self._node.max_tasks, shared=True)
         self._jobs: Mapping[str, Job] = {}
@@ -78,6 +79,9 @@ class Participant:
             self._is_leaving, self.beat_at = True, 0.0
         elif isinstance(event, events.Survived):
             self.replica.is_alive_here(event.run)
+        elif isinstance(event, events.Reclaim) and event.ended:
+            self.replica.has_ended_here(event)
+            event = event.ended
         self.pending.append(event)
 
     def step(self, now: Now) -> float | None:
@@ -170,6 +174,8 @@ class Participant:
     def _committed(self, batch: list[Event], opening: list[Event], claimed: int) -> None:
         done = set(map(id, batch))
         self.pending = [event for event in self.pending if id(event) not in done]
+        if ended := [event.run for event in batch if isinstance(event, events.Ended)]:
+            self._emit(Decision(actions=[actions.Confirmed(ended)]))
         loads = [event for event in opening if isinstance(event, events.Load)]
         self._is_loaded |= any(load.jobs is self._jobs for load in loads)
         self._claimed_through = max(self._claimed_through, claimed)
@@ -187,6 +193,7 @@ class Participant:
         runs = self._scheduler.state.runs.values()
         owners = {run.owner: run.node for run in runs if run.state is RUNNING or run.pin}
         pulse = self._store.beat(token, self._as_member(now), refresh)
+        self.renewed_at = now.monotonic
         if self._upgrade:
             pulse = self._upgrade.follow(pulse, self._emit, [r for r in runs if r.stop_requested])
         self._hear(pulse, owners)

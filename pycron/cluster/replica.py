@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from pycron.clock import Now
 from pycron.cluster import records
 from pycron.cluster.connection import PAGE, LogEntry, Position
+from pycron.cluster.own_runs import with_claims
 from pycron.cluster.records import Change, Head, Verdict
 from pycron.cluster.store import Store
 from pycron.core.actions import Decision
 from pycron.core.events import Ended, Event, Reclaim, Refused
+from pycron.core.overlaps import with_rivals
 from pycron.core.scheduler import Scheduler
 from pycron.journal.restart import time_based_id
 from pycron.model.reason import Why
@@ -88,6 +90,10 @@ class Replica:
         if run := self._state.runs.get(run_id):
             self._launched[run_id] = Reclaim(run, self._state.slots[run.slot])
 
+    def has_ended_here(self, claim: Reclaim) -> None:
+        """Under this machine's last scheduler. Call it before the first resync."""
+        self._launched[claim.run.id] = claim._replace(ended=None)
+
     def _propose(
         self, events: Sequence[Event], now: Now, on_commit: Callable[[], None]
     ) -> _Proposal:
@@ -98,7 +104,7 @@ class Replica:
         # These are ours in Redis but were never started here, because the word of it was lost.
         unstarted = [run for run in self._said_to_run_here if run not in self._launched]
         refusals = [Refused(run, Why.UNCONFIRMED()) for run in unstarted]
-        events = [*self._given_up.values(), *refusals, *events]
+        events = with_claims([*refusals, *events], self._scheduler, self._launched, self._given_up)
         actions = self._scheduler.handle(events, now)
         changes = state.changes()
         slots = {run.slot: state.slots[run.slot] for run in changes.runs if run.state in OPEN}
@@ -138,6 +144,9 @@ class Replica:
         for event in proposal.events:
             if isinstance(event, Reclaim):
                 self._given_up.pop(event.run.id, None)
+                if event.run.id in self._launched:  # if it is being stopped, its ending is to come
+                    changed = (r for r in proposal.decision.records.runs if r.id == event.run.id)
+                    self._launched[event.run.id] = event._replace(run=next(changed, event.run))
             elif isinstance(event, Ended | Refused):
                 self._launched.pop(event.run, None)
         changes = proposal.decision.records
@@ -194,7 +203,8 @@ class Replica:
                 self._given_up[run.id] = self._launched[run.id]._replace(run=run)
         slots = {slot.id: slot for slot in change.records.slots} if self._given_up else {}
         for run_id, claim in self._given_up.items():
-            self._given_up[run_id] = claim._replace(slot=slots.get(claim.run.slot, claim.slot))
+            slot = slots.get(claim.run.slot, claim.slot)
+            self._given_up[run_id] = with_rivals(claim._replace(slot=slot), change.records.runs)
         self._emit(Decision(records=change.records))
 
     def resync(self) -> None:

@@ -293,8 +293,7 @@ def test_a_lost_reply_may_turn_up_after_its_overtaken_run_was_stopped(one, two):
     two.send(events.Evict("one", Why.DIED()), TRIGGER)
     one.catch_up()
     one.lose("reply", events.Trigger(1, "b"))
-    assert one.attempt() == "done"
-    one.catch_up()
+    assert [one.attempt(), one.attempt()] == ["behind", "done"]  # it had an overlap to record
     assert {stop.run for stop in one.told(actions.Stop)} == {run}
     assert [each.job for each in one.started] == ["a", "b", "b"]
 

@@ -129,6 +129,7 @@ class Node:
                 if isinstance(action, actions.Start) and not self._is_closing:
                     self._start(shapes.record_of(action.run), action.job)
                 elif isinstance(action, actions.Stop):
+                    self._world.promises.stopped(action)
                     self.machine.terminate(action)
                 elif isinstance(action, actions.Drained):
                     self._is_drained = True

@@ -34,6 +34,8 @@ class Promises:
         self._slots = defaultdict(dict)  # the record of each part, by job and time
         self._manual = Counter()  # triggered runs, by job and part
         self._followed = set()  # the successes that have had their followers
+        self._overtaken = set()
+        self._corrected = set()  # runs whose real ending came after their slot had moved on
 
     def _broken(self, promise, evidence, job=None):
         raise BrokenPromiseError(promise, evidence, job)
@@ -80,6 +82,9 @@ class Promises:
         changes = [(self.records.get(record.id), record) for record in records]
         for before, record in changes:
             self._file(before, record, outlook)
+        for before, record in changes:
+            if before and not (before.is_open or record.is_open) and record.state != before.state:
+                self._note_late_ending(record, changes)
         filled = Counter()
         for before, record in changes:
             added = record.count - (before.count if before else 0)
@@ -93,6 +98,20 @@ class Promises:
         for slot_id in {record.slot_id for record in records} | {slot.id for slot in slots}:
             self._check_outcome(slot_id)
         self._check_followers(records, filled, outlook)
+
+    def _note_late_ending(self, record, changes):
+        first = self._first[record.id][0].id
+        called_off = {new.id for _, new in changes if new.state == "skipped"}
+        runs = [run for run in self._runs_of(record.slot_id) if run.id not in called_off]
+        retries = [run for run in runs if run.attempt > record.attempt]
+        retries = [run for run in retries if not (run.pin and run.state == "missed")]
+        is_retried = any(self._first[run.id][0].id == first for run in retries)
+        if is_retried or record.id in self._overtaken:
+            self._corrected.add(record.id)
+
+    def stopped(self, stop):
+        if stop.reason.why.code == "taken_over":
+            self._overtaken.add(stop.run)
 
     def _file(self, before, record, outlook):
         if not before or (before.state, before.count) != (record.state, record.count):
@@ -176,7 +195,7 @@ class Promises:
     def _check_followers(self, records, filled, outlook):
         successes = Counter()
         for record in records:
-            if record.state == "succeeded" and (slot := self._completed_slot(record)):
+            if self._counts_as_success(record) and (slot := self._completed_slot(record)):
                 successes[record.job] += slot not in self._followed
                 self._followed.add(slot)
         for job in outlook.jobs.values():
@@ -188,11 +207,14 @@ class Promises:
                 if runs < earned:
                     self._broken("a success is followed", evidence, job.schedule.job)
 
+    def _counts_as_success(self, record):
+        return record.state == "succeeded" and record.id not in self._corrected
+
     def _completed_slot(self, record):
         """Its slot's id, if each part of that slot has succeeded."""
         runs = self._runs_of(record.slot_id)
         parts = {self._first[run.id][0].id for run in runs}
-        done = {self._first[run.id][0].id for run in runs if run.state == "succeeded"}
+        done = {self._first[run.id][0].id for run in runs if self._counts_as_success(run)}
         return record.slot_id if parts == done else None
 
     # After every step.
