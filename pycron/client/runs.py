@@ -35,6 +35,7 @@ class RunView:
         self.waited = str(run.waited) if run.waited else None
         self.count, self.until = entry.size, entry.until
         self.exit, self.warning = run.exit, run.warning
+        self.overlapped = run.overlapped
 
     @property
     def is_open(self) -> bool:
@@ -95,6 +96,7 @@ class RunView:
             "reason": reason and str(reason),
             "reason_code": reason and reason.why.code,
             "warning": self.warning,
+            "overlapped": self.overlapped,
             "command": self.command if run.is_task else self._command_of(run),
             "attempt": self.attempt,
             "scheduled_at": iso(self.scheduled_at),

@@ -87,6 +87,12 @@ class Admitted(NamedTuple):
     shared: bool
 
 
+class Confirmed(NamedTuple):
+    """The cluster has heard how these runs ended."""
+
+    runs: Sequence[int]
+
+
 class Drained(NamedTuple):
     """No `Start` comes after this."""
 
@@ -103,6 +109,7 @@ Action = (
     | Reply
     | WantTasks
     | Admitted
+    | Confirmed
     | Drained
 )
 

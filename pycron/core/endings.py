@@ -24,7 +24,7 @@ _OUT_OF_MEMORY = re.compile(
 
 def finish(core: Core, run: Run, ended: Ended) -> None:
     """Its process has ended. It is judged as it was started, and followed up as it is now."""
-    state, reason = _judge(ended.job.options, ended)
+    state, reason = judge(ended.job.options, ended)
     start = {"pid": ended.spawned.pid, "started_at": ended.spawned.at} if ended.spawned else {}
     run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
     last_words = outcomes.LastWords(ended.tail, wrote_to_stderr=bool(ended.stderr))
@@ -67,7 +67,7 @@ def record(core: Core, job: Job | None, run: Run) -> None:
     core.actions.append(Report(Entry(run), job))
 
 
-def _judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
+def judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
     """The state that a finished process earns, and the reason where its status does not say."""
     status = ended.exit
     if ended.verdict:

@@ -33,6 +33,9 @@ class State:
         """Whether a run that this decision has changed was there before it."""
         return self._runs_before[run] is not None
 
+    def changed_slot(self, slot: int) -> Slot | None:
+        return self._changed_slots.get(slot)
+
     def put_slot(self, slot: Slot) -> None:
         before = self.slots.pop(slot.id, None)
         self._slots_before.setdefault(slot.id, before)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from pycron.clock import Now, read_clocks
+from pycron.clock import NEVER, Now, read_clocks
 from pycron.core.actions import Decision
 from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
@@ -14,6 +14,10 @@ from pycron.model.output import Chunk, Trim
 
 class Backend(Protocol):
     fault: str | None
+
+    @property
+    def lease_end(self) -> float:
+        """The monotonic time from which other nodes may take this one for dead; alone, never."""
 
     def exchange(self, events: list[Event]) -> list[Decision]:
         """Take these events, and give back whatever has been decided. It never blocks."""
@@ -32,6 +36,7 @@ class Backend(Protocol):
 
 class LocalBackend:
     fault: str | None = None
+    lease_end = NEVER
 
     def __init__(self, scheduler: Scheduler, recovered: Recovered) -> None:
         self._scheduler = scheduler

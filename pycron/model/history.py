@@ -49,6 +49,7 @@ class Topic(StrEnum):
     JOURNAL_LOST = "journal-lost"
     REDIS_AWAY = "redis-away"
     REDIS_BACK = "redis-back"
+    OVERLAP = "overlap"
     TRIGGER = "trigger"
     KILL = "kill"
     PAUSE = "pause"
@@ -79,6 +80,11 @@ class Note(NamedTuple):
 
 def describe_outcome(run: Run) -> str:
     """Why a run is in its state, in a few words; empty for a plain success."""
+    overlap = f"overlapped run {run.overlapped} while cut off" if run.overlapped else ""
+    return "; ".join(filter(None, [_describe_cause(run), overlap]))
+
+
+def _describe_cause(run: Run) -> str:
     if run.state is QUEUED:
         return str(run.waited or "")
     if run.reason:

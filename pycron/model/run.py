@@ -84,6 +84,7 @@ class Run(NamedTuple):
     warning: str | None = None  # the line of stderr that casts doubt on its success
     slow_after: float | None = None  # a task's own; a job's is in its options
     clock_steps: float = 0  # how far the clock was moved while it ran
+    overlapped: int | None = None  # the run that it ran beside while its node was cut off
     exit: Exit = Exit()
 
     def become(self, state: RunState, **changes: Any) -> "Run":

@@ -88,6 +88,10 @@ class Supervisor(EverySecond):
             done = partial(self._poller.post, partial(self._tree_is_gone, child))
             self._terminator.end(child.pid, child.marker, kill_after, done)
 
+    def kill(self, child: Child) -> None:
+        """Cut short the grace of one that is being ended."""
+        self._terminator.end(child.pid, child.marker, 0, lambda: None)
+
     def reap(self) -> None:
         own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         while True:

@@ -70,7 +70,7 @@ def start(shop, **keywords):
 
 def as_released(runs):
     """Without the keys that have been added since. Only a task had its command."""
-    added = {"reason_code", "warning"}
+    added = {"reason_code", "warning", "overlapped"}
     return [
         {key: run[key] for key in run.keys() - added if key != "command" or run["cause"] == "task"}
         for run in runs
