@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from pycron.journal import landmarks, rows, schema, shared_tasks
+from pycron.journal import endings, landmarks, rows, schema, shared_tasks
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.periods import Periods
@@ -126,6 +126,10 @@ class Journal:
         killed = f"SELECT 1 FROM notes WHERE topic = '{Topic.KILL}' AND job = ?2"
         query = f"SELECT 1 FROM runs WHERE job = ?1 UNION ALL {killed} LIMIT 1"
         return bool(self._rows(query, task, batch_of(task)))
+
+    def held_endings(self) -> list[endings.HeldEnding]:
+        found = self._rows("SELECT value FROM facts WHERE name GLOB ?", f"{endings.PREFIX}*")
+        return [named.loads(endings.HeldEnding, text) for (text,) in found]
 
     def outbox(self) -> list[tuple[str, str]]:
         return self._rows("SELECT id, body FROM outbox ORDER BY rowid")
