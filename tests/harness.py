@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import redis
 
 from pycron.control.client import ask
 from pycron.errors import PycronError
@@ -237,7 +238,10 @@ class Hook(http.server.ThreadingHTTPServer):
 
 
 class RedisServer:
-    def __init__(self, folder, *flags):
+    """TEST_REDIS_SERVER names another program to test with, such as valkey-server."""
+
+    def __init__(self, folder, *flags, sentinel_config=None):
+        self._mode = [sentinel_config, "--sentinel"] if sentinel_config else []
         self.port, self._folder, self._flags = free_port(), folder, flags
         self.url = f"redis://127.0.0.1:{self.port}"
         folder.mkdir(exist_ok=True)
@@ -246,7 +250,8 @@ class RedisServer:
     def start(self):
         flags = ["--port", self.port, "--bind", "127.0.0.1", "--dir", self._folder, "--save", ""]
         flags += ["--hz", 100]  # it looks for signals this often
-        argv = [need_program("redis-server"), *map(str, [*flags, *self._flags])]
+        program = need_program(os.environ.get("TEST_REDIS_SERVER", "redis-server"))
+        argv = [program, *map(str, [*self._mode, *flags, *self._flags])]
         self.process = subprocess.Popen(argv, stdout=subprocess.DEVNULL)
         until(lambda: is_listening(self.port), every=0.005)
 
@@ -255,12 +260,86 @@ class RedisServer:
         self.process.terminate()
         self.process.wait()
 
+    def call(self, *command, password=None):
+        with redis.Redis("127.0.0.1", self.port, password=password, protocol=2) as client:
+            return client.execute_command(*command)
+
+
+class SentinelGroup:
+    """A master, its replica and three Sentinels. `flags` are for the first two."""
+
+    def __init__(self, folder, *flags, password=None, sentinel_password=None):
+        self._password, self._sentinel_password = password, sentinel_password
+        flags += ("--repl-diskless-sync-delay", 0)
+        flags += ("--requirepass", password, "--masterauth", password) if password else ()
+        folder.mkdir(exist_ok=True)
+        first = RedisServer(folder / "first", *flags)
+        second = RedisServer(folder / "second", *flags, "--replicaof", "127.0.0.1", first.port)
+        self.servers, self.sentinels = [first, second], []
+        hosts = []
+        try:
+            until(self.is_replicating)
+            for number in range(3):
+                config = folder / f"sentinel{number}.conf"
+                config.write_text(self._config(first.port))
+                self.sentinels.append(RedisServer(folder / config.stem, sentinel_config=config))
+                hosts.append(f"127.0.0.1:{self.sentinels[-1].port}")
+            until(self.can_fail_over)
+        except BaseException:
+            self.stop()
+            raise
+        login = f":{password}@" if password else ""
+        query = f"?sentinel_password={sentinel_password}" if sentinel_password else ""
+        self.url = f"redis+sentinel://{login}{','.join(hosts)}/main{query}"
+
+    def _config(self, port):
+        lines = [
+            f"sentinel monitor main 127.0.0.1 {port} 2",
+            "sentinel down-after-milliseconds main 1000",
+            "sentinel failover-timeout main 3000",
+            self._password and f"sentinel auth-pass main {self._password}",
+            self._sentinel_password and f"requirepass {self._sentinel_password}",
+        ]
+        return "".join(f"{line}\n" for line in lines if line)
+
+    def _views(self):
+        live = [each for each in self.sentinels if each.process.poll() is None]
+        ask = ("SENTINEL", "MASTER", "main")
+        replies = [each.call(*ask, password=self._sentinel_password) for each in live]
+        return [dict(zip(reply[::2], reply[1::2], strict=True)) for reply in replies]
+
+    def is_replicating(self):
+        infos = (each.call("INFO", password=self._password) for each in self.servers)
+        return any(info.get("master_link_status") == "up" for info in infos)
+
+    def can_fail_over(self):
+        views = self._views()
+        return all(int(v[b"num-other-sentinels"]) == 2 and int(v[b"num-slaves"]) for v in views)
+
+    @property
+    def master(self):
+        """As the best informed Sentinel has it."""
+        view = max(self._views(), key=lambda each: int(each[b"config-epoch"]))
+        return next(each for each in self.servers if each.port == int(view[b"port"]))
+
+    def kill_master(self):
+        """Returns it once another has its place. Its `start` brings it back."""
+        old = self.master
+        old.process.kill()
+        old.process.wait()
+        until(lambda: self.master is not old, 40)
+        return old
+
+    def stop(self):
+        for server in self.sentinels + self.servers:
+            server.stop()
+
 
 class Link:
     """A TCP relay to a local port, which can be cut, or lose the reply to one command."""
 
     def __init__(self, port):
-        self._target, self._sockets = port, []
+        self.target, self._sockets = port, []
         self.is_cut, self.lose_reply_to, self.replies_lost = False, None, 0
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -274,7 +353,7 @@ class Link:
                     near.close()
                     continue
                 far = socket.socket()
-                if far.connect_ex(("127.0.0.1", self._target)):
+                if far.connect_ex(("127.0.0.1", self.target)):
                     near.close()
                     far.close()
                     continue

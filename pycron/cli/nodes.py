@@ -1,6 +1,7 @@
 """`pycron nodes`."""
 
 import time
+from typing import Annotated
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
@@ -10,6 +11,9 @@ from pycron.units import relative
 
 
 def nodes(
+    with_dead: Annotated[
+        bool, flags.option("--all", "Add the nodes that died in the last day.")
+    ] = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -22,7 +26,7 @@ def nodes(
       pycron nodes --redis redis://127.0.0.1:6379 --cluster shop
     """
     with Client(state_dir, redis, cluster) as client:
-        found = client.nodes()
+        found = client.nodes(with_dead)
     if as_json:
         render.print_json([node.to_json() for node in found])
     elif found:
@@ -37,7 +41,7 @@ def _row(view: NodeView) -> list[Cell | str]:
     node = view.info
     return [
         node.name,
-        render.state_cell(node.state),
+        Cell("dead", "red") if node.state == "dead" else render.state_cell(node.state),
         node.crontab if node.current else Cell(f"{node.crontab} differs", "yellow"),
         str(node.jobs),
         str(view.running),

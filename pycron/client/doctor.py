@@ -9,7 +9,7 @@ from pycron.doctor.finding import Finding, missing_alert_target
 from pycron.doctor.jobs import examine
 from pycron.doctor.state import check_state
 from pycron.journal import location
-from pycron.model.settings import Settings
+from pycron.model.settings import Settings, check_cluster
 
 _PATIENCE = 120
 
@@ -34,4 +34,9 @@ def examine_files(settings: Settings) -> list[Finding]:
     findings += examine(jobs, keep_env=settings.keep_env, has_mailer=False)
     if jobs and not (os.environ.get("PYCRON_NOTIFY") or os.environ.get("PYCRON_NOTIFY_COMMAND")):
         findings += missing_alert_target(jobs)
+    if settings.redis:
+        cluster = check_cluster(settings.cluster)
+        from pycron.doctor.shared_store import check_redis
+
+        findings += check_redis(settings.redis, cluster)
     return findings + check_state(location.locate(settings.state_dir))

@@ -20,12 +20,15 @@ class NodeView(NamedTuple):
         return shape | {"seen_at": seen_at, "running": self.running}
 
 
-def nodes(connection: Connection) -> list[NodeView]:
+def nodes(connection: Connection, with_dead: bool = False) -> list[NodeView]:
     journal = connection.journal
     if not journal.is_live:
         raise NoSchedulerError(journal.folder)
     if not connection.scheduler.cluster:
         raise PycronError("this scheduler is not in a cluster", "pass --redis and --cluster")
     owners = [run.owner for run in journal.open_runs() if run.state == RUNNING]
-    found = sorted(connection.cluster().nodes, key=lambda node: node.name)
+    cluster = connection.cluster()
+    found = sorted(cluster.nodes, key=lambda node: node.name)
+    if with_dead:
+        found += sorted(cluster.dead_nodes, key=lambda node: -node.seen_at)
     return [NodeView(info=node, running=owners.count(node.token)) for node in found]

@@ -1,30 +1,24 @@
-"""A connection to Redis, and what its errors mean."""
+"""A connection to whichever server is the master now."""
 
+import hashlib
 import re
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
-from pycron.errors import PycronError, UsageError
+from pycron.cluster import requirements
+from pycron.cluster.address import TIMEOUT, open_pool
+from pycron.cluster.trouble import RedisAwayError as RedisAwayError
+from pycron.cluster.trouble import SetupError, is_forbidden, is_wrong_server
+from pycron.errors import UsageError
 
 LIFETIME = 30 * 86400  # of the keys, after the last node has gone
 PAGE = 100
-_TIMEOUT = 2.5
+_RECHECK_SECONDS = 2.0
 Position = tuple[int, int]  # in a log
-
-
-class RedisAwayError(PycronError):
-    """Redis did not confirm a command. It may or may not have taken effect."""
-
-    def __init__(self, cause: Exception) -> None:
-        self.is_refusal = isinstance(
-            cause, redis.AuthenticationError | redis.exceptions.NoPermissionError
-        ) or "CERTIFICATE_VERIFY_FAILED" in str(cause)
-        state = "refused the connection" if self.is_refusal else "is unreachable"
-        super().__init__(f"Redis {state}: {str(cause)[:200].rstrip('.')}")
 
 
 class LogEntry(NamedTuple):
@@ -40,24 +34,15 @@ def parse_position(text: str) -> Position:
 
 
 class Connection:
-    def __init__(self, url: str, cluster: str, timeout: float = _TIMEOUT) -> None:
+    def __init__(self, url: str, cluster: str, timeout: float = TIMEOUT) -> None:
         if not re.fullmatch(r"[\w.-]{1,100}", cluster):
             raise UsageError("a cluster's name is made of letters, digits, '.', '_' and '-'")
-        try:
-            # No retries: after an error, only the log can say whether a commit took effect.
-            self._redis: Any = redis.Redis.from_url(
-                url,
-                protocol=2,
-                decode_responses=True,
-                socket_timeout=timeout,
-                socket_connect_timeout=_TIMEOUT,
-                retry=Retry(NoBackoff(), 0),
-            )
-            self._redis.connection_pool.make_connection()
-        except (ValueError, TypeError, redis.RedisError):
-            hint = "write redis://[USER:PASSWORD@]HOST:PORT/DB, with %-escapes in the password"
-            raise UsageError("the Redis URL is not valid", hint) from None
-        self._redis.response_callbacks.clear()  # plain replies are the same in every redis-py
+        self._pool, self._sentinels = open_pool(
+            url, socket_timeout=timeout, redis_connect_func=self._greet
+        )
+        self._opened: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+        self._checked: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+        self._doubted_at = 0.0
         self.cluster = cluster
         self._digests: dict[str, str] = {}
 
@@ -66,9 +51,51 @@ class Connection:
 
     def call(self, *command: Any) -> Any:
         try:
-            return self._redis.execute_command(*command)
-        except (redis.RedisError, OSError) as error:
+            link = self._pool.get_connection()
+            try:
+                self._follow_master(link)
+                return _ask(link, *command)
+            finally:
+                self._pool.release(link)
+        except (redis.RedisError, OSError, SetupError) as error:
+            if is_wrong_server(error):
+                self._doubt()
             raise RedisAwayError(error) from error
+
+    def check_rights(self) -> None:
+        requirements.check_rights(self.call, self.key("probe"))
+
+    def _doubt(self) -> None:
+        """Every socket that is open now is opened afresh before its next command."""
+        self._doubted_at = time.monotonic()
+
+    def _greet(self, link: Any) -> None:
+        self._opened[link] = self._checked[link] = time.monotonic()
+        try:
+            link.on_connect()
+            requirements.check_server(requirements.parse_info(_ask(link, "INFO")))
+        except (redis.ResponseError, SetupError) as error:
+            link.disconnect()
+            if "DB index" in str(error):
+                raise SetupError(f"Redis has no database {link.db}; end the URL with /0") from None
+            if is_forbidden(error) and (
+                name := re.search(r"['`](info|select)", str(error).lower())
+            ):
+                raise SetupError(f"Redis's user lacks rights; add to its ACL: +{name[1]}") from None
+            raise
+
+    def _follow_master(self, link: Any) -> None:
+        """A demoted master still answers reads, so no error would move a socket that only reads."""
+        now = time.monotonic()
+        if now - self._checked[link] > _RECHECK_SECONDS and self._opened[link] > self._doubted_at:
+            self._checked[link] = now
+            if self._sentinels:
+                self._sentinels.look_for_move((link.host, link.port), self._doubt)
+            if "role:slave" in _ask(link, "INFO", "replication"):
+                self._doubt()
+        if self._opened[link] <= self._doubted_at:
+            link.disconnect()
+            link.connect()
 
     def run(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
         """The script gets the keys' lifetime as its first argument."""
@@ -79,7 +106,7 @@ class Connection:
             except RedisAwayError as error:
                 if not isinstance(error.__cause__, redis.exceptions.NoScriptError):
                     raise
-        self._digests[script] = self._redis.register_script(script).sha
+        self._digests[script] = hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
         return self.call("EVAL", script, *tail)
 
     def read(self, log: str, after: Position, wait: float = 0) -> list[LogEntry]:
@@ -91,4 +118,12 @@ class Connection:
         ]
 
     def close(self) -> None:
-        self._redis.connection_pool.disconnect()
+        self._pool.disconnect()
+        if self._sentinels:
+            self._sentinels.close()
+
+
+def _ask(link: Any, *command: Any) -> Any:
+    """The plain reply, which is the same in every redis-py."""
+    link.send_command(*command)
+    return link.read_response()

@@ -75,7 +75,8 @@ class Mirror:
         elif replica.head.crontab != self._crontab:
             self._batch.jobs = {listing.name: listing for listing in self._store.jobs()}
             self._crontab = replica.head.crontab
-        zone = next((member.timezone for member in self._members.everyone), "UTC")
+        members = self._members.alive.values() or self._members.everyone
+        zone = next((member.timezone for member in members), "UTC")
         self._batch.scheduler = SchedulerInfo(cluster=self._store.cluster, timezone=zone)
         self._batch.cluster = describe(self._members, pulse, replica, upgrade)
         self._write()

@@ -33,6 +33,10 @@ def main() -> None:
     orders = json.load(sys.stdin)
     jobs = map(_job, orders["jobs"])
     findings = list(examine(jobs, keep_env=orders["keep_env"], has_mailer=orders["has_mailer"]))
+    if orders["redis"]:
+        from pycron.doctor.shared_store import check_redis
+
+        findings += check_redis(*orders["redis"])
     json.dump(findings + check_state(orders["state_dir"]), sys.stdout)
 
 

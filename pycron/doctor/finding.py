@@ -11,7 +11,7 @@ _OPTIONS = ("cwd", "user", "env_file", "python")
 
 
 class Finding(NamedTuple):
-    severity: Literal["error", "warning"]
+    severity: Literal["error", "warning", "note"]
     message: str
     hint: str | None = None
     job: str | None = None
@@ -20,7 +20,8 @@ class Finding(NamedTuple):
 
     def as_problem(self) -> Problem:
         message = f"{self.job}: {self.message}" if self.job else self.message
-        return Problem(self.file or "pycron", self.line, self.severity, message, self.hint)
+        severity = "warning" if self.severity == "note" else self.severity
+        return Problem(self.file or "pycron", self.line, severity, message, self.hint)
 
 
 def essentials(job: Job) -> dict[str, Any]:

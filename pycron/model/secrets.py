@@ -10,6 +10,7 @@ SHORTEST = 6  # bytes; anything shorter is too likely to be ordinary text
 _SHORTEST_KEY = 16
 _ENDINGS = ("PASSWORD", "PASSWD", "_PASS", "_PWD", "SECRET", "TOKEN")
 _URL_PASSWORD = re.compile(r"://[^\s/:]{0,200}:([^\s/]{1,2000})@")
+_QUERY_PASSWORD = re.compile(r"[?&]\w{0,20}password=([^\s&#'\"]{1,2000})")
 _BEARER = re.compile(r"(?i)\b(?:bearer|authorization: *(?:basic|token)) +([\w.~+/=:|-]+)")
 _NAME = re.compile(r"(?<![\w-])([\w-]++)=")
 _VALUE = re.compile(
@@ -35,7 +36,9 @@ def _is_secret(name: str, value: str, options: Options) -> bool:
 
 def url_passwords(text: str) -> Iterator[str]:
     """As written, and as the program that decodes the URL has it."""
-    for password in _URL_PASSWORD.findall(text) if "://" in text else ():
+    if "://" not in text:
+        return
+    for password in _URL_PASSWORD.findall(text) + _QUERY_PASSWORD.findall(text):
         yield password
         if "%" in password:
             raw = password.encode(errors="surrogateescape")

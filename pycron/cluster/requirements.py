@@ -1,0 +1,56 @@
+"""What pycron needs of a Redis server, and of its user there."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pycron.cluster.trouble import NotMasterError, RedisAwayError, SetupError, is_forbidden
+
+OLDEST = (6, 0)
+KEY_PATTERN = "~pycron:*"
+# Every command that is sent or that a script calls, with arguments that leave nothing behind.
+# Redis checks the ACL before it reads them. K stands for a key.
+_PROBES = """
+INFO server, TIME, EVAL return 0, EVALSHA - 0, GET K, SET K - -, RPUSH K -, EXPIRE K 0, DEL K,
+BLPOP K -, EXISTS K, HGET K -, HMGET K -, HGETALL K, HSET K - - -, HDEL K -, HINCRBY K - -,
+XADD K - - -, XLEN K, XRANGE K - +, XREVRANGE K + -, XREAD STREAMS K 0, XTRIM K MAXLEN 0,
+ZADD K - -, ZCARD K, ZRANGE K 0 0, ZRANGEBYLEX K - +, ZRANGEBYSCORE K 0 0, ZREM K -, ZSCAN K 0
+"""
+COMMANDS = {words[0]: words[1:] for words in map(str.split, _PROBES.split(","))}
+
+
+def parse_info(text: str) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+
+
+def check_server(info: Mapping[str, str]) -> None:
+    """A field that a hosted Redis leaves out is not held against it."""
+    mode = info.get("redis_mode") or info.get("server_mode")  # Valkey's name
+    if mode == "sentinel":
+        fix = "write redis+sentinel://HOST:PORT,HOST:PORT/SERVICE"
+        raise SetupError(f"this Redis is a Sentinel; {fix}")
+    if mode == "cluster":
+        raise SetupError("Redis Cluster is not supported; use one master, with or without Sentinel")
+    version = info.get("redis_version")
+    if version and tuple(map(int, version.split(".")[:2])) < OLDEST:
+        raise SetupError(f"Redis {version} is too old; upgrade to {OLDEST[0]}.{OLDEST[1]} or later")
+    if info.get("role", "master") != "master":
+        raise NotMasterError("Redis is a read-only replica, and the URL must lead to the master")
+
+
+def check_rights(call: Callable[..., Any], key: str) -> None:
+    """Names at once all that the ACL lacks, including what only a rare event would need."""
+    missing = []
+    for command, arguments in COMMANDS.items():
+        try:
+            call(command, *(key if word == "K" else word for word in arguments))
+        except RedisAwayError as error:
+            if command == "INFO":  # nothing is sent without it
+                raise
+            if is_forbidden(error.__cause__):
+                is_key = "permissions to access" in error.message
+                missing.append(KEY_PATTERN if is_key else f"+{command.lower()}")
+            elif not error.is_answer:
+                raise
+    if missing:
+        rules = " ".join(dict.fromkeys(missing))
+        raise RedisAwayError(SetupError(f"Redis's user lacks rights; add to its ACL: {rules}"))

@@ -1,0 +1,60 @@
+"""What Redis's errors mean, and what to do about each."""
+
+import redis
+
+from pycron.errors import PycronError
+
+
+class SetupError(Exception):
+    """Waiting will not mend it. The text names the fix."""
+
+
+class NotMasterError(redis.ConnectionError):
+    """The server is a replica, as a master is after a failover."""
+
+
+class RedisAwayError(PycronError):
+    """Redis did not confirm a command. It may or may not have taken effect."""
+
+    def __init__(self, cause: Exception, is_sentinel: bool = False) -> None:
+        # Redis repeats the arguments of a command that it lacks, and AUTH's is the password.
+        text = str(cause).partition(", with args beginning")[0][:200].rstrip(".")
+        server = "Sentinel" if is_sentinel else "Redis"
+        fix = _fix(cause, text, is_sentinel)
+        self.is_answer = isinstance(cause, redis.ResponseError)
+        self.is_refusal = bool(fix) or isinstance(cause, SetupError)
+        if isinstance(cause, SetupError | NotMasterError):
+            super().__init__(str(cause))
+        elif fix:
+            super().__init__(f"{server} refused the connection: {text}; {fix}")
+        else:
+            super().__init__(f"{server} is unreachable: {text}")
+
+
+def is_forbidden(error: BaseException | None) -> bool:
+    """By the ACL, or because the command was renamed away."""
+    return isinstance(error, redis.exceptions.NoPermissionError) or "unknown command" in str(error)
+
+
+def is_wrong_server(error: Exception) -> bool:
+    """Whether the master may now be elsewhere. Before Redis 7, a script's error is only text."""
+    if isinstance(error, redis.exceptions.ReadOnlyError):
+        return True
+    words = ("READONLY", "UNBLOCKED", "MASTERDOWN", "NOREPLICAS")
+    return not isinstance(error, redis.ResponseError) or any(word in str(error) for word in words)
+
+
+def _fix(cause: Exception, text: str, is_sentinel: bool) -> str | None:
+    is_about_login = isinstance(cause, redis.ResponseError) and "AUTH" in text
+    if is_about_login or isinstance(cause, redis.AuthenticationError):
+        where = "sentinel_username and sentinel_password" if is_sentinel else "USER:PASSWORD@"
+        return f"check the URL's {where}"
+    if "CERTIFICATE_VERIFY_FAILED" in text:
+        return "use the host name on its certificate, and give its authority as ?ssl_ca_certs=FILE"
+    if "not allowed in cluster mode" in text:
+        return "Redis Cluster is not supported, so use one master, with or without Sentinel"
+    if is_sentinel and "unknown command" in text:
+        return "give the Sentinels' own ports, or use redis:// for a plain server"
+    if is_forbidden(cause):
+        return "allow it in the user's ACL"
+    return None
