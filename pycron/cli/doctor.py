@@ -12,7 +12,7 @@ from pycron.config.places import named_or_default
 from pycron.doctor.finding import Finding
 from pycron.errors import NoSchedulerError
 from pycron.model.settings import Settings
-from pycron.text import plural, valid
+from pycron.text import plural, printable, valid
 
 
 def doctor(
@@ -23,6 +23,8 @@ def doctor(
     system: flags.System = False,
     dialect: flags.Dialect = "pycron",
     state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
     """Find what would keep the jobs from working here, and run none of them.
@@ -38,11 +40,16 @@ def doctor(
             findings = client.doctor()
     if findings is None:
         settings = Settings(named_or_default(paths), system, dialect, state_dir=state_dir)
-        findings = examine_files(settings)
+        findings = examine_files(settings._replace(redis=redis, cluster=cluster))
+    notes = [each.message for each in findings if each.severity == "note"]
+    findings = [each for each in findings if each.severity != "note"]
     errors = sum(each.severity == "error" for each in findings)
     if as_json:
-        render.print_json({"problems": list(map(_finding_json, findings))})
+        report = {"problems": list(map(_finding_json, findings))}
+        render.print_json({**report, "notes": notes} if notes else report)
     else:
+        for note in notes:
+            print(printable(note))
         for finding in findings:
             headline, newline, rest = str(finding.as_problem()).partition("\n")
             style = "bold red" if finding.severity == "error" else "bold yellow"

@@ -101,10 +101,10 @@ class Client:
         dialects = (job.dialect for job in self._connection.journal.jobs(limit=200))
         return next((name for name in dialects if name != "pycron"), "pycron")
 
-    def nodes(self) -> list[NodeView]:
+    def nodes(self, with_dead: bool = False) -> list[NodeView]:
         from pycron.client import nodes
 
-        return nodes.nodes(self._connection)
+        return nodes.nodes(self._connection, with_dead)
 
     def health(self, failures: int = 0, overdue: float = 900) -> Health:
         from pycron.client import health

@@ -54,7 +54,7 @@ class RedisBackend:
         self._closed = threading.Event()
         self._is_closing = False
         self.fault: str | None = None
-        self._refuse_bad_credentials()
+        self._refuse_bad_setup(connection)
 
         was_here = recovered.scheduler.cluster == settings.cluster
         known = self._info = recovered.cluster if was_here else ClusterInfo()
@@ -69,10 +69,10 @@ class RedisBackend:
             self._node.pending.append(events.Admit(tasks, frozenset(), shared=True))
         self._threads = [self._work, self._listen]
 
-    def _refuse_bad_credentials(self) -> None:
+    def _refuse_bad_setup(self, connection: Connection) -> None:
         """An absent Redis may come back, but a wrong password will not get better."""
         try:
-            self._store.beat()
+            connection.check_rights()
         except RedisAwayError as error:
             if error.is_refusal:
                 raise

@@ -9,6 +9,7 @@ from pycron.model.scheduler import NodeInfo
 
 LEASE = 10.0
 MAX_SKEW = 30.0
+_DEAD_SHOWN_FOR = 86400
 _LONGEST_NORMAL_SILENCE = 3.0
 
 
@@ -89,9 +90,10 @@ class Members:
             for token, member in self.working.items()
         )
 
-    def described(self) -> list[NodeInfo]:
+    def described(self, dead: bool = False) -> list[NodeInfo]:
         """As `pycron nodes` shows them."""
-        newest = self.newest_crontab
+        newest, since = self.newest_crontab, self._horizon - _DEAD_SHOWN_FOR
+        everyone = zip(self.beats, self.everyone, strict=True)
         return [
             NodeInfo(
                 name=member.name,
@@ -102,14 +104,17 @@ class Members:
                 current=newest in (member.crontab, None),
                 accepts_tasks=member.accepts_tasks and not member.is_old,
                 timezone=member.timezone,
-                clock_skew=round(self.skews[token], 1),
+                clock_skew=round(member.wall - self.beats[token], 1),
                 seen_at=self.beats[token],
                 state=self._state_of(token, member),
             )
-            for token, member in self.alive.items()
+            for token, member in everyone
+            if (token not in self.alive) == dead and self.beats[token] > since
         ]
 
     def _state_of(self, token: str, member: Member) -> str:
+        if token not in self.alive:
+            return "dead"
         if token in self.working:
             return "up"
         return "stopping" if member.is_leaving else "old" if member.is_old else "aside"

@@ -299,6 +299,7 @@ def describe(
 ) -> ClusterInfo:
     return ClusterInfo(
         nodes=members.described(),
+        dead_nodes=members.described(dead=True),
         cursor=replica.cursor,
         released_cursor=upgrade.cursor if upgrade else (0, 0),
         waiting_tasks=pulse.waiting_tasks,

@@ -93,9 +93,15 @@ elseif token ~= '' then
   redis.call('HDEL', nodes, token)
 end
 local members = redis.call('HGETALL', nodes)
+local dead = {}
 for index = 1, #members, 2 do
   local beat = tonumber(string.match(members[index + 1], '^%S+'))
-  if token ~= '' and time - beat > 3600 then redis.call('HDEL', nodes, members[index]) end
+  if token ~= '' and time - beat > 3600 then dead[#dead + 1] = {members[index], beat} end
+end
+-- Every beat carries the dead, so those of over an hour ago are kept only up to a number.
+table.sort(dead, function(a, b) return a[2] > b[2] end)
+for rank, node in ipairs(dead) do
+  if rank > 100 or time - node[2] > 86400 then redis.call('HDEL', nodes, node[1]) end
 end
 local first_later = redis.call('ZRANGE', later, 0, 0, 'WITHSCORES')[2]
 local waiting = first_later and redis.call('ZCARD', later) or 0

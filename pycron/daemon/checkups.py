@@ -37,6 +37,7 @@ class _Round:
         self.before, self.done = before, done
         self.state_dir: str | None = None  # to check with the next batch
         self.findings: list[Finding] = []
+        self.redis: tuple[str, str | None] | None = None
         self.left_out = 0
         self.failure: str | None = None
         self.child: Child | None = None
@@ -71,6 +72,7 @@ class Checkups(EverySecond):
         settings, jobs = self._service.settings, self._service.jobs
         checkup = _Round(jobs, {}, partial(_reply, respond))
         checkup.state_dir = settings.state_dir
+        checkup.redis = (settings.redis, settings.cluster) if settings.redis else None
         checkup.add([] if settings.sentry else missing_alert_target(jobs.values()))
         checkup.add([Finding("warning", text) for text in [settings.state_warning] if text])
         self._rounds.append(checkup)
@@ -95,11 +97,11 @@ class Checkups(EverySecond):
 
     def _advance(self, checkup: _Round) -> None:
         batch = list(islice(checkup.jobs, _BATCH))
-        if not (batch or checkup.state_dir):
+        if not (batch or checkup.state_dir or checkup.redis):
             self._finish(checkup)
             return
         due = [job for job in batch if self._is_due(job, checkup.before.get(job.name))]
-        if due or checkup.state_dir:
+        if due or checkup.state_dir or checkup.redis:
             try:
                 self._start(checkup, due)
             except (OSError, PycronError) as error:
@@ -118,7 +120,9 @@ class Checkups(EverySecond):
             "keep_env": service.settings.keep_env,
             "has_mailer": bool(service.settings.mailer),
             "state_dir": checkup.state_dir,
+            "redis": checkup.redis,
         }
+        checkup.redis = None
         argv = own_python("pycron.doctor")
         process = service.environments.for_helper(argv)
         checkup.state_dir, checkup.gives_up_at = None, time.monotonic() + _PATIENCE

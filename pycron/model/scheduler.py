@@ -33,7 +33,7 @@ class NodeInfo(NamedTuple):
     timezone: str = "UTC"
     clock_skew: float = 0.0
     seen_at: float = 0.0  # by Redis's clock
-    state: str = "up"  # or stopping, aside, old
+    state: str = "up"  # or stopping, aside, old, dead
 
 
 class ClusterInfo(NamedTuple):
@@ -45,3 +45,4 @@ class ClusterInfo(NamedTuple):
     released_cursor: tuple[int, int] = (0, 0)
     waiting_tasks: int = 0
     concerns: Sequence[Concern] = ()  # this node's own, about Redis
+    dead_nodes: Sequence[NodeInfo] = ()
