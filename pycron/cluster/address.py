@@ -111,7 +111,9 @@ def _options(parts: SplitResult) -> dict[str, Any]:
             raise UsageError(f"the Redis URL's option {named[1]} has a bad value") from None
         raise
     _check_values(options)
-    return options
+    if "socket_read_size" in options:
+        options["socket_read_size"] = int(options["socket_read_size"])
+    return options | {"protocol": 2}
 
 
 def _instead(name: str, known: list[str]) -> str:
@@ -126,7 +128,7 @@ def _instead(name: str, known: list[str]) -> str:
 
 def _check_values(options: dict[str, Any]) -> None:
     for name, (low, high) in _RANGES.items():
-        if not low <= options.get(name, low) <= high:
+        if not low <= float(options.get(name, low)) <= high:  # redis-py 6 leaves some as text
             wanted = low if low == high else f"from {low} to {high}"
             raise UsageError(f"the Redis URL's option {name} must be {wanted}")
     for name in _FILES:

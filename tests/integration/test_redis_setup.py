@@ -101,7 +101,8 @@ def test_a_node_works_with_only_the_stated_acl_and_doctor_reports_redis(cluster,
     flags = ("--redis", url, "--cluster", "shop")
     cluster.shared.run("trigger", "job", *flags)
     node.wait_for("job", "succeeded")
-    assert redis.call("ACL", "LOG") == []
+    # redis-py announces its version to servers that know how, and does not mind a refusal.
+    assert [each for each in redis.call("ACL", "LOG") if b"client|setinfo" not in each] == []
     assert re.search("append-only.*noeviction.*no maxmemory", str(node.json("doctor")["notes"]))
     for setting in (("appendonly", "no"), ("maxmemory-policy", "volatile-lru"), ("maxmemory", 1)):
         redis.call("CONFIG", "SET", *setting)
