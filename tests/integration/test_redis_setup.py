@@ -101,8 +101,9 @@ def test_a_node_works_with_only_the_stated_acl_and_doctor_reports_redis(cluster,
     flags = ("--redis", url, "--cluster", "shop")
     cluster.shared.run("trigger", "job", *flags)
     node.wait_for("job", "succeeded")
-    # redis-py announces its version to servers that know how, and does not mind a refusal.
-    assert [each for each in redis.call("ACL", "LOG") if b"client|setinfo" not in each] == []
+    # redis-py announces its version with CLIENT SETINFO, and does not mind a refusal.
+    denied = {each[each.index(b"object") + 1] for each in redis.call("ACL", "LOG")}
+    assert denied <= {b"client", b"client|setinfo"}
     assert re.search("append-only.*noeviction.*no maxmemory", str(node.json("doctor")["notes"]))
     for setting in (("appendonly", "no"), ("maxmemory-policy", "volatile-lru"), ("maxmemory", 1)):
         redis.call("CONFIG", "SET", *setting)
