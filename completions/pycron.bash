@@ -8,7 +8,7 @@ _pycron() {
             run) words='--system --tz --dialect --timeout --overlap -o --option --max-parallel --max-tasks --grace --keep-env --state-dir --keep --keep-failures --max-journal-size --log-format --passthrough -q --quiet --debug --notify --notify-command --heartbeat --metrics --web --read-only --redis --cluster --node --tags --accept-tasks --shard --help' ;;
             next) words='-n --count --from --until --file --name --tz --system --dialect --json --help' ;;
             check) words='--strict --compare --from --tz --system --dialect --json --help' ;;
-            doctor) words='--system --dialect --state-dir --json --help' ;;
+            doctor) words='--system --dialect --state-dir --redis --cluster --json --help' ;;
             edit) words='--system --tz --dialect --state-dir --help' ;;
             status) words='--since --state-dir --redis --cluster --json --help' ;;
             ls) words='-w --watch --names --tz --system --dialect --state-dir --redis --cluster --json --help' ;;
@@ -30,7 +30,7 @@ _pycron() {
             convert) words='--system --help' ;;
             notify-test) words='--file --notify --notify-command --system --state-dir --json --help' ;;
             web) words='--link --read-only --state-dir --redis --cluster --help' ;;
-            nodes) words='--state-dir --redis --cluster --json --help' ;;
+            nodes) words='--all --state-dir --redis --cluster --json --help' ;;
             service) words='--user --print --force --system --tz --dialect --state-dir --help' ;;
             install-shims) words='--force --crond --help' ;;
             compat) words=' --help' ;;

@@ -36,7 +36,7 @@ class NodeInfo(NamedTuple):
     timezone: str = "UTC"
     clock_skew: float = 0.0
     seen_at: float = 0.0  # by Redis's clock
-    state: str = "up"  # or stopping, aside, old
+    state: str = "up"  # or stopping, aside, old, dead
 
 
 class ClusterInfo(NamedTuple):
@@ -49,3 +49,4 @@ class ClusterInfo(NamedTuple):
     waiting_tasks: int = 0
     rank: Rank = (0, 0)  # of the state that the journal holds
     concerns: Sequence[Concern] = ()  # this node's own, about Redis
+    dead_nodes: Sequence[NodeInfo] = ()
