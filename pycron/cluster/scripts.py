@@ -28,15 +28,31 @@ local function keep_alive()
   end
 end
 
+-- Beats that a faster clock stamped would pass for answers, so all move back by the difference.
+local function unsettle()
+  local since = string.format('%.3f', now())
+  redis.call('HSET', state, 'unsettled', since)
+  local members, ahead = redis.call('HGETALL', nodes), 0
+  for index = 2, #members, 2 do
+    ahead = math.max(ahead, string.match(members[index], '^%S+') - since + 0.001)
+  end
+  for index = 2, ahead > 0 and #members or 0, 2 do
+    local beat, report = string.match(members[index], '^(%S+) (.*)')
+    redis.call('HSET', nodes, members[index - 1], string.format('%.3f %s', beat - ahead, report))
+  end
+  return since
+end
+
 -- A restart or a promotion gives the server a new id, and either may have lost writes.
 local function unsettled_at(is_empty_news)
   local server = string.match(redis.call('INFO', 'replication'), 'master_replid:(%w+)') or ''
   local known, since = unpack(redis.call('HMGET', state, 'server', 'unsettled'))
   if known ~= server then
-    since = (known or is_empty_news) and string.format('%.3f', now())
+    since = (known or is_empty_news) and unsettle()
     redis.call('HSET', state, 'server', server)
-    if since then redis.call('HSET', state, 'unsettled', since) end
     redis.call('EXPIRE', state, lifetime)
+  elseif since and tonumber(since) > now() + 1 then
+    since = unsettle() -- the clock was set back
   end
   return since
 end

@@ -1,0 +1,44 @@
+"""What a real Redis may do under the nodes: change its clock, or move a task during a scan."""
+
+from contextlib import closing
+
+import pytest
+from redis import Redis
+
+from pycron.cluster.connection import Connection
+from pycron.cluster.members import Member
+from pycron.cluster.store import Store
+from pycron.model import named
+
+STATE, NODES = "pycron:{shop}:v2:state", "pycron:{shop}:v2:nodes"
+MEMBER = Member("a", 1, 1, [], False, 1, 0.0, 1, "UTC", 0.0, 0, False)
+
+
+@pytest.fixture
+def server(redis):
+    with closing(Redis.from_url(redis.url)) as client:
+        yield client
+
+
+@pytest.fixture
+def connection(redis):
+    with closing(Connection(redis.url, "shop")) as connection:
+        yield connection
+
+
+def test_beats_by_a_faster_clock_are_no_answer_to_the_new_server(server, connection):
+    ahead = server.time()[0] + 600
+    server.hset(STATE, "server", "former")
+    server.hset(NODES, "live", f"{ahead} {named.dumps(MEMBER)}")
+    server.hset(NODES, "dead", f"{ahead - 100} {named.dumps(MEMBER)}")
+    pulse = Store(connection).beat("first", MEMBER)
+    beats = {token: beat for token, (beat, _) in pulse.nodes.items()}
+    assert pulse.unsettled_at - 1 < beats["live"] < pulse.unsettled_at <= beats["first"]
+    assert beats["live"] - beats["dead"] == pytest.approx(100, abs=0.01)
+
+
+def test_a_clock_that_is_set_back_does_not_prolong_the_wait(server, connection):
+    store = Store(connection)
+    server.hset(STATE, "unsettled", f"{store.beat('a', MEMBER).time + 3600:.3f}")
+    pulse = store.beat("a", MEMBER)
+    assert 0 < pulse.unsettled_at <= pulse.nodes["a"][0]
