@@ -28,6 +28,8 @@ class RedisQueue:
     ) -> None:
         self._run, self._call, self._ready, self.keys = run, call, ready, (ready, delayed)
         self._room = room
+        # A task that falls due moves to `ready`, so a search that ends there cannot miss it.
+        self._search_order = (delayed, ready)
 
     def add(self, new: Iterable[Task], now: float) -> None:
         ready, delayed = scored(new, now)
@@ -58,12 +60,13 @@ class RedisQueue:
         return sum(self._call("ZCARD", key) for key in self.keys)
 
     def pages(self) -> Iterator[list[Task]]:
-        for key in self.keys:
+        """A task may come twice."""
+        for key in self._search_order:
             for members in self._pages(key, "*"):
                 yield list(map(decode_task, members))
 
     def discard(self, spent: Sequence[Task]) -> None:
-        for key in self.keys if spent else ():
+        for key in self._search_order if spent else ():
             self._call("ZREM", key, *map(encode_task, spent))
 
     def put_back(self, lost: Iterable[Task], now: float) -> None:
@@ -83,7 +86,7 @@ class RedisQueue:
 
     def _scan(self, name: str, then: str) -> Iterator[tuple[str, list[str]]]:
         """Pages of the tasks whose names start so, each with its key."""
-        for key in self.keys if re.fullmatch(r"task-[\w.-]+", name) else ():
+        for key in self._search_order if re.fullmatch(r"task-[\w.-]+", name) else ():
             for members in self._pages(key, f'*\t{{"name":"{name}{then}*'):
                 yield key, members
 

@@ -9,6 +9,7 @@ from pycron.cluster.connection import Connection
 from pycron.cluster.members import Member
 from pycron.cluster.store import Store
 from pycron.model import named
+from pycron.model.task import Task
 
 STATE, NODES = "pycron:{shop}:v2:state", "pycron:{shop}:v2:nodes"
 MEMBER = Member("a", 1, 1, [], False, 1, 0.0, 1, "UTC", 0.0, 0, False)
@@ -42,3 +43,26 @@ def test_a_clock_that_is_set_back_does_not_prolong_the_wait(server, connection):
     server.hset(STATE, "unsettled", f"{store.beat('a', MEMBER).time + 3600:.3f}")
     pulse = store.beat("a", MEMBER)
     assert 0 < pulse.unsettled_at <= pulse.nodes["a"][0]
+
+
+@pytest.mark.parametrize("action", ["pages", "find", "remove", "discard"])
+def test_a_task_that_falls_due_between_two_commands_is_not_missed(connection, action):
+    task = Task(name="task-a", spec="{}", due=100.0, priority=0, lock="")
+    other, call = Store(connection).queue, connection.call
+    other.add([task], 0)
+
+    def call_and_promote(*command):
+        reply = call(*command)
+        if command[0] in ("ZSCAN", "ZREM"):
+            other.peek(1, 200)
+        return reply
+
+    connection.call = call_and_promote
+    queue = Store(connection).queue
+    if action == "pages":
+        assert {each.name for page in queue.pages() for each in page} == {task.name}
+    elif action == "find":
+        assert queue.find(task.name)
+    else:
+        queue.remove(task.name) if action == "remove" else queue.discard([task])
+        assert queue.count() == 0
