@@ -30,6 +30,7 @@ class Member(NamedTuple):
     is_leaving: bool
     rank: Rank = (0, 0)  # of its copy of the state
     is_old: bool = False  # of the first release, so it only finishes its runs
+    read_through: tuple[int, int] = (0, 0)  # in the log
 
 
 class Pulse(NamedTuple):

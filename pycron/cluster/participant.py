@@ -253,6 +253,7 @@ class Participant:
             claimed_through=self._claimed_through,
             is_leaving=self._is_leaving,
             rank=self.replica.head.rank,
+            read_through=self.replica.cursor,
         )
 
     def _hear(self, pulse: Pulse, owners: Mapping[str | None, str | None]) -> None:

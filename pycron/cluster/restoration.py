@@ -65,7 +65,9 @@ class Restoration:
 
     def _is_my_turn(self, pulse: Pulse) -> bool:
         waited, present = pulse.time - pulse.unsettled_at, _present(pulse)
-        if self._token != max(present, key=lambda token: (present[token].rank, token), default=""):
+        # Submitting a task is no commit, so of equal ranks one may have seen more tasks.
+        knowledge = ((each.rank, each.read_through, token) for token, each in present.items())
+        if not present or self._token != max(knowledge)[-1]:
             return False
         if not any(self._replica.head.rank) and waited < _NEWCOMERS_WAIT:
             return False

@@ -1,12 +1,15 @@
 """What a real Redis may do under the nodes: change its clock, or move a task during a scan."""
 
 from contextlib import closing
+from unittest.mock import MagicMock, Mock
 
 import pytest
 from redis import Redis
 
 from pycron.cluster.connection import Connection
-from pycron.cluster.members import Member
+from pycron.cluster.members import Member, Pulse
+from pycron.cluster.records import Head
+from pycron.cluster.restoration import Restoration
 from pycron.cluster.store import Store
 from pycron.model import named
 from pycron.model.task import Task
@@ -66,3 +69,18 @@ def test_a_task_that_falls_due_between_two_commands_is_not_missed(connection, ac
     else:
         queue.remove(task.name) if action == "remove" else queue.discard([task])
         assert queue.count() == 0
+
+
+@pytest.mark.parametrize(("informed", "stale"), ["ab", "ba"])
+def test_of_equal_ranks_the_node_that_has_read_further_restores(informed, stale):
+    """Submitting a task is no commit, so only the place in the log says who has seen it."""
+    places = {informed: (9, 0), stale: (5, 0)}
+    nodes = {
+        token: (100.0, MEMBER._replace(name=token, rank=(1, 1), read_through=place))
+        for token, place in places.items()
+    }
+    for token in nodes:
+        replica = Mock(head=Head(epoch=1, serial=1))
+        restoration = Restoration(token, replica, MagicMock(), MagicMock(), [])
+        restoration.hear(Pulse(101.0, nodes, "", unsettled_at=100.0))
+        assert replica.restore.called == (token == informed)
