@@ -69,13 +69,11 @@ class RedisQueue:
         for key in self._search_order if spent else ():
             self._call("ZREM", key, *map(encode_task, spent))
 
-    def put_back(self, lost: Iterable[Task], now: float) -> None:
+    def put_back(self, lost: Iterable[Task], now: float, unsettled_at: float) -> None:
         """One that is still there stays one. A commit takes a task out of both sets."""
         left = iter(lost)
         while page := list(islice(left, _PAGE)):
-            for key, scores in zip(self.keys, map(json.loads, scored(page, now)), strict=True):
-                if scores:
-                    self._call("ZADD", key, *scores)
+            self._run(scripts.PUT_BACK, f"{unsettled_at:.3f}", *scored(page, now))
 
     def _pages(self, key: str, pattern: str) -> Iterator[list[str]]:
         cursor = None

@@ -87,7 +87,7 @@ class Restoration:
             self._drop_spent_tasks()
         # Even with every commit there, a task that was submitted since may be missing.
         if replica.head.rank == known and self._memory.has_reached(known):
-            self._store.queue.put_back(self._memory.waiting_tasks(), pulse.time)
+            self._store.queue.put_back(self._memory.waiting_tasks(), pulse.time, pulse.unsettled_at)
         replica.restore(pulse, has_lost=has_lost, absent=sorted(self._absent(pulse)))
 
 

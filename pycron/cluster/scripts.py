@@ -218,6 +218,16 @@ return 1
 """
 )
 
+# Once another node has restored the state, these tasks may have run.
+PUT_BACK = (
+    _PRELUDE
+    + """
+if redis.call('HGET', state, 'unsettled') ~= ARGV[2] then return end
+in_batches('ZADD', inbox, cjson.decode(ARGV[3]))
+in_batches('ZADD', later, cjson.decode(ARGV[4]))
+"""
+)
+
 REPLY = "redis.call('RPUSH', KEYS[1], ARGV[2]) redis.call('EXPIRE', KEYS[1], 60)"
 
 # The rest are for `upgrade`. They get the first release's keys, and then today's two for tasks.

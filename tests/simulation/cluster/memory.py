@@ -22,7 +22,7 @@ class MemoryStore:
         self._clock = clock
         self.log = []
         self._state, self._nodes, self._seen, self._jobs = {}, {}, {}, {}
-        self.queue = MemoryQueue(self.append)
+        self.queue = MemoryQueue(self.append, lambda: self._state.get("unsettled"))
         self._turn, self._turn_ends = None, 0.0
 
     def commit(self, author, body, wants_turn):
@@ -127,8 +127,8 @@ class MemoryStore:
 class MemoryQueue:
     """`tests/unit/test_task_queues.py` holds it to the real queues' contract."""
 
-    def __init__(self, append=lambda *entry: None):
-        self.members, self._append = set(), append
+    def __init__(self, append=lambda *entry: None, unsettled=lambda: None):
+        self.members, self._append, self._unsettled = set(), append, unsettled
 
     def tasks(self):
         return [records.decode_task(member) for member in sorted(self.members)]
@@ -148,8 +148,9 @@ class MemoryQueue:
     def discard(self, spent):
         self.members -= set(map(records.encode_task, spent))
 
-    def put_back(self, lost, now):
-        self.members |= set(map(records.encode_task, lost))
+    def put_back(self, lost, now, unsettled_at):
+        if self._unsettled() == f"{unsettled_at:.3f}":
+            self.members |= set(map(records.encode_task, lost))
 
     def peek(self, limit, now):
         due = (task for task in self.tasks() if task.due <= now)

@@ -111,6 +111,15 @@ def test_a_task_waits_until_a_commit_admits_it(store):
     assert (store.queue.find("task-a"), store.beat().next_task) == (None, NOON + 9)
 
 
+def test_tasks_are_not_put_back_once_another_node_has_restored(store):
+    pulse = store.beat("a", Member("a", 1, 1, [], True, 1, 1.5, 1, "UTC", 1.5, 1, False))
+    since = pulse.unsettled_at
+    store.queue.put_back([Task("task-a", "{}", NOON), Task("task-b", "{}", NOON + 9)], NOON, since)
+    assert store.restore("b", shapes.empty_commit("", "1"), since, "")
+    store.queue.put_back([Task("task-late", "{}", NOON)], NOON, since)
+    assert {task.name for page in store.queue.pages() for task in page} == {"task-a", "task-b"}
+
+
 def test_a_request_travels_in_the_log(store):
     store.ask("a1", {"command": "trigger"}, timeout=0)
     [entry] = store.read(START)
