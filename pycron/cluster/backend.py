@@ -198,12 +198,13 @@ class RedisBackend:
 
     def _listen(self) -> None:
         """Wakes the worker the moment that another node writes."""
-        position = (0, 0)
+        position, epoch = (0, 0), 0.0
         while not self._closed.is_set():
             replica = self._node.replica
             try:
-                if self._outage or not replica.is_in_step:
-                    position = (0, 0)
+                # A new server's clock may be slower, and so its entries' ids lower.
+                if self._outage or not replica.is_in_step or epoch != replica.head.epoch:
+                    position, epoch = (0, 0), replica.head.epoch
                     self._closed.wait(0.05)
                 elif entries := self._store.read(after := max(position, replica.cursor), wait=1):
                     position = entries[-1].id

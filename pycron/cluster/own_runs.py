@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from pycron.core.events import Ended, Event, Reclaim
+from pycron.core.events import Ended, Event, Load, Reclaim
 from pycron.core.scheduler import Scheduler
 from pycron.model.run import RUNNING
 
@@ -13,7 +13,7 @@ def with_claims(
     launched: Mapping[int, Reclaim],
     given_up: Mapping[int, Reclaim],
 ) -> list[Event]:
-    """Claims go first, each with its run's ending if that has come."""
+    """Claims go first, but one whose run has ended waits for the jobs, which say what follows."""
     claims, token = dict(given_up), scheduler.core.node.token
     for event in events:
         if isinstance(event, Ended) and event.run in launched:
@@ -23,4 +23,7 @@ def with_claims(
                 claim = claim._replace(is_overtaken=claim.run.state is not RUNNING)
                 claim = claims.get(event.run, claim)
                 claims[event.run] = claim._replace(ended=event)
-    return [*claims.values(), *events]
+    loaded = max((at + 1 for at, event in enumerate(events) if isinstance(event, Load)), default=0)
+    live = [claim for claim in claims.values() if not claim.ended]
+    over = [claim for claim in claims.values() if claim.ended]
+    return [*live, *events[:loaded], *over, *events[loaded:]]

@@ -23,7 +23,7 @@ from pycron.core.scheduler import Scheduler
 from pycron.journal.restart import time_based_id
 from pycron.model.history import Note, Topic
 from pycron.model.reason import Why
-from pycron.model.run import INTERRUPTED, OPEN, QUEUED, RUNNING, SKIPPED
+from pycron.model.run import INTERRUPTED, OPEN, QUEUED, RUNNING, SKIPPED, TASKS
 from pycron.model.scheduler import Rank
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
@@ -72,6 +72,7 @@ class Replica:
         self._given_up: dict[int, Reclaim] = {}
         # What the last resync found amiss, to be put right by the next decision.
         self._marks_ahead: list[JobState] = []
+        self._pauses_ahead: list[JobState] = []
         self._said_to_run_here: list[int] = []
 
     def decide(
@@ -114,6 +115,10 @@ class Replica:
         for job_state in self._marks_ahead:
             if job_state.mark > state.of(job_state.job).mark:
                 state.put_job(job_state)
+        for ours in self._pauses_ahead:
+            if ours.pause_set_at > (theirs := state.of(ours.job)).pause_set_at:
+                until, at = ours.paused_until, ours.pause_set_at
+                state.put_job(theirs._replace(paused_until=until, pause_set_at=at))
         # These are ours in Redis but were never started here, because the word of it was lost.
         unstarted = [run for run in self._said_to_run_here if run not in self._launched]
         refusals = [Refused(run, Why.UNCONFIRMED()) for run in unstarted]
@@ -170,7 +175,7 @@ class Replica:
         for run in changes.runs:
             if run.state is RUNNING and run.owner == self._token:
                 self._launched[run.id] = Reclaim(run, proposal.slots[run.slot])
-        self._marks_ahead, self._said_to_run_here = [], []
+        self._marks_ahead, self._pauses_ahead, self._said_to_run_here = [], [], []
         proposal.on_commit()
         if any(changes) or proposal.decision.actions or proposal.events:
             self._emit(proposal.decision._replace(rank=self.head.rank))
@@ -318,6 +323,10 @@ class Replica:
             elif theirs and theirs.mark < ours.mark and theirs.signature == ours.signature:
                 ahead.append(theirs._replace(mark=ours.mark, due=ours.due))
         self._marks_ahead = ahead
+        if self.knows_more:
+            known = self._state.job_states.values()
+            in_use = (each for each in known if each.job in by_job or each.job == TASKS)
+            self._pauses_ahead += (each for each in in_use if each.pause_set_at)
         self._said_to_run_here = [
             run.id for run in stored.runs if run.state is RUNNING and run.owner == self._token
         ]

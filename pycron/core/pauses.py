@@ -12,7 +12,7 @@ def pause(core: Core, name: str, until: float | None) -> None:
     if name == TASKS:  # an exemption lasts only until the switch next changes
         for exempt in [each for each in state.job_states.values() if each.paused_until == EXEMPT]:
             state.put_job(exempt._replace(paused_until=None))
-    state.put_job(state.of(name)._replace(paused_until=until))
+    state.put_job(state.of(name)._replace(paused_until=until, pause_set_at=core.now))
 
 
 def resume(core: Core, name: str) -> None:

@@ -59,7 +59,8 @@ _VIEWS = {
         FROM main.{{runs}} AS old WHERE id = {_SLOT}""",
     "job_states": """
         SELECT *, 0 AS started_through, 0 AS succeeded_through, NULL AS done_at,
-            NULL AS waiting_since, 0 AS successes, 0 AS silent_successes, NULL AS watch
+            NULL AS waiting_since, 0 AS successes, 0 AS silent_successes, 0 AS pause_set_at,
+            NULL AS watch
         FROM main.standings WHERE job != '(upgraded nodes)'""",
     "notes": """
         SELECT id, at, level, text, CASE

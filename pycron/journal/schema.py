@@ -39,7 +39,7 @@ HISTORY_TABLES = """
         killed INTEGER, interrupted INTEGER, skipped INTEGER, missed INTEGER, streak INTEGER,
         alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT, started_through NUMERIC,
         succeeded_through NUMERIC, done_at REAL, waiting_since REAL, successes INTEGER,
-        silent_successes INTEGER, watch TEXT
+        silent_successes INTEGER, pause_set_at NUMERIC, watch TEXT
     ) WITHOUT ROWID;
     CREATE TABLE landmarks (
         job TEXT, is_good INTEGER, run INTEGER, slot INTEGER, started_at REAL, owner TEXT,

@@ -51,6 +51,7 @@ class JobState(NamedTuple):
     # These two stop counting once there are enough to judge by.
     successes: int = 0
     silent_successes: int = 0  # in a row, with nothing on stderr
+    pause_set_at: float = 0  # of two copies that differ, the later is right
     watch: Watch | None = None
 
     @property

@@ -122,3 +122,32 @@ def test_a_node_that_missed_tasks_being_run_does_not_put_them_back(cluster):
     cluster.redis.start()
     cluster.wait_for_ticks(3)
     assert len(out.lines("tasks")) == 20
+
+
+def test_a_node_that_returns_late_brings_the_pause_that_only_it_saw(cluster):
+    text, (first, second, _) = entry("tick", EVERY_SECOND, TICK), cluster.nodes
+    cluster.start(text, [first, second])
+    second.stop()
+    cluster.ask_redis("save")
+    first.run("pause", "tick")
+    first.stop()
+    cluster.crash_redis()
+    cluster.redis.start()
+    cluster.start(text, [second])
+    cluster.wait_for_ticks()
+    cluster.start(text, [first])
+    until(lambda: second.job("tick")["state"] == "paused")
+
+
+def test_a_failure_that_is_reported_after_a_restart_is_retried(cluster):
+    command = f"{LONG}; exit 1"
+    text, out = entry("a", "@manual", command, "retries=1 retry-delay=0s"), cluster.out
+    cluster.start(text, [out])
+    out.run("trigger", "a")
+    until(lambda: out.lines("began"))
+    cluster.crash_redis()
+    out.write("go", "")
+    out.stop()
+    cluster.redis.start()
+    cluster.start(text, [out])
+    until(lambda: len(out.lines("began")) == 2)
