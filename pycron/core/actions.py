@@ -9,12 +9,14 @@ from pycron.model.history import Entry, Note, Topic
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent
 from pycron.model.output import Chunk, Trim
+from pycron.model.pipeline import Values
 from pycron.model.reason import Reason
 from pycron.model.run import Run, RunState
 from pycron.model.scheduler import ClusterInfo, Rank
 from pycron.model.slot import Slot
 from pycron.model.state import Records
 from pycron.model.task import Task
+from pycron.schedule.triggers import Schedule
 
 
 class Start(NamedTuple):
@@ -22,6 +24,10 @@ class Start(NamedTuple):
     job: Job
     overlapping: int = 0
     was_queued: bool = False  # by an earlier decision
+    inputs: Values | None = None
+    has_followers: bool = False
+    schedule: Schedule | None = None  # that its slots come from, also for a follower
+    last_success: float | None = None  # the latest earlier slot that succeeded
 
 
 class Stop(NamedTuple):

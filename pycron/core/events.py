@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pycron.model.concern import Fault
 from pycron.model.job import Job
+from pycron.model.pipeline import Backfill, Journey, Values
 from pycron.model.process import Exit
 from pycron.model.reason import Reason, Why
 from pycron.model.run import Run, RunState
@@ -69,6 +70,7 @@ class Ended(NamedTuple):
     reason: Reason | None = None
     spawned: Spawned | None = None  # if the core has not heard of that yet
     stderr: Sequence[str] = ()  # a few of its lines
+    outputs: Values | None = None  # what it hands on
 
 
 class Survived(NamedTuple):
@@ -165,7 +167,27 @@ class Ack(NamedTuple):
     by: str = ""
 
 
-Request = Trigger | Kill | Pause | Ack
+class Rerun(NamedTuple):
+    """The core holds no history, so whoever asks brings what the journal knows of that slot."""
+
+    ticket: int
+    job: str
+    at: float
+    journey: Journey
+    inputs: Values | None = None
+    by: str = ""
+
+
+class StartBackfill(NamedTuple):
+    """Its `serial` is one more than that of the last, or else it was planned on an old view."""
+
+    ticket: int
+    job: str
+    backfill: Backfill
+    by: str = ""
+
+
+Request = Trigger | Kill | Pause | Ack | Rerun | StartBackfill
 Event = (
     Load | Boot | Drain | ClockStep | Outage | Spawned | Refused | Ended | Survived | Evict
 ) | (Faults | Reclaim | RanBefore | Inherit | InheritedRunEnded | Admit | Request)

@@ -55,12 +55,13 @@ _VIEWS = {
             CASE WHEN {_IS_OVER} AND retry_at IS NULL THEN state END AS outcome,
             CASE WHEN {_IS_OVER} THEN ended_at END AS ended_at,
             CASE WHEN NOT {_HAS_RUN} THEN {_as_reason("reason")} END AS reason,
-            CASE WHEN NOT {_HAS_RUN} THEN node END AS node, slots AS size, last_slot AS until
+            CASE WHEN NOT {_HAS_RUN} THEN node END AS node, slots AS size, last_slot AS until,
+            NULL AS inputs, NULL AS outputs, NULL AS journey
         FROM main.{{runs}} AS old WHERE id = {_SLOT}""",
     "job_states": """
         SELECT *, 0 AS started_through, 0 AS succeeded_through, NULL AS done_at,
             NULL AS waiting_since, 0 AS successes, 0 AS silent_successes, 0 AS pause_set_at,
-            NULL AS watch
+            mark AS ended_through, NULL AS watch, NULL AS pipeline
         FROM main.standings WHERE job != '(upgraded nodes)'""",
     "notes": """
         SELECT id, at, level, text, CASE

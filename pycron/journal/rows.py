@@ -12,6 +12,7 @@ from pycron.model.concern import Watch
 from pycron.model.history import Note
 from pycron.model.job import Definition, Listing
 from pycron.model.output import Chunk
+from pycron.model.pipeline import Journey, Pipeline
 from pycron.model.process import Exit
 from pycron.model.reason import Reason
 from pycron.model.run import Cause, Run, RunState
@@ -24,7 +25,9 @@ _read_reason = lru_cache(maxsize=256)(partial(named.loads, Reason))
 _write_reason = lru_cache(maxsize=256)(lambda why, *details: named.dumps(why(**dict(details))))
 
 sqlite3.register_adapter(Reason, lambda reason: _write_reason(reason.why, *reason.details.items()))
-sqlite3.register_adapter(Watch, named.dumps)
+_AS_JSON = (Watch, Pipeline, Journey)
+for _kind in _AS_JSON:
+    sqlite3.register_adapter(_kind, named.dumps)
 sqlite3.register_adapter(dict, named.to_json)
 # sqlite3 looks for an adapter for each of these, and failing to find one doubles the cost of a row.
 sqlite3.register_adapter(type(None), {None: None}.get)
@@ -79,8 +82,8 @@ def _reader_for(hint: Any) -> Callable[[Any], Any] | None:
     kind = named.plain_type(hint)
     if kind is Reason:
         return _read_reason
-    if kind is Watch:
-        return partial(named.loads, Watch)
+    if kind in _AS_JSON:
+        return partial(named.loads, kind)
     if isinstance(kind, type) and issubclass(kind, Enum):
         return {member.value: member for member in kind}.__getitem__
     return loads if get_origin(kind) is Mapping else None

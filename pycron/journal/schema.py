@@ -18,7 +18,7 @@ HISTORY_TABLES = """
     CREATE TABLE slots (
         id INTEGER PRIMARY KEY, job TEXT NOT NULL, scheduled_at REAL NOT NULL, cause TEXT,
         task TEXT, digest INTEGER, is_pinged INTEGER, shortfalls TEXT, outcome TEXT, ended_at REAL,
-        reason TEXT, node TEXT, size INTEGER, until REAL
+        reason TEXT, node TEXT, size INTEGER, until REAL, inputs TEXT, outputs TEXT, journey TEXT
     );
     CREATE TABLE runs (
         id INTEGER PRIMARY KEY, slot INTEGER NOT NULL, job TEXT NOT NULL,
@@ -39,7 +39,8 @@ HISTORY_TABLES = """
         killed INTEGER, interrupted INTEGER, skipped INTEGER, missed INTEGER, streak INTEGER,
         alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT, started_through NUMERIC,
         succeeded_through NUMERIC, done_at REAL, waiting_since REAL, successes INTEGER,
-        silent_successes INTEGER, pause_set_at NUMERIC, watch TEXT
+        silent_successes INTEGER, pause_set_at NUMERIC, ended_through NUMERIC, watch TEXT,
+        pipeline TEXT
     ) WITHOUT ROWID;
     CREATE TABLE landmarks (
         job TEXT, is_good INTEGER, run INTEGER, slot INTEGER, started_at REAL, owner TEXT,
@@ -66,6 +67,7 @@ HISTORY_INDEXES = f"""
     CREATE INDEX passed_by_job ON slots (job, id) WHERE {IS_PASSED_OVER};
     CREATE INDEX failing ON job_states (job) WHERE streak > 0;
     CREATE INDEX watched ON job_states (job) WHERE watch NOT NULL;
+    CREATE INDEX piped ON job_states (job) WHERE pipeline NOT NULL;
     CREATE INDEX notes_by_topic ON notes (topic);
     CREATE UNIQUE INDEX notes_once ON notes (at, topic, job, text);
 """

@@ -52,6 +52,8 @@ class Topic(StrEnum):
     RESTORED = "redis-restored"
     OVERLAP = "overlap"
     TRIGGER = "trigger"
+    RERUN = "rerun"
+    BACKFILL = "backfill"
     KILL = "kill"
     PAUSE = "pause"
     RESUME = "resume"

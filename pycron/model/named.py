@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import cache, partial
 from types import UnionType
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 R = TypeVar("R", bound=tuple[Any, ...])
 _REQUIRED = object()
@@ -43,7 +43,7 @@ def loads(kind: type[R], text: str) -> R:
 
 def plain_type(hint: Any) -> Any:
     """Without its `| None`."""
-    return get_args(hint)[0] if isinstance(hint, UnionType) else hint
+    return get_args(hint)[0] if get_origin(hint) in (UnionType, Union) else hint
 
 
 def _record_in(hint: Any) -> Any:

@@ -37,6 +37,12 @@ class AlertEvent(StrEnum):
     SCHEDULER = "scheduler"
 
 
+class AfterOn(StrEnum):
+    SUCCESS = "success"
+    FAILURE = "failure"
+    ANY = "any"
+
+
 class MailOn(StrEnum):
     OUTPUT = "output"
     FAILURE = "failure"
@@ -156,6 +162,7 @@ HOOK = Kind("COMMAND", str)
 OVERLAP, CATCH_UP, MAIL_ON, NODES = map(_member_of, (Overlap, CatchUp, MailOn, Nodes))
 CUT_OFF = _member_of(OnCutOff)
 EVENTS = _list_of(_member_of(AlertEvent))
+AFTER_ON = _member_of(AfterOn)
 _USUAL_EVENTS = tuple(event for event in AlertEvent if event not in ("success", "missed"))
 LEARNED = 0.0
 LATE_LIMIT, SLOW_LIMIT = _time_limit_or(none=NEVER), _time_limit_or(auto=LEARNED, none=NEVER)
@@ -191,6 +198,9 @@ class Options(NamedTuple):
     catch_up: Annotated[CatchUp, CATCH_UP, "Which missed slots to run late"] = CatchUp.NONE
     jitter: Annotated[float | None, DURATION, "Start up to this long after the slot"] = None
     initial_delay: Annotated[float | None, DURATION, "Wait this long after start-up"] = None
+    after_on: Annotated[AfterOn, AFTER_ON, "Which endings an @after job follows"] = AfterOn.SUCCESS
+    needs: Annotated[tuple[str, ...], _list_of(NAME), "Wait for these jobs' latest slots"] = ()
+    skip_codes: Annotated[tuple[int, ...], CODES, "Exit codes that mean: nothing to do"] = ()
     priority: Annotated[int, PRIORITY, "When runs must wait, higher goes first"] = 0
     lock: Annotated[str | None, NAME, "Jobs that name the same lock take turns"] = None
     nice: Annotated[int | None, _integer(-20, 19), "Added to the niceness"] = None

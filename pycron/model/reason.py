@@ -25,6 +25,16 @@ class Why(Enum):
     NOT_NEEDED = "not needed: run {run} was still alive"
     ALREADY_ENDED = "not needed: the ending of run {run} was only reported late"
 
+    # Steps of a pipeline that do not run.
+    STOPPED_BY = "{job} {ending}"
+    NOTHING_FAILED = "nothing that it follows failed"
+    NOT_JOINED = "{job} has no run for this slot to be joined with"
+    JOIN_GIVEN_UP = "{job} had not ended, and {limit} later slots were waiting"
+    NEED_UNMET = "it needs {job}, whose latest slot did not succeed"
+    NEED_IDLE = "it needs {job}, which {idle}"
+    NEED_TOO_LATE = "it needs {job}, which had not ended by its next slot"
+    NOTHING_TO_DO = "nothing to do (exit {code})"
+
     # Giving way to another run.
     STILL_RUNNING = "run {run} was still running"
     STILL_WAITING = "run {run} was still waiting"
@@ -39,6 +49,7 @@ class Why(Enum):
     RETRY_DELAY = "waiting to retry run {run}"
     LOCK = "waiting for lock {lock}, held by {job}"
     BEHIND = "waiting for run {run} to end"
+    NEEDS = "waiting for {job}, which it needs"
     UNTIL_RESUMED = "waiting for the job to be resumed"
     UNTIL_ALL_RESUMED = "waiting while everything is paused"
     NO_TAGGED_NODE = "waiting for a node with tags {tags}"

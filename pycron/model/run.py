@@ -45,6 +45,11 @@ class Cause(StrEnum):
     AFTER = "after"
     REBOOT = "reboot"
     TASK = "task"
+    RERUN = "rerun"
+    BACKFILL = "backfill"
+
+
+REPLAYS = (Cause.RERUN, Cause.BACKFILL)
 
 
 class Pin(StrEnum):

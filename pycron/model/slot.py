@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pycron.model.pipeline import Journey, Values
 from pycron.model.reason import Reason
 from pycron.model.run import FAILURES, KILLED, MISSED, SKIPPED, SUCCEEDED, Cause, RunState
 
@@ -28,6 +29,9 @@ class Slot(NamedTuple):
     # Consecutive slots that are passed over for one reason are kept as one, up to `until`.
     size: int = 1
     until: float | None = None
+    inputs: Values | None = None  # from the jobs that it follows
+    outputs: Values | None = None
+    journey: Journey | None = None
 
     @property
     def worst(self) -> RunState:

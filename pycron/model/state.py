@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pycron.model.concern import Concern, Watch
 from pycron.model.history import Note
+from pycron.model.pipeline import Pipeline
 from pycron.model.run import Run, RunState
 from pycron.model.slot import Slot
 from pycron.model.task import Task
@@ -52,7 +53,9 @@ class JobState(NamedTuple):
     successes: int = 0
     silent_successes: int = 0  # in a row, with nothing on stderr
     pause_set_at: float = 0  # of two copies that differ, the later is right
+    ended_through: float = 0  # the latest slot that has an outcome
     watch: Watch | None = None
+    pipeline: Pipeline | None = None
 
     @property
     def watched(self) -> Watch:

@@ -1,0 +1,71 @@
+"""What travels with a slot from one job to the next, and what waits for it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pycron.model.run import RunState
+
+# A value is None where two jobs have handed on different ones under one name.
+Values = Mapping[str, str | None]
+
+
+class Ending(NamedTuple):
+    """What became of a job's slot, or of all its slots from `first` to `last`."""
+
+    job: str
+    first: float
+    last: float
+    state: RunState
+    # For a follower that did not run, the job that stopped it. `state` is then that job's.
+    culprit: str | None = None
+    values: Values = {}
+
+
+class Journey(NamedTuple):
+    """It goes down the pipeline with a slot that was triggered, rerun or backfilled."""
+
+    origin: str
+    is_alone: bool = False  # no follower goes on
+    already_ran: tuple[str, ...] = ()  # followers that have had this slot
+    beside: tuple[Ending, ...] = ()  # of the other jobs that its joins wait for
+    last_success: float | None = None  # the origin's latest earlier slot that succeeded
+
+
+class Span(NamedTuple):
+    """All of a schedule's slots between two of them, both included."""
+
+    first: int
+    last: int
+
+
+class Backfill(NamedTuple):
+    """It has its own copy of the schedule, and so keeps the slots that it began with."""
+
+    trigger: str
+    zone: str
+    dialect: str
+    hold: int
+    spans: tuple[Span, ...]  # still to do, oldest first
+    total: int
+    parallel: int = 1
+    beside: tuple[Ending, ...] = ()
+    last_success: float | None = None
+    serial: int = 1  # how many the job has had
+    started_at: float = 0
+    going: tuple[float, ...] = ()  # slots that are on their way down the pipeline
+    failing: tuple[float, ...] = ()  # those of them in which a step has failed
+    done: int = 0
+    failed: int = 0
+    streak: int = 0
+    stopped: str | None = None  # why it ended early
+
+    @property
+    def is_over(self) -> bool:
+        return not (self.spans or self.going)
+
+
+class Pipeline(NamedTuple):
+    """The part of a job's state that only a join or a backfill has."""
+
+    endings: tuple[Ending, ...] = ()  # of the jobs that it follows, until all have one
+    backfill: Backfill | None = None  # the latest, also once it is over
