@@ -285,7 +285,9 @@ def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[s
 def _no_slot(job: JobView, at: int, span: int) -> list[str]:
     schedule = job.schedule
     if isinstance(schedule, After):
-        return [f"it runs when {schedule.job} succeeds, and that did not happen then"]
+        return [
+            f"it runs when {' and '.join(schedule.jobs)} succeeds, and that did not happen then"
+        ]
     if not isinstance(schedule, Cron):
         return [f"it was not due then; it runs: {job.in_words[0].lower()}{job.in_words[1:]}"]
     fields = [text for text in mismatches(schedule, at) if span == 1 or "the second" not in text]

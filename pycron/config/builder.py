@@ -138,7 +138,7 @@ class Builder:
         may_lapse = not is_daily and isinstance(schedule, Cron | At)
         if may_lapse and schedule.next_after(self.context.now) is None:
             self.report.warn("this schedule will never fire", "its date is past or impossible")
-        return After(self._prefix + schedule.job) if isinstance(schedule, After) else schedule
+        return After(self._prefix + schedule.jobs[0]) if isinstance(schedule, After) else schedule
 
     def check_count(self, more: int = 0) -> None:
         if len(self.jobs) + more > self.max_jobs:

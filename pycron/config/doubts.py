@@ -18,7 +18,6 @@ _PASTED = re.compile(
     f"""|'[^'{_INVISIBLE}]*'|"[^"{_INVISIBLE}]*"|\\s#.*"""
     "|(?<![^\\s=])([\u2018\u201c]|[\u2010-\u2014\u2212](?=[A-Za-z-]))"
 )
-ONE_PARENT = "for now a job follows only one, so have the second follow the first"
 _BUILT_INS = ("cd", "eval", "exec", "exit", "export", "set", "source", "time", "umask", "wait")
 
 
@@ -75,5 +74,5 @@ def check_followers(jobs: Mapping[str, Job]) -> Iterator[Problem]:
             continue
         if not is_program(word, job.variables):
             message = f"'{word}' is a job, but here it is run as a command"
-            hint = f"both jobs would be {job.trigger},{word}; {ONE_PARENT}"
+            hint = f"to follow both, write {job.trigger},{word}"
             yield Problem(job.origin.path, job.line, "warning", message, hint)

@@ -4,19 +4,18 @@ import errno
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from pycron.config import accounts, doubts
+from pycron.config import accounts, doubts, graph
 from pycron.config.builder import Builder, Context, Source
 from pycron.config.crontab import CrontabReader
 from pycron.config.dialects import get_dialect
 from pycron.config.discover import Found, Skipped
 from pycron.config.files import Files
 from pycron.config.problems import Problem, Report
-from pycron.errors import PycronError, suggest
+from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.options import DEFAULTS, read_options
 from pycron.model.settings import Settings
 from pycron.schedule.fields import spread
-from pycron.schedule.triggers import After
 from pycron.schedule.zones import default_zone
 
 
@@ -107,33 +106,8 @@ def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
         except Exception as error:
             builder.report.problems.append(unexpected(source.path, error))
         problems += builder.report.problems
-    problems += _drop_broken_chains(jobs)
+    problems += graph.check(jobs, context.now)
     return Loaded(jobs, [*problems, *doubts.check_followers(jobs)], [])
-
-
-def _parents(jobs: dict[str, Job]) -> dict[str, str]:
-    return {n: job.schedule.job for n, job in jobs.items() if isinstance(job.schedule, After)}
-
-
-def _drop_broken_chains(jobs: dict[str, Job]) -> list[Problem]:
-    """`@after` must lead, in the end, to a job that starts by itself."""
-    parents = _parents(jobs)
-    faults: dict[str, tuple[str, str | None]] = {}
-    reached_from: dict[str, str] = {}
-    for start, parent in parents.items():
-        if parent not in jobs:
-            hint = suggest(parent, jobs) if len(faults) < 10 else None
-            hint = doubts.ONE_PARENT if "," in parent else hint
-            faults[start] = f"@after names an unknown job '{parent}'", hint
-        name = start
-        while name in parents and name not in reached_from:
-            reached_from[name] = start
-            name = parents[name]
-        while reached_from.get(name) == start and name not in faults and parents[name] in jobs:
-            faults[name] = f"@after makes a cycle: '{name}' ends up waiting for itself", None
-            name = parents[name]
-    dropped = [(jobs.pop(name), fault) for name, fault in faults.items()]
-    return [Problem(job.origin.path, job.line, "error", *fault) for job, fault in dropped]
 
 
 def _resolve_twins(texts: dict[Source, str], context: Context) -> list[Skipped]:
@@ -169,13 +143,17 @@ def _without_jobs(text: str, job_lines: set[str]) -> str:
 
 
 def share_of(jobs: dict[str, Job], index: int, count: int) -> dict[str, Job]:
-    """One node's fixed share. A job that follows another stays with it."""
-    parents = _parents(jobs)
-    roots: dict[str, str] = {}
-    for name in jobs:
-        chain = []
-        while name not in roots and name in parents:
-            chain.append(name)
-            name = parents[name]
-        roots.update(dict.fromkeys([*chain, name], roots.get(name, name)))
-    return {name: job for name, job in jobs.items() if spread(roots[name]) % count == index}
+    """One node's fixed share. Jobs that follow or need each other stay together."""
+    leaders = {name: name for name in jobs}
+
+    def leader(name: str) -> str:
+        while leaders[name] != name:
+            leaders[name] = leaders[leaders[name]]
+            name = leaders[name]
+        return name
+
+    for name, job in jobs.items():
+        for other in graph.parents_of(job) + job.options.needs:
+            if other in jobs:
+                leaders[leader(name)] = leader(other)
+    return {name: job for name, job in jobs.items() if spread(leader(name)) % count == index}

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from pycron.core import endings, outcomes
+from pycron.core import endings, needs, outcomes
 from pycron.core.core import Core
 from pycron.model.job import Job
 from pycron.model.options import CatchUp, Nodes, Overlap
 from pycron.model.pause import why_skipped
+from pycron.model.pipeline import Journey, Values
 from pycron.model.reason import Reason, Why
-from pycron.model.run import QUEUED, RUNNING, SKIPPED, Cause, Pin, Run
+from pycron.model.run import FOREVER, QUEUED, REPLAYS, RUNNING, SKIPPED, Cause, Pin, Run
 from pycron.model.slot import Slot
 from pycron.schedule.fields import spread
 
@@ -16,19 +17,35 @@ MAX_CATCH_UP = 100
 _MAX_LIVE_RUNS = 100
 
 
-def open_slot(core: Core, job: Job, at: float, cause: Cause, delay: float = 0.0) -> Slot:
+def open_slot(
+    core: Core,
+    job: Job,
+    at: float,
+    cause: Cause,
+    delay: float = 0.0,
+    *,
+    inputs: Values | None = None,
+    journey: Journey | None = None,
+) -> Slot:
     """It gets one run, or one for each shard or node. If none may join, it is passed over."""
     state, options = core.state, job.options
+    is_on_time = cause is not Cause.MANUAL and cause not in REPLAYS
+    if options.needs and is_on_time:
+        needs.give_up_earlier(core, job, at)
     digest = core.digest_of(job) if core.view.peers else None
-    slot = Slot(id=state.next_id, job=job.name, scheduled_at=at, cause=cause, digest=digest)
-    if cause is not Cause.MANUAL and at < core.pause_end(job.name):
+    slot = Slot(state.next_id, job.name, at, cause, digest=digest, inputs=inputs, journey=journey)
+    if is_on_time and at < core.pause_end(job.name):
         return outcomes.pass_over(core, job, slot, SKIPPED, why_skipped(state.of(job.name), at))
-    if options.jitter and cause not in (Cause.MANUAL, Cause.CATCH_UP):
+    unmet = needs.verdict(core, job, at) if options.needs and is_on_time else None
+    if unmet and unmet.why is not Why.NEEDS:
+        return outcomes.pass_over(core, job, slot, SKIPPED, unmet)
+    if options.jitter and is_on_time and cause is not Cause.CATCH_UP:
         delay += options.jitter * (spread(f"{core.node.token} {job.name} {at}") & 0xFFFF) / 0x10000
     runs = _first_runs(core, job, slot)
-    if delay:
-        runs = [run._replace(not_before=core.now + delay, waited=Why.START_DELAY()) for run in runs]
-    may_overlap = not delay and core.index.has_runs(job.name)
+    if unmet or delay:
+        until, why = (FOREVER, unmet) if unmet else (core.now + delay, Why.START_DELAY())
+        runs = [run._replace(not_before=until, waited=why) for run in runs]
+    may_overlap = not (unmet or delay) and core.index.has_runs(job.name)
     if may_overlap and all(refusals := [_refusal(core, job, run) for run in runs]):
         return outcomes.pass_over(core, job, slot, SKIPPED, next(filter(None, refusals)))
     state.put_slot(slot)
@@ -89,19 +106,22 @@ def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
 def _settle_overlap(core: Core, job: Job, run: Run) -> None:
     if refusal := _refusal(core, job, run):
         endings.cancel(core, run, refusal, SKIPPED)
-    elif job.options.overlap is Overlap.REPLACE and run.cause is not Cause.CATCH_UP:
+    elif job.options.overlap is Overlap.REPLACE and run.cause not in (Cause.CATCH_UP, *REPLAYS):
         for other in _active_beside(core, run):
             endings.cancel(core, other, Why.REPLACED(run=run.id), SKIPPED)
 
 
 def _active_beside(core: Core, run: Run) -> list[Run]:
-    """Those that are running, or ready to."""
-    return [other for other in core.index.siblings(run) if other.not_before is None]
+    """Those that are running, or ready to. A rerun or a backfill costs no slot its run."""
+    others = core.index.siblings(run)
+    return [other for other in others if other.not_before is None and other.cause not in REPLAYS]
 
 
 def _refusal(core: Core, job: Job, run: Run) -> Reason | None:
-    if not (active := _active_beside(core, run)):
+    if run.cause in REPLAYS or not (active := _active_beside(core, run)):
         return None
+    if any(other.state is RUNNING and other.cause in REPLAYS for other in core.index.siblings(run)):
+        return _overlap_refusal(Overlap.ALLOW, run, active)  # they wait only for the past
     is_catch_up = run.cause is Cause.CATCH_UP
     if core.view.peers and not core.nodes_for(job):
         waiting = [other for other in active if other.state is QUEUED]

@@ -1,19 +1,23 @@
 """What every rule works with during one decision."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pycron.config.graph import Graph, shared_schedule
 from pycron.core.actions import Action
 from pycron.core.state import State
 from pycron.model.history import Note, Topic
 from pycron.model.job import Job, definition_of
 from pycron.model.options import DEFAULTS, Options
 from pycron.model.pause import pause_end
+from pycron.model.pipeline import Ending
 from pycron.model.run import TASKS, Run
+from pycron.model.slot import Slot
 from pycron.model.state import JobState
 from pycron.model.task import task_job
 from pycron.schedule.fields import spread
-from pycron.schedule.triggers import After
+from pycron.schedule.triggers import After, Delay, Manual, Reboot, Schedule, anchored
 
 _UNPAUSED = JobState(TASKS)
 
@@ -47,18 +51,15 @@ class Core:
         self.now = 0.0
         self.unknown_through = 0  # slots up to then may have run, in commits that Redis has lost
         self.actions: list[Action] = []
-        self.due_followers: list[Job] = []  # what they follow has just succeeded
+        self.endings: deque[tuple[Slot, Ending]] = deque()  # that have yet to travel
         self._task_defaults = task_defaults
         self.load({})
 
     def load(self, jobs: Mapping[str, Job]) -> None:
         self.jobs = jobs
-        self.followers: dict[str, list[Job]] = {}
+        self.graph = Graph(jobs)
         self._digests: dict[str, int] = {}
         self._definitions: dict[str, int] = {}
-        for job in jobs.values():
-            if isinstance(job.schedule, After) and job.options.enabled:
-                self.followers.setdefault(job.schedule.job, []).append(job)
 
     def note(self, topic: Topic, text: str, job: str | None, level: str = "info") -> None:
         """For the journal of every node, and the log of this one."""
@@ -74,6 +75,30 @@ class Core:
         # It may record that a task was interrupted, but must run nothing that the task names.
         quiet = job.options.without_alerts()
         return job._replace(options=quiet)
+
+    def schedule_of(self, job: Job) -> Schedule:
+        """The one that its slots come from: for a follower, what its pipeline's heads share."""
+        if not isinstance(job.schedule, After):
+            return anchored(job.schedule, self.state.of(job.name).hold)
+        roots = [self.jobs[name] for name in self.graph.roots(job.name)]
+        timed = [root for root in roots if not isinstance(root.schedule, After)] or [job]
+        return shared_schedule(
+            [anchored(each.schedule, self.state.of(each.name).hold) for each in timed]
+        )
+
+    def is_timed(self, job: Job) -> bool:
+        """Whether its slots come from the clock."""
+        schedule = self.jobs[self.graph.roots(job.name)[0]].schedule
+        return not isinstance(schedule, After | Delay | Manual | Reboot)
+
+    def since_of(self, name: str) -> int:
+        """It has had every slot of its pipeline after this."""
+        return max(self.state.of(each).since for each in (name, *self.graph.roots(name)))
+
+    def latest_slot(self, job: Job, at: float) -> int | None:
+        if not self.is_timed(job):
+            return None
+        return self.schedule_of(job).latest(self.since_of(job.name), int(at))
 
     def digest_of(self, job: Job) -> int:
         if job.name not in self._digests:

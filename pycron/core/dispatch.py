@@ -9,9 +9,11 @@ from pycron.model.job import Job
 from pycron.model.options import LEARNED, Overlap
 from pycron.model.pause import is_asked_for, why_held
 from pycron.model.reason import Reason, Why
-from pycron.model.run import RUNNING, Cause, Run
+from pycron.model.run import REPLAYS, RUNNING, Cause, Run
+from pycron.model.slot import Slot
 
 _NOT_FOR_THIS_NODE = ("node", "")
+_ALWAYS_QUEUED = (Cause.CATCH_UP, *REPLAYS)
 _OFFERED_ELSEWHERE = ("offered", "")
 # Runs are dealt out to the nodes in turn. Any node may take one that lies for this long.
 _FIRST_REFUSAL_SECONDS = 0.25
@@ -69,10 +71,20 @@ def _start(core: Core, job: Job, run: Run) -> None:
         run = run._replace(slow_after=job.options.slow_after)
     overlapping = sum(other.state is RUNNING for other in core.index.siblings(run))
     state.put_run(run)
-    core.actions.append(Start(run, job, overlapping, was_queued=state.is_stored(run.id)))
-    if job.options.has_ping and not (slot := state.slots[run.slot]).is_pinged:
+    slot, start = state.slots[run.slot], Start(run, job, overlapping, state.is_stored(run.id))
+    core.actions.append(start if run.is_task else _with_its_past(core, start, slot))
+    if job.options.has_ping and not slot.is_pinged and run.cause is not Cause.BACKFILL:
         state.put_slot(slot._replace(is_pinged=True))
         core.actions.append(Ping(job, "start", slot))
+
+
+def _with_its_past(core: Core, start: Start, slot: Slot) -> Start:
+    job, journey = start.job, slot.journey
+    success: float | None = core.state.of(job.name).succeeded_through
+    if not 0 < (success or 0) < slot.scheduled_at:
+        success = journey.last_success if journey and journey.origin == job.name else None
+    has_followers = job.name in core.graph.followers
+    return Start(*start[:4], slot.inputs, has_followers, core.schedule_of(job), success)
 
 
 def _may_run_here(core: Core, run: Run) -> bool:
@@ -95,9 +107,13 @@ def _is_held_by_pause(core: Core, run: Run) -> bool:
 def ahead_of(core: Core, run: Run) -> Run | None:
     """The run of the same job that must end first."""
     job = core.jobs.get(run.job)
-    if job and (job.options.overlap is not Overlap.ALLOW or run.cause is Cause.CATCH_UP):
-        return next((other for other in core.index.siblings(run) if other.state is RUNNING), None)
-    return None
+    if not job or (job.options.overlap is Overlap.ALLOW and run.cause not in _ALWAYS_QUEUED):
+        return None
+    running = (other for other in core.index.siblings(run) if other.state is RUNNING)
+    # A backfill sets its own pace.
+    return next(
+        (other for other in running if not other.cause is run.cause is Cause.BACKFILL), None
+    )
 
 
 def explain_waits(core: Core) -> None:

@@ -130,12 +130,6 @@ def boot(core: Core) -> None:
             admission.open_slot(core, job, core.now, Cause.REBOOT, job.options.initial_delay or 0)
 
 
-def follow(core: Core) -> None:
-    followers, core.due_followers = core.due_followers, []
-    for follower in followers:
-        admission.open_slot(core, follower, core.now, Cause.AFTER)
-
-
 def follow_clock_back(core: Core, seconds: float) -> None:
     if seconds > _CORRECTION:
         core.actions.append(Announce(f"the clock was corrected, {rough_duration(seconds)} back"))
@@ -157,7 +151,7 @@ def shift_delays(core: Core, seconds: float) -> None:
     """Waits are stored as wall times but measured in real time, so they move with a step."""
     state = core.state
     for run in list(state.runs.values()):
-        if run.not_before is not None:
+        if run.not_before is not None and run.not_before < FOREVER:
             state.put_run(run._replace(not_before=run.not_before + seconds))
     for job_state in list(state.job_states.values()):
         job, moved = core.jobs.get(job_state.job), job_state

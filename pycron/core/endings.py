@@ -12,7 +12,18 @@ from pycron.model.job import Job
 from pycron.model.options import Options
 from pycron.model.process import signal_name
 from pycron.model.reason import Reason, Why
-from pycron.model.run import FAILED, FAILURES, KILLED, RUNNING, SUCCEEDED, Cause, Run, RunState
+from pycron.model.run import (
+    FAILED,
+    FAILURES,
+    KILLED,
+    REPLAYS,
+    RUNNING,
+    SKIPPED,
+    SUCCEEDED,
+    Cause,
+    Run,
+    RunState,
+)
 from pycron.units import format_duration, format_size
 
 _MAX_PENDING_RETRIES = 100
@@ -27,7 +38,7 @@ def finish(core: Core, run: Run, ended: Ended) -> None:
     state, reason = judge(ended.job.options, ended)
     start = {"pid": ended.spawned.pid, "started_at": ended.spawned.at} if ended.spawned else {}
     run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
-    last_words = outcomes.LastWords(ended.tail, wrote_to_stderr=bool(ended.stderr))
+    last_words = outcomes.LastWords(ended.tail, bool(ended.stderr), outputs=ended.outputs)
     if state is SUCCEEDED and ended.stderr:
         lines = suspicion.doubtful_lines(ended.job, core.state.of(run.job), ended.stderr)
         run = run._replace(warning=lines[0] if lines else None)
@@ -72,6 +83,8 @@ def judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
     status = ended.exit
     if ended.verdict:
         return ended.verdict, ended.reason
+    if status.code in options.skip_codes:
+        return SKIPPED, Why.NOTHING_TO_DO(code=status.code or 0)
     if status.code in options.success_codes:
         return SUCCEEDED, None
     if ended.reason:
@@ -90,7 +103,9 @@ def judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
 
 def _plan_retry(core: Core, job: Job, run: Run) -> Run:
     options, is_loaded = job.options, job.name in core.jobs
-    is_wanted = run.is_task or (is_loaded and (options.enabled or run.cause is Cause.MANUAL))
+    is_wanted = run.is_task or (
+        is_loaded and (options.enabled or run.cause in (Cause.MANUAL, *REPLAYS))
+    )
     if run.attempt > options.retries or not is_wanted:
         return run
     pending = sum(other.attempt > 1 for other in core.index.siblings(run))

@@ -6,7 +6,7 @@ from typing import TypeVar
 from pycron.clock import NEVER
 from pycron.core.queue import A_PAUSE, TASK_PLACES, ReadyQueue, is_ready
 from pycron.core.timers import Timetable
-from pycron.model.run import FOREVER, QUEUED, RUNNING, TASKS, Run, Share
+from pycron.model.run import FOREVER, QUEUED, RUNNING, TASKS, Cause, Run, Share
 from pycron.model.state import JobState
 
 K = TypeVar("K")
@@ -26,6 +26,8 @@ class Index:
         self.running_tasks: Counter[str | None] = Counter()
         self.waiting_tasks: dict[str, int] = {}  # by lock
         self.retrying_tasks: dict[str, int] = {}
+        self.backfills: dict[str, None] = {}  # the jobs that have one under way
+        self.backfilling: dict[float, int] = {}  # how many runs are open, by slot
         self.timed_tasks: set[int] = set()  # running, with a `slow-after`
         self.unreviewed: dict[str, None] = {}  # the jobs that have changed, in order
         self.reviews: Timetable[str] = Timetable()
@@ -59,6 +61,14 @@ class Index:
     def replace_job(self, before: JobState | None, job_state: JobState) -> None:
         job, due, paused_until = job_state.job, job_state.due, job_state.paused_until
         self._job_states[job] = job_state
+        if (
+            job_state.pipeline
+            and job_state.pipeline.backfill
+            and not job_state.pipeline.backfill.is_over
+        ):
+            self.backfills[job] = None
+        elif self.backfills:
+            self.backfills.pop(job, None)
         if job != TASKS or job_state.watch:
             self.unreviewed[job] = None
         if due is not None and (before is None or before.due != due):
@@ -78,8 +88,8 @@ class Index:
         self.ready.rebuild()
         self.unreviewed.update(dict.fromkeys(self._job_states))
         for run in self._runs.values():
-            if run.not_before is not None:
-                self.delays.add(run.not_before, run.id)
+            if run.not_before not in (None, FOREVER):
+                self.delays.add(run.not_before or 0, run.id)
         for job_state in self._job_states.values():
             if (job_state.paused_until or FOREVER) < FOREVER:
                 self.pauses.add(job_state.paused_until or 0, job_state.job)
@@ -110,7 +120,8 @@ class Index:
         if run.stop_requested:
             self.stopping.add(run.id)
         if run.state is QUEUED and run.not_before is not None:
-            self.delays.add(run.not_before, run.id)
+            if run.not_before < FOREVER:
+                self.delays.add(run.not_before, run.id)
         elif run.state is QUEUED and not is_ready(before):
             self.ready.push(run)
             self.unreviewed[run.family] = None
@@ -127,6 +138,8 @@ class Index:
             del self._by_job[run.job]
 
     def _count(self, run: Run, change: int) -> None:
+        if run.cause is Cause.BACKFILL:
+            _add(self.backfilling, run.scheduled_at, change)
         if not run.is_task:
             self.unreviewed[run.job] = None
         elif run.slow_after and run.state is RUNNING:

@@ -9,6 +9,7 @@ from pycron.model.concern import Concern, Trouble
 from pycron.model.history import Entry, describe_outcome
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent, Overlap
+from pycron.model.pipeline import Ending, Values
 from pycron.model.reason import Reason, Why
 from pycron.model.run import (
     FAILED,
@@ -16,6 +17,7 @@ from pycron.model.run import (
     INTERRUPTED,
     MISSED,
     NOT_RUN,
+    REPLAYS,
     RUNNING,
     SKIPPED,
     SUCCEEDED,
@@ -30,7 +32,7 @@ from pycron.model.task import masked_spec
 from pycron.schedule.triggers import Delay
 
 _STRIP_LENGTH = 30
-_FAILURE_VERBS = {FAILED: "failed", TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
+FAILURE_VERBS = {FAILED: "failed", TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
 _GIVING_WAY = {
     *(Why.STILL_RUNNING, Why.STILL_WAITING, Why.ALREADY_QUEUED, Why.STILL_UNTAGGED),
     *(Why.LATER_SLOT, Why.TOO_MANY_RUNS, Why.REPLACED),
@@ -43,6 +45,7 @@ class LastWords(NamedTuple):
     tail: bytes = b""
     wrote_to_stderr: bool = False
     doubtful: tuple[int, ...] = ()  # fingerprints of the lines behind its warning
+    outputs: Values | None = None
 
 
 NO_WORDS = LastWords()
@@ -53,9 +56,13 @@ def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WOR
     before = slot = core.state.slots[run.slot]
     if run.state is not SUCCEEDED:
         slot = slot.with_shortfall(shortfall_of(run))
+    if words.outputs:
+        slot = slot._replace(outputs={**(slot.outputs or {}), **words.outputs})
     if slot.id not in core.index.open_runs:
         slot = slot._replace(outcome=slot.worst, ended_at=core.now, task=masked_spec(slot.task))
     core.state.put_slot(slot)
+    if slot.outcome and not run.is_task:
+        _hand_on(core, slot)
     if job is None:
         return
     entry, tail = Entry(run, slot.task), words.tail
@@ -73,19 +80,24 @@ def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WOR
             watching.note_passed(core, entry)
     if slot.outcome is SUCCEEDED:
         _succeeded(core, job, entry, tail)
+    elif slot.outcome is SKIPPED and run.reason and job.name in core.jobs:
+        _skipped(core, job, entry)
     if slot.outcome and slot.outcome not in FAILURES:
         _ping(core, job, slot, run, tail)
     _rearm_delay(core, job.name)
 
 
-def pass_over(core: Core, job: Job, slot: Slot, outcome: RunState, reason: Reason) -> Slot:
+def pass_over(
+    core: Core, job: Job, slot: Slot, outcome: RunState, reason: Reason, blame: Ending | None = None
+) -> Slot:
     """Close a slot that gets no run, or add it to those that were skipped just before it."""
     state, until = core.state, slot.until or slot.scheduled_at
     slot = slot._replace(
         outcome=outcome, reason=reason, until=until, ended_at=core.now, node=core.node.name
     )
     watching.note_passed(core, Entry.of_passed(slot))
-    if (stretch := state.stretches.get(job.name)) and _continues(stretch, slot):
+    _hand_on(core, slot, blame)
+    if (stretch := state.stretches.get(job.name)) and _continues(core, job, stretch, slot):
         state.put_slot(
             stretch._replace(size=stretch.size + slot.size, until=until, ended_at=core.now)
         )
@@ -103,24 +115,52 @@ def pass_over(core: Core, job: Job, slot: Slot, outcome: RunState, reason: Reaso
     return slot
 
 
+def _hand_on(core: Core, slot: Slot, blame: Ending | None = None) -> None:
+    name, last = slot.job, slot.until or slot.scheduled_at
+    if name in core.graph.needers or name in core.graph.followers or slot.journey:
+        state, culprit = (blame.state, blame.culprit) if blame else (slot.outcome or SKIPPED, None)
+        ending = Ending(name, slot.scheduled_at, last, state, culprit, slot.outputs)
+        core.endings.append((slot, ending))
+    # A success sets this together with the rest of its news.
+    job_state = core.state.of(name)
+    if slot.outcome is not SUCCEEDED and not watching.precedes(core, last, job_state.ended_through):
+        core.state.put_job(job_state._replace(ended_through=last))
+
+
+def _skipped(core: Core, job: Job, entry: Entry) -> None:
+    run = entry.run
+    if run.reason and run.reason.why is Why.NEED_IDLE:
+        watching.note_passed(core, entry)
+    elif run.started_at is not None and not _is_outdated(core, run) and _is_new(core, job, run):
+        core.state.put_job(core.state.of(job.name)._replace(done_at=core.now))
+        concerns.clear(core, job.name, Trouble.STALE)
+
+
+def _is_new(core: Core, job: Job, run: Run) -> bool:
+    """Making up for last year does not make a job fresh."""
+    return run.cause not in REPLAYS or run.scheduled_at > core.now - (job.options.stale_after or 0)
+
+
 def tally(core: Core, run: Run, count: int = 1) -> None:
     job_state = core.state.of(run.family)
     changes = {
         str(run.state): getattr(job_state, run.state) + count,
         "recent": (job_state.recent + LETTERS[run.state])[-_STRIP_LENGTH:],
     }
-    if run.state not in NOT_RUN or job_state.last_run is None:
+    if run.state not in NOT_RUN or run.started_at or job_state.last_run is None:
         changes["last_run"] = run.id
     if run.state is SUCCEEDED:
         changes["last_success"] = run.ended_at
     core.state.put_job(job_state._replace(**changes))
 
 
-def _continues(stretch: Slot, slot: Slot) -> bool:
+def _continues(core: Core, job: Job, stretch: Slot, slot: Slot) -> bool:
     """Each outage is a story of its own, and so is each trigger: only skipped slots are joined."""
     is_alike = (stretch.reason, stretch.cause) == (slot.reason, slot.cause)
     is_later = slot.scheduled_at > (stretch.until or 0)
-    return is_alike and is_later and slot.outcome is SKIPPED and slot.cause is not Cause.MANUAL
+    if is_alike and slot.cause is Cause.AFTER and core.is_timed(job):  # they may come in any order
+        is_later = core.schedule_of(job).next_after(int(stretch.until or 0)) == slot.scheduled_at
+    return is_alike and is_later and slot.outcome is SKIPPED and not slot.journey
 
 
 def shortfall_of(run: Run) -> RunState:
@@ -155,7 +195,7 @@ def _is_outdated(core: Core, run: Run) -> bool:
 
 
 def _why_failing(run: Run) -> Reason:
-    verb = _FAILURE_VERBS.get(run.state, "was a retry that did not start")
+    verb = FAILURE_VERBS.get(run.state, "was a retry that did not start")
     return Why.LAST_FAILED(run=run.id, ending=f"{verb}: {describe_outcome(run)}")
 
 
@@ -167,7 +207,7 @@ def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
     """A share that never started is no failure to a monitor."""
     if slot.is_pinged:
         is_fine = slot.worst in (SUCCEEDED, *NOT_RUN) and (
-            last.state is SUCCEEDED or last.attempt == 1
+            last.state is SUCCEEDED or last.attempt == 1 or last.exit.code in job.options.skip_codes
         )
         status = last.exit.code or 128 + (last.exit.signal or 0)
         core.actions.append(Ping(job, "0" if is_fine else str(status), slot, tail))
@@ -200,7 +240,6 @@ def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
     is_recovery = not run.is_task and _mend(core, job, entry, tail)
     if not is_recovery:
         _alert(core, AlertEvent.SUCCESS, job, entry, job_state.streak, tail)
-    core.due_followers += core.followers.get(job.name, ())
 
 
 def _mend(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
@@ -211,10 +250,15 @@ def _mend(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
     is_still_failing = any(each.kind is Trouble.FAILING for each in standing)
     if _is_outdated(core, run) or (is_still_failing and Trouble.FAILING not in answered):
         return False
-    done = job_state._replace(streak=0, succeeded_through=run.scheduled_at, done_at=core.now)
-    core.state.put_job(done)
+    at, is_new = run.scheduled_at, _is_new(core, job, run)
+    done_at = core.now if is_new else job_state.done_at or at
+    ended = job_state.ended_through if watching.precedes(core, at, job_state.ended_through) else at
+    core.state.put_job(
+        job_state._replace(streak=0, succeeded_through=at, ended_through=ended, done_at=done_at)
+    )
     for kind in answered:
-        concerns.clear(core, job.name, kind)
+        if is_new or kind is not Trouble.STALE:
+            concerns.clear(core, job.name, kind)
     return not run.warning and concerns.recover(core, job, entry, job_state.streak, tail)
 
 

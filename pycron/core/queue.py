@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from heapq import heapify, heappop, heappush
 
-from pycron.model.run import QUEUED, Run
+from pycron.model.run import FOREVER, QUEUED, REPLAYS, Run
 
 # What a run waits for: ("lock", name), ("job", name), ("tasks", "") and so on.
 Obstacle = tuple[str, str]
@@ -16,6 +16,11 @@ def is_ready(run: Run | None) -> bool:
     return run is not None and run.state is QUEUED and run.not_before is None
 
 
+def _entry(run: Run) -> _Entry:
+    """The past goes after the present, although it is older."""
+    return -run.priority, run.scheduled_at + FOREVER * (run.cause in REPLAYS), run.id, ()
+
+
 class ReadyQueue:
     """A blocked run is parked under its obstacle, so it costs nothing until that clears."""
 
@@ -26,14 +31,14 @@ class ReadyQueue:
         self._pushes = 0
 
     def push(self, run: Run) -> None:
-        heappush(self._ready, (-run.priority, run.scheduled_at, run.id, ()))
+        heappush(self._ready, _entry(run))
         self._pushes += 1
         if self._pushes > 2 * len(self._runs) + 1000:
             self.rebuild()  # drops the entries of runs that were cancelled or taken elsewhere
 
     def rebuild(self) -> None:
         ready: Iterable[Run] = filter(is_ready, self._runs.values())
-        self._ready = [(-run.priority, run.scheduled_at, run.id, ()) for run in ready]
+        self._ready = [_entry(run) for run in ready]
         heapify(self._ready)
         self._parked.clear()
         self._pushes = 0

@@ -1,16 +1,17 @@
-"""What users ask of a running scheduler: trigger, kill, pause, resume and ack."""
+"""What users ask of a running scheduler: trigger, kill, pause, resume, ack and so on."""
 
 from typing import Any
 
-from pycron.core import admission, concerns, endings, pauses
+from pycron.core import admission, backfills, concerns, endings, pauses
 from pycron.core.core import Core
-from pycron.core.events import Ack, Kill, Pause, Request, Trigger
+from pycron.core.events import Ack, Kill, Pause, Request, Rerun, StartBackfill, Trigger
 from pycron.errors import NotFoundError, PycronError, suggest
 from pycron.model.history import Topic
 from pycron.model.job import Job
+from pycron.model.pipeline import Journey
 from pycron.model.run import FOREVER, TASKS, Cause
 from pycron.model.task import batch_of, is_batch_name
-from pycron.text import listing
+from pycron.text import listing, plural
 from pycron.units import rough_duration
 
 _MOST_NAMED = 1000  # a reply must fit in one message
@@ -26,6 +27,10 @@ def answer(core: Core, request: Request) -> dict[str, Any]:
             return _pause(core, request)
         case Ack():
             return _ack(core, request)
+        case Rerun():
+            return _rerun(core, request)
+        case StartBackfill():
+            return _backfill(core, request)
 
 
 def _job(core: Core, name: str) -> Job:
@@ -44,14 +49,33 @@ def _span(core: Core, until: float) -> str:
 
 def _trigger(core: Core, request: Trigger) -> dict[str, Any]:
     job = _job(core, request.job)
-    slot = admission.open_slot(core, job, core.now, Cause.MANUAL)
+    slot = admission.open_slot(core, job, core.now, Cause.MANUAL, journey=Journey(job.name))
     if slot.reason:
+        core.endings.clear()  # whoever asked is told, and there is nothing to follow
         raise PycronError(
             f"{job.name} was not started: {slot.reason} (overlap={job.options.overlap})",
             "wait for it, or end it with `pycron kill`",
         )
     _note(core, request, Topic.TRIGGER, f"triggered run {slot.id}", job.name)
     return {"job": job.name, "runs": list(range(slot.id, core.state.next_id))}
+
+
+def _rerun(core: Core, request: Rerun) -> dict[str, Any]:
+    job, at = _job(core, request.job), request.at
+    if other := next((run for run in core.index.runs_of(job.name) if run.scheduled_at == at), None):
+        hint = "wait for it, or end it with `pycron kill`"
+        raise PycronError(f"that slot of {job.name} is still open, as run {other.id}", hint)
+    inputs, journey = request.inputs, request.journey
+    slot = admission.open_slot(core, job, at, Cause.RERUN, inputs=inputs, journey=journey)
+    _note(core, request, Topic.RERUN, f"reran {job.zone.iso(at)} as run {slot.id}", job.name)
+    return {"job": job.name, "runs": list(range(slot.id, core.state.next_id))}
+
+
+def _backfill(core: Core, request: StartBackfill) -> dict[str, Any]:
+    job, total = _job(core, request.job), request.backfill.total
+    backfills.begin(core, job, request.backfill)
+    _note(core, request, Topic.BACKFILL, f"began a backfill of {plural(total, 'slot')}", job.name)
+    return {"job": job.name, "count": total}
 
 
 def _pause(core: Core, request: Pause) -> dict[str, Any]:
@@ -87,7 +111,8 @@ def _kill(core: Core, kill: Kill) -> dict[str, Any]:
         found = core.index.runs_of(target)
     else:
         found = [runs[target]] if target in runs else []
-    if not (found or dropped):
+    has_backfill = isinstance(target, str) and backfills.stop(core, target, kill.reason)
+    if not (found or dropped or has_backfill):
         what = f"{target} has no run that is" if isinstance(target, str) else f"run {target} is not"
         raise PycronError(f"{what} running or waiting", "`pycron ps` lists those that are")
     for run in found:
@@ -95,6 +120,7 @@ def _kill(core: Core, kill: Kill) -> dict[str, Any]:
     name = target if isinstance(target, str) else found[0].job
     count = len(found) + dropped
     what = f"run {found[0].id}" if found and count == 1 else f"{count:,} runs"
+    what = "the backfill" if has_backfill else what
     _note(core, kill, Topic.KILL, f"killed {what}", name)
     return {"job": name, "runs": [run.id for run in found], "dropped": dropped}
 

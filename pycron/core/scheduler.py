@@ -1,7 +1,7 @@
 """The core's one entrance: events and the time in, actions out.
 
 A slot is handed from `due` to `admission`, `dispatch`, `endings` and `outcomes`, in that order.
-Then `watching` looks at what has changed.
+Then `following` takes it to the next job, and `watching` looks at what has changed.
 """
 
 from collections.abc import Iterable
@@ -9,11 +9,14 @@ from collections.abc import Iterable
 from pycron.clock import NEVER, Now
 from pycron.core import (
     admission,
+    backfills,
     dispatch,
     due,
     endings,
     events,
+    following,
     loading,
+    needs,
     pauses,
     recovery,
     requests,
@@ -56,12 +59,12 @@ class Scheduler:
 
     def handle(self, batch: Iterable[Event], now: Now) -> list[Action]:
         core = self.core
-        core.now, core.actions, core.due_followers, self._gap = now.wall, [], [], due.STALL
+        core.now, core.actions, self._gap = now.wall, [], due.STALL
+        core.endings.clear()
         try:
             for event in batch:
                 self._apply(event)
-                if core.due_followers:
-                    due.follow(core)
+                following.travel(core)
             self._settle()
         except BaseException:
             self.state.undo()
@@ -89,6 +92,8 @@ class Scheduler:
         if is_working:
             if self._next_timer() <= core.now:
                 self._fire_timers()
+            if core.index.backfills and core.view.claims:
+                backfills.advance(core)
             self.claimed_through = core.now
             self._dispatcher.start_ready()
             self._intake.ask_if_low()
@@ -106,6 +111,7 @@ class Scheduler:
         if self.core.view.claims:
             due.claim_due(self.core, self._gap)
         pauses.end_expired(self.core)
+        following.travel(self.core)
 
     def _apply(self, event: Event) -> None:
         core = self.core
@@ -167,6 +173,8 @@ class Scheduler:
         if core.view.claims:
             floor = int(core.now) if event.floor is None else event.floor
             loading.put_in_force(core, floor, event.after_downtime)
+            for name in sorted({run.job for run in self.state.runs.values()} & core.jobs.keys()):
+                needs.reconsider_runs_of(core, core.jobs[name])
 
     def _step_clock(self, seconds: float) -> None:
         core = self.core
@@ -183,7 +191,7 @@ class Scheduler:
 
     def _answer(self, request: events.Request) -> None:
         try:
-            if self._draining and isinstance(request, events.Trigger):
+            if self._draining and isinstance(request, events.Trigger | events.Rerun):
                 raise PycronError("the scheduler is stopping")
             if isinstance(request, events.Kill):
                 self._intake.cancel(request)

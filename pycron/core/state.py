@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pycron.core.index import Index
 from pycron.model.history import Note
+from pycron.model.pipeline import NO_PIPELINE
 from pycron.model.run import OPEN, Run
 from pycron.model.slot import Slot
 from pycron.model.state import NO_WATCH, JobState, Records
@@ -65,6 +66,12 @@ class State:
         job_state = self.of(job)
         if (watch := job_state.watched._replace(**changes)) != job_state.watched:
             self.put_job(job_state._replace(watch=None if watch == NO_WATCH else watch))
+
+    def put_pipeline(self, job: str, **changes: Any) -> None:
+        job_state = self.of(job)
+        pipeline = (before := job_state.pipeline or NO_PIPELINE)._replace(**changes)
+        if pipeline != before:
+            self.put_job(job_state._replace(pipeline=pipeline if any(pipeline) else None))
 
     def put_note(self, note: Note) -> None:
         self._notes.append(note)

@@ -16,7 +16,7 @@ from pycron.model.history import Entry
 from pycron.model.job import Job
 from pycron.model.options import LEARNED, Overlap
 from pycron.model.reason import Reason, Why
-from pycron.model.run import RUNNING, SKIPPED, TASKS, Cause, Run
+from pycron.model.run import FOREVER, REPLAYS, RUNNING, SKIPPED, TASKS, Cause, Run
 from pycron.model.state import JobState
 from pycron.schedule.triggers import anchored
 from pycron.units import format_duration, rough_duration
@@ -60,7 +60,7 @@ def note_passed(core: Core, entry: Entry) -> None:
     """Missed slots are owed until a later one starts, or is skipped for a reason of its own."""
     run, job_state = entry.run, core.state.of(entry.run.job)
     missed = job_state.watched.missed
-    if run.state is SKIPPED:
+    if run.state is SKIPPED and not (run.reason and run.reason.why is Why.NEED_IDLE):
         if missed and not concerns.current(core, run.job, Trouble.LATE):
             core.state.put_watch(run.job, missed=None)
         return
@@ -182,6 +182,7 @@ def _first_waiting(core: Core, job: Job, runs: Sequence[Run]) -> Run | None:
     if any(run.state is RUNNING and not _may_be_refused_again(run) for run in runs):
         return None
     ready = (run for run in runs if is_ready(run) or _may_be_refused_again(run))
+    ready = (run for run in ready if run.cause not in REPLAYS)
     first = min(ready, key=attrgetter("scheduled_at"), default=None)
     if first and core.is_paused(job.name) and not concerns.current(core, job.name, Trouble.LATE):
         return None
@@ -197,7 +198,8 @@ def _is_excused(job: Job, missed: Entry, runs: Sequence[Run]) -> bool:
     """Whether a later slot is already on its way, or the missed one would have met a run."""
     last = missed.until or missed.run.scheduled_at
     may_overlap = job.options.overlap is Overlap.ALLOW
-    return any(run.scheduled_at > last or not may_overlap for run in runs)
+    live = (run for run in runs if run.cause not in REPLAYS and run.not_before != FOREVER)
+    return any(run.scheduled_at > last or not may_overlap for run in live)
 
 
 def _why_late(job: Job, entry: Entry) -> Reason:

@@ -26,7 +26,7 @@ def has_own_pause(job_state: JobState, at: float) -> bool:
 
 def is_asked_for(run: Run, task: str | None) -> bool:
     """No pause holds what a person has triggered, or is waiting for."""
-    return run.cause is Cause.MANUAL or is_awaited(task)
+    return run.cause in (Cause.MANUAL, Cause.RERUN) or is_awaited(task)
 
 
 def why_skipped(job_state: JobState, at: float) -> Reason:

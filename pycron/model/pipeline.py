@@ -17,8 +17,9 @@ class Ending(NamedTuple):
     last: float
     state: RunState
     # For a follower that did not run, the job that stopped it. `state` is then that job's.
+    # It is empty where the job has no such slot at all.
     culprit: str | None = None
-    values: Values = {}
+    values: Values | None = None
 
 
 class Journey(NamedTuple):
@@ -69,3 +70,6 @@ class Pipeline(NamedTuple):
 
     endings: tuple[Ending, ...] = ()  # of the jobs that it follows, until all have one
     backfill: Backfill | None = None  # the latest, also once it is over
+
+
+NO_PIPELINE = Pipeline()

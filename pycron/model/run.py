@@ -31,7 +31,7 @@ NOT_RUN = (SKIPPED, MISSED)
 TRANSITIONS = {
     QUEUED: {RUNNING, KILLED, SKIPPED, MISSED},
     # It goes back to the queue if the machine has no room for its process.
-    RUNNING: {SUCCEEDED, FAILED, TIMED_OUT, KILLED, INTERRUPTED, QUEUED},
+    RUNNING: {SUCCEEDED, SKIPPED, FAILED, TIMED_OUT, KILLED, INTERRUPTED, QUEUED},
     # A node that was taken for dead may come back with the process still alive.
     INTERRUPTED: {RUNNING},
     KILLED: {RUNNING},

@@ -26,7 +26,11 @@ def describe(schedule: Schedule, zone: Zone) -> str:
         case Delay():
             return f"{format_duration(schedule.seconds)} after the previous run ends"
         case After():
-            return f"After {schedule.job} succeeds"
+            return (
+                f"After {schedule.jobs[0]} succeeds"
+                if len(schedule.jobs) == 1
+                else f"After {listing(schedule.jobs)} succeed"
+            )
         case Never():
             return "Never, since a field matches nothing"
         case Reboot():

@@ -1,6 +1,6 @@
 """What every schedule can do, and the triggers that are not cron expressions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 # In the year 9000. Dates end at 9999, and the search for a next slot needs room.
 _HORIZON = 222_000_000_000
@@ -80,10 +80,28 @@ class Delay(Schedule):
 
 
 class After(Schedule):
-    __slots__ = ("job",)
+    __slots__ = ("jobs",)
 
-    def __init__(self, job: str) -> None:
-        self.job = job
+    def __init__(self, *jobs: str) -> None:
+        self.jobs = jobs
+
+
+class Shared(Schedule):
+    """The slots that several schedules have in common."""
+
+    __slots__ = ("_schedules",)
+    _MOST_LEAPS = 2000
+
+    def __init__(self, schedules: Sequence[Schedule]) -> None:
+        self._schedules = schedules
+
+    def next_after(self, instant: int) -> int | None:
+        for _ in range(self._MOST_LEAPS):
+            slots = {schedule.next_after(instant) for schedule in self._schedules}
+            if None in slots or len(slots) == 1:
+                return None if None in slots else slots.pop()
+            instant = max(filter(None, slots)) - 1
+        return None
 
 
 class Reboot(Schedule):

@@ -139,10 +139,10 @@ def test_tags_keep_a_reboot_job_off_a_node_only_in_a_cluster():
     assert (len(world.of("gpu")), len(world.of("disk"))) == (2, 1)
 
 
-def test_a_follower_is_due_when_its_leader_ends():
+def test_a_follower_has_the_slot_of_its_leader():
     world = World(job("a", "@reboot", "5") + job("b", "@after a"))
     world.wait(9)
-    assert [(run.cause, run.scheduled_at) for run in world.of("b")] == [("after", NOON + 5.5)]
+    assert [(run.cause, run.scheduled_at) for run in world.of("b")] == [("after", NOON + 0.5)]
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ class World:
         self.zone, self.behave, self.limits = zone, behave, limits
         self.slots, self.runs, self.job_states = {}, {}, {}
         self.seen = defaultdict(list)
-        self.notes, self.boots = [], 0
+        self.notes, self.boots, self.hands_on = [], 0, {}
         self.jobs = load(text, zone)
         self.start()
 
@@ -134,7 +134,9 @@ class World:
                 stderr = self.stderr.pop(run, ())
                 status = Exit(code, output_bytes=len("".join(stderr)))
                 ended = events.Ended(run, start.job, self.wall, status, stderr=stderr)
-                yield ended._replace(verdict=verdict, reason=reason)
+                yield ended._replace(
+                    verdict=verdict, reason=reason, outputs=self.hands_on.get(start.job.name)
+                )
 
     def of(self, name):
         """Its history, as `logs` lists it."""

@@ -149,7 +149,7 @@ class Promises:
             if self._manual[record.job, record.shard, record.pin] > self.triggers[record.job]:
                 self._broken("a trigger runs at most once", record, record.job)
         elif job and isinstance(job.schedule, After):
-            filled[record.job] += added
+            filled[record.job] += added * (not record.is_stopped)
         elif record.cause == "clock" and not isinstance(job.schedule, Reboot):
             self._check_claim(record, outlook)
             if not isinstance(job.schedule, Delay):
@@ -200,12 +200,12 @@ class Promises:
                 self._followed.add(slot)
         for job in outlook.jobs.values():
             if isinstance(job.schedule, After):
-                runs, earned = filled[job.name], successes[job.schedule.job]
+                runs, earned = filled[job.name], successes[job.schedule.jobs[0]]
                 evidence = f"{job.name} got {runs} slots for {earned} successes"
                 if runs > earned:
-                    self._broken("a follower needs a success", evidence, job.schedule.job)
+                    self._broken("a follower needs a success", evidence, job.schedule.jobs[0])
                 if runs < earned:
-                    self._broken("a success is followed", evidence, job.schedule.job)
+                    self._broken("a success is followed", evidence, job.schedule.jobs[0])
 
     def _counts_as_success(self, record):
         return record.state == "succeeded" and record.id not in self._corrected

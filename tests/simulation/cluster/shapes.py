@@ -35,6 +35,7 @@ class Record(NamedTuple):
     pin: str | None  # the token of the only node that may run it
     owner: str | None  # the token of the node that runs it
     is_catch_up: bool
+    is_stopped: bool  # a follower, by what it follows
 
     @property
     def is_open(self):
@@ -64,6 +65,7 @@ def record_of(run, size=1, until=None):
         pin=run.owner if run.pin else None,
         owner=run.owner,
         is_catch_up=run.cause == "catch-up",
+        is_stopped=bool(run.reason and run.reason.why is Why.STOPPED_BY),
     )
 
 
