@@ -8,7 +8,7 @@ run: .venv/installed
 	@$(BIN)/pycron run examples/crontab.txt --state-dir .demo
 
 test: .venv/with-test
-	$(BIN)/pytest -n 4
+	$(BIN)/pytest -n 6
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .

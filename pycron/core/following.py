@@ -127,7 +127,7 @@ def _bounded(core: Core, job: Job, waiting: list[Ending]) -> list[Ending]:
 def _decide(core: Core, job: Job, source: Slot, cell: Sequence[Ending], size: int) -> None:
     at, until = cell[0].first, cell[0].last
     cause = source.cause if source.cause in REPLAYS else Cause.AFTER
-    if any(run.scheduled_at == at for run in core.index.runs_of(job.name)) and source.journey:
+    if cause in REPLAYS and any(run.scheduled_at == at for run in core.index.runs_of(job.name)):
         return
     stopper = _stopper(job.options.after_on, cell)
     if stopper is None and size == 1:

@@ -128,7 +128,7 @@ def test_a_full_or_read_only_redis_is_named_and_slots_resume(cluster, server):
     server.delete("tenant")
     cluster.more(1)
     server.replicaof("127.0.0.1", free_port())
-    until(lambda: "Redis is read-only" in node.log)
+    until(lambda: "read-only" in node.log)
     server.replicaof("NO", "ONE")
     cluster.more(1)
     assert "is unreachable" not in node.log

@@ -348,4 +348,4 @@ def test_every_slot_of_every_step_has_one_run_or_one_reason_and_none_is_early(se
     joins = [run for run in world.of("join") if run.started_at]
     for run in joins:
         assert max(done[name, run.scheduled_at].ended_at for name in "bc") <= run.started_at
-    assert len(joins) > 100 and FAILED in world.outcomes("join")
+    assert len(joins) > 100 and FAILED in world.states("join")

@@ -1,5 +1,7 @@
 """The jobs of a simulation, and the edits that a deploy brings."""
 
+import re
+
 from tests.simulation.world import job, load
 
 RETRIES = "retries=2 retry-delay=2s"
@@ -17,6 +19,12 @@ GROUPS = [
     [("sharded", "@every 5s", "shards=3"), ("merges", "@after sharded", "")],
     [("split", "@every 6s", f"shards=2 overlap=skip {RETRIES}"), ("joins", "@after split", "")],
     [("everywhere", "@every 5s", "nodes=all overlap=skip"), ("sums", "@after everywhere", "")],
+    [
+        ("root", "*/4 * * * * *", RETRIES),
+        ("east", "@after root", ""),
+        ("west", "@after root", RETRIES),
+        ("meets", "@after east,west", ""),
+    ],
     [("each", "@every 6s", f"nodes=all {RETRIES}")],
     [("tagged", "@every 3s", "tags=gpu")],
     [("rests", "@delay 2s", "retries=1 retry-delay=1s")],
@@ -35,7 +43,9 @@ class Crontabs:
         groups = random.sample(GROUPS, random.randint(2, 5))
         self._entries = {name: (trigger, options) for g in groups for name, trigger, options in g}
         self._commands = dict.fromkeys(self._entries, "v0")
-        self._leaders = {trigger.removeprefix("@after ") for trigger, _ in self._entries.values()}
+        self._leaders = set(
+            re.findall(r"[\w-]+", " ".join(each for each, _ in self._entries.values()))
+        )
         self.names = list(self._entries)
         self.versions = []
         self._publish()

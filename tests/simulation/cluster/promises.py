@@ -56,11 +56,22 @@ class Promises:
         elif process.job != taker.jobs.get(record.job):
             self._broken("a node runs only what its own files define", process, record.job)
         self._check_place(process)
+        self._check_turn(process)
+
+    def _check_turn(self, process):
+        record, schedule = process.record, process.job.schedule
+        if record.cause == "after" and isinstance(schedule, After):
+            ran = (each for each in self.processes.values() if each.exit_code == 0)
+            done = {each.record.job for each in ran if each.record.slot == record.slot}
+            if not done.issuperset(schedule.jobs):
+                self._broken("a follower waits for all that it follows", process, record.job)
 
     def _identity(self, record):
-        """What makes two starts the same. Only the clock's slots can be told by their time."""
+        """What makes two starts the same. A trigger cannot be told by its time."""
         first, _ = self._first.get(record.id, (record, None))
         occasions = {"clock": record.slot, "task": None, "reboot": None}
+        if record.slot == int(record.slot):
+            occasions["after"] = record.slot
         occasion = occasions.get(record.cause, record.slot_id)
         return record.job, record.cause, occasion, first.shard, first.pin, record.attempt
 
@@ -199,7 +210,7 @@ class Promises:
                 successes[record.job] += slot not in self._followed
                 self._followed.add(slot)
         for job in outlook.jobs.values():
-            if isinstance(job.schedule, After):
+            if isinstance(job.schedule, After) and len(job.schedule.jobs) == 1:
                 runs, earned = filled[job.name], successes[job.schedule.jobs[0]]
                 evidence = f"{job.name} got {runs} slots for {earned} successes"
                 if runs > earned:
@@ -262,6 +273,17 @@ class Promises:
                 parts = self._slots[name, slot].keys()
                 if is_owed and (not parts or (parts & shards and parts != shards)):
                     self._broken("no slot is lost", f"{name} at {slot - NOON}", name)
+
+    def check_steps(self, window):
+        """Each slot that a pipeline's head had has a run or a reason at every step."""
+        crontabs = self._world.crontabs
+        for name in filter(
+            crontabs.in_every_version, {"east", "west", "meets"} & {*crontabs.names}
+        ):
+            spans = [(r.slot, r.last_slot) for r in self.records.values() if r.job == name]
+            for slot in (slot for slot in window if slot % 4 == 0):
+                if not any(first <= slot <= last for first, last in spans):
+                    self._broken("no step is lost", f"{name} at {slot - NOON}", name)
 
     def check_drained(self, records):
         for record in records:

@@ -69,6 +69,7 @@ class Simulation:
         promises.check_slots(STORM)
         self._run_until((since := timeline.now) + 12)
         promises.check_alive(since)
+        promises.check_steps(STORM)
         promises.check_tasks()
         self._wait_for(self._is_quiet)
         promises.check_agreement()
