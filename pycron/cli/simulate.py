@@ -1,0 +1,146 @@
+"""`pycron simulate`."""
+
+import sys
+import time
+from collections.abc import Collection, Sequence
+from typing import Annotated
+
+from pycron.cli import flags, render
+from pycron.cli.flags import option, read
+from pycron.cli.render import Cell, Column
+from pycron.client.client import Client
+from pycron.client.names import pick_name
+from pycron.config.places import named_or_default
+from pycron.errors import NotFoundError, UsageError
+from pycron.schedule.zones import Zone, default_zone, parse_moment
+from pycron.simulation import report
+from pycron.simulation.scenario import MAX_RUNS, Basis, Duration, Scenario, most_runs
+from pycron.text import plural
+from pycron.units import format_duration, parse_duration, rough_duration
+
+_MANY_RUNS = 100_000  # enough to keep a person waiting
+_COLUMNS = [
+    Column("JOB", 12),
+    *(Column(title, is_number=True) for title in ("RUNS", "FAILED", "SKIPPED", "OVERLAPS")),
+    Column("LONGEST WAIT", is_number=True),
+    Column("TAKES"),
+]
+
+
+def simulate(
+    paths: flags.Files = None,
+    span: Annotated[str, option("--for", "How long to simulate.", "DURATION")] = "7d",
+    start: flags.From = None,
+    durations: Annotated[
+        list[str] | None, option("--duration", "How long a job takes.", "JOB=DURATION")
+    ] = None,
+    failing: Annotated[list[str] | None, option("--fail", "This job always fails.", "JOB")] = None,
+    max_parallel: Annotated[
+        int | None, option("--max-parallel", "Most runs at once.", "N", env=True, min=1)
+    ] = None,
+    options: Annotated[
+        list[str] | None,
+        option("-o --option", "A default for any job option.", "KEY=VALUE", env=True),
+    ] = None,
+    tz: flags.Tz = None,
+    system: flags.System = False,
+    dialect: flags.Dialect = "pycron",
+    state_dir: flags.StateDir = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Try the files on a virtual clock, and run nothing.
+
+    A job takes what --duration says, or else its usual time by the journal, or else a second.
+
+    \b
+    Examples:
+      pycron simulate crontab.txt
+      pycron simulate crontab.txt --for 30d --max-parallel 2
+    """
+    zone, defaults = default_zone(tz), flags.job_options(options or [])
+    first = int(read("--from", parse_moment, start or "1s", zone, time.time(), future=True))
+    if (seconds := read("--for", parse_duration, span)) < 1:
+        raise UsageError("--for: the least is 1s")
+    jobs = flags.load_or_exit(
+        named_or_default(paths), first - 1, system=system, tz=tz, dialect=dialect, defaults=defaults
+    ).jobs
+    scenario = Scenario(
+        jobs=jobs,
+        start=first,
+        end=first + seconds,
+        durations=_durations(jobs, durations or [], state_dir),
+        failing=frozenset(read("--fail", _job_named, name, jobs) for name in failing or []),
+        max_parallel=max_parallel,
+    )
+    _check_size(scenario)
+    found = report.simulate(scenario)
+    if as_json:
+        render.print_json(found.to_json(zone))
+    else:
+        _show(found, zone)
+
+
+def _job_named(text: str, names: Collection[str]) -> str:
+    try:
+        return pick_name(text, names)
+    except NotFoundError as error:
+        hint = error.hint and error.hint.replace("pycron ls", "pycron check --json FILE")
+        raise NotFoundError(error.message, hint) from None
+
+
+def _durations(
+    names: Collection[str], pairs: Sequence[str], state_dir: str | None
+) -> dict[str, Duration]:
+    durations = dict.fromkeys(names, Duration())
+    with Client(state_dir) as client:
+        for stats in client.all_stats():
+            if stats.duration and stats.name in durations:
+                durations[stats.name] = Duration(stats.duration.p50, Basis.USUAL)
+    for pair in pairs:
+        name, _, text = pair.rpartition("=")
+        if not name:
+            raise UsageError(f"--duration: '{pair}' is not JOB=DURATION", "write it like backup=5m")
+        given = Duration(read("--duration", parse_duration, text), Basis.GIVEN)
+        durations[read("--duration", _job_named, name, names)] = given
+    return durations
+
+
+def _check_size(scenario: Scenario) -> None:
+    runs = most_runs(scenario)
+    if (total := sum(runs.values())) > MAX_RUNS:
+        busiest = max(runs, key=runs.__getitem__)
+        raise UsageError(
+            f"that is up to {total:,} runs, and the limit is {MAX_RUNS:,}",
+            f"shorten --for, or leave out {busiest}, which has {runs[busiest]:,}",
+        )
+    if total > _MANY_RUNS and sys.stderr.isatty():
+        print(f"simulating up to {total:,} runs; a shorter --for is quicker", file=sys.stderr)
+
+
+def _show(found: report.Report, zone: Zone) -> None:
+    def when(at: float) -> str:
+        return f"{zone.local(at):%a %Y-%m-%d %H:%M:%S}"
+
+    scenario = found.scenario
+    span = format_duration(scenario.end - scenario.start)
+    jobs = plural(len(found.jobs), "job")
+    render.print_wrapped(f"{jobs}, for {span} from {when(scenario.start)} ({zone.name})")
+    print("", *render.table(_COLUMNS, [_row(found, name) for name in found.jobs]), sep="\n")
+    meetings = [
+        f"{when(at)}  {running} at once: {', '.join(sorted(names))}"
+        for running, at, names in found.busiest
+        if running > 1
+    ]
+    for title, lines in (("Busiest", meetings or ["no two runs meet"]), ("Notes", found.notes)):
+        if lines:
+            print("\n" + render.paint(title, "bold"))
+        for line in lines:
+            render.print_wrapped(line, "  ")
+
+
+def _row(found: report.Report, name: str) -> list[Cell | str]:
+    job, (seconds, basis) = found.jobs[name], found.scenario.durations[name]
+    counts = (f"{count:,}" for count in (job.runs, job.failed, job.skipped, job.overlaps))
+    wait = rough_duration(job.longest_wait) if job.longest_wait else "-"
+    takes = Cell(f"{rough_duration(seconds)} ({basis})", "dim" if basis is Basis.ASSUMED else None)
+    return [name, *counts, wait, takes]

@@ -1,0 +1,1 @@
+"""A dry run: the real core on a virtual clock, with processes that only take time."""

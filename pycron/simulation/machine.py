@@ -1,0 +1,92 @@
+"""The core, driven from deadline to deadline. Nothing is started, and no record is kept."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from pycron.clock import NEVER, Now
+from pycron.core.actions import Action, Start, Stop
+from pycron.core.core import Node
+from pycron.core.events import Boot, Ended, Event, Load
+from pycron.core.scheduler import Scheduler
+from pycron.core.timeouts import Timeouts
+from pycron.model.job import Job
+from pycron.model.process import Exit
+from pycron.model.state import Records
+from pycron.simulation.scenario import Scenario
+
+
+class Step(NamedTuple):
+    """One decision of the core."""
+
+    at: float
+    records: Records
+    actions: Sequence[Action]
+
+
+def steps(scenario: Scenario) -> Iterator[Step]:
+    node = Node("simulation", "simulation")
+    scheduler = Scheduler(node._replace(max_parallel=scenario.max_parallel or node.max_parallel))
+    processes, now = _Processes(scenario), float(scenario.start)
+    batch: Sequence[Event] = [Load(scenario.jobs, floor=scenario.start - 1), Boot()]
+    while now < scenario.end:
+        actions = scheduler.handle(batch, Now(now, now))
+        yield Step(now, scheduler.state.changes(), actions)
+        scheduler.state.commit()
+        processes.carry_out(actions, now)
+        now = max(now, min(scheduler.deadline(), processes.deadline()))
+        batch = processes.ended(now)
+
+
+class _Processes:
+    """Pretend ones: each takes its job's duration, and obeys a stop at once."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._durations = scenario.durations
+        self._exits = {
+            name: _exit_of(job, name in scenario.failing) for name, job in scenario.jobs.items()
+        }
+        self._live: dict[int, Job] = {}
+        self._ends: list[tuple[float, int]] = []  # a heap
+        self._stops: list[Stop] = []
+        self._timeouts = Timeouts()
+
+    def carry_out(self, actions: Sequence[Action], now: float) -> None:
+        for action in actions:
+            if isinstance(action, Start):
+                run, job = action.run.id, action.job
+                self._live[run] = job
+                self._timeouts.start(run, job.options.timeout, now)
+                heapq.heappush(self._ends, (now + self._durations[job.name].seconds, run))
+            elif isinstance(action, Stop):
+                self._stops.append(action)
+        if len(self._ends) > 2 * len(self._live) + 1000:  # long runs that were stopped pile up
+            self._ends = sorted(end for end in self._ends if end[1] in self._live)
+
+    def deadline(self) -> float:
+        if self._stops:
+            return 0
+        return min(self._ends[0][0] if self._ends else NEVER, self._timeouts.deadline())
+
+    def ended(self, now: float) -> list[Ended]:
+        endings = []
+        while self._ends and self._ends[0][0] <= now:
+            _, run = heapq.heappop(self._ends)
+            if job := self._end(run):
+                endings.append(Ended(run, job, now, self._exits[job.name]))
+        stops, self._stops = self._stops + self._timeouts.expired(now), []
+        for stop in stops:
+            if job := self._end(stop.run):
+                endings.append(stop.as_ending(job, now))
+        return endings
+
+    def _end(self, run: int) -> Job | None:
+        self._timeouts.end(run)
+        return self._live.pop(run, None)
+
+
+def _exit_of(job: Job, fails: bool) -> Exit:
+    """A job may give 0 and 1 meanings of its own."""
+    harmless = (*job.options.success_codes, *job.options.skip_codes)
+    return Exit(next(code for code in count(1) if code not in harmless) if fails else harmless[0])

@@ -1,0 +1,67 @@
+"""What is to be simulated, and whether that is too much."""
+
+import math
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+from pycron.config.graph import Graph
+from pycron.model.job import Job
+from pycron.schedule.triggers import After, Delay
+
+MAX_RUNS = 1_000_000
+
+
+class Basis(StrEnum):
+    """How a job's duration is known."""
+
+    GIVEN = "given"
+    USUAL = "usual"
+    ASSUMED = "assumed"
+
+
+class Duration(NamedTuple):
+    seconds: float = 1.0
+    basis: Basis = Basis.ASSUMED
+
+
+class Scenario(NamedTuple):
+    """A scheduler that first starts at `start`, watched until just before `end`."""
+
+    jobs: Mapping[str, Job]
+    start: int
+    end: float
+    durations: Mapping[str, Duration]  # of every job
+    failing: frozenset[str] = frozenset()
+    max_parallel: int | None = None
+
+    @property
+    def last_second(self) -> int:
+        return math.ceil(self.end) - 1
+
+
+def most_runs(scenario: Scenario) -> dict[str, int]:
+    """For each job, with every slot taken for a run. The work does not grow with the slots."""
+    jobs, graph = scenario.jobs, Graph(scenario.jobs)
+    slots = {name: _own_slots(scenario, job) for name, job in jobs.items()}
+    for name, job in jobs.items():
+        if isinstance(job.schedule, After):
+            slots[name] = max((slots[root] for root in graph.roots(name)), default=0)
+    return {name: slots[name] * _runs_in_a_slot(scenario, job) for name, job in jobs.items()}
+
+
+def _own_slots(scenario: Scenario, job: Job) -> int:
+    if not job.options.enabled:
+        return 0
+    if isinstance(job.schedule, Delay):
+        takes = min(scenario.durations[job.name].seconds, job.options.timeout or math.inf)
+        return math.ceil((scenario.end - scenario.start) / (job.schedule.seconds + takes))
+    schedule, after = job.as_if_started(scenario.start - 1)
+    return schedule.count(min(after, scenario.last_second), scenario.last_second) + job.is_at_boot
+
+
+def _runs_in_a_slot(scenario: Scenario, job: Job) -> int:
+    options = job.options
+    times_out = scenario.durations[job.name].seconds > (options.timeout or math.inf)
+    retries = options.retries if times_out or job.name in scenario.failing else 0
+    return options.shards * (1 + retries)
