@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "run",
     "next": "preview",
     "check": "check",
+    "simulate": "simulate",
     "doctor": "doctor",
     "edit": "edit",
     "status": "status",
