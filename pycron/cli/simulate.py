@@ -59,6 +59,7 @@ def simulate(
     """
     zone, defaults = default_zone(tz), flags.job_options(options or [])
     first = int(read("--from", parse_moment, start or "1s", zone, time.time(), future=True))
+    first = max(first, 1)  # to the core, an instant of 0 means none
     if (seconds := read("--for", parse_duration, span)) < 1:
         raise UsageError("--for: the least is 1s")
     jobs = flags.load_or_exit(

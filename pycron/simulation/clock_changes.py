@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from pycron.model.job import Job
+from pycron.model.options import DEFAULTS
 from pycron.schedule.cron import Cron
 from pycron.schedule.zones import Change, Zone, changes_between, get_zone
 from pycron.simulation.scenario import Scenario
-from pycron.text import plural
 from pycron.units import format_duration
+
+_UTC = get_zone("UTC")
 
 
 def describe_changes(scenario: Scenario) -> Iterator[str]:
@@ -18,38 +20,51 @@ def describe_changes(scenario: Scenario) -> Iterator[str]:
             by_zone[job.zone].append(job)
     for zone, jobs in by_zone.items():
         for change in changes_between(zone, scenario.start - 1, scenario.last_second):
-            effects: dict[str, list[str]] = defaultdict(list)
-            for job in jobs:
-                if effect := _effect(job, change):
-                    effects[effect].append(job.name)
-            headline = _headline(zone, change)
-            if not effects:
-                yield f"{headline}: no slot falls in that time"
-            for effect, names in effects.items():
-                yield f"{headline}: for {', '.join(names)}, {effect}"
+            yield from _describe(zone, change, jobs)
+
+
+def _describe(zone: Zone, change: Change, jobs: list[Job]) -> list[str]:
+    effects: dict[str, list[str]] = defaultdict(list)
+    for job in jobs:
+        if not _is_left_out(job, change) and (slots := _slots_touched(job, change)):
+            effects[_effect(job, change)].append(f"{job.name} ({slots})")
+    told = [f"{effect}: {', '.join(touched)}" for effect, touched in effects.items()]
+    return [f"{_headline(zone, change)}; {each}" for each in told or ["no slot is affected"]]
 
 
 def _headline(zone: Zone, change: Change) -> str:
     at, before, after = change
     direction = "forward" if after > before else "back"
     size = format_duration(abs(after - before))
-    moment = get_zone("UTC").local(at + before)
+    moment = _UTC.local(at + before)
     return f"clocks in {zone.name} go {direction} {size} on {moment:%Y-%m-%d at %H:%M}"
 
 
-def _effect(job: Job, change: Change) -> str | None:
-    cron, utc, (at, before, after) = job.schedule, get_zone("UTC"), change
+def _is_left_out(job: Job, change: Change) -> bool:
+    """Whether it has slots around the change, but is to run none of them."""
+    size = abs(change.after - change.before)
+    after, until = change.at - size - 1, change.at + size
+    wanted, _ = job._replace(options=DEFAULTS).as_if_started(after)  # with no initial delay
+    return job.schedule.count(after, until) > 0 and wanted.count(after, until) == 0
+
+
+def _effect(job: Job, change: Change) -> str:
+    if change.after < change.before:
+        return "these run only the first time" if job.schedule.fixed else "these run twice"
+    if job.schedule.fixed:
+        return f"these run once, at {_UTC.local(change.at + change.after):%H:%M}"
+    return "these do not run"
+
+
+def _slots_touched(job: Job, change: Change) -> str | None:
+    """Those that it has in the time that the clock skips or repeats."""
+    cron, (at, before, after) = job.schedule, change
     if not isinstance(cron, Cron):
         return None
     # In UTC, the expression gives readings of the wall clock, whether or not they come to pass.
-    readings = Cron(cron.seconds, cron.minutes, cron.hours, cron.days, utc, cron.fixed)
+    readings = Cron(cron.seconds, cron.minutes, cron.hours, cron.days, _UTC, cron.fixed)
     low, high = at + min(before, after) - 1, at + max(before, after) - 1
     if not (count := readings.count(low, high)):
         return None
-    first = f"{utc.local(readings.next_after(low) or 0):%H:%M}"
-    slots = f"the slot of {first}" if count == 1 else f"{plural(count, 'slot')} from {first}"
-    if after < before:
-        return f"{slots} will run {'only the first time round' if cron.fixed else 'twice'}"
-    if cron.fixed:
-        return f"{slots} will run once, at {utc.local(at + after):%H:%M}"
-    return f"{slots} will not come"
+    first = f"{_UTC.local(readings.next_after(low) or 0):%H:%M}"
+    return first if count == 1 else f"{count:,} slots from {first}"

@@ -31,12 +31,20 @@ def steps(scenario: Scenario) -> Iterator[Step]:
     processes, now = _Processes(scenario), float(scenario.start)
     batch: Sequence[Event] = [Load(scenario.jobs, floor=scenario.start - 1), Boot()]
     while now < scenario.end:
-        actions = scheduler.handle(batch, Now(now, now))
-        yield Step(now, scheduler.state.changes(), actions)
-        scheduler.state.commit()
-        processes.carry_out(actions, now)
+        step = _decide(scheduler, batch, now)
+        yield step
+        processes.carry_out(step.actions, now)
         now = max(now, min(scheduler.deadline(), processes.deadline()))
         batch = processes.ended(now)
+    # The core sleeps through slots that are left out. A reload makes it record them.
+    yield _decide(scheduler, [Load(scenario.jobs)], max(step.at, scenario.last_second))
+
+
+def _decide(scheduler: Scheduler, batch: Sequence[Event], now: float) -> Step:
+    actions = scheduler.handle(batch, Now(now, now))
+    records = scheduler.state.changes()
+    scheduler.state.commit()
+    return Step(now, records, actions)
 
 
 class _Processes:

@@ -32,14 +32,13 @@ def counts(tally):
     [
         ("allow", (6, 0, 5, 0)),
         ("skip", (3, 3, 0, 0)),
-        ("queue", (4, 1, 0, 1.5 * HOUR)),
+        ("queue", (4, 1, 0, HOUR)),
         ("replace", (6, 0, 0, 0)),
     ],
 )
 def test_a_run_that_outlasts_its_period_meets_its_policy(policy, expected):
-    report = found(job("a", HOURLY, options=f"overlap={policy}"), 6 * HOUR - 1, a=1.5 * HOUR)
-    assert counts(report.jobs["a"])[:3] == expected[:3]
-    assert report.jobs["a"].longest_wait == pytest.approx(expected[3], abs=1)
+    report = found(job("a", HOURLY, options=f"overlap={policy}"), 6 * HOUR, a=1.5 * HOUR)
+    assert counts(report.jobs["a"]) == expected
 
 
 def test_each_slot_of_a_stretch_of_skips_counts_once():
@@ -93,12 +92,12 @@ def test_the_busiest_moments_are_different_meetings():
 @pytest.mark.parametrize(
     ("day", "hours", "change", "fixed", "hourly"),
     [
-        ("03-28", 23, "forward 1h on 2027-03-28 at 02:00", "run once, at 03:00", "not come"),
+        ("03-28", 23, "forward 1h on 2027-03-28 at 02:00", "run once, at 03:00", "do not run"),
         (
             "10-31",
             25,
             "back 1h on 2027-10-31 at 03:00",
-            "run only the first time round",
+            "run only the first time",
             "run twice",
         ),
     ],
@@ -108,8 +107,8 @@ def test_a_clock_change_is_told_as_the_core_runs_it(day, hours, change, fixed, h
     report = found(text, hours * HOUR, f"2027-{day}", "Europe/Berlin")
     assert [each.runs for each in report.jobs.values()] == [1, hours, 1]
     assert report.notes == [
-        f"clocks in Europe/Berlin go {change}: for a, the slot of 02:30 will {fixed}",
-        f"clocks in Europe/Berlin go {change}: for b, the slot of 02:00 will {hourly}",
+        f"clocks in Europe/Berlin go {change}; these {fixed}: a (02:30)",
+        f"clocks in Europe/Berlin go {change}; these {hourly}: b (02:00)",
     ]
 
 
