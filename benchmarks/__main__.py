@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 SUITES = {
-    "speed": ["peers", "scale"],
+    "speed": ["peers", "scale", "pipelines"],
     "faults": ["crashes", "pairs", "soak", "limits", "cluster", "chaos"],
 }
 
@@ -17,7 +17,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", default=["speed"], help="suites, modules or workloads")
     parser.add_argument("--supercronic", metavar="PATH", help="also measure this binary")
-    parser.add_argument("--scale", type=float, default=1, help="shorten the fault runs, as in 0.1")
+    parser.add_argument("--scale", type=float, default=1, help="shorten faults and pipelines: 0.1")
     parser.add_argument(
         "--pair", action="append", default=[], metavar="FIRST+SECOND", help="only these two faults"
     )
