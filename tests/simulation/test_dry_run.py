@@ -1,5 +1,6 @@
 """What `simulate` finds, against numbers that can be worked out by hand."""
 
+import gc
 import tracemalloc
 
 import pytest
@@ -125,6 +126,7 @@ def test_memory_does_not_grow_with_the_span():
 
     def peak(minutes):
         plan = scenario(text, minutes * 60, a=365 * DAY)
+        gc.collect()  # empties the free lists, which would hide allocations from the later span
         tracemalloc.start()
         try:
             simulate(plan)
@@ -132,5 +134,4 @@ def test_memory_does_not_grow_with_the_span():
         finally:
             tracemalloc.stop()
 
-    peak(10)  # fills the caches
-    assert peak(1100) + 100_000 > peak(4000)
+    assert peak(2100) + 80_000 > peak(4200)
