@@ -95,6 +95,7 @@ class Decisions(Part):
             exit=ended.exit,
             tail=ended.tail.decode("latin-1"),
             stderr=ended.stderr,
+            outputs=ended.outputs,
         )
         if ended.job.options.retries:  # a scheduler that missed this ending would retry the run
             self._journal.flush()

@@ -49,6 +49,7 @@ def _report_endings(service: Service, recovered: Recovered) -> set[int]:
             verdict=held.state,
             reason=held.reason,
             stderr=held.stderr,
+            outputs=held.outputs,
         )
         service.decisions.backend.share(output)
         service.decisions.send(events.Reclaim(run, slot, ended=ended))

@@ -21,6 +21,7 @@ class Process(NamedTuple):
     stdin: bytes = b""
     # It gets a pipe for a result, and that descriptor's number as its last argument.
     has_result: bool = False
+    descriptors: Sequence[int] = ()  # of ours, which it inherits
     nice: int | None = None
     max_memory: int | None = None
     max_cpu_time: float | None = None

@@ -63,6 +63,7 @@ class Why(Enum):
 
     # Endings that an exit status does not explain.
     CANNOT_START = "cannot start: {error}"
+    BAD_OUTPUT = "PYCRON_OUTPUT: {error}"
     SIGNAL = "ended by signal {signal}"
     TIMEOUT = "hit timeout ({limit})"
     MAX_CPU_TIME = "hit max-cpu-time ({limit})"

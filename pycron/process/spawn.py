@@ -84,7 +84,7 @@ class Launcher:
             stdin=pipes.get(STDIN, self._null),
             stdout=pipes[STDOUT],
             stderr=pipes[STDERR],
-            pass_fds=result,
+            pass_fds=[*result, *process.descriptors],
             env={**process.variables, VARIABLE.encode(): marker.encode()},
             cwd=None if identity else process.directory,
             start_new_session=True,
