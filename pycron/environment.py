@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,11 +17,13 @@ from pycron.config.secret_files import given_credential, read_credential, read_s
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job
+from pycron.model.pipeline import Values
 from pycron.model.process import Identity, Process
 from pycron.model.run import Run
 from pycron.model.secrets import secrets_among, secrets_in_command, url_passwords
 from pycron.process.host import given_variables
-from pycron.schedule.zones import Zone
+from pycron.schedule.triggers import Schedule
+from pycron.schedule.zones import DAY, Zone
 
 CREDENTIALS = (
     *("PYCRON_REDIS", "PYCRON_WEB_TOKEN", "PYCRON_NOTIFY", "PYCRON_NOTIFY_COMMAND"),
@@ -31,6 +34,9 @@ CREDENTIALS = (
 )
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SHARED_WITH_ALL = ("PATH", "TZ", "LANG", "LANGUAGE")
+# A scheduler that a job has started must not pass that job's off as its own runs'.
+_NEVER_INHERITED = ("PYCRON_OUTPUT", "PYCRON_PREVIOUS_AT", "PYCRON_LAST_SUCCESS_AT", "PYCRON_IN_")
+_LOOKING_BACK = (1, 60, 3600, DAY, 32 * DAY, 366 * DAY, 50 * 366 * DAY)
 
 # Loaded now, since an upgrade may have taken the files away by the time that a job needs them.
 codecs.lookup("utf-8-sig")  # for env files
@@ -80,6 +86,33 @@ def _run_variables(run: Run, job: Job, in_cluster: bool) -> dict[bytes, bytes]:
     return variables
 
 
+def slot_variables(
+    at: float, zone: Zone, schedule: Schedule | None, last_success: float | None, inputs: Values
+) -> dict[bytes, bytes]:
+    """What came before a slot: in time, and in its pipeline."""
+    variables = {}
+    if schedule and (previous := _slot_before(schedule, math.ceil(at))) is not None:
+        variables[b"PYCRON_PREVIOUS_AT"] = _iso(zone, previous).encode()
+    if last_success:
+        variables[b"PYCRON_LAST_SUCCESS_AT"] = _iso(zone, last_success).encode()
+    for name, value in inputs.items():
+        if value is None:
+            raise PycronError(f"it was handed two different values for {name}")
+        variables[b"PYCRON_IN_" + name.encode()] = value.encode()
+    return variables
+
+
+@lru_cache(maxsize=256)
+def _slot_before(schedule: Schedule, at: int) -> int | None:
+    """Most schedules have just one slot in the first of these spans that has any."""
+    for span in _LOOKING_BACK:
+        slot = schedule.next_after(max(0, at - span - 1))
+        if slot is not None and slot < at:
+            is_last = (schedule.next_after(slot) or at) >= at
+            return slot if is_last else schedule.latest(slot, at - 1)
+    return None
+
+
 class Environments:
     """Settings, worked out once for all the jobs that share their variables and user."""
 
@@ -91,7 +124,11 @@ class Environments:
         credentials: Iterable[str | None] = (),
     ) -> None:
         self._keep_env, self._in_cluster, self._directory = keep_env, in_cluster, directory
-        self._given = given_variables()
+        self._given = {
+            name: value
+            for name, value in given_variables().items()
+            if not name.startswith(_NEVER_INHERITED)
+        }
         self._secrets = set(CREDENTIALS)
         self._credentials = _own_credentials(credentials)
         self._known: dict[tuple[int, str | None, str, bool], tuple[object, Setting]] = {}
@@ -101,12 +138,13 @@ class Environments:
         for job in jobs:
             self._hide_secrets_of(job)
 
-    def for_run(self, run: Run, job: Job) -> Prepared:
+    def for_run(self, run: Run, job: Job, of_slot: Mapping[bytes, bytes]) -> Prepared:
         if run.is_task:
             self._hide_secrets_of(job)
         options, setting = job.options, self._of(job)
         own, filed = _with_files(setting, job)
         variables = own | _run_variables(run, job, self._in_cluster)
+        variables.update(of_slot)
         if directory := options.cwd or setting.home:
             variables |= self._pwd(directory)
         argv = job.program or (setting.shell, "-c", job.command)

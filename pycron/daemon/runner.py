@@ -7,6 +7,7 @@ from functools import partial
 
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Report, Start, Stop
+from pycron.core.endings import judge
 from pycron.core.events import Ended, Refused, Spawned, Survived
 from pycron.core.lease import LeaseGuard, is_too_late_to_start
 from pycron.core.timeouts import Timeouts
@@ -16,13 +17,14 @@ from pycron.daemon.directory import WorkingDirectory
 from pycron.daemon.log import Log
 from pycron.daemon.output import Output, RunOutput
 from pycron.daemon.signals import Signals
-from pycron.environment import Environments
+from pycron.daemon.values import ValuesFile, parse_values, remove_leftover
+from pycron.environment import Environments, slot_variables
 from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.options import OnCutOff
 from pycron.model.process import Exit, Process
 from pycron.model.reason import Why
-from pycron.model.run import INTERRUPTED, Run
+from pycron.model.run import FAILED, INTERRUPTED, SUCCEEDED, Run
 from pycron.notify.notifier import Notifier
 from pycron.part import Part
 from pycron.process.spawn import SHORTAGES
@@ -61,6 +63,7 @@ class Runner(Part):
         self._live: dict[int, tuple[Child, Job]] = {}
         self._stops: dict[int, Stop] = {}
         self._unreported: dict[int, RunOutput] = {}
+        self._values: dict[int, ValuesFile] = {}
         self._new_pids: dict[int, Spawned] = {}
         self._tell_pids_at = self._interrupt_at = NEVER
         self._is_stopping = False
@@ -81,7 +84,9 @@ class Runner(Part):
             is_overdue = (run.started_at or 0) + (job.options.timeout or NEVER) <= seen_at
             if not found and (is_overdue or run.stop_requested):
                 found = census.any_marked(run.marker)
-            if found:
+            if not found:
+                remove_leftover(run.marker)
+            else:
                 on_exit = partial(self._survivor_ended, RunOutput(run, job, wants_mail=False))
                 is_running = partial(is_alive, found)
                 child = self._supervisor.adopt(found.pid, run.marker, is_running, on_exit)
@@ -146,23 +151,26 @@ class Runner(Part):
             is_guarded = start.job.options.on_cut_off is OnCutOff.STOP
             if is_guarded and is_too_late_to_start(time.monotonic(), self._backend.lease_end):
                 self._send(Refused(start.run.id, Why.UNCONFIRMED()))
-            elif child := self._spawn(start.run, start.job):
+            elif child := self._spawn(start):
                 started.append((start, child))
         # Everything that can wait has waited until the processes are on their way.
         self._tell_pids_at = min(self._tell_pids_at, time.monotonic() + _PID_DELAY)
         for start, child in started:
             self._log.started(start, child.pid)
 
-    def _spawn(self, run: Run, job: Job) -> Child | None:
+    def _spawn(self, start: Start) -> Child | None:
+        run, job = start.run, start.job
         began, output = time.time(), RunOutput(run, job, self._notifier.wants_mail(job))
         try:
             child = self._supervisor.start(
-                process := self._process_for(output),
+                process := self._process_for(start, output),
                 on_output=partial(self._output.write, output),
                 on_exit=partial(self._ended, output),
                 marker=run.marker,
             )
         except (OSError, PycronError, ValueError) as error:
+            if file := self._values.pop(run.id, None):
+                file.close()
             self._not_started(output, error)
             return None
         self._watch(run, child, job)
@@ -171,14 +179,21 @@ class Runner(Part):
         self._timeouts.start(run.id, job.options.timeout, time.monotonic())
         return child
 
-    def _process_for(self, output: RunOutput) -> Process:
+    def _process_for(self, start: Start, output: RunOutput) -> Process:
+        run, job = start.run, start.job
         try:
-            process, output.find_secrets = self._environments.for_run(output.run, output.job)
+            of_slot = slot_variables(
+                run.scheduled_at, job.zone, start.schedule, start.last_success, start.inputs or {}
+            )
+            process, output.find_secrets = self._environments.for_run(run, job, of_slot)
         except (OSError, PycronError, ValueError):
             output.find_secrets = partial(self._environments.secrets_of, output.job)
             raise
         self._directory.require(process.directory)
-        return process
+        if not start.has_followers:
+            return process
+        file = self._values[run.id] = ValuesFile(run.marker, process.identity)
+        return file.given_to(process)
 
     def _not_started(self, output: RunOutput, error: Exception) -> None:
         run, cause = output.run, str(error)
@@ -207,6 +222,7 @@ class Runner(Part):
 
     def _survivor_ended(self, output: RunOutput, ending: Exit) -> None:
         self._stops.setdefault(output.run.id, Stop(output.run.id, INTERRUPTED, Why.SURVIVED()))
+        remove_leftover(output.run.marker)
         self._ended(output, ending)
 
     def _ended(self, output: RunOutput, ending: Exit) -> None:
@@ -232,6 +248,8 @@ class Runner(Part):
             ended = ended._replace(verdict=stop.verdict, reason=stop.reason)
         elif self._supervisor.oom.has_killed(ending):
             ended = ended._replace(reason=Why.OUT_OF_MEMORY())
+        if file := self._values.pop(run, None):
+            ended = _with_values(ended, file, output)
         if not (stop and stop.reason.why is Why.TAKEN_OVER):  # the core may not report that ending
             self._unreported[run] = output
         self._send(ended)
@@ -241,3 +259,17 @@ class Runner(Part):
         self._log.finished(report.entry, report.job)
         if output := self._unreported.pop(report.entry.run.id, None):
             self._notifier.ended(report.entry.run, output.job, output.for_mail())
+
+
+def _with_values(ended: Ended, file: ValuesFile, output: RunOutput) -> Ended:
+    options = output.job.options
+    try:
+        data = file.read()
+        values = parse_values(data, output.secrets, options) if data else None
+        return ended._replace(outputs=values or None)
+    except PycronError as error:
+        if judge(options, ended)[0] is not SUCCEEDED:  # its own reason says more
+            return ended
+        return ended._replace(verdict=FAILED, reason=Why.BAD_OUTPUT(error=str(error)))
+    finally:
+        file.close()

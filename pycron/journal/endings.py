@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.model import named
+from pycron.model.pipeline import Values
 from pycron.model.process import Exit
 from pycron.model.reason import Reason
 from pycron.model.run import RunState
@@ -20,6 +21,7 @@ class HeldEnding(NamedTuple):
     exit: Exit = Exit()
     tail: str = ""  # its bytes, as Latin-1
     stderr: Sequence[str] = ()
+    outputs: Values | None = None
 
 
 def write(db: sqlite3.Connection, endings: Mapping[int, HeldEnding | None]) -> None:

@@ -14,6 +14,7 @@ _KEY_SIZE = 32
 # These differ at every run, or at every start of the scheduler.
 _EVER_CHANGING = (
     *(b"PYCRON_RUN_ID", b"PYCRON_SCHEDULED_AT", b"PYCRON_ATTEMPT", b"PYCRON_NODE", b"PYCRON_SHARD"),
+    *(b"PYCRON_PREVIOUS_AT", b"PYCRON_LAST_SUCCESS_AT", b"PYCRON_OUTPUT"),
     *(b"INVOCATION_ID", b"JOURNAL_STREAM", b"SYSTEMD_EXEC_PID", b"SHLVL", b"OLDPWD", b"_"),
 )
 
@@ -27,6 +28,8 @@ class VariableHasher:
         steady = dict(variables)
         for name in _EVER_CHANGING:
             steady.pop(name, None)
+        if b"\0PYCRON_IN_" in b"\0" + b"\0".join(steady):  # faster than a test of each
+            steady = {name: steady[name] for name in steady if not name.startswith(b"PYCRON_IN_")}
         return self._cached(tuple(steady), tuple(steady.values()))
 
     def _hash_all(self, names: tuple[bytes, ...], values: tuple[bytes, ...]) -> str:

@@ -1,0 +1,132 @@
+"""The file in which a run leaves values for its followers, and the reading of it."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import stat
+
+from pycron.daemon.masking import Secrets
+from pycron.errors import PycronError
+from pycron.model.options import Options
+from pycron.model.process import Identity, Process
+from pycron.model.secrets import SHORTEST, secrets_among
+from pycron.process.spawn import SHORTAGES
+
+_MOST = 64 << 10
+_SHARED_FOLDERS = ("/tmp", "/dev/shm")
+_FIRST_UNUSED = 10  # scripts take the descriptors below this for their own
+_LINE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=([^\0]*)")
+
+
+class ValuesFile:
+    """It has a name where that can be had, since not every program passes descriptors on."""
+
+    def __init__(self, marker: str, identity: Identity | None) -> None:
+        self._path: str | None = None
+        for path in _paths(marker):
+            try:
+                self._descriptor, self._path = _create(path, identity), path
+                return
+            except OSError as error:
+                if error.errno in SHORTAGES:
+                    raise
+        self._descriptor = _create_nameless()
+
+    def given_to(self, process: Process) -> Process:
+        path = os.fsencode(self._path or f"/proc/self/fd/{self._descriptor}")
+        return process._replace(
+            variables={**process.variables, b"PYCRON_OUTPUT": path},
+            descriptors=() if self._path else (self._descriptor,),
+        )
+
+    def read(self) -> bytes:
+        """Never by its path, where the job may have put a link or a FIFO."""
+        try:
+            if self._path and not os.fstat(self._descriptor).st_nlink:
+                raise PycronError("it was removed or replaced; write to it in place, as with >>")
+            return os.pread(self._descriptor, _MOST + 1, 0)
+        except OSError as error:
+            raise PycronError(f"it cannot be read: {error.strerror}") from None
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+        if self._path:
+            _remove(self._path)
+
+
+def remove_leftover(marker: str) -> None:
+    """Of a run whose scheduler died."""
+    for path in _paths(marker):
+        _remove(path)
+
+
+def parse_values(data: bytes, secrets: Secrets, options: Options) -> dict[str, str]:
+    """The last line for a name wins. An error never quotes a line, which may be a secret."""
+    if len(data) > _MOST:
+        raise PycronError(f"it holds more than {_MOST >> 10} KiB; hand on a path instead")
+    values = {}
+    for number, raw in enumerate(data.split(b"\n"), 1):
+        try:
+            line = raw.removesuffix(b"\r").decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise PycronError(f"line {number} is not UTF-8") from None
+        if not line.strip():
+            continue
+        if not (found := _LINE.fullmatch(line)):
+            raise PycronError(f"line {number} is not NAME=value")
+        name, value = found.groups()
+        if secrets.masked(line) != line:
+            raise PycronError(f"line {number} holds a secret, and values are stored")
+        if any(len(each) >= SHORTEST for each in secrets_among([(name, value)], options)):
+            hint = f"if it is none, set secrets=-{name}"
+            raise PycronError(f"{name} looks like a secret, and values are stored; {hint}")
+        values[name] = value
+    return values
+
+
+def _paths(marker: str) -> list[str]:
+    name = "pycron-output-" + re.sub(r"[^\w-]", "_", marker)
+    folders = filter(os.path.isabs, (os.environ.get("TMPDIR", ""), *_SHARED_FOLDERS))
+    return [os.path.join(folder, name) for folder in folders]
+
+
+def _create(path: str, identity: Identity | None) -> int:
+    if identity and not _is_open_to_all(os.path.realpath(os.path.dirname(path))):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        os.fchmod(descriptor, 0o600)  # whatever the umask
+        if identity:
+            os.fchown(descriptor, identity.uid, identity.gid)
+    except OSError:
+        os.close(descriptor)
+        _remove(path)
+        raise
+    return descriptor
+
+
+def _is_open_to_all(folder: str) -> bool:
+    if not os.stat(folder).st_mode & stat.S_IXOTH:
+        return False
+    return folder == "/" or _is_open_to_all(os.path.dirname(folder))
+
+
+def _create_nameless() -> int:
+    """Its mode lets any user open it, but only through a process that holds it."""
+    if not (hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
+        raise PycronError("no folder can hold PYCRON_OUTPUT; set TMPDIR to one that can be written")
+    first = os.memfd_create("pycron-output")
+    try:
+        return fcntl.fcntl(first, fcntl.F_DUPFD_CLOEXEC, _FIRST_UNUSED)
+    finally:
+        os.close(first)
+
+
+def _remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.rmdir(path)
