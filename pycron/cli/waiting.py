@@ -13,7 +13,7 @@ from pycron.text import one_line
 
 
 def say_if_failed(run: RunView) -> None:
-    if run.exit_status:
+    if run.exit_status or run.had_nothing_to_do:
         retry = "; it will be retried" if run.retry_at else ""
         outcome = f"{run.state.replace('_', ' ')}: {run.outcome}{retry}"
         print(one_line(f"pycron: {run.job} {outcome}"), file=sys.stderr)
@@ -21,13 +21,16 @@ def say_if_failed(run: RunView) -> None:
 
 def relay(outputs: Iterable[Output], as_json: bool) -> typer.Exit:
     """The status is that of the first run whose last attempt failed."""
-    status = 0
+    status, told = 0, set()
     for output in outputs:
         if as_json:
             print(json.dumps(output.to_json()))
         else:
             write_raw(output.chunks)
         run = output.run
+        if run.is_waiting_for_a_need and run.waited not in told:
+            told.add(run.waited)
+            print(one_line(f"pycron: {run.job} is {run.waited}"), file=sys.stderr)
         if not run.is_open:
             say_if_failed(run)
             if run.retry_at is None:
