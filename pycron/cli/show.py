@@ -4,9 +4,11 @@ from collections.abc import Iterable
 
 from pycron.cli import flags, render
 from pycron.cli.printer import Printer
+from pycron.cli.render import Cell, Column
 from pycron.cli.status import print_concern
 from pycron.client.client import Client
 from pycron.client.output import Output
+from pycron.client.pipeline import Step
 from pycron.client.show import Portrait
 from pycron.model.options import as_text
 from pycron.text import one_line, plural
@@ -27,7 +29,7 @@ def show(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Show one job: its definition, next times, concerns and last runs.
+    """Show one job: its definition, next times, pipeline, concerns and last runs.
 
     \b
     Example:
@@ -43,6 +45,8 @@ def show(
         _print_facts(found)
         if not client.is_live():
             render.aside("No scheduler is running, so nothing will start.")
+        if found.pipeline.steps:
+            _print_pipeline(found)
         if found.job.concerns:
             print("\n" + render.paint("Concerns", "bold"))
         for concern in found.job.concerns:
@@ -84,6 +88,26 @@ def _print_facts(found: Portrait) -> None:
             "takes", [f"usually {rough_duration(usual.p50)}, at most {rough_duration(usual.max)}"]
         )
         _fact("record", [f"{plural(stats.runs, 'run')}, {percent(stats.success_rate)} succeeded"])
+
+
+def _print_pipeline(found: Portrait) -> None:
+    print("\n" + render.paint("Pipeline", "bold"))
+    columns = [Column("", 30), Column(""), Column(""), Column("", 20)]
+    rows = [_step_row(step, found) for step in found.pipeline.steps]
+    print(*render.table(columns, rows)[1:], sep="\n")
+    if unlisted := found.pipeline.unlisted:
+        print(render.paint(f"  and {plural(unlisted, 'more step')}, farther off", "dim"))
+
+
+def _step_row(step: Step, found: Portrait) -> list[Cell | str]:
+    links = [f"after {','.join(step.after)}"] if len(step.after) > 1 else []
+    links += [f"needs {','.join(step.needs)}"] if step.needs else []
+    title = f"  {step.branch}{step.job}" + f" ({'; '.join(links)})" * bool(links)
+    name = Cell(title, "bold" if step.job == found.job.name else None)
+    if not (last := step.last):
+        return [name, Cell("not yet run", "dim"), "", ""]
+    slot = f"{found.job.zone.local(last.until or last.scheduled_at):%Y-%m-%d %H:%M:%S}"
+    return [name, render.state_cell(last.state), Cell(slot, "dim"), Cell(last.outcome, "dim")]
 
 
 def _fact(title: str, lines: Iterable[str]) -> None:

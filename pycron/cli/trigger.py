@@ -62,6 +62,11 @@ def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> typer.Exit:
     captures: dict[int, Capture] = {}
     statuses = []
 
+    if needs := job.options.needs:
+        render.aside(
+            one_line(f"pycron: --file runs it alone, and does not wait for {listing(needs)}")
+        )
+
     def on_output(run: Run, stream: int, data: bytes) -> None:
         if as_json:
             captures.setdefault(run.id, Capture(run.id, job.options.max_output)).add(stream, data)

@@ -6,7 +6,8 @@ from typing import Any
 
 from pycron.client.connection import Connection
 from pycron.model.history import Entry, describe_ending, describe_outcome
-from pycron.model.run import OPEN, QUEUED, SUCCEEDED, TIMED_OUT, Cause, Run
+from pycron.model.reason import Why
+from pycron.model.run import FOREVER, OPEN, QUEUED, REPLAYS, SUCCEEDED, TIMED_OUT, Cause, Run
 from pycron.model.task import task_command
 from pycron.schedule.zones import Zone
 
@@ -31,7 +32,9 @@ class RunView:
             run.pid,
         )
         self.scheduled_at, self.started_at = run.scheduled_at, run.started_at
-        self.not_before, self.retry_at = run.not_before, run.retry_at
+        # One that waits for another job has no time to show.
+        self.not_before = run.not_before if (run.not_before or 0) < FOREVER else None
+        self.retry_at = run.retry_at
         self.waited = str(run.waited) if run.waited else None
         self.count, self.until = entry.size, entry.until
         self.exit, self.warning = run.exit, run.warning
@@ -59,9 +62,19 @@ class RunView:
         return describe_outcome(self.stored)
 
     @property
+    def is_waiting_for_a_need(self) -> bool:
+        waited = self.stored.waited
+        return self.state == QUEUED and waited is not None and waited.why is Why.NEEDS
+
+    @property
+    def had_nothing_to_do(self) -> bool:
+        """It ran, and exited with one of its `skip-codes`."""
+        return self.stored.reason is not None and self.stored.reason.why is Why.NOTHING_TO_DO
+
+    @property
     def exit_status(self) -> int:
         """As a shell would give it, and 124 for a timeout, as timeout(1) does."""
-        if self.state in (SUCCEEDED, TIMED_OUT):
+        if self.state in (SUCCEEDED, TIMED_OUT) or self.had_nothing_to_do:
             return 124 if self.state == TIMED_OUT else 0
         return self.exit.code or (128 + self.exit.signal if self.exit.signal else 1)
 
@@ -76,7 +89,7 @@ class RunView:
             notes.append(f"shard {self.stored.shard}")
         if with_node and self.node and self.started_at:
             notes.append(f"on {self.node}")
-        if self.cause in (Cause.MANUAL, Cause.CATCH_UP):
+        if self.cause in (Cause.MANUAL, Cause.CATCH_UP, *REPLAYS):
             notes.append(self.cause)
         return notes
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
+from pycron.client.pipeline import Tree, tree_around
 from pycron.client.runs import RunView, view_of
 from pycron.client.stats import Stats, job_stats
 from pycron.errors import NotFoundError
@@ -21,6 +22,7 @@ class Portrait(NamedTuple):
     times: list[float]
     stats: Stats
     runs: list[RunView]  # oldest first
+    pipeline: Tree
 
     @property
     def options(self) -> dict[str, Any]:
@@ -40,6 +42,7 @@ class Portrait(NamedTuple):
             "times": list(map(zone.iso, self.times)),
             "duration": self.stats.to_json()["duration"],
             "runs": [run.to_json(zone) for run in self.runs],
+            "pipeline": [step.to_json() for step in self.pipeline.steps],
         }
 
 
@@ -59,4 +62,4 @@ def portrait(connection: Connection, name: str) -> Portrait:
         times.append(slot)
         slot = None if isinstance(schedule, Delay) else schedule.next_after(int(slot))
     runs = [view_of(connection, run) for run in islice(journal.history(name), _RUNS)]
-    return Portrait(job, times, job_stats(journal, job), runs[::-1])
+    return Portrait(job, times, job_stats(journal, job), runs[::-1], tree_around(connection, name))

@@ -2,19 +2,30 @@
 
 import time
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pycron.client.activity import with_pauses_named
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
 from pycron.client.overview import arrears_notice
+from pycron.client.pipeline import Links
 from pycron.client.pruned import pruned
 from pycron.client.runs import RunView, view_of
 from pycron.model.changes import describe_changes
 from pycron.model.history import Topic
 from pycron.model.pause import has_own_pause
 from pycron.model.reason import Why
-from pycron.model.run import INTERRUPTED, KILLED, NOT_RUN, QUEUED, RUNNING, TIMED_OUT, Cause
+from pycron.model.run import (
+    INTERRUPTED,
+    KILLED,
+    NOT_RUN,
+    QUEUED,
+    REPLAYS,
+    RUNNING,
+    TIMED_OUT,
+    Cause,
+)
 from pycron.model.state import JobState
 from pycron.model.task import Task, is_awaited
 from pycron.schedule.cron import Cron
@@ -25,7 +36,9 @@ from pycron.text import plural
 from pycron.units import rough_duration
 
 _MOST_RUNS_TOLD = 5
+_MOST_TRIES = 100  # at finding a slot that several schedules share
 _OF_REDIS = (Topic.REDIS_AWAY, Topic.REDIS_BACK, Topic.STARTED)
+_FOR_A_STEP = (Why.STOPPED_BY, Why.NEEDS, Why.NEED_UNMET, Why.NEED_TOO_LATE, Why.JOIN_GIVEN_UP)
 _PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
 _LOST = "the journal from that time was lost"
 _IN_ARREARS = "the journal has not been written since before then"
@@ -72,6 +85,17 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
             at, span = _latest_slot(connection, name, job, now), 1
         at = int(at)
         runs, told = _look_up(connection, name, job, at, span)
+    is_awaiting = False
+    if (
+        job
+        and isinstance(job.schedule, After)
+        and not runs
+        and job.is_enabled
+        and at >= job.stored.since
+    ):
+        awaited, above = _upstream(connection, job, int(at), span)
+        is_awaiting, told = awaited, above or told
+    told += filter(None, (_step_behind(connection, run) for run in runs[:_MOST_RUNS_TOLD]))
     breakage = journal.breakage(name)
     if breakage and runs and max(run.stored.slot for run in runs) < breakage.bad.slot:
         breakage = None  # the question is about a time before that
@@ -83,7 +107,10 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
         details=told[1:],
         runs=runs,
         changes=describe_changes(breakage),
-        is_pending=bool(task) or at > now or any(run.state == QUEUED for run in runs),
+        is_pending=bool(task)
+        or is_awaiting
+        or at > now
+        or any(run.state == QUEUED for run in runs),
         schedule=job.in_words if job else None,
         next=job.next if job and journal.is_live else None,
         is_unknown=told[0] in (_LOST, _IN_ARREARS)
@@ -105,7 +132,9 @@ def _look_up(
 ) -> tuple[list[RunView], list[str]]:
     """The records for that time, and what to say about them or about their absence."""
     zone = connection.zone_of(name)
-    has_slot = job is not None and job.schedule.count(start - 1, start + span - 1) > 0
+    has_slot = job is not None and all(
+        root.schedule.count(start - 1, start + span - 1) for root in _roots(connection, job)
+    )
     journal = connection.journal
     around = [journal.entry(run) for run in journal.around(name, start, start + span)]
     nearby = [RunView(each, connection.zone_of) for each in with_pauses_named(journal, around)]
@@ -171,9 +200,66 @@ def _latest_slot(connection: Connection, name: str, job: JobView | None, now: fl
         candidates.append(latest.until or latest.scheduled_at)
     if job and job.is_enabled:
         # A slot of this very second may not be in the journal yet.
-        slot = job.schedule.latest(job.stored.since, int(now) - journal.is_live)
+        roots = _roots(connection, job)
+        slot = _latest_shared(roots, job.stored.since, int(now) - journal.is_live)
         candidates += [slot] if slot else []
+        if isinstance(job.schedule, After):  # a triggered slot may be on its way down
+            runs = (next(journal.history(root.name, page=1), None) for root in roots)
+            candidates += [
+                run.scheduled_at for run in runs if run and run.cause is not Cause.SCHEDULE
+            ]
     return max(candidates, default=now)
+
+
+def _roots(connection: Connection, job: JobView) -> list[JobView]:
+    """The jobs whose slots it has: itself, unless it is a follower."""
+    if not isinstance(job.schedule, After):
+        return [job]
+    names = Links(connection.journal.jobs()).roots(job.name)
+    return list(filter(None, (view_job(connection, name) for name in names)))
+
+
+def _latest_shared(roots: Sequence[JobView], since: int, until: int) -> int | None:
+    schedules = [root.schedule for root in roots]
+    for _ in range(_MOST_TRIES):
+        slots = {schedule.latest(since, until) or 0 for schedule in schedules}
+        until = min(slots, default=0)
+        if len(slots) == 1 or not until:
+            return until or None
+    return None
+
+
+def _upstream(connection: Connection, job: JobView, at: int, span: int) -> tuple[bool, list[str]]:
+    """Whether a follower's slot is still on its way, and where that has got to."""
+    links, pipeline = Links(connection.journal.jobs()), job.stored.pipeline
+    endings = pipeline.endings if pipeline else ()
+    ended = {each.job: each for each in endings if each.first < at + span and at <= each.last}
+    waits, others = [], []
+    names = [name for name in links.after[job.name] if name not in ended]
+    for name in names:  # it grows on the way
+        step = view_job(connection, name)
+        runs, told = _look_up(connection, name, step, at, span)
+        if open_runs := [run for run in runs if run.is_open]:
+            waits.append(f"it waits for {name}: {_tell(open_runs[0], connection.zone_of(name))}")
+        elif runs or not links.after[name]:
+            others.append(f"it follows {name}: {told[0]}")
+        else:
+            names += [each for each in links.after[name] if each not in names]
+    others += [f"{name} has already ended for that slot" for name in ended]
+    return bool(waits), (waits + others)[:_MOST_RUNS_TOLD]
+
+
+def _step_behind(connection: Connection, run: RunView) -> str | None:
+    """What became of the job that held it up."""
+    reason = run.stored.waited if run.state == QUEUED else run.stored.reason
+    if not (reason and reason.why in _FOR_A_STEP):
+        return None
+    name, journal = str(reason.details["job"]), connection.journal
+    slots = journal.history(name, until=(run.until or run.scheduled_at) + 0.001)
+    if not (last := max(islice(slots, 32), key=lambda each: each.scheduled_at, default=None)):
+        return f"{name} has no record up to that slot"
+    zone, view = connection.zone_of(name), view_of(connection, last)
+    return f"{name}, for {_clock(view.until or view.scheduled_at, zone)}: {_tell(view, zone)}"
 
 
 def _clock(instant: float | None, zone: Zone) -> str:
@@ -182,6 +268,9 @@ def _clock(instant: float | None, zone: Zone) -> str:
 
 def _tell(run: RunView, zone: Zone) -> str:
     outcome = run.outcome
+    if run.had_nothing_to_do:
+        started = f"run {run.id} started at {_clock(run.started_at, zone)}"
+        return f"{started} and found {outcome}, by its skip-codes"
     if run.state in NOT_RUN:
         span = f"{_clock(run.scheduled_at, zone)} to {_clock(run.until, zone)}"
         stretch = f" ({plural(run.count, 'slot')}, {span})" if run.count > 1 else ""
@@ -195,7 +284,9 @@ def _tell(run: RunView, zone: Zone) -> str:
         return f"{subject} never started: {outcome}{meanwhile}"
     text = f"{subject} started at {_clock(run.started_at, zone)}"
     late = run.started_at - run.scheduled_at
-    if run.attempt == 1 and (late >= 1 or run.waited):
+    if run.cause in REPLAYS:
+        text += f", as a {run.cause},"
+    elif run.attempt == 1 and (late >= 1 or run.waited):
         cause = (
             f" after {run.waited}" if run.waited else " to catch up" * (run.cause is Cause.CATCH_UP)
         )
@@ -284,8 +375,6 @@ def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[s
 
 def _no_slot(job: JobView, at: int, span: int) -> list[str]:
     schedule = job.schedule
-    if isinstance(schedule, After):
-        return [f"it runs when {schedule.job} succeeds, and that did not happen then"]
     if not isinstance(schedule, Cron):
         return [f"it was not due then; it runs: {job.in_words[0].lower()}{job.in_words[1:]}"]
     fields = [text for text in mismatches(schedule, at) if span == 1 or "the second" not in text]

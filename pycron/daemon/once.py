@@ -43,7 +43,7 @@ def run_once(
     """One slot, with its shards and retries. Whoever asked is watching, so nobody is alerted."""
     service = Service(_SETTINGS, _Relay(job, on_output), job.options)
     loop, send, unfinished = service.loop([], _raise), service.decisions.send, job.options.shards
-    options = job.options.without_alerts()
+    options = job.options.without_alerts()._replace(needs=())  # no other job runs here
 
     def reported(report: Report) -> None:
         nonlocal unfinished
