@@ -21,16 +21,13 @@ def say_if_failed(run: RunView) -> None:
 
 def relay(outputs: Iterable[Output], as_json: bool) -> typer.Exit:
     """The status is that of the first run whose last attempt failed."""
-    status, told = 0, set()
+    status = 0
     for output in outputs:
         if as_json:
             print(json.dumps(output.to_json()))
         else:
             write_raw(output.chunks)
         run = output.run
-        if run.is_waiting_for_a_need and run.waited not in told:
-            told.add(run.waited)
-            print(one_line(f"pycron: {run.job} is {run.waited}"), file=sys.stderr)
         if not run.is_open:
             say_if_failed(run)
             if run.retry_at is None:
