@@ -35,6 +35,8 @@ def trigger(
 ) -> None:
     """Run a job now, even if it is paused or disabled.
 
+    It does not wait for its needs. An exit with one of its skip-codes counts as 0.
+
     \b
     Examples:
       pycron trigger backup --wait
@@ -61,11 +63,6 @@ def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> typer.Exit:
 
     captures: dict[int, Capture] = {}
     statuses = []
-
-    if needs := job.options.needs:
-        render.aside(
-            one_line(f"pycron: --file runs it alone, and does not wait for {listing(needs)}")
-        )
 
     def on_output(run: Run, stream: int, data: bytes) -> None:
         if as_json:

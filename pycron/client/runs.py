@@ -62,11 +62,6 @@ class RunView:
         return describe_outcome(self.stored)
 
     @property
-    def is_waiting_for_a_need(self) -> bool:
-        waited = self.stored.waited
-        return self.state == QUEUED and waited is not None and waited.why is Why.NEEDS
-
-    @property
     def had_nothing_to_do(self) -> bool:
         """It ran, and exited with one of its `skip-codes`."""
         return self.stored.reason is not None and self.stored.reason.why is Why.NOTHING_TO_DO

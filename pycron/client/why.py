@@ -12,6 +12,7 @@ from pycron.client.overview import arrears_notice
 from pycron.client.pipeline import Links
 from pycron.client.pruned import pruned
 from pycron.client.runs import RunView, view_of
+from pycron.config.graph import shared_schedule
 from pycron.model.changes import describe_changes
 from pycron.model.history import Topic
 from pycron.model.pause import has_own_pause
@@ -30,13 +31,12 @@ from pycron.model.state import JobState
 from pycron.model.task import Task, is_awaited
 from pycron.schedule.cron import Cron
 from pycron.schedule.describe import mismatches
-from pycron.schedule.triggers import After, Delay
+from pycron.schedule.triggers import After, Delay, Schedule
 from pycron.schedule.zones import Zone
 from pycron.text import plural
 from pycron.units import rough_duration
 
 _MOST_RUNS_TOLD = 5
-_MOST_TRIES = 100  # at finding a slot that several schedules share
 _OF_REDIS = (Topic.REDIS_AWAY, Topic.REDIS_BACK, Topic.STARTED)
 _FOR_A_STEP = (Why.STOPPED_BY, Why.NEEDS, Why.NEED_UNMET, Why.NEED_TOO_LATE, Why.JOIN_GIVEN_UP)
 _PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
@@ -138,11 +138,12 @@ def _look_up(
     journal = connection.journal
     around = [journal.entry(run) for run in journal.around(name, start, start + span)]
     nearby = [RunView(each, connection.zone_of) for each in with_pauses_named(journal, around)]
+    may_be_covered = has_slot or not job or start < job.stored.since
     records = [
         run
         for run in nearby
         if start <= run.scheduled_at < start + span
-        or (run.state in NOT_RUN and (has_slot or not job or start < job.stored.since))
+        or (run.state in NOT_RUN and not run.had_nothing_to_do and may_be_covered)
     ]
     told = [_tell(run, zone) for run in records[:_MOST_RUNS_TOLD]]
     if len(records) > _MOST_RUNS_TOLD:
@@ -201,7 +202,7 @@ def _latest_slot(connection: Connection, name: str, job: JobView | None, now: fl
     if job and job.is_enabled:
         # A slot of this very second may not be in the journal yet.
         roots = _roots(connection, job)
-        slot = _latest_shared(roots, job.stored.since, int(now) - journal.is_live)
+        slot = _slots_of(roots).latest(job.stored.since, int(now) - journal.is_live)
         candidates += [slot] if slot else []
         if isinstance(job.schedule, After):  # a triggered slot may be on its way down
             runs = (next(journal.history(root.name, page=1), None) for root in roots)
@@ -219,14 +220,8 @@ def _roots(connection: Connection, job: JobView) -> list[JobView]:
     return list(filter(None, (view_job(connection, name) for name in names)))
 
 
-def _latest_shared(roots: Sequence[JobView], since: int, until: int) -> int | None:
-    schedules = [root.schedule for root in roots]
-    for _ in range(_MOST_TRIES):
-        slots = {schedule.latest(since, until) or 0 for schedule in schedules}
-        until = min(slots, default=0)
-        if len(slots) == 1 or not until:
-            return until or None
-    return None
+def _slots_of(roots: Sequence[JobView]) -> Schedule:
+    return shared_schedule([root.schedule for root in roots])
 
 
 def _upstream(connection: Connection, job: JobView, at: int, span: int) -> tuple[bool, list[str]]:

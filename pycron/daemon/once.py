@@ -1,9 +1,10 @@
 """The real scheduler, in the foreground and with no journal, for one job or one alert."""
 
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from pycron.config.graph import Graph, shared_schedule
 from pycron.core.actions import Report
 from pycron.core.events import Kill, Trigger
 from pycron.daemon import signals
@@ -12,12 +13,13 @@ from pycron.daemon.logfile import LogFile
 from pycron.daemon.service import Service
 from pycron.model.history import Entry
 from pycron.model.job import Job
+from pycron.model.options import Options
 from pycron.model.reason import Why
 from pycron.model.run import Run
 from pycron.model.settings import Settings
 from pycron.notify import messages
 from pycron.notify.outbox import Address, Message
-from pycron.schedule.triggers import Manual
+from pycron.schedule.triggers import After
 
 _SETTINGS = Settings(passthrough=True, mailer="off", log_level="error")
 OnOutput = Callable[[Run, int, bytes], None]
@@ -43,10 +45,12 @@ def run_once(
     """One slot, with its shards and retries. Whoever asked is watching, so nobody is alerted."""
     service = Service(_SETTINGS, _Relay(job, on_output), job.options)
     loop, send, unfinished = service.loop([], _raise), service.decisions.send, job.options.shards
-    options = job.options.without_alerts()._replace(needs=())  # no other job runs here
+    jobs = {other.name: other for other in others}
 
     def reported(report: Report) -> None:
         nonlocal unfinished
+        if report.entry.run.job != job.name:
+            return
         on_end(report.entry.run)
         unfinished -= report.entry.run.retry_at is None
         if not unfinished:
@@ -57,11 +61,21 @@ def run_once(
 
     service.decisions.on(Report, reported)
     service.signals.on([*signals.STOP, signal.SIGHUP], kill)
-    service.load(
-        {job.name: job._replace(schedule=Manual(), options=options)}, others, is_first=True
-    )
+    service.load(_alone(job, jobs), jobs.values(), is_first=True)
     send(Trigger(0, job.name))
     loop.run()
+
+
+def _alone(job: Job, jobs: Mapping[str, Job]) -> dict[str, Job]:
+    """All disabled. The schedule gives it PYCRON_PREVIOUS_AT, and a follower PYCRON_OUTPUT."""
+    graph = Graph(jobs)
+    schedule = shared_schedule([jobs.get(root, job).schedule for root in graph.roots(job.name)])
+    options = job.options.without_alerts()._replace(needs=(), enabled=False)
+    loaded = {job.name: job._replace(schedule=schedule, options=options)}
+    for follower in graph.followers.get(job.name, [])[:1]:
+        idle = Options(enabled=False)
+        loaded[follower.name] = follower._replace(schedule=After(job.name), options=idle)
+    return loaded
 
 
 def deliver_once(job: Job, channel: int, body: dict[str, Any]) -> str | None:

@@ -1,6 +1,6 @@
 """What `show`, `why`, `ps`, `logs` and `trigger` say of a pipeline."""
 
-from tests.harness import entry, until
+from tests.harness import entry
 
 WAIT = "until test -e go; do sleep 0.05; done"
 
@@ -34,17 +34,19 @@ def test_show_and_why_name_the_step_that_holds_a_pipeline_up(box):
 
 
 def test_a_wait_for_a_need_names_the_job_and_no_time(box):
-    box.start(entry("prices", "@manual", WAIT) + entry("a", "@manual", "echo hi", "needs=prices"))
-    box.run("trigger", "prices")
-    waiter = box.spawn([*box.python, "trigger", "a", "--wait"])
-    until(lambda: "pycron: a is waiting for prices" in box.log)
+    box.start(
+        entry("prices", "@reboot", WAIT)
+        + entry("first", "@manual", "true")
+        + entry("a", "@after first", "echo hi", "needs=prices")
+        + entry("b", "@after a", "true")
+    )
+    assert box.run("trigger", "a", "--file", "crontab").stdout == "hi\n"
+    box.run("trigger", "first")
+    box.wait_for("a", "queued")
     assert "for prices, which it needs" in box.run("ps", env=box.env | {"COLUMNS": "200"}).stdout
     answer = box.json("why", "a")
     assert answer["reason"].endswith("which it needs") and "still running" in answer["details"][0]
-    alone = box.run("trigger", "a", "--file", "crontab")
-    assert alone.stdout == "hi\n" and "does not wait for prices" in alone.stderr
-    box.write("go", "")
-    assert waiter.wait(15) == 0
+    assert "it waits for a" in box.json("why", "b")["reason"]
 
 
 def test_nothing_to_do_is_no_failure_and_keeps_its_output(box):

@@ -42,6 +42,7 @@ def test_a_follower_gets_the_last_attempts_values_and_none_that_the_scheduler_in
     write = r"printf 'A=0\r\n\nA=é = 1\r\nTRY'$PYCRON_ATTEMPT= >> $PYCRON_OUTPUT"
     box.start(pair(f"{write}; test $PYCRON_ATTEMPT = 2", "retries=1 retry-delay=0"))
     assert handed_on(box) == "PYCRON_IN_A=é = 1\nPYCRON_IN_TRY2=\n"
+    box.run("trigger", "a", "--file", "crontab")
     assert not leftovers(box)
 
 
@@ -124,7 +125,8 @@ def test_a_trigger_does_not_shift_the_previous_slot(box):
     assert second[:2] == [first[0], first[2]]
     assert box.wait_for("b", "succeeded")[0]["stdout"].split() == first
     assert box.run("trigger", "c", "--wait").stdout.split()[:2] == ["none", "none"]
-    assert box.run("trigger", "a", "--file", "crontab").stdout.split()[:2] == first[:2]
+    for job in "ab":
+        assert box.run("trigger", job, "--file", "crontab").stdout.split()[:2] == first[:2]
 
 
 def test_values_and_slots_are_not_among_what_changed(box):
