@@ -35,6 +35,8 @@ def trigger(
 ) -> None:
     """Run a job now, even if it is paused or disabled.
 
+    It does not wait for its needs. An exit with one of its skip-codes counts as 0.
+
     \b
     Examples:
       pycron trigger backup --wait

@@ -13,7 +13,7 @@ from pycron.text import one_line
 
 
 def say_if_failed(run: RunView) -> None:
-    if run.exit_status:
+    if run.exit_status or run.had_nothing_to_do:
         retry = "; it will be retried" if run.retry_at else ""
         outcome = f"{run.state.replace('_', ' ')}: {run.outcome}{retry}"
         print(one_line(f"pycron: {run.job} {outcome}"), file=sys.stderr)
