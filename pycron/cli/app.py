@@ -30,6 +30,8 @@ COMMANDS = {
     "stats": "stats",
     "health": "health",
     "trigger": "trigger",
+    "rerun": "past",
+    "backfill": "past",
     "kill": "control",
     "pause": "control",
     "resume": "control",

@@ -7,6 +7,8 @@ from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
 from pycron.client.activity import Activity, Queue
 from pycron.client.client import Client
+from pycron.model.pipeline import Backfill
+from pycron.model.run import FOREVER
 from pycron.text import plural
 from pycron.units import relative, rough_duration, rough_size
 
@@ -29,7 +31,7 @@ def ps(
         queue = client.queue()
         if as_json:
             render.print_json(queue.to_json(now))
-        elif queue.entries or queue.unlisted:
+        elif queue.entries or queue.unlisted or queue.backfills:
             _show(queue, now, in_cluster=bool(client.scheduler().cluster))
         elif client.is_live():
             print("Nothing is running or waiting.")
@@ -42,16 +44,23 @@ def _show(queue: Queue, now: float, in_cluster: bool) -> None:
     numbers = [Column(title, is_number=True) for title in ("PID", "AGE", "CPU", "MEMORY")]
     columns = [Column("RUN", is_number=True), Column("JOB", 15), Column("STATE"), *numbers]
     columns.append(Column("NODE, NOTE" if in_cluster else "NOTE", 10))
-    if rows := [_row(entry, now, in_cluster) for entry in queue.entries]:
+    rows = [_backfill_row(job, backfill, now) for job, backfill in queue.backfills.items()]
+    rows += [_row(entry, now, in_cluster) for entry in queue.entries]
+    if rows:
         print("\n".join(render.table(columns, rows)))
     if queue.unlisted:
         print(f"{plural(queue.unlisted, 'more task')} waiting")
 
 
+def _backfill_row(job: str, backfill: Backfill, now: float) -> list[Cell | str]:
+    age = rough_duration(max(0, now - backfill.started_at))
+    return ["-", job, "backfill", "-", age, "-", "-", backfill.progress]
+
+
 def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
     run, age = entry.run, entry.run.age(now)
     detail = (run.outcome or run.command).removeprefix("waiting ")
-    if run.not_before:
+    if run.not_before and run.not_before < FOREVER:
         detail = f"{'retry' if run.attempt > 1 else 'starts'} {relative(run.not_before, now)}"
     return [
         str(run.id or "-"),

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
@@ -10,6 +10,7 @@ from pycron.client.runs import RunView
 from pycron.journal.reader import Journal
 from pycron.model.history import Entry
 from pycron.model.pause import is_asked_for, pause_end, why_held
+from pycron.model.pipeline import Backfill
 from pycron.model.run import QUEUED, Run
 from pycron.model.state import JobState
 from pycron.model.task import first_run
@@ -33,9 +34,16 @@ class Activity(NamedTuple):
 class Queue(NamedTuple):
     entries: list[Activity]  # what runs, then what waits in its order
     unlisted: int  # how many more wait
+    backfills: Mapping[str, Backfill] = {}  # by job
 
     def to_json(self, now: float) -> list[dict[str, Any]]:
-        return [entry.to_json(now) for entry in self.entries]
+        backfills = map(_backfill_to_json, self.backfills, self.backfills.values())
+        return [*(entry.to_json(now) for entry in self.entries), *backfills]
+
+
+def _backfill_to_json(job: str, backfill: Backfill) -> dict[str, Any]:
+    progress = {"count": backfill.total, "done": backfill.done, "failed": backfill.failed}
+    return {"id": None, "job": job, "state": "backfill", "cause": "backfill", **progress}
 
 
 def queue(connection: Connection, limit: int | None) -> Queue:
@@ -56,7 +64,7 @@ def queue(connection: Connection, limit: int | None) -> Queue:
     unlisted = not_taken + len(found) - len(entries)
     if not journal.is_live:  # its runs are over, unless their processes outlived it
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
-    return Queue(entries=entries, unlisted=unlisted)
+    return Queue(entries=entries, unlisted=unlisted, backfills=journal.backfills())
 
 
 def with_pauses_named(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:

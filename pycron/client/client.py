@@ -19,6 +19,7 @@ from pycron.schedule.zones import Zone, get_zone
 
 if TYPE_CHECKING:
     from pycron.client.activity import Activity, Queue
+    from pycron.client.backfill import Plan
     from pycron.client.concerns import ConcernView
     from pycron.client.events import Event
     from pycron.client.follow import Cursor
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from pycron.client.tasks import Lines, Submitted
     from pycron.client.why import Explanation
     from pycron.doctor.finding import Finding
+    from pycron.model.pipeline import Backfill
 
 NO_RUN = 1 << 62  # above every run's id
 
@@ -338,6 +340,37 @@ class Client:
         from pycron.client import orders
 
         return orders.trigger(self._connection, job, exact)
+
+    def rerun(
+        self, run_id: int, *, only: bool = False, awaited: bool = False
+    ) -> Triggered | Submitted:
+        """That run's slot again. A task is submitted again."""
+        from pycron.client import rerun
+
+        return rerun.rerun(self._connection, self.run(run_id).stored, only, awaited)
+
+    def backfill(
+        self,
+        job: str,
+        since: float,
+        until: float | None = None,
+        *,
+        redo: bool = False,
+        parallel: int = 1,
+        dry_run: bool = False,
+    ) -> Plan:
+        """It takes a job's whole name, and includes both ends."""
+        from pycron.client import backfill
+
+        plan = backfill.plan(self._connection, job, since, until, redo, parallel)
+        if not dry_run:
+            backfill.start(self._connection, plan)
+        return plan
+
+    def watch_backfill(self, plan: Plan) -> Iterator[Backfill]:
+        from pycron.client import backfill
+
+        return backfill.watch(self._connection, plan)
 
     def kill(self, text: str, *, exact: bool = False) -> Killed:
         """A job, a task or a batch; unless `exact`, also a run by its number."""

@@ -4,12 +4,15 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
-from pycron.core.events import Ack, Kill, Pause, Request, Trigger
+from pycron.core.events import Ack, Kill, Pause, Request, Rerun, StartBackfill, Trigger
 from pycron.errors import NotFoundError, PycronError
 from pycron.journal.location import SOCKET
+from pycron.model import named
+from pycron.model.pipeline import MAX_PARALLEL, Backfill, Journey, Values
 from pycron.model.run import FOREVER
 from pycron.model.task import Task, task_spec
 from pycron.text import one_line
@@ -29,7 +32,10 @@ _ARGUMENTS: dict[str, dict[str, tuple[type, ...]]] = {
     "kill": {"target": (str, int), "task": (str, type(None)), "dropped": (int, type(None))},
     "pause": {"job": (str, type(None)), "until": (float, type(None))},
     "ack": {"job": (str, type(None)), "until": (float,)},
+    "rerun": {"job": (str,), "at": (float,), "journey": (str,), "inputs": (dict, type(None))},
+    "backfill": {"job": (str,), "backfill": (str,)},
 }
+_RECORDS: dict[str, Any] = {"journey": Journey, "backfill": Backfill}  # they travel as JSON text
 
 
 def encode(message: Message) -> bytes:
@@ -46,9 +52,35 @@ def decode_request(line: bytes) -> Message:
         value = request.setdefault(name, None)
         is_unusable = type(value) is float and not 0 <= value <= FOREVER
         is_unusable |= name != "task" and type(value) is str and not (value and value.isprintable())
-        if type(value) not in types or is_unusable:
+        if type(value) not in types or is_unusable or not _is_sound(name, value):
             raise PycronError(f"the request's {name} is missing or malformed")
     return dict(request)
+
+
+def _is_sound(name: str, value: Any) -> bool:
+    """These are stored, so a bad one would trouble the scheduler after every restart too."""
+    if name not in _RECORDS:
+        return name != "inputs" or _fits(value, Values | None)
+    try:
+        record = named.loads(_RECORDS[name], value)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return False
+    is_typed = _fits(record, _RECORDS[name])
+    return is_typed and (name != "backfill" or 1 <= record.parallel <= MAX_PARALLEL)
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    shape, parts = get_origin(hint), get_args(hint)
+    if shape in (UnionType, Union):
+        return any(_fits(value, part) for part in parts)
+    if shape is tuple:
+        return isinstance(value, tuple) and all(_fits(item, parts[0]) for item in value)
+    if shape is Mapping:
+        return isinstance(value, dict) and all(_fits(item, parts[1]) for item in value.values())
+    if hint in (int, float):
+        return type(value) in (int, hint) and 0 <= value <= FOREVER
+    fields = hint.__annotations__.values() if hasattr(hint, "_fields") else None
+    return isinstance(value, hint) and (fields is None or all(map(_fits, value, fields)))
 
 
 def to_event(ticket: int, request: Message) -> Request:
@@ -63,6 +95,11 @@ def to_event(ticket: int, request: Message) -> Request:
         return Pause(ticket, request["job"], request["until"], by)
     if request["command"] == "ack":
         return Ack(ticket, request["job"], request["until"], by)
+    if request["command"] == "rerun":
+        journey = named.loads(Journey, request["journey"])
+        return Rerun(ticket, request["job"], request["at"], journey, request["inputs"], by)
+    if request["command"] == "backfill":
+        return StartBackfill(ticket, request["job"], named.loads(Backfill, request["backfill"]), by)
     raise PycronError(f"{request['command']} works only on the scheduler's own machine")
 
 

@@ -16,12 +16,14 @@ from pycron.journal.periods import Periods
 from pycron.journal.queue import JournalQueue
 from pycron.journal.rows import R
 from pycron.journal.schema import IS_PASSED_OVER, translated
+from pycron.journal.slots import Slots
 from pycron.model import named
 from pycron.model.changes import Breakage
 from pycron.model.concern import Concern
 from pycron.model.history import Entry, Note, Topic
 from pycron.model.job import Definition, Listing
 from pycron.model.output import Chunk
+from pycron.model.pipeline import Backfill
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, TASKS, Run, RunState
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
@@ -63,6 +65,7 @@ class Journal:
         self._path = os.path.join(folder or "", JOURNAL)
         self.queue = JournalQueue(db, self._path)
         self.periods = Periods(self._rows)
+        self.slots = Slots(self._rows)
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":
@@ -169,6 +172,9 @@ class Journal:
             return page, self.job_count()
         return page, self._rows(f"SELECT count(*) FROM jobs WHERE {_matches(search)}", search)[0][0]
 
+    def followers(self) -> list[Listing]:
+        return self._select(rows.JOBS, "WHERE trigger LIKE '@after%'")
+
     def job_names(self) -> list[str]:
         return [name for (name,) in self._rows("SELECT name FROM jobs ORDER BY position")]
 
@@ -237,6 +243,12 @@ class Journal:
         watched = self._select(rows.JOB_STATES, f"WHERE watch NOT NULL AND {is_loaded}")
         found = chain(self.cluster().concerns, *(job_state.concerns for job_state in watched))
         return [concern for concern in found if concern.is_open]
+
+    def backfills(self) -> dict[str, Backfill]:
+        """Those that are not over, by job."""
+        piped = self._select(rows.JOB_STATES, "WHERE pipeline NOT NULL")
+        latest = {each.job: each.pipeline.backfill for each in piped if each.pipeline}
+        return {job: each for job, each in latest.items() if each and not each.is_over}
 
     def overdue(self, before: float) -> list[JobState]:
         return self._select(rows.JOB_STATES, "WHERE due < ? LIMIT 5", before)

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from pycron.client.backfill import read_span
 from pycron.client.client import NO_RUN, Client
 from pycron.errors import PycronError, UsageError
 from pycron.units import parse_duration
@@ -90,6 +91,22 @@ def _trigger(request: Request, client: Client) -> Any:
     return client.trigger(request.path_params["name"], exact=True).to_json()
 
 
+def _rerun(request: Request, client: Client) -> Any:
+    only = bool(number(request, "only", 0, 1))
+    return client.rerun(request.path_params["id"], only=only).to_json()
+
+
+def _backfill(request: Request, client: Client) -> Any:
+    job, query = client.job(request.path_params["name"]), request.query_params
+    if not query.get("from"):
+        raise UsageError("from must give the time to start at")
+    with _as_bad_parameter():
+        span = read_span(query["from"], query.get("until"), job.zone)
+    redo, dry_run = (bool(number(request, name, 0, 1)) for name in ("redo", "dry_run"))
+    parallel = number(request, "parallel", 1)
+    return client.backfill(job.name, *span, redo=redo, parallel=parallel, dry_run=dry_run).to_json()
+
+
 def _length(request: Request) -> float | None:
     length = request.query_params.get("for")
     with _as_bad_parameter():
@@ -145,6 +162,8 @@ ROUTES = [
     _route("POST", "/jobs/{name:path}/resume", _resume),
     _route("POST", "/jobs/{name:path}/kill", _kill),
     _route("POST", "/runs/{id:int}/kill", _kill_run),
+    _route("POST", "/runs/{id:int}/rerun", _rerun),
+    _route("POST", "/jobs/{name:path}/backfill", _backfill),
     _route("POST", "/jobs/{name:path}/ack", _ack),
     _route("POST", "/ack", _ack),
     _route("GET", "/status", _status),

@@ -1,0 +1,119 @@
+"""`pycron rerun` and `pycron backfill`."""
+
+import re
+import sys
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from pycron.cli import flags, render, waiting
+from pycron.cli.flags import argument, option
+from pycron.client.backfill import Plan, read_span
+from pycron.client.client import Client
+from pycron.client.orders import Triggered
+from pycron.errors import PycronError, UsageError
+
+from pycron.model.pipeline import Backfill
+from pycron.text import one_line, plural
+
+
+def rerun(
+    run: Annotated[str, argument("RUN", "A run's number, as `pycron logs` shows it.")],
+    only: Annotated[bool, option("--only", "Leave the followers that it held up.")] = False,
+    wait: Annotated[bool, option("--wait", "Show its output, and exit with its status.")] = False,
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Run a run's slot again, with today's definition of the job.
+
+    If it succeeds, the followers that it held up go on. A task is submitted again.
+
+    \b
+    Example:
+      pycron rerun 1 --wait
+    """
+    if not re.fullmatch("#?[0-9]{1,18}", run):
+        raise UsageError(f"'{run}' is not a run's number", "`pycron logs JOB` shows them")
+    client = Client(state_dir, redis, cluster)
+    client.require_journal()
+    reply = client.rerun(int(run.removeprefix("#")), only=only, awaited=wait)
+    if isinstance(reply, Triggered):
+        outputs = client.wait_for_runs(reply, whole=as_json)
+        first = reply.runs[0]
+        told = f"Rerunning {reply.job} as run {first}; see `pycron logs -f --run {first}`"
+    else:
+        render.aside(reply.notice)
+        outputs = client.wait_for_tasks(reply, whole=as_json)
+        told = f"Submitted again as {reply.name}"
+    if wait:
+        raise waiting.relay(outputs, as_json)
+    if as_json:
+        render.print_json(reply.to_json())
+    else:
+        print(one_line(told))
+
+
+def backfill(
+    job: flags.JobName,
+    since: Annotated[str, option("--from", "The first slot is at or after this time.", "TIME")],
+    until: Annotated[
+        str | None, option("--until", "The last is at or before this time or day; else now.", "TIME")
+    ] = None,
+    redo: Annotated[bool, option("--redo", "Also run those that are done, or unknown.")] = False,
+    parallel: Annotated[int, option("--parallel", "Run this many slots at once.", "N")] = 1,
+    dry_run: Annotated[bool, option("--dry-run", "List the slots, and run nothing.")] = False,
+    wait: Annotated[bool, option("--wait", "Show progress, and exit 1 if any failed.")] = False,
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Run a job's past slots that are not done, oldest first, with their followers.
+
+    Times are in the job's zone. `pycron ps` shows the progress, and `pycron kill JOB` ends it.
+
+    \b
+    Examples:
+      pycron backfill backup --from 7d --dry-run
+      pycron backfill backup --from 2d --wait
+    """
+    client = Client(state_dir, redis, cluster)
+    client.require_journal()
+    name = client.find_name(job)
+    span = read_span(since, until, client.zone(name))
+    plan = client.backfill(name, *span, redo=redo, parallel=parallel, dry_run=dry_run)
+    if as_json:
+        render.print_json(plan.to_json())
+    else:
+        _describe(plan, dry_run, wait)
+    if wait and not dry_run:
+        sys.stdout.flush()
+        _show_progress(name, client.watch_backfill(plan))
+
+
+def _describe(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
+    backfill, iso = plan.backfill, plan.zone.iso
+    if not backfill.total:
+        print(one_line(f"Nothing to run: {plan.job} has no slot in that span that is not done."))
+        return
+    span = f"from {iso(backfill.spans[0].first)} to {iso(backfill.spans[-1].last)}"
+    what = one_line(f"{plural(backfill.total, 'slot')} of {plan.job}, {span}")
+    if not is_dry:
+        print(f"Backfilling {what}{'' if is_awaited else '; see `pycron ps`'}")
+        return
+    print(f"Would run {what}:", *map(iso, plan.slots), sep="\n")
+    if more := backfill.total - len(plan.slots):
+        print(f"and {more:,} more")
+
+
+def _show_progress(name: str, steps: Iterable[Backfill]) -> None:
+    for backfill in steps:
+        is_redrawn = sys.stderr.isatty() and not backfill.is_over
+        print(backfill.progress, end="\r" if is_redrawn else "\n", file=sys.stderr)
+        if backfill.is_over and (backfill.stopped or backfill.failed):
+            ending = f"stopped: {backfill.stopped}" if backfill.stopped else "had failures"
+            hint = "`pycron logs --failed` shows what failed" if backfill.failed else None
+            raise PycronError(f"the backfill of {name} {ending}", hint)

@@ -1,0 +1,111 @@
+"""Running one slot again."""
+
+import json
+import time
+
+from pycron.client import past, tasks
+from pycron.client.connection import Connection
+from pycron.client.jobs import JobView
+from pycron.client.orders import Triggered
+from pycron.client.pruned import RAN
+from pycron.errors import PycronError
+from pycron.journal.reader import Journal
+from pycron.model.options import AfterOn
+from pycron.model.pipeline import Ending, Journey, Values, merged_values
+from pycron.model.run import SUCCEEDED, Run
+from pycron.model.slot import Slot
+from pycron.model.task import is_masked
+
+_ALONE = "--only runs it without its followers"
+
+
+def rerun(
+    connection: Connection, run: Run, is_alone: bool, is_awaited: bool
+) -> Triggered | tasks.Submitted:
+    journal = connection.journal
+    if (slot := journal.slot(run.slot)) is None:
+        raise PycronError(f"the slot of run {run.id} has been pruned")
+    if run.is_task:
+        return _submit_again(connection, slot, is_awaited)
+    if slot.size > 1:
+        hint = "`pycron backfill` runs a span of slots"
+        raise PycronError(f"{run.id} stands for {slot.size:,} slots that did not run", hint)
+    job, parents = past.loaded_job(connection, slot.job), past.read_parents(journal)
+    inputs = _inputs(journal, job, slot, parents)
+    journey = Journey(job.name, is_alone=True) if is_alone else _journey(journal, slot, parents)
+    journey = journey._replace(last_success=journal.slots.last_success(job.name, slot.scheduled_at))
+    reply = connection.order(
+        "rerun",
+        job=job.name,
+        at=float(slot.scheduled_at),
+        journey=past.packed(journey, _ALONE),
+        inputs=inputs,
+    )
+    return Triggered(job=reply["job"], runs=reply["runs"])
+
+
+def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> tasks.Submitted:
+    if slot.outcome is None:
+        hint = "wait for it, or end it with `pycron kill`"
+        raise PycronError(f"{slot.job} has not ended", hint)
+    if not slot.task or is_masked(slot.task):
+        hint = "give its command to `pycron submit`"
+        raise PycronError(f"{slot.job} held a secret, which was not kept", hint)
+    spec = json.loads(slot.task)
+    lines = [(1, spec["command"])]
+    return tasks.submit(
+        connection, spec["program"], lines, spec["options"], time.time(), is_awaited
+    )
+
+
+def _latest(journal: Journal, name: str, at: float) -> Slot | None:
+    """A run says more than a later record that the job was passed over."""
+    slots = journal.slots.at(name, at)
+    return max(slots, key=lambda slot: (slot.reason is None, slot.id), default=None)
+
+
+def _recall(journal: Journal, name: str, at: float, hint: str | None) -> Slot | None:
+    """None if the job never had that slot."""
+    slot = _latest(journal, name, at)
+    if slot is None and at < past.forgotten_before(journal, name, RAN):
+        raise PycronError(f"what {name} did for that slot has been pruned", hint)
+    return slot
+
+
+def _ending(slot: Slot, at: float) -> Ending:
+    return Ending(slot.job, at, at, slot.outcome or slot.worst, values=slot.outputs or {})
+
+
+def _inputs(journal: Journal, job: JobView, slot: Slot, parents: past.Parents) -> Values | None:
+    """A step before it may have been run again since, and then its newer values count."""
+    at, followed = slot.scheduled_at, parents.get(job.name, ())
+    if slot.reason is None:
+        found = [_latest(journal, name, at) for name in followed]
+        if not (found and all(each and each.outcome is SUCCEEDED for each in found)):
+            return slot.inputs
+    else:
+        hint = "`pycron backfill --redo` runs the pipeline from its start"
+        found = [_recall(journal, name, at, hint) for name in followed]
+        if job.options.get("after-on", AfterOn.SUCCESS) == AfterOn.SUCCESS:
+            for name, before in zip(followed, found, strict=True):
+                if not (before and before.outcome is SUCCEEDED):
+                    message = f"{job.name} follows {name}, which has not succeeded for that slot"
+                    raise PycronError(message, before and f"rerun that: `pycron rerun {before.id}`")
+    return merged_values([_ending(each, at) for each in found if each])
+
+
+def _journey(journal: Journal, slot: Slot, parents: past.Parents) -> Journey:
+    at, already_ran = slot.scheduled_at, []
+
+    def was_held_up(name: str) -> bool:
+        found = _recall(journal, name, at, _ALONE)
+        if found and found.reason is None:
+            already_ran.append(name)
+            return False
+        return True
+
+    reached = past.downstream(parents, slot.job, was_held_up)
+    others = past.joined_with(parents, slot.job, reached)
+    found = (_recall(journal, name, at, _ALONE) for name in others)
+    beside = tuple(_ending(each, at) for each in found if each and each.outcome)
+    return Journey(slot.job, already_ran=tuple(already_ran), beside=beside)

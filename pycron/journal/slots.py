@@ -1,0 +1,60 @@
+"""What became of a job's slots, by their times, for whoever runs the past again."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pycron.journal import rows
+from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
+from pycron.model.run import FOREVER
+from pycron.model.slot import Slot
+
+_WITH_RUNS = "id IN (SELECT slot FROM runs WHERE job = ?1 AND scheduled_at BETWEEN ?2 AND ?3)"
+
+
+class Slots:
+    def __init__(self, fetch: Callable[..., list[Any]]) -> None:
+        self._rows = fetch
+
+    def _select(self, test: str, *values: Any) -> list[Slot]:
+        return rows.SLOTS.read(self._rows(f"{rows.SLOTS.select} WHERE {test}", *values))
+
+    def with_runs(self, job: str, first: float, last: float) -> list[Slot]:
+        """In the order that they were opened: a time that was run again is there twice."""
+        return self._select(f"{_WITH_RUNS} ORDER BY id", job, first, last)
+
+    def at(self, job: str, at: float) -> list[Slot]:
+        """With any stretch of slots that had no run, and covers that time."""
+        test = f"{IS_PASSED_OVER} AND job = ?1 AND ?2 BETWEEN scheduled_at AND until"
+        found = self.with_runs(job, at, at) + self._select(test, job, at)
+        return sorted(found, key=lambda slot: slot.id)
+
+    def started(self, job: str, state: str, first: float, last: float) -> set[int]:
+        """The slots with a run that started, and ended in that state."""
+        test = "job = ? AND state = ? AND scheduled_at BETWEEN ? AND ? AND started_at NOT NULL"
+        found = self._rows(f"SELECT slot FROM runs WHERE {test}", job, state, first, last)
+        return {slot for (slot,) in found}
+
+    def last_success(self, job: str, before: float) -> float | None:
+        sql = f"SELECT max(scheduled_at) FROM slots WHERE {_WITH_RUNS}"
+        sql += " AND outcome = 'succeeded' AND scheduled_at < ?3"
+        latest: float | None = self._rows(sql, job, 0, before)[0][0]
+        return latest
+
+    def skips_kept(self, job: str) -> int:
+        passed = f"{IS_PASSED_OVER} AND job = ?1 AND outcome = 'skipped'"
+        ran = "SELECT count(*) FROM runs WHERE job = ?1 AND state = 'skipped'"
+        return int(self._rows(f"SELECT total(size) + ({ran}) FROM slots WHERE {passed}", job)[0][0])
+
+    def whole_from(self, job: str) -> float:
+        """Pruning goes by age, not by slot: no run that is gone had a slot as late as this."""
+        when = "CASE WHEN cause IN ('rerun', 'backfill') THEN ended_at ELSE scheduled_at END"
+        test = f"job = ? AND ended_at NOT NULL AND NOT {IS_FAILURE}"  # failures are kept for longer
+        found = self._rows(f"SELECT {when} FROM runs WHERE {test} ORDER BY id LIMIT 1", job)
+        return float(found[0][0]) if found else FOREVER
+
+    def first_by_another_schedule(self, job: str, trigger: str, zone: str) -> float | None:
+        others = "SELECT digest FROM definitions WHERE job = ?1 AND (trigger != ?2 OR zone != ?3)"
+        test = f"job = ?1 AND cause IS NOT 'manual' AND definition IN ({others})"
+        sql = f"SELECT min(scheduled_at) FROM runs WHERE {test}"
+        first: float | None = self._rows(sql, job, trigger, zone)[0][0]
+        return first
