@@ -1,19 +1,17 @@
 """`--since` and `--until`."""
 
 import time
-from datetime import timedelta
 from typing import Annotated
 
 from pycron.cli.flags import option, read
 from pycron.errors import UsageError
 from pycron.model.period import ALWAYS, Period
-from pycron.schedule.zones import Zone, parse_moment
+from pycron.schedule.zones import Zone, as_date, parse_moment
 
 Since = Annotated[
     str | None, option("--since", "All from a time, 2h ago, today or yesterday.", "TIME")
 ]
 Until = Annotated[str | None, option("--until", "Only before this time.", "TIME")]
-_DAYS_BACK = {"today": 0, "yesterday": 1}
 
 
 def read_period(
@@ -22,9 +20,7 @@ def read_period(
     now = time.time()
 
     def moment(flag: str, text: str) -> float:
-        if text in _DAYS_BACK:
-            text = str(zone.local(now).date() - timedelta(days=_DAYS_BACK[text]))
-        return read(flag, parse_moment, text, zone, now)
+        return read(flag, parse_moment, as_date(text, zone, now), zone, now)
 
     if until and follow:
         raise UsageError("--until cannot be combined with --follow")

@@ -6,7 +6,7 @@ from typing import Any
 
 from pycron.client.connection import Connection
 from pycron.model.history import Entry, describe_ending, describe_outcome
-from pycron.model.run import OPEN, QUEUED, SUCCEEDED, TIMED_OUT, Cause, Run
+from pycron.model.run import OPEN, QUEUED, REPLAYS, SUCCEEDED, TIMED_OUT, Cause, Run
 from pycron.model.task import task_command
 from pycron.schedule.zones import Zone
 
@@ -76,7 +76,7 @@ class RunView:
             notes.append(f"shard {self.stored.shard}")
         if with_node and self.node and self.started_at:
             notes.append(f"on {self.node}")
-        if self.cause in (Cause.MANUAL, Cause.CATCH_UP):
+        if self.cause in (Cause.MANUAL, Cause.CATCH_UP, *REPLAYS):
             notes.append(self.cause)
         return notes
 

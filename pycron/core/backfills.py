@@ -15,7 +15,6 @@ from pycron.model.slot import Slot
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.triggers import Schedule, anchored
 from pycron.schedule.zones import get_zone
-from pycron.text import plural
 
 _FAILURES_TO_STOP = 5
 
@@ -107,10 +106,9 @@ def _open_next(core: Core, job: Job, backfill: Backfill) -> Backfill:
 
 
 def _tell_of_its_end(core: Core, name: str, backfill: Backfill) -> None:
-    count = f"{backfill.done:,} of {plural(backfill.total, 'slot')}, {backfill.failed:,} failed"
     ending = f"stopped: {backfill.stopped}" if backfill.stopped else "finished"
     level = "warning" if backfill.stopped or backfill.failed else "info"
-    core.note(Topic.BACKFILL, f"the backfill {ending} ({count})", name, level)
+    core.note(Topic.BACKFILL, f"the backfill {ending} ({backfill.progress})", name, level)
 
 
 @lru_cache(maxsize=16)

@@ -7,7 +7,7 @@ from pycron.core import admission, backfills, needs, outcomes
 from pycron.core.core import Core
 from pycron.model.job import Job
 from pycron.model.options import AfterOn
-from pycron.model.pipeline import NO_PIPELINE, Ending, Values
+from pycron.model.pipeline import NO_PIPELINE, Ending, merged_values
 from pycron.model.reason import Reason, Why
 from pycron.model.run import FAILURES, KILLED, MISSED, REPLAYS, SKIPPED, SUCCEEDED, Cause
 from pycron.model.slot import Slot
@@ -131,7 +131,9 @@ def _decide(core: Core, job: Job, source: Slot, cell: Sequence[Ending], size: in
         return
     stopper = _stopper(job.options.after_on, cell)
     if stopper is None and size == 1:
-        admission.open_slot(core, job, at, cause, inputs=_merged(cell), journey=source.journey)
+        admission.open_slot(
+            core, job, at, cause, inputs=merged_values(cell), journey=source.journey
+        )
         return
     stopper = stopper or cell[0]
     slot = Slot(core.state.next_id, job.name, at, cause, size=size, until=until)
@@ -162,11 +164,3 @@ def _why_stopped(ending: Ending) -> Reason:
         return Why.NOTHING_FAILED()
     words = _WORDS.get(ending.state) or outcomes.FAILURE_VERBS.get(ending.state, "succeeded")
     return Why.STOPPED_BY(job=ending.culprit or ending.job, ending=words)
-
-
-def _merged(cell: Sequence[Ending]) -> Values | None:
-    values: dict[str, str | None] = {}
-    for ending in cell:
-        for name, value in (ending.values or {}).items():
-            values[name] = value if values.get(name, value) == value else None
-    return values or None

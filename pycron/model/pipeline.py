@@ -1,12 +1,14 @@
 """What travels with a slot from one job to the next, and what waits for it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.model.run import RunState
+from pycron.text import plural
 
 # A value is None where two jobs have handed on different ones under one name.
 Values = Mapping[str, str | None]
+MAX_PARALLEL = 100  # slots of one backfill
 
 
 class Ending(NamedTuple):
@@ -20,6 +22,14 @@ class Ending(NamedTuple):
     # It is empty where the job has no such slot at all.
     culprit: str | None = None
     values: Values | None = None
+
+
+def merged_values(endings: Sequence[Ending]) -> Values | None:
+    values: dict[str, str | None] = {}
+    for ending in endings:
+        for name, value in (ending.values or {}).items():
+            values[name] = value if values.get(name, value) == value else None
+    return values or None
 
 
 class Journey(NamedTuple):
@@ -63,6 +73,10 @@ class Backfill(NamedTuple):
     @property
     def is_over(self) -> bool:
         return not (self.spans or self.going)
+
+    @property
+    def progress(self) -> str:
+        return f"{self.done:,} of {plural(self.total, 'slot')}, {self.failed:,} failed"
 
 
 class Pipeline(NamedTuple):
