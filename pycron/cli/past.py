@@ -5,15 +5,12 @@ import sys
 from collections.abc import Iterable
 from typing import Annotated
 
-import typer
-
 from pycron.cli import flags, render, waiting
 from pycron.cli.flags import argument, option
 from pycron.client.backfill import Plan, read_span
 from pycron.client.client import Client
 from pycron.client.orders import Triggered
 from pycron.errors import PycronError, UsageError
-
 from pycron.model.pipeline import Backfill
 from pycron.text import one_line, plural
 
@@ -58,9 +55,10 @@ def rerun(
 
 def backfill(
     job: flags.JobName,
-    since: Annotated[str, option("--from", "The first slot is at or after this time.", "TIME")],
+    since: Annotated[str, option("--from", "Begin with the slot at or after this time.", "TIME")],
     until: Annotated[
-        str | None, option("--until", "The last is at or before this time or day; else now.", "TIME")
+        str | None,
+        option("--until", "Up to this time, or this day's end; else now.", "TIME"),
     ] = None,
     redo: Annotated[bool, option("--redo", "Also run those that are done, or unknown.")] = False,
     parallel: Annotated[int, option("--parallel", "Run this many slots at once.", "N")] = 1,
@@ -83,7 +81,7 @@ def backfill(
     client = Client(state_dir, redis, cluster)
     client.require_journal()
     name = client.find_name(job)
-    span = read_span(since, until, client.zone(name))
+    span = flags.read("--from, --until", read_span, since, until, client.zone(name))
     plan = client.backfill(name, *span, redo=redo, parallel=parallel, dry_run=dry_run)
     if as_json:
         render.print_json(plan.to_json())

@@ -3,8 +3,8 @@
 import math
 import re
 import time
-from datetime import date, timedelta
 from collections.abc import Iterator
+from datetime import date, timedelta
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -108,7 +108,7 @@ def watch(connection: Connection, plan: Plan) -> Iterator[Backfill]:
 
 def _require_slots(job: JobView, parents: past.Parents) -> None:
     if isinstance(job.schedule, After):
-        above, left = set(), [job.name]
+        above, left = set[str](), [job.name]
         while left:
             left += (new := set(parents.get(left.pop(), ())) - above)
             above |= new
@@ -117,7 +117,9 @@ def _require_slots(job: JobView, parents: past.Parents) -> None:
         raise PycronError(f"{job.name} has no schedule of its own", hint)
     if job.schedule.next_after(0) is None:
         hint = "`pycron trigger` runs it now, and `pycron rerun` repeats one of its runs"
-        raise PycronError(f"{job.name} has no slots by the clock: it is {job.listing.trigger}", hint)
+        raise PycronError(
+            f"{job.name} is {job.listing.trigger}, and so has no schedule", hint
+        )
 
 
 def _span_asked_for(job: JobView, since: float, until: float | None) -> Interval:

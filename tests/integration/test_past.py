@@ -1,0 +1,142 @@
+"""`rerun` and `backfill`, judged by what the jobs themselves wrote."""
+
+import json
+
+import pytest
+
+from pycron.control.client import ask
+from pycron.errors import PycronError
+from tests.harness import entry, until
+
+WRITE = "echo $PYCRON_JOB $PYCRON_SCHEDULED_AT | cut -dT -f1 >> ran"
+DAYS = "--from", "2020-03-01", "--until", "2020-03-03"
+
+
+def job(name, trigger="0 2 1-9 3 *", then="true", options=""):
+    return entry(name, trigger, f"{WRITE}; {then}", options)
+
+
+def days_of(box, name):
+    return [line[-2:] for line in box.lines("ran") if line.split()[0] == name]
+
+
+def settle(box, *flags):
+    until(lambda: not box.json("ps", *flags))
+
+
+@pytest.fixture(params=["alone", "redis"])
+def start(request, box, make_box):
+    """Gives the box to type in, and the flags that reach the scheduler from there."""
+
+    def start(text):
+        if request.param == "alone":
+            box.start(text)
+            return box, ()
+        flags = "--redis", request.getfixturevalue("redis").url, "--cluster", "c"
+        box.start(text, *flags)
+        outside = make_box()
+        until(lambda: '"name"' in outside.run("ls", "--json", *flags, expect=None).stdout)
+        return outside, flags
+
+    return start
+
+
+def test_a_rerun_frees_only_what_it_held_up_and_a_backfill_leaves_what_is_done(box, start):
+    user, flags = start(
+        job("a")
+        + job("b", "@after a")
+        + job("c", "@after a", "test -e mended")
+        + job("d", "@after b,c")
+    )
+    first_day = "--from", "2020-03-01", "--until", "2020-03-01"
+    assert "1 failed" in user.run("backfill", "a", *first_day, "--wait", *flags, expect=1).stderr
+    [failed], [skipped] = user.runs("c", None, *flags), user.runs("d", None, *flags)
+    assert f"rerun {failed['id']}" in user.run("rerun", skipped["id"], *flags, expect=1).stderr
+    box.write("mended", "")
+    user.run("rerun", failed["id"], "--only", "--wait", *flags)
+    settle(user, *flags)
+    assert days_of(box, "d") == []
+    user.run("rerun", 1, "--wait", *flags)
+    settle(user, *flags)
+    assert (days_of(box, "b"), days_of(box, "d")) == (["01"], [])
+    user.run("rerun", failed["id"], "--wait", *flags)
+    until(lambda: days_of(box, "d") == ["01"])
+    told = user.json("backfill", "a", *DAYS, "--wait", "--parallel", 2, *flags)
+    slots = ["2020-03-02T02:00:00+00:00", "2020-03-03T02:00:00+00:00"]
+    assert told == {"job": "a", "count": 2, "slots": slots}
+    assert sorted(days_of(box, "d")) == ["01", "02", "03"]
+    assert user.json("backfill", "a", *DAYS, "--wait", *flags)["count"] == 0
+
+
+def test_a_backfill_joins_what_the_other_branch_did_and_leaves_nothing_to_do_alone(box):
+    idle = "case $PYCRON_SCHEDULED_AT in *-02T*) exit 3; esac"
+    box.start(job("a", then=idle, options="skip-codes=3") + job("b") + job("c", "@after a,b"))
+    for name in "ab":
+        box.run("backfill", name, *DAYS, "--wait")
+    assert days_of(box, "c") == ["01", "03"]
+    assert box.json("backfill", "a", *DAYS, "--dry-run")["count"] == 0
+    assert box.json("backfill", "a", *DAYS, "--dry-run", "--redo")["count"] == 3
+
+
+def test_a_year_of_minutes_is_one_row_until_it_is_killed(box):
+    box.start(job("a", "* * * * *"))
+    box.run("pause", "a")
+    year = "--from", "2021-01-01", "--until", "2021-12-31"
+    told = box.json("backfill", "a", *year)
+    assert (told["count"], len(told["slots"])) == (525_600, 1000)
+    [_, row] = box.run("ps").stdout.splitlines()
+    assert "0 of 525,600 slots" in row
+    assert "already" in box.run("backfill", "a", *year, expect=1).stderr
+    box.run("kill", "a")
+    assert box.json("ps") == []
+
+
+def test_slots_of_another_schedule_need_redo(box):
+    box.start(job("a"))
+    box.run("backfill", "a", *DAYS, "--wait")
+    box.write("crontab", job("a", "0 1 1-9 3 *"))
+    box.run("reload")
+    refusal = box.run("backfill", "a", *DAYS, expect=1).stderr
+    assert "3 slots" in refusal and "another schedule" in refusal and "--redo" in refusal
+    box.run("backfill", "a", *DAYS, "--redo", "--wait")
+    assert box.json("backfill", "a", *DAYS)["count"] == 0
+
+
+def test_what_was_pruned_is_not_taken_for_not_run(box):
+    box.start(job("a") + job("b") + job("c", "@after a,b"), "--keep", 2)
+    box.run("backfill", "a", *DAYS, "--wait")
+    box.run("backfill", "a", "--from", "2019-03-01", "--until", "2019-03-02", "--redo", "--wait")
+    assert "pruned" in box.run("backfill", "a", *DAYS, expect=1).stderr
+    box.run("backfill", "b", "--from", "2020-03-01", "--until", "2020-03-01", "--wait")
+    [run] = box.runs("b")
+    assert "what a did" in box.run("rerun", run["id"], expect=1).stderr
+    box.run("rerun", run["id"], "--only", "--wait")
+
+
+def test_refusals_name_their_cause(box):
+    box.start(job("a") + job("b", "@after a") + job("m", "@manual"))
+    for words, status, cause in [
+        (("backfill", "b", *DAYS), 1, "backfill a"),
+        (("backfill", "m", *DAYS), 1, "trigger"),
+        (("backfill", "a", "--from", "1d", "--until", "2190-01-01"), 1, "future"),
+        (("backfill", "a", "--from", "1d", "--until", "2d"), 2, "after its end"),
+        (("backfill", "a", "--from", "soon"), 2, "not a date"),
+        (("backfill", "a", *DAYS, "--parallel", 0), 2, "parallel"),
+        (("rerun", "a"), 2, "number"),
+        (("rerun", 99), 1, "no run 99"),
+    ]:
+        assert cause in box.run(*words, expect=status).stderr
+    sound = {"trigger": "@daily", "zone": "UTC", "dialect": "pycron", "hold": 0, "total": 1}
+    sound["spans"] = [{"first": 86400, "last": 86400}]
+    for fault in {"total": "1"}, {"parallel": 0}, {"spans": None}, {"spans": [1]}:
+        with pytest.raises(PycronError, match="malformed"):
+            ask(str(box.state), "backfill", job="a", backfill=json.dumps(sound | fault))
+    assert box.lines("ran") == []
+
+
+def test_a_task_is_submitted_again_unless_its_secret_is_gone(box):
+    box.start(job("a"))
+    box.run("submit", "--wait", "--", "echo", "a  b")
+    assert box.run("rerun", 1, "--wait").stdout == "a  b\n"
+    box.run("submit", "--wait", "--", "env", "API_TOKEN=s3cr3t-v4lue-77", "true")
+    assert "secret" in box.run("rerun", 3, expect=1).stderr
