@@ -8,7 +8,6 @@ from pycron.cli.render import Cell, Column
 from pycron.client.activity import Activity, Queue
 from pycron.client.client import Client
 from pycron.model.pipeline import Backfill
-from pycron.model.run import FOREVER
 from pycron.text import plural
 from pycron.units import relative, rough_duration, rough_size
 
@@ -60,7 +59,7 @@ def _backfill_row(job: str, backfill: Backfill, now: float) -> list[Cell | str]:
 def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
     run, age = entry.run, entry.run.age(now)
     detail = (run.outcome or run.command).removeprefix("waiting ")
-    if run.not_before and run.not_before < FOREVER:
+    if run.not_before:
         detail = f"{'retry' if run.attempt > 1 else 'starts'} {relative(run.not_before, now)}"
     return [
         str(run.id or "-"),

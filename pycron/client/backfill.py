@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pycron.client import past
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView
+from pycron.client.pipeline import Links
 from pycron.errors import NoSchedulerError, PycronError, UsageError
 from pycron.journal.reader import Journal
 from pycron.model.pipeline import MAX_PARALLEL, Backfill, Ending, Span
@@ -58,8 +59,8 @@ def plan(
         raise UsageError(f"parallel must be from 1 to {MAX_PARALLEL}")
     # Its state is read before its slots, so that a backfill in between is noticed by its serial.
     journal, job = connection.journal, past.loaded_job(connection, name)
-    parents, schedule = past.read_parents(journal), job.schedule
-    _require_slots(job, parents)
+    links, schedule = Links(journal.jobs()), job.schedule
+    _require_slots(job, links)
     whole = _span_asked_for(job, since, until)
     todo = _slots_to_run(journal, job, whole, redo)
     last = job.stored.pipeline and job.stored.pipeline.backfill
@@ -71,7 +72,7 @@ def plan(
         spans=tuple(map(Span._make, todo)),
         total=spans.size(schedule, todo),
         parallel=parallel,
-        beside=tuple(_successes_beside(journal, job, parents, whole)),
+        beside=tuple(_successes_beside(journal, job, links, whole)),
         last_success=journal.slots.last_success(name, todo[0][0]) if todo else None,
         serial=last.serial + 1 if last else 1,
     )
@@ -106,20 +107,13 @@ def watch(connection: Connection, plan: Plan) -> Iterator[Backfill]:
         time.sleep(_WAIT_SECONDS)
 
 
-def _require_slots(job: JobView, parents: past.Parents) -> None:
+def _require_slots(job: JobView, links: Links) -> None:
     if isinstance(job.schedule, After):
-        above, left = set[str](), [job.name]
-        while left:
-            left += (new := set(parents.get(left.pop(), ())) - above)
-            above |= new
-        heads = listing(sorted(above - parents.keys()) or ["the job that it follows"])
-        hint = f"backfill {heads}, and it follows"
+        hint = f"backfill {listing(links.roots(job.name))}, and it follows"
         raise PycronError(f"{job.name} has no schedule of its own", hint)
     if job.schedule.next_after(0) is None:
         hint = "`pycron trigger` runs it now, and `pycron rerun` repeats one of its runs"
-        raise PycronError(
-            f"{job.name} is {job.listing.trigger}, and so has no schedule", hint
-        )
+        raise PycronError(f"{job.name} is {job.listing.trigger}, and so has no schedule", hint)
 
 
 def _span_asked_for(job: JobView, since: float, until: float | None) -> Interval:
@@ -178,11 +172,11 @@ def _refuse_unknown(job: JobView, unknown: list[Interval], why: str) -> None:
 
 
 def _successes_beside(
-    journal: Journal, job: JobView, parents: past.Parents, whole: Interval
+    journal: Journal, job: JobView, links: Links, whole: Interval
 ) -> Iterator[Ending]:
     """Of the other jobs that its joins follow. Neighbours with the same values are one range."""
-    reached, schedule = past.downstream(parents, job.name, lambda _: True), job.schedule
-    for name in past.joined_with(parents, job.name, reached):
+    reached, schedule = past.downstream(links, job.name, lambda _: True), job.schedule
+    for name in past.joined_with(links, job.name, reached):
         ranges: list[Ending] = []
         for at, slot in sorted(_latest_slots(journal, name, whole).items()):
             if slot.outcome is not SUCCEEDED or schedule.next_after(at - 1) != at:

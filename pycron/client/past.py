@@ -1,9 +1,10 @@
 """What a rerun and a backfill both ask of the journal, since the scheduler holds no history."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
+from pycron.client.pipeline import Links
 from pycron.client.pruned import pruned
 from pycron.errors import NotFoundError, PycronError
 from pycron.journal.reader import Journal
@@ -11,7 +12,6 @@ from pycron.model import named
 from pycron.model.pipeline import Backfill, Journey
 from pycron.model.run import RunState
 
-Parents = Mapping[str, Sequence[str]]  # for each follower, the jobs that it follows
 _MOST_BYTES = 400_000  # it must fit in one request, where its quotes are escaped
 
 
@@ -21,39 +21,20 @@ def loaded_job(connection: Connection, name: str) -> JobView:
     return job
 
 
-def read_parents(journal: Journal) -> Parents:
-    names, parents = set(journal.job_names()), {}
-    for job in journal.followers():
-        written = job.trigger.split(maxsplit=1)[1]
-        user, colon, _ = job.name.partition(":")
-        own = f"{user}:" if colon else ""  # a user's crontab reaches only that user's jobs
-        readings = (
-            [prefix + part.strip() for part in parts]
-            for prefix in (own, "")
-            for parts in ([written], written.split(","))
-        )
-        parents[job.name] = next(filter(names.issuperset, readings), [])
-    return parents
-
-
-def downstream(parents: Parents, origin: str, goes_on: Callable[[str], bool]) -> set[str]:
+def downstream(links: Links, origin: str, goes_on: Callable[[str], bool]) -> set[str]:
     """The origin, and the jobs that its slot reaches through those that `goes_on` accepts."""
-    followers: dict[str, list[str]] = {}
-    for name, followed in parents.items():
-        for parent in followed:
-            followers.setdefault(parent, []).append(name)
     left, seen, reached = [origin], {origin}, set()
     while left:
         reached.add(name := left.pop())
-        new = [each for each in followers.get(name, ()) if each not in seen]
+        new = [each for each in links.below[name] if name in links.after[each] and each not in seen]
         seen.update(new)
         left += filter(goes_on, new)
     return reached
 
 
-def joined_with(parents: Parents, origin: str, reached: set[str]) -> list[str]:
+def joined_with(links: Links, origin: str, reached: set[str]) -> list[str]:
     """The other jobs that the joins among those follow."""
-    return sorted({parent for name in reached - {origin} for parent in parents[name]} - reached)
+    return sorted({parent for name in reached - {origin} for parent in links.after[name]} - reached)
 
 
 def forgotten_before(journal: Journal, name: str, states: Sequence[RunState]) -> float:

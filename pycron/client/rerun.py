@@ -7,6 +7,7 @@ from pycron.client import past, tasks
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView
 from pycron.client.orders import Triggered
+from pycron.client.pipeline import Links
 from pycron.client.pruned import RAN
 from pycron.errors import PycronError
 from pycron.journal.reader import Journal
@@ -30,9 +31,9 @@ def rerun(
     if slot.size > 1:
         hint = "`pycron backfill` runs a span of slots"
         raise PycronError(f"{run.id} stands for {slot.size:,} slots that did not run", hint)
-    job, parents = past.loaded_job(connection, slot.job), past.read_parents(journal)
-    inputs = _inputs(journal, job, slot, parents)
-    journey = Journey(job.name, is_alone=True) if is_alone else _journey(journal, slot, parents)
+    job, links = past.loaded_job(connection, slot.job), Links(journal.jobs())
+    inputs = _inputs(journal, job, slot, links)
+    journey = Journey(job.name, is_alone=True) if is_alone else _journey(journal, slot, links)
     journey = journey._replace(last_success=journal.slots.last_success(job.name, slot.scheduled_at))
     reply = connection.order(
         "rerun",
@@ -76,9 +77,9 @@ def _ending(slot: Slot, at: float) -> Ending:
     return Ending(slot.job, at, at, slot.outcome or slot.worst, values=slot.outputs or {})
 
 
-def _inputs(journal: Journal, job: JobView, slot: Slot, parents: past.Parents) -> Values | None:
+def _inputs(journal: Journal, job: JobView, slot: Slot, links: Links) -> Values | None:
     """A step before it may have been run again since, and then its newer values count."""
-    at, followed = slot.scheduled_at, parents.get(job.name, ())
+    at, followed = slot.scheduled_at, links.after[job.name]
     if slot.reason is None:
         found = [_latest(journal, name, at) for name in followed]
         if not (found and all(each and each.outcome is SUCCEEDED for each in found)):
@@ -94,7 +95,7 @@ def _inputs(journal: Journal, job: JobView, slot: Slot, parents: past.Parents) -
     return merged_values([_ending(each, at) for each in found if each])
 
 
-def _journey(journal: Journal, slot: Slot, parents: past.Parents) -> Journey:
+def _journey(journal: Journal, slot: Slot, links: Links) -> Journey:
     at, already_ran = slot.scheduled_at, []
 
     def was_held_up(name: str) -> bool:
@@ -104,8 +105,8 @@ def _journey(journal: Journal, slot: Slot, parents: past.Parents) -> Journey:
             return False
         return True
 
-    reached = past.downstream(parents, slot.job, was_held_up)
-    others = past.joined_with(parents, slot.job, reached)
+    reached = past.downstream(links, slot.job, was_held_up)
+    others = past.joined_with(links, slot.job, reached)
     found = (_recall(journal, name, at, _ALONE) for name in others)
     beside = tuple(_ending(each, at) for each in found if each and each.outcome)
     return Journey(slot.job, already_ran=tuple(already_ran), beside=beside)

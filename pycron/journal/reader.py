@@ -172,9 +172,6 @@ class Journal:
             return page, self.job_count()
         return page, self._rows(f"SELECT count(*) FROM jobs WHERE {_matches(search)}", search)[0][0]
 
-    def followers(self) -> list[Listing]:
-        return self._select(rows.JOBS, "WHERE trigger LIKE '@after%'")
-
     def job_names(self) -> list[str]:
         return [name for (name,) in self._rows("SELECT name FROM jobs ORDER BY position")]
 

@@ -7,6 +7,7 @@ import pytest
 from pycron.control.client import ask
 from pycron.errors import PycronError
 from tests.harness import entry, until
+from tests.integration.test_web import Site
 
 WRITE = "echo $PYCRON_JOB $PYCRON_SCHEDULED_AT | cut -dT -f1 >> ran"
 DAYS = "--from", "2020-03-01", "--until", "2020-03-03"
@@ -56,7 +57,7 @@ def test_a_rerun_frees_only_what_it_held_up_and_a_backfill_leaves_what_is_done(b
     user.run("rerun", failed["id"], "--only", "--wait", *flags)
     settle(user, *flags)
     assert days_of(box, "d") == []
-    user.run("rerun", 1, "--wait", *flags)
+    user.run("rerun", user.runs("a", None, *flags)[0]["id"], "--wait", *flags)
     settle(user, *flags)
     assert (days_of(box, "b"), days_of(box, "d")) == (["01"], [])
     user.run("rerun", failed["id"], "--wait", *flags)
@@ -140,3 +141,15 @@ def test_a_task_is_submitted_again_unless_its_secret_is_gone(box):
     assert box.run("rerun", 1, "--wait").stdout == "a  b\n"
     box.run("submit", "--wait", "--", "env", "API_TOKEN=s3cr3t-v4lue-77", "true")
     assert "secret" in box.run("rerun", 3, expect=1).stderr
+
+
+def test_the_api_backfills_and_reruns(box):
+    site = Site(box, crontab=job("a"))
+    path = "/api/jobs/a/backfill?from=2020-03-01&until=2020-03-02"
+    assert site.json(f"{path}&dry_run=1", "POST")["count"] == 2
+    assert site.json(path, "POST")["count"] == 2
+    first, _ = box.wait_for("a", "succeeded", 2)
+    assert site.json(f"/api/runs/{first['id']}/rerun", "POST")["job"] == "a"
+    until(lambda: days_of(box, "a") == ["01", "02", "01"])
+    for query in "", "from=soon", "from=1d&parallel=0":
+        assert site.call(f"/api/jobs/a/backfill?{query}", "POST")[0] == 400
