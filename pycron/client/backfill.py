@@ -142,9 +142,11 @@ def _slots_to_run(journal: Journal, job: JobView, whole: Interval, redo: bool) -
         for at, slot in slots.items():
             if slot.outcome is SUCCEEDED or (slot.outcome is SKIPPED and slot.id in needless):
                 holes.append((at, at))
+        whole_from = journal.slots.whole_from_id(job.name)
+        known = holes + [(at, at) for at, slot in slots.items() if slot.id >= whole_from]
         for (first, last), why in _doubts(journal, job):
             doubted = max(first, whole[0]), min(last, whole[1])
-            _refuse_unknown(job, list(spans.cut(job.schedule, doubted, holes)), why)
+            _refuse_unknown(job, list(spans.cut(job.schedule, doubted, known)), why)
     return list(spans.cut(job.schedule, whole, holes))
 
 
@@ -156,7 +158,7 @@ def _doubts(journal: Journal, job: JobView) -> Iterator[tuple[Interval, str]]:
         yield (nearest, job.stored.since), "it had another schedule then"
     done = (SUCCEEDED, SKIPPED) if job.options.get("skip-codes") else (SUCCEEDED,)
     if before := past.forgotten_before(journal, name, done):
-        yield (0, math.ceil(before) - 1), "its history from then has been pruned"
+        yield (0, math.ceil(min(before, job.now + 1)) - 1), "its history from then has been pruned"
     for loss in journal.losses(since=0):
         yield (0, int(loss.at)), "the journal of that time was lost"
 

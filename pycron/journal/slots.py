@@ -1,11 +1,11 @@
 """What became of a job's slots, by their times, for whoever runs the past again."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from pycron.journal import rows
 from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
-from pycron.model.run import FOREVER
 from pycron.model.slot import Slot
 
 _WITH_RUNS = "id IN (SELECT slot FROM runs WHERE job = ?1 AND scheduled_at BETWEEN ?2 AND ?3)"
@@ -47,10 +47,17 @@ class Slots:
 
     def whole_from(self, job: str) -> float:
         """Pruning goes by age, not by slot: no run that is gone had a slot as late as this."""
-        when = "CASE WHEN cause IN ('rerun', 'backfill') THEN ended_at ELSE scheduled_at END"
+        is_late = "cause IN ('rerun', 'backfill') OR attempt > 1"
+        return self._oldest(job, f"CASE WHEN {is_late} THEN ended_at ELSE scheduled_at END")
+
+    def whole_from_id(self, job: str) -> float:
+        """No run that is gone came after this one."""
+        return self._oldest(job, "id")
+
+    def _oldest(self, job: str, column: str) -> float:
         test = f"job = ? AND ended_at NOT NULL AND NOT {IS_FAILURE}"  # failures are kept for longer
-        found = self._rows(f"SELECT {when} FROM runs WHERE {test} ORDER BY id LIMIT 1", job)
-        return float(found[0][0]) if found else FOREVER
+        found = self._rows(f"SELECT {column} FROM runs WHERE {test} ORDER BY id LIMIT 1", job)
+        return found[0][0] if found else math.inf
 
     def first_by_another_schedule(self, job: str, trigger: str, zone: str) -> float | None:
         others = "SELECT digest FROM definitions WHERE job = ?1 AND (trigger != ?2 OR zone != ?3)"

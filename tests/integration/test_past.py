@@ -114,6 +114,15 @@ def test_what_was_pruned_is_not_taken_for_not_run(box):
     box.run("rerun", run["id"], "--only", "--wait")
 
 
+def test_a_recent_failure_is_known_although_older_history_is_pruned(box):
+    box.start(job("a", then="test ! -e broken"), "--keep", 2)
+    box.run("backfill", "a", *DAYS, "--wait")
+    box.write("broken", "")
+    day = "--from", "2019-03-01", "--until", "2019-03-01"
+    box.run("backfill", "a", *day, "--redo", "--wait", expect=1)
+    assert box.json("backfill", "a", *day, "--dry-run")["count"] == 1
+
+
 def test_refusals_name_their_cause(box):
     box.start(job("a") + job("b", "@after a") + job("m", "@manual"))
     for words, status, cause in [
