@@ -12,6 +12,7 @@ from pycron.errors import JournalError, PycronError
 VERSION = 2
 _OLDEST_SQLITE = (3, 26)
 IS_FAILURE = "state IN ('failed', 'timed_out', 'interrupted')"
+IS_LATE_ON_PURPOSE = "attempt > 1 OR cause IN ('rerun', 'backfill')"
 IS_PASSED_OVER = "reason IS NOT NULL"  # of a slot
 
 HISTORY_TABLES = """
