@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -13,6 +14,8 @@ from pycron.client.orders import Triggered
 from pycron.errors import PycronError, UsageError
 from pycron.model.pipeline import Backfill
 from pycron.text import one_line, plural
+
+_SECONDS_BETWEEN_LINES = 5  # of progress, where one cannot replace another
 
 
 def rerun(
@@ -108,9 +111,13 @@ def _describe(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
 
 
 def _show_progress(name: str, steps: Iterable[Backfill]) -> None:
+    quiet_until = 0.0
     for backfill in steps:
-        is_redrawn = sys.stderr.isatty() and not backfill.is_over
-        print(backfill.progress, end="\r" if is_redrawn else "\n", file=sys.stderr)
+        if sys.stderr.isatty() and not backfill.is_over:
+            print(backfill.progress, end="\r", file=sys.stderr)
+        elif backfill.is_over or time.monotonic() >= quiet_until:
+            print(backfill.progress, file=sys.stderr)
+            quiet_until = time.monotonic() + _SECONDS_BETWEEN_LINES
         if backfill.is_over and (backfill.stopped or backfill.failed):
             ending = f"stopped: {backfill.stopped}" if backfill.stopped else "had failures"
             hint = "`pycron logs --failed` shows what failed" if backfill.failed else None

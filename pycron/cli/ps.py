@@ -24,10 +24,9 @@ def ps(
     Example:
       pycron ps
     """
-    now = time.time()
     with Client(state_dir, redis, cluster) as client:
         render.aside(client.arrears_notice())
-        queue = client.queue()
+        queue, now = client.queue(), time.time()
         if as_json:
             render.print_json(queue.to_json(now))
         elif queue.entries or queue.unlisted or queue.backfills:

@@ -357,9 +357,9 @@ class Journal:
     def timings(
         self, family: str, limit: int, since: float = 0, until: float = FOREVER
     ) -> list[tuple[float, float]]:
-        """Duration and lateness of the latest runs, newest first. A retry is late on purpose."""
+        """Duration and lateness of the latest runs, newest first."""
         columns = "max(0, ended_at - started_at), "
-        columns += "CASE WHEN attempt = 1 THEN started_at - scheduled_at END"
+        columns += f"CASE WHEN NOT ({schema.IS_LATE_ON_PURPOSE}) THEN started_at - scheduled_at END"
         where = f"{family_filter(family)} AND ended_at - started_at IS NOT NULL"
         where += " AND +ended_at >= ?3 AND scheduled_at < ?4"
         sql = f"SELECT {columns} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?2"

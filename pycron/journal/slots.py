@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pycron.journal import rows
-from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
+from pycron.journal.schema import IS_FAILURE, IS_LATE_ON_PURPOSE, IS_PASSED_OVER
 from pycron.model.slot import Slot
 
 _WITH_RUNS = "id IN (SELECT slot FROM runs WHERE job = ?1 AND scheduled_at BETWEEN ?2 AND ?3)"
@@ -47,8 +47,8 @@ class Slots:
 
     def whole_from(self, job: str) -> float:
         """Pruning goes by age, not by slot: no run that is gone had a slot as late as this."""
-        is_late = "cause IN ('rerun', 'backfill') OR attempt > 1"
-        return self._oldest(job, f"CASE WHEN {is_late} THEN ended_at ELSE scheduled_at END")
+        when = f"CASE WHEN {IS_LATE_ON_PURPOSE} THEN ended_at ELSE scheduled_at END"
+        return self._oldest(job, when)
 
     def whole_from_id(self, job: str) -> float:
         """No run that is gone came after this one."""

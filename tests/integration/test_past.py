@@ -77,6 +77,7 @@ def test_a_backfill_joins_what_the_other_branch_did_and_leaves_nothing_to_do_alo
     assert days_of(box, "c") == ["01", "03"]
     assert box.json("backfill", "a", *DAYS, "--dry-run")["count"] == 0
     assert box.json("backfill", "a", *DAYS, "--dry-run", "--redo")["count"] == 3
+    assert not (box.json("stats", "a")[0]["lateness"] or {}).get("max")
 
 
 def test_a_year_of_minutes_is_one_row_until_it_is_killed(box):
