@@ -1,6 +1,7 @@
 """`pycron check`."""
 
 import time
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Annotated, Any
@@ -14,12 +15,16 @@ from pycron.config.load import Loader
 from pycron.config.places import named_or_default
 from pycron.config.problems import Problem
 from pycron.model.job import Job
+from pycron.model.left_out import why_left_out
 from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker
+from pycron.schedule.calendar import END, Wanted
 from pycron.schedule.describe import describe
 from pycron.schedule.triggers import Schedule
 from pycron.schedule.zones import Zone, parse_moment
 from pycron.text import one_line, plural, valid
+
+_MOST_LEFT_OUT = 3
 
 
 def check(
@@ -62,6 +67,8 @@ def check(
             print(render.paint(headline, style) + newline + rest)
         for skipped in loaded.skipped:
             print(one_line(f"{skipped.path}: skipped: {skipped.reason}"))
+        for line in _left_out_lines(loaded.jobs.values(), after):
+            print(one_line(line))
         noun = "difference" if compare else "warning"
         counts = [
             plural(count, word) for count, word in ((errors, "error"), (warnings, noun)) if count
@@ -73,7 +80,32 @@ def check(
 
 @lru_cache(maxsize=512)
 def _timing(schedule: Schedule, after: int, zone: Zone) -> tuple[str, list[str]]:
-    return describe(schedule, zone), list(map(zone.iso, islice(schedule.times_after(after), 3)))
+    whole = schedule.schedule if isinstance(schedule, Wanted) else schedule
+    return describe(whole, zone), list(map(zone.iso, islice(schedule.times_after(after), 3)))
+
+
+def _left_out(job: Job, after: int) -> list[dict[str, str]]:
+    """The next few stretches in which it loses a slot."""
+    schedule, zone, found = job.schedule, job.zone, []
+    for interval in job.calendar.within(after + 1, END):
+        start = max(after, interval.first - 1)
+        if (first := schedule.next_after(start) or start + 1) <= interval.last:
+            found.append({"from": zone.iso(first), "reason": str(why_left_out(interval))})
+            if interval.last < END:
+                found[-1]["until"] = zone.iso(
+                    schedule.latest(start, interval.last) or interval.last
+                )
+        if len(found) == _MOST_LEFT_OUT:
+            break
+    return found
+
+
+def _left_out_lines(jobs: Iterable[Job], after: int) -> Iterator[str]:
+    for job in jobs:
+        for each in _left_out(job, after):
+            first, last = each["from"][:10], each.get("until", "")[:10]
+            days = f"on {first}" if first == last else f"from {first}" + (last and f" to {last}")
+            yield f"{job.name}: skips {days}: {each['reason']}"
 
 
 def _job_json(job: Job, after: int) -> dict[str, Any]:
@@ -89,6 +121,7 @@ def _job_json(job: Job, after: int) -> dict[str, Any]:
         "command": valid(job.command),
         "stdin": job.stdin and valid(job.stdin),
         "next": times if job.options.enabled else [],
+        **({"left_out": _left_out(job, after)} if job.calendar else {}),
     }
 
 

@@ -15,6 +15,7 @@ from pycron.model.job import Listing, hold_until
 from pycron.model.pause import pause_end
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
 from pycron.model.state import LETTERS, JobState
+from pycron.schedule.calendar import END
 from pycron.schedule.describe import describe
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.triggers import Delay, Schedule, anchored
@@ -53,6 +54,11 @@ class JobView(NamedTuple):
         syntax = get_dialect(self.listing.dialect).syntax
         parsed = parse_schedule(self.listing.trigger, self.zone, self.name, syntax)
         return anchored(parsed.schedule, self.stored.hold)
+
+    @property
+    def wanted(self) -> Schedule:
+        """Its slots that are not left out."""
+        return self.listing.calendar.applied_to(self.schedule)
 
     @property
     def in_words(self) -> str:
@@ -116,12 +122,15 @@ class JobView(NamedTuple):
         if not self.is_enabled or paused_until >= FOREVER:
             return None
         earliest = max(self.now, paused_until, job_state.hold - 1)
-        if job_state.due is not None and job_state.due > earliest:
-            return job_state.due
-        schedule = self.schedule
-        if isinstance(schedule, Delay):
-            return None if job_state.due is None else earliest
-        return schedule.next_after(int(earliest))
+        calendar, due = self.listing.calendar, job_state.due
+        if due is not None and due > earliest and not calendar.at(due):
+            return due
+        if not isinstance(self.schedule, Delay):
+            return self.wanted.next_after(int(earliest))
+        if due is None:
+            return None
+        pieces = calendar.split(int(earliest := max(earliest, due)), END)
+        return next((max(earliest, first) for first, _, out in pieces if not out), None)
 
     @property
     def success_rate(self) -> float | None:

@@ -7,7 +7,10 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from pycron.config.accounts import current_user, is_account
+from pycron.config.accounts import current_user, find_account, is_account
+from pycron.config.calendar_files import CalendarFiles
+from pycron.config.calendars import build_calendar, warn_if_no_slot
+from pycron.config.dates import Dates
 from pycron.config.dialects import PYCRON, Dialect
 from pycron.config.pipefail import pipefail_shell
 from pycron.config.problems import Report
@@ -16,7 +19,8 @@ from pycron.config.sources import sources_of
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job, Origin
-from pycron.model.options import DEFAULTS, Nodes, Options
+from pycron.model.options import DEFAULTS, CatchUp, Nodes, Options
+from pycron.schedule.calendar import NO_CALENDAR, Calendar
 from pycron.schedule.cron import Cron
 from pycron.schedule.fields import has_spread
 from pycron.schedule.parse import parse_schedule
@@ -46,6 +50,7 @@ class Context(NamedTuple):
     running: bool = False
     environment: Mapping[str, str] = {}
     check_alerts: Callable[[Job, Report], None] | None = None
+    calendars: CalendarFiles | None = None
 
 
 class Source(NamedTuple):
@@ -84,6 +89,8 @@ class Builder:
         self._checked: dict[Options, Options] = {}
         # By trigger, a job whose schedule later ones can share.
         self._models: dict[str, Job] = {}
+        self._calendar_files = context.calendars or CalendarFiles()
+        self._calendars: dict[tuple[object, ...], Calendar] = {}
 
     def build(
         self,
@@ -125,6 +132,7 @@ class Builder:
             line,
             stdin,
             sources=sources,
+            calendar=self._calendar(checked, zone, schedule),
         )
         if is_model:
             self._models[trigger] = job
@@ -139,6 +147,25 @@ class Builder:
         if may_lapse and schedule.next_after(self.context.now) is None:
             self.report.warn("this schedule will never fire", "its date is past or impossible")
         return After(self._prefix + schedule.jobs[0]) if isinstance(schedule, After) else schedule
+
+    def _calendar(self, options: Options, zone: Zone, schedule: Schedule) -> Calendar:
+        written = options.starts, options.ends, options.skip_on, options.only_on
+        if not any(written):
+            return NO_CALENDAR
+        now, read = self.context.now, partial(self._read_calendar, zone)
+        if (key := (*written, zone)) not in self._calendars:
+            self._calendars[key] = build_calendar(options, zone, now, read, self.report)
+        warn_if_no_slot(schedule, self._calendars[key], now, self.report)
+        return self._calendars[key]
+
+    def _read_calendar(self, zone: Zone, written: str) -> tuple[Dates, int]:
+        """A relative path starts beside the file, or for a user's crontab in that user's home."""
+        account = find_account(self.source.owner) if self.source.owner else None
+        path = os.path.join(
+            account.pw_dir if account else os.path.dirname(self.source.path), written
+        )
+        user = self._origin.private_to if os.geteuid() == 0 else None
+        return self._calendar_files.read(path, user, zone, self.context.now)
 
     def check_count(self, more: int = 0) -> None:
         if len(self.jobs) + more > self.max_jobs:
@@ -169,6 +196,10 @@ class Builder:
     def _check_options(self, options: Options) -> Options:
         if options.nodes is Nodes.ALL and options.shards > 1:
             raise PycronError("nodes=all and shards cannot be combined", "keep one of the two")
+        if options.catch_up_within and options.catch_up is CatchUp.NONE:
+            self.report.warn(
+                "catch-up-within alone catches nothing up", "add catch-up=latest or all"
+            )
         if self._prefix:
             options = self._confine(options)
         self._check_here(partial(self._check_machine, options))

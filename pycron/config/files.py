@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from pycron.config.builder import Source
+from pycron.config.calendar_files import CalendarFiles, Version
 from pycron.config.discover import (
     File,
     Finder,
@@ -59,10 +60,20 @@ class Files:
         self._read_once: dict[str, tuple[File, str]] = {}
         self._mounts: dict[str, str] = {}  # of each folder, when it last held anything
         self._is_first = True
+        self.calendars = CalendarFiles()
+        self._found: list[Found] = []
         self._finder.patience = _PATIENCE_AT_START
 
     def look(self) -> list[Found]:
         """A value that changes whenever a file does."""
+        return self._look_patiently() + _as_found(self.calendars.look())
+
+    @property
+    def last_seen(self) -> list[Found]:
+        """What `look` would have given when each file was last read."""
+        return self._found + _as_found(self.calendars.seen)
+
+    def _look_patiently(self) -> list[Found]:
         try:
             return patiently("", self._look, self._finder.patience)  # all in one call is cheapest
         except TimeoutError:
@@ -76,7 +87,9 @@ class Files:
         return found
 
     def read(self) -> Reading:
-        reading = Reading(self.look())
+        reading = Reading(self._look_patiently())
+        self._found = reading.found
+        self.calendars.begin()
         for found in reading.found:
             if self._environment_file and found is reading.found[-1]:
                 self._read_environment(found, reading)
@@ -207,6 +220,10 @@ class Files:
             self.environment = {}
         elif isinstance(found, Missing) and self.environment:
             reading.skipped.append(Skipped(found.path, f"{found.cause}; its last variables stay"))
+
+
+def _as_found(versions: Mapping[str, Version]) -> list[Found]:
+    return [File(Source(path), version, is_regular=True) for path, version in versions.items()]
 
 
 def _path_of(found: Found) -> str:

@@ -7,13 +7,16 @@ from pycron.core import admission, outcomes
 from pycron.core.actions import Announce
 from pycron.core.core import Core
 from pycron.model.job import Job
+from pycron.model.left_out import why_left_out
 from pycron.model.options import CatchUp
 from pycron.model.pause import why_skipped
 from pycron.model.reason import Reason, Why
-from pycron.model.run import FOREVER, MISSED, SKIPPED, Cause, RunState
+from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, Cause, RunState
 from pycron.model.slot import Slot
 from pycron.model.state import JobState
+from pycron.schedule.calendar import LeftOut
 from pycron.schedule.triggers import Delay, Reboot, Schedule, anchored
+from pycron.schedule.zones import DAY
 from pycron.units import rough_duration
 
 SMALL_STEP_BACK = 60
@@ -44,17 +47,18 @@ def claim_due(core: Core, gap: Gap) -> None:
 
 def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
     state, second, due = core.state, int(core.now), job_state.due or 0
+    if job_state.left_out:
+        job_state = record_left_out(core, job, second)
     if isinstance(job.schedule, Delay):
         state.put_job(job_state._replace(mark=max(job_state.mark, second), due=None))
         if not core.index.has_runs(job.name):
-            admission.open_slot(core, job, due if core.now - due <= 1 else core.now, Cause.SCHEDULE)
+            _claim_delayed(core, job, due if core.now - due <= 1 else core.now)
         return
     schedule, first = anchored(job.schedule, job_state.hold), int(due)
     if first <= min(core.unknown_through, second) and core.pause_end(job.name) <= first:
-        last = schedule.latest(first - 1, end := min(core.unknown_through, second)) or first
+        end = min(core.unknown_through, second)
         state.put_job(job_state._replace(mark=end, due=schedule.next_after(end)))
-        count = schedule.count(first - 1, end)
-        pass_over(core, job, first, last, MISSED, Why.LOST_BY_REDIS(), count)
+        miss(core, job, schedule, first, end, Why.LOST_BY_REDIS())
         return
     if second - first > gap.patience:
         state.put_job(job_state._replace(mark=second, due=schedule.next_after(second)))
@@ -65,8 +69,61 @@ def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
     state.put_job(job_state._replace(mark=first, due=schedule.next_after(first)))
     if first < job_state.hold:
         pass_over(core, job, first, first, SKIPPED, Why.INITIAL_DELAY())
+    elif job.calendar and (interval := job.calendar.at(first)):
+        _sleep_through(core, job, first, interval)
     else:
         admission.open_slot(core, job, first, Cause.SCHEDULE)
+
+
+def _claim_delayed(core: Core, job: Job, at: float) -> None:
+    if interval := job.calendar.at(at):
+        _sleep_through(core, job, at, interval)
+    else:
+        admission.open_slot(core, job, at, Cause.SCHEDULE)
+
+
+def _sleep_through(core: Core, job: Job, first: float, interval: LeftOut) -> None:
+    """Record this slot now, and up to a day of the next ones when they have gone by.
+
+    None is recorded ahead of its time, since the calendar may still be edited.
+    """
+    pass_over(core, job, first, first, SKIPPED, reason := why_left_out(interval))
+    job_state, last = core.state.of(job.name), min(interval.last, int(first) + DAY - 1)
+    if job_state.due is not None and job_state.due <= last:
+        schedule = anchored(job.schedule, job_state.hold)
+        due = last + 1 if isinstance(schedule, Delay) else schedule.next_after(last)
+        if due is not None:
+            core.state.put_job(job_state._replace(due=due, left_out=reason))
+
+
+def record_left_out(core: Core, job: Job, through: int) -> JobState:
+    """Record the slots that it has slept through, and make it due at the next one."""
+    before = core.state.of(job.name)
+    schedule, after = anchored(job.schedule, before.hold), before._replace(left_out=None)
+    if before.due is not None and isinstance(schedule, Delay):
+        after = after._replace(due=min(before.due, core.now + schedule.seconds))
+    elif before.due is not None:
+        mark = max(before.mark, min(through, int(before.due) - 1))
+        after = after._replace(mark=mark, due=schedule.next_after(mark))
+    core.state.put_job(after)
+    if before.left_out:
+        _pass_span(core, job, schedule, before.mark + 1, after.mark, SKIPPED, before.left_out)
+    return core.state.of(job.name)
+
+
+def miss(core: Core, job: Job, schedule: Schedule, first: int, last: int, reason: Reason) -> None:
+    """The slots in that span were missed, except for those that are left out anyway."""
+    for start, end, interval in job.calendar.split(first, last):
+        outcome, why = (SKIPPED, why_left_out(interval)) if interval else (MISSED, reason)
+        _pass_span(core, job, schedule, start, end, outcome, why)
+
+
+def _pass_span(
+    core: Core, job: Job, schedule: Schedule, start: int, end: int, outcome: RunState, why: Reason
+) -> None:
+    if (first := schedule.next_after(start - 1)) is not None and first <= end:
+        last = schedule.latest(first - 1, end) or first
+        pass_over(core, job, first, last, outcome, why, schedule.count(first - 1, end))
 
 
 def pass_over(
@@ -108,26 +165,49 @@ def _skip_until(
 def _lapse(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> None:
     """Account for every slot from `first` until now, in work that does not grow with them."""
     second, catch_up = int(core.now), job.options.catch_up
-    total, last = schedule.count(first - 1, second), schedule.latest(first - 1, second) or first
-    is_recent = second - last <= (gap.fixed_grace if schedule.fixed else gap.wildcard_grace)
-    allowed = {CatchUp.NONE: int(is_recent), CatchUp.LATEST: 1, CatchUp.ALL: admission.MAX_CATCH_UP}
-    late = []
-    for _ in range(min(total, allowed[catch_up])):
-        late.append(last)
-        last = schedule.latest(first - 1, last - 1) or first
-    if total > len(late):
-        pass_over(core, job, first, last, MISSED, gap.reason, total - len(late))
     cause = Cause.SCHEDULE if catch_up is CatchUp.NONE else Cause.CATCH_UP
     delay = (job.options.initial_delay or 0) if gap is DOWNTIME else 0
-    for at in reversed(late):
+    late = _to_run_late(job, schedule, first, second, gap)
+    for at in late:
+        miss(core, job, schedule, first, at - 1, gap.reason)
         admission.open_slot(core, job, at, cause, delay)
+        first = at + 1
+    miss(core, job, schedule, first, second, gap.reason)
+
+
+def _to_run_late(job: Job, schedule: Schedule, first: int, second: int, gap: Gap) -> list[int]:
+    """Oldest first."""
+    options, wanted = job.options, job.calendar.applied_to(schedule)
+    if options.catch_up is CatchUp.NONE:
+        first = max(first, second - (gap.fixed_grace if schedule.fixed else gap.wildcard_grace))
+    if options.catch_up_within:
+        first = max(first, math.ceil(second - options.catch_up_within))
+    most = admission.MAX_CATCH_UP if options.catch_up is CatchUp.ALL else 1
+    late: list[int] = []
+    while len(late) < most and (slot := wanted.latest(first - 1, second)) is not None:
+        late.append(slot)
+        second = slot - 1
+    return late[::-1]
 
 
 def boot(core: Core) -> None:
     for job in core.jobs.values():
         is_for_here = not core.view.peers or core.node.tags.issuperset(job.options.tags)
-        if isinstance(job.schedule, Reboot) and job.options.enabled and is_for_here:
+        if job.options.enabled and is_for_here and _runs_at_start(core, job):
             admission.open_slot(core, job, core.now, Cause.REBOOT, job.options.initial_delay or 0)
+
+
+def _runs_at_start(core: Core, job: Job) -> bool:
+    """A slot that is about to start anyway stands for the run of `run-at-start`."""
+    if isinstance(job.schedule, Reboot):
+        return True
+    if not job.options.run_at_start:
+        return False
+    is_due = (core.state.of(job.name).due or FOREVER) <= core.now + (job.options.initial_delay or 0)
+    is_waiting = any(
+        run.state is QUEUED and run.attempt == 1 for run in core.index.runs_of(job.name)
+    )
+    return not (is_waiting or (is_due and isinstance(job.schedule, Delay)))
 
 
 def follow_clock_back(core: Core, seconds: float) -> None:

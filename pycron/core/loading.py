@@ -7,6 +7,7 @@ from pycron.core import concerns, due, endings, watching
 from pycron.core.core import Core
 from pycron.model.concern import Trouble
 from pycron.model.job import Job, hold_until
+from pycron.model.left_out import why_left_out
 from pycron.model.pause import why_skipped
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, TASKS, Cause
@@ -23,6 +24,8 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
         _notice_clock_back(core)
     for job in core.jobs.values():
         job_state, signature = state.job_states.get(job.name), _signature(job)
+        if job_state and job_state.left_out and job_state.signature == signature:
+            job_state = due.record_left_out(core, job, min(floor, int(core.now)))
         if job_state is None:
             fresh = JobState(job=job.name, signature=signature, since=floor, mark=floor)
             state.put_job(_begin(core, job, fresh))
@@ -30,7 +33,7 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
             since = _end_old_schedule(core, job, floor, after_downtime)
             mark = max(since, job_state.mark)
             fresh = state.of(job.name)._replace(
-                signature=signature, since=since, mark=mark, due=None
+                signature=signature, since=since, mark=mark, due=None, left_out=None
             )
             state.put_job(_begin(core, job, fresh))
             if not concerns.current(core, job.name, Trouble.LATE):
@@ -71,6 +74,8 @@ def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) ->
     why = Why.DOWN_AND_RESCHEDULED if after_downtime else Why.RESCHEDULED
     is_paused = last < core.pause_end(job.name)
     outcome, reason = (SKIPPED, why_skipped(old, last)) if is_paused else (MISSED, why())
+    if not job.wanted().count(first, until) and (interval := job.calendar.at(first)):
+        outcome, reason = SKIPPED, why_left_out(interval)
     due.pass_over(core, job, old.due, last, outcome, reason, 1 + count)
     return until
 

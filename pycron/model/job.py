@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from pycron.model.options import DEFAULTS, Options, write_options
 from pycron.model.secrets import masked_command
+from pycron.schedule.calendar import NO_CALENDAR, Calendar, LeftOut, calendar_from
 from pycron.schedule.triggers import Reboot, Schedule, anchored
 from pycron.schedule.zones import Zone
 from pycron.text import valid
@@ -44,6 +45,7 @@ class Job(NamedTuple):
     program: tuple[str, ...] | None = None
     call: Call | None = None
     sources: str = "{}"  # JSON: where each option that is set came from
+    calendar: Calendar = NO_CALENDAR
 
     @property
     def is_at_boot(self) -> bool:
@@ -53,10 +55,18 @@ class Job(NamedTuple):
     def shown_command(self) -> str:
         return valid(masked_command(self.command, self.options))
 
+    def wanted(self, hold: int = 0) -> Schedule:
+        """Its slots that are not left out. `hold` is the end of its initial delay."""
+        return self.calendar.applied_to(anchored(self.schedule, hold))
+
+    def latest_wanted(self, after: int, until: int, hold: int = 0) -> int | None:
+        """The last slot in (after, until] that is not left out."""
+        return self.wanted(hold).latest(after, until)
+
     def as_if_started(self, now: int) -> tuple[Schedule, int]:
         """Its schedule for a scheduler that starts now, and the instant that its slots follow."""
         hold = hold_until(self.options.initial_delay, now)
-        return anchored(self.schedule, hold), max(now, hold - 1)
+        return self.wanted(hold), max(now, hold - 1)
 
     def digest(self) -> int:
         """Equal on two machines if the job means the same on both.
@@ -65,9 +75,8 @@ class Job(NamedTuple):
         """
         timing = self.trigger, self.zone.name
         work = self.command, self.stdin, self.call, sorted(self.variables.items())
-        return zlib.crc32(
-            json.dumps([self.name, timing, work, _set_options(self.options)]).encode()
-        )
+        text = json.dumps([self.name, timing, work, _set_options(self.options)])
+        return zlib.crc32(text.encode(), self.calendar.digest)
 
 
 def hold_until(initial_delay: float | None, now: float) -> int:
@@ -86,6 +95,16 @@ class Listing(NamedTuple):
     line: int
     options: str  # JSON
     sources: str = "{}"
+    left_out: str = "[]"  # JSON, since readers may not have the calendar files
+
+    @property
+    def calendar(self) -> Calendar:
+        return calendar_from(self.left_out)
+
+    def left_out_within(self, first: int, last: int) -> list[LeftOut]:
+        """In order, and cut to that span. Both ends are included, here and in each interval."""
+        pieces = self.calendar.split(first, last)
+        return [out._replace(first=start, last=end) for start, end, out in pieces if out]
 
     @property
     def fingerprint(self) -> int:
@@ -104,6 +123,7 @@ def listing_of(job: Job) -> Listing:
         line=job.line,
         options=_shown_options(job.options),
         sources=job.sources,
+        left_out=job.calendar.json,
     )
 
 

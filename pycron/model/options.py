@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pycron.clock import NEVER
 from pycron.errors import PycronError, suggest
-from pycron.schedule.zones import get_zone
+from pycron.schedule.zones import get_zone, parse_instant
 from pycron.text import listing, mask
 from pycron.units import format_duration, format_size, parse_duration, parse_size
 
@@ -118,6 +118,12 @@ def _read_secret_name(text: str) -> str:
     return text
 
 
+def _read_moment(text: str) -> str:
+    """It stays as written, since only the job knows its zone."""
+    parse_instant(text, get_zone("UTC"))
+    return text
+
+
 def _positive(read: Callable[[str], float]) -> Callable[[str], float]:
     def read_positive(text: str) -> float:
         if not (value := read(text)):
@@ -152,6 +158,7 @@ PATH = Kind("PATH", str)
 NAME = Kind("NAME", _read_name)
 FLAG = Kind("true|false", _read_flag)
 ZONE = Kind("ZONE", lambda text: get_zone(text).name)
+MOMENT = Kind("DATE|TIME", _read_moment)
 FACTOR = Kind("N", _read_factor)
 DURATION = Kind("DURATION", parse_duration, format_duration)
 TIME_LIMIT = Kind("DURATION", _positive(parse_duration), format_duration)
@@ -196,6 +203,12 @@ class Options(NamedTuple):
     retry_max_delay: Annotated[float, DURATION, "The longest wait between attempts"] = 3600.0
     success_codes: Annotated[tuple[int, ...], CODES, "Exit codes that count as success"] = (0,)
     catch_up: Annotated[CatchUp, CATCH_UP, "Which missed slots to run late"] = CatchUp.NONE
+    catch_up_within: Annotated[float | None, TIME_LIMIT, "Older slots stay missed"] = None
+    run_at_start: Annotated[bool, FLAG, "Also run when the scheduler starts"] = False
+    starts: Annotated[str | None, MOMENT, "Leave out the slots before this"] = None
+    ends: Annotated[str | None, MOMENT, "Leave out the slots after this"] = None
+    skip_on: Annotated[str | None, PATH, "A calendar of the days to leave out"] = None
+    only_on: Annotated[str | None, PATH, "A calendar of the only days to run on"] = None
     jitter: Annotated[float | None, DURATION, "Start up to this long after the slot"] = None
     initial_delay: Annotated[float | None, DURATION, "Wait this long after start-up"] = None
     after_on: Annotated[AfterOn, AFTER_ON, "Which endings an @after job follows"] = AfterOn.SUCCESS

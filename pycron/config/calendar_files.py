@@ -1,0 +1,136 @@
+"""The calendar files that jobs name. One that breaks keeps its last good version."""
+
+import errno
+import json
+import os
+import subprocess
+import sys
+import time
+import zlib
+from functools import partial
+from typing import NamedTuple
+
+from pycron.config.dates import CalendarError, Dates, Event, decode, read_dates
+from pycron.config.patience import patiently
+from pycron.config.problems import Problem
+from pycron.config.secret_files import read_file
+from pycron.errors import PycronError, require_extra
+from pycron.schedule.zones import Zone
+
+_MAX_FILE = 8 << 20
+_MOST_SECONDS = 20
+Version = tuple[int, ...]
+
+
+class _Asked(NamedTuple):
+    path: str
+    user: str | None  # whose rights it is opened with
+    zone: Zone
+
+
+class _Parsed(NamedTuple):
+    digest: int
+    year: int
+    result: Dates | CalendarError
+
+
+class CalendarFiles:
+    def __init__(self) -> None:
+        self.seen: dict[str, Version] = {}  # how each looked when it was last read
+        self.problems: list[Problem] = []  # of those whose last good version is in use
+        self._answers: dict[_Asked, tuple[Dates, int] | CalendarError] = {}
+        self._parsed: dict[_Asked, _Parsed] = {}
+        self._last_good: dict[_Asked, tuple[Dates, int]] = {}
+
+    def look(self) -> dict[str, Version]:
+        return {path: _version(path) for path in self.seen}
+
+    def begin(self) -> None:
+        """A new pass, in which each file is read once. Those that no job named are forgotten."""
+        self._parsed = {key: each for key, each in self._parsed.items() if key in self._answers}
+        self._last_good = {k: each for k, each in self._last_good.items() if k in self._answers}
+        self.seen, self.problems, self._answers = {}, [], {}
+
+    def read(self, path: str, user: str | None, zone: Zone, now: int) -> tuple[Dates, int]:
+        """What it says, and a digest of its text."""
+        if (asked := _Asked(path, user, zone)) not in self._answers:
+            self.seen.setdefault(path, _version(path))
+            self._answers[asked] = self._answer(asked, time.gmtime(now).tm_year)
+        if isinstance(answer := self._answers[asked], CalendarError):
+            place = f"{path}:{answer.line}: " if answer.line else ""
+            raise PycronError(place + answer.message, answer.hint)
+        return answer
+
+    def _answer(self, asked: _Asked, year: int) -> tuple[Dates, int] | CalendarError:
+        try:
+            text = decode(read_file("the calendar", asked.path, _MAX_FILE, asked.user))
+        except PycronError as error:
+            may_pass = isinstance(error.__context__, TimeoutError)
+            return self._keep(asked, CalendarError(error.message, may_pass=may_pass))
+        digest, parsed = zlib.crc32(text.encode()), self._parsed.pop(asked, None)
+        if not parsed or (parsed.digest, parsed.year) != (digest, year):
+            parsed = _Parsed(digest, year, _parse(text, asked, year))
+        if isinstance(parsed.result, Dates) or not parsed.result.may_pass:
+            self._parsed[asked] = parsed
+        if isinstance(parsed.result, CalendarError):
+            return self._keep(asked, parsed.result)
+        self._last_good[asked] = parsed.result, digest
+        return parsed.result, digest
+
+    def _keep(self, asked: _Asked, error: CalendarError) -> tuple[Dates, int] | CalendarError:
+        if asked not in self._last_good:
+            return error
+        number = errno.EAGAIN if error.may_pass else None
+        problem = Problem(asked.path, error.line, "error", error.message, error.hint, errno=number)
+        if problem not in self.problems:
+            self.problems.append(problem)
+        return self._last_good[asked]
+
+
+def _version(path: str) -> Version:
+    """With the year, so that repeating events are worked out further as time passes."""
+    try:
+        status = patiently(path, partial(os.stat, path))
+    except OSError:
+        return ()
+    year = time.gmtime().tm_year
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, year
+
+
+def _parse(text: str, asked: _Asked, year: int) -> Dates | CalendarError:
+    if not text.strip():  # as a failed download leaves it
+        return CalendarError(f"the calendar {asked.path} is empty", "for no dates, write a comment")
+    is_ical = asked.path.lower().endswith(".ics") or text.lstrip()[:6].upper() == "BEGIN:"
+    try:
+        return _read_ical(text, asked.zone, year) if is_ical else read_dates(text, asked.zone)
+    except CalendarError as error:
+        message = error.message if error.line else f"{asked.path}: {error.message}"
+        return CalendarError(message, error.hint, error.line, may_pass=error.may_pass)
+    except PycronError as error:
+        return CalendarError(error.message, error.hint)
+
+
+def _read_ical(text: str, zone: Zone, year: int) -> Dates:
+    """In a child, which takes the libraries' memory with it, and can be stopped."""
+    require_extra("calendars", "an iCalendar file", "icalendar", "recurring_ical_events")
+    flags = "-EP" if sys.flags.ignore_environment else "-P"
+    try:
+        output = subprocess.run(
+            [sys.executable, flags, "-m", "pycron.config.ical"],
+            input=json.dumps([text, zone.name, year]).encode(),
+            capture_output=True,
+            start_new_session=True,
+            timeout=_MOST_SECONDS,
+        ).stdout
+        answer = json.loads(output)  # the supervisor may have reaped the exit status
+    except subprocess.TimeoutExpired:
+        hint = "look for an event that repeats very often"
+        raise CalendarError(f"its events took over {_MOST_SECONDS}s to work out", hint) from None
+    except OSError as error:
+        raise CalendarError(f"cannot start its reader: {error.strerror}", may_pass=True) from None
+    except ValueError:
+        raise CalendarError("the iCalendar library could not read it") from None
+    if "error" in answer:
+        raise CalendarError(*answer["error"])
+    events, known_from, known_through = answer["dates"]
+    return Dates([Event(*each) for each in events], known_from, known_through)

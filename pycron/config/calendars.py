@@ -1,0 +1,66 @@
+"""From a job's `starts`, `ends`, `skip-on` and `only-on` to the times that it leaves out."""
+
+import zlib
+from collections.abc import Callable
+from datetime import date
+
+from pycron.config.dates import Dates, whole_days
+from pycron.config.problems import Report
+from pycron.errors import PycronError
+from pycron.model.options import Options
+from pycron.schedule.calendar import BEGINNING, END, Calendar, LeftOut, Rule, disjoint
+from pycron.schedule.triggers import Schedule
+from pycron.schedule.zones import Zone, parse_instant
+from pycron.text import valid
+
+
+def build_calendar(
+    options: Options, zone: Zone, now: int, read: Callable[[str], tuple[Dates, int]], report: Report
+) -> Calendar:
+    first = _seconds_of(options.starts, zone)[0] if options.starts else BEGINNING
+    last = _seconds_of(options.ends, zone)[1] if options.ends else END
+    if last < first:
+        raise PycronError(f"ends={options.ends} is before starts={options.starts}")
+    intervals, digest = [], 0
+    files: dict[Rule, str | None] = {"skip-on": options.skip_on, "only-on": options.only_on}
+    for rule, path in files.items():
+        if path:
+            dates, text_digest = read(path)
+            digest = zlib.crc32(text_digest.to_bytes(4), digest)
+            intervals += _left_out_by(rule, valid(path), dates)
+            if not any(event.last > now for event in dates.events):
+                report.warn(f"the calendar {path} has no date in the future", "add the next ones")
+    inside = Calendar(disjoint(intervals)).split(first, last)
+    before = [LeftOut(BEGINNING, first - 1, "starts", options.starts)] if options.starts else []
+    after = [LeftOut(last + 1, END, "ends", options.ends)] if options.ends else []
+    cut = [out._replace(first=start, last=end) for start, end, out in inside if out]
+    return Calendar([*before, *cut, *after], digest)
+
+
+def warn_if_no_slot(schedule: Schedule, calendar: Calendar, now: int, report: Report) -> None:
+    if schedule.next_after(now) and calendar.applied_to(schedule).next_after(now) is None:
+        hint = "see its starts, ends, skip-on and only-on"
+        report.warn("this job will never run: every slot to come is left out", hint)
+
+
+def _seconds_of(text: str, zone: Zone) -> tuple[int, int]:
+    """The first and the last. A date includes its whole day."""
+    try:
+        day = date.fromisoformat(text)
+    except ValueError:
+        instant = int(parse_instant(text, zone))
+        return instant, instant
+    return whole_days(day, day, zone)
+
+
+def _left_out_by(rule: Rule, path: str, dates: Dates) -> list[LeftOut]:
+    events = disjoint(
+        LeftOut(first, last, rule, path, title) for first, last, title in dates.events
+    )
+    pieces = Calendar(events).split(dates.known_from, dates.known_through)
+    if rule == "skip-on":
+        found = [out._replace(first=first, last=last) for first, last, out in pieces if out]
+    else:
+        found = [LeftOut(first, last, rule, path) for first, last, out in pieces if not out]
+    unread = (BEGINNING, dates.known_from - 1), (dates.known_through + 1, END)
+    return found + [LeftOut(first, last, "unread", path) for first, last in unread if first <= last]

@@ -1,0 +1,147 @@
+"""A short-lived process that reads iCalendar: text, a zone and a year in, JSON out."""
+
+import contextlib
+import json
+import re
+import resource
+import sys
+from collections.abc import Iterator
+from datetime import date, datetime, timedelta
+from typing import Any
+
+import icalendar
+import recurring_ical_events
+
+from pycron.config.dates import MAX_EVENTS, CalendarError, Dates, Event, title_of, whole_days
+from pycron.schedule.calendar import BEGINNING, END
+from pycron.schedule.zones import Zone, get_zone
+
+_YEARS_EACH_WAY = 5
+_DAY = timedelta(1)
+_MAX_MEMORY = 1 << 30
+_ALL_TIME = date(1971, 1, 1), date(2200, 1, 1)
+_TIMES = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
+_EXPORT_AGAIN = "export or download it again"
+
+
+def read_ical(text: str, zone: Zone, year: int) -> Dates:
+    window = date(year - _YEARS_EACH_WAY, 1, 1), date(year + _YEARS_EACH_WAY, 1, 1)
+    first, last = whole_days(window[0], window[1] - _DAY, zone)
+    # Wider by more than any two zones differ.
+    window = window[0] - timedelta(2), window[1] + timedelta(2)
+    events: list[Event] = []
+    known_from, known_through = BEGINNING, END
+    for line, series in _series(text):
+        repeating = [each for each in series.subcomponents if "RRULE" in each]
+        try:
+            occurrences = recurring_ical_events.of(series).between(
+                *(window if repeating else _ALL_TIME)
+            )
+            events += [_event(each, zone) for each in occurrences if not _is_cancelled(each)]
+        except Exception as error:
+            raise CalendarError(f"cannot read this event: {_brief(error)}", line=line) from None
+        if len(events) > MAX_EVENTS:
+            raise CalendarError(f"more than the limit of {MAX_EVENTS:,} occurrences", line=line)
+        if any(_day(each["DTSTART"].dt) < window[0] for each in repeating):
+            known_from = first
+        if any(_may_outlast(each, window[1]) for each in repeating):
+            known_through = last
+    return Dates(events, known_from, known_through)
+
+
+def _series(text: str) -> Iterator[tuple[int, Any]]:
+    """Each event with its moved occurrences, as a calendar of its own, and its line."""
+    rows = [row.rstrip().upper() for row in text.split("\n")]
+    lines = (number for number, row in enumerate(rows, 1) if row == "BEGIN:VEVENT")
+    for calendar in _parse(text):
+        by_uid: dict[object, tuple[int, list[Any]]] = {}
+        for event in calendar.walk("VEVENT"):
+            _check(event, line := next(lines, 0))
+            # Some holiday sites give every event the same UID.
+            is_alone = not any(key in event for key in ("RRULE", "RDATE", "RECURRENCE-ID"))
+            key = object() if is_alone or "UID" not in event else str(event["UID"])
+            by_uid.setdefault(key, (line, []))[1].append(event)
+        for line, events in by_uid.values():
+            whole = [each for each in events if "RECURRENCE-ID" not in each]
+            if not (whole and all(map(_is_cancelled, whole))):
+                series = icalendar.Calendar(calendar)
+                series.subcomponents = events
+                yield line, series
+
+
+def _parse(text: str) -> Any:
+    if not text.lstrip().upper().startswith("BEGIN:VCALENDAR"):
+        raise CalendarError("this is not iCalendar: BEGIN:VCALENDAR is missing", _EXPORT_AGAIN, 1)
+    if not text.rstrip().upper().endswith("END:VCALENDAR"):
+        last_line = text.rstrip().count("\n") + 1
+        raise CalendarError("it is cut short: END:VCALENDAR is missing", _EXPORT_AGAIN, last_line)
+    # Editors leave blanks at the ends of lines; before a fold, they belong to the text.
+    tidy = re.sub(r"(?<![ \t])[ \t]++(?=\n(?![ \t]))", "", text.strip()) + "\n"
+    try:
+        calendars = icalendar.Calendar.from_ical(tidy.encode(), multiple=True)
+    except ValueError as error:
+        raise CalendarError(f"this is not valid iCalendar: {_brief(error)}") from None
+    if not calendars:
+        raise CalendarError("a BEGIN has no END", _EXPORT_AGAIN)
+    return calendars
+
+
+def _check(event: Any, line: int) -> None:
+    """The library passes over what it cannot read, which would lose a day in silence."""
+    for name, error in event.errors:
+        if not name or name.upper() in _TIMES:
+            message = f"cannot read this event's {name or 'lines'}: {_brief(error)}"
+            raise CalendarError(message, line=line)
+    if "DTSTART" not in event:
+        if "RECURRENCE-ID" not in event or not _is_cancelled(event):
+            raise CalendarError("this event has no DTSTART", line=line)
+        event["DTSTART"] = event["RECURRENCE-ID"]
+    for name in ("DTSTART", "DTEND"):
+        if isinstance(value := event.get(name), list):
+            raise CalendarError(f"this event has more than one {name}", line=line)
+        is_floating = value and isinstance(value.dt, datetime) and not value.dt.tzinfo
+        if is_floating and (zone := value.params.get("TZID")):
+            raise CalendarError(f"unknown time zone '{title_of(zone)}'", _EXPORT_AGAIN, line)
+
+
+def _event(occurrence: Any, zone: Zone) -> Event:
+    start, end = occurrence["DTSTART"].dt, occurrence["DTEND"].dt
+    title = title_of(str(occurrence.get("SUMMARY", ""))) or str(_day(start))
+    # Outlook writes some whole days as midnight to midnight in its own zone.
+    is_all_day = str(occurrence.get("X-MICROSOFT-CDO-ALLDAYEVENT")).upper() == "TRUE"
+    if not isinstance(start, datetime) or (is_all_day and not (start.hour or start.minute)):
+        last_day = _day(end - timedelta(seconds=1) if isinstance(end, datetime) else end - _DAY)
+        return Event(*whole_days(_day(start), max(_day(start), last_day), zone), title)
+    first = int(zone.instant_of(start))
+    return Event(first, max(first, int(zone.instant_of(end)) - 1), title)
+
+
+def _may_outlast(event: Any, day: date) -> bool:
+    rules = event["RRULE"] if isinstance(event["RRULE"], list) else [event["RRULE"]]
+    return any("UNTIL" not in rule or _day(rule["UNTIL"][0]) >= day for rule in rules)
+
+
+def _is_cancelled(event: Any) -> bool:
+    return str(event.get("STATUS")).upper() == "CANCELLED"
+
+
+def _day(moment: date) -> date:
+    return moment.date() if isinstance(moment, datetime) else moment
+
+
+def _brief(error: object) -> str:
+    return title_of(str(error) or type(error).__name__)
+
+
+def main() -> None:
+    with contextlib.suppress(ValueError, OSError):  # the limit is lower already
+        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
+    text, zone, year = json.load(sys.stdin)
+    try:
+        print(json.dumps({"dates": read_ical(text, get_zone(zone), year)}))
+    except CalendarError as error:
+        print(json.dumps({"error": [error.message, error.hint, error.line]}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""Why a slot is left out, as a reason."""
+
+from pycron.model.reason import Reason, Why
+from pycron.schedule.calendar import LeftOut
+
+LEFT_OUT = (Why.BEFORE_STARTS, Why.AFTER_ENDS, Why.SKIP_ON, Why.ONLY_ON, Why.CALENDAR_UNREAD)
+
+
+def why_left_out(interval: LeftOut) -> Reason:
+    match interval.rule:
+        case "starts":
+            return Why.BEFORE_STARTS(at=interval.source)
+        case "ends":
+            return Why.AFTER_ENDS(at=interval.source)
+        case "skip-on":
+            return Why.SKIP_ON(file=interval.source, event=interval.event)
+        case "only-on":
+            return Why.ONLY_ON(file=interval.source)
+        case "unread":
+            return Why.CALENDAR_UNREAD(file=interval.source)

@@ -1,0 +1,55 @@
+"""Calendars under a real scheduler, and as its readers see them."""
+
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from pycron.config.builder import Context, Source
+from pycron.config.load import parse_texts
+from pycron.schedule.zones import get_zone
+from tests.harness import need_root, tick, until
+
+TODAY = datetime.now(UTC).date()
+BACK = TODAY + timedelta(3)
+CLOSED = (
+    f"BEGIN:VCALENDAR\r\nBEGIN:VEVENT\r\nDTSTART;VALUE=DATE:{TODAY:%Y%m%d}\r\n"
+    f"DTEND;VALUE=DATE:{BACK:%Y%m%d}\r\nSUMMARY:Closed\r\nEND:VEVENT\r\nEND:VCALENDAR\r\n"
+)
+
+
+def test_readers_know_what_is_left_out_and_an_edit_takes_effect(box):
+    box.write("days.ics", CLOSED)
+    scheduler = box.start(tick("skip-on=days.ics tz=UTC"))
+    assert "days.ics: Closed" in box.wait_for("tick", "skipped")[0]["reason"]
+    assert box.job("tick")["next"].startswith(f"{BACK}T00:00:00")
+    assert "days.ics: Closed" in box.json("why", "tick")["reason"]
+    assert box.json("next", "--file", "crontab")["times"][0]["time"].startswith(str(BACK))
+    assert "days.ics: Closed" in box.run("check", "crontab").stdout
+    box.write("days.ics", CLOSED[:40])
+    until(lambda: "cut short" in box.log)
+    assert not box.runs("tick", "succeeded")
+    box.write("days.ics", CLOSED.replace("SUMMARY", "STATUS:CANCELLED\r\nSUMMARY"))
+    box.wait_for("tick", "succeeded")
+    assert scheduler.poll() is None
+
+
+def test_a_reader_of_redis_needs_no_file(make_box, redis):
+    node, reader = make_box(), make_box()
+    shared = "--redis", redis.url, "--cluster", "shop"
+    node.write("days", f"{TODAY}..{BACK - timedelta(1)} # Closed\n")
+    node.start(tick("skip-on=days tz=UTC"), *shared)
+    node.wait_for("tick", "skipped")
+    assert f"{BACK}T00:00:00" in reader.run("ls", "--json", *shared).stdout
+    assert "days: Closed" in reader.json("why", "tick", *shared)["reason"]
+
+
+def test_a_users_crontab_opens_a_calendar_with_that_users_rights(box):
+    need_root()
+    box.write("days", f"{BACK}\n")
+    path = Path(box.folder, "days")
+    os.chmod(box.folder, 0o755)
+    texts = {Source("spool", owner="nobody"): tick(f"skip-on={path}")}
+    assert not parse_texts(texts, Context(get_zone("UTC"), 0)).errors
+    path.chmod(0o600)
+    [error] = parse_texts(texts, Context(get_zone("UTC"), 0)).errors
+    assert "nor one that you may read" in error.message
