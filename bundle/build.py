@@ -109,6 +109,8 @@ def add_packages(home: Path, scratch: Path) -> None:
     for lexer in site.glob("pygments/lexers/*.py"):  # 10 MB compiled, and nothing is highlighted
         if lexer.stem not in ("__init__", "_mapping", "special"):
             lexer.unlink()
+    for tests in ("icalendar/tests", "recurring_ical_events/test"):  # 5 MB
+        shutil.rmtree(site / tests)
     for name in ("direct_url.json", "RECORD"):  # they name the scratch folder
         next(site.glob(f"pycron_cli-*/{name}")).unlink()
     shutil.copy(HERE / "certificates.py", site / "_pycron_certificates.py")

@@ -115,7 +115,7 @@ def timeline(
 
 def _coming(view: JobView, end: float, step: float) -> Iterator[Stretch]:
     """Each is taken to last as long as the last run did."""
-    slot, schedule = view.next, view.schedule
+    slot, schedule = view.next, view.wanted
     length = (view.last and view.last.duration) or 0
     while slot is not None and slot < end:
         following = schedule.next_after(int(slot))

@@ -54,9 +54,9 @@ def portrait(connection: Connection, name: str) -> Portrait:
         )
         raise NotFoundError(f"{name} {fate}", "`pycron logs` still has its runs")
     times: list[float] = []
-    slot, schedule = job.next, job.schedule
+    slot, schedule = job.next, job.wanted
     while slot is not None and len(times) < _TIMES:
         times.append(slot)
-        slot = None if isinstance(schedule, Delay) else schedule.next_after(int(slot))
+        slot = None if isinstance(job.schedule, Delay) else schedule.next_after(int(slot))
     runs = [view_of(connection, run) for run in islice(journal.history(name), _RUNS)]
     return Portrait(job, times, job_stats(journal, job), runs[::-1])

@@ -12,6 +12,7 @@ from pycron.client.pruned import pruned
 from pycron.client.runs import RunView, view_of
 from pycron.model.changes import describe_changes
 from pycron.model.history import Topic
+from pycron.model.left_out import why_left_out
 from pycron.model.pause import has_own_pause
 from pycron.model.reason import Why
 from pycron.model.run import INTERRUPTED, KILLED, NOT_RUN, QUEUED, RUNNING, TIMED_OUT, Cause
@@ -231,6 +232,8 @@ def _without_a_record(connection: Connection, job: JobView, at: int, span: int) 
 
 
 def _slot_without_a_record(connection: Connection, job: JobView, slot: int) -> str:
+    if slot > job.stored.mark and (interval := job.listing.calendar.at(slot)):
+        return f"that slot is {why_left_out(interval)}"
     if slot > job.now:
         is_held = job.pause_end > slot
         return f"{_paused(job, slot)} until after then" if is_held else "that slot is still to come"

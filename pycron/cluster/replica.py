@@ -321,7 +321,7 @@ class Replica:
             if theirs is None and (ours.mark > head.through or not head.version):
                 ahead.append(ours)  # else a later reload has removed it
             elif theirs and theirs.mark < ours.mark and theirs.signature == ours.signature:
-                ahead.append(theirs._replace(mark=ours.mark, due=ours.due))
+                ahead.append(theirs._replace(mark=ours.mark, due=ours.due, left_out=ours.left_out))
         self._marks_ahead = ahead
         if self.knows_more:
             known = self._state.job_states.values()

@@ -45,7 +45,10 @@ class Loader:
         defaults = read_options(settings.defaults, DEFAULTS._replace(overlap=self.dialect.overlap))
         self.defaults = defaults
         self.context = Context(self.zone, 0, self.dialect, defaults, running, {}, check_alerts)
-        self.last_seen: list[Found] = []  # how the files looked when they were last read
+
+    @property
+    def last_seen(self) -> list[Found]:
+        return self.files.last_seen
 
     def load(self, now: int) -> Loaded:
         """Everything that reads well, beside every problem."""
@@ -70,13 +73,17 @@ class Loader:
         """What the files hold now, and their texts."""
         accounts.is_account.cache_clear()
         reading = self.files.read()
-        self.last_seen, texts, context = reading.found, reading.texts, self._context_at(now)
+        texts, context = reading.texts, self._context_at(now)
         skipped = reading.skipped + _resolve_twins(texts, context)
         loaded = parse_texts(texts, context)
-        return Loaded(loaded.jobs, reading.problems + loaded.problems, skipped), texts
+        problems = reading.problems + loaded.problems + self.files.calendars.problems
+        return Loaded(loaded.jobs, problems, skipped), texts
 
     def _context_at(self, now: int) -> Context:
-        return self.context._replace(now=now, environment=self.files.environment)
+        files = self.files
+        return self.context._replace(
+            now=now, environment=files.environment, calendars=files.calendars
+        )
 
 
 def unexpected(path: str, error: Exception) -> Problem:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pycron.core import endings, needs, outcomes
 from pycron.core.core import Core
 from pycron.model.job import Job
+from pycron.model.left_out import why_left_out
 from pycron.model.options import CatchUp, Nodes, Overlap
 from pycron.model.pause import why_skipped
 from pycron.model.pipeline import Journey, Values
@@ -39,6 +40,12 @@ def open_slot(
     unmet = needs.verdict(core, job, at) if options.needs and is_on_time else None
     if unmet and unmet.why is not Why.NEEDS:
         return outcomes.pass_over(core, job, slot, SKIPPED, unmet)
+    if (
+        cause not in (Cause.MANUAL, Cause.RERUN)
+        and job.calendar
+        and (interval := job.calendar.at(at))
+    ):
+        return outcomes.pass_over(core, job, slot, SKIPPED, why_left_out(interval))
     if options.jitter and is_on_time and cause is not Cause.CATCH_UP:
         delay += options.jitter * (spread(f"{core.node.token} {job.name} {at}") & 0xFFFF) / 0x10000
     runs = _first_runs(core, job, slot)

@@ -98,7 +98,10 @@ class Core:
     def latest_slot(self, job: Job, at: float) -> int | None:
         if not self.is_timed(job):
             return None
-        return self.schedule_of(job).latest(self.since_of(job.name), int(at))
+        schedule = self.schedule_of(job)
+        for name in {job.name, *self.graph.roots(job.name)}:
+            schedule = self.jobs[name].calendar.applied_to(schedule)
+        return schedule.latest(self.since_of(job.name), int(at))
 
     def digest_of(self, job: Job) -> int:
         if job.name not in self._digests:

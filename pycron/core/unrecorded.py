@@ -52,6 +52,9 @@ def _pass_over_slots(core: Core, job: Job, through: float) -> None:
     known = {run.scheduled_at for run in core.index.runs_of(job.name)}
     while (last := schedule.latest(int(first), second)) in known:
         second = int(last) - 1
-    if last or first not in known:
+    if job.calendar and not is_delay:
+        start = int(first) + (first in known)
+        due.miss(core, job, schedule, start, second, Why.UNRECORDED())
+    elif last or first not in known:
         count = 1 + schedule.count(int(first), second)
         due.pass_over(core, job, first, last or first, MISSED, Why.UNRECORDED(), count)

@@ -14,6 +14,7 @@ from pycron.core.queue import is_ready
 from pycron.model.concern import Concern, Trouble
 from pycron.model.history import Entry
 from pycron.model.job import Job
+from pycron.model.left_out import LEFT_OUT
 from pycron.model.options import LEARNED, Overlap
 from pycron.model.reason import Reason, Why
 from pycron.model.run import FOREVER, REPLAYS, RUNNING, SKIPPED, TASKS, Cause, Run
@@ -61,7 +62,8 @@ def note_passed(core: Core, entry: Entry) -> None:
     run, job_state = entry.run, core.state.of(entry.run.job)
     missed = job_state.watched.missed
     if run.state is SKIPPED and not (run.reason and run.reason.why is Why.NEED_IDLE):
-        if missed and not concerns.current(core, run.job, Trouble.LATE):
+        is_left_out = run.reason is not None and run.reason.why in LEFT_OUT
+        if missed and not is_left_out and not concerns.current(core, run.job, Trouble.LATE):
             core.state.put_watch(run.job, missed=None)
         return
     is_excused = run.reason is not None and run.reason.why in (Why.CLOCK_JUMPED, *_RESCHEDULED)
@@ -270,7 +272,7 @@ def _judge_stale(core: Core, job: Job) -> float:
     if not (limit := job.options.stale_after):
         concerns.clear(core, job.name, Trouble.STALE)
         return NEVER
-    stale_at = _fresh_at(job, core.state.of(job.name)) + limit
+    stale_at = job.calendar.later_by(_fresh_at(job, core.state.of(job.name)), limit)
     known = concerns.current(core, job.name, Trouble.STALE)
     reason = Why.NOTHING_DONE(limit=format_duration(limit))
     if stale_at > core.now:

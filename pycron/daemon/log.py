@@ -108,7 +108,7 @@ class Log(Part):
         for job in islice(jobs.values(), 0 if len(jobs) > _MOST_JOBS_LISTED else None):
             words = describe(job.schedule, job.zone) if job.options.enabled else "Disabled"
             is_plain = job.options.enabled and job.options.initial_delay is None
-            slot = job.schedule.next_after(now) if is_plain else None
+            slot = job.wanted().next_after(now) if is_plain else None
             upcoming = job.zone.iso(slot) if slot else None
             fields = {"event": "job", "job": job.name, "schedule": job.trigger, "next": upcoming}
             self.say("info", words + (f"; next at {upcoming}" if upcoming else ""), fields)

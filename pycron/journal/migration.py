@@ -61,7 +61,7 @@ _VIEWS = {
     "job_states": """
         SELECT *, 0 AS started_through, 0 AS succeeded_through, NULL AS done_at,
             NULL AS waiting_since, 0 AS successes, 0 AS silent_successes, 0 AS pause_set_at,
-            mark AS ended_through, NULL AS watch, NULL AS pipeline
+            mark AS ended_through, NULL AS watch, NULL AS pipeline, NULL AS left_out
         FROM main.standings WHERE job != '(upgraded nodes)'""",
     "notes": """
         SELECT id, at, level, text, CASE
@@ -109,7 +109,8 @@ def show_as_current(db: sqlite3.Connection) -> None:
     for name, query in _VIEWS.items():
         db.execute(f"CREATE TEMP VIEW {name} AS {_from(query, 'runs', 'notes')}")
     schema.execute_all(db, _EMPTY_TABLES)
-    db.execute("CREATE TEMP VIEW jobs AS SELECT *, '{}' AS sources FROM main.jobs")
+    added = "'{}' AS sources, '[]' AS left_out"
+    db.execute(f"CREATE TEMP VIEW jobs AS SELECT *, {added} FROM main.jobs")
 
 
 def migrate(db: sqlite3.Connection, path: str) -> str | None:
@@ -129,7 +130,8 @@ def migrate(db: sqlite3.Connection, path: str) -> str | None:
         db.execute("ALTER TABLE runs RENAME TO old_runs")
         db.execute("ALTER TABLE notes RENAME TO old_notes")
         db.execute("ALTER TABLE jobs ADD COLUMN sources TEXT")
-        db.execute("UPDATE jobs SET sources = '{}'")
+        db.execute("ALTER TABLE jobs ADD COLUMN left_out TEXT")
+        db.execute("UPDATE jobs SET sources = '{}', left_out = '[]'")
         schema.execute_all(db, schema.HISTORY_TABLES)
         for name, query in _VIEWS.items():
             db.execute(f"INSERT INTO {name} {_from(query, 'old_runs', 'old_notes')}")

@@ -40,7 +40,7 @@ HISTORY_TABLES = """
         alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT, started_through NUMERIC,
         succeeded_through NUMERIC, done_at REAL, waiting_since REAL, successes INTEGER,
         silent_successes INTEGER, pause_set_at NUMERIC, ended_through NUMERIC, watch TEXT,
-        pipeline TEXT
+        pipeline TEXT, left_out TEXT
     ) WITHOUT ROWID;
     CREATE TABLE landmarks (
         job TEXT, is_good INTEGER, run INTEGER, slot INTEGER, started_at REAL, owner TEXT,
@@ -79,7 +79,8 @@ _OTHER_TABLES = """
     );
     CREATE TABLE jobs (
         position INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, trigger TEXT, zone TEXT,
-        dialect TEXT, command TEXT, file TEXT, line INTEGER, options TEXT, sources TEXT
+        dialect TEXT, command TEXT, file TEXT, line INTEGER, options TEXT, sources TEXT,
+        left_out TEXT
     );
     CREATE TABLE inbox (
         id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, priority INTEGER, lock TEXT, due REAL,

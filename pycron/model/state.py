@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pycron.model.concern import Concern, Watch
 from pycron.model.history import Note
 from pycron.model.pipeline import Pipeline
+from pycron.model.reason import Reason
 from pycron.model.run import Run, RunState
 from pycron.model.slot import Slot
 from pycron.model.task import Task
@@ -56,6 +57,7 @@ class JobState(NamedTuple):
     ended_through: float = 0  # the latest slot that has an outcome
     watch: Watch | None = None
     pipeline: Pipeline | None = None
+    left_out: Reason | None = None  # why it sleeps through the slots between `mark` and `due`
 
     @property
     def watched(self) -> Watch:
