@@ -98,7 +98,7 @@ def backfill(
 def _describe(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
     backfill, iso = plan.backfill, plan.zone.iso
     if not backfill.total:
-        print(one_line(f"Nothing to run: {plan.job} has no slot in that span that is not done."))
+        print(one_line(f"Nothing to run: {plan.job} has no slot left to do in that span."))
         return
     span = f"from {iso(backfill.spans[0].first)} to {iso(backfill.spans[-1].last)}"
     what = one_line(f"{plural(backfill.total, 'slot')} of {plan.job}, {span}")

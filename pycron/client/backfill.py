@@ -136,7 +136,8 @@ def _latest_slots(journal: Journal, name: str, whole: Interval) -> dict[int, Slo
 
 def _slots_to_run(journal: Journal, job: JobView, whole: Interval, redo: bool) -> list[Interval]:
     slots = _latest_slots(journal, job.name, whole)
-    holes = [(at, at) for at, slot in slots.items() if slot.outcome is None]
+    holes = [*_left_out(job, whole)]
+    holes += [(at, at) for at, slot in slots.items() if slot.outcome is None]
     if not redo:
         needless = journal.slots.started(job.name, SKIPPED, *whole)
         for at, slot in slots.items():
@@ -148,6 +149,14 @@ def _slots_to_run(journal: Journal, job: JobView, whole: Interval, redo: bool) -
             doubted = max(first, whole[0]), min(last, whole[1])
             _refuse_unknown(job, list(spans.cut(job.schedule, doubted, known)), why)
     return list(spans.cut(job.schedule, whole, holes))
+
+
+def _left_out(job: JobView, whole: Interval) -> Iterator[Interval]:
+    for each in job.listing.left_out_within(*whole):
+        if each.rule == "unread" and job.schedule.count(each.first - 1, each.last):
+            message = f"the calendar {each.source} is not read as far back as that"
+            raise PycronError(message, f"begin at {job.zone.iso(each.last + 1)} or later")
+        yield each.first, each.last
 
 
 def _doubts(journal: Journal, job: JobView) -> Iterator[tuple[Interval, str]]:

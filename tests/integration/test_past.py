@@ -93,6 +93,13 @@ def test_a_year_of_minutes_is_one_row_until_it_is_killed(box):
     assert box.json("ps") == []
 
 
+def test_a_backfill_leaves_out_what_the_calendar_does(box):
+    days_off = box.write("off.txt", "2020-03-03..2020-03-04\n2190-01-01\n")
+    box.start(job("a", options=f"starts=2020-03-02 skip-on={days_off}"))
+    box.run("backfill", "a", "--from", "2020-03-01", "--until", "2020-03-05", "--redo", "--wait")
+    assert days_of(box, "a") == ["02", "05"]
+
+
 def test_slots_of_another_schedule_need_redo(box):
     box.start(job("a"))
     box.run("backfill", "a", *DAYS, "--wait")
