@@ -12,6 +12,7 @@ from pycron.errors import JournalError, PycronError
 VERSION = 2
 _OLDEST_SQLITE = (3, 26)
 IS_FAILURE = "state IN ('failed', 'timed_out', 'interrupted')"
+IS_LATE_ON_PURPOSE = "attempt > 1 OR cause IN ('rerun', 'backfill')"
 IS_PASSED_OVER = "reason IS NOT NULL"  # of a slot
 
 HISTORY_TABLES = """
@@ -40,7 +41,7 @@ HISTORY_TABLES = """
         alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT, started_through NUMERIC,
         succeeded_through NUMERIC, done_at REAL, waiting_since REAL, successes INTEGER,
         silent_successes INTEGER, pause_set_at NUMERIC, ended_through NUMERIC, watch TEXT,
-        pipeline TEXT
+        pipeline TEXT, left_out TEXT
     ) WITHOUT ROWID;
     CREATE TABLE landmarks (
         job TEXT, is_good INTEGER, run INTEGER, slot INTEGER, started_at REAL, owner TEXT,
@@ -79,7 +80,8 @@ _OTHER_TABLES = """
     );
     CREATE TABLE jobs (
         position INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, trigger TEXT, zone TEXT,
-        dialect TEXT, command TEXT, file TEXT, line INTEGER, options TEXT, sources TEXT
+        dialect TEXT, command TEXT, file TEXT, line INTEGER, options TEXT, sources TEXT,
+        left_out TEXT
     );
     CREATE TABLE inbox (
         id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, priority INTEGER, lock TEXT, due REAL,
