@@ -5,9 +5,9 @@ from graphlib import CycleError, TopologicalSorter
 
 from pycron.config.problems import Problem
 from pycron.errors import suggest
-from pycron.model.job import Job
+from pycron.model.job import Job, hold_until
 from pycron.model.options import AfterOn
-from pycron.schedule.triggers import After, Schedule, Shared
+from pycron.schedule.triggers import After, Schedule, Shared, anchored
 from pycron.text import listing
 
 _MOST_SUGGESTIONS = 10
@@ -52,12 +52,17 @@ class Graph:
         return self._disabled.get(name) or (None if self._jobs[name].options.enabled else name)
 
     def descends_from(self, name: str, origin: str) -> bool:
+        return origin in self.upstream(name)
+
+    def upstream(self, name: str, *, past_disabled: bool = True) -> Iterator[str]:
+        """That job, and every job that it follows at any distance."""
         left, seen = [name], {name}
-        while left and origin not in seen:
-            job = self._jobs.get(left.pop())
-            left += (new := set(parents_of(job) if job else ()) - seen)
-            seen |= new
-        return origin in seen
+        while left:
+            yield (name := left.pop())
+            job = self._jobs.get(name)
+            if job and (past_disabled or job.options.enabled):
+                left += [each for each in parents_of(job) if each not in seen]
+                seen.update(parents_of(job))
 
 
 def check(jobs: dict[str, Job], now: int) -> list[Problem]:
@@ -135,7 +140,9 @@ def _impossible_join(roots: list[Job], now: int) -> Fault | None:
     # Past schedules stay loadable, and a delay at the start moves an @every's slots.
     is_over = any(root.schedule.fixed and root.schedule.next_after(now) is None for root in roots)
     is_alike = len({(root.trigger, root.zone.name) for root in roots}) == 1
-    shared = shared_schedule([root.schedule for root in roots])
+    shared = shared_schedule(
+        [anchored(root.schedule, hold_until(root.options.initial_delay, now)) for root in roots]
+    )
     if shared.next_after(now) is not None or (is_over and is_alike):
         return None
     names = listing([root.name for root in roots[:5]])

@@ -1,6 +1,7 @@
 """Who goes next? A slot's ending travels to its followers, and a join waits for all of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from pycron.config.graph import parents_of
 from pycron.core import admission, backfills, needs, outcomes
@@ -14,6 +15,7 @@ from pycron.model.slot import Slot
 from pycron.schedule.triggers import Schedule
 
 MAX_WAITING = 100  # endings of each job that a join follows
+_NO_SUCH_SLOT = ""  # the culprit in the ending of a job that never had the slot
 _WORDS = {KILLED: "was killed", MISSED: "missed this slot", SKIPPED: "was skipped"}
 
 
@@ -34,42 +36,88 @@ def travel(core: Core) -> None:
                 _arrive(core, follower, slot, ending)
 
 
+def reconsider_joins(core: Core) -> None:
+    """After a load, a half-finished join may be waiting for an ending that will never come."""
+    travel(core)
+    for name in [name for name in core.state.job_states if _waiting_at(core, name)]:
+        job, stored = core.jobs.get(name), _waiting_at(core, name)
+        core.state.put_pipeline(name, endings=())
+        if job is None or not job.options.enabled:
+            continue
+        parents = parents_of(job)
+        waiting = [each for each in stored if each.job in parents]
+        for first, last in sorted({(each.first, each.last) for each in waiting}):
+            if not (present := _present(waiting, first)):
+                continue
+            waiting += [
+                Ending(parent, first, last, SKIPPED, _NO_SUCH_SLOT)
+                for parent in parents
+                if parent not in present and not _is_on_its_way(core, parent, last)
+            ]
+            slot = Slot(core.state.next_id, name, first, Cause.AFTER)
+            waiting = _join(core, job, slot, waiting, first, last)
+        core.state.put_pipeline(name, endings=tuple(waiting))
+        travel(core)
+
+
+def _waiting_at(core: Core, join: str) -> tuple[Ending, ...]:
+    return (core.state.of(join).pipeline or NO_PIPELINE).endings
+
+
+def _present(endings: Iterable[Ending], at: float) -> set[str]:
+    return {each.job for each in endings if each.first <= at <= each.last}
+
+
 def _arrive(core: Core, job: Job, slot: Slot, ending: Ending) -> None:
-    parents = parents_of(job)
-    if len(parents) == 1:
+    if len(parents_of(job)) == 1:
         _decide(core, job, slot, [ending], slot.size)
         return
-    is_timed = slot.journey is None and core.is_timed(job)
-    schedule = core.schedule_of(job) if is_timed else None
-    if schedule and not (ending := _within(schedule, ending, ending.first, ending.last)).job:
-        return  # only some of the jobs that it follows have this slot
-    stored = (core.state.of(job.name).pipeline or NO_PIPELINE).endings
-    waiting = [each for each in stored if each[:3] != ending[:3]] + [ending]
-    waiting += _from_elsewhere(core, job, slot, ending, waiting)
-    while cell := _complete(parents, waiting, ending):
-        first, last = max(each.first for each in cell), min(each.last for each in cell)
-        size = schedule.count(int(first) - 1, int(last)) if schedule and first < last else 1
-        _decide(core, job, slot, [each._replace(first=first, last=last) for each in cell], size)
-        waiting = [each for each in waiting if each not in cell]
-        waiting += _remainders(schedule, cell, first, last)
+    if slot.journey is None and core.is_timed(job):
+        shared = _within(core.schedule_of(job), ending, ending.first, ending.last)
+        if shared is None:
+            return  # only some of the jobs that it follows have this slot
+        ending = shared
+    same_span = [each for each in _waiting_at(core, job.name) if each[1:3] == ending[1:3]]
+    waiting = [each for each in _waiting_at(core, job.name) if each[:3] != ending[:3]] + [ending]
+    # The first to arrive asks who else will, or a wide join would ask once for every pair.
+    if slot.cause in REPLAYS or not same_span:
+        waiting += _from_elsewhere(core, job, slot, ending, waiting)
+    waiting = _join(core, job, slot, waiting, ending.first, ending.last)
     core.state.put_pipeline(job.name, endings=tuple(_bounded(core, job, waiting)))
 
 
-def _within(schedule: Schedule, ending: Ending, first: float, last: float) -> Ending:
-    """The part of it that has slots between those times, or else an ending of no job."""
+def _join(
+    core: Core, job: Job, source: Slot, waiting: list[Ending], start: float, end: float
+) -> list[Ending]:
+    """Decide the slots in that span that every parent has ended, and return what still waits."""
+    while cell := _complete(parents_of(job), waiting, start, end):
+        first, last = max(each.first for each in cell), min(each.last for each in cell)
+        used, size = {id(each) for each in cell}, 1
+        waiting = [each for each in waiting if id(each) not in used]
+        has_stretch = any(each.first < each.last for each in cell)
+        if has_stretch and source.journey is None and core.is_timed(job):
+            schedule = core.schedule_of(job)
+            size = schedule.count(int(first) - 1, int(last)) if first < last else 1
+            waiting += _remainders(schedule, cell, first, last)
+        _decide(core, job, source, [each._replace(first=first, last=last) for each in cell], size)
+    return waiting
+
+
+def _within(schedule: Schedule, ending: Ending, first: float, last: float) -> Ending | None:
+    """The part of it that has slots between those times."""
     start = schedule.next_after(int(first) - 1)
     if start is None or start > last:
-        return ending._replace(job="")
+        return None
     end = schedule.latest(start, int(last)) if start < last else None
     return ending._replace(first=start, last=end or start)
 
 
 def _remainders(
-    schedule: Schedule | None, cell: Sequence[Ending], first: float, last: float
+    schedule: Schedule, cell: Sequence[Ending], first: float, last: float
 ) -> Iterator[Ending]:
-    for each in cell if schedule else ():
-        for span in (each.first, first - 1), (last + 1, each.last):
-            if schedule and span[0] <= span[1] and (rest := _within(schedule, each, *span)).job:
+    for each in cell:
+        for start, end in (each.first, first - 1), (last + 1, each.last):
+            if start <= end and (rest := _within(schedule, each, start, end)):
                 yield rest
 
 
@@ -78,33 +126,51 @@ def _from_elsewhere(
 ) -> Iterator[Ending]:
     """For the jobs that will send no ending of their own."""
     at, journey = ending.first, slot.journey
-    present = {each.job for each in waiting if each.first <= at <= each.last}
+    present = _present(waiting, at)
     known = {each.job: each for each in journey.beside} if journey else {}
     for parent in (each for each in parents_of(job) if each not in present):
         if parent in known:
             yield known[parent]._replace(first=at, last=at)
-        elif not _is_to_come(core, parent, slot):
-            yield Ending(parent, at, ending.last, SKIPPED, culprit="")
+        elif not _is_to_come(core, job, parent, slot):
+            yield Ending(parent, at, ending.last, SKIPPED, _NO_SUCH_SLOT)
 
 
-def _is_to_come(core: Core, parent: str, slot: Slot) -> bool:
+def _is_to_come(core: Core, join: Job, parent: str, slot: Slot) -> bool:
     if parent not in core.jobs:
         return False
     at, journey = slot.until or slot.scheduled_at, slot.journey
     if journey and core.graph.descends_from(parent, journey.origin):
         return core.graph.disabled_above(parent) in (None, journey.origin)
     if journey:  # only a rerun can meet the same slot, still on its way through the other branch
-        is_open = any(run.scheduled_at == at for run in core.index.runs_of(parent))
-        is_due = slot.cause is Cause.RERUN and core.state.of(parent).ended_through < at
-        return is_open or (is_due and not core.graph.disabled_above(parent))
-    is_new = core.is_timed(core.jobs[parent]) and core.since_of(parent) >= at
-    return not (is_new or core.graph.disabled_above(parent))
+        return slot.cause is Cause.RERUN and _is_on_its_way(core, parent, at)
+    is_edited = max(core.since_of(parent), core.state.of(join.name).since) >= at
+    if is_edited or core.graph.disabled_above(parent):
+        return _is_on_its_way(core, parent, at, sender=slot.job)
+    return True
 
 
-def _complete(parents: Sequence[str], waiting: Sequence[Ending], news: Ending) -> list[Ending]:
-    """An ending of each parent, all with a slot in common, if the news has made that so."""
-    near = [each for each in waiting if each.first <= news.last and news.first <= each.last]
-    for at in sorted({max(each.first, news.first) for each in near}):
+def _is_on_its_way(core: Core, name: str, at: float, sender: str | None = None) -> bool:
+    """Whether that job has the slot open, or will get it. `sender` is handing it on just now."""
+    travelling = _present((ending for _, ending in core.endings), at)
+    for each in core.graph.upstream(name, past_disabled=False):
+        due = core.state.of(each).due
+        if (
+            each == sender
+            or each in travelling
+            or any(run.scheduled_at == at for run in core.index.runs_of(each))
+            or (due is not None and due <= at)
+            or _present(_waiting_at(core, each), at)
+        ):
+            return True
+    return False
+
+
+def _complete(
+    parents: Sequence[str], waiting: Sequence[Ending], first: float, last: float
+) -> list[Ending]:
+    """An ending of each parent, if they all have a slot of that span in common."""
+    near = [each for each in waiting if each.first <= last and first <= each.last]
+    for at in sorted({max(each.first, first) for each in near}):
         cell = {each.job: each for each in near if each.first <= at <= each.last}
         if all(parent in cell for parent in parents):
             return [cell[parent] for parent in parents]
@@ -113,10 +179,11 @@ def _complete(parents: Sequence[str], waiting: Sequence[Ending], news: Ending) -
 
 def _bounded(core: Core, job: Job, waiting: list[Ending]) -> list[Ending]:
     parents = parents_of(job)
-    waiting = sorted((each for each in waiting if each.job in parents), key=lambda each: each.first)
+    followed = set(parents)
+    waiting = sorted((each for each in waiting if each.job in followed), key=attrgetter("first"))
     while len({each.first for each in waiting}) > MAX_WAITING:
         oldest = [each for each in waiting if each.first == waiting[0].first]
-        absent = next(name for name in parents if name not in {each.job for each in oldest})
+        absent = min(followed - {each.job for each in oldest}, default=parents[0])
         waiting = waiting[len(oldest) :]
         reason = Why.JOIN_GIVEN_UP(job=absent, limit=MAX_WAITING)
         slot = Slot(core.state.next_id, job.name, oldest[0].first, Cause.AFTER)
@@ -151,12 +218,12 @@ def _stopper(after_on: AfterOn, cell: Sequence[Ending]) -> Ending | None:
             may_run = any(each.state in FAILURES and each.culprit is None for each in cell)
         case AfterOn.ANY:
             may_run = any(each.state not in (SKIPPED, MISSED) for each in cell)
-    is_unjoined = any(each.culprit == "" for each in cell) and after_on is AfterOn.ANY
+    is_unjoined = any(each.culprit == _NO_SUCH_SLOT for each in cell) and after_on is AfterOn.ANY
     return None if may_run and not is_unjoined else worst
 
 
 def _why_stopped(ending: Ending) -> Reason:
-    if ending.culprit == "":
+    if ending.culprit == _NO_SUCH_SLOT:
         return Why.NOT_JOINED(job=ending.job)
     if ending.state is SUCCEEDED and ending.culprit is None:
         return Why.NOTHING_FAILED()

@@ -65,5 +65,5 @@ def _why_idle(core: Core, name: str) -> Reason | None:
     """Nothing else would tell anyone of these."""
     if name not in core.jobs or core.graph.disabled_above(name):
         return Why.NEED_IDLE(job=name, idle="is disabled")
-    is_paused = any(map(core.is_paused, (name, *core.graph.roots(name))))
+    is_paused = any(map(core.is_paused, core.graph.upstream(name)))
     return Why.NEED_IDLE(job=name, idle="is paused") if is_paused else None

@@ -175,6 +175,7 @@ class Scheduler:
             loading.put_in_force(core, floor, event.after_downtime)
             for name in sorted({run.job for run in self.state.runs.values()} & core.jobs.keys()):
                 needs.reconsider_runs_of(core, core.jobs[name])
+            following.reconsider_joins(core)
 
     def _step_clock(self, seconds: float) -> None:
         core = self.core

@@ -349,3 +349,73 @@ def test_every_slot_of_every_step_has_one_run_or_one_reason_and_none_is_early(se
     for run in joins:
         assert max(done[name, run.scheduled_at].ended_at for name in "bc") <= run.started_at
     assert len(joins) > 100 and FAILED in world.states("join")
+
+
+def two_branches(join="@after quick,late", late=""):
+    return (
+        job("quick", HOURLY, "1")
+        + job("slow", HOURLY, "99")
+        + job("late", "@after slow", "1", late)
+        + (job("join", join) if join else "")
+    )
+
+
+NO_LATE = "late has no run for this slot to be joined with"
+
+
+@pytest.mark.parametrize(
+    ("edited", "outcome", "reason"),
+    [
+        (two_branches(), "succeeded", ""),
+        (two_branches("@after quick"), "succeeded", ""),
+        (two_branches(late="enabled=false"), "skipped", NO_LATE),
+        (two_branches().replace("@after slow", "@after quick"), "skipped", NO_LATE),
+    ],
+)
+def test_half_a_join_is_settled_when_an_edit_leaves_nothing_to_wait_for(edited, outcome, reason):
+    world = World(two_branches())
+    world.wait(HOUR + 9)
+    world.reload(edited)
+    world.wait(5 * MINUTE)
+    assert story(world, "join") == [(HOUR, outcome, reason)]
+    assert world.job_states["join"].pipeline is None
+
+
+def test_a_join_added_midway_does_not_wait_for_what_has_already_ended():
+    world = World(two_branches(join=None))
+    world.wait(HOUR + 9)
+    world.reload(two_branches())
+    world.wait(5 * MINUTE)
+    assert (world.outcomes("join"), world.job_states["join"].pipeline) == (["skipped"], None)
+
+
+def test_a_join_waits_for_a_step_that_was_added_above_it_midway():
+    world = World(job("a", HOURLY, "99") + job("join", "@after a"))
+    world.wait(HOUR + 9)
+    world.reload(job("a", HOURLY, "99") + job("join", "@after a,new") + job("new", "@after a"))
+    world.wait(5 * MINUTE)
+    assert story(world, "join") == [(HOUR, "succeeded", "")]
+
+
+def test_taking_a_stuck_job_out_of_a_full_join_lets_its_slots_go_on():
+    text = job("a", "* * * * *") + job("b", "* * * * *") + job("c", "* * * * *", str(DAY))
+    text = text.replace("name=c", "name=c overlap=allow")
+    world = World(text + job("join", "@after a,b,c", options="overlap=allow"))
+    world.wait(MAX_WAITING * MINUTE + 9)
+    world.reload(text + job("join", "@after a,b", options="overlap=allow"))
+    world.wait(MINUTE)
+    assert world.outcomes("join") == ["succeeded"] * (MAX_WAITING + 1)
+
+
+def test_needing_a_job_below_a_paused_step_is_late():
+    text = job("a", "30 12 * * *") + job("step", "@after a") + job("prices", "@after step")
+    world = World(text + job("report", "0 13 * * *", options="needs=prices"))
+    world.ask(events.Pause, "step", FOREVER)
+    world.wait(2 * HOUR)
+    assert world.loud == [("report", "late")]
+
+
+def test_a_join_of_intervals_that_a_delay_keeps_apart_is_an_error():
+    text = job("a", "@every 1h", options="initial-delay=7m") + job("b", "@every 1h")
+    loaded = parse_texts({Source("crontab"): text + job("x", "@after a,b")}, Context(UTC, NOON))
+    assert ["share no slot" in error.message for error in loaded.errors] == [True]
