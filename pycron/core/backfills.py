@@ -52,7 +52,9 @@ def stop(core: Core, name: str, reason: Reason) -> bool:
 
 
 def note_ending(core: Core, slot: Slot) -> None:
-    origin, at = slot.journey.origin if slot.journey else "", slot.scheduled_at
+    if slot.journey is None:
+        return
+    origin, at = slot.journey.origin, slot.scheduled_at
     if not (backfill := of(core, origin)) or at not in backfill.going:
         return
     if slot.outcome in FAILURES and at not in backfill.failing:
@@ -80,7 +82,7 @@ def advance(core: Core) -> None:
 
 
 def _with_results(core: Core, name: str, backfill: Backfill) -> Backfill:
-    for at in [at for at in backfill.going if at not in core.index.backfilling]:
+    for at in [at for at in backfill.going if not _is_going(core, name, at)]:
         has_failed = at in backfill.failing
         backfill = backfill._replace(
             going=tuple(each for each in backfill.going if each != at),
@@ -92,6 +94,16 @@ def _with_results(core: Core, name: str, backfill: Backfill) -> Backfill:
     if backfill.streak >= _FAILURES_TO_STOP and backfill.spans:
         return backfill._replace(spans=(), stopped=f"{_FAILURES_TO_STOP} slots in a row failed")
     return backfill
+
+
+def _is_going(core: Core, name: str, at: float) -> bool:
+    if at not in core.index.backfilling:
+        return False
+    if len(core.index.backfills) == 1:
+        return True
+    runs = (run for run in core.state.runs.values() if run.cause is Cause.BACKFILL)
+    journeys = (core.state.slots[run.slot].journey for run in runs if run.scheduled_at == at)
+    return any(journey and journey.origin == name for journey in journeys)
 
 
 def _open_next(core: Core, job: Job, backfill: Backfill) -> Backfill:

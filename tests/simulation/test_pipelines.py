@@ -419,3 +419,21 @@ def test_a_join_of_intervals_that_a_delay_keeps_apart_is_an_error():
     text = job("a", "@every 1h", options="initial-delay=7m") + job("b", "@every 1h")
     loaded = parse_texts({Source("crontab"): text + job("x", "@after a,b")}, Context(UTC, NOON))
     assert ["share no slot" in error.message for error in loaded.errors] == [True]
+
+
+def test_one_jobs_backfill_does_not_wait_for_anothers_of_the_same_slots():
+    world = World(job("a", HOURLY, "1") + job("slow", HOURLY, str(HOUR)))
+    backfill(world, 3, "slow")
+    backfill(world, 3)
+    world.wait(MINUTE)
+    assert progress(world).done == 3
+
+
+def test_a_rerun_of_one_branch_leaves_no_half_of_a_join_behind():
+    world = World(
+        job("a", HOURLY) + job("b", HOURLY, "1", "enabled=false") + job("j", "@after a,b")
+    )
+    world.wait(HOUR + MINUTE)
+    world.ask(events.Rerun, "a", ONE, Journey("a"))
+    world.wait(MINUTE)
+    assert (world.outcomes("j"), world.job_states["j"].pipeline) == (["skipped"] * 2, None)
