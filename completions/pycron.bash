@@ -2,12 +2,13 @@
 _pycron() {
     local word=${COMP_WORDS[COMP_CWORD]} command=${COMP_WORDS[1]} words=
     if ((COMP_CWORD == 1)); then
-        words='run next check doctor edit status ls show logs why events ps stats health trigger kill pause resume ack reload stop submit convert notify-test web nodes service install-shims compat --help --version'
+        words='run next check simulate doctor edit status ls show logs why events ps stats health trigger rerun backfill kill pause resume ack reload stop submit convert notify-test web nodes service install-shims compat --help --version'
     elif [[ $word == -* ]]; then
         case $command in
             run) words='--system --tz --dialect --timeout --overlap -o --option --max-parallel --max-tasks --grace --keep-env --state-dir --keep --keep-failures --max-journal-size --log-format --passthrough -q --quiet --debug --notify --notify-command --heartbeat --metrics --web --read-only --redis --cluster --node --tags --accept-tasks --shard --help' ;;
             next) words='-n --count --from --until --file --name --tz --system --dialect --json --help' ;;
             check) words='--strict --compare --from --tz --system --dialect --json --help' ;;
+            simulate) words='--for --from --duration --fail --max-parallel -o --option --tz --system --dialect --state-dir --json --help' ;;
             doctor) words='--system --dialect --state-dir --redis --cluster --json --help' ;;
             edit) words='--system --tz --dialect --state-dir --help' ;;
             status) words='--since --state-dir --redis --cluster --json --help' ;;
@@ -20,6 +21,8 @@ _pycron() {
             stats) words='--since --until --state-dir --redis --cluster --json --help' ;;
             health) words='--failures --overdue --state-dir --redis --cluster --json --help' ;;
             trigger) words='--wait --file --system --dialect --state-dir --redis --cluster --json --help' ;;
+            rerun) words='--only --wait --state-dir --redis --cluster --json --help' ;;
+            backfill) words='--from --until --redo --parallel --dry-run --wait --state-dir --redis --cluster --json --help' ;;
             kill) words='--state-dir --redis --cluster --json --help' ;;
             pause) words='--all --for --state-dir --redis --cluster --json --help' ;;
             resume) words='--all --state-dir --redis --cluster --json --help' ;;
@@ -43,7 +46,7 @@ _pycron() {
             --compare) words='debian cronie busybox supercronic' ;;
             --crond) words='busybox cronie' ;;
             --batch|--file|--state-dir) compopt -o default; return ;;
-            --at|--cluster|--count|--failures|--for|--from|--grace|--grep|--heartbeat|--in|--keep|--keep-failures|--lock|--max-journal-size|--max-parallel|--max-tasks|--metrics|--name|--node|--notify|--notify-command|--option|--overdue|--priority|--redis|--retries|--retry-delay|--run|--shard|--since|--tags|--timeout|--tz|--until|--web|-n|-o) return ;;
+            --at|--cluster|--count|--duration|--fail|--failures|--for|--from|--grace|--grep|--heartbeat|--in|--keep|--keep-failures|--lock|--max-journal-size|--max-parallel|--max-tasks|--metrics|--name|--node|--notify|--notify-command|--option|--overdue|--parallel|--priority|--redis|--retries|--retry-delay|--run|--shard|--since|--tags|--timeout|--tz|--until|--web|-n|-o) return ;;
             *) case $command in
                 logs|why|stats|trigger|kill|pause|resume|notify-test)
                     # Not compgen -W, which would expand whatever a name holds.
