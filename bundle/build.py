@@ -29,6 +29,7 @@ UNUSED = (
     *("curses", "dbm", "sitecustomize.py", "EXTERNALLY-MANAGED", "__pycache__", "_curses*"),
     *("_dbm.*", "readline.*", "nis.*", "_test*", "_xx*", "xx*", "_ctypes_test.*", "ossaudiodev.*"),
 )
+WITHOUT_SOURCE = ("icalendar", "dateutil")
 SSL_ADDITION = """
 # Added for pycron's bundle.
 from _pycron_certificates import set_default_verify_paths as _set_default_verify_paths
@@ -154,6 +155,7 @@ def add_licences(debian: Path, home: Path, pins: list[str]) -> None:
     lines = [
         "From Debian 12; `apt-get source NAME=VERSION` gives the source. Licences are here.",
         "Python's library is compiled and pruned, and its ssl.py has three lines added.",
+        "icalendar and dateutil are compiled, and the calendar libraries lack their tests.",
         "Pygments lacks its lexers, and PyYAML its C module.",
         *pins,
         f"\nFrom PyPI. Licences are in {SITE}/*.dist-info.",
@@ -166,10 +168,11 @@ def compile_modules(home: Path) -> None:
     """Unchecked, since copying into an image may change the files' times."""
     words = [home / "libexec/python", "-m", "compileall", "-q", "-j0", "-s", home, "-p", HOME]
     words.append("--invalidation-mode=unchecked-hash")
+    for folder in (home / STDLIB, *(home / SITE / name for name in WITHOUT_SOURCE)):
+        run(*words, "-b", folder)
+        for source in folder.rglob("*.py"):  # they would take the bundle past its limit
+            source.unlink()
     run(*words, home / SITE)
-    run(*words, "-b", home / STDLIB)
-    for source in (home / STDLIB).rglob("*.py"):  # they would take the bundle past its limit
-        source.unlink()
 
 
 def pack(top: Path, home: Path) -> None:
