@@ -14,9 +14,12 @@ from starlette.staticfiles import StaticFiles
 
 from pycron.client.client import Client
 from pycron.errors import JournalError, NoSchedulerError, NotFoundError, PycronError, UsageError
-from pycron.web import api, pages
+from pycron.web import api
 from pycron.web.guard import Guard, Keys
+from pycron.web.pages import job, overview, preview, queue, run, timeline
+from pycron.web.pages.rendering import render
 
+_PAGES = (overview, timeline, queue, preview, job, run)
 _MAX_FORM = 4096
 _STATUSES = {NotFoundError: 404, UsageError: 400, NoSchedulerError: 503, JournalError: 503}
 
@@ -34,14 +37,14 @@ def create_app(client: Client, token: str, read_only: bool) -> Starlette:
             offered = parse_qs(form.decode(errors="replace")).get("token", [""])[0]
         if offered is not None and keys.is_token(offered):
             return keys.sign_in(request)
-        return pages.render(request, "signin", 401, is_wrong=offered is not None)
+        return render(request, "signin", 401, is_wrong=offered is not None)
 
     app = Starlette(
         routes=[
             Route("/signin", sign_in, methods=["GET", "POST"]),
             Mount("/static", StaticFiles(packages=[("pycron.web", "static")])),
             Mount("/api", routes=api.ROUTES),
-            *pages.ROUTES,
+            *(route for page in _PAGES for route in page.ROUTES),
         ],
         middleware=[Middleware(Guard, keys=keys, read_only=read_only)],
         exception_handlers={PycronError: _explain, HTTPException: _explain},
@@ -58,7 +61,7 @@ def _explain(request: Request, error: Exception) -> Response:
         status, message, hint = error.status_code, error.detail, None
     if request.url.path.startswith("/api"):
         return api.JSONResponse({"error": message, "hint": hint}, status)
-    return pages.render(request, "error", status, message=message, hint=hint)
+    return render(request, "error", status, message=message, hint=hint)
 
 
 def serve(listener: socket.socket, client: Client, token: str, read_only: bool) -> None:

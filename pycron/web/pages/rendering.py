@@ -1,0 +1,65 @@
+"""What all pages share. They are rendered on the server."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from pycron import __version__, units
+from pycron.client.client import Client
+from pycron.text import one_line, plural
+from pycron.web.api import client_for
+
+PAGE_SIZE = 25
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(os.path.join(os.path.dirname(__file__), "../templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters.update(
+    duration=units.rough_duration,
+    size=units.rough_size,
+    percent=units.percent,
+    plural=plural,
+    line=one_line,
+    segment=lambda name: quote(name, safe=""),
+)
+
+
+def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+    def link(**changes: Any) -> str:
+        return "?" + urlencode({**request.query_params, **changes})
+
+    shared = {"link": link, "version": __version__, "read_only": request.app.state.read_only}
+    shared["root"] = request.scope.get("app_root_path", request.scope.get("root_path", ""))
+    source = _templates.get_template(f"{template}.html")
+    return HTMLResponse(
+        source.render({"page": template, "scheduler": None, **shared, **values}), status
+    )
+
+
+def page(path: str, template: str, gather: Callable[[Request, Client], dict[str, Any]]) -> Route:
+    def endpoint(request: Request) -> Response:
+        with client_for(request) as client:
+            zone, now = client.zone(), time.time()
+            values = gather(request, client)
+            values.update(scheduler=client.scheduler(), is_live=client.is_live())
+            values.update(notices=client.notices())
+        times = {
+            "clock": lambda instant: f"{zone.local(instant):%Y-%m-%d %H:%M:%S}",
+            "relative": lambda instant: units.relative(instant, now),
+        }
+        values = {"zone": zone.name, "now": now, **times, **values}
+        return render(request, template, **values)
+
+    return Route(path, endpoint)
