@@ -113,10 +113,15 @@ class Client:
 
         return health.check(self._connection, failures, overdue)
 
-    def status(self, since: float) -> Status:
+    def contact(self) -> Health:
+        from pycron.client import health
+
+        return health.contact(self._connection)
+
+    def status(self, since: float, heard: Health | None = None) -> Status:
         from pycron.client import status
 
-        return status.status(self._connection, since)
+        return status.status(self._connection, since, heard)
 
     def concerns(self) -> list[ConcernView]:
         """The open ones, with those that are quiet last."""

@@ -43,8 +43,8 @@ def check(connection: Connection, failures: int, overdue: float) -> Health:
     return health
 
 
-def vital_signs(connection: Connection, failures: int = 0, overdue: float = 900) -> Health:
-    """Health, less the concerns."""
+def contact(connection: Connection) -> Health:
+    """Whether the scheduler answers, works and records. If not, the journal is behind."""
     health = Health(problems=[], warnings=[])
     try:
         if connection.mirror:
@@ -55,6 +55,15 @@ def vital_signs(connection: Connection, failures: int = 0, overdue: float = 900)
             health.warnings.extend(filter(None, [status["journal_fault"]]))
     except PycronError as error:
         health.problems.append(error.message + (f"; {error.hint}" if error.hint else ""))
+    return health
+
+
+def vital_signs(
+    connection: Connection, failures: int = 0, overdue: float = 900, heard: Health | None = None
+) -> Health:
+    """Health, less the concerns. `heard` is a recent `contact`, which saves asking again."""
+    heard = heard or contact(connection)
+    health = Health(problems=[*heard.problems], warnings=[*heard.warnings])
     if not (health.problems or health.warnings):  # else the journal is behind, and would mislead
         try:
             health.problems.extend(_job_problems(connection.journal, failures, overdue))

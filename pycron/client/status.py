@@ -61,8 +61,8 @@ class Status(NamedTuple):
         }
 
 
-def status(connection: Connection, since: float) -> Status:
-    health, concerns = vital_signs(connection), open_concerns(connection)
+def status(connection: Connection, since: float, heard: Health | None = None) -> Status:
+    health, concerns = vital_signs(connection, heard=heard), open_concerns(connection)
     journal, now = connection.journal, time.time()
     is_running = bool(journal.cluster().nodes) if connection.mirror else journal.is_live
     still_open = {(each.kind, each.job) for each in concerns}

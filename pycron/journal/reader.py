@@ -12,6 +12,7 @@ from typing import Any
 from pycron.journal import endings, landmarks, rows, schema, shared_tasks
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
+from pycron.journal.matching import matches, teach_folding
 from pycron.journal.periods import Periods
 from pycron.journal.queue import JournalQueue
 from pycron.journal.rows import R
@@ -59,6 +60,7 @@ class Journal:
 
     def __init__(self, db: sqlite3.Connection, is_live: bool, folder: str | None = None) -> None:
         self._db = db
+        teach_folding(db)
         self.is_live = is_live
         self.folder = folder
         self.exists = True
@@ -154,15 +156,16 @@ class Journal:
 
     def jobs(self, search: str = "", offset: int = 0, limit: int = -1) -> list[Listing]:
         """In the files' order."""
-        clause = f"WHERE {_matches(search)} ORDER BY position LIMIT ?2 OFFSET ?3"
+        clause = f"WHERE {matches(search)} ORDER BY position LIMIT ?2 OFFSET ?3"
         return self._select(rows.JOBS, clause, search, limit, offset)
 
     def jobs_failing_first(self, search: str, offset: int, limit: int) -> tuple[list[Listing], int]:
         """One page, and how many match in all."""
-        failing = "(SELECT job FROM job_states WHERE streak > 0)"
+        retrying = "SELECT job FROM runs WHERE ended_at IS NULL AND attempt > 1"
+        failing = f"(SELECT job FROM job_states WHERE streak > 0 UNION ALL {retrying})"
         page: list[Listing] = []
         for test in ("IN", "NOT IN"):
-            where = f"WHERE name {test} {failing} AND {_matches(search)}"
+            where = f"WHERE name {test} {failing} AND {matches(search)}"
             clause = f"{where} ORDER BY position LIMIT ?2 OFFSET ?3"
             page += self._select(rows.JOBS, clause, search, limit - len(page), offset)
             if test == "IN":
@@ -170,7 +173,7 @@ class Journal:
                 offset = max(0, offset - passed)
         if not search:
             return page, self.job_count()
-        return page, self._rows(f"SELECT count(*) FROM jobs WHERE {_matches(search)}", search)[0][0]
+        return page, self._rows(f"SELECT count(*) FROM jobs WHERE {matches(search)}", search)[0][0]
 
     def job_names(self) -> list[str]:
         return [name for (name,) in self._rows("SELECT name FROM jobs ORDER BY position")]
@@ -389,7 +392,3 @@ class Journal:
     def output(self, run_id: int, start: int = 0) -> list[Chunk]:
         clause = "WHERE run = ? AND offset + length(data) > ? ORDER BY offset"
         return self._select(rows.OUTPUT, clause, run_id, start)
-
-
-def _matches(search: str) -> str:
-    return "instr(lower(name || ' ' || command), lower(?1))" if search else "?1 = ''"
