@@ -15,7 +15,7 @@ from pycron.daemon.launch import become_scheduler
 from pycron.errors import PycronError, UsageError
 from pycron.model.options import NAME
 from pycron.model.run import FOREVER
-from pycron.model.settings import Settings
+from pycron.model.settings import Settings, parse_web_path
 from pycron.schedule.zones import default_zone
 from pycron.units import parse_duration, parse_size
 
@@ -85,6 +85,9 @@ def run(
         Text, _setting("--metrics", "Serve Prometheus metrics.", "HOST:PORT")
     ] = None,
     web: Annotated[Text, _setting("--web", "Serve the dashboard.", "HOST:PORT")] = None,
+    web_path: Annotated[
+        Text, _setting("--web-path", "Serve the dashboard under this path.", "PATH")
+    ] = None,
     read_only: Annotated[bool, _setting("--read-only", "The dashboard may only look.")] = False,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -137,6 +140,7 @@ def run(
         heartbeat=heartbeat and _check_heartbeat(heartbeat),
         metrics=metrics,
         web=web,
+        web_path=parse_web_path(web_path),
         read_only=read_only,
         redis=redis,
         cluster=cluster,
@@ -178,4 +182,4 @@ def _show_sign_in(settings: Settings) -> None:
     if settings.web and settings.state_dir:
         from pycron.web.token import announce
 
-        print(announce(settings.state_dir, settings.web), file=sys.stderr)
+        print(announce(settings.state_dir, settings.web, settings.web_path), file=sys.stderr)

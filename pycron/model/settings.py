@@ -43,6 +43,7 @@ class Settings(NamedTuple):
     heartbeat: str | None = None
     metrics: str | None = None
     web: str | None = None
+    web_path: str = ""
     read_only: bool = False
 
     redis: str | None = None
@@ -59,6 +60,17 @@ def check_cluster(name: str | None) -> str:
         raise UsageError("--redis needs --cluster NAME", hint)
     require_extra("cluster", "--redis", "redis")
     return name
+
+
+def parse_web_path(text: str | None) -> str:
+    """With a slash before it and none after. The root is empty."""
+    parts = [part for part in (text or "").split("/") if part]
+    for part in parts:
+        is_plain = all(each.isascii() and (each.isalnum() or each in "-._~") for each in part)
+        if not is_plain or part in (".", ".."):
+            hint = "use letters, digits and -._~ between slashes, for example: /cron"
+            raise UsageError(f"--web-path: '{text}' is not a plain path", hint)
+    return "".join(f"/{part}" for part in parts)
 
 
 def parse_address(address: str) -> tuple[str, int]:
