@@ -7,6 +7,7 @@ from pycron.cli import flags
 from pycron.cli.flags import argument, option
 from pycron.client.client import Client
 from pycron.errors import require_extra
+from pycron.model.settings import parse_web_path
 from pycron.web import token
 
 
@@ -15,6 +16,9 @@ def web(
         str | None, argument("[HOST:PORT]", "Where to listen; else 127.0.0.1:8080.")
     ] = None,
     link: Annotated[bool, option("--link", "Print the sign-in link, and exit.")] = False,
+    web_path: Annotated[
+        str | None, option("--web-path", "Serve the dashboard under this path.", "PATH", env=True)
+    ] = None,
     read_only: Annotated[
         bool, option("--read-only", "The dashboard may only look.", env=True)
     ] = False,
@@ -32,15 +36,16 @@ def web(
       pycron web 127.0.0.1:8080
       pycron web --link
     """
+    root = parse_web_path(web_path)
     client = Client(state_dir, redis, cluster)
     folder = client.writable_folder()
     if link:
-        print(token.link_to_last_server(folder, address))
+        print(token.link_to_last_server(folder, address, root))
         return
     require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
     from pycron.daemon.launch import listen_on
     from pycron.web.app import serve
 
     listener = listen_on(address := address or token.DEFAULT_ADDRESS)
-    print(token.announce(folder, address), file=sys.stderr)
-    serve(listener, client, token.find_token(folder), read_only)
+    print(token.announce(folder, address, root), file=sys.stderr)
+    serve(listener, client, token.find_token(folder), read_only, root)

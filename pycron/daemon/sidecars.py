@@ -54,6 +54,7 @@ class Sidecars(EverySecond):
             "address": self._wanted[name],
             "state_dir": self._settings.state_dir,
             "read_only": self._settings.read_only,
+            "web_path": self._settings.web_path,
             "supercronic": self._settings.log_style == "supercronic",
             "token": self._token,
             "parent": os.getpid(),

@@ -34,7 +34,7 @@ def main() -> None:
         from pycron.web import app
 
         token = (orders["token"] or "").strip() or find_token(orders["state_dir"])
-        app.serve(listener, client, token, orders["read_only"])
+        app.serve(listener, client, token, orders["read_only"], orders["web_path"])
 
 
 if __name__ == "__main__":

@@ -15,29 +15,31 @@ from starlette.staticfiles import StaticFiles
 from pycron.client.client import Client
 from pycron.errors import JournalError, NoSchedulerError, NotFoundError, PycronError, UsageError
 from pycron.web import api
-from pycron.web.guard import Guard, Keys
+from pycron.web.guard import Guard, Keys, inner_path
 from pycron.web.pages import job, overview, preview, queue, run, timeline
 from pycron.web.pages.rendering import render
+from pycron.web.pulse import Pulse
 
 _PAGES = (overview, timeline, queue, preview, job, run)
 _MAX_FORM = 4096
 _STATUSES = {NotFoundError: 404, UsageError: 400, NoSchedulerError: 503, JournalError: 503}
 
 
-def create_app(client: Client, token: str, read_only: bool) -> Starlette:
+def create_app(client: Client, token: str, read_only: bool, root: str = "") -> Starlette:
     keys = Keys(token)
 
     async def sign_in(request: Request) -> Response:
-        offered = request.query_params.get("token")
+        offered, wanted = request.query_params.get("token"), getattr(request.state, "wanted", "")
         if request.method == "POST":
             form = b""
             async for piece in request.stream():
                 if len(form := form + piece) > _MAX_FORM:
                     break
-            offered = parse_qs(form.decode(errors="replace")).get("token", [""])[0]
+            fields = parse_qs(form.decode(errors="replace"))
+            offered, wanted = (fields.get(name, [""])[0] for name in ("token", "next"))
         if offered is not None and keys.is_token(offered):
-            return keys.sign_in(request)
-        return render(request, "signin", 401, is_wrong=offered is not None)
+            return keys.sign_in(request, wanted)
+        return render(request, "signin", 401, is_wrong=offered is not None, wanted=wanted)
 
     app = Starlette(
         routes=[
@@ -46,10 +48,11 @@ def create_app(client: Client, token: str, read_only: bool) -> Starlette:
             Mount("/api", routes=api.ROUTES),
             *(route for page in _PAGES for route in page.ROUTES),
         ],
-        middleware=[Middleware(Guard, keys=keys, read_only=read_only)],
+        middleware=[Middleware(Guard, keys=keys, read_only=read_only, root=root)],
         exception_handlers={PycronError: _explain, HTTPException: _explain},
     )
     app.state.client, app.state.read_only = client, read_only
+    app.state.root, app.state.pulse = root, Pulse(client)
     return app
 
 
@@ -59,15 +62,15 @@ def _explain(request: Request, error: Exception) -> Response:
     else:
         assert isinstance(error, HTTPException)
         status, message, hint = error.status_code, error.detail, None
-    if request.url.path.startswith("/api"):
+    if inner_path(request).startswith("/api"):
         return api.JSONResponse({"error": message, "hint": hint}, status)
-    return render(request, "error", status, message=message, hint=hint)
+    return render(request, "error", status, message=message, hint=hint, may_pass=status > 405)
 
 
-def serve(listener: socket.socket, client: Client, token: str, read_only: bool) -> None:
+def serve(listener: socket.socket, client: Client, token: str, read_only: bool, root: str) -> None:
     # No access log: the sign-in link holds the token.
     config = uvicorn.Config(
-        create_app(client, token, read_only),
+        create_app(client, token, read_only, root),
         lifespan="off",
         ws="none",
         log_level="error",

@@ -1,7 +1,7 @@
 """Who may ask: a token for everything, and nothing from another site."""
 
 import hmac
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
@@ -37,18 +37,33 @@ class Keys:
         offered = request.cookies.get(self._cookie, "")
         return hmac.compare_digest(offered.encode(errors="replace"), self._session.encode())
 
-    def sign_in(self, request: Request) -> Response:
-        response = RedirectResponse("/", 303)
+    def sign_in(self, request: Request, wanted: str) -> Response:
+        """Leads to `wanted`, if that is a page of this dashboard."""
+        root = request.app.state.root
+        is_ours = wanted.startswith(f"{root}/") and not wanted.startswith("//")
+        is_ours = is_ours and ".." not in wanted.partition("?")[0].split("/")
+        response = RedirectResponse(wanted if is_ours else f"{root}/", 303)
         is_https = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
         response.set_cookie(
             self._cookie,
             self._session,
             _COOKIE_DAYS * 86400,
             httponly=True,
-            samesite="strict",
+            path=root or "/",
+            samesite="lax",  # or a link from a chat would come without it; see _is_cross_site
             secure=is_https,
         )
         return response
+
+
+def inner_path(request: Request) -> str:
+    """Without --web-path."""
+    return str(request.scope["path"].removeprefix(request.app.state.root))
+
+
+def _address(request: Request) -> str:
+    query = request.scope["query_string"].decode("latin-1")
+    return quote(request.scope["path"]) + f"?{query}" * bool(query)
 
 
 def _is_cross_site(request: Request) -> bool:
@@ -63,8 +78,8 @@ def _is_cross_site(request: Request) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, keys: Keys, read_only: bool) -> None:
-        self._app, self._keys, self._read_only = app, keys, read_only
+    def __init__(self, app: ASGIApp, keys: Keys, read_only: bool, root: str) -> None:
+        self._app, self._keys, self._read_only, self._root = app, keys, read_only, root
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -72,17 +87,30 @@ class Guard:
                 message["headers"] = [*message["headers"], *_RAW_HEADERS]
             await send(message)
 
-        await (self._refusal(Request(scope)) or self._app)(scope, receive, send_with_headers)
+        scope["root_path"] = self._root
+        request = Request(scope)
+        answer = self._outside(request) or self._refusal(request) or self._app
+        await answer(scope, receive, send_with_headers)
+
+    def _outside(self, request: Request) -> Response | None:
+        path, root = request.scope["path"], self._root
+        if path.startswith(f"{root}/"):
+            return None
+        if path == root:
+            return RedirectResponse(f"{root}/")
+        hint = "a proxy must pass the whole path on"
+        return JSONResponse({"error": f"the dashboard is under {root}/", "hint": hint}, 404)
 
     def _refusal(self, request: Request) -> Response | None:
-        path, is_reading = request.scope["path"], request.method in ("GET", "HEAD")
+        path, is_reading = inner_path(request), request.method in ("GET", "HEAD")
         if _is_cross_site(request):
             return JSONResponse({"error": "cross-site requests are refused"}, 403)
         if path == "/signin" or (path.startswith("/static/") and is_reading):
             return None
         if not self._keys.has_bearer(request):
             if not self._keys.has_cookie(request):
-                request.scope["path"] = "/signin"  # the form, in place of the page
+                request.state.wanted = _address(request)
+                request.scope["path"] = f"{self._root}/signin"  # the form, in place of the page
                 if is_reading and not path.startswith("/api"):
                     return None
                 challenge = {"WWW-Authenticate": "Bearer"}

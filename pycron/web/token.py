@@ -27,12 +27,13 @@ def _given_token() -> str:
     return (given_credential("PYCRON_WEB_TOKEN") or "").strip()
 
 
-def link_to_last_server(folder: str, address: str | None) -> str:
+def link_to_last_server(folder: str, address: str | None, root: str) -> str:
     noted = _read(os.path.join(folder, _ADDRESS_FILE))
     if noted.endswith(_FROM_VARIABLE) and not _given_token():
         hint = "set it here too, or paste it into the sign-in page"
         raise PycronError("the dashboard was started with PYCRON_WEB_TOKEN", hint)
-    return _sign_in_link(folder, address or noted.removesuffix(_FROM_VARIABLE) or DEFAULT_ADDRESS)
+    last, slash, path = noted.removesuffix(_FROM_VARIABLE).partition("/")
+    return _sign_in_link(folder, _url(address or last or DEFAULT_ADDRESS) + (root or slash + path))
 
 
 def _url(address: str) -> str:
@@ -41,18 +42,20 @@ def _url(address: str) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def _sign_in_link(folder: str, address: str) -> str:
-    return f"{_url(address)}/signin?token={quote(find_token(folder), safe='')}"
+def _sign_in_link(folder: str, url: str) -> str:
+    return f"{url}/signin?token={quote(find_token(folder), safe='')}"
 
 
-def announce(folder: str, address: str) -> str:
+def announce(folder: str, address: str, root: str) -> str:
     """Logs are shipped and shared, so the link is shown only to a person at a terminal."""
-    link = _sign_in_link(folder, address)
+    url = _url(address) + root
+    link = _sign_in_link(folder, url)
+    noted = address + root + _FROM_VARIABLE * bool(_given_token())
     with contextlib.suppress(OSError):
-        _write(os.path.join(folder, _ADDRESS_FILE), address + _FROM_VARIABLE * bool(_given_token()))
+        _write(os.path.join(folder, _ADDRESS_FILE), noted)
     if sys.stderr.isatty() and sys.stdout.isatty():
         return f"Dashboard: {link}"
-    return f"Dashboard: {_url(address)} (`pycron web --link` prints the sign-in link)"
+    return f"Dashboard: {url} (`pycron web --link` prints the sign-in link)"
 
 
 def _read(path: str) -> str:

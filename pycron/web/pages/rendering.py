@@ -32,6 +32,7 @@ _templates.filters.update(
     percent=units.percent,
     plural=plural,
     line=one_line,
+    sentence=lambda text: one_line(text[:1].upper() + text[1:]).replace("`", ""),
     segment=lambda name: quote(name, safe=""),
 )
 
@@ -41,20 +42,32 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         return "?" + urlencode({**request.query_params, **changes})
 
     shared = {"link": link, "version": __version__, "read_only": request.app.state.read_only}
-    shared["root"] = request.scope.get("app_root_path", request.scope.get("root_path", ""))
+    shared["root"] = request.app.state.root
     source = _templates.get_template(f"{template}.html")
     return HTMLResponse(
         source.render({"page": template, "scheduler": None, **shared, **values}), status
     )
 
 
+def _is_running(client: Client) -> bool:
+    """A copy of a cluster's history is live even when no node is."""
+    scheduler = client.scheduler()
+    is_copy = scheduler.cluster and not scheduler.pid
+    return bool(client.cluster().nodes) if is_copy else client.is_live()
+
+
 def page(path: str, template: str, gather: Callable[[Request, Client], dict[str, Any]]) -> Route:
     def endpoint(request: Request) -> Response:
+        contact = request.state.contact = request.app.state.pulse.read()
         with client_for(request) as client:
             zone, now = client.zone(), time.time()
             values = gather(request, client)
-            values.update(scheduler=client.scheduler(), is_live=client.is_live())
-            values.update(notices=client.notices())
+            values.update(scheduler=client.scheduler(), is_live=_is_running(client))
+            arrears = client.arrears_notice()
+            notices = [each for each in client.notices() if each != arrears]
+            # The journal's own word is enough, and does not wait for the next question.
+            lag = contact.warnings or [arrears] * bool(arrears)
+            values.update(notices=notices, faults=contact.problems, lag=lag)
         times = {
             "clock": lambda instant: f"{zone.local(instant):%Y-%m-%d %H:%M:%S}",
             "relative": lambda instant: units.relative(instant, now),

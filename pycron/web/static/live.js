@@ -2,52 +2,91 @@
 "use strict";
 
 const REFRESH_MS = 2000;
+const PATIENCE_MS = 6000;
+const ACTION_PATIENCE_MS = 20000;
 const OUTPUT_MS = 500;
 const MAX_OUTPUT_CHARACTERS = 2e6;
-const OFFLINE = "The dashboard's server is not answering; still trying.";
-const message = document.getElementById("message");
+const CONTROLS = "a, button, summary";
+const actionsUnderWay = new Set();
 let latestRequest = 0;
+let freshAt = new Date();
+let pointer = null;
+let isPressed = false;
 
-function say(text) {
-  message.textContent = text;
-  message.hidden = !text;
+function show(id, text) {
+  const box = document.getElementById(id);
+  if (box.textContent !== text) box.textContent = text;
+  box.hidden = !text;
 }
 
+function markOld(why) {
+  show("offline", `Out of date since ${freshAt.toLocaleTimeString()} by your clock. ${why}. Still trying.`);
+}
+
+const targetOf = (control) => control?.getAttribute("href") || control?.dataset.post;
+
+// Names the row under the pointer, and the button in it.
+function aim() {
+  const element = pointer && document.elementFromPoint(pointer.x, pointer.y);
+  const row = element?.closest("[data-live] :is(tr, li)");
+  const name = targetOf(row?.querySelector(CONTROLS));
+  return name && `${name} ${targetOf(element.closest("button"))}`;
+}
+
+// Returns false if the part was kept, because what the pointer is on would have moved.
 function swap(part, fresh, isAsked) {
   const selection = getSelection();
   const isSelecting = !selection.isCollapsed && part.contains(selection.anchorNode);
-  if (!fresh || part.isEqualNode(fresh) || (isSelecting && !isAsked)) return;
-  const focusable = (root) => [...root.querySelectorAll("a, button")];
-  const focused = document.activeElement;
-  const position = focusable(part).indexOf(focused);
+  const isForced = isAsked || "urgent" in part.dataset;
+  const folds = part.querySelectorAll("details");
+  fresh?.querySelectorAll("details").forEach((fold, index) => (fold.open = (folds[index] ?? fold).open));
+  if (!fresh || part.isEqualNode(fresh) || (!isForced && (isSelecting || isPressed))) return true;
+  const [focused, aimed, scrolled] = [document.activeElement, aim(), scrollY];
+  const hadFocus = part.contains(focused);
   part.replaceWith(fresh);
-  if (position < 0) return;
-  const target = (element) => element.getAttribute("href") || element.dataset.post;
-  const same = focusable(fresh).find((element) => target(element) === target(focused));
-  (same || focusable(fresh)[position])?.focus({ preventScroll: true });
+  if (aimed && !isForced && aim() !== aimed) {
+    fresh.replaceWith(part);
+    scrollTo(scrollX, scrolled);
+    if (hadFocus) focused.focus({ preventScroll: true });
+    return false;
+  }
+  if (hadFocus) refocus(fresh, focused, [...part.querySelectorAll(CONTROLS)].indexOf(focused), isAsked);
+  return true;
+}
+
+// Unasked, the focus never passes to another button: the next key would press the wrong one.
+function refocus(part, focused, position, isAsked) {
+  const controls = [...part.querySelectorAll(CONTROLS)];
+  const same = controls.find((control) => targetOf(control) === targetOf(focused));
+  const heir = isAsked || !controls[position]?.dataset.post ? controls[position] : null;
+  if (!same && !heir) part.tabIndex = -1;
+  (same || heir || part).focus({ preventScroll: true });
 }
 
 async function refresh(isAsked = false) {
   const request = ++latestRequest;
-  let response;
+  let response, page;
   try {
-    response = await fetch(location.href, { headers: { "X-Live": "1" } });
-  } catch {
-    return say(OFFLINE);
+    response = await fetch(location.href, { headers: { "X-Live": "1" }, signal: AbortSignal.timeout(PATIENCE_MS) });
+    page = new DOMParser().parseFromString(await response.text(), "text/html");
+  } catch (error) {
+    const fault = error.name === "TimeoutError" ? "is not answering" : "cannot be reached";
+    return request === latestRequest && markOld(`The dashboard's server ${fault}`);
   }
-  if (response.status === 401) return location.reload();
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (request !== latestRequest) return;
-  if (!response.ok) return say(page.querySelector("h1")?.textContent || OFFLINE);
-  if (message.textContent === OFFLINE) say("");
-  for (const part of document.querySelectorAll("[data-live]")) {
-    swap(part, page.getElementById(part.id), isAsked);
-  }
+  if (response.status === 401) return location.reload(); // to sign in, and come back here
+  if (document.querySelector("[data-retry]")) return response.ok && location.reload();
+  if (!page.getElementById("offline")) return markOld(`Something else answered for the dashboard, with status ${response.status}`);
+  if (!response.ok) return markOld(page.querySelector("h1").textContent);
+  freshAt = new Date();
+  show("offline", "");
+  const parts = [...document.querySelectorAll("[data-live]")];
+  const swapped = parts.map((part) => swap(part, page.getElementById(part.id), isAsked));
+  document.getElementById("held").hidden = !swapped.includes(false);
 }
 
-async function keepFresh() {
-  if (!document.hidden) await refresh().catch(() => say(OFFLINE));
-  setTimeout(keepFresh, REFRESH_MS);
+function keepFresh() {
+  setTimeout(() => (document.hidden ? Promise.resolve() : refresh()).finally(keepFresh), REFRESH_MS);
 }
 
 async function followOutput(box) {
@@ -73,16 +112,48 @@ async function followOutput(box) {
   setTimeout(followOutput, OUTPUT_MS, box);
 }
 
+// Returns true if it leaves the page.
+async function act(url) {
+  let response, reply;
+  try {
+    response = await fetch(url, { method: "POST", signal: AbortSignal.timeout(ACTION_PATIENCE_MS) });
+    reply = await response.json();
+  } catch {
+    return show("message", "No answer came, so this may or may not have been done. Look before you try again.");
+  }
+  show("message", response.ok ? "" : [reply.error, reply.hint].filter(Boolean).join("; "));
+  if (response.ok && /\/(trigger|rerun)(\?|$)/.test(url) && reply.runs?.length) {
+    location.assign(`${document.body.dataset.root}/runs/${reply.runs[0]}`);
+    return true;
+  }
+  pointer = null; // what was asked for may move things
+  await refresh(true);
+}
+
 document.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-post]");
-  if (!button || (button.dataset.confirm && !confirm(button.dataset.confirm))) return;
-  const response = await fetch(button.dataset.post, { method: "POST" }).catch(() => null);
-  if (!response) return say(OFFLINE);
-  const reply = await response.json();
-  say(response.ok ? "" : [reply.error, reply.hint].filter(Boolean).join("; "));
-  if (response.ok && button.dataset.post.endsWith("/trigger")) location.assign(`/runs/${reply.runs[0]}`);
-  else refresh(true);
+  // The second click of two may land on a new button, such as Resume in place of Pause.
+  if (!button || event.detail > 1) return;
+  const { post: url, confirm: question } = button.dataset;
+  if (actionsUnderWay.has(url) || (question && !confirm(question))) return;
+  actionsUnderWay.add(url);
+  button.setAttribute("aria-busy", "true");
+  if (await act(url)) return;
+  actionsUnderWay.delete(url);
+  button.removeAttribute("aria-busy");
 });
+
+document.addEventListener("pointermove", (event) => {
+  pointer = event.pointerType === "touch" ? null : { x: event.clientX, y: event.clientY };
+  isPressed = event.buttons > 0;
+});
+document.documentElement.addEventListener("pointerleave", () => (pointer = null));
+document.addEventListener("pointerdown", () => (isPressed = true));
+for (const name of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
+  addEventListener(name, () => (isPressed = false));
+}
+addEventListener("pageshow", () => actionsUnderWay.clear());
+document.addEventListener("visibilitychange", () => isLive && !document.hidden && refresh());
 
 document.addEventListener("input", (event) => {
   const form = event.target.closest("[data-instant]");
@@ -93,12 +164,15 @@ document.addEventListener("input", (event) => {
 
 document.addEventListener("keydown", (event) => {
   const search = document.querySelector("input[type=search]");
-  if (event.key === "/" && search && !event.target.closest("input")) {
+  if (event.key === "/" && search && !event.target.closest("input, textarea, select")) {
     event.preventDefault();
     search.focus();
   }
 });
 
-if (document.querySelector("[data-live]")) setTimeout(keepFresh, REFRESH_MS);
+const isLive = Boolean(document.querySelector("[data-live], [data-retry]"));
+if (isLive) keepFresh();
+const signIn = document.querySelector("form.signin");
+if (signIn) signIn.action += location.hash;
 const output = document.querySelector("[data-source]");
 if (output) followOutput(output);

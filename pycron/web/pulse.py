@@ -1,0 +1,50 @@
+"""Whether the scheduler answers. It is asked aside, so that pages seldom wait for it."""
+
+import threading
+import time
+
+from pycron.client.client import Client
+from pycron.client.health import Health
+
+_ASK_EVERY = 1.0
+_PATIENCE = 2.0
+_TRUSTED_FOR = 4.0  # longer than a page takes to refresh
+
+
+class Pulse:
+    """One question at a time, however many pages are open, and none while no page is."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._lock = threading.Lock()
+        self._asking: threading.Thread | None = None
+        self._asked_at = 0.0
+        self._heard: tuple[float, Health] | None = None
+
+    def read(self) -> Health:
+        asking, asked_at = self._question()
+        heard = self._recent()
+        if heard and (heard.problems or time.monotonic() - asked_at < _PATIENCE):
+            return heard
+        asking.join(max(0, asked_at + _PATIENCE - time.monotonic()))
+        if not asking.is_alive() and (heard := self._recent()):
+            return heard
+        return Health(problems=["the scheduler is not answering"], warnings=[])
+
+    def _recent(self) -> Health | None:
+        heard = self._heard
+        return heard[1] if heard and time.monotonic() - heard[0] < _TRUSTED_FOR else None
+
+    def _question(self) -> tuple[threading.Thread, float]:
+        with self._lock:
+            now = time.monotonic()
+            is_due = now - self._asked_at > _ASK_EVERY
+            if self._asking is None or (is_due and not self._asking.is_alive()):
+                self._asking, self._asked_at = threading.Thread(target=self._ask, daemon=True), now
+                self._asking.start()
+            return self._asking, self._asked_at
+
+    def _ask(self) -> None:
+        with self._client.copy() as client:
+            health = client.contact()
+        self._heard = time.monotonic(), health
