@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pycron.client.connection import Connection
@@ -11,13 +11,11 @@ from pycron.client.names import abridged
 from pycron.client.stats import TASKS_LABEL
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.reader import Journal
-from pycron.model.run import FOREVER, QUEUED, RUNNING, SUCCEEDED, TASKS
+from pycron.model.run import FOREVER, QUEUED, RUNNING, TASKS
 from pycron.model.state import JobState
 from pycron.units import rough_duration
 
-PLANNED = "planned"
 _BRIEF_ARREARS = 1.0
-Stretch = tuple[str, float, float, int]  # state, start, end, count
 
 
 class Counts(NamedTuple):
@@ -30,13 +28,6 @@ class Counts(NamedTuple):
 class JobPage(NamedTuple):
     jobs: list[JobView]
     total: int  # that match the search
-
-
-class Lane(NamedTuple):
-    """A job's past and coming runs. Failures come last, to be drawn on top."""
-
-    job: JobView
-    stretches: list[Stretch]
 
 
 class JobMetrics(NamedTuple):
@@ -103,34 +94,3 @@ def metrics(journal: Journal) -> Iterator[JobMetrics]:
             last_success=stored.last_success,
             next=view.next if view else None,
         )
-
-
-def timeline(
-    journal: Journal, jobs: Sequence[JobView], start: float, now: float, end: float, step: float
-) -> Iterator[Lane]:
-    histories = journal.stretches([job.name for job in jobs], start, now, step)
-    for job, past in zip(jobs, histories, strict=True):
-        yield Lane(job=job, stretches=_joined([*past, *_coming(job, end, step)], step))
-
-
-def _coming(view: JobView, end: float, step: float) -> Iterator[Stretch]:
-    """Each is taken to last as long as the last run did."""
-    slot, schedule = view.next, view.wanted
-    length = (view.last and view.last.duration) or 0
-    while slot is not None and slot < end:
-        following = schedule.next_after(int(slot))
-        is_dense = following is not None and following - slot < step
-        yield PLANNED, slot, slot + max(length, step * is_dense), 1
-        slot = schedule.next_after(int(slot + step) - 1) if is_dense else following
-
-
-def _joined(stretches: list[Stretch], step: float) -> list[Stretch]:
-    """Runs that are too close to tell apart become one stretch."""
-    joined: list[Stretch] = []
-    stretches.sort(key=lambda each: (each[0] != SUCCEEDED, *each))
-    for state, begin, end, count in stretches:
-        if joined and joined[-1][0] == state and begin - joined[-1][2] < step / 2:
-            _, begin, earlier_end, earlier_count = joined.pop()
-            end, count = max(end, earlier_end), 1 if state == PLANNED else count + earlier_count
-        joined.append((state, begin, end, count))
-    return joined

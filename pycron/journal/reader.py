@@ -17,6 +17,7 @@ from pycron.journal.queue import JournalQueue
 from pycron.journal.rows import R
 from pycron.journal.schema import IS_PASSED_OVER, translated
 from pycron.journal.slots import Slots
+from pycron.journal.timeline import Timeline
 from pycron.model import named
 from pycron.model.changes import Breakage
 from pycron.model.concern import Concern
@@ -34,7 +35,6 @@ from pycron.model.task import Task, batch_of
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 _NAMES = ("name", "jobs"), ("job", "job_states"), ("job", "runs"), ("name", "inbox")
 _PAGE = 200
-_MOST_RUNS_DRAWN = 1200  # all that the default retention keeps of a job
 
 
 def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
@@ -66,6 +66,7 @@ class Journal:
         self.queue = JournalQueue(db, self._path)
         self.periods = Periods(self._rows)
         self.slots = Slots(self._rows)
+        self.timeline = Timeline(self._rows)
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":
@@ -364,23 +365,6 @@ class Journal:
         where += " AND +ended_at >= ?3 AND scheduled_at < ?4"
         sql = f"SELECT {columns} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?2"
         return self._rows(sql, family, limit, since, until)
-
-    def stretches(
-        self, jobs: Iterable[str], start: float, end: float, step: float
-    ) -> Iterator[list[tuple[str, float, float, int]]]:
-        """For each job, the state, start, end and count of its runs, joined by `step`."""
-        begin = "coalesce(started_at, scheduled_at)"
-        finish = "CASE WHEN started_at THEN coalesce(ended_at, ?3) ELSE scheduled_at END"
-        latest = f"job = ?1 AND id >= ?5 ORDER BY id DESC LIMIT {_MOST_RUNS_DRAWN}"
-        runs = f"SELECT state, {begin} AS a, {finish} AS b FROM runs WHERE {latest}"
-        passed = (
-            f"SELECT outcome, scheduled_at, until FROM slots WHERE {IS_PASSED_OVER} AND {latest}"
-        )
-        recent = f"SELECT * FROM ({runs}) UNION ALL SELECT * FROM ({passed})"
-        sql = f"SELECT state, min(a), max(b), count(*) FROM ({recent}) WHERE b >= ?2"
-        sql += " GROUP BY state, CAST(a / ?4 AS INTEGER) ORDER BY 2"
-        floor = self.first_id_since(start)
-        return (self._rows(sql, job, start, end, step, floor) for job in jobs)
 
     def attempts(self, run: Run) -> list[Run]:
         runs = self._runs("WHERE id = ?1 OR slot = ?1 AND slot != id ORDER BY id", run.slot)
