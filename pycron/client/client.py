@@ -29,12 +29,13 @@ if TYPE_CHECKING:
     from pycron.client.nodes import NodeView
     from pycron.client.orders import Acked, Killed, Paused, Reloaded, Triggered
     from pycron.client.output import Output
-    from pycron.client.overview import Counts, JobMetrics, JobPage, Lane
+    from pycron.client.overview import Counts, JobMetrics, JobPage
     from pycron.client.preview import Preview
     from pycron.client.show import Portrait
     from pycron.client.stats import Stats
     from pycron.client.status import Status
     from pycron.client.tasks import Lines, Submitted
+    from pycron.client.timeline import Timeline
     from pycron.client.why import Explanation
     from pycron.doctor.finding import Finding
     from pycron.model.pipeline import Backfill
@@ -224,12 +225,10 @@ class Client:
 
         return overview.metrics(self._connection.journal)
 
-    def timeline(
-        self, jobs: Sequence[JobView], start: float, now: float, end: float, step: float
-    ) -> Iterator[Lane]:
-        from pycron.client import overview
+    def timeline(self, hours: int, search: str, offset: int, limit: int) -> Timeline:
+        from pycron.client import timeline
 
-        return overview.timeline(self._connection.journal, jobs, start, now, end, step)
+        return timeline.timeline(self._connection, hours, search, offset, limit)
 
     def stats(self, job: JobView | str, period: Period = ALWAYS) -> Stats:
         """A task's name gives those of all tasks."""

@@ -62,6 +62,7 @@ HISTORY_INDEXES = f"""
     CREATE INDEX runs_by_end ON runs (ended_at);
     CREATE INDEX failures ON runs (id) WHERE {IS_FAILURE};
     CREATE INDEX failures_by_job ON runs (job, id) WHERE {IS_FAILURE};
+    CREATE INDEX failures_by_end ON runs (ended_at, job, state, started_at) WHERE {IS_FAILURE};
     CREATE INDEX later_runs ON runs (slot) WHERE slot != id;
     CREATE INDEX task_runs ON runs (id) WHERE cause = 'task';
     CREATE INDEX passed ON slots (id, ended_at) WHERE {IS_PASSED_OVER};
