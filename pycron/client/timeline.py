@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_jobs
 from pycron.journal.reader import Journal
-from pycron.journal.timeline import Buckets, Stretch
+from pycron.journal.timeline import MOST_COUNTED, Buckets, Stretch
 from pycron.model.run import FAILURES, MISSED, QUEUED, RUNNING, SUCCEEDED, Run
 
 PLANNED = "planned"
@@ -41,6 +41,10 @@ class Load(NamedTuple):
     planned: list[int]
     counts_only_ends: bool  # and not, as well, the buckets that a run went through
     plans_only_next: bool  # each job's next run, and not those after it
+
+    @property
+    def is_estimated(self) -> bool:
+        return max(self.runs) >= MOST_COUNTED
 
 
 class Timeline(NamedTuple):

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
 
 _IN_LIST = "IN (SELECT value FROM json_each({}))".format
+MOST_COUNTED = 2000
 _MOST_PASSED = 5000
 _DUE = "FROM job_states WHERE due > ?1 AND signature AND due >= coalesce(paused_until, 0)"
 _BEGIN = "coalesce(started_at, ended_at)"
+_UNTIL = "coalesce(until, scheduled_at)"
 
 
 class Stretch(NamedTuple):
@@ -53,7 +55,14 @@ class Timeline:
         return [answer for (answer,) in found]
 
     def ends(self, buckets: Buckets) -> list[int]:
-        return self._each_bucket("SELECT count(*) FROM runs WHERE {within}", buckets)
+        """Past `MOST_COUNTED` in a bucket, an estimate from how far the ids rose during it."""
+        ids = "SELECT id FROM runs WHERE {within} ORDER BY ended_at"
+        counted = f"SELECT count(*) AS n FROM ({ids} LIMIT {MOST_COUNTED})"
+        # The highest of several, since a long run ends among runs with much higher ids.
+        edge = f"(SELECT max(id) FROM ({ids} %s LIMIT 20))"
+        estimate = f"max(n, {edge % 'DESC'} - {edge % 'ASC'} + 20)"
+        query = f"SELECT CASE WHEN n < {MOST_COUNTED} THEN n ELSE {estimate} END FROM ({counted})"
+        return self._each_bucket(query, buckets)
 
     def failed_ends(self, buckets: Buckets) -> list[int]:
         query = f"SELECT count(*) FROM runs WHERE {{within}} AND {IS_FAILURE}"
@@ -100,9 +109,7 @@ class Timeline:
         """Of its last `limit` runs those that ended without failing, and as many passed slots."""
         newest = "job = ?1 ORDER BY id DESC LIMIT ?4"
         runs = f"SELECT state, {_BEGIN} AS a, ended_at AS b, 1 AS n, id FROM runs WHERE {newest}"
-        passed = (
-            "SELECT outcome, scheduled_at, coalesce(until, scheduled_at), coalesce(size, 1), id"
-        )
+        passed = f"SELECT outcome, scheduled_at, {_UNTIL}, coalesce(size, 1), id"
         passed += f" FROM slots WHERE {IS_PASSED_OVER} AND {newest}"
         both = f"SELECT * FROM ({runs}) WHERE NOT {IS_FAILURE} UNION ALL SELECT * FROM ({passed})"
         sql = f"SELECT state, min(a), max(b), sum(n), max(id) FROM ({both}) WHERE b >= ?2"
@@ -126,7 +133,7 @@ class Timeline:
         pick = "id IN (SELECT (SELECT id FROM {}) FROM (SELECT value FROM json_each(?2)))".format
         runs = f"SELECT state, {_BEGIN}, ended_at, 0, id FROM runs WHERE NOT {IS_FAILURE}"
         runs += f" AND +ended_at NOT NULL AND {pick(f'runs WHERE {test}')}"
-        passed = "SELECT outcome, scheduled_at, coalesce(until, scheduled_at), 0, id FROM slots"
+        passed = f"SELECT outcome, scheduled_at, {_UNTIL}, 0, id FROM slots"
         passed += f" WHERE {pick(f'slots WHERE {IS_PASSED_OVER} AND {test}')}"
         found = self._rows(f"{runs} UNION ALL {passed}", job, json.dumps(first_ids), through)
         return list(map(Stretch._make, found))
