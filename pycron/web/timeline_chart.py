@@ -95,7 +95,9 @@ class Chart:
                 yield Bar(x, width, top, 100 - top, "load", title, path)
             if failures:
                 title = f"{when}: {plural(failures, 'failure')}"
-                yield Bar(x, width, 0, _FAILURE_BAND - 5, "failed", title, f"{path}&failed=1")
+                yield Bar(
+                    x, width, 0, _FAILURE_BAND - 5, "failed", title, f"{path}&state=any_failure"
+                )
 
     def _top(self, runs: int) -> int:
         return 100 - max(_LOWEST_LOAD, round(runs / self.peak * (100 - _FAILURE_BAND)))

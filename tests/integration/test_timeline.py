@@ -91,7 +91,7 @@ def test_a_crowded_bucket_is_estimated_closely_despite_a_long_run(box):
     record(box, [("long", "succeeded", 30 * HOUR, 29 * HOUR), *earlier, *[CROWD] * 3000])
     load = timeline_of(box).load
     assert load.is_estimated
-    assert sum(load.runs) == pytest.approx(3000, rel=0.01)
+    assert max(load.runs) == pytest.approx(3000, rel=0.01)
 
 
 def test_buckets_do_not_shift():
