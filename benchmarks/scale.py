@@ -55,6 +55,8 @@ def serving(box, text):
 
 
 def pycron(box, words):
+    if words == "status":  # it exits with 1 when there is trouble, which some histories hold
+        return lambda: box.run(words, expect=None).stdout.splitlines()[0]
     return command(box, *box.python, *words.split())
 
 

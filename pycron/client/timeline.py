@@ -88,11 +88,11 @@ def _load(connection: Connection, buckets: Buckets, open_runs: Sequence[Run], no
     runs, failures = history.ends(buckets), history.failed_ends(buckets)
     only_ends = sum(runs) > _MOST_RUNS_READ
     long_runs = [] if only_ends else history.long_runs(buckets)
-    spans = [(buckets.index(begin), buckets.index(end)) for begin, end in long_runs]
+    spans = [(buckets.holding(begin), buckets.holding(end)) for begin, end in long_runs]
     for run in open_runs:
         if run.state is RUNNING:
-            spans.append((buckets.index(run.started_at or now), buckets.index(now) + 1))
-        elif run.state in FAILURES and (at := buckets.index(run.started_at or now)) >= 0:
+            spans.append((buckets.holding(run.started_at or now), buckets.holding(now) + 1))
+        elif run.state in FAILURES and (at := buckets.holding(run.started_at or now)) >= 0:
             runs[min(at, buckets.size - 1)] += 1
             failures[min(at, buckets.size - 1)] += 1
     for first, stop in spans:
@@ -101,7 +101,7 @@ def _load(connection: Connection, buckets: Buckets, open_runs: Sequence[Run], no
     only_next = connection.journal.job_count() > _MOST_JOBS_PLANNED
     planned = [0] * buckets.size
     for slot, count in _planned_slots(connection, buckets, now, only_next):
-        planned[buckets.index(slot)] += count
+        planned[buckets.holding(slot)] += count
     return Load(runs, failures, planned, counts_only_ends=only_ends, plans_only_next=only_next)
 
 
@@ -144,7 +144,7 @@ def _coming(job: JobView, buckets: Buckets) -> Iterator[Stretch]:
     slot, schedule = job.next, job.wanted
     length = (job.last and job.last.duration) or 0
     while slot is not None and slot < buckets.end:
-        bucket_end = buckets.start + (buckets.index(slot) + 1) * buckets.step
+        bucket_end = buckets.start + (buckets.holding(slot) + 1) * buckets.step
         following = schedule.next_after(int(slot))
         if following is None or following >= bucket_end:
             yield Stretch(PLANNED, slot, slot + length)

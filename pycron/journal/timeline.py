@@ -40,7 +40,7 @@ class Buckets(NamedTuple):
     def starts(self) -> range:
         return range(self.start, self.end, self.step)
 
-    def index(self, instant: float) -> int:
+    def holding(self, instant: float) -> int:
         return int((instant - self.start) // self.step)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 from pycron.client.timeline import PLANNED, Lane, Timeline
-from pycron.model.run import FAILURES, MISSED, NOT_RUN
+from pycron.model.run import FAILURES, MISSED, SKIPPED
 from pycron.schedule.zones import Zone
 from pycron.text import plural
 
@@ -14,7 +14,7 @@ _THINNEST = 0.45
 _TICK_GAPS = 900, 1800, 3600, 2 * 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 2 * 86400
 _MOST_TICKS = 8
 # Height as well as colour tells the states apart.
-_HEIGHTS = dict.fromkeys(FAILURES, 88) | dict.fromkeys(NOT_RUN, 18) | {MISSED: 64}
+_HEIGHTS: dict[str, int] = {**dict.fromkeys(FAILURES, 88), MISSED: 64, SKIPPED: 18}
 _USUAL_HEIGHT, _LOWEST_LOAD, _FAILURE_BAND = 40, 3, 20
 
 
