@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from pycron.client.overview import Counts, JobMetrics, JobPage, Lane
     from pycron.client.preview import Preview
     from pycron.client.show import Portrait
+    from pycron.client.slot import SlotView
     from pycron.client.stats import Stats
     from pycron.client.status import Status
     from pycron.client.tasks import Lines, Submitted
@@ -288,15 +289,20 @@ class Client:
         """What it ran. Empty where that is not known."""
         return self._connection.command_of(run.stored) or run.command
 
-    def attempts(self, run: RunView) -> list[RunView]:
-        return self._views(self._connection.journal.attempts(run.stored))
+    def slot_of(self, run: RunView) -> SlotView:
+        from pycron.client import slot
+
+        return slot.slot_of(self._connection, run.stored)
 
     def _views(self, runs: Iterable[Run]) -> list[RunView]:
         return [view_of(self._connection, run) for run in runs]
 
-    def output(self, run: RunView, start: int = 0) -> Output:
+    def output(self, run: RunView, start: int = 0, last: int | None = None) -> Output:
+        """With `last`, it starts later if need be, so as to hold no more bytes than that."""
         from pycron.client.output import Output, read_output
 
+        if last is not None:
+            start = self._connection.journal.details.start_of_last(last, run.id, start)
         chunks = read_output(self._connection.journal, run.stored, start)
         return Output(run=run, chunks=chunks, start=start)
 

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from pycron.journal import endings, landmarks, rows, schema, shared_tasks
+from pycron.journal.details import Details
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.periods import Periods
@@ -66,6 +67,7 @@ class Journal:
         self.queue = JournalQueue(db, self._path)
         self.periods = Periods(self._rows)
         self.slots = Slots(self._rows)
+        self.details = Details(self._rows)
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":
@@ -381,10 +383,6 @@ class Journal:
         sql += " GROUP BY state, CAST(a / ?4 AS INTEGER) ORDER BY 2"
         floor = self.first_id_since(start)
         return (self._rows(sql, job, start, end, step, floor) for job in jobs)
-
-    def attempts(self, run: Run) -> list[Run]:
-        runs = self._runs("WHERE id = ?1 OR slot = ?1 AND slot != id ORDER BY id", run.slot)
-        return [other for other in runs if other.share == run.share]
 
     def output(self, run_id: int, start: int = 0) -> list[Chunk]:
         clause = "WHERE run = ? AND offset + length(data) > ? ORDER BY offset"
