@@ -1,5 +1,6 @@
 """What a run wrote."""
 
+import base64
 import codecs
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -49,6 +50,20 @@ class Output(NamedTuple):
     def parts_to_json(self) -> dict[str, Any]:
         parts = [{"stream": stream, "text": text} for stream, text in self.parts()]
         return {"state": self.run.state, "offset": self.end, "parts": parts}
+
+    def bytes_to_json(self) -> dict[str, Any]:
+        """For a terminal. What lies between the chunks, or short of `total`, was not kept."""
+        chunks = [
+            {
+                "offset": chunk.offset,
+                "stream": STREAM_NAMES[chunk.stream],
+                "base64": base64.b64encode(chunk.data).decode(),
+            }
+            for chunk in self.chunks
+            if chunk.run
+        ]
+        total = self.run.exit.output_bytes if self.chunks else 0
+        return {"is_open": self.run.is_open, "start": self.start, "chunks": chunks, "total": total}
 
 
 def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:

@@ -7,8 +7,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pycron.client.client import Client
-from pycron.web.api import client_for
+from pycron.web.api import JSONResponse, client_for, number
 from pycron.web.pages.rendering import page
+
+_TERMINAL_BYTES = 2 << 20
+_PLAIN_BYTES = 16 << 10  # for a reader without scripts
 
 
 def _run(request: Request, client: Client) -> dict[str, Any]:
@@ -17,11 +20,19 @@ def _run(request: Request, client: Client) -> dict[str, Any]:
         "run": run,
         "listing": client.listing(run.job),
         "command": client.command(run),
-        "attempts": client.attempts(run),
+        "slot": client.slot_of(run),
         # The page's script fetches only the facts again; the output comes to it by offset.
-        "output": client.output(run, 1 << 62 if "x-live" in request.headers else 0),
+        "output": None if "x-live" in request.headers else client.output(run, last=_PLAIN_BYTES),
         "usage": client.usage(run),
+        "search": request.query_params.get("q", ""),
     }
+
+
+def _feed(request: Request) -> Response:
+    with client_for(request) as client:
+        run = client.run(request.path_params["id"])
+        output = client.output(run, number(request, "offset", 0), last=_TERMINAL_BYTES)
+    return JSONResponse(output.bytes_to_json())
 
 
 def _download(request: Request) -> Response:
@@ -31,4 +42,8 @@ def _download(request: Request) -> Response:
     return Response(output.data, headers=disposition, media_type="application/octet-stream")
 
 
-ROUTES = [page("/runs/{id:int}", "run", _run), Route("/runs/{id:int}/download", _download)]
+ROUTES = [
+    page("/runs/{id:int}", "run", _run),
+    Route("/runs/{id:int}/feed", _feed),
+    Route("/runs/{id:int}/download", _download),
+]

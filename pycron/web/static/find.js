@@ -1,0 +1,84 @@
+// Searches the rows of a run's output, as they are shown.
+
+const MAX_HIGHLIGHTS = 2000;
+
+function rangeIn(row, start, end) {
+  const range = new Range();
+  const nodes = document.createTreeWalker(row, NodeFilter.SHOW_TEXT);
+  for (let passed = 0, node; passed < end && (node = nodes.nextNode()); passed += node.length) {
+    if (start >= passed && start < passed + node.length) range.setStart(node, start - passed);
+    if (end <= passed + node.length) range.setEnd(node, end - passed);
+  }
+  return range;
+}
+
+export class Finder {
+  #rows = [];
+  #current = null;
+  #pattern = null;
+
+  constructor(box, form) {
+    this.box = box;
+    this.form = form;
+    form.addEventListener("input", () => this.restart());
+    form.addEventListener("submit", (event) => {
+      event.preventDefault();
+      this.#step(1);
+    });
+    form.elements.previous.addEventListener("click", () => this.#step(-1));
+  }
+
+  restart() {
+    this.#choose(null);
+    this.update();
+    this.#step(1);
+  }
+
+  // After the output has changed. It does not scroll.
+  update() {
+    const wanted = this.form.elements.q.value.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+    this.#pattern = wanted ? new RegExp(wanted, "giu") : null;
+    const rows = wanted ? [...this.box.querySelectorAll(".row")] : [];
+    this.#rows = rows.filter((row) => row.textContent.search(this.#pattern) >= 0);
+    this.#show();
+  }
+
+  #step(direction) {
+    const position = this.#rows.indexOf(this.#current);
+    const next = position < 0 ? Math.min(0, direction) : (position + direction) % this.#rows.length;
+    this.#choose(this.#rows.at(next));
+    this.#show();
+    if (!this.#current) return;
+    const match = this.#ranges(this.#current).next().value.getBoundingClientRect();
+    this.box.scrollTop += match.top - this.box.getBoundingClientRect().top - this.box.clientHeight / 2;
+  }
+
+  #choose(row) {
+    this.#current?.removeAttribute("aria-current");
+    this.#current = row;
+    row?.setAttribute("aria-current", "true");
+  }
+
+  *#ranges(row) {
+    for (const match of row.textContent.matchAll(this.#pattern)) {
+      yield rangeIn(row, match.index, match.index + match[0].length);
+    }
+  }
+
+  #show() {
+    const position = this.#rows.indexOf(this.#current);
+    const count = this.#rows.length;
+    const lines = `${count.toLocaleString("en")} line${count === 1 ? "" : "s"}`;
+    const summary = !count ? "No match" : position < 0 ? lines : `${position + 1} of ${lines}`;
+    const scope = this.box.querySelector(".gap") ? " in what is shown" : "";
+    this.form.elements.matches.value = this.#pattern ? summary + scope : "";
+    if (!CSS.highlights) return;
+    const highlight = new Highlight();
+    CSS.highlights.set("found", highlight);
+    for (const row of this.#rows.slice(Math.max(0, position - 50))) {
+      for (const range of this.#ranges(row)) {
+        if (highlight.add(range).size >= MAX_HIGHLIGHTS) return;
+      }
+    }
+  }
+}
