@@ -123,3 +123,19 @@ def test_a_run_is_shown_with_its_own_command_its_values_and_its_slot(box, page):
     page.goto(f"{site.url}/runs/{box.runs('use')[-1]['id']}")
     expect(page.locator(".doubt")).to_contain_text("nonesuch")
     expect(page.locator("#attempts tbody tr")).to_have_count(4)
+
+
+def test_rerun_is_offered_only_where_it_can_work(box):
+    site = Site(
+        box, crontab=entry("gone", "@manual", "echo last words") + entry("b", "@manual", ":")
+    )
+    task = box.json("submit", "--wait", "--", "true")["id"]
+    run = box.json("trigger", "gone", "--wait")["id"]
+    box.write("crontab", entry("b", "@manual", ":"))
+    box.run("reload")
+    assert f"/api/runs/{task}/rerun" in site.call(f"/runs/{task}")[1]
+    status, html = site.call(f"/runs/{run}")
+    assert (status, "/rerun" in html) == (200, False)
+    assert "last words" in html.partition("<noscript>")[2]
+    assert site.call(f"/runs/{run}/feed?offset=x")[0] == 400
+    assert site.call(f"/runs/{run}/feed", Authorization="")[0] == 401
