@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from pycron.journal import endings, landmarks, rows, schema, shared_tasks
+from pycron.journal.details import Details
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.matching import matches, teach_folding
@@ -69,6 +70,7 @@ class Journal:
         self.periods = Periods(self._rows)
         self.slots = Slots(self._rows)
         self.timeline = Timeline(self._rows)
+        self.details = Details(self._rows)
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":
@@ -369,9 +371,6 @@ class Journal:
         sql = f"SELECT {columns} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?2"
         return self._rows(sql, family, limit, since, until)
 
-    def attempts(self, run: Run) -> list[Run]:
-        runs = self._runs("WHERE id = ?1 OR slot = ?1 AND slot != id ORDER BY id", run.slot)
-        return [other for other in runs if other.share == run.share]
 
     def output(self, run_id: int, start: int = 0) -> list[Chunk]:
         clause = "WHERE run = ? AND offset + length(data) > ? ORDER BY offset"
