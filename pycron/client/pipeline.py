@@ -2,22 +2,29 @@
 
 import json
 import os
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.runs import RunView, view_of
+from pycron.journal.reader import Journal
 from pycron.model.job import Listing
+from pycron.model.run import Run
+from pycron.model.slot import Slot
 
 _MOST_STEPS = 40
+_MOST_SLOTS, _SLOTS_OFFERED = 1200, 7
 
 
 class Links:
     """Each map gives, for a job, the names at the other end."""
 
-    def __init__(self, listings: Sequence[Listing]) -> None:
-        self.position = {listing.name: index for index, listing in enumerate(listings)}
+    def __init__(self, listings: Sequence[Listing], names: Sequence[str] = ()) -> None:
+        """Given the `names` of all jobs, it needs only the listings that link to others."""
+        names = names or [listing.name for listing in listings]
+        self.position = {name: index for index, name in enumerate(names)}
         self.after: dict[str, list[str]] = defaultdict(list)
         self.needs: dict[str, list[str]] = defaultdict(list)
         self.below: dict[str, list[str]] = defaultdict(list)
@@ -74,20 +81,80 @@ class Tree(NamedTuple):
     unlisted: int = 0  # those farthest from the job that was asked about
 
 
+class SlotView(NamedTuple):
+    """One slot on its way through a pipeline. A job on its own is a pipeline of one step."""
+
+    at: float | None
+    steps: Sequence[Step]  # each with its last run for that slot
+    unlisted: int
+    nearby: list[tuple[float, str | None]]  # times, oldest first, with the job's own outcomes
+
+
 def tree_around(connection: Connection, name: str) -> Tree:
     journal = connection.journal
-    links = Links(journal.jobs())
-    linked = _reach(name, lambda each: links.above(each) + links.below[each])
-    if len(linked) == 1:
+    links = _links(journal)
+    if not (links.above(name) or links.below[name]):
         return Tree()
-    shown = sorted(linked[:_MOST_STEPS], key=links.position.__getitem__)
+    return _tree(connection, links, name, lambda job: next(journal.history(job, page=1), None))
+
+
+def slot_view(connection: Connection, name: str, at: float | None) -> SlotView | None:
+    journal = connection.journal
+    links = _links(journal)
+    own = _outcomes(journal, name)
+    roots = [root for root in links.roots(name)[:_MOST_STEPS] if root != name]
+    times = sorted(set(own).union(*(_outcomes(journal, root) for root in roots)))
+    chosen = times[-1] if at is None and times else at
+    tree = _tree(connection, links, name, lambda job: _last_run(journal, job, chosen))
+    if chosen is None and len(tree.steps) == 1:
+        return None
+    start = min(bisect_left(times, chosen or 0) - _SLOTS_OFFERED // 2, len(times) - _SLOTS_OFFERED)
+    nearby = [(each, own.get(each)) for each in times[max(0, start) :][:_SLOTS_OFFERED]]
+    return SlotView(chosen, tree.steps, tree.unlisted, nearby)
+
+
+def _links(journal: Journal) -> Links:
+    linked = journal.outlines.linked_jobs()
+    return Links(linked, journal.job_names() if linked else ())
+
+
+def _outcomes(journal: Journal, name: str) -> dict[float, str | None]:
+    """A stretch that had no run is known by its ends. A run says more than such a record."""
+    passed = journal.outlines.passed_over(name, _MOST_SLOTS)
+    ends = {at: outcome for first, last, _, outcome in passed for at in (first, last)}
+    return {**ends, **dict(journal.outlines.outcomes(name, _MOST_SLOTS))}
+
+
+def latest_slot(journal: Journal, name: str, at: float) -> Slot | None:
+    """A run says more than a later record that the job was passed over."""
+    slots = journal.slots.at(name, at)
+    return max(slots, key=lambda slot: (slot.reason is None, slot.id), default=None)
+
+
+def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
+    """Among shards, one that is still going, or else one that decided the slot's outcome."""
+    if at is None or (slot := latest_slot(journal, name, at)) is None:
+        return None
+    runs = journal.runs_by_id(journal.outlines.run_ids(slot.id) or [slot.id])
+    return max(
+        runs,
+        key=lambda run: (run.ended_at is None, run.state == slot.outcome, run.id),
+        default=None,
+    )
+
+
+def _tree(
+    connection: Connection, links: Links, name: str, run_of: Callable[[str], Run | None]
+) -> Tree:
+    linked = _reach(name, lambda each: links.above(each) + links.below[each])
+    shown = sorted(linked[:_MOST_STEPS], key=lambda each: links.position.get(each, 0))
     children: dict[str | None, list[str]] = defaultdict(list)
     for each in shown:
         parents = [job for job in links.needs[each] + links.after[each] if job in shown]
         children[parents[-1] if parents else None].append(each)
     steps = []
     for each, branch in _branches(children, None, ""):
-        last = next(journal.history(each, page=1), None)
+        last = run_of(each)
         view = last and view_of(connection, last)
         steps.append(Step(each, branch, links.after[each], links.needs[each], view))
     return Tree(steps, len(linked) - len(shown))

@@ -1,33 +1,123 @@
-"""One job."""
+"""One job, loaded or removed."""
 
-from typing import Any
+import re
+from datetime import date
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from starlette.requests import Request
 
+from pycron.client.backfill import Plan, read_span
 from pycron.client.client import NO_RUN, Client
-from pycron.web import charts
+from pycron.client.jobs import JobView
+from pycron.client.record import Record
+from pycron.errors import JournalError, PycronError, UsageError
+from pycron.web import job_charts
 from pycron.web.api import number
 from pycron.web.pages.rendering import PAGE_SIZE, page
 
-_CHARTED_RUNS = 60
+_CHARTED_RUNS = 200
+
+
+class Preview(NamedTuple):
+    """What a backfill would run, or why it cannot."""
+
+    plan: Plan | None = None
+    query: str = ""  # that starts it
+    error: PycronError | None = None
 
 
 def _job(request: Request, client: Client) -> dict[str, Any]:
-    job, before = client.job(request.path_params["name"]), number(request, "before", NO_RUN)
-    failed = bool(number(request, "failed", 0, 1))
-    history = client.history(job.name, PAGE_SIZE + 1, failed=failed, before=before)
-    bars, longest = charts.durations(client.history(job.name, _CHARTED_RUNS), client.zone())
+    record = client.record(request.path_params["name"])
+    job, name = record.job, record.name
+    remains = None if job else record.remains()
+    slot = record.slot(_slot(request)) if job else None
     return {
+        "name": name,
         "job": job,
-        "stats": client.stats(job),
-        "changes": client.changes(job.name),
-        "bars": bars,
-        "longest": longest,
-        "history": history[:PAGE_SIZE],
-        "has_older": len(history) > PAGE_SIZE,
-        "failed": failed,
-        "is_paged": "before" in request.query_params,
+        "remains": remains,
+        "query": request.query_params,
+        "signs": job_charts.SIGNS,
+        "stats": None if remains and remains.is_task else client.stats(job or name),
+        "changes": client.changes(name),
+        "durations": job_charts.durations(client.history(name, _CHARTED_RUNS), client.zone()),
+        "slot": slot,
+        "diagram": job_charts.diagram(slot.steps) if slot and len(slot.steps) > 1 else None,
+        "can_backfill": record.can_backfill(),
+        "backfill": record.backfill(),
+        "preview": _preview(request, client, job) if job else None,
+        **_calendar(request, record),
+        **_history(request, client, record),
     }
+
+
+def _slot(request: Request) -> float | None:
+    if not (text := request.query_params.get("slot")):
+        return None
+    if not re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,20})?", text):
+        raise UsageError("slot must be a time in seconds since 1970")
+    return float(text)
+
+
+def _date(request: Request, name: str) -> date | None:
+    if not (text := request.query_params.get(name)):
+        return None
+    try:
+        if 1970 < (day := date.fromisoformat(text)).year < 3000:
+            return day
+    except ValueError:
+        pass
+    raise UsageError(f"{name} must be a date such as 2026-01-31")
+
+
+def _calendar(request: Request, record: Record) -> dict[str, Any]:
+    days = record.days()
+    if not days.outcomes:
+        return {"months": []}
+    first, last = min(days.outcomes), max(days.outcomes)
+    months = job_charts.months(days.outcomes, _date(request, "month") or last)
+    start, end = months[0].first, months[-1].days[-1].day
+    return {
+        "months": months,
+        "is_partial": days.is_partial,
+        "earlier": max(day for day in days.outcomes if day < start) if first < start else None,
+        "has_later": end < last,
+    }
+
+
+def _history(request: Request, client: Client, record: Record) -> dict[str, Any]:
+    day, before = _date(request, "day"), number(request, "before", NO_RUN)
+    failed = bool(number(request, "failed", 0, 1))
+    if day:
+        runs = record.runs_on(day, PAGE_SIZE + 1, failed=failed, before=before)
+    else:
+        runs = client.history(record.name, PAGE_SIZE + 1, failed=failed, before=before)
+    return {
+        "history": runs[:PAGE_SIZE],
+        "has_older": len(runs) > PAGE_SIZE,
+        "is_paged": before != NO_RUN,
+        "failed": failed,
+        "day": day,
+    }
+
+
+def _preview(request: Request, client: Client, job: JobView) -> Preview | None:
+    query = request.query_params
+    if not (since := query.get("from", "").strip()):
+        return None
+    try:
+        span = read_span(since, query.get("until", "").strip(), job.zone)
+        redo, parallel = number(request, "redo", 0, 1), number(request, "parallel", 1)
+        plan = client.backfill(job.name, *span, redo=bool(redo), parallel=parallel, dry_run=True)
+    except JournalError:
+        raise
+    except PycronError as error:
+        return Preview(error=error)
+    if not (spans := plan.backfill.spans):
+        return Preview(plan)
+    # "7d" will mean other slots by the time of the click, so the order has fixed times.
+    shown = {"from": job.zone.iso(spans[0].first), "until": job.zone.iso(spans[-1].last)}
+    return Preview(plan, urlencode({**shown, "redo": redo, "parallel": parallel}))
 
 
 ROUTES = [page("/jobs/{name:path}", "job", _job)]

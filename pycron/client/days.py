@@ -1,0 +1,62 @@
+"""What became of a job's slots, day by day."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
+from typing import NamedTuple
+
+from pycron.journal.reader import Journal
+from pycron.model.run import FAILURES, SUCCEEDED
+from pycron.schedule.triggers import Schedule
+from pycron.schedule.zones import Zone
+
+MENDED = "mended"  # it failed, and succeeded when it was run again
+OPEN = "open"
+_MOST_SLOTS = 5000
+_LONGEST_SPREAD = 400  # days
+
+
+class Days(NamedTuple):
+    outcomes: dict[date, Counter[str]]
+    is_partial: bool  # older slots have been pruned, or were too many to read
+
+
+def bounds(day: date, zone: Zone) -> tuple[float, float]:
+    midnight = datetime.combine(day, time())
+    return zone.instant_of(midnight), zone.instant_of(midnight + timedelta(days=1))
+
+
+def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -> Days:
+    """A slot counts once, with its latest outcome."""
+    latest: dict[float, str] = {}
+    slots = journal.outlines.outcomes(name, _MOST_SLOTS)
+    for at, outcome in slots:
+        is_mended = outcome == SUCCEEDED and latest.get(at) in (*FAILURES, MENDED)
+        latest[at] = MENDED if is_mended else outcome or OPEN
+    days: dict[date, Counter[str]] = defaultdict(Counter)
+    for at, outcome in latest.items():
+        days[zone.local(at).date()][outcome] += 1
+    ran = sorted(at for at in latest if at % 1 == 0)  # those of triggers fall between the seconds
+    for first, last, size, outcome in journal.outlines.passed_over(name, _MOST_SLOTS):
+        for start, end, count in _spread(first, last, size, schedule, zone):
+            made_up = bisect_right(ran, end) - bisect_left(ran, start)
+            if count > made_up:
+                days[zone.local(start).date()][outcome] += count - made_up
+    is_pruned = journal.job_state(name).succeeded > journal.kept(name)[0].get(SUCCEEDED, 0)
+    return Days(dict(days), is_pruned or len(slots) == _MOST_SLOTS)
+
+
+def _spread(
+    first: float, last: float, size: int, schedule: Schedule | None, zone: Zone
+) -> Iterator[tuple[float, float, int]]:
+    """A stretch cut at midnights. It stays whole where today's schedule does not account for it."""
+    day, last_day = zone.local(first).date(), zone.local(last).date()
+    pieces = []
+    if schedule and 0 < (length := (last_day - day).days) < _LONGEST_SPREAD:
+        for offset in range(length + 1):
+            start, end = bounds(day + timedelta(days=offset), zone)
+            start, end = max(start, first), min(end - 1, last)
+            pieces.append((start, end, schedule.count(int(start) - 1, int(end))))
+    is_accounted_for = sum(count for _, _, count in pieces) == size
+    yield from pieces if is_accounted_for else [(first, last, size)]

@@ -1,0 +1,68 @@
+"""The past of one job, which need not be loaded any more."""
+
+from datetime import date
+from itertools import islice
+from typing import NamedTuple
+
+from pycron.client import days, pipeline
+from pycron.client.connection import Connection
+from pycron.client.jobs import view_job
+from pycron.client.runs import RunView, view_of
+from pycron.errors import NotFoundError
+from pycron.model.job import Definition
+from pycron.model.pipeline import Backfill
+from pycron.model.run import FAILURES
+
+_RUNS_SEARCHED = 200
+
+
+class Record:
+    """Its questions share the client's opening of the journal."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection, self._journal, self.name = connection, connection.journal, name
+        self.job = view_job(connection, name)
+        if not (self.job or self._journal.knows(name) or self._journal.removed_at(name)):
+            raise NotFoundError(f"no job is named '{name}'")
+
+    def remains(self) -> "Remains":
+        journal = self._journal
+        runs = list(islice(journal.history(self.name), _RUNS_SEARCHED))
+        started = next((run for run in runs if run.started_at), None)
+        return Remains(
+            removed_at=journal.removed_at(self.name),
+            definition=journal.definition(started) if started else None,
+            is_task=runs[0].is_task if runs else bool(journal.queue.find(self.name)),
+        )
+
+    def backfill(self) -> Backfill | None:
+        """The latest, also once it is over."""
+        stored = self.job and self.job.stored.pipeline
+        return stored.backfill if stored else None
+
+    def can_backfill(self) -> bool:
+        return self.job is not None and self.job.schedule.next_after(0) is not None
+
+    def days(self) -> days.Days:
+        """In the scheduler's zone."""
+        schedule = self.job.schedule if self.job else None
+        return days.by_day(self._journal, self.name, schedule, self._connection.zone)
+
+    def runs_on(self, day: date, limit: int, *, failed: bool, before: int) -> list[RunView]:
+        """Newest first."""
+        runs = self._journal.around(self.name, *days.bounds(day, self._connection.zone))
+        found = (run for run in runs[::-1] if run.id < before)
+        found = (run for run in found if not failed or run.state in FAILURES)
+        return [view_of(self._connection, run) for run in islice(found, limit)]
+
+    def slot(self, at: float | None) -> pipeline.SlotView | None:
+        """By default, the latest. None if there has been none, and it has no pipeline."""
+        return pipeline.slot_view(self._connection, self.name, at)
+
+
+class Remains(NamedTuple):
+    """What is known of a name that is not loaded."""
+
+    removed_at: float | None
+    definition: Definition | None  # as it last ran
+    is_task: bool

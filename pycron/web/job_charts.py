@@ -1,0 +1,166 @@
+"""Geometry for the pictures on a job's page."""
+
+import calendar
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
+from typing import NamedTuple
+
+from pycron.client.days import MENDED, OPEN
+from pycron.client.pipeline import Step
+from pycron.client.runs import RunView
+from pycron.model.run import FAILURES, KILLED, MISSED, SKIPPED, SUCCEEDED
+from pycron.schedule.zones import Zone
+
+# Worst first. No state is told by its colour alone.
+SIGNS: dict[str, str] = {
+    **dict.fromkeys(FAILURES, "✕"),
+    MISSED: "!",
+    KILLED: "■",
+    MENDED: "↻",
+    SUCCEEDED: "✓",
+    SKIPPED: "–",
+    **dict.fromkeys((OPEN, "running", "queued"), "…"),
+}
+_WORDS = {MENDED: "failed, then succeeded when rerun", OPEN: "not ended"}
+_MONTHS = 3
+_BOX_WIDTH, _BOX_HEIGHT, _COLUMN_GAP, _ROW_GAP = 168, 50, 56, 22
+_LONGEST_LABEL = 18
+
+
+class Point(NamedTuple):
+    """In percent of the chart, from its top left."""
+
+    x: float
+    y: float
+    run: RunView
+
+
+class Durations(NamedTuple):
+    points: list[Point]  # failures last, so that nothing is drawn over them
+    longest: float
+    failures: int
+    ticks: list[str]  # at the start, the middle and the end
+
+
+def durations(runs: Sequence[RunView], zone: Zone) -> Durations | None:
+    timed = [(run.started_at, run.duration, run) for run in runs if run.started_at]
+    ended = [(at, took, run) for at, took, run in timed if took is not None]
+    if not ended:
+        return None
+    first, last = min(at for at, _, _ in ended), max(at for at, _, _ in ended)
+    longest, span = max(took for _, took, _ in ended), last - first
+    points = [
+        Point(
+            x=round((at - first) / span * 100 if span else 50, 2),
+            y=round(100 - took / (longest or 1) * 100, 2),
+            run=run,
+        )
+        for at, took, run in ended
+    ]
+    points.sort(key=lambda point: (point.run.state in FAILURES, point.run.state != SUCCEEDED))
+    shape = "%H:%M:%S" if span < 3600 else "%d %b %H:%M"
+    ticks = [zone.local(first + span * part).strftime(shape) for part in (0, 0.5, 1)]
+    failures = sum(run.state in FAILURES for _, _, run in ended)
+    return Durations(points, longest, failures, ticks if span else ["", ticks[1], ""])
+
+
+class Day(NamedTuple):
+    day: date
+    state: str  # the worst; empty if nothing is on record
+    summary: str
+
+
+class Month(NamedTuple):
+    first: date
+    days: list[Day]
+
+
+def months(outcomes: Mapping[date, Counter[str]], last: date) -> list[Month]:
+    """Oldest first, ending with the month that holds `last`."""
+    found: list[Month] = []
+    for _ in range(_MONTHS):
+        first = last.replace(day=1)
+        length = calendar.monthrange(first.year, first.month)[1]
+        dates = (first + timedelta(days=offset) for offset in range(length))
+        found.insert(0, Month(first, [_day(each, outcomes.get(each, {})) for each in dates]))
+        last = first - timedelta(days=1)
+    return found
+
+
+def _day(day: date, counts: Mapping[str, int]) -> Day:
+    states = [state for state in SIGNS if counts.get(state)]
+    words = (f"{counts[state]:,} {_WORDS.get(state, state.replace('_', ' '))}" for state in states)
+    return Day(day, states[0] if states else "", ", ".join(words))
+
+
+class Box(NamedTuple):
+    x: int
+    y: int
+    label: str
+    step: Step
+    width: int = _BOX_WIDTH
+    height: int = _BOX_HEIGHT
+
+
+class Arrow(NamedTuple):
+    path: str
+    is_need: bool
+
+
+class Diagram(NamedTuple):
+    boxes: list[Box]
+    arrows: list[Arrow]
+    width: int
+    height: int
+
+
+def diagram(steps: Sequence[Step]) -> Diagram:
+    """Left to right, with each step beyond all that it waits for."""
+    columns = _columns(steps)
+    filled: Counter[int] = Counter()
+    boxes = {}
+    for step in steps:
+        column = columns[step.job]
+        x, y = column * (_BOX_WIDTH + _COLUMN_GAP), filled[column] * (_BOX_HEIGHT + _ROW_GAP)
+        boxes[step.job] = Box(x + 2, y + _ROW_GAP, _shortened(step.job), step)
+        filled[column] += 1
+    arrows = [
+        Arrow(_path(boxes[parent], boxes[step.job]), is_need=parent not in step.after)
+        for step in steps
+        for parent in dict.fromkeys(step.after + step.needs)
+        if parent in boxes
+    ]
+    width = max(box.x for box in boxes.values()) + _BOX_WIDTH + 2
+    height = max(box.y for box in boxes.values()) + _BOX_HEIGHT + _ROW_GAP
+    return Diagram(list(boxes.values()), arrows, width, height)
+
+
+def _columns(steps: Sequence[Step]) -> dict[str, int]:
+    columns = {step.job: 0 for step in steps}
+    for _ in steps:  # no chain is longer than that
+        for step in steps:
+            before = (columns[name] for name in step.after + step.needs if name in columns)
+            columns[step.job] = max(before, default=-1) + 1
+    return columns
+
+
+def _shortened(name: str) -> str:
+    """Names in a pipeline often share a start, so the end is kept too."""
+    half = _LONGEST_LABEL // 2
+    return name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _path(source: Box, target: Box) -> str:
+    """One that passes a column runs between the rows, or it would seem to join their boxes."""
+    x, y = source.x + _BOX_WIDTH, source.y + _BOX_HEIGHT // 2
+    end_y, last_gap = target.y + _BOX_HEIGHT // 2, target.x - _COLUMN_GAP
+    if last_gap <= x:
+        return f"M{x} {y} {_bend(x, y, end_y)}"
+    lane = target.y - _ROW_GAP // 2
+    return f"M{x} {y} {_bend(x, y, lane)} H{last_gap} {_bend(last_gap, lane, end_y)}"
+
+
+def _bend(x: int, y: int, end_y: int) -> str:
+    middle = x + _COLUMN_GAP // 2
+    return f"C{middle} {y} {middle} {end_y} {x + _COLUMN_GAP} {end_y}"
