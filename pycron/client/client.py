@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from pycron.client.output import Output
     from pycron.client.overview import Counts, JobMetrics, JobPage, Lane
     from pycron.client.preview import Preview
+    from pycron.client.record import Record
     from pycron.client.show import Portrait
     from pycron.client.stats import Stats
     from pycron.client.status import Status
@@ -196,6 +197,11 @@ class Client:
         from pycron.client import show
 
         return show.portrait(self._connection, name)
+
+    def record(self, name: str) -> Record:
+        from pycron.client.record import Record
+
+        return Record(self._connection, name)
 
     def jobs(self, search: str = "", offset: int = 0, limit: int = -1) -> list[JobView]:
         from pycron.client import jobs

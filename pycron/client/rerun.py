@@ -7,7 +7,7 @@ from pycron.client import past, tasks
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView
 from pycron.client.orders import Triggered
-from pycron.client.pipeline import Links
+from pycron.client.pipeline import Links, latest_slot
 from pycron.client.pruned import RAN
 from pycron.errors import PycronError
 from pycron.journal.reader import Journal
@@ -59,15 +59,9 @@ def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> tasks
     )
 
 
-def _latest(journal: Journal, name: str, at: float) -> Slot | None:
-    """A run says more than a later record that the job was passed over."""
-    slots = journal.slots.at(name, at)
-    return max(slots, key=lambda slot: (slot.reason is None, slot.id), default=None)
-
-
 def _recall(journal: Journal, name: str, at: float, hint: str | None) -> Slot | None:
     """None if the job never had that slot."""
-    slot = _latest(journal, name, at)
+    slot = latest_slot(journal, name, at)
     if slot is None and at < past.forgotten_before(journal, name, RAN):
         raise PycronError(f"what {name} did for that slot has been pruned", hint)
     return slot
@@ -81,7 +75,7 @@ def _inputs(journal: Journal, job: JobView, slot: Slot, links: Links) -> Values 
     """A step before it may have been run again since, and then its newer values count."""
     at, followed = slot.scheduled_at, links.after[job.name]
     if slot.reason is None:
-        found = [_latest(journal, name, at) for name in followed]
+        found = [latest_slot(journal, name, at) for name in followed]
         if not (found and all(each and each.outcome is SUCCEEDED for each in found)):
             return slot.inputs
     else:

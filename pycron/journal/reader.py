@@ -12,6 +12,7 @@ from typing import Any
 from pycron.journal import endings, landmarks, rows, schema, shared_tasks
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
+from pycron.journal.outlines import Outlines
 from pycron.journal.periods import Periods
 from pycron.journal.queue import JournalQueue
 from pycron.journal.rows import R
@@ -66,6 +67,7 @@ class Journal:
         self.queue = JournalQueue(db, self._path)
         self.periods = Periods(self._rows)
         self.slots = Slots(self._rows)
+        self.outlines = Outlines(self._rows)
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":
