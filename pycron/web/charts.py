@@ -1,4 +1,4 @@
-"""Geometry for the timeline and the duration chart, in percent of their width or height."""
+"""Geometry for the timeline, in percent of its width or height."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,10 +7,8 @@ from typing import NamedTuple
 from pycron.client.client import Client
 from pycron.client.jobs import JobView
 from pycron.client.overview import PLANNED
-from pycron.client.runs import RunView
 from pycron.model.run import NOT_RUN
 from pycron.schedule.zones import Zone
-from pycron.units import rough_duration
 
 _STEPS = 180
 _THINNEST = 0.25
@@ -70,17 +68,3 @@ def _ticks(zone: Zone, start: float, span: int) -> list[tuple[float, str]]:
     instants = range((int(start) + offset) // gap * gap + gap - offset, int(start) + span, gap)
     places = (((instant - start) / span * 100, instant) for instant in instants)
     return [(round(x, 2), f"{zone.local(instant):%H:%M}") for x, instant in places if 4 < x < 96]
-
-
-def durations(runs: Sequence[RunView], zone: Zone) -> tuple[list[Bar], float]:
-    """A bar for each finished run, oldest first, and the longest duration."""
-    timed = [(run, run.duration) for run in reversed(runs) if run.duration is not None]
-    longest = max((duration for _, duration in timed), default=0)
-    slot = 100 / max(len(timed), 30)
-    bars = []
-    for index, (run, took) in enumerate(timed):
-        title = f"#{run.id} at {zone.local(run.started_at or 0):%H:%M:%S}: {rough_duration(took)}"
-        x, width = round(index * slot, 2), round(slot * 0.78, 2)
-        height = round(max(2, took / (longest or 1) * 100), 1)
-        bars.append(Bar(x, width, run.state, title, height, run.id))
-    return bars, longest
