@@ -52,7 +52,7 @@ def durations(runs: Sequence[RunView], zone: Zone) -> Durations | None:
     longest, span = max(took for _, took, _ in ended), last - first
     points = [
         Point(
-            x=round((at - first) / span * 100 if span else 50, 2),
+            x=round((at - first) / span * 100 if span else 0, 2),
             y=round(100 - took / (longest or 1) * 100, 2),
             run=run,
         )
@@ -62,7 +62,7 @@ def durations(runs: Sequence[RunView], zone: Zone) -> Durations | None:
     shape = "%H:%M:%S" if span < 3600 else "%d %b %H:%M"
     ticks = [zone.local(first + span * part).strftime(shape) for part in (0, 0.5, 1)]
     failures = sum(run.state in FAILURES for _, _, run in ended)
-    return Durations(points, longest, failures, ticks if span else ["", ticks[1], ""])
+    return Durations(points, longest, failures, ticks if span else ticks[:1])
 
 
 class Day(NamedTuple):
