@@ -14,6 +14,7 @@ from pycron.journal.details import Details
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.matching import matches, teach_folding
+from pycron.journal.outlines import Outlines
 from pycron.journal.periods import Periods
 from pycron.journal.queue import JournalQueue
 from pycron.journal.rows import R
@@ -71,6 +72,7 @@ class Journal:
         self.slots = Slots(self._rows)
         self.timeline = Timeline(self._rows)
         self.details = Details(self._rows)
+        self.outlines = Outlines(self._rows)
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":
