@@ -11,6 +11,7 @@ from pycron.journal.reader import Journal
 from pycron.model.history import Entry
 from pycron.model.pause import is_asked_for, pause_end, why_held
 from pycron.model.pipeline import Backfill
+from pycron.model.reason import Reason, Why
 from pycron.model.run import QUEUED, Run
 from pycron.model.state import JobState
 from pycron.model.task import first_run
@@ -50,11 +51,14 @@ def queue(connection: Connection, limit: int | None) -> Queue:
     journal = connection.journal
     tasks = journal.queue.oldest(_MOST_TASKS_LISTED)
     waiting = [Entry(first_run(task, slot=0), task.spec) for task in tasks]
-    found = [*map(Entry, journal.open_runs()), *waiting]
+    open_runs = journal.open_runs()
+    found = [*map(Entry, open_runs), *waiting]
     found.sort(
         key=lambda each: (each.run.state is QUEUED, -each.run.priority, each.run.scheduled_at)
     )
     listed = [each if each.task else journal.entry(each.run) for each in found[:limit]]
+    if journal.is_live:
+        listed = list(_with_present_obstacles(listed, open_runs))
     views = [
         RunView(each, connection.zone_of, connection.command_of)
         for each in with_pauses_named(journal, listed)
@@ -65,6 +69,26 @@ def queue(connection: Connection, limit: int | None) -> Queue:
     if not journal.is_live:  # its runs are over, unless their processes outlived it
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
     return Queue(entries=entries, unlisted=unlisted, backfills=journal.backfills())
+
+
+def _with_present_obstacles(entries: list[Entry], open_runs: list[Run]) -> Iterator[Entry]:
+    """A run keeps its first reason for waiting, but a lock changes hands, and a run ahead ends."""
+    holders = {run.lock: run.job for run in open_runs if run.lock and run.state is not QUEUED}
+    open_ids, now = {run.id for run in open_runs}, time.time()
+    for entry in entries:
+        run, reason = entry.run, entry.run.waited
+        if run.state is QUEUED and (run.not_before or run.scheduled_at) <= now:
+            if run.lock and run.lock in holders:
+                reason = Why.LOCK(lock=run.lock, job=holders[run.lock])
+            elif reason and _is_out_of_the_way(reason, open_ids):
+                reason = None
+        yield entry._replace(run=run._replace(waited=reason))
+
+
+def _is_out_of_the_way(reason: Reason, open_ids: set[int]) -> bool:
+    """For a run whose lock, if it has one, is free."""
+    has_ended = reason.why is Why.BEHIND and reason.details["run"] not in open_ids
+    return has_ended or reason.why is Why.LOCK
 
 
 def with_pauses_named(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:

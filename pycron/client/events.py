@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
+from pycron.journal.browsing import NoteFilter
 from pycron.model.history import Note
 from pycron.model.period import Period
 from pycron.schedule.zones import Zone
+
+__all__ = ["Event", "NoteFilter", "events", "latest"]
 
 _POLL_SECONDS = 0.2
 
@@ -19,6 +22,11 @@ class Event(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         note, at = self.note, self.zone.iso(self.note.at, "milliseconds")
         return {"at": at, "kind": note.kind, "job": note.job or None, "text": note.text}
+
+
+def latest(connection: Connection, wanted: NoteFilter, offset: int, limit: int) -> list[Event]:
+    notes = connection.journal.browsing.notes(wanted, offset, limit)
+    return [Event(note, connection.zone) for note in notes]
 
 
 def events(

@@ -35,10 +35,12 @@ class Search(NamedTuple):
         return self.job in (None, run.job) and self.run_id in (None, run.id)
 
     def matches(self, chunks: list[Chunk]) -> bool:
-        if not self.pattern:
-            return True
-        printed = b"".join(chunk.data if chunk.run else b"\n" for chunk in chunks)  # no markers
-        return bool(self.pattern.search(decode(printed)))
+        return not self.pattern or bool(self.pattern.search(printed(chunks)))
+
+
+def printed(chunks: list[Chunk]) -> str:
+    """Without the markers of gaps, which a search must not match."""
+    return decode(b"".join(chunk.data if chunk.run else b"\n" for chunk in chunks))
 
 
 def logs(
@@ -97,7 +99,7 @@ def _matching(journal: Journal, runs: Iterable[Run], search: Search, warn: Warn)
         if search.matches(chunks):
             found.append(run)
     if incomplete:
-        warn(_gaps_in(incomplete))
+        warn(gaps_in(incomplete))
     _warn_of_pruning(journal, search, len(found), warn)
     return found
 
@@ -109,7 +111,7 @@ def _warn_of_pruning(journal: Journal, search: Search, found: int, warn: Warn) -
         warn(f"could not search {some}{plural(gone, 'older run')}, pruned; see --keep")
 
 
-def _gaps_in(runs: list[int]) -> str:
+def gaps_in(runs: list[int]) -> str:
     which = f"{plural(len(runs), 'run')} ({abridged([f'#{run}' for run in runs])})"
     limits = "max-output and --max-journal-size"
     return f"could not search all the output of {which}: some was cut or pruned; see {limits}"
@@ -128,6 +130,6 @@ def _ended(
         if run.state in FAILURES or not search.failed:
             output = whole_output(connection, run)
             if search.pattern and has_gaps(output.chunks):
-                warn(_gaps_in([run.id]))
+                warn(gaps_in([run.id]))
             if search.matches(output.chunks):
                 yield output

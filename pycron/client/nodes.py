@@ -1,17 +1,22 @@
 """A cluster's nodes."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
+from pycron.client.runs import RunView, view_of
 from pycron.errors import NoSchedulerError, PycronError
 from pycron.model.run import RUNNING
 from pycron.model.scheduler import NodeInfo
 from pycron.schedule.zones import get_zone
 
+_MOST_RUNS_NAMED = 8
+
 
 class NodeView(NamedTuple):
     info: NodeInfo
     running: int
+    runs: Sequence[RunView] = ()  # the oldest of those
 
     def to_json(self) -> dict[str, Any]:
         shape = self.info._asdict()
@@ -26,9 +31,14 @@ def nodes(connection: Connection, with_dead: bool = False) -> list[NodeView]:
         raise NoSchedulerError(journal.folder)
     if not connection.scheduler.cluster:
         raise PycronError("this scheduler is not in a cluster", "pass --redis and --cluster")
-    owners = [run.owner for run in journal.open_runs() if run.state == RUNNING]
+    running = [run for run in journal.open_runs() if run.state == RUNNING]
     cluster = connection.cluster()
     found = sorted(cluster.nodes, key=lambda node: node.name)
     if with_dead:
         found += sorted(cluster.dead_nodes, key=lambda node: -node.seen_at)
-    return [NodeView(info=node, running=owners.count(node.token)) for node in found]
+    views = []
+    for node in found:
+        own = [run for run in running if run.owner == node.token]
+        named = [view_of(connection, run) for run in own[:_MOST_RUNS_NAMED]]
+        views.append(NodeView(info=node, running=len(own), runs=named))
+    return views

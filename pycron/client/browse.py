@@ -1,0 +1,117 @@
+"""A page of history across all jobs. It does bounded work, and says where it stopped."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pycron.client.connection import Connection
+from pycron.client.logs import Search, gaps_in, printed, pruned_runs
+from pycron.client.output import has_gaps, read_output
+from pycron.client.runs import RunView, view_of
+from pycron.journal.browsing import RunFilter
+from pycron.journal.reader import Journal
+from pycron.model.run import Run
+from pycron.text import one_line, plural
+
+__all__ = ["RunFilter", "RunPage", "browse"]
+
+_MOST_STEPS = 6
+_MOST_RUNS_SEARCHED = 500
+_MOST_BYTES_SEARCHED = 2_000_000
+_CONTEXT = 80  # characters on each side of a match
+
+
+class Hit(NamedTuple):
+    """The first match in a run's output, within its line."""
+
+    before: str
+    match: str
+    after: str
+
+
+@dataclass
+class RunPage:
+    runs: list[RunView] = field(default_factory=list)  # newest first
+    hits: dict[int, Hit] = field(default_factory=dict)  # by run
+    older: int | None = None  # the `before` of the next page, unless history ends here
+    stopped_at: float | None = None  # how far back it got, if it gave up before the page was full
+    searched: int = 0  # how many runs' output
+    unseen: list[str] = field(default_factory=list)  # what it could not look at, in words
+
+
+class _OutputSearch:
+    """For plain text, in any case."""
+
+    def __init__(self, journal: Journal, text: str) -> None:
+        self._journal, self._pattern = journal, re.compile(re.escape(text), re.IGNORECASE)
+        self._bytes = 0
+        self.runs = 0
+        self.incomplete: list[int] = []
+
+    @property
+    def is_spent(self) -> bool:
+        return self.runs >= _MOST_RUNS_SEARCHED or self._bytes >= _MOST_BYTES_SEARCHED
+
+    def find(self, run: Run) -> Hit | None:
+        chunks = read_output(self._journal, run)
+        text = printed(chunks)
+        self.runs += run.started_at is not None
+        self._bytes += len(text)
+        if has_gaps(chunks):
+            self.incomplete.append(run.id)
+        if not (found := self._pattern.search(text)):
+            return None
+        start, end = found.span()
+        before = re.split("[\r\n]", text[max(0, start - _CONTEXT) : start])[-1]
+        after = re.split("[\r\n]", text[end : end + _CONTEXT])[0]
+        return Hit(
+            *(one_line(re.sub(r"\x1b\[[0-9;]*m", "", part)) for part in (before, found[0], after))
+        )
+
+
+def browse(
+    connection: Connection, wanted: RunFilter, text: str, before: int, limit: int
+) -> RunPage:
+    journal, page = connection.journal, RunPage()
+    search = _OutputSearch(journal, text) if text else None
+    _fill(connection, page, wanted, search, before, limit)
+    if page.older and len(page.runs) < limit and (last := journal.run(page.older)):
+        page.stopped_at = last.started_at or last.scheduled_at
+    if search:
+        page.searched = search.runs
+        page.unseen += [gaps_in(search.incomplete)] if search.incomplete else []
+    of_job = Search(wanted.job, since=wanted.period.since)
+    if wanted.job and not page.older and (gone := pruned_runs(journal, of_job)):
+        page.unseen.append(
+            f"could not look at up to {plural(gone, 'older run')}, pruned; see --keep"
+        )
+    return page
+
+
+def _fill(
+    connection: Connection,
+    page: RunPage,
+    wanted: RunFilter,
+    search: _OutputSearch | None,
+    below: int,
+    limit: int,
+) -> None:
+    journal, since = connection.journal, wanted.period.since
+    floor = journal.first_id_since(since) if since else 0
+    for _ in range(_MOST_STEPS):
+        ids, reached = journal.browsing.step(wanted, below, floor, 100 if search else limit + 1)
+        for run in reversed(journal.runs_by_id(ids)):
+            if wanted.states and run.state not in wanted.states:
+                continue
+            if len(page.runs) == limit or (search and search.is_spent):
+                page.older = below
+                return
+            below = run.id
+            if search and (hit := search.find(run)):
+                page.hits[run.id] = hit
+            if not search or run.id in page.hits:
+                page.runs.append(view_of(connection, run))
+        if reached <= floor:
+            return
+        below = reached
+    page.older = below

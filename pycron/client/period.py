@@ -1,0 +1,30 @@
+"""Times as people type them, in flags and in URLs."""
+
+import re
+import time
+
+from pycron.errors import PycronError, UsageError
+from pycron.model.period import ALWAYS, Period
+from pycron.schedule.zones import Zone, as_date, parse_moment
+
+
+def read_moment(label: str, text: str, zone: Zone, now: float) -> float:
+    try:
+        return parse_moment(as_date(text, zone, now), zone, now)
+    except PycronError as error:
+        raise UsageError(f"{label}: {error.message}", error.hint) from None
+
+
+def read_period(since: str | None, until: str | None, zone: Zone, dashes: str = "") -> Period:
+    """In an error, `dashes` go before the names of the two."""
+    now, first, last = time.time(), f"{dashes}since", f"{dashes}until"
+    start = read_moment(first, since, zone, now) if since else ALWAYS.since
+    end = read_moment(last, until, zone, now) if until else ALWAYS.until
+    if start >= end:
+        raise UsageError(f"{first} ({zone.iso(start)}) is not before {last} ({zone.iso(end)})")
+    return Period(start, end)
+
+
+def seconds_meant(text: str) -> int:
+    """A time without seconds stands for the whole minute."""
+    return 60 if re.search(r"(^|[T ])[0-9]{1,2}:[0-9]{2}($|[Z+-])", text) else 1
