@@ -20,8 +20,9 @@ from pycron.schedule.zones import Zone, get_zone
 if TYPE_CHECKING:
     from pycron.client.activity import Activity, Queue
     from pycron.client.backfill import Plan
+    from pycron.client.browse import RunFilter, RunPage
     from pycron.client.concerns import ConcernView
-    from pycron.client.events import Event
+    from pycron.client.events import Event, NoteFilter
     from pycron.client.follow import Cursor
     from pycron.client.health import Health
     from pycron.client.jobs import JobView
@@ -136,6 +137,11 @@ class Client:
         from pycron.client import events
 
         return events.events(self._connection, job, period, limit, follow)
+
+    def latest_events(self, wanted: NoteFilter, offset: int, limit: int) -> list[Event]:
+        from pycron.client import events
+
+        return events.latest(self._connection, wanted, offset, limit)
 
     def pruned_events(self, period: Period) -> list[str]:
         """The kinds of which some from that period may be gone."""
@@ -268,6 +274,15 @@ class Client:
 
     def has_runs(self) -> bool:
         return bool(self._connection.journal.last_id())
+
+    def browse(self, wanted: RunFilter, text: str, before: int, limit: int) -> RunPage:
+        """With `text`, only runs whose output holds it."""
+        from pycron.client import browse
+
+        return browse.browse(self._connection, wanted, text, before, limit)
+
+    def removed_jobs(self, limit: int) -> list[tuple[str, float]]:
+        return self._connection.journal.browsing.removed_jobs(limit)
 
     def is_waiting(self, task: str) -> bool:
         return bool(self._connection.journal.queue.find(task))

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from pycron.journal import endings, landmarks, rows, schema, shared_tasks
+from pycron.journal.browsing import Browsing
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.periods import Periods
@@ -66,6 +67,7 @@ class Journal:
         self.queue = JournalQueue(db, self._path)
         self.periods = Periods(self._rows)
         self.slots = Slots(self._rows)
+        self.browsing = Browsing(self._rows)
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":

@@ -16,10 +16,10 @@ from pycron.client.client import Client
 from pycron.errors import JournalError, NoSchedulerError, NotFoundError, PycronError, UsageError
 from pycron.web import api
 from pycron.web.guard import Guard, Keys
-from pycron.web.pages import job, overview, preview, queue, run, timeline
+from pycron.web.pages import events, job, nodes, overview, preview, queue, run, runs, timeline
 from pycron.web.pages.rendering import render
 
-_PAGES = (overview, timeline, queue, preview, job, run)
+_PAGES = (overview, timeline, queue, preview, job, run, runs, events, nodes)
 _MAX_FORM = 4096
 _STATUSES = {NotFoundError: 404, UsageError: 400, NoSchedulerError: 503, JournalError: 503}
 
