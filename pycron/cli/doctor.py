@@ -1,18 +1,17 @@
 """`pycron doctor`."""
 
 import contextlib
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from pycron.cli import flags, render
 from pycron.client.client import Client
-from pycron.client.doctor import examine_files
+from pycron.client.doctor import examine_files, findings_json
 from pycron.config.places import named_or_default
-from pycron.doctor.finding import Finding
 from pycron.errors import NoSchedulerError
 from pycron.model.settings import Settings
-from pycron.text import plural, printable, valid
+from pycron.text import plural, printable
 
 
 def doctor(
@@ -41,12 +40,12 @@ def doctor(
     if findings is None:
         settings = Settings(named_or_default(paths), system, dialect, state_dir=state_dir)
         findings = examine_files(settings._replace(redis=redis, cluster=cluster))
+    report = findings_json(findings)
     notes = [each.message for each in findings if each.severity == "note"]
     findings = [each for each in findings if each.severity != "note"]
     errors = sum(each.severity == "error" for each in findings)
     if as_json:
-        report = {"problems": list(map(_finding_json, findings))}
-        render.print_json({**report, "notes": notes} if notes else report)
+        render.print_json(report)
     else:
         for note in notes:
             print(printable(note))
@@ -57,9 +56,3 @@ def doctor(
         counts = (errors, "error"), (len(findings) - errors, "warning")
         print(", ".join(plural(count, word) for count, word in counts if count) or "no problems")
     raise typer.Exit(bool(errors))
-
-
-def _finding_json(finding: Finding) -> dict[str, Any]:
-    message = valid(finding.message + (f"; {finding.hint}" if finding.hint else ""))
-    place = {"file": valid(finding.file) or None, "line": finding.line, "job": finding.job}
-    return {**place, "severity": finding.severity, "message": message}

@@ -1,12 +1,12 @@
 """`pycron why`."""
 
-import re
 import time
 from typing import Annotated
 
 from pycron.cli import flags, render
 from pycron.cli.flags import option, read
 from pycron.client.client import Client
+from pycron.client.period import seconds_meant
 from pycron.schedule.zones import parse_moment
 from pycron.units import relative
 
@@ -34,9 +34,7 @@ def why(
         client.require_journal()
         name = client.find_name(job)
         moment = read("--at", parse_moment, at, client.zone(name), now) if at else None
-        # A time without seconds asks about the whole minute.
-        span = 60 if re.search(r"(^|[T ])[0-9]{1,2}:[0-9]{2}($|[Z+-])", at or "") else 1
-        answer = client.why(name, moment, span)
+        answer = client.why(name, moment, seconds_meant(at or ""))
         if as_json:
             render.print_json(answer.to_json())
             return

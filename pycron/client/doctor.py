@@ -2,6 +2,7 @@
 
 import os
 import time
+from typing import Any
 
 from pycron.client.connection import Connection
 from pycron.config.load import Loader
@@ -10,6 +11,7 @@ from pycron.doctor.jobs import examine
 from pycron.doctor.state import check_state
 from pycron.journal import location
 from pycron.model.settings import Settings, check_cluster
+from pycron.text import valid
 
 _PATIENCE = 120
 
@@ -40,3 +42,15 @@ def examine_files(settings: Settings) -> list[Finding]:
 
         findings += check_redis(settings.redis, cluster)
     return findings + check_state(location.locate(settings.state_dir))
+
+
+def findings_json(findings: list[Finding]) -> dict[str, Any]:
+    notes = [each.message for each in findings if each.severity == "note"]
+    report = {"problems": [_finding_json(each) for each in findings if each.severity != "note"]}
+    return {**report, "notes": notes} if notes else report
+
+
+def _finding_json(finding: Finding) -> dict[str, Any]:
+    message = valid(finding.message + (f"; {finding.hint}" if finding.hint else ""))
+    place = {"file": valid(finding.file) or None, "line": finding.line, "job": finding.job}
+    return {**place, "severity": finding.severity, "message": message}
