@@ -13,7 +13,10 @@ from starlette.routing import Route
 
 from pycron.client.backfill import read_span
 from pycron.client.client import NO_RUN, Client
-from pycron.errors import PycronError, UsageError
+from pycron.client.doctor import findings_json
+from pycron.client.period import read_moment, read_period, seconds_meant
+from pycron.client.preview import Preview
+from pycron.errors import NotFoundError, PycronError, UsageError
 from pycron.units import parse_duration
 
 
@@ -43,14 +46,17 @@ def _as_bad_parameter() -> Iterator[None]:
         raise UsageError(error.message, error.hint) from None
 
 
-def preview(request: Request, client: Client) -> dict[str, Any]:
+def next_times(request: Request, client: Client) -> Preview:
     query = request.query_params
     expression = " ".join(query.get("expression", "")[:1000].split())
     settings = {key: query.get(key, "") for key in ("tz", "dialect", "name")}
     client.scheduler()  # a journal that cannot be read is not the request's fault
     with _as_bad_parameter():
-        found = client.next_times(expression, number(request, "n", 10, 1000), **settings)
-    return found.to_json(with_warnings=True)
+        return client.next_times(expression, number(request, "n", 10, 1000), **settings)
+
+
+def _next(request: Request, client: Client) -> Any:
+    return next_times(request, client).to_json(with_warnings=True)
 
 
 def _job(request: Request, client: Client) -> Any:
@@ -126,12 +132,39 @@ def _ack(request: Request, client: Client) -> Any:
 
 
 def _status(request: Request, client: Client) -> Any:
-    return client.status(time.time() - 86400).to_json()
+    query = request.query_params
+    if query.get("until"):
+        raise UsageError("status is about now, so it takes no until", "ask /api/events")
+    return client.status(
+        read_period(query.get("since") or "1d", None, client.zone()).since
+    ).to_json()
 
 
 def _events(request: Request, client: Client) -> Any:
-    job, limit = request.query_params.get("job") or None, number(request, "n", 50, 1000)
-    return [event.to_json() for event in client.events(job, limit=limit)]
+    query = request.query_params
+    period = read_period(query.get("since"), query.get("until"), client.zone())
+    limit = None if query.get("since") and not query.get("n") else number(request, "n", 50, 1000)
+    return [event.to_json() for event in client.events(query.get("job") or None, period, limit)]
+
+
+def _show(request: Request, client: Client) -> Any:
+    return client.show(request.path_params["name"]).to_json()
+
+
+def _why(request: Request, client: Client) -> Any:
+    name, at = request.path_params["name"], request.query_params.get("at", "")
+    if client.find_name(name) != name:
+        raise NotFoundError(f"no job is named '{name}'")
+    moment = read_moment("at", at, client.zone(name), time.time()) if at else None
+    return client.why(name, moment, seconds_meant(at)).to_json()
+
+
+def _doctor(request: Request, client: Client) -> Any:
+    return findings_json(client.doctor())
+
+
+def _nodes(request: Request, client: Client) -> Any:
+    return [node.to_json() for node in client.nodes(bool(number(request, "all", 0, 1)))]
 
 
 def _kill(request: Request, client: Client) -> Any:
@@ -168,14 +201,18 @@ ROUTES = [
     _route("POST", "/ack", _ack),
     _route("GET", "/status", _status),
     _route("GET", "/events", _events),
+    _route("GET", "/doctor", _doctor),
+    _route("GET", "/nodes", _nodes),
     Route("/health", _health),
     _route("GET", "/jobs", _jobs),
     _route("GET", "/jobs/{name:path}/runs", _runs),
     _route("GET", "/jobs/{name:path}/stats", _stats),
+    _route("GET", "/jobs/{name:path}/show", _show),
+    _route("GET", "/jobs/{name:path}/why", _why),
     _route("GET", "/jobs/{name:path}", _job),
     _route("GET", "/runs", _runs),
     _route("GET", "/runs/{id:int}", _run),
     _route("GET", "/runs/{id:int}/output", _output),
     _route("GET", "/queue", _queue),
-    _route("GET", "/next", preview),
+    _route("GET", "/next", _next),
 ]

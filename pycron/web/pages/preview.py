@@ -6,7 +6,8 @@ from starlette.requests import Request
 
 from pycron.client.client import Client
 from pycron.errors import UsageError
-from pycron.web.api import preview
+from pycron.schedule.fields import has_spread
+from pycron.web.api import next_times
 from pycron.web.pages.rendering import page
 
 
@@ -14,10 +15,18 @@ def _preview(request: Request, client: Client) -> dict[str, Any]:
     fields = ("expression", "tz", "dialect", "name")
     asked = {field: request.query_params.get(field, "") for field in fields}
     values = {"asked": asked, "dialect": client.dialect(), "found": None, "error": None}
+    if not asked["expression"].strip():
+        return values
     try:
-        return values | {"found": asked["expression"].strip() and preview(request, client)}
+        found = next_times(request, client)
     except UsageError as error:
         return values | {"error": error}
+    return values | {
+        "found": found.to_json(with_warnings=True),
+        "needs_name": has_spread(found.expression) and not asked["name"].strip(),
+        "weekdays": [f"{found.zone.local(time):%a}" for time in found.times],
+        "instants": found.times,
+    }
 
 
 ROUTES = [page("/preview", "preview", _preview)]

@@ -1,0 +1,47 @@
+"""What happened other than runs."""
+
+from typing import Any
+
+from starlette.requests import Request
+
+from pycron.client.client import Client
+from pycron.client.events import NoteFilter
+from pycron.client.period import read_period
+from pycron.errors import NotFoundError, UsageError
+from pycron.model.history import Topic
+from pycron.web.api import number
+from pycron.web.pages.filters import Filters
+from pycron.web.pages.rendering import page
+
+_PAGE_SIZE = 50
+_TROUBLE = "trouble"
+_KINDS = [_TROUBLE, *sorted(Topic), "info", "warning", "error"]
+
+
+def _events(request: Request, client: Client) -> dict[str, Any]:
+    asked, offset = (
+        Filters(request, ("job", "kind", "since", "until")),
+        number(request, "offset", 0),
+    )
+    values = {"asked": asked, "kinds": _KINDS, "offset": offset, "size": _PAGE_SIZE}
+    try:
+        kind = asked.choice("kind", _KINDS)
+        wanted = NoteFilter(
+            job=asked.job(client),
+            kind="" if kind == _TROUBLE else kind,
+            only_trouble=kind == _TROUBLE,
+            period=read_period(asked["since"], asked["until"], client.zone()),
+        )
+    except (UsageError, NotFoundError) as error:
+        return values | {"error": error}
+    found = client.latest_events(wanted, offset, _PAGE_SIZE + 1)
+    pruned = [each for each in client.pruned_events(wanted.period) if wanted.kind in ("", each)]
+    return values | {
+        "error": None,
+        "notes": [event.note for event in found[:_PAGE_SIZE]],
+        "has_older": len(found) > _PAGE_SIZE,
+        "pruned": pruned,
+    }
+
+
+ROUTES = [page("/events", "events", _events)]

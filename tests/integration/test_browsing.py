@@ -1,0 +1,63 @@
+"""A page of history does bounded work, and its pages together leave nothing out."""
+
+import contextlib
+
+import pytest
+
+from pycron.client import browse
+from pycron.client.client import NO_RUN, Client
+from pycron.journal import browsing, schema
+from pycron.journal.browsing import RunFilter
+from pycron.journal.location import JOURNAL
+from pycron.model.run import FAILURES, MISSED, RUNNING
+
+LAST = 300  # left running by a scheduler that died
+
+
+@pytest.fixture
+def client(tmp_path, monkeypatch):
+    monkeypatch.setattr(browsing, "_ROWS_A_STEP", 7)
+    monkeypatch.setattr(browse, "_MOST_RUNS_SEARCHED", 9)
+    run = "INSERT INTO runs (id, slot, job, scheduled_at, started_at, state, ended_at, node)"
+    slot = "INSERT INTO slots (id, job, scheduled_at, outcome, ended_at, reason)"
+    with contextlib.closing(schema.open_for_writing(str(tmp_path / JOURNAL), 1)) as db:
+        for n in range(1, LAST + 1):
+            if n % 10 == 5:
+                db.execute(
+                    f"{slot} VALUES (?1, 'a', ?1, 'missed', ?1, '{{\"why\": \"down\"}}')", (n,)
+                )
+                continue
+            state = "running" if n == LAST else "succeeded" if n % 4 else "failed"
+            values = n, state, None if n == LAST else n, "rare" if n == 2 else "usual"
+            db.execute(f"{run} VALUES (?1, ?1, 'a', ?1, ?1, ?2, ?3, ?4)", values)
+            db.execute("INSERT INTO output VALUES (?, 0, 1, ?)", (n, b"rest %d." % (n % 100)))
+        db.execute("UPDATE runs SET exit_output_bytes = 1")
+    with Client(str(tmp_path)) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("wanted", "text", "expected"),
+    [
+        (RunFilter(), "", range(LAST, 0, -1)),
+        (RunFilter(states=FAILURES), "", range(LAST, 0, -4)),
+        (RunFilter(states=(MISSED,)), "", range(LAST - 5, 0, -10)),
+        (RunFilter(states=(RUNNING,)), "", []),
+        (RunFilter(node="rare"), "", [2]),
+        (RunFilter(), "REST 42.", [242, 142, 42]),
+    ],
+)
+def test_the_pages_hold_every_match_once(client, wanted, text, expected):
+    found, before = [], NO_RUN
+    while before:
+        page = client.browse(wanted, text, before, 11)
+        found += [run.id for run in page.runs]
+        before = page.older
+    assert found == list(expected)
+
+
+@pytest.mark.parametrize(("wanted", "text"), [(RunFilter(node="rare"), ""), (RunFilter(), "42")])
+def test_a_page_that_gives_up_says_how_far_it_got(client, wanted, text):
+    page = client.browse(wanted, text, NO_RUN, 11)
+    assert page.runs == []
+    assert 200 < page.stopped_at == page.older < LAST
