@@ -57,11 +57,9 @@ def queue(connection: Connection, limit: int | None) -> Queue:
         key=lambda each: (each.run.state is QUEUED, -each.run.priority, each.run.scheduled_at)
     )
     listed = [each if each.task else journal.entry(each.run) for each in found[:limit]]
-    if journal.is_live:
-        listed = list(_with_present_obstacles(listed, open_runs))
     views = [
         RunView(each, connection.zone_of, connection.command_of)
-        for each in with_pauses_named(journal, listed)
+        for each in with_present_reasons(journal, listed, open_runs)
     ]
     entries = with_usage(connection, views)
     not_taken = journal.queue.count() - len(tasks) + connection.cluster().waiting_tasks
@@ -69,6 +67,14 @@ def queue(connection: Connection, limit: int | None) -> Queue:
     if not journal.is_live:  # its runs are over, unless their processes outlived it
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
     return Queue(entries=entries, unlisted=unlisted, backfills=journal.backfills())
+
+
+def with_present_reasons(
+    journal: Journal, entries: list[Entry], open_runs: list[Run]
+) -> Iterator[Entry]:
+    if journal.is_live:
+        entries = list(_with_present_obstacles(entries, open_runs))
+    return with_pauses_named(journal, entries)
 
 
 def _with_present_obstacles(entries: list[Entry], open_runs: list[Run]) -> Iterator[Entry]:

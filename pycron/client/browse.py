@@ -1,21 +1,23 @@
 """A page of history across all jobs. It does bounded work, and says where it stopped."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pycron.client.activity import with_present_reasons
 from pycron.client.connection import Connection
 from pycron.client.logs import Search, gaps_in, printed, pruned_runs
 from pycron.client.output import has_gaps, read_output
-from pycron.client.runs import RunView, view_of
+from pycron.client.runs import RunView
 from pycron.journal.browsing import RunFilter
 from pycron.journal.reader import Journal
-from pycron.model.run import Run
+from pycron.model.run import QUEUED, Run
 from pycron.text import one_line, plural
 
 __all__ = ["RunFilter", "RunPage", "browse"]
 
-_MOST_STEPS = 6
+_MOST_STEPS = 10
 _MOST_RUNS_SEARCHED = 500
 _MOST_BYTES_SEARCHED = 2_000_000
 _CONTEXT = 80  # characters on each side of a match
@@ -74,7 +76,8 @@ def browse(
 ) -> RunPage:
     journal, page = connection.journal, RunPage()
     search = _OutputSearch(journal, text) if text else None
-    _fill(connection, page, wanted, search, before, limit)
+    runs = list(_matching(journal, page, wanted, search, before, limit))
+    page.runs = _views(connection, runs)
     if page.older and len(page.runs) < limit and (last := journal.run(page.older)):
         page.stopped_at = last.started_at or last.scheduled_at
     if search:
@@ -88,29 +91,39 @@ def browse(
     return page
 
 
-def _fill(
-    connection: Connection,
+def _views(connection: Connection, runs: list[Run]) -> list[RunView]:
+    journal = connection.journal
+    entries = list(map(journal.entry, runs))
+    if any(run.state is QUEUED for run in runs):
+        entries = list(with_present_reasons(journal, entries, journal.open_runs()))
+    return [RunView(each, connection.zone_of, connection.command_of) for each in entries]
+
+
+def _matching(
+    journal: Journal,
     page: RunPage,
     wanted: RunFilter,
     search: _OutputSearch | None,
     below: int,
     limit: int,
-) -> None:
-    journal, since = connection.journal, wanted.period.since
+) -> Iterator[Run]:
+    """It notes the hits, and where it stopped, on the page."""
+    since, count = wanted.period.since, 0
     floor = journal.first_id_since(since) if since else 0
     for _ in range(_MOST_STEPS):
         ids, reached = journal.browsing.step(wanted, below, floor, 100 if search else limit + 1)
         for run in reversed(journal.runs_by_id(ids)):
             if wanted.states and run.state not in wanted.states:
                 continue
-            if len(page.runs) == limit or (search and search.is_spent):
+            if count == limit or (search and search.is_spent):
                 page.older = below
                 return
             below = run.id
             if search and (hit := search.find(run)):
                 page.hits[run.id] = hit
             if not search or run.id in page.hits:
-                page.runs.append(view_of(connection, run))
+                count += 1
+                yield run
         if reached <= floor:
             return
         below = reached

@@ -58,6 +58,7 @@ def test_the_queue_names_the_present_holder_of_a_lock_and_what_a_button_ends(box
     until(lambda: site.call("/queue")[1].count("held by first") == 2)
     box.write("first", "")
     until(lambda: "held by second" in site.call("/queue")[1])
+    assert "held by second" in site.call("/runs?state=queued")[1]
     box.run("submit", "--at", "1h", "--", "echo", "later")
     body = site.call("/queue")[1]
     assert 'data-confirm="Cancel third #3?"' in body
