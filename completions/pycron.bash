@@ -5,7 +5,7 @@ _pycron() {
         words='run next check simulate doctor edit status ls show logs why events ps stats health trigger rerun backfill kill pause resume ack reload stop submit convert notify-test web nodes service install-shims compat --help --version'
     elif [[ $word == -* ]]; then
         case $command in
-            run) words='--system --tz --dialect --timeout --overlap -o --option --max-parallel --max-tasks --grace --keep-env --state-dir --keep --keep-failures --max-journal-size --log-format --passthrough -q --quiet --debug --notify --notify-command --heartbeat --metrics --web --read-only --redis --cluster --node --tags --accept-tasks --shard --help' ;;
+            run) words='--system --tz --dialect --timeout --overlap -o --option --max-parallel --max-tasks --grace --keep-env --state-dir --keep --keep-failures --max-journal-size --log-format --passthrough -q --quiet --debug --notify --notify-command --heartbeat --metrics --web --web-path --read-only --redis --cluster --node --tags --accept-tasks --shard --help' ;;
             next) words='-n --count --from --until --file --name --tz --system --dialect --json --help' ;;
             check) words='--strict --compare --from --tz --system --dialect --json --help' ;;
             simulate) words='--for --from --duration --fail --max-parallel -o --option --tz --system --dialect --state-dir --json --help' ;;
@@ -32,7 +32,7 @@ _pycron() {
             submit) words='--batch --wait --priority --at --in --timeout --retries --retry-delay --lock -o --option --tz --state-dir --redis --cluster --json --help' ;;
             convert) words='--system --help' ;;
             notify-test) words='--file --notify --notify-command --system --state-dir --json --help' ;;
-            web) words='--link --read-only --state-dir --redis --cluster --help' ;;
+            web) words='--link --web-path --read-only --state-dir --redis --cluster --help' ;;
             nodes) words='--all --state-dir --redis --cluster --json --help' ;;
             service) words='--user --print --force --system --tz --dialect --state-dir --help' ;;
             install-shims) words='--force --crond --help' ;;
@@ -46,7 +46,7 @@ _pycron() {
             --compare) words='debian cronie busybox supercronic' ;;
             --crond) words='busybox cronie' ;;
             --batch|--file|--state-dir) compopt -o default; return ;;
-            --at|--cluster|--count|--duration|--fail|--failures|--for|--from|--grace|--grep|--heartbeat|--in|--keep|--keep-failures|--lock|--max-journal-size|--max-parallel|--max-tasks|--metrics|--name|--node|--notify|--notify-command|--option|--overdue|--parallel|--priority|--redis|--retries|--retry-delay|--run|--shard|--since|--tags|--timeout|--tz|--until|--web|-n|-o) return ;;
+            --at|--cluster|--count|--duration|--fail|--failures|--for|--from|--grace|--grep|--heartbeat|--in|--keep|--keep-failures|--lock|--max-journal-size|--max-parallel|--max-tasks|--metrics|--name|--node|--notify|--notify-command|--option|--overdue|--parallel|--priority|--redis|--retries|--retry-delay|--run|--shard|--since|--tags|--timeout|--tz|--until|--web|--web-path|-n|-o) return ;;
             *) case $command in
                 logs|why|stats|trigger|kill|pause|resume|notify-test)
                     # Not compgen -W, which would expand whatever a name holds.

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from pycron.journal import endings, landmarks, rows, schema, shared_tasks
+from pycron.journal.browsing import Browsing
 from pycron.journal.details import Details
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
@@ -73,6 +74,7 @@ class Journal:
         self.timeline = Timeline(self._rows)
         self.details = Details(self._rows)
         self.outlines = Outlines(self._rows)
+        self.browsing = Browsing(self._rows)
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":
@@ -372,7 +374,6 @@ class Journal:
         where += " AND +ended_at >= ?3 AND scheduled_at < ?4"
         sql = f"SELECT {columns} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?2"
         return self._rows(sql, family, limit, since, until)
-
 
     def output(self, run_id: int, start: int = 0) -> list[Chunk]:
         clause = "WHERE run = ? AND offset + length(data) > ? ORDER BY offset"
