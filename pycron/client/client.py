@@ -118,10 +118,12 @@ class Client:
 
         return health.contact(self._connection)
 
-    def status(self, since: float, heard: Health | None = None) -> Status:
+    def status(
+        self, since: float, heard: Health | None = None, enough: int | None = None
+    ) -> Status:
         from pycron.client import status
 
-        return status.status(self._connection, since, heard)
+        return status.status(self._connection, since, heard, enough)
 
     def concerns(self) -> list[ConcernView]:
         """The open ones, with those that are quiet last."""

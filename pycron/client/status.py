@@ -61,13 +61,17 @@ class Status(NamedTuple):
         }
 
 
-def status(connection: Connection, since: float, heard: Health | None = None) -> Status:
+def status(
+    connection: Connection, since: float, heard: Health | None = None, enough: int | None = None
+) -> Status:
+    """With `enough`, `recent` may stop once it has more than that many."""
     health, concerns = vital_signs(connection, heard=heard), open_concerns(connection)
     journal, now = connection.journal, time.time()
     is_running = bool(journal.cluster().nodes) if connection.mirror else journal.is_live
     still_open = {(each.kind, each.job) for each in concerns}
     still_open |= {("failed", job) for kind, job in still_open if kind == Trouble.FAILING}
-    found = (*_of_runs(journal, since), *_of_notes(journal, since, concerns))
+    most = enough and enough + len(still_open) + 1
+    found = (*_of_runs(journal, since, most), *_of_notes(journal, since, concerns))
     recent = [each for each in found if not each.job or (each.kind, each.job) not in still_open]
     paused: list[tuple[str | None, float]] = list(journal.periods.paused(now))
     if (until := journal.switch().paused_until or 0) > now:
@@ -76,9 +80,9 @@ def status(connection: Connection, since: float, heard: Health | None = None) ->
     return Status(is_running, health, concerns, recent, paused, connection.zone)
 
 
-def _of_runs(journal: Journal, since: float) -> Iterator[Setback]:
+def _of_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setback]:
     counts = dict(journal.periods.setbacks(since, journal.first_id_since(since)))
-    for run in journal.runs_by_id(counts):
+    for run in journal.runs_by_id(sorted(counts, reverse=True)[:most]):
         kind, name = "missed" if run.state is MISSED else "failed", run.family or TASKS_LABEL
         at = run.ended_at or run.scheduled_at
         yield Setback(kind, name, at, counts[run.id], describe_outcome(run), run.id)
