@@ -29,9 +29,9 @@ def _overview(request: Request, client: Client) -> dict[str, Any]:
     return {
         **paged_jobs(request, client),
         "counts": client.counts(),
-        "report": client.status(time.time() - _DAY, request.state.contact),
+        "report": client.status(time.time() - _DAY, request.state.contact, _MANY),
         "most": _MANY if number(request, "all", 0, 1) else _FEW,
-        "can_show_more": not number(request, "all", 0, 1),
+        "many": _MANY,
         "tasks_label": TASKS_LABEL,
     }
 
