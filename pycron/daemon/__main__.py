@@ -15,7 +15,6 @@ from pycron.daemon.loop import Loop
 from pycron.daemon.pidfile import PidFile
 from pycron.daemon.reload import Reloader
 from pycron.daemon.service import Service
-from pycron.daemon.supercronic_log import SupercronicLog
 from pycron.errors import PycronError, format_error
 from pycron.journal.ownership import Ownership
 from pycron.journal.schema import check_sqlite
@@ -39,8 +38,7 @@ def _start(settings: Settings) -> Loop | None:
     if ownership and settings.title:
         ownership.announce()
     pid_file = PidFile(settings)
-    style = SupercronicLog if settings.log_style == "supercronic" else Log
-    log = style(settings, reloader.loader.zone, *detach.open_log_files(settings))
+    log = _log_style(settings)(settings, reloader.loader.zone, *detach.open_log_files(settings))
     service = Service(settings, log, reloader.loader.defaults, ownership)
     _watch_threads(service)
     lifetime = Lifetime(service, reloader, ownership, pid_file)
@@ -52,6 +50,14 @@ def _start(settings: Settings) -> Loop | None:
     gc.set_threshold(20_000)  # a burst makes thousands of records, and no garbage either
     gc.enable()
     return lifetime.loop
+
+
+def _log_style(settings: Settings) -> type[Log]:
+    if settings.log_style != "supercronic":
+        return Log
+    from pycron.daemon.supercronic_log import SupercronicLog  # its imports take a megabyte
+
+    return SupercronicLog
 
 
 def _refuse(why: str) -> None:
