@@ -4,8 +4,6 @@
 const REFRESH_MS = 2000;
 const PATIENCE_MS = 6000;
 const ACTION_PATIENCE_MS = 20000;
-const OUTPUT_MS = 500;
-const MAX_OUTPUT_CHARACTERS = 2e6;
 const CONTROLS = "a, button, summary";
 const actionsUnderWay = new Set();
 let latestRequest = 0;
@@ -89,29 +87,6 @@ function keepFresh() {
   setTimeout(() => (document.hidden ? Promise.resolve() : refresh()).finally(keepFresh), REFRESH_MS);
 }
 
-async function followOutput(box) {
-  try {
-    const response = await fetch(`${box.dataset.source}?offset=${box.dataset.offset}`);
-    const { parts, offset, state } = await response.json();
-    const wasAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 40;
-    for (const { stream, text } of parts) {
-      box.append(Object.assign(document.createElement("span"), { className: stream, textContent: text }));
-    }
-    while (box.children.length > 1 && box.textContent.length > MAX_OUTPUT_CHARACTERS) {
-      box.firstChild.remove();
-    }
-    if (wasAtEnd) box.scrollTop = box.scrollHeight;
-    box.dataset.offset = offset;
-    if (state !== "running" && state !== "queued") {
-      box.dataset.empty = "No output.";
-      return refresh(true);
-    }
-  } catch {
-    // The page's own refresh reports a server that is away.
-  }
-  setTimeout(followOutput, OUTPUT_MS, box);
-}
-
 // Returns true if it leaves the page.
 async function act(url) {
   let response, reply;
@@ -174,5 +149,3 @@ const isLive = Boolean(document.querySelector("[data-live], [data-retry]"));
 if (isLive) keepFresh();
 const signIn = document.querySelector("form.signin");
 if (signIn) signIn.action += location.hash;
-const output = document.querySelector("[data-source]");
-if (output) followOutput(output);
