@@ -31,7 +31,7 @@ from pycron.model.scheduler import SchedulerInfo
 from pycron.part import EverySecond
 from pycron.text import one_line, plural, valid
 
-_LOAD_PATIENCE = 5.0
+_LOAD_PATIENCE, _LARGE_LOAD_PATIENCE = 0.5, 5.0
 _JOURNAL_PATIENCE = 60
 
 
@@ -96,8 +96,8 @@ class Lifetime(EverySecond):
         service.alerts.resume(recovered.outbox, service.job_named)
         self._faults.report()
         service.decisions.decide()
-        if len(service.jobs) > 1000:  # or the first slots would not wait for the journal
-            service.journal.flush(_LOAD_PATIENCE)
+        # Whoever gets an answer from the socket expects to find the jobs in the journal.
+        service.journal.flush(_LARGE_LOAD_PATIENCE if len(service.jobs) > 1000 else _LOAD_PATIENCE)
 
     def close(self, deadline: float) -> None:
         self._note("info", "stopped", Topic.STOPPED)
