@@ -59,10 +59,6 @@ class Job(NamedTuple):
         """Its slots that are not left out. `hold` is the end of its initial delay."""
         return self.calendar.applied_to(anchored(self.schedule, hold))
 
-    def latest_wanted(self, after: int, until: int, hold: int = 0) -> int | None:
-        """The last slot in (after, until] that is not left out."""
-        return self.wanted(hold).latest(after, until)
-
     def as_if_started(self, now: int) -> tuple[Schedule, int]:
         """Its schedule for a scheduler that starts now, and the instant that its slots follow."""
         hold = hold_until(self.options.initial_delay, now)
