@@ -121,9 +121,10 @@ class Participant:
         """The node that would be offered a slot's first run goes first, so that few collide."""
         core, due = self._scheduler.core, self._scheduler.deadline()
         tokens = [peer.token for peer in core.view.peers]
-        is_slot = tokens and due == core.index.due.earliest() < NEVER
-        if is_slot and core.next_in_turn(tokens, core.state.next_id, due) != self._node.token:
-            due += _STAND_BY_SECONDS
+        slot = core.index.due.earliest()
+        is_slot = tokens and self._scheduler.waits_for_a_slot()
+        if is_slot and core.next_in_turn(tokens, core.state.next_id, slot) != self._node.token:
+            due = slot + _STAND_BY_SECONDS
         return min(due, self._next_read())
 
     def absorb(self, entries: list[LogEntry]) -> None:

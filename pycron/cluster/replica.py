@@ -89,7 +89,7 @@ class Replica:
         changes = proposal.decision.records
         if any(changes) or head:
             admitted = [offered[slot.job] for slot in changes.slots if slot.job in offered]
-            verdict = self._commit(self._next_head(now)._replace(**head), proposal, admitted)
+            verdict = self._commit(self._next_head()._replace(**head), proposal, admitted)
             if verdict is not Verdict.DONE:
                 return verdict
         self._state.commit()
@@ -129,8 +129,9 @@ class Replica:
         slots = {run.slot: state.slots[run.slot] for run in changes.runs if run.state in OPEN}
         return _Proposal(events, Decision(records=changes, actions=actions), slots, on_commit)
 
-    def _next_head(self, now: Now) -> Head:
-        claimed = int(now.wall) if self._scheduler.core.view.claims else 0
+    def _next_head(self) -> Head:
+        core = self._scheduler.core
+        claimed = int(core.now) if core.view.claims else 0
         return self.head._replace(
             version=next(self._versions),
             serial=self.head.serial + 1,

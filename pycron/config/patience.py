@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 PATIENCE = 2.0
 _FIRST_RETRY = 10.0
+_JUST_NOW = 0.1
 Result = TypeVar("Result")
 
 
@@ -58,6 +59,24 @@ def patiently(path: str, call: Callable[[], Result], patience: float = PATIENCE)
         raise error
     _stuck.pop(path, None)
     return result
+
+
+class Probes:
+    """For paths that are touched at every start. One that has just answered needs no limit."""
+
+    def __init__(self, patience: float = PATIENCE) -> None:
+        self._patience = patience
+        self._answered: set[str] = set()
+        self._forget_at = 0.0
+
+    def call(self, path: str, call: Callable[[], Result]) -> Result:
+        if (now := time.monotonic()) >= self._forget_at:
+            self._answered, self._forget_at = set(), now + _JUST_NOW
+        if path in self._answered:
+            return call()
+        result = patiently(path, call, self._patience)
+        self._answered.add(path)
+        return result
 
 
 def _is_stuck(path: str) -> bool:

@@ -4,7 +4,7 @@ A slot is handed from `due` to `admission`, `dispatch`, `endings` and `outcomes`
 Then `following` takes it to the next job, and `watching` looks at what has changed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from pycron.clock import NEVER, Now
 from pycron.core import (
@@ -27,6 +27,7 @@ from pycron.core.actions import Action, Admitted, Announce, Drained, Reply, Stop
 from pycron.core.core import Core, Node, View
 from pycron.core.events import Event
 from pycron.core.faults import FaultWatch
+from pycron.core.lookahead import Lookahead
 from pycron.core.tasks import TaskIntake
 from pycron.errors import NotFoundError, PycronError
 from pycron.model.options import DEFAULTS, Options
@@ -38,12 +39,14 @@ from pycron.units import rough_duration
 class Scheduler:
     """After `handle`, store `state.changes()` and commit them, and only then act."""
 
-    def __init__(self, node: Node, task_defaults: Options = DEFAULTS) -> None:
+    def __init__(self, node: Node, task_defaults: Options = DEFAULTS, lead: float = 0) -> None:
+        """With a `lead`, slots are decided that long ahead: see `time_to_wait`."""
         self.core = Core(node, task_defaults)
         self.state = self.core.state
         self._dispatcher = dispatch.Dispatcher(self.core)
         self._intake = TaskIntake(self.core)
         self._faults = FaultWatch(self.core)
+        self._lookahead = Lookahead(self.core, lead)
         self._gap = due.STALL
         self._draining = self._is_aside = False
         self.claimed_through: float | None = None
@@ -57,14 +60,16 @@ class Scheduler:
             ]
             self.core.index.ready.rebuild()
 
-    def handle(self, batch: Iterable[Event], now: Now) -> list[Action]:
+    def handle(self, batch: Sequence[Event], now: Now) -> list[Action]:
         core = self.core
-        core.now, core.actions, self._gap = now.wall, [], due.STALL
+        core.now, core.actions, self._gap = self._lookahead.time_at(now.wall), [], due.STALL
         core.endings.clear()
         try:
             for event in batch:
                 self._apply(event)
                 following.travel(core)
+            if not batch and self.deadline() <= core.now:
+                self._lookahead.advance(self._next_slot(), self._next_other_work())
             self._settle()
         except BaseException:
             self.state.undo()
@@ -76,21 +81,28 @@ class Scheduler:
         """The wall time at which `handle` has work even if nothing happens."""
         if self._draining or self._is_aside:
             return NEVER
-        review = self.core.index.reviews.earliest() if self.core.view.claims else NEVER
-        return min(self._next_timer(), review, self._faults.deadline)
+        return self._lookahead.deadline(self._next_slot(), self._next_other_work())
 
-    def _next_timer(self) -> float:
+    def waits_for_a_slot(self) -> bool:
+        """Whether that is what its deadline is for."""
+        return self.deadline() < NEVER and self._next_slot() <= self._next_other_work()
+
+    def _next_slot(self) -> float:
+        return self.core.index.due.earliest() if self.core.view.claims else NEVER
+
+    def _next_wait_ends(self) -> float:
         index = self.core.index
-        slot = index.due.earliest() if self.core.view.claims else NEVER
-        return min(
-            slot, index.delays.earliest(), index.pauses.earliest(), self._dispatcher.next_offer
-        )
+        return min(index.delays.earliest(), index.pauses.earliest(), self._dispatcher.next_offer)
+
+    def _next_other_work(self) -> float:
+        review = self.core.index.reviews.earliest() if self.core.view.claims else NEVER
+        return min(self._next_wait_ends(), review, self._faults.deadline)
 
     def _settle(self) -> None:
         core = self.core
         is_working = not (self._draining or self._is_aside)
         if is_working:
-            if self._next_timer() <= core.now:
+            if min(self._next_slot(), self._next_wait_ends()) <= core.now:
                 self._fire_timers()
             if core.index.backfills and core.view.claims:
                 backfills.advance(core)

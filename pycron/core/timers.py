@@ -1,6 +1,6 @@
 """Things that fall due, and noticing when the wall clock is moved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 from typing import Generic, TypeVar
 
@@ -28,6 +28,9 @@ class Timetable(Generic[T]):
 
     def earliest(self) -> float:
         return self._times[0] if self._times else NEVER
+
+    def at(self, time: float) -> Sequence[T]:
+        return self._keys.get(time, ())
 
     def pop_due(self, now: float) -> Iterator[tuple[float, T]]:
         while self._times and self._times[0] <= now:

@@ -1,25 +1,23 @@
 """The scheduler's working directory is a path, and not the folder that was there at the start."""
 
 import os
-import time
 from collections.abc import Callable
 from functools import partial
 
-from pycron.config.patience import patiently
+from pycron.config.patience import Probes
 from pycron.errors import PycronError
+from pycron.model.process import Process
 from pycron.part import EverySecond
-
-_JUST_NOW = 0.1
 
 
 class WorkingDirectory(EverySecond):
     """Enters the path again and again, so that all that is relative follows a deploy."""
 
     def __init__(self, path: str | None, note: Callable[[str, str], None]) -> None:
-        super().__init__(self._tick)
+        super().__init__(self.follow)
         self._path, self._note = path, note
         self.fault: str | None = None
-        self._answered_at: dict[str, float] = {}
+        self._probes = Probes()
 
     def require(self, directory: str | None) -> None:
         """That a process can start there. One stuck before its `exec` would hold the loop too."""
@@ -27,17 +25,24 @@ class WorkingDirectory(EverySecond):
             raise PycronError(self.fault)  # or it would run in the folder that is gone
         if directory:
             try:
-                self._touch(directory, os.stat)
+                self._probes.call(directory, partial(os.stat, directory))
             except TimeoutError as error:
                 raise PycronError(f"{directory}: {error.strerror}") from None
             except OSError:
                 pass  # the start itself says what is wrong, with the rights of the job's user
 
+    def anchor(self, process: Process) -> Process:
+        """It enters the path itself, which a deploy may have swapped since `follow` did."""
+        if not self._path or process.identity:  # another user may have no way there
+            return process
+        path = os.path.join(self._path, process.directory) if process.directory else self._path
+        return process._replace(directory=path)
+
     def follow(self) -> None:
         if self._path is None:
             return
         try:
-            self._touch(self._path, os.chdir)
+            self._probes.call(self._path, partial(os.chdir, self._path))
         except OSError as error:
             fault = f"the working directory {self._path} cannot be entered: {error.strerror}"
             if fault != self.fault:
@@ -47,15 +52,3 @@ class WorkingDirectory(EverySecond):
             if self.fault:
                 self._note("info", f"the working directory {self._path} is back")
             self.fault = None
-
-    def _tick(self) -> None:
-        self._answered_at.clear()
-        self.follow()
-
-    def _touch(self, path: str, call: Callable[[str], object]) -> None:
-        """With a time limit, unless it has only just answered."""
-        if time.monotonic() < self._answered_at.get(path, 0) + _JUST_NOW:
-            call(path)
-        else:
-            patiently(path, partial(call, path))
-            self._answered_at[path] = time.monotonic()

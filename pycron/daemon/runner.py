@@ -10,12 +10,14 @@ from pycron.core.actions import Report, Start, Stop
 from pycron.core.endings import judge
 from pycron.core.events import Ended, Refused, Spawned, Survived
 from pycron.core.lease import LeaseGuard, is_too_late_to_start
+from pycron.core.lookahead import time_to_wait
 from pycron.core.timeouts import Timeouts
 from pycron.daemon.changes import Changes
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.directory import WorkingDirectory
 from pycron.daemon.log import Log
 from pycron.daemon.output import Output, RunOutput
+from pycron.daemon.plain import PlainCommands
 from pycron.daemon.signals import Signals
 from pycron.daemon.values import ValuesFile, parse_values, remove_leftover
 from pycron.environment import Environments, slot_variables
@@ -56,7 +58,7 @@ class Runner(Part):
         self._send, self._supervisor, self._environments = decisions.send, supervisor, environments
         self._output, self._notifier, self._log, self._grace = output, notifier, log, grace
         self._directory, self._signals = directory, signals
-        self._changes = changes
+        self._changes, self._plain = changes, PlainCommands()
         self._timeouts = Timeouts()
         self._backend, self._lease = decisions.backend, LeaseGuard()
         self._unstarted: deque[Start] = deque()
@@ -160,10 +162,14 @@ class Runner(Part):
 
     def _spawn(self, start: Start) -> Child | None:
         run, job = start.run, start.job
-        began, output = time.time(), RunOutput(run, job, self._notifier.wants_mail(job))
+        output = RunOutput(run, job, self._notifier.wants_mail(job))
         try:
+            process = self._process_for(start, output)
+            if wait := time_to_wait(run, time.time()):
+                time.sleep(wait)
+            began = time.time()
             child = self._supervisor.start(
-                process := self._process_for(start, output),
+                process,
                 on_output=partial(self._output.write, output),
                 on_exit=partial(self._ended, output),
                 marker=run.marker,
@@ -190,10 +196,11 @@ class Runner(Part):
             output.find_secrets = partial(self._environments.secrets_of, output.job)
             raise
         self._directory.require(process.directory)
-        if not start.has_followers:
-            return process
-        file = self._values[run.id] = ValuesFile(run.marker, process.identity)
-        return file.given_to(process)
+        process = self._directory.anchor(process)
+        if start.has_followers:
+            file = self._values[run.id] = ValuesFile(run.marker, process.identity)
+            process = file.given_to(process)
+        return self._plain.with_shortcut(process)
 
     def _not_started(self, output: RunOutput, error: Exception) -> None:
         run, cause = output.run, str(error)

@@ -34,6 +34,9 @@ from pycron.process.host import usable_cpus
 from pycron.process.poller import Poller
 from pycron.process.supervisor import Supervisor
 
+# About what it takes to decide on a start and to store that.
+_LEAD, _CLUSTER_LEAD = 0.005, 0.015
+
 
 class Service:
     def __init__(
@@ -60,7 +63,9 @@ class Service:
             credentials=[*url_passwords(settings.redis or ""), (settings.sentry or {}).get("dsn")],
         )
         self.node = _this_node(settings, self.supervisor.capacity)
-        self.scheduler = Scheduler(self.node, task_defaults)
+        self.scheduler = Scheduler(
+            self.node, task_defaults, lead=_CLUSTER_LEAD if settings.redis else _LEAD
+        )
         self.decisions = Decisions(
             self._backend(self.recorder.recovered),
             self.journal,

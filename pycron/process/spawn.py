@@ -17,6 +17,7 @@ from pycron.model.process import Process
 from pycron.process.marker import VARIABLE, Tagger
 
 STDIN, RESULT = 0, 3
+_MARKER = VARIABLE.encode()
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 # For the journal, the control socket, reloads and Redis.
 _SPARE_DESCRIPTORS = 48
@@ -25,6 +26,7 @@ _SPARE_DESCRIPTORS = 48
 class Started(NamedTuple):
     pid: int
     pipes: dict[int, int]  # our end of each, by stream
+    took_shortcut: bool
 
 
 class Launcher:
@@ -58,7 +60,14 @@ class Launcher:
                 for descriptor in theirs.values():
                     _hand_over(descriptor, process.identity.uid)
             self._tagger.put_on(marker)
-            return Started(self._start(process, marker, theirs), ours)
+            argv = self._with_limits(process)
+            variables = {**process.variables, _MARKER: marker.encode()}
+            if (shortcut := process.shortcut) and argv is process.argv:
+                with contextlib.suppress(OSError):  # the shell knows more ways, and has its words
+                    given = variables | {b"PWD": shortcut.pwd}
+                    pid = self._start(process, shortcut.argv, given, theirs, shortcut.program)
+                    return Started(pid, ours, took_shortcut=True)
+            return Started(self._start(process, argv, variables, theirs), ours, took_shortcut=False)
         except BaseException:
             for descriptor in ours.values():
                 os.close(descriptor)
@@ -76,18 +85,28 @@ class Launcher:
             resource.setrlimit(resource.RLIMIT_NOFILE, (self._ceiling, self._hard_limit))
             self._limit = self._ceiling
 
-    def _start(self, process: Process, marker: str, pipes: dict[int, int]) -> int:
-        identity, argv = process.identity, self._with_limits(process)
+    def _start(
+        self,
+        process: Process,
+        argv: Sequence[str],
+        variables: dict[bytes, bytes],
+        pipes: dict[int, int],
+        program: str | None = None,
+    ) -> int:
+        identity = process.identity
         result = [pipes[RESULT]] if process.has_result else []
         child = subprocess.Popen(
             [*argv, *map(str, result)],
+            executable=program,
             stdin=pipes.get(STDIN, self._null),
             stdout=pipes[STDOUT],
             stderr=pipes[STDERR],
             pass_fds=[*result, *process.descriptors],
-            env={**process.variables, VARIABLE.encode(): marker.encode()},
+            env=variables,
             cwd=None if identity else process.directory,
-            start_new_session=True,
+            # A shell's child may call setpgrp, which the leader of a session may not.
+            start_new_session=not program,
+            process_group=0 if program else None,
             user=identity.uid if identity else None,
             group=identity.gid if identity else None,
             extra_groups=identity.groups if identity else None,

@@ -36,7 +36,7 @@ class Census:
         self._by_group: dict[int, set[Process]] = defaultdict(set)
         self._group_of: dict[Process, int] = {}
         self._by_parent: dict[int, set[Process]] = defaultdict(set)
-        self._own_session = os.getsid(0)
+        self._own_group = os.getpgrp()
         seen = {os.getpid()}
         # One that forks and exits during a pass leaves a child that was not on the list.
         for _ in range(_MOST_PASSES):
@@ -47,8 +47,8 @@ class Census:
                 with contextlib.suppress(*_GONE_OR_HIDDEN):
                     self._count(Process(pid))
 
-    def members(self, session: int, marker: str, known: Iterable[Process] = ()) -> set[Process]:
-        found = self._by_session[session] | self._by_tag[tag_of(marker)]
+    def members(self, leader: int, marker: str, known: Iterable[Process] = ()) -> set[Process]:
+        found = self._by_session[leader] | self._by_group[leader] | self._by_tag[tag_of(marker)]
         found.update(filter(is_alive, known))
         frontier = list(found)
         while frontier:
@@ -69,9 +69,9 @@ class Census:
         """The top of a tree that another scheduler started, if it is still there."""
         marked = self._by_tag[tag_of(marker)]
         if pid is None:  # that scheduler died before it could record the pid
-            leaders = [each for each in marked if each in self._by_session[each.pid]]
+            leaders = [each for each in marked if each in self._by_group[each.pid]]
             return min(leaders, key=_start_of, default=None)
-        for process in self._by_session[pid]:
+        for process in self._by_group[pid]:
             # The kernel gives start times relative to a boot time in whole seconds.
             same_start = abs(_start_of(process) - (started_at or 0)) < 2
             if process.pid == pid and (same_start or process in marked):
@@ -89,8 +89,8 @@ class Census:
         group = self._group_of[process] = os.getpgid(process.pid)
         self._by_group[group].add(process)
         self._by_parent[process.ppid()].add(process)
-        # No run is in our session, but another thread's child may have been born under its tag.
-        if session != self._own_session:
+        # No run is in our group, but another thread's child may have been born under its tag.
+        if group != self._own_group:
             for tag in tags_on(process.pid):
                 self._by_tag[tag].add(process)
             if marker := process.environ().get(VARIABLE):

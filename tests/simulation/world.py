@@ -39,7 +39,8 @@ def by_command(run, job):
 
 
 class World:
-    def __init__(self, text, *, wall=NOON + 0.5, zone="UTC", behave=by_command, **limits):
+    def __init__(self, text, *, wall=NOON + 0.5, zone="UTC", behave=by_command, lead=0, **limits):
+        self.lead = lead
         self.wall, self.monotonic = wall, 0.0
         self.zone, self.behave, self.limits = zone, behave, limits
         self.slots, self.runs, self.job_states = {}, {}, {}
@@ -54,7 +55,7 @@ class World:
 
     def start(self, unrecorded=None):
         self.boots += 1
-        self.scheduler = Scheduler(Node(f"boot{self.boots}", "here", **self.limits))
+        self.scheduler = Scheduler(Node(f"boot{self.boots}", "here", **self.limits), lead=self.lead)
         self.clock, self.timeouts = ClockWatch(self.now), Timeouts()
         self.live, self.exits, self.stderr = {}, [], {}
         slots = [slot for slot in self.slots.values() if not slot.outcome]

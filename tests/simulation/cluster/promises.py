@@ -168,7 +168,7 @@ class Promises:
 
     def _check_claim(self, record, outlook):
         claim = f"{record}, by {outlook.node.token} at {outlook.wall - NOON:.3f} on its clock"
-        if record.last_slot > outlook.wall:
+        if record.last_slot > outlook.wall + 0.1:  # its start waits out the rest
             self._broken("nothing is early", claim, record.job)
         if _meaning(outlook.jobs[record.job]) != _meaning(self._in_force[1].get(record.job)):
             self._broken("only the crontab in force fills slots", claim, record.job)

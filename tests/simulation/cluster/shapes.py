@@ -88,7 +88,7 @@ def empty_commit(parent, version, admitted=()):
 
 
 def new_core(token, name, **limits):
-    return Scheduler(Node(token, name, **limits))
+    return Scheduler(Node(token, name, **limits), lead=0.015)
 
 
 def state_in_core(core):

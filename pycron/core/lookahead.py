@@ -1,0 +1,51 @@
+"""Deciding a moment ahead, so that a slot's own instant is spent on starting its process.
+
+The decision is the one that would be made at that instant: the core's time is moved there, and only
+when nothing else is to come first.
+"""
+
+from pycron.core.core import Core
+from pycron.model.options import Overlap
+from pycron.model.run import Run
+
+_LEAD_A_JOB = 0.0001
+_LONGEST_LEAD = 0.1
+
+
+class Lookahead:
+    def __init__(self, core: Core, lead: float) -> None:
+        self._core, self._lead = core, lead
+        self._must_wait_for = self._moved_to = 0.0
+
+    def time_at(self, wall: float) -> float:
+        """It stands still until the clock has caught up, so that no decision predates the last."""
+        return self._moved_to if wall < self._moved_to <= wall + _LONGEST_LEAD else wall
+
+    def deadline(self, slot: float, other_work: float) -> float:
+        if not self._lead or other_work < slot or slot == self._must_wait_for:
+            return min(slot, other_work)
+        jobs = len(self._core.index.due.at(slot))
+        return slot - min(self._lead + jobs * _LEAD_A_JOB, _LONGEST_LEAD)
+
+    def advance(self, slot: float, other_work: float) -> None:
+        """Call it once the deadline has come."""
+        core = self._core
+        if not core.now < slot <= other_work:
+            return
+        if any(map(self._depends_on_an_ending, core.index.due.at(slot))):
+            self._must_wait_for = slot
+        else:
+            core.now = self._moved_to = slot
+
+    def _depends_on_an_ending(self, name: str) -> bool:
+        """A run that ends in the last moment must not cost the next slot its turn."""
+        job = self._core.jobs.get(name)
+        if job is None or (job.options.overlap is Overlap.ALLOW and not job.options.needs):
+            return False
+        return bool(job.options.needs) or self._core.index.has_runs(name)
+
+
+def time_to_wait(run: Run, now: float) -> float:
+    """Before its process may start. A longer wait would be for a clock that has gone back."""
+    wait = max(run.scheduled_at, run.started_at or 0) - now
+    return wait if 0 < wait <= _LONGEST_LEAD else 0
