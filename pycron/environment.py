@@ -53,6 +53,7 @@ class Setting(NamedTuple):
 
 class Prepared(NamedTuple):
     process: Process
+    settings: Mapping[bytes, bytes]  # its variables, without those of the run and its slot
     secrets: Callable[[], frozenset[str]]  # looked for only if there is something to mask
 
 
@@ -164,7 +165,7 @@ class Environments:
             max_memory=options.max_memory,
             max_cpu_time=options.max_cpu_time,
         )
-        return Prepared(process, partial(self.secrets_of, job, own, filed))
+        return Prepared(process, own, partial(self.secrets_of, job, own, filed))
 
     def secrets_of(
         self, job: Job, variables: Mapping[bytes, bytes] = {}, filed: Sequence[str] = ()

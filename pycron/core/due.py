@@ -154,10 +154,9 @@ def _skip_unwanted(core: Core, job: Job, schedule: Schedule, first: int, gap: Ga
 def _skip_until(
     core: Core, job: Job, schedule: Schedule, first: int, until: float, reason: Reason
 ) -> int | None:
-    end = min(int(core.now), math.ceil(until) - 1)
-    if not (last := schedule.latest(first - 1, end)):
+    if (end := min(int(core.now), math.ceil(until) - 1)) < first:
         return first
-    pass_over(core, job, first, last, SKIPPED, reason, schedule.count(first - 1, end))
+    _pass_span(core, job, schedule, first, end, SKIPPED, reason)
     following = schedule.next_after(end)
     return following if following is not None and following <= core.now else None
 

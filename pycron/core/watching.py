@@ -76,9 +76,9 @@ def note_start(core: Core, run: Run) -> None:
     job_state = core.state.of(run.job)
     if _may_be_refused_again(run):
         return
-    if not precedes(core, run.scheduled_at, job_state.started_through):
-        job_state = job_state._replace(started_through=run.scheduled_at)
-    core.state.put_job(job_state._replace(waiting_since=None))
+    at, through = run.scheduled_at, job_state.started_through
+    through = through if precedes(core, at, through) else at
+    core.state.put_job(job_state._replace(started_through=through, waiting_since=None))
     missed = job_state.watched.missed
     if missed and not precedes(core, run.scheduled_at, missed.until or missed.run.scheduled_at):
         core.state.put_watch(run.job, missed=None)

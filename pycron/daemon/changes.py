@@ -12,6 +12,7 @@ from pycron import __version__
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Alert, Report
 from pycron.daemon.programs import modified_files
+from pycron.environment import Prepared
 from pycron.journal.landmarks import went_wrong
 from pycron.journal.variables import VariableHasher
 from pycron.journal.writer import Writer
@@ -46,10 +47,10 @@ class Changes(Part):
         self._chores: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._has_thread = False
 
-    def launched(self, run: Run, job: Job, process: Process) -> None:
+    def launched(self, run: Run, job: Job, prepared: Prepared) -> None:
         if self._hasher and not run.is_task:
-            self._live[run.id] = job, process
-            hashes = self._hasher.hashes(process.variables)
+            self._live[run.id] = job, prepared.process
+            hashes = self._hasher.hashes(prepared.settings)
             self._journal.batch.launches[run.id] = Launch(version=__version__, variables=hashes)
 
     def ended(self, report: Report) -> None:

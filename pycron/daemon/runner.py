@@ -20,7 +20,7 @@ from pycron.daemon.output import Output, RunOutput
 from pycron.daemon.plain import PlainCommands
 from pycron.daemon.signals import Signals
 from pycron.daemon.values import ValuesFile, parse_values, remove_leftover
-from pycron.environment import Environments, slot_variables
+from pycron.environment import Environments, Prepared, slot_variables
 from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.options import OnCutOff
@@ -164,7 +164,8 @@ class Runner(Part):
         run, job = start.run, start.job
         output = RunOutput(run, job, self._notifier.wants_mail(job))
         try:
-            process = self._process_for(start, output)
+            prepared = self._prepare(start, output)
+            process = self._fit_to_machine(start, prepared.process)
             if wait := time_to_wait(run, time.time()):
                 time.sleep(wait)
             began = time.time()
@@ -180,25 +181,29 @@ class Runner(Part):
             self._not_started(output, error)
             return None
         self._watch(run, child, job)
-        self._changes.launched(run, job, process)
+        self._changes.launched(run, job, prepared)
         self._new_pids[run.id] = Spawned(run.id, child.pid, began)
         self._timeouts.start(run.id, job.options.timeout, time.monotonic())
         return child
 
-    def _process_for(self, start: Start, output: RunOutput) -> Process:
+    def _prepare(self, start: Start, output: RunOutput) -> Prepared:
         run, job = start.run, start.job
         try:
             of_slot = slot_variables(
                 run.scheduled_at, job.zone, start.schedule, start.last_success, start.inputs or {}
             )
-            process, output.find_secrets = self._environments.for_run(run, job, of_slot)
+            prepared = self._environments.for_run(run, job, of_slot)
         except (OSError, PycronError, ValueError):
             output.find_secrets = partial(self._environments.secrets_of, output.job)
             raise
+        output.find_secrets = prepared.secrets
+        return prepared
+
+    def _fit_to_machine(self, start: Start, process: Process) -> Process:
         self._directory.require(process.directory)
         process = self._directory.anchor(process)
         if start.has_followers:
-            file = self._values[run.id] = ValuesFile(run.marker, process.identity)
+            file = self._values[start.run.id] = ValuesFile(start.run.marker, process.identity)
             process = file.given_to(process)
         return self._plain.with_shortcut(process)
 

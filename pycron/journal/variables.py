@@ -11,11 +11,10 @@ from pycron.model.changes import KEY_MARK
 
 _KEY_FILE = "variables.key"
 _KEY_SIZE = 32
-# These differ at every run, or at every start of the scheduler.
+# These differ at every start of the scheduler.
 _EVER_CHANGING = (
-    *(b"PYCRON_RUN_ID", b"PYCRON_SCHEDULED_AT", b"PYCRON_ATTEMPT", b"PYCRON_NODE", b"PYCRON_SHARD"),
-    *(b"PYCRON_PREVIOUS_AT", b"PYCRON_LAST_SUCCESS_AT", b"PYCRON_OUTPUT"),
     *(b"INVOCATION_ID", b"JOURNAL_STREAM", b"SYSTEMD_EXEC_PID", b"SHLVL", b"OLDPWD", b"_"),
+    *(b"PYCRON_RUN_ID", b"PYCRON_SCHEDULED_AT", b"PYCRON_RUN_MARKER"),  # if it is itself a job
 )
 
 
@@ -25,17 +24,13 @@ class VariableHasher:
         self._cached = lru_cache(maxsize=64)(self._hash_all)
 
     def hashes(self, variables: Mapping[bytes, bytes]) -> str:
-        steady = dict(variables)
-        for name in _EVER_CHANGING:
-            steady.pop(name, None)
-        if b"\0PYCRON_IN_" in b"\0" + b"\0".join(steady):  # faster than a test of each
-            steady = {name: steady[name] for name in steady if not name.startswith(b"PYCRON_IN_")}
-        return self._cached(tuple(steady), tuple(steady.values()))
+        return self._cached(tuple(variables), tuple(variables.values()))
 
     def _hash_all(self, names: tuple[bytes, ...], values: tuple[bytes, ...]) -> str:
         hashes = {
             name.decode(errors="replace"): self._hash(name + b"=" + value)
             for name, value in zip(names, values, strict=True)
+            if name not in _EVER_CHANGING
         }
         return json.dumps(hashes | {KEY_MARK: self._hash(b"")}, sort_keys=True)
 

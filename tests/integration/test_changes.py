@@ -7,6 +7,7 @@ import pytest
 
 from pycron.core.actions import Alert, Report
 from pycron.daemon.changes import Changes
+from pycron.environment import Prepared
 from pycron.journal.batch import Batch
 from pycron.journal.reader import Journal
 from pycron.journal.store import Store
@@ -137,7 +138,8 @@ def test_the_alert_has_the_changes_and_is_not_overtaken(tmp_path):
     for number, state in ((1, SUCCEEDED), (2, FAILED)):
         times = {"started_at": time.time() - 9, "ended_at": time.time()}
         run = Run(number, number, "job", 0, state=state, definition=1, **times)
-        part.launched(run, job, Process([], {b"A": b"%d" % number}, str(tmp_path)))
+        process = Process([], {b"A": b"%d" % number}, str(tmp_path))
+        part.launched(run, job, Prepared(process, process.variables, frozenset))
         writer.batch.add(Records(slots=[Slot(number, "job", 0, outcome=state)], runs=[run]))
         part.ended(Report(Entry(run), job))
     part.alert(Alert(AlertEvent.FAILURE, Entry(run), job))
