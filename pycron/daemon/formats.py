@@ -4,17 +4,17 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from json.encoder import encode_basestring
+from functools import lru_cache
 from typing import Any
 
+from pycron.daemon.escaping import for_json, for_terminal, quoted
 from pycron.schedule.zones import Zone
-from pycron.text import decode, one_line, printable, valid
+from pycron.text import one_line, printable, valid
 
 Fields = Mapping[str, Any]
-_PRINTABLE = bytes(range(0x20, 0x7F)) + b"\n\t"
-_NEEDS_NO_ESCAPE = _PRINTABLE.translate(None, b'"\\\t')
-_CONTROLS_THAT_JSON_ALLOWS = re.compile("[\x7f-\x9f]")
-_BARE_VALUE = r"[\w./@^+-]+"
+_BARE = r"[\w./@^+-]++"
+_BARE_VALUE = re.compile(_BARE, re.ASCII)
+_BARE_LINES = re.compile(rf'(\n"{_BARE}"(?:\n"{_BARE}")*+)'.encode())
 _COLOURS = {"error": "31", "warning": "33", "succeeded": "32", "debug": "2"}
 
 
@@ -25,7 +25,7 @@ def _tagged(prefix: bytes, lines: bytes, suffix: bytes = b"\n") -> bytes:
 class Format(ABC):
     def __init__(self, zone: Zone) -> None:
         self._zone = zone
-        self._second, self._stamp = 0, ""
+        self._second, self._stamp = -1, ""
 
     def stamp(self, at: float) -> str:
         if int(at) != self._second:
@@ -61,55 +61,62 @@ class Text(Format):
         return f"{self._head(at, fields)} {text}\n".encode()
 
     def output(self, at: float, lines: bytes, fields: Fields) -> bytes:
-        if lines.translate(None, _PRINTABLE):
-            lines = printable(decode(lines).replace("\r\n", "\n")).encode()
-        return _tagged(f"{self._head(at, fields)} {fields['stream']}| ".encode(), lines)
+        return _tagged(
+            f"{self._head(at, fields)} {fields['stream']}| ".encode(), for_terminal(lines)
+        )
 
 
 class Json(Format):
     _OPEN_MESSAGE = '"msg": "'
+    _ENCODER = json.JSONEncoder()
 
     def _line(self, record: Fields) -> str:
-        return json.dumps(record)
+        return self._ENCODER.encode(record)
 
     def event(self, at: float, level: str, message: str, fields: Fields) -> bytes:
         record = {"time": self.stamp(at), "level": level, "msg": valid(message), **fields}
         return f"{self._line(record)}\n".encode()
 
     def output(self, at: float, lines: bytes, fields: Fields) -> bytes:
+        prefix, suffix = self._around_message(at, fields)
+        return _tagged(prefix, for_json(lines), suffix)
+
+    def _around_message(self, at: float, fields: Fields) -> tuple[bytes, bytes]:
         line = self._line({"time": self.stamp(at), "level": "info", "msg": "", **fields})
         before, opening, after = line.partition(self._OPEN_MESSAGE)
-        if lines.translate(None, _NEEDS_NO_ESCAPE):
-            lines = _escaped(lines)
-        return _tagged((before + opening).encode(), lines, f"{after}\n".encode())
+        return (before + opening).encode(), f"{after}\n".encode()
 
 
 class Logfmt(Json):
     _OPEN_MESSAGE = 'msg="'
 
     def _line(self, record: Fields) -> str:
-        pairs = ((key, str(value)) for key, value in record.items() if value is not None)
-        return " ".join(
-            f"{key}={text if re.fullmatch(_BARE_VALUE, text, re.ASCII) else _quoted(text)}"
-            for key, text in pairs
-        )
+        pairs = record.items()
+        return " ".join([_pair(key, str(value)) for key, value in pairs if value is not None])
+
+
+@lru_cache(maxsize=64)
+def _pair(key: str, text: str) -> str:
+    return f"{key}={text if _BARE_VALUE.fullmatch(text) else quoted(text)}"
 
 
 class LogrusJson(Json):
     """As supercronic writes it: no blanks, and keys in order."""
 
     _OPEN_MESSAGE = '"msg":"'
-
-    def _line(self, record: Fields) -> str:
-        return json.dumps(record, separators=(",", ":"), sort_keys=True)
+    _ENCODER = json.JSONEncoder(separators=(",", ":"), sort_keys=True)
 
 
 class LogrusText(Logfmt):
     """As supercronic writes it: a one-word message has no quotes."""
 
     def output(self, at: float, lines: bytes, fields: Fields) -> bytes:
-        tagged = super().output(at, lines, fields)
-        return re.sub(f' msg="({_BARE_VALUE})" '.encode(), rb" msg=\1 ", tagged)
+        prefix, suffix = self._around_message(at, fields)
+        # Every line gets quotes, and stretches of one-word lines then lose theirs.
+        messages = b'\n"%b"\n' % for_json(lines)[:-1].replace(b"\n", b'"\n"')
+        parts = _BARE_LINES.split(messages)
+        parts[1::2] = [part.replace(b'"', b"") for part in parts[1::2]]
+        return _tagged(prefix[:-1], b"".join(parts)[1:], suffix[1:])
 
 
 def as_json_lines(format: Format, at: float, lines: bytes, fields: Fields) -> bytes:
@@ -125,18 +132,6 @@ def _is_json_object(line: bytes) -> bool:
         return line.startswith(b"{") and isinstance(json.loads(line.decode()), dict)
     except (ValueError, RecursionError):
         return False
-
-
-def _quoted(text: str) -> str:
-    quoted: str = encode_basestring(text)
-    return _CONTROLS_THAT_JSON_ALLOWS.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)
-
-
-def _escaped(lines: bytes) -> bytes:
-    """As the inside of a JSON string, but with real newlines between the lines."""
-    # A NUL, which is escaped by now, keeps a backslash and an n from looking like a newline.
-    text = _quoted(decode(lines))[1:-1].replace("\\\\", "\0")
-    return text.replace("\\n", "\n").replace("\0", "\\\\").encode()
 
 
 def go_time(zone: Zone, at: int) -> str:

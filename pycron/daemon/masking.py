@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from pycron.daemon.searching import contains
 from pycron.model.secrets import MASK, SHORTEST, Span
 
 _MASK = MASK.encode()
@@ -17,7 +18,6 @@ _WORD = re.compile(rb"\w")
 # An escape or a colour code ends in a letter or a digit, but is no part of the next word.
 _ESCAPE = re.compile(rb"(?:%[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}|\[[0-9;]*m)\Z")
 _CONTEXT = 32  # bytes, enough for a header's name or an escape
-_LARGE = 4096
 _HARMLESS = 2  # bytes of a secret's start
 
 
@@ -58,7 +58,9 @@ class Secrets:
 
     def spans(self, data: bytes, is_complete: bool) -> Iterator[Span]:
         for anchor, spellings in self._by_anchor.items():
-            for spelling in spellings if _contains(data, anchor) else ():
+            for spelling in spellings if contains(data, anchor) else ():
+                if spelling != anchor and not contains(data, spelling):
+                    continue
                 is_word, start = _is_word(spelling), -1
                 while (start := data.find(spelling, start + 1)) >= 0:
                     end = start + len(spelling)
@@ -95,13 +97,6 @@ class Secrets:
 
 
 secrets_for = lru_cache(maxsize=64)(Secrets)
-
-
-def _contains(data: bytes, part: bytes) -> bool:
-    """Single bytes are found much faster, and repetitive output is the slowest to search."""
-    if len(data) >= _LARGE and not all(map(data.__contains__, part[:_CONTEXT])):
-        return False
-    return part in data
 
 
 def _is_word(spelling: bytes) -> bool:
@@ -153,8 +148,7 @@ class Masker:
         spans = []
         if self._is_in_header and (rest := _REST_OF_LINE.match(data, self._passed)):
             spans.append((self._passed - 1, rest.end()))
-        # A search for one byte is many times faster than one for a word.
-        if (b"z" in data and b"uthorization" in data) or (b"Z" in data and b"UTHORIZATION" in data):
+        if contains(data, b"uthorization") or contains(data, b"UTHORIZATION"):
             spans += (found.span(1) for found in _HEADER.finditer(data))
         self._is_in_header = any(end == len(data) for _, end in spans)
         return spans

@@ -4,6 +4,7 @@ import os
 import re
 
 from pycron.core.suspicion import shell_of
+from pycron.daemon.searching import contains
 from pycron.model.job import Job
 from pycron.model.output import SHELL_COMPLAINT
 from pycron.text import decode, one_line
@@ -45,7 +46,8 @@ class StderrSample:
         return list(self._lines | self._complaints)
 
     def _read(self, data: bytes, end: int) -> None:
-        self._find_complaints(data, end)
+        if self._shell_lines_left and contains(data, self._signature):
+            self._find_complaints(data, end)
         if len(self._lines) >= _MAX_LINES or self._bytes_left <= 0:
             return
         self._bytes_left -= end if end > _LARGE_READ else 0
