@@ -53,7 +53,7 @@ class Job(NamedTuple):
 
     @property
     def shown_command(self) -> str:
-        return valid(masked_command(self.command, self.options))
+        return valid(masked_command(self.command, self.options, self.variables))
 
     def wanted(self, hold: int = 0) -> Schedule:
         """Its slots that are not left out. `hold` is the end of its initial delay."""

@@ -7,8 +7,9 @@ import pytest
 from pycron.config import pipefail
 from pycron.daemon.masking import Masker, Secrets
 from pycron.errors import PycronError
+from pycron.model.job import Job
 from pycron.model.options import DEFAULTS
-from pycron.model.secrets import masked_command, secrets_among
+from pycron.model.secrets import masked_command, secrets_among, secrets_in_command
 
 ODD = "it's-a\"pw 42/é"
 KEY = '{\n  "key": "abcdef123456"\n}\n'
@@ -71,10 +72,36 @@ def test_ordinary_variables_are_not_secret():
         ('x -e "DB_PASS=a b c d" y', 'x -e "DB_PASS=***" y'),
         ("sh -c 'A_TOKEN=abcdef y'", "sh -c 'A_TOKEN=*** y'"),
         ('A_TOKEN="$(cat file)" x --sort-key=created_at --password=$DB_PASS', SAME),
+        ("x --token abcdef y --db-password  'a b c d'|z", "x --token *** y --db-password  ***|z"),
+        (
+            "sh -c 'x -password hunter22' --pass \\\n abcdef",
+            "sh -c 'x -password ***' --pass \\\n ***",
+        ),
+        ("x --API-KEY 0123456789abcdef --token /K7MD+G/bP", "x --API-KEY *** --token ***"),
+        ("x --password --token abcdef", "x --password --token ***"),
+        ("x --token-file secrets --password-stdin registry --key-id 31234567890123456", SAME),
+        ("pg_dump --no-password orders; x --ask-vault-pass site.yml --sort-key created_at", SAME),
+        ("x --ssh-key ~/.ssh/id_ed25519 --key client-private.pem --secret /run/secrets/a", SAME),
+        ('x --token "$A_TOKEN" --token $(cat a) --password >output; get-token staging', SAME),
+        ("x --password\nbackup --password; backup --token #comment", SAME),
     ],
 )
 def test_commands_are_masked(command, expected):
     assert masked_command(command, DEFAULTS) == (expected or command)
+
+
+def test_a_flags_value_is_masked_in_output_too():
+    assert "a b c d" in set(secrets_in_command("x --token 'a b c d'", DEFAULTS))
+
+
+def test_a_secret_variables_value_is_masked_in_the_command():
+    variables = {"A_TOKEN": "abc-123", "PGPASSWORD": "postgres", "B": "public", "B_PASS": "x"}
+    command = "x -pabc-123 postgres /postgresql public $A_TOKEN"
+    job = Job("a", "", None, None, command, variables=variables)
+    assert job.shown_command == "x -p*** *** /postgresql public $A_TOKEN"
+    job = job._replace(options=DEFAULTS._replace(secrets=("B", "-A_TOKEN")))
+    assert job.shown_command == "x -pabc-123 *** /postgresql *** $A_TOKEN"
+    assert job._replace(options=DEFAULTS._replace(mask=False)).shown_command == command
 
 
 def test_pipefail_needs_a_shell_that_has_it(monkeypatch):
