@@ -20,7 +20,7 @@ from pycron.model.job import Job
 from pycron.model.pipeline import Values
 from pycron.model.process import Identity, Process
 from pycron.model.run import Run
-from pycron.model.secrets import secrets_among, secrets_in_command, url_passwords
+from pycron.model.secrets import secret_values, secrets_in_command, url_passwords
 from pycron.process.host import given_variables
 from pycron.schedule.triggers import Schedule
 from pycron.schedule.zones import DAY, Zone
@@ -170,8 +170,7 @@ class Environments:
         self, job: Job, variables: Mapping[bytes, bytes] = {}, filed: Sequence[str] = ()
     ) -> frozenset[str]:
         """The values to mask. `filed` are those from its `secrets-dir`."""
-        named = [(os.fsdecode(name), os.fsdecode(value)) for name, value in variables.items()]
-        found = {*filed, *secrets_among(named or job.variables.items(), job.options)}
+        found = {*filed, *secret_values(variables or job.variables, job.options)}
         found.update(secrets_in_command(job.command, job.options))
         found.update(url_passwords(job.call.params if job.call else job.stdin or ""))
         for url in job.options.urls:
