@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 from pycron.daemon.escaping import for_json, for_terminal, quoted
@@ -121,10 +122,11 @@ class LogrusText(Logfmt):
 
 def as_json_lines(format: Format, at: float, lines: bytes, fields: Fields) -> bytes:
     """Lines that are JSON objects stay as they are, and the others are tagged."""
-    return b"".join(
-        line + b"\n" if _is_json_object(line) else format.output(at, line + b"\n", fields)
-        for line in lines[:-1].split(b"\n")
-    )
+    parts = []
+    for are_json, group in groupby(lines[:-1].split(b"\n"), _is_json_object):
+        stretch = b"\n".join(group) + b"\n"
+        parts.append(stretch if are_json else format.output(at, stretch, fields))
+    return b"".join(parts)
 
 
 def _is_json_object(line: bytes) -> bool:

@@ -126,13 +126,16 @@ class Log(Part):
         run = start.run
         attempt = f" attempt {run.attempt}" if run.attempt > 1 else ""
         fields = {"event": "start", "job": run.job, "run": run.id}
-        self.say("info", f"started{attempt}", fields | {"attempt": run.attempt, "pid": pid})
-        self._warn_of_overlap(start)
-
-    def _warn_of_overlap(self, start: Start) -> None:
+        self._say_start(f"started{attempt}", fields | {"attempt": run.attempt, "pid": pid})
         if start.overlapping and self.may_repeat(f"overlap {start.run.job}"):
             advice = "the previous run is still going; overlap=skip or timeout would prevent it"
             self.say("warning", advice, {"job": start.run.job, "run": start.run.id})
+
+    def _say_start(self, message: str, fields: Mapping[str, Any]) -> None:
+        """It waits a moment, so that all the lines of a short run wake the thread only once."""
+        if not self._has_unsent():
+            self._flush_at = time.monotonic() + _SECONDS_BETWEEN_FLUSHES
+        self.say("info", message, fields)
 
     def finished(self, entry: Entry, job: Job | None) -> None:
         run = entry.run
@@ -187,8 +190,12 @@ class Log(Part):
     def deadline(self, now: Now) -> float:
         if self._backpressure.is_letting_go:
             return 0
-        has_unsent = self._stdout.unsent or self._stderr.unsent or self._events.unsent
-        return self._flush_at if has_unsent or self._strays else NEVER
+        return self._flush_at if self._has_unsent() else NEVER
+
+    def _has_unsent(self) -> bool:
+        return bool(
+            self._stdout.unsent or self._stderr.unsent or self._events.unsent or self._strays
+        )
 
     def work(self, now: Now) -> None:
         self._flush_at = now.monotonic + _SECONDS_BETWEEN_FLUSHES

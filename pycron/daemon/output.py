@@ -59,10 +59,9 @@ class Output(Part):
 
     def write(self, output: RunOutput, stream: int, data: bytes) -> bool:
         """Whether the writer should be made to wait. Empty data ends the stream."""
-        if output.job.options.mask and (data or stream in output.maskers):
-            self._keep(output, stream, self._mask(output, stream, data))
-        else:
-            self._keep(output, stream, data)
+        if data or (stream in output.maskers and output.maskers[stream].is_holding):
+            masked = self._mask(output, stream, data) if output.job.options.mask else data
+            self._keep(output, stream, masked)
         if data and self._log.passes_through:
             self._log_lines(output, stream, data)
         if not data and output.unfinished_lines:

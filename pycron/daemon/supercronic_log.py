@@ -117,7 +117,7 @@ class SupercronicLog(Log):
         self._nearest_slot = min(self._nearest_slot, slot)
         if not run.is_task:
             self._starts[job.name] += 1
-        self.say("info", "starting", self._fields(run, job))
+        self._say_start("starting", self._fields(run, job))
         if job.options.overlap is Overlap.ALLOW:
             self._say_next(job)
 
