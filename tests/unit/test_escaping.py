@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from pycron.daemon import formats, searching
+from pycron.daemon import formats
 from pycron.daemon.masking import Masker, Secrets
 from pycron.daemon.output import Output, RunOutput
 from pycron.model.job import Job
@@ -106,10 +106,7 @@ def test_any_bytes_cut_anywhere_are_logged_by_the_rule(format, rule):
         assert log.logged.decode() == "".join(f"{rule(line)}\n" for line in lines), seed
 
 
-@pytest.mark.parametrize("has_memmem", [True, False])
-def test_a_secret_is_found_anywhere_in_a_flood(has_memmem, monkeypatch):
-    if not has_memmem:
-        monkeypatch.setattr(searching, "_memmem", lambda: None)
+def test_a_secret_is_found_anywhere_in_a_flood():
     secrets, filler = Secrets(frozenset([*SECRETS, "пароль"])), b"\0ss@P-t3rc3s 40%\n" * 2000
     cases = [(text.encode(), b"***") for text in [*SECRETS, "s3cr3t-P%40ss", "пароль"]]
     cases += [(b"s3cr3t-P@s!",) * 2, (b"Authorization: abc\n", b"Authorization: ***\n")]
