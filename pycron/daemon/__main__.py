@@ -84,14 +84,12 @@ def _watch_threads(service: Service) -> None:
     service.journal.on_failure = report
 
 
-def main() -> int:
-    with open(int(sys.argv[1])) as handed_over:
-        settings = Settings(*json.load(handed_over))
+def serve(settings: Settings) -> int:
     if settings.directory:
         os.environ["PWD"] = settings.directory
     for descriptor in range(3):  # a closed one would be handed to the next file opened
         try:
-            os.fstat(descriptor)
+            os.set_inheritable(descriptor, True)
         except OSError:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
     title.show(settings.program, settings.title)
@@ -111,4 +109,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with open(int(sys.argv[1])) as handed_over:
+        given = Settings(*json.load(handed_over))
+    sys.exit(serve(given))
