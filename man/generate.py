@@ -3,19 +3,23 @@
 Run `make reference` after changing either. A test fails if the files are out of date.
 """
 
-import inspect
 import re
 from pathlib import Path
 
-from typer.main import get_command
-
 from pycron import __version__
-from pycron.cli.app import COMMANDS, build
+from pycron.cli.commands import COMMANDS, GROUPS
+from pycron.cli.help import Page, meaning, spelling
 from pycron.model.options import OPTIONS, as_text
 
 ROOT = Path(__file__).parent.parent
-TAKES_JOB = ("logs", "why", "stats", "trigger", "kill", "pause", "resume", "notify-test")
-TAKES_FILES = ("run", "check", "ls", "convert", "install-shims", "submit")
+
+
+def taking(word):
+    return tuple(page.name for page in map(Page, COMMANDS) if re.search(word, page.usage))
+
+
+TAKES_JOB = taking("JOB")
+TAKES_FILES = taking("FILE|DIR|CMD")
 CHOICES = {
     "--log-format": "text json logfmt",
     "--overlap": "allow skip queue replace",
@@ -26,30 +30,8 @@ CHOICES = {
 STAND_INS = "cron crond crontab supercronic"
 
 
-class Command:
-    def __init__(self, name, command):
-        self.name = name
-        prose, _, examples = inspect.cleandoc(command.help).partition("\b")
-        self.paragraphs = [" ".join(text.split()) for text in prose.strip().split("\n\n")]
-        self.summary = self.paragraphs[0]
-        self.examples = [line.strip() for line in examples.splitlines()[2:]]
-        shown = [each for each in command.params if not each.hidden]
-        self.flags = [each for each in shown if each.opts[0].startswith("-")]
-        arguments = [each.metavar for each in shown if each not in self.flags]
-        self.usage = " ".join([name, "[FLAGS]" * bool(self.flags), *arguments]).replace("  ", " ")
-
-
 def commands():
-    group = get_command(build(COMMANDS))
-    return [Command(name, command) for name, command in group.commands.items()]
-
-
-def spelling(flag):
-    return ", ".join(sorted(flag.opts, key=len)) + ("" if flag.is_flag else f" {flag.metavar}")
-
-
-def meaning(flag):
-    return flag.help + (f" Default: {flag.default}." if flag.default else "")
+    return list(map(Page, COMMANDS))
 
 
 def default_of(option):
@@ -71,8 +53,14 @@ def filled(text):
     return "\n".join(re.findall(r"(?m)(.{1,76})(?: |$)", roff(text)))
 
 
-def man_commands():
-    for command in commands():
+def grouped(heading, describe):
+    for title, names in GROUPS.items():
+        yield heading(title)
+        yield from describe(map(Page, names))
+
+
+def man_commands(pages):
+    for command in pages:
         yield f".SS {roff(command.usage)}"
         yield "\n.PP\n".join(map(filled, command.paragraphs))
         for flag in command.flags:
@@ -91,16 +79,23 @@ def cell(text):
     return text.replace("|", "\\|")
 
 
-def markdown_commands():
+def markdown_index():
+    yield "| To | Commands |\n|---|---|"
+    for title, names in GROUPS.items():
+        yield f"| {title} | {', '.join(f'[`{name}`](#{name})' for name in names)} |"
+    yield ""
+
+
+def markdown_commands(pages):
     shared = ("--json", "--state-dir", "--redis", "--cluster")
-    for command in commands():
-        yield f"## {command.name}\n\n`pycron {command.usage}`\n"
+    for command in pages:
+        yield f"### {command.name}\n\n`pycron {command.usage}`\n"
         yield from (f"{paragraph}\n" for paragraph in command.paragraphs)
-        if own := [flag for flag in command.flags if flag.opts[-1] not in shared]:
+        if own := [flag for flag in command.flags if flag.names[-1] not in shared]:
             yield "| Flag | Meaning |\n|---|---|"
             yield from (f"| `{cell(spelling(flag))}` | {meaning(flag)} |" for flag in own)
             yield ""
-        if common := [f"`{flag.opts[-1]}`" for flag in command.flags if flag not in own]:
+        if common := [f"`{flag.names[-1]}`" for flag in command.flags if flag not in own]:
             yield f"It {'also ' * bool(own)}takes {', '.join(common)}.\n"
 
 
@@ -114,15 +109,15 @@ def markdown_options():
 def bash():
     every = commands()
     flags = [flag for command in every for flag in command.flags]
-    valued = sorted({name for flag in flags if not flag.is_flag for name in flag.opts})
-    paths = sorted({flag.opts[-1] for flag in flags if takes_path(flag)})
+    valued = sorted({name for flag in flags if flag.metavar for name in flag.names})
+    paths = sorted({flag.names[-1] for flag in flags if takes_path(flag)})
     yield "_pycron() {"
     yield "    local word=${COMP_WORDS[COMP_CWORD]} command=${COMP_WORDS[1]} words="
     yield "    if ((COMP_CWORD == 1)); then"
     yield f"        words='{' '.join(COMMANDS)} --help --version'"
     yield "    elif [[ $word == -* ]]; then\n        case $command in"
     for command in every:
-        names = " ".join(name for flag in command.flags for name in flag.opts)
+        names = " ".join(name for flag in command.flags for name in flag.names)
         yield f"            {command.name}) words='{names} --help' ;;"
     yield "        esac\n    else\n        case ${COMP_WORDS[COMP_CWORD - 1]} in"
     yield from (f"            {flag}) words='{values}' ;;" for flag, values in CHOICES.items())
@@ -158,10 +153,10 @@ def zsh():
     for command in every:
         specs = []
         for flag in command.flags:
-            values = CHOICES.get(flag.opts[-1])
+            values = CHOICES.get(flag.names[-1])
             action = f"({values})" if values else "_files" * takes_path(flag)
-            value = "" if flag.is_flag else f":{flag.metavar.replace(':', ' ')}:{action}"
-            specs += [f"{'*' * flag.multiple}{name}[{flag.help}]{value}" for name in flag.opts]
+            value = f":{flag.metavar.replace(':', ' ')}:{action}" if flag.metavar else ""
+            specs += [f"{'*' * flag.is_list}{name}[{flag.text}]{value}" for name in flag.names]
         if command.name in TAKES_JOB + TAKES_FILES:
             specs.append(":job:_pycron_jobs" if command.name in TAKES_JOB else "*:file:_files")
         specs += [f":program:({STAND_INS})"] * (command.name == "compat")
@@ -182,12 +177,12 @@ def fish():
         yield f"complete -c pycron -n __fish_use_subcommand -a {command.name} -d {summary}"
         for flag in command.flags:
             names = " ".join(
-                f"-l {name[2:]}" if name[1] == "-" else f"-s {name[1]}" for name in flag.opts
+                f"-l {name[2:]}" if name[1] == "-" else f"-s {name[1]}" for name in flag.names
             )
-            values = CHOICES.get(flag.opts[-1])
+            values = CHOICES.get(flag.names[-1])
             value = f" -xa '{values}'" if values else " -rF" if takes_path(flag) else " -x"
-            names += "" if flag.is_flag else value
-            yield f"{within(command.name)} {names} -d {quoted(flag.help)}"
+            names += value if flag.metavar else ""
+            yield f"{within(command.name)} {names} -d {quoted(flag.text)}"
 
 
 def between_markers(path, lines):
@@ -200,11 +195,13 @@ def between_markers(path, lines):
 
 
 def generated_files():
+    man = grouped(lambda title: f'.SH "COMMANDS: {title.upper()}"', man_commands)
+    manual = [*markdown_index(), *grouped(lambda title: f"## {title}\n", markdown_commands)]
     notice = "# Generated from the CLI by `make reference`."
     return {
-        "man/pycron.1": between_markers("man/pycron.1", man_commands()),
+        "man/pycron.1": between_markers("man/pycron.1", man),
         "man/pycron.5": between_markers("man/pycron.5", man_options()),
-        "docs/commands.md": between_markers("docs/commands.md", markdown_commands()),
+        "docs/commands.md": between_markers("docs/commands.md", manual),
         "docs/jobs.md": between_markers("docs/jobs.md", markdown_options()),
         "completions/pycron.bash": "\n".join([notice, *bash(), ""]),
         "completions/_pycron": "\n".join(["#compdef pycron", notice, *zsh(), ""]),

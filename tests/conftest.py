@@ -134,6 +134,6 @@ def public_pycron():
         subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
         [packages] = Path(folder).glob("lib/*/site-packages")
         shutil.copytree(ROOT / "pycron", packages / "pycron")
-        for name in ("typer", "rich", "psutil", "annotated_doc", "shellingham", "tzdata"):
+        for name in ("rich", "psutil", "tzdata"):
             shutil.copytree(Path(__import__(name).__file__).parent, packages / name)
         yield [f"{folder}/bin/python", "-P", "-m", "pycron"]

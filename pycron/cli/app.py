@@ -1,111 +1,61 @@
-"""The entry point. Only the command that was asked for is imported, to keep start-up short."""
+"""The entry point: finds the command, reads its words, and reports its errors."""
 
 import gc
 import os
 import sys
-from collections.abc import Iterable
-from importlib import import_module
-from typing import Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from pycron import __version__
-from pycron.errors import PycronError, format_error
+from pycron.cli.commands import COMMANDS, load
+from pycron.cli.parsing import HELP, parameters, parse
+from pycron.errors import PycronError, UsageError, format_error, suggest
 from pycron.process.interpreter import own_python
 
-# Each command is the function of its name in its module.
-COMMANDS = {
-    "run": "run",
-    "next": "preview",
-    "check": "check",
-    "simulate": "simulate",
-    "doctor": "doctor",
-    "edit": "edit",
-    "status": "status",
-    "ls": "ls",
-    "show": "show",
-    "logs": "logs",
-    "why": "why",
-    "events": "events",
-    "ps": "ps",
-    "stats": "stats",
-    "health": "health",
-    "trigger": "trigger",
-    "rerun": "past",
-    "backfill": "past",
-    "kill": "control",
-    "pause": "control",
-    "resume": "control",
-    "ack": "control",
-    "reload": "control",
-    "stop": "control",
-    "submit": "submit",
-    "convert": "convert",
-    "notify-test": "notify",
-    "web": "web",
-    "nodes": "nodes",
-    "service": "service",
-    "install-shims": "shims",
-    "compat": "shims",
-}
+if TYPE_CHECKING:
+    from pycron.model.settings import Settings
 
 
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
+def _dispatch(words: list[str]) -> "Settings | None":
+    name = words[0] if words else None
+    if name in COMMANDS:
+        return _call(name, words[1:])
+    if name == "--version":
         print(f"pycron {__version__}")
-        raise typer.Exit
+    elif name is None or name in HELP.names:
+        from pycron.cli.help import overview
+
+        print(*overview(), sep="\n", file=sys.stdout if name else sys.stderr)
+        sys.exit(0 if name else UsageError.exit_code)
+    else:
+        name = name.partition("=")[0]  # the value may be a secret
+        is_flag = name.startswith("-")
+        close = suggest(name, ["--help", "--version"] if is_flag else COMMANDS)
+        hint = "flags come after the command" if is_flag else "`pycron --help` lists them"
+        raise UsageError(f"there is no command '{name}'", close or hint)
+    return None
 
 
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
-    """Run your crontab, and keep a journal of every run.
+def _call(name: str, words: list[str]) -> "Settings | None":
+    gc.disable()  # importing makes many objects and no garbage
+    command = load(name)
+    try:
+        values = parse(parameters(command), words)
+    except UsageError as error:
+        error.hint = error.hint or f"see `pycron {name} --help`"
+        raise
+    if values is None:
+        from pycron.cli.help import of_command
 
-    \b
-    Examples:
-      pycron run crontab.txt
-      pycron next "0 */5 9-17 * * 1-5"
-      pycron ls
-    """
-
-
-def build(names: Iterable[str]) -> typer.Typer:
-    app = typer.Typer(
-        callback=_root,
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    for name in names:
-        module = import_module(f"pycron.cli.{COMMANDS[name]}")
-        function = getattr(module, name.replace("-", "_"), None) or module.command
-        # Everything after the first word of a submitted command is that command's own.
-        app.command(name, context_settings={"allow_interspersed_args": name != "submit"})(function)
-    return app
-
-
-def _dispatch(words: list[str]) -> None:
-    settings = None
-    if words[:1] == ["compat"] and words[1:2] not in ([], ["-h"], ["--help"]):
-        from pycron.compat.shims import translate
-
-        settings, words = translate(words[1], words[2:]), ["run", "-"]
-    names = list(COMMANDS.keys() & words[:1])
-    if not names and words != ["--version"]:
-        names = list(COMMANDS)  # for the help, or to suggest one
-    app = build(names)
+        print(*of_command(name), sep="\n")
+        return None
     gc.freeze()  # what was imported stays, so the collector need not walk it, not even at exit
-    app(words, prog_name="pycron", obj=settings)
+    gc.enable()
+    settings: Settings | None = command(**values)
+    return settings
 
 
-def main() -> None:
+def main() -> "Settings | None":
+    """Gives back settings if this process is now to be the scheduler."""
     if sys.getfilesystemencoding() != "utf-8":
         # As the scheduler runs, so that a command's bytes reach the shell unchanged.
         os.execv(sys.executable, own_python("pycron") + sys.argv[1:])
@@ -115,7 +65,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         try:
-            _dispatch(sys.argv[1:])
+            return _dispatch(sys.argv[1:])
         finally:
             sys.stdout.flush()
     except PycronError as error:

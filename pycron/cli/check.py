@@ -6,10 +6,9 @@ from functools import lru_cache
 from itertools import islice
 from typing import Annotated, Any
 
-import typer
-
 from pycron.cli import flags, render
-from pycron.cli.flags import option, read
+from pycron.cli.flags import read
+from pycron.cli.parsing import option
 from pycron.config.dialects import get_dialect
 from pycron.config.load import Loader
 from pycron.config.places import named_or_default
@@ -41,7 +40,6 @@ def check(
 ) -> None:
     """Report every problem in the files, and run nothing.
 
-    \b
     Examples:
       pycron check crontab.txt
       pycron check --compare debian crontab.txt
@@ -75,7 +73,7 @@ def check(
         ]
         clean = "no differences" if compare else "no problems"
         print(", ".join([plural(len(loaded.jobs), "job"), *(counts or [clean])]))
-    raise typer.Exit(bool(errors or (strict and warnings)))
+    raise SystemExit(bool(errors or (strict and warnings)))
 
 
 @lru_cache(maxsize=512)

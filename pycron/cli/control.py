@@ -3,10 +3,9 @@
 import sys
 from typing import Annotated
 
-import typer
-
 from pycron.cli import flags, render
-from pycron.cli.flags import argument, option, read
+from pycron.cli.flags import read
+from pycron.cli.parsing import argument, option
 from pycron.client.client import Client
 from pycron.client.names import abridged
 from pycron.client.orders import Acked, Killed, Paused, Reloaded
@@ -22,12 +21,12 @@ def kill(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """End a run's whole process tree, or cancel a waiting run or retry.
+    """End a run, or cancel a waiting run or retry.
 
-    A job's name comes first: if one is named 7, write '#7' for the run.
+    A run's whole process tree is ended. A job's name comes first: if one
+    is named 7, write '#7' for the run.
 
-    \b
-    Example:
+    Examples:
       pycron kill backup
     """
     with Client(state_dir, redis, cluster) as client:
@@ -41,20 +40,18 @@ def kill(
 def pause(
     job: flags.AnyJob = None,
     every_job: Annotated[bool, option("--all", "Everything: later jobs and tasks too.")] = False,
-    length: Annotated[
-        str | None, option("--for", "Resume by itself after this.", "DURATION")
-    ] = None,
+    length: flags.For = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Skip a job's slots until it is resumed, across restarts too.
+    """Skip a job's slots until it is resumed.
 
+    A pause lasts across restarts.
     --all is a switch of its own, which leaves each job's own pause as it is.
     While it is on, trigger, submit --wait and resume JOB still work.
 
-    \b
     Examples:
       pycron pause backup
       pycron pause --all --for 2h
@@ -80,8 +77,7 @@ def resume(
 
     A job that is resumed during pause --all runs, while the rest stay paused.
 
-    \b
-    Example:
+    Examples:
       pycron resume --all
     """
     with Client(state_dir, redis, cluster) as client:
@@ -95,7 +91,7 @@ def resume(
 def ack(
     job: flags.AnyJob = None,
     scheduler: Annotated[bool, option("--scheduler", "The concerns that have no job.")] = False,
-    length: Annotated[str | None, option("--for", "Only for this long.", "DURATION")] = None,
+    length: flags.For = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -105,7 +101,6 @@ def ack(
 
     They stay listed, but send no reminder and do not make status exit 1.
 
-    \b
     Examples:
       pycron ack backup
       pycron ack backup --for 4h
@@ -121,10 +116,11 @@ def ack(
 
 
 def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> None:
-    """Read the files again now. A broken file keeps its last good version.
+    """Read the files again now.
 
-    \b
-    Example:
+    A broken file keeps its last good version.
+
+    Examples:
       pycron reload
     """
     reply = Client(state_dir).reload()
@@ -132,7 +128,7 @@ def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> Non
         print(printable(problem), file=sys.stderr)
     outcome = f"{plural(reply.errors, 'error')}; running" if reply.errors else "Reloaded"
     _report(reply, f"{outcome} {plural(reply.jobs, 'job')}", as_json)
-    raise typer.Exit(bool(reply.errors))
+    raise SystemExit(bool(reply.errors))
 
 
 def stop(
@@ -144,8 +140,7 @@ def stop(
 ) -> None:
     """Stop the scheduler, and wait until it has gone.
 
-    \b
-    Example:
+    Examples:
       pycron stop
     """
     patience = read("--timeout", parse_duration, timeout) if timeout else None
@@ -166,4 +161,4 @@ def _report(reply: Acked | Killed | Paused | Reloaded, text: str, as_json: bool)
         print(one_line(text))
     if isinstance(reply, Acked | Paused) and not reply.is_recorded:
         risk = "the journal has not recorded this yet, and a restart before it does will undo it"
-        print(f"warning: {risk}", file=sys.stderr)
+        render.warn(risk)

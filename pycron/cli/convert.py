@@ -5,7 +5,7 @@ import time
 from typing import Annotated
 
 from pycron.cli import flags
-from pycron.cli.flags import argument, option
+from pycron.cli.parsing import argument, option
 from pycron.config.builder import Source
 from pycron.config.toml import write_toml
 from pycron.errors import UsageError
@@ -14,12 +14,13 @@ from pycron.errors import UsageError
 def convert(
     file: Annotated[str, argument("FILE", "A crontab, or - for stdin.")],
     system: flags.System = False,
-    dialect: Annotated[str, option("--dialect", "", env=True, hidden=True)] = "pycron",
+    dialect: Annotated[str, option("--dialect", "", "NAME", env=True)] = "pycron",
 ) -> None:
-    """Print a crontab's jobs as TOML, with the same names and meaning.
+    """Print a crontab's jobs as TOML.
 
-    \b
-    Example:
+    They keep their names and meaning.
+
+    Examples:
       pycron convert crontab.txt > converted.toml
     """
     if dialect != "pycron":

@@ -3,9 +3,8 @@
 import contextlib
 from typing import Annotated
 
-import typer
-
 from pycron.cli import flags, render
+from pycron.cli.parsing import argument
 from pycron.client.client import Client
 from pycron.client.doctor import examine_files, findings_json
 from pycron.config.places import named_or_default
@@ -17,8 +16,9 @@ from pycron.text import plural, printable
 def doctor(
     paths: Annotated[
         list[str] | None,
-        flags.argument("[FILE...]", "Else the live scheduler's jobs, or the default crontab."),
+        argument("[FILE...]", "Else the live scheduler's jobs, or the default crontab."),
     ] = None,
+    tz: flags.Tz = None,
     system: flags.System = False,
     dialect: flags.Dialect = "pycron",
     state_dir: flags.StateDir = None,
@@ -26,9 +26,10 @@ def doctor(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Find what would keep the jobs from working here, and run none of them.
+    """Find what would keep the jobs from working here.
 
-    \b
+    It runs none of them.
+
     Examples:
       pycron doctor
       pycron doctor crontab.txt
@@ -38,7 +39,7 @@ def doctor(
         with contextlib.suppress(NoSchedulerError), Client(state_dir) as client:
             findings = client.doctor()
     if findings is None:
-        settings = Settings(named_or_default(paths), system, dialect, state_dir=state_dir)
+        settings = Settings(named_or_default(paths), system, dialect, tz=tz, state_dir=state_dir)
         findings = examine_files(settings._replace(redis=redis, cluster=cluster))
     report = findings_json(findings)
     notes = [each.message for each in findings if each.severity == "note"]
@@ -55,4 +56,4 @@ def doctor(
             print(render.paint(headline, style) + newline + rest)
         counts = (errors, "error"), (len(findings) - errors, "warning")
         print(", ".join(plural(count, word) for count, word in counts if count) or "no problems")
-    raise typer.Exit(bool(errors))
+    raise SystemExit(bool(errors))

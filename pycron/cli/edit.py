@@ -8,6 +8,7 @@ from functools import partial
 from typing import Annotated
 
 from pycron.cli import flags
+from pycron.cli.parsing import argument
 from pycron.client.client import Client
 from pycron.compat import editing
 from pycron.compat.saving import save
@@ -22,16 +23,17 @@ from pycron.notify.targets import UrlChecker
 
 
 def edit(
-    path: Annotated[str | None, flags.argument("[FILE]", "Else the default crontab.")] = None,
+    path: Annotated[str | None, argument("[FILE]", "Else the default crontab.")] = None,
     system: flags.System = False,
     tz: flags.Tz = None,
     dialect: flags.Dialect = "pycron",
     state_dir: flags.StateDir = None,
 ) -> None:
-    """Edit a crontab in $VISUAL or $EDITOR, and save it only if it is valid.
+    """Edit a crontab, and save it only if it is valid.
 
-    \b
-    Example:
+    The editor is $VISUAL or $EDITOR.
+
+    Examples:
       pycron edit
     """
     path = path or default_crontab()

@@ -4,7 +4,7 @@ import json
 from typing import Annotated
 
 from pycron.cli import flags, render
-from pycron.cli.flags import option
+from pycron.cli.parsing import option
 from pycron.cli.period import Since, Until, read_period
 from pycron.client.client import Client
 from pycron.client.events import Event
@@ -15,10 +15,8 @@ _STYLES = {"warning": "yellow", "error": "red"}
 
 def events(
     job: flags.AnyJob = None,
-    count: Annotated[
-        int | None, option("-n --count", "How many; else 50.", "N", min=0, max=10**9)
-    ] = None,
-    follow: Annotated[bool, option("-f --follow", "Keep printing as they happen.")] = False,
+    count: Annotated[int | None, option("-n --count", "How many; else 50.", "N")] = None,
+    follow: flags.Follow = False,
     since: Since = None,
     until: Until = None,
     state_dir: flags.StateDir = None,
@@ -26,9 +24,10 @@ def events(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Show starts, stops, reloads, orders and concerns, newest last.
+    """Show starts, stops, reloads, orders and concerns.
 
-    \b
+    The newest is last.
+
     Examples:
       pycron events
       pycron events backup --since yesterday
@@ -39,7 +38,7 @@ def events(
         name = client.find_name(job) if job else None
         period = read_period(since, until, client.zone(), follow=follow)
         if (since or until or job) and (kinds := client.pruned_events(period)):
-            render.aside(f"pycron: older events of kind {listing(kinds)} may have been pruned")
+            render.warn(f"older events of kind {listing(kinds)} may have been pruned")
         limit, event = 50 if count is None and not since else count, None
         for event in client.events(name, period, limit, follow=follow):
             print(json.dumps(event.to_json()) if as_json else _line(event), flush=follow)

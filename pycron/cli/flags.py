@@ -5,8 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-import typer
-
+from pycron.cli.parsing import argument, option
 from pycron.errors import PycronError, UsageError
 
 if TYPE_CHECKING:
@@ -15,24 +14,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def option(
-    names: str, text: str, metavar: str | None = None, *, env: bool = False, **more: Any
-) -> Any:
-    """With `env`, --some-flag can also be set by PYCRON_SOME_FLAG."""
-    long = names.split()[-1]
-    variable = "PYCRON_" + long[2:].upper().replace("-", "_") if env else None
-    return typer.Option(
-        *names.split(), help=text, metavar=metavar, envvar=variable, show_envvar=False, **more
-    )
-
-
-def argument(metavar: str, text: str) -> Any:
-    return typer.Argument(metavar=metavar, help=text, show_default=False)
-
-
-def _redis_url(given: str | None) -> str | None:
-    if given or not os.environ.get("PYCRON_REDIS_FILE"):
-        return given
+def _redis_from_file() -> str | None:
+    if not os.environ.get("PYCRON_REDIS_FILE"):
+        return None
     from pycron.config.secret_files import given_credential
 
     return given_credential("PYCRON_REDIS")
@@ -41,7 +25,8 @@ def _redis_url(given: str | None) -> str | None:
 Json = Annotated[bool, option("--json", "Print JSON.")]
 StateDir = Annotated[str | None, option("--state-dir", "Where the journal is.", "DIR", env=True)]
 Redis = Annotated[
-    str | None, option("--redis", "The cluster's Redis.", "URL", env=True, callback=_redis_url)
+    str | None,
+    option("--redis", "The cluster's Redis.", "URL", env=True, otherwise=_redis_from_file),
 ]
 Cluster = Annotated[str | None, option("--cluster", "The cluster's name.", "NAME", env=True)]
 Tz = Annotated[
@@ -52,6 +37,26 @@ Dialect = Annotated[
     str, option("--dialect", "Read as debian, cronie, busybox or supercronic.", "NAME", env=True)
 ]
 From = Annotated[str | None, option("--from", "Look from this time instead of now.", "TIME")]
+Options = Annotated[
+    list[str] | None, option("-o --option", "A default for any job option.", "KEY=VALUE", env=True)
+]
+MaxParallel = Annotated[
+    int | None, option("--max-parallel", "Most runs at once.", "N", env=True, least=1)
+]
+Notify = Annotated[
+    list[str] | None, option("--notify", "Send alerts to this URL.", "URL", env=True)
+]
+NotifyCommand = Annotated[
+    str | None, option("--notify-command", "Send alerts to this shell hook.", "COMMAND", env=True)
+]
+WebPath = Annotated[
+    str | None, option("--web-path", "Serve the dashboard under this path.", "PATH", env=True)
+]
+ReadOnly = Annotated[bool, option("--read-only", "The dashboard may only look.", env=True)]
+Wait = Annotated[bool, option("--wait", "Show the output, and exit with its status.")]
+Follow = Annotated[bool, option("-f --follow", "Keep printing as more happens.")]
+For = Annotated[str | None, option("--for", "Only for this long.", "DURATION")]
+Force = Annotated[bool, option("--force", "Replace what is there already.")]
 Files = Annotated[
     list[str] | None,
     argument(
@@ -69,6 +74,11 @@ def read(flag: str, parse: Callable[..., T], *arguments: Any, **keywords: Any) -
         raise UsageError(
             f"{flag}: {error.message.removeprefix(flag[2:] + ': ')}", error.hint
         ) from None
+
+
+def not_both(first: str, is_first: object, second: str, is_second: object) -> None:
+    if is_first and is_second:
+        raise UsageError(f"{first} and {second} cannot be combined")
 
 
 def job_options(pairs: Sequence[str], **named: Any) -> dict[str, Any]:
@@ -93,5 +103,5 @@ def load_or_exit(paths: Sequence[str], now: float, **settings: Any) -> "Loaded":
     loaded = Loader(Settings(paths, **settings)).load(int(now))
     if loaded.errors:
         print(*loaded.errors, sep="\n", file=sys.stderr)
-        raise typer.Exit(1)
+        raise SystemExit(1)
     return loaded

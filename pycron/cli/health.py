@@ -2,10 +2,9 @@
 
 from typing import Annotated
 
-import typer
-
 from pycron.cli import flags, render
-from pycron.cli.flags import option, read
+from pycron.cli.flags import read
+from pycron.cli.parsing import option
 from pycron.client.client import Client
 from pycron.units import parse_duration
 
@@ -13,7 +12,7 @@ from pycron.units import parse_duration
 def health(
     failures: Annotated[
         int | None,
-        option("--failures", "Fail if a job has failed N times running.", "N", min=1, max=10**9),
+        option("--failures", "Fail if a job has failed N times running.", "N", least=1),
     ] = None,
     overdue: Annotated[
         str,
@@ -28,8 +27,7 @@ def health(
 ) -> None:
     """Exit 1, with the reason, if jobs are not being run.
 
-    \b
-    Example:
+    Examples:
       pycron health --failures 3
     """
     patience = read("--overdue", parse_duration, overdue)
@@ -44,4 +42,4 @@ def health(
             render.print_wrapped("healthy", style="green")
         for warning in found.warnings:
             render.print_wrapped(f"warning: {warning}", style="yellow")
-    raise typer.Exit(bool(found.problems))
+    raise SystemExit(bool(found.problems))

@@ -6,7 +6,7 @@ import sys
 from typing import Annotated
 
 from pycron.cli import flags, render
-from pycron.cli.flags import option
+from pycron.cli.parsing import option
 from pycron.cli.period import Since, Until, read_period
 from pycron.cli.printer import Printer, write_raw
 from pycron.client.client import Client
@@ -16,17 +16,15 @@ from pycron.errors import UsageError
 
 def logs(
     job: flags.AnyJob = None,
-    count: Annotated[
-        int | None, option("-n --count", "How many runs; else 20.", "N", min=0, max=10**9)
-    ] = None,
-    follow: Annotated[bool, option("-f --follow", "Keep printing as runs happen.")] = False,
+    count: Annotated[int | None, option("-n --count", "How many; else 20.", "N")] = None,
+    follow: flags.Follow = False,
     since: Since = None,
     until: Until = None,
     failed: Annotated[
         bool, option("--failed", "Only failed, timed out and interrupted runs.")
     ] = False,
     run_id: Annotated[
-        int | None, option("--run", "Only this run.", "ID", min=0, max=1 << 62)
+        int | None, option("--run", "Only the run with this number.", "RUN", most=1 << 62)
     ] = None,
     grep: Annotated[
         str | None, option("--grep", "Only runs whose output matches.", "REGEX")
@@ -39,21 +37,18 @@ def logs(
 ) -> None:
     """Show runs with their output, newest last.
 
-    \b
     Examples:
       pycron logs
       pycron logs backup --failed --since 2d
     """
-    if raw and as_json:
-        raise UsageError("--raw and --json cannot be combined")
-    if job and run_id is not None:
-        raise UsageError("name a job or give --run, not both")
+    flags.not_both("--raw", raw, "--json", as_json)
+    flags.not_both("JOB", job, "--run", run_id is not None)
     client, pattern = Client(state_dir, redis, cluster), _compile(grep)
     unsearched = []
 
     def warn(text: str) -> None:
         unsearched.append(text)
-        print(f"pycron: {text}", file=sys.stderr)
+        render.warn(text)
 
     with client:
         render.aside(client.arrears_notice())

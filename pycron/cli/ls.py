@@ -5,11 +5,10 @@ import time
 from typing import Annotated
 
 from pycron.cli import flags, render
-from pycron.cli.flags import argument, option
+from pycron.cli.parsing import argument, option
 from pycron.cli.render import Cell, Column
 from pycron.client.client import Client
 from pycron.client.jobs import JobView
-from pycron.errors import UsageError
 from pycron.model.job import Listing, listing_of
 from pycron.text import one_line, plural
 from pycron.units import percent, relative
@@ -39,7 +38,6 @@ def ls(
     In RECENT, oldest first: + succeeded, F failed, T timed out, K killed,
     I interrupted, - skipped, M missed.
 
-    \b
     Examples:
       pycron ls
       pycron ls crontab.txt
@@ -49,8 +47,8 @@ def ls(
         jobs = flags.load_or_exit([file], time.time(), system=system, tz=tz, dialect=dialect).jobs
         listings = list(map(listing_of, jobs.values()))
     if watch:
-        if as_json or names:
-            raise UsageError("--watch cannot be combined with --json or --names")
+        flags.not_both("--watch", watch, "--json", as_json)
+        flags.not_both("--watch", watch, "--names", names)
         _watch(client, listings, file)
     with client:
         if names:

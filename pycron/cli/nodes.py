@@ -4,6 +4,7 @@ import time
 from typing import Annotated
 
 from pycron.cli import flags, render
+from pycron.cli.parsing import option
 from pycron.cli.render import Cell, Column
 from pycron.client.client import Client
 from pycron.client.nodes import NodeView
@@ -11,9 +12,7 @@ from pycron.units import relative
 
 
 def nodes(
-    with_dead: Annotated[
-        bool, flags.option("--all", "Add the nodes that died in the last day.")
-    ] = False,
+    with_dead: Annotated[bool, option("--all", "Add the nodes that died in the last day.")] = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -21,8 +20,7 @@ def nodes(
 ) -> None:
     """List a cluster's nodes, and whose crontab differs.
 
-    \b
-    Example:
+    Examples:
       pycron nodes --redis redis://127.0.0.1:6379 --cluster shop
     """
     with Client(state_dir, redis, cluster) as client:

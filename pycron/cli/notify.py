@@ -4,10 +4,8 @@ import os
 import time
 from typing import Annotated
 
-import typer
-
 from pycron.cli import flags, render
-from pycron.cli.flags import argument, option
+from pycron.cli.parsing import argument, option
 from pycron.client.client import Client
 from pycron.client.names import pick_name
 from pycron.core.actions import Alert
@@ -29,13 +27,10 @@ def notify_test(
     file: Annotated[
         str | None, option("--file", "The job's file; else the scheduler's.", "FILE")
     ] = None,
-    notify: Annotated[
-        list[str] | None, option("--notify", "A URL to try.", "URL", env=True)
-    ] = None,
-    hook: Annotated[
-        str | None, option("--notify-command", "A hook to try.", "COMMAND", env=True)
-    ] = None,
+    notify: flags.Notify = None,
+    hook: flags.NotifyCommand = None,
     system: flags.System = False,
+    dialect: flags.Dialect = "pycron",
     state_dir: flags.StateDir = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -43,7 +38,6 @@ def notify_test(
 
     An env:NAME is looked up in this shell, not in the scheduler.
 
-    \b
     Examples:
       pycron notify-test json://127.0.0.1:8000/hook
       pycron notify-test backup --file crontab.txt
@@ -52,7 +46,7 @@ def notify_test(
         notify, target = [target], None
     defaults = flags.job_options([], notify=notify, notify_command=hook)
     if target or file or not defaults:
-        jobs = _jobs(target, file, state_dir, system=system, defaults=defaults)
+        jobs = _jobs(target, file, state_dir, system=system, dialect=dialect, defaults=defaults)
     else:
         jobs = [task_job("notify-test", None, read_options(defaults))]
     channels = {
@@ -72,7 +66,7 @@ def notify_test(
     for result in [] if as_json else results:
         outcome = f"not delivered: {result['error']}" if result["error"] else "delivered"
         print(one_line(f"{result['target']}: {outcome}"))
-    raise typer.Exit(any(result["error"] for result in results))
+    raise SystemExit(any(result["error"] for result in results))
 
 
 def _address(job: Job, channel: int) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Annotated
 
 from pycron.cli import flags, render, waiting
-from pycron.cli.flags import argument, option
+from pycron.cli.parsing import argument, option
 from pycron.client.backfill import Plan, read_span
 from pycron.client.client import Client
 from pycron.client.orders import Triggered
@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_LINES = 5  # of progress, where one cannot replace another
 def rerun(
     run: Annotated[str, argument("RUN", "A run's number, as `pycron logs` shows it.")],
     only: Annotated[bool, option("--only", "Leave the followers that it held up.")] = False,
-    wait: Annotated[bool, option("--wait", "Show its output, and exit with its status.")] = False,
+    wait: flags.Wait = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -31,8 +31,7 @@ def rerun(
 
     If it succeeds, the followers that it held up go on. A task is submitted again.
 
-    \b
-    Example:
+    Examples:
       pycron rerun 1 --wait
     """
     if not re.fullmatch("#?[0-9]{1,18}", run):
@@ -64,7 +63,7 @@ def backfill(
         option("--until", "Up to this time, or this day's end; else now.", "TIME"),
     ] = None,
     redo: Annotated[bool, option("--redo", "Also run those that are done, or unknown.")] = False,
-    parallel: Annotated[int, option("--parallel", "Run this many slots at once.", "N")] = 1,
+    parallel: Annotated[int, option("--parallel", "Most slots at once.", "N", least=1)] = 1,
     dry_run: Annotated[bool, option("--dry-run", "List the slots, and run nothing.")] = False,
     wait: Annotated[bool, option("--wait", "Show progress, and exit 1 if any failed.")] = False,
     state_dir: flags.StateDir = None,
@@ -72,11 +71,11 @@ def backfill(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Run a job's past slots that are not done, oldest first, with their followers.
+    """Run a job's past slots that are not done.
 
+    They run oldest first, with their followers.
     Times are in the job's zone. `pycron ps` shows the progress, and `pycron kill JOB` ends it.
 
-    \b
     Examples:
       pycron backfill backup --from 7d --dry-run
       pycron backfill backup --from 2d --wait

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from pycron.cli.flags import option
+from pycron.cli.flags import not_both
+from pycron.cli.parsing import option
 from pycron.client import period
-from pycron.errors import UsageError
 from pycron.model.period import Period
 from pycron.schedule.zones import Zone
 
@@ -17,6 +17,5 @@ Until = Annotated[str | None, option("--until", "Only before this time.", "TIME"
 def read_period(
     since: str | None, until: str | None, zone: Zone, *, follow: bool = False
 ) -> Period:
-    if until and follow:
-        raise UsageError("--until cannot be combined with --follow")
+    not_both("--until", until, "--follow", follow)
     return period.read_period(since, until, zone, "--")

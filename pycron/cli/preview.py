@@ -6,10 +6,9 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from pycron.cli import flags, render
-from pycron.cli.flags import argument, option, read
+from pycron.cli.flags import read
+from pycron.cli.parsing import argument, option
 from pycron.cli.render import Cell, Column
 from pycron.client.preview import MAX_TIMES, Preview, agenda, preview
 from pycron.config.problems import Report
@@ -25,16 +24,15 @@ if TYPE_CHECKING:
 def command(
     words: Annotated[list[str] | None, argument("[EXPR]", "A schedule, in quotes.")] = None,
     count: Annotated[
-        int | None, option("-n --count", "How many times; else 5.", "N", min=0, max=MAX_TIMES)
+        int | None,
+        option("-n --count", "How many; else 5, or 20 with --file.", "N", most=MAX_TIMES),
     ] = None,
     start: flags.From = None,
     until: Annotated[
         str | None, option("--until", "List every time up to this one.", "TIME")
     ] = None,
     file: Annotated[str | None, option("--file", "List a whole file's agenda.", "FILE")] = None,
-    name: Annotated[
-        str, option("--name", "The job's name, which fixes H and ~.", "NAME", show_default=False)
-    ] = "",
+    name: Annotated[str, option("--name", "The job's name, which fixes H and ~.", "NAME")] = "",
     tz: flags.Tz = None,
     system: flags.System = False,
     dialect: flags.Dialect = "pycron",
@@ -42,7 +40,6 @@ def command(
 ) -> None:
     """Show a schedule in words, and its next times.
 
-    \b
     Examples:
       pycron next "0 */5 9-17 * * 1-5"
       pycron next "30 2 * * *" --tz America/New_York --from 2027-03-13
@@ -88,7 +85,7 @@ def _reported(expression: str, is_unquoted: bool) -> Iterator[Report]:
             raise UsageError("that is not a schedule", hint) from None
         report.error(error)
         print(report.problems[0], file=sys.stderr)
-        raise typer.Exit(1) from None
+        raise SystemExit(1) from None
 
 
 def _show_times(found: Preview, is_from_now: bool, is_named: bool) -> None:

@@ -20,8 +20,7 @@ def ps(
 ) -> None:
     """Show what is running and what is waiting.
 
-    \b
-    Example:
+    Examples:
       pycron ps
     """
     with Client(state_dir, redis, cluster) as client:

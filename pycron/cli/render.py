@@ -3,8 +3,9 @@
 Tables are laid out here, because rich's own are too slow for a large crontab.
 """
 
+import contextlib
 import json
-import shutil
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -34,7 +35,12 @@ def paint(text: str, style: str | None) -> str:
 
 
 def width() -> int:
-    return shutil.get_terminal_size().columns
+    """As `shutil.get_terminal_size`, whose module loads three compression libraries."""
+    for find in (lambda: int(os.environ["COLUMNS"]), lambda: os.get_terminal_size(1).columns):
+        with contextlib.suppress(KeyError, ValueError, OSError):
+            if (columns := find()) > 0:
+                return columns
+    return 80
 
 
 def print_json(value: Any) -> None:
@@ -107,6 +113,10 @@ def table(columns: Sequence[Column], rows: Iterable[Sequence[Cell | str]]) -> li
                 parts[index] = parts[index].replace(shown, cell.painted or paint(shown, cell.style))
         lines.append(_GAP.join(parts).rstrip())
     return lines
+
+
+def warn(text: str) -> None:
+    aside(f"warning: {text}")
 
 
 def aside(notice: str | None) -> None:

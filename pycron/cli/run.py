@@ -1,13 +1,12 @@
-"""`pycron run`: reads the flags, then becomes the scheduler."""
+"""`pycron run`: reads the flags, and gives back the settings that the scheduler starts with."""
 
 import re
 import sys
-from typing import Annotated
-
-import typer
+from typing import Annotated, Any
 
 from pycron.cli import flags
-from pycron.cli.flags import option, read
+from pycron.cli.flags import read
+from pycron.cli.parsing import option
 from pycron.config.dialects import get_dialect
 from pycron.config.places import named_or_default
 from pycron.daemon import strays
@@ -22,12 +21,11 @@ from pycron.units import parse_duration, parse_size
 Text = str | None
 
 
-def _setting(names: str, text: str, metavar: str | None = None, **more: object) -> object:
+def _setting(names: str, text: str, metavar: str = "", **more: Any) -> object:
     return option(names, text, metavar, env=True, **more)
 
 
 def run(
-    context: typer.Context,
     paths: flags.Files = None,
     system: flags.System = False,
     tz: flags.Tz = None,
@@ -38,14 +36,10 @@ def run(
     overlap: Annotated[
         Text, _setting("--overlap", "allow, skip, queue or replace.", "POLICY")
     ] = None,
-    options: Annotated[
-        list[str] | None, _setting("-o --option", "A default for any job option.", "KEY=VALUE")
-    ] = None,
-    max_parallel: Annotated[
-        int | None, _setting("--max-parallel", "Most runs at once.", "N", min=1)
-    ] = None,
+    options: flags.Options = None,
+    max_parallel: flags.MaxParallel = None,
     max_tasks: Annotated[
-        int | None, _setting("--max-tasks", "Most tasks at once; else the CPU count.", "N", min=1)
+        int | None, _setting("--max-tasks", "Most tasks at once; else the CPU count.", "N", least=1)
     ] = None,
     grace: Annotated[
         str, _setting("--grace", "Wait for jobs on stop, or forever.", "DURATION")
@@ -56,10 +50,10 @@ def run(
     state_dir: flags.StateDir = None,
     keep: Annotated[
         int | None,
-        _setting("--keep", "Runs kept for each job; else 1,000 or a day's.", "N", min=1, max=10**9),
+        _setting("--keep", "Runs kept for each job; else 1,000 or a day's.", "N", least=1),
     ] = None,
     keep_failures: Annotated[
-        int, _setting("--keep-failures", "Failures kept for each job.", "N", min=0, max=10**9)
+        int, _setting("--keep-failures", "Failures kept for each job.", "N")
     ] = 100,
     max_journal_size: Annotated[
         str, _setting("--max-journal-size", "Its limit on disk.", "SIZE")
@@ -72,12 +66,8 @@ def run(
     ] = False,
     quiet: Annotated[bool, _setting("-q --quiet", "Log only warnings and errors.")] = False,
     debug: Annotated[bool, _setting("--debug", "Log queueing and requests too.")] = False,
-    notify: Annotated[
-        list[str] | None, _setting("--notify", "Alert this URL for all jobs.", "URL")
-    ] = None,
-    notify_command: Annotated[
-        Text, _setting("--notify-command", "A shell hook for all alerts.", "COMMAND")
-    ] = None,
+    notify: flags.Notify = None,
+    notify_command: flags.NotifyCommand = None,
     heartbeat: Annotated[
         Text, _setting("--heartbeat", "Request this each minute while healthy.", "URL")
     ] = None,
@@ -85,10 +75,8 @@ def run(
         Text, _setting("--metrics", "Serve Prometheus metrics.", "HOST:PORT")
     ] = None,
     web: Annotated[Text, _setting("--web", "Serve the dashboard.", "HOST:PORT")] = None,
-    web_path: Annotated[
-        Text, _setting("--web-path", "Serve the dashboard under this path.", "PATH")
-    ] = None,
-    read_only: Annotated[bool, _setting("--read-only", "The dashboard may only look.")] = False,
+    web_path: flags.WebPath = None,
+    read_only: flags.ReadOnly = False,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
     node: Annotated[Text, _setting("--node", "This node's name; else the host's.", "NAME")] = None,
@@ -99,12 +87,13 @@ def run(
     shard: Annotated[
         Text, _setting("--shard", "With no Redis, run share I (from 0) of N.", "I/N")
     ] = None,
-) -> None:
+    *,
+    stand_in: dict[str, Any] | None = None,
+) -> Settings:
     """Run the scheduler in the foreground.
 
     Every flag can also be set by a variable: --log-format is PYCRON_LOG_FORMAT.
 
-    \b
     Examples:
       pycron run crontab.txt
       pycron run --timeout 1h --overlap skip crontab.txt jobs.toml
@@ -148,12 +137,12 @@ def run(
         tags=(tags or "").replace(",", " ").split(),
         accept_tasks=accept_tasks,
     )
-    if shim := context.obj:  # its own flags win over the variables
+    if stand_in:  # its own flags win over the variables
         settings = settings._replace(
-            **shim | {"defaults": {**settings.defaults, **shim.get("defaults", {})}}
+            **stand_in | {"defaults": {**settings.defaults, **stand_in.get("defaults", {})}}
         )
     strays.capture(settings)
-    become_scheduler(settings, _show_sign_in)
+    return become_scheduler(settings, _show_sign_in)
 
 
 def _check_heartbeat(url: str) -> str:

@@ -5,7 +5,7 @@ import time
 from typing import Annotated
 
 from pycron.cli import flags
-from pycron.cli.flags import argument, option
+from pycron.cli.parsing import argument, option
 from pycron.compat.saving import save
 from pycron.compat.systemd import Unit
 from pycron.config.dialects import get_dialect
@@ -19,16 +19,17 @@ def service(
     paths: flags.Files = None,
     for_user: Annotated[bool, option("--user", "Your own service; else the system's.")] = False,
     only_print: Annotated[bool, option("--print", "Show the unit, and change nothing.")] = False,
-    force: Annotated[bool, option("--force", "Replace a unit that differs.")] = False,
+    force: flags.Force = False,
     system: flags.System = False,
     tz: flags.Tz = None,
     dialect: flags.Dialect = "pycron",
     state_dir: flags.StateDir = None,
 ) -> None:
-    """Write, enable and start a systemd unit that runs the scheduler.
+    """Run the scheduler for good, as a systemd service.
 
-    \b
-    Example:
+    It writes, enables and starts the unit.
+
+    Examples:
       pycron service install --user --print
     """
     if action != "install":

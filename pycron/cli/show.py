@@ -29,10 +29,11 @@ def show(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Show one job: its definition, next times, pipeline, concerns and last runs.
+    """Show everything about one job.
 
-    \b
-    Example:
+    That is its definition, next times, pipeline, concerns and last runs.
+
+    Examples:
       pycron show backup
     """
     with Client(state_dir, redis, cluster) as client:

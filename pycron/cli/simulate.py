@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import Annotated
 
 from pycron.cli import flags, render
-from pycron.cli.flags import option, read
+from pycron.cli.flags import read
+from pycron.cli.parsing import option
 from pycron.cli.render import Cell, Column
 from pycron.client.client import Client
 from pycron.client.names import pick_name
@@ -35,13 +36,8 @@ def simulate(
         list[str] | None, option("--duration", "How long a job takes.", "JOB=DURATION")
     ] = None,
     failing: Annotated[list[str] | None, option("--fail", "This job always fails.", "JOB")] = None,
-    max_parallel: Annotated[
-        int | None, option("--max-parallel", "Most runs at once.", "N", env=True, min=1)
-    ] = None,
-    options: Annotated[
-        list[str] | None,
-        option("-o --option", "A default for any job option.", "KEY=VALUE", env=True),
-    ] = None,
+    max_parallel: flags.MaxParallel = None,
+    options: flags.Options = None,
     tz: flags.Tz = None,
     system: flags.System = False,
     dialect: flags.Dialect = "pycron",
@@ -52,7 +48,6 @@ def simulate(
 
     A job takes what --duration says, or else its usual time by the journal, or else a second.
 
-    \b
     Examples:
       pycron simulate crontab.txt
       pycron simulate crontab.txt --for 30d --max-parallel 2

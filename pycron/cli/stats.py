@@ -26,7 +26,6 @@ def stats(
     Times cover its last 1,000 runs when the job
     is named, and otherwise its last 100, or as few as 20 among over 200 jobs.
 
-    \b
     Examples:
       pycron stats
       pycron stats backup
@@ -40,9 +39,7 @@ def stats(
         )
         found = [client.stats(name, period)] if name else client.all_stats(period)
         if (since or until) and (gone := client.pruned_runs(name, period)):
-            render.aside(
-                f"pycron: could not count up to {plural(gone, 'older run')}, pruned; see --keep"
-            )
+            render.warn(f"could not count up to {plural(gone, 'older run')}, pruned; see --keep")
     if as_json:
         render.print_json([each.to_json() for each in found])
     elif job:

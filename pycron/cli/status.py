@@ -7,11 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
-
 from pycron.cli import flags, render
-from pycron.cli.flags import option
 from pycron.cli.ls import headline
+from pycron.cli.parsing import option
 from pycron.cli.period import read_period
 from pycron.cli.render import Cell, Column, paint
 from pycron.client.client import Client
@@ -38,7 +36,6 @@ def status(
 
     Exit 1 if a concern is open and not quiet, or the scheduler is not working.
 
-    \b
     Examples:
       pycron status
       pycron status --since 3d
@@ -55,7 +52,7 @@ def status(
             _print_concerns(found, ["--state-dir", str(state_dir)] if is_named else [])
             _print_recent(found, f"since {since}" if since else "in the last day")
             _print_paused(found)
-    raise typer.Exit(found.needs_attention)
+    raise SystemExit(found.needs_attention)
 
 
 def _print_scheduler(client: Client, found: Status) -> None:

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Iterator
 from typing import Annotated
 
 from pycron.cli import flags, render
-from pycron.cli.flags import argument, option, read
+from pycron.cli.flags import read
+from pycron.cli.parsing import argument, option
 from pycron.cli.waiting import relay
 from pycron.client.client import Client
 from pycron.errors import PycronError, UsageError
@@ -21,12 +21,12 @@ Text = str | None
 
 def submit(
     words: Annotated[
-        list[str] | None, argument("[-- CMD...]", "A program and its arguments.")
+        list[str] | None, argument("[-- CMD...]", "A program and its arguments.", ends_flags=True)
     ] = None,
     batch: Annotated[
         Text, option("--batch", "One shell command a line; - for stdin.", "FILE")
     ] = None,
-    wait: Annotated[bool, option("--wait", "Show the output, and exit with the status.")] = False,
+    wait: flags.Wait = False,
     priority: Annotated[Text, option("--priority", "Higher starts first.", "N")] = None,
     at: Annotated[Text, option("--at", "Not before this time.", "TIME")] = None,
     delay: Annotated[Text, option("--in", "Not before this has passed.", "DURATION")] = None,
@@ -49,15 +49,13 @@ def submit(
 ) -> None:
     """Queue a one-off task, to run in this directory.
 
-    \b
     Examples:
       pycron submit --wait -- echo 'exactly $these arguments'
       pycron submit --in 10m --retries 3 -- sqlite3 shop.db VACUUM
     """
     if bool(words) == bool(batch):
         raise UsageError("give a command after --, or --batch FILE")
-    if at and delay:
-        raise UsageError("--at and --in cannot be combined")
+    flags.not_both("--at", at, "--in", delay)
     named = {"timeout": timeout, "retries": retries, "retry_delay": retry_delay, "lock": lock}
     written = flags.job_options(pairs or [], priority=priority, **named)
     written["cwd"] = os.path.abspath(written.get("cwd", "."))
@@ -67,8 +65,7 @@ def submit(
         due = max(now, read("--at", parse_moment, at, zone, now, future=True))
     lines = _lines(batch) if batch else []
     reply = client.submit(words or None, lines, written, due, awaited=wait)
-    if reply.notice:
-        print(reply.notice, file=sys.stderr)
+    render.aside(reply.notice)
     if wait:
         raise relay(client.wait_for_tasks(reply, whole=as_json), as_json)
     if as_json:

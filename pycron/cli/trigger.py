@@ -4,10 +4,8 @@ import time
 from collections.abc import Iterable
 from typing import Annotated
 
-import typer
-
 from pycron.cli import flags, render, waiting
-from pycron.cli.flags import option
+from pycron.cli.parsing import option
 from pycron.cli.printer import write_raw
 from pycron.client.client import Client
 from pycron.client.names import pick_name
@@ -22,10 +20,11 @@ from pycron.text import listing, one_line
 
 def trigger(
     job: flags.JobName,
-    wait: Annotated[bool, option("--wait", "Show its output, and exit with its status.")] = False,
+    wait: flags.Wait = False,
     file: Annotated[
         str | None, option("--file", "Run it from this file, here, with no scheduler.", "FILE")
     ] = None,
+    tz: flags.Tz = None,
     system: flags.System = False,
     dialect: flags.Dialect = "pycron",
     state_dir: flags.StateDir = None,
@@ -37,13 +36,12 @@ def trigger(
 
     It does not wait for its needs. An exit with one of its skip-codes counts as 0.
 
-    \b
     Examples:
       pycron trigger backup --wait
       pycron trigger backup --file crontab.txt
     """
     if file:
-        jobs = flags.load_or_exit([file], time.time(), system=system, dialect=dialect).jobs
+        jobs = flags.load_or_exit([file], time.time(), system=system, tz=tz, dialect=dialect).jobs
         raise _run_here(jobs[pick_name(job, jobs)], jobs.values(), as_json)
     client = Client(state_dir, redis, cluster)
     reply = client.trigger(job)
@@ -57,7 +55,7 @@ def trigger(
         print(one_line(f"Triggered {reply.job} as {runs}; see `pycron logs -f --run {ids[0]}`"))
 
 
-def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> typer.Exit:
+def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> SystemExit:
     from pycron.daemon.once import run_once
     from pycron.process.capture import Capture
 
@@ -83,4 +81,4 @@ def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> typer.Exit:
             statuses.append(view.exit_status)
 
     run_once(job, others, on_output, on_end)
-    return typer.Exit(next(filter(None, statuses), 0))
+    return SystemExit(next(filter(None, statuses), 0))

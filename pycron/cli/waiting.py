@@ -4,8 +4,6 @@ import json
 import sys
 from collections.abc import Iterable
 
-import typer
-
 from pycron.cli.printer import write_raw
 from pycron.client.output import Output
 from pycron.client.runs import RunView
@@ -19,7 +17,7 @@ def say_if_failed(run: RunView) -> None:
         print(one_line(f"pycron: {run.job} {outcome}"), file=sys.stderr)
 
 
-def relay(outputs: Iterable[Output], as_json: bool) -> typer.Exit:
+def relay(outputs: Iterable[Output], as_json: bool) -> SystemExit:
     """The status is that of the first run whose last attempt failed."""
     status = 0
     for output in outputs:
@@ -32,4 +30,4 @@ def relay(outputs: Iterable[Output], as_json: bool) -> typer.Exit:
             say_if_failed(run)
             if run.retry_at is None:
                 status = status or run.exit_status
-    return typer.Exit(status)
+    return SystemExit(status)

@@ -4,7 +4,7 @@ import sys
 from typing import Annotated
 
 from pycron.cli import flags
-from pycron.cli.flags import argument, option
+from pycron.cli.parsing import argument, option
 from pycron.client.client import Client
 from pycron.errors import require_extra
 from pycron.model.settings import parse_web_path
@@ -16,12 +16,8 @@ def web(
         str | None, argument("[HOST:PORT]", "Where to listen; else 127.0.0.1:8080.")
     ] = None,
     link: Annotated[bool, option("--link", "Print the sign-in link, and exit.")] = False,
-    web_path: Annotated[
-        str | None, option("--web-path", "Serve the dashboard under this path.", "PATH", env=True)
-    ] = None,
-    read_only: Annotated[
-        bool, option("--read-only", "The dashboard may only look.", env=True)
-    ] = False,
+    web_path: flags.WebPath = None,
+    read_only: flags.ReadOnly = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -31,7 +27,6 @@ def web(
     It is always behind a token: PYCRON_WEB_TOKEN, or one that is generated and
     kept in the state directory.
 
-    \b
     Examples:
       pycron web 127.0.0.1:8080
       pycron web --link

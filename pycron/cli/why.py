@@ -4,7 +4,8 @@ import time
 from typing import Annotated
 
 from pycron.cli import flags, render
-from pycron.cli.flags import option, read
+from pycron.cli.flags import read
+from pycron.cli.parsing import option
 from pycron.client.client import Client
 from pycron.client.period import seconds_meant
 from pycron.schedule.zones import parse_moment
@@ -23,7 +24,6 @@ def why(
 ) -> None:
     """Explain why a job did or did not run.
 
-    \b
     Examples:
       pycron why backup
       pycron why backup --at 03:00

@@ -1,9 +1,9 @@
-"""Replacing the CLI with the scheduler: the same pid, without the CLI's imports."""
+"""Turning the CLI's process into the scheduler's: in place, or else by starting Python again."""
 
-import json
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
@@ -17,8 +17,11 @@ from pycron.process.interpreter import own_python
 if TYPE_CHECKING:
     import socket
 
+_LONGEST_ANNOUNCED = 90  # bytes of a folder that fit in a socket's name, after the pid
 
-def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None]) -> NoReturn:
+
+def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None]) -> Settings:
+    """Returns only if the scheduler can run in this interpreter."""
     if settings.redis:
         check_cluster(settings.cluster)
         if settings.shard:
@@ -43,14 +46,39 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     early = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2, signal.SIGQUIT)
     signal.pthread_sigmask(signal.SIG_BLOCK, early if "-" not in settings.paths else [])
     sys.stdout.flush()
+    if not settings.title and len(os.fsencode(folder or "")) <= _LONGEST_ANNOUNCED:
+        named = [path for path in settings.paths if path in sys.argv]
+        settings = settings._replace(title=["pycron", "run", *named])
+    # Their checks load libraries that would stay for good.
+    is_heavy = settings.web or settings.heartbeat
+    # The flags may hold secrets, and anyone can read a command line.
+    if is_heavy or not title.show(settings.program, settings.title):
+        _start_again(settings, variables)
+    _tidy(variables)
+    return settings
+
+
+def _tidy(variables: dict[str, str]) -> None:
+    """Leaves this interpreter as `_start_again` would have the next one."""
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables.items() - os.environ.items())
+    time.tzset()
+    if not sys.flags.safe_path:
+        del sys.path[0]
+
+
+def _start_again(settings: Settings, variables: dict[str, str]) -> NoReturn:
     # The zeros make room for the title, which is written over these words.
     descriptor = str(_hand_over(settings)).zfill(len(title.encode(settings.title)))
-    argv = [*own_python(location.SCHEDULER_MODULE), descriptor, folder or "-"]
+    argv = [*own_python(location.SCHEDULER_MODULE), descriptor, settings.state_dir or "-"]
     os.execve(argv[0], argv, variables)
 
 
 def _hand_over(settings: Settings) -> int:
     """In a file with no name: they hold secrets, and jobs read /proc/1/environ."""
+    import json
+
     try:
         descriptor = os.memfd_create("settings")
     except (AttributeError, OSError):

@@ -61,7 +61,7 @@ def unpacked(box):
 
 @pytest.mark.parametrize("user", ["0:0", "54321:54321"])
 def test_jobs_get_the_variables_that_were_given_and_no_others(box, root, user):
-    for name in ("logging.py", "typer.py", "libc.so.6", "libz.so.1"):
+    for name in ("logging.py", "getopt.py", "libc.so.6", "libz.so.1"):
         box.write(f"app/{name}", "not for pycron")
     given = {"PYTHONPATH": "/tmp/app", "PYTHONHOME": "/nowhere", "LD_LIBRARY_PATH": "/tmp/app"}
     given["LD_PRELOAD"] = "/tmp/app/libz.so.1"

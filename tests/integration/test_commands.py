@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from pycron.cli.app import COMMANDS
+from pycron.cli.commands import COMMANDS
 from tests.harness import EVERY_SECOND, entry, is_gone, until
 
 

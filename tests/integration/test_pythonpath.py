@@ -12,7 +12,7 @@ SCRIPT = [sys.executable, "-P", "-c", "from pycron.__main__ import script; scrip
 
 @pytest.fixture
 def shadowed(box):
-    for name in ("logging", "typer", "json", "typing"):
+    for name in ("logging", "getopt", "json", "typing"):
         box.write(f"app/{name}.py", "raise SystemExit('the application was imported')")
     box.env["PYTHONPATH"] = str(box.folder / "app")
     box.python = SCRIPT
