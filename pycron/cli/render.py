@@ -36,11 +36,10 @@ def paint(text: str, style: str | None) -> str:
 
 def width() -> int:
     """As `shutil.get_terminal_size`, whose module loads three compression libraries."""
-    for find in (lambda: int(os.environ["COLUMNS"]), lambda: os.get_terminal_size(1).columns):
-        with contextlib.suppress(KeyError, ValueError, OSError):
-            if (columns := find()) > 0:
-                return columns
-    return 80
+    with contextlib.suppress(KeyError, ValueError):
+        if (named := int(os.environ["COLUMNS"])) > 0:
+            return named
+    return (os.isatty(1) and os.get_terminal_size(1).columns) or 80
 
 
 def print_json(value: Any) -> None:

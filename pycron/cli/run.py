@@ -138,9 +138,8 @@ def run(
         accept_tasks=accept_tasks,
     )
     if stand_in:  # its own flags win over the variables
-        settings = settings._replace(
-            **stand_in | {"defaults": {**settings.defaults, **stand_in.get("defaults", {})}}
-        )
+        defaults = {**settings.defaults, **stand_in.get("defaults", {})}
+        settings = settings._replace(**stand_in)._replace(defaults=defaults)
     strays.capture(settings)
     return become_scheduler(settings, _show_sign_in)
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 from typing import TYPE_CHECKING, Any, Self
 
-from pycron.config.secret_files import given_credential
 from pycron.errors import PycronError
 from pycron.journal import location
 from pycron.journal.reader import Journal
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
 
 
 def _nodes_redis() -> str | None:
+    from pycron.config.secret_files import given_credential
+
     with contextlib.suppress(PycronError):  # --redis was given instead
         return given_credential("PYCRON_REDIS")
     return None

@@ -6,9 +6,8 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Union, get_args, get_origin
 
-from pycron.core.events import Ack, Kill, Pause, Request, Rerun, StartBackfill, Trigger
 from pycron.errors import NotFoundError, PycronError
 from pycron.journal.location import SOCKET
 from pycron.model import named
@@ -16,6 +15,9 @@ from pycron.model.pipeline import MAX_PARALLEL, Backfill, Journey, Values
 from pycron.model.run import FOREVER
 from pycron.model.task import Task, task_spec
 from pycron.text import one_line
+
+if TYPE_CHECKING:
+    from pycron.core.events import Request
 
 MAX_MESSAGE = 1 << 20
 Message = dict[str, Any]
@@ -83,7 +85,10 @@ def _fits(value: Any, hint: Any) -> bool:
     return isinstance(value, hint) and (fields is None or all(map(_fits, value, fields)))
 
 
-def to_event(ticket: int, request: Message) -> Request:
+def to_event(ticket: int, request: Message) -> "Request":
+    # Not at the top, where every command that asks the scheduler would load them.
+    from pycron.core.events import Ack, Kill, Pause, Rerun, StartBackfill, Trigger
+
     by = one_line(str(request.get("by") or ""))[:100]
     if request["command"] == "trigger":
         return Trigger(ticket, request["job"], by)
