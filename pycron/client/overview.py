@@ -7,15 +7,10 @@ from typing import NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, totals, view_jobs
-from pycron.client.names import abridged
 from pycron.client.stats import TASKS_LABEL
-from pycron.journal.bookmark import Bookmark
 from pycron.journal.reader import Journal
-from pycron.model.run import FOREVER, QUEUED, RUNNING, TASKS
+from pycron.model.run import QUEUED, RUNNING, TASKS
 from pycron.model.state import JobState
-from pycron.units import rough_duration
-
-_BRIEF_ARREARS = 1.0
 
 
 class Counts(NamedTuple):
@@ -44,31 +39,6 @@ def counts(journal: Journal) -> Counts:
     live = journal.open_counts()
     jobs, failing = journal.job_count(), journal.failing_count()
     return Counts(jobs=jobs, failing=failing, running=live[RUNNING], queued=live[QUEUED])
-
-
-def pause_notice(connection: Connection) -> str | None:
-    until = connection.journal.switch().paused_until or 0
-    if until <= time.time():
-        return None
-    end = "`pycron resume --all`" if until >= FOREVER else connection.zone.iso(until)
-    return f"Everything is paused until {end}, except what is asked for by hand"
-
-
-def arrears_notice(connection: Connection) -> str | None:
-    if connection.mirror or not connection.folder:
-        return None
-    since = Bookmark.read(connection.folder).arrears.since
-    if not since or time.time() - since < _BRIEF_ARREARS:
-        return None
-    gap = f"The journal has recorded nothing for {rough_duration(time.time() - since)}"
-    return f"{gap}, so this is out of date; see `pycron health`"
-
-
-def removal_notice(journal: Journal) -> str | None:
-    """A list of the loaded jobs would hide these."""
-    if not (names := journal.removed_but_running() if journal.is_live else []):
-        return None
-    return f"Removed, but still running: {abridged(names)}; see `pycron ps`"
 
 
 def job_page(connection: Connection, search: str, offset: int, limit: int) -> JobPage:

@@ -163,21 +163,21 @@ class Questions:
 
     def pause_notice(self) -> str | None:
         """What to say while everything is paused."""
-        from pycron.client import overview
+        from pycron.client import notices
 
-        return overview.pause_notice(self._connection)
+        return notices.pause_notice(self._connection)
 
     def arrears_notice(self) -> str | None:
         """What to say beside any answer while the journal is not being written."""
-        from pycron.client import overview
+        from pycron.client import notices
 
-        return overview.arrears_notice(self._connection)
+        return notices.arrears_notice(self._connection)
 
     def notices(self) -> list[str]:
         """What a list of the jobs would not show."""
-        from pycron.client import overview
+        from pycron.client import notices
 
-        removed = overview.removal_notice(self._connection.journal)
+        removed = notices.removal_notice(self._connection.journal)
         return list(filter(None, [self.arrears_notice(), self.pause_notice(), removed]))
 
     # Jobs

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pycron.client.activity import with_pauses_named
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
-from pycron.client.overview import arrears_notice
+from pycron.client.notices import arrears_notice
 from pycron.client.pipeline import Links
 from pycron.client.pruned import pruned
 from pycron.client.runs import RunView, view_of
@@ -138,7 +138,10 @@ def _look_up(
     )
     journal = connection.journal
     around = [journal.entry(run) for run in journal.around(name, start, start + span)]
-    nearby = [RunView(each, connection.zone_of) for each in with_pauses_named(journal, around)]
+    nearby = [
+        RunView(each, connection.zone_of, connection.command_of)
+        for each in with_pauses_named(journal, around)
+    ]
     may_be_covered = has_slot or not job or start < job.stored.since
     records = [
         run

@@ -3,19 +3,21 @@
 import os
 import sys
 import time
+from typing import TYPE_CHECKING
 
 from pycron import __version__
 from pycron.compat.daemons import read_flags
-from pycron.compat.editing import Document, agrees, edit, is_valid
 from pycron.compat.files import write_atomically
 from pycron.compat.spool import Spool
 from pycron.config.builder import Context, Source
 from pycron.config.dialects import get_dialect
 from pycron.config.discover import spool_folders
 from pycron.config.files import read_text
-from pycron.config.load import Loaded, parse_texts
 from pycron.errors import PycronError, UsageError
 from pycron.schedule.zones import default_zone
+
+if TYPE_CHECKING:
+    from pycron.config.load import Loaded
 
 _USAGE = "crontab [-u USER] [-c DIR] FILE | - | -l | -e | -r [-i] | -n FILE | -T FILE | -V"
 _LETTERS = "u:c:lerdinThVsx:"  # -s is for SELinux and -x for debugging, and neither has any effect
@@ -40,6 +42,8 @@ def crontab(words: list[str], dialect: str) -> int:
     if takes_file:
         return _install(spool, dialect, rest[0] if rest else "-", only_check=bool(modes))
     if "e" in modes:
+        from pycron.compat.editing import Document, edit
+
         edit(
             Document(
                 name="crontab",
@@ -54,17 +58,24 @@ def crontab(words: list[str], dialect: str) -> int:
         return 1
     if "l" in modes:
         sys.stdout.buffer.write(current.encode(errors="surrogateescape"))
-    elif "i" not in flags or agrees(f"crontab: really delete {spool.user}'s crontab?"):
+        return 0
+    from pycron.compat.editing import agrees
+
+    if "i" not in flags or agrees(f"crontab: really delete {spool.user}'s crontab?"):
         spool.remove()
     return 0
 
 
-def _parse(source: Source, text: str, dialect: str) -> Loaded:
+def _parse(source: Source, text: str, dialect: str) -> "Loaded":
+    from pycron.config.load import parse_texts
+
     context = Context(default_zone(), int(time.time()), get_dialect(dialect))
     return parse_texts({source: text}, context)
 
 
 def _install(spool: Spool, dialect: str, path: str, only_check: bool) -> int:
+    from pycron.compat.editing import is_valid
+
     try:
         text = read_text(Source(path))
     except PycronError as error:

@@ -4,14 +4,16 @@ import json
 import sqlite3
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pycron.journal import rows
-from pycron.journal.batch import Batch
 from pycron.journal.location import fingerprint
 from pycron.journal.schema import IS_FAILURE
 from pycron.model.changes import Breakage, Circumstances, Launch
 from pycron.model.run import FAILURES, SUCCEEDED, Run
+
+if TYPE_CHECKING:
+    from pycron.journal.batch import Batch
 
 Query = Callable[..., list[Any]]
 _digest_of = lru_cache(maxsize=64)(fingerprint)
@@ -24,7 +26,7 @@ class Landmarks:
     def __init__(self) -> None:
         self._live: dict[int, Launch] = {}
 
-    def write(self, db: sqlite3.Connection, batch: Batch) -> None:
+    def write(self, db: sqlite3.Connection, batch: "Batch") -> None:
         """Within the batch's transaction, which may fail and be tried again."""
         self._live.update(batch.launches)
         ended = [run for run in batch.runs.values() if run.ended_at and not run.is_task]
@@ -46,7 +48,7 @@ class Landmarks:
             values = json.dumps(files), job, run_id
             db.execute(f"UPDATE landmarks SET files = ? WHERE {which}", values)
 
-    def forget_ended(self, batch: Batch) -> None:
+    def forget_ended(self, batch: "Batch") -> None:
         for run in batch.runs.values():
             if run.ended_at:
                 self._live.pop(run.id, None)

@@ -26,8 +26,9 @@ class Report(NamedTuple):
     def to_json(self, zone: Zone) -> dict[str, Any]:
         jobs = [
             {
-                "name": name,
+                "job": name,
                 "runs": job.runs,
+                "failed": job.failed,
                 "skipped": job.skipped,
                 "overlaps": job.overlaps,
                 "longest_wait": job.longest_wait,

@@ -12,8 +12,8 @@ def test_it_reports_a_week_and_leaves_nothing_behind(box):
     flags = "--from", "2027-01-04", "--tz", "Asia/Tokyo", "--max-parallel", 1
     report = box.json("simulate", "crontab", *flags, "--duration", "exp=5m")
     assert report["jobs"] == [
-        {"name": "export", "runs": 7, "skipped": 0, "overlaps": 0, "longest_wait": 0},
-        {"name": "index", "runs": 7, "skipped": 0, "overlaps": 0, "longest_wait": 300},
+        {"job": "export", "runs": 7, "failed": 0, "skipped": 0, "overlaps": 0, "longest_wait": 0},
+        {"job": "index", "runs": 7, "failed": 0, "skipped": 0, "overlaps": 0, "longest_wait": 300},
     ]
     assert report["peak"] == {"running": 1, "at": "2027-01-04T02:00:00+09:00", "jobs": ["export"]}
     assert "durations (given by --duration): export 5m" in report["notes"]
