@@ -80,7 +80,7 @@ def cell(text):
 
 
 def markdown_index():
-    yield "| To | Commands |\n|---|---|"
+    yield "| Group | Commands |\n|---|---|"
     for title, names in GROUPS.items():
         yield f"| {title} | {', '.join(f'[`{name}`](#{name})' for name in names)} |"
     yield ""

@@ -5,12 +5,13 @@ import time
 from typing import Annotated
 
 from pycron.cli import flags, render
+from pycron.cli.headline import headline
 from pycron.cli.parsing import argument, option
 from pycron.cli.render import Cell, Column
 from pycron.client.client import Client
 from pycron.client.jobs import JobView
 from pycron.model.job import Listing, listing_of
-from pycron.text import one_line, plural
+from pycron.text import one_line
 from pycron.units import percent, relative
 
 _STRIP = 10
@@ -58,7 +59,7 @@ def ls(
         elif as_json:
             render.print_json([view.to_json() for view in _views(client, listings)])
             if not client.is_live() and not file:
-                print(headline(client, None), file=sys.stderr)
+                print(headline(client), file=sys.stderr)
             for notice in client.notices():
                 print(one_line(notice), file=sys.stderr)
         else:
@@ -98,23 +99,8 @@ def _screen(
     errors = [] if file else client.scheduler().errors
     notices = [render.paint(one_line(error), "red") for error in errors]
     notices += [render.paint(one_line(notice), "yellow") for notice in client.notices()]
-    return [render.paint(headline(client, file), "dim"), *notices, *lines]
-
-
-def headline(client: Client, file: str | None) -> str:
-    if file:
-        return one_line(f"Jobs in {file}")
-    scheduler, now, jobs = client.scheduler(), time.time(), plural(client.job_count(), "job")
-    if client.is_live() and scheduler.cluster:
-        nodes = plural(len(client.cluster().nodes), "node")
-        return f"{jobs} of cluster {scheduler.cluster}, {nodes} running"
-    if client.is_live():
-        started = relative(scheduler.started_at or now, now)
-        return f"{jobs} of the running scheduler (pid {scheduler.pid}, started {started})"
-    how = "died" if scheduler.started_at else "never started"
-    if scheduler.stopped_at:
-        how = f"stopped {relative(scheduler.stopped_at, now)}"
-    return f"Not running: {jobs} of the last scheduler, which {how}; `pycron run` starts one"
+    title = one_line(f"Jobs in {file}") if file else headline(client)
+    return [render.paint(title, "dim"), *notices, *lines]
 
 
 def _row(view: JobView) -> list[Cell | str]:

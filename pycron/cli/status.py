@@ -1,14 +1,13 @@
 """`pycron status`."""
 
 import os
-import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated
 
 from pycron.cli import flags, render
-from pycron.cli.ls import headline
+from pycron.cli.headline import headline
 from pycron.cli.parsing import option
 from pycron.cli.period import read_period
 from pycron.cli.render import Cell, Column, paint
@@ -58,11 +57,7 @@ def status(
 def _print_scheduler(client: Client, found: Status) -> None:
     problems, scheduler = found.health.problems, client.scheduler()
     if not found.is_running:
-        text = (
-            f"Not running: {problems[0]}"
-            if problems and client.is_live()
-            else headline(client, None)
-        )
+        text = f"Not running: {problems[0]}" if problems and client.is_live() else headline(client)
         render.print_wrapped(text, style="bold red")
         return
     where = (
@@ -93,6 +88,8 @@ def _print_concerns(found: Status, more_flags: Sequence[str]) -> None:
 
 
 def print_concern(concern: ConcernView, more_flags: Sequence[str] = ()) -> None:
+    import textwrap
+
     style = "dim" if concern.is_quiet else render.STATE_STYLES[concern.kind]
     name = f"{paint(one_line(concern.job), 'bold')}, " if concern.job else ""
     age = rough_duration(max(1, round(time.time() - concern.since)))
