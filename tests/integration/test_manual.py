@@ -136,7 +136,8 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^#)]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (path or page.name)
         assert target.exists(), path
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower(), anchor
+        text = target.read_text().lower().replace(" ", "-") if anchor else ""
+        assert not anchor or f"#-{anchor}\n" in text, anchor
 
 
 def test_the_manual_names_every_json_key(shop):
