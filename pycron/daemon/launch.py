@@ -49,8 +49,8 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     if not settings.title and len(os.fsencode(folder or "")) <= _LONGEST_ANNOUNCED:
         named = [path for path in settings.paths if path in sys.argv]
         settings = settings._replace(title=["pycron", "run", *named])
-    # Their checks load libraries that would stay for good.
-    is_heavy = settings.web or settings.heartbeat
+    # Their checks, and those of `service cron start`, load libraries that would stay for good.
+    is_heavy = settings.web or settings.heartbeat or settings.detach
     # The flags may hold secrets, and anyone can read a command line.
     if is_heavy or not title.show(settings.program, settings.title):
         _start_again(settings, variables)
