@@ -14,5 +14,12 @@ class Now(NamedTuple):
         return self.monotonic + (wall - self.wall)
 
 
+def read_time_asleep() -> float:
+    """It grows while the machine is suspended, and only then. Python's monotonic clock stops."""
+    # Where there is no CLOCK_BOOTTIME, as on macOS, CLOCK_MONOTONIC is the one that goes on.
+    through_sleep = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+    return time.clock_gettime(through_sleep) - time.monotonic()
+
+
 def read_clocks() -> Now:
     return Now(time.time(), time.monotonic())

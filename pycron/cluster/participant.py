@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from pycron.clock import NEVER, Now
+from pycron.clock import NEVER, Now, read_time_asleep
 from pycron.cluster.connection import LogEntry
 from pycron.cluster.members import LEASE, Member, Members, Pulse
 from pycron.cluster.records import Verdict
@@ -96,7 +96,7 @@ class Participant:
 
     def step(self, now: Now) -> float | None:
         """One try at deciding. Returns the wait before the next try, or None if all is decided."""
-        self._clock = self._clock or ClockWatch(now)
+        self._clock = self._clock or ClockWatch(now, read_time_asleep)
         if steps := self._clock.check(now):
             self.pending += steps
             self.beat_at = 0.0  # its clock may now be too far out for it to fill slots

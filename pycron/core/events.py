@@ -33,6 +33,7 @@ class Drain(NamedTuple):
 
 class ClockStep(NamedTuple):
     seconds: float
+    is_sleep: bool = False  # that much time has really passed, with the machine suspended
 
 
 class Outage(NamedTuple):

@@ -78,6 +78,8 @@ def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WOR
         _missed(core, job, entry)
         if job.name in core.jobs:
             watching.note_passed(core, entry)
+    elif run.state is not SUCCEEDED:
+        watching.note_cancelled(core, entry)
     if slot.outcome is SUCCEEDED:
         _succeeded(core, job, entry, tail)
     elif slot.outcome is SKIPPED and run.reason and job.name in core.jobs:

@@ -129,6 +129,8 @@ class Scheduler:
             case events.Drain():
                 self._draining = True
                 core.actions.append(Drained())
+            case events.ClockStep(is_sleep=True):
+                self._wake(event.seconds)
             case events.ClockStep():
                 self._step_clock(event.seconds)
             case events.Outage():
@@ -176,6 +178,12 @@ class Scheduler:
             for name in sorted({run.job for run in self.state.runs.values()} & core.jobs.keys()):
                 needs.reconsider_runs_of(core, core.jobs[name])
             following.reconsider_joins(core)
+
+    def _wake(self, seconds: float) -> None:
+        self._gap = due.Gap(Why.ASLEEP(span=rough_duration(seconds)))
+        self.core.actions.append(Announce(str(self._gap.reason)))
+        if not self.core.view.peers:
+            watching.discount(self.core, seconds)
 
     def _step_clock(self, seconds: float) -> None:
         core = self.core

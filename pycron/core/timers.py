@@ -1,6 +1,6 @@
 """Things that fall due, and noticing when the wall clock is moved."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 from typing import Generic, TypeVar
 
@@ -8,6 +8,7 @@ from pycron.clock import NEVER, Now
 from pycron.core.events import ClockStep
 
 T = TypeVar("T")
+_LEAST_STEP = 0.9
 
 
 class Timetable(Generic[T]):
@@ -39,16 +40,25 @@ class Timetable(Generic[T]):
 
 
 class ClockWatch:
-    """A step or a resume shows as the two clocks drifting apart."""
+    """A step or a resume shows as the two clocks drifting apart. A third tells which it was."""
 
-    def __init__(self, now: Now) -> None:
+    def __init__(self, now: Now, read_time_asleep: Callable[[], float]) -> None:
         self._offset = now.wall - now.monotonic
+        self._read_time_asleep, self._asleep = read_time_asleep, read_time_asleep()
 
     def has_stepped(self, now: Now) -> bool:
-        return abs(now.wall - now.monotonic - self._offset) >= 0.9
+        return abs(now.wall - now.monotonic - self._offset) >= _LEAST_STEP
 
     def check(self, now: Now) -> list[ClockStep]:
         offset = now.wall - now.monotonic
-        steps = [ClockStep(offset - self._offset)] if self.has_stepped(now) else []
+        steps = self._explain(offset - self._offset) if self.has_stepped(now) else []
         self._offset = offset
         return steps
+
+    def _explain(self, drift: float) -> list[ClockStep]:
+        """The clock may be set right on waking. The sleep comes last, to be the gap's cause."""
+        before, self._asleep = self._asleep, self._read_time_asleep()
+        if (slept := self._asleep - before) < _LEAST_STEP:
+            return [ClockStep(drift)]
+        steps = ClockStep(drift - slept), ClockStep(slept, is_sleep=True)
+        return [step for step in steps if abs(step.seconds) >= _LEAST_STEP]

@@ -26,6 +26,8 @@ _LEAST_SLOW, _TIMES_LONGER, _SUCCESSES_REMEMBERED = 900, 3, 20
 SUCCESSES_TO_LEARN_FROM = 3
 _HOUR, _DAY = 3600, 86400
 _CLOCK_SLACK = 60
+# Skips that nobody asked for, and that no other job's concern accounts for.
+_OWED = (Why.NEED_IDLE, Why.JOIN_GIVEN_UP, Why.BRANCH_DISABLED)
 _RESCHEDULED = (Why.RESCHEDULED, Why.DOWN_AND_RESCHEDULED)
 
 
@@ -61,7 +63,7 @@ def note_passed(core: Core, entry: Entry) -> None:
     """Missed slots are owed until a later one starts, or is skipped for a reason of its own."""
     run, job_state = entry.run, core.state.of(entry.run.job)
     missed = job_state.watched.missed
-    if run.state is SKIPPED and not (run.reason and run.reason.why is Why.NEED_IDLE):
+    if run.state is SKIPPED and not (run.reason and run.reason.why in _OWED):
         is_left_out = run.reason is not None and run.reason.why in LEFT_OUT
         if missed and not is_left_out and not concerns.current(core, run.job, Trouble.LATE):
             core.state.put_watch(run.job, missed=None)
@@ -72,6 +74,16 @@ def note_passed(core: Core, entry: Entry) -> None:
         core.state.put_watch(run.job, missed=missed._replace(until=last) if missed else entry)
 
 
+def note_cancelled(core: Core, entry: Entry) -> None:
+    """Taking a late run out of the queue does not get its work done."""
+    run, known = entry.run, concerns.current(core, entry.run.job, Trouble.LATE)
+    is_unstarted = run.started_at is None or _may_be_refused_again(run)
+    if known and is_unstarted and not core.state.of(run.job).watched.missed:
+        core.state.put_watch(run.job, missed=entry)
+        if known.entry and known.entry.run.id == run.id and (job := core.jobs.get(run.job)):
+            concerns.hold(core, known._replace(reason=_why_late(job, entry), entry=entry))
+
+
 def note_start(core: Core, run: Run) -> None:
     job_state = core.state.of(run.job)
     if _may_be_refused_again(run):
@@ -80,8 +92,14 @@ def note_start(core: Core, run: Run) -> None:
         job_state = job_state._replace(started_through=run.scheduled_at)
     core.state.put_job(job_state._replace(waiting_since=None))
     missed = job_state.watched.missed
-    if missed and not precedes(core, run.scheduled_at, missed.until or missed.run.scheduled_at):
+    if missed and _makes_up_for(core, run, missed):
         core.state.put_watch(run.job, missed=None)
+
+
+def _makes_up_for(core: Core, run: Run, missed: Entry) -> bool:
+    last = missed.until or missed.run.scheduled_at
+    is_other_share = run.scheduled_at == last and run.cause not in REPLAYS
+    return not (is_other_share or precedes(core, run.scheduled_at, last))
 
 
 def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
@@ -94,6 +112,16 @@ def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
         core.state.put_watch(run.job, durations=kept if any(kept) else ())
 
 
+def discount(core: Core, seconds: float) -> None:
+    """No run could start or get on in that time, so it makes none late or slow."""
+    state = core.state
+    for run in [run for run in state.runs.values() if run.state is RUNNING]:
+        state.put_run(run._replace(clock_steps=run.clock_steps + seconds))
+    for job_state in list(state.job_states.values()):
+        if job_state.waiting_since:
+            state.put_job(job_state._replace(waiting_since=job_state.waiting_since + seconds))
+
+
 def shift(core: Core, seconds: float) -> None:
     """The clock has been stepped, which must make nothing look older or newer than it is."""
     state = core.state
@@ -101,15 +129,11 @@ def shift(core: Core, seconds: float) -> None:
     def moved(at: float | None) -> float | None:
         return at and at + seconds
 
-    for run in [run for run in state.runs.values() if run.state is RUNNING]:
-        state.put_run(run._replace(clock_steps=run.clock_steps + seconds))
+    discount(core, seconds)
     for job_state in list(state.job_states.values()):
         job = core.jobs.get(job_state.job)
         if job and job.options.stale_after:
-            job_state = job_state._replace(done_at=moved(_fresh_at(job, job_state)))
-        shifted = job_state._replace(waiting_since=moved(job_state.waiting_since))
-        if shifted != state.of(job_state.job):
-            state.put_job(shifted)
+            state.put_job(job_state._replace(done_at=moved(_fresh_at(job, job_state))))
         if held := job_state.concerns:
             held = tuple(
                 each._replace(alerted_at=moved(each.alerted_at), cleared_at=moved(each.cleared_at))
@@ -201,7 +225,8 @@ def _is_excused(job: Job, missed: Entry, runs: Sequence[Run]) -> bool:
     last = missed.until or missed.run.scheduled_at
     may_overlap = job.options.overlap is Overlap.ALLOW
     live = (run for run in runs if run.cause not in REPLAYS and run.not_before != FOREVER)
-    return any(run.scheduled_at > last or not may_overlap for run in live)
+    others = (run.scheduled_at for run in live if run.scheduled_at != last)  # not its other shares
+    return any(at > last or not may_overlap for at in others)
 
 
 def _why_late(job: Job, entry: Entry) -> Reason:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from pycron.clock import NEVER, Now, read_clocks
+from pycron.clock import NEVER, Now, read_clocks, read_time_asleep
 from pycron.core.actions import Decision
 from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
@@ -42,7 +42,7 @@ class LocalBackend:
         self._scheduler = scheduler
         scheduler.state.absorb(recovered.records)
         scheduler.state.next_id = recovered.next_id
-        self._clock = ClockWatch(read_clocks())
+        self._clock = ClockWatch(read_clocks(), read_time_asleep)
         self._restating = False
 
     def exchange(self, events: list[Event]) -> list[Decision]:

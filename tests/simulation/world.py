@@ -40,7 +40,7 @@ def by_command(run, job):
 
 class World:
     def __init__(self, text, *, wall=NOON + 0.5, zone="UTC", behave=by_command, **limits):
-        self.wall, self.monotonic = wall, 0.0
+        self.wall, self.monotonic, self.asleep = wall, 0.0, 0.0
         self.zone, self.behave, self.limits = zone, behave, limits
         self.slots, self.runs, self.job_states = {}, {}, {}
         self.seen = defaultdict(list)
@@ -55,7 +55,7 @@ class World:
     def start(self, unrecorded=None):
         self.boots += 1
         self.scheduler = Scheduler(Node(f"boot{self.boots}", "here", **self.limits))
-        self.clock, self.timeouts = ClockWatch(self.now), Timeouts()
+        self.clock, self.timeouts = ClockWatch(self.now, lambda: self.asleep), Timeouts()
         self.live, self.exits, self.stderr = {}, [], {}
         slots = [slot for slot in self.slots.values() if not slot.outcome]
         runs = [run for run in self.runs.values() if run.state in OPEN]
@@ -77,6 +77,10 @@ class World:
     def step_clock(self, seconds):
         self.wall += seconds
         self.send()
+
+    def suspend(self, seconds):
+        self.asleep += seconds
+        self.step_clock(seconds)
 
     def ask(self, kind, *arguments):
         self.send(kind(1, *arguments))
