@@ -4,11 +4,12 @@ import re
 
 from pycron.errors import PycronError
 
-_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+HOUR, DAY = 3600, 86400  # in seconds
+_SECONDS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60, "s": 1, "ms": 0.001}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
 _PART = re.compile(f"({_NUMBER})(ms|[wdhms])")
 _SIZE = re.compile(f"({_NUMBER}) ?(?:([KMGT])(?:i?B)?|B)?", re.IGNORECASE | re.ASCII)
-_LONGEST = 100 * 365 * 86400
+_LONGEST = 100 * 365 * DAY
 
 
 def parse_duration(text: str) -> float:
@@ -37,7 +38,7 @@ def rough_duration(seconds: float) -> str:
         return f"{max(seconds, 0) * 1000:.0f}ms"
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
-    grain = 1 if seconds < 600 else 60 if seconds < 86400 else 3600 if seconds < 864000 else 86400
+    grain = 1 if seconds < 600 else 60 if seconds < DAY else HOUR if seconds < 10 * DAY else DAY
     return format_duration(round(seconds / grain) * grain)
 
 

@@ -206,13 +206,15 @@ def _decide(core: Core, job: Job, source: Slot, cell: Sequence[Ending], size: in
     slot = Slot(core.state.next_id, job.name, at, cause, size=size, until=until)
     slot = slot._replace(journey=source.journey)
     blame = stopper._replace(culprit=stopper.culprit or stopper.job)
-    outcomes.pass_over(core, job, slot, SKIPPED, _why_stopped(stopper), blame)
+    reason = _why_never(core, job, source, stopper) or _why_stopped(stopper)
+    outcomes.pass_over(core, job, slot, SKIPPED, reason, blame)
 
 
 def _stopper(after_on: AfterOn, cell: Sequence[Ending]) -> Ending | None:
     """The ending that keeps it from running, if one does."""
     short = [each for each in cell if each.state is not SUCCEEDED or each.culprit is not None]
-    worst = min(short or cell, key=lambda each: each.state not in FAILURES)
+    absent = [each for each in short if each.culprit == _NO_SUCH_SLOT]
+    worst = min(short or cell, key=lambda e: (e.state not in FAILURES, e.culprit == _NO_SUCH_SLOT))
     match after_on:
         case AfterOn.SUCCESS:
             may_run = not short
@@ -220,8 +222,18 @@ def _stopper(after_on: AfterOn, cell: Sequence[Ending]) -> Ending | None:
             may_run = any(each.state in FAILURES and each.culprit is None for each in cell)
         case AfterOn.ANY:
             may_run = any(each.state not in (SKIPPED, MISSED) for each in cell)
-    is_unjoined = any(each.culprit == _NO_SUCH_SLOT for each in cell) and after_on is AfterOn.ANY
-    return None if may_run and not is_unjoined else worst
+            if may_run and absent:
+                return absent[0]
+    return None if may_run else worst
+
+
+def _why_never(core: Core, job: Job, source: Slot, stopper: Ending) -> Reason | None:
+    """All else was ready, and will be in vain at every slot. Nothing else would tell anyone."""
+    is_owed = source.journey is None and job.options.after_on is not AfterOn.FAILURE
+    if is_owed and stopper.culprit == _NO_SUCH_SLOT and stopper.job in core.jobs:
+        disabled = core.graph.disabled_above(stopper.job)
+        return Why.BRANCH_DISABLED(job=disabled) if disabled else None
+    return None
 
 
 def _why_stopped(ending: Ending) -> Reason:

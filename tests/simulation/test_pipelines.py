@@ -10,6 +10,7 @@ from pycron.config.load import parse_texts, share_of
 from pycron.core import actions, events
 from pycron.core.following import MAX_WAITING
 from pycron.model.pipeline import Backfill, Ending, Journey, Span
+from pycron.model.reason import Why
 from pycron.model.run import FAILED, FOREVER, SUCCEEDED
 from tests.simulation.world import NOON, UTC, World, job, load
 
@@ -368,7 +369,7 @@ NO_LATE = "late has no run for this slot to be joined with"
     [
         (two_branches(), "succeeded", ""),
         (two_branches("@after quick"), "succeeded", ""),
-        (two_branches(late="enabled=false"), "skipped", NO_LATE),
+        (two_branches(late="enabled=false"), "skipped", str(Why.BRANCH_DISABLED(job="late"))),
         (two_branches().replace("@after slow", "@after quick"), "skipped", NO_LATE),
     ],
 )
