@@ -27,6 +27,7 @@ class Index:
         self.waiting_tasks: dict[str, int] = {}  # by lock
         self.retrying_tasks: dict[str, int] = {}
         self.backfills: dict[str, None] = {}  # the jobs that have one under way
+        self.parking: dict[str, None] = {}  # the jobs that may have a parked ending
         self.backfilling: dict[float, int] = {}  # how many runs are open, by slot
         self.timed_tasks: set[int] = set()  # running, with a `slow-after`
         self.unreviewed: dict[str, None] = {}  # the jobs that have changed, in order
@@ -69,6 +70,8 @@ class Index:
             self.backfills[job] = None
         elif self.backfills:
             self.backfills.pop(job, None)
+        if job_state.pipeline and job_state.pipeline.parked:
+            self.parking[job] = None
         if job != TASKS or job_state.watch:
             self.unreviewed[job] = None
         if due is not None and (before is None or before.due != due):

@@ -119,7 +119,8 @@ def pass_over(
 
 def _hand_on(core: Core, slot: Slot, blame: Ending | None = None) -> None:
     name, last = slot.job, slot.until or slot.scheduled_at
-    if name in core.graph.needers or name in core.graph.followers or slot.journey:
+    is_linked = name in core.graph.needers or name in core.graph.followers
+    if is_linked or slot.journey or not core.view.claims:  # another crontab may link it
         state, culprit = (blame.state, blame.culprit) if blame else (slot.outcome or SKIPPED, None)
         ending = Ending(name, slot.scheduled_at, last, state, culprit, slot.outputs)
         core.endings.append((slot, ending))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pycron.core import admission, backfills, concerns, endings, pauses
+from pycron.core import admission, backfills, concerns, endings, following, pauses
 from pycron.core.core import Core
 from pycron.core.events import Ack, Kill, Pause, Request, Rerun, StartBackfill, Trigger
 from pycron.errors import NotFoundError, PycronError, suggest
@@ -66,6 +66,8 @@ def _rerun(core: Core, request: Rerun) -> dict[str, Any]:
         hint = "wait for it, or end it with `pycron kill`"
         raise PycronError(f"that slot of {job.name} is still open, as run {other.id}", hint)
     inputs, journey = request.inputs, request.journey
+    if ended := following.ended_since_planning(core, journey, at):
+        return {"job": job.name, "runs": [], "outdated_by": ended}
     slot = admission.open_slot(core, job, at, Cause.RERUN, inputs=inputs, journey=journey)
     _note(core, request, Topic.RERUN, f"reran {job.zone.iso(at)} as run {slot.id}", job.name)
     return {"job": job.name, "runs": list(range(slot.id, core.state.next_id))}

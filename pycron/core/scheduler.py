@@ -90,6 +90,8 @@ class Scheduler:
         core = self.core
         is_working = not (self._draining or self._is_aside)
         if is_working:
+            if core.index.parking:
+                following.take_up_parked(core)
             if self._next_timer() <= core.now:
                 self._fire_timers()
             if core.index.backfills and core.view.claims:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pycron.model.run import RunState
+from pycron.model.run import Cause, RunState
 from pycron.text import plural
 
 # A value is None where two jobs have handed on different ones under one name.
@@ -40,6 +40,16 @@ class Journey(NamedTuple):
     already_ran: tuple[str, ...] = ()  # followers that have had this slot
     beside: tuple[Ending, ...] = ()  # of the other jobs that its joins wait for
     last_success: float | None = None  # the origin's latest earlier slot that succeeded
+    awaited: tuple[str, ...] = ()  # other jobs that had yet to end when a rerun was planned
+
+
+class Passage(NamedTuple):
+    """An ending on its way to the job's followers, with what they take over from its slot."""
+
+    ending: Ending
+    cause: Cause
+    size: int = 1
+    journey: Journey | None = None
 
 
 class Span(NamedTuple):
@@ -80,10 +90,11 @@ class Backfill(NamedTuple):
 
 
 class Pipeline(NamedTuple):
-    """The part of a job's state that only a join or a backfill has."""
+    """The part of a job's state that only a join, a backfill or a deploy gives it."""
 
     endings: tuple[Ending, ...] = ()  # of the jobs that it follows, until all have one
     backfill: Backfill | None = None  # the latest, also once it is over
+    parked: tuple[Passage, ...] = ()  # by a node whose crontab is not in force, for one whose is
 
 
 NO_PIPELINE = Pipeline()
