@@ -2,6 +2,7 @@
 
 import json
 import time
+from typing import Any
 
 from pycron.client import past, tasks
 from pycron.client.connection import Connection
@@ -18,6 +19,7 @@ from pycron.model.slot import Slot
 from pycron.model.task import is_masked
 
 _ALONE = "--only runs it without its followers"
+_MOST_PLANS, _JOURNAL_LAG = 10, 0.2
 
 
 def rerun(
@@ -31,18 +33,30 @@ def rerun(
     if slot.size > 1:
         hint = "`pycron backfill` runs a span of slots"
         raise PycronError(f"{run.id} stands for {slot.size:,} slots that did not run", hint)
+    for _ in range(_MOST_PLANS):
+        reply = _plan_and_order(connection, slot, is_alone)
+        if "outdated_by" not in reply:
+            return Triggered(job=reply["job"], runs=reply["runs"])
+        time.sleep(_JOURNAL_LAG)
+        connection.close()  # to read it afresh
+    message = f"{reply['outdated_by']} has ended for that slot, but the journal does not say how"
+    raise PycronError(message, f"try again; {_ALONE}")
+
+
+def _plan_and_order(connection: Connection, slot: Slot, is_alone: bool) -> dict[str, Any]:
+    """The scheduler declines if another branch has ended since the journal was read."""
+    journal = connection.journal
     job, links = past.loaded_job(connection, slot.job), Links(journal.jobs())
     inputs = _inputs(journal, job, slot, links)
     journey = Journey(job.name, is_alone=True) if is_alone else _journey(journal, slot, links)
     journey = journey._replace(last_success=journal.slots.last_success(job.name, slot.scheduled_at))
-    reply = connection.order(
+    return connection.order(
         "rerun",
         job=job.name,
         at=float(slot.scheduled_at),
         journey=past.packed(journey, _ALONE),
         inputs=inputs,
     )
-    return Triggered(job=reply["job"], runs=reply["runs"])
 
 
 def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> tasks.Submitted:
@@ -101,6 +115,10 @@ def _journey(journal: Journal, slot: Slot, links: Links) -> Journey:
 
     reached = past.downstream(links, slot.job, was_held_up)
     others = past.joined_with(links, slot.job, reached)
+    # Read first, so that a job which ends meanwhile is found either here or below.
+    busy = {run.job for run in journal.open_runs() if run.scheduled_at == at}
     found = (_recall(journal, name, at, _ALONE) for name in others)
-    beside = tuple(_ending(each, at) for each in found if each and each.outcome)
-    return Journey(slot.job, already_ran=tuple(already_ran), beside=beside)
+    ended = {each.job: _ending(each, at) for each in found if each and each.outcome}
+    awaited = (name for name in others if name not in ended and busy & {*links.upstream(name)})
+    beside = tuple(ended.values())
+    return Journey(slot.job, already_ran=tuple(already_ran), beside=beside, awaited=tuple(awaited))

@@ -1,5 +1,6 @@
 """Who goes next? A slot's ending travels to its followers, and a join waits for all of its own."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
@@ -8,7 +9,7 @@ from pycron.core import admission, backfills, needs, outcomes
 from pycron.core.core import Core
 from pycron.model.job import Job
 from pycron.model.options import AfterOn
-from pycron.model.pipeline import NO_PIPELINE, Ending, merged_values
+from pycron.model.pipeline import NO_PIPELINE, Ending, Journey, Passage, Pipeline, merged_values
 from pycron.model.reason import Reason, Why
 from pycron.model.run import FAILURES, KILLED, MISSED, REPLAYS, SKIPPED, SUCCEEDED, Cause
 from pycron.model.slot import Slot
@@ -16,6 +17,8 @@ from pycron.schedule.triggers import Schedule
 
 MAX_WAITING = 100  # endings of each job that a join follows
 _NO_SUCH_SLOT = ""  # the culprit in the ending of a job that never had the slot
+# What waits at a join is kept in this order, so that no arrival has to read all the others.
+_IN_ORDER, _SPAN = attrgetter("first", "last", "job"), attrgetter("first", "last")
 _WORDS = {KILLED: "was killed", MISSED: "missed this slot", SKIPPED: "was skipped"}
 
 
@@ -25,20 +28,46 @@ def travel(core: Core) -> None:
         slot, ending = core.endings.popleft()
         if slot.cause is Cause.BACKFILL:
             backfills.note_ending(core, slot)
-        needs.reconsider(core, ending.job)
-        journey = slot.journey
-        is_in_vain = slot.cause is Cause.RERUN and journey and journey.origin == slot.job
-        if journey and (journey.is_alone or (is_in_vain and ending.state is not SUCCEEDED)):
-            continue
-        ran = set(journey.already_ran) if journey else set()
-        for follower in core.graph.followers.get(ending.job, ()):
-            if follower.options.enabled and follower.name not in ran:
-                _arrive(core, follower, slot, ending)
+        passage = Passage(ending, slot.cause, slot.size, slot.journey)
+        if core.view.claims:
+            _pass_on(core, passage)
+        else:  # only the crontab in force knows who follows
+            core.state.put_pipeline(slot.job, parked=(*_pipeline(core, slot.job).parked, passage))
+
+
+def take_up_parked(core: Core) -> None:
+    if not core.view.claims:
+        return
+    for name in sorted(core.index.parking):
+        while parked := _pipeline(core, name).parked:  # the rest still count as on their way
+            core.state.put_pipeline(name, parked=parked[1:])
+            _pass_on(core, parked[0])
+    core.index.parking.clear()
+    travel(core)
+
+
+def _pass_on(core: Core, passage: Passage) -> None:
+    ending, journey = passage.ending, passage.journey
+    needs.reconsider(core, ending.job)
+    is_in_vain = passage.cause is Cause.RERUN and journey and journey.origin == ending.job
+    if journey and (journey.is_alone or (is_in_vain and ending.state is not SUCCEEDED)):
+        return
+    ran = set(journey.already_ran) if journey else set()
+    for follower in core.graph.followers.get(ending.job, ()):
+        if follower.options.enabled and follower.name not in ran:
+            _arrive(core, follower, passage)
+
+
+def ended_since_planning(core: Core, journey: Journey, at: float) -> str | None:
+    """A job whose ending a rerun counts on meeting, and which now only the journal knows."""
+    able = (name for name in journey.awaited if name in core.jobs)
+    able = (name for name in able if not core.graph.disabled_above(name))
+    return next((name for name in able if not _is_on_its_way(core, name, at)), None)
 
 
 def reconsider_joins(core: Core) -> None:
     """After a load, a half-finished join may be waiting for an ending that will never come."""
-    travel(core)
+    take_up_parked(core)
     for name in [name for name in core.state.job_states if _waiting_at(core, name)]:
         job, stored = core.jobs.get(name), _waiting_at(core, name)
         core.state.put_pipeline(name, endings=())
@@ -54,43 +83,58 @@ def reconsider_joins(core: Core) -> None:
                 for parent in parents
                 if parent not in present and not _is_on_its_way(core, parent, last)
             ]
-            slot = Slot(core.state.next_id, name, first, Cause.AFTER)
-            waiting = _join(core, job, slot, waiting, first, last)
-        core.state.put_pipeline(name, endings=tuple(waiting))
+            source = Passage(Ending(name, first, last, SKIPPED), Cause.AFTER)
+            waiting = _join(core, job, source, waiting)
+        core.state.put_pipeline(name, endings=tuple(sorted(waiting, key=_IN_ORDER)))
         travel(core)
 
 
+def _pipeline(core: Core, name: str) -> Pipeline:
+    return core.state.of(name).pipeline or NO_PIPELINE
+
+
 def _waiting_at(core: Core, join: str) -> tuple[Ending, ...]:
-    return (core.state.of(join).pipeline or NO_PIPELINE).endings
+    return _pipeline(core, join).endings
 
 
 def _present(endings: Iterable[Ending], at: float) -> set[str]:
     return {each.job for each in endings if each.first <= at <= each.last}
 
 
-def _arrive(core: Core, job: Job, slot: Slot, ending: Ending) -> None:
-    if len(parents_of(job)) == 1:
-        _decide(core, job, slot, [ending], slot.size)
+def _arrive(core: Core, job: Job, source: Passage) -> None:
+    ending, width = source.ending, len(parents_of(job))
+    if width == 1:
+        _decide(core, job, source, [ending], source.size)
         return
-    if slot.journey is None and core.is_timed(job):
+    waiting = list(_waiting_at(core, job.name))
+    counts = _counts_by_span(waiting)
+    if _SPAN(ending) not in counts and source.journey is None and core.is_timed(job):
         shared = _within(core.schedule_of(job), ending, ending.first, ending.last)
         if shared is None:
             return  # only some of the jobs that it follows have this slot
-        ending = shared
-    same_span = [each for each in _waiting_at(core, job.name) if each[1:3] == ending[1:3]]
-    waiting = [each for each in _waiting_at(core, job.name) if each[:3] != ending[:3]] + [ending]
-    # The first to arrive asks who else will, or a wide join would ask once for every pair.
-    if slot.cause in REPLAYS or not same_span:
-        waiting += _from_elsewhere(core, job, slot, ending, waiting)
-    waiting = _join(core, job, slot, waiting, ending.first, ending.last)
-    core.state.put_pipeline(job.name, endings=tuple(_bounded(core, job, waiting)))
+        source = source._replace(ending=(ending := shared))
+    place = bisect_left(waiting, _IN_ORDER(ending), key=_IN_ORDER)
+    waiting[place : bisect_right(waiting, _IN_ORDER(ending), key=_IN_ORDER)] = [ending]
+    near = sum(n for (a, b), n in counts.items() if a <= ending.last and ending.first <= b) + 1
+    # The first to arrive asks who else will, and the last decides. The rest only take a place.
+    if is_first := source.cause in REPLAYS or _SPAN(ending) not in counts:
+        waiting += _from_elsewhere(core, job, source, waiting)
+    if is_first or near >= width:
+        waiting = _bounded(core, job, _join(core, job, source, waiting))
+    core.state.put_pipeline(job.name, endings=tuple(waiting))
 
 
-def _join(
-    core: Core, job: Job, source: Slot, waiting: list[Ending], start: float, end: float
-) -> list[Ending]:
-    """Decide the slots in that span that every parent has ended, and return what still waits."""
-    while cell := _complete(parents_of(job), waiting, start, end):
+def _counts_by_span(waiting: Sequence[Ending]) -> dict[tuple[float, float], int]:
+    counts, start = {}, 0
+    while start < len(waiting):
+        end = bisect_right(waiting, span := _SPAN(waiting[start]), start, key=_SPAN)
+        counts[span], start = end - start, end
+    return counts
+
+
+def _join(core: Core, job: Job, source: Passage, waiting: list[Ending]) -> list[Ending]:
+    """Decide the source's slots that every parent has ended, and return what still waits."""
+    while cell := _complete(parents_of(job), waiting, *_SPAN(source.ending)):
         first, last = max(each.first for each in cell), min(each.last for each in cell)
         used, size = {id(each) for each in cell}, 1
         waiting = [each for each in waiting if id(each) not in used]
@@ -122,30 +166,30 @@ def _remainders(
 
 
 def _from_elsewhere(
-    core: Core, job: Job, slot: Slot, ending: Ending, waiting: Sequence[Ending]
+    core: Core, job: Job, source: Passage, waiting: Sequence[Ending]
 ) -> Iterator[Ending]:
     """For the jobs that will send no ending of their own."""
-    at, journey = ending.first, slot.journey
+    at, journey = source.ending.first, source.journey
     present = _present(waiting, at)
     known = {each.job: each for each in journey.beside} if journey else {}
     for parent in (each for each in parents_of(job) if each not in present):
         if parent in known:
             yield known[parent]._replace(first=at, last=at)
-        elif not _is_to_come(core, job, parent, slot):
-            yield Ending(parent, at, ending.last, SKIPPED, _NO_SUCH_SLOT)
+        elif not _is_to_come(core, job, parent, source):
+            yield Ending(parent, at, source.ending.last, SKIPPED, _NO_SUCH_SLOT)
 
 
-def _is_to_come(core: Core, join: Job, parent: str, slot: Slot) -> bool:
+def _is_to_come(core: Core, join: Job, parent: str, source: Passage) -> bool:
     if parent not in core.jobs:
         return False
-    at, journey = slot.until or slot.scheduled_at, slot.journey
+    at, journey = source.ending.last, source.journey
     if journey and core.graph.descends_from(parent, journey.origin):
         return core.graph.disabled_above(parent) in (None, journey.origin)
     if journey:  # only a rerun can meet the same slot, still on its way through the other branch
-        return slot.cause is Cause.RERUN and _is_on_its_way(core, parent, at)
+        return source.cause is Cause.RERUN and _is_on_its_way(core, parent, at)
     is_edited = max(core.since_of(parent), core.state.of(join.name).since) >= at
     if is_edited or core.graph.disabled_above(parent):
-        return _is_on_its_way(core, parent, at, sender=slot.job)
+        return _is_on_its_way(core, parent, at, sender=source.ending.job)
     return True
 
 
@@ -160,6 +204,7 @@ def _is_on_its_way(core: Core, name: str, at: float, sender: str | None = None) 
             or any(run.scheduled_at == at for run in core.index.runs_of(each))
             or (due is not None and due <= at)
             or _present(_waiting_at(core, each), at)
+            or _present((parked.ending for parked in _pipeline(core, each).parked), at)
         ):
             return True
     return False
@@ -180,7 +225,7 @@ def _complete(
 def _bounded(core: Core, job: Job, waiting: list[Ending]) -> list[Ending]:
     parents = parents_of(job)
     followed = set(parents)
-    waiting = sorted((each for each in waiting if each.job in followed), key=attrgetter("first"))
+    waiting = sorted((each for each in waiting if each.job in followed), key=_IN_ORDER)
     while len({each.first for each in waiting}) > MAX_WAITING:
         oldest = [each for each in waiting if each.first == waiting[0].first]
         absent = min(followed - {each.job for each in oldest}, default=parents[0])
@@ -191,7 +236,7 @@ def _bounded(core: Core, job: Job, waiting: list[Ending]) -> list[Ending]:
     return waiting
 
 
-def _decide(core: Core, job: Job, source: Slot, cell: Sequence[Ending], size: int) -> None:
+def _decide(core: Core, job: Job, source: Passage, cell: Sequence[Ending], size: int) -> None:
     at, until = cell[0].first, cell[0].last
     cause = source.cause if source.cause in REPLAYS else Cause.AFTER
     if cause in REPLAYS and any(run.scheduled_at == at for run in core.index.runs_of(job.name)):
@@ -203,11 +248,23 @@ def _decide(core: Core, job: Job, source: Slot, cell: Sequence[Ending], size: in
         )
         return
     stopper = stopper or cell[0]
+    if len(cell) > 1:
+        _tell_reruns(core, cell)
     slot = Slot(core.state.next_id, job.name, at, cause, size=size, until=until)
     slot = slot._replace(journey=source.journey)
     blame = stopper._replace(culprit=stopper.culprit or stopper.job)
     reason = _why_never(core, job, source, stopper) or _why_stopped(stopper)
     outcomes.pass_over(core, job, slot, SKIPPED, reason, blame)
+
+
+def _tell_reruns(core: Core, cell: Sequence[Ending]) -> None:
+    """The join has used these up, and a rerun that is under way will need them again."""
+    for slot in [slot for slot in core.state.slots.values() if slot.cause is Cause.RERUN]:
+        if (journey := slot.journey) and cell[0].first <= slot.scheduled_at <= cell[0].last:
+            news = {each.job: each for each in cell if each.job in journey.awaited}
+            if news:
+                beside = tuple(({each.job: each for each in journey.beside} | news).values())
+                core.state.put_slot(slot._replace(journey=journey._replace(beside=beside)))
 
 
 def _stopper(after_on: AfterOn, cell: Sequence[Ending]) -> Ending | None:
@@ -227,7 +284,7 @@ def _stopper(after_on: AfterOn, cell: Sequence[Ending]) -> Ending | None:
     return None if may_run else worst
 
 
-def _why_never(core: Core, job: Job, source: Slot, stopper: Ending) -> Reason | None:
+def _why_never(core: Core, job: Job, source: Passage, stopper: Ending) -> Reason | None:
     """All else was ready, and will be in vain at every slot. Nothing else would tell anyone."""
     is_owed = source.journey is None and job.options.after_on is not AfterOn.FAILURE
     if is_owed and stopper.culprit == _NO_SUCH_SLOT and stopper.job in core.jobs:

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from pycron.client.connection import Connection
+from pycron.client.rerun import rerun
 from pycron.control.client import ask
 from pycron.errors import PycronError
 from tests.harness import entry, until
@@ -170,3 +172,26 @@ def test_the_api_backfills_and_reruns(box):
     until(lambda: days_of(box, "a") == ["01", "02", "01"])
     for query in "", "from=soon", "from=1d&parallel=0":
         assert site.call(f"/api/jobs/a/backfill?{query}", "POST")[0] == 400
+
+
+def test_a_rerun_is_planned_again_if_the_other_branch_ends_meanwhile(box, monkeypatch):
+    box.start(
+        job("a")
+        + job("left", "@after a", "test -e mended")
+        + job("right", "@after a", "until [ -e go ]; do sleep 0.02; done")
+        + job("join", "@after left,right")
+    )
+    box.run("trigger", "a")
+    [failed] = until(lambda: box.runs("left", "failed"))
+    box.write("mended", "")
+    order = Connection.order
+
+    def late_order(connection, command, **arguments):
+        box.write("go", "")
+        until(lambda: box.runs("join", "skipped"))
+        return order(connection, command, **arguments)
+
+    monkeypatch.setattr(Connection, "order", late_order)
+    connection = Connection(str(box.state), None, None)
+    rerun(connection, connection.journal.run(failed["id"]), is_alone=False, is_awaited=False)
+    until(lambda: box.runs("join", "succeeded"))

@@ -1,5 +1,6 @@
 """The slot travels from one job to the next: joins, needs, reruns and backfills."""
 
+import cProfile
 import random
 from collections import Counter
 
@@ -8,10 +9,12 @@ import pytest
 from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts, share_of
 from pycron.core import actions, events
+from pycron.core.core import Node
 from pycron.core.following import MAX_WAITING
 from pycron.model.pipeline import Backfill, Ending, Journey, Span
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, FOREVER, SUCCEEDED
+from tests.simulation.scenes import join
 from tests.simulation.world import NOON, UTC, World, job, load
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -438,3 +441,81 @@ def test_a_rerun_of_one_branch_leaves_no_half_of_a_join_behind():
     world.ask(events.Rerun, "a", ONE, Journey("a"))
     world.wait(MINUTE)
     assert (world.outcomes("j"), world.job_states["j"].pipeline) == (["skipped"] * 2, None)
+
+
+def stale_node(make_world, old):
+    """It starts the slot, and then a newer crontab comes into force on another node."""
+    world = make_world(old)
+    world.wait(HOUR + 1)
+    join(world, Node("new", "there"), claims=False).wait(MINUTE)
+    return world
+
+
+def take_over(world, text):
+    join(world).reload(text)
+    world.wait(MINUTE)
+
+
+def test_followers_are_those_of_the_crontab_in_force_whoever_ran_the_step(make_world):
+    head = job("a", HOURLY, "9") + job("kept", "@after a")
+    world = stale_node(make_world, head + job("dropped", "@after a"))
+    take_over(world, head + job("added", "@after a"))
+    assert story(world, "added") == story(world, "kept") == [(HOUR, "succeeded", "")]
+    assert (world.of("dropped"), world.job_states["a"].pipeline) == ([], None)
+
+
+def test_a_step_with_no_followers_on_its_own_node_still_hands_its_slot_on():
+    world = World(job("a", HOURLY, "9") + job("b", HOURLY, "9 1"))
+    world.hands_on = {"a": {"N": "1"}}
+    world.wait(HOUR + 1)
+    join(world, Node("new", "there"), claims=False).wait(MINUTE)
+    followers = job("x", "@after a") + job("y", "@after b") + job("both", "@after a,b")
+    take_over(world, job("a", HOURLY, "9") + job("b", HOURLY, "9 1") + followers)
+    assert [(slot.outcome, slot.inputs) for slot in world.slots_of("x")] == [
+        (SUCCEEDED, {"N": "1"})
+    ]
+    assert story(world, "y") == story(world, "both") == [(HOUR, "skipped", "b failed")]
+
+
+def test_an_ending_is_taken_up_with_no_other_event():
+    world = stale_node(World, job("a", HOURLY, "9") + job("b", "@after a"))
+    join(world).send()
+    assert world.states("b") == ["running"]
+
+
+def slow_diamond():
+    """`left` has failed at once, and would now take two minutes; `right` ends in 90 seconds."""
+    world = World(diamond(left="0 1", right="99"))
+    world.hands_on = {"right": {"R": "r"}}
+    world.wait(HOUR + 9)
+    world.behave = lambda _, job: (120 * (job.name == "left"), 0)
+    return world
+
+
+def test_a_rerun_joins_a_branch_that_ends_while_it_runs():
+    world = slow_diamond()
+    world.ask(events.Rerun, "left", ONE, Journey("left", awaited=("right",)))
+    world.wait(5 * MINUTE)
+    assert world.outcomes("join") == world.outcomes("last") == ["skipped", "succeeded"]
+    assert world.slots_of("join")[-1].inputs == {"R": "r"}
+
+
+def test_a_rerun_that_was_planned_before_the_other_branch_ended_must_be_planned_again():
+    world = slow_diamond()
+    world.wait(5 * MINUTE)
+    reply = world.ask(events.Rerun, "left", ONE, Journey("left", awaited=("right",)))
+    assert (reply["outdated_by"], world.outcomes("left")) == ("right", ["failed"])
+
+
+def calls_to_join(width):
+    names = [f"b{number}" for number in range(width)]
+    text = "".join(job(name, HOURLY, str(at % 50)) for at, name in enumerate(names))
+    world = World(text + job("join", "@after " + ",".join(names)))
+    with cProfile.Profile() as profile:
+        world.wait(HOUR + MINUTE)
+    assert world.outcomes("join") == ["succeeded"]
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def test_the_work_of_a_join_grows_only_with_its_width():
+    assert calls_to_join(400) < 4.5 * calls_to_join(100)

@@ -34,6 +34,7 @@ class Promises:
         self._slots = defaultdict(dict)  # the record of each part, by job and time
         self._manual = Counter()  # triggered runs, by job and part
         self._followed = set()  # the successes that have had their followers
+        self._parked = Counter()  # by job, the successes that wait for the crontab in force
         self._overtaken = set()
         self._corrected = set()  # runs whose real ending came after their slot had moved on
 
@@ -108,7 +109,7 @@ class Promises:
         self.slots.update((slot.id, slot) for slot in slots)
         for slot_id in {record.slot_id for record in records} | {slot.id for slot in slots}:
             self._check_outcome(slot_id)
-        self._check_followers(records, filled, outlook)
+        self._check_followers(records, filled, outlook, shapes.parked_after(body))
 
     def _note_late_ending(self, record, changes):
         first = self._first[record.id][0].id
@@ -203,8 +204,9 @@ class Promises:
         if not process or process.exit_code != 0:
             self._broken("a success is a process that exited with 0", record, record.job)
 
-    def _check_followers(self, records, filled, outlook):
-        successes = Counter()
+    def _check_followers(self, records, filled, outlook, parked):
+        successes = Counter({name: self._parked[name] - count for name, count in parked.items()})
+        self._parked.subtract(successes)
         for record in records:
             if self._counts_as_success(record) and (slot := self._completed_slot(record)):
                 successes[record.job] += slot not in self._followed

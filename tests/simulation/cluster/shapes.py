@@ -82,6 +82,17 @@ def read_commit(body):
     return change.head.crontab, records_of(slots, runs), slots
 
 
+def parked_after(body):
+    """By job, how many successes that commit leaves for the crontab in force to follow up."""
+    return {
+        each.job: sum(
+            passage.ending.state == "succeeded" and passage.ending.culprit is None
+            for passage in (each.pipeline.parked if each.pipeline else ())
+        )
+        for each in records.decode_change(body).records.job_states
+    }
+
+
 def empty_commit(parent, version, admitted=()):
     change = records.Change(parent, records.Head(version), Records())
     return records.encode_change(change, admitted)
