@@ -88,12 +88,10 @@ class Finder:
         self.patience = PATIENCE
         self.named = {path: absolute(path) for path in settings.paths}
         self._spools = [settings.spool] if settings.spool else []
-        self._private: str | None = None
         if settings.discover and not settings.spool:
             self._spools = spool_folders(settings.dialect)
             if os.geteuid() != 0 and settings.state_dir:
-                self._private = private_spool(settings.state_dir)
-                self._spools.append(self._private)
+                self._spools.append(private_spool(settings.state_dir))
 
     def find(self) -> Iterator[Found]:
         for path in self.named:
@@ -163,19 +161,18 @@ class Finder:
         listings = [self._list(spool, is_spool=True) for spool in self._spools]
         yield from (folder for folder, _ in listings)
         files = [path for _, paths in listings for path in paths]
-        counted: dict[str, str] = {}
+        counted: dict[str, File] = {}
         # Root's spool goes first, so that no other user can take one of its names.
         for path in sorted(files, key=lambda path: not path.endswith("/root")):
             user = os.path.basename(path)
             if user.startswith(".") or user == "cron.update" or self._is_folder(path):
                 continue
-            if user in counted and os.path.dirname(path) == self._private:
-                yield Skipped(path, f"{user}'s crontab is now {counted[user]}; remove this one")
-                continue
             found = self._look_at_spool(path, user)
-            if isinstance(found, File):
-                counted[user] = path
-            yield found
+            # The first is the one that `crontab` shows. One spool may be a link to the other.
+            if not isinstance(found, File) or (first := counted.setdefault(user, found)) is found:
+                yield found
+            elif first.version != found.version:
+                yield Skipped(path, f"{user}'s crontab is now {first.source.path}; remove this one")
 
     def _look_at_spool(self, path: str, user: str) -> Found:
         if user != current_user() and not (os.geteuid() == 0 and find_account(user)):

@@ -72,3 +72,27 @@ def test_install_shims_leaves_no_spool_for_a_user_to_make(tmp_path):
     list(install(str(tmp_path / "bin"), "cronie", force=False))
     status = (tmp_path / "var/spool/cron/crontabs").stat()
     assert (status.st_uid, status.st_mode & 0o7777) == (0, 0o755)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "first", "second"),
+    [
+        ("cronie", "var/spool/cron/root", "var/spool/cron/crontabs/root"),
+        ("busybox", "var/spool/cron/crontabs/root", "etc/crontabs/root"),
+    ],
+)
+def test_of_a_users_two_crontabs_only_the_one_that_crontab_shows_runs(put, dialect, first, second):
+    shown, hidden = put(first, "@daily new\n"), put(second, "@daily old\n")
+    reading = Files(Settings(paths=[], discover=True, dialect=dialect)).read()
+    assert Spool("root", None, dialect).read() == "@daily new\n"
+    assert [source.path for source in reading.texts] == [str(shown)]
+    assert [(each.path, each.is_harmless) for each in reading.skipped] == [(str(hidden), False)]
+
+
+def test_a_spool_that_is_a_link_to_the_other_is_no_second_crontab(put, tmp_path):
+    table = put("etc/crontabs/root", "@daily true\n")
+    (tmp_path / "var/spool/cron").mkdir(parents=True)
+    (tmp_path / "var/spool/cron/crontabs").symlink_to(table.parent)
+    reading = Files(Settings(paths=[], discover=True, dialect="busybox")).read()
+    assert len(reading.texts) == 1
+    assert all(each.is_harmless for each in reading.skipped)
