@@ -11,6 +11,7 @@ from pycron.compat.systemd import Unit
 from pycron.config.dialects import get_dialect
 from pycron.config.places import default_crontab
 from pycron.errors import UsageError
+from pycron.schedule.zones import default_zone
 from pycron.text import one_line
 
 
@@ -40,6 +41,8 @@ def service(
     words = [*files, *["--system"] * system, *(["--tz", tz] if tz else [])]
     if get_dialect(dialect).name != "pycron":
         words += "--dialect", dialect
+    if tz:
+        default_zone(tz)  # before anything is printed or made
     unit = Unit(words, state_dir, for_user)
     if only_print:
         print(unit.text, end="")
