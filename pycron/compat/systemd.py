@@ -13,6 +13,7 @@ from pycron.config.accounts import current_user
 from pycron.config.places import config_home, rooted
 from pycron.errors import PycronError
 from pycron.journal import location
+from pycron.schedule.zones import default_zone
 
 _NAME = "pycron.service"
 _START_PATIENCE = 15
@@ -61,6 +62,8 @@ class Unit:
         variables = {"PATH": os.defpath} | {
             name: os.environ[name] for name in ("PATH", "TZ") if os.environ.get(name)
         }
+        if "TZ" in variables:  # jobs get it, even where --tz sets the schedules' zone
+            default_zone(variables["TZ"])
         self.text = _UNIT.format(
             systemctl=" ".join(self._systemctl),
             after="" if for_user else "After=network.target remote-fs.target time-sync.target\n",

@@ -124,3 +124,19 @@ def test_the_service_is_started_only_with_a_valid_crontab(box):
     box.adopt(int(box.read("pid")))
     assert said.endswith("Started\n")
     until((box.folder / "proof").exists)
+
+
+@pytest.mark.parametrize(
+    ("variable", "flags"),
+    [
+        ("Mars/Olympus", []),
+        ("Mars/Olympus", ["--tz", "UTC"]),
+        ("Mars/Olympus", ["--print"]),
+        ("UTC", ["--print", "--tz", "Mars/Olympus"]),
+    ],
+)
+def test_no_unit_is_made_with_a_zone_that_does_not_exist(box, variable, flags):
+    box.env["TZ"] = variable
+    refusal = box.run("service", "install", "--user", *flags, expect=1)
+    assert ("Mars/Olympus" in refusal.stderr, refusal.stdout) == (True, "")
+    assert not (box.folder / ".config").exists()
