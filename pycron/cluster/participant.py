@@ -55,7 +55,7 @@ class Participant:
         self.replica = Replica(
             scheduler, store, known.cursor, self._route, self._on_message, known.rank
         )
-        self._restoration = Restoration(self._node.token, self.replica, store, memory, known.nodes)
+        self._restoration = Restoration(self._node.token, self.replica, store, memory, known)
         self._epoch = known.rank[0]
         self._is_unsettled = False
         self.members = Members()

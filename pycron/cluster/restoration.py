@@ -13,7 +13,7 @@ from pycron.cluster.members import Member, Pulse
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
 from pycron.core.events import Event, RanBefore
-from pycron.model.scheduler import NodeInfo, Rank
+from pycron.model.scheduler import ClusterInfo, Rank
 from pycron.model.task import Task
 
 # Long enough for a node to notice a dead connection, and to find the new server.
@@ -41,14 +41,20 @@ class Restoration:
         replica: Replica,
         store: Store,
         memory: Memory,
-        company: Sequence[NodeInfo],
+        known: ClusterInfo,
     ) -> None:
         self._token, self._replica, self._store, self._memory = token, replica, store, memory
-        self._company = _names_of_the_live((node.seen_at, node.name) for node in company)
+        self._company = _names_of_the_live((node.seen_at, node.name) for node in known.nodes)
+        # The nodes that had not said goodbye, when Redis was last heard to be whole.
+        listed = [*known.nodes, *known.dead_nodes]
+        self._staying = {node.token for node in listed if node.state != "stopping"}
+        self._heard_at = max((node.seen_at for node in listed), default=0)
 
     def hear(self, pulse: Pulse) -> None:
         if not pulse.unsettled_at:
             self._company = _names_of_the_live(_beats(pulse.nodes.values()))
+            self._staying = {key for key, (_, each) in pulse.nodes.items() if not each.is_leaving}
+            self._heard_at = pulse.time
         elif self._is_my_turn(pulse):
             self._restore(pulse)
 
@@ -88,7 +94,15 @@ class Restoration:
         # Even with every commit there, a task that was submitted since may be missing.
         if replica.head.rank == known and self._memory.has_reached(known):
             self._store.queue.put_back(self._memory.waiting_tasks(), pulse.time, pulse.unsettled_at)
+        self._dismiss_the_departed(pulse)
         replica.restore(pulse, has_lost=has_lost, absent=sorted(self._absent(pulse)))
+
+    def _dismiss_the_departed(self, pulse: Pulse) -> None:
+        """Redis may have lost a node's goodbye, and that node would then look dead."""
+        present = _present(pulse)
+        for token, (beat, _) in pulse.nodes.items():
+            if beat <= self._heard_at and token not in self._staying and token not in present:
+                self._store.beat(token)
 
 
 def _present(pulse: Pulse) -> dict[str, Member]:

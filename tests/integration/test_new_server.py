@@ -81,6 +81,6 @@ def test_of_equal_ranks_the_node_that_has_read_further_restores(informed, stale)
     }
     for token in nodes:
         replica = Mock(head=Head(epoch=1, serial=1))
-        restoration = Restoration(token, replica, MagicMock(), MagicMock(), [])
+        restoration = Restoration(token, replica, MagicMock(), MagicMock(), ClusterInfo())
         restoration.hear(Pulse(101.0, nodes, "", unsettled_at=100.0))
         assert replica.restore.called == (token == informed)

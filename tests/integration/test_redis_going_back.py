@@ -151,3 +151,22 @@ def test_a_failure_that_is_reported_after_a_restart_is_retried(cluster):
     cluster.redis.start()
     cluster.start(text, [out])
     until(lambda: len(out.lines("began")) == 2)
+
+
+@pytest.mark.parametrize("others_restart", [False, True])
+def test_a_node_that_had_stopped_does_not_come_back_as_dead(cluster, others_restart):
+    text, (*others, leaver) = entry("tick", EVERY_SECOND, TICK), cluster.nodes
+    cluster.start(text)
+    until(lambda: len(cluster.out.json("nodes")) == 3)
+    cluster.ask_redis("save")
+    leaver.stop()
+    until(lambda: all(len(node.json("nodes")) == 2 for node in others))
+    for node in others if others_restart else ():
+        node.stop()
+    cluster.crash_redis()
+    cluster.redis.start()
+    if others_restart:
+        cluster.start(None, others)
+    cluster.wait_for_ticks(3)
+    listed = cluster.out.json("nodes", "--all", *cluster.flags)
+    assert [(node["name"], node["state"]) for node in listed] == [("n0", "up"), ("n1", "up")]
