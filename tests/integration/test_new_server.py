@@ -12,6 +12,7 @@ from pycron.cluster.records import Head
 from pycron.cluster.restoration import Restoration
 from pycron.cluster.store import Store
 from pycron.model import named
+from pycron.model.scheduler import ClusterInfo
 from pycron.model.task import Task
 
 STATE, NODES = "pycron:{shop}:v2:state", "pycron:{shop}:v2:nodes"
