@@ -1,6 +1,7 @@
 """The two clocks. Slots follow the wall clock; waits and timeouts follow the monotonic one."""
 
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 NEVER = float("inf")
@@ -23,3 +24,13 @@ def read_time_asleep() -> float:
 
 def read_clocks() -> Now:
     return Now(time.time(), time.monotonic())
+
+
+def wait_until(is_so: Callable[[], object], patience: float | None) -> bool:
+    """Whether it came about in time. It blocks, so it is for commands and never for the loop."""
+    deadline = NEVER if patience is None else time.monotonic() + patience
+    while not is_so():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True

@@ -3,6 +3,7 @@
 import time
 
 from pycron.client.connection import Connection
+from pycron.clock import wait_until
 from pycron.errors import NoSchedulerError, PycronError
 from pycron.journal import location
 from pycron.units import format_duration
@@ -19,9 +20,6 @@ def stop(connection: Connection, at_once: bool, patience: float | None) -> None:
         time.sleep(1)  # it holds the lock without a socket while it starts, and while it ends
         if location.is_owned(folder):
             connection.order("stop", now=at_once)
-    began = time.monotonic()
-    while location.is_owned(folder):
-        if patience is not None and time.monotonic() - began > patience:
-            hint = "it stops when its runs end; `pycron stop --now` ends them"
-            raise PycronError(f"it is still stopping after {format_duration(patience)}", hint)
-        time.sleep(0.02)
+    if not wait_until(lambda: not location.is_owned(folder), patience):
+        hint = "it stops when its runs end; `pycron stop --now` ends them"
+        raise PycronError(f"it is still stopping after {format_duration(patience or 0)}", hint)

@@ -4,11 +4,11 @@ import contextlib
 import os
 import signal
 import sys
-import time
 from typing import Any
 
 import psutil
 
+from pycron.clock import wait_until
 from pycron.compat import daemons
 from pycron.control.client import ask
 from pycron.daemon import pidfile
@@ -91,14 +91,13 @@ def _stand_in_holding(lock: str) -> psutil.Process | None:
 
 def _stop(daemon: psutil.Process) -> None:
     daemon.terminate()
-    deadline = time.monotonic() + _PATIENCE
     # Not `wait`: under a PID 1 such as tail, it stays a zombie.
     with contextlib.suppress(psutil.NoSuchProcess):
-        while daemon.status() != psutil.STATUS_ZOMBIE or daemon.num_threads() > 1:
-            if time.monotonic() > deadline:
-                hint = "stop it again to end them now"
-                raise PycronError(f"cron (pid {daemon.pid}) is still waiting for its jobs", hint)
-            time.sleep(0.02)
+        if not wait_until(
+            lambda: daemon.status() == psutil.STATUS_ZOMBIE and daemon.num_threads() <= 1, _PATIENCE
+        ):
+            hint = "stop it again to end them now"
+            raise PycronError(f"cron (pid {daemon.pid}) is still waiting for its jobs", hint)
     print("Stopped cron.")
 
 

@@ -4,10 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pycron.clock import wait_until
 from pycron.compat.files import write_atomically
 from pycron.config.accounts import current_user
 from pycron.config.places import config_home, rooted
@@ -108,13 +108,8 @@ class Unit:
             swap = f"pycron stop && {systemctl} restart pycron"
             return f"A scheduler is already running. To replace it: {swap}"
         self._ask("restart", _NAME)
-        deadline = time.monotonic() + _START_PATIENCE
-        while not location.is_owned(self._state_dir):
-            if time.monotonic() > deadline:
-                raise PycronError(
-                    "the scheduler has not started", f"see `{systemctl} status pycron`"
-                )
-            time.sleep(0.1)
+        if not wait_until(lambda: location.is_owned(self._state_dir), _START_PATIENCE):
+            raise PycronError("the scheduler has not started", f"see `{systemctl} status pycron`")
         return "Started"
 
     def _ask(self, *words: str) -> None:
