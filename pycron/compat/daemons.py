@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from pycron import __version__
-from pycron.config.discover import rooted
+from pycron.config.places import CRONIE_SPOOL, rooted
 from pycron.errors import PycronError, UsageError
 
 _CRON = "fL:lnPx:", "cron [-flnP] [-L MASK] [-x FLAGS]"  # -P is Ubuntu's
@@ -84,7 +84,7 @@ def _cronie(words: list[str]) -> dict[str, Any]:
 
 def _refuse_another_hosts_spool() -> None:
     """With -c, hosts share a spool, and a file there names the one that runs it."""
-    path = rooted("/var/spool/cron/.cron.hostname")
+    path = rooted(f"{CRONIE_SPOOL}/.cron.hostname")
     with contextlib.suppress(FileNotFoundError), open(path, errors="replace") as file:
         if (host := file.readline().strip()) != os.uname().nodename:
             raise PycronError(

@@ -8,8 +8,8 @@ from functools import partial
 
 from pycron.compat.files import write_atomically
 from pycron.compat.shims import CRONDS, NAMES, PATH_FLAG, SERVICE, distribution_dialect
-from pycron.config.discover import rooted
 from pycron.config.periodic import EMPTY_TABLE
+from pycron.config.places import DEBIAN_SPOOL, SPOOLS, rooted
 from pycron.errors import PycronError, UsageError
 from pycron.process.interpreter import needs_pythonpath, own_python
 
@@ -77,10 +77,10 @@ def _install_system_programs(folder: str, crond: str | None, force: bool) -> Ite
 
 
 def _make_system_folders(dialect: str) -> Iterator[str]:
-    spool = "/var/spool/cron" if dialect == "cronie" else "/var/spool/cron/crontabs"
+    spool = SPOOLS[dialect][0]
     modes = {spool: _DROP_BOX} | ({} if dialect == "busybox" else {"/etc/cron.d": 0o755})
     if dialect == "cronie" and os.geteuid() == 0:  # or any user could make the spool of `cron`
-        modes[f"{spool}/crontabs"] = 0o755
+        modes[DEBIAN_SPOOL] = 0o755
     for name, mode in modes.items():
         if os.path.lexists(path := rooted(name)):
             continue

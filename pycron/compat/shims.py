@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any
 
-from pycron.config.discover import rooted
+from pycron.config.places import rooted
 from pycron.errors import UsageError, suggest
 
 NAMES = ("cron", "crond", "crontab", "supercronic")

@@ -13,17 +13,12 @@ from pycron.config import periodic
 from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Source
 from pycron.config.patience import PATIENCE, patiently
-from pycron.config.places import rooted as rooted
+from pycron.config.places import SPOOLS, rooted
 from pycron.config.trust import ban_on, could_be_planted, distrust
 from pycron.model.settings import Settings
 
 _LEFTOVER = re.compile(r"[.#].*|.*(~|\.(bak|old|orig|swp|tmp|md|rpm\w+|dpkg-\w+))|README.*")
 _DEBIAN_NAME = re.compile(r"[A-Za-z0-9_-]+")
-_SPOOLS = {
-    "debian": ["/var/spool/cron/crontabs"],
-    "cronie": ["/var/spool/cron", "/var/spool/cron/crontabs"],
-    "busybox": ["/var/spool/cron/crontabs", "/etc/crontabs"],
-}
 
 
 class Skipped(NamedTuple):
@@ -70,7 +65,7 @@ def absolute(path: str) -> str:
 
 def spool_folders(dialect: str) -> list[str]:
     """Where users' crontabs are. Those that exist come first."""
-    usual, *others = map(rooted, _SPOOLS[dialect])
+    usual, *others = map(rooted, SPOOLS[dialect])
     folders = [usual, *(folder for folder in others if not could_be_planted(folder))]
     return sorted(folders, key=lambda folder: not os.path.isdir(folder))
 

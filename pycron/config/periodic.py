@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.config.builder import Source
+from pycron.config.places import SPOOLS
 from pycron.config.trust import could_be_planted
 
 ANACRONTAB = "/etc/anacrontab"
@@ -44,7 +45,7 @@ class Supplied(NamedTuple):
 
 _DEBIAN = ("/etc/crontab", _ANACRON)
 _CRONIE = (ANACRONTAB, "/etc/cron.d/dailyjobs")
-_ALPINE = ("/etc/crontabs/root", "/var/spool/cron/crontabs/root")
+_ALPINE = [f"{spool}/root" for spool in SPOOLS["busybox"]]
 PERIODS = {
     "debian": (
         Period("/etc/cron.hourly", "17 * * * *", ["/etc/crontab"]),

@@ -4,6 +4,15 @@ import os
 
 from pycron.errors import UsageError
 
+CRONIE_SPOOL = "/var/spool/cron"
+DEBIAN_SPOOL = f"{CRONIE_SPOOL}/crontabs"
+# By dialect, the usual one first.
+SPOOLS = {
+    "debian": [DEBIAN_SPOOL],
+    "cronie": [CRONIE_SPOOL, DEBIAN_SPOOL],
+    "busybox": [DEBIAN_SPOOL, "/etc/crontabs"],
+}
+
 
 def rooted(path: str) -> str:
     return os.environ.get("PYCRON_ROOT", "").rstrip("/") + path

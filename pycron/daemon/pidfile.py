@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from pycron.config.discover import rooted
+from pycron.config.places import rooted
 from pycron.errors import PycronError
 from pycron.journal.location import identity, is_locked
 from pycron.journal.ownership import take_lock
