@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.runs import RunView, view_of
+from pycron.config.graph import followed_names
 from pycron.journal.reader import Journal
 from pycron.model.job import Listing
 from pycron.model.run import Run
@@ -53,12 +54,10 @@ class Links:
         """A user's crontab leaves out the `user:` that its jobs' names begin with."""
         written = " ".join(listing.trigger.split()[1:])
         owner = os.path.basename(listing.file) + ":"
-        prefix = owner if listing.name.startswith(owner) else ""
-        for start in (prefix, listing.name.partition(":")[0] + ":"):
-            for words in ([written], written.split(",")):
-                names = list(dict.fromkeys(start + word.strip() for word in words))
-                if all(name in self.position for name in names):
-                    return names
+        for prefix in (owner, "") if listing.name.startswith(owner) else ("",):
+            names = followed_names(written, prefix, self.position)
+            if all(name in self.position for name in names):
+                return names
         return []
 
 

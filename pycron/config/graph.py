@@ -1,6 +1,6 @@
 """Which jobs follow or need which, and the slots that a follower can have."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from pycron.config.problems import Problem
@@ -97,15 +97,21 @@ def _links(job: Job) -> tuple[str, ...]:
 
 
 def _with_names_settled(job: Job, jobs: Mapping[str, Job]) -> Job:
-    """A job that is really named `a,b` wins over the list. A user reaches only their own jobs."""
+    """A user reaches only their own jobs."""
     prefix = f"{job.origin.private_to}:" if job.origin.private_to else ""
     if needs := job.options.needs:
         own = tuple(dict.fromkeys(prefix + name for name in needs))
         job = job._replace(options=job.options._replace(needs=own))
-    if not isinstance(job.schedule, After) or (written := job.schedule.jobs[0]) in jobs:
+    if not isinstance(job.schedule, After):
         return job
-    names = (prefix + name.strip() for name in written.removeprefix(prefix).split(","))
-    return job._replace(schedule=After(*dict.fromkeys(names)))
+    written = job.schedule.jobs[0].removeprefix(prefix)
+    return job._replace(schedule=After(*followed_names(written, prefix, jobs)))
+
+
+def followed_names(written: str, prefix: str, jobs: Container[str]) -> list[str]:
+    """What the words after `@after` mean. A job that is really named `a,b` wins over the list."""
+    words = [written] if prefix + written in jobs else written.split(",")
+    return list(dict.fromkeys(prefix + word.strip() for word in words))
 
 
 def _unknown_names(linked: list[Job], jobs: Mapping[str, Job]) -> Iterator[tuple[str, Fault]]:

@@ -6,11 +6,13 @@ from collections import Counter
 
 import pytest
 
+from pycron.client.pipeline import Links
 from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts, share_of
 from pycron.core import actions, events
 from pycron.core.core import Node
 from pycron.core.following import MAX_WAITING
+from pycron.model.job import listing_of
 from pycron.model.pipeline import Backfill, Ending, Journey, Span
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, FOREVER, SUCCEEDED
@@ -311,6 +313,15 @@ def test_a_link_that_cannot_work_is_an_error_at_its_line(text, words):
 def test_a_job_that_is_really_named_like_a_list_wins():
     jobs = load(job("a", HOURLY) + job("b", HOURLY) + job("a,b", HOURLY) + job("x", "@after a,b"))
     assert jobs["x"].schedule.jobs == ("a,b",)
+
+
+@pytest.mark.parametrize("file", ["crontab", "db"])
+def test_readers_link_the_jobs_as_the_scheduler_does(file):
+    heads = job("a", HOURLY) + job("b", HOURLY) + job("a,b", HOURLY)
+    text = heads + job("x", "@after a,b") + job("db:y", "@after b,a")
+    jobs = parse_texts({Source(file): text}, Context(UTC, int(NOON))).jobs
+    links = Links(list(map(listing_of, jobs.values())))
+    assert (links.after["x"], links.after["db:y"]) == (["a,b"], ["b", "a"])
 
 
 def test_a_fixed_share_keeps_a_pipeline_together():
