@@ -11,7 +11,7 @@ from pycron.model.process import Exit
 from pycron.model.reason import Reason, Why
 from pycron.model.run import FAILED, OPEN, Cause, Pin, Run, RunState
 from pycron.model.slot import Slot
-from pycron.model.state import Records
+from pycron.model.state import JobState, Records, inherited_watch
 
 Old = dict[str, Any]
 _RUN = """id job state scheduled_at cause attempt priority lock shard task digest pinned owner node
@@ -64,6 +64,11 @@ def _as_reason(text: str | None) -> Reason | None:
 def as_records(runs: list[Old]) -> Records:
     attempts = [as_run(run) for run in runs if run["last_slot"] is None]
     return Records(slots=[as_slot(run) for run in runs if not run["retry_at"]], runs=attempts)
+
+
+def as_job_state(job: Old) -> JobState:
+    job_state = JobState(**job)
+    return job_state._replace(watch=inherited_watch(job_state))
 
 
 def as_slot(run: Old) -> Slot:

@@ -24,7 +24,7 @@ from pycron.core.actions import Decision
 from pycron.core.events import Inherit, InheritedRunEnded
 from pycron.model.job import Listing
 from pycron.model.run import FOREVER, Run
-from pycron.model.state import JobState, Records
+from pycron.model.state import Records
 from pycron.model.task import Task
 
 _AUTHOR = "upgraded"
@@ -98,7 +98,7 @@ class Upgrade:
         """For a reader, while no node has been upgraded."""
         stored = _as_dict(self._connection.call("HGETALL", self._connection.key("state")))
         runs = old.stored(stored, "last:", "run") + old.stored(stored, "run:", "run")
-        job_states = [JobState(**job) for job in old.stored(stored, "job:", "job")]
+        job_states = list(map(old.as_job_state, old.stored(stored, "job:", "job")))
         jobs = json.loads(self._connection.call("GET", self._connection.key("jobs")) or "[]")
         listings = [Listing(**old.by_name("listing", listing)) for listing in jobs]
         return old.as_records(runs)._replace(job_states=job_states), listings
@@ -195,7 +195,7 @@ def _with_runs_taken(fields: dict[str, str], runs: list[Old]) -> Old:
 def _with_more(work: Inherit, taken: Old) -> Inherit:
     return Inherit(
         runs=[*work.runs, *((old.as_slot(run), old.as_run(run)) for run in taken["runs"])],
-        job_states=[*work.job_states, *(JobState(**job) for job in taken["jobs"])],
+        job_states=[*work.job_states, *map(old.as_job_state, taken["jobs"])],
         pauses={**work.pauses, **taken["pauses"]},
         next_id=max(work.next_id, taken["next_id"]),
     )

@@ -145,16 +145,12 @@ def shift(core: Core, seconds: float) -> None:
 def _review_job(core: Core, job: Job) -> float:
     name, job_state = job.name, core.state.of(job.name)
     runs = core.index.runs_of(name)
-    has_past = job_state.watch or job_state.streak or job_state.waiting_since
+    has_past = job_state.watch or job_state.waiting_since
     if not (runs or has_past or job.options.stale_after):
         return NEVER
     running = [run for run in runs if run.state is RUNNING]
     if not has_past and len(running) == len(runs) and not job.options.stale_after:
         return _judge_slow(core, job, running)
-    if job_state.streak and not concerns.current(core, name, Trouble.FAILING):
-        since = job_state.alerted_at or core.now  # from before there were concerns
-        inherited = Concern(Trouble.FAILING, name, Why.FAILED_BEFORE(), since)
-        concerns.hold(core, inherited._replace(alerted_at=job_state.alerted_at))
     return min(
         _judge_late(core, job, runs),
         _judge_slow(core, job, running),

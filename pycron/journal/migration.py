@@ -10,6 +10,8 @@ import os
 import sqlite3
 
 from pycron.journal import schema
+from pycron.model import named
+from pycron.model.state import JobState, inherited_watch
 
 _BACKUP_SUFFIX = ".v1"
 # What a run takes while it is migrated: its new rows and their indexes, in the file and the WAL.
@@ -61,7 +63,9 @@ _VIEWS = {
     "job_states": """
         SELECT *, 0 AS started_through, 0 AS succeeded_through, NULL AS done_at,
             NULL AS waiting_since, 0 AS successes, 0 AS silent_successes, 0 AS pause_set_at,
-            mark AS ended_through, NULL AS watch, NULL AS pipeline, NULL AS left_out
+            mark AS ended_through,
+            watch_of(job, signature, mark, streak, alerted_at) AS watch,
+            NULL AS pipeline, NULL AS left_out
         FROM main.standings WHERE job != '(upgraded nodes)'""",
     "notes": """
         SELECT id, at, level, text, CASE
@@ -103,9 +107,15 @@ _JUDGE_SLOTS_OF_SEVERAL_RUNS = f"""
     WHERE id IN (SELECT slot FROM runs WHERE slot != id)"""
 
 
+def _watch_of(job: str, signature: int, mark: int, streak: int, told: float | None) -> str | None:
+    watch = inherited_watch(JobState(job, signature, mark=mark, streak=streak, alerted_at=told))
+    return named.dumps(watch) if watch else None
+
+
 def show_as_current(db: sqlite3.Connection) -> None:
     """For this connection only. A slot of several shares has its first one's outcome."""
     db.execute("PRAGMA temp_store = MEMORY")
+    db.create_function("watch_of", 5, _watch_of)
     for name, query in _VIEWS.items():
         db.execute(f"CREATE TEMP VIEW {name} AS {_from(query, 'runs', 'notes')}")
     schema.execute_all(db, _EMPTY_TABLES)
@@ -125,6 +135,7 @@ def migrate(db: sqlite3.Connection, path: str) -> str | None:
     if spare < 0:  # trying would fill the disk for everyone, again and again
         raise OSError(errno.ENOSPC, "the disk is too full to upgrade it")
     is_kept = _back_up(db, backup, spare)
+    db.create_function("watch_of", 5, _watch_of)
     with db:
         db.execute("BEGIN IMMEDIATE")
         db.execute("ALTER TABLE runs RENAME TO old_runs")

@@ -124,6 +124,20 @@ def test_a_scheduler_goes_on_where_the_release_left_off(shop):
     assert shop.json("trigger", "hello")["runs"][0] > max(now)
 
 
+def test_a_job_that_was_failing_under_the_release_has_a_concern_before_and_after(shop):
+    def failing():
+        with Journal(str(shop.state)) as journal:
+            return {each.job for each in journal.concerns() if each.kind == "failing"}
+
+    with closing(sqlite3.connect(shop.state / "journal.db")) as db:
+        rows = db.execute("SELECT job FROM standings WHERE streak AND signature")
+        expected = {job for (job,) in rows}
+    assert failing() == expected != set()
+    start(shop)
+    until(lambda: version_of(shop.state / "journal.db") == 2)
+    assert failing() >= expected
+
+
 def test_migrated_slots_own_their_runs_and_have_one_outcome(shop):
     start(shop)
     shop.run("kill", "patient")
