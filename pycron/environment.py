@@ -23,7 +23,8 @@ from pycron.model.run import Run
 from pycron.model.secrets import secrets_among, secrets_in_command, url_passwords
 from pycron.process.host import given_variables
 from pycron.schedule.triggers import Schedule
-from pycron.schedule.zones import DAY, Zone
+from pycron.schedule.zones import Zone
+from pycron.units import DAY
 
 CREDENTIALS = (
     *("PYCRON_REDIS", "PYCRON_WEB_TOKEN", "PYCRON_NOTIFY", "PYCRON_NOTIFY_COMMAND"),

@@ -11,10 +11,9 @@ from pycron.journal.reader import Journal
 from pycron.model.pause import pause_end
 from pycron.model.reason import Why
 from pycron.model.run import QUEUED, Cause
-from pycron.units import rough_duration
+from pycron.units import DAY, rough_duration
 
 UNCLAIMED_SECONDS = 60
-_DAY = 86400
 _MOST_LISTED = 20
 # A restart would only interrupt the job that is waited for.
 _FOR_ANOTHER_JOB = (Why.LOCK, Why.BEHIND, Why.MAX_PARALLEL, Why.MAX_TASKS, Why.NODES_FULL)
@@ -69,7 +68,7 @@ def vital_signs(
             health.problems.extend(_job_problems(connection.journal, failures, overdue))
             health.warnings.extend(connection.scheduler.errors)
             health.warnings.extend(
-                note.text for note in connection.journal.losses(time.time() - _DAY)
+                note.text for note in connection.journal.losses(time.time() - DAY)
             )
         except PycronError as error:
             health.warnings.append(error.message)

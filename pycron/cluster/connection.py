@@ -14,8 +14,9 @@ from pycron.cluster.address import TIMEOUT, open_pool
 from pycron.cluster.trouble import RedisAwayError as RedisAwayError
 from pycron.cluster.trouble import SetupError, is_forbidden, is_wrong_server
 from pycron.errors import UsageError
+from pycron.units import DAY
 
-LIFETIME = 30 * 86400  # of the keys, after the last node has gone
+LIFETIME = 30 * DAY  # of the keys, after the last node has gone
 PAGE = 100
 _RECHECK_SECONDS = 2.0
 Position = tuple[int, int]  # in a log

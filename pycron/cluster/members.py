@@ -6,10 +6,11 @@ from typing import NamedTuple
 from pycron.clock import NEVER
 from pycron.core.core import Node
 from pycron.model.scheduler import NodeInfo, Rank
+from pycron.units import DAY
 
 LEASE = 10.0
 MAX_SKEW = 30.0
-_DEAD_SHOWN_FOR = 86400
+_DEAD_SHOWN_FOR = DAY
 _LONGEST_NORMAL_SILENCE = 3.0
 
 

@@ -11,8 +11,8 @@ from pycron.model.job import Job
 from pycron.model.options import AlertEvent
 from pycron.model.run import SUCCEEDED, TASKS
 from pycron.model.state import LETTERS
+from pycron.units import DAY, HOUR
 
-_HOUR, _DAY = 3600, 86400
 _RETURNS_OF_A_FLAP = 3
 _MAX_ACCEPTED = 100
 
@@ -49,7 +49,7 @@ def attend(core: Core, family: str) -> float:
     """Do what time has brought for these concerns. Returns when to look again."""
     look_at = NEVER
     for concern in core.state.of(family).concerns:
-        if concern.cleared_at is not None and core.now >= concern.cleared_at + _HOUR:
+        if concern.cleared_at is not None and core.now >= concern.cleared_at + HOUR:
             _forget(core, concern)
         elif concern.is_open:
             if (changed := _alerted(core, _settled(core, concern))) != concern:
@@ -120,8 +120,8 @@ def _continued(core: Core, known: Concern, fresh: Concern) -> Concern:
             field: getattr(fresh, field) for field in ("reason", "entry", "witnesses", "lines")
         }
         return known._replace(cleared_at=None, **facts)
-    returns = (*(at for at in known.returns if at > core.now - _HOUR), core.now)
-    if (known.cleared_at or 0) <= core.now - _HOUR:
+    returns = (*(at for at in known.returns if at > core.now - HOUR), core.now)
+    if (known.cleared_at or 0) <= core.now - HOUR:
         return fresh
     return fresh._replace(returns=returns, is_flapping=len(returns) >= _RETURNS_OF_A_FLAP)
 
@@ -133,7 +133,7 @@ def _settled(core: Core, concern: Concern) -> Concern:
 
 
 def _steady_at(concern: Concern) -> float:
-    return (concern.cleared_at or concern.returns[-1]) + _HOUR if concern.is_flapping else NEVER
+    return (concern.cleared_at or concern.returns[-1]) + HOUR if concern.is_flapping else NEVER
 
 
 def _close(core: Core, concern: Concern) -> None:
@@ -185,7 +185,7 @@ def _alert_time(core: Core, concern: Concern, job: Job | None) -> float:
         return NEVER if too_few else 0
     if concern.cleared_at is not None or (concern.job and concern.family == TASKS):
         return NEVER
-    wait = _DAY if concern.is_flapping else min(_HOUR << min(concern.reminders, 5), _DAY)
+    wait = DAY if concern.is_flapping else min(HOUR << min(concern.reminders, 5), DAY)
     return concern.alerted_at + wait
 
 

@@ -16,11 +16,10 @@ from pycron.model.slot import Slot
 from pycron.model.state import JobState
 from pycron.schedule.calendar import LeftOut
 from pycron.schedule.triggers import Delay, Reboot, Schedule, anchored
-from pycron.schedule.zones import DAY
-from pycron.units import rough_duration
+from pycron.units import DAY, HOUR, rough_duration
 
 SMALL_STEP_BACK = 60
-_CORRECTION = 3 * 3600
+_CORRECTION = 3 * HOUR
 
 
 class Gap(NamedTuple):

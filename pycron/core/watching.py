@@ -20,11 +20,10 @@ from pycron.model.reason import Reason, Why
 from pycron.model.run import FOREVER, REPLAYS, RUNNING, SKIPPED, TASKS, Cause, Run
 from pycron.model.state import JobState
 from pycron.schedule.triggers import anchored
-from pycron.units import format_duration, rough_duration
+from pycron.units import DAY, HOUR, format_duration, rough_duration
 
 _LEAST_SLOW, _TIMES_LONGER, _SUCCESSES_REMEMBERED = 900, 3, 20
 SUCCESSES_TO_LEARN_FROM = 3
-_HOUR, _DAY = 3600, 86400
 _CLOCK_SLACK = 60
 # Skips that nobody asked for, and that no other job's concern accounts for.
 _OWED = (Why.NEED_IDLE, Why.JOIN_GIVEN_UP, Why.BRANCH_DISABLED)
@@ -275,7 +274,7 @@ def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason |
         limit = max(_LEAST_SLOW, _TIMES_LONGER * max(job_state.watched.durations, default=0))
         return began + limit, Why.LONGER_THAN_USUAL(run=run.id, limit=rough_duration(limit))
     following = anchored(job.schedule, job_state.hold).next_after(int(began))
-    slow_at = max(began + _HOUR, following) if following else began + _DAY
+    slow_at = max(began + HOUR, following) if following else began + DAY
     why = Why.PAST_NEXT_SLOT if following else Why.STILL_GOING
     return slow_at, why(run=run.id, limit=rough_duration(slow_at - began))
 

@@ -16,7 +16,8 @@ from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker
 from pycron.process.poller import Poller
 from pycron.process.spawn import SHORTAGES
-from pycron.schedule.zones import DAY, default_zone
+from pycron.schedule.zones import default_zone
+from pycron.units import DAY
 
 # After one of these, the files are read again though they look the same.
 _PASSING_FAULTS = {*SHORTAGES, errno.ENOENT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT}

@@ -11,9 +11,9 @@ from pycron.journal.schema import IS_FAILURE
 from pycron.model.run import TASKS
 from pycron.model.settings import Settings
 from pycron.model.state import MAX_REMOVED_JOBS
+from pycron.units import DAY
 
 _DEFAULT_KEEP = 1000
-_DAY = 86400
 _SECONDS_BETWEEN_SWEEPS = 60
 
 
@@ -73,7 +73,7 @@ class Retention:
             return None
         ended, now = ended_of(family), time.time()
         recent = f"SELECT id FROM ({ended}) WHERE ended_at BETWEEN ?2 AND ?3 ORDER BY id LIMIT 1"
-        first = db.execute(recent, (family, now - _DAY, now + _DAY)).fetchone()
+        first = db.execute(recent, (family, now - DAY, now + DAY)).fetchone()
         counted = f"{ended} ORDER BY id DESC LIMIT 1 OFFSET ?2"
         last = db.execute(counted, (family, self._keep - 1)).fetchone()
         return int(first[0]) if first and last and first[0] <= last[0] else None

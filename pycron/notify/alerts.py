@@ -22,9 +22,10 @@ from pycron.notify.backlog import Address, Delivery, Message
 from pycron.notify.outbox import Outbox
 from pycron.notify.storms import Letter, Storms
 from pycron.part import EverySecond
+from pycron.units import HOUR
 
 _TRIES = 440  # about three days
-_PATIENCE = 3600
+_PATIENCE = HOUR
 _MOST_FAULTS = 20
 
 

@@ -5,7 +5,8 @@
 
 from pycron.schedule.days import Days, next_day
 from pycron.schedule.triggers import Schedule
-from pycron.schedule.zones import DAY, Zone, changes_between
+from pycron.schedule.zones import Zone, changes_between
+from pycron.units import DAY
 
 
 def _lowest(mask: int) -> int:

@@ -7,9 +7,9 @@ from pycron.schedule.cron import Cron
 from pycron.schedule.days import ALL_DAYS, ALL_MONTHS, ALL_WEEKDAYS, Days, month_of
 from pycron.schedule.fields import MONTHS, WEEKDAYS, Special, values_of
 from pycron.schedule.triggers import After, At, Delay, Every, Never, Reboot, Schedule
-from pycron.schedule.zones import DAY, Zone
+from pycron.schedule.zones import Zone
 from pycron.text import listing, plural
-from pycron.units import format_duration
+from pycron.units import DAY, format_duration
 
 
 def describe(schedule: Schedule, zone: Zone) -> str:

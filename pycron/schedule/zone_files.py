@@ -13,8 +13,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pycron.schedule.posix import read_rule
+from pycron.units import DAY
 
-_YEAR = 366 * 86400
+_YEAR = 366 * DAY
 
 
 def last_rule(data: bytes) -> str:
@@ -59,5 +60,5 @@ def _rule_is_enough(data: bytes) -> bool:
     return rule is not None and all(
         datetime.fromtimestamp(at, rule).utcoffset()
         == datetime.fromtimestamp(at, whole).utcoffset()
-        for at in range(now - _YEAR, now + 3 * _YEAR, 86400)
+        for at in range(now - _YEAR, now + 3 * _YEAR, DAY)
     )

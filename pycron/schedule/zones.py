@@ -8,9 +8,8 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from pycron.errors import PycronError, suggest
-from pycron.units import parse_duration
+from pycron.units import DAY, parse_duration
 
-DAY = 86400
 _SYSTEM_ZONE = "/etc/localtime"
 _MAX_FILE = 1 << 20
 _LONG_AGO = -(1 << 62)

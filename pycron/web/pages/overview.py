@@ -7,11 +7,11 @@ from starlette.requests import Request
 
 from pycron.client.client import Client
 from pycron.client.stats import TASKS_LABEL
+from pycron.units import DAY
 from pycron.web.api import number
 from pycron.web.pages.paging import paged
 from pycron.web.pages.rendering import page
 
-_DAY = 86400
 _FEW, _MANY = 8, 500
 
 
@@ -21,7 +21,7 @@ def _overview(request: Request, client: Client) -> dict[str, Any]:
         **paging,
         "jobs": jobs,
         "counts": client.counts(),
-        "report": client.status(time.time() - _DAY, request.state.contact, _MANY),
+        "report": client.status(time.time() - DAY, request.state.contact, _MANY),
         "most": _MANY if number(request, "all", 0, 1) else _FEW,
         "many": _MANY,
         "tasks_label": TASKS_LABEL,
