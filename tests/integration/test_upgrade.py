@@ -126,7 +126,7 @@ def test_a_scheduler_goes_on_where_the_release_left_off(shop):
 
 def test_a_job_that_was_failing_under_the_release_has_a_concern_before_and_after(shop):
     def failing():
-        with Journal(str(shop.state)) as journal:
+        with Journal.open(str(shop.state)) as journal:
             return {each.job for each in journal.concerns() if each.kind == "failing"}
 
     with closing(sqlite3.connect(shop.state / "journal.db")) as db:
