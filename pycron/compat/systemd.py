@@ -4,15 +4,16 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pycron.clock import wait_until
 from pycron.compat.files import write_atomically
 from pycron.config.accounts import current_user
 from pycron.config.places import config_home, rooted
 from pycron.errors import PycronError
 from pycron.journal import location
+from pycron.schedule.zones import default_zone
 
 _NAME = "pycron.service"
 _START_PATIENCE = 15
@@ -61,6 +62,8 @@ class Unit:
         variables = {"PATH": os.defpath} | {
             name: os.environ[name] for name in ("PATH", "TZ") if os.environ.get(name)
         }
+        if "TZ" in variables:  # jobs get it, even where --tz sets the schedules' zone
+            default_zone(variables["TZ"])
         self.text = _UNIT.format(
             systemctl=" ".join(self._systemctl),
             after="" if for_user else "After=network.target remote-fs.target time-sync.target\n",
@@ -105,13 +108,8 @@ class Unit:
             swap = f"pycron stop && {systemctl} restart pycron"
             return f"A scheduler is already running. To replace it: {swap}"
         self._ask("restart", _NAME)
-        deadline = time.monotonic() + _START_PATIENCE
-        while not location.is_owned(self._state_dir):
-            if time.monotonic() > deadline:
-                raise PycronError(
-                    "the scheduler has not started", f"see `{systemctl} status pycron`"
-                )
-            time.sleep(0.1)
+        if not wait_until(lambda: location.is_owned(self._state_dir), _START_PATIENCE):
+            raise PycronError("the scheduler has not started", f"see `{systemctl} status pycron`")
         return "Started"
 
     def _ask(self, *words: str) -> None:

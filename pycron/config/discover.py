@@ -13,17 +13,12 @@ from pycron.config import periodic
 from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Source
 from pycron.config.patience import PATIENCE, patiently
-from pycron.config.places import rooted as rooted
+from pycron.config.places import SPOOLS, rooted
 from pycron.config.trust import ban_on, could_be_planted, distrust
 from pycron.model.settings import Settings
 
 _LEFTOVER = re.compile(r"[.#].*|.*(~|\.(bak|old|orig|swp|tmp|md|rpm\w+|dpkg-\w+))|README.*")
 _DEBIAN_NAME = re.compile(r"[A-Za-z0-9_-]+")
-_SPOOLS = {
-    "debian": ["/var/spool/cron/crontabs"],
-    "cronie": ["/var/spool/cron", "/var/spool/cron/crontabs"],
-    "busybox": ["/var/spool/cron/crontabs", "/etc/crontabs"],
-}
 
 
 class Skipped(NamedTuple):
@@ -70,7 +65,7 @@ def absolute(path: str) -> str:
 
 def spool_folders(dialect: str) -> list[str]:
     """Where users' crontabs are. Those that exist come first."""
-    usual, *others = map(rooted, _SPOOLS[dialect])
+    usual, *others = map(rooted, SPOOLS[dialect])
     folders = [usual, *(folder for folder in others if not could_be_planted(folder))]
     return sorted(folders, key=lambda folder: not os.path.isdir(folder))
 
@@ -88,12 +83,10 @@ class Finder:
         self.patience = PATIENCE
         self.named = {path: absolute(path) for path in settings.paths}
         self._spools = [settings.spool] if settings.spool else []
-        self._private: str | None = None
         if settings.discover and not settings.spool:
             self._spools = spool_folders(settings.dialect)
             if os.geteuid() != 0 and settings.state_dir:
-                self._private = private_spool(settings.state_dir)
-                self._spools.append(self._private)
+                self._spools.append(private_spool(settings.state_dir))
 
     def find(self) -> Iterator[Found]:
         for path in self.named:
@@ -163,19 +156,18 @@ class Finder:
         listings = [self._list(spool, is_spool=True) for spool in self._spools]
         yield from (folder for folder, _ in listings)
         files = [path for _, paths in listings for path in paths]
-        counted: dict[str, str] = {}
+        counted: dict[str, File] = {}
         # Root's spool goes first, so that no other user can take one of its names.
         for path in sorted(files, key=lambda path: not path.endswith("/root")):
             user = os.path.basename(path)
             if user.startswith(".") or user == "cron.update" or self._is_folder(path):
                 continue
-            if user in counted and os.path.dirname(path) == self._private:
-                yield Skipped(path, f"{user}'s crontab is now {counted[user]}; remove this one")
-                continue
             found = self._look_at_spool(path, user)
-            if isinstance(found, File):
-                counted[user] = path
-            yield found
+            # The first is the one that `crontab` shows. One spool may be a link to the other.
+            if not isinstance(found, File) or (first := counted.setdefault(user, found)) is found:
+                yield found
+            elif first.version != found.version:
+                yield Skipped(path, f"{user}'s crontab is now {first.source.path}; remove this one")
 
     def _look_at_spool(self, path: str, user: str) -> Found:
         if user != current_user() and not (os.geteuid() == 0 and find_account(user)):
