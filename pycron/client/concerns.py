@@ -40,7 +40,7 @@ class ConcernView(NamedTuple):
 
     @property
     def is_of_task(self) -> bool:
-        return bool(self.job and self.stored.subject)
+        return self.stored.is_of_task
 
     @property
     def run(self) -> int | None:

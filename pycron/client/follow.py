@@ -8,7 +8,7 @@ from pycron.client.output import Output, read_output
 from pycron.client.runs import RunView, view_of
 from pycron.errors import NoSchedulerError, PycronError
 from pycron.journal.reader import Journal
-from pycron.model.run import NOT_RUN, OPEN, Run
+from pycron.model.run import OPEN, Run
 from pycron.text import plural
 
 _WAIT_SECONDS = 0.05
@@ -54,24 +54,6 @@ class Follower:
 
 def whole_output(connection: Connection, run: RunView) -> Output:
     return Output(run=run, chunks=read_output(connection.journal, run.stored))
-
-
-class Cursor:
-    """A place among the running scheduler's own runs, at first before them all."""
-
-    def __init__(self) -> None:
-        self._follower: Follower | None = None
-
-    def advance(self, connection: Connection) -> Iterator[RunView]:
-        scheduler = connection.scheduler
-        if scheduler.started_at is None or scheduler.stopped_at:
-            return  # it has not introduced itself yet
-        if self._follower is None:
-            first = connection.journal.first_id_since(scheduler.started_at)
-            self._follower = Follower(first - 1, lambda run: True)
-        for run in self._follower.ended(connection):
-            if run.state in NOT_RUN or run.stored.owner == scheduler.token:
-                yield run
 
 
 def wait_for_runs(connection: Connection, ids: list[int], whole: bool) -> Iterator[Output]:

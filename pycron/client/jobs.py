@@ -15,10 +15,11 @@ from pycron.model.job import Listing, hold_until
 from pycron.model.pause import pause_end
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
 from pycron.model.state import LETTERS, JobState
-from pycron.schedule.calendar import END
+from pycron.model.upcoming import next_slot
+from pycron.schedule.calendar import Calendar
 from pycron.schedule.describe import describe
 from pycron.schedule.parse import parse_schedule
-from pycron.schedule.triggers import Delay, Schedule, anchored
+from pycron.schedule.triggers import Schedule, anchored
 from pycron.schedule.zones import Zone, get_zone
 from pycron.units import parse_duration
 
@@ -56,9 +57,13 @@ class JobView(NamedTuple):
         return anchored(parsed.schedule, self.stored.hold)
 
     @property
+    def calendar(self) -> Calendar:
+        return self.listing.calendar
+
+    @property
     def wanted(self) -> Schedule:
         """Its slots that are not left out."""
-        return self.listing.calendar.applied_to(self.schedule)
+        return self.calendar.applied_to(self.schedule)
 
     @property
     def in_words(self) -> str:
@@ -118,19 +123,9 @@ class JobView(NamedTuple):
 
     @property
     def next(self) -> float | None:
-        job_state, paused_until = self.stored, self.pause_end
-        if not self.is_enabled or paused_until >= FOREVER:
+        if not self.is_enabled:
             return None
-        earliest = max(self.now, paused_until, job_state.hold - 1)
-        calendar, due = self.listing.calendar, job_state.due
-        if due is not None and due > earliest and not calendar.at(due):
-            return due
-        if not isinstance(self.schedule, Delay):
-            return self.wanted.next_after(int(earliest))
-        if due is None:
-            return None
-        pieces = calendar.split(int(earliest := max(earliest, due)), END)
-        return next((max(earliest, first) for first, _, out in pieces if not out), None)
+        return next_slot(self, self.stored.due, self.stored.hold, self.pause_end, self.now)
 
     @property
     def success_rate(self) -> float | None:

@@ -1,18 +1,14 @@
-"""All the jobs at once, for the dashboard and the metrics."""
+"""All the jobs at once, for the dashboard."""
 
 import time
-from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView, totals, view_jobs
+from pycron.client.jobs import JobView, view_jobs
 from pycron.client.names import abridged
-from pycron.client.stats import TASKS_LABEL
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.reader import Journal
-from pycron.model.run import FOREVER, QUEUED, RUNNING, TASKS
-from pycron.model.state import JobState
+from pycron.model.run import FOREVER, QUEUED, RUNNING
 from pycron.units import rough_duration
 
 _BRIEF_ARREARS = 1.0
@@ -28,16 +24,6 @@ class Counts(NamedTuple):
 class JobPage(NamedTuple):
     jobs: list[JobView]
     total: int  # that match the search
-
-
-class JobMetrics(NamedTuple):
-    name: str
-    totals: dict[str, int]
-    running: int
-    queued: int
-    failures_in_a_row: int
-    last_success: float | None
-    next: float | None
 
 
 def counts(journal: Journal) -> Counts:
@@ -74,23 +60,3 @@ def removal_notice(journal: Journal) -> str | None:
 def job_page(connection: Connection, search: str, offset: int, limit: int) -> JobPage:
     listings, total = connection.journal.jobs_failing_first(search, offset, limit)
     return JobPage(jobs=view_jobs(connection, listings), total=total)
-
-
-def metrics(journal: Journal) -> Iterator[JobMetrics]:
-    live = Counter((run.family, run.state) for run in journal.open_runs())
-    live[TASKS, QUEUED] += journal.queue.count()
-    job_states, now = {job_state.job: job_state for job_state in journal.job_states()}, time.time()
-    switch = journal.switch()
-    for listing in [*journal.jobs(), None]:
-        name = listing.name if listing else TASKS
-        stored = job_states.get(name) or JobState(name)
-        view = listing and JobView(listing=listing, stored=stored, switch=switch, now=now)
-        yield JobMetrics(
-            name=name or TASKS_LABEL,
-            totals=totals(stored),
-            running=live[name, RUNNING],
-            queued=live[name, QUEUED],
-            failures_in_a_row=stored.streak,
-            last_success=stored.last_success,
-            next=view.next if view else None,
-        )

@@ -22,14 +22,13 @@ if TYPE_CHECKING:
     from pycron.client.browse import RunFilter, RunPage
     from pycron.client.concerns import ConcernView
     from pycron.client.events import Event, NoteFilter
-    from pycron.client.follow import Cursor
     from pycron.client.health import Health
     from pycron.client.jobs import JobView
     from pycron.client.logs import Search
     from pycron.client.nodes import NodeView
     from pycron.client.orders import Triggered
     from pycron.client.output import Output
-    from pycron.client.overview import Counts, JobMetrics, JobPage
+    from pycron.client.overview import Counts, JobPage
     from pycron.client.preview import Preview
     from pycron.client.record import Record
     from pycron.client.show import Portrait
@@ -196,9 +195,6 @@ class Questions:
         """Its definition, if it is loaded."""
         return self._connection.journal.job(job)
 
-    def position(self, job: str) -> int:
-        return self._connection.journal.position_of(job)
-
     def job(self, name: str) -> JobView:
         from pycron.client import jobs
 
@@ -236,12 +232,6 @@ class Questions:
         from pycron.client import overview
 
         return overview.counts(self._connection.journal)
-
-    def metrics(self) -> Iterator[JobMetrics]:
-        """For each job, and then for the tasks together."""
-        from pycron.client import overview
-
-        return overview.metrics(self._connection.journal)
 
     def timeline(self, hours: int, search: str, offset: int, limit: int) -> Timeline:
         from pycron.client import timeline
@@ -360,7 +350,3 @@ class Questions:
         from pycron.client import follow
 
         return follow.wait_for_tasks(self._connection, reply.name, reply.tasks, reply.after, whole)
-
-    def ended_runs(self, cursor: Cursor) -> Iterator[RunView]:
-        """The running scheduler's own, since this cursor was last used."""
-        return cursor.advance(self._connection)

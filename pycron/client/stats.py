@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 from pycron.client.jobs import JobView, success_rate, totals
 from pycron.journal.reader import Journal
 from pycron.model.period import ALWAYS, Period
-from pycron.model.run import NOT_RUN, TASKS
+from pycron.model.run import NOT_RUN, TASKS, TASKS_LABEL
 from pycron.model.state import JobState
 
-TASKS_LABEL = "(tasks)"
 _SAMPLE_FOR_ONE = 1000
 # A listing of all jobs times this many runs in all, shared out within these bounds.
 _SAMPLE_FOR_ALL, _LEAST_SHARE, _LARGEST_SHARE = 20_000, 20, 100

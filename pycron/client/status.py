@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 from pycron.client.concerns import ConcernView, open_concerns
 from pycron.client.connection import Connection
 from pycron.client.health import Health, vital_signs
-from pycron.client.stats import TASKS_LABEL
 from pycron.journal.reader import Journal
 from pycron.model.concern import Trouble
 from pycron.model.history import Topic, describe_outcome
 from pycron.model.period import Period
-from pycron.model.run import FOREVER, MISSED
+from pycron.model.run import FOREVER, MISSED, TASKS_LABEL
 from pycron.schedule.zones import Zone
 
 _BAD_NEWS = (Topic.CONCERN, Topic.CRASHED, Topic.JOURNAL_LOST, Topic.ALERT_FAILED)

@@ -5,13 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pycron.journal import rows
-from pycron.journal.families import family_filter
+from pycron.journal.families import FAMILY, family_filter
 from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
 from pycron.model.history import NOTES_KEPT, Note, Topic
 from pycron.model.period import Period
-from pycron.model.run import TASKS
-
-_FAMILY = f"CASE WHEN cause = 'task' THEN '{TASKS}' ELSE job END"
 
 
 class Periods:
@@ -44,10 +41,8 @@ class Periods:
         """By family, how many ended in each state."""
         test = "ended_at >= ?2 AND scheduled_at < ?3 AND "
         test += "?1 IS NULL" if family is None else family_filter(family)
-        runs = f"SELECT {_FAMILY}, state, count(*) FROM runs WHERE {test} GROUP BY 1, 2"
-        passed = (
-            f"SELECT {_FAMILY}, outcome, sum(size) FROM slots WHERE {IS_PASSED_OVER} AND {test}"
-        )
+        runs = f"SELECT {FAMILY}, state, count(*) FROM runs WHERE {test} GROUP BY 1, 2"
+        passed = f"SELECT {FAMILY}, outcome, sum(size) FROM slots WHERE {IS_PASSED_OVER} AND {test}"
         totals: dict[str, dict[str, Any]] = defaultdict(dict)
         for name, state, count in self._fetch(
             f"{runs} UNION ALL {passed} GROUP BY 1, 2", family, *period
@@ -62,7 +57,7 @@ class Periods:
             f"count(DISTINCT slot) FROM runs WHERE {IS_FAILURE} AND retry_at IS NULL AND {test}"
         )
         missed = f"sum(size) FROM slots WHERE {IS_PASSED_OVER} AND outcome = 'missed' AND {test}"
-        parts = (f"SELECT max(id), {part} GROUP BY {_FAMILY}" for part in (failed, missed))
+        parts = (f"SELECT max(id), {part} GROUP BY {FAMILY}" for part in (failed, missed))
         return self._fetch(" UNION ALL ".join(parts), since, floor)
 
     def paused(self, now: float) -> list[tuple[str, float]]:

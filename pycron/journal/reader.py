@@ -21,6 +21,7 @@ from pycron.journal.queue import JournalQueue
 from pycron.journal.rows import R
 from pycron.journal.schema import IS_PASSED_OVER, translated
 from pycron.journal.slots import Slots
+from pycron.journal.tallies import Tallies
 from pycron.journal.timeline import Timeline
 from pycron.model import named
 from pycron.model.changes import Breakage
@@ -74,6 +75,7 @@ class Journal:
         self.timeline = Timeline(self._rows)
         self.details = Details(self._rows)
         self.outlines = Outlines(self._rows)
+        self.tallies = Tallies(self._rows)
         self.browsing = Browsing(self._rows)
 
     @classmethod
@@ -93,6 +95,10 @@ class Journal:
 
     def __exit__(self, *_: object) -> None:
         self._db.close()
+
+    def use_little_memory(self) -> None:
+        """For a reader within the scheduler, which would keep what a cache had taken."""
+        self._rows("PRAGMA cache_size = -128")
 
     def _rows(self, sql: str, *values: Any) -> list[Any]:
         return schema.fetch(self._db, self._path, sql, values)
@@ -187,9 +193,6 @@ class Journal:
 
     def zones_other_than(self, zone: str) -> dict[str, str]:
         return dict(self._rows("SELECT name, zone FROM jobs WHERE zone != ?", zone))
-
-    def position_of(self, name: str) -> int:
-        return int(self._rows("SELECT position - 1 FROM jobs WHERE name = ?", name)[0][0])
 
     def failing_count(self) -> int:
         sql = "SELECT count(*) FROM job_states CROSS JOIN jobs ON name = job WHERE streak > 0"

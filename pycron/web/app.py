@@ -68,9 +68,14 @@ def _explain(request: Request, error: Exception) -> Response:
 
 
 def serve(listener: socket.socket, client: Client, token: str, read_only: bool, root: str) -> None:
+    uvicorn.Server(configure(client, token, read_only, root)).run([listener])
+
+
+def configure(client: Client, token: str, read_only: bool, root: str) -> uvicorn.Config:
     # No access log: the sign-in link holds the token.
-    config = uvicorn.Config(
+    return uvicorn.Config(
         create_app(client, token, read_only, root),
+        loop="asyncio",
         lifespan="off",
         ws="none",
         log_level="error",
@@ -78,4 +83,3 @@ def serve(listener: socket.socket, client: Client, token: str, read_only: bool, 
         server_header=False,
         timeout_graceful_shutdown=2,
     )
-    uvicorn.Server(config).run([listener])

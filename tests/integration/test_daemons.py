@@ -85,8 +85,9 @@ def test_health_checks_find_the_daemon_and_nothing_else(box, line):
     checks = [f"pidof {name}", f"{need_program('busybox')} pidof {name}", f"pgrep {name}"]
     checks += f"pgrep -x {name}", f"pgrep -f '{line}'", f"pgrep -f '^{line}'"
     checks += ["cat root/var/run/crond.pid"] * (name != "supercronic")
-    box.env["PYCRON_METRICS"] = f"127.0.0.1:{free_port()}"  # for a helper process
-    start = f"{line} >log 2>&1 &\necho $!\nwait_for pgrep -f pycron.web\n"
+    box.env["PYCRON_WEB"] = address = f"127.0.0.1:{free_port()}"  # for a helper process
+    wake = f"busybox wget -qO /dev/null http://{address}/static/icon.svg"
+    start = f"{line} >log 2>&1 &\necho $!\nwait_for {wake}\n"
     container(box, start + "\n".join(checks))
     pid, *found = box.lines("out")
     assert found == [pid] * len(checks)

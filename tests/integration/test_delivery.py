@@ -6,14 +6,13 @@ import socket
 import ssl
 import subprocess
 import sys
-import urllib.request
 from pathlib import Path
 
 import psutil
 import pytest
 from aiosmtpd.controller import Controller
 
-from tests.harness import Hook, entry, free_port, is_listening, need_program, need_root, until
+from tests.harness import Hook, entry, free_port, need_program, need_root, until
 
 
 @pytest.fixture
@@ -142,17 +141,6 @@ def test_the_log_says_when_sentry_takes_no_event(box, hook, is_up, said):
     box.spawn([*box.python, "compat", "supercronic", "-sentry-dsn", dsn, "crontab"])
     until(lambda: said in box.log)
     assert "s3cret" not in box.log
-
-
-@pytest.mark.parametrize("name", ["PROMETHEUS_MULTIPROC_DIR", "prometheus_multiproc_dir"])
-def test_metrics_ignore_the_multiprocess_directory_that_jobs_use(box, name):
-    box.env[name], port = "/absent", free_port()
-    box.start(entry("a", "@manual", f"echo ${name}"), "--metrics", f"127.0.0.1:{port}")
-    until(lambda: is_listening(port))
-    box.run("trigger", "a")
-    assert box.wait_for("a", "succeeded")[0]["stdout"] == "/absent\n"
-    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
-        assert b'pycron_run_duration_seconds_count{job="a"} 1.0' in response.read()
 
 
 def test_mail_that_falls_due_while_its_library_is_away_is_sent_later(box):

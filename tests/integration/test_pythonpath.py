@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import urllib.request
 
 import pytest
 
@@ -22,8 +23,9 @@ def shadowed(box):
 def test_only_jobs_hear_pythonpath(shadowed, hook):
     box, port = shadowed, free_port()
     job = entry("env", "@reboot", "env > seen; exit 1", f"notify=json://{hook.address}")
-    box.start(job, "--metrics", f"127.0.0.1:{port}")
+    box.start(job, "--web", f"127.0.0.1:{port}")
     until(lambda: hook.alerts and is_listening(port))
+    urllib.request.urlopen(f"http://127.0.0.1:{port}/static/icon.svg").close()
     assert f"PYTHONPATH={box.folder}/app" in box.lines("seen")
     assert "LC_CTYPE" not in box.read("seen")
     assert "the application was imported" not in box.log

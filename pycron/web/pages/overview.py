@@ -6,7 +6,7 @@ from typing import Any
 from starlette.requests import Request
 
 from pycron.client.client import Client
-from pycron.client.stats import TASKS_LABEL
+from pycron.model.run import TASKS_LABEL
 from pycron.web.api import number
 from pycron.web.pages.paging import paged
 from pycron.web.pages.rendering import page

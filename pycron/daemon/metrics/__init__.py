@@ -1,0 +1,1 @@
+"""`run --metrics`, served by the scheduler itself."""

@@ -1,0 +1,110 @@
+"""`/metrics` and `/health`. Each request has a thread, which works only while the loop is free."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Iterator
+from itertools import chain
+
+from pycron.daemon.metrics.exposition import Exposition
+from pycron.daemon.port import Port, http_head, http_reply, turn_away
+from pycron.daemon.service import Service
+from pycron.errors import PycronError
+
+_MOST_AT_ONCE = 4
+_PATIENCE = 5.0  # with a caller, and with the loop
+_PIECE = 32 << 10
+_MOST_HEADERS, _LONGEST_LINE = 100, 8192
+_FORMAT = "Content-Type: text/plain; version=0.0.4; charset=utf-8"
+_UNAVAILABLE = "503 Service Unavailable"
+
+
+class MetricsServer(Port):
+    def __init__(self, service: Service, address: str) -> None:
+        super().__init__(address, service.poller, service.recorder.warn, self._begin)
+        self._folder, kind = service.settings.state_dir, Exposition
+        if service.settings.log_style == "supercronic":
+            from pycron.daemon.metrics.supercronic import SupercronicExposition
+
+            kind = SupercronicExposition
+        self._exposition = kind(service)
+        self._threads: list[threading.Thread] = []
+
+    def _begin(self, client: socket.socket) -> None:
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        if len(self._threads) < _MOST_AT_ONCE:
+            thread = threading.Thread(target=self._serve, args=[client], daemon=True)
+            with contextlib.suppress(RuntimeError):  # out of processes, which threads count against
+                thread.start()
+                self._threads.append(thread)
+                return
+        turn_away(client, "too many requests at once")
+
+    def _serve(self, client: socket.socket) -> None:
+        # A reply that is cut short lacks its last chunk, so no scraper takes it for a whole one.
+        with client, contextlib.suppress(OSError, PycronError):
+            client.settimeout(_PATIENCE)
+            for data in self._reply(*_read_request(client)):
+                client.sendall(data)
+
+    def _reply(self, method: bytes, path: bytes, version: bytes) -> Iterator[bytes]:
+        if method != b"GET":
+            yield http_reply("501 Not Implemented", "Only GET is served.\n")
+        elif path == b"/metrics":
+            yield from self._metrics(is_chunked=version != b"HTTP/1.0")
+        elif path == b"/health":
+            yield self._health()
+        else:
+            yield http_reply("404 Not Found", "There are /metrics and /health.\n")
+
+    def _health(self) -> bytes:
+        from pycron.client.connection import Connection
+        from pycron.client.health import vital_signs
+
+        with Connection(self._folder, None, None) as connection:
+            problems = "\n".join(vital_signs(connection).problems)
+        return http_reply(_UNAVAILABLE, problems) if problems else http_reply("200 OK", "OK")
+
+    def _metrics(self, is_chunked: bool) -> Iterator[bytes]:
+        pieces = self._giving_way(_gathered(self._exposition.text()))
+        try:
+            first = next(pieces)
+        except PycronError as error:
+            yield http_reply(_UNAVAILABLE, f"{error.message}\n")
+            return
+        yield http_head("200 OK", _FORMAT, *["Transfer-Encoding: chunked"] * is_chunked)
+        for piece in chain([first], pieces, [b""]):
+            yield b"%x\r\n%b\r\n" % (len(piece), piece) if is_chunked else piece
+
+    def _giving_way(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        """One for each turn of the loop. So no run waits for more than one, and no more come
+        from a scheduler that is stuck."""
+        (turn := threading.Lock()).acquire()
+        self._poller.post(turn.release)
+        for piece in pieces:
+            if not turn.acquire(timeout=_PATIENCE):
+                raise PycronError(f"the scheduler is stalled: no answer in {_PATIENCE:g}s")
+            self._poller.post(turn.release)
+            if piece:
+                yield piece
+
+
+def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Small ones together, since each wakes the loop and the caller. An empty one is passed on."""
+    held = b""
+    for piece in pieces:
+        held += piece
+        if not held or len(held) >= _PIECE:
+            yield held
+            held = b""
+    yield held
+
+
+def _read_request(client: socket.socket) -> tuple[bytes, bytes, bytes]:
+    """Its method, path and version."""
+    with client.makefile("rb") as lines:
+        method, target, version, *_ = *lines.readline(_LONGEST_LINE).split(), b"", b"", b""
+        for _header in range(_MOST_HEADERS):
+            if not lines.readline(_LONGEST_LINE).strip():
+                break
+    return method, target.partition(b"?")[0], version

@@ -1,0 +1,29 @@
+"""A few numbers about each of many jobs."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pycron.journal.families import FAMILY
+from pycron.model.run import RunState
+from pycron.model.state import JobState
+
+
+class Tallies:
+    def __init__(self, fetch: Callable[..., list[Any]]) -> None:
+        self._rows = fetch
+
+    def columns(self, jobs: Sequence[str], *fields: str) -> list[tuple[Any, ...]]:
+        """Those fields of their states, in the jobs' order. Whole records cost five times more."""
+        defaults = JobState._field_defaults
+        wanted = (f"coalesce({each}, 0)" if defaults[each] == 0 else each for each in fields)
+        sql = f"SELECT {', '.join(wanted)} FROM json_each(?) LEFT JOIN job_states ON job = value"
+        return list(
+            zip(*self._rows(f"{sql} ORDER BY json_each.rowid", json.dumps(jobs)), strict=True)
+        )
+
+    def open_by_family(self, state: RunState) -> dict[str, int]:
+        """A running one with a reason has been given up, though its end is not recorded yet."""
+        test = "ended_at IS NULL AND state = ?1 AND (state = 'queued' OR reason IS NULL)"
+        sql = f"SELECT {FAMILY}, count(*) FROM runs WHERE {test} GROUP BY 1"
+        return dict(self._rows(sql, state))

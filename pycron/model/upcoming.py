@@ -1,0 +1,32 @@
+"""When a job is next due, as its stored state tells."""
+
+from typing import Protocol
+
+from pycron.model.run import FOREVER
+from pycron.schedule.calendar import END, Calendar
+from pycron.schedule.triggers import Delay, Schedule, anchored
+
+
+class Timed(Protocol):
+    @property
+    def schedule(self) -> Schedule: ...
+
+    @property
+    def calendar(self) -> Calendar: ...
+
+
+def next_slot(
+    job: Timed, due: float | None, hold: int, paused_until: float, now: float
+) -> float | None:
+    """Of a job that is enabled. `due` and `hold` are those of its `JobState`."""
+    if paused_until >= FOREVER:
+        return None
+    earliest, calendar = max(now, paused_until, hold - 1), job.calendar
+    if due is not None and due > earliest and not (calendar.intervals and calendar.at(due)):
+        return due
+    if not isinstance(schedule := job.schedule, Delay):
+        return calendar.applied_to(anchored(schedule, hold)).next_after(int(earliest))
+    if due is None:
+        return None
+    pieces = calendar.split(int(earliest := max(earliest, due)), END)
+    return next((max(earliest, first) for first, _, out in pieces if not out), None)

@@ -1,0 +1,69 @@
+"""Serving on the scheduler's port until nobody is asking."""
+
+import asyncio
+import os
+import socket
+import time
+
+import uvicorn
+
+IDLE_SECONDS = 60.0
+FIRST_WORD_SECONDS = 10.0  # a caller who has said nothing for this long is not waited for
+
+
+class Server(uvicorn.Server):
+    """It accepts for itself, so that it knows of every connection at the instant that it leaves.
+
+    Those that it has not accepted stay in the listener's backlog, where the scheduler finds them.
+    """
+
+    def __init__(
+        self, config: uvicorn.Config, listener: socket.socket, callers: list[socket.socket]
+    ) -> None:
+        super().__init__(config)
+        self._listener, self._first_callers = listener, callers
+        self._accepted_at: dict[socket.socket, float] = {}
+        self._requests, self._used_at = 0, time.monotonic()
+        self._adopting: set[asyncio.Task[object]] = set()
+
+    async def main_loop(self) -> None:
+        self._listener.setblocking(False)
+        for caller in self._first_callers:
+            self._adopt(caller)
+        await super().main_loop()
+
+    async def on_tick(self, counter: int) -> bool:
+        if self._is_idle():
+            os._exit(0)  # in one step with that test: nothing can be accepted in between
+        asyncio.get_running_loop().add_reader(self._listener, self._accept)
+        return await super().on_tick(counter)
+
+    def _is_idle(self) -> bool:
+        now, state = time.monotonic(), self.server_state
+        if state.tasks or state.total_requests != self._requests:
+            self._requests, self._used_at = state.total_requests, now
+        self._accepted_at = {
+            caller: at
+            for caller, at in self._accepted_at.items()
+            if caller.fileno() >= 0 and now - at < FIRST_WORD_SECONDS
+        }
+        return now - self._used_at > IDLE_SECONDS and not self._accepted_at
+
+    def _accept(self) -> None:
+        try:
+            self._adopt(self._listener.accept()[0])
+        except (BlockingIOError, ConnectionError):
+            pass
+        except OSError:  # out of descriptors; trying again before the next tick would spin
+            asyncio.get_running_loop().remove_reader(self._listener)
+
+    def _adopt(self, caller: socket.socket) -> None:
+        self._accepted_at[caller] = time.monotonic()
+        adoption = asyncio.get_running_loop().connect_accepted_socket(self._protocol, caller)
+        self._adopting.add(task := asyncio.create_task(adoption))
+        task.add_done_callback(self._adopting.discard)
+
+    def _protocol(self) -> asyncio.Protocol:
+        return self.config.http_protocol_class(  # type: ignore[call-arg]
+            config=self.config, server_state=self.server_state, app_state=self.lifespan.state
+        )
