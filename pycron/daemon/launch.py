@@ -25,8 +25,6 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
             raise UsageError("--shard is for nodes without Redis", "use the shards option instead")
     if settings.sentry:
         require_extra("notify", "Sentry", "sentry_sdk")
-    if settings.metrics:
-        require_extra("web", "serving metrics", "prometheus_client")
     if settings.web:
         require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
     for address in filter(None, (settings.metrics, settings.web)):

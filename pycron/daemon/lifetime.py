@@ -19,7 +19,6 @@ from pycron.daemon.pidfile import PidFile
 from pycron.daemon.reload import Jobs, Reloader
 from pycron.daemon.requests import Requests
 from pycron.daemon.service import Service
-from pycron.daemon.sidecars import Sidecars
 from pycron.daemon.tasks import TaskFeed
 from pycron.journal.ownership import Ownership
 from pycron.journal.restart import Recovered
@@ -28,7 +27,7 @@ from pycron.model.concern import Fault
 from pycron.model.history import Topic
 from pycron.model.run import TASKS
 from pycron.model.scheduler import SchedulerInfo
-from pycron.part import EverySecond
+from pycron.part import EverySecond, Part
 from pycron.text import one_line, plural, valid
 
 _LOAD_PATIENCE, _LARGE_LOAD_PATIENCE = 0.5, 5.0
@@ -50,14 +49,11 @@ class Lifetime(EverySecond):
         self._feed = TaskFeed(
             service.journal, service.poller, service.decisions, service.node.max_tasks
         )
-        sidecars = Sidecars(
-            service.settings, service.supervisor, service.environments, service.recorder
-        )
         checkups = Checkups(service)
         requests = Requests(service, self._feed, self._reload, checkups, self._stop_as_asked)
         self._file_faults: dict[str, Fault] = {}
         self._faults = self._watch_for_faults()
-        parts = [self._feed, self, sidecars, checkups, self._faults, Heartbeat(service)]
+        parts = [self._feed, self, *_ports(service), checkups, self._faults, Heartbeat(service)]
         if ownership:
             server = Server(ownership.folder, service.poller, requests.serve)
             parts += (
@@ -218,6 +214,19 @@ class Lifetime(EverySecond):
         self._describe_self()
         self._service.decisions.backend.restate()
         self._feed.poke()
+
+
+def _ports(service: Service) -> list[Part]:
+    ports: list[Part] = []
+    if address := service.settings.web:
+        from pycron.daemon.dashboard import Dashboard
+
+        ports.append(Dashboard(service, address))
+    if address := service.settings.metrics:
+        from pycron.daemon.metrics.server import MetricsServer
+
+        ports.append(MetricsServer(service, address))
+    return ports
 
 
 def _was_emptied(recovered: Recovered) -> bool:

@@ -48,6 +48,10 @@ class Concern(NamedTuple):
     is_flapping: bool = False
 
     @property
+    def is_of_task(self) -> bool:
+        return bool(self.job and self.subject)
+
+    @property
     def key(self) -> tuple[Trouble, str]:
         return self.kind, self.subject
 

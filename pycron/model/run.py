@@ -9,6 +9,7 @@ from pycron.model.reason import Reason
 FOREVER = 1e11
 # One-off tasks share their totals and allowance of history, under a name that no job can have.
 TASKS = ""
+TASKS_LABEL = "(tasks)"
 
 
 class RunState(StrEnum):
