@@ -4,11 +4,11 @@ import contextlib
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.config.builder import Source
+from pycron.config.places import find_program
 from pycron.config.trust import could_be_planted
 
 ANACRONTAB = "/etc/anacrontab"
@@ -76,7 +76,7 @@ def supply(period: Period, root: str, dialect: str) -> Supplied | None:
         return None
     if not (scripts := _scripts_in(folder)):
         return None
-    if shutil.which("run-parts", path=_PATH):
+    if find_program("run-parts", _PATH):
         command = f"run-parts {shlex.quote(folder)}"  # no flag is common to all three of them
     else:  # Red Hat's leaves with cronie
         command = f'for each in {shlex.join(scripts)}; do "$each" || code=$?; done; exit $code'

@@ -28,3 +28,9 @@ def named_or_default(paths: list[str] | None) -> list[str]:
         hint = "write it with `pycron edit`, or name a file"
         raise UsageError(f"there is no {path}, so a file is needed", hint)
     return [path]
+
+
+def find_program(name: str, search: str, access: int = os.X_OK) -> str | None:
+    """Like `shutil.which`, whose module would bring three libraries for compression with it."""
+    paths = (os.path.join(folder, name) for folder in search.split(os.pathsep) if search)
+    return next((path for path in paths if os.access(path, access) and os.path.isfile(path)), None)

@@ -4,11 +4,11 @@ import contextlib
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from pycron.config.patience import patiently
+from pycron.config.places import find_program
 from pycron.config.variables import ASSIGNMENT
 from pycron.model.job import Job
 from pycron.model.process import Process
@@ -66,7 +66,7 @@ def _programs(job: Job, process: Process) -> Iterator[str]:
             directory = os.path.join(directory, operand or home)
         elif "/" in name:
             yield os.path.normpath(os.path.join(directory, name))
-        elif path := shutil.which(name, os.F_OK, search):
+        elif path := find_program(name, search, os.F_OK):
             yield path
         has_script = operand and not _NO_SCRIPT.search(" ".join(rest[: rest.index(operand)]))
         if has_script and _INTERPRETER.fullmatch(os.path.basename(name)):

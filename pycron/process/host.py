@@ -5,8 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 
-import psutil
-
+from pycron.process.system import processes
 from pycron.schedule.zones import without_quotes
 
 
@@ -16,8 +15,8 @@ def given_variables() -> dict[str, str]:
     if "TZ" in variables:  # libc would take a quoted name for UTC
         variables["TZ"] = without_quotes(variables["TZ"].strip())
     if variables.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
-        with contextlib.suppress(psutil.Error, OSError):
-            at_exec = psutil.Process().environ()
+        with contextlib.suppress(*processes.GONE_OR_HIDDEN, OSError):
+            at_exec = processes.variables(os.getpid())
             del variables["LC_CTYPE"]
             if "LC_CTYPE" in at_exec:
                 variables["LC_CTYPE"] = at_exec["LC_CTYPE"]

@@ -6,18 +6,17 @@ import subprocess
 from collections import defaultdict
 from collections.abc import Iterable
 
-import psutil
+from pycron.process.procfs import real_owner
 
 
 def signal_as_owners(number: int, pids: Iterable[int], groups: set[int]) -> None:
     """Reach those of `pids` that refuse us. One whose group is in `groups` is reached by that."""
     targets: dict[tuple[int, int], set[int]] = defaultdict(set)
     for pid in pids if os.geteuid() == 0 else ():
-        with contextlib.suppress(OSError, psutil.Error):
+        with contextlib.suppress(OSError):
             if _refuses_us(pid):
-                process, group = psutil.Process(pid), os.getpgid(pid)
-                owner = process.uids().real, process.gids().real
-                targets[owner].add(-group if group in groups else pid)
+                group = os.getpgid(pid)
+                targets[real_owner(pid)].add(-group if group in groups else pid)
     for (uid, gid), theirs in targets.items():
         with contextlib.suppress(OSError):  # the next round tries again
             _kill_as(uid, gid, number, theirs)

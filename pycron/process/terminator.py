@@ -8,11 +8,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from psutil import Process
-
 from pycron.clock import NEVER
 from pycron.process.signalling import signal_as_owners
-from pycron.process.tree import Census, is_alive
+from pycron.process.tree import Census, Process, is_alive
 
 _ROUND_SECONDS = 0.03
 _UNKILLABLE_AFTER = 2.0  # a process stuck in the kernel must not be waited for

@@ -4,27 +4,26 @@ import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-
-# Not on first use: by the time that a run must be ended, an upgrade may have taken the files away.
-import psutil
-from psutil import Process
+from operator import attrgetter
+from typing import NamedTuple
 
 from pycron.process.marker import VARIABLE, tag_of, tags_on
+from pycron.process.system import processes
 
-_GONE_OR_HIDDEN = (psutil.Error, ProcessLookupError, PermissionError)
 _MOST_PASSES = 20
+_birth = attrgetter("birth")
+
+
+class Process(NamedTuple):
+    pid: int
+    birth: float  # tells it from a later one that is given the same pid
 
 
 def is_alive(process: Process) -> bool:
     try:
-        return process.is_running() and not _is_dead(process)
-    except psutil.Error:
+        return processes.birth_and_parent(process.pid)[0] == process.birth
+    except processes.GONE_OR_HIDDEN:
         return False
-
-
-def _is_dead(process: Process) -> bool:
-    """One whose main thread has exited reads as a zombie, though its other threads run on."""
-    return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
 
 
 class Census:
@@ -40,12 +39,12 @@ class Census:
         seen = {os.getpid()}
         # One that forks and exits during a pass leaves a child that was not on the list.
         for _ in range(_MOST_PASSES):
-            if not (new := set(psutil.pids()) - seen):
+            if not (new := set(processes.pids()) - seen):
                 break
             seen |= new
             for pid in new:
-                with contextlib.suppress(*_GONE_OR_HIDDEN):
-                    self._count(Process(pid))
+                with contextlib.suppress(*processes.GONE_OR_HIDDEN):
+                    self._count(pid)
 
     def members(self, session: int, marker: str, known: Iterable[Process] = ()) -> set[Process]:
         found = self._by_session[session] | self._by_tag[tag_of(marker)]
@@ -70,35 +69,27 @@ class Census:
         marked = self._by_tag[tag_of(marker)]
         if pid is None:  # that scheduler died before it could record the pid
             leaders = [each for each in marked if each in self._by_session[each.pid]]
-            return min(leaders, key=_start_of, default=None)
+            return min(leaders, key=_birth, default=None)
         for process in self._by_session[pid]:
             # The kernel gives start times relative to a boot time in whole seconds.
-            same_start = abs(_start_of(process) - (started_at or 0)) < 2
+            same_start = abs(processes.time_of(process.birth) - (started_at or 0)) < 2
             if process.pid == pid and (same_start or process in marked):
                 return process
         return None
 
     def any_marked(self, marker: str) -> Process | None:
-        return min(self._by_tag[tag_of(marker)], key=_start_of, default=None)
+        return min(self._by_tag[tag_of(marker)], key=_birth, default=None)
 
-    def _count(self, process: Process) -> None:
-        if _is_dead(process):
-            return
-        session = os.getsid(process.pid)
+    def _count(self, pid: int) -> None:
+        birth, parent = processes.birth_and_parent(pid)
+        process, session = Process(pid, birth), os.getsid(pid)
         self._by_session[session].add(process)
-        group = self._group_of[process] = os.getpgid(process.pid)
+        group = self._group_of[process] = os.getpgid(pid)
         self._by_group[group].add(process)
-        self._by_parent[process.ppid()].add(process)
+        self._by_parent[parent].add(process)
         # No run is in our session, but another thread's child may have been born under its tag.
         if session != self._own_session:
-            for tag in tags_on(process.pid):
+            for tag in tags_on(pid):
                 self._by_tag[tag].add(process)
-            if marker := process.environ().get(VARIABLE):
+            if marker := processes.variables(pid).get(VARIABLE):
                 self._by_tag[tag_of(marker)].add(process)
-
-
-def _start_of(process: Process) -> float:
-    try:
-        return process.create_time()
-    except psutil.Error:
-        return float("inf")

@@ -1,0 +1,21 @@
+"""What `procfs` tells of other processes, on the systems that have no /proc."""
+
+import psutil
+
+GONE_OR_HIDDEN = (psutil.Error, ProcessLookupError, PermissionError)
+pids = psutil.pids
+
+
+def birth_and_parent(pid: int) -> tuple[float, int]:
+    process = psutil.Process(pid)
+    if process.status() == psutil.STATUS_ZOMBIE:
+        raise ProcessLookupError
+    return process.create_time(), process.ppid()
+
+
+def time_of(birth: float) -> float:
+    return birth
+
+
+def variables(pid: int) -> dict[str, str]:
+    return psutil.Process(pid).environ()

@@ -1,0 +1,45 @@
+"""Other processes as Linux shows them. psutil would cost the scheduler a tenth of its memory."""
+
+import errno
+import os
+
+GONE_OR_HIDDEN = (FileNotFoundError, ProcessLookupError, PermissionError)
+
+
+def pids() -> list[int]:
+    if found := [int(name) for name in os.listdir("/proc") if name.isdecimal()]:
+        return found
+    raise OSError(errno.ENODEV, "/proc is not mounted")
+
+
+def birth_and_parent(pid: int) -> tuple[float, int]:
+    """Of a live process. Its birth is in seconds since the boot, so no change of clock moves it."""
+    state, parent, *rest = _read(f"{pid}/stat").rpartition(b")")[2].split()
+    threads, ticks = int(rest[15]), int(rest[17])
+    # One whose main thread has exited reads as a zombie, though its other threads run on.
+    if state in b"ZX" and threads <= 1:
+        raise ProcessLookupError
+    return ticks / os.sysconf("SC_CLK_TCK"), int(parent)
+
+
+def time_of(birth: float) -> float:
+    return _first_number("stat", b"btime") + birth
+
+
+def variables(pid: int) -> dict[str, str]:
+    """As they were at its exec."""
+    entries = (each.partition("=") for each in os.fsdecode(_read(f"{pid}/environ")).split("\0"))
+    return {name: value for name, is_variable, value in entries if is_variable}
+
+
+def real_owner(pid: int) -> tuple[int, int]:
+    return _first_number(f"{pid}/status", b"Uid:"), _first_number(f"{pid}/status", b"Gid:")
+
+
+def _first_number(name: str, label: bytes) -> int:
+    return int(_read(name).partition(b"\n" + label)[2].split()[0])
+
+
+def _read(name: str) -> bytes:
+    with open(f"/proc/{name}", "rb", buffering=0) as file:
+        return file.read()

@@ -1,0 +1,11 @@
+"""This system's way to look at processes."""
+
+import sys
+
+# Not on first use: by the time that a run must be ended, an upgrade may have taken the files away.
+if sys.platform == "linux":
+    from pycron.process import procfs as processes
+else:
+    from pycron.process import portable as processes
+
+__all__ = ["processes"]
