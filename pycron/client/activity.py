@@ -127,8 +127,9 @@ def _usage(runs: list[Run]) -> dict[int, tuple[float, int]]:
     census, usage = Census(), {}
     for run in [run for run in runs if census.first_process(run.marker, run.pid, run.started_at)]:
         cpu, rss = 0.0, 0
-        for process in census.members(run.pid or 0, run.marker):
+        for member in census.members(run.pid or 0, run.marker):
             with contextlib.suppress(psutil.Error):
+                process = psutil.Process(member.pid)
                 cpu, rss = cpu + sum(process.cpu_times()[:4]), rss + process.memory_info().rss
         usage[run.id] = round(cpu, 2), rss
     return usage
