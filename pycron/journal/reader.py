@@ -1,15 +1,13 @@
 """Every query that readers make. None holds a transaction open, so none can make the WAL grow."""
 
 import heapq
-import json
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Any
 
-from pycron.journal import endings, landmarks, rows, schema, shared_tasks
+from pycron.journal import rows, schema, shared_tasks
 from pycron.journal.browsing import Browsing
 from pycron.journal.details import Details
 from pycron.journal.families import family_filter
@@ -17,58 +15,30 @@ from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.matching import matches, teach_folding
 from pycron.journal.outlines import Outlines
 from pycron.journal.periods import Periods
-from pycron.journal.queue import JournalQueue
-from pycron.journal.rows import R
 from pycron.journal.schema import IS_PASSED_OVER, translated
 from pycron.journal.slots import Slots
+from pycron.journal.stored import Stored, open_for_reading
 from pycron.journal.timeline import Timeline
-from pycron.model import named
-from pycron.model.changes import Breakage
 from pycron.model.concern import Concern
 from pycron.model.history import Entry, Note, Topic
-from pycron.model.job import Definition, Listing
-from pycron.model.output import Chunk
+from pycron.model.job import Listing
 from pycron.model.pipeline import Backfill
-from pycron.model.reason import Why
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, TASKS, Run, RunState
-from pycron.model.scheduler import ClusterInfo, SchedulerInfo
-from pycron.model.slot import Slot
-from pycron.model.state import JobState, Records
+from pycron.model.state import JobState
 from pycron.model.task import Task, batch_of
 
-_IN_LIST = "IN (SELECT value FROM json_each(?))"
 _NAMES = ("name", "jobs"), ("job", "job_states"), ("job", "runs"), ("name", "inbox")
 _PAGE = 200
 
 
-def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
-    """An older journal is shown in today's shape, and is not changed."""
-    db = schema.open_read_only(path, frozen=frozen)
-    try:
-        if (version := schema.version_of(db, path)) == 0:  # created this instant
-            db.close()
-            return schema.open_empty()
-        if version < schema.VERSION:
-            from pycron.journal import migration
-
-            migration.show_as_current(db)
-    except BaseException:
-        db.close()
-        raise
-    return db
-
-
-class Journal:
+class Journal(Stored):
     """In history, slots that had no run are given as runs that never started: see `entry`."""
 
     def __init__(self, db: sqlite3.Connection, is_live: bool, folder: str | None = None) -> None:
-        self._db = db
+        super().__init__(db, is_live, folder)
         teach_folding(db)
-        self.is_live = is_live
         self.folder = folder
         self.exists = True
-        self._path = os.path.join(folder or "", JOURNAL)
-        self.queue = JournalQueue(db, self._path)
         self.periods = Periods(self._rows)
         self.slots = Slots(self._rows)
         self.timeline = Timeline(self._rows)
@@ -88,44 +58,6 @@ class Journal:
         journal.exists = False
         return journal
 
-    def __enter__(self) -> "Journal":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._db.close()
-
-    def _rows(self, sql: str, *values: Any) -> list[Any]:
-        return schema.fetch(self._db, self._path, sql, values)
-
-    def _select(self, table: rows.Table[R], clause: str, *values: Any) -> list[R]:
-        return table.read(self._rows(f"{table.select} {clause}", *values))
-
-    def _runs(self, clause: str, *values: Any) -> list[Run]:
-        runs = self._select(rows.RUNS, clause, *values)
-        return [self._as_it_stands(run) if run.state is RUNNING else run for run in runs]
-
-    def _passed(self, test: str, *values: Any) -> list[Run]:
-        slots = self._select(rows.SLOTS, f"WHERE {IS_PASSED_OVER} AND {test}", *values)
-        return [Entry.of_passed(slot).run for slot in slots]
-
-    def _as_it_stands(self, run: Run) -> Run:
-        """A run whose scheduler died is interrupted, whether or not that is recorded yet."""
-        if run.reason:
-            return run.become(INTERRUPTED)
-        if self.is_live or ((last := self.scheduler()).cluster and run.owner != last.token):
-            return run
-        return run.become(INTERRUPTED, reason=Why.DIED())
-
-    def _fact(self, name: str, kind: type[R]) -> R:
-        found = self._rows("SELECT value FROM facts WHERE name = ?", name)
-        return named.loads(kind, found[0][0] if found else "{}")
-
-    def scheduler(self) -> SchedulerInfo:
-        return self._fact("scheduler", SchedulerInfo)
-
-    def cluster(self) -> ClusterInfo:
-        return self._fact("cluster", ClusterInfo)
-
     def shared_tasks(self) -> Iterator[Task]:
         after = ""
         query = f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks WHERE name > ? ORDER BY name"
@@ -138,20 +70,6 @@ class Journal:
         killed = f"SELECT 1 FROM notes WHERE topic = '{Topic.KILL}' AND job = ?2"
         query = f"SELECT 1 FROM runs WHERE job = ?1 UNION ALL {killed} LIMIT 1"
         return bool(self._rows(query, task, batch_of(task)))
-
-    def held_endings(self) -> list[endings.HeldEnding]:
-        found = self._rows("SELECT value FROM facts WHERE name GLOB ?", f"{endings.PREFIX}*")
-        return [named.loads(endings.HeldEnding, text) for (text,) in found]
-
-    def outbox(self) -> list[tuple[str, str]]:
-        return self._rows("SELECT id, body FROM outbox ORDER BY rowid")
-
-    def open_records(self) -> Records:
-        """What a scheduler goes on from."""
-        runs = self.open_runs(as_stored=True)
-        ids = json.dumps([run.slot for run in runs])
-        slots = self._select(rows.SLOTS, f"WHERE id {_IN_LIST}", ids)
-        return Records(slots=slots, runs=runs, job_states=self.job_states())
 
     def notes(self, since: float = 0, until: float = 1e11, limit: int = 1000) -> list[Note]:
         clause = "WHERE at BETWEEN ? AND ? ORDER BY id DESC LIMIT ?"
@@ -226,11 +144,6 @@ class Journal:
         tests = (f"SELECT 1 FROM {table} WHERE {column} = ?1" for column, table in _NAMES)
         return bool(name and self._rows(f"{' UNION ALL '.join(tests)} LIMIT 1", name))
 
-    def job_states(self, names: Iterable[str] | None = None) -> list[JobState]:
-        if names is None:
-            return self._select(rows.JOB_STATES, "")
-        return self._select(rows.JOB_STATES, f"WHERE job {_IN_LIST}", json.dumps(list(names)))
-
     def job_state(self, name: str) -> JobState:
         return next(iter(self.job_states([name])), JobState(name))
 
@@ -260,25 +173,11 @@ class Journal:
     def overdue(self, before: float) -> list[JobState]:
         return self._select(rows.JOB_STATES, "WHERE due < ? LIMIT 5", before)
 
-    def last_id(self) -> int:
-        last = "coalesce((SELECT id FROM {} ORDER BY id DESC LIMIT 1), 0)".format
-        return int(self._rows(f"SELECT max({last('runs')}, {last('slots')})")[0][0])
-
-    def slot(self, slot_id: int) -> Slot | None:
-        return next(iter(self._select(rows.SLOTS, "WHERE id = ?", slot_id)), None)
-
     def entry(self, run: Run) -> Entry:
         """With what only its slot knows: a task's spec, or how many slots were passed over."""
         if (run.is_task or run.state in NOT_RUN) and (slot := self.slot(run.slot)):
             return Entry(run=run, task=slot.task, size=slot.size, until=slot.until)
         return Entry(run)
-
-    def definition(self, run: Run) -> Definition | None:
-        clause = "WHERE job = ? AND digest = ?"
-        return next(iter(self._select(rows.DEFINITIONS, clause, run.job, run.definition)), None)
-
-    def breakage(self, job: str) -> Breakage | None:
-        return landmarks.read_breakage(self._rows, job)
 
     def removed_at(self, job: str) -> float | None:
         return next(
@@ -288,19 +187,10 @@ class Journal:
     def run(self, run_id: int) -> Run | None:
         return next(iter(self.runs_by_id([run_id])), None)
 
-    def runs_by_id(self, ids: Collection[int]) -> list[Run]:
-        query = f"id {_IN_LIST} ORDER BY id", json.dumps(list(ids))
-        runs = self._runs(f"WHERE {query[0]}", query[1]) if ids else []
-        return runs if len(runs) == len(ids) else sorted(runs + self._passed(*query))
-
     def runs_after(self, run_id: int, limit: int) -> list[Run]:
         test = "id > ? ORDER BY id LIMIT ?"
         found = self._runs(f"WHERE {test}", run_id, limit) + self._passed(test, run_id, limit)
         return sorted(found)[:limit]
-
-    def open_runs(self, *, as_stored: bool = False) -> list[Run]:
-        clause = "WHERE ended_at IS NULL ORDER BY +id"  # the + makes it use the index of ends
-        return self._select(rows.RUNS, clause) if as_stored else self._runs(clause)
 
     def history(
         self,
@@ -374,7 +264,3 @@ class Journal:
         where += " AND +ended_at >= ?3 AND scheduled_at < ?4"
         sql = f"SELECT {columns} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?2"
         return self._rows(sql, family, limit, since, until)
-
-    def output(self, run_id: int, start: int = 0) -> list[Chunk]:
-        clause = "WHERE run = ? AND offset + length(data) > ? ORDER BY offset"
-        return self._select(rows.OUTPUT, clause, run_id, start)

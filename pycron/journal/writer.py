@@ -14,10 +14,10 @@ from pycron.journal.batch import MAX_HELD_OUTPUT, Batch
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.location import fingerprint
 from pycron.journal.queue import JournalQueue
-from pycron.journal.reader import Journal
 from pycron.journal.restart import Recovered, recover, salvage
 from pycron.journal.schema import NewerJournalError, translated
 from pycron.journal.store import Store
+from pycron.journal.stored import Stored
 from pycron.model.changes import Breakage
 from pycron.model.history import Topic
 from pycron.model.settings import Settings
@@ -77,7 +77,7 @@ class Writer:
         bookmark = self._read_bookmark()
         try:
             with translated("open", store.path):
-                recovered = recover(Journal(store.db, is_live=True), bookmark)
+                recovered = recover(Stored(store.db, is_live=True), bookmark)
             self.stored_below = recovered.stored_below
             if bookmark.next_id and not recovered.scheduler.pid:
                 news = f"{store.path} had gone missing, with its history, pauses and tasks"
@@ -148,7 +148,7 @@ class Writer:
 
         def read() -> None:
             assert self._store
-            deliver(Journal(self._store.db, is_live=True).breakage(job))
+            deliver(Stored(self._store.db, is_live=True).breakage(job))
 
         self._read_after_write(read)
 
