@@ -3,10 +3,7 @@
 import os
 
 from pycron.errors import UsageError
-
-
-def rooted(path: str) -> str:
-    return os.environ.get("PYCRON_ROOT", "").rstrip("/") + path
+from pycron.root import rooted as rooted
 
 
 def config_home() -> str:

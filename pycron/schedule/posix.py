@@ -10,7 +10,7 @@ _NAME = r"[A-Za-z]{3,20}|<[A-Za-z0-9+-]{3,20}>"
 _MINUTES = r"(?::[0-5]?[0-9]){0,2}"
 _OFFSET = rf"[+-]?(?:[01]?[0-9]|2[0-3]){_MINUTES}"
 _NUMBER = r"[1-9][0-9]?|[12][0-9]{2}|3[0-5][0-9]|36[0-5]"
-_DAY = rf"M(?:0?[1-9]|1[0-2])\.[1-5]\.[0-6]|J0*(?:{_NUMBER})|0*(?:0|{_NUMBER})"
+_DAY = rf"M(?:0?[1-9]|1[0-2])\.[1-5]\.[0-6]|J0{{0,9}}(?:{_NUMBER})|0{{0,9}}(?:0|{_NUMBER})"
 _CHANGE = rf"(?:{_DAY})(?:/[+-]?[01]?[0-9]{{1,2}}{_MINUTES})?"
 _RULE = re.compile(rf"({_NAME})({_OFFSET})(?:({_NAME})({_OFFSET})?(?:,({_CHANGE}),({_CHANGE}))?)?")
 _US_DATES = ("M3.2.0", "M11.1.0")  # what libc takes when a rule gives none
@@ -26,6 +26,8 @@ def read_rule(text: str) -> ZoneInfo | None:
     kinds, changes = [(name, winter)], {}
     if summer_name:
         summer = -_seconds(summer_offset) if summer_offset else winter + 3600
+        if summer >= 86400:  # more than `datetime` can hold
+            return None
         kinds.append((summer_name, summer))
         for year in _YEARS:
             changes[_local_time(end or _US_DATES[1], year) - summer] = 0

@@ -6,9 +6,10 @@ link's target, which is usually `Etc/UTC`.
 
 import contextlib
 import io
+import struct
 import time
 import zoneinfo
-from datetime import datetime
+from datetime import datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,8 +23,20 @@ def last_rule(data: bytes) -> str:
     return data[:-1].rpartition(b"\n")[2].decode("latin-1")
 
 
+class _Finite(io.BytesIO):
+    """zoneinfo would read past the end for ever, if a damaged count took it there."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if len(data := super().read(size)) < (size or 0):
+            raise ValueError("it is not a whole zone file")
+        return data
+
+
 def rules_in(data: bytes) -> zoneinfo.ZoneInfo:
-    return zoneinfo.ZoneInfo.from_file(io.BytesIO(data))
+    try:
+        return zoneinfo.ZoneInfo.from_file(_Finite(data))
+    except (AssertionError, IndexError, OverflowError, struct.error):
+        raise ValueError("it is damaged") from None
 
 
 def portable_name(data: bytes, real_path: str) -> str | None:
@@ -55,9 +68,11 @@ def _twin(data: bytes, real_path: str) -> str | None:
 
 def _rule_is_enough(data: bytes) -> bool:
     """Some files list coming changes that no rule describes, such as Morocco's."""
-    rule, whole, now = read_rule(last_rule(data)), rules_in(data), int(time.time())
-    return rule is not None and all(
-        datetime.fromtimestamp(at, rule).utcoffset()
-        == datetime.fromtimestamp(at, whole).utcoffset()
-        for at in range(now - _YEAR, now + 3 * _YEAR, 86400)
-    )
+    now = int(time.time())
+    days = range(now - _YEAR, now + 3 * _YEAR, 86400)
+
+    def offsets(rules: zoneinfo.ZoneInfo) -> list[timedelta | None]:
+        return [datetime.fromtimestamp(at, rules).utcoffset() for at in days]
+
+    listed = offsets(rules_in(data))  # first, since this refuses an impossible offset
+    return (rule := read_rule(last_rule(data))) is not None and offsets(rule) == listed

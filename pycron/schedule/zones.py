@@ -2,12 +2,12 @@
 
 import os
 import re
-import struct
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 from pycron.errors import PycronError, suggest
+from pycron.root import rooted
 from pycron.units import parse_duration
 
 DAY = 86400
@@ -105,12 +105,18 @@ def _named(name: str) -> Zone:
 
 def _in_file(path: str) -> Zone:
     """The file is read each time, so that a reload sees a new one."""
+    name, path = path, _system_file() if path == _SYSTEM_ZONE else path
     try:
-        return _in_bytes(_read_zone_file(path), path, os.path.realpath(path))
-    except (OSError, ValueError, IndexError, struct.error) as error:
+        return _in_bytes(_read_zone_file(path), name, os.path.realpath(path))
+    except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         hint = "set TZ to a name such as Europe/Berlin"
         raise PycronError(f"cannot read a time zone from {path}: {reason}", hint, path) from None
+
+
+def _system_file() -> str:
+    """A trial's folder need not have a zone of its own."""
+    return path if os.path.lexists(path := rooted(_SYSTEM_ZONE)) else _SYSTEM_ZONE
 
 
 def _read_zone_file(path: str) -> bytes:
@@ -118,7 +124,6 @@ def _read_zone_file(path: str) -> bytes:
         raise OSError("it is not a file")
     with open(path, "rb") as file:
         data = file.read(_MAX_FILE)
-    # zoneinfo never returns from a file that is cut short in its last line.
     is_whole = data[4:5] == b"\0" or re.search(rb"\n[ -~]*\n\Z", data)
     if not (data.startswith(b"TZif") and is_whole):
         raise ValueError("it is not a whole zone file")
@@ -144,7 +149,7 @@ def default_zone(name: str | None = None) -> Zone:
         is_file = chosen[0] == "/" and "/zoneinfo/" not in chosen
         return _in_file(chosen) if is_file else get_zone(chosen)
     # Docker makes a folder of a mount whose source is missing, and libc then uses UTC.
-    has_zone = os.path.isfile(_SYSTEM_ZONE) and os.path.getsize(_SYSTEM_ZONE)
+    has_zone = os.path.isfile(path := _system_file()) and os.path.getsize(path)
     return get_zone(_SYSTEM_ZONE if has_zone else "UTC")
 
 

@@ -87,3 +87,12 @@ def test_a_zone_file_that_is_cut_short_is_an_error(covered, length):
     covered.write_bytes(zone_file("Europe/Berlin")[:length])
     with pytest.raises(PycronError, match="cannot read a time zone"):
         default_zone()
+
+
+def test_a_trial_takes_the_zone_of_its_root_if_that_has_one(covered, tmp_path, monkeypatch):
+    covered.write_bytes(zone_file("Asia/Tokyo"))
+    monkeypatch.setenv("PYCRON_ROOT", str(root := tmp_path / "root"))
+    assert default_zone().offset(START) == 9 * 3600
+    (folder := root / str(tmp_path).lstrip("/")).mkdir(parents=True)
+    (folder / "localtime").write_bytes(zone_file("Asia/Dubai"))
+    assert default_zone().offset(START) == 4 * 3600
