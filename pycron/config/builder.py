@@ -73,6 +73,7 @@ class Builder:
         self.source, self.context, self.jobs = source, context, jobs
         self.report = Report(source.path)
         self._repeats = repeats
+        self.broken: dict[str, str] = {}  # the place of each job that was named, and not added
         is_private = source.owner not in (None, "root", current_user())
         self._prefix = f"{source.owner}:" if is_private else ""
         self._dialect = PYCRON if source.is_toml else context.dialect
@@ -91,6 +92,9 @@ class Builder:
         self._models: dict[str, Job] = {}
         self._calendar_files = context.calendars or CalendarFiles()
         self._calendars: dict[tuple[object, ...], Calendar] = {}
+
+    def expect(self, name: str) -> None:
+        self.broken[self._prefix + name] = f"{self.source.path}:{self.report.line}"
 
     def build(
         self,
@@ -180,6 +184,7 @@ class Builder:
         if job.options.pipefail and not (job.program or job.call):
             self._check_here(partial(pipefail_shell, job.variables.get("SHELL") or "/bin/sh"))
         self.jobs[job.name] = job
+        self.broken.pop(job.name, None)
 
     def _generate_name(
         self, trigger: str, command: str, user: str | None, stdin: str | None

@@ -22,7 +22,7 @@ from pycron.schedule.zones import get_zone
 MAX_LINE = 64 << 10
 _DIRECTIVE = re.compile(r"#\s*pycron(-defaults?)?\s*:(.*)", re.IGNORECASE)
 _STRAY_OPTIONS = re.compile(r"#[ \t]{0,9}pycron(?:-defaults?)?[ \t:]{1,9}([\w-]+)=")
-_SECRET = re.compile(r"((?:notify|ping)\S*=|\w+://).*")
+_SECRET = re.compile(r"((?:notify|ping)[^\s=:]{0,40}=|://).*")
 
 
 class CrontabReader:
@@ -181,6 +181,8 @@ class CrontabReader:
         self._variables = self._view(report.line)
 
     def _read_job(self, line: str, overrides: dict[str, Any], *, keep: bool) -> None:
+        if name := overrides.pop("name", None):
+            self._builder.expect(name)
         if line[0].isalpha() and "=" in line:
             self._report.text = line.partition("=")[0] + "=..."
         trigger, rest = split_schedule(line)
@@ -191,7 +193,6 @@ class CrontabReader:
             # A bad schedule is the likelier cause, so it goes first.
             parse_schedule(trigger, self._context.zone, "", self._dialect.syntax)
             raise
-        name = overrides.pop("name", None)
         options = self._defaults._replace(**overrides) if overrides else self._defaults
         job = self._builder.build(
             name, trigger, command, options, self._variables, stdin, overrides

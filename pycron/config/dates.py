@@ -46,7 +46,7 @@ def decode(data: bytes) -> str:
             text = re.sub(rb"(\r?\n[ \t])([\x80-\xbf]+)", rb"\2\1", data).decode()
         except UnicodeDecodeError:
             text = data.decode("cp1252", "replace")
-    return re.sub(r"\r+\n|\r", "\n", text).replace("\ufeff", "").rstrip("\x1a")
+    return re.sub(r"(?<!\r)\r++\n|\r", "\n", text).replace("\ufeff", "").rstrip("\x1a")
 
 
 def whole_days(first: date, last: date, zone: Zone) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Which jobs follow or need which, and the slots that a follower can have."""
 
 from collections.abc import Iterator, Mapping
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 
 from pycron.config.problems import Problem
 from pycron.errors import suggest
@@ -65,14 +65,14 @@ class Graph:
                 seen.update(parents_of(job))
 
 
-def check(jobs: dict[str, Job], now: int) -> list[Problem]:
+def check(jobs: dict[str, Job], broken: Mapping[str, str], now: int) -> list[Problem]:
     """Settles each `@after` list, and takes out the jobs whose links cannot work."""
     linked = [job for job in jobs.values() if isinstance(job.schedule, After) or job.options.needs]
     for job in linked:
         jobs[job.name] = _with_names_settled(job, jobs)
-    faults = dict(_unknown_names([jobs[job.name] for job in linked], jobs))
+    faults = dict(_unknown_names([jobs[job.name] for job in linked], jobs, broken))
     links = {job.name: _links(jobs[job.name]) for job in linked if job.name not in faults}
-    faults |= _circles(links)
+    faults.update(_circles(links))
     dropped = [(jobs.pop(name), fault) for name, fault in faults.items()]
     graph = Graph({name: jobs[name] for name in {*links}.union(*links.values()) if name in jobs})
     for name in links.keys() & jobs.keys():
@@ -108,30 +108,42 @@ def _with_names_settled(job: Job, jobs: Mapping[str, Job]) -> Job:
     return job._replace(schedule=After(*dict.fromkeys(names)))
 
 
-def _unknown_names(linked: list[Job], jobs: Mapping[str, Job]) -> Iterator[tuple[str, Fault]]:
+def _unknown_names(
+    linked: list[Job], jobs: Mapping[str, Job], broken: Mapping[str, str]
+) -> Iterator[tuple[str, Fault]]:
     suggestions = iter(range(_MOST_SUGGESTIONS))
     for job in linked:
         if (name := next((each for each in _links(job) if each not in jobs), None)) is None:
             continue
         word = "@after" if name in parents_of(job) else "needs"
+        if name in broken:
+            cause = f"{word} names '{name}', which has an error of its own"
+            yield job.name, (cause, f"fix the job at {broken[name]}")
+            continue
         hint = suggest(name, jobs) if next(suggestions, None) is not None else None
         if not name.rpartition(":")[2]:
             hint = "write the list with no blanks, as in @after a,b"
         yield job.name, (f"{word} names an unknown job '{name}'", hint)
 
 
-def _circles(links: Mapping[str, tuple[str, ...]]) -> dict[str, Fault]:
-    left, found = dict(links), dict[str, Fault]()
-    while True:
-        try:
-            TopologicalSorter(left).prepare()
-            return found
-        except CycleError as error:
-            circle = error.args[1][::-1]
-            hint = " waits for ".join(circle[:6]) + " ..." * (len(circle) > 6)
-            for name in circle[1:]:
-                del left[name]
-                found[name] = f"this makes a cycle: '{name}' ends up waiting for itself", hint
+def _circles(links: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, Fault]]:
+    """In one walk: graphlib would start again for each, and a generated file can have thousands."""
+    unseen = {name: iter(others) for name, others in reversed(list(links.items()))}
+    while unseen:
+        path = dict([unseen.popitem()])
+        while path:
+            name = next(path[next(reversed(path))], None)
+            if name is None:
+                path.popitem()
+            elif name in unseen:
+                path[name] = unseen.pop(name)
+            elif name in path:
+                circle = [name]
+                while name in path:
+                    circle.append(path.popitem()[0])
+                hint = " waits for ".join(circle[::-1][:6]) + " ..." * (len(circle) > 6)
+                for each in circle[1:]:
+                    yield each, (f"this makes a cycle: '{each}' ends up waiting for itself", hint)
 
 
 def _impossible_join(roots: list[Job], now: int) -> Fault | None:

@@ -79,7 +79,7 @@ def _parse(text: str) -> Any:
     tidy = re.sub(r"(?<![ \t])[ \t]++(?=\n(?![ \t]))", "", text.strip()) + "\n"
     try:
         calendars = icalendar.Calendar.from_ical(tidy.encode(), multiple=True)
-    except ValueError as error:
+    except Exception as error:  # an odd TZID or parameter can raise anything
         raise CalendarError(f"this is not valid iCalendar: {_brief(error)}") from None
     if not calendars:
         raise CalendarError("a BEGIN has no END", _EXPORT_AGAIN)
@@ -99,6 +99,8 @@ def _check(event: Any, line: int) -> None:
     for name in ("DTSTART", "DTEND"):
         if isinstance(value := event.get(name), list):
             raise CalendarError(f"this event has more than one {name}", line=line)
+        if value is not None and not isinstance(getattr(value, "dt", None), date):
+            raise CalendarError(f"this event's {name} is not a date or a time", line=line)
         is_floating = value and isinstance(value.dt, datetime) and not value.dt.tzinfo
         if is_floating and (zone := value.params.get("TZID")):
             raise CalendarError(f"unknown time zone '{title_of(zone)}'", _EXPORT_AGAIN, line)

@@ -98,6 +98,7 @@ def unexpected(path: str, error: Exception) -> Problem:
 def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
     jobs: dict[str, Job] = {}
     repeats: dict[str, int] = {}
+    broken: dict[str, str] = {}
     problems = []
     for source, text in texts.items():
         builder = Builder(source, context, jobs, repeats)
@@ -113,7 +114,8 @@ def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
         except Exception as error:
             builder.report.problems.append(unexpected(source.path, error))
         problems += builder.report.problems
-    problems += graph.check(jobs, context.now)
+        broken |= builder.broken
+    problems += graph.check(jobs, broken, context.now)
     return Loaded(jobs, [*problems, *doubts.check_followers(jobs)], [])
 
 

@@ -89,7 +89,8 @@ def supply(period: Period, root: str, dialect: str) -> Supplied | None:
 
 def is_run_by(texts: Mapping[Source, str], supplied: Source) -> bool:
     """Whether a line of the system's or of root's already gives that folder to run-parts."""
-    line = re.compile(rf"(?m)^[^#\n]*run-parts [^#;&|\n]*{re.escape(supplied.path)}/?(?![\w./-])")
+    call = r"(?>[^#;&|\n]*?run-parts )[^#;&|\n]*"  # each command is searched once
+    line = re.compile(rf"(?m)^(?:[^#;&|\n]*+[;&|])*?{call}{re.escape(supplied.path)}/?(?![\w./-])")
     return any(
         source != supplied and source.owner in (None, "root") and line.search(text)
         for source, text in texts.items()
@@ -121,7 +122,7 @@ def lacks_anacron(root: str) -> bool:
 
 def from_anacrontab(text: str) -> str:
     """As a system crontab. A line that is not understood is left for its reader to refuse."""
-    hours = re.findall(r"(?m)^\s*START_HOURS_RANGE\s*=\s*(\d{1,2})-", text)
+    hours = re.findall(r"(?m)^[^\S\n]*START_HOURS_RANGE\s*=\s*(\d{1,2})-", text)
     first_hour = int(hours[-1]) if hours else 0
     lines = [_from_anacron(line, first_hour) for line in text.replace("\\\n", "").split("\n")]
     if lines[0].strip()[:1] in ("", "#"):  # so that the lines keep their numbers

@@ -29,6 +29,9 @@ def read_sender(mailfrom: str) -> tuple[str, str]:
         return "", mailfrom
     from email.utils import parseaddr
 
-    name, address = parseaddr(mailfrom)
+    try:
+        name, address = parseaddr(mailfrom)
+    except RecursionError:  # hundreds of nested comments
+        return "", ""
     is_whole = name or address == mailfrom.strip("<> ")  # it makes "ops" of "ops@" and the like
     return (name, address) if is_whole and ADDRESS.fullmatch(address) else ("", "")

@@ -13,7 +13,7 @@ _GROUP_END = re.compile(r"\s*[})]")
 _LIST_OR_PIPE = re.compile(r";|(?<!\|)\|(?!\|)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 _CLOSERS = {"$(": ")", "<(": ")", ">(": ")", "${": "}", "(": ")", "`": "`", '"': '"'}
-_BRACES = re.compile(r"\{[^\s{}'\"]*(?:,|\.\.)[^\s{}'\"]*\}")
+_BRACES = re.compile(r"\{(?>[^\s{}'\"]*?(?:,|\.\.))[^\s{}'\"]*+\}")
 _BASH_EXPANSION = re.compile(r"\$\{\w+(?::[0-9]|[/^,\[])[^}]*\}|\$\{?RANDOM\b\}?")
 _KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!"}
 

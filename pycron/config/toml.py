@@ -15,7 +15,7 @@ from pycron.model.job import Call, Job
 from pycron.model.options import NAME, OPTIONS, Options, as_text, read_options, write_options
 
 _JOB_KEYS = ("schedule", "command", "call", "params", "stdin", "env")
-_HEADER = re.compile(r"""\s*\[\s*(?:jobs\s*\.\s*["']?(.+?)["']?|defaults)\s*\]""")
+_HEADER = re.compile(r"""\s*\[\s*(?:jobs\s*\.\s*["']?(.{1,400}?)["']?|defaults)\s*\]""")
 _CALL = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
@@ -41,6 +41,7 @@ class TomlReader:
         self._builder.check_count(more=len(jobs))
         for name in jobs:
             self._report.line, self._report.text = lines.get(name, 1), f"[jobs.{name}]"
+            self._builder.expect(name)
             try:
                 self._read_job(NAME.read(name), _table(jobs, name))
             except PycronError as error:

@@ -333,3 +333,32 @@ def test_a_file_that_cannot_be_read_keeps_its_jobs(tmp_path, dialect):
     path.unlink()
     jobs, loaded = loader.reload(0)
     assert (list(jobs), len(loaded.errors)) == (names, 1)
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "line"),
+    [
+        ("crontab", "# pycron: name=a skip-on=/no/file\n@daily x\n@after a y", 2),
+        ("crontab", "# pycron: name=a timeout=x\n@daily x\n# pycron: needs=a\n@daily y", 2),
+        ("a.toml", "[jobs.a]\n[jobs.b]\nschedule = '@after a'\ncommand = 'y'", 1),
+    ],
+)
+def test_the_follower_of_a_broken_job_is_told_where_that_is(path, text, line):
+    loaded = read(text, path=path)
+    _, error = loaded.errors
+    assert error.message.endswith("names 'a', which has an error of its own")
+    assert (error.hint, loaded.jobs) == (f"fix the job at {path}:{line}", {})
+
+
+def test_each_cycle_is_spelled_out_and_nothing_else_is_dropped():
+    needs = {"top": "a", "a": "end,b", "b": "c", "c": "a", "end": "none", "d": "d"}
+    loaded = read("".join(f"# pycron: name={a} needs={b}\n@daily x\n" for a, b in needs.items()))
+    hints = ["a waits for b waits for c waits for a"] * 3 + ["d waits for d"]
+    assert [error.hint for error in loaded.errors] == hints
+    assert list(loaded.jobs) == ["top", "end"]
+
+
+def test_an_error_quotes_no_part_of_a_url_that_has_a_query():
+    errors = said(read("# pycron: timeout=x notify=slack://hunter22/b?c=d\n@daily x"), "error")
+    assert "notify=***" in errors
+    assert "hunter22" not in errors

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import signal
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from pycron.clock import Now
-from pycron.config.builder import Context, Source
+from pycron.config.builder import Source
 from pycron.config.compare import compare
 from pycron.config.dialects import DIALECTS
 from pycron.config.load import parse_texts
@@ -22,16 +24,15 @@ from pycron.model.options import OPTIONS, read_options, write_options
 from pycron.schedule.cron import Cron
 from pycron.schedule.describe import describe, mismatches
 from pycron.schedule.parse import NICKNAMES, TAKES_ARGUMENT, parse_schedule
-from pycron.schedule.zones import get_zone, parse_moment
+from pycron.schedule.zones import parse_moment
+from tests.unit.readers import CONTEXT, NOW, READERS, ZONE
 
-NOW = 1_800_000_000
-ZONE = get_zone("Australia/Lord_Howe")
-CONTEXT = Context(ZONE, NOW)
+ODD = ["\udc80", "²", "٣", "\0"]
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "300")))
 
 
 def made_of(*pieces, size=6):
-    odd = st.characters() | st.sampled_from(["\udc80", "²", "٣", "9" * 5000])
+    odd = st.characters() | st.sampled_from([*ODD, "9" * 5000])
     return st.lists(st.one_of(*[st.sampled_from(pieces)] * 6, odd), max_size=size).map("".join)
 
 
@@ -181,3 +182,71 @@ def test_control_messages(command, arguments):
         request = protocol.decode_request(protocol.encode({"command": command, **arguments}))
         actions = Scheduler(Node("t", "n")).handle([protocol.to_event(1, request)], Now(NOW, 0))
         assert protocol.encode(next(action for action in actions if isinstance(action, Reply)).body)
+
+
+@st.composite
+def inputs_of(draw, reader):
+    """A good one with some parts changed. Now and then, one change is as long as can be."""
+    text = draw(st.sampled_from(reader.samples))
+    pieces = st.sampled_from([*reader.pieces, *ODD])
+    for _ in range(draw(st.integers(0, 4))):
+        new = "".join(draw(st.lists(pieces, max_size=3)))
+        if new and len(text) < 1000 and draw(st.integers(0, 30)) == 30:
+            new *= reader.longest // len(new)
+        start = draw(st.integers(0, len(text)))
+        end = start + draw(st.sampled_from([0, 1, 5, len(new), len(text)]))
+        text = text[:start] + new + text[end:]
+    return text
+
+
+@contextlib.contextmanager
+def cpu_limit(seconds):
+    """Far above what any input needs, and below what a quadratic search of a long one does."""
+    signal.signal(signal.SIGVTALRM, lambda *_: pytest.fail("it takes too long"))
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_readers(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for sample in READERS[name].samples:
+        READERS[name].read(sample)
+
+    @settings(max_examples=fuzz.max_examples // 3)
+    @given(inputs_of(READERS[name]))
+    def check(text):
+        with cpu_limit(3), contextlib.suppress(PycronError):
+            READERS[name].read(text)
+
+    check()
+
+
+TOKYO, DAY_OFF = READERS["zone_files"].samples[0], READERS["icalendars"].samples[0]
+CYCLES = "".join(f"name={n} needs={n}\n@daily a\n# pycron: " for n in range(3000))
+FOUND = {
+    "carriage returns": ("date_lists", "\r" * 200_000),
+    "a date that is text": ("icalendars", DAY_OFF.replace("=DATE", "=TEXT")),
+    "two kinds of value": ("icalendars", DAY_OFF.replace("=DATE", "=A,B")),
+    "a folder for a zone": ("icalendars", DAY_OFF.replace("VALUE=DATE:", "TZID=Asia:")),
+    "leading zeros": ("posix_rules", f"AAA1BBB,{'0' * 5000}1,J{'0' * 5000}9"),
+    "a day ahead in summer": ("posix_rules", "AAA-23BBB,0,365"),
+    "no last rule": ("zone_files", TOKYO.replace("\nJST", "JJST") + "\n"),
+    "a count past the end": ("zone_files", TOKYO[:94] + "\x7f" + TOKYO[95:]),
+    "an offset of days": ("zone_files", TOKYO[:-6] + "JST-24\n"),
+    "blank lines": ("anacrontabs", "\n" * 100_000),
+    "run-parts many times": ("anacrontabs", "run-parts " * 50_000),
+    "a long word": ("options", f"description={'notify' * 10_000}\n@daily a"),
+    "many cycles": ("options", CYCLES),
+    "nested comments": ("senders", "(" * 2000),
+}
+
+
+@pytest.mark.parametrize(("name", "text"), FOUND.values(), ids=FOUND)
+def test_what_fuzzing_has_found(name, text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with cpu_limit(3), contextlib.suppress(PycronError):
+        READERS[name].read(text)
