@@ -1,17 +1,14 @@
 """`pycron status`."""
 
 import os
-import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
-
 from pycron.cli import flags, render
-from pycron.cli.flags import option
-from pycron.cli.ls import headline
+from pycron.cli.headline import headline
+from pycron.cli.parsing import option
 from pycron.cli.period import read_period
 from pycron.cli.render import Cell, Column, paint
 from pycron.client.client import Client
@@ -38,7 +35,6 @@ def status(
 
     Exit 1 if a concern is open and not quiet, or the scheduler is not working.
 
-    \b
     Examples:
       pycron status
       pycron status --since 3d
@@ -55,17 +51,13 @@ def status(
             _print_concerns(found, ["--state-dir", str(state_dir)] if is_named else [])
             _print_recent(found, f"since {since}" if since else "in the last day")
             _print_paused(found)
-    raise typer.Exit(found.needs_attention)
+    raise SystemExit(found.needs_attention)
 
 
 def _print_scheduler(client: Client, found: Status) -> None:
     problems, scheduler = found.health.problems, client.scheduler()
     if not found.is_running:
-        text = (
-            f"Not running: {problems[0]}"
-            if problems and client.is_live()
-            else headline(client, None)
-        )
+        text = f"Not running: {problems[0]}" if problems and client.is_live() else headline(client)
         render.print_wrapped(text, style="bold red")
         return
     where = (
@@ -96,6 +88,8 @@ def _print_concerns(found: Status, more_flags: Sequence[str]) -> None:
 
 
 def print_concern(concern: ConcernView, more_flags: Sequence[str] = ()) -> None:
+    import textwrap
+
     style = "dim" if concern.is_quiet else render.STATE_STYLES[concern.kind]
     name = f"{paint(one_line(concern.job), 'bold')}, " if concern.job else ""
     age = rough_duration(max(1, round(time.time() - concern.since)))
