@@ -166,11 +166,20 @@ def test_a_scrape_fails_if_the_loop_sticks_half_way(serving):
     def text():
         yield b"a 1\n" * 10_000
         serving.is_stuck = True
-        yield from [b"b 1\n" * 10_000] * 1000
+        for _ in range(20):
+            time.sleep(0.01)  # its work
+            yield b"b 1\n" * 10_000
 
     serving.text = text
     with pytest.raises(http.client.IncompleteRead):
         get(serving.port)
+
+
+def test_a_busy_loop_does_not_starve_a_scrape(serving):
+    turns, poll = [], serving.poller.poll
+    serving.poller.poll = lambda wait: (turns.append(time.sleep(0.02)), poll(wait))
+    serving.text = lambda: iter([b""] * 300 + [b"a 1\n"])
+    assert get(serving.port) == b"a 1\n" and len(turns) < 50
 
 
 def test_a_journal_that_cannot_be_read_is_a_503(serving):

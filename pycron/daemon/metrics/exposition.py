@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pycron.core.actions import Report
 from pycron.daemon.metrics.text import Family, Histogram, job_labels, labels
 from pycron.daemon.service import Service
-from pycron.journal.reader import Journal
+from pycron.journal.tallies import Tallies
 from pycron.model.concern import Concern
 from pycron.model.job import Job
 from pycron.model.pause import pause_end
@@ -83,8 +83,7 @@ class Exposition:
     def text(self) -> Iterator[bytes]:
         """Never call this on the loop. Its pieces are empty for as long as it reads the journal."""
         jobs, pieces = self._service.jobs, []
-        with Journal.open(self._service.settings.state_dir, is_live=True) as journal:
-            journal.use_little_memory()
+        with Tallies.open(self._service.settings.state_dir or "") as journal:
             own_concerns = journal.cluster().concerns
             for piece in _read(journal, jobs):
                 pieces.append(piece)
@@ -117,14 +116,14 @@ class Exposition:
             yield _CONCERN.samples((key, 1) for key in sorted(keys))
 
 
-def _read(journal: Journal, jobs: Mapping[str, Job]) -> Iterator[Piece]:
-    now, switch = time.time(), journal.switch()
-    live = {state: Counter(journal.tallies.open_by_family(state)) for state in (RUNNING, QUEUED)}
+def _read(journal: Tallies, jobs: Mapping[str, Job]) -> Iterator[Piece]:
+    now, switch = time.time(), next(iter(journal.job_states([TASKS])), JobState(TASKS))
+    live = {state: Counter(journal.open_by_family(state)) for state in (RUNNING, QUEUED)}
     live[QUEUED][TASKS] += journal.queue.count()
     end_of = cache(lambda until: pause_end(JobState(TASKS, paused_until=until), switch))
     remaining = chain(jobs, [TASKS])
     while names := list(islice(remaining, _JOBS_A_PIECE)):
-        found = journal.tallies.columns(
+        found = journal.columns(
             names, "streak", "last_success", "due", "hold", "paused_until", *LETTERS
         )
         streak, last_success, due, hold, paused_until, *totals = found

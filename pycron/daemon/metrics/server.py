@@ -1,8 +1,9 @@
-"""`/metrics` and `/health`. Each request has a thread, which works only while the loop is free."""
+"""`/metrics` and `/health`. Each request has a thread, which gives way to the loop."""
 
 import contextlib
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from itertools import chain
 
@@ -13,8 +14,8 @@ from pycron.errors import PycronError
 
 _MOST_AT_ONCE = 4
 _PATIENCE = 5.0  # with a caller, and with the loop
+_MOST_EARNED = 0.05
 _PIECE = 32 << 10
-_MOST_HEADERS, _LONGEST_LINE = 100, 8192
 _FORMAT = "Content-Type: text/plain; version=0.0.4; charset=utf-8"
 _UNAVAILABLE = "503 Service Unavailable"
 
@@ -77,14 +78,18 @@ class MetricsServer(Port):
             yield b"%x\r\n%b\r\n" % (len(piece), piece) if is_chunked else piece
 
     def _giving_way(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        """One for each turn of the loop. So no run waits for more than one, and no more come
-        from a scheduler that is stuck."""
+        """One for each turn of the loop, so that a run waits for no more than one, and a stuck
+        scheduler gives none. A loop that is always busy must not starve it: a wait earns time."""
         (turn := threading.Lock()).acquire()
         self._poller.post(turn.release)
+        earned_until = 0.0
         for piece in pieces:
-            if not turn.acquire(timeout=_PATIENCE):
-                raise PycronError(f"the scheduler is stalled: no answer in {_PATIENCE:g}s")
-            self._poller.post(turn.release)
+            if (asked_at := time.monotonic()) > earned_until:
+                if not turn.acquire(timeout=_PATIENCE):
+                    raise PycronError(f"the scheduler is stalled: no answer in {_PATIENCE:g}s")
+                now = time.monotonic()
+                earned_until = now + min(now - asked_at, _MOST_EARNED)
+                self._poller.post(turn.release)
             if piece:
                 yield piece
 
@@ -102,9 +107,10 @@ def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 def _read_request(client: socket.socket) -> tuple[bytes, bytes, bytes]:
     """Its method, path and version."""
-    with client.makefile("rb") as lines:
-        method, target, version, *_ = *lines.readline(_LONGEST_LINE).split(), b"", b"", b""
-        for _header in range(_MOST_HEADERS):
-            if not lines.readline(_LONGEST_LINE).strip():
-                break
+    head, deadline = b"", time.monotonic() + _PATIENCE
+    while b"\n\r\n" not in head and b"\n\n" not in head:
+        head += (more := client.recv(_PIECE))
+        if not more or len(head) > _PIECE or time.monotonic() > deadline:
+            raise ConnectionAbortedError
+    method, target, version, *_ = *head.partition(b"\n")[0].split(), b"", b"", b""
     return method, target.partition(b"?")[0], version
