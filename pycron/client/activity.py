@@ -14,7 +14,7 @@ from pycron.model.pipeline import Backfill
 from pycron.model.reason import Reason, Why
 from pycron.model.run import QUEUED, Run
 from pycron.model.state import JobState
-from pycron.model.task import first_run
+from pycron.model.task import Task, first_run
 
 _MOST_TASKS_LISTED = 100
 
@@ -49,7 +49,7 @@ def _backfill_to_json(job: str, backfill: Backfill) -> dict[str, Any]:
 
 def queue(connection: Connection, limit: int | None) -> Queue:
     journal = connection.journal
-    tasks = journal.queue.oldest(_MOST_TASKS_LISTED)
+    tasks, not_taken = _waiting_tasks(connection)
     waiting = [Entry(first_run(task, slot=0), task.spec) for task in tasks]
     open_runs = journal.open_runs()
     found = [*map(Entry, open_runs), *waiting]
@@ -62,11 +62,23 @@ def queue(connection: Connection, limit: int | None) -> Queue:
         for each in with_present_reasons(journal, listed, open_runs)
     ]
     entries = with_usage(connection, views)
-    not_taken = journal.queue.count() - len(tasks) + connection.cluster().waiting_tasks
     unlisted = not_taken + len(found) - len(entries)
     if not journal.is_live:  # its runs are over, unless their processes outlived it
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
     return Queue(entries=entries, unlisted=unlisted, backfills=journal.backfills())
+
+
+def _waiting_tasks(connection: Connection) -> tuple[list[Task], int]:
+    """The first of this machine's and of the cluster's, and how many more there are."""
+    journal, shared = connection.journal, []
+    own = journal.queue.oldest(_MOST_TASKS_LISTED)
+    if connection.mirror:
+        shared = connection.mirror.first_tasks(_MOST_TASKS_LISTED)
+    elif connection.scheduler.cluster:
+        shared = journal.first_shared_tasks(_MOST_TASKS_LISTED)
+    # The cluster's count is as old as the last heartbeat.
+    more_shared = max(0, connection.cluster().waiting_tasks - len(shared))
+    return own + shared, journal.queue.count() - len(own) + more_shared
 
 
 def with_present_reasons(

@@ -85,6 +85,10 @@ class Connection:
             self._scheduler = self.journal.scheduler()
         return self._scheduler
 
+    def is_running(self) -> bool:
+        """A copy of a cluster's history is live even when no node is."""
+        return bool(self.cluster().nodes) if self.mirror else self.journal.is_live
+
     def cluster(self) -> ClusterInfo:
         return self.journal.cluster()
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
+from pycron.client.pruned import pruned
 from pycron.journal.reader import Journal
 from pycron.model.run import FAILURES, SUCCEEDED
 from pycron.schedule.triggers import Schedule
@@ -43,8 +44,10 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
             made_up = bisect_right(ran, end) - bisect_left(ran, start)
             if count > made_up:
                 days[zone.local(start).date()][outcome] += count - made_up
-    is_pruned = journal.job_state(name).succeeded > journal.kept(name)[0].get(SUCCEEDED, 0)
-    return Days(dict(days), is_pruned or len(slots) == _MOST_SLOTS)
+    is_partial = len(slots) == _MOST_SLOTS or (
+        pruned(journal, journal.job_state(name), [SUCCEEDED]).runs > 0
+    )
+    return Days(dict(days), is_partial)
 
 
 def _spread(

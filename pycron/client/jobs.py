@@ -18,6 +18,7 @@ from pycron.model.state import LETTERS, JobState
 from pycron.model.upcoming import next_slot
 from pycron.schedule.calendar import Calendar
 from pycron.schedule.describe import describe
+from pycron.schedule.fields import has_spread
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.triggers import Schedule, anchored
 from pycron.schedule.zones import Zone, get_zone
@@ -25,8 +26,16 @@ from pycron.units import parse_duration
 
 _STATE_OF_LETTER = {letter: state for state, letter in LETTERS.items()}
 _options = lru_cache(maxsize=256)(json.loads)
-_describe = lru_cache(maxsize=512)(describe)
 _iso = lru_cache(maxsize=4096)(Zone.iso)
+
+
+def _parse(trigger: str, zone: Zone, seed: str, dialect: str) -> Schedule:
+    return parse_schedule(trigger, zone, seed, get_dialect(dialect).syntax).schedule
+
+
+@lru_cache(maxsize=4096)  # every minute of the day fits
+def _in_words(trigger: str, zone: Zone, seed: str, dialect: str) -> str:
+    return describe(_parse(trigger, zone, seed, dialect), zone)
 
 
 class JobView(NamedTuple):
@@ -52,9 +61,9 @@ class JobView(NamedTuple):
 
     @property
     def schedule(self) -> Schedule:
-        syntax = get_dialect(self.listing.dialect).syntax
-        parsed = parse_schedule(self.listing.trigger, self.zone, self.name, syntax)
-        return anchored(parsed.schedule, self.stored.hold)
+        listing = self.listing
+        parsed = _parse(listing.trigger, self.zone, listing.name, listing.dialect)
+        return anchored(parsed, self.stored.hold)
 
     @property
     def calendar(self) -> Calendar:
@@ -67,7 +76,8 @@ class JobView(NamedTuple):
 
     @property
     def in_words(self) -> str:
-        return _describe(self.schedule, self.zone)
+        name, trigger = self.name, self.listing.trigger
+        return _in_words(trigger, self.zone, name * has_spread(trigger), self.listing.dialect)
 
     @property
     def is_enabled(self) -> bool:
@@ -93,7 +103,7 @@ class JobView(NamedTuple):
     def states(self) -> list[str]:
         """Every one that holds: a job may be paused or disabled, and still have a run."""
         states = ["paused"] if self.is_paused else []
-        if any(run.state == RUNNING for run in self.open_runs):
+        if self.open_runs and self.running:
             states.append("running")
         elif waiting := [run for run in self.open_runs if run.state == QUEUED]:
             states.append("retrying" if any(run.attempt > 1 for run in waiting) else "queued")

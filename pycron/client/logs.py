@@ -10,7 +10,7 @@ from pycron.client.connection import Connection
 from pycron.client.follow import Follower, whole_output
 from pycron.client.names import abridged
 from pycron.client.output import Output, has_gaps, read_output
-from pycron.client.pruned import RAN, pruned
+from pycron.client.pruned import RAN, pruned_since
 from pycron.client.runs import view_of
 from pycron.errors import NotFoundError
 from pycron.journal.reader import Journal
@@ -119,8 +119,8 @@ def gaps_in(runs: list[int]) -> str:
 
 def pruned_runs(journal: Journal, search: Search) -> int:
     job_states = journal.job_states([search.job] if search.job else None)
-    losses = (pruned(journal, each, FAILURES if search.failed else RAN) for each in job_states)
-    return sum(loss.runs for loss in losses if loss.before > search.since)
+    states = FAILURES if search.failed else RAN
+    return sum(pruned_since(journal, each, search.since, states) for each in job_states)
 
 
 def _ended(

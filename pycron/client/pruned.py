@@ -19,3 +19,13 @@ def pruned(journal: Journal, job_state: JobState, states: Iterable[RunState] = R
     kept, whole_from = journal.kept(job_state.job)
     runs = sum(max(0, getattr(job_state, state) - kept.get(state, 0)) for state in states)
     return Pruned(runs=runs, before=(whole_from or FOREVER) if runs else 0)
+
+
+def pruned_since(
+    journal: Journal, job_state: JobState, since: float, states: Iterable[RunState] = RAN
+) -> int:
+    """At most this many runs from that time on are gone."""
+    if journal.slots.whole_from(job_state.job) <= since:  # which saves counting its whole history
+        return 0
+    loss = pruned(journal, job_state, states)
+    return loss.runs if loss.before > since else 0

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from pycron.client.preview import Preview
     from pycron.client.record import Record
     from pycron.client.show import Portrait
-    from pycron.client.slot import SlotView
+    from pycron.client.slot import SlotRuns
     from pycron.client.stats import Stats
     from pycron.client.status import Status
     from pycron.client.tasks import Submitted
@@ -68,6 +68,9 @@ class Questions:
 
     def is_live(self) -> bool:
         return self._connection.journal.is_live
+
+    def is_running(self) -> bool:
+        return self._connection.is_running()
 
     def require_live(self) -> None:
         if not self.is_live():
@@ -304,7 +307,7 @@ class Questions:
         """What it ran. Empty where that is not known."""
         return self._connection.command_of(run.stored) or run.command
 
-    def slot_of(self, run: RunView) -> SlotView:
+    def slot_of(self, run: RunView) -> SlotRuns:
         from pycron.client import slot
 
         return slot.slot_of(self._connection, run.stored)

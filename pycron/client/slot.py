@@ -12,7 +12,7 @@ from pycron.model.slot import Slot
 _MAX_RUNS = 100
 
 
-class SlotView(NamedTuple):
+class SlotRuns(NamedTuple):
     """`runs` are its attempts, shards and reruns, oldest first: some of `total`, if it has many."""
 
     runs: list[RunView]
@@ -21,13 +21,13 @@ class SlotView(NamedTuple):
     outputs: Values
 
 
-def slot_of(connection: Connection, run: Run) -> SlotView:
+def slot_of(connection: Connection, run: Run) -> SlotRuns:
     journal = connection.journal
     own, slots = journal.slot(run.slot), _same_time(journal, run)
     passed = [slot.id for slot in slots if slot.reason]
     ran = journal.details.runs_of([run.slot, *(slot.id for slot in slots)])
     ids = list(dict.fromkeys([run.id, *passed, *ran]))
-    return SlotView(
+    return SlotRuns(
         runs=[view_of(connection, each) for each in journal.runs_by_id(ids[:_MAX_RUNS])],
         total=len(ids),
         inputs=(own and own.inputs) or {},

@@ -59,12 +59,18 @@ def _spread(values: list[float]) -> Spread | None:
     if not values:
         return None
     ordered = sorted(values)
-    p50, p95, top = (round(ordered[math.ceil(len(ordered) * at) - 1], 6) for at in (0.5, 0.95, 1))
-    return Spread(mean=round(sum(ordered) / len(ordered), 6), p50=p50, p95=p95, max=top)
+    size = len(ordered)
+    p50, p95 = ordered[math.ceil(size * 0.5) - 1], ordered[math.ceil(size * 0.95) - 1]
+    return Spread(
+        round(sum(ordered) / size, 6), round(p50, 6), round(p95, 6), round(ordered[-1], 6)
+    )
 
 
 def _stats(journal: Journal, job_state: JobState, sample: int, period: Period = ALWAYS) -> Stats:
-    timings = journal.timings(job_state.job, sample, *period) if job_state.last_run else []
+    if period != ALWAYS:  # or the search for more would go through the job's whole history
+        sample = min(sample, sum(totals(job_state).values()))
+    is_timed = job_state.last_run and sample
+    timings = journal.timings(job_state.job, sample, *period) if is_timed else []
     durations = [duration for duration, _ in reversed(timings)]
     lateness = _spread([late for _, late in timings if late is not None])
     duration = _spread(durations)

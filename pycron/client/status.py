@@ -26,6 +26,14 @@ class Setback(NamedTuple):
     times: int
     reason: str
     run: int | None = None
+    made_good: int = 0  # how many of those slots have since been run again with success
+
+    @property
+    def remedy(self) -> str:
+        if not self.made_good:
+            return ""
+        some = f"{self.made_good:,} of {self.times:,} " * (self.made_good < self.times)
+        return f"{some}since rerun with success"
 
     def to_json(self, zone: Zone) -> dict[str, Any]:
         shape = self._asdict() | {"at": zone.iso(self.at)}
@@ -66,7 +74,6 @@ def status(
     """With `enough`, `recent` may stop once it has more than that many."""
     health, concerns = vital_signs(connection, heard=heard), open_concerns(connection)
     journal, now = connection.journal, time.time()
-    is_running = bool(journal.cluster().nodes) if connection.mirror else journal.is_live
     still_open = {(each.kind, each.job) for each in concerns}
     still_open |= {("failed", job) for kind, job in still_open if kind == Trouble.FAILING}
     most = enough and enough + len(still_open) + 1
@@ -76,15 +83,18 @@ def status(
     if (until := journal.switch().paused_until or 0) > now:
         paused.insert(0, (None, until))
     recent.sort(key=lambda each: -each.at)
-    return Status(is_running, health, concerns, recent, paused, connection.zone)
+    return Status(connection.is_running(), health, concerns, recent, paused, connection.zone)
 
 
 def _of_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setback]:
-    counts = dict(journal.periods.setbacks(since, journal.first_id_since(since)))
+    counts = dict(journal.periods.setbacks(since))
+    made_good = journal.periods.made_good(since)
     for run in journal.runs_by_id(sorted(counts, reverse=True)[:most]):
         kind, name = "missed" if run.state is MISSED else "failed", run.family or TASKS_LABEL
         at = run.ended_at or run.scheduled_at
-        yield Setback(kind, name, at, counts[run.id], describe_outcome(run), run.id)
+        yield Setback(
+            kind, name, at, counts[run.id], describe_outcome(run), run.id, made_good[kind, name]
+        )
 
 
 def _of_notes(journal: Journal, since: float, concerns: list[ConcernView]) -> Iterator[Setback]:

@@ -28,7 +28,3 @@ class Outlines:
         columns = "scheduled_at, coalesce(until, scheduled_at), coalesce(size, 1), outcome"
         test = f"{IS_PASSED_OVER} AND job = ? ORDER BY id DESC LIMIT ?"
         return self._rows(f"SELECT {columns} FROM slots WHERE {test}", job, limit)
-
-    def run_ids(self, slot: int) -> list[int]:
-        found = self._rows("SELECT id FROM runs WHERE id = ?1 OR slot = ?1 AND slot != id", slot)
-        return [run for (run,) in found]

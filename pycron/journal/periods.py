@@ -1,14 +1,18 @@
 """Queries about a stretch of time."""
 
-from collections import defaultdict
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pycron.journal import rows
 from pycron.journal.families import FAMILY, family_filter
-from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
+from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER, IS_REPLAY
 from pycron.model.history import NOTES_KEPT, Note, Topic
 from pycron.model.period import Period
+
+_FAILED = f"{IS_FAILURE} AND retry_at IS NULL AND ended_at >= ?1"
+_MISSED = f"{IS_PASSED_OVER} AND outcome = 'missed' AND ended_at >= ?1"
 
 
 class Periods:
@@ -50,15 +54,31 @@ class Periods:
             totals[name][state] = totals[name].get(state, 0) + count
         return totals
 
-    def setbacks(self, since: float, floor: int) -> list[tuple[int, int]]:
+    def setbacks(self, since: float) -> list[tuple[int, int]]:
         """For each family, its last failure and its last miss, each with a count of such slots."""
-        test = "id >= ?2 AND +ended_at >= ?1"  # the + keeps it to the index of failures
-        failed = (
-            f"count(DISTINCT slot) FROM runs WHERE {IS_FAILURE} AND retry_at IS NULL AND {test}"
-        )
-        missed = f"sum(size) FROM slots WHERE {IS_PASSED_OVER} AND outcome = 'missed' AND {test}"
+        failed = f"count(DISTINCT slot) FROM runs WHERE {_FAILED}"
+        missed = f"sum(size) FROM slots WHERE {_MISSED}"
         parts = (f"SELECT max(id), {part} GROUP BY {FAMILY}" for part in (failed, missed))
-        return self._fetch(" UNION ALL ".join(parts), since, floor)
+        return self._fetch(" UNION ALL ".join(parts), since)
+
+    def made_good(self, since: float) -> Counter[tuple[str, str]]:
+        """Of those slots, how many have since been run again with success, by kind and job."""
+        redone: dict[str, dict[float, int]] = defaultdict(dict)
+        test = f"{IS_REPLAY} AND ended_at >= ? AND outcome = 'succeeded' ORDER BY +id"
+        for job, at, slot in self._fetch(
+            f"SELECT job, scheduled_at, id FROM slots WHERE {test}", since
+        ):
+            redone[job][at] = slot
+        failed = f"DISTINCT 'failed', slot, scheduled_at, NULL FROM runs WHERE {_FAILED}"
+        missed = f"'missed', id, scheduled_at, until FROM slots WHERE {_MISSED}"
+        sql = f"SELECT {failed} AND job = ?2 UNION ALL SELECT {missed} AND job = ?2"
+        counts: Counter[tuple[str, str]] = Counter()
+        for job, slots in redone.items():
+            times = sorted(slots)
+            for kind, slot, first, last in self._fetch(sql, since, job):
+                within = times[bisect_left(times, first) : bisect_right(times, last or first)]
+                counts[kind, job] += sum(slots[at] > slot for at in within)
+        return counts
 
     def paused(self, now: float) -> list[tuple[str, float]]:
         """Loaded jobs with a pause of their own, and its end."""

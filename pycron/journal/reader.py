@@ -65,6 +65,10 @@ class Journal(Stored):
             yield from map(Task._make, page)
             after = page[-1][0]
 
+    def first_shared_tasks(self, limit: int) -> list[Task]:
+        sql = f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks ORDER BY due LIMIT ?"
+        return list(map(Task._make, self._rows(sql, limit)))
+
     def is_spent(self, task: str) -> bool:
         """Whether it has had a slot, or its batch was killed."""
         killed = f"SELECT 1 FROM notes WHERE topic = '{Topic.KILL}' AND job = ?2"
@@ -236,9 +240,16 @@ class Journal(Stored):
     def around(self, job: str, start: float, end: float) -> list[Run]:
         """History of the slots in [start, end), and runs that were going on at the time."""
         going_on = "started_at < ?3 AND coalesce(ended_at, ?2) >= ?2"
-        clause = f"WHERE job = ?1 AND (scheduled_at < ?3 AND scheduled_at >= ?2 OR {going_on})"
-        covering = "job = ?1 AND scheduled_at < ?3 AND until >= ?2"
-        return sorted(self._runs(clause, job, start, end) + self._passed(covering, job, start, end))
+        due = "scheduled_at < ?3 AND scheduled_at >= ?2"
+        clause = f"WHERE job = ?1 AND id >= ?4 AND ({due} OR {going_on})"
+        covering = "job = ?1 AND id >= ?4 AND scheduled_at < ?3 AND until >= ?2"
+        # They ended after the start, unless the clock was put back: only then is all of it read.
+        for floor in dict.fromkeys([self.first_id_since(start), 0]):
+            values = job, start, end, floor
+            found = self._runs(clause, *values) + self._passed(covering, *values)
+            if any(start <= run.scheduled_at or run.state in NOT_RUN for run in found):
+                break
+        return sorted(found)
 
     def kept(self, family: str) -> tuple[dict[str, int], float | None]:
         """How many runs are kept in each state, and the slot from which none has been pruned."""

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from pycron.journal.matching import matches
 from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
 
 _IN_LIST = "IN (SELECT value FROM json_each({}))".format
@@ -85,14 +86,14 @@ class Timeline:
         """Jobs that are failing, those that have failed or missed a slot since, and the rest."""
         failing = "SELECT job FROM job_states WHERE streak > 0 UNION ALL "
         failing += "SELECT value FROM json_each(?2)"
-        passed = f"SELECT job, outcome FROM slots WHERE {IS_PASSED_OVER} AND ended_at >= ?1"
+        passed = f"SELECT job, outcome FROM slots WHERE {IS_PASSED_OVER} AND ended_at >= ?3"
         passed += f" ORDER BY id DESC LIMIT {_MOST_PASSED}"
-        troubled = f"SELECT job FROM runs WHERE ended_at >= ?1 AND {IS_FAILURE} UNION ALL "
+        troubled = f"SELECT job FROM runs WHERE ended_at >= ?3 AND {IS_FAILURE} UNION ALL "
         troubled += f"SELECT job FROM ({passed}) WHERE outcome = 'missed'"
         rank = f"CASE WHEN name IN ({failing}) THEN 0 WHEN name IN ({troubled}) THEN 1 ELSE 2 END"
-        matches = "?3 = '' OR instr(lower(name || ' ' || command), lower(?3))"
-        sql = f"SELECT name FROM jobs WHERE {matches} ORDER BY {rank}, position LIMIT ?4 OFFSET ?5"
-        found = self._rows(sql, since, json.dumps(list(also)), search, limit, offset)
+        sql = f"SELECT name FROM jobs WHERE {matches(search)}"
+        sql += f" ORDER BY {rank}, position LIMIT ?4 OFFSET ?5"
+        found = self._rows(sql, search, json.dumps(list(also)), since, limit, offset)
         return [name for (name,) in found]
 
     def failures(self, jobs: Sequence[str], buckets: Buckets) -> dict[str, list[Stretch]]:

@@ -9,15 +9,18 @@ from typing import Any
 from starlette import responses
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Match, Route
+from starlette.types import Scope
 
 from pycron.client.backfill import read_span
 from pycron.client.client import NO_RUN, Client
 from pycron.client.doctor import findings_json
 from pycron.client.period import read_moment, read_period, seconds_meant
 from pycron.client.preview import Preview
+from pycron.client.runs import RunView
 from pycron.errors import NotFoundError, PycronError, UsageError
 from pycron.units import parse_duration
+from pycron.web.parameters import RunFilters, number
 
 
 class JSONResponse(responses.JSONResponse):
@@ -29,13 +32,6 @@ def client_for(request: Request) -> Client:
     """Each request has its own, as they are served in threads."""
     shared: Client = request.app.state.client
     return shared.copy(by="the dashboard")
-
-
-def number(request: Request, name: str, default: int, highest: int = NO_RUN) -> int:
-    text = request.query_params.get(name) or str(default)
-    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= highest):
-        raise UsageError(f"{name} must be a whole number, at most {highest}")
-    return int(text)
 
 
 @contextlib.contextmanager
@@ -73,11 +69,16 @@ def _stats(request: Request, client: Client) -> Any:
 
 
 def _runs(request: Request, client: Client) -> Any:
-    job = client.job(request.path_params["name"]) if "name" in request.path_params else None
-    failed, before = bool(number(request, "failed", 0, 1)), number(request, "before", NO_RUN)
-    limit = number(request, "n", 20, 1000)
-    runs = client.history(job.name if job else None, limit, failed=failed, before=before)
-    return [run.to_json(job.zone if job else None) for run in reversed(runs)]
+    asked, limit = RunFilters(request), number(request, "n", 20, 1000)
+    wanted = asked.wanted(client)
+    if "name" in request.path_params:
+        wanted = wanted._replace(job=client.job(request.path_params["name"]).name)
+    runs: list[RunView] = []
+    before: int | None = number(request, "before", NO_RUN)
+    while before and len(runs) < limit:  # a list cannot say, as a page does, that it stopped early
+        page = client.browse(wanted, asked["q"], before, limit - len(runs))
+        runs, before = runs + page.runs, page.older
+    return [run.to_json() for run in reversed(runs)]
 
 
 def _run(request: Request, client: Client) -> Any:
@@ -181,12 +182,21 @@ def _health(request: Request) -> Response:
     return JSONResponse(found.to_json(), 503 if found.problems else 200)
 
 
+class _Route(Route):
+    """Starlette decodes a path before routing it. But %2F is part of a name, and ends nothing."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        if b"%2f" in scope["raw_path"].rpartition(b"/")[2].lower() and not self.path.endswith("}"):
+            return Match.NONE, {}
+        return super().matches(scope)
+
+
 def _route(method: str, path: str, answer: Callable[[Request, Client], Any]) -> Route:
     def endpoint(request: Request) -> Response:
         with client_for(request) as client:
             return JSONResponse(answer(request, client))
 
-    return Route(path, endpoint, methods=[method])
+    return _Route(path, endpoint, methods=[method])
 
 
 ROUTES = [

@@ -1,5 +1,6 @@
 """The dashboard's server."""
 
+import gc
 import socket
 from urllib.parse import parse_qs
 
@@ -72,6 +73,7 @@ def serve(listener: socket.socket, client: Client, token: str, read_only: bool, 
 
 
 def configure(client: Client, token: str, read_only: bool, root: str) -> uvicorn.Config:
+    gc.set_threshold(100_000)  # a long list is many records, and no garbage
     # No access log: the sign-in link holds the token.
     return uvicorn.Config(
         create_app(client, token, read_only, root),

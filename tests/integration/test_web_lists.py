@@ -2,7 +2,7 @@
 
 import json
 import re
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from playwright.sync_api import expect
 
@@ -92,3 +92,63 @@ def test_nodes_shows_what_each_runs(box, redis):
     [node] = site.json("/api/nodes?all=1")
     assert (node["state"], node["running"]) == ("up", 1)
     assert listed(site, node=node["name"]) == ["long"]
+
+
+def test_the_api_takes_the_filters_of_the_page_and_the_page_those_of_the_api(box):
+    site = Site(box, crontab=CRONTAB)
+    box.wait_for("broken", "failed")
+    box.wait_for("fine", "succeeded")
+    for filters, wanted in [
+        ({"failed": 1}, ["broken"]),
+        ({"state": "any_failure"}, ["broken"]),
+        ({"q": "IS WELL", "since": "1h"}, ["fine"]),
+        ({"job": "fine", "cause": "reboot", "failed": 0}, ["fine"]),
+        ({"until": "1h"}, []),
+    ]:
+        found = [run["job"] for run in site.json(f"/api/runs?{urlencode(filters)}")]
+        assert found == listed(site, **filters) == wanted
+    assert site.json("/api/jobs/fine/runs?state=failed") == site.json("/api/runs?n=0") == []
+    for bad in ("state=x", "state=queued&failed=1"):
+        assert site.call(f"/api/runs?{bad}")[0] == 400
+
+
+def test_the_api_gives_a_job_whose_name_ends_like_a_route(box):
+    names = ["a", *(f"a/{end}" for end in ("runs", "stats", "show", "why", "pause"))]
+    site = Site(box, crontab="".join(entry(name, "@daily", "true") for name in names))
+    for name in names:
+        path = f"/api/jobs/{quote(name, safe='')}"
+        assert site.json(path)["name"] == site.json(f"{path}/stats")["job"] == name
+    assert site.json("/api/jobs/a/runs") == []
+    assert site.json("/api/jobs/a/runs/stats")["job"] == "a/runs"
+    assert site.call("/api/jobs/a%2fpause", "POST")[0] == 405
+
+
+def test_what_went_wrong_says_what_has_been_rerun_with_success(box):
+    site = Site(box, crontab=entry("load", "@manual", "test -e fixed"))
+    for _ in range(2):
+        box.run("trigger", "load", "--wait", expect=1)
+    first, second = (run["id"] for run in box.runs("load"))
+    box.write("fixed", "")
+    box.run("trigger", "load", "--wait")
+    assert "rerun with success" not in site.call("/")[1] + box.run("status").stdout
+    box.run("rerun", first, "--wait")
+    assert "1 of 2 since rerun with success" in site.call("/")[1]
+    box.run("rerun", second, "--wait")
+    assert "  since rerun with success; exit 1" in box.run("status").stdout
+    assert [(each["count"], each["made_good"]) for each in box.json("status")["recent"]] == [(2, 2)]
+
+
+def test_a_clusters_waiting_tasks_are_named(cluster):
+    node = cluster.add("a", KEPT)
+    later = cluster.shared.json("submit", *cluster.flags, "--in", "1h", "--", "echo", "later")
+    due = cluster.shared.json("submit", *cluster.flags, "--", "echo", "no node accepts it")
+    wanted = [(due["name"], "echo 'no node accepts it'"), (later["name"], "echo later")]
+    for reader, flags in ((cluster.shared, cluster.flags), (node, ())):
+
+        def waiting(reader=reader, flags=flags):
+            return [(each["job"], each["command"]) for each in reader.json("ps", *flags)]
+
+        until(lambda: waiting() == wanted, 5)
+        assert "more task" not in reader.run("ps", *flags).stdout
+    node.run("kill", later["name"])
+    until(lambda: waiting() == wanted[:1], 5)

@@ -237,3 +237,17 @@ def test_a_busy_journal_takes_all_the_output_that_it_has_room_for(tmp_path, room
     until(lambda: stored)
     assert writer.close(time.monotonic() + 20)
     assert (stored, sum("were not stored" in text for text in told)) == ([kept], warnings)
+
+
+def test_a_slots_run_is_found_though_the_clock_was_put_back_while_it_ran(tmp_path):
+    store, batch = Store(str(tmp_path / "journal.db"), Settings()), Batch()
+    times = {1: (100, 40), 2: (200, 201), 3: (300, 301)}
+    runs = [
+        Run(id, id, "a", at, state="succeeded", started_at=at, ended_at=end)
+        for id, (at, end) in times.items()
+    ]
+    batch.add(Records(runs=runs))
+    store.write(batch)
+    with Journal(store.db, is_live=False) as journal:
+        for id, (at, _) in times.items():
+            assert [run.id for run in journal.around("a", at, at + 1)] == [id]

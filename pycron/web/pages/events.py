@@ -9,9 +9,8 @@ from pycron.client.events import NoteFilter
 from pycron.client.period import read_period
 from pycron.errors import NotFoundError, UsageError
 from pycron.model.history import Topic
-from pycron.web.api import number
-from pycron.web.pages.filters import Filters
 from pycron.web.pages.rendering import page
+from pycron.web.parameters import Filters, number
 
 _PAGE_SIZE = 50
 _TROUBLE = "trouble"

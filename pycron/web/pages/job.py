@@ -13,8 +13,8 @@ from pycron.client.jobs import JobView
 from pycron.client.record import Record
 from pycron.errors import JournalError, PycronError, UsageError
 from pycron.web import job_charts
-from pycron.web.api import number
 from pycron.web.pages.rendering import PAGE_SIZE, page
+from pycron.web.parameters import number
 
 _CHARTED_RUNS = 200
 

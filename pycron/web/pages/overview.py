@@ -7,9 +7,9 @@ from starlette.requests import Request
 
 from pycron.client.client import Client
 from pycron.model.run import TASKS_LABEL
-from pycron.web.api import number
 from pycron.web.pages.paging import paged
 from pycron.web.pages.rendering import page
+from pycron.web.parameters import number
 
 _DAY = 86400
 _FEW, _MANY = 8, 500

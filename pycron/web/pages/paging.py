@@ -5,8 +5,8 @@ from typing import Any, Protocol, TypeVar
 
 from starlette.requests import Request
 
-from pycron.web.api import number
 from pycron.web.pages.rendering import PAGE_SIZE
+from pycron.web.parameters import number
 
 
 class _Counted(Protocol):

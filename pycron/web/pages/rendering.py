@@ -49,20 +49,13 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
     )
 
 
-def _is_running(client: Client) -> bool:
-    """A copy of a cluster's history is live even when no node is."""
-    scheduler = client.scheduler()
-    is_copy = scheduler.cluster and not scheduler.pid
-    return bool(client.cluster().nodes) if is_copy else client.is_live()
-
-
 def page(path: str, template: str, gather: Callable[[Request, Client], dict[str, Any]]) -> Route:
     def endpoint(request: Request) -> Response:
         contact = request.state.contact = request.app.state.pulse.read()
         with client_for(request) as client:
             zone, now = client.zone(), time.time()
             values = gather(request, client)
-            values.update(scheduler=client.scheduler(), is_live=_is_running(client))
+            values.update(scheduler=client.scheduler(), is_live=client.is_running())
             arrears = client.arrears_notice()
             notices = [each for each in client.notices() if each != arrears]
             # The journal's own word is enough, and does not wait for the next question.

@@ -7,8 +7,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pycron.client.client import Client
-from pycron.web.api import JSONResponse, client_for, number
+from pycron.web.api import JSONResponse, client_for
 from pycron.web.pages.rendering import page
+from pycron.web.parameters import number
 
 _TERMINAL_BYTES = 2 << 20
 _PLAIN_BYTES = 16 << 10  # for a reader without scripts

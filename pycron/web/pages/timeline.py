@@ -6,9 +6,9 @@ from typing import Any
 from starlette.requests import Request
 
 from pycron.client.client import Client
-from pycron.web.api import number
 from pycron.web.pages.paging import paged
 from pycron.web.pages.rendering import page
+from pycron.web.parameters import number
 from pycron.web.timeline_chart import Chart
 
 _SPANS = {1: "1h", 3: "3h", 12: "12h", 24: "1d", 72: "3d", 168: "7d"}

@@ -1,0 +1,142 @@
+"""Why a job has no record for some moment."""
+
+import time
+
+from pycron.client.connection import Connection
+from pycron.client.jobs import JobView
+from pycron.client.notices import arrears_notice
+from pycron.client.pruned import pruned_since
+from pycron.client.runs import view_of
+from pycron.client.telling import clock, tell
+from pycron.model.history import Topic
+from pycron.model.left_out import why_left_out
+from pycron.model.pause import has_own_pause
+from pycron.model.run import (
+    RUNNING,
+)
+from pycron.model.state import JobState
+from pycron.schedule.cron import Cron
+from pycron.schedule.describe import mismatches
+from pycron.schedule.triggers import Delay
+from pycron.schedule.zones import Zone
+
+_OF_REDIS = (Topic.REDIS_AWAY, Topic.REDIS_BACK, Topic.STARTED)
+_PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
+_LOST = "the journal from that time was lost"
+_IN_ARREARS = "the journal has not been written since before then"
+UNKNOWN = (_LOST, _IN_ARREARS)  # whether it ran
+
+
+def explain(
+    connection: Connection, name: str, job: JobView | None, at: int, span: int, has_slot: bool
+) -> list[str]:
+    may_have_run = has_slot or not (job and isinstance(job.schedule, Cron))
+    if may_have_run and (losses := connection.journal.losses(since=at)):
+        return [_LOST, f"at {clock(losses[0].at, connection.zone_of(name))}, {losses[0].text}"]
+    if job is None:
+        return _not_loaded(connection, name, at, span)
+    if may_have_run and job.stored.mark < at <= job.now and arrears_notice(connection):
+        return [_IN_ARREARS]
+    return _without_a_record(connection, job, at, span)
+
+
+def removal(connection: Connection, name: str) -> str:
+    at = connection.journal.removed_at(name)
+    return f" (at {clock(at, connection.zone)})" if at else ""
+
+
+def _without_a_record(connection: Connection, job: JobView, at: int, span: int) -> list[str]:
+    job_state, zone, schedule, end = job.stored, job.zone, job.schedule, at + span - 1
+    if not job.is_enabled and end >= job_state.since:
+        return ["the job is disabled (enabled=false)"]
+    slot = schedule.next_after(max(at - 1, job_state.since))
+    if slot is not None and slot <= end:
+        return [_slot_without_a_record(connection, job, slot)]
+    if end < job_state.since or schedule.count(at - 1, end):
+        return _before_its_schedule(connection, job, at)
+    if isinstance(schedule, Delay) and at > job_state.mark:
+        if job.pause_end > at:
+            return [_paused(job, at)]
+        if job_state.due is not None and job_state.due < min(at, job.now - 1):
+            return [_unclaimed(connection, zone)]
+    # A calendar tells that it was not due. Of other triggers, only history could.
+    if not isinstance(schedule, Cron) and _is_pruned(connection, job_state, at):
+        return [_PRUNED]
+    return _no_slot(job, at, span)
+
+
+def _slot_without_a_record(connection: Connection, job: JobView, slot: int) -> str:
+    if slot > job.stored.mark and (interval := job.listing.calendar.at(slot)):
+        return f"that slot is {why_left_out(interval)}"
+    if slot > job.now:
+        is_held = job.pause_end > slot
+        return f"{_paused(job, slot)} until after then" if is_held else "that slot is still to come"
+    if slot > job.stored.mark:
+        return _unclaimed(connection, job.zone)
+    return "its record has been pruned; --keep sets how many are kept"
+
+
+def _paused(job: JobView, at: int) -> str:
+    return "the job is paused" if has_own_pause(job.stored, at) else "everything is paused"
+
+
+def _is_pruned(connection: Connection, job_state: JobState, at: int) -> bool:
+    return at < time.time() - 1 and pruned_since(connection.journal, job_state, at) > 0
+
+
+def _before_its_schedule(connection: Connection, job: JobView, at: int) -> list[str]:
+    """Today's schedule says nothing of a time before it was loaded."""
+    journal, since = connection.journal, clock(job.stored.since, job.zone)
+    told = [f"the job, with this schedule, is newer than that: it was not loaded until {since}"]
+    if earlier := journal.last_started(job.name, at):
+        told = [f"the job has been changed since: as it is now, it was not loaded until {since}"]
+        definition = journal.definition(earlier)
+        if definition and definition.trigger != job.listing.trigger:
+            told.append(f"its last run before then had the schedule {definition.trigger}")
+    if _is_pruned(connection, job.stored, at):
+        told.append(_PRUNED)
+    notes = journal.notes(until=at, limit=1)
+    if notes and notes[0].topic is Topic.STOPPED:
+        told.append(f"the scheduler was down: it had stopped at {clock(notes[0].at, job.zone)}")
+    return told
+
+
+def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[str]:
+    journal, zone = connection.journal, connection.zone
+    latest, job_state = next(journal.history(name, page=1), None), journal.job_state(name)
+    if latest and latest.is_task:
+        return [f"it is a one-off task, which was due at {clock(latest.scheduled_at, zone)}"]
+    if job_state.signature and connection.scheduler.cluster:
+        return ["the job is not in this node's crontab, and has no record for that time"]
+    removed = f"the job was removed{removal(connection, name)}"
+    told = [f"{removed}: it is no longer loaded, and has no record for that time"]
+    if _is_pruned(connection, job_state, at):
+        told.append(_PRUNED)
+    elif at + span <= job_state.since and not journal.last_started(name, at):
+        told.append(f"it is also newer than that: it was loaded at {clock(job_state.since, zone)}")
+    if latest and latest.state != RUNNING:
+        told.append(f"its last record: {tell(view_of(connection, latest), zone)}")
+    return told
+
+
+def _no_slot(job: JobView, at: int, span: int) -> list[str]:
+    schedule = job.schedule
+    if not isinstance(schedule, Cron):
+        return [f"it was not due then; it runs: {job.in_words[0].lower()}{job.in_words[1:]}"]
+    fields = [text for text in mismatches(schedule, at) if span == 1 or "the second" not in text]
+    if not fields:
+        return ["the clocks went back, and a job with a fixed time runs only on the first pass"]
+    in_zone = f" ({job.zone.name})" if any(" hour " in text for text in fields) else ""
+    return [f"it was not due: {fields[0]}{in_zone}", *fields[1:]]
+
+
+def _unclaimed(connection: Connection, zone: Zone) -> str:
+    journal = connection.journal
+    if not journal.is_live:
+        stopped = connection.scheduler.stopped_at
+        how = f"it stopped at {clock(stopped, zone)}" if stopped else "it died"
+        return f"the scheduler was down: {how}, and has not been started since"
+    news = [note for note in journal.notes(limit=200) if note.topic in _OF_REDIS]
+    if news and news[-1].topic is Topic.REDIS_AWAY:
+        return news[-1].text
+    return "the scheduler has not got to it; `pycron health` says whether it is stalled"
