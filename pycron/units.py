@@ -1,6 +1,7 @@
 """Durations and sizes, read and written."""
 
 import re
+from functools import lru_cache
 
 from pycron.errors import PycronError
 
@@ -21,6 +22,7 @@ def parse_duration(text: str) -> float:
     return round(float(seconds), 3)
 
 
+@lru_cache(maxsize=4096)  # a table has the same few again and again
 def format_duration(seconds: float) -> str:
     """Exactly, in the form that `parse_duration` reads."""
     left, parts = round(seconds * 1000), []

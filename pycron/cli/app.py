@@ -49,6 +49,7 @@ def _call(name: str, words: list[str]) -> "Settings | None":
         print(*of_command(name), sep="\n")
         return None
     gc.freeze()  # what was imported stays, so the collector need not walk it, not even at exit
+    gc.set_threshold(100_000)  # nor do the records of a long list
     gc.enable()
     settings: Settings | None = command(**values)
     return settings

@@ -111,7 +111,7 @@ def _print_recent(found: Status, when: str) -> None:
             Cell(f"  {each.kind:<9}", render.STATE_STYLES.get(each.kind, "red")),
             each.job or "-",
             f"{each.times:,} times, last " * (each.times > 1) + relative(each.at, time.time()),
-            Cell(each.reason, "dim"),
+            Cell("; ".join(filter(None, [each.remedy, each.reason])), "dim"),
         ]
         for each in found.recent[:_MOST_ROWS]
     ]

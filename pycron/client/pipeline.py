@@ -92,7 +92,7 @@ class SlotView(NamedTuple):
 
 def tree_around(connection: Connection, name: str) -> Tree:
     journal = connection.journal
-    links = _links(journal)
+    links = links_of(journal)
     if not (links.above(name) or links.below[name]):
         return Tree()
     return _tree(connection, links, name, lambda job: next(journal.history(job, page=1), None))
@@ -100,7 +100,7 @@ def tree_around(connection: Connection, name: str) -> Tree:
 
 def slot_view(connection: Connection, name: str, at: float | None) -> SlotView | None:
     journal = connection.journal
-    links = _links(journal)
+    links = links_of(journal)
     own = _outcomes(journal, name)
     roots = [root for root in links.roots(name)[:_MOST_STEPS] if root != name]
     times = sorted(set(own).union(*(_outcomes(journal, root) for root in roots)))
@@ -113,7 +113,7 @@ def slot_view(connection: Connection, name: str, at: float | None) -> SlotView |
     return SlotView(chosen, tree.steps, tree.unlisted, nearby)
 
 
-def _links(journal: Journal) -> Links:
+def links_of(journal: Journal) -> Links:
     linked = journal.outlines.linked_jobs()
     return Links(linked, journal.job_names() if linked else ())
 
@@ -135,7 +135,7 @@ def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
     """Among shards, one that is still going, or else one that decided the slot's outcome."""
     if at is None or (slot := latest_slot(journal, name, at)) is None:
         return None
-    runs = journal.runs_by_id(journal.outlines.run_ids(slot.id) or [slot.id])
+    runs = journal.runs_by_id(journal.details.runs_of([slot.id]) or [slot.id])
     return max(
         runs,
         key=lambda run: (run.ended_at is None, run.state == slot.outcome, run.id),

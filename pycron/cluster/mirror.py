@@ -105,6 +105,9 @@ class Mirror:
         self._store.append("news", "")
         self._synced_at = 0.0
 
+    def first_tasks(self, limit: int) -> list[Task]:
+        return self._store.queue.first(limit)
+
     def pick_node(self) -> str:
         """Of those with the current crontab, the one that was heard from last."""
         self.sync()

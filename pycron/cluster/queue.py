@@ -59,6 +59,11 @@ class RedisQueue:
     def count(self) -> int:
         return sum(self._call("ZCARD", key) for key in self.keys)
 
+    def first(self, limit: int) -> list[Task]:
+        """Those that are due, and then the soonest of the rest."""
+        members = (each for key in self.keys for each in self._call("ZRANGE", key, 0, limit - 1))
+        return list(map(decode_task, islice(dict.fromkeys(members), limit)))
+
     def pages(self) -> Iterator[list[Task]]:
         """A task may come twice."""
         for key in self._search_order:

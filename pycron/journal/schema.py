@@ -12,7 +12,8 @@ from pycron.errors import JournalError, PycronError
 VERSION = 2
 _OLDEST_SQLITE = (3, 26)
 IS_FAILURE = "state IN ('failed', 'timed_out', 'interrupted')"
-IS_LATE_ON_PURPOSE = "attempt > 1 OR cause IN ('rerun', 'backfill')"
+IS_REPLAY = "cause IN ('rerun', 'backfill')"
+IS_LATE_ON_PURPOSE = f"attempt > 1 OR {IS_REPLAY}"
 IS_PASSED_OVER = "reason IS NOT NULL"  # of a slot
 
 HISTORY_TABLES = """
@@ -67,6 +68,7 @@ HISTORY_INDEXES = f"""
     CREATE INDEX task_runs ON runs (id) WHERE cause = 'task';
     CREATE INDEX passed ON slots (id, ended_at) WHERE {IS_PASSED_OVER};
     CREATE INDEX passed_by_job ON slots (job, id) WHERE {IS_PASSED_OVER};
+    CREATE INDEX replays ON slots (ended_at) WHERE {IS_REPLAY};
     CREATE INDEX failing ON job_states (job) WHERE streak > 0;
     CREATE INDEX watched ON job_states (job) WHERE watch NOT NULL;
     CREATE INDEX piped ON job_states (job) WHERE pipeline NOT NULL;
