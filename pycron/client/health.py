@@ -10,7 +10,6 @@ from pycron.errors import PycronError
 from pycron.journal.reader import Journal
 from pycron.model.pause import pause_end
 from pycron.model.reason import Why
-from pycron.model.run import QUEUED, Cause
 from pycron.units import rough_duration
 
 UNCLAIMED_SECONDS = 60
@@ -84,9 +83,7 @@ def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
     ]
     stuck = {
         run.job: run
-        for run in journal.open_runs()
-        if run.state == QUEUED and run.cause is Cause.SCHEDULE and run.attempt == 1
-        if run.not_before is None and now - run.scheduled_at > overdue
+        for run in journal.queued_before(now - overdue)
         if not (run.waited and run.waited.why in _FOR_ANOTHER_JOB)
     }
     switch = journal.switch()

@@ -165,6 +165,12 @@ class Journal(Stored):
         found = chain(self.cluster().concerns, *(job_state.concerns for job_state in watched))
         return [concern for concern in found if concern.is_open]
 
+    def queued_before(self, at: float) -> list[Run]:
+        """First attempts at slots older than that, with no later time set for them."""
+        test = "state = 'queued' AND cause = 'schedule' AND attempt = 1 AND not_before IS NULL"
+        test += " AND ended_at IS NULL AND scheduled_at < ?"
+        return self._runs(f"WHERE {test} ORDER BY +id", at)
+
     def backfills(self) -> dict[str, Backfill]:
         """Those that are not over, by job."""
         piped = self._select(rows.JOB_STATES, "WHERE pipeline NOT NULL")
