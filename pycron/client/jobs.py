@@ -15,17 +15,27 @@ from pycron.model.job import Listing, hold_until
 from pycron.model.pause import pause_end
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
 from pycron.model.state import LETTERS, JobState
-from pycron.schedule.calendar import END
+from pycron.model.upcoming import next_slot
+from pycron.schedule.calendar import Calendar
 from pycron.schedule.describe import describe
+from pycron.schedule.fields import has_spread
 from pycron.schedule.parse import parse_schedule
-from pycron.schedule.triggers import Delay, Schedule, anchored
+from pycron.schedule.triggers import Schedule, anchored
 from pycron.schedule.zones import Zone, get_zone
 from pycron.units import parse_duration
 
 _STATE_OF_LETTER = {letter: state for state, letter in LETTERS.items()}
 _options = lru_cache(maxsize=256)(json.loads)
-_describe = lru_cache(maxsize=512)(describe)
 _iso = lru_cache(maxsize=4096)(Zone.iso)
+
+
+def _parse(trigger: str, zone: Zone, seed: str, dialect: str) -> Schedule:
+    return parse_schedule(trigger, zone, seed, get_dialect(dialect).syntax).schedule
+
+
+@lru_cache(maxsize=4096)  # every minute of the day fits
+def _in_words(trigger: str, zone: Zone, seed: str, dialect: str) -> str:
+    return describe(_parse(trigger, zone, seed, dialect), zone)
 
 
 class JobView(NamedTuple):
@@ -51,18 +61,23 @@ class JobView(NamedTuple):
 
     @property
     def schedule(self) -> Schedule:
-        syntax = get_dialect(self.listing.dialect).syntax
-        parsed = parse_schedule(self.listing.trigger, self.zone, self.name, syntax)
-        return anchored(parsed.schedule, self.stored.hold)
+        listing = self.listing
+        parsed = _parse(listing.trigger, self.zone, listing.name, listing.dialect)
+        return anchored(parsed, self.stored.hold)
+
+    @property
+    def calendar(self) -> Calendar:
+        return self.listing.calendar
 
     @property
     def wanted(self) -> Schedule:
         """Its slots that are not left out."""
-        return self.listing.calendar.applied_to(self.schedule)
+        return self.calendar.applied_to(self.schedule)
 
     @property
     def in_words(self) -> str:
-        return _describe(self.schedule, self.zone)
+        name, trigger = self.name, self.listing.trigger
+        return _in_words(trigger, self.zone, name * has_spread(trigger), self.listing.dialect)
 
     @property
     def is_enabled(self) -> bool:
@@ -88,7 +103,7 @@ class JobView(NamedTuple):
     def states(self) -> list[str]:
         """Every one that holds: a job may be paused or disabled, and still have a run."""
         states = ["paused"] if self.is_paused else []
-        if any(run.state == RUNNING for run in self.open_runs):
+        if self.open_runs and self.running:
             states.append("running")
         elif waiting := [run for run in self.open_runs if run.state == QUEUED]:
             states.append("retrying" if any(run.attempt > 1 for run in waiting) else "queued")
@@ -118,19 +133,9 @@ class JobView(NamedTuple):
 
     @property
     def next(self) -> float | None:
-        job_state, paused_until = self.stored, self.pause_end
-        if not self.is_enabled or paused_until >= FOREVER:
+        if not self.is_enabled:
             return None
-        earliest = max(self.now, paused_until, job_state.hold - 1)
-        calendar, due = self.listing.calendar, job_state.due
-        if due is not None and due > earliest and not calendar.at(due):
-            return due
-        if not isinstance(self.schedule, Delay):
-            return self.wanted.next_after(int(earliest))
-        if due is None:
-            return None
-        pieces = calendar.split(int(earliest := max(earliest, due)), END)
-        return next((max(earliest, first) for first, _, out in pieces if not out), None)
+        return next_slot(self, self.stored.due, self.stored.hold, self.pause_end, self.now)
 
     @property
     def success_rate(self) -> float | None:

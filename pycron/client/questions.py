@@ -22,18 +22,17 @@ if TYPE_CHECKING:
     from pycron.client.browse import RunFilter, RunPage
     from pycron.client.concerns import ConcernView
     from pycron.client.events import Event, NoteFilter
-    from pycron.client.follow import Cursor
     from pycron.client.health import Health
     from pycron.client.jobs import JobView
     from pycron.client.logs import Search
     from pycron.client.nodes import NodeView
     from pycron.client.orders import Triggered
     from pycron.client.output import Output
-    from pycron.client.overview import Counts, JobMetrics, JobPage
+    from pycron.client.overview import Counts, JobPage
     from pycron.client.preview import Preview
     from pycron.client.record import Record
     from pycron.client.show import Portrait
-    from pycron.client.slot import SlotView
+    from pycron.client.slot import SlotRuns
     from pycron.client.stats import Stats
     from pycron.client.status import Status
     from pycron.client.tasks import Submitted
@@ -69,6 +68,9 @@ class Questions:
 
     def is_live(self) -> bool:
         return self._connection.journal.is_live
+
+    def is_running(self) -> bool:
+        return self._connection.is_running()
 
     def require_live(self) -> None:
         if not self.is_live():
@@ -196,9 +198,6 @@ class Questions:
         """Its definition, if it is loaded."""
         return self._connection.journal.job(job)
 
-    def position(self, job: str) -> int:
-        return self._connection.journal.position_of(job)
-
     def job(self, name: str) -> JobView:
         from pycron.client import jobs
 
@@ -236,12 +235,6 @@ class Questions:
         from pycron.client import overview
 
         return overview.counts(self._connection.journal)
-
-    def metrics(self) -> Iterator[JobMetrics]:
-        """For each job, and then for the tasks together."""
-        from pycron.client import overview
-
-        return overview.metrics(self._connection.journal)
 
     def timeline(self, hours: int, search: str, offset: int, limit: int) -> Timeline:
         from pycron.client import timeline
@@ -314,7 +307,7 @@ class Questions:
         """What it ran. Empty where that is not known."""
         return self._connection.command_of(run.stored) or run.command
 
-    def slot_of(self, run: RunView) -> SlotView:
+    def slot_of(self, run: RunView) -> SlotRuns:
         from pycron.client import slot
 
         return slot.slot_of(self._connection, run.stored)
@@ -360,7 +353,3 @@ class Questions:
         from pycron.client import follow
 
         return follow.wait_for_tasks(self._connection, reply.name, reply.tasks, reply.after, whole)
-
-    def ended_runs(self, cursor: Cursor) -> Iterator[RunView]:
-        """The running scheduler's own, since this cursor was last used."""
-        return cursor.advance(self._connection)
