@@ -7,8 +7,9 @@ from typing import NamedTuple
 from pycron.schedule.fields import YEAR, Field, Special
 
 _EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
+_EPOCH_WEEKDAY = 4
 # Feb 29 on a given weekday can be 40 years away, and nothing else is rarer.
-_SEARCH_DAYS = 41 * 366
+_SEARCH_YEARS = 41
 _SIX_WEEKS = sum(1 << 7 * week for week in range(6))
 ALL_DAYS, ALL_MONTHS, ALL_WEEKDAYS = 0xFFFFFFFE, 0x1FFE, 0x7F
 
@@ -37,7 +38,7 @@ def _month(year: int, number: int) -> Month:
 class Days:
     """The day, month, weekday and year fields. With `either`, day or weekday is enough."""
 
-    __slots__ = ("daily", "day", "either", "months", "weekday", "years")
+    __slots__ = ("daily", "day", "either", "months", "weekday", "weekly", "years")
 
     def __init__(self, day: Field, months: int, weekday: Field, years: int, either: bool) -> None:
         self.day, self.weekday, self.either = day, weekday, either
@@ -45,13 +46,16 @@ class Days:
         self.years = years  # 0 stands for every year
         full = (day.mask == ALL_DAYS, weekday.mask == ALL_WEEKDAYS)
         self.daily = months == ALL_MONTHS and not years and (any(full) if either else all(full))
+        # Where nothing but the day of the week matters, no calendar is needed.
+        is_weekly = months == ALL_MONTHS and full[0] and not (years or either or weekday.specials)
+        self.weekly = weekday.mask * _SIX_WEEKS if is_weekly else 0
 
     def by_day(self, month: Month) -> int:
-        return self.day.mask | _special_days(self.day, month)
+        return self.day.mask | (_special_days(self.day, month) if self.day.specials else 0)
 
     def by_weekday(self, month: Month) -> int:
         tiled = self.weekday.mask * _SIX_WEEKS >> month.first_weekday << 1
-        return tiled | _special_days(self.weekday, month)
+        return tiled | (_special_days(self.weekday, month) if self.weekday.specials else 0)
 
     def in_month(self, month: Month) -> int:
         """Bit n is set if the nth of that month matches."""
@@ -74,13 +78,17 @@ class Days:
 @lru_cache(maxsize=1024)
 def next_day(days: Days, first: int) -> int | None:
     """The first matching day on or after `first`."""
-    limit = _month(YEAR.high + 1, 1).first_day if days.years else first + _SEARCH_DAYS
-    day = first
-    while day < limit:
-        month = month_of(day)
-        if mask := days.in_month(month) >> (day - month.first_day + 1):
-            return day + (mask & -mask).bit_length() - 1
-        day = month.first_day + month.length
+    if mask := days.weekly >> (first + _EPOCH_WEEKDAY) % 7:
+        return first + (mask & -mask).bit_length() - 1
+    today = date.fromordinal(first + _EPOCH_ORDINAL)
+    year, number, day = today.year, today.month, today.day
+    last_year = YEAR.high if days.years else year + _SEARCH_YEARS
+    while year <= last_year:
+        if days.months >> number & 1:
+            month = _month(year, number)
+            if mask := days.in_month(month) >> day:
+                return month.first_day + day - 1 + (mask & -mask).bit_length() - 1
+        year, number, day = year + number // 12, number % 12 + 1, 1
     return None
 
 

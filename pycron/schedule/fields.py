@@ -3,7 +3,7 @@
 import re
 import zlib
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from pycron.errors import PycronError, suggest
 
@@ -69,7 +69,8 @@ def spelled(mask: int) -> str:
 @lru_cache(maxsize=1024)
 def parse_field(text: str, unit: Unit, seed: str = "") -> Field:
     """`seed` fixes the values that `H` and `~` pick."""
-    _refuse_lookalikes(text, unit)
+    if not text.isascii():
+        _refuse_lookalike(text, unit)
     if text == "?":
         if unit not in (MONTH_DAY, WEEKDAY):
             raise PycronError(f"'?' is for the day and weekday, not the {unit.name}", "write *")
@@ -78,26 +79,34 @@ def parse_field(text: str, unit: Unit, seed: str = "") -> Field:
     for item in text.lower().split(","):
         if not item:
             raise PycronError(f"the {unit.name} list '{text}' has an empty item", "drop a comma")
+        if item.isdigit():  # the usual case
+            mask |= 1 << unit.low + (parse_value(item, unit) - unit.low) % unit.width
+            continue
         if special := _parse_special(item, unit):
             specials.add(special)
             continue
         body, has_step, step_text = item.partition("/")
         step = _parse_step(step_text, unit) if has_step else 0
-        for value in _expand(body, step, unit, seed):
-            mask |= 1 << (unit.low + (value - unit.low) % unit.width)
+        mask |= _mask_of(_expand(body, step, unit, seed), unit)
         if step > unit.width:
             oversized_step = step
     return Field(mask, tuple(sorted(specials)), oversized_step)
 
 
-def _refuse_lookalikes(text: str, unit: Unit) -> None:
-    if not text.isascii():
-        import unicodedata
+def _refuse_lookalike(text: str, unit: Unit) -> NoReturn:
+    import unicodedata
 
-        char = next(char for char in text if not char.isascii())
-        name = f"{unicodedata.name(char, 'a byte that is not text').lower()} (U+{ord(char):04X})"
-        hint = "type a plain hyphen: -" if re.search("dash|hyphen|minus", name) else "retype it"
-        raise PycronError(f"the {unit.name} '{text}' contains {name}", hint)
+    char = next(char for char in text if not char.isascii())
+    name = f"{unicodedata.name(char, 'a byte that is not text').lower()} (U+{ord(char):04X})"
+    hint = "type a plain hyphen: -" if re.search("dash|hyphen|minus", name) else "retype it"
+    raise PycronError(f"the {unit.name} '{text}' contains {name}", hint)
+
+
+def _mask_of(values: range, unit: Unit) -> int:
+    """Evenly spaced bits are a geometric series. Those past the unit's end wrap round."""
+    step, end = values.step if len(values) > 1 else 1, unit.low + unit.width
+    mask = ((1 << step * len(values)) - 1) // ((1 << step) - 1) << values.start
+    return mask & (1 << end) - 1 | mask >> end << unit.low
 
 
 def _expand(body: str, step: int, unit: Unit, seed: str) -> range:
@@ -135,14 +144,14 @@ def _parse_step(text: str, unit: Unit) -> int:
 
 
 def parse_value(text: str, unit: Unit) -> int:
-    allowed = f"{unit.low}-{unit.high}"
     if text.isdigit():
         if len(text) > 9 or not unit.low <= int(text) <= unit.high:
-            raise PycronError(f"{unit.name} {text} is out of range ({allowed})")
+            raise PycronError(f"{unit.name} {text} is out of range ({unit.low}-{unit.high})")
         return int(text)
     for value, name in enumerate(unit.names, unit.low):
         if text in (name, name[:3]):
             return value
+    allowed = f"{unit.low}-{unit.high}"
     if unit.names:
         allowed += f" or {unit.names[0][:3]}-{unit.names[-1][:3]}"
     hint = suggest(text, [name[:3] for name in unit.names] + list(unit.names))

@@ -74,17 +74,19 @@ def _parse(text: str, zone: Zone, seed: str, syntax: Syntax) -> Parsed:
 
 
 def _parse_fields(words: list[str], zone: Zone, seed: str, syntax: Syntax) -> Parsed:
-    units = _units_for(words, syntax)
+    units, program = _units_for(words, syntax), syntax.program
     parsed: list[Field] = []
     warnings: list[FieldError] = []
     for position, (word, unit) in enumerate(zip(words, units, strict=True)):
-        theirs = read_as(syntax.program, word, unit, seed) if syntax.program else None
+        own_seed = seed if seed and has_spread(word) else ""  # the other fields can be shared
+        theirs = read_as(program, word, unit, own_seed) if program else None
         try:
-            parsed.append(theirs or parse_field(word, unit, seed))
+            parsed.append(field := theirs or parse_field(word, unit, own_seed))
         except PycronError as error:
             hint = layout_hint(words, units, position) or error.hint
             raise FieldError(error.message, hint, position) from None
-        warnings += _field_warnings(word, unit, seed, parsed[-1], syntax.program, position)
+        if program or field.oversized_step:
+            warnings += _field_warnings(word, unit, own_seed, field, program, position)
     has_seconds = units[0] is fields.SECOND
     minute, hour, day, _, weekday, *year = words[has_seconds:]
     if day == "?" and syntax.day_rule == "leading-star":
@@ -94,8 +96,8 @@ def _parse_fields(words: list[str], zone: Zone, seed: str, syntax: Syntax) -> Pa
     days = _days(day, weekday, *parsed[2:5], years, syntax.day_rule)
     if not (days and seconds and parsed[0].mask and parsed[1].mask):
         return Parsed(Never(), tuple(warnings))
-    if syntax.program:
-        warnings += _layout_warnings(words, units, days, syntax.program)
+    if program:
+        warnings += _layout_warnings(words, units, days, program)
     fixed = minute[0] not in "*?" and hour[0] not in "*?"
     return Parsed(Cron(seconds, parsed[0].mask, parsed[1].mask, days, zone, fixed), tuple(warnings))
 
@@ -156,7 +158,7 @@ def _days(
         either = {"*", "?"}.isdisjoint(f"{day_word},{weekday_word}".split(","))
     else:
         either = day_word[0] not in "*?" and weekday_word[0] not in "*?"
-    day = day._replace(mask=day.mask & ALL_DAYS)
+    day = Field(day.mask & ALL_DAYS, day.specials)
     has_day, has_weekday = any(day[:2]), any(weekday[:2])
     if not month.mask or not (any if either else all)((has_day, has_weekday)):
         return None

@@ -25,12 +25,16 @@ class Change(NamedTuple):
     after: int
 
 
+@cache
+def _no_change(offset: timedelta) -> Change:
+    return Change(_LONG_AGO, seconds := int(offset.total_seconds()), seconds)
+
+
 class Zone:
     def __init__(self, name: str, rules: tzinfo) -> None:
         self.name = name
         self.rules = rules
         self.change_near = lru_cache(maxsize=2048)(self._change_near)
-        self._offset = lru_cache(maxsize=2048)(self.offset)
 
     # These two run for every time that is shown, and keywords would slow them.
     def local(self, instant: float) -> datetime:
@@ -46,9 +50,10 @@ class Zone:
     def _change_near(self, day: int) -> Change:
         """The clock change within two days of this one; with none, a change that is no change."""
         low, high = (day - 2) * DAY, (day + 3) * DAY
-        before, after = self._offset(low), self._offset(high)
-        if before == after:
-            return Change(_LONG_AGO, before, after)
+        offset = datetime.fromtimestamp(low, self.rules).utcoffset()
+        if offset == datetime.fromtimestamp(high, self.rules).utcoffset():
+            return _no_change(offset)
+        before, after = self.offset(low), self.offset(high)
         while high - low > 1:
             middle = (low + high) // 2
             low, high = (middle, high) if self.offset(middle) == before else (low, middle)
