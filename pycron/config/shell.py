@@ -9,7 +9,7 @@ _MAX_LENGTH = 8192
 _OPERATOR = re.compile(r"&&|\|\||\|&|;;|[|;()\n]|&(?!>)")
 _REDIRECT = re.compile(r"&>>?|[0-9]?(?:<<<|<<|>>|[<>]&|<>|>\||[<>](?!\())")
 _BLANK = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
-_GROUP_END = re.compile(r"\s*[})]")
+_GAP_OR_GROUP_END = re.compile(r"[ \t\n]*[})]?")
 _LIST_OR_PIPE = re.compile(r";|(?<!\|)\|(?!\|)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 _CLOSERS = {"$(": ")", "<(": ")", ">(": ")", "${": "}", "(": ")", "`": "`", '"': '"'}
@@ -137,7 +137,7 @@ class _Lexer:
                 raise _UnreadableError
             if operator in ("&>", "&>>", "<<<", "|&"):
                 self.bashisms.append(operator)
-            if operator in (";", "\n") and self._take(_GROUP_END):
+            if operator in (";", "\n") and self._take(_GAP_OR_GROUP_END).strip():
                 operator = ")"
             yield operator or self._word()
 
