@@ -116,7 +116,7 @@ class Checkups(EverySecond):
     def _start(self, checkup: _Round, jobs: list[Job]) -> None:
         service, output, errors = self._service, bytearray(), bytearray()
         orders = {
-            "jobs": [{"name": job.name, "line": job.line, **essentials(job)} for job in jobs],
+            "jobs": [(job.name, job.line, essentials(job)) for job in jobs],
             "keep_env": service.settings.keep_env,
             "has_mailer": bool(service.settings.mailer),
             "state_dir": checkup.state_dir,

@@ -1,13 +1,15 @@
 """What the doctor reports, and what it must be told of a job. Both cross a pipe as JSON."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from pycron.config.problems import Problem
 from pycron.model.job import Job
 
 _VARIABLES = ("PATH", "SHELL", "HOME", "MAILTO", "CDPATH", "BASH_ENV", "RANDOM")
-_OPTIONS = ("cwd", "user", "env_file", "python")
+OPTIONS_TOLD = ("cwd", "user", "env_file", "python")
+_options_of = attrgetter(*OPTIONS_TOLD)
 
 
 class Finding(NamedTuple):
@@ -24,16 +26,10 @@ class Finding(NamedTuple):
         return Problem(self.file or "pycron", self.line, severity, message, self.hint)
 
 
-def essentials(job: Job) -> dict[str, Any]:
+def essentials(job: Job) -> tuple[Any, ...]:
     """All that the findings depend on, apart from the machine."""
-    return {
-        "command": job.command,
-        "program": job.program,
-        "call": job.call,
-        "origin": job.origin,
-        "options": {name: getattr(job.options, name) for name in _OPTIONS},
-        "variables": {name: job.variables[name] for name in _VARIABLES if name in job.variables},
-    }
+    variables = {name: job.variables[name] for name in _VARIABLES if name in job.variables}
+    return job.command, job.program, job.call, job.origin, _options_of(job.options), variables
 
 
 def missing_alert_target(jobs: Iterable[Job]) -> list[Finding]:
