@@ -88,6 +88,7 @@ class Builder:
         if is_private:  # the user could read the scheduler's alert URLs from their own processes
             self.defaults = self.defaults.without_alerts()
         self._checked: dict[Options, Options] = {}
+        self._settled: dict[tuple[object, ...], tuple[Options, str]] = {}
         # By trigger, a job whose schedule later ones can share.
         self._models: dict[str, Job] = {}
         self._calendar_files = context.calendars or CalendarFiles()
@@ -118,12 +119,9 @@ class Builder:
             problems = len(self.report.problems)
             schedule = self._read_schedule(trigger, zone, name)
             is_model = len(self.report.problems) == problems and not has_spread(trigger)
-        if (checked := self._checked.get(options)) is None:
-            checked = self._checked[options] = self._check_options(options)
-        line = self.report.line
-        sources = sources_of(
-            checked, tuple(own_keys), self.context.defaults, self.context.dialect.overlap
-        )
+        if (settled := self._settled.get(key := (options, *own_keys))) is None:
+            settled = self._settled[key] = self._settle(options, own_keys)
+        checked, sources = settled
         job = Job(
             name,
             trigger,
@@ -133,7 +131,7 @@ class Builder:
             checked,
             variables,
             self._origin,
-            line,
+            self.report.line,
             stdin,
             sources=sources,
             calendar=self._calendar(checked, zone, schedule),
@@ -141,6 +139,13 @@ class Builder:
         if is_model:
             self._models[trigger] = job
         return job
+
+    def _settle(self, options: Options, own_keys: Collection[str]) -> tuple[Options, str]:
+        """The options to run with, and where each came from."""
+        if (checked := self._checked.get(options)) is None:
+            checked = self._checked[options] = self._check_options(options)
+        given, overlap = self.context.defaults, self.context.dialect.overlap
+        return checked, sources_of(checked, own_keys, given, overlap)
 
     def _read_schedule(self, trigger: str, zone: Zone, name: str) -> Schedule:
         schedule, warnings = parse_schedule(trigger, zone, name, self._dialect.syntax)

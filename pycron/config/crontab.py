@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from pycron.config import doubts
@@ -22,7 +23,8 @@ from pycron.schedule.zones import get_zone
 MAX_LINE = 64 << 10
 _DIRECTIVE = re.compile(r"#\s*pycron(-defaults?)?\s*:(.*)", re.IGNORECASE)
 _STRAY_OPTIONS = re.compile(r"#[ \t]{0,9}pycron(?:-defaults?)?[ \t:]{1,9}([\w-]+)=")
-_SECRET = re.compile(r"((?:notify|ping)[^\s=:]{0,40}=|://).*")
+_QUOTING = re.compile(r"""["'\\]""")
+_BEFORE_SECRET = re.compile(r"notify[^\s=:]{0,40}=|ping[^\s=:]{0,40}=|://")
 
 
 class CrontabReader:
@@ -32,6 +34,7 @@ class CrontabReader:
         self._dialect = builder.context.dialect
         self._assignment = ANY_ASSIGNMENT if self._dialect.any_variable_name else ASSIGNMENT
         self._defaults = builder.defaults
+        self._read_option = lru_cache(maxsize=256)(read_option)
         self._zones_seen: set[str] = set()
         self._history = {name: [(0, value)] for name, value in self._context.environment.items()}
         self._variables = self._view(0)
@@ -90,7 +93,7 @@ class CrontabReader:
             self._read_job(line.removeprefix("-") or line, overrides, keep=not is_broken)
 
     def _read_directive(self, text: str, *, for_later_lines: bool) -> None:
-        self._report.text = _SECRET.sub(r"\1***", self._report.text)
+        self._hide_urls()
         errors = self._report.errors
         values: dict[str, Any] = {}
         for word in self._split_options(text):
@@ -102,7 +105,7 @@ class CrontabReader:
                     )
                 if for_later_lines and key == "name":
                     raise PycronError("a name cannot be a default", "use '# pycron: name=...'", key)
-                values.update([read_option(key, value)])
+                values.update([self._read_option(key, value)])
             except PycronError as error:
                 self._report.error(error)
         if for_later_lines:
@@ -114,12 +117,16 @@ class CrontabReader:
 
     def _warn_if_option(self, key: str, hint: str) -> None:
         if key in OPTIONS:
-            self._report.text = _SECRET.sub(r"\1***", self._report.text)
+            self._hide_urls()
             self._report.warn("these options have no effect", hint, f"{key}=")
+
+    def _hide_urls(self) -> None:
+        if found := _BEFORE_SECRET.search(self._report.text):
+            self._report.text = self._report.text[: found.end()] + "***"
 
     def _split_options(self, text: str) -> list[str]:
         try:
-            return shlex.split(text) if re.search(r"""["'\\]""", text) else text.split()
+            return shlex.split(text) if _QUOTING.search(text) else text.split()
         except ValueError as error:
             self._report.error(PycronError(f"cannot read the options: {str(error).lower()}"))
             return []

@@ -27,15 +27,18 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
         if job_state and job_state.left_out and job_state.signature == signature:
             job_state = due.record_left_out(core, job, min(floor, int(core.now)))
         if job_state is None:
-            fresh = JobState(job=job.name, signature=signature, since=floor, mark=floor)
-            state.put_job(_begin(core, job, fresh))
+            first, hold = _first_slot_and_hold(core, job, floor)
+            state.put_job(
+                JobState(job.name, signature, since=floor, mark=floor, due=first, hold=hold)
+            )
         elif job_state.signature != signature:
             since = _end_old_schedule(core, job, floor, after_downtime)
             mark = max(since, job_state.mark)
+            first, hold = _first_slot_and_hold(core, job, mark)
             fresh = state.of(job.name)._replace(
-                signature=signature, since=since, mark=mark, due=None, left_out=None
+                signature=signature, since=since, mark=mark, due=first, hold=hold, left_out=None
             )
-            state.put_job(_begin(core, job, fresh))
+            state.put_job(fresh)
             if not concerns.current(core, job.name, Trouble.LATE):
                 state.put_watch(job.name, missed=None)
         elif after_downtime:
@@ -94,26 +97,28 @@ def _signature(job: Job) -> int:
     return zlib.crc32(timing.encode()) << 1 | job.options.enabled or 1
 
 
-def _begin(core: Core, job: Job, job_state: JobState) -> JobState:
+def _first_slot_and_hold(
+    core: Core, job: Job, mark: int, was_due: float | None = None
+) -> tuple[float | None, int]:
     delay = job.options.initial_delay
     hold = hold_until(delay, core.now)
     first: float | None = None
     if not isinstance(job.schedule, Delay):
-        first = anchored(job.schedule, hold).next_after(job_state.mark)
+        first = anchored(job.schedule, hold).next_after(mark)
     elif not core.index.has_runs(job.name):
-        remaining = min((job_state.due or 0) - core.now, job.schedule.seconds)
+        remaining = min((was_due or 0) - core.now, job.schedule.seconds)
         first = core.now + max(delay or 0, remaining)
-    return job_state._replace(due=first if job.options.enabled else None, hold=hold)
+    return first if job.options.enabled else None, hold
 
 
 def _resume(core: Core, job: Job, job_state: JobState) -> None:
     if not isinstance(job.schedule, Delay) and (job_state.due or FOREVER) <= core.now:
         due.claim(core, job, job_state, due.DOWNTIME)
     job_state = core.state.of(job.name)
-    if job_state.hold:
-        job_state = job_state._replace(mark=max(job_state.mark, int(core.now)))
-    if (begun := _begin(core, job, job_state)) != job_state:
-        core.state.put_job(begun)
+    mark = max(job_state.mark, int(core.now)) if job_state.hold else job_state.mark
+    first, hold = _first_slot_and_hold(core, job, mark, job_state.due)
+    if (first, hold) != (job_state.due, job_state.hold):
+        core.state.put_job(job_state._replace(mark=mark, due=first, hold=hold))
 
 
 def _retire_the_rest(core: Core) -> None:

@@ -60,6 +60,11 @@ class Stored:
     def _select(self, table: rows.Table[R], clause: str, *values: Any) -> list[R]:
         return table.read(self._rows(f"{table.select} {clause}", *values))
 
+    def _all(self, table: rows.Table[R]) -> list[R]:
+        """Row by row, since a list of the rows would leave its memory with the scheduler."""
+        with translated("read", self._path):
+            return table.read(self._db.execute(table.select))
+
     def _runs(self, clause: str, *values: Any) -> list[Run]:
         runs = self._select(rows.RUNS, clause, *values)
         return [self._as_it_stands(run) if run.state is RUNNING else run for run in runs]
@@ -98,7 +103,7 @@ class Stored:
         runs = self.open_runs(as_stored=True)
         ids = json.dumps([run.slot for run in runs])
         slots = self._select(rows.SLOTS, f"WHERE id {_IN_LIST}", ids)
-        return Records(slots=slots, runs=runs, job_states=self.job_states())
+        return Records(slots=slots, runs=runs, job_states=self._all(rows.JOB_STATES))
 
     def job_states(self, names: Iterable[str] | None = None) -> list[JobState]:
         if names is None:
@@ -133,7 +138,7 @@ class Stored:
         return self._select(rows.OUTPUT, clause, run_id, start)
 
     def fingerprints(self) -> dict[str, int]:
-        """Of the loaded jobs, by name. Row by row, since a list would leave its memory behind."""
+        """Of the loaded jobs, by name, and also row by row."""
         with translated("read", self._path):
             listings = map(Listing._make, self._db.execute(rows.JOBS.select))
             return {each.name: each.fingerprint for each in listings}

@@ -1,8 +1,10 @@
 """Job options. Each is declared here once; the readers, `convert` and the manuals follow."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
+from itertools import compress
+from operator import ne
 from typing import Annotated, Any, NamedTuple
 
 from pycron.clock import NEVER
@@ -300,13 +302,16 @@ def as_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def differing(options: Options, others: Options) -> Iterator[Option]:
+    return compress(OPTIONS.values(), map(ne, options, others))
+
+
 def write_options(options: Options, *, masked: bool = False) -> dict[str, Any]:
     """The options that differ from the defaults, as `read_options` takes them."""
     written = {}
-    value: Any
-    for option, value in zip(OPTIONS.values(), options, strict=True):
-        if value != option.default:
-            if masked and option.kind in (URLS, HOOK):
-                value = tuple(map(mask, value)) if option.kind is URLS else "***"
-            written[option.key] = option.kind.write(value)
+    for option in differing(options, DEFAULTS):
+        value = getattr(options, option.field)
+        if masked and option.kind in (URLS, HOOK):
+            value = tuple(map(mask, value)) if option.kind is URLS else "***"
+        written[option.key] = option.kind.write(value)
     return written
