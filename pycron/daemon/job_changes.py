@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from operator import attrgetter
 
 from pycron.daemon.recorder import Recorder
@@ -11,16 +12,14 @@ from pycron.model.job import Job, listing_of
 from pycron.text import plural
 
 _MOST_NAMED = 200
-_meaning = attrgetter("trigger", "zone.name", "command", "options", "stdin", "call", "variables")
+_meaning = attrgetter("trigger", "zone.name", "command", "options", "stdin", "call")
 
 
 def note(recorder: Recorder, before: Mapping[str, Job] | None, jobs: Mapping[str, Job]) -> None:
     """With nothing `before`, the journal tells what the last scheduler had."""
     changes = []
     if before is not None:
-        changes = list(
-            _changes(before, jobs, lambda job: _meaning(job) == _meaning(before[job.name]))
-        )
+        changes = list(_changes(before, jobs, partial(_is_unchanged, before, {})))
     elif (last := recorder.recovered).scheduler.started_at:
         known = last.fingerprints
         changes = list(
@@ -38,6 +37,14 @@ def note(recorder: Recorder, before: Mapping[str, Job] | None, jobs: Mapping[str
         Note(now, "info", f"{change} {when}", change, name)
         for change, name in changes[:_MOST_NAMED]
     )
+
+
+def _is_unchanged(before: Mapping[str, Job], compared: dict[object, bool], job: Job) -> bool:
+    """Many jobs share their variables, which are `compared` once."""
+    old = before[job.name]
+    if (pair := (id(old.variables), id(job.variables))) not in compared:
+        compared[pair] = old.variables == job.variables
+    return compared[pair] and _meaning(old) == _meaning(job)
 
 
 def _changes(
