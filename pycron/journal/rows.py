@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import lru_cache, partial
+from itertools import count
 from json import loads
 from typing import Any, Generic, TypeVar, get_origin
 
@@ -78,6 +79,27 @@ class _RunTable(Table[Run]):
         return super()._record((*row[:split], Exit._make(row[split:])))
 
 
+class _JobTable(Table[Listing]):
+    """A calendar is stored with its first job. Others that share it hold that job's position."""
+
+    def __init__(self) -> None:
+        super().__init__("jobs", Listing)
+        shared = "SELECT left_out FROM jobs AS holder WHERE holder.position = jobs.left_out"
+        calendar = f"CASE WHEN left_out GLOB '[0-9]*' THEN ({shared}) ELSE left_out END"
+        self.select = self.select.replace("left_out", calendar)
+
+    def put(self, db: sqlite3.Connection, records: Iterable[Listing]) -> None:
+        """Into an empty table."""
+        holders: dict[str, int] = {}
+
+        def row(position: int, job: Listing) -> tuple[Any, ...]:
+            if job.left_out == "[]" or holders.setdefault(job.left_out, position) == position:
+                return tuple(job)
+            return tuple(job._replace(left_out=str(holders[job.left_out])))
+
+        db.executemany(self._replace, map(row, count(1), records))
+
+
 def _reader_for(hint: Any) -> Callable[[Any], Any] | None:
     kind = named.plain_type(hint)
     if kind is Reason:
@@ -93,6 +115,6 @@ SLOTS = Table("slots", Slot)
 RUNS = _RunTable()
 JOB_STATES = Table("job_states", JobState)
 DEFINITIONS = Table("definitions", Definition)
-JOBS = Table("jobs", Listing)
+JOBS = _JobTable()
 OUTPUT = Table("output", Chunk)
 NOTES = Table("notes", Note)

@@ -18,6 +18,7 @@ from pycron.journal.reader import Journal
 from pycron.journal.restart import recover
 from pycron.journal.store import Store
 from pycron.journal.writer import Writer
+from pycron.model.job import Listing
 from pycron.model.output import Chunk
 from pycron.model.process import Exit
 from pycron.model.reason import Why
@@ -237,3 +238,19 @@ def test_a_busy_journal_takes_all_the_output_that_it_has_room_for(tmp_path, room
     until(lambda: stored)
     assert writer.close(time.monotonic() + 20)
     assert (stored, sum("were not stored" in text for text in told)) == ([kept], warnings)
+
+
+def test_a_calendar_that_many_jobs_share_is_stored_once(tmp_path):
+    calendars = ["[]", *(json.dumps([[n, n, "skip-on", "x" * 5000, ""]]) for n in (1, 2))]
+    plain = Listing("", "@daily", "UTC", "pycron", "true", "crontab", 1, "{}")
+    with closing(Store(str(tmp_path / "journal.db"), Settings())) as store:
+        for shift in (0, 1):
+            jobs = [
+                plain._replace(name=str(n), left_out=calendars[(n + shift) % 3]) for n in range(900)
+            ]
+            batch = Batch()
+            batch.jobs = {job.name: job for job in jobs}
+            store.write(batch)
+            journal = Journal(store.db, is_live=True)
+            assert (journal.jobs(), journal.job("500")) == (jobs, jobs[500])
+    assert (tmp_path / "journal.db").stat().st_size < 500_000
