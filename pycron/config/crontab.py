@@ -21,6 +21,7 @@ from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
 
 MAX_LINE = 64 << 10
+_MOST_ERRORS_A_LINE = 10  # each one quotes the line
 _DIRECTIVE = re.compile(r"#\s*pycron(-defaults?)?\s*:(.*)", re.IGNORECASE)
 _STRAY_OPTIONS = re.compile(r"#[ \t]{0,9}pycron(?:-defaults?)?[ \t:]{1,9}([\w-]+)=")
 _QUOTING = re.compile(r"""["'\\]""")
@@ -108,6 +109,8 @@ class CrontabReader:
                 values.update([self._read_option(key, value)])
             except PycronError as error:
                 self._report.error(error)
+                if self._report.errors - errors >= _MOST_ERRORS_A_LINE:
+                    break
         if for_later_lines:
             self._defaults = self._defaults._replace(**values)
         else:

@@ -240,6 +240,7 @@ FOUND = {
     "blank lines": ("anacrontabs", "\n" * 100_000),
     "run-parts many times": ("anacrontabs", "run-parts " * 50_000),
     "a long word": ("options", f"description={'notify' * 10_000}\n@daily a"),
+    "many errors": ("options", "a bearer " * 7000),
     "many cycles": ("options", CYCLES),
     "nested comments": ("senders", "(" * 2000),
 }
