@@ -8,6 +8,7 @@ from pycron.config.dialects import DIALECTS
 from pycron.model.job import Job
 
 ADDRESS = re.compile(r"\w[\w%+=!'-]*(\.[\w%+=!'-]+)*(@\w[\w-]*(\.[\w-]+)*)?", re.ASCII)
+_LONGEST = 500  # `parseaddr` recurses, and takes quadratic time
 REFERENCE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
 
@@ -29,9 +30,6 @@ def read_sender(mailfrom: str) -> tuple[str, str]:
         return "", mailfrom
     from email.utils import parseaddr
 
-    try:
-        name, address = parseaddr(mailfrom)
-    except RecursionError:  # hundreds of nested comments
-        return "", ""
+    name, address = parseaddr(mailfrom) if len(mailfrom) <= _LONGEST else ("", "")
     is_whole = name or address == mailfrom.strip("<> ")  # it makes "ops" of "ops@" and the like
     return (name, address) if is_whole and ADDRESS.fullmatch(address) else ("", "")
