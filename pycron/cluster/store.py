@@ -88,15 +88,25 @@ class Store:
         return float(self._call("GET", key) or stamp)
 
     def publish_jobs(self, listings: Iterable[Listing]) -> None:
-        without_commands = [named.as_named(listing._replace(command="")) for listing in listings]
-        self._call("SET", self._key("jobs"), named.to_json(without_commands), "EX", LIFETIME)
+        """Without their commands, and with each calendar once, however many share it."""
+        calendars: dict[str, int] = {}
+        jobs = [
+            named.as_named(job._replace(command=""))
+            | {"left_out": calendars.setdefault(job.left_out, len(calendars))}
+            for job in listings
+        ]
+        body = named.to_json({"jobs": jobs, "calendars": list(calendars)})
+        self._call("SET", self._key("jobs"), body, "EX", LIFETIME)
 
     def renew_jobs(self) -> None:
         self._call("EXPIRE", self._key("jobs"), LIFETIME)
 
     def jobs(self) -> Sequence[Listing]:
-        stored = json.loads(self._call("GET", self._key("jobs")) or "[]")
-        return [named.from_named(Listing, listing) for listing in stored]
+        stored = json.loads(self._call("GET", self._key("jobs")) or '{"jobs": []}')
+        return [
+            named.from_named(Listing, job | {"left_out": stored["calendars"][job["left_out"]]})
+            for job in stored["jobs"]
+        ]
 
     def eviction_policy(self) -> str | None:
         with contextlib.suppress(RedisAwayError):  # a hosted Redis or an ACL may hide it

@@ -10,6 +10,7 @@ from redis import Redis
 from pycron.cluster.connection import Connection, RedisAwayError
 from pycron.cluster.room import NoRoomError
 from pycron.cluster.store import Store
+from pycron.model.job import Listing
 from pycron.model.task import Task
 from tests.harness import EVERY_SECOND, entry, free_port, is_unbroken, tick, until
 
@@ -162,3 +163,13 @@ def test_only_a_reload_lets_a_node_that_started_empty_drop_the_jobs(cluster):
     empty.run("reload")
     until(lambda: cluster.shared.json("ls", *cluster.flags) == [])
     until(lambda: "no live node has" not in empty.run("health", expect=None).stdout)
+
+
+def test_a_calendar_that_many_jobs_share_takes_room_once(connect, server):
+    plain = Listing("", "@daily", "UTC", "pycron", "", "crontab", 1, "{}")
+    calendars = ["[]", f'["{"x" * 50_000}"]']
+    jobs = [plain._replace(name=str(n), left_out=calendars[n % 2]) for n in range(400)]
+    store, before = connect(), used(server)
+    assert store.jobs() == []
+    store.publish_jobs(jobs)
+    assert store.jobs() == jobs and used(server) - before < MB
