@@ -1,6 +1,7 @@
 """Nodes on one Redis: what faults do to them, and what Redis costs."""
 
 import contextlib
+import math
 import random
 import signal
 import statistics
@@ -9,9 +10,9 @@ from collections import Counter
 
 from redis import Redis
 
-from benchmarks.ledger import Audit, audit, witnesses
-from benchmarks.measure import STAMP, header, row, scratch
-from tests.harness import EVERY_SECOND, Link, RedisServer, entry, until
+from benchmarks.ledger import CLOCK, Audit, audit, lateness_by_slot, witness_names, witnesses
+from benchmarks.measure import header, row, scratch, sleep_until, window
+from tests.harness import EVERY_SECOND, Link, RedisServer, entry
 
 
 @contextlib.contextmanager
@@ -57,17 +58,18 @@ def cluster_faults(options):
             time.sleep(seconds / 3)
             redis.start()
 
-        deadline = time.monotonic() + 600 * options.scale
-        while time.monotonic() < deadline:
+        due = window(round(600 * options.scale))
+        while time.time() < due.stop:
             for fault in pick.sample([kill, freeze, cut, restart_redis], 4):
                 # Half of the blows are aimed at the moments in which slots are claimed.
                 time.sleep(2 + (pick.uniform(0, pick.choice([0.08, 1])) - time.time()) % 1)
+                if time.time() >= due.stop:
+                    break
                 fault(pick.choice(nodes), pick.choice([0.5, 3, 16]))
                 done[fault.__name__] += 1
         time.sleep(25)  # for the last leases to run out
         lines = shared.lines("ledger")
-        lines = [line for line in lines if line.split()[1] < lines[-500].split()[1]]
-        audits = [audit(lines, node.runs()) for node in nodes]
+        audits = [audit(witness_names(100), due, lines, node.runs()) for node in nodes]
         for link in links.values():
             link.close()
     print(", ".join(f"{count} × {name.replace('_', ' ')}" for name, count in done.items()) + "\n")
@@ -77,16 +79,20 @@ def cluster_faults(options):
     assert all(found.is_clean for found in audits)
 
 
-def lateness(count):
+def lateness(count, slots):
+    """In milliseconds, for one job. With no nodes, one scheduler runs without Redis."""
     with machines(max(count, 1)) as (shared, redis, nodes):
-        text = entry("a", EVERY_SECOND, STAMP, f"cwd={shared.folder}")
+        text = entry("a", EVERY_SECOND, CLOCK, f"cwd={shared.folder}")
         for node in nodes:
             join(node, redis.url, text) if count else node.start(text)
-        until(lambda: len(shared.lines("stamps")) >= 32, timeout=60)
-        return statistics.median(float(stamp) % 1 for stamp in shared.lines("stamps")[2:]) * 1000
+        due = window(slots, after=1)
+        sleep_until(due[-1] + 0.5)
+        late = lateness_by_slot(due, shared.lines("stamps"))
+    assert all(map(math.isfinite, late)), f"a slot did not run: {late}"
+    return statistics.median(late) * 1000
 
 
-def commands_a_run(count):
+def commands_a_run(count, length):
     """Those that clients send, and those that Redis counts, which include its scripts' own."""
     with machines(count) as (shared, redis, nodes), Redis(port=redis.port) as client:
         for node in nodes:
@@ -94,7 +100,7 @@ def commands_a_run(count):
         time.sleep(3)
         client.config_resetstat()
         before = len(shared.lines("ledger"))
-        time.sleep(20)
+        time.sleep(length)
         calls = {name: stats["calls"] for name, stats in client.info("commandstats").items()}
         runs = len(shared.lines("ledger")) - before
     sent = sum(calls.get(f"cmdstat_{name}", 0) for name in ("eval", "evalsha", "xread"))
@@ -103,13 +109,14 @@ def commands_a_run(count):
 
 def cluster_cost(options):
     """What Redis on loopback adds"""
-    alone = lateness(0)
+    length = max(3, round(20 * options.scale))
+    alone = lateness(0, length)
     header(
         "Nodes", "Lateness, 1 job (ms)", "Added", "Commands a run, 100 jobs", "With scripts' own"
     )
     row("No Redis", alone, "", "", "")
     for count in (1, 3, 8):
-        row(count, late := lateness(count), late - alone, *commands_a_run(count))
+        row(count, late := lateness(count, length), late - alone, *commands_a_run(count, length))
 
 
 WORKLOADS = [cluster_faults, cluster_cost]

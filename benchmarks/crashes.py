@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import random
 import resource
@@ -22,10 +23,11 @@ from benchmarks.faults import (
     locked_journal,
     rig,
 )
-from benchmarks.ledger import Audit, audit, witnesses
-from benchmarks.measure import STAMP, header, row, scratch, sleep_until_phase
+from benchmarks.ledger import CLOCK, Audit, audit, lateness_by_slot, witness_names, witnesses
+from benchmarks.measure import header, row, scratch, sleep_until, sleep_until_phase, window
 from tests.harness import EVERY_SECOND, entry, until
 
+KILLING_SECONDS = 180
 FAULT_SECONDS = 20
 
 
@@ -44,7 +46,7 @@ def is_whole(box):
 
 def kills(options):
     """`kill -9` at random moments, under 50 every-second jobs and a stream of tasks"""
-    rounds, pick = round(200 * options.scale), random.Random(9)
+    rounds, pick = 0, random.Random(9)
     with scratch() as box:
         box.write("crontab", witnesses(50))
         box.write("batch", "echo $PYCRON_JOB >> tasks\n" * 20)
@@ -52,7 +54,9 @@ def kills(options):
         box.start(None, "--keep", 10**6)
         submitter = threading.Thread(target=submit_until, args=[box, is_over, acknowledged])
         submitter.start()
-        for _ in range(rounds):
+        due = window(round(KILLING_SECONDS * options.scale))
+        while time.time() < due.stop:
+            rounds += 1
             # Half of the blows are aimed at the few milliseconds in which a second's runs start.
             time.sleep(pick.uniform(0, 1))
             if pick.random() < 0.5:
@@ -65,7 +69,7 @@ def kills(options):
         until(lambda: box.is_up() and not box.json("ps"), timeout=120)
         box.stop()
         records, written = box.runs(), Counter(box.lines("tasks"))
-        found = audit(box.lines("ledger"), records)
+        found = audit(witness_names(50), due, box.lines("ledger"), records)
     interrupted = {record["job"] for record in records if record["state"] == "interrupted"}
     lost = len(set(acknowledged) - written.keys() - interrupted)
     twice = sum(count > 1 for count in written.values())
@@ -102,36 +106,37 @@ def no_processes(box):
     subprocess.run([*limit, f"--nproc={soft}:{hard}"], check=True)
 
 
-def under(fault):
+def under(fault, length):
+    """The window has one slot before the fault, and three after it."""
     with rig() as box:
-        jobs = witnesses(1) + entry("quiet", EVERY_SECOND, STAMP)
-        jobs += CHATTY * (fault is blocked_log_pipe)
+        jobs = entry("clock", EVERY_SECOND, CLOCK) + CHATTY * (fault is blocked_log_pipe)
         prefix = as_another_user(box) if fault is no_processes else ()
         box.start(jobs, prefix=prefix, wait=False, stdout=box.reader.stdin)
-        until(lambda: len(box.lines("ledger")) >= 3)
-        sleep_until_phase(1, 0.5)
+        until(lambda: len(box.lines("stamps")) >= 2)
+        due = window(1 + length + 3)
+        sleep_until(due.start + 0.5)
         with fault(box):
             before = len(box.lines("stamps"))
-            time.sleep(FAULT_SECONDS)
-            during = box.lines("stamps")[before:]
-        cleared = time.time()
-        time.sleep(4)
-        recorded = box.runs("witness0", "succeeded", "--since", "2s")
+            sleep_until(due[length] + 0.5)
+            during = len(box.lines("stamps")) - before
+        sleep_until(due.stop + 0.5)
+        recorded = box.runs("clock", "succeeded", "--since", "2s")
         warnings = box.log.count("warning:")
-        starts = Counter(box.lines("ledger"))
         assert box.stop() == 0
-    worst = max((float(stamp) % 1 * 1000 for stamp in during), default="")
-    assert recorded and warnings and max(starts.values()) == 1, box.log
-    assert len(starts) >= FAULT_SECONDS + 3 + int(time.time() - cleared) - 1
-    return len(during), worst, len(starts), warnings
+        late = lateness_by_slot(due, box.lines("stamps"))
+        ran = sum(map(math.isfinite, late))
+        assert recorded and warnings and ran == len(due), (fault.__name__, late, box.log)
+    return len(due), ran, during, max(late) * 1000, warnings
 
 
 def faults_of_the_machine(options):
-    """Twenty seconds of each fault, under an every-second job"""
-    header("Fault", "Runs during it", "Worst lateness (ms)", "Slots run by the end", "Warnings")
+    """Each fault of the machine, under an every-second job"""
+    length = max(3, round(FAULT_SECONDS * options.scale))
+    during = f"In its {length} seconds"
+    header("Fault", "Slots", "Ran", during, "Worst lateness (ms)", "Warnings")
     faults = full_disk, damaged_journal, locked_journal, blocked_log_pipe
     for fault in (*faults, no_descriptors, no_processes):
-        row(fault.__name__.replace("_", " ").capitalize(), *under(fault))
+        row(fault.__name__.replace("_", " ").capitalize(), *under(fault, length))
 
 
 WORKLOADS = [kills, faults_of_the_machine]

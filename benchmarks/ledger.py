@@ -1,5 +1,6 @@
 """Holding the journal against what the jobs themselves wrote."""
 
+import math
 from collections import Counter
 from datetime import datetime
 from enum import Enum
@@ -8,14 +9,38 @@ from typing import NamedTuple
 from tests.harness import EVERY_SECOND, entry
 
 
+CLOCK = 'date "+$PYCRON_SCHEDULED_AT %s.%N" >> stamps'
+
+
+def witness_names(count):
+    return [f"witness{number}" for number in range(count)]
+
+
 def witnesses(count, file="ledger"):
     """Every-second jobs that write down each start."""
     command = f"echo $PYCRON_JOB $PYCRON_SCHEDULED_AT >> {file}"
-    return "".join(entry(f"witness{number}", EVERY_SECOND, command) for number in range(count))
+    return "".join(entry(name, EVERY_SECOND, command) for name in witness_names(count))
 
 
 def second(text):
     return int(datetime.fromisoformat(text).timestamp())
+
+
+def lateness_by_slot(window, lines):
+    """Seconds, for each slot, by what CLOCK wrote. One that never ran is infinitely late."""
+    started = [(second(slot), float(stamp)) for slot, stamp in map(str.split, lines)]
+    assert len(dict(started)) == len(started), "a slot ran twice"
+    found = dict(started)
+    return [found.get(slot, math.inf) - slot for slot in window]
+
+
+def lateness_in_order(window, stamps):
+    """The same for a job that is not told its slot, and has no slots but these."""
+    assert len(stamps) <= len(window), "more runs than slots"
+    stamps = sorted(stamps) + [math.inf] * (len(window) - len(stamps))
+    late = [stamp - slot for slot, stamp in zip(window, stamps, strict=True)]
+    assert min(late) >= 0, "a run came before its slot"
+    return late
 
 
 def slots_of(record):
@@ -38,21 +63,20 @@ class Audit(NamedTuple):
         return self.ran > 0 and not (self.twice or self.unaccounted or self.misreported)
 
 
-def audit(lines, records):
-    """Every slot of every witness, from the first that any of them wrote to the last."""
+def audit(jobs, window, lines, records):
+    """Every slot of these jobs in a window that was fixed beforehand. A repeat counts anywhere."""
     starts = Counter((job, second(slot)) for job, slot in map(str.split, lines))
     states = {}
     for record in records:
         for slot in slots_of(record):
             states.setdefault(slot, []).append(record["state"])
-    seconds = range(min(slot for _, slot in starts), max(slot for _, slot in starts) + 1)
-    slots = [(job, slot) for job in {job for job, _ in starts} for slot in seconds]
+    slots = [(job, slot) for job in jobs for slot in window]
     # An interrupted run may or may not have got as far as writing.
     truthful = {True: (["succeeded"], ["interrupted"]), False: (["missed"], ["interrupted"])}
     recorded = [slot for slot in slots if slot in states]
     return Audit(
         slots=len(slots),
-        ran=len(starts),
+        ran=sum(slot in starts for slot in slots),
         explained=sum(slot not in starts for slot in recorded),
         twice=sum(count > 1 for count in starts.values()),
         unaccounted=len(slots) - len(recorded),

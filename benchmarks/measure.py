@@ -1,12 +1,15 @@
 """Scratch folders, clocks and tables."""
 
 import contextlib
+import math
 import random
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
 
 import psutil
@@ -15,12 +18,15 @@ from tests.harness import Box
 
 MB = 1e6
 STAMP = "date +%s.%N >> stamps"
+TOKEN = "benchmark-token"
+
+program = Path(sys.executable).with_name("pycron")  # --program names another
 
 
 @contextlib.contextmanager
 def scratch(kind=Box):
     box = kind(Path(tempfile.mkdtemp(prefix="pycron-bench-")))
-    box.python = [shutil.which("pycron", path=box.env["PATH"])]
+    box.python = [str(program)]
     try:
         yield box
     finally:
@@ -28,9 +34,29 @@ def scratch(kind=Box):
         shutil.rmtree(box.folder, ignore_errors=True)
 
 
+def bare_python():
+    """That of the program's own environment, if it is in one."""
+    beside = program.with_name("python")
+    return [beside if beside.exists() else sys.executable, "-c", "pass"]
+
+
+def tree(pid):
+    top = psutil.Process(pid)
+    return [top, *top.children(recursive=True)]
+
+
 def cpu_seconds(pid):
     """All of one process's threads and none of its children, to the nanosecond."""
     return time.clock_gettime(~pid << 3 | 2)  # what clock_getcpuclockid(3) gives
+
+
+def total(pid, reading):
+    """Over a process and all those below it, so take it while no job runs."""
+    found = 0
+    for process in tree(pid):
+        with contextlib.suppress(psutil.NoSuchProcess, OSError):
+            found += reading(process.pid)
+    return found
 
 
 def rss(pid):
@@ -43,34 +69,62 @@ def wake_ups(pid):
 
 
 def wait_until_idle(pid):
-    """The CPU that it has used by then."""
+    """The CPU that it has used by then, with that of any helper that it ran on the way."""
     before = -1
-    while (used := cpu_seconds(pid)) - before > 0.01:
+    while (used := total(pid, cpu_seconds)) - before > 0.002:
         before = used
-        time.sleep(1)
-    return used
+        time.sleep(0.5)
+    times = psutil.Process(pid).cpu_times()
+    return used + times.children_user + times.children_system
+
+
+def sleep_until(moment):
+    time.sleep(max(0, moment - time.time()))
 
 
 def sleep_until_phase(period, phase):
     time.sleep((phase - time.time()) % period)
 
 
+def window(count, after=0.5, step=1):
+    """Slots that are fixed now, before anything has run."""
+    opening = math.ceil(time.time() + after)
+    return range(opening, opening + count * step, step)
+
+
+def seconds(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
 def median_seconds(action, budget=1.5, least=3):
     action()
     times, deadline = [], time.monotonic() + budget
     while len(times) < least or time.monotonic() < deadline:
-        began = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - began)
+        times.append(seconds(action))
     return statistics.median(times)
 
 
-def command(box, *argv):
+def command(box, *argv, statuses=(0,)):
     def run():
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        subprocess.run(argv, cwd=box.folder, env=box.env, check=True, **quiet)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+        done = subprocess.run(argv, cwd=box.folder, env=box.env, stderr=subprocess.PIPE, **streams)
+        assert done.returncode in statuses, (argv, done.returncode, done.stderr[-500:])
 
     return run
+
+
+def fetch(port, path, method="GET", status=200):
+    """The body. No proxy is asked, and no redirection is followed."""
+    opener = urllib.request.OpenerDirector()
+    opener.add_handler(urllib.request.HTTPHandler())
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", None, headers, method=method)
+    with opener.open(request, timeout=120) as response:
+        body = response.read()
+    assert response.status == status, (method, path, response.status, body[:300])
+    return body
 
 
 def quiet_jobs(count):
@@ -85,7 +139,9 @@ def quiet_jobs(count):
 def figure(value):
     if isinstance(value, str):
         return value
-    return f"{value:,.0f}" if isinstance(value, int) or value >= 100 else f"{value:.3g}"
+    if value == math.inf:
+        return "never"
+    return f"{value:,.0f}" if isinstance(value, int) or value >= 99.95 else f"{value:.3g}"
 
 
 def header(*titles):

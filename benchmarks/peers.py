@@ -1,179 +1,186 @@
-"""pycron with its defaults, beside its peers. Jobs measure their own lateness."""
+"""pycron with its defaults, beside other schedulers. Jobs measure their own lateness."""
 
-import random
-import resource
+import contextlib
+import math
+import re
 import statistics
-import subprocess
-import sys
 import time
-from datetime import datetime
-from importlib.metadata import version
-from zoneinfo import ZoneInfo
+from collections import defaultdict
+from functools import partial
+
+import psutil
 
 from benchmarks import measure
-from benchmarks.measure import STAMP, cpu_seconds, header, row, rss, scratch
-from benchmarks.schedulers import RIVALS, pycron, schedulers
-from pycron.schedule.parse import parse_schedule
-from pycron.schedule.zones import get_zone
-from tests.harness import EVERY_SECOND, until
+from benchmarks.compare import BARE_LOOP, BEST, LEVEL, OURS, Row, Target, in_turns
+from benchmarks.ledger import lateness_in_order
+from benchmarks.measure import STAMP, cpu_seconds, fetch, rss, scratch, total
+from benchmarks.schedulers import TAKE_WORDS, cronstable, only_at, schedulers
+from tests.harness import EVERY_SECOND, free_port, is_listening, until
 
-ROUNDS = 3
-EXPRESSIONS = (
-    *("* * * * *", "*/5 * * * *", "0 * * * *", "30 2 * * *", "0 9-17 * * 1-5", "15 3 * * 0"),
-    *("0 0 1 * *", "0 0 L * *", "0 12 * * 5#2", "0 0 1 1 *", "7,37 */3 10-20 3-11 *"),
+TITLE = "Beside other schedulers"
+
+# A plain command can only report through its output, so every scheduler has to log that.
+PLAIN, SHELL, WORDS = "plain command", "shell syntax", "plain, peers told to use no shell"
+COMMANDS = {
+    PLAIN: "date +job{}/%s.%N".format,
+    SHELL: "date +job{}/%s.%N >> stamps".format,
+    WORDS: lambda number: ["date", f"+job{number}/%s.%N"],
+}
+WRITTEN = re.compile(r"job(\d+)/(\d+\.\d{9})")
+
+NO_SHELL = (
+    "For a plain command, every scheduler is given the same line. cronstable and APScheduler can "
+    "also be given a list of words, which spares them the shell, and supercronic cannot."
 )
+WHOLE_TREE = "Memory is the resident size of all the processes that a scheduler keeps."
 
 
-def lateness_ms(box, period, skip):
-    return statistics.median(float(line) % period for line in box.lines("stamps")[skip:]) * 1000
+def stamps_by_job(box):
+    found = defaultdict(list)
+    for job, stamp in WRITTEN.findall(box.log + box.read("stamps")):
+        found[int(job)].append(float(stamp))
+    return found
 
 
-def one_job(start):
+def punctuality(options, start, kind, jobs, slots, step):
+    """The median lateness and the scheduler's own CPU a run, after one slot to warm up."""
+    loading = 0.8 + jobs / (400 if start is cronstable else 1000)  # its YAML is slow to read
+    due = measure.window(1 + slots, loading * options.patience, step)
     with scratch() as box:
-        start(box, [(EVERY_SECOND, STAMP)])
-        until(lambda: box.read("stamps"))
-        time.sleep(12)
-        return [lateness_ms(box, 1, skip=1)]
+        pid = start(box, [(only_at(due), COMMANDS[kind](number)) for number in range(jobs)]).pid
+        # Readings are taken well ahead of the second, as a scheduler may prepare for it.
+        measure.sleep_until(due[1] - 0.2)
+        before = total(pid, cpu_seconds)
+        measure.sleep_until(due.stop - 0.2 if jobs > 1 else due[-1] + 0.1)
+        with contextlib.suppress(AssertionError):
+            until(lambda: sum(map(len, stamps_by_job(box).values())) >= jobs * len(due), 5)
+        used, stamps = total(pid, cpu_seconds) - before, stamps_by_job(box)
+    late = [each for job in range(jobs) for each in lateness_in_order(due, stamps[job])[1:]]
+    lost = late.count(math.inf)
+    assert not lost, f"{start} left {lost} of {len(late)} slots unrun; if it is slow, try --patience"
+    return {(kind, "late"): statistics.median(late) * 1000, (kind, "cpu"): used / len(late) * 1000}
 
 
-def burst(start):
-    with scratch() as box:
-        pid = start(box, [("*/5 * * * * *", f"{STAMP} # {n}") for n in range(1000)]).pid
-        until(lambda: box.read("stamps"), timeout=60)
-        measure.sleep_until_phase(5, 4.5)
-        before, skip = cpu_seconds(pid), len(box.lines("stamps"))
-        time.sleep(15)
-        assert len(box.lines("stamps")) - skip == 3000
-        return lateness_ms(box, 5, skip), (cpu_seconds(pid) - before) / 3000 * 1000
+def for_each_kind(options, **shape):
+    def take(side):
+        name, start = side
+        kinds = [PLAIN, SHELL] + [WORDS] * (name in TAKE_WORDS)
+        found = {}
+        for kind in kinds:
+            found |= punctuality(options, start, kind, **shape)
+        return found
+
+    found = in_turns(options, {side[0]: side for side in schedulers(options).items()}, take)
+    for what in ("late", "cpu"):  # the others have one way to run a plain command
+        found[WORDS, what] = found[PLAIN, what] | found[WORDS, what]
+    return found
 
 
-def ten_jobs(start):
-    with scratch() as box:
-        pid = start(box, [(EVERY_SECOND, f"{STAMP} # {n}") for n in range(10)]).pid
-        until(lambda: len(box.lines("stamps")) >= 30)
-        return [rss(pid)]
-
-
-def ten_thousand_jobs(start):
-    with scratch() as box:
-        pid = start(box, list(measure.quiet_jobs(10_000))).pid
-        used = measure.wait_until_idle(pid)
-        return rss(pid), used
-
-
-def lines_a_second(start, *flags, count=3_000_000):
-    flood = f"{STAMP}; yes {'x' * 69} | head -n {count}; {STAMP}"
-    with scratch() as box:
-        start(box, [(EVERY_SECOND, f"test -e stamps || {{ {flood}; }}")], *flags)
-        began, ended = map(float, until(lambda: len(s := box.lines("stamps")) == 2 and s, 120))
-        time.sleep(3)
-        logged = int(subprocess.check_output(["grep", "-c", "x" * 69, box.folder / "log"]))
-        assert logged == count or start is not pycron  # a peer may drop lines
-        return [logged / (ended - began) / 1e6]
-
-
-def scheduling(options):
-    """Beside other schedulers"""
-    # A burst's pipes must fit for the peers too.
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (16384, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-    )
-    starters = schedulers(options)
-    print(f"cronstable {version('cronstable')}, APScheduler {version('apscheduler')}\n")
-    header("Workload", *starters, "Lead over cronstable")
-    tagging = [name for name in starters if name not in ("APScheduler", "bare loop")]
-    for workload, titles, names in (
-        (one_job, ["Lateness, 1 job a second (ms)"], starters),
-        (burst, ["Lateness, 1,000 jobs at once (ms)", "CPU a run in that burst (ms)"], starters),
-        (ten_jobs, ["Memory, 10 jobs (MB)"], starters),
-        (ten_thousand_jobs, ["Memory, 10,000 jobs (MB)", "CPU to load them (s)"], starters),
-        (lines_a_second, ["Tagged output (million lines a second)"], tagging),
-    ):
-        # The schedulers take turns, so that a slow spell of the machine falls on all of them.
-        rounds = [{name: workload(starters[name]) for name in names} for _ in range(ROUNDS)]
-        for index, title in enumerate(titles):
-            values = {n: statistics.median(each[n][index] for each in rounds) for n in names}
-            lead = values["cronstable"] / values["pycron"]
-            lead = 1 / lead if workload is lines_a_second else lead
-            row(title, *(values.get(name, "") for name in starters), f"{lead:.2f}×")
-    as_json = [lines_a_second(pycron, "--log-format", "json")[0] for _ in range(ROUNDS)]
-    row("The same as JSON", statistics.median(as_json), *[""] * len(starters))
-
-
-def next_time(options):
-    """The next fire time, in microseconds"""
-    from croniter import croniter
-    from cronsim import CronSim
-    from cronstable.cronexpr import CronTab
-
-    zone, pick = "America/New_York", random.Random(1)
-    instants = [pick.randrange(1_800_000_000, 1_830_000_000) for _ in range(1000)]
-    moments = [datetime.fromtimestamp(instant, ZoneInfo(zone)) for instant in instants]
-
-    def with_croniter(text):
-        parsed = croniter(text)
-        return lambda moment: parsed.get_next(datetime, moment)
-
-    def with_cronsim(text):
-        return lambda moment: next(CronSim(text, moment))  # it can only start by parsing
-
-    libraries = {
-        "pycron": (lambda text: parse_schedule(text, get_zone(zone))[0].next_after, instants),
-        "cronstable": (lambda text: CronTab(text).next, moments),
-        "croniter": (with_croniter, moments),
-        "cronsim": (with_cronsim, moments),
-    }
-
-    def microseconds(step, inputs):
-        return measure.median_seconds(lambda: list(map(step, inputs)), 0.1) / len(inputs) * 1e6
-
-    means = [
-        statistics.geometric_mean(microseconds(parse(text), inputs) for text in EXPRESSIONS)
-        for parse, inputs in libraries.values()
+def one_job(options):
+    found = for_each_kind(options, jobs=1, slots=3, step=1)
+    targets = {PLAIN: Target(BEST, 1 / 1.5), WORDS: None, SHELL: Target(BEST, LEVEL)}
+    return [
+        Row(f"Lateness, 1 job, {kind} (ms)", found[kind, "late"], target, NO_SHELL)
+        for kind, target in targets.items()
     ]
-    header("", *libraries, "Lead over cronstable")
-    row(f"Geometric mean of {len(EXPRESSIONS)} expressions", *means, f"{means[1] / means[0]:.2f}×")
 
 
-def idle(options):
-    """Idle"""
-    header("Jobs", "Wake-ups a second", "CPU a second (ms)")
-    for count in (10, 10_000):
+def burst(options):
+    found = for_each_kind(options, jobs=1000, slots=1, step=2 * options.patience)
+    targets = {PLAIN: Target(BEST, 1 / 1.5), WORDS: None, SHELL: Target(BARE_LOOP, 1.1)}
+    rows = [
+        Row(f"Lateness, 1,000 at once, {kind} (ms)", found[kind, "late"], target, NO_SHELL)
+        for kind, target in targets.items()
+    ]
+    return rows + [
+        Row(f"Own CPU a run, {kind} (ms)", found[kind, "cpu"], Target(BEST, 1 / 2))
+        for kind in (PLAIN, SHELL)
+    ]
+
+
+def is_bound(pid, port):
+    """Found without connecting, which might start a server."""
+    sockets = (each for process in measure.tree(pid) for each in process.net_connections())
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return any(each.laddr.port == port for each in sockets)
+
+
+def ten_jobs(stack, start, service):
+    """Starts it, and yields when it has run each job thrice, has been measured, and is done."""
+    box, port = stack.enter_context(scratch()), free_port()
+    jobs = [(EVERY_SECOND, f"{STAMP} # {number}") for number in range(10)]
+    pid = start(box, jobs, **({service: port} if service else {})).pid
+    yield
+    until(lambda: len(box.lines("stamps")) >= 30 and (not service or is_bound(pid, port)), 60)
+    for _ in range(3 if service == "metrics" else 0):
+        assert b"# TYPE" in fetch(port, "/metrics")
+    yield
+    yield total(pid, rss)
+    if service == "dashboard":
+        assert b"<html" in fetch(port, "/").lower()
+    yield
+
+
+def memory(options):
+    """Sizes do not depend on the machine's load, so all of these run together."""
+    able = {None: (), "metrics": ("supercronic", "cronstable"), "dashboard": ("cronstable",)}
+    sizes = {service: defaultdict(list) for service in able}
+    for _ in range(options.rounds):
+        with contextlib.ExitStack() as stack:
+            running = {
+                (service, name): ten_jobs(stack, start, service)
+                for service, names in able.items()
+                for name, start in schedulers(options, *names).items()
+            }
+            for _ in ("start", "warm up"):
+                list(map(next, running.values()))
+            time.sleep(0.3)
+            measure.sleep_until_phase(1, 0.6)  # when no job runs
+            for (service, name), each in running.items():
+                sizes[service][name].append(next(each))
+            list(map(next, running.values()))
+    plain, metrics, dashboard = (
+        {name: statistics.median(values) for name, values in each.items()}
+        for each in sizes.values()
+    )
+    unopened = Target(None, round(plain[OURS] * LEVEL, 1))
+    as_without = "An unopened dashboard's target is pycron's own size without it, plus 5%."
+    return [
+        Row("Memory, 10 jobs (MB)", plain, Target(BARE_LOOP, 1.15), WHOLE_TREE),
+        Row("With metrics, after scrapes (MB)", metrics, Target("cronstable", 1 / 2)),
+        Row("With a dashboard that nobody has open (MB)", dashboard, unopened, as_without),
+    ]
+
+
+def loading(options):
+    def take(start):
         with scratch() as box:
-            pid = pycron(box, list(measure.quiet_jobs(count))).pid
-            used, woken = measure.wait_until_idle(pid), measure.wake_ups(pid)
-            time.sleep(20)
-            row(count, (measure.wake_ups(pid) - woken) / 20, (cpu_seconds(pid) - used) / 20 * 1000)
+            process = start(box, list(measure.quiet_jobs(10_000)))
+            used = measure.wait_until_idle(process.pid)
+            assert process.poll() is None, box.log
+            return {"memory": total(process.pid, rss), "cpu": used}
+
+    found = in_turns(options, schedulers(options), take)
+    del found["cpu"][BARE_LOOP]  # it parses no schedule
+    return [
+        Row("Memory, 10,000 jobs (MB)", found["memory"], Target(BEST, 1 / 2.25), WHOLE_TREE),
+        Row("CPU to load them (s)", found["cpu"], Target(BEST, 1 / 1.5)),
+    ]
 
 
-def drain(count, work):
-    with scratch() as box:
-        box.write("batch", "".join(f"{work}echo {number} >> done\n" for number in range(count)))
-        done, rates = box.folder / "done", []
-        xargs = ["xargs", "-a", "batch", "-d", "\n", "-n", "1", "-P", "2", "sh", "-c"]
-        for argv in (xargs, [sys.executable, RIVALS / "bare_queue.py", "batch"]):
-            began = time.monotonic()
-            measure.command(box, *argv)()
-            rates.append(count / (time.monotonic() - began))
-            size = done.stat().st_size
-            done.write_text("")
-        began = time.monotonic()
-        box.run("submit", "--batch", "batch")
-        accepted, began = time.monotonic() - began, time.monotonic()
-        pid, memory = box.start("", "--max-tasks", 2).pid, []
-        until(lambda: memory.append(rss(pid)) or done.stat().st_size >= size, timeout=600)
-        rate = count / (time.monotonic() - began)
-        assert sorted(map(int, box.lines("done"))) == list(range(count))
-    levels = f"{memory[len(memory) // 10]:.1f}, {memory[-1]:.1f}"
-    return accepted, rate, *rates, f"{rate / rates[0]:.0%}", levels
+def scrape(options):
+    def take(start):
+        with scratch() as box:
+            pid = start(box, list(measure.quiet_jobs(10_000)), metrics=(port := free_port())).pid
+            until(partial(is_listening, port), 60)
+            measure.wait_until_idle(pid)
+            assert fetch(port, "/metrics").count(b"\n") > 10_000
+            time.sleep(1.1)  # so that an answer which is kept for a second does not count
+            return {"time": measure.seconds(partial(fetch, port, "/metrics")) * 1000}
+
+    found = in_turns(options, schedulers(options, "cronstable"), take)
+    note = "None of the 10,000 jobs has run, and supercronic has no metrics for a job until it has."
+    return [Row("`/metrics` at 10,000 jobs (ms)", found["time"], Target(None, 150), note)]
 
 
-def tasks(options):
-    """One-off tasks, two at a time"""
-    rates = "pycron, a second", "`xargs -P 2`", "Bare loop", "Share of `xargs`"
-    header("Tasks", "Accepted in (s)", *rates, "Memory, early and late (MB)")
-    row("100,000 of `echo`", *drain(100_000, ""))
-    row("3,000 of `sleep 0.01`", *drain(3000, "sleep 0.01; "))
-
-
-WORKLOADS = [scheduling, next_time, idle, tasks]
+WORKLOADS = [one_job, burst, memory, loading, scrape]

@@ -4,14 +4,16 @@ import json
 import random
 import statistics
 import time
-from importlib.metadata import version
+from functools import partial
 from itertools import pairwise
 
 from benchmarks import measure
-from benchmarks.measure import STAMP, header, row, scratch
+from benchmarks.compare import OURS, Row, in_turns
+from benchmarks.measure import STAMP, scratch
+from benchmarks.schedulers import CRONSTABLE
 from tests.harness import entry, until
 
-ROUNDS = 3
+TITLE = "Pipelines"
 # Each shape gives, for each step in order, the step that it follows.
 CHAIN = [None, *range(99)]
 FAN = [None, *[0] * 1000]
@@ -32,12 +34,12 @@ def cronstable(box, shape, schedule):
     for step, parent in enumerate(shape):
         text += f"      - id: s{step}\n        command: {json.dumps(f'{STAMP} # {step}')}\n"
         text += "" if parent is None else f"        dependsOn:\n          - s{parent}\n"
-    box.spawn(["cronstable", "-c", box.write("jobs.yaml", text)])
+    box.spawn([*CRONSTABLE, "-c", box.write("jobs.yaml", text)])
 
 
-def stamps_of(start, shape):
+def stamps_of(options, start, shape):
     """When each step ran, for one slot that comes after the scheduler has had time to load."""
-    slot = time.gmtime(time.time() + 3 + len(shape) / 200)
+    slot = time.gmtime(measure.window(1, (1 + len(shape) / 400) * options.patience).start)
     with scratch() as box:
         start(box, shape, f"{slot.tm_sec} {slot.tm_min} {slot.tm_hour} * * *")
         until(lambda: box.read("stamps"), timeout=30)
@@ -47,23 +49,19 @@ def stamps_of(start, shape):
     return stamps
 
 
-def timings(start):
-    chain, fan = stamps_of(start, CHAIN), stamps_of(start, FAN)
+def timings(options, start):
+    chain, fan = stamps_of(options, start, CHAIN), stamps_of(options, start, FAN)
     step = statistics.median(later - earlier for earlier, later in pairwise(chain))
-    return step * 1000, chain[-1] - chain[0], fan[-1] - fan[0]
+    return {
+        "From one step to the next (ms)": step * 1000,
+        "A chain of 100 (s)": chain[-1] - chain[0],
+        "A fan of 1,000 (s)": fan[-1] - fan[0],
+    }
 
 
 def steps(options):
-    """Pipelines"""
-    print(f"cronstable {version('cronstable')}\n")
-    header("Workload", "pycron", "cronstable", "Lead over cronstable")
-    # The two take turns, so that a slow spell of the machine falls on both.
-    count = max(1, round(ROUNDS * options.scale))
-    rounds = [(timings(pycron), timings(cronstable)) for _ in range(count)]
-    titles = "From one step to the next (ms)", "A chain of 100 (s)", "A fan of 1,000 (s)"
-    for index, title in enumerate(titles):
-        ours, theirs = (statistics.median(each[side][index] for each in rounds) for side in (0, 1))
-        row(title, ours, theirs, f"{theirs / ours:.2f}×")
+    found = in_turns(options, {OURS: pycron, "cronstable": cronstable}, partial(timings, options))
+    return [Row(title, figures) for title, figures in found.items()]
 
 
 def ordinary_jobs():
@@ -84,14 +82,13 @@ def ordinary_jobs():
 
 
 def simulate(options):
-    """`simulate`, for a week of 100 jobs"""
-    header("Jobs", "Runs", "The whole command (s)")
     hourly = (entry(f"job{n}", f"{n % 60} * * * *", f"./job {n}") for n in range(100))
-    for title, entries in (("A mix", ordinary_jobs()), ("All hourly", hourly)):
+    for title, entries in (("mixed", ordinary_jobs()), ("hourly", hourly)):
         with scratch() as box:
             words = "simulate", box.write("crontab", "".join(entries)), "--from", "2027-01-04"
             runs = sum(job["runs"] for job in box.json(*words)["jobs"])
-            row(title, runs, measure.median_seconds(measure.command(box, *box.python, *words)))
+            taken = measure.median_seconds(measure.command(box, *box.python, *words), 0, least=1)
+            yield Row(f"`simulate` a week of 100 {title} jobs, {runs:,} runs (s)", {OURS: taken})
 
 
 WORKLOADS = [steps, simulate]

@@ -1,154 +1,199 @@
-"""Every command, stand-in and page, on few and many jobs and on short and long histories."""
+"""Every command, stand-in, page and route, on few and many jobs and on a long history."""
 
 import contextlib
-import random
-import subprocess
+import statistics
 import sys
 import time
-import urllib.request
+from functools import partial
+from typing import NamedTuple
 
-from benchmarks import measure
-from benchmarks.measure import command, header, median_seconds, row, scratch
+from benchmarks import measure, surface
+from benchmarks.history import write_history
+from benchmarks.measure import TOKEN, command, fetch, figure, header, row, scratch, seconds
 from benchmarks.schedulers import crontab
-from pycron.journal.batch import Batch
-from pycron.journal.store import Store
-from pycron.model.output import Chunk
-from pycron.model.process import Exit
-from pycron.model.run import Run
-from pycron.model.settings import Settings
-from pycron.model.slot import Slot
-from pycron.model.state import LETTERS, JobState, Records
-from tests.harness import entry, free_port, is_listening, until
+from benchmarks.surface import Case
+from tests.harness import RedisServer, entry, free_port, is_listening, until
 
-TOKEN = "benchmark"
-READERS = (
-    *("status", "ls", "logs", "logs probe", "logs --failed", "stats", "stats probe", "why probe"),
-    "health",
-)
-COMMANDS = (
-    *("--version", "next @daily", *READERS, "ls --json", "ps", "trigger probe", "pause probe"),
-    *("resume probe", "submit -- true", "reload", "check crontab", "next --file crontab"),
-    "convert crontab",
-)
-SHIMS = "crontab plain", "crontab -l", "supercronic -test plain"
-PAGES = (
-    *("/", "/?q=customer", "/timeline", "/timeline?hours=168", "/queue", "/runs", "/events"),
-    *("/jobs/probe", "/runs/1", "/api/runs"),
-)
-MORE_PAGES = "/preview?expression=@daily", "/api/jobs?limit=50", "/api/jobs", "/api/health"
+KEEP_ALL = "--keep", 10**6, "--max-journal-size", "2G"
+SLOW_SECONDS = 0.4  # what takes longer is timed once
+MARGIN, NOISE_MS = 1.5, 5
 
 
-@contextlib.contextmanager
-def serving(box, text):
-    """Yields a function that makes the request for a path."""
-    web, metrics = free_port(), free_port()
-    box.env["PYCRON_WEB_TOKEN"] = TOKEN
-    box.start(text, "--web", web, "--metrics", metrics, "--keep", 10**6, "--max-journal-size", "2G")
-    until(lambda: is_listening(web) and is_listening(metrics))
+class Size(NamedTuple):
+    jobs: int
+    runs: int
 
-    def get(path):
-        url = f"http://127.0.0.1:{metrics if path == '/metrics' else web}{path}"
-        request = urllib.request.Request(url, headers={"Authorization": f"Bearer {TOKEN}"})
-        return lambda: urllib.request.urlopen(request).read()
+    @classmethod
+    def parse(cls, text):
+        jobs, _, runs = text.partition(":")
+        return cls(int(jobs), int(runs or max(100, int(jobs))))
 
-    yield get
+    def __str__(self):
+        return f"{self.jobs:,} jobs, {self.runs:,} runs"
 
 
-def pycron(box, words):
-    if words == "status":  # it exits with 1 when there is trouble, which some histories hold
-        return lambda: box.run(words, expect=None).stdout.splitlines()[0]
-    return command(box, *box.python, *words.split())
+FEW, MANY, MOST = Size(10, 100), Size(10_000, 10_000), Size(100_000, 100_000)
+LONG, LONG_AND_WIDE = Size(10, 10**6), Size(1000, 10**6)
+# A size, the one that it is held against, and how many times as much work it may be.
+GROWTH = (MOST, MANY, 10, "jobs"), (LONG, FEW, 1, "runs"), (LONG_AND_WIDE, MANY, 1, "runs")
 
 
-def milliseconds(actions):
-    return {name: median_seconds(action, 1, least=2) * 1000 for name, action in actions.items()}
+class Column:
+    """One size's timings, in milliseconds by title. What goes wrong is kept in `failures`."""
 
+    def __init__(self, box, size, rounds):
+        self.box, self.size, self.rounds = box, size, rounds
+        self.figures, self.failures = {}, []
 
-def with_jobs(count):
-    jobs = list(measure.quiet_jobs(count - 1))
-    with scratch() as box:
+    def prepare(self):
+        box, jobs = self.box, list(measure.quiet_jobs(self.size.jobs - 2))
+        names = [f"job{number}" for number in range(len(jobs))]
+        # The probe is due on one day in four years, which a backfill can reach.
+        text = entry("probe", "0 0 29 2 *", "echo hello") + entry("sleeper", "@manual", "sleep 600")
+        box.write("crontab", text + "".join(map(entry, names, *zip(*jobs, strict=True))))
         box.write("plain", crontab((schedule[2:], line) for schedule, line in jobs))
+        box.write("report.sh", "#!/bin/sh\n", 0o755)
+        box.write("editor", '#!/bin/sh\necho "# edited" >> "$1"\n', 0o755)
+        box.env |= {"PYCRON_WEB_TOKEN": TOKEN, "EDITOR": str(box.folder / "editor")}
         box.run("install-shims", "bin")
-        box.write("crontab", entry("probe", "@manual", "echo hello") + crontab(jobs))
+        write_history(box, ["probe", *names], self.size.runs)
+
+    @contextlib.contextmanager
+    def noting_failure(self, title):
+        try:
+            yield
+        except (AssertionError, OSError) as error:
+            self.figures[title] = "**failed**"
+            self.failures.append(f"{title} with {self.size}: {error!r:.700}")
+
+    def time(self, title, case, make_action):
+        def once():
+            reply = self.box.json(*case.before.split(), expect=None) if case.before else {}
+            line = case.line.format(id=reply.get("runs", [0])[0])
+            return seconds(make_action(line))
+
+        with self.noting_failure(title):
+            times = [once()]
+            if times[0] < SLOW_SECONDS:  # the first only warms up
+                times = [once() for _ in range(self.rounds)]
+            self.figures[title] = statistics.median(times) * 1000
+
+    def commands(self, cases, folder=None, suffix=""):
+        """Those of pycron, or with a folder the programs in it."""
+
+        def make_action(line):
+            argv = f"{folder}/{line}".split() if folder else [*self.box.python, *line.split()]
+            return command(self.box, *argv, statuses=(0, 1) if line == "status" else (0,))
+
+        for case in cases:
+            self.time(f"`{short(case.line)}`{suffix}", case, make_action)
+
+    def requests(self, cases, port, suffix=""):
+        def make_action(status, line):
+            method, path = line.split()
+            return partial(fetch, port, path, method, status or 200)
+
+        for case in cases:
+            self.time(f"`{short(case.line)}`{suffix}", case, partial(make_action, case.status))
+
+    def launch(self, title, argv, is_ready=None):
         began = time.perf_counter()
-        box.start(wait=False)
-        while not box.is_up():
-            time.sleep(0.005)
-        start_up = {"`run`, until it answers": (time.perf_counter() - began) * 1000}
-        start_up["Its memory (MB)"] = measure.rss(box.scheduler.pid)
-        box.stop()
-        with serving(box, None) as get:
-            box.run("trigger", "probe", "--wait")
-            return start_up | milliseconds(
-                {"`python -c pass`": command(box, sys.executable, "-c", "pass")}
-                | {f"`{words}`": pycron(box, words) for words in COMMANDS}
-                | {f"`{line}`": command(box, *f"bin/{line}".split()) for line in SHIMS}
-                | {f"GET `{path}`": get(path) for path in (*PAGES, *MORE_PAGES, "/metrics")}
-            )
+        process = self.box.spawn(list(map(str, argv)))
+        is_ready = is_ready or self.box.is_up
+        until(lambda: process.poll() is not None or is_ready(), timeout=120, every=0.005)
+        assert process.poll() is None, (argv, self.box.log[-1000:])
+        self.figures[f"{title}, until it answers"] = (time.perf_counter() - began) * 1000
+        return process
+
+    def stop(self, scheduler):
+        taken = seconds(command(self.box, *self.box.python, "stop"))
+        assert scheduler.wait(30) == 0, self.box.log[-1000:]
+        self.figures.setdefault("`stop`", taken * 1000)
+
+    def on_one_machine(self):
+        box, web, metrics = self.box, free_port(), free_port()
+        self.time("`python -c pass`", Case(""), lambda _: command(box, *measure.bare_python()))
+        run = [*box.python, "run", "crontab", *KEEP_ALL]
+        scheduler = self.launch("`run`", [*run, "--metrics", f"127.0.0.1:{metrics}"])
+        measure.wait_until_idle(scheduler.pid)
+        self.figures["Its own memory (MB)"] = measure.rss(scheduler.pid)
+        self.commands(surface.COMMANDS)
+        answers = lambda: is_listening(web) and fetch(web, "/api/runs/1")  # noqa: E731
+        dashboard = self.launch("`web`", [*box.python, "web", f"127.0.0.1:{web}"], answers)
+        self.requests(surface.REQUESTS, web)
+        dashboard.terminate()
+        self.requests(surface.METRICS, metrics, " of `--metrics`")
+        self.stop(scheduler)
+
+    def in_a_cluster(self):
+        box, web = self.box, free_port()
+        redis = RedisServer(box.folder / "redis")
+        try:
+            flags = "--redis", redis.url, "--cluster", "bench", "--web", f"127.0.0.1:{web}"
+            node = self.launch("`run --redis`", [*box.python, "run", "crontab", *KEEP_ALL, *flags])
+            until(lambda: is_listening(web) and box.run("nodes", expect=None).returncode == 0, 60)
+            fetch(web, "/api/queue")  # which may have to start the server
+            self.commands(surface.IN_A_CLUSTER)
+            self.requests(surface.REQUESTS_IN_A_CLUSTER, web)
+            self.stop(node)
+        finally:
+            redis.stop()
+
+    def as_stand_ins(self):
+        """Each has a new state, as its jobs are not those of the history."""
+        box = self.box
+        self.commands(surface.STAND_INS, "bin")
+        for number, line in enumerate(surface.DAEMONS):
+            box.state = box.folder / f"state{number}"
+            box.env["PYCRON_STATE_DIR"] = str(box.state)
+            daemon = self.launch(f"`{line}`", f"bin/{line}".split())
+            assert box.run("ls", "--names").stdout.count("\n") >= self.size.jobs - 2, line
+            if line == "cron -f":
+                self.commands(surface.cases("cron status"), "root/etc/init.d", " of `/etc/init.d`")
+            self.stop(daemon)
 
 
-def many_jobs(options):
-    """By the number of jobs, in milliseconds"""
-    counts = 10, 10_000, 100_000
-    columns = [with_jobs(count) for count in counts]
-    header("", *counts)
-    for name in columns[0]:
-        row(name, *(column[name] for column in columns))
+def short(line):
+    return line.replace(f" {surface.SPAN}", "").partition("?from=")[0].replace("{id}", "ID")
 
 
-def after_run(job_state, run):
-    is_good = run.state == "succeeded"
-    return job_state._replace(
-        succeeded=job_state.succeeded + is_good,
-        failed=job_state.failed + (not is_good),
-        streak=0 if is_good else job_state.streak + 1,
-        last_run=run.id,
-        last_success=run.ended_at if is_good else job_state.last_success,
-        recent=job_state.recent[-19:] + LETTERS[run.state],
-    )
-
-
-def write_history(box, names, count, gap=0.25):
-    """Runs that end now, `gap` seconds apart, one in fifty of them failed."""
-    box.state.mkdir()
-    store, pick = Store(str(box.state / "journal.db"), Settings()), random.Random(count)
-    job_states, batch, first = {}, Batch(), time.time() - count * gap - 10
-    for number in range(1, count + 1):
-        name, slot = names[(number - 1) % len(names)], int(first + number * gap)
-        state = "failed" if pick.random() < 0.02 else "succeeded"
-        where = {"id": number, "job": name, "scheduled_at": slot, "ended_at": slot + pick.random()}
-        ending = Exit(code=int(state == "failed"), output_bytes=6)
-        run = Run(**where, slot=number, state=state, started_at=slot, exit=ending)
-        batch.add(Records(slots=[Slot(**where, outcome=state)], runs=[run]))
-        batch.add_output([Chunk(number, 0, 1, b"hello\n")])
-        job_states[name] = after_run(job_states.get(name) or JobState(name), run)
-        if number % 50_000 == 0 or number == count:
-            batch.add(Records(job_states=job_states.values()))
-            store.write(batch)
-            batch = Batch()
-    store.close()
-
-
-def with_history(jobs, runs):
-    names = ["probe", *(f"job{number}" for number in range(1, jobs))]
+def take(size, rounds):
+    began = time.monotonic()
     with scratch() as box:
-        write_history(box, names, runs)
-        subprocess.run(["sync"])
-        text = "".join(entry(name, "@yearly", "./report.sh --customer 1") for name in names)
-        with serving(box, text) as get:
-            return milliseconds(
-                {f"`{words}`": pycron(box, words) for words in READERS}
-                | {f"GET `{path}`": get(path) for path in PAGES}
-            )
+        column = Column(box, size, rounds)
+        column.prepare()
+        for part in (column.on_one_machine, column.in_a_cluster, column.as_stand_ins):
+            with column.noting_failure(part.__name__.replace("_", " ").capitalize()):
+                part()
+            box.close()
+    print(f"[{size} took {time.monotonic() - began:.0f} s]", file=sys.stderr)
+    return column
 
 
-def many_runs(options):
-    """By the number of runs in the journal, in milliseconds"""
-    columns = [with_history(jobs, runs) for jobs in (10, 1000) for runs in (100, 10**6)]
-    header("", "10 jobs: 100", "A million", "Ratio", "1,000 jobs: 100", "A million", "Ratio")
-    for name in columns[0]:
-        a, b, c, d = (column[name] for column in columns)
-        row(name, a, b, f"{b / a:.2f}", c, d, f"{d / c:.2f}")
+def too_steep(figures):
+    """What one row grows with faster than its work."""
+    for size, smaller, work, cause in GROWTH:
+        large, small = figures.get(size), figures.get(smaller)
+        are_timed = isinstance(large, float) and isinstance(small, float)
+        if are_timed and large > small * work * MARGIN + NOISE_MS:
+            yield cause
 
 
-WORKLOADS = [many_jobs, many_runs]
+def everything(options):
+    """Every command, stand-in, page and route, in milliseconds"""
+    assert not (left := surface.untimed()), f"benchmarks/surface.py does not time {sorted(left)}"
+    sizes = list(map(Size.parse, options.size or [])) or [FEW, MANY, MOST, LONG, LONG_AND_WIDE]
+    columns = [take(size, options.rounds) for size in sizes]
+    header("", *map(str, sizes), "Too steep in")
+    for title in dict.fromkeys(title for column in columns for title in column.figures):
+        figures = {column.size: column.figures.get(title, "") for column in columns}
+        row(title, *figures.values(), ", ".join(dict.fromkeys(too_steep(figures))))
+    print(
+        f"\nToo steep is over {figure(MARGIN * 10)} times the time for 10 times the jobs, or over "
+        f"{MARGIN} times for a longer history, with {NOISE_MS} ms allowed for noise."
+    )
+    failures = [failure for column in columns for failure in column.failures]
+    assert not failures, "\n".join(["", *failures])
+
+
+WORKLOADS = [everything]

@@ -1,13 +1,16 @@
 """A long, busy run, to show whether anything grows."""
 
+import shlex
 import subprocess
 import time
 
 import psutil
 
-from benchmarks.measure import MB, header, row, rss, scratch
+from benchmarks.ledger import CLOCK, lateness_by_slot
+from benchmarks.measure import MB, header, row, rss, scratch, window
 from tests.harness import EVERY_SECOND, entry
 
+PERIODS = 5
 READERS = "ls", "logs -n 50", "logs --failed", "stats", "ps", "health", "why busy0"
 
 
@@ -20,42 +23,41 @@ def crontab(version):
         + entry("failing", EVERY_SECOND, "echo no >&2; exit 1", "retries=1 retry-delay=200ms")
         + entry("flood", "*/2 * * * * *", f"yes {'x' * 69} | head -c 20000000")
         + f"* * * * * * echo version {version}\n"
-        + entry(
-            "quiet",
-            EVERY_SECOND,
-            "date -d $PYCRON_SCHEDULED_AT +\\%s >> slots; date +%s.%N >> stamps",
-        )
+        + entry("quiet", EVERY_SECOND, CLOCK)
     )
+
+
+def start_readers(box):
+    program = shlex.join(box.python)
+    reading = "; ".join(f"{program} {words}" for words in READERS)
+    for script in (f"while :; do {reading}; sleep 1; done", f"exec {program} logs -f"):
+        box.spawn(["sh", "-c", script], stdout=subprocess.DEVNULL)
 
 
 def soak(options):
     """200 runs a second, with reloads, timeouts, output floods and readers"""
-    length, periods = round(1200 * options.scale), 5
+    period = max(1, round(1200 * options.scale / PERIODS))
     header(
         "Until minute", "Runs", "Memory (MB)", "Descriptors", "Journal (MB)", "Worst lateness (ms)"
     )
     with scratch() as box:
         scheduler = psutil.Process(box.start(crontab(0), stdout=subprocess.DEVNULL).pid)
-        reading = "; ".join(f"pycron {words}" for words in READERS)
-        for script in (f"while :; do {reading}; sleep 1; done", "exec pycron logs -f"):
-            box.spawn(["sh", "-c", script], stdout=subprocess.DEVNULL)
-        began, reloads, seen, worst, memory = time.monotonic(), 0, 0, [], []
-        for period in range(1, periods + 1):
-            samples = []
-            while (age := time.monotonic() - began) < length * period / periods:
+        start_readers(box)
+        due, reloads, memory = window(period * PERIODS), 0, []
+        for first in range(0, len(due), period):
+            slots, samples = due[first : first + period], []
+            while not samples or time.time() < slots.stop:
                 size = sum(path.stat().st_size for path in box.state.glob("journal.db*"))
                 samples.append((rss(scheduler.pid), scheduler.num_fds(), size / MB))
-                if age // 10 > reloads:
+                if (time.time() - due.start) // 10 > reloads:
                     box.write("crontab", crontab(reloads := reloads + 1))
                 time.sleep(0.37)
-            pairs = list(zip(box.lines("slots"), box.lines("stamps"), strict=False))
-            worst.append(max(float(stamp) - int(slot) for slot, stamp in pairs[seen:]) * 1000)
-            seen, runs = len(pairs), sum(job["runs"] for job in box.json("stats"))
+            worst = max(lateness_by_slot(slots, box.lines("stamps"))) * 1000
+            runs = sum(job["runs"] for job in box.json("stats"))
             memory.append(max(samples)[0])
-            row(age / 60, runs, *map(max, zip(*samples, strict=True)), worst[-1])
-        slots = sorted(map(int, box.lines("slots")))
+            row((first + period) / 60, runs, *map(max, zip(*samples, strict=True)), worst)
         print(f"\nEach figure is the highest of its period. There were {reloads} reloads.")
-        assert slots == list(range(slots[0], slots[-1] + 1)) and max(worst) < 1000
+        assert max(lateness_by_slot(due, box.lines("stamps"))) < 1, "a slot was lost or late"
         assert max(memory) < 1.5 * memory[0]
         assert box.stop() == 0 and "Traceback" not in box.log, box.log
 

@@ -8,18 +8,21 @@ import time
 
 with open(sys.argv[1]) as file:
     jobs = json.load(file)
-periods = {"* * * * * *": 1, "*/5 * * * * *": 5}
-jobs = [(periods.get(schedule, 1 << 40), command) for schedule, command in jobs]
+# It knows only schedules that name seconds alone. The others are held, and are never due.
+jobs = [(schedule.removesuffix(" * * * * *"), command) for schedule, command in jobs]
 db = sqlite3.connect("bare.db")
 db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = 1; CREATE TABLE runs (at, job)")
+pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+second = int(time.time())
 while True:
-    second = int(time.time()) + 1
-    time.sleep(second - time.time())
-    due = [(second, command) for period, command in jobs if second % period == 0]
+    second += 1
+    now = {"*", str(second % 60)}
+    due = [command for seconds, command in jobs if not now.isdisjoint(seconds.split(","))]
+    time.sleep(max(0, second - time.time()))
     with db:
-        db.executemany("INSERT INTO runs VALUES (?, ?)", due)
-    pipe = subprocess.PIPE
-    children = [subprocess.Popen(line, shell=True, stdout=pipe, stderr=pipe) for _, line in due]
+        db.executemany("INSERT INTO runs VALUES (?, ?)", ((second, str(each)) for each in due))
+    children = [subprocess.Popen(each, shell=isinstance(each, str), **pipes) for each in due]
     for child in children:
         with child:
-            child.stdout.read(), child.stderr.read()
+            sys.stdout.buffer.write(child.stdout.read() + child.stderr.read())
+    sys.stdout.flush()
