@@ -125,7 +125,9 @@ def under(fault, length):
         assert box.stop() == 0
         late = lateness_by_slot(due, box.lines("stamps"))
         ran = sum(map(math.isfinite, late))
-        assert recorded and warnings and ran == len(due), (fault.__name__, late, box.log)
+        # A log that is blocked only briefly loses nothing, so it has nothing to warn of.
+        is_told = warnings or (fault is blocked_log_pipe and length < FAULT_SECONDS)
+        assert recorded and is_told and ran == len(due), (fault.__name__, late, box.log[-2000:])
     return len(due), ran, during, max(late) * 1000, warnings
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from tests.harness import EVERY_SECOND, entry
 
-
 CLOCK = 'date "+$PYCRON_SCHEDULED_AT %s.%N" >> stamps'
 
 

@@ -110,7 +110,12 @@ def command(box, *argv, statuses=(0,)):
     def run():
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
         done = subprocess.run(argv, cwd=box.folder, env=box.env, stderr=subprocess.PIPE, **streams)
-        assert done.returncode in statuses, (argv, done.returncode, done.stderr[-500:])
+        is_error = done.returncode and done.stderr  # `status` exits with 1 for a mere concern
+        assert done.returncode in statuses and not is_error, (
+            argv,
+            done.returncode,
+            done.stderr[-500:],
+        )
 
     return run
 

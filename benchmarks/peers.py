@@ -57,7 +57,9 @@ def punctuality(options, start, kind, jobs, slots, step):
         used, stamps = total(pid, cpu_seconds) - before, stamps_by_job(box)
     late = [each for job in range(jobs) for each in lateness_in_order(due, stamps[job])[1:]]
     lost = late.count(math.inf)
-    assert not lost, f"{start} left {lost} of {len(late)} slots unrun; if it is slow, try --patience"
+    assert not lost, (
+        f"{start} left {lost} of {len(late)} slots unrun; if it is slow, try --patience"
+    )
     return {(kind, "late"): statistics.median(late) * 1000, (kind, "cpu"): used / len(late) * 1000}
 
 

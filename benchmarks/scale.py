@@ -17,6 +17,11 @@ from tests.harness import RedisServer, entry, free_port, is_listening, until
 KEEP_ALL = "--keep", 10**6, "--max-journal-size", "2G"
 SLOW_SECONDS = 0.4  # what takes longer is timed once
 MARGIN, NOISE_MS = 1.5, 5
+OWN_JOBS = (
+    entry("probe", "0 0 29 2 *", "echo hello"),  # seldom due, but a backfill has a slot to find
+    entry("sleeper", "@manual", "sleep 600"),
+    entry("broken", "@manual", "false"),
+)
 
 
 class Size(NamedTuple):
@@ -46,11 +51,9 @@ class Column:
         self.figures, self.failures = {}, []
 
     def prepare(self):
-        box, jobs = self.box, list(measure.quiet_jobs(self.size.jobs - 2))
+        box, jobs = self.box, list(measure.quiet_jobs(self.size.jobs - len(OWN_JOBS)))
         names = [f"job{number}" for number in range(len(jobs))]
-        # The probe is due on one day in four years, which a backfill can reach.
-        text = entry("probe", "0 0 29 2 *", "echo hello") + entry("sleeper", "@manual", "sleep 600")
-        box.write("crontab", text + "".join(map(entry, names, *zip(*jobs, strict=True))))
+        box.write("crontab", "".join([*OWN_JOBS, *map(entry, names, *zip(*jobs, strict=True))]))
         box.write("plain", crontab((schedule[2:], line) for schedule, line in jobs))
         box.write("report.sh", "#!/bin/sh\n", 0o755)
         box.write("editor", '#!/bin/sh\necho "# edited" >> "$1"\n', 0o755)
@@ -94,7 +97,8 @@ class Column:
             return partial(fetch, port, path, method, status or 200)
 
         for case in cases:
-            self.time(f"`{short(case.line)}`{suffix}", case, partial(make_action, case.status))
+            title = f"`{short(case.line)}`{suffix}" + ", refused" * bool(case.status)
+            self.time(title, case, partial(make_action, case.status))
 
     def launch(self, title, argv, is_ready=None):
         began = time.perf_counter()
@@ -118,8 +122,8 @@ class Column:
         measure.wait_until_idle(scheduler.pid)
         self.figures["Its own memory (MB)"] = measure.rss(scheduler.pid)
         self.commands(surface.COMMANDS)
-        answers = lambda: is_listening(web) and fetch(web, "/api/runs/1")  # noqa: E731
-        dashboard = self.launch("`web`", [*box.python, "web", f"127.0.0.1:{web}"], answers)
+        argv = [*box.python, "web", f"127.0.0.1:{web}"]
+        dashboard = self.launch("`web`", argv, lambda: is_listening(web) and fetch(web, "/queue"))
         self.requests(surface.REQUESTS, web)
         dashboard.terminate()
         self.requests(surface.METRICS, metrics, " of `--metrics`")
@@ -147,7 +151,9 @@ class Column:
             box.state = box.folder / f"state{number}"
             box.env["PYCRON_STATE_DIR"] = str(box.state)
             daemon = self.launch(f"`{line}`", f"bin/{line}".split())
-            assert box.run("ls", "--names").stdout.count("\n") >= self.size.jobs - 2, line
+            assert box.run("ls", "--names").stdout.count("\n") >= self.size.jobs - len(OWN_JOBS), (
+                line
+            )
             if line == "cron -f":
                 self.commands(surface.cases("cron status"), "root/etc/init.d", " of `/etc/init.d`")
             self.stop(daemon)

@@ -1,5 +1,6 @@
 """A long, busy run, to show whether anything grows."""
 
+import math
 import shlex
 import subprocess
 import time
@@ -34,6 +35,15 @@ def start_readers(box):
         box.spawn(["sh", "-c", script], stdout=subprocess.DEVNULL)
 
 
+def worst_lateness(box, slots):
+    """A slot is given five seconds before it counts as lost."""
+    while True:
+        worst = max(lateness_by_slot(slots, box.lines("stamps")))
+        if math.isfinite(worst) or time.time() > slots[-1] + 5:
+            return worst
+        time.sleep(0.1)
+
+
 def soak(options):
     """200 runs a second, with reloads, timeouts, output floods and readers"""
     period = max(1, round(1200 * options.scale / PERIODS))
@@ -52,14 +62,14 @@ def soak(options):
                 if (time.time() - due.start) // 10 > reloads:
                     box.write("crontab", crontab(reloads := reloads + 1))
                 time.sleep(0.37)
-            worst = max(lateness_by_slot(slots, box.lines("stamps"))) * 1000
+            worst = worst_lateness(box, slots) * 1000
             runs = sum(job["runs"] for job in box.json("stats"))
             memory.append(max(samples)[0])
             row((first + period) / 60, runs, *map(max, zip(*samples, strict=True)), worst)
         print(f"\nEach figure is the highest of its period. There were {reloads} reloads.")
-        assert max(lateness_by_slot(due, box.lines("stamps"))) < 1, "a slot was lost or late"
+        assert worst_lateness(box, due) < 1, "a slot was lost or late"
         assert max(memory) < 1.5 * memory[0]
-        assert box.stop() == 0 and "Traceback" not in box.log, box.log
+        assert box.stop() == 0 and "Traceback" not in box.log, box.log[-2000:]
 
 
 WORKLOADS = [soak]

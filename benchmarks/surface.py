@@ -1,6 +1,7 @@
 """Everything that a user can ask of pycron, and the check that nothing is left out.
 
-`probe` is a job with a history, run 1 is one of its runs, and `sleeper` runs until it is killed.
+`probe` is a job with a history, and run 1 is one of its runs. `sleeper` runs until it is killed,
+and `broken` fails.
 """
 
 import re
@@ -28,6 +29,7 @@ def cases(*lines):
 
 
 SLEEPER = "trigger sleeper"  # the id of its run stands for {id}
+FAILURE = "trigger broken --wait"  # which opens a concern
 SPAN = "--from 2024-02-29T00:00 --until 2024-02-29T00:01"
 
 # Those that change what the others see come last.
@@ -39,7 +41,7 @@ COMMANDS = cases(
     *("logs probe", "logs --failed", "logs --grep hello", "why probe", "events", "ps", "stats"),
     *("stats probe", "health", "reload", "trigger probe", "trigger probe --wait"),
     *("trigger probe --file crontab", "rerun 1", f"backfill probe {SPAN} --redo --wait"),
-    *("submit -- true", "ack probe", Case("kill sleeper", SLEEPER)),
+    *("submit -- true", Case("ack broken", FAILURE), Case("kill sleeper", SLEEPER)),
     *(Case("pause probe", "resume probe"), Case("resume probe", "pause probe")),
 )
 STAND_INS = cases("crontab plain", "crontab -l", "supercronic -test plain")
@@ -54,7 +56,7 @@ REQUESTS = cases(
     *("GET /api/runs", "GET /api/runs/1", "GET /api/runs/1/output"),
     *("GET /api/next?expression=@daily", "POST /api/jobs/probe/trigger", "POST /api/runs/1/rerun"),
     Case("POST /api/jobs/probe/backfill?from=2024-02-29T00:00&until=2024-02-29T00:01&dry_run=1"),
-    *("POST /api/jobs/probe/ack", "POST /api/ack"),
+    *(Case("POST /api/jobs/broken/ack", FAILURE), Case("POST /api/ack", status=409)),
     *(Case("POST /api/jobs/sleeper/kill", SLEEPER), Case("POST /api/runs/{id}/kill", SLEEPER)),
     Case("POST /api/jobs/probe/pause", "resume probe"),
     Case("POST /api/jobs/probe/resume", "pause probe"),

@@ -19,5 +19,7 @@ def run(command):
 scheduler = BlockingScheduler(timezone="UTC", job_defaults={"misfire_grace_time": None})
 with open(sys.argv[1]) as file:
     for schedule, command in json.load(file):
-        scheduler.add_job(run, "cron", [command], **dict(zip(FIELDS, schedule.split(), strict=True)))
+        scheduler.add_job(
+            run, "cron", [command], **dict(zip(FIELDS, schedule.split(), strict=True))
+        )
 scheduler.start()
