@@ -71,9 +71,9 @@ def wake_ups(pid):
 def wait_until_idle(pid):
     """The CPU that it has used by then, with that of any helper that it ran on the way."""
     before = -1
-    while (used := total(pid, cpu_seconds)) - before > 0.002:
+    while (used := total(pid, cpu_seconds)) - before > 0.01:
         before = used
-        time.sleep(0.5)
+        time.sleep(1.1)  # work may be put off until the next second
     times = psutil.Process(pid).cpu_times()
     return used + times.children_user + times.children_system
 

@@ -5,7 +5,7 @@ import math
 import re
 import statistics
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
 
 import psutil
@@ -43,8 +43,8 @@ def stamps_by_job(box):
 
 
 def punctuality(options, start, kind, jobs, slots, step):
-    """The median lateness and the scheduler's own CPU a run, after one slot to warm up."""
-    loading = 0.8 + jobs / (400 if start is cronstable else 1000)  # its YAML is slow to read
+    """The median lateness, its own CPU a run and the slots lost, after one slot to warm up."""
+    loading = 0.8 + jobs / (500 if start is cronstable else 1000)  # its YAML is slow to read
     due = measure.window(1 + slots, loading * options.patience, step)
     with scratch() as box:
         pid = start(box, [(only_at(due), COMMANDS[kind](number)) for number in range(jobs)]).pid
@@ -57,41 +57,52 @@ def punctuality(options, start, kind, jobs, slots, step):
         used, stamps = total(pid, cpu_seconds) - before, stamps_by_job(box)
     late = [each for job in range(jobs) for each in lateness_in_order(due, stamps[job])[1:]]
     lost = late.count(math.inf)
-    assert not lost, (
-        f"{start} left {lost} of {len(late)} slots unrun; if it is slow, try --patience"
-    )
-    return {(kind, "late"): statistics.median(late) * 1000, (kind, "cpu"): used / len(late) * 1000}
+    return statistics.median(late) * 1000, used / max(1, len(late) - lost) * 1000, lost
 
 
 def for_each_kind(options, **shape):
-    def take(side):
-        name, start = side
-        kinds = [PLAIN, SHELL] + [WORDS] * (name in TAKE_WORDS)
+    """The figures, and a note that names whoever left slots unrun in any round."""
+    starters, losses = schedulers(options), Counter()
+
+    def take(name):
         found = {}
-        for kind in kinds:
-            found |= punctuality(options, start, kind, **shape)
+        for kind in [PLAIN, SHELL] + [WORDS] * (name in TAKE_WORDS):
+            late, used, lost = punctuality(options, starters[name], kind, **shape)
+            assert not (lost and name == OURS), f"{lost} slots did not run; is the machine busy?"
+            found |= {(kind, "late"): late, (kind, "cpu"): used}
+            losses[name] += lost
         return found
 
-    found = in_turns(options, {side[0]: side for side in schedulers(options).items()}, take)
-    for what in ("late", "cpu"):  # the others have one way to run a plain command
-        found[WORDS, what] = found[PLAIN, what] | found[WORDS, what]
-    return found
+    found = in_turns(options, {name: name for name in starters}, take)
+    found[WORDS, "late"] = found[PLAIN, "late"] | found[WORDS, "late"]  # the rest have one way
+    told = (f"{name} left {n:,} slots unrun, which count as late." for name, n in (+losses).items())
+    return found, " ".join(told)
 
 
 def one_job(options):
-    found = for_each_kind(options, jobs=1, slots=3, step=1)
+    found, losses = for_each_kind(options, jobs=1, slots=3, step=1)
     targets = {PLAIN: Target(BEST, 1 / 1.5), WORDS: None, SHELL: Target(BEST, LEVEL)}
     return [
-        Row(f"Lateness, 1 job, {kind} (ms)", found[kind, "late"], target, NO_SHELL)
+        Row(
+            f"Lateness, 1 job, {kind} (ms)",
+            found[kind, "late"],
+            target,
+            NO_SHELL if kind == WORDS else losses,
+        )
         for kind, target in targets.items()
     ]
 
 
 def burst(options):
-    found = for_each_kind(options, jobs=1000, slots=1, step=2 * options.patience)
+    found, losses = for_each_kind(options, jobs=1000, slots=1, step=2 * options.patience)
     targets = {PLAIN: Target(BEST, 1 / 1.5), WORDS: None, SHELL: Target(BARE_LOOP, 1.1)}
     rows = [
-        Row(f"Lateness, 1,000 at once, {kind} (ms)", found[kind, "late"], target, NO_SHELL)
+        Row(
+            f"Lateness, 1,000 at once, {kind} (ms)",
+            found[kind, "late"],
+            target,
+            NO_SHELL if kind == WORDS else losses,
+        )
         for kind, target in targets.items()
     ]
     return rows + [
