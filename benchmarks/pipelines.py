@@ -39,7 +39,7 @@ def cronstable(box, shape, schedule):
 
 def stamps_of(options, start, shape):
     """When each step ran, for one slot that comes after the scheduler has had time to load."""
-    slot = time.gmtime(measure.window(1, (1 + len(shape) / 400) * options.patience).start)
+    slot = time.gmtime(measure.window(1, (2 + len(shape) / 300) * options.patience).start)
     with scratch() as box:
         start(box, shape, f"{slot.tm_sec} {slot.tm_min} {slot.tm_hour} * * *")
         until(lambda: box.read("stamps"), timeout=30)

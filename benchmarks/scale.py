@@ -65,7 +65,7 @@ class Column:
     def noting_failure(self, title):
         try:
             yield
-        except (AssertionError, OSError) as error:
+        except Exception as error:  # the rest is still worth timing
             self.figures[title] = "**failed**"
             self.failures.append(f"{title} with {self.size}: {error!r:.700}")
 
