@@ -91,6 +91,7 @@ def untimed_routes(requests):
         asked, path = case.line.format(id=1).partition("?")[0].split()
         for method, prefix, route in every:
             scope = {"type": "http", "method": asked, "path": path.removeprefix(prefix)}
+            scope["raw_path"] = path.encode()
             is_inside = method == asked and path.startswith(prefix)
             if is_inside and route.matches(scope)[0] is Match.FULL:
                 left.discard(f"{method} {prefix}{route.path}")
