@@ -157,10 +157,11 @@ def memory(options):
         for each in sizes.values()
     )
     unopened = Target(None, round(plain[OURS] * LEVEL, 1))
+    between = "With metrics it is read between scrapes, so a process that lasts for one is left out."
     as_without = "An unopened dashboard's target is pycron's own size without it, plus 5%."
     return [
         Row("Memory, 10 jobs (MB)", plain, Target(BARE_LOOP, 1.15), WHOLE_TREE),
-        Row("With metrics, after scrapes (MB)", metrics, Target("cronstable", 1 / 2)),
+        Row("With metrics, after scrapes (MB)", metrics, Target("cronstable", 1 / 2), between),
         Row("With a dashboard that nobody has open (MB)", dashboard, unopened, as_without),
     ]
 

@@ -122,6 +122,8 @@ class Column:
         measure.wait_until_idle(scheduler.pid)
         self.figures["Its own memory (MB)"] = measure.rss(scheduler.pid)
         self.commands(surface.COMMANDS)
+        time.sleep(1)
+        measure.wait_until_idle(scheduler.pid)  # it reloads what was edited
         argv = [*box.python, "web", f"127.0.0.1:{web}"]
         dashboard = self.launch("`web`", argv, lambda: is_listening(web) and fetch(web, "/queue"))
         self.requests(surface.REQUESTS, web)

@@ -35,7 +35,7 @@ SPAN = "--from 2024-02-29T00:00 --until 2024-02-29T00:01"
 # Those that change what the others see come last.
 COMMANDS = cases(
     *("--version", "--help", "next @daily", "next --file crontab", "check crontab"),
-    *("convert crontab", "simulate crontab --for 3h", "doctor", "edit crontab"),
+    *("convert crontab", "simulate crontab --for 3h", "doctor"),
     *("service install crontab --print", "install-shims bin --force", "web --link"),
     *("notify-test --notify-command true", "status", "ls", "ls --json", "show probe", "logs"),
     *("logs probe", "logs --failed", "logs --grep hello", "why probe", "events", "ps", "stats"),
@@ -43,6 +43,7 @@ COMMANDS = cases(
     *("trigger probe --file crontab", "rerun 1", f"backfill probe {SPAN} --redo --wait"),
     *("submit -- true", Case("ack broken", FAILURE), Case("kill sleeper", SLEEPER)),
     *(Case("pause probe", "resume probe"), Case("resume probe", "pause probe")),
+    "edit crontab",
 )
 STAND_INS = cases("crontab plain", "crontab -l", "supercronic -test plain")
 REQUESTS = cases(
