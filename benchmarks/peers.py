@@ -20,7 +20,7 @@ from tests.harness import EVERY_SECOND, free_port, is_listening, until
 TITLE = "Beside other schedulers"
 
 # A plain command can only report through its output, so every scheduler has to log that.
-PLAIN, SHELL, WORDS = "plain command", "shell syntax", "plain, peers told to use no shell"
+PLAIN, SHELL, WORDS = "plain command", "shell syntax", "against a list of words"
 COMMANDS = {
     PLAIN: "date +job{}/%s.%N".format,
     SHELL: "date +job{}/%s.%N >> stamps".format,
@@ -29,8 +29,8 @@ COMMANDS = {
 WRITTEN = re.compile(r"job(\d+)/(\d+\.\d{9})")
 
 NO_SHELL = (
-    "For a plain command, every scheduler is given the same line. cronstable and APScheduler can "
-    "also be given a list of words, which spares them the shell, and supercronic cannot."
+    "Every scheduler is given the same line, except in the rows for a list of words, where "
+    "APScheduler and the bare loop are spared the shell too."
 )
 WHOLE_TREE = "Memory is the resident size of all the processes that a scheduler keeps."
 
@@ -50,11 +50,11 @@ def punctuality(options, start, kind, jobs, slots, step):
         pid = start(box, [(only_at(due), COMMANDS[kind](number)) for number in range(jobs)]).pid
         # Readings are taken well ahead of the second, as a scheduler may prepare for it.
         measure.sleep_until(due[1] - 0.2)
-        before = total(pid, cpu_seconds)
-        measure.sleep_until(due.stop - 0.2 if jobs > 1 else due[-1] + 0.1)
+        before = cpu_seconds(pid)
+        measure.sleep_until(due[-1] + (step - 0.85))
         with contextlib.suppress(AssertionError):
             until(lambda: sum(map(len, stamps_by_job(box).values())) >= jobs * len(due), 5)
-        used, stamps = total(pid, cpu_seconds) - before, stamps_by_job(box)
+        used, stamps = cpu_seconds(pid) - before, stamps_by_job(box)
     late = [each for job in range(jobs) for each in lateness_in_order(due, stamps[job])[1:]]
     lost = late.count(math.inf)
     return statistics.median(late) * 1000, used / max(1, len(late) - lost) * 1000, lost
@@ -74,7 +74,7 @@ def for_each_kind(options, **shape):
         return found
 
     found = in_turns(options, {name: name for name in starters}, take)
-    found[WORDS, "late"] = found[PLAIN, "late"] | found[WORDS, "late"]  # the rest have one way
+    found[WORDS, "late"][OURS] = found[PLAIN, "late"][OURS]
     told = (f"{name} left {n:,} slots unrun, which count as late." for name, n in (+losses).items())
     return found, " ".join(told)
 
@@ -94,7 +94,7 @@ def one_job(options):
 
 
 def burst(options):
-    found, losses = for_each_kind(options, jobs=1000, slots=1, step=2 * options.patience)
+    found, losses = for_each_kind(options, jobs=1000, slots=1, step=3 * options.patience)
     targets = {PLAIN: Target(BEST, 1 / 1.5), WORDS: None, SHELL: Target(BARE_LOOP, 1.1)}
     rows = [
         Row(
@@ -157,7 +157,9 @@ def memory(options):
         for each in sizes.values()
     )
     unopened = Target(None, round(plain[OURS] * LEVEL, 1))
-    between = "With metrics it is read between scrapes, so a process that lasts for one is left out."
+    between = (
+        "With metrics it is read between scrapes, so a process that lasts for one is left out."
+    )
     as_without = "An unopened dashboard's target is pycron's own size without it, plus 5%."
     return [
         Row("Memory, 10 jobs (MB)", plain, Target(BARE_LOOP, 1.15), WHOLE_TREE),

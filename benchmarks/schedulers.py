@@ -15,7 +15,7 @@ from benchmarks.compare import BARE_LOOP, OURS
 from benchmarks.measure import TOKEN
 
 RIVALS = Path(__file__).parent / "rivals"
-TAKE_WORDS = "cronstable", "APScheduler", BARE_LOOP
+TAKE_WORDS = "APScheduler", BARE_LOOP
 CRONSTABLE = sys.executable, "-m", "cronstable"
 
 
@@ -37,23 +37,16 @@ def pycron(box, jobs, *, metrics=None, dashboard=None, as_json=False):
     return box.start(crontab(jobs), *flags, wait=False)
 
 
-def _cronstable_job(number, schedule, command):
-    if isinstance(command, list):
-        value = "".join(f"\n      - {json.dumps(word)}" for word in command)
-    else:
-        value = f" {json.dumps(command)}"
-    return (
-        f"  - name: job{number}\n    command:{value}\n"
-        f'    schedule: "{schedule} *"\n    captureStdout: true\n'
-    )
-
-
 def cronstable(box, jobs, *, metrics=None, dashboard=None):
     """It loads a crontab much faster than YAML, but needs YAML for seconds and to tag output."""
     if all(schedule.startswith("0 ") and "*" not in schedule[:4] for schedule, _ in jobs):
         box.write("config/jobs.crontab", crontab((each[2:], command) for each, command in jobs))
     else:
-        entries = (_cronstable_job(number, *job) for number, job in enumerate(jobs))
+        entries = (
+            f"  - name: job{number}\n    command: {json.dumps(command)}\n"
+            f'    schedule: "{schedule} *"\n    captureStdout: true\n'
+            for number, (schedule, command) in enumerate(jobs)
+        )
         box.write("config/jobs.yaml", "jobs:\n" + "".join(entries))
     if port := metrics or dashboard:
         parts = f"  ui: {bool(dashboard)}\n  metrics: {bool(metrics)}\n".lower()
