@@ -9,8 +9,8 @@ from pycron.cli.flags import read
 from pycron.cli.parsing import option
 from pycron.config.dialects import get_dialect
 from pycron.config.places import named_or_default
-from pycron.daemon import strays
 from pycron.daemon.launch import become_scheduler
+from pycron.daemon.log import strays
 from pycron.errors import PycronError, UsageError
 from pycron.model.options import NAME
 from pycron.model.run import FOREVER

@@ -8,9 +8,10 @@ import sys
 import threading
 from functools import partial
 
-from pycron.daemon import detach, strays, title
+from pycron.daemon import detach, title
 from pycron.daemon.lifetime import Lifetime
-from pycron.daemon.log import Log
+from pycron.daemon.log import strays
+from pycron.daemon.log.log import Log
 from pycron.daemon.loop import Loop
 from pycron.daemon.pidfile import PidFile
 from pycron.daemon.reload import Reloader
@@ -55,7 +56,7 @@ def _start(settings: Settings) -> Loop | None:
 def _log_style(settings: Settings) -> type[Log]:
     if settings.log_style != "supercronic":
         return Log
-    from pycron.daemon.supercronic_log import SupercronicLog  # its imports take a megabyte
+    from pycron.daemon.log.supercronic import SupercronicLog  # its imports take a megabyte
 
     return SupercronicLog
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pycron import __version__
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Alert, Report
-from pycron.daemon.programs import modified_files
+from pycron.daemon.modified_files import modified_files
 from pycron.environment import Prepared
 from pycron.journal.landmarks import went_wrong
 from pycron.journal.variables import VariableHasher

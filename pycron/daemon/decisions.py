@@ -10,8 +10,8 @@ from pycron.core.actions import Action, Confirmed, Decision, Drained
 from pycron.core.endings import judge
 from pycron.core.events import Drain, Ended, Event, Pause
 from pycron.daemon.backend import Backend
-from pycron.daemon.gate import Gate
-from pycron.daemon.progress import Progress
+from pycron.daemon.recording.gate import Gate
+from pycron.daemon.recording.progress import Progress
 from pycron.journal.endings import HeldEnding
 from pycron.journal.writer import Writer
 from pycron.model.output import Chunk, Trim

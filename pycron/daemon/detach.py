@@ -6,7 +6,7 @@ import stat
 import sys
 
 from pycron.config.discover import absolute
-from pycron.daemon.logfile import LogFile, open_log
+from pycron.daemon.log.logfile import LogFile, open_log
 from pycron.errors import PycronError
 from pycron.model.settings import Settings
 

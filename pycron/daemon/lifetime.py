@@ -10,12 +10,12 @@ from pycron.config.load import Loaded
 from pycron.control.protocol import Message
 from pycron.control.server import Respond, Server
 from pycron.core import events
-from pycron.daemon import job_changes, leftovers, signals
+from pycron.daemon import leftovers, load_notes, signals
 from pycron.daemon.checkups import Checkups
 from pycron.daemon.faults import SWAP_SECONDS, FaultReport, faults_of_files
 from pycron.daemon.heartbeat import Heartbeat
-from pycron.daemon.home import Home
 from pycron.daemon.pidfile import PidFile
+from pycron.daemon.recording.state_dir import StateDirKeeper
 from pycron.daemon.reload import Jobs, Reloader
 from pycron.daemon.requests import Requests
 from pycron.daemon.service import Service
@@ -58,7 +58,9 @@ class Lifetime(EverySecond):
             server = Server(ownership.folder, service.poller, requests.serve)
             parts += (
                 server,
-                Home(ownership, service.recorder, server, self._users_paths(), self._give_way),
+                StateDirKeeper(
+                    ownership, service.recorder, server, self._users_paths(), self._give_way
+                ),
             )
         self.loop = service.loop(parts, service.report_failure)
         service.signals.on(signals.RELOAD, self._reload_on)
@@ -168,7 +170,7 @@ class Lifetime(EverySecond):
         if jobs is not None:
             before = self._service.jobs
             self._service.load(jobs, loaded.jobs.values(), is_first=is_first)
-            job_changes.note(self._service.recorder, None if is_first else before, jobs)
+            load_notes.note(self._service.recorder, None if is_first else before, jobs)
             self._service.log.loaded(jobs)
         self._describe_self()
 

@@ -8,8 +8,8 @@ from pycron.config.graph import Graph, shared_schedule
 from pycron.core.actions import Report
 from pycron.core.events import Kill, Trigger
 from pycron.daemon import signals
-from pycron.daemon.log import Log
-from pycron.daemon.logfile import LogFile
+from pycron.daemon.log.log import Log
+from pycron.daemon.log.logfile import LogFile
 from pycron.daemon.service import Service
 from pycron.model.history import Entry
 from pycron.model.job import Job

@@ -3,11 +3,11 @@
 import contextlib
 import os
 
-from pycron.config.places import rooted
 from pycron.errors import PycronError
 from pycron.journal.location import identity, is_locked
 from pycron.journal.ownership import take_lock
 from pycron.model.settings import Settings
+from pycron.root import rooted
 
 DAEMONS = ("cron", "crond")
 

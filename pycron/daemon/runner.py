@@ -15,11 +15,11 @@ from pycron.core.timeouts import Timeouts
 from pycron.daemon.changes import Changes
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.directory import WorkingDirectory
-from pycron.daemon.log import Log
-from pycron.daemon.output import Output, RunOutput
+from pycron.daemon.log.log import Log
+from pycron.daemon.output.output import Output, RunOutput
+from pycron.daemon.output.values import ValuesFile, parse_values, remove_leftover
 from pycron.daemon.plain import PlainCommands
 from pycron.daemon.signals import Signals
-from pycron.daemon.values import ValuesFile, parse_values, remove_leftover
 from pycron.environment import Environments, Prepared, slot_variables
 from pycron.errors import PycronError
 from pycron.model.job import Job

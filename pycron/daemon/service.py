@@ -11,10 +11,10 @@ from pycron.daemon.backend import Backend, LocalBackend
 from pycron.daemon.changes import Changes
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.directory import WorkingDirectory
-from pycron.daemon.log import Log
+from pycron.daemon.log.log import Log
 from pycron.daemon.loop import Loop
-from pycron.daemon.output import Output
-from pycron.daemon.recorder import Recorder
+from pycron.daemon.output.output import Output
+from pycron.daemon.recording.recorder import Recorder
 from pycron.daemon.runner import Runner
 from pycron.daemon.signals import Signals
 from pycron.environment import Environments

@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from pycron.daemon import formats
-from pycron.daemon.masking import Masker, Secrets
-from pycron.daemon.output import Output, RunOutput
+from pycron.daemon.log import formats
+from pycron.daemon.output.masking import Masker, Secrets
+from pycron.daemon.output.output import Output, RunOutput
 from pycron.model.job import Job
 from pycron.model.run import Run
 from pycron.schedule.zones import get_zone

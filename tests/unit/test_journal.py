@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pycron.client.output import read_output
-from pycron.daemon import formats
+from pycron.daemon.log import formats
 from pycron.errors import PycronError
 from pycron.journal import rows, schema
 from pycron.journal.batch import Batch

@@ -9,9 +9,9 @@ from pycron.core.events import Boot, ClockStep, Load, Trigger
 from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import LocalBackend
 from pycron.daemon.decisions import Decisions
-from pycron.daemon.gate import Gate
 from pycron.daemon.loop import Loop
-from pycron.daemon.progress import Progress
+from pycron.daemon.recording.gate import Gate
+from pycron.daemon.recording.progress import Progress
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import Writer

@@ -5,7 +5,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from pycron.config import pipefail
-from pycron.daemon.masking import Masker, Secrets
+from pycron.daemon.output.masking import Masker, Secrets
 from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.options import DEFAULTS

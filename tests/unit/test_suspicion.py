@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from pycron.core.suspicion import doubtful_lines
-from pycron.daemon.stderr import StderrSample
+from pycron.daemon.output.stderr import StderrSample
 from pycron.model.job import Job
 from pycron.model.state import JobState
 from tests.harness import need_program

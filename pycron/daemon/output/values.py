@@ -7,7 +7,7 @@ import os
 import re
 import stat
 
-from pycron.daemon.masking import Secrets
+from pycron.daemon.output.masking import Secrets
 from pycron.errors import PycronError
 from pycron.model.options import Options
 from pycron.model.process import Identity, Process

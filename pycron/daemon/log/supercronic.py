@@ -11,9 +11,10 @@ from typing import Any
 from pycron.clock import NEVER, Now
 from pycron.config.problems import Problem
 from pycron.core.actions import Start
-from pycron.daemon import formats, signals
-from pycron.daemon.log import Log
-from pycron.daemon.logfile import LogFile
+from pycron.daemon import signals
+from pycron.daemon.log import formats
+from pycron.daemon.log.log import Log
+from pycron.daemon.log.logfile import LogFile
 from pycron.model.history import Entry, describe_failure
 from pycron.model.job import Job
 from pycron.model.options import Overlap

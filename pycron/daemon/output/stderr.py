@@ -4,7 +4,7 @@ import os
 import re
 
 from pycron.core.suspicion import shell_of
-from pycron.daemon.searching import contains
+from pycron.daemon.output.masking import contains
 from pycron.model.job import Job
 from pycron.model.output import SHELL_COMPLAINT
 from pycron.text import decode, one_line

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 
 from pycron.control.server import Server
-from pycron.daemon.recorder import Recorder
+from pycron.daemon.recording.recorder import Recorder
 from pycron.journal.ownership import Ownership, TakenError
 from pycron.part import EverySecond
 
@@ -12,7 +12,7 @@ from pycron.part import EverySecond
 _SECONDS_TO_YIELD = 3
 
 
-class Home(EverySecond):
+class StateDirKeeper(EverySecond):
     def __init__(
         self,
         ownership: Ownership,
@@ -45,7 +45,9 @@ class Home(EverySecond):
                 self._give_way()
             return False
         except OSError as error:
-            self._recorder.warn("home", f"cannot take {self._folder} back: {error.strerror}")
+            self._recorder.warn(
+                "state directory", f"cannot take {self._folder} back: {error.strerror}"
+            )
             return False
         self._refusals = 0
         return True

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from pycron.daemon.searching import contains
 from pycron.model.secrets import MASK, SHORTEST, Span
 
 _MASK = MASK.encode()
@@ -19,6 +18,7 @@ _WORD = re.compile(rb"\w")
 _ESCAPE = re.compile(rb"(?:%[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}|\[[0-9;]*m)\Z")
 _CONTEXT = 32  # bytes, enough for a header's name or an escape
 _HARMLESS = 2  # bytes of a secret's start
+_LARGE = 16 << 10
 
 
 def _spellings(line: bytes) -> set[bytes]:
@@ -152,3 +152,11 @@ class Masker:
             spans += (found.span(1) for found in _HEADER.finditer(data))
         self._is_in_header = any(end == len(data) for _, end in spans)
         return spans
+
+
+def contains(data: bytes, part: bytes) -> bool:
+    """As `in`, but quicker on a flood, where searching is most of what masking costs."""
+    if len(data) < _LARGE:
+        return part in data
+    # One byte is found many times faster than a word, and it may be missing.
+    return all(map(data.__contains__, part[:32])) and data.rfind(part) >= 0

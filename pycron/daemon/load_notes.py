@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from operator import attrgetter
 
-from pycron.daemon.recorder import Recorder
+from pycron.daemon.recording.recorder import Recorder
 from pycron.model.history import Note, Topic
 from pycron.model.job import Job, listing_of
 from pycron.text import plural

@@ -5,9 +5,9 @@ import time
 from functools import partial
 
 from pycron.clock import NEVER, Now
-from pycron.daemon.gate import Gate
-from pycron.daemon.log import Log
-from pycron.daemon.progress import Progress
+from pycron.daemon.log.log import Log
+from pycron.daemon.recording.gate import Gate
+from pycron.daemon.recording.progress import Progress
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.location import JOURNAL
 from pycron.journal.ownership import Ownership

@@ -4,10 +4,10 @@ import codecs
 from collections.abc import Callable, Sequence
 
 from pycron.clock import NEVER, Now
-from pycron.daemon.backpressure import Delay
-from pycron.daemon.log import Log
-from pycron.daemon.masking import Masker, Secrets, secrets_for
-from pycron.daemon.stderr import StderrSample
+from pycron.daemon.log.backpressure import Delay
+from pycron.daemon.log.log import Log
+from pycron.daemon.output.masking import Masker, Secrets, secrets_for
+from pycron.daemon.output.stderr import StderrSample
 from pycron.model.job import Job
 from pycron.model.output import STDERR, Chunk, Trim, with_gaps_marked
 from pycron.model.run import Run

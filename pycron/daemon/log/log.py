@@ -12,10 +12,10 @@ from typing import Any
 from pycron.clock import NEVER, Now
 from pycron.config.problems import Problem
 from pycron.core.actions import Start, Waiting
-from pycron.daemon import formats
-from pycron.daemon.backpressure import Backpressure, Delay
-from pycron.daemon.logfile import LogFile
-from pycron.daemon.strays import Strays
+from pycron.daemon.log import formats
+from pycron.daemon.log.backpressure import Backpressure, Delay
+from pycron.daemon.log.logfile import LogFile
+from pycron.daemon.log.strays import Strays
 from pycron.model.history import Entry, Note, describe_ending
 from pycron.model.job import Job
 from pycron.model.output import STDERR, STREAM_NAMES
