@@ -45,6 +45,6 @@ def compat(
     from pycron.compat.shims import translate
 
     stand_in = translate(name, words or [])
-    from pycron.cli.run import run
+    from pycron.cli.commands.run import run
 
     return run(**parse(parameters(run), ["-"]) or {}, stand_in=stand_in)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from pycron.cli import flags, render
+from pycron.cli.commands.status import print_concern
 from pycron.cli.printer import Printer
 from pycron.cli.render import Cell, Column
-from pycron.cli.status import print_concern
 from pycron.client.client import Client
 from pycron.client.output import Output
 from pycron.client.pipeline import Step

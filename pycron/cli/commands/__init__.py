@@ -38,7 +38,7 @@ COMMANDS = {name: module for group in GROUPS.values() for name, module in group.
 
 def load(name: str) -> Callable[..., Any]:
     """Only the command that was asked for is imported, to keep start-up short."""
-    __import__(path := f"pycron.cli.{COMMANDS[name]}")  # importlib would have to be loaded first
+    __import__(path := f"{__name__}.{COMMANDS[name]}")  # importlib would have to be loaded first
     members = vars(sys.modules[path])
     command: Callable[..., Any] = members.get(name.replace("-", "_")) or members["command"]
     return command
