@@ -40,14 +40,14 @@ def script() -> None:
     run()
 
 
-def _at_exec() -> dict[bytes, bytes]:
+def _at_exec() -> dict[str, str]:
     """Without the LC_CTYPE that Python may have set. `given_variables` imports too much."""
+    from pycron.process import procfs
+
     try:
-        with open("/proc/self/environ", "rb") as file:
-            entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
+        return procfs.variables("self")
     except OSError:
-        return dict(os.environb)
-    return {name: value for name, is_whole, value in entries if name and is_whole}
+        return dict(os.environ)
 
 
 if __name__ == "__main__":

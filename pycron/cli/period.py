@@ -5,7 +5,7 @@ from typing import Annotated
 from pycron.cli.flags import not_both
 from pycron.cli.parsing import option
 from pycron.client import period
-from pycron.model.period import Period
+from pycron.model.filters import Period
 from pycron.schedule.zones import Zone
 
 Since = Annotated[

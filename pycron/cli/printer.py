@@ -1,7 +1,9 @@
 """Runs and their output, on a terminal."""
 
+import json
 import re
 import sys
+from collections.abc import Iterable
 
 from pycron.cli import render
 from pycron.client.output import Output
@@ -70,3 +72,26 @@ def write_raw(chunks: list[Chunk]) -> None:
         stream = sys.stderr if chunk.stream == STDERR else sys.stdout
         stream.buffer.write(chunk.data)
         stream.flush()
+
+
+def say_if_failed(run: RunView) -> None:
+    if run.exit_status or run.had_nothing_to_do:
+        retry = "; it will be retried" if run.retry_at else ""
+        outcome = f"{run.state.replace('_', ' ')}: {run.outcome}{retry}"
+        print(one_line(f"pycron: {run.job} {outcome}"), file=sys.stderr)
+
+
+def relay(outputs: Iterable[Output], as_json: bool) -> SystemExit:
+    """For `--wait`. The status is that of the first run whose last attempt failed."""
+    status = 0
+    for output in outputs:
+        if as_json:
+            print(json.dumps(output.to_json()))
+        else:
+            write_raw(output.chunks)
+        run = output.run
+        if not run.is_open:
+            say_if_failed(run)
+            if run.retry_at is None:
+                status = status or run.exit_status
+    return SystemExit(status)

@@ -10,12 +10,10 @@ from pycron.client.connection import Connection
 from pycron.client.logs import Search, gaps_in, printed, pruned_runs
 from pycron.client.output import has_gaps, read_output
 from pycron.client.runs import RunView
-from pycron.journal.browsing import RunFilter
 from pycron.journal.reader import Journal
+from pycron.model.filters import RunFilter
 from pycron.model.run import QUEUED, Run
 from pycron.text import one_line, plural
-
-__all__ = ["RunFilter", "RunPage", "browse"]
 
 _MOST_STEPS = 10
 _MOST_RUNS_SEARCHED = 500

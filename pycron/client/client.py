@@ -6,16 +6,14 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pycron.client.questions import NO_RUN, Questions
+from pycron.client.questions import Questions
 from pycron.model.run import FOREVER
 
 if TYPE_CHECKING:
-    from pycron.client.backfill import Plan
     from pycron.client.orders import Acked, Killed, Paused, Reloaded, Triggered
+    from pycron.client.past.backfill import Plan
     from pycron.client.tasks import Lines, Submitted
     from pycron.model.pipeline import Backfill
-
-__all__ = ["NO_RUN", "Client"]
 
 
 class Client(Questions):
@@ -35,7 +33,7 @@ class Client(Questions):
         self, run_id: int, *, only: bool = False, awaited: bool = False
     ) -> Triggered | Submitted:
         """That run's slot again. A task is submitted again."""
-        from pycron.client import rerun
+        from pycron.client.past import rerun
 
         return rerun.rerun(self._connection, self.run(run_id).stored, only, awaited)
 
@@ -50,7 +48,7 @@ class Client(Questions):
         dry_run: bool = False,
     ) -> Plan:
         """It takes a job's whole name, and includes both ends."""
-        from pycron.client import backfill
+        from pycron.client.past import backfill
 
         plan = backfill.plan(self._connection, job, since, until, redo, parallel)
         if not dry_run:
@@ -58,7 +56,7 @@ class Client(Questions):
         return plan
 
     def watch_backfill(self, plan: Plan) -> Iterator[Backfill]:
-        from pycron.client import backfill
+        from pycron.client.past import backfill
 
         return backfill.watch(self._connection, plan)
 
@@ -99,9 +97,9 @@ class Client(Questions):
 
     def stop(self, at_once: bool = False, patience: float | None = None) -> None:
         """Returns when the scheduler has gone."""
-        from pycron.client.stopping import stop
+        from pycron.client import orders
 
-        stop(self._connection, at_once, patience)
+        orders.stop(self._connection, at_once, patience)
 
     def submit(
         self,

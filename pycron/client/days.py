@@ -31,7 +31,7 @@ def bounds(day: date, zone: Zone) -> tuple[float, float]:
 def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -> Days:
     """A slot counts once, with its latest outcome."""
     latest: dict[float, str] = {}
-    slots = journal.outlines.outcomes(name, _MOST_SLOTS)
+    slots = journal.slots.outcomes(name, _MOST_SLOTS)
     for at, outcome in slots:
         is_mended = outcome == SUCCEEDED and latest.get(at) in (*FAILURES, MENDED)
         latest[at] = MENDED if is_mended else outcome or OPEN
@@ -39,7 +39,7 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
     for at, outcome in latest.items():
         days[zone.local(at).date()][outcome] += 1
     ran = sorted(at for at in latest if at % 1 == 0)  # those of triggers fall between the seconds
-    for first, last, size, outcome in journal.outlines.passed_over(name, _MOST_SLOTS):
+    for first, last, size, outcome in journal.slots.passed_over(name, _MOST_SLOTS):
         for start, end, count in _spread(first, last, size, schedule, zone):
             made_up = bisect_right(ran, end) - bisect_left(ran, start)
             if count > made_up:

@@ -5,12 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.journal.browsing import NoteFilter
+from pycron.model.filters import NoteFilter, Period
 from pycron.model.history import Note
-from pycron.model.period import Period
 from pycron.schedule.zones import Zone
-
-__all__ = ["Event", "NoteFilter", "events", "latest"]
 
 _POLL_SECONDS = 0.2
 

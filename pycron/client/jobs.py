@@ -11,6 +11,7 @@ from pycron.client.concerns import ConcernView
 from pycron.client.connection import Connection
 from pycron.client.runs import RunView, view_of
 from pycron.config.dialects import get_dialect
+from pycron.journal.reader import Journal
 from pycron.model.job import Listing, hold_until
 from pycron.model.pause import pause_end
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
@@ -236,3 +237,26 @@ def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
 def view_job(connection: Connection, name: str) -> JobView | None:
     listing = connection.journal.job(name)
     return view_jobs(connection, [listing])[0] if listing else None
+
+
+class Counts(NamedTuple):
+    jobs: int
+    failing: int
+    running: int
+    queued: int
+
+
+class JobPage(NamedTuple):
+    jobs: list[JobView]
+    total: int  # that match the search
+
+
+def counts(journal: Journal) -> Counts:
+    live = journal.open_counts()
+    jobs, failing = journal.job_count(), journal.failing_count()
+    return Counts(jobs=jobs, failing=failing, running=live[RUNNING], queued=live[QUEUED])
+
+
+def job_page(connection: Connection, search: str, offset: int, limit: int) -> JobPage:
+    listings, total = connection.journal.jobs_failing_first(search, offset, limit)
+    return JobPage(jobs=view_jobs(connection, listings), total=total)

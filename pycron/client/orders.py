@@ -2,13 +2,17 @@
 
 import contextlib
 import re
+import time
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.names import name_for_order
-from pycron.errors import NotFoundError, PycronError
+from pycron.clock import wait_until
+from pycron.errors import NoSchedulerError, NotFoundError, PycronError
+from pycron.journal import location
 from pycron.journal.queue import open_queue
 from pycron.model.task import batch_of, is_batch_name, task_command
+from pycron.units import format_duration
 
 
 class Triggered(NamedTuple):
@@ -120,3 +124,19 @@ def kill(connection: Connection, target: str | int) -> Killed:
     command = task and task_command(task.spec)[:1000]
     reply = connection.order("kill", target=target, task=command, dropped=dropped)
     return Killed(job=reply["job"], runs=reply["runs"], dropped=reply["dropped"])
+
+
+def stop(connection: Connection, at_once: bool, patience: float | None) -> None:
+    """By its socket, since its pid may mean another process outside its container."""
+    folder = connection.folder
+    if not (folder and location.is_owned(folder)):
+        raise NoSchedulerError(folder)
+    try:
+        connection.order("stop", now=at_once)
+    except NoSchedulerError:
+        time.sleep(1)  # it holds the lock without a socket while it starts, and while it ends
+        if location.is_owned(folder):
+            connection.order("stop", now=at_once)
+    if not wait_until(lambda: not location.is_owned(folder), patience):
+        hint = "it stops when its runs end; `pycron stop --now` ends them"
+        raise PycronError(f"it is still stopping after {format_duration(patience or 0)}", hint)

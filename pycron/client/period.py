@@ -2,9 +2,10 @@
 
 import re
 import time
+from datetime import date, timedelta
 
 from pycron.errors import PycronError, UsageError
-from pycron.model.period import ALWAYS, Period
+from pycron.model.filters import ALWAYS, Period
 from pycron.schedule.zones import Zone, as_date, parse_moment
 
 
@@ -23,6 +24,20 @@ def read_period(since: str | None, until: str | None, zone: Zone, dashes: str = 
     if start >= end:
         raise UsageError(f"{first} ({zone.iso(start)}) is not before {last} ({zone.iso(end)})")
     return Period(start, end)
+
+
+def read_span(since: str, until: str | None, zone: Zone) -> tuple[float, float | None]:
+    """Of a backfill. As an end, a day includes the whole of it that has passed."""
+    now = time.time()
+    start = parse_moment(as_date(since, zone, now), zone, now)
+    if not until:
+        return start, None
+    until = as_date(until, zone, now)
+    end = parse_moment(until, zone, now)
+    if re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", until) and end <= now:
+        next_day = date.fromisoformat(until) + timedelta(days=1)
+        end = min(now, parse_moment(str(next_day), zone, now) - 1)
+    return start, end
 
 
 def seconds_meant(text: str) -> int:

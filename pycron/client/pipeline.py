@@ -94,7 +94,7 @@ def tree_around(connection: Connection, name: str) -> Tree:
     links = links_of(journal)
     if not (links.above(name) or links.below[name]):
         return Tree()
-    return _tree(connection, links, name, lambda job: next(journal.history(job, page=1), None))
+    return _tree(connection, links, name, journal.latest)
 
 
 def slot_view(connection: Connection, name: str, at: float | None) -> SlotView | None:
@@ -113,15 +113,15 @@ def slot_view(connection: Connection, name: str, at: float | None) -> SlotView |
 
 
 def links_of(journal: Journal) -> Links:
-    linked = journal.outlines.linked_jobs()
+    linked = journal.linked_jobs()
     return Links(linked, journal.job_names() if linked else ())
 
 
 def _outcomes(journal: Journal, name: str) -> dict[float, str | None]:
     """A stretch that had no run is known by its ends. A run says more than such a record."""
-    passed = journal.outlines.passed_over(name, _MOST_SLOTS)
+    passed = journal.slots.passed_over(name, _MOST_SLOTS)
     ends = {at: outcome for first, last, _, outcome in passed for at in (first, last)}
-    return {**ends, **dict(journal.outlines.outcomes(name, _MOST_SLOTS))}
+    return {**ends, **dict(journal.slots.outcomes(name, _MOST_SLOTS))}
 
 
 def latest_slot(journal: Journal, name: str, at: float) -> Slot | None:
@@ -134,7 +134,7 @@ def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
     """Among shards, one that is still going, or else one that decided the slot's outcome."""
     if at is None or (slot := latest_slot(journal, name, at)) is None:
         return None
-    runs = journal.runs_by_id(journal.details.runs_of([slot.id]) or [slot.id])
+    runs = journal.runs_by_id(journal.slots.runs_of([slot.id]) or [slot.id])
     return max(
         runs,
         key=lambda run: (run.ended_at is None, run.state == slot.outcome, run.id),

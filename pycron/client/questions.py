@@ -11,24 +11,23 @@ from pycron.client.connection import Connection
 from pycron.client.names import resolve_job
 from pycron.client.runs import RunView, view_of
 from pycron.errors import HOW_TO_START, NoSchedulerError, NotFoundError, PycronError
+from pycron.model.filters import ALWAYS, Period
 from pycron.model.job import Listing
-from pycron.model.period import ALWAYS, Period
-from pycron.model.run import Run
+from pycron.model.run import NO_RUN, Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.schedule.zones import Zone, get_zone
 
 if TYPE_CHECKING:
     from pycron.client.activity import Activity, Queue
-    from pycron.client.browse import RunFilter, RunPage
+    from pycron.client.browse import RunPage
     from pycron.client.concerns import ConcernView
-    from pycron.client.events import Event, NoteFilter
+    from pycron.client.events import Event
     from pycron.client.health import Health
-    from pycron.client.jobs import JobView
+    from pycron.client.jobs import Counts, JobPage, JobView
     from pycron.client.logs import Search
     from pycron.client.nodes import NodeView
     from pycron.client.orders import Triggered
     from pycron.client.output import Output
-    from pycron.client.overview import Counts, JobPage
     from pycron.client.preview import Preview
     from pycron.client.record import Record
     from pycron.client.show import Portrait
@@ -37,10 +36,9 @@ if TYPE_CHECKING:
     from pycron.client.status import Status
     from pycron.client.tasks import Submitted
     from pycron.client.timeline import Timeline
-    from pycron.client.why import Explanation
+    from pycron.client.why.explanation import Explanation
     from pycron.doctor.finding import Finding
-
-NO_RUN = 1 << 62  # above every run's id
+    from pycron.model.filters import NoteFilter, RunFilter
 
 
 class Questions:
@@ -227,14 +225,14 @@ class Questions:
         return jobs.view_file(self._connection, listings)
 
     def jobs_failing_first(self, search: str, offset: int, limit: int) -> JobPage:
-        from pycron.client import overview
+        from pycron.client import jobs
 
-        return overview.job_page(self._connection, search, offset, limit)
+        return jobs.job_page(self._connection, search, offset, limit)
 
     def counts(self) -> Counts:
-        from pycron.client import overview
+        from pycron.client import jobs
 
-        return overview.counts(self._connection.journal)
+        return jobs.counts(self._connection.journal)
 
     def timeline(self, hours: int, search: str, offset: int, limit: int) -> Timeline:
         from pycron.client import timeline
@@ -254,9 +252,9 @@ class Questions:
 
     def why(self, job: str, at: float | None = None, span: int = 1) -> Explanation:
         """About the `span` seconds from `at`; by default, about the latest slot."""
-        from pycron.client import why
+        from pycron.client.why import explanation
 
-        return why.explain(self._connection, job, at, span)
+        return explanation.explain(self._connection, job, at, span)
 
     def changes(self, job: str) -> list[str]:
         """Between its last success and its first failure. Empty unless it is failing or suspect."""
@@ -320,7 +318,7 @@ class Questions:
         from pycron.client.output import Output, read_output
 
         if last is not None:
-            start = self._connection.journal.details.start_of_last(last, run.id, start)
+            start = self._connection.journal.start_of_last(last, run.id, start)
         chunks = read_output(self._connection.journal, run.stored, start)
         return Output(run=run, chunks=chunks, start=start)
 

@@ -9,9 +9,9 @@ from pycron.client.pipeline import Tree, tree_around
 from pycron.client.runs import RunView, view_of
 from pycron.client.stats import Stats, job_stats
 from pycron.errors import NotFoundError
+from pycron.model.filters import ALWAYS
 from pycron.model.history import Topic
 from pycron.model.options import OPTIONS
-from pycron.model.period import ALWAYS
 from pycron.schedule.triggers import Delay
 
 _TIMES, _RUNS = 3, 5

@@ -25,7 +25,7 @@ def slot_of(connection: Connection, run: Run) -> SlotRuns:
     journal = connection.journal
     own, slots = journal.slot(run.slot), _same_time(journal, run)
     passed = [slot.id for slot in slots if slot.reason]
-    ran = journal.details.runs_of([run.slot, *(slot.id for slot in slots)])
+    ran = journal.slots.runs_of([run.slot, *(slot.id for slot in slots)])
     ids = list(dict.fromkeys([run.id, *passed, *ran]))
     return SlotRuns(
         runs=[view_of(connection, each) for each in journal.runs_by_id(ids[:_MAX_RUNS])],

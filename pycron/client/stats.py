@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pycron.client.jobs import JobView, success_rate, totals
 from pycron.journal.reader import Journal
-from pycron.model.period import ALWAYS, Period
+from pycron.model.filters import ALWAYS, Period
 from pycron.model.run import NOT_RUN, TASKS, TASKS_LABEL
 from pycron.model.state import JobState
 
@@ -80,7 +80,7 @@ def _stats(journal: Journal, job_state: JobState, sample: int, period: Period = 
 def job_stats(journal: Journal, job: JobView | str, period: Period = ALWAYS) -> Stats:
     if isinstance(job, JobView):
         return _stats(journal, job.stored, _SAMPLE_FOR_ONE)
-    latest = next(journal.history(job, page=1), None)
+    latest = journal.latest(job)
     family = latest.family if latest else job
     [job_state] = _within(journal, [journal.job_state(family)], period, family)
     return _stats(journal, job_state, _SAMPLE_FOR_ONE, period)

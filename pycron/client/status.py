@@ -9,8 +9,8 @@ from pycron.client.connection import Connection
 from pycron.client.health import Health, vital_signs
 from pycron.journal.reader import Journal
 from pycron.model.concern import Trouble
+from pycron.model.filters import Period
 from pycron.model.history import Topic, describe_outcome
-from pycron.model.period import Period
 from pycron.model.run import FOREVER, MISSED, TASKS_LABEL
 from pycron.schedule.zones import Zone
 

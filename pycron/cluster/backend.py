@@ -12,8 +12,8 @@ from pycron.clock import NEVER, Now, read_clocks
 from pycron.cluster import records
 from pycron.cluster.connection import Connection, LogEntry, Position, RedisAwayError
 from pycron.cluster.members import LEASE, MAX_SKEW
-from pycron.cluster.memory import JournalMemory
 from pycron.cluster.outage import OutageWatch
+from pycron.cluster.own_journal import JournalMemory
 from pycron.cluster.participant import Participant
 from pycron.cluster.store import Store
 from pycron.cluster.upgrade import Upgrade

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pycron.cluster.trouble import NotMasterError, RedisAwayError, SetupError, is_forbidden
+from pycron.cluster.errors import NotMasterError, RedisAwayError, SetupError, is_forbidden
 
 OLDEST = (6, 0)
 KEY_PATTERN = "~pycron:*"

@@ -7,7 +7,7 @@ from typing import Any
 
 import redis
 
-from pycron.cluster.trouble import RedisAwayError, SetupError
+from pycron.cluster.errors import RedisAwayError, SetupError
 
 _TIMEOUT = 0.5  # a silent Sentinel must not hold up asking the next
 

@@ -7,8 +7,9 @@ import sys
 from typing import Any
 
 from pycron import __version__
-from pycron.config.places import CRONIE_SPOOL, rooted
+from pycron.config.places import CRONIE_SPOOL
 from pycron.errors import PycronError, UsageError
+from pycron.root import rooted
 
 _CRON = "fL:lnPx:", "cron [-flnP] [-L MASK] [-x FLAGS]"  # -P is Ubuntu's
 _BUSYBOX = "fbl:d:L:Sc:", "crond [-fbS] [-l N] [-d N] [-L FILE] [-c DIR]"

@@ -9,9 +9,10 @@ from functools import partial
 from pycron.compat.files import write_atomically
 from pycron.compat.shims import CRONDS, NAMES, PATH_FLAG, SERVICE, distribution_dialect
 from pycron.config.periodic import EMPTY_TABLE
-from pycron.config.places import DEBIAN_SPOOL, SPOOLS, rooted
+from pycron.config.places import DEBIAN_SPOOL, SPOOLS
 from pycron.errors import PycronError, UsageError
 from pycron.process.interpreter import needs_pythonpath, own_python
+from pycron.root import rooted
 
 _SIGNATURE = "# Written by pycron install-shims."
 _USUAL_PATHS = ("/usr/bin/crontab", "/usr/sbin/cron", "/usr/sbin/crond")

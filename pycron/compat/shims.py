@@ -5,8 +5,8 @@ import re
 import sys
 from typing import Any
 
-from pycron.config.places import rooted
 from pycron.errors import UsageError, suggest
+from pycron.root import rooted
 
 NAMES = ("cron", "crond", "crontab", "supercronic")
 SERVICE = "service"

@@ -5,8 +5,7 @@ import os
 import shutil
 import sys
 
-from pycron.compat.files import write_atomically
-from pycron.compat.saving import overwrite
+from pycron.compat.files import overwrite, write_atomically
 from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Source
 from pycron.config.discover import private_spool, spool_folders

@@ -10,9 +10,10 @@ from pathlib import Path
 from pycron.clock import wait_until
 from pycron.compat.files import write_atomically
 from pycron.config.accounts import current_user
-from pycron.config.places import config_home, rooted
+from pycron.config.places import config_home
 from pycron.errors import PycronError
 from pycron.journal import location
+from pycron.root import rooted
 from pycron.schedule.zones import default_zone
 
 _NAME = "pycron.service"

@@ -48,3 +48,11 @@ def is_program(word: str, variables: Mapping[str, str]) -> bool:
             if patiently(folder, partial(os.access, os.path.join(folder, word), os.X_OK)):
                 return True
     return False
+
+
+def busybox_shell() -> str:
+    """For a crontab that names none. It is the daemon's own, whoever the job runs as."""
+    account = find_account(current_user())
+    shell = os.environ.get("SHELL") or (account.pw_shell if account else "")
+    # Under these, BusyBox would run nothing at all.
+    return "/bin/sh" if os.path.basename(shell) in ("", "nologin", "false", "true") else shell

@@ -13,9 +13,10 @@ from pycron.config import periodic
 from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Source
 from pycron.config.patience import PATIENCE, patiently
-from pycron.config.places import SPOOLS, rooted
+from pycron.config.places import SPOOLS
 from pycron.config.trust import ban_on, could_be_planted, distrust
 from pycron.model.settings import Settings
+from pycron.root import rooted
 
 _LEFTOVER = re.compile(r"[.#].*|.*(~|\.(bak|old|orig|swp|tmp|md|rpm\w+|dpkg-\w+))|README.*")
 _DEBIAN_NAME = re.compile(r"[A-Za-z0-9_-]+")

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from pycron.config.accounts import busybox_shell
 from pycron.config.builder import Source
 from pycron.config.calendar_files import CalendarFiles, Version
 from pycron.config.discover import (
@@ -21,13 +22,12 @@ from pycron.config.discover import (
 )
 from pycron.config.patience import PATIENCE, patiently
 from pycron.config.periodic import ANACRONTAB, Supplied, from_anacrontab, is_run_by
-from pycron.config.places import rooted
 from pycron.config.problems import Problem
-from pycron.config.shell_choice import busybox_shell
 from pycron.config.trust import distrust
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.settings import Settings
+from pycron.root import rooted
 
 MAX_FILE = 32 << 20
 _PATIENCE_AT_START = 20.0  # nothing waits yet, and an automounter may be slow

@@ -3,7 +3,6 @@
 import os
 
 from pycron.errors import UsageError
-from pycron.root import rooted as rooted
 
 CRONIE_SPOOL = "/var/spool/cron"
 DEBIAN_SPOOL = f"{CRONIE_SPOOL}/crontabs"

@@ -5,7 +5,7 @@ import stat
 
 from pycron.config.accounts import find_account
 from pycron.config.builder import Source
-from pycron.config.places import rooted
+from pycron.root import rooted
 
 LOOSE = "others can write to it (fix: chmod go-w)"
 

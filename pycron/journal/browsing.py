@@ -1,33 +1,15 @@
 """Filtered history, a bounded step at a time, so that a rare match costs no more than a page."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pycron.journal import rows
-from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
+from pycron.journal.schema import IS_FAILURE, IS_FOR_EVERY_JOB, IS_PASSED_OVER, Fetch
+from pycron.model.filters import ALWAYS, NoteFilter, RunFilter
 from pycron.model.history import Note
-from pycron.model.period import ALWAYS, Period
 from pycron.model.run import FAILURES, FOREVER, NOT_RUN, OPEN, Cause, RunState
 from pycron.model.task import is_batch_name
 
 _ROWS_A_STEP = 20_000
-
-
-class RunFilter(NamedTuple):
-    """What is empty lets everything through."""
-
-    job: str = ""  # or a task, or a batch
-    states: tuple[RunState, ...] = ()
-    cause: Cause | None = None
-    node: str = ""
-    period: Period = ALWAYS
-
-
-class NoteFilter(NamedTuple):
-    job: str = ""
-    kind: str = ""
-    only_trouble: bool = False
-    period: Period = ALWAYS
 
 
 class _Source(NamedTuple):
@@ -37,8 +19,8 @@ class _Source(NamedTuple):
 
 
 class Browsing:
-    def __init__(self, fetch: Callable[..., list[Any]]) -> None:
-        self._fetch = fetch
+    def __init__(self, fetch: Fetch) -> None:
+        self._rows = fetch
 
     def step(self, wanted: RunFilter, below: int, floor: int, size: int) -> tuple[list[int], int]:
         """Ids, newest first, and how far down it has looked. Runs stored as running are given
@@ -48,8 +30,8 @@ class Browsing:
         for table, indexed, rest in _sources(wanted):
             ids = f"SELECT id FROM {table} WHERE {indexed} AND id < ?6 AND id >= ?7"
             edge = f"{ids} ORDER BY id DESC LIMIT 1 OFFSET {_ROWS_A_STEP}"
-            [(floor,)] = self._fetch(edge, *values, floor) or [(floor,)]
-            page = self._fetch(f"{ids} AND {rest} ORDER BY id DESC LIMIT {size}", *values, floor)
+            [(floor,)] = self._rows(edge, *values, floor) or [(floor,)]
+            page = self._rows(f"{ids} AND {rest} ORDER BY id DESC LIMIT {size}", *values, floor)
             found.update(each for (each,) in page)
             floor = page[-1][0] if len(page) == size else floor
         return sorted((each for each in found if each >= floor), reverse=True), floor
@@ -57,19 +39,19 @@ class Browsing:
     def removed_jobs(self, limit: int) -> list[tuple[str, float]]:
         """The latest first, with when."""
         gone = "job NOT IN (SELECT name FROM jobs WHERE name = job)"
-        return self._fetch(
+        return self._rows(
             f"SELECT job, at FROM removals WHERE {gone} ORDER BY at DESC LIMIT ?", limit
         )
 
     def notes(self, wanted: NoteFilter, offset: int, limit: int) -> list[Note]:
         """Newest first. What is done to everything is done to a job."""
         test = "at >= ?3 AND at < ?4 AND ?2 IN ('', coalesce(topic, level))"
-        test += " AND (?1 IN ('', job) OR job = '' AND topic IN ('pause', 'resume'))"
+        test += f" AND (?1 IN ('', job) OR {IS_FOR_EVERY_JOB})"
         if wanted.only_trouble:
             test += " AND level IN ('warning', 'error')"
         sql = f"{rows.NOTES.select} WHERE {test} ORDER BY at DESC, id DESC LIMIT ?5 OFFSET ?6"
         values = wanted.job, wanted.kind, *wanted.period, limit, offset
-        return rows.NOTES.read(self._fetch(sql, *values))
+        return rows.NOTES.read(self._rows(sql, *values))
 
 
 def _sources(wanted: RunFilter) -> list[_Source]:

@@ -2,20 +2,19 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from pycron.journal import rows
 from pycron.journal.location import fingerprint
-from pycron.journal.schema import IS_FAILURE
+from pycron.journal.schema import IS_FAILURE, Fetch
 from pycron.model.changes import Breakage, Circumstances, Launch
 from pycron.model.run import FAILURES, SUCCEEDED, Run
 
 if TYPE_CHECKING:
     from pycron.journal.batch import Batch
 
-Query = Callable[..., list[Any]]
 _digest_of = lru_cache(maxsize=64)(fingerprint)
 _VALUES = "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, NULL"
 # Runs may end out of order, and one for an earlier slot says nothing about a later one.
@@ -87,21 +86,21 @@ def drop_unused_variables(db: sqlite3.Connection) -> None:
     db.execute(f"DELETE FROM variable_sets WHERE digest NOT IN ({used})")
 
 
-def read_breakage(query: Query, job: str) -> Breakage | None:
+def read_breakage(fetch: Fetch, job: str) -> Breakage | None:
     """None unless the job has worked, and has since gone wrong."""
     columns = "run, slot, started_at, owner, node, version, definition, hashes, files"
     tables = "landmarks LEFT JOIN variable_sets ON digest = variables"
-    found = query(f"SELECT {columns} FROM {tables} WHERE job = ? ORDER BY is_good DESC", job)
+    found = fetch(f"SELECT {columns} FROM {tables} WHERE job = ? ORDER BY is_good DESC", job)
     if len(found) < 2:
         return None
-    good, bad = (_circumstances(query, job, row) for row in found)
+    good, bad = (_circumstances(fetch, job, row) for row in found)
     files = found[1][-1]
     return Breakage(good=good, bad=bad, files=files and json.loads(files))
 
 
-def _circumstances(query: Query, job: str, row: Sequence[Any]) -> Circumstances:
+def _circumstances(fetch: Fetch, job: str, row: Sequence[Any]) -> Circumstances:
     run, slot, started_at, owner, node, version, digest, hashes, _ = row
-    stored = query(f"{rows.DEFINITIONS.select} WHERE job = ? AND digest = ?", job, digest)
+    stored = fetch(f"{rows.DEFINITIONS.select} WHERE job = ? AND digest = ?", job, digest)
     return Circumstances(
         run=run,
         slot=slot,

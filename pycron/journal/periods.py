@@ -2,43 +2,43 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pycron.journal import rows
 from pycron.journal.families import FAMILY, family_filter
-from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER, IS_REPLAY
+from pycron.journal.schema import IS_FAILURE, IS_FOR_EVERY_JOB, IS_PASSED_OVER, IS_REPLAY, Fetch
+from pycron.model.filters import Period
 from pycron.model.history import NOTES_KEPT, Note, Topic
-from pycron.model.period import Period
 
 _FAILED = f"{IS_FAILURE} AND retry_at IS NULL AND ended_at >= ?1"
 _MISSED = f"{IS_PASSED_OVER} AND outcome = 'missed' AND ended_at >= ?1"
 
 
 class Periods:
-    def __init__(self, fetch: Callable[..., list[Any]]) -> None:
-        self._fetch = fetch
+    def __init__(self, fetch: Fetch) -> None:
+        self._rows = fetch
 
     def notes(
         self, period: Period, job: str | None = None, after: int = 0, topics: Sequence[Topic] = ()
     ) -> list[tuple[int, Note]]:
         """With their ids, in the order of writing. What is done to everything is done to a job."""
         test = "id > ?1 AND at >= ?2 AND at < ?3"
-        test += " AND (?4 IS NULL OR job = ?4 OR job = '' AND topic IN ('pause', 'resume'))"
+        test += f" AND (?4 IS NULL OR job = ?4 OR {IS_FOR_EVERY_JOB})"
         if topics:
             test += f" AND topic IN ({', '.join('?' * len(topics))})"
         sql = f"SELECT id, {', '.join(Note._fields)} FROM notes WHERE {test} ORDER BY id"
-        found = self._fetch(sql, after, *period, job, *topics)
+        found = self._rows(sql, after, *period, job, *topics)
         return list(
             zip((row[0] for row in found), rows.NOTES.read(row[1:] for row in found), strict=True)
         )
 
     def last_note(self) -> int:
-        return int(self._fetch("SELECT coalesce(max(id), 0) FROM notes")[0][0])
+        return int(self._rows("SELECT coalesce(max(id), 0) FROM notes")[0][0])
 
     def pruned_kinds(self, period: Period) -> list[str]:
         sql = "SELECT coalesce(topic, 'other') FROM notes GROUP BY topic"
-        found = self._fetch(f"{sql} HAVING count(*) >= ? AND min(at) > ?", NOTES_KEPT, period.since)
+        found = self._rows(f"{sql} HAVING count(*) >= ? AND min(at) > ?", NOTES_KEPT, period.since)
         return [kind for (kind,) in found]
 
     def totals(self, period: Period, family: str | None) -> dict[str, dict[str, Any]]:
@@ -48,7 +48,7 @@ class Periods:
         runs = f"SELECT {FAMILY}, state, count(*) FROM runs WHERE {test} GROUP BY 1, 2"
         passed = f"SELECT {FAMILY}, outcome, sum(size) FROM slots WHERE {IS_PASSED_OVER} AND {test}"
         totals: dict[str, dict[str, Any]] = defaultdict(dict)
-        for name, state, count in self._fetch(
+        for name, state, count in self._rows(
             f"{runs} UNION ALL {passed} GROUP BY 1, 2", family, *period
         ):
             totals[name][state] = totals[name].get(state, 0) + count
@@ -59,13 +59,13 @@ class Periods:
         failed = f"count(DISTINCT slot) FROM runs WHERE {_FAILED}"
         missed = f"sum(size) FROM slots WHERE {_MISSED}"
         parts = (f"SELECT max(id), {part} GROUP BY {FAMILY}" for part in (failed, missed))
-        return self._fetch(" UNION ALL ".join(parts), since)
+        return self._rows(" UNION ALL ".join(parts), since)
 
     def made_good(self, since: float) -> Counter[tuple[str, str]]:
         """Of those slots, how many have since been run again with success, by kind and job."""
         redone: dict[str, dict[float, int]] = defaultdict(dict)
         test = f"{IS_REPLAY} AND ended_at >= ? AND outcome = 'succeeded' ORDER BY +id"
-        for job, at, slot in self._fetch(
+        for job, at, slot in self._rows(
             f"SELECT job, scheduled_at, id FROM slots WHERE {test}", since
         ):
             redone[job][at] = slot
@@ -75,7 +75,7 @@ class Periods:
         counts: Counter[tuple[str, str]] = Counter()
         for job, slots in redone.items():
             times = sorted(slots)
-            for kind, slot, first, last in self._fetch(sql, since, job):
+            for kind, slot, first, last in self._rows(sql, since, job):
                 within = times[bisect_left(times, first) : bisect_right(times, last or first)]
                 counts[kind, job] += sum(slots[at] > slot for at in within)
         return counts
@@ -83,4 +83,4 @@ class Periods:
     def paused(self, now: float) -> list[tuple[str, float]]:
         """Loaded jobs with a pause of their own, and its end."""
         sql = "SELECT job, paused_until FROM job_states CROSS JOIN jobs ON name = job"
-        return self._fetch(f"{sql} WHERE paused_until > ?", now)
+        return self._rows(f"{sql} WHERE paused_until > ?", now)

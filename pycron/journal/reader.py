@@ -8,22 +8,30 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 
 from pycron.journal import rows, schema, shared_tasks
+from pycron.journal.basic_reader import BasicReader, open_for_reading
 from pycron.journal.browsing import Browsing
-from pycron.journal.details import Details
 from pycron.journal.families import family_filter
 from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.matching import matches, teach_folding
-from pycron.journal.outlines import Outlines
 from pycron.journal.periods import Periods
 from pycron.journal.schema import IS_PASSED_OVER, translated
 from pycron.journal.slots import Slots
-from pycron.journal.stored import Stored, open_for_reading
 from pycron.journal.timeline import Timeline
 from pycron.model.concern import Concern
 from pycron.model.history import Entry, Note, Topic
 from pycron.model.job import Listing
 from pycron.model.pipeline import Backfill
-from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, TASKS, Run, RunState
+from pycron.model.run import (
+    FOREVER,
+    INTERRUPTED,
+    NO_RUN,
+    NOT_RUN,
+    QUEUED,
+    RUNNING,
+    TASKS,
+    Run,
+    RunState,
+)
 from pycron.model.state import JobState
 from pycron.model.task import Task, batch_of
 
@@ -31,7 +39,7 @@ _NAMES = ("name", "jobs"), ("job", "job_states"), ("job", "runs"), ("name", "inb
 _PAGE = 200
 
 
-class Journal(Stored):
+class Journal(BasicReader):
     """In history, slots that had no run are given as runs that never started: see `entry`."""
 
     def __init__(self, db: sqlite3.Connection, is_live: bool, folder: str | None = None) -> None:
@@ -42,8 +50,6 @@ class Journal(Stored):
         self.periods = Periods(self._rows)
         self.slots = Slots(self._rows)
         self.timeline = Timeline(self._rows)
-        self.details = Details(self._rows)
-        self.outlines = Outlines(self._rows)
         self.browsing = Browsing(self._rows)
 
     @classmethod
@@ -75,7 +81,7 @@ class Journal(Stored):
         query = f"SELECT 1 FROM runs WHERE job = ?1 UNION ALL {killed} LIMIT 1"
         return bool(self._rows(query, task, batch_of(task)))
 
-    def notes(self, since: float = 0, until: float = 1e11, limit: int = 1000) -> list[Note]:
+    def notes(self, since: float = 0, until: float = FOREVER, limit: int = 1000) -> list[Note]:
         clause = "WHERE at BETWEEN ? AND ? ORDER BY id DESC LIMIT ?"
         return self._select(rows.NOTES, clause, since, until, limit)[::-1]
 
@@ -103,6 +109,11 @@ class Journal(Stored):
         if not search:
             return page, self.job_count()
         return page, self._rows(f"SELECT count(*) FROM jobs WHERE {matches(search)}", search)[0][0]
+
+    def linked_jobs(self) -> list[Listing]:
+        """Every job that follows or needs another, and perhaps a few more."""
+        test = """trigger LIKE '@after%' OR instr(options, '"needs"')"""
+        return self._select(rows.JOBS, f"WHERE {test} ORDER BY position")
 
     def job_names(self) -> list[str]:
         return [name for (name,) in self._rows("SELECT name FROM jobs ORDER BY position")]
@@ -194,6 +205,16 @@ class Journal(Stored):
     def run(self, run_id: int) -> Run | None:
         return next(iter(self.runs_by_id([run_id])), None)
 
+    def start_of_last(self, size: int, run: int, start: int) -> int:
+        """The offset, not before `start`, from which at most `size` bytes of output are kept."""
+        pieces = "SELECT offset + length(data) AS stop, length(data) FROM output"
+        sql = f"{pieces} WHERE run = ? AND stop > ? ORDER BY offset DESC"
+        for end, length in self._rows(sql, run, start):
+            if length > size:
+                return max(start, int(end - size))
+            size -= length
+        return start
+
     def runs_after(self, run_id: int, limit: int) -> list[Run]:
         test = "id > ? ORDER BY id LIMIT ?"
         found = self._runs(f"WHERE {test}", run_id, limit) + self._passed(test, run_id, limit)
@@ -206,7 +227,7 @@ class Journal(Stored):
         failed: bool = False,
         since: float = 0,
         until: float | None = None,
-        before: int = 1 << 62,
+        before: int = NO_RUN,
         page: int = 32,
     ) -> Iterator[Run]:
         """Newest first, fetched a page at a time."""
@@ -231,6 +252,9 @@ class Journal(Stored):
         unrecorded = [run for run in unrecorded[::-1] if job in (None, run.job) and run.id < before]
         unrecorded = [run for run in unrecorded if until is None or run.scheduled_at < until]
         return chain(unrecorded, pages(self._runs, f"WHERE {test} AND {schema.IS_FAILURE}"))
+
+    def latest(self, job: str) -> Run | None:
+        return next(self.history(job, page=1), None)
 
     def first_id_since(self, since: float) -> int:
         """Saves scanning all of history when few runs are that recent."""

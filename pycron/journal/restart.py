@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.errors import PycronError
+from pycron.journal.basic_reader import BasicReader, open_for_reading
 from pycron.journal.bookmark import Arrears, Bookmark
 from pycron.journal.endings import HeldEnding
-from pycron.journal.stored import Stored, open_for_reading
 from pycron.model.output import Chunk
 from pycron.model.run import RUNNING, Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
@@ -45,7 +45,7 @@ def time_based_id() -> int:
     return max(1, int((time.time() - 1_767_225_600) * 100))
 
 
-def recover(journal: Stored, bookmark: Bookmark) -> Recovered:
+def recover(journal: BasicReader, bookmark: Bookmark) -> Recovered:
     records, next_id = _with_arrears(journal, bookmark.arrears), journal.last_id() + 1
     definitions = [journal.definition(run) for run in records.runs if run.state is RUNNING]
     return Recovered(
@@ -63,7 +63,7 @@ def recover(journal: Stored, bookmark: Bookmark) -> Recovered:
     )
 
 
-def _unreported(journal: Stored) -> list[Unreported]:
+def _unreported(journal: BasicReader) -> list[Unreported]:
     held = {ending.run: ending for ending in journal.held_endings()}
     return [
         Unreported(run, slot, held[run.id], journal.output(run.id))
@@ -72,7 +72,7 @@ def _unreported(journal: Stored) -> list[Unreported]:
     ]
 
 
-def _with_arrears(journal: Stored, arrears: Arrears) -> Records:
+def _with_arrears(journal: BasicReader, arrears: Arrears) -> Records:
     """The journal may have caught up a moment after the bookmark was last written."""
     stored, slots = journal.open_records(), {slot.id: slot for slot in arrears.slots}
     ended = {run.id for run in journal.runs_by_id([run.id for run in arrears.runs]) if run.ended_at}
@@ -92,7 +92,7 @@ def salvage(path: str, bookmark: Bookmark) -> Recovered:
     for frozen in (False, True):
         with (
             contextlib.suppress(sqlite3.Error, PycronError),
-            Stored(open_for_reading(path, frozen=frozen), is_live=True) as journal,
+            BasicReader(open_for_reading(path, frozen=frozen), is_live=True) as journal,
         ):
             recovered = recover(journal, bookmark)
             if not frozen:

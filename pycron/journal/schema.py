@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pycron.errors import JournalError, PycronError
@@ -15,6 +15,9 @@ IS_FAILURE = "state IN ('failed', 'timed_out', 'interrupted')"
 IS_REPLAY = "cause IN ('rerun', 'backfill')"
 IS_LATE_ON_PURPOSE = f"attempt > 1 OR {IS_REPLAY}"
 IS_PASSED_OVER = "reason IS NOT NULL"  # of a slot
+IS_FOR_EVERY_JOB = "job = '' AND topic IN ('pause', 'resume')"  # of a note
+
+Fetch = Callable[..., list[Any]]  # takes SQL and its values, and gives the rows
 
 HISTORY_TABLES = """
     CREATE TABLE slots (

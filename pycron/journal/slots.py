@@ -1,18 +1,24 @@
-"""What became of a job's slots, by their times, for whoever runs the past again."""
+"""What became of a job's slots, by their times."""
 
+import json
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from pycron.journal import rows
-from pycron.journal.schema import IS_FAILURE, IS_LATE_ON_PURPOSE, IS_PASSED_OVER
+from pycron.journal.schema import (
+    IS_FAILURE,
+    IS_LATE_ON_PURPOSE,
+    IS_PASSED_OVER,
+    Fetch,
+)
 from pycron.model.slot import Slot
 
 _WITH_RUNS = "id IN (SELECT slot FROM runs WHERE job = ?1 AND scheduled_at BETWEEN ?2 AND ?3)"
 
 
 class Slots:
-    def __init__(self, fetch: Callable[..., list[Any]]) -> None:
+    def __init__(self, fetch: Fetch) -> None:
         self._rows = fetch
 
     def _select(self, test: str, *values: Any) -> list[Slot]:
@@ -27,6 +33,26 @@ class Slots:
         test = f"{IS_PASSED_OVER} AND job = ?1 AND ?2 BETWEEN scheduled_at AND until"
         found = self.with_runs(job, at, at) + self._select(test, job, at)
         return sorted(found, key=lambda slot: slot.id)
+
+    def runs_of(self, slots: Sequence[int]) -> list[int]:
+        """Failures first, and then the newest."""
+        listed = "IN (SELECT value FROM json_each(?1))"
+        first = f"SELECT id, state FROM runs WHERE id {listed}"
+        later = f"SELECT id, state FROM runs WHERE slot {listed} AND slot != id"
+        sql = f"SELECT id FROM ({first} UNION {later}) ORDER BY {IS_FAILURE} DESC, id DESC"
+        return [run for (run,) in self._rows(sql, json.dumps(slots))]
+
+    def outcomes(self, job: str, limit: int) -> list[tuple[float, str | None]]:
+        """The time and outcome of the slots of its latest runs, in the order of their opening."""
+        latest = "SELECT slot FROM runs WHERE job = ? ORDER BY id DESC LIMIT ?"
+        sql = f"SELECT scheduled_at, outcome FROM slots WHERE id IN ({latest}) ORDER BY id"
+        return self._rows(sql, job, limit)
+
+    def passed_over(self, job: str, limit: int) -> list[tuple[float, float, int, str]]:
+        """The start, end, size and outcome of its latest stretches of slots that had no run."""
+        columns = "scheduled_at, coalesce(until, scheduled_at), coalesce(size, 1), outcome"
+        test = f"{IS_PASSED_OVER} AND job = ? ORDER BY id DESC LIMIT ?"
+        return self._rows(f"SELECT {columns} FROM slots WHERE {test}", job, limit)
 
     def started(self, job: str, state: str, first: float, last: float) -> set[int]:
         """The slots with a run that started, and ended in that state."""

@@ -5,15 +5,15 @@ import os
 from collections.abc import Sequence
 from typing import Any, Self
 
+from pycron.journal.basic_reader import BasicReader, open_for_reading
 from pycron.journal.families import FAMILY
 from pycron.journal.location import JOURNAL
 from pycron.journal.schema import translated
-from pycron.journal.stored import Stored, open_for_reading
 from pycron.model.run import RunState
 from pycron.model.state import JobState
 
 
-class Tallies(Stored):
+class Tallies(BasicReader):
     @classmethod
     def open(cls, folder: str) -> Self:
         with translated("read", path := os.path.join(folder, JOURNAL)):

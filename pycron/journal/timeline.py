@@ -2,11 +2,11 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pycron.journal.matching import matches
-from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
+from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER, Fetch
 
 _IN_LIST = "IN (SELECT value FROM json_each({}))".format
 MOST_COUNTED = 2000
@@ -46,7 +46,7 @@ class Buckets(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, fetch: Callable[..., list[Any]]) -> None:
+    def __init__(self, fetch: Fetch) -> None:
         self._rows = fetch
 
     def _each_bucket(self, query: str, buckets: Buckets) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from pycron.errors import JournalError, PycronError
 from pycron.journal import rescue
+from pycron.journal.basic_reader import BasicReader
 from pycron.journal.batch import MAX_HELD_OUTPUT, Batch
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.location import fingerprint
@@ -17,7 +18,6 @@ from pycron.journal.queue import JournalQueue
 from pycron.journal.restart import Recovered, recover, salvage
 from pycron.journal.schema import NewerJournalError, translated
 from pycron.journal.store import Store
-from pycron.journal.stored import Stored
 from pycron.model.changes import Breakage
 from pycron.model.history import Topic
 from pycron.model.settings import Settings
@@ -77,7 +77,7 @@ class Writer:
         bookmark = self._read_bookmark()
         try:
             with translated("open", store.path):
-                recovered = recover(Stored(store.db, is_live=True), bookmark)
+                recovered = recover(BasicReader(store.db, is_live=True), bookmark)
             self.stored_below = recovered.stored_below
             if bookmark.next_id and not recovered.scheduler.pid:
                 news = f"{store.path} had gone missing, with its history, pauses and tasks"
@@ -148,7 +148,7 @@ class Writer:
 
         def read() -> None:
             assert self._store
-            deliver(Stored(self._store.db, is_live=True).breakage(job))
+            deliver(BasicReader(self._store.db, is_live=True).breakage(job))
 
         self._read_after_write(read)
 

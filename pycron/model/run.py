@@ -7,6 +7,7 @@ from pycron.model.process import Exit
 from pycron.model.reason import Reason
 
 FOREVER = 1e11
+NO_RUN = 1 << 62  # above every run's id
 # One-off tasks share their totals and allowance of history, under a name that no job can have.
 TASKS = ""
 TASKS_LABEL = "(tasks)"

@@ -26,10 +26,10 @@ def time_of(birth: float) -> float:
     return _first_number("stat", b"btime") + birth
 
 
-def variables(pid: int) -> dict[str, str]:
-    """As they were at its exec."""
+def variables(pid: int | str) -> dict[str, str]:
+    """As they were at its exec. `pid` may be "self"."""
     entries = (each.partition("=") for each in os.fsdecode(_read(f"{pid}/environ")).split("\0"))
-    return {name: value for name, is_variable, value in entries if is_variable}
+    return {name: value for name, is_variable, value in entries if name and is_variable}
 
 
 def real_owner(pid: int) -> tuple[int, int]:

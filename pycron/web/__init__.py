@@ -1,1 +1,1 @@
-"""The dashboard, its JSON API and the metrics, each in a process of its own."""
+"""The dashboard and its JSON API, in a process of their own."""

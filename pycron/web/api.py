@@ -12,13 +12,13 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 from starlette.types import Scope
 
-from pycron.client.backfill import read_span
-from pycron.client.client import NO_RUN, Client
+from pycron.client.client import Client
 from pycron.client.doctor import findings_json
-from pycron.client.period import read_moment, read_period, seconds_meant
+from pycron.client.period import read_moment, read_period, read_span, seconds_meant
 from pycron.client.preview import Preview
 from pycron.client.runs import RunView
 from pycron.errors import NotFoundError, PycronError, UsageError
+from pycron.model.run import NO_RUN
 from pycron.units import parse_duration
 from pycron.web.parameters import RunFilters, number
 

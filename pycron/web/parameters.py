@@ -5,11 +5,11 @@ from urllib.parse import urlencode
 
 from starlette.requests import Request
 
-from pycron.client.browse import RunFilter
-from pycron.client.client import NO_RUN, Client
+from pycron.client.client import Client
 from pycron.client.period import read_period
 from pycron.errors import UsageError
-from pycron.model.run import FAILURES, NOT_RUN, Cause, RunState
+from pycron.model.filters import RunFilter
+from pycron.model.run import FAILURES, NO_RUN, NOT_RUN, Cause, RunState
 from pycron.model.task import is_batch_name
 from pycron.text import listing, valid
 

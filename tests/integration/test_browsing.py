@@ -5,11 +5,11 @@ import contextlib
 import pytest
 
 from pycron.client import browse
-from pycron.client.client import NO_RUN, Client
+from pycron.client.client import Client
 from pycron.journal import browsing, schema
-from pycron.journal.browsing import RunFilter
 from pycron.journal.location import JOURNAL
-from pycron.model.run import FAILURES, MISSED, RUNNING
+from pycron.model.filters import RunFilter
+from pycron.model.run import FAILURES, MISSED, NO_RUN, RUNNING
 
 LAST = 300  # left running by a scheduler that died
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pycron.client.connection import Connection
-from pycron.client.rerun import rerun
+from pycron.client.past.rerun import rerun
 from pycron.control.client import ask
 from pycron.errors import PycronError
 from tests.harness import entry, until

@@ -9,7 +9,7 @@ import pytest
 
 from pycron.cluster import requirements
 from pycron.cluster.connection import Connection, RedisAwayError
-from pycron.cluster.trouble import SetupError
+from pycron.cluster.errors import SetupError
 from pycron.errors import PycronError
 from pycron.model.secrets import url_passwords
 from tests.harness import (

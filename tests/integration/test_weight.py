@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems n
 LIBRARIES = """
     apprise argparse asyncio bz2 ctypes dataclasses decimal difflib email hashlib http icalendar
     inspect jinja2 logging lzma pathlib prometheus_client psutil random redis rich sentry_sdk
-    shutil ssl starlette tempfile tomllib traceback typer unicodedata urllib uuid zoneinfo
+    shutil ssl starlette tempfile tomllib traceback unicodedata urllib uuid zoneinfo
 """
 OUR_OWN = """
     cli client cluster compat simulation web config.ical config.toml doctor.jobs journal.browsing

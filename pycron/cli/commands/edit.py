@@ -11,7 +11,7 @@ from pycron.cli import flags
 from pycron.cli.parsing import argument
 from pycron.client.client import Client
 from pycron.compat import editing
-from pycron.compat.saving import save
+from pycron.compat.files import save
 from pycron.config.builder import Source
 from pycron.config.discover import is_system_path
 from pycron.config.files import read_text

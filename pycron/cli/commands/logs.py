@@ -12,6 +12,7 @@ from pycron.cli.printer import Printer, write_raw
 from pycron.client.client import Client
 from pycron.client.logs import Search
 from pycron.errors import UsageError
+from pycron.model.run import NO_RUN
 
 
 def logs(
@@ -24,7 +25,7 @@ def logs(
         bool, option("--failed", "Only failed, timed out and interrupted runs.")
     ] = False,
     run_id: Annotated[
-        int | None, option("--run", "Only the run with this number.", "RUN", most=1 << 62)
+        int | None, option("--run", "Only the run with this number.", "RUN", most=NO_RUN)
     ] = None,
     grep: Annotated[
         str | None, option("--grep", "Only runs whose output matches.", "REGEX")

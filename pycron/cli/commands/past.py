@@ -6,11 +6,13 @@ import time
 from collections.abc import Iterable
 from typing import Annotated
 
-from pycron.cli import flags, render, waiting
+from pycron.cli import flags, render
 from pycron.cli.parsing import argument, option
-from pycron.client.backfill import Plan, read_span
+from pycron.cli.printer import relay
 from pycron.client.client import Client
 from pycron.client.orders import Triggered
+from pycron.client.past.backfill import Plan
+from pycron.client.period import read_span
 from pycron.errors import PycronError, UsageError
 from pycron.model.pipeline import Backfill
 from pycron.text import one_line, plural
@@ -48,7 +50,7 @@ def rerun(
         outputs = client.wait_for_tasks(reply, whole=as_json)
         told = f"Submitted again as {reply.name}"
     if wait:
-        raise waiting.relay(outputs, as_json)
+        raise relay(outputs, as_json)
     if as_json:
         render.print_json(reply.to_json())
     else:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pycron.cli import flags
 from pycron.cli.parsing import argument, option
-from pycron.compat.saving import save
+from pycron.compat.files import save
 from pycron.compat.systemd import Unit
 from pycron.config.dialects import get_dialect
 from pycron.config.places import default_crontab

@@ -24,7 +24,7 @@ def install_shims(
       pycron install-shims ./bin
     """
     from pycron.compat.install import install
-    from pycron.config.places import rooted
+    from pycron.root import rooted
 
     for sentence in install(folder or rooted("/usr/local/bin"), crond, force):
         print(one_line(sentence))

@@ -9,7 +9,7 @@ from typing import Annotated
 from pycron.cli import flags, render
 from pycron.cli.flags import read
 from pycron.cli.parsing import argument, option
-from pycron.cli.waiting import relay
+from pycron.cli.printer import relay
 from pycron.client.client import Client
 from pycron.errors import PycronError, UsageError
 from pycron.schedule.zones import Zone, default_zone, parse_moment

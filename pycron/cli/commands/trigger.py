@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterable
 from typing import Annotated
 
-from pycron.cli import flags, render, waiting
+from pycron.cli import flags, render
 from pycron.cli.parsing import option
-from pycron.cli.printer import write_raw
+from pycron.cli.printer import relay, say_if_failed, write_raw
 from pycron.client.client import Client
 from pycron.client.names import pick_name
 from pycron.client.output import Output
@@ -46,7 +46,7 @@ def trigger(
     client = Client(state_dir, redis, cluster)
     reply = client.trigger(job)
     if wait:
-        raise waiting.relay(client.wait_for_runs(reply, whole=as_json), as_json)
+        raise relay(client.wait_for_runs(reply, whole=as_json), as_json)
     if as_json:
         render.print_json(reply.to_json())
     else:
@@ -76,7 +76,7 @@ def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> SystemExit:
             render.print_json(Output(run=view, chunks=chunks).to_json())
         elif run.exit.result:
             print(run.exit.result)
-        waiting.say_if_failed(view)
+        say_if_failed(view)
         if run.retry_at is None:
             statuses.append(view.exit_status)
 

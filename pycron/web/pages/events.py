@@ -5,9 +5,9 @@ from typing import Any
 from starlette.requests import Request
 
 from pycron.client.client import Client
-from pycron.client.events import NoteFilter
 from pycron.client.period import read_period
 from pycron.errors import NotFoundError, UsageError
+from pycron.model.filters import NoteFilter
 from pycron.model.history import Topic
 from pycron.web.pages.rendering import page
 from pycron.web.parameters import Filters, number

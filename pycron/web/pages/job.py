@@ -7,11 +7,13 @@ from urllib.parse import urlencode
 
 from starlette.requests import Request
 
-from pycron.client.backfill import Plan, read_span
-from pycron.client.client import NO_RUN, Client
+from pycron.client.client import Client
 from pycron.client.jobs import JobView
+from pycron.client.past.backfill import Plan
+from pycron.client.period import read_span
 from pycron.client.record import Record
 from pycron.errors import JournalError, PycronError, UsageError
+from pycron.model.run import NO_RUN
 from pycron.web import job_charts
 from pycron.web.pages.rendering import PAGE_SIZE, page
 from pycron.web.parameters import number

@@ -4,9 +4,9 @@ from typing import Any
 
 from starlette.requests import Request
 
-from pycron.client.client import NO_RUN, Client
+from pycron.client.client import Client
 from pycron.errors import NotFoundError, UsageError
-from pycron.model.run import Cause
+from pycron.model.run import NO_RUN, Cause
 from pycron.web.pages.rendering import page
 from pycron.web.parameters import STATES, RunFilters, number
 

@@ -42,7 +42,7 @@ def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
     return db
 
 
-class Stored:
+class BasicReader:
     def __init__(self, db: sqlite3.Connection, is_live: bool, folder: str | None = None) -> None:
         self._db, self.is_live = db, is_live
         self._path = os.path.join(folder or "", JOURNAL)

@@ -1,16 +1,14 @@
 """Planning a backfill from the journal, and watching it."""
 
 import math
-import re
 import time
 from collections.abc import Iterator
-from datetime import date, timedelta
 from itertools import islice
 from typing import Any, NamedTuple
 
-from pycron.client import past
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView
+from pycron.client.past import planning
 from pycron.client.pipeline import Links
 from pycron.errors import NoSchedulerError, PycronError, UsageError
 from pycron.journal.reader import Journal
@@ -20,7 +18,7 @@ from pycron.model.slot import Slot
 from pycron.schedule import spans
 from pycron.schedule.spans import Interval
 from pycron.schedule.triggers import After
-from pycron.schedule.zones import Zone, as_date, parse_moment
+from pycron.schedule.zones import Zone
 from pycron.text import listing, plural
 
 _MOST_LISTED = 1000
@@ -38,27 +36,13 @@ class Plan(NamedTuple):
         return {"job": self.job, "count": self.backfill.total, "slots": slots}
 
 
-def read_span(since: str, until: str | None, zone: Zone) -> tuple[float, float | None]:
-    """As an end, a day includes the whole of it that has passed."""
-    now = time.time()
-    start = parse_moment(as_date(since, zone, now), zone, now)
-    if not until:
-        return start, None
-    until = as_date(until, zone, now)
-    end = parse_moment(until, zone, now)
-    if re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", until) and end <= now:
-        next_day = date.fromisoformat(until) + timedelta(days=1)
-        end = min(now, parse_moment(str(next_day), zone, now) - 1)
-    return start, end
-
-
 def plan(
     connection: Connection, name: str, since: float, until: float | None, redo: bool, parallel: int
 ) -> Plan:
     if not 1 <= parallel <= MAX_PARALLEL:
         raise UsageError(f"parallel must be from 1 to {MAX_PARALLEL}")
     # Its state is read before its slots, so that a backfill in between is noticed by its serial.
-    journal, job = connection.journal, past.loaded_job(connection, name)
+    journal, job = connection.journal, planning.loaded_job(connection, name)
     links, schedule = Links(journal.jobs()), job.schedule
     _require_slots(job, links)
     whole = _span_asked_for(job, since, until)
@@ -81,7 +65,7 @@ def plan(
 
 def start(connection: Connection, plan: Plan) -> None:
     if plan.backfill.total:
-        text = past.packed(plan.backfill, "backfill a shorter span at a time")
+        text = planning.packed(plan.backfill, "backfill a shorter span at a time")
         connection.order("backfill", job=plan.job, backfill=text)
 
 
@@ -166,7 +150,7 @@ def _doubts(journal: Journal, job: JobView) -> Iterator[tuple[Interval, str]]:
         nearest = job.schedule.latest(0, int(first)) or 0
         yield (nearest, job.stored.since), "it had another schedule then"
     done = (SUCCEEDED, SKIPPED) if job.options.get("skip-codes") else (SUCCEEDED,)
-    if before := past.forgotten_before(journal, name, done):
+    if before := planning.forgotten_before(journal, name, done):
         yield (0, math.ceil(min(before, job.now + 1)) - 1), "its history from then has been pruned"
     for loss in journal.losses(since=0):
         yield (0, int(loss.at)), "the journal of that time was lost"
@@ -186,8 +170,8 @@ def _successes_beside(
     journal: Journal, job: JobView, links: Links, whole: Interval
 ) -> Iterator[Ending]:
     """Of the other jobs that its joins follow. Neighbours with the same values are one range."""
-    reached, schedule = past.downstream(links, job.name, lambda _: True), job.schedule
-    for name in past.joined_with(links, job.name, reached):
+    reached, schedule = planning.downstream(links, job.name, lambda _: True), job.schedule
+    for name in planning.joined_with(links, job.name, reached):
         ranges: list[Ending] = []
         for at, slot in sorted(_latest_slots(journal, name, whole).items()):
             if slot.outcome is not SUCCEEDED or schedule.next_after(at - 1) != at:

@@ -4,10 +4,11 @@ import json
 import time
 from typing import Any
 
-from pycron.client import past, tasks
+from pycron.client import tasks
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView
 from pycron.client.orders import Triggered
+from pycron.client.past import planning
 from pycron.client.pipeline import Links, latest_slot
 from pycron.client.pruned import RAN
 from pycron.errors import PycronError
@@ -46,7 +47,7 @@ def rerun(
 def _plan_and_order(connection: Connection, slot: Slot, is_alone: bool) -> dict[str, Any]:
     """The scheduler declines if another branch has ended since the journal was read."""
     journal = connection.journal
-    job, links = past.loaded_job(connection, slot.job), Links(journal.jobs())
+    job, links = planning.loaded_job(connection, slot.job), Links(journal.jobs())
     inputs = _inputs(journal, job, slot, links)
     journey = Journey(job.name, is_alone=True) if is_alone else _journey(journal, slot, links)
     journey = journey._replace(last_success=journal.slots.last_success(job.name, slot.scheduled_at))
@@ -54,7 +55,7 @@ def _plan_and_order(connection: Connection, slot: Slot, is_alone: bool) -> dict[
         "rerun",
         job=job.name,
         at=float(slot.scheduled_at),
-        journey=past.packed(journey, _ALONE),
+        journey=planning.packed(journey, _ALONE),
         inputs=inputs,
     )
 
@@ -76,7 +77,7 @@ def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> tasks
 def _recall(journal: Journal, name: str, at: float, hint: str | None) -> Slot | None:
     """None if the job never had that slot."""
     slot = latest_slot(journal, name, at)
-    if slot is None and at < past.forgotten_before(journal, name, RAN):
+    if slot is None and at < planning.forgotten_before(journal, name, RAN):
         raise PycronError(f"what {name} did for that slot has been pruned", hint)
     return slot
 
@@ -113,8 +114,8 @@ def _journey(journal: Journal, slot: Slot, links: Links) -> Journey:
             return False
         return True
 
-    reached = past.downstream(links, slot.job, was_held_up)
-    others = past.joined_with(links, slot.job, reached)
+    reached = planning.downstream(links, slot.job, was_held_up)
+    others = planning.joined_with(links, slot.job, reached)
     # Read first, so that a job which ends meanwhile is found either here or below.
     busy = {run.job for run in journal.open_runs() if run.scheduled_at == at}
     found = (_recall(journal, name, at, _ALONE) for name in others)

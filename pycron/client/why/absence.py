@@ -7,13 +7,11 @@ from pycron.client.jobs import JobView
 from pycron.client.notices import arrears_notice
 from pycron.client.pruned import pruned_since
 from pycron.client.runs import view_of
-from pycron.client.telling import clock, tell
+from pycron.client.why.telling import clock, tell
 from pycron.model.history import Topic
 from pycron.model.left_out import why_left_out
 from pycron.model.pause import has_own_pause
-from pycron.model.run import (
-    RUNNING,
-)
+from pycron.model.run import RUNNING
 from pycron.model.state import JobState
 from pycron.schedule.cron import Cron
 from pycron.schedule.describe import mismatches
@@ -103,7 +101,7 @@ def _before_its_schedule(connection: Connection, job: JobView, at: int) -> list[
 
 def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[str]:
     journal, zone = connection.journal, connection.zone
-    latest, job_state = next(journal.history(name, page=1), None), journal.job_state(name)
+    latest, job_state = journal.latest(name), journal.job_state(name)
     if latest and latest.is_task:
         return [f"it is a one-off task, which was due at {clock(latest.scheduled_at, zone)}"]
     if job_state.signature and connection.scheduler.cluster:

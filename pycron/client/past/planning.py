@@ -1,4 +1,4 @@
-"""What a rerun and a backfill both ask of the journal, since the scheduler holds no history."""
+"""What a rerun and a backfill both ask of the journal."""
 
 from collections.abc import Callable, Sequence
 

@@ -5,23 +5,18 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from pycron.client import absence
 from pycron.client.activity import with_pauses_named
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
 from pycron.client.pipeline import links_of
 from pycron.client.runs import RunView, view_of
-from pycron.client.telling import clock, tell
+from pycron.client.why import absence
+from pycron.client.why.telling import clock, tell
 from pycron.config.graph import shared_schedule
 from pycron.model.changes import describe_changes
 from pycron.model.pause import has_own_pause
 from pycron.model.reason import Why
-from pycron.model.run import (
-    NOT_RUN,
-    QUEUED,
-    RUNNING,
-    Cause,
-)
+from pycron.model.run import NOT_RUN, QUEUED, RUNNING, Cause
 from pycron.model.task import Task, is_awaited
 from pycron.schedule.triggers import After, Schedule
 from pycron.schedule.zones import Zone
@@ -165,7 +160,7 @@ def _behind(connection: Connection, skipped: RunView) -> str | None:
 
 def _latest_slot(connection: Connection, name: str, job: JobView | None, now: float) -> float:
     journal, candidates = connection.journal, []
-    if recorded := next(journal.history(name, page=1), None):
+    if recorded := journal.latest(name):
         if not (job or recorded.is_task):
             return now  # it was removed, and its last run does not say why there are no more
         latest = view_of(connection, recorded)
@@ -176,7 +171,7 @@ def _latest_slot(connection: Connection, name: str, job: JobView | None, now: fl
         slot = _slots_of(roots).latest(job.stored.since, int(now) - journal.is_live)
         candidates += [slot] if slot else []
         if isinstance(job.schedule, After):  # a triggered slot may be on its way down
-            runs = (next(journal.history(root.name, page=1), None) for root in roots)
+            runs = (journal.latest(root.name) for root in roots)
             candidates += [
                 run.scheduled_at for run in runs if run and run.cause is not Cause.SCHEDULE
             ]

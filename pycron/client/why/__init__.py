@@ -1,0 +1,1 @@
+"""`pycron why`: what became of a slot, in sentences."""
