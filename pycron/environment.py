@@ -58,7 +58,7 @@ class Prepared(NamedTuple):
     secrets: Callable[[], frozenset[str]]  # looked for only if there is something to mask
 
 
-def resolve(url: str, job: Job) -> str:
+def resolve_url(url: str, job: Job) -> str:
     """The URL that `env:NAME` or `file:PATH` stands for."""
     if url.startswith("file:"):
         return read_credential(url[5:], job.origin.private_to)
@@ -177,7 +177,7 @@ class Environments:
         found.update(url_passwords(job.call.params if job.call else job.stdin or ""))
         for url in job.options.urls:
             with contextlib.suppress(PycronError):  # its delivery reports that
-                target = resolve(url, job)
+                target = resolve_url(url, job)
                 found.update([target, *url_passwords(target)])
         # What is masked or held back would let another user test guesses at these.
         if not job.origin.private_to:

@@ -10,7 +10,8 @@ from functools import partial
 
 from pycron.clock import NEVER, Now, read_clocks
 from pycron.cluster import records
-from pycron.cluster.connection import Connection, LogEntry, Position, RedisAwayError
+from pycron.cluster.connection import Connection, LogEntry, Position
+from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.members import LEASE, MAX_SKEW
 from pycron.cluster.outage import OutageWatch
 from pycron.cluster.own_journal import JournalMemory

@@ -11,8 +11,7 @@ import redis
 
 from pycron.cluster import requirements
 from pycron.cluster.address import TIMEOUT, open_pool
-from pycron.cluster.errors import RedisAwayError as RedisAwayError
-from pycron.cluster.errors import SetupError, is_forbidden, is_wrong_server
+from pycron.cluster.errors import RedisAwayError, SetupError, is_forbidden, is_wrong_server
 from pycron.errors import UsageError
 from pycron.units import DAY
 

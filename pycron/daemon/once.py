@@ -18,7 +18,7 @@ from pycron.model.reason import Why
 from pycron.model.run import Run
 from pycron.model.settings import Settings
 from pycron.notify import messages
-from pycron.notify.outbox import Address, Message
+from pycron.notify.backlog import Address, Message
 from pycron.schedule.triggers import After
 
 _SETTINGS = Settings(passthrough=True, mailer="off", log_level="error")

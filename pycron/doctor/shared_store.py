@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 
-from pycron.cluster.connection import Connection, RedisAwayError
+from pycron.cluster.connection import Connection
+from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.requirements import parse_info
 from pycron.doctor.finding import Finding
 from pycron.errors import PycronError

@@ -5,7 +5,7 @@ import os
 from collections.abc import Hashable
 from typing import Any
 
-from pycron.environment import Environments
+from pycron.environment import Environments, resolve_url
 from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.options import DEFAULTS, Options, read_options
@@ -13,7 +13,7 @@ from pycron.model.process import Process
 from pycron.model.slot import Slot
 from pycron.model.task import task_job
 from pycron.notify.backlog import Delivery
-from pycron.notify.targets import DELIVERY_PROGRAM, resolve
+from pycron.notify.targets import DELIVERY_PROGRAM
 from pycron.text import decode, mask
 
 HOOK, MAIL = -1, -2
@@ -46,7 +46,7 @@ def target_of(job: Job, channel: int) -> tuple[int, str | None]:
             "MAILTO"
         ) if channel == MAIL else job.options.notify_command
     try:
-        return 0, resolve(job.options.notify[channel], job)
+        return 0, resolve_url(job.options.notify[channel], job)
     except (PycronError, IndexError):  # which is said when the alert is sent
         return channel + 1, job.name
 
@@ -66,7 +66,7 @@ def alert(environments: Environments, job: Job, channel: int, body: dict[str, An
     if channel not in alert_channels(job):
         raise PycronError("the job no longer has that alert")
     if channel >= 0:
-        target = resolve(job.options.notify[channel], job)
+        target = resolve_url(job.options.notify[channel], job)
         return _request(environments, job, "notify", target=target, alert=body)
     command, line = job.options.notify_command or "", _line(body)
 
@@ -80,11 +80,13 @@ def ping(
     environments: Environments, job: Job, url: str, signal: str, slot: Slot, tail: bytes
 ) -> Delivery:
     about = {"signal": signal, "slot": f"{slot.id} {slot.scheduled_at:.0f} {job.name}"}
-    return _request(environments, job, "ping", target=resolve(url, job), body=decode(tail), **about)
+    return _request(
+        environments, job, "ping", target=resolve_url(url, job), body=decode(tail), **about
+    )
 
 
 def exact_ping(environments: Environments, job: Job, url: str) -> Delivery:
-    return _request(environments, job, "ping", target=resolve(url, job))
+    return _request(environments, job, "ping", target=resolve_url(url, job))
 
 
 def sentry(environments: Environments, job: Job, target: dict[str, str], text: str) -> Delivery:

@@ -10,13 +10,11 @@ from pycron.clock import NEVER, Now
 from pycron.errors import PycronError
 from pycron.model.output import STDOUT
 from pycron.model.process import Exit
-from pycron.notify.backlog import Address, Message, Queue, excess
+from pycron.notify.backlog import Message, Queue, excess
 from pycron.part import EverySecond
 from pycron.process.capture import Capture, failure_of
 from pycron.process.supervisor import Child, Supervisor
 from pycron.text import decode, plural
-
-__all__ = ["Address", "Message", "Outbox"]
 
 _TIMEOUT = 30
 _LONGEST_WAIT = 600

@@ -6,7 +6,7 @@ import subprocess
 from importlib.util import find_spec
 
 from pycron.config.problems import Report
-from pycron.environment import resolve as resolve
+from pycron.environment import resolve_url
 from pycron.errors import PycronError, require_extra
 from pycron.model.job import Job
 from pycron.model.options import URL_OPTIONS
@@ -31,7 +31,7 @@ class UrlChecker:
         for key, field, *_ in URL_OPTIONS:
             for written in getattr(job.options, field):
                 try:
-                    url = resolve(written, job)
+                    url = resolve_url(written, job)
                     if key == "notify" and not self._had_apprise:
                         require_extra("notify", "the notify option", "apprise")
                 except PycronError as error:

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from pycron.cluster import requirements
-from pycron.cluster.connection import Connection, RedisAwayError
-from pycron.cluster.errors import SetupError
+from pycron.cluster.connection import Connection
+from pycron.cluster.errors import RedisAwayError, SetupError
 from pycron.errors import PycronError
 from pycron.model.secrets import url_passwords
 from tests.harness import (

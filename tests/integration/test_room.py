@@ -7,7 +7,8 @@ from contextlib import closing
 import pytest
 from redis import Redis
 
-from pycron.cluster.connection import Connection, RedisAwayError
+from pycron.cluster.connection import Connection
+from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.room import NoRoomError
 from pycron.cluster.store import Store
 from pycron.model.task import Task

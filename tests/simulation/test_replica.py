@@ -4,7 +4,8 @@ import pytest
 
 from pycron.clock import Now
 from pycron.cluster import records
-from pycron.cluster.connection import PAGE, Connection, RedisAwayError
+from pycron.cluster.connection import PAGE, Connection
+from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
 from pycron.core import actions, events

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from greenlet import getcurrent, greenlet
 
 from pycron.clock import Now
-from pycron.cluster.connection import RedisAwayError
+from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.members import LEASE
 from pycron.cluster.participant import Participant
 from pycron.core import actions, events
