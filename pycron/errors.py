@@ -45,6 +45,11 @@ def format_error(error: PycronError) -> str:
     return printable(f"error: {error.message}{hint}")
 
 
+def with_hint(message: str, hint: str | None) -> str:
+    """On one line."""
+    return f"{message}; {hint}" if hint else message
+
+
 def suggest(word: str, known: Iterable[str]) -> str | None:
     import difflib
 

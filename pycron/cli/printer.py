@@ -48,7 +48,7 @@ class Printer:
     def _print_header(self, run: RunView, state: str, ending: str) -> None:
         self._current = run.id
         started = run.scheduled_at if state == QUEUED else run.started_at or run.scheduled_at
-        when = render.paint(f"{self._zone.local(started):%Y-%m-%d %H:%M:%S}", "dim")
+        when = render.paint(self._zone.readable(started), "dim")
         name = render.paint(one_line(run.job), "bold")
         painted = render.paint(state.replace("_", " "), render.STATE_STYLES[state])
         if run.warning:

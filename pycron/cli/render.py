@@ -55,6 +55,11 @@ def print_wrapped(text: str, indent: str = "", style: str | None = None) -> None
     print(paint("\n".join(lines), style))
 
 
+def print_problem(text: str, severity: str) -> None:
+    headline, newline, rest = text.partition("\n")
+    print(paint(headline, "bold red" if severity == "error" else "bold yellow") + newline + rest)
+
+
 class Column(NamedTuple):
     """Columns with a `narrowest` give up width when they must, the last of them first."""
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.runs import RunView
+from pycron.client.runs import RunView, view_of_entry
 from pycron.journal.reader import Journal
 from pycron.model.history import Entry
 from pycron.model.pause import is_asked_for, pause_end, why_held
@@ -58,8 +58,7 @@ def queue(connection: Connection, limit: int | None) -> Queue:
     )
     listed = [each if each.task else journal.entry(each.run) for each in found[:limit]]
     views = [
-        RunView(each, connection.zone_of, connection.command_of)
-        for each in with_present_reasons(journal, listed, open_runs)
+        view_of_entry(connection, each) for each in with_present_reasons(journal, listed, open_runs)
     ]
     entries = with_usage(connection, views)
     unlisted = not_taken + len(found) - len(entries)

@@ -9,7 +9,7 @@ from pycron.client.activity import with_present_reasons
 from pycron.client.connection import Connection
 from pycron.client.logs import Search, gaps_in, printed, pruned_runs
 from pycron.client.output import has_gaps, read_output
-from pycron.client.runs import RunView
+from pycron.client.runs import RunView, view_of_entry
 from pycron.journal.reader import Journal
 from pycron.model.filters import RunFilter
 from pycron.model.run import QUEUED, Run
@@ -94,7 +94,7 @@ def _views(connection: Connection, runs: list[Run]) -> list[RunView]:
     entries = list(map(journal.entry, runs))
     if any(run.state is QUEUED for run in runs):
         entries = list(with_present_reasons(journal, entries, journal.open_runs()))
-    return [RunView(each, connection.zone_of, connection.command_of) for each in entries]
+    return [view_of_entry(connection, each) for each in entries]
 
 
 def _matching(

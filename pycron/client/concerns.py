@@ -63,14 +63,7 @@ class ConcernView(NamedTuple):
         return shlex.join(["pycron", "why", *words])
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "job": self.job,
-            "reason": self.reason,
-            "since": self.zone.iso(self.since),
-            "run": self.run,
-            "quiet": self.is_quiet,
-        }
+        return self.stored.to_json(self.zone)
 
 
 def open_concerns(connection: Connection) -> list[ConcernView]:

@@ -9,6 +9,7 @@ from pycron.config.load import Loader
 from pycron.doctor.finding import Finding, missing_alert_target
 from pycron.doctor.jobs import examine
 from pycron.doctor.state import check_state
+from pycron.errors import with_hint
 from pycron.journal import location
 from pycron.model.settings import Settings, check_cluster
 from pycron.text import valid
@@ -51,6 +52,6 @@ def findings_json(findings: list[Finding]) -> dict[str, Any]:
 
 
 def _finding_json(finding: Finding) -> dict[str, Any]:
-    message = valid(finding.message + (f"; {finding.hint}" if finding.hint else ""))
+    message = valid(with_hint(finding.message, finding.hint))
     place = {"file": valid(finding.file) or None, "line": finding.line, "job": finding.job}
     return {**place, "severity": finding.severity, "message": message}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pycron.client.concerns import open_concerns
 from pycron.client.connection import Connection
-from pycron.errors import PycronError
+from pycron.errors import PycronError, with_hint
 from pycron.journal.reader import Journal
 from pycron.model.pause import pause_end
 from pycron.model.reason import Why
@@ -52,7 +52,7 @@ def contact(connection: Connection) -> Health:
             health.problems.extend(filter(None, [status["fault"]]))
             health.warnings.extend(filter(None, [status["journal_fault"]]))
     except PycronError as error:
-        health.problems.append(error.message + (f"; {error.hint}" if error.hint else ""))
+        health.problems.append(with_hint(error.message, error.hint))
     return health
 
 

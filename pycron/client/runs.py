@@ -127,4 +127,8 @@ class RunView:
 
 
 def view_of(connection: Connection, run: Run) -> RunView:
-    return RunView(connection.journal.entry(run), connection.zone_of, connection.command_of)
+    return view_of_entry(connection, connection.journal.entry(run))
+
+
+def view_of_entry(connection: Connection, entry: Entry) -> RunView:
+    return RunView(entry, connection.zone_of, connection.command_of)

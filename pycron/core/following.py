@@ -7,6 +7,7 @@ from operator import attrgetter
 from pycron.config.graph import parents_of
 from pycron.core import admission, backfills, needs, outcomes
 from pycron.core.core import Core
+from pycron.model.history import FAILURE_VERBS
 from pycron.model.job import Job
 from pycron.model.options import AfterOn
 from pycron.model.pipeline import NO_PIPELINE, Ending, Journey, Passage, Pipeline, merged_values
@@ -298,5 +299,5 @@ def _why_stopped(ending: Ending) -> Reason:
         return Why.NOT_JOINED(job=ending.job)
     if ending.state is SUCCEEDED and ending.culprit is None:
         return Why.NOTHING_FAILED()
-    words = _WORDS.get(ending.state) or outcomes.FAILURE_VERBS.get(ending.state, "succeeded")
+    words = _WORDS.get(ending.state) or FAILURE_VERBS.get(ending.state, "succeeded")
     return Why.STOPPED_BY(job=ending.culprit or ending.job, ending=words)

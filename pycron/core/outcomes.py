@@ -6,7 +6,7 @@ from pycron.core import concerns, suspicion, watching
 from pycron.core.actions import Alert, Ping, Report
 from pycron.core.core import Core
 from pycron.model.concern import Concern, Trouble
-from pycron.model.history import Entry, describe_outcome
+from pycron.model.history import FAILURE_VERBS, Entry, describe_outcome
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent, Overlap
 from pycron.model.pipeline import Ending, Values
@@ -14,14 +14,12 @@ from pycron.model.reason import Reason, Why
 from pycron.model.run import (
     FAILED,
     FAILURES,
-    INTERRUPTED,
     MISSED,
     NOT_RUN,
     REPLAYS,
     RUNNING,
     SKIPPED,
     SUCCEEDED,
-    TIMED_OUT,
     Cause,
     Run,
     RunState,
@@ -32,7 +30,6 @@ from pycron.model.task import masked_spec
 from pycron.schedule.triggers import Delay
 
 _STRIP_LENGTH = 30
-FAILURE_VERBS = {FAILED: "failed", TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
 _GIVING_WAY = {
     *(Why.STILL_RUNNING, Why.STILL_WAITING, Why.ALREADY_QUEUED, Why.STILL_UNTAGGED),
     *(Why.LATER_SLOT, Why.TOO_MANY_RUNS, Why.REPLACED),

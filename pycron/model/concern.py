@@ -1,12 +1,13 @@
 """A concern: one open problem with a job, or with the scheduler itself."""
 
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pycron.model.history import Entry
 from pycron.model.options import AlertEvent
 from pycron.model.reason import Reason
 from pycron.model.run import TASKS
+from pycron.schedule.zones import Zone
 
 
 class Trouble(StrEnum):
@@ -67,6 +68,17 @@ class Concern(NamedTuple):
     @property
     def words(self) -> str:
         return f"it comes and goes; last, {self.reason}" if self.is_flapping else str(self.reason)
+
+    def to_json(self, zone: Zone) -> dict[str, Any]:
+        """As readers and hooks get it."""
+        return {
+            "kind": self.kind,
+            "job": self.job,
+            "reason": self.words,
+            "since": zone.iso(self.since),
+            "run": self.entry.run.id if self.entry else None,
+            "quiet": self.is_quiet,
+        }
 
 
 class Fault(NamedTuple):

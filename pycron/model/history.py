@@ -5,9 +5,11 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pycron.model.process import Exit, signal_name
-from pycron.model.run import QUEUED, SKIPPED, SUCCEEDED, Run
+from pycron.model.run import FAILED, INTERRUPTED, QUEUED, SKIPPED, SUCCEEDED, TIMED_OUT, Run
 from pycron.model.slot import Slot
 from pycron.units import rough_duration
+
+FAILURE_VERBS = {FAILED: "failed", TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
 
 
 class Entry(NamedTuple):

@@ -14,6 +14,8 @@ from pycron.schedule.triggers import Reboot, Schedule, anchored
 from pycron.schedule.zones import Zone
 from pycron.text import valid
 
+TASK_TRIGGER = "@task"
+
 
 class Origin(NamedTuple):
     """What the jobs of one file have in common."""
@@ -50,6 +52,10 @@ class Job(NamedTuple):
     @property
     def is_at_boot(self) -> bool:
         return isinstance(self.schedule, Reboot)
+
+    @property
+    def is_task(self) -> bool:
+        return self.trigger == TASK_TRIGGER
 
     @property
     def shown_command(self) -> str:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from pycron.errors import PycronError
-from pycron.model.job import Job
+from pycron.model.job import TASK_TRIGGER, Job
 from pycron.model.options import DEFAULTS, Options, as_text, read_options
 from pycron.model.run import Cause, Run
 from pycron.model.secrets import masked_command
@@ -129,7 +129,7 @@ def task_job(name: str, spec: str | None, defaults: Options) -> Job:
     if parsed.get("masked"):
         program = _failing_with("this task's secrets were not kept; submit it again")
     return Job(
-        name, "@task", Manual(), get_zone("UTC"), parsed["command"], options, program=program
+        name, TASK_TRIGGER, Manual(), get_zone("UTC"), parsed["command"], options, program=program
     )
 
 

@@ -132,9 +132,9 @@ class Alerts(EverySecond):
             self._outbox.warn(f"alert {name} unsent", f"no alert is sent for {name}: {error}")
             forget(str(error))
             return
-        address, is_task = Address("alert", name, channel), job.trigger == "@task"
+        address = Address("alert", name, channel)
         queue = queue or (address, job.name)
-        self._outbox.send(Message(address, delivery, _TRIES, forget, is_task, queue, failed))
+        self._outbox.send(Message(address, delivery, _TRIES, forget, job.is_task, queue, failed))
 
     def _delivery(self, job: Job, channel: int, body: wording.Body) -> Delivery:
         if channel == messages.MAIL:

@@ -29,9 +29,9 @@ class Notifier:
     def _send(
         self, kind: str, job: Job, channel: int, build: Callable[[], Delivery], tries: int
     ) -> None:
-        address, is_task = Address(kind, job.name, channel), job.trigger == "@task"
+        address = Address(kind, job.name, channel)
         try:
-            self._outbox.send(Message(address, build(), tries, is_of_task=is_task))
+            self._outbox.send(Message(address, build(), tries, is_of_task=job.is_task))
         except (PycronError, ValueError) as error:
             self._warn(f"{kind} {job.name} unsent", f"no {kind} is sent for {job.name}: {error}")
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pycron.core.actions import Alert
-from pycron.model.history import describe_outcome
+from pycron.model.history import FAILURE_VERBS, describe_outcome
 from pycron.model.options import AlertEvent
-from pycron.model.run import FAILURES, INTERRUPTED, TIMED_OUT, Run
+from pycron.model.run import FAILURES, Run
 from pycron.notify.fitting import CHANGES_HEADING, OUTPUT_HEADING
 from pycron.schedule.zones import get_zone
 from pycron.text import decode, one_line, plural, printable
@@ -15,7 +15,6 @@ from pycron.units import rough_duration
 
 Body = dict[str, Any]
 
-_FAILURES = {TIMED_OUT: "timed out", INTERRUPTED: "was interrupted"}
 _HEADLINES = {
     AlertEvent.FAILURE: "is {}failing",
     AlertEvent.RECOVERY: "recovered",
@@ -58,15 +57,7 @@ def alert_body(alert: Alert, node: str) -> Body:
         "duration": run and run.duration,
         "failures": alert.failures,
         "output": output,
-        "concern": concern
-        and {
-            "kind": concern.kind,
-            "job": concern.job,
-            "reason": concern.words,
-            "since": zone.iso(concern.since),
-            "run": (concern.entry and concern.entry.run.id) or None,
-            "quiet": concern.is_quiet,
-        },
+        "concern": concern and concern.to_json(zone),
         "changes": list(alert.changes),
         "title": f"{name or 'pycron'} {_headline(alert)} on {node}",
         "message": message,
@@ -100,7 +91,7 @@ def _headline(alert: Alert) -> str:
         return "is still flapping" if concern.reminders else "is flapping"
     still = "still " if concern and concern.reminders else ""
     if alert.entry and alert.event is AlertEvent.FAILURE and not still:
-        return _FAILURES.get(alert.entry.run.state, "failed")
+        return FAILURE_VERBS.get(alert.entry.run.state, "failed")
     if alert.event is AlertEvent.MISSED:
         return f"missed {plural(alert.entry.size if alert.entry else 1, 'run')}"
     return _HEADLINES[alert.event].format(still)

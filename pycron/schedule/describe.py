@@ -22,7 +22,7 @@ def describe(schedule: Schedule, zone: Zone) -> str:
         case Every():
             return f"Every {_period(schedule.period)}"
         case At():
-            return f"Once, at {zone.local(schedule.instant):%Y-%m-%d %H:%M:%S}"
+            return f"Once, at {zone.readable(schedule.instant)}"
         case Delay():
             return f"{format_duration(schedule.seconds)} after the previous run ends"
         case After():

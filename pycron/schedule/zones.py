@@ -42,6 +42,12 @@ class Zone:
     def iso(self, instant: float, timespec: str = "seconds") -> str:
         return self.local(instant).isoformat("T", timespec)
 
+    def readable(self, instant: float, *, weekday: bool = False) -> str:
+        """For people, who are told the zone elsewhere."""
+        return self.local(instant).strftime(
+            "%a %Y-%m-%d %H:%M:%S" if weekday else "%Y-%m-%d %H:%M:%S"
+        )
+
     def offset(self, instant: int) -> int:
         offset = datetime.fromtimestamp(instant, self.rules).utcoffset()
         return int(offset.total_seconds()) if offset else 0

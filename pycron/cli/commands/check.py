@@ -13,6 +13,7 @@ from pycron.config.dialects import get_dialect
 from pycron.config.load import Loader
 from pycron.config.places import named_or_default
 from pycron.config.problems import Problem
+from pycron.errors import with_hint
 from pycron.model.job import Job
 from pycron.model.left_out import why_left_out
 from pycron.model.settings import Settings
@@ -60,9 +61,7 @@ def check(
         render.print_json({"jobs": jobs, "problems": list(map(_problem_json, loaded.problems))})
     else:
         for problem in loaded.problems:
-            headline, newline, rest = str(problem).partition("\n")
-            style = "bold red" if problem.severity == "error" else "bold yellow"
-            print(render.paint(headline, style) + newline + rest)
+            render.print_problem(str(problem), problem.severity)
         for skipped in loaded.skipped:
             print(one_line(f"{skipped.path}: skipped: {skipped.reason}"))
         for line in _left_out_lines(loaded.jobs.values(), after):
@@ -124,6 +123,6 @@ def _job_json(job: Job, after: int) -> dict[str, Any]:
 
 
 def _problem_json(problem: Problem) -> dict[str, Any]:
-    message = valid(problem.message + (f"; {problem.hint}" if problem.hint else ""))
+    message = valid(with_hint(problem.message, problem.hint))
     place = {"file": valid(problem.file), "line": problem.line}
     return {**place, "severity": problem.severity, "message": message}

@@ -51,9 +51,7 @@ def doctor(
         for note in notes:
             print(printable(note))
         for finding in findings:
-            headline, newline, rest = str(finding.as_problem()).partition("\n")
-            style = "bold red" if finding.severity == "error" else "bold yellow"
-            print(render.paint(headline, style) + newline + rest)
+            render.print_problem(str(finding.as_problem()), finding.severity)
         counts = (errors, "error"), (len(findings) - errors, "warning")
         print(", ".join(plural(count, word) for count, word in counts if count) or "no problems")
     raise SystemExit(bool(errors))

@@ -48,6 +48,6 @@ def events(
 
 def _line(event: Event) -> str:
     note = event.note
-    when = render.paint(f"{event.zone.local(note.at):%Y-%m-%d %H:%M:%S}", "dim")
+    when = render.paint(event.zone.readable(note.at), "dim")
     job = f"{render.paint(one_line(note.job), 'bold')}: " if note.job else ""
     return f"{when}  {job}{render.paint(one_line(note.text), _STYLES.get(note.level))}"

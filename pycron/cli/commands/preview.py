@@ -107,7 +107,7 @@ def _show_agenda(slots: "list[tuple[int, Job]]", zone: Zone, as_json: bool) -> N
         return
     columns = [Column(f"TIME ({zone.name})"), Column("JOB", 12), Column("COMMAND", 10)]
     rows: list[list[Cell | str]] = [
-        [f"{zone.local(at):%a %Y-%m-%d %H:%M:%S}", job.name, Cell(job.shown_command, "dim")]
+        [zone.readable(at, weekday=True), job.name, Cell(job.shown_command, "dim")]
         for at, job in slots
     ]
     print("\n".join(render.table(columns, rows)))

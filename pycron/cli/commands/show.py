@@ -79,10 +79,7 @@ def _print_facts(found: Portrait) -> None:
     )
     _fact(
         "next",
-        (
-            f"{job.zone.local(at):%a %Y-%m-%d %H:%M:%S}  {relative(at, job.now)}"
-            for at in found.times
-        ),
+        (f"{job.zone.readable(at, weekday=True)}  {relative(at, job.now)}" for at in found.times),
     )
     if usual := stats.duration:
         _fact(
@@ -107,7 +104,7 @@ def _step_row(step: Step, found: Portrait) -> list[Cell | str]:
     name = Cell(title, "bold" if step.job == found.job.name else None)
     if not (last := step.last):
         return [name, Cell("not yet run", "dim"), "", ""]
-    slot = f"{found.job.zone.local(last.until or last.scheduled_at):%Y-%m-%d %H:%M:%S}"
+    slot = found.job.zone.readable(last.until or last.scheduled_at)
     return [name, render.state_cell(last.state), Cell(slot, "dim"), Cell(last.outcome, "dim")]
 
 

@@ -115,7 +115,7 @@ def _check_size(scenario: Scenario) -> None:
 
 def _show(found: report.Report, zone: Zone) -> None:
     def when(at: float) -> str:
-        return f"{zone.local(at):%a %Y-%m-%d %H:%M:%S}"
+        return zone.readable(at, weekday=True)
 
     scenario = found.scenario
     span = format_duration(scenario.end - scenario.start)

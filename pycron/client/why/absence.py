@@ -7,7 +7,7 @@ from pycron.client.jobs import JobView
 from pycron.client.notices import arrears_notice
 from pycron.client.pruned import pruned_since
 from pycron.client.runs import view_of
-from pycron.client.why.telling import clock, tell
+from pycron.client.why.telling import tell
 from pycron.model.history import Topic
 from pycron.model.left_out import why_left_out
 from pycron.model.pause import has_own_pause
@@ -30,7 +30,7 @@ def explain(
 ) -> list[str]:
     may_have_run = has_slot or not (job and isinstance(job.schedule, Cron))
     if may_have_run and (losses := connection.journal.losses(since=at)):
-        return [_LOST, f"at {clock(losses[0].at, connection.zone_of(name))}, {losses[0].text}"]
+        return [_LOST, f"at {connection.zone_of(name).readable(losses[0].at)}, {losses[0].text}"]
     if job is None:
         return _not_loaded(connection, name, at, span)
     if may_have_run and job.stored.mark < at <= job.now and arrears_notice(connection):
@@ -40,7 +40,7 @@ def explain(
 
 def removal(connection: Connection, name: str) -> str:
     at = connection.journal.removed_at(name)
-    return f" (at {clock(at, connection.zone)})" if at else ""
+    return f" (at {connection.zone.readable(at)})" if at else ""
 
 
 def _without_a_record(connection: Connection, job: JobView, at: int, span: int) -> list[str]:
@@ -84,7 +84,7 @@ def _is_pruned(connection: Connection, job_state: JobState, at: int) -> bool:
 
 def _before_its_schedule(connection: Connection, job: JobView, at: int) -> list[str]:
     """Today's schedule says nothing of a time before it was loaded."""
-    journal, since = connection.journal, clock(job.stored.since, job.zone)
+    journal, since = connection.journal, job.zone.readable(job.stored.since)
     told = [f"the job, with this schedule, is newer than that: it was not loaded until {since}"]
     if earlier := journal.last_started(job.name, at):
         told = [f"the job has been changed since: as it is now, it was not loaded until {since}"]
@@ -95,7 +95,7 @@ def _before_its_schedule(connection: Connection, job: JobView, at: int) -> list[
         told.append(_PRUNED)
     notes = journal.notes(until=at, limit=1)
     if notes and notes[0].topic is Topic.STOPPED:
-        told.append(f"the scheduler was down: it had stopped at {clock(notes[0].at, job.zone)}")
+        told.append(f"the scheduler was down: it had stopped at {job.zone.readable(notes[0].at)}")
     return told
 
 
@@ -103,7 +103,7 @@ def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[s
     journal, zone = connection.journal, connection.zone
     latest, job_state = journal.latest(name), journal.job_state(name)
     if latest and latest.is_task:
-        return [f"it is a one-off task, which was due at {clock(latest.scheduled_at, zone)}"]
+        return [f"it is a one-off task, which was due at {zone.readable(latest.scheduled_at)}"]
     if job_state.signature and connection.scheduler.cluster:
         return ["the job is not in this node's crontab, and has no record for that time"]
     removed = f"the job was removed{removal(connection, name)}"
@@ -111,7 +111,9 @@ def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[s
     if _is_pruned(connection, job_state, at):
         told.append(_PRUNED)
     elif at + span <= job_state.since and not journal.last_started(name, at):
-        told.append(f"it is also newer than that: it was loaded at {clock(job_state.since, zone)}")
+        told.append(
+            f"it is also newer than that: it was loaded at {zone.readable(job_state.since)}"
+        )
     if latest and latest.state != RUNNING:
         told.append(f"its last record: {tell(view_of(connection, latest), zone)}")
     return told
@@ -132,7 +134,7 @@ def _unclaimed(connection: Connection, zone: Zone) -> str:
     journal = connection.journal
     if not journal.is_live:
         stopped = connection.scheduler.stopped_at
-        how = f"it stopped at {clock(stopped, zone)}" if stopped else "it died"
+        how = f"it stopped at {zone.readable(stopped)}" if stopped else "it died"
         return f"the scheduler was down: {how}, and has not been started since"
     news = [note for note in journal.notes(limit=200) if note.topic in _OF_REDIS]
     if news and news[-1].topic is Topic.REDIS_AWAY:

@@ -9,9 +9,9 @@ from pycron.client.activity import with_pauses_named
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
 from pycron.client.pipeline import links_of
-from pycron.client.runs import RunView, view_of
+from pycron.client.runs import RunView, view_of, view_of_entry
 from pycron.client.why import absence
-from pycron.client.why.telling import clock, tell
+from pycron.client.why.telling import tell
 from pycron.config.graph import shared_schedule
 from pycron.model.changes import describe_changes
 from pycron.model.pause import has_own_pause
@@ -103,7 +103,7 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
 def _awaited_by(connection: Connection, task: Task) -> str:
     journal, now = connection.journal, time.time()
     if task.due > now:
-        return f"its time, {clock(task.due, connection.zone)}"
+        return f"its time, {connection.zone.readable(task.due)}"
     if has_own_pause(journal.switch(), now) and not is_awaited(task.spec):
         return "`pycron resume --all`: everything is paused"
     return "its turn" if journal.is_live else "a scheduler"
@@ -119,10 +119,7 @@ def _look_up(
     )
     journal = connection.journal
     around = [journal.entry(run) for run in journal.around(name, start, start + span)]
-    nearby = [
-        RunView(each, connection.zone_of, connection.command_of)
-        for each in with_pauses_named(journal, around)
-    ]
+    nearby = [view_of_entry(connection, each) for each in with_pauses_named(journal, around)]
     may_be_covered = has_slot or not job or start < job.stored.since
     records = [
         run
@@ -220,4 +217,4 @@ def _step_behind(connection: Connection, run: RunView) -> str | None:
     if not (last := max(islice(slots, 32), key=lambda each: each.scheduled_at, default=None)):
         return f"{name} has no record up to that slot"
     zone, view = connection.zone_of(name), view_of(connection, last)
-    return f"{name}, for {clock(view.until or view.scheduled_at, zone)}: {tell(view, zone)}"
+    return f"{name}, for {zone.readable(view.until or view.scheduled_at)}: {tell(view, zone)}"

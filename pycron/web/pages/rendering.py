@@ -62,7 +62,7 @@ def page(path: str, template: str, gather: Callable[[Request, Client], dict[str,
             lag = contact.warnings or [arrears] * bool(arrears)
             values.update(notices=notices, faults=contact.problems, lag=lag)
         times = {
-            "clock": lambda instant: f"{zone.local(instant):%Y-%m-%d %H:%M:%S}",
+            "clock": zone.readable,
             "relative": lambda instant: units.relative(instant, now),
         }
         values = {"zone": zone.name, "now": now, **times, **values}
