@@ -45,7 +45,7 @@ with open(os.path.join(os.path.dirname(__file__), "process", "call.py")) as _fil
     _CALL_SOURCE = _file.read()
 
 
-class Setting(NamedTuple):
+class Surroundings(NamedTuple):
     variables: dict[bytes, bytes]
     shell: str
     home: str | None  # where it starts, unless it has a `cwd`
@@ -54,7 +54,7 @@ class Setting(NamedTuple):
 
 class Prepared(NamedTuple):
     process: Process
-    settings: Mapping[bytes, bytes]  # its variables, without those of the run and its slot
+    job_variables: Mapping[bytes, bytes]  # without those of the run and its slot
     secrets: Callable[[], frozenset[str]]  # looked for only if there is something to mask
 
 
@@ -116,7 +116,7 @@ def _slot_before(schedule: Schedule, at: int) -> int | None:
 
 
 class Environments:
-    """Settings, worked out once for all the jobs that share their variables and user."""
+    """Surroundings, worked out once for all the jobs that share their variables and user."""
 
     def __init__(
         self,
@@ -133,7 +133,7 @@ class Environments:
         }
         self._secrets = set(CREDENTIALS)
         self._credentials = _own_credentials(credentials)
-        self._known: dict[tuple[int, str | None, str, bool], tuple[object, Setting]] = {}
+        self._known: dict[tuple[int, str | None, str, bool], tuple[object, Surroundings]] = {}
 
     def reset(self, jobs: Iterable[Job]) -> None:
         self._known.clear()
@@ -143,15 +143,15 @@ class Environments:
     def for_run(self, run: Run, job: Job, of_slot: Mapping[bytes, bytes]) -> Prepared:
         if run.is_task:
             self._hide_secrets_of(job)
-        options, setting = job.options, self._of(job)
-        own, filed = _with_files(setting, job)
+        options, surroundings = job.options, self._of(job)
+        own, filed = _with_files(surroundings, job)
         variables = own | _run_variables(run, job, self._in_cluster)
         variables.update(of_slot)
-        if directory := options.cwd or setting.home:
+        if directory := options.cwd or surroundings.home:
             variables |= self._pwd(directory)
-        argv = job.program or (setting.shell, "-c", job.command)
+        argv = job.program or (surroundings.shell, "-c", job.command)
         if options.pipefail and not (job.program or job.call):
-            argv = (pipefail_shell(setting.shell), "-o", "pipefail", "-c", job.command)
+            argv = (pipefail_shell(surroundings.shell), "-o", "pipefail", "-c", job.command)
         if job.call:
             variables[b"PYCRON_PARAMS"] = job.call.params.encode()
             argv = (options.python or sys.executable, "-u", "-c", _CALL_SOURCE, job.call.target)
@@ -159,7 +159,7 @@ class Environments:
             argv=argv,
             variables=variables,
             directory=directory,
-            identity=setting.identity,
+            identity=surroundings.identity,
             stdin=os.fsencode(job.stdin) if job.stdin else b"",
             has_result=job.call is not None,
             nice=options.nice,
@@ -187,12 +187,12 @@ class Environments:
 
     def beside(self, job: Job, command: str | Sequence[str]) -> Process:
         """A shell command or a program, with the job's user, directory and variables."""
-        setting = self._of(job)
+        surroundings = self._of(job)
         return Process(
-            argv=(setting.shell, "-c", command) if isinstance(command, str) else command,
-            variables=_with_files(setting, job)[0],
-            directory=job.options.cwd or setting.home,
-            identity=setting.identity,
+            argv=(surroundings.shell, "-c", command) if isinstance(command, str) else command,
+            variables=_with_files(surroundings, job)[0],
+            directory=job.options.cwd or surroundings.home,
+            identity=surroundings.identity,
         )
 
     def for_alert(self, job: Job, command: str | Sequence[str]) -> Process:
@@ -211,8 +211,8 @@ class Environments:
 
     def for_helper(self, argv: Sequence[str], user: str | None = None) -> Process:
         """One of pycron's own programs."""
-        setting = self._build({}, user, "scheduler", self._keep_env)
-        return Process(argv=argv, variables=setting.variables, identity=setting.identity)
+        surroundings = self._build({}, user, "scheduler", self._keep_env)
+        return Process(argv=argv, variables=surroundings.variables, identity=surroundings.identity)
 
     def _pwd(self, directory: str) -> dict[bytes, bytes]:
         """The scheduler's own PWD would mislead a program that no shell starts."""
@@ -229,7 +229,7 @@ class Environments:
             self._secrets |= names
             self._known.clear()
 
-    def _of(self, job: Job) -> Setting:
+    def _of(self, job: Job) -> Surroundings:
         keep_env = self._keep_env or DIALECTS[job.origin.dialect].shares_environment
         key = id(job.variables), job.options.user, job.origin.starts_in, keep_env
         if key not in self._known:
@@ -241,7 +241,7 @@ class Environments:
 
     def _build(
         self, own: Mapping[str, str], user: str | None, starts_in: str, keep_env: bool
-    ) -> Setting:
+    ) -> Surroundings:
         account = find_account(user or (current_user() if starts_in == "home" else ""))
         if user and not account and user != str(os.geteuid()):
             raise PycronError(f"unknown user '{user}'")
@@ -266,7 +266,7 @@ class Environments:
             for name, value in variables.items()
             if name not in self._secrets
         }
-        return Setting(encoded, variables["SHELL"] or "/bin/sh", home, identity)
+        return Surroundings(encoded, variables["SHELL"] or "/bin/sh", home, identity)
 
 
 def _own_credentials(more: Iterable[str | None]) -> list[str]:
@@ -276,13 +276,13 @@ def _own_credentials(more: Iterable[str | None]) -> list[str]:
     return [value for value in found if not value.startswith(("env:", "file:"))]
 
 
-def _with_files(setting: Setting, job: Job) -> tuple[dict[bytes, bytes], Sequence[str]]:
+def _with_files(surroundings: Surroundings, job: Job) -> tuple[dict[bytes, bytes], Sequence[str]]:
     """All the variables, and the secret values that came from `secrets-dir`."""
-    options, user = job.options, job.origin.private_to if setting.identity else None
+    options, user = job.options, job.origin.private_to if surroundings.identity else None
     if not (options.env_file or options.secrets_dir):
-        return setting.variables, ()
+        return surroundings.variables, ()
     found = read_env_file(options.env_file, user) if options.env_file else {}
     filed = read_secrets_dir(options.secrets_dir, user) if options.secrets_dir else {}
     encoded = {os.fsencode(name): os.fsencode(value) for name, value in (found | filed).items()}
     secrets = [value for name, value in filed.items() if f"-{name}" not in options.secrets]
-    return setting.variables | encoded, secrets
+    return surroundings.variables | encoded, secrets

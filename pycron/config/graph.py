@@ -11,6 +11,7 @@ from pycron.schedule.triggers import After, Schedule, Shared, anchored
 from pycron.text import listing
 
 _MOST_SUGGESTIONS = 10
+_Mistake = tuple[str, str | None]  # a message and its hint
 
 
 def parents_of(job: Job) -> tuple[str, ...]:
@@ -70,26 +71,23 @@ def check(jobs: dict[str, Job], broken: Mapping[str, str], now: int) -> list[Pro
     linked = [job for job in jobs.values() if isinstance(job.schedule, After) or job.options.needs]
     for job in linked:
         jobs[job.name] = _with_names_settled(job, jobs)
-    faults = dict(_unknown_names([jobs[job.name] for job in linked], jobs, broken))
-    links = {job.name: _links(jobs[job.name]) for job in linked if job.name not in faults}
-    faults.update(_circles(links))
-    dropped = [(jobs.pop(name), fault) for name, fault in faults.items()]
+    mistakes = dict(_unknown_names([jobs[job.name] for job in linked], jobs, broken))
+    links = {job.name: _links(jobs[job.name]) for job in linked if job.name not in mistakes}
+    mistakes.update(_circles(links))
+    dropped = [(jobs.pop(name), mistake) for name, mistake in mistakes.items()]
     graph = Graph({name: jobs[name] for name in {*links}.union(*links.values()) if name in jobs})
     for name in links.keys() & jobs.keys():
-        if fault := _impossible_join([jobs[root] for root in graph.roots(name)], now):
-            dropped.append((jobs[name], fault))
+        if mistake := _impossible_join([jobs[root] for root in graph.roots(name)], now):
+            dropped.append((jobs[name], mistake))
     for job, _ in dropped:
         jobs.pop(job.name, None)
-    problems = [Problem(job.origin.path, job.line, "error", *fault) for job, fault in dropped]
+    problems = [Problem(job.origin.path, job.line, "error", *mistake) for job, mistake in dropped]
     return sorted(problems) + list(_idle_options(jobs))
 
 
 def shared_schedule(schedules: list[Schedule]) -> Schedule:
     distinct = list({id(schedule): schedule for schedule in schedules}.values())
     return distinct[0] if len(distinct) == 1 else Shared(distinct)
-
-
-Fault = tuple[str, str | None]
 
 
 def _links(job: Job) -> tuple[str, ...]:
@@ -116,7 +114,7 @@ def followed_names(written: str, prefix: str, jobs: Container[str]) -> list[str]
 
 def _unknown_names(
     linked: list[Job], jobs: Mapping[str, Job], broken: Mapping[str, str]
-) -> Iterator[tuple[str, Fault]]:
+) -> Iterator[tuple[str, _Mistake]]:
     suggestions = iter(range(_MOST_SUGGESTIONS))
     for job in linked:
         if (name := next((each for each in _links(job) if each not in jobs), None)) is None:
@@ -132,7 +130,7 @@ def _unknown_names(
         yield job.name, (f"{word} names an unknown job '{name}'", hint)
 
 
-def _circles(links: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, Fault]]:
+def _circles(links: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, _Mistake]]:
     """In one walk: graphlib would start again for each, and a generated file can have thousands."""
     unseen = {name: iter(others) for name, others in reversed(list(links.items()))}
     while unseen:
@@ -152,7 +150,7 @@ def _circles(links: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, Fault]
                     yield each, (f"this makes a cycle: '{each}' ends up waiting for itself", hint)
 
 
-def _impossible_join(roots: list[Job], now: int) -> Fault | None:
+def _impossible_join(roots: list[Job], now: int) -> _Mistake | None:
     if len(roots) < 2:
         return None
     # Past schedules stay loadable, and a delay at the start moves an @every's slots.

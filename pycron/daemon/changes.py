@@ -50,7 +50,7 @@ class Changes(Part):
     def launched(self, run: Run, job: Job, prepared: Prepared) -> None:
         if self._hasher and not run.is_task:
             self._live[run.id] = job, prepared.process
-            hashes = self._hasher.hashes(prepared.settings)
+            hashes = self._hasher.hashes(prepared.job_variables)
             self._journal.batch.launches[run.id] = Launch(version=__version__, variables=hashes)
 
     def ended(self, report: Report) -> None:

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from pycron.daemon.log.backpressure import Backpressure, Delay
+from pycron.daemon.log.backpressure import Backpressure, Holdup
 from pycron.daemon.log.logfile import LogFile, open_log
 from tests.harness import until
 
@@ -66,7 +66,7 @@ class SlowFile:
 
 
 def test_short_waits_add_up_to_a_second_for_each_run():
-    pressure, file, delay, waits = Backpressure(), SlowFile(), Delay(), 0
+    pressure, file, delay, waits = Backpressure(), SlowFile(), Holdup(), 0
     for _ in range(10):
         file.is_behind, pressure.is_letting_go = True, False
         waits += pressure.hold(delay, file)
@@ -74,7 +74,7 @@ def test_short_waits_add_up_to_a_second_for_each_run():
         assert not pressure.is_holding()
     file.is_behind = True
     assert waits == 4
-    assert pressure.hold(Delay(), file)
+    assert pressure.hold(Holdup(), file)
 
 
 def test_warnings_loggers_and_tracebacks_are_json_in_the_json_log():

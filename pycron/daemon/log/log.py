@@ -13,7 +13,7 @@ from pycron.clock import NEVER, Now
 from pycron.config.problems import Problem
 from pycron.core.actions import Start, Waiting
 from pycron.daemon.log import formats
-from pycron.daemon.log.backpressure import Backpressure, Delay
+from pycron.daemon.log.backpressure import Backpressure, Holdup
 from pycron.daemon.log.logfile import LogFile
 from pycron.daemon.log.strays import Strays
 from pycron.model.history import Entry, Note, describe_ending
@@ -168,9 +168,9 @@ class Log(Part):
     def _output_fields(self, run: Run, job: Job, stream: int) -> dict[str, Any]:
         return {"event": "output", "job": run.job, "run": run.id, "stream": STREAM_NAMES[stream]}
 
-    def holds_up(self, delay: Delay, stream: int) -> bool:
+    def holds_up(self, holdup: Holdup, stream: int) -> bool:
         """Whether a run that is printing is to wait, until the log is no longer congested."""
-        return self._backpressure.hold(delay, self._output_file(stream))
+        return self._backpressure.hold(holdup, self._output_file(stream))
 
     def is_congested(self) -> bool:
         return self._backpressure.is_holding()

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Callable, Sequence
 
 from pycron.clock import NEVER, Now
-from pycron.daemon.log.backpressure import Delay
+from pycron.daemon.log.backpressure import Holdup
 from pycron.daemon.log.log import Log
 from pycron.daemon.output.masking import Masker, Secrets, secrets_for
 from pycron.daemon.output.stderr import StderrSample
@@ -33,7 +33,7 @@ class RunOutput:
         self.find_secrets: Callable[[], frozenset[str]] = frozenset
         self.maskers: dict[int, Masker] = {}  # by stream
         self._secrets: Secrets | None = None
-        self.delay = Delay()
+        self.holdup = Holdup()
         self.is_over = False  # what a background child prints from then on is only logged
 
     @property
@@ -66,7 +66,7 @@ class Output(Part):
             self._log_lines(output, stream, data)
         if not data and output.unfinished_lines:
             self._log_unfinished(output, stream, is_last=True)
-        return len(data) >= _FLOOD and self._log.holds_up(output.delay, stream)
+        return len(data) >= _FLOOD and self._log.holds_up(output.holdup, stream)
 
     def _mask(self, output: RunOutput, stream: int, data: bytes) -> bytes:
         if not (masker := output.maskers.get(stream)):

@@ -21,7 +21,7 @@ from pycron.web.parameters import number
 _CHARTED_RUNS = 200
 
 
-class Preview(NamedTuple):
+class BackfillPreview(NamedTuple):
     """What a backfill would run, or why it cannot."""
 
     plan: Plan | None = None
@@ -103,7 +103,7 @@ def _history(request: Request, client: Client, record: Record) -> dict[str, Any]
     }
 
 
-def _preview(request: Request, client: Client, job: JobView) -> Preview | None:
+def _preview(request: Request, client: Client, job: JobView) -> BackfillPreview | None:
     query = request.query_params
     if not (since := query.get("from", "").strip()):
         return None
@@ -114,12 +114,12 @@ def _preview(request: Request, client: Client, job: JobView) -> Preview | None:
     except JournalError:
         raise
     except PycronError as error:
-        return Preview(error=error)
+        return BackfillPreview(error=error)
     if not (spans := plan.backfill.spans):
-        return Preview(plan)
+        return BackfillPreview(plan)
     # "7d" will mean other slots by the time of the click, so the order has fixed times.
     shown = {"from": job.zone.iso(spans[0].first), "until": job.zone.iso(spans[-1].last)}
-    return Preview(plan, urlencode({**shown, "redo": redo, "parallel": parallel}))
+    return BackfillPreview(plan, urlencode({**shown, "redo": redo, "parallel": parallel}))
 
 
 ROUTES = [page("/jobs/{name:path}", "job", _job)]
