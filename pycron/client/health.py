@@ -30,9 +30,9 @@ class Health(NamedTuple):
 def check(connection: Connection, failures: int, overdue: float) -> Health:
     health = vital_signs(connection, failures, overdue)
     with contextlib.suppress(PycronError):  # which is among the warnings already
-        found = (
-            [] if health.problems and not connection.journal.is_live else open_concerns(connection)
-        )
+        if health.problems and not connection.journal.is_live:
+            return health
+        found = open_concerns(connection)
         said = "\n".join(health.problems + health.warnings)
         lines = [each.sentence for each in found if each.job or each.reason not in said]
         health.warnings.extend(lines[:_MOST_LISTED])

@@ -119,7 +119,7 @@ class JobView(NamedTuple):
         kinds: list[str] = [each.kind for each in self.concerns if each.kind != "failing"]
         is_failing = self.stored.streak or (self.last and self.last.state == INTERRUPTED)
         if states == ["idle"]:
-            return ["failing"] * bool(is_failing) + kinds or states
+            return ["failing", *kinds] if is_failing else kinds or states
         return states + [each.kind for each in self.concerns]
 
     @property

@@ -25,12 +25,8 @@ class RunView:
         self._entry = entry
         self._zone_of, self._command_of = zone_of, command_of  # only `to_json` calls them
         self.id, self.job, self.state, self.cause = run.id, run.job, run.state, run.cause
-        self.attempt, self.priority, self.node, self.pid = (
-            run.attempt,
-            run.priority,
-            run.node,
-            run.pid,
-        )
+        self.attempt, self.priority = run.attempt, run.priority
+        self.node, self.pid = run.node, run.pid
         self.scheduled_at, self.started_at = run.scheduled_at, run.started_at
         # One that waits for another job has no time to show.
         self.not_before = run.not_before if (run.not_before or 0) < FOREVER else None
@@ -69,8 +65,10 @@ class RunView:
     @property
     def exit_status(self) -> int:
         """As a shell would give it, and 124 for a timeout, as timeout(1) does."""
-        if self.state in (SUCCEEDED, TIMED_OUT) or self.had_nothing_to_do:
-            return 124 if self.state == TIMED_OUT else 0
+        if self.state == TIMED_OUT:
+            return 124
+        if self.state == SUCCEEDED or self.had_nothing_to_do:
+            return 0
         return self.exit.code or (128 + self.exit.signal if self.exit.signal else 1)
 
     def age(self, now: float) -> float:

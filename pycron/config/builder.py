@@ -238,7 +238,9 @@ class Builder:
         if user and user not in (current_user(), str(os.geteuid())):
             if not is_account(user):
                 hint = "in a system crontab, the word after the schedule is the user"
-                raise PycronError(f"unknown user '{user}'", hint * self.source.system or None, user)
+                raise PycronError(
+                    f"unknown user '{user}'", hint if self.source.system else None, user
+                )
             if self.context.running and not is_root:
                 raise PycronError(
                     f"running as {user} needs a scheduler started by root", None, user

@@ -33,7 +33,7 @@ def begin(core: Core, job: Job, backfill: Backfill) -> None:
         raise PycronError(f"another backfill of {job.name} has just run", "ask again")
     if any(span.last > core.now for span in backfill.spans):
         raise PycronError("a slot in the future cannot be backfilled")
-    _schedule(job.name, *backfill[:4])  # so that a bad one is refused now
+    _schedule_of(job, backfill)  # so that a bad one is refused now
     core.state.put_pipeline(job.name, backfill=backfill._replace(started_at=core.now))
 
 
@@ -107,7 +107,7 @@ def _is_going(core: Core, name: str, at: float) -> bool:
 
 def _open_next(core: Core, job: Job, backfill: Backfill) -> Backfill:
     (at, last), *later = backfill.spans
-    following = _schedule(job.name, *backfill[:4]).next_after(at)
+    following = _schedule_of(job, backfill).next_after(at)
     rest = [Span(following, last)] if following is not None and following <= last else []
     beside = tuple(each for each in backfill.beside if each.first <= at <= each.last)
     earlier = backfill.last_success if (backfill.last_success or at) < at else None
@@ -121,6 +121,10 @@ def _tell_of_its_end(core: Core, name: str, backfill: Backfill) -> None:
     ending = f"stopped: {backfill.stopped}" if backfill.stopped else "finished"
     level = "warning" if backfill.stopped or backfill.failed else "info"
     core.note(Topic.BACKFILL, f"the backfill {ending} ({backfill.progress})", name, level)
+
+
+def _schedule_of(job: Job, backfill: Backfill) -> Schedule:
+    return _schedule(job.name, backfill.trigger, backfill.zone, backfill.dialect, backfill.hold)
 
 
 @lru_cache(maxsize=16)

@@ -110,10 +110,9 @@ def ahead_of(core: Core, run: Run) -> Run | None:
     if not job or (job.options.overlap is Overlap.ALLOW and run.cause not in _ALWAYS_QUEUED):
         return None
     running = (other for other in core.index.siblings(run) if other.state is RUNNING)
-    # A backfill sets its own pace.
-    return next(
-        (other for other in running if not other.cause is run.cause is Cause.BACKFILL), None
-    )
+    if run.cause is Cause.BACKFILL:  # it sets its own pace
+        running = (other for other in running if other.cause is not Cause.BACKFILL)
+    return next(running, None)
 
 
 def explain_waits(core: Core) -> None:

@@ -55,7 +55,7 @@ class _Round:
 
     def report(self) -> list[Finding]:
         rest = Finding("warning", f"{self.left_out:,} more findings are not shown")
-        return self.findings + [rest] * bool(self.left_out)
+        return [*self.findings, rest] if self.left_out else self.findings
 
 
 class Checkups(EverySecond):
@@ -74,7 +74,8 @@ class Checkups(EverySecond):
         checkup.state_dir = settings.state_dir
         checkup.redis = (settings.redis, settings.cluster) if settings.redis else None
         checkup.add([] if settings.sentry else missing_alert_target(jobs.values()))
-        checkup.add([Finding("warning", text) for text in [settings.state_warning] if text])
+        if settings.state_warning:
+            checkup.add([Finding("warning", settings.state_warning)])
         self._rounds.append(checkup)
         self._advance(checkup)
 
@@ -156,5 +157,5 @@ class Checkups(EverySecond):
 
 
 def _reply(respond: Respond, checkup: _Round) -> None:
-    failures = [Finding("error", text) for text in [checkup.failure] if text]
+    failures = [Finding("error", checkup.failure)] if checkup.failure else []
     respond({"findings": checkup.report() + failures})

@@ -52,7 +52,8 @@ def run_once(
         if report.entry.run.job != job.name:
             return
         on_end(report.entry.run)
-        unfinished -= report.entry.run.retry_at is None
+        if report.entry.run.retry_at is None:
+            unfinished -= 1
         if not unfinished:
             loop.stop()
 

@@ -85,7 +85,9 @@ class Reloader:
             jobs, loaded = None, Loaded({}, [problem], [])
         self._errors = loaded.errors
         is_news = (self.loader.last_seen, self._errors) != before
-        for on_load in requests or [on_change] * is_news:
+        if is_news and not requests:
+            requests.append(on_change)
+        for on_load in requests:
             poller.post(partial(on_load, jobs, loaded))
 
     def _read_zone_again(self) -> None:

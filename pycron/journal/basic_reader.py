@@ -125,9 +125,9 @@ class BasicReader:
         return landmarks.read_breakage(self._rows, job)
 
     def runs_by_id(self, ids: Collection[int]) -> list[Run]:
-        query = f"id {_IN_LIST} ORDER BY id", json.dumps(list(ids))
-        runs = self._runs(f"WHERE {query[0]}", query[1]) if ids else []
-        return runs if len(runs) == len(ids) else sorted(runs + self._passed(*query))
+        test, listed = f"id {_IN_LIST} ORDER BY id", json.dumps(list(ids))
+        runs = self._runs(f"WHERE {test}", listed) if ids else []
+        return runs if len(runs) == len(ids) else sorted(runs + self._passed(test, listed))
 
     def open_runs(self, *, as_stored: bool = False) -> list[Run]:
         clause = "WHERE ended_at IS NULL ORDER BY +id"  # the + makes it use the index of ends

@@ -36,15 +36,16 @@ def heartbeat_job(url: str) -> Job:
 
 def alert_channels(job: Job) -> list[int]:
     """An index into the job's URLs, or HOOK. The journal holds these, not the URLs."""
-    return [*range(len(job.options.notify)), *[HOOK] * bool(job.options.notify_command)]
+    urls = list(range(len(job.options.notify)))
+    return [*urls, HOOK] if job.options.notify_command else urls
 
 
 def target_of(job: Job, channel: int) -> tuple[int, str | None]:
     """Equal for two jobs that alert the same place. It holds secrets."""
-    if channel < 0:
-        return channel, job.variables.get(
-            "MAILTO"
-        ) if channel == MAIL else job.options.notify_command
+    if channel == MAIL:
+        return channel, job.variables.get("MAILTO")
+    if channel == HOOK:
+        return channel, job.options.notify_command
     try:
         return 0, resolve_url(job.options.notify[channel], job)
     except (PycronError, IndexError):  # which is said when the alert is sent

@@ -113,7 +113,7 @@ def _facts(alert: Alert, run: Run, scheduled_at: str | None) -> Iterator[str]:
     if run.duration is not None:
         yield f"Duration: {rough_duration(run.duration)}"
     yield f"Scheduled: {scheduled_at}"
-    if alert.failures > (alert.event is not AlertEvent.RECOVERY):
+    if alert.failures > 1 or (alert.failures and alert.event is AlertEvent.RECOVERY):
         yield f"Failures in a row: {alert.failures}"
 
 

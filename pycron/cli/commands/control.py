@@ -1,6 +1,5 @@
 """`pycron kill`, `pause`, `resume`, `ack`, `reload` and `stop`."""
 
-import sys
 from typing import Annotated
 
 from pycron.cli import flags, render
@@ -124,8 +123,9 @@ def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> Non
       pycron reload
     """
     reply = Client(state_dir).reload()
-    for problem in [] if as_json else reply.problems:
-        print(printable(problem), file=sys.stderr)
+    if not as_json:
+        for problem in reply.problems:
+            render.aside(printable(problem))
     outcome = f"{plural(reply.errors, 'error')}; running" if reply.errors else "Reloaded"
     _report(reply, f"{outcome} {plural(reply.jobs, 'job')}", as_json)
     raise SystemExit(bool(reply.errors))

@@ -63,9 +63,10 @@ def notify_test(
     ]
     if as_json:
         render.print_json(results)
-    for result in [] if as_json else results:
-        outcome = f"not delivered: {result['error']}" if result["error"] else "delivered"
-        print(one_line(f"{result['target']}: {outcome}"))
+    else:
+        for result in results:
+            outcome = f"not delivered: {result['error']}" if result["error"] else "delivered"
+            print(one_line(f"{result['target']}: {outcome}"))
     raise SystemExit(any(result["error"] for result in results))
 
 

@@ -33,10 +33,8 @@ def stats(
     with Client(state_dir, redis, cluster) as client:
         render.aside(client.arrears_notice())
         client.require_journal()
-        name, period = (
-            client.find_name(job) if job else None,
-            read_period(since, until, client.zone()),
-        )
+        name = client.find_name(job) if job else None
+        period = read_period(since, until, client.zone())
         found = [client.stats(name, period)] if name else client.all_stats(period)
         if (since or until) and (gone := client.pruned_runs(name, period)):
             render.warn(f"could not count up to {plural(gone, 'older run')}, pruned; see --keep")

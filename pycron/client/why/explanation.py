@@ -81,6 +81,8 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
     breakage = journal.breakage(name)
     if breakage and runs and max(run.stored.slot for run in runs) < breakage.bad.slot:
         breakage = None  # the question is about a time before that
+    is_queued = any(run.state == QUEUED for run in runs)
+    is_unrecorded = any(run.stored.reason == Why.UNRECORDED() for run in runs)
     return Explanation(
         job=name,
         zone=zone,
@@ -89,14 +91,10 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
         details=told[1:],
         runs=runs,
         changes=describe_changes(breakage),
-        is_pending=bool(task)
-        or is_awaiting
-        or at > now
-        or any(run.state == QUEUED for run in runs),
+        is_pending=bool(task) or is_awaiting or at > now or is_queued,
         schedule=job.in_words if job else None,
         next=job.next if job and journal.is_live else None,
-        is_unknown=told[0] in absence.UNKNOWN
-        or any(run.stored.reason == Why.UNRECORDED() for run in runs),
+        is_unknown=told[0] in absence.UNKNOWN or is_unrecorded,
     )
 
 

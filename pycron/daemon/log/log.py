@@ -6,7 +6,6 @@ import sys
 import time
 from collections import deque
 from collections.abc import Mapping
-from itertools import islice
 from typing import Any
 
 from pycron.clock import NEVER, Now
@@ -104,8 +103,10 @@ class Log(Part):
 
     def loaded(self, jobs: Mapping[str, Job]) -> None:
         self._forget_what_may_repeat()
+        if len(jobs) > _MOST_JOBS_LISTED:
+            return
         now = int(time.time())
-        for job in islice(jobs.values(), 0 if len(jobs) > _MOST_JOBS_LISTED else None):
+        for job in jobs.values():
             words = describe(job.schedule, job.zone) if job.options.enabled else "Disabled"
             is_plain = job.options.enabled and job.options.initial_delay is None
             slot = job.wanted().next_after(now) if is_plain else None

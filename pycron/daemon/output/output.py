@@ -121,7 +121,8 @@ class Output(Part):
 
     def _log_lines(self, output: RunOutput, stream: int, data: bytes) -> None:
         rest = output.unfinished_lines.pop(stream, b"")
-        if end := data.rfind(b"\n") + 1 if self._log.whole_lines else len(data):
+        end = data.rfind(b"\n") + 1 if self._log.whole_lines else len(data)
+        if end:
             self._log.output(output.run, output.job, stream, rest + data[:end])
             self._has_waited.pop((output, stream), None)
             rest = b""

@@ -18,10 +18,8 @@ _KINDS = [_TROUBLE, *sorted(Topic), "info", "warning", "error"]
 
 
 def _events(request: Request, client: Client) -> dict[str, Any]:
-    asked, offset = (
-        Filters(request, ("job", "kind", "since", "until")),
-        number(request, "offset", 0),
-    )
+    asked = Filters(request, ("job", "kind", "since", "until"))
+    offset = number(request, "offset", 0)
     values = {"asked": asked, "kinds": _KINDS, "offset": offset, "size": _PAGE_SIZE}
     try:
         kind = asked.choice("kind", _KINDS)

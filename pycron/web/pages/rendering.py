@@ -59,7 +59,7 @@ def page(path: str, template: str, gather: Callable[[Request, Client], dict[str,
             arrears = client.arrears_notice()
             notices = [each for each in client.notices() if each != arrears]
             # The journal's own word is enough, and does not wait for the next question.
-            lag = contact.warnings or [arrears] * bool(arrears)
+            lag = contact.warnings or ([arrears] if arrears else [])
             values.update(notices=notices, faults=contact.problems, lag=lag)
         times = {
             "clock": zone.readable,
