@@ -18,7 +18,7 @@ class Event(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         note, at = self.note, self.zone.iso(self.note.at, "milliseconds")
-        return {"at": at, "kind": note.kind, "job": note.job or None, "text": note.text}
+        return {"at": at, "kind": note.kind, "job": note.job or None, "message": note.text}
 
 
 def latest(connection: Connection, wanted: NoteFilter, offset: int, limit: int) -> list[Event]:

@@ -71,8 +71,8 @@ def test_stop_waits_for_the_jobs_however_often_it_is_asked(box):
     job = entry("slow", "@reboot", "until [ -e go ]; do sleep 0.05; done; echo done > end")
     box.start(job, "--grace", "forever")
     box.wait_for("slow", "running")
-    assert "still stopping" in box.run("stop", "--timeout", "1s", expect=1).stderr
-    box.run("stop", "--timeout", "1s", expect=1)
+    assert "still stopping" in box.run("stop", "--max-wait", "1s", expect=1).stderr
+    box.run("stop", "--max-wait", "1s", expect=1)
     box.write("go", "")
     assert box.scheduler.wait(10) == 0
     assert box.lines("end") == ["done"]

@@ -33,7 +33,7 @@ def test_a_failure_is_shown_until_acknowledged_and_remembered_after(box):
     shown = box.json("show", "a;b")
     assert shown["sources"] == {"timeout": "job", "nice": "file"}
     assert shown["runs"][0]["command"] == "cat $HOME/f"
-    assert ", by " in next(each["text"] for each in events(box, "a;b") if each["kind"] == "ack")
+    assert ", by " in next(each["message"] for each in events(box, "a;b") if each["kind"] == "ack")
     assert box.json("stats", "--since", "yesterday")[0]["runs"] == 2
     assert box.json("stats", "--until", "yesterday")[0]["runs"] == 0
     assert not box.runs(None, None, "--until", "yesterday")

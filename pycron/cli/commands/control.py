@@ -133,8 +133,8 @@ def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> Non
 
 def stop(
     at_once: Annotated[bool, option("--now", "End running jobs without their grace.")] = False,
-    timeout: Annotated[
-        str | None, option("--timeout", "Give up waiting after this.", "DURATION")
+    max_wait: Annotated[
+        str | None, option("--max-wait", "Give up waiting after this.", "DURATION")
     ] = None,
     state_dir: flags.StateDir = None,
 ) -> None:
@@ -143,7 +143,7 @@ def stop(
     Examples:
       pycron stop
     """
-    patience = read("--timeout", parse_duration, timeout) if timeout else None
+    patience = read("--max-wait", parse_duration, max_wait) if max_wait else None
     Client(state_dir).stop(at_once, patience)
     print("Stopped")
 
