@@ -1,7 +1,9 @@
 """Runs and their output, on a terminal."""
 
+import json
 import re
 import sys
+from collections.abc import Iterable
 
 from pycron.cli import render
 from pycron.client.output import Output
@@ -46,7 +48,7 @@ class Printer:
     def _print_header(self, run: RunView, state: str, ending: str) -> None:
         self._current = run.id
         started = run.scheduled_at if state == QUEUED else run.started_at or run.scheduled_at
-        when = render.paint(f"{self._zone.local(started):%Y-%m-%d %H:%M:%S}", "dim")
+        when = render.paint(self._zone.readable(started), "dim")
         name = render.paint(one_line(run.job), "bold")
         painted = render.paint(state.replace("_", " "), render.STATE_STYLES[state])
         if run.warning:
@@ -70,3 +72,26 @@ def write_raw(chunks: list[Chunk]) -> None:
         stream = sys.stderr if chunk.stream == STDERR else sys.stdout
         stream.buffer.write(chunk.data)
         stream.flush()
+
+
+def say_if_failed(run: RunView) -> None:
+    if run.exit_status or run.had_nothing_to_do:
+        retry = "; it will be retried" if run.retry_at else ""
+        outcome = f"{run.state.replace('_', ' ')}: {run.outcome}{retry}"
+        print(one_line(f"pycron: {run.job} {outcome}"), file=sys.stderr)
+
+
+def relay(outputs: Iterable[Output], as_json: bool) -> SystemExit:
+    """For `--wait`. The status is that of the first run whose last attempt failed."""
+    status = 0
+    for output in outputs:
+        if as_json:
+            print(json.dumps(output.to_json()))
+        else:
+            write_raw(output.chunks)
+        run = output.run
+        if not run.is_open:
+            say_if_failed(run)
+            if run.retry_at is None:
+                status = status or run.exit_status
+    return SystemExit(status)

@@ -5,12 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.journal.browsing import NoteFilter
+from pycron.model.filters import NoteFilter, Period
 from pycron.model.history import Note
-from pycron.model.period import Period
 from pycron.schedule.zones import Zone
-
-__all__ = ["Event", "NoteFilter", "events", "latest"]
 
 _POLL_SECONDS = 0.2
 
@@ -21,7 +18,7 @@ class Event(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         note, at = self.note, self.zone.iso(self.note.at, "milliseconds")
-        return {"at": at, "kind": note.kind, "job": note.job or None, "text": note.text}
+        return {"at": at, "kind": note.kind, "job": note.job or None, "message": note.text}
 
 
 def latest(connection: Connection, wanted: NoteFilter, offset: int, limit: int) -> list[Event]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pycron import __version__
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Alert, Report
-from pycron.daemon.programs import modified_files
+from pycron.daemon.modified_files import modified_files
 from pycron.environment import Prepared
 from pycron.journal.landmarks import went_wrong
 from pycron.journal.variables import VariableHasher
@@ -50,7 +50,7 @@ class Changes(Part):
     def launched(self, run: Run, job: Job, prepared: Prepared) -> None:
         if self._hasher and not run.is_task:
             self._live[run.id] = job, prepared.process
-            hashes = self._hasher.hashes(prepared.settings)
+            hashes = self._hasher.hashes(prepared.job_variables)
             self._journal.batch.launches[run.id] = Launch(version=__version__, variables=hashes)
 
     def ended(self, report: Report) -> None:

@@ -8,8 +8,8 @@ from pycron.config.graph import Graph, shared_schedule
 from pycron.core.actions import Report
 from pycron.core.events import Kill, Trigger
 from pycron.daemon import signals
-from pycron.daemon.log import Log
-from pycron.daemon.logfile import LogFile
+from pycron.daemon.log.log import Log
+from pycron.daemon.log.logfile import LogFile
 from pycron.daemon.service import Service
 from pycron.model.history import Entry
 from pycron.model.job import Job
@@ -18,7 +18,7 @@ from pycron.model.reason import Why
 from pycron.model.run import Run
 from pycron.model.settings import Settings
 from pycron.notify import messages
-from pycron.notify.outbox import Address, Message
+from pycron.notify.backlog import Address, Message
 from pycron.schedule.triggers import After
 
 _SETTINGS = Settings(passthrough=True, mailer="off", log_level="error")
@@ -52,7 +52,8 @@ def run_once(
         if report.entry.run.job != job.name:
             return
         on_end(report.entry.run)
-        unfinished -= report.entry.run.retry_at is None
+        if report.entry.run.retry_at is None:
+            unfinished -= 1
         if not unfinished:
             loop.stop()
 

@@ -5,9 +5,9 @@ from typing import Any
 from starlette.requests import Request
 
 from pycron.client.client import Client
-from pycron.client.events import NoteFilter
 from pycron.client.period import read_period
 from pycron.errors import NotFoundError, UsageError
+from pycron.model.filters import NoteFilter
 from pycron.model.history import Topic
 from pycron.web.pages.rendering import page
 from pycron.web.parameters import Filters, number
@@ -18,10 +18,8 @@ _KINDS = [_TROUBLE, *sorted(Topic), "info", "warning", "error"]
 
 
 def _events(request: Request, client: Client) -> dict[str, Any]:
-    asked, offset = (
-        Filters(request, ("job", "kind", "since", "until")),
-        number(request, "offset", 0),
-    )
+    asked = Filters(request, ("job", "kind", "since", "until"))
+    offset = number(request, "offset", 0)
     values = {"asked": asked, "kinds": _KINDS, "offset": offset, "size": _PAGE_SIZE}
     try:
         kind = asked.choice("kind", _KINDS)

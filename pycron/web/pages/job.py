@@ -7,11 +7,13 @@ from urllib.parse import urlencode
 
 from starlette.requests import Request
 
-from pycron.client.backfill import Plan, read_span
-from pycron.client.client import NO_RUN, Client
+from pycron.client.client import Client
 from pycron.client.jobs import JobView
+from pycron.client.past.backfill import Plan
+from pycron.client.period import read_span
 from pycron.client.record import Record
 from pycron.errors import JournalError, PycronError, UsageError
+from pycron.model.run import NO_RUN
 from pycron.web import job_charts
 from pycron.web.pages.rendering import PAGE_SIZE, page
 from pycron.web.parameters import number
@@ -19,7 +21,7 @@ from pycron.web.parameters import number
 _CHARTED_RUNS = 200
 
 
-class Preview(NamedTuple):
+class BackfillPreview(NamedTuple):
     """What a backfill would run, or why it cannot."""
 
     plan: Plan | None = None
@@ -101,7 +103,7 @@ def _history(request: Request, client: Client, record: Record) -> dict[str, Any]
     }
 
 
-def _preview(request: Request, client: Client, job: JobView) -> Preview | None:
+def _preview(request: Request, client: Client, job: JobView) -> BackfillPreview | None:
     query = request.query_params
     if not (since := query.get("from", "").strip()):
         return None
@@ -112,12 +114,12 @@ def _preview(request: Request, client: Client, job: JobView) -> Preview | None:
     except JournalError:
         raise
     except PycronError as error:
-        return Preview(error=error)
+        return BackfillPreview(error=error)
     if not (spans := plan.backfill.spans):
-        return Preview(plan)
+        return BackfillPreview(plan)
     # "7d" will mean other slots by the time of the click, so the order has fixed times.
     shown = {"from": job.zone.iso(spans[0].first), "until": job.zone.iso(spans[-1].last)}
-    return Preview(plan, urlencode({**shown, "redo": redo, "parallel": parallel}))
+    return BackfillPreview(plan, urlencode({**shown, "redo": redo, "parallel": parallel}))
 
 
 ROUTES = [page("/jobs/{name:path}", "job", _job)]

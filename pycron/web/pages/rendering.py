@@ -59,10 +59,10 @@ def page(path: str, template: str, gather: Callable[[Request, Client], dict[str,
             arrears = client.arrears_notice()
             notices = [each for each in client.notices() if each != arrears]
             # The journal's own word is enough, and does not wait for the next question.
-            lag = contact.warnings or [arrears] * bool(arrears)
+            lag = contact.warnings or ([arrears] if arrears else [])
             values.update(notices=notices, faults=contact.problems, lag=lag)
         times = {
-            "clock": lambda instant: f"{zone.local(instant):%Y-%m-%d %H:%M:%S}",
+            "clock": zone.readable,
             "relative": lambda instant: units.relative(instant, now),
         }
         values = {"zone": zone.name, "now": now, **times, **values}

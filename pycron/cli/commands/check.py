@@ -1,0 +1,128 @@
+"""`pycron check`."""
+
+import time
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import Annotated, Any
+
+from pycron.cli import flags, render
+from pycron.cli.flags import read
+from pycron.cli.parsing import option
+from pycron.config.dialects import get_dialect
+from pycron.config.load import Loader
+from pycron.config.places import named_or_default
+from pycron.config.problems import Problem
+from pycron.errors import with_hint
+from pycron.model.job import Job
+from pycron.model.left_out import why_left_out
+from pycron.model.settings import Settings
+from pycron.notify.targets import UrlChecker
+from pycron.schedule.calendar import END, Wanted
+from pycron.schedule.describe import describe
+from pycron.schedule.triggers import Schedule
+from pycron.schedule.zones import Zone, parse_moment
+from pycron.text import one_line, plural, valid
+
+_MOST_LEFT_OUT = 3
+
+
+def check(
+    paths: flags.Files = None,
+    strict: Annotated[bool, option("--strict", "Fail on warnings too.")] = False,
+    compare: Annotated[
+        str | None, option("--compare", "List lines that this cron reads differently.", "DIALECT")
+    ] = None,
+    start: flags.From = None,
+    tz: flags.Tz = None,
+    system: flags.System = False,
+    dialect: flags.Dialect = "pycron",
+    as_json: flags.Json = False,
+) -> None:
+    """Report every problem in the files, and run nothing.
+
+    Examples:
+      pycron check crontab.txt
+      pycron check --compare debian crontab.txt
+    """
+    urls = UrlChecker(running=False)
+    loader = Loader(Settings(named_or_default(paths), system, dialect, tz=tz), check_alerts=urls)
+    after = int(read("--from", parse_moment, start or "now", loader.zone, time.time(), future=True))
+    if compare:
+        from pycron.config.compare import compare_files
+
+        loaded = compare_files(loader, get_dialect(compare), after)
+    else:
+        loaded = loader.load(after)
+    urls.close()
+    errors, warnings = len(loaded.errors), len(loaded.problems) - len(loaded.errors)
+    if as_json:
+        jobs = [_job_json(job, after) for job in loaded.jobs.values()]
+        render.print_json({"jobs": jobs, "problems": list(map(_problem_json, loaded.problems))})
+    else:
+        for problem in loaded.problems:
+            render.print_problem(str(problem), problem.severity)
+        for skipped in loaded.skipped:
+            print(one_line(f"{skipped.path}: skipped: {skipped.reason}"))
+        for line in _left_out_lines(loaded.jobs.values(), after):
+            print(one_line(line))
+        noun = "difference" if compare else "warning"
+        counts = [
+            plural(count, word) for count, word in ((errors, "error"), (warnings, noun)) if count
+        ]
+        clean = "no differences" if compare else "no problems"
+        print(", ".join([plural(len(loaded.jobs), "job"), *(counts or [clean])]))
+    raise SystemExit(bool(errors or (strict and warnings)))
+
+
+@lru_cache(maxsize=512)
+def _timing(schedule: Schedule, after: int, zone: Zone) -> tuple[str, list[str]]:
+    whole = schedule.schedule if isinstance(schedule, Wanted) else schedule
+    return describe(whole, zone), list(map(zone.iso, islice(schedule.times_after(after), 3)))
+
+
+def _left_out(job: Job, after: int) -> list[dict[str, str]]:
+    """The next few stretches in which it loses a slot."""
+    schedule, zone, found = job.schedule, job.zone, []
+    for interval in job.calendar.within(after + 1, END):
+        start = max(after, interval.first - 1)
+        if (first := schedule.next_after(start) or start + 1) <= interval.last:
+            found.append({"from": zone.iso(first), "reason": str(why_left_out(interval))})
+            if interval.last < END:
+                found[-1]["until"] = zone.iso(
+                    schedule.latest(start, interval.last) or interval.last
+                )
+        if len(found) == _MOST_LEFT_OUT:
+            break
+    return found
+
+
+def _left_out_lines(jobs: Iterable[Job], after: int) -> Iterator[str]:
+    for job in jobs:
+        for each in _left_out(job, after):
+            first, last = each["from"][:10], each.get("until", "")[:10]
+            days = f"on {first}" if first == last else f"from {first}" + (last and f" to {last}")
+            yield f"{job.name}: skips {days}: {each['reason']}"
+
+
+def _job_json(job: Job, after: int) -> dict[str, Any]:
+    description, times = _timing(*job.as_if_started(after), job.zone)
+    return {
+        "name": job.name,
+        "file": valid(job.origin.path),
+        "line": job.line,
+        "schedule": job.trigger,
+        "description": description,
+        "timezone": job.zone.name,
+        "user": job.options.user,
+        "command": valid(job.command),
+        "stdin": job.stdin and valid(job.stdin),
+        "next": times if job.options.enabled else [],
+        **({"left_out": _left_out(job, after)} if job.calendar else {}),
+    }
+
+
+def _problem_json(problem: Problem) -> dict[str, Any]:
+    message = valid(with_hint(problem.message, problem.hint))
+    place = {"file": valid(problem.file), "line": problem.line}
+    return {**place, "severity": problem.severity, "message": message}

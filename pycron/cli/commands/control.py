@@ -1,0 +1,164 @@
+"""`pycron kill`, `pause`, `resume`, `ack`, `reload` and `stop`."""
+
+from typing import Annotated
+
+from pycron.cli import flags, render
+from pycron.cli.flags import read
+from pycron.cli.parsing import argument, option
+from pycron.client.client import Client
+from pycron.client.names import abridged
+from pycron.client.orders import Acked, Killed, Paused, Reloaded
+from pycron.errors import UsageError
+from pycron.text import listing, one_line, plural, printable
+from pycron.units import format_duration, parse_duration
+
+
+def kill(
+    target: Annotated[str, argument("JOB|RUN", "A job, a task, a batch, or a run's number.")],
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """End a run, or cancel a waiting run or retry.
+
+    A run's whole process tree is ended. A job's name comes first: if one
+    is named 7, write '#7' for the run.
+
+    Examples:
+      pycron kill backup
+    """
+    with Client(state_dir, redis, cluster) as client:
+        reply = client.kill(target)
+    ids = list(map(str, reply.runs))
+    runs = f" ({len(ids)} runs)" if len(ids) > 5 else f" (run {listing(ids)})" if ids else ""
+    dropped = f"; {plural(reply.dropped, 'waiting task')} dropped" if reply.dropped else ""
+    _report(reply, f"Stopping {reply.job}{runs}{dropped}", as_json)
+
+
+def pause(
+    job: flags.AnyJob = None,
+    every_job: Annotated[bool, option("--all", "Everything: later jobs and tasks too.")] = False,
+    length: flags.For = None,
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Skip a job's slots until it is resumed.
+
+    A pause lasts across restarts.
+    --all is a switch of its own, which leaves each job's own pause as it is.
+    While it is on, trigger, submit --wait and resume JOB still work.
+
+    Examples:
+      pycron pause backup
+      pycron pause --all --for 2h
+    """
+    seconds = read("--for", parse_duration, length) if length else None
+    with Client(state_dir, redis, cluster) as client:
+        reply = client.pause(_one_or_all(job, every_job), seconds)
+    undo = "pycron resume" if reply.job else "pycron resume --all"
+    ending = f"until `{undo}`" if seconds is None else f"for {format_duration(seconds)}"
+    what = reply.job or f"{plural(reply.jobs, 'job')}, and any new job or task,"
+    _report(reply, f"Paused {what} {ending}", as_json)
+
+
+def resume(
+    job: flags.AnyJob = None,
+    every_job: Annotated[bool, option("--all", "Lift pause --all; else resume every job.")] = False,
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Undo a pause.
+
+    A job that is resumed during pause --all runs, while the rest stay paused.
+
+    Examples:
+      pycron resume --all
+    """
+    with Client(state_dir, redis, cluster) as client:
+        reply = client.resume(_one_or_all(job, every_job))
+    text = f"Resumed {reply.job or plural(reply.jobs, 'job')}"
+    if left := reply.still_paused:
+        text += f"; {abridged(left)} stay{'s' * (len(left) == 1)} paused"
+    _report(reply, text, as_json)
+
+
+def ack(
+    job: flags.AnyJob = None,
+    scheduler: Annotated[bool, option("--scheduler", "The concerns that have no job.")] = False,
+    length: flags.For = None,
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Quiet a job's open concerns until they clear.
+
+    They stay listed, but send no reminder and do not make status exit 1.
+
+    Examples:
+      pycron ack backup
+      pycron ack backup --for 4h
+    """
+    if bool(job) == scheduler:
+        raise UsageError("name one job, or pass --scheduler")
+    seconds = read("--for", parse_duration, length) if length else None
+    with Client(state_dir, redis, cluster) as client:
+        reply = client.ack(job or None, seconds)
+    ending = "until that clears" if seconds is None else f"for {format_duration(seconds)}"
+    what = f"{reply.job} ({listing(reply.kinds)})" if reply.job else "the scheduler's concerns"
+    _report(reply, f"Quieted {what} {ending}", as_json)
+
+
+def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> None:
+    """Read the files again now.
+
+    A broken file keeps its last good version.
+
+    Examples:
+      pycron reload
+    """
+    reply = Client(state_dir).reload()
+    if not as_json:
+        for problem in reply.problems:
+            render.aside(printable(problem))
+    outcome = f"{plural(reply.errors, 'error')}; running" if reply.errors else "Reloaded"
+    _report(reply, f"{outcome} {plural(reply.jobs, 'job')}", as_json)
+    raise SystemExit(bool(reply.errors))
+
+
+def stop(
+    at_once: Annotated[bool, option("--now", "End running jobs without their grace.")] = False,
+    max_wait: Annotated[
+        str | None, option("--max-wait", "Give up waiting after this.", "DURATION")
+    ] = None,
+    state_dir: flags.StateDir = None,
+) -> None:
+    """Stop the scheduler, and wait until it has gone.
+
+    Examples:
+      pycron stop
+    """
+    patience = read("--max-wait", parse_duration, max_wait) if max_wait else None
+    Client(state_dir).stop(at_once, patience)
+    print("Stopped")
+
+
+def _one_or_all(job: str | None, every_job: bool) -> str | None:
+    if bool(job) == every_job:
+        raise UsageError("name one job, or pass --all")
+    return job or None
+
+
+def _report(reply: Acked | Killed | Paused | Reloaded, text: str, as_json: bool) -> None:
+    if as_json:
+        render.print_json(reply.to_json())
+    else:
+        print(one_line(text))
+    if isinstance(reply, Acked | Paused) and not reply.is_recorded:
+        risk = "the journal has not recorded this yet, and a restart before it does will undo it"
+        render.warn(risk)

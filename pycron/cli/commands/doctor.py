@@ -1,0 +1,57 @@
+"""`pycron doctor`."""
+
+import contextlib
+from typing import Annotated
+
+from pycron.cli import flags, render
+from pycron.cli.parsing import argument
+from pycron.client.client import Client
+from pycron.client.doctor import examine_files, findings_json
+from pycron.config.places import named_or_default
+from pycron.errors import NoSchedulerError
+from pycron.model.settings import Settings
+from pycron.text import plural, printable
+
+
+def doctor(
+    paths: Annotated[
+        list[str] | None,
+        argument("[FILE...]", "Else the live scheduler's jobs, or the default crontab."),
+    ] = None,
+    tz: flags.Tz = None,
+    system: flags.System = False,
+    dialect: flags.Dialect = "pycron",
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Find what would keep the jobs from working here.
+
+    It runs none of them.
+
+    Examples:
+      pycron doctor
+      pycron doctor crontab.txt
+    """
+    findings = None
+    if not paths:
+        with contextlib.suppress(NoSchedulerError), Client(state_dir) as client:
+            findings = client.doctor()
+    if findings is None:
+        settings = Settings(named_or_default(paths), system, dialect, tz=tz, state_dir=state_dir)
+        findings = examine_files(settings._replace(redis=redis, cluster=cluster))
+    report = findings_json(findings)
+    notes = [each.message for each in findings if each.severity == "note"]
+    findings = [each for each in findings if each.severity != "note"]
+    errors = sum(each.severity == "error" for each in findings)
+    if as_json:
+        render.print_json(report)
+    else:
+        for note in notes:
+            print(printable(note))
+        for finding in findings:
+            render.print_problem(str(finding.as_problem()), finding.severity)
+        counts = (errors, "error"), (len(findings) - errors, "warning")
+        print(", ".join(plural(count, word) for count, word in counts if count) or "no problems")
+    raise SystemExit(bool(errors))

@@ -1,0 +1,113 @@
+"""`pycron next`."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from pycron.cli import flags, render
+from pycron.cli.flags import read
+from pycron.cli.parsing import argument, option
+from pycron.cli.render import Cell, Column
+from pycron.client.preview import MAX_TIMES, Preview, agenda, preview
+from pycron.config.problems import Report
+from pycron.errors import PycronError, UsageError
+from pycron.schedule.fields import has_spread
+from pycron.schedule.zones import Zone, default_zone, parse_moment
+from pycron.units import relative
+
+if TYPE_CHECKING:
+    from pycron.model.job import Job
+
+
+def command(
+    words: Annotated[list[str] | None, argument("[EXPR]", "A schedule, in quotes.")] = None,
+    count: Annotated[
+        int | None,
+        option("-n --count", "How many; else 5, or 20 with --file.", "N", most=MAX_TIMES),
+    ] = None,
+    start: flags.From = None,
+    until: Annotated[
+        str | None, option("--until", "List every time up to this one.", "TIME")
+    ] = None,
+    file: Annotated[str | None, option("--file", "List a whole file's agenda.", "FILE")] = None,
+    name: Annotated[str, option("--name", "The job's name, which fixes H and ~.", "NAME")] = "",
+    tz: flags.Tz = None,
+    system: flags.System = False,
+    dialect: flags.Dialect = "pycron",
+    as_json: flags.Json = False,
+) -> None:
+    """Show a schedule in words, and its next times.
+
+    Examples:
+      pycron next "0 */5 9-17 * * 1-5"
+      pycron next "30 2 * * *" --tz America/New_York --from 2027-03-13
+      pycron next --file crontab.txt --until 1h
+    """
+    if bool(words) == bool(file):
+        raise UsageError("give a schedule or --file", 'for example: pycron next "*/5 * * * *"')
+    zone = default_zone(tz)
+    after = int(read("--from", parse_moment, start or "now", zone, time.time(), future=True))
+    end = read("--until", parse_moment, until, zone, after, future=True) if until else float("inf")
+    if count is None and not until:
+        count = 20 if file else 5
+    if file:
+        jobs = flags.load_or_exit([file], after, system=system, tz=tz, dialect=dialect).jobs
+        _show_agenda(agenda(jobs, after, count, end), zone, as_json)
+        return
+    expression = " ".join(words or [])
+    with _reported(expression, is_unquoted=len(words or []) > 1) as report:
+        found = preview(
+            expression, zone, dialect=dialect, name=name, after=after, count=count, end=end
+        )
+    for warning in found.warnings:
+        report.warn(warning.message, warning.hint, expression.split()[warning.position])
+        print(report.problems[-1], file=sys.stderr)
+    if as_json:
+        render.print_json(found.to_json())
+    else:
+        _show_times(found, is_from_now=not start, is_named=bool(name))
+
+
+@contextlib.contextmanager
+def _reported(expression: str, is_unquoted: bool) -> Iterator[Report]:
+    """Shows a mistake in the schedule as `check` would."""
+    report = Report("schedule")
+    report.text = expression
+    try:
+        yield report
+    except UsageError:
+        raise  # about a flag
+    except PycronError as error:
+        if is_unquoted:
+            hint = "put it in quotes, or the shell expands *"
+            raise UsageError("that is not a schedule", hint) from None
+        report.error(error)
+        print(report.problems[0], file=sys.stderr)
+        raise SystemExit(1) from None
+
+
+def _show_times(found: Preview, is_from_now: bool, is_named: bool) -> None:
+    zone = found.zone
+    render.print_wrapped(f"{found.description} ({zone.name})", style="bold")
+    for slot in found.times:
+        hint = "  " + render.paint(relative(slot, time.time()), "dim") if is_from_now else ""
+        print(f"  {zone.local(slot):%a} {zone.iso(slot).replace('T', ' ')}{hint}")
+    if found.is_over:
+        print("  never: the date is past or does not exist")
+    if has_spread(found.expression) and not is_named:
+        print(render.paint("H and ~ depend on the job's name; give it with --name", "dim"))
+
+
+def _show_agenda(slots: "list[tuple[int, Job]]", zone: Zone, as_json: bool) -> None:
+    if as_json:
+        times = [{"time": job.zone.iso(at), "job": job.name} for at, job in slots]
+        render.print_json({"timezone": zone.name, "times": times})
+        return
+    columns = [Column(f"TIME ({zone.name})"), Column("JOB", 12), Column("COMMAND", 10)]
+    rows: list[list[Cell | str]] = [
+        [zone.readable(at, weekday=True), job.name, Cell(job.shown_command, "dim")]
+        for at, job in slots
+    ]
+    print("\n".join(render.table(columns, rows)))

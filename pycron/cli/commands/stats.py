@@ -1,0 +1,78 @@
+"""`pycron stats`."""
+
+from pycron.cli import flags, render
+from pycron.cli.period import Since, Until, read_period
+from pycron.cli.render import Cell, Column
+from pycron.client.client import Client
+from pycron.client.stats import Spread, Stats
+from pycron.text import one_line, plural
+from pycron.units import percent, rough_duration
+
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def stats(
+    job: flags.AnyJob = None,
+    since: Since = None,
+    until: Until = None,
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show totals, success rates, durations and lateness.
+
+    Totals cover a job's whole life, or the period that is given.
+    Times cover its last 1,000 runs when the job
+    is named, and otherwise its last 100, or as few as 20 among over 200 jobs.
+
+    Examples:
+      pycron stats
+      pycron stats backup
+    """
+    with Client(state_dir, redis, cluster) as client:
+        render.aside(client.arrears_notice())
+        client.require_journal()
+        name = client.find_name(job) if job else None
+        period = read_period(since, until, client.zone())
+        found = [client.stats(name, period)] if name else client.all_stats(period)
+        if (since or until) and (gone := client.pruned_runs(name, period)):
+            render.warn(f"could not count up to {plural(gone, 'older run')}, pruned; see --keep")
+    if as_json:
+        render.print_json([each.to_json() for each in found])
+    elif job:
+        _show_one(found[0])
+    else:
+        titles = ("RUNS", "OK", "MEAN", "P50", "P95", "LATE")
+        numbers = [Column(title, is_number=True) for title in titles]
+        columns = [Column("JOB", 12), *numbers, Column("DURATIONS")]
+        print("\n".join(render.table(columns, map(_row, found))))
+
+
+def _sparkline(values: list[float]) -> str:
+    top = max(values, default=0) or 1
+    return "".join(_BARS[round(value / top * (len(_BARS) - 1))] for value in values)
+
+
+def _row(found: Stats) -> list[Cell | str]:
+    times = map(rough_duration, found.duration[:3]) if found.duration else "---"
+    late = rough_duration(found.lateness.p50) if found.lateness else "-"
+    rate = percent(found.success_rate)
+    trend = Cell(_sparkline(found.durations[-12:]), "cyan")
+    return [found.name, f"{found.runs:,}", rate, *times, late, trend]
+
+
+def _show_one(found: Stats) -> None:
+    def spread(values: Spread | None) -> str:
+        pairs = values._asdict().items() if values else ()
+        return "  ".join(f"{name} {rough_duration(value)}" for name, value in pairs) or "-"
+
+    totals = [
+        f"{count:,} {state.replace('_', ' ')}" for state, count in found.totals.items() if count
+    ]
+    name, rate = render.paint(one_line(found.name), "bold"), percent(found.success_rate)
+    print(f"{name}: {plural(found.runs, 'run')}, {rate} succeeded")
+    print(f"  totals    {', '.join(totals) or '-'}")
+    print(f"  duration  {spread(found.duration)}")
+    print(f"  lateness  {spread(found.lateness)}")
+    print(f"  latest    {render.paint(_sparkline(found.durations[-60:]), 'cyan') or '-'}")

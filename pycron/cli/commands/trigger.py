@@ -1,0 +1,84 @@
+"""`pycron trigger`."""
+
+import time
+from collections.abc import Iterable
+from typing import Annotated
+
+from pycron.cli import flags, render
+from pycron.cli.parsing import option
+from pycron.cli.printer import relay, say_if_failed, write_raw
+from pycron.client.client import Client
+from pycron.client.names import pick_name
+from pycron.client.output import Output
+from pycron.client.runs import RunView
+from pycron.model.history import Entry
+from pycron.model.job import Job
+from pycron.model.output import Chunk, with_gaps_marked
+from pycron.model.run import Run
+from pycron.text import listing, one_line
+
+
+def trigger(
+    job: flags.JobName,
+    wait: flags.Wait = False,
+    file: Annotated[
+        str | None, option("--file", "Run it from this file, here, with no scheduler.", "FILE")
+    ] = None,
+    tz: flags.Tz = None,
+    system: flags.System = False,
+    dialect: flags.Dialect = "pycron",
+    state_dir: flags.StateDir = None,
+    redis: flags.Redis = None,
+    cluster: flags.Cluster = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Run a job now, even if it is paused or disabled.
+
+    It does not wait for its needs. An exit with one of its skip-codes counts as 0.
+
+    Examples:
+      pycron trigger backup --wait
+      pycron trigger backup --file crontab.txt
+    """
+    if file:
+        jobs = flags.load_or_exit([file], time.time(), system=system, tz=tz, dialect=dialect).jobs
+        raise _run_here(jobs[pick_name(job, jobs)], jobs.values(), as_json)
+    client = Client(state_dir, redis, cluster)
+    reply = client.trigger(job)
+    if wait:
+        raise relay(client.wait_for_runs(reply, whole=as_json), as_json)
+    if as_json:
+        render.print_json(reply.to_json())
+    else:
+        ids = list(map(str, reply.runs))
+        runs = f"run{'s' * (len(ids) > 1)} {listing(ids)}"
+        print(one_line(f"Triggered {reply.job} as {runs}; see `pycron logs -f --run {ids[0]}`"))
+
+
+def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> SystemExit:
+    from pycron.daemon.once import run_once
+    from pycron.process.capture import Capture
+
+    captures: dict[int, Capture] = {}
+    statuses = []
+
+    def on_output(run: Run, stream: int, data: bytes) -> None:
+        if as_json:
+            captures.setdefault(run.id, Capture(run.id, job.options.max_output)).add(stream, data)
+        else:
+            write_raw([Chunk(run.id, 0, stream, data)])
+
+    def on_end(run: Run) -> None:
+        view = RunView(Entry(run._replace(id=0)), lambda _: job.zone, lambda _: job.command)
+        if as_json:
+            kept = captures.pop(run.id, Capture()).drain()
+            chunks = list(with_gaps_marked(item for item in kept if isinstance(item, Chunk)))
+            render.print_json(Output(run=view, chunks=chunks).to_json())
+        elif run.exit.result:
+            print(run.exit.result)
+        say_if_failed(view)
+        if run.retry_at is None:
+            statuses.append(view.exit_status)
+
+    run_once(job, others, on_output, on_end)
+    return SystemExit(next(filter(None, statuses), 0))

@@ -1,0 +1,218 @@
+"""Why a job did or did not run at some moment."""
+
+import time
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from pycron.client.activity import with_pauses_named
+from pycron.client.connection import Connection
+from pycron.client.jobs import JobView, view_job
+from pycron.client.pipeline import links_of
+from pycron.client.runs import RunView, view_of, view_of_entry
+from pycron.client.why import absence
+from pycron.client.why.telling import tell
+from pycron.config.graph import shared_schedule
+from pycron.model.changes import describe_changes
+from pycron.model.pause import has_own_pause
+from pycron.model.reason import Why
+from pycron.model.run import NOT_RUN, QUEUED, RUNNING, Cause
+from pycron.model.task import Task, is_awaited
+from pycron.schedule.triggers import After, Schedule
+from pycron.schedule.zones import Zone
+from pycron.units import rough_duration
+
+_MOST_RUNS_TOLD = 5
+_FOR_A_STEP = (Why.STOPPED_BY, Why.NEEDS, Why.NEED_UNMET, Why.NEED_TOO_LATE, Why.JOIN_GIVEN_UP)
+
+
+class Explanation(NamedTuple):
+    job: str
+    zone: Zone
+    at: float
+    reason: str
+    details: list[str]
+    runs: list[RunView]
+    is_pending: bool
+    schedule: str | None = None  # in words, if the job is loaded
+    next: float | None = None
+    is_unknown: bool = False  # whether it ran
+    changes: Sequence[str] = ()  # since it last worked
+
+    @property
+    def ran(self) -> bool:
+        return any(run.started_at and run.state != QUEUED for run in self.runs)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "job": self.job,
+            "at": self.zone.iso(self.at),
+            "ran": self.ran,
+            "reason": self.reason,
+            "details": self.details,
+            "changes": list(self.changes),
+            "runs": [run.to_json() for run in self.runs],
+            "next": self.next and self.zone.iso(self.next),
+        }
+
+
+def explain(connection: Connection, name: str, at: float | None, span: int) -> Explanation:
+    journal, zone, now = connection.journal, connection.zone_of(name), time.time()
+    job = view_job(connection, name)
+    runs: list[RunView] = []
+    if task := journal.queue.find(name):
+        at, told = task.due, [f"the task is saved, and waits for {_awaited_by(connection, task)}"]
+    else:
+        if at is None:
+            at, span = _latest_slot(connection, name, job, now), 1
+        at = int(at)
+        runs, told = _look_up(connection, name, job, at, span)
+    is_awaiting = False
+    if (
+        job
+        and isinstance(job.schedule, After)
+        and not runs
+        and job.is_enabled
+        and at >= job.stored.since
+    ):
+        awaited, above = _upstream(connection, job, int(at), span)
+        is_awaiting, told = awaited, above or told
+    told += filter(None, (_step_behind(connection, run) for run in runs[:_MOST_RUNS_TOLD]))
+    breakage = journal.breakage(name)
+    if breakage and runs and max(run.stored.slot for run in runs) < breakage.bad.slot:
+        breakage = None  # the question is about a time before that
+    is_queued = any(run.state == QUEUED for run in runs)
+    is_unrecorded = any(run.stored.reason == Why.UNRECORDED() for run in runs)
+    return Explanation(
+        job=name,
+        zone=zone,
+        at=at,
+        reason=told[0],
+        details=told[1:],
+        runs=runs,
+        changes=describe_changes(breakage),
+        is_pending=bool(task) or is_awaiting or at > now or is_queued,
+        schedule=job.in_words if job else None,
+        next=job.next if job and journal.is_live else None,
+        is_unknown=told[0] in absence.UNKNOWN or is_unrecorded,
+    )
+
+
+def _awaited_by(connection: Connection, task: Task) -> str:
+    journal, now = connection.journal, time.time()
+    if task.due > now:
+        return f"its time, {connection.zone.readable(task.due)}"
+    if has_own_pause(journal.switch(), now) and not is_awaited(task.spec):
+        return "`pycron resume --all`: everything is paused"
+    return "its turn" if journal.is_live else "a scheduler"
+
+
+def _look_up(
+    connection: Connection, name: str, job: JobView | None, start: int, span: int
+) -> tuple[list[RunView], list[str]]:
+    """The records for that time, and what to say about them or about their absence."""
+    zone = connection.zone_of(name)
+    has_slot = job is not None and all(
+        root.schedule.count(start - 1, start + span - 1) for root in _roots(connection, job)
+    )
+    journal = connection.journal
+    around = [journal.entry(run) for run in journal.around(name, start, start + span)]
+    nearby = [view_of_entry(connection, each) for each in with_pauses_named(journal, around)]
+    may_be_covered = has_slot or not job or start < job.stored.since
+    records = [
+        run
+        for run in nearby
+        if start <= run.scheduled_at < start + span
+        or (run.state in NOT_RUN and not run.had_nothing_to_do and may_be_covered)
+    ]
+    told = [tell(run, zone) for run in records[:_MOST_RUNS_TOLD]]
+    if len(records) > _MOST_RUNS_TOLD:
+        told.append(f"... and {len(records) - _MOST_RUNS_TOLD} more")
+    told += filter(None, (_behind(connection, run) for run in records[:_MOST_RUNS_TOLD]))
+    if records and not (job or records[0].is_task):
+        when = absence.removal(connection, name)
+        told.append(f"the job is no longer loaded: it has been removed since{when}")
+    if not records:
+        told = absence.explain(connection, name, job, start, span, has_slot)
+        going_on = [run for run in nearby if run.started_at]
+        told += [f"going on at that time: {tell(run, zone)}" for run in going_on[:3]]
+    return records, told
+
+
+def _behind(connection: Connection, skipped: RunView) -> str | None:
+    """How long the run that it gave way to has been going, or went on."""
+    reason = skipped.stored.reason
+    if not (reason and reason.why is Why.STILL_RUNNING):
+        return None
+    ahead = connection.journal.run(int(reason.details["run"]))
+    if ahead and ahead.started_at and ahead.state == RUNNING:
+        age = time.time() - ahead.started_at - ahead.clock_steps
+        return f"run {ahead.id} has been going for {rough_duration(max(0, age))}"
+    if ahead and ahead.duration is not None:
+        return f"run {ahead.id} went on for {rough_duration(ahead.duration)} in all"
+    return None
+
+
+def _latest_slot(connection: Connection, name: str, job: JobView | None, now: float) -> float:
+    journal, candidates = connection.journal, []
+    if recorded := journal.latest(name):
+        if not (job or recorded.is_task):
+            return now  # it was removed, and its last run does not say why there are no more
+        latest = view_of(connection, recorded)
+        candidates.append(latest.until or latest.scheduled_at)
+    if job and job.is_enabled:
+        # A slot of this very second may not be in the journal yet.
+        roots = _roots(connection, job)
+        slot = _slots_of(roots).latest(job.stored.since, int(now) - journal.is_live)
+        candidates += [slot] if slot else []
+        if isinstance(job.schedule, After):  # a triggered slot may be on its way down
+            runs = (journal.latest(root.name) for root in roots)
+            candidates += [
+                run.scheduled_at for run in runs if run and run.cause is not Cause.SCHEDULE
+            ]
+    return max(candidates, default=now)
+
+
+def _roots(connection: Connection, job: JobView) -> list[JobView]:
+    """The jobs whose slots it has: itself, unless it is a follower."""
+    if not isinstance(job.schedule, After):
+        return [job]
+    names = links_of(connection.journal).roots(job.name)
+    return list(filter(None, (view_job(connection, name) for name in names)))
+
+
+def _slots_of(roots: Sequence[JobView]) -> Schedule:
+    return shared_schedule([root.schedule for root in roots])
+
+
+def _upstream(connection: Connection, job: JobView, at: int, span: int) -> tuple[bool, list[str]]:
+    """Whether a follower's slot is still on its way, and where that has got to."""
+    links, pipeline = links_of(connection.journal), job.stored.pipeline
+    endings = pipeline.endings if pipeline else ()
+    ended = {each.job: each for each in endings if each.first < at + span and at <= each.last}
+    waits, others = [], []
+    names = [name for name in links.after[job.name] if name not in ended]
+    for name in names:  # it grows on the way
+        step = view_job(connection, name)
+        runs, told = _look_up(connection, name, step, at, span)
+        if open_runs := [run for run in runs if run.is_open]:
+            waits.append(f"it waits for {name}: {tell(open_runs[0], connection.zone_of(name))}")
+        elif runs or not links.after[name]:
+            others.append(f"it follows {name}: {told[0]}")
+        else:
+            names += [each for each in links.after[name] if each not in names]
+    others += [f"{name} has already ended for that slot" for name in ended]
+    return bool(waits), (waits + others)[:_MOST_RUNS_TOLD]
+
+
+def _step_behind(connection: Connection, run: RunView) -> str | None:
+    """What became of the job that held it up."""
+    reason = run.stored.waited if run.state == QUEUED else run.stored.reason
+    if not (reason and reason.why in _FOR_A_STEP):
+        return None
+    name, journal = str(reason.details["job"]), connection.journal
+    slots = journal.history(name, until=(run.until or run.scheduled_at) + 0.001)
+    if not (last := max(islice(slots, 32), key=lambda each: each.scheduled_at, default=None)):
+        return f"{name} has no record up to that slot"
+    zone, view = connection.zone_of(name), view_of(connection, last)
+    return f"{name}, for {zone.readable(view.until or view.scheduled_at)}: {tell(view, zone)}"

@@ -1,0 +1,51 @@
+"""What became of a run, as a sentence of `why`."""
+
+from pycron.client.runs import RunView
+from pycron.model.history import FAILURE_VERBS
+from pycron.model.run import (
+    KILLED,
+    NOT_RUN,
+    QUEUED,
+    REPLAYS,
+    RUNNING,
+    Cause,
+)
+from pycron.schedule.zones import Zone
+from pycron.text import plural
+from pycron.units import rough_duration
+
+_VERBS = {**FAILURE_VERBS, KILLED: "was killed"}
+
+
+def tell(run: RunView, zone: Zone) -> str:
+    outcome = run.outcome
+    if run.had_nothing_to_do:
+        started = f"run {run.id} started at {zone.readable(run.started_at or 0)}"
+        return f"{started} and found {outcome}, by its skip-codes"
+    if run.state in NOT_RUN:
+        span = f"{zone.readable(run.scheduled_at)} to {zone.readable(run.until or 0)}"
+        stretch = f" ({plural(run.count, 'slot')}, {span})" if run.count > 1 else ""
+        return f"{'the retry' if run.attempt > 1 else 'it'} was {run.state}: {outcome}{stretch}"
+    subject = f"run {run.id}" + (f" (attempt {run.attempt})" if run.attempt > 1 else "")
+    if run.state == QUEUED:
+        until = f" until {zone.readable(run.not_before)}" if run.not_before else ""
+        return f"{subject} is {outcome or 'queued'}{until}"
+    if run.started_at is None:
+        meanwhile = f", while {run.waited}" if run.waited else ""
+        return f"{subject} never started: {outcome}{meanwhile}"
+    text = f"{subject} started at {zone.readable(run.started_at)}"
+    late = run.started_at - run.scheduled_at
+    if run.cause in REPLAYS:
+        text += f", as a {run.cause},"
+    elif run.attempt == 1 and (late >= 1 or run.waited):
+        cause = (
+            f" after {run.waited}" if run.waited else " to catch up" * (run.cause is Cause.CATCH_UP)
+        )
+        text += f", {rough_duration(late)} late{cause},"
+    if run.state == RUNNING:
+        return f"{text} and is still running"
+    text += f" and {_VERBS.get(run.state, run.state)}"
+    text += f" after {rough_duration(run.duration)}" if run.duration is not None else ""
+    if run.stored.warning:
+        return f"{text}, but is suspect: it wrote: {run.stored.warning}"
+    return f"{text}: {outcome}" if outcome else text

@@ -1,0 +1,209 @@
+"""What the scheduler says."""
+
+import atexit
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from pycron.clock import NEVER, Now
+from pycron.config.problems import Problem
+from pycron.core.actions import Start, Waiting
+from pycron.daemon.log import formats
+from pycron.daemon.log.backpressure import Backpressure, Holdup
+from pycron.daemon.log.logfile import LogFile
+from pycron.daemon.log.strays import Strays
+from pycron.model.history import Entry, Note, describe_ending
+from pycron.model.job import Job
+from pycron.model.output import STDERR, STREAM_NAMES
+from pycron.model.run import FAILURES, NOT_RUN, SUCCEEDED, Run
+from pycron.model.settings import Settings
+from pycron.part import Part
+from pycron.schedule.describe import describe
+from pycron.schedule.zones import Zone
+from pycron.text import plural, valid, wants_colour
+
+_LEVELS = {"debug": 0, "info": 1, "warning": 2, "error": 3}
+_REPEAT_SECONDS = 60
+_SECONDS_BETWEEN_FLUSHES = 0.02  # each wakes a thread
+_MOST_JOBS_LISTED = 100
+
+
+class Log(Part):
+    def __init__(
+        self, settings: Settings, zone: Zone, stdout: LogFile, events: LogFile | None
+    ) -> None:
+        """With `events`, only the jobs' output goes to `stdout`."""
+        self._stdout, self._stderr = stdout, LogFile(2)
+        self._events = events or stdout
+        self._files = {self._stdout, self._stderr, self._events}
+        self._settings = settings
+        self._format = self._choose_format(zone)
+        self._threshold = _LEVELS[settings.log_level]
+        self._flush_at = 0.0
+        self._said_at: dict[str, float] = {}
+        self._backpressure = Backpressure()
+        # Passed-through output must still leave every line of pycron's JSON log JSON.
+        is_json = settings.log_format == "json" and settings.log_style == "pycron"
+        self.passes_through = settings.passthrough
+        self.whole_lines = is_json or not settings.passthrough
+        for file in self._files:
+            file.describe_gap = self._describe_gap
+        self._strays: deque[tuple[str, str]] = deque(maxlen=1000)  # from any thread
+        if isinstance(sys.stderr, Strays):
+            sys.stderr.say = lambda *stray: self._strays.append(stray)
+            atexit.register(self.close)  # for the traceback of a crash
+
+    def use_zone(self, zone: Zone) -> None:
+        self._format = self._choose_format(zone)
+
+    def _choose_format(self, zone: Zone) -> formats.Format:
+        if self._settings.log_format == "text":
+            return formats.Text(zone, colour=wants_colour() and not self._settings.log_file)
+        return formats.Json(zone) if self._settings.log_format == "json" else formats.Logfmt(zone)
+
+    def _file_for(self, level: str) -> LogFile:
+        return self._stdout if level == "output" else self._events
+
+    def say(self, level: str, message: str, fields: Mapping[str, Any] = {}) -> None:
+        if _LEVELS[level] >= self._threshold:
+            line = self._format.event(time.time(), level, message, fields)
+            self._file_for(level).write(line, is_event=True)
+
+    def _describe_gap(self, lines: int) -> bytes:
+        message = f"{plural(lines, 'log line')} dropped here; the journal has the output"
+        fields = {"event": "dropped", "lines": lines}
+        return self._format.event(time.time(), "warning", message, fields)
+
+    def may_repeat(self, key: str) -> bool:
+        """Once a minute; a key that starts with `once` is said once."""
+        now, last = time.monotonic(), self._said_at.get(key)
+        if last is not None and (now - last < _REPEAT_SECONDS or key.startswith("once")):
+            return False
+        if len(self._said_at) > 10_000:
+            self._said_at.clear()
+        self._said_at[key] = now
+        return True
+
+    def _forget_what_may_repeat(self) -> None:
+        """Keys hold the names of jobs, which come and go."""
+        oldest = time.monotonic() - _REPEAT_SECONDS
+        said = self._said_at.items()
+        self._said_at = {key: at for key, at in said if at > oldest or key.startswith("once")}
+
+    def note(self, note: Note) -> None:
+        fields = {"event": note.topic, "job": note.job} if note.job else {"event": note.topic}
+        self.say(note.level, note.text, fields)
+
+    def problem(self, problem: Problem) -> None:
+        place = {"file": valid(problem.file), "line": problem.line}
+        self.say(problem.severity, str(problem.masked()), place)
+
+    def loaded(self, jobs: Mapping[str, Job]) -> None:
+        self._forget_what_may_repeat()
+        if len(jobs) > _MOST_JOBS_LISTED:
+            return
+        now = int(time.time())
+        for job in jobs.values():
+            words = describe(job.schedule, job.zone) if job.options.enabled else "Disabled"
+            is_plain = job.options.enabled and job.options.initial_delay is None
+            slot = job.wanted().next_after(now) if is_plain else None
+            upcoming = job.zone.iso(slot) if slot else None
+            fields = {"event": "job", "job": job.name, "schedule": job.trigger, "next": upcoming}
+            self.say("info", words + (f"; next at {upcoming}" if upcoming else ""), fields)
+
+    def signalled(self, number: signal.Signals) -> None:
+        """For other styles: the scheduler's own notes tell of a stop or a reload."""
+
+    def reaped(self, pid: int, status: int) -> None:
+        """For other styles: an orphan's end is no news."""
+
+    def waiting(self, news: Waiting) -> None:
+        self.say("debug", str(news.run.waited), {"job": news.run.job, "run": news.run.id})
+
+    def started(self, start: Start, pid: int) -> None:
+        run = start.run
+        attempt = f" attempt {run.attempt}" if run.attempt > 1 else ""
+        fields = {"event": "start", "job": run.job, "run": run.id}
+        self._say_start(f"started{attempt}", fields | {"attempt": run.attempt, "pid": pid})
+        if start.overlapping and self.may_repeat(f"overlap {start.run.job}"):
+            advice = "the previous run is still going; overlap=skip or timeout would prevent it"
+            self.say("warning", advice, {"job": start.run.job, "run": start.run.id})
+
+    def _say_start(self, message: str, fields: Mapping[str, Any]) -> None:
+        """It waits a moment, so that all the lines of a short run wake the thread only once."""
+        if not self._has_unsent():
+            self._flush_at = time.monotonic() + _SECONDS_BETWEEN_FLUSHES
+        self.say("info", message, fields)
+
+    def finished(self, entry: Entry, job: Job | None) -> None:
+        run = entry.run
+        if run.state in NOT_RUN and not self.may_repeat(f"{run.state} {run.job}"):
+            return
+        level = "error" if run.state in FAILURES else "warning"
+        fields = {"event": "end", "job": run.job, "run": run.id, "state": run.state}
+        duration = run.duration
+        fields |= {"exit_code": run.exit.code, "duration": duration and round(duration, 3)}
+        message = run.state.replace("_", " ") + describe_ending(entry)
+        self.say("info" if run.state == SUCCEEDED else level, message, fields)
+
+    def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
+        file = self._output_file(stream)
+        if not self.whole_lines:
+            file.write(data)
+        elif self._settings.passthrough:
+            fields = self._output_fields(run, job, stream)
+            file.write(formats.as_json_lines(self._format, time.time(), data, fields))
+        elif self._threshold <= _LEVELS["info"]:
+            file.write(
+                self._format.output(time.time(), data, self._output_fields(run, job, stream))
+            )
+
+    def _output_file(self, stream: int) -> LogFile:
+        if self._settings.passthrough:
+            return self._stderr if stream == STDERR else self._stdout
+        return self._file_for("output")
+
+    def _output_fields(self, run: Run, job: Job, stream: int) -> dict[str, Any]:
+        return {"event": "output", "job": run.job, "run": run.id, "stream": STREAM_NAMES[stream]}
+
+    def holds_up(self, holdup: Holdup, stream: int) -> bool:
+        """Whether a run that is printing is to wait, until the log is no longer congested."""
+        return self._backpressure.hold(holdup, self._output_file(stream))
+
+    def is_congested(self) -> bool:
+        return self._backpressure.is_holding()
+
+    def take_loss(self) -> str | None:
+        """Why lines were lost since the last call, if any were."""
+        losses = [file.take_loss() for file in self._files]
+        return next(filter(None, losses), None)
+
+    def flush(self) -> None:
+        while self._strays:
+            level, message = self._strays.popleft()
+            self.say("error" if level == "error" else "warning", message)
+        for file in self._files:
+            file.flush()
+
+    def deadline(self, now: Now) -> float:
+        if self._backpressure.is_letting_go:
+            return 0
+        return self._flush_at if self._has_unsent() else NEVER
+
+    def _has_unsent(self) -> bool:
+        return bool(
+            self._stdout.unsent or self._stderr.unsent or self._events.unsent or self._strays
+        )
+
+    def work(self, now: Now) -> None:
+        self._flush_at = now.monotonic + _SECONDS_BETWEEN_FLUSHES
+        self._backpressure.is_letting_go = False
+        self.flush()
+
+    def close(self, deadline: float = 0) -> None:
+        self.flush()
+        for file in self._files:
+            file.close(deadline)

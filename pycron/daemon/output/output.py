@@ -1,0 +1,142 @@
+"""The one way that a run's output goes: masked, cut to its limit and stored, and logged."""
+
+import codecs
+from collections.abc import Callable, Sequence
+
+from pycron.clock import NEVER, Now
+from pycron.daemon.log.backpressure import Holdup
+from pycron.daemon.log.log import Log
+from pycron.daemon.output.masking import Masker, Secrets, secrets_for
+from pycron.daemon.output.stderr import StderrSample
+from pycron.model.job import Job
+from pycron.model.output import STDERR, Chunk, Trim, with_gaps_marked
+from pycron.model.run import Run
+from pycron.part import Part
+from pycron.process.capture import Capture
+from pycron.process.supervisor import READ_SIZE
+
+_SAVE_SECONDS = 0.4
+_MAX_MAIL = 1 << 20
+# A write of this size is part of a flood, which can wait for a slow log.
+_FLOOD = 1024
+
+
+class RunOutput:
+    """What one run has printed."""
+
+    def __init__(self, run: Run, job: Job, wants_mail: bool) -> None:
+        self.run, self.job = run, job
+        self.stored = Capture(run.id, job.options.max_output)
+        self.mailed = Capture(run.id, _MAX_MAIL) if wants_mail else None
+        self.stderr: StderrSample | None = None
+        self.unfinished_lines: dict[int, bytes] = {}  # by stream
+        self.find_secrets: Callable[[], frozenset[str]] = frozenset
+        self.maskers: dict[int, Masker] = {}  # by stream
+        self._secrets: Secrets | None = None
+        self.holdup = Holdup()
+        self.is_over = False  # what a background child prints from then on is only logged
+
+    @property
+    def secrets(self) -> Secrets:
+        self._secrets = self._secrets or secrets_for(self.find_secrets())
+        return self._secrets
+
+    def for_mail(self) -> bytes | None:
+        if self.mailed is None:
+            return None
+        chunks = [item for item in self.mailed.drain() if isinstance(item, Chunk)]
+        return b"".join(chunk.data for chunk in with_gaps_marked(chunks))
+
+
+class Output(Part):
+    def __init__(self, log: Log, save: Callable[[Sequence[Chunk | Trim]], None]) -> None:
+        self._log, self._save = log, save
+        self._unsaved: set[RunOutput] = set()
+        # An unfinished line is logged as it is once it has waited a whole round.
+        self._has_waited: dict[tuple[RunOutput, int], bool] = {}
+        self._held: dict[tuple[RunOutput, int], bool] = {}  # likewise, for a masker's tail
+        self._save_at = NEVER
+
+    def write(self, output: RunOutput, stream: int, data: bytes) -> bool:
+        """Whether the writer should be made to wait. Empty data ends the stream."""
+        if data or (stream in output.maskers and output.maskers[stream].is_holding):
+            masked = self._mask(output, stream, data) if output.job.options.mask else data
+            self._keep(output, stream, masked)
+        if data and self._log.passes_through:
+            self._log_lines(output, stream, data)
+        if not data and output.unfinished_lines:
+            self._log_unfinished(output, stream, is_last=True)
+        return len(data) >= _FLOOD and self._log.holds_up(output.holdup, stream)
+
+    def _mask(self, output: RunOutput, stream: int, data: bytes) -> bytes:
+        if not (masker := output.maskers.get(stream)):
+            masker = output.maskers[stream] = Masker(output.secrets)
+        masked = masker.feed(data, is_complete=not data)
+        if masker.is_holding:
+            self._held[output, stream] = False
+        else:
+            self._held.pop((output, stream), None)
+        return masked
+
+    def _keep(self, output: RunOutput, stream: int, data: bytes) -> None:
+        if not data:
+            return
+        if not output.is_over:
+            output.stored.add(stream, data)
+            self._unsaved.add(output)
+            if output.mailed:
+                output.mailed.add(stream, data)
+            if stream == STDERR:
+                output.stderr = output.stderr or StderrSample(output.job)
+                output.stderr.add(data)
+        if not self._log.passes_through:
+            self._log_lines(output, stream, data)
+
+    def end(self, output: RunOutput) -> None:
+        for stream, masker in output.maskers.items():  # a background child may hold one open
+            if masker.is_holding:
+                self._keep(output, stream, self._mask(output, stream, b""))
+        output.is_over = True
+        if output in self._unsaved:
+            self._unsaved.remove(output)
+            self._save(output.stored.drain())
+
+    def deadline(self, now: Now) -> float:
+        if self._save_at == NEVER and (self._unsaved or self._has_waited or self._held):
+            self._save_at = now.monotonic + _SAVE_SECONDS
+        return self._save_at
+
+    def work(self, now: Now) -> None:
+        self._save_at = NEVER
+        held, self._held = self._held, {key: True for key, old in self._held.items() if not old}
+        for (output, stream), has_waited in held.items():
+            if has_waited:
+                self._keep(output, stream, output.maskers[stream].release_if_harmless())
+        for line, has_waited in list(self._has_waited.items()):
+            self._has_waited[line] = True
+            if has_waited:
+                self._log_unfinished(*line)
+        unsaved, self._unsaved = self._unsaved, set()
+        self._save([item for output in unsaved for item in output.stored.drain()])
+
+    def _log_lines(self, output: RunOutput, stream: int, data: bytes) -> None:
+        rest = output.unfinished_lines.pop(stream, b"")
+        end = data.rfind(b"\n") + 1 if self._log.whole_lines else len(data)
+        if end:
+            self._log.output(output.run, output.job, stream, rest + data[:end])
+            self._has_waited.pop((output, stream), None)
+            rest = b""
+        if rest := rest + data[end:]:
+            output.unfinished_lines[stream] = rest
+            self._has_waited.setdefault((output, stream), False)
+        if len(rest) >= READ_SIZE:
+            self._log_unfinished(output, stream)
+
+    def _log_unfinished(self, output: RunOutput, stream: int, is_last: bool = False) -> None:
+        self._has_waited.pop((output, stream), None)
+        line = output.unfinished_lines.pop(stream, b"")
+        whole_characters = codecs.utf_8_decode(line, "ignore", is_last)[1]
+        if whole_characters:
+            self._log.output(output.run, output.job, stream, line[:whole_characters] + b"\n")
+        if whole_characters < len(line):
+            output.unfinished_lines[stream] = line[whole_characters:]

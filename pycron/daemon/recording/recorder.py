@@ -1,0 +1,65 @@
+"""The journal as the loop sees it: records are held a moment, so that many share a transaction."""
+
+import os
+import time
+from functools import partial
+
+from pycron.clock import NEVER, Now
+from pycron.daemon.log.log import Log
+from pycron.daemon.recording.gate import Gate
+from pycron.daemon.recording.progress import Progress
+from pycron.journal.bookmark import Bookmark
+from pycron.journal.location import JOURNAL
+from pycron.journal.ownership import Ownership
+from pycron.journal.writer import Writer
+from pycron.model.history import Note, Topic
+from pycron.model.settings import Settings
+from pycron.part import Part
+from pycron.process.poller import Poller
+from pycron.text import valid
+
+_HOLD_SECONDS = 0.1
+
+
+class Recorder(Part):
+    def __init__(
+        self, settings: Settings, poller: Poller, log: Log, ownership: Ownership | None
+    ) -> None:
+        self.journal = Writer(
+            os.path.join(ownership.folder, JOURNAL) if ownership else None,
+            settings,
+            tell=lambda *note: poller.post(partial(self.note, *note)),
+            read_bookmark=lambda: Bookmark.decode(ownership.read() if ownership else b""),
+        )
+        self.recovered = self.journal.recover()
+        self.gate = Gate(self.journal, is_alone=not settings.redis)
+        write = ownership.write if ownership else lambda _: None
+        self.progress = Progress(self.journal, write, self.recovered.bookmark, self.gate.held)
+        self._log = log
+        self._flush_at: float | None = None
+
+    def note(self, level: str, text: str, topic: Topic | None = None) -> None:
+        """For the log, and for `why`."""
+        self._log.say(level, text)
+        note = Note(at=time.time(), level=level, text=valid(text), topic=topic)
+        self.journal.batch.notes.append(note)
+
+    def warn(self, key: str, text: str) -> None:
+        if self._log.may_repeat(key):
+            self.note("warning", text)
+
+    def deadline(self, now: Now) -> float:
+        if self._flush_at is None and self.journal.batch:
+            self._flush_at = now.monotonic + _HOLD_SECONDS
+        return self._flush_at or NEVER
+
+    def work(self, now: Now) -> None:
+        self._flush_at = None
+        if self.journal.batch:
+            self.journal.flush()
+
+    def close(self, deadline: float) -> None:
+        self._log.flush()
+        if not self.journal.close(deadline):
+            self._log.say("error", "the journal could not be written: its last records are lost")
+        self.progress.save()

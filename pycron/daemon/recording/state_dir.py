@@ -1,0 +1,66 @@
+"""Keeping the state directory: if it goes missing, its lock, journal and socket are put back."""
+
+import os
+from collections.abc import Callable, Iterable
+
+from pycron.control.server import Server
+from pycron.daemon.recording.recorder import Recorder
+from pycron.journal.ownership import Ownership, TakenError
+from pycron.part import EverySecond
+
+# A reader's probe holds the lock for a moment; a rival holds it for good.
+_SECONDS_TO_YIELD = 3
+
+
+class StateDirKeeper(EverySecond):
+    def __init__(
+        self,
+        ownership: Ownership,
+        recorder: Recorder,
+        server: Server,
+        users_paths: Iterable[str],
+        give_way: Callable[[], None],
+    ) -> None:
+        super().__init__(self._keep)
+        self._ownership, self._recorder, self._server = ownership, recorder, server
+        self._folder, self._give_way, self._refusals = ownership.folder, give_way, 0
+        # Made again, a folder that a deploy has taken away would pass for an empty crontab.
+        shared = {_shared_folder(self._folder, path) for path in users_paths}
+        self._not_ours_to_make = max(shared, key=len)
+
+    def _keep(self) -> None:
+        if self._keep_lock():
+            self._recorder.journal.keep_in_place()
+            self._keep_socket()
+
+    def _keep_lock(self) -> bool:
+        try:
+            os.stat(self._not_ours_to_make)
+            if self._ownership.keep():
+                self._recorder.note("warning", f"the lock in {self._folder} had gone, and is back")
+        except TakenError as error:
+            self._refusals += 1
+            if self._refusals == _SECONDS_TO_YIELD:
+                self._recorder.note("error", f"{error.message}, so this one stops")
+                self._give_way()
+            return False
+        except OSError as error:
+            self._recorder.warn(
+                "state directory", f"cannot take {self._folder} back: {error.strerror}"
+            )
+            return False
+        self._refusals = 0
+        return True
+
+    def _keep_socket(self) -> None:
+        try:
+            self._server.listen()
+        except OSError as error:
+            loss = f"no control socket, so no trigger, kill or pause: {error.strerror}"
+            self._recorder.warn("socket", loss)
+
+
+def _shared_folder(state: str, path: str) -> str:
+    """The deepest that both need. What is kept inside the state directory goes with that."""
+    shared = os.path.commonpath([state, os.path.join("/", path)])
+    return os.path.dirname(state) if shared == state != path else shared
