@@ -33,7 +33,7 @@ _pycron() {
             kill) words='--state-dir --redis --cluster --json --help' ;;
             ack) words='--scheduler --for --state-dir --redis --cluster --json --help' ;;
             reload) words='--state-dir --json --help' ;;
-            stop) words='--now --timeout --state-dir --help' ;;
+            stop) words='--now --max-wait --state-dir --help' ;;
             service) words='--user --print --force --system --tz --dialect --state-dir --help' ;;
             install-shims) words='--force --crond --help' ;;
             compat) words=' --help' ;;
@@ -46,7 +46,7 @@ _pycron() {
             --compare) words='debian cronie busybox supercronic' ;;
             --crond) words='busybox cronie' ;;
             --batch|--file|--state-dir) compopt -o default; return ;;
-            --at|--cluster|--count|--duration|--fail|--failures|--for|--from|--grace|--grep|--heartbeat|--in|--keep|--keep-failures|--lock|--max-journal-size|--max-parallel|--max-tasks|--metrics|--name|--node|--notify|--notify-command|--option|--overdue|--parallel|--priority|--redis|--retries|--retry-delay|--run|--shard|--since|--tags|--timeout|--tz|--until|--web|--web-path|-n|-o) return ;;
+            --at|--cluster|--count|--duration|--fail|--failures|--for|--from|--grace|--grep|--heartbeat|--in|--keep|--keep-failures|--lock|--max-journal-size|--max-parallel|--max-tasks|--max-wait|--metrics|--name|--node|--notify|--notify-command|--option|--overdue|--parallel|--priority|--redis|--retries|--retry-delay|--run|--shard|--since|--tags|--timeout|--tz|--until|--web|--web-path|-n|-o) return ;;
             *) case $command in
                 logs|notify-test|why|show|events|stats|trigger|backfill|pause|resume|kill|ack)
                     # Not compgen -W, which would expand whatever a name holds.

@@ -18,4 +18,4 @@ def headline(client: Client) -> str:
     how = "died" if scheduler.started_at else "never started"
     if scheduler.stopped_at:
         how = f"stopped {relative(scheduler.stopped_at, now)}"
-    return f"Not running: {jobs} of the last scheduler, which {how}; `pycron run` starts one"
+    return f"Not running: {jobs} of the last scheduler, which {how}; `pycron run FILE` starts one"

@@ -18,7 +18,7 @@ STATE_STYLES = {
     **dict.fromkeys(["failed", "timed_out", "interrupted", "failing"], "red"),
     **dict.fromkeys(["missed", "killed", "retrying", "paused", "queued", "aside", "old"], "yellow"),
     **dict.fromkeys(["skipped", "idle", "disabled", "stopping"], "dim"),
-    **dict.fromkeys(["late", "slow", "suspect", "stale"], "yellow"),
+    **dict.fromkeys(["late", "slow", "suspect", "stale", "retried"], "yellow"),
     "scheduler": "red",
     "running": "cyan",
 }

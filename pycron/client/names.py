@@ -48,5 +48,7 @@ def pick_name(text: str, names: Iterable[str]) -> str:
     if not matches:
         stems = {name.rpartition("-")[0]: name for name in known}
         hint = suggest(text, known) or suggest(text, stems) or "`pycron ls` lists the jobs"
+        if text.isdigit():
+            hint = f"for the run of that number, use `pycron logs --run {text}`"
         raise NotFoundError(f"no job is named '{text}'", hint)
     return matches[0]

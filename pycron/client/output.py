@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from pycron.client.runs import RunView
 from pycron.journal.reader import Journal
-from pycron.model.output import STREAM_NAMES, Chunk, with_gaps_marked
+from pycron.model.output import STDERR, STREAM_NAMES, Chunk, with_gaps_marked
 from pycron.model.run import RUNNING, Run
-from pycron.text import decode, printable
+from pycron.text import decode, one_line, printable
+
+_TAIL, _LONGEST_LINE = 4096, 300
 
 
 class Output(NamedTuple):
@@ -80,6 +82,15 @@ def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
 
 def has_gaps(chunks: Sequence[Chunk]) -> bool:
     return any(not chunk.run for chunk in chunks)
+
+
+def last_line(journal: Journal, run: Run) -> str:
+    """Of the end of its stderr if there is any, since that is where programs complain."""
+    chunks = read_output(journal, run, journal.start_of_last(_TAIL, run.id, 0))
+    kept = [chunk for chunk in chunks if chunk.run]
+    data = b"".join(chunk.data for chunk in kept if chunk.stream == STDERR).strip()
+    lines = decode(data or b"".join(chunk.data for chunk in kept)).strip().splitlines()
+    return one_line(lines[-1].strip()[:_LONGEST_LINE]) if lines else ""
 
 
 def output_json(chunks: Sequence[Chunk]) -> dict[str, Any]:

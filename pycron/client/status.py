@@ -75,10 +75,13 @@ def status(
     health, concerns = vital_signs(connection, heard=heard), open_concerns(connection)
     journal, now = connection.journal, time.time()
     still_open = {(each.kind, each.job) for each in concerns}
-    still_open |= {("failed", job) for kind, job in still_open if kind == Trouble.FAILING}
+    failing = [job for kind, job in still_open if job and kind == Trouble.FAILING]
+    # A concern speaks for the failures in a row, but not for those before the last success.
+    told = {("failed", each.job): each.streak for each in journal.job_states(failing)}
     most = enough and enough + len(still_open) + 1
     found = (*_of_runs(journal, since, most), *_of_notes(journal, since, concerns))
     recent = [each for each in found if not each.job or (each.kind, each.job) not in still_open]
+    recent = [each for each in recent if each.times > told.get((each.kind, each.job or ""), 0)]
     paused: list[tuple[str | None, float]] = list(journal.periods.paused(now))
     if (until := journal.switch().paused_until or 0) > now:
         paused.insert(0, (None, until))
@@ -90,8 +93,8 @@ def _of_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setba
     counts = dict(journal.periods.setbacks(since))
     made_good = journal.periods.made_good(since)
     for run in journal.runs_by_id(sorted(counts, reverse=True)[:most]):
-        kind, name = "missed" if run.state is MISSED else "failed", run.family or TASKS_LABEL
-        at = run.ended_at or run.scheduled_at
+        kind = "missed" if run.state is MISSED else "retried" if run.retry_at else "failed"
+        name, at = run.family or TASKS_LABEL, run.ended_at or run.scheduled_at
         yield Setback(
             kind, name, at, counts[run.id], describe_outcome(run), run.id, made_good[kind, name]
         )

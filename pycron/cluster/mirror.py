@@ -121,6 +121,7 @@ class Mirror:
                 "use that version until one is upgraded",
             )
         hint = "start one with `pycron run crontab.txt --redis URL --cluster NAME`"
+        hint += "; one that is up may be unable to write to Redis, and its `status` says why"
         raise PycronError(f"no node of cluster {cluster} is running", hint)
 
     def ask(self, command: str, timeout: float = 0, **arguments: Any) -> Message:

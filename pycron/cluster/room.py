@@ -1,5 +1,6 @@
 """Sharing Redis's memory: coordination first, then tasks, then history, and output last."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,8 +20,8 @@ _COPIES_OF_A_TASK = 3
 class NoRoomError(PycronError):
     def __init__(self, needed: int, available: int) -> None:
         super().__init__(
-            f"Redis is too full: these tasks need {needed >> 10:,} KiB of its memory and it can "
-            f"spare {available >> 10:,} KiB, so nothing was added",
+            f"Redis is too full: these tasks need {math.ceil(needed / 1024):,} KiB of its memory "
+            f"and it can spare {available >> 10:,} KiB, so nothing was added",
             "let the queue drain, submit fewer, or raise Redis's maxmemory",
         )
 

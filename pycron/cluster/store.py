@@ -13,9 +13,9 @@ from pycron.cluster.connection import (
     Connection,
     LogEntry,
     Position,
-    RedisAwayError,
     parse_position,
 )
+from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.members import Member, Pulse
 from pycron.cluster.queue import RedisQueue
 from pycron.cluster.room import Room

@@ -104,6 +104,19 @@ def _check(event: Any, line: int) -> None:
         is_floating = value and isinstance(value.dt, datetime) and not value.dt.tzinfo
         if is_floating and (zone := value.params.get("TZID")):
             raise CalendarError(f"unknown time zone '{title_of(zone)}'", _EXPORT_AGAIN, line)
+    if _runs_backwards(event):  # the library would swap the two, and so cover all that lies between
+        raise CalendarError("this event ends before it starts", line=line)
+
+
+def _runs_backwards(event: Any) -> bool:
+    if "DTEND" not in event:
+        length = getattr(event.get("DURATION"), "dt", None)
+        return isinstance(length, timedelta) and length < timedelta(0)
+    start, end = event["DTSTART"].dt, event["DTEND"].dt
+    try:
+        return bool(end < start)
+    except TypeError:  # only one of them has a time, or a zone
+        return _day(end) < _day(start)
 
 
 def _event(occurrence: Any, zone: Zone) -> Event:

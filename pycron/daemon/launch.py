@@ -26,6 +26,9 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
         check_cluster(settings.cluster)
         if settings.shard:
             raise UsageError("--shard is for nodes without Redis", "use the shards option instead")
+    elif settings.cluster:
+        message = f"cluster {settings.cluster} has no Redis, so every node would run every slot"
+        raise UsageError(message, "give --redis or PYCRON_REDIS")
     if settings.sentry:
         require_extra("notify", "Sentry", "sentry_sdk")
     if settings.web:

@@ -12,6 +12,7 @@ from pycron.model.filters import Period
 from pycron.model.history import NOTES_KEPT, Note, Topic
 
 _FAILED = f"{IS_FAILURE} AND retry_at IS NULL AND ended_at >= ?1"
+_RETRIED = f"{IS_FAILURE} AND retry_at NOT NULL AND ended_at >= ?1"
 _MISSED = f"{IS_PASSED_OVER} AND outcome = 'missed' AND ended_at >= ?1"
 
 
@@ -55,10 +56,12 @@ class Periods:
         return totals
 
     def setbacks(self, since: float) -> list[tuple[int, int]]:
-        """For each family, its last failure and its last miss, each with a count of such slots."""
+        """For each family, its last failure, retry and miss, each with a count of such slots."""
         failed = f"count(DISTINCT slot) FROM runs WHERE {_FAILED}"
+        retried = f"count(DISTINCT slot) FROM runs WHERE {_RETRIED}"
+        retried += f" AND slot NOT IN (SELECT slot FROM runs WHERE {_FAILED})"
         missed = f"sum(size) FROM slots WHERE {_MISSED}"
-        parts = (f"SELECT max(id), {part} GROUP BY {FAMILY}" for part in (failed, missed))
+        parts = (f"SELECT max(id), {part} GROUP BY {FAMILY}" for part in (failed, retried, missed))
         return self._rows(" UNION ALL ".join(parts), since)
 
     def made_good(self, since: float) -> Counter[tuple[str, str]]:

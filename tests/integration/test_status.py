@@ -84,3 +84,38 @@ def test_waiting_for_another_job_is_not_ill_health(box):
     until(lambda: any(run["state"] == "queued" and run["age"] > 1 for run in box.json("ps")))
     box.run("health", "--overdue", "1s")
     box.run("kill", "a")
+
+
+def test_a_failure_that_is_open_hides_none_from_before_the_last_success(box):
+    box.start(entry("a", "@yearly", "test ! -e $HOME/broken || exit 3"))
+    for is_broken, earlier in ((True, []), (False, [1]), (True, [2])):
+        box.write("broken", "") if is_broken else (box.folder / "broken").unlink()
+        box.run("trigger", "a", "--wait", expect=None)
+        found = box.json("status", expect=int(is_broken))
+        assert [each["count"] for each in found["recent"]] == earlier
+
+
+def test_why_quotes_the_failure_that_status_names_though_a_later_run_is_under_way(box):
+    command = "test -e $HOME/ran && exec sleep 60; : > $HOME/ran; echo no disk >&2; echo ok; exit 3"
+    box.start(entry("a", EVERY_SECOND, command, "overlap=skip"))
+    box.wait_for("a", "skipped")
+    details = box.json("why", "a")["details"]
+    assert details[-2].startswith("it is still failing: run 1 started")
+    assert details[-1] == "the last line of run 1: no disk"
+    assert "logs --run 17" in box.run("logs", "17", expect=1).stderr
+
+
+def test_a_failure_that_a_retry_made_good_is_remembered(box):
+    retries = "retries=1 retry-delay=10ms"
+    mended = entry("mended", "@yearly", "test $PYCRON_ATTEMPT = 2 || exit 3", retries)
+    box.start(mended + entry("broken", "@yearly", "exit 3", retries))
+    box.run("trigger", "mended", "--wait")
+    box.run("trigger", "broken", "--wait", expect=3)
+    [setback] = box.json("status", expect=1)["recent"]
+    assert (setback["kind"], setback["job"], setback["reason"]) == ("retried", "mended", "exit 3")
+
+
+def test_a_cluster_without_its_redis_is_refused(box):
+    box.write("crontab", entry("a", "@yearly", "true"))
+    refusal = box.run("run", "crontab", env=box.env | {"PYCRON_CLUSTER": "shop"}, expect=2)
+    assert "every node would run every slot" in refusal.stderr

@@ -20,6 +20,8 @@ def nodes(
 ) -> None:
     """List a cluster's nodes, and whose crontab differs.
 
+    Flags that set options for every job, such as --notify, count as part of it.
+
     Examples:
       pycron nodes --redis redis://127.0.0.1:6379 --cluster shop
     """

@@ -4,7 +4,7 @@ import os
 import time
 from typing import Annotated
 
-from pycron.cli import flags
+from pycron.cli import flags, render
 from pycron.cli.parsing import argument, option
 from pycron.compat.files import save
 from pycron.compat.systemd import Unit
@@ -45,6 +45,8 @@ def service(
     if tz:
         default_zone(tz)  # before anything is printed or made
     unit = Unit(words, state_dir, for_user)
+    if paths and os.getcwd() != os.path.realpath(os.path.expanduser("~")):
+        render.warn("its jobs start in the home directory; for this one, give them a `cwd` option")
     if only_print:
         print(unit.text, end="")
         return

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 from pycron.client.activity import with_pauses_named
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
+from pycron.client.output import last_line
 from pycron.client.pipeline import links_of
 from pycron.client.runs import RunView, view_of, view_of_entry
 from pycron.client.why import absence
 from pycron.client.why.telling import tell
 from pycron.config.graph import shared_schedule
 from pycron.model.changes import describe_changes
+from pycron.model.concern import Trouble
 from pycron.model.pause import has_own_pause
 from pycron.model.reason import Why
-from pycron.model.run import NOT_RUN, QUEUED, RUNNING, Cause
+from pycron.model.run import FAILURES, NOT_RUN, QUEUED, RUNNING, Cause, Run
 from pycron.model.task import Task, is_awaited
 from pycron.schedule.triggers import After, Schedule
 from pycron.schedule.zones import Zone
@@ -58,7 +60,7 @@ class Explanation(NamedTuple):
 
 def explain(connection: Connection, name: str, at: float | None, span: int) -> Explanation:
     journal, zone, now = connection.journal, connection.zone_of(name), time.time()
-    job = view_job(connection, name)
+    job, is_about_now = view_job(connection, name), at is None
     runs: list[RunView] = []
     if task := journal.queue.find(name):
         at, told = task.due, [f"the task is saved, and waits for {_awaited_by(connection, task)}"]
@@ -78,6 +80,11 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
         awaited, above = _upstream(connection, job, int(at), span)
         is_awaiting, told = awaited, above or told
     told += filter(None, (_step_behind(connection, run) for run in runs[:_MOST_RUNS_TOLD]))
+    failure = next((run.stored for run in reversed(runs) if run.state in FAILURES), None)
+    if is_about_now and job and not failure and (failure := _open_failure(job)):
+        told.append(f"it is still failing: {tell(view_of(connection, failure), zone)}")
+    if failure and (line := last_line(journal, failure)):
+        told.append(f"the last line of run {failure.id}: {line}")
     breakage = journal.breakage(name)
     if breakage and runs and max(run.stored.slot for run in runs) < breakage.bad.slot:
         breakage = None  # the question is about a time before that
@@ -96,6 +103,13 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
         next=job.next if job and journal.is_live else None,
         is_unknown=told[0] in absence.UNKNOWN or is_unrecorded,
     )
+
+
+def _open_failure(job: JobView) -> Run | None:
+    """The run that `status` names, which need not be of the latest slot."""
+    concerns = (each for each in job.stored.concerns if each.cleared_at is None)
+    failing = next((each for each in concerns if each.kind is Trouble.FAILING), None)
+    return failing.entry.run if failing and failing.entry else None
 
 
 def _awaited_by(connection: Connection, task: Task) -> str:

@@ -129,7 +129,7 @@ class Log(Part):
         fields = {"event": "start", "job": run.job, "run": run.id}
         self._say_start(f"started{attempt}", fields | {"attempt": run.attempt, "pid": pid})
         if start.overlapping and self.may_repeat(f"overlap {start.run.job}"):
-            advice = "the previous run is still going; overlap=skip or timeout would prevent it"
+            advice = "the previous run is still going; overlap=skip or overlap=queue prevents that"
             self.say("warning", advice, {"job": start.run.job, "run": start.run.id})
 
     def _say_start(self, message: str, fields: Mapping[str, Any]) -> None:
