@@ -7,6 +7,7 @@ At the least doubt, and whenever the direct start fails, the shell gets the comm
 import os
 import re
 import stat
+import time
 from functools import lru_cache, partial
 
 from pycron.config.patience import Probes
@@ -24,6 +25,13 @@ _BUILTINS = (
 )
 _OWN_WORDS = frozenset(f"{_KEYWORDS} {_BUILTINS}".split())
 _PATIENCE = 0.05  # a file system that is slower than this is the shell's to wait for
+_REST = 1.0  # or each program on a hung mount would cost a burst that patience
+_HEAD = 16 << 10
+_MOST_INTERPRETERS = 4
+_INTERPRETER = re.compile(rb"#![ \t]*([^ \t\n\0]+)")
+# As the leader of its group, setsid would fork and report a success at once. And a script that
+# signals its parent would reach the scheduler.
+_NEEDS_A_SHELL = re.compile(rb"setsid|PPID|getppid")
 
 
 class PlainCommands:
@@ -32,6 +40,7 @@ class PlainCommands:
         is_dash = os.path.basename(os.path.realpath(_SHELL)) == "dash"
         self._is_possible = is_dash and not _has_terminal()
         self._probes = Probes(_PATIENCE)
+        self._rests_until = 0.0
 
     def with_shortcut(self, process: Process) -> Process:
         if not (self._is_possible and (words := _plain_words(*process.argv))):
@@ -40,11 +49,15 @@ class PlainCommands:
         search = variables[b"PATH"]
         if process.identity or b"%" in search or not _SET_BY_DASH.isdisjoint(variables):
             return process
-        if not _NAMES.fullmatch(b"=".join(variables)):
+        if not _NAMES.fullmatch(b"=".join(variables)) or time.monotonic() < self._rests_until:
             return process
-        place = words[0].rpartition("/")[0] or os.fsdecode(search)
+        # That one program has just answered says nothing of another, even in the same folder.
+        program = f"{words[0]} from {process.directory} in {search!r}"
         try:
-            shortcut = self._probes.call(f"programs in {place}", partial(_find, words, process))
+            shortcut = self._probes.call(program, partial(_find, words, process))
+        except TimeoutError:
+            self._rests_until = time.monotonic() + _REST
+            return process
         except OSError:
             return process
         return process._replace(shortcut=shortcut)
@@ -55,8 +68,7 @@ def _plain_words(*argv: str) -> tuple[str, ...]:
     if argv[:-1] != (_SHELL, "-c") or not _PLAIN.fullmatch(argv[-1]):
         return ()
     words = tuple(argv[-1].split())
-    # As the leader of its group, setsid would fork and report a success at once.
-    return () if words[0] in _OWN_WORDS or "setsid" in argv[-1] else words
+    return () if words[0] in _OWN_WORDS or _NEEDS_A_SHELL.search(argv[-1].encode()) else words
 
 
 def _find(words: tuple[str, ...], process: Process) -> Shortcut | None:
@@ -67,8 +79,25 @@ def _find(words: tuple[str, ...], process: Process) -> Shortcut | None:
         whole = path if path[0] == "/" else f"{here}/{path}"
         if os.access(whole, os.F_OK) and stat.S_ISREG(os.stat(whole).st_mode):
             # Without a folder, Popen would search again.
-            return Shortcut(path, words, _pwd(process, here)) if "/" in path else None
+            is_direct = "/" in path and _can_do_without_a_shell(whole, here)
+            return Shortcut(path, words, _pwd(process, here)) if is_direct else None
     return None
+
+
+def _can_do_without_a_shell(path: str, here: str) -> bool:
+    """It reads each file that `exec` will, since the loop waits for that with no limit."""
+    for _ in range(_MOST_INTERPRETERS):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOCTTY)
+        try:
+            head = os.read(descriptor, _HEAD)
+        finally:
+            os.close(descriptor)
+        if not (interpreter := _INTERPRETER.match(head)):
+            return True
+        if _NEEDS_A_SHELL.search(head):
+            return False
+        path = os.path.join(here, os.fsdecode(interpreter[1]))
+    return False
 
 
 def _pwd(process: Process, here: str) -> bytes:

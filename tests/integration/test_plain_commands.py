@@ -1,8 +1,10 @@
 """A plain command is started without its shell, and does just what it would do with one."""
 
+import fcntl
 import os
 import pty
 import shutil
+import signal
 import subprocess
 import sys
 from datetime import datetime
@@ -80,7 +82,7 @@ def test_no_job_can_tell(box, given):
 
 
 def parent_of_a_plain_command(box, **how):
-    box.write("parent", "#!/bin/sh\necho $PPID > parent.pid\n", 0o755)
+    box.write("parent", "#!/bin/sh\ncut -d' ' -f4 /proc/$$/stat > parent.pid\n", 0o755)
     box.start(entry("a", "@reboot", "./parent"), **how)
     return int(until(lambda: box.read("parent.pid")))
 
@@ -134,3 +136,31 @@ def test_none_starts_before_its_second(box):
     box.wait_for("j0", "succeeded", 3)
     for run in box.runs(None, "succeeded"):
         assert float(run["stdout"]) >= datetime.fromisoformat(run["scheduled_at"]).timestamp()
+
+
+@pytest.mark.parametrize("command", ["stuck", "needs-stuck"])
+def test_a_program_that_cannot_be_opened_yet_holds_up_no_other_job(box, command):
+    """A lease makes `open` and `exec` wait, as a hung mount does when its names are cached."""
+    stuck = box.folder / "bin/stuck"
+    box.write("bin/needs-stuck", f"#! {stuck} -u\n", 0o755)
+    shutil.copy(need_program("true"), stuck)
+    text = f"PATH=/usr/bin:/bin:{stuck.parent}\n" + entry("first", "@reboot", "date", "priority=1")
+    text += entry("slow", "@reboot", command) + entry("tick", EVERY_SECOND, "date")
+    before = signal.signal(signal.SIGIO, lambda *_: None)
+    with open(stuck) as held:
+        fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        box.start(text, start_new_session=True, wait=False)
+        box.wait_for("tick", "succeeded", timeout=8)
+        assert box.runs("slow", "running")
+    signal.signal(signal.SIGIO, before)
+    box.wait_for("slow", "succeeded")
+
+
+def test_a_script_that_ends_in_setsid_or_signals_its_parent_has_a_shell(box):
+    box.write("wrapper", "#!/bin/sh\nexec setsid false\n", 0o755)
+    box.write("gives-up", "#!/bin/sh\nkill -TERM $PPID\n", 0o755)
+    text = entry("a", "@reboot", "./wrapper") + entry("b", "@reboot", "./gives-up")
+    box.start(text, start_new_session=True)
+    box.wait_for("a", "failed", timeout=5)
+    box.wait_for("b", "failed", timeout=5)
+    assert box.is_up()
