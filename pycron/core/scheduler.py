@@ -68,7 +68,8 @@ class Scheduler:
             for event in batch:
                 self._apply(event)
                 following.travel(core)
-            if not batch and self.deadline() <= core.now:
+            # By the clock, and not the core's time, or one step ahead could lead to the next.
+            if not batch and self.deadline() <= now.wall:
                 self._lookahead.advance(self._next_slot(), self._next_other_work())
             self._settle()
         except BaseException:

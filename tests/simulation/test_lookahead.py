@@ -59,3 +59,19 @@ def test_what_is_claimed_never_goes_back():
     world.wait(0.497)
     world.ask(events.Trigger, "a")
     assert world.scheduler.claimed_through == NOON + 1
+
+
+def test_one_step_ahead_does_not_lead_to_the_next():
+    """A node in a cluster also decides when no deadline has come."""
+    world = World("".join(job(f"j{n}", "@delay 1s") for n in range(40)), lead=LEAD)
+    world.wait(0)
+    state = world.scheduler.state
+    for n in range(40):
+        state.put_job(state.of(f"j{n}")._replace(due=NOON + 1 + n * 0.004))
+    world.seen.clear()
+    world.wait(0.496)
+    for _ in range(40):
+        world.send()
+    assert world.seen[actions.Start]
+    for start in world.seen[actions.Start]:
+        assert world.wall + time_to_wait(start.run, world.wall) >= start.run.scheduled_at
