@@ -11,6 +11,8 @@ from pycron.part import EverySecond
 from pycron.process.poller import Poller
 
 _MOST_SILENT = 8  # a browser opens six at once; the descriptors are the jobs'
+LONGEST_HEAD = 32 << 10
+_LEAST_TO_WAKE = socket.SOL_SOCKET, socket.SO_RCVLOWAT
 
 
 def http_head(status: str, *headers: str) -> bytes:
@@ -30,7 +32,7 @@ def turn_away(client: socket.socket, why: str) -> None:
 
 
 class Port(EverySecond):
-    """Passes on a connection, unread, once it begins a request. A probe or a scan ends here."""
+    """Passes on a connection, unread, once it has made a request. A probe or a scan ends here."""
 
     def __init__(
         self,
@@ -44,22 +46,26 @@ class Port(EverySecond):
         self._on_request = on_request
         self._listener: socket.socket | None = None
         self._silent: list[socket.socket] = []
-        self._is_accepting = self._is_lent = False
+        self._is_accepting = self._is_held = False
         self._listen()
 
     def lend(self) -> tuple[socket.socket, list[socket.socket]]:
-        """The listener, until `take_back`, and the connections that have said nothing yet."""
+        """The listener, until `take_back`, and the connections that have asked nothing yet."""
         assert self._listener
-        self._is_lent = True
-        self._stop_accepting()
+        self.hold()
         return self._listener, [self._release(client) for client in list(self._silent)]
 
+    def hold(self) -> None:
+        """Until `take_back`, new callers wait in the kernel, where they cost no descriptor."""
+        self._is_held = True
+        self._stop_accepting()
+
     def take_back(self) -> None:
-        self._is_lent = False
+        self._is_held = False
         self._listen()
 
     def _listen(self) -> None:
-        if self._is_lent or self._is_accepting:
+        if self._is_held or self._is_accepting:
             return
         try:
             self._listener = self._listener or listen_on(self._address)
@@ -76,7 +82,7 @@ class Port(EverySecond):
             self._poller.forget(self._listener.fileno())
 
     def _accept(self) -> None:
-        if not (self._listener and self._is_accepting):  # lent earlier in this round
+        if not (self._listener and self._is_accepting):  # held earlier in this round
             return
         try:
             client, _ = self._listener.accept()
@@ -94,16 +100,30 @@ class Port(EverySecond):
     def _release(self, client: socket.socket) -> socket.socket:
         self._silent.remove(client)
         self._poller.forget(client.fileno())
+        with contextlib.suppress(OSError):
+            client.setsockopt(*_LEAST_TO_WAKE, 1)
         return client
 
     def _peek(self, client: socket.socket) -> None:
         if client not in self._silent:  # released earlier in this round
             return
         try:
-            first = self._release(client).recv(3, socket.MSG_PEEK)
+            is_whole = _has_asked(client)
         except OSError:
-            first = b""
-        if first.isalpha() and first.isupper():  # as every HTTP method begins
-            self._on_request(client)
-        else:
-            client.close()
+            self._release(client).close()
+            return
+        if is_whole:
+            self._on_request(self._release(client))
+
+
+def _has_asked(client: socket.socket) -> bool:
+    """If not yet, it wakes the loop only when there is more. One that never will is an error."""
+    head = client.recv(LONGEST_HEAD, socket.MSG_PEEK)
+    if not (head[:3].isalpha() and head[:3].isupper()):  # as every HTTP method begins
+        raise ConnectionAbortedError
+    if b"\n\r\n" in head or b"\n\n" in head or len(head) == LONGEST_HEAD:
+        return True
+    if len(head) < client.getsockopt(*_LEAST_TO_WAKE):  # what woke the loop was its hanging up
+        raise ConnectionAbortedError
+    client.setsockopt(*_LEAST_TO_WAKE, len(head) + 1)
+    return False

@@ -192,3 +192,40 @@ def test_a_journal_that_cannot_be_read_is_a_503(serving):
         get(serving.port)
     with refusal.value as reply:
         assert (reply.code, reply.read()) == (503, b"cannot read it\n")
+
+
+def test_unfinished_requests_and_a_crowd_cost_nobody_an_answer(box):
+    """A probe that is refused gets a healthy scheduler restarted."""
+    port = start(box, "")
+    with contextlib.ExitStack() as held:
+
+        def begin(words):
+            caller = held.enter_context(socket.create_connection(("127.0.0.1", port), 10))
+            caller.sendall(words)
+            return caller
+
+        slow = [begin(b"GET /health HTTP/1.1\r\n") for _ in range(6)]
+        assert get(port, "/health", timeout=3) == b"OK"
+        for caller in slow:
+            caller.sendall(b"\r\n")
+        crowd = [begin(b"GET /health HTTP/1.1\r\n\r\n") for _ in range(60)]
+        assert psutil.Process(box.scheduler.pid).num_fds() < 55
+        assert {caller.recv(12) for caller in slow + crowd} == {b"HTTP/1.1 200"}
+
+
+UPGRADED = """
+import os, sys
+class Gone:
+    def find_spec(name, *_):
+        if name.startswith("pycron") and os.path.exists("upgraded"):
+            raise ImportError(name)
+sys.meta_path.insert(0, Gone)
+"""
+
+
+def test_it_needs_none_of_the_files_that_an_upgrade_replaces(box):
+    box.write("site/sitecustomize.py", UPGRADED)
+    box.env["PYTHONPATH"] = str(box.folder / "site")
+    port = start(box, entry("a", "@daily", "true"))
+    box.write("upgraded", "")
+    assert get(port, "/health") == b"OK" and ("pycron_running", "a") in parse(get(port))

@@ -4,11 +4,16 @@ import contextlib
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 
+# All that /health needs is loaded now: by its first request, an upgrade may have replaced it.
+from pycron.client.connection import Connection
+from pycron.client.health import vital_signs
+from pycron.control import client as _control  # noqa: F401
 from pycron.daemon.metrics.exposition import Exposition
-from pycron.daemon.port import Port, http_head, http_reply, turn_away
+from pycron.daemon.port import LONGEST_HEAD, Port, http_head, http_reply, turn_away
 from pycron.daemon.service import Service
 from pycron.errors import PycronError
 
@@ -29,24 +34,40 @@ class MetricsServer(Port):
 
             kind = SupercronicExposition
         self._exposition = kind(service)
-        self._threads: list[threading.Thread] = []
+        self._waiting: deque[socket.socket] = deque()
+        self._being_served = 0
 
     def _begin(self, client: socket.socket) -> None:
-        self._threads = [thread for thread in self._threads if thread.is_alive()]
-        if len(self._threads) < _MOST_AT_ONCE:
-            thread = threading.Thread(target=self._serve, args=[client], daemon=True)
-            with contextlib.suppress(RuntimeError):  # out of processes, which threads count against
-                thread.start()
-                self._threads.append(thread)
-                return
-        turn_away(client, "too many requests at once")
+        self._waiting.append(client)
+        self._serve_waiting()
+
+    def _serve_waiting(self) -> None:
+        """A caller waits for its turn, since a probe that is refused would have us restarted."""
+        while self._waiting and self._being_served < _MOST_AT_ONCE:
+            client = self._waiting.popleft()
+            try:
+                threading.Thread(target=self._serve, args=[client], daemon=True).start()
+                self._being_served += 1
+            except RuntimeError:  # out of processes, which threads count against
+                turn_away(client, "the scheduler cannot start a thread")
+        if self._being_served < _MOST_AT_ONCE:
+            self.take_back()
+        else:
+            self.hold()
+
+    def _served(self) -> None:
+        self._being_served -= 1
+        self._serve_waiting()
 
     def _serve(self, client: socket.socket) -> None:
         # A reply that is cut short lacks its last chunk, so no scraper takes it for a whole one.
-        with client, contextlib.suppress(OSError, PycronError):
-            client.settimeout(_PATIENCE)
-            for data in self._reply(*_read_request(client)):
-                client.sendall(data)
+        try:
+            with client, contextlib.suppress(OSError, PycronError):
+                client.settimeout(_PATIENCE)
+                for data in self._reply(*_read_request(client)):
+                    client.sendall(data)
+        finally:
+            self._poller.post(self._served)
 
     def _reply(self, method: bytes, path: bytes, version: bytes) -> Iterator[bytes]:
         if method != b"GET":
@@ -59,9 +80,6 @@ class MetricsServer(Port):
             yield http_reply("404 Not Found", "There are /metrics and /health.\n")
 
     def _health(self) -> bytes:
-        from pycron.client.connection import Connection
-        from pycron.client.health import vital_signs
-
         with Connection(self._folder, None, None) as connection:
             problems = "\n".join(vital_signs(connection).problems)
         return http_reply(_UNAVAILABLE, problems) if problems else http_reply("200 OK", "OK")
@@ -106,11 +124,7 @@ def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _read_request(client: socket.socket) -> tuple[bytes, bytes, bytes]:
-    """Its method, path and version."""
-    head, deadline = b"", time.monotonic() + _PATIENCE
-    while b"\n\r\n" not in head and b"\n\n" not in head:
-        head += (more := client.recv(_PIECE))
-        if not more or len(head) > _PIECE or time.monotonic() > deadline:
-            raise ConnectionAbortedError
+    """Its method, path and version. The port has seen all of it arrive."""
+    head = client.recv(LONGEST_HEAD)
     method, target, version, *_ = *head.partition(b"\n")[0].split(), b"", b"", b""
     return method, target.partition(b"?")[0], version
