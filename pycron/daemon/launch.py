@@ -1,5 +1,6 @@
 """Turning the CLI's process into the scheduler's: in place, or else by starting Python again."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -7,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
+from pycron.clock import wait_until
 from pycron.daemon import title
 from pycron.errors import PycronError, UsageError, require_extra
 from pycron.journal import location
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     import socket
 
 _LONGEST_ANNOUNCED = 90  # bytes of a folder that fit in a socket's name, after the pid
+_PORT_PATIENCE = 2.0  # a killed scheduler's dashboard takes a moment to let go
 
 
 def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None]) -> Settings:
@@ -31,7 +34,7 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     if settings.web:
         require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
     for address in filter(None, (settings.metrics, settings.web)):
-        listen_on(address).close()
+        _check_port(address)
     variables = given_variables()
     if directory := given_directory():
         os.chdir(directory)
@@ -54,6 +57,16 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
         _start_again(settings, variables)
     _tidy(variables)
     return settings
+
+
+def _check_port(address: str) -> None:
+    def is_free() -> bool:
+        with contextlib.suppress(PycronError), listen_on(address):
+            return True
+        return False
+
+    if not wait_until(is_free, _PORT_PATIENCE):
+        listen_on(address).close()  # for its error
 
 
 def _tidy(variables: dict[str, str]) -> None:

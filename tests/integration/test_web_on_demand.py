@@ -3,7 +3,9 @@
 import contextlib
 import http.client
 import shutil
+import signal
 import socket
+import subprocess
 import time
 
 import psutil
@@ -104,3 +106,19 @@ def test_jobs_get_no_socket_and_the_folder_may_be_gone(box):
     shutil.rmtree(box.folder / "app")
     token = box.run("web", "--link").stdout.strip().partition("=")[2]
     assert ask(connect(port), "/", Authorization=f"Bearer {token}").status == 200
+
+
+def test_a_scheduler_that_follows_a_killed_one_waits_for_the_port(box):
+    port = start(box)
+    ask(connect(port))
+    [server] = children(box)
+    box.adopt(server.pid)
+    server.suspend()  # as slow to notice as on a busy machine
+    box.stop(signal.SIGKILL)
+    successor = box.start(None, "--web", port, wait=False)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        successor.wait(1)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        server.resume()
+    until(lambda: successor.poll() is not None or box.is_up())
+    assert successor.poll() is None and ask(connect(port)).status == 401
