@@ -220,7 +220,8 @@ class Runner(Part):
         if output.job.options.mask:
             cause = output.secrets.masked(cause)
         reason = Why.CANNOT_START(error=one_line(cause))
-        self._send(Ended(run=run.id, job=output.job, at=time.time(), reason=reason))
+        at = (now := time.time()) + time_to_wait(run, now)
+        self._send(Ended(run=run.id, job=output.job, at=at, reason=reason))
 
     def _end(self, stop: Stop) -> None:
         if stop.run in self._live:

@@ -164,3 +164,11 @@ def test_a_script_that_ends_in_setsid_or_signals_its_parent_has_a_shell(box):
     box.wait_for("a", "failed", timeout=5)
     box.wait_for("b", "failed", timeout=5)
     assert box.is_up()
+
+
+def test_one_that_cannot_start_does_not_end_before_its_second(box):
+    secrets = box.write("gone.env", "A=1\n")
+    box.start(entry("a", EVERY_SECOND, "date", "env-file=gone.env"))
+    secrets.unlink()
+    for run in box.wait_for("a", "failed", 2):
+        assert run["ended_at"] >= run["started_at"] >= run["scheduled_at"][:19]
