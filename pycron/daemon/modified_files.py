@@ -14,7 +14,7 @@ from pycron.model.job import Job
 from pycron.model.process import Process
 
 _PATIENCE = 0.5
-_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|perl|ruby|node|php[\d.]*|\.|source")
+INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|perl|ruby|node|php[\d.]*|\.|source")
 # After these flags comes code, a module or a setting.
 _NO_SCRIPT = re.compile(r"-\w*[cdemoprEIWX]$")
 _PREFIXES = ("exec", "env", "nice", "nohup", "time", "if", "then", "else", "do", "{", "!")
@@ -69,7 +69,7 @@ def _programs(job: Job, process: Process) -> Iterator[str]:
         elif path := find_program(name, search, os.F_OK):
             yield path
         has_script = operand and not _NO_SCRIPT.search(" ".join(rest[: rest.index(operand)]))
-        if has_script and _INTERPRETER.fullmatch(os.path.basename(name)):
+        if has_script and INTERPRETER.fullmatch(os.path.basename(name)):
             yield os.path.normpath(os.path.join(directory, operand))
 
 

@@ -8,9 +8,10 @@ import os
 import re
 import stat
 import time
-from functools import lru_cache, partial
+from functools import partial
 
 from pycron.config.patience import Probes
+from pycron.daemon.modified_files import INTERPRETER
 from pycron.model.process import Process, Shortcut
 
 _SHELL = "/bin/sh"
@@ -28,7 +29,7 @@ _PATIENCE = 0.05  # a file system that is slower than this is the shell's to wai
 _REST = 1.0  # or each program on a hung mount would cost a burst that patience
 _HEAD = 16 << 10
 _MOST_INTERPRETERS = 4
-_INTERPRETER = re.compile(rb"#![ \t]*([^ \t\n\0]+)")
+_FIRST_LINE = re.compile(rb"#![ \t]*([^ \t\n\0]+)")
 # As the leader of its group, setsid would fork and report a success at once. And a script that
 # signals its parent would reach the scheduler.
 _NEEDS_A_SHELL = re.compile(rb"setsid|PPID|getppid")
@@ -63,12 +64,14 @@ class PlainCommands:
         return process._replace(shortcut=shortcut)
 
 
-@lru_cache(maxsize=64)
 def _plain_words(*argv: str) -> tuple[str, ...]:
     if argv[:-1] != (_SHELL, "-c") or not _PLAIN.fullmatch(argv[-1]):
         return ()
     words = tuple(argv[-1].split())
-    return () if words[0] in _OWN_WORDS or _NEEDS_A_SHELL.search(argv[-1].encode()) else words
+    # What an interpreter is given to run is not read, so it might do either.
+    is_interpreted = any(INTERPRETER.fullmatch(word.rpartition("/")[2]) for word in words)
+    is_doubtful = is_interpreted or _NEEDS_A_SHELL.search(argv[-1].encode())
+    return () if is_doubtful or words[0] in _OWN_WORDS else words
 
 
 def _find(words: tuple[str, ...], process: Process) -> Shortcut | None:
@@ -92,7 +95,7 @@ def _can_do_without_a_shell(path: str, here: str) -> bool:
             head = os.read(descriptor, _HEAD)
         finally:
             os.close(descriptor)
-        if not (interpreter := _INTERPRETER.match(head)):
+        if not (interpreter := _FIRST_LINE.match(head)):
             return True
         if _NEEDS_A_SHELL.search(head):
             return False

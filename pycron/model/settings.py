@@ -76,8 +76,7 @@ def parse_web_path(text: str | None) -> str:
 def parse_address(address: str) -> tuple[str, int]:
     """`HOST:PORT`. Without a host it is loopback."""
     host, _, port = address.rpartition(":")
-    if "/" in host or not (
-        port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536
-    ):
+    is_port = port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536
+    if "/" in host or not is_port:
         raise UsageError(f"'{address}' is not HOST:PORT", "for example: 127.0.0.1:8080")
     return host.strip("[]") or "127.0.0.1", int(port)

@@ -160,9 +160,11 @@ def test_a_script_that_ends_in_setsid_or_signals_its_parent_has_a_shell(box):
     box.write("wrapper", "#!/bin/sh\nexec setsid false\n", 0o755)
     box.write("gives-up", "#!/bin/sh\nkill -TERM $PPID\n", 0o755)
     text = entry("a", "@reboot", "./wrapper") + entry("b", "@reboot", "./gives-up")
+    text += entry("c", "@reboot", "nice sh gives-up")
     box.start(text, start_new_session=True)
     box.wait_for("a", "failed", timeout=5)
     box.wait_for("b", "failed", timeout=5)
+    box.wait_for("c", "failed", timeout=5)
     assert box.is_up()
 
 
