@@ -8,14 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pycron.cluster import records, scripts
-from pycron.cluster.connection import (
-    LIFETIME,
-    Connection,
-    LogEntry,
-    Position,
-    RedisAwayError,
-    parse_position,
-)
+from pycron.cluster.connection import LIFETIME, Connection, LogEntry, Position, parse_position
+from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.members import Member, Pulse
 from pycron.cluster.queue import RedisQueue
 from pycron.cluster.room import Room

@@ -1,10 +1,11 @@
 """What crontabs and TOML share: naming a job, and checking that it can run."""
 
+import json
 import os
 import re
 import zlib
-from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from pycron.config.accounts import current_user, find_account, is_account
@@ -15,11 +16,10 @@ from pycron.config.dialects import PYCRON, Dialect
 from pycron.config.pipefail import pipefail_shell
 from pycron.config.problems import Report
 from pycron.config.secret_files import read_secrets_dir
-from pycron.config.sources import sources_of
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job, Origin
-from pycron.model.options import DEFAULTS, CatchUp, Nodes, Options
+from pycron.model.options import DEFAULTS, OPTIONS, CatchUp, Nodes, Options, Overlap, differing
 from pycron.schedule.calendar import NO_CALENDAR, Calendar
 from pycron.schedule.cron import Cron
 from pycron.schedule.fields import has_spread
@@ -145,7 +145,7 @@ class Builder:
         if (checked := self._checked.get(options)) is None:
             checked = self._checked[options] = self._check_options(options)
         given, overlap = self.context.defaults, self.context.dialect.overlap
-        return checked, sources_of(checked, own_keys, given, overlap)
+        return checked, _sources_of(checked, own_keys, given, overlap)
 
     def _read_schedule(self, trigger: str, zone: Zone, name: str) -> Schedule:
         schedule, warnings = parse_schedule(trigger, zone, name, self._dialect.syntax)
@@ -259,3 +259,24 @@ class Builder:
                 read_env_file(options.env_file)
             except PycronError as error:
                 self.report.warn(error.message, "runs fail until it can be read")
+
+
+def _sources_of(options: Options, own_keys: Iterable[str], given: Options, overlap: Overlap) -> str:
+    """Where each option came from, as JSON.
+
+    `given` is what the file started from, and `overlap` the dialect's part in that.
+    """
+    sources = {option.key: "flags" for option in differing(given, DEFAULTS)}
+    if given.overlap != overlap:
+        sources["overlap"] = "flags"
+    elif "overlap" in sources:
+        sources["overlap"] = "dialect"
+    sources |= {option.key: "file" for option in differing(options, given)}
+    sources |= {key.replace("_", "-"): "job" for key in own_keys}
+    return _as_json(*sources.items())
+
+
+@lru_cache(maxsize=256)
+def _as_json(*sources: tuple[str, str]) -> str:
+    found = dict(sources)
+    return json.dumps({key: found[key] for key in OPTIONS if key in found})

@@ -26,7 +26,7 @@ _ANACRON_DAYS = {
 }
 
 
-class Period(NamedTuple):
+class TableLine(NamedTuple):
     """One line of a package's table."""
 
     folder: str
@@ -47,28 +47,28 @@ _CRONIE = (ANACRONTAB, "/etc/cron.d/dailyjobs")
 _ALPINE = [f"{spool}/root" for spool in SPOOLS["busybox"]]
 PERIODS = {
     "debian": (
-        Period("/etc/cron.hourly", "17 * * * *", ["/etc/crontab"]),
-        Period("/etc/cron.daily", "25 6 * * *", _DEBIAN),
-        Period("/etc/cron.weekly", "47 6 * * 7", _DEBIAN),
-        Period("/etc/cron.monthly", "52 6 1 * *", _DEBIAN),
+        TableLine("/etc/cron.hourly", "17 * * * *", ["/etc/crontab"]),
+        TableLine("/etc/cron.daily", "25 6 * * *", _DEBIAN),
+        TableLine("/etc/cron.weekly", "47 6 * * 7", _DEBIAN),
+        TableLine("/etc/cron.monthly", "52 6 1 * *", _DEBIAN),
     ),
     "cronie": (
-        Period("/etc/cron.hourly", "1 * * * *", ["/etc/cron.d/0hourly"]),
-        Period("/etc/cron.daily", "5 3 * * *", _CRONIE, _LIKE_ANACRON),
-        Period("/etc/cron.weekly", "25 3 * * 0", _CRONIE, _LIKE_ANACRON),
-        Period("/etc/cron.monthly", "45 3 1 * *", _CRONIE, _LIKE_ANACRON),
+        TableLine("/etc/cron.hourly", "1 * * * *", ["/etc/cron.d/0hourly"]),
+        TableLine("/etc/cron.daily", "5 3 * * *", _CRONIE, _LIKE_ANACRON),
+        TableLine("/etc/cron.weekly", "25 3 * * 0", _CRONIE, _LIKE_ANACRON),
+        TableLine("/etc/cron.monthly", "45 3 1 * *", _CRONIE, _LIKE_ANACRON),
     ),
     "busybox": (
-        Period("/etc/periodic/15min", "*/15 * * * *", _ALPINE),
-        Period("/etc/periodic/hourly", "0 * * * *", _ALPINE),
-        Period("/etc/periodic/daily", "0 2 * * *", _ALPINE),
-        Period("/etc/periodic/weekly", "0 3 * * 6", _ALPINE),
-        Period("/etc/periodic/monthly", "0 5 1 * *", _ALPINE),
+        TableLine("/etc/periodic/15min", "*/15 * * * *", _ALPINE),
+        TableLine("/etc/periodic/hourly", "0 * * * *", _ALPINE),
+        TableLine("/etc/periodic/daily", "0 2 * * *", _ALPINE),
+        TableLine("/etc/periodic/weekly", "0 3 * * 6", _ALPINE),
+        TableLine("/etc/periodic/monthly", "0 5 1 * *", _ALPINE),
     ),
 }
 
 
-def supply(period: Period, root: str, dialect: str) -> Supplied | None:
+def supply(period: TableLine, root: str, dialect: str) -> Supplied | None:
     """The line for a folder, if it holds a script and no table decides."""
     folder = root + period.folder
     tables = (root + table for table in period.unless)
