@@ -6,12 +6,12 @@ from datetime import date, timedelta
 
 from pycron.errors import PycronError, UsageError
 from pycron.model.filters import ALWAYS, Period
-from pycron.schedule.zones import Zone, as_date, parse_moment
+from pycron.schedule.zones import Zone, parse_moment
 
 
 def read_moment(label: str, text: str, zone: Zone, now: float) -> float:
     try:
-        return parse_moment(as_date(text, zone, now), zone, now)
+        return parse_moment(_as_date(text, zone, now), zone, now)
     except PycronError as error:
         raise UsageError(f"{label}: {error.message}", error.hint) from None
 
@@ -29,10 +29,10 @@ def read_period(since: str | None, until: str | None, zone: Zone, dashes: str = 
 def read_span(since: str, until: str | None, zone: Zone) -> tuple[float, float | None]:
     """Of a backfill. As an end, a day includes the whole of it that has passed."""
     now = time.time()
-    start = parse_moment(as_date(since, zone, now), zone, now)
+    start = parse_moment(_as_date(since, zone, now), zone, now)
     if not until:
         return start, None
-    until = as_date(until, zone, now)
+    until = _as_date(until, zone, now)
     end = parse_moment(until, zone, now)
     if re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", until) and end <= now:
         next_day = date.fromisoformat(until) + timedelta(days=1)
@@ -43,3 +43,9 @@ def read_span(since: str, until: str | None, zone: Zone) -> tuple[float, float |
 def seconds_meant(text: str) -> int:
     """A time without seconds stands for the whole minute."""
     return 60 if re.search(r"(^|[T ])[0-9]{1,2}:[0-9]{2}($|[Z+-])", text) else 1
+
+
+def _as_date(text: str, zone: Zone, now: float) -> str:
+    """`today` or `yesterday` as a date, and any other text as it is."""
+    days_back = {"today": 0, "yesterday": 1}.get(text)
+    return text if days_back is None else str(zone.local(now).date() - timedelta(days=days_back))

@@ -174,12 +174,6 @@ def parse_instant(text: str, zone: Zone) -> float:
     return zone.instant_of(moment)
 
 
-def as_date(text: str, zone: Zone, now: float) -> str:
-    """`today` or `yesterday` as a date, and any other text as it is."""
-    days_back = {"today": 0, "yesterday": 1}.get(text)
-    return text if days_back is None else str(zone.local(now).date() - timedelta(days=days_back))
-
-
 def parse_moment(text: str, zone: Zone, now: float, *, future: bool = False) -> float:
     """A date and time, or the nearest such time of day, or a duration from now."""
     if re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?", text):

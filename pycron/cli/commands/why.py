@@ -4,11 +4,9 @@ import time
 from typing import Annotated
 
 from pycron.cli import flags, render
-from pycron.cli.flags import read
 from pycron.cli.parsing import option
 from pycron.client.client import Client
-from pycron.client.period import seconds_meant
-from pycron.schedule.zones import parse_moment
+from pycron.client.period import read_moment, seconds_meant
 from pycron.units import relative
 
 
@@ -33,7 +31,7 @@ def why(
         render.aside(client.arrears_notice())
         client.require_journal()
         name = client.find_name(job)
-        moment = read("--at", parse_moment, at, client.zone(name), now) if at else None
+        moment = read_moment("--at", at, client.zone(name), now) if at else None
         answer = client.why(name, moment, seconds_meant(at or ""))
         if as_json:
             render.print_json(answer.to_json())
