@@ -20,6 +20,7 @@ from pycron.model.job import Job
 from pycron.model.options import Overlap
 from pycron.model.output import STREAM_NAMES
 from pycron.model.run import NOT_RUN, SKIPPED, SUCCEEDED, Cause, Run
+from pycron.model.settings import Settings
 from pycron.schedule.cron import Cron
 from pycron.schedule.zones import Zone
 
@@ -52,13 +53,18 @@ def _slot_after(job: Job, at: float) -> float:
 class SupercronicLog(Log):
     """It watches the slots of running jobs itself, since a scheduler that is stopping does not."""
 
-    def _choose_format(self, zone: Zone) -> formats.Format:
+    def __init__(
+        self, settings: Settings, zone: Zone, stdout: LogFile, events: LogFile | None
+    ) -> None:
+        super().__init__(settings, zone, stdout, events)
         self._jobs: Mapping[str, Job] = {}
         self._positions: dict[str, int] = {}
         self._starts: Counter[str] = Counter()
         self._live: dict[int, _Live] = {}
         self._nearest_slot = NEVER
         self._is_stopping = False
+
+    def _choose_format(self, zone: Zone) -> formats.Format:
         is_json = self._settings.log_format == "json"
         return formats.LogrusJson(zone) if is_json else formats.LogrusText(zone)
 
