@@ -30,6 +30,7 @@ class Decisions(Part):
     def __init__(self, backend: Backend, journal: Writer, gate: Gate, progress: Progress) -> None:
         self.backend, self._journal, self._gate, self._progress = backend, journal, gate, progress
         self._events: list[Event] = []
+        self._unhurried: list[Event] = []
         self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
         self._suspects: deque[Event] = deque()
         self._actions: deque[Action] = deque()
@@ -44,6 +45,16 @@ class Decisions(Part):
             self._hold_ending(event)
         self._events.append(event)
 
+    def send_at_leisure(self, ended: Ended) -> None:
+        """It goes with the next decision, and causes none until `catch_up`."""
+        if self.backend.lease_end == NEVER:  # in a cluster, another thread keeps the timers
+            self._unhurried.append(ended)
+        else:
+            self.send(ended)
+
+    def catch_up(self) -> None:
+        self._events[:0], self._unhurried = self._unhurried, []
+
     def on(self, kind: type[A], handler: Callable[[A], None]) -> None:
         self._handlers[kind].append(handler)
 
@@ -53,6 +64,7 @@ class Decisions(Part):
 
     def decide(self) -> None:
         """After an error, events are tried again one by one, so that only its cause is lost."""
+        self.catch_up()
         is_second_try = bool(self._suspects)
         if is_second_try:
             events = [self._suspects.popleft()]

@@ -60,7 +60,7 @@ class Runner(Part):
         self._directory, self._signals = directory, signals
         self._changes, self._plain = changes, PlainCommands()
         self._timeouts = Timeouts()
-        self._backend, self._lease = decisions.backend, LeaseGuard()
+        self._decisions, self._backend, self._lease = decisions, decisions.backend, LeaseGuard()
         self._unstarted: deque[Start] = deque()
         self._live: dict[int, tuple[Child, Job]] = {}
         self._stops: dict[int, Stop] = {}
@@ -109,6 +109,8 @@ class Runner(Part):
             self._hand_back_unstarted()
         elif self._unstarted:
             self._start_some(until=now.monotonic + _SLICE_SECONDS)
+        if not self._unstarted:
+            self._decisions.catch_up()
         if self._timeouts.deadline() <= now.monotonic:
             for stop in self._timeouts.expired(now.monotonic):
                 self._end(stop)
@@ -265,7 +267,11 @@ class Runner(Part):
             ended = _with_values(ended, file, output)
         if not (stop and stop.reason.why is Why.TAKEN_OVER):  # the core may not report that ending
             self._unreported[run] = output
-        self._send(ended)
+        # In a burst, starts go first. But after a crash, an ending that was lost would be retried.
+        if self._unstarted and not output.job.options.retries:
+            self._decisions.send_at_leisure(ended)
+        else:
+            self._send(ended)
 
     def _report(self, report: Report) -> None:
         """Mail waits for the core's verdict on the run."""

@@ -5,7 +5,7 @@ import pytest
 from pycron.clock import read_clocks
 from pycron.core.actions import Start
 from pycron.core.core import Node
-from pycron.core.events import Boot, ClockStep, Load, Trigger
+from pycron.core.events import Boot, ClockStep, Ended, Load, Trigger
 from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import LocalBackend
 from pycron.daemon.decisions import Decisions
@@ -15,6 +15,7 @@ from pycron.daemon.recording.progress import Progress
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import Writer
+from pycron.model.process import Exit
 from pycron.model.settings import Settings
 from pycron.part import Part
 from pycron.process.poller import Poller
@@ -57,11 +58,28 @@ def test_a_part_that_fails_is_reported_and_stops_no_other(broken):
     assert {str(failure) for failure in failures} == {"broken"}
 
 
-def test_an_event_or_an_action_that_fails_costs_no_other(monkeypatch):
-    scheduler = Scheduler(Node("here", "here"))
+def decisions_of(scheduler):
     journal = Writer(None, Settings(), fail)
     gate, progress = Gate(journal, is_alone=True), Progress(journal, len, Bookmark(), {})
-    decisions = Decisions(LocalBackend(scheduler, Recovered()), journal, gate, progress)
+    return Decisions(LocalBackend(scheduler, Recovered()), journal, gate, progress)
+
+
+def test_an_ending_in_a_burst_causes_no_decision_and_misses_none():
+    decisions, starts = decisions_of(Scheduler(Node("here", "here"))), []
+    decisions.on(Start, starts.append)
+    decisions.send(Load(load(job("a", "@manual", options="overlap=skip"))))
+    decisions.send(Trigger(1, "a"))
+    decisions.decide()
+    run, started = starts[0][:2]
+    decisions.send_at_leisure(Ended(run.id, started, run.started_at, Exit(0)))
+    assert decisions.deadline(read_clocks()) > 0
+    decisions.send(Trigger(2, "a"))
+    decisions.decide()
+    assert len(starts) == 2
+
+
+def test_an_event_or_an_action_that_fails_costs_no_other(monkeypatch):
+    decisions = decisions_of(scheduler := Scheduler(Node("here", "here")))
     started = []
     decisions.on(Start, lambda start: fail() if start.job.name == "a" else None)
     decisions.on(Start, lambda start: started.append(start.job.name))
