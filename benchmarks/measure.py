@@ -68,14 +68,18 @@ def wake_ups(pid):
     return sum(thread.num_ctx_switches().voluntary for thread in threads)
 
 
+def cpu_of_helpers(pid):
+    times = psutil.Process(pid).cpu_times()
+    return times.children_user + times.children_system + total(pid, cpu_seconds) - cpu_seconds(pid)
+
+
 def wait_until_idle(pid):
-    """The CPU that it has used by then, with that of any helper that it ran on the way."""
+    """The CPU that it has used by then: its own, and that of the helpers that it ran."""
     before = -1
-    while (used := total(pid, cpu_seconds)) - before > 0.01:
+    while abs((used := cpu_seconds(pid) + cpu_of_helpers(pid)) - before) > 0.01:
         before = used
         time.sleep(1.1)  # work may be put off until the next second
-    times = psutil.Process(pid).cpu_times()
-    return used + times.children_user + times.children_system
+    return cpu_seconds(pid), cpu_of_helpers(pid)
 
 
 def sleep_until(moment):

@@ -172,15 +172,19 @@ def loading(options):
     def take(start):
         with scratch() as box:
             process = start(box, list(measure.quiet_jobs(10_000)))
-            used = measure.wait_until_idle(process.pid)
+            used, helped = measure.wait_until_idle(process.pid)
             assert process.poll() is None, box.log
-            return {"memory": total(process.pid, rss), "cpu": used}
+            return {"memory": total(process.pid, rss), "cpu": used, "all": used + helped}
 
     found = in_turns(options, schedulers(options), take)
-    del found["cpu"][BARE_LOOP]  # it parses no schedule
+    del found["cpu"][BARE_LOOP], found["all"][BARE_LOOP]  # it parses no schedule
+    checks = (
+        "Once running, pycron checks each job as `doctor` does, in a child. No peer does."
+    )
     return [
         Row("Memory, 10,000 jobs (MB)", found["memory"], Target(BEST, 1 / 2.25), WHOLE_TREE),
         Row("CPU to load them (s)", found["cpu"], Target(BEST, 1 / 1.5)),
+        Row("The same, with their children (s)", found["all"], note=checks),
     ]
 
 

@@ -13,6 +13,7 @@ _GAP_OR_GROUP_END = re.compile(r"[ \t\n]*[})]?")
 _LIST_OR_PIPE = re.compile(r";|(?<!\|)\|(?!\|)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 _CLOSERS = {"$(": ")", "<(": ")", ">(": ")", "${": "}", "(": ")", "`": "`", '"': '"'}
+_ORDINARY = re.compile(r"[\w./:=,+-]+")
 _BRACES = re.compile(r"\{(?>[^\s{}'\"]*?(?:,|\.\.))[^\s{}'\"]*+\}")
 _BASH_EXPANSION = re.compile(r"\$\{\w+(?::[0-9]|[/^,\[])[^}]*\}|\$\{?RANDOM\b\}?")
 _KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!"}
@@ -153,7 +154,7 @@ class _Lexer:
                 self.bashisms.append(self._text[self._at : self._at + 2])
             elif self._text[self._at] in " \t\n|&;()<>":
                 break
-            pieces.append(self._piece())
+            pieces.append(self._take(_ORDINARY) or self._piece())
         written = self._text[start : self._at]
         is_built = None in pieces and written not in ("[", "[[")
         value = written if written in ("[", "[[") else "".join(filter(None, pieces))

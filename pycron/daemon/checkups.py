@@ -21,7 +21,7 @@ from pycron.process.capture import failure_of
 from pycron.process.interpreter import own_python
 from pycron.process.supervisor import Child
 
-_BATCH = 500
+_BATCH = 2000
 _PATIENCE = 30.0  # for one batch
 _MOST_FINDINGS = 200
 _REPLY_BYTES = 100_000  # a reply must fit the socket's buffer
