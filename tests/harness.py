@@ -104,6 +104,7 @@ class Box:
             "TZ": "UTC",
             "PYCRON_STATE_DIR": str(self.state),
             "PYCRON_ROOT": str(folder / "root"),
+            **{name: os.environ[name] for name in os.environ.keys() & {"PYTHONWARNINGS"}},
         }
         self.python = PYCRON
         self._started = []
