@@ -42,7 +42,9 @@ _RANGES = {
 def open_pool(url: str, **settings: Any) -> tuple[Any, Sentinels | None]:
     """Nothing is connected yet. The URL's options come before `settings`."""
     try:
-        parts = urlsplit(url)
+        # Newer Pythons refuse brackets in a list of hosts.
+        is_list = "+sentinel" in url.partition(":")[0].lower()
+        parts = urlsplit(url.replace("[", "%5B").replace("]", "%5D") if is_list else url)
         _check_shape(parts)
         options = {
             "protocol": 2,
@@ -85,7 +87,8 @@ def _check_shape(parts: SplitResult) -> None:
 
 
 def _hosts(parts: SplitResult) -> list[tuple[str, int]]:
-    hosts = [urlsplit(f"//{each}") for each in parts.netloc.rpartition("@")[2].split(",")]
+    listed = parts.netloc.rpartition("@")[2].replace("%5B", "[").replace("%5D", "]")
+    hosts = [urlsplit(f"//{each}") for each in listed.split(",")]
     if not all(each.hostname for each in hosts):
         raise ValueError
     return [(each.hostname or "", each.port or 26379) for each in hosts]

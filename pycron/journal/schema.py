@@ -130,7 +130,7 @@ def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
     """An older journal stays as it is: only whoever holds the folder's lock may migrate it."""
     if not os.path.exists(path):
         _make_file(path)
-    db = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False)
+    db = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
     try:
         if version_of(db, path) == 0:
             _create(db, path)

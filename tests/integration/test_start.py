@@ -12,7 +12,7 @@ from tests.harness import entry, free_port, until
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 HOOK = "--notify-command", "true hunter2"
 COUNTED = """
-print("started", file=open("starts", "a"), flush=True)
+with open("starts", "a") as file: print("started", file=file)
 """
 
 

@@ -38,7 +38,7 @@ def released(tmp_path_factory):
     if archive.returncode:
         lacking(f"commit {RELEASED_COMMIT} in the git history")
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
-    return ["env", f"PYTHONPATH={folder}", *PYCRON]
+    return ["env", "PYTHONWARNINGS=", f"PYTHONPATH={folder}", *PYCRON]
 
 
 def stored(name, box):

@@ -2,6 +2,7 @@ import errno
 import os
 import shutil
 import subprocess
+import sys
 import threading
 from types import SimpleNamespace
 
@@ -142,7 +143,8 @@ def test_deleted_system_crontabs_and_spools_lose_their_jobs(box, system):
     assert reloaded(system) == (["x"], [])
 
 
-@pytest.mark.parametrize("table", ["params", "env", "timeout"])
+# From 3.12, JSON can hold params that deep.
+@pytest.mark.parametrize("table", ["env", "timeout", *["params"] * (sys.version_info < (3, 12))])
 def test_a_key_nested_too_deeply_is_an_error_for_its_file(box, folder, table):
     loader = started(folder)
     head = '[jobs.deep]\nschedule = "@daily"\ncall = "a:b"\n'
