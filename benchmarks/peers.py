@@ -178,9 +178,7 @@ def loading(options):
 
     found = in_turns(options, schedulers(options), take)
     del found["cpu"][BARE_LOOP], found["all"][BARE_LOOP]  # it parses no schedule
-    checks = (
-        "Once running, pycron checks each job as `doctor` does, in a child. No peer does."
-    )
+    checks = "Once running, pycron checks each job as `doctor` does, in a child. No peer does."
     return [
         Row("Memory, 10,000 jobs (MB)", found["memory"], Target(BEST, 1 / 2.25), WHOLE_TREE),
         Row("CPU to load them (s)", found["cpu"], Target(BEST, 1 / 1.5)),

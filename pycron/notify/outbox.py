@@ -1,6 +1,6 @@
 """Delivering messages through short-lived children, with retries. None waits for a dead server."""
 
-import importlib
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -140,7 +140,7 @@ class Outbox(EverySecond):
             carrier.child = self._supervisor.start(process, on_output, on_exit)
         except (OSError, PycronError, ImportError, ValueError) as error:
             if isinstance(error, ImportError):  # or Python remembers its folders as missing
-                importlib.invalidate_caches()
+                sys.path_importer_cache.clear()  # invalidate_caches has imports of its own
             cause = getattr(error, "strerror", None) or error
             for queue in carrier.queues.values():
                 self._settle(queue, f"it could not be started: {cause}", was_tried=False)

@@ -36,7 +36,7 @@ def test_a_deleted_working_directory_is_ridden_out(box):
 def test_edits_load_after_a_key_nested_too_deeply(box):
     box.write("jobs/a", entry("a", "@manual", "true"))
     box.start(file="jobs")
-    deep = f'[jobs.deep]\nschedule = "@daily"\ncall = "a:b"\nparams{".k" * 1500} = 1\n'
+    deep = f'[jobs.deep]\nschedule = "@daily"\ncall = "a:b"\ntimeout{".k" * 1500} = 1\n'
     path = box.write("jobs/deep.toml", deep)
     assert "deep.toml: error" in box.run("reload", expect=1).stderr
     path.unlink()

@@ -21,11 +21,11 @@ def path(tmp_path):
 
 @pytest.fixture
 def log(path):
-    log = LogFile(descriptor := open_log(str(path)), str(path))
+    # The descriptor stays open, since the log's thread lasts as long as the process.
+    log = LogFile(open_log(str(path)), str(path))
     log.describe_gap = lambda lines: b"%d missing\n" % lines
     yield log
     log.close(time.monotonic())
-    os.close(descriptor)
 
 
 def send(log, data):
