@@ -1,5 +1,6 @@
 """The two clocks. Slots follow the wall clock; waits and timeouts follow the monotonic one."""
 
+import select
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -34,3 +35,8 @@ def wait_until(is_so: Callable[[], object], patience: float | None) -> bool:
             return False
         time.sleep(0.02)
     return True
+
+
+def sleep_briefly(seconds: float) -> None:
+    """Under faketime, with which people try their crontabs, `time.sleep` raises an error."""
+    select.select([], [], [], seconds)

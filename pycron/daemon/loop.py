@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
-from pycron.clock import NEVER, Now, read_clocks
+from pycron.clock import NEVER, Now, read_clocks, sleep_briefly
 from pycron.part import Part
 from pycron.process.poller import Poller
 
@@ -76,9 +76,9 @@ class Loop:
                 rough = deadline
         wait, until_exact = rough - now.monotonic, exact - now.monotonic
         if wait > 0 and 0 < until_exact < _FINE_WAIT:
-            time.sleep(until_exact)
+            sleep_briefly(until_exact)
         self._poller.poll(max(0, min(wait, until_exact - _FINE_WAIT * 0.8)))
 
     def _failed(self, error: Exception) -> None:
         self._on_failure(error)
-        time.sleep(_REST_AFTER_FAILURE)
+        sleep_briefly(_REST_AFTER_FAILURE)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from functools import partial
 
-from pycron.clock import NEVER, Now
+from pycron.clock import NEVER, Now, sleep_briefly
 from pycron.core.actions import Report, Start, Stop
 from pycron.core.endings import judge
 from pycron.core.events import Ended, Refused, Spawned, Survived
@@ -169,7 +169,7 @@ class Runner(Part):
             prepared = self._prepare(start, output)
             process = self._fit_to_machine(start, prepared.process)
             if wait := time_to_wait(run, time.time()):
-                time.sleep(wait)
+                sleep_briefly(wait)
             began = time.time()
             child = self._supervisor.start(
                 process,
