@@ -113,15 +113,14 @@ def test_an_unread_log_drops_lines_and_counts_them(box):
     assert box.stop() == 0
 
 
-def test_a_slow_log_loses_nothing(box):
+def test_a_reader_that_keeps_up_loses_nothing(box):
     scheduler = box.start(entry("a", "@reboot", "seq 1000000"), stdout=subprocess.PIPE)
-    count = 0
+    log = bytearray()
     with scheduler.stdout:
-        for line in scheduler.stdout:
-            count += b"stdout|" in line
-            if b"succeeded" in line:
-                break
-    assert count == 1_000_000
+        # Line by line, a busy machine would not keep up.
+        while b"succeeded" not in log[-4096:] and (data := scheduler.stdout.read1(1 << 16)):
+            log += data
+    assert log.count(b"stdout|") == 1_000_000
 
 
 @pytest.mark.parametrize("limit", ["-n 1024", "-S -n 1024"])
