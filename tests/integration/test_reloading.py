@@ -1,4 +1,6 @@
+import re
 import shutil
+import sys
 
 from tests.harness import entry, until
 
@@ -36,9 +38,10 @@ def test_a_deleted_working_directory_is_ridden_out(box):
 def test_edits_load_after_a_key_nested_too_deeply(box):
     box.write("jobs/a", entry("a", "@manual", "true"))
     box.start(file="jobs")
-    deep = f'[jobs.deep]\nschedule = "@daily"\ncall = "a:b"\ntimeout{".k" * 1500} = 1\n'
+    table = "params" if sys.version_info < (3, 12) else "timeout"  # later, JSON can hold them
+    deep = f'[jobs.deep]\nschedule = "@daily"\ncall = "a:b"\n{table}{".k" * 1500} = 1\n'
     path = box.write("jobs/deep.toml", deep)
-    assert "deep.toml: error" in box.run("reload", expect=1).stderr
+    assert re.search("deep.toml(:1)?: error", box.run("reload", expect=1).stderr)
     path.unlink()
     box.write("jobs/a", entry("b", "@manual", "true"))
     until(lambda: names(box) == ["b"])

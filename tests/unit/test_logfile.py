@@ -86,6 +86,7 @@ from pycron.schedule.zones import get_zone
 strays.capture(settings := Settings(log_format="json"))
 print("early", file=sys.stderr)
 log.Log(settings, get_zone("UTC"), logfile.LogFile(1), None)
+warnings.simplefilter("default")
 warnings.warn("careful")
 logging.getLogger("library").error("complaint")
 (thread := threading.Thread(target=lambda: 1 / 0)).start()
