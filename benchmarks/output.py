@@ -21,6 +21,7 @@ NOTE = (
 )
 MARK, LAST_LINE = "Qz", b"THE-LAST-LINE"  # each line ends in the mark, by which it is counted
 DISTINCT_LINES = 5000
+TOKEN_LETTERS = string.ascii_letters.replace(MARK[0], "") + string.digits + "-_/+"
 SECRET_NAMES = (
     *("DB_PASSWORD", "API_TOKEN", "APP_SECRET", "SMTP_PASS", "SIGNING_KEY", "GITHUB_TOKEN"),
     *("AWS_SECRET_ACCESS_KEY", "REDIS_PASSWORD", "SLACK_TOKEN", "CLIENT_SECRET"),
@@ -65,16 +66,18 @@ TEXTS = {
 
 
 def made_up_secrets(pick):
-    letters = string.ascii_lowercase + string.digits + "ABCDEFGH-_/+"
-    return {name: "".join(pick.choices(letters, k=pick.randint(16, 40))) for name in SECRET_NAMES}
+    lengths = {name: pick.randint(16, 40) for name in SECRET_NAMES}
+    return {name: "".join(pick.choices(TOKEN_LETTERS, k=size)) for name, size in lengths.items()}
 
 
 def text(pick, make_word, width, count, secrets):
-    lines, words = [], [make_word(pick).encode() + b" " for _ in range(DISTINCT_LINES)]
+    """Every tenth word is an id in the secrets' letters, so that none is ruled out cheaply."""
+    words = [make_word(pick) if n % 10 else word(pick, TOKEN_LETTERS) for n in range(5000)]
+    lines = []
     for number in range(min(count, DISTINCT_LINES)):
         line = b"" if number % 1000 else pick.choice(secrets).encode() + b" "
         while len(line) < width - 6:
-            line += pick.choice(words)
+            line += pick.choice(words).encode() + b" "
         lines.append(line + MARK.encode() + b"\n")
     whole, rest = divmod(count, len(lines))
     return b"".join(lines) * whole + b"".join(lines[:rest]) + LAST_LINE + b"\n"

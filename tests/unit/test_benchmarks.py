@@ -1,10 +1,11 @@
 """The benchmarks leave nothing out, and can report a loss."""
 
 import math
+import random
 
 import pytest
 
-from benchmarks import scale, surface
+from benchmarks import output, scale, surface
 from benchmarks.compare import BARE_LOOP, BEST, OURS, Row, Target
 
 
@@ -49,3 +50,11 @@ def test_what_grows_faster_than_its_work_is_marked():
     assert list(scale.too_steep(linear)) == []
     steep = linear | {scale.MOST: 2000.0, scale.LONG: 90.0}
     assert list(scale.too_steep(steep)) == ["jobs", "runs"]
+
+
+@pytest.mark.parametrize("kind", output.TEXTS)
+def test_the_timed_text_has_every_letter_of_the_secrets(kind):
+    pick, (make_word, width, _) = random.Random(1), output.TEXTS[kind]
+    secrets = output.made_up_secrets(pick)
+    text = output.text(pick, make_word, width, 60_000 // width, ["a-secret-of-its-own"])
+    assert set("".join(secrets.values()).encode()) <= set(text)
