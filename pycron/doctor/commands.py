@@ -64,8 +64,9 @@ def _follow(
     for index, command in enumerate(script.commands):
         name = os.path.basename(command.name or "")
         if command.keyword or _ENDS_CERTAINTY.fullmatch(name) or (command.words and not name):
-            if not (command.keyword or is_fallback or has_changed_files or name):
-                yield from _check_redirects(command, place) * (not script.has_fallback(index))
+            is_guarded = is_fallback or script.has_fallback(index)
+            if not (command.keyword or is_guarded or has_changed_files or name):
+                yield from _check_redirects(command, place)
             return
         if _may_set("PATH", command):
             place = place._replace(path=None)
