@@ -41,6 +41,14 @@ def test_output_is_masked_alike_wherever_it_is_split(text, expected):
         assert (masked + masker.feed(b"", is_complete=True)).decode() == (expected or text)
 
 
+@pytest.mark.parametrize("secret", [ODD, "abc-123", "/a b/c d/longest", "longest/a b", "a!b@c#d$"])
+def test_every_spelling_is_masked_anywhere_in_a_flood(secret):
+    flood, secrets = "an ordinary line\n" * 2000, Secrets(frozenset([secret]))
+    for spelling in (secret, quote(secret, safe=""), json.dumps(secret)[1:-1]):
+        for text in (f"@{flood}", f"{flood}@", f"{flood}@{flood}@ @{flood}"):
+            assert secrets.masked(text.replace("@", spelling)) == text.replace("@", "***")
+
+
 def test_only_the_likely_start_of_a_secret_waits():
     masker = Masker(SECRETS)
     assert masker.feed(b"50% done") == b"50% done"
