@@ -61,14 +61,15 @@ class Mirror:
 
     def _copy(self) -> None:
         replica, upgrade = self._followers = self._followers or self._resume()
-        replica.catch_up()  # first, since it gives up on open runs that only the old log explains
-        pulse = upgrade.follow(self._store.beat(), self._collect)
+        pulse = self._store.beat()  # before the log, so a task that no longer waits has its run
+        replica.catch_up()  # before the old log, which explains open runs that this gives up on
+        pulse = upgrade.follow(pulse, self._collect)
         self._members = Members()
         self._members.update(pulse)
         if not (pulse.version or pulse.nodes or pulse.waiting_tasks or any(upgrade.cursor)):
             cluster = self._store.cluster
             raise PycronError(f"this Redis has no cluster named {cluster}", "check --cluster")
-        if not pulse.version:  # no node has been upgraded yet
+        if not (pulse.version or replica.head.version):  # no node has been upgraded yet
             state, listings = upgrade.state()
             self._batch.add(state)
             self._batch.jobs = {listing.name: listing for listing in listings}

@@ -9,8 +9,13 @@ from contextlib import closing
 from datetime import datetime
 from itertools import pairwise
 
+import pytest
 from redis import Redis
 
+from pycron.cluster.mirror import Mirror
+from pycron.cluster.replica import Replica
+from pycron.cluster.store import Store
+from pycron.journal.reader import Journal
 from tests.harness import (
     EVERY_SECOND,
     Link,
@@ -83,6 +88,28 @@ def test_all_nodes_shards_tags_and_tasks(cluster):
     assert sorted(map(int, cluster.shared.lines("out"))) == list(range(300))
     name = cluster.shared.json("submit", "--batch", "batch", "--in", "1h", *cluster.flags)["name"]
     assert a.json("kill", name)["dropped"] == 300
+
+
+@pytest.mark.parametrize(("owner", "read"), [(Replica, "catch_up"), (Store, "beat")])
+def test_a_reader_sees_a_task_that_is_taken_between_its_reads(
+    cluster, redis, monkeypatch, owner, read
+):
+    node = cluster.add("a", entry("idle", "@manual", "true"), "--accept-tasks")
+    node.scheduler.send_signal(signal.SIGSTOP)
+    cluster.shared.run("submit", *cluster.flags, "--", "true")
+    original = getattr(owner, read)
+
+    def read_and_let_it_be_taken(self):
+        answer = original(self)
+        node.scheduler.send_signal(signal.SIGCONT)
+        node.wait_for(None, "succeeded")
+        return answer
+
+    monkeypatch.setattr(owner, read, read_and_let_it_be_taken)
+    mirror = Mirror(redis.url, "shop", str(cluster.shared.folder))
+    mirror.sync()
+    with Journal.open(mirror.folder, is_live=True) as journal:
+        assert journal.cluster().waiting_tasks or journal.last_id()
 
 
 def test_overlap_kill_and_one_alert_hold_across_a_restart(cluster, hook):
