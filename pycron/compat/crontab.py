@@ -1,6 +1,7 @@
 """The `crontab` command, with the flags of Debian's, cronie's and BusyBox's."""
 
 import os
+import stat
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -96,7 +97,9 @@ def _is_about_host(words: list[str]) -> bool:
     """cronie's `-c` and `-n [HOST]`, as against BusyBox's `-c DIR` and Debian's `-n FILE`."""
     if len(words) == 2 and words[0] == "-n":
         return not (words[1].startswith("-") or "/" in words[1] or os.path.exists(words[1]))
-    return words in (["-c"], ["-n"])
+    if words == ["-n"]:
+        return stat.S_ISCHR(os.fstat(0).st_mode)  # a terminal or /dev/null: nothing to check
+    return words == ["-c"]
 
 
 def _cluster_host(words: list[str]) -> int:

@@ -96,3 +96,11 @@ def test_the_flags_of_every_crontab(host):
     crontab(host, "-l", expect=1)
     host.run("compat", "crontab:cronie", "-n", "web1")
     assert host.run("compat", "crontab:cronie", "-c").stdout == "web1\n"
+
+
+def test_cronies_crontab_checks_what_is_piped_to_its_dry_run(host):
+    done = host.run("compat", "crontab:cronie", "-n", input="99 * * * * true\n", expect=1)
+    assert "minute 99" in done.stderr
+    host.run("compat", "crontab:cronie", "-c", expect=1)
+    host.run("compat", "crontab:cronie", "-n")
+    assert host.run("compat", "crontab:cronie", "-c").stdout == f"{os.uname().nodename}\n"
