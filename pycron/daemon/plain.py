@@ -28,11 +28,15 @@ _OWN_WORDS = frozenset(f"{_KEYWORDS} {_BUILTINS}".split())
 _PATIENCE = 0.05  # a file system that is slower than this is the shell's to wait for
 _REST = 1.0  # or each program on a hung mount would cost a burst that patience
 _HEAD = 16 << 10
-_MOST_INTERPRETERS = 4
-_FIRST_LINE = re.compile(rb"#![ \t]*([^ \t\n\0]+)")
-# As the leader of its group, setsid would fork and report a success at once. And a script that
-# signals its parent would reach the scheduler.
-_NEEDS_A_SHELL = re.compile(rb"setsid|PPID|getppid")
+# They become another program, which is not read. setsid, as the leader of its group, would even
+# fork and report a success at once.
+_WRAPPER = re.compile(
+    "setsid|env|nice|nohup|ionice|chrt|taskset|stdbuf|time|timeout|flock|setpriv|chroot|sudo|gosu"
+)
+_SHELL_SCRIPT = re.compile(rb"#![ \t]*(/\S*/(?:ba|da)?sh(?=\s)|/\S*/env(?=[ \t]+(?:ba|da)?sh\s))")
+# Without a shell above it, a script could signal the scheduler, or trap a TERM that would have
+# ended that shell, and pass for a success. The other words run code that is not read.
+_NEEDS_A_SHELL = re.compile(rb"\b(?:PPID|trap|exec|eval|source)\b|[\s;&|(]\.\s")
 
 
 class PlainCommands:
@@ -68,10 +72,9 @@ def _plain_words(*argv: str) -> tuple[str, ...]:
     if argv[:-1] != (_SHELL, "-c") or not _PLAIN.fullmatch(argv[-1]):
         return ()
     words = tuple(argv[-1].split())
-    # What an interpreter is given to run is not read, so it might do either.
-    is_interpreted = any(INTERPRETER.fullmatch(word.rpartition("/")[2]) for word in words)
-    is_doubtful = is_interpreted or _NEEDS_A_SHELL.search(argv[-1].encode())
-    return () if is_doubtful or words[0] in _OWN_WORDS else words
+    names = (word.rpartition("/")[2] for word in words)
+    runs_more = any(_WRAPPER.fullmatch(name) or INTERPRETER.fullmatch(name) for name in names)
+    return () if runs_more or words[0] in _OWN_WORDS else words
 
 
 def _find(words: tuple[str, ...], process: Process) -> Shortcut | None:
@@ -82,25 +85,27 @@ def _find(words: tuple[str, ...], process: Process) -> Shortcut | None:
         whole = path if path[0] == "/" else f"{here}/{path}"
         if os.access(whole, os.F_OK) and stat.S_ISREG(os.stat(whole).st_mode):
             # Without a folder, Popen would search again.
-            is_direct = "/" in path and _can_do_without_a_shell(whole, here)
+            is_direct = "/" in path and _can_do_without_a_shell(whole)
             return Shortcut(path, words, _pwd(process, here)) if is_direct else None
     return None
 
 
-def _can_do_without_a_shell(path: str, here: str) -> bool:
+def _can_do_without_a_shell(path: str) -> bool:
     """It reads each file that `exec` will, since the loop waits for that with no limit."""
-    for _ in range(_MOST_INTERPRETERS):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOCTTY)
-        try:
-            head = os.read(descriptor, _HEAD)
-        finally:
-            os.close(descriptor)
-        if not (interpreter := _FIRST_LINE.match(head)):
-            return True
-        if _NEEDS_A_SHELL.search(head):
-            return False
-        path = os.path.join(here, os.fsdecode(interpreter[1]))
-    return False
+    if not (head := _head(path)).startswith(b"#!"):
+        return True
+    shell = _SHELL_SCRIPT.match(head)
+    if not shell or len(head) == _HEAD or _NEEDS_A_SHELL.search(head):
+        return False
+    return not _head(os.fsdecode(shell[1])).startswith(b"#!")
+
+
+def _head(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOCTTY)
+    try:
+        return os.read(descriptor, _HEAD)
+    finally:
+        os.close(descriptor)
 
 
 def _pwd(process: Process, here: str) -> bytes:

@@ -1,5 +1,6 @@
 """A plain command is started without its shell, and does just what it would do with one."""
 
+import contextlib
 import fcntl
 import os
 import pty
@@ -15,7 +16,12 @@ import pytest
 from pycron.daemon import plain
 from tests.harness import EVERY_SECOND, entry, is_gone, lacking, need_program, until
 
-PROBE = f"""#!{sys.executable} -IS
+PROBE = r"""#!/bin/sh
+tr '\0' '\n' < /proc/$$/environ | grep -v ^PYCRON_ | sort
+echo "$0" "$@"; pwd -P; umask; nice; ulimit -n; cat
+grep ^SigIgn /proc/$$/status
+"""
+FACTS = """
 import os, resource, signal, sys
 with open("/proc/self/environ", "rb") as file:
     variables = file.read().split(b"\\0")
@@ -29,6 +35,7 @@ FILES = {
     "bin/probe": (PROBE, 0o755),
     "sub/probe": (PROBE, 0o755),
     "here": (PROBE, 0o755),
+    "facts": (FACTS, 0o644),
     "bin/unmarked": ("echo no first line: $0 $1\n", 0o755),
     "later/unmarked": ("#!/bin/sh\necho the wrong one\n", 0o755),
     "bin/locked": ("#!/bin/sh\necho never\n", 0o644),
@@ -65,8 +72,10 @@ def test_no_job_can_tell(box, given):
         box.write(name, text, mode)
     box.write("odd.env", "PWD=/nowhere\nEXTRA=1\n")
     (box.folder / "link").symlink_to("sub")
+    (box.folder / "bin/compiled").symlink_to(os.path.realpath(sys.executable))
     cases = [(command, "") for command in COMMANDS] * (not given)
-    cases += [("probe", options) for options in ["", *VARIED]]
+    probes = "probe", f"compiled -IS {box.folder}/facts"
+    cases += [(probe, options) for probe in probes for options in ["", *VARIED]]
     lines = [f"PATH={box.folder}/bin:{box.folder}/later::/usr/bin:/bin\n"]
     for number, (command, options) in enumerate(cases):
         with_syntax = command.replace("%", " #%", 1) if "%" in command else f"{command} #"
@@ -78,7 +87,8 @@ def test_no_job_can_tell(box, given):
     runs = {run["job"]: [run[key] for key in told] for run in box.runs()}
     for number, case in enumerate(cases):
         assert runs[f"plain{number}"] == runs[f"shell{number}"], case
-    assert "PWD=" in runs["plain0"][-2]
+    for number, (command, _) in enumerate(cases):
+        assert command not in probes or "PWD=" in runs[f"plain{number}"][-2]
 
 
 def parent_of_a_plain_command(box, **how):
@@ -89,6 +99,32 @@ def parent_of_a_plain_command(box, **how):
 
 def test_no_shell_is_started(box):
     assert parent_of_a_plain_command(box, start_new_session=True) == box.scheduler.pid
+
+
+def test_the_probes_are_ones_that_get_no_shell(box):
+    assert plain._can_do_without_a_shell(str(box.write("probe", PROBE, 0o755)))
+    assert plain._can_do_without_a_shell(sys.executable)
+
+
+def test_one_that_gives_up_on_an_outside_term_is_no_success(box):
+    gives_up = "trap 'exit 0' TERM; echo ready; sleep 60 & wait\n"
+    in_python = "import signal, sys, time\nsignal.signal(15, lambda *_: sys.exit())\n"
+    box.write("library", gives_up)
+    box.write("traps", f"#!/bin/sh\n{gives_up}", 0o755)
+    box.write("sources", "#!/bin/sh\n. ./library\n", 0o755)
+    box.write("becomes", "#!/usr/bin/env sh\nexec sh library\n", 0o755)
+    box.write("long", f"#!/bin/sh\n#{'-' * 20_000}\n{gives_up}", 0o755)
+    in_python += "print('ready', flush=True)\ntime.sleep(60)\n"
+    box.write("handles", f"#!{sys.executable}\n{in_python}", 0o755)
+    commands = ["./traps", "./sources", "./becomes", "./long", "./handles", "nice ./traps"]
+    box.start("".join(f"@reboot {each}\n" for each in commands), start_new_session=True)
+    until(lambda: sum(bool(run["stdout"]) for run in box.runs()) == len(commands))
+    for child in psutil.Process(box.scheduler.pid).children():
+        with contextlib.suppress(ProcessLookupError):  # the doctor's may have ended
+            os.killpg(child.pid, signal.SIGTERM)
+    until(lambda: all(run["ended_at"] for run in box.runs()))
+    states = {run["command"]: run["state"] for run in box.runs()}
+    assert states == dict.fromkeys(commands, "failed")
 
 
 def test_in_a_terminal_the_shell_keeps_jobs_away_from_it(box):
@@ -141,9 +177,10 @@ def test_none_starts_before_its_second(box):
 @pytest.mark.parametrize("command", ["stuck", "needs-stuck"])
 def test_a_program_that_cannot_be_opened_yet_holds_up_no_other_job(box, command):
     """A lease makes `open` and `exec` wait, as a hung mount does when its names are cached."""
-    stuck = box.folder / "bin/stuck"
+    stuck = box.folder / "bin/dash"
     box.write("bin/needs-stuck", f"#! {stuck} -u\n", 0o755)
     shutil.copy(need_program("true"), stuck)
+    (box.folder / "bin/stuck").symlink_to(stuck)
     text = f"PATH=/usr/bin:/bin:{stuck.parent}\n" + entry("first", "@reboot", "date", "priority=1")
     text += entry("slow", "@reboot", command) + entry("tick", EVERY_SECOND, "date")
     before = signal.signal(signal.SIGIO, lambda *_: None)
