@@ -15,6 +15,7 @@ ODD = "it's-a\"pw 42/é"
 KEY = '{\n  "key": "abcdef123456"\n}\n'
 SECRETS = Secrets(frozenset([ODD, KEY, "postgres", "abc-123", "abc-123-456", "456-xyz", "short"]))
 SAME = None
+ESCAPES = "\x1b[K", "\x1b[2K", "\x1b[?25h", "\x1b[1;38;2;255;255;255m", "\x1b(B", "\x1b7", "\\x00"
 
 
 @pytest.mark.parametrize(
@@ -28,6 +29,11 @@ SAME = None
         ('{\n  "other": "short"\n}\n', SAME),
         (f"> Authorization: Basic {'x' * 200}\r\nnext", "> Authorization: ***\r\nnext"),
         ("authorization:\nnext", SAME),
+        (
+            "\x1b[36mAuthorization\x1b[39;49;00m: Basic abc",
+            "\x1b[36mAuthorization\x1b[39;49;00m: ***",
+        ),
+        *((f"a{escape}postgres", f"a{escape}***") for escape in ESCAPES),
     ],
 )
 def test_output_is_masked_alike_wherever_it_is_split(text, expected):

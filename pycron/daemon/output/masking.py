@@ -11,12 +11,17 @@ from typing import Any
 from pycron.model.secrets import MASK, SHORTEST, Span
 
 _MASK = MASK.encode()
-_HEADER = re.compile(rb"""(?i)uthorization\\?["']?:[ \t]{0,8}+([^\r\n]+)""")
+_HEADER = re.compile(
+    rb"""(?i)uthorization\\?["']?(?:\x1b\[[0-9;]{0,16}[mK]){0,2}:[ \t]{0,8}+([^\r\n]+)"""
+)
 _REST_OF_LINE = re.compile(rb"[^\r\n]*")
 _WORD = re.compile(rb"\w")
-# An escape or a colour code ends in a letter or a digit, but is no part of the next word.
-_ESCAPE = re.compile(rb"(?:%[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}|\[[0-9;]*m)\Z")
-_CONTEXT = 32  # bytes, enough for a header's name or an escape
+# An escape ends in a letter or a digit, but is no part of the next word.
+_ESCAPE = re.compile(
+    rb"(?:(?:%|\\x)[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}"  # in a URL or a string
+    rb"|(?:\[|[\[;:?][0-9]+)[A-Za-z]|\x1b[ -/]?\w)\Z"  # for a terminal
+)
+_CONTEXT = 64  # bytes, enough for a header's name or the end of an escape
 _HARMLESS = 2  # bytes of a secret's start
 _LARGE = 16 << 10
 
