@@ -7,9 +7,10 @@ import socket
 import time
 from functools import partial
 
-from pycron.config.secret_files import given_credential
+from pycron.clock import Now
 from pycron.daemon.port import Port, turn_away
 from pycron.daemon.service import Service
+from pycron.daemon.token import find_token, put_back
 from pycron.model.process import Exit, Process
 from pycron.process.capture import Capture, failure_of
 from pycron.process.interpreter import needs_pythonpath, own_python
@@ -25,11 +26,17 @@ class Dashboard(Port):
     def __init__(self, service: Service, address: str) -> None:
         super().__init__(address, service.poller, service.recorder.warn, self._wake)
         self._service = service
-        self._token = given_credential("PYCRON_WEB_TOKEN")
+        assert service.settings.state_dir
+        self._folder = service.settings.state_dir
+        self._token = find_token(self._folder)
         # Ours may be gone by then, but a relative PYTHONPATH means nothing anywhere else.
         self._directory = None if needs_pythonpath() else "/"
         self._child: Child | None = None
         self._started_at = self._rests_until = self._next_rest = 0.0
+
+    def work(self, now: Now) -> None:
+        super().work(now)
+        put_back(self._folder, self._address + self._service.settings.web_path, self._token)
 
     def close(self, deadline: float) -> None:
         if self._child:

@@ -36,6 +36,8 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
         require_extra("notify", "Sentry", "sentry_sdk")
     if settings.web:
         require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
+    if settings.web and settings.metrics and _collide(settings.web, settings.metrics):
+        raise UsageError("--web and --metrics cannot have the same port")
     for address in filter(None, (settings.metrics, settings.web)):
         _check_port(address)
     variables = given_variables()
@@ -60,6 +62,11 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
         _start_again(settings, variables)
     _tidy(variables)
     return settings
+
+
+def _collide(first: str, second: str) -> bool:
+    (host, port), (other_host, other_port) = parse_address(first), parse_address(second)
+    return port == other_port and (host == other_host or "0.0.0.0" in (host, other_host))
 
 
 def _check_port(address: str) -> None:

@@ -9,7 +9,6 @@ import time
 
 from pycron.client.client import Client
 from pycron.errors import PycronError
-from pycron.web.token import find_token
 
 
 def _end_with(parent: int) -> None:
@@ -26,8 +25,7 @@ def main() -> None:
 
     listener, *callers = (socket.socket(fileno=each) for each in orders["sockets"])
     client = Client(orders["state_dir"])
-    token = (orders["token"] or "").strip() or find_token(orders["state_dir"])
-    config = app.configure(client, token, orders["read_only"], orders["web_path"])
+    config = app.configure(client, orders["token"], orders["read_only"], orders["web_path"])
     on_demand.Server(config, listener, callers).run(sockets=[])
 
 

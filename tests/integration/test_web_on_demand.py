@@ -54,6 +54,22 @@ def test_it_comes_for_a_request_and_leaves_and_a_session_outlasts_it(box):
     assert "warning" not in box.log.lower()
 
 
+def test_the_link_outlasts_a_removed_state_directory(box):
+    port = start(box, SOON_IDLE(0))
+    link = box.run("web", "--link").stdout.strip()
+    box.state.rename(box.folder / "removed")
+    until(lambda: (box.state / "web-address").exists() and box.is_up())
+    assert box.run("web", "--link").stdout.strip() == link
+    assert ask(connect(port), link.partition(str(port))[2]).headers["Set-Cookie"]
+
+
+def test_one_port_cannot_serve_the_metrics_too(box):
+    box.write("crontab", "")
+    port = free_port()
+    flags = "--web", port, "--metrics", f"127.0.0.1:{port}"
+    assert "same port" in box.run("run", "crontab", *flags, expect=2, timeout=10).stderr
+
+
 def test_no_caller_is_dropped_as_it_comes_and_goes(box):
     port, servers = start(box, SOON_IDLE(0)), set()
     while len(servers) < 3:

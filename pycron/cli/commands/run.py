@@ -168,6 +168,6 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 def _show_sign_in(settings: Settings) -> None:
     if settings.web and settings.state_dir:
-        from pycron.web.token import announce
+        from pycron.daemon.token import announce
 
         print(announce(settings.state_dir, settings.web, settings.web_path), file=sys.stderr)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-from urllib.parse import quote
 
 from pycron.config.secret_files import given_credential
 from pycron.errors import PycronError
@@ -43,6 +42,8 @@ def _url(address: str) -> str:
 
 
 def _sign_in_link(folder: str, url: str) -> str:
+    from urllib.parse import quote  # the scheduler has no use for it
+
     return f"{url}/signin?token={quote(find_token(folder), safe='')}"
 
 
@@ -50,12 +51,24 @@ def announce(folder: str, address: str, root: str) -> str:
     """Logs are shipped and shared, so the link is shown only to a person at a terminal."""
     url = _url(address) + root
     link = _sign_in_link(folder, url)
-    noted = address + root + _FROM_VARIABLE * bool(_given_token())
     with contextlib.suppress(OSError):
-        _write(os.path.join(folder, _ADDRESS_FILE), noted)
+        _note_address(folder, address + root)
     if sys.stderr.isatty() and sys.stdout.isatty():
         return f"Dashboard: {link}"
     return f"Dashboard: {url} (`pycron web --link` prints the sign-in link)"
+
+
+def put_back(folder: str, place: str, token: str) -> None:
+    """If the state directory was removed, `pycron web --link` must still lead to this server."""
+    with contextlib.suppress(OSError, PycronError):
+        if not os.path.exists(os.path.join(folder, _ADDRESS_FILE)):
+            if not _given_token():
+                _write(os.path.join(folder, _TOKEN_FILE), token)
+            _note_address(folder, place)
+
+
+def _note_address(folder: str, place: str) -> None:
+    _write(os.path.join(folder, _ADDRESS_FILE), place + _FROM_VARIABLE if _given_token() else place)
 
 
 def _read(path: str) -> str:
