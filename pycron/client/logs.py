@@ -40,7 +40,8 @@ class Search(NamedTuple):
 
 def printed(chunks: list[Chunk]) -> str:
     """Without the markers of gaps, which a search must not match."""
-    return decode(b"".join(chunk.data if chunk.run else b"\n" for chunk in chunks))
+    data = b"".join(chunk.data if chunk.run else b"\n" for chunk in chunks)
+    return decode(data.replace(b"\r\n", b"\n"))
 
 
 def logs(

@@ -96,6 +96,8 @@ def _describe_cause(run: Run) -> str:
         return str(run.reason)
     if run.warning:
         return f"but it wrote: {run.warning}"
+    if run.state is FAILED and run.exit.code == 0:
+        return "exit 0, which is not in success-codes"
     meaning = "" if run.state is SUCCEEDED else _describe_status(run.exit)
     return f"exit {run.exit.code}{meaning}" if run.exit.code else ""
 

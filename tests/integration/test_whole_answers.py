@@ -1,7 +1,12 @@
 """`ls`, `why` and `logs --grep` tell all that is so, and say what they cannot know."""
 
+import signal
+import sqlite3
 import time
+from contextlib import closing
 from datetime import UTC, datetime
+
+import pytest
 
 from tests.harness import EVERY_SECOND, entry, until
 from tests.integration.test_web import Site
@@ -41,6 +46,28 @@ def test_ls_gives_every_state_that_holds_and_names_removed_jobs_that_still_run(b
     assert all(", ".join(both) in table for both in states)
     assert '>paused</span> <span class="badge running">' in page
     assert all("Removed, but still running: gone" in shown for shown in (table, page))
+
+
+def test_a_failure_with_exit_0_has_a_reason(box):
+    box.start(entry("a", "@reboot", "true", "success-codes=1"))
+    box.wait_for("a", "failed")
+    assert box.json("why", "a")["reason"].endswith("exit 0, which is not in success-codes")
+
+
+@pytest.mark.parametrize(("pid", "verdict"), [("pid", "a ran for"), ("NULL", "a may have run at")])
+def test_why_is_sure_of_a_start_only_if_its_process_was_seen(box, pid, verdict):
+    box.start(entry("a", "@reboot", "sleep 60"))
+    box.adopt(until(lambda: [run["pid"] for run in box.json("ps") if run["pid"]])[0])
+    box.stop(signal.SIGKILL)
+    with closing(sqlite3.connect(box.state / "journal.db")) as db, db:
+        db.execute(f"UPDATE runs SET pid = {pid}")
+    assert box.run("why", "a").stdout.startswith(verdict)
+
+
+def test_grep_finds_the_end_of_a_windows_line(box):
+    box.start(entry("a", "@reboot", r"printf 'done\r\n'"))
+    box.wait_for("a", "succeeded")
+    assert box.runs("a", None, "--grep", "^done$")
 
 
 def test_why_says_that_a_job_was_removed(box):

@@ -36,11 +36,8 @@ def why(
         if as_json:
             render.print_json(answer.to_json())
             return
-    verdict = "has not yet run for" if answer.is_pending else "did not run at"
-    verdict = "may have run at" if answer.is_unknown else verdict
-    verdict = "ran for" if answer.ran else verdict
     when = answer.zone.iso(answer.at).replace("T", " ")
-    render.print_wrapped(f"{name} {verdict} {when}", style="bold")
+    render.print_wrapped(f"{name} {answer.verdict} {when}", style="bold")
     for line in (answer.reason, *answer.details):
         render.print_wrapped(line, "  ")
     if answer.changes:

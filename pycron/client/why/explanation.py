@@ -12,7 +12,7 @@ from pycron.client.output import last_line
 from pycron.client.pipeline import links_of
 from pycron.client.runs import RunView, view_of, view_of_entry
 from pycron.client.why import absence
-from pycron.client.why.telling import tell
+from pycron.client.why.telling import may_not_have_started, tell
 from pycron.config.graph import shared_schedule
 from pycron.model.changes import describe_changes
 from pycron.model.concern import Trouble
@@ -43,7 +43,19 @@ class Explanation(NamedTuple):
 
     @property
     def ran(self) -> bool:
-        return any(run.started_at and run.state != QUEUED for run in self.runs)
+        return bool(self._started())
+
+    @property
+    def verdict(self) -> str:
+        """What goes between the job and the time."""
+        if not all(map(may_not_have_started, self._started())):
+            return "ran for"
+        if self.is_unknown or self.ran:
+            return "may have run at"
+        return "has not yet run for" if self.is_pending else "did not run at"
+
+    def _started(self) -> list[RunView]:
+        return [run for run in self.runs if run.started_at and run.state != QUEUED]
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -2,6 +2,7 @@
 
 from pycron.client.runs import RunView
 from pycron.model.history import FAILURE_VERBS
+from pycron.model.reason import Why
 from pycron.model.run import (
     KILLED,
     NOT_RUN,
@@ -15,6 +16,11 @@ from pycron.text import plural
 from pycron.units import rough_duration
 
 _VERBS = {**FAILURE_VERBS, KILLED: "was killed"}
+
+
+def may_not_have_started(run: RunView) -> bool:
+    """A start is recorded before it is made, and its process only after."""
+    return run.stored.reason == Why.DIED() and run.stored.pid is None
 
 
 def tell(run: RunView, zone: Zone) -> str:
@@ -33,6 +39,9 @@ def tell(run: RunView, zone: Zone) -> str:
     if run.started_at is None:
         meanwhile = f", while {run.waited}" if run.waited else ""
         return f"{subject} never started: {outcome}{meanwhile}"
+    if may_not_have_started(run):
+        being_started = f"{subject} was being started at {zone.readable(run.started_at)}"
+        return f"{being_started} when {outcome}, so it may have done nothing"
     text = f"{subject} started at {zone.readable(run.started_at)}"
     late = run.started_at - run.scheduled_at
     if run.cause in REPLAYS:
