@@ -28,11 +28,16 @@ def _dispatch(words: list[str]) -> "Settings | None":
         sys.exit(0 if name else UsageError.exit_code)
     else:
         name = name.partition("=")[0]  # the value may be a secret
-        is_flag = name.startswith("-")
-        close = suggest(name, ["--help", "--version"] if is_flag else COMMANDS)
-        hint = "flags come after the command" if is_flag else "`pycron --help` lists them"
-        raise UsageError(f"there is no command '{name}'", close or hint)
+        raise UsageError(f"there is no command '{name}'", _hint(name, words[1:]))
     return None
+
+
+def _hint(name: str, rest: list[str]) -> str:
+    if name.startswith("-"):
+        close = None if rest else suggest(name, ["--help", "--version"])
+        return close or "flags come after the command"
+    close = None if name == "help" else suggest(name, COMMANDS)
+    return close or "`pycron --help` lists them"
 
 
 def _call(name: str, words: list[str]) -> "Settings | None":

@@ -46,7 +46,7 @@ def pick_name(text: str, names: Iterable[str]) -> str:
         hint = "type more of the name"
         raise NotFoundError(f"'{text}' could be any of: {abridged(matches)}", hint)
     if not matches:
-        stems = {name.rpartition("-")[0]: name for name in known}
+        stems = {name.rpartition("-")[0]: name for name in known if "-" in name}
         hint = suggest(text, known) or suggest(text, stems) or "`pycron ls` lists the jobs"
         if text.isdigit():
             hint = f"for the run of that number, use `pycron logs --run {text}`"

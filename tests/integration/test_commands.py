@@ -70,6 +70,7 @@ def test_check_lists_good_jobs_beside_every_problem(box):
         "submit -o shards=2 true",
         "pause",
         "compat anacron",
+        "ls crontab --names --json",
     ],
 )
 def test_mistakes_get_an_error_and_no_traceback(box, words):
@@ -78,6 +79,20 @@ def test_mistakes_get_an_error_and_no_traceback(box, words):
     assert done.returncode in (1, 2)
     assert "error: " in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["help"], "`pycron --help` lists them"),
+        (["--json", "ls"], "flags come after the command"),
+        (["--vesrion"], "did you mean --version?"),
+        (["trigger", "", "--file", "crontab"], "`pycron ls` lists the jobs"),
+    ],
+)
+def test_a_hint_leads_to_what_was_meant(box, words, hint):
+    box.write("crontab", entry("a", "@daily", "true"))
+    assert f"hint: {hint}" in box.run(*words, expect=None).stderr
 
 
 @pytest.mark.parametrize(

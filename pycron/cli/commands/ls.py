@@ -43,6 +43,7 @@ def ls(
       pycron ls
       pycron ls crontab.txt
     """
+    flags.not_both("--names", names, "--json", as_json)
     client, listings = Client(state_dir, redis, cluster), None
     if file:
         jobs = flags.load_or_exit([file], time.time(), system=system, tz=tz, dialect=dialect).jobs
