@@ -51,6 +51,8 @@ class Index:
         if time < self._review_at.get(job, NEVER):
             self._review_at[job] = time
             self.reviews.add(time, job)
+            if self.reviews.is_bloated(len(self._review_at)):  # by far timers that gave way
+                self.reviews = Timetable((at, name) for name, at in self._review_at.items())
 
     def take_unreviewed(self, now: float) -> list[str]:
         for time, job in self.reviews.pop_due(now):
@@ -76,7 +78,7 @@ class Index:
             self.unreviewed[job] = None
         if due is not None and (before is None or before.due != due):
             self.due.add(due, job)
-            if self.due.size > 3 * len(self._job_states) + 1000:
+            if self.due.is_bloated(len(self._job_states)):
                 self.rebuild_due()  # a node that does not claim never pops its old entries
         if before is None or before.paused_until != paused_until:
             self.ready.wake_all(A_PAUSE)
@@ -90,6 +92,7 @@ class Index:
         self.rebuild_due()
         self.ready.rebuild()
         self.unreviewed.update(dict.fromkeys(self._job_states))
+        self.delays, self.pauses = Timetable(), Timetable()
         for run in self._runs.values():
             if run.not_before not in (None, FOREVER):
                 self.delays.add(run.not_before or 0, run.id)

@@ -17,10 +17,8 @@ class Timeouts:
             return
         self._live[run] = (started + timeout, timeout)
         self._timetable.add(started + timeout, run)
-        if self._timetable.size > 2 * len(self._live) + 1000:
-            self._timetable = Timetable()  # short runs with long timeouts would pile up
-            for live, (deadline, _) in self._live.items():
-                self._timetable.add(deadline, live)
+        if self._timetable.is_bloated(len(self._live)):  # by short runs with long timeouts
+            self._timetable = Timetable((at, live) for live, (at, _) in self._live.items())
 
     def end(self, run: int) -> None:
         self._live.pop(run, None)

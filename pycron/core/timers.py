@@ -1,6 +1,6 @@
 """Things that fall due, and noticing when the wall clock is moved."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import Generic, TypeVar
 
@@ -14,10 +14,16 @@ _LEAST_STEP = 0.9
 class Timetable(Generic[T]):
     """Keys by the time they are due. Nothing is removed early: users check what they pop."""
 
-    def __init__(self) -> None:
+    def __init__(self, entries: Iterable[tuple[float, T]] = ()) -> None:
         self._times: list[float] = []
         self._keys: dict[float, list[T]] = {}
         self.size = 0
+        for time, key in entries:
+            self.add(time, key)
+
+    def is_bloated(self, wanted: int) -> bool:
+        """Whether it is worth making anew, when only so many entries still hold."""
+        return self.size > 3 * wanted + 1000
 
     def add(self, time: float, key: T) -> None:
         self.size += 1

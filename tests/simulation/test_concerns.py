@@ -388,6 +388,14 @@ def test_idle_jobs_have_no_timers():
     assert world.scheduler.deadline() == world.job_states["j0"].due
 
 
+def test_a_near_limit_beside_a_far_one_hoards_no_timers():
+    busy = job("a", MINUTELY, "1", "slow-after=5s stale-after=7d")
+    world = World(busy + job("b", "@manual", "1", f"{TELL} stale-after=1d"))
+    world.wait(DAY + MINUTE)
+    assert world.scheduler.core.index.reviews.size < 1100
+    assert world.alerts == ["stale"]
+
+
 def test_a_stall_cannot_make_a_healthy_job_look_unhealthy():
     world = World(job("a", MINUTELY, "1", TELL))
     stall(world, 2 * HOUR)

@@ -195,6 +195,14 @@ def test_a_change_that_leaves_a_jobs_times_alone_sets_no_timer():
     assert (index.due.size, index.pauses.size) == (1, 1)
 
 
+def test_reloads_hoard_no_timers():
+    waiting = Run(1, 1, "a", NOON, not_before=NOON)
+    index = holding(waiting, job_states=[JobState("a", paused_until=NOON)]).index
+    index.rebuild_timers()
+    assert list(index.delays.pop_due(FOREVER)) == [(NOON, 1)]
+    assert list(index.pauses.pop_due(FOREVER)) == [(NOON, "a")]
+
+
 def test_a_node_that_only_watches_does_not_hoard_timers():
     index = holding(job_states=[JobState("a", due=NOON + n) for n in range(3000)]).index
     assert index.due.size < 1100
