@@ -162,6 +162,7 @@ class Outbox(EverySecond):
 
     def _ended(self, pool: list[_Carrier], carrier: _Carrier, ending: Exit) -> None:
         pool.remove(carrier)
+        del carrier.child  # they hold each other, and the collector comes seldom
         self._look_at, seconds = 0, time.monotonic() - carrier.started_at
         failure = failure_of(ending, carrier.capture.tail)
         if is_late := bool(failure and ending.code is None and seconds >= _GIVES_WAY_AFTER):

@@ -1,5 +1,6 @@
 """The outbox on a virtual clock, with pretend processes."""
 
+import gc
 from types import SimpleNamespace
 
 import pytest
@@ -164,3 +165,13 @@ def test_an_outage_keeps_the_order_and_loses_nothing(post):
     post.is_program_away = False
     post.wait(20)
     assert post.done == [(job, None) for job in "abc"]
+
+
+def test_deliveries_leave_nothing_for_the_collector(post):
+    """The scheduler runs it seldom."""
+    gc.collect()
+    for number in range(20):
+        post.send(f"job{number}")
+    post.wait(2)
+    assert len(post.done) == 20
+    assert not any(isinstance(each, outbox._Carrier) for each in gc.get_objects())
