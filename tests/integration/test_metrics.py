@@ -94,7 +94,8 @@ def test_the_metrics_say_what_ls_says_with_no_second_process(box):
     assert time.time() - found["pycron_last_success_timestamp_seconds", "j299"] < 60
     assert ("pycron_last_success_timestamp_seconds", ODD) not in found
     assert get(port, "/health") == b"OK"
-    assert [each.name() for each in psutil.Process(box.scheduler.pid).children()] == ["sleep"]
+    scheduler = psutil.Process(box.scheduler.pid)
+    until(lambda: len(scheduler.children()) == 1)  # the check of new jobs is a child for a moment
     box.stop(signal.SIGKILL)
     assert not is_listening(port)  # though its job lives on
 
