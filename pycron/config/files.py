@@ -6,6 +6,7 @@ import stat
 import zlib
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 
 from pycron.config.accounts import busybox_shell
 from pycron.config.builder import Source
@@ -30,6 +31,7 @@ from pycron.model.settings import Settings
 from pycron.root import rooted
 
 MAX_FILE = 32 << 20
+_PIECE = 16 << 10
 _PATIENCE_AT_START = 20.0  # nothing waits yet, and an automounter may be slow
 # `printenv > /etc/environment` also records these, which are each user's own.
 _PERSONAL = ("HOME", "SHELL", "USER", "LOGNAME", "PWD")
@@ -253,7 +255,9 @@ def _read_text(source: Source, *, must_be_regular: bool = False, despite: str | 
             raise PycronError("it is not a regular file", "a pipe is read only at the start")
         if source.discovered and (reason := distrust(source, status)) and reason != despite:
             raise PycronError(reason)
-        text = "" if status.st_size > MAX_FILE else file.read(MAX_FILE + 1)
+        # In pieces: once glibc has freed one buffer of the limit's size, it gives no memory back.
+        pieces = iter(partial(file.read, _PIECE), "")
+        text = "" if status.st_size > MAX_FILE else "".join(islice(pieces, MAX_FILE // _PIECE + 1))
     if max(status.st_size, len(text)) > MAX_FILE:
         raise PycronError("the file is larger than the limit of 32 MiB")
     if "\0" in text:
