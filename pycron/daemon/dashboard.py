@@ -23,12 +23,9 @@ _LONGEST_REST = 60
 class Dashboard(Port):
     """While the child lives it has the port. Before and after, callers find the scheduler there."""
 
-    def __init__(self, service: Service, address: str) -> None:
+    def __init__(self, service: Service, address: str, folder: str) -> None:
         super().__init__(address, service.poller, service.recorder.warn, self._wake)
-        self._service = service
-        assert service.settings.state_dir
-        self._folder = service.settings.state_dir
-        self._token = find_token(self._folder)
+        self._service, self._folder, self._token = service, folder, find_token(folder)
         # Ours may be gone by then, but a relative PYTHONPATH means nothing anywhere else.
         self._directory = None if needs_pythonpath() else "/"
         self._child: Child | None = None

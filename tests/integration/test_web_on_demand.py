@@ -11,6 +11,7 @@ import time
 import psutil
 import pytest
 
+from pycron.journal.location import LOCK
 from tests.harness import entry, free_port, until
 
 # The child's Python imports this first.
@@ -61,6 +62,13 @@ def test_the_link_outlasts_a_removed_state_directory(box):
     until(lambda: (box.state / "web-address").exists() and box.is_up())
     assert box.run("web", "--link").stdout.strip() == link
     assert ask(connect(port), link.partition(str(port))[2]).headers["Set-Cookie"]
+
+
+def test_jobs_run_though_the_state_directory_cannot_be_locked(box):
+    (box.state / LOCK).mkdir(parents=True)
+    start(box, text=entry("a", "@reboot", "echo yes > ran"), wait=False)
+    until(lambda: box.read("ran"), 5)
+    assert "nothing is recorded" in box.log
 
 
 def test_one_port_cannot_serve_the_metrics_too(box):
