@@ -29,6 +29,7 @@ ESCAPES = "\x1b[K", "\x1b[2K", "\x1b[?25h", "\x1b[1;38;2;255;255;255m", "\x1b(B"
         ('{\n  "other": "short"\n}\n', SAME),
         (f"> Authorization: Basic {'x' * 200}\r\nnext", "> Authorization: ***\r\nnext"),
         ("authorization:\nnext", SAME),
+        ("a\x1b[0;mpostgres", "a\x1b[0;m***"),
         (
             "\x1b[36mAuthorization\x1b[39;49;00m: Basic abc",
             "\x1b[36mAuthorization\x1b[39;49;00m: ***",

@@ -19,7 +19,7 @@ _WORD = re.compile(rb"\w")
 # An escape ends in a letter or a digit, but is no part of the next word.
 _ESCAPE = re.compile(
     rb"(?:(?:%|\\x)[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}"  # in a URL or a string
-    rb"|(?:\[|[\[;:?][0-9]+)[A-Za-z]|\x1b[ -/]?\w)\Z"  # for a terminal
+    rb"|\[[0-9;]*m|(?:\[|[\[;:?][0-9]+)[A-Za-z]|\x1b[ -/]?\w)\Z"  # for a terminal
 )
 _CONTEXT = 64  # bytes, enough for a header's name or the end of an escape
 _HARMLESS = 2  # bytes of a secret's start
