@@ -72,7 +72,9 @@ def made_up_secrets(pick):
 
 def text(pick, make_word, width, count, secrets):
     """Every tenth word is an id in the secrets' letters, so that none is ruled out cheaply."""
-    words = [make_word(pick) if n % 10 else word(pick, TOKEN_LETTERS) for n in range(5000)]
+    words = [
+        make_word(pick) if n % 10 else word(pick, TOKEN_LETTERS) for n in range(DISTINCT_LINES)
+    ]
     lines = []
     for number in range(min(count, DISTINCT_LINES)):
         line = b"" if number % 1000 else pick.choice(secrets).encode() + b" "

@@ -23,7 +23,7 @@ class Timetable(Generic[T]):
 
     def is_bloated(self, wanted: int) -> bool:
         """Whether it is worth making anew, when only so many entries still hold."""
-        return self.size > 3 * wanted + 1000
+        return self.size > 2 * wanted + 1000
 
     def add(self, time: float, key: T) -> None:
         self.size += 1

@@ -95,7 +95,9 @@ def test_the_metrics_say_what_ls_says_with_no_second_process(box):
     assert ("pycron_last_success_timestamp_seconds", ODD) not in found
     assert get(port, "/health") == b"OK"
     scheduler = psutil.Process(box.scheduler.pid)
-    until(lambda: len(scheduler.children()) == 1)  # the check of new jobs is a child for a moment
+    # The check of new jobs is a child for a moment.
+    [child] = until(lambda: len(found := scheduler.children()) == 1 and found)
+    assert child.name() == "sleep"
     box.stop(signal.SIGKILL)
     assert not is_listening(port)  # though its job lives on
 
