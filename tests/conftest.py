@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.harness import ROOT, Box, Hook, RedisServer, lacking, need_root
+from tests.harness import Box, Hook, RedisServer, lacking, need_root
 
 settings.register_profile(
     "seeded",
@@ -133,7 +133,10 @@ def public_pycron():
         Path(folder).chmod(0o755)
         subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
         [packages] = Path(folder).glob("lib/*/site-packages")
-        shutil.copytree(ROOT / "pycron", packages / "pycron")
-        for name in ("rich", "psutil", "tzdata"):
-            shutil.copytree(Path(__import__(name).__file__).parent, packages / name)
+        # Other tests write bytecode meanwhile, through files that vanish.
+        bytecode = shutil.ignore_patterns("__pycache__")
+        for name in ("pycron", "rich", "psutil", "tzdata"):
+            source = Path(__import__(name).__file__).parent
+            shutil.copytree(source, packages / name, ignore=bytecode)
+        subprocess.run([python, "-m", "compileall", "-q", packages], check=True)
         yield [f"{folder}/bin/python", "-P", "-m", "pycron"]
