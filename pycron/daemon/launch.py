@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from pycron.clock import wait_until
@@ -36,10 +37,7 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
         require_extra("notify", "Sentry", "sentry_sdk")
     if settings.web:
         require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
-    if settings.web and settings.metrics and _collide(settings.web, settings.metrics):
-        raise UsageError("--web and --metrics cannot have the same port")
-    for address in filter(None, (settings.metrics, settings.web)):
-        _check_port(address)
+    _check_ports([address for address in (settings.metrics, settings.web) if address])
     variables = given_variables()
     if directory := given_directory():
         os.chdir(directory)
@@ -64,19 +62,20 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     return settings
 
 
-def _collide(first: str, second: str) -> bool:
-    (host, port), (other_host, other_port) = parse_address(first), parse_address(second)
-    return port == other_port and (host == other_host or "0.0.0.0" in (host, other_host))
+def _check_ports(addresses: list[str]) -> None:
+    for address in addresses:
+        if not wait_until(partial(_are_free, address), _PORT_PATIENCE):
+            listen_on(address).close()  # for its error
+    if not _are_free(*addresses):
+        raise UsageError("--web and --metrics cannot have the same port")
 
 
-def _check_port(address: str) -> None:
-    def is_free() -> bool:
-        with contextlib.suppress(PycronError), listen_on(address):
-            return True
-        return False
-
-    if not wait_until(is_free, _PORT_PATIENCE):
-        listen_on(address).close()  # for its error
+def _are_free(*addresses: str) -> bool:
+    with contextlib.suppress(PycronError), contextlib.ExitStack() as held:
+        for address in addresses:
+            held.enter_context(listen_on(address))
+        return True
+    return False
 
 
 def _tidy(variables: dict[str, str]) -> None:

@@ -71,10 +71,11 @@ def test_jobs_run_though_the_state_directory_cannot_be_locked(box):
     assert "nothing is recorded" in box.log
 
 
-def test_one_port_cannot_serve_the_metrics_too(box):
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_one_port_cannot_serve_the_metrics_too(box, host):
     box.write("crontab", "")
     port = free_port()
-    flags = "--web", port, "--metrics", f"127.0.0.1:{port}"
+    flags = "--web", port, "--metrics", f"{host}:{port}"
     assert "same port" in box.run("run", "crontab", *flags, expect=2, timeout=10).stderr
 
 
