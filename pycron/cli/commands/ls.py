@@ -39,6 +39,8 @@ def ls(
     In RECENT, oldest first: + succeeded, F failed, T timed out, K killed,
     I interrupted, - skipped, M missed.
 
+    --tz, --system and --dialect only say how to read FILE.
+
     Examples:
       pycron ls
       pycron ls crontab.txt
