@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pycron import __version__
 from pycron.cli.commands import COMMANDS, load
-from pycron.cli.parsing import HELP, parameters, parse
+from pycron.cli.parsing import HELP, naming_the_source, parameters, parse
 from pycron.errors import PycronError, UsageError, format_error, suggest
 from pycron.process.interpreter import own_python
 
@@ -43,8 +43,9 @@ def _hint(name: str, rest: list[str]) -> str:
 def _call(name: str, words: list[str]) -> "Settings | None":
     gc.disable()  # importing makes many objects and no garbage
     command = load(name)
+    declared = parameters(command)
     try:
-        values = parse(parameters(command), words)
+        values = parse(declared, words)
     except UsageError as error:
         error.hint = error.hint or f"see `pycron {name} --help`"
         raise
@@ -56,7 +57,11 @@ def _call(name: str, words: list[str]) -> "Settings | None":
     gc.freeze()  # what was imported stays, so the collector need not walk it, not even at exit
     gc.set_threshold(100_000)  # nor do the records of a long list
     gc.enable()
-    settings: Settings | None = command(**values)
+    try:
+        settings: Settings | None = command(**values)
+    except UsageError as error:
+        error.message = naming_the_source(declared, words, error.message)
+        raise
     return settings
 
 

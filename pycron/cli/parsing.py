@@ -37,6 +37,10 @@ class Parameter(NamedTuple):
     def is_list(self) -> bool:
         return bool(self.kind == list[str] | None)
 
+    @property
+    def variable(self) -> str:
+        return "PYCRON_" + self.names[-1][2:].upper().replace("-", "_")
+
 
 def option(names: str, text: str, metavar: str = "", **more: Any) -> Parameter:
     return Parameter(names.split(), text, metavar, **more)
@@ -79,6 +83,16 @@ def parse(declared: dict[str, Parameter], words: list[str]) -> dict[str, Any] | 
     return values
 
 
+def naming_the_source(declared: dict[str, Parameter], words: list[str], message: str) -> str:
+    """A complaint about a flag's value goes to its variable, if the flag was not typed."""
+    name, colon, complaint = message.partition(": ")
+    typed = {name for name, _ in _split([*declared.values()], words)[0]}
+    for flag in declared.values():
+        if name in flag.names and flag.env and typed.isdisjoint(flag.names):
+            return flag.variable + colon + complaint
+    return message
+
+
 def _split(
     declared: Sequence[Parameter], words: list[str]
 ) -> tuple[list[tuple[str, str]], list[str]]:
@@ -114,7 +128,7 @@ def _flag_value(flag: Parameter, given: list[str]) -> Any:
     if given and flag.kind is bool:
         return True
     if not given and flag.env:
-        source = "PYCRON_" + source[2:].upper().replace("-", "_")
+        source = flag.variable
         if text := os.environ.get(source):
             given = text.split() if flag.is_list else [text]
     if not given:

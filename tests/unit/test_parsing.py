@@ -81,3 +81,13 @@ def test_a_variable_stands_in_for_a_flag(monkeypatch):
 def test_a_flag_takes_a_value_unless_it_is_a_switch(name):
     for each in parameters(load(name)).values():
         assert bool(each.metavar) == (each.kind is not bool)
+
+
+@pytest.mark.parametrize("flag", ["--timeout", "--grace", "--log-format", "--shard", "--option"])
+def test_a_bad_value_is_blamed_on_where_it_came_from(box, flag):
+    box.write("crontab", "")
+    variable = "PYCRON_" + flag[2:].upper().replace("-", "_")
+    box.env[variable] = "timeout=soon"
+    assert box.run("run", "crontab", expect=2).stderr.startswith(f"error: {variable}: ")
+    typed = box.run("run", "crontab", flag, "timeout=soon", expect=2)
+    assert typed.stderr.startswith(f"error: {flag}: ")
