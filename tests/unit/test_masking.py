@@ -15,7 +15,10 @@ ODD = "it's-a\"pw 42/é"
 KEY = '{\n  "key": "abcdef123456"\n}\n'
 SECRETS = Secrets(frozenset([ODD, KEY, "postgres", "abc-123", "abc-123-456", "456-xyz", "short"]))
 SAME = None
-ESCAPES = "\x1b[K", "\x1b[2K", "\x1b[?25h", "\x1b[1;38;2;255;255;255m", "\x1b(B", "\x1b7", "\\x00"
+CODES = (
+    *("\x1b[K", "\x1b[2K", "\x1b[?25h", "\x1b[0;m", "\x1b[0;K", "\x1b[;H", "\x1b[2 q", "\x1b7"),
+    *("\x1b[39;49;00m", "\x1b(B\x1b[m", "\x1b[1;38;2;255;255;255;48;2;255;255;255m"),
+)
 
 
 @pytest.mark.parametrize(
@@ -29,12 +32,12 @@ ESCAPES = "\x1b[K", "\x1b[2K", "\x1b[?25h", "\x1b[1;38;2;255;255;255m", "\x1b(B"
         ('{\n  "other": "short"\n}\n', SAME),
         (f"> Authorization: Basic {'x' * 200}\r\nnext", "> Authorization: ***\r\nnext"),
         ("authorization:\nnext", SAME),
-        ("a\x1b[0;mpostgres", "a\x1b[0;m***"),
-        (
-            "\x1b[36mAuthorization\x1b[39;49;00m: Basic abc",
-            "\x1b[36mAuthorization\x1b[39;49;00m: ***",
+        *((f"a{code}postgres", f"a{code}***") for code in (*CODES, "\\x00", "\\u001b[1m")),
+        *((f"Authorization{code}: Basic abc", f"Authorization{code}: ***") for code in CODES),
+        *(
+            (f'"Authorization{code}"{code}: "a"', f'"Authorization{code}"{code}: ***')
+            for code in CODES
         ),
-        *((f"a{escape}postgres", f"a{escape}***") for escape in ESCAPES),
     ],
 )
 def test_output_is_masked_alike_wherever_it_is_split(text, expected):

@@ -11,17 +11,15 @@ from typing import Any
 from pycron.model.secrets import MASK, SHORTEST, Span
 
 _MASK = MASK.encode()
-_HEADER = re.compile(
-    rb"""(?i)uthorization\\?["']?(?:\x1b\[[0-9;]{0,16}[mK]){0,2}:[ \t]{0,8}+([^\r\n]+)"""
-)
+# For a terminal. The escape byte before a bracket may itself be spelled out.
+_CODE = rb"(?:\[[0-?]{0,48}[ -/]?[A-Za-z]|\x1b[ -/]?\w)"
+_HEADER = re.compile(rb"""(?i)uthorization(?:[\\"']|\x1b?%b){0,6}:[ \t]{0,8}+([^\r\n]+)""" % _CODE)
 _REST_OF_LINE = re.compile(rb"[^\r\n]*")
 _WORD = re.compile(rb"\w")
+_QUOTED_BYTE = rb"(?:%|\\x)[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}"  # in a URL or a string
 # An escape ends in a letter or a digit, but is no part of the next word.
-_ESCAPE = re.compile(
-    rb"(?:(?:%|\\x)[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}"  # in a URL or a string
-    rb"|\[[0-9;]*m|(?:\[|[\[;:?][0-9]+)[A-Za-z]|\x1b[ -/]?\w)\Z"  # for a terminal
-)
-_CONTEXT = 64  # bytes, enough for a header's name or the end of an escape
+_ESCAPE = re.compile(rb"(?:%b|%b)\Z" % (_QUOTED_BYTE, _CODE))
+_CONTEXT = 128  # bytes, enough for a header's coloured name or the end of an escape
 _HARMLESS = 2  # bytes of a secret's start
 _LARGE = 16 << 10
 
