@@ -19,6 +19,7 @@ _MOST_STEPS = 10
 _MOST_RUNS_SEARCHED = 500
 _MOST_BYTES_SEARCHED = 2_000_000
 _CONTEXT = 80  # characters on each side of a match
+_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[ -/]*[0-~])")
 
 
 class Hit(NamedTuple):
@@ -64,9 +65,7 @@ class _OutputSearch:
         start, end = found.span()
         before = re.split("[\r\n]", text[max(0, start - _CONTEXT) : start])[-1]
         after = re.split("[\r\n]", text[end : end + _CONTEXT])[0]
-        return Hit(
-            *(one_line(re.sub(r"\x1b\[[0-9;]*m", "", part)) for part in (before, found[0], after))
-        )
+        return Hit(*(one_line(_TERMINAL_CODE.sub("", part)) for part in (before, found[0], after)))
 
 
 def browse(

@@ -1,6 +1,7 @@
 """A page of history does bounded work, and its pages together leave nothing out."""
 
 import contextlib
+import sqlite3
 
 import pytest
 
@@ -61,3 +62,11 @@ def test_a_page_that_gives_up_says_how_far_it_got(client, wanted, text):
     page = client.browse(wanted, text, NO_RUN, 11)
     assert page.runs == []
     assert 200 < page.stopped_at == page.older < LAST
+
+
+def test_a_hit_is_shown_without_its_terminal_codes(client, tmp_path):
+    coloured = b"a \x1b[01;31m\x1b[Kneedle\x1b(B\x1b[m b"
+    with contextlib.closing(sqlite3.connect(tmp_path / JOURNAL)) as db, db:
+        db.execute("UPDATE output SET data = ? WHERE run = ?", (coloured, LAST - 1))
+    page = client.browse(RunFilter(), "needle", LAST, 1)
+    assert page.hits == {LAST - 1: ("a ", "needle", " b")}
