@@ -14,7 +14,7 @@ from pycron.model.job import Job
 from pycron.model.process import Process
 
 _PATIENCE = 0.5
-INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|perl|ruby|node|php[\d.]*|\.|source")
+INTERPRETER = re.compile(r"(ba|da|z|k)?sh|(python|pypy|php|lua)[\d.]*|perl|ruby|node|\.|source")
 # After these flags comes code, a module or a setting.
 _NO_SCRIPT = re.compile(r"-\w*[cdemoprEIWX]$")
 _PREFIXES = ("exec", "env", "nice", "nohup", "time", "if", "then", "else", "do", "{", "!")

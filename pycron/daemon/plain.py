@@ -31,7 +31,9 @@ _HEAD = 16 << 10
 # They become another program, which is not read. setsid, as the leader of its group, would even
 # fork and report a success at once.
 _WRAPPER = re.compile(
-    "setsid|env|nice|nohup|ionice|chrt|taskset|stdbuf|time|timeout|flock|setpriv|chroot|sudo|gosu"
+    "setsid|env|envdir|nice|nohup|ionice|chrt|taskset|choom|prlimit|setarch|stdbuf|time|timeout"
+    "|flock|chroot|unshare|nsenter|setpriv|sudo|doas|su|runuser|gosu|su-exec|chpst|s6-setuidgid"
+    "|busybox|tini|dumb-init|uv|uvx"
 )
 _SHELL_SCRIPT = re.compile(rb"#![ \t]*(/\S*/(?:ba|da)?sh(?=\s)|/\S*/env(?=[ \t]+(?:ba|da)?sh\s))")
 # Without a shell above it, a script could signal the scheduler, or trap a TERM that would have

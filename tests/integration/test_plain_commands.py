@@ -106,6 +106,11 @@ def test_the_probes_are_ones_that_get_no_shell(box):
     assert plain._can_do_without_a_shell(sys.executable)
 
 
+@pytest.mark.parametrize("line", ["trap : TERM", "exec a", "eval a", "source a", "a;. b", "$PPID"])
+def test_a_script_that_could_hide_a_signal_gets_a_shell(box, line):
+    assert not plain._can_do_without_a_shell(str(box.write("script", f"#!/bin/bash\n{line}\n")))
+
+
 def test_one_that_gives_up_on_an_outside_term_is_no_success(box):
     gives_up = "trap 'exit 0' TERM; echo ready; sleep 60 & wait\n"
     in_python = "import signal, sys, time\nsignal.signal(15, lambda *_: sys.exit())\n"
@@ -117,6 +122,7 @@ def test_one_that_gives_up_on_an_outside_term_is_no_success(box):
     in_python += "print('ready', flush=True)\ntime.sleep(60)\n"
     box.write("handles", f"#!{sys.executable}\n{in_python}", 0o755)
     commands = ["./traps", "./sources", "./becomes", "./long", "./handles", "nice ./traps"]
+    commands.append("prlimit --nofile=100 ./traps")
     box.start("".join(f"@reboot {each}\n" for each in commands), start_new_session=True)
     until(lambda: sum(bool(run["stdout"]) for run in box.runs()) == len(commands))
     for child in psutil.Process(box.scheduler.pid).children():
