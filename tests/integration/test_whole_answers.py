@@ -62,6 +62,11 @@ def test_why_is_sure_of_a_start_only_if_its_process_was_seen(box, pid, verdict):
     with closing(sqlite3.connect(box.state / "journal.db")) as db, db:
         db.execute(f"UPDATE runs SET pid = {pid}")
     assert box.run("why", "a").stdout.startswith(verdict)
+    assert box.json("why", "a")["certain"] == (pid == "pid")
+    with closing(sqlite3.connect(box.state / "journal.db")) as db, db:
+        evicted = "UPDATE runs SET state = 'interrupted', ended_at = started_at, reason = ?"
+        db.execute(evicted, ['{"why": "node_silent", "details": {"node": "b"}}'])
+    assert box.run("why", "a").stdout.startswith(verdict)
 
 
 def test_grep_finds_the_end_of_a_windows_line(box):

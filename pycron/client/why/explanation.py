@@ -46,12 +46,19 @@ class Explanation(NamedTuple):
         return bool(self._started())
 
     @property
+    def is_certain(self) -> bool:
+        """Whether `ran` can be relied on."""
+        if self.ran:
+            return not all(map(may_not_have_started, self._started()))
+        return not self.is_unknown
+
+    @property
     def verdict(self) -> str:
         """What goes between the job and the time."""
-        if not all(map(may_not_have_started, self._started())):
-            return "ran for"
-        if self.is_unknown or self.ran:
+        if not self.is_certain:
             return "may have run at"
+        if self.ran:
+            return "ran for"
         return "has not yet run for" if self.is_pending else "did not run at"
 
     def _started(self) -> list[RunView]:
@@ -62,6 +69,7 @@ class Explanation(NamedTuple):
             "job": self.job,
             "at": self.zone.iso(self.at),
             "ran": self.ran,
+            "certain": self.is_certain,
             "reason": self.reason,
             "details": self.details,
             "changes": list(self.changes),

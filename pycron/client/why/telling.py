@@ -16,11 +16,13 @@ from pycron.text import plural
 from pycron.units import rough_duration
 
 _VERBS = {**FAILURE_VERBS, KILLED: "was killed"}
+_CUT_SHORT = (Why.DIED, Why.NODE_SILENT, Why.NODE_GONE)
 
 
 def may_not_have_started(run: RunView) -> bool:
     """A start is recorded before it is made, and its process only after."""
-    return run.stored.reason == Why.DIED() and run.stored.pid is None
+    reason = run.stored.reason
+    return reason is not None and reason.why in _CUT_SHORT and run.stored.pid is None
 
 
 def tell(run: RunView, zone: Zone) -> str:
