@@ -20,6 +20,13 @@ from pycron.text import decode
 _LONGEST_REST = 60
 
 
+def dashboard_at(address: str, service: Service) -> Port:
+    if folder := service.settings.state_dir:
+        return Dashboard(service, address, folder)
+    refuse = partial(turn_away, why="There is no journal to show; see the scheduler's log.")
+    return Port(address, service.poller, service.recorder.warn, refuse)
+
+
 class Dashboard(Port):
     """While the child lives it has the port. Before and after, callers find the scheduler there."""
 

@@ -220,10 +220,10 @@ class Lifetime(EverySecond):
 
 def _ports(service: Service) -> list[Part]:
     ports: list[Part] = []
-    if (address := service.settings.web) and (folder := service.settings.state_dir):
-        from pycron.daemon.dashboard import Dashboard
+    if address := service.settings.web:
+        from pycron.daemon.dashboard import dashboard_at
 
-        ports.append(Dashboard(service, address, folder))
+        ports.append(dashboard_at(address, service))
     if address := service.settings.metrics:
         from pycron.daemon.metrics.server import MetricsServer
 

@@ -66,9 +66,10 @@ def test_the_link_outlasts_a_removed_state_directory(box):
 
 def test_jobs_run_though_the_state_directory_cannot_be_locked(box):
     (box.state / LOCK).mkdir(parents=True)
-    start(box, text=entry("a", "@reboot", "echo yes > ran"), wait=False)
-    until(lambda: box.read("ran"), 5)
-    assert "nothing is recorded" in box.log
+    port = start(box, text=entry("a", "@reboot", "echo yes > ran"), wait=False)
+    until(lambda: box.read("ran"))
+    until(lambda: "nothing is recorded" in box.log)
+    assert ask(connect(port)).status == 503
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
