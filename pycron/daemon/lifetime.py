@@ -14,6 +14,7 @@ from pycron.daemon import leftovers, load_notes, signals
 from pycron.daemon.checkups import Checkups
 from pycron.daemon.faults import SWAP_SECONDS, FaultReport, faults_of_files
 from pycron.daemon.heartbeat import Heartbeat
+from pycron.daemon.memory import MemoryTrimmer
 from pycron.daemon.pidfile import PidFile
 from pycron.daemon.recording.state_dir import StateDirKeeper
 from pycron.daemon.reload import Jobs, Reloader
@@ -54,6 +55,7 @@ class Lifetime(EverySecond):
         self._file_faults: dict[str, Fault] = {}
         self._faults = self._watch_for_faults()
         parts = [self._feed, self, *_ports(service), checkups, self._faults, Heartbeat(service)]
+        parts.append(MemoryTrimmer())
         if ownership:
             server = Server(ownership.folder, service.poller, requests.serve)
             parts += (

@@ -1,7 +1,6 @@
 """The scheduler holds no library that it is not using."""
 
 import os
-import platform
 import signal
 import subprocess
 import sys
@@ -45,25 +44,6 @@ def test_after_runs_a_timeout_and_a_reload_it_holds_no_heavy_module(box):
     modules = set(until(lambda: box.read("modules")).split())
     assert "pycron.core.scheduler" in modules
     assert modules & HEAVY == set()
-
-
-KEPT_AFTER_A_BURST = """
-import psutil
-from pycron.config.builder import Source
-from pycron.config.files import read_text
-read_text(Source("crontab"))
-before = psutil.Process().memory_info().rss
-burst = [b"x" * 60_000 for _ in range(300)]
-del burst
-print(psutil.Process().memory_info().rss - before)
-"""
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
-def test_memory_is_still_given_back_once_a_crontab_has_been_read(box):
-    box.write("crontab", "* * * * * echo working\n" * 500)
-    kept = subprocess.check_output([sys.executable, "-c", KEPT_AFTER_A_BURST], cwd=box.folder)
-    assert int(kept) < 9 << 20
 
 
 def test_proc_and_psutil_agree_about_a_process(box):

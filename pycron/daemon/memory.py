@@ -1,0 +1,48 @@
+"""Giving memory back to the system once a burst is over."""
+
+import contextlib
+import gc
+import os
+
+from pycron.clock import Now
+from pycron.part import Part
+
+_SECONDS_BETWEEN_LOOKS = 10
+_SLACK = 4 << 20  # a scheduler that never grows by this much is spared loading ctypes
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class MemoryTrimmer(Part):
+    def __init__(self) -> None:
+        self._due = 0.0
+        self._first_size = 0
+
+    def deadline(self, now: Now) -> float:
+        return self._due
+
+    def work(self, now: Now) -> None:
+        self._due = now.monotonic // 1 + _SECONDS_BETWEEN_LOOKS
+        # Only Linux with glibc can do all of this, and descriptors may have run out.
+        with contextlib.suppress(OSError, ImportError, AttributeError):
+            size = _resident_size()
+            self._first_size = self._first_size or size
+            if size > self._first_size + _SLACK:
+                _give_back()
+
+
+def _resident_size() -> int:
+    with open("/proc/self/statm", "rb") as sizes:
+        return int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _give_back() -> None:
+    import ctypes
+
+    # The collector counts objects, not bytes, and one error's traceback can hold a whole flood.
+    gc.collect(1)
+    libc = ctypes.CDLL(None)
+    # By itself glibc returns only the top of a heap, which one small allocation can pin.
+    libc.malloc_trim(0)
+    # That leaves the top of each thread's heap, whose allowance a flood raises to 64 MiB.
+    libc.mallopt(_M_TRIM_THRESHOLD, _SLACK)
+    libc.mallopt(_M_MMAP_THRESHOLD, _SLACK // 2)
