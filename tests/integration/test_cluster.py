@@ -277,6 +277,16 @@ def test_a_task_that_the_cluster_took_is_not_offered_again_after_a_crash(cluster
     assert cluster.written("task") == [["once"]]
 
 
+def test_with_every_node_dead_no_answer_takes_a_run_for_alive(cluster):
+    node = cluster.add("a", tick() + entry("long", "@reboot", "sleep 60"))
+    node.adopt(until(lambda: next((r["pid"] for r in node.json("ps") if r["job"] == "long"), 0)))
+    node.stop(signal.SIGKILL)
+    outside, flags = cluster.shared, cluster.flags
+    until(lambda: "No node is running" in outside.run("ps", *flags).stderr, 30)
+    assert "its node went away" in outside.json("why", "long", *flags)["reason"]
+    assert outside.json("why", "tick", *flags)["reason"].startswith("no node of cluster")
+
+
 def test_redis_forgets_removed_jobs(cluster, redis):
     node = cluster.add("a", tick(name="old"))
     cluster.more(1)

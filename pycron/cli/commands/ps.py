@@ -1,6 +1,5 @@
 """`pycron ps`."""
 
-import sys
 import time
 
 from pycron.cli import flags, render
@@ -32,8 +31,9 @@ def ps(
             _show(queue, now, in_cluster=bool(client.scheduler().cluster))
         elif client.is_live():
             print("Nothing is running or waiting.")
-        if notice := client.pause_notice():
-            print(notice, file=sys.stderr)
+        render.aside(client.pause_notice())
+        if client.is_live() and not client.is_running():
+            render.aside("No node is running: nothing will start, and any run above may be over")
         client.require_live()
 
 

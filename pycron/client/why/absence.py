@@ -136,6 +136,8 @@ def _unclaimed(connection: Connection, zone: Zone) -> str:
         stopped = connection.scheduler.stopped_at
         how = f"it stopped at {zone.readable(stopped)}" if stopped else "it died"
         return f"the scheduler was down: {how}, and has not been started since"
+    if not connection.is_running():
+        return f"no node of cluster {connection.scheduler.cluster} is running"
     news = [note for note in journal.notes(limit=200) if note.topic in _OF_REDIS]
     if news and news[-1].topic is Topic.REDIS_AWAY:
         return news[-1].text

@@ -18,7 +18,7 @@ from pycron.model.changes import describe_changes
 from pycron.model.concern import Trouble
 from pycron.model.pause import has_own_pause
 from pycron.model.reason import Why
-from pycron.model.run import FAILURES, NOT_RUN, QUEUED, RUNNING, Cause, Run
+from pycron.model.run import FAILURES, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Cause, Run
 from pycron.model.task import Task, is_awaited
 from pycron.schedule.triggers import After, Schedule
 from pycron.schedule.zones import Zone
@@ -120,7 +120,7 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
         changes=describe_changes(breakage),
         is_pending=bool(task) or is_awaiting or at > now or is_queued,
         schedule=job.in_words if job else None,
-        next=job.next if job and journal.is_live else None,
+        next=job.next if job and connection.is_running() else None,
         is_unknown=told[0] in absence.UNKNOWN or is_unrecorded,
     )
 
@@ -150,7 +150,8 @@ def _look_up(
         root.schedule.count(start - 1, start + span - 1) for root in _roots(connection, job)
     )
     journal = connection.journal
-    around = [journal.entry(run) for run in journal.around(name, start, start + span)]
+    found = journal.around(name, start, start + span)
+    around = [journal.entry(_unless_abandoned(connection, run)) for run in found]
     nearby = [view_of_entry(connection, each) for each in with_pauses_named(journal, around)]
     may_be_covered = has_slot or not job or start < job.stored.since
     records = [
@@ -171,6 +172,13 @@ def _look_up(
         going_on = [run for run in nearby if run.started_at]
         told += [f"going on at that time: {tell(run, zone)}" for run in going_on[:3]]
     return records, told
+
+
+def _unless_abandoned(connection: Connection, run: Run) -> Run:
+    """It takes a live node to record that another's runs are over."""
+    if run.state is RUNNING and connection.mirror and not connection.is_running():
+        return run.become(INTERRUPTED, reason=Why.NODE_GONE())
+    return run
 
 
 def _behind(connection: Connection, skipped: RunView) -> str | None:
