@@ -26,11 +26,11 @@ OnOutput = Callable[[Run, int, bytes], None]
 
 
 class _Relay(Log):
-    """Hands output over untouched, and leaves the telling of endings to the caller."""
+    """Hands output over as it comes, masked, and leaves the telling of endings to the caller."""
 
     def __init__(self, job: Job, on_output: OnOutput) -> None:
         super().__init__(_SETTINGS, job.zone, LogFile(2), None)
-        self._on_output = on_output
+        self._on_output, self.passes_through = on_output, False
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
         self._on_output(run, stream, data)

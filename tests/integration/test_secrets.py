@@ -10,6 +10,15 @@ from pycron.errors import PycronError
 from tests.harness import entry, free_port, need_program, need_root, until
 
 
+def test_a_job_that_is_run_from_its_file_is_masked_too(box):
+    box.env["API_TOKEN"], command = "abc-12345", "printf 'a abc'; printf -- '-12345 abc'"
+    text = entry("a", "@manual", command) + entry("raw", "@manual", command, "mask=false")
+    box.write("crontab", text)
+    assert box.run("trigger", "a", "--file", "crontab").stdout == "a *** abc"
+    assert box.json("trigger", "a", "--file", "crontab")["stdout"] == "a *** abc"
+    assert box.run("trigger", "raw", "--file", "crontab").stdout == "a abc-12345 abc"
+
+
 def test_no_secret_reaches_the_log_or_the_journal(box):
     box.env["API_TOKEN"] = "it's-a\"pw42"
     box.write("secrets/FILED", "from-a-file42\n")
