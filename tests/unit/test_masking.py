@@ -32,6 +32,7 @@ CODES = (
         ('{\n  "other": "short"\n}\n', SAME),
         (f"> Authorization: Basic {'x' * 200}\r\nnext", "> Authorization: ***\r\nnext"),
         ("authorization:\nnext", SAME),
+        ("Shop::Authorization::Denied for order 7", SAME),
         *((f"a{code}postgres", f"a{code}***") for code in (*CODES, "\\x00", "\\u001b[1m")),
         *((f"Authorization{code}: Basic abc", f"Authorization{code}: ***") for code in CODES),
         *(

@@ -13,7 +13,8 @@ from pycron.model.secrets import MASK, SHORTEST, Span
 _MASK = MASK.encode()
 # For a terminal. The escape byte before a bracket may itself be spelled out.
 _CODE = rb"(?:\[[0-?]{0,48}[ -/]?[A-Za-z]|\x1b[ -/]?\w)"
-_HEADER = re.compile(rb"""(?i)uthorization(?:[\\"']|\x1b?%b){0,6}:[ \t]{0,8}+([^\r\n]+)""" % _CODE)
+_NAME_END = rb"""(?:[\\"']|\x1b?%b){0,6}:(?!:)""" % _CODE  # two colons are a path in some code
+_HEADER = re.compile(rb"(?i)uthorization%b[ \t]{0,8}+([^\r\n]+)" % _NAME_END)
 _REST_OF_LINE = re.compile(rb"[^\r\n]*")
 _WORD = re.compile(rb"\w")
 _QUOTED_BYTE = rb"(?:%|\\x)[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}"  # in a URL or a string
