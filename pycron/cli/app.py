@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pycron import __version__
 from pycron.cli.commands import COMMANDS, load
-from pycron.cli.parsing import HELP, naming_the_source, parameters, parse
+from pycron.cli.parsing import HELP, name_the_source, parameters, parse
 from pycron.errors import PycronError, UsageError, format_error, suggest
 from pycron.process.interpreter import own_python
 
@@ -60,7 +60,7 @@ def _call(name: str, words: list[str]) -> "Settings | None":
     try:
         settings: Settings | None = command(**values)
     except UsageError as error:
-        error.message = naming_the_source(declared, words, error.message)
+        name_the_source(error, declared, words)
         raise
     return settings
 

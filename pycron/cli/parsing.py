@@ -83,14 +83,13 @@ def parse(declared: dict[str, Parameter], words: list[str]) -> dict[str, Any] | 
     return values
 
 
-def naming_the_source(declared: dict[str, Parameter], words: list[str], message: str) -> str:
+def name_the_source(error: UsageError, declared: dict[str, Parameter], words: list[str]) -> None:
     """A complaint about a flag's value goes to its variable, if the flag was not typed."""
-    name, colon, complaint = message.partition(": ")
+    name, colon, complaint = error.message.partition(": ")
     typed = {name for name, _ in _split([*declared.values()], words)[0]}
     for flag in declared.values():
         if name in flag.names and flag.env and typed.isdisjoint(flag.names):
-            return flag.variable + colon + complaint
-    return message
+            error.message = flag.variable + colon + complaint
 
 
 def _split(

@@ -88,6 +88,7 @@ def test_a_bad_value_is_blamed_on_where_it_came_from(box, flag):
     box.write("crontab", "")
     variable = "PYCRON_" + flag[2:].upper().replace("-", "_")
     box.env[variable] = "timeout=soon"
-    assert box.run("run", "crontab", expect=2).stderr.startswith(f"error: {variable}: ")
+    for command in (["run"], ["compat", "supercronic"]):
+        assert box.run(*command, "crontab", expect=2).stderr.startswith(f"error: {variable}: ")
     typed = box.run("run", "crontab", flag, "timeout=soon", expect=2)
     assert typed.stderr.startswith(f"error: {flag}: ")

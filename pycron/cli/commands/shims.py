@@ -3,7 +3,8 @@
 from typing import Annotated
 
 from pycron.cli import flags
-from pycron.cli.parsing import argument, option, parameters, parse
+from pycron.cli.parsing import argument, name_the_source, option, parameters, parse
+from pycron.errors import UsageError
 from pycron.model.settings import Settings
 from pycron.text import one_line
 
@@ -47,4 +48,9 @@ def compat(
     stand_in = translate(name, words or [])
     from pycron.cli.commands.run import run
 
-    return run(**parse(parameters(run), ["-"]) or {}, stand_in=stand_in)
+    declared = parameters(run)
+    try:
+        return run(**parse(declared, ["-"]) or {}, stand_in=stand_in)
+    except UsageError as error:
+        name_the_source(error, declared, [])
+        raise
