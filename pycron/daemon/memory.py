@@ -3,11 +3,13 @@
 import contextlib
 import gc
 import os
+import time
 
 from pycron.clock import Now
 from pycron.part import Part
 
 _SECONDS_BETWEEN_LOOKS = 10
+_SHARE_OF_TIME = 0.002  # with a huge crontab, collecting holds up the loop
 _SLACK = 4 << 20  # a scheduler that never grows by this much is spared loading ctypes
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -21,13 +23,15 @@ class MemoryTrimmer(Part):
         return self._due
 
     def work(self, now: Now) -> None:
-        self._due = now.monotonic // 1 + _SECONDS_BETWEEN_LOOKS
+        began = time.thread_time()
         # Only Linux with glibc can do all of this, and descriptors may have run out.
         with contextlib.suppress(OSError, ImportError, AttributeError):
             size = _resident_size()
             self._first_size = self._first_size or size
             if size > self._first_size + _SLACK:
                 _give_back()
+        rest = max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - began) / _SHARE_OF_TIME)
+        self._due = (now.monotonic + rest) // 1  # along with the other chores
 
 
 def _resident_size() -> int:
@@ -39,7 +43,7 @@ def _give_back() -> None:
     import ctypes
 
     # The collector counts objects, not bytes, and one error's traceback can hold a whole flood.
-    gc.collect(1)
+    gc.collect()
     libc = ctypes.CDLL(None)
     # By itself glibc returns only the top of a heap, which one small allocation can pin.
     libc.malloc_trim(0)

@@ -9,6 +9,8 @@ import sys
 import psutil
 import pytest
 
+from pycron.clock import read_clocks
+from pycron.daemon import memory
 from tests.harness import EVERY_SECOND, entry, until
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it needs glibc")
@@ -69,8 +71,18 @@ def test_little_of_a_burst_is_kept(box, burst):
     assert int(kept) < 9 * MB
 
 
+def test_the_longer_it_took_the_longer_it_rests(monkeypatch):
+    monkeypatch.setattr(memory.time, "thread_time", iter([0, 0.001, 1, 1.2]).__next__)
+    monkeypatch.setattr(memory, "_resident_size", lambda: MB)
+    trimmer, now, rests = memory.MemoryTrimmer(), read_clocks(), []
+    for _ in range(2):
+        trimmer.work(now)
+        rests.append(trimmer.deadline(now) - now.monotonic)
+    assert rests == pytest.approx([10, 100], abs=1.01)
+
+
 def test_a_flood_that_waited_for_the_journal_is_not_kept(box):
-    often = "from pycron.daemon import memory; memory._SECONDS_BETWEEN_LOOKS = 1"
+    often = "import pycron.daemon.memory as m; m._SECONDS_BETWEEN_LOOKS = m._SHARE_OF_TIME = 1"
     box.write("site/sitecustomize.py", often)
     flood = f"until [ -e go ]; do sleep 0.1; done; yes {'x' * 69} | head -c 60M; touch over"
     text = entry("flood", "@reboot", flood, "max-output=60M") + entry("tick", EVERY_SECOND, "date")
