@@ -44,6 +44,7 @@ def test_a_broken_or_emptied_file_is_a_concern_until_it_is_mended(box):
         box.write("crontab", tick())
         mended = [(None, "scheduler"), (None, "recovery")] * count
         until(lambda: alerts(box) == mended)  # noqa: B023
+        until(lambda: not concerns(box))  # an alert can beat the journal
     box.run("status")
 
 

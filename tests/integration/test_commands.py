@@ -222,7 +222,7 @@ def test_a_task_waits_on_disk_with_its_exact_arguments(box):
     outputs = [run["stdout"] for run in box.wait_for(None, "succeeded", 2)]
     assert outputs == ["first\n", f"{box.folder}/here|a b|$HOME|100%||"]
     box.run("kill", later)
-    assert [run["state"] for run in box.runs(later)] == ["killed"]
+    until(lambda: [run["state"] for run in box.runs(later)] == ["killed"])
     assert (box.json("ls"), box.json("ps")) == ([], [])
     assert box.run("submit", "--wait", "--in", "500ms", "--", "sh", "-c", "exit 9", expect=9)
 

@@ -61,7 +61,7 @@ def test_credentials_come_from_files(box, redis, hook):
     text = entry("a", "* * * * * *", "cat token url", "ping=file:url")
     box.start(text, "--web", f"127.0.0.1:{free_port()}")
     until(lambda: any(body == b"***\n***\n" for _, body, _ in hook.requests))
-    assert len(box.json("nodes")) == 1
+    until(lambda: len(box.json("nodes")) == 1)
     assert "token=web-token-42" in box.run("web", "--link").stdout
 
 

@@ -48,6 +48,7 @@ def test_events_tell_of_a_crash_and_of_what_changed_meanwhile(box):
     box.start(same + entry("a", "@yearly", "false"))
     box.write("crontab", same + entry("a", "@yearly", "false") + entry("c", "@yearly", "true"))
     box.run("reload")
+    until(lambda: any(each["job"] == "c" for each in events(box)))
     told = [(each["kind"], each["job"]) for each in events(box)]
     assert ("crashed", None) in told
     assert [each for each in told if each[1]] == [
