@@ -18,7 +18,9 @@ SAME = None
 CODES = (
     *("\x1b[K", "\x1b[2K", "\x1b[?25h", "\x1b[0;m", "\x1b[0;K", "\x1b[;H", "\x1b[2 q", "\x1b7"),
     *("\x1b[39;49;00m", "\x1b(B\x1b[m", "\x1b[1;38;2;255;255;255;48;2;255;255;255m"),
+    *("\x1b(B", "\x1b[1;38;2;255;255;255m"),
 )
+LONG_CODE = "\x1b[1;38;2;255;255;255;48;2;255;255;255;58;2;255;255;255m"
 
 
 @pytest.mark.parametrize(
@@ -33,6 +35,7 @@ CODES = (
         (f"> Authorization: Basic {'x' * 200}\r\nnext", "> Authorization: ***\r\nnext"),
         ("authorization:\nnext", SAME),
         ("Shop::Authorization::Denied for order 7", SAME),
+        (f"a{LONG_CODE}postgres", f"a{LONG_CODE}***"),
         *((f"a{code}postgres", f"a{code}***") for code in (*CODES, "\\x00", "\\u001b[1m")),
         *((f"Authorization{code}: Basic abc", f"Authorization{code}: ***") for code in CODES),
         *(

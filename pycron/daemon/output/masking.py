@@ -18,8 +18,9 @@ _HEADER = re.compile(rb"(?i)uthorization%b[ \t]{0,8}+([^\r\n]+)" % _NAME_END)
 _REST_OF_LINE = re.compile(rb"[^\r\n]*")
 _WORD = re.compile(rb"\w")
 _QUOTED_BYTE = rb"(?:%|\\x)[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}"  # in a URL or a string
+_END_OF_LONG_CODE = rb"[;:?][0-9]+[A-Za-z]"
 # An escape ends in a letter or a digit, but is no part of the next word.
-_ESCAPE = re.compile(rb"(?:%b|%b)\Z" % (_QUOTED_BYTE, _CODE))
+_ESCAPE = re.compile(rb"(?:%b|%b|%b)\Z" % (_QUOTED_BYTE, _CODE, _END_OF_LONG_CODE))
 _CONTEXT = 128  # bytes, enough for a header's coloured name or the end of an escape
 _HARMLESS = 2  # bytes of a secret's start
 _LARGE = 16 << 10
