@@ -88,8 +88,8 @@ def _sentry(flags: dict[str, Any]) -> dict[str, str] | None:
 
 def _test(settings: Settings) -> NoReturn:
     from pycron.config.load import Loader
-    from pycron.daemon.log.logfile import LogFile
-    from pycron.daemon.log.supercronic import SupercronicLog
+    from pycron.log.logfile import LogFile
+    from pycron.log.supercronic import SupercronicLog
 
     loader = Loader(settings)
     loaded = loader.load(int(time.time()))

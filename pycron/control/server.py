@@ -10,8 +10,8 @@ from pycron.control import protocol
 from pycron.control.protocol import Message
 from pycron.errors import PycronError
 from pycron.journal.location import SOCKET, identity
-from pycron.part import EverySecond
-from pycron.process.poller import Poller
+from pycron.runtime.part import EverySecond
+from pycron.runtime.poller import Poller
 
 _MAX_CLIENTS = 16
 Respond = Callable[[Message], None]

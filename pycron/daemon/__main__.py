@@ -10,8 +10,6 @@ from functools import partial
 
 from pycron.daemon import detach, title
 from pycron.daemon.lifetime import Lifetime
-from pycron.daemon.log import strays
-from pycron.daemon.log.log import Log
 from pycron.daemon.loop import Loop
 from pycron.daemon.pidfile import PidFile
 from pycron.daemon.reload import Reloader
@@ -19,6 +17,8 @@ from pycron.daemon.service import Service
 from pycron.errors import PycronError, format_error
 from pycron.journal.ownership import Ownership
 from pycron.journal.schema import check_sqlite
+from pycron.log import strays
+from pycron.log.log import Log
 from pycron.model.settings import Settings
 
 
@@ -56,7 +56,7 @@ def _start(settings: Settings) -> Loop | None:
 def _log_style(settings: Settings) -> type[Log]:
     if settings.log_style != "supercronic":
         return Log
-    from pycron.daemon.log.supercronic import SupercronicLog  # its imports take a megabyte
+    from pycron.log.supercronic import SupercronicLog  # its imports take a megabyte
 
     return SupercronicLog
 

@@ -10,12 +10,12 @@ from pycron.core.actions import Action, Confirmed, Decision, Drained
 from pycron.core.endings import judge
 from pycron.core.events import Drain, Ended, Event, Pause
 from pycron.daemon.backend import Backend
-from pycron.daemon.recording.gate import Gate
-from pycron.daemon.recording.progress import Progress
 from pycron.journal.endings import HeldEnding
 from pycron.journal.writer import Writer
 from pycron.model.output import Chunk, Trim
-from pycron.part import Part
+from pycron.recording.gate import Gate
+from pycron.recording.progress import Progress
+from pycron.runtime.part import Part
 
 A = TypeVar("A", bound=Action)
 # In a cluster, a slot may have been claimed for this node just as it was told to stop.

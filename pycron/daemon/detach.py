@@ -6,8 +6,8 @@ import stat
 import sys
 
 from pycron.config.discover import absolute
-from pycron.daemon.log.logfile import LogFile, open_log
 from pycron.errors import PycronError
+from pycron.log.logfile import LogFile, open_log
 from pycron.model.settings import Settings
 
 _PR_SET_CHILD_SUBREAPER = 36

@@ -7,7 +7,7 @@ from functools import partial
 from pycron.config.patience import Probes
 from pycron.errors import PycronError
 from pycron.model.process import Process
-from pycron.part import EverySecond
+from pycron.runtime.part import EverySecond
 
 
 class WorkingDirectory(EverySecond):

@@ -10,17 +10,16 @@ from pycron.config.load import Loaded
 from pycron.control.protocol import Message
 from pycron.control.server import Respond, Server
 from pycron.core import events
-from pycron.daemon import leftovers, load_notes, signals
-from pycron.daemon.checkups import Checkups
-from pycron.daemon.faults import SWAP_SECONDS, FaultReport, faults_of_files
-from pycron.daemon.heartbeat import Heartbeat
+from pycron.daemon import leftovers, load_notes
 from pycron.daemon.memory import MemoryTrimmer
 from pycron.daemon.pidfile import PidFile
-from pycron.daemon.recording.state_dir import StateDirKeeper
 from pycron.daemon.reload import Jobs, Reloader
 from pycron.daemon.requests import Requests
 from pycron.daemon.service import Service
 from pycron.daemon.tasks import TaskFeed
+from pycron.diagnostics.checkups import Checkups
+from pycron.diagnostics.faults import SWAP_SECONDS, FaultReport, faults_of_files
+from pycron.diagnostics.heartbeat import Heartbeat
 from pycron.journal.ownership import Ownership
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import START_PATIENCE
@@ -28,7 +27,9 @@ from pycron.model.concern import Fault
 from pycron.model.history import Topic
 from pycron.model.run import TASKS
 from pycron.model.scheduler import SchedulerInfo
-from pycron.part import EverySecond, Part
+from pycron.recording.state_dir import StateDirKeeper
+from pycron.runtime import signals
+from pycron.runtime.part import EverySecond, Part
 from pycron.text import one_line, plural, valid
 
 _LOAD_PATIENCE, _LARGE_LOAD_PATIENCE = 0.5, 5.0
@@ -223,11 +224,11 @@ class Lifetime(EverySecond):
 def _ports(service: Service) -> list[Part]:
     ports: list[Part] = []
     if address := service.settings.web:
-        from pycron.daemon.dashboard import dashboard_at
+        from pycron.endpoints.dashboard import dashboard_at
 
         ports.append(dashboard_at(address, service))
     if address := service.settings.metrics:
-        from pycron.daemon.metrics.server import MetricsServer
+        from pycron.endpoints.metrics.server import MetricsServer
 
         ports.append(MetricsServer(service, address))
     return ports

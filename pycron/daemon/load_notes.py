@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from operator import attrgetter
 
-from pycron.daemon.recording.recorder import Recorder
 from pycron.model.history import Note, Topic
 from pycron.model.job import Job, listing_of
+from pycron.recording.recorder import Recorder
 from pycron.text import plural
 
 _MOST_NAMED = 200

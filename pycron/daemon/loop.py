@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from pycron.clock import NEVER, Now, read_clocks, sleep_briefly
-from pycron.part import Part
-from pycron.process.poller import Poller
+from pycron.runtime.part import Part
+from pycron.runtime.poller import Poller
 
 # epoll rounds up to milliseconds and may add a thousandth of the wait, so the end is slept exactly.
 _FINE_WAIT = 0.003

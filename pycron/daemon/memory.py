@@ -6,7 +6,7 @@ import os
 import time
 
 from pycron.clock import Now
-from pycron.part import Part
+from pycron.runtime.part import Part
 
 _SECONDS_BETWEEN_LOOKS = 10
 _SHARE_OF_TIME = 0.002  # with a huge crontab, collecting holds up the loop

@@ -7,10 +7,9 @@ from typing import Any
 from pycron.config.graph import Graph, shared_schedule
 from pycron.core.actions import Report
 from pycron.core.events import Kill, Trigger
-from pycron.daemon import signals
-from pycron.daemon.log.log import Log
-from pycron.daemon.log.logfile import LogFile
 from pycron.daemon.service import Service
+from pycron.log.log import Log
+from pycron.log.logfile import LogFile
 from pycron.model.history import Entry
 from pycron.model.job import Job
 from pycron.model.options import Options
@@ -19,6 +18,7 @@ from pycron.model.run import Run
 from pycron.model.settings import Settings
 from pycron.notify import messages
 from pycron.notify.backlog import Address, Message
+from pycron.runtime import signals
 from pycron.schedule.triggers import After
 
 _SETTINGS = Settings(passthrough=True, mailer="off", log_level="error")

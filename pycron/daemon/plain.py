@@ -11,7 +11,7 @@ import time
 from functools import partial
 
 from pycron.config.patience import Probes
-from pycron.daemon.modified_files import INTERPRETER
+from pycron.diagnostics.modified_files import INTERPRETER
 from pycron.model.process import Process, Shortcut
 
 _SHELL = "/bin/sh"

@@ -14,8 +14,8 @@ from pycron.config.problems import Problem
 from pycron.model.job import Job
 from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker
-from pycron.process.poller import Poller
 from pycron.process.spawn import SHORTAGES
+from pycron.runtime.poller import Poller
 from pycron.schedule.zones import default_zone
 from pycron.units import DAY
 

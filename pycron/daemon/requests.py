@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pycron.control import protocol
 from pycron.control.server import Respond
 from pycron.core.actions import Reply
-from pycron.daemon.checkups import Checkups
 from pycron.daemon.service import Service
 from pycron.daemon.tasks import TaskFeed
+from pycron.diagnostics.checkups import Checkups
 from pycron.model import named
 
 _MOST_CONCERNS = 300  # a reply must fit in one message

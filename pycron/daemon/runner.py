@@ -12,26 +12,26 @@ from pycron.core.events import Ended, Refused, Spawned, Survived
 from pycron.core.lease import LeaseGuard, is_too_late_to_start
 from pycron.core.lookahead import time_to_wait
 from pycron.core.timeouts import Timeouts
-from pycron.daemon.changes import Changes
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.directory import WorkingDirectory
-from pycron.daemon.log.log import Log
-from pycron.daemon.output.output import Output, RunOutput
-from pycron.daemon.output.values import ValuesFile, parse_values, remove_leftover
 from pycron.daemon.plain import PlainCommands
-from pycron.daemon.signals import Signals
+from pycron.diagnostics.changes import Changes
 from pycron.environment import Environments, Prepared, slot_variables
 from pycron.errors import PycronError
+from pycron.log.log import Log
 from pycron.model.job import Job
 from pycron.model.options import OnCutOff
 from pycron.model.process import Exit, Process
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, INTERRUPTED, SUCCEEDED, Run
 from pycron.notify.notifier import Notifier
-from pycron.part import Part
+from pycron.output.output import Output, RunOutput
+from pycron.output.values import ValuesFile, parse_values, remove_leftover
 from pycron.process.spawn import SHORTAGES
 from pycron.process.supervisor import Child, Supervisor
 from pycron.process.tree import Census, is_alive
+from pycron.runtime.part import Part
+from pycron.runtime.signals import Signals
 from pycron.text import one_line
 
 # A burst is started in slices, so that timeouts, output and signals are still served.

@@ -8,18 +8,15 @@ from pycron.core import actions, events
 from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import Backend, LocalBackend
-from pycron.daemon.changes import Changes
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.directory import WorkingDirectory
-from pycron.daemon.log.log import Log
 from pycron.daemon.loop import Loop
-from pycron.daemon.output.output import Output
-from pycron.daemon.recording.recorder import Recorder
 from pycron.daemon.runner import Runner
-from pycron.daemon.signals import Signals
+from pycron.diagnostics.changes import Changes
 from pycron.environment import Environments
 from pycron.journal.ownership import Ownership
 from pycron.journal.restart import Recovered
+from pycron.log.log import Log
 from pycron.model.history import Note
 from pycron.model.job import Job
 from pycron.model.options import Options
@@ -29,10 +26,13 @@ from pycron.model.task import task_job
 from pycron.notify.alerts import Alerts
 from pycron.notify.notifier import Notifier
 from pycron.notify.outbox import Outbox
-from pycron.part import Part
+from pycron.output.output import Output
 from pycron.process.host import usable_cpus
-from pycron.process.poller import Poller
 from pycron.process.supervisor import Supervisor
+from pycron.recording.recorder import Recorder
+from pycron.runtime.part import Part
+from pycron.runtime.poller import Poller
+from pycron.runtime.signals import Signals
 
 # About what it takes to decide on a start and to store that.
 _LEAD, _CLUSTER_LEAD = 0.005, 0.015

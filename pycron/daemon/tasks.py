@@ -6,8 +6,8 @@ from pycron.core.tasks import Feeder
 from pycron.daemon.decisions import Decisions
 from pycron.journal.writer import Writer
 from pycron.model.task import Peek
-from pycron.part import Part
-from pycron.process.poller import Poller
+from pycron.runtime.part import Part
+from pycron.runtime.poller import Poller
 
 
 class TaskFeed(Part):

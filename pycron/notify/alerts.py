@@ -21,7 +21,7 @@ from pycron.notify import mail, messages, wording
 from pycron.notify.backlog import Address, Delivery, Message
 from pycron.notify.outbox import Outbox
 from pycron.notify.storms import Letter, Storms
-from pycron.part import EverySecond
+from pycron.runtime.part import EverySecond
 from pycron.units import HOUR
 
 _TRIES = 440  # about three days

@@ -11,9 +11,9 @@ from pycron.errors import PycronError
 from pycron.model.output import STDOUT
 from pycron.model.process import Exit
 from pycron.notify.backlog import Message, Queue, excess
-from pycron.part import EverySecond
 from pycron.process.capture import Capture, failure_of
 from pycron.process.supervisor import Child, Supervisor
+from pycron.runtime.part import EverySecond
 from pycron.text import decode, plural
 
 _TIMEOUT = 30

@@ -13,11 +13,11 @@ from functools import partial
 from pycron.clock import Now
 from pycron.model.output import STDERR
 from pycron.model.process import Exit, Process, rss_below
-from pycron.part import EverySecond
 from pycron.process.oom import OomWatch
-from pycron.process.poller import Poller
 from pycron.process.spawn import RESULT, STDIN, Launcher, Started, discard_from
 from pycron.process.terminator import Terminator
+from pycron.runtime.part import EverySecond
+from pycron.runtime.poller import Poller
 from pycron.text import decode
 
 READ_SIZE = 64 << 10

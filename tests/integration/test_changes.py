@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from pycron.core.actions import Alert, Report
-from pycron.daemon.changes import Changes
+from pycron.diagnostics.changes import Changes
 from pycron.environment import Prepared
 from pycron.journal.batch import Batch
 from pycron.journal.reader import Journal
@@ -21,7 +21,7 @@ from pycron.model.settings import Settings
 from pycron.model.slot import Slot
 from pycron.model.state import Records
 from pycron.process.oom import OomWatch
-from pycron.process.poller import Poller
+from pycron.runtime.poller import Poller
 from pycron.schedule.triggers import Manual
 from pycron.schedule.zones import get_zone
 from tests.harness import entry, until

@@ -19,10 +19,10 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client import Histogram as TheirHistogram
 from prometheus_client.parser import text_string_to_metric_families
 
-from pycron.daemon.metrics import server
-from pycron.daemon.metrics.text import Family, Histogram, job_labels, labels
+from pycron.endpoints.metrics import server
+from pycron.endpoints.metrics.text import Family, Histogram, job_labels, labels
 from pycron.errors import JournalError
-from pycron.process.poller import Poller
+from pycron.runtime.poller import Poller
 from tests.harness import EVERY_SECOND, entry, free_port, is_listening, until
 
 ODD = 'a"b\\n%d{é},'

@@ -20,13 +20,13 @@ from pycron.config.secret_files import read_secrets_dir
 from pycron.config.sender import read_sender
 from pycron.config.shell import read_script
 from pycron.config.variables import read_env_file
-from pycron.daemon.output.masking import Secrets
-from pycron.daemon.output.values import parse_values
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Arrears, Bookmark
 from pycron.model.job import listing_of
 from pycron.model.options import DEFAULTS
 from pycron.model.run import Run
+from pycron.output.masking import Secrets
+from pycron.output.values import parse_values
 from pycron.schedule import zones
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.posix import read_rule

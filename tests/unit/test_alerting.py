@@ -7,7 +7,7 @@ import pytest
 
 from pycron.clock import Now
 from pycron.core.actions import Alert
-from pycron.daemon.heartbeat import Heartbeat
+from pycron.diagnostics.heartbeat import Heartbeat
 from pycron.environment import Environments
 from pycron.model.concern import Concern, Trouble
 from pycron.model.options import DEFAULTS, AlertEvent

@@ -6,11 +6,11 @@ import re
 
 import pytest
 
-from pycron.daemon.log import formats
-from pycron.daemon.output.masking import Masker, Secrets
-from pycron.daemon.output.output import Output, RunOutput
+from pycron.log import formats
 from pycron.model.job import Job
 from pycron.model.run import Run
+from pycron.output.masking import Masker, Secrets
+from pycron.output.output import Output, RunOutput
 from pycron.schedule.zones import get_zone
 
 UTC = get_zone("UTC")

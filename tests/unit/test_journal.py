@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pycron.client.output import read_output
-from pycron.daemon.log import formats
 from pycron.errors import PycronError
 from pycron.journal import rows, schema
 from pycron.journal.batch import Batch
@@ -18,6 +17,7 @@ from pycron.journal.reader import Journal
 from pycron.journal.restart import recover
 from pycron.journal.store import Store
 from pycron.journal.writer import Writer
+from pycron.log import formats
 from pycron.model.job import Listing
 from pycron.model.output import Chunk
 from pycron.model.process import Exit

@@ -3,8 +3,8 @@ import time
 
 from pycron.clock import read_clocks
 from pycron.core.actions import Start
-from pycron.daemon.log.log import Log
-from pycron.daemon.log.logfile import LogFile
+from pycron.log.log import Log
+from pycron.log.logfile import LogFile
 from pycron.model.job import Job
 from pycron.model.run import Run
 from pycron.model.settings import Settings

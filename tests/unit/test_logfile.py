@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from pycron.daemon.log.backpressure import Backpressure, Holdup
-from pycron.daemon.log.logfile import LogFile, open_log
+from pycron.log.backpressure import Backpressure, Holdup
+from pycron.log.logfile import LogFile, open_log
 from tests.harness import until
 
 
@@ -80,7 +80,7 @@ def test_short_waits_add_up_to_a_second_for_each_run():
 def test_warnings_loggers_and_tracebacks_are_json_in_the_json_log():
     script = """
 import logging, sys, threading, warnings
-from pycron.daemon.log import log, logfile, strays
+from pycron.log import log, logfile, strays
 from pycron.model.settings import Settings
 from pycron.schedule.zones import get_zone
 strays.capture(settings := Settings(log_format="json"))

@@ -10,15 +10,15 @@ from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import LocalBackend
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.loop import Loop
-from pycron.daemon.recording.gate import Gate
-from pycron.daemon.recording.progress import Progress
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import Writer
 from pycron.model.process import Exit
 from pycron.model.settings import Settings
-from pycron.part import Part
-from pycron.process.poller import Poller
+from pycron.recording.gate import Gate
+from pycron.recording.progress import Progress
+from pycron.runtime.part import Part
+from pycron.runtime.poller import Poller
 from tests.simulation.world import job, load
 
 

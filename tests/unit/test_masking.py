@@ -5,11 +5,11 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from pycron.config import pipefail
-from pycron.daemon.output.masking import Masker, Secrets
 from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.options import DEFAULTS
 from pycron.model.secrets import masked_command, secrets_among, secrets_in_command
+from pycron.output.masking import Masker, Secrets
 
 ODD = "it's-a\"pw 42/é"
 KEY = '{\n  "key": "abcdef123456"\n}\n'

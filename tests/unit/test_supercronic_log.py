@@ -1,8 +1,8 @@
 import time
 
 from pycron.core.actions import Start
-from pycron.daemon.log.logfile import LogFile
-from pycron.daemon.log.supercronic import SupercronicLog
+from pycron.log.logfile import LogFile
+from pycron.log.supercronic import SupercronicLog
 from pycron.model.job import Job
 from pycron.model.run import Run
 from pycron.model.settings import Settings

@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from pycron.core.suspicion import doubtful_lines
-from pycron.daemon.output.stderr import StderrSample
 from pycron.model.job import Job
 from pycron.model.state import JobState
+from pycron.output.stderr import StderrSample
 from tests.harness import need_program
 
 

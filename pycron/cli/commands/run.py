@@ -10,8 +10,8 @@ from pycron.cli.parsing import option
 from pycron.config.dialects import get_dialect
 from pycron.config.places import named_or_default
 from pycron.daemon.launch import become_scheduler
-from pycron.daemon.log import strays
 from pycron.errors import PycronError, UsageError
+from pycron.log import strays
 from pycron.model.options import NAME
 from pycron.model.run import FOREVER
 from pycron.model.settings import Settings, parse_web_path
@@ -168,6 +168,6 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 def _show_sign_in(settings: Settings) -> None:
     if settings.web and settings.state_dir:
-        from pycron.daemon.token import announce
+        from pycron.endpoints.token import announce
 
         print(announce(settings.state_dir, settings.web, settings.web_path), file=sys.stderr)

@@ -6,7 +6,7 @@ from typing import Annotated
 from pycron.cli import flags
 from pycron.cli.parsing import argument, option
 from pycron.client.client import Client
-from pycron.daemon import token
+from pycron.endpoints import token
 from pycron.errors import require_extra
 from pycron.model.settings import parse_web_path
 

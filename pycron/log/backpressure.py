@@ -1,6 +1,6 @@
 """Making runs wait for the log, but each for only a second in all if its reader is slow."""
 
-from pycron.daemon.log.logfile import PATIENCE, LogFile
+from pycron.log.logfile import PATIENCE, LogFile
 
 
 class Holdup:

@@ -4,9 +4,9 @@ import os
 import re
 
 from pycron.core.suspicion import shell_of
-from pycron.daemon.output.masking import contains
 from pycron.model.job import Job
 from pycron.model.output import SHELL_COMPLAINT
+from pycron.output.masking import contains
 from pycron.text import decode, one_line
 
 _MAX_LINES, _MAX_LENGTH = 10, 1000

@@ -4,16 +4,16 @@ import codecs
 from collections.abc import Callable, Sequence
 
 from pycron.clock import NEVER, Now
-from pycron.daemon.log.backpressure import Holdup
-from pycron.daemon.log.log import Log
-from pycron.daemon.output.masking import Masker, Secrets, secrets_for
-from pycron.daemon.output.stderr import StderrSample
+from pycron.log.backpressure import Holdup
+from pycron.log.log import Log
 from pycron.model.job import Job
 from pycron.model.output import STDERR, Chunk, Trim, with_gaps_marked
 from pycron.model.run import Run
-from pycron.part import Part
+from pycron.output.masking import Masker, Secrets, secrets_for
+from pycron.output.stderr import StderrSample
 from pycron.process.capture import Capture
 from pycron.process.supervisor import READ_SIZE
+from pycron.runtime.part import Part
 
 _SAVE_SECONDS = 0.4
 _MAX_MAIL = 1 << 20

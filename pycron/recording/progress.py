@@ -10,7 +10,7 @@ from pycron.journal.bookmark import MAX_OPEN_RUNS, MAX_TASKS, Arrears, Bookmark
 from pycron.journal.location import fingerprint
 from pycron.journal.writer import Writer
 from pycron.model.run import OPEN, QUEUED, RUNNING, Run
-from pycron.part import Part
+from pycron.runtime.part import Part
 
 _LOOK_AGAIN_SECONDS = 0.05
 

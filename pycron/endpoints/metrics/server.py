@@ -12,9 +12,9 @@ from itertools import chain
 from pycron.client.connection import Connection
 from pycron.client.health import vital_signs
 from pycron.control import client as _control  # noqa: F401
-from pycron.daemon.metrics.exposition import Exposition
-from pycron.daemon.port import LONGEST_HEAD, Port, http_head, http_reply, turn_away
 from pycron.daemon.service import Service
+from pycron.endpoints.metrics.exposition import Exposition
+from pycron.endpoints.port import LONGEST_HEAD, Port, http_head, http_reply, turn_away
 from pycron.errors import PycronError
 
 _MOST_AT_ONCE = 4
@@ -30,7 +30,7 @@ class MetricsServer(Port):
         super().__init__(address, service.poller, service.recorder.warn, self._begin)
         self._folder, kind = service.settings.state_dir, Exposition
         if service.settings.log_style == "supercronic":
-            from pycron.daemon.metrics.supercronic import SupercronicExposition
+            from pycron.endpoints.metrics.supercronic import SupercronicExposition
 
             kind = SupercronicExposition
         self._exposition = kind(service)

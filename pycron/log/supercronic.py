@@ -11,16 +11,16 @@ from typing import Any
 from pycron.clock import NEVER, Now
 from pycron.config.problems import Problem
 from pycron.core.actions import Start
-from pycron.daemon import signals
-from pycron.daemon.log import formats
-from pycron.daemon.log.log import Log
-from pycron.daemon.log.logfile import LogFile
+from pycron.log import formats
+from pycron.log.log import Log
+from pycron.log.logfile import LogFile
 from pycron.model.history import Entry, describe_failure
 from pycron.model.job import Job
 from pycron.model.options import Overlap
 from pycron.model.output import STREAM_NAMES
 from pycron.model.run import NOT_RUN, SKIPPED, SUCCEEDED, Cause, Run
 from pycron.model.settings import Settings
+from pycron.runtime import signals
 from pycron.schedule.cron import Cron
 from pycron.schedule.zones import Zone
 

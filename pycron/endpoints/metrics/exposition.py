@@ -9,8 +9,8 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from pycron.core.actions import Report
-from pycron.daemon.metrics.text import Family, Histogram, job_labels, labels
 from pycron.daemon.service import Service
+from pycron.endpoints.metrics.text import Family, Histogram, job_labels, labels
 from pycron.journal.tallies import Tallies
 from pycron.model.concern import Concern
 from pycron.model.job import Job

@@ -5,17 +5,17 @@ import time
 from functools import partial
 
 from pycron.clock import NEVER, Now
-from pycron.daemon.log.log import Log
-from pycron.daemon.recording.gate import Gate
-from pycron.daemon.recording.progress import Progress
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.location import JOURNAL
 from pycron.journal.ownership import Ownership
 from pycron.journal.writer import Writer
+from pycron.log.log import Log
 from pycron.model.history import Note, Topic
 from pycron.model.settings import Settings
-from pycron.part import Part
-from pycron.process.poller import Poller
+from pycron.recording.gate import Gate
+from pycron.recording.progress import Progress
+from pycron.runtime.part import Part
+from pycron.runtime.poller import Poller
 from pycron.text import valid
 
 _HOLD_SECONDS = 0.1

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pycron import __version__
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Alert, Report
-from pycron.daemon.modified_files import modified_files
+from pycron.diagnostics.modified_files import modified_files
 from pycron.environment import Prepared
 from pycron.journal.landmarks import went_wrong
 from pycron.journal.variables import VariableHasher
@@ -21,8 +21,8 @@ from pycron.model.job import Job
 from pycron.model.options import AlertEvent
 from pycron.model.process import Process
 from pycron.model.run import Run
-from pycron.part import Part
-from pycron.process.poller import Poller
+from pycron.runtime.part import Part
+from pycron.runtime.poller import Poller
 
 _PATIENCE = 1.0  # after this, alerts go without the changes
 

@@ -6,10 +6,10 @@ from pycron.clock import NEVER, Now
 from pycron.daemon.service import Service
 from pycron.model.process import Exit
 from pycron.notify import messages
-from pycron.part import Part
 from pycron.process.capture import Capture, failure_of
 from pycron.process.interpreter import own_python
 from pycron.process.supervisor import Child
+from pycron.runtime.part import Part
 
 _SECONDS = 60
 

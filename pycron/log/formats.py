@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
-from pycron.daemon.log.escaping import for_json, for_terminal, quoted
+from pycron.log.escaping import for_json, for_terminal, quoted
 from pycron.schedule.zones import Zone
 from pycron.text import one_line, printable, valid
 

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from pycron.daemon.metrics.exposition import Exposition, Piece
-from pycron.daemon.metrics.text import Family, Histogram, labels
 from pycron.daemon.service import Service
+from pycron.endpoints.metrics.exposition import Exposition, Piece
+from pycron.endpoints.metrics.text import Family, Histogram, labels
 from pycron.model.job import Job
 from pycron.model.run import SKIPPED, SUCCEEDED, Run
 from pycron.model.state import LETTERS

@@ -11,16 +11,16 @@ from typing import Any
 from pycron.clock import NEVER, Now
 from pycron.config.problems import Problem
 from pycron.core.actions import Start, Waiting
-from pycron.daemon.log import formats
-from pycron.daemon.log.backpressure import Backpressure, Holdup
-from pycron.daemon.log.logfile import LogFile
-from pycron.daemon.log.strays import Strays
+from pycron.log import formats
+from pycron.log.backpressure import Backpressure, Holdup
+from pycron.log.logfile import LogFile
+from pycron.log.strays import Strays
 from pycron.model.history import Entry, Note, describe_ending
 from pycron.model.job import Job
 from pycron.model.output import STDERR, STREAM_NAMES
 from pycron.model.run import FAILURES, NOT_RUN, SUCCEEDED, Run
 from pycron.model.settings import Settings
-from pycron.part import Part
+from pycron.runtime.part import Part
 from pycron.schedule.describe import describe
 from pycron.schedule.zones import Zone
 from pycron.text import plural, valid, wants_colour

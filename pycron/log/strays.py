@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from pycron.daemon.log import formats
+from pycron.log import formats
 from pycron.model.settings import Settings
 from pycron.schedule.zones import default_zone
 

@@ -7,11 +7,11 @@ import os
 import re
 import stat
 
-from pycron.daemon.output.masking import Secrets
 from pycron.errors import PycronError
 from pycron.model.options import Options
 from pycron.model.process import Identity, Process
 from pycron.model.secrets import SHORTEST, secrets_among
+from pycron.output.masking import Secrets
 from pycron.process.spawn import SHORTAGES
 
 _MOST = 64 << 10

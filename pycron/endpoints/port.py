@@ -7,8 +7,8 @@ from functools import partial
 
 from pycron.daemon.launch import listen_on
 from pycron.errors import PycronError
-from pycron.part import EverySecond
-from pycron.process.poller import Poller
+from pycron.runtime.part import EverySecond
+from pycron.runtime.poller import Poller
 
 _MOST_SILENT = 8  # a browser opens six at once; the descriptors are the jobs'
 LONGEST_HEAD = 32 << 10

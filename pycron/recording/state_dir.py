@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterable
 
 from pycron.control.server import Server
-from pycron.daemon.recording.recorder import Recorder
 from pycron.journal.ownership import Ownership, TakenError
-from pycron.part import EverySecond
+from pycron.recording.recorder import Recorder
+from pycron.runtime.part import EverySecond
 
 # A reader's probe holds the lock for a moment; a rival holds it for good.
 _SECONDS_TO_YIELD = 3

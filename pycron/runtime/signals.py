@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from pycron.clock import NEVER, Now
-from pycron.part import Part
-from pycron.process.poller import Poller
+from pycron.runtime.part import Part
+from pycron.runtime.poller import Poller
 
 STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 RELOAD = (signal.SIGHUP, signal.SIGUSR2)

@@ -16,10 +16,10 @@ from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.output import STDOUT
 from pycron.model.process import Exit
-from pycron.part import EverySecond
 from pycron.process.capture import failure_of
 from pycron.process.interpreter import own_python
 from pycron.process.supervisor import Child
+from pycron.runtime.part import EverySecond
 
 _BATCH = 2000
 _PATIENCE = 30.0  # for one batch

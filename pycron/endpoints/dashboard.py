@@ -8,9 +8,9 @@ import time
 from functools import partial
 
 from pycron.clock import Now
-from pycron.daemon.port import Port, turn_away
 from pycron.daemon.service import Service
-from pycron.daemon.token import find_token, put_back
+from pycron.endpoints.port import Port, turn_away
+from pycron.endpoints.token import find_token, put_back
 from pycron.model.process import Exit, Process
 from pycron.process.capture import Capture, failure_of
 from pycron.process.interpreter import needs_pythonpath, own_python

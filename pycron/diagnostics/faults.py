@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pycron.config.load import Loaded
 from pycron.core.events import Event, Faults
 from pycron.model.concern import Fault
-from pycron.part import EverySecond
+from pycron.runtime.part import EverySecond
 from pycron.text import valid
 
 Source = Callable[[], Mapping[str, Fault]]

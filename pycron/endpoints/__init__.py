@@ -1,0 +1,1 @@
+"""What a scheduler serves over HTTP: its metrics, its health and the way to its dashboard."""
