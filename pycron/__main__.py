@@ -1,35 +1,15 @@
 """The way in. It imports nothing that a module on the application's PYTHONPATH could shadow."""
 
-import gc
 import os
 import sys
 
 from pycron.process.interpreter import needs_pythonpath, own_python
 
-_ONLY_FOR_THE_CLI = ("pycron.cli", "pycron.compat", "pycron.daemon.launch", "getopt", "gettext")
-
 
 def run() -> None:
-    from pycron.cli.app import main
+    from pycron.cli.app import main  # only once PYTHONPATH is known to be harmless
 
-    if settings := main():
-        del main
-        _forget_the_cli()
-        from pycron.daemon.__main__ import serve
-
-        sys.exit(serve(settings))
-
-
-def _forget_the_cli() -> None:
-    """Half a megabyte, which the scheduler's own imports then reuse."""
-    for name in [name for name in sys.modules if name.startswith(_ONLY_FOR_THE_CLI)]:
-        package, _, member = name.rpartition(".")
-        if package in sys.modules:
-            delattr(sys.modules[package], member)
-        del sys.modules[name]
-    gc.unfreeze()
-    gc.collect()
-    gc.disable()  # until the jobs are loaded
+    main()
 
 
 def script() -> None:

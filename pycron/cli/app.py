@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-from typing import TYPE_CHECKING
 
 from pycron import __version__
 from pycron.cli.commands import COMMANDS, load
@@ -11,15 +10,12 @@ from pycron.cli.parsing import HELP, name_the_source, parameters, parse
 from pycron.errors import PycronError, UsageError, format_error, suggest
 from pycron.process.interpreter import own_python
 
-if TYPE_CHECKING:
-    from pycron.model.settings import Settings
 
-
-def _dispatch(words: list[str]) -> "Settings | None":
+def _dispatch(words: list[str]) -> None:
     name = words[0] if words else None
     if name in COMMANDS:
-        return _call(name, words[1:])
-    if name == "--version":
+        _call(name, words[1:])
+    elif name == "--version":
         print(f"pycron {__version__}")
     elif name is None or name in HELP.names:
         from pycron.cli.help import overview
@@ -29,7 +25,6 @@ def _dispatch(words: list[str]) -> "Settings | None":
     else:
         name = name.partition("=")[0]  # the value may be a secret
         raise UsageError(f"there is no command '{name}'", _hint(name, words[1:]))
-    return None
 
 
 def _hint(name: str, rest: list[str]) -> str:
@@ -40,7 +35,7 @@ def _hint(name: str, rest: list[str]) -> str:
     return close or "`pycron --help` lists them"
 
 
-def _call(name: str, words: list[str]) -> "Settings | None":
+def _call(name: str, words: list[str]) -> None:
     gc.disable()  # importing makes many objects and no garbage
     command = load(name)
     declared = parameters(command)
@@ -53,20 +48,18 @@ def _call(name: str, words: list[str]) -> "Settings | None":
         from pycron.cli.help import of_command
 
         print(*of_command(name), sep="\n")
-        return None
+        return
     gc.freeze()  # what was imported stays, so the collector need not walk it, not even at exit
     gc.set_threshold(100_000)  # nor do the records of a long list
     gc.enable()
     try:
-        settings: Settings | None = command(**values)
+        command(**values)
     except UsageError as error:
         name_the_source(error, declared, words)
         raise
-    return settings
 
 
-def main() -> "Settings | None":
-    """Gives back settings if this process is now to be the scheduler."""
+def main() -> None:
     if sys.getfilesystemencoding() != "utf-8":
         # As the scheduler runs, so that a command's bytes reach the shell unchanged.
         os.execv(sys.executable, own_python("pycron") + sys.argv[1:])
@@ -76,7 +69,7 @@ def main() -> "Settings | None":
             stream.reconfigure(errors="backslashreplace")
     try:
         try:
-            return _dispatch(sys.argv[1:])
+            _dispatch(sys.argv[1:])
         finally:
             sys.stdout.flush()
     except PycronError as error:

@@ -85,7 +85,8 @@ def _watch_threads(service: Service) -> None:
     service.journal.on_failure = report
 
 
-def serve(settings: Settings) -> int:
+def _serve(settings: Settings) -> int:
+    """Run the scheduler until it is stopped. Return an exit status only if it cannot start."""
     if settings.directory:
         os.environ["PWD"] = settings.directory
     for descriptor in range(3):  # a closed one would be handed to the next file opened
@@ -112,4 +113,4 @@ def serve(settings: Settings) -> int:
 if __name__ == "__main__":
     with open(int(sys.argv[1])) as handed_over:
         given = Settings(*json.load(handed_over))
-    sys.exit(serve(given))
+    sys.exit(_serve(given))

@@ -11,21 +11,18 @@ def encode(words: Sequence[str]) -> bytes:
     return b"".join(os.fsencode(word) + b"\0" for word in words)
 
 
-def show(name: str, words: Sequence[str]) -> bool:
-    """Says whether the words have replaced the command line.
+def show(name: str, words: Sequence[str]) -> None:
+    """Rename this process and write the words over its command line, where the system allows.
 
     Unlike setproctitle, this leaves /proc/PID/environ alone: jobs read PID 1's.
     """
     with contextlib.suppress(OSError), open("/proc/self/comm", "w") as comm:
         comm.write(name)
     if not words:
-        return False
+        return
     with contextlib.suppress(OSError, ValueError):
         with open("/proc/self/stat", "rb") as status:
             start, end = map(int, status.read().rpartition(b")")[2].split()[_ARGUMENTS])
         if start and len(line := encode(words)) <= end - start:
             with open("/proc/self/mem", "r+b", buffering=0) as memory:
                 os.pwrite(memory.fileno(), line.ljust(end - start, b"\0"), start)
-            with open("/proc/self/cmdline", "rb") as shown:  # a sandbox may keep its own copy
-                return shown.read().rstrip(b"\0") == line.rstrip(b"\0")
-    return False

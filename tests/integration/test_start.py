@@ -11,14 +11,13 @@ from tests.harness import entry, free_port, until
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 HOOK = "--notify-command", "true hunter2"
-COUNTED = """
-with open("starts", "a") as file: print("started", file=file)
+REFUSE_PWRITE = """
+import os
+def refuse(*_):
+    open("refused", "w").close()
+    raise PermissionError
+os.pwrite = refuse
 """
-
-
-def count_starts(box, prelude=""):
-    box.write("site/sitecustomize.py", COUNTED + prelude)
-    box.env["PYTHONPATH"] = str(box.folder / "site")
 
 
 def command_line(process):
@@ -26,20 +25,19 @@ def command_line(process):
 
 
 @on_linux
-def test_python_starts_once_and_its_command_line_holds_no_secret(box):
-    count_starts(box)
+def test_the_schedulers_command_line_holds_no_secret(box):
     scheduler = box.start("", *HOOK)
-    assert box.lines("starts") == ["started"]
     assert command_line(scheduler) == ["pycron", "run", "crontab"]
     assert psutil.Process(scheduler.pid).name() == "pycron"
     assert f"@pycron:{scheduler.pid}:{box.state}" in Path("/proc/net/unix").read_text()
 
 
 @on_linux
-def test_where_the_command_line_cannot_be_overwritten_python_starts_again(box):
-    count_starts(box, "import os\ndef refuse(*_): raise PermissionError\nos.pwrite = refuse")
+def test_a_command_line_that_cannot_be_overwritten_holds_no_secret_either(box):
+    box.write("site/sitecustomize.py", REFUSE_PWRITE)
+    box.env["PYTHONPATH"] = str(box.folder / "site")
     scheduler = box.start("", *HOOK, wait=False)
-    until(lambda: len(box.lines("starts")) == 2)
+    until((box.folder / "refused").exists)
     assert "hunter2" not in " ".join(command_line(scheduler))
     assert command_line(scheduler)[-1] == str(box.state)
 

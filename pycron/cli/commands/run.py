@@ -1,4 +1,4 @@
-"""`pycron run`: reads the flags, and gives back the settings that the scheduler starts with."""
+"""`pycron run`: reads the flags, and replaces this process with the scheduler."""
 
 import re
 import sys
@@ -89,7 +89,7 @@ def run(
     ] = None,
     *,
     stand_in: dict[str, Any] | None = None,
-) -> Settings:
+) -> None:
     """Run the scheduler in the foreground.
 
     Every flag can also be set by a variable: --log-format is PYCRON_LOG_FORMAT.
@@ -141,7 +141,7 @@ def run(
         defaults = {**settings.defaults, **stand_in.get("defaults", {})}
         settings = settings._replace(**stand_in)._replace(defaults=defaults)
     strays.capture(settings)
-    return become_scheduler(settings, _show_sign_in)
+    become_scheduler(settings, _show_sign_in)
 
 
 def _check_heartbeat(url: str) -> str:

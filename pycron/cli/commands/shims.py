@@ -5,7 +5,6 @@ from typing import Annotated
 from pycron.cli import flags
 from pycron.cli.parsing import argument, name_the_source, option, parameters, parse
 from pycron.errors import UsageError
-from pycron.model.settings import Settings
 from pycron.text import one_line
 
 
@@ -36,7 +35,7 @@ def compat(
     words: Annotated[
         list[str] | None, argument("[ARGS]...", "That program's own flags.", ends_flags=True)
     ] = None,
-) -> Settings:
+) -> None:
     """Act as another cron, with its flags, files and dialect.
 
     Examples:
@@ -50,7 +49,7 @@ def compat(
 
     declared = parameters(run)
     try:
-        return run(**parse(declared, ["-"]) or {}, stand_in=stand_in)
+        run(**parse(declared, ["-"]) or {}, stand_in=stand_in)
     except UsageError as error:
         name_the_source(error, declared, [])
         raise
