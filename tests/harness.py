@@ -18,6 +18,8 @@ import psutil
 import pytest
 import redis
 
+from pycron.client.client import Client
+from pycron.client.logs import Search
 from pycron.control.client import ask
 from pycron.errors import PycronError
 
@@ -51,13 +53,17 @@ def unpacked(name):
     return next(found, None) or lacking(f"{name}, which .ci/unpack-crons unpacks")
 
 
-def until(check, timeout=20, every=0.1):
-    """The first true value of `check`."""
+def until(check, timeout=20, every=0.02):
+    """Poll `check`, and return its first true value."""
     deadline = time.monotonic() + timeout
-    while not (value := check()):
-        assert time.monotonic() < deadline, f"still {value!r} after {timeout}s"
-        time.sleep(every)
-    return value
+    while True:
+        began = time.monotonic()
+        if value := check():
+            return value
+        now = time.monotonic()
+        assert now < deadline, f"still {value!r} after {timeout}s"
+        # A costly check rests for as long as it took, to leave a core for what it awaits.
+        time.sleep(max(every, min(now - began, 0.1)))
 
 
 def free_port():
@@ -89,6 +95,54 @@ def tick(options="", name="tick", word=""):
 
 def is_unbroken(slots):
     return slots == list(range(slots[0], slots[-1] + 1))
+
+
+class LocalReader:
+    """Reads a state directory in this process, and answers as `--json` does.
+
+    It is the harness's only use of the client. Polls use it to save starting a process.
+    """
+
+    def __init__(self, state):
+        self._state = str(state)
+
+    def _ask(self, question):
+        with Client(self._state) as client:
+            client.require_journal()
+            return json.loads(json.dumps([each.to_json() for each in question(client)]))
+
+    def runs(self, job):
+        def question(client):
+            search = Search(job=client.find_name(job) if job else None)
+            return client.logs(search, follow=False, whole=True, warn=print)
+
+        return self._ask(question)
+
+    def jobs(self):
+        return self._ask(lambda client: client.jobs())
+
+    def nodes(self):
+        return self._ask(lambda client: client.nodes())
+
+
+class CommandReader:
+    """Gives the same answers as `LocalReader`, by running a box's own `pycron`."""
+
+    def __init__(self, box):
+        self._box = box
+
+    def runs(self, job, *flags):
+        words = [job, *flags] if job else flags
+        done = self._box.run("logs", "--json", "-n", 10**6, *words, expect=None)
+        if done.returncode:
+            raise PycronError(done.stderr + self._box.log)
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    def jobs(self):
+        return self._box.json("ls")
+
+    def nodes(self):
+        return self._box.json("nodes")
 
 
 class Box:
@@ -170,24 +224,43 @@ class Box:
     def json(self, *words, **keywords):
         return json.loads(self.run(words[0], "--json", *words[1:], **keywords).stdout)
 
-    def runs(self, job=None, state=None, *flags, or_unknown=False):
-        """With `or_unknown`, a job or a journal that does not exist yet has no runs."""
-        done = self.run("logs", *[job] * bool(job), "--json", "-n", 10**6, *flags, expect=None)
-        if or_unknown and re.search("no job is named|no scheduler has run yet", done.stderr):
-            return []
-        assert done.returncode == 0, (done.stdout, done.stderr, self.log)
-        found = [json.loads(line) for line in done.stdout.splitlines()]
+    @property
+    def _reader(self):
+        """Read in this process, unless the box has its own program or way to find the state."""
+        is_ordinary = (
+            self.python == PYCRON
+            and self.env.get("PYCRON_STATE_DIR") == str(self.state)
+            and not self.env.keys() & {"PYCRON_REDIS", "PYCRON_REDIS_FILE"}
+        )
+        return LocalReader(self.state) if is_ordinary else CommandReader(self)
+
+    def runs(self, job=None, state=None, *flags):
+        """Return runs as `logs --json` has them. With flags, it is the real command that runs."""
+        found = CommandReader(self).runs(job, *flags) if flags else self._reader.runs(job)
         return [run for run in found if state in (None, run["state"])]
 
     def wait_for(self, job, state, count=1, timeout=20):
+        """Wait until the journal has that many runs in that state, and return them."""
+
         def enough():
-            found = self.runs(job, state, or_unknown=True)
+            try:
+                found = self.runs(job, state)
+            except PycronError as error:
+                if re.search("no job is named|no scheduler has run yet", str(error)):
+                    return []
+                raise
             return len(found) >= count and found
 
         return until(enough, timeout)
 
+    def jobs(self):
+        return self._reader.jobs()
+
     def job(self, name):
-        return next(job for job in self.json("ls") if job["name"] == name)
+        return next(job for job in self.jobs() if job["name"] == name)
+
+    def nodes(self):
+        return self._reader.nodes()
 
     def adopt(self, pid):
         """A process that one of ours left in the background."""

@@ -18,7 +18,7 @@ def cluster(make_box, redis):
             node.start(
                 text, "--redis", url, "--cluster", "shop", "--node", name, *flags, **keywords
             )
-            until(lambda: name in [each["name"] for each in node.json("nodes")])
+            until(lambda: name in [each["name"] for each in node.nodes()])
             return node
 
         def written(self, name="ticks"):
