@@ -14,40 +14,30 @@ from benchmarks import measure
 from benchmarks.compare import BARE_LOOP, BEST, LEVEL, OURS, Row, Target, in_turns
 from benchmarks.ledger import lateness_in_order
 from benchmarks.measure import STAMP, cpu_seconds, fetch, rss, scratch, total
-from benchmarks.schedulers import TAKE_WORDS, cronstable, only_at, schedulers
+from benchmarks.schedulers import cronstable, only_at, schedulers
 from tests.harness import EVERY_SECOND, free_port, is_listening, until
 
 TITLE = "Beside other schedulers"
 
-# A plain command can only report through its output, so every scheduler has to log that.
-PLAIN, SHELL, WORDS = "plain command", "shell syntax", "against a list of words"
-COMMANDS = {
-    PLAIN: "date +job{}/%s.%N".format,
-    SHELL: "date +job{}/%s.%N >> stamps".format,
-    WORDS: lambda number: ["date", f"+job{number}/%s.%N"],
-}
+COMMAND = "date +job{}/%s.%N >> stamps"
 WRITTEN = re.compile(r"job(\d+)/(\d+\.\d{9})")
 
-NO_SHELL = (
-    "Every scheduler is given the same line, except in the rows for a list of words, where "
-    "APScheduler and the bare loop are spared the shell too."
-)
 WHOLE_TREE = "Memory is the resident size of all the processes that a scheduler keeps."
 
 
 def stamps_by_job(box):
     found = defaultdict(list)
-    for job, stamp in WRITTEN.findall(box.log + box.read("stamps")):
+    for job, stamp in WRITTEN.findall(box.read("stamps")):
         found[int(job)].append(float(stamp))
     return found
 
 
-def punctuality(options, start, kind, jobs, slots, step):
+def punctuality(options, start, jobs, slots, step):
     """The median lateness, its own CPU a run and the slots lost, after one slot to warm up."""
     loading = 0.8 + jobs / (500 if start is cronstable else 1000)  # its YAML is slow to read
     due = measure.window(1 + slots, loading * options.patience, step)
     with scratch() as box:
-        pid = start(box, [(only_at(due), COMMANDS[kind](number)) for number in range(jobs)]).pid
+        pid = start(box, [(only_at(due), COMMAND.format(number)) for number in range(jobs)]).pid
         # Readings are taken well ahead of the second, as a scheduler may prepare for it.
         measure.sleep_until(due[1] - 0.2)
         before = cpu_seconds(pid)
@@ -60,54 +50,31 @@ def punctuality(options, start, kind, jobs, slots, step):
     return statistics.median(late) * 1000, used / max(1, len(late) - lost) * 1000, lost
 
 
-def for_each_kind(options, **shape):
+def for_each_scheduler(options, **shape):
     """The figures, and a note that names whoever left slots unrun in any round."""
     starters, losses = schedulers(options), Counter()
 
     def take(name):
-        found = {}
-        for kind in [PLAIN, SHELL] + [WORDS] * (name in TAKE_WORDS):
-            late, used, lost = punctuality(options, starters[name], kind, **shape)
-            assert not (lost and name == OURS), f"{lost} slots did not run; is the machine busy?"
-            found |= {(kind, "late"): late, (kind, "cpu"): used}
-            losses[name] += lost
-        return found
+        late, used, lost = punctuality(options, starters[name], **shape)
+        assert not (lost and name == OURS), f"{lost} slots did not run; is the machine busy?"
+        losses[name] += lost
+        return {"late": late, "cpu": used}
 
     found = in_turns(options, {name: name for name in starters}, take)
-    found[WORDS, "late"][OURS] = found[PLAIN, "late"][OURS]
     told = (f"{name} left {n:,} slots unrun, which count as late." for name, n in (+losses).items())
     return found, " ".join(told)
 
 
 def one_job(options):
-    found, losses = for_each_kind(options, jobs=1, slots=3, step=1)
-    targets = {PLAIN: Target(BEST, 1 / 1.5), WORDS: None, SHELL: Target(BEST, LEVEL)}
-    return [
-        Row(
-            f"Lateness, 1 job, {kind} (ms)",
-            found[kind, "late"],
-            target,
-            NO_SHELL if kind == WORDS else losses,
-        )
-        for kind, target in targets.items()
-    ]
+    found, losses = for_each_scheduler(options, jobs=1, slots=3, step=1)
+    return [Row("Lateness, 1 job (ms)", found["late"], Target(BEST, LEVEL), losses)]
 
 
 def burst(options):
-    found, losses = for_each_kind(options, jobs=1000, slots=1, step=3 * options.patience)
-    targets = {PLAIN: Target(BEST, 1 / 1.5), WORDS: None, SHELL: Target(BARE_LOOP, 1.1)}
-    rows = [
-        Row(
-            f"Lateness, 1,000 at once, {kind} (ms)",
-            found[kind, "late"],
-            target,
-            NO_SHELL if kind == WORDS else losses,
-        )
-        for kind, target in targets.items()
-    ]
-    return rows + [
-        Row(f"Own CPU a run, {kind} (ms)", found[kind, "cpu"], Target(BEST, 1 / 2))
-        for kind in (PLAIN, SHELL)
+    found, losses = for_each_scheduler(options, jobs=1000, slots=1, step=3 * options.patience)
+    return [
+        Row("Lateness, 1,000 at once (ms)", found["late"], Target(BARE_LOOP, 1.1), losses),
+        Row("Own CPU a run (ms)", found["cpu"], Target(BEST, 1 / 2)),
     ]
 
 

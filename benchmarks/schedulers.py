@@ -1,7 +1,4 @@
-"""Starting each scheduler on the same jobs: pairs of a six-field schedule and a command.
-
-A command is a line, or for those in TAKE_WORDS also a list of words, which they run with no shell.
-"""
+"""Starting each scheduler on the same jobs: pairs of a six-field schedule and a command."""
 
 import contextlib
 import json
@@ -15,7 +12,6 @@ from benchmarks.compare import BARE_LOOP, OURS
 from benchmarks.measure import TOKEN
 
 RIVALS = Path(__file__).parent / "rivals"
-TAKE_WORDS = "APScheduler", BARE_LOOP
 CRONSTABLE = sys.executable, "-m", "cronstable"
 
 

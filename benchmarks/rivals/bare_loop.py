@@ -21,7 +21,7 @@ while True:
     time.sleep(max(0, second - time.time()))
     with db:
         db.executemany("INSERT INTO runs VALUES (?, ?)", ((second, str(each)) for each in due))
-    children = [subprocess.Popen(each, shell=isinstance(each, str), **pipes) for each in due]
+    children = [subprocess.Popen(each, shell=True, **pipes) for each in due]
     for child in children:
         with child:
             sys.stdout.buffer.write(child.stdout.read() + child.stderr.read())

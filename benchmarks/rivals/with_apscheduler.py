@@ -11,7 +11,7 @@ FIELDS = ("second", "minute", "hour", "day", "month", "day_of_week")
 
 
 def run(command):
-    done = subprocess.run(command, shell=isinstance(command, str), capture_output=True)
+    done = subprocess.run(command, shell=True, capture_output=True)
     if output := done.stdout + done.stderr:
         os.write(1, output)
 

@@ -64,8 +64,7 @@ def patiently(path: str, call: Callable[[], Result], patience: float = PATIENCE)
 class Probes:
     """For paths that are touched at every start. One that has just answered needs no limit."""
 
-    def __init__(self, patience: float = PATIENCE) -> None:
-        self._patience = patience
+    def __init__(self) -> None:
         self._answered: set[str] = set()
         self._forget_at = 0.0
 
@@ -74,7 +73,7 @@ class Probes:
             self._answered, self._forget_at = set(), now + _JUST_NOW
         if path in self._answered:
             return call()
-        result = patiently(path, call, self._patience)
+        result = patiently(path, call)
         self._answered.add(path)
         return result
 

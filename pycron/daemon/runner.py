@@ -14,7 +14,6 @@ from pycron.core.lookahead import time_to_wait
 from pycron.core.timeouts import Timeouts
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.directory import WorkingDirectory
-from pycron.daemon.plain import PlainCommands
 from pycron.diagnostics.changes import Changes
 from pycron.environment import Environments, Prepared, slot_variables
 from pycron.errors import PycronError
@@ -58,7 +57,7 @@ class Runner(Part):
         self._send, self._supervisor, self._environments = decisions.send, supervisor, environments
         self._output, self._notifier, self._log, self._grace = output, notifier, log, grace
         self._directory, self._signals = directory, signals
-        self._changes, self._plain = changes, PlainCommands()
+        self._changes = changes
         self._timeouts = Timeouts()
         self._decisions, self._backend, self._lease = decisions, decisions.backend, LeaseGuard()
         self._unstarted: deque[Start] = deque()
@@ -207,7 +206,7 @@ class Runner(Part):
         if start.has_followers:
             file = self._values[start.run.id] = ValuesFile(start.run.marker, process.identity)
             process = file.given_to(process)
-        return self._plain.with_shortcut(process)
+        return process
 
     def _not_started(self, output: RunOutput, error: Exception) -> None:
         run, cause = output.run, str(error)

@@ -13,14 +13,6 @@ class Identity(NamedTuple):
     groups: list[int]
 
 
-class Shortcut(NamedTuple):
-    """What a shell would start, if that is all that it would do."""
-
-    program: str
-    argv: Sequence[str]
-    pwd: bytes
-
-
 class Process(NamedTuple):
     argv: Sequence[str]
     variables: Mapping[bytes, bytes]
@@ -33,7 +25,6 @@ class Process(NamedTuple):
     nice: int | None = None
     max_memory: int | None = None
     max_cpu_time: float | None = None
-    shortcut: Shortcut | None = None  # tried first
 
 
 class Exit(NamedTuple):

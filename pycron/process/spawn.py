@@ -26,10 +26,11 @@ _SPARE_DESCRIPTORS = 48
 class Started(NamedTuple):
     pid: int
     pipes: dict[int, int]  # our end of each, by stream
-    took_shortcut: bool
 
 
 class Launcher:
+    """Starts each process in a session of its own, with its pipes and its limits."""
+
     def __init__(self) -> None:
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._tagger = Tagger()
@@ -60,14 +61,7 @@ class Launcher:
                 for descriptor in theirs.values():
                     _hand_over(descriptor, process.identity.uid)
             self._tagger.put_on(marker)
-            argv = self._with_limits(process)
-            variables = {**process.variables, _MARKER: marker.encode()}
-            if (shortcut := process.shortcut) and argv is process.argv:
-                with contextlib.suppress(OSError):  # the shell knows more ways, and has its words
-                    given = variables | {b"PWD": shortcut.pwd}
-                    pid = self._start(process, shortcut.argv, given, theirs, shortcut.program)
-                    return Started(pid, ours, took_shortcut=True)
-            return Started(self._start(process, argv, variables, theirs), ours, took_shortcut=False)
+            return Started(self._start(process, marker, theirs), ours)
         except BaseException:
             for descriptor in ours.values():
                 os.close(descriptor)
@@ -85,28 +79,18 @@ class Launcher:
             resource.setrlimit(resource.RLIMIT_NOFILE, (self._ceiling, self._hard_limit))
             self._limit = self._ceiling
 
-    def _start(
-        self,
-        process: Process,
-        argv: Sequence[str],
-        variables: dict[bytes, bytes],
-        pipes: dict[int, int],
-        program: str | None = None,
-    ) -> int:
+    def _start(self, process: Process, marker: str, pipes: dict[int, int]) -> int:
         identity = process.identity
         result = [pipes[RESULT]] if process.has_result else []
         child = subprocess.Popen(
-            [*argv, *map(str, result)],
-            executable=program,
+            [*self._with_limits(process), *map(str, result)],
             stdin=pipes.get(STDIN, self._null),
             stdout=pipes[STDOUT],
             stderr=pipes[STDERR],
             pass_fds=[*result, *process.descriptors],
-            env=variables,
+            env={**process.variables, _MARKER: marker.encode()},
             cwd=None if identity else process.directory,
-            # A shell's child may call setpgrp, which the leader of a session may not.
-            start_new_session=not program,
-            process_group=0 if program else None,
+            start_new_session=True,
             user=identity.uid if identity else None,
             group=identity.gid if identity else None,
             extra_groups=identity.groups if identity else None,

@@ -5,7 +5,6 @@ import errno
 import json
 import os
 import resource
-import signal
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -41,8 +40,7 @@ class Child:
         self.output_bytes = 0
         self.result = b""
         self.exit: Exit | None = None
-        self.is_being_ended = self.is_over = self.took_shortcut = False
-        self.last_words = b""
+        self.is_being_ended = self.is_over = False
 
 
 class Supervisor(EverySecond):
@@ -65,9 +63,9 @@ class Supervisor(EverySecond):
         self, process: Process, on_output: OnOutput, on_exit: OnExit, marker: str = ""
     ) -> Child:
         marker = marker or os.urandom(8).hex()
-        pid, pipes, took_shortcut = self._launch(process, marker)
+        pid, pipes = self._launch(process, marker)
         child = self._by_pid[pid] = Child(pid, marker, on_output, on_exit)
-        child.pipes, child.took_shortcut = pipes, took_shortcut
+        child.pipes = pipes
         for stream, descriptor in pipes.items():
             os.set_blocking(descriptor, False)
             if stream == STDIN:
@@ -105,9 +103,6 @@ class Supervisor(EverySecond):
                 return
             if child := self._by_pid.pop(pid, None):
                 child.exit = _exit_of(status, usage, own_peak)
-                if child.took_shortcut and child.exit.signal and not child.is_being_ended:
-                    child.last_words = _as_dash_reports(status)
-                    child.exit = child.exit._replace(code=128 + child.exit.signal, signal=None)
                 self._finish_if_over(child)
             else:  # it came to us as PID 1
                 self.on_orphan(pid, status)
@@ -164,9 +159,6 @@ class Supervisor(EverySecond):
                 if not self._read(child, stream):
                     break
         self._close(child, RESULT)
-        if child.last_words:
-            child.output_bytes += len(child.last_words)
-            child.on_output(STDERR, child.last_words)
         if child.pipes:
             self._lingering[child] = None
         child.is_over, ending = True, child.exit
@@ -228,13 +220,6 @@ def _exit_of(status: int, usage: resource.struct_rusage, own_peak: int) -> Exit:
         cpu_seconds=round(usage.ru_utime + usage.ru_stime, 6),
         max_rss=peak if is_peak_known else rss_below(peak),
     )
-
-
-def _as_dash_reports(status: int) -> bytes:
-    """A crash that prints nothing would send no mail."""
-    if (number := os.WTERMSIG(status)) in (signal.SIGINT, signal.SIGPIPE):
-        return b""
-    return f"{signal.strsignal(number)}{' (core dumped)' * os.WCOREDUMP(status)}\n".encode()
 
 
 def _as_json(result: bytes) -> str | None:

@@ -1,4 +1,4 @@
-"""A plain command is started without its shell, and does just what it would do with one."""
+"""Every command of a crontab runs under its shell, in a session of its own, as under cron."""
 
 import contextlib
 import fcntl
@@ -13,29 +13,13 @@ from datetime import datetime
 import psutil
 import pytest
 
-from pycron.daemon import plain
 from tests.harness import EVERY_SECOND, entry, is_gone, lacking, need_program, until
 
-PROBE = r"""#!/bin/sh
-tr '\0' '\n' < /proc/$$/environ | grep -v ^PYCRON_ | sort
-echo "$0" "$@"; pwd -P; umask; nice; ulimit -n; cat
-grep ^SigIgn /proc/$$/status
-"""
-FACTS = """
-import os, resource, signal, sys
-with open("/proc/self/environ", "rb") as file:
-    variables = file.read().split(b"\\0")
-print(sorted(each for each in variables if not each.startswith(b"PYCRON_")))
-print(sys.argv, os.getcwd(), os.umask(0), os.nice(0), repr(sys.stdin.read()))
-print(sorted(os.listdir("/proc/self/fd")), resource.getrlimit(resource.RLIMIT_NOFILE))
-print([line for line in open("/proc/self/status") if line.startswith(("SigBlk", "SigIgn"))])
-os.setpgrp()
-"""
+PROBE = '#!/bin/sh\necho "$0" "$@"; pwd -P; umask; nice; ulimit -n; cat\n'
 FILES = {
     "bin/probe": (PROBE, 0o755),
     "sub/probe": (PROBE, 0o755),
     "here": (PROBE, 0o755),
-    "facts": (FACTS, 0o644),
     "bin/unmarked": ("echo no first line: $0 $1\n", 0o755),
     "later/unmarked": ("#!/bin/sh\necho the wrong one\n", 0o755),
     "bin/locked": ("#!/bin/sh\necho never\n", 0o644),
@@ -49,69 +33,85 @@ FILES = {
     **{f"bin/{word}": ("#!/bin/sh\necho impostor\n", 0o755) for word in ("echo", "true", "umask")},
 }
 COMMANDS = [
-    *("probe", "probe  a\t-b --c=d e,f +1 @g:h", "sub/probe", "./here", "here", "probe%in%put"),
+    *("probe", "probe  a\t-b --c=d e,f +1 @g:h", "sub/probe", "./here", "here"),
     *("unmarked x", "locked", "shadow", "folder", "orphan", "missing", "./missing", "./sub"),
     *("dies SEGV", "dies KILL", "dies TERM", "dies INT", "dies PIPE", "exits 3", "exits 139"),
     *("echo -e x", "true", "umask", "A=1 probe", "exec probe", "setsid exits 3", "probe ~", "if"),
 ]
-VARIED = ["cwd=sub", "cwd=link", "cwd=sub/..", "nice=3", "max-cpu-time=1m", "env-file=odd.env"]
 
 
-@pytest.fixture(autouse=True)
-def needs_dash():
+@pytest.fixture
+def dash():
+    """Unlike other shells, it stays as the parent of a lone command."""
     if os.path.basename(os.path.realpath("/bin/sh")) != "dash":
         lacking("dash as /bin/sh")
 
 
+def test_a_pgrep_guard_keeps_a_second_copy_out(box, dash):
+    """The guard allows for as many matches as one copy has under cron's `sh -c`."""
+    name = f"guarded-{os.urandom(4).hex()}"
+    count = f"{need_program('pgrep')} -fc {name}"
+    box.write(name, f"#!/bin/sh\n{count}\n", 0o755)
+    alone = int(subprocess.check_output(["/bin/sh", "-c", f"./{name}"], cwd=box.folder))
+    guard = f"{count} > count; read n < count; [ $n -gt {alone} ] && exit 3"
+    box.write(name, f"#!/bin/sh\n{guard}\necho $n >> entered\nsleep 60\n", 0o755)
+    text = entry("first", "@reboot", f"./{name}") + entry("second", "@yearly", f"./{name}")
+    box.start(text, start_new_session=True)
+    until(lambda: box.lines("entered"))
+    box.run("trigger", "second", expect=None, timeout=20)
+    assert box.wait_for("second", "failed")[0]["exit_code"] == 3
+    assert box.lines("entered") == [str(alone)]
+
+
 @pytest.mark.parametrize(
-    "given", [{}, {"PWD": "/"}, {"a.b": "1"}, {"IFS": "x", "OPTIND": "4"}], ids=str
+    ("file", "text"),
+    [
+        ("crontab", "@reboot ./whose\n"),
+        ("jobs.toml", '[jobs.a]\nschedule = "@reboot"\ncommand = ["./whose"]\n'),
+    ],
+    ids=["line", "list"],
 )
-def test_no_job_can_tell(box, given):
-    """Each runs twice. A comment at its end makes it shell syntax, and changes nothing else."""
+def test_a_job_has_a_session_of_its_own(box, dash, file, text):
+    box.write("whose", "#!/bin/sh\necho $$ > pid\nsleep 60\n", 0o755)
+    box.start(text, file=file, start_new_session=True)
+    session = os.getsid(int(until(lambda: box.read("pid"))))
+    assert session != os.getsid(box.scheduler.pid)
+    leader = psutil.Process(session)
+    assert leader.ppid() == box.scheduler.pid
+    assert ("-c" in leader.cmdline()) == (file == "crontab")
+
+
+def test_a_job_cannot_reach_the_terminal_of_the_scheduler(box):
+    ours, theirs = pty.openpty()
+    box.write("prompts", "#!/bin/sh\necho Password: > /dev/tty\n", 0o755)
+    prefix = [need_program("setsid"), "--ctty"]
+    box.start(entry("a", "@reboot", "./prompts"), prefix=prefix, stdin=theirs)
+    assert "/dev/tty" in box.wait_for("a", "failed")[0]["stderr"]
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_a_command_does_what_it_does_under_sh(box, dash):
     for name, (text, mode) in FILES.items():
         box.write(name, text, mode)
-    box.write("odd.env", "PWD=/nowhere\nEXTRA=1\n")
-    (box.folder / "link").symlink_to("sub")
-    (box.folder / "bin/compiled").symlink_to(os.path.realpath(sys.executable))
-    cases = [(command, "") for command in COMMANDS] * (not given)
-    probes = "probe", f"compiled -IS {box.folder}/facts"
-    cases += [(probe, options) for probe in probes for options in ["", *VARIED]]
-    lines = [f"PATH={box.folder}/bin:{box.folder}/later::/usr/bin:/bin\n"]
-    for number, (command, options) in enumerate(cases):
-        with_syntax = command.replace("%", " #%", 1) if "%" in command else f"{command} #"
-        lines += entry(f"plain{number}", "@reboot", command, options)
-        lines += entry(f"shell{number}", "@reboot", with_syntax, options)
-    box.start("".join(lines), env=box.env | given, start_new_session=True)
-    until(lambda: sum(bool(run["ended_at"]) for run in box.runs()) == 2 * len(cases), 60)
-    told = ("state", "exit_code", "signal", "reason", "warning", "stdout", "stderr")
-    runs = {run["job"]: [run[key] for key in told] for run in box.runs()}
-    for number, case in enumerate(cases):
-        assert runs[f"plain{number}"] == runs[f"shell{number}"], case
-    for number, (command, _) in enumerate(cases):
-        assert command not in probes or "PWD=" in runs[f"plain{number}"][-2]
+    search = f"{box.folder}/bin:{box.folder}/later::/usr/bin:/bin"
+    jobs = [entry(f"j{number}", "@reboot", command) for number, command in enumerate(COMMANDS)]
+    box.start(f"PATH={search}\n" + "".join(jobs))
+    until(lambda: sum(bool(run["ended_at"]) for run in box.runs()) == len(COMMANDS), 60)
+    for run in box.runs():
+        by_hand = subprocess.run(
+            ["/bin/sh", "-c", run["command"]],
+            cwd=box.folder,
+            env=box.env | {"PATH": search},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        expected = by_hand.returncode, by_hand.stdout, by_hand.stderr
+        assert (run["exit_code"], run["stdout"], run["stderr"]) == expected, run["command"]
 
 
-def parent_of_a_plain_command(box, **how):
-    box.write("parent", "#!/bin/sh\ncut -d' ' -f4 /proc/$$/stat > parent.pid\n", 0o755)
-    box.start(entry("a", "@reboot", "./parent"), **how)
-    return int(until(lambda: box.read("parent.pid")))
-
-
-def test_no_shell_is_started(box):
-    assert parent_of_a_plain_command(box, start_new_session=True) == box.scheduler.pid
-
-
-def test_the_probes_are_ones_that_get_no_shell(box):
-    assert plain._can_do_without_a_shell(str(box.write("probe", PROBE, 0o755)))
-    assert plain._can_do_without_a_shell(sys.executable)
-
-
-@pytest.mark.parametrize("line", ["trap : TERM", "exec a", "eval a", "source a", "a;. b", "$PPID"])
-def test_a_script_that_could_hide_a_signal_gets_a_shell(box, line):
-    assert not plain._can_do_without_a_shell(str(box.write("script", f"#!/bin/bash\n{line}\n")))
-
-
-def test_one_that_gives_up_on_an_outside_term_is_no_success(box):
+def test_one_that_gives_up_on_an_outside_term_is_no_success(box, dash):
     gives_up = "trap 'exit 0' TERM; echo ready; sleep 60 & wait\n"
     in_python = "import signal, sys, time\nsignal.signal(15, lambda *_: sys.exit())\n"
     box.write("library", gives_up)
@@ -133,25 +133,6 @@ def test_one_that_gives_up_on_an_outside_term_is_no_success(box):
     assert states == dict.fromkeys(commands, "failed")
 
 
-def test_in_a_terminal_the_shell_keeps_jobs_away_from_it(box):
-    ours, theirs = pty.openpty()
-    prefix = [need_program("setsid"), "--ctty"]
-    assert parent_of_a_plain_command(box, prefix=prefix, stdin=theirs) != box.scheduler.pid
-    os.close(ours), os.close(theirs)
-
-
-def test_every_word_that_dash_keeps_for_itself_is_known():
-    strings = [need_program("grep"), "-aoE", "[a-z]{2,9}", shutil.which("/bin/sh")]
-    words = {
-        word[n:]
-        for word in subprocess.check_output(strings, text=True).split()
-        for n in (0, 1, 2, 3)
-    }
-    ask = 'for word; do PATH=/nowhere command -v "$word"; done; true'
-    own = subprocess.check_output(["/bin/sh", "-c", ask, "sh", *filter(None, words)], text=True)
-    assert {"echo", "umask", "while"} <= set(own.split()) <= plain._OWN_WORDS
-
-
 def test_a_timeout_ends_what_has_left_its_group(box):
     leaver = f"{sys.executable} -c 'import os, time; os.setpgrp(); time.sleep(60)'"
     box.write("tree", f"#!/bin/sh\n(env -i {leaver} & echo $! > left)\nsleep 60\n", 0o755)
@@ -165,7 +146,7 @@ def test_one_that_outlives_its_scheduler_is_adopted(box):
     box.start(text, start_new_session=True)
     pid = until(psutil.Process(box.scheduler.pid).children)[0].pid
     box.adopt(pid)
-    until(lambda: psutil.Process(pid).name() == "sleep")
+    until(lambda: box.runs("a", "running"))
     box.scheduler.kill()
     box.scheduler.wait()
     box.start(text, start_new_session=True)
@@ -199,7 +180,7 @@ def test_a_program_that_cannot_be_opened_yet_holds_up_no_other_job(box, command)
     box.wait_for("slow", "succeeded")
 
 
-def test_a_script_that_ends_in_setsid_or_signals_its_parent_has_a_shell(box):
+def test_a_script_that_ends_in_setsid_or_signals_its_parent_fails_alone(box, dash):
     box.write("wrapper", "#!/bin/sh\nexec setsid false\n", 0o755)
     box.write("gives-up", "#!/bin/sh\nkill -TERM $PPID\n", 0o755)
     text = entry("a", "@reboot", "./wrapper") + entry("b", "@reboot", "./gives-up")
