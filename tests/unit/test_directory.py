@@ -28,6 +28,6 @@ def test_a_run_enters_the_path_and_not_the_folder_that_was_there(tmp_path, monke
     directory.follow()
     app.rmdir(), app.mkdir()
     process = directory.anchor(Process(["/bin/sh", "-c", ": > written"], {}))
-    pid, pipes, _ = Launcher().launch(process, "marker")
+    pid, pipes = Launcher().launch(process, "marker")
     os.waitpid(pid, 0), [os.close(pipe) for pipe in pipes.values()]
     assert (app / "written").exists()
