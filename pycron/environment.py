@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from pycron.config.accounts import current_user, find_account
 from pycron.config.dialects import DIALECTS
-from pycron.config.patience import patiently
 from pycron.config.pipefail import pipefail_shell
 from pycron.config.secret_files import given_credential, read_credential, read_secrets_dir
 from pycron.config.variables import read_env_file
@@ -22,6 +21,7 @@ from pycron.model.process import Identity, Process
 from pycron.model.run import Run
 from pycron.model.secrets import secret_values, secrets_in_command, url_passwords
 from pycron.process.host import given_variables
+from pycron.runtime.file_timeout import with_timeout
 from pycron.schedule.triggers import Schedule
 from pycron.schedule.zones import Zone
 from pycron.units import DAY
@@ -204,7 +204,7 @@ class Environments:
             process = self.beside(job._replace(options=bare), command)
         try:
             if directory := process.directory:
-                patiently(directory, partial(os.stat, directory))
+                with_timeout(directory, partial(os.stat, directory))
         except OSError:
             return process._replace(directory="/")
         return process

@@ -1,12 +1,11 @@
 """The scheduler's link to the cluster. Two threads talk to Redis, so the loop never does."""
 
-import contextlib
-import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from pycron.clock import NEVER, Now, read_clocks
 from pycron.cluster import records
@@ -30,10 +29,12 @@ from pycron.model.run import QUEUED
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.settings import Settings
 from pycron.model.task import Task
+from pycron.runtime.worker import Worker, start_thread
 from pycron.schedule.zones import default_zone
 
 _RECONNECT_SECONDS = 0.25
 _MAX_UNSHARED_OUTPUT = 16 << 20
+T = TypeVar("T")
 
 
 class RedisBackend:
@@ -48,7 +49,7 @@ class RedisBackend:
         connection = Connection(settings.redis or "", settings.cluster or "")
         self._store = Store(connection)
         self._decisions: deque[Decision] = deque()
-        self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._worker = Worker("redis", self._work)
         self._output: deque[str] = deque()
         self._output_size = 0
         self._outage: str | None = None
@@ -70,7 +71,7 @@ class RedisBackend:
         # Tasks that this scheduler had queued before it joined come along.
         if not was_here and (tasks := _queued_tasks(scheduler.state)):
             self._node.pending.append(events.Admit(tasks, frozenset(), shared=True))
-        self._threads = [self._work, self._listen]
+        self._has_begun = False
 
     def _refuse_bad_setup(self, connection: Connection) -> None:
         """An absent Redis may come back, but a wrong password will not get better."""
@@ -86,9 +87,11 @@ class RedisBackend:
 
     def exchange(self, batch: list[Event]) -> list[Decision]:
         if batch:
-            self._chores.put(partial(self._take, batch))
-        while self._threads:  # only now, with the jobs in hand
-            threading.Thread(target=self._threads.pop(), name="redis", daemon=True).start()
+            self._worker.submit(partial(self._try, partial(self._take, batch)))
+        if not self._has_begun:  # only now, with the jobs in hand
+            self._worker.start()
+            start_thread("redis log", self._listen)
+            self._has_begun = True
         return [self._decisions.popleft() for _ in range(len(self._decisions))]
 
     def deadline(self, now: Now) -> float:
@@ -96,13 +99,13 @@ class RedisBackend:
 
     def share(self, output: Sequence[Chunk | Trim]) -> None:
         if output:
-            self._chores.put(partial(self._hold_output, output))
+            self._worker.submit(partial(self._hold_output, output))
 
     def restate(self) -> None:
-        self._chores.put(partial(setattr, self._node.replica, "is_in_step", False))
+        self._worker.submit(partial(setattr, self._node.replica, "is_in_step", False))
 
     def close(self, deadline: float) -> list[Decision]:
-        self._chores.put(partial(setattr, self, "_is_closing", True))
+        self._worker.submit(partial(setattr, self, "_is_closing", True))
         self._closed.wait(max(0, deadline - time.monotonic()))
         return self.exchange([])
 
@@ -135,21 +138,22 @@ class RedisBackend:
             self._output.append(records.encode_output(output))
             self._output_size += len(self._output[-1])
 
-    def _work(self) -> None:
-        pause = 0.0
-        while not self._closed.is_set():
-            try:
-                with contextlib.suppress(queue.Empty):
-                    self._chores.get(timeout=max(0, pause))()
-                    for _ in range(self._chores.qsize()):
-                        self._chores.get()()
-                pause = self._talk()
-            except RedisAwayError as error:
-                pause = self._went_away(error.message)
-            except Exception as error:  # a dead thread would leave a node that only looks healthy
-                pause = self._went_away(f"Redis holds data that this node cannot read: {error!r}")
-            if self._outage or self._own.is_watching:
-                self._emit_own(self._own.review(self._outage, read_clocks()))
+    def _work(self) -> float:
+        """Do what is due with Redis, and return how long there is then nothing to do."""
+        pause = self._try(self._talk)
+        if self._outage or self._own.is_watching:
+            self._emit_own(self._own.review(self._outage, read_clocks()))
+        return _RECONNECT_SECONDS if pause is None else pause
+
+    def _try(self, step: Callable[[], T]) -> T | None:
+        """Take a step that involves Redis. If it fails, that is an outage."""
+        try:
+            return step()
+        except RedisAwayError as error:
+            self._went_away(error.message)
+        except Exception as error:  # the node must not go on as if it were in step
+            self._went_away(f"Redis holds data that this node cannot read: {error!r}")
+        return None
 
     def _talk(self) -> float:
         """Returns how long there is nothing to do."""
@@ -163,11 +167,12 @@ class RedisBackend:
             self._output_size -= len(self._output.popleft())
         while (pause := node.step(read_clocks())) is not None:
             self._came_back()
-            if pause or not self._chores.empty():
+            if pause or self._worker.has_tasks:
                 return pause
         self._came_back()
         if self._is_closing and not node.pending:
             node.leave()
+            self._worker.stop()
             self._closed.set()
         skew = node.members.skews.get(token, 0)
         is_aside = abs(skew) > MAX_SKEW and token not in node.members.working
@@ -175,7 +180,7 @@ class RedisBackend:
         self.fault = self.fault or node.fault()
         return min(node.deadline() - time.time(), node.beat_at - time.monotonic())
 
-    def _went_away(self, message: str) -> float:
+    def _went_away(self, message: str) -> None:
         if not self._outage:
             news = Announce(
                 f"{message}; no slot is claimed until it is back", topic=Topic.REDIS_AWAY
@@ -183,7 +188,6 @@ class RedisBackend:
             self._emit(Decision(actions=[news]))
             self._node.pending.insert(0, events.Outage())
         self._outage = self.fault = message
-        return _RECONNECT_SECONDS
 
     def _came_back(self) -> None:
         if self._outage and not any(isinstance(e, events.Outage) for e in self._node.pending):
@@ -209,7 +213,7 @@ class RedisBackend:
                     self._closed.wait(0.05)
                 elif entries := self._store.read(after := max(position, replica.cursor), wait=1):
                     position = entries[-1].id
-                    self._chores.put(partial(self._absorb, after, entries))
+                    self._worker.submit(partial(self._try, partial(self._absorb, after, entries)))
             except RedisAwayError:
                 self._closed.wait(_RECONNECT_SECONDS)  # the worker finds out too, and says so
 

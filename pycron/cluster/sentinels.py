@@ -8,6 +8,7 @@ from typing import Any
 import redis
 
 from pycron.cluster.errors import RedisAwayError, SetupError
+from pycron.runtime.worker import start_thread
 
 _TIMEOUT = 0.5  # a silent Sentinel must not hold up asking the next
 
@@ -66,7 +67,7 @@ class Sentinels:
                 self._is_looking.release()
 
         if self._is_looking.acquire(blocking=False):
-            threading.Thread(target=look, name="sentinel", daemon=True).start()
+            start_thread("sentinel", look)
 
     def close(self) -> None:
         for client in self._clients:

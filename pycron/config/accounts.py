@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache, partial
 
-from pycron.config.patience import patiently
+from pycron.runtime.file_timeout import with_timeout
 
 _PLAUSIBLE = re.compile(r"[\w.@][\w.@$-]{0,63}")
 
@@ -45,7 +45,7 @@ def is_user_column(word: str, variables: Mapping[str, str]) -> bool:
 def is_program(word: str, variables: Mapping[str, str]) -> bool:
     for folder in os.get_exec_path({**os.environ, **variables}):
         with contextlib.suppress(TimeoutError):
-            if patiently(folder, partial(os.access, os.path.join(folder, word), os.X_OK)):
+            if with_timeout(folder, partial(os.access, os.path.join(folder, word), os.X_OK)):
                 return True
     return False
 

@@ -11,10 +11,10 @@ from functools import partial
 from typing import NamedTuple
 
 from pycron.config.dates import CalendarError, Dates, Event, decode, read_dates
-from pycron.config.patience import patiently
 from pycron.config.problems import Problem
 from pycron.config.secret_files import read_file
 from pycron.errors import PycronError, require_extra
+from pycron.runtime.file_timeout import with_timeout
 from pycron.schedule.zones import Zone
 
 _MAX_FILE = 8 << 20
@@ -90,7 +90,7 @@ class CalendarFiles:
 def _version(path: str) -> Version:
     """With the year, so that repeating events are worked out further as time passes."""
     try:
-        status = patiently(path, partial(os.stat, path))
+        status = with_timeout(path, partial(os.stat, path))
     except OSError:
         return ()
     year = time.gmtime().tm_year

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from pycron.config import periodic
 from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Source
-from pycron.config.patience import PATIENCE, patiently
 from pycron.config.places import SPOOLS
 from pycron.config.trust import ban_on, could_be_planted, distrust
 from pycron.model.settings import Settings
 from pycron.root import rooted
+from pycron.runtime.file_timeout import FILE_TIMEOUT, with_timeout
 
 _LEFTOVER = re.compile(r"[.#].*|.*(~|\.(bak|old|orig|swp|tmp|md|rpm\w+|dpkg-\w+))|README.*")
 _DEBIAN_NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -81,7 +81,7 @@ class Finder:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.patience = PATIENCE
+        self.timeout = FILE_TIMEOUT
         self.named = {path: absolute(path) for path in settings.paths}
         self._spools = [settings.spool] if settings.spool else []
         if settings.discover and not settings.spool:
@@ -102,9 +102,9 @@ class Finder:
     def look_at(self, source: Source, *, is_named: bool = False) -> File | Missing | Skipped:
         path = source.path
         try:
-            status = patiently(path, partial(os.stat, path), self.patience)
+            status = with_timeout(path, partial(os.stat, path), self.timeout)
             if source.discovered and (
-                reason := patiently(path, partial(distrust, source, status), self.patience)
+                reason := with_timeout(path, partial(distrust, source, status), self.timeout)
             ):
                 return Skipped(path, reason)
         except OSError as error:
@@ -174,7 +174,7 @@ class Finder:
         if user != current_user() and not (os.geteuid() == 0 and find_account(user)):
             return Skipped(path, f"this scheduler cannot run jobs as a user named {user}")
         try:
-            if ban := patiently(rooted("/etc"), partial(ban_on, user), self.patience):
+            if ban := with_timeout(rooted("/etc"), partial(ban_on, user), self.timeout):
                 return Skipped(path, ban)
         except OSError as error:  # so nothing new counts, and nothing that ran is dropped
             return Missing(path, error.errno, f"cron.allow or cron.deny: {error.strerror}")
@@ -185,14 +185,14 @@ class Finder:
         for period in periodic.PERIODS.get(dialect, ()):
             folder, supply = rooted(period.folder), partial(periodic.supply, period, root, dialect)
             try:
-                if supplied := patiently(folder, supply, self.patience):
+                if supplied := with_timeout(folder, supply, self.timeout):
                     yield supplied
             except OSError as error:
                 yield missing(folder, error, "folder")
         if dialect == "cronie":
             table = rooted(periodic.ANACRONTAB)
             try:
-                if patiently(table, partial(periodic.lacks_anacron, root), self.patience):
+                if with_timeout(table, partial(periodic.lacks_anacron, root), self.timeout):
                     yield self.look_at(Source(table, system=True, discovered=True))
             except OSError as error:
                 yield missing(table, error)
@@ -200,18 +200,18 @@ class Finder:
     def was_deleted(self, path: str) -> bool:
         """Whether it is gone from a folder that is still there."""
         with contextlib.suppress(TimeoutError):
-            is_there = patiently(path, partial(os.path.lexists, path), self.patience)
+            is_there = with_timeout(path, partial(os.path.lexists, path), self.timeout)
             return not is_there and self._is_folder(os.path.dirname(path))
         return False
 
     def _is_folder(self, path: str) -> bool:
         with contextlib.suppress(TimeoutError):
-            return patiently(path, partial(os.path.isdir, path), self.patience)
+            return with_timeout(path, partial(os.path.isdir, path), self.timeout)
         return False
 
     def _list(self, folder: str, is_spool: bool = False) -> tuple[Folder | Missing, list[str]]:
         try:
-            files = patiently(folder, partial(_entries, folder, is_spool), self.patience)
+            files = with_timeout(folder, partial(_entries, folder, is_spool), self.timeout)
         except OSError as error:
             return missing(folder, error, "folder"), []
         is_empty = all(_LEFTOVER.fullmatch(os.path.basename(file)) for file in files)

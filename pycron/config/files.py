@@ -21,7 +21,6 @@ from pycron.config.discover import (
     missing,
     mount_of,
 )
-from pycron.config.patience import PATIENCE, patiently
 from pycron.config.periodic import ANACRONTAB, Supplied, from_anacrontab, is_run_by
 from pycron.config.problems import Problem
 from pycron.config.trust import distrust
@@ -29,10 +28,11 @@ from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.settings import Settings
 from pycron.root import rooted
+from pycron.runtime.file_timeout import FILE_TIMEOUT, with_timeout
 
 MAX_FILE = 32 << 20
 _PIECE = 16 << 10
-_PATIENCE_AT_START = 20.0  # nothing waits yet, and an automounter may be slow
+_TIMEOUT_AT_START = 20.0  # nothing waits yet, and an automounter may be slow
 # `printenv > /etc/environment` also records these, which are each user's own.
 _PERSONAL = ("HOME", "SHELL", "USER", "LOGNAME", "PWD")
 
@@ -64,20 +64,20 @@ class Files:
         self._is_first = True
         self.calendars = CalendarFiles()
         self._found: list[Found] = []
-        self._finder.patience = _PATIENCE_AT_START
+        self._finder.timeout = _TIMEOUT_AT_START
 
     def look(self) -> list[Found]:
         """A value that changes whenever a file does."""
-        return self._look_patiently() + _as_found(self.calendars.look())
+        return self._look_with_timeout() + _as_found(self.calendars.look())
 
     @property
     def last_seen(self) -> list[Found]:
         """What `look` would have given when each file was last read."""
         return self._found + _as_found(self.calendars.seen)
 
-    def _look_patiently(self) -> list[Found]:
+    def _look_with_timeout(self) -> list[Found]:
         try:
-            return patiently("", self._look, self._finder.patience)  # all in one call is cheapest
+            return with_timeout("", self._look, self._finder.timeout)  # all in one call is cheapest
         except TimeoutError:
             return self._look()
 
@@ -89,7 +89,7 @@ class Files:
         return found
 
     def read(self) -> Reading:
-        reading = Reading(self._look_patiently())
+        reading = Reading(self._look_with_timeout())
         self._found = reading.found
         self.calendars.begin()
         for found in reading.found:
@@ -109,7 +109,7 @@ class Files:
         for found in reading.found:
             if isinstance(found, Supplied) and is_run_by(reading.texts, found.source):
                 del reading.texts[found.source]
-        self._is_first, self._finder.patience = False, PATIENCE
+        self._is_first, self._finder.timeout = False, FILE_TIMEOUT
         return reading
 
     def remember(self, texts: Mapping[Source, str]) -> None:
@@ -130,10 +130,11 @@ class Files:
         return zlib.decompress(self._last_good[source]).decode(errors="surrogateescape")
 
     def _read_file(self, file: File, reading: Reading) -> None:
-        source, path, patience = file.source, file.source.path, self._finder.patience
+        source, path, timeout = file.source, file.source.path, self._finder.timeout
+        resolve = partial(os.path.realpath, path)
         try:
             # The same file by two paths would run every job twice.
-            real = patiently(path, partial(os.path.realpath, path), patience) if path != "-" else ""
+            real = "" if path == "-" else with_timeout(path, resolve, timeout)
             if (real, source.owner) in reading.identities:
                 return
             reading.identities.add((real, source.owner))
@@ -151,14 +152,14 @@ class Files:
         if source.path in self._read_once:
             return self._read_once[source.path][1]
         read = partial(_read_text, source, must_be_regular=True)
-        text = patiently(source.path, read, self._finder.patience)
+        text = with_timeout(source.path, read, self._finder.timeout)
         is_anacrons = source.discovered and source.path == rooted(ANACRONTAB)
         return from_anacrontab(text) if is_anacrons else text
 
     def _check_mount(self, folder: Folder, reading: Reading) -> None:
         path = folder.path
         try:
-            mount = patiently(path, partial(mount_of, path), self._finder.patience)
+            mount = with_timeout(path, partial(mount_of, path), self._finder.timeout)
         except OSError as error:
             self._ride_out(missing(path, error, "folder"), reading)
             return

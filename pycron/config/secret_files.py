@@ -8,10 +8,10 @@ import subprocess
 from functools import partial
 
 from pycron.config.accounts import find_account
-from pycron.config.patience import patiently
 from pycron.errors import PycronError
+from pycron.runtime.file_timeout import with_timeout
 
-_PATIENCE = 1.0  # other runs wait to start meanwhile
+_TIMEOUT = 1.0  # other runs wait to start meanwhile
 _MAX_SECRET = 64 << 10
 _MAX_FILES = 200
 _READ = '[ -f "$1" ] && head -c "$2" < "$1"'
@@ -23,7 +23,7 @@ _LIST = (
 def read_file(label: str, path: str, limit: int, user: str | None = None) -> bytes:
     """A regular file of at most `limit` bytes. With `user`, opened with that user's rights."""
     try:
-        return patiently(path, partial(_read, path, limit, user), _PATIENCE)
+        return with_timeout(path, partial(_read, path, limit, user), _TIMEOUT)
     except OSError as error:
         raise PycronError(f"cannot read {label} {path}: {error.strerror}") from None
 
@@ -54,7 +54,7 @@ def given_credential(name: str) -> str | None:
 
 def read_secrets_dir(path: str, user: str | None = None) -> dict[str, str]:
     try:
-        return patiently(path, partial(_read_folder, path, user), _PATIENCE)
+        return with_timeout(path, partial(_read_folder, path, user), _TIMEOUT)
     except OSError as error:
         raise PycronError(f"cannot read secrets-dir {path}: {error.strerror}") from None
 
@@ -104,7 +104,7 @@ def _as_user(user: str, script: str, *arguments: str) -> bytes:
             user=account.pw_uid,
             group=account.pw_gid,
             extra_groups=os.getgrouplist(account.pw_name, account.pw_gid),
-            timeout=2 * _PATIENCE,
+            timeout=2 * _TIMEOUT,
         ).stdout
     except subprocess.TimeoutExpired:
         raise refusal from None

@@ -26,7 +26,8 @@ def _start(settings: Settings) -> Loop | None:
     gc.disable()  # loading makes many objects and no garbage
     check_sqlite()
     reloader = Reloader(settings)
-    loaded = reloader.first_load()
+    first = reloader.first_load()
+    loaded = first.loaded
     is_tolerant = reloader.loader.dialect.survives_bad_lines
     if any(
         not is_tolerant or (error.file in settings.paths and not error.line)
@@ -43,7 +44,7 @@ def _start(settings: Settings) -> Loop | None:
     service = Service(settings, log, reloader.loader.defaults, ownership)
     _watch_threads(service)
     lifetime = Lifetime(service, reloader, ownership, pid_file)
-    lifetime.begin(loaded)
+    lifetime.begin(first)
     log.flush()
     if announce is not None:
         detach.release_caller(announce)
@@ -82,7 +83,6 @@ def _watch_threads(service: Service) -> None:
             service.poller.post(partial(service.report_failure, error))
 
     threading.excepthook = lambda death: report(death.exc_value)
-    service.journal.on_failure = report
 
 
 def _serve(settings: Settings) -> int:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from pycron.config.patience import Probes
 from pycron.errors import PycronError
 from pycron.model.process import Process
+from pycron.runtime.file_timeout import Probes
 from pycron.runtime.part import EverySecond
 
 

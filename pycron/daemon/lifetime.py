@@ -13,7 +13,7 @@ from pycron.core import events
 from pycron.daemon import leftovers, load_notes
 from pycron.daemon.memory import MemoryTrimmer
 from pycron.daemon.pidfile import PidFile
-from pycron.daemon.reload import Jobs, Reloader
+from pycron.daemon.reload import FileWatch, Jobs, Reload, Reloader
 from pycron.daemon.requests import Requests
 from pycron.daemon.service import Service
 from pycron.daemon.tasks import TaskFeed
@@ -22,7 +22,7 @@ from pycron.diagnostics.faults import SWAP_SECONDS, FaultReport, faults_of_files
 from pycron.diagnostics.heartbeat import Heartbeat
 from pycron.journal.ownership import Ownership
 from pycron.journal.restart import Recovered
-from pycron.journal.writer import START_PATIENCE
+from pycron.journal.writer import START_TIMEOUT
 from pycron.model.concern import Fault
 from pycron.model.history import Topic
 from pycron.model.run import TASKS
@@ -56,7 +56,8 @@ class Lifetime(EverySecond):
         self._file_faults: dict[str, Fault] = {}
         self._faults = self._watch_for_faults()
         parts = [self._feed, self, *_ports(service), checkups, self._faults, Heartbeat(service)]
-        parts.append(MemoryTrimmer())
+        self._watch = FileWatch(reloader, service.poller, self._on_change)
+        parts += self._watch, MemoryTrimmer()
         if ownership:
             server = Server(ownership.folder, service.poller, requests.serve)
             parts += (
@@ -81,7 +82,7 @@ class Lifetime(EverySecond):
         faults.sources.append(lambda: service.alerts.faults(here))
         return faults
 
-    def begin(self, loaded: Loaded) -> None:
+    def begin(self, first: Reload) -> None:
         service, settings = self._service, self._service.settings
         zone = self._reloader.loader.zone.name
         where = f"journal in {settings.state_dir}" if settings.state_dir else "no journal"
@@ -90,7 +91,7 @@ class Lifetime(EverySecond):
         self._note("info", started, Topic.STARTED)
         if settings.state_warning:
             self._note("warning", settings.state_warning)
-        self._take(self._reloader.share(loaded.jobs), loaded, is_first=True)
+        self._take(*first, is_first=True)
         recovered, service.recorder.recovered = service.recorder.recovered, Recovered()
         leftovers.take_over(service, recovered)
         service.decisions.send(events.Boot())
@@ -111,11 +112,10 @@ class Lifetime(EverySecond):
             self._service.recorder.warn("log", loss)
         if self._service.runner.live_count:
             self._service.recorder.progress.save()  # for when they were last seen alive
-        self._reloader.keep_watching(self._service.poller, self._on_change)
 
-    def _on_change(self, jobs: Jobs | None, loaded: Loaded) -> None:
+    def _on_change(self, reload: Reload) -> None:
         if not self._is_stopping:
-            self._take(jobs, loaded)
+            self._take(*reload)
             self._faults.report()
             self._service.decisions.decide()
 
@@ -154,14 +154,13 @@ class Lifetime(EverySecond):
     def _reload(self, respond: Respond | None = None) -> None:
         service = self._service
 
-        def on_load(jobs: Jobs | None, loaded: Loaded) -> None:
-            self._on_change(jobs, loaded)
+        def on_load(reload: Reload) -> None:
             if respond:
-                service.journal.flush(START_PATIENCE)
-                respond(_reload_reply(len(service.jobs), loaded))
+                service.journal.flush(START_TIMEOUT)
+                respond(_reload_reply(len(service.jobs), reload.loaded))
 
         service.directory.follow()
-        self._reloader.reload(on_load)
+        self._watch.reload(on_load)
 
     def _take(self, jobs: Jobs | None, loaded: Loaded, *, is_first: bool = False) -> None:
         self._follow_zone()

@@ -2,11 +2,10 @@
 
 import contextlib
 import errno
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 from pycron.config.discover import Found
 from pycron.config.load import Loaded, Loader, share_of, unexpected
@@ -15,7 +14,9 @@ from pycron.model.job import Job
 from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker
 from pycron.process.spawn import SHORTAGES
+from pycron.runtime.part import EverySecond
 from pycron.runtime.poller import Poller
+from pycron.runtime.worker import Worker
 from pycron.schedule.zones import default_zone
 from pycron.units import DAY
 
@@ -23,72 +24,54 @@ from pycron.units import DAY
 _PASSING_FAULTS = {*SHORTAGES, errno.ENOENT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT}
 _SECONDS_BETWEEN_LOOKS = 1.0
 Jobs = dict[str, Job]
-OnLoad = Callable[[Jobs | None, Loaded], None]
+
+
+class Reload(NamedTuple):
+    """What came of reading the files again."""
+
+    jobs: Jobs | None  # this node's share, or None if the jobs are to stay as they are
+    loaded: Loaded
+
+
+OnReload = Callable[[Reload], None]
 
 
 class Reloader:
+    """Loads the files, and remembers enough of each load to tell when another is needed."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._urls = UrlChecker(running=True)
         self.loader = Loader(settings, running=True, check_alerts=self._urls)
         self._seen: list[Found] = []
         self._errors: list[Problem] = []
-        self._requests: SimpleQueue[OnLoad] = SimpleQueue()
-        self._thread = threading.Thread()
 
-    def first_load(self) -> Loaded:
+    def first_load(self) -> Reload:
         with contextlib.closing(self._urls):
             loaded = self.loader.load(int(time.time()))
         self._errors = loaded.errors
-        return loaded
+        return Reload(self._share(loaded.jobs), loaded)
 
-    def keep_watching(self, poller: Poller, on_change: OnLoad) -> None:
-        """Call once a second: it starts the thread, and starts it again if it has ended."""
-        if self._thread.is_alive():
-            return
-        attend = partial(self._attend, poller, on_change)
-        self._thread = threading.Thread(
-            target=self._watch, args=[attend], name="reload", daemon=True
-        )
-        try:
-            self._thread.start()
-        except RuntimeError:  # out of processes, which threads count against
-            attend(0)
-
-    def reload(self, on_load: OnLoad) -> None:
-        self._requests.put(on_load)
-
-    def share(self, jobs: Jobs) -> Jobs:
-        return share_of(jobs, *self._settings.shard) if self._settings.shard else jobs
-
-    def _watch(self, attend: Callable[[float], None]) -> None:
-        while True:
-            attend(_SECONDS_BETWEEN_LOOKS)
-
-    def _attend(self, poller: Poller, on_change: OnLoad, wait: float) -> None:
-        requests = []
-        with contextlib.suppress(Empty):
-            requests.append(self._requests.get(timeout=wait))
-            while True:
-                requests.append(self._requests.get_nowait())
+    def reload(self, *, is_asked: bool) -> Reload | None:
+        """Load the files again. Unless somebody asked for that, return None if nothing is new."""
         before = self.loader.last_seen, self._errors
         try:
-            if not (requests or self._needs_reading()):
-                return
-            if requests:
+            if is_asked:
                 self._read_zone_again()
+            elif not self._needs_reading():
+                return None
             with contextlib.closing(self._urls):
                 jobs, loaded = self.loader.reload(int(time.time()))
-            jobs = jobs and self.share(jobs)
+            jobs = jobs and self._share(jobs)
         except Exception as error:
             problem = unexpected("pycron", error)._replace(errno=errno.EAGAIN)
             jobs, loaded = None, Loaded({}, [problem], [])
         self._errors = loaded.errors
         is_news = (self.loader.last_seen, self._errors) != before
-        if is_news and not requests:
-            requests.append(on_change)
-        for on_load in requests:
-            poller.post(partial(on_load, jobs, loaded))
+        return Reload(jobs, loaded) if is_asked or is_news else None
+
+    def _share(self, jobs: Jobs) -> Jobs:
+        return share_of(jobs, *self._settings.shard) if self._settings.shard else jobs
 
     def _read_zone_again(self) -> None:
         zone, old, now = default_zone(self._settings.tz), self.loader.zone, int(time.time())
@@ -98,7 +81,38 @@ class Reloader:
             self.loader.context = self.loader.context._replace(zone=zone)
 
     def _needs_reading(self) -> bool:
-        """A file must look the same twice, so that half a write is never read."""
+        """Return whether to load again. A file must look the same twice, as it may be mid-write."""
         previous, self._seen = self._seen, self.loader.files.look()
         may_have_passed = any(error.errno in _PASSING_FAULTS for error in self._errors)
         return self._seen == previous and (may_have_passed or self._seen != self.loader.last_seen)
+
+
+class FileWatch(EverySecond):
+    """Reloads on a thread: when the files have changed, and when it is asked to."""
+
+    def __init__(self, reloader: Reloader, poller: Poller, on_reload: OnReload) -> None:
+        super().__init__(self._keep_watching)
+        self._reloader = reloader
+        self._poller = poller
+        self._on_reload = on_reload
+        self._askers: list[OnReload] = []  # only the worker touches it
+        self._worker = Worker("reload", self._look)
+
+    def reload(self, then: OnReload = lambda _: None) -> None:
+        """Reload now. `then` is called on the loop, after `on_reload`."""
+        self._worker.submit(partial(self._askers.append, then))
+
+    def _keep_watching(self) -> None:
+        try:
+            self._worker.start()
+        except RuntimeError:  # until a thread is to be had, the loop does the looking
+            self._worker.run_batch()
+
+    def _look(self) -> float:
+        askers = self._askers[:]
+        self._askers.clear()
+        reload = self._reloader.reload(is_asked=bool(askers))
+        if reload:
+            for callback in (self._on_reload, *askers):
+                self._poller.post(partial(callback, reload))
+        return _SECONDS_BETWEEN_LOOKS

@@ -1,11 +1,8 @@
 """Finding out what changed when a job goes wrong, and putting that in its alert."""
 
-import contextlib
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from queue import SimpleQueue
 from typing import NamedTuple
 
 from pycron import __version__
@@ -23,12 +20,13 @@ from pycron.model.process import Process
 from pycron.model.run import Run
 from pycron.runtime.part import Part
 from pycron.runtime.poller import Poller
+from pycron.runtime.worker import Worker
 
-_PATIENCE = 1.0  # after this, alerts go without the changes
+_TIMEOUT = 1.0  # after this, alerts go without the changes
 
 
 class _Inquiry(NamedTuple):
-    """While it is open, all of the job's alerts wait, so that none overtakes another."""
+    """A search for what changed. Meanwhile all of the job's alerts wait, to keep their order."""
 
     job: str
     give_up_at: float
@@ -37,6 +35,8 @@ class _Inquiry(NamedTuple):
 
 
 class Changes(Part):
+    """Records how each run was launched, and adds what changed to the alert of one that fails."""
+
     def __init__(
         self, journal: Writer, poller: Poller, folder: str | None, send: Callable[[Alert], None]
     ) -> None:
@@ -44,8 +44,7 @@ class Changes(Part):
         self._hasher = VariableHasher(folder) if folder else None
         self._live: dict[int, tuple[Job, Process]] = {}
         self._inquiries: dict[str, _Inquiry] = {}  # oldest first
-        self._chores: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._has_thread = False
+        self._worker = Worker("changes")
 
     def launched(self, run: Run, job: Job, prepared: Prepared) -> None:
         if self._hasher and not run.is_task:
@@ -83,7 +82,7 @@ class Changes(Part):
 
     def _inquire(self, job: str) -> _Inquiry | None:
         if job not in self._inquiries and self._hasher and not self._journal.fault:
-            inquiry = self._inquiries[job] = _Inquiry(job, time.monotonic() + _PATIENCE, [], {})
+            inquiry = self._inquiries[job] = _Inquiry(job, time.monotonic() + _TIMEOUT, [], {})
             answer = partial(self._answered, inquiry)
             self._journal.read_breakage(
                 job, lambda found: self._poller.post(partial(answer, found))
@@ -91,7 +90,8 @@ class Changes(Part):
         return self._inquiries.get(job)
 
     def _answered(self, inquiry: _Inquiry, breakage: Breakage | None) -> None:
-        if not (breakage and breakage.bad.run in inquiry.launches and self._ensure_thread()):
+        """Take the journal's answer, and look at the job's files if its launch is known."""
+        if not breakage or breakage.bad.run not in inquiry.launches:
             self._release(inquiry, breakage)
             return
 
@@ -99,7 +99,12 @@ class Changes(Part):
             files = modified_files(*inquiry.launches[breakage.bad.run], breakage.good.started_at)
             self._poller.post(partial(self._looked, inquiry, breakage._replace(files=files)))
 
-        self._chores.put(look)
+        try:
+            self._worker.start()
+        except RuntimeError:
+            self._release(inquiry, breakage)
+        else:
+            self._worker.submit(look)
 
     def _looked(self, inquiry: _Inquiry, breakage: Breakage) -> None:
         if breakage.files is not None:
@@ -113,20 +118,6 @@ class Changes(Part):
         changes = describe_changes(breakage)
         for alert in inquiry.alerts:
             self._send(alert._replace(changes=changes) if _wants_changes(alert) else alert)
-
-    def _ensure_thread(self) -> bool:
-        if not self._has_thread:
-            with contextlib.suppress(RuntimeError):  # out of processes
-                threading.Thread(target=self._do_chores, name="changes", daemon=True).start()
-                self._has_thread = True
-        return self._has_thread
-
-    def _do_chores(self) -> None:
-        while True:
-            try:
-                self._chores.get()()
-            except Exception as error:
-                self._poller.post_failure(error)
 
 
 def _wants_changes(alert: Alert) -> bool:

@@ -7,13 +7,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from pycron.config.patience import patiently
 from pycron.config.places import find_program
 from pycron.config.variables import ASSIGNMENT
 from pycron.model.job import Job
 from pycron.model.process import Process
+from pycron.runtime.file_timeout import with_timeout
 
-_PATIENCE = 0.5
+_TIMEOUT = 0.5
 INTERPRETER = re.compile(r"(ba|da|z|k)?sh|(python|pypy|php|lua)[\d.]*|perl|ruby|node|\.|source")
 # After these flags comes code, a module or a setting.
 _NO_SCRIPT = re.compile(r"-\w*[cdemoprEIWX]$")
@@ -23,7 +23,7 @@ _PREFIXES = ("exec", "env", "nice", "nohup", "time", "if", "then", "else", "do",
 def modified_files(job: Job, process: Process, since: float) -> list[str] | None:
     """Sentences, or None if the file system does not answer."""
     try:
-        return patiently(job.command, partial(_modified, job, process, since), _PATIENCE)
+        return with_timeout(job.command, partial(_modified, job, process, since), _TIMEOUT)
     except OSError:
         return None
 

@@ -36,7 +36,7 @@ class Store:
         self._landmarks = Landmarks()
         self._db: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
-        self.homeless_tasks: list[Task] = []  # from a journal that was given up
+        self.rescued_tasks: list[Task] = []  # from a journal that was given up
         self._next_upkeep = self._next_sync = 0.0
         self._owes_sync = False
         self._unchecked_bytes = 0
@@ -72,15 +72,15 @@ class Store:
         definitions = self._new_definitions(batch)
         with translated("write", self.path), self._syncing(batch), self.db as db:
             db.execute("BEGIN IMMEDIATE")
-            if self.homeless_tasks:
-                JournalQueue(db, self.path).take_in(self.homeless_tasks)
+            if self.rescued_tasks:
+                JournalQueue(db, self.path).take_in(self.rescued_tasks)
             batch.write(db)
             self._landmarks.write(db, batch)
             if definitions:
                 rows.DEFINITIONS.put(db, definitions)
             if batch.jobs is not None:
                 self._retention.forget_removed_jobs(db)
-        self.homeless_tasks = []
+        self.rescued_tasks = []
         self._landmarks.forget_ended(batch)
         if batch.jobs is not None:
             self._jobs, self._defined = batch.jobs, {}
@@ -164,7 +164,7 @@ class Store:
     def give_up(self, path: str, has_started: Callable[[Task], bool]) -> bool:
         """Start afresh with the tasks that wait in the old file. False if they cannot be read."""
         waiting = rescue.waiting_tasks(self._db, path)
-        self.homeless_tasks += filterfalse(has_started, waiting or ())
+        self.rescued_tasks += filterfalse(has_started, waiting or ())
         self.close()
         return waiting is not None
 

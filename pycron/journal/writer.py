@@ -1,13 +1,12 @@
 """The scheduler's side of the journal. A thread does the writing, so no fault can stop the loop."""
 
-import contextlib
-import queue
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+from pycron.clock import NEVER
 from pycron.errors import JournalError, PycronError
 from pycron.journal import rescue
 from pycron.journal.basic_reader import BasicReader
@@ -23,10 +22,11 @@ from pycron.model.history import Topic
 from pycron.model.settings import Settings
 from pycron.model.state import Records
 from pycron.model.task import Peek
+from pycron.runtime.worker import Worker, report_failure
 from pycron.text import plural
 from pycron.units import rough_size
 
-START_PATIENCE = 0.1
+START_TIMEOUT = 0.1  # how long a start waits for its record
 _RETRY_SECONDS = 0.5
 _REMINDER_SECONDS = 600
 _STUCK_SECONDS = 30
@@ -37,7 +37,10 @@ class Tell(Protocol):
 
 
 class Writer:
-    """Fill `batch`, then `flush`. The callbacks run on the writer's thread."""
+    """Writes batches to the journal, and holds them back for as long as that fails.
+
+    Fill `batch`, then `flush`. All callbacks run on the writer's thread.
+    """
 
     def __init__(
         self,
@@ -50,14 +53,15 @@ class Writer:
         self.flushed = self.written = 0  # how many batches
         self.stored_below = 0  # above every id that is written
         self.on_fresh_start: Callable[[], None] = lambda: None
-        self.on_failure: Callable[[Exception], None] = lambda error: None
         self._store = Store(path, settings, partial(tell, "info")) if path else None
         self._tell, self._read_bookmark = tell, read_bookmark
         self._max_output = max(MAX_HELD_OUTPUT, settings.max_journal_size)
         self._lock = threading.Lock()
         self._writing, self._backlog = Batch(), Batch()
-        self._signals: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._after_write: list[Callable[[], None]] = []
+        self._worker = Worker("journal", self._work)
+        self._after_attempt: list[Callable[[], None]] = []  # called whether or not it succeeds
+        self._after_write: list[Callable[[], None]] = []  # kept until one succeeds
+        self._retry_at = 0.0
         self._error: str | None = None
         self.is_behind = self._is_misplaced = False
         self._busy_since: float | None = None
@@ -71,7 +75,7 @@ class Writer:
         return cause and f"{cause}; jobs go on with their records held back, and tasks wait"
 
     def recover(self) -> Recovered:
-        """What the last scheduler left. Call it once, before anything else."""
+        """Return what the last scheduler left. Call it once, before anything else."""
         if not (store := self._store):
             return Recovered()
         bookmark = self._read_bookmark()
@@ -87,7 +91,7 @@ class Writer:
         if bookmark.arrears.runs:
             self.batch.add(recovered.records._replace(job_states=()))
         if self._store:
-            threading.Thread(target=self._work, args=[store], name="journal", daemon=True).start()
+            self._worker.start()
         return recovered
 
     def _salvage(self, store: Store, error: PycronError, bookmark: Bookmark) -> Recovered:
@@ -101,7 +105,7 @@ class Writer:
         self.batch.outbox.update(recovered.outbox)
         return recovered
 
-    def flush(self, patience: float = 0) -> None:
+    def flush(self, timeout: float = 0) -> None:
         """Hand the batch over, and wait that long for it to be on disk."""
         batch, self.batch = self.batch, Batch()
         with self._lock:
@@ -111,13 +115,14 @@ class Writer:
                 return
             self._backlog = self._joined(self._backlog, batch) if self._backlog else batch
         # Once a wait has run out, no start waits again until the journal has caught up.
-        if patience <= START_PATIENCE and (not patience or self.is_behind):
-            self._signals.put(_nothing)
+        is_futile = self.is_behind and timeout <= START_TIMEOUT
+        if not timeout or is_futile:
+            self._worker.wake()
             return
         written = threading.Lock()
         written.acquire()
-        self._signals.put(written.release)
-        if not written.acquire(timeout=patience):
+        self._call_after_attempt(written.release)
+        if not written.acquire(timeout=timeout):
             self.is_behind = True
 
     def unwritten(self) -> Records:
@@ -128,13 +133,13 @@ class Writer:
         return Records(slots=list(slots.values()), runs=list(runs.values()))
 
     def keep_in_place(self) -> None:
-        """Call it now and then, while holding the folder's lock."""
+        """Put the journal back if it was removed. The caller must hold the folder's lock."""
         if self._store and not self._store.is_in_place():
             self._is_misplaced = True
-            self._signals.put(_nothing)
+            self._worker.wake()
 
     def peek_at_queue(self, limit: int, deliver: Callable[[Peek], None]) -> None:
-        """After what is flushed has been written, so that no task is read twice."""
+        """Read the first waiting tasks, once all records are written, so none is read twice."""
 
         def read() -> None:
             assert self._store
@@ -144,7 +149,7 @@ class Writer:
         self._read_after_write(read)
 
     def read_breakage(self, job: str, deliver: Callable[[Breakage | None], None]) -> None:
-        """After all that is recorded so far has been written, which may be never."""
+        """Read how a job broke, once all records are written, which may be never."""
 
         def read() -> None:
             assert self._store
@@ -156,52 +161,52 @@ class Writer:
         if self._store:
             self.flush()
             self._after_write.append(read)
-            self._signals.put(_nothing)
+            self._worker.wake()
 
     def close(self, deadline: float) -> bool:
-        """Whether everything was written by that monotonic time."""
-        self.flush(patience=0.5)
+        """Write what is left, and return whether that was done by this monotonic time."""
+        self.flush(timeout=0.5)
         while self._store and self.written < self.flushed and time.monotonic() < deadline:
             time.sleep(0.02)
         closed = threading.Event()
         if store := self._store:
-            self._signals.put(store.close)
-            self._signals.put(closed.set)
+            self._call_after_attempt(store.close)
+            self._call_after_attempt(closed.set)
             closed.wait(0.3)
         return not self._store or self.written == self.flushed
 
     def _joined(self, older: Batch, newer: Batch) -> Batch:
-        """A journal that is merely busy will take all that it has room for."""
+        """Merge two batches. A journal that is merely busy gets all that it has room for."""
         older.merge(newer, MAX_HELD_OUTPUT if self._error else self._max_output)
         return older
 
-    def _work(self, store: Store) -> None:
-        retry_at = 0.0
-        while self._store:
-            waiting = []
-            with contextlib.suppress(queue.Empty):
-                waiting.append(self._signals.get(timeout=_RETRY_SECONDS if retry_at else None))
-                while not self._signals.empty():
-                    waiting.append(self._signals.get())
+    def _call_after_attempt(self, callback: Callable[[], None]) -> None:
+        self._worker.submit(partial(self._after_attempt.append, callback))
+
+    def _work(self) -> float:
+        """Write the backlog, unless that has just failed. Return when to try again."""
+        store = self._store
+        if store and time.monotonic() >= self._retry_at:
+            self._retry_at = 0.0
+            self._busy_since = time.monotonic()
             try:
-                if time.monotonic() >= retry_at:
-                    retry_at, self._busy_since = 0.0, time.monotonic()
-                    self._turn(store, waiting)
+                self._attempt(store)
             except Exception as error:
-                retry_at = time.monotonic() + _RETRY_SECONDS
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
                 if _is_damage(error):
                     self._replace_damaged(store)
                 else:
                     self._fail(error)
             self._busy_since = None
-            _call_all(waiting)
+        _call_all(self._after_attempt)
+        return _RETRY_SECONDS if self._store and self._retry_at else NEVER
 
-    def _turn(self, store: Store, waiting: list[Callable[[], None]]) -> None:
+    def _attempt(self, store: Store) -> None:
         if self._is_misplaced:
             self._put_back(store)
         readers = self._after_write[:]
         batch = self._write(store)
-        _call_all(waiting)
+        _call_all(self._after_attempt)  # before pruning, which no start should wait for
         for read in readers:
             read()
             self._after_write.remove(read)
@@ -213,7 +218,7 @@ class Writer:
             batch, self._backlog, flushed = self._backlog, Batch(), self.flushed
             self._writing = batch
         try:
-            if batch or self._error or store.homeless_tasks:
+            if batch or self._error or store.rescued_tasks:
                 store.write(batch)
         except Exception:
             with self._lock:
@@ -243,7 +248,7 @@ class Writer:
         self.on_fresh_start()
 
     def _replace_damaged(self, store: Store) -> str:
-        """Returns where it is kept."""
+        """Start a new journal, and return where the damaged one is kept."""
         aside = rescue.set_aside(store.path)
         self._start_afresh(store, aside, f"the journal was damaged, and is kept as {aside}")
         self.on_fresh_start()
@@ -257,7 +262,7 @@ class Writer:
 
     def _fail(self, error: Exception) -> None:
         if not isinstance(error, PycronError):
-            self.on_failure(error)
+            report_failure(error)
         self.is_behind, self._error = True, str(error)
         if not self._told_at or time.monotonic() - self._told_at > _REMINDER_SECONDS:
             self._told_at = time.monotonic()
@@ -268,10 +273,6 @@ class Writer:
 
 def _is_damage(error: Exception) -> bool:
     return isinstance(error, JournalError) and error.is_damage
-
-
-def _nothing() -> None:
-    pass
 
 
 def _call_all(callbacks: list[Callable[[], None]]) -> None:

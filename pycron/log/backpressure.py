@@ -1,6 +1,6 @@
 """Making runs wait for the log, but each for only a second in all if its reader is slow."""
 
-from pycron.log.logfile import PATIENCE, LogFile
+from pycron.log.logfile import MAX_LATENESS, LogFile
 
 
 class Holdup:
@@ -19,7 +19,7 @@ class Backpressure:
 
     def hold(self, holdup: Holdup, file: LogFile) -> bool:
         """Whether the run is to wait."""
-        if self.is_letting_go or holdup.seconds >= PATIENCE or not file.is_worth_waiting_for():
+        if self.is_letting_go or holdup.seconds >= MAX_LATENESS or not file.is_worth_waiting_for():
             return False
         self._waiting.setdefault(holdup, (file, file.lateness()))
         return True
@@ -32,7 +32,9 @@ class Backpressure:
         if not holdups:
             return False
         files = {file for file, _ in self._waiting.values()}
-        if max(holdups.values()) < PATIENCE and all(file.is_worth_waiting_for() for file in files):
+        if max(holdups.values()) < MAX_LATENESS and all(
+            file.is_worth_waiting_for() for file in files
+        ):
             return True
         for holdup, seconds in holdups.items():
             holdup.seconds = seconds

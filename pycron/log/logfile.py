@@ -3,14 +3,16 @@
 import contextlib
 import math
 import os
-import queue
 import select
 import stat
-import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
-PATIENCE = 1.0  # seconds of lateness
+from pycron.clock import NEVER
+from pycron.runtime.worker import Worker
+
+MAX_LATENESS = 1.0  # a reader that falls further behind its pace is slow
 _BEHIND = 1 << 20
 _FULL = 8 << 20
 _FULL_IN_A_BURST = 64 << 20  # many jobs may each get a word in before they are made to wait
@@ -25,7 +27,10 @@ _LAST_MOMENT = 0.3
 
 
 class LogFile:
-    """With `path`, the descriptor follows that name. One that `rotates` keeps two generations."""
+    """One place that the log is written to, with the lines that are on their way there.
+
+    With `path`, the descriptor follows that name. One that `rotates` keeps two generations.
+    """
 
     def __init__(self, descriptor: int, path: str | None = None, *, rotates: bool = False) -> None:
         self._descriptor, self._rotates = descriptor, rotates
@@ -37,14 +42,13 @@ class LogFile:
         self.describe_gap: Callable[[int], bytes] = lambda lines: b""
         self.loss: str | None = None  # why lines were last lost
         self.unsent: list[bytes] = []
-        # A number stands for so many lines that were dropped at that place.
-        self._queue: queue.SimpleQueue[bytes | int] = queue.SimpleQueue()
         # Each thread changes only its own counters, so neither needs a lock.
         self._accepted = self._dropped = self._accepted_while_full = 0
         self._written = self._unreported = 0
         self._least_lateness = math.inf  # since the thread last had nothing to do
         self._is_mid_line = self._is_given_up = False
-        threading.Thread(target=self._work, name="log", daemon=True).start()
+        self._worker = Worker("log", self._settle)
+        self._worker.start()
 
     def write(self, data: bytes, *, is_event: bool = False) -> None:
         if self._accepted - self._written < _BEHIND or not self._is_full():
@@ -64,26 +68,29 @@ class LogFile:
 
     def flush(self) -> None:
         if self.unsent:
-            self._queue.put(b"".join(self.unsent))
+            self._worker.submit(partial(self._write_lines, b"".join(self.unsent)))
             self.unsent.clear()
 
     def take_loss(self) -> str | None:
-        """Call once a second, so that a gap is marked even if no line follows it."""
+        """Return why lines were lost since the last call, if any were.
+
+        Call it once a second, so that a gap is marked even if no line follows it.
+        """
         if (self._dropped or self._unreported) and not self._is_full():
             self._mark_gap()
         loss, self.loss = self.loss, None
         return loss
 
     def lateness(self) -> float:
-        """A clock that stands still, or goes back, while the reader keeps pace."""
+        """Read a clock that stands still, or goes back, while the reader keeps pace."""
         return time.monotonic() - self._written / self._pace
 
     def is_worth_waiting_for(self) -> bool:
-        """Behind, but keeping pace."""
+        """Return whether the reader is behind, but keeping pace."""
         return self._accepted - self._written >= _BEHIND and not self._is_slow()
 
     def close(self, deadline: float) -> None:
-        """What cannot be written in time is counted, in the log's last line."""
+        """Write what is left. What cannot be written in time is counted, in the last line."""
         self._mark_gap()
         soonest = time.monotonic() + _LAST_MOMENT
         self._wait(lambda now: now < soonest or (now < deadline and not self._is_slow()))
@@ -94,12 +101,12 @@ class LogFile:
         while may_wait(time.monotonic()) and (
             self._written < self._accepted
             or self._least_lateness < math.inf
-            or not self._queue.empty()
+            or self._worker.has_tasks
         ):
             time.sleep(0.002)
 
     def _is_slow(self) -> bool:
-        return self.lateness() - self._least_lateness >= PATIENCE
+        return self.lateness() - self._least_lateness >= MAX_LATENESS
 
     def _is_full(self) -> bool:
         backlog = self._accepted - self._written
@@ -109,23 +116,26 @@ class LogFile:
 
     def _mark_gap(self) -> None:
         self.flush()
-        self._queue.put(self._dropped)
+        self._worker.submit(partial(self._count_dropped, self._dropped))
         self._dropped = 0
 
-    def _work(self) -> None:
-        while True:
-            item = self._queue.get()
-            self._least_lateness = min(self._least_lateness, self.lateness())
-            if isinstance(item, int):
-                self._unreported += item
-            else:
-                self._write_lines(item)
-            if self._queue.empty():
-                with contextlib.suppress(Exception):  # it is tried again in a second
-                    self._prepare()
-                self._least_lateness = math.inf
+    def _count_dropped(self, lines: int) -> None:
+        self._note_lateness()
+        self._unreported += lines
+
+    def _note_lateness(self) -> None:
+        self._least_lateness = min(self._least_lateness, self.lateness())
+
+    def _settle(self) -> float:
+        """Once all is written, report any gap and start the reader's pace afresh."""
+        if self._least_lateness < math.inf and not self._worker.has_tasks:
+            with contextlib.suppress(Exception):  # it is tried again in a second
+                self._prepare()
+            self._least_lateness = math.inf
+        return NEVER
 
     def _write_lines(self, data: bytes) -> None:
+        self._note_lateness()
         done = 0
         try:
             while done < len(data) and not self._is_given_up:
@@ -137,7 +147,7 @@ class LogFile:
                 count = self._send(data[done:end])
                 done += count
                 self._written += count
-                self._least_lateness = min(self._least_lateness, self.lateness())
+                self._note_lateness()
         except Exception as error:  # a closed pipe or a full disk: the journal still has it all
             self.loss = getattr(error, "strerror", None) or repr(error)
         if done < len(data):
@@ -149,7 +159,9 @@ class LogFile:
         if self._path:
             self._follow(self._path)
         if self._unreported:
-            notice = b"\n" * self._is_mid_line + self.describe_gap(self._unreported)
+            notice = self.describe_gap(self._unreported)
+            if self._is_mid_line:
+                notice = b"\n" + notice
             while notice:
                 notice = notice[self._send(notice) :]
             self._unreported = 0

@@ -49,7 +49,7 @@ class Supervisor(EverySecond):
     def __init__(self, poller: Poller, is_congested: Callable[[], bool] = lambda: False) -> None:
         super().__init__(self._look_for_exits)
         self._poller, self._is_congested = poller, is_congested
-        self._launcher, self._terminator = Launcher(), Terminator(poller.post_failure)
+        self._launcher, self._terminator = Launcher(), Terminator()
         self.capacity = self._launcher.capacity
         self.oom = OomWatch()
         self.on_orphan: Callable[[int, int], None] = lambda pid, status: None

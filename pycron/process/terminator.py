@@ -2,21 +2,23 @@
 
 import contextlib
 import os
-import queue
 import signal
-import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from pycron.clock import NEVER
 from pycron.process.signalling import signal_as_owners
 from pycron.process.tree import Census, Process, is_alive
+from pycron.runtime.worker import Worker, report_failure
 
 _ROUND_SECONDS = 0.03
 _UNKILLABLE_AFTER = 2.0  # a process stuck in the kernel must not be waited for
 
 
 class _Target:
+    """One tree of processes that is being ended."""
+
     def __init__(self, pid: int, marker: str, kill_after: float, done: Callable[[], None]) -> None:
         self._pid, self._marker, self._kill_after, self.done = pid, marker, kill_after, done
         self._members: set[Process] = set()
@@ -27,7 +29,10 @@ class _Target:
         return time.monotonic() >= self._kill_at or not any(map(is_alive, self._members))
 
     def pursue(self, census: Census | None) -> bool:
-        """Whether anything may be left. With no census, only its own group can be reached."""
+        """Send the signal that is due, and return whether anything may be left.
+
+        With no census, only the first process's own group can be reached.
+        """
         groups, now = {self._pid}, time.monotonic()
         if census:
             self._members = census.members(self._pid, self._marker, self._members)
@@ -44,7 +49,7 @@ class _Target:
         return now < self._give_up_at
 
     def _send(self, number: int, groups: set[int]) -> None:
-        """A signal to a group also reaches what has been forked since the census."""
+        """Signal every member, by group where possible: that also reaches what was just forked."""
         for group in groups:
             with contextlib.suppress(OSError):  # it has just ended, or is not ours to signal
                 os.killpg(group, number)
@@ -56,48 +61,33 @@ class _Target:
 
 
 class Terminator:
-    """Works on a thread, since looking at every process is too slow for the loop.
+    """Ends trees of processes on a thread, since looking at every process would slow the loop.
 
-    The thread is started beforehand, while there is room for one, and no error ends it.
+    The thread is started beforehand, while there is room for one.
     """
 
-    def __init__(self, on_failure: Callable[[Exception], None]) -> None:
-        self._on_failure = on_failure
-        self._incoming: queue.SimpleQueue[_Target] = queue.SimpleQueue()
+    def __init__(self) -> None:
         self._targets: list[_Target] = []
-        threading.Thread(target=self._work, name="terminator", daemon=True).start()
+        self._worker = Worker("terminator", self._pursue_targets)
+        self._worker.start()
 
     def end(self, pid: int, marker: str, kill_after: float, done: Callable[[], None]) -> None:
-        """`done` is called, on this thread, once the whole tree is gone."""
-        self._incoming.put(_Target(pid, marker, kill_after, done))
+        """Begin to end a tree. `done` is called, on the thread, once all of it is gone."""
+        self._worker.submit(partial(self._targets.append, _Target(pid, marker, kill_after, done)))
 
-    def _work(self) -> None:
-        while True:
-            try:
-                self._take_new_targets()
-                self._pursue_targets()
-            except Exception as error:
-                self._on_failure(error)
-
-    def _take_new_targets(self) -> None:
-        with contextlib.suppress(queue.Empty):
-            patience = _ROUND_SECONDS if self._targets else None
-            self._targets.append(self._incoming.get(timeout=patience))
-            while True:
-                self._targets.append(self._incoming.get_nowait())
-
-    def _pursue_targets(self) -> None:
+    def _pursue_targets(self) -> float:
         try:
             urgent = [target for target in self._targets if target.needs_attention()]
             census = Census() if urgent else None
         except Exception as error:
             urgent, census = list(self._targets), None
             if not isinstance(error, OSError | MemoryError):  # a shortage passes
-                self._on_failure(error)
+                report_failure(error)
         for target in urgent:
             try:
                 if not target.pursue(census):
                     self._targets.remove(target)
                     target.done()
             except Exception as error:
-                self._on_failure(error)
+                report_failure(error)
+        return _ROUND_SECONDS if self._targets else NEVER

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Action, Reply, Report, Start, Stop
 from pycron.core.events import Event, Refused
-from pycron.journal.writer import START_PATIENCE, Writer
+from pycron.journal.writer import START_TIMEOUT, Writer
 from pycron.model.options import CatchUp
 from pycron.model.reason import Why
 
@@ -23,7 +23,7 @@ class Gate:
         journal = self._journal
         if any(map(self._needs_record, actions)):
             journal.batch.must_last = self._is_alone and any(map(_could_repeat, actions))
-            journal.flush(START_PATIENCE)
+            journal.flush(START_TIMEOUT)
         admitted: list[Action] = []
         for run in [run for run, (flush, _) in self.held.items() if flush <= journal.written]:
             admitted.append(self.held.pop(run)[1])

@@ -4,11 +4,11 @@ import json
 import os
 import socket
 import sys
-import threading
 import time
 
 from pycron.client.client import Client
 from pycron.errors import PycronError
+from pycron.runtime.worker import start_thread
 
 
 def _end_with(parent: int) -> None:
@@ -20,7 +20,7 @@ def _end_with(parent: int) -> None:
 
 def main() -> None:
     orders = json.load(sys.stdin)
-    threading.Thread(target=_end_with, args=[orders["parent"]], daemon=True).start()
+    start_thread("parent", lambda: _end_with(orders["parent"]))
     from pycron.web import app, on_demand
 
     listener, *callers = (socket.socket(fileno=each) for each in orders["sockets"])

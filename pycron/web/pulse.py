@@ -5,9 +5,10 @@ import time
 
 from pycron.client.client import Client
 from pycron.client.health import Health
+from pycron.runtime.worker import start_thread
 
 _ASK_EVERY = 1.0
-_PATIENCE = 2.0
+_TIMEOUT = 2.0
 _TRUSTED_FOR = 4.0  # longer than a page takes to refresh
 
 
@@ -24,9 +25,9 @@ class Pulse:
     def read(self) -> Health:
         asking, asked_at = self._question()
         heard = self._recent()
-        if heard and (heard.problems or time.monotonic() - asked_at < _PATIENCE):
+        if heard and (heard.problems or time.monotonic() - asked_at < _TIMEOUT):
             return heard
-        asking.join(max(0, asked_at + _PATIENCE - time.monotonic()))
+        asking.join(max(0, asked_at + _TIMEOUT - time.monotonic()))
         if not asking.is_alive() and (heard := self._recent()):
             return heard
         return Health(problems=["the scheduler is not answering"], warnings=[])
@@ -40,8 +41,8 @@ class Pulse:
             now = time.monotonic()
             is_due = now - self._asked_at > _ASK_EVERY
             if self._asking is None or (is_due and not self._asking.is_alive()):
-                self._asking, self._asked_at = threading.Thread(target=self._ask, daemon=True), now
-                self._asking.start()
+                self._asking = start_thread("pulse", self._ask)
+                self._asked_at = now
             return self._asking, self._asked_at
 
     def _ask(self) -> None:

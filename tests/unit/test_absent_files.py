@@ -8,13 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from pycron.config import files, patience
+from pycron.config import files
 from pycron.config.accounts import current_user
 from pycron.config.load import Loader
 from pycron.config.variables import read_env_file
 from pycron.daemon import reload
 from pycron.errors import PycronError
 from pycron.model.settings import Settings
+from pycron.runtime import file_timeout
 from tests.harness import entry, lacking, need_root, until
 
 
@@ -166,7 +167,7 @@ def test_a_pipe_in_place_of_a_file_is_not_waited_for(folder):
 def hang(monkeypatch):
     """Makes one call on one path block, as it would on a hung mount."""
     released, calls = threading.Event(), []
-    monkeypatch.setattr(files, "PATIENCE", 0.3)
+    monkeypatch.setattr(files, "FILE_TIMEOUT", 0.3)
 
     def hang(name, hung):
         real = getattr(os, name)
@@ -182,7 +183,7 @@ def hang(monkeypatch):
 
     yield hang
     released.set()
-    patience._stuck.clear()
+    file_timeout._stuck.clear()
 
 
 @pytest.mark.parametrize("call", ["stat", "open"])
@@ -212,11 +213,11 @@ def watched(folder):
     """A reloader whose turns the test takes for it."""
     reloader, loads = reload.Reloader(Settings([str(folder)], tz="UTC")), []
     reloader.first_load()
-    poller = SimpleNamespace(post=lambda callback: callback())
 
     def turns(count):
         for _ in range(count):
-            reloader._attend(poller, lambda jobs, loaded: loads.append(jobs and sorted(jobs)), 0)
+            if news := reloader.reload(is_asked=False):
+                loads.append(news.jobs and sorted(news.jobs))
         return loads
 
     return turns
