@@ -1,0 +1,106 @@
+"""The journal and the bookmark that 0.2.0 left after `kill -9` open whole, and its work goes on."""
+
+import json
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+from datetime import datetime
+
+import pytest
+
+from tests.harness import PYCRON, ROOT, need_program, until
+
+RELEASE = ROOT / "tests/data/released/0.2.0"
+QUESTIONS = list(json.loads((RELEASE / "expected.json").read_text())["printed"])
+
+
+@pytest.fixture
+def depot(box):
+    """The released state directory, beside the files that it ran."""
+
+    def stored(name):
+        return (RELEASE / name).read_text().replace("/tmp/depot", str(box.folder))
+
+    box.state.mkdir()
+    with closing(sqlite3.connect(box.state / "journal.db")) as db:
+        db.executescript(stored("journal.sql"))
+        db.execute("PRAGMA journal_mode = WAL")
+    shutil.copy(RELEASE / "bookmark", box.state)
+    for name in ("crontab.txt", "jobs.toml", "holidays.txt"):
+        box.write(name, stored(name))
+    box.expected = json.loads(stored("expected.json"))
+    box.env["ALERTS"] = "json://127.0.0.1:9/other"  # of a job that never runs
+    return box
+
+
+def with_clock(setting):
+    return [need_program("faketime"), "-m", "--exclude-monotonic", "-f", setting, *PYCRON]
+
+
+def answer(box, question):
+    command, *words = question.split()
+    printed = box.run(command, "--json", *words, expect=None).stdout
+    if command in ("logs", "events"):
+        return [json.loads(line) for line in printed.splitlines()]
+    return json.loads(printed)
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_a_reading_command_gives_what_it_gave(depot, question):
+    depot.python = with_clock(depot.expected["printed_at"])
+    before = (depot.state / "journal.db").read_bytes()
+    assert answer(depot, question) == depot.expected["printed"][question]
+    assert (depot.state / "journal.db").read_bytes() == before
+
+
+@pytest.fixture
+def restarted(depot):
+    """Today's scheduler, a minute after the crash, with nothing left to hold its runs up."""
+    crashed_at = datetime.fromisoformat(depot.expected["printed_at"] + "Z").timestamp()
+    depot.python = with_clock(f"{round(crashed_at + 60 - time.time()):+}s")
+    depot.write("go", "")
+    depot.write("deliver", "")
+    depot.start(None, "jobs.toml", "--node", "depot-1", file="crontab.txt")
+    yield depot
+    depot.python = PYCRON
+    depot.run("stop")  # faketime cleans up only after a child that ends
+    depot.scheduler.wait(15)
+
+
+def test_the_work_that_it_left_is_carried_on(restarted):
+    box = restarted
+    until(lambda: len(box.lines("ran.txt")) >= 6)
+    assert sorted(box.lines("ran.txt")) == [
+        "index 42",
+        "locked task",
+        "publish 42",  # the join has the value from the branch that ended before the crash
+        "queued task",
+        "unwritten 2",  # only the bookmark knew of its first attempt
+        "waiter",
+    ]
+
+    until(lambda: len(box.lines("loaded.txt")) >= 2)
+    rest_of_backfill = ["2026-12-04T02:00:00+00:00", "2026-12-05T02:00:00+00:00"]
+    assert box.lines("prices.txt") == box.lines("loaded.txt") == rest_of_backfill
+    assert [run["scheduled_at"][:10] for run in box.runs("load", "interrupted")] == ["2026-12-03"]
+
+    until(lambda: box.read("alerts.jsonl"))
+    assert json.loads(box.lines("alerts.jsonl")[0])["job"] == "broken"
+    until(lambda: [run["attempt"] for run in box.json("ps")] == [2, 1])  # a retry and a task
+
+
+def test_its_history_pauses_and_concerns_outlast_a_start(restarted):
+    box, printed = restarted, restarted.expected["printed"]
+    ended = [run for run in printed["logs -n 1000"] if run["ended_at"] and run["job"] != "tick"]
+    runs = {run["id"]: run for run in box.runs()}
+    assert [runs[run["id"]] for run in ended] == ended
+    events = answer(box, "events -n 1000")
+    assert all(event in events for event in printed["events -n 1000"])
+    assert not [event for event in events if event["kind"] == "changed"]
+
+    status = answer(box, "status")
+    assert status["paused"] == printed["status"]["paused"]
+    assert all(concern in status["concerns"] for concern in printed["status"]["concerns"])
+    assert box.read("ticks.txt") == ""
+    assert box.json("trigger", "hello")["runs"][0] > 41  # the last id, which the journal lacked
