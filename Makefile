@@ -37,7 +37,8 @@ bench: .venv/with-bench
 faults: .venv/with-test
 	$(BIN)/python -m benchmarks faults $(ARGS)
 
-# Breaks the core and the commit rule in small ways, and counts how many the simulation notices.
+# Breaks the core, the commit rule, the trust checks and the dashboard's guard in small ways, and
+# counts how many the tests notice.
 # ARGS go to `mutmut run`, as in ARGS="--max-children 1 'pycron.core.due.*'".
 MUTMUT := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m mutmut
 
