@@ -1,26 +1,35 @@
-"""The morning's question: is anything wrong, or was it?"""
+"""What `status` reports: open concerns, what went wrong lately, and what is paused."""
 
 import time
 from collections.abc import Iterator
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from pycron.client.concerns import ConcernView, open_concerns
 from pycron.client.connection import Connection
 from pycron.client.health import Health, vital_signs
 from pycron.journal.reader import Journal
-from pycron.model.concern import Trouble
+from pycron.model.concern import Raised, Trouble
 from pycron.model.filters import Period
 from pycron.model.history import Topic, describe_outcome
-from pycron.model.run import FOREVER, MISSED, TASKS_LABEL
+from pycron.model.run import FOREVER, MISSED, TASKS_LABEL, Run
 from pycron.schedule.zones import Zone
 
 _BAD_NEWS = (Topic.CONCERN, Topic.CRASHED, Topic.JOURNAL_LOST, Topic.ALERT_FAILED)
 
 
+class Mishap(StrEnum):
+    """The ways in which a slot can go wrong."""
+
+    FAILED = "failed"
+    RETRIED = "retried"
+    MISSED = "missed"
+
+
 class Setback(NamedTuple):
     """What went wrong, and is not an open concern. The time, reason and run are of the latest."""
 
-    kind: str
+    kind: Mishap | Trouble | Topic
     job: str | None
     at: float
     times: int
@@ -32,8 +41,9 @@ class Setback(NamedTuple):
     def remedy(self) -> str:
         if not self.made_good:
             return ""
-        some = f"{self.made_good:,} of {self.times:,} " * (self.made_good < self.times)
-        return f"{some}since rerun with success"
+        if self.made_good < self.times:
+            return f"{self.made_good:,} of {self.times:,} since rerun with success"
+        return "since rerun with success"
 
     def to_json(self, zone: Zone) -> dict[str, Any]:
         shape = self._asdict() | {"at": zone.iso(self.at)}
@@ -71,43 +81,77 @@ class Status(NamedTuple):
 def status(
     connection: Connection, since: float, heard: Health | None = None, enough: int | None = None
 ) -> Status:
-    """With `enough`, `recent` may stop once it has more than that many."""
-    health, concerns = vital_signs(connection, heard=heard), open_concerns(connection)
-    journal, now = connection.journal, time.time()
+    """Gather the report. With `enough`, `recent` may stop once it has more than that many."""
+    health = vital_signs(connection, heard=heard)
+    concerns = open_concerns(connection)
+    recent = _setbacks(connection.journal, since, concerns, enough)
+    paused = _pauses(connection.journal, time.time())
+    return Status(connection.is_running(), health, concerns, recent, paused, connection.zone)
+
+
+def _pauses(journal: Journal, now: float) -> list[tuple[str | None, float]]:
+    paused: list[tuple[str | None, float]] = list(journal.periods.paused(now))
+    everything_until = journal.switch().paused_until or 0
+    if everything_until > now:
+        paused.insert(0, (None, everything_until))
+    return paused
+
+
+def _setbacks(
+    journal: Journal, since: float, concerns: list[ConcernView], enough: int | None
+) -> list[Setback]:
+    """Return what went wrong, newest first, without what the open concerns already say."""
     still_open = {(each.kind, each.job) for each in concerns}
     failing = [job for kind, job in still_open if job and kind == Trouble.FAILING]
-    # A concern speaks for the failures in a row, but not for those before the last success.
-    told = {("failed", each.job): each.streak for each in journal.job_states(failing)}
-    most = enough and enough + len(still_open) + 1
-    found = (*_of_runs(journal, since, most), *_of_notes(journal, since, concerns))
-    recent = [each for each in found if not each.job or (each.kind, each.job) not in still_open]
-    recent = [each for each in recent if each.times > told.get((each.kind, each.job or ""), 0)]
-    paused: list[tuple[str | None, float]] = list(journal.periods.paused(now))
-    if (until := journal.switch().paused_until or 0) > now:
-        paused.insert(0, (None, until))
-    recent.sort(key=lambda each: -each.at)
-    return Status(connection.is_running(), health, concerns, recent, paused, connection.zone)
+    streaks = {each.job: each.streak for each in journal.job_states(failing)}
+
+    def has_open_concern(setback: Setback) -> bool:
+        if setback.job is None:
+            return False
+        if setback.kind is Mishap.FAILED:
+            # A concern speaks for the failures in a row, but not for those before the last success.
+            return setback.times <= streaks.get(setback.job, 0)
+        return (setback.kind, setback.job) in still_open
+
+    most = enough + len(still_open) + 1 if enough else enough
+    found = [*_of_runs(journal, since, most), *_of_notes(journal, since, concerns)]
+    recent = [each for each in found if not has_open_concern(each)]
+    return sorted(recent, key=lambda each: -each.at)
+
+
+def _mishap_of(run: Run) -> Mishap:
+    if run.state is MISSED:
+        return Mishap.MISSED
+    return Mishap.RETRIED if run.retry_at else Mishap.FAILED
 
 
 def _of_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setback]:
     counts = dict(journal.periods.setbacks(since))
     made_good = journal.periods.made_good(since)
     for run in journal.runs_by_id(sorted(counts, reverse=True)[:most]):
-        kind = "missed" if run.state is MISSED else "retried" if run.retry_at else "failed"
-        name, at = run.family or TASKS_LABEL, run.ended_at or run.scheduled_at
+        kind = _mishap_of(run)
+        name = run.family or TASKS_LABEL
         yield Setback(
-            kind, name, at, counts[run.id], describe_outcome(run), run.id, made_good[kind, name]
+            kind=kind,
+            job=name,
+            at=run.ended_at or run.scheduled_at,
+            times=counts[run.id],
+            reason=describe_outcome(run),
+            run=run.id,
+            made_good=made_good[kind, name],
         )
 
 
-def _of_notes(journal: Journal, since: float, concerns: list[ConcernView]) -> Iterator[Setback]:
-    latest: dict[tuple[str, str], Setback] = {}
-    lasting = {each.reason for each in concerns if each.job is None}
+def _of_notes(journal: Journal, since: float, concerns: list[ConcernView]) -> list[Setback]:
+    latest: dict[tuple[Trouble | Topic, str], Setback] = {}
+    open_faults = {each.reason for each in concerns if each.job is None}
     for _, note in journal.periods.notes(Period(since), topics=_BAD_NEWS):
-        kind, reason = note.kind, note.text
-        if note.topic is Topic.CONCERN:
-            kind, reason = note.text.split(": ", 1)
-        if kind != Trouble.FAILING and reason not in lasting:  # failures are counted from the runs
-            times = latest[kind, note.job].times + 1 if (kind, note.job) in latest else 1
-            latest[kind, note.job] = Setback(kind, note.job or None, note.at, times, reason)
-    return iter(latest.values())
+        assert note.topic is not None
+        is_concern = note.topic is Topic.CONCERN
+        kind, reason = Raised.from_note(note) if is_concern else (note.topic, note.text)
+        if kind is Trouble.FAILING or reason in open_faults:  # failures are counted from the runs
+            continue
+        earlier = latest.get((kind, note.job))
+        times = earlier.times + 1 if earlier else 1
+        latest[kind, note.job] = Setback(kind, note.job or None, note.at, times, reason)
+    return list(latest.values())

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pycron.clock import NEVER
 from pycron.core.actions import Alert
 from pycron.core.core import Core
-from pycron.model.concern import MAILED, Concern, Trouble
+from pycron.model.concern import MAILED, Concern, Raised, Trouble
 from pycron.model.history import Entry, Topic
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent
@@ -34,7 +34,7 @@ def hold(core: Core, concern: Concern, tail: bytes = b"") -> None:
         concern = concern._replace(acked_until=known.acked_until)
         concern = concern._replace(since=known.since) if concern.is_guard else concern
     if not (concern.is_guard or (known and known.is_open and not known.is_guard)):
-        core.note(Topic.CONCERN, f"{concern.kind}: {concern.words}", concern.job, "warning")
+        core.note(Topic.CONCERN, Raised(concern.kind, concern.words).text, concern.job, "warning")
     _put(core, _alerted(core, concern, tail))
 
 

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from pycron.model.history import Entry
+from pycron.model.history import Entry, Note
 from pycron.model.options import AlertEvent
 from pycron.model.reason import Reason
 from pycron.model.run import TASKS
@@ -79,6 +79,22 @@ class Concern(NamedTuple):
             "run": self.entry.run.id if self.entry else None,
             "quiet": self.is_quiet,
         }
+
+
+class Raised(NamedTuple):
+    """What an event of `Topic.CONCERN` records. Its text is stored as `KIND: reason`."""
+
+    kind: Trouble
+    reason: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.kind}: {self.reason}"
+
+    @classmethod
+    def from_note(cls, note: Note) -> "Raised":
+        kind, _, reason = note.text.partition(": ")
+        return cls(Trouble(kind), reason)
 
 
 class Fault(NamedTuple):

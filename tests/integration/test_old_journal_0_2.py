@@ -103,4 +103,5 @@ def test_its_history_pauses_and_concerns_outlast_a_start(restarted):
     assert status["paused"] == printed["status"]["paused"]
     assert all(concern in status["concerns"] for concern in printed["status"]["concerns"])
     assert box.read("ticks.txt") == ""
-    assert box.json("trigger", "hello")["runs"][0] > 41  # the last id, which the journal lacked
+    assert runs[41]["job"] == "unwritten"  # the last id, which the journal lacked
+    assert box.json("trigger", "hello")["runs"][0] > max(runs)
