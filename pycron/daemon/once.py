@@ -17,7 +17,7 @@ from pycron.model.reason import Why
 from pycron.model.run import Run
 from pycron.model.settings import Settings
 from pycron.notify import messages
-from pycron.notify.backlog import Address, Message
+from pycron.notify.queue import Message
 from pycron.runtime import signals
 from pycron.schedule.triggers import After
 
@@ -91,7 +91,7 @@ def deliver_once(job: Job, channel: int, body: dict[str, Any]) -> str | None:
     service.signals.on(signals.STOP, lambda _: loop.stop())
     service.load({}, [job], is_first=True)
     delivery = messages.alert(service.environments, job, channel, body)
-    service.outbox.send(Message(Address("alert", job.name), delivery, 1, done))
+    service.outbox.send(Message("alert", job.name, channel, delivery, max_tries=1, on_done=done))
     loop.run()
     return failures[0] if failures else None
 

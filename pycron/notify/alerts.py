@@ -18,8 +18,8 @@ from pycron.model.job import Job
 from pycron.model.options import AlertEvent, Options
 from pycron.model.task import masked_spec
 from pycron.notify import mail, messages, wording
-from pycron.notify.backlog import Address, Delivery, Message
 from pycron.notify.outbox import Outbox
+from pycron.notify.queue import Delivery, Message
 from pycron.notify.storms import Letter, Storms
 from pycron.runtime.part import EverySecond
 from pycron.units import HOUR
@@ -108,10 +108,11 @@ class Alerts(EverySecond):
         _, job, channel, _ = letter
         if is_resumed:
             self._note_refusal(letter, "some were waiting when pycron started")
+        queue = messages.queue_of(job, channel)
         if channel >= 0 and not self._is_stopping:
-            self._storms.add(messages.way_to(job, channel), letter, time.monotonic())
+            self._storms.add(queue, letter, time.monotonic())
         else:
-            self._send(messages.way_to(job, channel) if channel >= 0 else None, [letter])
+            self._send(queue, [letter])
 
     def _send(self, queue: Hashable, letters: list[Letter]) -> None:
         _, job, channel, first = letters[0]
@@ -132,9 +133,7 @@ class Alerts(EverySecond):
             self._outbox.warn(f"alert {name} unsent", f"no alert is sent for {name}: {error}")
             forget(str(error))
             return
-        address = Address("alert", name, channel)
-        queue = queue or (address, job.name)
-        self._outbox.send(Message(address, delivery, _TRIES, forget, job.is_task, queue, failed))
+        self._outbox.send(Message("alert", name, queue, delivery, _TRIES, forget, failed))
 
     def _delivery(self, job: Job, channel: int, body: wording.Body) -> Delivery:
         if channel == messages.MAIL:

@@ -12,7 +12,7 @@ from pycron.model.history import describe_outcome
 from pycron.model.job import Job
 from pycron.model.process import Process
 from pycron.model.run import Run
-from pycron.notify.backlog import Delivery
+from pycron.notify.queue import Delivery
 from pycron.text import decode, one_line
 
 _NAME_OR_COMMENT = re.compile(r'"[^"]*"\s*(?=<)|\([^()]*\)')
@@ -96,7 +96,7 @@ def _delivery(
         letter = _compose(job, subject, text, recipients, name or _DEFAULT_NAME, sender)
         return environments.for_alert(job, mailer or program)._replace(stdin=letter)
 
-    return Delivery(describe, route=(job.options.user, *recipients), size=len(text))
+    return Delivery(describe, size=len(text))
 
 
 def _compose(

@@ -12,7 +12,7 @@ from pycron.model.options import DEFAULTS, Options, read_options
 from pycron.model.process import Process
 from pycron.model.slot import Slot
 from pycron.model.task import task_job
-from pycron.notify.backlog import Delivery
+from pycron.notify.queue import Delivery
 from pycron.notify.targets import DELIVERY_PROGRAM
 from pycron.text import decode, mask
 
@@ -52,9 +52,14 @@ def target_of(job: Job, channel: int) -> tuple[int, str | None]:
         return channel + 1, job.name
 
 
-def way_to(job: Job, channel: int) -> Hashable:
-    """Equal for alerts that may share a message."""
-    return target_of(job, channel), job.origin.private_to, *_network(job).items()
+def queue_of(job: Job, channel: int) -> Hashable:
+    """Return a key that is equal for messages that go to the same place by the same way."""
+    target, origin, options = target_of(job, channel), job.origin, job.options
+    if channel >= 0:
+        return target, origin.private_to, *_network(job).items()
+    # One command may reach different places, by its user, its directory or its variables.
+    setting = options.user, options.cwd, options.env_file, options.secrets_dir
+    return target, origin.private_to, origin.starts_in, setting, *job.variables.items()
 
 
 def label(job: Job, channel: int) -> str:
@@ -74,7 +79,7 @@ def alert(environments: Environments, job: Job, channel: int, body: dict[str, An
     def describe() -> Process:
         return environments.for_alert(job, command)._replace(stdin=line)
 
-    return Delivery(describe, route=(job.options.user, command), size=len(line))
+    return Delivery(describe, size=len(line))
 
 
 def ping(

@@ -1,6 +1,6 @@
 """Deciding what to send when runs start and end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 from pycron.config.sender import address_variable
@@ -13,8 +13,8 @@ from pycron.model.options import MailOn
 from pycron.model.run import SUCCEEDED, Run
 from pycron.model.settings import Settings
 from pycron.notify import mail, messages
-from pycron.notify.backlog import Address, Delivery, Message
 from pycron.notify.outbox import Outbox
+from pycron.notify.queue import Delivery, Message
 
 _MAIL_TRIES = 8
 _PING_TRIES = _SENTRY_TRIES = 3
@@ -27,11 +27,10 @@ class Notifier:
         self.mailer = mail.Mailer(environments, settings.mailer, outbox.warn)
 
     def _send(
-        self, kind: str, job: Job, channel: int, build: Callable[[], Delivery], tries: int
+        self, kind: str, job: Job, target: Hashable, build: Callable[[], Delivery], tries: int
     ) -> None:
-        address = Address(kind, job.name, channel)
         try:
-            self._outbox.send(Message(address, build(), tries, is_of_task=job.is_task))
+            self._outbox.send(Message(kind, job.name, target, build(), tries))
         except (PycronError, ValueError) as error:
             self._warn(f"{kind} {job.name} unsent", f"no {kind} is sent for {job.name}: {error}")
 
@@ -47,7 +46,7 @@ class Notifier:
         if self._settings.sentry and not is_success:
             sentry = dict(self._settings.sentry)
             build = partial(messages.sentry, self._environments, job, sentry, describe_failure(run))
-            self._send("Sentry event", job, 0, build, _SENTRY_TRIES)
+            self._send("Sentry event", job, job.name, build, _SENTRY_TRIES)
 
     def _mail(self, run: Run, job: Job, output: bytes) -> None:
         recipients, mistyped = mail.read_recipients(address_variable(job, "MAILTO"))
@@ -58,14 +57,14 @@ class Notifier:
         if recipients:
             mailer = self._settings.mailer
             build = partial(mail.delivery, self._environments, job, run, output, recipients, mailer)
-            self._send("mail", job, 0, build, _MAIL_TRIES)
+            self._send("mail", job, messages.queue_of(job, messages.MAIL), build, _MAIL_TRIES)
 
     def ping(self, ping: Ping) -> None:
         job, signal, slot, tail = ping
         options = job.options
         for index, url in enumerate(options.ping):
             build = partial(messages.ping, self._environments, job, url, signal, slot, tail)
-            self._send("ping", job, index, build, _PING_TRIES)
+            self._send("ping", job, (job.name, "signals", index), build, _PING_TRIES)
         exact = {"start": options.ping_start, "0": options.ping_success}
         self._request("ping", job, exact.get(signal, options.ping_failure))
 
@@ -77,4 +76,4 @@ class Notifier:
         """The three exact pings share their queues, so that no end overtakes its start."""
         for index, url in enumerate(urls):
             build = partial(messages.exact_ping, self._environments, job, url)
-            self._send(kind, job, -1 - index, build, _PING_TRIES)
+            self._send(kind, job, (job.name, "exact", index), build, _PING_TRIES)

@@ -1,210 +1,165 @@
-"""Delivering messages through short-lived children, with retries. None waits for a dead server."""
+"""Delivering messages: a queue for each target, and a bounded number of child processes.
 
-import sys
+A target has one try under way at most, so a dead one takes up one process however much waits.
+"""
+
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from functools import partial
 
 from pycron.clock import NEVER, Now
-from pycron.errors import PycronError
-from pycron.model.output import STDOUT
-from pycron.model.process import Exit
-from pycron.notify.backlog import Message, Queue, excess
-from pycron.process.capture import Capture, failure_of
-from pycron.process.supervisor import Child, Supervisor
+from pycron.notify.queue import Message, Queue
+from pycron.notify.sender import Result, Sender
+from pycron.process.supervisor import Supervisor
 from pycron.runtime.part import EverySecond
-from pycron.text import decode, plural
+from pycron.text import plural
 
-_TIMEOUT = 30
-_LONGEST_WAIT = 600
-_KILL_AFTER = 1.0
+# The limits of each pool.
+_MAX_PROCESSES = 64
+_MAX_WAITING = 10_000
+_MAX_WAITING_BYTES = 64 << 20
+
+_MAX_REQUESTS_PER_PROCESS = 100
+_GATHER_SECONDS = 0.1
 # When pycron's own program cannot run, as in an upgrade, a message gets about four minutes.
 _TRIES_WITHOUT_PROGRAM = 8
-_TRIES_BEFORE_SCOUT = 2
-_TRIES_ASIDE = 8  # it may only have met a rate limit
-
-_MAX_CARRIERS = 64  # of each pool
-_MAX_STARTING, _STARTING_SECONDS = 8, 0.25  # one that takes longer is waiting, not working
-_GIVES_WAY_AFTER = 5.0
-_MAX_REQUESTS = 100  # for one process
-# Each process on a route holds the next back this much longer, so that requests gather.
-_GATHER_SECONDS = 0.1
 
 
-class _Carrier:
-    """A process, and the queues whose first messages it has yet to answer for."""
+class _Pool:
+    """The queues and processes of one kind of message, which no other kind can crowd out."""
 
-    child: Child
+    def __init__(self) -> None:
+        self.queues: defaultdict[Hashable, Queue] = defaultdict(Queue)
+        self.senders: list[Sender] = []
 
-    def __init__(self, queues: list[Queue], now: float) -> None:
-        self.queues = dict(enumerate(queues))
-        self.route = queues[0].current.delivery.route
-        self.started_at = now
-        self.capture = Capture()
-        self.unread = b""
+    def forget_finished(self) -> None:
+        self.senders = [sender for sender in self.senders if sender.is_running]
+        for target, queue in list(self.queues.items()):
+            if not (len(queue) or queue.under_way):
+                del self.queues[target]
+
+    def drop_excess(self) -> list[Message]:
+        """Remove and return the oldest messages of the longest queues, while too many wait."""
+        count = sum(len(queue) for queue in self.queues.values())
+        size = sum(queue.size for queue in self.queues.values())
+        is_too_big = size > _MAX_WAITING_BYTES
+        if count <= _MAX_WAITING and not is_too_big:
+            return []
+        dropped = []
+        fullness = (lambda queue: queue.size) if is_too_big else len
+        for queue in sorted(self.queues.values(), key=fullness, reverse=True):
+            while len(queue) and (count > _MAX_WAITING or size > _MAX_WAITING_BYTES):
+                message = queue.drop_oldest()
+                count -= 1
+                size -= message.delivery.size
+                dropped.append(message)
+        return dropped
+
+    def due_batches(self, now: float) -> list[list[Queue]]:
+        """Group the queues that are due by the process that will serve them, first tries first."""
+        due = [queue for queue in self.queues.values() if queue.is_due(now)]
+        due.sort(key=lambda queue: (queue.tries, queue.retry_at))
+        batches: list[list[Queue]] = []
+        last_by_route: dict[Hashable, list[Queue]] = {}
+        for queue in due:
+            delivery = queue.peek().delivery
+            batch = last_by_route.get(delivery.route) if delivery.request else None
+            if batch is None or len(batch) == _MAX_REQUESTS_PER_PROCESS:
+                batch = last_by_route[delivery.route] = []
+                batches.append(batch)
+            batch.append(queue)
+        return batches
+
+    def earliest_start(self, route: Hashable) -> float:
+        """Return when another process may start for requests with this route.
+
+        Each one that is running adds to the wait. Requests to dead servers therefore gather in
+        a few processes, where they would otherwise trickle in and fill the pool.
+        """
+        starts = [sender.started_at for sender in self.senders if sender.route == route]
+        return starts[-1] + _GATHER_SECONDS * len(starts) if starts else 0.0
 
 
 class Outbox(EverySecond):
-    """Hooks, mailers and each kind of request have a bounded pool of processes of their own."""
+    """Owns every message that waits or is under way, and logs those that fail."""
 
     def __init__(self, supervisor: Supervisor, warn: Callable[[str, str], None]) -> None:
         super().__init__(self._deliver)
-        self._supervisor, self.warn = supervisor, warn
-        # Jobs need descriptors too.
-        self._pool_size = max(4, min(_MAX_CARRIERS, supervisor.capacity // 8))
-        self._queues: dict[Hashable, Queue] = {}
-        self._pools: dict[tuple[str, bool], list[_Carrier]] = {}
-        self._look_at = NEVER
+        self.warn = warn
+        self._supervisor = supervisor
+        # Under a low limit on descriptors, most are left for jobs.
+        self._max_processes = max(4, min(_MAX_PROCESSES, supervisor.capacity // 8))
+        self._pools: defaultdict[tuple[str, bool], _Pool] = defaultdict(_Pool)
+        self._wake_at = NEVER
 
     def send(self, message: Message) -> None:
-        queue = self._queues.setdefault(message.queue or message.address, Queue())
-        queue.messages.append(message)
-        if message.queue and queue.tries > _TRIES_BEFORE_SCOUT and not queue.is_under_way:
-            if queue.next_try:  # news does not sit out a long wait, nor use up the first's tries
-                queue.tries -= 1
-            queue.next_try, queue.scouted = 0, len(queue.messages) - 2
-        self._look_at = 0
+        is_request = bool(message.delivery.request)
+        self._pools[message.kind, is_request].queues[message.target].add(message)
+        self._wake_at = 0
 
     def deadline(self, now: Now) -> float:
-        return min(self._look_at, self._due)
+        return min(self._wake_at, self._due)
 
     def is_sending(self) -> bool:
-        return self._look_at != NEVER or any(self._pools.values())
+        senders = (sender for pool in self._pools.values() for sender in pool.senders)
+        return self._wake_at != NEVER or any(sender.is_running for sender in senders)
 
     def close(self, deadline: float) -> None:
-        left = Counter(m.address.kind for queue in self._queues.values() for m in queue.messages)
+        left: Counter[str] = Counter()
+        for (kind, _), pool in self._pools.items():
+            for queue in pool.queues.values():
+                left[kind] += len(queue) + (1 if queue.under_way else 0)
         for kind, count in left.items():
-            self.warn(f"{kind} left", f"stopping with {plural(count, kind)} undelivered")
+            if count:
+                self.warn(f"{kind} left", f"stopping with {plural(count, kind)} undelivered")
 
     def _deliver(self) -> None:
-        self._look_at, now = NEVER, time.monotonic()
-        for queue, message in excess(self._queues.values()):
-            kind, job, _ = message.address
-            self.warn(f"{kind} {job} dropped", f"too many {kind}s wait: dropping {job}'s oldest")
-            queue.remove(message, "too many were waiting")
-        due: dict[tuple[str, bool], list[Queue]] = {}
-        for address, queue in list(self._queues.items()):
-            if not queue.messages:
-                del self._queues[address]
-            elif (queue.scout or now >= queue.next_try) and not queue.is_under_way:
-                is_request = bool(queue.current.delivery.request)
-                due.setdefault((queue.current.address.kind, is_request), []).append(queue)
-        for pool in self._pools.values():
-            for carrier in pool:
-                if now >= carrier.started_at + _TIMEOUT:
-                    self._supervisor.end(carrier.child, _KILL_AFTER)
-        for key, queues in due.items():
-            self._fill(self._pools.setdefault(key, []), queues, now)
+        self._wake_at = NEVER
+        now = time.monotonic()
+        for pool in list(self._pools.values()):
+            for message in pool.drop_excess():
+                self._report_dropped(message)
+            pool.forget_finished()
+            for sender in pool.senders:
+                sender.end_if_overdue(now)
+            self._start_senders(pool, now)
 
-    def _fill(self, pool: list[_Carrier], due: list[Queue], now: float) -> None:
-        """First tries go first, and a quarter of the pool is kept for those on an idle route."""
-        by_route: dict[Hashable, list[Queue]] = {}
-        for queue in sorted(due, key=lambda queue: (queue.tries, queue.next_try)):
-            by_route.setdefault(queue.current.delivery.route, []).append(queue)
-        busy = Counter(carrier.route for carrier in pool)
-        while by_route:
-            route = min(by_route, key=lambda route: (by_route[route][0].tries, busy[route]))
-            queues = by_route.pop(route)
-            is_request = bool(queues[0].current.delivery.request)
-            is_favoured = not (queues[0].tries or busy[route])
-            if len(pool) >= (self._pool_size if is_favoured else self._pool_size * 3 // 4):
-                if is_favoured:
-                    others = sum(not (q[0].tries or busy[way]) for way, q in by_route.items())
-                    self._make_room(pool, 1 + others, now)
+    def _start_senders(self, pool: _Pool, now: float) -> None:
+        for queues in pool.due_batches(now):
+            if len(pool.senders) >= self._max_processes:
                 return
-            if (start_at := _earliest_start(pool, route if is_request else None)) > now:
-                self._look_at = min(self._look_at, start_at)
-                if is_request:
-                    continue
-                return
-            count = _MAX_REQUESTS if is_request else 1
-            self._start(pool, _Carrier(queues[:count], now))
-            busy[route] += 1
-            if queues[count:]:
-                by_route[route] = queues[count:]
+            first = queues[0].peek().delivery
+            start_at = pool.earliest_start(first.route) if first.request else now
+            if start_at > now:
+                self._wake_at = min(self._wake_at, start_at)
+                continue
+            deliveries = [queue.take().delivery for queue in queues]
+            on_result = partial(self._record, queues)
+            pool.senders.append(Sender(self._supervisor, deliveries, on_result, now))
 
-    def _make_room(self, pool: list[_Carrier], places: int, now: float) -> None:
-        for carrier in pool[:places]:
-            if now >= carrier.started_at + _GIVES_WAY_AFTER:
-                self._supervisor.end(carrier.child, _KILL_AFTER)
-
-    def _start(self, pool: list[_Carrier], carrier: _Carrier) -> None:
-        deliveries = [queue.current.delivery for queue in carrier.queues.values()]
-        requests = b"".join(delivery.request for delivery in deliveries)
-        on_output = partial(self._heard, carrier) if requests else carrier.capture.add
-        try:
-            process = deliveries[0].describe()
-            process = process._replace(stdin=process.stdin + requests, nice=10)
-            on_exit = partial(self._ended, pool, carrier)
-            carrier.child = self._supervisor.start(process, on_output, on_exit)
-        except (OSError, PycronError, ImportError, ValueError) as error:
-            if isinstance(error, ImportError):  # or Python remembers its folders as missing
-                sys.path_importer_cache.clear()  # invalidate_caches has imports of its own
-            cause = getattr(error, "strerror", None) or error
-            for queue in carrier.queues.values():
-                self._settle(queue, f"it could not be started: {cause}", was_tried=False)
+    def _record(self, queues: list[Queue], index: int, result: Result) -> None:
+        self._wake_at = 0
+        queue = queues[index]
+        message = queue.under_way
+        assert message
+        if result.failure is None:
+            queue.record_success()
+            message.on_done(None)
             return
-        pool.append(carrier)
-        for queue in carrier.queues.values():
-            queue.is_under_way = True
-
-    def _heard(self, carrier: _Carrier, stream: int, data: bytes) -> None:
-        """Each answer is a line: the request's number, and why it failed, if it did."""
-        if stream != STDOUT:
-            carrier.capture.add(stream, data)
-            return
-        *lines, carrier.unread = (carrier.unread + data).split(b"\n")
-        for line in lines:
-            number, _, failure = decode(line).partition(" ")
-            if number.isdecimal() and (queue := carrier.queues.pop(int(number), None)):
-                self._settle(queue, failure or None)
-
-    def _ended(self, pool: list[_Carrier], carrier: _Carrier, ending: Exit) -> None:
-        pool.remove(carrier)
-        del carrier.child  # they hold each other, and the collector comes seldom
-        self._look_at, seconds = 0, time.monotonic() - carrier.started_at
-        failure = failure_of(ending, carrier.capture.tail)
-        if is_late := bool(failure and ending.code is None and seconds >= _GIVES_WAY_AFTER):
-            failure = f"no answer in {seconds:.0f}s"
-        for queue in carrier.queues.values():
-            if queue.current.delivery.request:
-                self._settle(queue, failure or "there was no answer", was_tried=is_late)
-            else:
-                self._settle(queue, failure)
-
-    def _settle(self, queue: Queue, failure: str | None, *, was_tried: bool = True) -> None:
-        message, self._look_at = queue.current, 0
-        (kind, job, _), max_tries = message.address, message.max_tries
-        if max_tries > 1 and not was_tried:
+        message.on_failed_try(result.failure)
+        kind, job = message.kind, message.job
+        max_tries = message.max_tries
+        if max_tries > 1 and not result.was_tried:
             max_tries = max(max_tries, _TRIES_WITHOUT_PROGRAM)
-        queue.is_under_way = False
-        if failure:
-            message.when_failed(failure)
-        if queue.scout:
-            queue.scout = None
-            if not failure:  # so the target works, and the first message steps aside
-                queue.remove(message, None)
-                self.send(queue.take_first()._replace(queue=None, max_tries=_TRIES_ASIDE))
-            return
-        queue.tries += 1
-        if failure and queue.tries < max_tries:
-            if was_tried and queue.tries >= _TRIES_BEFORE_SCOUT:
-                queue.pick_scout()
-            queue.next_try = time.monotonic() + min(2.0 ** min(queue.tries, 20), _LONGEST_WAIT)
-            news = f"{kind} for {job} not delivered, and will be retried: {failure}"
-            self.warn(f"{kind} {job} retried", news)
-            return
-        if failure:
-            self.warn(f"{kind} {job} lost", f"gave up on the {kind} for {job}: {failure}")
-        queue.remove(message, failure)
+        if queue.record_failure(time.monotonic(), max_tries):
+            text = f"{kind} for {job} not delivered, and will be retried: {result.failure}"
+            self.warn(f"{kind} {job} retried", text)
+        else:
+            self.warn(f"{kind} {job} lost", f"gave up on the {kind} for {job}: {result.failure}")
+            message.on_done(result.failure)
 
-
-def _earliest_start(pool: list[_Carrier], shared_route: Hashable) -> float:
-    """A burst must not swamp the machine."""
-    earliest = 0.0
-    if len(pool) >= _MAX_STARTING:
-        earliest = pool[-_MAX_STARTING].started_at + _STARTING_SECONDS
-    if ahead := [carrier for carrier in pool if carrier.route == shared_route]:
-        earliest = max(earliest, ahead[-1].started_at + _GATHER_SECONDS * len(ahead))
-    return earliest
+    def _report_dropped(self, message: Message) -> None:
+        kind, job = message.kind, message.job
+        self.warn(f"{kind} {job} dropped", f"too many {kind}s wait: dropping {job}'s oldest")
+        message.on_done("too many were waiting")

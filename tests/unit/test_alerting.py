@@ -76,7 +76,7 @@ def test_a_refusing_target_is_the_same_fault_after_a_restart_from_a_released_row
     alerts, sent = make_alerts()
     alerts.alert(Alert(AlertEvent.FAILURE, None, A))
     assert not alerts.faults()
-    sent[0].when_failed("the service answered 403")
+    sent[0].on_failed_try("the service answered 403")
     before = alerts.faults()
     assert [each.patience for each in before.values()] == [3600]
     assert "s3cret" not in str(before)
@@ -84,7 +84,7 @@ def test_a_refusing_target_is_the_same_fault_after_a_restart_from_a_released_row
     row = {"channel": 0, "task": None, "alert": {"event": "failure", "job": "a"}}
     alerts.resume([("key", json.dumps(row))], lambda *_: A)
     assert alerts.faults().keys() == before.keys()
-    sent[0].when_done(None)
+    sent[0].on_done(None)
     assert not alerts.faults()
 
 

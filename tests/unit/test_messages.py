@@ -60,7 +60,7 @@ def test_a_long_alert_keeps_its_facts_and_its_last_words(monkeypatch, url, field
 def test_mail_is_sent_whatever_mailfrom_says(mailfrom, shown, envelope):
     [a] = load(f"MAILFROM={mailfrom}\n" + job("a", "@daily")).values()
     run = Run(id=1, slot=1, job="a", scheduled_at=0, state=SUCCEEDED)
-    process = mail.delivery(Environments(), a, run, b"hi", ["ops"], None).describe()
+    process = mail.delivery(Environments(), a, run, b"hi", ["ops"], None).describe_process()
     letter = email.message_from_bytes(process.stdin, policy=email.policy.default)
     assert letter["From"] == (shown or f"Cron Daemon <{current_user()}>")
     assert list(process.argv[3:]) == (["-f", envelope] if envelope else [])
