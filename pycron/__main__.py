@@ -1,5 +1,6 @@
 """The way in. It imports nothing that a module on the application's PYTHONPATH could shadow."""
 
+import gc
 import os
 import sys
 
@@ -7,13 +8,21 @@ from pycron.process.interpreter import needs_pythonpath, own_python
 
 
 def run() -> None:
-    from pycron.cli.app import main  # only once PYTHONPATH is known to be harmless
+    """Load the CLI and run it."""
+    gc.set_threshold(100_000)  # imports and long listings make many objects, and no garbage
+    try:
+        from pycron.cli.app import main  # only once PYTHONPATH is known to be harmless
 
-    main()
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def script() -> None:
-    """The `pycron` command. `python -m pycron` goes by the flags that Python was given."""
+    """Run the `pycron` command, deaf to the application's PYTHONPATH and PYTHONHOME.
+
+    `python -m pycron` goes by the flags that Python was given instead.
+    """
     is_set = os.environ.get("PYTHONPATH") or os.environ.get("PYTHONHOME")
     if is_set and not sys.flags.ignore_environment and not needs_pythonpath():
         os.execve(sys.executable, own_python("pycron", is_deaf=True) + sys.argv[1:], _at_exec())
@@ -21,7 +30,10 @@ def script() -> None:
 
 
 def _at_exec() -> dict[str, str]:
-    """Without the LC_CTYPE that Python may have set. `given_variables` imports too much."""
+    """Return the environment without the LC_CTYPE that Python may have set.
+
+    `given_variables` does that too, but imports modules that PYTHONPATH could shadow.
+    """
     from pycron.process import procfs
 
     try:

@@ -135,7 +135,7 @@ def public_pycron():
         [packages] = Path(folder).glob("lib/*/site-packages")
         # Other tests write bytecode meanwhile, through files that vanish.
         bytecode = shutil.ignore_patterns("__pycache__")
-        for name in ("pycron", "rich", "psutil", "tzdata"):
+        for name in ("pycron", "typer", "annotated_doc", "shellingham", "rich", "psutil", "tzdata"):
             source = Path(__import__(name).__file__).parent
             shutil.copytree(source, packages / name, ignore=bytecode)
         subprocess.run([python, "-m", "compileall", "-q", packages], check=True)

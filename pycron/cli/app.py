@@ -1,65 +1,177 @@
-"""The entry point: finds the command, reads its words, and reports its errors."""
+"""The typer application: it finds the command, lays out the help, and reports errors.
 
+typer keeps its copy of click in `typer._click`, and the classes that it is meant to be extended
+through are typed with that. Only this module and `usage.py` import from there.
+"""
+
+import contextlib
 import gc
+import inspect
 import os
 import sys
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+from typer._click import Context, HelpFormatter
+from typer._click.exceptions import NoSuchOption
+from typer._click.exceptions import UsageError as TyperUsageError
+from typer._completion_classes import completion_init
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from pycron import __version__
-from pycron.cli.commands import COMMANDS, load
-from pycron.cli.parsing import HELP, name_the_source, parameters, parse
-from pycron.errors import PycronError, UsageError, format_error, suggest
+from pycron.cli import usage
+from pycron.cli.commands import COMMANDS, GROUPS, PASS_WORDS_ON, load
+from pycron.errors import PycronError, UsageError, format_error
 from pycron.process.interpreter import own_python
 
 
-def _dispatch(words: list[str]) -> None:
-    name = words[0] if words else None
-    if name in COMMANDS:
-        _call(name, words[1:])
-    elif name == "--version":
+class Command(TyperCommand):
+    """One command. It words mistakes and its usage line as the rest of pycron does."""
+
+    @property
+    def flags(self) -> list[TyperOption]:
+        """The flags that the help lists, apart from --help itself."""
+        return [each for each in self.params if isinstance(each, TyperOption) and not each.hidden]
+
+    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
+        try:
+            extra = super().parse_args(ctx, args)
+        except TyperUsageError as error:
+            raise usage.reword(error, ctx) from None
+        if extra and not ctx.resilient_parsing:
+            raise usage.one_too_many(extra[0], ctx)
+        return extra
+
+    def invoke(self, ctx: Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UsageError as error:
+            usage.blame_variable(error, ctx)
+            raise
+
+    def collect_usage_pieces(self, ctx: Context) -> list[str]:
+        """Return the words of the usage line, which also names the flags that must be given."""
+        arguments = [each for each in self.params if isinstance(each, TyperArgument)]
+        needed = [flag for flag in self.flags if flag.required]
+        pieces = [usage.spelling(each) for each in (*arguments, *needed)]
+        return ["[FLAGS]", *pieces] if self.flags else pieces
+
+
+class Commands(TyperGroup):
+    """All the commands. Each is imported when it is asked for, to keep start-up short."""
+
+    def list_commands(self, ctx: Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Context, cmd_name: str) -> Command | None:
+        return build_command(cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: Context, formatter: HelpFormatter) -> None:
+        """List the commands under the titles of their groups."""
+        width = max(map(len, COMMANDS))
+        for title, names in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), _summary(name)) for name in names])
+
+    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
+        with _exiting_on_error():
+            try:
+                return super().parse_args(ctx, args.copy())
+            except NoSuchOption:
+                raise usage.no_such_command(args) from None
+
+    def resolve_command(self, ctx: Context, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            raise usage.no_such_command(args)
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: Context) -> Any:
+        with _exiting_on_error():
+            return super().invoke(ctx)
+
+
+def build_command(name: str) -> Command:
+    """Import a command's function, and have typer read its flags and help from it."""
+    settings = {
+        "allow_interspersed_args": name not in PASS_WORDS_ON,
+        "allow_extra_args": True,  # `Command` refuses them, without repeating them all
+    }
+    alone = typer.Typer(add_completion=False, rich_markup_mode=None)
+    register = alone.command(
+        name, cls=Command, short_help=_summary(name), context_settings=settings
+    )
+    register(load(name))
+    command = typer.main.get_command(alone)
+    assert isinstance(command, Command)
+    for flag in command.flags:
+        flag.show_envvar = False  # it follows from the flag's name, and would double the help
+    return command
+
+
+def _summary(name: str) -> str:
+    return (inspect.getdoc(load(name)) or "").partition("\n")[0]
+
+
+@contextlib.contextmanager
+def _exiting_on_error() -> Iterator[None]:
+    """Report an error and exit, before typer can take a closed pipe for a failure."""
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except PycronError as error:
+        print(format_error(error), file=sys.stderr)
+        sys.exit(error.exit_code)
+    # A normal exit would try to write the rest of the output again.
+    except BrokenPipeError:
+        os._exit(0)  # the reader has seen enough, as in `pycron logs | head`
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(format_error(PycronError(f"{place}{error.strerror}")), file=sys.stderr)
+        os._exit(1)
+
+
+app = typer.Typer(
+    cls=Commands,
+    no_args_is_help=True,
+    add_completion=False,  # the package installs the files in completions/ instead
+    rich_markup_mode=None,  # rich's layout would double the time that the help takes
+    pretty_exceptions_enable=False,
+    options_metavar="",
+    subcommand_metavar="COMMAND [FLAGS] [ARGUMENTS]",
+    epilog="`pycron COMMAND --help` shows its flags.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(ctx: typer.Context, is_asked: bool) -> None:
+    if is_asked and not ctx.resilient_parsing:
         print(f"pycron {__version__}")
-    elif name is None or name in HELP.names:
-        from pycron.cli.help import overview
-
-        print(*overview(), sep="\n", file=sys.stdout if name else sys.stderr)
-        sys.exit(0 if name else UsageError.exit_code)
-    else:
-        name = name.partition("=")[0]  # the value may be a secret
-        raise UsageError(f"there is no command '{name}'", _hint(name, words[1:]))
+        raise typer.Exit
 
 
-def _hint(name: str, rest: list[str]) -> str:
-    if name.startswith("-"):
-        close = None if rest else suggest(name, ["--help", "--version"])
-        return close or "flags come after the command"
-    close = None if name == "help" else suggest(name, COMMANDS)
-    return close or "`pycron --help` lists them"
+@app.callback()
+def pycron(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Run your crontab, and keep a journal of every run.
 
-
-def _call(name: str, words: list[str]) -> None:
-    gc.disable()  # importing makes many objects and no garbage
-    command = load(name)
-    declared = parameters(command)
-    try:
-        values = parse(declared, words)
-    except UsageError as error:
-        error.hint = error.hint or f"see `pycron {name} --help`"
-        raise
-    if values is None:
-        from pycron.cli.help import of_command
-
-        print(*of_command(name), sep="\n")
-        return
-    gc.freeze()  # what was imported stays, so the collector need not walk it, not even at exit
-    gc.set_threshold(100_000)  # nor do the records of a long list
-    gc.enable()
-    try:
-        command(**values)
-    except UsageError as error:
-        name_the_source(error, declared, words)
-        raise
+    \b
+    Examples:
+      pycron check crontab.txt
+      pycron run crontab.txt
+      pycron logs
+    """
+    gc.freeze()  # the command is imported by now, and the collector need not walk that at exit
 
 
 def main() -> None:
+    """Run the command that the command line names, and exit with its status."""
     if sys.getfilesystemencoding() != "utf-8":
         # As the scheduler runs, so that a command's bytes reach the shell unchanged.
         os.execv(sys.executable, own_python("pycron") + sys.argv[1:])
@@ -67,18 +179,5 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    try:
-        try:
-            _dispatch(sys.argv[1:])
-        finally:
-            sys.stdout.flush()
-    except PycronError as error:
-        print(format_error(error), file=sys.stderr)
-        sys.exit(error.exit_code)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except OSError as error:
-        if not isinstance(error, BrokenPipeError):
-            place = f"{error.filename}: " if error.filename else ""
-            print(format_error(PycronError(f"{place}{error.strerror}")), file=sys.stderr)
-        os._exit(0 if isinstance(error, BrokenPipeError) else 1)
+    completion_init()  # typer does this itself only if it also adds --install-completion
+    app(prog_name="pycron")

@@ -18,11 +18,14 @@ class Printer:
     """Prints each run under a header. With a pattern, only the lines that match."""
 
     def __init__(self, zone: Zone, pattern: re.Pattern[str] | None, *, in_cluster: bool) -> None:
-        self._zone, self._pattern, self._in_cluster = zone, pattern, in_cluster
-        self._announced: set[int] = set()
-        self._current: int | None = None
+        self._zone = zone
+        self._pattern = pattern
+        self._in_cluster = in_cluster
+        self._announced: set[int] = set()  # the runs that were shown as running
+        self._current: int | None = None  # the run whose header came last
 
     def show(self, output: Output) -> None:
+        """Print a whole run, or what a run that is being followed has added."""
         run = output.run
         if output.is_update and (run.is_open or run.id in self._announced):
             self._show_update(output)
@@ -33,7 +36,7 @@ class Printer:
             print(f"  = {one_line(run.exit.result)}")
 
     def _show_update(self, output: Output) -> None:
-        """Runs interleave, so a header says whose output follows."""
+        """Print a live run's new output. Runs interleave, so a header says whose it is."""
         run = output.run
         is_new = run.state == RUNNING and run.id not in self._announced
         if is_new or (output.chunks and self._current != run.id):
@@ -68,6 +71,7 @@ class Printer:
 
 
 def write_raw(chunks: list[Chunk]) -> None:
+    """Write a run's output byte for byte, each chunk to the stream that it came from."""
     for chunk in chunks:
         stream = sys.stderr if chunk.stream == STDERR else sys.stdout
         stream.buffer.write(chunk.data)
@@ -82,7 +86,10 @@ def say_if_failed(run: RunView) -> None:
 
 
 def relay(outputs: Iterable[Output], as_json: bool) -> SystemExit:
-    """For `--wait`. The status is that of the first run whose last attempt failed."""
+    """Pass on the output for `--wait`, and return the exit for the caller to raise.
+
+    Its status is that of the first run whose last attempt failed.
+    """
     status = 0
     for output in outputs:
         if as_json:

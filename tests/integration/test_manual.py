@@ -170,7 +170,8 @@ SHELLS = {
 @pytest.mark.parametrize("shell", SHELLS)
 def test_the_tab_key_completes_commands_flags_and_job_names(shell, box):
     need_program(shell)
-    box.start(entry("nightly-backup", "@daily", "true"))
+    odd = entry(r"'odd: \$(>oops) *'", "@daily", "true")
+    box.start(entry("nightly-backup", "@daily", "true") + odd)
     start, set_up = SHELLS[shell]
 
     def tmux(*words):
@@ -185,10 +186,15 @@ def test_the_tab_key_completes_commands_flags_and_job_names(shell, box):
         "pycron logs --fai": "pycron logs --failed",
         "pycron run --overlap sk": "pycron run --overlap skip",
         "pycron check cronta": "pycron check crontab",
+        "pycron next --file cronta": "pycron next --file crontab",
+        "pycron compat super": "pycron compat supercronic",
         "pycron why nig": "pycron why nightly-backup",
     }.items():
         tmux("send", "C-u", typed, "Tab")
         until(lambda completed=completed: completed in tmux("capture-pane", "-p"))
+    tmux("send", "C-u", "pycron trigger od", "Tab", "Enter")
+    until(lambda: r"Triggered odd: \$(>oops) * as run" in tmux("capture-pane", "-p"))
+    assert not (box.folder / "oops").exists()
 
 
 def test_the_tour_shows_results_at_once(box):

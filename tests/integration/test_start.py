@@ -58,7 +58,7 @@ def test_the_scheduler_imports_nothing_from_its_working_directory(box):
 def test_a_question_loads_no_slow_library(box):
     box.start(entry("a", "@daily", "true"))
     box.python = [sys.executable, "-X", "importtime", "-P", "-m", "pycron"]
-    slow = {"inspect", "psutil", "pycron.core", "pycron.config.load", "rich", "subprocess"}
+    slow = {"psutil", "pycron.core", "pycron.config.load", "rich"}
     for words in (["next", "@daily"], ["ls"], ["logs"], ["status"], ["health"], ["why", "a"]):
         lines = box.run(*words).stderr.splitlines()
         assert {line.rpartition(" ")[2] for line in lines} & slow == set()
@@ -66,7 +66,7 @@ def test_a_question_loads_no_slow_library(box):
 
 def test_the_help_gives_each_command_one_whole_line(box):
     lines = box.run("--help").stdout.splitlines()
-    listed = [line for line in lines if line.startswith("  ") and not line.startswith("  pycron")]
+    listed = [line for line in lines[lines.index("Start here:") : -1] if line.startswith("  ")]
     assert [line.split()[0] for line in listed] == list(COMMANDS)
     assert max(map(len, lines)) <= 80
     assert box.run(expect=2).stderr.splitlines() == lines

@@ -1,21 +1,24 @@
 """The scheduler holds no library that it is not using."""
 
+import contextlib
+import http.client
 import os
 import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from pycron.process import portable, procfs
-from tests.harness import entry, until
+from tests.harness import entry, free_port, until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems need psutil")
 
 LIBRARIES = """
     apprise argparse asyncio bz2 ctypes dataclasses decimal difflib email hashlib http icalendar
     inspect jinja2 logging lzma pathlib prometheus_client psutil random redis rich sentry_sdk
-    shutil ssl starlette tempfile tomllib traceback unicodedata urllib uuid zoneinfo
+    shutil ssl starlette tempfile tomllib traceback typer unicodedata urllib uuid zoneinfo
 """
 OUR_OWN = """
     cli client cluster compat simulation web config.ical config.toml doctor.jobs journal.browsing
@@ -44,6 +47,24 @@ def test_after_runs_a_timeout_and_a_reload_it_holds_no_heavy_module(box):
     modules = set(until(lambda: box.read("modules")).split())
     assert "pycron.core.scheduler" in modules
     assert modules & HEAVY == set()
+
+
+def test_neither_a_scheduler_nor_its_dashboard_holds_the_cli(box):
+    box.write("site/sitecustomize.py", TELL_MODULES)
+    address = f"127.0.0.1:{free_port()}"
+    scheduler = box.start(
+        "", "--web", address, env=box.env | {"PYTHONPATH": str(box.folder / "site")}
+    )
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=20)) as connection:
+        connection.request("GET", "/")  # the dashboard's process starts at the first request
+        connection.getresponse().close()
+    [dashboard] = psutil.Process(scheduler.pid).children()
+    for process, its_own in ((scheduler, "pycron.core.scheduler"), (dashboard, "starlette")):
+        process.send_signal(signal.SIGURG)
+        modules = set(until(lambda: box.read("modules")).split())
+        (box.folder / "modules").unlink()
+        assert its_own in modules
+        assert modules & {"typer", "pycron.cli"} == set()
 
 
 def test_proc_and_psutil_agree_about_a_process(box):

@@ -1,10 +1,10 @@
 """Every command, under what a user is trying to do. The help and the manual keep this order."""
 
-import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
-# Each command is the function of its name in its module, or else the one named `command`.
+# Each command is the function of its name, in the module that is given here.
 GROUPS = {
     "Start here": {"check": "check", "run": "run", "ls": "ls", "logs": "logs", "status": "status"},
     "Write jobs": {
@@ -35,10 +35,12 @@ GROUPS = {
 }
 COMMANDS = {name: module for group in GROUPS.values() for name, module in group.items()}
 
+# From their first argument on, every word is another program's, even one that starts with a dash.
+PASS_WORDS_ON = ("submit", "compat")
+
 
 def load(name: str) -> Callable[..., Any]:
-    """Only the command that was asked for is imported, to keep start-up short."""
-    __import__(path := f"{__name__}.{COMMANDS[name]}")  # importlib would have to be loaded first
-    members = vars(sys.modules[path])
-    command: Callable[..., Any] = members.get(name.replace("-", "_")) or members["command"]
-    return command
+    """Import a command's module, and return its function."""
+    module = import_module(f"{__name__}.{COMMANDS[name]}")
+    function: Callable[..., Any] = getattr(module, name.replace("-", "_"))
+    return function

@@ -6,9 +6,11 @@ from functools import lru_cache
 from itertools import islice
 from typing import Annotated, Any
 
+import typer
+
 from pycron.cli import flags, render
 from pycron.cli.flags import read
-from pycron.cli.parsing import option
+from pycron.config.compare import compare_files
 from pycron.config.dialects import get_dialect
 from pycron.config.load import Loader
 from pycron.config.places import named_or_default
@@ -29,9 +31,15 @@ _MOST_LEFT_OUT = 3
 
 def check(
     paths: flags.Files = None,
-    strict: Annotated[bool, option("--strict", "Fail on warnings too.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     compare: Annotated[
-        str | None, option("--compare", "List lines that this cron reads differently.", "DIALECT")
+        str | None,
+        typer.Option(
+            "--compare",
+            metavar="DIALECT",
+            help="List lines that this cron reads differently.",
+            autocompletion=lambda: flags.OTHER_CRONS,
+        ),
     ] = None,
     start: flags.From = None,
     tz: flags.Tz = None,
@@ -41,6 +49,7 @@ def check(
 ) -> None:
     """Report every problem in the files, and run nothing.
 
+    \b
     Examples:
       pycron check crontab.txt
       pycron check --compare debian crontab.txt
@@ -48,14 +57,10 @@ def check(
     urls = UrlChecker(running=False)
     loader = Loader(Settings(named_or_default(paths), system, dialect, tz=tz), check_alerts=urls)
     after = int(read("--from", parse_moment, start or "now", loader.zone, time.time(), future=True))
-    if compare:
-        from pycron.config.compare import compare_files
-
-        loaded = compare_files(loader, get_dialect(compare), after)
-    else:
-        loaded = loader.load(after)
+    loaded = compare_files(loader, get_dialect(compare), after) if compare else loader.load(after)
     urls.close()
-    errors, warnings = len(loaded.errors), len(loaded.problems) - len(loaded.errors)
+    errors = len(loaded.errors)
+    warnings = len(loaded.problems) - errors
     if as_json:
         jobs = [_job_json(job, after) for job in loaded.jobs.values()]
         render.print_json({"jobs": jobs, "problems": list(map(_problem_json, loaded.problems))})
@@ -77,16 +82,20 @@ def check(
 
 @lru_cache(maxsize=512)
 def _timing(schedule: Schedule, after: int, zone: Zone) -> tuple[str, list[str]]:
+    """Return the schedule in words, and its next three times."""
     whole = schedule.schedule if isinstance(schedule, Wanted) else schedule
     return describe(whole, zone), list(map(zone.iso, islice(schedule.times_after(after), 3)))
 
 
 def _left_out(job: Job, after: int) -> list[dict[str, str]]:
-    """The next few stretches in which it loses a slot."""
-    schedule, zone, found = job.schedule, job.zone, []
+    """Return the next few stretches in which the job's calendar takes a slot away."""
+    schedule = job.schedule
+    zone = job.zone
+    found = []
     for interval in job.calendar.within(after + 1, END):
         start = max(after, interval.first - 1)
-        if (first := schedule.next_after(start) or start + 1) <= interval.last:
+        first = schedule.next_after(start) or start + 1
+        if first <= interval.last:
             found.append({"from": zone.iso(first), "reason": str(why_left_out(interval))})
             if interval.last < END:
                 found[-1]["until"] = zone.iso(
@@ -100,8 +109,12 @@ def _left_out(job: Job, after: int) -> list[dict[str, str]]:
 def _left_out_lines(jobs: Iterable[Job], after: int) -> Iterator[str]:
     for job in jobs:
         for each in _left_out(job, after):
-            first, last = each["from"][:10], each.get("until", "")[:10]
-            days = f"on {first}" if first == last else f"from {first}" + (last and f" to {last}")
+            first = each["from"][:10]
+            last = each.get("until", "")[:10]
+            if first == last:
+                days = f"on {first}"
+            else:
+                days = f"from {first} to {last}" if last else f"from {first}"
             yield f"{job.name}: skips {days}: {each['reason']}"
 
 

@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
 from pycron.cli.flags import read
-from pycron.cli.parsing import argument, option
 from pycron.client.client import Client
 from pycron.client.names import abridged
 from pycron.client.orders import Acked, Killed, Paused, Reloaded
@@ -12,9 +13,18 @@ from pycron.errors import UsageError
 from pycron.text import listing, one_line, plural, printable
 from pycron.units import format_duration, parse_duration
 
+_MOST_RUNS_NAMED = 5
+
 
 def kill(
-    target: Annotated[str, argument("JOB|RUN", "A job, a task, a batch, or a run's number.")],
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="JOB|RUN",
+            help="A job, a task, a batch, or a run's number.",
+            autocompletion=flags.complete_job,
+        ),
+    ],
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -25,20 +35,25 @@ def kill(
     A run's whole process tree is ended. A job's name comes first: if one
     is named 7, write '#7' for the run.
 
+    \b
     Examples:
       pycron kill backup
     """
     with Client(state_dir, redis, cluster) as client:
         reply = client.kill(target)
     ids = list(map(str, reply.runs))
-    runs = f" ({len(ids)} runs)" if len(ids) > 5 else f" (run {listing(ids)})" if ids else ""
+    runs = f" (run {listing(ids)})" if ids else ""
+    if len(ids) > _MOST_RUNS_NAMED:
+        runs = f" ({len(ids)} runs)"
     dropped = f"; {plural(reply.dropped, 'waiting task')} dropped" if reply.dropped else ""
     _report(reply, f"Stopping {reply.job}{runs}{dropped}", as_json)
 
 
 def pause(
     job: flags.AnyJob = None,
-    every_job: Annotated[bool, option("--all", "Everything: later jobs and tasks too.")] = False,
+    every_job: Annotated[
+        bool, typer.Option("--all", help="Everything: later jobs and tasks too.")
+    ] = False,
     length: flags.For = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
@@ -51,6 +66,7 @@ def pause(
     --all is a switch of its own, which leaves each job's own pause as it is.
     While it is on, trigger, submit --wait and resume JOB still work.
 
+    \b
     Examples:
       pycron pause backup
       pycron pause --all --for 2h
@@ -66,7 +82,9 @@ def pause(
 
 def resume(
     job: flags.AnyJob = None,
-    every_job: Annotated[bool, option("--all", "Lift pause --all; else resume every job.")] = False,
+    every_job: Annotated[
+        bool, typer.Option("--all", help="Lift pause --all; else resume every job.")
+    ] = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -76,20 +94,24 @@ def resume(
 
     A job that is resumed during pause --all runs, while the rest stay paused.
 
+    \b
     Examples:
       pycron resume --all
     """
     with Client(state_dir, redis, cluster) as client:
         reply = client.resume(_one_or_all(job, every_job))
     text = f"Resumed {reply.job or plural(reply.jobs, 'job')}"
-    if left := reply.still_paused:
-        text += f"; {abridged(left)} stay{'s' * (len(left) == 1)} paused"
+    if reply.still_paused:
+        verb = "stays" if len(reply.still_paused) == 1 else "stay"
+        text += f"; {abridged(reply.still_paused)} {verb} paused"
     _report(reply, text, as_json)
 
 
 def ack(
     job: flags.AnyJob = None,
-    scheduler: Annotated[bool, option("--scheduler", "The concerns that have no job.")] = False,
+    scheduler: Annotated[
+        bool, typer.Option("--scheduler", help="The concerns that have no job.")
+    ] = False,
     length: flags.For = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
@@ -100,6 +122,7 @@ def ack(
 
     They stay listed, but send no reminder and do not make status exit 1.
 
+    \b
     Examples:
       pycron ack backup
       pycron ack backup --for 4h
@@ -119,6 +142,7 @@ def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> Non
 
     A broken file keeps its last good version.
 
+    \b
     Examples:
       pycron reload
     """
@@ -132,29 +156,35 @@ def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> Non
 
 
 def stop(
-    at_once: Annotated[bool, option("--now", "End running jobs without their grace.")] = False,
+    at_once: Annotated[
+        bool, typer.Option("--now", help="End running jobs without their grace.")
+    ] = False,
     max_wait: Annotated[
-        str | None, option("--max-wait", "Give up waiting after this.", "DURATION")
+        str | None,
+        typer.Option("--max-wait", metavar="DURATION", help="Give up waiting after this."),
     ] = None,
     state_dir: flags.StateDir = None,
 ) -> None:
     """Stop the scheduler, and wait until it has gone.
 
+    \b
     Examples:
       pycron stop
     """
-    patience = read("--max-wait", parse_duration, max_wait) if max_wait else None
-    Client(state_dir).stop(at_once, patience)
+    timeout = read("--max-wait", parse_duration, max_wait) if max_wait else None
+    Client(state_dir).stop(at_once, timeout)
     print("Stopped")
 
 
 def _one_or_all(job: str | None, every_job: bool) -> str | None:
+    """Return the job's name, or None for --all. Exactly one of them must be given."""
     if bool(job) == every_job:
         raise UsageError("name one job, or pass --all")
     return job or None
 
 
 def _report(reply: Acked | Killed | Paused | Reloaded, text: str, as_json: bool) -> None:
+    """Print the reply as JSON or else the text, and warn if a restart would undo the order."""
     if as_json:
         render.print_json(reply.to_json())
     else:

@@ -4,22 +4,26 @@ import sys
 import time
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags
-from pycron.cli.parsing import argument, option
 from pycron.config.builder import Source
 from pycron.config.toml import write_toml
 from pycron.errors import UsageError
 
 
 def convert(
-    file: Annotated[str, argument("FILE", "A crontab, or - for stdin.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A crontab, or - for stdin.")],
     system: flags.System = False,
-    dialect: Annotated[str, option("--dialect", "", "NAME", env=True)] = "pycron",
+    dialect: Annotated[
+        str, typer.Option("--dialect", metavar="NAME", envvar="PYCRON_DIALECT", hidden=True)
+    ] = "pycron",
 ) -> None:
     """Print a crontab's jobs as TOML.
 
     They keep their names and meaning.
 
+    \b
     Examples:
       pycron convert crontab.txt > converted.toml
     """

@@ -3,8 +3,9 @@
 import contextlib
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
-from pycron.cli.parsing import argument
 from pycron.client.client import Client
 from pycron.client.doctor import examine_files, findings_json
 from pycron.config.places import named_or_default
@@ -16,7 +17,9 @@ from pycron.text import plural, printable
 def doctor(
     paths: Annotated[
         list[str] | None,
-        argument("[FILE...]", "Else the live scheduler's jobs, or the default crontab."),
+        typer.Argument(
+            metavar="[FILE...]", help="Else the live scheduler's jobs, or the default crontab."
+        ),
     ] = None,
     tz: flags.Tz = None,
     system: flags.System = False,
@@ -30,6 +33,7 @@ def doctor(
 
     It runs none of them.
 
+    \b
     Examples:
       pycron doctor
       pycron doctor crontab.txt

@@ -7,8 +7,9 @@ import time
 from functools import partial
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags
-from pycron.cli.parsing import argument
 from pycron.client.client import Client
 from pycron.compat import editing
 from pycron.compat.files import save
@@ -23,7 +24,9 @@ from pycron.notify.targets import UrlChecker
 
 
 def edit(
-    path: Annotated[str | None, argument("[FILE]", "Else the default crontab.")] = None,
+    path: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="Else the default crontab.")
+    ] = None,
     system: flags.System = False,
     tz: flags.Tz = None,
     dialect: flags.Dialect = "pycron",
@@ -33,6 +36,7 @@ def edit(
 
     The editor is $VISUAL or $EDITOR.
 
+    \b
     Examples:
       pycron edit
     """
@@ -56,7 +60,7 @@ def _read(path: str) -> str:
 
 
 def _scheduler_reading(path: str, state_dir: str | None) -> Settings | None:
-    """How the running scheduler reads its files, if this is one of them."""
+    """Return the settings that the running scheduler reads with, if it reads this file."""
     with contextlib.suppress(PycronError), Client(state_dir) as client:
         info = client.scheduler()
         places = {os.path.realpath(each) for each in (path, os.path.dirname(path) or ".")}
@@ -70,7 +74,8 @@ class _Parser:
     """Reads a draft among the scheduler's other files, whose jobs may follow or clash with its."""
 
     def __init__(self, path: str, settings: Settings, urls: UrlChecker) -> None:
-        loader, now = Loader(settings, check_alerts=urls), int(time.time())
+        loader = Loader(settings, check_alerts=urls)
+        now = int(time.time())
         loaded, self._texts = loader.read(now)
         self._context = loader.context._replace(now=now)
         same = (

@@ -3,9 +3,9 @@
 import json
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
-from pycron.cli.parsing import option
-from pycron.cli.period import Since, Until, read_period
 from pycron.client.client import Client
 from pycron.client.events import Event
 from pycron.text import listing, one_line
@@ -15,10 +15,15 @@ _STYLES = {"warning": "yellow", "error": "red"}
 
 def events(
     job: flags.AnyJob = None,
-    count: Annotated[int | None, option("-n --count", "How many; else 50.", "N")] = None,
+    count: Annotated[
+        int | None,
+        typer.Option(
+            "-n", "--count", metavar="N", help="How many; else 50.", parser=flags.whole_number()
+        ),
+    ] = None,
     follow: flags.Follow = False,
-    since: Since = None,
-    until: Until = None,
+    since: flags.Since = None,
+    until: flags.Until = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -28,6 +33,7 @@ def events(
 
     The newest is last.
 
+    \b
     Examples:
       pycron events
       pycron events backup --since yesterday
@@ -36,10 +42,12 @@ def events(
         render.aside(client.arrears_notice())
         client.require_journal()
         name = client.find_name(job) if job else None
-        period = read_period(since, until, client.zone(), follow=follow)
-        if (since or until or job) and (kinds := client.pruned_events(period)):
-            render.warn(f"older events of kind {listing(kinds)} may have been pruned")
-        limit, event = 50 if count is None and not since else count, None
+        period = flags.read_period(since, until, client.zone(), follow=follow)
+        pruned_kinds = client.pruned_events(period) if since or until or job else None
+        if pruned_kinds:
+            render.warn(f"older events of kind {listing(pruned_kinds)} may have been pruned")
+        limit = 50 if count is None and not since else count
+        event = None
         for event in client.events(name, period, limit, follow=follow):
             print(json.dumps(event.to_json()) if as_json else _line(event), flush=follow)
         if not (event or as_json):

@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
 from pycron.cli.flags import read
-from pycron.cli.parsing import option
 from pycron.client.client import Client
 from pycron.units import parse_duration
 
@@ -12,12 +13,19 @@ from pycron.units import parse_duration
 def health(
     failures: Annotated[
         int | None,
-        option("--failures", "Fail if a job has failed N times running.", "N", least=1),
+        typer.Option(
+            "--failures",
+            metavar="N",
+            help="Fail if a job has failed N times running.",
+            parser=flags.whole_number(least=1),
+        ),
     ] = None,
     overdue: Annotated[
         str,
-        option(
-            "--overdue", "Fail if a run has waited this long, but not for another job.", "DURATION"
+        typer.Option(
+            "--overdue",
+            metavar="DURATION",
+            help="Fail if a run has waited this long, but not for another job.",
         ),
     ] = "15m",
     state_dir: flags.StateDir = None,
@@ -27,12 +35,13 @@ def health(
 ) -> None:
     """Exit 1, with the reason, if jobs are not being run.
 
+    \b
     Examples:
       pycron health --failures 3
     """
-    patience = read("--overdue", parse_duration, overdue)
+    longest_wait = read("--overdue", parse_duration, overdue)
     with Client(state_dir, redis, cluster) as client:
-        found = client.health(failures or 0, patience)
+        found = client.health(failures or 0, longest_wait)
     if as_json:
         render.print_json(found.to_json())
     else:

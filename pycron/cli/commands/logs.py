@@ -5,9 +5,9 @@ import re
 import sys
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
-from pycron.cli.parsing import option
-from pycron.cli.period import Since, Until, read_period
 from pycron.cli.printer import Printer, write_raw
 from pycron.client.client import Client
 from pycron.client.logs import Search
@@ -17,20 +17,33 @@ from pycron.model.run import NO_RUN
 
 def logs(
     job: flags.AnyJob = None,
-    count: Annotated[int | None, option("-n --count", "How many; else 20.", "N")] = None,
+    count: Annotated[
+        int | None,
+        typer.Option(
+            "-n", "--count", metavar="N", help="How many; else 20.", parser=flags.whole_number()
+        ),
+    ] = None,
     follow: flags.Follow = False,
-    since: Since = None,
-    until: Until = None,
+    since: flags.Since = None,
+    until: flags.Until = None,
     failed: Annotated[
-        bool, option("--failed", "Only failed, timed out and interrupted runs.")
+        bool, typer.Option("--failed", help="Only failed, timed out and interrupted runs.")
     ] = False,
     run_id: Annotated[
-        int | None, option("--run", "Only the run with this number.", "RUN", most=NO_RUN)
+        int | None,
+        typer.Option(
+            "--run",
+            metavar="RUN",
+            help="Only the run with this number.",
+            parser=flags.whole_number(most=NO_RUN),
+        ),
     ] = None,
     grep: Annotated[
-        str | None, option("--grep", "Only runs whose output matches.", "REGEX")
+        str | None, typer.Option("--grep", metavar="REGEX", help="Only runs whose output matches.")
     ] = None,
-    raw: Annotated[bool, option("--raw", "Write only the output, byte for byte.")] = False,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Write only the output, byte for byte.")
+    ] = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -38,13 +51,15 @@ def logs(
 ) -> None:
     """Show runs with their output, newest last.
 
+    \b
     Examples:
       pycron logs
       pycron logs backup --failed --since 2d
     """
     flags.not_both("--raw", raw, "--json", as_json)
     flags.not_both("JOB", job, "--run", run_id is not None)
-    client, pattern = Client(state_dir, redis, cluster), _compile(grep)
+    client = Client(state_dir, redis, cluster)
+    pattern = _compile(grep)
     unsearched = []
 
     def warn(text: str) -> None:
@@ -54,8 +69,9 @@ def logs(
     with client:
         render.aside(client.arrears_notice())
         client.require_journal()
-        name, zone = client.find_name(job) if job else job, client.zone()
-        period = read_period(since, until, zone, follow=follow)
+        name = client.find_name(job) if job else job
+        zone = client.zone()
+        period = flags.read_period(since, until, zone, follow=follow)
         search = Search(
             job=name,
             run_id=run_id,

@@ -4,9 +4,10 @@ import sys
 import time
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
-from pycron.cli.headline import headline
-from pycron.cli.parsing import argument, option
+from pycron.cli.commands.status import headline
 from pycron.cli.render import Cell, Column
 from pycron.client.client import Client
 from pycron.client.jobs import JobView
@@ -14,8 +15,8 @@ from pycron.model.job import Listing, listing_of
 from pycron.text import one_line
 from pycron.units import percent, relative
 
-_STRIP = 10
-_WIDE = 110
+_RECENT_SHOWN = 10
+_WIDE = 110  # a terminal with room for the commands
 _COLUMNS = [
     *(Column("NAME", 12), Column("SCHEDULE", 11), Column("STATE"), Column("NEXT"), Column("LAST")),
     *(Column("RECENT"), Column("OK", is_number=True)),
@@ -23,9 +24,11 @@ _COLUMNS = [
 
 
 def ls(
-    file: Annotated[str | None, argument("[FILE]", "List this file's jobs instead.")] = None,
-    watch: Annotated[bool, option("-w --watch", "Keep the list up to date.")] = False,
-    names: Annotated[bool, option("--names", "Print only the names.")] = False,
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="List this file's jobs instead.")
+    ] = None,
+    watch: Annotated[bool, typer.Option("-w", "--watch", help="Keep the list up to date.")] = False,
+    names: Annotated[bool, typer.Option("--names", help="Print only the names.")] = False,
     tz: flags.Tz = None,
     system: flags.System = False,
     dialect: flags.Dialect = "pycron",
@@ -41,12 +44,14 @@ def ls(
 
     --tz, --system and --dialect only say how to read FILE.
 
+    \b
     Examples:
       pycron ls
       pycron ls crontab.txt
     """
     flags.not_both("--names", names, "--json", as_json)
-    client, listings = Client(state_dir, redis, cluster), None
+    client = Client(state_dir, redis, cluster)
+    listings = None
     if file:
         jobs = flags.load_or_exit([file], time.time(), system=system, tz=tz, dialect=dialect).jobs
         listings = list(map(listing_of, jobs.values()))
@@ -70,7 +75,8 @@ def ls(
 
 
 def _watch(client: Client, listings: list[Listing] | None, file: str | None) -> None:
-    from rich.live import Live
+    """Show the list anew just after each whole second, until interrupted."""
+    from rich.live import Live  # slow to load, and only --watch needs it
     from rich.text import Text
 
     with Live(auto_refresh=False, vertical_overflow="ellipsis") as live:
@@ -95,9 +101,10 @@ def _views(client: Client, listings: list[Listing] | None, rows: int = -1) -> li
 def _screen(
     client: Client, listings: list[Listing] | None, file: str | None, rows: int = -1
 ) -> list[str]:
+    """Return the lines to show: a title, any notices, and the table."""
     views = _views(client, listings, rows)
     is_wide = render.width() >= _WIDE
-    columns = _COLUMNS + [Column("COMMAND", 10)] * is_wide
+    columns = [*_COLUMNS, Column("COMMAND", 10)] if is_wide else _COLUMNS
     lines = render.table(columns, (_row(view)[: len(columns)] for view in views)) if views else []
     errors = [] if file else client.scheduler().errors
     notices = [render.paint(one_line(error), "red") for error in errors]
@@ -107,17 +114,18 @@ def _screen(
 
 
 def _row(view: JobView) -> list[Cell | str]:
-    last, upcoming, strip = view.last, view.next, view.letters[-_STRIP:]
+    last = view.last
+    strip = view.letters[-_RECENT_SHOWN:]
     painted = None
     if render.has_colour():
-        styles = (render.STATE_STYLES[state] for state in view.recent[-_STRIP:])
+        styles = (render.STATE_STYLES[state] for state in view.recent[-_RECENT_SHOWN:])
         painted = "".join(map(render.paint, strip, styles))
     when = relative(last.started_at or last.scheduled_at, view.now) if last else "-"
     return [
         view.name,
         view.listing.trigger,
         render.state_cell(*view.conditions),
-        "-" if upcoming is None else relative(upcoming, view.now),
+        "-" if view.next is None else relative(view.next, view.now),
         when,
         Cell(strip, painted=painted),
         percent(view.success_rate),

@@ -3,8 +3,9 @@
 import time
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
-from pycron.cli.parsing import option
 from pycron.cli.render import Cell, Column
 from pycron.client.client import Client
 from pycron.client.nodes import NodeView
@@ -12,7 +13,9 @@ from pycron.units import relative
 
 
 def nodes(
-    with_dead: Annotated[bool, option("--all", "Add the nodes that died in the last day.")] = False,
+    with_dead: Annotated[
+        bool, typer.Option("--all", help="Add the nodes that died in the last day.")
+    ] = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -22,6 +25,7 @@ def nodes(
 
     Flags that set options for every job, such as --notify, count as part of it.
 
+    \b
     Examples:
       pycron nodes --redis redis://127.0.0.1:6379 --cluster shop
     """

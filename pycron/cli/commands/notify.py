@@ -4,8 +4,9 @@ import os
 import time
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
-from pycron.cli.parsing import argument, option
 from pycron.client.client import Client
 from pycron.client.names import pick_name
 from pycron.core.actions import Alert
@@ -22,10 +23,16 @@ from pycron.text import mask, one_line
 
 def notify_test(
     target: Annotated[
-        str | None, argument("[JOB|URL]", "A job whose alerts to try, or an Apprise URL.")
+        str | None,
+        typer.Argument(
+            metavar="[JOB|URL]",
+            help="A job whose alerts to try, or an Apprise URL.",
+            autocompletion=flags.complete_job,
+        ),
     ] = None,
     file: Annotated[
-        str | None, option("--file", "The job's file; else the scheduler's.", "FILE")
+        str | None,
+        typer.Option("--file", metavar="FILE", help="The job's file; else the scheduler's."),
     ] = None,
     notify: flags.Notify = None,
     hook: flags.NotifyCommand = None,
@@ -38,12 +45,14 @@ def notify_test(
 
     An env:NAME is looked up in this shell, not in the scheduler.
 
+    \b
     Examples:
       pycron notify-test json://127.0.0.1:8000/hook
       pycron notify-test backup --file crontab.txt
     """
     if target and ("://" in target or target.startswith(("env:", "file:"))):
-        notify, target = [target], None
+        notify = [target]
+        target = None
     defaults = flags.job_options([], notify=notify, notify_command=hook)
     if target or file or not defaults:
         jobs = _jobs(target, file, state_dir, system=system, dialect=dialect, defaults=defaults)
@@ -77,16 +86,19 @@ def _address(job: Job, channel: int) -> str:
 def _jobs(
     name: str | None, file: str | None, state_dir: str | None, **settings: object
 ) -> list[Job]:
+    """Load the named job, or every job, from the file or else from the scheduler's files."""
     paths = [file] if file else []
     if not file:
         with Client(state_dir) as client:
             scheduler = client.scheduler()
-        paths, settings = list(scheduler.files), {**settings, **scheduler.reading}
+        paths = list(scheduler.files)
+        settings.update(scheduler.reading)
     jobs = flags.load_or_exit([path for path in paths if path != "-"], time.time(), **settings).jobs
     return [jobs[pick_name(name, jobs)]] if name else list(jobs.values())
 
 
 def _send(job: Job, channel: int) -> str | None:
+    """Send a test alert through one of the job's channels. Return the reason if that fails."""
     if channel >= 0:
         require_extra("notify", "the notify option", "apprise")
     run = Run(id=0, slot=0, job=job.name, scheduled_at=time.time(), state=SUCCEEDED)

@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterable
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
-from pycron.cli.parsing import argument, option
 from pycron.cli.printer import relay
 from pycron.client.client import Client
 from pycron.client.orders import Triggered
@@ -21,8 +22,12 @@ _SECONDS_BETWEEN_LINES = 5  # of progress, where one cannot replace another
 
 
 def rerun(
-    run: Annotated[str, argument("RUN", "A run's number, as `pycron logs` shows it.")],
-    only: Annotated[bool, option("--only", "Leave the followers that it held up.")] = False,
+    run: Annotated[
+        str, typer.Argument(metavar="RUN", help="A run's number, as `pycron logs` shows it.")
+    ],
+    only: Annotated[
+        bool, typer.Option("--only", help="Leave the followers that it held up.")
+    ] = False,
     wait: flags.Wait = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
@@ -33,6 +38,7 @@ def rerun(
 
     If it succeeds, the followers that it held up go on. A task is submitted again.
 
+    \b
     Examples:
       pycron rerun 1 --wait
     """
@@ -59,15 +65,34 @@ def rerun(
 
 def backfill(
     job: flags.JobName,
-    since: Annotated[str, option("--from", "Begin with the slot at or after this time.", "TIME")],
+    since: Annotated[
+        str,
+        typer.Option("--from", metavar="TIME", help="Begin with the slot at or after this time."),
+    ],
     until: Annotated[
         str | None,
-        option("--until", "Up to this time, or this day's end; else now.", "TIME"),
+        typer.Option(
+            "--until", metavar="TIME", help="Up to this time, or this day's end; else now."
+        ),
     ] = None,
-    redo: Annotated[bool, option("--redo", "Also run those that are done, or unknown.")] = False,
-    parallel: Annotated[int, option("--parallel", "Most slots at once.", "N", least=1)] = 1,
-    dry_run: Annotated[bool, option("--dry-run", "List the slots, and run nothing.")] = False,
-    wait: Annotated[bool, option("--wait", "Show progress, and exit 1 if any failed.")] = False,
+    redo: Annotated[
+        bool, typer.Option("--redo", help="Also run those that are done, or unknown.")
+    ] = False,
+    parallel: Annotated[
+        int,
+        typer.Option(
+            "--parallel",
+            metavar="N",
+            help="Most slots at once.",
+            parser=flags.whole_number(least=1),
+        ),
+    ] = 1,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the slots, and run nothing.")
+    ] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Show progress, and exit 1 if any failed.")
+    ] = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -78,6 +103,7 @@ def backfill(
     They run oldest first, with their followers.
     Times are in the job's zone. `pycron ps` shows the progress, and `pycron kill JOB` ends it.
 
+    \b
     Examples:
       pycron backfill backup --from 7d --dry-run
       pycron backfill backup --from 2d --wait
@@ -97,7 +123,8 @@ def backfill(
 
 
 def _describe(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
-    backfill, iso = plan.backfill, plan.zone.iso
+    backfill = plan.backfill
+    iso = plan.zone.iso
     if not backfill.total:
         print(one_line(f"Nothing to run: {plan.job} has no slot left to do in that span."))
         return
@@ -107,11 +134,13 @@ def _describe(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
         print(f"Backfilling {what}{'' if is_awaited else '; see `pycron ps`'}")
         return
     print(f"Would run {what}:", *map(iso, plan.slots), sep="\n")
-    if more := backfill.total - len(plan.slots):
+    more = backfill.total - len(plan.slots)
+    if more:
         print(f"and {more:,} more")
 
 
 def _show_progress(name: str, steps: Iterable[Backfill]) -> None:
+    """Print a backfill's progress until it is over, and raise if it failed or was stopped."""
     quiet_until = 0.0
     for backfill in steps:
         if sys.stderr.isatty() and not backfill.is_over:

@@ -4,35 +4,46 @@ import contextlib
 import sys
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+
+import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import read
-from pycron.cli.parsing import argument, option
 from pycron.cli.render import Cell, Column
 from pycron.client.preview import MAX_TIMES, Preview, agenda, preview
 from pycron.config.problems import Report
 from pycron.errors import PycronError, UsageError
+from pycron.model.job import Job
 from pycron.schedule.fields import has_spread
 from pycron.schedule.zones import Zone, default_zone, parse_moment
 from pycron.units import relative
 
-if TYPE_CHECKING:
-    from pycron.model.job import Job
 
-
-def command(
-    words: Annotated[list[str] | None, argument("[EXPR]", "A schedule, in quotes.")] = None,
+def next(
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[EXPR]", help="A schedule, in quotes.")
+    ] = None,
     count: Annotated[
         int | None,
-        option("-n --count", "How many; else 5, or 20 with --file.", "N", most=MAX_TIMES),
+        typer.Option(
+            "-n",
+            "--count",
+            metavar="N",
+            help="How many; else 5, or 20 with --file.",
+            parser=flags.whole_number(most=MAX_TIMES),
+        ),
     ] = None,
     start: flags.From = None,
     until: Annotated[
-        str | None, option("--until", "List every time up to this one.", "TIME")
+        str | None, typer.Option("--until", metavar="TIME", help="List every time up to this one.")
     ] = None,
-    file: Annotated[str | None, option("--file", "List a whole file's agenda.", "FILE")] = None,
-    name: Annotated[str, option("--name", "The job's name, which fixes H and ~.", "NAME")] = "",
+    file: Annotated[
+        str | None, typer.Option("--file", metavar="FILE", help="List a whole file's agenda.")
+    ] = None,
+    name: Annotated[
+        str, typer.Option("--name", metavar="NAME", help="The job's name, which fixes H and ~.")
+    ] = "",
     tz: flags.Tz = None,
     system: flags.System = False,
     dialect: flags.Dialect = "pycron",
@@ -40,6 +51,7 @@ def command(
 ) -> None:
     """Show a schedule in words, and its next times.
 
+    \b
     Examples:
       pycron next "0 */5 9-17 * * 1-5"
       pycron next "30 2 * * *" --tz America/New_York --from 2027-03-13
@@ -72,7 +84,7 @@ def command(
 
 @contextlib.contextmanager
 def _reported(expression: str, is_unquoted: bool) -> Iterator[Report]:
-    """Shows a mistake in the schedule as `check` would."""
+    """Show a mistake in the schedule as `check` would, and exit 1."""
     report = Report("schedule")
     report.text = expression
     try:
@@ -100,7 +112,7 @@ def _show_times(found: Preview, is_from_now: bool, is_named: bool) -> None:
         print(render.paint("H and ~ depend on the job's name; give it with --name", "dim"))
 
 
-def _show_agenda(slots: "list[tuple[int, Job]]", zone: Zone, as_json: bool) -> None:
+def _show_agenda(slots: list[tuple[int, Job]], zone: Zone, as_json: bool) -> None:
     if as_json:
         times = [{"time": job.zone.iso(at), "job": job.name} for at, job in slots]
         render.print_json({"timezone": zone.name, "times": times})

@@ -19,12 +19,14 @@ def ps(
 ) -> None:
     """Show what is running and what is waiting.
 
+    \b
     Examples:
       pycron ps
     """
     with Client(state_dir, redis, cluster) as client:
         render.aside(client.arrears_notice())
-        queue, now = client.queue(), time.time()
+        queue = client.queue()
+        now = time.time()
         if as_json:
             render.print_json(queue.to_json(now))
         elif queue.entries or queue.unlisted or queue.backfills:
@@ -55,7 +57,8 @@ def _backfill_row(job: str, backfill: Backfill, now: float) -> list[Cell | str]:
 
 
 def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
-    run, age = entry.run, entry.run.age(now)
+    run = entry.run
+    age = run.age(now)
     detail = (run.outcome or run.command).removeprefix("waiting ")
     if run.not_before:
         detail = f"{'retry' if run.attempt > 1 else 'starts'} {relative(run.not_before, now)}"

@@ -2,14 +2,17 @@
 
 import re
 import sys
-from typing import Annotated, Any
+from typing import Annotated
+
+import typer
 
 from pycron.cli import flags
 from pycron.cli.flags import read
-from pycron.cli.parsing import option
 from pycron.config.dialects import get_dialect
 from pycron.config.places import named_or_default
+from pycron.config.problems import Report
 from pycron.daemon.launch import become_scheduler
+from pycron.endpoints.token import announce
 from pycron.errors import PycronError, UsageError
 from pycron.log import strays
 from pycron.model.options import NAME
@@ -18,89 +21,188 @@ from pycron.model.settings import Settings, parse_web_path
 from pycron.schedule.zones import default_zone
 from pycron.units import parse_duration, parse_size
 
-Text = str | None
-
-
-def _setting(names: str, text: str, metavar: str = "", **more: Any) -> object:
-    return option(names, text, metavar, env=True, **more)
+_LOG_FORMATS = ("text", "json", "logfmt")
 
 
 def run(
+    ctx: typer.Context,
     paths: flags.Files = None,
     system: flags.System = False,
     tz: flags.Tz = None,
     dialect: flags.Dialect = "pycron",
     timeout: Annotated[
-        Text, _setting("--timeout", "The jobs' default timeout.", "DURATION")
+        str | None,
+        typer.Option(
+            "--timeout",
+            metavar="DURATION",
+            envvar="PYCRON_TIMEOUT",
+            help="The jobs' default timeout.",
+        ),
     ] = None,
     overlap: Annotated[
-        Text, _setting("--overlap", "allow, skip, queue or replace.", "POLICY")
+        str | None,
+        typer.Option(
+            "--overlap",
+            metavar="POLICY",
+            envvar="PYCRON_OVERLAP",
+            help="allow, skip, queue or replace.",
+            autocompletion=lambda: ("allow", "skip", "queue", "replace"),
+        ),
     ] = None,
     options: flags.Options = None,
     max_parallel: flags.MaxParallel = None,
     max_tasks: Annotated[
-        int | None, _setting("--max-tasks", "Most tasks at once; else the CPU count.", "N", least=1)
+        int | None,
+        typer.Option(
+            "--max-tasks",
+            metavar="N",
+            envvar="PYCRON_MAX_TASKS",
+            help="Most tasks at once; else the CPU count.",
+            parser=flags.whole_number(least=1),
+        ),
     ] = None,
     grace: Annotated[
-        str, _setting("--grace", "Wait for jobs on stop, or forever.", "DURATION")
+        str,
+        typer.Option(
+            "--grace",
+            metavar="DURATION",
+            envvar="PYCRON_GRACE",
+            help="Wait for jobs on stop, or forever.",
+        ),
     ] = "4s",
     keep_env: Annotated[
-        bool, _setting("--keep-env", "Give other users' jobs our environment.")
+        bool,
+        typer.Option(
+            "--keep-env", envvar="PYCRON_KEEP_ENV", help="Give other users' jobs our environment."
+        ),
     ] = False,
     state_dir: flags.StateDir = None,
     keep: Annotated[
         int | None,
-        _setting("--keep", "Runs kept for each job; else 1,000 or a day's.", "N", least=1),
+        typer.Option(
+            "--keep",
+            metavar="N",
+            envvar="PYCRON_KEEP",
+            help="Runs kept for each job; else 1,000 or a day's.",
+            parser=flags.whole_number(least=1),
+        ),
     ] = None,
     keep_failures: Annotated[
-        int, _setting("--keep-failures", "Failures kept for each job.", "N")
+        int,
+        typer.Option(
+            "--keep-failures",
+            metavar="N",
+            envvar="PYCRON_KEEP_FAILURES",
+            help="Failures kept for each job.",
+            parser=flags.whole_number(),
+        ),
     ] = 100,
     max_journal_size: Annotated[
-        str, _setting("--max-journal-size", "Its limit on disk.", "SIZE")
+        str,
+        typer.Option(
+            "--max-journal-size",
+            metavar="SIZE",
+            envvar="PYCRON_MAX_JOURNAL_SIZE",
+            help="Its limit on disk.",
+        ),
     ] = "256M",
     log_format: Annotated[
-        str, _setting("--log-format", "text, json or logfmt.", "FORMAT")
+        str,
+        typer.Option(
+            "--log-format",
+            metavar="FORMAT",
+            envvar="PYCRON_LOG_FORMAT",
+            help="text, json or logfmt.",
+            autocompletion=lambda: _LOG_FORMATS,
+        ),
     ] = "text",
     passthrough: Annotated[
-        bool, _setting("--passthrough", "Leave jobs' output untouched.")
+        bool,
+        typer.Option(
+            "--passthrough", envvar="PYCRON_PASSTHROUGH", help="Leave jobs' output untouched."
+        ),
     ] = False,
-    quiet: Annotated[bool, _setting("-q --quiet", "Log only warnings and errors.")] = False,
-    debug: Annotated[bool, _setting("--debug", "Log queueing and requests too.")] = False,
+    quiet: Annotated[
+        bool,
+        typer.Option("-q", "--quiet", envvar="PYCRON_QUIET", help="Log only warnings and errors."),
+    ] = False,
+    debug: Annotated[
+        bool, typer.Option("--debug", envvar="PYCRON_DEBUG", help="Log queueing and requests too.")
+    ] = False,
     notify: flags.Notify = None,
     notify_command: flags.NotifyCommand = None,
     heartbeat: Annotated[
-        Text, _setting("--heartbeat", "Request this each minute while healthy.", "URL")
+        str | None,
+        typer.Option(
+            "--heartbeat",
+            metavar="URL",
+            envvar="PYCRON_HEARTBEAT",
+            help="Request this each minute while healthy.",
+        ),
     ] = None,
     metrics: Annotated[
-        Text, _setting("--metrics", "Serve Prometheus metrics.", "HOST:PORT")
+        str | None,
+        typer.Option(
+            "--metrics",
+            metavar="HOST:PORT",
+            envvar="PYCRON_METRICS",
+            help="Serve Prometheus metrics.",
+        ),
     ] = None,
-    web: Annotated[Text, _setting("--web", "Serve the dashboard.", "HOST:PORT")] = None,
+    web: Annotated[
+        str | None,
+        typer.Option(
+            "--web", metavar="HOST:PORT", envvar="PYCRON_WEB", help="Serve the dashboard."
+        ),
+    ] = None,
     web_path: flags.WebPath = None,
     read_only: flags.ReadOnly = False,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
-    node: Annotated[Text, _setting("--node", "This node's name; else the host's.", "NAME")] = None,
-    tags: Annotated[Text, _setting("--tags", "What this node offers to jobs.", "A,B")] = None,
+    node: Annotated[
+        str | None,
+        typer.Option(
+            "--node",
+            metavar="NAME",
+            envvar="PYCRON_NODE",
+            help="This node's name; else the host's.",
+        ),
+    ] = None,
+    tags: Annotated[
+        str | None,
+        typer.Option(
+            "--tags", metavar="A,B", envvar="PYCRON_TAGS", help="What this node offers to jobs."
+        ),
+    ] = None,
     accept_tasks: Annotated[
-        bool, _setting("--accept-tasks", "Run the cluster's one-off tasks.")
+        bool,
+        typer.Option(
+            "--accept-tasks", envvar="PYCRON_ACCEPT_TASKS", help="Run the cluster's one-off tasks."
+        ),
     ] = False,
     shard: Annotated[
-        Text, _setting("--shard", "With no Redis, run share I (from 0) of N.", "I/N")
+        str | None,
+        typer.Option(
+            "--shard",
+            metavar="I/N",
+            envvar="PYCRON_SHARD",
+            help="With no Redis, run share I (from 0) of N.",
+        ),
     ] = None,
-    *,
-    stand_in: dict[str, Any] | None = None,
 ) -> None:
     """Run the scheduler in the foreground.
 
     Every flag can also be set by a variable: --log-format is PYCRON_LOG_FORMAT.
 
+    \b
     Examples:
       pycron run crontab.txt
       pycron run --timeout 1h --overlap skip crontab.txt jobs.toml
     """
-    if log_format not in ("text", "json", "logfmt"):
+    if log_format not in _LOG_FORMATS:
         raise UsageError(f"--log-format: '{log_format}' is not text, json or logfmt")
-    if (journal_size := read("--max-journal-size", parse_size, max_journal_size)) < 1 << 20:
+    journal_size = read("--max-journal-size", parse_size, max_journal_size)
+    if journal_size < 1 << 20:
         raise UsageError("--max-journal-size: the least is 1M")
     settings = Settings(
         paths=named_or_default(paths),
@@ -137,7 +239,8 @@ def run(
         tags=(tags or "").replace(",", " ").split(),
         accept_tasks=accept_tasks,
     )
-    if stand_in:  # its own flags win over the variables
+    stand_in = ctx.obj  # the settings from `compat`, whose flags win over the variables
+    if stand_in:
         defaults = {**settings.defaults, **stand_in.get("defaults", {})}
         settings = settings._replace(**stand_in)._replace(defaults=defaults)
     strays.capture(settings)
@@ -145,7 +248,8 @@ def run(
 
 
 def _check_heartbeat(url: str) -> str:
-    from pycron.config.problems import Report
+    """Return the URL if it can be pinged, and raise a usage error if not."""
+    # These are slow to load, and the scheduler's start waits for this process.
     from pycron.notify.messages import heartbeat_job
     from pycron.notify.targets import UrlChecker
 
@@ -168,6 +272,4 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 def _show_sign_in(settings: Settings) -> None:
     if settings.web and settings.state_dir:
-        from pycron.endpoints.token import announce
-
         print(announce(settings.state_dir, settings.web, settings.web_path), file=sys.stderr)

@@ -4,8 +4,9 @@ import os
 import time
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
-from pycron.cli.parsing import argument, option
 from pycron.compat.files import save
 from pycron.compat.systemd import Unit
 from pycron.config.dialects import get_dialect
@@ -16,10 +17,14 @@ from pycron.text import one_line
 
 
 def service(
-    action: Annotated[str, argument("install", "The only action.")],
+    action: Annotated[str, typer.Argument(metavar="install", help="The only action.")],
     paths: flags.Files = None,
-    for_user: Annotated[bool, option("--user", "Your own service; else the system's.")] = False,
-    only_print: Annotated[bool, option("--print", "Show the unit, and change nothing.")] = False,
+    for_user: Annotated[
+        bool, typer.Option("--user", help="Your own service; else the system's.")
+    ] = False,
+    only_print: Annotated[
+        bool, typer.Option("--print", help="Show the unit, and change nothing.")
+    ] = False,
     force: flags.Force = False,
     system: flags.System = False,
     tz: flags.Tz = None,
@@ -30,6 +35,7 @@ def service(
 
     It writes, enables and starts the unit.
 
+    \b
     Examples:
       pycron service install --user --print
     """
@@ -39,11 +45,14 @@ def service(
     if "-" in named:
         raise UsageError("a service cannot read its crontab from standard input")
     files = list(map(os.path.abspath, named))
-    words = [*files, *["--system"] * system, *(["--tz", tz] if tz else [])]
+    words = list(files)
+    if system:
+        words.append("--system")
+    if tz:
+        default_zone(tz)  # checks it, before anything is printed or made
+        words += "--tz", tz
     if get_dialect(dialect).name != "pycron":
         words += "--dialect", dialect
-    if tz:
-        default_zone(tz)  # before anything is printed or made
     unit = Unit(words, state_dir, for_user)
     if paths and os.getcwd() != os.path.realpath(os.path.expanduser("~")):
         render.warn("its jobs start in the home directory; for this one, give them a `cwd` option")

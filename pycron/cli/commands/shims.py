@@ -2,17 +2,28 @@
 
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags
-from pycron.cli.parsing import argument, name_the_source, option, parameters, parse
-from pycron.errors import UsageError
+from pycron.compat.install import install
+from pycron.compat.shims import CRONDS, NAMES, translate
+from pycron.root import rooted
 from pycron.text import one_line
 
 
 def install_shims(
-    folder: Annotated[str, argument("[DIR]", "A folder on PATH; by default /usr/local/bin.")] = "",
+    folder: Annotated[
+        str, typer.Argument(metavar="[DIR]", help="A folder on PATH; by default /usr/local/bin.")
+    ] = "",
     force: flags.Force = False,
     crond: Annotated[
-        str | None, option("--crond", "busybox or cronie; else by distribution.", "NAME")
+        str | None,
+        typer.Option(
+            "--crond",
+            metavar="NAME",
+            help="busybox or cronie; else by distribution.",
+            autocompletion=lambda: CRONDS,
+        ),
     ] = None,
 ) -> None:
     """Put pycron in place of cron, crond, crontab and supercronic.
@@ -20,36 +31,35 @@ def install_shims(
     Where it can, it also adds what the cron package would: /etc/init.d/cron, the spool folder,
     /etc/cron.d, /usr/bin/crontab, /usr/sbin/cron and /usr/sbin/crond; and pycron, if PATH has none.
 
+    \b
     Examples:
       pycron install-shims ./bin
     """
-    from pycron.compat.install import install
-    from pycron.root import rooted
-
     for sentence in install(folder or rooted("/usr/local/bin"), crond, force):
         print(one_line(sentence))
 
 
 def compat(
-    name: Annotated[str, argument("NAME", "cron, crond, crontab or supercronic.")],
+    ctx: typer.Context,
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="cron, crond, crontab or supercronic.",
+            autocompletion=lambda: NAMES,
+        ),
+    ],
     words: Annotated[
-        list[str] | None, argument("[ARGS]...", "That program's own flags.", ends_flags=True)
+        list[str] | None, typer.Argument(metavar="[ARGS]...", help="That program's own flags.")
     ] = None,
 ) -> None:
     """Act as another cron, with its flags, files and dialect.
 
+    \b
     Examples:
       pycron compat supercronic -test crontab.txt
       pycron compat cron -f
     """
-    from pycron.compat.shims import translate
-
     stand_in = translate(name, words or [])
-    from pycron.cli.commands.run import run
-
-    declared = parameters(run)
-    try:
-        run(**parse(declared, ["-"]) or {}, stand_in=stand_in)
-    except UsageError as error:
-        name_the_source(error, declared, [])
-        raise
+    # Through `run`, so that its variables apply. The stand-in's own files replace the "-".
+    ctx.find_root().command(["run", "-"], prog_name="pycron", obj=stand_in)

@@ -33,6 +33,7 @@ def show(
 
     That is its definition, next times, pipeline, concerns and last runs.
 
+    \b
     Examples:
       pycron show backup
     """
@@ -59,7 +60,9 @@ def show(
 
 
 def _print_facts(found: Portrait) -> None:
-    job, listing, stats = found.job, found.job.listing, found.stats
+    job = found.job
+    listing = job.listing
+    stats = found.stats
     states = render.state_cell(*job.conditions).painted
     print(f"{render.paint(one_line(job.name), 'bold')}: {states}")
     _fact("command", [listing.command] if listing.command else [])
@@ -81,7 +84,8 @@ def _print_facts(found: Portrait) -> None:
         "next",
         (f"{job.zone.readable(at, weekday=True)}  {relative(at, job.now)}" for at in found.times),
     )
-    if usual := stats.duration:
+    usual = stats.duration
+    if usual:
         _fact(
             "takes", [f"usually {rough_duration(usual.p50)}, at most {rough_duration(usual.max)}"]
         )
@@ -93,22 +97,27 @@ def _print_pipeline(found: Portrait) -> None:
     columns = [Column("", 30), Column(""), Column(""), Column("", 20)]
     rows = [_step_row(step, found) for step in found.pipeline.steps]
     print(*render.table(columns, rows)[1:], sep="\n")
-    if unlisted := found.pipeline.unlisted:
+    unlisted = found.pipeline.unlisted
+    if unlisted:
         print(render.paint(f"  and {plural(unlisted, 'more step')}, farther off", "dim"))
 
 
 def _step_row(step: Step, found: Portrait) -> list[Cell | str]:
     links = [f"after {','.join(step.after)}"] if len(step.after) > 1 else []
     links += [f"needs {','.join(step.needs)}"] if step.needs else []
-    title = f"  {step.branch}{step.job}" + f" ({'; '.join(links)})" * bool(links)
+    title = f"  {step.branch}{step.job}"
+    if links:
+        title += f" ({'; '.join(links)})"
     name = Cell(title, "bold" if step.job == found.job.name else None)
-    if not (last := step.last):
+    last = step.last
+    if not last:
         return [name, Cell("not yet run", "dim"), "", ""]
     slot = found.job.zone.readable(last.until or last.scheduled_at)
     return [name, render.state_cell(last.state), Cell(slot, "dim"), Cell(last.outcome, "dim")]
 
 
 def _fact(title: str, lines: Iterable[str]) -> None:
+    """Print the lines in a column, with the title beside the first."""
     for line in lines:
         print(f"  {render.paint(f'{title:<11}', 'dim')}{one_line(line)}".rstrip())
         title = ""

@@ -5,9 +5,10 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
 from pycron.cli.flags import read
-from pycron.cli.parsing import option
 from pycron.cli.render import Cell, Column
 from pycron.client.client import Client
 from pycron.client.names import pick_name
@@ -30,12 +31,17 @@ _COLUMNS = [
 
 def simulate(
     paths: flags.Files = None,
-    span: Annotated[str, option("--for", "How long to simulate.", "DURATION")] = "7d",
+    span: Annotated[
+        str, typer.Option("--for", metavar="DURATION", help="How long to simulate.")
+    ] = "7d",
     start: flags.From = None,
     durations: Annotated[
-        list[str] | None, option("--duration", "How long a job takes.", "JOB=DURATION")
+        list[str] | None,
+        typer.Option("--duration", metavar="JOB=DURATION", help="How long a job takes."),
     ] = None,
-    failing: Annotated[list[str] | None, option("--fail", "This job always fails.", "JOB")] = None,
+    failing: Annotated[
+        list[str] | None, typer.Option("--fail", metavar="JOB", help="This job always fails.")
+    ] = None,
     max_parallel: flags.MaxParallel = None,
     options: flags.Options = None,
     tz: flags.Tz = None,
@@ -48,14 +54,17 @@ def simulate(
 
     A job takes what --duration says, or else its usual time by the journal, or else a second.
 
+    \b
     Examples:
       pycron simulate crontab.txt
       pycron simulate crontab.txt --for 30d --max-parallel 2
     """
-    zone, defaults = default_zone(tz), flags.job_options(options or [])
+    zone = default_zone(tz)
+    defaults = flags.job_options(options or [])
     first = int(read("--from", parse_moment, start or "1s", zone, time.time(), future=True))
     first = max(first, 1)  # to the core, an instant of 0 means none
-    if (seconds := read("--for", parse_duration, span)) < 1:
+    seconds = read("--for", parse_duration, span)
+    if seconds < 1:
         raise UsageError("--for: the least is 1s")
     jobs = flags.load_or_exit(
         named_or_default(paths), first - 1, system=system, tz=tz, dialect=dialect, defaults=defaults
@@ -87,6 +96,7 @@ def _job_named(text: str, names: Collection[str]) -> str:
 def _durations(
     names: Collection[str], pairs: Sequence[str], state_dir: str | None
 ) -> dict[str, Duration]:
+    """Return how long each job takes: as --duration says, else by the journal, else a guess."""
     durations = dict.fromkeys(names, Duration())
     with Client(state_dir) as client:
         for stats in client.all_stats():
@@ -102,8 +112,10 @@ def _durations(
 
 
 def _check_size(scenario: Scenario) -> None:
+    """Refuse a simulation with too many runs, and warn a person of a long one."""
     runs = most_runs(scenario)
-    if (total := sum(runs.values())) > MAX_RUNS:
+    total = sum(runs.values())
+    if total > MAX_RUNS:
         busiest = max(runs, key=runs.__getitem__)
         raise UsageError(
             f"that is up to {total:,} runs, and the limit is {MAX_RUNS:,}",
@@ -135,7 +147,8 @@ def _show(found: report.Report, zone: Zone) -> None:
 
 
 def _row(found: report.Report, name: str) -> list[Cell | str]:
-    job, (seconds, basis) = found.jobs[name], found.scenario.durations[name]
+    job = found.jobs[name]
+    seconds, basis = found.scenario.durations[name]
     counts = (f"{count:,}" for count in (job.runs, job.failed, job.skipped, job.overlaps))
     wait = rough_duration(job.longest_wait) if job.longest_wait else "-"
     takes = Cell(f"{rough_duration(seconds)} ({basis})", "dim" if basis is Basis.ASSUMED else None)

@@ -1,7 +1,6 @@
 """`pycron stats`."""
 
 from pycron.cli import flags, render
-from pycron.cli.period import Since, Until, read_period
 from pycron.cli.render import Cell, Column
 from pycron.client.client import Client
 from pycron.client.stats import Spread, Stats
@@ -13,8 +12,8 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 def stats(
     job: flags.AnyJob = None,
-    since: Since = None,
-    until: Until = None,
+    since: flags.Since = None,
+    until: flags.Until = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -26,6 +25,7 @@ def stats(
     Times cover its last 1,000 runs when the job
     is named, and otherwise its last 100, or as few as 20 among over 200 jobs.
 
+    \b
     Examples:
       pycron stats
       pycron stats backup
@@ -34,9 +34,10 @@ def stats(
         render.aside(client.arrears_notice())
         client.require_journal()
         name = client.find_name(job) if job else None
-        period = read_period(since, until, client.zone())
+        period = flags.read_period(since, until, client.zone())
         found = [client.stats(name, period)] if name else client.all_stats(period)
-        if (since or until) and (gone := client.pruned_runs(name, period)):
+        gone = client.pruned_runs(name, period) if since or until else 0
+        if gone:
             render.warn(f"could not count up to {plural(gone, 'older run')}, pruned; see --keep")
     if as_json:
         render.print_json([each.to_json() for each in found])
@@ -70,7 +71,8 @@ def _show_one(found: Stats) -> None:
     totals = [
         f"{count:,} {state.replace('_', ' ')}" for state, count in found.totals.items() if count
     ]
-    name, rate = render.paint(one_line(found.name), "bold"), percent(found.success_rate)
+    name = render.paint(one_line(found.name), "bold")
+    rate = percent(found.success_rate)
     print(f"{name}: {plural(found.runs, 'run')}, {rate} succeeded")
     print(f"  totals    {', '.join(totals) or '-'}")
     print(f"  duration  {spread(found.duration)}")

@@ -1,15 +1,15 @@
 """`pycron status`."""
 
 import os
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
-from pycron.cli.headline import headline
-from pycron.cli.parsing import option
-from pycron.cli.period import read_period
 from pycron.cli.render import Cell, Column, paint
 from pycron.client.client import Client
 from pycron.client.concerns import ConcernView
@@ -18,13 +18,15 @@ from pycron.model.run import FOREVER
 from pycron.text import one_line, plural
 from pycron.units import relative, rough_duration
 
-_MOST_CONCERNS, _MOST_ROWS = 8, 6
+_MOST_CONCERNS = 8
+_MOST_ROWS = 6
 _INDENT = " " * 13
 
 
 def status(
     since: Annotated[
-        str | None, option("--since", "Look back to this time; else a day.", "TIME")
+        str | None,
+        typer.Option("--since", metavar="TIME", help="Look back to this time; else a day."),
     ] = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
@@ -35,6 +37,7 @@ def status(
 
     Exit 1 if a concern is open and not quiet, or the scheduler is not working.
 
+    \b
     Examples:
       pycron status
       pycron status --since 3d
@@ -42,7 +45,7 @@ def status(
     with Client(state_dir, redis, cluster) as client:
         render.aside(client.arrears_notice())
         client.require_journal()
-        found = client.status(read_period(since or "1d", None, client.zone()).since)
+        found = client.status(flags.read_period(since or "1d", None, client.zone()).since)
         if as_json:
             render.print_json(found.to_json())
         else:
@@ -54,8 +57,26 @@ def status(
     raise SystemExit(found.needs_attention)
 
 
+def headline(client: Client) -> str:
+    """Say which scheduler an answer is about, and whether it is running."""
+    scheduler = client.scheduler()
+    jobs = plural(client.job_count(), "job")
+    now = time.time()
+    if client.is_live() and scheduler.cluster:
+        nodes = plural(len(client.cluster().nodes), "node")
+        return f"{jobs} of cluster {scheduler.cluster}, {nodes} running"
+    if client.is_live():
+        started = relative(scheduler.started_at or now, now)
+        return f"{jobs} of the running scheduler (pid {scheduler.pid}, started {started})"
+    how = "died" if scheduler.started_at else "never started"
+    if scheduler.stopped_at:
+        how = f"stopped {relative(scheduler.stopped_at, now)}"
+    return f"Not running: {jobs} of the last scheduler, which {how}; `pycron run FILE` starts one"
+
+
 def _print_scheduler(client: Client, found: Status) -> None:
-    problems, scheduler = found.health.problems, client.scheduler()
+    problems = found.health.problems
+    scheduler = client.scheduler()
     if not found.is_running:
         text = f"Not running: {problems[0]}" if problems and client.is_live() else headline(client)
         render.print_wrapped(text, style="bold red")
@@ -78,22 +99,25 @@ def _print_scheduler(client: Client, found: Status) -> None:
 def _print_concerns(found: Status, more_flags: Sequence[str]) -> None:
     concerns = found.concerns
     quiet = sum(each.is_quiet for each in concerns)
-    title = plural(len(concerns), "concern") + f", {quiet:,} quiet" * bool(quiet)
+    title = plural(len(concerns), "concern")
+    if quiet:
+        title += f", {quiet:,} quiet"
     print("\n" + paint(title if concerns else "No open concerns", "bold"))
     for concern in concerns[:_MOST_CONCERNS]:
         print_concern(concern, more_flags)
-    if rest := Counter(each.kind for each in concerns[_MOST_CONCERNS:]):
+    rest = Counter(each.kind for each in concerns[_MOST_CONCERNS:])
+    if rest:
         counts = ", ".join(f"{count:,} {kind}" for kind, count in rest.items())
         render.print_wrapped(f"and more: {counts}; --json lists all", "  ", "dim")
 
 
 def print_concern(concern: ConcernView, more_flags: Sequence[str] = ()) -> None:
-    import textwrap
-
+    """Print a concern with its reason, and the command that tells more."""
     style = "dim" if concern.is_quiet else render.STATE_STYLES[concern.kind]
     name = f"{paint(one_line(concern.job), 'bold')}, " if concern.job else ""
     age = rough_duration(max(1, round(time.time() - concern.since)))
-    print(f"  {paint(f'{concern.kind:<11}', style)}{name}for {age}{' (quiet)' * concern.is_quiet}")
+    quiet = " (quiet)" if concern.is_quiet else ""
+    print(f"  {paint(f'{concern.kind:<11}', style)}{name}for {age}{quiet}")
     room = max(20, render.width() - len(_INDENT))
     for line in textwrap.wrap(one_line(concern.reason), room, max_lines=3, break_on_hyphens=False):
         print(_INDENT + line)
@@ -102,15 +126,17 @@ def print_concern(concern: ConcernView, more_flags: Sequence[str] = ()) -> None:
 
 def _print_recent(found: Status, when: str) -> None:
     if not found.recent:
-        other = " else" * bool(found.concerns)
-        print("\n" * bool(other) + paint(f"Nothing{other} went wrong {when}", "dim"))
+        if found.concerns:
+            print("\n" + paint(f"Nothing else went wrong {when}", "dim"))
+        else:
+            print(paint(f"Nothing went wrong {when}", "dim"))
         return
     print("\n" + paint(f"Went wrong {when}", "bold"))
     rows: list[list[Cell | str]] = [
         [
             Cell(f"  {each.kind:<9}", render.STATE_STYLES.get(each.kind, "red")),
             each.job or "-",
-            f"{each.times:,} times, last " * (each.times > 1) + relative(each.at, time.time()),
+            _how_often(each.times, each.at),
             Cell("; ".join(filter(None, [each.remedy, each.reason])), "dim"),
         ]
         for each in found.recent[:_MOST_ROWS]
@@ -119,6 +145,11 @@ def _print_recent(found: Status, when: str) -> None:
         *render.table([Column(""), Column("", 16), Column(""), Column("", 20)], rows)[1:], sep="\n"
     )
     _print_rest(len(found.recent))
+
+
+def _how_often(times: int, last_at: float) -> str:
+    last = relative(last_at, time.time())
+    return f"{times:,} times, last {last}" if times > 1 else last
 
 
 def _print_paused(found: Status) -> None:

@@ -6,41 +6,63 @@ import time
 from collections.abc import Iterator
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
 from pycron.cli.flags import read
-from pycron.cli.parsing import argument, option
 from pycron.cli.printer import relay
 from pycron.client.client import Client
+from pycron.config.crontab import MAX_LINE
 from pycron.errors import PycronError, UsageError
 from pycron.schedule.zones import Zone, default_zone, parse_moment
 from pycron.text import plural
 from pycron.units import parse_duration
 
-Text = str | None
-
 
 def submit(
     words: Annotated[
-        list[str] | None, argument("[-- CMD...]", "A program and its arguments.", ends_flags=True)
+        list[str] | None, typer.Argument(metavar="[-- CMD...]", help="A program and its arguments.")
     ] = None,
     batch: Annotated[
-        Text, option("--batch", "One shell command a line; - for stdin.", "FILE")
+        str | None,
+        typer.Option("--batch", metavar="FILE", help="One shell command a line; - for stdin."),
     ] = None,
     wait: flags.Wait = False,
-    priority: Annotated[Text, option("--priority", "Higher starts first.", "N")] = None,
-    at: Annotated[Text, option("--at", "Not before this time.", "TIME")] = None,
-    delay: Annotated[Text, option("--in", "Not before this has passed.", "DURATION")] = None,
-    timeout: Annotated[Text, option("--timeout", "End it after this.", "DURATION")] = None,
-    retries: Annotated[Text, option("--retries", "Further attempts after a failure.", "N")] = None,
-    retry_delay: Annotated[
-        Text, option("--retry-delay", "The wait before a retry.", "DURATION")
+    priority: Annotated[
+        str | None, typer.Option("--priority", metavar="N", help="Higher starts first.")
     ] = None,
-    lock: Annotated[Text, option("--lock", "Take turns with others that name it.", "NAME")] = None,
+    at: Annotated[
+        str | None, typer.Option("--at", metavar="TIME", help="Not before this time.")
+    ] = None,
+    delay: Annotated[
+        str | None, typer.Option("--in", metavar="DURATION", help="Not before this has passed.")
+    ] = None,
+    timeout: Annotated[
+        str | None, typer.Option("--timeout", metavar="DURATION", help="End it after this.")
+    ] = None,
+    retries: Annotated[
+        str | None, typer.Option("--retries", metavar="N", help="Further attempts after a failure.")
+    ] = None,
+    retry_delay: Annotated[
+        str | None,
+        typer.Option("--retry-delay", metavar="DURATION", help="The wait before a retry."),
+    ] = None,
+    lock: Annotated[
+        str | None,
+        typer.Option("--lock", metavar="NAME", help="Take turns with others that name it."),
+    ] = None,
     pairs: Annotated[
-        list[str] | None, option("-o --option", "Any other job option.", "KEY=VALUE")
+        list[str] | None,
+        typer.Option("-o", "--option", metavar="KEY=VALUE", help="Any other job option."),
     ] = None,
     tz: Annotated[
-        Text, option("--tz", "The zone of --at; else the scheduler's.", "ZONE", env=True)
+        str | None,
+        typer.Option(
+            "--tz",
+            metavar="ZONE",
+            envvar="PYCRON_TZ",
+            help="The zone of --at; else the scheduler's.",
+        ),
     ] = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
@@ -49,6 +71,7 @@ def submit(
 ) -> None:
     """Queue a one-off task, to run in this directory.
 
+    \b
     Examples:
       pycron submit --wait -- echo 'exactly $these arguments'
       pycron submit --in 10m --retries 3 -- sqlite3 shop.db VACUUM
@@ -59,8 +82,10 @@ def submit(
     named = {"timeout": timeout, "retries": retries, "retry_delay": retry_delay, "lock": lock}
     written = flags.job_options(pairs or [], priority=priority, **named)
     written["cwd"] = os.path.abspath(written.get("cwd", "."))
-    client, now = Client(state_dir, redis, cluster), time.time()
-    due, zone = now + read("--in", parse_duration, delay or "0"), _zone(client, tz)
+    client = Client(state_dir, redis, cluster)
+    now = time.time()
+    due = now + read("--in", parse_duration, delay or "0")
+    zone = _zone(client, tz)
     if at:
         due = max(now, read("--at", parse_moment, at, zone, now, future=True))
     lines = _lines(batch) if batch else []
@@ -76,6 +101,7 @@ def submit(
 
 
 def _zone(client: Client, named: str | None) -> Zone:
+    """Return the named zone, else the scheduler's, else this machine's."""
     if not named:
         with contextlib.suppress(PycronError), client:
             return client.zone()
@@ -83,11 +109,11 @@ def _zone(client: Client, named: str | None) -> Zone:
 
 
 def _lines(batch: str) -> Iterator[tuple[int, str]]:
-    from pycron.config.crontab import MAX_LINE
-
+    """Yield each command of a batch with its line's number. Blanks and comments are left out."""
     with open(0 if batch == "-" else batch, encoding="utf-8-sig", errors="surrogateescape") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 2), ""), 1):
             if len(line.rstrip("\n")) > MAX_LINE or "\0" in line:
                 raise PycronError(f"{batch}:{number}: the line is over 64 KiB, or holds a NUL byte")
-            if (command := line.strip()) and command[0] != "#":
+            command = line.strip()
+            if command and not command.startswith("#"):
                 yield number, command

@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterable
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
-from pycron.cli.parsing import option
 from pycron.cli.printer import relay, say_if_failed, write_raw
 from pycron.client.client import Client
 from pycron.client.names import pick_name
@@ -15,6 +16,7 @@ from pycron.model.history import Entry
 from pycron.model.job import Job
 from pycron.model.output import Chunk, with_gaps_marked
 from pycron.model.run import Run
+from pycron.process.capture import Capture
 from pycron.text import listing, one_line
 
 
@@ -22,7 +24,10 @@ def trigger(
     job: flags.JobName,
     wait: flags.Wait = False,
     file: Annotated[
-        str | None, option("--file", "Run it from this file, here, with no scheduler.", "FILE")
+        str | None,
+        typer.Option(
+            "--file", metavar="FILE", help="Run it from this file, here, with no scheduler."
+        ),
     ] = None,
     tz: flags.Tz = None,
     system: flags.System = False,
@@ -36,6 +41,7 @@ def trigger(
 
     It does not wait for its needs. An exit with one of its skip-codes counts as 0.
 
+    \b
     Examples:
       pycron trigger backup --wait
       pycron trigger backup --file crontab.txt
@@ -51,13 +57,13 @@ def trigger(
         render.print_json(reply.to_json())
     else:
         ids = list(map(str, reply.runs))
-        runs = f"run{'s' * (len(ids) > 1)} {listing(ids)}"
+        runs = f"runs {listing(ids)}" if len(ids) > 1 else f"run {ids[0]}"
         print(one_line(f"Triggered {reply.job} as {runs}; see `pycron logs -f --run {ids[0]}`"))
 
 
 def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> SystemExit:
-    from pycron.daemon.once import run_once
-    from pycron.process.capture import Capture
+    """Run the job in this process, with no scheduler, and return the exit to raise."""
+    from pycron.daemon.once import run_once  # most of a scheduler, which only --file needs
 
     captures: dict[int, Capture] = {}
     statuses = []

@@ -3,9 +3,11 @@
 import sys
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags
-from pycron.cli.parsing import argument, option
 from pycron.client.client import Client
+from pycron.daemon.launch import listen_on
 from pycron.endpoints import token
 from pycron.errors import require_extra
 from pycron.model.settings import parse_web_path
@@ -13,9 +15,10 @@ from pycron.model.settings import parse_web_path
 
 def web(
     address: Annotated[
-        str | None, argument("[HOST:PORT]", "Where to listen; else 127.0.0.1:8080.")
+        str | None,
+        typer.Argument(metavar="[HOST:PORT]", help="Where to listen; else 127.0.0.1:8080."),
     ] = None,
-    link: Annotated[bool, option("--link", "Print the sign-in link, and exit.")] = False,
+    link: Annotated[bool, typer.Option("--link", help="Print the sign-in link, and exit.")] = False,
     web_path: flags.WebPath = None,
     read_only: flags.ReadOnly = False,
     state_dir: flags.StateDir = None,
@@ -27,6 +30,7 @@ def web(
     It is always behind a token: PYCRON_WEB_TOKEN, or one that is generated and
     kept in the state directory.
 
+    \b
     Examples:
       pycron web 127.0.0.1:8080
       pycron web --link
@@ -38,9 +42,9 @@ def web(
         print(token.link_to_last_server(folder, address, root))
         return
     require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
-    from pycron.daemon.launch import listen_on
-    from pycron.web.app import serve
+    from pycron.web.app import serve  # it needs the extra
 
-    listener = listen_on(address := address or token.DEFAULT_ADDRESS)
+    address = address or token.DEFAULT_ADDRESS
+    listener = listen_on(address)
     print(token.announce(folder, address, root), file=sys.stderr)
     serve(listener, client, token.find_token(folder), read_only, root)

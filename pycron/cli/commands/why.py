@@ -3,8 +3,9 @@
 import time
 from typing import Annotated
 
+import typer
+
 from pycron.cli import flags, render
-from pycron.cli.parsing import option
 from pycron.client.client import Client
 from pycron.client.period import read_moment, seconds_meant
 from pycron.units import relative
@@ -13,7 +14,8 @@ from pycron.units import relative
 def why(
     job: flags.JobName,
     at: Annotated[
-        str | None, option("--at", "A time in the job's zone; else its last slot.", "TIME")
+        str | None,
+        typer.Option("--at", metavar="TIME", help="A time in the job's zone; else its last slot."),
     ] = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
@@ -22,6 +24,7 @@ def why(
 ) -> None:
     """Explain why a job did or did not run.
 
+    \b
     Examples:
       pycron why backup
       pycron why backup --at 03:00

@@ -1,0 +1,81 @@
+"""The wording of mistakes on the command line.
+
+Anything that was typed may be a secret, so a message repeats only the word that is wrong.
+"""
+
+import os
+
+from typer._click import Context, Parameter
+from typer._click import exceptions as found
+from typer._click.core import ParameterSource
+from typer.core import TyperOption
+
+from pycron.cli.commands import COMMANDS
+from pycron.errors import UsageError, suggest
+
+
+def spelling(parameter: Parameter) -> str:
+    """Return a flag or an argument as the help writes it, such as `-n, --count N` or `JOB`."""
+    names = parameter.opts if isinstance(parameter, TyperOption) else []
+    return f"{', '.join(names)} {parameter.metavar or ''}".strip()
+
+
+def no_such_command(words: list[str]) -> UsageError:
+    """Return the error for a command line whose first word is not a command."""
+    name = words[0].partition("=")[0]
+    if name.startswith("-"):
+        close = suggest(name, ["--help", "--version"]) if len(words) == 1 else None
+        hint = close or "flags come after the command"
+    else:
+        close = None if name == "help" else suggest(name, COMMANDS)
+        hint = close or "`pycron --help` lists them"
+    return UsageError(f"there is no command '{name}'", hint)
+
+
+def one_too_many(word: str, ctx: Context) -> UsageError:
+    return UsageError(f"'{word}' is one argument too many", _see_help(ctx))
+
+
+def reword(error: found.UsageError, ctx: Context) -> UsageError:
+    """Return pycron's error for a mistake that typer found in a command's words or variables."""
+    flags, hint = _flags(ctx), None
+    match error:
+        case found.NoSuchOption(option_name=name):
+            message = f"there is no flag {name}"
+            hint = suggest(name, flags)
+        case found.BadOptionUsage(option_name=name) if flags[name].is_flag:
+            message = f"{name} takes no value"
+        case found.BadOptionUsage(option_name=name):
+            message = f"{name} needs a value"
+        case found.MissingParameter(param=Parameter() as missing):
+            message = f"{spelling(missing)} is missing"
+        case found.BadParameter(param=TyperOption(is_flag=True, envvar=str(variable))):
+            message = f"{variable}: '{os.environ[variable]}' is not true or false"
+        case found.BadParameter(param=TyperOption() as flag):
+            message = f"{_source(flag, ctx)}: {error.message}"
+        case _:
+            message = error.format_message()
+    return UsageError(message, hint or _see_help(ctx))
+
+
+def blame_variable(error: UsageError, ctx: Context) -> None:
+    """Make a complaint that starts with `--flag: ` name the variable, if nobody typed the flag."""
+    name, colon, complaint = error.message.partition(": ")
+    flag = _flags(ctx).get(name)
+    if flag:
+        error.message = _source(flag, ctx) + colon + complaint
+
+
+def _source(flag: TyperOption, ctx: Context) -> str:
+    """Return the name of what gave a flag its value: the flag itself, or its variable."""
+    was_typed = ctx.get_parameter_source(str(flag.name)) is ParameterSource.COMMANDLINE
+    return flag.opts[-1] if was_typed or not flag.envvar else str(flag.envvar)
+
+
+def _flags(ctx: Context) -> dict[str, TyperOption]:
+    flags = [each for each in ctx.command.get_params(ctx) if isinstance(each, TyperOption)]
+    return {name: flag for flag in flags for name in flag.opts}
+
+
+def _see_help(ctx: Context) -> str:
+    return f"see `pycron {ctx.command.name} --help`"
