@@ -28,10 +28,11 @@ HEAVY = {*LIBRARIES.split(), *(f"pycron.{name}" for name in OUR_OWN.split())}
 TELL_MODULES = """
 import os, signal, sys
 usual = set(sys.modules)
+path = os.path.join(os.path.dirname(__file__), "../modules")  # the dashboard works in /
 def tell(*_):
-    with open("modules.new", "w") as file:
+    with open(path + ".new", "w") as file:
         print(*sys.modules.keys() - usual, file=file)
-    os.rename("modules.new", "modules")
+    os.rename(path + ".new", path)
 signal.signal(signal.SIGURG, tell)
 """
 
