@@ -141,8 +141,13 @@ def test_the_value_of_the_session_cookie_is_checked(site):
         assert read_with(wrong) == NO_TOKEN
 
 
-def test_a_session_outlives_a_restart_and_has_a_name_of_its_own(site):
+def test_a_session_outlives_a_restart_and_an_upgrade(site):
     assert GuardedSite().call("GET", "/", site.session()).answer == reached("/")
+    released = "pycron_9b672c85=4ba9dd3925f232489be3aa5c5ff0358a78dd09eb706e9ad528b5a9562758cd2a"
+    assert site.call("GET", "/", {"cookie": released}).answer == reached("/")
+
+
+def test_dashboards_on_one_host_do_not_share_a_cookies_name(site):
     assert site.sign_in().cookie.key != GuardedSite("another-token").sign_in().cookie.key
 
 
