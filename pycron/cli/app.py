@@ -14,7 +14,6 @@ from typing import Annotated, Any
 
 import typer
 from typer._click import Context, HelpFormatter
-from typer._click.exceptions import NoSuchOption
 from typer._click.exceptions import UsageError as TyperUsageError
 from typer._completion_classes import completion_init
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
@@ -75,16 +74,13 @@ class Commands(TyperGroup):
                 formatter.write_dl([(name.ljust(width), _summary(name)) for name in names])
 
     def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
+        """Go by the first word, which is a command, or asks for the help or the version."""
         with _exiting_on_error():
-            try:
-                return super().parse_args(ctx, args.copy())
-            except NoSuchOption:
-                raise usage.no_such_command(args) from None
-
-    def resolve_command(self, ctx: Context, args: list[str]) -> tuple[str | None, Any, list[str]]:
-        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            if not args or args[0] in COMMANDS or ctx.resilient_parsing:
+                return super().parse_args(ctx, args)
+            if args[0] in (*ctx.help_option_names, "--version"):
+                return super().parse_args(ctx, args[:1])
             raise usage.no_such_command(args)
-        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: Context) -> Any:
         with _exiting_on_error():

@@ -107,6 +107,12 @@ def test_mistakes(line, message, hint, refusal):
     assert refusal(line) == f"error: {message}\n    hint: {hint}\n"
 
 
+@pytest.mark.parametrize("flag", ["--version", "--help", "-h"])
+def test_what_follows_a_first_flag_is_passed_over(flag):
+    alone, followed = (CliRunner().invoke(app, words) for words in ([flag], [flag, "--json"]))
+    assert (followed.exit_code, followed.stdout) == (0, alone.stdout)
+
+
 def test_a_variable_stands_in_for_a_flag(given, refusal, monkeypatch):
     variables = {"QUIET": "Yes", "DEBUG": "0", "GRACE": "", "OPTION": "a=1 b=2", "KEEP": "7"}
     for name, value in variables.items():
