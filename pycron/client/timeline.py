@@ -7,13 +7,14 @@ from typing import NamedTuple
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_jobs
 from pycron.journal.reader import Journal
-from pycron.journal.timeline import MOST_COUNTED, Buckets, Stretch
+from pycron.journal.timeline import Buckets, Stretch
 from pycron.model.run import FAILURES, MISSED, QUEUED, RUNNING, SUCCEEDED, Run
 
 PLANNED = "planned"
-_PAST_BUCKETS, _COMING_BUCKETS = 60, 20
-_MOST_RUNS_READ = 5000  # one by one: by all the lanes together, and again for the load
-_MOST_JOBS_PLANNED = 100
+_PAST_BUCKETS = 60
+_COMING_BUCKETS = 20
+# With more, working out every job's coming slots would take seconds at each refresh.
+_MAX_JOBS_PLANNED = 100
 _SOONEST = 8
 _PAINTING_ORDER = {PLANNED: 0, SUCCEEDED: 1, MISSED: 3} | dict.fromkeys(FAILURES, 4)
 
@@ -28,26 +29,19 @@ class Lane(NamedTuple):
     def failures(self) -> int:
         return sum(each.size for each in self.stretches if each.state in FAILURES)
 
-    @property
-    def is_sampled(self) -> bool:
-        return any(not each.size for each in self.stretches)
-
 
 class Load(NamedTuple):
-    """For each bucket, the runs of all jobs and tasks."""
+    """For each bucket, the runs of all jobs and tasks that were under way in it, or will be due."""
 
     runs: list[int]
     failures: list[int]
     planned: list[int]
-    counts_only_ends: bool  # and not, as well, the buckets that a run went through
     plans_only_next: bool  # each job's next run, and not those after it
-
-    @property
-    def is_estimated(self) -> bool:
-        return max(self.runs) >= MOST_COUNTED
 
 
 class Timeline(NamedTuple):
+    """All that one page of the timeline shows."""
+
     buckets: Buckets
     now: float
     load: Load
@@ -63,8 +57,10 @@ def buckets_around(now: float, hours: int) -> Buckets:
 
 
 def timeline(connection: Connection, hours: int, search: str, offset: int, limit: int) -> Timeline:
-    journal, now = connection.journal, time.time()
-    buckets, open_runs = buckets_around(now, hours), journal.open_runs()
+    journal = connection.journal
+    now = time.time()
+    buckets = buckets_around(now, hours)
+    open_runs = journal.open_runs()
     cut_short = [run.job for run in open_runs if run.state in FAILURES]
     names = journal.timeline.troubled_first(buckets.start, cut_short, search, offset, limit)
     soonest = _views(connection, journal.timeline.soonest(now, _SOONEST))
@@ -85,24 +81,25 @@ def _views(connection: Connection, names: Iterable[str]) -> list[JobView]:
 
 def _load(connection: Connection, buckets: Buckets, open_runs: Sequence[Run], now: float) -> Load:
     history = connection.journal.timeline
-    runs, failures = history.ends(buckets), history.failed_ends(buckets)
-    only_ends = sum(runs) > _MOST_RUNS_READ
-    long_runs = [] if only_ends else history.long_runs(buckets)
-    spans = [(buckets.holding(begin), buckets.holding(end)) for begin, end in long_runs]
+    runs = history.count_ends(buckets)
+    failures = history.count_ends(buckets, only_failures=True)
+    for first, last, count in history.count_long_runs(buckets):
+        for index in range(first, last):  # the last has counted their ends
+            runs[index] += count
     for run in open_runs:
+        first = buckets.index_of(run.started_at or now)
         if run.state is RUNNING:
-            spans.append((buckets.holding(run.started_at or now), buckets.holding(now) + 1))
-        elif run.state in FAILURES and (at := buckets.holding(run.started_at or now)) >= 0:
-            runs[min(at, buckets.size - 1)] += 1
-            failures[min(at, buckets.size - 1)] += 1
-    for first, stop in spans:
-        for index in range(max(0, first), stop):
+            for index in range(max(0, first), buckets.index_of(now) + 1):
+                runs[index] += 1
+        elif run.state in FAILURES and first >= 0:  # its scheduler died, so it has no end
+            index = min(first, buckets.size - 1)
             runs[index] += 1
-    only_next = connection.journal.job_count() > _MOST_JOBS_PLANNED
+            failures[index] += 1
+    only_next = connection.journal.job_count() > _MAX_JOBS_PLANNED
     planned = [0] * buckets.size
     for slot, count in _planned_slots(connection, buckets, now, only_next):
-        planned[buckets.holding(slot)] += count
-    return Load(runs, failures, planned, counts_only_ends=only_ends, plans_only_next=only_next)
+        planned[buckets.index_of(slot)] += count
+    return Load(runs, failures, planned, plans_only_next=only_next)
 
 
 def _planned_slots(
@@ -113,44 +110,41 @@ def _planned_slots(
         after = max(now, journal.switch().paused_until or 0)
         return journal.timeline.next_slots(after, buckets.end)
     jobs = view_jobs(connection, journal.jobs())
-    return [(each.begin, each.size) for job in jobs for each in _coming(job, buckets)]
+    return [(first, count) for job in jobs for first, _, count in _coming_slots(job, buckets)]
 
 
 def _lanes(
     journal: Journal, jobs: Sequence[JobView], buckets: Buckets, now: float
 ) -> Iterator[Lane]:
-    history, limit = journal.timeline, _MOST_RUNS_READ // max(1, len(jobs))
-    failures = history.failures([job.name for job in jobs], buckets)
-    first_ids = history.first_ids(buckets)
+    past = journal.timeline.stretches([job.name for job in jobs], buckets)
     for job in jobs:
-        stretches = [*failures[job.name], *history.latest(job.name, buckets, limit)]
-        if left_out := history.newest_left_out(job.name, buckets.start, limit):
-            samples = history.samples(job.name, first_ids, left_out)
-            stretches += [each for each in samples if each.end >= buckets.start]
-        stretches += [_so_far(run, now) for run in job.open_runs if run.state is not QUEUED]
-        stretches += _coming(job, buckets)
+        under_way = [_so_far(run, now) for run in job.open_runs if run.state is not QUEUED]
+        stretches = [*past.get(job.name, ()), *under_way, *_planned(job, buckets)]
         stretches.sort(key=lambda each: (_PAINTING_ORDER.get(each.state, 2), each.begin))
         yield Lane(job=job, stretches=stretches)
 
 
 def _so_far(run: Run, now: float) -> Stretch:
-    """Nobody saw the end of a run whose scheduler died."""
+    """Return an open run's stretch. One whose scheduler died has no length: nobody saw its end."""
     begin = run.started_at or now
-    return Stretch(run.state, begin, now if run.state is RUNNING else begin, run=run.id)
+    end = now if run.state is RUNNING else begin
+    return Stretch(run.state, begin, end, run=run.id)
 
 
-def _coming(job: JobView, buckets: Buckets) -> Iterator[Stretch]:
-    """Each is taken to last as long as the last run did, and a bucket's first gap to repeat."""
-    slot, schedule = job.next, job.wanted
-    length = (job.last and job.last.duration) or 0
+def _planned(job: JobView, buckets: Buckets) -> Iterator[Stretch]:
+    """Yield the job's coming runs, each drawn as long as its last run was."""
+    duration = (job.last and job.last.duration) or 0
+    schedule = job.wanted
+    for first, last_second, count in _coming_slots(job, buckets):
+        last = schedule.latest(int(first), last_second) if count > 1 else None
+        yield Stretch(PLANNED, first, (last or first) + duration, count)
+
+
+def _coming_slots(job: JobView, buckets: Buckets) -> Iterator[tuple[float, int, int]]:
+    """For each bucket with coming slots, yield its first slot, its last second and the count."""
+    schedule = job.wanted
+    slot = job.next
     while slot is not None and slot < buckets.end:
-        bucket_end = buckets.start + (buckets.holding(slot) + 1) * buckets.step
-        following = schedule.next_after(int(slot))
-        if following is None or following >= bucket_end:
-            yield Stretch(PLANNED, slot, slot + length)
-            slot = following
-            continue
-        gap = following - slot
-        more = int((bucket_end - 1 - slot) // gap)
-        yield Stretch(PLANNED, slot, slot + more * gap + length, 1 + more)
-        slot = schedule.next_after(bucket_end - 1)
+        last_second = buckets.start + (buckets.index_of(slot) + 1) * buckets.step - 1
+        yield slot, last_second, 1 + schedule.count(int(slot), last_second)
+        slot = schedule.next_after(last_second)

@@ -68,7 +68,8 @@ def test_a_busy_jobs_old_failure_is_first_and_on_top(night):
     busy, asleep, *_ = timeline_of(night).lanes
     assert (busy.job.name, asleep.job.name) == ("busy", "asleep")
     assert (busy.stretches[-1].state, busy.stretches[-1].run) == ("failed", FAILED_RUN)
-    assert busy.is_sampled
+    assert sum(each.size for each in busy.stretches) == BUSY_RUNS
+    assert [each.state for each in asleep.stretches] == ["missed"]
     assert busy.stretches[0].begin < time.time() - 9.9 * HOUR
     [alone] = timeline_of(night, search="busy").lanes
     assert sum(each.size for each in alone.stretches) == BUSY_RUNS
@@ -86,12 +87,21 @@ def test_a_long_run_loads_every_bucket_that_it_went_through(box):
     assert [count for count in timeline_of(box, hours=1).load.runs if count] == [1] * 31
 
 
-def test_a_crowded_bucket_is_estimated_closely_despite_a_long_run(box):
+def test_a_crowded_bucket_is_counted_exactly_beside_a_long_run(box):
     earlier = [("busy", "succeeded", 20 * HOUR, 0)] * 500
     record(box, [("long", "succeeded", 30 * HOUR, 29 * HOUR), *earlier, *[CROWD] * 3000])
     load = timeline_of(box).load
-    assert load.is_estimated
-    assert max(load.runs) == pytest.approx(3000, rel=0.01)
+    assert max(load.runs) == 3000 + 1
+    assert load.runs[: load.runs.index(3001)] == [1] * load.runs.index(3001)
+
+
+def test_coming_runs_are_counted_exactly_however_unevenly_they_fall(box):
+    box.start(entry("uneven", "0,1,30 * * * *", "true"))
+    timeline = timeline_of(box, hours=120)  # each bucket is two hours
+    [lane] = timeline.lanes
+    assert timeline.load.planned[-19:] == [6] * 19
+    *_, last = (each for each in lane.stretches if each.state == "planned")
+    assert (last.size, round((last.end - last.begin) / 60)) == (6, 90)
 
 
 def test_buckets_do_not_shift():
