@@ -22,6 +22,7 @@ from pycron.client.client import Client
 from pycron.client.logs import Search
 from pycron.control.client import ask
 from pycron.errors import PycronError
+from pycron.model.requests import GetStatus
 
 PYCRON = [sys.executable, "-P", "-m", "pycron"]
 ROOT = Path(__file__).parents[1]
@@ -203,7 +204,7 @@ class Box:
 
     def is_up(self):
         with contextlib.suppress(PycronError):
-            return ask(str(self.state), "status", timeout=2)
+            return ask(str(self.state), GetStatus())
         return None
 
     def stop(self, number=signal.SIGTERM):

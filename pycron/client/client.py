@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pycron.client.questions import Questions
+from pycron.model.requests import Reload, Reloaded
 from pycron.model.run import FOREVER
 
 if TYPE_CHECKING:
-    from pycron.client.orders import Acked, Killed, Paused, Reloaded, Triggered
+    from pycron.client.orders import Acked, Killed, Paused, Triggered
     from pycron.client.past.backfill import Plan
     from pycron.client.tasks import Lines, Submitted
     from pycron.model.pipeline import Backfill
@@ -91,9 +92,7 @@ class Client(Questions):
         return orders.ack(self._connection, job, until, exact)
 
     def reload(self) -> Reloaded:
-        from pycron.client import orders
-
-        return orders.reload(self._connection)
+        return self._connection.ask(Reload())
 
     def stop(self, at_once: bool = False, patience: float | None = None) -> None:
         """Returns when the scheduler has gone."""

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from pycron.client.connection import Connection
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Bookmark
-from pycron.model import named
 from pycron.model.concern import Concern, Trouble
+from pycron.model.requests import GetConcerns
 from pycron.schedule.zones import Zone
 
 _RANK = {kind: rank for rank, kind in enumerate(Trouble)}
@@ -78,6 +78,5 @@ def _current(connection: Connection) -> list[Concern]:
     folder = None if connection.mirror else connection.folder
     if folder and Bookmark.read(folder).arrears.since:
         with contextlib.suppress(PycronError):
-            reply = connection.ask("concerns", timeout=1)
-            return [named.loads(Concern, each) for each in reply["concerns"]]
+            return connection.ask(GetConcerns()).concerns
     return connection.journal.concerns()

@@ -2,11 +2,14 @@
 
 import contextlib
 import os
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
+from pycron.config.accounts import current_user
 from pycron.errors import PycronError
 from pycron.journal import location
 from pycron.journal.reader import Journal
+from pycron.model.orders import Order
+from pycron.model.requests import R_co, Request, Shutdown
 from pycron.model.run import Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.settings import check_cluster
@@ -129,18 +132,20 @@ class Connection:
             raise PycronError(str(warning).partition(":")[0], "pass --state-dir")
         return self.folder
 
-    def ask(self, command: str, **arguments: Any) -> dict[str, Any]:
+    def ask(self, request: Request[R_co]) -> R_co:
+        """Send a request or an order, and return its reply. A refusal is raised."""
         from pycron.control import client
 
-        self.close()  # so that the next question sees what this changes
+        self.close()  # so that the next query sees what this changes
+        if isinstance(request, Order | Shutdown):
+            request = request.replace(by=self.by or _sender())
         if self.mirror:
-            return self.mirror.ask(command, **arguments)
-        return client.ask(self.folder, command, **arguments)
+            return self.mirror.ask(request)
+        return client.ask(self.folder, request)
 
-    def order(self, command: str, **arguments: Any) -> dict[str, Any]:
-        """A request that `events` records, with who made it."""
-        from pycron.config.accounts import current_user
 
-        user, sudoer = current_user(), os.environ.get("SUDO_USER")
-        by = self.by or (f"{sudoer} as {user}" if sudoer and sudoer != user else user)
-        return self.ask(command, by=by, **arguments)
+def _sender() -> str:
+    """Name this process's user, as `pycron events` shows who gave an order."""
+    user = current_user()
+    sudoer = os.environ.get("SUDO_USER")
+    return f"{sudoer} as {user}" if sudoer and sudoer != user else user

@@ -6,7 +6,7 @@ from typing import Any
 
 from pycron.client.connection import Connection
 from pycron.config.load import Loader
-from pycron.doctor.finding import Finding, missing_alert_target
+from pycron.doctor.finding import Checkup, Finding, missing_alert_target
 from pycron.doctor.jobs import examine
 from pycron.doctor.state import check_state
 from pycron.errors import with_hint
@@ -14,13 +14,11 @@ from pycron.journal import location
 from pycron.model.settings import Settings, check_cluster
 from pycron.text import valid
 
-_PATIENCE = 120
-
 
 def ask_scheduler(connection: Connection) -> list[Finding]:
-    reply = connection.ask("doctor", timeout=_PATIENCE)
+    reply = connection.ask(Checkup())
     unloaded = [Finding("error", text) for text in connection.scheduler.errors]
-    return unloaded + [Finding(*row) for row in reply["findings"]]
+    return unloaded + reply.findings
 
 
 def examine_files(settings: Settings) -> list[Finding]:

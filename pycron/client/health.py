@@ -10,6 +10,7 @@ from pycron.errors import PycronError, with_hint
 from pycron.journal.reader import Journal
 from pycron.model.pause import pause_end
 from pycron.model.reason import Why
+from pycron.model.requests import GetStatus
 from pycron.units import DAY, rough_duration
 
 UNCLAIMED_SECONDS = 60
@@ -48,9 +49,9 @@ def contact(connection: Connection) -> Health:
         if connection.mirror:
             connection.mirror.pick_node()
         else:
-            status = connection.ask("status", timeout=3)
-            health.problems.extend(filter(None, [status["fault"]]))
-            health.warnings.extend(filter(None, [status["journal_fault"]]))
+            status = connection.ask(GetStatus())
+            health.problems.extend(filter(None, [status.fault]))
+            health.warnings.extend(filter(None, [status.journal_fault]))
     except PycronError as error:
         health.problems.append(with_hint(error.message, error.hint))
     return health

@@ -11,84 +11,48 @@ from pycron.clock import wait_until
 from pycron.errors import NoSchedulerError, NotFoundError, PycronError
 from pycron.journal import location
 from pycron.journal.queue import open_queue
+from pycron.model import orders
+from pycron.model.orders import Ack, Kill, Killed, Pause, Trigger, Triggered
+from pycron.model.requests import Reloaded, Shutdown
 from pycron.model.task import batch_of, is_batch_name, task_command
 from pycron.units import format_duration
 
-
-class Triggered(NamedTuple):
-    job: str
-    runs: list[int]
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict()
-
-
-class Killed(NamedTuple):
-    job: str
-    runs: list[int]
-    dropped: int  # tasks that go without a record
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict()
+__all__ = ["Acked", "Killed", "Paused", "Reloaded", "Triggered"]
 
 
 class Paused(NamedTuple):
-    """The reply to `resume` too."""
-
-    job: str | None  # None for every job
+    job: str | None
     jobs: int
-    still_paused: list[str]  # by name, once the pause of everything is lifted
-    is_recorded: bool = True
+    still_paused: tuple[str, ...]
+    is_recorded: bool
 
     def to_json(self) -> dict[str, Any]:
-        left = {"still_paused": self.still_paused} if self.still_paused else {}
-        return {"jobs": self.jobs, **left, **({} if self.is_recorded else {"recorded": False})}
+        return orders.Paused(self.jobs, self.still_paused, not self.is_recorded).to_json()
 
 
 class Acked(NamedTuple):
-    job: str | None  # None for the scheduler
+    job: str | None
     kinds: list[str]
-    is_recorded: bool = True
+    is_recorded: bool
 
     def to_json(self) -> dict[str, Any]:
-        risk = {} if self.is_recorded else {"recorded": False}
-        return {"job": self.job, "kinds": self.kinds, **risk}
-
-
-class Reloaded(NamedTuple):
-    jobs: int
-    errors: int
-    problems: list[str]
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict()
+        return orders.Acked(self.job, self.kinds, not self.is_recorded).to_json()
 
 
 def trigger(connection: Connection, job: str, exact: bool) -> Triggered:
-    reply = connection.order("trigger", job=job if exact else name_for_order(connection, job))
-    return Triggered(job=reply["job"], runs=reply["runs"])
+    return connection.ask(Trigger(job if exact else name_for_order(connection, job)))
 
 
 def set_pause(connection: Connection, job: str | None, until: float | None, exact: bool) -> Paused:
     name = job if job is None or exact else name_for_order(connection, job)
-    reply = connection.order("pause", job=name, until=until)
-    return Paused(
-        job=name,
-        jobs=reply["jobs"],
-        still_paused=reply.get("still_paused", []),
-        is_recorded="unrecorded" not in reply,
-    )
+    reply = connection.ask(Pause(name, until))
+    return Paused(name, reply.jobs, reply.still_paused, not reply.unrecorded)
 
 
 def ack(connection: Connection, job: str | None, until: float, exact: bool) -> Acked:
     name = job if job is None or exact else name_for_order(connection, job)
-    reply = connection.order("ack", job=name, until=until)
-    return Acked(job=name, kinds=reply["kinds"], is_recorded="unrecorded" not in reply)
-
-
-def reload(connection: Connection) -> Reloaded:
-    reply = connection.ask("reload", timeout=120)
-    return Reloaded(jobs=reply["jobs"], errors=reply["errors"], problems=reply["problems"])
+    reply = connection.ask(Ack(name, until))
+    return Acked(name, reply.kinds, not reply.unrecorded)
 
 
 def kill_target(connection: Connection, text: str, exact: bool) -> str | int:
@@ -98,7 +62,7 @@ def kill_target(connection: Connection, text: str, exact: bool) -> str | int:
         if not connection.journal.knows(text):
             raise NotFoundError(f"no job is named '{text}'")
         return text
-    if not re.fullmatch("#?[0-9]{1,18}", text):
+    if not re.fullmatch("#?[0-9]{1,11}", text):
         return name_for_order(connection, text)
     with contextlib.suppress(PycronError):
         if connection.journal.job(text):
@@ -121,9 +85,8 @@ def kill(connection: Connection, target: str | int) -> Killed:
             dropped = queue.remove(str(target))
         if not is_live:
             return Killed(job=str(target), runs=[], dropped=dropped)
-    command = task and task_command(task.spec)[:1000]
-    reply = connection.order("kill", target=target, task=command, dropped=dropped)
-    return Killed(job=reply["job"], runs=reply["runs"], dropped=reply["dropped"])
+    command = task_command(task.spec)[:1000] if task else None
+    return connection.ask(Kill(target, command, dropped))
 
 
 def stop(connection: Connection, at_once: bool, patience: float | None) -> None:
@@ -132,11 +95,11 @@ def stop(connection: Connection, at_once: bool, patience: float | None) -> None:
     if not (folder and location.is_owned(folder)):
         raise NoSchedulerError(folder)
     try:
-        connection.order("stop", now=at_once)
+        connection.ask(Shutdown(now=at_once))
     except NoSchedulerError:
         time.sleep(1)  # it holds the lock without a socket while it starts, and while it ends
         if location.is_owned(folder):
-            connection.order("stop", now=at_once)
+            connection.ask(Shutdown(now=at_once))
     if not wait_until(lambda: not location.is_owned(folder), patience):
         hint = "it stops when its runs end; `pycron stop --now` ends them"
         raise PycronError(f"it is still stopping after {format_duration(patience or 0)}", hint)

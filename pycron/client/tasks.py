@@ -13,6 +13,7 @@ from pycron.errors import PycronError, UsageError
 from pycron.journal.queue import open_queue
 from pycron.model.options import Options, read_options, write_options
 from pycron.model.pause import has_own_pause
+from pycron.model.requests import CheckQueue
 from pycron.model.scheduler import NodeInfo
 from pycron.model.task import HEAD_START, MAX_WAITING, QueueFullError, Task, task_spec
 
@@ -108,7 +109,7 @@ def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | No
         with open_queue(connection.writable_folder()) as queue:
             queue.add(tasks, time.time())
         try:
-            connection.ask("tasks", timeout=3)
+            connection.ask(CheckQueue())
         except PycronError as error:
             return last_id, f"{error.message}; the task is saved, and waits for `pycron run`"
     if nodes is not None and not any(node.accepts_tasks for node in nodes):

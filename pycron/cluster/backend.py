@@ -24,7 +24,9 @@ from pycron.core.scheduler import Scheduler
 from pycron.core.state import State
 from pycron.journal.restart import Recovered
 from pycron.model.history import Topic
+from pycron.model.orders import Ack, Order
 from pycron.model.output import Chunk, Trim
+from pycron.model.requests import Refusal
 from pycron.model.run import QUEUED
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.settings import Settings
@@ -124,12 +126,10 @@ class RedisBackend:
 
     def _take(self, batch: list[Event]) -> None:
         for event in batch:
-            if self._outage and isinstance(event, events.Ack) and event.job is None:
+            if self._outage and isinstance(event, Ack) and event.job is None:
                 self._emit_own(self._own.decide(event, read_clocks()))
-            elif self._outage and isinstance(event, events.Request):
-                self._emit(
-                    Decision(actions=[Reply(event.ticket, {"error": self._outage, "hint": None})])
-                )
+            elif self._outage and isinstance(event, Order):
+                self._emit(Decision(actions=[Reply(event.ticket, Refusal(self._outage))]))
             else:
                 self._node.take(event, read_clocks())
 

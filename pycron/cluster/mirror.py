@@ -9,7 +9,6 @@ import threading
 import time
 import zlib
 from collections.abc import Iterable
-from typing import Any
 
 from pycron.cluster import records
 from pycron.cluster.connection import Connection
@@ -18,7 +17,7 @@ from pycron.cluster.participant import describe
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
 from pycron.cluster.upgrade import Upgrade
-from pycron.control.protocol import Message, raise_if_refused
+from pycron.control.protocol import decode_reply, encode_request
 from pycron.core.actions import Decision
 from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
@@ -28,6 +27,7 @@ from pycron.journal.batch import Batch
 from pycron.journal.location import JOURNAL, LOCK
 from pycron.journal.reader import Journal
 from pycron.journal.schema import translated
+from pycron.model.requests import R_co, Request
 from pycron.model.scheduler import SchedulerInfo
 from pycron.model.settings import Settings
 from pycron.model.task import Task
@@ -125,10 +125,10 @@ class Mirror:
         hint += "; one that is up may be unable to write to Redis, and its `status` says why"
         raise PycronError(f"no node of cluster {cluster} is running", hint)
 
-    def ask(self, command: str, timeout: float = 0, **arguments: Any) -> Message:
+    def ask(self, request: Request[R_co]) -> R_co:
         node = self.pick_node()
-        reply = self._store.ask(node, {"command": command, **arguments}, timeout=12)
+        reply = self._store.ask(node, encode_request(request), timeout=12)
         if reply is None:
             raise PycronError(f"node {self._members.alive[node].name} did not answer", "try again")
         self._synced_at = 0.0
-        return raise_if_refused(reply)
+        return decode_reply(request, reply)

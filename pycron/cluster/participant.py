@@ -5,7 +5,7 @@ import json
 import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pycron.clock import NEVER, Now, read_time_asleep
 from pycron.cluster.connection import LogEntry
@@ -25,7 +25,9 @@ from pycron.core.tasks import Feeder
 from pycron.core.timers import ClockWatch
 from pycron.errors import PycronError
 from pycron.model.job import Job, listing_of
+from pycron.model.orders import Kill, Order
 from pycron.model.reason import Why
+from pycron.model.requests import Refusal, Request
 from pycron.model.run import RUNNING
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.task import Task, TaskQueue, is_batch_name
@@ -74,7 +76,7 @@ class Participant:
         self._evictions: list[Event] = []
         self._remote_tickets: dict[int, str] = {}
         self._tickets = itertools.count(-1, -1)
-        self._replies: list[tuple[str, protocol.Message]] = []
+        self._replies: list[tuple[str, NamedTuple]] = []
 
     def take(self, event: Event, now: Now) -> None:
         if isinstance(event, events.Load):
@@ -114,7 +116,8 @@ class Participant:
         if verdict is not Verdict.DONE and self.replica.head.crontab != in_force:
             self.beat_at = 0.0  # a newer crontab may have joined: look before taking over again
         while self._replies:
-            self._store.reply(*self._replies.pop())
+            ticket, body = self._replies.pop()
+            self._store.reply(ticket, protocol.encode_reply(body))
         return _WAITS[verdict]
 
     def deadline(self) -> float:
@@ -296,20 +299,20 @@ class Participant:
         return [self._feeder.offer(peek)]
 
     def _with_batch_dropped(self, event: Event) -> Event:
-        if not (isinstance(event, events.Kill) and is_batch_name(event.target)):
+        if not (isinstance(event, Kill) and is_batch_name(event.target)):
             return event
         # A lone task is not dropped but cancelled, which leaves a record.
         name = str(event.target)
         count = 0 if self._queue.find(name) else self._queue.remove(name)
-        return event._replace(dropped=event.dropped + count) if count else event
+        return event.replace(dropped=event.dropped + count) if count else event
 
     def _with_task(self, event: Event, offered: dict[str, Task]) -> Event:
         """A task that is to be cancelled may still be in the shared queue."""
-        if not isinstance(event, events.Kill) or event.task or isinstance(event.target, int):
+        if not isinstance(event, Kill) or event.task or isinstance(event.target, int):
             return event
         if task := self._queue.find(event.target):
             offered[task.name] = task
-            return event._replace(task=task)
+            return event.replace(shared_task=task)
         return event
 
     def _route(self, decision: Decision) -> None:
@@ -332,11 +335,16 @@ class Participant:
         is_fresh = self._redis_time - entry.id[0] / 1000 < _REQUEST_LIFETIME
         if entry.kind == "request" and message["to"] == self._node.token and is_fresh:
             try:
-                request = protocol.decode_request(json.dumps(message["request"]).encode())
-                self.pending.append(protocol.to_event(ticket := next(self._tickets), request))
-                self._remote_tickets[ticket] = message["ticket"]
+                self._take_order(message["ticket"], protocol.decode_request(message["request"]))
             except PycronError as error:
-                self._replies.append((message["ticket"], protocol.refusal(error)))
+                self._replies.append((message["ticket"], Refusal.of(error)))
+
+    def _take_order(self, remote_ticket: str, request: Request[Any]) -> None:
+        if not isinstance(request, Order):
+            raise PycronError(f"{request.command} works only on the scheduler's own machine")
+        ticket = next(self._tickets)
+        self._remote_tickets[ticket] = remote_ticket
+        self.pending.append(request.replace(ticket=ticket))
 
 
 def describe(

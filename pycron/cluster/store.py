@@ -108,13 +108,14 @@ class Store:
             return found[1] if found else None
         return None
 
-    def ask(self, node: str, request: dict[str, Any], timeout: int) -> dict[str, Any] | None:
+    def ask(self, node: str, request: str, timeout: int) -> str | None:
+        """Send an encoded request to that node, and wait for its encoded reply."""
         ticket = os.urandom(8).hex()
         self.append("request", "", json.dumps({"to": node, "ticket": ticket, "request": request}))
         for _ in range(timeout):
             if reply := self._call("BLPOP", self._key(f"reply:{ticket}"), 1):
-                return dict(json.loads(reply[1]))
+                return str(reply[1])
         return None
 
-    def reply(self, ticket: str, body: dict[str, Any]) -> None:
-        self._connection.run(scripts.REPLY, [self._key(f"reply:{ticket}")], json.dumps(body))
+    def reply(self, ticket: str, body: str) -> None:
+        self._connection.run(scripts.REPLY, [self._key(f"reply:{ticket}")], body)

@@ -14,6 +14,7 @@ from pycron.control.client import ask
 from pycron.daemon import pidfile
 from pycron.errors import PycronError, UsageError
 from pycron.journal import location
+from pycron.model.requests import Reload
 from pycron.text import one_line
 
 _RELOADS = ("restart", "reload", "force-reload", "try-restart")
@@ -105,7 +106,7 @@ def _reload(daemon: psutil.Process) -> None:
     """In place, so that runs go on and `@reboot` does not repeat."""
     folder = dict(location.announced()).get(daemon.pid)
     if folder and daemon.uids().effective == os.geteuid():
-        for problem in ask(folder, "reload", timeout=_PATIENCE)["problems"]:
+        for problem in ask(folder, Reload()).problems:
             print(*map(one_line, problem.splitlines()), sep="\n", file=sys.stderr)
     else:
         daemon.send_signal(signal.SIGHUP)

@@ -1,27 +1,31 @@
-"""Asking the running scheduler."""
+"""The asking side of the socket: one line of JSON goes out, and one comes back."""
 
-import json
 import socket
-from typing import Any
 
-from pycron.control.protocol import Message, encode, raise_if_refused, socket_address
+from pycron.control.address import socket_address
+from pycron.control.protocol import decode_reply, encode_request
 from pycron.errors import NoSchedulerError, PycronError
+from pycron.model.requests import R_co, Request
 
 
-def ask(folder: str | None, command: str, *, timeout: float = 10, **arguments: Any) -> Message:
+def ask(folder: str | None, request: Request[R_co]) -> R_co:
+    """Send a request to the scheduler that owns this state directory, and return its reply."""
     if folder is None:
         raise NoSchedulerError(None)
     try:
         with socket.socket(socket.AF_UNIX) as connection, socket_address(folder) as address:
-            connection.settimeout(timeout)
+            connection.settimeout(request.timeout)
             connection.connect(address)
-            connection.sendall(encode({"command": command, **arguments}))
+            connection.sendall(f"{encode_request(request)}\n".encode())
             with connection.makefile("rb") as replies:
-                return raise_if_refused(json.loads(replies.readline()))
+                line = replies.readline()
     except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
         raise NoSchedulerError(folder) from None
     except (TimeoutError, BlockingIOError):
-        raise PycronError(f"the scheduler is stalled: no answer in {timeout:g}s") from None
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or "it hung up"
+        raise PycronError(f"the scheduler is stalled: no answer in {request.timeout:g}s") from None
+    except OSError as error:
+        cause = error.strerror or "it hung up"
         raise PycronError(f"cannot talk to the scheduler in {folder}: {cause}") from None
+    if not line.endswith(b"\n"):
+        raise PycronError(f"cannot talk to the scheduler in {folder}: it hung up")
+    return decode_reply(request, line)

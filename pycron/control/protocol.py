@@ -1,134 +1,97 @@
-"""One line of JSON each way: a request, then its reply."""
+"""The one codec for requests and replies, through the socket and through Redis.
 
-import contextlib
+A request is a JSON object with its `command` and its fields, and a reply is one with its fields.
+"""
+
 import json
-import os
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from types import UnionType
-from typing import TYPE_CHECKING, Any, Union, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
-from pycron.errors import NotFoundError, PycronError
-from pycron.journal.location import SOCKET
-from pycron.model import named
-from pycron.model.pipeline import MAX_PARALLEL, Backfill, Journey, Values
+from pycron.errors import PycronError
+from pycron.model import named, orders  # noqa: F401 (importing the orders declares them)
+from pycron.model.requests import LOCAL, REQUESTS, R_co, Refusal, Request
 from pycron.model.run import FOREVER
-from pycron.model.task import Task, task_spec
 from pycron.text import one_line
 
-if TYPE_CHECKING:
-    from pycron.core.events import Request
-
 MAX_MESSAGE = 1 << 20
-Message = dict[str, Any]
-
-_ARGUMENTS: dict[str, dict[str, tuple[type, ...]]] = {
-    "status": {},
-    "concerns": {},
-    "reload": {},
-    "stop": {"now": (bool,)},
-    "doctor": {},
-    "tasks": {},
-    "trigger": {"job": (str,)},
-    # `task` is the target's command, if it is in the queue.
-    "kill": {"target": (str, int), "task": (str, type(None)), "dropped": (int, type(None))},
-    "pause": {"job": (str, type(None)), "until": (float, type(None))},
-    "ack": {"job": (str, type(None)), "until": (float,)},
-    "rerun": {"job": (str,), "at": (float,), "journey": (str,), "inputs": (dict, type(None))},
-    "backfill": {"job": (str,), "backfill": (str,)},
-}
-_RECORDS: dict[str, Any] = {"journey": Journey, "backfill": Backfill}  # they travel as JSON text
+_LONGEST_SENDER = 100
+# What JSON of the wrong shape can raise on its way to becoming a record.
+_MISSHAPEN = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
-def encode(message: Message) -> bytes:
-    return json.dumps(message).encode() + b"\n"
+def encode_request(request: Request[Any]) -> str:
+    message = {"command": request.command, "by": request.by}
+    for name in _wire_fields(type(request)):
+        message[name] = named.as_json_value(getattr(request, name))
+    return named.to_json(message)
 
 
-def decode_request(line: bytes) -> Message:
+def decode_request(text: str | bytes) -> Request[Any]:
+    """Read a request, and refuse it unless each field is of its declared type.
+
+    Some fields are stored, so a bad one would trouble the scheduler after every restart too.
+    """
     try:
-        request = json.loads(line)
-        arguments = _ARGUMENTS[request["command"]]
-    except (ValueError, KeyError, TypeError, RecursionError):
+        message = json.loads(text)
+        kind = REQUESTS[message["command"]]
+    except _MISSHAPEN:
         raise PycronError("that is not a request that this scheduler knows") from None
-    for name, types in arguments.items():
-        value = request.setdefault(name, None)
-        is_unusable = type(value) is float and not 0 <= value <= FOREVER
-        is_unusable |= name != "task" and type(value) is str and not (value and value.isprintable())
-        if type(value) not in types or is_unusable or not _is_sound(name, value):
-            raise PycronError(f"the request's {name} is missing or malformed")
-    return dict(request)
+    fields = {name: _read_field(kind, name, message) for name in _wire_fields(kind)}
+    sender = one_line(str(message.get("by") or ""))[:_LONGEST_SENDER]
+    return kind(**fields).replace(by=sender)
 
 
-def _is_sound(name: str, value: Any) -> bool:
-    """These are stored, so a bad one would trouble the scheduler after every restart too."""
-    if name not in _RECORDS:
-        return name != "inputs" or _fits(value, Values | None)
+def encode_reply(reply: NamedTuple) -> str:
+    return named.dumps(reply)
+
+
+def decode_reply(request: Request[R_co], text: str | bytes) -> R_co:
+    """Return the reply to this request, or raise the error that it was refused with."""
     try:
-        record = named.loads(_RECORDS[name], value)
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        return False
-    is_typed = _fits(record, _RECORDS[name])
-    return is_typed and (name != "backfill" or 1 <= record.parallel <= MAX_PARALLEL)
+        fields = json.loads(text)
+        if "error" in fields:
+            raise named.from_named(Refusal, fields).as_error()
+        return request.read_reply(fields)
+    except _MISSHAPEN:
+        hint = "if pycron has been upgraded since the scheduler started, restart the scheduler"
+        raise PycronError("the scheduler's reply cannot be read", hint) from None
 
 
-def _fits(value: Any, hint: Any) -> bool:
+def _wire_fields(kind: type[Request[Any]]) -> list[str]:
+    return [name for name, hint in kind.__annotations__.items() if LOCAL not in get_args(hint)]
+
+
+def _read_field(kind: type[Request[Any]], name: str, message: dict[str, Any]) -> Any:
+    malformed = PycronError(f"the request's {name} is missing or malformed")
+    hint = kind.__annotations__[name]
+    try:
+        if name not in message:
+            return getattr(kind, name)  # its default, if it has one
+        value = named.from_json_value(hint, message[name])
+    except _MISSHAPEN:
+        raise malformed from None
+    if not _is_valid(value, hint):
+        raise malformed
+    return value
+
+
+def _is_valid(value: Any, hint: Any) -> bool:
+    """Check a value against a type, and against each predicate that the type is `Annotated` with.
+
+    A number must be from 0 to `FOREVER`, so that it can be stored, and shown as a time.
+    """
     shape, parts = get_origin(hint), get_args(hint)
+    if shape is Annotated:
+        return _is_valid(value, parts[0]) and all(holds(value) for holds in parts[1:])
     if shape in (UnionType, Union):
-        return any(_fits(value, part) for part in parts)
-    if shape is tuple:
-        return isinstance(value, tuple) and all(_fits(item, parts[0]) for item in value)
-    if shape is Mapping:
-        return isinstance(value, dict) and all(_fits(item, parts[1]) for item in value.values())
+        return any(_is_valid(value, part) for part in parts)
+    if shape in (tuple, list, Sequence):
+        return isinstance(value, tuple | list) and all(_is_valid(each, parts[0]) for each in value)
+    if shape in (dict, Mapping):
+        return isinstance(value, dict) and all(_is_valid(each, parts[1]) for each in value.values())
     if hint in (int, float):
         return type(value) in (int, hint) and 0 <= value <= FOREVER
-    fields = hint.__annotations__.values() if hasattr(hint, "_fields") else None
-    return isinstance(value, hint) and (fields is None or all(map(_fits, value, fields)))
-
-
-def to_event(ticket: int, request: Message) -> "Request":
-    # Not at the top, where every command that asks the scheduler would load them.
-    from pycron.core.events import Ack, Kill, Pause, Rerun, StartBackfill, Trigger
-
-    by = one_line(str(request.get("by") or ""))[:100]
-    if request["command"] == "trigger":
-        return Trigger(ticket, request["job"], by)
-    if request["command"] == "kill":
-        target, command = request["target"], request["task"]
-        task = Task(name=str(target), spec=task_spec(command), due=time.time()) if command else None
-        return Kill(ticket, task.name if task else target, task, request["dropped"] or 0, by=by)
-    if request["command"] == "pause":
-        return Pause(ticket, request["job"], request["until"], by)
-    if request["command"] == "ack":
-        return Ack(ticket, request["job"], request["until"], by)
-    if request["command"] == "rerun":
-        journey = named.loads(Journey, request["journey"])
-        return Rerun(ticket, request["job"], request["at"], journey, request["inputs"], by)
-    if request["command"] == "backfill":
-        return StartBackfill(ticket, request["job"], named.loads(Backfill, request["backfill"]), by)
-    raise PycronError(f"{request['command']} works only on the scheduler's own machine")
-
-
-def refusal(error: PycronError) -> Message:
-    return {"error": error.message, "hint": error.hint}
-
-
-def raise_if_refused(reply: Message) -> Message:
-    if "error" in reply:
-        raise (NotFoundError if reply.get("not_found") else PycronError)(
-            reply["error"], reply["hint"]
-        )
-    return reply
-
-
-@contextlib.contextmanager
-def socket_address(folder: str) -> Iterator[str]:
-    """A socket's path may be about 100 bytes; on Linux a descriptor stands in for a longer one."""
-    path = os.path.join(folder, SOCKET)
-    if len(os.fsencode(path)) < 100:
-        yield path
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield f"/proc/self/fd/{descriptor}/{SOCKET}"
-    finally:
-        os.close(descriptor)
+    if hasattr(hint, "_fields"):
+        return isinstance(value, hint) and all(map(_is_valid, value, hint.__annotations__.values()))
+    return isinstance(value, hint)

@@ -5,20 +5,24 @@ import os
 import socket
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 from pycron.control import protocol
-from pycron.control.protocol import Message
+from pycron.control.address import socket_address
 from pycron.errors import PycronError
 from pycron.journal.location import SOCKET, identity
+from pycron.model.requests import Refusal, Request
 from pycron.runtime.part import EverySecond
 from pycron.runtime.poller import Poller
 
 _MAX_CLIENTS = 16
-Respond = Callable[[Message], None]
+Respond = Callable[[NamedTuple], None]
 
 
 class Server(EverySecond):
-    def __init__(self, folder: str, poller: Poller, handle: Callable[[Message, Respond], None]):
+    def __init__(
+        self, folder: str, poller: Poller, handle: Callable[[Request[Any], Respond], None]
+    ):
         super().__init__(self._end_rest)
         self._folder, self._poller, self._handle = folder, poller, handle
         self._path = os.path.join(folder, SOCKET)
@@ -31,7 +35,7 @@ class Server(EverySecond):
         """Again, if the socket has gone. The caller must hold the folder's lock."""
         if self._is_in_place():
             return
-        with contextlib.ExitStack() as on_error, protocol.socket_address(self._folder) as address:
+        with contextlib.ExitStack() as on_error, socket_address(self._folder) as address:
             listener = on_error.enter_context(socket.socket(socket.AF_UNIX))
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(address)
@@ -98,10 +102,10 @@ class Server(EverySecond):
         try:
             self._handle(protocol.decode_request(bytes(received.partition(b"\n")[0])), respond)
         except PycronError as error:
-            respond(protocol.refusal(error))
+            respond(Refusal.of(error))
 
 
-def _send(client: socket.socket, reply: Message) -> None:
+def _send(client: socket.socket, reply: NamedTuple) -> None:
     # Replies fit the socket's buffer, so a client that does not read loses only its own.
     with client, contextlib.suppress(OSError):
-        client.send(protocol.encode(reply))
+        client.send(f"{protocol.encode_reply(reply)}\n".encode())

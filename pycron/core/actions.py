@@ -1,7 +1,7 @@
 """What the core asks for. Its records must be stored before any of these is carried out."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pycron.core.events import Ended
 from pycron.model.concern import Concern
@@ -78,8 +78,10 @@ class Announce(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """The answer to the order with that ticket: its declared reply, or a `Refusal`."""
+
     ticket: int
-    body: dict[str, Any]
+    body: NamedTuple
 
 
 class WantTasks(NamedTuple):

@@ -1,13 +1,14 @@
 """What can happen to the core."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pycron.model.concern import Fault
 from pycron.model.job import Job
-from pycron.model.pipeline import Backfill, Journey, Values
+from pycron.model.orders import Order
+from pycron.model.pipeline import Values
 from pycron.model.process import Exit
-from pycron.model.reason import Reason, Why
+from pycron.model.reason import Reason
 from pycron.model.run import Run, RunState
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Unrecorded
@@ -130,65 +131,6 @@ class Admit(NamedTuple):
     shared: bool = False  # from the cluster's queue
 
 
-class Trigger(NamedTuple):
-    ticket: int
-    job: str
-    by: str = ""  # who asked
-
-
-class Kill(NamedTuple):
-    """A run's id, or a name. `task` is given if it has not left its queue yet.
-
-    For a batch, `dropped` of its tasks have just been taken out of the queue.
-    """
-
-    ticket: int
-    target: int | str
-    task: Task | None = None
-    dropped: int = 0
-    reason: Reason = Reason(Why.KILLED)
-    by: str = ""
-
-
-class Pause(NamedTuple):
-    """One job, or with None all of them, until a time; an `until` of None resumes."""
-
-    ticket: int
-    job: str | None
-    until: float | None
-    by: str = ""
-
-
-class Ack(NamedTuple):
-    """Quiet a job's open concerns, or with None the scheduler's."""
-
-    ticket: int
-    job: str | None
-    until: float
-    by: str = ""
-
-
-class Rerun(NamedTuple):
-    """The core holds no history, so whoever asks brings what the journal knows of that slot."""
-
-    ticket: int
-    job: str
-    at: float
-    journey: Journey
-    inputs: Values | None = None
-    by: str = ""
-
-
-class StartBackfill(NamedTuple):
-    """Its `serial` is one more than that of the last, or else it was planned on an old view."""
-
-    ticket: int
-    job: str
-    backfill: Backfill
-    by: str = ""
-
-
-Request = Trigger | Kill | Pause | Ack | Rerun | StartBackfill
 Event = (
     Load | Boot | Drain | ClockStep | Outage | Spawned | Refused | Ended | Survived | Evict
-) | (Faults | Reclaim | RanBefore | Inherit | InheritedRunEnded | Admit | Request)
+) | (Faults | Reclaim | RanBefore | Inherit | InheritedRunEnded | Admit | Order[Any])

@@ -5,6 +5,7 @@ Then `following` takes it to the next job, and `watching` looks at what has chan
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from pycron.clock import NEVER, Now
 from pycron.core import (
@@ -17,9 +18,9 @@ from pycron.core import (
     following,
     loading,
     needs,
+    orders,
     pauses,
     recovery,
-    requests,
     unrecorded,
     watching,
 )
@@ -29,9 +30,11 @@ from pycron.core.events import Event
 from pycron.core.faults import FaultWatch
 from pycron.core.lookahead import Lookahead
 from pycron.core.tasks import TaskIntake
-from pycron.errors import NotFoundError, PycronError
+from pycron.errors import PycronError
 from pycron.model.options import DEFAULTS, Options
+from pycron.model.orders import Kill, Order
 from pycron.model.reason import Why
+from pycron.model.requests import Refusal
 from pycron.model.run import KILLED, RUNNING
 from pycron.units import rough_duration
 
@@ -213,14 +216,13 @@ class Scheduler:
         elif core.view.claims:
             due.follow_clock_back(core, -seconds)
 
-    def _answer(self, request: events.Request) -> None:
+    def _answer(self, order: Order[Any]) -> None:
         try:
-            if self._draining and isinstance(request, events.Trigger | events.Rerun):
+            if self._draining and order.starts_runs:
                 raise PycronError("the scheduler is stopping")
-            if isinstance(request, events.Kill):
-                self._intake.cancel(request)
-            body = requests.answer(self.core, request)
+            if isinstance(order, Kill):
+                self._intake.cancel(order)
+            body = orders.carry_out(self.core, order)
         except PycronError as error:
-            missing = isinstance(error, NotFoundError)
-            body = {"error": error.message, "hint": error.hint, "not_found": missing}
-        self.core.actions.append(Reply(request.ticket, body))
+            body = Refusal.of(error)
+        self.core.actions.append(Reply(order.ticket, body))

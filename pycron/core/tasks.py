@@ -5,11 +5,12 @@ from collections import deque
 from pycron.clock import NEVER
 from pycron.core.actions import Admitted, WantTasks
 from pycron.core.core import Core
-from pycron.core.events import Admit, Kill
+from pycron.core.events import Admit
 from pycron.core.queue import is_ready
+from pycron.model.orders import Kill
 from pycron.model.run import QUEUED, TASKS, Cause
 from pycron.model.slot import Slot
-from pycron.model.task import Peek, Task, batch_of, first_run, is_awaited, is_batch_name
+from pycron.model.task import Peek, Task, batch_of, first_run, is_awaited, is_batch_name, task_spec
 
 # Retries wait in memory. Past this many, a lock takes in only tasks of a higher priority.
 MAX_RETRYING = 10_000
@@ -80,10 +81,14 @@ class TaskIntake:
         self._core.actions.append(Admitted(event.shared))
 
     def cancel(self, kill: Kill) -> None:
-        if kill.task:  # out of its queue, so that it is cancelled on the record
-            self._open_slot(kill.task)
-        if kill.task or is_batch_name(kill.target):
-            self._cancelled.append(str(kill.target))
+        """Give a task that is still in its queue a slot, so that it is cancelled on the record."""
+        name, task = str(kill.target), kill.shared_task
+        if kill.task and isinstance(kill.target, str):
+            task = Task(name, task_spec(kill.task), due=self._core.now)
+        if task:
+            self._open_slot(task)
+        if task or is_batch_name(name):
+            self._cancelled.append(name)
 
     def ask_if_low(self) -> None:
         low = _window(self._core.node.max_tasks) // 2

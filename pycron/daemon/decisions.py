@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Action, Confirmed, Decision, Drained
 from pycron.core.endings import judge
-from pycron.core.events import Drain, Ended, Event, Pause
+from pycron.core.events import Drain, Ended, Event
 from pycron.daemon.backend import Backend
 from pycron.journal.endings import HeldEnding
 from pycron.journal.writer import Writer
+from pycron.model.orders import Pause
 from pycron.model.output import Chunk, Trim
 from pycron.recording.gate import Gate
 from pycron.recording.progress import Progress

@@ -3,12 +3,12 @@
 import os
 import signal
 import time
+from collections.abc import Callable
 
 from pycron import __version__
 from pycron.config.discover import Skipped
 from pycron.config.load import Loaded
-from pycron.control.protocol import Message
-from pycron.control.server import Respond, Server
+from pycron.control.server import Server
 from pycron.core import events
 from pycron.daemon import leftovers, load_notes
 from pycron.daemon.memory import MemoryTrimmer
@@ -25,12 +25,13 @@ from pycron.journal.restart import Recovered
 from pycron.journal.writer import START_TIMEOUT
 from pycron.model.concern import Fault
 from pycron.model.history import Topic
+from pycron.model.requests import Reloaded, Shutdown
 from pycron.model.run import TASKS
 from pycron.model.scheduler import SchedulerInfo
 from pycron.recording.state_dir import StateDirKeeper
 from pycron.runtime import signals
 from pycron.runtime.part import EverySecond, Part
-from pycron.text import one_line, plural, valid
+from pycron.text import plural, valid
 
 _LOAD_PATIENCE, _LARGE_LOAD_PATIENCE = 0.5, 5.0
 _JOURNAL_PATIENCE = 60
@@ -52,7 +53,18 @@ class Lifetime(EverySecond):
             service.journal, service.poller, service.decisions, service.node.max_tasks
         )
         checkups = Checkups(service)
-        requests = Requests(service, self._feed, self._reload, checkups, self._stop_as_asked)
+        requests = Requests(
+            decisions=service.decisions,
+            state=service.scheduler.state,
+            journal=service.journal,
+            log=service.log,
+            is_clustered=bool(service.settings.redis),
+            fault=lambda: service.failure or service.directory.fault,
+            check_queue=self._feed.poke,
+            check_jobs=checkups.answer,
+            reload=self._reload,
+            stop=self._stop_as_asked,
+        )
         self._file_faults: dict[str, Fault] = {}
         self._faults = self._watch_for_faults()
         parts = [self._feed, self, *_ports(service), checkups, self._faults, Heartbeat(service)]
@@ -134,10 +146,10 @@ class Lifetime(EverySecond):
         self._service.log.signalled(number)
         self._reload()
 
-    def _stop_as_asked(self, request: Message) -> None:
+    def _stop_as_asked(self, request: Shutdown) -> None:
         if not self._is_stopping:  # asking twice must not cut the jobs' grace short
-            self._stop(f"`pycron stop` by {one_line(str(request.get('by')))[:100]}")
-        if request["now"]:
+            self._stop(f"`pycron stop` by {request.by}")
+        if request.now:
             self.loop.stop()
 
     def _stop_on(self, number: signal.Signals) -> None:
@@ -151,7 +163,7 @@ class Lifetime(EverySecond):
             waiting = f"; waiting for {plural(live, 'run')} (signal again to end them now)"
             self._note("info", f"stopping on {cause}{waiting if live else ''}", Topic.STOPPING)
 
-    def _reload(self, respond: Respond | None = None) -> None:
+    def _reload(self, respond: Callable[[Reloaded], None] | None = None) -> None:
         service = self._service
 
         def on_load(reload: Reload) -> None:
@@ -239,6 +251,6 @@ def _was_emptied(recovered: Recovered) -> bool:
     return any(each.subject == "jobs" and each.is_open for one in states for each in one.concerns)
 
 
-def _reload_reply(jobs: int, loaded: Loaded) -> Message:
+def _reload_reply(jobs: int, loaded: Loaded) -> Reloaded:
     problems = [str(problem.masked()) for problem in loaded.problems[:50]]
-    return {"jobs": jobs, "errors": len(loaded.errors), "problems": problems}
+    return Reloaded(jobs, len(loaded.errors), problems)

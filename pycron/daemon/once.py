@@ -6,13 +6,13 @@ from typing import Any
 
 from pycron.config.graph import Graph, shared_schedule
 from pycron.core.actions import Report
-from pycron.core.events import Kill, Trigger
 from pycron.daemon.service import Service
 from pycron.log.log import Log
 from pycron.log.logfile import LogFile
 from pycron.model.history import Entry
 from pycron.model.job import Job
 from pycron.model.options import Options
+from pycron.model.orders import Kill, Trigger
 from pycron.model.reason import Why
 from pycron.model.run import Run
 from pycron.model.settings import Settings
@@ -58,12 +58,12 @@ def run_once(
             loop.stop()
 
     def kill(number: signal.Signals) -> None:
-        send(Kill(ticket=0, target=job.name, reason=Why.SIGNALLED(signal=number.name)))
+        send(Kill(job.name, reason=Why.SIGNALLED(signal=number.name)))
 
     service.decisions.on(Report, reported)
     service.signals.on([*signals.STOP, signal.SIGHUP], kill)
     service.load(_alone(job, jobs), jobs.values(), is_first=True)
-    send(Trigger(0, job.name))
+    send(Trigger(job.name))
     loop.run()
 
 

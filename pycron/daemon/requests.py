@@ -2,63 +2,103 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from pycron.control import protocol
 from pycron.control.server import Respond
 from pycron.core.actions import Reply
-from pycron.daemon.service import Service
-from pycron.daemon.tasks import TaskFeed
-from pycron.diagnostics.checkups import Checkups
-from pycron.model import named
+from pycron.core.state import State
+from pycron.daemon.decisions import Decisions
+from pycron.doctor.finding import Checkup, Findings
+from pycron.journal.writer import Writer
+from pycron.log.log import Log
+from pycron.model.concern import Concern
+from pycron.model.orders import Order
+from pycron.model.requests import (
+    CheckQueue,
+    Condition,
+    Done,
+    GetConcerns,
+    GetStatus,
+    OpenConcerns,
+    Reload,
+    Reloaded,
+    Request,
+    Shutdown,
+)
 
 _MOST_CONCERNS = 300  # a reply must fit in one message
 
 
 class Requests:
+    """Hands each request to the part that answers it, and each order to the core.
+
+    `reload` and `check_jobs` take time, so they are given a function to call with their reply.
+    """
+
     def __init__(
         self,
-        service: Service,
-        feed: TaskFeed,
-        reload: Callable[[Respond], None],
-        checkups: Checkups,
-        stop: Callable[[protocol.Message], None],
+        *,
+        decisions: Decisions,
+        state: State,
+        journal: Writer,
+        log: Log,
+        is_clustered: bool,
+        fault: Callable[[], str | None],
+        check_queue: Callable[[], None],
+        check_jobs: Callable[[Callable[[Findings], None]], None],
+        reload: Callable[[Callable[[Reloaded], None]], None],
+        stop: Callable[[Shutdown], None],
     ) -> None:
-        self._checkups, self._stop = checkups, stop
-        self._service, self._feed, self._reload = service, feed, reload
-        self._unanswered: dict[int, Respond] = {}
+        self._decisions = decisions
+        self._state = state
+        self._journal = journal
+        self._log = log
+        self._is_clustered = is_clustered
+        self._fault = fault
+        self._check_queue = check_queue
+        self._check_jobs = check_jobs
+        self._reload = reload
+        self._stop = stop
+        self._unanswered: dict[int, Respond] = {}  # by ticket
         self._tickets = itertools.count(1)
-        service.decisions.on(Reply, self._reply)
+        decisions.on(Reply, self._pass_on)
 
-    def serve(self, request: protocol.Message, respond: Respond) -> None:
-        service = self._service
-        service.log.say("debug", f"control request: {request['command']}")
-        match request["command"]:
-            case "status":
-                fault = (
-                    service.failure or service.directory.fault or service.decisions.backend.fault
-                )
-                respond({"fault": fault, "journal_fault": service.journal.fault})
-            case "concerns":  # for when the journal is behind
-                held = (each.concerns for each in list(service.scheduler.state.job_states.values()))
-                still_open = (each for each in itertools.chain(*held) if each.is_open)
-                first = itertools.islice(still_open, _MOST_CONCERNS)
-                respond({"concerns": list(map(named.dumps, first))})
-            case "tasks":
-                self._feed.poke()
-                respond({})
-            case "doctor":
-                self._checkups.answer(respond)
-            case "reload":
+    def serve(self, request: Request[Any], respond: Respond) -> None:
+        self._log.say("debug", f"control request: {request.command}")
+        match request:
+            case Order():
+                ticket = next(self._tickets)
+                self._unanswered[ticket] = respond
+                self._decisions.send(request.replace(ticket=ticket))
+            case GetStatus():
+                fault = self._fault() or self._decisions.backend.fault
+                respond(Condition(fault, self._journal.fault))
+            case GetConcerns():
+                respond(OpenConcerns(self._open_concerns()))
+            case CheckQueue():
+                self._check_queue()
+                respond(Done())
+            case Checkup():
+                self._check_jobs(respond)
+            case Reload():
                 self._reload(respond)
-            case "stop":
-                respond({})
+            case Shutdown():
+                respond(Done())
                 self._stop(request)
-            case _:
-                self._unanswered[ticket := next(self._tickets)] = respond
-                service.decisions.send(protocol.to_event(ticket, request))
 
-    def _reply(self, reply: Reply) -> None:
-        # A commit that Redis confirms late may repeat an answer.
-        if respond := self._unanswered.pop(reply.ticket, None):
-            is_at_risk = self._service.journal.is_behind and not self._service.settings.redis
-            respond(reply.body | {"unrecorded": True} if is_at_risk else reply.body)
+    def _open_concerns(self) -> list[Concern]:
+        job_states = list(self._state.job_states.values())  # in a cluster, a thread changes them
+        found = (each for job_state in job_states for each in job_state.concerns if each.is_open)
+        return list(itertools.islice(found, _MOST_CONCERNS))
+
+    def _pass_on(self, reply: Reply) -> None:
+        respond = self._unanswered.pop(reply.ticket, None)
+        if respond:  # a commit that Redis confirms late may repeat an answer
+            respond(self._with_warning(reply.body))
+
+    def _with_warning(self, body: NamedTuple) -> NamedTuple:
+        """Mark the reply to an order that a restart would undo, if it has a field for that."""
+        is_at_risk = self._journal.is_behind and not self._is_clustered
+        if is_at_risk and "unrecorded" in body._fields:
+            return body._replace(unrecorded=True)
+        return body

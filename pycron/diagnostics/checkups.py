@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
-from pycron.control.server import Respond
 from pycron.daemon.service import Service
-from pycron.doctor.finding import Finding, essentials, missing_alert_target
+from pycron.doctor.finding import Finding, Findings, essentials, missing_alert_target
 from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.output import STDOUT
@@ -68,7 +67,7 @@ class Checkups(EverySecond):
         self._rounds: list[_Round] = []
         self._not_before = time.monotonic() + 1  # the first runs go first
 
-    def answer(self, respond: Respond) -> None:
+    def answer(self, respond: Callable[[Findings], None]) -> None:
         settings, jobs = self._service.settings, self._service.jobs
         checkup = _Round(jobs, {}, partial(_reply, respond))
         checkup.state_dir = settings.state_dir
@@ -156,6 +155,6 @@ class Checkups(EverySecond):
             self._service.log.say("warning", checkup.failure)
 
 
-def _reply(respond: Respond, checkup: _Round) -> None:
+def _reply(respond: Callable[[Findings], None], checkup: _Round) -> None:
     failures = [Finding("error", checkup.failure)] if checkup.failure else []
-    respond({"findings": checkup.report() + failures})
+    respond(Findings(checkup.report() + failures))

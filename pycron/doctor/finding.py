@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from pycron.config.problems import Problem
 from pycron.model.job import Job
+from pycron.model.requests import Request
 
 _VARIABLES = ("PATH", "SHELL", "HOME", "MAILTO", "CDPATH", "BASH_ENV", "RANDOM")
 OPTIONS_TOLD = ("cwd", "user", "env_file", "python")
@@ -24,6 +25,16 @@ class Finding(NamedTuple):
         message = f"{self.job}: {self.message}" if self.job else self.message
         severity = "warning" if self.severity == "note" else self.severity
         return Problem(self.file or "pycron", self.line, severity, message, self.hint)
+
+
+class Findings(NamedTuple):
+    findings: list[Finding]
+
+
+class Checkup(Request[Findings], command="doctor"):
+    """Ask a running scheduler to check its jobs, in its own surroundings."""
+
+    timeout = 120
 
 
 def essentials(job: Job) -> tuple[Any, ...]:

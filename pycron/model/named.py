@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import cache, partial
 from types import UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 R = TypeVar("R", bound=tuple[Any, ...])
 _REQUIRED = object()
@@ -18,9 +18,21 @@ def as_named(record: Any) -> dict[str, Any]:
     pairs = zip(record._fields, record, defaults, strict=True)
     named = {name: value for name, value, default in pairs if value != default}
     for name in nested & named.keys():
-        value = named[name]
-        named[name] = as_named(value) if hasattr(value, "_fields") else list(map(as_named, value))
+        named[name] = as_json_value(named[name])
     return named
+
+
+def as_json_value(value: Any) -> Any:
+    """Return one field's value in the form that `to_json` should write."""
+    if hasattr(value, "_fields"):
+        return as_named(value)
+    return list(map(as_json_value, value)) if isinstance(value, tuple | list) else value
+
+
+def from_json_value(hint: Any, value: Any) -> Any:
+    """Turn one field's value from JSON back into its declared type."""
+    read = _reader(plain_type(hint))
+    return read(value) if read and value is not None else value
 
 
 def from_named(kind: type[R], named: Mapping[str, Any]) -> R:
@@ -42,8 +54,10 @@ def loads(kind: type[R], text: str) -> R:
 
 
 def plain_type(hint: Any) -> Any:
-    """Without its `| None`."""
-    return get_args(hint)[0] if get_origin(hint) in (UnionType, Union) else hint
+    """Strip a type of its `| None` and of its `Annotated`."""
+    while get_origin(hint) in (UnionType, Union, Annotated):
+        hint = get_args(hint)[0]
+    return hint
 
 
 def _record_in(hint: Any) -> Any:

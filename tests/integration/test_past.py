@@ -1,13 +1,13 @@
 """`rerun` and `backfill`, judged by what the jobs themselves wrote."""
 
-import json
-
 import pytest
 
 from pycron.client.connection import Connection
 from pycron.client.past.rerun import rerun
 from pycron.control.client import ask
 from pycron.errors import PycronError
+from pycron.model.orders import StartBackfill
+from pycron.model.pipeline import Backfill, Span
 from tests.harness import entry, until
 from tests.integration.test_web import Site
 
@@ -146,11 +146,10 @@ def test_refusals_name_their_cause(box):
         (("rerun", 99), 1, "no run 99"),
     ]:
         assert cause in box.run(*words, expect=status).stderr
-    sound = {"trigger": "@daily", "zone": "UTC", "dialect": "pycron", "hold": 0, "total": 1}
-    sound["spans"] = [{"first": 86400, "last": 86400}]
+    sound = Backfill("@daily", "UTC", "pycron", hold=0, spans=(Span(86400, 86400),), total=1)
     for fault in {"total": "1"}, {"parallel": 0}, {"spans": None}, {"spans": [1]}:
         with pytest.raises(PycronError, match="malformed"):
-            ask(str(box.state), "backfill", job="a", backfill=json.dumps(sound | fault))
+            ask(str(box.state), StartBackfill("a", sound._replace(**fault)))
     assert box.lines("ran") == []
 
 
@@ -184,14 +183,14 @@ def test_a_rerun_is_planned_again_if_the_other_branch_ends_meanwhile(box, monkey
     box.run("trigger", "a")
     [failed] = until(lambda: box.runs("left", "failed"))
     box.write("mended", "")
-    order = Connection.order
+    order = Connection.ask
 
     def late_order(connection, command, **arguments):
         box.write("go", "")
         until(lambda: box.runs("join", "skipped"))
         return order(connection, command, **arguments)
 
-    monkeypatch.setattr(Connection, "order", late_order)
+    monkeypatch.setattr(Connection, "ask", late_order)
     connection = Connection(str(box.state), None, None)
     rerun(connection, connection.journal.run(failed["id"]), is_alone=False, is_awaited=False)
     until(lambda: box.runs("join", "succeeded"))

@@ -4,6 +4,7 @@ import pytest
 
 from pycron.core import events
 from pycron.core.core import Node
+from pycron.model import orders
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER
 from tests.simulation.scenes import TEN, join, passed, slots
@@ -14,7 +15,7 @@ THERE = Node("boot-there", "there")
 
 def test_a_slot_and_its_runs_say_what_caused_them():
     world = World(job("a", "@manual", options="shards=2") + job("b", "@reboot"))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     assert [slot.cause for slot in world.slots.values()] == ["reboot", "manual"]
     assert [run.cause for run in world.runs.values()] == ["reboot", "manual", "manual"]
 
@@ -38,7 +39,7 @@ def test_jitter_spreads_jobs_apart_and_adds_to_the_initial_delay():
 
 def test_a_trigger_has_no_jitter():
     world = World(job("a", "@manual", options="jitter=1h"))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     assert world.starts("a") == [0.5]
 
 
@@ -46,7 +47,7 @@ def test_a_trigger_has_no_jitter():
 def test_overlap_is_judged_when_a_start_delay_ends(takes, state):
     text = job("a", "@reboot", takes, "overlap=skip initial-delay=5s")
     world = World(text)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(9)
     assert world.states("a")[0] == state
 
@@ -54,7 +55,7 @@ def test_overlap_is_judged_when_a_start_delay_ends(takes, state):
 def test_a_delayed_slot_is_not_refused_for_a_run_that_ends_first():
     world = World(job("a", "1 12 * * *", "2", "overlap=skip jitter=1h"))
     world.wait(59)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(3600)
     assert world.states("a") == ["succeeded"] * 2
 
@@ -98,7 +99,7 @@ def test_a_retry_does_not_replace_a_later_slot():
 def test_a_first_attempt_replaces_even_a_later_slot():
     world = World(job("a", "@reboot", "99", "overlap=replace initial-delay=5s"))
     world.wait(1)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(9)
     assert world.states("a") == ["running", "killed"]
 
@@ -106,7 +107,7 @@ def test_a_first_attempt_replaces_even_a_later_slot():
 def test_a_retry_replaces_a_run_that_is_no_later_than_itself():
     text = job("a", "@reboot", options="overlap=replace retries=1 initial-delay=5s retry-delay=9s")
     world = World(text, behave=lambda run, _: (0, 1) if run.id == 2 else (99, 0))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(10)
     assert world.states("a") == ["killed", "failed", "running"]
 
@@ -129,7 +130,7 @@ def test_catch_ups_do_not_count_towards_the_limit_on_live_runs():
 def test_a_run_that_the_machine_refused_is_not_judged_for_overlap_again():
     world = World(job("a", TEN, "99", "overlap=queue"))
     world.wait(20)
-    world.send(events.Refused(1, Why.SHORTAGE(error="no memory")), events.Pause(1, "a", FOREVER))
+    world.send(events.Refused(1, Why.SHORTAGE(error="no memory")), orders.Pause("a", FOREVER))
     world.wait(1)
     assert [(run.state, run.started_at) for run in world.of("a")] == [("queued", None)] * 2
 
@@ -137,7 +138,7 @@ def test_a_run_that_the_machine_refused_is_not_judged_for_overlap_again():
 def test_a_retry_that_is_cancelled_holds_up_no_other():
     world = World("".join(job(name, "@reboot", "0 1 0", "retries=1") for name in "ab"))
     world.wait(1)
-    world.ask(events.Kill, "a")
+    world.ask(orders.Kill, "a")
     world.wait(20)
     assert world.starts("b") == [0.5, 10.5]
 
@@ -156,7 +157,7 @@ def test_in_a_cluster_a_reboot_run_overlaps_only_its_own_nodes(in_cluster, state
         join(world, THERE)
     world.reload(job("a", "@reboot", "99", "overlap=skip"))
     world.send(events.Boot())
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(1)
     assert world.states("a") == ["running", state]
 
@@ -200,5 +201,5 @@ def test_only_so_many_slots_wait_for_a_node_with_the_tags(catch_up, kept):
 
 def test_a_trigger_that_waits_for_tags_is_still_a_trigger():
     world = join(World(job("a", "@manual", options="tags=gpu catch-up=all")))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     assert [(run.cause, run.scheduled_at) for run in world.of("a")] == [("manual", NOON + 0.5)]

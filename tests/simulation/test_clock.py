@@ -4,7 +4,8 @@ from itertools import pairwise
 
 import pytest
 
-from pycron.core import actions, events
+from pycron.core import actions
+from pycron.model import orders
 from pycron.model.reason import Why
 from pycron.schedule.zones import parse_instant
 from tests.simulation.world import NOON, UTC, World, job, load
@@ -164,7 +165,7 @@ def test_jitter_stays_within_its_bound():
 
 def test_a_pause_that_ends_during_downtime_covers_only_its_own_slots():
     world = World(job("a", "0 * * * *", options="catch-up=all jitter=10m"))
-    world.ask(events.Pause, "a", NOON + 4000)
+    world.ask(orders.Pause, "a", NOON + 4000)
     world.restart(after=5 * 3600)
     world.wait(60)
     hours = [((run.scheduled_at - NOON) / 3600, run.state) for run in world.of("a")]
@@ -192,4 +193,4 @@ def test_a_schedule_edited_during_downtime_still_records_the_gap():
 
 def test_a_trigger_overlaps_a_reboot_run_like_any_other():
     world = World(job("a", "@reboot", "99", "overlap=skip"))
-    assert "was still running" in world.ask(events.Trigger, "a")["error"]
+    assert "was still running" in world.ask(orders.Trigger, "a").error

@@ -3,6 +3,7 @@
 import pytest
 
 from pycron.core import actions, events
+from pycron.model import orders
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER
 from pycron.model.state import JobState, inherited_watch
@@ -60,9 +61,9 @@ def test_a_failure_from_before_there_were_concerns_becomes_one_without_an_alert(
 @pytest.mark.parametrize(
     "silence",
     [
-        lambda world: world.ask(events.Pause, "a", FOREVER),
-        lambda world: world.ask(events.Pause, None, FOREVER),
-        lambda world: world.ask(events.Ack, "a", FOREVER),
+        lambda world: world.ask(orders.Pause, "a", FOREVER),
+        lambda world: world.ask(orders.Pause, None, FOREVER),
+        lambda world: world.ask(orders.Ack, "a", FOREVER),
         lambda world: world.reload(job("a", HOURLY, "0 1", f"{TELL} enabled=false")),
     ],
 )
@@ -77,16 +78,16 @@ def test_a_paused_disabled_or_acknowledged_concern_is_listed_but_quiet(make_worl
 def test_an_acknowledgement_runs_out_and_does_not_outlive_its_concern():
     world = World(job("a", NIGHTLY, options=TELL), behave=in_turn((0, 1), (0, 0), (0, 1)))
     world.wait(UNTIL_TWO + 1)
-    world.ask(events.Ack, "a", world.wall + 5 * MINUTE)
+    world.ask(orders.Ack, "a", world.wall + 5 * MINUTE)
     world.wait(6 * MINUTE)
     assert world.loud == [("a", "failing")]
-    world.ask(events.Ack, "a", FOREVER)
+    world.ask(orders.Ack, "a", FOREVER)
     world.wait(2 * DAY)
     assert (world.loud, world.alerts) == ([("a", "failing")], ["failure", "recovery", "failure"])
 
 
 def test_there_is_nothing_to_acknowledge_in_a_healthy_job():
-    assert "no open concern" in World(job("a", HOURLY)).ask(events.Ack, "a", FOREVER)["error"]
+    assert "no open concern" in World(job("a", HOURLY)).ask(orders.Ack, "a", FOREVER).error
 
 
 def test_removing_a_job_closes_its_concern_with_no_recovery():
@@ -167,7 +168,7 @@ def test_a_deploy_that_costs_the_nightly_slot_is_late_until_the_next_starts():
     world.wait(MINUTE)
     assert world.loud == [("a", "late")]
     assert "2027-01-05T02:00:00+00:00 was missed: the scheduler was down" in world.concerns[0].words
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     assert (world.concerns, world.alerts) == ([], ["late"])
     world.wait(10)
     assert world.alerts == ["late", "recovery"]
@@ -187,7 +188,7 @@ def test_a_missed_slot_is_not_late_if_a_later_one_is_on_its_way(options):
 def test_a_missed_slot_is_forgotten_once_later_ones_are_skipped_on_purpose():
     world = World(job("a", MINUTELY, "1", TELL))
     world.restart(after=70)
-    world.ask(events.Pause, "a", world.wall + HOUR)
+    world.ask(orders.Pause, "a", world.wall + HOUR)
     world.wait(2 * HOUR)
     assert world.alerts == []
 
@@ -317,7 +318,7 @@ def test_a_slow_task_alerts_once_and_is_then_only_history(make_world):
 def test_stale_is_raised_whatever_the_cause_a_pause_included(make_world):
     world = make_world(job("a", HOURLY, "0", f"{TELL} stale-after=150m"))
     world.wait(HOUR + 1)
-    world.ask(events.Pause, "a", world.wall + 3 * HOUR)
+    world.ask(orders.Pause, "a", world.wall + 3 * HOUR)
     world.wait(149 * MINUTE)
     assert world.concerns == []
     world.wait(MINUTE)
@@ -354,7 +355,7 @@ def test_ack_accepts_that_line_digits_aside_and_no_other():
     behave = in_turn((0, 0, NOT_FOUND), (0, 0, NOT_FOUND.replace("1", "22")), (0, 0, other))
     world = World(with_command("pg_dump | gzip"), behave=behave)
     world.wait(MINUTE)
-    world.ask(events.Ack, "a", FOREVER)
+    world.ask(orders.Ack, "a", FOREVER)
     world.wait(MINUTE)
     assert (world.concerns, world.alerts) == ([], ["suspect"])
     world.wait(MINUTE)
@@ -424,7 +425,7 @@ def test_a_run_that_the_machine_keeps_refusing_is_late():
 
 def test_a_retry_that_goes_with_its_node_leaves_the_failure_standing():
     world = join(World(job("a", "@manual", "1 1", "nodes=all retries=2")))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(2)
     world.send(events.Evict("boot1", Why.NODE_GONE()))
     assert world.loud == [("a", "failing")]

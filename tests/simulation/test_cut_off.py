@@ -6,6 +6,7 @@ from pycron.clock import NEVER
 from pycron.core import actions, events
 from pycron.core.lease import LeaseGuard, is_too_late_to_start
 from pycron.core.overlaps import with_rivals
+from pycron.model import orders
 from pycron.model.process import Exit
 from pycron.model.reason import Why
 from tests.simulation.test_recovery import evict, running
@@ -28,7 +29,7 @@ def locked(seconds):
     world = running(f"lock=db {HOOK}", others=job("b", "@manual", seconds, "lock=db"))
     evict(world)
     world.wait(1)
-    world.ask(events.Trigger, "b")
+    world.ask(orders.Trigger, "b")
     world.wait(5)
     return world
 
@@ -73,7 +74,7 @@ def test_a_late_ending_settles_its_slot_and_leaves_the_lock_with_its_holder():
 def test_a_later_slot_counts_only_if_the_job_takes_turns(overlap, overlapped):
     world = running(f"overlap={overlap}")
     evict(world)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     come_back(world)
     assert world.runs[1].overlapped == overlapped
 

@@ -4,6 +4,7 @@ import pytest
 
 from pycron.core import actions, events
 from pycron.core.core import Node
+from pycron.model import orders
 from pycron.model.job import definition_of
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER
@@ -48,9 +49,9 @@ def test_a_run_says_once_which_run_it_waits_behind():
 
 def test_a_queued_run_is_held_by_a_pause_and_starts_on_resuming():
     world = World(job("a", "@reboot", "0 1 0", "retries=1"))
-    world.ask(events.Pause, "a", FOREVER)
+    world.ask(orders.Pause, "a", FOREVER)
     world.wait(60)
-    world.ask(events.Pause, "a", None)
+    world.ask(orders.Pause, "a", None)
     assert (waits(world), world.starts("a")) == ([Why.UNTIL_RESUMED()], [0.5, 60.5])
 
 
@@ -96,7 +97,7 @@ def test_a_cluster_is_full_only_when_every_node_is(room_there, reasons):
 def test_a_run_that_another_node_leaves_lying_is_taken_after_a_moment():
     world = join(World(SHARDED), THERE)
     for _ in range(2):
-        world.ask(events.Trigger, "a")
+        world.ask(orders.Trigger, "a")
         world.wait(1)
     assert world.starts("a") == [0.5, 0.75, 1.5, 1.75]
     assert {run.owner for run in world.of("a")} == {"boot1"}
@@ -104,23 +105,23 @@ def test_a_run_that_another_node_leaves_lying_is_taken_after_a_moment():
 
 def test_a_later_offer_neither_holds_up_an_earlier_one_nor_is_cut_short():
     world = join(World(SHARDED), THERE)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(0.125)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(1)
     assert world.starts("a") == [0.5, 0.625, 0.75, 1]
 
 
 def test_an_offer_does_not_wait_for_a_clock_that_has_gone_back():
     world = join(World(SHARDED), THERE)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.step_clock(-1)
     assert world.states("a") == ["running"] * 2
 
 
 def test_a_retry_is_offered_to_nobody_and_starts_on_time():
     world = join(World(job("a", "@manual", "0 1 0", "retries=1")))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(1)
     assert world.of("a")[1].owner is None
     join(world, THERE).wait(20)
@@ -141,7 +142,7 @@ def test_a_node_with_an_old_crontab_runs_only_jobs_that_are_unchanged(command, c
 
 def test_a_node_leaves_the_runs_of_a_job_that_it_lacks_to_the_others():
     world = join(World(job("a", "@manual", "0 1", "retries=1")))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(1)
     join(world, THERE, claims=False).reload("")
     world.wait(60)

@@ -3,6 +3,7 @@
 import pytest
 
 from pycron.core import events
+from pycron.model import orders
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER
 from tests.simulation.scenes import TEN, announced, join, passed, slots, stall
@@ -108,7 +109,7 @@ def test_a_delay_job_is_never_missed_but_is_due_when_the_scheduler_gets_to_it():
 def test_a_delay_counts_from_the_end_of_a_triggered_run_too():
     world = World(job("a", "@delay 10s", "20"))
     world.wait(25)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(35)
     assert world.starts("a") == [0.5, 25.5, 55.5]
 
@@ -151,7 +152,7 @@ def test_a_follower_has_the_slot_of_its_leader():
 )
 def test_a_pause_during_downtime_covers_the_slots_before_its_end(until, skipped, ran):
     world = World(job("a", SECONDLY, options="catch-up=all"), wall=NOON)
-    world.ask(events.Pause, "a", NOON + until)
+    world.ask(orders.Pause, "a", NOON + until)
     world.restart(after=4)
     stretch = [("skipped", 1, skipped, skipped, Why.PAUSED())] if skipped else []
     assert (passed(world, "a"), slots(world, "a")) == (stretch, ran)
@@ -160,7 +161,7 @@ def test_a_pause_during_downtime_covers_the_slots_before_its_end(until, skipped,
 def test_a_pause_that_ended_before_the_first_missed_slot_adds_none():
     world = World(job("a", TEN, options="catch-up=all"))
     world.wait(11)
-    world.ask(events.Pause, "a", NOON + 12)
+    world.ask(orders.Pause, "a", NOON + 12)
     world.restart(after=20)
     assert (passed(world, "a"), slots(world, "a")) == ([], [10, 20, 30])
 
@@ -169,22 +170,22 @@ def test_a_pause_that_ends_among_slots_that_have_run_reopens_none():
     world = World(job("a", SECONDLY, options="catch-up=all"))
     world.wait(4)
     world.step_clock(-3)
-    world.ask(events.Pause, "a", NOON + 2)
+    world.ask(orders.Pause, "a", NOON + 2)
     world.restart(after=5)
     assert slots(world, "a") == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_paused_job_with_no_slot_left_is_skipped_once():
     world = World(job("a", "@at 2027-01-04T12:00:10"))
-    world.ask(events.Pause, "a", FOREVER)
+    world.ask(orders.Pause, "a", FOREVER)
     world.restart(after=60)
     assert passed(world, "a") == [("skipped", 10, 10, 1, Why.PAUSED())]
 
 
 def test_a_pause_that_is_extended_outlasts_its_first_end():
     world = World(job("a", TEN))
-    world.ask(events.Pause, "a", NOON + 15)
-    world.ask(events.Pause, "a", NOON + 30)
+    world.ask(orders.Pause, "a", NOON + 15)
+    world.ask(orders.Pause, "a", NOON + 30)
     world.wait(35)
     assert world.starts("a") == [30]
 
@@ -192,7 +193,7 @@ def test_a_pause_that_is_extended_outlasts_its_first_end():
 def test_a_pause_shorter_than_the_delay_does_not_hurry_a_delay_job():
     world = World(job("a", "@delay 10s"))
     world.wait(1)
-    world.ask(events.Pause, "a", NOON + 5)
+    world.ask(orders.Pause, "a", NOON + 5)
     world.wait(12)
     assert world.starts("a") == [0.5, 10.5]
 
@@ -200,15 +201,15 @@ def test_a_pause_shorter_than_the_delay_does_not_hurry_a_delay_job():
 def test_extending_a_pause_does_not_make_a_delay_job_due():
     world = World(job("a", "@delay 10s"))
     world.wait(1)
-    world.ask(events.Pause, "a", NOON + 99)
+    world.ask(orders.Pause, "a", NOON + 99)
     world.wait(12)
-    world.ask(events.Pause, "a", FOREVER)
+    world.ask(orders.Pause, "a", FOREVER)
     assert passed(world, "a") == [("skipped", 10.5, 10.5, 1, Why.PAUSED())]
 
 
 def test_a_pause_may_outlive_its_job():
     world = World(job("a", TEN))
-    world.ask(events.Pause, "a", NOON + 5)
+    world.ask(orders.Pause, "a", NOON + 5)
     world.reload("")
     world.wait(9)
     assert world.job_states["a"].paused_until is None
@@ -272,8 +273,8 @@ def test_a_schedule_is_never_said_to_date_from_the_future():
 @pytest.mark.parametrize("step", [1000, -1000])
 def test_a_pause_keeps_its_length_when_the_clock_steps(step):
     world = World(job("a", TEN) + job("b", TEN))
-    world.ask(events.Pause, "a", NOON + 25)
-    world.ask(events.Pause, "b", FOREVER)
+    world.ask(orders.Pause, "a", NOON + 25)
+    world.ask(orders.Pause, "b", FOREVER)
     world.step_clock(step)
     world.wait(35)
     assert (world.starts("a"), world.job_states["b"].paused_until) == ([step + 30], FOREVER)

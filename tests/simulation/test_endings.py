@@ -6,6 +6,7 @@ import pytest
 
 from pycron.core import actions, events
 from pycron.core.core import Node
+from pycron.model import orders
 from pycron.model.process import Exit
 from pycron.model.reason import Why
 from tests.simulation.scenes import TEN, join, submit
@@ -90,7 +91,7 @@ def test_each_attempt_is_reported_with_its_job():
 def test_a_run_that_is_cancelled_says_when_where_and_why():
     world = World(job("a", "@reboot", options="initial-delay=1m"))
     world.wait(5)
-    world.ask(events.Kill, "a")
+    world.ask(orders.Kill, "a")
     [run] = world.of("a")
     assert (run.state, run.reason, run.not_before) == ("killed", Why.KILLED(), None)
     assert (run.ended_at, run.node) == (NOON + 5.5, "here")
@@ -105,14 +106,14 @@ def test_an_interrupted_run_keeps_the_name_of_the_node_that_it_ran_on():
 
 def test_the_first_reason_to_stop_a_run_is_the_one_recorded():
     world = World(job("a", "@reboot", "99", "overlap=replace"))
-    world.send(events.Kill(1, "a"), events.Trigger(2, "a"))
+    world.send(orders.Kill("a"), orders.Trigger("a"))
     world.wait(1)
     assert world.runs[1].reason == Why.KILLED()
 
 
 def test_a_retry_is_the_same_work_again():
     world = World(job("a", "@manual", "1 1", "retries=1 shards=2 priority=3 lock=db"))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(1)
     first, _, retry = world.of("a")
     same = ("slot", "scheduled_at", "cause", "shard", "priority", "lock")
@@ -122,7 +123,7 @@ def test_a_retry_is_the_same_work_again():
 
 def test_a_retry_stays_on_its_node_if_each_node_has_a_run():
     world = World(job("a", "@manual", "0 1 0", "nodes=all retries=1"))
-    join(world, Node("boot-there", "there")).ask(events.Trigger, "a")
+    join(world, Node("boot-there", "there")).ask(orders.Trigger, "a")
     world.wait(1)
     world.send(events.Evict("boot1", Why.NODE_GONE()))
     assert world.states("a") == ["failed", "queued", "missed"]
@@ -130,7 +131,7 @@ def test_a_retry_stays_on_its_node_if_each_node_has_a_run():
 
 def test_disabling_a_job_stops_its_retries_but_not_those_of_a_trigger():
     world = World(job("a", "@reboot", "5 1", "retries=1"))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.reload(job("a", "@reboot", "5 1", "retries=1 enabled=false"))
     world.wait(60)
     assert [run.cause for run in world.of("a") if run.attempt == 2] == ["manual"]

@@ -4,6 +4,7 @@ from pycron.clock import Now
 from pycron.cluster.outage import OutageWatch
 from pycron.core import actions, events
 from pycron.core.core import Node
+from pycron.model import orders
 from pycron.model.concern import Fault
 from pycron.model.run import FOREVER
 from tests.simulation.scenes import join
@@ -52,9 +53,9 @@ def test_a_restart_keeps_a_fault_that_lasts_and_clears_one_that_is_mended():
 def test_only_an_ack_quiets_a_fault():
     world = World("")
     world.send(BROKEN)
-    world.ask(events.Pause, None, FOREVER)
+    world.ask(orders.Pause, None, FOREVER)
     assert world.loud == [(None, "scheduler")]
-    assert world.ask(events.Ack, None, FOREVER) == {"job": None, "kinds": ["scheduler"]}
+    assert world.ask(orders.Ack, None, FOREVER) == orders.Acked(None, ["scheduler"])
     world.wait(86400)
     assert (world.loud, world.alerts) == ([], ["scheduler"])
 

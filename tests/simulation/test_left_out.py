@@ -2,7 +2,7 @@
 
 import pytest
 
-from pycron.core import events
+from pycron.model import orders
 from pycron.model.reason import Why
 from tests.simulation.world import NOON, World, job, load
 
@@ -115,7 +115,7 @@ def test_followers_and_boot_jobs_are_left_out_but_a_trigger_is_not(days):
         + job("b", "@after a", options=options)
         + job("c", "@reboot", options=options)
     )
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(1)
     assert world.outcomes("a") == ["succeeded"]
     assert [world.slots_of(name)[0].reason.why for name in "bc"] == [Why.SKIP_ON] * 2

@@ -3,6 +3,7 @@
 import pytest
 
 from pycron.core import events
+from pycron.model import orders
 from pycron.model.reason import Why
 from tests.simulation.scenes import TEN, announced, join, passed, slots, stall, submit
 from tests.simulation.world import NOON, World, job, load
@@ -129,7 +130,7 @@ def test_an_edited_delay_job_runs_at_once_unless_it_is_running():
 @pytest.mark.parametrize(("back", "ends"), [(60, 25), (61, 25 - 61)])
 def test_a_large_step_back_during_downtime_does_not_lengthen_a_pause(back, ends):
     world = World(job("a", TEN), wall=NOON)
-    world.ask(events.Pause, "a", NOON + 25)
+    world.ask(orders.Pause, "a", NOON + 25)
     world.wall -= back
     world.restart()
     assert world.job_states["a"].paused_until == NOON + ends
@@ -138,7 +139,7 @@ def test_a_large_step_back_during_downtime_does_not_lengthen_a_pause(back, ends)
 def test_a_delay_job_alone_is_enough_to_notice_a_step_back_during_downtime():
     world = World(job("a", "@delay 100s"), wall=NOON)
     world.wait(300)
-    world.ask(events.Pause, "a", NOON + 325)
+    world.ask(orders.Pause, "a", NOON + 325)
     world.wall -= 200
     world.restart()
     assert world.job_states["a"].paused_until == NOON + 125
@@ -146,7 +147,7 @@ def test_a_delay_job_alone_is_enough_to_notice_a_step_back_during_downtime():
 
 def test_a_node_that_joins_with_a_slow_clock_moves_nothing_for_the_others():
     world = join(World(job("a", TEN)))
-    world.ask(events.Pause, "a", NOON + 25)
+    world.ask(orders.Pause, "a", NOON + 25)
     world.step_clock(-100)
     world.send(events.Load(world.jobs, after_downtime=True))
     assert world.job_states["a"].paused_until == NOON + 25
@@ -177,6 +178,6 @@ def test_a_reload_cancels_the_waiting_run_and_lets_the_live_one_finish(text, why
 def test_a_reload_leaves_tasks_triggered_runs_and_other_jobs_waiting():
     world = World(job("off", TEN) + job("on", "@reboot"), max_parallel=0)
     submit(world, "task")
-    world.ask(events.Trigger, "off")
+    world.ask(orders.Trigger, "off")
     world.reload(job("off", TEN, options=OFF) + job("on", "@reboot"))
     assert [world.states(name) for name in ("task", "off", "on")] == [["queued"]] * 3

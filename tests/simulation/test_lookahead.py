@@ -2,8 +2,9 @@
 
 import pytest
 
-from pycron.core import actions, events
+from pycron.core import actions
 from pycron.core.lookahead import time_to_wait
+from pycron.model import orders
 from tests.simulation.world import NOON, World, job
 
 LEAD = 0.005
@@ -57,7 +58,7 @@ def test_a_reload_in_the_last_moment_does_not_run_both_forms():
 def test_what_is_claimed_never_goes_back():
     world = World(job("a", SECONDS), lead=LEAD)
     world.wait(0.497)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     assert world.scheduler.claimed_through == NOON + 1
 
 

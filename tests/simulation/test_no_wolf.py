@@ -5,6 +5,7 @@ import random
 import pytest
 
 from pycron.core import actions, events
+from pycron.model import orders
 from pycron.model.concern import Fault
 from tests.simulation.world import World
 
@@ -66,8 +67,8 @@ class Life(World):
             [
                 self.deploy,
                 lambda: self.reload(crontab(MIX + EXTRA * self.rng.randint(0, 1))),
-                lambda: self.ask(events.Pause, name, self.wall + self.rng.uniform(60, 3 * DAY)),
-                lambda: self.ask(events.Pause, None, self.wall + self.rng.uniform(60, 1800)),
+                lambda: self.ask(orders.Pause, name, self.wall + self.rng.uniform(60, 3 * DAY)),
+                lambda: self.ask(orders.Pause, None, self.wall + self.rng.uniform(60, 1800)),
                 lambda: self.step_clock(self.rng.uniform(-30, 30)),
             ]
         )()
@@ -102,7 +103,7 @@ def miss_the_backup(life):
 
 def forget_a_pause(life):
     life.wait_until(4)
-    life.ask(events.Pause, "backup", life.wall + 50 * HOUR)
+    life.ask(orders.Pause, "backup", life.wall + 50 * HOUR)
     life.wait(48 * HOUR + 45 * MINUTE)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from pycron.core import actions, due, events
 from pycron.core.core import Node
+from pycron.model import orders
 from pycron.model.process import Exit
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER, TASKS
@@ -43,7 +44,7 @@ def test_a_slot_of_failing_shards_is_one_failure(make_world):
 def test_the_first_failed_shard_is_told_at_once_and_the_slot_ends_with_the_last(make_world):
     text = job("a", "@manual", options=f"shards=2 notify-command=x {PING}")
     world = make_world(text, behave=by_shard((1, 7), (60, 0)))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(2)
     assert (world.outcomes("a"), world.alerts, pings(world)) == (
         [None],
@@ -95,7 +96,7 @@ def test_a_decision_that_fails_loses_no_slot(monkeypatch):
 
 def test_a_slot_ends_when_its_last_shard_does():
     world = World(job("a", "@manual", options="shards=2"), behave=by_shard((1, 0), (5, 0)))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(9)
     assert [slot.ended_at for slot in world.slots_of("a")] == [NOON + 5.5]
 
@@ -193,7 +194,7 @@ def test_two_outages_of_redis_are_two_records():
 
 def test_nodes_that_leave_before_their_runs_start_are_one_missed_alert():
     world = World(job("a", "@manual", options=f"nodes=all {TELL_ALL} {PING}"))
-    join(world, Node("x", "x"), Node("y", "y")).ask(events.Trigger, "a")
+    join(world, Node("x", "x"), Node("y", "y")).ask(orders.Trigger, "a")
     world.wait(1)
     world.send(events.Evict("x", Why.NODE_GONE()), events.Evict("y", Why.NODE_GONE()))
     assert (world.outcomes("a"), world.alerts) == (["missed"], ["missed"])
@@ -203,7 +204,7 @@ def test_nodes_that_leave_before_their_runs_start_are_one_missed_alert():
 
 def test_a_stretch_of_skipped_slots_counts_each_and_is_one_letter():
     world = World(job("a", TEN))
-    world.ask(events.Pause, "a", FOREVER)
+    world.ask(orders.Pause, "a", FOREVER)
     world.wait(20)
     stall(world, 30)
     [stretch], totals = world.slots_of("a"), world.job_states["a"]
@@ -213,14 +214,14 @@ def test_a_stretch_of_skipped_slots_counts_each_and_is_one_letter():
 
 def test_slots_skipped_for_another_reason_begin_another_stretch():
     world = World(job("a", TEN, options="initial-delay=15s"))
-    world.ask(events.Pause, "a", FOREVER)
+    world.ask(orders.Pause, "a", FOREVER)
     world.wait(20)
     assert [run.reason for run in world.of("a")] == [Why.INITIAL_DELAY(), Why.PAUSED()]
 
 
 def test_a_stretch_never_runs_backwards_with_the_clock():
     world = World(job("a", "*/2 * * * *"))
-    world.ask(events.Pause, "a", FOREVER)
+    world.ask(orders.Pause, "a", FOREVER)
     world.wait(120)
     world.step_clock(-100)
     world.wait(100)
@@ -231,7 +232,7 @@ def test_each_refused_trigger_has_its_own_record():
     world = World(job("a", "@reboot", "99", "overlap=skip"))
     for _ in range(2):
         world.wait(1)
-        world.ask(events.Trigger, "a")
+        world.ask(orders.Trigger, "a")
     assert world.states("a") == ["running", "skipped", "skipped"]
 
 
@@ -239,7 +240,7 @@ def test_the_last_run_is_a_skipped_one_only_if_there_is_no_other():
     world = World(job("a", TEN, "1"))
     last_runs = []
     for until in (FOREVER, None, FOREVER):
-        world.ask(events.Pause, "a", until)
+        world.ask(orders.Pause, "a", until)
         world.wait(11)
         last_runs.append(world.job_states["a"].last_run)
     assert last_runs == [1, 2, 2]
@@ -256,12 +257,12 @@ def test_totals_keep_the_last_success_and_the_latest_thirty_endings():
 def test_a_retry_that_is_killed_is_no_failure():
     world = World(job("a", "@reboot", "0 1", "retries=1 notify-command=x"))
     world.wait(1)
-    world.ask(events.Kill, "a")
+    world.ask(orders.Kill, "a")
     assert (world.outcomes("a"), world.alerts) == (["killed"], [])
 
 
 def test_a_triggered_run_does_not_start_a_disabled_delay_job_going():
     world = World(job("a", "@delay 10s", options="enabled=false"))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(60)
     assert world.starts("a") == [0.5]

@@ -3,6 +3,7 @@
 import pytest
 
 from pycron.core import actions, events
+from pycron.model import orders
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER
 from pycron.model.task import Task, task_spec
@@ -18,8 +19,8 @@ def awaited(name, command="takes 1", **options):
 
 def test_a_jobs_own_pause_outlasts_the_switch(make_world):
     world = make_world(TWO)
-    world.ask(events.Pause, "a", FOREVER)
-    world.ask(events.Pause, None, NOON + 15)
+    world.ask(orders.Pause, "a", FOREVER)
+    world.ask(orders.Pause, None, NOON + 15)
     world.wait(25)
     assert (world.starts("a"), world.starts("b")) == ([], [20])
     assert passed(world, "b") == [("skipped", 10, 10, 1, Why.ALL_PAUSED())]
@@ -27,19 +28,19 @@ def test_a_jobs_own_pause_outlasts_the_switch(make_world):
 
 def test_the_switch_outlasts_a_jobs_own_pause(make_world):
     world = make_world(TWO)
-    world.ask(events.Pause, None, FOREVER)
-    world.ask(events.Pause, "a", NOON + 5)
+    world.ask(orders.Pause, None, FOREVER)
+    world.ask(orders.Pause, "a", NOON + 5)
     world.wait(25)
     assert world.starts("a") == []
 
 
 def test_resuming_all_lifts_the_switch_first_and_then_every_pause(make_world):
     world = make_world(TWO)
-    world.ask(events.Pause, "a", FOREVER)
-    world.ask(events.Pause, None, FOREVER)
-    assert world.ask(events.Pause, None, None) == {"jobs": 1, "still_paused": ["a"]}
+    world.ask(orders.Pause, "a", FOREVER)
+    world.ask(orders.Pause, None, FOREVER)
+    assert world.ask(orders.Pause, None, None) == orders.Paused(1, still_paused=("a",))
     world.wait(15)
-    assert world.ask(events.Pause, None, None) == {"jobs": 2}
+    assert world.ask(orders.Pause, None, None) == orders.Paused(2)
     world.wait(10)
     assert (world.starts("a"), world.starts("b")) == ([20], [10, 20])
 
@@ -47,7 +48,7 @@ def test_resuming_all_lifts_the_switch_first_and_then_every_pause(make_world):
 def test_later_jobs_and_tasks_wait_for_the_switch(make_world):
     world = make_world("")
     submit(world, "retried", command="takes 1 1 0", retries=1, retry_delay="1s")
-    world.ask(events.Pause, None, NOON + 15)
+    world.ask(orders.Pause, None, NOON + 15)
     world.reload(job("new", TEN) + job("delay", "@delay 1h"))
     submit(world, "task")
     world.wait(14)
@@ -61,9 +62,9 @@ def test_later_jobs_and_tasks_wait_for_the_switch(make_world):
 
 def test_what_a_person_asks_for_runs_with_its_retries(make_world):
     world = make_world(TWO)
-    world.ask(events.Pause, None, FOREVER)
-    world.ask(events.Trigger, "a")
-    world.ask(events.Pause, "b", None)
+    world.ask(orders.Pause, None, FOREVER)
+    world.ask(orders.Trigger, "a")
+    world.ask(orders.Pause, "b", None)
     task = awaited("task", "takes 1 1 0", retries=1, retry_delay="1s")
     world.send(events.Admit([task], frozenset()))
     world.wait(15)
@@ -73,7 +74,7 @@ def test_what_a_person_asks_for_runs_with_its_retries(make_world):
 def test_held_tasks_do_not_crowd_out_an_awaited_batch():
     world = World("")
     submit(world, *map(str, range(200)))
-    world.ask(events.Pause, None, FOREVER)
+    world.ask(orders.Pause, None, FOREVER)
     world.send(events.Admit([awaited("task")], frozenset([""])))
     assert world.seen[actions.WantTasks]
     world.wait(10)
@@ -82,7 +83,7 @@ def test_held_tasks_do_not_crowd_out_an_awaited_batch():
 
 def test_held_tasks_are_not_read_again_and_again():
     world = World("")
-    world.ask(events.Pause, None, FOREVER)
+    world.ask(orders.Pause, None, FOREVER)
     world.send(events.Admit([Task("held", task_spec("takes 1"), NOON)], frozenset([""])))
     assert not world.seen[actions.WantTasks]
 
@@ -90,19 +91,19 @@ def test_held_tasks_are_not_read_again_and_again():
 @pytest.mark.parametrize("lifted_between", [False, True])
 def test_a_resumed_job_is_held_by_the_next_pause_of_everything(make_world, lifted_between):
     world = make_world(TWO)
-    world.ask(events.Pause, None, FOREVER)
-    world.ask(events.Pause, "a", None)
+    world.ask(orders.Pause, None, FOREVER)
+    world.ask(orders.Pause, "a", None)
     if lifted_between:
-        world.ask(events.Pause, None, None)
-    world.ask(events.Pause, None, FOREVER)
+        world.ask(orders.Pause, None, None)
+    world.ask(orders.Pause, None, FOREVER)
     world.wait(15)
     assert world.starts("a") == []
 
 
 def test_the_switch_and_its_exemptions_outlive_a_restart_and_a_clock_step():
     world = World(TWO + job("boot", "@reboot"))
-    world.ask(events.Pause, None, FOREVER)
-    world.ask(events.Pause, "b", None)
+    world.ask(orders.Pause, None, FOREVER)
+    world.ask(orders.Pause, "b", None)
     world.restart()
     world.step_clock(5)
     world.wait(10)
@@ -113,7 +114,7 @@ def test_the_switch_and_its_exemptions_outlive_a_restart_and_a_clock_step():
 @pytest.mark.parametrize(("name", "why"), [(None, Why.ALL_PAUSED), ("a", Why.PAUSED)])
 def test_slots_of_a_gap_that_a_pause_covered_are_not_caught_up(gap, name, why):
     world = World(job("a", TEN, options="catch-up=all"))
-    world.ask(events.Pause, name, NOON + 35)
+    world.ask(orders.Pause, name, NOON + 35)
     gap(world, 45)
     assert passed(world, "a") == [("skipped", 10, 30, 3, why())]
     assert [run.scheduled_at - NOON for run in world.runs.values()] == [40]
@@ -121,14 +122,14 @@ def test_slots_of_a_gap_that_a_pause_covered_are_not_caught_up(gap, name, why):
 
 def test_a_resume_that_ends_a_stall_does_not_catch_up_either():
     world = World(job("a", TEN, options="catch-up=all"))
-    world.ask(events.Pause, None, FOREVER)
-    stall(world, 35, events.Pause(1, None, None))
+    world.ask(orders.Pause, None, FOREVER)
+    stall(world, 35, orders.Pause(None, None))
     assert (world.outcomes("a"), world.starts("a")) == (["skipped"], [])
 
 
 def test_a_schedule_changed_while_down_and_paused_misses_nothing():
     world = World(job("a", TEN))
-    world.ask(events.Pause, None, FOREVER)
+    world.ask(orders.Pause, None, FOREVER)
     world.jobs = World(job("a", "*/5 * * * * *")).jobs
     world.restart(35)
     assert world.outcomes("a") == ["skipped"]
@@ -137,6 +138,6 @@ def test_a_schedule_changed_while_down_and_paused_misses_nothing():
 def test_a_pause_that_ran_out_during_downtime_does_not_skip_a_reboot_job():
     world = World(job("a", "@reboot"))
     world.wait(1)
-    world.ask(events.Pause, "a", NOON + 5)
+    world.ask(orders.Pause, "a", NOON + 5)
     world.restart(10)
     assert world.starts("a") == [0.5, 11.5]

@@ -9,9 +9,10 @@ import pytest
 from pycron.client.pipeline import Links
 from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts, share_of
-from pycron.core import actions, events
+from pycron.core import actions
 from pycron.core.core import Node
 from pycron.core.following import MAX_WAITING
+from pycron.model import orders
 from pycron.model.job import listing_of
 from pycron.model.pipeline import Backfill, Ending, Journey, Span
 from pycron.model.reason import Why
@@ -112,7 +113,7 @@ def test_waiting_joins_are_bounded():
 
 def test_a_trigger_travels_down_but_cannot_complete_a_join_from_outside():
     world = World(diamond() + job("b", HOURLY) + job("both", "@after a,b"))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(MINUTE)
     assert story(world, "last") == [(0.5, "succeeded", "")]
     assert story(world, "both") == [
@@ -164,7 +165,7 @@ def test_a_need_that_failed_is_a_reason_until_a_trigger_meets_it():
     assert story(world, "report") == [(HOUR, "skipped", reason)]
     world.wait(22 * HOUR + 40 * MINUTE)
     broken.clear()
-    world.ask(events.Trigger, "prices")
+    world.ask(orders.Trigger, "prices")
     world.wait(HOUR)
     assert world.outcomes("report") == ["skipped", "succeeded"]
 
@@ -177,7 +178,7 @@ def test_a_wait_for_a_need_ends_at_the_next_slot():
 
 def test_needing_a_job_that_stays_paused_is_late():
     world = World(needing("1"))
-    world.ask(events.Pause, "prices", FOREVER)
+    world.ask(orders.Pause, "prices", FOREVER)
     world.wait(2 * HOUR)
     assert (world.loud, world.alerts) == ([("report", "late")], ["late"])
     assert "it needs prices, which is paused" in world.concerns[0].words
@@ -188,12 +189,12 @@ def test_a_rerun_lets_the_followers_that_it_held_up_go_on_and_clears_the_concern
     world = make_world(diamond() + job("mop", "@after left", options="after-on=any"), behave=behave)
     world.wait(HOUR + MINUTE)
     journey = Journey("left", already_ran=("mop",), beside=(Ending("right", ONE, ONE, SUCCEEDED),))
-    world.ask(events.Rerun, "left", ONE, journey)
-    assert "still open" in world.ask(events.Rerun, "left", ONE, journey)["error"]
+    world.ask(orders.Rerun, "left", ONE, journey)
+    assert "still open" in world.ask(orders.Rerun, "left", ONE, journey).error
     world.wait(MINUTE)
     assert world.outcomes("join") == ["skipped"]
     broken.clear()
-    world.ask(events.Rerun, "left", ONE, journey)
+    world.ask(orders.Rerun, "left", ONE, journey)
     world.wait(MINUTE)
     assert (story(world, "last")[-1], world.outcomes("mop")) == ((HOUR, SUCCEEDED, ""), [SUCCEEDED])
     assert (world.concerns, world.alerts) == ([], ["failure", "recovery"])
@@ -204,7 +205,7 @@ def test_a_rerun_joins_a_branch_that_is_still_on_its_way():
     world = World(diamond(), behave=lambda _, job: (99 * (job.name == "right"), job.name in broken))
     world.wait(HOUR + 9)
     broken.clear()
-    world.ask(events.Rerun, "left", ONE, Journey("left"))
+    world.ask(orders.Rerun, "left", ONE, Journey("left"))
     world.wait(5 * MINUTE)
     assert world.outcomes("join") == ["succeeded"]
 
@@ -212,7 +213,7 @@ def test_a_rerun_joins_a_branch_that_is_still_on_its_way():
 def backfill(world, hours, name="a", **more):
     span = Span(int(NOON) - hours * HOUR, int(NOON) - HOUR)
     plan = Backfill(HOURLY, "UTC", "pycron", 0, (span,), hours, **more)
-    return world.ask(events.StartBackfill, name, plan)
+    return world.ask(orders.StartBackfill, name, plan)
 
 
 def progress(world):
@@ -221,13 +222,13 @@ def progress(world):
 
 def test_a_backfill_goes_oldest_first_one_slot_at_a_time_with_its_followers(make_world):
     world = make_world(diamond())
-    assert backfill(world, 3) == {"job": "a", "count": 3}
-    assert "already" in backfill(world, 3)["error"]
+    assert backfill(world, 3) == orders.BackfillStarted("a", 3)
+    assert "already" in backfill(world, 3).error
     world.wait(10 * MINUTE)
     assert world.starts("a") == [0.5, 53.5, 106.5]
     assert story(world, "last") == [(-hours * HOUR, "succeeded", "") for hours in (3, 2, 1)]
     assert (progress(world).is_over, progress(world).done) == (True, 3)
-    assert "just run" in backfill(world, 3)["error"]
+    assert "just run" in backfill(world, 3).error
 
 
 @pytest.mark.parametrize("overlap", ["skip", "queue", "replace"])
@@ -246,7 +247,7 @@ def test_a_backfill_survives_a_crash_a_new_schedule_and_a_pause():
     world.wait(15)
     world.restart(after=5)
     world.reload(job("a", "30 3 * * *", "10", "retries=1"))
-    world.ask(events.Pause, "a", world.wall + HOUR)
+    world.ask(orders.Pause, "a", world.wall + HOUR)
     world.wait(50 * MINUTE)
     assert progress(world).done == 2
     world.wait(HOUR)
@@ -265,7 +266,7 @@ def test_kill_ends_a_backfill_and_its_followers():
     world = World(diamond())
     backfill(world, 24)
     world.wait(20)
-    world.ask(events.Kill, "a")
+    world.ask(orders.Kill, "a")
     world.wait(MINUTE)
     assert (progress(world).is_over, world.states("right"), world.starts("a")) == (
         *(True, ["killed"], [0.5]),
@@ -343,8 +344,8 @@ def test_every_slot_of_every_step_has_one_run_or_one_reason_and_none_is_early(se
     upsets = [
         lambda: world.restart(after=rng.choice([0, 5, 900, 20 * HOUR])),
         lambda: world.reload(text + job("new", HOURLY) * rng.randint(0, 1)),
-        lambda: world.ask(events.Pause, rng.choice("abc"), world.wall + rng.uniform(0, 2 * HOUR)),
-        lambda: world.ask(events.Kill, rng.choice(["b", "c", "join"])),
+        lambda: world.ask(orders.Pause, rng.choice("abc"), world.wall + rng.uniform(0, 2 * HOUR)),
+        lambda: world.ask(orders.Kill, rng.choice(["b", "c", "join"])),
     ]
     while world.wall < NOON + 14 * DAY:
         rng.choice(upsets)()
@@ -425,7 +426,7 @@ def test_taking_a_stuck_job_out_of_a_full_join_lets_its_slots_go_on():
 def test_needing_a_job_below_a_paused_step_is_late():
     text = job("a", "30 12 * * *") + job("step", "@after a") + job("prices", "@after step")
     world = World(text + job("report", "0 13 * * *", options="needs=prices"))
-    world.ask(events.Pause, "step", FOREVER)
+    world.ask(orders.Pause, "step", FOREVER)
     world.wait(2 * HOUR)
     assert world.loud == [("report", "late")]
 
@@ -449,7 +450,7 @@ def test_a_rerun_of_one_branch_leaves_no_half_of_a_join_behind():
         job("a", HOURLY) + job("b", HOURLY, "1", "enabled=false") + job("j", "@after a,b")
     )
     world.wait(HOUR + MINUTE)
-    world.ask(events.Rerun, "a", ONE, Journey("a"))
+    world.ask(orders.Rerun, "a", ONE, Journey("a"))
     world.wait(MINUTE)
     assert (world.outcomes("j"), world.job_states["j"].pipeline) == (["skipped"] * 2, None)
 
@@ -505,7 +506,7 @@ def slow_diamond():
 
 def test_a_rerun_joins_a_branch_that_ends_while_it_runs():
     world = slow_diamond()
-    world.ask(events.Rerun, "left", ONE, Journey("left", awaited=("right",)))
+    world.ask(orders.Rerun, "left", ONE, Journey("left", awaited=("right",)))
     world.wait(5 * MINUTE)
     assert world.outcomes("join") == world.outcomes("last") == ["skipped", "succeeded"]
     assert world.slots_of("join")[-1].inputs == {"R": "r"}
@@ -514,8 +515,8 @@ def test_a_rerun_joins_a_branch_that_ends_while_it_runs():
 def test_a_rerun_that_was_planned_before_the_other_branch_ended_must_be_planned_again():
     world = slow_diamond()
     world.wait(5 * MINUTE)
-    reply = world.ask(events.Rerun, "left", ONE, Journey("left", awaited=("right",)))
-    assert (reply["outdated_by"], world.outcomes("left")) == ("right", ["failed"])
+    reply = world.ask(orders.Rerun, "left", ONE, Journey("left", awaited=("right",)))
+    assert (reply.outdated_by, world.outcomes("left")) == ("right", ["failed"])
 
 
 def calls_to_join(width):

@@ -4,6 +4,7 @@ import pytest
 
 from pycron.core import actions, events, tasks
 from pycron.core.core import View
+from pycron.model import orders
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER
 from pycron.model.task import Task, task_spec
@@ -100,7 +101,7 @@ def test_after_follows_only_success_of_every_shard(make_world):
 def test_pause_skips_slots_holds_retries_and_expires(make_world):
     world = make_world(job("a", TEN, "0 1 0", "retries=1 retry-delay=5"))
     world.wait(11)
-    world.ask(events.Pause, "a", NOON + 37)
+    world.ask(orders.Pause, "a", NOON + 37)
     world.wait(30)
     assert world.starts("a") == [10, 37, 40]
     assert [(slot.size, slot.reason) for slot in world.slots_of("a") if slot.reason] == [
@@ -110,19 +111,19 @@ def test_pause_skips_slots_holds_retries_and_expires(make_world):
 
 def test_trigger_and_kill(make_world):
     world = make_world(job("a", "@manual", "99", "overlap=skip retries=3"))
-    world.ask(events.Pause, None, FOREVER)
-    [run] = world.ask(events.Trigger, "a")["runs"]
-    assert "still running" in world.ask(events.Trigger, "a")["error"]
-    world.ask(events.Kill, run)
+    world.ask(orders.Pause, None, FOREVER)
+    [run] = world.ask(orders.Trigger, "a").runs
+    assert "still running" in world.ask(orders.Trigger, "a").error
+    world.ask(orders.Kill, run)
     world.wait(60)
     assert world.states("a") == ["killed", "skipped"]
-    assert "no run" in world.ask(events.Kill, "a")["error"]
+    assert "no run" in world.ask(orders.Kill, "a").error
 
 
 def test_kill_cancels_a_pending_retry(make_world):
     world = make_world(job("a", "@reboot", "0 1", "retries=3"))
     world.wait(1)
-    world.ask(events.Kill, "a")
+    world.ask(orders.Kill, "a")
     world.wait(99)
     assert world.states("a") == ["failed", "killed"]
 
@@ -182,9 +183,9 @@ def test_a_run_that_the_machine_refuses_waits_and_is_not_a_failure(make_world):
 def test_a_delay_job_goes_on_after_a_long_pause(make_world):
     world = make_world(job("a", "@delay 10s"))
     world.wait(1)
-    world.ask(events.Pause, "a", FOREVER)
+    world.ask(orders.Pause, "a", FOREVER)
     world.wait(60)
-    world.ask(events.Pause, "a", None)
+    world.ask(orders.Pause, "a", None)
     world.wait(15)
     assert world.starts("a") == [0.5, 61.5, 71.5]
 
@@ -203,7 +204,7 @@ def test_a_follower_waits_for_a_slot_whose_shards_all_succeed(make_world):
 
 def test_a_retry_dies_with_its_job_even_after_a_trigger(make_world):
     world = make_world(job("a", "@manual", "5 1", "retries=1"))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.reload(job("b", "@manual"))
     world.wait(60)
     assert world.states("a") == ["failed"]
@@ -212,7 +213,7 @@ def test_a_retry_dies_with_its_job_even_after_a_trigger(make_world):
 def test_two_pauses_of_a_sharded_job_stay_two_records(make_world):
     world = make_world(job("a", TEN, options="shards=2"))
     for until in (FOREVER, None, FOREVER):
-        world.ask(events.Pause, "a", until)
+        world.ask(orders.Pause, "a", until)
         world.wait(10)
     assert world.states("a") == ["skipped", "succeeded", "succeeded", "skipped"]
 

@@ -4,6 +4,7 @@ import pytest
 
 from pycron.core import actions, events
 from pycron.core.core import View
+from pycron.model import orders
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, FOREVER, MISSED, RUNNING, SUCCEEDED, Run
 from pycron.model.slot import Slot
@@ -17,7 +18,7 @@ def running(options="", command="99", others=""):
     """Run 1 of `a` has just started, in a cluster of one node."""
     world = World(job("a", "@manual", command, options) + others)
     world.scheduler.see(View(peers=(world.scheduler.core.node,)))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     return world
 
 
@@ -44,7 +45,7 @@ def test_a_refused_run_is_on_no_node_until_it_is_tried_again_shortly():
 
 def test_a_run_that_is_killed_and_then_refused_never_started():
     world = running()
-    world.send(events.Kill(1, "a"), events.Refused(1, SHORTAGE))
+    world.send(orders.Kill("a"), events.Refused(1, SHORTAGE))
     [run] = world.of("a")
     assert (run.state, run.reason, run.started_at) == ("killed", Why.KILLED(), None)
 
@@ -56,7 +57,7 @@ def test_a_survivor_is_adopted_and_still_counts_for_overlap():
     [run] = world.of("a")
     assert (run.state, run.owner, run.pid) == ("running", "boot1", 4242)
     assert run.reason == Why.SURVIVING(pid=4242, marker="dead-1")
-    assert "run 1 was still running" in world.ask(events.Trigger, "a")["error"]
+    assert "run 1 was still running" in world.ask(orders.Trigger, "a").error
 
 
 def test_eviction_interrupts_only_the_runs_of_that_scheduler():
@@ -69,7 +70,7 @@ def test_eviction_interrupts_only_the_runs_of_that_scheduler():
 
 def test_a_run_that_was_being_stopped_is_evicted_as_killed_and_not_retried():
     world = running("retries=1")
-    world.send(events.Kill(1, "a"), events.Evict("boot1", SILENT))
+    world.send(orders.Kill("a"), events.Evict("boot1", SILENT))
     assert [(run.state, run.reason) for run in world.of("a")] == [("killed", Why.KILLED())]
 
 
@@ -106,10 +107,10 @@ def test_the_retry_of_a_reclaimed_run_is_not_needed():
 def test_reclaiming_a_run_leaves_earlier_failures_standing(is_killed):
     world = running()
     evict(world)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     evict(world)
-    world.send(events.Trigger(1, "a"))
-    world.send(*[events.Kill(1, "a")] * is_killed, events.Evict("boot1", SILENT))
+    world.send(orders.Trigger("a"))
+    world.send(*[orders.Kill("a")] * is_killed, events.Evict("boot1", SILENT))
     reclaim(world, 3)
     assert world.states("a") == ["interrupted", "interrupted", "running"]
     assert (world.job_states["a"].streak, world.job_states["a"].interrupted) == (2, 2)
@@ -155,7 +156,7 @@ def test_a_run_that_has_been_overtaken_is_stopped(options, wait, trigger):
     evict(world)
     world.wait(wait)
     if trigger:
-        world.ask(events.Trigger, trigger)
+        world.ask(orders.Trigger, trigger)
     reclaim(world)
     assert world.seen[actions.Stop] == [(1, "interrupted", Why.TAKEN_OVER())]
     assert world.runs[1].state == "interrupted"
@@ -164,7 +165,7 @@ def test_a_run_that_has_been_overtaken_is_stopped(options, wait, trigger):
 def test_a_later_slot_that_may_overlap_does_not_overtake_a_run():
     world = running("overlap=allow")
     evict(world)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     reclaim(world)
     assert world.states("a") == ["running", "running"]
 
@@ -190,7 +191,7 @@ def test_inheritance_moves_no_mark_back_and_uses_no_id_again():
     inherit(world, job_states=theirs, pauses={"c": FOREVER}, next_id=500)
     assert [world.job_states[name].succeeded for name in "abc"] == [0, 7, 7]
     assert [world.job_states[name].paused_until for name in "abc"] == [None, None, FOREVER]
-    assert world.ask(events.Trigger, "a")["runs"] == [500]
+    assert world.ask(orders.Trigger, "a").runs == [500]
 
 
 def test_inherited_shards_of_one_time_share_a_slot_and_its_outcome():

@@ -11,6 +11,7 @@ from pycron.cluster.store import Store
 from pycron.core import actions, events
 from pycron.core.core import Node, View
 from pycron.core.scheduler import Scheduler
+from pycron.model import orders
 from pycron.model.output import Chunk
 from pycron.model.reason import Why
 from pycron.model.run import SUCCEEDED
@@ -23,7 +24,7 @@ JOBS = load(
     + job("b", "@manual", options="shards=2")
     + job("tick", "* * * * *")
 )
-TRIGGER = events.Trigger(1, "a")
+TRIGGER = orders.Trigger("a")
 
 
 class FaultyStore(MemoryStore):
@@ -118,7 +119,7 @@ def two(store, one):
 
 
 def start(peer, name="a"):
-    peer.send(events.Trigger(1, name))
+    peer.send(orders.Trigger(name))
     return peer.started[-1].id
 
 
@@ -144,7 +145,7 @@ def test_a_decision_that_changes_nothing_is_answered_without_a_commit(store, one
     entries, decisions, commits = len(store.log), len(one.decisions), []
     one.send(on_commit=lambda: commits.append(1))
     assert (len(one.decisions), commits) == (decisions, [1])
-    one.send(events.Kill(1, "a"))
+    one.send(orders.Kill("a"))
     assert (len(store.log), len(one.told(actions.Reply))) == (entries, 1)
 
 
@@ -283,7 +284,7 @@ def test_a_node_taken_for_dead_takes_its_runs_back(store, one, two, is_trimmed):
 def test_a_run_that_is_taken_back_keeps_a_shortfall_recorded_while_it_was_away(store):
     one, two = Peer(store, "one", max_parallel=1), Peer(store, "two", max_parallel=0)
     run = start(one, "b")
-    two.send(events.Kill(1, run + 1), events.Evict("one", Why.DIED()))
+    two.send(orders.Kill(run + 1), events.Evict("one", Why.DIED()))
     one.send()
     one.end(run, "b")
     assert one.slots[run].outcome == "killed"
@@ -293,7 +294,7 @@ def test_a_lost_reply_may_turn_up_after_its_overtaken_run_was_stopped(one, two):
     run = start(one)
     two.send(events.Evict("one", Why.DIED()), TRIGGER)
     one.catch_up()
-    one.lose("reply", events.Trigger(1, "b"))
+    one.lose("reply", orders.Trigger("b"))
     assert [one.attempt(), one.attempt()] == ["behind", "done"]  # it had an overlap to record
     assert {stop.run for stop in one.told(actions.Stop)} == {run}
     assert [each.job for each in one.started] == ["a", "b", "b"]
@@ -301,7 +302,7 @@ def test_a_lost_reply_may_turn_up_after_its_overtaken_run_was_stopped(one, two):
 
 def test_a_run_that_another_node_only_asks_to_stop_is_not_given_up(one, two):
     run = start(one)
-    two.send(events.Kill(1, run))
+    two.send(orders.Kill(run))
     one.send()
     assert one.told(actions.Stop) == [(run, "killed", Why.KILLED())]
 
@@ -380,10 +381,10 @@ def test_the_entry_that_shows_a_gap_still_reaches_the_history(store, one, two):
 def test_runs_whose_endings_were_trimmed_away_are_closed_as_forgotten(store, one, two):
     store.wall += 1
     first = start(one)
-    one.send(TRIGGER, TRIGGER._replace(job="b"))
+    one.send(TRIGGER, TRIGGER.replace(job="b"))
     two.catch_up()
     store.wall += 1
-    one.send(events.Kill(1, first + 1))
+    one.send(orders.Kill(first + 1))
     one.end(first)
     one.end(last := start(one))
     store.trim()
@@ -422,7 +423,7 @@ def test_a_remembered_mark_does_not_undo_what_the_cluster_has_done_since(store, 
     store.roll_back(backup)
     one.resync()
     late = Peer(store, "late")
-    late.send(events.Pause(1, "tick", NOON + 999))
+    late.send(orders.Pause("tick", NOON + 999))
     one.catch_up()
     theirs = one.state.of("tick")
     one.send()

@@ -6,6 +6,7 @@ from pycron.clock import NEVER
 from pycron.core import actions, events
 from pycron.core.core import Node, View
 from pycron.core.scheduler import Scheduler
+from pycron.model import orders
 from pycron.model.job import definition_of
 from pycron.model.options import DEFAULTS
 from pycron.model.reason import Why
@@ -25,8 +26,8 @@ def test_a_draining_scheduler_starts_nothing_but_still_stops_runs():
     world.send(events.Drain())
     assert world.seen[actions.Drained] == [actions.Drained()]
     assert world.scheduler.deadline() == NEVER
-    assert world.ask(events.Trigger, "b")["error"] == "the scheduler is stopping"
-    world.ask(events.Kill, "a")
+    assert world.ask(orders.Trigger, "b").error == "the scheduler is stopping"
+    world.ask(orders.Kill, "a")
     world.wait(5)
     assert world.seen[actions.Stop] == [(1, "killed", Why.KILLED())]
     assert (world.states("a"), world.states("b")) == (["killed"], [])
@@ -34,11 +35,11 @@ def test_a_draining_scheduler_starts_nothing_but_still_stops_runs():
 
 def test_a_refusal_goes_to_whoever_asked_with_its_hint():
     world = World(job("backup", "@manual"))
-    world.send(events.Trigger(7, "bakup"), events.Kill(8, "backup"))
+    world.send(orders.Trigger("bakup", ticket=7), orders.Kill("backup", ticket=8))
     unknown, idle = world.seen[actions.Reply]
-    assert (unknown.ticket, unknown.body["not_found"]) == (7, True)
-    assert (idle.ticket, idle.body["not_found"]) == (8, False)
-    assert "backup" in unknown.body["hint"]
+    assert (unknown.ticket, unknown.body.not_found) == (7, True)
+    assert (idle.ticket, idle.body.not_found) == (8, False)
+    assert "backup" in unknown.body.hint
 
 
 def test_a_run_records_its_process_and_when_that_really_began():
@@ -61,7 +62,7 @@ def test_a_run_that_no_longer_runs_here_is_deaf_to_its_old_process(change):
 def test_only_its_own_node_stops_a_run():
     world = World(job("a", "@reboot", "99"))
     world.scheduler.state.put_run(world.runs[1]._replace(owner="another"))
-    world.ask(events.Kill, "a")
+    world.ask(orders.Kill, "a")
     assert world.runs[1].stop_requested
     assert not world.seen[actions.Stop]
 
@@ -120,7 +121,7 @@ def test_a_node_whose_crontab_is_not_in_force_claims_nothing_and_moves_no_mark()
 def test_a_run_starts_once_this_node_may_run_it():
     world = World(job("a", "@manual", options="tags=gpu"))
     join(world)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     assert world.states("a") == ["queued"]
     world.scheduler.see(View())
     world.send()
@@ -130,7 +131,7 @@ def test_a_run_starts_once_this_node_may_run_it():
 def test_runs_are_dealt_evenly_among_the_nodes_with_the_tags():
     world = World(job("a", "@manual", options="tags=gpu shards=6"))
     join(world, *(Node(name, name, tags=frozenset(["gpu"])) for name in "xyz"))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     assert sorted(run.owner for run in world.of("a")) == list("xxyyzz")
 
 
@@ -146,7 +147,7 @@ def test_each_run_names_its_job_as_it_then_was():
     join(world)
     for command in "12":
         world.reload(job("a", "@manual", command, "overlap=allow"))
-        [run] = world.ask(events.Trigger, "a")["runs"]
+        [run] = world.ask(orders.Trigger, "a").runs
         assert world.runs[run].definition == definition_of(world.jobs["a"]).digest
         assert world.slots[run].digest == world.jobs["a"].digest()
 
@@ -168,14 +169,14 @@ def test_tasks_take_the_schedulers_defaults():
 def test_a_run_offered_to_a_node_that_does_not_take_it_is_soon_taken_here():
     world = World(job("a", "@manual", options="shards=2"))
     join(world, Node("idle", "idle"))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(1)
     assert world.starts("a") == [0.5, 0.75]
 
 
 def test_a_run_stopped_before_it_has_a_process_ends_as_the_stop_says():
     world = World(job("a", "@reboot", "99"))
-    world.ask(events.Kill, "a")
+    world.ask(orders.Kill, "a")
     [stop] = world.seen[actions.Stop]
     world.send(stop.as_ending(world.jobs["a"], at=NOON + 1))
     [run] = world.of("a")

@@ -7,6 +7,7 @@ import pytest
 from pycron.clock import NEVER
 from pycron.core import actions, events
 from pycron.core.state import State
+from pycron.model import orders
 from pycron.model.run import FOREVER, KILLED, RUNNING, SUCCEEDED, Cause, Pin, Run
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
@@ -46,7 +47,7 @@ def test_a_decision_that_is_taken_back_leaves_no_trace():
     histories = []
     for world in (World(BUSY), Hesitant(BUSY)):
         world.send(events.Admit([Task(name, task_spec("takes 1"), NOON) for name in "xy"], ()))
-        world.ask(events.Pause, "b", NOON + 3)
+        world.ask(orders.Pause, "b", NOON + 3)
         world.wait(9)
         histories.append([(world.starts(name), world.states(name)) for name in "abcdexy"])
     assert histories[0] == histories[1]
@@ -54,7 +55,7 @@ def test_a_decision_that_is_taken_back_leaves_no_trace():
 
 def test_a_decision_that_fails_halfway_changes_nothing():
     def batch():
-        yield events.Trigger(1, "a")
+        yield orders.Trigger("a")
         raise KeyboardInterrupt
 
     world = World(job("a", "@manual"))
@@ -183,7 +184,7 @@ def test_timers_that_a_failed_decision_took_are_put_back():
 
 def test_a_pause_without_an_end_wakes_nobody():
     world = World(job("a", "@manual"))
-    world.ask(events.Pause, "a", FOREVER)
+    world.ask(orders.Pause, "a", FOREVER)
     assert world.scheduler.deadline() == NEVER
     world.reload(job("a", "@manual"))
     assert world.scheduler.deadline() == NEVER
@@ -219,6 +220,6 @@ def test_a_node_that_only_watches_does_not_hoard_runs_that_were_taken_elsewhere(
 
 def test_a_run_is_told_to_stop_only_while_it_is_open():
     world = World(job("a", "@reboot", "99"))
-    world.ask(events.Kill, "a")
+    world.ask(orders.Kill, "a")
     world.wait(5)
     assert len(world.seen[actions.Stop]) == 1

@@ -5,6 +5,7 @@ import pytest
 from pycron.clock import NEVER
 from pycron.core import actions, events, tasks
 from pycron.core.tasks import Feeder
+from pycron.model import orders
 from pycron.model.run import TASKS, Cause
 from pycron.model.slot import Slot
 from pycron.model.task import Peek, Task, task_spec
@@ -55,7 +56,7 @@ def test_a_full_window_lets_in_only_a_higher_priority_or_another_lock(max_tasks,
 def test_only_the_waiting_tasks_of_its_lock_set_the_priority_to_beat():
     world = World(job("a", "@manual", options="lock=db"))
     offer(world, task("running", lock="db"), task("elsewhere"))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     offer(world, *many(128, priority=5, lock="db"))
     assert offer(world, task("x", priority=5, lock="db"), task("y")) == ["y"]
 
@@ -76,7 +77,7 @@ def test_a_task_that_was_turned_away_is_asked_for_again():
     offer(world, *many(128, lock="db"))
     assert offer(world, task("x", lock="db")) == []
     assert wanted(world) == []
-    world.ask(events.Kill, BATCH)
+    world.ask(orders.Kill, BATCH)
     assert wanted(world) == [False]
 
 
@@ -93,20 +94,20 @@ def test_retries_take_up_the_window_only_past_their_own_limit(monkeypatch):
 
 def test_a_task_killed_in_its_queue_is_on_record_and_a_late_read_does_not_revive_it():
     world = World("")
-    world.ask(events.Kill, "x", task("x"))
+    world.ask(orders.Kill, "x", "takes 1")
     assert offer(world, task("x"), task("y")) == ["y"]
     assert (world.states("x"), world.starts("x")) == (["killed"], [])
 
 
 def test_a_late_read_does_not_revive_a_killed_batch():
     world = World("")
-    world.ask(events.Kill, BATCH, None, 3)
+    world.ask(orders.Kill, BATCH, None, 3)
     assert offer(world, *many(3), task("y")) == ["y"]
 
 
 def test_kills_are_not_remembered_for_ever():
     world = World("")
-    world.send(*(events.Kill(1, f"task-{number:010}", dropped=1) for number in range(200)))
+    world.send(*(orders.Kill(f"task-{number:010}", dropped=1) for number in range(200)))
     assert offer(world, task("task-0000000000.1"), task("task-0000000199.1")) == [
         "task-0000000000.1"
     ]
@@ -114,7 +115,7 @@ def test_kills_are_not_remembered_for_ever():
 
 def test_a_kill_that_finds_nothing_does_not_bar_the_task():
     world = World("")
-    assert world.ask(events.Kill, "x")["error"]
+    assert world.ask(orders.Kill, "x").error
     assert offer(world, task("x")) == ["x"]
 
 
@@ -128,7 +129,7 @@ def test_the_totals_of_tasks_are_kept_under_one_name():
 def test_tasks_of_one_lock_take_turns_even_when_one_in_line_is_killed():
     world = World("", max_tasks=9)
     offer(world, *(task(name, lock="db") for name in "wxyz"))
-    world.ask(events.Kill, "x")
+    world.ask(orders.Kill, "x")
     world.wait(5)
     assert [world.starts(name) for name in "wxyz"] == [[0.5], [], [1.5], [2.5]]
 
@@ -144,7 +145,7 @@ def test_places_that_come_free_together_are_all_filled():
 def test_a_node_that_takes_no_tasks_reaches_nothing_that_one_names(accepts_tasks):
     world, url = World("", max_parallel=0, accepts_tasks=accepts_tasks), "http://localhost/"
     offer(world, task("x", notify=url, ping=url, **{"notify-command": "tell"}))
-    world.ask(events.Kill, "x")
+    world.ask(orders.Kill, "x")
     [(_, named)] = world.seen[actions.Report]
     hooks = named.options.notify, named.options.ping, named.options.notify_command
     assert hooks == (((url,), (url,), "tell") if accepts_tasks else ((), (), None))

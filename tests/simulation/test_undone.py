@@ -4,6 +4,7 @@ import pytest
 
 from pycron.core import events
 from pycron.core.core import Node
+from pycron.model import orders
 from pycron.model.reason import Why
 from pycron.units import DAY, HOUR
 from tests.simulation.scenes import announced, join
@@ -56,7 +57,7 @@ def test_a_join_with_a_disabled_branch_is_late_until_it_runs(make_world, after_o
 )
 def test_a_disabled_branch_raises_nothing_if_the_join_was_not_due_anyway(text):
     world = World(text)
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.wait(3 * HOUR)
     assert world.concerns == []
 
@@ -88,7 +89,7 @@ def test_sleep_counts_towards_staleness_and_pauses_but_makes_no_run_slow_or_late
     busy = job("busy", "@reboot", "600", "lock=db slow-after=20m")
     waits = job("waits", "@reboot", "1", "lock=db")
     world = World(busy + waits + job("a", "@manual", "1", "stale-after=2h"))
-    world.ask(events.Pause, "a", world.wall + HOUR)
+    world.ask(orders.Pause, "a", world.wall + HOUR)
     world.suspend(3 * HOUR)
     world.wait(HOUR / 2)
     assert (world.loud, world.job_states["a"].paused_until) == ([("a", "stale")], None)
@@ -118,7 +119,7 @@ def behind_a_lock(options=""):
 def test_killing_a_late_run_that_waits_leaves_its_job_late(make_world):
     world = make_world(behind_a_lock())
     world.wait(14 * HOUR + 20 * MINUTE)
-    world.ask(events.Kill, "a")
+    world.ask(orders.Kill, "a")
     world.wait(HOUR / 2)
     assert world.loud == [("a", "late")]
     assert "stopped by pycron kill" in world.concerns[0].words
@@ -138,6 +139,6 @@ def test_disabling_a_late_job_for_a_moment_leaves_it_late():
 def test_killing_a_run_that_waits_and_is_not_late_raises_nothing():
     world = World(behind_a_lock())
     world.wait(14 * HOUR + MINUTE)
-    world.ask(events.Kill, "a")
+    world.ask(orders.Kill, "a")
     world.wait(HOUR)
     assert world.concerns == []

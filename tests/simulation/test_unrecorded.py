@@ -6,6 +6,7 @@ from pycron.core import events
 from pycron.core.actions import Start
 from pycron.journal.bookmark import MAX_TASKS, ROOM, Arrears, Bookmark
 from pycron.journal.location import fingerprint
+from pycron.model import orders
 from pycron.model.reason import Why
 from pycron.model.run import RUNNING, Cause, Run
 from pycron.model.state import MAX_REMOVED_JOBS, JobState, Unrecorded
@@ -44,7 +45,7 @@ def test_only_the_runs_in_doubt_lose_their_retries_and_their_turns():
         "".join(job(name, "@manual", "99", options(name[0])) for name in ("a", "a2", "b"))
     )
     for name in world.jobs:
-        world.ask(events.Trigger, name)
+        world.ask(orders.Trigger, name)
     restart(world, 60, Unrecorded(through=NOON + 5, seen_at=NOON + 7, runs=[1, 2]))
     assert [world.states(name) for name in ("a", "a2")] == [["interrupted"], ["missed"]]
     assert (world.runs[1].ended_at, world.outcomes("a")) == (NOON + 7, ["interrupted"])
@@ -105,14 +106,14 @@ def test_a_bookmark_keeps_its_runs_and_a_torn_one_says_nothing():
 
 def test_slots_under_a_recorded_pause_are_skipped_and_not_in_doubt():
     world = World(job("a", TEN, options="catch-up=all"))
-    world.ask(events.Pause, "a", NOON + 999)
+    world.ask(orders.Pause, "a", NOON + 999)
     restart(world, 55, Unrecorded(through=NOON + 30))
     assert world.outcomes("a") == ["skipped"]
 
 
 def test_a_run_in_doubt_leaves_its_slot_to_the_retry_that_is_known():
     world = World(job("a", "@manual", "99 0", "retries=1"))
-    world.ask(events.Trigger, "a")
+    world.ask(orders.Trigger, "a")
     world.runs[2] = Run(2, 1, "a", NOON, Cause.MANUAL, attempt=2, not_before=NOON + 9)
     world.behave = lambda run, job: (0, 0)
     restart(world, 5, Unrecorded(through=NOON + 3, runs=[1]))

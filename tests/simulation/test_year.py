@@ -6,7 +6,8 @@ from itertools import takewhile
 
 import pytest
 
-from pycron.core import actions, events
+from pycron.core import actions
+from pycron.model import orders
 from pycron.model.run import FAILURES, FOREVER
 from tests.simulation.world import World, job
 
@@ -54,9 +55,9 @@ def test_every_slot_has_one_run_or_one_reason(seed):
         lambda: world.reload(STEADY + PASSING * rng.randint(0, 1)),
         lambda: world.step_clock(rng.choice([-59, -5, 30, 4000, 86400])),
         lambda: world.ask(
-            events.Pause, rng.choice(["skip", "nightly"]), rng.choice([None, FOREVER])
+            orders.Pause, rng.choice(["skip", "nightly"]), rng.choice([None, FOREVER])
         ),
-        lambda: world.ask(events.Kill, rng.choice(["queue", "allow"])),
+        lambda: world.ask(orders.Kill, rng.choice(["queue", "allow"])),
     ]
     while world.wall < began + 365 * 86400:
         rng.choice(upsets)()

@@ -83,7 +83,7 @@ class World:
         self.step_clock(seconds)
 
     def ask(self, kind, *arguments):
-        self.send(kind(1, *arguments))
+        self.send(kind(*arguments))
         return self.seen[actions.Reply][-1].body
 
     def send(self, *batch):

@@ -171,7 +171,7 @@ def test_moments(text, future):
 
 @fuzz
 @given(
-    st.sampled_from(["trigger", "kill", "pause", "status"]) | JSON,
+    st.sampled_from(["trigger", "kill", "pause", "ack"]) | JSON,
     st.dictionaries(st.sampled_from(["job", "target", "task", "until"]), JSON),
 )
 @example("kill", {"target": "t", "task": "\udc80"})
@@ -179,9 +179,10 @@ def test_moments(text, future):
 @example("kill", {"target": 1 << 70, "task": "x"})
 def test_control_messages(command, arguments):
     with contextlib.suppress(PycronError):
-        request = protocol.decode_request(protocol.encode({"command": command, **arguments}))
-        actions = Scheduler(Node("t", "n")).handle([protocol.to_event(1, request)], Now(NOW, 0))
-        assert protocol.encode(next(action for action in actions if isinstance(action, Reply)).body)
+        request = protocol.decode_request(json.dumps({"command": command, **arguments}))
+        actions = Scheduler(Node("t", "n")).handle([request], Now(NOW, 0))
+        [reply] = [action for action in actions if isinstance(action, Reply)]
+        assert protocol.encode_reply(reply.body)
 
 
 @st.composite

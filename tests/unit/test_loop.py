@@ -5,7 +5,7 @@ import pytest
 from pycron.clock import read_clocks
 from pycron.core.actions import Start
 from pycron.core.core import Node
-from pycron.core.events import Boot, ClockStep, Ended, Load, Trigger
+from pycron.core.events import Boot, ClockStep, Ended, Load
 from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import LocalBackend
 from pycron.daemon.decisions import Decisions
@@ -13,6 +13,7 @@ from pycron.daemon.loop import Loop
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import Writer
+from pycron.model.orders import Trigger
 from pycron.model.process import Exit
 from pycron.model.settings import Settings
 from pycron.recording.gate import Gate
@@ -68,12 +69,12 @@ def test_an_ending_in_a_burst_causes_no_decision_and_misses_none():
     decisions, starts = decisions_of(Scheduler(Node("here", "here"))), []
     decisions.on(Start, starts.append)
     decisions.send(Load(load(job("a", "@manual", options="overlap=skip"))))
-    decisions.send(Trigger(1, "a"))
+    decisions.send(Trigger("a"))
     decisions.decide()
     run, started = starts[0][:2]
     decisions.send_at_leisure(Ended(run.id, started, run.started_at, Exit(0)))
     assert decisions.deadline(read_clocks()) > 0
-    decisions.send(Trigger(2, "a"))
+    decisions.send(Trigger("a"))
     decisions.decide()
     assert len(starts) == 2
 
@@ -85,7 +86,7 @@ def test_an_event_or_an_action_that_fails_costs_no_other(monkeypatch):
     decisions.on(Start, lambda start: started.append(start.job.name))
     monkeypatch.setattr(scheduler, "_step_clock", fail)
     jobs = load(job("a", "@reboot") + job("b", "@reboot"))
-    for event in (Load(jobs), Boot(), ClockStep(1), Trigger(1, "b")):
+    for event in (Load(jobs), Boot(), ClockStep(1), Trigger("b")):
         decisions.send(event)
     while not decisions.deadline(read_clocks()):
         with contextlib.suppress(RuntimeError):

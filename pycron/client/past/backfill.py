@@ -12,6 +12,7 @@ from pycron.client.past import planning
 from pycron.client.pipeline import Links
 from pycron.errors import NoSchedulerError, PycronError, UsageError
 from pycron.journal.reader import Journal
+from pycron.model.orders import StartBackfill
 from pycron.model.pipeline import MAX_PARALLEL, Backfill, Ending, Span
 from pycron.model.run import SKIPPED, SUCCEEDED
 from pycron.model.slot import Slot
@@ -65,8 +66,8 @@ def plan(
 
 def start(connection: Connection, plan: Plan) -> None:
     if plan.backfill.total:
-        text = planning.packed(plan.backfill, "backfill a shorter span at a time")
-        connection.order("backfill", job=plan.job, backfill=text)
+        planning.check_size(plan.backfill, "backfill a shorter span at a time")
+        connection.ask(StartBackfill(plan.job, plan.backfill))
 
 
 def watch(connection: Connection, plan: Plan) -> Iterator[Backfill]:

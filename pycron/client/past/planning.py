@@ -12,7 +12,7 @@ from pycron.model import named
 from pycron.model.pipeline import Backfill, Journey
 from pycron.model.run import RunState
 
-_MOST_BYTES = 400_000  # it must fit in one request, where its quotes are escaped
+_MOST_BYTES = 400_000  # it must fit in one request
 
 
 def loaded_job(connection: Connection, name: str) -> JobView:
@@ -46,7 +46,6 @@ def forgotten_before(journal: Journal, name: str, states: Sequence[RunState]) ->
     return 0
 
 
-def packed(record: Backfill | Journey, hint: str) -> str:
-    if len(text := named.dumps(record)) > _MOST_BYTES:
+def check_size(record: Backfill | Journey, hint: str) -> None:
+    if len(named.dumps(record)) > _MOST_BYTES:
         raise PycronError("that needs more history than one request can carry", hint)
-    return text

@@ -2,18 +2,17 @@
 
 import json
 import time
-from typing import Any
 
 from pycron.client import tasks
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView
-from pycron.client.orders import Triggered
 from pycron.client.past import planning
 from pycron.client.pipeline import Links, latest_slot
 from pycron.client.pruned import RAN
 from pycron.errors import PycronError
 from pycron.journal.reader import Journal
 from pycron.model.options import AfterOn
+from pycron.model.orders import Reran, Rerun, Triggered
 from pycron.model.pipeline import Ending, Journey, Values, merged_values
 from pycron.model.run import SUCCEEDED, Run
 from pycron.model.slot import Slot
@@ -36,28 +35,23 @@ def rerun(
         raise PycronError(f"{run.id} stands for {slot.size:,} slots that did not run", hint)
     for _ in range(_MOST_PLANS):
         reply = _plan_and_order(connection, slot, is_alone)
-        if "outdated_by" not in reply:
-            return Triggered(job=reply["job"], runs=reply["runs"])
+        if reply.outdated_by is None:
+            return Triggered(reply.job, reply.runs)
         time.sleep(_JOURNAL_LAG)
         connection.close()  # to read it afresh
-    message = f"{reply['outdated_by']} has ended for that slot, but the journal does not say how"
+    message = f"{reply.outdated_by} has ended for that slot, but the journal does not say how"
     raise PycronError(message, f"try again; {_ALONE}")
 
 
-def _plan_and_order(connection: Connection, slot: Slot, is_alone: bool) -> dict[str, Any]:
+def _plan_and_order(connection: Connection, slot: Slot, is_alone: bool) -> Reran:
     """The scheduler declines if another branch has ended since the journal was read."""
     journal = connection.journal
     job, links = planning.loaded_job(connection, slot.job), Links(journal.jobs())
     inputs = _inputs(journal, job, slot, links)
     journey = Journey(job.name, is_alone=True) if is_alone else _journey(journal, slot, links)
     journey = journey._replace(last_success=journal.slots.last_success(job.name, slot.scheduled_at))
-    return connection.order(
-        "rerun",
-        job=job.name,
-        at=float(slot.scheduled_at),
-        journey=planning.packed(journey, _ALONE),
-        inputs=inputs,
-    )
+    planning.check_size(journey, _ALONE)
+    return connection.ask(Rerun(job.name, slot.scheduled_at, journey, inputs))
 
 
 def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> tasks.Submitted:

@@ -1,6 +1,7 @@
 """What goes wrong and what people do, all drawn from the seed."""
 
 from pycron.control import protocol
+from pycron.model import orders
 from pycron.model.task import Task, task_spec
 
 LONGEST_FAULT = 30
@@ -203,12 +204,12 @@ class Faults:
     def pause(self, machine):
         job = self._random.choice([None, *self._world.crontabs.names])
         until = self._random.choice([None, self._timeline.now + self._a_while()])
-        self._ask(machine, command="pause", job=job, until=until)
+        self._ask(machine, orders.Pause(job, until))
 
     def trigger(self, machine):
         job = self._random.choice(self._world.crontabs.names)
         self._world.promises.triggers[job] += 1
-        self._ask(machine, command="trigger", job=job)
+        self._ask(machine, orders.Trigger(job))
 
     def kill(self, machine):
         promises = self._world.promises
@@ -216,15 +217,15 @@ class Faults:
         targets = [self._world.crontabs.names, promises.open, promises.tasks, batches]
         target = self._random.choice(list(self._random.choice([each for each in targets if each])))
         promises.kills.add(target)
-        self._ask(machine, command="kill", target=target, task=None, dropped=0)
+        self._ask(machine, orders.Kill(target))
 
-    def _ask(self, machine, **request):
+    def _ask(self, machine, request):
         node = machine.node
         self._timeline.tell(f"{node.token} is asked {request}")
         if self._random.random() < 0.5:
-            node.later(0, node.send, protocol.to_event(1, request))
+            node.later(0, node.send, request)
         else:
-            self._world.store.ask(node.token, request, timeout=0)
+            self._world.store.ask(node.token, protocol.encode_request(request), timeout=0)
 
     def submit(self, _):
         random, stem = self._random, f"task-{self._timeline.steps:010x}"

@@ -15,6 +15,7 @@ from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.members import LEASE
 from pycron.cluster.participant import Participant
 from pycron.core import actions, events
+from pycron.model import orders
 from tests.simulation.cluster import shapes
 
 RECONNECT_SECONDS, TIMEOUT_SECONDS = 0.25, 2.5
@@ -195,7 +196,7 @@ class Node:
         for event in batch:
             if isinstance(event, events.Load):
                 self._jobs = event.jobs
-            if not (self._is_away and isinstance(event, events.Request)):
+            if not (self._is_away and isinstance(event, orders.Order)):
                 self._participant.take(event, self._read_clock())
 
     def _talk(self):

@@ -121,8 +121,8 @@ def test_tasks_are_not_put_back_once_another_node_has_restored(store):
 
 
 def test_a_request_travels_in_the_log(store):
-    store.ask("a1", {"command": "trigger"}, timeout=0)
+    store.ask("a1", "a request", timeout=0)
     [entry] = store.read(START)
     message = json.loads(entry.body)
-    store.reply(message.pop("ticket"), {})
-    assert (entry.kind, message) == ("request", {"to": "a1", "request": {"command": "trigger"}})
+    store.reply(message.pop("ticket"), "a reply")
+    assert (entry.kind, message) == ("request", {"to": "a1", "request": "a request"})

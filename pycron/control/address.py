@@ -1,0 +1,24 @@
+"""Where the socket is."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from pycron.journal.location import SOCKET
+
+
+@contextlib.contextmanager
+def socket_address(folder: str) -> Iterator[str]:
+    """Give an address to bind or connect to, for the socket in this state directory.
+
+    A socket's path may be about 100 bytes; on Linux a descriptor stands in for a longer one.
+    """
+    path = os.path.join(folder, SOCKET)
+    if len(os.fsencode(path)) < 100:
+        yield path
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{SOCKET}"
+    finally:
+        os.close(descriptor)

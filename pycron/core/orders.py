@@ -1,0 +1,188 @@
+"""The rule for each order that `model/orders.py` declares.
+
+A rule returns the order's reply, or refuses it by raising `PycronError`. What it has changed by
+then stays changed, so it checks first.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from pycron.core import admission, backfills, concerns, endings, following, pauses
+from pycron.core.core import Core
+from pycron.errors import NotFoundError, PycronError, suggest
+from pycron.model.history import Topic
+from pycron.model.job import Job
+from pycron.model.orders import (
+    Ack,
+    Acked,
+    BackfillStarted,
+    Kill,
+    Killed,
+    Order,
+    Pause,
+    Paused,
+    Reran,
+    Rerun,
+    StartBackfill,
+    Trigger,
+    Triggered,
+)
+from pycron.model.pipeline import Journey
+from pycron.model.requests import R_co
+from pycron.model.run import FOREVER, TASKS, Cause, Run
+from pycron.model.task import batch_of, is_batch_name
+from pycron.text import listing, plural
+from pycron.units import rough_duration
+
+_MOST_NAMED = 1000  # a reply must fit in one message
+_RULES: dict[type, Callable[[Core, Any], NamedTuple]] = {}
+
+O_co = TypeVar("O_co", covariant=True)
+
+
+class _Declared(Protocol[O_co, R_co]):
+    """Shows mypy both an order's own type and its reply's, so that it can check a rule."""
+
+    def replace(self) -> O_co: ...
+
+    def read_reply(self, fields: dict[str, Any]) -> R_co: ...
+
+
+def _rule_for(kind: type[_Declared[O_co, R_co]]) -> Callable[[Callable[[Core, O_co], R_co]], None]:
+    def register(rule: Callable[[Core, O_co], R_co]) -> None:
+        _RULES[kind] = rule
+
+    return register
+
+
+def carry_out(core: Core, order: Order[Any]) -> NamedTuple:
+    """Apply the order's rule, and return its reply."""
+    return _RULES[type(order)](core, order)
+
+
+@_rule_for(Trigger)
+def _trigger(core: Core, order: Trigger) -> Triggered:
+    job = _loaded_job(core, order.job)
+    slot = admission.open_slot(core, job, core.now, Cause.MANUAL, journey=Journey(job.name))
+    if slot.reason:
+        core.endings.clear()  # whoever asked is told, and there is nothing to follow
+        raise PycronError(
+            f"{job.name} was not started: {slot.reason} (overlap={job.options.overlap})",
+            "wait for it, or end it with `pycron kill`",
+        )
+    _note(core, order, Topic.TRIGGER, f"triggered run {slot.id}", job.name)
+    return Triggered(job.name, list(range(slot.id, core.state.next_id)))
+
+
+@_rule_for(Rerun)
+def _rerun(core: Core, order: Rerun) -> Reran:
+    job = _loaded_job(core, order.job)
+    for run in core.index.runs_of(job.name):
+        if run.scheduled_at == order.at:
+            hint = "wait for it, or end it with `pycron kill`"
+            raise PycronError(f"that slot of {job.name} is still open, as run {run.id}", hint)
+    if ended := following.ended_since_planning(core, order.journey, order.at):
+        return Reran(job.name, runs=[], outdated_by=ended)
+    slot = admission.open_slot(
+        core, job, order.at, Cause.RERUN, inputs=order.inputs, journey=order.journey
+    )
+    _note(core, order, Topic.RERUN, f"reran {job.zone.iso(order.at)} as run {slot.id}", job.name)
+    return Reran(job.name, list(range(slot.id, core.state.next_id)))
+
+
+@_rule_for(StartBackfill)
+def _backfill(core: Core, order: StartBackfill) -> BackfillStarted:
+    job = _loaded_job(core, order.job)
+    backfills.begin(core, job, order.backfill)
+    total = order.backfill.total
+    _note(core, order, Topic.BACKFILL, f"began a backfill of {plural(total, 'slot')}", job.name)
+    return BackfillStarted(job.name, total)
+
+
+@_rule_for(Pause)
+def _pause_or_resume(core: Core, order: Pause) -> Paused:
+    name = _state_name(core, order.job)
+    what = "" if order.job else " everything"
+    if order.until is None:
+        _note(core, order, Topic.RESUME, f"resumed{what}", name)
+        if order.job is None:
+            return _resume_everything(core)
+        pauses.resume(core, name)
+    else:
+        _note(core, order, Topic.PAUSE, f"paused{what}{_for_how_long(core, order.until)}", name)
+        pauses.pause(core, name, order.until)
+    return Paused(jobs=1 if order.job else len(core.jobs))
+
+
+def _resume_everything(core: Core) -> Paused:
+    """Lift the pause of everything if there is one, and otherwise each job's own."""
+    if not core.is_paused(TASKS):
+        for job in core.jobs:
+            pauses.resume(core, job)
+        return Paused(len(core.jobs))
+    pauses.resume(core, TASKS)
+    paused = [job for job in core.jobs if core.is_paused(job)]
+    return Paused(len(core.jobs) - len(paused), still_paused=tuple(paused[:_MOST_NAMED]))
+
+
+@_rule_for(Kill)
+def _kill(core: Core, order: Kill) -> Killed:
+    target = order.target
+    found = _runs_to_kill(core, target)
+    had_backfill = isinstance(target, str) and backfills.stop(core, target, order.reason)
+    if not (found or order.dropped or had_backfill):
+        what = f"{target} has no run that is" if isinstance(target, str) else f"run {target} is not"
+        raise PycronError(f"{what} running or waiting", "`pycron ps` lists those that are")
+    for run in found:
+        endings.cancel(core, run, order.reason)
+    if had_backfill:
+        what = "the backfill"
+    elif len(found) == 1 and not order.dropped:
+        what = f"run {found[0].id}"
+    else:
+        what = f"{len(found) + order.dropped:,} runs"
+    name = target if isinstance(target, str) else found[0].job
+    _note(core, order, Topic.KILL, f"killed {what}", name)
+    return Killed(name, [run.id for run in found], order.dropped)
+
+
+def _runs_to_kill(core: Core, target: str | int) -> list[Run]:
+    runs = core.state.runs
+    if isinstance(target, int):
+        return [runs[target]] if target in runs else []
+    if is_batch_name(target):
+        return [run for run in runs.values() if batch_of(run.job) == target]
+    return core.index.runs_of(target)
+
+
+@_rule_for(Ack)
+def _ack(core: Core, order: Ack) -> Acked:
+    name = _state_name(core, order.job)
+    quieted = concerns.acknowledge(core, name, order.until)
+    if not quieted:
+        whose = order.job or "the scheduler"
+        raise PycronError(f"{whose} has no open concern", "`pycron status` lists them")
+    kinds: list[str] = list(dict.fromkeys(concern.kind for concern in quieted))
+    text = f"acknowledged {listing(kinds)}{_for_how_long(core, order.until)}"
+    _note(core, order, Topic.ACK, text, name)
+    return Acked(order.job, kinds)
+
+
+def _loaded_job(core: Core, name: str) -> Job:
+    if name not in core.jobs:
+        raise NotFoundError(f"no loaded job is named '{name}'", suggest(name, core.jobs))
+    return core.jobs[name]
+
+
+def _state_name(core: Core, job: str | None) -> str:
+    """Name the state that holds a job's pause and concerns, or with None the scheduler's."""
+    return TASKS if job is None else _loaded_job(core, job).name
+
+
+def _note(core: Core, order: Order[Any], topic: Topic, text: str, job: str | None) -> None:
+    """Record what was done, and by whom, for `pycron events`."""
+    core.note(topic, f"{text}, by {order.by}" if order.by else text, job)
+
+
+def _for_how_long(core: Core, until: float) -> str:
+    return f" for {rough_duration(max(0, round(until - core.now)))}" if until < FOREVER else ""

@@ -1,0 +1,137 @@
+"""Orders: the requests that reach the core, each with its reply.
+
+The rule that carries an order out is in `core/orders.py`. Nothing else needs to know of it: the
+socket and Redis carry whatever is declared here.
+"""
+
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+from pycron.model.pipeline import MAX_PARALLEL, Backfill, Journey, Values
+from pycron.model.reason import Reason, Why
+from pycron.model.requests import Local, R_co, Request
+from pycron.model.task import Task
+
+
+def _is_name(text: str) -> bool:
+    return text != "" and text.isprintable()
+
+
+def _has_sound_parallel(backfill: Backfill) -> bool:
+    return 1 <= backfill.parallel <= MAX_PARALLEL
+
+
+Name = Annotated[str, _is_name]
+
+
+class Order(Request[R_co]):
+    """A request that the core decides on, so that in a cluster it holds for every node.
+
+    If its reply has a field `unrecorded`, that is set when the journal is behind, and a restart
+    could undo the order.
+    """
+
+    starts_runs: ClassVar[bool] = False  # if so, a scheduler that is stopping refuses it
+
+
+class Triggered(NamedTuple):
+    job: str
+    runs: list[int]
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+class Trigger(Order[Triggered], command="trigger"):
+    """Run a job now."""
+
+    starts_runs = True
+
+    job: Name
+
+
+class Killed(NamedTuple):
+    job: str
+    runs: list[int]
+    dropped: int  # tasks that go without a record
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+class Kill(Order[Killed], command="kill"):
+    """End or cancel a run by its id, or by name all the runs of a job, a task or a batch."""
+
+    target: Name | int
+    task: str | None = None  # the command of that task, if it is still in this machine's queue
+    dropped: int = 0  # how many tasks of that batch have just been taken out of a queue
+    shared_task: Local[Task | None] = None  # that task, if it is still in the cluster's queue
+    reason: Local[Reason] = Reason(Why.KILLED)
+
+
+class Paused(NamedTuple):
+    jobs: int  # how many were paused or resumed
+    still_paused: tuple[str, ...] = ()  # by pauses of their own, once that of everything is lifted
+    unrecorded: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        report: dict[str, Any] = {"jobs": self.jobs}
+        if self.still_paused:
+            report["still_paused"] = self.still_paused
+        if self.unrecorded:
+            report["recorded"] = False
+        return report
+
+
+class Pause(Order[Paused], command="pause"):
+    """Pause a job until a time, or resume it."""
+
+    job: Name | None  # None for everything
+    until: float | None  # None to resume
+
+
+class Acked(NamedTuple):
+    job: str | None
+    kinds: list[str]  # of the concerns that were quieted
+    unrecorded: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        report: dict[str, Any] = {"job": self.job, "kinds": self.kinds}
+        if self.unrecorded:
+            report["recorded"] = False
+        return report
+
+
+class Ack(Order[Acked], command="ack"):
+    """Quiet a job's open concerns until a time."""
+
+    job: Name | None  # None for the scheduler's own
+    until: float
+
+
+class Reran(NamedTuple):
+    job: str
+    runs: list[int]
+    outdated_by: str | None = None  # a job that has ended since the plan was made; nothing ran
+
+
+class Rerun(Order[Reran], command="rerun"):
+    """Run a slot again. The core has no history, so this brings what the journal knows of it."""
+
+    starts_runs = True
+
+    job: Name
+    at: float
+    journey: Journey
+    inputs: Values | None = None
+
+
+class BackfillStarted(NamedTuple):
+    job: str
+    slots: int
+
+
+class StartBackfill(Order[BackfillStarted], command="backfill"):
+    """Begin a backfill. Unless its `serial` is one more than the last one's, its plan is stale."""
+
+    job: Name
+    backfill: Annotated[Backfill, _has_sound_parallel]

@@ -1,0 +1,142 @@
+"""What a request is, and those that a scheduler answers without its core.
+
+A request is declared once, as a class. Its annotations are its fields, its type argument is the
+record that answers it, and `command` is its name on the wire. `control/protocol.py` works out the
+encoding and the validation from that. The requests that reach the core are in `orders.py`.
+
+After an upgrade, the new commands must still stop and reload the scheduler that is running, so
+the names of commands and of fields do not change.
+"""
+
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Generic,
+    NamedTuple,
+    Self,
+    TypeVar,
+    dataclass_transform,
+    get_args,
+)
+
+from pycron.errors import NotFoundError, PycronError
+from pycron.model import named
+from pycron.model.concern import Concern
+
+R_co = TypeVar("R_co", bound=NamedTuple, covariant=True)
+T = TypeVar("T")
+
+LOCAL = "local"
+# Marks a field that only the scheduler fills in. It is neither sent nor read from the wire.
+Local = Annotated[T, LOCAL]
+
+REQUESTS: dict[str, type["Request[Any]"]] = {}  # by command
+
+
+@dataclass_transform(frozen_default=True)
+class Request(Generic[R_co]):
+    """Something to ask of a running scheduler, which answers with an `R_co` or a `Refusal`.
+
+    Subclasses are made like dataclasses. They are not real ones, because that module would bring
+    `inspect` into the scheduler's process.
+    """
+
+    command: ClassVar[str]
+    timeout: ClassVar[float] = 10  # seconds that a client waits for the reply
+
+    by: str = ""  # who asked, for `pycron events`
+    ticket: int = 0  # given by the scheduler, to match the core's reply to its client
+
+    def __init_subclass__(cls, command: str | None = None) -> None:
+        super().__init_subclass__()
+        if command in REQUESTS:
+            raise TypeError(f"two requests have the command {command}")
+        if command:
+            cls.command = command
+            REQUESTS[command] = cls
+
+    def __init__(self, *values: Any, **fields: Any) -> None:
+        vars(self).update(zip(type(self).__annotations__, values, strict=False), **fields)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with these fields changed."""
+        return type(self)(**vars(self) | changes)
+
+    def read_reply(self, fields: dict[str, Any]) -> R_co:
+        """Build the record that this request was declared to be answered with."""
+        [base] = vars(type(self))["__orig_bases__"]
+        kind: type[R_co] = get_args(base)[0]
+        return named.from_named(kind, fields)
+
+
+class Refusal(NamedTuple):
+    """The reply to any request that was not carried out."""
+
+    error: str
+    hint: str | None = None
+    not_found: bool = False
+
+    @classmethod
+    def of(cls, error: PycronError) -> "Refusal":
+        return cls(error.message, error.hint, isinstance(error, NotFoundError))
+
+    def as_error(self) -> PycronError:
+        kind = NotFoundError if self.not_found else PycronError
+        return kind(self.error, self.hint)
+
+
+class Done(NamedTuple):
+    """The reply to a request that has nothing to report."""
+
+
+class Condition(NamedTuple):
+    fault: str | None  # why jobs may not be running
+    journal_fault: str | None  # why what they do is not being recorded
+
+
+class GetStatus(Request[Condition], command="status"):
+    """Ask whether the scheduler is working."""
+
+    timeout = 3
+
+
+class OpenConcerns(NamedTuple):
+    concerns: list[Concern]
+
+
+class GetConcerns(Request[OpenConcerns], command="concerns"):
+    """Ask for the open concerns, which only the scheduler knows while its journal is behind."""
+
+    timeout = 1
+
+
+class CheckQueue(Request[Done], command="tasks"):
+    """Tell the scheduler that tasks have been added to its queue."""
+
+    timeout = 3
+
+
+class Reloaded(NamedTuple):
+    jobs: int
+    errors: int
+    problems: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+class Reload(Request[Reloaded], command="reload"):
+    """Read the files again now."""
+
+    timeout = 120
+
+
+class Shutdown(Request[Done], command="stop"):
+    """Stop the scheduler. The reply comes before it has gone."""
+
+    now: bool  # end running jobs without their grace
