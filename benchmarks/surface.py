@@ -11,7 +11,7 @@ from typing import NamedTuple
 from starlette.routing import Match
 
 from benchmarks import measure
-from pycron.client.client import Client
+from pycron.client.connection import Connection
 from pycron.compat.shims import NAMES
 from pycron.web.app import create_app
 
@@ -86,7 +86,7 @@ def routes(parent, prefix=""):
 
 def untimed_routes(requests):
     """A request counts for the first route that matches it, as in the server."""
-    every = list(routes(create_app(Client(None), measure.TOKEN, False)))
+    every = list(routes(create_app(Connection(None), measure.TOKEN, False)))
     left = {f"{method} {prefix}{route.path}" for method, prefix, route in every}
     for case in requests:
         asked, path = case.line.format(id=1).partition("?")[0].split()

@@ -18,8 +18,11 @@ import psutil
 import pytest
 import redis
 
-from pycron.client.client import Client
-from pycron.client.logs import Search
+from pycron.client.connection import Connection
+from pycron.client.jobs import list_jobs
+from pycron.client.logs import Search, read_logs
+from pycron.client.names import resolve_job
+from pycron.client.nodes import list_nodes
 from pycron.control.client import ask
 from pycron.errors import PycronError
 from pycron.model.requests import GetStatus
@@ -101,29 +104,29 @@ def is_unbroken(slots):
 class LocalReader:
     """Reads a state directory in this process, and answers as `--json` does.
 
-    It is the harness's only use of the client. Polls use it to save starting a process.
+    It is the harness's only use of `pycron.client`. Polls use it to save starting a process.
     """
 
     def __init__(self, state):
         self._state = str(state)
 
     def _ask(self, question):
-        with Client(self._state) as client:
-            client.require_journal()
-            return json.loads(json.dumps([each.to_json() for each in question(client)]))
+        with Connection(self._state) as connection:
+            connection.require_journal()
+            return json.loads(json.dumps([each.to_json() for each in question(connection)]))
 
     def runs(self, job):
-        def question(client):
-            search = Search(job=client.find_name(job) if job else None)
-            return client.logs(search, follow=False, whole=True, warn=print)
+        def question(connection):
+            search = Search(job=resolve_job(connection, job) if job else None)
+            return read_logs(connection, search, follow=False, whole=True, warn=print)
 
         return self._ask(question)
 
     def jobs(self):
-        return self._ask(lambda client: client.jobs())
+        return self._ask(list_jobs)
 
     def nodes(self):
-        return self._ask(lambda client: client.nodes())
+        return self._ask(list_nodes)
 
 
 class CommandReader:

@@ -37,11 +37,13 @@ def whole_number(least: int = 0, most: int = 10**9) -> Callable[[str], int]:
 
 def complete_job(ctx: typer.Context) -> list[str]:
     """Return the names for the Tab key: the jobs of the scheduler that the flags so far pick."""
-    from pycron.client.client import Client  # slow to load, and `next` and `check` need none
+    # These are slow to load, and `next` and `check` need neither.
+    from pycron.client.connection import Connection
+    from pycron.client.jobs import job_names
 
     place = (ctx.params.get(key) for key in ("state_dir", "redis", "cluster"))
-    with contextlib.suppress(PycronError, OSError), Client(*place) as client:
-        return client.job_names()
+    with contextlib.suppress(PycronError, OSError), Connection(*place) as connection:
+        return job_names(connection)
     return []
 
 

@@ -47,7 +47,7 @@ def _backfill_to_json(job: str, backfill: Backfill) -> dict[str, Any]:
     return {"id": None, "job": job, "state": "backfill", "cause": "backfill", **progress}
 
 
-def queue(connection: Connection, limit: int | None) -> Queue:
+def read_queue(connection: Connection, limit: int | None = None) -> Queue:
     journal = connection.journal
     tasks, not_taken = _waiting_tasks(connection)
     waiting = [Entry(first_run(task, slot=0), task.spec) for task in tasks]
@@ -65,6 +65,10 @@ def queue(connection: Connection, limit: int | None) -> Queue:
     if not journal.is_live:  # its runs are over, unless their processes outlived it
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
     return Queue(entries=entries, unlisted=unlisted, backfills=journal.backfills())
+
+
+def is_task_waiting(connection: Connection, name: str) -> bool:
+    return bool(connection.journal.queue.find(name))
 
 
 def _waiting_tasks(connection: Connection) -> tuple[list[Task], int]:

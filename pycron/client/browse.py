@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pycron.client.activity import with_present_reasons
 from pycron.client.connection import Connection
-from pycron.client.logs import Search, gaps_in, printed, pruned_runs
+from pycron.client.logs import count_pruned_runs, gaps_in, printed
 from pycron.client.output import has_gaps, read_output
 from pycron.client.runs import RunView, view_of_entry
 from pycron.journal.reader import Journal
@@ -80,8 +80,9 @@ def browse(
     if search:
         page.searched = search.runs
         page.unseen += [gaps_in(search.incomplete)] if search.incomplete else []
-    of_job = Search(wanted.job, since=wanted.period.since)
-    if wanted.job and not page.older and (gone := pruned_runs(journal, of_job)):
+    is_end_of_job = wanted.job and not page.older
+    gone = count_pruned_runs(connection, wanted.job, wanted.period) if is_end_of_job else 0
+    if gone:
         page.unseen.append(
             f"could not look at up to {plural(gone, 'older run')}, pruned; see --keep"
         )

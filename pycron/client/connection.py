@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Self
 
 from pycron.config.accounts import current_user
-from pycron.errors import PycronError
+from pycron.errors import HOW_TO_START, NoSchedulerError, PycronError
 from pycron.journal import location
 from pycron.journal.reader import Journal
 from pycron.model.orders import Order
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pycron.cluster.mirror import Mirror
 
 
-def _nodes_redis() -> str | None:
+def _redis_in_environment() -> str | None:
     from pycron.config.secret_files import given_credential
 
     with contextlib.suppress(PycronError):  # --redis was given instead
@@ -28,16 +28,23 @@ def _nodes_redis() -> str | None:
 
 
 class Connection:
-    """Opens the journal when it is first needed, and afresh after each `with` or `close`."""
+    """The way to one scheduler or cluster, which every query and order takes as its first argument.
 
-    def __init__(self, state_dir: str | None, redis: str | None, cluster: str | None) -> None:
-        self.by: str | None = None  # who gives the orders, if not this process's user
+    The queries within a `with` share one opening of the journal, with no transaction. The next
+    `with` opens it afresh, and so sees a journal that was replaced or a scheduler that has gone.
+    `journal` and `mirror` are for `pycron.client` alone.
+    """
+
+    def __init__(
+        self, state_dir: str | None = None, redis: str | None = None, cluster: str | None = None
+    ) -> None:
+        self._by: str | None = None  # who gives the orders, if not this process's user
         self._named_dir = state_dir
         self.folder = location.locate(state_dir)
         self.mirror: Mirror | None = None
         self._forget()
         # In a node's own container the variables are set too, and its journal knows more.
-        if redis and not (redis == _nodes_redis() and self._is_node_of(cluster)):
+        if redis and not (redis == _redis_in_environment() and self._is_node_of(cluster)):
             name = check_cluster(cluster)
             from pycron.cluster import mirror
 
@@ -65,10 +72,13 @@ class Connection:
         self._zones: dict[str, Zone] = {}
         self._other_zones: dict[str, str] | None = None
 
-    def copy(self) -> Self:
+    def copy(self, by: str | None = None) -> Self:
+        """Return a connection for another thread, whose orders are recorded as from `by`."""
         twin = object.__new__(type(self))  # copy.copy would cost a small request several percent
-        twin._named_dir, twin.folder, twin.mirror = self._named_dir, self.folder, self.mirror
-        twin.by = self.by
+        twin._named_dir = self._named_dir
+        twin.folder = self.folder
+        twin.mirror = self.mirror
+        twin._by = by or self._by
         twin._forget()
         return twin
 
@@ -88,8 +98,21 @@ class Connection:
             self._scheduler = self.journal.scheduler()
         return self._scheduler
 
+    def is_live(self) -> bool:
+        """Say whether the journal is being kept. A copy of a cluster's history always is."""
+        return self.journal.is_live
+
+    def require_live(self) -> None:
+        if not self.is_live():
+            raise NoSchedulerError(self.journal.folder)
+
+    def require_journal(self) -> None:
+        if not self.journal.exists:
+            place = f" in {self.journal.folder}" if self.journal.folder else ""
+            raise PycronError(f"no scheduler has run yet{place}", HOW_TO_START)
+
     def is_running(self) -> bool:
-        """A copy of a cluster's history is live even when no node is."""
+        """Say whether a scheduler is up. From outside a cluster, any of its nodes will do."""
         return bool(self.cluster().nodes) if self.mirror else self.journal.is_live
 
     def cluster(self) -> ClusterInfo:
@@ -101,14 +124,14 @@ class Connection:
         return get_zone(name) if name else default_zone()
 
     def zone_of(self, job: str) -> Zone:
-        """The scheduler's, for a task or a job that is no longer loaded."""
+        """Return a job's zone, or the scheduler's for a task or a job that is no longer loaded."""
         if job not in self._zones:
             name = self._zone_name(job)
             self._zones[job] = get_zone(name) if name else self.zone
         return self._zones[job]
 
     def _zone_name(self, job: str) -> str | None:
-        # Most questions are about one job, so the rest are read only once a second comes up.
+        # Most queries are about one job, so the rest are read only once a second comes up.
         if not self._zones:
             listing = self.journal.job(job)
             return listing.zone if listing else None
@@ -117,14 +140,17 @@ class Connection:
         return self._other_zones.get(job)
 
     def command_of(self, run: Run) -> str | None:
+        """Return the command that a job's run had, if that is on record."""
         if run.definition is None:
             return None
-        if (key := (run.job, run.definition)) not in self._commands:
+        key = run.job, run.definition
+        if key not in self._commands:
             definition = self.journal.definition(run)
             self._commands[key] = (definition.command or None) if definition else None
         return self._commands[key]
 
     def writable_folder(self) -> str:
+        """Return the state directory, and create it if need be."""
         if self.folder and os.path.isdir(self.folder) and os.access(self.folder, os.W_OK):
             return self.folder
         self.folder, warning = location.prepare(self._named_dir)
@@ -138,7 +164,7 @@ class Connection:
 
         self.close()  # so that the next query sees what this changes
         if isinstance(request, Order | Shutdown):
-            request = request.replace(by=self.by or _sender())
+            request = request.replace(by=self._by or _sender())
         if self.mirror:
             return self.mirror.ask(request)
         return client.ask(self.folder, request)

@@ -15,7 +15,7 @@ from pycron.model.settings import Settings, check_cluster
 from pycron.text import valid
 
 
-def ask_scheduler(connection: Connection) -> list[Finding]:
+def examine_scheduler(connection: Connection) -> list[Finding]:
     reply = connection.ask(Checkup())
     unloaded = [Finding("error", text) for text in connection.scheduler.errors]
     return unloaded + reply.findings

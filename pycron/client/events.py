@@ -21,13 +21,20 @@ class Event(NamedTuple):
         return {"at": at, "kind": note.kind, "job": note.job or None, "message": note.text}
 
 
-def latest(connection: Connection, wanted: NoteFilter, offset: int, limit: int) -> list[Event]:
+def latest_events(
+    connection: Connection, wanted: NoteFilter, offset: int, limit: int
+) -> list[Event]:
     notes = connection.journal.browsing.notes(wanted, offset, limit)
     return [Event(note, connection.zone) for note in notes]
 
 
-def events(
-    connection: Connection, job: str | None, period: Period, limit: int | None, follow: bool
+def read_events(
+    connection: Connection,
+    job: str | None,
+    period: Period,
+    limit: int | None,
+    *,
+    follow: bool = False,
 ) -> Iterator[Event]:
     found = connection.journal.periods.notes(period, job)
     seen = found[-1][0] if found else 0
@@ -42,3 +49,8 @@ def events(
             for number, note in periods.notes(period, job, after):
                 seen = number
                 yield Event(note, connection.zone)
+
+
+def pruned_event_kinds(connection: Connection, period: Period) -> list[str]:
+    """Name the kinds of event of which some from that period may be gone."""
+    return connection.journal.periods.pruned_kinds(period)

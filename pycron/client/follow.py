@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from pycron.client.connection import Connection
-from pycron.client.output import Output, read_output
+from pycron.client.output import Output, read_output, run_output
 from pycron.client.runs import RunView, view_of
 from pycron.errors import NoSchedulerError, PycronError
 from pycron.journal.reader import Journal
@@ -52,11 +52,7 @@ class Follower:
             yield from ((run, 0) for run in runs if self._wants(run))
 
 
-def whole_output(connection: Connection, run: RunView) -> Output:
-    return Output(run=run, chunks=read_output(connection.journal, run.stored))
-
-
-def wait_for_runs(connection: Connection, ids: list[int], whole: bool) -> Iterator[Output]:
+def wait_for_runs(connection: Connection, ids: list[int], *, whole: bool) -> Iterator[Output]:
     def is_ours(run: Run) -> bool:
         return run.slot == min(ids)
 
@@ -70,7 +66,7 @@ def wait_for_runs(connection: Connection, ids: list[int], whole: bool) -> Iterat
 
 
 def wait_for_tasks(
-    connection: Connection, name: str, count: int, after: int, whole: bool
+    connection: Connection, name: str, count: int, after: int, *, whole: bool
 ) -> Iterator[Output]:
     def is_pending() -> bool:
         return connection.cluster().waiting_tasks > 0 or connection.journal.queue.has_any(name)
@@ -90,7 +86,7 @@ def _wait(
     while count > 0:
         with connection:
             may_be_more = is_pending()
-            ended = (whole_output(connection, run) for run in follower.ended(connection))
+            ended = (run_output(connection, run) for run in follower.ended(connection))
             for output in ended if whole else follower.updates(connection):
                 yield output
                 if not output.run.is_open and output.run.retry_at is None:

@@ -14,6 +14,7 @@ from pycron.model.requests import GetStatus
 from pycron.units import DAY, rough_duration
 
 UNCLAIMED_SECONDS = 60
+_OVERDUE_SECONDS = 900
 _MOST_LISTED = 20
 # A restart would only interrupt the job that is waited for.
 _FOR_ANOTHER_JOB = (Why.LOCK, Why.BEHIND, Why.MAX_PARALLEL, Why.MAX_TASKS, Why.NODES_FULL)
@@ -28,7 +29,9 @@ class Health(NamedTuple):
         return {"healthy": not self.problems, **self._asdict()}
 
 
-def check(connection: Connection, failures: int, overdue: float) -> Health:
+def check_health(
+    connection: Connection, failures: int = 0, overdue: float = _OVERDUE_SECONDS
+) -> Health:
     health = vital_signs(connection, failures, overdue)
     with contextlib.suppress(PycronError):  # which is among the warnings already
         if health.problems and not connection.journal.is_live:
@@ -58,7 +61,10 @@ def contact(connection: Connection) -> Health:
 
 
 def vital_signs(
-    connection: Connection, failures: int = 0, overdue: float = 900, heard: Health | None = None
+    connection: Connection,
+    failures: int = 0,
+    overdue: float = _OVERDUE_SECONDS,
+    heard: Health | None = None,
 ) -> Health:
     """Health, less the concerns. `heard` is a recent `contact`, which saves asking again."""
     heard = heard or contact(connection)

@@ -11,7 +11,7 @@ from pycron.client.concerns import ConcernView
 from pycron.client.connection import Connection
 from pycron.client.runs import RunView, view_of
 from pycron.config.dialects import get_dialect
-from pycron.journal.reader import Journal
+from pycron.errors import NotFoundError
 from pycron.model.job import Listing, hold_until
 from pycron.model.pause import pause_end
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
@@ -239,6 +239,47 @@ def view_job(connection: Connection, name: str) -> JobView | None:
     return view_jobs(connection, [listing])[0] if listing else None
 
 
+def get_job(connection: Connection, name: str) -> JobView:
+    """Return the loaded job that has exactly this name, or raise `NotFoundError`."""
+    job = view_job(connection, name)
+    if job is None:
+        raise NotFoundError(f"no job is named '{name}'")
+    return job
+
+
+def list_jobs(
+    connection: Connection, search: str = "", offset: int = 0, limit: int = -1
+) -> list[JobView]:
+    return view_jobs(connection, connection.journal.jobs(search, offset, limit))
+
+
+def find_listing(connection: Connection, name: str) -> Listing | None:
+    """Return a job's definition without its state, if it is loaded."""
+    return connection.journal.job(name)
+
+
+def job_names(connection: Connection) -> list[str]:
+    return connection.journal.job_names()
+
+
+def job_count(connection: Connection) -> int:
+    return connection.journal.job_count()
+
+
+def removed_jobs(connection: Connection, limit: int) -> list[tuple[str, float]]:
+    """List the jobs that are no longer loaded, each with when it was removed."""
+    return connection.journal.browsing.removed_jobs(limit)
+
+
+def scheduler_dialect(connection: Connection) -> str:
+    """Name the dialect that the scheduler reads its crontabs in."""
+    if named := connection.scheduler.reading.get("dialect"):
+        return str(named)
+    # From outside a cluster only its jobs tell, and those from TOML files always say pycron.
+    dialects = (job.dialect for job in connection.journal.jobs(limit=200))
+    return next((name for name in dialects if name != "pycron"), "pycron")
+
+
 class Counts(NamedTuple):
     jobs: int
     failing: int
@@ -251,7 +292,8 @@ class JobPage(NamedTuple):
     total: int  # that match the search
 
 
-def counts(journal: Journal) -> Counts:
+def count_jobs_and_runs(connection: Connection) -> Counts:
+    journal = connection.journal
     live = journal.open_counts()
     jobs, failing = journal.job_count(), journal.failing_count()
     return Counts(jobs=jobs, failing=failing, running=live[RUNNING], queued=live[QUEUED])

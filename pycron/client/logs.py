@@ -7,13 +7,14 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.follow import Follower, whole_output
+from pycron.client.follow import Follower
 from pycron.client.names import abridged
-from pycron.client.output import Output, has_gaps, read_output
+from pycron.client.output import Output, has_gaps, read_output, run_output
 from pycron.client.pruned import RAN, pruned_since
 from pycron.client.runs import view_of
 from pycron.errors import NotFoundError
 from pycron.journal.reader import Journal
+from pycron.model.filters import Period
 from pycron.model.output import Chunk
 from pycron.model.run import FAILURES, Run
 from pycron.text import decode, plural
@@ -44,8 +45,8 @@ def printed(chunks: list[Chunk]) -> str:
     return decode(data.replace(b"\r\n", b"\n"))
 
 
-def logs(
-    connection: Connection, search: Search, follow: bool, whole: bool, warn: Warn
+def read_logs(
+    connection: Connection, search: Search, *, follow: bool, whole: bool, warn: Warn
 ) -> Iterator[Output]:
     journal = connection.journal
     last_id = journal.last_id()
@@ -107,7 +108,7 @@ def _matching(journal: Journal, runs: Iterable[Run], search: Search, warn: Warn)
 
 def _warn_of_pruning(journal: Journal, search: Search, found: int, warn: Warn) -> None:
     wants_older = found != search.limit and search.run_id is None
-    if wants_older and (gone := pruned_runs(journal, search)):
+    if wants_older and (gone := _pruned_runs(journal, search)):
         some = "up to " if search.since or search.until else ""
         warn(f"could not search {some}{plural(gone, 'older run')}, pruned; see --keep")
 
@@ -118,7 +119,12 @@ def gaps_in(runs: list[int]) -> str:
     return f"could not search all the output of {which}: some was cut or pruned; see {limits}"
 
 
-def pruned_runs(journal: Journal, search: Search) -> int:
+def count_pruned_runs(connection: Connection, job: str | None, period: Period) -> int:
+    """Return how many runs from that period may be gone, at most."""
+    return _pruned_runs(connection.journal, Search(job, since=period.since))
+
+
+def _pruned_runs(journal: Journal, search: Search) -> int:
     job_states = journal.job_states([search.job] if search.job else None)
     states = FAILURES if search.failed else RAN
     return sum(pruned_since(journal, each, search.since, states) for each in job_states)
@@ -129,7 +135,7 @@ def _ended(
 ) -> Iterator[Output]:
     for run in follower.ended(connection):
         if run.state in FAILURES or not search.failed:
-            output = whole_output(connection, run)
+            output = run_output(connection, run)
             if search.pattern and has_gaps(output.chunks):
                 warn(gaps_in([run.id]))
             if search.matches(output.chunks):

@@ -5,16 +5,15 @@ from collections.abc import Iterable, Sequence
 from pycron.client.connection import Connection
 from pycron.errors import NotFoundError, PycronError, suggest
 from pycron.journal import location
-from pycron.journal.reader import Journal
 from pycron.text import valid
 
 
 def name_for_order(connection: Connection, text: str) -> str:
-    """With no journal to consult, the scheduler judges the name."""
+    """Resolve a job's name if there is a journal to consult. If not, the scheduler judges it."""
     try:
         journal = connection.journal
         if journal.job_count() or journal.last_id():
-            return resolve_job(journal, text)
+            return resolve_job(connection, text)
     except NotFoundError:
         if connection.mirror or location.is_owned(connection.folder or ""):
             raise
@@ -24,8 +23,9 @@ def name_for_order(connection: Connection, text: str) -> str:
     return valid(text)
 
 
-def resolve_job(journal: Journal, text: str) -> str:
-    """A job by its name, or by any prefix that only one job has."""
+def resolve_job(connection: Connection, text: str) -> str:
+    """Return the whole name of the only job or task that is, or starts with, this text."""
+    journal = connection.journal
     text = valid(text)
     if journal.knows(text):
         return text
@@ -34,10 +34,13 @@ def resolve_job(journal: Journal, text: str) -> str:
 
 
 def abridged(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+    """List the first few names."""
+    shown = ", ".join(names[:5])
+    return f"{shown}, ..." if len(names) > 5 else shown
 
 
 def pick_name(text: str, names: Iterable[str]) -> str:
+    """Return the one name that is, or starts with, this text, or raise with a suggestion."""
     known = list(names)
     if text in known:
         return text

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.runs import RunView, view_of
-from pycron.errors import NoSchedulerError, PycronError
+from pycron.errors import PycronError
 from pycron.model.run import RUNNING
 from pycron.model.scheduler import NodeInfo
 from pycron.schedule.zones import get_zone
@@ -25,10 +25,9 @@ class NodeView(NamedTuple):
         return shape | {"seen_at": seen_at, "running": self.running}
 
 
-def nodes(connection: Connection, with_dead: bool = False) -> list[NodeView]:
+def list_nodes(connection: Connection, with_dead: bool = False) -> list[NodeView]:
     journal = connection.journal
-    if not journal.is_live:
-        raise NoSchedulerError(journal.folder)
+    connection.require_live()
     if not connection.scheduler.cluster:
         raise PycronError("this scheduler is not in a cluster", "pass --redis and --cluster")
     running = [run for run in journal.open_runs() if run.state == RUNNING]

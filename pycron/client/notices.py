@@ -9,7 +9,13 @@ from pycron.journal.reader import Journal
 from pycron.model.run import FOREVER
 from pycron.units import rough_duration
 
-_BRIEF_ARREARS = 1.0
+_BRIEF_LAG = 1.0
+
+
+def all_notices(connection: Connection) -> list[str]:
+    """Say all that a list of the jobs would not show."""
+    found = lag_notice(connection), pause_notice(connection), _removal_notice(connection.journal)
+    return [notice for notice in found if notice]
 
 
 def pause_notice(connection: Connection) -> str | None:
@@ -20,17 +26,17 @@ def pause_notice(connection: Connection) -> str | None:
     return f"Everything is paused until {end}, except what is asked for by hand"
 
 
-def arrears_notice(connection: Connection) -> str | None:
+def lag_notice(connection: Connection) -> str | None:
     if connection.mirror or not connection.folder:
         return None
     since = Bookmark.read(connection.folder).arrears.since
-    if not since or time.time() - since < _BRIEF_ARREARS:
+    if not since or time.time() - since < _BRIEF_LAG:
         return None
     gap = f"The journal has recorded nothing for {rough_duration(time.time() - since)}"
     return f"{gap}, so this is out of date; see `pycron health`"
 
 
-def removal_notice(journal: Journal) -> str | None:
+def _removal_notice(journal: Journal) -> str | None:
     """A list of the loaded jobs would hide these."""
     if not (names := journal.removed_but_running() if journal.is_live else []):
         return None

@@ -3,7 +3,6 @@
 import contextlib
 import re
 import time
-from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.names import name_for_order
@@ -11,56 +10,15 @@ from pycron.clock import wait_until
 from pycron.errors import NoSchedulerError, NotFoundError, PycronError
 from pycron.journal import location
 from pycron.journal.queue import open_queue
-from pycron.model import orders
-from pycron.model.orders import Ack, Kill, Killed, Pause, Trigger, Triggered
-from pycron.model.requests import Reloaded, Shutdown
+from pycron.model.orders import Kill, Killed
+from pycron.model.requests import Shutdown
 from pycron.model.task import batch_of, is_batch_name, task_command
 from pycron.units import format_duration
 
-__all__ = ["Acked", "Killed", "Paused", "Reloaded", "Triggered"]
 
-
-class Paused(NamedTuple):
-    job: str | None
-    jobs: int
-    still_paused: tuple[str, ...]
-    is_recorded: bool
-
-    def to_json(self) -> dict[str, Any]:
-        return orders.Paused(self.jobs, self.still_paused, not self.is_recorded).to_json()
-
-
-class Acked(NamedTuple):
-    job: str | None
-    kinds: list[str]
-    is_recorded: bool
-
-    def to_json(self) -> dict[str, Any]:
-        return orders.Acked(self.job, self.kinds, not self.is_recorded).to_json()
-
-
-def trigger(connection: Connection, job: str, exact: bool) -> Triggered:
-    return connection.ask(Trigger(job if exact else name_for_order(connection, job)))
-
-
-def set_pause(connection: Connection, job: str | None, until: float | None, exact: bool) -> Paused:
-    name = job if job is None or exact else name_for_order(connection, job)
-    reply = connection.ask(Pause(name, until))
-    return Paused(name, reply.jobs, reply.still_paused, not reply.unrecorded)
-
-
-def ack(connection: Connection, job: str | None, until: float, exact: bool) -> Acked:
-    name = job if job is None or exact else name_for_order(connection, job)
-    reply = connection.ask(Ack(name, until))
-    return Acked(name, reply.kinds, not reply.unrecorded)
-
-
-def kill_target(connection: Connection, text: str, exact: bool) -> str | int:
-    if is_batch_name(batch_of(text)) and text.isascii():
-        return text  # it may be in a cluster's queue, which no journal knows
-    if exact:
-        if not connection.journal.knows(text):
-            raise NotFoundError(f"no job is named '{text}'")
+def kill_target(connection: Connection, text: str) -> str | int:
+    """Read what a user typed as a name, or as a run's number. A job's name comes first."""
+    if _is_of_task(text):
         return text
     if not re.fullmatch("#?[0-9]{1,11}", text):
         return name_for_order(connection, text)
@@ -70,14 +28,29 @@ def kill_target(connection: Connection, text: str, exact: bool) -> str | int:
     return int(text.removeprefix("#"))
 
 
-def kill(connection: Connection, target: str | int) -> Killed:
-    """Cancels the work wherever it has got to."""
-    task, is_batch, is_live = None, False, True
+def kill_by_name(connection: Connection, name: str) -> Killed:
+    """Kill the job, the task or the batch that has exactly this name."""
+    if not (_is_of_task(name) or connection.journal.knows(name)):
+        raise NotFoundError(f"no job is named '{name}'")
+    return kill_work(connection, name)
+
+
+def _is_of_task(name: str) -> bool:
+    """Go by the name's form, since a task may be in a cluster's queue, which no journal knows."""
+    return is_batch_name(batch_of(name)) and name.isascii()
+
+
+def kill_work(connection: Connection, target: str | int) -> Killed:
+    """Cancel the work wherever it has got to: in a queue, waiting or running."""
+    task = None
+    is_batch = False
+    is_live = True
     if isinstance(target, str):
         # A broken journal must not keep a run from being stopped.
         with contextlib.suppress(PycronError), connection:
             journal = connection.journal
-            task, is_live = journal.queue.find(target), journal.is_live
+            task = journal.queue.find(target)
+            is_live = journal.is_live
             is_batch = is_batch_name(target) and journal.queue.has_any(f"{target}.")
     dropped = 0
     if is_batch or (task and not is_live):
@@ -89,8 +62,11 @@ def kill(connection: Connection, target: str | int) -> Killed:
     return connection.ask(Kill(target, command, dropped))
 
 
-def stop(connection: Connection, at_once: bool, patience: float | None) -> None:
-    """By its socket, since its pid may mean another process outside its container."""
+def stop_scheduler(connection: Connection, at_once: bool, timeout: float | None) -> None:
+    """Stop the scheduler, and return when it has gone.
+
+    It is asked by its socket, since its pid may mean another process outside its container.
+    """
     folder = connection.folder
     if not (folder and location.is_owned(folder)):
         raise NoSchedulerError(folder)
@@ -100,6 +76,6 @@ def stop(connection: Connection, at_once: bool, patience: float | None) -> None:
         time.sleep(1)  # it holds the lock without a socket while it starts, and while it ends
         if location.is_owned(folder):
             connection.ask(Shutdown(now=at_once))
-    if not wait_until(lambda: not location.is_owned(folder), patience):
+    if not wait_until(lambda: not location.is_owned(folder), timeout):
         hint = "it stops when its runs end; `pycron stop --now` ends them"
-        raise PycronError(f"it is still stopping after {format_duration(patience or 0)}", hint)
+        raise PycronError(f"it is still stopping after {format_duration(timeout or 0)}", hint)

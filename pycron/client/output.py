@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from pycron.client.connection import Connection
 from pycron.client.runs import RunView
 from pycron.journal.reader import Journal
 from pycron.model.output import STDERR, STREAM_NAMES, Chunk, with_gaps_marked
@@ -66,6 +67,15 @@ class Output(NamedTuple):
         ]
         total = self.run.exit.output_bytes if self.chunks else 0
         return {"is_open": self.run.is_open, "start": self.start, "chunks": chunks, "total": total}
+
+
+def run_output(
+    connection: Connection, run: RunView, start: int = 0, last: int | None = None
+) -> Output:
+    """Read what a run wrote from the offset `start` on, but no more than its `last` bytes."""
+    if last is not None:
+        start = connection.journal.start_of_last(last, run.id, start)
+    return Output(run, read_output(connection.journal, run.stored, start), start)
 
 
 def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:

@@ -6,6 +6,7 @@ from datetime import date, timedelta
 
 from pycron.errors import PycronError, UsageError
 from pycron.model.filters import ALWAYS, Period
+from pycron.model.run import FOREVER
 from pycron.schedule.zones import Zone, parse_moment
 
 
@@ -38,6 +39,11 @@ def read_span(since: str, until: str | None, zone: Zone) -> tuple[float, float |
         next_day = date.fromisoformat(until) + timedelta(days=1)
         end = min(now, parse_moment(str(next_day), zone, now) - 1)
     return start, end
+
+
+def end_after(seconds: float | None) -> float:
+    """Return when a pause or an acknowledgement of this length ends. With None, it never does."""
+    return FOREVER if seconds is None else time.time() + seconds
 
 
 def seconds_meant(text: str) -> int:

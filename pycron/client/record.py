@@ -9,6 +9,7 @@ from pycron.client.connection import Connection
 from pycron.client.jobs import view_job
 from pycron.client.runs import RunView, view_of
 from pycron.errors import NotFoundError
+from pycron.model.changes import describe_changes
 from pycron.model.job import Definition
 from pycron.model.pipeline import Backfill
 from pycron.model.run import FAILURES
@@ -16,7 +17,7 @@ from pycron.model.run import FAILURES
 _RUNS_SEARCHED = 200
 
 
-class Record:
+class JobHistory:
     """Its questions share the client's opening of the journal."""
 
     def __init__(self, connection: Connection, name: str) -> None:
@@ -25,15 +26,19 @@ class Record:
         if not (self.job or self._journal.knows(name) or self._journal.removed_at(name)):
             raise NotFoundError(f"no job is named '{name}'")
 
-    def remains(self) -> "Remains":
+    def unloaded(self) -> "UnloadedJob":
         journal = self._journal
         runs = list(islice(journal.history(self.name), _RUNS_SEARCHED))
         started = next((run for run in runs if run.started_at), None)
-        return Remains(
+        return UnloadedJob(
             removed_at=journal.removed_at(self.name),
             definition=journal.definition(started) if started else None,
             is_task=runs[0].is_task if runs else bool(journal.queue.find(self.name)),
         )
+
+    def changes(self) -> list[str]:
+        """Say what changed between its last success and its first failure, if it is failing."""
+        return describe_changes(self._journal.breakage(self.name))
 
     def backfill(self) -> Backfill | None:
         """The latest, also once it is over."""
@@ -60,7 +65,7 @@ class Record:
         return pipeline.slot_view(self._connection, self.name, at)
 
 
-class Remains(NamedTuple):
+class UnloadedJob(NamedTuple):
     """What is known of a name that is not loaded."""
 
     removed_at: float | None

@@ -2,12 +2,24 @@
 
 import json
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from pycron.client.connection import Connection
+from pycron.errors import NotFoundError
 from pycron.model.history import Entry, describe_ending, describe_outcome
 from pycron.model.reason import Why
-from pycron.model.run import FOREVER, OPEN, QUEUED, REPLAYS, SUCCEEDED, TIMED_OUT, Cause, Run
+from pycron.model.run import (
+    FOREVER,
+    NO_RUN,
+    OPEN,
+    QUEUED,
+    REPLAYS,
+    SUCCEEDED,
+    TIMED_OUT,
+    Cause,
+    Run,
+)
 from pycron.model.task import task_command
 from pycron.schedule.zones import Zone
 
@@ -130,3 +142,23 @@ def view_of(connection: Connection, run: Run) -> RunView:
 
 def view_of_entry(connection: Connection, entry: Entry) -> RunView:
     return RunView(entry, connection.zone_of, connection.command_of)
+
+
+def get_run(connection: Connection, run_id: int) -> RunView:
+    """Return the run with this id, or raise `NotFoundError`."""
+    run = connection.journal.run(run_id) if run_id < NO_RUN else None
+    if run is None:
+        raise NotFoundError(f"there is no run {run_id}", "it may have been pruned")
+    return view_of(connection, run)
+
+
+def latest_runs(
+    connection: Connection, job: str, limit: int, *, failed: bool = False, before: int = NO_RUN
+) -> list[RunView]:
+    """Return a job's latest runs, newest first."""
+    runs = connection.journal.history(job, failed=failed, before=before, page=limit)
+    return [view_of(connection, run) for run in islice(runs, limit)]
+
+
+def has_runs(connection: Connection) -> bool:
+    return bool(connection.journal.last_id())

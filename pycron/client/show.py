@@ -17,7 +17,7 @@ from pycron.schedule.triggers import Delay
 _TIMES, _RUNS = 3, 5
 
 
-class Portrait(NamedTuple):
+class JobDetails(NamedTuple):
     job: JobView
     times: list[float]
     stats: Stats
@@ -46,7 +46,7 @@ class Portrait(NamedTuple):
         }
 
 
-def portrait(connection: Connection, name: str) -> Portrait:
+def job_details(connection: Connection, name: str) -> JobDetails:
     journal = connection.journal
     if (job := view_job(connection, name)) is None:
         removals = journal.periods.notes(ALWAYS, name, topics=[Topic.REMOVED])
@@ -62,4 +62,6 @@ def portrait(connection: Connection, name: str) -> Portrait:
         times.append(slot)
         slot = None if isinstance(job.schedule, Delay) else schedule.next_after(int(slot))
     runs = [view_of(connection, run) for run in islice(journal.history(name), _RUNS)]
-    return Portrait(job, times, job_stats(journal, job), runs[::-1], tree_around(connection, name))
+    return JobDetails(
+        job, times, job_stats(connection, job), runs[::-1], tree_around(connection, name)
+    )

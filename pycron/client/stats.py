@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, success_rate, totals
 from pycron.journal.reader import Journal
 from pycron.model.filters import ALWAYS, Period
@@ -77,7 +78,9 @@ def _stats(journal: Journal, job_state: JobState, sample: int, period: Period = 
     return Stats(stored=job_state, durations=durations, duration=duration, lateness=lateness)
 
 
-def job_stats(journal: Journal, job: JobView | str, period: Period = ALWAYS) -> Stats:
+def job_stats(connection: Connection, job: JobView | str, period: Period = ALWAYS) -> Stats:
+    """Return one job's statistics. A task's name gives those of all tasks."""
+    journal = connection.journal
     if isinstance(job, JobView):
         return _stats(journal, job.stored, _SAMPLE_FOR_ONE)
     latest = journal.latest(job)
@@ -97,7 +100,9 @@ def _within(
     return [blank._replace(**counts.get(blank.job, {})) for blank in blanks]
 
 
-def all_stats(journal: Journal, period: Period = ALWAYS) -> list[Stats]:
+def all_stats(connection: Connection, period: Period = ALWAYS) -> list[Stats]:
+    """Return each loaded job's statistics, and then those of tasks if any has run."""
+    journal = connection.journal
     job_states = {job_state.job: job_state for job_state in journal.job_states()}
     has_tasks = TASKS in job_states and job_states[TASKS].last_run is not None
     names = journal.job_names() + [TASKS] * has_tasks

@@ -78,7 +78,7 @@ class Status(NamedTuple):
         }
 
 
-def status(
+def read_status(
     connection: Connection, since: float, heard: Health | None = None, enough: int | None = None
 ) -> Status:
     """Gather the report. With `enough`, `recent` may stop once it has more than that many."""

@@ -34,7 +34,7 @@ class Submitted(NamedTuple):
         return {"name": self.name, "count": self.tasks}
 
 
-def submit(
+def submit_tasks(
     connection: Connection,
     program: Sequence[str] | None,
     batch: Lines,
@@ -42,6 +42,7 @@ def submit(
     due: float,
     awaited: bool,
 ) -> Submitted:
+    """Queue one task that runs `program`, or else one for each line of `batch`."""
     options = _checked(read_options(written))
     stem, count = f"task-{os.urandom(5).hex()}", 0
     is_paused = _is_everything_paused(connection, due)

@@ -56,7 +56,9 @@ def buckets_around(now: float, hours: int) -> Buckets:
     return Buckets(start=start, step=step, size=_PAST_BUCKETS + _COMING_BUCKETS)
 
 
-def timeline(connection: Connection, hours: int, search: str, offset: int, limit: int) -> Timeline:
+def read_timeline(
+    connection: Connection, hours: int, search: str, offset: int, limit: int
+) -> Timeline:
     journal = connection.journal
     now = time.time()
     buckets = buckets_around(now, hours)

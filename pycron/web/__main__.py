@@ -6,7 +6,7 @@ import socket
 import sys
 import time
 
-from pycron.client.client import Client
+from pycron.client.connection import Connection
 from pycron.errors import PycronError
 from pycron.runtime.worker import start_thread
 
@@ -24,8 +24,8 @@ def main() -> None:
     from pycron.web import app, on_demand
 
     listener, *callers = (socket.socket(fileno=each) for each in orders["sockets"])
-    client = Client(orders["state_dir"])
-    config = app.configure(client, orders["token"], orders["read_only"], orders["web_path"])
+    connection = Connection(orders["state_dir"])
+    config = app.configure(connection, orders["token"], orders["read_only"], orders["web_path"])
     on_demand.Server(config, listener, callers).run(sockets=[])
 
 

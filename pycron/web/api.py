@@ -12,13 +12,30 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 from starlette.types import Scope
 
-from pycron.client.client import Client
-from pycron.client.doctor import findings_json
-from pycron.client.period import read_moment, read_period, read_span, seconds_meant
-from pycron.client.preview import Preview
-from pycron.client.runs import RunView
+from pycron.client.activity import read_queue
+from pycron.client.browse import browse
+from pycron.client.connection import Connection
+from pycron.client.doctor import examine_scheduler, findings_json
+from pycron.client.events import read_events
+from pycron.client.health import check_health
+from pycron.client.jobs import get_job, list_jobs, scheduler_dialect
+from pycron.client.names import resolve_job
+from pycron.client.nodes import list_nodes
+from pycron.client.orders import kill_by_name, kill_work
+from pycron.client.output import run_output
+from pycron.client.past import backfill
+from pycron.client.past.rerun import rerun
+from pycron.client.period import end_after, read_moment, read_period, read_span, seconds_meant
+from pycron.client.preview import Preview, preview
+from pycron.client.runs import RunView, get_run
+from pycron.client.show import job_details
+from pycron.client.stats import job_stats
+from pycron.client.status import read_status
+from pycron.client.why.explanation import explain
 from pycron.errors import NotFoundError, PycronError, UsageError
+from pycron.model.orders import Ack, Pause, Trigger
 from pycron.model.run import NO_RUN
+from pycron.schedule.zones import get_zone
 from pycron.units import parse_duration
 from pycron.web.parameters import RunFilters, number
 
@@ -28,9 +45,9 @@ class JSONResponse(responses.JSONResponse):
         return json.dumps(content).encode()  # escaped, since text may hold bytes that are not UTF-8
 
 
-def client_for(request: Request) -> Client:
-    """Each request has its own, as they are served in threads."""
-    shared: Client = request.app.state.client
+def connection_for(request: Request) -> Connection:
+    """Give a request a connection of its own, since requests are served in threads."""
+    shared: Connection = request.app.state.connection
     return shared.copy(by="the dashboard")
 
 
@@ -42,143 +59,161 @@ def _as_bad_parameter() -> Iterator[None]:
         raise UsageError(error.message, error.hint) from None
 
 
-def next_times(request: Request, client: Client) -> Preview:
+def next_times(request: Request, connection: Connection) -> Preview:
     query = request.query_params
     expression = " ".join(query.get("expression", "")[:1000].split())
-    settings = {key: query.get(key, "") for key in ("tz", "dialect", "name")}
-    client.scheduler()  # a journal that cannot be read is not the request's fault
+    # Read outside the `with`: a journal that cannot be read is not the request's fault.
+    zone = connection.zone
+    dialect = query.get("dialect") or scheduler_dialect(connection)
     with _as_bad_parameter():
-        return client.next_times(expression, number(request, "n", 10, 1000), **settings)
+        return preview(
+            expression,
+            get_zone(query["tz"]) if query.get("tz") else zone,
+            dialect=dialect,
+            name=query.get("name", ""),
+            after=int(time.time()),
+            count=number(request, "n", 10, 1000),
+        )
 
 
-def _next(request: Request, client: Client) -> Any:
-    return next_times(request, client).to_json(with_warnings=True)
+def _next(request: Request, connection: Connection) -> Any:
+    return next_times(request, connection).to_json(with_warnings=True)
 
 
-def _job(request: Request, client: Client) -> Any:
-    return client.job(request.path_params["name"]).to_json()
+def _job(request: Request, connection: Connection) -> Any:
+    return get_job(connection, request.path_params["name"]).to_json()
 
 
-def _jobs(request: Request, client: Client) -> Any:
+def _jobs(request: Request, connection: Connection) -> Any:
     limit, offset = number(request, "limit", 1 << 30), number(request, "offset", 0)
-    return [job.to_json() for job in client.jobs(request.query_params.get("q", ""), offset, limit)]
+    return [
+        job.to_json()
+        for job in list_jobs(connection, request.query_params.get("q", ""), offset, limit)
+    ]
 
 
-def _stats(request: Request, client: Client) -> Any:
-    return client.stats(client.job(request.path_params["name"])).to_json()
+def _stats(request: Request, connection: Connection) -> Any:
+    return job_stats(connection, get_job(connection, request.path_params["name"])).to_json()
 
 
-def _runs(request: Request, client: Client) -> Any:
+def _runs(request: Request, connection: Connection) -> Any:
     asked, limit = RunFilters(request), number(request, "n", 20, 1000)
-    wanted = asked.wanted(client)
+    wanted = asked.wanted(connection)
     if "name" in request.path_params:
-        wanted = wanted._replace(job=client.job(request.path_params["name"]).name)
+        wanted = wanted._replace(job=get_job(connection, request.path_params["name"]).name)
     runs: list[RunView] = []
     before: int | None = number(request, "before", NO_RUN)
     while before and len(runs) < limit:  # a list cannot say, as a page does, that it stopped early
-        page = client.browse(wanted, asked["q"], before, limit - len(runs))
+        page = browse(connection, wanted, asked["q"], before, limit - len(runs))
         runs, before = runs + page.runs, page.older
     return [run.to_json() for run in reversed(runs)]
 
 
-def _run(request: Request, client: Client) -> Any:
-    return client.output(client.run(request.path_params["id"])).to_json()
+def _run(request: Request, connection: Connection) -> Any:
+    return run_output(connection, get_run(connection, request.path_params["id"])).to_json()
 
 
-def _output(request: Request, client: Client) -> Any:
-    run = client.run(request.path_params["id"])
-    return client.output(run, number(request, "offset", 0)).parts_to_json()
+def _output(request: Request, connection: Connection) -> Any:
+    run = get_run(connection, request.path_params["id"])
+    return run_output(connection, run, number(request, "offset", 0)).parts_to_json()
 
 
-def _queue(request: Request, client: Client) -> Any:
-    return client.queue().to_json(time.time())
+def _queue(request: Request, connection: Connection) -> Any:
+    return read_queue(connection).to_json(time.time())
 
 
-def _trigger(request: Request, client: Client) -> Any:
-    return client.trigger(request.path_params["name"], exact=True).to_json()
+def _trigger(request: Request, connection: Connection) -> Any:
+    return connection.ask(Trigger(request.path_params["name"])).to_json()
 
 
-def _rerun(request: Request, client: Client) -> Any:
+def _rerun(request: Request, connection: Connection) -> Any:
     only = bool(number(request, "only", 0, 1))
-    return client.rerun(request.path_params["id"], only=only).to_json()
+    run = get_run(connection, request.path_params["id"])
+    return rerun(connection, run.stored, is_alone=only, is_awaited=False).to_json()
 
 
-def _backfill(request: Request, client: Client) -> Any:
-    job, query = client.job(request.path_params["name"]), request.query_params
+def _backfill(request: Request, connection: Connection) -> Any:
+    job, query = get_job(connection, request.path_params["name"]), request.query_params
     if not query.get("from"):
         raise UsageError("from must give the time to start at")
     with _as_bad_parameter():
         span = read_span(query["from"], query.get("until"), job.zone)
     redo, dry_run = (bool(number(request, name, 0, 1)) for name in ("redo", "dry_run"))
     parallel = number(request, "parallel", 1)
-    return client.backfill(job.name, *span, redo=redo, parallel=parallel, dry_run=dry_run).to_json()
+    plan = backfill.plan(connection, job.name, *span, redo, parallel)
+    if not dry_run:
+        backfill.start(connection, plan)
+    return plan.to_json()
 
 
-def _length(request: Request) -> float | None:
+def _until(request: Request) -> float:
     length = request.query_params.get("for")
     with _as_bad_parameter():
-        return parse_duration(length) if length else None
+        return end_after(parse_duration(length) if length else None)
 
 
-def _pause(request: Request, client: Client) -> Any:
-    return client.pause(request.path_params["name"], _length(request), exact=True).to_json()
+def _pause(request: Request, connection: Connection) -> Any:
+    return connection.ask(Pause(request.path_params["name"], _until(request))).to_json()
 
 
-def _resume(request: Request, client: Client) -> Any:
-    return client.resume(request.path_params["name"], exact=True).to_json()
+def _resume(request: Request, connection: Connection) -> Any:
+    return connection.ask(Pause(request.path_params["name"], until=None)).to_json()
 
 
-def _ack(request: Request, client: Client) -> Any:
-    return client.ack(request.path_params.get("name"), _length(request), exact=True).to_json()
+def _ack(request: Request, connection: Connection) -> Any:
+    return connection.ask(Ack(request.path_params.get("name"), _until(request))).to_json()
 
 
-def _status(request: Request, client: Client) -> Any:
+def _status(request: Request, connection: Connection) -> Any:
     query = request.query_params
     if query.get("until"):
         raise UsageError("status is about now, so it takes no until", "ask /api/events")
-    return client.status(
-        read_period(query.get("since") or "1d", None, client.zone()).since
+    return read_status(
+        connection, read_period(query.get("since") or "1d", None, connection.zone).since
     ).to_json()
 
 
-def _events(request: Request, client: Client) -> Any:
+def _events(request: Request, connection: Connection) -> Any:
     query = request.query_params
-    period = read_period(query.get("since"), query.get("until"), client.zone())
+    period = read_period(query.get("since"), query.get("until"), connection.zone)
     limit = None if query.get("since") and not query.get("n") else number(request, "n", 50, 1000)
-    return [event.to_json() for event in client.events(query.get("job") or None, period, limit)]
+    return [
+        event.to_json()
+        for event in read_events(connection, query.get("job") or None, period, limit)
+    ]
 
 
-def _show(request: Request, client: Client) -> Any:
-    return client.show(request.path_params["name"]).to_json()
+def _show(request: Request, connection: Connection) -> Any:
+    return job_details(connection, request.path_params["name"]).to_json()
 
 
-def _why(request: Request, client: Client) -> Any:
+def _why(request: Request, connection: Connection) -> Any:
     name, at = request.path_params["name"], request.query_params.get("at", "")
-    if client.find_name(name) != name:
+    if resolve_job(connection, name) != name:
         raise NotFoundError(f"no job is named '{name}'")
-    moment = read_moment("at", at, client.zone(name), time.time()) if at else None
-    return client.why(name, moment, seconds_meant(at)).to_json()
+    moment = read_moment("at", at, connection.zone_of(name), time.time()) if at else None
+    return explain(connection, name, moment, seconds_meant(at)).to_json()
 
 
-def _doctor(request: Request, client: Client) -> Any:
-    return findings_json(client.doctor())
+def _doctor(request: Request, connection: Connection) -> Any:
+    return findings_json(examine_scheduler(connection))
 
 
-def _nodes(request: Request, client: Client) -> Any:
-    return [node.to_json() for node in client.nodes(bool(number(request, "all", 0, 1)))]
+def _nodes(request: Request, connection: Connection) -> Any:
+    return [node.to_json() for node in list_nodes(connection, bool(number(request, "all", 0, 1)))]
 
 
-def _kill(request: Request, client: Client) -> Any:
-    return client.kill(request.path_params["name"], exact=True).to_json()
+def _kill(request: Request, connection: Connection) -> Any:
+    return kill_by_name(connection, request.path_params["name"]).to_json()
 
 
-def _kill_run(request: Request, client: Client) -> Any:
-    return client.kill_run(request.path_params["id"]).to_json()
+def _kill_run(request: Request, connection: Connection) -> Any:
+    return kill_work(connection, get_run(connection, request.path_params["id"]).id).to_json()
 
 
 def _health(request: Request) -> Response:
-    with client_for(request) as client:
-        found = client.health()
+    with connection_for(request) as connection:
+        found = check_health(connection)
     return JSONResponse(found.to_json(), 503 if found.problems else 200)
 
 
@@ -191,10 +226,10 @@ class _Route(Route):
         return super().matches(scope)
 
 
-def _route(method: str, path: str, answer: Callable[[Request, Client], Any]) -> Route:
+def _route(method: str, path: str, answer: Callable[[Request, Connection], Any]) -> Route:
     def endpoint(request: Request) -> Response:
-        with client_for(request) as client:
-            return JSONResponse(answer(request, client))
+        with connection_for(request) as connection:
+            return JSONResponse(answer(request, connection))
 
     return _Route(path, endpoint, methods=[method])
 

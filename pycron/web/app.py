@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from pycron.client.client import Client
+from pycron.client.connection import Connection
 from pycron.errors import JournalError, NoSchedulerError, NotFoundError, PycronError, UsageError
 from pycron.web import api
 from pycron.web.guard import Guard, Keys, inner_path
@@ -26,7 +26,7 @@ _MAX_FORM = 4096
 _STATUSES = {NotFoundError: 404, UsageError: 400, NoSchedulerError: 503, JournalError: 503}
 
 
-def create_app(client: Client, token: str, read_only: bool, root: str = "") -> Starlette:
+def create_app(connection: Connection, token: str, read_only: bool, root: str = "") -> Starlette:
     keys = Keys(token)
 
     async def sign_in(request: Request) -> Response:
@@ -52,8 +52,8 @@ def create_app(client: Client, token: str, read_only: bool, root: str = "") -> S
         middleware=[Middleware(Guard, keys=keys, read_only=read_only, root=root)],
         exception_handlers={PycronError: _explain, HTTPException: _explain},
     )
-    app.state.client, app.state.read_only = client, read_only
-    app.state.root, app.state.pulse = root, Pulse(client)
+    app.state.connection, app.state.read_only = connection, read_only
+    app.state.root, app.state.pulse = root, Pulse(connection)
     return app
 
 
@@ -68,15 +68,17 @@ def _explain(request: Request, error: Exception) -> Response:
     return render(request, "error", status, message=message, hint=hint, may_pass=status > 405)
 
 
-def serve(listener: socket.socket, client: Client, token: str, read_only: bool, root: str) -> None:
-    uvicorn.Server(configure(client, token, read_only, root)).run([listener])
+def serve(
+    listener: socket.socket, connection: Connection, token: str, read_only: bool, root: str
+) -> None:
+    uvicorn.Server(configure(connection, token, read_only, root)).run([listener])
 
 
-def configure(client: Client, token: str, read_only: bool, root: str) -> uvicorn.Config:
+def configure(connection: Connection, token: str, read_only: bool, root: str) -> uvicorn.Config:
     gc.set_threshold(100_000)  # a long list is many records, and no garbage
     # No access log: the sign-in link holds the token.
     return uvicorn.Config(
-        create_app(client, token, read_only, root),
+        create_app(connection, token, read_only, root),
         loop="asyncio",
         lifespan="off",
         ws="none",

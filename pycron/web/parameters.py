@@ -5,7 +5,8 @@ from urllib.parse import urlencode
 
 from starlette.requests import Request
 
-from pycron.client.client import Client
+from pycron.client.connection import Connection
+from pycron.client.names import resolve_job
 from pycron.client.period import read_period
 from pycron.errors import UsageError
 from pycron.model.filters import RunFilter
@@ -47,9 +48,9 @@ class Filters(dict[str, str]):
             raise UsageError(f"'{self[name]}' is not a {name}", hint)
         return self[name]
 
-    def job(self, client: Client) -> str:
+    def job(self, connection: Connection) -> str:
         text = self["job"]
-        return client.find_name(text) if text and not is_batch_name(text) else text
+        return resolve_job(connection, text) if text and not is_batch_name(text) else text
 
 
 class RunFilters(Filters):
@@ -60,12 +61,12 @@ class RunFilters(Filters):
                 raise UsageError("failed=1 is short for state=any_failure, so give only one")
             self["state"] = "any_failure"
 
-    def wanted(self, client: Client) -> RunFilter:
+    def wanted(self, connection: Connection) -> RunFilter:
         """All but `q`, which is looked for in the output."""
         return RunFilter(
-            job=self.job(client),
+            job=self.job(connection),
             states=STATES.get(self.choice("state", STATES), ()),
             cause=Cause(self["cause"]) if self.choice("cause", list(Cause)) else None,
             node=self["node"],
-            period=read_period(self["since"], self["until"], client.zone()),
+            period=read_period(self["since"], self["until"], connection.zone),
         )

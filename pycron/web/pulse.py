@@ -3,8 +3,8 @@
 import threading
 import time
 
-from pycron.client.client import Client
-from pycron.client.health import Health
+from pycron.client.connection import Connection
+from pycron.client.health import Health, contact
 from pycron.runtime.worker import start_thread
 
 _ASK_EVERY = 1.0
@@ -15,8 +15,8 @@ _TRUSTED_FOR = 4.0  # longer than a page takes to refresh
 class Pulse:
     """One question at a time, however many pages are open, and none while no page is."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._lock = threading.Lock()
         self._asking: threading.Thread | None = None
         self._asked_at = 0.0
@@ -46,6 +46,6 @@ class Pulse:
             return self._asking, self._asked_at
 
     def _ask(self) -> None:
-        with self._client.copy() as client:
-            health = client.contact()
+        with self._connection.copy() as connection:
+            health = contact(connection)
         self._heard = time.monotonic(), health

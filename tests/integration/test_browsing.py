@@ -5,8 +5,9 @@ import sqlite3
 
 import pytest
 
-from pycron.client import browse
-from pycron.client.client import Client
+from pycron.client import browse as module
+from pycron.client.browse import browse
+from pycron.client.connection import Connection
 from pycron.journal import browsing, schema
 from pycron.journal.location import JOURNAL
 from pycron.model.filters import RunFilter
@@ -16,9 +17,9 @@ LAST = 300  # left running by a scheduler that died
 
 
 @pytest.fixture
-def client(tmp_path, monkeypatch):
+def connection(tmp_path, monkeypatch):
     monkeypatch.setattr(browsing, "_ROWS_A_STEP", 7)
-    monkeypatch.setattr(browse, "_MOST_RUNS_SEARCHED", 9)
+    monkeypatch.setattr(module, "_MOST_RUNS_SEARCHED", 9)
     run = "INSERT INTO runs (id, slot, job, scheduled_at, started_at, state, ended_at, node)"
     slot = "INSERT INTO slots (id, job, scheduled_at, outcome, ended_at, reason)"
     with contextlib.closing(schema.open_for_writing(str(tmp_path / JOURNAL), 1)) as db:
@@ -33,8 +34,8 @@ def client(tmp_path, monkeypatch):
             db.execute(f"{run} VALUES (?1, ?1, 'a', ?1, ?1, ?2, ?3, ?4)", values)
             db.execute("INSERT INTO output VALUES (?, 0, 1, ?)", (n, b"rest %d." % (n % 100)))
         db.execute("UPDATE runs SET exit_output_bytes = 1")
-    with Client(str(tmp_path)) as client:
-        yield client
+    with Connection(str(tmp_path)) as connection:
+        yield connection
 
 
 @pytest.mark.parametrize(
@@ -48,25 +49,25 @@ def client(tmp_path, monkeypatch):
         (RunFilter(), "REST 42.", [242, 142, 42]),
     ],
 )
-def test_the_pages_hold_every_match_once(client, wanted, text, expected):
+def test_the_pages_hold_every_match_once(connection, wanted, text, expected):
     found, before = [], NO_RUN
     while before:
-        page = client.browse(wanted, text, before, 11)
+        page = browse(connection, wanted, text, before, 11)
         found += [run.id for run in page.runs]
         before = page.older
     assert found == list(expected)
 
 
 @pytest.mark.parametrize(("wanted", "text"), [(RunFilter(node="rare"), ""), (RunFilter(), "42")])
-def test_a_page_that_gives_up_says_how_far_it_got(client, wanted, text):
-    page = client.browse(wanted, text, NO_RUN, 11)
+def test_a_page_that_gives_up_says_how_far_it_got(connection, wanted, text):
+    page = browse(connection, wanted, text, NO_RUN, 11)
     assert page.runs == []
     assert 200 < page.stopped_at == page.older < LAST
 
 
-def test_a_hit_is_shown_without_its_terminal_codes(client, tmp_path):
+def test_a_hit_is_shown_without_its_terminal_codes(connection, tmp_path):
     coloured = b"a \x1b[01;31m\x1b[Kneedle\x1b(B\x1b[m b"
     with contextlib.closing(sqlite3.connect(tmp_path / JOURNAL)) as db, db:
         db.execute("UPDATE output SET data = ? WHERE run = ?", (coloured, LAST - 1))
-    page = client.browse(RunFilter(), "needle", LAST, 1)
+    page = browse(connection, RunFilter(), "needle", LAST, 1)
     assert page.hits == {LAST - 1: ("a ", "needle", " b")}

@@ -185,10 +185,10 @@ def test_a_rerun_is_planned_again_if_the_other_branch_ends_meanwhile(box, monkey
     box.write("mended", "")
     order = Connection.ask
 
-    def late_order(connection, command, **arguments):
+    def late_order(connection, request):
         box.write("go", "")
         until(lambda: box.runs("join", "skipped"))
-        return order(connection, command, **arguments)
+        return order(connection, request)
 
     monkeypatch.setattr(Connection, "ask", late_order)
     connection = Connection(str(box.state), None, None)

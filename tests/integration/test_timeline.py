@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 from playwright.sync_api import expect
 
-from pycron.client.client import Client
-from pycron.client.timeline import buckets_around
+from pycron.client.connection import Connection
+from pycron.client.timeline import buckets_around, read_timeline
 from pycron.journal.batch import Batch
 from pycron.journal.store import Store
 from pycron.model.reason import Why
@@ -59,8 +59,8 @@ def night(box):
 
 
 def timeline_of(box, hours=12, search=""):
-    with Client(str(box.state)) as client:
-        return client.timeline(hours, search, 0, 25)
+    with Connection(str(box.state)) as connection:
+        return read_timeline(connection, hours, search, 0, 25)
 
 
 def test_a_busy_jobs_old_failure_is_first_and_on_top(night):

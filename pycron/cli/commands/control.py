@@ -6,10 +6,13 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import read
-from pycron.client.client import Client
-from pycron.client.names import abridged
-from pycron.client.orders import Acked, Killed, Paused, Reloaded
+from pycron.client.connection import Connection
+from pycron.client.names import abridged, name_for_order
+from pycron.client.orders import kill_target, kill_work, stop_scheduler
+from pycron.client.period import end_after
 from pycron.errors import UsageError
+from pycron.model.orders import Ack, Acked, Killed, Pause, Paused
+from pycron.model.requests import Reload, Reloaded
 from pycron.text import listing, one_line, plural, printable
 from pycron.units import format_duration, parse_duration
 
@@ -39,8 +42,8 @@ def kill(
     Examples:
       pycron kill backup
     """
-    with Client(state_dir, redis, cluster) as client:
-        reply = client.kill(target)
+    with Connection(state_dir, redis, cluster) as connection:
+        reply = kill_work(connection, kill_target(connection, target))
     ids = list(map(str, reply.runs))
     runs = f" (run {listing(ids)})" if ids else ""
     if len(ids) > _MOST_RUNS_NAMED:
@@ -72,11 +75,12 @@ def pause(
       pycron pause --all --for 2h
     """
     seconds = read("--for", parse_duration, length) if length else None
-    with Client(state_dir, redis, cluster) as client:
-        reply = client.pause(_one_or_all(job, every_job), seconds)
-    undo = "pycron resume" if reply.job else "pycron resume --all"
+    with Connection(state_dir, redis, cluster) as connection:
+        name = _one_or_all(connection, job, every_job)
+        reply = connection.ask(Pause(name, end_after(seconds)))
+    undo = "pycron resume" if name else "pycron resume --all"
     ending = f"until `{undo}`" if seconds is None else f"for {format_duration(seconds)}"
-    what = reply.job or f"{plural(reply.jobs, 'job')}, and any new job or task,"
+    what = name or f"{plural(reply.jobs, 'job')}, and any new job or task,"
     _report(reply, f"Paused {what} {ending}", as_json)
 
 
@@ -98,9 +102,10 @@ def resume(
     Examples:
       pycron resume --all
     """
-    with Client(state_dir, redis, cluster) as client:
-        reply = client.resume(_one_or_all(job, every_job))
-    text = f"Resumed {reply.job or plural(reply.jobs, 'job')}"
+    with Connection(state_dir, redis, cluster) as connection:
+        name = _one_or_all(connection, job, every_job)
+        reply = connection.ask(Pause(name, until=None))
+    text = f"Resumed {name or plural(reply.jobs, 'job')}"
     if reply.still_paused:
         verb = "stays" if len(reply.still_paused) == 1 else "stay"
         text += f"; {abridged(reply.still_paused)} {verb} paused"
@@ -130,8 +135,9 @@ def ack(
     if bool(job) == scheduler:
         raise UsageError("name one job, or pass --scheduler")
     seconds = read("--for", parse_duration, length) if length else None
-    with Client(state_dir, redis, cluster) as client:
-        reply = client.ack(job or None, seconds)
+    with Connection(state_dir, redis, cluster) as connection:
+        name = name_for_order(connection, job) if job else None
+        reply = connection.ask(Ack(name, end_after(seconds)))
     ending = "until that clears" if seconds is None else f"for {format_duration(seconds)}"
     what = f"{reply.job} ({listing(reply.kinds)})" if reply.job else "the scheduler's concerns"
     _report(reply, f"Quieted {what} {ending}", as_json)
@@ -146,7 +152,7 @@ def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> Non
     Examples:
       pycron reload
     """
-    reply = Client(state_dir).reload()
+    reply = Connection(state_dir).ask(Reload())
     if not as_json:
         for problem in reply.problems:
             render.aside(printable(problem))
@@ -172,15 +178,15 @@ def stop(
       pycron stop
     """
     timeout = read("--max-wait", parse_duration, max_wait) if max_wait else None
-    Client(state_dir).stop(at_once, timeout)
+    stop_scheduler(Connection(state_dir), at_once, timeout)
     print("Stopped")
 
 
-def _one_or_all(job: str | None, every_job: bool) -> str | None:
+def _one_or_all(connection: Connection, job: str | None, every_job: bool) -> str | None:
     """Return the job's name, or None for --all. Exactly one of them must be given."""
     if bool(job) == every_job:
         raise UsageError("name one job, or pass --all")
-    return job or None
+    return name_for_order(connection, job) if job else None
 
 
 def _report(reply: Acked | Killed | Paused | Reloaded, text: str, as_json: bool) -> None:
@@ -189,6 +195,6 @@ def _report(reply: Acked | Killed | Paused | Reloaded, text: str, as_json: bool)
         render.print_json(reply.to_json())
     else:
         print(one_line(text))
-    if isinstance(reply, Acked | Paused) and not reply.is_recorded:
+    if isinstance(reply, Acked | Paused) and reply.unrecorded:
         risk = "the journal has not recorded this yet, and a restart before it does will undo it"
         render.warn(risk)

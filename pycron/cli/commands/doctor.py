@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags, render
-from pycron.client.client import Client
-from pycron.client.doctor import examine_files, findings_json
+from pycron.client.connection import Connection
+from pycron.client.doctor import examine_files, examine_scheduler, findings_json
 from pycron.config.places import named_or_default
 from pycron.errors import NoSchedulerError
 from pycron.model.settings import Settings
@@ -40,8 +40,8 @@ def doctor(
     """
     findings = None
     if not paths:
-        with contextlib.suppress(NoSchedulerError), Client(state_dir) as client:
-            findings = client.doctor()
+        with contextlib.suppress(NoSchedulerError), Connection(state_dir) as connection:
+            findings = examine_scheduler(connection)
     if findings is None:
         settings = Settings(named_or_default(paths), system, dialect, tz=tz, state_dir=state_dir)
         findings = examine_files(settings._replace(redis=redis, cluster=cluster))

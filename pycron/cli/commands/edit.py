@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags
-from pycron.client.client import Client
+from pycron.client.connection import Connection
 from pycron.compat import editing
 from pycron.compat.files import save
 from pycron.config.builder import Source
@@ -61,10 +61,10 @@ def _read(path: str) -> str:
 
 def _scheduler_reading(path: str, state_dir: str | None) -> Settings | None:
     """Return the settings that the running scheduler reads with, if it reads this file."""
-    with contextlib.suppress(PycronError), Client(state_dir) as client:
-        info = client.scheduler()
+    with contextlib.suppress(PycronError), Connection(state_dir) as connection:
+        info = connection.scheduler
         places = {os.path.realpath(each) for each in (path, os.path.dirname(path) or ".")}
-        if client.is_live() and places & set(map(os.path.realpath, info.files)):
+        if connection.is_live() and places & set(map(os.path.realpath, info.files)):
             files = [each for each in info.files if os.path.isfile(each) or os.path.isdir(each)]
             return Settings(files, tz=info.timezone, **info.reading)
     return None

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags, render
-from pycron.client.client import Client
-from pycron.client.events import Event
+from pycron.client.connection import Connection
+from pycron.client.events import Event, pruned_event_kinds, read_events
+from pycron.client.names import resolve_job
+from pycron.client.notices import lag_notice
 from pycron.text import listing, one_line
 
 _STYLES = {"warning": "yellow", "error": "red"}
@@ -38,17 +40,17 @@ def events(
       pycron events
       pycron events backup --since yesterday
     """
-    with Client(state_dir, redis, cluster) as client:
-        render.aside(client.arrears_notice())
-        client.require_journal()
-        name = client.find_name(job) if job else None
-        period = flags.read_period(since, until, client.zone(), follow=follow)
-        pruned_kinds = client.pruned_events(period) if since or until or job else None
+    with Connection(state_dir, redis, cluster) as connection:
+        render.aside(lag_notice(connection))
+        connection.require_journal()
+        name = resolve_job(connection, job) if job else None
+        period = flags.read_period(since, until, connection.zone, follow=follow)
+        pruned_kinds = pruned_event_kinds(connection, period) if since or until or job else None
         if pruned_kinds:
             render.warn(f"older events of kind {listing(pruned_kinds)} may have been pruned")
         limit = 50 if count is None and not since else count
         event = None
-        for event in client.events(name, period, limit, follow=follow):
+        for event in read_events(connection, name, period, limit, follow=follow):
             print(json.dumps(event.to_json()) if as_json else _line(event), flush=follow)
         if not (event or as_json):
             render.aside("No events match.")

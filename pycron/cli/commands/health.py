@@ -6,7 +6,8 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import read
-from pycron.client.client import Client
+from pycron.client.connection import Connection
+from pycron.client.health import check_health
 from pycron.units import parse_duration
 
 
@@ -40,8 +41,8 @@ def health(
       pycron health --failures 3
     """
     longest_wait = read("--overdue", parse_duration, overdue)
-    with Client(state_dir, redis, cluster) as client:
-        found = client.health(failures or 0, longest_wait)
+    with Connection(state_dir, redis, cluster) as connection:
+        found = check_health(connection, failures or 0, longest_wait)
     if as_json:
         render.print_json(found.to_json())
     else:

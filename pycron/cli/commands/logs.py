@@ -9,8 +9,12 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.printer import Printer, write_raw
-from pycron.client.client import Client
-from pycron.client.logs import Search
+from pycron.client.activity import is_task_waiting
+from pycron.client.connection import Connection
+from pycron.client.logs import Search, read_logs
+from pycron.client.names import resolve_job
+from pycron.client.notices import lag_notice
+from pycron.client.runs import has_runs
 from pycron.errors import UsageError
 from pycron.model.run import NO_RUN
 
@@ -58,7 +62,7 @@ def logs(
     """
     flags.not_both("--raw", raw, "--json", as_json)
     flags.not_both("JOB", job, "--run", run_id is not None)
-    client = Client(state_dir, redis, cluster)
+    connection = Connection(state_dir, redis, cluster)
     pattern = _compile(grep)
     unsearched = []
 
@@ -66,11 +70,11 @@ def logs(
         unsearched.append(text)
         render.warn(text)
 
-    with client:
-        render.aside(client.arrears_notice())
-        client.require_journal()
-        name = client.find_name(job) if job else job
-        zone = client.zone()
+    with connection:
+        render.aside(lag_notice(connection))
+        connection.require_journal()
+        name = resolve_job(connection, job) if job else job
+        zone = connection.zone
         period = flags.read_period(since, until, zone, follow=follow)
         search = Search(
             job=name,
@@ -81,9 +85,9 @@ def logs(
             pattern=pattern,
             limit=20 if count is None and not since else count,
         )
-        printer = Printer(zone, pattern, in_cluster=bool(client.scheduler().cluster))
+        printer = Printer(zone, pattern, in_cluster=bool(connection.scheduler.cluster))
         output = None
-        for output in client.logs(search, follow=follow, whole=as_json, warn=warn):
+        for output in read_logs(connection, search, follow=follow, whole=as_json, warn=warn):
             if as_json:
                 print(json.dumps(output.to_json()))
             elif raw:
@@ -93,14 +97,14 @@ def logs(
             if follow:
                 sys.stdout.flush()
         if not (output or follow or as_json or raw):
-            verdict = "No match in what is kept." if unsearched else _why_empty(client, name)
+            verdict = "No match in what is kept." if unsearched else _why_empty(connection, name)
             print(verdict, file=sys.stderr)
 
 
-def _why_empty(client: Client, name: str | None) -> str:
-    if name and client.is_waiting(name):
+def _why_empty(connection: Connection, name: str | None) -> str:
+    if name and is_task_waiting(connection, name):
         return "The task is still waiting."
-    return "No runs match." if client.has_runs() else "Nothing has run yet."
+    return "No runs match." if has_runs(connection) else "Nothing has run yet."
 
 
 def _compile(grep: str | None) -> re.Pattern[str] | None:

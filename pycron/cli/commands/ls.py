@@ -9,8 +9,9 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.commands.status import headline
 from pycron.cli.render import Cell, Column
-from pycron.client.client import Client
-from pycron.client.jobs import JobView
+from pycron.client.connection import Connection
+from pycron.client.jobs import JobView, job_names, list_jobs, view_file
+from pycron.client.notices import all_notices
 from pycron.model.job import Listing, listing_of
 from pycron.text import one_line
 from pycron.units import percent, relative
@@ -50,7 +51,7 @@ def ls(
       pycron ls crontab.txt
     """
     flags.not_both("--names", names, "--json", as_json)
-    client = Client(state_dir, redis, cluster)
+    connection = Connection(state_dir, redis, cluster)
     listings = None
     if file:
         jobs = flags.load_or_exit([file], time.time(), system=system, tz=tz, dialect=dialect).jobs
@@ -58,23 +59,23 @@ def ls(
     if watch:
         flags.not_both("--watch", watch, "--json", as_json)
         flags.not_both("--watch", watch, "--names", names)
-        _watch(client, listings, file)
-    with client:
+        _watch(connection, listings, file)
+    with connection:
         if names:
             if not file:
-                client.require_journal()
-            print("\n".join([job.name for job in listings] if listings else client.job_names()))
+                connection.require_journal()
+            print("\n".join([job.name for job in listings] if listings else job_names(connection)))
         elif as_json:
-            render.print_json([view.to_json() for view in _views(client, listings)])
-            if not client.is_live() and not file:
-                print(headline(client), file=sys.stderr)
-            for notice in client.notices():
+            render.print_json([view.to_json() for view in _views(connection, listings)])
+            if not connection.is_live() and not file:
+                print(headline(connection), file=sys.stderr)
+            for notice in all_notices(connection):
                 print(one_line(notice), file=sys.stderr)
         else:
-            print("\n".join(_screen(client, listings, file)))
+            print("\n".join(_screen(connection, listings, file)))
 
 
-def _watch(client: Client, listings: list[Listing] | None, file: str | None) -> None:
+def _watch(connection: Connection, listings: list[Listing] | None, file: str | None) -> None:
     """Show the list anew just after each whole second, until interrupted."""
     from rich.live import Live  # slow to load, and only --watch needs it
     from rich.text import Text
@@ -82,8 +83,8 @@ def _watch(client: Client, listings: list[Listing] | None, file: str | None) -> 
     with Live(auto_refresh=False, vertical_overflow="ellipsis") as live:
         while True:
             rows = live.console.height if live.console.is_terminal else -1
-            with client:
-                screen = "\n".join(_screen(client, listings, file, rows))
+            with connection:
+                screen = "\n".join(_screen(connection, listings, file, rows))
             if live.console.is_terminal:
                 live.update(Text.from_ansi(screen, no_wrap=True), refresh=True)
             else:
@@ -91,25 +92,25 @@ def _watch(client: Client, listings: list[Listing] | None, file: str | None) -> 
             time.sleep(1.2 - time.time() % 1)
 
 
-def _views(client: Client, listings: list[Listing] | None, rows: int = -1) -> list[JobView]:
+def _views(connection: Connection, listings: list[Listing] | None, rows: int = -1) -> list[JobView]:
     if listings is not None:
-        return client.jobs_of_file(listings)
-    client.require_journal()
-    return client.jobs(limit=rows)
+        return view_file(connection, listings)
+    connection.require_journal()
+    return list_jobs(connection, limit=rows)
 
 
 def _screen(
-    client: Client, listings: list[Listing] | None, file: str | None, rows: int = -1
+    connection: Connection, listings: list[Listing] | None, file: str | None, rows: int = -1
 ) -> list[str]:
     """Return the lines to show: a title, any notices, and the table."""
-    views = _views(client, listings, rows)
+    views = _views(connection, listings, rows)
     is_wide = render.width() >= _WIDE
     columns = [*_COLUMNS, Column("COMMAND", 10)] if is_wide else _COLUMNS
     lines = render.table(columns, (_row(view)[: len(columns)] for view in views)) if views else []
-    errors = [] if file else client.scheduler().errors
+    errors = [] if file else connection.scheduler.errors
     notices = [render.paint(one_line(error), "red") for error in errors]
-    notices += [render.paint(one_line(notice), "yellow") for notice in client.notices()]
-    title = one_line(f"Jobs in {file}") if file else headline(client)
+    notices += [render.paint(one_line(notice), "yellow") for notice in all_notices(connection)]
+    title = one_line(f"Jobs in {file}") if file else headline(connection)
     return [render.paint(title, "dim"), *notices, *lines]
 
 

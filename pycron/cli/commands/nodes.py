@@ -7,8 +7,8 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
-from pycron.client.client import Client
-from pycron.client.nodes import NodeView
+from pycron.client.connection import Connection
+from pycron.client.nodes import NodeView, list_nodes
 from pycron.units import relative
 
 
@@ -29,8 +29,8 @@ def nodes(
     Examples:
       pycron nodes --redis redis://127.0.0.1:6379 --cluster shop
     """
-    with Client(state_dir, redis, cluster) as client:
-        found = client.nodes(with_dead)
+    with Connection(state_dir, redis, cluster) as connection:
+        found = list_nodes(connection, with_dead)
     if as_json:
         render.print_json([node.to_json() for node in found])
     elif found:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags, render
-from pycron.client.client import Client
+from pycron.client.connection import Connection
 from pycron.client.names import pick_name
 from pycron.core.actions import Alert
 from pycron.daemon.once import deliver_once
@@ -89,8 +89,8 @@ def _jobs(
     """Load the named job, or every job, from the file or else from the scheduler's files."""
     paths = [file] if file else []
     if not file:
-        with Client(state_dir) as client:
-            scheduler = client.scheduler()
+        with Connection(state_dir) as connection:
+            scheduler = connection.scheduler
         paths = list(scheduler.files)
         settings.update(scheduler.reading)
     jobs = flags.load_or_exit([path for path in paths if path != "-"], time.time(), **settings).jobs

@@ -10,11 +10,16 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.printer import relay
-from pycron.client.client import Client
-from pycron.client.orders import Triggered
+from pycron.client.connection import Connection
+from pycron.client.follow import wait_for_runs, wait_for_tasks
+from pycron.client.names import resolve_job
+from pycron.client.past import backfill as backfills
 from pycron.client.past.backfill import Plan
+from pycron.client.past.rerun import rerun as rerun_slot
 from pycron.client.period import read_span
+from pycron.client.runs import get_run
 from pycron.errors import PycronError, UsageError
+from pycron.model.orders import Triggered
 from pycron.model.pipeline import Backfill
 from pycron.text import one_line, plural
 
@@ -44,16 +49,17 @@ def rerun(
     """
     if not re.fullmatch("#?[0-9]{1,18}", run):
         raise UsageError(f"'{run}' is not a run's number", "`pycron logs JOB` shows them")
-    client = Client(state_dir, redis, cluster)
-    client.require_journal()
-    reply = client.rerun(int(run.removeprefix("#")), only=only, awaited=wait)
+    connection = Connection(state_dir, redis, cluster)
+    connection.require_journal()
+    found = get_run(connection, int(run.removeprefix("#")))
+    reply = rerun_slot(connection, found.stored, is_alone=only, is_awaited=wait)
     if isinstance(reply, Triggered):
-        outputs = client.wait_for_runs(reply, whole=as_json)
+        outputs = wait_for_runs(connection, reply.runs, whole=as_json)
         first = reply.runs[0]
         told = f"Rerunning {reply.job} as run {first}; see `pycron logs -f --run {first}`"
     else:
         render.aside(reply.notice)
-        outputs = client.wait_for_tasks(reply, whole=as_json)
+        outputs = wait_for_tasks(connection, reply.name, reply.tasks, reply.after, whole=as_json)
         told = f"Submitted again as {reply.name}"
     if wait:
         raise relay(outputs, as_json)
@@ -108,18 +114,20 @@ def backfill(
       pycron backfill backup --from 7d --dry-run
       pycron backfill backup --from 2d --wait
     """
-    client = Client(state_dir, redis, cluster)
-    client.require_journal()
-    name = client.find_name(job)
-    span = flags.read("--from, --until", read_span, since, until, client.zone(name))
-    plan = client.backfill(name, *span, redo=redo, parallel=parallel, dry_run=dry_run)
+    connection = Connection(state_dir, redis, cluster)
+    connection.require_journal()
+    name = resolve_job(connection, job)
+    span = flags.read("--from, --until", read_span, since, until, connection.zone_of(name))
+    plan = backfills.plan(connection, name, *span, redo, parallel)
+    if not dry_run:
+        backfills.start(connection, plan)
     if as_json:
         render.print_json(plan.to_json())
     else:
         _describe(plan, dry_run, wait)
     if wait and not dry_run:
         sys.stdout.flush()
-        _show_progress(name, client.watch_backfill(plan))
+        _show_progress(name, backfills.watch(connection, plan))
 
 
 def _describe(plan: Plan, is_dry: bool, is_awaited: bool) -> None:

@@ -4,8 +4,9 @@ import time
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
-from pycron.client.activity import Activity, Queue
-from pycron.client.client import Client
+from pycron.client.activity import Activity, Queue, read_queue
+from pycron.client.connection import Connection
+from pycron.client.notices import lag_notice, pause_notice
 from pycron.model.pipeline import Backfill
 from pycron.text import plural
 from pycron.units import relative, rough_duration, rough_size
@@ -23,20 +24,20 @@ def ps(
     Examples:
       pycron ps
     """
-    with Client(state_dir, redis, cluster) as client:
-        render.aside(client.arrears_notice())
-        queue = client.queue()
+    with Connection(state_dir, redis, cluster) as connection:
+        render.aside(lag_notice(connection))
+        queue = read_queue(connection)
         now = time.time()
         if as_json:
             render.print_json(queue.to_json(now))
         elif queue.entries or queue.unlisted or queue.backfills:
-            _show(queue, now, in_cluster=bool(client.scheduler().cluster))
-        elif client.is_live():
+            _show(queue, now, in_cluster=bool(connection.scheduler.cluster))
+        elif connection.is_live():
             print("Nothing is running or waiting.")
-        render.aside(client.pause_notice())
-        if client.is_live() and not client.is_running():
+        render.aside(pause_notice(connection))
+        if connection.is_live() and not connection.is_running():
             render.aside("No node is running: nothing will start, and any run above may be over")
-        client.require_live()
+        connection.require_live()
 
 
 def _show(queue: Queue, now: float, in_cluster: bool) -> None:

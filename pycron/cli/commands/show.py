@@ -6,10 +6,12 @@ from pycron.cli import flags, render
 from pycron.cli.commands.status import print_concern
 from pycron.cli.printer import Printer
 from pycron.cli.render import Cell, Column
-from pycron.client.client import Client
+from pycron.client.connection import Connection
+from pycron.client.names import resolve_job
+from pycron.client.notices import lag_notice
 from pycron.client.output import Output
 from pycron.client.pipeline import Step
-from pycron.client.show import Portrait
+from pycron.client.show import JobDetails, job_details
 from pycron.model.options import as_text
 from pycron.text import one_line, plural
 from pycron.units import percent, relative, rough_duration
@@ -37,15 +39,15 @@ def show(
     Examples:
       pycron show backup
     """
-    with Client(state_dir, redis, cluster) as client:
-        render.aside(client.arrears_notice())
-        client.require_journal()
-        found = client.show(client.find_name(job))
+    with Connection(state_dir, redis, cluster) as connection:
+        render.aside(lag_notice(connection))
+        connection.require_journal()
+        found = job_details(connection, resolve_job(connection, job))
         if as_json:
             render.print_json(found.to_json())
             return
         _print_facts(found)
-        if not client.is_live():
+        if not connection.is_live():
             render.aside("No scheduler is running, so nothing will start.")
         if found.pipeline.steps:
             _print_pipeline(found)
@@ -54,12 +56,12 @@ def show(
         for concern in found.job.concerns:
             print_concern(concern)
         print("\n" + render.paint("Last runs" if found.runs else "No runs yet", "bold"))
-        printer = Printer(found.job.zone, None, in_cluster=bool(client.scheduler().cluster))
+        printer = Printer(found.job.zone, None, in_cluster=bool(connection.scheduler.cluster))
         for run in found.runs:
             printer.show(Output(run=run, chunks=[]))
 
 
-def _print_facts(found: Portrait) -> None:
+def _print_facts(found: JobDetails) -> None:
     job = found.job
     listing = job.listing
     stats = found.stats
@@ -92,7 +94,7 @@ def _print_facts(found: Portrait) -> None:
         _fact("record", [f"{plural(stats.runs, 'run')}, {percent(stats.success_rate)} succeeded"])
 
 
-def _print_pipeline(found: Portrait) -> None:
+def _print_pipeline(found: JobDetails) -> None:
     print("\n" + render.paint("Pipeline", "bold"))
     columns = [Column("", 30), Column(""), Column(""), Column("", 20)]
     rows = [_step_row(step, found) for step in found.pipeline.steps]
@@ -102,7 +104,7 @@ def _print_pipeline(found: Portrait) -> None:
         print(render.paint(f"  and {plural(unlisted, 'more step')}, farther off", "dim"))
 
 
-def _step_row(step: Step, found: Portrait) -> list[Cell | str]:
+def _step_row(step: Step, found: JobDetails) -> list[Cell | str]:
     links = [f"after {','.join(step.after)}"] if len(step.after) > 1 else []
     links += [f"needs {','.join(step.needs)}"] if step.needs else []
     title = f"  {step.branch}{step.job}"

@@ -10,8 +10,9 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.flags import read
 from pycron.cli.render import Cell, Column
-from pycron.client.client import Client
+from pycron.client.connection import Connection
 from pycron.client.names import pick_name
+from pycron.client.stats import all_stats
 from pycron.config.places import named_or_default
 from pycron.errors import NotFoundError, UsageError
 from pycron.schedule.zones import Zone, default_zone, parse_moment
@@ -98,8 +99,8 @@ def _durations(
 ) -> dict[str, Duration]:
     """Return how long each job takes: as --duration says, else by the journal, else a guess."""
     durations = dict.fromkeys(names, Duration())
-    with Client(state_dir) as client:
-        for stats in client.all_stats():
+    with Connection(state_dir) as connection:
+        for stats in all_stats(connection):
             if stats.duration and stats.name in durations:
                 durations[stats.name] = Duration(stats.duration.p50, Basis.USUAL)
     for pair in pairs:

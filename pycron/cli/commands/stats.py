@@ -2,8 +2,11 @@
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
-from pycron.client.client import Client
-from pycron.client.stats import Spread, Stats
+from pycron.client.connection import Connection
+from pycron.client.logs import count_pruned_runs
+from pycron.client.names import resolve_job
+from pycron.client.notices import lag_notice
+from pycron.client.stats import Spread, Stats, all_stats, job_stats
 from pycron.text import one_line, plural
 from pycron.units import percent, rough_duration
 
@@ -30,13 +33,13 @@ def stats(
       pycron stats
       pycron stats backup
     """
-    with Client(state_dir, redis, cluster) as client:
-        render.aside(client.arrears_notice())
-        client.require_journal()
-        name = client.find_name(job) if job else None
-        period = flags.read_period(since, until, client.zone())
-        found = [client.stats(name, period)] if name else client.all_stats(period)
-        gone = client.pruned_runs(name, period) if since or until else 0
+    with Connection(state_dir, redis, cluster) as connection:
+        render.aside(lag_notice(connection))
+        connection.require_journal()
+        name = resolve_job(connection, job) if job else None
+        period = flags.read_period(since, until, connection.zone)
+        found = [job_stats(connection, name, period)] if name else all_stats(connection, period)
+        gone = count_pruned_runs(connection, name, period) if since or until else 0
         if gone:
             render.warn(f"could not count up to {plural(gone, 'older run')}, pruned; see --keep")
     if as_json:

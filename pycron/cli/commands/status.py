@@ -11,9 +11,11 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column, paint
-from pycron.client.client import Client
 from pycron.client.concerns import ConcernView
-from pycron.client.status import Status
+from pycron.client.connection import Connection
+from pycron.client.jobs import job_count
+from pycron.client.notices import lag_notice
+from pycron.client.status import Status, read_status
 from pycron.model.run import FOREVER
 from pycron.text import one_line, plural
 from pycron.units import relative, rough_duration
@@ -42,30 +44,32 @@ def status(
       pycron status
       pycron status --since 3d
     """
-    with Client(state_dir, redis, cluster) as client:
-        render.aside(client.arrears_notice())
-        client.require_journal()
-        found = client.status(flags.read_period(since or "1d", None, client.zone()).since)
+    with Connection(state_dir, redis, cluster) as connection:
+        render.aside(lag_notice(connection))
+        connection.require_journal()
+        found = read_status(
+            connection, flags.read_period(since or "1d", None, connection.zone).since
+        )
         if as_json:
             render.print_json(found.to_json())
         else:
             is_named = state_dir and state_dir != os.environ.get("PYCRON_STATE_DIR")
-            _print_scheduler(client, found)
+            _print_scheduler(connection, found)
             _print_concerns(found, ["--state-dir", str(state_dir)] if is_named else [])
             _print_recent(found, f"since {since}" if since else "in the last day")
             _print_paused(found)
     raise SystemExit(found.needs_attention)
 
 
-def headline(client: Client) -> str:
+def headline(connection: Connection) -> str:
     """Say which scheduler an answer is about, and whether it is running."""
-    scheduler = client.scheduler()
-    jobs = plural(client.job_count(), "job")
+    scheduler = connection.scheduler
+    jobs = plural(job_count(connection), "job")
     now = time.time()
-    if client.is_live() and scheduler.cluster:
-        nodes = plural(len(client.cluster().nodes), "node")
+    if connection.is_live() and scheduler.cluster:
+        nodes = plural(len(connection.cluster().nodes), "node")
         return f"{jobs} of cluster {scheduler.cluster}, {nodes} running"
-    if client.is_live():
+    if connection.is_live():
         started = relative(scheduler.started_at or now, now)
         return f"{jobs} of the running scheduler (pid {scheduler.pid}, started {started})"
     how = "died" if scheduler.started_at else "never started"
@@ -74,20 +78,24 @@ def headline(client: Client) -> str:
     return f"Not running: {jobs} of the last scheduler, which {how}; `pycron run FILE` starts one"
 
 
-def _print_scheduler(client: Client, found: Status) -> None:
+def _print_scheduler(connection: Connection, found: Status) -> None:
     problems = found.health.problems
-    scheduler = client.scheduler()
+    scheduler = connection.scheduler
     if not found.is_running:
-        text = f"Not running: {problems[0]}" if problems and client.is_live() else headline(client)
+        text = (
+            f"Not running: {problems[0]}"
+            if problems and connection.is_live()
+            else headline(connection)
+        )
         render.print_wrapped(text, style="bold red")
         return
     where = (
         f"pid {scheduler.pid}, started {relative(scheduler.started_at or time.time(), time.time())}"
     )
     if scheduler.cluster:
-        where = f"{plural(len(client.cluster().nodes), 'node')} of cluster {scheduler.cluster}"
+        where = f"{plural(len(connection.cluster().nodes), 'node')} of cluster {scheduler.cluster}"
     verdict = paint("Unhealthy", "bold red") if problems else paint("Running", "bold green")
-    print(f"{verdict}: {plural(client.job_count(), 'job')}, {one_line(where)}")
+    print(f"{verdict}: {plural(job_count(connection), 'job')}, {one_line(where)}")
     for problem in problems[:_MOST_ROWS]:
         render.print_wrapped(problem, "  ", "red")
     said = "\n".join(each.reason for each in found.concerns if each.job is None)

@@ -11,7 +11,9 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.flags import read
 from pycron.cli.printer import relay
-from pycron.client.client import Client
+from pycron.client.connection import Connection
+from pycron.client.follow import wait_for_tasks
+from pycron.client.tasks import submit_tasks
 from pycron.config.crontab import MAX_LINE
 from pycron.errors import PycronError, UsageError
 from pycron.schedule.zones import Zone, default_zone, parse_moment
@@ -82,17 +84,19 @@ def submit(
     named = {"timeout": timeout, "retries": retries, "retry_delay": retry_delay, "lock": lock}
     written = flags.job_options(pairs or [], priority=priority, **named)
     written["cwd"] = os.path.abspath(written.get("cwd", "."))
-    client = Client(state_dir, redis, cluster)
+    connection = Connection(state_dir, redis, cluster)
     now = time.time()
     due = now + read("--in", parse_duration, delay or "0")
-    zone = _zone(client, tz)
+    zone = _zone(connection, tz)
     if at:
         due = max(now, read("--at", parse_moment, at, zone, now, future=True))
     lines = _lines(batch) if batch else []
-    reply = client.submit(words or None, lines, written, due, awaited=wait)
+    reply = submit_tasks(connection, words or None, lines, written, due, awaited=wait)
     render.aside(reply.notice)
     if wait:
-        raise relay(client.wait_for_tasks(reply, whole=as_json), as_json)
+        raise relay(
+            wait_for_tasks(connection, reply.name, reply.tasks, reply.after, whole=as_json), as_json
+        )
     if as_json:
         render.print_json(reply.to_json())
     else:
@@ -100,11 +104,11 @@ def submit(
         print(f"Queued {what}" + (f" for {zone.iso(due)}" if due > now else ""))
 
 
-def _zone(client: Client, named: str | None) -> Zone:
+def _zone(connection: Connection, named: str | None) -> Zone:
     """Return the named zone, else the scheduler's, else this machine's."""
     if not named:
-        with contextlib.suppress(PycronError), client:
-            return client.zone()
+        with contextlib.suppress(PycronError), connection:
+            return connection.zone
     return default_zone(named)
 
 

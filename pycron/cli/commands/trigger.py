@@ -8,12 +8,14 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.printer import relay, say_if_failed, write_raw
-from pycron.client.client import Client
-from pycron.client.names import pick_name
+from pycron.client.connection import Connection
+from pycron.client.follow import wait_for_runs
+from pycron.client.names import name_for_order, pick_name
 from pycron.client.output import Output
 from pycron.client.runs import RunView
 from pycron.model.history import Entry
 from pycron.model.job import Job
+from pycron.model.orders import Trigger
 from pycron.model.output import Chunk, with_gaps_marked
 from pycron.model.run import Run
 from pycron.process.capture import Capture
@@ -49,10 +51,10 @@ def trigger(
     if file:
         jobs = flags.load_or_exit([file], time.time(), system=system, tz=tz, dialect=dialect).jobs
         raise _run_here(jobs[pick_name(job, jobs)], jobs.values(), as_json)
-    client = Client(state_dir, redis, cluster)
-    reply = client.trigger(job)
+    connection = Connection(state_dir, redis, cluster)
+    reply = connection.ask(Trigger(name_for_order(connection, job)))
     if wait:
-        raise relay(client.wait_for_runs(reply, whole=as_json), as_json)
+        raise relay(wait_for_runs(connection, reply.runs, whole=as_json), as_json)
     if as_json:
         render.print_json(reply.to_json())
     else:

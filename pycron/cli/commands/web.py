@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags
-from pycron.client.client import Client
+from pycron.client.connection import Connection
 from pycron.daemon.launch import listen_on
 from pycron.endpoints import token
 from pycron.errors import require_extra
@@ -36,8 +36,8 @@ def web(
       pycron web --link
     """
     root = parse_web_path(web_path)
-    client = Client(state_dir, redis, cluster)
-    folder = client.writable_folder()
+    connection = Connection(state_dir, redis, cluster)
+    folder = connection.writable_folder()
     if link:
         print(token.link_to_last_server(folder, address, root))
         return
@@ -47,4 +47,4 @@ def web(
     address = address or token.DEFAULT_ADDRESS
     listener = listen_on(address)
     print(token.announce(folder, address, root), file=sys.stderr)
-    serve(listener, client, token.find_token(folder), read_only, root)
+    serve(listener, connection, token.find_token(folder), read_only, root)

@@ -6,8 +6,11 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags, render
-from pycron.client.client import Client
+from pycron.client.connection import Connection
+from pycron.client.names import resolve_job
+from pycron.client.notices import lag_notice
 from pycron.client.period import read_moment, seconds_meant
+from pycron.client.why.explanation import explain
 from pycron.units import relative
 
 
@@ -30,12 +33,12 @@ def why(
       pycron why backup --at 03:00
     """
     now = time.time()
-    with Client(state_dir, redis, cluster) as client:
-        render.aside(client.arrears_notice())
-        client.require_journal()
-        name = client.find_name(job)
-        moment = read_moment("--at", at, client.zone(name), now) if at else None
-        answer = client.why(name, moment, seconds_meant(at or ""))
+    with Connection(state_dir, redis, cluster) as connection:
+        render.aside(lag_notice(connection))
+        connection.require_journal()
+        name = resolve_job(connection, job)
+        moment = read_moment("--at", at, connection.zone_of(name), now) if at else None
+        answer = explain(connection, name, moment, seconds_meant(at or ""))
         if as_json:
             render.print_json(answer.to_json())
             return

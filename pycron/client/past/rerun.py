@@ -63,7 +63,7 @@ def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> tasks
         raise PycronError(f"{slot.job} held a secret, which was not kept", hint)
     spec = json.loads(slot.task)
     lines = [(1, spec["command"])]
-    return tasks.submit(
+    return tasks.submit_tasks(
         connection, spec["program"], lines, spec["options"], time.time(), is_awaited
     )
 

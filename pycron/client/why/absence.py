@@ -4,7 +4,7 @@ import time
 
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView
-from pycron.client.notices import arrears_notice
+from pycron.client.notices import lag_notice
 from pycron.client.pruned import pruned_since
 from pycron.client.runs import view_of
 from pycron.client.why.telling import tell
@@ -21,8 +21,8 @@ from pycron.schedule.zones import Zone
 _OF_REDIS = (Topic.REDIS_AWAY, Topic.REDIS_BACK, Topic.STARTED)
 _PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
 _LOST = "the journal from that time was lost"
-_IN_ARREARS = "the journal has not been written since before then"
-UNKNOWN = (_LOST, _IN_ARREARS)  # whether it ran
+_LAGGING = "the journal has not been written since before then"
+UNKNOWN = (_LOST, _LAGGING)  # whether it ran
 
 
 def explain(
@@ -33,8 +33,8 @@ def explain(
         return [_LOST, f"at {connection.zone_of(name).readable(losses[0].at)}, {losses[0].text}"]
     if job is None:
         return _not_loaded(connection, name, at, span)
-    if may_have_run and job.stored.mark < at <= job.now and arrears_notice(connection):
-        return [_IN_ARREARS]
+    if may_have_run and job.stored.mark < at <= job.now and lag_notice(connection):
+        return [_LAGGING]
     return _without_a_record(connection, job, at, span)
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from starlette.requests import Request
 
-from pycron.client.client import Client
+from pycron.client.connection import Connection
+from pycron.client.events import latest_events, pruned_event_kinds
 from pycron.client.period import read_period
 from pycron.errors import NotFoundError, UsageError
 from pycron.model.filters import NoteFilter
@@ -17,22 +18,24 @@ _TROUBLE = "trouble"
 _KINDS = [_TROUBLE, *sorted(Topic), "info", "warning", "error"]
 
 
-def _events(request: Request, client: Client) -> dict[str, Any]:
+def _events(request: Request, connection: Connection) -> dict[str, Any]:
     asked = Filters(request, ("job", "kind", "since", "until"))
     offset = number(request, "offset", 0)
     values = {"asked": asked, "kinds": _KINDS, "offset": offset, "size": _PAGE_SIZE}
     try:
         kind = asked.choice("kind", _KINDS)
         wanted = NoteFilter(
-            job=asked.job(client),
+            job=asked.job(connection),
             kind="" if kind == _TROUBLE else kind,
             only_trouble=kind == _TROUBLE,
-            period=read_period(asked["since"], asked["until"], client.zone()),
+            period=read_period(asked["since"], asked["until"], connection.zone),
         )
     except (UsageError, NotFoundError) as error:
         return values | {"error": error}
-    found = client.latest_events(wanted, offset, _PAGE_SIZE + 1)
-    pruned = [each for each in client.pruned_events(wanted.period) if wanted.kind in ("", each)]
+    found = latest_events(connection, wanted, offset, _PAGE_SIZE + 1)
+    pruned = [
+        each for each in pruned_event_kinds(connection, wanted.period) if wanted.kind in ("", each)
+    ]
     return values | {
         "error": None,
         "notes": [event.note for event in found[:_PAGE_SIZE]],

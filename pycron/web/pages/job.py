@@ -7,11 +7,14 @@ from urllib.parse import urlencode
 
 from starlette.requests import Request
 
-from pycron.client.client import Client
+from pycron.client.connection import Connection
 from pycron.client.jobs import JobView
+from pycron.client.past import backfill
 from pycron.client.past.backfill import Plan
 from pycron.client.period import read_span
-from pycron.client.record import Record
+from pycron.client.record import JobHistory
+from pycron.client.runs import latest_runs
+from pycron.client.stats import job_stats
 from pycron.errors import JournalError, PycronError, UsageError
 from pycron.model.run import NO_RUN
 from pycron.web import job_charts
@@ -29,27 +32,29 @@ class BackfillPreview(NamedTuple):
     error: PycronError | None = None
 
 
-def _job(request: Request, client: Client) -> dict[str, Any]:
-    record = client.record(request.path_params["name"])
-    job, name = record.job, record.name
-    remains = None if job else record.remains()
-    slot = record.slot(_slot(request)) if job else None
+def _job(request: Request, connection: Connection) -> dict[str, Any]:
+    history = JobHistory(connection, request.path_params["name"])
+    job = history.job
+    name = history.name
+    charted = latest_runs(connection, name, _CHARTED_RUNS)
+    unloaded = None if job else history.unloaded()
+    slot = history.slot(_slot(request)) if job else None
     return {
         "name": name,
         "job": job,
-        "remains": remains,
+        "unloaded": unloaded,
         "query": request.query_params,
         "signs": job_charts.SIGNS,
-        "stats": None if remains and remains.is_task else client.stats(job or name),
-        "changes": client.changes(name),
-        "durations": job_charts.durations(client.history(name, _CHARTED_RUNS), client.zone()),
+        "stats": None if unloaded and unloaded.is_task else job_stats(connection, job or name),
+        "changes": history.changes(),
+        "durations": job_charts.durations(charted, connection.zone),
         "slot": slot,
         "diagram": job_charts.diagram(slot.steps) if slot and len(slot.steps) > 1 else None,
-        "can_backfill": record.can_backfill(),
-        "backfill": record.backfill(),
-        "preview": _preview(request, client, job) if job else None,
-        **_calendar(request, record),
-        **_history(request, client, record),
+        "can_backfill": history.can_backfill(),
+        "backfill": history.backfill(),
+        "preview": _preview(request, connection, job) if job else None,
+        **_calendar(request, history),
+        **_history(request, connection, history),
     }
 
 
@@ -72,8 +77,8 @@ def _date(request: Request, name: str) -> date | None:
     raise UsageError(f"{name} must be a date such as 2026-01-31")
 
 
-def _calendar(request: Request, record: Record) -> dict[str, Any]:
-    days = record.days()
+def _calendar(request: Request, history: JobHistory) -> dict[str, Any]:
+    days = history.days()
     if not days.outcomes:
         return {"months": []}
     first, last = min(days.outcomes), max(days.outcomes)
@@ -87,13 +92,13 @@ def _calendar(request: Request, record: Record) -> dict[str, Any]:
     }
 
 
-def _history(request: Request, client: Client, record: Record) -> dict[str, Any]:
+def _history(request: Request, connection: Connection, history: JobHistory) -> dict[str, Any]:
     day, before = _date(request, "day"), number(request, "before", NO_RUN)
     failed = bool(number(request, "failed", 0, 1))
     if day:
-        runs = record.runs_on(day, PAGE_SIZE + 1, failed=failed, before=before)
+        runs = history.runs_on(day, PAGE_SIZE + 1, failed=failed, before=before)
     else:
-        runs = client.history(record.name, PAGE_SIZE + 1, failed=failed, before=before)
+        runs = latest_runs(connection, history.name, PAGE_SIZE + 1, failed=failed, before=before)
     return {
         "history": runs[:PAGE_SIZE],
         "has_older": len(runs) > PAGE_SIZE,
@@ -103,14 +108,14 @@ def _history(request: Request, client: Client, record: Record) -> dict[str, Any]
     }
 
 
-def _preview(request: Request, client: Client, job: JobView) -> BackfillPreview | None:
+def _preview(request: Request, connection: Connection, job: JobView) -> BackfillPreview | None:
     query = request.query_params
     if not (since := query.get("from", "").strip()):
         return None
     try:
         span = read_span(since, query.get("until", "").strip(), job.zone)
         redo, parallel = number(request, "redo", 0, 1), number(request, "parallel", 1)
-        plan = client.backfill(job.name, *span, redo=bool(redo), parallel=parallel, dry_run=True)
+        plan = backfill.plan(connection, job.name, *span, bool(redo), parallel)
     except JournalError:
         raise
     except PycronError as error:

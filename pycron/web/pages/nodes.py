@@ -4,13 +4,14 @@ from typing import Any
 
 from starlette.requests import Request
 
-from pycron.client.client import Client
+from pycron.client.connection import Connection
+from pycron.client.nodes import list_nodes
 from pycron.web.pages.rendering import page
 
 
-def _nodes(request: Request, client: Client) -> dict[str, Any]:
-    is_known = client.is_live() and client.scheduler().cluster
-    found = client.nodes(with_dead=True) if is_known else []
+def _nodes(request: Request, connection: Connection) -> dict[str, Any]:
+    is_known = connection.is_live() and connection.scheduler.cluster
+    found = list_nodes(connection, with_dead=True) if is_known else []
     return {
         "is_known": is_known,
         "alive": [node for node in found if node.info.state != "dead"],

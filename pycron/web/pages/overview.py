@@ -1,11 +1,14 @@
 """The first page: `status`, and then the jobs."""
 
 import time
+from functools import partial
 from typing import Any
 
 from starlette.requests import Request
 
-from pycron.client.client import Client
+from pycron.client.connection import Connection
+from pycron.client.jobs import count_jobs_and_runs, job_page
+from pycron.client.status import read_status
 from pycron.model.run import TASKS_LABEL
 from pycron.units import DAY
 from pycron.web.pages.paging import paged
@@ -15,13 +18,13 @@ from pycron.web.parameters import number
 _FEW, _MANY = 8, 500
 
 
-def _overview(request: Request, client: Client) -> dict[str, Any]:
-    (jobs, _), paging = paged(request, client.jobs_failing_first)
+def _overview(request: Request, connection: Connection) -> dict[str, Any]:
+    (jobs, _), paging = paged(request, partial(job_page, connection))
     return {
         **paging,
         "jobs": jobs,
-        "counts": client.counts(),
-        "report": client.status(time.time() - DAY, request.state.contact, _MANY),
+        "counts": count_jobs_and_runs(connection),
+        "report": read_status(connection, time.time() - DAY, request.state.contact, _MANY),
         "most": _MANY if number(request, "all", 0, 1) else _FEW,
         "many": _MANY,
         "tasks_label": TASKS_LABEL,

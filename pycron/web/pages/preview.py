@@ -4,21 +4,27 @@ from typing import Any
 
 from starlette.requests import Request
 
-from pycron.client.client import Client
+from pycron.client.connection import Connection
+from pycron.client.jobs import scheduler_dialect
 from pycron.errors import UsageError
 from pycron.schedule.fields import has_spread
 from pycron.web.api import next_times
 from pycron.web.pages.rendering import page
 
 
-def _preview(request: Request, client: Client) -> dict[str, Any]:
+def _preview(request: Request, connection: Connection) -> dict[str, Any]:
     fields = ("expression", "tz", "dialect", "name")
     asked = {field: request.query_params.get(field, "") for field in fields}
-    values = {"asked": asked, "dialect": client.dialect(), "found": None, "error": None}
+    values = {
+        "asked": asked,
+        "dialect": scheduler_dialect(connection),
+        "found": None,
+        "error": None,
+    }
     if not asked["expression"].strip():
         return values
     try:
-        found = next_times(request, client)
+        found = next_times(request, connection)
     except UsageError as error:
         return values | {"error": error}
     return values | {

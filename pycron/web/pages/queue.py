@@ -4,14 +4,15 @@ from typing import Any
 
 from starlette.requests import Request
 
-from pycron.client.client import Client
+from pycron.client.activity import read_queue
+from pycron.client.connection import Connection
 from pycron.web.pages.rendering import page
 
 _MOST_QUEUED_SHOWN = 200
 
 
-def _queue(request: Request, client: Client) -> dict[str, Any]:
-    return client.queue(limit=_MOST_QUEUED_SHOWN)._asdict()
+def _queue(request: Request, connection: Connection) -> dict[str, Any]:
+    return read_queue(connection, limit=_MOST_QUEUED_SHOWN)._asdict()
 
 
 ROUTES = [page("/queue", "queue", _queue)]

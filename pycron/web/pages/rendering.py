@@ -12,9 +12,10 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from pycron import __version__, units
-from pycron.client.client import Client
+from pycron.client.connection import Connection
+from pycron.client.notices import all_notices, lag_notice
 from pycron.text import one_line, plural
-from pycron.web.api import client_for
+from pycron.web.api import connection_for
 
 PAGE_SIZE = 25
 
@@ -49,17 +50,19 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
     )
 
 
-def page(path: str, template: str, gather: Callable[[Request, Client], dict[str, Any]]) -> Route:
+def page(
+    path: str, template: str, gather: Callable[[Request, Connection], dict[str, Any]]
+) -> Route:
     def endpoint(request: Request) -> Response:
         contact = request.state.contact = request.app.state.pulse.read()
-        with client_for(request) as client:
-            zone, now = client.zone(), time.time()
-            values = gather(request, client)
-            values.update(scheduler=client.scheduler(), is_live=client.is_running())
-            arrears = client.arrears_notice()
-            notices = [each for each in client.notices() if each != arrears]
+        with connection_for(request) as connection:
+            zone, now = connection.zone, time.time()
+            values = gather(request, connection)
+            values.update(scheduler=connection.scheduler, is_live=connection.is_running())
+            own_lag = lag_notice(connection)
+            notices = [each for each in all_notices(connection) if each != own_lag]
             # The journal's own word is enough, and does not wait for the next question.
-            lag = contact.warnings or ([arrears] if arrears else [])
+            lag = contact.warnings or ([own_lag] if own_lag else [])
             values.update(notices=notices, faults=contact.problems, lag=lag)
         times = {
             "clock": zone.readable,

@@ -4,7 +4,9 @@ from typing import Any
 
 from starlette.requests import Request
 
-from pycron.client.client import Client
+from pycron.client.browse import browse
+from pycron.client.connection import Connection
+from pycron.client.jobs import removed_jobs
 from pycron.errors import NotFoundError, UsageError
 from pycron.model.run import NO_RUN, Cause
 from pycron.web.pages.rendering import page
@@ -14,7 +16,7 @@ _PAGE_SIZE = 50
 _MOST_REMOVED_SHOWN = 50
 
 
-def _runs(request: Request, client: Client) -> dict[str, Any]:
+def _runs(request: Request, connection: Connection) -> dict[str, Any]:
     asked = RunFilters(request)
     before = number(request, "before", NO_RUN)
     values = {
@@ -22,13 +24,16 @@ def _runs(request: Request, client: Client) -> dict[str, Any]:
         "states": list(STATES),
         "causes": list(Cause),
         "is_paged": before != NO_RUN,
-        "removed": client.removed_jobs(_MOST_REMOVED_SHOWN),
+        "removed": removed_jobs(connection, _MOST_REMOVED_SHOWN),
     }
     try:
-        wanted = asked.wanted(client)
+        wanted = asked.wanted(connection)
     except (UsageError, NotFoundError) as error:  # said beside the form, where it can be put right
         return values | {"error": error}
-    return values | {"error": None, "found": client.browse(wanted, asked["q"], before, _PAGE_SIZE)}
+    return values | {
+        "error": None,
+        "found": browse(connection, wanted, asked["q"], before, _PAGE_SIZE),
+    }
 
 
 ROUTES = [page("/runs", "runs", _runs)]
