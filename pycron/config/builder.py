@@ -31,6 +31,7 @@ MAX_JOBS = 200_000
 MAX_PRIVATE_JOBS = 10_000  # so that one user cannot use up the limit for all
 
 # Words that set the scene for the real program: `cd /app && nice ./backup.sh` is a backup.
+# A job's history hangs on the name that this gives, so it must not follow the shell's reader.
 _PREAMBLE = re.compile(
     r"(?:[({\s]+|\w+=\S*\s|(?:if\s)?(?:cd|test|\[|sleep|source|\.|export)\s[^;&|]*[;&|]+"
     r"|(?:then|exec|env|nice|nohup|sudo|time|(?:\S*/)?(?:ba)?sh|(?:\S*/)?python[\d.]*)\s+(?!-))*+"

@@ -10,29 +10,39 @@ from pycron.config.sender import read_sender
 from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.schedule.triggers import After
+from pycron.shell.quoting import hide_quoted
+from pycron.shell.words import words_in
 
-_INVISIBLE = "\u00a0\u00ad\u2000-\u200b\u200e\u200f\u2028-\u202f\u205f\u2060\ufeff"
-# Between real quotes, and inside a word, curly quotes and dashes are only text.
-_PASTED = re.compile(
-    f"([{_INVISIBLE}])"
-    f"""|'[^'{_INVISIBLE}]*'|"[^"{_INVISIBLE}]*"|\\s#.*"""
-    "|(?<![^\\s=])([\u2018\u201c]|[\u2010-\u2014\u2212](?=[A-Za-z-]))"
-)
+_INVISIBLE = re.compile("[\u00a0\u00ad\u2000-\u200b\u200e\u200f\u2028-\u202f\u205f\u2060\ufeff]")
+# Inside a word, curly quotes and dashes are only text.
+_TYPOGRAPHIC = re.compile("(?<![^\\s=])(?:[\u2018\u201c]|[\u2010-\u2014\u2212](?=[A-Za-z-]))")
 _BUILT_INS = ("cd", "eval", "exec", "exit", "export", "set", "source", "time", "umask", "wait")
 
 
 def check_command(command: str, report: Report) -> None:
-    """Web pages and word processors swap in characters that the shell does not know."""
-    for found in () if command.isascii() else _PASTED.finditer(command):
-        if character := found[1] or found[2]:
-            import unicodedata
+    """Warn of a character that a web page or a word processor put in place of the shell's own."""
+    at = _find_pasted(command)
+    if at is None:
+        return
+    import unicodedata  # a large library, which few crontabs need
 
-            name = f"{unicodedata.name(character).lower()} (U+{ord(character):04X})"
-            hint = "the shell takes it for part of a word; if it was pasted, type it again"
-            # The same character may be harmless earlier in the line.
-            start = report.text.find(command[found.start() : found.end() + 10].partition("%")[0])
-            report.warn_at(start, f"the command holds a {name}", hint)
-            return
+    character = command[at]
+    name = f"{unicodedata.name(character).lower()} (U+{ord(character):04X})"
+    hint = "the shell takes it for part of a word; if it was pasted, type it again"
+    # The same character may be harmless earlier in the line.
+    start = report.text.find(command[at : at + 11].partition("%")[0])
+    report.warn_at(start, f"the command holds a {name}", hint)
+
+
+def _find_pasted(command: str) -> int | None:
+    """Find the first invisible character, or unquoted curly quote or dash, outside a comment."""
+    if command.isascii() or not (_INVISIBLE.search(command) or _TYPOGRAPHIC.search(command)):
+        return None
+    for word in words_in(command):
+        found = _INVISIBLE.search(word.written), _TYPOGRAPHIC.search(hide_quoted(word.written))
+        if places := [each.start() for each in found if each]:
+            return word.start + min(places)
+    return None
 
 
 def check_variable(name: str, value: str, report: Report) -> None:

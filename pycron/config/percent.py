@@ -3,14 +3,13 @@
 import re
 
 from pycron.config.dialects import Dialect
+from pycron.shell.quoting import ends_inside_quotes
 
 _BEFORE_BARE_PERCENT = re.compile(r"(?:[^\\%]++|\\.)*+(?=%)")
-_SHELL_TOKEN = re.compile(r"""\\.|\$[({]|[()}"'`]""")
-_CLOSERS = {"$(": ")", "${": "}", '"': '"', "'": "'", "`": "`"}
 
 
 def split_input(text: str, dialect: Dialect) -> tuple[str, str | None]:
-    """The command, and its standard input if it has any."""
+    """Return the command, and its standard input if it has any."""
     if dialect.percent == "literal" or ("%" not in text and "\\" not in text):
         return text, None
     bare = _BEFORE_BARE_PERCENT.match(text)
@@ -28,22 +27,7 @@ def _unescape(command: str, dialect: Dialect) -> str:
 
 
 def _is_literal(text: str, at: int) -> bool:
-    """Whether cutting the line here could only break the command."""
+    """Tell whether cutting the line here could only break the command."""
     word = re.split(r"\s", text[:at])[-1]
     is_url_escape = "://" in word and re.match("[0-9A-Fa-f]{2}", text[at + 1 : at + 3])
-    return bool(word.startswith("+") or is_url_escape) or _ends_inside_quotes(text[:at])
-
-
-def _ends_inside_quotes(text: str) -> bool:
-    awaited: list[str] = []
-    for token in _SHELL_TOKEN.findall(text):
-        innermost = awaited[-1] if awaited else ""
-        if token == innermost or (innermost == "'" and token == "\\'"):
-            awaited.pop()
-        elif innermost == "'" or (innermost == '"' and token == "'"):
-            continue
-        elif token in _CLOSERS:
-            awaited.append(_CLOSERS[token])
-        elif token == "(" and innermost == ")":
-            awaited.append(")")
-    return bool(awaited)
+    return bool(word.startswith("+") or is_url_escape) or ends_inside_quotes(text[:at])

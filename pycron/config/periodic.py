@@ -4,12 +4,13 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.config.builder import Source
 from pycron.config.places import SPOOLS, find_program
 from pycron.config.trust import could_be_planted
+from pycron.shell.fragments import split_commands
 
 ANACRONTAB = "/etc/anacrontab"
 EMPTY_TABLE = "# While this line is first, pycron runs /etc/cron.daily and its like.\n"
@@ -88,13 +89,21 @@ def supply(period: TableLine, root: str, dialect: str) -> Supplied | None:
 
 
 def is_run_by(texts: Mapping[Source, str], supplied: Source) -> bool:
-    """Whether a line of the system's or of root's already gives that folder to run-parts."""
-    call = r"(?>[^#;&|\n]*?run-parts )[^#;&|\n]*"  # each command is searched once
-    line = re.compile(rf"(?m)^(?:[^#;&|\n]*+[;&|])*?{call}{re.escape(supplied.path)}/?(?![\w./-])")
+    """Tell whether a line of the system's or of root's already gives that folder to run-parts."""
+    folder = re.compile(rf"{re.escape(supplied.path)}/?(?![\w./-])")
     return any(
-        source != supplied and source.owner in (None, "root") and line.search(text)
+        folder.search(arguments)
         for source, text in texts.items()
+        if source != supplied and source.owner in (None, "root")
+        for arguments in _arguments_of_run_parts(text)
     )
+
+
+def _arguments_of_run_parts(crontab: str) -> Iterator[str]:
+    for line in crontab.split("\n"):
+        if "run-parts " in line:
+            for command in split_commands(line):
+                yield command.partition("run-parts ")[2]
 
 
 def _decides(table: str) -> bool:

@@ -3,19 +3,17 @@
 import re
 import zlib
 from collections.abc import Sequence
+from itertools import takewhile
 
 from pycron.config.pipefail import pipefail_shell
-from pycron.config.shell import Command, Script, read_script
 from pycron.model.job import Job
 from pycron.model.output import SHELL_COMPLAINT
 from pycron.model.run import FAILED, Run
 from pycron.model.state import JobState
+from pycron.shell.script import Command, Script, commands_in, read_script
 
 SILENT_SUCCESSES = 5
-_GUARD = re.compile(
-    r"\s*(?:(?:test|\[\[?|command\s+-v)\s[^;|&]*(?:[0-9]?>&[0-9][^;|&]*)?(?:&&|$|\|\|\s*exit\b)"
-    r"|(?:\S*/)?flock\s+(?:-\S+\s+)*?(?:-[a-z]*n[a-z]*|--nonblock|--nb)\s)"
-)
+_NO_WAITING = re.compile("-[a-z]*n[a-z]*|--nonblock|--nb")  # flock's flags
 
 
 def doubtful_lines(job: Job, job_state: JobState, stderr: Sequence[str]) -> list[str]:
@@ -58,7 +56,7 @@ def _fails_with_any_part(script: Script) -> bool:
     """If such a command succeeded, a complaint came from a shell that one of its programs ran."""
     return all(
         each.then in ("&&", "")
-        and not (each.keyword or each.assigned or each.name in ("eval", ".", "source"))
+        and not (each.keyword or each.assignments or each.name in ("eval", ".", "source"))
         and all(word.value is not None for word in [*each.words, *dict(each.redirects).values()])
         for each in script.commands
     )
@@ -90,5 +88,24 @@ def fingerprint(line: str) -> int:
 
 
 def is_guards_refusal(job: Job, run: Run) -> bool:
+    """Tell whether a run failed only as a guard at the start of its command does to say no."""
     is_silent_no = run.state is FAILED and run.exit.code == 1 and not run.exit.output_bytes
-    return is_silent_no and not run.reason and bool(_GUARD.match(job.command))
+    return is_silent_no and not run.reason and _starts_with_guard(job.command)
+
+
+def _starts_with_guard(text: str) -> bool:
+    commands = commands_in(text)
+    first = next(commands)
+    words = [word.written for word in first.words]
+    if len(words) < 2 or first.keyword or first.assignments or first.depth:
+        return False
+    if words[0].rpartition("/")[2] == "flock":
+        flags = takewhile(lambda word: word.startswith("-"), words[1:])
+        return any(map(_NO_WAITING.fullmatch, flags))
+    if words[0] not in ("test", "[", "[[") and words[:2] != ["command", "-v"]:
+        return False
+    second = next(commands, Command())
+    if first.then == "||":
+        return second.name == "exit"
+    is_alone = first.then in ("", ";") and second == Command()
+    return is_alone or first.then == "&&"

@@ -3,21 +3,23 @@
 import contextlib
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import dropwhile
 
 from pycron.config.places import find_program
 from pycron.config.variables import ASSIGNMENT
 from pycron.model.job import Job
 from pycron.model.process import Process
 from pycron.runtime.file_timeout import with_timeout
+from pycron.shell.quoting import unquote
+from pycron.shell.script import commands_in
 
 _TIMEOUT = 0.5
-INTERPRETER = re.compile(r"(ba|da|z|k)?sh|(python|pypy|php|lua)[\d.]*|perl|ruby|node|\.|source")
+_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|(python|pypy|php|lua)[\d.]*|perl|ruby|node|\.|source")
 # After these flags comes code, a module or a setting.
 _NO_SCRIPT = re.compile(r"-\w*[cdemoprEIWX]$")
-_PREFIXES = ("exec", "env", "nice", "nohup", "time", "if", "then", "else", "do", "{", "!")
+_WRAPPERS = ("exec", "env", "nice", "nohup", "time")
 
 
 def modified_files(job: Job, process: Process, since: float) -> list[str] | None:
@@ -69,18 +71,20 @@ def _programs(job: Job, process: Process) -> Iterator[str]:
         elif path := find_program(name, search, os.F_OK):
             yield path
         has_script = operand and not _NO_SCRIPT.search(" ".join(rest[: rest.index(operand)]))
-        if has_script and INTERPRETER.fullmatch(os.path.basename(name)):
+        if has_script and _INTERPRETER.fullmatch(os.path.basename(name)):
             yield os.path.normpath(os.path.join(directory, operand))
 
 
-def _simple_commands(line: str) -> list[Sequence[str]]:
-    lexer = shlex.shlex(line.replace("\n", ";"), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    commands: list[list[str]] = [[]]
-    with contextlib.suppress(ValueError):  # an open quote: what came before it still counts
-        for word in lexer:
-            if word and not word.strip(";&|()"):
-                commands.append([])
-            elif commands[-1] or not (word in _PREFIXES or ASSIGNMENT.fullmatch(word)):
-                commands[-1].append(word)
-    return [command for command in commands if command]
+def _simple_commands(line: str) -> Iterator[Sequence[str]]:
+    """Yield the words of each command from its program on, also of those inside $( )."""
+    texts = [line]
+    while texts:
+        for command in commands_in(texts.pop()):
+            texts += command.subshells
+            words = (unquote(word.written) for word in command.words)
+            if from_program := list(dropwhile(_is_prefix, words)):
+                yield from_program
+
+
+def _is_prefix(word: str) -> bool:
+    return word in _WRAPPERS or ASSIGNMENT.fullmatch(word) is not None

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from pycron.config.shell import Command, Script, read_script
 from pycron.doctor.finding import Finding
 from pycron.doctor.programs import Place, check_directory, check_program
+from pycron.shell.script import Command, Script, read_script
 
 # After one of these, the rest may never run, or may mean something else.
 _ENDS_CERTAINTY = re.compile(

@@ -6,6 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from pycron.model.options import DEFAULTS, Options
+from pycron.shell.fragments import (
+    Span,
+    assigned_value,
+    next_operand,
+    starts_with_expansion,
+    strip_quotes,
+)
 
 MASK = "***"
 SHORTEST = 6  # bytes; anything shorter is too likely to be ordinary text
@@ -19,15 +26,7 @@ _NAME = re.compile(r"(?<![\w-])([\w-]++)=")
 _FLAG = re.compile(r"-(?<![\w-]-)[\w-]++(?=[ \t\\])")
 # As in --no-password or --ask-vault-pass, which take no value.
 _SWITCH = re.compile(r"(?i)-+(?:no|ask|prompt|skip|with|without|use|show|print|generate)[-_]")
-_GAP = re.compile(r"(?:[ \t]|\\\n)++(?![-#])")
 _PATH = re.compile(r"(?:~|\.\.?|/[a-z]+)/|.*\.(?:pem|key|json|txt)\Z")
-_VALUE = re.compile(
-    r"""(?:'[^']*'|"(?:\\.|[^"\\])*+"|\\')++[^\s;&|<>()'"]*|(?:\\.|[^\s;&|<>()'"\\])++"""
-)
-_QUOTED = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*+)"|\\(.)""")
-_EXPANSION = re.compile(r'"?(?:\$[\w{(]|\$$|`)')
-
-Span = tuple[int, int]
 
 
 def _size(text: str) -> int:
@@ -81,7 +80,7 @@ def secrets_in_command(command: str, options: Options) -> Iterator[str]:
     yield from url_passwords(command)
     for start, end in _spans(command, options):
         yield command[start:end]
-        yield _unquoted(command[start:end])
+        yield strip_quotes(command[start:end])
 
 
 def masked_command(command: str, options: Options, variables: Mapping[str, str] = {}) -> str:
@@ -107,7 +106,7 @@ def _spans(command: str, options: Options, variables: Mapping[str, str] = {}) ->
         spans += (found.span(1) for found in _BEARER.finditer(command))
     for start, end in spans:
         written = command[start:end]
-        if _size(_unquoted(written)) >= SHORTEST and not _EXPANSION.match(written):
+        if _size(strip_quotes(written)) >= SHORTEST and not starts_with_expansion(written):
             yield start, end
 
 
@@ -117,13 +116,8 @@ def _assignments(command: str, options: Options) -> Iterator[Span]:
         # The name is tried first, since reading every value would take quadratic time.
         if name.start() < end or not _is_secret(name[1], "x" * _SHORTEST_KEY, options):
             continue
-        start, before = name.end(), command[max(0, name.start() - 4) : name.start()]
-        # In -e "NAME=a b" the value runs to the quote, but in sh -c "NAME=a b" it does not.
-        is_quoted = before.endswith(("'", '"')) and not before[:-1].endswith("c ")
-        stop = command.find(before[-1], start) if is_quoted else -1
-        if stop <= start:
-            stop = value.end() if (value := _VALUE.match(command, start)) else start
-        if _is_secret(name[1], _unquoted(command[start:stop]), options):
+        start, stop = assigned_value(command, name.start(), name.end())
+        if _is_secret(name[1], strip_quotes(command[start:stop]), options):
             end = stop
             yield start, stop
 
@@ -135,12 +129,14 @@ def _flag_values(command: str, options: Options) -> Iterator[Span]:
         name = flag[0]
         if flag.start() < end or not _is_secret(name, "x" * _SHORTEST_KEY, options):
             continue
-        gap = None if _SWITCH.match(name) else _GAP.match(command, flag.end())
-        if word := gap and _VALUE.match(command, gap.end()):
-            value = _unquoted(word[0])
-            if _is_secret(name, value, options) and not _PATH.match(value):
-                end = word.end()
-                yield word.span()
+        operand = None if _SWITCH.match(name) else next_operand(command, flag.end())
+        if not operand:
+            continue
+        start, stop = operand
+        value = strip_quotes(command[start:stop])
+        if _is_secret(name, value, options) and not _PATH.match(value):
+            end = stop
+            yield start, stop
 
 
 def _occurrences(command: str, value: str) -> Iterator[Span]:
@@ -150,7 +146,3 @@ def _occurrences(command: str, value: str) -> Iterator[Span]:
             edge = r"\b" if line.isascii() and (line.isalpha() or line.isdigit()) else ""
             pattern = edge + re.escape(line) + edge
             yield from (found.span() for found in re.finditer(pattern, command))
-
-
-def _unquoted(word: str) -> str:
-    return _QUOTED.sub(lambda found: found[found.lastindex or 0], word)

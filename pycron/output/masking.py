@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from pycron.model.secrets import MASK, SHORTEST, Span
+from pycron.model.secrets import MASK, SHORTEST
+from pycron.shell.fragments import Span
 
 _MASK = MASK.encode()
 # For a terminal. The escape byte before a bracket may itself be spelled out.

@@ -18,7 +18,6 @@ from pycron.config.load import parse_texts
 from pycron.config.periodic import from_anacrontab, is_run_by
 from pycron.config.secret_files import read_secrets_dir
 from pycron.config.sender import read_sender
-from pycron.config.shell import read_script
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Arrears, Bookmark
@@ -30,6 +29,7 @@ from pycron.output.values import parse_values
 from pycron.schedule import zones
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.posix import read_rule
+from pycron.shell.script import commands_in, read_script
 
 NOW = 1_800_000_000
 ZONE = zones.get_zone("Australia/Lord_Howe")
@@ -87,7 +87,9 @@ def use(zone):
     longest=8000,
 )
 def shell_commands(text):
+    commands = tuple(commands_in(text))
     if script := read_script(text):
+        assert script.commands == commands
         assert script.can_hide_failure in (True, False)
         assert script.has_fallback(0) in (True, False)
 

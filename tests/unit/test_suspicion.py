@@ -1,11 +1,14 @@
 """False successes, judged on what real shells print."""
 
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
-from pycron.core.suspicion import doubtful_lines
+from pycron.core.suspicion import doubtful_lines, is_guards_refusal
 from pycron.model.job import Job
+from pycron.model.process import Exit
+from pycron.model.run import FAILED, Run
 from pycron.model.state import JobState
 from pycron.output.stderr import StderrSample
 from tests.harness import need_program
@@ -70,3 +73,27 @@ def test_curls_meter_is_quiet_but_its_error_is_not(doubts, hook):
     assert doubts(f"{curl} -# -d x | cat", silent=5) == []
     [line] = doubts(f"{curl} -f | cat", silent=5)
     assert line.startswith("curl: (22)")
+
+
+@pytest.mark.parametrize(
+    ("command", "is_guard"),
+    [
+        ("test -f a && b", True),
+        ("[ -f a ] 2>&1 || exit 1; b", True),
+        ("command -v a", True),
+        ("/usr/bin/flock -x -n a b", True),
+        ('test -n "$(a | b)" && c', True),
+        ("test -f a && cat <<END", True),
+        ("test -f a; b", False),
+        ("test -f a\nb", False),
+        ("test -f a || b", False),
+        ("test -f a | b", False),
+        ("! test -f a && b", False),
+        ("a && test -f b", False),
+        ("flock a b -n c", False),
+        ("command a && b", False),
+    ],
+)
+def test_only_a_leading_guard_may_say_no(command, is_guard):
+    run = Run(1, 1, "a", 0, state=FAILED, exit=Exit(code=1))
+    assert is_guards_refusal(SimpleNamespace(command=command), run) == is_guard

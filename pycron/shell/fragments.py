@@ -1,0 +1,60 @@
+"""Reading from the middle of a command, where the text may itself stand inside quotes.
+
+To the shell, the argument of `sh -c 'TOKEN=a run-parts b'` is one word. A search for a secret or a
+folder must look inside it, and must find as much in a command that no shell could read. So these
+functions go by the nearest characters alone, and never give up.
+"""
+
+import re
+
+from pycron.shell.quoting import DOUBLE_QUOTED, SINGLE_QUOTED
+
+Span = tuple[int, int]
+
+_ORDINARY = r"""[^\s;&|<>()'"]"""
+# A quote after plain text is more likely to close the quotation around it than to open another.
+_WORD = re.compile(
+    rf"(?:{SINGLE_QUOTED}|{DOUBLE_QUOTED}|\\')++{_ORDINARY}*|(?:\\.|(?!\\){_ORDINARY})++"
+)
+_GAP = re.compile(r"(?:[ \t]|\\\n)++(?![-#])")
+_QUOTATION = re.compile(rf"{SINGLE_QUOTED}|{DOUBLE_QUOTED}|\\.")
+_EXPANSION = re.compile(r'"?(?:\$[\w{(]|\$$|`)')
+_SEPARATOR = re.compile("[;&|]")
+
+
+def assigned_value(command: str, name_start: int, start: int) -> Span:
+    """Find the value of `NAME=value`, given where the name and the value start."""
+    before = command[max(0, name_start - 4) : name_start]
+    # In -e "NAME=a b" the value runs to the quote, but in sh -c "NAME=a b" it does not.
+    if before.endswith(("'", '"')) and not before[:-1].endswith("c "):
+        quote = command.find(before[-1], start)
+        if quote > start:
+            return start, quote
+    word = _WORD.match(command, start)
+    return word.span() if word else (start, start)
+
+
+def next_operand(command: str, at: int) -> Span | None:
+    """Find the word after the blanks at that place, unless it is a flag or a comment."""
+    gap = _GAP.match(command, at)
+    word = _WORD.match(command, gap.end()) if gap else None
+    return word.span() if word else None
+
+
+def strip_quotes(word: str) -> str:
+    """Remove one level of quoting, and keep what was inside just as it is written."""
+    return _QUOTATION.sub(_inside, word)
+
+
+def _inside(found: re.Match[str]) -> str:
+    quotation = found[0]
+    return quotation[1] if quotation[0] == "\\" else quotation[1:-1]
+
+
+def starts_with_expansion(word: str) -> bool:
+    return _EXPANSION.match(word) is not None
+
+
+def split_commands(line: str) -> list[str]:
+    """Cut a line at each `;`, `&` and `|` up to its first `#`, whether or not they are quoted."""
+    return _SEPARATOR.split(line.partition("#")[0])

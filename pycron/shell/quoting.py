@@ -1,0 +1,61 @@
+"""Quotes, backslashes and expansions: where each one ends, and what is left without it."""
+
+import re
+
+SINGLE_QUOTED = r"'[^']*'"
+DOUBLE_QUOTED = r'"(?:\\.|[^"\\])*+"'
+# Everything that can open or close a quotation. A backslash takes the next character with it.
+MARK = r"""\\.|\$[({]|[()}"'`]"""
+
+_MARK = re.compile(MARK, re.DOTALL)
+_CLOSERS = {"$(": ")", "<(": ")", ">(": ")", "${": "}", '"': '"', "'": "'", "`": "`"}
+_OPENS_IN_DOUBLE_QUOTES = ("$(", "${", "`")
+_QUOTATION = re.compile(rf"{SINGLE_QUOTED}|{DOUBLE_QUOTED}|\\.?", re.DOTALL)
+_ESCAPE_IN_DOUBLE_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
+
+
+class Nesting:
+    """The quotes and expansions that are open at one point of a command."""
+
+    def __init__(self) -> None:
+        self._outer: list[str] = []
+        self.closer = ""  # of the innermost, or empty if none is open
+
+    def take(self, mark: str) -> None:
+        """Move past a mark. One that opens or closes nothing here is ignored."""
+        closer = self.closer
+        # Between single quotes a backslash is only text.
+        if mark == closer or (closer == "'" and mark == "\\'"):
+            self.closer = self._outer.pop()
+        elif closer == "'" or (closer == '"' and mark not in _OPENS_IN_DOUBLE_QUOTES):
+            return
+        elif mark in _CLOSERS or (mark == "(" and closer == ")"):
+            self._outer.append(closer)
+            self.closer = _CLOSERS.get(mark, ")")
+
+
+def ends_inside_quotes(text: str) -> bool:
+    """Tell whether a quote or an expansion is still open at the end of the text."""
+    nesting = Nesting()
+    for mark in _MARK.findall(text):
+        nesting.take(mark)
+    return bool(nesting.closer)
+
+
+def unquote(word: str) -> str:
+    """Remove quotes and backslashes as the shell does. Expansions stay as they are written."""
+    return _QUOTATION.sub(_contents, word)
+
+
+def _contents(found: re.Match[str]) -> str:
+    quotation = found[0]
+    if quotation[0] == "\\":
+        return quotation[1:].strip("\n")
+    if quotation[0] == '"':
+        return _ESCAPE_IN_DOUBLE_QUOTES.sub(r"\1", quotation[1:-1])
+    return quotation[1:-1]
+
+
+def hide_quoted(word: str) -> str:
+    """Put underscores in place of all that is quoted, so that the rest keeps its position."""
+    return _QUOTATION.sub(lambda found: "_" * len(found[0]), word)
