@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint reference bench faults simulate mutants bundle test-bundle images
+.PHONY: run test quick lint reference bench faults simulate mutants bundle test-bundle images
 
 run: .venv/installed
 	@echo "In another terminal, try: $(BIN)/pycron ls --state-dir .demo"
 	@$(BIN)/pycron run examples/crontab.txt --state-dir .demo
 
+# Most tests with real processes spend their time waiting, so there are more workers than cores.
+# Each takes one test at a time, which keeps them all busy to the end.
 test: .venv/with-test
-	$(BIN)/pytest -n 6
+	$(BIN)/pytest -n 8 --maxschedchunk 1 $(ARGS)
+
+# The unit and simulation tests, which keep a core busy and seldom wait.
+quick: .venv/with-test
+	$(BIN)/pytest -n 2 --dist worksteal tests/unit tests/simulation $(ARGS)
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .

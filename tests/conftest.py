@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -12,6 +13,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.harness import Box, Hook, RedisServer, lacking, need_root
 
+# Whatever PYTHONDONTWRITEBYTECODE says, or each worker would compile every test in every run.
+sys.dont_write_bytecode = False
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -23,8 +27,19 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes long enough that it should start first")
     if "__mutmut_" in (mutant := os.environ.get("MUTANT_UNDER_TEST", "")):
         config.pluginmanager.register(MutantTrial(mutant, config.rootpath))
+
+
+def pytest_collection_modifyitems(items):
+    """Start the slow tests first, so that no worker is left with one when the others are done."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking every test, again and again."""
+    gc.freeze()
 
 
 class MutantTrial:
@@ -46,6 +61,7 @@ class MutantTrial:
                 if is_switch and not mutated.endswith(function.__name__):
                     setattr(owner, name, function.__wrapped__)
 
+    @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
         """Quick tests first, and file by file, so that a shared Redis seldom starts."""
 
@@ -133,10 +149,10 @@ def public_pycron():
         Path(folder).chmod(0o755)
         subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
         [packages] = Path(folder).glob("lib/*/site-packages")
-        # Other tests write bytecode meanwhile, through files that vanish.
-        bytecode = shutil.ignore_patterns("__pycache__")
+        # Bytecode is copied to save compiling it. Other tests write it through files that vanish.
+        half_written = shutil.ignore_patterns("*.pyc.*")
         for name in ("pycron", "typer", "annotated_doc", "shellingham", "rich", "psutil", "tzdata"):
             source = Path(__import__(name).__file__).parent
-            shutil.copytree(source, packages / name, ignore=bytecode)
+            shutil.copytree(source, packages / name, ignore=half_written)
         subprocess.run([python, "-m", "compileall", "-q", packages], check=True)
         yield [f"{folder}/bin/python", "-P", "-m", "pycron"]
