@@ -26,10 +26,15 @@ from pycron.schedule.triggers import Schedule
 from pycron.schedule.zones import Zone
 from pycron.units import DAY
 
+# The scheduler's own settings, which no job inherits.
 CREDENTIALS = (
-    *("PYCRON_REDIS", "PYCRON_WEB_TOKEN", "PYCRON_NOTIFY", "PYCRON_NOTIFY_COMMAND"),
+    "PYCRON_REDIS",
+    "PYCRON_REDIS_FILE",
+    "PYCRON_WEB_TOKEN",
+    "PYCRON_WEB_TOKEN_FILE",
+    "PYCRON_NOTIFY",
+    "PYCRON_NOTIFY_COMMAND",
     "PYCRON_HEARTBEAT",
-    *("PYCRON_REDIS_FILE", "PYCRON_WEB_TOKEN_FILE"),
     "PYCRON_OPTION",  # it may hold an alert's URL
     "PYCRON_SHARD",  # no secret, but to a job it means something else
 )
@@ -37,6 +42,7 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SHARED_WITH_ALL = ("PATH", "TZ", "LANG", "LANGUAGE")
 # A scheduler that a job has started must not pass that job's off as its own runs'.
 _NEVER_INHERITED = ("PYCRON_OUTPUT", "PYCRON_PREVIOUS_AT", "PYCRON_LAST_SUCCESS_AT", "PYCRON_IN_")
+_MOST_CACHED = 64
 _LOOKING_BACK = (1, 60, 3600, DAY, 32 * DAY, 366 * DAY, 50 * 366 * DAY)
 
 # Loaded now, since an upgrade may have taken the files away by the time that a job needs them.
@@ -45,7 +51,9 @@ with open(os.path.join(os.path.dirname(__file__), "process", "call.py")) as _fil
     _CALL_SOURCE = _file.read()
 
 
-class Surroundings(NamedTuple):
+class Environment(NamedTuple):
+    """What the jobs with the same variables and user have in common."""
+
     variables: dict[bytes, bytes]
     shell: str
     home: str | None  # where it starts, unless it has a `cwd`
@@ -53,21 +61,25 @@ class Surroundings(NamedTuple):
 
 
 class Prepared(NamedTuple):
+    """A run's process, ready to start, and what the scheduler must know beside it."""
+
     process: Process
     job_variables: Mapping[bytes, bytes]  # without those of the run and its slot
     secrets: Callable[[], frozenset[str]]  # looked for only if there is something to mask
 
 
 def resolve_url(url: str, job: Job) -> str:
-    """The URL that `env:NAME` or `file:PATH` stands for."""
+    """Return the URL that `env:NAME` or `file:PATH` stands for."""
     if url.startswith("file:"):
-        return read_credential(url[5:], job.origin.private_to)
+        return read_credential(url.removeprefix("file:"), job.origin.private_to)
     if not url.startswith("env:"):
         return url
+    name = url.removeprefix("env:")
     # The scheduler's own environment is not for other users' crontabs to read.
-    inherited = None if job.origin.private_to else os.environ.get(url[4:])
-    if not (value := job.variables.get(url[4:]) or inherited):
-        raise PycronError(f"the variable {url[4:]}, which should hold a URL, is not set")
+    inherited = None if job.origin.private_to else os.environ.get(name)
+    value = job.variables.get(name) or inherited
+    if not value:
+        raise PycronError(f"the variable {name}, which should hold a URL, is not set")
     return value.strip()
 
 
@@ -91,9 +103,10 @@ def _run_variables(run: Run, job: Job, in_cluster: bool) -> dict[bytes, bytes]:
 def slot_variables(
     at: float, zone: Zone, schedule: Schedule | None, last_success: float | None, inputs: Values
 ) -> dict[bytes, bytes]:
-    """What came before a slot: in time, and in its pipeline."""
+    """Return the variables that say what came before a slot: in time, and in its pipeline."""
     variables = {}
-    if schedule and (previous := _slot_before(schedule, math.ceil(at))) is not None:
+    previous = _slot_before(schedule, math.ceil(at)) if schedule else None
+    if previous is not None:
         variables[b"PYCRON_PREVIOUS_AT"] = _iso(zone, previous).encode()
     if last_success:
         variables[b"PYCRON_LAST_SUCCESS_AT"] = _iso(zone, last_success).encode()
@@ -106,7 +119,7 @@ def slot_variables(
 
 @lru_cache(maxsize=256)
 def _slot_before(schedule: Schedule, at: int) -> int | None:
-    """Most schedules have just one slot in the first of these spans that has any."""
+    """Find the previous slot. Most schedules have just one in the first span that has any."""
     for span in _LOOKING_BACK:
         slot = schedule.next_after(max(0, at - span - 1))
         if slot is not None and slot < at:
@@ -116,7 +129,7 @@ def _slot_before(schedule: Schedule, at: int) -> int | None:
 
 
 class Environments:
-    """Surroundings, worked out once for all the jobs that share their variables and user."""
+    """Describes jobs' processes. It builds each `Environment` once, for all that share it."""
 
     def __init__(
         self,
@@ -125,33 +138,36 @@ class Environments:
         directory: str | None = None,
         credentials: Iterable[str | None] = (),
     ) -> None:
-        self._keep_env, self._in_cluster, self._directory = keep_env, in_cluster, directory
+        self._keep_env = keep_env
+        self._in_cluster = in_cluster
+        self._directory = directory
         self._given = {
             name: value
             for name, value in given_variables().items()
             if not name.startswith(_NEVER_INHERITED)
         }
-        self._secrets = set(CREDENTIALS)
+        self._withheld = set(CREDENTIALS)  # names of variables
         self._credentials = _own_credentials(credentials)
-        self._known: dict[tuple[int, str | None, str, bool], tuple[object, Surroundings]] = {}
+        self._cache: dict[tuple[int, str | None, str, bool], tuple[object, Environment]] = {}
 
     def reset(self, jobs: Iterable[Job]) -> None:
-        self._known.clear()
+        self._cache.clear()
         for job in jobs:
-            self._hide_secrets_of(job)
+            self._withhold_url_variables(job)
 
     def for_run(self, run: Run, job: Job, of_slot: Mapping[bytes, bytes]) -> Prepared:
         if run.is_task:
-            self._hide_secrets_of(job)
-        options, surroundings = job.options, self._of(job)
-        own, filed = _with_files(surroundings, job)
+            self._withhold_url_variables(job)
+        options = job.options
+        environment = self._cached(job)
+        own, from_secrets_dir = _with_files(environment, job)
         variables = own | _run_variables(run, job, self._in_cluster)
         variables.update(of_slot)
-        if directory := options.cwd or surroundings.home:
+        if directory := options.cwd or environment.home:
             variables |= self._pwd(directory)
-        argv = job.program or (surroundings.shell, "-c", job.command)
+        argv = job.program or (environment.shell, "-c", job.command)
         if options.pipefail and not (job.program or job.call):
-            argv = (pipefail_shell(surroundings.shell), "-o", "pipefail", "-c", job.command)
+            argv = (pipefail_shell(environment.shell), "-o", "pipefail", "-c", job.command)
         if job.call:
             variables[b"PYCRON_PARAMS"] = job.call.params.encode()
             argv = (options.python or sys.executable, "-u", "-c", _CALL_SOURCE, job.call.target)
@@ -159,20 +175,20 @@ class Environments:
             argv=argv,
             variables=variables,
             directory=directory,
-            identity=surroundings.identity,
+            identity=environment.identity,
             stdin=os.fsencode(job.stdin) if job.stdin else b"",
             has_result=job.call is not None,
             nice=options.nice,
             max_memory=options.max_memory,
             max_cpu_time=options.max_cpu_time,
         )
-        return Prepared(process, own, partial(self.secrets_of, job, own, filed))
+        return Prepared(process, own, partial(self.secrets_of, job, own, from_secrets_dir))
 
     def secrets_of(
-        self, job: Job, variables: Mapping[bytes, bytes] = {}, filed: Sequence[str] = ()
+        self, job: Job, variables: Mapping[bytes, bytes] = {}, from_secrets_dir: Sequence[str] = ()
     ) -> frozenset[str]:
-        """The values to mask. `filed` are those from its `secrets-dir`."""
-        found = {*filed, *secret_values(variables or job.variables, job.options)}
+        """Return the values to mask in the job's output."""
+        found = {*from_secrets_dir, *secret_values(variables or job.variables, job.options)}
         found.update(secrets_in_command(job.command, job.options))
         found.update(url_passwords(job.call.params if job.call else job.stdin or ""))
         for url in job.options.urls:
@@ -182,26 +198,26 @@ class Environments:
         # What is masked or held back would let another user test guesses at these.
         if not job.origin.private_to:
             found.update(self._credentials)
-            found.update(self._given.get(name, "") for name in self._secrets - set(CREDENTIALS))
+            found.update(self._given.get(name, "") for name in self._withheld - set(CREDENTIALS))
         return frozenset(found)
 
-    def beside(self, job: Job, command: str | Sequence[str]) -> Process:
-        """A shell command or a program, with the job's user, directory and variables."""
-        surroundings = self._of(job)
+    def for_command(self, job: Job, command: str | Sequence[str]) -> Process:
+        """Describe a shell command or a program, with the job's user, directory and variables."""
+        environment = self._cached(job)
         return Process(
-            argv=(surroundings.shell, "-c", command) if isinstance(command, str) else command,
-            variables=_with_files(surroundings, job)[0],
-            directory=job.options.cwd or surroundings.home,
-            identity=surroundings.identity,
+            argv=(environment.shell, "-c", command) if isinstance(command, str) else command,
+            variables=_with_files(environment, job)[0],
+            directory=job.options.cwd or environment.home,
+            identity=environment.identity,
         )
 
     def for_alert(self, job: Job, command: str | Sequence[str]) -> Process:
-        """What keeps a job from starting must not also keep its hook or mailer from saying so."""
+        """Describe a hook or a mailer, leaving out whatever may have kept the job from starting."""
         try:
-            process = self.beside(job, command)
+            process = self.for_command(job, command)
         except (PycronError, OSError):
             bare = job.options._replace(env_file=None, secrets_dir=None)
-            process = self.beside(job._replace(options=bare), command)
+            process = self.for_command(job._replace(options=bare), command)
         try:
             if directory := process.directory:
                 with_timeout(directory, partial(os.stat, directory))
@@ -210,38 +226,41 @@ class Environments:
         return process
 
     def for_helper(self, argv: Sequence[str], user: str | None = None) -> Process:
-        """One of pycron's own programs."""
-        surroundings = self._build({}, user, "scheduler", self._keep_env)
-        return Process(argv=argv, variables=surroundings.variables, identity=surroundings.identity)
+        """Describe one of pycron's own programs."""
+        environment = self._build({}, user, "scheduler", self._keep_env)
+        return Process(argv=argv, variables=environment.variables, identity=environment.identity)
 
     def _pwd(self, directory: str) -> dict[bytes, bytes]:
-        """The scheduler's own PWD would mislead a program that no shell starts."""
+        """Set PWD, since the scheduler's own would mislead a program that no shell starts."""
         path = os.path.join(self._directory or "", directory)
         if not os.path.isabs(path):
             return {}
         tidy = os.path.realpath if ".." in path else os.path.normpath
         return {b"PWD": os.fsencode(tidy(path))}
 
-    def _hide_secrets_of(self, job: Job) -> None:
+    def _withhold_url_variables(self, job: Job) -> None:
         # One user must not be able to take a variable away from the others.
         urls = () if job.origin.private_to else job.options.urls
-        if urls and (names := {url[4:] for url in urls if url.startswith("env:")} - self._secrets):
-            self._secrets |= names
-            self._known.clear()
+        if not urls:
+            return
+        names = {url.removeprefix("env:") for url in urls if url.startswith("env:")}
+        if not names <= self._withheld:
+            self._withheld |= names
+            self._cache.clear()
 
-    def _of(self, job: Job) -> Surroundings:
+    def _cached(self, job: Job) -> Environment:
         keep_env = self._keep_env or DIALECTS[job.origin.dialect].shares_environment
         key = id(job.variables), job.options.user, job.origin.starts_in, keep_env
-        if key not in self._known:
-            if len(self._known) >= 64:
-                self._known.clear()
+        if key not in self._cache:
+            if len(self._cache) >= _MOST_CACHED:
+                self._cache.clear()
             # Holding the variables keeps their id from being reused.
-            self._known[key] = job.variables, self._build(job.variables, *key[1:])
-        return self._known[key][1]
+            self._cache[key] = job.variables, self._build(job.variables, *key[1:])
+        return self._cache[key][1]
 
     def _build(
         self, own: Mapping[str, str], user: str | None, starts_in: str, keep_env: bool
-    ) -> Surroundings:
+    ) -> Environment:
         account = find_account(user or (current_user() if starts_in == "home" else ""))
         if user and not account and user != str(os.geteuid()):
             raise PycronError(f"unknown user '{user}'")
@@ -264,9 +283,9 @@ class Environments:
         encoded = {
             os.fsencode(name): os.fsencode(value)
             for name, value in variables.items()
-            if name not in self._secrets
+            if name not in self._withheld
         }
-        return Surroundings(encoded, variables["SHELL"] or "/bin/sh", home, identity)
+        return Environment(encoded, variables["SHELL"] or "/bin/sh", home, identity)
 
 
 def _own_credentials(more: Iterable[str | None]) -> list[str]:
@@ -276,13 +295,18 @@ def _own_credentials(more: Iterable[str | None]) -> list[str]:
     return [value for value in found if not value.startswith(("env:", "file:"))]
 
 
-def _with_files(surroundings: Surroundings, job: Job) -> tuple[dict[bytes, bytes], Sequence[str]]:
-    """All the variables, and the secret values that came from `secrets-dir`."""
-    options, user = job.options, job.origin.private_to if surroundings.identity else None
+def _with_files(environment: Environment, job: Job) -> tuple[dict[bytes, bytes], Sequence[str]]:
+    """Return all the variables, and the secret values that came from `secrets-dir`."""
+    options = job.options
+    user = job.origin.private_to if environment.identity else None
     if not (options.env_file or options.secrets_dir):
-        return surroundings.variables, ()
+        return environment.variables, ()
     found = read_env_file(options.env_file, user) if options.env_file else {}
-    filed = read_secrets_dir(options.secrets_dir, user) if options.secrets_dir else {}
-    encoded = {os.fsencode(name): os.fsencode(value) for name, value in (found | filed).items()}
-    secrets = [value for name, value in filed.items() if f"-{name}" not in options.secrets]
-    return surroundings.variables | encoded, secrets
+    from_secrets_dir = read_secrets_dir(options.secrets_dir, user) if options.secrets_dir else {}
+    encoded = {
+        os.fsencode(name): os.fsencode(value) for name, value in (found | from_secrets_dir).items()
+    }
+    secrets = [
+        value for name, value in from_secrets_dir.items() if f"-{name}" not in options.secrets
+    ]
+    return environment.variables | encoded, secrets

@@ -22,7 +22,7 @@ def find_account(user: str) -> pwd.struct_passwd | None:
 
 
 def current_user() -> str:
-    """The name, or the UID where a container gives it none."""
+    """Return the user's name, or the UID where a container gives it none."""
     account = find_account(str(os.geteuid()))
     return account.pw_name if account else str(os.geteuid())
 
@@ -36,7 +36,7 @@ is_account = lru_cache(maxsize=256)(lambda word: find_account(word) is not None)
 
 
 def is_user_column(word: str, variables: Mapping[str, str]) -> bool:
-    """Whether a command's first word names an account and no program."""
+    """Tell whether a command's first word names an account and no program."""
     if word == "root" or word.isdecimal() or not is_account(word):
         return word == "root"
     return not is_program(word, variables)
@@ -51,7 +51,7 @@ def is_program(word: str, variables: Mapping[str, str]) -> bool:
 
 
 def busybox_shell() -> str:
-    """For a crontab that names none. It is the daemon's own, whoever the job runs as."""
+    """Return the shell for a crontab that names none: the daemon's, whoever the job runs as."""
     account = find_account(current_user())
     shell = os.environ.get("SHELL") or (account.pw_shell if account else "")
     # Under these, BusyBox would run nothing at all.

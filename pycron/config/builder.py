@@ -55,6 +55,8 @@ class Context(NamedTuple):
 
 
 class Source(NamedTuple):
+    """A file of jobs, and the terms on which it is read."""
+
     path: str
     system: bool = False
     owner: str | None = None  # whose spool it is
@@ -142,7 +144,7 @@ class Builder:
         return job
 
     def _settle(self, options: Options, own_keys: Collection[str]) -> tuple[Options, str]:
-        """The options to run with, and where each came from."""
+        """Return the options to run with, and where each came from."""
         if (checked := self._checked.get(options)) is None:
             checked = self._checked[options] = self._check_options(options)
         given, overlap = self.context.defaults, self.context.dialect.overlap
@@ -169,7 +171,7 @@ class Builder:
         return self._calendars[key]
 
     def _read_calendar(self, zone: Zone, written: str) -> tuple[Dates, int]:
-        """A relative path starts beside the file, or for a user's crontab in that user's home."""
+        """Read a calendar. A relative path starts beside the file, or in a crontab owner's home."""
         account = find_account(self.source.owner) if self.source.owner else None
         path = os.path.join(
             account.pw_dir if account else os.path.dirname(self.source.path), written
@@ -217,7 +219,7 @@ class Builder:
         return options
 
     def _check_here(self, check: Callable[[], object]) -> None:
-        """What this machine lacks is an error only where the jobs are to run."""
+        """Run a check of this machine, which is an error only where the jobs are to run."""
         start = len(self.report.problems)
         try:
             check()

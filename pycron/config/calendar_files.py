@@ -35,6 +35,8 @@ class _Parsed(NamedTuple):
 
 
 class CalendarFiles:
+    """Reads each calendar once in a load, and keeps its last good version across loads."""
+
     def __init__(self) -> None:
         self.seen: dict[str, Version] = {}  # how each looked when it was last read
         self.problems: list[Problem] = []  # of those whose last good version is in use
@@ -46,13 +48,13 @@ class CalendarFiles:
         return {path: _version(path) for path in self.seen}
 
     def begin(self) -> None:
-        """A new pass, in which each file is read once. Those that no job named are forgotten."""
+        """Start a load. Files that no job named in the last one are forgotten."""
         self._parsed = {key: each for key, each in self._parsed.items() if key in self._answers}
         self._last_good = {k: each for k, each in self._last_good.items() if k in self._answers}
         self.seen, self.problems, self._answers = {}, [], {}
 
     def read(self, path: str, user: str | None, zone: Zone, now: int) -> tuple[Dates, int]:
-        """What it says, and a digest of its text."""
+        """Return a calendar's dates, and a digest of its text."""
         if (asked := _Asked(path, user, zone)) not in self._answers:
             self.seen.setdefault(path, _version(path))
             self._answers[asked] = self._answer(asked, time.gmtime(now).tm_year)
@@ -88,7 +90,7 @@ class CalendarFiles:
 
 
 def _version(path: str) -> Version:
-    """With the year, so that repeating events are worked out further as time passes."""
+    """Return a value that changes with the file, and each year, to extend repeating events."""
     try:
         status = with_timeout(path, partial(os.stat, path))
     except OSError:
@@ -111,7 +113,7 @@ def _parse(text: str, asked: _Asked, year: int) -> Dates | CalendarError:
 
 
 def _read_ical(text: str, zone: Zone, year: int) -> Dates:
-    """In a child, which takes the libraries' memory with it, and can be stopped."""
+    """Read it in a child, which takes the libraries' memory with it, and can be stopped."""
     require_extra("calendars", "an iCalendar file", "icalendar", "recurring_ical_events")
     flags = "-EP" if sys.flags.ignore_environment else "-P"
     try:

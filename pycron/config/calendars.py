@@ -44,7 +44,7 @@ def warn_if_no_slot(schedule: Schedule, calendar: Calendar, now: int, report: Re
 
 
 def _seconds_of(text: str, zone: Zone) -> tuple[int, int]:
-    """The first and the last. A date includes its whole day."""
+    """Return the first and last second of a moment. A date includes its whole day."""
     try:
         day = date.fromisoformat(text)
     except ValueError:

@@ -21,7 +21,7 @@ _MONTH_SHAPES = [(length, weekday) for length in range(28, 32) for weekday in ra
 
 
 def compare_files(loader: Loader, other: Dialect, now: int) -> Loaded:
-    """The jobs as that cron reads them, and a warning wherever pycron would differ."""
+    """Load the jobs as that cron reads them, and warn wherever pycron would differ."""
     loaded, texts = loader.read(now)
     context = loader.context._replace(now=now)
     problems = [problem for problem in loaded.errors if not problem.line]
@@ -32,7 +32,7 @@ def compare_files(loader: Loader, other: Dialect, now: int) -> Loaded:
 
 
 def compare(source: Source, text: str, context: Context, other: Dialect) -> list[Problem]:
-    """A warning for each line that differs, with the rewrite that keeps its meaning."""
+    """Warn of each line that differs, with the rewrite that keeps its meaning."""
     theirs = parse_texts({source: text}, context._replace(dialect=other))
     ours = parse_texts({source: text}, context._replace(dialect=PYCRON))
     our_jobs = {job.line: job for job in ours.jobs.values()}

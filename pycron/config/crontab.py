@@ -10,8 +10,7 @@ from typing import Any
 from pycron.config import doubts
 from pycron.config.accounts import could_be_user, is_user_column
 from pycron.config.builder import Builder
-from pycron.config.lines import split_schedule, split_word
-from pycron.config.percent import split_input
+from pycron.config.lines import split_input, split_schedule, split_word
 from pycron.config.problems import MAX_ERRORS
 from pycron.config.sender import REFERENCE
 from pycron.config.variables import ANY_ASSIGNMENT, ASSIGNMENT, Variables, may_hold_comment, unquote
@@ -29,6 +28,8 @@ _BEFORE_SECRET = re.compile(r"notify[^\s=:]{0,40}=|ping[^\s=:]{0,40}=|://")
 
 
 class CrontabReader:
+    """Reads a crontab's lines into a `Builder`, keeping the variables and defaults so far."""
+
     def __init__(self, builder: Builder) -> None:
         self._builder, self._report = builder, builder.report
         self._source, self._context = builder.source, builder.context
@@ -241,7 +242,7 @@ class CrontabReader:
         return command, stdin
 
     def _read_stray_user(self, text: str, overrides: dict[str, Any]) -> str:
-        """What may be a user column, in a file that should have none."""
+        """Return the command of a line that may have a user column, in a file that has none."""
         user, command = split_word(text)
         hint = "pass --system if this file has a user column"
         if self._source.owner:

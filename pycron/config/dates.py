@@ -37,7 +37,7 @@ class CalendarError(PycronError):
 
 
 def decode(data: bytes) -> str:
-    """Only the titles can hold more than ASCII, so a wrong guess moves no date."""
+    """Guess the encoding. Only titles can hold more than ASCII, so a mistake moves no date."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = data.decode("utf-16", "replace")
     else:
@@ -50,7 +50,7 @@ def decode(data: bytes) -> str:
 
 
 def whole_days(first: date, last: date, zone: Zone) -> tuple[int, int]:
-    """Their first and last seconds."""
+    """Return the first and last second of those days."""
     start, end = (datetime.combine(day, time()) for day in (first, last + timedelta(1)))
     return int(zone.instant_of(start)), int(zone.instant_of(end)) - 1
 
@@ -70,7 +70,7 @@ def read_dates(text: str, zone: Zone) -> Dates:
 
 
 def _read_line(line: str, number: int, zone: Zone) -> Event:
-    """No error quotes the line, since the wrong file may have been named."""
+    """Read a date or range. No error quotes the line: the wrong file may have been named."""
     if not (found := _LINE.fullmatch(line)):
         hint = "write 2027-12-25 or 2027-12-24..2027-12-26, and put # before a comment"
         raise CalendarError("this line is not a date or a range of dates", hint, number)

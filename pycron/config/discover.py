@@ -58,21 +58,21 @@ def missing(path: str, error: OSError, kind: str = "file") -> Missing:
 
 
 def absolute(path: str) -> str:
-    """As it is, if the working directory has been deleted."""
+    """Make a path absolute, or leave it if the working directory has been deleted."""
     with contextlib.suppress(OSError):
         return path if path == "-" else os.path.abspath(path)
     return path
 
 
 def spool_folders(dialect: str) -> list[str]:
-    """Where users' crontabs are. Those that exist come first."""
+    """List the folders of users' crontabs. Those that exist come first."""
     usual, *others = map(rooted, SPOOLS[dialect])
     folders = [usual, *(folder for folder in others if not could_be_planted(folder))]
     return sorted(folders, key=lambda folder: not os.path.isdir(folder))
 
 
 def private_spool(state_dir: str) -> str:
-    """For a user who cannot write to the system's."""
+    """Return the spool for a user who cannot write to the system's."""
     return os.path.join(state_dir, "crontabs")
 
 
@@ -198,7 +198,7 @@ class Finder:
                 yield missing(table, error)
 
     def was_deleted(self, path: str) -> bool:
-        """Whether it is gone from a folder that is still there."""
+        """Tell whether a file is gone from a folder that is still there."""
         with contextlib.suppress(TimeoutError):
             is_there = with_timeout(path, partial(os.path.lexists, path), self.timeout)
             return not is_there and self._is_folder(os.path.dirname(path))
@@ -237,7 +237,7 @@ def _entries(folder: str, is_spool: bool) -> list[str]:
 
 
 def mount_of(folder: str) -> str:
-    """What tells a mounted folder from the empty one beneath it."""
+    """Return a value that tells a mounted folder from the empty one beneath it."""
     descriptor = os.open(folder, getattr(os, "O_PATH", os.O_RDONLY))
     try:
         # A bind mount may share its device with what it covers, but Linux numbers mounts too.

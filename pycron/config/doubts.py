@@ -52,7 +52,7 @@ def check_variable(name: str, value: str, report: Report) -> None:
 
 
 def check_for_job(name: str, written: str, report: Report) -> None:
-    """A variable takes its whole line, and so a job behind it would be lost."""
+    """Warn of a job behind a variable, which takes its whole line and so would lose the job."""
     if not (found := job_after_value(written)):
         return
     message = f"the job on this line would become part of {name}, and never run"
@@ -62,7 +62,7 @@ def check_for_job(name: str, written: str, report: Report) -> None:
 
 
 def check_zone(name: str, report: Report) -> None:
-    """POSIX rules that seldom mean what they seem to."""
+    """Warn of POSIX rules that seldom mean what they seem to."""
     if found := re.fullmatch(r"(?i)(?:GMT|UTC)([+-]?)(0*[1-9][0-9:]*)", name):
         side, sign = ("ahead of", "+") if found[1] == "-" else ("behind", "-")
         hint = f"for the other side write UTC{sign}{found[2]}, or use a name such as Europe/Berlin"
@@ -73,7 +73,7 @@ def check_zone(name: str, report: Report) -> None:
 
 
 def check_followers(jobs: Mapping[str, Job]) -> Iterator[Problem]:
-    """In `@after a b ./cmd`, the command is `b ./cmd`."""
+    """Warn of `@after a b ./cmd`, where the command is `b ./cmd`."""
     for job in jobs.values():
         if not isinstance(job.schedule, After) or job.program or job.call:
             continue

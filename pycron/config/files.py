@@ -50,6 +50,8 @@ class Reading:
 
 
 class Files:
+    """Finds and reads a scheduler's files, and keeps the last good text of each."""
+
     def __init__(self, settings: Settings) -> None:
         self._finder = Finder(settings)
         self.named = self._finder.named
@@ -67,12 +69,12 @@ class Files:
         self._finder.timeout = _TIMEOUT_AT_START
 
     def look(self) -> list[Found]:
-        """A value that changes whenever a file does."""
+        """Return a value that changes whenever a file does."""
         return self._look_with_timeout() + _as_found(self.calendars.look())
 
     @property
     def last_seen(self) -> list[Found]:
-        """What `look` would have given when each file was last read."""
+        """Return what `look` would have given when each file was last read."""
         return self._found + _as_found(self.calendars.seen)
 
     def _look_with_timeout(self) -> list[Found]:
@@ -195,13 +197,13 @@ class Files:
                 reading.kept.append(source)
 
     def _held_from(self, path: str) -> Iterator[Source]:
-        """The last good sources that are this file, or are in this folder."""
+        """List the last good sources that are this file, or are in this folder."""
         for source in self._last_good:
             if source.path in (path, os.path.join(path, os.path.basename(source.path))):
                 yield source
 
     def _drop_moved(self, reading: Reading) -> None:
-        """An absent file whose text has turned up under another path must not run twice."""
+        """Forget an absent file whose text has turned up elsewhere, or it would run twice."""
         texts = reading.texts
         fresh = {(new.owner, texts[new]) for new in texts if new not in self._last_good}
         for source in reading.kept:
@@ -209,7 +211,7 @@ class Files:
                 del texts[source]
 
     def _read_environment(self, found: Found, reading: Reading) -> None:
-        """If it cannot be read, the last variables stay."""
+        """Read the system's variables. While the file is unreadable or away, the last ones stay."""
         if isinstance(found, File):
             try:
                 variables = read_env_file(found.source.path, strict=False)
@@ -234,7 +236,7 @@ def _path_of(found: Found) -> str:
 
 
 def read_text(source: Source, despite: str | None = None) -> str:
-    """`despite` is a reason for distrust that does not matter to this reader."""
+    """Read a file of jobs. `despite` is a reason for distrust that does not matter here."""
     try:
         return _read_text(source, must_be_regular=source.discovered, despite=despite)
     except OSError as error:

@@ -50,7 +50,7 @@ def read_ical(text: str, zone: Zone, year: int) -> Dates:
 
 
 def _series(text: str) -> Iterator[tuple[int, Any]]:
-    """Each event with its moved occurrences, as a calendar of its own, and its line."""
+    """Yield each event with its moved occurrences, as a calendar of its own, and its line."""
     rows = [row.rstrip().upper() for row in text.split("\n")]
     lines = (number for number, row in enumerate(rows, 1) if row == "BEGIN:VEVENT")
     for calendar in _parse(text):
@@ -87,7 +87,7 @@ def _parse(text: str) -> Any:
 
 
 def _check(event: Any, line: int) -> None:
-    """The library passes over what it cannot read, which would lose a day in silence."""
+    """Refuse what the library would pass over, which would lose a day in silence."""
     for name, error in event.errors:
         if not name or name.upper() in _TIMES:
             message = f"cannot read this event's {name or 'lines'}: {_brief(error)}"

@@ -1,4 +1,4 @@
-"""Splitting a job line into its schedule and the rest.
+"""Splitting a job line into its schedule, its command and the input after a `%`.
 
 The split goes by shape alone. Trying again with fewer fields would turn a typo into a command.
 """
@@ -6,10 +6,12 @@ The split goes by shape alone. Trying again with fewer fields would turn a typo 
 import re
 from functools import lru_cache
 
+from pycron.config.dialects import Dialect
 from pycron.errors import PycronError
 from pycron.schedule.fields import MONTHS, WEEKDAYS
 from pycron.schedule.hints import eventbridge_hint
 from pycron.schedule.parse import TAKES_ARGUMENT, TRIGGERS
+from pycron.shell.quoting import ends_inside_quotes
 
 _DASHES = "-\u2010\u2011\u2012\u2013\u2014\u2015\u2212\ufe58\ufe63\uff0d"
 _DAY_PREFIXES = (day[:length] for day in WEEKDAYS for length in range(len(day), 2, -1))
@@ -20,6 +22,7 @@ _JOINED = rf"(?:{_PIECE}|[A-Za-z]{{1,3}})"
 _NEAR_MISS = rf"(?=.*(?<![A-Za-z]){_DAY}(?![A-Za-z])){_JOINED}(?:[{_DASHES},]{_JOINED})++"
 _FIELD_SHAPED = re.compile(rf"[*?].*|{_FIELD}|{_NEAR_MISS}")
 _VALUE_THEN_JOB = re.compile(r"""("[^"]*"|'[^']*'|[^\s"']++)(?:\s++\w++=\S*+)*+\s++([0-9*@].*)""")
+_BEFORE_BARE_PERCENT = re.compile(r"(?:[^\\%]++|\\.)*+(?=%)")
 _MOST_FIELDS = 8  # one more than is valid is enough to fail
 
 
@@ -29,7 +32,7 @@ def is_field_shaped(word: str) -> bool:
 
 
 def split_schedule(line: str) -> tuple[str, str]:
-    """The schedule, with single blanks, and whatever follows it."""
+    """Return the schedule, with single blanks, and whatever follows it."""
     count = 5
     if line[0] == "@":
         count = 2 if line.split(None, 1)[0].lower() in TAKES_ARGUMENT else 1
@@ -48,7 +51,7 @@ def split_schedule(line: str) -> tuple[str, str]:
 
 
 def job_after_value(written: str) -> tuple[str, str] | None:
-    """In `NAME=value 0 9 * * * cmd`: the value, and the job that it would swallow."""
+    """Split `value 0 9 * * * cmd` into a variable's value, and the job that it would swallow."""
     found = _VALUE_THEN_JOB.fullmatch(written)
     if not found or is_field_shaped(found[1]):
         return None
@@ -66,3 +69,28 @@ def _could_be_field(word: str) -> bool:
 def split_word(text: str) -> tuple[str, str]:
     words = text.split(None, 1)
     return (words[0], words[1]) if len(words) == 2 else (text, "")
+
+
+def split_input(text: str, dialect: Dialect) -> tuple[str, str | None]:
+    """Return the command, and its standard input if it has any."""
+    if dialect.percent == "literal" or ("%" not in text and "\\" not in text):
+        return text, None
+    bare = _BEFORE_BARE_PERCENT.match(text)
+    if not bare or (dialect.percent == "unless-quoted" and _is_literal(text, bare.end())):
+        return _unescape(text, dialect), None
+    stdin = re.sub(r"\\%|%", lambda found: "\n" if found[0] == "%" else "%", text[bare.end() + 1 :])
+    if stdin and not stdin.endswith("\n"):
+        stdin += "\n"
+    return _unescape(bare[0], dialect), stdin or None
+
+
+def _unescape(command: str, dialect: Dialect) -> str:
+    escaped = "%\\" if dialect.halves_backslashes else "%"
+    return re.sub(r"\\(.)", lambda found: found[1] if found[1] in escaped else found[0], command)
+
+
+def _is_literal(text: str, at: int) -> bool:
+    """Tell whether cutting the line here could only break the command."""
+    word = re.split(r"\s", text[:at])[-1]
+    is_url_escape = "://" in word and re.match("[0-9A-Fa-f]{2}", text[at + 1 : at + 3])
+    return bool(word.startswith("+") or is_url_escape) or ends_inside_quotes(text[:at])

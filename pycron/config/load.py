@@ -51,13 +51,13 @@ class Loader:
         return self.files.last_seen
 
     def load(self, now: int) -> Loaded:
-        """Everything that reads well, beside every problem."""
+        """Return everything that reads well, beside every problem."""
         loaded, texts = self.read(now)
         self.files.remember(texts)
         return loaded
 
     def reload(self, now: int) -> tuple[dict[str, Job] | None, Loaded]:
-        """The jobs to run from now on (None for no change), and what the files hold."""
+        """Return the jobs to run from now on (None for no change), and what the files hold."""
         loaded, texts = self.read(now)
         usable = loaded
         is_tolerant = self.dialect.survives_bad_lines
@@ -70,7 +70,7 @@ class Loader:
         return usable.jobs, loaded
 
     def read(self, now: int) -> tuple[Loaded, dict[Source, str]]:
-        """What the files hold now, and their texts."""
+        """Return what the files hold now, and their texts."""
         accounts.is_account.cache_clear()
         reading = self.files.read()
         texts, context = reading.texts, self._context_at(now)
@@ -120,7 +120,7 @@ def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
 
 
 def _resolve_twins(texts: dict[Source, str], context: Context) -> list[Skipped]:
-    """A file that is both a system crontab and a spool runs once, in the reading that is valid."""
+    """Keep the valid reading of a file that is both a system crontab and a spool."""
     skipped = []
     spools = [source for source in texts if source.owner]
     for system in [source for source in texts if source.system and texts[source].strip()]:
@@ -152,7 +152,7 @@ def _without_jobs(text: str, job_lines: set[str]) -> str:
 
 
 def share_of(jobs: dict[str, Job], index: int, count: int) -> dict[str, Job]:
-    """One node's fixed share. Jobs that follow or need each other stay together."""
+    """Return one node's fixed share. Jobs that follow or need each other stay together."""
     leaders = {name: name for name in jobs}
 
     def leader(name: str) -> str:

@@ -70,7 +70,7 @@ PERIODS = {
 
 
 def supply(period: TableLine, root: str, dialect: str) -> Supplied | None:
-    """The line for a folder, if it holds a script and no table decides."""
+    """Make the line for a folder, if it holds a script and no table decides."""
     folder = root + period.folder
     tables = (root + table for table in period.unless)
     if any(map(_decides, tables)):
@@ -107,7 +107,7 @@ def _arguments_of_run_parts(crontab: str) -> Iterator[str]:
 
 
 def _decides(table: str) -> bool:
-    """Ours stands for the package's lines for as long as it is only added to."""
+    """Tell whether a table overrides the supplied line. Ours does not while it is only added to."""
     if not os.path.lexists(table) or could_be_planted(table):
         return False
     with contextlib.suppress(OSError), open(os.open(table, os.O_NONBLOCK), "rb") as file:
@@ -125,12 +125,12 @@ def _scripts_in(folder: str) -> list[str]:
 
 
 def lacks_anacron(root: str) -> bool:
-    """Whether there is an anacrontab that no anacron will read."""
+    """Tell whether there is an anacrontab that no anacron will read."""
     return os.path.lexists(root + ANACRONTAB) and not os.path.exists(root + _ANACRON)
 
 
 def from_anacrontab(text: str) -> str:
-    """As a system crontab. A line that is not understood is left for its reader to refuse."""
+    """Rewrite it as a system crontab. A line that is not understood is left for the reader."""
     hours = re.findall(r"(?m)^[^\S\n]*START_HOURS_RANGE\s*=\s*(\d{1,2})-", text)
     first_hour = int(hours[-1]) if hours else 0
     lines = [_from_anacron(line, first_hour) for line in text.replace("\\\n", "").split("\n")]

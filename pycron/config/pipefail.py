@@ -6,23 +6,23 @@ from functools import cache
 
 from pycron.errors import PycronError
 
-_PLAIN = "/bin/sh"
+_SH = "/bin/sh"
 _BASH = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash")
 
 
 @cache
 def pipefail_shell(shell: str) -> str:
-    """A crontab's own SHELL is judged by its name: the scheduler must not run it."""
+    """Choose the shell. A crontab's own is judged by its name: the scheduler must not run it."""
     name = os.path.basename(shell)
     if name.startswith(("bash", "zsh", "ksh", "mksh")):
         return shell
     if name not in ("sh", "dash", "ash"):
         raise PycronError(f"pipefail: {shell} is not known to have it", "set SHELL=/bin/bash")
-    if _has_pipefail(_PLAIN):
-        return _PLAIN
+    if _has_pipefail(_SH):
+        return _SH
     if bash := next((path for path in _BASH if os.access(path, os.X_OK)), None):
         return bash
-    raise PycronError(f"pipefail: {_PLAIN} lacks it, and there is no bash", "install bash")
+    raise PycronError(f"pipefail: {_SH} lacks it, and there is no bash", "install bash")
 
 
 @cache

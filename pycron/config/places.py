@@ -36,6 +36,6 @@ def named_or_default(paths: list[str] | None) -> list[str]:
 
 
 def find_program(name: str, search: str, access: int = os.X_OK) -> str | None:
-    """Like `shutil.which`, whose module would bring three libraries for compression with it."""
+    """Search as `shutil.which` does, whose module would load three libraries for compression."""
     paths = (os.path.join(folder, name) for folder in search.split(os.pathsep) if search)
     return next((path for path in paths if os.access(path, access) and os.path.isfile(path)), None)

@@ -24,7 +24,7 @@ class Problem(NamedTuple):
     errno: int | None = None  # of a read that failed, though the file seemed to be there
 
     def masked(self) -> "Problem":
-        """For the log, where a line is no safer than a job's output."""
+        """Return it with secrets hidden, for the log."""
         text, hint = masked_command(self.text, DEFAULTS), masked_command(self.hint or "", DEFAULTS)
         return self._replace(text=text, hint=hint or None, width=self.width * (text == self.text))
 
@@ -62,7 +62,7 @@ class Report:
         self._add("warning", PycronError(message, hint, culprit))
 
     def warn_at(self, column: int, message: str, hint: str) -> None:
-        """Points at one character of the text, unless the column is negative."""
+        """Warn, and point at one character of the text unless the column is negative."""
         self.warn(message, hint)
         if column >= 0:
             self.problems[-1] = self.problems[-1]._replace(column=column, width=1)

@@ -21,7 +21,7 @@ _LIST = (
 
 
 def read_file(label: str, path: str, limit: int, user: str | None = None) -> bytes:
-    """A regular file of at most `limit` bytes. With `user`, opened with that user's rights."""
+    """Read a regular file of at most `limit` bytes, with the rights of `user` if given."""
     try:
         return with_timeout(path, partial(_read, path, limit, user), _TIMEOUT)
     except OSError as error:
@@ -36,14 +36,14 @@ def read_secret(path: str, user: str | None = None) -> str:
 
 
 def read_credential(path: str, user: str | None = None) -> str:
-    """A URL or a token."""
+    """Read a URL or a token from a file."""
     if len((value := read_secret(path, user).strip()).splitlines()) != 1:
         raise PycronError(f"the secret file {path} must hold one line")
     return value
 
 
 def given_credential(name: str) -> str | None:
-    """The variable, or else what is in the file that NAME_FILE names."""
+    """Return the variable, or else what is in the file that NAME_FILE names."""
     if (value := os.environ.get(name)) or not (path := os.environ.get(f"{name}_FILE")):
         return value
     try:
@@ -60,7 +60,7 @@ def read_secrets_dir(path: str, user: str | None = None) -> dict[str, str]:
 
 
 def _read_folder(path: str, user: str | None) -> dict[str, str]:
-    """Hidden files and folders, such as Kubernetes keeps there, are passed over."""
+    """Read a folder's files, passing over hidden ones and folders, such as Kubernetes keeps."""
     if user:
         names = os.fsdecode(_as_user(user, _LIST, path)).split("/")
     else:
@@ -89,7 +89,10 @@ def _read(path: str, limit: int, user: str | None) -> bytes:
 
 
 def _as_user(user: str, script: str, *arguments: str) -> bytes:
-    """In a child, so that the kernel judges links, folders and ACLs. All refusals look alike."""
+    """Run a script as that user, so that the kernel judges links, folders and ACLs.
+
+    All refusals look alike.
+    """
     refusal = PermissionError(errno.EACCES, "it is not a file of yours, nor one that you may read")
     if not (account := find_account(user)):
         raise refusal

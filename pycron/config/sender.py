@@ -13,7 +13,7 @@ REFERENCE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
 
 def address_variable(job: Job, name: str) -> str:
-    """MAILTO or MAILFROM, in which cronie expands the daemon's variables."""
+    """Return MAILTO or MAILFROM, in which cronie expands the daemon's variables."""
     value = job.variables.get(name, "")
     if "$" not in value or not DIALECTS[job.origin.dialect].expands_addresses:
         return value
@@ -25,7 +25,7 @@ def address_variable(job: Job, name: str) -> str:
 
 
 def read_sender(mailfrom: str) -> tuple[str, str]:
-    """A name and an address, both empty unless MAILFROM can be a sender."""
+    """Return a name and an address, both empty unless MAILFROM can be a sender."""
     if not mailfrom or ADDRESS.fullmatch(mailfrom):
         return "", mailfrom
     from email.utils import parseaddr

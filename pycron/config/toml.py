@@ -20,6 +20,8 @@ _CALL = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
 class TomlReader:
+    """Reads a TOML file's tables into a `Builder`."""
+
     def __init__(self, builder: Builder) -> None:
         self._builder, self._report = builder, builder.report
         self._defaults = builder.defaults

@@ -11,13 +11,13 @@ LOOSE = "others can write to it (fix: chmod go-w)"
 
 
 def is_shared(folder: str) -> bool:
-    """Whether other users can put files in it. Kubernetes' volumes only look that way."""
+    """Tell whether other users can put files in it. Kubernetes' volumes only look that way."""
     is_open = os.stat(folder).st_mode & (stat.S_IWOTH | stat.S_ISVTX)
     return bool(is_open) and not os.statvfs(folder).f_flag & os.ST_RDONLY
 
 
 def could_be_planted(path: str) -> bool:
-    """Whether another user has taken that name in a shared folder, or still can."""
+    """Tell whether another user has taken that name in a shared folder, or still can."""
     try:
         if not is_shared(os.path.dirname(path)):
             return False
@@ -27,7 +27,7 @@ def could_be_planted(path: str) -> bool:
 
 
 def distrust(source: Source, status: os.stat_result) -> str | None:
-    """Why a discovered file must not be obeyed, if anyone but its rightful owner can write it."""
+    """Say why a discovered file must not be obeyed, if anyone but its owner can write it."""
     if not stat.S_ISREG(status.st_mode):
         return "it is not a regular file"
     is_exposed = bool(source.owner) and is_shared(os.path.dirname(source.path) or ".")
@@ -47,7 +47,7 @@ def distrust(source: Source, status: os.stat_result) -> str | None:
 
 
 def ban_on(user: str) -> str | None:
-    """Why that user may have no crontab. Where there is a cron.allow, it alone decides."""
+    """Say why that user may have no crontab. Where there is a cron.allow, it alone decides."""
     if user == "root":
         return None
     for name, must_be_listed in (("/etc/cron.allow", True), ("/etc/cron.deny", False)):

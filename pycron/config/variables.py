@@ -51,7 +51,7 @@ class Variables(Mapping[str, str]):
 
 
 def read_env_file(path: str, user: str | None = None, *, strict: bool = True) -> dict[str, str]:
-    """With `user`, it is opened with that user's rights."""
+    """Read an env-file, with the rights of `user` if given."""
     text = read_file("env-file", path, _MAX_ENV_FILE, user).decode("utf-8-sig", "surrogateescape")
     lines = re.split(r"\r\n?|\n", text)
     variables = {}

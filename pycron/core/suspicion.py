@@ -17,7 +17,7 @@ _NO_WAITING = re.compile("-[a-z]*n[a-z]*|--nonblock|--nb")  # flock's flags
 
 
 def doubtful_lines(job: Job, job_state: JobState, stderr: Sequence[str]) -> list[str]:
-    """What a successful run wrote to stderr that says part of it failed, the surest first."""
+    """Return what a successful run wrote to stderr that says part of it failed, surest first."""
     shell, command = shell_of(job)
     if not shell:
         return []
@@ -36,7 +36,7 @@ def doubtful_lines(job: Job, job_state: JobState, stderr: Sequence[str]) -> list
 
 
 def shell_of(job: Job) -> tuple[str, str]:
-    """The name that the job's shell calls itself by, and its command. Both empty with no shell."""
+    """Return the name that the job's shell calls itself, and its command. Empty with no shell."""
     match job.program:
         case None if not job.call:
             shell = job.variables.get("SHELL") or "/bin/sh"
@@ -53,7 +53,10 @@ def _subject_of_complaint(line: str, shell: str) -> str | None:
 
 
 def _fails_with_any_part(script: Script) -> bool:
-    """If such a command succeeded, a complaint came from a shell that one of its programs ran."""
+    """Tell whether any failure would fail the whole command.
+
+    If such a command succeeded, a complaint came from a shell that one of its programs ran.
+    """
     return all(
         each.then in ("&&", "")
         and not (each.keyword or each.assignments or each.name in ("eval", ".", "source"))
@@ -63,7 +66,7 @@ def _fails_with_any_part(script: Script) -> bool:
 
 
 def _is_provided_for(subject: str | None, script: Script | None) -> bool:
-    """Whether each command that the complaint may be about has a fallback."""
+    """Tell whether each command that the complaint may be about has a fallback."""
     if not (subject and script):
         return False
     needs = list(map(_needs, script.commands))
@@ -77,7 +80,7 @@ def _is_provided_for(subject: str | None, script: Script | None) -> bool:
 
 
 def _needs(command: Command) -> list[str | None]:
-    """The words that the shell itself must find or open."""
+    """Return the words that the shell itself must find or open."""
     count = 2 if command.name in ("cd", "exec", "command", ".", "source") else 1
     words = [*command.words[:count], *(target for _, target in command.redirects)]
     return [word.value for word in words]

@@ -23,7 +23,7 @@ _WRAPPERS = ("exec", "env", "nice", "nohup", "time")
 
 
 def modified_files(job: Job, process: Process, since: float) -> list[str] | None:
-    """Sentences, or None if the file system does not answer."""
+    """Describe each change in a sentence, or return None if the file system does not answer."""
     try:
         return with_timeout(job.command, partial(_modified, job, process, since), _TIMEOUT)
     except OSError:
@@ -57,7 +57,7 @@ def _fate(path: str, since: float, owner: int | None) -> str | None:
 
 
 def _programs(job: Job, process: Process) -> Iterator[str]:
-    """The first word of each command, and the script that an interpreter is given."""
+    """Yield the first word of each command, and the script that an interpreter is given."""
     directory = process.directory or ""
     search = os.fsdecode(process.variables.get(b"PATH", b""))
     home = os.fsdecode(process.variables.get(b"HOME", b"~"))

@@ -116,7 +116,7 @@ def _destination(command: Command, place: Place, has_cdpath: bool) -> str | None
 
 
 def _programs(command: Command) -> Iterator[str]:
-    """Its program, and the one that this runs if it is `nice` or the like."""
+    """Yield its program, and the one that this runs if it is `nice` or the like."""
     values = [word.value for word in command.words]
     while values and (name := values[0]):
         if not (_BUILT_IN.fullmatch(name) or _BASH_BUILT_IN.fullmatch(name)):

@@ -5,12 +5,15 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from pycron.config.problems import Problem
-from pycron.model.job import Job
+from pycron.model.job import Call, Job, Origin
+from pycron.model.options import Options
 from pycron.model.requests import Request
+from pycron.schedule.triggers import Reboot
+from pycron.schedule.zones import get_zone
 
 _VARIABLES = ("PATH", "SHELL", "HOME", "MAILTO", "CDPATH", "BASH_ENV", "RANDOM")
-OPTIONS_TOLD = ("cwd", "user", "env_file", "python")
-_options_of = attrgetter(*OPTIONS_TOLD)
+_OPTIONS = ("cwd", "user", "env_file", "python")
+_options_of = attrgetter(*_OPTIONS)
 
 
 class Finding(NamedTuple):
@@ -38,9 +41,27 @@ class Checkup(Request[Findings], command="doctor"):
 
 
 def essentials(job: Job) -> tuple[Any, ...]:
-    """All that the findings depend on, apart from the machine."""
+    """Return all that a job's findings depend on, apart from the machine."""
     variables = {name: job.variables[name] for name in _VARIABLES if name in job.variables}
     return job.command, job.program, job.call, job.origin, _options_of(job.options), variables
+
+
+def job_from_essentials(name: str, line: int, told: list[Any]) -> Job:
+    """Undo `essentials`. When the job runs does not matter here."""
+    command, program, call, origin, options, variables = told
+    return Job(
+        name=name,
+        trigger="@reboot",
+        schedule=Reboot(),
+        zone=get_zone("UTC"),
+        command=command,
+        options=Options(**dict(zip(_OPTIONS, options, strict=True))),
+        variables=variables,
+        origin=Origin(*origin),
+        line=line,
+        program=program and tuple(program),
+        call=call and Call(*call),
+    )
 
 
 def missing_alert_target(jobs: Iterable[Job]) -> list[Finding]:

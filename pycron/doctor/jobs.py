@@ -17,7 +17,8 @@ from pycron.notify.mail import find_sendmail
 
 
 def examine(jobs: Iterable[Job], *, keep_env: bool, has_mailer: bool) -> Iterator[Finding]:
-    environments, mailless = Environments(keep_env), set()
+    environments = Environments(keep_env)
+    mailless = set()  # files that have been warned about
     for job in jobs:
         findings = list(filter(None, _examine(job, environments)))
         wants_mail = job.variables.get("MAILTO") and job.origin.dialect != "supercronic"
@@ -32,7 +33,7 @@ def examine(jobs: Iterable[Job], *, keep_env: bool, has_mailer: bool) -> Iterato
 
 def _examine(job: Job, environments: Environments) -> list[Finding | None]:
     try:
-        process = environments.beside(job, job.program or job.command)
+        process = environments.for_command(job, job.program or job.command)
         if job.options.pipefail and not job.program:
             process = process._replace(argv=[shell_of(job)[0], *process.argv[1:]])
     except PycronError as error:
@@ -52,7 +53,8 @@ def _check_process(job: Job, process: Process) -> Iterator[Finding | None]:
     place = Place(os.getcwd(), variables.get("PATH"), variables.get("HOME"), user)
     if process.directory:
         directory = os.path.join(os.getcwd(), process.directory)
-        yield (fault := check_directory(directory, "cwd" if job.options.cwd else "HOME", place))
+        fault = check_directory(directory, "cwd" if job.options.cwd else "HOME", place)
+        yield fault
         place = place._replace(directory=None if fault else directory)
     if job.call:
         yield check_program(job.options.python, place) if job.options.python else None
@@ -64,7 +66,7 @@ def _check_process(job: Job, process: Process) -> Iterator[Finding | None]:
 
 @contextlib.contextmanager
 def _rights_of(identity: Identity | None) -> Iterator[None]:
-    """So the kernel is the judge, and a user learns nothing of files that are closed to them."""
+    """Act as that user, so that the kernel judges, and they learn nothing of closed files."""
     with contextlib.ExitStack() as undo:
         if identity:
             groups, group = os.getgroups(), os.getegid()

@@ -99,7 +99,7 @@ def _check_first_line(path: str, place: Place) -> Finding | None:
     if not (line.startswith("#!") and line.endswith("\n") and words) or "\0" in line:
         return None
     uses_env = words[0].endswith("/env") and len(words) == 2 and not re.search("^-|=", words[1])
-    needed = words[: 1 + uses_env]
+    needed = words[:2] if uses_env else words[:1]
     if needed[-1].endswith("\r"):
         hint = "save it with Unix line endings"
         return Finding("error", f"{path} has a CRLF line ending in its #! line", hint)

@@ -127,7 +127,7 @@ def test_a_secret_variables_value_is_masked_in_the_command():
 
 
 def test_pipefail_needs_a_shell_that_has_it(monkeypatch):
-    monkeypatch.setattr(pipefail, "_PLAIN", "false")
+    monkeypatch.setattr(pipefail, "_SH", "false")
     monkeypatch.setattr(pipefail, "_BASH", ())
     with pytest.raises(PycronError, match="no bash"):
         pipefail.pipefail_shell("/bin/sh")
