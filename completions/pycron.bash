@@ -1,11 +1,15 @@
 # pycron answers through typer's completion, and files are offered when it has no answer.
-# typer's own script would expand a job's name, and put it on the line unquoted.
+# typer's own script for bash would put a job's name on the line unquoted, and would take the parts
+# of --at=03:00 for several words. Its form for fish takes the whole line, and gives a word on each
+# line of its answer, perhaps with a tab and a description.
 _pycron() {
-    local IFS=$'\n' word
+    local typed=${COMP_LINE:0:COMP_POINT} word description
+    local last=${typed##* }
     COMPREPLY=()
-    while read -r word; do
+    while IFS=$'\t' read -r word description; do
+        [[ $last == *:* ]] && word=${word#"${last%:*}:"}  # bash replaces only what follows a colon
         [[ $word ]] && COMPREPLY+=("$(printf %q "$word")")
-    done < <(env COMP_WORDS="${COMP_WORDS[*]}" COMP_CWORD="$COMP_CWORD" \
-        _PYCRON_COMPLETE=complete_bash pycron 2>/dev/null)
+    done < <(env _TYPER_COMPLETE_ARGS="$typed" \
+        _TYPER_COMPLETE_FISH_ACTION=get-args _PYCRON_COMPLETE=complete_fish pycron 2>/dev/null)
 }
 complete -o default -F _pycron pycron

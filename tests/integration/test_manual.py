@@ -188,11 +188,13 @@ def test_the_tab_key_completes_commands_flags_and_job_names(shell, box):
         "pycron check cronta": "pycron check crontab",
         "pycron next --file cronta": "pycron next --file crontab",
         "pycron compat super": "pycron compat supercronic",
+        "pycron run --log-format=logf": "pycron run --log-format=logfmt",
+        "pycron why --at=03:00 nig": "pycron why --at=03:00 nightly-backup",
         "pycron why nig": "pycron why nightly-backup",
     }.items():
         tmux("send", "C-u", typed, "Tab")
         until(lambda completed=completed: completed in tmux("capture-pane", "-p"))
-    tmux("send", "C-u", "pycron trigger od", "Tab", "Enter")
+    tmux("send", "C-u", "pycron trigger odd:", "Tab", "Enter")
     until(lambda: r"Triggered odd: \$(>oops) * as run" in tmux("capture-pane", "-p"))
     assert not (box.folder / "oops").exists()
 
