@@ -148,6 +148,15 @@ def test_a_call_prefers_the_python_on_its_path(unpacked):
     assert PYTHON in box.run(*words).stdout
 
 
+def test_the_tab_key_is_answered_without_the_lexers_that_were_left_out(unpacked):
+    unpacked.env |= {
+        "_PYCRON_COMPLETE": "complete_fish",
+        "_TYPER_COMPLETE_FISH_ACTION": "get-args",
+        "_TYPER_COMPLETE_ARGS": "pycron tri",
+    }
+    assert unpacked.run().stdout.startswith("trigger\tRun a job now")
+
+
 def test_every_module_and_licence_is_there(unpacked):
     home = unpacked.folder / "opt/pycron"
     code = """
