@@ -24,12 +24,14 @@ from pycron.notify.storms import Letter, Storms
 from pycron.runtime.part import EverySecond
 from pycron.units import HOUR
 
-_TRIES = 440  # about three days
-_PATIENCE = HOUR
-_MOST_FAULTS = 20
+_MAX_TRIES = 440  # about three days
+_REFUSAL_IS_A_CONCERN_AFTER = HOUR
+_MAX_FAULTS = 20
 
 
 class Alerts(EverySecond):
+    """Addresses each alert, keeps it in the journal until it is settled, and tracks refusals."""
+
     def __init__(
         self,
         outbox: Outbox,
@@ -40,133 +42,155 @@ class Alerts(EverySecond):
         defaults: Options,
     ) -> None:
         super().__init__(lambda: self._storms.release(time.monotonic()))
-        self._outbox, self._environments, self._journal = outbox, environments, journal
-        self._mailer, self._node = mailer, node
-        self._own = messages.own_job(defaults)
+        self._outbox = outbox
+        self._environments = environments
+        self._journal = journal
+        self._mailer = mailer
+        self._node = node
+        self._scheduler_job = messages.scheduler_job(defaults)
         self._jobs: Mapping[str, Job] = {}
         self._storms = Storms(self._send)
         self._is_stopping = False
-        # By subject, the letters that have failed and still wait, each with what to say of it.
-        self._refused: dict[str, dict[str, str]] = {}
+        # For each target that refuses: the key of each alert that still waits, and what to say.
+        self._refusals: dict[str, dict[str, str]] = {}
 
     def load(self, jobs: Mapping[str, Job]) -> None:
-        """When no job is left, it is the targets of the last ones that must hear of it."""
-        if not self._jobs or any(not job.origin.private_to for job in jobs.values()):
+        """Note the jobs whose targets get the scheduler's own alerts.
+
+        If a reload leaves no such job, the last ones are kept, since someone must hear of that.
+        """
+        has_shared_job = any(not job.origin.private_to for job in jobs.values())
+        if has_shared_job or not self._jobs:
             self._jobs = jobs
 
     def alert(self, alert: Alert) -> None:
+        """Store the alert once for each of its targets, and send it to them."""
         body = wording.alert_body(alert, self._node)
+        task = masked_spec(alert.entry.task) if alert.entry else None
         if alert.job:
             targets = [(alert.job, each) for each in self._channels(alert.job, alert.event)]
         else:
             targets = self._schedulers_targets(alert.event)
         for job, channel in targets:
-            letter = Letter(os.urandom(8).hex(), job, channel, body)
-            task = masked_spec(alert.entry.task) if alert.entry else None
-            stored = {"channel": channel, "task": task, "alert": body}
-            self._journal.batch.outbox[letter.key] = json.dumps(stored | {"via": job.name})
-            self._post(letter)
+            pending = Letter(os.urandom(8).hex(), job, channel, body)
+            stored = {"channel": channel, "task": task, "alert": body, "via": job.name}
+            self._journal.batch.outbox[pending.key] = json.dumps(stored)
+            self._submit(pending)
 
     def resume(
         self, outbox: Sequence[tuple[str, str]], job_named: Callable[[str, str | None], Job]
     ) -> None:
-        """Alerts that the last scheduler could not deliver, sent by today's settings."""
+        """Send the alerts that the last scheduler could not deliver, by today's settings."""
         for key, text in outbox:
             stored = json.loads(text)
+            # What pycron 0.1 stored has no "concern", "changes" or "via".
             body = {"concern": None, "changes": []} | stored["alert"]
             name = stored.get("via", body["job"])
-            is_own = body["job"] is None and name == self._own.name
-            job = self._own if is_own else job_named(name, stored["task"])
-            self._post(Letter(key, job, stored["channel"], body), is_resumed=True)
+            if body["job"] is None and name == self._scheduler_job.name:
+                job = self._scheduler_job
+            else:
+                job = job_named(name, stored["task"])
+            pending = Letter(key, job, stored["channel"], body)
+            self._note_refusal(pending, "some were waiting when pycron started")
+            self._submit(pending)
 
     def faults(self, here: str = "") -> dict[str, Fault]:
-        return {
-            f"{subject}{here}": Fault(next(iter(texts.values())), _PATIENCE)
-            for subject, texts in islice(self._refused.items(), _MOST_FAULTS)
-        }
+        """Return a fault for each target that refuses. In a cluster, `here` names the node."""
+        faults = {}
+        for subject, texts in islice(self._refusals.items(), _MAX_FAULTS):
+            oldest = next(iter(texts.values()))
+            faults[subject + here] = Fault(oldest, _REFUSAL_IS_A_CONCERN_AFTER)
+        return faults
 
     def stop(self, now: Now) -> None:
-        """There may be no next scheduler to send what is held."""
+        """Send all that storms hold back, since there may be no next scheduler to do it."""
         self._is_stopping = True
         self._storms.release(now.monotonic, everything=True)
 
     def _channels(self, job: Job, event: AlertEvent | None) -> list[int]:
-        if channels := messages.alert_channels(job):
-            return channels
-        return [messages.MAIL] if event in MAILED and self._mailer.serves(job) else []
+        """Return the job's URLs and hook. With neither, some events go to its MAILTO."""
+        channels = messages.alert_channels(job)
+        if not channels and event in MAILED and self._mailer.serves(job):
+            return [messages.MAIL]
+        return channels
 
     def _schedulers_targets(self, event: AlertEvent | None) -> list[tuple[Job, int]]:
-        jobs = [self._own] if messages.alert_channels(self._own) else self._jobs.values()
-        wanted, found = {AlertEvent.SCHEDULER, event}, dict[Hashable, tuple[Job, int]]()
+        """Return the targets in the scheduler's flags, or else each distinct one of the jobs."""
+        has_own_targets = bool(messages.alert_channels(self._scheduler_job))
+        jobs = [self._scheduler_job] if has_own_targets else self._jobs.values()
+        found: dict[Hashable, tuple[Job, int]] = {}
         for job in jobs:
-            if not job.origin.private_to and wanted.issubset(job.options.notify_on):
+            is_wanted = {AlertEvent.SCHEDULER, event}.issubset(job.options.notify_on)
+            if is_wanted and not job.origin.private_to:
                 for channel in self._channels(job, event):
                     found.setdefault(messages.target_of(job, channel), (job, channel))
         return list(found.values())
 
-    def _post(self, letter: Letter, *, is_resumed: bool = False) -> None:
-        _, job, channel, _ = letter
-        if is_resumed:
-            self._note_refusal(letter, "some were waiting when pycron started")
-        queue = messages.queue_of(job, channel)
-        if channel >= 0 and not self._is_stopping:
-            self._storms.add(queue, letter, time.monotonic())
+    def _submit(self, pending: Letter) -> None:
+        target = messages.queue_of(pending.job, pending.channel)
+        if messages.is_url(pending.channel) and not self._is_stopping:
+            self._storms.add(target, pending, time.monotonic())
         else:
-            self._send(queue, [letter])
+            self._send(target, [pending])
 
-    def _send(self, queue: Hashable, letters: list[Letter]) -> None:
-        _, job, channel, first = letters[0]
-        name = "several jobs" if letters[1:] else first["job"] or "the scheduler"
+    def _send(self, target: Hashable, alerts: list[Letter]) -> None:
+        """Hand the outbox one message for these alerts, which all have the same target."""
+        first = alerts[0]
+        name = "several jobs" if len(alerts) > 1 else (first.body["job"] or "the scheduler")
 
-        def failed(failure: str) -> None:
-            for letter in letters:
-                self._note_refusal(letter, _safe(failure, channel))
+        def on_failed_try(failure: str) -> None:
+            for pending in alerts:
+                self._note_refusal(pending, _without_secrets(failure, pending.channel))
 
-        def forget(failure: str | None) -> None:
-            for letter in letters:
-                self._forget(letter)
-                self._note_end(letter, failure)
+        def on_done(failure: str | None) -> None:
+            for pending in alerts:
+                self._forget(pending)
+                self._journal.batch.notes.append(_note_of_ending(pending, failure))
 
         try:
-            delivery = self._delivery(job, channel, wording.summary([x.body for x in letters]))
+            body = wording.summary([pending.body for pending in alerts])
+            delivery = self._delivery(first.job, first.channel, body)
         except (PycronError, ValueError) as error:
             self._outbox.warn(f"alert {name} unsent", f"no alert is sent for {name}: {error}")
-            forget(str(error))
+            on_done(str(error))
             return
-        self._outbox.send(Message("alert", name, queue, delivery, _TRIES, forget, failed))
+        message = Message("alert", name, target, delivery, _MAX_TRIES, on_done, on_failed_try)
+        self._outbox.send(message)
 
     def _delivery(self, job: Job, channel: int, body: wording.Body) -> Delivery:
         if channel == messages.MAIL:
             return self._mailer.alert(job, body["title"], body["message"])
         return messages.alert(self._environments, job, channel, body)
 
-    def _note_refusal(self, letter: Letter, why: str) -> None:
-        _, job, channel, _ = letter
-        text = f"alerts to {messages.label(job, channel)} of {job.name} are not delivered: {why}"
-        self._refused.setdefault(_subject(letter), {})[letter.key] = text
+    def _note_refusal(self, pending: Letter, why: str) -> None:
+        label = messages.label(pending.job, pending.channel)
+        text = f"alerts to {label} of {pending.job.name} are not delivered: {why}"
+        self._refusals.setdefault(_fault_subject(pending), {})[pending.key] = text
 
-    def _note_end(self, letter: Letter, failure: str | None) -> None:
-        _, job, channel, body = letter
-        what = f"the {body['event']} alert to {messages.label(job, channel)}"
-        note = Note(time.time(), "info", f"{what} was sent", Topic.ALERT_SENT, body["job"] or "")
-        if failure:
-            text = f"{what} was not sent: {_safe(failure, channel)}"
-            note = note._replace(level="warning", text=text, topic=Topic.ALERT_FAILED)
-        self._journal.batch.notes.append(note)
-
-    def _forget(self, letter: Letter) -> None:
-        self._journal.batch.outbox[letter.key] = None
-        for subject, texts in list(self._refused.items()):
-            if texts.pop(letter.key, None) and not texts:
-                del self._refused[subject]
+    def _forget(self, pending: Letter) -> None:
+        self._journal.batch.outbox[pending.key] = None
+        # All are searched, since a URL that is read from a file may have changed meanwhile.
+        for subject, texts in list(self._refusals.items()):
+            texts.pop(pending.key, None)
+            if not texts:
+                del self._refusals[subject]
 
 
-def _safe(failure: str, channel: int) -> str:
-    """A hook or a mailer may have printed its own secrets."""
-    return failure if channel >= 0 else "the log says why"
+def _note_of_ending(pending: Letter, failure: str | None) -> Note:
+    what = f"the {pending.body['event']} alert to {messages.label(pending.job, pending.channel)}"
+    job = pending.body["job"] or ""
+    if not failure:
+        return Note(time.time(), "info", f"{what} was sent", Topic.ALERT_SENT, job)
+    text = f"{what} was not sent: {_without_secrets(failure, pending.channel)}"
+    return Note(time.time(), "warning", text, Topic.ALERT_FAILED, job)
 
 
-def _subject(letter: Letter) -> str:
-    """The same after a restart, and too short to give a URL away."""
-    target = messages.target_of(letter.job, letter.channel)
+def _without_secrets(failure: str, channel: int) -> str:
+    """Return a reason that is safe to store. A hook or a mailer may have printed its secrets."""
+    return failure if messages.is_url(channel) else "the log says why"
+
+
+def _fault_subject(pending: Letter) -> str:
+    """Name the target by a hash, which outlasts a restart and is too short to give a URL away."""
+    target = messages.target_of(pending.job, pending.channel)
     return f"alert target {zlib.crc32(ascii(target).encode()) & 0xFFFF:04x}"

@@ -25,7 +25,10 @@ _printing = threading.Lock()
 
 
 def _become(identity: list[Any] | None, variables: dict[str, str]) -> None:
-    """Only now, since the user may not be able to read this Python. No request has been read."""
+    """Take on the identity and the variables of the user whose requests follow.
+
+    Call it after every import, since that user may not be able to read this Python.
+    """
     os.environ.clear()
     os.environ.update(variables)
     if identity:
@@ -34,10 +37,11 @@ def _become(identity: list[Any] | None, variables: dict[str, str]) -> None:
         os.setgid(gid)
         os.setuid(uid)
         # Python's own certificates may be out of the user's reach too.
-        if found := next(filter(os.path.exists, _SYSTEM_CERTIFICATES), None):
-            os.environ.setdefault("SSL_CERT_FILE", found)
-    own = (os.environ.get(name) for name in ("CURL_CA_BUNDLE", "SSL_CERT_FILE"))
-    if bundle := next(filter(None, own), None):  # Apprise reads only the requests library's name
+        for path in filter(os.path.exists, _SYSTEM_CERTIFICATES):
+            os.environ.setdefault("SSL_CERT_FILE", path)
+    # Apprise reads only the requests library's name for the certificates.
+    bundle = os.environ.get("CURL_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
+    if bundle:
         os.environ.setdefault("REQUESTS_CA_BUNDLE", bundle)
 
 
@@ -51,6 +55,7 @@ def _answer(number: int, send: Callable[[services.Request], str | None], line: s
 
 
 def _check_urls() -> None:
+    """Print y or n for each URL that is read, to say whether Apprise can use it."""
     import apprise
 
     for line in sys.stdin:
@@ -66,9 +71,10 @@ def main() -> None:
     _become(**json.loads(sys.stdin.readline()))
     threads = []
     for number, line in enumerate(sys.stdin):
-        threads.append(threading.Thread(target=_answer, args=(number, send, line)))
-        threads[-1].start()
-        threads[-1].join(_HEAD_START)
+        thread = threading.Thread(target=_answer, args=(number, send, line))
+        thread.start()
+        thread.join(_HEAD_START)
+        threads.append(thread)
     for thread in threads:  # libraries refuse some work once the main thread has ended
         thread.join()
 

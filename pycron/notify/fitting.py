@@ -6,14 +6,18 @@ from typing import Any
 OUTPUT_HEADING = "\n\nEnd of the output:\n"
 CHANGES_HEADING = "\n\nSince the last success:\n"
 _CUT = "..."
-_JOINT = 16  # what a service may put between the title and the body
+_TITLE_SEPARATOR_SIZE = 16  # what a service may put between the title and the body
 
 
 def fit(message: str, title: str, service: Any) -> str:
-    """The facts stay, and so does the end of the output, which is where a job says what failed."""
+    """Return the message, cut to the length that this Apprise service takes.
+
+    The facts stay, and so does the end of the output, which is where a job says what failed.
+    """
     room = service.body_maxlen
-    if service.title_maxlen <= 0 or service.overflow_amalgamate_title:
-        room -= _size(title, service) + _JOINT
+    is_title_in_body = service.title_maxlen <= 0 or service.overflow_amalgamate_title
+    if is_title_in_body:
+        room -= _size(title, service) + _TITLE_SEPARATOR_SIZE
     if _size(message, service) <= room:
         return message
     facts, _, output = message.partition(OUTPUT_HEADING)
@@ -26,14 +30,15 @@ def fit(message: str, title: str, service: Any) -> str:
     def starting_at(index: int) -> str:
         return facts + OUTPUT_HEADING + _CUT + output[index:]
 
-    start = bisect_left(
-        range(len(output)), True, key=lambda index: _size(starting_at(index), service) <= room
-    )
+    def fits_from(index: int) -> bool:
+        return bool(_size(starting_at(index), service) <= room)
+
+    start = bisect_left(range(len(output)), True, key=fits_from)
     return starting_at(start) if start < len(output) else facts
 
 
 def _size(text: str, service: Any) -> int:
-    """In bytes, which is the most that a service can count, and as Apprise will escape it."""
+    """Return the length in bytes once Apprise has escaped it. No service counts more."""
     from apprise import NotifyFormat
     from apprise.conversion import convert_between
 

@@ -16,7 +16,9 @@ from pycron.notify.queue import Delivery
 from pycron.text import decode, one_line
 
 _NAME_OR_COMMENT = re.compile(r'"[^"]*"\s*(?=<)|\([^()]*\)')
+_ADDRESS_OR_BRACKETED = re.compile(r"[^\s<>]+@[^\s<>]+|(?<=<)[^<>]*(?=>)")
 _DEFAULT_NAME = "Cron Daemon"
+_MAX_HEADER = 500
 _CONTENT_HEADERS = {
     "CONTENT_TYPE": ("Content-Type", "text/plain; charset=utf-8"),
     "CONTENT_TRANSFER_ENCODING": ("Content-Transfer-Encoding", "8bit"),
@@ -35,23 +37,31 @@ def find_sendmail(job: Job) -> str | None:
 
 
 def read_recipients(mailto: str) -> tuple[list[str], list[str]]:
-    """The addresses, and the words that are none. Unlike the email package, it parts at spaces."""
+    """Return the addresses in a MAILTO, and the words in it that are not addresses.
+
+    The email package is not used, since it does not part addresses at spaces.
+    """
     words: list[str] = []
     for part in re.split("[,;]", _NAME_OR_COMMENT.sub(" ", mailto)):
-        named = "<" in part
-        found = re.findall(r"[^\s<>]+@[^\s<>]+|(?<=<)[^<>]*(?=>)", part) if named else []
+        # Beside angle brackets, the other words are someone's name.
+        found = _ADDRESS_OR_BRACKETED.findall(part) if "<" in part else []
         words += [word.strip("\"' ") for word in found or part.split()]
     addresses = [word for word in words if ADDRESS.fullmatch(word)]
     return addresses, [word for word in words if word not in addresses]
 
 
 class Mailer:
+    """Knows which jobs are mailed. `command` replaces sendmail, or is "off" for no mail at all."""
+
     def __init__(
         self, environments: Environments, command: str | None, warn: Callable[[str, str], None]
     ) -> None:
-        self._environments, self._command, self._warn = environments, command, warn
+        self._environments = environments
+        self._command = command
+        self._warn = warn
 
     def serves(self, job: Job) -> bool:
+        """Return whether the job is mailed, and warn if only a missing sendmail prevents it."""
         if not job.variables.get("MAILTO") or self._command == "off":
             return False
         if self._command or find_sendmail(job):
@@ -75,9 +85,11 @@ def delivery(
     recipients: list[str],
     mailer: str | None,
 ) -> Delivery:
+    """Return the mail with a run's output, or with its outcome if it printed nothing."""
     subject = f"Cron <{job.options.user or current_user()}@{run.node}> {job.shown_command[:400]}"
-    is_labelled = any(job.variables.get(name) for name in _CONTENT_HEADERS)
-    text = (output if is_labelled else decode(output)) or f"{run.state}: {describe_outcome(run)}"
+    has_own_headers = any(job.variables.get(name) for name in _CONTENT_HEADERS)
+    text = output if has_own_headers else decode(output)
+    text = text or f"{run.state}: {describe_outcome(run)}"
     return _delivery(environments, job, subject, text, recipients, mailer)
 
 
@@ -90,9 +102,11 @@ def _delivery(
     mailer: str | None,
 ) -> Delivery:
     def describe() -> Process:
-        """The email package is imported in here, so that a try which cannot do so is retried."""
+        # The mail is composed at each try, so that a failed import of `email` is retried too.
         name, sender = read_sender(address_variable(job, "MAILFROM"))
-        program = (find_sendmail(job) or "sendmail", "-i", "-t", *["-f", sender] * bool(sender))
+        program = [find_sendmail(job) or "sendmail", "-i", "-t"]
+        if sender:
+            program += ["-f", sender]
         letter = _compose(job, subject, text, recipients, name or _DEFAULT_NAME, sender)
         return environments.for_alert(job, mailer or program)._replace(stdin=letter)
 
@@ -102,6 +116,8 @@ def _delivery(
 def _compose(
     job: Job, subject: str, text: str | bytes, recipients: list[str], name: str, sender: str
 ) -> bytes:
+    """Return the whole mail. Text that is given as bytes is sent as it is."""
+    # Imported here, so that a scheduler that sends no mail does not carry the package.
     from email.message import EmailMessage
     from email.utils import formataddr, formatdate
 
@@ -120,13 +136,14 @@ def _compose(
 
 
 def _content_headers(job: Job) -> bytes:
-    """For output that the crontab labels itself, and which is therefore sent as it is."""
+    """Return the headers for output whose type or encoding the crontab sets."""
     lines = ["MIME-Version: 1.0\n"]
     for name, (header, default) in _CONTENT_HEADERS.items():
-        lines.append(f"{header}: {one_line(job.variables.get(name, '')[:500]) or default}\n")
+        value = one_line(job.variables.get(name, "")[:_MAX_HEADER])
+        lines.append(f"{header}: {value or default}\n")
     return "".join(lines).encode("ascii", "replace")
 
 
 def _for_header(text: str) -> str:
     # "=?" starts an encoded word, which could decode to a line break.
-    return one_line(" ".join(text[:500].splitlines())).replace("=?", "= ?")
+    return one_line(" ".join(text[:_MAX_HEADER].splitlines())).replace("=?", "= ?")

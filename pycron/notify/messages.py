@@ -1,8 +1,12 @@
-"""Where alerts and pings go, and the process that carries each."""
+"""Where alerts and pings go, and the delivery that carries each.
+
+A *channel* picks one of a job's alert targets: it is an index into the job's URLs, or `HOOK`, or
+`MAIL`. The journal stores channels, since URLs are secret.
+"""
 
 import json
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from pycron.environment import Environments, resolve_url
@@ -16,7 +20,8 @@ from pycron.notify.queue import Delivery
 from pycron.notify.targets import DELIVERY_PROGRAM
 from pycron.text import decode, mask
 
-HOOK, MAIL = -1, -2
+HOOK = -1
+MAIL = -2
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _NETWORK_VARIABLES = (
     *_PROXY_VARIABLES,
@@ -25,37 +30,42 @@ _NETWORK_VARIABLES = (
 )
 
 
-def own_job(options: Options) -> Job:
-    """Stands for the scheduler, in what it sends for itself."""
+def scheduler_job(options: Options) -> Job:
+    """Return a job that stands for the scheduler, in what it sends for itself."""
     return task_job("the scheduler", None, DEFAULTS)._replace(trigger="", options=options)
 
 
 def heartbeat_job(url: str) -> Job:
-    return own_job(read_options({"ping-success": url}))
+    return scheduler_job(read_options({"ping-success": url}))
+
+
+def is_url(channel: int) -> bool:
+    return channel not in (HOOK, MAIL)
 
 
 def alert_channels(job: Job) -> list[int]:
-    """An index into the job's URLs, or HOOK. The journal holds these, not the URLs."""
+    """Return a channel for each of the job's URLs, and one for its hook."""
     urls = list(range(len(job.options.notify)))
     return [*urls, HOOK] if job.options.notify_command else urls
 
 
 def target_of(job: Job, channel: int) -> tuple[int, str | None]:
-    """Equal for two jobs that alert the same place. It holds secrets."""
+    """Return a key that is equal for two jobs that alert the same place. It holds secrets."""
     if channel == MAIL:
         return channel, job.variables.get("MAILTO")
     if channel == HOOK:
         return channel, job.options.notify_command
     try:
         return 0, resolve_url(job.options.notify[channel], job)
-    except (PycronError, IndexError):  # which is said when the alert is sent
+    except (PycronError, IndexError):  # that is reported when the alert is sent
         return channel + 1, job.name
 
 
 def queue_of(job: Job, channel: int) -> Hashable:
     """Return a key that is equal for messages that go to the same place by the same way."""
-    target, origin, options = target_of(job, channel), job.origin, job.options
-    if channel >= 0:
+    target = target_of(job, channel)
+    origin, options = job.origin, job.options
+    if is_url(channel):
         return target, origin.private_to, *_network(job).items()
     # One command may reach different places, by its user, its directory or its variables.
     setting = options.user, options.cwd, options.env_file, options.secrets_dir
@@ -63,6 +73,7 @@ def queue_of(job: Job, channel: int) -> Hashable:
 
 
 def label(job: Job, channel: int) -> str:
+    """Name the target without its secrets."""
     if 0 <= channel < len(job.options.notify):
         return mask(job.options.notify[channel])
     return {HOOK: "the notify-command", MAIL: "the MAILTO"}.get(channel, "a URL")
@@ -71,10 +82,11 @@ def label(job: Job, channel: int) -> str:
 def alert(environments: Environments, job: Job, channel: int, body: dict[str, Any]) -> Delivery:
     if channel not in alert_channels(job):
         raise PycronError("the job no longer has that alert")
-    if channel >= 0:
+    if is_url(channel):
         target = resolve_url(job.options.notify[channel], job)
         return _request(environments, job, "notify", target=target, alert=body)
-    command, line = job.options.notify_command or "", _line(body)
+    command = job.options.notify_command or ""
+    line = _line(body)
 
     def describe() -> Process:
         return environments.for_alert(job, command)._replace(stdin=line)
@@ -85,13 +97,15 @@ def alert(environments: Environments, job: Job, channel: int, body: dict[str, An
 def ping(
     environments: Environments, job: Job, url: str, signal: str, slot: Slot, tail: bytes
 ) -> Delivery:
-    about = {"signal": signal, "slot": f"{slot.id} {slot.scheduled_at:.0f} {job.name}"}
-    return _request(
-        environments, job, "ping", target=resolve_url(url, job), body=decode(tail), **about
-    )
+    """Return the ping that posts `signal`, which is "start" or a status, below the URL."""
+    target = resolve_url(url, job)
+    slot_key = f"{slot.id} {slot.scheduled_at:.0f} {job.name}"
+    fields = {"body": decode(tail), "signal": signal, "slot": slot_key}
+    return _request(environments, job, "ping", target=target, **fields)
 
 
 def exact_ping(environments: Environments, job: Job, url: str) -> Delivery:
+    """Return the ping that gets the URL just as it is written."""
     return _request(environments, job, "ping", target=resolve_url(url, job))
 
 
@@ -107,23 +121,32 @@ def sentry(environments: Environments, job: Job, target: dict[str, str], text: s
 
 
 def _request(environments: Environments, job: Job | None, kind: str, **request: Any) -> Delivery:
-    user, network = (job.origin.private_to, _network(job)) if job else (None, {})
+    """Return a delivery by pycron's own program, as the job's owner and through its proxy."""
+    user = job.origin.private_to if job else None
+    network = _network(job) if job else {}
 
     def describe() -> Process:
-        """It starts as the scheduler, with nothing of the user's, and then becomes the user."""
+        # It starts with nothing of the user's, and becomes the user that its first line names.
         argv = [*DELIVERY_PROGRAM, kind]
-        theirs = environments.for_helper(argv, user)
-        inherited = {os.fsdecode(k): os.fsdecode(v) for k, v in theirs.variables.items()}
-        replaced = {name.lower() for name in network}
-        variables = {k: v for k, v in inherited.items() if k.lower() not in replaced} | network
-        orders = _line({"identity": theirs.identity, "variables": variables})
-        return environments.for_helper(argv)._replace(stdin=orders)
+        as_user = environments.for_helper(argv, user)
+        variables = _with_network(as_user.variables, network)
+        first_line = _line({"identity": as_user.identity, "variables": variables})
+        return environments.for_helper(argv)._replace(stdin=first_line)
 
     line = _line(request)
     return Delivery(describe, route=(user, *network.items()), size=len(line), request=line)
 
 
+def _with_network(inherited: Mapping[bytes, bytes], network: dict[str, str]) -> dict[str, str]:
+    """Add the crontab's network variables, each of which replaces both cases of its name."""
+    replaced = {name.lower() for name in network}
+    decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in inherited.items()}
+    kept = {name: value for name, value in decoded.items() if name.lower() not in replaced}
+    return kept | network
+
+
 def _network(job: Job) -> dict[str, str]:
+    """Return the job's variables about proxies and certificates."""
     return {name: job.variables[name] for name in _NETWORK_VARIABLES if name in job.variables}
 
 

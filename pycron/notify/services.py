@@ -26,40 +26,40 @@ _UNREACHABLE = "the service could not be reached"
 _UNKNOWN_CHECK = b"OK (not found)"
 # What the libraries would import in the middle of a request.
 _LATE_IMPORTS = ("encodings.idna", "encodings.ascii", "encodings.latin_1", "netrc")
-_LATE_IMPORTS_OF_APPRISE = ("idna.uts46data",)
+_LATE_IMPORTS_OF_APPRISE = (*_LATE_IMPORTS, "idna.uts46data")
 
 
 def load(kind: str) -> Callable[[Request], str | None]:
-    """The sender for a kind of request, with all the code that it needs already imported."""
-    for name in (*_LATE_IMPORTS, *(_LATE_IMPORTS_OF_APPRISE if kind == "notify" else ())):
+    """Import all the code that a kind of request needs, and return the function that sends one."""
+    for name in _LATE_IMPORTS_OF_APPRISE if kind == "notify" else _LATE_IMPORTS:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     if kind == "notify":
         import apprise
 
         apprise.Apprise().add("json://localhost")  # the first URL imports every plugin
-        logging.getLogger("apprise").addHandler(_complaints)
+        logging.getLogger("apprise").addHandler(_apprise_log)
     elif kind == "sentry":
         importlib.import_module("sentry_sdk")
     return {"notify": _apprise, "ping": _ping, "sentry": _sentry}[kind]
 
 
-class _Complaints(logging.Handler):
-    """What Apprise has logged, by thread. It tells a status in no other way."""
+class _AppriseLog(logging.Handler):
+    """Keeps what Apprise logs on each thread, since it tells an HTTP status in no other way."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._said = threading.local()
+        self._by_thread = threading.local()
 
     @property
     def text(self) -> str:
-        return getattr(self._said, "text", "")
+        return getattr(self._by_thread, "text", "")
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._said.text = self.text + record.getMessage()
+        self._by_thread.text = self.text + record.getMessage()
 
 
-_complaints = _Complaints()
+_apprise_log = _AppriseLog()
 
 
 def _apprise(request: Request) -> str | None:
@@ -69,7 +69,8 @@ def _apprise(request: Request) -> str | None:
     inline: dict[str, Any] = {"async_mode": False}
     if hasattr(apprise.AppriseAsset, "_service_timeout"):
         inline["service_timeout"] = 0
-    alert, sender = request["alert"], apprise.Apprise(asset=apprise.AppriseAsset(**inline))
+    alert = request["alert"]
+    sender = apprise.Apprise(asset=apprise.AppriseAsset(**inline))
     if not sender.add(request["target"]):
         return "Apprise cannot use the URL"
     message = alert["message"]
@@ -77,34 +78,38 @@ def _apprise(request: Request) -> str | None:
         for service in sender:
             message = fit(message, alert["title"], service)
             service.overflow_mode = apprise.OverflowMode.TRUNCATE  # if even the facts are too long
-    kinds = dict.fromkeys(("recovery", "success", "test"), apprise.NotifyType.SUCCESS)
-    kinds |= dict.fromkeys(("failure", "scheduler"), apprise.NotifyType.FAILURE)
-    kind = kinds.get(alert["event"], apprise.NotifyType.WARNING)
+    kind = apprise.NotifyType.WARNING
+    if alert["event"] in ("recovery", "success", "test"):
+        kind = apprise.NotifyType.SUCCESS
+    elif alert["event"] in ("failure", "scheduler"):
+        kind = apprise.NotifyType.FAILURE
     text = apprise.NotifyFormat.TEXT  # so that output is escaped for services that take HTML
     if sender.notify(message, alert["title"], kind, body_format=text):
         return None
-    status = re.search(r"error=(\d{3})\b", _complaints.text)
+    status = re.search(r"error=(\d{3})\b", _apprise_log.text)
     return f"the service answered {status[1]}" if status else _UNREACHABLE
 
 
-def _ping(request: Request) -> str | None:
+def _http_request(request: Request) -> urllib.request.Request:
+    """Build a ping: a POST below the URL if it has a signal, or else a GET of the URL itself."""
     url = urllib.parse.urlsplit(request["target"])
     login, _, host = url.netloc.rpartition("@")
-    address, body = request["target"].replace(url.netloc, host, 1), None
-    if "signal" in request:
-        path = f"{url.path.rstrip('/')}/{request['signal']}"
-        rid = uuid.uuid5(uuid.NAMESPACE_OID, ascii(request["slot"]))
-        query = "&".join(filter(None, [url.query, f"rid={rid}"]))
-        address = url._replace(netloc=host, path=path, query=query).geturl()
-        body = request["body"].encode()
     headers = {"User-Agent": "pycron", "Content-Type": "text/plain; charset=utf-8"}
     if login:
-        headers["Authorization"] = (
-            "Basic " + base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()
-        )
+        credentials = base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()
+        headers["Authorization"] = f"Basic {credentials}"
+    if "signal" not in request:
+        return urllib.request.Request(request["target"].replace(url.netloc, host, 1), None, headers)
+    path = f"{url.path.rstrip('/')}/{request['signal']}"
+    rid = uuid.uuid5(uuid.NAMESPACE_OID, ascii(request["slot"]))
+    query = f"{url.query}&rid={rid}" if url.query else f"rid={rid}"
+    address = url._replace(netloc=host, path=path, query=query).geturl()
+    return urllib.request.Request(address, request["body"].encode(), headers)
+
+
+def _ping(request: Request) -> str | None:
     try:
-        ping = urllib.request.Request(address, body, headers)
-        with urllib.request.urlopen(ping, timeout=_TIMEOUT) as reply:
+        with urllib.request.urlopen(_http_request(request), timeout=_TIMEOUT) as reply:
             if reply.read(len(_UNKNOWN_CHECK)) == _UNKNOWN_CHECK:
                 return "the service does not know that check"
     except urllib.error.HTTPError as error:

@@ -7,11 +7,11 @@ from pycron.model.job import Job
 from pycron.model.options import AlertEvent
 from pycron.notify.wording import Body
 
-_SECONDS = 60
+_INTERVAL = 60
 
 
 class Letter(NamedTuple):
-    """One alert for one target."""
+    """One alert for one target, which the journal keeps until it is delivered or given up."""
 
     key: str  # in the journal
     job: Job  # whose target it is
@@ -22,34 +22,40 @@ class Letter(NamedTuple):
 class _Storm(NamedTuple):
     until: float
     held: list[Letter]
+    # The alert that began it, for as long as its recovery need not wait.
     first: Letter | None = None
+
+    def is_ended_by(self, alert: Letter) -> bool:
+        """Return whether this is the recovery of a lone alert. Those two make no storm."""
+        if self.held or not self.first:
+            return False
+        is_recovery = alert.body["event"] == AlertEvent.RECOVERY
+        return bool(is_recovery and alert.body["job"] == self.first.body["job"])
 
 
 class Storms:
+    """Holds back each target's alerts for a minute after it was sent one."""
+
     def __init__(self, send: Callable[[Hashable, list[Letter]], None]) -> None:
         self._send = send
         self._storms: dict[Hashable, _Storm] = {}
 
-    def add(self, target: Hashable, letter: Letter, now: float) -> None:
+    def add(self, target: Hashable, alert: Letter, now: float) -> None:
         storm = self._storms.get(target)
         if storm is None:
-            self._storms[target] = _Storm(now + _SECONDS, [], letter)
-        elif storm.first and not storm.held and _ends(letter.body, storm.first.body):
+            self._storms[target] = _Storm(now + _INTERVAL, [], first=alert)
+            self._send(target, [alert])
+        elif storm.is_ended_by(alert):
             self._storms[target] = storm._replace(first=None)
+            self._send(target, [alert])
         else:
-            storm.held.append(letter)
-            return
-        self._send(target, [letter])
+            storm.held.append(alert)
 
     def release(self, now: float, *, everything: bool = False) -> None:
+        """Send what was held for each target whose minute is over, and begin its next minute."""
         for target, storm in list(self._storms.items()):
             if everything or now >= storm.until:
                 del self._storms[target]
                 if storm.held:
-                    self._storms[target] = _Storm(now + _SECONDS, [])
+                    self._storms[target] = _Storm(now + _INTERVAL, [])
                     self._send(target, storm.held)
-
-
-def _ends(news: Body, first: Body) -> bool:
-    """One alert and its recovery are no storm."""
-    return bool(news["event"] == AlertEvent.RECOVERY and news["job"] == first["job"])

@@ -1,4 +1,4 @@
-"""Alert URLs: looking them up, and checking them when a file is loaded."""
+"""Checking the URLs of alerts and pings when a file is loaded."""
 
 import json
 import re
@@ -18,7 +18,10 @@ _MAX_VERDICTS = 10_000  # kept between reloads
 
 
 class UrlChecker:
-    """Asks Apprise through one child, so that its memory never stays in the scheduler."""
+    """Checks jobs' URLs. It asks Apprise through a child, so that Apprise's memory does not stay.
+
+    `running` says that the jobs are about to run here, so a missing variable or extra is an error.
+    """
 
     def __init__(self, running: bool) -> None:
         self._running = running
@@ -30,51 +33,59 @@ class UrlChecker:
     def __call__(self, job: Job, report: Report) -> None:
         for key, field, *_ in URL_OPTIONS:
             for written in getattr(job.options, field):
-                try:
-                    url = resolve_url(written, job)
-                    if key == "notify" and not self._had_apprise:
-                        require_extra("notify", "the notify option", "apprise")
-                except PycronError as error:
-                    if self._running:
-                        raise
-                    report.warn(error.message, error.hint)
-                    continue
-                if key != "notify" and not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
-                    raise PycronError(f"{key}: {mask(written)} is not an http or https URL")
-                if key == "notify" and not self._apprise_accepts(url, report):
-                    hint = (
-                        "check its scheme and parts in Apprise's manual; a webhook is json://HOST"
-                    )
-                    raise PycronError(f"notify: Apprise cannot use {mask(written)}", hint)
-
-    def _apprise_accepts(self, url: str, report: Report) -> bool:
-        if url not in self._verdicts:
-            try:
-                pipe = subprocess.PIPE
-                self._child = self._child or subprocess.Popen(
-                    [*DELIVERY_PROGRAM, "check"],
-                    0,
-                    stdin=pipe,
-                    stdout=pipe,
-                    stderr=subprocess.DEVNULL,
-                )
-                assert self._child.stdin and self._child.stdout
-                self._child.stdin.write(json.dumps(url).encode() + b"\n")
-                verdict = self._child.stdout.read(1)
-            except OSError:
-                verdict = b""
-            if not verdict:
-                trouble = "notify: Apprise could not be started to check the URL"
-                if not self._had_apprise:
-                    raise PycronError(trouble)
-                report.warn(trouble)
-                return True
-            self._verdicts[url] = verdict == b"y"
-        return self._verdicts[url]
+                self._check(key, written, job, report)
 
     def close(self) -> None:
+        """End the child. The next check starts another, if it needs one."""
         if len(self._verdicts) > _MAX_VERDICTS:
             self._verdicts.clear()
         if self._child:
-            with self._child:
+            with self._child:  # which closes its pipes and waits for it
                 self._child = None
+
+    def _check(self, key: str, written: str, job: Job, report: Report) -> None:
+        is_alert = key == "notify"
+        try:
+            url = resolve_url(written, job)
+            if is_alert and not self._had_apprise:
+                require_extra("notify", "the notify option", "apprise")
+        except PycronError as error:
+            if self._running:
+                raise
+            report.warn(error.message, error.hint)
+            return
+        if is_alert and not self._apprise_accepts(url, report):
+            hint = "check its scheme and parts in Apprise's manual; a webhook is json://HOST"
+            raise PycronError(f"notify: Apprise cannot use {mask(written)}", hint)
+        if not is_alert and not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
+            raise PycronError(f"{key}: {mask(written)} is not an http or https URL")
+
+    def _apprise_accepts(self, url: str, report: Report) -> bool:
+        if url in self._verdicts:
+            return self._verdicts[url]
+        verdict = self._ask_child(url)
+        if verdict is not None:
+            self._verdicts[url] = verdict
+            return verdict
+        trouble = "notify: Apprise could not be started to check the URL"
+        if not self._had_apprise:
+            raise PycronError(trouble)
+        report.warn(trouble)
+        return True
+
+    def _ask_child(self, url: str) -> bool | None:
+        """Return whether Apprise can use the URL, or None if the child gave no answer."""
+        try:
+            self._child = self._child or subprocess.Popen(
+                [*DELIVERY_PROGRAM, "check"],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+            assert self._child.stdin and self._child.stdout
+            self._child.stdin.write(json.dumps(url).encode() + b"\n")
+            answer = self._child.stdout.read(1)
+        except OSError:
+            return None
+        return answer == b"y" if answer else None

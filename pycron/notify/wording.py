@@ -9,12 +9,13 @@ from pycron.model.history import FAILURE_VERBS, describe_outcome
 from pycron.model.options import AlertEvent
 from pycron.model.run import FAILURES, Run
 from pycron.notify.fitting import CHANGES_HEADING, OUTPUT_HEADING
-from pycron.schedule.zones import get_zone
+from pycron.schedule.zones import Zone, get_zone
 from pycron.text import decode, one_line, plural, printable
 from pycron.units import rough_duration
 
 Body = dict[str, Any]
 
+# A reminder has "still " in place of the braces.
 _HEADLINES = {
     AlertEvent.FAILURE: "is {}failing",
     AlertEvent.RECOVERY: "recovered",
@@ -27,23 +28,16 @@ _HEADLINES = {
     None: "sent a test alert",
 }
 _GOOD_NEWS = (AlertEvent.RECOVERY, AlertEvent.SUCCESS)
-_MOST_IN_A_SUMMARY = 200
+_MAX_SUMMARY_LINES = 200
 
 
 def alert_body(alert: Alert, node: str) -> Body:
-    run, output = alert.entry.run if alert.entry else None, printable(decode(alert.tail))
-    name, node = alert.job and alert.job.name, (run and run.node) or node
-    zone, concern = alert.job.zone if alert.job else get_zone("UTC"), alert.concern
-    scheduled_at = zone.iso(run.scheduled_at) if run else None
-    lines = [*([f"Job: {name}"] if name else []), *_reason(alert, run), f"Node: {node}"]
-    lines += _facts(alert, run, scheduled_at) if run else ()
-    if concern and (concern.reminders or not run):
-        lines.append(f"Since: {zone.iso(concern.since)}")
-    message = "\n".join([*lines, *_advice(alert, run)])
-    if alert.changes:
-        message += CHANGES_HEADING + "\n".join(f"- {one_line(each)}" for each in alert.changes)
-    if output.strip():
-        message += OUTPUT_HEADING + output.rstrip()
+    """Return the alert as a hook gets it. URLs and mail get only its title and its message."""
+    run = alert.entry.run if alert.entry else None
+    name = alert.job.name if alert.job else None
+    node = (run and run.node) or node
+    zone = alert.job.zone if alert.job else get_zone("UTC")
+    output = printable(decode(alert.tail))
     return {
         "event": alert.event or "test",
         "job": name,
@@ -53,25 +47,25 @@ def alert_body(alert: Alert, node: str) -> Body:
         "reason": str(run.reason) if run and run.reason else None,
         "exit_code": run and run.exit.code,
         "attempt": run and run.attempt,
-        "scheduled_at": scheduled_at,
+        "scheduled_at": zone.iso(run.scheduled_at) if run else None,
         "duration": run and run.duration,
         "failures": alert.failures,
         "output": output,
-        "concern": concern and concern.to_json(zone),
+        "concern": alert.concern and alert.concern.to_json(zone),
         "changes": list(alert.changes),
         "title": f"{name or 'pycron'} {_headline(alert)} on {node}",
-        "message": message,
+        "message": _message(alert, run, node, zone, output),
     }
 
 
 def summary(bodies: Sequence[Body]) -> Body:
-    """Several alerts as one, with a line for each."""
+    """Return several alerts as one, with a line for each and the event of the worst."""
     if len(bodies) == 1:
         return bodies[0]
-    lines = [_summary_line(body) for body in bodies[:_MOST_IN_A_SUMMARY]]
-    if left_out := len(bodies) - len(lines):
-        lines.append(f"and {left_out} more")
-    worst = min(bodies, key=lambda body: (body["event"] != "failure", body["event"] in _GOOD_NEWS))
+    lines = [_summary_line(body) for body in bodies[:_MAX_SUMMARY_LINES]]
+    if len(bodies) > _MAX_SUMMARY_LINES:
+        lines.append(f"and {len(bodies) - _MAX_SUMMARY_LINES} more")
+    worst = max(bodies, key=_severity)
     return {
         "event": worst["event"],
         "title": f"{len(bodies)} more alerts from pycron on {worst['node']}",
@@ -79,10 +73,33 @@ def summary(bodies: Sequence[Body]) -> Body:
     }
 
 
+def _severity(body: Body) -> int:
+    if body["event"] in _GOOD_NEWS:
+        return 0
+    return 2 if body["event"] == AlertEvent.FAILURE else 1
+
+
 def _summary_line(body: Body) -> str:
     reason = (body.get("concern") or body)["reason"]
     title = body["title"].removesuffix(f" on {body['node']}")
     return one_line(f"{title}: {reason}" if reason else title)[:300]
+
+
+def _message(alert: Alert, run: Run | None, node: str, zone: Zone, output: str) -> str:
+    lines = [f"Job: {alert.job.name}"] if alert.job else []
+    lines += _reason(alert, run)
+    lines.append(f"Node: {node}")
+    if run:
+        lines += _facts(alert, run, zone)
+    if alert.concern and (alert.concern.reminders or not run):
+        lines.append(f"Since: {zone.iso(alert.concern.since)}")
+    lines += _advice(alert, run)
+    message = "\n".join(lines)
+    if alert.changes:
+        message += CHANGES_HEADING + "\n".join(f"- {one_line(each)}" for each in alert.changes)
+    if output.strip():
+        message += OUTPUT_HEADING + output.rstrip()
+    return message
 
 
 def _headline(alert: Alert) -> str:
@@ -98,8 +115,9 @@ def _headline(alert: Alert) -> str:
 
 
 def _reason(alert: Alert, run: Run | None) -> Iterator[str]:
-    """A first failure's status says it all."""
-    if not (concern := alert.concern):
+    """Yield the line on the alert's concern. A failed run needs none: its status says it all."""
+    concern = alert.concern
+    if not concern:
         return
     if alert.event is AlertEvent.RECOVERY:
         yield f"Over: {one_line(str(concern.reason))}"
@@ -107,25 +125,26 @@ def _reason(alert: Alert, run: Run | None) -> Iterator[str]:
         yield f"Reason: {one_line(concern.words)}"
 
 
-def _facts(alert: Alert, run: Run, scheduled_at: str | None) -> Iterator[str]:
+def _facts(alert: Alert, run: Run, zone: Zone) -> Iterator[str]:
     outcome = describe_outcome(run)
     yield f"Status: {run.state} ({outcome})" if outcome else f"Status: {run.state}"
     if run.duration is not None:
         yield f"Duration: {rough_duration(run.duration)}"
-    yield f"Scheduled: {scheduled_at}"
+    yield f"Scheduled: {zone.iso(run.scheduled_at)}"
     if alert.failures > 1 or (alert.failures and alert.event is AlertEvent.RECOVERY):
         yield f"Failures in a row: {alert.failures}"
 
 
 def _advice(alert: Alert, run: Run | None) -> Iterator[str]:
+    """Yield the closing lines, which give the command to run next."""
     concern, event = alert.concern, alert.event
     if concern and concern.is_flapping and event is not AlertEvent.RECOVERY:
         yield "Until an hour passes clean, there is only a daily reminder."
     if not (alert.job and event):
         yield "Next: pycron status"
     elif not (run and run.id) or event in (AlertEvent.LATE, AlertEvent.STALE, AlertEvent.MISSED):
-        name = alert.job.name
-        yield f"Next: pycron why {'-- ' * name.startswith('-')}{shlex.quote(name)}"
+        end_of_flags = "-- " if alert.job.name.startswith("-") else ""
+        yield f"Next: pycron why {end_of_flags}{shlex.quote(alert.job.name)}"
     elif event is AlertEvent.FAILURE and run.state not in FAILURES:
         yield f"That was a retry. What failed: pycron logs --run {run.slot + (run.shard or 0)}"
     else:
