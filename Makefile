@@ -46,7 +46,7 @@ faults: .venv/with-test
 # Breaks the core, the commit rule, the trust checks and the dashboard's guard in small ways, and
 # counts how many the tests notice.
 # ARGS go to `mutmut run`, as in ARGS="--max-children 1 'pycron.core.due.*'".
-MUTMUT := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m mutmut
+MUTMUT := SIMULATE_LONG=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m mutmut
 
 mutants: .venv/with-mutants
 	rm -rf mutants
@@ -74,10 +74,14 @@ print(f"Killed {killed} of {total} ({killed / total:.1%}). The rest are in mutan
 endef
 export MUTANTS_REPORT
 
-# A cluster under seeded faults. Without SEED, it starts from a new one each time.
+# A cluster under seeded faults. Without SEED, it starts from a new one each time, and every seed
+# of the other long simulations runs first.
 STEPS ?= 1000000
 SEED ?= $(shell date +%s)
 simulate: .venv/with-test
+ifeq ($(origin SEED),file)
+	SIMULATE_LONG=1 $(BIN)/pytest -q -n 2 --dist worksteal tests/simulation --ignore tests/simulation/cluster
+endif
 	SIMULATE_STEPS=$(STEPS) SIMULATE_SEED=$(SEED) \
 		$(BIN)/pytest -qs --tb=short tests/simulation/cluster/test_cluster.py -k promises
 

@@ -7,6 +7,7 @@ import pytest
 from pycron.core import actions, events
 from pycron.model import orders
 from pycron.model.concern import Fault
+from tests.simulation.length import seeds
 from tests.simulation.world import World
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -74,7 +75,7 @@ class Life(World):
         )()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_a_year_of_ordinary_life_raises_nothing(seed):
     life = Life(seed)
     while life.monotonic < 365 * DAY:
@@ -118,7 +119,7 @@ TROUBLES = {
 }
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_each_trouble_raises_one_concern_one_alert_in_time_and_one_recovery(seed):
     life = Life(seed)
     life.reload(crontab(row for row in MIX if row[0] != "vacuum"))  # it would wait for the backup

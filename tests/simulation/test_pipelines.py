@@ -17,6 +17,7 @@ from pycron.model.job import listing_of
 from pycron.model.pipeline import Backfill, Ending, Journey, Span
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, FOREVER, SUCCEEDED
+from tests.simulation.length import seeds
 from tests.simulation.scenes import join
 from tests.simulation.world import NOON, UTC, World, job, load
 
@@ -330,7 +331,7 @@ def test_a_fixed_share_keeps_a_pipeline_together():
     assert sorted(len(share_of(jobs, index, 7)) for index in range(7))[-1] == 6
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_every_slot_of_every_step_has_one_run_or_one_reason_and_none_is_early(seed):
     rng = random.Random(seed)
     text = (

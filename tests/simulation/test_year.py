@@ -9,6 +9,7 @@ import pytest
 from pycron.core import actions
 from pycron.model import orders
 from pycron.model.run import FAILURES, FOREVER
+from tests.simulation.length import seeds
 from tests.simulation.world import World, job
 
 STEADY = (
@@ -40,7 +41,7 @@ class CheckedWorld(World):
                 assert action.run.started_at >= action.run.scheduled_at
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_every_slot_has_one_run_or_one_reason(seed):
     rng = random.Random(seed)
     world = CheckedWorld(

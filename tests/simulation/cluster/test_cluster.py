@@ -8,8 +8,9 @@ import time
 
 from tests.harness import ROOT
 from tests.simulation.cluster.simulation import Simulation
+from tests.simulation.length import IS_LONG
 
-STEPS = int(os.environ.get("SIMULATE_STEPS") or 250_000)
+STEPS = int(os.environ.get("SIMULATE_STEPS") or (250_000 if IS_LONG else 100_000))
 FIRST_SEED = int(os.environ.get("SIMULATE_SEED") or 0)
 
 
