@@ -12,6 +12,7 @@ from pycron.control.address import socket_address
 from pycron.errors import PycronError
 from pycron.journal.location import SOCKET, identity
 from pycron.model.requests import Refusal, Request
+from pycron.runtime.listener import Listener, PendingClients
 from pycron.runtime.part import EverySecond
 from pycron.runtime.poller import Poller
 
@@ -20,19 +21,22 @@ Respond = Callable[[NamedTuple], None]
 
 
 class Server(EverySecond):
+    """Reads one request from each client of the control socket, and hands it to `handle`."""
+
     def __init__(
         self, folder: str, poller: Poller, handle: Callable[[Request[Any], Respond], None]
     ):
-        super().__init__(self._end_rest)
-        self._folder, self._poller, self._handle = folder, poller, handle
+        super().__init__(self._keep_accepting)
+        self._folder = folder
+        self._poller = poller
+        self._handle = handle
         self._path = os.path.join(folder, SOCKET)
-        self._reading: dict[socket.socket, bytearray] = {}
-        self._is_resting = False
-        self._listener: socket.socket | None = None
+        self._pending = PendingClients(poller, _MAX_CLIENTS)
+        self._listener: Listener | None = None
         self._file: tuple[int, int] | None = None
 
     def listen(self) -> None:
-        """Again, if the socket has gone. The caller must hold the folder's lock."""
+        """Make the socket, unless it is in place. The caller must hold the folder's lock."""
         if self._is_in_place():
             return
         with contextlib.ExitStack() as on_error, socket_address(self._folder) as address:
@@ -47,12 +51,10 @@ class Server(EverySecond):
             listener.listen(512)
             on_error.pop_all()
         if self._listener:
-            self._end_rest()
-            self._poller.forget(self._listener.fileno())
             self._listener.close()
-        listener.setblocking(False)
-        self._listener, self._file = listener, identity(self._path)
-        self._poller.watch(listener.fileno(), self._accept)
+        self._listener = Listener(listener, self._poller, self._accepted)
+        self._listener.resume()
+        self._file = identity(self._path)
 
     def close(self, deadline: float) -> None:
         if self._is_in_place():
@@ -62,35 +64,14 @@ class Server(EverySecond):
     def _is_in_place(self) -> bool:
         return self._file is not None and identity(self._path) == self._file
 
-    def _end_rest(self) -> None:
-        if self._listener and self._is_resting:
-            self._is_resting = False
-            self._poller.watch(self._listener.fileno(), self._accept)
+    def _keep_accepting(self) -> None:
+        if self._listener:
+            self._listener.resume()
 
-    def _accept(self) -> None:
-        assert self._listener
-        try:
-            client, _ = self._listener.accept()
-        except BlockingIOError:
-            return
-        except OSError:  # out of descriptors; trying again at once would spin
-            self._is_resting = True
-            self._poller.forget(self._listener.fileno())
-            return
-        if len(self._reading) >= _MAX_CLIENTS:
-            self._stop_reading(next(iter(self._reading))).close()
-        client.setblocking(False)
-        self._reading[client] = bytearray()
-        self._poller.watch(client.fileno(), partial(self._read, client))
+    def _accepted(self, client: socket.socket) -> None:
+        self._pending.add(client, partial(self._read, client, bytearray()))
 
-    def _stop_reading(self, client: socket.socket) -> socket.socket:
-        del self._reading[client]
-        self._poller.forget(client.fileno())
-        return client
-
-    def _read(self, client: socket.socket) -> None:
-        if (received := self._reading.get(client)) is None:
-            return  # dropped earlier in this round
+    def _read(self, client: socket.socket, received: bytearray) -> None:
         try:
             data = client.recv(65536)
         except OSError:
@@ -98,7 +79,7 @@ class Server(EverySecond):
         received += data
         if data and b"\n" not in data and len(received) <= protocol.MAX_MESSAGE:
             return
-        respond = partial(_send, self._stop_reading(client))
+        respond = partial(_send, self._pending.remove(client))
         try:
             self._handle(protocol.decode_request(bytes(received.partition(b"\n")[0])), respond)
         except PycronError as error:

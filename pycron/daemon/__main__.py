@@ -5,15 +5,13 @@ import json
 import os
 import signal
 import sys
-import threading
-from functools import partial
 
+from pycron.config.load import Loaded
 from pycron.daemon import detach, title
-from pycron.daemon.lifetime import Lifetime
+from pycron.daemon.assembly import Assembly
 from pycron.daemon.loop import Loop
 from pycron.daemon.pidfile import PidFile
 from pycron.daemon.reload import Reloader
-from pycron.daemon.service import Service
 from pycron.errors import PycronError, format_error
 from pycron.journal.ownership import Ownership
 from pycron.journal.schema import check_sqlite
@@ -23,17 +21,13 @@ from pycron.model.settings import Settings
 
 
 def _start(settings: Settings) -> Loop | None:
+    """Load the jobs and build the scheduler. Return None if its files have to be mended first."""
     gc.disable()  # loading makes many objects and no garbage
     check_sqlite()
     reloader = Reloader(settings)
     first = reloader.first_load()
-    loaded = first.loaded
-    is_tolerant = reloader.loader.dialect.survives_bad_lines
-    if any(
-        not is_tolerant or (error.file in settings.paths and not error.line)
-        for error in loaded.errors
-    ):
-        _refuse("\n".join(str(problem.masked()) for problem in loaded.problems))
+    if _prevents_start(first.loaded, settings, reloader.loader.dialect.survives_bad_lines):
+        _refuse("\n".join(str(problem.masked()) for problem in first.loaded.problems))
         return None
     announce = detach.fork_away() if settings.detach else None
     settings, ownership = _own_state(settings)
@@ -41,17 +35,22 @@ def _start(settings: Settings) -> Loop | None:
         ownership.announce()
     pid_file = PidFile(settings)
     log = _log_style(settings)(settings, reloader.loader.zone, *detach.open_log_files(settings))
-    service = Service(settings, log, reloader.loader.defaults, ownership)
-    _watch_threads(service)
-    lifetime = Lifetime(service, reloader, ownership, pid_file)
-    lifetime.begin(first)
+    assembly = Assembly(settings, log, reloader, ownership, pid_file)
+    assembly.begin(first)
     log.flush()
     if announce is not None:
         detach.release_caller(announce)
     gc.freeze()
     gc.set_threshold(20_000)  # a burst makes thousands of records, and no garbage either
     gc.enable()
-    return lifetime.loop
+    return assembly.loop
+
+
+def _prevents_start(loaded: Loaded, settings: Settings, survives_bad_lines: bool) -> bool:
+    """Return whether an error is fatal. Even a tolerant dialect needs the files that were named."""
+    if not survives_bad_lines:
+        return bool(loaded.errors)
+    return any(error.file in settings.paths and not error.line for error in loaded.errors)
 
 
 def _log_style(settings: Settings) -> type[Log]:
@@ -73,16 +72,6 @@ def _own_state(settings: Settings) -> tuple[Settings, Ownership | None]:
     except OSError as error:
         warning = f"cannot lock {settings.state_dir}: {error.strerror}; nothing is recorded"
         return settings._replace(state_dir=None, state_warning=warning), None
-
-
-def _watch_threads(service: Service) -> None:
-    """What goes wrong on any thread fails the health check, like what goes wrong on the loop."""
-
-    def report(error: BaseException | None) -> None:
-        if isinstance(error, Exception):
-            service.poller.post(partial(service.report_failure, error))
-
-    threading.excepthook = lambda death: report(death.exc_value)
 
 
 def _serve(settings: Settings) -> int:

@@ -4,17 +4,18 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
 from pycron.clock import wait_until
 from pycron.daemon import title
+from pycron.endpoints.port import listen_on
 from pycron.errors import PycronError, UsageError, require_extra
 from pycron.journal import location
-from pycron.model.settings import Settings, check_cluster, parse_address
+from pycron.model.settings import Settings, check_cluster
 from pycron.process.host import given_directory, given_variables
 from pycron.process.interpreter import own_python
 
@@ -98,8 +99,6 @@ def _hand_over(settings: Settings) -> int:
     try:
         descriptor = os.memfd_create("settings")
     except (AttributeError, OSError):
-        import tempfile  # the scheduler imports this module too, and has no other use for it
-
         with tempfile.TemporaryFile() as nameless:
             descriptor = os.dup(nameless.fileno())
     with open(descriptor, "w", closefd=False) as file:
@@ -107,13 +106,3 @@ def _hand_over(settings: Settings) -> int:
         file.seek(0)
     os.set_inheritable(descriptor, True)
     return descriptor
-
-
-def listen_on(address: str) -> socket.socket:
-    host, port = parse_address(address)
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=128)
-    except (OSError, UnicodeError, TypeError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
-        raise PycronError(f"cannot listen on {address}: {cause}", "pick another port") from None

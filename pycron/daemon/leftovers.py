@@ -1,65 +1,84 @@
 """The runs that the last scheduler left: watched if their processes live on, and else ended."""
 
 import json
+from collections.abc import Iterator
 
 from pycron.core import events
-from pycron.daemon.service import Service
+from pycron.core.core import Node
+from pycron.daemon.decisions import Decisions
+from pycron.daemon.job_table import JobTable
+from pycron.daemon.runner import Runner
 from pycron.journal.restart import Recovered
-from pycron.model.history import Topic
+from pycron.journal.writer import Writer
 from pycron.model.job import Job
 from pycron.model.options import read_options
 from pycron.model.reason import Why
-from pycron.model.run import RUNNING
+from pycron.model.run import RUNNING, Run
 
 
-def note_crash(service: Service, recovered: Recovered) -> None:
-    previous = recovered.scheduler
-    if previous.started_at and not previous.stopped_at:
-        text = f"the last scheduler (pid {previous.pid}) died without recording a stop"
-        service.recorder.note("warning", text, Topic.CRASHED)
+class Leftovers:
+    """Settles the runs that were open when the last scheduler ended."""
 
+    def __init__(
+        self, recovered: Recovered, jobs: JobTable, decisions: Decisions, *, is_clustered: bool
+    ) -> None:
+        self._recovered = recovered
+        self._jobs = jobs
+        self._decisions = decisions
+        self._is_clustered = is_clustered
 
-def take_over(service: Service, recovered: Recovered) -> None:
-    previous, runs = recovered.scheduler, recovered.records.runs
-    owners = {run.owner for run in runs if run.owner}
-    if service.settings.redis:
+    def take_over(self, node: Node, runner: Runner, journal: Writer) -> None:
+        """Report the runs that ended unheard, adopt those that live on, and evict the rest."""
+        recovered = self._recovered
+        seen_at = recovered.bookmark.seen_at
+        owners = self._former_owners(node)
+        # First, or the eviction would take these runs for interrupted, and retry them.
+        ended = self._report_endings(journal)
+        runner.adopt_survivors(self._running(owners, ended), seen_at)
+        reason = Why.STOPPED() if recovered.scheduler.stopped_at else Why.DIED()
+        for owner in sorted(owners):
+            self._decisions.send(events.Evict(owner, reason, seen_at))
+
+    def _former_owners(self, node: Node) -> set[str]:
+        """Return the tokens of the earlier schedulers here that have open runs."""
+        owners = {run.owner for run in self._recovered.records.runs if run.owner}
+        if not self._is_clustered:
+            return owners
         # The journal also mirrors other nodes' runs, and may have been copied from one.
-        owners &= {previous.token} if previous.node == service.node.name else set()
-    ended = _report_endings(service, recovered)
-    specs = {slot.id: slot.task for slot in recovered.records.slots}
-    running = [run for run in runs if run.state is RUNNING and run.owner in owners]
-    running = [run for run in running if run.id not in ended]
-    jobs = [service.job_named(run.job, specs.get(run.slot)) for run in running]
-    jobs = [_with_its_timeout(job, recovered.options.get(job.name)) for job in jobs]
-    service.runner.adopt_survivors(zip(running, jobs, strict=True), recovered.bookmark.seen_at)
-    reason = Why.STOPPED() if previous.stopped_at else Why.DIED()
-    for owner in sorted(owners):
-        service.decisions.send(events.Evict(owner, reason, recovered.bookmark.seen_at))
+        previous = self._recovered.scheduler
+        return owners & {previous.token} if previous.node == node.name else set()
 
+    def _running(self, owners: set[str], ended: set[int]) -> Iterator[tuple[Run, Job]]:
+        records = self._recovered.records
+        tasks = {slot.id: slot.task for slot in records.slots}
+        for run in records.runs:
+            if run.state is RUNNING and run.owner in owners and run.id not in ended:
+                job = self._jobs.named(run.job, tasks.get(run.slot))
+                yield run, _with_its_timeout(job, self._recovered.options.get(job.name))
 
-def _report_endings(service: Service, recovered: Recovered) -> set[int]:
-    """Before any eviction, which would take these runs for interrupted, and retry them."""
-    for run, slot, held, output in recovered.unreported:
-        ended = events.Ended(
-            run=run.id,
-            job=service.job_named(run.job, slot.task),
-            at=held.at,
-            exit=held.exit,
-            tail=held.tail.encode("latin-1"),
-            verdict=held.state,
-            reason=held.reason,
-            stderr=held.stderr,
-            outputs=held.outputs,
-        )
-        service.decisions.backend.share(output)
-        service.decisions.send(events.Reclaim(run, slot, ended=ended))
-        if not service.settings.redis:
-            service.journal.batch.endings[run.id] = None
-    return {each.run.id for each in recovered.unreported}
+    def _report_endings(self, journal: Writer) -> set[int]:
+        """Send the endings that the cluster never confirmed, and return their runs' ids."""
+        for run, slot, held, output in self._recovered.unreported:
+            ended = events.Ended(
+                run=run.id,
+                job=self._jobs.named(run.job, slot.task),
+                at=held.at,
+                exit=held.exit,
+                tail=held.tail.encode("latin-1"),
+                verdict=held.state,
+                reason=held.reason,
+                stderr=held.stderr,
+                outputs=held.outputs,
+            )
+            self._decisions.backend.share(output)
+            self._decisions.send(events.Reclaim(run, slot, ended=ended))
+            if not self._is_clustered:  # no confirmation will come
+                journal.batch.endings[run.id] = None
+        return {each.run.id for each in self._recovered.unreported}
 
 
 def _with_its_timeout(job: Job, started_with: str | None) -> Job:
-    """A job may have been edited or removed since its run began."""
+    """Return the job with the timeout that its run began with, whatever was edited since."""
     if started_with is None:
         return job
     written = json.loads(started_with)

@@ -6,7 +6,8 @@ from typing import Any
 
 from pycron.config.graph import Graph, shared_schedule
 from pycron.core.actions import Report
-from pycron.daemon.service import Service
+from pycron.core.events import Load
+from pycron.daemon.engine import Engine
 from pycron.log.log import Log
 from pycron.log.logfile import LogFile
 from pycron.model.history import Entry
@@ -30,7 +31,8 @@ class _Relay(Log):
 
     def __init__(self, job: Job, on_output: OnOutput) -> None:
         super().__init__(_SETTINGS, job.zone, LogFile(2), None)
-        self._on_output, self.passes_through = on_output, False
+        self._on_output = on_output
+        self.passes_through = False
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
         self._on_output(run, stream, data)
@@ -42,9 +44,11 @@ class _Relay(Log):
 def run_once(
     job: Job, others: Iterable[Job], on_output: OnOutput, on_end: Callable[[Run], None]
 ) -> None:
-    """One slot, with its shards and retries. Whoever asked is watching, so nobody is alerted."""
-    service = Service(_SETTINGS, _Relay(job, on_output), job.options)
-    loop, send, unfinished = service.loop([], _raise), service.decisions.send, job.options.shards
+    """Run one slot, with its shards and retries. The user is watching, so nobody is alerted."""
+    engine = Engine(_SETTINGS, _Relay(job, on_output), job.options)
+    loop = engine.loop([], _raise)
+    send = engine.decisions.send
+    unfinished = job.options.shards
     jobs = {other.name: other for other in others}
 
     def reported(report: Report) -> None:
@@ -60,15 +64,18 @@ def run_once(
     def kill(number: signal.Signals) -> None:
         send(Kill(job.name, reason=Why.SIGNALLED(signal=number.name)))
 
-    service.decisions.on(Report, reported)
-    service.signals.on([*signals.STOP, signal.SIGHUP], kill)
-    service.load(_alone(job, jobs), jobs.values(), is_first=True)
+    engine.decisions.on(Report, reported)
+    engine.signals.on([*signals.STOP, signal.SIGHUP], kill)
+    engine.jobs.load(Load(_alone(job, jobs), after_downtime=True), jobs.values())
     send(Trigger(job.name))
     loop.run()
 
 
 def _alone(job: Job, jobs: Mapping[str, Job]) -> dict[str, Job]:
-    """All disabled. The schedule gives it PYCRON_PREVIOUS_AT, and a follower PYCRON_OUTPUT."""
+    """Return what to load in order to run one job as it would run among the others.
+
+    All are disabled. The schedule gives it PYCRON_PREVIOUS_AT, and a follower PYCRON_OUTPUT.
+    """
     graph = Graph(jobs)
     schedule = shared_schedule([jobs.get(root, job).schedule for root in graph.roots(job.name)])
     options = job.options.without_alerts()._replace(needs=(), enabled=False)
@@ -80,20 +87,22 @@ def _alone(job: Job, jobs: Mapping[str, Job]) -> dict[str, Job]:
 
 
 def deliver_once(job: Job, channel: int, body: dict[str, Any]) -> str | None:
-    """One try at one of a job's alerts. Returns why it was not delivered."""
-    service = Service(_SETTINGS, _Relay(job, lambda *_: None), job.options)
-    loop, failures = service.loop([], _raise), ["it was interrupted"]
+    """Make one try at one of a job's alerts. Return why it was not delivered, if it was not."""
+    engine = Engine(_SETTINGS, _Relay(job, lambda *_: None), job.options)
+    loop = engine.loop([], _raise)
+    outcome: str | None = "it was interrupted"
 
     def done(failure: str | None) -> None:
-        failures[:] = filter(None, [failure])
+        nonlocal outcome
+        outcome = failure
         loop.stop()
 
-    service.signals.on(signals.STOP, lambda _: loop.stop())
-    service.load({}, [job], is_first=True)
-    delivery = messages.alert(service.environments, job, channel, body)
-    service.outbox.send(Message("alert", job.name, channel, delivery, max_tries=1, on_done=done))
+    engine.signals.on(signals.STOP, lambda _: loop.stop())
+    engine.jobs.load(Load({}, after_downtime=True), [job])
+    delivery = messages.alert(engine.environments, job, channel, body)
+    engine.outbox.send(Message("alert", job.name, channel, delivery, max_tries=1, on_done=done))
     loop.run()
-    return failures[0] if failures else None
+    return outcome
 
 
 def _raise(error: Exception) -> None:

@@ -26,14 +26,14 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 Jobs = dict[str, Job]
 
 
-class Reload(NamedTuple):
-    """What came of reading the files again."""
+class LoadResult(NamedTuple):
+    """What came of reading the files."""
 
     jobs: Jobs | None  # this node's share, or None if the jobs are to stay as they are
     loaded: Loaded
 
 
-OnReload = Callable[[Reload], None]
+OnReload = Callable[[LoadResult], None]
 
 
 class Reloader:
@@ -46,13 +46,13 @@ class Reloader:
         self._seen: list[Found] = []
         self._errors: list[Problem] = []
 
-    def first_load(self) -> Reload:
+    def first_load(self) -> LoadResult:
         with contextlib.closing(self._urls):
             loaded = self.loader.load(int(time.time()))
         self._errors = loaded.errors
-        return Reload(self._share(loaded.jobs), loaded)
+        return LoadResult(self._share(loaded.jobs), loaded)
 
-    def reload(self, *, is_asked: bool) -> Reload | None:
+    def reload(self, *, is_asked: bool) -> LoadResult | None:
         """Load the files again. Unless somebody asked for that, return None if nothing is new."""
         before = self.loader.last_seen, self._errors
         try:
@@ -68,7 +68,7 @@ class Reloader:
             jobs, loaded = None, Loaded({}, [problem], [])
         self._errors = loaded.errors
         is_news = (self.loader.last_seen, self._errors) != before
-        return Reload(jobs, loaded) if is_asked or is_news else None
+        return LoadResult(jobs, loaded) if is_asked or is_news else None
 
     def _share(self, jobs: Jobs) -> Jobs:
         return share_of(jobs, *self._settings.shard) if self._settings.shard else jobs
@@ -111,8 +111,8 @@ class FileWatch(EverySecond):
     def _look(self) -> float:
         askers = self._askers[:]
         self._askers.clear()
-        reload = self._reloader.reload(is_asked=bool(askers))
-        if reload:
+        result = self._reloader.reload(is_asked=bool(askers))
+        if result:
             for callback in (self._on_reload, *askers):
-                self._poller.post(partial(callback, reload))
+                self._poller.post(partial(callback, result))
         return _SECONDS_BETWEEN_LOOKS

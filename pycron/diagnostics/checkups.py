@@ -1,27 +1,23 @@
 """The doctor's checks of a live scheduler's jobs, a batch at a time in a short-lived child."""
 
-import contextlib
 import json
-import os
-import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
-from pycron.daemon.service import Service
 from pycron.doctor.finding import Finding, Findings, essentials, missing_alert_target
+from pycron.environment import Environments
 from pycron.errors import PycronError
+from pycron.log.log import Log
 from pycron.model.job import Job
-from pycron.model.output import STDOUT
-from pycron.model.process import Exit
-from pycron.process.capture import failure_of
+from pycron.model.settings import Settings
+from pycron.process.helpers import Helper, HelperEnding, Helpers
 from pycron.process.interpreter import own_python
-from pycron.process.supervisor import Child
 from pycron.runtime.part import EverySecond
 
 _BATCH = 2000
-_PATIENCE = 30.0  # for one batch
+_BATCH_TIMEOUT = 30.0
 _MOST_FINDINGS = 200
 _REPLY_BYTES = 100_000  # a reply must fit the socket's buffer
 
@@ -33,17 +29,16 @@ class _Round:
         self, jobs: Mapping[str, Job], before: Mapping[str, Job], done: Callable[["_Round"], None]
     ) -> None:
         self.jobs: Iterator[Job] = iter(jobs.values())
-        self.before, self.done = before, done
-        self.state_dir: str | None = None  # to check with the next batch
+        self.before = before
+        self.done = done
+        self.checks_setup = False  # the state directory and Redis, with the next batch
         self.findings: list[Finding] = []
-        self.redis: tuple[str, str | None] | None = None
         self.left_out = 0
         self.failure: str | None = None
-        self.child: Child | None = None
-        self.gives_up_at = 0.0
+        self.helper: Helper | None = None
 
     def add(self, findings: list[Finding]) -> None:
-        """Errors are the last to be left out."""
+        """Add the findings that are new, up to a limit. Errors are the last to be left out."""
         known = {(each.file, each.message) for each in self.findings if each.severity != "error"}
         new = [each for each in findings if (each.file, each.message) not in known]
         self.findings = sorted(self.findings + new, key=lambda each: each.severity)
@@ -60,86 +55,100 @@ class _Round:
 class Checkups(EverySecond):
     """Logs what is wrong with each new or changed job, and answers `pycron doctor`."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        jobs: Callable[[], Mapping[str, Job]],
+        helpers: Helpers,
+        environments: Environments,
+        log: Log,
+    ) -> None:
         super().__init__(self._tick)
-        self._service = service
+        self._settings = settings
+        self._jobs = jobs
+        self._helpers = helpers
+        self._environments = environments
+        self._log = log
+        self._tags = frozenset(settings.tags)
         self._checked: Mapping[str, Job] = {}
         self._rounds: list[_Round] = []
         self._not_before = time.monotonic() + 1  # the first runs go first
 
     def answer(self, respond: Callable[[Findings], None]) -> None:
-        settings, jobs = self._service.settings, self._service.jobs
+        """Check every job and the set-up, and then call `respond`."""
+        jobs = self._jobs()
         checkup = _Round(jobs, {}, partial(_reply, respond))
-        checkup.state_dir = settings.state_dir
-        checkup.redis = (settings.redis, settings.cluster) if settings.redis else None
-        checkup.add([] if settings.sentry else missing_alert_target(jobs.values()))
-        if settings.state_warning:
-            checkup.add([Finding("warning", settings.state_warning)])
+        checkup.checks_setup = True
+        if not self._settings.sentry:
+            checkup.add(missing_alert_target(jobs.values()))
+        if self._settings.state_warning:
+            checkup.add([Finding("warning", self._settings.state_warning)])
         self._rounds.append(checkup)
         self._advance(checkup)
 
     def close(self, deadline: float) -> None:
-        for child in filter(None, (each.child for each in self._rounds)):
-            with contextlib.suppress(ProcessLookupError, PermissionError):  # gone, or no CAP_KILL
-                os.kill(child.pid, signal.SIGKILL)
+        for checkup in self._rounds:
+            if checkup.helper:
+                self._helpers.kill(checkup.helper)
 
     def _tick(self) -> None:
-        jobs, now = self._service.jobs, time.monotonic()
-        if jobs is not self._checked and not self._rounds and now >= self._not_before:
-            self._rounds.append(_Round(jobs, self._checked, self._log))
+        jobs = self._jobs()
+        is_free = not self._rounds and time.monotonic() >= self._not_before
+        if is_free and jobs is not self._checked:
+            self._rounds.append(_Round(jobs, self._checked, self._log_findings))
             self._checked = jobs
-        for checkup in list(self._rounds):
-            if not checkup.child:
-                self._advance(checkup)
-            elif now > checkup.gives_up_at:
-                self._service.supervisor.end(checkup.child, 0)
-                self._finish(checkup, f"no result in {_PATIENCE:g}s; a file system may be hung")
+        for checkup in [each for each in self._rounds if not each.helper]:
+            self._advance(checkup)
 
     def _advance(self, checkup: _Round) -> None:
+        """Take the next batch. If none of it needs a check, the one after waits for a tick."""
         batch = list(islice(checkup.jobs, _BATCH))
-        if not (batch or checkup.state_dir or checkup.redis):
+        if not (batch or checkup.checks_setup):
             self._finish(checkup)
             return
-        due = [job for job in batch if self._is_due(job, checkup.before.get(job.name))]
-        if due or checkup.state_dir or checkup.redis:
+        due = [job for job in batch if self._needs_check(job, checkup.before.get(job.name))]
+        if due or checkup.checks_setup:
             try:
                 self._start(checkup, due)
             except (OSError, PycronError) as error:
                 self._finish(checkup, str(error))
 
-    def _is_due(self, job: Job, old: Job | None) -> bool:
-        runs_here = job.options.enabled and self._service.node.tags.issuperset(job.options.tags)
-        if old and (old.options.enabled, old.options.tags) == (True, job.options.tags):
-            return runs_here and essentials(old) != essentials(job)
-        return runs_here
+    def _needs_check(self, job: Job, old: Job | None) -> bool:
+        if not (job.options.enabled and self._tags.issuperset(job.options.tags)):
+            return False
+        was_checked = old and old.options.enabled and old.options.tags == job.options.tags
+        return not (old and was_checked and essentials(old) == essentials(job))
 
     def _start(self, checkup: _Round, jobs: list[Job]) -> None:
-        service, output, errors = self._service, bytearray(), bytearray()
+        settings = self._settings
+        checks_redis = checkup.checks_setup and settings.redis
         orders = {
             "jobs": [(job.name, job.line, essentials(job)) for job in jobs],
-            "keep_env": service.settings.keep_env,
-            "has_mailer": bool(service.settings.mailer),
-            "state_dir": checkup.state_dir,
-            "redis": checkup.redis,
+            "keep_env": settings.keep_env,
+            "has_mailer": bool(settings.mailer),
+            "state_dir": settings.state_dir if checkup.checks_setup else None,
+            "redis": (settings.redis, settings.cluster) if checks_redis else None,
         }
-        checkup.redis = None
-        argv = own_python("pycron.doctor")
-        process = service.environments.for_helper(argv)
-        checkup.state_dir, checkup.gives_up_at = None, time.monotonic() + _PATIENCE
-        checkup.child = service.supervisor.start(
+        checkup.checks_setup = False
+        process = self._environments.for_helper(own_python("pycron.doctor"))
+        answer = bytearray()
+        checkup.helper = self._helpers.start(
             process._replace(stdin=json.dumps(orders).encode(), nice=5),
-            lambda stream, data: (output if stream == STDOUT else errors).extend(data),
-            partial(self._ended, checkup, output, errors),
+            partial(self._ended, checkup, answer),
+            timeout=_BATCH_TIMEOUT,
+            on_stdout=answer.extend,
         )
 
-    def _ended(self, checkup: _Round, output: bytearray, errors: bytearray, ending: Exit) -> None:
-        checkup.child = None
-        if checkup not in self._rounds:
+    def _ended(self, checkup: _Round, answer: bytearray, ending: HelperEnding) -> None:
+        checkup.helper = None
+        if ending.timed_out:
+            self._finish(checkup, f"{ending.failure}; a file system may be hung")
             return
         try:
-            checkup.add([Finding(*row) for row in json.loads(output)])
+            checkup.add([Finding(*row) for row in json.loads(answer)])
         except (ValueError, TypeError):
-            self._finish(checkup, failure_of(ending, bytes(errors)) or "its answer is unreadable")
+            self._finish(checkup, ending.failure or "its answer is unreadable")
         else:
             self._advance(checkup)
 
@@ -148,11 +157,11 @@ class Checkups(EverySecond):
         checkup.failure = failure and f"the jobs could not all be checked: {failure}"
         checkup.done(checkup)
 
-    def _log(self, checkup: _Round) -> None:
+    def _log_findings(self, checkup: _Round) -> None:
         for finding in checkup.report():
-            self._service.log.problem(finding._replace(severity="warning").as_problem())
+            self._log.problem(finding._replace(severity="warning").as_problem())
         if checkup.failure:
-            self._service.log.say("warning", checkup.failure)
+            self._log.say("warning", checkup.failure)
 
 
 def _reply(respond: Callable[[Findings], None], checkup: _Round) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 
 from pycron.config.load import Loaded
 from pycron.core.events import Event, Faults
+from pycron.log.log import Log
 from pycron.model.concern import Fault
+from pycron.recording.recorder import Recorder
 from pycron.runtime.part import EverySecond
 from pycron.text import valid
 
@@ -14,15 +16,41 @@ SWAP_SECONDS = 3
 _MOST_FILES = 20
 
 
+class Failures:
+    """Reports unexpected errors. Work may have been lost with one, so `latest` is never cleared."""
+
+    def __init__(self, recorder: Recorder, log: Log) -> None:
+        self._recorder = recorder
+        self._log = log
+        self.latest: str | None = None
+
+    def report(self, error: Exception) -> None:
+        frame = error.__traceback__
+        while frame and frame.tb_next:
+            frame = frame.tb_next
+        place = f"{frame.tb_frame.f_code.co_filename}:{frame.tb_lineno}" if frame else "pycron"
+        self.latest = f"a part of the scheduler has failed: {error!r} at {place}"
+        if self._log.may_repeat(place):
+            self._recorder.note("error", self.latest)
+
+
 class FaultReport(EverySecond):
+    """Asks its sources what is wrong, and tells the core whenever the answer changes."""
+
     def __init__(self, send: Callable[[Event], None]) -> None:
         super().__init__(self.report)
         self._send = send
         self.sources: list[Source] = []
         self._reported: dict[str, Fault] | None = None
 
-    def watch(self, subject: str, text_of: Callable[[], str | None], patience: float = 0) -> None:
-        self.sources.append(lambda: {subject: Fault(text, patience)} if (text := text_of()) else {})
+    def watch(self, subject: str, text_of: Callable[[], str | None], delay: float = 0) -> None:
+        """Add a source of one fault, which is a concern once it has lasted `delay` seconds."""
+
+        def source() -> dict[str, Fault]:
+            text = text_of()
+            return {subject: Fault(text, delay)} if text else {}
+
+        self.sources.append(source)
 
     def report(self) -> None:
         faults = {key: fault for source in self.sources for key, fault in source().items()}
@@ -32,7 +60,7 @@ class FaultReport(EverySecond):
 
 
 def faults_of_files(loaded: Loaded) -> dict[str, Fault]:
-    """One for each file: its first error, or why it is not read."""
+    """Return a fault for each file in trouble: its first error, or why it is not read."""
     faults: dict[str, Fault] = {}
     for error in loaded.errors:
         text = valid(str(error).partition("\n")[0].replace(": error: ", ": ", 1))

@@ -1,60 +1,65 @@
 """`run --heartbeat`: a ping each minute, for as long as `pycron health` passes."""
 
-from functools import partial
+from collections.abc import Callable
 
 from pycron.clock import NEVER, Now
-from pycron.daemon.service import Service
-from pycron.model.process import Exit
-from pycron.notify import messages
-from pycron.process.capture import Capture, failure_of
+from pycron.environment import Environments
+from pycron.process.helpers import Helper, HelperEnding, Helpers
 from pycron.process.interpreter import own_python
-from pycron.process.supervisor import Child
 from pycron.runtime.part import Part
 
-_SECONDS = 60
+_INTERVAL = 60
+_TIMEOUT = 55  # so that each check is over before the next
 
 
 class Heartbeat(Part):
-    """It asks the command itself, in a child, so that the two can never disagree."""
+    """Runs `pycron health` each minute, and calls `beat` if it passes.
 
-    def __init__(self, service: Service) -> None:
-        self._service, self._url = service, service.settings.heartbeat or ""
-        self._due = 0.0 if self._url else NEVER
-        self._child: Child | None = None
-        if self._url:
-            service.environments.reset([messages.heartbeat_job(self._url)])  # hides its variable
+    It runs the command itself, in a helper, so that the two can never disagree.
+    """
+
+    def __init__(
+        self,
+        state_dir: str | None,
+        *,
+        helpers: Helpers,
+        environments: Environments,
+        beat: Callable[[], None],
+        warn: Callable[[str, str], None],
+    ) -> None:
+        self._state_dir = state_dir
+        self._helpers = helpers
+        self._environments = environments
+        self._beat = beat
+        self._warn = warn
+        self._due = 0.0
+        self._check: Helper | None = None
 
     def deadline(self, now: Now) -> float:
         return self._due
 
     def work(self, now: Now) -> None:
-        self._due, service = now.monotonic + _SECONDS, self._service
-        if self._child:
-            service.supervisor.end(self._child, 0)
-        elif not (folder := service.settings.state_dir):
+        self._due = now.monotonic + _INTERVAL
+        if not self._state_dir:
             self._withhold("there is no journal, which `health` needs")
-        else:
-            argv = [*own_python("pycron"), "health", "--state-dir", folder]
-            process, capture = service.environments.for_helper(argv), Capture()
-            try:
-                on_exit = partial(self._ended, capture)
-                self._child = service.supervisor.start(process, capture.add, on_exit)
-            except OSError as error:
-                self._withhold(f"`health` could not be started: {error.strerror}")
+            return
+        argv = [*own_python("pycron"), "health", "--state-dir", self._state_dir]
+        process = self._environments.for_helper(argv)
+        try:
+            self._check = self._helpers.start(process, self._checked, timeout=_TIMEOUT)
+        except OSError as error:
+            self._withhold(f"`health` could not be started: {error.strerror}")
 
     def stop(self, now: Now) -> None:
         self._due = NEVER
-        if self._child:
-            self._service.supervisor.end(self._child, 0)
+        if self._check:
+            self._helpers.kill(self._check)
 
-    def _ended(self, capture: Capture, ending: Exit) -> None:
-        self._child = None
-        if self._due == NEVER:
-            return
-        if failure := failure_of(ending, capture.tail):
-            self._withhold(f"`health` failed: {failure}")
+    def _checked(self, ending: HelperEnding) -> None:
+        if ending.failure:
+            self._withhold(f"`health` failed: {ending.failure}")
         else:
-            self._service.notifier.heartbeat(self._url)
+            self._beat()
 
     def _withhold(self, why: str) -> None:
-        self._service.recorder.warn("heartbeat", f"no heartbeat is sent: {why}")
+        self._warn("heartbeat", f"no heartbeat is sent: {why}")

@@ -5,14 +5,26 @@ import socket
 from collections.abc import Callable
 from functools import partial
 
-from pycron.daemon.launch import listen_on
 from pycron.errors import PycronError
+from pycron.model.settings import parse_address
+from pycron.runtime.listener import Listener, PendingClients
 from pycron.runtime.part import EverySecond
 from pycron.runtime.poller import Poller
 
-_MOST_SILENT = 8  # a browser opens six at once; the descriptors are the jobs'
+_MOST_PENDING = 8  # a browser opens six at once; the descriptors are the jobs'
 LONGEST_HEAD = 32 << 10
 _LEAST_TO_WAKE = socket.SOL_SOCKET, socket.SO_RCVLOWAT
+
+
+def listen_on(address: str) -> socket.socket:
+    """Return a socket that listens on `HOST:PORT`."""
+    host, port = parse_address(address)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=128)
+    except (OSError, UnicodeError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise PycronError(f"cannot listen on {address}: {cause}", "pick another port") from None
 
 
 def http_head(status: str, *headers: str) -> bytes:
@@ -26,6 +38,7 @@ def http_reply(status: str, text: str) -> bytes:
 
 
 def turn_away(client: socket.socket, why: str) -> None:
+    """Answer a request with 503, and hang up."""
     with client, contextlib.suppress(OSError):
         client.recv(65536)  # closing with the request unread would reset the connection
         client.send(http_reply("503 Service Unavailable", f"{why}\n"))
@@ -42,71 +55,51 @@ class Port(EverySecond):
         on_request: Callable[[socket.socket], None],
     ) -> None:
         super().__init__(self._listen)
-        self._address, self._poller, self._warn = address, poller, warn
+        self._address = address
+        self._poller = poller
+        self._warn = warn
         self._on_request = on_request
-        self._listener: socket.socket | None = None
-        self._silent: list[socket.socket] = []
-        self._is_accepting = self._is_held = False
+        self._listener: Listener | None = None
+        self._pending = PendingClients(poller, _MOST_PENDING)
+        self._is_paused = False
+        self._listen()
+
+    def pause(self) -> None:
+        """Accept no more connections until `resume`."""
+        self._is_paused = True
+        if self._listener:
+            self._listener.pause()
+
+    def resume(self) -> None:
+        self._is_paused = False
         self._listen()
 
     def lend(self) -> tuple[socket.socket, list[socket.socket]]:
-        """The listener, until `take_back`, and the connections that have asked nothing yet."""
+        """Pause, and return the listening socket and the clients that have asked nothing yet."""
         assert self._listener
-        self.hold()
-        return self._listener, [self._release(client) for client in list(self._silent)]
-
-    def hold(self) -> None:
-        """Until `take_back`, new callers wait in the kernel, where they cost no descriptor."""
-        self._is_held = True
-        self._stop_accepting()
-
-    def take_back(self) -> None:
-        self._is_held = False
-        self._listen()
+        self.pause()
+        return self._listener.socket, [self._release(client) for client in self._pending]
 
     def _listen(self) -> None:
-        if self._is_held or self._is_accepting:
+        if self._is_paused:
             return
-        try:
-            self._listener = self._listener or listen_on(self._address)
-        except PycronError as error:
-            self._warn(self._address, f"{error.message}; trying again each second")
-            return
-        self._listener.setblocking(False)
-        self._poller.watch(self._listener.fileno(), self._accept)
-        self._is_accepting = True
+        if not self._listener:
+            try:
+                self._listener = Listener(listen_on(self._address), self._poller, self._accepted)
+            except PycronError as error:
+                self._warn(self._address, f"{error.message}; trying again each second")
+                return
+        self._listener.resume()
 
-    def _stop_accepting(self) -> None:
-        if self._listener and self._is_accepting:
-            self._is_accepting = False
-            self._poller.forget(self._listener.fileno())
-
-    def _accept(self) -> None:
-        if not (self._listener and self._is_accepting):  # held earlier in this round
-            return
-        try:
-            client, _ = self._listener.accept()
-        except (BlockingIOError, ConnectionError):
-            return
-        except OSError:  # out of descriptors; trying again before the next second would spin
-            self._stop_accepting()
-            return
-        if len(self._silent) >= _MOST_SILENT:
-            self._release(self._silent[0]).close()
-        client.setblocking(False)
-        self._silent.append(client)
-        self._poller.watch(client.fileno(), partial(self._peek, client))
+    def _accepted(self, client: socket.socket) -> None:
+        self._pending.add(client, partial(self._peek, client))
 
     def _release(self, client: socket.socket) -> socket.socket:
-        self._silent.remove(client)
-        self._poller.forget(client.fileno())
         with contextlib.suppress(OSError):
             client.setsockopt(*_LEAST_TO_WAKE, 1)
-        return client
+        return self._pending.remove(client)
 
     def _peek(self, client: socket.socket) -> None:
-        if client not in self._silent:  # released earlier in this round
-            return
         try:
             is_whole = _has_asked(client)
         except OSError:
@@ -117,7 +110,10 @@ class Port(EverySecond):
 
 
 def _has_asked(client: socket.socket) -> bool:
-    """If not yet, it wakes the loop only when there is more. One that never will is an error."""
+    """Return whether a request's head has arrived, or raise OSError if it never will.
+
+    The head is left unread, so the client is set to wake the loop only once there is more.
+    """
     head = client.recv(LONGEST_HEAD, socket.MSG_PEEK)
     if not (head[:3].isalpha() and head[:3].isupper()):  # as every HTTP method begins
         raise ConnectionAbortedError

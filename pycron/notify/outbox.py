@@ -11,7 +11,7 @@ from functools import partial
 from pycron.clock import NEVER, Now
 from pycron.notify.queue import Message, Queue
 from pycron.notify.sender import Result, Sender
-from pycron.process.supervisor import Supervisor
+from pycron.process.helpers import Helpers
 from pycron.runtime.part import EverySecond
 from pycron.text import plural
 
@@ -84,12 +84,12 @@ class _Pool:
 class Outbox(EverySecond):
     """Owns every message that waits or is under way, and logs those that fail."""
 
-    def __init__(self, supervisor: Supervisor, warn: Callable[[str, str], None]) -> None:
+    def __init__(self, helpers: Helpers, capacity: int, warn: Callable[[str, str], None]) -> None:
         super().__init__(self._deliver)
         self.warn = warn
-        self._supervisor = supervisor
+        self._helpers = helpers
         # Under a low limit on descriptors, most are left for jobs.
-        self._max_processes = max(4, min(_MAX_PROCESSES, supervisor.capacity // 8))
+        self._max_processes = max(4, min(_MAX_PROCESSES, capacity // 8))
         self._pools: defaultdict[tuple[str, bool], _Pool] = defaultdict(_Pool)
         self._wake_at = NEVER
 
@@ -121,8 +121,6 @@ class Outbox(EverySecond):
             for message in pool.drop_excess():
                 self._report_dropped(message)
             pool.forget_finished()
-            for sender in pool.senders:
-                sender.end_if_overdue(now)
             self._start_senders(pool, now)
 
     def _start_senders(self, pool: _Pool, now: float) -> None:
@@ -136,7 +134,7 @@ class Outbox(EverySecond):
                 continue
             deliveries = [queue.take().delivery for queue in queues]
             on_result = partial(self._record, queues)
-            pool.senders.append(Sender(self._supervisor, deliveries, on_result, now))
+            pool.senders.append(Sender(self._helpers, deliveries, on_result, now))
 
     def _record(self, queues: list[Queue], index: int, result: Result) -> None:
         self._wake_at = 0

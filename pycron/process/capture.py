@@ -3,8 +3,6 @@
 from collections import deque
 
 from pycron.model.output import Chunk, Trim
-from pycron.model.process import Exit
-from pycron.text import decode
 
 _TAIL = 2000
 
@@ -48,14 +46,6 @@ class Capture:
             chunks += [first._replace(offset=first.offset + cut, data=first.data[cut:]), *self._end]
             self._end.clear()
         return items + _joined(chunks, self._start_limit)
-
-
-def failure_of(ending: Exit, tail: bytes) -> str | None:
-    """Why a helper failed, which it says in its last line."""
-    if ending.code == 0:
-        return None
-    last_line = decode(tail).strip().rpartition("\n")[2][:200]
-    return last_line or (f"signal {ending.signal}" if ending.signal else f"exit {ending.code}")
 
 
 def _joined(chunks: list[Chunk], boundary: int) -> list[Chunk]:

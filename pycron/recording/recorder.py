@@ -8,6 +8,7 @@ from pycron.clock import NEVER, Now
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.location import JOURNAL
 from pycron.journal.ownership import Ownership
+from pycron.journal.restart import Recovered
 from pycron.journal.writer import Writer
 from pycron.log.log import Log
 from pycron.model.history import Note, Topic
@@ -22,6 +23,8 @@ _HOLD_SECONDS = 0.1
 
 
 class Recorder(Part):
+    """Opens the journal, flushes its batches, and writes notes to it and the log."""
+
     def __init__(
         self, settings: Settings, poller: Poller, log: Log, ownership: Ownership | None
     ) -> None:
@@ -38,15 +41,25 @@ class Recorder(Part):
         self._log = log
         self._flush_at: float | None = None
 
+    def take_recovered(self) -> Recovered:
+        """Return what the last scheduler left, and let go of it, since it may be large."""
+        recovered, self.recovered = self.recovered, Recovered()
+        return recovered
+
     def note(self, level: str, text: str, topic: Topic | None = None) -> None:
-        """For the log, and for `why`."""
+        """Log this, and store it for `events` and `why`."""
         self._log.say(level, text)
         note = Note(at=time.time(), level=level, text=valid(text), topic=topic)
         self.journal.batch.notes.append(note)
 
     def warn(self, key: str, text: str) -> None:
+        """Note a warning, unless one with this key was noted in the last minute."""
         if self._log.may_repeat(key):
             self.note("warning", text)
+
+    def note_log_loss(self) -> None:
+        if cause := self._log.take_loss():
+            self.warn("log", f"the log is losing lines: {cause}; the journal has the output")
 
     def deadline(self, now: Now) -> float:
         if self._flush_at is None and self.journal.batch:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
 from pycron.clock import NEVER
+from pycron.runtime.poller import Poller
 
 Task = Callable[[], object]
 _RETRY_SECONDS = 0.5
@@ -22,6 +23,16 @@ def start_thread(name: str, call: Task) -> threading.Thread:
     thread = threading.Thread(target=call, name=name, daemon=True)
     thread.start()
     return thread
+
+
+def raise_failures_on(poller: Poller) -> None:
+    """Have every thread's unexpected errors raised on this poller's loop, which reports them."""
+
+    def pass_on(failure: threading.ExceptHookArgs) -> None:
+        if isinstance(failure.exc_value, Exception):
+            poller.post_failure(failure.exc_value)
+
+    threading.excepthook = pass_on
 
 
 def report_failure(error: Exception) -> None:

@@ -4,16 +4,28 @@ import asyncio
 import os
 import socket
 import time
+from collections.abc import Callable
 
 import uvicorn
+
+from pycron.runtime.listener import Listener
 
 IDLE_SECONDS = 60.0
 FIRST_WORD_SECONDS = 10.0  # a caller who has said nothing for this long is not waited for
 
 
-class Server(uvicorn.Server):
-    """It accepts for itself, so that it knows of every connection at the instant that it leaves.
+class _AsyncioWatcher:
+    def watch(self, descriptor: int, callback: Callable[[], object]) -> None:
+        asyncio.get_running_loop().add_reader(descriptor, callback)
 
+    def forget(self, descriptor: int) -> None:
+        asyncio.get_running_loop().remove_reader(descriptor)
+
+
+class Server(uvicorn.Server):
+    """A server that exits when it is idle, without dropping a connection.
+
+    It accepts for itself, so that it knows of every connection at the instant that it leaves.
     Those that it has not accepted stay in the listener's backlog, where the scheduler finds them.
     """
 
@@ -21,13 +33,13 @@ class Server(uvicorn.Server):
         self, config: uvicorn.Config, listener: socket.socket, callers: list[socket.socket]
     ) -> None:
         super().__init__(config)
-        self._listener, self._first_callers = listener, callers
+        self._listener = Listener(listener, _AsyncioWatcher(), self._adopt)
+        self._first_callers = callers
         self._accepted_at: dict[socket.socket, float] = {}
         self._requests, self._used_at = 0, time.monotonic()
         self._adopting: set[asyncio.Task[object]] = set()
 
     async def main_loop(self) -> None:
-        self._listener.setblocking(False)
         for caller in self._first_callers:
             self._adopt(caller)
         await super().main_loop()
@@ -35,7 +47,7 @@ class Server(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         if self._is_idle():
             os._exit(0)  # in one step with that test: nothing can be accepted in between
-        asyncio.get_running_loop().add_reader(self._listener, self._accept)
+        self._listener.resume()
         return await super().on_tick(counter)
 
     def _is_idle(self) -> bool:
@@ -48,14 +60,6 @@ class Server(uvicorn.Server):
             if caller.fileno() >= 0 and now - at < FIRST_WORD_SECONDS
         }
         return now - self._used_at > IDLE_SECONDS and not self._accepted_at
-
-    def _accept(self) -> None:
-        try:
-            self._adopt(self._listener.accept()[0])
-        except (BlockingIOError, ConnectionError):
-            pass
-        except OSError:  # out of descriptors; trying again before the next tick would spin
-            asyncio.get_running_loop().remove_reader(self._listener)
 
     def _adopt(self, caller: socket.socket) -> None:
         self._accepted_at[caller] = time.monotonic()

@@ -145,14 +145,9 @@ def test_odd_callers_hold_up_neither_jobs_nor_scrapes(box):
 @pytest.fixture
 def serving(monkeypatch):
     """A server with that text, whose loop stops turning once `is_stuck`."""
-    monkeypatch.setattr(server, "_PATIENCE", 0.3)
+    monkeypatch.setattr(server, "_TIMEOUT", 0.3)
     loop = SimpleNamespace(poller=Poller(), is_stuck=False, port=free_port())
-    monkeypatch.setattr(server, "Exposition", lambda service: loop)
-    settings = SimpleNamespace(state_dir=None, log_style=None)
-    service = SimpleNamespace(
-        poller=loop.poller, recorder=SimpleNamespace(warn=None), settings=settings
-    )
-    metrics = server.MetricsServer(service, str(loop.port))
+    metrics = server.MetricsServer(str(loop.port), loop, None, loop.poller, warn=None)
 
     def turn():
         while not loop.is_stuck:

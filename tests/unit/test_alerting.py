@@ -11,11 +11,10 @@ from pycron.diagnostics.heartbeat import Heartbeat
 from pycron.environment import Environments
 from pycron.model.concern import Concern, Trouble
 from pycron.model.options import DEFAULTS, AlertEvent
-from pycron.model.process import Exit
-from pycron.model.settings import Settings
 from pycron.notify import fitting, wording
 from pycron.notify.alerts import Alerts
 from pycron.notify.storms import Letter, Storms
+from pycron.process.helpers import HelperEnding
 from tests.simulation.world import job, load
 
 [A] = load(job("a", "@daily", options="notify=json://127.0.0.1:1/s3cret")).values()
@@ -91,17 +90,15 @@ def test_a_refusing_target_is_the_same_fault_after_a_restart_from_a_released_row
 def test_the_heartbeat_stops_while_health_fails():
     exits, beats, warnings = [], [], []
     heartbeat = Heartbeat(
-        SimpleNamespace(
-            settings=Settings(heartbeat="http://127.0.0.1:1", state_dir="state"),
-            environments=Environments(),
-            supervisor=SimpleNamespace(start=lambda process, _, on_exit: exits.append(on_exit)),
-            notifier=SimpleNamespace(heartbeat=beats.append),
-            recorder=SimpleNamespace(warn=lambda key, text: warnings.append(text)),
-        )
+        "state",
+        helpers=SimpleNamespace(start=lambda process, on_end, timeout: exits.append(on_end)),
+        environments=Environments(),
+        beat=lambda: beats.append(None),
+        warn=lambda key, text: warnings.append(text),
     )
-    for minute, code in enumerate([0, 1, 0]):
+    for minute, failure in enumerate([None, "exit 1", None]):
         now = Now(0, minute * 60)
         assert heartbeat.deadline(now) == now.monotonic
         heartbeat.work(now)
-        exits.pop()(Exit(code))
+        exits.pop()(HelperEnding(failure))
     assert (len(beats), len(warnings)) == (2, 1)

@@ -11,17 +11,19 @@ from pycron.model.process import Exit, Process
 from pycron.notify import outbox
 from pycron.notify.queue import Delivery, Message
 from pycron.notify.sender import Sender
+from pycron.process import helpers
 
 
 class Post:
     """A message whose job's name starts with `dead` is never answered, and `refused` fails."""
 
-    capacity = 10_000
-
     def __init__(self):
         self.now, self.live, self.peak, self.is_program_away = 1000.0, [], 0, False
         self.done, self.warnings = [], []
-        self.outbox = outbox.Outbox(self, lambda key, text: self.warnings.append(text))
+        self.helpers = helpers.Helpers(self)
+        self.outbox = outbox.Outbox(
+            self.helpers, 10_000, lambda key, text: self.warnings.append(text)
+        )
 
     def send(self, job, *, target=None, is_request=False, size=1, tries=440, kind="alert"):
         line = job.encode() + b"\n"
@@ -45,8 +47,9 @@ class Post:
     def wait(self, seconds):
         for _ in range(round(seconds * 20)):
             self.now += 0.05
-            if self.outbox.deadline(now := Now(0, self.now)) <= self.now:
-                self.outbox.work(now)
+            for part in (self.helpers, self.outbox):
+                if part.deadline(now := Now(0, self.now)) <= self.now:
+                    part.work(now)
             for child in list(self.live):
                 if ending := self._step(child):
                     self.live.remove(child)
@@ -67,7 +70,8 @@ class Post:
 @pytest.fixture
 def post(monkeypatch):
     post = Post()
-    monkeypatch.setattr(outbox, "time", SimpleNamespace(monotonic=lambda: post.now))
+    for module in (outbox, helpers):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: post.now))
     return post
 
 

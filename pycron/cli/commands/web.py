@@ -7,8 +7,8 @@ import typer
 
 from pycron.cli import flags
 from pycron.client.connection import Connection
-from pycron.daemon.launch import listen_on
 from pycron.endpoints import token
+from pycron.endpoints.port import listen_on
 from pycron.errors import require_extra
 from pycron.model.settings import parse_web_path
 

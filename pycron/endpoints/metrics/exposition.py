@@ -3,13 +3,14 @@
 import marshal
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from pycron.core.actions import Report
-from pycron.daemon.service import Service
+from pycron.core.core import Node
+from pycron.core.state import State
 from pycron.endpoints.metrics.text import Family, Histogram, job_labels, labels
 from pycron.journal.tallies import Tallies
 from pycron.model.concern import Concern
@@ -40,7 +41,7 @@ _CONCERN = Family("pycron_concern", "gauge", "1 while it is open.")
 
 
 class Piece(NamedTuple):
-    """A few jobs. The text goes metric by metric, so all are held meanwhile, but packed."""
+    """The figures of a few jobs, packed, since all are held while the text goes by metric."""
 
     names: list[str]
     columns: dict[str, bytes]
@@ -54,20 +55,31 @@ class Piece(NamedTuple):
 
 
 class Exposition:
-    """Totals are the journal's. Histograms count this scheduler's runs since it started."""
+    """Writes the metrics. Totals are the journal's; histograms count this scheduler's own runs."""
 
-    def __init__(self, service: Service) -> None:
-        self._service, self._jobs = service, service.jobs
+    def __init__(
+        self,
+        state_dir: str | None,
+        node: Node,
+        state: State,
+        loaded_jobs: Callable[[], Mapping[str, Job]],
+    ) -> None:
+        self._state_dir = state_dir
+        self._node = node
+        self._state = state
+        self._loaded_jobs = loaded_jobs
+        self._jobs = loaded_jobs()  # as of the last run that ended
         self._duration = Histogram("pycron_run_duration_seconds", "Runs' length.", _DURATIONS)
         self._lateness = Histogram("pycron_run_lateness_seconds", "From slot to start.", _LATENESS)
-        service.decisions.on(Report, self._ended)
 
-    def _ended(self, report: Report) -> None:
-        run, jobs = report.entry.run, self._service.jobs
+    def count(self, report: Report) -> None:
+        """Add a run that has ended to the histograms."""
+        run = report.entry.run
+        jobs = self._loaded_jobs()
         if jobs is not self._jobs:
             self._forget([name for name in self._jobs if name not in jobs])
             self._jobs = jobs
-        is_counted = run.owner == self._service.node.token and (run.is_task or run.job in jobs)
+        is_counted = run.owner == self._node.token and (run.is_task or run.job in jobs)
         if is_counted and (duration := run.duration) is not None:
             self._observe(run, duration)
 
@@ -81,9 +93,10 @@ class Exposition:
             self._lateness.observe(run.family, run.started_at - run.scheduled_at)
 
     def text(self) -> Iterator[bytes]:
-        """Never call this on the loop. Its pieces are empty for as long as it reads the journal."""
-        jobs, pieces = self._service.jobs, []
-        with Tallies.open(self._service.settings.state_dir or "") as journal:
+        """Yield the text in pieces, empty ones while it reads the journal. It blocks."""
+        jobs = self._loaded_jobs()
+        pieces = []
+        with Tallies.open(self._state_dir or "") as journal:
             own_concerns = journal.cluster().concerns
             for piece in _read(journal, jobs):
                 pieces.append(piece)
@@ -102,9 +115,9 @@ class Exposition:
         return ()
 
     def _concerns(self, pieces: Sequence[Piece], own: Sequence[Concern]) -> Iterator[bytes]:
-        """From memory, since one of them may be that the journal cannot be written."""
+        """Yield the open concerns from memory, since one may be that the journal is broken."""
         yield _CONCERN.head
-        job_states = self._service.scheduler.state.job_states
+        job_states = self._state.job_states
         for piece in pieces:
             watched = (each for each in map(job_states.get, piece.names) if each and each.watch)
             found = chain(own if TASKS in piece.names else (), *(each.concerns for each in watched))

@@ -5,20 +5,22 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 
 # All that /health needs is loaded now: by its first request, an upgrade may have replaced it.
 from pycron.client.connection import Connection
 from pycron.client.health import vital_signs
 from pycron.control import client as _control  # noqa: F401
-from pycron.daemon.service import Service
 from pycron.endpoints.metrics.exposition import Exposition
 from pycron.endpoints.port import LONGEST_HEAD, Port, http_head, http_reply, turn_away
 from pycron.errors import PycronError
+from pycron.runtime.poller import Poller
+from pycron.runtime.worker import start_thread
 
 _MOST_AT_ONCE = 4
-_PATIENCE = 5.0  # with a caller, and with the loop
+_TIMEOUT = 5.0  # with a caller, and with the loop
 _MOST_EARNED = 0.05
 _PIECE = 32 << 10
 _FORMAT = "Content-Type: text/plain; version=0.0.4; charset=utf-8"
@@ -26,14 +28,19 @@ _UNAVAILABLE = "503 Service Unavailable"
 
 
 class MetricsServer(Port):
-    def __init__(self, service: Service, address: str) -> None:
-        super().__init__(address, service.poller, service.recorder.warn, self._begin)
-        self._folder, kind = service.settings.state_dir, Exposition
-        if service.settings.log_style == "supercronic":
-            from pycron.endpoints.metrics.supercronic import SupercronicExposition
+    """The port of `run --metrics`, with the requests that are being served or wait their turn."""
 
-            kind = SupercronicExposition
-        self._exposition = kind(service)
+    def __init__(
+        self,
+        address: str,
+        exposition: Exposition,
+        state_dir: str | None,
+        poller: Poller,
+        warn: Callable[[str, str], None],
+    ) -> None:
+        super().__init__(address, poller, warn, self._begin)
+        self._exposition = exposition
+        self._folder = state_dir
         self._waiting: deque[socket.socket] = deque()
         self._being_served = 0
 
@@ -42,18 +49,18 @@ class MetricsServer(Port):
         self._serve_waiting()
 
     def _serve_waiting(self) -> None:
-        """A caller waits for its turn, since a probe that is refused would have us restarted."""
+        """Serve as many as may be. The rest wait: a refused probe would have us restarted."""
         while self._waiting and self._being_served < _MOST_AT_ONCE:
             client = self._waiting.popleft()
             try:
-                threading.Thread(target=self._serve, args=[client], daemon=True).start()
+                start_thread("metrics", partial(self._serve, client))
                 self._being_served += 1
             except RuntimeError:  # out of processes, which threads count against
                 turn_away(client, "the scheduler cannot start a thread")
         if self._being_served < _MOST_AT_ONCE:
-            self.take_back()
+            self.resume()
         else:
-            self.hold()
+            self.pause()
 
     def _served(self) -> None:
         self._being_served -= 1
@@ -63,7 +70,7 @@ class MetricsServer(Port):
         # A reply that is cut short lacks its last chunk, so no scraper takes it for a whole one.
         try:
             with client, contextlib.suppress(OSError, PycronError):
-                client.settimeout(_PATIENCE)
+                client.settimeout(_TIMEOUT)
                 for data in self._reply(*_read_request(client)):
                     client.sendall(data)
         finally:
@@ -91,20 +98,25 @@ class MetricsServer(Port):
         except PycronError as error:
             yield http_reply(_UNAVAILABLE, f"{error.message}\n")
             return
-        yield http_head("200 OK", _FORMAT, *["Transfer-Encoding: chunked"] * is_chunked)
+        headers = [_FORMAT, "Transfer-Encoding: chunked"] if is_chunked else [_FORMAT]
+        yield http_head("200 OK", *headers)
         for piece in chain([first], pieces, [b""]):
             yield b"%x\r\n%b\r\n" % (len(piece), piece) if is_chunked else piece
 
     def _giving_way(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        """One for each turn of the loop, so that a run waits for no more than one, and a stuck
-        scheduler gives none. A loop that is always busy must not starve it: a wait earns time."""
-        (turn := threading.Lock()).acquire()
+        """Yield one piece for each turn of the loop.
+
+        So a run waits for no more than one piece, and a stuck scheduler gives none. A loop that is
+        always busy must not starve the reply, so time spent waiting earns as much time to work.
+        """
+        turn = threading.Lock()
+        turn.acquire()
         self._poller.post(turn.release)
         earned_until = 0.0
         for piece in pieces:
             if (asked_at := time.monotonic()) > earned_until:
-                if not turn.acquire(timeout=_PATIENCE):
-                    raise PycronError(f"the scheduler is stalled: no answer in {_PATIENCE:g}s")
+                if not turn.acquire(timeout=_TIMEOUT):
+                    raise PycronError(f"the scheduler is stalled: no answer in {_TIMEOUT:g}s")
                 now = time.monotonic()
                 earned_until = now + min(now - asked_at, _MOST_EARNED)
                 self._poller.post(turn.release)
@@ -113,7 +125,7 @@ class MetricsServer(Port):
 
 
 def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Small ones together, since each wakes the loop and the caller. An empty one is passed on."""
+    """Join small pieces, since each wakes the loop and the caller. An empty one is passed on."""
     held = b""
     for piece in pieces:
         held += piece
@@ -124,7 +136,7 @@ def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _read_request(client: socket.socket) -> tuple[bytes, bytes, bytes]:
-    """Its method, path and version. The port has seen all of it arrive."""
+    """Return a request's method, path and version. The port has seen its whole head arrive."""
     head = client.recv(LONGEST_HEAD)
     method, target, version, *_ = *head.partition(b"\n")[0].split(), b"", b"", b""
     return method, target.partition(b"?")[0], version

@@ -1,9 +1,10 @@
 """Beside our metrics, those that supercronic's users have graphs for."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from pycron.daemon.service import Service
+from pycron.core.core import Node
+from pycron.core.state import State
 from pycron.endpoints.metrics.exposition import Exposition, Piece
 from pycron.endpoints.metrics.text import Family, Histogram, labels
 from pycron.model.job import Job
@@ -21,8 +22,16 @@ _SKIPS = list(LETTERS).index(SKIPPED)
 
 
 class SupercronicExposition(Exposition):
-    def __init__(self, service: Service) -> None:
-        super().__init__(service)
+    """Writes pycron's metrics, and then supercronic's."""
+
+    def __init__(
+        self,
+        state_dir: str | None,
+        node: Node,
+        state: State,
+        loaded_jobs: Callable[[], Mapping[str, Job]],
+    ) -> None:
+        super().__init__(state_dir, node, state, loaded_jobs)
         self._good: Counter[str] = Counter()
         self._bad: Counter[str] = Counter()
         self._time = Histogram(
@@ -50,7 +59,7 @@ class SupercronicExposition(Exposition):
     def _rows(
         self, jobs: Mapping[str, Job], pieces: Sequence[Piece]
     ) -> Iterator[list[tuple[bytes, Sequence[object]]]]:
-        """For each job, its labels and a value for each family."""
+        """Yield each job's labels, with a value for each family."""
         position = 0
         for piece in pieces:
             rows: list[tuple[bytes, Sequence[object]]] = []

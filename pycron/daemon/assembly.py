@@ -1,0 +1,224 @@
+"""Wiring together a long-lived scheduler: the engine, and all that serves and watches it."""
+
+import signal
+from collections.abc import Callable
+from functools import partial
+
+from pycron.control.server import Server
+from pycron.core.actions import Report
+from pycron.core.events import Boot
+from pycron.daemon.engine import Engine
+from pycron.daemon.leftovers import Leftovers
+from pycron.daemon.loading import Loading
+from pycron.daemon.memory import MemoryTrimmer
+from pycron.daemon.pidfile import PidFile
+from pycron.daemon.presence import Presence
+from pycron.daemon.reload import FileWatch, LoadResult, Reloader
+from pycron.daemon.requests import Requests
+from pycron.daemon.stopping import Stopping
+from pycron.daemon.tasks import TaskFeed
+from pycron.diagnostics.checkups import Checkups
+from pycron.diagnostics.faults import SWAP_SECONDS, Failures, FaultReport
+from pycron.diagnostics.heartbeat import Heartbeat
+from pycron.journal.ownership import Ownership
+from pycron.journal.writer import START_TIMEOUT
+from pycron.log.log import Log
+from pycron.model.requests import Reloaded
+from pycron.model.settings import Settings
+from pycron.notify.messages import heartbeat_job
+from pycron.recording.state_dir import StateDirKeeper
+from pycron.runtime import signals
+from pycron.runtime.part import EverySecond, Part
+
+# How long the start waits for the jobs to be in the journal.
+_LOAD_TIMEOUT = 0.5
+_LARGE_LOAD_TIMEOUT = 5.0
+_LARGE_LOAD = 1000  # jobs
+_JOURNAL_FAULT_SECONDS = 60  # a shorter fault is no concern
+_MOST_PROBLEMS_IN_REPLY = 50
+
+
+class Assembly:
+    """Builds the parts of `pycron run`, and says in which order they hear of a start or a reload.
+
+    As with the engine, no part is ever given it.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        log: Log,
+        reloader: Reloader,
+        ownership: Ownership | None,
+        pid_file: PidFile,
+    ) -> None:
+        self._settings = settings
+        self._loader = reloader.loader
+        self._engine = engine = Engine(settings, log, self._loader.defaults, ownership)
+        self._loading = Loading(self._loader, engine.jobs, engine.recorder, log)
+        self._watch = FileWatch(reloader, engine.poller, self._take_reload)
+        self._presence = Presence(settings, engine.node, self._loader, engine.recorder, pid_file)
+        self._stopping = Stopping(lambda: self.loop.stop(), engine.runner, engine.recorder, log)
+        self._feed = TaskFeed(
+            engine.journal, engine.poller, engine.decisions, engine.node.max_tasks
+        )
+        self._checkups = Checkups(
+            settings,
+            jobs=engine.jobs.current,
+            helpers=engine.helpers,
+            environments=engine.environments,
+            log=log,
+        )
+        self._failures = Failures(engine.recorder, log)
+        self._faults = self._fault_report()
+        parts = [
+            self._feed,
+            self._presence,
+            EverySecond(engine.recorder.note_log_loss),
+            EverySecond(self._note_runs_alive),
+            self._watch,
+            *self._dashboard(),
+            *self._metrics(),
+            self._checkups,
+            self._faults,
+            *self._heartbeat(),
+            MemoryTrimmer(),
+            *self._state_directory(ownership),
+        ]
+        self.loop = engine.loop(parts, self._failures.report)
+        engine.signals.on(signals.RELOAD, self._reload_on_signal)
+        engine.signals.on(signals.STOP, self._stopping.on_signal)
+        engine.journal.on_fresh_start = partial(engine.poller.post, self._restate)
+
+    def begin(self, first: LoadResult) -> None:
+        """Load the jobs, take over what the last scheduler left, and make the first decision."""
+        engine = self._engine
+        recovered = engine.recorder.take_recovered()
+        is_clustered = bool(self._settings.redis)
+        self._presence.note_start(recovered.scheduler)
+        self._loading.take_first(first, recovered, is_clustered=is_clustered)
+        self._presence.describe(self._loading.errors)
+        leftovers = Leftovers(recovered, engine.jobs, engine.decisions, is_clustered=is_clustered)
+        leftovers.take_over(engine.node, engine.runner, engine.journal)
+        engine.decisions.send(Boot())
+        engine.alerts.resume(recovered.outbox, engine.jobs.named)
+        self._faults.report()
+        engine.decisions.decide()
+        # Whoever gets an answer from the socket expects to find the jobs in the journal.
+        is_large = len(engine.jobs.current()) > _LARGE_LOAD
+        engine.journal.flush(_LARGE_LOAD_TIMEOUT if is_large else _LOAD_TIMEOUT)
+
+    def _take_reload(self, result: LoadResult) -> None:
+        if not self._stopping.has_begun:
+            self._loading.take_reload(result)
+            self._presence.describe(self._loading.errors)
+            self._faults.report()
+            self._engine.decisions.decide()
+
+    def _reload_on_signal(self, number: signal.Signals) -> None:
+        self._engine.log.signalled(number)
+        self._engine.directory.follow()
+        self._watch.reload()
+
+    def _reload_on_request(self, respond: Callable[[Reloaded], None]) -> None:
+        def reply(result: LoadResult) -> None:
+            self._engine.journal.flush(START_TIMEOUT)
+            loaded = result.loaded
+            problems = [str(each.masked()) for each in loaded.problems[:_MOST_PROBLEMS_IN_REPLY]]
+            respond(Reloaded(len(self._engine.jobs.current()), len(loaded.errors), problems))
+
+        self._engine.directory.follow()
+        self._watch.reload(then=reply)
+
+    def _restate(self) -> None:
+        """Tell a journal that starts afresh all that the old one knew of the present."""
+        self._engine.journal.batch.jobs = self._engine.jobs.current()
+        self._presence.describe(self._loading.errors)
+        self._engine.decisions.backend.restate()
+        self._feed.poke()
+
+    def _note_runs_alive(self) -> None:
+        """Save the bookmark, so that after a crash it says when the runs were last seen alive."""
+        if self._engine.runner.live_count:
+            self._engine.recorder.progress.save()
+
+    def _fault_report(self) -> FaultReport:
+        engine = self._engine
+        here = f" of {engine.node.name}" if self._settings.redis else ""
+        report = FaultReport(engine.decisions.send)
+        report.watch(f"journal{here}", lambda: engine.journal.fault, _JOURNAL_FAULT_SECONDS)
+        report.watch(f"failure{here}", lambda: self._failures.latest)
+        report.watch("directory", lambda: engine.directory.fault, SWAP_SECONDS)
+        report.sources.append(lambda: self._loading.faults)
+        report.sources.append(lambda: engine.alerts.faults(here))
+        return report
+
+    def _state_directory(self, ownership: Ownership | None) -> list[Part]:
+        """Return the control socket's server, and the part that keeps the directory in place."""
+        if not ownership:
+            return []
+        engine = self._engine
+        requests = Requests(
+            decisions=engine.decisions,
+            state=engine.scheduler.state,
+            journal=engine.journal,
+            log=engine.log,
+            is_clustered=bool(self._settings.redis),
+            fault=lambda: self._failures.latest or engine.directory.fault,
+            check_queue=self._feed.poke,
+            check_jobs=self._checkups.answer,
+            reload=self._reload_on_request,
+            stop=self._stopping.on_request,
+        )
+        server = Server(ownership.folder, engine.poller, requests.serve)
+        users_paths = [*self._loader.files.named.values(), self._settings.directory or "/"]
+        give_way = self._stopping.give_way
+        return [server, StateDirKeeper(ownership, engine.recorder, server, users_paths, give_way)]
+
+    def _heartbeat(self) -> list[Part]:
+        url = self._settings.heartbeat
+        if not url:
+            return []
+        engine = self._engine
+        engine.environments.reset([heartbeat_job(url)])  # hides the URL's variable from jobs
+        heartbeat = Heartbeat(
+            self._settings.state_dir,
+            helpers=engine.helpers,
+            environments=engine.environments,
+            beat=partial(engine.notifier.heartbeat, url),
+            warn=engine.recorder.warn,
+        )
+        return [heartbeat]
+
+    # The endpoints are imported only when they are asked for, so that they cost others no memory.
+
+    def _dashboard(self) -> list[Part]:
+        if not self._settings.web:
+            return []
+        from pycron.endpoints.dashboard import Dashboard
+
+        engine = self._engine
+        dashboard = Dashboard(
+            self._settings.web,
+            self._settings,
+            poller=engine.poller,
+            helpers=engine.helpers,
+            environments=engine.environments,
+            warn=engine.recorder.warn,
+        )
+        return [dashboard]
+
+    def _metrics(self) -> list[Part]:
+        address = self._settings.metrics
+        if not address:
+            return []
+        from pycron.endpoints.metrics.exposition import Exposition
+        from pycron.endpoints.metrics.server import MetricsServer
+        from pycron.endpoints.metrics.supercronic import SupercronicExposition
+
+        engine = self._engine
+        folder = self._settings.state_dir
+        style = SupercronicExposition if self._settings.log_style == "supercronic" else Exposition
+        exposition = style(folder, engine.node, engine.scheduler.state, engine.jobs.current)
+        engine.decisions.on(Report, exposition.count)
+        return [MetricsServer(address, exposition, folder, engine.poller, engine.recorder.warn)]

@@ -1,0 +1,165 @@
+"""Wiring together the parts that run jobs. `assembly.py` adds those of a long-lived scheduler."""
+
+import os
+import signal
+from collections.abc import Callable, Iterable
+
+from pycron.core import actions
+from pycron.core.core import Node
+from pycron.core.scheduler import Scheduler
+from pycron.daemon.backend import Backend, LocalBackend
+from pycron.daemon.decisions import Decisions
+from pycron.daemon.directory import WorkingDirectory
+from pycron.daemon.job_table import JobTable
+from pycron.daemon.loop import Loop
+from pycron.daemon.runner import Runner
+from pycron.diagnostics.changes import Changes
+from pycron.environment import Environments
+from pycron.journal.ownership import Ownership
+from pycron.log.log import Log
+from pycron.model.history import Note
+from pycron.model.options import Options
+from pycron.model.secrets import url_passwords
+from pycron.model.settings import Settings
+from pycron.notify.alerts import Alerts
+from pycron.notify.notifier import Notifier
+from pycron.notify.outbox import Outbox
+from pycron.output.output import Output
+from pycron.process.helpers import Helpers
+from pycron.process.host import usable_cpus
+from pycron.process.supervisor import Supervisor
+from pycron.recording.recorder import Recorder
+from pycron.runtime.part import Part
+from pycron.runtime.poller import Poller
+from pycron.runtime.signals import Signals
+from pycron.runtime.worker import raise_failures_on
+
+# About what it takes to decide on a start and to store that.
+_LEAD = 0.005
+_CLUSTER_LEAD = 0.015
+
+
+class Engine:
+    """Builds the parts that run jobs, and subscribes each to the core's actions.
+
+    It has no behaviour of its own, and no part is ever given it: each gets what it uses.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        log: Log,
+        task_defaults: Options,
+        ownership: Ownership | None = None,
+    ) -> None:
+        self.log = log
+        self.poller = Poller()
+        raise_failures_on(self.poller)
+        self.signals = Signals(self.poller)
+        self.recorder = Recorder(settings, self.poller, log, ownership)
+        self.journal = self.recorder.journal
+
+        self._supervisor = Supervisor(self.poller, log.is_congested)
+        self._supervisor.on_orphan = log.reaped
+        self.signals.on([signal.SIGCHLD], lambda _: self._supervisor.reap())
+        self.helpers = Helpers(self._supervisor)
+        self.directory = WorkingDirectory(settings.directory, self.recorder.note)
+        self.environments = Environments(
+            settings.keep_env,
+            in_cluster=bool(settings.redis),
+            directory=settings.directory,
+            credentials=[*url_passwords(settings.redis or ""), (settings.sentry or {}).get("dsn")],
+        )
+
+        self.node = _this_node(settings, self._supervisor.capacity)
+        lead = _CLUSTER_LEAD if settings.redis else _LEAD
+        self.scheduler = Scheduler(self.node, task_defaults, lead=lead)
+        self.decisions = Decisions(
+            self._backend(settings), self.journal, self.recorder.gate, self.recorder.progress
+        )
+
+        self.outbox = Outbox(self.helpers, self._supervisor.capacity, self.recorder.warn)
+        self.notifier = Notifier(self.outbox, self.environments, settings)
+        self.alerts = Alerts(
+            self.outbox,
+            self.environments,
+            self.journal,
+            self.notifier.mailer,
+            self.node.name,
+            task_defaults,
+        )
+        folder = ownership.folder if ownership else None
+        self._changes = Changes(self.journal, self.poller, folder, self.alerts.alert)
+
+        self.jobs = JobTable(
+            decisions=self.decisions,
+            journal=self.journal,
+            alerts=self.alerts,
+            environments=self.environments,
+            node=self.node,
+            task_defaults=task_defaults,
+        )
+        self._output = Output(log, self.decisions.save_output)
+        self.runner = Runner(
+            decisions=self.decisions,
+            supervisor=self._supervisor,
+            environments=self.environments,
+            directory=self.directory,
+            signals=self.signals,
+            output=self._output,
+            notifier=self.notifier,
+            changes=self._changes,
+            log=log,
+            grace=settings.grace,
+        )
+        self._subscribe(settings)
+
+    def loop(self, more_parts: Iterable[Part], on_failure: Callable[[Exception], None]) -> Loop:
+        """Return the loop that turns these parts and the caller's own."""
+        parts = [
+            self.directory,
+            self.signals,
+            self._supervisor,
+            self.helpers,
+            self.decisions,
+            self.runner,
+            self._output,
+            self._changes,
+            self.alerts,
+            self.outbox,
+            *more_parts,
+            # The journal and the log come last, since every other part writes to them.
+            self.recorder.progress,
+            self.recorder,
+            self.log,
+        ]
+        return Loop(self.poller, parts, on_failure)
+
+    def _subscribe(self, settings: Settings) -> None:
+        on = self.decisions.on
+        on(actions.Alert, self._changes.alert)
+        on(actions.Report, self._changes.ended)
+        on(actions.Ping, self.notifier.ping)
+        on(actions.Announce, lambda news: self.recorder.note(news.level, news.text, news.topic))
+        on(Note, self.log.note)
+        if settings.log_level == "debug":
+            on(actions.Waiting, self.log.waiting)
+
+    def _backend(self, settings: Settings) -> Backend:
+        recovered = self.recorder.recovered
+        if not settings.redis:
+            return LocalBackend(self.scheduler, recovered)
+        from pycron.cluster.backend import RedisBackend  # it needs the extra
+
+        return RedisBackend(self.scheduler, recovered, settings, self.poller.post)
+
+
+def _this_node(settings: Settings, capacity: int) -> Node:
+    return Node(
+        token=os.urandom(8).hex(),
+        name=settings.node or os.uname().nodename,
+        max_parallel=min(settings.max_parallel or capacity, capacity),
+        max_tasks=settings.max_tasks or usable_cpus(),
+        tags=frozenset(settings.tags),
+        accepts_tasks=settings.accept_tasks or not settings.redis,
+    )

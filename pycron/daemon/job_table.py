@@ -1,0 +1,52 @@
+"""The jobs that a scheduler has loaded."""
+
+from collections.abc import Iterable, Mapping
+
+from pycron.core.core import Node
+from pycron.core.events import Load
+from pycron.daemon.decisions import Decisions
+from pycron.environment import Environments
+from pycron.journal.writer import Writer
+from pycron.model.job import Job
+from pycron.model.options import Options
+from pycron.model.task import task_job
+from pycron.notify.alerts import Alerts
+
+
+class JobTable:
+    """Holds the loaded jobs, and tells the core and the other parts when they are replaced."""
+
+    def __init__(
+        self,
+        *,
+        decisions: Decisions,
+        journal: Writer,
+        alerts: Alerts,
+        environments: Environments,
+        node: Node,
+        task_defaults: Options,
+    ) -> None:
+        self._decisions = decisions
+        self._journal = journal
+        self._alerts = alerts
+        self._environments = environments
+        self._node = node
+        self._task_defaults = task_defaults
+        self._jobs: Mapping[str, Job] = {}
+
+    def current(self) -> Mapping[str, Job]:
+        """Return the jobs by name. A load makes a new mapping, so any thread may keep this one."""
+        return self._jobs
+
+    def named(self, name: str, task: str | None) -> Job:
+        """Return a loaded job, a task by its spec, or else a stand-in for a job that is gone."""
+        spec = task if self._node.accepts_tasks else None  # or it would run the task's hook
+        return self._jobs.get(name) or task_job(name, spec, self._task_defaults)
+
+    def load(self, load: Load, others: Iterable[Job]) -> None:
+        """Replace the jobs. The `others` do not run here, but their secrets are kept from all."""
+        self._jobs = load.jobs
+        self._journal.batch.jobs = load.jobs
+        self._alerts.load(load.jobs)
+        self._environments.reset([*load.jobs.values(), *others])
+        self._decisions.send(load)

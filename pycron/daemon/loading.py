@@ -1,0 +1,149 @@
+"""Putting a load of the files into effect, and saying what it found and what it changed."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from operator import attrgetter
+
+from pycron.config.discover import Skipped
+from pycron.config.load import Loaded, Loader
+from pycron.core.events import Load
+from pycron.daemon.job_table import JobTable
+from pycron.daemon.reload import LoadResult
+from pycron.diagnostics.faults import SWAP_SECONDS, faults_of_files
+from pycron.journal.restart import Recovered
+from pycron.log.log import Log
+from pycron.model.concern import Fault
+from pycron.model.history import Note, Topic
+from pycron.model.job import Job, listing_of
+from pycron.model.run import TASKS
+from pycron.recording.recorder import Recorder
+from pycron.text import plural, valid
+
+_MOST_PROBLEMS_LOGGED = 200
+_MOST_ERRORS_STORED = 5
+_MOST_JOBS_NAMED = 200
+_NO_JOBS = "jobs"  # the subject of the fault that a reload has left none
+_meaning = attrgetter("trigger", "zone.name", "command", "options", "stdin", "call")
+
+Change = tuple[Topic, str]  # what became of a job, and its name
+
+
+class Loading:
+    """Takes each load of the files to the table of jobs, the log and the journal's events.
+
+    It keeps what is wrong with the latest: its first `errors`, and the `faults` of its files.
+    """
+
+    def __init__(self, loader: Loader, jobs: JobTable, recorder: Recorder, log: Log) -> None:
+        self._loader = loader
+        self._jobs = jobs
+        self._recorder = recorder
+        self._log = log
+        self._zone = loader.zone
+        self._skipped: set[Skipped] = set()
+        self._had_jobs = False
+        self.errors: list[str] = []
+        self.faults: dict[str, Fault] = {}
+
+    def take_first(self, result: LoadResult, recovered: Recovered, *, is_clustered: bool) -> None:
+        """Take the load that a scheduler starts with, and compare it with the last scheduler's."""
+        self._had_jobs = _was_emptied(recovered)
+        self._report_problems(result)
+        jobs = result.jobs or {}
+        unrecorded = None if is_clustered else recovered.unrecorded
+        load = Load(jobs, after_downtime=True, unrecorded=unrecorded)
+        self._jobs.load(load, result.loaded.jobs.values())
+        changes = []
+        if recovered.scheduler.started_at:
+            known = recovered.fingerprints
+            changes = _changes(known, jobs, partial(_has_same_fingerprint, known))
+        self._announce(Topic.LOADED, changes, "since the last scheduler")
+
+    def take_reload(self, result: LoadResult) -> None:
+        self._follow_zone()
+        self._report_problems(result)
+        if result.jobs is None:
+            return
+        before = self._jobs.current()
+        self._jobs.load(Load(result.jobs, after_downtime=False), result.loaded.jobs.values())
+        changes = _changes(before, result.jobs, partial(_is_unchanged, before, {}))
+        self._announce(Topic.RELOADED, changes, "by a reload")
+
+    def _follow_zone(self) -> None:
+        if self._loader.zone is not self._zone:
+            self._zone = self._loader.zone
+            self._log.use_zone(self._zone)
+            self._recorder.note("info", f"the time zone is now {self._zone.name}")
+
+    def _report_problems(self, result: LoadResult) -> None:
+        loaded = result.loaded
+        for problem in loaded.problems[:_MOST_PROBLEMS_LOGGED]:
+            self._log.problem(problem)
+        for skipped in loaded.skipped:
+            if skipped not in self._skipped:
+                self._recorder.note("warning", f"skipped {skipped.path}: {skipped.reason}")
+        self._skipped = set(loaded.skipped)
+        if loaded.errors:
+            count = plural(len(loaded.errors), "error")
+            self._recorder.note("error", f"{count} in the files; {self._effect_of_errors(loaded)}")
+        first_errors = loaded.errors[:_MOST_ERRORS_STORED]
+        self.errors = [valid(str(error).partition("\n")[0]) for error in first_errors]
+        self.faults = faults_of_files(loaded)
+        self._had_jobs |= bool(loaded.jobs)
+        is_emptied = self._had_jobs and result.jobs is not None and not loaded.jobs
+        if is_emptied and not self.faults:
+            self.faults[_NO_JOBS] = Fault("a reload has left no job at all", SWAP_SECONDS)
+
+    def _effect_of_errors(self, loaded: Loaded) -> str:
+        has_bad_lines = any(error.line for error in loaded.errors)
+        if has_bad_lines and self._loader.dialect.survives_bad_lines:
+            return "those lines do not run"
+        return "the last good version stays"
+
+    def _announce(self, topic: Topic, changes: list[Change], when: str) -> None:
+        """Note the load as a whole, and then each job that it added, changed or removed."""
+        jobs = self._jobs.current()
+        text = f"{topic} {plural(len(jobs), 'job')}"
+        if changes:
+            counts = Counter(change for change, _ in changes)
+            text += ": " + ", ".join(f"{count:,} {change}" for change, count in counts.items())
+        if len(changes) > _MOST_JOBS_NAMED:
+            text += f" (the first {_MOST_JOBS_NAMED} are named)"
+        self._recorder.note("info", text, topic)
+        now = time.time()
+        for change, name in changes[:_MOST_JOBS_NAMED]:
+            note = Note(now, "info", f"{change} {when}", change, name)
+            self._recorder.journal.batch.notes.append(note)
+        self._log.loaded(jobs)
+
+
+def _was_emptied(recovered: Recovered) -> bool:
+    """Return whether a reload left the last scheduler with no job. A restart does not mend that."""
+    states = (state for state in recovered.records.job_states if state.job == TASKS)
+    concerns = (concern for state in states for concern in state.concerns)
+    return any(concern.subject == _NO_JOBS and concern.is_open for concern in concerns)
+
+
+def _changes(
+    before: Collection[str], jobs: Mapping[str, Job], is_same: Callable[[Job], bool]
+) -> list[Change]:
+    return [
+        *((Topic.REMOVED, name) for name in before if name not in jobs),
+        *((Topic.CHANGED, name) for name in jobs if name in before and not is_same(jobs[name])),
+        *((Topic.ADDED, name) for name in jobs if name not in before),
+    ]
+
+
+def _has_same_fingerprint(known: Mapping[str, object], job: Job) -> bool:
+    return listing_of(job).fingerprint == known[job.name]
+
+
+def _is_unchanged(before: Mapping[str, Job], compared: dict[object, bool], job: Job) -> bool:
+    """Return whether a job means what it did. Variables that jobs share are `compared` once."""
+    old = before[job.name]
+    pair = id(old.variables), id(job.variables)
+    if pair not in compared:
+        compared[pair] = old.variables == job.variables
+    return compared[pair] and _meaning(old) == _meaning(job)

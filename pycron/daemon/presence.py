@@ -1,0 +1,71 @@
+"""What a scheduler records about itself: that it started, how it is set up, and that it stopped."""
+
+import os
+import time
+
+from pycron import __version__
+from pycron.config.load import Loader
+from pycron.core.core import Node
+from pycron.daemon.pidfile import PidFile
+from pycron.model.history import Topic
+from pycron.model.scheduler import SchedulerInfo
+from pycron.model.settings import Settings
+from pycron.recording.recorder import Recorder
+from pycron.runtime.part import Part
+
+# With these, a command can read the files as the scheduler does.
+_SETTINGS_FOR_READING = ("system", "dialect", "discover", "spool")
+
+
+class Presence(Part):
+    """Keeps the journal's description of this scheduler, and removes its pid file at the end."""
+
+    def __init__(
+        self, settings: Settings, node: Node, loader: Loader, recorder: Recorder, pid_file: PidFile
+    ) -> None:
+        self._settings = settings
+        self._node = node
+        self._loader = loader
+        self._recorder = recorder
+        self._pid_file = pid_file
+        self._started_at = time.time()
+        self._load_errors: list[str] = []
+
+    def note_start(self, previous: SchedulerInfo) -> None:
+        """Note that this scheduler has started, and that the last one crashed if it did."""
+        note = self._recorder.note
+        if previous.started_at and not previous.stopped_at:
+            crash = f"the last scheduler (pid {previous.pid}) died without recording a stop"
+            note("warning", crash, Topic.CRASHED)
+        folder = self._settings.state_dir
+        where = f"journal in {folder}" if folder else "no journal"
+        details = f"pycron {__version__}, pid {os.getpid()}, {self._loader.zone.name}, {where}"
+        note("info", f"started: {details}", Topic.STARTED)
+        if self._settings.state_warning:
+            note("warning", self._settings.state_warning)
+
+    def describe(self, load_errors: list[str]) -> None:
+        """Store the description again, after a load."""
+        self._load_errors = load_errors
+        self._store(stopped_at=None)
+
+    def close(self, deadline: float) -> None:
+        self._recorder.note("info", "stopped", Topic.STOPPED)
+        self._store(stopped_at=time.time())
+        self._pid_file.remove()
+
+    def _store(self, stopped_at: float | None) -> None:
+        settings = self._settings
+        self._recorder.journal.batch.scheduler = SchedulerInfo(
+            pid=os.getpid(),
+            token=self._node.token,
+            node=self._node.name,
+            version=__version__,
+            timezone=self._loader.zone.name,
+            files=list(self._loader.files.named.values()),
+            reading={key: getattr(settings, key) for key in _SETTINGS_FOR_READING},
+            errors=self._load_errors,
+            cluster=settings.cluster if settings.redis else None,
+            started_at=self._started_at,
+            stopped_at=stopped_at,
+        )

@@ -1,0 +1,51 @@
+"""The ways in which a scheduler comes to stop."""
+
+import signal
+from collections.abc import Callable
+
+from pycron.daemon.runner import Runner
+from pycron.log.log import Log
+from pycron.model.history import Topic
+from pycron.model.requests import Shutdown
+from pycron.recording.recorder import Recorder
+from pycron.text import plural
+
+
+class Stopping:
+    """Stops the loop, and says why. The first stop gives runs their grace; a second ends them."""
+
+    def __init__(
+        self, stop_loop: Callable[[], None], runner: Runner, recorder: Recorder, log: Log
+    ) -> None:
+        self._stop_loop = stop_loop
+        self._runner = runner
+        self._recorder = recorder
+        self._log = log
+        self.has_begun = False
+
+    def on_signal(self, number: signal.Signals) -> None:
+        self._log.signalled(number)
+        self._stop(number.name)
+
+    def on_request(self, request: Shutdown) -> None:
+        if not self.has_begun:  # asking twice must not cut the jobs' grace short
+            self._stop(f"`pycron stop` by {request.by}")
+        if request.now:
+            self._stop_loop()
+
+    def give_way(self) -> None:
+        """Stop because another scheduler has taken the state directory."""
+        if not self.has_begun:
+            self.has_begun = True
+            self._stop_loop()
+
+    def _stop(self, cause: str) -> None:
+        self._stop_loop()
+        if self.has_begun:
+            return
+        self.has_begun = True
+        text = f"stopping on {cause}"
+        if self._runner.live_count:
+            runs = plural(self._runner.live_count, "run")
+            text += f"; waiting for {runs} (signal again to end them now)"
+        self._recorder.note("info", text, Topic.STOPPING)

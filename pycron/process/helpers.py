@@ -1,0 +1,118 @@
+"""The scheduler's helper processes: deliveries, checks of jobs, the heartbeat and the dashboard."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from pycron.clock import NEVER, Now
+from pycron.model.output import STDOUT
+from pycron.model.process import Exit, Process
+from pycron.process.supervisor import Child, Supervisor
+from pycron.runtime.part import Part
+from pycron.text import decode
+
+_TAIL_BYTES = 2000
+_KILL_AFTER = 1.0
+_GIVE_UP_AFTER = 4.0  # one that is stuck on a hung mount may never exit
+
+
+class HelperEnding(NamedTuple):
+    failure: str | None  # why it failed, in words; None if it succeeded
+    timed_out: bool = False
+
+
+OnEnd = Callable[[HelperEnding], None]
+OnData = Callable[[bytes], None]
+
+
+class Helper:
+    """One running helper process."""
+
+    def __init__(self, on_end: OnEnd, timeout: float) -> None:
+        self.on_end = on_end
+        self.timeout = timeout
+        self.deadline = time.monotonic() + timeout
+        self.has_timed_out = False
+        self.tail = b""  # the end of what it printed, where it says why it failed
+
+
+class Helpers(Part):
+    """Starts helper processes, ends those that outlast their timeout, and says how each ended."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._running: dict[Helper, Child] = {}
+
+    def start(
+        self,
+        process: Process,
+        on_end: OnEnd,
+        *,
+        timeout: float = NEVER,
+        on_stdout: OnData | None = None,
+        on_stderr: OnData | None = None,
+    ) -> Helper:
+        """Start a helper, or raise OSError. `on_end` is called once, unless the helper is killed.
+
+        What goes to `on_stdout` is the helper's answer, and is never taken for its last words.
+        """
+        helper = Helper(on_end, timeout)
+
+        def on_output(stream: int, data: bytes) -> None:
+            if helper not in self._running:
+                return
+            if stream == STDOUT and on_stdout:
+                on_stdout(data)
+                return
+            helper.tail = (helper.tail + data)[-_TAIL_BYTES:]
+            if on_stderr:
+                on_stderr(data)
+
+        on_exit = partial(self._exited, helper)
+        self._running[helper] = self._supervisor.start(process, on_output, on_exit)
+        return helper
+
+    def kill(self, helper: Helper, *, wait: bool = False) -> None:
+        """Kill a helper whose work is no longer wanted. Only a closing scheduler may `wait`."""
+        child = self._running.pop(helper, None)
+        if child:
+            with contextlib.suppress(OSError):  # it has just ended, or there is no CAP_KILL
+                os.kill(child.pid, signal.SIGKILL)
+                if wait:
+                    os.waitpid(child.pid, 0)
+
+    def deadline(self, now: Now) -> float:
+        if not self._running:
+            return NEVER
+        return min(helper.deadline for helper in self._running)
+
+    def work(self, now: Now) -> None:
+        overdue = [helper for helper in self._running if helper.deadline <= now.monotonic]
+        for helper in overdue:
+            if helper.has_timed_out:
+                self._exited(helper, Exit())
+            else:
+                helper.has_timed_out = True
+                helper.deadline = now.monotonic + _GIVE_UP_AFTER
+                self._supervisor.end(self._running[helper], _KILL_AFTER)
+
+    def _exited(self, helper: Helper, status: Exit) -> None:
+        if not self._running.pop(helper, None):
+            return
+        failure = _failure(status, helper.tail)
+        if failure and helper.has_timed_out:
+            helper.on_end(HelperEnding(f"no answer in {helper.timeout:g}s", timed_out=True))
+        else:
+            helper.on_end(HelperEnding(failure))
+
+
+def _failure(status: Exit, tail: bytes) -> str | None:
+    """Return why a helper failed: its last line, or else its exit status."""
+    if status.code == 0:
+        return None
+    last_line = decode(tail).strip().rpartition("\n")[2][:200]
+    return last_line or (f"signal {status.signal}" if status.signal else f"exit {status.code}")
