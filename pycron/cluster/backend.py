@@ -16,7 +16,6 @@ from pycron.cluster.outage import OutageWatch
 from pycron.cluster.own_journal import JournalMemory
 from pycron.cluster.participant import Participant
 from pycron.cluster.store import Store
-from pycron.cluster.upgrade import Upgrade
 from pycron.core import events
 from pycron.core.actions import Announce, Decision, Reply
 from pycron.core.events import Event
@@ -66,10 +65,9 @@ class RedisBackend:
         self._own = OutageWatch(scheduler.core.node, known.concerns)
         scheduler.state.absorb(recovered.records)
         scheduler.state.next_id = recovered.next_id
-        upgrade = Upgrade(connection, self._store, known.released_cursor, is_node=True)
         zone = default_zone(settings.tz).name
         memory = JournalMemory(settings.state_dir)
-        self._node = Participant(scheduler, self._store, known, memory, zone, self._emit, upgrade)
+        self._node = Participant(scheduler, self._store, known, memory, zone, self._emit)
         # Tasks that this scheduler had queued before it joined come along.
         if not was_here and (tasks := _queued_tasks(scheduler.state)):
             self._node.pending.append(events.Admit(tasks, frozenset(), shared=True))

@@ -30,7 +30,6 @@ class Member(NamedTuple):
     claimed_through: int
     is_leaving: bool
     rank: Rank = (0, 0)  # of its copy of the state
-    is_old: bool = False  # of the first release, so it only finishes its runs
     read_through: tuple[int, int] = (0, 0)  # in the log
 
 
@@ -72,7 +71,7 @@ class Members:
         self.alive = {token: member for token, (beat, member) in nodes if beat >= self._horizon}
         self.skews = {token: each.wall - self.beats[token] for token, each in self.alive.items()}
         # A node whose clock is far out stands aside; if all are, Redis's clock is the odd one.
-        willing = {token: m for token, m in self.alive.items() if not (m.is_leaving or m.is_old)}
+        willing = {token: m for token, m in self.alive.items() if not m.is_leaving}
         punctual = {token: m for token, m in willing.items() if abs(self.skews[token]) <= MAX_SKEW}
         self.working = punctual or willing
 
@@ -114,7 +113,7 @@ class Members:
                 jobs=member.jobs,
                 crontab=f"{member.crontab:08x}",
                 current=newest in (member.crontab, None),
-                accepts_tasks=member.accepts_tasks and not member.is_old,
+                accepts_tasks=member.accepts_tasks,
                 timezone=member.timezone,
                 clock_skew=round(member.wall - self.beats[token], 1),
                 seen_at=self.beats[token],
@@ -129,4 +128,4 @@ class Members:
             return "dead"
         if token in self.working:
             return "up"
-        return "stopping" if member.is_leaving else "old" if member.is_old else "aside"
+        return "stopping" if member.is_leaving else "aside"

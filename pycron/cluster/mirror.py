@@ -16,7 +16,6 @@ from pycron.cluster.members import Members
 from pycron.cluster.participant import describe
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
-from pycron.cluster.upgrade import Upgrade
 from pycron.control.protocol import decode_reply, encode_request
 from pycron.core.actions import Decision
 from pycron.core.core import Node
@@ -43,7 +42,7 @@ class Mirror:
         self.folder = os.path.join(cache, "clusters", name)
         self._members = Members()
         self._journal = journal_store.Store(os.path.join(self.folder, JOURNAL), Settings())
-        self._followers: tuple[Replica, Upgrade] | None = None
+        self._replica: Replica | None = None
         self._batch = Batch()
         self._crontab = 0
         self._synced_at = 0.0
@@ -60,35 +59,29 @@ class Mirror:
             self._synced_at = time.monotonic()
 
     def _copy(self) -> None:
-        replica, upgrade = self._followers = self._followers or self._resume()
+        replica = self._replica = self._replica or self._resume()
         pulse = self._store.beat()  # before the log, so a task that no longer waits has its run
-        replica.catch_up()  # before the old log, which explains open runs that this gives up on
-        pulse = upgrade.follow(pulse, self._collect)
+        replica.catch_up()
         self._members = Members()
         self._members.update(pulse)
-        if not (pulse.version or pulse.nodes or pulse.waiting_tasks or any(upgrade.cursor)):
+        if not (pulse.version or pulse.nodes or pulse.waiting_tasks):
             cluster = self._store.cluster
             raise PycronError(f"this Redis has no cluster named {cluster}", "check --cluster")
-        if not (pulse.version or replica.head.version):  # no node has been upgraded yet
-            state, listings = upgrade.state()
-            self._batch.add(state)
-            self._batch.jobs = {listing.name: listing for listing in listings}
-        elif replica.head.crontab != self._crontab:
+        if replica.head.crontab != self._crontab:
             self._batch.jobs = {listing.name: listing for listing in self._store.jobs()}
             self._crontab = replica.head.crontab
         members = self._members.alive.values() or self._members.everyone
         zone = next((member.timezone for member in members), "UTC")
         self._batch.scheduler = SchedulerInfo(cluster=self._store.cluster, timezone=zone)
-        self._batch.cluster = describe(self._members, pulse, replica, upgrade)
+        self._batch.cluster = describe(self._members, pulse, replica)
         self._write()
 
-    def _resume(self) -> tuple[Replica, Upgrade]:
+    def _resume(self) -> Replica:
         scheduler = Scheduler(Node(token="reader", name=""))
         journal = Journal(self._journal.db, is_live=True)
         scheduler.state.absorb(journal.open_records()._replace(job_states=()))
         info = journal.cluster()
-        replica = Replica(scheduler, self._store, info.cursor, self._collect)
-        return replica, Upgrade(self._connection, self._store, info.released_cursor)
+        return Replica(scheduler, self._store, info.cursor, self._collect)
 
     def _collect(self, decision: Decision) -> None:
         self._batch.add(decision.records)
@@ -116,11 +109,6 @@ class Mirror:
         newest = members.newest_crontab
         if able := [token for token, each in members.working.items() if each.crontab == newest]:
             return max(able, key=members.beats.__getitem__)
-        if any(member.is_old for member in members.alive.values()):
-            raise PycronError(
-                f"cluster {cluster} has only nodes of pycron 0.1",
-                "use that version until one is upgraded",
-            )
         hint = "start one with `pycron run crontab.txt --redis URL --cluster NAME`"
         hint += "; one that is up may be unable to write to Redis, and its `status` says why"
         raise PycronError(f"no node of cluster {cluster} is running", hint)

@@ -14,7 +14,6 @@ from pycron.cluster.records import Verdict
 from pycron.cluster.replica import Replica
 from pycron.cluster.restoration import Memory, Restoration
 from pycron.cluster.store import Store
-from pycron.cluster.upgrade import Upgrade
 from pycron.control import protocol
 from pycron.core import actions, events
 from pycron.core.actions import Decision
@@ -50,10 +49,9 @@ class Participant:
         memory: Memory,
         timezone: str,
         emit: Callable[[Decision], None],
-        upgrade: Upgrade | None = None,
     ) -> None:
         self._scheduler, self._store, self._timezone, self._emit = scheduler, store, timezone, emit
-        self._node, self._upgrade = scheduler.core.node, upgrade
+        self._node = scheduler.core.node
         self.replica = Replica(
             scheduler, store, known.cursor, self._route, self._on_message, known.rank
         )
@@ -162,7 +160,7 @@ class Participant:
         if is_newest and self.replica.head.crontab != self._crontab:
             self._store.publish_jobs(map(listing_of, self._jobs.values()))
             head["crontab"] = self._crontab
-        opening = self._opening_events(now, head, is_newest)
+        loads = [self._load_event(now)] if head or not self._is_loaded else []
         self.pending = list(map(self._with_batch_dropped, self.pending))
         # Kept as they are now, since more may arrive before a doubtful commit is confirmed.
         batch = self.pending[:]
@@ -172,42 +170,30 @@ class Participant:
         # Only the crontab in force knows what follows from an interrupted run.
         evictions, self._evictions = self._evictions if is_newest else [], []
         verdict = self.replica.decide(
-            [*opening, *requests, *offers, *evictions],
+            [*loads, *requests, *offers, *evictions],
             now,
             head=head,
             offered=offered,
-            on_commit=partial(self._committed, batch, opening, int(now.wall) if is_newest else 0),
+            on_commit=partial(self._committed, batch, loads, int(now.wall) if is_newest else 0),
         )
         if offers and verdict is not Verdict.DONE:
             self._feeder.poke()
         return verdict
 
-    def _opening_events(self, now: Now, head: dict[str, Any], is_newest: bool) -> list[Event]:
-        """What must come before all else: inherited work, this node's jobs, inherited endings."""
-        through, upgrade = self.replica.head.through, self._upgrade if is_newest else None
-        inherited = upgrade and upgrade.inheritance(self.replica.head.inherited)
-        if inherited:
-            through = max(through, inherited.through)
-        loads = [self._load_event(now, through)] if head or not self._is_loaded else []
-        if not inherited:
-            return [*loads]
-        head["inherited"] = inherited.position
-        return [inherited.work, *loads, *inherited.endings]
-
-    def _load_event(self, now: Now, through: int) -> events.Load:
+    def _load_event(self, now: Now) -> events.Load:
         """New schedules begin where the old crontab left off, so no second runs both forms."""
         reached = [member.claimed_through for member in self.members.everyone]
         handover = max(self._claimed_through, *reached)
         floor = handover if now.wall - handover < 2 * LEASE else self._loaded_at
         is_first = not self._has_worked and self.members.alive.keys() <= {self._node.token}
-        return events.Load(self._jobs, after_downtime=is_first, floor=max(floor, through))
+        floor = max(floor, self.replica.head.through)
+        return events.Load(self._jobs, after_downtime=is_first, floor=floor)
 
-    def _committed(self, batch: list[Event], opening: list[Event], claimed: int) -> None:
+    def _committed(self, batch: list[Event], loads: list[events.Load], claimed: int) -> None:
         done = set(map(id, batch))
         self.pending = [event for event in self.pending if id(event) not in done]
         if ended := [event.run for event in batch if isinstance(event, events.Ended)]:
             self._emit(Decision(actions=[actions.Confirmed(ended)]))
-        loads = [event for event in opening if isinstance(event, events.Load)]
         self._is_loaded |= any(load.jobs is self._jobs for load in loads)
         self._claimed_through = max(self._claimed_through, claimed)
         self._has_worked = True
@@ -227,8 +213,6 @@ class Participant:
         self.renewed_at = now.monotonic
         self._restoration.hear(pulse)
         self._is_unsettled = bool(pulse.unsettled_at)
-        if self._upgrade and not self._is_unsettled:
-            pulse = self._upgrade.follow(pulse, self._emit, [r for r in runs if r.stop_requested])
         self._hear(pulse, owners)
         if self._is_unsettled:
             return
@@ -239,7 +223,7 @@ class Participant:
             self._store.append("news", token)
         if pulse.version != self.replica.head.version:
             self._reconcile()
-        self._emit(Decision(cluster=describe(self.members, pulse, self.replica, self._upgrade)))
+        self._emit(Decision(cluster=describe(self.members, pulse, self.replica)))
 
     def _as_member(self, now: Now) -> Member:
         node = self._node
@@ -347,14 +331,11 @@ class Participant:
         self.pending.append(request.replace(ticket=ticket))
 
 
-def describe(
-    members: Members, pulse: Pulse, replica: Replica, upgrade: Upgrade | None
-) -> ClusterInfo:
+def describe(members: Members, pulse: Pulse, replica: Replica) -> ClusterInfo:
     return ClusterInfo(
         nodes=members.described(),
         dead_nodes=members.described(dead=True),
         cursor=replica.cursor,
-        released_cursor=upgrade.cursor if upgrade else (0, 0),
         waiting_tasks=pulse.waiting_tasks,
         rank=replica.head.rank,
     )

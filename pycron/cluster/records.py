@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from pycron.cluster.connection import Position
 from pycron.model import named
 from pycron.model.history import Note
 from pycron.model.output import Chunk, Trim
@@ -17,7 +16,7 @@ from pycron.model.state import JobState, Records
 from pycron.model.task import Task
 
 # It is part of every key. Fields may be added within a format, but none may change its meaning.
-FORMAT = 2
+FORMAT = 3
 
 
 class Verdict(StrEnum):
@@ -36,7 +35,6 @@ class Head(NamedTuple):
     next_id: int = 0
     crontab: int = 0  # the digest of the crontab in force
     through: int = 0  # the last second for which that crontab has claimed slots
-    inherited: Position | None = None  # how much of the first release's log has been taken over
     epoch: float = 0  # when the state was last restored, by Redis's clock
     serial: int = 0  # how many commits there have been since
     restored_from: Rank = (0, 0)

@@ -108,11 +108,11 @@ class Restoration:
 def _present(pulse: Pulse) -> dict[str, Member]:
     since = max(pulse.unsettled_at, pulse.time - _STILL_THERE)
     nodes = pulse.nodes.items()
-    return {token: each for token, (beat, each) in nodes if beat >= since and not each.is_old}
+    return {token: each for token, (beat, each) in nodes if beat >= since}
 
 
 def _beats(nodes: Iterable[tuple[float, Member]]) -> Iterable[tuple[float, str]]:
-    return ((beat, member.name) for beat, member in nodes if not member.is_old)
+    return ((beat, member.name) for beat, member in nodes)
 
 
 def _names_of_the_live(beats: Iterable[tuple[float, str]]) -> Counter[str]:

@@ -11,7 +11,7 @@ from pycron.model.process import Exit
 from pycron.model.reason import Reason
 from pycron.model.run import Run, RunState
 from pycron.model.slot import Slot
-from pycron.model.state import JobState, Unrecorded
+from pycron.model.state import Unrecorded
 from pycron.model.task import Task
 
 
@@ -110,19 +110,6 @@ class RanBefore(NamedTuple):
     run: int
 
 
-class Inherit(NamedTuple):
-    """Work from nodes of the first release, which stand aside but finish what they have started."""
-
-    runs: Sequence[tuple[Slot, Run]]
-    job_states: Sequence[JobState]
-    pauses: Mapping[str, float | None]
-    next_id: int
-
-
-class InheritedRunEnded(NamedTuple):
-    run: Run
-
-
 class Admit(NamedTuple):
     """The first tasks of each lock in a queue; `more` names the locks that have others."""
 
@@ -133,4 +120,4 @@ class Admit(NamedTuple):
 
 Event = (
     Load | Boot | Drain | ClockStep | Outage | Spawned | Refused | Ended | Survived | Evict
-) | (Faults | Reclaim | RanBefore | Inherit | InheritedRunEnded | Admit | Order[Any])
+) | (Faults | Reclaim | RanBefore | Admit | Order[Any])

@@ -1,11 +1,11 @@
-"""Runs whose scheduler died, fell silent, was upgraded, or could not start them."""
+"""Runs whose scheduler died, fell silent, or could not start them."""
 
 from typing import Any
 
 from pycron.core import concerns, dispatch, endings, outcomes, overlaps
 from pycron.core.actions import Report, Stop
 from pycron.core.core import Core
-from pycron.core.events import Ended, Evict, Inherit, Reclaim, Survived
+from pycron.core.events import Ended, Evict, Reclaim, Survived
 from pycron.model.concern import Trouble
 from pycron.model.history import Entry
 from pycron.model.options import CatchUp
@@ -144,37 +144,3 @@ def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
     if not job_state.streak:
         concerns.clear(core, run.family, Trouble.FAILING)
     return slot
-
-
-def inherit(core: Core, event: Inherit) -> None:
-    state = core.state
-    state.next_id = max(state.next_id, event.next_id)
-    for job_state in event.job_states:
-        if job_state.mark >= state.of(job_state.job).mark:
-            state.put_job(job_state)
-    for job, until in event.pauses.items():
-        state.put_job(state.of(job)._replace(paused_until=until))
-    for slot, run in event.runs:
-        others = core.index.runs_of(run.job)
-        joined = [other.slot for other in others if other.scheduled_at == run.scheduled_at]
-        if not joined:
-            state.put_slot(slot)
-        state.put_run(run._replace(slot=joined[0] if joined else slot.id))
-
-
-def end_inherited(core: Core, run: Run) -> None:
-    """Its own node has already planned any retry."""
-    state = core.state
-    if known := state.runs.get(run.id):
-        slot = known.slot
-    else:  # a retry that began and ended there, or else only history
-        keys = state.slots.keys() - core.index.open_runs.keys() if run.attempt > 1 else ()
-        left = (state.slots[key] for key in keys)
-        slot = next((each.id for each in left if each.job == run.job), 0)
-    if not slot:
-        state.put_run(run)
-        return
-    job = core.job_of(run := run._replace(slot=slot))
-    endings.record(core, job, run)
-    if run.retry_at is None:
-        outcomes.share_ended(core, job, run)

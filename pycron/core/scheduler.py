@@ -163,10 +163,6 @@ class Scheduler:
                 recovery.reclaim(core, event)
             case events.RanBefore():
                 unrecorded.close_again(core, event.run)
-            case events.Inherit():
-                recovery.inherit(core, event)
-            case events.InheritedRunEnded():
-                recovery.end_inherited(core, event.run)
             case _:
                 self._answer(event)
 

@@ -149,8 +149,6 @@ def migrate(db: sqlite3.Connection, path: str) -> str | None:
         schema.execute_all(db, "DROP TABLE old_runs; DROP TABLE old_notes; DROP TABLE standings")
         schema.execute_all(db, schema.HISTORY_INDEXES)
         db.execute(_JUDGE_SLOTS_OF_SEVERAL_RUNS)
-        renamed = """replace(value, '"cursor"', '"released_cursor"')"""
-        db.execute(f"UPDATE facts SET value = {renamed} WHERE name = 'cluster'")
         db.execute("PRAGMA user_version = 2")
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return backup if is_kept else None

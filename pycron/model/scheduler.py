@@ -43,9 +43,7 @@ class ClusterInfo(NamedTuple):
     """As last heard."""
 
     nodes: Sequence[NodeInfo] = ()
-    # Where the journal has got to in the shared log, and in that of the first release.
-    cursor: tuple[int, int] = (0, 0)
-    released_cursor: tuple[int, int] = (0, 0)
+    cursor: tuple[int, int] = (0, 0)  # where the journal has got to in the shared log
     waiting_tasks: int = 0
     rank: Rank = (0, 0)  # of the state that the journal holds
     concerns: Sequence[Concern] = ()  # this node's own, about Redis

@@ -293,6 +293,6 @@ def test_redis_forgets_removed_jobs(cluster, redis):
     node.write("crontab", tick(name="new"))
     node.wait_for("new", "succeeded")
     with Redis(port=redis.port) as client:
-        names = client.hkeys("pycron:{shop}:v2:state")
+        names = client.hkeys("pycron:{shop}:v3:state")
     assert b"job:new" in names
     assert not [name for name in names if name.endswith(b":old")]

@@ -15,7 +15,7 @@ from pycron.model import named
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.task import Task
 
-STATE, NODES = "pycron:{shop}:v2:state", "pycron:{shop}:v2:nodes"
+STATE, NODES = "pycron:{shop}:v3:state", "pycron:{shop}:v3:nodes"
 MEMBER = Member("a", 1, 1, [], False, 1, 0.0, 1, "UTC", 0.0, 0, False)
 
 

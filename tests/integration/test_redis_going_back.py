@@ -115,7 +115,7 @@ def test_a_node_that_missed_tasks_being_run_does_not_put_them_back(cluster):
     out.run("resume", "--all")
     until(lambda: len(out.runs(None, "succeeded")) > 22)
     first.stop()
-    cluster.ask_redis("del", "pycron:{c}:v2:log")
+    cluster.ask_redis("del", "pycron:{c}:v3:log")
     cluster.start(text, [second])
     cluster.wait_for_ticks()
     cluster.crash_redis()

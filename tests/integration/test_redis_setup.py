@@ -112,7 +112,7 @@ def test_a_node_works_with_only_the_stated_acl_and_doctor_reports_redis(cluster,
 
 
 def test_nodes_all_adds_those_that_died_in_the_last_day(cluster, redis):
-    node, key = cluster.add("a", tick()), "pycron:{shop}:v2:nodes"
+    node, key = cluster.add("a", tick()), "pycron:{shop}:v3:nodes"
     report = redis.call("HVALS", key)[0].decode().partition(" ")[2]
     for name, hours in (("recent", 23), ("ancient", 25)):
         stamp = time.time() - hours * 3600

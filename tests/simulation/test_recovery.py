@@ -1,4 +1,4 @@
-"""Runs whose scheduler died, fell silent, was upgraded, or could not start them."""
+"""Runs whose scheduler died, fell silent, or could not start them."""
 
 import pytest
 
@@ -6,9 +6,8 @@ from pycron.core import actions, events
 from pycron.core.core import View
 from pycron.model import orders
 from pycron.model.reason import Why
-from pycron.model.run import FAILED, FOREVER, MISSED, RUNNING, SUCCEEDED, Run
+from pycron.model.run import MISSED
 from pycron.model.slot import Slot
-from pycron.model.state import JobState
 from tests.simulation.world import NOON, World, job
 
 SHORTAGE, SILENT = Why.SHORTAGE(error="no descriptors"), Why.NODE_SILENT(node="here")
@@ -168,59 +167,3 @@ def test_a_later_slot_that_may_overlap_does_not_overtake_a_run():
     world.ask(orders.Trigger, "a")
     reclaim(world)
     assert world.states("a") == ["running", "running"]
-
-
-def old_run(run_id, name="a", at=NOON, **fields):
-    """As a node of the first release has it: each run is a slot of its own."""
-    return Run(run_id, run_id, name, at, state=RUNNING, owner="old", **fields)
-
-
-def inherit(world, *runs, job_states=(), pauses=None, next_id=0):
-    pairs = [(Slot(run.id, run.job, run.scheduled_at), run) for run in runs]
-    world.send(events.Inherit(pairs, job_states, pauses or {}, next_id))
-
-
-def end(world, run, state, **fields):
-    world.send(events.InheritedRunEnded(run.become(state, ended_at=world.wall, **fields)))
-
-
-def test_inheritance_moves_no_mark_back_and_uses_no_id_again():
-    world = World(job("a", "@manual") + job("b", "@manual") + job("c", "@manual"))
-    marks = {"a": NOON - 1, "b": NOON, "c": NOON + 1}
-    theirs = [JobState(name, mark=mark, succeeded=7) for name, mark in marks.items()]
-    inherit(world, job_states=theirs, pauses={"c": FOREVER}, next_id=500)
-    assert [world.job_states[name].succeeded for name in "abc"] == [0, 7, 7]
-    assert [world.job_states[name].paused_until for name in "abc"] == [None, None, FOREVER]
-    assert world.ask(orders.Trigger, "a").runs == [500]
-
-
-def test_inherited_shards_of_one_time_share_a_slot_and_its_outcome():
-    world = World(job("a", "@manual") + job("b", "@after a"))
-    first, second, later = old_run(11, shard=0), old_run(12, shard=1), old_run(13, at=NOON + 1)
-    inherit(world, first, second, later)
-    assert [run.slot for run in world.of("a")] == [11, 11, 13]
-    end(world, second, SUCCEEDED)
-    assert world.outcomes("a") == [None, None]
-    end(world, first, SUCCEEDED)
-    assert world.outcomes("a") == ["succeeded", None]
-    assert reported(world) == [(12, "a"), (11, "a")]
-    assert world.starts("b")
-
-
-def test_a_retry_on_an_old_node_settles_the_slot_that_waits_for_it():
-    world = World(job("a", "@manual", options="retries=3") + job("b", "@manual"))
-    busy, other, failing = old_run(1, at=NOON - 9), old_run(2, "b"), old_run(3)
-    inherit(world, busy, other, failing)
-    end(world, other, FAILED, retry_at=NOON + 9)
-    end(world, failing, FAILED, retry_at=NOON + 9)
-    end(world, old_run(4), SUCCEEDED)
-    assert world.outcomes("a") == [None, None]
-    end(world, old_run(5, attempt=2), SUCCEEDED)
-    assert (world.outcomes("a"), world.outcomes("b")) == ([None, "succeeded"], [None])
-
-
-@pytest.mark.parametrize("attempt", [1, 2])
-def test_an_old_run_that_no_slot_waits_for_is_only_history(attempt):
-    world = World(job("a", "@manual"))
-    end(world, old_run(4, attempt=attempt), FAILED)
-    assert (world.states("a"), reported(world)) == (["failed"], [])

@@ -160,7 +160,8 @@ def test_the_head_says_how_far_the_crontab_in_force_has_claimed(store, one, two)
 
 def test_no_node_uses_an_id_that_another_has_set_aside(store, one, two):
     far = one.state.next_id + 1000
-    one.send(events.Inherit([], [], {}, far), head={"crontab": 1})
+    one.state.next_id = far
+    one.send(head={"crontab": 1})
     late = Peer(store, "late")
     two.catch_up()
     assert (two.state.next_id, late.state.next_id) == (far, far)
