@@ -17,7 +17,8 @@ from pycron.text import one_line, wants_colour
 STATE_STYLES = {
     **dict.fromkeys(["succeeded", "up"], "green"),
     **dict.fromkeys(["failed", "timed_out", "interrupted", "failing"], "red"),
-    **dict.fromkeys(["missed", "killed", "retrying", "paused", "queued", "aside", "old"], "yellow"),
+    **dict.fromkeys(["missed", "killed", "retrying", "paused", "queued", "aside"], "yellow"),
+    **dict.fromkeys(["old", "waiting"], "yellow"),
     **dict.fromkeys(["skipped", "idle", "disabled", "stopping"], "dim"),
     **dict.fromkeys(["late", "slow", "suspect", "stale", "retried"], "yellow"),
     "scheduler": "red",

@@ -11,7 +11,8 @@ from pycron.clock import NEVER, Now, read_clocks
 from pycron.cluster import records
 from pycron.cluster.connection import Connection, LogEntry, Position
 from pycron.cluster.errors import RedisAwayError
-from pycron.cluster.members import LEASE, MAX_SKEW
+from pycron.cluster.layouts import ORDERS_HINT, Upgrade
+from pycron.cluster.members import LEASE, MAX_SKEW, Member
 from pycron.cluster.outage import OutageWatch
 from pycron.cluster.own_journal import JournalMemory
 from pycron.cluster.participant import Participant
@@ -67,7 +68,10 @@ class RedisBackend:
         scheduler.state.next_id = recovered.next_id
         zone = default_zone(settings.tz).name
         memory = JournalMemory(settings.state_dir)
-        self._node = Participant(scheduler, self._store, known, memory, zone, self._emit)
+        self._upgrade = Upgrade(connection, scheduler.core.node, known, self._introduce, self._emit)
+        self._node = Participant(
+            scheduler, self._store, known, memory, zone, self._emit, self._upgrade.renew_marks
+        )
         # Tasks that this scheduler had queued before it joined come along.
         if not was_here and (tasks := _queued_tasks(scheduler.state)):
             self._node.pending.append(events.Admit(tasks, frozenset(), shared=True))
@@ -124,7 +128,8 @@ class RedisBackend:
 
     def _take(self, batch: list[Event]) -> None:
         for event in batch:
-            if self._outage and isinstance(event, Ack) and event.job is None:
+            is_apart = self._outage or self._upgrade.waiting
+            if is_apart and isinstance(event, Ack) and event.job is None:
                 self._emit_own(self._own.decide(event, read_clocks()))
             elif self._outage and isinstance(event, Order):
                 self._emit(Decision(actions=[Reply(event.ticket, Refusal(self._outage))]))
@@ -138,9 +143,10 @@ class RedisBackend:
 
     def _work(self) -> float:
         """Do what is due with Redis, and return how long there is then nothing to do."""
-        pause = self._try(self._talk)
-        if self._outage or self._own.is_watching:
-            self._emit_own(self._own.review(self._outage, read_clocks()))
+        pause = self._try(self._talk if self._upgrade.is_done else self._await_upgrade)
+        trouble = self._outage or self._upgrade.fault
+        if trouble or self._own.is_watching:
+            self._emit_own(self._own.review(trouble, read_clocks()))
         return _RECONNECT_SECONDS if pause is None else pause
 
     def _try(self, step: Callable[[], T]) -> T | None:
@@ -152,6 +158,27 @@ class RedisBackend:
         except Exception as error:  # the node must not go on as if it were in step
             self._went_away(f"Redis holds data that this node cannot read: {error!r}")
         return None
+
+    def _await_upgrade(self) -> float:
+        """Take a step towards joining, and return how long there is then nothing to do."""
+        pause = self._upgrade.step()
+        if waiting := self._upgrade.waiting:
+            refusal = Refusal(waiting, ORDERS_HINT)
+            for order in self._node.stand_by():
+                self._emit(Decision(actions=[Reply(order.ticket, refusal)]))
+            self._came_back()
+            if self._is_closing:
+                self._upgrade.leave()
+                self._finish()
+        self.fault = self._outage or self._upgrade.fault
+        return pause
+
+    def _introduce(self) -> Member:
+        return self._node.introduce(read_clocks())
+
+    def _finish(self) -> None:
+        self._worker.stop()
+        self._closed.set()
 
     def _talk(self) -> float:
         """Returns how long there is nothing to do."""
@@ -170,8 +197,7 @@ class RedisBackend:
         self._came_back()
         if self._is_closing and not node.pending:
             node.leave()
-            self._worker.stop()
-            self._closed.set()
+            self._finish()
         skew = node.members.skews.get(token, 0)
         is_aside = abs(skew) > MAX_SKEW and token not in node.members.working
         self.fault = f"this node's clock is {skew:+.0f}s from Redis's" if is_aside else None
@@ -185,6 +211,7 @@ class RedisBackend:
             )
             self._emit(Decision(actions=[news]))
             self._node.pending.insert(0, events.Outage())
+        self._upgrade.interrupt()
         self._outage = self.fault = message
 
     def _came_back(self) -> None:

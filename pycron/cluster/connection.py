@@ -33,6 +33,11 @@ def parse_position(text: str) -> Position:
     return int(milliseconds), int(sequence)
 
 
+def as_dict(reply: Sequence[str]) -> dict[str, str]:
+    """Pair up the names and values that Redis gives for a hash."""
+    return dict(zip(reply[::2], reply[1::2], strict=True))
+
+
 class Connection:
     def __init__(self, url: str, cluster: str, timeout: float = TIMEOUT) -> None:
         if not re.fullmatch(r"[\w.-]{1,100}", cluster):

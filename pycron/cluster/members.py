@@ -11,7 +11,7 @@ from pycron.units import DAY
 LEASE = 10.0
 MAX_SKEW = 30.0
 _DEAD_SHOWN_FOR = DAY
-_LONGEST_NORMAL_SILENCE = 3.0
+LONGEST_NORMAL_SILENCE = 3.0
 
 
 class Member(NamedTuple):
@@ -76,7 +76,7 @@ class Members:
         self.working = punctual or willing
 
     def _was_silent(self, pulse: Pulse) -> bool:
-        return abs(pulse.time - (self._heard_at or 0)) > _LONGEST_NORMAL_SILENCE
+        return abs(pulse.time - (self._heard_at or 0)) > LONGEST_NORMAL_SILENCE
 
     def renew_all(self, now: float) -> None:
         self._steady_from, self.is_steady = now + LEASE, False

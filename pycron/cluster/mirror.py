@@ -12,7 +12,14 @@ from collections.abc import Iterable
 
 from pycron.cluster import records
 from pycron.cluster.connection import Connection
-from pycron.cluster.members import Members
+from pycron.cluster.layouts import (
+    ORDERS_HINT,
+    AlreadyImportedError,
+    OldCluster,
+    Stage,
+    describe_wait,
+)
+from pycron.cluster.members import Members, Pulse
 from pycron.cluster.participant import describe
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
@@ -27,14 +34,18 @@ from pycron.journal.location import JOURNAL, LOCK
 from pycron.journal.reader import Journal
 from pycron.journal.schema import translated
 from pycron.model.requests import R_co, Request
-from pycron.model.scheduler import SchedulerInfo
+from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.settings import Settings
 from pycron.model.task import Task
 
 _FRESH_SECONDS = 0.1
+_MOST_OUTPUT_HELD = 8 << 20
+_MOST_RUNS_HELD = 10_000
 
 
 class Mirror:
+    """Keeps a local copy of a cluster's history, and takes orders and tasks to the cluster."""
+
     def __init__(self, url: str, cluster: str, cache: str) -> None:
         self._connection = Connection(url, cluster, timeout=30)
         self._store = Store(self._connection)
@@ -43,12 +54,15 @@ class Mirror:
         self._members = Members()
         self._journal = journal_store.Store(os.path.join(self.folder, JOURNAL), Settings())
         self._replica: Replica | None = None
+        self._old: OldCluster | None = None  # while the cluster is in an old layout
+        self._waiting: str | None = None
         self._batch = Batch()
         self._crontab = 0
         self._synced_at = 0.0
         self._lock = threading.Lock()
 
     def sync(self) -> None:
+        """Bring the copy up to date, unless that was done a moment ago."""
         with self._lock, translated("write", self.folder):
             if time.monotonic() - self._synced_at < _FRESH_SECONDS:
                 return
@@ -59,34 +73,71 @@ class Mirror:
             self._synced_at = time.monotonic()
 
     def _copy(self) -> None:
-        replica = self._replica = self._replica or self._resume()
-        pulse = self._store.beat()  # before the log, so a task that no longer waits has its run
-        replica.catch_up()
-        self._members = Members()
-        self._members.update(pulse)
+        old = OldCluster(self._connection)
+        self._old = old if old.is_in_force else None
+        try:
+            info = self._copy_old(self._old) if self._old else self._copy_current()
+        except AlreadyImportedError:
+            self._old = None
+            info = self._copy_current()
+        self._waiting = info.waiting
+        members = self._members.alive.values() or self._members.everyone
+        zone = next((member.timezone for member in members), "UTC")
+        self._batch.scheduler = SchedulerInfo(cluster=self._store.cluster, timezone=zone)
+        self._batch.cluster = info
+        self._write()
+
+    def _copy_current(self) -> ClusterInfo:
+        replica = self._replica = self._replica or self._resume(self._store)
+        pulse = self._follow(self._store, replica)
         if not (pulse.version or pulse.nodes or pulse.waiting_tasks):
             cluster = self._store.cluster
             raise PycronError(f"this Redis has no cluster named {cluster}", "check --cluster")
         if replica.head.crontab != self._crontab:
-            self._batch.jobs = {listing.name: listing for listing in self._store.jobs()}
+            self._copy_jobs(self._store)
             self._crontab = replica.head.crontab
-        members = self._members.alive.values() or self._members.everyone
-        zone = next((member.timezone for member in members), "UTC")
-        self._batch.scheduler = SchedulerInfo(cluster=self._store.cluster, timezone=zone)
-        self._batch.cluster = describe(self._members, pulse, replica)
-        self._write()
+        return describe(self._members, pulse, replica)
 
-    def _resume(self) -> Replica:
+    def _copy_old(self, old: OldCluster) -> ClusterInfo:
+        self._replica = None
+        self._crontab = 0
+        replica = self._resume(old)
+        pulse = self._follow(old, replica)
+        self._copy_jobs(old)
+        old_nodes = old.old_nodes()
+        return ClusterInfo(
+            nodes=[*old_nodes, *old.waiting_nodes()],
+            dead_nodes=old.old_nodes(dead=True),
+            cursor=replica.cursor,
+            waiting_tasks=pulse.waiting_tasks,
+            waiting=describe_wait(old_nodes) if old_nodes else None,
+        )
+
+    def _follow(self, store: Store, replica: Replica) -> Pulse:
+        pulse = store.beat()  # before the log, so a task that no longer waits has its run
+        replica.catch_up()
+        self._members = Members()
+        self._members.update(pulse)
+        return pulse
+
+    def _copy_jobs(self, store: Store) -> None:
+        self._batch.jobs = {listing.name: listing for listing in store.jobs()}
+
+    def _resume(self, store: Store) -> Replica:
+        """Make a replica that goes on from where the copy has got to."""
         scheduler = Scheduler(Node(token="reader", name=""))
         journal = Journal(self._journal.db, is_live=True)
         scheduler.state.absorb(journal.open_records()._replace(job_states=()))
         info = journal.cluster()
-        return Replica(scheduler, self._store, info.cursor, self._collect)
+        # An import may have moved entries away just as the old log was being read.
+        is_just_imported = store is self._store and info.layout != records.FORMAT
+        cursor = (0, 0) if is_just_imported else info.cursor
+        return Replica(scheduler, store, cursor, self._collect)
 
     def _collect(self, decision: Decision) -> None:
         self._batch.add(decision.records)
         self._batch.add_output(decision.output)
-        if self._batch.output_size > 8 << 20 or len(self._batch.runs) > 10_000:
+        if self._batch.output_size > _MOST_OUTPUT_HELD or len(self._batch.runs) > _MOST_RUNS_HELD:
             self._write()
 
     def _write(self) -> None:
@@ -95,26 +146,38 @@ class Mirror:
         self._journal.tidy(batch)
 
     def submit(self, tasks: Iterable[Task]) -> None:
-        self._store.queue.add(tasks, time.time())
-        self._store.append("news", "")
+        # The old history is moved with its ids, so today's log stays empty until that is done.
+        is_logged = OldCluster(self._connection).stage is Stage.DONE
+        self._store.queue.add(tasks, time.time(), is_logged=is_logged)
+        if is_logged:
+            self._store.append("news", "")
         self._synced_at = 0.0
 
     def first_tasks(self, limit: int) -> list[Task]:
-        return self._store.queue.first(limit)
+        return self._old.first_tasks(limit) if self._old else self._store.queue.first(limit)
 
-    def pick_node(self) -> str:
-        """Of those with the current crontab, the one that was heard from last."""
+    def pick_node(self) -> None:
+        """Raise an error unless some node, of this release or an older one, is there to work."""
         self.sync()
-        members, cluster = self._members, self._store.cluster
+        if not self._waiting:
+            self._pick_node()
+
+    def _pick_node(self) -> str:
+        """Return the node with the current crontab that was heard from last."""
+        if self._waiting:
+            raise PycronError(self._waiting, ORDERS_HINT)
+        members = self._members
         newest = members.newest_crontab
-        if able := [token for token, each in members.working.items() if each.crontab == newest]:
+        able = [token for token, each in members.working.items() if each.crontab == newest]
+        if able:
             return max(able, key=members.beats.__getitem__)
         hint = "start one with `pycron run crontab.txt --redis URL --cluster NAME`"
         hint += "; one that is up may be unable to write to Redis, and its `status` says why"
-        raise PycronError(f"no node of cluster {cluster} is running", hint)
+        raise PycronError(f"no node of cluster {self._store.cluster} is running", hint)
 
     def ask(self, request: Request[R_co]) -> R_co:
-        node = self.pick_node()
+        self.sync()
+        node = self._pick_node()
         reply = self._store.ask(node, encode_request(request), timeout=12)
         if reply is None:
             raise PycronError(f"node {self._members.alive[node].name} did not answer", "try again")

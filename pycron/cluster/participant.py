@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pycron.clock import NEVER, Now, read_time_asleep
 from pycron.cluster.connection import LogEntry
 from pycron.cluster.members import LEASE, Member, Members, Pulse
-from pycron.cluster.records import Verdict
+from pycron.cluster.records import FORMAT, Verdict
 from pycron.cluster.replica import Replica
 from pycron.cluster.restoration import Memory, Restoration
 from pycron.cluster.store import Store
@@ -49,9 +49,11 @@ class Participant:
         memory: Memory,
         timezone: str,
         emit: Callable[[Decision], None],
+        renew_marks: Callable[[], None] = lambda: None,
     ) -> None:
         self._scheduler, self._store, self._timezone, self._emit = scheduler, store, timezone, emit
         self._node = scheduler.core.node
+        self._renew_marks = renew_marks
         self.replica = Replica(
             scheduler, store, known.cursor, self._route, self._on_message, known.rank
         )
@@ -69,6 +71,7 @@ class Participant:
         self._loaded_at = self._claimed_through = self._beats = 0
         self._is_loaded = self._has_worked = self._is_leaving = False
         self._started_empty = False
+        self._has_stood_by = False
         self._redis_time = 0.0
         self._clock: ClockWatch | None = None
         self._evictions: list[Event] = []
@@ -93,6 +96,16 @@ class Participant:
             self.replica.has_ended_here(event)
             event = event.ended
         self.pending.append(event)
+
+    def stand_by(self) -> list[Order[Any]]:
+        """Note that other nodes do the work for now. Give back the orders, which cannot wait."""
+        self._has_stood_by = True
+        orders = [event for event in self.pending if isinstance(event, Order)]
+        # An outage that this node met has cost the cluster no slot.
+        self.pending = [e for e in self.pending if not isinstance(e, Order | events.Outage)]
+        if self._is_leaving:
+            self._emit(Decision(actions=[actions.Drained()]))
+        return orders
 
     def step(self, now: Now) -> float | None:
         """One try at deciding. Returns the wait before the next try, or None if all is decided."""
@@ -185,7 +198,8 @@ class Participant:
         reached = [member.claimed_through for member in self.members.everyone]
         handover = max(self._claimed_through, *reached)
         floor = handover if now.wall - handover < 2 * LEASE else self._loaded_at
-        is_first = not self._has_worked and self.members.alive.keys() <= {self._node.token}
+        is_alone = self.members.alive.keys() <= {self._node.token}
+        is_first = is_alone and not (self._has_worked or self._has_stood_by)
         floor = max(floor, self.replica.head.through)
         return events.Load(self._jobs, after_downtime=is_first, floor=floor)
 
@@ -200,17 +214,15 @@ class Participant:
 
     def _beat(self, now: Now) -> None:
         token, refresh = self._node.token, self._beats % 60 == 0
-        is_news = not self._crontab_since or self._is_leaving
-        if not self._crontab_since:
-            # A restart keeps its crontab's age; going back to an old file by a reload renews it.
-            in_use = {member.crontab for member in self.members.working.values()}
-            is_revival = self._has_worked and self._crontab not in in_use
-            self._crontab_since = self._store.first_seen(self._crontab, renew=is_revival)
+        is_news = not self._beats or not self._crontab_since or self._is_leaving
+        member = self.introduce(now)
         # The owners are noted first: any of them that is alive has renewed before this answer.
         runs = self._scheduler.state.runs.values()
         owners = {run.owner: run.node for run in runs if run.state is RUNNING or run.pin}
-        pulse = self._store.beat(token, self._as_member(now), refresh)
+        pulse = self._store.beat(token, member, refresh)
         self.renewed_at = now.monotonic
+        if refresh or pulse.unsettled_at:
+            self._renew_marks()
         self._restoration.hear(pulse)
         self._is_unsettled = bool(pulse.unsettled_at)
         self._hear(pulse, owners)
@@ -225,7 +237,13 @@ class Participant:
             self._reconcile()
         self._emit(Decision(cluster=describe(self.members, pulse, self.replica)))
 
-    def _as_member(self, now: Now) -> Member:
+    def introduce(self, now: Now) -> Member:
+        """Return what this node says about itself in a heartbeat."""
+        if not self._crontab_since:
+            # A restart keeps its crontab's age; going back to an old file by a reload renews it.
+            in_use = {member.crontab for member in self.members.working.values()}
+            is_revival = self._has_worked and self._crontab not in in_use
+            self._crontab_since = self._store.first_seen(self._crontab, renew=is_revival)
         node = self._node
         return Member(
             name=node.name,
@@ -338,4 +356,5 @@ def describe(members: Members, pulse: Pulse, replica: Replica) -> ClusterInfo:
         cursor=replica.cursor,
         waiting_tasks=pulse.waiting_tasks,
         rank=replica.head.rank,
+        layout=FORMAT,
     )

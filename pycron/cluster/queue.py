@@ -31,10 +31,11 @@ class RedisQueue:
         # A task that falls due moves to `ready`, so a search that ends there cannot miss it.
         self._search_order = (delayed, ready)
 
-    def add(self, new: Iterable[Task], now: float) -> None:
+    def add(self, new: Iterable[Task], now: float, *, is_logged: bool = True) -> None:
         ready, delayed = scored(new, now)
         self._room.make_room_for_tasks(len(ready) + len(delayed))
-        if not self._run(scripts.SUBMIT, ready, delayed, tasks.MAX_WAITING, self._room.ceiling):
+        log_limit = self._room.ceiling if is_logged else 0
+        if not self._run(scripts.SUBMIT, ready, delayed, tasks.MAX_WAITING, log_limit):
             raise QueueFullError
 
     def peek(self, limit: int, now: float) -> Peek:

@@ -2,12 +2,13 @@
 
 import binascii
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
 from pycron.model import named
 from pycron.model.history import Note
+from pycron.model.job import Listing
 from pycron.model.output import Chunk, Trim
 from pycron.model.run import NOT_RUN, OPEN, TASKS, Run
 from pycron.model.scheduler import Rank
@@ -15,7 +16,8 @@ from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
 from pycron.model.task import Task
 
-# It is part of every key. Fields may be added within a format, but none may change its meaning.
+# The layout's number, which is part of every key. Fields may be added within a layout, but none may
+# change its meaning. The package `layouts` says how to begin another.
 FORMAT = 3
 
 
@@ -90,9 +92,8 @@ def decode_change(body: str) -> Change:
     return _decode(parsed["parent"], [*fields, *parsed["closed"].items()])
 
 
-def decode_state(fields: Sequence[str]) -> Change:
-    stored = dict(zip(fields[::2], fields[1::2], strict=True))
-    return _decode("", stored.items())._replace(is_settled="unsettled" not in stored)
+def decode_state(fields: Mapping[str, str]) -> Change:
+    return _decode("", fields.items())._replace(is_settled="unsettled" not in fields)
 
 
 def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
@@ -126,6 +127,24 @@ def decode_output(body: str) -> list[Chunk | Trim]:
         if "data" in item
         else named.from_named(Trim, item)
         for item in json.loads(body)
+    ]
+
+
+def encode_jobs(listings: Iterable[Listing]) -> str:
+    """Write the jobs without their commands, and each calendar once, however many share it."""
+    calendars: dict[str, int] = {}
+    jobs = []
+    for job in listings:
+        calendar = calendars.setdefault(job.left_out, len(calendars))
+        jobs.append(named.as_named(job._replace(command="")) | {"left_out": calendar})
+    return named.to_json({"jobs": jobs, "calendars": list(calendars)})
+
+
+def decode_jobs(text: str) -> list[Listing]:
+    stored = json.loads(text)
+    return [
+        named.from_named(Listing, job | {"left_out": stored["calendars"][job["left_out"]]})
+        for job in stored["jobs"]
     ]
 
 

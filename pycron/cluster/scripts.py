@@ -2,7 +2,7 @@
 
 # Every script gets these keys, and their lifetime in seconds as ARGV[1].
 KEYS = ("state", "log", "nodes", "inbox", "later", "turn")
-_PRELUDE = """
+PRELUDE = """
 local state, log, nodes, inbox, later, turn = unpack(KEYS)
 local lifetime = ARGV[1]
 
@@ -43,9 +43,13 @@ local function unsettle()
   return since
 end
 
+local function server_id()
+  return string.match(redis.call('INFO', 'replication'), 'master_replid:(%w+)') or ''
+end
+
 -- A restart or a promotion gives the server a new id, and either may have lost writes.
 local function unsettled_at(is_empty_news)
-  local server = string.match(redis.call('INFO', 'replication'), 'master_replid:(%w+)') or ''
+  local server = server_id()
   local known, since = unpack(redis.call('HMGET', state, 'server', 'unsettled'))
   if known ~= server then
     since = (known or is_empty_news) and unsettle()
@@ -58,8 +62,8 @@ local function unsettled_at(is_empty_news)
 end
 
 -- An entry is {kind, author, body}. The log is trimmed by bytes, oldest first.
-local function append(kind, author, body, limit)
-  redis.call('XADD', log, '*', 'kind', kind, 'by', author, 'body', body)
+local function append(kind, author, body, limit, id)
+  redis.call('XADD', log, id or '*', 'kind', kind, 'by', author, 'body', body)
   local size = redis.call('HINCRBY', state, 'log_bytes', #body + 100)
   if size == #body + 100 then keep_alive() end
   if size <= limit then return end
@@ -73,25 +77,26 @@ local function append(kind, author, body, limit)
   end
   redis.call('HSET', state, 'log_bytes', math.max(size, 1))
 end
-"""
 
-_STORE_CHANGE = """
-local fields = {}
-for name, value in pairs(change.set) do
-  fields[#fields + 1] = name
-  fields[#fields + 1] = value
+-- The change is as `records.encode_change` writes it.
+local function store_change(change)
+  local fields = {}
+  for name, value in pairs(change.set) do
+    fields[#fields + 1] = name
+    fields[#fields + 1] = value
+  end
+  for name in pairs(change.closed) do
+    change.delete[#change.delete + 1] = name
+  end
+  in_batches('HSET', state, fields)
+  in_batches('HDEL', state, change.delete)
 end
-for name in pairs(change.closed) do
-  change.delete[#change.delete + 1] = name
-end
-in_batches('HSET', state, fields)
-in_batches('HDEL', state, change.delete)
 """
 
 # Claims, enqueues, takes and ends, all at once, if nothing has changed since the node last looked.
 # A node that loses is given the next turn, so that a busy one cannot starve it.
 COMMIT = (
-    _PRELUDE
+    PRELUDE
     + """
 local author, body, limit = ARGV[2], ARGV[3], tonumber(ARGV[4])
 local change = cjson.decode(body)
@@ -103,9 +108,7 @@ if (redis.call('HGET', state, 'version') or '') ~= change.parent then
   return 'behind'
 end
 append('change', author, body, limit)
-"""
-    + _STORE_CHANGE
-    + """
+store_change(change)
 in_batches('ZREM', inbox, change.admitted)
 in_batches('ZREM', later, change.admitted)
 if holder then redis.call('DEL', turn) end
@@ -115,7 +118,7 @@ return 'done'
 
 # Replaces the state with one node's copy, unless Redis has been unsettled anew or restored since.
 RESTORE = (
-    _PRELUDE
+    PRELUDE
     + """
 local author, change = ARGV[2], cjson.decode(ARGV[3])
 if unsettled_at(true) ~= ARGV[4] then return false end
@@ -126,9 +129,7 @@ for _, name in ipairs(redis.call('HKEYS', state)) do
 end
 append('restored', author, ARGV[5], math.huge)
 in_batches('HDEL', state, old)
-"""
-    + _STORE_CHANGE
-    + """
+store_change(change)
 keep_alive()
 return newest()
 """
@@ -136,7 +137,7 @@ return newest()
 
 # For a node that finds the state behind its own copy, on a server that has not changed.
 UNSETTLE = (
-    _PRELUDE
+    PRELUDE
     + """
 if (redis.call('HGET', state, 'version') or '') == ARGV[2] then
   redis.call('HSETNX', state, 'unsettled', string.format('%.3f', now()))
@@ -144,13 +145,13 @@ end
 """
 )
 
-GIVE_UP_TURN = _PRELUDE + "if redis.call('GET', turn) == ARGV[2] then redis.call('DEL', turn) end"
+GIVE_UP_TURN = PRELUDE + "if redis.call('GET', turn) == ARGV[2] then redis.call('DEL', turn) end"
 
-APPEND = _PRELUDE + "append(ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]))"
+APPEND = PRELUDE + "append(ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]))"
 
 # Renews this node's lease, and with it those of all its runs. An empty report gives it up.
 BEAT = (
-    _PRELUDE
+    PRELUDE
     + """
 local token, report = ARGV[2], ARGV[3]
 local unsettled = report ~= '' and unsettled_at(true) or ''
@@ -182,7 +183,7 @@ return {tostring(time), members, version, ready, waiting, first_later or '', uns
 
 # Makes delayed tasks ready, and says when the next is due.
 PROMOTE = (
-    _PRELUDE
+    PRELUDE
     + """
 local due = redis.call('ZRANGEBYSCORE', later, '-inf', ARGV[2], 'LIMIT', 0, 5000)
 for _, task in ipairs(due) do
@@ -195,7 +196,7 @@ return redis.call('ZRANGE', later, 0, 0, 'WITHSCORES')[2]
 )
 
 SNAPSHOT = (
-    _PRELUDE
+    PRELUDE
     + """
 if ARGV[2] == '1' then unsettled_at(true) end
 return {redis.call('HGETALL', state), newest()}
@@ -204,7 +205,7 @@ return {redis.call('HGETALL', state), newest()}
 
 # Tasks are logged as well, so that the nodes' journals have them should Redis lose them.
 SUBMIT = (
-    _PRELUDE
+    PRELUDE
     + """
 local ready, delayed = cjson.decode(ARGV[2]), cjson.decode(ARGV[3])
 local waiting = redis.call('ZCARD', inbox) + redis.call('ZCARD', later)
@@ -220,7 +221,7 @@ return 1
 
 # Once another node has restored the state, these tasks may have run.
 PUT_BACK = (
-    _PRELUDE
+    PRELUDE
     + """
 if redis.call('HGET', state, 'unsettled') ~= ARGV[2] then return end
 in_batches('ZADD', inbox, cjson.decode(ARGV[3]))

@@ -8,7 +8,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pycron.cluster import records, scripts
-from pycron.cluster.connection import LIFETIME, Connection, LogEntry, Position, parse_position
+from pycron.cluster.connection import (
+    LIFETIME,
+    Connection,
+    LogEntry,
+    Position,
+    as_dict,
+    parse_position,
+)
 from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.members import Member, Pulse
 from pycron.cluster.queue import RedisQueue
@@ -69,7 +76,7 @@ class Store:
 
     def snapshot(self, *, is_node: bool = False) -> tuple[records.Change, Position]:
         fields, newest = self._run(scripts.SNAPSHOT, int(is_node))
-        return records.decode_state(fields), parse_position(newest)
+        return records.decode_state(as_dict(fields)), parse_position(newest)
 
     def read(self, after: Position, wait: float = 0) -> list[LogEntry]:
         return self._connection.read(self._log, after, wait)
@@ -82,25 +89,14 @@ class Store:
         return float(self._call("GET", key) or stamp)
 
     def publish_jobs(self, listings: Iterable[Listing]) -> None:
-        """Without their commands, and with each calendar once, however many share it."""
-        calendars: dict[str, int] = {}
-        jobs = [
-            named.as_named(job._replace(command=""))
-            | {"left_out": calendars.setdefault(job.left_out, len(calendars))}
-            for job in listings
-        ]
-        body = named.to_json({"jobs": jobs, "calendars": list(calendars)})
-        self._call("SET", self._key("jobs"), body, "EX", LIFETIME)
+        self._call("SET", self._key("jobs"), records.encode_jobs(listings), "EX", LIFETIME)
 
     def renew_jobs(self) -> None:
         self._call("EXPIRE", self._key("jobs"), LIFETIME)
 
     def jobs(self) -> Sequence[Listing]:
-        stored = json.loads(self._call("GET", self._key("jobs")) or '{"jobs": []}')
-        return [
-            named.from_named(Listing, job | {"left_out": stored["calendars"][job["left_out"]]})
-            for job in stored["jobs"]
-        ]
+        text = self._call("GET", self._key("jobs"))
+        return records.decode_jobs(text) if text else []
 
     def eviction_policy(self) -> str | None:
         with contextlib.suppress(RedisAwayError):  # a hosted Redis or an ACL may hide it

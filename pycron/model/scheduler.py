@@ -36,7 +36,7 @@ class NodeInfo(NamedTuple):
     timezone: str = "UTC"
     clock_skew: float = 0.0
     seen_at: float = 0.0  # by Redis's clock
-    state: str = "up"  # or stopping, aside, old, dead
+    state: str = "up"  # or stopping, aside or dead; in an upgrade, old or waiting
 
 
 class ClusterInfo(NamedTuple):
@@ -48,3 +48,5 @@ class ClusterInfo(NamedTuple):
     rank: Rank = (0, 0)  # of the state that the journal holds
     concerns: Sequence[Concern] = ()  # this node's own, about Redis
     dead_nodes: Sequence[NodeInfo] = ()
+    layout: int = 0  # of the keys in Redis, where the pycron that heard this said so
+    waiting: str | None = None  # why this node has not joined: which old nodes are still there

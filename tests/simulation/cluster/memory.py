@@ -91,8 +91,7 @@ class MemoryStore:
     def snapshot(self, is_node=False):
         if is_node and not self._state:
             self.unsettle("")
-        fields = [text for pair in self._state.items() for text in pair]
-        return records.decode_state(fields), self._newest()
+        return records.decode_state(self._state), self._newest()
 
     def read(self, after):
         first = bisect.bisect_right(self.log, after, key=lambda entry: entry.id)

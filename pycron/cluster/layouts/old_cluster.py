@@ -1,0 +1,183 @@
+"""What the old layouts' keys hold, read as today's records."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
+from typing import Any, Protocol
+
+from pycron.cluster import records
+from pycron.cluster.connection import PAGE, Connection, LogEntry, Position, as_dict, parse_position
+from pycron.cluster.errors import RedisAwayError
+from pycron.cluster.layouts import scripts
+from pycron.cluster.members import LEASE, Member, Members, Pulse
+from pycron.cluster.records import Change, Head
+from pycron.cluster.store import Store
+from pycron.errors import PycronError
+from pycron.model import named
+from pycron.model.job import Listing
+from pycron.model.scheduler import NodeInfo
+from pycron.model.state import Records
+from pycron.model.task import Task
+
+
+class Layout(Protocol):
+    """A module that reads one old layout.
+
+    Every layout has had the keys of `scripts.OLD_KEYS` and `jobs`, with the same Redis types, a
+    `version` in its state, and heartbeats that begin with their time.
+    """
+
+    PREFIX: str  # of its keys, after the cluster's name
+
+    def read_state(self, fields: Mapping[str, str]) -> Change:
+        """Return the state, with no version if there is none."""
+
+    def read_member(self, report: str) -> Member | None: ...
+
+    def read_task(self, text: str) -> Task: ...
+
+    def read_history(self, entry: LogEntry) -> LogEntry | None:
+        """Return the entry as it would be written today, if it is part of the history."""
+
+    def read_jobs(self, text: str) -> Sequence[Listing]: ...
+
+
+LAYOUTS: Mapping[int, Layout] = {
+    number: importlib.import_module(f"{__package__}.v{number}")
+    for number in range(1, records.FORMAT)
+}
+
+
+class Stage(StrEnum):
+    """How far a cluster has got towards today's layout."""
+
+    OLD = "old"  # also an empty Redis, which an old node might yet join
+    MOVING = "moving"  # the state is imported, and the history and the tasks are on their way
+    DONE = "done"
+
+
+class AlreadyImportedError(PycronError):
+    def __init__(self) -> None:
+        super().__init__("the cluster was upgraded just now", "try again")
+
+
+class OldCluster(Store):
+    """One look at the old keys. A reader's replica can follow it in place of today's store.
+
+    Its reads raise `AlreadyImportedError` if a node has marked the keys since.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._all_keys = [self._key(name) for name in scripts.KEYS]
+        for number in LAYOUTS:
+            self._all_keys += [self._old_key(number, name) for name in scripts.OLD_KEYS]
+        stage, now, server, fingerprint, found, waiters = self.run(scripts.SURVEY)
+        self.stage = Stage(stage)
+        self.time = float(now)
+        self.server: str = server
+        self.fingerprint: str = fingerprint
+        self.layouts: list[int] = []  # that have not been emptied, oldest first
+        self._nodes: dict[str, tuple[float, Member]] = {}
+        self._newest: Position = (0, 0)
+        self._task_count = 0
+        for number, heartbeats, newest, task_count in found:
+            self.layouts.append(number)
+            self._note_nodes(LAYOUTS[number], as_dict(heartbeats))
+            self._newest = max(self._newest, parse_position(newest))
+            self._task_count += task_count
+        self._waiters = as_dict(waiters)
+
+    def _note_nodes(self, layout: Layout, heartbeats: Mapping[str, str]) -> None:
+        for token, heartbeat in heartbeats.items():
+            beat, report = heartbeat.split(" ", 1)
+            member = layout.read_member(report)
+            # A live node renews its beat, so one that stays ahead of Redis's clock is dead.
+            if member and float(beat) < self.time + LEASE:
+                self._nodes[token] = float(beat), member
+
+    def run(self, script: str, *arguments: Any) -> Any:
+        """Run one of this package's scripts."""
+        return self._connection.run(script, self._all_keys, *arguments)
+
+    def _old_key(self, number: int, name: str) -> str:
+        return self._connection.key(LAYOUTS[number].PREFIX + name)
+
+    @property
+    def is_in_force(self) -> bool:
+        """Whether the old keys hold a cluster that has yet to be imported."""
+        return self.stage is Stage.OLD and bool(
+            self._nodes or self._task_count or any(self._newest)
+        )
+
+    def old_nodes(self, *, dead: bool = False) -> list[NodeInfo]:
+        return self._described(self._nodes, "old", dead)
+
+    def waiting_nodes(self) -> list[NodeInfo]:
+        nodes = {}
+        for token, heartbeat in self._waiters.items():
+            beat, report = heartbeat.split(" ", 1)
+            nodes[token] = float(beat), named.loads(Member, report)
+        return self._described(nodes, "waiting", dead=False)
+
+    def _described(
+        self, nodes: Mapping[str, tuple[float, Member]], state: str, dead: bool
+    ) -> list[NodeInfo]:
+        """Describe the nodes as `pycron nodes` does, with that state for those that are up."""
+        members = Members()
+        members.update(Pulse(self.time, nodes, version=""))
+        described = members.described(dead)
+        return [node._replace(state=state) if node.state == "up" else node for node in described]
+
+    def beat(self, token: str = "", member: Member | None = None, refresh: bool = False) -> Pulse:
+        waiting_tasks = self._task_count + self.queue.count()
+        return Pulse(self.time, self._nodes, version="", waiting_tasks=waiting_tasks)
+
+    def snapshot(self, *, is_node: bool = False) -> tuple[Change, Position]:
+        """Return the state of the latest layout that has one, and the end of the history."""
+        for number in reversed(self.layouts):
+            with _unless_imported():
+                fields = as_dict(self._call("HGETALL", self._old_key(number, "state")))
+            state = LAYOUTS[number].read_state(fields)
+            if state.head.version:
+                is_same_server = fields.get("server", self.server) == self.server
+                return state._replace(is_settled=state.is_settled and is_same_server), self._newest
+        return Change(parent="", head=Head(), records=Records()), self._newest
+
+    def read(self, after: Position, wait: float = 0) -> list[LogEntry]:
+        """Return a page of all the old logs, merged. An entry that is not history has no kind."""
+        entries: dict[Position, LogEntry] = {}
+        for number in self.layouts:
+            with _unless_imported():
+                page = self._connection.read(self._old_key(number, "log"), after)
+            for entry in page:
+                blank = LogEntry(entry.id, kind="", author="", body="")
+                entries[entry.id] = LAYOUTS[number].read_history(entry) or blank
+        return sorted(entries.values())[:PAGE]
+
+    def jobs(self) -> Sequence[Listing]:
+        for number in reversed(self.layouts):
+            if text := self._call("GET", self._old_key(number, "jobs")):
+                return LAYOUTS[number].read_jobs(text)
+        return []
+
+    def first_tasks(self, limit: int) -> list[Task]:
+        old = [task for number in self.layouts for task in self.tasks(number, limit).values()]
+        return [*old, *self.queue.first(limit)][:limit]
+
+    def tasks(self, number: int, limit: int) -> dict[str, Task]:
+        """Return the first tasks of one layout, by their stored texts. Those that are due lead."""
+        texts = self._call("ZRANGE", self._old_key(number, "inbox"), 0, limit - 1)
+        texts += self._call("ZRANGE", self._old_key(number, "later"), 0, limit - 1)
+        return {text: LAYOUTS[number].read_task(text) for text in texts[:limit]}
+
+
+@contextlib.contextmanager
+def _unless_imported() -> Iterator[None]:
+    try:
+        yield
+    except RedisAwayError as error:
+        if "WRONGTYPE" in error.message:
+            raise AlreadyImportedError from None
+        raise

@@ -1,0 +1,162 @@
+"""Layout 1, of pycron 0.1. Its records are lists of values, and it has runs but no slots.
+
+Nodes of 0.2 took these keys over while nodes of 0.1 still ran, and left traces that are passed
+over here: a member that never dies, a note in the state, and a flag on the runs that they took.
+"""
+
+import binascii
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pycron.cluster import records
+from pycron.cluster.connection import LogEntry
+from pycron.cluster.members import Member
+from pycron.cluster.records import Change, Head
+from pycron.model.job import Listing
+from pycron.model.output import Chunk, Trim
+from pycron.model.process import Exit
+from pycron.model.reason import Reason, Why
+from pycron.model.run import FAILED, OPEN, Cause, Pin, Run, RunState
+from pycron.model.slot import Slot
+from pycron.model.state import JobState, Records, inherited_watch
+from pycron.model.task import Task
+
+PREFIX = ""
+
+_Old = dict[str, Any]
+# The names of each record's values, in their order.
+_RUN = """id job state scheduled_at cause attempt priority lock shard task digest pinned owner node
+    not_before waited stop_requested pid started_at ended_at exit_code signal cpu_seconds max_rss
+    output_bytes result reason retry_at first_attempt slots last_slot spoiled"""
+_JOB = """job signature since mark due hold paused_until succeeded failed timed_out killed
+    interrupted skipped missed streak alerted_at last_run last_success recent"""
+_MEMBER = """name max_parallel max_tasks tags accepts_tasks crontab crontab_since jobs timezone wall
+    claimed_through is_leaving"""
+_HEAD = "version next_id crontab through"
+_TASK = "name priority lock due spec"
+_LISTING = "name trigger zone dialect command file line options"
+
+# The values of a run's `spoiled`.
+_SIBLING_FAILED = 1
+_TAKEN_OVER = 2
+_TAKEOVER_FIELD = "upgraded"
+_TAKEOVER_MEMBER = "(upgraded nodes)"
+
+
+def read_state(fields: Mapping[str, str]) -> Change:
+    if "head" not in fields or _TAKEOVER_FIELD in fields:
+        return Change(parent="", head=Head(), records=Records())
+    slots, open_runs = _with_slots(_stored(fields, "run:", _RUN))
+    last_runs = [_as_run(run) for run in _stored(fields, "last:", _RUN)]
+    job_states = [_as_job_state(job) for job in _stored(fields, "job:", _JOB)]
+    return Change(
+        parent="",
+        head=Head(**_by_name(_HEAD, json.loads(fields["head"]))),
+        records=Records(slots=slots, runs=last_runs + open_runs, job_states=job_states),
+    )
+
+
+def read_member(report: str) -> Member | None:
+    member = Member(**_by_name(_MEMBER, json.loads(report)["member"]))
+    return None if member.name == _TAKEOVER_MEMBER else member
+
+
+def read_task(text: str) -> Task:
+    _lock, _order, values = text.split("\t", 2)
+    return Task(**_by_name(_TASK, json.loads(values)))
+
+
+def read_history(entry: LogEntry) -> LogEntry | None:
+    """Keep output and the runs that have ended. Open runs come with the state."""
+    if entry.kind == "output":
+        return entry._replace(body=records.encode_output(map(_as_output, json.loads(entry.body))))
+    ended = _ended_runs(entry.body) if entry.kind == "change" else []
+    if not ended:
+        return None
+    slots = [_as_slot(run) for run in ended if not run["retry_at"]]
+    runs = [_as_run(run) for run in ended if not _is_passed_over(run)]
+    change = Change(parent="", head=Head(), records=Records(slots=slots, runs=runs))
+    return entry._replace(body=records.encode_change(change))
+
+
+def read_jobs(text: str) -> Sequence[Listing]:
+    return [Listing(**_by_name(_LISTING, values)) for values in json.loads(text)]
+
+
+def _by_name(names: str, values: Sequence[Any]) -> _Old:
+    return dict(zip(names.split(), values, strict=True))
+
+
+def _stored(fields: Mapping[str, str], prefix: str, names: str) -> list[_Old]:
+    found = (json.loads(text) for field, text in fields.items() if field.startswith(prefix))
+    return [_by_name(names, values) for values in sorted(found)]
+
+
+def _ended_runs(body: str) -> list[_Old]:
+    change = json.loads(body)
+    fields = zip(change["set"][::2], change["set"][1::2], strict=True)  # a name may repeat
+    texts = [text for field, text in fields if field.startswith("last:")] + change["others"]
+    runs = (_by_name(_RUN, json.loads(text)) for text in texts)
+    return [run for run in runs if run["spoiled"] != _TAKEN_OVER]
+
+
+def _with_slots(open_runs: Sequence[_Old]) -> tuple[list[Slot], list[Run]]:
+    """Give the runs of one job and one time, such as its shards, a slot to share."""
+    slots: dict[tuple[str, float], Slot] = {}
+    runs = []
+    for run in open_runs:
+        slot = slots.setdefault((run["job"], run["scheduled_at"]), _as_slot(run))
+        runs.append(_as_run(run)._replace(slot=slot.id))
+    return list(slots.values()), runs
+
+
+def _is_passed_over(run: _Old) -> bool:
+    """Return whether this record stands for slots that never ran."""
+    return run["last_slot"] is not None
+
+
+def _as_slot(run: _Old) -> Slot:
+    slot = Slot(
+        id=run["first_attempt"] or run["id"],
+        job=run["job"],
+        scheduled_at=run["scheduled_at"],
+        cause=Cause(run["cause"]),
+        task=run["task"],
+        shortfalls={FAILED: 1} if run["spoiled"] == _SIBLING_FAILED else None,
+        outcome=None if run["state"] in OPEN else RunState(run["state"]),
+        ended_at=run["ended_at"],
+        size=run["slots"],
+        until=run["last_slot"],
+    )
+    if _is_passed_over(run):
+        return slot._replace(reason=_as_reason(run["reason"]), node=run["node"])
+    return slot
+
+
+def _as_run(run: _Old) -> Run:
+    fields = {name: run[name] for name in run.keys() & Run._fields}
+    fields |= {name: _as_reason(run[name]) for name in ("waited", "stop_requested", "reason")}
+    fields |= {"cause": Cause(run["cause"]), "state": RunState(run["state"])}
+    ending = {name: run[name] for name in run.keys() & Exit._fields}
+    return Run(
+        **fields,
+        slot=run["first_attempt"] or run["id"],
+        pin=Pin.NODE if run["pinned"] else None,
+        exit=Exit(code=run["exit_code"], **ending),
+    )
+
+
+def _as_job_state(job: _Old) -> JobState:
+    job_state = JobState(**job)
+    return job_state._replace(watch=inherited_watch(job_state))
+
+
+def _as_reason(text: str | None) -> Reason | None:
+    return Why.UNCODED(text=text) if text else None
+
+
+def _as_output(item: list[Any]) -> Chunk | Trim:
+    if len(item) == 3:
+        return Trim(run=item[0], start=item[1], end=item[2])
+    return Chunk(run=item[0], offset=item[1], stream=item[2], data=binascii.a2b_base64(item[3]))
