@@ -19,13 +19,17 @@ def run() -> None:
 
 
 def script() -> None:
-    """Run the `pycron` command, deaf to the application's PYTHONPATH and PYTHONHOME.
+    """Run the `pycron` command, ignoring the application's PYTHONPATH and PYTHONHOME.
 
     `python -m pycron` goes by the flags that Python was given instead.
     """
     is_set = os.environ.get("PYTHONPATH") or os.environ.get("PYTHONHOME")
     if is_set and not sys.flags.ignore_environment and not needs_pythonpath():
-        os.execve(sys.executable, own_python("pycron", is_deaf=True) + sys.argv[1:], _at_exec())
+        os.execve(
+            sys.executable,
+            own_python("pycron", ignores_environment=True) + sys.argv[1:],
+            _at_exec(),
+        )
     run()
 
 

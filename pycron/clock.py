@@ -27,9 +27,9 @@ def read_clocks() -> Now:
     return Now(time.time(), time.monotonic())
 
 
-def wait_until(is_so: Callable[[], object], patience: float | None) -> bool:
-    """Whether it came about in time. It blocks, so it is for commands and never for the loop."""
-    deadline = NEVER if patience is None else time.monotonic() + patience
+def wait_until(is_so: Callable[[], object], timeout: float | None) -> bool:
+    """Wait for a condition, and return whether it came in time. Never call it on the loop."""
+    deadline = NEVER if timeout is None else time.monotonic() + timeout
     while not is_so():
         if time.monotonic() > deadline:
             return False

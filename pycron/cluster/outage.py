@@ -11,7 +11,7 @@ from pycron.model.concern import Concern, Fault
 from pycron.model.run import TASKS
 from pycron.model.state import Records
 
-_PATIENCE = 60
+_CONCERN_AFTER = 60
 
 
 class OutageWatch:
@@ -28,7 +28,9 @@ class OutageWatch:
     def review(self, outage: str | None, now: Now) -> Decision | None:
         """Call it at least once a second."""
         text = f"node {self._scheduler.core.node.name} can claim no slot: {outage}"
-        decision = self.decide(Faults({"redis": Fault(text, _PATIENCE)} if outage else {}), now)
+        decision = self.decide(
+            Faults({"redis": Fault(text, _CONCERN_AFTER)} if outage else {}), now
+        )
         self.is_watching = bool(outage or self.concerns)
         return decision
 

@@ -17,7 +17,7 @@ from pycron.model.scheduler import ClusterInfo, Rank
 from pycron.model.task import Task
 
 # Long enough for a node to notice a dead connection, and to find the new server.
-_PATIENCE = 5.0
+_LONGEST_WAIT = 5.0
 # A node that knows nothing may have got there just before those that do.
 _NEWCOMERS_WAIT = 0.6
 _STILL_THERE = 3.0  # since its last heartbeat
@@ -78,7 +78,7 @@ class Restoration:
         if not any(self._replica.head.rank) and waited < _NEWCOMERS_WAIT:
             return False
         is_ready = not self._absent(pulse) and self._memory.has_reached(self._replica.head.rank)
-        return is_ready or waited >= _PATIENCE
+        return is_ready or waited >= _LONGEST_WAIT
 
     def _absent(self, pulse: Pulse) -> Counter[str]:
         """By name, since a node that has restarted knows what it knew before."""

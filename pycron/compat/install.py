@@ -38,7 +38,7 @@ _INIT_INFO = """### BEGIN INIT INFO
 
 def own_command() -> list[str]:
     """What a script runs to start this pycron."""
-    return own_python("pycron", is_deaf=not needs_pythonpath())
+    return own_python("pycron", ignores_environment=not needs_pythonpath())
 
 
 def install(folder: str, crond: str | None, force: bool) -> Iterator[str]:

@@ -20,7 +20,7 @@ from pycron.text import one_line
 _RELOADS = ("restart", "reload", "force-reload", "try-restart")
 _ACTIONS = ("start", "stop", "status", *_RELOADS)
 _DIED, _NOT_RUNNING = 1, 3
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 def service(words: list[str], dialect: str) -> dict[str, Any]:
@@ -95,7 +95,7 @@ def _stop(daemon: psutil.Process) -> None:
     # Not `wait`: under a PID 1 such as tail, it stays a zombie.
     with contextlib.suppress(psutil.NoSuchProcess):
         if not wait_until(
-            lambda: daemon.status() == psutil.STATUS_ZOMBIE and daemon.num_threads() <= 1, _PATIENCE
+            lambda: daemon.status() == psutil.STATUS_ZOMBIE and daemon.num_threads() <= 1, _TIMEOUT
         ):
             hint = "stop it again to end them now"
             raise PycronError(f"cron (pid {daemon.pid}) is still waiting for its jobs", hint)

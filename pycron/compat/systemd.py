@@ -17,7 +17,7 @@ from pycron.root import rooted
 from pycron.schedule.zones import default_zone
 
 _NAME = "pycron.service"
-_START_PATIENCE = 15
+_START_TIMEOUT = 15
 _UNIT = """\
 # Written by `pycron service install`. Add settings with `{systemctl} edit pycron`.
 [Unit]
@@ -109,7 +109,7 @@ class Unit:
             swap = f"pycron stop && {systemctl} restart pycron"
             return f"A scheduler is already running. To replace it: {swap}"
         self._ask("restart", _NAME)
-        if not wait_until(lambda: location.is_owned(self._state_dir), _START_PATIENCE):
+        if not wait_until(lambda: location.is_owned(self._state_dir), _START_TIMEOUT):
             raise PycronError("the scheduler has not started", f"see `{systemctl} status pycron`")
         return "Started"
 

@@ -29,12 +29,12 @@ class Gap(NamedTuple):
     wildcard_grace: int = 300
     fixed_grace: int = _CORRECTION
     # Up to this far behind, the scheduler was merely busy, and every slot still runs.
-    patience: int = 0
+    max_lag: int = 0
 
 
 DOWNTIME = Gap(Why.DOWN(), wildcard_grace=0, fixed_grace=0)
-STALL = Gap(Why.STALLED(), patience=5)
-OUTAGE = Gap(Why.REDIS_AWAY(), wildcard_grace=1, fixed_grace=1, patience=1)
+STALL = Gap(Why.STALLED(), max_lag=5)
+OUTAGE = Gap(Why.REDIS_AWAY(), wildcard_grace=1, fixed_grace=1, max_lag=1)
 
 
 def claim_due(core: Core, gap: Gap) -> None:
@@ -59,7 +59,7 @@ def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
         state.put_job(job_state._replace(mark=end, due=schedule.next_after(end)))
         miss(core, job, schedule, first, end, Why.LOST_BY_REDIS())
         return
-    if second - first > gap.patience:
+    if second - first > gap.max_lag:
         state.put_job(job_state._replace(mark=second, due=schedule.next_after(second)))
         if (left := _skip_unwanted(core, job, schedule, first, gap)) is not None:
             _lapse(core, job, schedule, left, gap)

@@ -39,8 +39,8 @@ class FaultWatch:
     def _witness(self, subject: str, fault: Fault) -> None:
         core, token, since = self._core, self._core.node.token, self._seen_since[subject]
         known = concerns.current(core, TASKS, Trouble.SCHEDULER, subject)
-        if not known and core.now < since + fault.patience:
-            self.deadline = min(self.deadline, since + fault.patience)
+        if not known and core.now < since + fault.delay:
+            self.deadline = min(self.deadline, since + fault.delay)
             return
         witnesses = tuple(dict.fromkeys([*self._live_witnesses(known), token]))
         # The first witness words it, or two would take turns for ever.

@@ -20,7 +20,7 @@ from pycron.runtime.part import Part
 
 A = TypeVar("A", bound=Action)
 # In a cluster, a slot may have been claimed for this node just as it was told to stop.
-_DRAIN_PATIENCE = 3.0
+_DRAIN_TIMEOUT = 3.0
 # At a stop, Redis gets less time than there is: the journal is written after it.
 _JOURNALS_SHARE = 1 / 3
 
@@ -87,7 +87,7 @@ class Decisions(Part):
 
     def stop(self, now: Now) -> None:
         if self._drain_by is None:
-            self._drain_by = now.monotonic + _DRAIN_PATIENCE
+            self._drain_by = now.monotonic + _DRAIN_TIMEOUT
             self.send(Drain())
 
     def is_busy(self, now: Now) -> bool:

@@ -98,10 +98,10 @@ class Raised(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """Something that is wrong with a scheduler. It is a concern once it has lasted `patience`."""
+    """Something wrong with a scheduler. It is a concern once it has lasted `delay` seconds."""
 
     text: str
-    patience: float = 0
+    delay: float = 0
 
 
 class Watch(NamedTuple):

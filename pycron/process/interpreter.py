@@ -4,13 +4,15 @@ import os
 import sys
 
 
-def own_python(module: str, *, is_deaf: bool = bool(sys.flags.ignore_environment)) -> list[str]:
-    """The words that run a module of ours. By default, as deaf to PYTHON* as this process is."""
-    return [sys.executable, "-EP" if is_deaf else "-P", "-X", "utf8", "-m", module]
+def own_python(
+    module: str, *, ignores_environment: bool = bool(sys.flags.ignore_environment)
+) -> list[str]:
+    """Return the words that run a module of ours. By default it ignores PYTHON* if we do."""
+    return [sys.executable, "-EP" if ignores_environment else "-P", "-X", "utf8", "-m", module]
 
 
 def needs_pythonpath() -> bool:
-    """Whether that is how pycron itself was found, as after `pip install --target`."""
+    """Return whether pycron itself was found by PYTHONPATH, as after `pip install --target`."""
     if sys.flags.ignore_environment:
         return False
     import site

@@ -55,7 +55,9 @@ def test_a_helper_fails_with_its_last_words_and_never_with_its_answer(script, fa
 def test_a_helper_that_outlasts_its_timeout_is_ended_and_reported_once():
     bench, pid = Bench(), bytearray()
     bench.start("echo $$; exec sleep 60", timeout=0.5, on_stdout=pid.extend)
-    bench.turn_until(lambda: pid and is_gone(int(pid)) and not bench.supervisor._by_pid)
+    bench.turn_until(lambda: bench.endings)
+    assert is_gone(int(pid))
+    assert bench.helpers.deadline(read_clocks()) == NEVER
     assert bench.endings == [HelperEnding("no answer in 0.5s", timed_out=True)]
 
 

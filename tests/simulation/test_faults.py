@@ -11,7 +11,7 @@ from tests.simulation.scenes import join
 from tests.simulation.world import NOON, World
 
 BROKEN = events.Faults({"file a": Fault("a:1: no such minute")})
-AWAY = events.Faults({"journal": Fault("the disk is full", patience=60)})
+AWAY = events.Faults({"journal": Fault("the disk is full", delay=60)})
 FINE = events.Faults({})
 
 

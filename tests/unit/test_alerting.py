@@ -77,7 +77,7 @@ def test_a_refusing_target_is_the_same_fault_after_a_restart_from_a_released_row
     assert not alerts.faults()
     sent[0].on_failed_try("the service answered 403")
     before = alerts.faults()
-    assert [each.patience for each in before.values()] == [3600]
+    assert [each.delay for each in before.values()] == [3600]
     assert "s3cret" not in str(before)
     alerts, sent = make_alerts()
     row = {"channel": 0, "task": None, "alert": {"event": "failure", "job": "a"}}
