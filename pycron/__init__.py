@@ -1,3 +1,3 @@
 """A cron replacement with seconds, timeouts, retries and a journal of every run."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
