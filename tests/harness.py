@@ -18,6 +18,8 @@ import psutil
 import pytest
 import redis
 
+from pycron.client.activity import read_queue
+from pycron.client.concerns import open_concerns
 from pycron.client.connection import Connection
 from pycron.client.jobs import list_jobs
 from pycron.client.logs import Search, read_logs
@@ -66,8 +68,9 @@ def until(check, timeout=20, every=0.02):
             return value
         now = time.monotonic()
         assert now < deadline, f"still {value!r} after {timeout}s"
-        # A costly check rests for as long as it took, to leave a core for what it awaits.
-        time.sleep(max(every, min(now - began, 0.1)))
+        # A costly check, such as a command, rests longer, to leave the cores to what it awaits.
+        rest = min(3 * (now - began), 0.3)
+        time.sleep(max(every, rest))
 
 
 def free_port():
@@ -113,20 +116,29 @@ class LocalReader:
     def _ask(self, question):
         with Connection(self._state) as connection:
             connection.require_journal()
-            return json.loads(json.dumps([each.to_json() for each in question(connection)]))
+            return json.loads(json.dumps(question(connection)))
+
+    def _list(self, question):
+        return self._ask(lambda connection: [each.to_json() for each in question(connection)])
 
     def runs(self, job):
         def question(connection):
             search = Search(job=resolve_job(connection, job) if job else None)
             return read_logs(connection, search, follow=False, whole=True, warn=print)
 
-        return self._ask(question)
+        return self._list(question)
 
     def jobs(self):
-        return self._ask(list_jobs)
+        return self._list(list_jobs)
 
     def nodes(self):
-        return self._ask(list_nodes)
+        return self._list(list_nodes)
+
+    def concerns(self):
+        return self._list(open_concerns)
+
+    def queue(self):
+        return self._ask(lambda connection: read_queue(connection).to_json(time.time()))
 
 
 class CommandReader:
@@ -147,6 +159,12 @@ class CommandReader:
 
     def nodes(self):
         return self._box.json("nodes")
+
+    def concerns(self):
+        return self._box.json("status", expect=None)["concerns"]
+
+    def queue(self):
+        return self._box.json("ps")
 
 
 class Box:
@@ -210,6 +228,14 @@ class Box:
             return ask(str(self.state), GetStatus())
         return None
 
+    def wait_for_journal(self):
+        """Wait until the journal has all that the scheduler has done so far.
+
+        A job's own output, an alert, a reply and a line in the log can each come before it.
+        """
+        begun = until(self.is_up).batches_begun
+        until(lambda: until(self.is_up).batches_written >= begun)
+
     def stop(self, number=signal.SIGTERM):
         self.scheduler.send_signal(number)
         return self.scheduler.wait(15)
@@ -265,6 +291,17 @@ class Box:
 
     def nodes(self):
         return self._reader.nodes()
+
+    def concerns(self):
+        return self._reader.concerns()
+
+    def queue(self):
+        """Return what is running or waiting, as `ps --json` has it."""
+        return self._reader.queue()
+
+    def wait_until_idle(self, timeout=20):
+        self.wait_for_journal()
+        until(lambda: not self.queue(), timeout)
 
     def adopt(self, pid):
         """A process that one of ours left in the background."""

@@ -71,8 +71,7 @@ class Requests:
                 self._unanswered[ticket] = respond
                 self._decisions.send(request.replace(ticket=ticket))
             case GetStatus():
-                fault = self._fault() or self._decisions.backend.fault
-                respond(Condition(fault, self._journal.fault))
+                respond(self._condition())
             case GetConcerns():
                 respond(OpenConcerns(self._open_concerns()))
             case CheckQueue():
@@ -85,6 +84,15 @@ class Requests:
             case Shutdown():
                 respond(Done())
                 self._stop(request)
+
+    def _condition(self) -> Condition:
+        journal = self._journal
+        return Condition(
+            fault=self._fault() or self._decisions.backend.fault,
+            journal_fault=journal.fault,
+            batches_begun=journal.flushed + 1 if journal.batch else journal.flushed,
+            batches_written=journal.written,
+        )
 
     def _open_concerns(self) -> list[Concern]:
         job_states = list(self._state.job_states.values())  # in a cluster, a thread changes them

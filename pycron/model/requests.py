@@ -97,6 +97,8 @@ class Done(NamedTuple):
 class Condition(NamedTuple):
     fault: str | None  # why jobs may not be running
     journal_fault: str | None  # why what they do is not being recorded
+    batches_begun: int = 0  # of records for the journal
+    batches_written: int = 0
 
 
 class GetStatus(Request[Condition], command="status"):

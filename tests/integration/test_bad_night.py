@@ -8,7 +8,7 @@ HOOK = ("--notify-command", "cat >> alerts")
 
 
 def concerns(box):
-    return {(each["job"], each["kind"]) for each in box.json("status", expect=None)["concerns"]}
+    return {(each["job"], each["kind"]) for each in box.concerns()}
 
 
 def alerts(box):
@@ -44,7 +44,8 @@ def test_a_broken_or_emptied_file_is_a_concern_until_it_is_mended(box):
         box.write("crontab", tick())
         mended = [(None, "scheduler"), (None, "recovery")] * count
         until(lambda: alerts(box) == mended)  # noqa: B023
-        until(lambda: not concerns(box))  # an alert can beat the journal
+        box.wait_for_journal()
+        assert not concerns(box)
     box.run("status")
 
 

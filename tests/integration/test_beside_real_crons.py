@@ -7,6 +7,8 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.harness import PYCRON, need_namespaces, unpacked, until
 
 PROBE = """\
@@ -70,6 +72,7 @@ def seen_in(box):
     }
 
 
+@pytest.mark.slow
 def test_a_job_sees_what_it_does_under_busybox(make_box):
     """Debian's build crashes on @reboot, so all the cases wait for one turn of the minute."""
     busybox = unpacked("busybox")

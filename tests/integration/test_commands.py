@@ -222,7 +222,8 @@ def test_a_task_waits_on_disk_with_its_exact_arguments(box):
     outputs = [run["stdout"] for run in box.wait_for(None, "succeeded", 2)]
     assert outputs == ["first\n", f"{box.folder}/here|a b|$HOME|100%||"]
     box.run("kill", later)
-    until(lambda: [run["state"] for run in box.runs(later)] == ["killed"])
+    box.wait_for_journal()
+    assert [run["state"] for run in box.runs(later)] == ["killed"]
     assert (box.json("ls"), box.json("ps")) == ([], [])
     assert box.run("submit", "--wait", "--in", "500ms", "--", "sh", "-c", "exit 9", expect=9)
 
@@ -313,7 +314,7 @@ def test_a_waiting_batch_is_explained_and_can_be_cancelled_whole(box):
     box.wait_for(f"{busy}.1", "running")
     reply = box.json("kill", busy)
     assert len(reply["runs"]) + reply["dropped"] == 500
-    until(lambda: {run["job"].partition(".")[0] for run in box.json("ps")} == {kept})
+    until(lambda: {run["job"].partition(".")[0] for run in box.queue()} == {kept})
 
 
 def test_trigger_from_a_file_retries_shards_and_hides_other_jobs_secrets(box):

@@ -23,7 +23,7 @@ def test_a_broken_file_alerts_each_distinct_target_once_even_across_a_crash(box,
     box.start(text)
     box.write("crontab", text + "61 * * * * true\n")
     until(lambda: "answered 500" in box.log)
-    until(lambda: box.json("status", expect=None)["concerns"])  # it has reached the journal
+    box.wait_for_journal()
     box.stop(signal.SIGKILL)
     hook.status = 200
     box.start(text)

@@ -79,7 +79,7 @@ def test_a_script_that_arrives_later_in_cron_daily_runs(box):
     until(box.is_up)
     assert box.json("ls") == []
     box.write("root/etc/cron.daily/task", "#!/bin/sh\necho proof\n", 0o755)
-    until(lambda: box.json("ls"))
+    until(box.jobs)
     box.run("trigger", "cron.daily")
     assert box.wait_for("cron.daily", "succeeded")[0]["stdout"] == "proof\n"
     assert not re.search("warning|error", box.log)

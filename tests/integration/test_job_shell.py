@@ -101,6 +101,8 @@ def test_a_command_does_what_it_does_under_sh(box, dash):
     for run in box.runs():
         by_hand = subprocess.run(
             ["/bin/sh", "-c", run["command"]],
+            # Tests that run in the background of a script have inherited it as ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             cwd=box.folder,
             env=box.env | {"PATH": search},
             stdin=subprocess.DEVNULL,

@@ -53,7 +53,7 @@ class Terminal:
             box.stop()
             box.scheduler = box.spawn(["sh", "-c", f"exec {line}"])
             until(lambda: box.run("health", expect=None).returncode == 0)
-            until(lambda: "--redis" not in line or box.json("nodes"))
+            until(lambda: "--redis" not in line or box.nodes())
         elif re.match(r"pycron web \d", line):
             box.spawn(["sh", "-c", f"exec {line}"])
         elif re.match(r"\w+=", line):
@@ -85,7 +85,7 @@ def test_the_nightly_pipeline_fails_is_mended_and_is_backfilled(box, hook, make_
     terminal = Terminal(box, hook, make_redis)
     for line in lines:
         terminal.type(line)
-        until(lambda: not box.json("ps"))  # a reader types more slowly than the steps run
+        box.wait_until_idle()  # a reader types more slowly than the steps run
     skipped, *reports = box.runs("report")
     assert (skipped["state"], skipped["reason"]) == ("skipped", "convert failed")
     assert [run["cause"] for run in reports] == ["rerun", *["backfill"] * 3]

@@ -187,6 +187,7 @@ def test_a_retry_runs_while_a_locked_journal_delays_the_migration(shop):
         other.execute("BEGIN IMMEDIATE")
         start(shop)
         until(lambda: "attempt 2" in shop.log)
+    shop.wait_for_journal()
     assert len(shop.wait_for("patient", "failed", 2)) == 2
     shop.run("health")
 

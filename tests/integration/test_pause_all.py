@@ -40,7 +40,7 @@ def test_tasks_wait_and_say_so_but_a_person_who_asks_is_served(box):
     assert "everything is paused" in first["reason"]
     assert "everything is paused" in box.json("why", first["job"])["reason"]
     box.run("resume", "k")
-    until(lambda: [job["state"] for job in box.json("ls")] == ["paused", "idle"])
+    until(lambda: [job["state"] for job in box.jobs()] == ["paused", "idle"])
     assert box.lines("held") == []
     box.run("resume", "--all")
     until(lambda: len(box.lines("held")) == 200)

@@ -12,7 +12,7 @@ def warnings(box):
 
 
 def names(box):
-    return box.run("ls", "--names").stdout.split()
+    return [job["name"] for job in box.jobs()]
 
 
 def test_a_folder_that_is_moved_away_keeps_its_jobs_and_is_reported(box):

@@ -193,7 +193,7 @@ def test_a_run_that_was_meant_for_one_node_ends_when_that_node_dies(cluster):
     survivor = cluster.add("survivor", text)
     begin(cluster, survivor, "holder")
     doomed = cluster.add("doomed", text)
-    until(lambda: len(survivor.json("nodes")) == 2)
+    until(lambda: len(survivor.nodes()) == 2)
     survivor.run("trigger", "everywhere")
     survivor.wait_for("everywhere", "queued", 2)
 

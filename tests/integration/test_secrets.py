@@ -45,6 +45,7 @@ def test_passthrough_is_untouched_and_a_task_runs_whole(box):
     done = box.run("submit", "--wait", "--", "echo", "--token=inline42")
     assert "--token=***" in done.stdout
     until(lambda: "--token=inline42" in box.log)
+    box.wait_for_journal()
     assert box.runs()[0]["command"] == "echo --token=***"
     assert box.stop() == 0
     (journal,) = [path for path in box.state.iterdir() if path.suffix in (".db", ".sqlite")]
@@ -61,7 +62,7 @@ def test_credentials_come_from_files(box, redis, hook):
     text = entry("a", "* * * * * *", "cat token url", "ping=file:url")
     box.start(text, "--web", f"127.0.0.1:{free_port()}")
     until(lambda: any(body == b"***\n***\n" for _, body, _ in hook.requests))
-    until(lambda: len(box.json("nodes")) == 1)
+    until(lambda: len(box.nodes()) == 1)
     assert "token=web-token-42" in box.run("web", "--link").stdout
 
 

@@ -101,7 +101,7 @@ def test_discovery_is_live_and_says_what_it_skips(shims):
     shims.spawn(["cron", "-f", "-l", "2"])
     until(shims.is_up)
     shims.write("root/etc/cron.d/later", "@daily root later\n")
-    until(lambda: [job["command"] for job in shims.json("ls")] == ["good", "later"])
+    until(lambda: [job["command"] for job in shims.jobs()] == ["good", "later"])
     assert all(
         word in shims.log
         for word in ("minute 61", "has.dot", "others can write", "belong to daemon")

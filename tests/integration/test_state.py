@@ -35,7 +35,7 @@ def test_every_way_of_changing_a_file_loads(box):
         os.replace(box.folder / "..new", box.folder / "..data")
 
     def loaded(name):
-        until(lambda: name in box.run("ls", "--names").stdout.split())
+        until(lambda: name in [job["name"] for job in box.jobs()])
 
     swap("v0")
     os.symlink("..data/crontab", box.folder / "crontab")
@@ -103,6 +103,7 @@ def test_a_survivor_of_kill_9_still_counts_and_is_retried_only_when_gone(box):
     assert len(box.lines("pids")) == 1
     os.kill(survivor, signal.SIGKILL)
     until(lambda: len(box.lines("pids")) == 2)
+    box.wait_for_journal()
     assert box.runs("a")[0]["state"] == "interrupted"
 
 
@@ -294,6 +295,6 @@ def test_making_room_in_the_journal_does_not_load_it_into_memory(box):
     scheduler = box.start("", "--quiet", "--max-journal-size", "128M")
     box.write("batch", "head -c 1000000 /dev/zero; sleep 0.05\n" * 160)
     box.run("submit", "--batch", "batch")
-    until(lambda: not box.json("ps"), 60)
+    box.wait_until_idle(60)
     assert box.runs(None, None, "--run", 1)[0]["truncated"]
     assert psutil.Process(scheduler.pid).memory_info().rss < 70 << 20

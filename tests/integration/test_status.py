@@ -42,13 +42,13 @@ def test_a_failure_is_shown_until_acknowledged_and_remembered_after(box):
 def test_events_tell_of_a_crash_and_of_what_changed_meanwhile(box):
     same = entry("same", "@yearly", "true")
     box.start(same + entry("a", "@yearly", "true") + entry("b", "@yearly", "true"))
-    until(lambda: events(box))
+    box.wait_for_journal()
     box.stop(signal.SIGKILL)
     assert not box.json("status", expect=1)["running"]
     box.start(same + entry("a", "@yearly", "false"))
     box.write("crontab", same + entry("a", "@yearly", "false") + entry("c", "@yearly", "true"))
     box.run("reload")
-    until(lambda: any(each["job"] == "c" for each in events(box)))
+    box.wait_for_journal()
     told = [(each["kind"], each["job"]) for each in events(box)]
     assert ("crashed", None) in told
     assert [each for each in told if each[1]] == [

@@ -248,7 +248,7 @@ def test_a_state_directory_may_begin_with_two_slashes(box):
 def test_a_hundred_megabytes_in_one_second_are_all_stored(box):
     jobs = (entry(f"j{n}", "@reboot", "head -c 1000000 /dev/zero") for n in range(100))
     box.start("".join(jobs), "--quiet")
-    until(lambda: not box.json("ps"), 60)
+    box.wait_until_idle(60)
     box.stop()
     with closing(sqlite3.connect(box.state / "journal.db")) as db:
         assert db.execute("SELECT sum(length(data)) FROM output").fetchone() == (100_000_000,)
@@ -263,7 +263,7 @@ def test_a_run_that_was_queued_in_quiet_and_ran_unrecorded_is_not_run_again(box)
         until(lambda: "succeeded" in box.log)
         box.stop(signal.SIGKILL)
     box.start()
-    until(lambda: not box.json("ps"))
+    box.wait_until_idle()
     assert box.lines("ran") == ["1", "2"]
 
 

@@ -57,7 +57,7 @@ def test_a_failure_with_exit_0_has_a_reason(box):
 @pytest.mark.parametrize(("pid", "verdict"), [("pid", "a ran for"), ("NULL", "a may have run at")])
 def test_why_is_sure_of_a_start_only_if_its_process_was_seen(box, pid, verdict):
     box.start(entry("a", "@reboot", "sleep 60"))
-    box.adopt(until(lambda: [run["pid"] for run in box.json("ps") if run["pid"]])[0])
+    box.adopt(until(lambda: [run["pid"] for run in box.queue() if run["pid"]])[0])
     box.stop(signal.SIGKILL)
     with closing(sqlite3.connect(box.state / "journal.db")) as db, db:
         db.execute(f"UPDATE runs SET pid = {pid}")
@@ -88,7 +88,7 @@ def test_why_says_that_a_job_was_removed(box):
 def test_why_says_that_a_job_is_newer_than_the_time_even_within_its_minute(box):
     before = datetime.now(UTC)
     box.start(entry("a", f"{before.minute} * * * *", "true"))
-    until(lambda: box.json("ls"))
+    until(box.jobs)
     for at in (f"{before:%Y-%m-%dT%H:%M}", f"2020-01-01T00:{(before.minute + 1) % 60:02}"):
         assert "is newer than that" in why(box, "a", at)[0]
 

@@ -120,4 +120,5 @@ def test_every_order_has_a_rule():
 )
 def test_what_an_upgrade_needs_keeps_the_names_of_release_0_2(sent, message, reply):
     assert json.loads(protocol.encode_request(sent)) == message | {"by": ""}
-    assert protocol.decode_reply(sent, json.dumps(reply))._asdict() == reply
+    received = protocol.decode_reply(sent, json.dumps(reply))
+    assert received._asdict() == received._field_defaults | reply
