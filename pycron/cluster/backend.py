@@ -183,7 +183,7 @@ class RedisBackend:
     def _talk(self) -> float:
         """Returns how long there is nothing to do."""
         node, token = self._node, self._token
-        self._store.room.tidy(token, node.replica.cursor)
+        self._store.room.fit_log()
         if self._outage:
             node.beat_at = 0.0
             node.replica.catch_up()

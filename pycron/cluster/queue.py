@@ -34,7 +34,7 @@ class RedisQueue:
     def add(self, new: Iterable[Task], now: float, *, is_logged: bool = True) -> None:
         ready, delayed = scored(new, now)
         self._room.make_room_for_tasks(len(ready) + len(delayed))
-        log_limit = self._room.ceiling if is_logged else 0
+        log_limit = self._room.log_limit if is_logged else 0
         if not self._run(scripts.SUBMIT, ready, delayed, tasks.MAX_WAITING, log_limit):
             raise QueueFullError
 

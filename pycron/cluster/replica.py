@@ -28,7 +28,7 @@ from pycron.model.scheduler import Rank
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records
 from pycron.model.task import Task
-from pycron.text import listing
+from pycron.text import listing, plural
 
 _CONFLICTS_BEFORE_A_TURN = 3
 _ID_GAP = 1_000_000
@@ -67,6 +67,7 @@ class Replica:
         self._versions = (f"{self._token}.{count}" for count in itertools.count())
         self._unconfirmed: dict[str, _Proposal] = {}
         self._conflicts = 0
+        self._replayed_through: Rank = (0, 0)
         # The runs that are alive here, and those of them that the shared state has given up.
         self._launched: dict[int, Reclaim] = {}
         self._given_up: dict[int, Reclaim] = {}
@@ -285,6 +286,7 @@ class Replica:
             self.ended_here = [run.id for run in older if run.id not in state.runs]
             self.knows_more = True
         self._replay(newest)
+        self._report_gap(head, newest, is_read=False)
         self._plan_repairs(head, stored)
         # Whatever is still open here and is not stored has ended, and the log no longer says how.
         forgotten = _given_up_on(state.everything())
@@ -309,9 +311,27 @@ class Replica:
                     note = Note(entry.id[0] / 1000, "warning", entry.body, Topic.RESTORED)
                     self._emit(Decision(records=Records(notes=[note]), actions=[note]))
                 elif entry.kind == "change":
-                    self._witness(change := records.decode_change(entry.body))
+                    change = records.decode_change(entry.body)
+                    self._report_gap(change.head, entry.id, is_read=True)
+                    self._witness(change)
                     self._state.absorb(change.records._replace(job_states=()))
             self.cursor = min(entries[-1].id, newest)
+
+    def _report_gap(self, commit: Head, position: Position, *, is_read: bool) -> None:
+        """Record a warning if commits up to this one were trimmed before this copy read them."""
+        known = max(self.head.rank, self._replayed_through)
+        self._replayed_through = max(known, commit.rank)
+        epoch, serial = known
+        if not any(known) or commit.epoch != epoch:  # it is new here, or the count has begun again
+            return
+        last_unread = commit.serial - 1 if is_read else commit.serial
+        if last_unread > serial:
+            text = (
+                f"Redis's log no longer has {plural(last_unread - serial, 'change')} that had "
+                "yet to be read here, so some runs may be missing from this history"
+            )
+            note = Note(position[0] / 1000, "warning", text)
+            self._emit(Decision(records=Records(notes=[note]), actions=[note]))
 
     def _plan_repairs(self, head: Head, stored: Records) -> None:
         """If Redis was restored without this node, its memory of claims closes the gap."""

@@ -1,18 +1,19 @@
-"""Sharing Redis's memory: coordination first, then tasks, then history, and output last."""
+"""Keeping the shared log, and new tasks, within the memory that Redis has left."""
 
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from pycron.cluster import room_scripts
-from pycron.cluster.connection import Connection, Position
+from pycron.cluster import scripts
 from pycron.cluster.members import LEASE
+from pycron.cluster.requirements import parse_info
 from pycron.errors import PycronError
 
-LOG_BYTES = 32 << 20
-_LEAST_LOG_BYTES = 128 << 10  # nodes follow each other through the log, so some always stays
-_TIDY_SECONDS = 1.0
+_MAX_LOG_BYTES = 32 << 20
+_MIN_LOG_BYTES = 128 << 10  # nodes follow each other through the log, so some always stays
+_LOG_BYTES_IF_UNKNOWN = 4 << 20
+_MEASURE_SECONDS = 1.0
 # A task is in Redis as the command's argument, in the queue and in the log, all at once.
 _COPIES_OF_A_TASK = 3
 
@@ -26,36 +27,71 @@ class NoRoomError(PycronError):
         )
 
 
+class _Memory(NamedTuple):
+    """Redis's memory in bytes. Both are infinite if it has no `maxmemory`."""
+
+    total: float
+    spare: float  # what would be free without the log
+
+
 class Room:
-    """Keeps the shared log within a part of what Redis has free, whoever uses the rest."""
+    """Caps the log at a quarter of the memory that Redis would have free without it.
 
-    def __init__(self, connection: Connection, key: Callable[[str], str]) -> None:
-        self._connection, self._keys = connection, list(map(key, room_scripts.KEYS))
-        self._limit = LOG_BYTES
-        self._tidy_at = 0.0
+    The rest is for the state, for tasks, and for the copies that Redis makes for each reader.
+    """
 
-    @property
-    def ceiling(self) -> int:
-        """How far a burst of commits may take the log before the next tidying."""
-        return 2 * self._limit
+    def __init__(self, run: Callable[..., Any], call: Callable[..., Any], state_key: str) -> None:
+        self._run = run
+        self._call = call
+        self._state_key = state_key
+        self._measure_at = 0.0
+        self.log_limit = _MAX_LOG_BYTES
 
-    def tidy(self, token: str, read_through: Position) -> None:
-        """Call it at least once a second, and before any write: it works on a full Redis."""
-        if time.monotonic() >= self._tidy_at:
-            position = "{}-{}".format(*read_through)
-            self._limit = self._run(room_scripts.TIDY, token, position, _LEAST_LOG_BYTES)
-            self._tidy_at = time.monotonic() + _TIDY_SECONDS
+    def fit_log(self) -> None:
+        """Set the cap anew and trim the log to it, at most once a second.
+
+        Call it before writing: it works on a full Redis, and may be what makes room there.
+        """
+        if time.monotonic() < self._measure_at:
+            return
+        memory = self._measure()
+        self._cap_log(memory.spare / 4 if memory else _LOG_BYTES_IF_UNKNOWN)
+        self._measure_at = time.monotonic() + _MEASURE_SECONDS
 
     def share_output(self, author: str, body: str) -> None:
-        """What does not fit is left out, and other nodes show a gap."""
-        if len(body) <= self._limit / 2:  # only sending it would take Redis's memory
-            self._run(room_scripts.SHARE_OUTPUT, author, body)
+        """Log the output if it fits. Other nodes show a gap where it does not.
+
+        It never displaces the last lease's entries, which a live node may have yet to read.
+        """
+        if len(body) < self.log_limit:  # or merely sending it would take Redis's memory
+            self._run(scripts.SHARE_OUTPUT, author, body, self.log_limit, LEASE)
 
     def make_room_for_tasks(self, size: int) -> None:
+        """Shrink the log to make way for tasks of this many bytes, or raise `NoRoomError`."""
+        memory = self._measure()
+        if not memory:
+            self._cap_log(_LOG_BYTES_IF_UNKNOWN)
+            return
         needed = _COPIES_OF_A_TASK * size
-        available = self._run(room_scripts.MAKE_ROOM, needed, _LEAST_LOG_BYTES)
-        if available is not None:
-            raise NoRoomError(needed, available)
+        kept_for_commits = min(memory.total / 8, _MAX_LOG_BYTES)
+        available = memory.spare - kept_for_commits
+        if needed > available:
+            raise NoRoomError(needed, max(0, int(available)))
+        self._cap_log((memory.spare - needed) / 4)
 
-    def _run(self, script: str, *arguments: Any) -> Any:
-        return self._connection.run(script, self._keys, LOG_BYTES, LEASE, *arguments)
+    def _cap_log(self, size: float) -> None:
+        self.log_limit = int(max(_MIN_LOG_BYTES, min(size, _MAX_LOG_BYTES)))
+        self._run(scripts.TRIM, self.log_limit)
+
+    def _measure(self) -> _Memory | None:
+        """Ask Redis about its memory. A hosted one may not say, and allows no INFO in a script."""
+        info = parse_info(self._call("INFO", "memory"))
+        if "maxmemory" not in info:
+            return None
+        total = int(info["maxmemory"]) or math.inf
+        used = int(info.get("used_memory", 0)) - int(info.get("mem_not_counted_for_evict", 0))
+        log_bytes = int(self._call("HGET", self._state_key, "log_bytes") or 0)
+        spare = total - max(0, used - log_bytes)
+        if info.get("maxmemory_policy", "").startswith("allkeys"):
+            spare = max(spare, total / 4)  # a cache is always full, and makes room by itself
+        return _Memory(total, spare)

@@ -61,22 +61,35 @@ local function unsettled_at(is_empty_news)
   return since
 end
 
--- An entry is {kind, author, body}. The log is trimmed by bytes, oldest first.
-local function append(kind, author, body, limit, id)
-  redis.call('XADD', log, id or '*', 'kind', kind, 'by', author, 'body', body)
-  local size = redis.call('HINCRBY', state, 'log_bytes', #body + 100)
-  if size == #body + 100 then keep_alive() end
-  if size <= limit then return end
-  local length = redis.call('XLEN', log)
-  while size > limit * 0.95 and length > 1 do
-    local oldest = redis.call('XRANGE', log, '-', '+', 'COUNT', math.min(20, length - 1))
-    for _, entry in ipairs(oldest) do
-      size, length = size - #entry[2][6] - 100, length - 1
-    end
+local function weight(body) return #body + 100 end
+
+-- Drops the log's oldest entries until it is within `limit` bytes, and returns whether it is.
+-- It spares those added since `spared_from`, and the last one, whose id marks the log's end.
+local function trim(limit, spared_from)
+  local stored = tonumber(redis.call('HGET', state, 'log_bytes') or 0)
+  local size, length = stored, redis.call('XLEN', log)
+  while size > limit and length > 0 do
+    local oldest = redis.call('XRANGE', log, '-', '+', 'COUNT', 1)[1]
+    local added_at, body = string.match(oldest[1], '%d+') / 1000, oldest[2][6]
+    if length == 1 then size = weight(body) end
+    if length == 1 or (spared_from and added_at >= spared_from) then break end
+    size, length = size - weight(body), length - 1
     redis.call('XTRIM', log, 'MAXLEN', length)
   end
-  redis.call('HSET', state, 'log_bytes', math.max(size, 1))
+  if size ~= stored then redis.call('HSET', state, 'log_bytes', size) end
+  return size <= limit
 end
+
+-- An entry is {kind, author, body}.
+local function append(kind, author, body, limit, id)
+  redis.call('XADD', log, id or '*', 'kind', kind, 'by', author, 'body', body)
+  local size = redis.call('HINCRBY', state, 'log_bytes', weight(body))
+  if size == weight(body) then keep_alive() end
+  if size > limit then trim(limit) end
+end
+
+-- Output and tasks stop short of the log's limit, so that the next commits displace nothing new.
+local BULK_SHARE = 0.75
 
 -- The change is as `records.encode_change` writes it.
 local function store_change(change)
@@ -149,6 +162,20 @@ GIVE_UP_TURN = PRELUDE + "if redis.call('GET', turn) == ARGV[2] then redis.call(
 
 APPEND = PRELUDE + "append(ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]))"
 
+# It works on a full Redis, which allows XTRIM, and after that any write of the same script.
+TRIM = PRELUDE + "trim(tonumber(ARGV[2]))"
+
+SHARE_OUTPUT = (
+    PRELUDE
+    + """
+local author, body, limit, lease = ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
+local for_the_rest = limit * BULK_SHARE - weight(body)
+if for_the_rest >= 0 and trim(for_the_rest, now() - lease) then
+  append('output', author, body, limit)
+end
+"""
+)
+
 # Renews this node's lease, and with it those of all its runs. An empty report gives it up.
 BEAT = (
     PRELUDE
@@ -213,7 +240,7 @@ if waiting + (#ready + #delayed) / 2 > tonumber(ARGV[4]) then return 0 end
 in_batches('ZADD', inbox, ready)
 in_batches('ZADD', later, delayed)
 local body, limit = '[' .. ARGV[2] .. ',' .. ARGV[3] .. ']', tonumber(ARGV[5])
-if #body < limit / 2 then append('tasks', '', body, limit) end
+if #body < limit * BULK_SHARE then append('tasks', '', body, limit) end
 keep_alive()
 return 1
 """

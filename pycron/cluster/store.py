@@ -30,7 +30,7 @@ class Store:
         self._connection, self._call = connection, connection.call
         self._keys = [self._key(name) for name in scripts.KEYS]
         self._log = self._key("log")
-        self.room = Room(connection, self._key)
+        self.room = Room(self._run, self._call, self._key("state"))
         self.queue = RedisQueue(
             self._run, self._call, self._key("inbox"), self._key("later"), self.room
         )
@@ -42,7 +42,7 @@ class Store:
         return self._connection.run(script, self._keys, *arguments)
 
     def commit(self, author: str, body: str, wants_turn: bool) -> records.Verdict:
-        limit = self.room.ceiling
+        limit = self.room.log_limit
         return records.Verdict(self._run(scripts.COMMIT, author, body, limit, int(wants_turn)))
 
     def restore(self, author: str, body: str, unsettled_at: float, news: str) -> Position | None:
@@ -56,7 +56,7 @@ class Store:
         self._run(scripts.GIVE_UP_TURN, author)
 
     def append(self, kind: str, author: str, body: str = "") -> None:
-        self._run(scripts.APPEND, kind, author, body, self.room.ceiling)
+        self._run(scripts.APPEND, kind, author, body, self.room.log_limit)
 
     def beat(self, token: str = "", member: Member | None = None, refresh: bool = False) -> Pulse:
         """Renew that node's lease, or with no `member` give it up. With no token, only look."""

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 from redis import Redis
 
+from pycron.cluster import room
 from pycron.cluster.connection import Connection
 from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.room import NoRoomError
@@ -29,7 +30,7 @@ def server(redis):
 
 @pytest.fixture
 def connect(redis, server):
-    """Each store is as a new node's, so its first tidying is due."""
+    """Each store is as a new node's, so it measures Redis when first asked to."""
     with closing(Connection(redis.url, "shop")) as connection:
         yield lambda: Store(connection)
 
@@ -46,41 +47,47 @@ def bodies(store, kind):
     return found
 
 
-@pytest.mark.parametrize("is_read", [False, True])
-def test_output_gives_way_to_commits(connect, server, is_read):
+def test_a_flood_of_output_pushes_out_no_recent_commit(connect, server):
     store = connect()
-    store.room.tidy("a", (2**50, 0) if is_read else START)
+    store.room.fit_log()
     for number in range(150):
         store.append("change", "b", str(number))
         store.room.share_output("b", f"{number:>200000}")
     assert used(server) < 12 * MB
     assert bodies(store, "change") == [str(number) for number in range(150)]
+    assert len(bodies(store, "output")) > 10
+
+
+def test_output_takes_the_place_of_what_is_older_than_a_lease(connect, monkeypatch):
+    monkeypatch.setattr(room, "LEASE", 0)
+    store = connect()
+    store.room.fit_log()
+    for number in range(150):
+        store.room.share_output("b", f"{number:>200000}")
     assert int(bodies(store, "output")[-1]) == 149
 
 
-def test_commits_stay_until_every_live_node_has_read_them(connect):
+def test_the_log_keeps_its_newest_entries_within_a_quarter_of_maxmemory(connect):
     store = connect()
-    store.room.tidy("slow", START)
-    for number in range(80):
+    store.room.fit_log()
+    for number in range(150):
         store.append("change", "b", f"{number:>100000}")
-        store.room.share_output("b", "x" * (1000 if number % 2 else 100_000))
-    connect().room.tidy("quick", (2**50, 0))
-    assert len(bodies(store, "change")) == 80
-    connect().room.tidy("slow", (2**50, 0))
-    assert 30 < len(bodies(store, "change")) < 70
+    kept = list(map(int, bodies(store, "change")))
+    assert kept == list(range(150 - len(kept), 150))
+    assert 5 * MB < len(kept) * 100_000 <= 25 * MB / 4
 
 
 @pytest.mark.parametrize("hides_figures", [False, True])
-def test_a_redis_that_history_has_filled_heals(connect, server, hides_figures):
+def test_a_redis_that_history_has_filled_heals(connect, server, monkeypatch, hides_figures):
     store = connect()
     for _ in range(100):
         store.append("change", "b", "x" * 100_000)
     server.config_set("maxmemory", 8 * MB)
     if hides_figures:
-        server.execute_command("ACL", "SETUSER", "default", "-info")
+        monkeypatch.setattr(room, "parse_info", lambda text: {})
     with pytest.raises(RedisAwayError, match="Redis is full"):
         store.append("news", "a")
-    store.room.tidy("a", START)
+    store.room.fit_log()
     for _ in range(100):
         store.room.share_output("a", "x" * 100_000)
     store.append("news", "a", "healed")
@@ -88,12 +95,22 @@ def test_a_redis_that_history_has_filled_heals(connect, server, hides_figures):
 
 
 def test_the_log_shrinks_as_another_tenant_grows(connect, server):
-    store = connect()
     for number in range(100):
+        store = connect()
+        store.room.fit_log()
         store.room.share_output("a", "x" * 200_000)
         server.set(f"tenant:{number}", "x" * 190_000)
     assert used(server) < 25 * MB
     assert len(bodies(store, "output")) < 10
+
+
+def test_a_cache_that_is_always_full_still_takes_tasks(connect, server):
+    server.config_set("maxmemory-policy", "allkeys-lru")
+    for number in range(200):
+        server.set(f"tenant:{number}", "x" * 190_000)
+    store = connect()
+    store.queue.add([Task("task-1", "x" * 10_000, 0)], time.time())
+    assert store.queue.count() == 1
 
 
 def test_tasks_that_would_fill_redis_are_refused_whole(connect, server):
@@ -104,6 +121,11 @@ def test_tasks_that_would_fill_redis_are_refused_whole(connect, server):
             store.queue.add(batch, time.time())
     assert store.queue.count() == count > 500
     assert used(server) < 23 * MB
+    store.room.fit_log()
+    for _ in range(100):
+        store.room.share_output("a", "x" * 100_000)
+    store.append("news", "a", "commits go on")
+    assert (store.queue.count(), bodies(store, "news")) == (count, ["commits go on"])
 
 
 def test_slots_go_on_while_jobs_print_more_than_redis_holds(cluster, server):
@@ -117,8 +139,27 @@ def test_slots_go_on_while_jobs_print_more_than_redis_holds(cluster, server):
     for name, node in nodes.items():
         own = [run for run in node.runs(None, "succeeded") if run["node"] == name]
         assert {len(run["stdout"]) for run in own if run["job"] != "tick"} == {900_000}
+        assert "no longer has" not in node.log
     seen = cluster.shared.runs("loud0", "succeeded", *cluster.flags)
-    assert "bytes of output not kept" in seen[0]["stdout"]
+    assert any("bytes of output not kept" in run["stdout"] for run in seen)
+
+
+def test_a_node_that_falls_behind_the_log_says_so_and_goes_on(cluster, server, connect):
+    server.config_set("maxmemory", 4 * MB)
+    behind, other = cluster.add("behind", tick()), cluster.add("other", tick())
+    cluster.more(1)
+    behind.stop()
+    cluster.more(2)
+    store = connect()
+    store.room.fit_log()
+    for _ in range(20):
+        store.append("news", "", "x" * 100_000)
+    behind.start(None, *cluster.flags, "--node", "behind")
+    until(lambda: "some runs may be missing" in behind.run("events").stdout)
+    other.stop()
+    cluster.more(2)
+    assert is_unbroken(cluster.slots())
+    assert "no longer has" not in other.log
 
 
 def test_a_full_or_read_only_redis_is_named_and_slots_resume(cluster, server):

@@ -379,6 +379,34 @@ def test_the_entry_that_shows_a_gap_still_reaches_the_history(store, one, two):
     assert two.slots[run].outcome == "succeeded"
 
 
+def warnings_of(peer):
+    notes = [note for decision in peer.decisions for note in decision.records.notes]
+    return [note.text for note in notes if note.level == "warning"]
+
+
+@pytest.mark.parametrize("is_last_entry_a_change", [True, False])
+def test_history_that_was_trimmed_unread_is_said_once(store, one, two, is_last_entry_a_change):
+    two.follow()
+    one.end(start(one))
+    one.end(start(one))
+    if not is_last_entry_a_change:
+        store.append("news", "")
+    store.trim()
+    two.resync()
+    two.resync()
+    [warning] = warnings_of(two)
+    assert f"no longer has {3 if is_last_entry_a_change else 4} changes" in warning
+
+
+def test_a_node_that_missed_nothing_or_is_new_says_nothing_of_trimming(store, one, two):
+    two.follow()
+    store.trim()
+    one.end(start(one))
+    two.resync()
+    store.trim()
+    assert warnings_of(two) == warnings_of(Peer(store, "new")) == []
+
+
 def test_runs_whose_endings_were_trimmed_away_are_closed_as_forgotten(store, one, two):
     store.wall += 1
     first = start(one)

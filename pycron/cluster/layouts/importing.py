@@ -37,7 +37,7 @@ def _move_history(old: OldCluster) -> bool:
     for entry in old.read(after=(0, 0)):
         arguments += "{}-{}".format(*entry.id), entry.kind, entry.author, entry.body
     if arguments:
-        old.run(scripts.MOVE_HISTORY, old.room.ceiling, *arguments)
+        old.run(scripts.MOVE_HISTORY, old.room.log_limit, *arguments)
     return bool(arguments)
 
 
