@@ -12,7 +12,7 @@ from pycron.cluster import records
 from pycron.cluster.connection import Connection, LogEntry, Position
 from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.layouts import ORDERS_HINT, Upgrade
-from pycron.cluster.members import LEASE, MAX_SKEW, Member
+from pycron.cluster.members import LEASE, Member
 from pycron.cluster.outage import OutageWatch
 from pycron.cluster.own_journal import JournalMemory
 from pycron.cluster.participant import Participant
@@ -40,6 +40,8 @@ T = TypeVar("T")
 
 
 class RedisBackend:
+    """The `Backend` of a node. It owns the threads, and the node's view of an outage."""
+
     def __init__(
         self,
         scheduler: Scheduler,
@@ -47,7 +49,8 @@ class RedisBackend:
         settings: Settings,
         wake: Callable[[], None],
     ) -> None:
-        self._token, self._wake = scheduler.core.node.token, wake
+        self._token = scheduler.core.node.token
+        self._wake = wake
         connection = Connection(settings.redis or "", settings.cluster or "")
         self._store = Store(connection)
         self._decisions: deque[Decision] = deque()
@@ -57,13 +60,14 @@ class RedisBackend:
         self._outage: str | None = None
         self._has_checked_server = False
         self._closed = threading.Event()
-        self._is_closing, self._began_at = False, time.monotonic()
+        self._is_closing = False
+        self._began_at = time.monotonic()
         self.fault: str | None = None
         self._refuse_bad_setup(connection)
 
         was_here = recovered.scheduler.cluster == settings.cluster
         known = self._info = recovered.cluster if was_here else ClusterInfo()
-        self._own = OutageWatch(scheduler.core.node, known.concerns)
+        self._outage_watch = OutageWatch(scheduler.core.node, known.concerns)
         scheduler.state.absorb(recovered.records)
         scheduler.state.next_id = recovered.next_id
         zone = default_zone(settings.tz).name
@@ -78,7 +82,7 @@ class RedisBackend:
         self._has_begun = False
 
     def _refuse_bad_setup(self, connection: Connection) -> None:
-        """An absent Redis may come back, but a wrong password will not get better."""
+        """Raise an error for what will not get better, unlike a Redis that is only away."""
         try:
             connection.check_rights()
         except RedisAwayError as error:
@@ -114,23 +118,26 @@ class RedisBackend:
         return self.exchange([])
 
     def _emit(self, decision: Decision) -> None:
-        """The journal's rank goes with its records, so that it says just what they know."""
+        """Queue a decision for the loop, with the rank that the journal has once it is stored."""
         if decision.cluster or decision.rank:
             info = decision.cluster or self._info
-            self._info = info._replace(concerns=self._own.concerns, rank=decision.rank or info.rank)
+            self._info = info._replace(
+                concerns=self._outage_watch.concerns, rank=decision.rank or info.rank
+            )
             decision = decision._replace(cluster=self._info)
         self._decisions.append(decision)
         self._wake()
 
-    def _emit_own(self, decision: Decision | None) -> None:
+    def _emit_concerns(self, decision: Decision | None) -> None:
         if decision:
             self._emit(decision._replace(cluster=self._info))
 
     def _take(self, batch: list[Event]) -> None:
+        """Hand events to the participant. In an outage, answer orders at once instead."""
         for event in batch:
             is_apart = self._outage or self._upgrade.waiting
             if is_apart and isinstance(event, Ack) and event.job is None:
-                self._emit_own(self._own.decide(event, read_clocks()))
+                self._emit_concerns(self._outage_watch.decide(event, read_clocks()))
             elif self._outage and isinstance(event, Order):
                 self._emit(Decision(actions=[Reply(event.ticket, Refusal(self._outage))]))
             else:
@@ -145,8 +152,8 @@ class RedisBackend:
         """Do what is due with Redis, and return how long there is then nothing to do."""
         pause = self._try(self._talk if self._upgrade.is_done else self._await_upgrade)
         trouble = self._outage or self._upgrade.fault
-        if trouble or self._own.is_watching:
-            self._emit_own(self._own.review(trouble, read_clocks()))
+        if trouble or self._outage_watch.is_watching:
+            self._emit_concerns(self._outage_watch.review(trouble, read_clocks()))
         return _RECONNECT_SECONDS if pause is None else pause
 
     def _try(self, step: Callable[[], T]) -> T | None:
@@ -164,7 +171,8 @@ class RedisBackend:
         pause = self._upgrade.step()
         if waiting := self._upgrade.waiting:
             refusal = Refusal(waiting, ORDERS_HINT)
-            for order in self._node.stand_by():
+            orders = self._node.stand_by(read_clocks(), are_others_up=self._upgrade.sees_old_nodes)
+            for order in orders:
                 self._emit(Decision(actions=[Reply(order.ticket, refusal)]))
             self._came_back()
             if self._is_closing:
@@ -181,8 +189,9 @@ class RedisBackend:
         self._closed.set()
 
     def _talk(self) -> float:
-        """Returns how long there is nothing to do."""
-        node, token = self._node, self._token
+        """Share output and commit events. Return how long there is then nothing to do."""
+        node = self._node
+        token = self._token
         self._store.room.fit_log()
         if self._outage:
             node.beat_at = 0.0
@@ -198,10 +207,7 @@ class RedisBackend:
         if self._is_closing and not node.pending:
             node.leave()
             self._finish()
-        skew = node.members.skews.get(token, 0)
-        is_aside = abs(skew) > MAX_SKEW and token not in node.members.working
-        self.fault = f"this node's clock is {skew:+.0f}s from Redis's" if is_aside else None
-        self.fault = self.fault or node.fault()
+        self.fault = node.fault()
         return min(node.deadline() - time.time(), node.beat_at - time.monotonic())
 
     def _went_away(self, message: str) -> None:
@@ -215,19 +221,22 @@ class RedisBackend:
         self._outage = self.fault = message
 
     def _came_back(self) -> None:
+        """Note that Redis has answered. An outage is over once the core has heard of it."""
         if self._outage and not any(isinstance(e, events.Outage) for e in self._node.pending):
             self._outage = None
             self._emit(Decision(actions=[Announce("Redis is back", "info", Topic.REDIS_BACK)]))
         if not self._has_checked_server:
             self._has_checked_server = True
-            if (policy := self._store.eviction_policy()) not in (None, "noeviction"):
-                risk = (
-                    f"Redis's maxmemory-policy is {policy}, which can drop claims; use noeviction"
-                )
-                self._emit(Decision(actions=[Announce(risk)]))
+            self._warn_of_eviction()
+
+    def _warn_of_eviction(self) -> None:
+        policy = self._store.eviction_policy()
+        if policy not in (None, "noeviction"):
+            risk = f"Redis's maxmemory-policy is {policy}, which can drop claims; use noeviction"
+            self._emit(Decision(actions=[Announce(risk)]))
 
     def _listen(self) -> None:
-        """Wakes the worker the moment that another node writes."""
+        """Wake the worker the moment that another node writes."""
         position, epoch = (0, 0), 0.0
         while not self._closed.is_set():
             replica = self._node.replica
@@ -236,7 +245,9 @@ class RedisBackend:
                 if self._outage or not replica.is_in_step or epoch != replica.head.epoch:
                     position, epoch = (0, 0), replica.head.epoch
                     self._closed.wait(0.05)
-                elif entries := self._store.read(after := max(position, replica.cursor), wait=1):
+                    continue
+                after = max(position, replica.cursor)
+                if entries := self._store.read(after, wait=1):
                     position = entries[-1].id
                     self._worker.submit(partial(self._try, partial(self._absorb, after, entries)))
             except RedisAwayError:

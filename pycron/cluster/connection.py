@@ -23,7 +23,7 @@ Position = tuple[int, int]  # in a log
 
 class LogEntry(NamedTuple):
     id: Position
-    kind: str  # change, output, request or news
+    kind: str  # change, output, tasks, restored, request or news
     author: str
     body: str
 
@@ -39,6 +39,8 @@ def as_dict(reply: Sequence[str]) -> dict[str, str]:
 
 
 class Connection:
+    """Sends one cluster's commands from any thread, and turns errors into `RedisAwayError`."""
+
     def __init__(self, url: str, cluster: str, timeout: float = TIMEOUT) -> None:
         if not re.fullmatch(r"[\w.-]{1,100}", cluster):
             raise UsageError("a cluster's name is made of letters, digits, '.', '_' and '-'")
@@ -71,7 +73,7 @@ class Connection:
         requirements.check_rights(self.call, self.key("probe"))
 
     def _doubt(self) -> None:
-        """Every socket that is open now is opened afresh before its next command."""
+        """Have every socket that is open now opened afresh before its next command."""
         self._doubted_at = time.monotonic()
 
     def _greet(self, link: Any) -> None:
@@ -83,14 +85,16 @@ class Connection:
             link.disconnect()
             if "DB index" in str(error):
                 raise SetupError(f"Redis has no database {link.db}; end the URL with /0") from None
-            if is_forbidden(error) and (
-                name := re.search(r"['`](info|select)", str(error).lower())
-            ):
+            name = re.search(r"['`](info|select)", str(error).lower())
+            if name and is_forbidden(error):
                 raise SetupError(f"Redis's user lacks rights; add to its ACL: +{name[1]}") from None
             raise
 
     def _follow_master(self, link: Any) -> None:
-        """A demoted master still answers reads, so no error would move a socket that only reads."""
+        """Reconnect if this socket's server may no longer be the master.
+
+        A demoted master still answers reads, so no error would move a socket that only reads.
+        """
         now = time.monotonic()
         if now - self._checked[link] > _RECHECK_SECONDS and self._opened[link] > self._doubted_at:
             self._checked[link] = now
@@ -103,7 +107,7 @@ class Connection:
             link.connect()
 
     def run(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
-        """The script gets the keys' lifetime as its first argument."""
+        """Run a script, which gets the keys' lifetime as its first argument."""
         tail = (len(keys), *keys, LIFETIME, *arguments)
         if script in self._digests:
             try:
@@ -129,6 +133,6 @@ class Connection:
 
 
 def _ask(link: Any, *command: Any) -> Any:
-    """The plain reply, which is the same in every redis-py."""
+    """Return the plain reply, which is the same in every redis-py."""
     link.send_command(*command)
     return link.read_response()

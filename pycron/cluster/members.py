@@ -45,15 +45,18 @@ class Pulse(NamedTuple):
 
 
 class Members:
+    """The nodes as of the last heartbeat, sorted by their leases and their clocks."""
+
     def __init__(self) -> None:
         self.alive: dict[str, Member] = {}
-        self.working: dict[str, Member] = {}
+        self.working: dict[str, Member] = {}  # neither stopping nor standing aside
         self.skews: dict[str, float] = {}
         self.beats: dict[str, float] = {}
         self.everyone: list[Member] = []
         self._heard_at: float | None = None
-        self._horizon = self._steady_from = 0.0
-        self.is_steady = False
+        self._horizon = 0.0  # a node that has not beaten since is dead
+        self._steady_from = 0.0
+        self.is_steady = False  # whether every node has had a whole lease to renew its own
 
     def update(self, pulse: Pulse) -> None:
         if self._heard_at is None:
@@ -79,11 +82,16 @@ class Members:
         return abs(pulse.time - (self._heard_at or 0)) > LONGEST_NORMAL_SILENCE
 
     def renew_all(self, now: float) -> None:
-        self._steady_from, self.is_steady = now + LEASE, False
+        """Give every node a whole lease from now."""
+        self._steady_from = now + LEASE
+        self.is_steady = False
 
     @property
     def newest_crontab(self) -> int | None:
-        """One with no jobs comes last: it is more often a missing volume than a decision."""
+        """Return the digest of the crontab that should be in force.
+
+        One with no jobs comes last: it is more often a missing volume than a decision.
+        """
         members = [each for each in self.working.values() if each.jobs] or self.working.values()
         versions = ((member.crontab_since, member.crontab) for member in members)
         return max(versions, default=(0, None))[1]
@@ -102,8 +110,9 @@ class Members:
         )
 
     def described(self, dead: bool = False) -> list[NodeInfo]:
-        """As `pycron nodes` shows them."""
-        newest, since = self.newest_crontab, self._horizon - _DEAD_SHOWN_FOR
+        """Describe the live nodes, or else the dead ones, as `pycron nodes` shows them."""
+        newest = self.newest_crontab
+        since = self._horizon - _DEAD_SHOWN_FOR
         everyone = zip(self.beats, self.everyone, strict=True)
         return [
             NodeInfo(

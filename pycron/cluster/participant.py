@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pycron.clock import NEVER, Now, read_time_asleep
 from pycron.cluster.connection import LogEntry
-from pycron.cluster.members import LEASE, Member, Members, Pulse
+from pycron.cluster.members import LEASE, MAX_SKEW, Member, Members, Pulse
 from pycron.cluster.records import FORMAT, Verdict
 from pycron.cluster.replica import Replica
 from pycron.cluster.restoration import Memory, Restoration
@@ -32,14 +32,18 @@ from pycron.model.scheduler import ClusterInfo
 from pycron.model.task import Task, TaskQueue, is_batch_name
 
 _BEAT_SECONDS = 1.0
+_BEATS_PER_RENEWAL = 60  # of the keys' lifetimes
 _REQUEST_LIFETIME = 10
-_STAND_BY_SECONDS = 0.05
+_YIELD_SECONDS = 0.05  # to the node whose turn a slot is
 _UNSETTLED_SECONDS = 0.05
 _WAITS = {Verdict.DONE: None, Verdict.BEHIND: 0, Verdict.WAIT: 0.002, Verdict.UNSETTLED: 0}
 
 
 class Participant:
-    """Not thread-safe: one thread calls it all. Any call may raise `RedisAwayError`."""
+    """Keeps a node's lease, and holds its events until its replica has committed them.
+
+    One thread calls it all. Any call may raise `RedisAwayError`.
+    """
 
     def __init__(
         self,
@@ -51,8 +55,12 @@ class Participant:
         emit: Callable[[Decision], None],
         renew_marks: Callable[[], None] = lambda: None,
     ) -> None:
-        self._scheduler, self._store, self._timezone, self._emit = scheduler, store, timezone, emit
+        """Go on from what the journal has `known`. `renew_marks` keeps older releases out."""
+        self._scheduler = scheduler
         self._node = scheduler.core.node
+        self._store = store
+        self._timezone = timezone
+        self._emit = emit
         self._renew_marks = renew_marks
         self.replica = Replica(
             scheduler, store, known.cursor, self._route, self._on_message, known.rank
@@ -60,36 +68,42 @@ class Participant:
         self._restoration = Restoration(self._node.token, self.replica, store, memory, known)
         self._epoch = known.rank[0]
         self._is_unsettled = False
-        self.members = Members()
+        self._clock: ClockWatch | None = None
         self.pending: list[Event] = []
+        self._has_worked = False
+        self._has_stood_by = False
+        self._is_leaving = False
+        # Heartbeats, and what they bring back.
+        self.members = Members()
         self.beat_at = 0.0
         self.renewed_at = 0.0  # just before the last heartbeat that was confirmed
+        self._beats = 0
+        self._redis_time = 0.0
+        self._evictions: list[Event] = []
+        # This node's crontab.
+        self._jobs: Mapping[str, Job] = {}
+        self._crontab = 0
+        self._crontab_since = 0.0
+        self._loaded_at = 0
+        self._is_loaded = False
+        self._started_empty = False
+        self._claimed_through = 0
+        # The cluster's tasks.
         self._queue: TaskQueue = store.queue
         self._feeder = Feeder(self._node.max_tasks, shared=True)
-        self._jobs: Mapping[str, Job] = {}
-        self._crontab, self._crontab_since = 0, 0.0
-        self._loaded_at = self._claimed_through = self._beats = 0
-        self._is_loaded = self._has_worked = self._is_leaving = False
-        self._started_empty = False
-        self._has_stood_by = False
-        self._redis_time = 0.0
-        self._clock: ClockWatch | None = None
-        self._evictions: list[Event] = []
+        # Orders that come through Redis. Their tickets are negative, unlike the local socket's.
         self._remote_tickets: dict[int, str] = {}
         self._tickets = itertools.count(-1, -1)
         self._replies: list[tuple[str, NamedTuple]] = []
 
     def take(self, event: Event, now: Now) -> None:
+        """Keep an event of this node's for the next decision."""
         if isinstance(event, events.Load):
-            digests = sorted(job.digest() for job in event.jobs.values())
-            crontab = zlib.crc32(repr(digests).encode()) or 1
-            if crontab != self._crontab:
-                self._crontab, self._crontab_since, self.beat_at = crontab, 0.0, 0.0
-            self._jobs, self._loaded_at, self._is_loaded = event.jobs, int(now.wall), False
-            self._started_empty = event.after_downtime and not event.jobs
+            self._take_jobs(event, now)
             return
         if isinstance(event, events.Drain):
-            self._is_leaving, self.beat_at = True, 0.0
+            self._is_leaving = True
+            self.beat_at = 0.0
         elif isinstance(event, events.Survived):
             self.replica.is_alive_here(event.run)
         elif isinstance(event, events.Reclaim) and event.ended:
@@ -97,18 +111,32 @@ class Participant:
             event = event.ended
         self.pending.append(event)
 
-    def stand_by(self) -> list[Order[Any]]:
-        """Note that other nodes do the work for now. Give back the orders, which cannot wait."""
-        self._has_stood_by = True
+    def _take_jobs(self, load: events.Load, now: Now) -> None:
+        digests = sorted(job.digest() for job in load.jobs.values())
+        crontab = zlib.crc32(repr(digests).encode()) or 1
+        if crontab != self._crontab:
+            self._crontab = crontab
+            self._crontab_since = 0.0
+            self.beat_at = 0.0
+        self._jobs = load.jobs
+        self._loaded_at = int(now.wall)
+        self._is_loaded = False
+        self._started_empty = load.after_downtime and not load.jobs
+
+    def stand_by(self, now: Now, *, are_others_up: bool) -> list[Order[Any]]:
+        """Note that this node may not join yet. Give back the orders, which cannot wait."""
+        if are_others_up:  # so the cluster is not down, and their crontab is in force until now
+            self._has_stood_by = True
+            self._loaded_at = int(now.wall)
         orders = [event for event in self.pending if isinstance(event, Order)]
-        # An outage that this node met has cost the cluster no slot.
+        # An outage has cost no slot that was this node's to claim.
         self.pending = [e for e in self.pending if not isinstance(e, Order | events.Outage)]
         if self._is_leaving:
             self._emit(Decision(actions=[actions.Drained()]))
         return orders
 
     def step(self, now: Now) -> float | None:
-        """One try at deciding. Returns the wait before the next try, or None if all is decided."""
+        """Try once to decide. Return the wait before the next try, or None if all is decided."""
         self._clock = self._clock or ClockWatch(now, read_time_asleep)
         if steps := self._clock.check(now):
             self.pending += steps
@@ -132,22 +160,31 @@ class Participant:
         return _WAITS[verdict]
 
     def deadline(self) -> float:
-        """The node that would be offered a slot's first run goes first, so that few collide."""
-        core, due = self._scheduler.core, self._scheduler.deadline()
+        """Return the wall time of the next work.
+
+        The node that would be offered a slot's first run goes first, so that few collide.
+        """
+        core = self._scheduler.core
+        due = self._scheduler.deadline()
         tokens = [peer.token for peer in core.view.peers]
         slot = core.index.due.earliest()
         is_slot = tokens and self._scheduler.waits_for_a_slot()
         if is_slot and core.next_in_turn(tokens, core.state.next_id, slot) != self._node.token:
-            due = slot + _STAND_BY_SECONDS
+            due = slot + _YIELD_SECONDS
         return min(due, self._next_read())
 
     def absorb(self, entries: list[LogEntry]) -> None:
+        """Take in what other nodes have written to the log."""
         in_force = self.replica.head.crontab
         self.replica.absorb(entries)
         if self.replica.head.crontab != in_force:
             self.beat_at = 0.0
 
     def fault(self) -> str | None:
+        """Return a reason if this node should fail `health`."""
+        skew = self.members.skews.get(self._node.token, 0)
+        if abs(skew) > MAX_SKEW and self._node.token not in self.members.working:
+            return f"this node's clock is {skew:+.0f}s from Redis's"
         if self._would_drop_every_job() and self.members.newest_crontab == self._crontab:
             return (
                 "no live node has the cluster's jobs: restore this node's crontab, "
@@ -156,18 +193,25 @@ class Participant:
         return None
 
     def _would_drop_every_job(self) -> bool:
-        """Starting with no jobs may be a missing volume, so only a reload empties a cluster."""
+        """Return whether this node started with no jobs, in a cluster that has some.
+
+        That may be a missing volume, so only a reload empties a cluster.
+        """
         job_states = self._scheduler.state.job_states.values()
         return self._started_empty and any(each.signature for each in job_states)
 
     def leave(self) -> None:
+        """Give up the lease, and tell the others."""
         self._store.beat(self._node.token)
         self._store.append("news", self._node.token)
 
     def _decide(self, now: Now) -> Verdict:
-        is_newest = self._node.token in self.members.working
-        is_newest = is_newest and self.members.newest_crontab == self._crontab
-        is_newest = is_newest and not self._would_drop_every_job()
+        """Try to commit the pending events, with any new jobs, shared tasks and evictions."""
+        is_newest = (
+            self._node.token in self.members.working
+            and self.members.newest_crontab == self._crontab
+            and not self._would_drop_every_job()
+        )
         self._scheduler.see(View(self.members.peers() or (self._node,), claims=is_newest))
         head: dict[str, Any] = {}
         if is_newest and self.replica.head.crontab != self._crontab:
@@ -181,7 +225,8 @@ class Participant:
         requests = [self._with_task(event, offered) for event in batch]
         offers = self._offers(now, offered)
         # Only the crontab in force knows what follows from an interrupted run.
-        evictions, self._evictions = self._evictions if is_newest else [], []
+        evictions = self._evictions if is_newest else []
+        self._evictions = []
         verdict = self.replica.decide(
             [*loads, *requests, *offers, *evictions],
             now,
@@ -194,7 +239,7 @@ class Participant:
         return verdict
 
     def _load_event(self, now: Now) -> events.Load:
-        """New schedules begin where the old crontab left off, so no second runs both forms."""
+        """Load the jobs from where the old crontab left off, so that no second runs both forms."""
         reached = [member.claimed_through for member in self.members.everyone]
         handover = max(self._claimed_through, *reached)
         floor = handover if now.wall - handover < 2 * LEASE else self._loaded_at
@@ -213,7 +258,9 @@ class Participant:
         self._has_worked = True
 
     def _beat(self, now: Now) -> None:
-        token, refresh = self._node.token, self._beats % 60 == 0
+        """Renew the lease, and learn who else is there."""
+        token = self._node.token
+        refresh = self._beats % _BEATS_PER_RENEWAL == 0
         is_news = not self._beats or not self._crontab_since or self._is_leaving
         member = self.introduce(now)
         # The owners are noted first: any of them that is alive has renewed before this answer.
@@ -228,7 +275,8 @@ class Participant:
         self._hear(pulse, owners)
         if self._is_unsettled:
             return
-        self.beat_at, self._beats = now.monotonic + _BEAT_SECONDS, self._beats + 1
+        self.beat_at = now.monotonic + _BEAT_SECONDS
+        self._beats += 1
         if refresh:
             self._store.renew_jobs()
         if is_news:
@@ -263,6 +311,7 @@ class Participant:
         )
 
     def _hear(self, pulse: Pulse, owners: Mapping[str | None, str | None]) -> None:
+        """Update the members, and plan to evict those of the runs' owners that have gone."""
         if self._epoch != self.replica.head.epoch:
             self._epoch = self.replica.head.epoch
             self.members.renew_all(pulse.time)
@@ -278,6 +327,7 @@ class Participant:
         ]
 
     def _reconcile(self) -> None:
+        """Catch up with a state that has moved on: by the log, or else afresh."""
         before = self.replica.head
         self.replica.catch_up()
         if self.replica.head.version == before.version:
@@ -286,11 +336,12 @@ class Participant:
             self.beat_at = 0.0
 
     def _next_read(self) -> float:
+        """Return when to read the shared queue of tasks."""
         takes_tasks = self._node.accepts_tasks and not self._is_leaving
         return self._feeder.deadline() if takes_tasks else NEVER
 
     def _offers(self, now: Now, offered: dict[str, Task]) -> list[Event]:
-        """Read just before deciding, so that the commit's check covers them too."""
+        """Read the due tasks just before deciding, so that the commit's check covers them too."""
         if self._next_read() > now.wall:
             return []
         # Tasks fall due by Redis's clock, as each heartbeat tells it, not by the fastest node's.
@@ -301,6 +352,7 @@ class Participant:
         return [self._feeder.offer(peek)]
 
     def _with_batch_dropped(self, event: Event) -> Event:
+        """Empty the shared queue of a batch that is being killed, and count that in the order."""
         if not (isinstance(event, Kill) and is_batch_name(event.target)):
             return event
         # A lone task is not dropped but cancelled, which leaves a record.
@@ -309,7 +361,7 @@ class Participant:
         return event.replace(dropped=event.dropped + count) if count else event
 
     def _with_task(self, event: Event, offered: dict[str, Task]) -> Event:
-        """A task that is to be cancelled may still be in the shared queue."""
+        """Give an order to kill a task that task, if it is still in the shared queue."""
         if not isinstance(event, Kill) or event.task or isinstance(event.target, int):
             return event
         if task := self._queue.find(event.target):
@@ -318,7 +370,7 @@ class Participant:
         return event
 
     def _route(self, decision: Decision) -> None:
-        """Some actions concern Redis, and are not for the scheduler's loop."""
+        """Pass a decision on to the scheduler's loop, less the actions that concern Redis."""
         kept = []
         for action in decision.actions:
             if isinstance(action, actions.Reply) and action.ticket < 0:
@@ -350,6 +402,7 @@ class Participant:
 
 
 def describe(members: Members, pulse: Pulse, replica: Replica) -> ClusterInfo:
+    """Sum up the cluster for the journal."""
     return ClusterInfo(
         nodes=members.described(),
         dead_nodes=members.described(dead=True),

@@ -16,7 +16,7 @@ _PAGE = 10_000
 
 
 class RedisQueue:
-    """A `TaskQueue`."""
+    """The `TaskQueue` that a cluster's nodes share."""
 
     def __init__(
         self,
@@ -26,7 +26,10 @@ class RedisQueue:
         delayed: str,
         room: Room,
     ) -> None:
-        self._run, self._call, self._ready, self.keys = run, call, ready, (ready, delayed)
+        self._run = run
+        self._call = call
+        self._ready = ready
+        self._keys = (ready, delayed)
         self._room = room
         # A task that falls due moves to `ready`, so a search that ends there cannot miss it.
         self._search_order = (delayed, ready)
@@ -41,7 +44,8 @@ class RedisQueue:
     def peek(self, limit: int, now: float) -> Peek:
         next_due = self._run(scripts.PROMOTE, now)
         found: list[Task] = []
-        more, start = set(), "-"
+        more = set()
+        start = "-"
         while page := self._call("ZRANGEBYLEX", self._ready, start, "+", "LIMIT", 0, limit):
             lock = page[0].partition("\t")[0]
             lane = [member for member in page if member.startswith(lock + "\t")]
@@ -58,15 +62,15 @@ class RedisQueue:
         return sum(self._call("ZREM", key, *members) for key, members in self._scan(name, '[".]'))
 
     def count(self) -> int:
-        return sum(self._call("ZCARD", key) for key in self.keys)
+        return sum(self._call("ZCARD", key) for key in self._keys)
 
     def first(self, limit: int) -> list[Task]:
-        """Those that are due, and then the soonest of the rest."""
-        members = (each for key in self.keys for each in self._call("ZRANGE", key, 0, limit - 1))
+        """Return those that are due, and then the soonest of the rest."""
+        members = (each for key in self._keys for each in self._call("ZRANGE", key, 0, limit - 1))
         return list(map(decode_task, islice(dict.fromkeys(members), limit)))
 
     def pages(self) -> Iterator[list[Task]]:
-        """A task may come twice."""
+        """Yield every waiting task, a page at a time. One may come twice."""
         for key in self._search_order:
             for members in self._pages(key, "*"):
                 yield list(map(decode_task, members))
@@ -76,7 +80,7 @@ class RedisQueue:
             self._call("ZREM", key, *map(encode_task, spent))
 
     def put_back(self, lost: Iterable[Task], now: float, unsettled_at: float) -> None:
-        """One that is still there stays one. A commit takes a task out of both sets."""
+        """Add tasks that Redis may have lost. One that is still there runs only once."""
         left = iter(lost)
         while page := list(islice(left, _PAGE)):
             self._run(scripts.PUT_BACK, f"{unsettled_at:.3f}", *scored(page, now))
@@ -89,14 +93,14 @@ class RedisQueue:
                 yield found[::2]
 
     def _scan(self, name: str, then: str) -> Iterator[tuple[str, list[str]]]:
-        """Pages of the tasks whose names start so, each with its key."""
+        """Yield pages of the tasks whose names start so, each with its key."""
         for key in self._search_order if re.fullmatch(r"task-[\w.-]+", name) else ():
             for members in self._pages(key, f'*\t{{"name":"{name}{then}*'):
                 yield key, members
 
 
 def scored(new: Iterable[Task], now: float) -> tuple[str, str]:
-    """The arguments of ZADD for those that are due, and for the rest, as JSON."""
+    """Return the arguments of ZADD for those that are due, and for the rest, as JSON."""
     ready: list[str] = []
     delayed: list[str] = []
     for task in new:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
+from pycron.cluster.members import Member
 from pycron.model import named
 from pycron.model.history import Note
 from pycron.model.job import Listing
@@ -48,11 +49,16 @@ class Head(NamedTuple):
         return self.epoch, self.serial
 
     def descends_from(self, rank: Rank) -> bool:
-        """For certain: only the last restoration is remembered."""
+        """Return whether this state is known to include the one of that rank.
+
+        Only the last restoration is remembered.
+        """
         return any(each[0] == rank[0] and each >= rank for each in (self.rank, self.restored_from))
 
 
 class Change(NamedTuple):
+    """A commit, or as a snapshot the whole state. `parent` is the version that it builds on."""
+
     parent: str
     head: Head
     records: Records
@@ -60,7 +66,7 @@ class Change(NamedTuple):
 
 
 def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
-    """One text serves as the log's entry and as the script's orders for the state hash."""
+    """Write one text that is both the log's entry and the script's orders for the state hash."""
     stored: dict[str, str] = {"version": change.head.version, "head": named.dumps(change.head)}
     deleted: list[str] = []
     only_logged: dict[str, str] = {}
@@ -114,6 +120,15 @@ def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
     return Change(parent=parent, head=head, records=found)
 
 
+def decode_heartbeats(fields: Mapping[str, str]) -> dict[str, tuple[float, Member]]:
+    """Return the time of each node's last beat and what it said, by the node's token."""
+    nodes = {}
+    for token, heartbeat in fields.items():
+        beat, report = heartbeat.split(" ", 1)
+        nodes[token] = float(beat), named.loads(Member, report)
+    return nodes
+
+
 def encode_output(items: Iterable[Chunk | Trim]) -> str:
     fields = [item._asdict() for item in items]
     for chunk in filter(lambda item: "data" in item, fields):
@@ -149,7 +164,7 @@ def decode_jobs(text: str) -> list[Listing]:
 
 
 def encode_task(task: Task) -> str:
-    """Sorted as text, tasks fall into locks, then priority, then age, then a batch's lines."""
+    """Write a task so that tasks sort as text by lock, priority, age and line in a batch."""
     line = task.name.partition(".")[2]
     order = f"{5_000_000 - task.priority:07}{task.due:017.6f}{line:0>10}"
     return f"{task.lock}\t{order}\t{named.dumps(task)}"
@@ -160,5 +175,5 @@ def decode_task(member: str) -> Task:
 
 
 def decode_submission(body: str) -> list[Task]:
-    """The two lists of `queue.scored`, in which every other item is a task."""
+    """Read the two lists of `queue.scored`, in which every other item is a task."""
     return [decode_task(member) for scores in json.loads(body) for member in scores[1::2]]

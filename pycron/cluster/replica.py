@@ -13,11 +13,10 @@ from pycron.clock import Now
 from pycron.cluster import records
 from pycron.cluster.connection import PAGE, LogEntry, Position
 from pycron.cluster.members import Pulse
-from pycron.cluster.own_runs import with_claims
 from pycron.cluster.records import Change, Head, Verdict
 from pycron.cluster.store import Store
 from pycron.core.actions import Decision
-from pycron.core.events import Ended, Event, Reclaim, Refused
+from pycron.core.events import Ended, Event, Load, Reclaim, Refused
 from pycron.core.overlaps import with_rivals
 from pycron.core.scheduler import Scheduler
 from pycron.journal.restart import time_based_id
@@ -43,6 +42,8 @@ class _Proposal(NamedTuple):
 
 
 class Replica:
+    """Commits a core's decisions, and applies those of other nodes to its state."""
+
     def __init__(
         self,
         scheduler: Scheduler,
@@ -52,10 +53,13 @@ class Replica:
         on_message: Callable[[LogEntry], None] = lambda entry: None,
         rank: Rank | None = None,
     ) -> None:
-        """`rank` is that of a node's copy. A reader has none, and takes whatever is stored."""
-        self._scheduler, self._state, self._store = scheduler, scheduler.state, store
+        """Begin at a node's `rank`. A reader has none, and takes whatever is stored."""
+        self._scheduler = scheduler
+        self._state = scheduler.state
+        self._store = store
         self._token = scheduler.core.node.token
-        self._emit, self._on_message = emit, on_message
+        self._emit = emit
+        self._on_message = on_message
         self.cursor = cursor
         self._is_node = rank is not None
         epoch, serial = rank or (0, 0)
@@ -85,7 +89,10 @@ class Replica:
         offered: Mapping[str, Task] = {},
         on_commit: Callable[[], None] = lambda: None,
     ) -> Verdict:
-        """One try. `head` has the fields to change; `offered` tasks leave the queue if admitted."""
+        """Try once to decide on these events and commit the result.
+
+        `head` has the fields to change. The `offered` tasks leave the queue if they are admitted.
+        """
         proposal = self._propose(events, now, on_commit)
         changes = proposal.decision.records
         if any(changes) or head:
@@ -101,12 +108,12 @@ class Replica:
         return Verdict.DONE
 
     def is_alive_here(self, run_id: int) -> None:
-        """Its process outlived this machine's last scheduler. Call it before the first resync."""
+        """Note a run that outlived this machine's last scheduler, before the first resync."""
         if run := self._state.runs.get(run_id):
             self._launched[run_id] = Reclaim(run, self._state.slots[run.slot])
 
     def has_ended_here(self, claim: Reclaim) -> None:
-        """Under this machine's last scheduler. Call it before the first resync."""
+        """Note a run that ended under this machine's last scheduler, before the first resync."""
         self._launched[claim.run.id] = claim._replace(ended=None)
 
     def _propose(
@@ -117,13 +124,14 @@ class Replica:
             if job_state.mark > state.of(job_state.job).mark:
                 state.put_job(job_state)
         for ours in self._pauses_ahead:
-            if ours.pause_set_at > (theirs := state.of(ours.job)).pause_set_at:
+            theirs = state.of(ours.job)
+            if ours.pause_set_at > theirs.pause_set_at:
                 until, at = ours.paused_until, ours.pause_set_at
                 state.put_job(theirs._replace(paused_until=until, pause_set_at=at))
         # These are ours in Redis but were never started here, because the word of it was lost.
         unstarted = [run for run in self._said_to_run_here if run not in self._launched]
         refusals = [Refused(run, Why.UNCONFIRMED()) for run in unstarted]
-        events = with_claims([*refusals, *events], self._scheduler, self._launched, self._given_up)
+        events = _with_claims([*refusals, *events], self._scheduler, self._launched, self._given_up)
         self._scheduler.core.unknown_through = self.head.unknown_through
         actions = self._scheduler.handle(events, now)
         changes = state.changes()
@@ -152,7 +160,8 @@ class Replica:
             self._unconfirmed[head.version] = proposal
             raise
         if verdict is Verdict.DONE:
-            self.head, self._conflicts = head, 0
+            self.head = head
+            self._conflicts = 0
             self._unconfirmed.clear()  # none of them can apply on top of this one
             return verdict
         self._state.undo()
@@ -184,7 +193,8 @@ class Replica:
 
     def catch_up(self) -> None:
         while self.is_in_step:
-            self.absorb(entries := self._store.read(self.cursor))
+            entries = self._store.read(self.cursor)
+            self.absorb(entries)
             if len(entries) < PAGE:
                 return
         self.resync()
@@ -245,14 +255,15 @@ class Replica:
             self._adopt(snapshot, newest, self._copy_of_queue() if self._is_node else None)
 
     def _copy_of_queue(self) -> list[Task]:
-        """The log may have had a gap, and an old copy would put back tasks that have run."""
+        """Read the waiting tasks afresh, since an old copy would put back some that have run."""
         waiting = itertools.chain.from_iterable(self._store.queue.pages())
         return list(itertools.islice(waiting, _MOST_TASKS_COPIED))
 
     def take_the_later(self) -> bool:
-        """Of this copy and the stored state. Returns whether Redis has lost commits."""
+        """Keep the later of this copy and the stored state. Return whether Redis lost commits."""
         snapshot, newest = self._store.snapshot(is_node=True)
-        if has_lost := snapshot.head.rank < self.head.rank:
+        has_lost = snapshot.head.rank < self.head.rank
+        if has_lost:
             self.is_in_step = False
         else:
             self._adopt(snapshot, newest)
@@ -278,7 +289,7 @@ class Replica:
         self.is_in_step = False
 
     def _adopt(self, snapshot: Change, newest: Position, queue: list[Task] | None = None) -> None:
-        """Taking what history the log still has."""
+        """Replace this copy with the stored state, after the history that the log still has."""
         state, head, stored = self._state, snapshot.head, snapshot.records
         self.is_in_step = False
         if self._is_node and any(self.head.rank) and not head.descends_from(self.head.rank):
@@ -300,7 +311,9 @@ class Replica:
         for run_id, claim in self._launched.items():
             if run_id not in state.runs:
                 self._given_up.setdefault(run_id, claim)
-        self.head, self.cursor, self.is_in_step = head, newest, True
+        self.head = head
+        self.cursor = newest
+        self.is_in_step = True
 
     def _replay(self, newest: Position) -> None:
         while self.cursor < newest and (entries := self._store.read(self.cursor)):
@@ -334,7 +347,7 @@ class Replica:
             self._emit(Decision(records=Records(notes=[note]), actions=[note]))
 
     def _plan_repairs(self, head: Head, stored: Records) -> None:
-        """If Redis was restored without this node, its memory of claims closes the gap."""
+        """Note the claims and pauses that Redis lacks, if it was restored without this node."""
         by_job = {job_state.job: job_state for job_state in stored.job_states}
         ahead = []
         for ours in (*self._marks_ahead, *self._state.job_states.values()):
@@ -351,6 +364,32 @@ class Replica:
         self._said_to_run_here = [
             run.id for run in stored.runs if run.state is RUNNING and run.owner == self._token
         ]
+
+
+def _with_claims(
+    events: Sequence[Event],
+    scheduler: Scheduler,
+    launched: Mapping[int, Reclaim],
+    given_up: Mapping[int, Reclaim],
+) -> list[Event]:
+    """Add events that claim back this node's runs that the shared state has given up.
+
+    Claims go first, but one whose run has ended waits for the jobs, which say what follows.
+    """
+    claims = dict(given_up)
+    token = scheduler.core.node.token
+    for event in events:
+        if isinstance(event, Ended) and event.run in launched:
+            stored = scheduler.state.runs.get(event.run)
+            if event.run in claims or not (stored and stored.owner == token):
+                claim = launched[event.run]
+                claim = claim._replace(is_overtaken=claim.run.state is not RUNNING)
+                claim = claims.get(event.run, claim)
+                claims[event.run] = claim._replace(ended=event)
+    loaded = max((at + 1 for at, event in enumerate(events) if isinstance(event, Load)), default=0)
+    live = [claim for claim in claims.values() if not claim.ended]
+    over = [claim for claim in claims.values() if claim.ended]
+    return [*live, *events[:loaded], *over, *events[loaded:]]
 
 
 def _news_of_restoration(node: str, has_lost: bool, absent: Sequence[str]) -> str:

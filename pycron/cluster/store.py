@@ -25,9 +25,12 @@ from pycron.model.job import Listing
 
 
 class Store:
+    """Turns the protocol's steps into commands and scripts, and their replies into records."""
+
     def __init__(self, connection: Connection) -> None:
         self.cluster = connection.cluster
-        self._connection, self._call = connection, connection.call
+        self._connection = connection
+        self._call = connection.call
         self._keys = [self._key(name) for name in scripts.KEYS]
         self._log = self._key("log")
         self.room = Room(self._run, self._call, self._key("state"))
@@ -64,10 +67,9 @@ class Store:
         now, flat, version, ready, delayed, due, unsettled_at = self._run(
             scripts.BEAT, token, report, int(refresh)
         )
-        stamped = zip(flat[::2], (value.split(" ", 1) for value in flat[1::2]), strict=True)
         return Pulse(
             time=float(now),
-            nodes={key: (float(beat), named.loads(Member, text)) for key, (beat, text) in stamped},
+            nodes=records.decode_heartbeats(as_dict(flat)),
             version=version,
             waiting_tasks=ready + delayed,
             next_task=0 if ready else float(due or "inf"),
@@ -82,8 +84,9 @@ class Store:
         return self._connection.read(self._log, after, wait)
 
     def first_seen(self, crontab: int, *, renew: bool) -> float:
-        """When this version of the crontab joined the cluster, by Redis's clock."""
-        key, (seconds, microseconds) = self._key(f"seen:{crontab}"), self._call("TIME")
+        """Return when this version of the crontab joined the cluster, by Redis's clock."""
+        key = self._key(f"seen:{crontab}")
+        seconds, microseconds = self._call("TIME")
         stamp = f"{seconds}.{int(microseconds):06}"
         self._call("SET", key, stamp, "EX", LIFETIME, *(() if renew else ("NX",)))
         return float(self._call("GET", key) or stamp)

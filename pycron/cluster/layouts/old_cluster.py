@@ -14,7 +14,6 @@ from pycron.cluster.members import LEASE, Member, Members, Pulse
 from pycron.cluster.records import Change, Head
 from pycron.cluster.store import Store
 from pycron.errors import PycronError
-from pycron.model import named
 from pycron.model.job import Listing
 from pycron.model.scheduler import NodeInfo
 from pycron.model.state import Records
@@ -106,7 +105,7 @@ class OldCluster(Store):
 
     @property
     def is_in_force(self) -> bool:
-        """Whether the old keys hold a cluster that has yet to be imported."""
+        """Return whether the old keys hold a cluster that has yet to be imported."""
         return self.stage is Stage.OLD and bool(
             self._nodes or self._task_count or any(self._newest)
         )
@@ -115,11 +114,7 @@ class OldCluster(Store):
         return self._described(self._nodes, "old", dead)
 
     def waiting_nodes(self) -> list[NodeInfo]:
-        nodes = {}
-        for token, heartbeat in self._waiters.items():
-            beat, report = heartbeat.split(" ", 1)
-            nodes[token] = float(beat), named.loads(Member, report)
-        return self._described(nodes, "waiting", dead=False)
+        return self._described(records.decode_heartbeats(self._waiters), "waiting", dead=False)
 
     def _described(
         self, nodes: Mapping[str, tuple[float, Member]], state: str, dead: bool

@@ -86,6 +86,7 @@ class Upgrade:
         self._report_at = 0.0
         self._check_at = 0.0
         self.is_done = False
+        self.sees_old_nodes = False  # with leases, rather than only the time to renew them
         self.waiting: str | None = None  # for whom, in a sentence
         self.fault: str | None = None  # why the wait is no longer harmless
 
@@ -93,6 +94,7 @@ class Upgrade:
         """Look at the old keys, do what they call for, and return the pause until the next step."""
         old = self._old = OldCluster(self._connection)
         present = self._old_nodes.update(old) if old.stage is Stage.OLD else []
+        self.sees_old_nodes = bool(old.old_nodes())
         with contextlib.suppress(AlreadyImportedError):  # by another node, as the next look shows
             if present:
                 self._wait(old, present)
