@@ -20,7 +20,7 @@ from pycron.model.task import masked_spec
 from pycron.notify import mail, messages, wording
 from pycron.notify.outbox import Outbox
 from pycron.notify.queue import Delivery, Message
-from pycron.notify.storms import Letter, Storms
+from pycron.notify.storms import PendingAlert, Storms
 from pycron.runtime.part import EverySecond
 from pycron.units import HOUR
 
@@ -72,7 +72,7 @@ class Alerts(EverySecond):
         else:
             targets = self._schedulers_targets(alert.event)
         for job, channel in targets:
-            pending = Letter(os.urandom(8).hex(), job, channel, body)
+            pending = PendingAlert(os.urandom(8).hex(), job, channel, body)
             stored = {"channel": channel, "task": task, "alert": body, "via": job.name}
             self._journal.batch.outbox[pending.key] = json.dumps(stored)
             self._submit(pending)
@@ -90,7 +90,7 @@ class Alerts(EverySecond):
                 job = self._scheduler_job
             else:
                 job = job_named(name, stored["task"])
-            pending = Letter(key, job, stored["channel"], body)
+            pending = PendingAlert(key, job, stored["channel"], body)
             self._note_refusal(pending, "some were waiting when pycron started")
             self._submit(pending)
 
@@ -126,14 +126,14 @@ class Alerts(EverySecond):
                     found.setdefault(messages.target_of(job, channel), (job, channel))
         return list(found.values())
 
-    def _submit(self, pending: Letter) -> None:
+    def _submit(self, pending: PendingAlert) -> None:
         target = messages.queue_of(pending.job, pending.channel)
         if messages.is_url(pending.channel) and not self._is_stopping:
             self._storms.add(target, pending, time.monotonic())
         else:
             self._send(target, [pending])
 
-    def _send(self, target: Hashable, alerts: list[Letter]) -> None:
+    def _send(self, target: Hashable, alerts: list[PendingAlert]) -> None:
         """Hand the outbox one message for these alerts, which all have the same target."""
         first = alerts[0]
         name = "several jobs" if len(alerts) > 1 else (first.body["job"] or "the scheduler")
@@ -162,12 +162,12 @@ class Alerts(EverySecond):
             return self._mailer.alert(job, body["title"], body["message"])
         return messages.alert(self._environments, job, channel, body)
 
-    def _note_refusal(self, pending: Letter, why: str) -> None:
+    def _note_refusal(self, pending: PendingAlert, why: str) -> None:
         label = messages.label(pending.job, pending.channel)
         text = f"alerts to {label} of {pending.job.name} are not delivered: {why}"
         self._refusals.setdefault(_fault_subject(pending), {})[pending.key] = text
 
-    def _forget(self, pending: Letter) -> None:
+    def _forget(self, pending: PendingAlert) -> None:
         self._journal.batch.outbox[pending.key] = None
         # All are searched, since a URL that is read from a file may have changed meanwhile.
         for subject, texts in list(self._refusals.items()):
@@ -176,7 +176,7 @@ class Alerts(EverySecond):
                 del self._refusals[subject]
 
 
-def _note_of_ending(pending: Letter, failure: str | None) -> Note:
+def _note_of_ending(pending: PendingAlert, failure: str | None) -> Note:
     what = f"the {pending.body['event']} alert to {messages.label(pending.job, pending.channel)}"
     job = pending.body["job"] or ""
     if not failure:
@@ -190,7 +190,7 @@ def _without_secrets(failure: str, channel: int) -> str:
     return failure if messages.is_url(channel) else "the log says why"
 
 
-def _fault_subject(pending: Letter) -> str:
+def _fault_subject(pending: PendingAlert) -> str:
     """Name the target by a hash, which outlasts a restart and is too short to give a URL away."""
     target = messages.target_of(pending.job, pending.channel)
     return f"alert target {zlib.crc32(ascii(target).encode()) & 0xFFFF:04x}"

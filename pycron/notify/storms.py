@@ -10,7 +10,7 @@ from pycron.notify.wording import Body
 _INTERVAL = 60
 
 
-class Letter(NamedTuple):
+class PendingAlert(NamedTuple):
     """One alert for one target, which the journal keeps until it is delivered or given up."""
 
     key: str  # in the journal
@@ -21,11 +21,11 @@ class Letter(NamedTuple):
 
 class _Storm(NamedTuple):
     until: float
-    held: list[Letter]
+    held: list[PendingAlert]
     # The alert that began it, for as long as its recovery need not wait.
-    first: Letter | None = None
+    first: PendingAlert | None = None
 
-    def is_ended_by(self, alert: Letter) -> bool:
+    def is_ended_by(self, alert: PendingAlert) -> bool:
         """Return whether this is the recovery of a lone alert. Those two make no storm."""
         if self.held or not self.first:
             return False
@@ -36,11 +36,11 @@ class _Storm(NamedTuple):
 class Storms:
     """Holds back each target's alerts for a minute after it was sent one."""
 
-    def __init__(self, send: Callable[[Hashable, list[Letter]], None]) -> None:
+    def __init__(self, send: Callable[[Hashable, list[PendingAlert]], None]) -> None:
         self._send = send
         self._storms: dict[Hashable, _Storm] = {}
 
-    def add(self, target: Hashable, alert: Letter, now: float) -> None:
+    def add(self, target: Hashable, alert: PendingAlert, now: float) -> None:
         storm = self._storms.get(target)
         if storm is None:
             self._storms[target] = _Storm(now + _INTERVAL, [], first=alert)

@@ -13,7 +13,7 @@ from pycron.model.concern import Concern, Trouble
 from pycron.model.options import DEFAULTS, AlertEvent
 from pycron.notify import fitting, wording
 from pycron.notify.alerts import Alerts
-from pycron.notify.storms import Letter, Storms
+from pycron.notify.storms import PendingAlert, Storms
 from pycron.process.helpers import HelperEnding
 from tests.simulation.world import job, load
 
@@ -52,11 +52,11 @@ def test_an_sms_keeps_the_reason_and_the_last_line():
 
 def test_a_storm_is_one_message_a_minute():
     sizes = []
-    storms = Storms(lambda target, letters: sizes.append(len(letters)))
+    storms = Storms(lambda target, alerts: sizes.append(len(alerts)))
     for second in range(400):
         storms.release(second)
         if second < 150 or second == 399:
-            storms.add("url", Letter("", A, 0, {"event": "failure", "job": "a"}), second)
+            storms.add("url", PendingAlert("", A, 0, {"event": "failure", "job": "a"}), second)
     assert sizes == [1, 59, 60, 30, 1]
 
 
