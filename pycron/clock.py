@@ -1,11 +1,20 @@
 """The two clocks. Slots follow the wall clock; waits and timeouts follow the monotonic one."""
 
+import os
 import select
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 NEVER = float("inf")
+
+
+def scaled(seconds: float) -> float:
+    """Return a long wait, which tests of real processes can shorten with PYCRON_TEST_WAIT_SCALE.
+
+    It is not a setting for users: the nodes of a cluster must agree on these waits.
+    """
+    return seconds * float(os.environ.get("PYCRON_TEST_WAIT_SCALE") or 1)
 
 
 class Now(NamedTuple):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.harness import Box, Hook, RedisServer, lacking, need_root
+from tests.harness import SHORT_WAITS, Box, Hook, RedisServer, lacking, need_root
 
 # Whatever PYTHONDONTWRITEBYTECODE says, or each worker would compile every test in every run.
 sys.dont_write_bytecode = False
@@ -28,6 +28,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: takes long enough that it should start first")
+    config.addinivalue_line("markers", "short_waits: its processes shorten leases and the like")
     if "__mutmut_" in (mutant := os.environ.get("MUTANT_UNDER_TEST", "")):
         config.pluginmanager.register(MutantTrial(mutant, config.rootpath))
 
@@ -83,15 +84,18 @@ class MutantTrial:
 
 
 @pytest.fixture
-def make_box():
+def make_box(request):
     """Not under tmp_path, which other users cannot enter."""
     boxes = []
 
     def make():
         folder = Path(tempfile.mkdtemp(prefix="pycron-test-")).resolve()
         folder.chmod(0o755)
-        boxes.append(Box(folder))
-        return boxes[-1]
+        box = Box(folder)
+        if request.node.get_closest_marker("short_waits"):
+            box.env["PYCRON_TEST_WAIT_SCALE"] = str(SHORT_WAITS)
+        boxes.append(box)
+        return box
 
     yield make
     for box in boxes:

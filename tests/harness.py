@@ -32,6 +32,7 @@ from pycron.model.requests import GetStatus
 PYCRON = [sys.executable, "-P", "-m", "pycron"]
 ROOT = Path(__file__).parents[1]
 EVERY_SECOND = "* * * * * *"
+SHORT_WAITS = 0.5  # the scale of the long waits in a test that is marked `short_waits`
 
 
 def lacking(what):
@@ -61,16 +62,16 @@ def unpacked(name):
 
 def until(check, timeout=20, every=0.02):
     """Poll `check`, and return its first true value."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
-        began = time.monotonic()
+        asked = time.monotonic()
         if value := check():
             return value
         now = time.monotonic()
-        assert now < deadline, f"still {value!r} after {timeout}s"
-        # A costly check, such as a command, rests longer, to leave the cores to what it awaits.
-        rest = min(3 * (now - began), 0.3)
-        time.sleep(max(every, rest))
+        waited, cost = now - began, now - asked
+        assert waited < timeout, f"still {value!r} after {timeout}s"
+        # A long wait or a costly check polls less often, to leave the cores to what it awaits.
+        time.sleep(min(max(every, waited / 20, 3 * cost), 0.3))
 
 
 def free_port():

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pycron.clock import NEVER
+from pycron.clock import NEVER, scaled
 from pycron.core.core import Node
 from pycron.model.scheduler import NodeInfo, Rank
 from pycron.units import DAY
 
-LEASE = 10.0
+LEASE = scaled(10)
 MAX_SKEW = 30.0
 _DEAD_SHOWN_FOR = DAY
-LONGEST_NORMAL_SILENCE = 3.0
+LONGEST_NORMAL_SILENCE = scaled(3)
 
 
 class Member(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from pycron.clock import NEVER, Now, read_time_asleep
+from pycron.clock import NEVER, Now, read_time_asleep, scaled
 from pycron.cluster.connection import LogEntry
 from pycron.cluster.members import LEASE, MAX_SKEW, Member, Members, Pulse
 from pycron.cluster.records import FORMAT, Verdict
@@ -31,7 +31,7 @@ from pycron.model.run import RUNNING
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.task import Task, TaskQueue, is_batch_name
 
-_BEAT_SECONDS = 1.0
+_BEAT_SECONDS = scaled(1)
 _BEATS_PER_RENEWAL = 60  # of the keys' lifetimes
 _REQUEST_LIFETIME = 10
 _YIELD_SECONDS = 0.05  # to the node whose turn a slot is

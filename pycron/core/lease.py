@@ -1,10 +1,10 @@
 """When a run with `on-cut-off=stop` must end, by this node's monotonic clock."""
 
-from pycron.clock import NEVER
+from pycron.clock import NEVER, scaled
 
-_KILL_MARGIN = 1.0  # for the kill itself, and for clocks that differ in rate
+_KILL_MARGIN = scaled(1)  # for the kill itself, and for clocks that differ in rate
 # The rest of the lease rides out a slow heartbeat or a short outage.
-_LONGEST_GRACE = 3.0
+_LONGEST_GRACE = scaled(3)
 
 
 class LeaseGuard:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from pycron.clock import scaled
 from pycron.config.discover import Found
 from pycron.config.load import Loaded, Loader, share_of, unexpected
 from pycron.config.problems import Problem
@@ -22,7 +23,7 @@ from pycron.units import DAY
 
 # After one of these, the files are read again though they look the same.
 _PASSING_FAULTS = {*SHORTAGES, errno.ENOENT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT}
-_SECONDS_BETWEEN_LOOKS = 1.0
+_SECONDS_BETWEEN_LOOKS = scaled(1)
 Jobs = dict[str, Job]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from pycron.clock import scaled
 from pycron.config.load import Loaded
 from pycron.core.events import Event, Faults
 from pycron.log.log import Log
@@ -12,7 +13,7 @@ from pycron.text import valid
 
 Source = Callable[[], Mapping[str, Fault]]
 # A deploy that swaps a folder takes its paths away for a moment.
-SWAP_SECONDS = 3
+SWAP_SECONDS = scaled(3)
 _MOST_FILES = 20
 
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.harness import EVERY_SECOND, entry, tick, until
 
 HOOK = ("--notify-command", "cat >> alerts")
@@ -35,6 +37,7 @@ def test_a_hang_a_wait_and_a_false_success_are_each_told_once(box):
     until(lambda: box.run("events", "--json").stdout.count("alert-sent") == 4)
 
 
+@pytest.mark.short_waits
 def test_a_broken_or_emptied_file_is_a_concern_until_it_is_mended(box):
     box.env["OUT"] = str(box.folder)
     box.start(tick(), *HOOK)

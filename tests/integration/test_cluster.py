@@ -12,12 +12,14 @@ from itertools import pairwise
 import pytest
 from redis import Redis
 
+from pycron.cluster.members import LEASE
 from pycron.cluster.mirror import Mirror
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
 from pycron.journal.reader import Journal
 from tests.harness import (
     EVERY_SECOND,
+    SHORT_WAITS,
     Link,
     entry,
     free_port,
@@ -127,6 +129,7 @@ def test_overlap_kill_and_one_alert_hold_across_a_restart(cluster, hook):
     until(lambda: is_gone(pid))
 
 
+@pytest.mark.short_waits
 def test_a_frozen_nodes_run_is_retried_elsewhere_and_stopped_when_it_thaws(cluster):
     command = "echo $$ $PYCRON_NODE >> $OUT/$PYCRON_JOB; until [ -e $OUT/go ]; do sleep 0.2; done"
     text = entry("again", "@manual", command, "retries=1 retry-delay=0") + entry(
@@ -148,6 +151,7 @@ def test_a_frozen_nodes_run_is_retried_elsewhere_and_stopped_when_it_thaws(clust
     assert [run["state"] for run in b.runs("again")] == ["interrupted", "succeeded"]
 
 
+@pytest.mark.short_waits
 def test_an_outage_kills_nothing_and_is_on_the_record(cluster, redis):
     text = tick() + entry(
         "long", "@reboot", "until [ -e $OUT/go ]; do sleep 0.2; done", "retries=1"
@@ -159,7 +163,7 @@ def test_an_outage_kills_nothing_and_is_on_the_record(cluster, redis):
         lambda: (done := a.run("health", expect=None)).returncode and done.stdout
     )
     stopped = datetime.now()
-    until(lambda: (datetime.now() - stopped).seconds >= 11)  # longer than a lease
+    until(lambda: (datetime.now() - stopped).total_seconds() >= LEASE * SHORT_WAITS + 1)
     assert "Redis" in a.json("why", "tick")["reason"]
     redis.start()
     cluster.more(2)
@@ -277,9 +281,10 @@ def test_a_task_that_the_cluster_took_is_not_offered_again_after_a_crash(cluster
     assert cluster.written("task") == [["once"]]
 
 
+@pytest.mark.short_waits
 def test_with_every_node_dead_no_answer_takes_a_run_for_alive(cluster):
     node = cluster.add("a", tick() + entry("long", "@reboot", "sleep 60"))
-    node.adopt(until(lambda: next((r["pid"] for r in node.json("ps") if r["job"] == "long"), 0)))
+    node.adopt(until(lambda: next((r["pid"] for r in node.queue() if r["job"] == "long"), 0)))
     node.stop(signal.SIGKILL)
     outside, flags = cluster.shared, cluster.flags
     until(lambda: "No node is running" in outside.run("ps", *flags).stderr, 30)

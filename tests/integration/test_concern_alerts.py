@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from tests.harness import entry, until
 
 
@@ -16,6 +18,7 @@ def answer_gets(hook, text=b"OK"):
     hook.RequestHandlerClass.do_GET = get
 
 
+@pytest.mark.short_waits
 def test_a_broken_file_alerts_each_distinct_target_once_even_across_a_crash(box, hook):
     hook.status, url = 500, f"notify=json://{hook.address}"
     text = entry("a", "@daily", "true", url) + entry("b", "@daily", "true", url)

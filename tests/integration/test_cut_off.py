@@ -53,7 +53,9 @@ def test_a_success_during_an_outage_outlasts_a_restart(cluster, link, how):
     assert len(cluster.shared.lines("pay")) == 1
 
 
+@pytest.mark.slow
 def test_what_becomes_of_the_runs_of_a_node_that_is_taken_for_dead(cluster, link, hook):
+    """It sits through a real lease, where the other tests of a node's death use a short one."""
     alert = f"notify=json://{hook.address} notify-on=scheduler"
     text = entry("twice", "@manual", WAIT, f"retries=1 retry-delay=0 {alert}")
     text += entry("late", "@manual", WAIT, "retries=1 retry-delay=1h")

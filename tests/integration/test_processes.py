@@ -124,6 +124,7 @@ def test_a_reader_that_keeps_up_loses_nothing(box):
 
 
 @pytest.mark.parametrize("limit", ["-n 1024", "-S -n 1024"])
+@pytest.mark.slow
 def test_two_thousand_at_once_under_a_low_descriptor_limit(box, limit):
     text = "".join(
         f"@reboot ulimit -n >> limits; sleep 0.5; : {number}\n" for number in range(2000)

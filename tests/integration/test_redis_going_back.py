@@ -48,6 +48,7 @@ def cluster(make_box, make_redis):
 
 
 @pytest.mark.parametrize("nodes_restart", [False, True])
+@pytest.mark.slow
 def test_nothing_repeats_after_a_restart_from_a_snapshot(cluster, nodes_restart):
     text, out = entry("tick", EVERY_SECOND, TICK, "catch-up=all"), cluster.out
     cluster.start(text + entry("idle", "@yearly", "true"))
@@ -157,10 +158,10 @@ def test_a_failure_that_is_reported_after_a_restart_is_retried(cluster):
 def test_a_node_that_had_stopped_does_not_come_back_as_dead(cluster, others_restart):
     text, (*others, leaver) = entry("tick", EVERY_SECOND, TICK), cluster.nodes
     cluster.start(text)
-    until(lambda: len(cluster.out.json("nodes")) == 3)
+    until(lambda: len(cluster.out.nodes()) == 3)
     cluster.ask_redis("save")
     leaver.stop()
-    until(lambda: all(len(node.json("nodes")) == 2 for node in others))
+    until(lambda: all(len(node.nodes()) == 2 for node in others))
     for node in others if others_restart else ():
         node.stop()
     cluster.crash_redis()

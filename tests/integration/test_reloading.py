@@ -2,6 +2,8 @@ import re
 import shutil
 import sys
 
+import pytest
+
 from tests.harness import entry, until
 
 
@@ -15,6 +17,7 @@ def names(box):
     return [job["name"] for job in box.jobs()]
 
 
+@pytest.mark.short_waits
 def test_a_folder_that_is_moved_away_keeps_its_jobs_and_is_reported(box):
     box.write("jobs/a", entry("a", "@manual", "true"))
     box.start(file="jobs")

@@ -11,7 +11,7 @@ import pytest
 
 from tests.harness import EVERY_SECOND, entry, is_gone, is_unbroken, need_program, tick, until
 
-# A node is taken for dead after ten seconds, and later on a busy machine.
+# A node is taken for dead after a lease, and later on a busy machine.
 UNTIL_DEAD = 60
 SIGN = "echo $PYCRON_NODE $$ >> $OUT/$PYCRON_JOB"
 SIGN_AND_HOLD = f"{SIGN}; until [ -e $OUT/go ]; do sleep 0.1; done"
@@ -84,6 +84,7 @@ def test_a_start_is_on_record_before_the_job_can_do_anything(box):
     assert len(box.lines("ran")) - len(set(box.lines("ran"))) <= 1, box.read("ran")
 
 
+@pytest.mark.short_waits
 def test_a_node_that_accepts_no_tasks_does_not_run_a_tasks_hook(cluster):
     def hook(name):
         return f"notify-command=echo {name} >> {cluster.shared.folder}/alerts"
@@ -141,6 +142,7 @@ def test_a_node_whose_clock_is_far_from_rediss_stands_aside(cluster, clock):
     punctual.run("health")
 
 
+@pytest.mark.short_waits
 def test_a_node_that_comes_back_gives_up_runs_whose_lock_or_turn_has_gone_to_another(cluster):
     options = {"locked": "lock=db", "rival": "lock=db", "alone": "overlap=skip", "free": ""}
     text = "".join(entry(job, "@manual", SIGN_AND_HOLD, options[job]) for job in options)
@@ -187,6 +189,7 @@ def test_a_node_does_not_start_a_run_of_a_definition_that_it_does_not_have(clust
     assert [node for node, _ in cluster.written("added")] == ["new", "new"]
 
 
+@pytest.mark.short_waits
 def test_a_run_that_was_meant_for_one_node_ends_when_that_node_dies(cluster):
     text = entry("holder", "@manual", SIGN_AND_HOLD, "lock=db")
     text += entry("everywhere", "@manual", SIGN, "nodes=all lock=db")

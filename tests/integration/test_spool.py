@@ -34,6 +34,7 @@ def commands(box):
     return [job["command"] for job in box.json("ls")]
 
 
+@pytest.mark.short_waits
 def test_roots_cron_runs_a_users_own_crontab_while_the_user_is_allowed(host):
     start_cron(host)
     crontab(host, "-", input="@daily mine\n", user=NOBODY)

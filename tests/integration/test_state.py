@@ -8,6 +8,7 @@ from contextlib import closing
 from datetime import datetime
 
 import psutil
+import pytest
 
 from tests.harness import EVERY_SECOND, entry, is_gone, need_namespaces, need_root, until
 
@@ -28,6 +29,7 @@ def assert_no_tick_lost_or_doubled(box):
     assert seen == list(range(seen[0], seen[-1] + 1))
 
 
+@pytest.mark.short_waits
 def test_every_way_of_changing_a_file_loads(box):
     def swap(version):
         box.write(f"..{version}/crontab", TICK + entry(version, "@manual", "true"))

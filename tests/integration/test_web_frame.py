@@ -9,6 +9,7 @@ import subprocess
 import threading
 from urllib.parse import quote
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.harness import entry, free_port, is_listening, need_program, tick, until
@@ -77,6 +78,7 @@ def test_an_open_page_says_when_it_is_old_and_why(box, page):
     expect(alarm).to_contain_text("No scheduler is running")
 
 
+@pytest.mark.short_waits
 def test_an_open_page_says_that_redis_or_every_node_has_gone(box, page, redis):
     cluster = ["--redis", redis.url, "--cluster", "shop"]
     site = Site(box, *cluster, crontab=tick())
