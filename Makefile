@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# With this set, each of pytest's workers would compile every test and plugin in every run.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test quick lint reference bench faults simulate mutants bundle test-bundle images
 
 run: .venv/installed

@@ -13,9 +13,6 @@ from hypothesis import HealthCheck, settings
 
 from tests.harness import SHORT_WAITS, Box, Hook, RedisServer, lacking, need_root
 
-# Whatever PYTHONDONTWRITEBYTECODE says, or each worker would compile every test in every run.
-sys.dont_write_bytecode = False
-
 settings.register_profile(
     "seeded",
     derandomize=True,
