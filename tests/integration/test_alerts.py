@@ -50,6 +50,7 @@ def test_an_undelivered_alert_outlives_a_crash_and_its_url_is_never_stored(box, 
     box.start(entry("a", "@manual", "false", f"notify=json://user:s3cret@{hook.address}/s3cret"))
     box.run("trigger", "a")
     until(lambda: "answered 500" in box.log)
+    box.wait_for_journal()
     box.stop(signal.SIGKILL)
     stored = b"".join(path.read_bytes() for path in box.state.glob("journal*"))
     assert "s3cret" not in stored.decode("latin-1") + box.log + box.run("ls", "--json").stdout
