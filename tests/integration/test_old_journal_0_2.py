@@ -87,7 +87,8 @@ def test_the_work_that_it_left_is_carried_on(restarted):
 
     until(lambda: box.read("alerts.jsonl"))
     assert json.loads(box.lines("alerts.jsonl")[0])["job"] == "broken"
-    until(lambda: [run["attempt"] for run in box.json("ps")] == [2, 1])  # a retry and a task
+    # A retry and a task are left, once the backfill, which has no attempt, is over.
+    until(lambda: [each.get("attempt") for each in box.json("ps")] == [2, 1])
 
 
 def test_its_history_pauses_and_concerns_outlast_a_start(restarted):
