@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pycron.client.concerns import open_concerns
 from pycron.client.connection import Connection
+from pycron.client.notices import upgrade_wait
 from pycron.errors import PycronError, with_hint
 from pycron.journal.reader import Journal
 from pycron.model.pause import pause_end
@@ -50,7 +51,7 @@ def contact(connection: Connection) -> Health:
     health = Health(problems=[], warnings=[])
     try:
         if connection.mirror:
-            connection.mirror.pick_node()
+            connection.mirror.require_node()
         else:
             status = connection.ask(GetStatus())
             health.problems.extend(filter(None, [status.fault]))
@@ -71,7 +72,12 @@ def vital_signs(
     health = Health(problems=[*heard.problems], warnings=[*heard.warnings])
     if not (health.problems or health.warnings):  # else the journal is behind, and would mislead
         try:
-            health.problems.extend(_job_problems(connection.journal, failures, overdue))
+            waiting = upgrade_wait(connection)
+            if waiting:
+                health.warnings.append(waiting)
+            # A waiting node's journal stands still. It looks for overdue jobs in Redis instead.
+            if connection.mirror or not waiting:
+                health.problems.extend(_job_problems(connection.journal, failures, overdue))
             health.warnings.extend(connection.scheduler.errors)
             health.warnings.extend(
                 note.text for note in connection.journal.losses(time.time() - DAY)

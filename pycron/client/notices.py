@@ -1,9 +1,11 @@
 """What to say beside an answer that would otherwise mislead."""
 
+import contextlib
 import time
 
 from pycron.client.connection import Connection
 from pycron.client.names import abridged
+from pycron.errors import PycronError
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.reader import Journal
 from pycron.model.run import FOREVER
@@ -26,9 +28,18 @@ def pause_notice(connection: Connection) -> str | None:
     return f"Everything is paused until {end}, except what is asked for by hand"
 
 
+def upgrade_wait(connection: Connection) -> str | None:
+    """Say which nodes of an older release must stop before this release can work in the cluster."""
+    is_in_cluster = connection.journal.is_live and connection.scheduler.cluster
+    return connection.cluster().waiting if is_in_cluster else None
+
+
 def lag_notice(connection: Connection) -> str | None:
     if connection.mirror or not connection.folder:
         return None
+    with contextlib.suppress(PycronError):  # the question itself reports a journal's fault
+        if waiting := upgrade_wait(connection):
+            return f"This node's journal is out of date, since {waiting}"
     since = Bookmark.read(connection.folder).arrears.since
     if not since or time.time() - since < _BRIEF_LAG:
         return None

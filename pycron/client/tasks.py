@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
+from pycron.client.notices import upgrade_wait
 from pycron.errors import PycronError, UsageError
 from pycron.journal.queue import open_queue
 from pycron.model.options import Options, read_options, write_options
@@ -97,22 +98,27 @@ def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | No
     tasks = chain(list(islice(tasks, 1)), tasks)  # reads the input before any lock is taken
     last_id = 0
     nodes: Sequence[NodeInfo] | None = None
+    waiting = None
     if connection.mirror:
         nodes = ()
         with contextlib.suppress(PycronError), connection:
             last_id, nodes = connection.journal.last_id(), connection.cluster().nodes
+            waiting = upgrade_wait(connection)
         connection.mirror.submit(tasks)
     else:
         with connection:
             last_id = connection.journal.last_id()
             if connection.journal.is_live and connection.scheduler.cluster:
                 nodes = connection.cluster().nodes or None  # it has not joined yet
+            waiting = upgrade_wait(connection)
         with open_queue(connection.writable_folder()) as queue:
             queue.add(tasks, time.time())
         try:
             connection.ask(CheckQueue())
         except PycronError as error:
             return last_id, f"{error.message}; the task is saved, and waits for `pycron run`"
+    if waiting:
+        return last_id, f"{waiting}; the task is saved, and waits until then"
     if nodes is not None and not any(node.accepts_tasks for node in nodes):
         return last_id, "no running node has --accept-tasks; the task is saved, and waits for one"
     return last_id, None

@@ -156,7 +156,7 @@ class Mirror:
     def first_tasks(self, limit: int) -> list[Task]:
         return self._old.first_tasks(limit) if self._old else self._store.queue.first(limit)
 
-    def pick_node(self) -> None:
+    def require_node(self) -> None:
         """Raise an error unless some node, of this release or an older one, is there to work."""
         self.sync()
         if not self._waiting:
