@@ -14,8 +14,8 @@ from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.layouts import ORDERS_HINT, Upgrade
 from pycron.cluster.members import LEASE, Member
 from pycron.cluster.outage import OutageWatch
-from pycron.cluster.own_journal import JournalMemory
 from pycron.cluster.participant import Participant
+from pycron.cluster.restoration import JournalMemory
 from pycron.cluster.store import Store
 from pycron.core import events
 from pycron.core.actions import Announce, Decision, Reply

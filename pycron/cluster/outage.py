@@ -15,6 +15,8 @@ _CONCERN_AFTER = 60
 
 
 class OutageWatch:
+    """Raises and clears the concern that this node can claim no slot."""
+
     def __init__(self, node: Node, stored: Sequence[Concern]) -> None:
         self._scheduler = Scheduler(node)
         self._scheduler.state.put_watch(TASKS, concerns=tuple(stored))
@@ -26,16 +28,17 @@ class OutageWatch:
         return self._scheduler.state.of(TASKS).concerns
 
     def review(self, outage: str | None, now: Now) -> Decision | None:
-        """Call it at least once a second."""
+        """Note why the node cannot work, or that it can. Call it at least once a second."""
         text = f"node {self._scheduler.core.node.name} can claim no slot: {outage}"
-        decision = self.decide(
-            Faults({"redis": Fault(text, _CONCERN_AFTER)} if outage else {}), now
-        )
+        faults = {"redis": Fault(text, _CONCERN_AFTER)} if outage else {}
+        decision = self.decide(Faults(faults), now)
         self.is_watching = bool(outage or self.concerns)
         return decision
 
     def decide(self, event: Event, now: Now) -> Decision | None:
-        state, before = self._scheduler.state, self.concerns
+        """Apply an event, and return a decision only if there is news."""
+        state = self._scheduler.state
+        before = self.concerns
         actions = self._scheduler.handle([event], now)
         notes = state.changes().notes
         state.commit()

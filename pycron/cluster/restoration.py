@@ -5,6 +5,7 @@ no commit. Every node holds the whole state as of some commit, so the one with t
 that any of them has, and needs no merging.
 """
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Protocol
@@ -13,6 +14,8 @@ from pycron.cluster.members import Member, Pulse
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
 from pycron.core.events import Event, RanBefore
+from pycron.errors import PycronError
+from pycron.journal.reader import Journal
 from pycron.model.scheduler import ClusterInfo, Rank
 from pycron.model.task import Task
 
@@ -31,10 +34,36 @@ class Memory(Protocol):
     def waiting_tasks(self) -> Iterable[Task]: ...
 
     def spent(self, tasks: Sequence[Task]) -> list[Task]:
-        """Those that have had a slot, or were killed."""
+        """Return those that have had a slot, or were killed."""
+
+
+class JournalMemory:
+    """The `Memory` in a node's journal. One that cannot be read remembers nothing."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder
+
+    def _open(self) -> Journal:
+        return Journal.open(self._folder, is_live=True)
+
+    def has_reached(self, rank: Rank) -> bool:
+        with contextlib.suppress(PycronError), self._open() as journal:
+            return journal.cluster().rank >= rank or not journal.exists
+        return True
+
+    def waiting_tasks(self) -> Iterable[Task]:
+        with contextlib.suppress(PycronError), self._open() as journal:
+            yield from journal.shared_tasks()
+
+    def spent(self, tasks: Sequence[Task]) -> list[Task]:
+        with contextlib.suppress(PycronError), self._open() as journal:
+            return [task for task in tasks if journal.is_spent(task.name)]
+        return []
 
 
 class Restoration:
+    """Decides whether this node is the one to restore an unsettled Redis, and if so does it."""
+
     def __init__(
         self,
         token: str,
@@ -43,7 +72,10 @@ class Restoration:
         memory: Memory,
         known: ClusterInfo,
     ) -> None:
-        self._token, self._replica, self._store, self._memory = token, replica, store, memory
+        self._token = token
+        self._replica = replica
+        self._store = store
+        self._memory = memory
         self._company = _names_of_the_live((node.seen_at, node.name) for node in known.nodes)
         # The nodes that had not said goodbye, when Redis was last heard to be whole.
         listed = [*known.nodes, *known.dead_nodes]
@@ -51,6 +83,7 @@ class Restoration:
         self._heard_at = max((node.seen_at for node in listed), default=0)
 
     def hear(self, pulse: Pulse) -> None:
+        """Note who is there while Redis is whole, and restore it on this node's turn."""
         if not pulse.unsettled_at:
             self._company = _names_of_the_live(_beats(pulse.nodes.values()))
             self._staying = {key for key, (_, each) in pulse.nodes.items() if not each.is_leaving}
@@ -59,7 +92,7 @@ class Restoration:
             self._restore(pulse)
 
     def tell_late(self) -> list[Event]:
-        """Redis was restored without this node, which can still stop what has yet to repeat."""
+        """Stop what has yet to repeat, after Redis was restored without this node."""
         self._drop_spent_tasks()
         self._replica.knows_more = False
         return [RanBefore(run) for run in self._replica.ended_here]
@@ -70,7 +103,8 @@ class Restoration:
             queue.discard(self._memory.spent(page))
 
     def _is_my_turn(self, pulse: Pulse) -> bool:
-        waited, present = pulse.time - pulse.unsettled_at, _present(pulse)
+        waited = pulse.time - pulse.unsettled_at
+        present = _present(pulse)
         # Submitting a task is no commit, so of equal ranks one may have seen more tasks.
         knowledge = ((each.rank, each.read_through, token) for token, each in present.items())
         if not present or self._token != max(knowledge)[-1]:
@@ -81,13 +115,14 @@ class Restoration:
         return is_ready or waited >= _LONGEST_WAIT
 
     def _absent(self, pulse: Pulse) -> Counter[str]:
-        """By name, since a node that has restarted knows what it knew before."""
+        """Count the nodes that have not answered, by name, since a restart forgets nothing."""
         earlier = (each for each in pulse.nodes.values() if each[0] < pulse.unsettled_at)
         expected = self._company or _names_of_the_live(_beats(earlier))
         return expected - Counter(member.name for member in _present(pulse).values())
 
     def _restore(self, pulse: Pulse) -> None:
-        replica, known = self._replica, self._replica.head.rank
+        replica = self._replica
+        known = replica.head.rank
         has_lost = replica.take_the_later()
         if has_lost:
             self._drop_spent_tasks()
@@ -98,7 +133,7 @@ class Restoration:
         replica.restore(pulse, has_lost=has_lost, absent=sorted(self._absent(pulse)))
 
     def _dismiss_the_departed(self, pulse: Pulse) -> None:
-        """Redis may have lost a node's goodbye, and that node would then look dead."""
+        """Say goodbye again for the nodes that have left, or they would look dead."""
         present = _present(pulse)
         for token, (beat, _) in pulse.nodes.items():
             if beat <= self._heard_at and token not in self._staying and token not in present:

@@ -45,7 +45,7 @@ local function fingerprint()
       parts[#parts + 1] = {version_of(layout.state), redis.call('HGETALL', layout.nodes)}
     end
   end
-  return redis.sha1hex(cjson.encode(parts))
+  return cjson.encode(parts)
 end
 """
 )
