@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import sqlite3
 import time
 from collections import Counter
 from contextlib import closing
@@ -16,6 +17,7 @@ from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.layouts import Upgrade
 from pycron.cluster.members import LEASE, Member
 from pycron.cluster.records import FORMAT, encode_task
+from pycron.cluster.store import Store
 from pycron.core.core import Node
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.task import Task, task_spec
@@ -101,6 +103,13 @@ def writers(cluster):
     return [node for _, node in cluster.written()]
 
 
+def make_overdue(node, version):
+    """Age a stopped node's journal, as a long wait would."""
+    table = "standings" if version == "0.1.0" else "job_states"
+    with closing(sqlite3.connect(node.state / "journal.db")) as db, db:
+        db.execute(f"UPDATE {table} SET due = due - 600")
+
+
 def wait_for_tick(cluster, node, timeout=20):
     before = len(cluster.written())
     until(lambda: node in writers(cluster)[before:], timeout)
@@ -159,7 +168,7 @@ def test_a_released_cluster_is_read_whole_and_then_imported(
     assert all(client.ttl(key) > 0 for key in client.keys("*"))
 
 
-def test_a_cluster_is_upgraded_node_by_node(cluster, released):
+def test_a_cluster_is_upgraded_node_by_node(cluster, released, version):
     first = cluster.add("first", ROLLING, python=released)
     last = cluster.add("last", ROLLING, python=released)
     first.run("pause", "held")
@@ -169,6 +178,7 @@ def test_a_cluster_is_upgraded_node_by_node(cluster, released):
     held = cluster.shared.read("held")
 
     first.stop()
+    make_overdue(first, version)
     first.python = PYCRON
     first.start(None, *cluster.flags, "--node", "first", "--tags", "gpu")
     new = cluster.add("new", ROLLING, "--accept-tasks")
@@ -182,6 +192,8 @@ def test_a_cluster_is_upgraded_node_by_node(cluster, released):
     outsider = cluster.shared
     assert states(outsider.json("nodes", *cluster.flags)) == expected
     outsider.run("health", *cluster.flags)
+    until(lambda: states(first.nodes()) == expected)
+    first.run("health")
 
     assert "older pycron" in first.run("resume", "held", expect=1).stderr
     assert "older pycron" in outsider.run("resume", "held", *cluster.flags, expect=1).stderr
@@ -194,7 +206,9 @@ def test_a_cluster_is_upgraded_node_by_node(cluster, released):
 
     last.scheduler.send_signal(signal.SIGTERM)
     until(lambda: states(new.nodes())["last"] == "stopping")
+    until(lambda: time.time() > cluster.slots()[-1] + 2)
     assert "new" not in writers(cluster)
+    new.run("health")
     cluster.shared.write("go", "")
     last.scheduler.wait(15)
     wait_for_tick(cluster, "new", timeout=LEASE / 2)
@@ -206,6 +220,8 @@ def test_a_cluster_is_upgraded_node_by_node(cluster, released):
     assert [run["node"] for run in first.wait_for("flaky", "failed")] == ["last"]
     assert cluster.shared.read("held") == held
     assert_each_slot_is_accounted_for(cluster, new)
+    recorded = [run["node"] for run in new.runs("tick", "succeeded")]
+    assert recorded.count("last") == writers(cluster).count("last")
     assert "down" not in {run["reason_code"] for run in new.runs("tick")}
     assert (first.log + new.log).count("has imported their state") == 1
     assert "lost writes" not in first.log + new.log
@@ -235,6 +251,7 @@ def test_an_old_node_that_was_cut_off_runs_nothing_when_it_is_back(
         new.wait_for("flaky", "succeeded")
     assert cluster.shared.lines("ran") == ["flaky old", "flaky new"]
     assert writers(cluster).count("old") == ticks
+    assert client.type(PREFIXES[version] + "log") == "string"  # or 0.1.0 would fill it for ever
     assert_each_slot_is_accounted_for(cluster, new)
 
 
@@ -457,6 +474,19 @@ def test_an_old_node_that_beats_at_the_last_moment_is_waited_for(box, redis, cli
         importer.upgrade.step()
         assert importer.upgrade.waiting.endswith(": idle")
     assert client.type(PREFIXES[version] + "state") == "hash"
+
+
+@pytest.mark.parametrize("has_restarted", [False, True])
+def test_a_restart_of_redis_since_the_old_nodes_left_is_not_forgotten(
+    box, redis, client, has_restarted
+):
+    load(client, box, "0.2.0")
+    if not has_restarted:
+        client.hset(PREFIXES["0.2.0"] + "state", "server", client.info()["master_replid"])
+    with closing(Importer(redis.url)) as importer:
+        importer.finish()
+        state, _ = Store(importer).snapshot(is_node=True)
+    assert state.is_settled != has_restarted
 
 
 def test_a_wait_of_over_an_hour_is_a_fault(redis, client, monkeypatch):

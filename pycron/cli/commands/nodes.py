@@ -9,7 +9,7 @@ from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
 from pycron.client.connection import Connection
 from pycron.client.nodes import NodeView, list_nodes
-from pycron.client.notices import upgrade_wait
+from pycron.client.notices import lag_notice, upgrade_wait
 from pycron.units import relative
 
 
@@ -32,8 +32,7 @@ def nodes(
     """
     with Connection(state_dir, redis, cluster) as connection:
         found = list_nodes(connection, with_dead)
-        waiting = upgrade_wait(connection)
-    render.aside(waiting)
+        render.aside(lag_notice(connection) or upgrade_wait(connection))
     if as_json:
         render.print_json([node.to_json() for node in found])
     elif found:
