@@ -14,6 +14,7 @@ from redis import Redis
 
 from pycron.cluster.members import LEASE
 from pycron.cluster.mirror import Mirror
+from pycron.cluster.records import FORMAT
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
 from pycron.journal.reader import Journal
@@ -298,6 +299,6 @@ def test_redis_forgets_removed_jobs(cluster, redis):
     node.write("crontab", tick(name="new"))
     node.wait_for("new", "succeeded")
     with Redis(port=redis.port) as client:
-        names = client.hkeys("pycron:{shop}:v3:state")
+        names = client.hkeys(f"pycron:{{shop}}:v{FORMAT}:state")
     assert b"job:new" in names
     assert not [name for name in names if name.endswith(b":old")]

@@ -8,14 +8,14 @@ from redis import Redis
 
 from pycron.cluster.connection import Connection
 from pycron.cluster.members import Member, Pulse
-from pycron.cluster.records import Head
+from pycron.cluster.records import FORMAT, Head
 from pycron.cluster.restoration import Restoration
 from pycron.cluster.store import Store
 from pycron.model import named
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.task import Task
 
-STATE, NODES = "pycron:{shop}:v3:state", "pycron:{shop}:v3:nodes"
+STATE, NODES = f"pycron:{{shop}}:v{FORMAT}:state", f"pycron:{{shop}}:v{FORMAT}:nodes"
 MEMBER = Member("a", 1, 1, [], False, 1, 0.0, 1, "UTC", 0.0, 0, False)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from pycron.cluster.records import FORMAT
 from tests.harness import EVERY_SECOND, entry, need_program, until
 
 LONG = "echo $PYCRON_JOB >> $OUT/began; until [ -e $OUT/go ]; do sleep 0.1; done"
@@ -116,7 +117,7 @@ def test_a_node_that_missed_tasks_being_run_does_not_put_them_back(cluster):
     out.run("resume", "--all")
     until(lambda: len(out.runs(None, "succeeded")) > 22)
     first.stop()
-    cluster.ask_redis("del", "pycron:{c}:v3:log")
+    cluster.ask_redis("del", f"pycron:{{c}}:v{FORMAT}:log")
     cluster.start(text, [second])
     cluster.wait_for_ticks()
     cluster.crash_redis()

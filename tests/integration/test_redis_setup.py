@@ -10,6 +10,7 @@ import pytest
 from pycron.cluster import requirements
 from pycron.cluster.connection import Connection
 from pycron.cluster.errors import RedisAwayError, SetupError
+from pycron.cluster.records import FORMAT
 from pycron.errors import PycronError
 from pycron.model.secrets import url_passwords
 from tests.harness import (
@@ -112,7 +113,7 @@ def test_a_node_works_with_only_the_stated_acl_and_doctor_reports_redis(cluster,
 
 
 def test_nodes_all_adds_those_that_died_in_the_last_day(cluster, redis):
-    node, key = cluster.add("a", tick()), "pycron:{shop}:v3:nodes"
+    node, key = cluster.add("a", tick()), f"pycron:{{shop}}:v{FORMAT}:nodes"
     report = redis.call("HVALS", key)[0].decode().partition(" ")[2]
     for name, hours in (("recent", 23), ("ancient", 25)):
         stamp = time.time() - hours * 3600

@@ -21,7 +21,7 @@ from pycron.cluster.store import Store
 from pycron.core.core import Node
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.task import Task, task_spec
-from tests.harness import EVERY_SECOND, PYCRON, Link, entry, tick, until
+from tests.harness import EVERY_SECOND, PYCRON, SHORT_WAITS, Link, entry, tick, until
 from tests.releases import COMMITS, as_released, ended, stored, timeless, unpack
 
 PREFIXES = {"0.1.0": "pycron:{shop}:", "0.2.0": "pycron:{shop}:v2:"}
@@ -32,7 +32,8 @@ ROLLING = (
     + entry("held", EVERY_SECOND, "echo >> $OUT/held")
     + entry("long", "@manual", f"echo long >> $OUT/ran; {UNTIL_GO}; echo done", "retries=1 lock=db")
     + entry("next", "@after long", "echo next $PYCRON_NODE >> $OUT/ran")
-    + entry("render", "@manual", "echo render $PYCRON_NODE >> $OUT/ran", "tags=gpu")
+    + entry("render", "@manual", "echo render $PYCRON_NODE >> $OUT/ran", "tags=gpu shards=2")
+    + entry("joined", "@after render", "echo joined $PYCRON_NODE >> $OUT/ran")
     + entry(
         "flaky",
         "@manual",
@@ -168,6 +169,7 @@ def test_a_released_cluster_is_read_whole_and_then_imported(
     assert all(client.ttl(key) > 0 for key in client.keys("*"))
 
 
+@pytest.mark.slow
 def test_a_cluster_is_upgraded_node_by_node(cluster, released, version):
     first = cluster.add("first", ROLLING, python=released)
     last = cluster.add("last", ROLLING, python=released)
@@ -213,9 +215,9 @@ def test_a_cluster_is_upgraded_node_by_node(cluster, released, version):
     last.scheduler.wait(15)
     wait_for_tick(cluster, "new", timeout=LEASE / 2)
 
-    until(lambda: len(cluster.written("ran")) >= 6)
+    until(lambda: len(cluster.written("ran")) >= 8)
     assert Counter(job for job, _ in cluster.written("ran")) == Counter(
-        ["flaky", "flaky", "render", "before", "local", "remote"]
+        ["flaky", "flaky", "render", "render", "joined", "before", "local", "remote"]
     )
     assert [run["node"] for run in first.wait_for("flaky", "failed")] == ["last"]
     assert cluster.shared.read("held") == held
@@ -230,6 +232,8 @@ def test_a_cluster_is_upgraded_node_by_node(cluster, released, version):
     until(lambda: cluster.shared.read("held") != held)
 
 
+@pytest.mark.slow
+@pytest.mark.short_waits
 def test_an_old_node_that_was_cut_off_runs_nothing_when_it_is_back(
     cluster, redis, client, released, version
 ):
@@ -241,7 +245,7 @@ def test_an_old_node_that_was_cut_off_runs_nothing_when_it_is_back(
         link.cut()
         cut_at = time.monotonic()
         wait_for_tick(cluster, "new", timeout=30)
-        assert time.monotonic() - cut_at > LEASE - 2
+        assert time.monotonic() - cut_at > LEASE * SHORT_WAITS - 2
         ticks = writers(cluster).count("old")
         link.is_cut = False
         until(lambda: "WRONGTYPE" in old.run("health", expect=1).stdout)
