@@ -21,7 +21,7 @@ from pycron.cluster.store import Store
 from pycron.core.core import Node
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.task import Task, task_spec
-from tests.harness import EVERY_SECOND, PYCRON, SHORT_WAITS, Link, entry, tick, until
+from tests.harness import EVERY_SECOND, PYCRON, SHORT_WAITS, Link, entry, is_gone, tick, until
 from tests.releases import COMMITS, as_released, ended, stored, timeless, unpack
 
 PREFIXES = {"0.1.0": "pycron:{shop}:", "0.2.0": "pycron:{shop}:v2:"}
@@ -257,6 +257,26 @@ def test_an_old_node_that_was_cut_off_runs_nothing_when_it_is_back(
     assert writers(cluster).count("old") == ticks
     assert client.type(PREFIXES[version] + "log") == "string"  # or 0.1.0 would fill it for ever
     assert_each_slot_is_accounted_for(cluster, new)
+
+
+@pytest.mark.short_waits
+def test_a_killed_node_that_is_upgraded_in_place_keeps_its_live_run(cluster, released):
+    node = cluster.add("a", ROLLING, python=released)
+    node.run("trigger", "long")
+    [pid] = until(
+        lambda: [run["pid"] for run in node.json("ps") if run["job"] == "long" and run["pid"]]
+    )
+    node.adopt(pid)
+    cluster.more(1)
+    node.stop(signal.SIGKILL)
+    node.python = PYCRON
+    node.start(None, *cluster.flags, "--node", "a")
+    until(lambda: "has imported their state" in node.log)
+    assert "older pycron to stop: a" in node.log
+    cluster.more(2)
+    assert cluster.shared.lines("ran") == ["long"]
+    assert not is_gone(pid)
+    assert_each_slot_is_accounted_for(cluster, node)
 
 
 def start_late(cluster, make_box, released):
