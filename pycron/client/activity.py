@@ -1,4 +1,4 @@
-"""What is running, and what is waiting."""
+"""What is running, and what is waiting: `pycron ps`."""
 
 import contextlib
 import time
@@ -9,7 +9,7 @@ from pycron.client.connection import Connection
 from pycron.client.runs import RunView, view_of_entry
 from pycron.journal.reader import Journal
 from pycron.model.history import Entry
-from pycron.model.pause import is_asked_for, pause_end, why_held
+from pycron.model.pause import is_held, pause_end, why_held
 from pycron.model.pipeline import Backfill
 from pycron.model.reason import Reason, Why
 from pycron.model.run import QUEUED, Run
@@ -33,6 +33,8 @@ class Activity(NamedTuple):
 
 
 class Queue(NamedTuple):
+    """All the work that is open."""
+
     entries: list[Activity]  # what runs, then what waits in its order
     unlisted: int  # how many more wait
     backfills: Mapping[str, Backfill] = {}  # by job
@@ -48,14 +50,13 @@ def _backfill_to_json(job: str, backfill: Backfill) -> dict[str, Any]:
 
 
 def read_queue(connection: Connection, limit: int | None = None) -> Queue:
+    """List the open runs and the first waiting tasks, up to `limit` in all."""
     journal = connection.journal
     tasks, not_taken = _waiting_tasks(connection)
     waiting = [Entry(first_run(task, slot=0), task.spec) for task in tasks]
     open_runs = journal.open_runs()
     found = [*map(Entry, open_runs), *waiting]
-    found.sort(
-        key=lambda each: (each.run.state is QUEUED, -each.run.priority, each.run.scheduled_at)
-    )
+    found.sort(key=lambda each: (each.run.state is QUEUED, each.run.place_in_queue))
     listed = [each if each.task else journal.entry(each.run) for each in found[:limit]]
     views = [
         view_of_entry(connection, each) for each in with_present_reasons(journal, listed, open_runs)
@@ -72,8 +73,9 @@ def is_task_waiting(connection: Connection, name: str) -> bool:
 
 
 def _waiting_tasks(connection: Connection) -> tuple[list[Task], int]:
-    """The first of this machine's and of the cluster's, and how many more there are."""
-    journal, shared = connection.journal, []
+    """Return the first tasks of this machine and of the cluster, and how many more there are."""
+    journal = connection.journal
+    shared = []
     own = journal.queue.oldest(_MOST_TASKS_LISTED)
     if connection.mirror:
         shared = connection.mirror.first_tasks(_MOST_TASKS_LISTED)
@@ -87,18 +89,21 @@ def _waiting_tasks(connection: Connection) -> tuple[list[Task], int]:
 def with_present_reasons(
     journal: Journal, entries: list[Entry], open_runs: list[Run]
 ) -> Iterator[Entry]:
+    """Bring up to date why each run waits. Its record keeps only the first reason."""
     if journal.is_live:
         entries = list(_with_present_obstacles(entries, open_runs))
     return with_pauses_named(journal, entries)
 
 
 def _with_present_obstacles(entries: list[Entry], open_runs: list[Run]) -> Iterator[Entry]:
-    """A run keeps its first reason for waiting, but a lock changes hands, and a run ahead ends."""
+    """Name the present holder of each run's lock, and drop a reason that no longer holds."""
     holders = {run.lock: run.job for run in open_runs if run.lock and run.state is not QUEUED}
-    open_ids, now = {run.id for run in open_runs}, time.time()
+    open_ids = {run.id for run in open_runs}
+    now = time.time()
     for entry in entries:
-        run, reason = entry.run, entry.run.waited
-        if run.state is QUEUED and (run.not_before or run.scheduled_at) <= now:
+        run = entry.run
+        reason = run.waited
+        if _is_ready(run, now):
             if run.lock and run.lock in holders:
                 reason = Why.LOCK(lock=run.lock, job=holders[run.lock])
             elif reason and _is_out_of_the_way(reason, open_ids):
@@ -106,45 +111,54 @@ def _with_present_obstacles(entries: list[Entry], open_runs: list[Run]) -> Itera
         yield entry._replace(run=run._replace(waited=reason))
 
 
+def _is_ready(run: Run, now: float) -> bool:
+    """Say whether a run waits for something other than its time."""
+    return run.state is QUEUED and (run.not_before or run.scheduled_at) <= now
+
+
 def _is_out_of_the_way(reason: Reason, open_ids: set[int]) -> bool:
-    """For a run whose lock, if it has one, is free."""
+    """Say whether a reason is over, for a run whose lock, if it has one, is free."""
     has_ended = reason.why is Why.BEHIND and reason.details["run"] not in open_ids
     return has_ended or reason.why is Why.LOCK
 
 
 def with_pauses_named(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:
-    """A run keeps its first reason for waiting, but a pause that has come since outranks that."""
+    """Give a pause as the reason for each run that it holds, since it outranks any other."""
     waiting = {entry.run.job for entry in entries if entry.run.state is QUEUED}
     job_states = {job_state.job: job_state for job_state in journal.job_states(waiting)}
-    switch, now = journal.switch(), time.time()
+    switch = journal.switch()
+    now = time.time()
     for entry in entries:
         run = entry.run
         job_state = job_states.get(run.job) or JobState(run.job)
-        is_ready = run.state is QUEUED and (run.not_before or run.scheduled_at) <= now
-        is_held = is_ready and pause_end(job_state, switch) > now
-        if is_held and not is_asked_for(run, entry.task):
+        if _is_ready(run, now) and is_held(run, entry.task, pause_end(job_state, switch), now):
             run = run._replace(waited=why_held(job_state, now))
         yield entry._replace(run=run)
 
 
 def with_usage(connection: Connection, views: list[RunView]) -> list[Activity]:
-    token, runs = connection.scheduler.token, (view.stored for view in views)
+    """Add the processor time and memory of the runs that are alive on this machine."""
+    token = connection.scheduler.token
+    runs = (view.stored for view in views)
     here = [run for run in runs if run.pid and run.ended_at is None and run.owner == token]
     usage = _usage(here) if here else {}
     return [Activity(view, *usage.get(view.id, ())) for view in views]
 
 
 def _usage(runs: list[Run]) -> dict[int, tuple[float, int]]:
+    """Measure the process tree of each run, by its id."""
     import psutil
 
     from pycron.process.tree import Census
 
-    census, usage = Census(), {}
+    census = Census()
+    usage = {}
     for run in [run for run in runs if census.first_process(run.marker, run.pid, run.started_at)]:
         cpu, rss = 0.0, 0
         for member in census.members(run.pid or 0, run.marker):
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(member.pid)
-                cpu, rss = cpu + sum(process.cpu_times()[:4]), rss + process.memory_info().rss
+                cpu += sum(process.cpu_times()[:4])
+                rss += process.memory_info().rss
         usage[run.id] = round(cpu, 2), rss
     return usage

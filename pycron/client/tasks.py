@@ -10,22 +10,26 @@ from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.notices import upgrade_wait
-from pycron.errors import PycronError, UsageError
+from pycron.errors import PycronError
 from pycron.journal.queue import open_queue
-from pycron.model.options import Options, read_options, write_options
 from pycron.model.pause import has_own_pause
 from pycron.model.requests import CheckQueue
 from pycron.model.scheduler import NodeInfo
-from pycron.model.task import HEAD_START, MAX_WAITING, QueueFullError, Task, task_spec
+from pycron.model.task import (
+    MAX_WAITING,
+    QueueFullError,
+    Task,
+    queue_priority,
+    read_task_options,
+    task_spec,
+)
 
 Lines = Iterable[tuple[int, str]]  # a batch's shell commands, each with its line's number
-_ONLY_FOR_JOBS = (
-    *("enabled", "overlap", "tz", "catch-up", "jitter", "initial-delay"),
-    *("nodes", "shards", "tags"),
-)
 
 
 class Submitted(NamedTuple):
+    """What was queued: one task or a batch."""
+
     name: str
     tasks: int
     after: int  # the last run before these
@@ -44,10 +48,11 @@ def submit_tasks(
     awaited: bool,
 ) -> Submitted:
     """Queue one task that runs `program`, or else one for each line of `batch`."""
-    options = _checked(read_options(written))
-    stem, count = f"task-{os.urandom(5).hex()}", 0
+    options = read_task_options(written)
+    stem = f"task-{os.urandom(5).hex()}"
+    count = 0
     is_paused = _is_everything_paused(connection, due)
-    priority, lock = options.priority + HEAD_START * (awaited and is_paused), options.lock or ""
+    priority = queue_priority(options.priority, passes_a_pause=awaited and is_paused)
 
     def tasks() -> Iterator[Task]:
         nonlocal count
@@ -55,7 +60,7 @@ def submit_tasks(
             count += 1
             name = stem if program else f"{stem}.{line}"
             spec = task_spec(command, program, written, awaited=awaited)
-            yield Task(name=name, spec=spec, due=due, priority=priority, lock=lock)
+            yield Task(name=name, spec=spec, due=due, priority=priority, lock=options.lock or "")
 
     after, notice = _store(connection, tasks())
     if is_paused and not (awaited or notice):
@@ -69,17 +74,8 @@ def _is_everything_paused(connection: Connection, at: float) -> bool:
     return False
 
 
-def _checked(options: Options) -> Options:
-    if misplaced := [key for key in write_options(options) if key in _ONLY_FOR_JOBS]:
-        raise UsageError(f"the {misplaced[0]} option is for scheduled jobs, not tasks")
-    if not all(url.startswith(("env:", "file:")) for url in options.urls):
-        hint = "write env:NAME or file:PATH, for one that the scheduler has"
-        raise UsageError("a task is stored in the journal, so it cannot hold an alert's URL", hint)
-    return options
-
-
 def _spooled(batch: Lines) -> Lines:
-    """Read to the end first: a slow pipe must not keep the journal locked."""
+    """Read a batch to its end first, since a slow pipe must not keep the journal locked."""
     import tempfile
 
     with tempfile.SpooledTemporaryFile(8 << 20, "w+", errors="surrogateescape") as spool:
@@ -94,7 +90,7 @@ def _spooled(batch: Lines) -> Lines:
 
 
 def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | None]:
-    """Returns the last run before these, and a notice if nothing will take them yet."""
+    """Queue the tasks. Return the last run before them, and a notice if nothing will take them."""
     tasks = chain(list(islice(tasks, 1)), tasks)  # reads the input before any lock is taken
     last_id = 0
     nodes: Sequence[NodeInfo] | None = None
@@ -102,7 +98,8 @@ def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | No
     if connection.mirror:
         nodes = ()
         with contextlib.suppress(PycronError), connection:
-            last_id, nodes = connection.journal.last_id(), connection.cluster().nodes
+            last_id = connection.journal.last_id()
+            nodes = connection.cluster().nodes
             waiting = upgrade_wait(connection)
         connection.mirror.submit(tasks)
     else:

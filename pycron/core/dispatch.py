@@ -7,7 +7,7 @@ from pycron.core.core import Core
 from pycron.core.queue import A_PAUSE, TASK_PLACES, Obstacle, is_ready
 from pycron.model.job import Job
 from pycron.model.options import LEARNED, Overlap
-from pycron.model.pause import is_asked_for, why_held
+from pycron.model.pause import is_held, why_held
 from pycron.model.reason import Reason, Why
 from pycron.model.run import REPLAYS, RUNNING, Cause, Run
 from pycron.model.slot import Slot
@@ -101,7 +101,7 @@ def _may_run_here(core: Core, run: Run) -> bool:
 
 
 def _is_held_by_pause(core: Core, run: Run) -> bool:
-    return core.is_paused(run.job) and not is_asked_for(run, core.state.slots[run.slot].task)
+    return is_held(run, core.state.slots[run.slot].task, core.pause_end(run.job), core.now)
 
 
 def ahead_of(core: Core, run: Run) -> Run | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from heapq import heapify, heappop, heappush
 
-from pycron.model.run import FOREVER, QUEUED, REPLAYS, Run
+from pycron.model.run import QUEUED, Run
 
 # What a run waits for: ("lock", name), ("job", name), ("tasks", "") and so on.
 Obstacle = tuple[str, str]
@@ -17,8 +17,7 @@ def is_ready(run: Run | None) -> bool:
 
 
 def _entry(run: Run) -> _Entry:
-    """The past goes after the present, although it is older."""
-    return -run.priority, run.scheduled_at + FOREVER * (run.cause in REPLAYS), run.id, ()
+    return *run.place_in_queue, run.id, ()
 
 
 class ReadyQueue:

@@ -24,9 +24,14 @@ def has_own_pause(job_state: JobState, at: float) -> bool:
     return (job_state.paused_until or 0) > at
 
 
-def is_asked_for(run: Run, task: str | None) -> bool:
-    """No pause holds what a person has triggered, or is waiting for."""
-    return run.cause in (Cause.MANUAL, Cause.RERUN) or is_awaited(task)
+def is_held(run: Run, task: str | None, paused_until: float, now: float) -> bool:
+    """Say whether a pause keeps this run from starting. `task` is its spec, if it has one.
+
+    No pause holds what a person has triggered, or is waiting for.
+    """
+    if paused_until <= now:
+        return False
+    return not (run.cause in (Cause.MANUAL, Cause.RERUN) or is_awaited(task))
 
 
 def why_skipped(job_state: JobState, at: float) -> Reason:

@@ -108,6 +108,12 @@ class Run(NamedTuple):
         return TASKS if self.cause is Cause.TASK else self.job
 
     @property
+    def place_in_queue(self) -> tuple[int, float]:
+        """Order waiting runs by priority and then by age, but the past after the present."""
+        at = self.scheduled_at + FOREVER if self.cause in REPLAYS else self.scheduled_at
+        return -self.priority, at
+
+    @property
     def share(self) -> Share:
         return self.owner if self.pin is Pin.NODE else self.shard
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
-from pycron.errors import PycronError
+from pycron.errors import PycronError, UsageError
 from pycron.model.job import TASK_TRIGGER, Job
-from pycron.model.options import DEFAULTS, Options, as_text, read_options
+from pycron.model.options import DEFAULTS, Options, as_text, read_options, write_options
 from pycron.model.run import Cause, Run
 from pycron.model.secrets import masked_command
 from pycron.schedule.triggers import Manual
@@ -16,7 +16,11 @@ from pycron.schedule.zones import get_zone
 
 MAX_WAITING = 1_000_000
 # Added to a task's priority in the queue alone, to bring it out ahead of those that a pause holds.
-HEAD_START = 3_000_000
+_HEAD_START = 3_000_000
+_ONLY_FOR_JOBS = (
+    *("enabled", "overlap", "tz", "catch-up", "jitter", "initial-delay"),
+    *("nodes", "shards", "tags"),
+)
 
 
 class Task(NamedTuple):
@@ -69,6 +73,28 @@ def batch_of(name: str) -> str:
 
 def is_batch_name(text: object) -> bool:
     return isinstance(text, str) and re.fullmatch("task-[0-9a-f]{10}", text) is not None
+
+
+def read_task_options(written: Mapping[str, Any]) -> Options:
+    """Read the options of a new task, and refuse those that a task cannot have."""
+    options = read_options(written)
+    if misplaced := [key for key in write_options(options) if key in _ONLY_FOR_JOBS]:
+        raise UsageError(f"the {misplaced[0]} option is for scheduled jobs, not tasks")
+    if not all(url.startswith(("env:", "file:")) for url in options.urls):
+        hint = "write env:NAME or file:PATH, for one that the scheduler has"
+        raise UsageError("a task is stored in the journal, so it cannot hold an alert's URL", hint)
+    return options
+
+
+def queue_priority(priority: int, *, passes_a_pause: bool) -> int:
+    """Return the priority that a task has while it is in the queue."""
+    return priority + _HEAD_START if passes_a_pause else priority
+
+
+def _own_priority(task: Task) -> int:
+    """Undo `queue_priority`."""
+    has_head_start = task.priority > _HEAD_START / 2
+    return task.priority - _HEAD_START if has_head_start else task.priority
 
 
 def task_spec(
@@ -140,6 +166,6 @@ def first_run(task: Task, slot: int) -> Run:
         job=task.name,
         scheduled_at=task.due,
         cause=Cause.TASK,
-        priority=task.priority - HEAD_START * (task.priority > HEAD_START / 2),
+        priority=_own_priority(task),
         lock=task.lock or None,
     )
