@@ -32,6 +32,8 @@ class Hit(NamedTuple):
 
 @dataclass
 class RunPage:
+    """One page of runs, with what the search could not cover."""
+
     runs: list[RunView] = field(default_factory=list)  # newest first
     hits: dict[int, Hit] = field(default_factory=dict)  # by run
     older: int | None = None  # the `before` of the next page, unless history ends here
@@ -41,10 +43,11 @@ class RunPage:
 
 
 class _OutputSearch:
-    """For plain text, in any case."""
+    """Looks through runs' output for plain text, in any case, until its budget is spent."""
 
     def __init__(self, journal: Journal, text: str) -> None:
-        self._journal, self._pattern = journal, re.compile(re.escape(text), re.IGNORECASE)
+        self._journal = journal
+        self._pattern = re.compile(re.escape(text), re.IGNORECASE)
         self._bytes = 0
         self.runs = 0
         self.incomplete: list[int] = []
@@ -60,7 +63,8 @@ class _OutputSearch:
         self._bytes += len(text)
         if has_gaps(chunks):
             self.incomplete.append(run.id)
-        if not (found := self._pattern.search(text)):
+        found = self._pattern.search(text)
+        if not found:
             return None
         start, end = found.span()
         before = re.split("[\r\n]", text[max(0, start - _CONTEXT) : start])[-1]
@@ -71,11 +75,18 @@ class _OutputSearch:
 def browse(
     connection: Connection, wanted: RunFilter, text: str, before: int, limit: int
 ) -> RunPage:
-    journal, page = connection.journal, RunPage()
+    """Return a page of the runs below the id `before`. With `text`, their output must hold it.
+
+    It does bounded work, and the page says where it stopped.
+    """
+    journal = connection.journal
+    page = RunPage()
     search = _OutputSearch(journal, text) if text else None
-    runs = list(_matching(journal, page, wanted, search, before, limit))
+    runs = list(_page_of_matches(journal, page, wanted, search, before, limit))
     page.runs = _views(connection, runs)
-    if page.older and len(page.runs) < limit and (last := journal.run(page.older)):
+    has_given_up = len(page.runs) < limit
+    last = journal.run(page.older) if page.older and has_given_up else None
+    if last:
         page.stopped_at = last.started_at or last.scheduled_at
     if search:
         page.searched = search.runs
@@ -97,7 +108,7 @@ def _views(connection: Connection, runs: list[Run]) -> list[RunView]:
     return [view_of_entry(connection, each) for each in entries]
 
 
-def _matching(
+def _page_of_matches(
     journal: Journal,
     page: RunPage,
     wanted: RunFilter,
@@ -105,8 +116,9 @@ def _matching(
     below: int,
     limit: int,
 ) -> Iterator[Run]:
-    """It notes the hits, and where it stopped, on the page."""
-    since, count = wanted.period.since, 0
+    """Yield the matching runs, and note on the page the hits and where the search stopped."""
+    since = wanted.period.since
+    count = 0
     floor = journal.first_id_since(since) if since else 0
     for _ in range(_MOST_STEPS):
         ids, reached = journal.browsing.step(wanted, below, floor, 100 if search else limit + 1)

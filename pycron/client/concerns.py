@@ -15,6 +15,8 @@ _RANK = {kind: rank for rank, kind in enumerate(Trouble)}
 
 
 class ConcernView(NamedTuple):
+    """An open concern, with the zone that its times are shown in."""
+
     stored: Concern  # for the client
     zone: Zone
 
@@ -51,8 +53,9 @@ class ConcernView(NamedTuple):
         return f"{self.job} is {self.kind}: {self.reason}" if self.job else self.reason
 
     def next_command(self, *flags: str) -> str:
-        """The one that names its cause, quoted for a shell."""
-        entry, job = self.stored.entry, self.job
+        """Return the command that names its cause, quoted for a shell."""
+        entry = self.stored.entry
+        job = self.job
         if job is None:
             return shlex.join(["pycron", "events", *flags])
         if entry and self.kind == Trouble.SLOW:
@@ -67,14 +70,15 @@ class ConcernView(NamedTuple):
 
 
 def open_concerns(connection: Connection) -> list[ConcernView]:
+    """List the open concerns by kind and then newest first, with the quiet ones last."""
     found = sorted(
         _current(connection), key=lambda each: (each.is_quiet, _RANK[each.kind], -each.since)
     )
-    return [ConcernView(each, connection.zone_of(each.job or "")) for each in found]
+    return [ConcernView(each, connection.zone_of(each.job)) for each in found]
 
 
 def _current(connection: Connection) -> list[Concern]:
-    """While the journal is behind, only the scheduler knows."""
+    """Read the concerns from the journal, or while that is behind, ask the scheduler."""
     folder = None if connection.mirror else connection.folder
     if folder and Bookmark.read(folder).arrears.since:
         with contextlib.suppress(PycronError):

@@ -123,8 +123,10 @@ class Connection:
         name = self.scheduler.timezone
         return get_zone(name) if name else default_zone()
 
-    def zone_of(self, job: str) -> Zone:
-        """Return a job's zone, or the scheduler's for a task or a job that is no longer loaded."""
+    def zone_of(self, job: str | None) -> Zone:
+        """Return a job's zone, or the scheduler's for None, a task or a removed job."""
+        if job is None:
+            return self.zone
         if job not in self._zones:
             name = self._zone_name(job)
             self._zones[job] = get_zone(name) if name else self.zone

@@ -19,17 +19,20 @@ _LONGEST_SPREAD = 400  # days
 
 
 class Days(NamedTuple):
+    """How many of a job's slots had each outcome, by day."""
+
     outcomes: dict[date, Counter[str]]
     is_partial: bool  # older slots have been pruned, or were too many to read
 
 
 def bounds(day: date, zone: Zone) -> tuple[float, float]:
+    """Return the instants at which a day begins and ends."""
     midnight = datetime.combine(day, time())
     return zone.instant_of(midnight), zone.instant_of(midnight + timedelta(days=1))
 
 
 def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -> Days:
-    """A slot counts once, with its latest outcome."""
+    """Count a job's slots by day and outcome. A slot counts once, with its latest outcome."""
     latest: dict[float, str] = {}
     slots = journal.slots.outcomes(name, _MOST_SLOTS)
     for at, outcome in slots:
@@ -53,10 +56,11 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
 def _spread(
     first: float, last: float, size: int, schedule: Schedule | None, zone: Zone
 ) -> Iterator[tuple[float, float, int]]:
-    """A stretch cut at midnights. It stays whole where today's schedule does not account for it."""
+    """Cut a stretch of slots at midnights, unless today's schedule does not account for it."""
     day, last_day = zone.local(first).date(), zone.local(last).date()
     pieces = []
-    if schedule and 0 < (length := (last_day - day).days) < _LONGEST_SPREAD:
+    length = (last_day - day).days
+    if schedule and 0 < length < _LONGEST_SPREAD:
         for offset in range(length + 1):
             start, end = bounds(day + timedelta(days=offset), zone)
             start, end = max(start, first), min(end - 1, last)

@@ -1,4 +1,4 @@
-"""Will these jobs work here?"""
+"""Whether jobs will work where they run: `pycron doctor`."""
 
 import os
 import time
@@ -16,13 +16,14 @@ from pycron.text import valid
 
 
 def examine_scheduler(connection: Connection) -> list[Finding]:
+    """Have the running scheduler check its jobs, and add the errors in its files."""
     reply = connection.ask(Checkup())
     unloaded = [Finding("error", text) for text in connection.scheduler.errors]
     return unloaded + reply.findings
 
 
 def examine_files(settings: Settings) -> list[Finding]:
-    """As a scheduler would find them that was started from here."""
+    """Check the jobs in these files, as a scheduler started from here would find them."""
     loaded = Loader(settings).load(int(time.time()))
     findings = [
         Finding("error", each.message, each.hint, file=each.file, line=each.line)

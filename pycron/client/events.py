@@ -13,17 +13,21 @@ _POLL_SECONDS = 0.2
 
 
 class Event(NamedTuple):
+    """A note from the journal, with the zone that its time is shown in."""
+
     note: Note
     zone: Zone
 
     def to_json(self) -> dict[str, Any]:
-        note, at = self.note, self.zone.iso(self.note.at, "milliseconds")
+        note = self.note
+        at = self.zone.iso(note.at, "milliseconds")
         return {"at": at, "kind": note.kind, "job": note.job or None, "message": note.text}
 
 
 def latest_events(
     connection: Connection, wanted: NoteFilter, offset: int, limit: int
 ) -> list[Event]:
+    """Return a page of events, newest first."""
     notes = connection.journal.browsing.notes(wanted, offset, limit)
     return [Event(note, connection.zone) for note in notes]
 
@@ -36,6 +40,7 @@ def read_events(
     *,
     follow: bool = False,
 ) -> Iterator[Event]:
+    """Yield the last `limit` events of a period, oldest first, and with `follow` each new one."""
     found = connection.journal.periods.notes(period, job)
     seen = found[-1][0] if found else 0
     past = sorted((note for _, note in found), key=lambda note: note.at)
@@ -45,8 +50,9 @@ def read_events(
         time.sleep(_POLL_SECONDS)
         with connection:
             periods = connection.journal.periods
-            after = seen = 0 if periods.last_note() < seen else seen  # a fresh journal counts anew
-            for number, note in periods.notes(period, job, after):
+            if periods.last_note() < seen:  # a fresh journal counts anew
+                seen = 0
+            for number, note in periods.notes(period, job, seen):
                 seen = number
                 yield Event(note, connection.zone)
 

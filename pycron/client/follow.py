@@ -15,10 +15,11 @@ _WAIT_SECONDS = 0.05
 
 
 class Follower:
-    """Each poll gives the runs after `after` that it `wants`, again and again until each ends."""
+    """Polls the journal for the runs after `after` that it `wants`, until each has ended."""
 
     def __init__(self, after: int, wants: Callable[[Run], bool]) -> None:
-        self._last_id, self._wants = after, wants
+        self._last_id = after
+        self._wants = wants
         self.watching: dict[int, int] = {}  # how much output has been seen, by run
 
     def watch(self, runs: Iterable[Run]) -> None:
@@ -27,15 +28,18 @@ class Follower:
         self.watching.update((run.id, 0) for run in earlier if self._wants(run))
 
     def updates(self, connection: Connection) -> Iterator[Output]:
+        """Yield each run that is followed, with the output that is new since the last call."""
         journal = connection.journal
         for run, seen in self._poll(journal):
-            view, chunks = view_of(connection, run), read_output(journal, run, seen)
+            view = view_of(connection, run)
+            chunks = read_output(journal, run, seen)
             update = Output(run=view, chunks=chunks, start=seen, is_update=True)
             if view.is_open:
                 self.watching[run.id] = update.end
             yield update
 
     def ended(self, connection: Connection) -> Iterator[RunView]:
+        """Yield the runs that have ended since the last call."""
         for run, _ in self._poll(connection.journal):
             if run.state in OPEN:
                 self.watching[run.id] = 0
@@ -43,6 +47,7 @@ class Follower:
                 yield view_of(connection, run)
 
     def _poll(self, journal: Journal) -> Iterator[tuple[Run, int]]:
+        """Yield the watched runs and then the new ones, each with how much output has been seen."""
         self._last_id = min(self._last_id, journal.last_id())  # a fresh journal counts anew
         runs = journal.runs_by_id(self.watching)
         self.watching = {run.id: self.watching[run.id] for run in runs}
@@ -53,6 +58,11 @@ class Follower:
 
 
 def wait_for_runs(connection: Connection, ids: list[int], *, whole: bool) -> Iterator[Output]:
+    """Follow the runs of one slot through their retries.
+
+    With `whole`, each comes once, when it has ended. Otherwise it comes as updates.
+    """
+
     def is_ours(run: Run) -> bool:
         return run.slot == min(ids)
 
@@ -68,6 +78,8 @@ def wait_for_runs(connection: Connection, ids: list[int], *, whole: bool) -> Ite
 def wait_for_tasks(
     connection: Connection, name: str, count: int, after: int, *, whole: bool
 ) -> Iterator[Output]:
+    """Follow the `count` tasks of one submission, as `wait_for_runs` does a slot."""
+
     def is_pending() -> bool:
         return connection.cluster().waiting_tasks > 0 or connection.journal.queue.has_any(name)
 
@@ -82,7 +94,7 @@ def _wait(
     is_pending: Callable[[], bool],
     whole: bool,
 ) -> Iterator[Output]:
-    """Until `count` runs have had their last attempt, or `is_pending` says that no more will."""
+    """Follow until `count` runs have had their last attempt, or no more is pending."""
     while count > 0:
         with connection:
             may_be_more = is_pending()

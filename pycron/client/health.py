@@ -22,6 +22,8 @@ _FOR_ANOTHER_JOB = (Why.LOCK, Why.BEHIND, Why.MAX_PARALLEL, Why.MAX_TASKS, Why.N
 
 
 class Health(NamedTuple):
+    """What is wrong with a scheduler. Only `problems` make it unhealthy."""
+
     problems: list[str]
     # Jobs still run, so a restart by whoever is watching would only do harm.
     warnings: list[str]
@@ -33,6 +35,7 @@ class Health(NamedTuple):
 def check_health(
     connection: Connection, failures: int = 0, overdue: float = _OVERDUE_SECONDS
 ) -> Health:
+    """Check the scheduler and its jobs, and list the open concerns among the warnings."""
     health = vital_signs(connection, failures, overdue)
     with contextlib.suppress(PycronError):  # which is among the warnings already
         if health.problems and not connection.journal.is_live:
@@ -47,7 +50,7 @@ def check_health(
 
 
 def contact(connection: Connection) -> Health:
-    """Whether the scheduler answers, works and records. If not, the journal is behind."""
+    """Ask whether the scheduler answers, works and records. If not, the journal is behind."""
     health = Health(problems=[], warnings=[])
     try:
         if connection.mirror:
@@ -67,7 +70,7 @@ def vital_signs(
     overdue: float = _OVERDUE_SECONDS,
     heard: Health | None = None,
 ) -> Health:
-    """Health, less the concerns. `heard` is a recent `contact`, which saves asking again."""
+    """Check health without the concerns. A recent `contact`, as `heard`, saves asking again."""
     heard = heard or contact(connection)
     health = Health(problems=[*heard.problems], warnings=[*heard.warnings])
     if not (health.problems or health.warnings):  # else the journal is behind, and would mislead
@@ -88,6 +91,7 @@ def vital_signs(
 
 
 def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
+    """Name the jobs that are overdue, or have failed `failures` times running."""
     now = time.time()
     problems = [
         f"{job_state.job} is overdue by {rough_duration(now - (job_state.due or 0))}"

@@ -12,6 +12,7 @@ from pycron.client.connection import Connection
 from pycron.client.runs import RunView, view_of
 from pycron.config.dialects import get_dialect
 from pycron.errors import NotFoundError
+from pycron.model.concern import Trouble
 from pycron.model.job import Listing, hold_until
 from pycron.model.pause import pause_end
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
@@ -40,6 +41,8 @@ def _in_words(trigger: str, zone: Zone, seed: str, dialect: str) -> str:
 
 
 class JobView(NamedTuple):
+    """A loaded job with its state at the moment `now`."""
+
     listing: Listing
     stored: JobState  # for the client
     switch: JobState  # for the client
@@ -72,13 +75,14 @@ class JobView(NamedTuple):
 
     @property
     def wanted(self) -> Schedule:
-        """Its slots that are not left out."""
+        """Return its schedule without the slots that its calendar leaves out."""
         return self.calendar.applied_to(self.schedule)
 
     @property
     def in_words(self) -> str:
-        name, trigger = self.name, self.listing.trigger
-        return _in_words(trigger, self.zone, name * has_spread(trigger), self.listing.dialect)
+        trigger = self.listing.trigger
+        seed = self.name if has_spread(trigger) else ""  # so that other jobs share the cache
+        return _in_words(trigger, self.zone, seed, self.listing.dialect)
 
     @property
     def is_enabled(self) -> bool:
@@ -102,7 +106,7 @@ class JobView(NamedTuple):
 
     @property
     def states(self) -> list[str]:
-        """Every one that holds: a job may be paused or disabled, and still have a run."""
+        """List every state that holds: a job may be paused or disabled, and still have a run."""
         states = ["paused"] if self.is_paused else []
         if self.open_runs and self.running:
             states.append("running")
@@ -114,9 +118,9 @@ class JobView(NamedTuple):
 
     @property
     def conditions(self) -> list[str]:
-        """The states, and the kinds of its concerns, which take the place of `idle`."""
+        """List its states and the kinds of its concerns, which take the place of `idle`."""
         states = self.states
-        kinds: list[str] = [each.kind for each in self.concerns if each.kind != "failing"]
+        kinds: list[str] = [each.kind for each in self.concerns if each.kind != Trouble.FAILING]
         is_failing = self.stored.streak or (self.last and self.last.state == INTERRUPTED)
         if states == ["idle"]:
             return ["failing", *kinds] if is_failing else kinds or states
@@ -128,7 +132,7 @@ class JobView(NamedTuple):
 
     @property
     def sources(self) -> dict[str, str]:
-        """For each option that is set: job, file, flags or dialect."""
+        """Say where each option was set: job, file, flags or dialect."""
         sources: dict[str, str] = _options(self.listing.sources)
         return sources
 
@@ -152,17 +156,20 @@ class JobView(NamedTuple):
 
     @property
     def letters(self) -> str:
-        """One for each of the latest results, oldest first."""
+        """Return a letter for each of the latest results, oldest first."""
         return self.stored.recent
 
     @property
     def recent(self) -> list[str]:
-        """The states that those letters stand for."""
+        """Return the states of the latest results, oldest first."""
         return [_STATE_OF_LETTER[letter] for letter in self.stored.recent]
 
     def to_json(self) -> dict[str, Any]:
-        listing, upcoming, zone = self.listing, self.next, self.zone
-        paused_until, states = self.pause_end, self.states
+        listing = self.listing
+        zone = self.zone
+        upcoming = self.next
+        paused_until = self.pause_end
+        states = self.states
         return {
             "name": listing.name,
             "schedule": listing.trigger,
@@ -189,18 +196,21 @@ def totals(job_state: JobState) -> dict[str, int]:
 
 
 def success_rate(job_state: JobState) -> float | None:
-    """Of the runs that were left to end by themselves."""
+    """Return the share that succeeded, of the runs that were left to end by themselves."""
     finished = job_state.succeeded + job_state.failed + job_state.timed_out + job_state.interrupted
     return job_state.succeeded / finished if finished else None
 
 
 def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
-    journal, now = connection.journal, time.time()
+    """Join each listing with the job's state, its open runs and its last run."""
+    journal = connection.journal
+    now = time.time()
     names = [listing.name for listing in listings] if len(listings) < 1000 else None
     job_states = {job_state.job: job_state for job_state in journal.job_states(names)}
     last_ids = [job_state.last_run for job_state in job_states.values() if job_state.last_run]
     last_runs = {run.job: view_of(connection, run) for run in journal.runs_by_id(last_ids)}
-    open_runs, switch = defaultdict(list), journal.switch()
+    switch = journal.switch()
+    open_runs = defaultdict(list)
     for run in journal.open_runs():
         open_runs[run.job].append(run)
         last = last_runs.get(run.job)
@@ -221,7 +231,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
 
 
 def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
-    """A file's jobs with their history. One that is not loaded in this form counts from now."""
+    """View the jobs of a file with their history. One not loaded in this form counts from now."""
     loaded = {
         listing._replace(file="", line=0, sources="") for listing in connection.journal.jobs()
     }
@@ -295,10 +305,15 @@ class JobPage(NamedTuple):
 def count_jobs_and_runs(connection: Connection) -> Counts:
     journal = connection.journal
     live = journal.open_counts()
-    jobs, failing = journal.job_count(), journal.failing_count()
-    return Counts(jobs=jobs, failing=failing, running=live[RUNNING], queued=live[QUEUED])
+    return Counts(
+        jobs=journal.job_count(),
+        failing=journal.failing_count(),
+        running=live[RUNNING],
+        queued=live[QUEUED],
+    )
 
 
 def job_page(connection: Connection, search: str, offset: int, limit: int) -> JobPage:
+    """Return a page of the jobs that match, with the failing ones first."""
     listings, total = connection.journal.jobs_failing_first(search, offset, limit)
     return JobPage(jobs=view_jobs(connection, listings), total=total)

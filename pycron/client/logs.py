@@ -24,6 +24,8 @@ Warn = Callable[[str], None]
 
 
 class Search(NamedTuple):
+    """Which runs `pycron logs` is asked for."""
+
     job: str | None = None
     run_id: int | None = None
     failed: bool = False
@@ -40,7 +42,7 @@ class Search(NamedTuple):
 
 
 def printed(chunks: list[Chunk]) -> str:
-    """Without the markers of gaps, which a search must not match."""
+    """Return output as text, without the markers of gaps, which a search must not match."""
     data = b"".join(chunk.data if chunk.run else b"\n" for chunk in chunks)
     return decode(data.replace(b"\r\n", b"\n"))
 
@@ -48,6 +50,10 @@ def printed(chunks: list[Chunk]) -> str:
 def read_logs(
     connection: Connection, search: Search, *, follow: bool, whole: bool, warn: Warn
 ) -> Iterator[Output]:
+    """Yield the matching runs with their output, oldest first, and with `follow` each new one.
+
+    With `whole`, a run comes once, when it has ended. `warn` is told what could not be searched.
+    """
     journal = connection.journal
     last_id = journal.last_id()
     runs = _past(connection, search, last_id, warn)
@@ -69,7 +75,7 @@ def read_logs(
 
 
 def _past(connection: Connection, search: Search, last_id: int, warn: Warn) -> list[Run]:
-    """Oldest first."""
+    """Return the matching runs up to `last_id`, oldest first."""
     journal = connection.journal
     runs: Iterable[Run]
     if search.run_id is None:
@@ -80,9 +86,11 @@ def _past(connection: Connection, search: Search, last_id: int, warn: Warn) -> l
             until=search.until,
             before=last_id + 1,
         )
-    elif not (runs := journal.runs_by_id([search.run_id])):
-        hint = "it may have been pruned; see --keep"
-        raise NotFoundError(f"there is no run {search.run_id}", hint)
+    else:
+        runs = journal.runs_by_id([search.run_id])
+        if not runs:
+            hint = "it may have been pruned; see --keep"
+            raise NotFoundError(f"there is no run {search.run_id}", hint)
     if search.pattern:
         return _matching(journal, runs, search, warn)[::-1]
     found = list(islice(runs, search.limit))
@@ -108,12 +116,14 @@ def _matching(journal: Journal, runs: Iterable[Run], search: Search, warn: Warn)
 
 def _warn_of_pruning(journal: Journal, search: Search, found: int, warn: Warn) -> None:
     wants_older = found != search.limit and search.run_id is None
-    if wants_older and (gone := _pruned_runs(journal, search)):
+    gone = _pruned_runs(journal, search) if wants_older else 0
+    if gone:
         some = "up to " if search.since or search.until else ""
         warn(f"could not search {some}{plural(gone, 'older run')}, pruned; see --keep")
 
 
 def gaps_in(runs: list[int]) -> str:
+    """Word the warning that some of these runs' output could not be searched."""
     which = f"{plural(len(runs), 'run')} ({abridged([f'#{run}' for run in runs])})"
     limits = "max-output and --max-journal-size"
     return f"could not search all the output of {which}: some was cut or pruned; see {limits}"
@@ -133,6 +143,7 @@ def _pruned_runs(journal: Journal, search: Search) -> int:
 def _ended(
     connection: Connection, follower: Follower, search: Search, warn: Warn
 ) -> Iterator[Output]:
+    """Yield the followed runs that have just ended, if they match."""
     for run in follower.ended(connection):
         if run.state in FAILURES or not search.failed:
             output = run_output(connection, run)

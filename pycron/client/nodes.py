@@ -14,6 +14,8 @@ _MOST_RUNS_NAMED = 8
 
 
 class NodeView(NamedTuple):
+    """A node, with the runs that it has."""
+
     info: NodeInfo
     running: int
     runs: Sequence[RunView] = ()  # the oldest of those
@@ -26,6 +28,7 @@ class NodeView(NamedTuple):
 
 
 def list_nodes(connection: Connection, with_dead: bool = False) -> list[NodeView]:
+    """List the live nodes by name, and `with_dead` then those that have gone, latest first."""
     journal = connection.journal
     connection.require_live()
     if not connection.scheduler.cluster:

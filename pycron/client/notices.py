@@ -21,6 +21,7 @@ def all_notices(connection: Connection) -> list[str]:
 
 
 def pause_notice(connection: Connection) -> str | None:
+    """Say that everything is paused, if it is."""
     until = connection.journal.switch().paused_until or 0
     if until <= time.time():
         return None
@@ -35,6 +36,7 @@ def upgrade_wait(connection: Connection) -> str | None:
 
 
 def lag_notice(connection: Connection) -> str | None:
+    """Say that an answer is out of date, if the journal is not being written."""
     if connection.mirror or not connection.folder:
         return None
     with contextlib.suppress(PycronError):  # the question itself reports a journal's fault
@@ -48,7 +50,7 @@ def lag_notice(connection: Connection) -> str | None:
 
 
 def _removal_notice(journal: Journal) -> str | None:
-    """A list of the loaded jobs would hide these."""
+    """Name the jobs that still run although they were removed, which a list would hide."""
     if not (names := journal.removed_but_running() if journal.is_live else []):
         return None
     return f"Removed, but still running: {abridged(names)}; see `pycron ps`"

@@ -13,7 +13,8 @@ from pycron.model.output import STDERR, STREAM_NAMES, Chunk, with_gaps_marked
 from pycron.model.run import RUNNING, Run
 from pycron.text import decode, one_line, printable
 
-_TAIL, _LONGEST_LINE = 4096, 300
+_TAIL = 4096  # bytes
+_LONGEST_LINE = 300
 
 
 class Output(NamedTuple):
@@ -34,7 +35,7 @@ class Output(NamedTuple):
         return max(ends, default=self.start)
 
     def parts(self) -> Iterator[tuple[str, str]]:
-        """Each stretch of one stream, by that stream's name, as text that is safe to show."""
+        """Yield each stretch of one stream, with its name, as text that is safe to show."""
         chunks = self.chunks
         # A character may be split between writes.
         decoder = cache(lambda stream: codecs.getincrementaldecoder("utf-8")("backslashreplace"))
@@ -55,7 +56,7 @@ class Output(NamedTuple):
         return {"state": self.run.state, "offset": self.end, "parts": parts}
 
     def bytes_to_json(self) -> dict[str, Any]:
-        """For a terminal. What lies between the chunks, or short of `total`, was not kept."""
+        """Give the raw chunks, for a terminal. What lies between them was not kept."""
         chunks = [
             {
                 "offset": chunk.offset,
@@ -79,6 +80,7 @@ def run_output(
 
 
 def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
+    """Read a run's chunks from the offset `start` on, with a marker for each gap."""
     was_silent = run.ended_at and not run.exit.output_bytes and run.exit.code is not None
     if run.started_at is None or was_silent:
         return []
@@ -95,7 +97,7 @@ def has_gaps(chunks: Sequence[Chunk]) -> bool:
 
 
 def last_line(journal: Journal, run: Run) -> str:
-    """Of the end of its stderr if there is any, since that is where programs complain."""
+    """Return a run's last line, from stderr if it wrote any, since programs complain there."""
     chunks = read_output(journal, run, journal.start_of_last(_TAIL, run.id, 0))
     kept = [chunk for chunk in chunks if chunk.run]
     data = b"".join(chunk.data for chunk in kept if chunk.stream == STDERR).strip()

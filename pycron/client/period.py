@@ -11,6 +11,7 @@ from pycron.schedule.zones import Zone, parse_moment
 
 
 def read_moment(label: str, text: str, zone: Zone, now: float) -> float:
+    """Parse a time that a user typed. An error begins with `label`."""
     try:
         return parse_moment(_as_date(text, zone, now), zone, now)
     except PycronError as error:
@@ -18,8 +19,9 @@ def read_moment(label: str, text: str, zone: Zone, now: float) -> float:
 
 
 def read_period(since: str | None, until: str | None, zone: Zone, dashes: str = "") -> Period:
-    """In an error, `dashes` go before the names of the two."""
-    now, first, last = time.time(), f"{dashes}since", f"{dashes}until"
+    """Parse both ends of a period. In an error, `dashes` go before their names."""
+    now = time.time()
+    first, last = f"{dashes}since", f"{dashes}until"
     start = read_moment(first, since, zone, now) if since else ALWAYS.since
     end = read_moment(last, until, zone, now) if until else ALWAYS.until
     if start >= end:
@@ -28,7 +30,7 @@ def read_period(since: str | None, until: str | None, zone: Zone, dashes: str = 
 
 
 def read_span(since: str, until: str | None, zone: Zone) -> tuple[float, float | None]:
-    """Of a backfill. As an end, a day includes the whole of it that has passed."""
+    """Parse the ends of a backfill. As an end, a day includes all of it that has passed."""
     now = time.time()
     start = parse_moment(_as_date(since, zone, now), zone, now)
     if not until:
@@ -47,11 +49,11 @@ def end_after(seconds: float | None) -> float:
 
 
 def seconds_meant(text: str) -> int:
-    """A time without seconds stands for the whole minute."""
+    """Return how long a typed time lasts: one without seconds stands for the whole minute."""
     return 60 if re.search(r"(^|[T ])[0-9]{1,2}:[0-9]{2}($|[Z+-])", text) else 1
 
 
 def _as_date(text: str, zone: Zone, now: float) -> str:
-    """`today` or `yesterday` as a date, and any other text as it is."""
+    """Turn `today` or `yesterday` into a date, and leave any other text as it is."""
     days_back = {"today": 0, "yesterday": 1}.get(text)
     return text if days_back is None else str(zone.local(now).date() - timedelta(days=days_back))

@@ -21,6 +21,8 @@ MAX_TIMES = 1_000_000
 
 
 class Preview(NamedTuple):
+    """An expression in words, with its next times."""
+
     expression: str
     description: str
     zone: Zone
@@ -49,7 +51,7 @@ def preview(
     count: int | None,
     end: float = math.inf,
 ) -> Preview:
-    """`name` is the job's, which fixes H and ~."""
+    """Parse an expression, and list its times after `after`. The job's `name` fixes H and ~."""
     schedule, warnings = parse_schedule(expression, zone, name, get_dialect(dialect).syntax)
     _refuse_flood([(schedule, after)], end, count)
     times = list(islice(takewhile(lambda slot: slot <= end, schedule.times_after(after)), count))
@@ -67,7 +69,7 @@ def preview(
 def agenda(
     jobs: "Mapping[str, Job]", after: int, count: int | None, end: float
 ) -> "list[tuple[int, Job]]":
-    """The slots of all the jobs, in order, for a scheduler that starts at `after`."""
+    """List the slots of all the jobs in order, for a scheduler that starts at `after`."""
     plans = {name: job.as_if_started(after) for name, job in jobs.items() if job.options.enabled}
     _refuse_flood(plans.values(), end, count)
 

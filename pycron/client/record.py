@@ -18,15 +18,18 @@ _RUNS_SEARCHED = 200
 
 
 class JobHistory:
-    """Its questions share the client's opening of the journal."""
+    """Answers questions about the past of one job, which need not be loaded any more."""
 
     def __init__(self, connection: Connection, name: str) -> None:
-        self._connection, self._journal, self.name = connection, connection.journal, name
+        self._connection = connection
+        self._journal = connection.journal
+        self.name = name
         self.job = view_job(connection, name)
         if not (self.job or self._journal.knows(name) or self._journal.removed_at(name)):
             raise NotFoundError(f"no job is named '{name}'")
 
     def unloaded(self) -> "UnloadedJob":
+        """Gather what is known of a removed job or a task."""
         journal = self._journal
         runs = list(islice(journal.history(self.name), _RUNS_SEARCHED))
         started = next((run for run in runs if run.started_at), None)
@@ -41,7 +44,7 @@ class JobHistory:
         return describe_changes(self._journal.breakage(self.name))
 
     def backfill(self) -> Backfill | None:
-        """The latest, also once it is over."""
+        """Return the latest backfill, also once it is over."""
         stored = self.job and self.job.stored.pipeline
         return stored.backfill if stored else None
 
@@ -49,19 +52,22 @@ class JobHistory:
         return self.job is not None and self.job.schedule.next_after(0) is not None
 
     def days(self) -> days.Days:
-        """In the scheduler's zone."""
+        """Count its outcomes by day, in the scheduler's zone."""
         schedule = self.job.schedule if self.job else None
         return days.by_day(self._journal, self.name, schedule, self._connection.zone)
 
     def runs_on(self, day: date, limit: int, *, failed: bool, before: int) -> list[RunView]:
-        """Newest first."""
+        """Return the runs of one day, newest first."""
         runs = self._journal.around(self.name, *days.bounds(day, self._connection.zone))
         found = (run for run in runs[::-1] if run.id < before)
         found = (run for run in found if not failed or run.state in FAILURES)
         return [view_of(self._connection, run) for run in islice(found, limit)]
 
     def slot(self, at: float | None) -> pipeline.SlotView | None:
-        """By default, the latest. None if there has been none, and it has no pipeline."""
+        """Trace a slot through the job's pipeline, by default the latest.
+
+        Returns None if the job has had no slot, and has no pipeline.
+        """
         return pipeline.slot_view(self._connection, self.name, at)
 
 

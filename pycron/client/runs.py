@@ -35,17 +35,27 @@ class RunView:
     ) -> None:
         run = self.stored = entry.run
         self._entry = entry
-        self._zone_of, self._command_of = zone_of, command_of  # only `to_json` calls them
-        self.id, self.job, self.state, self.cause = run.id, run.job, run.state, run.cause
-        self.attempt, self.priority = run.attempt, run.priority
-        self.node, self.pid = run.node, run.pid
-        self.scheduled_at, self.started_at = run.scheduled_at, run.started_at
+        # Only `to_json` calls these two.
+        self._zone_of = zone_of
+        self._command_of = command_of
+        self.id = run.id
+        self.job = run.job
+        self.state = run.state
+        self.cause = run.cause
+        self.attempt = run.attempt
+        self.priority = run.priority
+        self.node = run.node
+        self.pid = run.pid
+        self.scheduled_at = run.scheduled_at
+        self.started_at = run.started_at
         # One that waits for another job has no time to show.
         self.not_before = run.not_before if (run.not_before or 0) < FOREVER else None
         self.retry_at = run.retry_at
         self.waited = str(run.waited) if run.waited else None
-        self.count, self.until = entry.size, entry.until
-        self.exit, self.warning = run.exit, run.warning
+        self.count = entry.size
+        self.until = entry.until
+        self.exit = run.exit
+        self.warning = run.warning
         self.overlapped = run.overlapped
 
     @property
@@ -58,7 +68,7 @@ class RunView:
 
     @property
     def command(self) -> str:
-        """Empty, unless it is a task."""
+        """Return a task's command. For a job's run it is empty."""
         return task_command(self._entry.task)
 
     @property
@@ -71,12 +81,12 @@ class RunView:
 
     @property
     def had_nothing_to_do(self) -> bool:
-        """It ran, and exited with one of its `skip-codes`."""
+        """Say whether it ran, and exited with one of its `skip-codes`."""
         return self.stored.reason is not None and self.stored.reason.why is Why.NOTHING_TO_DO
 
     @property
     def exit_status(self) -> int:
-        """As a shell would give it, and 124 for a timeout, as timeout(1) does."""
+        """Return the status that a shell would give, and 124 for a timeout, as timeout(1) does."""
         if self.state == TIMED_OUT:
             return 124
         if self.state == SUCCEEDED or self.had_nothing_to_do:
@@ -84,11 +94,11 @@ class RunView:
         return self.exit.code or (128 + self.exit.signal if self.exit.signal else 1)
 
     def age(self, now: float) -> float:
-        """How long it has waited or run."""
+        """Return how long it has waited or run."""
         return now - (self.scheduled_at if self.state == QUEUED else self.started_at or now)
 
     def notes(self, with_node: bool = False) -> list[str]:
-        """What sets it apart from an ordinary run of its job."""
+        """List what sets it apart from an ordinary run of its job."""
         notes = [f"attempt {self.attempt}"] if self.attempt > 1 else []
         if self.stored.shard is not None:
             notes.append(f"shard {self.stored.shard}")
@@ -99,12 +109,13 @@ class RunView:
         return notes
 
     def ending(self, with_node: bool) -> str:
-        """What follows the state in a log line."""
+        """Word what follows the state in a log line."""
         return describe_ending(self._entry, self.notes(with_node))
 
     def to_json(self, zone: Zone | None = None) -> dict[str, Any]:
-        """Times are in the job's own zone, which a caller that knows it may give."""
-        run, iso = self.stored, (zone or self._zone_of(self.job)).iso
+        """Give its times in the job's own zone, which a caller that knows it may pass."""
+        run = self.stored
+        iso = (zone or self._zone_of(self.job)).iso
         started_at = None if self.state == QUEUED else self.started_at
         reason = run.waited if self.state == QUEUED else run.reason
         return {

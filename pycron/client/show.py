@@ -1,4 +1,4 @@
-"""One job whole."""
+"""All about one loaded job: `pycron show`."""
 
 from itertools import islice
 from typing import Any, NamedTuple
@@ -14,10 +14,13 @@ from pycron.model.history import Topic
 from pycron.model.options import OPTIONS
 from pycron.schedule.triggers import Delay
 
-_TIMES, _RUNS = 3, 5
+_TIMES = 3
+_RUNS = 5
 
 
 class JobDetails(NamedTuple):
+    """A job with its next times, its statistics, its latest runs and its pipeline."""
+
     job: JobView
     times: list[float]
     stats: Stats
@@ -47,8 +50,10 @@ class JobDetails(NamedTuple):
 
 
 def job_details(connection: Connection, name: str) -> JobDetails:
+    """Gather all about a job, or raise `NotFoundError` with what became of it."""
     journal = connection.journal
-    if (job := view_job(connection, name)) is None:
+    job = view_job(connection, name)
+    if job is None:
         removals = journal.periods.notes(ALWAYS, name, topics=[Topic.REMOVED])
         fate = (
             f"was removed at {connection.zone.iso(removals[-1][1].at)}"
@@ -57,7 +62,8 @@ def job_details(connection: Connection, name: str) -> JobDetails:
         )
         raise NotFoundError(f"{name} {fate}", "`pycron logs` still has its runs")
     times: list[float] = []
-    slot, schedule = job.next, job.wanted
+    schedule = job.wanted
+    slot = job.next
     while slot is not None and len(times) < _TIMES:
         times.append(slot)
         slot = None if isinstance(job.schedule, Delay) else schedule.next_after(int(slot))

@@ -13,7 +13,7 @@ _MAX_RUNS = 100
 
 
 class SlotRuns(NamedTuple):
-    """`runs` are its attempts, shards and reruns, oldest first: some of `total`, if it has many."""
+    """A slot's attempts, shards and reruns, oldest first: some of `total`, if it has many."""
 
     runs: list[RunView]
     total: int
@@ -22,8 +22,10 @@ class SlotRuns(NamedTuple):
 
 
 def slot_of(connection: Connection, run: Run) -> SlotRuns:
+    """Gather the runs and the values of the slot that this run belongs to."""
     journal = connection.journal
-    own, slots = journal.slot(run.slot), _same_time(journal, run)
+    own = journal.slot(run.slot)
+    slots = _same_time(journal, run)
     passed = [slot.id for slot in slots if slot.reason]
     ran = journal.slots.runs_of([run.slot, *(slot.id for slot in slots)])
     ids = list(dict.fromkeys([run.id, *passed, *ran]))
@@ -36,7 +38,10 @@ def slot_of(connection: Connection, run: Run) -> SlotRuns:
 
 
 def _same_time(journal: Journal, run: Run) -> list[Slot]:
-    """A trigger that only falls in the same second is another slot, and is left out."""
+    """Find the slots that repeat this run's, or that it repeats.
+
+    A trigger that only falls in the same second is another slot, and is left out.
+    """
     if run.is_task:
         return []
     slots = journal.slots.at(run.job, run.scheduled_at)

@@ -12,10 +12,13 @@ from pycron.model.state import JobState
 
 _SAMPLE_FOR_ONE = 1000
 # A listing of all jobs times this many runs in all, shared out within these bounds.
-_SAMPLE_FOR_ALL, _LEAST_SHARE, _LARGEST_SHARE = 20_000, 20, 100
+_SAMPLE_FOR_ALL = 20_000
+_LEAST_SHARE, _LARGEST_SHARE = 20, 100
 
 
 class Spread(NamedTuple):
+    """A summary of some timings, in seconds."""
+
     mean: float
     p50: float
     p95: float
@@ -23,14 +26,20 @@ class Spread(NamedTuple):
 
 
 class Stats(NamedTuple):
+    """The totals and timings of one job, or of all tasks."""
+
     stored: JobState  # for the client
     durations: list[float]  # oldest first
     duration: Spread | None
     lateness: Spread | None
 
     @property
+    def is_of_tasks(self) -> bool:
+        return self.stored.job == TASKS
+
+    @property
     def name(self) -> str:
-        return self.stored.job or TASKS_LABEL
+        return TASKS_LABEL if self.is_of_tasks else self.stored.job
 
     @property
     def totals(self) -> dict[str, int]:
@@ -92,7 +101,7 @@ def job_stats(connection: Connection, job: JobView | str, period: Period = ALWAY
 def _within(
     journal: Journal, job_states: list[JobState], period: Period, family: str | None = None
 ) -> list[JobState]:
-    """With the totals of that period, counted from the runs that are kept."""
+    """Replace each state's totals by those of the period, counted from the runs that are kept."""
     if period == ALWAYS:
         return job_states
     counts = journal.periods.totals(period, family)
@@ -104,8 +113,9 @@ def all_stats(connection: Connection, period: Period = ALWAYS) -> list[Stats]:
     """Return each loaded job's statistics, and then those of tasks if any has run."""
     journal = connection.journal
     job_states = {job_state.job: job_state for job_state in journal.job_states()}
-    has_tasks = TASKS in job_states and job_states[TASKS].last_run is not None
-    names = journal.job_names() + [TASKS] * has_tasks
+    names = journal.job_names()
+    if TASKS in job_states and job_states[TASKS].last_run is not None:
+        names.append(TASKS)
     share = min(max(_SAMPLE_FOR_ALL // (len(names) or 1), _LEAST_SHARE), _LARGEST_SHARE)
     listed = _within(journal, [job_states.get(name) or JobState(name) for name in names], period)
     return [_stats(journal, job_state, share, period) for job_state in listed]

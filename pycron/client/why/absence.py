@@ -28,8 +28,10 @@ UNKNOWN = (_LOST, _LAGGING)  # whether it ran
 def explain(
     connection: Connection, name: str, job: JobView | None, at: int, span: int, has_slot: bool
 ) -> list[str]:
+    """Say why a job has no record for the `span` seconds from `at`, the main reason first."""
     may_have_run = has_slot or not (job and isinstance(job.schedule, Cron))
-    if may_have_run and (losses := connection.journal.losses(since=at)):
+    losses = connection.journal.losses(since=at) if may_have_run else []
+    if losses:
         return [_LOST, f"at {connection.zone_of(name).readable(losses[0].at)}, {losses[0].text}"]
     if job is None:
         return _not_loaded(connection, name, at, span)
@@ -39,12 +41,16 @@ def explain(
 
 
 def removal(connection: Connection, name: str) -> str:
+    """Word when a job was removed, to follow a sentence. It is empty if that is not known."""
     at = connection.journal.removed_at(name)
     return f" (at {connection.zone.readable(at)})" if at else ""
 
 
 def _without_a_record(connection: Connection, job: JobView, at: int, span: int) -> list[str]:
-    job_state, zone, schedule, end = job.stored, job.zone, job.schedule, at + span - 1
+    """Explain a loaded job's absence from its schedule and its state."""
+    job_state = job.stored
+    schedule = job.schedule
+    end = at + span - 1
     if not job.is_enabled and end >= job_state.since:
         return ["the job is disabled (enabled=false)"]
     slot = schedule.next_after(max(at - 1, job_state.since))
@@ -56,7 +62,7 @@ def _without_a_record(connection: Connection, job: JobView, at: int, span: int) 
         if job.pause_end > at:
             return [_paused(job, at)]
         if job_state.due is not None and job_state.due < min(at, job.now - 1):
-            return [_unclaimed(connection, zone)]
+            return [_unclaimed(connection, job.zone)]
     # A calendar tells that it was not due. Of other triggers, only history could.
     if not isinstance(schedule, Cron) and _is_pruned(connection, job_state, at):
         return [_PRUNED]
@@ -83,8 +89,9 @@ def _is_pruned(connection: Connection, job_state: JobState, at: int) -> bool:
 
 
 def _before_its_schedule(connection: Connection, job: JobView, at: int) -> list[str]:
-    """Today's schedule says nothing of a time before it was loaded."""
-    journal, since = connection.journal, job.zone.readable(job.stored.since)
+    """Explain a time before today's schedule was loaded, of which that schedule says nothing."""
+    journal = connection.journal
+    since = job.zone.readable(job.stored.since)
     told = [f"the job, with this schedule, is newer than that: it was not loaded until {since}"]
     if earlier := journal.last_started(job.name, at):
         told = [f"the job has been changed since: as it is now, it was not loaded until {since}"]
@@ -100,8 +107,11 @@ def _before_its_schedule(connection: Connection, job: JobView, at: int) -> list[
 
 
 def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[str]:
-    journal, zone = connection.journal, connection.zone
-    latest, job_state = journal.latest(name), journal.job_state(name)
+    """Explain the absence of a task, a removed job, or one in another node's crontab."""
+    journal = connection.journal
+    zone = connection.zone
+    latest = journal.latest(name)
+    job_state = journal.job_state(name)
     if latest and latest.is_task:
         return [f"it is a one-off task, which was due at {zone.readable(latest.scheduled_at)}"]
     if job_state.signature and connection.scheduler.cluster:
@@ -120,6 +130,7 @@ def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[s
 
 
 def _no_slot(job: JobView, at: int, span: int) -> list[str]:
+    """Say why the schedule has no slot at that time."""
     schedule = job.schedule
     if not isinstance(schedule, Cron):
         return [f"it was not due then; it runs: {job.in_words[0].lower()}{job.in_words[1:]}"]
@@ -131,6 +142,7 @@ def _no_slot(job: JobView, at: int, span: int) -> list[str]:
 
 
 def _unclaimed(connection: Connection, zone: Zone) -> str:
+    """Say why no scheduler has got to a slot that is due."""
     journal = connection.journal
     if not journal.is_live:
         stopped = connection.scheduler.stopped_at

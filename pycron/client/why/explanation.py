@@ -29,6 +29,8 @@ _FOR_A_STEP = (Why.STOPPED_BY, Why.NEEDS, Why.NEED_UNMET, Why.NEED_TOO_LATE, Why
 
 
 class Explanation(NamedTuple):
+    """What became of a job's slot, in sentences, with the runs that they are about."""
+
     job: str
     zone: Zone
     at: float
@@ -47,14 +49,14 @@ class Explanation(NamedTuple):
 
     @property
     def is_certain(self) -> bool:
-        """Whether `ran` can be relied on."""
+        """Say whether `ran` can be relied on."""
         if self.ran:
             return not all(map(may_not_have_started, self._started()))
         return not self.is_unknown
 
     @property
     def verdict(self) -> str:
-        """What goes between the job and the time."""
+        """Return the words that go between the job and the time."""
         if not self.is_certain:
             return "may have run at"
         if self.ran:
@@ -78,12 +80,19 @@ class Explanation(NamedTuple):
         }
 
 
-def explain(connection: Connection, name: str, at: float | None, span: int) -> Explanation:
-    journal, zone, now = connection.journal, connection.zone_of(name), time.time()
-    job, is_about_now = view_job(connection, name), at is None
+def explain(
+    connection: Connection, name: str, at: float | None = None, span: int = 1
+) -> Explanation:
+    """Explain the `span` seconds from `at`, or with None the job's latest slot."""
+    journal = connection.journal
+    zone = connection.zone_of(name)
+    now = time.time()
+    job = view_job(connection, name)
+    is_about_now = at is None
     runs: list[RunView] = []
     if task := journal.queue.find(name):
-        at, told = task.due, [f"the task is saved, and waits for {_awaited_by(connection, task)}"]
+        at = task.due
+        told = [f"the task is saved, and waits for {_awaited_by(connection, task)}"]
     else:
         if at is None:
             at, span = _latest_slot(connection, name, job, now), 1
@@ -97,12 +106,14 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
         and job.is_enabled
         and at >= job.stored.since
     ):
-        awaited, above = _upstream(connection, job, int(at), span)
-        is_awaiting, told = awaited, above or told
+        is_awaiting, above = _upstream(connection, job, int(at), span)
+        told = above or told
     told += filter(None, (_step_behind(connection, run) for run in runs[:_MOST_RUNS_TOLD]))
     failure = next((run.stored for run in reversed(runs) if run.state in FAILURES), None)
-    if is_about_now and job and not failure and (failure := _open_failure(job)):
-        told.append(f"it is still failing: {tell(view_of(connection, failure), zone)}")
+    if is_about_now and job and not failure:
+        failure = _open_failure(job)
+        if failure:
+            told.append(f"it is still failing: {tell(view_of(connection, failure), zone)}")
     if failure and (line := last_line(journal, failure)):
         told.append(f"the last line of run {failure.id}: {line}")
     breakage = journal.breakage(name)
@@ -126,14 +137,16 @@ def explain(connection: Connection, name: str, at: float | None, span: int) -> E
 
 
 def _open_failure(job: JobView) -> Run | None:
-    """The run that `status` names, which need not be of the latest slot."""
+    """Return the run that `status` names, which need not be of the latest slot."""
     concerns = (each for each in job.stored.concerns if each.cleared_at is None)
     failing = next((each for each in concerns if each.kind is Trouble.FAILING), None)
     return failing.entry.run if failing and failing.entry else None
 
 
 def _awaited_by(connection: Connection, task: Task) -> str:
-    journal, now = connection.journal, time.time()
+    """Say what a task in the queue is waiting for."""
+    journal = connection.journal
+    now = time.time()
     if task.due > now:
         return f"its time, {connection.zone.readable(task.due)}"
     if has_own_pause(journal.switch(), now) and not is_awaited(task.spec):
@@ -144,7 +157,7 @@ def _awaited_by(connection: Connection, task: Task) -> str:
 def _look_up(
     connection: Connection, name: str, job: JobView | None, start: int, span: int
 ) -> tuple[list[RunView], list[str]]:
-    """The records for that time, and what to say about them or about their absence."""
+    """Return the records for that time, and what to say about them or about their absence."""
     zone = connection.zone_of(name)
     has_slot = job is not None and all(
         root.schedule.count(start - 1, start + span - 1) for root in _roots(connection, job)
@@ -175,14 +188,14 @@ def _look_up(
 
 
 def _unless_abandoned(connection: Connection, run: Run) -> Run:
-    """It takes a live node to record that another's runs are over."""
+    """Show a run as interrupted if its cluster has no live node left to record that."""
     if run.state is RUNNING and connection.mirror and not connection.is_running():
         return run.become(INTERRUPTED, reason=Why.NODE_GONE())
     return run
 
 
 def _behind(connection: Connection, skipped: RunView) -> str | None:
-    """How long the run that it gave way to has been going, or went on."""
+    """Say how long the run that it gave way to has been going, or went on."""
     reason = skipped.stored.reason
     if not (reason and reason.why is Why.STILL_RUNNING):
         return None
@@ -196,7 +209,9 @@ def _behind(connection: Connection, skipped: RunView) -> str | None:
 
 
 def _latest_slot(connection: Connection, name: str, job: JobView | None, now: float) -> float:
-    journal, candidates = connection.journal, []
+    """Choose the time to explain when none was given."""
+    journal = connection.journal
+    candidates = []
     if recorded := journal.latest(name):
         if not (job or recorded.is_task):
             return now  # it was removed, and its last run does not say why there are no more
@@ -216,7 +231,7 @@ def _latest_slot(connection: Connection, name: str, job: JobView | None, now: fl
 
 
 def _roots(connection: Connection, job: JobView) -> list[JobView]:
-    """The jobs whose slots it has: itself, unless it is a follower."""
+    """Return the jobs whose slots it has: itself, unless it is a follower."""
     if not isinstance(job.schedule, After):
         return [job]
     names = links_of(connection.journal).roots(job.name)
@@ -228,7 +243,7 @@ def _slots_of(roots: Sequence[JobView]) -> Schedule:
 
 
 def _upstream(connection: Connection, job: JobView, at: int, span: int) -> tuple[bool, list[str]]:
-    """Whether a follower's slot is still on its way, and where that has got to."""
+    """Say whether a follower's slot is still on its way, and where that has got to."""
     links, pipeline = links_of(connection.journal), job.stored.pipeline
     endings = pipeline.endings if pipeline else ()
     ended = {each.job: each for each in endings if each.first < at + span and at <= each.last}
@@ -248,13 +263,15 @@ def _upstream(connection: Connection, job: JobView, at: int, span: int) -> tuple
 
 
 def _step_behind(connection: Connection, run: RunView) -> str | None:
-    """What became of the job that held it up."""
+    """Say what became of the job that held this run up."""
     reason = run.stored.waited if run.state == QUEUED else run.stored.reason
     if not (reason and reason.why in _FOR_A_STEP):
         return None
-    name, journal = str(reason.details["job"]), connection.journal
-    slots = journal.history(name, until=(run.until or run.scheduled_at) + 0.001)
-    if not (last := max(islice(slots, 32), key=lambda each: each.scheduled_at, default=None)):
+    name = str(reason.details["job"])
+    slots = connection.journal.history(name, until=(run.until or run.scheduled_at) + 0.001)
+    last = max(islice(slots, 32), key=lambda each: each.scheduled_at, default=None)
+    if not last:
         return f"{name} has no record up to that slot"
-    zone, view = connection.zone_of(name), view_of(connection, last)
+    zone = connection.zone_of(name)
+    view = view_of(connection, last)
     return f"{name}, for {zone.readable(view.until or view.scheduled_at)}: {tell(view, zone)}"

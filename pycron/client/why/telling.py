@@ -20,12 +20,13 @@ _CUT_SHORT = (Why.DIED, Why.NODE_SILENT, Why.NODE_GONE)
 
 
 def may_not_have_started(run: RunView) -> bool:
-    """A start is recorded before it is made, and its process only after."""
+    """Say whether its scheduler died after recording its start, but before recording a process."""
     reason = run.stored.reason
     return reason is not None and reason.why in _CUT_SHORT and run.stored.pid is None
 
 
 def tell(run: RunView, zone: Zone) -> str:
+    """Say in one sentence what became of a run."""
     outcome = run.outcome
     if run.had_nothing_to_do:
         started = f"run {run.id} started at {zone.readable(run.started_at or 0)}"
@@ -44,15 +45,7 @@ def tell(run: RunView, zone: Zone) -> str:
     if may_not_have_started(run):
         being_started = f"{subject} was being started at {zone.readable(run.started_at)}"
         return f"{being_started} when {outcome}, so it may have done nothing"
-    text = f"{subject} started at {zone.readable(run.started_at)}"
-    late = run.started_at - run.scheduled_at
-    if run.cause in REPLAYS:
-        text += f", as a {run.cause},"
-    elif run.attempt == 1 and (late >= 1 or run.waited):
-        cause = (
-            f" after {run.waited}" if run.waited else " to catch up" * (run.cause is Cause.CATCH_UP)
-        )
-        text += f", {rough_duration(late)} late{cause},"
+    text = f"{subject} started at {zone.readable(run.started_at)}{_why_then(run, run.started_at)}"
     if run.state == RUNNING:
         return f"{text} and is still running"
     text += f" and {_VERBS.get(run.state, run.state)}"
@@ -60,3 +53,17 @@ def tell(run: RunView, zone: Zone) -> str:
     if run.stored.warning:
         return f"{text}, but is suspect: it wrote: {run.stored.warning}"
     return f"{text}: {outcome}" if outcome else text
+
+
+def _why_then(run: RunView, started_at: float) -> str:
+    """Word why a run did not start at its slot's time. It is empty if it did."""
+    if run.cause in REPLAYS:
+        return f", as a {run.cause},"
+    late = started_at - run.scheduled_at
+    if run.attempt > 1 or not (late >= 1 or run.waited):
+        return ""
+    if run.waited:
+        return f", {rough_duration(late)} late after {run.waited},"
+    if run.cause is Cause.CATCH_UP:
+        return f", {rough_duration(late)} late to catch up,"
+    return f", {rough_duration(late)} late,"
