@@ -80,7 +80,7 @@ def open_concerns(connection: Connection) -> list[ConcernView]:
 def _current(connection: Connection) -> list[Concern]:
     """Read the concerns from the journal, or while that is behind, ask the scheduler."""
     folder = None if connection.mirror else connection.folder
-    if folder and Bookmark.read(folder).arrears.since:
+    if folder and Bookmark.read(folder).backlog.since:
         with contextlib.suppress(PycronError):
             return connection.ask(GetConcerns()).concerns
     return connection.journal.concerns()

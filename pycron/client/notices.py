@@ -42,7 +42,7 @@ def lag_notice(connection: Connection) -> str | None:
     with contextlib.suppress(PycronError):  # the question itself reports a journal's fault
         if waiting := upgrade_wait(connection):
             return f"This node's journal is out of date, since {waiting}"
-    since = Bookmark.read(connection.folder).arrears.since
+    since = Bookmark.read(connection.folder).backlog.since
     if not since or time.time() - since < _BRIEF_LAG:
         return None
     gap = f"The journal has recorded nothing for {rough_duration(time.time() - since)}"

@@ -10,7 +10,7 @@ from pycron.clock import NEVER, Now
 from pycron.core.actions import Alert, Report
 from pycron.diagnostics.modified_files import modified_files
 from pycron.environment import Prepared
-from pycron.journal.landmarks import went_wrong
+from pycron.journal.breakages import went_wrong
 from pycron.journal.variables import VariableHasher
 from pycron.journal.writer import Writer
 from pycron.model.changes import Breakage, Launch, describe_changes

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Collection, Iterable
 from typing import Any, Self
 
-from pycron.journal import endings, landmarks, rows, schema
+from pycron.journal import breakages, endings, rows, schema
 from pycron.journal.location import JOURNAL
 from pycron.journal.queue import JournalQueue
 from pycron.journal.rows import R
@@ -122,7 +122,7 @@ class BasicReader:
         return next(iter(self._select(rows.DEFINITIONS, clause, run.job, run.definition)), None)
 
     def breakage(self, job: str) -> Breakage | None:
-        return landmarks.read_breakage(self._rows, job)
+        return breakages.read_breakage(self._rows, job)
 
     def runs_by_id(self, ids: Collection[int]) -> list[Run]:
         test, listed = f"id {_IN_LIST} ORDER BY id", json.dumps(list(ids))

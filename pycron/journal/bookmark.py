@@ -22,7 +22,7 @@ _FORMAT = b"bkm1"
 _TRUSTS_NOTHING = 1 << 62
 
 
-class Arrears(NamedTuple):
+class Backlog(NamedTuple):
     """What the journal has been given, and has not written."""
 
     since: float = 0.0
@@ -37,15 +37,15 @@ class Bookmark(NamedTuple):
     next_id: int = 0
     stored_below: int = 0  # the journal's own next id, as it had confirmed
     tasks: Sequence[int] = ()  # fingerprints of the latest to start
-    arrears: Arrears = Arrears()
+    backlog: Backlog = Backlog()
 
     def encode(self) -> bytes:
-        arrears = named.dumps(self.arrears).encode() if self.arrears.since else b"{}"
-        body = _HEAD.pack(_FORMAT, *self[:4], len(self.tasks), len(arrears))
-        body += array("q", self.tasks).tobytes() + arrears
+        backlog = named.dumps(self.backlog).encode() if self.backlog.since else b"{}"
+        body = _HEAD.pack(_FORMAT, *self[:4], len(self.tasks), len(backlog))
+        body += array("q", self.tasks).tobytes() + backlog
         if len(body) + 4 > ROOM:
-            brief = Arrears(self.arrears.since)
-            return self._replace(stored_below=_TRUSTS_NOTHING, arrears=brief).encode()
+            brief = Backlog(self.backlog.since)
+            return self._replace(stored_below=_TRUSTS_NOTHING, backlog=brief).encode()
         return body + zlib.crc32(body).to_bytes(4)
 
     @classmethod
@@ -61,7 +61,7 @@ class Bookmark(NamedTuple):
         return cls(
             *(seen_at, through, next_id, stored_below),
             tasks=array("q", data[_HEAD.size : middle]),
-            arrears=named.loads(Arrears, data[middle:end].decode()),
+            backlog=named.loads(Backlog, data[middle:end].decode()),
         )
 
     @classmethod
@@ -74,8 +74,8 @@ class Bookmark(NamedTuple):
         self, next_id: int, open_runs: Iterable[Run], waiting: Iterable[Task]
     ) -> Unrecorded | None:
         """What may have happened without a trace in a journal that holds these."""
-        ended, started = set(self.arrears.ended), set(self.tasks)
-        current = {run.id for run in self.arrears.runs}
+        ended, started = set(self.backlog.ended), set(self.tasks)
+        current = {run.id for run in self.backlog.runs}
         has_gone_back = next_id < self.stored_below
 
         def could_have_run(run: Run) -> bool:

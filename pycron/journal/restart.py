@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pycron.errors import PycronError
 from pycron.journal.basic_reader import BasicReader, open_for_reading
-from pycron.journal.bookmark import Arrears, Bookmark
+from pycron.journal.bookmark import Backlog, Bookmark
 from pycron.journal.endings import HeldEnding
 from pycron.model.output import Chunk
 from pycron.model.run import RUNNING, Run
@@ -46,7 +46,7 @@ def time_based_id() -> int:
 
 
 def recover(journal: BasicReader, bookmark: Bookmark) -> Recovered:
-    records, next_id = _with_arrears(journal, bookmark.arrears), journal.last_id() + 1
+    records, next_id = _with_backlog(journal, bookmark.backlog), journal.last_id() + 1
     definitions = [journal.definition(run) for run in records.runs if run.state is RUNNING]
     return Recovered(
         records=records,
@@ -72,11 +72,11 @@ def _unreported(journal: BasicReader) -> list[Unreported]:
     ]
 
 
-def _with_arrears(journal: BasicReader, arrears: Arrears) -> Records:
+def _with_backlog(journal: BasicReader, backlog: Backlog) -> Records:
     """The journal may have caught up a moment after the bookmark was last written."""
-    stored, slots = journal.open_records(), {slot.id: slot for slot in arrears.slots}
-    ended = {run.id for run in journal.runs_by_id([run.id for run in arrears.runs]) if run.ended_at}
-    runs = {run.id: run for run in (*stored.runs, *arrears.runs) if run.id not in ended}
+    stored, slots = journal.open_records(), {slot.id: slot for slot in backlog.slots}
+    ended = {run.id for run in journal.runs_by_id([run.id for run in backlog.runs]) if run.ended_at}
+    runs = {run.id: run for run in (*stored.runs, *backlog.runs) if run.id not in ended}
     slots = {slot.id: slot for slot in stored.slots} | slots
     for run in runs.values():
         if run.slot not in slots:  # or a journal that started afresh got the run first

@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections import Counter
 
-from pycron.journal import landmarks, space
+from pycron.journal import breakages, space
 from pycron.journal.batch import Batch
 from pycron.journal.families import delete, ended_of, family_filter
 from pycron.journal.schema import IS_FAILURE
@@ -81,5 +81,5 @@ class Retention:
     def enforce_size(self, db: sqlite3.Connection) -> None:
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + _SECONDS_BETWEEN_SWEEPS
-            landmarks.drop_unused_variables(db)
+            breakages.drop_unused_variables(db)
         space.keep_within(db, self._budget)

@@ -10,7 +10,7 @@ from itertools import filterfalse
 from pycron.errors import JournalError
 from pycron.journal import rescue, rows, schema
 from pycron.journal.batch import Batch
-from pycron.journal.landmarks import Landmarks
+from pycron.journal.breakages import BreakageWriter
 from pycron.journal.location import identity
 from pycron.journal.queue import JournalQueue
 from pycron.journal.retention import Retention
@@ -33,7 +33,7 @@ class Store:
         self._jobs: Mapping[str, Job | Listing] = {}
         self._defined: dict[str, int] = {}  # the definition of each job's latest run
         self._retention = Retention(settings)
-        self._landmarks = Landmarks()
+        self._breakages = BreakageWriter()
         self._db: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
         self.rescued_tasks: list[Task] = []  # from a journal that was given up
@@ -75,13 +75,13 @@ class Store:
             if self.rescued_tasks:
                 JournalQueue(db, self.path).take_in(self.rescued_tasks)
             batch.write(db)
-            self._landmarks.write(db, batch)
+            self._breakages.write(db, batch)
             if definitions:
                 rows.DEFINITIONS.put(db, definitions)
             if batch.jobs is not None:
                 self._retention.forget_removed_jobs(db)
         self.rescued_tasks = []
-        self._landmarks.forget_ended(batch)
+        self._breakages.forget_ended(batch)
         if batch.jobs is not None:
             self._jobs, self._defined = batch.jobs, {}
         self._defined.update((each.job, each.digest) for each in definitions)

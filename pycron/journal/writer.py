@@ -88,7 +88,7 @@ class Writer:
                 self._tell("warning", news, Topic.JOURNAL_LOST)
         except PycronError as error:
             recovered = self._salvage(store, error, bookmark)
-        if bookmark.arrears.runs:
+        if bookmark.backlog.runs:
             self.batch.add(recovered.records._replace(job_states=()))
         if self._store:
             self._worker.start()

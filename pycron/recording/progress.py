@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Action, Decision, Start
-from pycron.journal.bookmark import MAX_OPEN_RUNS, MAX_TASKS, Arrears, Bookmark
+from pycron.journal.bookmark import MAX_OPEN_RUNS, MAX_TASKS, Backlog, Bookmark
 from pycron.journal.location import fingerprint
 from pycron.journal.writer import Writer
 from pycron.model.run import OPEN, QUEUED, RUNNING, Run
@@ -26,7 +26,7 @@ class Progress(Part):
         self._journal, self._write, self._before, self._held = journal, write, before, held
         self._through, self._next_id = before.through, before.next_id
         self._tasks = array("q", before.tasks)
-        self._behind = 0, before.arrears.since  # after which write, and since when
+        self._behind = 0, before.backlog.since  # after which write, and since when
         self._awaited: int | None = 1  # the flush that will make the bookmark out of date
 
     def note(self, decisions: Sequence[Decision], actions: Sequence[Action]) -> None:
@@ -68,20 +68,20 @@ class Progress(Part):
             # What the last scheduler's journal lacked stays in doubt until this one has written.
             stored_below=journal.stored_below if written else self._before.stored_below,
             tasks=self._tasks,
-            arrears=self._arrears() if self._awaited else Arrears(),
+            backlog=self._backlog() if self._awaited else Backlog(),
         )
         self._write(bookmark.encode())
 
-    def _arrears(self) -> Arrears:
+    def _backlog(self) -> Backlog:
         unwritten = self._journal.unwritten()
-        # A task's first attempt is never in arrears: it waits, in the journal, until it is there.
+        # A task's first attempt is left out: it does not start until the journal has it.
         runs = [run for run in unwritten.runs if run.state not in OPEN or not _is_new_task(run)]
         still_open = sorted((run for run in runs if run.state in OPEN), key=_running_first)
         kept = {run.id: self._as_it_is(run) for run in still_open[:MAX_OPEN_RUNS]}
         # After a failed write, the journal can get a newer run only together with its end.
         below = self._journal.stored_below if self._journal.fault else self._next_id
         slots = {run.slot for run in kept.values() if not run.is_task}
-        return Arrears(
+        return Backlog(
             since=self._behind[1],
             ended=[run.id for run in runs if run.id < below and run.id not in kept],
             runs=list(kept.values()),

@@ -4,7 +4,7 @@ import pytest
 
 from pycron.core import events
 from pycron.core.actions import Start
-from pycron.journal.bookmark import MAX_TASKS, ROOM, Arrears, Bookmark
+from pycron.journal.bookmark import MAX_TASKS, ROOM, Backlog, Bookmark
 from pycron.journal.location import fingerprint
 from pycron.model import orders
 from pycron.model.reason import Why
@@ -84,9 +84,9 @@ LEVEL = Bookmark(NOON, NOON, 7, 7, tasks=[fingerprint("started"), fingerprint("g
     ("changes", "runs", "tasks"),
     [
         ({"next_id": 9}, [], []),
-        ({"arrears": Arrears(NOON, ended=[3])}, [3], []),
+        ({"backlog": Backlog(NOON, ended=[3])}, [3], []),
         ({"next_id": 9, "stored_below": 9}, [1, 3, 5], ["gone"]),
-        ({"arrears": Arrears(NOON, ended=list(range(100, ROOM)))}, [1, 3, 5], ["gone"]),
+        ({"backlog": Backlog(NOON, ended=list(range(100, ROOM)))}, [1, 3, 5], ["gone"]),
     ],
     ids=["behind", "touched", "gone back", "too many to list"],
 )
@@ -97,9 +97,9 @@ def test_what_a_bookmark_puts_in_doubt(changes, runs, tasks):
 
 
 def test_a_bookmark_keeps_its_runs_and_a_torn_one_says_nothing():
-    arrears = Arrears(NOON, [9], RUNS, [])
-    whole = LEVEL._replace(arrears=arrears, tasks=range(MAX_TASKS)).encode()
-    assert Bookmark.decode(whole + b"left over").arrears.runs == RUNS
+    backlog = Backlog(NOON, [9], RUNS, [])
+    whole = LEVEL._replace(backlog=backlog, tasks=range(MAX_TASKS)).encode()
+    assert Bookmark.decode(whole + b"left over").backlog.runs == RUNS
     for torn in (b"", whole[:-1], whole[:50] + b"x" + whole[51:]):
         assert Bookmark.decode(torn) == Bookmark()
 

@@ -20,7 +20,7 @@ from pycron.config.secret_files import read_secrets_dir
 from pycron.config.sender import read_sender
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
-from pycron.journal.bookmark import Arrears, Bookmark
+from pycron.journal.bookmark import Backlog, Bookmark
 from pycron.model.job import listing_of
 from pycron.model.options import DEFAULTS
 from pycron.model.run import Run
@@ -217,7 +217,7 @@ def redis_urls(text):
     open_pool(text)  # which connects to nothing
 
 
-_BOOKMARK = Bookmark(1.0, 2.0, 9, 3, [4], Arrears(1.0, [5], [Run(6, 6, "a", 1.0)]))
+_BOOKMARK = Bookmark(1.0, 2.0, 9, 3, [4], Backlog(1.0, [5], [Run(6, 6, "a", 1.0)]))
 
 
 @reader([as_text(_BOOKMARK.encode())], '\0 \1 \x7f \udcff { } [ ] " : , null 1')

@@ -1,4 +1,7 @@
-"""Each job's last success and the first failure after it, kept apart from what is pruned."""
+"""Where each job broke: its last success, and the first failure after it.
+
+The two are copied to the table `landmarks`, so that they outlast the pruning of runs.
+"""
 
 import json
 import sqlite3
@@ -21,17 +24,20 @@ _VALUES = "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, NULL"
 _IS_NEWS = "NOT EXISTS (SELECT 1 FROM landmarks WHERE job = ?1 AND is_good AND slot > ?4)"
 
 
-class Landmarks:
+class BreakageWriter:
+    """Keeps that table up to date, and remembers how each live run was launched until it ends."""
+
     def __init__(self) -> None:
         self._live: dict[int, Launch] = {}
 
     def write(self, db: sqlite3.Connection, batch: "Batch") -> None:
-        """Within the batch's transaction, which may fail and be tried again."""
+        """Record the batch's endings, within its transaction, which may fail and be tried again."""
         self._live.update(batch.launches)
         ended = [run for run in batch.runs.values() if run.ended_at and not run.is_task]
         stored: set[str] = set()
         for run in sorted(ended, key=lambda run: run.ended_at or 0):
-            slot, launch = batch.slots.get(run.slot), self._live.get(run.id)
+            slot = batch.slots.get(run.slot)
+            launch = self._live.get(run.id)
             if run.started_at and went_wrong(run):
                 _adopt_unmarked_success(db, run)
                 _mark(db, "INSERT OR IGNORE", run, launch, is_good=False)
@@ -66,7 +72,7 @@ def _mark(
 
 
 def _adopt_unmarked_success(db: sqlite3.Connection, failed: Run) -> None:
-    """One from before the journal was upgraded, if it came right before this failure."""
+    """Record a success from before the journal was upgraded, if this failure came next."""
     if db.execute("SELECT 1 FROM landmarks WHERE job = ?", (failed.job,)).fetchone():
         return
     judged = f"job = ? AND id < ? AND (state = 'succeeded' OR {IS_FAILURE})"
@@ -77,7 +83,7 @@ def _adopt_unmarked_success(db: sqlite3.Connection, failed: Run) -> None:
 
 
 def _store_variables(db: sqlite3.Connection, hashes: str) -> None:
-    """Most jobs share one set, so it is stored once."""
+    """Store a set of variables once, since most jobs share one."""
     db.execute("INSERT OR IGNORE INTO variable_sets VALUES (?, ?)", (_digest_of(hashes), hashes))
 
 
@@ -87,7 +93,7 @@ def drop_unused_variables(db: sqlite3.Connection) -> None:
 
 
 def read_breakage(fetch: Fetch, job: str) -> Breakage | None:
-    """None unless the job has worked, and has since gone wrong."""
+    """Return both runs, or None unless the job has worked and has since gone wrong."""
     columns = "run, slot, started_at, owner, node, version, definition, hashes, files"
     tables = "landmarks LEFT JOIN variable_sets ON digest = variables"
     found = fetch(f"SELECT {columns} FROM {tables} WHERE job = ? ORDER BY is_good DESC", job)
