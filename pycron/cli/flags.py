@@ -39,7 +39,7 @@ def complete_job(ctx: typer.Context) -> list[str]:
     """Return the names for the Tab key: the jobs of the scheduler that the flags so far pick."""
     # These are slow to load, and `next` and `check` need neither.
     from pycron.client.connection import Connection
-    from pycron.client.jobs import job_names
+    from pycron.client.names import job_names
 
     place = (ctx.params.get(key) for key in ("state_dir", "redis", "cluster"))
     with contextlib.suppress(PycronError, OSError), Connection(*place) as connection:

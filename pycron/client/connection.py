@@ -118,6 +118,9 @@ class Connection:
     def cluster(self) -> ClusterInfo:
         return self.journal.cluster()
 
+    def job_count(self) -> int:
+        return self.journal.job_count()
+
     @property
     def zone(self) -> Zone:
         name = self.scheduler.timezone

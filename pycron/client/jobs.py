@@ -268,14 +268,6 @@ def find_listing(connection: Connection, name: str) -> Listing | None:
     return connection.journal.job(name)
 
 
-def job_names(connection: Connection) -> list[str]:
-    return connection.journal.job_names()
-
-
-def job_count(connection: Connection) -> int:
-    return connection.journal.job_count()
-
-
 def removed_jobs(connection: Connection, limit: int) -> list[tuple[str, float]]:
     """List the jobs that are no longer loaded, each with when it was removed."""
     return connection.journal.browsing.removed_jobs(limit)

@@ -1,4 +1,4 @@
-"""From what a user typed to a job's whole name."""
+"""Jobs' names, and how what a user typed becomes one."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,6 +6,11 @@ from pycron.client.connection import Connection
 from pycron.errors import NotFoundError, PycronError, suggest
 from pycron.journal import location
 from pycron.text import valid
+
+
+def job_names(connection: Connection) -> list[str]:
+    """List the names of the loaded jobs."""
+    return connection.journal.job_names()
 
 
 def name_for_order(connection: Connection, text: str) -> str:

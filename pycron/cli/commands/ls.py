@@ -10,7 +10,8 @@ from pycron.cli import flags, render
 from pycron.cli.commands.status import headline
 from pycron.cli.render import Cell, Column
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView, job_names, list_jobs, view_file
+from pycron.client.jobs import JobView, list_jobs, view_file
+from pycron.client.names import job_names
 from pycron.client.notices import all_notices
 from pycron.model.job import Listing, listing_of
 from pycron.text import one_line

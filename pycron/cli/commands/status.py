@@ -13,7 +13,6 @@ from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column, paint
 from pycron.client.concerns import ConcernView
 from pycron.client.connection import Connection
-from pycron.client.jobs import job_count
 from pycron.client.notices import lag_notice
 from pycron.client.status import Status, read_status
 from pycron.model.run import FOREVER
@@ -64,7 +63,7 @@ def status(
 def headline(connection: Connection) -> str:
     """Say which scheduler an answer is about, and whether it is running."""
     scheduler = connection.scheduler
-    jobs = plural(job_count(connection), "job")
+    jobs = plural(connection.job_count(), "job")
     now = time.time()
     if connection.is_live() and scheduler.cluster:
         nodes = plural(len(connection.cluster().nodes), "node")
@@ -95,7 +94,7 @@ def _print_scheduler(connection: Connection, found: Status) -> None:
     if scheduler.cluster:
         where = f"{plural(len(connection.cluster().nodes), 'node')} of cluster {scheduler.cluster}"
     verdict = paint("Unhealthy", "bold red") if problems else paint("Running", "bold green")
-    print(f"{verdict}: {plural(job_count(connection), 'job')}, {one_line(where)}")
+    print(f"{verdict}: {plural(connection.job_count(), 'job')}, {one_line(where)}")
     for problem in problems[:_MOST_ROWS]:
         render.print_wrapped(problem, "  ", "red")
     said = "\n".join(each.reason for each in found.concerns if each.job is None)
