@@ -14,6 +14,7 @@ from pycron.config.dialects import get_dialect
 from pycron.errors import NotFoundError
 from pycron.model.concern import Trouble
 from pycron.model.job import Listing, hold_until
+from pycron.model.options import Options, restore_options
 from pycron.model.pause import pause_end
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
 from pycron.model.state import LETTERS, JobState
@@ -24,10 +25,9 @@ from pycron.schedule.fields import has_spread
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.triggers import Schedule, anchored
 from pycron.schedule.zones import Zone, get_zone
-from pycron.units import parse_duration
 
 _STATE_OF_LETTER = {letter: state for state, letter in LETTERS.items()}
-_options = lru_cache(maxsize=256)(json.loads)
+_from_json = lru_cache(maxsize=256)(json.loads)
 _iso = lru_cache(maxsize=4096)(Zone.iso)
 
 
@@ -59,9 +59,14 @@ class JobView(NamedTuple):
         return get_zone(self.listing.zone)
 
     @property
-    def options(self) -> dict[str, Any]:
-        options: dict[str, Any] = _options(self.listing.options)
-        return options
+    def options(self) -> Options:
+        return restore_options(self.listing.options)
+
+    @property
+    def written_options(self) -> dict[str, Any]:
+        """For showing: those that are not at their defaults, as a user would write them."""
+        written: dict[str, Any] = _from_json(self.listing.options)
+        return written
 
     @property
     def schedule(self) -> Schedule:
@@ -86,7 +91,7 @@ class JobView(NamedTuple):
 
     @property
     def is_enabled(self) -> bool:
-        return bool(self.options.get("enabled", True))
+        return self.options.enabled
 
     @property
     def pause_end(self) -> float:
@@ -133,7 +138,7 @@ class JobView(NamedTuple):
     @property
     def sources(self) -> dict[str, str]:
         """Say where each option was set: job, file, flags or dialect."""
-        sources: dict[str, str] = _options(self.listing.sources)
+        sources: dict[str, str] = _from_json(self.listing.sources)
         return sources
 
     @property
@@ -182,7 +187,7 @@ class JobView(NamedTuple):
             "timezone": listing.zone,
             "file": listing.file,
             "line": listing.line,
-            "options": self.options,
+            "options": self.written_options,
             "paused_until": zone.iso(paused_until) if self.now < paused_until < FOREVER else None,
             "failures_in_a_row": self.stored.streak,
             "success_rate": self.success_rate,
@@ -238,8 +243,7 @@ def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     views = view_jobs(connection, listings)
     for index, view in enumerate(views):
         if view.listing._replace(file="", line=0, sources="") not in loaded:
-            delay = view.options.get("initial-delay")
-            hold = hold_until(delay and parse_duration(delay), view.now)
+            hold = hold_until(view.options.initial_delay, view.now)
             views[index] = view._replace(stored=view.stored._replace(due=None, hold=hold))
     return views
 

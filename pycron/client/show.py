@@ -35,7 +35,7 @@ class JobDetails(NamedTuple):
             each.key: None if each.default is None else each.kind.write(each.default)
             for each in undone
         }
-        return defaults | self.job.options
+        return defaults | self.job.written_options
 
     def to_json(self) -> dict[str, Any]:
         zone = self.job.zone

@@ -1,6 +1,5 @@
 """The runs that the last scheduler left: watched if their processes live on, and else ended."""
 
-import json
 from collections.abc import Iterator
 
 from pycron.core import events
@@ -11,7 +10,7 @@ from pycron.daemon.runner import Runner
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import Writer
 from pycron.model.job import Job
-from pycron.model.options import read_options
+from pycron.model.options import Options
 from pycron.model.reason import Why
 from pycron.model.run import RUNNING, Run
 
@@ -77,11 +76,9 @@ class Leftovers:
         return {each.run.id for each in self._recovered.unreported}
 
 
-def _with_its_timeout(job: Job, started_with: str | None) -> Job:
+def _with_its_timeout(job: Job, started_with: Options | None) -> Job:
     """Return the job with the timeout that its run began with, whatever was edited since."""
     if started_with is None:
         return job
-    written = json.loads(started_with)
-    limits = read_options({key: written[key] for key in written.keys() & {"timeout", "kill-after"}})
-    options = job.options._replace(timeout=limits.timeout, kill_after=limits.kill_after)
+    options = job.options._replace(timeout=started_with.timeout, kill_after=started_with.kill_after)
     return job._replace(options=options)

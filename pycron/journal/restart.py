@@ -10,6 +10,7 @@ from pycron.errors import PycronError
 from pycron.journal.basic_reader import BasicReader, open_for_reading
 from pycron.journal.bookmark import Backlog, Bookmark
 from pycron.journal.endings import HeldEnding
+from pycron.model.options import Options, restore_options
 from pycron.model.output import Chunk
 from pycron.model.run import RUNNING, Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
@@ -34,7 +35,7 @@ class Recovered(NamedTuple):
     cluster: ClusterInfo = ClusterInfo()
     unrecorded: Unrecorded | None = None
     bookmark: Bookmark = Bookmark()
-    options: Mapping[str, str] = {}  # as JSON, those that each running job was started with
+    options: Mapping[str, Options] = {}  # those that each running job was started with
     stored_below: int = 0  # the next id by the journal alone
     fingerprints: Mapping[str, int] = {}  # of the jobs that were last loaded
     unreported: Sequence[Unreported] = ()
@@ -56,7 +57,7 @@ def recover(journal: BasicReader, bookmark: Bookmark) -> Recovered:
         cluster=journal.cluster(),
         unrecorded=bookmark.unrecorded(next_id, records.runs, journal.queue.everything()),
         bookmark=bookmark,
-        options={each.job: each.options for each in definitions if each},
+        options={each.job: restore_options(each.options) for each in definitions if each},
         stored_below=next_id,
         fingerprints=journal.fingerprints(),
         unreported=_unreported(journal),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from pycron.model.options import DEFAULTS, Options, write_options
+from pycron.model.options import DEFAULTS, Options, store_options, write_options
 from pycron.model.secrets import masked_command
 from pycron.schedule.calendar import NO_CALENDAR, Calendar, LeftOut, calendar_from
 from pycron.schedule.triggers import Reboot, Schedule, anchored
@@ -95,7 +95,7 @@ class Listing(NamedTuple):
     command: str
     file: str
     line: int
-    options: str  # JSON
+    options: str  # JSON, for `restore_options`
     sources: str = "{}"
     left_out: str = "[]"  # JSON, since readers may not have the calendar files
 
@@ -123,7 +123,7 @@ def listing_of(job: Job) -> Listing:
         command=job.shown_command,
         file=valid(job.origin.path),
         line=job.line,
-        options=_shown_options(job.options),
+        options=store_options(job.options),
         sources=job.sources,
         left_out=job.calendar.json,
     )
@@ -134,11 +134,6 @@ def _set_options(options: Options) -> str:
     return json.dumps(write_options(options), sort_keys=True)
 
 
-@lru_cache(maxsize=64)
-def _shown_options(options: Options) -> str:
-    return json.dumps(write_options(options, masked=True))
-
-
 class Definition(NamedTuple):
     """A job as one of its runs knew it. Like a listing, it holds no secret."""
 
@@ -147,11 +142,11 @@ class Definition(NamedTuple):
     trigger: str
     zone: str
     command: str
-    options: str  # JSON
+    options: str  # JSON, for `restore_options`
 
 
 def definition_of(job: Job) -> Definition:
-    trigger, command, options = valid(job.trigger), job.shown_command, _shown_options(job.options)
+    trigger, command, options = valid(job.trigger), job.shown_command, store_options(job.options)
     digest = zlib.crc32("\0".join((trigger, job.zone.name, command, options)).encode())
     return Definition(
         job=job.name,

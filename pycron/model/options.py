@@ -1,8 +1,11 @@
 """Job options. Each is declared here once; the readers, `convert` and the manuals follow."""
 
+import contextlib
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
+from functools import lru_cache
 from itertools import compress
 from operator import ne
 from typing import Annotated, Any, NamedTuple
@@ -61,11 +64,12 @@ class OnCutOff(StrEnum):
 
 
 class Kind(NamedTuple):
-    """How a value is read from text, and written back as a TOML value."""
+    """How a value is read from text, written as a TOML or JSON value, and restored from that."""
 
     label: str
     read: Callable[[str], Any]
     write: Callable[[Any], Any] = lambda value: value
+    restore: Callable[[Any], Any] = lambda value: value  # undoes `write`, and checks nothing
 
 
 def _integer(low: int, high: int) -> Kind:
@@ -88,14 +92,19 @@ def _choice(*words: str) -> Kind:
 
 def _member_of(words: type[StrEnum]) -> Kind:
     choice = _choice(*words)
-    return Kind(choice.label, lambda text: words(choice.read(text)), str)
+    return Kind(choice.label, lambda text: words(choice.read(text)), str, words)
 
 
 def _list_of(item: Kind) -> Kind:
     def read(text: str) -> tuple[Any, ...]:
         return tuple(map(item.read, text.replace(",", " ").split() or [""]))
 
-    return Kind(f"{item.label},...", read, lambda values: list(map(item.write, values)))
+    return Kind(
+        label=f"{item.label},...",
+        read=read,
+        write=lambda values: list(map(item.write, values)),
+        restore=lambda values: tuple(map(item.restore, values)),
+    )
 
 
 def _read_flag(text: str) -> bool:
@@ -142,7 +151,7 @@ def _time_limit_or(**words: float) -> Kind:
     def write(value: float) -> str:
         return {value: word for word, value in words.items()}.get(value) or format_duration(value)
 
-    return Kind("|".join(["DURATION", *words]), read, write)
+    return Kind("|".join(["DURATION", *words]), read, write, restore=read)
 
 
 def _read_urls(text: str) -> tuple[str, ...]:
@@ -162,11 +171,11 @@ FLAG = Kind("true|false", _read_flag)
 ZONE = Kind("ZONE", lambda text: get_zone(text).name)
 MOMENT = Kind("DATE|TIME", _read_moment)
 FACTOR = Kind("N", _read_factor)
-DURATION = Kind("DURATION", parse_duration, format_duration)
-TIME_LIMIT = Kind("DURATION", _positive(parse_duration), format_duration)
-SIZE = Kind("SIZE", parse_size, format_size)
-SIZE_LIMIT = Kind("SIZE", _positive(parse_size), format_size)
-URLS = Kind("URL", _read_urls, list)
+DURATION = Kind("DURATION", parse_duration, format_duration, parse_duration)
+TIME_LIMIT = Kind("DURATION", _positive(parse_duration), format_duration, parse_duration)
+SIZE = Kind("SIZE", parse_size, format_size, parse_size)
+SIZE_LIMIT = Kind("SIZE", _positive(parse_size), format_size, parse_size)
+URLS = Kind("URL", _read_urls, list, tuple)
 HOOK = Kind("COMMAND", str)
 OVERLAP, CATCH_UP, MAIL_ON, NODES = map(_member_of, (Overlap, CatchUp, MailOn, Nodes))
 CUT_OFF = _member_of(OnCutOff)
@@ -315,3 +324,20 @@ def write_options(options: Options, *, masked: bool = False) -> dict[str, Any]:
             value = tuple(map(mask, value)) if option.kind is URLS else "***"
         written[option.key] = option.kind.write(value)
     return written
+
+
+@lru_cache(maxsize=64)
+def store_options(options: Options) -> str:
+    """Return the JSON that is kept for readers, with URLs and hooks masked."""
+    return json.dumps(write_options(options, masked=True))
+
+
+@lru_cache(maxsize=256)
+def restore_options(stored: str) -> Options:
+    """Undo `store_options`. An option or a value that only a later release knows is passed over."""
+    fields = {}
+    for key, value in json.loads(stored).items():
+        if option := OPTIONS.get(key):
+            with contextlib.suppress(ValueError, PycronError):
+                fields[option.field] = option.kind.restore(value)
+    return Options(**fields)

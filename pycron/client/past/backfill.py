@@ -150,7 +150,7 @@ def _doubts(journal: Journal, job: JobView) -> Iterator[tuple[Interval, str]]:
     if first := journal.slots.first_by_another_schedule(name, listed.trigger, listed.zone):
         nearest = job.schedule.latest(0, int(first)) or 0
         yield (nearest, job.stored.since), "it had another schedule then"
-    done = (SUCCEEDED, SKIPPED) if job.options.get("skip-codes") else (SUCCEEDED,)
+    done = (SUCCEEDED, SKIPPED) if job.options.skip_codes else (SUCCEEDED,)
     if before := planning.forgotten_before(journal, name, done):
         yield (0, math.ceil(min(before, job.now + 1)) - 1), "its history from then has been pruned"
     for loss in journal.losses(since=0):

@@ -90,7 +90,7 @@ def _inputs(journal: Journal, job: JobView, slot: Slot, links: Links) -> Values 
     else:
         hint = "`pycron backfill --redo` runs the pipeline from its start"
         found = [_recall(journal, name, at, hint) for name in followed]
-        if job.options.get("after-on", AfterOn.SUCCESS) == AfterOn.SUCCESS:
+        if job.options.after_on is AfterOn.SUCCESS:
             for name, before in zip(followed, found, strict=True):
                 if not (before and before.outcome is SUCCEEDED):
                     message = f"{job.name} follows {name}, which has not succeeded for that slot"
