@@ -4,7 +4,7 @@ import errno
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from pycron.config import accounts, doubts, graph
+from pycron.config import accounts, doubts, links
 from pycron.config.builder import Builder, Context, Source
 from pycron.config.crontab import CrontabReader
 from pycron.config.dialects import get_dialect
@@ -12,6 +12,7 @@ from pycron.config.discover import Found, Skipped
 from pycron.config.files import Files
 from pycron.config.problems import Problem, Report
 from pycron.errors import PycronError
+from pycron.model.graph import parents_of
 from pycron.model.job import Job
 from pycron.model.options import DEFAULTS, read_options
 from pycron.model.settings import Settings
@@ -115,7 +116,7 @@ def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
             builder.report.problems.append(unexpected(source.path, error))
         problems += builder.report.problems
         broken |= builder.broken
-    problems += graph.check(jobs, broken, context.now)
+    problems += links.check(jobs, broken, context.now)
     return Loaded(jobs, [*problems, *doubts.check_followers(jobs)], [])
 
 
@@ -162,7 +163,7 @@ def share_of(jobs: dict[str, Job], index: int, count: int) -> dict[str, Job]:
         return name
 
     for name, job in jobs.items():
-        for other in graph.parents_of(job) + job.options.needs:
+        for other in parents_of(job) + job.options.needs:
             if other in jobs:
                 leaders[leader(name)] = leader(other)
     return {name: job for name, job in jobs.items() if spread(leader(name)) % count == index}

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pycron.config.graph import Graph, shared_schedule
 from pycron.core.actions import Action
 from pycron.core.state import State
+from pycron.model.graph import Graph
 from pycron.model.history import Note, Topic
 from pycron.model.job import Job, definition_of
 from pycron.model.options import DEFAULTS, Options
@@ -17,7 +17,15 @@ from pycron.model.slot import Slot
 from pycron.model.state import JobState
 from pycron.model.task import task_job
 from pycron.schedule.fields import spread
-from pycron.schedule.triggers import After, Delay, Manual, Reboot, Schedule, anchored
+from pycron.schedule.triggers import (
+    After,
+    Delay,
+    Manual,
+    Reboot,
+    Schedule,
+    anchored,
+    shared_schedule,
+)
 
 _UNPAUSED = JobState(TASKS)
 
@@ -57,7 +65,7 @@ class Core:
 
     def load(self, jobs: Mapping[str, Job]) -> None:
         self.jobs = jobs
-        self.graph = Graph(jobs)
+        self.graph = Graph.of_jobs(jobs)
         self._digests: dict[str, int] = {}
         self._definitions: dict[str, int] = {}
 

@@ -83,7 +83,7 @@ def _with_its_past(core: Core, start: Start, slot: Slot) -> Start:
     success: float | None = core.state.of(job.name).succeeded_through
     if not 0 < (success or 0) < slot.scheduled_at:
         success = journey.last_success if journey and journey.origin == job.name else None
-    has_followers = job.name in core.graph.followers
+    has_followers = bool(core.graph.followers(job.name))
     return Start(*start[:4], slot.inputs, has_followers, core.schedule_of(job), success)
 
 

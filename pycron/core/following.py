@@ -4,9 +4,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
-from pycron.config.graph import parents_of
 from pycron.core import admission, backfills, needs, outcomes
 from pycron.core.core import Core
+from pycron.model.graph import parents_of
 from pycron.model.history import FAILURE_VERBS
 from pycron.model.job import Job
 from pycron.model.options import AfterOn
@@ -54,7 +54,8 @@ def _pass_on(core: Core, passage: Passage) -> None:
     if journey and (journey.is_alone or (is_in_vain and ending.state is not SUCCEEDED)):
         return
     ran = set(journey.already_ran) if journey else set()
-    for follower in core.graph.followers.get(ending.job, ()):
+    for name in core.graph.followers(ending.job):
+        follower = core.jobs[name]
         if follower.options.enabled and follower.name not in ran:
             _arrive(core, follower, passage)
 

@@ -14,8 +14,8 @@ def verdict(core: Core, job: Job, at: float) -> Reason | None:
 
 
 def reconsider(core: Core, needed: str) -> None:
-    for job in core.graph.needers.get(needed, ()):
-        reconsider_runs_of(core, job)
+    for name in core.graph.needers(needed):
+        reconsider_runs_of(core, core.jobs[name])
 
 
 def reconsider_runs_of(core: Core, job: Job) -> None:

@@ -116,7 +116,7 @@ def pass_over(
 
 def _hand_on(core: Core, slot: Slot, blame: Ending | None = None) -> None:
     name, last = slot.job, slot.until or slot.scheduled_at
-    is_linked = name in core.graph.needers or name in core.graph.followers
+    is_linked = core.graph.needers(name) or core.graph.followers(name)
     if is_linked or slot.journey or not core.view.claims:  # another crontab may link it
         state, culprit = (blame.state, blame.culprit) if blame else (slot.outcome or SKIPPED, None)
         ending = Ending(name, slot.scheduled_at, last, state, culprit, slot.outputs)

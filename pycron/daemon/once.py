@@ -4,12 +4,12 @@ import signal
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from pycron.config.graph import Graph, shared_schedule
 from pycron.core.actions import Report
 from pycron.core.events import Load
 from pycron.daemon.engine import Engine
 from pycron.log.log import Log
 from pycron.log.logfile import LogFile
+from pycron.model.graph import Graph
 from pycron.model.history import Entry
 from pycron.model.job import Job
 from pycron.model.options import Options
@@ -20,7 +20,7 @@ from pycron.model.settings import Settings
 from pycron.notify import messages
 from pycron.notify.queue import Message
 from pycron.runtime import signals
-from pycron.schedule.triggers import After
+from pycron.schedule.triggers import After, shared_schedule
 
 _SETTINGS = Settings(passthrough=True, mailer="off", log_level="error")
 OnOutput = Callable[[Run, int, bytes], None]
@@ -76,13 +76,13 @@ def _alone(job: Job, jobs: Mapping[str, Job]) -> dict[str, Job]:
 
     All are disabled. The schedule gives it PYCRON_PREVIOUS_AT, and a follower PYCRON_OUTPUT.
     """
-    graph = Graph(jobs)
+    graph = Graph.of_jobs(jobs)
     schedule = shared_schedule([jobs.get(root, job).schedule for root in graph.roots(job.name)])
     options = job.options.without_alerts()._replace(needs=(), enabled=False)
     loaded = {job.name: job._replace(schedule=schedule, options=options)}
-    for follower in graph.followers.get(job.name, [])[:1]:
+    for name in graph.followers(job.name)[:1]:
         idle = Options(enabled=False)
-        loaded[follower.name] = follower._replace(schedule=After(job.name), options=idle)
+        loaded[name] = jobs[name]._replace(schedule=After(job.name), options=idle)
     return loaded
 
 

@@ -111,8 +111,9 @@ class Journal(BasicReader):
         return page, self._rows(f"SELECT count(*) FROM jobs WHERE {matches(search)}", search)[0][0]
 
     def linked_jobs(self) -> list[Listing]:
-        """Every job that follows or needs another, and perhaps a few more."""
+        """List every job that follows or needs another or is disabled, and perhaps a few more."""
         test = """trigger LIKE '@after%' OR instr(options, '"needs"')"""
+        test += """ OR instr(options, '"enabled"')"""
         return self._select(rows.JOBS, f"WHERE {test} ORDER BY position")
 
     def job_names(self) -> list[str]:

@@ -121,3 +121,9 @@ class Never(Schedule):
 def anchored(schedule: Schedule, start: int) -> Schedule:
     """With an initial delay, `@every` counts from the end of that delay."""
     return Every(schedule.period, start) if start and isinstance(schedule, Every) else schedule
+
+
+def shared_schedule(schedules: list[Schedule]) -> Schedule:
+    """Return the slots that all of these have, which are those of a join that follows them."""
+    distinct = list({id(schedule): schedule for schedule in schedules}.values())
+    return distinct[0] if len(distinct) == 1 else Shared(distinct)

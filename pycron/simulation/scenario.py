@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from pycron.config.graph import Graph
+from pycron.model.graph import Graph
 from pycron.model.job import Job
 from pycron.schedule.triggers import After, Delay
 
@@ -42,7 +42,7 @@ class Scenario(NamedTuple):
 
 def most_runs(scenario: Scenario) -> dict[str, int]:
     """For each job, with every slot taken for a run. The work does not grow with the slots."""
-    jobs, graph = scenario.jobs, Graph(scenario.jobs)
+    jobs, graph = scenario.jobs, Graph.of_jobs(scenario.jobs)
     slots = {name: _own_slots(scenario, job) for name, job in jobs.items()}
     for name, job in jobs.items():
         if isinstance(job.schedule, After):

@@ -6,13 +6,13 @@ from collections import Counter
 
 import pytest
 
-from pycron.client.pipeline import Links
 from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts, share_of
 from pycron.core import actions
 from pycron.core.core import Node
 from pycron.core.following import MAX_WAITING
 from pycron.model import orders
+from pycron.model.graph import Graph
 from pycron.model.job import listing_of
 from pycron.model.pipeline import Backfill, Ending, Journey, Span
 from pycron.model.reason import Why
@@ -322,8 +322,17 @@ def test_readers_link_the_jobs_as_the_scheduler_does(file):
     heads = job("a", HOURLY) + job("b", HOURLY) + job("a,b", HOURLY)
     text = heads + job("x", "@after a,b") + job("db:y", "@after b,a")
     jobs = parse_texts({Source(file): text}, Context(UTC, int(NOON))).jobs
-    links = Links(list(map(listing_of, jobs.values())))
-    assert (links.after["x"], links.after["db:y"]) == (["a,b"], ["b", "a"])
+    graph = Graph.of_listings(map(listing_of, jobs.values()), jobs)
+    assert (graph.parents("x"), graph.parents("db:y")) == (("a,b",), ("b", "a"))
+
+
+def test_listings_that_are_misread_as_a_circle_still_have_a_graph():
+    """In a file named `db`, `db:a` looks like the job `a` of the user `db`."""
+    text = job("a", HOURLY) + job("db:a", "@after a") + job("x", "@after a")
+    jobs = parse_texts({Source("db"): text}, Context(UTC, int(NOON))).jobs
+    graph = Graph.of_listings(map(listing_of, jobs.values()), jobs)
+    assert graph.roots("x") == ("a",)
+    assert graph.roots("db:a")
 
 
 def test_a_fixed_share_keeps_a_pipeline_together():

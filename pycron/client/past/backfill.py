@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView
 from pycron.client.past import planning
-from pycron.client.pipeline import Links
+from pycron.client.pipeline import graph_of
 from pycron.errors import NoSchedulerError, PycronError, UsageError
 from pycron.journal.reader import Journal
+from pycron.model.graph import Graph
 from pycron.model.orders import StartBackfill
 from pycron.model.pipeline import MAX_PARALLEL, Backfill, Ending, Span
 from pycron.model.run import SKIPPED, SUCCEEDED
@@ -44,8 +45,8 @@ def plan(
         raise UsageError(f"parallel must be from 1 to {MAX_PARALLEL}")
     # Its state is read before its slots, so that a backfill in between is noticed by its serial.
     journal, job = connection.journal, planning.loaded_job(connection, name)
-    links, schedule = Links(journal.jobs()), job.schedule
-    _require_slots(job, links)
+    graph, schedule = graph_of(journal), job.schedule
+    _require_slots(job, graph)
     whole = _span_asked_for(job, since, until)
     todo = _slots_to_run(journal, job, whole, redo)
     last = job.stored.pipeline and job.stored.pipeline.backfill
@@ -57,7 +58,7 @@ def plan(
         spans=tuple(map(Span._make, todo)),
         total=spans.size(schedule, todo),
         parallel=parallel,
-        beside=tuple(_successes_beside(journal, job, links, whole)),
+        beside=tuple(_successes_beside(journal, job, graph, whole)),
         last_success=journal.slots.last_success(name, todo[0][0]) if todo else None,
         serial=last.serial + 1 if last else 1,
     )
@@ -92,9 +93,9 @@ def watch(connection: Connection, plan: Plan) -> Iterator[Backfill]:
         time.sleep(_WAIT_SECONDS)
 
 
-def _require_slots(job: JobView, links: Links) -> None:
+def _require_slots(job: JobView, graph: Graph) -> None:
     if isinstance(job.schedule, After):
-        hint = f"backfill {listing(links.roots(job.name))}, and it follows"
+        hint = f"backfill {listing(graph.roots(job.name))}, and it follows"
         raise PycronError(f"{job.name} has no schedule of its own", hint)
     if job.schedule.next_after(0) is None:
         hint = "`pycron trigger` runs it now, and `pycron rerun` repeats one of its runs"
@@ -168,11 +169,11 @@ def _refuse_unknown(job: JobView, unknown: list[Interval], why: str) -> None:
 
 
 def _successes_beside(
-    journal: Journal, job: JobView, links: Links, whole: Interval
+    journal: Journal, job: JobView, graph: Graph, whole: Interval
 ) -> Iterator[Ending]:
     """Of the other jobs that its joins follow. Neighbours with the same values are one range."""
-    reached, schedule = planning.downstream(links, job.name, lambda _: True), job.schedule
-    for name in planning.joined_with(links, job.name, reached):
+    reached, schedule = planning.downstream(graph, job.name, lambda _: True), job.schedule
+    for name in planning.joined_with(graph, job.name, reached):
         ranges: list[Ending] = []
         for at, slot in sorted(_latest_slots(journal, name, whole).items()):
             if slot.outcome is not SUCCEEDED or schedule.next_after(at - 1) != at:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
-from pycron.client.pipeline import Links
 from pycron.client.pruned import pruned
 from pycron.errors import NotFoundError, PycronError
 from pycron.journal.reader import Journal
 from pycron.model import named
+from pycron.model.graph import Graph
 from pycron.model.pipeline import Backfill, Journey
 from pycron.model.run import RunState
 
@@ -21,20 +21,22 @@ def loaded_job(connection: Connection, name: str) -> JobView:
     return job
 
 
-def downstream(links: Links, origin: str, goes_on: Callable[[str], bool]) -> set[str]:
+def downstream(graph: Graph, origin: str, goes_on: Callable[[str], bool]) -> set[str]:
     """The origin, and the jobs that its slot reaches through those that `goes_on` accepts."""
     left, seen, reached = [origin], {origin}, set()
     while left:
         reached.add(name := left.pop())
-        new = [each for each in links.below[name] if name in links.after[each] and each not in seen]
+        new = [each for each in graph.followers(name) if each not in seen]
         seen.update(new)
         left += filter(goes_on, new)
     return reached
 
 
-def joined_with(links: Links, origin: str, reached: set[str]) -> list[str]:
+def joined_with(graph: Graph, origin: str, reached: set[str]) -> list[str]:
     """The other jobs that the joins among those follow."""
-    return sorted({parent for name in reached - {origin} for parent in links.after[name]} - reached)
+    return sorted(
+        {parent for name in reached - {origin} for parent in graph.parents(name)} - reached
+    )
 
 
 def forgotten_before(journal: Journal, name: str, states: Sequence[RunState]) -> float:

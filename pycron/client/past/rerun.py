@@ -7,10 +7,11 @@ from pycron.client import tasks
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView
 from pycron.client.past import planning
-from pycron.client.pipeline import Links, latest_slot
+from pycron.client.pipeline import graph_of, latest_slot
 from pycron.client.pruned import RAN
 from pycron.errors import PycronError
 from pycron.journal.reader import Journal
+from pycron.model.graph import Graph
 from pycron.model.options import AfterOn
 from pycron.model.orders import Reran, Rerun, Triggered
 from pycron.model.pipeline import Ending, Journey, Values, merged_values
@@ -46,9 +47,9 @@ def rerun(
 def _plan_and_order(connection: Connection, slot: Slot, is_alone: bool) -> Reran:
     """The scheduler declines if another branch has ended since the journal was read."""
     journal = connection.journal
-    job, links = planning.loaded_job(connection, slot.job), Links(journal.jobs())
-    inputs = _inputs(journal, job, slot, links)
-    journey = Journey(job.name, is_alone=True) if is_alone else _journey(journal, slot, links)
+    job, graph = planning.loaded_job(connection, slot.job), graph_of(journal)
+    inputs = _inputs(journal, job, slot, graph)
+    journey = Journey(job.name, is_alone=True) if is_alone else _journey(journal, slot, graph)
     journey = journey._replace(last_success=journal.slots.last_success(job.name, slot.scheduled_at))
     planning.check_size(journey, _ALONE)
     return connection.ask(Rerun(job.name, slot.scheduled_at, journey, inputs))
@@ -80,9 +81,9 @@ def _ending(slot: Slot, at: float) -> Ending:
     return Ending(slot.job, at, at, slot.outcome or slot.worst, values=slot.outputs or {})
 
 
-def _inputs(journal: Journal, job: JobView, slot: Slot, links: Links) -> Values | None:
+def _inputs(journal: Journal, job: JobView, slot: Slot, graph: Graph) -> Values | None:
     """A step before it may have been run again since, and then its newer values count."""
-    at, followed = slot.scheduled_at, links.after[job.name]
+    at, followed = slot.scheduled_at, graph.parents(job.name)
     if slot.reason is None:
         found = [latest_slot(journal, name, at) for name in followed]
         if not (found and all(each and each.outcome is SUCCEEDED for each in found)):
@@ -98,7 +99,7 @@ def _inputs(journal: Journal, job: JobView, slot: Slot, links: Links) -> Values 
     return merged_values([_ending(each, at) for each in found if each])
 
 
-def _journey(journal: Journal, slot: Slot, links: Links) -> Journey:
+def _journey(journal: Journal, slot: Slot, graph: Graph) -> Journey:
     at, already_ran = slot.scheduled_at, []
 
     def was_held_up(name: str) -> bool:
@@ -108,12 +109,12 @@ def _journey(journal: Journal, slot: Slot, links: Links) -> Journey:
             return False
         return True
 
-    reached = planning.downstream(links, slot.job, was_held_up)
-    others = planning.joined_with(links, slot.job, reached)
+    reached = planning.downstream(graph, slot.job, was_held_up)
+    others = planning.joined_with(graph, slot.job, reached)
     # Read first, so that a job which ends meanwhile is found either here or below.
     busy = {run.job for run in journal.open_runs() if run.scheduled_at == at}
     found = (_recall(journal, name, at, _ALONE) for name in others)
     ended = {each.job: _ending(each, at) for each in found if each and each.outcome}
-    awaited = (name for name in others if name not in ended and busy & {*links.upstream(name)})
+    awaited = (name for name in others if name not in ended and busy & {*graph.upstream(name)})
     beside = tuple(ended.values())
     return Journey(slot.job, already_ran=tuple(already_ran), beside=beside, awaited=tuple(awaited))

@@ -9,18 +9,17 @@ from pycron.client.activity import with_pauses_named
 from pycron.client.connection import Connection
 from pycron.client.jobs import JobView, view_job
 from pycron.client.output import last_line
-from pycron.client.pipeline import links_of
+from pycron.client.pipeline import graph_of
 from pycron.client.runs import RunView, view_of, view_of_entry
 from pycron.client.why import absence
 from pycron.client.why.telling import may_not_have_started, tell
-from pycron.config.graph import shared_schedule
 from pycron.model.changes import describe_changes
 from pycron.model.concern import Trouble
 from pycron.model.pause import has_own_pause
 from pycron.model.reason import Why
 from pycron.model.run import FAILURES, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Cause, Run
 from pycron.model.task import Task, is_awaited
-from pycron.schedule.triggers import After, Schedule
+from pycron.schedule.triggers import After, Schedule, shared_schedule
 from pycron.schedule.zones import Zone
 from pycron.units import rough_duration
 
@@ -234,7 +233,7 @@ def _roots(connection: Connection, job: JobView) -> list[JobView]:
     """Return the jobs whose slots it has: itself, unless it is a follower."""
     if not isinstance(job.schedule, After):
         return [job]
-    names = links_of(connection.journal).roots(job.name)
+    names = graph_of(connection.journal).roots(job.name)
     return list(filter(None, (view_job(connection, name) for name in names)))
 
 
@@ -244,20 +243,20 @@ def _slots_of(roots: Sequence[JobView]) -> Schedule:
 
 def _upstream(connection: Connection, job: JobView, at: int, span: int) -> tuple[bool, list[str]]:
     """Say whether a follower's slot is still on its way, and where that has got to."""
-    links, pipeline = links_of(connection.journal), job.stored.pipeline
+    graph, pipeline = graph_of(connection.journal), job.stored.pipeline
     endings = pipeline.endings if pipeline else ()
     ended = {each.job: each for each in endings if each.first < at + span and at <= each.last}
     waits, others = [], []
-    names = [name for name in links.after[job.name] if name not in ended]
+    names = [name for name in graph.parents(job.name) if name not in ended]
     for name in names:  # it grows on the way
         step = view_job(connection, name)
         runs, told = _look_up(connection, name, step, at, span)
         if open_runs := [run for run in runs if run.is_open]:
             waits.append(f"it waits for {name}: {tell(open_runs[0], connection.zone_of(name))}")
-        elif runs or not links.after[name]:
+        elif runs or not graph.parents(name):
             others.append(f"it follows {name}: {told[0]}")
         else:
-            names += [each for each in links.after[name] if each not in names]
+            names += [each for each in graph.parents(name) if each not in names]
     others += [f"{name} has already ended for that slot" for name in ended]
     return bool(waits), (waits + others)[:_MOST_RUNS_TOLD]
 
