@@ -18,13 +18,13 @@ import psutil
 import pytest
 import redis
 
-from pycron.client.activity import read_queue
-from pycron.client.concerns import open_concerns
 from pycron.client.connection import Connection
-from pycron.client.jobs import list_jobs
-from pycron.client.logs import Search, read_logs
 from pycron.client.names import resolve_job
-from pycron.client.nodes import list_nodes
+from pycron.client.queries.concerns import open_concerns
+from pycron.client.queries.jobs import list_jobs
+from pycron.client.queries.nodes import list_nodes
+from pycron.client.queries.queue import read_queue
+from pycron.client.queries.search import Search, read_logs
 from pycron.control.client import ask
 from pycron.errors import PycronError
 from pycron.model.requests import GetStatus

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from pycron.client import period
+from pycron.client import times
 from pycron.config.secret_files import given_credential
 from pycron.errors import PycronError, UsageError
 from pycron.model.filters import Period
@@ -193,7 +193,7 @@ def read_period(
 ) -> Period:
     """Return the period that --since and --until describe."""
     not_both("--until", until, "--follow", follow)
-    return period.read_period(since, until, zone, "--")
+    return times.read_period(since, until, zone, "--")
 
 
 def not_both(first: str, is_first: object, second: str, is_second: object) -> None:

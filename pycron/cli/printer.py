@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable
 
 from pycron.cli import render
-from pycron.client.output import Output
-from pycron.client.runs import RunView
+from pycron.client.queries.output import Output
+from pycron.client.queries.runs import RunView
 from pycron.model.output import STDERR, Chunk
 from pycron.model.run import QUEUED, RUNNING
 from pycron.schedule.zones import Zone

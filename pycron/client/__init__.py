@@ -1,1 +1,1 @@
-"""Every question and order, once. The CLI, the API, the pages and the metrics present them."""
+"""How the CLI and the web reach a scheduler: each function takes a `Connection` first."""

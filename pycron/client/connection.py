@@ -118,6 +118,11 @@ class Connection:
     def cluster(self) -> ClusterInfo:
         return self.journal.cluster()
 
+    def upgrade_wait(self) -> str | None:
+        """Say which nodes of an older release must stop before this one can work in the cluster."""
+        is_in_cluster = self.journal.is_live and self.scheduler.cluster
+        return self.cluster().waiting if is_in_cluster else None
+
     def job_count(self) -> int:
         return self.journal.job_count()
 
@@ -165,7 +170,7 @@ class Connection:
 
     def ask(self, request: Request[R_co]) -> R_co:
         """Send a request or an order, and return its reply. A refusal is raised."""
-        from pycron.control import client
+        from pycron.control import client  # loads `socket`, which most queries do not need
 
         self.close()  # so that the next query sees what this changes
         if isinstance(request, Order | Shutdown):

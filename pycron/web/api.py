@@ -12,26 +12,26 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 from starlette.types import Scope
 
-from pycron.client.activity import read_queue
-from pycron.client.browse import browse
 from pycron.client.connection import Connection
-from pycron.client.doctor import examine_scheduler, findings_json
-from pycron.client.events import read_events
-from pycron.client.health import check_health
-from pycron.client.jobs import get_job, list_jobs, scheduler_dialect
+from pycron.client.explanations.why import explain
 from pycron.client.names import resolve_job
-from pycron.client.nodes import list_nodes
-from pycron.client.orders import kill_by_name, kill_work
-from pycron.client.output import run_output
-from pycron.client.past import backfill
-from pycron.client.past.rerun import rerun
-from pycron.client.period import end_after, read_moment, read_period, read_span, seconds_meant
-from pycron.client.preview import Preview, preview
-from pycron.client.runs import RunView, get_run
-from pycron.client.show import job_details
-from pycron.client.stats import job_stats
-from pycron.client.status import read_status
-from pycron.client.why.explanation import explain
+from pycron.client.orders.kill import kill_by_name, kill_work
+from pycron.client.orders.past import backfill
+from pycron.client.orders.past.rerun import rerun
+from pycron.client.queries.details import job_details
+from pycron.client.queries.doctor import examine_scheduler, findings_json
+from pycron.client.queries.events import read_events
+from pycron.client.queries.health import check_health
+from pycron.client.queries.jobs import get_job, list_jobs, scheduler_dialect
+from pycron.client.queries.nodes import list_nodes
+from pycron.client.queries.output import run_output
+from pycron.client.queries.preview import Preview, preview
+from pycron.client.queries.queue import read_queue
+from pycron.client.queries.runs import RunView, get_run
+from pycron.client.queries.search import browse
+from pycron.client.queries.stats import job_stats
+from pycron.client.queries.status import read_status
+from pycron.client.times import end_after, read_moment, read_period, read_span, seconds_meant
 from pycron.errors import NotFoundError, PycronError, UsageError
 from pycron.model.orders import Ack, Pause, Trigger
 from pycron.model.run import NO_RUN

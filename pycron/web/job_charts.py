@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from pycron.client.days import MENDED, OPEN
-from pycron.client.pipeline import Step
-from pycron.client.runs import RunView
+from pycron.client.queries.history import MENDED, OPEN
+from pycron.client.queries.pipeline import Step
+from pycron.client.queries.runs import RunView
 from pycron.model.run import FAILURES, KILLED, MISSED, SKIPPED, SUCCEEDED
 from pycron.schedule.zones import Zone
 

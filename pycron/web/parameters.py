@@ -7,7 +7,7 @@ from starlette.requests import Request
 
 from pycron.client.connection import Connection
 from pycron.client.names import resolve_job
-from pycron.client.period import read_period
+from pycron.client.times import read_period
 from pycron.errors import UsageError
 from pycron.model.filters import RunFilter
 from pycron.model.run import FAILURES, NO_RUN, NOT_RUN, Cause, RunState

@@ -4,7 +4,7 @@ import threading
 import time
 
 from pycron.client.connection import Connection
-from pycron.client.health import Health, contact
+from pycron.client.queries.health import Health, contact
 from pycron.runtime.worker import start_thread
 
 _ASK_EVERY = 1.0

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
-from pycron.client.timeline import PLANNED, Lane, Timeline
+from pycron.client.queries.timeline import PLANNED, Lane, Timeline
 from pycron.model.run import FAILURES, MISSED, SKIPPED
 from pycron.schedule.zones import Zone
 from pycron.text import plural

@@ -3,7 +3,7 @@
 import pytest
 
 from pycron.client.connection import Connection
-from pycron.client.past.rerun import rerun
+from pycron.client.orders.past.rerun import rerun
 from pycron.control.client import ask
 from pycron.errors import PycronError
 from pycron.model.orders import StartBackfill

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from pycron.client.connection import Connection
-from pycron.client.timeline import buckets_around, read_timeline
+from pycron.client.queries.timeline import buckets_around, read_timeline
 from pycron.journal.batch import Batch
 from pycron.journal.store import Store
 from pycron.model.reason import Why

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tzdata
 
-from pycron.client.period import read_period, seconds_meant
+from pycron.client.times import read_period, seconds_meant
 from pycron.cluster.address import open_pool
 from pycron.config.builder import Context, Source
 from pycron.config.dates import decode, read_dates

@@ -2,7 +2,7 @@
 
 from datetime import date, datetime
 
-from pycron.client.days import by_day
+from pycron.client.queries.history import by_day
 from pycron.config.dialects import get_dialect
 from pycron.journal import schema
 from pycron.journal.reader import Journal

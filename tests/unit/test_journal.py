@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pycron.client.output import read_output
+from pycron.client.queries.output import read_output
 from pycron.errors import PycronError
 from pycron.journal import rows, schema
 from pycron.journal.batch import Batch

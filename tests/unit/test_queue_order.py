@@ -2,8 +2,8 @@
 
 import contextlib
 
-from pycron.client.activity import read_queue
 from pycron.client.connection import Connection
+from pycron.client.queries.queue import read_queue
 from pycron.journal import schema
 from pycron.journal.location import JOURNAL
 

@@ -8,8 +8,9 @@ from pycron.cli import flags, render
 from pycron.cli.flags import read
 from pycron.client.connection import Connection
 from pycron.client.names import abridged, name_for_order
-from pycron.client.orders import kill_target, kill_work, stop_scheduler
-from pycron.client.period import end_after
+from pycron.client.orders.kill import kill_target, kill_work
+from pycron.client.orders.stop import stop_scheduler
+from pycron.client.times import end_after
 from pycron.errors import UsageError
 from pycron.model.orders import Ack, Acked, Killed, Pause, Paused
 from pycron.model.requests import Reload, Reloaded

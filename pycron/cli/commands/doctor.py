@@ -7,7 +7,7 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.client.connection import Connection
-from pycron.client.doctor import examine_files, examine_scheduler, findings_json
+from pycron.client.queries.doctor import examine_files, examine_scheduler, findings_json
 from pycron.config.places import named_or_default
 from pycron.errors import NoSchedulerError
 from pycron.model.settings import Settings

@@ -7,9 +7,9 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.client.connection import Connection
-from pycron.client.events import Event, pruned_event_kinds, read_events
+from pycron.client.explanations.notices import lag_notice
 from pycron.client.names import resolve_job
-from pycron.client.notices import lag_notice
+from pycron.client.queries.events import Event, pruned_event_kinds, read_events
 from pycron.text import listing, one_line
 
 _STYLES = {"warning": "yellow", "error": "red"}

@@ -7,7 +7,7 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.flags import read
 from pycron.client.connection import Connection
-from pycron.client.health import check_health
+from pycron.client.queries.health import check_health
 from pycron.units import parse_duration
 
 

@@ -9,12 +9,12 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.printer import Printer, write_raw
-from pycron.client.activity import is_task_waiting
 from pycron.client.connection import Connection
-from pycron.client.logs import Search, read_logs
+from pycron.client.explanations.notices import lag_notice
 from pycron.client.names import resolve_job
-from pycron.client.notices import lag_notice
-from pycron.client.runs import has_runs
+from pycron.client.queries.queue import is_task_waiting
+from pycron.client.queries.runs import has_runs
+from pycron.client.queries.search import Search, read_logs
 from pycron.errors import UsageError
 from pycron.model.run import NO_RUN
 

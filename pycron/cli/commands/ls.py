@@ -10,9 +10,9 @@ from pycron.cli import flags, render
 from pycron.cli.commands.status import headline
 from pycron.cli.render import Cell, Column
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView, list_jobs, view_file
+from pycron.client.explanations.notices import all_notices
 from pycron.client.names import job_names
-from pycron.client.notices import all_notices
+from pycron.client.queries.jobs import JobView, list_jobs, view_file
 from pycron.model.job import Listing, listing_of
 from pycron.text import one_line
 from pycron.units import percent, relative

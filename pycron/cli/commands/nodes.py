@@ -8,8 +8,8 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
 from pycron.client.connection import Connection
-from pycron.client.nodes import NodeView, list_nodes
-from pycron.client.notices import lag_notice, upgrade_wait
+from pycron.client.explanations.notices import lag_notice
+from pycron.client.queries.nodes import NodeView, list_nodes
 from pycron.units import relative
 
 
@@ -32,7 +32,7 @@ def nodes(
     """
     with Connection(state_dir, redis, cluster) as connection:
         found = list_nodes(connection, with_dead)
-        render.aside(lag_notice(connection) or upgrade_wait(connection))
+        render.aside(lag_notice(connection) or connection.upgrade_wait())
     if as_json:
         render.print_json([node.to_json() for node in found])
     elif found:

@@ -11,13 +11,13 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.printer import relay
 from pycron.client.connection import Connection
-from pycron.client.follow import wait_for_runs, wait_for_tasks
 from pycron.client.names import resolve_job
-from pycron.client.past import backfill as backfills
-from pycron.client.past.backfill import Plan
-from pycron.client.past.rerun import rerun as rerun_slot
-from pycron.client.period import read_span
-from pycron.client.runs import get_run
+from pycron.client.orders.past import backfill as backfills
+from pycron.client.orders.past.backfill import Plan
+from pycron.client.orders.past.rerun import rerun as rerun_slot
+from pycron.client.queries.output import wait_for_runs, wait_for_tasks
+from pycron.client.queries.runs import get_run
+from pycron.client.times import read_span
 from pycron.errors import PycronError, UsageError
 from pycron.model.orders import Triggered
 from pycron.model.pipeline import Backfill

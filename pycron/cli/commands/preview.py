@@ -11,7 +11,7 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.flags import read
 from pycron.cli.render import Cell, Column
-from pycron.client.preview import MAX_TIMES, Preview, agenda, preview
+from pycron.client.queries.preview import MAX_TIMES, Preview, agenda, preview
 from pycron.config.problems import Report
 from pycron.errors import PycronError, UsageError
 from pycron.model.job import Job

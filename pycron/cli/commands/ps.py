@@ -4,9 +4,9 @@ import time
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
-from pycron.client.activity import Activity, Queue, read_queue
 from pycron.client.connection import Connection
-from pycron.client.notices import lag_notice, pause_notice
+from pycron.client.explanations.notices import lag_notice, pause_notice
+from pycron.client.queries.queue import Activity, Queue, read_queue
 from pycron.model.pipeline import Backfill
 from pycron.text import plural
 from pycron.units import relative, rough_duration, rough_size

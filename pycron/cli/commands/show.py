@@ -7,11 +7,11 @@ from pycron.cli.commands.status import print_concern
 from pycron.cli.printer import Printer
 from pycron.cli.render import Cell, Column
 from pycron.client.connection import Connection
+from pycron.client.explanations.notices import lag_notice
 from pycron.client.names import resolve_job
-from pycron.client.notices import lag_notice
-from pycron.client.output import Output
-from pycron.client.pipeline import Step
-from pycron.client.show import JobDetails, job_details
+from pycron.client.queries.details import JobDetails, job_details
+from pycron.client.queries.output import Output
+from pycron.client.queries.pipeline import Step
 from pycron.model.options import as_text
 from pycron.text import one_line, plural
 from pycron.units import percent, relative, rough_duration

@@ -12,7 +12,7 @@ from pycron.cli.flags import read
 from pycron.cli.render import Cell, Column
 from pycron.client.connection import Connection
 from pycron.client.names import pick_name
-from pycron.client.stats import all_stats
+from pycron.client.queries.stats import all_stats
 from pycron.config.places import named_or_default
 from pycron.errors import NotFoundError, UsageError
 from pycron.schedule.zones import Zone, default_zone, parse_moment

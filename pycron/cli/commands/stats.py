@@ -3,10 +3,10 @@
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column
 from pycron.client.connection import Connection
-from pycron.client.logs import count_pruned_runs
+from pycron.client.explanations.notices import lag_notice
 from pycron.client.names import resolve_job
-from pycron.client.notices import lag_notice
-from pycron.client.stats import Spread, Stats, all_stats, job_stats
+from pycron.client.queries.search import count_pruned_runs
+from pycron.client.queries.stats import Spread, Stats, all_stats, job_stats
 from pycron.text import one_line, plural
 from pycron.units import percent, rough_duration
 

@@ -11,10 +11,10 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column, paint
-from pycron.client.concerns import ConcernView
 from pycron.client.connection import Connection
-from pycron.client.notices import lag_notice
-from pycron.client.status import Status, read_status
+from pycron.client.explanations.notices import lag_notice
+from pycron.client.queries.concerns import ConcernView
+from pycron.client.queries.status import Status, read_status
 from pycron.model.run import FOREVER
 from pycron.text import one_line, plural
 from pycron.units import relative, rough_duration

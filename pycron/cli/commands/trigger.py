@@ -9,10 +9,9 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.printer import relay, say_if_failed, write_raw
 from pycron.client.connection import Connection
-from pycron.client.follow import wait_for_runs
 from pycron.client.names import name_for_order, pick_name
-from pycron.client.output import Output
-from pycron.client.runs import RunView
+from pycron.client.queries.output import Output, wait_for_runs
+from pycron.client.queries.runs import RunView
 from pycron.model.history import Entry
 from pycron.model.job import Job
 from pycron.model.orders import Trigger

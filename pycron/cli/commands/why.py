@@ -7,10 +7,10 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.client.connection import Connection
+from pycron.client.explanations.notices import lag_notice
+from pycron.client.explanations.why import explain
 from pycron.client.names import resolve_job
-from pycron.client.notices import lag_notice
-from pycron.client.period import read_moment, seconds_meant
-from pycron.client.why.explanation import explain
+from pycron.client.times import read_moment, seconds_meant
 from pycron.units import relative
 
 

@@ -11,7 +11,7 @@ from itertools import chain
 
 # All that /health needs is loaded now: by its first request, an upgrade may have replaced it.
 from pycron.client.connection import Connection
-from pycron.client.health import vital_signs
+from pycron.client.queries.health import vital_signs
 from pycron.control import client as _control  # noqa: F401
 from pycron.endpoints.metrics.exposition import Exposition
 from pycron.endpoints.port import LONGEST_HEAD, Port, http_head, http_reply, turn_away

@@ -5,8 +5,8 @@ from typing import Any
 from starlette.requests import Request
 
 from pycron.client.connection import Connection
-from pycron.client.events import latest_events, pruned_event_kinds
-from pycron.client.period import read_period
+from pycron.client.queries.events import latest_events, pruned_event_kinds
+from pycron.client.times import read_period
 from pycron.errors import NotFoundError, UsageError
 from pycron.model.filters import NoteFilter
 from pycron.model.history import Topic

@@ -8,13 +8,13 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView
-from pycron.client.past import backfill
-from pycron.client.past.backfill import Plan
-from pycron.client.period import read_span
-from pycron.client.record import JobHistory
-from pycron.client.runs import latest_runs
-from pycron.client.stats import job_stats
+from pycron.client.orders.past import backfill
+from pycron.client.orders.past.backfill import Plan
+from pycron.client.queries.history import JobHistory
+from pycron.client.queries.jobs import JobView
+from pycron.client.queries.runs import latest_runs
+from pycron.client.queries.stats import job_stats
+from pycron.client.times import read_span
 from pycron.errors import JournalError, PycronError, UsageError
 from pycron.model.run import NO_RUN
 from pycron.web import job_charts

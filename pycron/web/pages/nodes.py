@@ -5,7 +5,7 @@ from typing import Any
 from starlette.requests import Request
 
 from pycron.client.connection import Connection
-from pycron.client.nodes import list_nodes
+from pycron.client.queries.nodes import list_nodes
 from pycron.web.pages.rendering import page
 
 

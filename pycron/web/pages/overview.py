@@ -7,8 +7,8 @@ from typing import Any
 from starlette.requests import Request
 
 from pycron.client.connection import Connection
-from pycron.client.jobs import count_jobs_and_runs, job_page
-from pycron.client.status import read_status
+from pycron.client.queries.jobs import count_jobs_and_runs, job_page
+from pycron.client.queries.status import read_status
 from pycron.model.run import TASKS_LABEL
 from pycron.units import DAY
 from pycron.web.pages.paging import paged

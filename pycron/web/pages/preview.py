@@ -5,7 +5,7 @@ from typing import Any
 from starlette.requests import Request
 
 from pycron.client.connection import Connection
-from pycron.client.jobs import scheduler_dialect
+from pycron.client.queries.jobs import scheduler_dialect
 from pycron.errors import UsageError
 from pycron.schedule.fields import has_spread
 from pycron.web.api import next_times

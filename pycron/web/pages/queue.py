@@ -4,8 +4,8 @@ from typing import Any
 
 from starlette.requests import Request
 
-from pycron.client.activity import read_queue
 from pycron.client.connection import Connection
+from pycron.client.queries.queue import read_queue
 from pycron.web.pages.rendering import page
 
 _MOST_QUEUED_SHOWN = 200

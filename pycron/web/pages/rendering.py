@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from pycron import __version__, units
 from pycron.client.connection import Connection
-from pycron.client.notices import all_notices, lag_notice
+from pycron.client.explanations.notices import all_notices, lag_notice
 from pycron.text import one_line, plural
 from pycron.web.api import connection_for
 

@@ -6,12 +6,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pycron.client.activity import with_usage
 from pycron.client.connection import Connection
-from pycron.client.jobs import find_listing
-from pycron.client.output import run_output
-from pycron.client.runs import get_run
-from pycron.client.slot import slot_of
+from pycron.client.queries.jobs import find_listing
+from pycron.client.queries.output import run_output
+from pycron.client.queries.queue import with_usage
+from pycron.client.queries.runs import get_run, slot_of
 from pycron.web.api import JSONResponse, connection_for
 from pycron.web.pages.rendering import page
 from pycron.web.parameters import number

@@ -4,9 +4,9 @@ from typing import Any
 
 from starlette.requests import Request
 
-from pycron.client.browse import browse
 from pycron.client.connection import Connection
-from pycron.client.jobs import removed_jobs
+from pycron.client.queries.jobs import removed_jobs
+from pycron.client.queries.search import browse
 from pycron.errors import NotFoundError, UsageError
 from pycron.model.run import NO_RUN, Cause
 from pycron.web.pages.rendering import page

@@ -6,7 +6,7 @@ from typing import Any
 from starlette.requests import Request
 
 from pycron.client.connection import Connection
-from pycron.client.timeline import read_timeline
+from pycron.client.queries.timeline import read_timeline
 from pycron.web.pages.paging import paged
 from pycron.web.pages.rendering import page
 from pycron.web.parameters import number

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.runs import RunView, view_of
+from pycron.client.queries.runs import RunView, view_of
 from pycron.errors import PycronError
 from pycron.model.run import RUNNING
 from pycron.model.scheduler import NodeInfo

@@ -1,6 +1,6 @@
 """What became of a run, as a sentence of `why`."""
 
-from pycron.client.runs import RunView
+from pycron.client.queries.runs import RunView
 from pycron.model.history import FAILURE_VERBS
 from pycron.model.reason import Why
 from pycron.model.run import (

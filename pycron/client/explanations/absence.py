@@ -3,11 +3,11 @@
 import time
 
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView
-from pycron.client.notices import lag_notice
-from pycron.client.pruned import pruned_since
-from pycron.client.runs import view_of
-from pycron.client.why.telling import tell
+from pycron.client.explanations.notices import lag_notice
+from pycron.client.explanations.runs import tell
+from pycron.client.queries.jobs import JobView
+from pycron.client.queries.pruned import pruned_since
+from pycron.client.queries.runs import view_of
 from pycron.model.history import Topic
 from pycron.model.left_out import why_left_out
 from pycron.model.pause import has_own_pause

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.runs import RunView, view_of
+from pycron.client.queries.runs import RunView, view_of
 from pycron.journal.reader import Journal
 from pycron.model.graph import Graph
 from pycron.model.run import Run

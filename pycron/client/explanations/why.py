@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from pycron.client.activity import with_pauses_named
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView, view_job
-from pycron.client.output import last_line
-from pycron.client.pipeline import graph_of
-from pycron.client.runs import RunView, view_of, view_of_entry
-from pycron.client.why import absence
-from pycron.client.why.telling import may_not_have_started, tell
+from pycron.client.explanations import absence
+from pycron.client.explanations.runs import may_not_have_started, tell
+from pycron.client.queries.jobs import JobView, view_job
+from pycron.client.queries.output import last_line
+from pycron.client.queries.pipeline import graph_of
+from pycron.client.queries.queue import with_pauses_named
+from pycron.client.queries.runs import RunView, view_of, view_of_entry
 from pycron.model.changes import describe_changes
 from pycron.model.concern import Trouble
 from pycron.model.pause import has_own_pause

@@ -4,9 +4,8 @@ import contextlib
 import time
 from typing import NamedTuple
 
-from pycron.client.concerns import open_concerns
 from pycron.client.connection import Connection
-from pycron.client.notices import upgrade_wait
+from pycron.client.queries.concerns import open_concerns
 from pycron.errors import PycronError, with_hint
 from pycron.journal.reader import Journal
 from pycron.model.pause import pause_end
@@ -75,7 +74,7 @@ def vital_signs(
     health = Health(problems=[*heard.problems], warnings=[*heard.warnings])
     if not (health.problems or health.warnings):  # else the journal is behind, and would mislead
         try:
-            waiting = upgrade_wait(connection)
+            waiting = connection.upgrade_wait()
             if waiting:
                 health.warnings.append(waiting)
             # A waiting node's journal stands still. It looks for overdue jobs in Redis instead.

@@ -4,10 +4,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView, view_job
-from pycron.client.pipeline import Tree, tree_around
-from pycron.client.runs import RunView, view_of
-from pycron.client.stats import Stats, job_stats
+from pycron.client.queries.jobs import JobView, view_job
+from pycron.client.queries.pipeline import Tree, tree_around
+from pycron.client.queries.runs import RunView, view_of
+from pycron.client.queries.stats import Stats, job_stats
 from pycron.errors import NotFoundError
 from pycron.model.filters import ALWAYS
 from pycron.model.history import Topic

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from pycron.client.concerns import ConcernView
 from pycron.client.connection import Connection
-from pycron.client.runs import RunView, view_of
+from pycron.client.queries.concerns import ConcernView
+from pycron.client.queries.runs import RunView, view_of
 from pycron.config.dialects import get_dialect
 from pycron.errors import NotFoundError
 from pycron.model.concern import Trouble

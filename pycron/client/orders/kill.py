@@ -1,19 +1,14 @@
-"""Orders to the scheduler, and its replies."""
+"""Killing a run, a job's runs, a task or a batch."""
 
 import contextlib
 import re
-import time
 
 from pycron.client.connection import Connection
 from pycron.client.names import name_for_order
-from pycron.clock import wait_until
-from pycron.errors import NoSchedulerError, NotFoundError, PycronError
-from pycron.journal import location
+from pycron.errors import NotFoundError, PycronError
 from pycron.journal.queue import open_queue
 from pycron.model.orders import Kill, Killed
-from pycron.model.requests import Shutdown
 from pycron.model.task import batch_of, is_batch_name, task_command
-from pycron.units import format_duration
 
 
 def kill_target(connection: Connection, text: str) -> str | int:
@@ -60,22 +55,3 @@ def kill_work(connection: Connection, target: str | int) -> Killed:
             return Killed(job=str(target), runs=[], dropped=dropped)
     command = task_command(task.spec)[:1000] if task else None
     return connection.ask(Kill(target, command, dropped))
-
-
-def stop_scheduler(connection: Connection, at_once: bool, timeout: float | None) -> None:
-    """Stop the scheduler, and return when it has gone.
-
-    It is asked by its socket, since its pid may mean another process outside its container.
-    """
-    folder = connection.folder
-    if not (folder and location.is_owned(folder)):
-        raise NoSchedulerError(folder)
-    try:
-        connection.ask(Shutdown(now=at_once))
-    except NoSchedulerError:
-        time.sleep(1)  # it holds the lock without a socket while it starts, and while it ends
-        if location.is_owned(folder):
-            connection.ask(Shutdown(now=at_once))
-    if not wait_until(lambda: not location.is_owned(folder), timeout):
-        hint = "it stops when its runs end; `pycron stop --now` ends them"
-        raise PycronError(f"it is still stopping after {format_duration(timeout or 0)}", hint)

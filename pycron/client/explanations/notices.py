@@ -29,18 +29,12 @@ def pause_notice(connection: Connection) -> str | None:
     return f"Everything is paused until {end}, except what is asked for by hand"
 
 
-def upgrade_wait(connection: Connection) -> str | None:
-    """Say which nodes of an older release must stop before this release can work in the cluster."""
-    is_in_cluster = connection.journal.is_live and connection.scheduler.cluster
-    return connection.cluster().waiting if is_in_cluster else None
-
-
 def lag_notice(connection: Connection) -> str | None:
     """Say that an answer is out of date, if the journal is not being written."""
     if connection.mirror or not connection.folder:
         return None
     with contextlib.suppress(PycronError):  # the question itself reports a journal's fault
-        if waiting := upgrade_wait(connection):
+        if waiting := connection.upgrade_wait():
             return f"This node's journal is out of date, since {waiting}"
     since = Bookmark.read(connection.folder).backlog.since
     if not since or time.time() - since < _BRIEF_LAG:

@@ -9,7 +9,6 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.notices import upgrade_wait
 from pycron.errors import PycronError
 from pycron.journal.queue import open_queue
 from pycron.model.pause import has_own_pause
@@ -100,14 +99,14 @@ def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | No
         with contextlib.suppress(PycronError), connection:
             last_id = connection.journal.last_id()
             nodes = connection.cluster().nodes
-            waiting = upgrade_wait(connection)
+            waiting = connection.upgrade_wait()
         connection.mirror.submit(tasks)
     else:
         with connection:
             last_id = connection.journal.last_id()
             if connection.journal.is_live and connection.scheduler.cluster:
                 nodes = connection.cluster().nodes or None  # it has not joined yet
-            waiting = upgrade_wait(connection)
+            waiting = connection.upgrade_wait()
         with open_queue(connection.writable_folder()) as queue:
             queue.add(tasks, time.time())
         try:

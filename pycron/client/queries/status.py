@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from pycron.client.concerns import ConcernView, open_concerns
 from pycron.client.connection import Connection
-from pycron.client.health import Health, vital_signs
+from pycron.client.queries.concerns import ConcernView, open_concerns
+from pycron.client.queries.health import Health, vital_signs
 from pycron.journal.reader import Journal
 from pycron.model.concern import Raised, Trouble
 from pycron.model.filters import Period

@@ -7,9 +7,9 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView
-from pycron.client.past import planning
-from pycron.client.pipeline import graph_of
+from pycron.client.orders.past import planning
+from pycron.client.queries.jobs import JobView
+from pycron.client.queries.pipeline import graph_of
 from pycron.errors import NoSchedulerError, PycronError, UsageError
 from pycron.journal.reader import Journal
 from pycron.model.graph import Graph

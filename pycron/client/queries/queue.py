@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.runs import RunView, view_of_entry
+from pycron.client.queries.runs import RunView, view_of_entry
 from pycron.journal.reader import Journal
 from pycron.model.history import Entry
 from pycron.model.pause import is_held, pause_end, why_held

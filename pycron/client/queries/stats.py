@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView, success_rate, totals
+from pycron.client.queries.jobs import JobView, success_rate, totals
 from pycron.journal.reader import Journal
 from pycron.model.filters import ALWAYS, Period
 from pycron.model.run import NOT_RUN, TASKS, TASKS_LABEL

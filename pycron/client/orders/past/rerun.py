@@ -3,12 +3,12 @@
 import json
 import time
 
-from pycron.client import tasks
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView
-from pycron.client.past import planning
-from pycron.client.pipeline import graph_of, latest_slot
-from pycron.client.pruned import RAN
+from pycron.client.orders.past import planning
+from pycron.client.orders.submit import Submitted, submit_tasks
+from pycron.client.queries.jobs import JobView
+from pycron.client.queries.pipeline import graph_of, latest_slot
+from pycron.client.queries.pruned import RAN
 from pycron.errors import PycronError
 from pycron.journal.reader import Journal
 from pycron.model.graph import Graph
@@ -25,7 +25,7 @@ _MOST_PLANS, _JOURNAL_LAG = 10, 0.2
 
 def rerun(
     connection: Connection, run: Run, is_alone: bool, is_awaited: bool
-) -> Triggered | tasks.Submitted:
+) -> Triggered | Submitted:
     journal = connection.journal
     if (slot := journal.slot(run.slot)) is None:
         raise PycronError(f"the slot of run {run.id} has been pruned")
@@ -55,7 +55,7 @@ def _plan_and_order(connection: Connection, slot: Slot, is_alone: bool) -> Reran
     return connection.ask(Rerun(job.name, slot.scheduled_at, journey, inputs))
 
 
-def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> tasks.Submitted:
+def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> Submitted:
     if slot.outcome is None:
         hint = "wait for it, or end it with `pycron kill`"
         raise PycronError(f"{slot.job} has not ended", hint)
@@ -64,7 +64,7 @@ def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> tasks
         raise PycronError(f"{slot.job} held a secret, which was not kept", hint)
     spec = json.loads(slot.task)
     lines = [(1, spec["command"])]
-    return tasks.submit_tasks(
+    return submit_tasks(
         connection, spec["program"], lines, spec["options"], time.time(), is_awaited
     )
 

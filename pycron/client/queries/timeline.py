@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView, view_jobs
+from pycron.client.queries.jobs import JobView, view_jobs
 from pycron.journal.reader import Journal
 from pycron.journal.timeline import Buckets, Stretch
 from pycron.model.run import FAILURES, MISSED, QUEUED, RUNNING, SUCCEEDED, Run

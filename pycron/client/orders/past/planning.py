@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from pycron.client.connection import Connection
-from pycron.client.jobs import JobView, view_job
-from pycron.client.pruned import pruned
+from pycron.client.queries.jobs import JobView, view_job
+from pycron.client.queries.pruned import pruned
 from pycron.errors import NotFoundError, PycronError
 from pycron.journal.reader import Journal
 from pycron.model import named

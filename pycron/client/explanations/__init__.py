@@ -1,0 +1,1 @@
+"""Answers in sentences: why a job did or did not run, and what an answer would hide."""

@@ -1,0 +1,1 @@
+"""The orders that take more work than `Connection.ask`, such as planning or waiting."""

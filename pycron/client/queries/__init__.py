@@ -1,0 +1,1 @@
+"""Reading what a scheduler has recorded or knows. Nothing here changes anything."""

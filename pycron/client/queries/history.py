@@ -1,0 +1,141 @@
+"""The past of one job, loaded or not: its runs, and its outcomes day by day."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
+from itertools import islice
+from typing import NamedTuple
+
+from pycron.client.connection import Connection
+from pycron.client.queries import pipeline
+from pycron.client.queries.jobs import view_job
+from pycron.client.queries.pruned import pruned
+from pycron.client.queries.runs import RunView, view_of
+from pycron.errors import NotFoundError
+from pycron.journal.reader import Journal
+from pycron.model.changes import describe_changes
+from pycron.model.job import Definition
+from pycron.model.pipeline import Backfill
+from pycron.model.run import FAILURES, SUCCEEDED
+from pycron.schedule.triggers import Schedule
+from pycron.schedule.zones import Zone
+
+_RUNS_SEARCHED = 200
+MENDED = "mended"  # it failed, and succeeded when it was run again
+OPEN = "open"
+_MOST_SLOTS = 5000
+_LONGEST_SPREAD = 400  # days
+
+
+class JobHistory:
+    """Answers questions about the past of one job, which need not be loaded any more."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection = connection
+        self._journal = connection.journal
+        self.name = name
+        self.job = view_job(connection, name)
+        if not (self.job or self._journal.knows(name) or self._journal.removed_at(name)):
+            raise NotFoundError(f"no job is named '{name}'")
+
+    def unloaded(self) -> "UnloadedJob":
+        """Gather what is known of a removed job or a task."""
+        journal = self._journal
+        runs = list(islice(journal.history(self.name), _RUNS_SEARCHED))
+        started = next((run for run in runs if run.started_at), None)
+        return UnloadedJob(
+            removed_at=journal.removed_at(self.name),
+            definition=journal.definition(started) if started else None,
+            is_task=runs[0].is_task if runs else bool(journal.queue.find(self.name)),
+        )
+
+    def changes(self) -> list[str]:
+        """Say what changed between its last success and its first failure, if it is failing."""
+        return describe_changes(self._journal.breakage(self.name))
+
+    def backfill(self) -> Backfill | None:
+        """Return the latest backfill, also once it is over."""
+        stored = self.job and self.job.stored.pipeline
+        return stored.backfill if stored else None
+
+    def can_backfill(self) -> bool:
+        return self.job is not None and self.job.schedule.next_after(0) is not None
+
+    def days(self) -> "Days":
+        """Count its outcomes by day, in the scheduler's zone."""
+        schedule = self.job.schedule if self.job else None
+        return by_day(self._journal, self.name, schedule, self._connection.zone)
+
+    def runs_on(self, day: date, limit: int, *, failed: bool, before: int) -> list[RunView]:
+        """Return the runs of one day, newest first."""
+        runs = self._journal.around(self.name, *_day_bounds(day, self._connection.zone))
+        found = (run for run in runs[::-1] if run.id < before)
+        found = (run for run in found if not failed or run.state in FAILURES)
+        return [view_of(self._connection, run) for run in islice(found, limit)]
+
+    def slot(self, at: float | None) -> pipeline.SlotView | None:
+        """Trace a slot through the job's pipeline, by default the latest.
+
+        Returns None if the job has had no slot, and has no pipeline.
+        """
+        return pipeline.slot_view(self._connection, self.name, at)
+
+
+class UnloadedJob(NamedTuple):
+    """What is known of a name that is not loaded."""
+
+    removed_at: float | None
+    definition: Definition | None  # as it last ran
+    is_task: bool
+
+
+class Days(NamedTuple):
+    """How many of a job's slots had each outcome, by day."""
+
+    outcomes: dict[date, Counter[str]]
+    is_partial: bool  # older slots have been pruned, or were too many to read
+
+
+def _day_bounds(day: date, zone: Zone) -> tuple[float, float]:
+    """Return the instants at which a day begins and ends."""
+    midnight = datetime.combine(day, time())
+    return zone.instant_of(midnight), zone.instant_of(midnight + timedelta(days=1))
+
+
+def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -> Days:
+    """Count a job's slots by day and outcome. A slot counts once, with its latest outcome."""
+    latest: dict[float, str] = {}
+    slots = journal.slots.outcomes(name, _MOST_SLOTS)
+    for at, outcome in slots:
+        is_mended = outcome == SUCCEEDED and latest.get(at) in (*FAILURES, MENDED)
+        latest[at] = MENDED if is_mended else outcome or OPEN
+    days: dict[date, Counter[str]] = defaultdict(Counter)
+    for at, outcome in latest.items():
+        days[zone.local(at).date()][outcome] += 1
+    ran = sorted(at for at in latest if at % 1 == 0)  # those of triggers fall between the seconds
+    for first, last, size, outcome in journal.slots.passed_over(name, _MOST_SLOTS):
+        for start, end, count in _spread(first, last, size, schedule, zone):
+            made_up = bisect_right(ran, end) - bisect_left(ran, start)
+            if count > made_up:
+                days[zone.local(start).date()][outcome] += count - made_up
+    is_partial = len(slots) == _MOST_SLOTS or (
+        pruned(journal, journal.job_state(name), [SUCCEEDED]).runs > 0
+    )
+    return Days(dict(days), is_partial)
+
+
+def _spread(
+    first: float, last: float, size: int, schedule: Schedule | None, zone: Zone
+) -> Iterator[tuple[float, float, int]]:
+    """Cut a stretch of slots at midnights, unless today's schedule does not account for it."""
+    day, last_day = zone.local(first).date(), zone.local(last).date()
+    pieces = []
+    length = (last_day - day).days
+    if schedule and 0 < length < _LONGEST_SPREAD:
+        for offset in range(length + 1):
+            start, end = _day_bounds(day + timedelta(days=offset), zone)
+            start, end = max(start, first), min(end - 1, last)
+            pieces.append((start, end, schedule.count(int(start) - 1, int(end))))
+    is_accounted_for = sum(count for _, _, count in pieces) == size
+    yield from pieces if is_accounted_for else [(first, last, size)]

@@ -1,1 +1,0 @@
-"""`pycron why`: what became of a slot, in sentences."""
