@@ -106,9 +106,8 @@ class OldCluster(Store):
     @property
     def is_in_force(self) -> bool:
         """Return whether the old keys hold a cluster that has yet to be imported."""
-        return self.stage is Stage.OLD and bool(
-            self._nodes or self._task_count or any(self._newest)
-        )
+        is_in_use = bool(self._nodes or self._task_count or any(self._newest))
+        return is_in_use and self.stage is Stage.OLD
 
     def old_nodes(self, *, dead: bool = False) -> list[NodeInfo]:
         return self._described(self._nodes, "old", dead)
