@@ -124,7 +124,7 @@ class Connection:
         return self.cluster().waiting if is_in_cluster else None
 
     def job_count(self) -> int:
-        return self.journal.job_count()
+        return self.journal.jobs.count()
 
     @property
     def zone(self) -> Zone:
@@ -143,10 +143,10 @@ class Connection:
     def _zone_name(self, job: str) -> str | None:
         # Most queries are about one job, so the rest are read only once a second comes up.
         if not self._zones:
-            listing = self.journal.job(job)
+            listing = self.journal.jobs.get(job)
             return listing.zone if listing else None
         if self._other_zones is None:
-            self._other_zones = self.journal.zones_other_than(self.zone.name)
+            self._other_zones = self.journal.jobs.zones_other_than(self.zone.name)
         return self._other_zones.get(job)
 
     def command_of(self, run: Run) -> str | None:

@@ -10,14 +10,14 @@ from pycron.text import valid
 
 def job_names(connection: Connection) -> list[str]:
     """List the names of the loaded jobs."""
-    return connection.journal.job_names()
+    return connection.journal.jobs.names()
 
 
 def name_for_order(connection: Connection, text: str) -> str:
     """Resolve a job's name if there is a journal to consult. If not, the scheduler judges it."""
     try:
         journal = connection.journal
-        if journal.job_count() or journal.last_id():
+        if journal.jobs.count() or journal.last_id():
             return resolve_job(connection, text)
     except NotFoundError:
         if connection.mirror or location.is_owned(connection.folder or ""):
@@ -32,10 +32,10 @@ def resolve_job(connection: Connection, text: str) -> str:
     """Return the whole name of the only job or task that is, or starts with, this text."""
     journal = connection.journal
     text = valid(text)
-    if journal.knows(text):
+    if journal.jobs.knows(text):
         return text
-    names = journal.names_starting(text, 6) if text else []
-    return pick_name(text, names or (job.name for job in journal.jobs(limit=2000)))
+    names = journal.jobs.names_starting(text, 6) if text else []
+    return pick_name(text, names or (job.name for job in journal.jobs.find(limit=2000)))
 
 
 def abridged(names: Sequence[str]) -> str:

@@ -1,26 +1,33 @@
 """Every query that readers make. None holds a transaction open, so none can make the WAL grow."""
 
 import heapq
+import json
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
+from typing import Any, Self
 
-from pycron.journal import rows, schema, shared_tasks
-from pycron.journal.basic_reader import BasicReader, open_for_reading
+from pycron.journal import breakages, endings, rows, schema, shared_tasks
 from pycron.journal.browsing import Browsing
-from pycron.journal.families import family_filter
+from pycron.journal.families import FAMILY, family_filter
+from pycron.journal.listings import Listings
 from pycron.journal.location import JOURNAL, is_owned
-from pycron.journal.matching import matches, teach_folding
 from pycron.journal.periods import Periods
+from pycron.journal.queue import JournalQueue
+from pycron.journal.rows import R
 from pycron.journal.schema import IS_PASSED_OVER, translated
 from pycron.journal.slots import Slots
 from pycron.journal.timeline import Timeline
+from pycron.model import named
+from pycron.model.changes import Breakage
 from pycron.model.concern import Concern
 from pycron.model.history import Entry, Note, Topic
-from pycron.model.job import Listing
+from pycron.model.job import Definition, Listing
+from pycron.model.output import Chunk
 from pycron.model.pipeline import Backfill
+from pycron.model.reason import Why
 from pycron.model.run import (
     FOREVER,
     INTERRUPTED,
@@ -32,21 +39,46 @@ from pycron.model.run import (
     Run,
     RunState,
 )
-from pycron.model.state import JobState
+from pycron.model.scheduler import ClusterInfo, SchedulerInfo
+from pycron.model.slot import Slot
+from pycron.model.state import JobState, Records
 from pycron.model.task import Task, batch_of
 
-_NAMES = ("name", "jobs"), ("job", "job_states"), ("job", "runs"), ("name", "inbox")
+_IN_LIST = "IN (SELECT value FROM json_each(?))"
 _PAGE = 200
 
 
-class Journal(BasicReader):
-    """In history, slots that had no run are given as runs that never started: see `entry`."""
+def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
+    """Open a journal to read. An older one is shown in today's shape, and is not changed."""
+    db = schema.open_read_only(path, frozen=frozen)
+    try:
+        if (version := schema.version_of(db, path)) == 0:  # created this instant
+            db.close()
+            return schema.open_empty()
+        if version < schema.VERSION:
+            from pycron.journal import migration
+
+            migration.show_as_current(db)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+class Journal:
+    """One open journal. Runs and states are read here, and each other subject by an attribute.
+
+    In history, slots that had no run are given as runs that never started: see `entry`.
+    """
 
     def __init__(self, db: sqlite3.Connection, is_live: bool, folder: str | None = None) -> None:
-        super().__init__(db, is_live, folder)
-        teach_folding(db)
+        self._db = db
+        self._path = os.path.join(folder or "", JOURNAL)
+        self.is_live = is_live
         self.folder = folder
         self.exists = True
+        self.jobs = Listings(db, self._rows)
+        self.queue = JournalQueue(db, self._path)
         self.periods = Periods(self._rows)
         self.slots = Slots(self._rows)
         self.timeline = Timeline(self._rows)
@@ -54,7 +86,7 @@ class Journal(BasicReader):
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":
-        """A journal that is not there yet reads as empty."""
+        """Open the journal in a state directory. One that is not there yet reads as empty."""
         path = os.path.join(folder or "", JOURNAL)
         with translated("read", path):
             if folder and os.path.isdir(folder) and JOURNAL in os.listdir(folder):
@@ -63,6 +95,105 @@ class Journal(BasicReader):
         journal = cls(schema.open_empty(), False, folder)
         journal.exists = False
         return journal
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+
+    def _rows(self, sql: str, *values: Any) -> list[Any]:
+        return schema.fetch(self._db, self._path, sql, values)
+
+    def _select(self, table: rows.Table[R], clause: str, *values: Any) -> list[R]:
+        return table.read(self._rows(f"{table.select} {clause}", *values))
+
+    def _all(self, table: rows.Table[R]) -> list[R]:
+        """Read a table row by row, since a list of rows would leave its memory with a scheduler."""
+        with translated("read", self._path):
+            return table.read(self._db.execute(table.select))
+
+    def _runs(self, clause: str, *values: Any) -> list[Run]:
+        runs = self._select(rows.RUNS, clause, *values)
+        return [self._as_it_stands(run) if run.state is RUNNING else run for run in runs]
+
+    def _passed(self, test: str, *values: Any) -> list[Run]:
+        slots = self._select(rows.SLOTS, f"WHERE {IS_PASSED_OVER} AND {test}", *values)
+        return [Entry.of_passed(slot).run for slot in slots]
+
+    def _as_it_stands(self, run: Run) -> Run:
+        """Show a run whose scheduler died as interrupted, whether or not that is recorded yet."""
+        if run.reason:
+            return run.become(INTERRUPTED)
+        if self.is_live or ((last := self.scheduler()).cluster and run.owner != last.token):
+            return run
+        return run.become(INTERRUPTED, reason=Why.DIED())
+
+    def _fact(self, name: str, kind: type[R]) -> R:
+        found = self._rows("SELECT value FROM facts WHERE name = ?", name)
+        return named.loads(kind, found[0][0] if found else "{}")
+
+    def scheduler(self) -> SchedulerInfo:
+        return self._fact("scheduler", SchedulerInfo)
+
+    def cluster(self) -> ClusterInfo:
+        return self._fact("cluster", ClusterInfo)
+
+    def held_endings(self) -> list[endings.HeldEnding]:
+        found = self._rows("SELECT value FROM facts WHERE name GLOB ?", f"{endings.PREFIX}*")
+        return [named.loads(endings.HeldEnding, text) for (text,) in found]
+
+    def outbox(self) -> list[tuple[str, str]]:
+        return self._rows("SELECT id, body FROM outbox ORDER BY rowid")
+
+    def open_records(self) -> Records:
+        """Return the state that a scheduler goes on from."""
+        runs = self.open_runs(as_stored=True)
+        ids = json.dumps([run.slot for run in runs])
+        slots = self._select(rows.SLOTS, f"WHERE id {_IN_LIST}", ids)
+        return Records(slots=slots, runs=runs, job_states=self._all(rows.JOB_STATES))
+
+    def job_states(self, names: Iterable[str] | None = None) -> list[JobState]:
+        if names is None:
+            return self._select(rows.JOB_STATES, "")
+        return self._select(rows.JOB_STATES, f"WHERE job {_IN_LIST}", json.dumps(list(names)))
+
+    def last_id(self) -> int:
+        last = "coalesce((SELECT id FROM {} ORDER BY id DESC LIMIT 1), 0)".format
+        return int(self._rows(f"SELECT max({last('runs')}, {last('slots')})")[0][0])
+
+    def slot(self, slot_id: int) -> Slot | None:
+        return next(iter(self._select(rows.SLOTS, "WHERE id = ?", slot_id)), None)
+
+    def definition(self, run: Run) -> Definition | None:
+        clause = "WHERE job = ? AND digest = ?"
+        return next(iter(self._select(rows.DEFINITIONS, clause, run.job, run.definition)), None)
+
+    def breakage(self, job: str) -> Breakage | None:
+        return breakages.read_breakage(self._rows, job)
+
+    def runs_by_id(self, ids: Collection[int]) -> list[Run]:
+        test, listed = f"id {_IN_LIST} ORDER BY id", json.dumps(list(ids))
+        runs = self._runs(f"WHERE {test}", listed) if ids else []
+        return runs if len(runs) == len(ids) else sorted(runs + self._passed(test, listed))
+
+    def open_runs(self, *, as_stored: bool = False) -> list[Run]:
+        clause = "WHERE ended_at IS NULL ORDER BY +id"  # the + makes it use the index of ends
+        return self._select(rows.RUNS, clause) if as_stored else self._runs(clause)
+
+    def output(self, run_id: int, start: int = 0) -> list[Chunk]:
+        clause = "WHERE run = ? AND offset + length(data) > ? ORDER BY offset"
+        return self._select(rows.OUTPUT, clause, run_id, start)
+
+    def fingerprints(self) -> dict[str, int]:
+        """Return each loaded job's fingerprint, reading row by row as `_all` does."""
+        with translated("read", self._path):
+            listings = map(Listing._make, self._db.execute(rows.JOBS.select))
+            return {each.name: each.fingerprint for each in listings}
+
+    def limit_cache(self) -> None:
+        """Read through a small cache, for a process that would keep the memory that one took."""
+        self._rows("PRAGMA cache_size = -128")
 
     def shared_tasks(self) -> Iterator[Task]:
         after = ""
@@ -76,7 +207,7 @@ class Journal(BasicReader):
         return list(map(Task._make, self._rows(sql, limit)))
 
     def is_spent(self, task: str) -> bool:
-        """Whether it has had a slot, or its batch was killed."""
+        """Return whether a task has had a slot, or its batch was killed."""
         killed = f"SELECT 1 FROM notes WHERE topic = '{Topic.KILL}' AND job = ?2"
         query = f"SELECT 1 FROM runs WHERE job = ?1 UNION ALL {killed} LIMIT 1"
         return bool(self._rows(query, task, batch_of(task)))
@@ -86,45 +217,8 @@ class Journal(BasicReader):
         return self._select(rows.NOTES, clause, since, until, limit)[::-1]
 
     def losses(self, since: float) -> list[Note]:
-        """The times that the journal was lost, and begun again."""
+        """Return the notes of the times that the journal was lost, and begun again."""
         return self._select(rows.NOTES, "WHERE topic = ? AND at > ?", Topic.JOURNAL_LOST, since)
-
-    def jobs(self, search: str = "", offset: int = 0, limit: int = -1) -> list[Listing]:
-        """In the files' order."""
-        clause = f"WHERE {matches(search)} ORDER BY position LIMIT ?2 OFFSET ?3"
-        return self._select(rows.JOBS, clause, search, limit, offset)
-
-    def jobs_failing_first(self, search: str, offset: int, limit: int) -> tuple[list[Listing], int]:
-        """One page, and how many match in all."""
-        retrying = "SELECT job FROM runs WHERE ended_at IS NULL AND attempt > 1"
-        failing = f"(SELECT job FROM job_states WHERE streak > 0 UNION ALL {retrying})"
-        page: list[Listing] = []
-        for test in ("IN", "NOT IN"):
-            where = f"WHERE name {test} {failing} AND {matches(search)}"
-            clause = f"{where} ORDER BY position LIMIT ?2 OFFSET ?3"
-            page += self._select(rows.JOBS, clause, search, limit - len(page), offset)
-            if test == "IN":
-                [(passed,)] = self._rows(f"SELECT count(*) FROM jobs {where}", search)
-                offset = max(0, offset - passed)
-        if not search:
-            return page, self.job_count()
-        return page, self._rows(f"SELECT count(*) FROM jobs WHERE {matches(search)}", search)[0][0]
-
-    def linked_jobs(self) -> list[Listing]:
-        """List every job that follows or needs another or is disabled, and perhaps a few more."""
-        test = """trigger LIKE '@after%' OR instr(options, '"needs"')"""
-        test += """ OR instr(options, '"enabled"')"""
-        return self._select(rows.JOBS, f"WHERE {test} ORDER BY position")
-
-    def job_names(self) -> list[str]:
-        return [name for (name,) in self._rows("SELECT name FROM jobs ORDER BY position")]
-
-    def zones_other_than(self, zone: str) -> dict[str, str]:
-        return dict(self._rows("SELECT name, zone FROM jobs WHERE zone != ?", zone))
-
-    def failing_count(self) -> int:
-        sql = "SELECT count(*) FROM job_states CROSS JOIN jobs ON name = job WHERE streak > 0"
-        return int(self._rows(sql)[0][0])
 
     def open_counts(self) -> dict[RunState, int]:
         sql = "SELECT state, count(*) FROM runs WHERE ended_at IS NULL GROUP BY 1"
@@ -132,36 +226,25 @@ class Journal(BasicReader):
         queued = counts.get(QUEUED, 0) + self.queue.count()
         return {RUNNING: counts.get(RUNNING, 0) * self.is_live, QUEUED: queued}
 
-    def removed_but_running(self) -> list[str]:
-        live = "ended_at IS NULL AND state = 'running' AND cause IS NOT 'task'"
-        is_loaded = "EXISTS (SELECT 1 FROM job_states WHERE job = runs.job AND signature)"
-        found = self._rows(f"SELECT job FROM runs WHERE {live} AND NOT {is_loaded}")
-        return sorted({job for (job,) in found})
+    def state_columns(self, jobs: Sequence[str], *fields: str) -> list[tuple[Any, ...]]:
+        """Return these fields of the jobs' states, in order. Whole records cost five times more."""
+        defaults = JobState._field_defaults
+        wanted = (f"coalesce({each}, 0)" if defaults[each] == 0 else each for each in fields)
+        sql = f"SELECT {', '.join(wanted)} FROM json_each(?) LEFT JOIN job_states ON job = value"
+        found = self._rows(f"{sql} ORDER BY json_each.rowid", json.dumps(jobs))
+        return list(zip(*found, strict=True))
 
-    def job_count(self) -> int:
-        return int(self._rows("SELECT coalesce(max(position), 0) FROM jobs")[0][0])
-
-    def job(self, name: str) -> Listing | None:
-        return next(iter(self._select(rows.JOBS, "WHERE name = ?", name)), None)
-
-    def names_starting(self, prefix: str, limit: int) -> list[str]:
-        """Loaded jobs if any match; else removed jobs and tasks."""
-        for column, table in _NAMES:
-            span = f"{column} >= ?1 AND {column} < ?1 || char(1114111)"
-            sql = f"SELECT DISTINCT {column} FROM {table} WHERE {span} ORDER BY 1 LIMIT ?2"
-            if names := self._rows(sql, prefix, limit):
-                return [name for (name,) in names]
-        return []
-
-    def knows(self, name: str) -> bool:
-        tests = (f"SELECT 1 FROM {table} WHERE {column} = ?1" for column, table in _NAMES)
-        return bool(name and self._rows(f"{' UNION ALL '.join(tests)} LIMIT 1", name))
+    def open_by_family(self, state: RunState) -> dict[str, int]:
+        """Count the open runs in a state. A running one that has a reason has been given up."""
+        test = "ended_at IS NULL AND state = ?1 AND (state = 'queued' OR reason IS NULL)"
+        sql = f"SELECT {FAMILY}, count(*) FROM runs WHERE {test} GROUP BY 1"
+        return dict(self._rows(sql, state))
 
     def job_state(self, name: str) -> JobState:
         return next(iter(self.job_states([name])), JobState(name))
 
     def switch(self) -> JobState:
-        """That of `pause --all`."""
+        """Return the state that holds the pause of `pause --all`."""
         return self.job_state(TASKS)
 
     def failing(self, streak: int = 1) -> list[JobState]:
@@ -171,20 +254,20 @@ class Journal(BasicReader):
         )
 
     def concerns(self) -> list[Concern]:
-        """The open ones. A cluster forgets a removed job, so its last row here may be old."""
+        """Return the open concerns, but not those in the stale last row of a removed job."""
         is_loaded = f"(job = '{TASKS}' OR job IN (SELECT name FROM jobs WHERE name = job))"
         watched = self._select(rows.JOB_STATES, f"WHERE watch NOT NULL AND {is_loaded}")
         found = chain(self.cluster().concerns, *(job_state.concerns for job_state in watched))
         return [concern for concern in found if concern.is_open]
 
     def queued_before(self, at: float) -> list[Run]:
-        """First attempts at slots older than that, with no later time set for them."""
+        """Return the queued first attempts at older slots that have no later time set for them."""
         test = "state = 'queued' AND cause = 'schedule' AND attempt = 1 AND not_before IS NULL"
         test += " AND ended_at IS NULL AND scheduled_at < ?"
         return self._runs(f"WHERE {test} ORDER BY +id", at)
 
     def backfills(self) -> dict[str, Backfill]:
-        """Those that are not over, by job."""
+        """Return the backfills that are not over, by job."""
         piped = self._select(rows.JOB_STATES, "WHERE pipeline NOT NULL")
         latest = {each.job: each.pipeline.backfill for each in piped if each.pipeline}
         return {job: each for job, each in latest.items() if each and not each.is_over}
@@ -193,21 +276,16 @@ class Journal(BasicReader):
         return self._select(rows.JOB_STATES, "WHERE due < ? LIMIT 5", before)
 
     def entry(self, run: Run) -> Entry:
-        """With what only its slot knows: a task's spec, or how many slots were passed over."""
+        """Add to a run what only its slot knows: a task's spec, or how many slots it stands for."""
         if (run.is_task or run.state in NOT_RUN) and (slot := self.slot(run.slot)):
             return Entry(run=run, task=slot.task, size=slot.size, until=slot.until)
         return Entry(run)
-
-    def removed_at(self, job: str) -> float | None:
-        return next(
-            (at for (at,) in self._rows("SELECT at FROM removals WHERE job = ?", job)), None
-        )
 
     def run(self, run_id: int) -> Run | None:
         return next(iter(self.runs_by_id([run_id])), None)
 
     def start_of_last(self, size: int, run: int, start: int) -> int:
-        """The offset, not before `start`, from which at most `size` bytes of output are kept."""
+        """Return the offset, not before `start`, after which at most `size` bytes are stored."""
         pieces = "SELECT offset + length(data) AS stop, length(data) FROM output"
         sql = f"{pieces} WHERE run = ? AND stop > ? ORDER BY offset DESC"
         for end, length in self._rows(sql, run, start):
@@ -231,7 +309,7 @@ class Journal(BasicReader):
         before: int = NO_RUN,
         page: int = 32,
     ) -> Iterator[Run]:
-        """Newest first, fetched a page at a time."""
+        """Yield runs newest first, fetching a page at a time."""
         floor = self.first_id_since(since) if since and job is None else 0
         test = f"id < ?2 AND id >= ?3 AND coalesce(ended_at, {time.time()}) >= ?4 AND "
         if until is not None:
@@ -258,7 +336,7 @@ class Journal(BasicReader):
         return next(self.history(job, page=1), None)
 
     def first_id_since(self, since: float) -> int:
-        """Saves scanning all of history when few runs are that recent."""
+        """Return an id below which nothing ended since then, or 0 if that would save little."""
         recent = "SELECT id FROM runs WHERE ended_at >= ?1 ORDER BY ended_at LIMIT 5000"
         [(lowest, count)] = self._rows(f"SELECT min(id), count(*) FROM ({recent})", since)
         if count == 5000:
@@ -269,7 +347,7 @@ class Journal(BasicReader):
         return min(filter(None, (lowest, other)), default=0) or self.last_id() + 1
 
     def around(self, job: str, start: float, end: float) -> list[Run]:
-        """History of the slots in [start, end), and runs that were going on at the time."""
+        """Return the history of the slots in [start, end), and the runs that were going on then."""
         going_on = "started_at < ?3 AND coalesce(ended_at, ?2) >= ?2"
         due = "scheduled_at < ?3 AND scheduled_at >= ?2"
         clause = f"WHERE job = ?1 AND id >= ?4 AND ({due} OR {going_on})"
@@ -296,7 +374,7 @@ class Journal(BasicReader):
     def timings(
         self, family: str, limit: int, since: float = 0, until: float = FOREVER
     ) -> list[tuple[float, float]]:
-        """Duration and lateness of the latest runs, newest first."""
+        """Return the duration and lateness of the latest runs, newest first."""
         columns = "max(0, ended_at - started_at), "
         columns += f"CASE WHEN NOT ({schema.IS_LATE_ON_PURPOSE}) THEN started_at - scheduled_at END"
         where = f"{family_filter(family)} AND ended_at - started_at IS NOT NULL"

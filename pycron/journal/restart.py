@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.errors import PycronError
-from pycron.journal.basic_reader import BasicReader, open_for_reading
 from pycron.journal.bookmark import Backlog, Bookmark
 from pycron.journal.endings import HeldEnding
+from pycron.journal.reader import Journal, open_for_reading
 from pycron.model.options import Options, restore_options
 from pycron.model.output import Chunk
 from pycron.model.run import RUNNING, Run
@@ -46,7 +46,7 @@ def time_based_id() -> int:
     return max(1, int((time.time() - 1_767_225_600) * 100))
 
 
-def recover(journal: BasicReader, bookmark: Bookmark) -> Recovered:
+def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
     records, next_id = _with_backlog(journal, bookmark.backlog), journal.last_id() + 1
     definitions = [journal.definition(run) for run in records.runs if run.state is RUNNING]
     return Recovered(
@@ -64,7 +64,7 @@ def recover(journal: BasicReader, bookmark: Bookmark) -> Recovered:
     )
 
 
-def _unreported(journal: BasicReader) -> list[Unreported]:
+def _unreported(journal: Journal) -> list[Unreported]:
     held = {ending.run: ending for ending in journal.held_endings()}
     return [
         Unreported(run, slot, held[run.id], journal.output(run.id))
@@ -73,7 +73,7 @@ def _unreported(journal: BasicReader) -> list[Unreported]:
     ]
 
 
-def _with_backlog(journal: BasicReader, backlog: Backlog) -> Records:
+def _with_backlog(journal: Journal, backlog: Backlog) -> Records:
     """The journal may have caught up a moment after the bookmark was last written."""
     stored, slots = journal.open_records(), {slot.id: slot for slot in backlog.slots}
     ended = {run.id for run in journal.runs_by_id([run.id for run in backlog.runs]) if run.ended_at}
@@ -93,7 +93,7 @@ def salvage(path: str, bookmark: Bookmark) -> Recovered:
     for frozen in (False, True):
         with (
             contextlib.suppress(sqlite3.Error, PycronError),
-            BasicReader(open_for_reading(path, frozen=frozen), is_live=True) as journal,
+            Journal(open_for_reading(path, frozen=frozen), is_live=True) as journal,
         ):
             recovered = recover(journal, bookmark)
             if not frozen:

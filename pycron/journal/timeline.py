@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from pycron.journal.matching import matches
+from pycron.journal.listings import matches
 from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER, Fetch
 
 _IS_SCHEDULED = "signature AND due >= coalesce(paused_until, 0)"

@@ -9,11 +9,11 @@ from typing import Protocol
 from pycron.clock import NEVER
 from pycron.errors import JournalError, PycronError
 from pycron.journal import rescue
-from pycron.journal.basic_reader import BasicReader
 from pycron.journal.batch import MAX_HELD_OUTPUT, Batch
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.location import fingerprint
 from pycron.journal.queue import JournalQueue
+from pycron.journal.reader import Journal
 from pycron.journal.restart import Recovered, recover, salvage
 from pycron.journal.schema import NewerJournalError, translated
 from pycron.journal.store import Store
@@ -81,7 +81,7 @@ class Writer:
         bookmark = self._read_bookmark()
         try:
             with translated("open", store.path):
-                recovered = recover(BasicReader(store.db, is_live=True), bookmark)
+                recovered = recover(Journal(store.db, is_live=True), bookmark)
             self.stored_below = recovered.stored_below
             if bookmark.next_id and not recovered.scheduler.pid:
                 news = f"{store.path} had gone missing, with its history, pauses and tasks"
@@ -153,7 +153,7 @@ class Writer:
 
         def read() -> None:
             assert self._store
-            deliver(BasicReader(self._store.db, is_live=True).breakage(job))
+            deliver(Journal(self._store.db, is_live=True).breakage(job))
 
         self._read_after_write(read)
 

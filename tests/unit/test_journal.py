@@ -266,5 +266,5 @@ def test_a_calendar_that_many_jobs_share_is_stored_once(tmp_path):
             batch.jobs = {job.name: job for job in jobs}
             store.write(batch)
             journal = Journal(store.db, is_live=True)
-            assert (journal.jobs(), journal.job("500")) == (jobs, jobs[500])
+            assert (journal.jobs.find(), journal.jobs.get("500")) == (jobs, jobs[500])
     assert (tmp_path / "journal.db").stat().st_size < 500_000

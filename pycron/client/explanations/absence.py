@@ -42,7 +42,7 @@ def explain(
 
 def removal(connection: Connection, name: str) -> str:
     """Word when a job was removed, to follow a sentence. It is empty if that is not known."""
-    at = connection.journal.removed_at(name)
+    at = connection.journal.jobs.removed_at(name)
     return f" (at {connection.zone.readable(at)})" if at else ""
 
 

@@ -45,6 +45,6 @@ def lag_notice(connection: Connection) -> str | None:
 
 def _removal_notice(journal: Journal) -> str | None:
     """Name the jobs that still run although they were removed, which a list would hide."""
-    if not (names := journal.removed_but_running() if journal.is_live else []):
+    if not (names := journal.jobs.removed_but_running() if journal.is_live else []):
         return None
     return f"Removed, but still running: {abridged(names)}; see `pycron ps`"

@@ -18,14 +18,14 @@ def kill_target(connection: Connection, text: str) -> str | int:
     if not re.fullmatch("#?[0-9]{1,11}", text):
         return name_for_order(connection, text)
     with contextlib.suppress(PycronError):
-        if connection.journal.job(text):
+        if connection.journal.jobs.get(text):
             return text
     return int(text.removeprefix("#"))
 
 
 def kill_by_name(connection: Connection, name: str) -> Killed:
     """Kill the job, the task or the batch that has exactly this name."""
-    if not (_is_of_task(name) or connection.journal.knows(name)):
+    if not (_is_of_task(name) or connection.journal.jobs.knows(name)):
         raise NotFoundError(f"no job is named '{name}'")
     return kill_work(connection, name)
 

@@ -36,7 +36,7 @@ class JobHistory:
         self._journal = connection.journal
         self.name = name
         self.job = view_job(connection, name)
-        if not (self.job or self._journal.knows(name) or self._journal.removed_at(name)):
+        if not (self.job or self._journal.jobs.knows(name) or self._journal.jobs.removed_at(name)):
             raise NotFoundError(f"no job is named '{name}'")
 
     def unloaded(self) -> "UnloadedJob":
@@ -45,7 +45,7 @@ class JobHistory:
         runs = list(islice(journal.history(self.name), _RUNS_SEARCHED))
         started = next((run for run in runs if run.started_at), None)
         return UnloadedJob(
-            removed_at=journal.removed_at(self.name),
+            removed_at=journal.jobs.removed_at(self.name),
             definition=journal.definition(started) if started else None,
             is_task=runs[0].is_task if runs else bool(journal.queue.find(self.name)),
         )

@@ -238,7 +238,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
 def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
     """View the jobs of a file with their history. One not loaded in this form counts from now."""
     loaded = {
-        listing._replace(file="", line=0, sources="") for listing in connection.journal.jobs()
+        listing._replace(file="", line=0, sources="") for listing in connection.journal.jobs.find()
     }
     views = view_jobs(connection, listings)
     for index, view in enumerate(views):
@@ -249,7 +249,7 @@ def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
 
 
 def view_job(connection: Connection, name: str) -> JobView | None:
-    listing = connection.journal.job(name)
+    listing = connection.journal.jobs.get(name)
     return view_jobs(connection, [listing])[0] if listing else None
 
 
@@ -264,12 +264,12 @@ def get_job(connection: Connection, name: str) -> JobView:
 def list_jobs(
     connection: Connection, search: str = "", offset: int = 0, limit: int = -1
 ) -> list[JobView]:
-    return view_jobs(connection, connection.journal.jobs(search, offset, limit))
+    return view_jobs(connection, connection.journal.jobs.find(search, offset, limit))
 
 
 def find_listing(connection: Connection, name: str) -> Listing | None:
     """Return a job's definition without its state, if it is loaded."""
-    return connection.journal.job(name)
+    return connection.journal.jobs.get(name)
 
 
 def removed_jobs(connection: Connection, limit: int) -> list[tuple[str, float]]:
@@ -282,7 +282,7 @@ def scheduler_dialect(connection: Connection) -> str:
     if named := connection.scheduler.reading.get("dialect"):
         return str(named)
     # From outside a cluster only its jobs tell, and those from TOML files always say pycron.
-    dialects = (job.dialect for job in connection.journal.jobs(limit=200))
+    dialects = (job.dialect for job in connection.journal.jobs.find(limit=200))
     return next((name for name in dialects if name != "pycron"), "pycron")
 
 
@@ -302,8 +302,8 @@ def count_jobs_and_runs(connection: Connection) -> Counts:
     journal = connection.journal
     live = journal.open_counts()
     return Counts(
-        jobs=journal.job_count(),
-        failing=journal.failing_count(),
+        jobs=journal.jobs.count(),
+        failing=journal.jobs.failing_count(),
         running=live[RUNNING],
         queued=live[QUEUED],
     )
@@ -311,5 +311,5 @@ def count_jobs_and_runs(connection: Connection) -> Counts:
 
 def job_page(connection: Connection, search: str, offset: int, limit: int) -> JobPage:
     """Return a page of the jobs that match, with the failing ones first."""
-    listings, total = connection.journal.jobs_failing_first(search, offset, limit)
+    listings, total = connection.journal.jobs.failing_first(search, offset, limit)
     return JobPage(jobs=view_jobs(connection, listings), total=total)

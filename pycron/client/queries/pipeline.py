@@ -47,8 +47,8 @@ class SlotView(NamedTuple):
 
 def graph_of(journal: Journal) -> Graph:
     """Build the graph of the loaded jobs. Without a pipeline, it costs one query."""
-    linked = journal.linked_jobs()
-    return Graph.of_listings(linked, journal.job_names() if linked else ())
+    linked = journal.jobs.linked()
+    return Graph.of_listings(linked, journal.jobs.names() if linked else ())
 
 
 def tree_around(connection: Connection, name: str) -> Tree:

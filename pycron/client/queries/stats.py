@@ -113,7 +113,7 @@ def all_stats(connection: Connection, period: Period = ALWAYS) -> list[Stats]:
     """Return each loaded job's statistics, and then those of tasks if any has run."""
     journal = connection.journal
     job_states = {job_state.job: job_state for job_state in journal.job_states()}
-    names = journal.job_names()
+    names = journal.jobs.names()
     if TASKS in job_states and job_states[TASKS].last_run is not None:
         names.append(TASKS)
     share = min(max(_SAMPLE_FOR_ALL // (len(names) or 1), _LEAST_SHARE), _LARGEST_SHARE)

@@ -71,13 +71,13 @@ def read_timeline(
         now=now,
         load=_load(connection, buckets, open_runs, now),
         lanes=list(_lanes(journal, _views(connection, names), buckets, now)),
-        total=journal.jobs_failing_first(search, 0, 0)[1] if search else journal.job_count(),
+        total=journal.jobs.failing_first(search, 0, 0)[1] if search else journal.jobs.count(),
         soonest=sorted((job for job in soonest if job.next), key=lambda job: job.next or 0),
     )
 
 
 def _views(connection: Connection, names: Iterable[str]) -> list[JobView]:
-    listings = map(connection.journal.job, names)
+    listings = map(connection.journal.jobs.get, names)
     return view_jobs(connection, [listing for listing in listings if listing])
 
 
@@ -97,7 +97,7 @@ def _load(connection: Connection, buckets: Buckets, open_runs: Sequence[Run], no
             index = min(first, buckets.size - 1)
             runs[index] += 1
             failures[index] += 1
-    only_next = connection.journal.job_count() > _MAX_JOBS_PLANNED
+    only_next = connection.journal.jobs.count() > _MAX_JOBS_PLANNED
     planned = [0] * buckets.size
     for slot, count in _planned_slots(connection, buckets, now, only_next):
         planned[buckets.index_of(slot)] += count
@@ -111,7 +111,7 @@ def _planned_slots(
     if only_next:
         after = max(now, journal.switch().paused_until or 0)
         return journal.timeline.next_slots(after, buckets.end)
-    jobs = view_jobs(connection, journal.jobs())
+    jobs = view_jobs(connection, journal.jobs.find())
     return [(first, count) for job in jobs for first, _, count in _coming_slots(job, buckets)]
 
 

@@ -12,7 +12,8 @@ from pycron.core.actions import Report
 from pycron.core.core import Node
 from pycron.core.state import State
 from pycron.endpoints.metrics.text import Family, Histogram, job_labels, labels
-from pycron.journal.tallies import Tallies
+from pycron.errors import PycronError
+from pycron.journal.reader import Journal
 from pycron.model.concern import Concern
 from pycron.model.job import Job
 from pycron.model.pause import pause_end
@@ -96,7 +97,10 @@ class Exposition:
         """Yield the text in pieces, empty ones while it reads the journal. It blocks."""
         jobs = self._loaded_jobs()
         pieces = []
-        with Tallies.open(self._state_dir or "") as journal:
+        with Journal.open(self._state_dir, is_live=True) as journal:
+            if not journal.exists:  # zeros would pass for a scheduler that has run nothing
+                raise PycronError(f"there is no journal in {self._state_dir}")
+            journal.limit_cache()
             own_concerns = journal.cluster().concerns
             for piece in _read(journal, jobs):
                 pieces.append(piece)
@@ -129,14 +133,14 @@ class Exposition:
             yield _CONCERN.samples((key, 1) for key in sorted(keys))
 
 
-def _read(journal: Tallies, jobs: Mapping[str, Job]) -> Iterator[Piece]:
+def _read(journal: Journal, jobs: Mapping[str, Job]) -> Iterator[Piece]:
     now, switch = time.time(), next(iter(journal.job_states([TASKS])), JobState(TASKS))
     live = {state: Counter(journal.open_by_family(state)) for state in (RUNNING, QUEUED)}
     live[QUEUED][TASKS] += journal.queue.count()
     end_of = cache(lambda until: pause_end(JobState(TASKS, paused_until=until), switch))
     remaining = chain(jobs, [TASKS])
     while names := list(islice(remaining, _JOBS_A_PIECE)):
-        found = journal.columns(
+        found = journal.state_columns(
             names, "streak", "last_success", "due", "hold", "paused_until", *LETTERS
         )
         streak, last_success, due, hold, paused_until, *totals = found

@@ -1,0 +1,103 @@
+"""Queries about the loaded jobs: their listings, their names, and searching them."""
+
+import sqlite3
+from typing import Any
+
+from pycron.journal import rows
+from pycron.journal.schema import Fetch
+from pycron.model.job import Listing
+
+# Where a name may be known, in the order of trying: as a loaded job, a removed one, or a task.
+_NAMES = ("name", "jobs"), ("job", "job_states"), ("job", "runs"), ("name", "inbox")
+
+
+class Listings:
+    """Reads the table of jobs. Lists are in the order of the files."""
+
+    def __init__(self, db: sqlite3.Connection, fetch: Fetch) -> None:
+        self._rows = fetch
+        db.create_function("fold", 1, _fold, deterministic=True)
+
+    def _select(self, clause: str, *values: Any) -> list[Listing]:
+        return rows.JOBS.read(self._rows(f"{rows.JOBS.select} {clause}", *values))
+
+    def get(self, name: str) -> Listing | None:
+        return next(iter(self._select("WHERE name = ?", name)), None)
+
+    def count(self) -> int:
+        return int(self._rows("SELECT coalesce(max(position), 0) FROM jobs")[0][0])
+
+    def names(self) -> list[str]:
+        return [name for (name,) in self._rows("SELECT name FROM jobs ORDER BY position")]
+
+    def find(self, search: str = "", offset: int = 0, limit: int = -1) -> list[Listing]:
+        """Return the jobs that have this text in their name or command, in any case."""
+        clause = f"WHERE {matches(search)} ORDER BY position LIMIT ?2 OFFSET ?3"
+        return self._select(clause, search, limit, offset)
+
+    def failing_first(self, search: str, offset: int, limit: int) -> tuple[list[Listing], int]:
+        """Return one page of the matching jobs, failing ones first, and how many match in all."""
+        retrying = "SELECT job FROM runs WHERE ended_at IS NULL AND attempt > 1"
+        failing = f"(SELECT job FROM job_states WHERE streak > 0 UNION ALL {retrying})"
+        page: list[Listing] = []
+        for test in ("IN", "NOT IN"):
+            where = f"WHERE name {test} {failing} AND {matches(search)}"
+            clause = f"{where} ORDER BY position LIMIT ?2 OFFSET ?3"
+            page += self._select(clause, search, limit - len(page), offset)
+            if test == "IN":
+                [(passed,)] = self._rows(f"SELECT count(*) FROM jobs {where}", search)
+                offset = max(0, offset - passed)
+        if not search:
+            return page, self.count()
+        [(total,)] = self._rows(f"SELECT count(*) FROM jobs WHERE {matches(search)}", search)
+        return page, total
+
+    def failing_count(self) -> int:
+        sql = "SELECT count(*) FROM job_states CROSS JOIN jobs ON name = job WHERE streak > 0"
+        return int(self._rows(sql)[0][0])
+
+    def linked(self) -> list[Listing]:
+        """Return every job that follows or needs another or is disabled, and perhaps a few more."""
+        test = """trigger LIKE '@after%' OR instr(options, '"needs"')"""
+        test += """ OR instr(options, '"enabled"')"""
+        return self._select(f"WHERE {test} ORDER BY position")
+
+    def zones_other_than(self, zone: str) -> dict[str, str]:
+        return dict(self._rows("SELECT name, zone FROM jobs WHERE zone != ?", zone))
+
+    def names_starting(self, prefix: str, limit: int) -> list[str]:
+        """Return the loaded jobs with this prefix, or if there are none, removed jobs and tasks."""
+        for column, table in _NAMES:
+            span = f"{column} >= ?1 AND {column} < ?1 || char(1114111)"
+            sql = f"SELECT DISTINCT {column} FROM {table} WHERE {span} ORDER BY 1 LIMIT ?2"
+            if names := self._rows(sql, prefix, limit):
+                return [name for (name,) in names]
+        return []
+
+    def knows(self, name: str) -> bool:
+        """Return whether this is the name of a loaded job, a removed one, or a task."""
+        tests = (f"SELECT 1 FROM {table} WHERE {column} = ?1" for column, table in _NAMES)
+        return bool(name and self._rows(f"{' UNION ALL '.join(tests)} LIMIT 1", name))
+
+    def removed_at(self, name: str) -> float | None:
+        found = self._rows("SELECT at FROM removals WHERE job = ?", name)
+        return found[0][0] if found else None
+
+    def removed_but_running(self) -> list[str]:
+        live = "ended_at IS NULL AND state = 'running' AND cause IS NOT 'task'"
+        is_loaded = "EXISTS (SELECT 1 FROM job_states WHERE job = runs.job AND signature)"
+        found = self._rows(f"SELECT job FROM runs WHERE {live} AND NOT {is_loaded}")
+        return sorted({job for (job,) in found})
+
+
+def matches(search: str) -> str:
+    """Return an SQL test of `jobs`, with the search as ?1. `lower` is faster, but only ASCII."""
+    if not search:
+        return "?1 = ''"
+    if search.isascii():
+        return "instr(lower(name || ' ' || command), lower(?1))"
+    return "instr(fold(CAST(name || ' ' || command AS BLOB)), fold(CAST(?1 AS BLOB)))"
+
+
+def _fold(text: bytes) -> str:
+    return text.decode(errors="replace").casefold()
