@@ -21,8 +21,7 @@ LIBRARIES = """
     shutil ssl starlette tempfile tomllib traceback typer unicodedata urllib uuid zoneinfo
 """
 OUR_OWN = """
-    cli client cluster compat simulation web config.ical config.toml doctor.jobs journal.browsing
-    journal.migration journal.reader journal.timeline
+    cli client cluster compat simulation web config.ical config.toml doctor.jobs journal.migration
 """
 HEAVY = {*LIBRARIES.split(), *(f"pycron.{name}" for name in OUR_OWN.split())}
 TELL_MODULES = """
