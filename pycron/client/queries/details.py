@@ -29,7 +29,7 @@ class JobDetails(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        """With those that were set back to their default."""
+        """Return the written options, with those that were set back to their default."""
         undone = (OPTIONS[key] for key in self.job.sources if key in OPTIONS and key != "name")
         defaults = {
             each.key: None if each.default is None else each.kind.write(each.default)

@@ -64,7 +64,7 @@ class JobView(NamedTuple):
 
     @property
     def written_options(self) -> dict[str, Any]:
-        """For showing: those that are not at their defaults, as a user would write them."""
+        """Return the options that are not at their defaults, as a user would write them."""
         written: dict[str, Any] = _from_json(self.listing.options)
         return written
 

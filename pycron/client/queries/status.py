@@ -130,7 +130,7 @@ def _of_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setba
     made_good = journal.periods.made_good(since)
     for run in journal.runs_by_id(sorted(counts, reverse=True)[:most]):
         kind = _mishap_of(run)
-        name = run.family or TASKS_LABEL
+        name = TASKS_LABEL if run.is_task else run.job
         yield Setback(
             kind=kind,
             job=name,

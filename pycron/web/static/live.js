@@ -2,8 +2,8 @@
 "use strict";
 
 const REFRESH_MS = 2000;
-const PATIENCE_MS = 6000;
-const ACTION_PATIENCE_MS = 20000;
+const TIMEOUT_MS = 6000;
+const ACTION_TIMEOUT_MS = 20000;
 const CONTROLS = "a, button, summary";
 const actionsUnderWay = new Set();
 let latestRequest = 0;
@@ -65,7 +65,7 @@ async function refresh(isAsked = false) {
   const request = ++latestRequest;
   let response, page;
   try {
-    response = await fetch(location.href, { headers: { "X-Live": "1" }, signal: AbortSignal.timeout(PATIENCE_MS) });
+    response = await fetch(location.href, { headers: { "X-Live": "1" }, signal: AbortSignal.timeout(TIMEOUT_MS) });
     page = new DOMParser().parseFromString(await response.text(), "text/html");
   } catch (error) {
     const fault = error.name === "TimeoutError" ? "is not answering" : "cannot be reached";
@@ -91,7 +91,7 @@ function keepFresh() {
 async function act(url) {
   let response, reply;
   try {
-    response = await fetch(url, { method: "POST", signal: AbortSignal.timeout(ACTION_PATIENCE_MS) });
+    response = await fetch(url, { method: "POST", signal: AbortSignal.timeout(ACTION_TIMEOUT_MS) });
     reply = await response.json();
   } catch {
     return show("message", "No answer came, so this may or may not have been done. Look before you try again.");

@@ -3,7 +3,7 @@ import { Finder } from "./find.js";
 import { Terminal } from "./terminal.js";
 
 const POLL_MS = 500;
-const PATIENCE_MS = 15000;
+const TIMEOUT_MS = 15000;
 // More than this makes a browser slow. A row weighs as much as its text, and more for each span.
 const MAX_WEIGHT = 4e6;
 const SPAN_WEIGHT = 70;
@@ -117,7 +117,7 @@ class Feed {
 async function ask(run, offset) {
   const url = `${document.body.dataset.root}/runs/${run}/feed?offset=${offset}`;
   try {
-    const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     return response.ok ? await response.json() : null;
   } catch {
     return null;
