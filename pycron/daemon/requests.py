@@ -9,6 +9,7 @@ from pycron.core.actions import Reply
 from pycron.core.state import State
 from pycron.daemon.decisions import Decisions
 from pycron.doctor.finding import Checkup, Findings
+from pycron.errors import PycronError
 from pycron.journal.writer import Writer
 from pycron.log.log import Log
 from pycron.model.concern import Concern
@@ -84,6 +85,8 @@ class Requests:
             case Shutdown():
                 respond(Done())
                 self._stop(request)
+            case _:
+                raise PycronError(f"this scheduler does not answer {request.command}")
 
     def _condition(self) -> Condition:
         journal = self._journal

@@ -43,6 +43,9 @@ class Heartbeat(Part):
         if not self._state_dir:
             self._withhold("there is no journal, which `health` needs")
             return
+        if self._check and not self._check.has_exited:  # or one would pile up each minute
+            self._withhold("the last `health` is stuck, and cannot be ended")
+            return
         argv = [*own_python("pycron"), "health", "--state-dir", self._state_dir]
         process = self._environments.for_helper(argv)
         try:

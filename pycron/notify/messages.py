@@ -62,14 +62,14 @@ def target_of(job: Job, channel: int) -> tuple[int, str | None]:
 
 
 def queue_of(job: Job, channel: int) -> Hashable:
-    """Return a key that is equal for messages that go to the same place by the same way."""
-    target = target_of(job, channel)
-    origin, options = job.origin, job.options
+    """Return a key that is equal for the messages that share a queue.
+
+    Jobs share a URL's. A hook or a mailer may hang on one job's message alone, so each job has
+    its own queue for those.
+    """
     if is_url(channel):
-        return target, origin.private_to, *_network(job).items()
-    # One command may reach different places, by its user, its directory or its variables.
-    setting = options.user, options.cwd, options.env_file, options.secrets_dir
-    return target, origin.private_to, origin.starts_in, setting, *job.variables.items()
+        return target_of(job, channel), job.origin.private_to, *_network(job).items()
+    return channel, job.name
 
 
 def label(job: Job, channel: int) -> str:

@@ -38,48 +38,52 @@ class Queue:
 
     The oldest is retried while the others wait, so that a recovery does not overtake its failure.
     But a target may refuse one message for good, and that must not silence it for days. So once
-    the oldest has failed three times, each new message may pass it: the oldest is tried at once,
-    and if it fails again, the new message gets one try.
+    the oldest has failed three times, each failure of it lets one other message try to pass: a new
+    one, or else the next in rotation. A new message does not wait for the oldest's retry.
     """
 
     def __init__(self) -> None:
-        # Each is oldest first, and all that have failed are older than all that are new.
-        self._failed: deque[Message] = deque()
-        self._new: deque[Message] = deque()
-        self.under_way: Message | None = None  # it is in neither of those
+        self._waiting: deque[Message] = deque()  # oldest first
+        self.under_way: Message | None = None  # it is not among those
         self.size = 0  # in bytes, of those that wait
-        self._is_passing = False  # whether the turn is a new message's, ahead of the oldest
+        self._untried = 0  # how many of the newest have yet to get a try
+        self._turn = 0  # the place of the message that goes next, or that is under way
+        self._rotation = 0  # the place of the last one that had its turn by rotation
         self.tries = 0  # this and the next two are about the oldest message
         self.retry_at = 0.0
         self._last_try: int | None = None  # set once a later message has been delivered
 
     def __len__(self) -> int:
-        return len(self._failed) + len(self._new)
+        return len(self._waiting)
 
     def add(self, message: Message) -> None:
-        self._new.append(message)
+        self._waiting.append(message)
+        self._untried += 1
         self.size += message.delivery.size
 
     def is_due(self, now: float) -> bool:
-        if self.under_way or not len(self):
+        if self.under_way or not self._waiting:
             return False
-        return now >= self.retry_at or self._may_pass()
+        has_news = self._untried > 0 and self.tries >= _TRIES_BEFORE_PASSING
+        return now >= self.retry_at or has_news or self._turn > 0
 
     def peek(self) -> Message:
-        return self._next_source()[0]
+        return self._waiting[self._turn]
 
     def take(self) -> Message:
         """Return the message whose turn it is, which is under way until its result is recorded."""
-        self.under_way = self._next_source().popleft()
-        self.size -= self.under_way.delivery.size
+        if self._turn >= len(self._waiting) - self._untried:
+            self._untried -= 1
+        self.under_way = self._remove(self._turn)
         return self.under_way
 
     def record_success(self) -> None:
         self.under_way = None
-        if self._is_passing:
-            # The target works, so the fault is with the oldest message.
+        if self._turn:
+            # The target works, so the fault is with the oldest, and all the others may try again.
             self._last_try = self._last_try or self.tries + _TRIES_AFTER_BEING_PASSED
-            self._is_passing = False
+            self._untried = max(0, len(self._waiting) - 1)
+            self._turn = 0
         else:
             self._start_afresh()
 
@@ -87,37 +91,49 @@ class Queue:
         """Put the message back and return True, unless it has had its last try."""
         message, self.under_way = self.under_way, None
         assert message
-        if self._is_passing:
-            self._failed.append(message)
-        else:
-            # An early try for a new message's sake does not count, or a burst would use up all.
-            if now >= self.retry_at:
-                self.tries += 1
-                self.retry_at = now + min(2**self.tries, _MAX_RETRY_DELAY)
-            if self.tries >= min(max_tries, self._last_try or max_tries):
-                self._start_afresh()
-                return False
-            self._failed.appendleft(message)
+        is_oldest = self._turn == 0
+        # An early try for a new message's sake does not count, or a burst would use up all.
+        counts = is_oldest and now >= self.retry_at
+        if counts:
+            self.tries += 1
+            self.retry_at = now + min(2**self.tries, _MAX_RETRY_DELAY)
+        if is_oldest and self.tries >= min(max_tries, self._last_try or max_tries):
+            self._start_afresh()
+            return False
+        self._waiting.insert(self._turn, message)
         self.size += message.delivery.size
-        self._is_passing = self._may_pass()
+        self._turn = self._next_to_pass(may_rotate=counts)
         return True
 
     def drop_oldest(self) -> Message:
-        message = (self._failed or self._new).popleft()
-        self.size -= message.delivery.size
+        message = self._remove(0)
+        self._untried = min(self._untried, len(self._waiting))
+        self._turn = max(0, self._turn - 1)
         if not self.under_way:
-            self._is_passing = False
             self._start_afresh()
         return message
 
-    def _may_pass(self) -> bool:
-        return bool(self._new) and self.tries >= _TRIES_BEFORE_PASSING
+    def _remove(self, place: int) -> Message:
+        message = self._waiting[place]
+        del self._waiting[place]
+        self.size -= message.delivery.size
+        return message
 
-    def _next_source(self) -> deque[Message]:
-        return self._new if self._is_passing or not self._failed else self._failed
+    def _next_to_pass(self, *, may_rotate: bool) -> int:
+        """Return the place of the message that may now try to pass the oldest, or 0 if none may."""
+        others = len(self._waiting) - 1
+        if self.tries < _TRIES_BEFORE_PASSING or not others:
+            return 0
+        if self._untried:
+            return len(self._waiting) - self._untried
+        if not may_rotate:
+            return 0
+        self._rotation = self._rotation % others + 1
+        return self._rotation
 
     def _start_afresh(self) -> None:
         """Reset what is known about the oldest message, for the one that takes its place."""
+        self._turn = 0
         self.tries = 0
         self.retry_at = 0.0
         self._last_try = None

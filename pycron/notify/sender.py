@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pycron.errors import PycronError
 from pycron.notify.queue import Delivery
 from pycron.process.helpers import HelperEnding, Helpers
+from pycron.runtime.worker import report_failure
 from pycron.text import decode
 
 _TIMEOUT = 30
@@ -50,7 +51,9 @@ class Sender:
             on_stdout = self._read_answers if self._is_for_requests else None
             helpers.start(process, self._ended, timeout=_TIMEOUT, on_stdout=on_stdout)
             self.is_running = True
-        except (OSError, PycronError, ImportError, ValueError) as error:
+        except Exception as error:  # whatever it is, the queue must get its result
+            if not isinstance(error, OSError | PycronError | ImportError | ValueError):
+                report_failure(error)
             if isinstance(error, ImportError):
                 # During an upgrade, Python would remember the library's folders as missing.
                 # `invalidate_caches` cannot be used, since it has imports of its own.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import selectors
 import subprocess
 from importlib.util import find_spec
 
@@ -14,6 +15,7 @@ from pycron.process.interpreter import own_python
 from pycron.text import mask
 
 DELIVERY_PROGRAM = own_python("pycron.notify.deliver")
+_CHECK_TIMEOUT = 60
 _MAX_VERDICTS = 10_000  # kept between reloads
 
 
@@ -85,6 +87,10 @@ class UrlChecker:
             )
             assert self._child.stdin and self._child.stdout
             self._child.stdin.write(json.dumps(url).encode() + b"\n")
+            with selectors.PollSelector() as waiting:
+                waiting.register(self._child.stdout, selectors.EVENT_READ)
+                if not waiting.select(_CHECK_TIMEOUT):
+                    self._child.kill()  # or every later reload would wait behind it
             answer = self._child.stdout.read(1)
         except OSError:
             return None

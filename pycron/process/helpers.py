@@ -37,6 +37,7 @@ class Helper:
         self.timeout = timeout
         self.deadline = time.monotonic() + timeout
         self.has_timed_out = False
+        self.has_exited = False  # one that was given up may not have
         self.tail = b""  # the end of what it printed, where it says why it failed
 
 
@@ -94,13 +95,17 @@ class Helpers(Part):
         overdue = [helper for helper in self._running if helper.deadline <= now.monotonic]
         for helper in overdue:
             if helper.has_timed_out:
-                self._exited(helper, Exit())
+                self._report(helper, Exit())
             else:
                 helper.has_timed_out = True
                 helper.deadline = now.monotonic + _GIVE_UP_AFTER
                 self._supervisor.end(self._running[helper], _KILL_AFTER)
 
     def _exited(self, helper: Helper, status: Exit) -> None:
+        helper.has_exited = True
+        self._report(helper, status)
+
+    def _report(self, helper: Helper, status: Exit) -> None:
         if not self._running.pop(helper, None):
             return
         failure = _failure(status, helper.tail)

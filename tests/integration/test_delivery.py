@@ -41,26 +41,13 @@ def test_forty_dead_urls_delay_no_other_and_share_a_few_processes(box, hook, dea
 def test_forty_hung_hooks_and_mailers_delay_no_other(box):
     script = "#!/bin/sh\ngrep -q healthy && echo $1 >> arrived || exec sleep 60\n"
     box.write("bin/sendmail", script, 0o755)
-    text = f"PATH={box.folder}/bin:/usr/bin:/bin\n"
-    for n in range(40):
-        hook = f"notify-command='sendmail hook{n}'"
-        text += f"MAILTO=ops{n}\n" + entry(f"a{n}", "@reboot", "echo sick; false", hook)
     hook = "notify-command='sendmail hook'"
-    box.start(text + "MAILTO=ops\n" + entry("z", "@manual", "echo healthy; false", hook))
+    text = f"MAILTO=ops\nPATH={box.folder}/bin:/usr/bin:/bin\n" + forty(hook, "echo sick; false")
+    box.start(text + entry("z", "@manual", "echo healthy; false", hook))
     box.wait_for(None, "failed", 40)
     box.run("trigger", "z")
     until(lambda: sorted(box.lines("arrived")) == ["-i", "hook"])
     assert "not delivered" not in box.log
-
-
-def test_a_hung_hook_has_one_process_and_delays_no_job_that_gives_it_other_variables(box):
-    box.write("hook", "#!/bin/sh\necho $TO >> tried\ntest $TO = up || exec sleep 60\n", 0o755)
-    hook = f"notify-command={box.folder}/hook"
-    box.start("TO=down\n" + forty(hook) + "TO=up\n" + entry("z", "@manual", "false", hook))
-    box.wait_for(None, "failed", 40)
-    box.run("trigger", "z")
-    until(lambda: {"down", "up"} <= set(box.lines("tried")))
-    assert sorted(box.lines("tried")) == ["down", "up"]
 
 
 def test_a_failing_url_is_retried_without_its_neighbours(box, hook, dead):

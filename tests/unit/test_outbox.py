@@ -1,6 +1,7 @@
 """The outbox on a virtual clock, with pretend processes."""
 
 import gc
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -95,7 +96,7 @@ def test_requests_that_trickle_in_and_hang_share_a_few_processes(post):
     assert (post.done, post.peak < 30) == ([("healthy", None)], True)
 
 
-def test_a_hook_that_hangs_for_hundreds_of_jobs_leaves_room_for_another(post):
+def test_a_dead_target_takes_one_process_however_much_waits_for_it(post):
     for number in range(300):
         post.send(f"dead{number}", target="one")
     post.wait(3)
@@ -173,6 +174,26 @@ def test_messages_that_are_refused_for_good_are_passed_and_given_up(post, head_s
     assert post.done == [("a", None), ("b", None)]
     post.wait(8 * 600)
     assert post.done[2:] == [("refused", "exit 1")]
+
+
+def test_a_message_whose_try_to_pass_met_an_outage_gets_another(post):
+    post.send("refused", target="one")
+    post.wait(100)
+    post.is_program_away = True
+    post.send("a", target="one")
+    post.wait(10)
+    post.is_program_away = False
+    post.wait(130)
+    assert post.done == [("a", None)]
+
+
+def test_an_unexpected_error_in_starting_a_delivery_is_reported_and_retried(post, monkeypatch):
+    failures, start = [], post.start
+    monkeypatch.setattr(threading, "excepthook", lambda death: failures.append(death.exc_type))
+    post.start = lambda *arguments: start(*arguments) if failures else 1 / 0
+    post.send("job")
+    post.wait(4)
+    assert (post.done, failures) == ([("job", None)], [ZeroDivisionError])
 
 
 @pytest.mark.parametrize("seconds", [1, 20, 2000])
