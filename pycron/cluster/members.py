@@ -97,6 +97,7 @@ class Members:
         return max(versions, default=(0, None))[1]
 
     def peers(self) -> tuple[Node, ...]:
+        newest = self.newest_crontab
         return tuple(
             Node(
                 token=token,
@@ -105,6 +106,7 @@ class Members:
                 max_tasks=member.max_tasks,
                 tags=frozenset(member.tags),
                 accepts_tasks=member.accepts_tasks,
+                is_current=member.crontab == newest,
             )
             for token, member in self.working.items()
         )

@@ -106,7 +106,9 @@ def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
         runs = [first._replace(id=slot.id + shard, shard=shard) for shard in range(options.shards)]
     if nodes:
         at = slot.scheduled_at
-        runs = [run._replace(owner=core.next_in_turn(nodes, run.id, at)) for run in runs]
+        # A node with an older crontab may lack the job, and would leave the run lying.
+        takers = [node.token for node in core.nodes_for(job) if node.is_current] or nodes
+        runs = [run._replace(owner=core.next_in_turn(takers, run.id, at)) for run in runs]
     return runs
 
 

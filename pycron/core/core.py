@@ -39,6 +39,7 @@ class Node(NamedTuple):
     max_tasks: int = 1
     tags: frozenset[str] = frozenset()
     accepts_tasks: bool = True
+    is_current: bool = True  # whether it has the newest crontab of its cluster
 
 
 class View(NamedTuple):

@@ -2,8 +2,9 @@
 
 import pytest
 
+from pycron.cluster.members import Member, Members, Pulse
 from pycron.core import actions, events
-from pycron.core.core import Node
+from pycron.core.core import Node, View
 from pycron.model import orders
 from pycron.model.job import definition_of
 from pycron.model.reason import Why
@@ -147,3 +148,14 @@ def test_a_node_leaves_the_runs_of_a_job_that_it_lacks_to_the_others():
     join(world, THERE, claims=False).reload("")
     world.wait(60)
     assert world.states("a") == ["failed", "queued"]
+
+
+def test_no_run_is_offered_to_a_node_with_an_older_crontab():
+    world, members = World(SHARDED), Members()
+    newer = Member("here", 9, 1, [], False, 2, 2, 1, "UTC", 1, 0, False)
+    older = newer._replace(name="there", crontab=1, crontab_since=1)
+    beats = {world.scheduler.core.node.token: (1, newer), THERE.token: (1, older)}
+    members.update(Pulse(1, beats, version=""))
+    world.scheduler.see(View(members.peers()))
+    world.ask(orders.Trigger, "a")
+    assert world.states("a") == ["running", "running"]
