@@ -246,7 +246,10 @@ class Participant:
         is_alone = self.members.alive.keys() <= {self._node.token}
         is_first = is_alone and not (self._has_worked or self._has_stood_by)
         floor = max(floor, self.replica.head.through)
-        return events.Load(self._jobs, after_downtime=is_first, floor=floor)
+        has_waited = self._has_stood_by and not self._has_worked
+        return events.Load(
+            self._jobs, after_downtime=is_first, floor=floor, after_upgrade=has_waited
+        )
 
     def _committed(self, batch: list[Event], loads: list[events.Load], claimed: int) -> None:
         done = set(map(id, batch))

@@ -34,6 +34,7 @@ class Gap(NamedTuple):
 
 DOWNTIME = Gap(Why.DOWN(), wildcard_grace=0, fixed_grace=0)
 STALL = Gap(Why.STALLED(), max_lag=5)
+UPGRADE = STALL._replace(reason=Why.UPGRADING())
 OUTAGE = Gap(Why.REDIS_AWAY(), wildcard_grace=1, fixed_grace=1, max_lag=1)
 
 

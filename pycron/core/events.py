@@ -22,6 +22,7 @@ class Load(NamedTuple):
     after_downtime: bool = False
     floor: int | None = None
     unrecorded: Unrecorded | None = None
+    after_upgrade: bool = False  # this node has been waiting for those of an older release to go
 
 
 class Boot(NamedTuple):

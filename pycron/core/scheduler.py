@@ -184,6 +184,8 @@ class Scheduler:
             self._settle()  # this second still belongs to the old jobs
         core.load(event.jobs)
         core.index.rebuild_timers()
+        if event.after_upgrade:
+            self._gap = due.UPGRADE
         if event.unrecorded:
             unrecorded.write_off(core, event.unrecorded)
         if core.view.claims:

@@ -21,6 +21,7 @@ class Why(Enum):
     DOWN_AND_RESCHEDULED = "the scheduler was down, and the schedule has changed since"
     RESCHEDULED = "the schedule was changed before any node had got to it"
     STALLED = "the scheduler was stalled or suspended"
+    UPGRADING = "the cluster was being upgraded: its old nodes had stopped taking slots"
     ASLEEP = "the machine was asleep for {span}"
     CLOCK_JUMPED = "the clock jumped {by} {direction}"
     REDIS_AWAY = "Redis was unreachable, full or read-only"
