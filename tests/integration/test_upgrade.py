@@ -14,8 +14,9 @@ from redis import Redis
 
 from pycron.cluster.connection import Connection
 from pycron.cluster.errors import RedisAwayError
-from pycron.cluster.layouts import Upgrade
+from pycron.cluster.layouts import OldCluster, Upgrade
 from pycron.cluster.members import LEASE, Member
+from pycron.cluster.mirror import Mirror
 from pycron.cluster.records import FORMAT, encode_task
 from pycron.cluster.store import Store
 from pycron.core.core import Node
@@ -172,7 +173,8 @@ def test_a_released_cluster_is_read_whole_and_then_imported(
 @pytest.mark.slow
 def test_a_cluster_is_upgraded_node_by_node(cluster, released, version):
     first = cluster.add("first", ROLLING, python=released)
-    last = cluster.add("last", ROLLING, python=released)
+    # Its run of `flaky` must outlast all the checks that are made while it stops.
+    last = cluster.add("last", ROLLING, "--grace", "forever", python=released)
     first.run("pause", "held")
     first.run("trigger", "render")
     first.run("submit", *cluster.flags, *task("before"))
@@ -224,7 +226,7 @@ def test_a_cluster_is_upgraded_node_by_node(cluster, released, version):
     assert_each_slot_is_accounted_for(cluster, new)
     recorded = [run["node"] for run in new.runs("tick", "succeeded")]
     assert recorded.count("last") == writers(cluster).count("last")
-    assert "down" not in {run["reason_code"] for run in new.runs("tick")}
+    assert not {"down", "stalled"} & {run["reason_code"] for run in new.runs("tick")}
     assert (first.log + new.log).count("has imported their state") == 1
     assert "lost writes" not in first.log + new.log
     assert "older pycron" not in new.run("health").stdout
@@ -277,6 +279,22 @@ def test_a_killed_node_that_is_upgraded_in_place_keeps_its_live_run(cluster, rel
     assert cluster.shared.lines("ran") == ["long"]
     assert not is_gone(pid)
     assert_each_slot_is_accounted_for(cluster, node)
+
+
+def test_slots_that_are_missed_before_the_import_are_put_down_to_the_upgrade(
+    cluster, client, releases
+):
+    old = cluster.add("old", tick(), python=releases["0.2.0"])
+    cluster.more(1)
+    old.stop()
+    state = PREFIXES["0.2.0"] + "state"
+    ticking = json.loads(client.hget(state, "job:tick"))
+    aged = {name: ticking[name] - 30 for name in ("since", "mark", "due")}
+    client.hset(state, "job:tick", json.dumps(ticking | aged))
+    beat_as_old_node(client, "0.2.0")
+    new = cluster.add("new", tick())
+    client.delete(PREFIXES["0.2.0"] + "nodes")
+    assert {run["reason_code"] for run in new.wait_for("tick", "missed")} == {"upgrading"}
 
 
 def start_late(cluster, make_box, released):
@@ -399,6 +417,25 @@ def test_a_reader_that_looked_before_the_upgrade_sees_true_history_after_it(clus
     assert [(run["state"], run["stdout"]) for run in runs] == [("succeeded", "done\n")]
 
 
+def test_a_reader_reports_no_gap_when_an_old_node_commits_while_it_reads(
+    cluster, redis, releases, monkeypatch
+):
+    old, reader = cluster.add("old", ROLLING, python=releases["0.2.0"]), cluster.shared
+    survey = OldCluster.__init__
+
+    def survey_and_fall_behind(self, connection):
+        survey(self, connection)
+        cluster.more(2)
+
+    cluster.more(1)
+    monkeypatch.setattr(OldCluster, "__init__", survey_and_fall_behind)
+    mirror = Mirror(redis.url, "shop", str(reader.folder))
+    mirror.sync()
+    old.stop()
+    with closing(sqlite3.connect(f"{mirror.folder}/journal.db")) as db:
+        assert "no longer has" not in "".join(db.iterdump())
+
+
 def beat_as_old_node(client, version):
     """Renew the lease of an old node that does no work."""
     member = Member("idle", 1, 1, [], False, 1, 1, 1, "UTC", time.time(), 0, False)
@@ -488,12 +525,19 @@ def test_the_import_is_the_same_whatever_happens_after_any_command(
         assert imported(trouble_at)[0] == undisturbed, trouble_at
 
 
-def test_an_old_node_that_beats_at_the_last_moment_is_waited_for(box, redis, client, version):
+def test_an_old_node_that_beats_at_the_last_moment_is_waited_for(
+    box, redis, client, version, monkeypatch
+):
     load(client, box, version)
+    snapshot = OldCluster.snapshot
+
+    def snapshot_and_beat(self):
+        found = snapshot(self)
+        beat_as_old_node(client, version)
+        return found
+
+    monkeypatch.setattr(OldCluster, "snapshot", snapshot_and_beat)
     with closing(Importer(redis.url)) as importer:
-        importer.after = lambda command: (
-            command[0] == "HGETALL" and beat_as_old_node(client, version)
-        )
         importer.upgrade.step()
         importer.upgrade.step()
         assert importer.upgrade.waiting.endswith(": idle")

@@ -79,12 +79,12 @@ class OldCluster(Store):
         self.fingerprint: str = fingerprint
         self.layouts: list[int] = []  # that have not been emptied, oldest first
         self._nodes: dict[str, tuple[float, Member]] = {}
-        self._newest: Position = (0, 0)
+        self._has_history = False
         self._task_count = 0
         for number, heartbeats, newest, task_count in found:
             self.layouts.append(number)
             self._note_nodes(LAYOUTS[number], as_dict(heartbeats))
-            self._newest = max(self._newest, parse_position(newest))
+            self._has_history |= any(parse_position(newest))
             self._task_count += task_count
         self._waiters = as_dict(waiters)
 
@@ -106,7 +106,7 @@ class OldCluster(Store):
     @property
     def is_in_force(self) -> bool:
         """Return whether the old keys hold a cluster that has yet to be imported."""
-        is_in_use = bool(self._nodes or self._task_count or any(self._newest))
+        is_in_use = bool(self._nodes or self._task_count or self._has_history)
         return is_in_use and self.stage is Stage.OLD
 
     def old_nodes(self, *, dead: bool = False) -> list[NodeInfo]:
@@ -130,14 +130,17 @@ class OldCluster(Store):
 
     def snapshot(self, *, is_node: bool = False) -> tuple[Change, Position]:
         """Return the state of the latest layout that has one, and the end of the history."""
-        for number in reversed(self.layouts):
-            with _unless_imported():
-                fields = as_dict(self._call("HGETALL", self._old_key(number, "state")))
+        latest_first = self.layouts[::-1]
+        with _unless_imported():
+            found = self.run(scripts.SNAPSHOT, *latest_first)
+        newest = max((parse_position(end) for _, end in found), default=(0, 0))
+        for number, (flat, _) in zip(latest_first, found, strict=True):
+            fields = as_dict(flat)
             state = LAYOUTS[number].read_state(fields)
             if state.head.version:
                 is_same_server = fields.get("server", self.server) == self.server
-                return state._replace(is_settled=state.is_settled and is_same_server), self._newest
-        return Change(parent="", head=Head(), records=Records()), self._newest
+                return state._replace(is_settled=state.is_settled and is_same_server), newest
+        return Change(parent="", head=Head(), records=Records()), newest
 
     def read(self, after: Position, wait: float = 0) -> list[LogEntry]:
         """Return a page of all the old logs, merged. An entry that is not history has no kind."""

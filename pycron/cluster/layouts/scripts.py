@@ -27,6 +27,11 @@ local function is_marked(key) return type(redis.pcall('GET', key)) == 'string' e
 
 local function version_of(key) return redis.call('HGET', key, 'version') or '' end
 
+local function end_of(key)
+  local last = redis.call('XREVRANGE', key, '+', '-', 'COUNT', 1)[1]
+  return last and last[1] or '0-0'
+end
+
 local function stage()
   -- Should Redis go back to the middle of an import, the nodes' restoration ends that import.
   if redis.call('HGET', state, 'importing') == version_of(state) then return 'moving' end
@@ -59,13 +64,26 @@ if current == 'done' then return {current, tostring(now()), '', '', found, {}} e
 for place, layout in ipairs(layouts) do
   if not is_marked(layout.log) then
     local members = current == 'old' and redis.call('HGETALL', layout.nodes) or {}
-    local last = redis.call('XREVRANGE', layout.log, '+', '-', 'COUNT', 1)[1]
     local tasks = redis.call('ZCARD', layout.inbox) + redis.call('ZCARD', layout.later)
-    found[#found + 1] = {place, members, last and last[1] or '0-0', tasks}
+    found[#found + 1] = {place, members, end_of(layout.log), tasks}
   end
 end
 local waiters = redis.call('HGETALL', waiting)
 return {current, tostring(now()), server_id(), fingerprint(), found, waiters}
+"""
+)
+
+# Takes the places of old layouts, and returns each one's state and its log's end. They are read in
+# one step, since a state that is ahead of its log looks like a log that has been trimmed.
+SNAPSHOT = (
+    _PRELUDE
+    + """
+local found = {}
+for index = 2, #ARGV do
+  local layout = layouts[tonumber(ARGV[index])]
+  found[#found + 1] = {redis.call('HGETALL', layout.state), end_of(layout.log)}
+end
+return found
 """
 )
 
