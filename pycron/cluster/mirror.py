@@ -17,7 +17,7 @@ from pycron.cluster.layouts import (
     AlreadyImportedError,
     OldCluster,
     Stage,
-    describe_wait,
+    describe_old_cluster,
 )
 from pycron.cluster.members import Members, Pulse
 from pycron.cluster.participant import describe
@@ -104,14 +104,7 @@ class Mirror:
         replica = self._resume(old)
         pulse = self._follow(old, replica)
         self._copy_jobs(old)
-        old_nodes = old.old_nodes()
-        return ClusterInfo(
-            nodes=[*old_nodes, *old.waiting_nodes()],
-            dead_nodes=old.old_nodes(dead=True),
-            cursor=replica.cursor,
-            waiting_tasks=pulse.waiting_tasks,
-            waiting=describe_wait(old_nodes) if old_nodes else None,
-        )
+        return describe_old_cluster(old, pulse, replica.cursor)
 
     def _follow(self, store: Store, replica: Replica) -> Pulse:
         pulse = store.beat()  # before the log, so a task that no longer waits has its run

@@ -9,6 +9,13 @@ named as `v2.py` is, with what `old_cluster.Layout` lists.
 """
 
 from pycron.cluster.layouts.old_cluster import AlreadyImportedError, OldCluster, Stage
-from pycron.cluster.layouts.upgrade import ORDERS_HINT, Upgrade, describe_wait
+from pycron.cluster.layouts.upgrade import ORDERS_HINT, Upgrade, describe_old_cluster
 
-__all__ = ["ORDERS_HINT", "AlreadyImportedError", "OldCluster", "Stage", "Upgrade", "describe_wait"]
+__all__ = [
+    "ORDERS_HINT",
+    "AlreadyImportedError",
+    "OldCluster",
+    "Stage",
+    "Upgrade",
+    "describe_old_cluster",
+]

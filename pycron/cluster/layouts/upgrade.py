@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 
 from pycron.cluster import records
-from pycron.cluster.connection import Connection
+from pycron.cluster.connection import Connection, Position
 from pycron.cluster.layouts import importing, scripts
 from pycron.cluster.layouts.old_cluster import AlreadyImportedError, OldCluster, Stage
-from pycron.cluster.members import LEASE, LONGEST_NORMAL_SILENCE, Member
+from pycron.cluster.members import LEASE, LONGEST_NORMAL_SILENCE, Member, Pulse
 from pycron.core.actions import Announce, Decision
 from pycron.core.core import Node
 from pycron.model import named
@@ -166,6 +166,18 @@ class Upgrade:
 
     def _announce(self, text: str) -> None:
         self._emit(Decision(actions=[Announce(text, "info")]))
+
+
+def describe_old_cluster(old: OldCluster, pulse: Pulse, cursor: Position) -> ClusterInfo:
+    """Sum up a cluster that has yet to be imported, for the journal of a reader."""
+    old_nodes = old.old_nodes()
+    return ClusterInfo(
+        nodes=[*old_nodes, *old.waiting_nodes()],
+        dead_nodes=old.old_nodes(dead=True),
+        cursor=cursor,
+        waiting_tasks=pulse.waiting_tasks,
+        waiting=describe_wait(old_nodes) if old_nodes else None,
+    )
 
 
 def describe_wait(old_nodes: Sequence[NodeInfo]) -> str:
