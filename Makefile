@@ -4,7 +4,7 @@ BIN := .venv/bin
 # With this set, each of pytest's workers would compile every test and plugin in every run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test quick lint reference bench faults simulate mutants bundle test-bundle images
+.PHONY: run test quick lint reference bench faults simulate rule mutants bundle test-bundle images
 
 run: .venv/installed
 	@echo "In another terminal, try: $(BIN)/pycron ls --state-dir .demo"
@@ -87,6 +87,11 @@ ifeq ($(origin SEED),file)
 endif
 	SIMULATE_STEPS=$(STEPS) SIMULATE_SEED=$(SEED) \
 		$(BIN)/pytest -qs --tb=short tests/simulation/cluster/test_cluster.py -k promises
+
+# The rule for undone work, checked against a model of it at every step.
+rule: .venv/with-test
+	SIMULATE_STEPS=$(STEPS) SIMULATE_SEED=$(SEED) \
+		$(BIN)/pytest -qs --tb=short tests/simulation/rule/test_rule.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

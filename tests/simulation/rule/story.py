@@ -1,0 +1,249 @@
+"""One seed's story: jobs meet failures, outages, edits and orders, and every step is checked."""
+
+from collections import Counter
+from copy import deepcopy
+from random import Random
+
+from pycron.config.builder import Context, Source
+from pycron.config.load import parse_texts
+from pycron.core import actions
+from pycron.model import orders
+from pycron.model.concern import Trouble
+from pycron.model.run import FOREVER
+from tests.simulation import scenes
+from tests.simulation.rule.crontab import Crontab
+from tests.simulation.rule.model import HOUR, Model
+from tests.simulation.world import NOON, UTC, World
+
+START = NOON + 9.9 * HOUR + 0.5  # midnight, and so a calendar's day, comes early in the story
+MISHAPS = ["outage", "stall", "suspend", "step_clock", "edit", "pause", "trigger", "kill", "ack"]
+
+
+class BrokenRuleError(AssertionError):
+    def __init__(self, kind, job, at=None):
+        super().__init__(f"{kind}: {job}" + (f" at {clock(at)}" if at else ""))
+        self.kind = kind
+
+
+def clock(at):
+    return f"{UTC.local(int(at)):%d %H:%M:%S}"
+
+
+class Watched:
+    """Makes a `World` tell its story of every decision."""
+
+    def __init__(self, story, *arguments, **keywords):
+        self.story = story
+        story.world = self
+        super().__init__(*arguments, **keywords)
+
+    def decide(self, batch):
+        self.story.before_step(batch)
+        decided = super().decide(batch)
+        self.story.after_step(decided)
+        return decided
+
+    def store(self, records):
+        super().store(records)
+        self.story.note(records)
+
+
+class WatchedWorld(Watched, World):
+    pass
+
+
+class Story:
+    """`omit` names the mishaps to leave out, by their numbers, which is how a story is shrunk."""
+
+    def __init__(self, seed, make_world=WatchedWorld, omit=()):
+        self.seed, self._make_world, self._omit = seed, make_world, omit
+        self.random = Random(seed)
+        self.model, self.world = Model(), None
+        self.steps, self.lines = 0, []
+        self.length = self.random.randint(2, 10)
+        self._mishaps = self.random.sample(MISHAPS, self.random.randint(1, 4))
+        self._seconds = self.random.choice([[7], [7, 7, 200], [7, 200, 700, 1900], [7, 4000]])
+        self._codes = self.random.choice([[0], [0, 0, 0, 0, 1, 3], [0, 1], [0, 0, 3]])
+        self._limit = self.random.choice([100, 100, 100, 1, 2])
+        self._starts = Counter()  # by job, time, shard and attempt
+        self._asked = Counter()  # by job and time, the reruns and backfills that reach it
+        self._furthest = 0  # that the clock has read
+        self.crontab = Crontab(self.random)
+        while not _is_valid(self.crontab):
+            self.crontab = Crontab(self.random)
+
+    def run(self):
+        self.lines.append(f"{self.crontab}max-parallel={self._limit}")
+        text = str(self.crontab)
+        self._make_world(self, text, wall=START, behave=self._behave, max_parallel=self._limit)
+        for number in range(self.length):
+            random = self.random = Random(f"{self.seed} {number}")
+            self.world.wait(random.choice([20, 300, 1000, 3000]) * random.uniform(1, 2))
+            if number not in self._omit:
+                getattr(self, random.choice(self._mishaps))(random.choice(list(self.world.jobs)))
+        self.world.wait(HOUR)
+
+    def tell(self, text):
+        self.lines.append(f"{clock(self.world.wall)} {text}")
+
+    def _behave(self, run, job):
+        luck = hash((self.seed, ord(job.name), run.scheduled_at, self._starts.total(), run.attempt))
+        return self._seconds[luck % len(self._seconds)], self._codes[luck // 97 % len(self._codes)]
+
+    # Mishaps and orders.
+
+    def _a_while(self):
+        return self.random.choice([30, 700, 2000, 4 * HOUR]) * self.random.uniform(1, 1.5)
+
+    def outage(self, _):
+        seconds = self._a_while()
+        self.tell(f"* down for {seconds:.0f}s")
+        self.world.restart(seconds)
+
+    def stall(self, _):
+        seconds = self._a_while()
+        self.tell(f"* stalled for {seconds:.0f}s")
+        scenes.stall(self.world, seconds)
+
+    def suspend(self, _):
+        seconds = self._a_while()
+        self.tell(f"* asleep for {seconds:.0f}s")
+        self.model.skip_time(seconds)
+        self.world.suspend(seconds)
+
+    def step_clock(self, _):
+        seconds = self._a_while() * self.random.choice([1, 1, -1])
+        self.tell(f"* the clock steps {seconds:+.0f}s")
+        for name, times in self.model.times.items():
+            # As under cron, only a time of day is kept from coming again, and only for 3 hours.
+            is_fixed = name in self.model.jobs and self.model.jobs[name].schedule.fixed
+            if not is_fixed or seconds < -3 * HOUR:
+                self._asked.update((name, at) for at in times if at > self.world.wall + seconds)
+        self.model.skip_time(seconds)
+        self.world.step_clock(seconds)
+
+    def edit(self, _):
+        edited = deepcopy(self.crontab)
+        edited.random = self.random
+        change = edited.edit()
+        if _is_valid(edited):
+            self.crontab = edited
+            self.tell(f"* {change}")
+            self.world.reload(str(edited))
+
+    def pause(self, name):
+        name = self.random.choice([name, name, None])
+        until = self.random.choice([FOREVER, self.world.wall + self._a_while()])
+        if paused := [each for each, end in self.model.pauses.items() if end > self.world.wall]:
+            name, until = paused[0], None
+        self.model.pauses[name] = until or 0
+        self.tell(f"* pause {name} until {until and clock(until)}")
+        self.world.ask(orders.Pause, name, until)
+
+    def trigger(self, name):
+        self.tell(f"* trigger {name}")
+        self.world.ask(orders.Trigger, name)
+
+    def kill(self, name):
+        target = self.random.choice([name, *self.model.open_runs])
+        self.tell(f"* kill {target}")
+        self.world.ask(orders.Kill, target)
+
+    def ack(self, name):
+        self.tell(f"* ack {name}")
+        self.world.ask(orders.Ack, name, self.world.wall + self._a_while())
+
+    # Every step.
+
+    def before_step(self, batch):
+        self.steps += 1
+        self._furthest = max(self._furthest, self.world.wall)
+        self.model.tick(self.world.wall)
+        if self.model.jobs is not self.world.jobs:
+            self.model.load(self.world.jobs)
+
+    def note(self, records):
+        self.model.store(records)
+        self.lines += [(self.world.wall, records)]
+
+    def after_step(self, decided):
+        for action in decided:
+            if isinstance(action, actions.Start):
+                self._check_start(action.run)
+        self._check_concerns()
+
+    def _check_start(self, run):
+        name, at, model = run.job, run.scheduled_at, self.model
+        key = name, at, run.shard, run.attempt
+        self._starts[key] += 1
+        if self._starts[key] > 1 + self._asked[name, at]:
+            raise BrokenRuleError("ran twice", name, at)
+        if at > self._furthest:
+            raise BrokenRuleError("ran early", name, at)
+        is_first_part = run.attempt == 1 and not run.shard
+        if run.cause == "after" and is_first_part and run.waited is None:
+            if model.above(name) and model.by_steps_above(name, at).why != "due":
+                raise BrokenRuleError("ran out of turn", name, at)
+            if at < model.born[name] and not self._asked[name, at]:
+                raise BrokenRuleError("ran a slot older than its job", name, at)
+
+    def _check_concerns(self):
+        model, kinds = self.model, (Trouble.FAILING, Trouble.LATE)
+        concerns = [each for each in self.world.concerns if each.kind in kinds]
+        named = {each.job for each in concerns}
+        for name in model.jobs.keys() - named:
+            if not named & {*model.ancestors(name), *model.jobs[name].options.needs}:
+                for at, why in model.overdue(name):
+                    raise BrokenRuleError(f"silent about {why}", name, at)
+        for concern in concerns:
+            if not concern.is_flapping and not model.may_worry(concern.job):
+                raise BrokenRuleError(f"{concern.kind} for {concern.reason.why.code}", concern.job)
+
+    def __str__(self):
+        lines, told = [], {}
+        for line in self.lines:
+            if isinstance(line, str):
+                lines.append(line)
+                continue
+            for subject, text in _describe(line[1]):
+                if told.get(subject, "[]") != text:
+                    told[subject] = text
+                    lines.append(f"{clock(line[0])}   {subject} {text}")
+        return "\n".join(lines)
+
+
+def _describe(records):
+    for slot in records.slots:
+        if slot.reason:
+            subject = f"{slot.job} {clock(slot.scheduled_at)} #{slot.id}"
+            yield subject, f"{slot.outcome} x{slot.size}: {slot.reason}"
+    for run in records.runs:
+        why = run.waited if run.state == "queued" else run.reason
+        subject = f"{run.job} {clock(run.scheduled_at)} #{run.id} {run.cause}"
+        yield subject, f"{run.state} {why or ''}"
+    for state in records.job_states:
+        concerns = [f"{each.kind}: {each.words}" for each in state.concerns if each.is_open]
+        yield f"! {state.job}", str(concerns)
+
+
+def _is_valid(crontab):
+    return not parse_texts({Source("crontab"): str(crontab)}, Context(UTC, 0)).errors
+
+
+def failure_of(story):
+    try:
+        story.run()
+    except Exception as error:
+        return error
+    return None
+
+
+def shrunk(story, error, make_world=WatchedWorld):
+    """Return the story without the mishaps that it does not need in order to fail that way."""
+    omit = set()
+    for number in range(story.length):
+        shorter = Story(story.seed, make_world, omit | {number})
+        other = failure_of(shorter)
+        if other and str(other).split(":")[0] == str(error).split(":")[0]:
+            story, error, omit = shorter, other, omit | {number}
+    return story, error
