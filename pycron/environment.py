@@ -16,7 +16,7 @@ from pycron.config.secret_files import given_credential, read_credential, read_s
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job
-from pycron.model.pipeline import Values
+from pycron.model.ledger import Values
 from pycron.model.process import Identity, Process
 from pycron.model.run import Run
 from pycron.model.secrets import secret_values, secrets_in_command, url_passwords

@@ -7,9 +7,9 @@ from pycron.core.events import Ended
 from pycron.model.concern import Concern
 from pycron.model.history import Entry, Note, Topic
 from pycron.model.job import Job
+from pycron.model.ledger import Values
 from pycron.model.options import AlertEvent
 from pycron.model.output import Chunk, Trim
-from pycron.model.pipeline import Values
 from pycron.model.reason import Reason
 from pycron.model.run import Run, RunState
 from pycron.model.scheduler import ClusterInfo, Rank

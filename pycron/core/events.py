@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from pycron.model.concern import Fault
 from pycron.model.job import Job
+from pycron.model.ledger import Values
 from pycron.model.orders import Order
-from pycron.model.pipeline import Values
 from pycron.model.process import Exit
 from pycron.model.reason import Reason
 from pycron.model.run import Run, RunState

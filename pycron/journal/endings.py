@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.model import named
-from pycron.model.pipeline import Values
+from pycron.model.ledger import Values
 from pycron.model.process import Exit
 from pycron.model.reason import Reason
 from pycron.model.run import RunState

@@ -57,9 +57,9 @@ class Listings:
         return int(self._rows(sql)[0][0])
 
     def linked(self) -> list[Listing]:
-        """Return every job that follows or needs another or is disabled, and perhaps a few more."""
+        """Return every job that has an entry in the graph, and perhaps a few more."""
         test = """trigger LIKE '@after%' OR instr(options, '"needs"')"""
-        test += """ OR instr(options, '"enabled"')"""
+        test += """ OR instr(options, '"enabled"') OR instr(options, '"catch-up"')"""
         return self._select(f"WHERE {test} ORDER BY position")
 
     def zones_other_than(self, zone: str) -> dict[str, str]:

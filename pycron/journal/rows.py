@@ -12,10 +12,11 @@ from pycron.model import named
 from pycron.model.concern import Watch
 from pycron.model.history import Note
 from pycron.model.job import Definition, Listing
+from pycron.model.ledger import Ledger
 from pycron.model.output import Chunk
-from pycron.model.pipeline import Journey, Pipeline
 from pycron.model.process import Exit
 from pycron.model.reason import Reason
+from pycron.model.replay import Replays
 from pycron.model.run import Cause, Run, RunState
 from pycron.model.slot import Slot
 from pycron.model.state import JobState
@@ -26,7 +27,7 @@ _read_reason = lru_cache(maxsize=256)(partial(named.loads, Reason))
 _write_reason = lru_cache(maxsize=256)(lambda why, *details: named.dumps(why(**dict(details))))
 
 sqlite3.register_adapter(Reason, lambda reason: _write_reason(reason.why, *reason.details.items()))
-_AS_JSON = (Watch, Pipeline, Journey)
+_AS_JSON = (Watch, Replays, Ledger)
 for _kind in _AS_JSON:
     sqlite3.register_adapter(_kind, named.dumps)
 sqlite3.register_adapter(dict, named.to_json)

@@ -108,7 +108,6 @@ class Watch(NamedTuple):
     """The part of a job's state that is empty for a quick, healthy job."""
 
     concerns: tuple[Concern, ...] = ()
-    missed: Entry | None = None  # the slots that were missed since the last one started
     # Of the latest successes, from the first that was long enough to matter.
     durations: tuple[float, ...] = ()
     replaced_since: float | None = None  # the start of the first of the runs that were replaced

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from pycron.model.job import Job, Listing
-from pycron.model.options import restore_options
+from pycron.model.options import AfterOn, CatchUp, Options, restore_options
 from pycron.schedule.triggers import After
 
 
@@ -17,6 +17,14 @@ class Links(NamedTuple):
     parents: tuple[str, ...] = ()  # the jobs after `@after`
     needs: tuple[str, ...] = ()
     is_enabled: bool = True
+    after_on: AfterOn = AfterOn.SUCCESS
+    catches_up_all: bool = False
+
+    @classmethod
+    def of(cls, parents: tuple[str, ...], options: Options) -> "Links":
+        after_on = options.after_on if parents else AfterOn.SUCCESS
+        catches_up_all = options.catch_up is CatchUp.ALL
+        return cls(parents, options.needs, options.enabled, after_on, catches_up_all)
 
 
 _UNLINKED = Links()
@@ -31,6 +39,8 @@ class Graph:
         self._links = {name: each for name, each in links if each != _UNLINKED}
         self._followers: dict[str, list[str]] = {}
         self._needers: dict[str, list[str]] = {}
+        self._above: dict[str, frozenset[str]] = {}
+        self._involved: dict[str, frozenset[str]] = {}
         for name in self._links:
             for parent in self._loaded_parents(name):
                 self._followers.setdefault(parent, []).append(name)
@@ -40,9 +50,9 @@ class Graph:
     @classmethod
     def of_jobs(cls, jobs: Mapping[str, Job]) -> "Graph":
         links = (
-            (name, Links(parents_of(job), job.options.needs, job.options.enabled))
+            (name, Links.of(parents_of(job), job.options))
             for name, job in jobs.items()
-            if isinstance(job.schedule, After) or job.options.needs or not job.options.enabled
+            if isinstance(job.schedule, After) or _bears_on_links(job.options)
         )
         return cls(jobs, links)
 
@@ -72,17 +82,44 @@ class Graph:
         """Return a disabled job, perhaps this one, that keeps its slots from coming."""
         return self._disabled.get(name)
 
-    def descends_from(self, name: str, origin: str) -> bool:
-        return origin in self.upstream(name)
+    def after_on(self, name: str) -> AfterOn:
+        return self._links.get(name, _UNLINKED).after_on
 
-    def upstream(self, name: str, *, past_disabled: bool = True) -> list[str]:
+    def is_join(self, name: str) -> bool:
+        return len(self.parents(name)) > 1
+
+    def catches_up_all(self, name: str) -> bool:
+        """Return whether every slot of a job matters, by its own `catch-up=all` or a head's."""
+        if self._links.get(name, _UNLINKED).catches_up_all:
+            return True
+        return name in self._below_catch_up_all
+
+    def feeds_a_join(self, name: str) -> bool:
+        return name in self._heads_of_joins
+
+    def rank(self, name: str) -> int:
+        """Return a number that is higher than that of every job that it follows or needs."""
+        return self._ranks.get(name, 0)
+
+    def upstream(self, name: str) -> list[str]:
         """Return that job and all that it follows at any distance, nearest first."""
+        return _reach([name], self.parents)
 
-        def above(each: str) -> tuple[str, ...]:
-            links = self._links.get(each, _UNLINKED)
-            return links.parents if past_disabled or links.is_enabled else ()
+    def downstream(self, name: str) -> list[str]:
+        """Return that job and all that follow it at any distance, nearest first."""
+        return _reach([name], self.followers)
 
-        return _reach(name, above)
+    def above(self, name: str) -> frozenset[str]:
+        """Return the steps above a job: all that it follows at any distance."""
+        if name not in self._above:
+            self._above[name] = frozenset(self.upstream(name)[1:])
+        return self._above[name]
+
+    def involved(self, name: str) -> frozenset[str]:
+        """Return the jobs whose slots bear on a rerun of this one: those below, and their steps."""
+        if name not in self._involved:
+            self._involved[name] = frozenset(_reach(self.downstream(name), self.parents))
+        return self._involved[name]
 
     def connected(self, name: str) -> list[str]:
         """Return that job and all that any chain of links joins it to, nearest first."""
@@ -92,14 +129,15 @@ class Graph:
             below = sorted([*self.followers(each), *self.needers(each)], key=position.__getitem__)
             return [*self.parents(each), *self.needs(each), *below]
 
-        return _reach(name, neighbours)
+        return _reach([name], neighbours)
 
     def _loaded_parents(self, name: str) -> list[str]:
         return [parent for parent in self.parents(name) if parent in self.names]
 
     @cached_property
     def _parents_first(self) -> list[str]:
-        sorter = TopologicalSorter({name: self._loaded_parents(name) for name in self._links})
+        before = {name: [*self._loaded_parents(name), *self.needs(name)] for name in self._links}
+        sorter = TopologicalSorter(before)
         # Loading refuses circles, but a listing's names can be misread. The rest is still sorted.
         with contextlib.suppress(CycleError):
             sorter.prepare()
@@ -108,6 +146,21 @@ class Graph:
             order += ready
             sorter.done(*ready)
         return order
+
+    @cached_property
+    def _ranks(self) -> dict[str, int]:
+        return {name: rank for rank, name in enumerate(self._parents_first)}
+
+    @cached_property
+    def _below_catch_up_all(self) -> set[str]:
+        heads = [
+            name for name, each in self._links.items() if each.catches_up_all and not each.parents
+        ]
+        return set(_reach(heads, self.followers))
+
+    @cached_property
+    def _heads_of_joins(self) -> set[str]:
+        return {root for name in self._links if self.is_join(name) for root in self.roots(name)}
 
     @cached_property
     def _roots(self) -> dict[str, tuple[str, ...]]:
@@ -130,6 +183,10 @@ class Graph:
         return disabled
 
 
+def _bears_on_links(options: Options) -> bool:
+    return bool(options.needs) or not options.enabled or options.catch_up is CatchUp.ALL
+
+
 def parents_of(job: Job) -> tuple[str, ...]:
     return job.schedule.jobs if isinstance(job.schedule, After) else ()
 
@@ -143,7 +200,7 @@ def followed_names(written: str, prefix: str, jobs: Container[str]) -> tuple[str
 def _stored_links(listing: Listing, names: Container[str]) -> Links:
     options = restore_options(listing.options)
     needs = tuple(each for each in options.needs if each in names)
-    return Links(_stored_parents(listing, names), needs, options.enabled)
+    return Links.of(_stored_parents(listing, names), options)._replace(needs=needs)
 
 
 def _stored_parents(listing: Listing, names: Container[str]) -> tuple[str, ...]:
@@ -159,9 +216,9 @@ def _stored_parents(listing: Listing, names: Container[str]) -> tuple[str, ...]:
     return ()
 
 
-def _reach(start: str, neighbours: Callable[[str], Iterable[str]]) -> list[str]:
-    found = [start]
-    seen = {start}
+def _reach(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> list[str]:
+    found = list(starts)
+    seen = set(found)
     for name in found:  # it grows on the way
         for other in neighbours(name):
             if other not in seen:

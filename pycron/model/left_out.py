@@ -3,8 +3,6 @@
 from pycron.model.reason import Reason, Why
 from pycron.schedule.calendar import LeftOut
 
-LEFT_OUT = (Why.BEFORE_STARTS, Why.AFTER_ENDS, Why.SKIP_ON, Why.ONLY_ON, Why.CALENDAR_UNREAD)
-
 
 def why_left_out(interval: LeftOut) -> Reason:
     match interval.rule:

@@ -4,10 +4,12 @@ The rule that carries an order out is in `core/orders.py`. Nothing else needs to
 socket and Redis carry whatever is declared here.
 """
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
 
-from pycron.model.pipeline import MAX_PARALLEL, Backfill, Journey, Values
+from pycron.model.ledger import Values
 from pycron.model.reason import Reason, Why
+from pycron.model.replay import MAX_PARALLEL, History, Replay
 from pycron.model.requests import Local, R_co, Request
 from pycron.model.task import Task
 
@@ -16,7 +18,7 @@ def _is_name(text: str) -> bool:
     return text != "" and text.isprintable()
 
 
-def _has_sound_parallel(backfill: Backfill) -> bool:
+def _has_sound_parallel(backfill: Replay) -> bool:
     return 1 <= backfill.parallel <= MAX_PARALLEL
 
 
@@ -47,6 +49,15 @@ class Trigger(Order[Triggered], command="trigger"):
     starts_runs = True
 
     job: Name
+
+
+class Trial(Order[Triggered], command="trial"):
+    """Run a job now, with no effect on its followers, its concerns or what is learned of it."""
+
+    starts_runs = True
+
+    job: Name
+    variables: Mapping[str, str] | None = None
 
 
 class Killed(NamedTuple):
@@ -108,21 +119,40 @@ class Ack(Order[Acked], command="ack"):
     until: float
 
 
+class GivenUp(NamedTuple):
+    job: str
+    slots: int
+    unrecorded: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        report: dict[str, Any] = {"job": self.job, "let_go": self.slots}
+        if self.unrecorded:
+            report["recorded"] = False
+        return report
+
+
+class LetGo(Order[GivenUp], command="let-go"):
+    """Give up a job's owed slots."""
+
+    job: Name
+
+
 class Reran(NamedTuple):
     job: str
-    runs: list[int]
-    outdated_by: str | None = None  # a job that has ended since the plan was made; nothing ran
+    runs: list[int]  # of the first slot
+    slots: int = 1
 
 
 class Rerun(Order[Reran], command="rerun"):
-    """Run a slot again. The core has no history, so this brings what the journal knows of it."""
+    """Run a slot again, and then the steps below it that are not done."""
 
     starts_runs = True
 
     job: Name
-    at: float
-    journey: Journey
-    inputs: Values | None = None
+    at: float | None = None  # None for what the job owes
+    history: tuple[History, ...] = ()  # of those slots, for the jobs in `Graph.involved`
+    inputs: Values | None = None  # those that the job had, if it ran
+    is_alone: bool = False
 
 
 class BackfillStarted(NamedTuple):
@@ -134,4 +164,4 @@ class StartBackfill(Order[BackfillStarted], command="backfill"):
     """Begin a backfill. Unless its `serial` is one more than the last one's, its plan is stale."""
 
     job: Name
-    backfill: Annotated[Backfill, _has_sound_parallel]
+    backfill: Annotated[Replay, _has_sound_parallel]

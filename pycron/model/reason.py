@@ -33,7 +33,13 @@ class Why(Enum):
     ALREADY_ENDED = "not needed: the ending of run {run} was only reported late"
 
     # Steps of a pipeline that do not run.
-    STOPPED_BY = "{job} {ending}"
+    HELD_UP = "{job} {mishap}"  # that job's slot is undone
+    STOPPED_BY = "{job} {ending}"  # that job's slot was excused, or had nothing to do
+    OVERLAP_ABOVE = "{job} was skipped"
+    JOIN_LOST_TO_OVERLAP = "{job} skipped this slot, since its earlier run was still going"
+    FORGOTTEN_ABOVE = "what {job} did for this slot is no longer known"
+    RERUN_ONLY = "left out by rerun --only"
+    TOO_MANY_WAITING = "{limit} earlier slots were still waiting their turn"
     NOTHING_FAILED = "nothing that it follows failed"
     NOT_JOINED = "{job} has no run for this slot to be joined with"
     BRANCH_DISABLED = "{job} is disabled, so one of the branches that it joins never runs"
@@ -61,6 +67,7 @@ class Why(Enum):
     UNTIL_RESUMED = "waiting for the job to be resumed"
     UNTIL_ALL_RESUMED = "waiting while everything is paused"
     NO_TAGGED_NODE = "waiting for a node with tags {tags}"
+    NO_CURRENT_NODE = "waiting for a node that has the crontab in force"
     NO_TASK_NODE = "waiting for a node with --accept-tasks"
     NODES_FULL = "waiting for a free place on any node"
     MAX_PARALLEL = "waiting for a free place ({limit} runs at once)"
@@ -96,6 +103,8 @@ class Why(Enum):
     FAILED_BEFORE = "its last slot failed"
     GUARD_REFUSED = "run {run} exited 1 with no output, as its guard does to say no"
     SLOT_MISSED = "the slot of {at} was missed: {cause}"
+    SLOT_UNDONE = "the slot of {at} did not run: {cause}"
+    OLDER_OWED = "{slots} from before {at} did not get done"
     UNSTARTED = "run {run} has had no start for over {limit}: {cause}"
     OVER_SLOW_AFTER = "run {run} has lasted over {limit} (slow-after)"
     LONGER_THAN_USUAL = "run {run} has lasted over {limit}, at least three times its usual longest"

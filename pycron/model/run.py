@@ -49,6 +49,7 @@ class Cause(StrEnum):
     TASK = "task"
     RERUN = "rerun"
     BACKFILL = "backfill"
+    TRIAL = "trial"
 
 
 REPLAYS = (Cause.RERUN, Cause.BACKFILL)
@@ -102,6 +103,10 @@ class Run(NamedTuple):
     @property
     def is_task(self) -> bool:
         return self.cause is Cause.TASK
+
+    @property
+    def is_trial(self) -> bool:
+        return self.cause is Cause.TRIAL
 
     @property
     def family(self) -> str:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pycron.model.pipeline import Journey, Values
+from pycron.model.ledger import Stretch, Values
 from pycron.model.reason import Reason
 from pycron.model.run import FAILURES, KILLED, MISSED, SKIPPED, SUCCEEDED, Cause, RunState
+from pycron.model.standing import Standing, is_excuse
 
 _WORST_FIRST = (*FAILURES, MISSED, KILLED, SKIPPED)
 
@@ -31,12 +32,46 @@ class Slot(NamedTuple):
     until: float | None = None
     inputs: Values | None = None  # from the jobs that it follows
     outputs: Values | None = None
-    journey: Journey | None = None
+    # How many of its shares have ended with each of these, at their last attempts.
+    successes: int = 0
+    owed_shares: int = 0
+    excused_shares: int = 0
+    has_started: bool = False
+    variables: Mapping[str, str] | None = None  # that a trial was given
+
+    @property
+    def standing(self) -> Standing:
+        """Its standing as it ended. Only a job's ledger knows whether it was settled since."""
+        if self.outcome is None:
+            return Standing.OPEN
+        if self.reason:
+            return Standing.EXCUSED if is_excuse(self.reason) else Standing.OWED
+        if self.excused_shares and not self.owed_shares:
+            return Standing.EXCUSED
+        had_nothing_to_do = self.outcome is SKIPPED and self.has_started and not self.owed_shares
+        return Standing.DONE if self.outcome is SUCCEEDED or had_nothing_to_do else Standing.OWED
+
+    def as_stretch(self) -> Stretch:
+        return Stretch(
+            first=self.scheduled_at,
+            last=self.until or self.scheduled_at,
+            standing=self.standing,
+            outcome=self.outcome,
+            size=self.size,
+            has_started=self.has_started or self.outcome is SUCCEEDED,
+            record=self.id,
+            reason=self.reason,
+            values=self.outputs,
+        )
 
     @property
     def worst(self) -> RunState:
         """Its outcome, if nothing more goes wrong."""
-        if not self.shortfalls:
+        is_all_done = not (self.owed_shares or self.excused_shares)
+        # A share that had nothing to do takes nothing from the success of another.
+        if not self.shortfalls or (
+            self.successes and is_all_done and [*self.shortfalls] == [SKIPPED]
+        ):
             return SUCCEEDED
         return next(state for state in _WORST_FIRST if state in self.shortfalls)
 

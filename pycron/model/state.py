@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from pycron.model.concern import Concern, Trouble, Watch
 from pycron.model.history import Note
-from pycron.model.pipeline import Pipeline
+from pycron.model.ledger import NO_LEDGER, Ledger
 from pycron.model.reason import Reason, Why
+from pycron.model.replay import NO_REPLAYS, Replay, Replays
 from pycron.model.run import Run, RunState
 from pycron.model.slot import Slot
 from pycron.model.task import Task
@@ -46,9 +47,9 @@ class JobState(NamedTuple):
     last_run: int | None = None
     last_success: float | None = None
     recent: str = ""  # `LETTERS`, oldest first
-    started_through: float = 0  # the latest slot that has started
+    done_through: float = 0  # the latest slot that is done
     succeeded_through: float = 0
-    done_at: float | None = None  # when that succeeded
+    done_at: float | None = None  # when work was last done, for `stale-after`
     waiting_since: float | None = None  # with a run that could start, and none running
     # These two stop counting once there are enough to judge by.
     successes: int = 0
@@ -56,12 +57,27 @@ class JobState(NamedTuple):
     pause_set_at: float = 0  # of two copies that differ, the later is right
     ended_through: float = 0  # the latest slot that has an outcome
     watch: Watch | None = None
-    pipeline: Pipeline | None = None
+    replays: Replays | None = None
     left_out: Reason | None = None  # why it sleeps through the slots between `mark` and `due`
+    created: int = 0  # its slots come after this, and earlier ones are never owed
+    ledger: Ledger | None = None
 
     @property
     def watched(self) -> Watch:
         return self.watch or NO_WATCH
+
+    @property
+    def standings(self) -> Ledger:
+        return self.ledger or NO_LEDGER
+
+    @property
+    def backfill(self) -> Replay | None:
+        """The latest, also once it is over."""
+        return self.replays.backfill if self.replays else None
+
+    @property
+    def replays_under_way(self) -> Sequence[Replay]:
+        return (self.replays or NO_REPLAYS).under_way
 
     @property
     def concerns(self) -> Sequence[Concern]:

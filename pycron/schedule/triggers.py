@@ -1,6 +1,7 @@
 """What every schedule can do, and the triggers that are not cron expressions."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
 
 # In the year 9000. Dates end at 9999, and the search for a next slot needs room.
 _HORIZON = 222_000_000_000
@@ -91,6 +92,7 @@ class Shared(Schedule):
 
     __slots__ = ("_schedules",)
     _MOST_LEAPS = 2000
+    _MOST_COUNTED = 2000
 
     def __init__(self, schedules: Sequence[Schedule]) -> None:
         self._schedules = schedules
@@ -102,6 +104,13 @@ class Shared(Schedule):
                 return None if None in slots else slots.pop()
             instant = max(filter(None, slots)) - 1
         return None
+
+    def count(self, after: int, until: int) -> int:
+        """Count by visiting each slot. Past a limit, the rest are taken to come at that rate."""
+        visited = list(islice(takewhile(until.__ge__, self.times_after(after)), self._MOST_COUNTED))
+        if len(visited) < self._MOST_COUNTED:
+            return len(visited)
+        return round(len(visited) * (until - after) / (visited[-1] - after))
 
 
 class Reboot(Schedule):

@@ -9,7 +9,7 @@ from pycron.client.connection import Connection
 from pycron.errors import NotFoundError
 from pycron.journal.reader import Journal
 from pycron.model.history import Entry, describe_ending, describe_outcome
-from pycron.model.pipeline import Values
+from pycron.model.ledger import Values
 from pycron.model.reason import Why
 from pycron.model.run import (
     FOREVER,

@@ -1,0 +1,112 @@
+"""A job's ledger: what became of its slots, for as long as that matters to a decision."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from pycron.model.reason import Reason, Why
+from pycron.model.run import FAILURES, SUCCEEDED, RunState
+from pycron.model.standing import Standing
+
+# What a job hands on. A value is None where two different ones were given under one name.
+Values = Mapping[str, str | None]
+
+
+class Span(NamedTuple):
+    """One slot, or all of a schedule's slots between two of them, both included."""
+
+    first: float
+    last: float
+
+
+class Stretch(NamedTuple):
+    """What became of one slot, or of consecutive slots of a schedule that fared alike."""
+
+    first: float
+    last: float
+    standing: Standing
+    outcome: RunState | None = None  # None while it is open
+    size: int = 1
+    has_started: bool = False
+    record: int = 0  # the id of its first slot in the journal
+    reason: Reason | None = None
+    values: Values | None = None
+
+    def covers(self, at: float) -> bool:
+        """Return whether that slot is in it. A trigger falls between the seconds, and is not."""
+        if at in (self.first, self.last):
+            return True
+        return self.first < at < self.last and is_scheduled(at)
+
+    @property
+    def why(self) -> Why | None:
+        return self.reason.why if self.reason else None
+
+    @property
+    def is_owed(self) -> bool:
+        return self.standing is Standing.OWED
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.outcome is SUCCEEDED
+
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome in FAILURES
+
+    @property
+    def blamed(self) -> str | None:
+        """The job that its reason names: a step above it, or one that it needs."""
+        name = self.reason.details.get("job") if self.reason else None
+        return None if name is None else str(name)
+
+    @property
+    def held_by(self) -> str | None:
+        """The job whose own undone work has kept it from running."""
+        return self.blamed if self.why in (Why.HELD_UP, Why.NEED_UNMET) else None
+
+
+class Ledger(NamedTuple):
+    """Every job keeps its owed slots here. A step of a pipeline also keeps its latest others."""
+
+    stretches: tuple[Stretch, ...] = ()  # in the order of their writing
+    # Owed slots that no longer fit, and the time of the latest of them.
+    older_owed: int = 0
+    older_through: float = 0
+    # The job above whose concern, or whose next slot, stands for the slots that it holds up.
+    listed_under: str | None = None
+    # Slots that ended on a node whose crontab is not in force, which cannot know who follows.
+    unfollowed: tuple[Span, ...] = ()
+
+    @property
+    def owed(self) -> list[Stretch]:
+        """The owed stretches, oldest first."""
+        return sorted((each for each in self.stretches if each.is_owed), key=_time)
+
+    @property
+    def owed_count(self) -> int:
+        return self.older_owed + sum(each.size for each in self.stretches if each.is_owed)
+
+
+NO_LEDGER = Ledger()
+
+
+def is_scheduled(at: float) -> bool:
+    """Return whether a schedule could have a slot at that time. Triggers never fall on one."""
+    return at % 1 == 0
+
+
+def find(stretches: Sequence[Stretch], at: float) -> Stretch | None:
+    """Return the stretch that has this slot. Of several, the last one counts."""
+    return next((each for each in reversed(stretches) if each.covers(at)), None)
+
+
+def merged_values(handed_on: Iterable[Values | None]) -> Values | None:
+    merged: dict[str, str | None] = {}
+    for values in handed_on:
+        for name, value in (values or {}).items():
+            merged[name] = value if merged.get(name, value) == value else None
+    return merged or None
+
+
+def _time(stretch: Stretch) -> Span:
+    return Span(stretch.first, stretch.last)

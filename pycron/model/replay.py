@@ -1,0 +1,80 @@
+"""A replay: past slots that are run again, by a rerun, a backfill or a need that has been met."""
+
+from typing import NamedTuple
+
+from pycron.model.ledger import Span, Stretch, Values
+from pycron.model.run import Cause
+from pycron.text import plural
+
+MAX_PARALLEL = 100  # slots of one backfill
+
+
+class History(NamedTuple):
+    """What the journal knows of one job's slots. The core's ledgers reach back only a little."""
+
+    job: str
+    stretches: tuple[Stretch, ...] = ()  # oldest first, and none overlaps another
+    last_success: float | None = None  # the latest slot before those that succeeded
+
+
+class Timing(NamedTuple):
+    """The schedule of a pipeline's head, as it was written."""
+
+    job: str
+    trigger: str
+    zone: str
+    dialect: str
+    hold: int = 0
+
+
+class Replay(NamedTuple):
+    """Slots of one job to go through, oldest first, each with all the steps below it."""
+
+    spans: tuple[Span, ...]  # still to do
+    total: int
+    cause: Cause = Cause.BACKFILL
+    # Its slots are those that these share, so it keeps them through a change of the schedule.
+    timings: tuple[Timing, ...] = ()
+    history: tuple[History, ...] = ()  # of the jobs in `Graph.involved`
+    repeats_job: bool = False  # the job runs even where it is done
+    repeats_followers: bool = False  # and so do they
+    is_alone: bool = False  # no follower runs
+    inputs: Values | None = None  # for the job, if the steps above it have no values to give
+    parallel: int = 1
+    serial: int = 1  # how many backfills the job has had
+    started_at: float = 0
+    going: tuple[float, ...] = ()  # slots that are on their way down the pipeline
+    done: int = 0
+    failed: int = 0
+    streak: int = 0
+    stopped: str | None = None  # why it ended early
+
+    @property
+    def is_over(self) -> bool:
+        return not (self.spans or self.going)
+
+    @property
+    def progress(self) -> str:
+        return f"{self.done:,} of {plural(self.total, 'slot')}, {self.failed:,} failed"
+
+    def will_reach(self, at: float) -> bool:
+        return any(span.first <= at <= span.last for span in self.spans)
+
+    def history_of(self, job: str) -> History:
+        return next((each for each in self.history if each.job == job), History(job))
+
+
+class Replays(NamedTuple):
+    """The replays that begin at one job."""
+
+    backfill: Replay | None = None  # the latest, also once it is over
+    others: tuple[Replay, ...] = ()
+
+    @property
+    def under_way(self) -> tuple[Replay, ...]:
+        if self.backfill and not self.backfill.is_over:
+            return self.backfill, *self.others
+        return self.others
+
+
+NO_REPLAYS = Replays()

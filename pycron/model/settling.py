@@ -1,0 +1,61 @@
+"""What can be done about owed slots. The core and the readers both go by these rules."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from pycron.model.graph import Graph
+from pycron.model.ledger import Ledger, Stretch
+from pycron.model.options import AfterOn
+from pycron.model.reason import Why
+from pycron.model.standing import UNKNOWN_OUTCOMES
+
+# These slots can run only once the step that their reason names has run.
+_STOPPED_FROM_ABOVE = (Why.HELD_UP, Why.JOIN_LOST_TO_OVERLAP, Why.BRANCH_DISABLED)
+
+
+class Settlement(NamedTuple):
+    """The order that settles a job's owed slots. Without a span, it needs only the job's name."""
+
+    order: Literal["rerun", "backfill", "let-go"]
+    job: str  # this may be a step above
+    first: float | None = None
+    last: float | None = None
+
+
+def is_due(graph: Graph, name: str, stretch_of: Callable[[str], Stretch | None]) -> bool:
+    """Return whether a follower's `after-on` is met, by what became of one slot above it."""
+    parents = (stretch_of(parent) for parent in graph.parents(name))
+    match graph.after_on(name):
+        case AfterOn.SUCCESS:
+            return all(each is not None and each.has_succeeded for each in parents)
+        case AfterOn.FAILURE:
+            return any(each is not None and each.has_failed for each in parents)
+        case AfterOn.ANY:
+            above = (stretch_of(step) for step in graph.above(name))
+            return any(each is not None and each.has_started for each in above)
+
+
+def slots_to_rerun(graph: Graph, name: str, ledger: Ledger) -> Sequence[Stretch]:
+    """Return what `rerun JOB` runs: the latest owed slot, or under `catch-up=all` all of them."""
+    own = [each for each in ledger.owed if each.why not in _STOPPED_FROM_ABOVE]
+    if not own or graph.catches_up_all(name):
+        return own
+    latest = max(own, key=lambda each: each.last)
+    return [latest._replace(first=latest.last, size=1)]
+
+
+def settlement(graph: Graph, name: str, ledger: Ledger) -> Settlement | None:
+    """Return the next step to take. None if nothing is owed, or a slot may have run already."""
+    own = slots_to_rerun(graph, name, ledger)
+    if own:
+        may_have_run = any(each.why in UNKNOWN_OUTCOMES for each in own)
+        return None if may_have_run else Settlement("rerun", name)
+    if not ledger.owed:
+        return Settlement("let-go", name) if ledger.older_owed else None
+    stopped = max(ledger.owed, key=lambda each: each.last)
+    step = stopped.blamed or name
+    if step not in graph.above(name) or graph.disabled_above(step):
+        return Settlement("let-go", name)
+    if stopped.size > 1 and graph.catches_up_all(name):
+        return Settlement("backfill", step, stopped.first, stopped.last)
+    return Settlement("rerun", step, stopped.last, stopped.last)
