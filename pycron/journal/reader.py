@@ -26,8 +26,8 @@ from pycron.model.concern import Concern
 from pycron.model.history import Entry, Note, Topic
 from pycron.model.job import Definition, Listing
 from pycron.model.output import Chunk
-from pycron.model.pipeline import Backfill
 from pycron.model.reason import Why
+from pycron.model.replay import Replay
 from pycron.model.run import (
     FOREVER,
     INTERRUPTED,
@@ -266,10 +266,10 @@ class Journal:
         test += " AND ended_at IS NULL AND scheduled_at < ?"
         return self._runs(f"WHERE {test} ORDER BY +id", at)
 
-    def backfills(self) -> dict[str, Backfill]:
+    def backfills(self) -> dict[str, Replay]:
         """Return the backfills that are not over, by job."""
-        piped = self._select(rows.JOB_STATES, "WHERE pipeline NOT NULL")
-        latest = {each.job: each.pipeline.backfill for each in piped if each.pipeline}
+        replayed = self._select(rows.JOB_STATES, "WHERE replays NOT NULL")
+        latest = {each.job: each.backfill for each in replayed}
         return {job: each for job, each in latest.items() if each and not each.is_over}
 
     def overdue(self, before: float) -> list[JobState]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pycron.errors import JournalError, PycronError
 
-VERSION = 2
+VERSION = 3
 _OLDEST_SQLITE = (3, 26)
 IS_FAILURE = "state IN ('failed', 'timed_out', 'interrupted')"
 IS_REPLAY = "cause IN ('rerun', 'backfill')"
@@ -23,7 +23,9 @@ HISTORY_TABLES = """
     CREATE TABLE slots (
         id INTEGER PRIMARY KEY, job TEXT NOT NULL, scheduled_at REAL NOT NULL, cause TEXT,
         task TEXT, digest INTEGER, is_pinged INTEGER, shortfalls TEXT, outcome TEXT, ended_at REAL,
-        reason TEXT, node TEXT, size INTEGER, until REAL, inputs TEXT, outputs TEXT, journey TEXT
+        reason TEXT, node TEXT, size INTEGER, until REAL, inputs TEXT, outputs TEXT,
+        successes INTEGER, owed_shares INTEGER, excused_shares INTEGER, has_started INTEGER,
+        variables TEXT
     );
     CREATE TABLE runs (
         id INTEGER PRIMARY KEY, slot INTEGER NOT NULL, job TEXT NOT NULL,
@@ -42,10 +44,10 @@ HISTORY_TABLES = """
         job TEXT PRIMARY KEY, signature INTEGER, since INTEGER, mark INTEGER, due NUMERIC,
         hold INTEGER, paused_until REAL, succeeded INTEGER, failed INTEGER, timed_out INTEGER,
         killed INTEGER, interrupted INTEGER, skipped INTEGER, missed INTEGER, streak INTEGER,
-        alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT, started_through NUMERIC,
+        alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT, done_through NUMERIC,
         succeeded_through NUMERIC, done_at REAL, waiting_since REAL, successes INTEGER,
         silent_successes INTEGER, pause_set_at NUMERIC, ended_through NUMERIC, watch TEXT,
-        pipeline TEXT, left_out TEXT
+        replays TEXT, left_out TEXT, created INTEGER, ledger TEXT
     ) WITHOUT ROWID;
     CREATE TABLE landmarks (
         job TEXT, is_good INTEGER, run INTEGER, slot INTEGER, started_at REAL, owner TEXT,
@@ -74,7 +76,7 @@ HISTORY_INDEXES = f"""
     CREATE INDEX replays ON slots (ended_at) WHERE {IS_REPLAY};
     CREATE INDEX failing ON job_states (job) WHERE streak > 0;
     CREATE INDEX watched ON job_states (job) WHERE watch NOT NULL;
-    CREATE INDEX piped ON job_states (job) WHERE pipeline NOT NULL;
+    CREATE INDEX replayed ON job_states (job) WHERE replays NOT NULL;
     CREATE INDEX notes_by_topic ON notes (topic);
     CREATE UNIQUE INDEX notes_once ON notes (at, topic, job, text);
 """
