@@ -1,13 +1,13 @@
 """`rerun` and `backfill`, judged by what the jobs themselves wrote."""
 
 import pytest
+from pycron.model.pipeline import Backfill, Span
 
 from pycron.client.connection import Connection
 from pycron.client.orders.past.rerun import rerun
 from pycron.control.client import ask
 from pycron.errors import PycronError
 from pycron.model.orders import StartBackfill
-from pycron.model.pipeline import Backfill, Span
 from tests.harness import entry, until
 from tests.integration.test_web import Site
 

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import pytest
+from pycron.model.pipeline import Backfill, Ending, Journey, Span
 
 from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts, share_of
@@ -14,7 +15,6 @@ from pycron.core.following import MAX_WAITING
 from pycron.model import orders
 from pycron.model.graph import Graph
 from pycron.model.job import listing_of
-from pycron.model.pipeline import Backfill, Ending, Journey, Span
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, FOREVER, SUCCEEDED
 from tests.simulation.length import seeds

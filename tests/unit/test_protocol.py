@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from pycron.model.pipeline import Backfill, Ending, Journey, Span
 
 from pycron.control import protocol
 from pycron.core import orders as rules
@@ -10,7 +11,6 @@ from pycron.doctor.finding import Checkup, Finding, Findings
 from pycron.errors import NotFoundError, PycronError
 from pycron.model import orders, requests
 from pycron.model.concern import Concern, Trouble
-from pycron.model.pipeline import Backfill, Ending, Journey, Span
 from pycron.model.reason import Why
 from pycron.model.run import SUCCEEDED
 
