@@ -52,6 +52,7 @@ class Context(NamedTuple):
     environment: Mapping[str, str] = {}
     check_alerts: Callable[[Job, Report], None] | None = None
     calendars: CalendarFiles | None = None
+    inherited_zones: Mapping[str, Zone] = {}  # by job, for followers whose head is in another zone
 
 
 class Source(NamedTuple):
@@ -115,7 +116,8 @@ class Builder:
         elif earlier := self.jobs.get(name := self._prefix + name):
             place = f"{earlier.origin.path}:{earlier.line}"
             raise PycronError(f"the name '{name}' is already used at {place}", "rename one of them")
-        zone = get_zone(options.tz) if options.tz else self.context.zone
+        default_zone = self.context.inherited_zones.get(name, self.context.zone)
+        zone = get_zone(options.tz) if options.tz else default_zone
         if (model := self._models.get(trigger)) and model.zone is zone:
             trigger, schedule, is_model = model.trigger, model.schedule, False
         else:

@@ -8,6 +8,7 @@ from pycron.model.graph import Graph, followed_names, parents_of
 from pycron.model.job import Job, hold_until
 from pycron.model.options import AfterOn
 from pycron.schedule.triggers import After, anchored, shared_schedule
+from pycron.schedule.zones import Zone
 from pycron.text import listing
 
 _MOST_SUGGESTIONS = 10
@@ -34,6 +35,20 @@ def check(jobs: dict[str, Job], broken: Mapping[str, str], now: int) -> list[Pro
         jobs.pop(job.name, None)
     problems = [Problem(job.origin.path, job.line, "error", *mistake) for job, mistake in dropped]
     return sorted(problems) + list(_idle_options(jobs))
+
+
+def inherited_zones(jobs: Mapping[str, Job]) -> dict[str, Zone]:
+    """Return the zone of each follower's heads, if they agree on one that it should move to."""
+    followers = [job for job in jobs.values() if parents_of(job) and not job.options.tz]
+    if not followers:
+        return {}
+    graph = Graph.of_jobs(jobs)
+    inherited = {}
+    for job in followers:
+        zones = {jobs[head].zone.name: jobs[head].zone for head in graph.roots(job.name)}
+        if len(zones) == 1 and job.zone.name not in zones:
+            [inherited[job.name]] = zones.values()
+    return inherited
 
 
 def _links(job: Job) -> tuple[str, ...]:

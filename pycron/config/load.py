@@ -97,6 +97,15 @@ def unexpected(path: str, error: Exception) -> Problem:
 
 
 def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
+    """Turn the files' texts into jobs and problems."""
+    loaded = _parse_once(texts, context)
+    # A head may come after its follower, and a job's dates and their warnings hang on its zone.
+    if zones := links.inherited_zones(loaded.jobs):
+        return _parse_once(texts, context._replace(inherited_zones=zones))
+    return loaded
+
+
+def _parse_once(texts: Mapping[Source, str], context: Context) -> Loaded:
     jobs: dict[str, Job] = {}
     repeats: dict[str, int] = {}
     broken: dict[str, str] = {}
