@@ -23,6 +23,7 @@ from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
 from pycron.core.state import State
 from pycron.journal.restart import Recovered
+from pycron.model.concern import Fault
 from pycron.model.history import Topic
 from pycron.model.orders import Ack, Order
 from pycron.model.output import Chunk, Trim
@@ -92,6 +93,10 @@ class RedisBackend:
     @property
     def lease_end(self) -> float:
         return (self._node.renewed_at or self._began_at) + LEASE
+
+    @property
+    def displacement(self) -> Fault | None:
+        return self._node.displacement
 
     def exchange(self, batch: list[Event]) -> list[Decision]:
         if batch:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pycron.clock import NEVER, Now, read_time_asleep, scaled
 from pycron.cluster.connection import LogEntry
+from pycron.cluster.displacement import displacement
 from pycron.cluster.members import LEASE, MAX_SKEW, Member, Members, Pulse
 from pycron.cluster.records import FORMAT, Verdict
 from pycron.cluster.replica import Replica
@@ -23,6 +24,7 @@ from pycron.core.scheduler import Scheduler
 from pycron.core.tasks import Feeder
 from pycron.core.timers import ClockWatch
 from pycron.errors import PycronError
+from pycron.model.concern import Fault
 from pycron.model.job import Job, listing_of
 from pycron.model.orders import Kill, Order
 from pycron.model.reason import Why
@@ -88,6 +90,7 @@ class Participant:
         self._is_loaded = False
         self._started_empty = False
         self._claimed_through = 0
+        self.displacement: Fault | None = None
         # The cluster's tasks.
         self._queue: TaskQueue = store.queue
         self._feeder = Feeder(self._node.max_tasks, shared=True)
@@ -286,7 +289,18 @@ class Participant:
             self._store.append("news", token)
         if pulse.version != self.replica.head.version:
             self._reconcile()
-        self._emit(Decision(cluster=describe(self.members, pulse, self.replica)))
+        self._check_displacement()
+        displaced = self.displacement.text if self.displacement else None
+        info = describe(self.members, pulse, self.replica)._replace(displaced=displaced)
+        self._emit(Decision(cluster=info))
+
+    def _check_displacement(self) -> None:
+        """See whether an unrelated crontab has stopped this node's jobs, and log it once."""
+        state, in_force = self._scheduler.state, self.replica.head.crontab
+        fault = displacement(self._node.token, self._jobs, self.members, state, in_force)
+        if fault and not self.displacement:
+            self._emit(Decision(actions=[actions.Announce(fault.text)]))
+        self.displacement = fault
 
     def introduce(self, now: Now) -> Member:
         """Return what this node says about itself in a heartbeat."""

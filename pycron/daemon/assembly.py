@@ -23,6 +23,7 @@ from pycron.diagnostics.heartbeat import Heartbeat
 from pycron.journal.ownership import Ownership
 from pycron.journal.writer import START_TIMEOUT
 from pycron.log.log import Log
+from pycron.model.concern import Fault
 from pycron.model.requests import Reloaded
 from pycron.model.settings import Settings
 from pycron.notify.messages import heartbeat_job
@@ -151,7 +152,12 @@ class Assembly:
         report.watch("directory", lambda: engine.directory.fault, SWAP_SECONDS)
         report.sources.append(lambda: self._loading.faults)
         report.sources.append(lambda: engine.alerts.faults(here))
+        report.sources.append(self._displacement)
         return report
+
+    def _displacement(self) -> dict[str, Fault]:
+        fault = self._engine.decisions.backend.displacement
+        return {f"crontab of {self._engine.node.name}": fault} if fault else {}
 
     def _state_directory(self, ownership: Ownership | None) -> list[Part]:
         """Return the control socket's server, and the part that keeps the directory in place."""

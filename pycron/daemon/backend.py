@@ -9,6 +9,7 @@ from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
 from pycron.core.timers import ClockWatch
 from pycron.journal.restart import Recovered
+from pycron.model.concern import Fault
 from pycron.model.output import Chunk, Trim
 
 
@@ -18,6 +19,10 @@ class Backend(Protocol):
     @property
     def lease_end(self) -> float:
         """The monotonic time from which other nodes may take this one for dead; alone, never."""
+
+    @property
+    def displacement(self) -> Fault | None:
+        """Return a fault while another node's crontab keeps all of this one's jobs from running."""
 
     def exchange(self, events: list[Event]) -> list[Decision]:
         """Take these events, and give back whatever has been decided. It never blocks."""
@@ -36,6 +41,7 @@ class Backend(Protocol):
 
 class LocalBackend:
     fault: str | None = None
+    displacement: Fault | None = None
     lease_end = NEVER
 
     def __init__(self, scheduler: Scheduler, recovered: Recovered) -> None:

@@ -50,3 +50,4 @@ class ClusterInfo(NamedTuple):
     dead_nodes: Sequence[NodeInfo] = ()
     layout: int = 0  # of the keys in Redis, where the pycron that heard this said so
     waiting: str | None = None  # why this node has not joined: which old nodes are still there
+    displaced: str | None = None  # why none of this node's own jobs runs

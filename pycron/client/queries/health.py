@@ -77,6 +77,9 @@ def vital_signs(
             waiting = connection.upgrade_wait()
             if waiting:
                 health.warnings.append(waiting)
+            displaced = connection.cluster().displaced
+            if displaced and connection.scheduler.cluster:
+                health.warnings.append(displaced)
             # A waiting node's journal stands still. It looks for overdue jobs in Redis instead.
             if connection.mirror or not waiting:
                 health.problems.extend(_job_problems(connection.journal, failures, overdue))

@@ -1,0 +1,36 @@
+"""Noticing that a node has joined a cluster that runs an unrelated crontab."""
+
+from collections.abc import Mapping
+
+from pycron.clock import NEVER
+from pycron.cluster.members import Members
+from pycron.core.state import State
+from pycron.model.concern import Fault
+from pycron.model.job import Job
+from pycron.text import listing
+
+_MOST_NAMED = 3
+
+
+def displacement(
+    token: str, jobs: Mapping[str, Job], members: Members, state: State, in_force: int
+) -> Fault | None:
+    """Return a fault if the crontab in force has none of this node's jobs.
+
+    A deploy that renames every job looks the same until the old node stops, so the fault is a
+    concern only after the jobs' shortest `late-after`.
+    """
+    node = members.working.get(token)
+    if node is None or not jobs:
+        return None
+    is_superseded = in_force == members.newest_crontab and in_force != node.crontab
+    if not is_superseded or any(state.of(name).signature for name in jobs):
+        return None
+    newer = sorted(each.name for each in members.working.values() if each.crontab == in_force)
+    text = (
+        f"no job of node {node.name} runs, since the cluster follows the newer crontab of "
+        f"{listing(newer[:_MOST_NAMED])}, which has none of them; "
+        "unless this is a deploy, give each crontab its own --cluster name"
+    )
+    limits = (job.options.late_after for job in jobs.values() if job.options.enabled)
+    return Fault(text, min(limits, default=NEVER))
