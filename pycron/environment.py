@@ -155,12 +155,17 @@ class Environments:
         for job in jobs:
             self._withhold_url_variables(job)
 
-    def for_run(self, run: Run, job: Job, of_slot: Mapping[bytes, bytes]) -> Prepared:
+    def for_run(
+        self, run: Run, job: Job, of_slot: Mapping[bytes, bytes], of_trial: Mapping[str, str] = {}
+    ) -> Prepared:
+        """Describe a run's process. A trial's variables win over the job's, but not pycron's."""
         if run.is_task:
             self._withhold_url_variables(job)
         options = job.options
         environment = self._cached(job)
         own, from_secrets_dir = _with_files(environment, job)
+        if of_trial:
+            own = own | _encoded(of_trial)
         variables = own | _run_variables(run, job, self._in_cluster)
         variables.update(of_slot)
         if directory := options.cwd or environment.home:
@@ -303,10 +308,11 @@ def _with_files(environment: Environment, job: Job) -> tuple[dict[bytes, bytes],
         return environment.variables, ()
     found = read_env_file(options.env_file, user) if options.env_file else {}
     from_secrets_dir = read_secrets_dir(options.secrets_dir, user) if options.secrets_dir else {}
-    encoded = {
-        os.fsencode(name): os.fsencode(value) for name, value in (found | from_secrets_dir).items()
-    }
     secrets = [
         value for name, value in from_secrets_dir.items() if f"-{name}" not in options.secrets
     ]
-    return environment.variables | encoded, secrets
+    return environment.variables | _encoded(found | from_secrets_dir), secrets
+
+
+def _encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}

@@ -193,7 +193,7 @@ class Runner(Part):
             of_slot = slot_variables(
                 run.scheduled_at, job.zone, start.schedule, start.last_success, start.inputs or {}
             )
-            prepared = self._environments.for_run(run, job, of_slot)
+            prepared = self._environments.for_run(run, job, of_slot, start.variables or {})
         except (OSError, PycronError, ValueError):
             output.find_secrets = partial(self._environments.secrets_of, output.job)
             raise

@@ -47,7 +47,7 @@ class Changes(Part):
         self._worker = Worker("changes")
 
     def launched(self, run: Run, job: Job, prepared: Prepared) -> None:
-        if self._hasher and not run.is_task:
+        if self._hasher and not (run.is_task or run.is_trial):
             self._live[run.id] = job, prepared.process
             hashes = self._hasher.hashes(prepared.job_variables)
             self._journal.batch.launches[run.id] = Launch(version=__version__, variables=hashes)

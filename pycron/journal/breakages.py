@@ -33,7 +33,7 @@ class BreakageWriter:
     def write(self, db: sqlite3.Connection, batch: "Batch") -> None:
         """Record the batch's endings, within its transaction, which may fail and be tried again."""
         self._live.update(batch.launches)
-        ended = [run for run in batch.runs.values() if run.ended_at and not run.is_task]
+        ended = [run for run in batch.runs.values() if run.ended_at and _counts(run)]
         stored: set[str] = set()
         for run in sorted(ended, key=lambda run: run.ended_at or 0):
             slot = batch.slots.get(run.slot)
@@ -59,6 +59,10 @@ class BreakageWriter:
                 self._live.pop(run.id, None)
 
 
+def _counts(run: Run) -> bool:
+    return not (run.is_task or run.is_trial)
+
+
 def went_wrong(run: Run) -> bool:
     return run.state in FAILURES or bool(run.warning)
 
@@ -75,7 +79,9 @@ def _adopt_unmarked_success(db: sqlite3.Connection, failed: Run) -> None:
     """Record a success from before the journal was upgraded, if this failure came next."""
     if db.execute("SELECT 1 FROM landmarks WHERE job = ?", (failed.job,)).fetchone():
         return
-    judged = f"job = ? AND id < ? AND (state = 'succeeded' OR {IS_FAILURE})"
+    judged = (
+        f"job = ? AND id < ? AND cause IS NOT 'trial' AND (state = 'succeeded' OR {IS_FAILURE})"
+    )
     query = f"{rows.RUNS.select} WHERE {judged} ORDER BY id DESC LIMIT 1"
     for run in rows.RUNS.read(db.execute(query, (failed.job, failed.slot))):
         if not went_wrong(run):

@@ -38,6 +38,8 @@ class Notifier:
 
         `output` is None if the job is not mailed.
         """
+        if run.is_trial:
+            return
         has_failed = run.state is not SUCCEEDED
         is_news = has_failed if job.options.mail_on is MailOn.FAILURE else bool(output)
         if output is not None and is_news:

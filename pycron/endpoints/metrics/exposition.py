@@ -81,7 +81,7 @@ class Exposition:
             self._forget([name for name in self._jobs if name not in jobs])
             self._jobs = jobs
         is_counted = run.owner == self._node.token and (run.is_task or run.job in jobs)
-        if is_counted and (duration := run.duration) is not None:
+        if is_counted and not run.is_trial and (duration := run.duration) is not None:
             self._observe(run, duration)
 
     def _forget(self, removed: list[str]) -> None:
