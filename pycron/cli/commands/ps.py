@@ -7,7 +7,7 @@ from pycron.cli.render import Cell, Column
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice, pause_notice
 from pycron.client.queries.queue import Activity, Queue, read_queue
-from pycron.model.pipeline import Backfill
+from pycron.model.replay import Replay
 from pycron.text import plural
 from pycron.units import relative, rough_duration, rough_size
 
@@ -52,7 +52,7 @@ def _show(queue: Queue, now: float, in_cluster: bool) -> None:
         print(f"{plural(queue.unlisted, 'more task')} waiting")
 
 
-def _backfill_row(job: str, backfill: Backfill, now: float) -> list[Cell | str]:
+def _backfill_row(job: str, backfill: Replay, now: float) -> list[Cell | str]:
     age = rough_duration(max(0, now - backfill.started_at))
     return ["-", job, "backfill", "-", age, "-", "-", backfill.progress]
 

@@ -16,7 +16,7 @@ from pycron.errors import NotFoundError
 from pycron.journal.reader import Journal
 from pycron.model.changes import describe_changes
 from pycron.model.job import Definition
-from pycron.model.pipeline import Backfill
+from pycron.model.replay import Replay
 from pycron.model.run import FAILURES, SUCCEEDED
 from pycron.schedule.triggers import Schedule
 from pycron.schedule.zones import Zone
@@ -54,10 +54,9 @@ class JobHistory:
         """Say what changed between its last success and its first failure, if it is failing."""
         return describe_changes(self._journal.breakage(self.name))
 
-    def backfill(self) -> Backfill | None:
+    def backfill(self) -> Replay | None:
         """Return the latest backfill, also once it is over."""
-        stored = self.job and self.job.stored.pipeline
-        return stored.backfill if stored else None
+        return self.job.stored.backfill if self.job else None
 
     def can_backfill(self) -> bool:
         return self.job is not None and self.job.schedule.next_after(0) is not None

@@ -10,8 +10,8 @@ from pycron.client.queries.runs import RunView, view_of_entry
 from pycron.journal.reader import Journal
 from pycron.model.history import Entry
 from pycron.model.pause import is_held, pause_end, why_held
-from pycron.model.pipeline import Backfill
 from pycron.model.reason import Reason, Why
+from pycron.model.replay import Replay
 from pycron.model.run import QUEUED, Run
 from pycron.model.state import JobState
 from pycron.model.task import Task, first_run
@@ -37,14 +37,14 @@ class Queue(NamedTuple):
 
     entries: list[Activity]  # what runs, then what waits in its order
     unlisted: int  # how many more wait
-    backfills: Mapping[str, Backfill] = {}  # by job
+    backfills: Mapping[str, Replay] = {}  # by job
 
     def to_json(self, now: float) -> list[dict[str, Any]]:
         backfills = map(_backfill_to_json, self.backfills, self.backfills.values())
         return [*(entry.to_json(now) for entry in self.entries), *backfills]
 
 
-def _backfill_to_json(job: str, backfill: Backfill) -> dict[str, Any]:
+def _backfill_to_json(job: str, backfill: Replay) -> dict[str, Any]:
     progress = {"count": backfill.total, "done": backfill.done, "failed": backfill.failed}
     return {"id": None, "job": job, "state": "backfill", "cause": "backfill", **progress}
 
