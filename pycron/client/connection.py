@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pycron.cluster.mirror import Mirror
 
 
-def _redis_in_environment() -> str | None:
+def redis_in_environment() -> str | None:
     from pycron.config.secret_files import given_credential
 
     with contextlib.suppress(PycronError):  # --redis was given instead
@@ -44,7 +44,7 @@ class Connection:
         self.mirror: Mirror | None = None
         self._forget()
         # In a node's own container the variables are set too, and its journal knows more.
-        if redis and not (redis == _redis_in_environment() and self._is_node_of(cluster)):
+        if redis and not (redis == redis_in_environment() and self._is_node_of(cluster)):
             name = check_cluster(cluster)
             from pycron.cluster import mirror
 

@@ -115,7 +115,7 @@ def _changes(before: Mapping[str, Job], after: Mapping[str, Job]) -> Iterator[st
     for name, job in after.items():
         if name not in before or _meaning(job) != _meaning(before[name]):
             verb = "changed" if name in before else "added"
-            yield f"{verb} {name}: {describe(job.schedule, job.zone)}"
+            yield f"{verb} {name}: {describe(job.schedule, job.zone, job.options.after_on)}"
 
 
 def _meaning(job: Job) -> object:

@@ -11,8 +11,9 @@ from pycron.journal.schema import IS_FAILURE, IS_FOR_EVERY_JOB, IS_PASSED_OVER, 
 from pycron.model.filters import Period
 from pycron.model.history import NOTES_KEPT, Note, Topic
 
-_FAILED = f"{IS_FAILURE} AND retry_at IS NULL AND ended_at >= ?1"
-_RETRIED = f"{IS_FAILURE} AND retry_at NOT NULL AND ended_at >= ?1"
+_IS_SETBACK = f"{IS_FAILURE} AND cause IS NOT 'trial'"
+_FAILED = f"{_IS_SETBACK} AND retry_at IS NULL AND ended_at >= ?1"
+_RETRIED = f"{_IS_SETBACK} AND retry_at NOT NULL AND ended_at >= ?1"
 _MISSED = f"{IS_PASSED_OVER} AND outcome = 'missed' AND ended_at >= ?1"
 
 

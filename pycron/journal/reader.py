@@ -266,11 +266,15 @@ class Journal:
         test += " AND ended_at IS NULL AND scheduled_at < ?"
         return self._runs(f"WHERE {test} ORDER BY +id", at)
 
-    def backfills(self) -> dict[str, Replay]:
-        """Return the backfills that are not over, by job."""
+    def replays(self) -> list[tuple[str, Replay]]:
+        """Return the backfills and reruns that are under way, each with its job."""
         replayed = self._select(rows.JOB_STATES, "WHERE replays NOT NULL")
-        latest = {each.job: each.backfill for each in replayed}
-        return {job: each for job, each in latest.items() if each and not each.is_over}
+        return [(each.job, replay) for each in replayed for replay in each.replays_under_way]
+
+    def listed_under_others(self) -> list[JobState]:
+        """Return the states of the loaded jobs whose owed slots another job stands for."""
+        is_listed = "json_extract(ledger, '$.listed_under') NOT NULL"
+        return self._select(rows.JOB_STATES, f"WHERE {is_listed} AND signature")
 
     def overdue(self, before: float) -> list[JobState]:
         return self._select(rows.JOB_STATES, "WHERE due < ? LIMIT 5", before)
@@ -333,7 +337,8 @@ class Journal:
         return chain(unrecorded, pages(self._runs, f"WHERE {test} AND {schema.IS_FAILURE}"))
 
     def latest(self, job: str) -> Run | None:
-        return next(self.history(job, page=1), None)
+        """Return the job's latest record, other than a trial."""
+        return next((run for run in self.history(job, page=1) if not run.is_trial), None)
 
     def first_id_since(self, since: float) -> int:
         """Return an id below which nothing ended since then, or 0 if that would save little."""

@@ -44,7 +44,8 @@ class Slots:
 
     def outcomes(self, job: str, limit: int) -> list[tuple[float, str | None]]:
         """The time and outcome of the slots of its latest runs, in the order of their opening."""
-        latest = "SELECT slot FROM runs WHERE job = ? ORDER BY id DESC LIMIT ?"
+        latest = "SELECT slot FROM runs WHERE job = ? AND cause IS NOT 'trial'"
+        latest += " ORDER BY id DESC LIMIT ?"
         sql = f"SELECT scheduled_at, outcome FROM slots WHERE id IN ({latest}) ORDER BY id"
         return self._rows(sql, job, limit)
 

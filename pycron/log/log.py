@@ -107,7 +107,9 @@ class Log(Part):
             return
         now = int(time.time())
         for job in jobs.values():
-            words = describe(job.schedule, job.zone) if job.options.enabled else "Disabled"
+            words = "Disabled"
+            if job.options.enabled:
+                words = describe(job.schedule, job.zone, job.options.after_on)
             is_plain = job.options.enabled and job.options.initial_delay is None
             slot = job.wanted().next_after(now) if is_plain else None
             upcoming = job.zone.iso(slot) if slot else None

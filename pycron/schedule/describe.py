@@ -1,6 +1,6 @@
 """A parsed schedule in plain English."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import groupby, product
 
 from pycron.schedule.cron import Cron
@@ -12,7 +12,8 @@ from pycron.text import listing, plural
 from pycron.units import DAY, format_duration
 
 
-def describe(schedule: Schedule, zone: Zone) -> str:
+def describe(schedule: Schedule, zone: Zone, after_on: str = "success") -> str:
+    """Put a schedule into words. For a follower, `after_on` is its option of that name."""
     match schedule:
         case Cron():
             times, days = _times(schedule), _days(schedule.days)
@@ -26,16 +27,21 @@ def describe(schedule: Schedule, zone: Zone) -> str:
         case Delay():
             return f"{format_duration(schedule.seconds)} after the previous run ends"
         case After():
-            return (
-                f"After {schedule.jobs[0]} succeeds"
-                if len(schedule.jobs) == 1
-                else f"After {listing(schedule.jobs)} succeed"
-            )
+            return _after(schedule.jobs, after_on)
         case Never():
             return "Never, since a field matches nothing"
         case Reboot():
             return "When the scheduler starts"
     return "Only when triggered"
+
+
+def _after(jobs: Sequence[str], after_on: str) -> str:
+    is_join = len(jobs) > 1
+    if after_on == "failure":
+        return f"After {listing(jobs, 'or')} fails"
+    if after_on == "any":
+        return f"After {listing(jobs)} {'end' if is_join else 'ends'}, whatever the outcome"
+    return f"After {listing(jobs)} {'succeed' if is_join else 'succeeds'}"
 
 
 def mismatches(cron: Cron, instant: int) -> list[str]:

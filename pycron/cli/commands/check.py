@@ -81,10 +81,11 @@ def check(
 
 
 @lru_cache(maxsize=512)
-def _timing(schedule: Schedule, after: int, zone: Zone) -> tuple[str, list[str]]:
+def _timing(schedule: Schedule, after: int, zone: Zone, after_on: str) -> tuple[str, list[str]]:
     """Return the schedule in words, and its next three times."""
     whole = schedule.schedule if isinstance(schedule, Wanted) else schedule
-    return describe(whole, zone), list(map(zone.iso, islice(schedule.times_after(after), 3)))
+    times = islice(schedule.times_after(after), 3)
+    return describe(whole, zone, after_on), list(map(zone.iso, times))
 
 
 def _left_out(job: Job, after: int) -> list[dict[str, str]]:
@@ -119,7 +120,7 @@ def _left_out_lines(jobs: Iterable[Job], after: int) -> Iterator[str]:
 
 
 def _job_json(job: Job, after: int) -> dict[str, Any]:
-    description, times = _timing(*job.as_if_started(after), job.zone)
+    description, times = _timing(*job.as_if_started(after), job.zone, job.options.after_on)
     return {
         "name": job.name,
         "file": valid(job.origin.path),

@@ -30,7 +30,7 @@ def ps(
         now = time.time()
         if as_json:
             render.print_json(queue.to_json(now))
-        elif queue.entries or queue.unlisted or queue.backfills:
+        elif queue.entries or queue.unlisted or queue.replays:
             _show(queue, now, in_cluster=bool(connection.scheduler.cluster))
         elif connection.is_live():
             print("Nothing is running or waiting.")
@@ -44,7 +44,7 @@ def _show(queue: Queue, now: float, in_cluster: bool) -> None:
     numbers = [Column(title, is_number=True) for title in ("PID", "AGE", "CPU", "MEMORY")]
     columns = [Column("RUN", is_number=True), Column("JOB", 15), Column("STATE"), *numbers]
     columns.append(Column("NODE, NOTE" if in_cluster else "NOTE", 10))
-    rows = [_backfill_row(job, backfill, now) for job, backfill in queue.backfills.items()]
+    rows = [_replay_row(job, replay, now) for job, replay in queue.replays]
     rows += [_row(entry, now, in_cluster) for entry in queue.entries]
     if rows:
         print("\n".join(render.table(columns, rows)))
@@ -52,9 +52,9 @@ def _show(queue: Queue, now: float, in_cluster: bool) -> None:
         print(f"{plural(queue.unlisted, 'more task')} waiting")
 
 
-def _backfill_row(job: str, backfill: Replay, now: float) -> list[Cell | str]:
-    age = rough_duration(max(0, now - backfill.started_at))
-    return ["-", job, "backfill", "-", age, "-", "-", backfill.progress]
+def _replay_row(job: str, replay: Replay, now: float) -> list[Cell | str]:
+    age = rough_duration(max(0, now - replay.started_at))
+    return ["-", job, replay.cause, "-", age, "-", "-", replay.progress]
 
 
 def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
@@ -63,6 +63,7 @@ def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
     detail = (run.outcome or run.command).removeprefix("waiting ")
     if run.not_before:
         detail = f"{'retry' if run.attempt > 1 else 'starts'} {relative(run.not_before, now)}"
+    notes = [run.node if in_cluster else None, "trial" if run.is_trial else None, detail]
     return [
         str(run.id or "-"),
         run.job,
@@ -71,5 +72,5 @@ def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
         rough_duration(age) if age >= 0 else relative(run.scheduled_at, now),
         "-" if entry.cpu_seconds is None else rough_duration(entry.cpu_seconds),
         "-" if entry.rss is None else rough_size(entry.rss),
-        Cell(" ".join(filter(None, [run.node if in_cluster else None, detail])), "dim"),
+        Cell(" ".join(filter(None, notes)), "dim"),
     ]

@@ -6,6 +6,7 @@ from pycron.cli import flags, render
 from pycron.cli.commands.status import print_concern
 from pycron.cli.printer import Printer
 from pycron.cli.render import Cell, Column
+from pycron.cli.suggestions import flags_to_repeat
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
 from pycron.client.names import resolve_job
@@ -54,7 +55,7 @@ def show(
         if found.job.concerns:
             print("\n" + render.paint("Concerns", "bold"))
         for concern in found.job.concerns:
-            print_concern(concern)
+            print_concern(concern, flags_to_repeat(state_dir, redis, cluster))
         print("\n" + render.paint("Last runs" if found.runs else "No runs yet", "bold"))
         printer = Printer(found.job.zone, None, in_cluster=bool(connection.scheduler.cluster))
         for run in found.runs:

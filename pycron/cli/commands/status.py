@@ -1,6 +1,5 @@
 """`pycron status`."""
 
-import os
 import textwrap
 import time
 from collections import Counter
@@ -11,9 +10,11 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.render import Cell, Column, paint
+from pycron.cli.suggestions import flags_to_repeat
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
 from pycron.client.queries.concerns import ConcernView
+from pycron.client.queries.owed import some_of
 from pycron.client.queries.status import Status, read_status
 from pycron.model.run import FOREVER
 from pycron.text import one_line, plural
@@ -21,6 +22,7 @@ from pycron.units import relative, rough_duration
 
 _MOST_CONCERNS = 8
 _MOST_ROWS = 6
+_MOST_COMMANDS = 3  # in the row of an outage
 _INDENT = " " * 13
 
 
@@ -49,12 +51,12 @@ def status(
         found = read_status(
             connection, flags.read_period(since or "1d", None, connection.zone).since
         )
+        more_flags = flags_to_repeat(state_dir, redis, cluster)
         if as_json:
-            render.print_json(found.to_json())
+            render.print_json(found.to_json(more_flags))
         else:
-            is_named = state_dir and state_dir != os.environ.get("PYCRON_STATE_DIR")
             _print_scheduler(connection, found)
-            _print_concerns(found, ["--state-dir", str(state_dir)] if is_named else [])
+            _print_concerns(found, more_flags)
             _print_recent(found, f"since {since}" if since else "in the last day")
             _print_paused(found)
     raise SystemExit(found.needs_attention)
@@ -110,25 +112,77 @@ def _print_concerns(found: Status, more_flags: Sequence[str]) -> None:
     if quiet:
         title += f", {quiet:,} quiet"
     print("\n" + paint(title if concerns else "No open concerns", "bold"))
-    for concern in concerns[:_MOST_CONCERNS]:
-        print_concern(concern, more_flags)
-    rest = Counter(each.kind for each in concerns[_MOST_CONCERNS:])
+    rows = found.rows
+    for row in rows[:_MOST_CONCERNS]:
+        if len(row) == 1:
+            print_concern(row[0], more_flags)
+        else:
+            _print_outage(row, more_flags)
+    rest = Counter(each.kind for row in rows[_MOST_CONCERNS:] for each in row)
     if rest:
         counts = ", ".join(f"{count:,} {kind}" for kind, count in rest.items())
         render.print_wrapped(f"and more: {counts}; --json lists all", "  ", "dim")
 
 
 def print_concern(concern: ConcernView, more_flags: Sequence[str] = ()) -> None:
-    """Print a concern with its reason, and the command that tells more."""
+    """Print a concern with its reason, and the commands that explain it and settle it."""
+    _print_heading(concern, concern.job, concern.tally)
+    _print_sentence(concern.reason)
+    _print_held_up([concern])
+    _print_command(concern.next_command(*more_flags))
+    _print_settling(concern, more_flags)
+
+
+def _print_outage(concerns: Sequence[ConcernView], more_flags: Sequence[str]) -> None:
+    """Print as one the concerns of all the jobs that missed slots for one cause."""
+    oldest = min(concerns, key=lambda each: each.since)
+    owed = sum(each.owed.slots for each in concerns)
+    tally = f"{owed:,} slots owed" if owed > len(concerns) else None
+    _print_heading(oldest, plural(len(concerns), "job"), tally)
+    jobs = some_of([str(each.job) for each in concerns])
+    _print_sentence(f"slots of {jobs} were missed: {oldest.outage}")
+    _print_held_up(concerns)
+    _print_command(concerns[0].next_command(*more_flags))
+    settled = [each for each in concerns if each.owed.settlement]
+    for concern in settled[:_MOST_COMMANDS]:
+        _print_settling(concern, more_flags)
+    if len(settled) > _MOST_COMMANDS:
+        _print_sentence(f"and {len(settled) - _MOST_COMMANDS:,} more; --json lists all", "dim")
+    unknown = [each for each in concerns if each.owed.is_unknown]
+    if unknown:
+        _print_settling(unknown[0], more_flags)
+
+
+def _print_heading(concern: ConcernView, subject: str | None, tally: str | None) -> None:
     style = "dim" if concern.is_quiet else render.STATE_STYLES[concern.kind]
-    name = f"{paint(one_line(concern.job), 'bold')}, " if concern.job else ""
     age = rough_duration(max(1, round(time.time() - concern.since)))
+    parts = [subject and paint(one_line(subject), "bold"), f"for {age}", tally]
     quiet = " (quiet)" if concern.is_quiet else ""
-    print(f"  {paint(f'{concern.kind:<11}', style)}{name}for {age}{quiet}")
+    print(f"  {paint(f'{concern.kind:<11}', style)}{', '.join(filter(None, parts))}{quiet}")
+
+
+def _print_held_up(concerns: Sequence[ConcernView]) -> None:
+    held_up = [each.words for concern in concerns for each in concern.held_up]
+    if held_up:
+        _print_sentence(f"holds up {some_of(held_up)}")
+
+
+def _print_settling(concern: ConcernView, more_flags: Sequence[str]) -> None:
+    command = concern.settling_command(*more_flags)
+    if command:
+        _print_command(command)
+    if concern.owed.caution:
+        _print_sentence(concern.owed.caution, "yellow")
+
+
+def _print_command(command: str) -> None:
+    print(_INDENT + paint(f"$ {one_line(command)}", "cyan"))
+
+
+def _print_sentence(text: str, style: str | None = None) -> None:
     room = max(20, render.width() - len(_INDENT))
-    for line in textwrap.wrap(one_line(concern.reason), room, max_lines=3, break_on_hyphens=False):
-        print(_INDENT + line)
-    print(_INDENT + paint(f"$ {one_line(concern.next_command(*more_flags))}", "cyan"))
+    for line in textwrap.wrap(one_line(text), room, max_lines=3, break_on_hyphens=False):
+        print(_INDENT + paint(line, style))
 
 
 def _print_recent(found: Status, when: str) -> None:

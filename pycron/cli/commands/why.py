@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags, render
+from pycron.cli.suggestions import flags_to_repeat
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
 from pycron.client.explanations.why import explain
 from pycron.client.names import resolve_job
 from pycron.client.times import read_moment, seconds_meant
+from pycron.text import one_line
 from pycron.units import relative
 
 
@@ -39,13 +41,17 @@ def why(
         name = resolve_job(connection, job)
         moment = read_moment("--at", at, connection.zone_of(name), now) if at else None
         answer = explain(connection, name, moment, seconds_meant(at or ""))
+        more_flags = flags_to_repeat(state_dir, redis, cluster)
         if as_json:
-            render.print_json(answer.to_json())
+            render.print_json(answer.to_json(more_flags))
             return
     when = answer.zone.iso(answer.at).replace("T", " ")
     render.print_wrapped(f"{name} {answer.verdict} {when}", style="bold")
     for line in (answer.reason, *answer.details):
         render.print_wrapped(line, "  ")
+    standing = answer.slot and answer.slot.sentence(answer.zone, more_flags)
+    if standing:
+        print(f"  {one_line(standing)}")  # unwrapped, so that its command can be copied
     if answer.changes:
         render.print_wrapped("What changed since it last worked:", "  ")
     for change in answer.changes:

@@ -57,7 +57,7 @@ def tell(run: RunView, zone: Zone) -> str:
 
 def _why_then(run: RunView, started_at: float) -> str:
     """Word why a run did not start at its slot's time. It is empty if it did."""
-    if run.cause in REPLAYS:
+    if run.cause in REPLAYS or run.is_trial:
         return f", as a {run.cause},"
     late = started_at - run.scheduled_at
     if run.attempt > 1 or not (late >= 1 or run.waited):

@@ -8,23 +8,31 @@ from typing import Any, NamedTuple
 from pycron.client.connection import Connection
 from pycron.client.explanations import absence
 from pycron.client.explanations.runs import may_not_have_started, tell
+from pycron.client.explanations.standing import SlotStanding, standing_of
 from pycron.client.queries.jobs import JobView, view_job
 from pycron.client.queries.output import last_line
-from pycron.client.queries.pipeline import graph_of
+from pycron.client.queries.pipeline import graph_of, latest_slot
 from pycron.client.queries.queue import with_pauses_named
 from pycron.client.queries.runs import RunView, view_of, view_of_entry
 from pycron.model.changes import describe_changes
 from pycron.model.concern import Trouble
+from pycron.model.ledger import Stretch
 from pycron.model.pause import has_own_pause
 from pycron.model.reason import Why
 from pycron.model.run import FAILURES, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Cause, Run
+from pycron.model.standing import Standing
+from pycron.model.state import JobState
 from pycron.model.task import Task, is_awaited
 from pycron.schedule.triggers import After, Schedule, shared_schedule
 from pycron.schedule.zones import Zone
 from pycron.units import rough_duration
 
 _MOST_RUNS_TOLD = 5
-_FOR_A_STEP = (Why.STOPPED_BY, Why.NEEDS, Why.NEED_UNMET, Why.NEED_TOO_LATE, Why.JOIN_GIVEN_UP)
+# These reasons name another job, whose own slot says more.
+_FOR_A_STEP = (
+    *(Why.HELD_UP, Why.STOPPED_BY, Why.OVERLAP_ABOVE, Why.JOIN_LOST_TO_OVERLAP),
+    *(Why.JOIN_GIVEN_UP, Why.NEEDS, Why.NEED_UNMET, Why.NEED_TOO_LATE),
+)
 
 
 class Explanation(NamedTuple):
@@ -41,6 +49,7 @@ class Explanation(NamedTuple):
     next: float | None = None
     is_unknown: bool = False  # whether it ran
     changes: Sequence[str] = ()  # since it last worked
+    slot: SlotStanding | None = None
 
     @property
     def ran(self) -> bool:
@@ -65,7 +74,7 @@ class Explanation(NamedTuple):
     def _started(self) -> list[RunView]:
         return [run for run in self.runs if run.started_at and run.state != QUEUED]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, flags: Sequence[str] = ()) -> dict[str, Any]:
         return {
             "job": self.job,
             "at": self.zone.iso(self.at),
@@ -73,6 +82,8 @@ class Explanation(NamedTuple):
             "certain": self.is_certain,
             "reason": self.reason,
             "details": self.details,
+            "standing": self.slot and self.slot.standing,
+            "settle": self.slot and self.slot.owed.command(self.zone, flags),
             "changes": list(self.changes),
             "runs": [run.to_json() for run in self.runs],
             "next": self.next and self.zone.iso(self.next),
@@ -108,6 +119,8 @@ def explain(
         is_awaiting, above = _upstream(connection, job, int(at), span)
         told = above or told
     told += filter(None, (_step_behind(connection, run) for run in runs[:_MOST_RUNS_TOLD]))
+    if job and runs:
+        told += filter(None, [_skipped_join(connection, job, runs[-1])])
     failure = next((run.stored for run in reversed(runs) if run.state in FAILURES), None)
     if is_about_now and job and not failure:
         failure = _open_failure(job)
@@ -132,7 +145,26 @@ def explain(
         schedule=job.in_words if job else None,
         next=job.next if job and connection.is_running() else None,
         is_unknown=told[0] in absence.UNKNOWN or is_unrecorded,
+        slot=standing_of(journal, job, _slot_meant(job, runs, int(at), span)) if job else None,
     )
+
+
+def _slot_meant(job: JobView, runs: Sequence[RunView], start: int, span: int) -> float:
+    """Return the exact time of the slot in question. Of several, an owed one counts."""
+    owed = [each for each in job.stored.standings.owed if _is_within(each, start, span)]
+    if owed:
+        return max(start, owed[-1].first)
+    stretches = _stretches_within(job.stored, start, span)
+    firsts = [run.scheduled_at for run in runs] or [each.first for each in stretches]
+    return max([start, *firsts])
+
+
+def _is_within(stretch: Stretch, start: int, span: int) -> bool:
+    return stretch.first < start + span and start <= stretch.last
+
+
+def _stretches_within(job_state: JobState, start: int, span: int) -> list[Stretch]:
+    return [each for each in job_state.standings.stretches if _is_within(each, start, span)]
 
 
 def _open_failure(job: JobView) -> Run | None:
@@ -169,6 +201,7 @@ def _look_up(
     records = [
         run
         for run in nearby
+        if not run.is_trial
         if start <= run.scheduled_at < start + span
         or (run.state in NOT_RUN and not run.had_nothing_to_do and may_be_covered)
     ]
@@ -243,22 +276,49 @@ def _slots_of(roots: Sequence[JobView]) -> Schedule:
 
 def _upstream(connection: Connection, job: JobView, at: int, span: int) -> tuple[bool, list[str]]:
     """Say whether a follower's slot is still on its way, and where that has got to."""
-    graph, pipeline = graph_of(connection.journal), job.stored.pipeline
-    endings = pipeline.endings if pipeline else ()
-    ended = {each.job: each for each in endings if each.first < at + span and at <= each.last}
-    waits, others = [], []
-    names = [name for name in graph.parents(job.name) if name not in ended]
+    journal = connection.journal
+    graph = graph_of(journal)
+    standings = {
+        each.job: stretches[-1].standing
+        for each in journal.job_states(graph.upstream(job.name))
+        if (stretches := _stretches_within(each, at, span))
+    }
+    # Whatever else it does, a step that a waiting join has not heard from is waited for.
+    is_join_waiting = Standing.OPEN in standings.values()
+    waits, others, done = [], [], []
+    names = list(graph.parents(job.name))
     for name in names:  # it grows on the way
-        step = view_job(connection, name)
-        runs, told = _look_up(connection, name, step, at, span)
-        if open_runs := [run for run in runs if run.is_open]:
+        if standings.get(name) is Standing.DONE:
+            done.append(f"{name} is done for that slot")
+            continue
+        runs, told = _look_up(connection, name, view_job(connection, name), at, span)
+        open_runs = [run for run in runs if run.is_open]
+        if open_runs:
             waits.append(f"it waits for {name}: {tell(open_runs[0], connection.zone_of(name))}")
-        elif runs or not graph.parents(name):
-            others.append(f"it follows {name}: {told[0]}")
-        else:
+        elif not runs and graph.parents(name):
             names += [each for each in graph.parents(name) if each not in names]
-    others += [f"{name} has already ended for that slot" for name in ended]
-    return bool(waits), (waits + others)[:_MOST_RUNS_TOLD]
+        elif not runs and is_join_waiting:
+            waits.append(f"it waits for {name}: {told[0]}")
+        else:
+            others.append(f"it follows {name}: {told[0]}")
+        if len(waits) == _MOST_RUNS_TOLD:
+            break
+    return bool(waits) or is_join_waiting, (waits + others + done)[:_MOST_RUNS_TOLD]
+
+
+def _skipped_join(connection: Connection, job: JobView, run: RunView) -> str | None:
+    """Name the nearest join above that did not run, if the slot's own reason looks past it."""
+    reason = run.stored.reason
+    if not (isinstance(job.schedule, After) and run.state in NOT_RUN and reason):
+        return None
+    blamed = reason.details.get("job")
+    graph = graph_of(connection.journal)
+    for name in filter(graph.is_join, graph.upstream(job.name)[1:]):
+        slot = latest_slot(connection.journal, name, run.scheduled_at)
+        if slot and slot.reason:
+            told = f"the join {name}, above it, was {slot.outcome}: {slot.reason}"
+            return None if name == blamed else told
+    return None
 
 
 def _step_behind(connection: Connection, run: RunView) -> str | None:
@@ -268,7 +328,8 @@ def _step_behind(connection: Connection, run: RunView) -> str | None:
         return None
     name = str(reason.details["job"])
     slots = connection.journal.history(name, until=(run.until or run.scheduled_at) + 0.001)
-    last = max(islice(slots, 32), key=lambda each: each.scheduled_at, default=None)
+    real = (each for each in islice(slots, 32) if not each.is_trial)
+    last = max(real, key=lambda each: each.scheduled_at, default=None)
     if not last:
         return f"{name} has no record up to that slot"
     zone = connection.zone_of(name)

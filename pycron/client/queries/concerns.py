@@ -2,16 +2,20 @@
 
 import contextlib
 import shlex
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
+from pycron.client.queries.owed import NOTHING_OWED, HeldUp, Ledgers, OwedWork, command_for
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Bookmark
 from pycron.model.concern import Concern, Trouble
+from pycron.model.reason import Why
 from pycron.model.requests import GetConcerns
 from pycron.schedule.zones import Zone
 
 _RANK = {kind: rank for rank, kind in enumerate(Trouble)}
+_OF_UNDONE_WORK = (Trouble.FAILING, Trouble.LATE)
 
 
 class ConcernView(NamedTuple):
@@ -19,6 +23,8 @@ class ConcernView(NamedTuple):
 
     stored: Concern  # for the client
     zone: Zone
+    owed: OwedWork = NOTHING_OWED
+    held_up: Sequence[HeldUp] = ()
 
     @property
     def kind(self) -> str:
@@ -52,6 +58,23 @@ class ConcernView(NamedTuple):
     def sentence(self) -> str:
         return f"{self.job} is {self.kind}: {self.reason}" if self.job else self.reason
 
+    @property
+    def outage(self) -> str | None:
+        """Return why its slots were missed, if that is what it is about."""
+        reason = self.stored.reason
+        is_missed = reason.why is Why.SLOT_MISSED and not self.stored.is_flapping
+        return str(reason.details["cause"]) if is_missed else None
+
+    @property
+    def tally(self) -> str | None:
+        """Say how many slots the job owes, unless the reason tells of the only one."""
+        return f"{self.owed.slots:,} slots owed" if self.owed.slots > 1 else None
+
+    def settling_command(self, *flags: str) -> str | None:
+        """Return the command that settles it, quoted for a shell."""
+        words = self.owed.command(self.zone, flags)
+        return shlex.join(words) if words else None
+
     def next_command(self, *flags: str) -> str:
         """Return the command that names its cause, quoted for a shell."""
         entry = self.stored.entry
@@ -62,19 +85,44 @@ class ConcernView(NamedTuple):
             return shlex.join(["pycron", "logs", "--run", str(entry.run.id), *flags])
         if entry and self.kind == Trouble.LATE:
             flags = ("--at", self.zone.iso(int(entry.run.scheduled_at)), *flags)
-        words = [*flags, "--", job] if job.startswith("-") else [job, *flags]
-        return shlex.join(["pycron", "why", *words])
+        return shlex.join(command_for("why", job, flags))
 
-    def to_json(self) -> dict[str, Any]:
-        return self.stored.to_json(self.zone)
+    def to_json(self, flags: Sequence[str] = ()) -> dict[str, Any]:
+        return self.stored.to_json(self.zone) | {
+            "settle": self.owed.command(self.zone, flags),
+            "owed": self.owed.slots,
+            "repeats": list(self.owed.repeats),
+            "held_up": [each._asdict() for each in self.held_up],
+        }
 
 
 def open_concerns(connection: Connection) -> list[ConcernView]:
     """List the open concerns by kind and then newest first, with the quiet ones last."""
-    found = sorted(
-        _current(connection), key=lambda each: (each.is_quiet, _RANK[each.kind], -each.since)
-    )
-    return [ConcernView(each, connection.zone_of(each.job)) for each in found]
+    journal = connection.journal
+    found = _current(connection)
+    job_states = journal.job_states({each.family for each in found})
+    return view_concerns(connection, found, Ledgers(journal, job_states))
+
+
+def view_concerns(
+    connection: Connection, concerns: Iterable[Concern], ledgers: Ledgers
+) -> list[ConcernView]:
+    """Sort open concerns, and add to each what its job owes. A job's first has what it holds up."""
+    views = []
+    seen = set()
+    for concern in sorted(concerns, key=_urgency):
+        job = concern.job
+        view = ConcernView(concern, connection.zone_of(job))
+        if job and not concern.is_of_task:
+            owed = ledgers.owed_by(job) if concern.kind in _OF_UNDONE_WORK else NOTHING_OWED
+            view = view._replace(owed=owed, held_up=() if job in seen else ledgers.held_up_by(job))
+            seen.add(job)
+        views.append(view)
+    return views
+
+
+def _urgency(concern: Concern) -> tuple[bool, int, float]:
+    return concern.is_quiet, _RANK[concern.kind], -concern.since
 
 
 def _current(connection: Connection) -> list[Concern]:

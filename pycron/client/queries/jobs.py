@@ -8,7 +8,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.queries.concerns import ConcernView
+from pycron.client.queries.concerns import ConcernView, view_concerns
+from pycron.client.queries.owed import Ledgers
 from pycron.client.queries.runs import RunView, view_of
 from pycron.config.dialects import get_dialect
 from pycron.errors import NotFoundError
@@ -36,8 +37,8 @@ def _parse(trigger: str, zone: Zone, seed: str, dialect: str) -> Schedule:
 
 
 @lru_cache(maxsize=4096)  # every minute of the day fits
-def _in_words(trigger: str, zone: Zone, seed: str, dialect: str) -> str:
-    return describe(_parse(trigger, zone, seed, dialect), zone)
+def _in_words(trigger: str, zone: Zone, seed: str, dialect: str, after_on: str) -> str:
+    return describe(_parse(trigger, zone, seed, dialect), zone, after_on)
 
 
 class JobView(NamedTuple):
@@ -49,6 +50,7 @@ class JobView(NamedTuple):
     now: float
     open_runs: Sequence[Run] = ()  # for the client
     last: RunView | None = None
+    concerns: Sequence[ConcernView] = ()  # those that are open
 
     @property
     def name(self) -> str:
@@ -87,7 +89,7 @@ class JobView(NamedTuple):
     def in_words(self) -> str:
         trigger = self.listing.trigger
         seed = self.name if has_spread(trigger) else ""  # so that other jobs share the cache
-        return _in_words(trigger, self.zone, seed, self.listing.dialect)
+        return _in_words(trigger, self.zone, seed, self.listing.dialect, self.options.after_on)
 
     @property
     def is_enabled(self) -> bool:
@@ -130,10 +132,6 @@ class JobView(NamedTuple):
         if states == ["idle"]:
             return ["failing", *kinds] if is_failing else kinds or states
         return states + [each.kind for each in self.concerns]
-
-    @property
-    def concerns(self) -> list[ConcernView]:
-        return [ConcernView(each, self.zone) for each in self.stored.concerns if each.is_open]
 
     @property
     def sources(self) -> dict[str, str]:
@@ -218,16 +216,23 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     open_runs = defaultdict(list)
     for run in journal.open_runs():
         open_runs[run.job].append(run)
+        if run.is_trial:
+            continue
         last = last_runs.get(run.job)
         is_first = run.state == RUNNING and (not last or last.state in NOT_RUN)
         if is_first or run.state == INTERRUPTED:
             last_runs[run.job] = view_of(connection, run)
+    raised = [each for state in job_states.values() for each in state.concerns if each.is_open]
+    concerns = defaultdict(list)
+    for view in view_concerns(connection, raised, Ledgers(journal, job_states.values())):
+        concerns[view.stored.family].append(view)
     return [
         JobView(
             listing=listing,
             stored=job_states.get(listing.name) or JobState(listing.name),
             open_runs=open_runs.get(listing.name, ()),
             last=last_runs.get(listing.name),
+            concerns=concerns.get(listing.name, ()),
             switch=switch,
             now=now,
         )

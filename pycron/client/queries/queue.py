@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
@@ -12,7 +12,7 @@ from pycron.model.history import Entry
 from pycron.model.pause import is_held, pause_end, why_held
 from pycron.model.reason import Reason, Why
 from pycron.model.replay import Replay
-from pycron.model.run import QUEUED, Run
+from pycron.model.run import QUEUED, Cause, Run
 from pycron.model.state import JobState
 from pycron.model.task import Task, first_run
 
@@ -37,16 +37,16 @@ class Queue(NamedTuple):
 
     entries: list[Activity]  # what runs, then what waits in its order
     unlisted: int  # how many more wait
-    backfills: Mapping[str, Replay] = {}  # by job
+    replays: Sequence[tuple[str, Replay]] = ()  # each with its job
 
     def to_json(self, now: float) -> list[dict[str, Any]]:
-        backfills = map(_backfill_to_json, self.backfills, self.backfills.values())
-        return [*(entry.to_json(now) for entry in self.entries), *backfills]
+        replays = (_replay_to_json(job, replay) for job, replay in self.replays)
+        return [*(entry.to_json(now) for entry in self.entries), *replays]
 
 
-def _backfill_to_json(job: str, backfill: Replay) -> dict[str, Any]:
-    progress = {"count": backfill.total, "done": backfill.done, "failed": backfill.failed}
-    return {"id": None, "job": job, "state": "backfill", "cause": "backfill", **progress}
+def _replay_to_json(job: str, replay: Replay) -> dict[str, Any]:
+    progress = {"count": replay.total, "done": replay.done, "failed": replay.failed}
+    return {"id": None, "job": job, "state": replay.cause, "cause": replay.cause, **progress}
 
 
 def read_queue(connection: Connection, limit: int | None = None) -> Queue:
@@ -65,7 +65,13 @@ def read_queue(connection: Connection, limit: int | None = None) -> Queue:
     unlisted = not_taken + len(found) - len(entries)
     if not journal.is_live:  # its runs are over, unless their processes outlived it
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
-    return Queue(entries=entries, unlisted=unlisted, backfills=journal.backfills())
+    replays = [(job, each) for job, each in journal.replays() if _has_own_row(each)]
+    return Queue(entries=entries, unlisted=unlisted, replays=replays)
+
+
+def _has_own_row(replay: Replay) -> bool:
+    """Say whether a replay is listed. A rerun of one slot is shown by its runs alone."""
+    return replay.cause is Cause.BACKFILL or replay.total > 1
 
 
 def is_task_waiting(connection: Connection, name: str) -> bool:

@@ -72,6 +72,10 @@ class RunView:
         return self.stored.is_task
 
     @property
+    def is_trial(self) -> bool:
+        return self.stored.is_trial
+
+    @property
     def command(self) -> str:
         """Return a task's command. For a job's run it is empty."""
         return task_command(self._entry.task)
@@ -109,7 +113,7 @@ class RunView:
             notes.append(f"shard {self.stored.shard}")
         if with_node and self.node and self.started_at:
             notes.append(f"on {self.node}")
-        if self.cause in (Cause.MANUAL, Cause.CATCH_UP, *REPLAYS):
+        if self.cause in (Cause.MANUAL, Cause.CATCH_UP, Cause.TRIAL, *REPLAYS):
             notes.append(self.cause)
         return notes
 

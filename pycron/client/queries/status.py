@@ -1,7 +1,7 @@
 """What `status` reports: open concerns, what went wrong lately, and what is paused."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -64,11 +64,21 @@ class Status(NamedTuple):
         is_loud = any(not concern.is_quiet for concern in self.concerns)
         return is_loud or bool(self.health.problems) or not self.is_running
 
-    def to_json(self) -> dict[str, Any]:
+    @property
+    def rows(self) -> list[list[ConcernView]]:
+        """Group the concerns: one to a row, except that an outage has one row for all its jobs."""
+        rows: dict[object, list[ConcernView]] = {}
+        for place, concern in enumerate(self.concerns):
+            key = (concern.outage, concern.is_quiet) if concern.outage else place
+            rows.setdefault(key, []).append(concern)
+        return list(rows.values())
+
+    def to_json(self, flags: Sequence[str] = ()) -> dict[str, Any]:
+        """`flags` go into the commands, to make them reach the same scheduler."""
         iso = self.zone.iso
         return {
             "running": self.is_running,
-            "concerns": [concern.to_json() for concern in self.concerns],
+            "concerns": [concern.to_json(flags) for concern in self.concerns],
             "recent": [setback.to_json(self.zone) for setback in self.recent],
             "paused": [
                 {"job": job, "until": iso(end) if end < FOREVER else None}

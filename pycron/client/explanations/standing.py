@@ -1,0 +1,58 @@
+"""The standing of one slot, as a sentence of `why`."""
+
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pycron.client.queries.jobs import JobView
+from pycron.client.queries.owed import NOTHING_OWED, Ledgers, OwedWork
+from pycron.journal.reader import Journal
+from pycron.model.ledger import find
+from pycron.model.run import Cause
+from pycron.model.standing import Standing
+from pycron.schedule.zones import Zone
+
+
+class SlotStanding(NamedTuple):
+    """Where a slot stands now, with what its job owes if the slot is among that."""
+
+    standing: Standing
+    owed: OwedWork = NOTHING_OWED
+    is_later_done: bool = False
+
+    def sentence(self, zone: Zone, flags: Sequence[str] = ()) -> str | None:
+        """Word it. An open or done slot needs no more than its runs say."""
+        match self.standing:
+            case Standing.EXCUSED:
+                return "the slot is excused, so it is not owed"
+            case Standing.SETTLED if self.is_later_done:
+                return "the slot is settled: it is not done, but a later one is"
+            case Standing.SETTLED:
+                return "the slot is settled: it is not done, but it is no longer owed"
+            case Standing.OWED:
+                command = self.owed.command(zone, flags)
+                remedy = f"`{shlex.join(command)}` settles it" if command else None
+                return "; ".join(filter(None, ["the slot is owed", remedy, self.owed.caution]))
+        return None
+
+
+def standing_of(journal: Journal, job: JobView, at: float) -> SlotStanding | None:
+    """Return the standing of the job's slot at that time, or None if nothing is known of one."""
+    ledger = job.stored.standings
+    stretch = find(ledger.stretches, at)
+    standing = stretch.standing if stretch else _as_recorded(journal, job.name, at)
+    is_counted_as_owed = ledger.older_owed and at <= ledger.older_through
+    if standing is Standing.OWED and not (stretch or is_counted_as_owed):
+        standing = Standing.SETTLED  # a ledger holds all that is still owed
+    if standing is Standing.OWED:
+        return SlotStanding(standing, Ledgers(journal, [job.stored]).owed_by(job.name))
+    if standing is None:
+        return None
+    return SlotStanding(standing, is_later_done=job.stored.done_through > at)
+
+
+def _as_recorded(journal: Journal, name: str, at: float) -> Standing | None:
+    """Return the standing that the slot's latest record ended with."""
+    slots = [slot for slot in journal.slots.at(name, at) if slot.cause is not Cause.TRIAL]
+    covering = [slot for slot in slots if slot.as_stretch().covers(at)]
+    return covering[-1].standing if covering else None

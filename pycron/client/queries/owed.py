@@ -1,0 +1,145 @@
+"""What jobs owe, what that holds up, and the command that settles it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from pycron.client.queries.pipeline import graph_of
+from pycron.journal.reader import Journal
+from pycron.model.graph import Graph
+from pycron.model.ledger import is_scheduled
+from pycron.model.options import AfterOn
+from pycron.model.settling import Settlement, settlement, slots_to_rerun
+from pycron.model.state import JobState
+from pycron.schedule.zones import Zone
+from pycron.text import listing, plural
+
+_MOST_NAMED = 5
+
+
+class HeldUp(NamedTuple):
+    job: str
+    owed: int
+
+    @property
+    def words(self) -> str:
+        return f"{self.job} ({plural(self.owed, 'slot')})"
+
+
+class OwedWork(NamedTuple):
+    """The slots that one job owes, and what to do about them."""
+
+    slots: int = 0
+    settlement: Settlement | None = None
+    repeats: Sequence[str] = ()  # steps that are done, and that the settlement runs again
+
+    @property
+    def is_unknown(self) -> bool:
+        """Say whether no command is offered because a slot may have run."""
+        return self.slots > 0 and self.settlement is None
+
+    @property
+    def caution(self) -> str | None:
+        """Say what to know before settling it."""
+        if self.is_unknown:
+            return "nobody knows whether the slot ran, so check before you run it again"
+        if self.repeats:
+            return f"settling it repeats {some_of(self.repeats)}"
+        return None
+
+    def command(self, zone: Zone, flags: Sequence[str] = ()) -> list[str] | None:
+        """Return the words of the command that settles it."""
+        if self.settlement is None:
+            return None
+        order, job, first, last = self.settlement
+        if order == "let-go":
+            return command_for("ack", job, ["--let-go", *flags])
+        if first is None or last is None:
+            return command_for(order, job, flags)
+        if order == "rerun":
+            return command_for(order, job, ["--at", _slot_time(last, zone), *flags])
+        span = ["--from", _slot_time(first, zone), "--until", _slot_time(last, zone)]
+        return command_for(order, job, [*span, *flags])
+
+
+NOTHING_OWED = OwedWork()
+
+
+def command_for(command: str, job: str, flags: Sequence[str]) -> list[str]:
+    """Return the words of a command about one job, whose name must not be taken for a flag."""
+    words = [*flags, "--", job] if job.startswith("-") else [job, *flags]
+    return ["pycron", command, *words]
+
+
+def some_of(words: Sequence[str]) -> str:
+    """List the first few, and count the rest."""
+    rest = len(words) - _MOST_NAMED
+    return listing([*words[:_MOST_NAMED], f"{rest:,} more"] if rest > 0 else words)
+
+
+def _slot_time(at: float, zone: Zone) -> str:
+    return zone.iso(at, "seconds" if is_scheduled(at) else "milliseconds")
+
+
+class Ledgers:
+    """Answers from the jobs' ledgers. It reads the graph and each state once, and only if asked."""
+
+    def __init__(self, journal: Journal, job_states: Iterable[JobState] = ()) -> None:
+        self._journal = journal
+        self._job_states = {each.job: each for each in job_states}
+
+    def owed_by(self, name: str) -> OwedWork:
+        [job_state] = self._states_of([name])
+        ledger = job_state.standings
+        if not ledger.owed_count:
+            return NOTHING_OWED
+        found = settlement(self._graph, name, ledger)
+        return OwedWork(ledger.owed_count, found, self._repeats(job_state, found) if found else ())
+
+    def held_up_by(self, name: str) -> Sequence[HeldUp]:
+        """Return the jobs whose owed slots this job's concern stands for."""
+        is_awaited = self._graph.followers(name) or self._graph.needers(name)
+        return self._held_up.get(name, ()) if is_awaited else ()
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return graph_of(self._journal)
+
+    def _states_of(self, names: Collection[str]) -> list[JobState]:
+        unread = [name for name in names if name not in self._job_states]
+        if unread:
+            self._job_states |= {name: JobState(name) for name in unread}
+            self._job_states |= {each.job: each for each in self._journal.job_states(unread)}
+        return [self._job_states[name] for name in names]
+
+    def _repeats(self, debtor: JobState, found: Settlement) -> list[str]:
+        """Return the step above that is done already, and the clean-ups that will run again."""
+        if found.order == "let-go":
+            return []
+        graph = self._graph
+        at = found.first or slots_to_rerun(graph, debtor.job, debtor.standings)[0].first
+        steps = [] if found.job == debtor.job else [found.job]
+        below = graph.downstream(found.job)[1:]
+        steps += [name for name in below if graph.after_on(name) is AfterOn.ANY]
+        return [each.job for each in self._states_of(steps) if each.done_through >= at]
+
+    @cached_property
+    def _held_up(self) -> dict[str, list[HeldUp]]:
+        listed = {each.job: each for each in self._journal.listed_under_others()}
+        self._job_states |= listed
+        held_up = defaultdict(list)
+        for name in sorted(listed, key=self._graph.rank):
+            owed = listed[name].standings.owed_count
+            if owed:
+                held_up[_holder_of(name, listed)].append(HeldUp(name, owed))
+        return held_up
+
+
+def _holder_of(name: str, listed: dict[str, JobState]) -> str:
+    """Follow `listed_under` up to a job that has an open concern, or is listed under no other."""
+    for _ in listed:  # which bounds the walk
+        name = listed[name].standings.listed_under or name
+        if name not in listed or any(each.is_open for each in listed[name].concerns):
+            break
+    return name
