@@ -1,5 +1,7 @@
 """Jobs' names, and how what a user typed becomes one."""
 
+import contextlib
+import re
 from collections.abc import Iterable, Sequence
 
 from pycron.client.connection import Connection
@@ -26,6 +28,16 @@ def name_for_order(connection: Connection, text: str) -> str:
         if connection.mirror:
             raise
     return valid(text)
+
+
+def job_or_run(connection: Connection, text: str) -> str | int:
+    """Read what a user typed as a job's name, or as a run's number. A job's name comes first."""
+    if not re.fullmatch("#?[0-9]{1,11}", text):
+        return name_for_order(connection, text)
+    with contextlib.suppress(PycronError):
+        if connection.journal.jobs.get(text):
+            return text
+    return int(text.removeprefix("#"))
 
 
 def resolve_job(connection: Connection, text: str) -> str:

@@ -13,7 +13,7 @@ from pycron.model.graph import Graph
 from pycron.model.history import Entry
 from pycron.model.job import Job
 from pycron.model.options import Options
-from pycron.model.orders import Kill, Trigger
+from pycron.model.orders import Kill, Trial, Trigger
 from pycron.model.reason import Why
 from pycron.model.run import Run
 from pycron.model.settings import Settings
@@ -42,7 +42,11 @@ class _Relay(Log):
 
 
 def run_once(
-    job: Job, others: Iterable[Job], on_output: OnOutput, on_end: Callable[[Run], None]
+    job: Job,
+    others: Iterable[Job],
+    order: Trigger | Trial,
+    on_output: OnOutput,
+    on_end: Callable[[Run], None],
 ) -> None:
     """Run one slot, with its shards and retries. The user is watching, so nobody is alerted."""
     engine = Engine(_SETTINGS, _Relay(job, on_output), job.options)
@@ -67,7 +71,7 @@ def run_once(
     engine.decisions.on(Report, reported)
     engine.signals.on([*signals.STOP, signal.SIGHUP], kill)
     engine.jobs.load(Load(_alone(job, jobs), after_downtime=True), jobs.values())
-    send(Trigger(job.name))
+    send(order)
     loop.run()
 
 

@@ -12,9 +12,11 @@ from pycron.journal.schema import (
     IS_PASSED_OVER,
     Fetch,
 )
+from pycron.model.reason import Why
 from pycron.model.slot import Slot
 
 _WITH_RUNS = "id IN (SELECT slot FROM runs WHERE job = ?1 AND scheduled_at BETWEEN ?2 AND ?3)"
+_IS_REAL = "cause IS NOT 'trial'"
 
 
 class Slots:
@@ -33,6 +35,36 @@ class Slots:
         test = f"{IS_PASSED_OVER} AND job = ?1 AND ?2 BETWEEN scheduled_at AND until"
         found = self.with_runs(job, at, at) + self._select(test, job, at)
         return sorted(found, key=lambda slot: slot.id)
+
+    def within(self, job: str, first: float, last: float) -> list[Slot]:
+        """Return the records that reach into that span, with a run or without, but no trial."""
+        passed = f"{IS_PASSED_OVER} AND job = ?1 AND scheduled_at <= ?3"
+        passed += " AND coalesce(until, scheduled_at) >= ?2"
+        found = (
+            self._select(f"{test} AND {_IS_REAL}", job, first, last)
+            for test in (_WITH_RUNS, passed)
+        )
+        return [slot for slots in found for slot in slots]
+
+    def first_reruns(self, job: str, after: int) -> list[int]:
+        """Return the first attempts at the first slot that was rerun after that run."""
+        test = "job = ?1 AND id > ?2 AND cause = 'rerun' AND attempt = 1"
+        sql = f"SELECT id FROM runs WHERE {test} AND slot = (SELECT min(id) FROM runs WHERE {test})"
+        return [run for (run,) in self._rows(sql, job, after)]
+
+    def lost_to_pause(self, jobs: Sequence[str], end: float) -> list[tuple[str, int, float, float]]:
+        """Return each job's paused slots since it last ran unasked: how many, the first and last.
+
+        Runs from `end` on came after the pause, and are not looked at.
+        """
+        unasked = "coalesce(cause, '') NOT IN ('manual', 'rerun', 'backfill', 'trial')"
+        last_run = f"SELECT scheduled_at FROM runs WHERE job = value AND {unasked}"
+        last_run += " AND scheduled_at < ?2 ORDER BY id DESC LIMIT 1"
+        columns = "job, sum(size), min(scheduled_at), max(until)"
+        test = f"job = value AND {IS_PASSED_OVER} AND reason IN (?3, ?4)"
+        test += f" AND scheduled_at > coalesce(({last_run}), 0)"
+        sql = f"SELECT {columns} FROM json_each(?1) CROSS JOIN slots WHERE {test} GROUP BY job"
+        return self._rows(sql, json.dumps(jobs), end, Why.PAUSED(), Why.ALL_PAUSED())
 
     def runs_of(self, slots: Sequence[int]) -> list[int]:
         """Failures first, and then the newest."""
@@ -63,7 +95,7 @@ class Slots:
 
     def last_success(self, job: str, before: float) -> float | None:
         sql = f"SELECT max(scheduled_at) FROM slots WHERE {_WITH_RUNS}"
-        sql += " AND outcome = 'succeeded' AND scheduled_at < ?3"
+        sql += f" AND outcome = 'succeeded' AND scheduled_at < ?3 AND {_IS_REAL}"
         latest: float | None = self._rows(sql, job, 0, before)[0][0]
         return latest
 

@@ -12,6 +12,7 @@ from pycron.model.reason import Reason, Why
 from pycron.model.replay import MAX_PARALLEL, History, Replay
 from pycron.model.requests import Local, R_co, Request
 from pycron.model.task import Task
+from pycron.model.trial import require_storable
 
 
 def _is_name(text: str) -> bool:
@@ -57,7 +58,7 @@ class Trial(Order[Triggered], command="trial"):
     starts_runs = True
 
     job: Name
-    variables: Mapping[str, str] | None = None
+    variables: Annotated[Mapping[str, str], require_storable] | None = None
 
 
 class Killed(NamedTuple):
@@ -141,6 +142,10 @@ class Reran(NamedTuple):
     job: str
     runs: list[int]  # of the first slot
     slots: int = 1
+
+    def to_json(self) -> dict[str, Any]:
+        report = {"job": self.job, "runs": self.runs}
+        return {**report, "count": self.slots} if self.slots > 1 else report
 
 
 class Rerun(Order[Reran], command="rerun"):

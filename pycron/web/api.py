@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,7 +18,9 @@ from pycron.client.explanations.why import explain
 from pycron.client.names import resolve_job
 from pycron.client.orders.kill import kill_by_name, kill_work
 from pycron.client.orders.past import backfill
-from pycron.client.orders.past.rerun import rerun
+from pycron.client.orders.past.rerun import rerun, rerun_job
+from pycron.client.orders.resume import resume_jobs
+from pycron.client.orders.trigger import trigger_job
 from pycron.client.queries.details import job_details
 from pycron.client.queries.doctor import examine_scheduler, findings_json
 from pycron.client.queries.events import read_events
@@ -33,11 +36,17 @@ from pycron.client.queries.stats import job_stats
 from pycron.client.queries.status import read_status
 from pycron.client.times import end_after, read_moment, read_period, read_span, seconds_meant
 from pycron.errors import NotFoundError, PycronError, UsageError
-from pycron.model.orders import Ack, Pause, Trigger
+from pycron.model.orders import Ack, LetGo, Pause
 from pycron.model.run import NO_RUN
 from pycron.schedule.zones import get_zone
 from pycron.units import parse_duration
 from pycron.web.parameters import RunFilters, number
+
+# These choose the code that a shell, a loader or an interpreter runs, which the web may not do.
+_CHOOSES_CODE = re.compile(
+    r"\w*PATH|HOME|SHELL|SHELLOPTS|ENV|IFS|PS4|ZDOTDIR|\w+_OPTIONS|\w+_OPTS"
+    r"|(BASH|LD_|DYLD_|PYTHON|PERL|RUBY|GIT_)\w*"
+)
 
 
 class JSONResponse(responses.JSONResponse):
@@ -123,7 +132,21 @@ def _queue(request: Request, connection: Connection) -> Any:
 
 
 def _trigger(request: Request, connection: Connection) -> Any:
-    return connection.ask(Trigger(request.path_params["name"])).to_json()
+    is_trial, assignments = (
+        bool(number(request, "trial", 0, 1)),
+        request.query_params.getlist("env"),
+    )
+    for assignment in assignments:
+        name = assignment.partition("=")[0]
+        if _CHOOSES_CODE.fullmatch(name):
+            message = f"{name} could change what the job runs, so it cannot be set from the web"
+            raise UsageError(message, "use `pycron trigger -e`")
+    return trigger_job(connection, request.path_params["name"], is_trial, assignments).to_json()
+
+
+def _rerun_job(request: Request, connection: Connection) -> Any:
+    at, only = request.query_params.get("at"), bool(number(request, "only", 0, 1))
+    return rerun_job(connection, request.path_params["name"], at, is_alone=only).to_json()
 
 
 def _rerun(request: Request, connection: Connection) -> Any:
@@ -157,11 +180,16 @@ def _pause(request: Request, connection: Connection) -> Any:
 
 
 def _resume(request: Request, connection: Connection) -> Any:
-    return connection.ask(Pause(request.path_params["name"], until=None)).to_json()
+    return resume_jobs(connection, request.path_params["name"]).to_json()
 
 
 def _ack(request: Request, connection: Connection) -> Any:
-    return connection.ask(Ack(request.path_params.get("name"), _until(request))).to_json()
+    name = request.path_params.get("name")
+    if not number(request, "let_go", 0, 1):
+        return connection.ask(Ack(name, _until(request))).to_json()
+    if name is None or request.query_params.get("for"):
+        raise UsageError("let_go takes a job, and no for")
+    return connection.ask(LetGo(name)).to_json()
 
 
 def _status(request: Request, connection: Connection) -> Any:
@@ -241,6 +269,7 @@ ROUTES = [
     _route("POST", "/jobs/{name:path}/kill", _kill),
     _route("POST", "/runs/{id:int}/kill", _kill_run),
     _route("POST", "/runs/{id:int}/rerun", _rerun),
+    _route("POST", "/jobs/{name:path}/rerun", _rerun_job),
     _route("POST", "/jobs/{name:path}/backfill", _backfill),
     _route("POST", "/jobs/{name:path}/ack", _ack),
     _route("POST", "/ack", _ack),

@@ -1,5 +1,7 @@
 """`pycron kill`, `pause`, `resume`, `ack`, `reload` and `stop`."""
 
+import shlex
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -9,15 +11,17 @@ from pycron.cli.flags import read
 from pycron.client.connection import Connection
 from pycron.client.names import abridged, name_for_order
 from pycron.client.orders.kill import kill_target, kill_work
+from pycron.client.orders.resume import Skipped, resume_jobs
 from pycron.client.orders.stop import stop_scheduler
 from pycron.client.times import end_after
 from pycron.errors import UsageError
-from pycron.model.orders import Ack, Acked, Killed, Pause, Paused
+from pycron.model.orders import Ack, Acked, GivenUp, Killed, LetGo, Pause, Paused
 from pycron.model.requests import Reload, Reloaded
 from pycron.text import listing, one_line, plural, printable
 from pycron.units import format_duration, parse_duration
 
 _MOST_RUNS_NAMED = 5
+_MOST_JOBS_LISTED = 20
 
 
 def kill(
@@ -95,7 +99,7 @@ def resume(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Undo a pause.
+    """Undo a pause, and list the slots that it cost.
 
     A job that is resumed during pause --all runs, while the rest stay paused.
 
@@ -105,18 +109,38 @@ def resume(
     """
     with Connection(state_dir, redis, cluster) as connection:
         name = _one_or_all(connection, job, every_job)
-        reply = connection.ask(Pause(name, until=None))
+        resumed = resume_jobs(connection, name)
+    reply = resumed.reply
     text = f"Resumed {name or plural(reply.jobs, 'job')}"
     if reply.still_paused:
         verb = "stays" if len(reply.still_paused) == 1 else "stay"
         text += f"; {abridged(reply.still_paused)} {verb} paused"
-    _report(reply, text, as_json)
+    if as_json:
+        render.print_json(resumed.to_json())
+    else:
+        print(one_line(text))
+        _list_skipped(resumed.skipped)
+    _warn_if_unrecorded(reply)
+
+
+def _list_skipped(skipped: Sequence[Skipped]) -> None:
+    for each in skipped[:_MOST_JOBS_LISTED]:
+        when = f"at {each.first}" if each.slots == 1 else f"from {each.first} to {each.last}"
+        print(one_line(f"{each.job} skipped {plural(each.slots, 'slot')}, {when}"))
+        if each.backfill:
+            print(f"  to make up for that: {one_line(shlex.join(each.backfill))}")
+    unlisted = len(skipped[_MOST_JOBS_LISTED:])
+    if unlisted:
+        print(f"{plural(unlisted, 'other job')} skipped slots too; see `pycron logs`")
 
 
 def ack(
     job: flags.AnyJob = None,
     scheduler: Annotated[
         bool, typer.Option("--scheduler", help="The concerns that have no job.")
+    ] = False,
+    let_go: Annotated[
+        bool, typer.Option("--let-go", help="Give up the slots that the job owes.")
     ] = False,
     length: flags.For = None,
     state_dir: flags.StateDir = None,
@@ -127,14 +151,24 @@ def ack(
     """Quiet a job's open concerns until they clear.
 
     They stay listed, but send no reminder and do not make status exit 1.
+    With --let-go, its undone slots are no longer owed, though a backfill still runs them.
 
     \b
     Examples:
       pycron ack backup
       pycron ack backup --for 4h
+      pycron ack backup --let-go
     """
     if bool(job) == scheduler:
         raise UsageError("name one job, or pass --scheduler")
+    flags.not_both("--let-go", let_go, "--scheduler", scheduler)
+    flags.not_both("--let-go", let_go, "--for", length)
+    if job and let_go:
+        with Connection(state_dir, redis, cluster) as connection:
+            given_up = connection.ask(LetGo(name_for_order(connection, job)))
+        text = f"Gave up {plural(given_up.slots, 'owed slot')} of {given_up.job}"
+        _report(given_up, text, as_json)
+        return
     seconds = read("--for", parse_duration, length) if length else None
     with Connection(state_dir, redis, cluster) as connection:
         name = name_for_order(connection, job) if job else None
@@ -190,12 +224,17 @@ def _one_or_all(connection: Connection, job: str | None, every_job: bool) -> str
     return name_for_order(connection, job) if job else None
 
 
-def _report(reply: Acked | Killed | Paused | Reloaded, text: str, as_json: bool) -> None:
+def _report(reply: Acked | GivenUp | Killed | Paused | Reloaded, text: str, as_json: bool) -> None:
     """Print the reply as JSON or else the text, and warn if a restart would undo the order."""
     if as_json:
         render.print_json(reply.to_json())
     else:
         print(one_line(text))
-    if isinstance(reply, Acked | Paused) and reply.unrecorded:
+    if isinstance(reply, Acked | GivenUp | Paused):
+        _warn_if_unrecorded(reply)
+
+
+def _warn_if_unrecorded(reply: Acked | GivenUp | Paused) -> None:
+    if reply.unrecorded:
         risk = "the journal has not recorded this yet, and a restart before it does will undo it"
         render.warn(risk)

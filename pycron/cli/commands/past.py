@@ -1,6 +1,5 @@
 """`pycron rerun` and `pycron backfill`."""
 
-import re
 import sys
 import time
 from collections.abc import Iterable
@@ -11,25 +10,36 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.printer import relay
 from pycron.client.connection import Connection
-from pycron.client.names import resolve_job
+from pycron.client.names import job_or_run, resolve_job
 from pycron.client.orders.past import backfill as backfills
 from pycron.client.orders.past.backfill import Plan
-from pycron.client.orders.past.rerun import rerun as rerun_slot
-from pycron.client.queries.output import wait_for_runs, wait_for_tasks
+from pycron.client.orders.past.rerun import rerun as rerun_run
+from pycron.client.orders.past.rerun import rerun_job, wait_for_rerun
+from pycron.client.orders.submit import Submitted
+from pycron.client.queries.output import wait_for_tasks
 from pycron.client.queries.runs import get_run
 from pycron.client.times import read_span
-from pycron.errors import PycronError, UsageError
-from pycron.model.orders import Triggered
-from pycron.model.pipeline import Backfill
+from pycron.errors import PycronError
+from pycron.model.orders import Reran
+from pycron.model.replay import Replay
 from pycron.text import one_line, plural
 
 _SECONDS_BETWEEN_LINES = 5  # of progress, where one cannot replace another
 
 
 def rerun(
-    run: Annotated[
-        str, typer.Argument(metavar="RUN", help="A run's number, as `pycron logs` shows it.")
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="JOB|RUN",
+            help="A job, or a run's number as `pycron logs` shows it.",
+            autocompletion=flags.complete_job,
+        ),
     ],
+    at: Annotated[
+        str | None,
+        typer.Option("--at", metavar="TIME", help="The job's slot at this time, owed or not."),
+    ] = None,
     only: Annotated[
         bool, typer.Option("--only", help="Leave the followers that it held up.")
     ] = False,
@@ -39,24 +49,29 @@ def rerun(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Run a run's slot again, with today's definition of the job.
+    """Run what a job owes, or a run's slot, again.
 
-    If it succeeds, the followers that it held up go on. A task is submitted again.
+    It uses today's definition of the job, and the followers that it held up go on.
+    A task is submitted again, and a trial is tried again. A job's name comes first: if one
+    is named 7, write '#7' for the run.
 
     \b
     Examples:
       pycron rerun 1 --wait
+      pycron rerun backup --at 03:00
     """
-    if not re.fullmatch("#?[0-9]{1,18}", run):
-        raise UsageError(f"'{run}' is not a run's number", "`pycron logs JOB` shows them")
     connection = Connection(state_dir, redis, cluster)
     connection.require_journal()
-    found = get_run(connection, int(run.removeprefix("#")))
-    reply = rerun_slot(connection, found.stored, is_alone=only, is_awaited=wait)
-    if isinstance(reply, Triggered):
-        outputs = wait_for_runs(connection, reply.runs, whole=as_json)
-        first = reply.runs[0]
-        told = f"Rerunning {reply.job} as run {first}; see `pycron logs -f --run {first}`"
+    meant = job_or_run(connection, target)
+    reply: Reran | Submitted
+    if isinstance(meant, str):
+        reply = rerun_job(connection, meant, at, is_alone=only)
+    else:
+        flags.not_both("--at", at, "a run's number", True)
+        reply = rerun_run(connection, get_run(connection, meant).stored, only, is_awaited=wait)
+    if isinstance(reply, Reran):
+        outputs = wait_for_rerun(connection, reply, whole=as_json)
+        told = _describe_rerun(reply)
     else:
         render.aside(reply.notice)
         outputs = wait_for_tasks(connection, reply.name, reply.tasks, reply.after, whole=as_json)
@@ -67,6 +82,13 @@ def rerun(
         render.print_json(reply.to_json())
     else:
         print(one_line(told))
+
+
+def _describe_rerun(reply: Reran) -> str:
+    if reply.slots > 1 or not reply.runs:
+        return f"Rerunning {plural(reply.slots, 'slot')} of {reply.job}; see `pycron ps`"
+    first = reply.runs[0]
+    return f"Rerunning {reply.job} as run {first}; see `pycron logs -f --run {first}`"
 
 
 def backfill(
@@ -104,9 +126,9 @@ def backfill(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Run a job's past slots that are not done.
+    """Run what a job and its followers have not done.
 
-    They run oldest first, with their followers.
+    The slots run oldest first. JOB may be a follower, and runs where its after-on is met.
     Times are in the job's zone. `pycron ps` shows the progress, and `pycron kill JOB` ends it.
 
     \b
@@ -119,6 +141,7 @@ def backfill(
     name = resolve_job(connection, job)
     span = flags.read("--from, --until", read_span, since, until, connection.zone_of(name))
     plan = backfills.plan(connection, name, *span, redo, parallel)
+    render.aside(plan.notice)
     if not dry_run:
         backfills.start(connection, plan)
     if as_json:
@@ -147,7 +170,7 @@ def _describe(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
         print(f"and {more:,} more")
 
 
-def _show_progress(name: str, steps: Iterable[Backfill]) -> None:
+def _show_progress(name: str, steps: Iterable[Replay]) -> None:
     """Print a backfill's progress until it is over, and raise if it failed or was stopped."""
     quiet_until = 0.0
     for backfill in steps:

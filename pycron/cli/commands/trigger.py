@@ -10,11 +10,12 @@ from pycron.cli import flags, render
 from pycron.cli.printer import relay, say_if_failed, write_raw
 from pycron.client.connection import Connection
 from pycron.client.names import name_for_order, pick_name
+from pycron.client.orders.trigger import trigger_job, trigger_order
 from pycron.client.queries.output import Output, wait_for_runs
 from pycron.client.queries.runs import RunView
 from pycron.model.history import Entry
 from pycron.model.job import Job
-from pycron.model.orders import Trigger
+from pycron.model.orders import Trial, Trigger
 from pycron.model.output import Chunk, with_gaps_marked
 from pycron.model.run import Run
 from pycron.process.capture import Capture
@@ -24,6 +25,14 @@ from pycron.text import listing, one_line
 def trigger(
     job: flags.JobName,
     wait: flags.Wait = False,
+    trial: Annotated[
+        bool,
+        typer.Option("--trial", help="Try it: no followers or alerts, and it settles nothing."),
+    ] = False,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("-e", "--env", metavar="NAME=VALUE", help="Set a variable; implies --trial."),
+    ] = None,
     file: Annotated[
         str | None,
         typer.Option(
@@ -41,17 +50,21 @@ def trigger(
     """Run a job now, even if it is paused or disabled.
 
     It does not wait for its needs. An exit with one of its skip-codes counts as 0.
+    A trial's variables are stored with its run, so none may be a secret.
 
     \b
     Examples:
       pycron trigger backup --wait
+      pycron trigger backup -e DRY_RUN=1 --wait
       pycron trigger backup --file crontab.txt
     """
     if file:
         jobs = flags.load_or_exit([file], time.time(), system=system, tz=tz, dialect=dialect).jobs
-        raise _run_here(jobs[pick_name(job, jobs)], jobs.values(), as_json)
+        found = jobs[pick_name(job, jobs)]
+        order = trigger_order(found.name, found.options, trial, assignments or ())
+        raise _run_here(found, jobs.values(), order, as_json)
     connection = Connection(state_dir, redis, cluster)
-    reply = connection.ask(Trigger(name_for_order(connection, job)))
+    reply = trigger_job(connection, name_for_order(connection, job), trial, assignments or ())
     if wait:
         raise relay(wait_for_runs(connection, reply.runs, whole=as_json), as_json)
     if as_json:
@@ -59,10 +72,11 @@ def trigger(
     else:
         ids = list(map(str, reply.runs))
         runs = f"runs {listing(ids)}" if len(ids) > 1 else f"run {ids[0]}"
-        print(one_line(f"Triggered {reply.job} as {runs}; see `pycron logs -f --run {ids[0]}`"))
+        verb = "Trying" if trial or assignments else "Triggered"
+        print(one_line(f"{verb} {reply.job} as {runs}; see `pycron logs -f --run {ids[0]}`"))
 
 
-def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> SystemExit:
+def _run_here(job: Job, others: Iterable[Job], order: Trigger | Trial, as_json: bool) -> SystemExit:
     """Run the job in this process, with no scheduler, and return the exit to raise."""
     from pycron.daemon.once import run_once  # most of a scheduler, which only --file needs
 
@@ -87,5 +101,5 @@ def _run_here(job: Job, others: Iterable[Job], as_json: bool) -> SystemExit:
         if run.retry_at is None:
             statuses.append(view.exit_status)
 
-    run_once(job, others, on_output, on_end)
+    run_once(job, others, order, on_output, on_end)
     return SystemExit(next(filter(None, statuses), 0))

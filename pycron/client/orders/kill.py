@@ -1,10 +1,9 @@
 """Killing a run, a job's runs, a task or a batch."""
 
 import contextlib
-import re
 
 from pycron.client.connection import Connection
-from pycron.client.names import name_for_order
+from pycron.client.names import job_or_run
 from pycron.errors import NotFoundError, PycronError
 from pycron.journal.queue import open_queue
 from pycron.model.orders import Kill, Killed
@@ -12,15 +11,10 @@ from pycron.model.task import batch_of, is_batch_name, task_command
 
 
 def kill_target(connection: Connection, text: str) -> str | int:
-    """Read what a user typed as a name, or as a run's number. A job's name comes first."""
+    """Read what a user typed as a task's name, a job's name or a run's number."""
     if _is_of_task(text):
         return text
-    if not re.fullmatch("#?[0-9]{1,11}", text):
-        return name_for_order(connection, text)
-    with contextlib.suppress(PycronError):
-        if connection.journal.jobs.get(text):
-            return text
-    return int(text.removeprefix("#"))
+    return job_or_run(connection, text)
 
 
 def kill_by_name(connection: Connection, name: str) -> Killed:

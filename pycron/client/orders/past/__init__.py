@@ -1,1 +1,1 @@
-"""Running the past again. The scheduler holds no history, so that is planned from the journal."""
+"""Running the past again. The core decides who runs, and these bring it the journal's history."""

@@ -1,22 +1,24 @@
-"""Planning a backfill from the journal, and watching it."""
+"""Finding a backfill's slots in the journal, starting it, and watching it."""
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.orders.past import planning
+from pycron.client.orders.past.target import Target, check_size
+from pycron.client.orders.past.undone import Stretches, as_spans, undone
 from pycron.client.queries.jobs import JobView
-from pycron.client.queries.pipeline import graph_of
+from pycron.client.queries.standings import as_history, forgotten_before, read_stretches
 from pycron.errors import NoSchedulerError, PycronError, UsageError
 from pycron.journal.reader import Journal
-from pycron.model.graph import Graph
+from pycron.model.ledger import Span, Stretch
+from pycron.model.options import AfterOn
 from pycron.model.orders import StartBackfill
-from pycron.model.pipeline import MAX_PARALLEL, Backfill, Ending, Span
+from pycron.model.replay import MAX_PARALLEL, Replay, Timing
 from pycron.model.run import SKIPPED, SUCCEEDED
-from pycron.model.slot import Slot
+from pycron.model.standing import Standing
 from pycron.schedule import spans
 from pycron.schedule.spans import Interval
 from pycron.schedule.triggers import After
@@ -28,57 +30,65 @@ _WAIT_SECONDS = 0.1
 
 
 class Plan(NamedTuple):
+    """A backfill that is ready to start."""
+
     job: str
     zone: Zone
-    backfill: Backfill
+    backfill: Replay
     slots: list[int]  # the first of them
+    notice: str | None = None  # of a follower's slots that the steps above it keep out of reach
 
     def to_json(self) -> dict[str, Any]:
         slots = list(map(self.zone.iso, self.slots))
-        return {"job": self.job, "count": self.backfill.total, "slots": slots}
+        report = {"job": self.job, "count": self.backfill.total, "slots": slots}
+        return {**report, "notice": self.notice} if self.notice else report
 
 
 def plan(
     connection: Connection, name: str, since: float, until: float | None, redo: bool, parallel: int
 ) -> Plan:
+    """Find the slots of a span at which the job, or a step below it, has work left to do."""
     if not 1 <= parallel <= MAX_PARALLEL:
         raise UsageError(f"parallel must be from 1 to {MAX_PARALLEL}")
     # Its state is read before its slots, so that a backfill in between is noticed by its serial.
-    journal, job = connection.journal, planning.loaded_job(connection, name)
-    graph, schedule = graph_of(journal), job.schedule
-    _require_slots(job, graph)
-    whole = _span_asked_for(job, since, until)
-    todo = _slots_to_run(journal, job, whole, redo)
-    last = job.stored.pipeline and job.stored.pipeline.backfill
-    backfill = Backfill(
-        trigger=job.listing.trigger,
-        zone=job.listing.zone,
-        dialect=job.listing.dialect,
-        hold=job.stored.hold,
-        spans=tuple(map(Span._make, todo)),
-        total=spans.size(schedule, todo),
+    target = Target(connection, name)
+    journal, job, schedule = connection.journal, target.job, target.schedule
+    _require_slots(target)
+    whole = _span_asked_for(target, since, until)
+    stretches = {
+        each: read_stretches(journal, each, schedule, Span(*whole)) for each in target.jobs
+    }
+    todo = _slots_to_run(journal, target, stretches, whole, redo)
+    to_run = tuple(map(Span._make, todo))
+    history = [as_history(journal, *each, to_run) for each in stretches.items()] if todo else []
+    previous = job.stored.backfill
+    backfill = Replay(
+        spans=to_run,
+        total=_count(target, todo),
+        timings=tuple(map(_timing, target.heads_of(name))),
+        history=tuple(history),
+        repeats_job=redo,
+        repeats_followers=redo,
         parallel=parallel,
-        beside=tuple(_successes_beside(journal, job, graph, whole)),
-        last_success=journal.slots.last_success(name, todo[0][0]) if todo else None,
-        serial=last.serial + 1 if last else 1,
+        serial=previous.serial + 1 if previous else 1,
     )
-    return Plan(name, job.zone, backfill, list(islice(spans.times(schedule, todo), _MOST_LISTED)))
+    listed = list(islice(spans.times(schedule, todo), _MOST_LISTED))
+    return Plan(name, job.zone, backfill, listed, _notice(target, stretches[name], whole, todo))
 
 
 def start(connection: Connection, plan: Plan) -> None:
     if plan.backfill.total:
-        planning.check_size(plan.backfill, "backfill a shorter span at a time")
+        check_size(plan.backfill.history, "backfill a shorter span at a time")
         connection.ask(StartBackfill(plan.job, plan.backfill))
 
 
-def watch(connection: Connection, plan: Plan) -> Iterator[Backfill]:
-    """Its progress whenever that changes, until it is over."""
+def watch(connection: Connection, plan: Plan) -> Iterator[Replay]:
+    """Yield its progress whenever that changes, until it is over."""
     seen = None
     while plan.backfill.total:
         with connection:
             journal = connection.journal
-            pipeline = journal.job_state(plan.job).pipeline
-        found = pipeline.backfill if pipeline else None
+            found = journal.job_state(plan.job).backfill
         if found and found.serial > plan.backfill.serial:
             hint = f"`pycron events {plan.job}` says how it ended"
             raise PycronError("the backfill is over, and another has begun", hint)
@@ -93,94 +103,122 @@ def watch(connection: Connection, plan: Plan) -> Iterator[Backfill]:
         time.sleep(_WAIT_SECONDS)
 
 
-def _require_slots(job: JobView, graph: Graph) -> None:
-    if isinstance(job.schedule, After):
-        hint = f"backfill {listing(graph.roots(job.name))}, and it follows"
-        raise PycronError(f"{job.name} has no schedule of its own", hint)
-    if job.schedule.next_after(0) is None:
-        hint = "`pycron trigger` runs it now, and `pycron rerun` repeats one of its runs"
-        raise PycronError(f"{job.name} is {job.listing.trigger}, and so has no schedule", hint)
+def _timing(head: JobView) -> Timing:
+    listed = head.listing
+    return Timing(head.name, listed.trigger, listed.zone, listed.dialect, head.stored.hold)
 
 
-def _span_asked_for(job: JobView, since: float, until: float | None) -> Interval:
-    now, iso = int(job.now), job.zone.iso
-    if since > job.now or (until and job.schedule.count(now, int(until))):
+def _require_slots(target: Target) -> None:
+    hint = "`pycron trigger` runs it now, and `pycron rerun` repeats one of its runs"
+    for head in target.heads_of(target.name):
+        if head.schedule.next_after(0) is None:
+            what = "is" if head is target.job else f"follows {head.name}, which is"
+            message = f"{target.name} {what} {head.listing.trigger}, and so has no schedule"
+            raise PycronError(message, hint)
+
+
+def _span_asked_for(target: Target, since: float, until: float | None) -> Interval:
+    now, iso = target.job.now, target.job.zone.iso
+    if since > now or (until and target.schedule.count(int(now), int(until))):
         hint = "a backfill runs only the past; without --until it goes up to now"
         raise PycronError(f"{iso(max(since, until or 0))} is in the future", hint)
     if until is not None and until < since:
         raise UsageError(f"its start ({iso(since)}) is after its end ({iso(until)})")
-    # A slot that the scheduler has yet to come to is still its own.
-    last = min(now if until is None else until, (job.stored.due or math.inf) - 1)
-    return max(1, math.ceil(since)), int(last)
+    first = max(1, math.ceil(since))
+    last = target.past_through if until is None else min(int(until), target.past_through)
+    return first, max(last, first - 1)
 
 
-def _latest_slots(journal: Journal, name: str, whole: Interval) -> dict[int, Slot]:
-    """By time, leaving out those of triggers, which fall between the seconds."""
-    slots = journal.slots.with_runs(name, *whole)
-    return {int(slot.scheduled_at): slot for slot in slots if slot.scheduled_at % 1 == 0}
+def _slots_to_run(
+    journal: Journal, target: Target, stretches: Stretches, whole: Interval, redo: bool
+) -> list[Interval]:
+    graph, name = target.graph, target.name
+    left_out = list(_left_out(target, target.job, whole))
+    # With `redo`, the job runs wherever it can, and its followers only come after it.
+    below = [] if redo else graph.downstream(name)[1:]
+    todo: list[Interval] = []
+    for step in [name, *(each for each in below if target.jobs[each].is_enabled)]:
+        job, schedule = target.jobs[step], target.schedule_of(step)
+        times = as_spans(target.schedule, undone(graph, step, stretches, whole, redo))
+        holes = left_out if step == name else [*left_out, *_left_out(target, job, whole)]
+        slots = [span for each in times for span in spans.cut(schedule, each, holes)]
+        if not redo:
+            _refuse_unknown(journal, target, job, stretches[step], slots)
+        if graph.roots(step) != graph.roots(name):
+            # A join may lack some of the job's slots. It is due only at those that have a record.
+            slots = [(at, at) for at in spans.times(schedule, slots)]
+        todo += slots
+    return as_spans(target.schedule, todo)
 
 
-def _slots_to_run(journal: Journal, job: JobView, whole: Interval, redo: bool) -> list[Interval]:
-    slots = _latest_slots(journal, job.name, whole)
-    holes = [*_left_out(job, whole)]
-    holes += [(at, at) for at, slot in slots.items() if slot.outcome is None]
-    if not redo:
-        needless = journal.slots.started(job.name, SKIPPED, *whole)
-        for at, slot in slots.items():
-            if slot.outcome is SUCCEEDED or (slot.outcome is SKIPPED and slot.id in needless):
-                holes.append((at, at))
-        whole_from = journal.slots.whole_from_id(job.name)
-        known = holes + [(at, at) for at, slot in slots.items() if slot.id >= whole_from]
-        for (first, last), why in _doubts(journal, job):
-            doubted = max(first, whole[0]), min(last, whole[1])
-            _refuse_unknown(job, list(spans.cut(job.schedule, doubted, known)), why)
-    return list(spans.cut(job.schedule, whole, holes))
-
-
-def _left_out(job: JobView, whole: Interval) -> Iterator[Interval]:
+def _left_out(target: Target, job: JobView, whole: Interval) -> Iterator[Interval]:
     for each in job.listing.left_out_within(*whole):
-        if each.rule == "unread" and job.schedule.count(each.first - 1, each.last):
+        if each.rule == "unread" and target.schedule.count(each.first - 1, each.last):
             message = f"the calendar {each.source} is not read as far back as that"
             raise PycronError(message, f"begin at {job.zone.iso(each.last + 1)} or later")
         yield each.first, each.last
 
 
+def _count(target: Target, todo: Sequence[Interval]) -> int:
+    if len(target.heads_of(target.name)) == 1:
+        return spans.size(target.schedule, todo)
+    return sum(1 for _ in spans.times(target.schedule, todo))  # a shared schedule only estimates
+
+
+def _notice(
+    target: Target, own: Sequence[Stretch], whole: Interval, todo: Sequence[Interval]
+) -> str | None:
+    """Say so if a follower is not done at slots where the steps above keep it from running."""
+    graph, name = target.graph, target.name
+    if not graph.parents(name) or graph.after_on(name) is AfterOn.FAILURE:
+        return None
+    fine = _intervals(each for each in own if each.standing in (Standing.OPEN, Standing.DONE))
+    holes = [*todo, *fine, *_left_out(target, target.job, whole)]
+    left = spans.size(target.schedule, spans.cut(target.schedule, whole, holes))
+    if not left:
+        return None
+    heads = listing(graph.roots(name))
+    cause = "by what the journal has of the steps above it"
+    return f"{name} is not due at {plural(left, 'slot')}, {cause}; backfill {heads} for those"
+
+
+def _intervals(stretches: Iterable[Stretch]) -> list[Interval]:
+    return [(int(each.first), int(each.last)) for each in stretches]
+
+
+def _refuse_unknown(
+    journal: Journal, target: Target, job: JobView, own: Sequence[Stretch], todo: Sequence[Interval]
+) -> None:
+    """Refuse if a step may have done any of these slots, although the journal does not say so."""
+    if not todo:
+        return
+    schedule, iso = target.schedule_of(job.name), job.zone.iso
+    whole_from = journal.slots.whole_from_id(job.name)
+    known = _intervals(each for each in own if each.reason is None and each.record >= whole_from)
+    others = spans.cut(schedule, (todo[0][0], todo[-1][1]), todo)
+    holes = [*known, *others]
+    for (first, last), why in _doubts(journal, job):
+        doubted = max(first, todo[0][0]), min(last, todo[-1][1])
+        unknown = list(spans.cut(schedule, doubted, holes))
+        if unknown:
+            count = plural(spans.size(schedule, unknown), "slot")
+            when = f"from {iso(unknown[0][0])} to {iso(unknown[-1][1])}"
+            raise PycronError(
+                f"cannot know whether {job.name} has done {count}, {when}: {why}",
+                "--redo runs every slot of the span, done or not",
+            )
+
+
 def _doubts(journal: Journal, job: JobView) -> Iterator[tuple[Interval, str]]:
-    """The times for which no record does not mean no run."""
+    """Yield the times for which no record does not mean no run, each with the reason."""
     name, listed = job.name, job.listing
-    if first := journal.slots.first_by_another_schedule(name, listed.trigger, listed.zone):
-        nearest = job.schedule.latest(0, int(first)) or 0
-        yield (nearest, job.stored.since), "it had another schedule then"
+    if not isinstance(job.schedule, After):
+        first = journal.slots.first_by_another_schedule(name, listed.trigger, listed.zone)
+        if first:
+            nearest = job.schedule.latest(0, int(first)) or 0
+            yield (nearest, job.stored.since), "it had another schedule then"
     done = (SUCCEEDED, SKIPPED) if job.options.skip_codes else (SUCCEEDED,)
-    if before := planning.forgotten_before(journal, name, done):
+    if before := forgotten_before(journal, name, done):
         yield (0, math.ceil(min(before, job.now + 1)) - 1), "its history from then has been pruned"
     for loss in journal.losses(since=0):
         yield (0, int(loss.at)), "the journal of that time was lost"
-
-
-def _refuse_unknown(job: JobView, unknown: list[Interval], why: str) -> None:
-    if unknown:
-        count, iso = plural(spans.size(job.schedule, unknown), "slot"), job.zone.iso
-        when = f"from {iso(unknown[0][0])} to {iso(unknown[-1][1])}"
-        raise PycronError(
-            f"cannot know whether {job.name} has done {count}, {when}: {why}",
-            "--redo runs every slot of the span, done or not",
-        )
-
-
-def _successes_beside(
-    journal: Journal, job: JobView, graph: Graph, whole: Interval
-) -> Iterator[Ending]:
-    """Of the other jobs that its joins follow. Neighbours with the same values are one range."""
-    reached, schedule = planning.downstream(graph, job.name, lambda _: True), job.schedule
-    for name in planning.joined_with(graph, job.name, reached):
-        ranges: list[Ending] = []
-        for at, slot in sorted(_latest_slots(journal, name, whole).items()):
-            if slot.outcome is not SUCCEEDED or schedule.next_after(at - 1) != at:
-                continue
-            values, last = slot.outputs or {}, ranges[-1] if ranges else None
-            if last and last.values == values and schedule.next_after(int(last.last)) == at:
-                ranges[-1] = last._replace(last=at)
-            else:
-                ranges.append(Ending(name, at, at, SUCCEEDED, values=values))
-        yield from ranges

@@ -1,58 +1,155 @@
-"""Running one slot again."""
+"""Running a slot again: that of a run, one at a given time, or what a job owes."""
 
 import json
 import time
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from pycron.client.connection import Connection
-from pycron.client.orders.past import planning
+from pycron.client.orders.past.target import Target, check_size
 from pycron.client.orders.submit import Submitted, submit_tasks
-from pycron.client.queries.jobs import JobView
-from pycron.client.queries.pipeline import graph_of, latest_slot
+from pycron.client.queries.output import Output, wait_for_runs
 from pycron.client.queries.pruned import RAN
-from pycron.errors import PycronError
+from pycron.client.queries.standings import forgotten_before, read_history, slot_at
+from pycron.client.times import read_moment, seconds_meant
+from pycron.errors import NotFoundError, PycronError, UsageError
 from pycron.journal.reader import Journal
-from pycron.model.graph import Graph
-from pycron.model.options import AfterOn
-from pycron.model.orders import Reran, Rerun, Triggered
-from pycron.model.pipeline import Ending, Journey, Values, merged_values
-from pycron.model.run import SUCCEEDED, Run
+from pycron.model.ledger import Span, Stretch, find
+from pycron.model.orders import Reran, Rerun, Trial
+from pycron.model.run import Cause, Run
+from pycron.model.settling import slots_to_rerun
 from pycron.model.slot import Slot
+from pycron.model.standing import Standing
 from pycron.model.task import is_masked
+from pycron.schedule import spans
 
 _ALONE = "--only runs it without its followers"
-_MOST_PLANS, _JOURNAL_LAG = 10, 0.2
+_WAIT_SECONDS = 0.1
 
 
-def rerun(
-    connection: Connection, run: Run, is_alone: bool, is_awaited: bool
-) -> Triggered | Submitted:
-    journal = connection.journal
-    if (slot := journal.slot(run.slot)) is None:
+def rerun(connection: Connection, run: Run, is_alone: bool, is_awaited: bool) -> Reran | Submitted:
+    """Run a run's slot again. A task is submitted again, and a trial is tried again."""
+    slot = connection.journal.slot(run.slot)
+    if slot is None:
         raise PycronError(f"the slot of run {run.id} has been pruned")
     if run.is_task:
         return _submit_again(connection, slot, is_awaited)
+    if slot.cause is Cause.TRIAL:
+        return Reran(*connection.ask(Trial(slot.job, slot.variables)))
     if slot.size > 1:
-        hint = "`pycron backfill` runs a span of slots"
+        hint = "`pycron backfill` runs a span of slots, and `pycron rerun JOB --at TIME` runs one"
         raise PycronError(f"{run.id} stands for {slot.size:,} slots that did not run", hint)
-    for _ in range(_MOST_PLANS):
-        reply = _plan_and_order(connection, slot, is_alone)
-        if reply.outdated_by is None:
-            return Triggered(reply.job, reply.runs)
-        time.sleep(_JOURNAL_LAG)
-        connection.close()  # to read it afresh
-    message = f"{reply.outdated_by} has ended for that slot, but the journal does not say how"
-    raise PycronError(message, f"try again; {_ALONE}")
+    order = _order(connection.journal, Target(connection, slot.job), slot.scheduled_at, is_alone)
+    return connection.ask(order.replace(inputs=slot.inputs or order.inputs))
 
 
-def _plan_and_order(connection: Connection, slot: Slot, is_alone: bool) -> Reran:
-    """The scheduler declines if another branch has ended since the journal was read."""
-    journal = connection.journal
-    job, graph = planning.loaded_job(connection, slot.job), graph_of(journal)
-    inputs = _inputs(journal, job, slot, graph)
-    journey = Journey(job.name, is_alone=True) if is_alone else _journey(journal, slot, graph)
-    journey = journey._replace(last_success=journal.slots.last_success(job.name, slot.scheduled_at))
-    planning.check_size(journey, _ALONE)
-    return connection.ask(Rerun(job.name, slot.scheduled_at, journey, inputs))
+def rerun_job(connection: Connection, name: str, when: str | None, is_alone: bool) -> Reran:
+    """Run a job's slot at the time that a user typed, or without one what the job owes."""
+    journal, target = connection.journal, Target(connection, name)
+    at = None if when is None else _slot_meant(journal, target, when)
+    return connection.ask(_order(journal, target, at, is_alone))
+
+
+def wait_for_rerun(connection: Connection, reply: Reran, *, whole: bool) -> Iterator[Output]:
+    """Follow the job's own runs, one slot after another."""
+    runs = reply.runs
+    for finished in range(reply.slots):
+        if finished and runs:
+            runs = _next_runs(connection, reply.job, after=max(runs))
+        if not runs:
+            message = f"the rerun of {reply.job} started {finished:,} of its {reply.slots:,} slots"
+            raise PycronError(message, f"`pycron why {reply.job}` says why")
+        yield from wait_for_runs(connection, runs, whole=whole)
+
+
+def _next_runs(connection: Connection, name: str, after: int) -> list[int]:
+    """Wait for the first attempts at a job's next rerun slot. There are none once it is over."""
+    while True:
+        with connection:
+            journal = connection.journal
+            # Read before the runs, so that a slot which opens in between is not missed.
+            replays = journal.job_state(name).replays
+            runs = journal.slots.first_reruns(name, after)
+            if runs or not (replays and replays.others):
+                return runs
+            connection.require_live()
+        time.sleep(_WAIT_SECONDS)
+
+
+def _order(journal: Journal, target: Target, at: float | None, is_alone: bool) -> Rerun:
+    name = target.name
+    if at is None:
+        owed = slots_to_rerun(target.graph, name, target.job.stored.standings)
+        slots = [Span(each.first, each.last) for each in owed]
+    else:
+        slots = [Span(at, at)]
+    if not slots:
+        return Rerun(name, is_alone=is_alone)  # the core's refusal says why there is nothing
+    for span in slots:
+        _refuse_pruned(journal, target, span.first, is_alone)
+    jobs = target.graph.upstream(name) if is_alone else target.jobs
+    history = tuple(read_history(journal, each, target.schedule, slots) for each in jobs)
+    check_size(history, _ALONE)
+    is_one_slot = slots[0].first == slots[-1].last
+    own = slot_at(journal, name, slots[0].first) if is_one_slot else None
+    return Rerun(name, at, history, own.inputs if own else None, is_alone)
+
+
+def _refuse_pruned(journal: Journal, target: Target, at: float, is_alone: bool) -> None:
+    """Refuse where a step would run twice, or without its values, for want of a pruned record."""
+    graph, name = target.graph, target.name
+
+    def recall(step: str, hint: str) -> Stretch | None:
+        slot = slot_at(journal, step, at)
+        known = find(target.jobs[step].stored.standings.stretches, at)
+        if not (slot or known) and at < forgotten_before(journal, step, RAN):
+            raise PycronError(f"what {step} did for that slot has been pruned", hint)
+        return slot.as_stretch() if slot else known
+
+    own = slot_at(journal, name, at)
+    if own is None or own.reason:  # so it has no inputs of its own to fall back on
+        for parent in graph.parents(name):
+            recall(parent, "`pycron backfill --redo` runs the pipeline from its start")
+    below = [] if is_alone else graph.downstream(name)
+    for step in below[1:]:
+        stretch = recall(step, _ALONE)
+        if stretch is None or stretch.standing is not Standing.DONE:
+            for parent in graph.parents(step):
+                if parent not in below:
+                    recall(parent, _ALONE)
+
+
+def _slot_meant(journal: Journal, target: Target, when: str) -> float:
+    """Find the slot in the second, or else the minute, that a typed time names.
+
+    Times are printed in whole seconds, so a triggered slot may look like a scheduled one. The one
+    that is owed, by the job or by a step below it, is then the one that is meant.
+    """
+    name, iso = target.name, target.job.zone.iso
+    second = int(read_moment("--at", when, target.job.zone, target.job.now))
+    found = _slots_from(journal, target, second, 1)
+    if not found:
+        found = _slots_from(journal, target, second, seconds_meant(when))
+    if not found:
+        earlier = target.schedule.latest(0, min(second, target.past_through))
+        hint = f"the slot before that is {iso(earlier)}" if earlier else None
+        raise NotFoundError(f"{name} has had no slot at {iso(second)}", hint)
+    if int(found[0]) != int(found[-1]):
+        message = f"{when} could be the slot of {iso(found[0])} or that of {iso(found[-1])}"
+        raise UsageError(message, "give the seconds too")
+    ledgers = [target.jobs[step].stored.standings for step in target.graph.downstream(name)]
+    owed = (at for at in found if any(find(ledger.owed, at) for ledger in ledgers))
+    return next(owed, found[0])
+
+
+def _slots_from(journal: Journal, target: Target, start: int, seconds: int) -> Sequence[float]:
+    """List the job's slots in so many seconds, by its schedule, its records and its ledger."""
+    end = start + seconds
+    scheduled = spans.times(target.schedule, [(start, min(end - 1, target.past_through))])
+    recorded = [slot.as_stretch() for slot in journal.slots.within(target.name, start, end)]
+    stretches = [*recorded, *target.job.stored.standings.stretches]
+    ends = (at for each in stretches for at in (each.first, each.last) if start <= at < end)
+    return sorted({*islice(scheduled, 2), *ends})
 
 
 def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> Submitted:
@@ -67,54 +164,3 @@ def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> Submi
     return submit_tasks(
         connection, spec["program"], lines, spec["options"], time.time(), is_awaited
     )
-
-
-def _recall(journal: Journal, name: str, at: float, hint: str | None) -> Slot | None:
-    """None if the job never had that slot."""
-    slot = latest_slot(journal, name, at)
-    if slot is None and at < planning.forgotten_before(journal, name, RAN):
-        raise PycronError(f"what {name} did for that slot has been pruned", hint)
-    return slot
-
-
-def _ending(slot: Slot, at: float) -> Ending:
-    return Ending(slot.job, at, at, slot.outcome or slot.worst, values=slot.outputs or {})
-
-
-def _inputs(journal: Journal, job: JobView, slot: Slot, graph: Graph) -> Values | None:
-    """A step before it may have been run again since, and then its newer values count."""
-    at, followed = slot.scheduled_at, graph.parents(job.name)
-    if slot.reason is None:
-        found = [latest_slot(journal, name, at) for name in followed]
-        if not (found and all(each and each.outcome is SUCCEEDED for each in found)):
-            return slot.inputs
-    else:
-        hint = "`pycron backfill --redo` runs the pipeline from its start"
-        found = [_recall(journal, name, at, hint) for name in followed]
-        if job.options.after_on is AfterOn.SUCCESS:
-            for name, before in zip(followed, found, strict=True):
-                if not (before and before.outcome is SUCCEEDED):
-                    message = f"{job.name} follows {name}, which has not succeeded for that slot"
-                    raise PycronError(message, before and f"rerun that: `pycron rerun {before.id}`")
-    return merged_values([_ending(each, at) for each in found if each])
-
-
-def _journey(journal: Journal, slot: Slot, graph: Graph) -> Journey:
-    at, already_ran = slot.scheduled_at, []
-
-    def was_held_up(name: str) -> bool:
-        found = _recall(journal, name, at, _ALONE)
-        if found and found.reason is None:
-            already_ran.append(name)
-            return False
-        return True
-
-    reached = planning.downstream(graph, slot.job, was_held_up)
-    others = planning.joined_with(graph, slot.job, reached)
-    # Read first, so that a job which ends meanwhile is found either here or below.
-    busy = {run.job for run in journal.open_runs() if run.scheduled_at == at}
-    found = (_recall(journal, name, at, _ALONE) for name in others)
-    ended = {each.job: _ending(each, at) for each in found if each and each.outcome}
-    awaited = (name for name in others if name not in ended and busy & {*graph.upstream(name)})
-    beside = tuple(ended.values())
-    return Journey(slot.job, already_ran=tuple(already_ran), beside=beside, awaited=tuple(awaited))

@@ -1,0 +1,47 @@
+"""The job that a rerun or a backfill begins at, with the pipeline around it."""
+
+from collections.abc import Sequence
+
+from pycron.client.connection import Connection
+from pycron.client.queries.jobs import JobView, view_jobs
+from pycron.client.queries.pipeline import graph_of
+from pycron.errors import NotFoundError, PycronError
+from pycron.model import named
+from pycron.model.replay import History
+from pycron.model.run import FOREVER
+from pycron.schedule.triggers import Schedule, shared_schedule
+
+_MOST_BYTES = 400_000  # of history, which must fit in one request
+
+
+class Target:
+    """Holds the job, and in `jobs` every job whose slots bear on running it again."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        journal = connection.journal
+        self.name = name
+        self.graph = graph_of(journal)
+        listings = filter(None, map(journal.jobs.get, sorted(self.graph.involved(name))))
+        self.jobs = {job.name: job for job in view_jobs(connection, list(listings))}
+        if name not in self.jobs:
+            raise NotFoundError(f"no loaded job is named '{name}'", "`pycron ls` lists the jobs")
+        self.job = self.jobs[name]
+        self.schedule = self.schedule_of(name)
+
+    def heads_of(self, name: str) -> list[JobView]:
+        return [self.jobs[root] for root in self.graph.roots(name)]
+
+    def schedule_of(self, name: str) -> Schedule:
+        """Return a step's slots. A follower has those that its heads share."""
+        return shared_schedule([head.schedule for head in self.heads_of(name)])
+
+    @property
+    def past_through(self) -> int:
+        """The last second of the past. A slot that the scheduler has yet to come to is its own."""
+        due = min(head.stored.due or FOREVER for head in self.heads_of(self.name))
+        return int(min(self.job.now, due - 1))
+
+
+def check_size(history: Sequence[History], hint: str) -> None:
+    if sum(len(named.dumps(each)) for each in history) > _MOST_BYTES:
+        raise PycronError("that needs more history than one request can carry", hint)

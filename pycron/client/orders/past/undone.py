@@ -1,0 +1,50 @@
+"""Which slots a backfill has to go through. The work grows with the stretches, not the slots."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+
+from pycron.client.queries.standings import stretch_at
+from pycron.model.graph import Graph
+from pycron.model.ledger import Stretch
+from pycron.model.settling import is_due
+from pycron.model.standing import Standing
+from pycron.schedule import spans
+from pycron.schedule.spans import Interval
+from pycron.schedule.triggers import Schedule
+
+Stretches = Mapping[str, Sequence[Stretch]]  # by job
+
+
+def undone(
+    graph: Graph, step: str, stretches: Stretches, whole: Interval, redo: bool
+) -> Iterator[Interval]:
+    """Yield the times at which a step is due, and is neither open nor, without `redo`, done."""
+    left_alone = (Standing.OPEN,) if redo else (Standing.OPEN, Standing.DONE)
+    for first, last in _pieces([stretches[job] for job in graph.upstream(step)], whole):
+        stretch_of = partial(stretch_at, stretches, at=first)
+        own = stretch_of(step)
+        if own and own.standing in left_alone:
+            continue
+        if not graph.parents(step) or is_due(graph, step, stretch_of):
+            yield first, last
+
+
+def as_spans(schedule: Schedule, times: Iterable[Interval]) -> list[Interval]:
+    """Return the schedule's slots within any of those times, in as few spans as there can be."""
+    joined: list[Interval] = []
+    for first, last in sorted(times):
+        if joined and (schedule.next_after(joined[-1][1]) or first) >= first:
+            joined[-1] = joined[-1][0], max(last, joined[-1][1])
+        else:
+            joined.append((first, last))
+    return [span for each in joined for span in spans.cut(schedule, each, ())]
+
+
+def _pieces(jobs: Iterable[Sequence[Stretch]], whole: Interval) -> Iterator[Interval]:
+    """Cut the span wherever a stretch begins or ends, so that all slots of a piece fared alike."""
+    edges = {whole[0], whole[1] + 1}
+    for stretches in jobs:
+        for stretch in stretches:
+            edges.update((int(stretch.first), int(stretch.last) + 1))
+    return ((start, stop - 1) for start, stop in pairwise(sorted(edges)))

@@ -1,0 +1,74 @@
+"""Resuming, and finding the slots that the pause cost."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pycron.client.connection import Connection
+from pycron.client.queries.jobs import list_jobs
+from pycron.client.queries.pipeline import graph_of
+from pycron.errors import PycronError
+from pycron.model.orders import Pause, Paused
+from pycron.model.pause import pause_end
+
+
+class Skipped(NamedTuple):
+    """The slots of one job that a pause cost."""
+
+    job: str
+    slots: int
+    first: str  # in ISO 8601, in the job's zone
+    last: str
+    has_schedule: bool
+
+    @property
+    def backfill(self) -> list[str] | None:
+        """The words of the command that makes them up. Only a schedule's slots have one."""
+        if not self.has_schedule:
+            return None
+        return ["pycron", "backfill", self.job, "--from", self.first, "--until", self.last]
+
+    def to_json(self) -> dict[str, Any]:
+        span = {"from": self.first, "until": self.last}
+        return {"job": self.job, "count": self.slots, **span, "backfill": self.backfill}
+
+
+class Resumed(NamedTuple):
+    reply: Paused
+    skipped: Sequence[Skipped]
+
+    def to_json(self) -> dict[str, Any]:
+        report = self.reply.to_json()
+        if self.skipped:
+            report["skipped"] = [each.to_json() for each in self.skipped]
+        return report
+
+
+def resume_jobs(connection: Connection, name: str | None) -> Resumed:
+    """Resume a job, or with None everything. A journal that cannot be read does not prevent it."""
+    now = time.time()
+    paused: list[str] = []
+    with contextlib.suppress(PycronError):
+        journal = connection.journal
+        switch = journal.switch()
+        states = journal.job_states([name] if name else journal.jobs.names())
+        paused = [each.job for each in states if pause_end(each, switch) > now]
+    reply = connection.ask(Pause(name, until=None))
+    skipped: list[Skipped] = []
+    with contextlib.suppress(PycronError):
+        skipped = _skipped(connection, sorted(set(paused) - set(reply.still_paused)), now)
+    return Resumed(reply, skipped)
+
+
+def _skipped(connection: Connection, jobs: Sequence[str], resumed_at: float) -> list[Skipped]:
+    costs = connection.journal.slots.lost_to_pause(jobs, resumed_at) if jobs else []
+    views = {job.name: job for job in list_jobs(connection)} if costs else {}
+    graph = graph_of(connection.journal)
+    skipped = []
+    for name, count, first, last in costs:
+        heads = [views[root].schedule for root in graph.roots(name)]
+        has_schedule = all(schedule.next_after(0) is not None for schedule in heads)
+        iso = views[name].zone.iso
+        skipped.append(Skipped(name, count, iso(first), iso(last), has_schedule))
+    return skipped

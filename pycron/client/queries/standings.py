@@ -1,0 +1,128 @@
+"""What became of a job's slots, read from the journal in the form that the core keeps them in.
+
+A time may have several records. Of those that are open or started, the latest counts, and without
+any, the latest of all. A trial never counts.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+
+from pycron.client.queries.pruned import pruned
+from pycron.journal.reader import Journal
+from pycron.model.ledger import Span, Stretch
+from pycron.model.replay import History
+from pycron.model.run import RunState
+from pycron.model.slot import Slot
+from pycron.schedule.triggers import Schedule
+
+_FIRST, _LAST = attrgetter("first"), attrgetter("last")
+
+
+def slot_at(journal: Journal, name: str, at: float) -> Slot | None:
+    """Return the record that counts for one slot. It may stand for the slots around it too."""
+    records = [slot for slot in journal.slots.within(name, at, at) if slot.as_stretch().covers(at)]
+    return max(records, key=_precedence, default=None)
+
+
+def read_stretches(journal: Journal, name: str, schedule: Schedule, span: Span) -> list[Stretch]:
+    """Return what a job did at a schedule's slots, oldest first. Triggered slots are left out."""
+    stretches: list[Stretch] = []
+    for slot in sorted(journal.slots.within(name, *span), key=_precedence):
+        for part in _part(slot.as_stretch(), schedule, *span):
+            _overlay(stretches, part, schedule)
+    return _merged(stretches, schedule)
+
+
+def read_history(journal: Journal, name: str, schedule: Schedule, slots: Sequence[Span]) -> History:
+    """Return a job's history for a rerun of these slots, which need not be the schedule's."""
+    stretches = read_stretches(journal, name, schedule, Span(slots[0].first, slots[-1].last))
+    for at in {end for span in slots for end in span if not _is_slot_of(schedule, end)}:
+        if slot := slot_at(journal, name, at):
+            _overlay(stretches, slot.as_stretch()._replace(first=at, last=at, size=1), schedule)
+    return as_history(journal, name, stretches, slots)
+
+
+def as_history(
+    journal: Journal, name: str, stretches: Sequence[Stretch], slots: Sequence[Span]
+) -> History:
+    """Keep the stretches that have any of these slots, and the latest success before each span."""
+    kept: set[int] = set()
+    seen = 0
+    for span in slots:
+        start, stop = _touching(stretches, span.first, span.last)
+        successes = [index for index in range(seen, start) if stretches[index].has_succeeded]
+        kept.update(successes[-1:], range(start, stop))
+        seen = stop
+    last_success = journal.slots.last_success(name, slots[0].first)
+    return History(name, tuple(stretches[index] for index in sorted(kept)), last_success)
+
+
+def stretch_at(stretches: Mapping[str, Sequence[Stretch]], name: str, at: float) -> Stretch | None:
+    """Find the stretch of one job, among those of `read_stretches`, that lasts over this time."""
+    start, stop = _touching(stretches[name], at, at)
+    return stretches[name][start] if start < stop else None
+
+
+def forgotten_before(journal: Journal, name: str, states: Sequence[RunState]) -> float:
+    """Return the time before which a run in one of those states may have been pruned."""
+    job_state, skipped = journal.job_state(name), RunState.SKIPPED
+    is_pruned = pruned(journal, job_state, [each for each in states if each is not skipped]).runs
+    if is_pruned or (skipped in states and job_state.skipped > journal.slots.skips_kept(name)):
+        return journal.slots.whole_from(name)
+    return 0
+
+
+def _precedence(slot: Slot) -> tuple[bool, int]:
+    return slot.outcome is None or slot.as_stretch().has_started, slot.id
+
+
+def _is_slot_of(schedule: Schedule, at: float) -> bool:
+    return schedule.next_after(math.ceil(at) - 1) == at
+
+
+def _touching(stretches: Sequence[Stretch], first: float, last: float) -> tuple[int, int]:
+    """Return the bounds of the slice of stretches that reach into that span."""
+    return bisect_left(stretches, first, key=_LAST), bisect_right(stretches, last, key=_FIRST)
+
+
+def _part(stretch: Stretch, schedule: Schedule, first: float, last: float) -> list[Stretch]:
+    """Cut a stretch down to the schedule's slots from `first` to `last`. None may be left."""
+    start, end = math.ceil(max(first, stretch.first)), math.floor(min(last, stretch.last))
+    slot = schedule.next_after(start - 1) if start <= end else None
+    if slot is None or slot > end:
+        return []
+    if slot == end:
+        return [stretch._replace(first=slot, last=slot, size=1)]
+    final = schedule.latest(slot, end) or slot
+    return [stretch._replace(first=slot, last=final, size=schedule.count(slot - 1, final))]
+
+
+def _overlay(stretches: list[Stretch], new: Stretch, schedule: Schedule) -> None:
+    """Put a stretch into its place in the list, over whatever was there for its slots."""
+    start, stop = _touching(stretches, new.first, new.last)
+    before: list[Stretch] = []
+    after: list[Stretch] = []
+    if start < stop:
+        before = _part(stretches[start], schedule, 0, math.ceil(new.first) - 1)
+        after = _part(stretches[stop - 1], schedule, math.floor(new.last) + 1, math.inf)
+    stretches[start:stop] = [*before, new, *after]
+
+
+def _merged(stretches: Iterable[Stretch], schedule: Schedule) -> list[Stretch]:
+    """Join the neighbours that fared alike. Each keeps the oldest of its records."""
+    merged: list[Stretch] = []
+    for stretch in stretches:
+        if merged and _continues(merged[-1], stretch, schedule):
+            earlier = merged[-1]
+            size, record = earlier.size + stretch.size, min(earlier.record, stretch.record)
+            merged[-1] = earlier._replace(last=stretch.last, size=size, record=record)
+        else:
+            merged.append(stretch)
+    return merged
+
+
+def _continues(earlier: Stretch, later: Stretch, schedule: Schedule) -> bool:
+    fate = attrgetter("standing", "outcome", "has_started", "reason", "values")
+    return fate(earlier) == fate(later) and schedule.next_after(int(earlier.last)) == later.first
