@@ -1,6 +1,6 @@
 """What the core asks for. Its records must be stored before any of these is carried out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pycron.core.events import Ended
@@ -28,6 +28,7 @@ class Start(NamedTuple):
     has_followers: bool = False
     schedule: Schedule | None = None  # that its slots come from, also for a follower
     last_success: float | None = None  # the latest earlier slot that succeeded
+    variables: Mapping[str, str] | None = None  # that a trial was given
 
 
 class Stop(NamedTuple):

@@ -1,14 +1,14 @@
 """May it join the queue? A slot gets its runs, and each must pass the job's overlap policy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pycron.core import endings, needs, outcomes
 from pycron.core.core import Core
 from pycron.model.job import Job
+from pycron.model.ledger import Values, find, is_scheduled
 from pycron.model.left_out import why_left_out
 from pycron.model.options import CatchUp, Nodes, Overlap
 from pycron.model.pause import why_skipped
-from pycron.model.pipeline import Journey, Values
 from pycron.model.reason import Reason, Why
 from pycron.model.run import FOREVER, QUEUED, REPLAYS, RUNNING, SKIPPED, Cause, Pin, Run
 from pycron.model.slot import Slot
@@ -16,6 +16,10 @@ from pycron.schedule.fields import spread
 
 MAX_CATCH_UP = 100
 _MAX_LIVE_RUNS = 100
+_MAX_QUEUED_FOLLOWING = 2 * MAX_CATCH_UP
+_INSTANT = 1e-6
+# These runs are asked for beside the schedule, so they queue, and cost no slot its run.
+_EXTRAS = (*REPLAYS, Cause.TRIAL)
 
 
 def open_slot(
@@ -26,22 +30,24 @@ def open_slot(
     delay: float = 0.0,
     *,
     inputs: Values | None = None,
-    journey: Journey | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Slot:
-    """It gets one run, or one for each shard or node. If none may join, it is passed over."""
+    """Give a slot its run, or one for each shard or node. If none may join, it is passed over."""
     state, options = core.state, job.options
-    is_on_time = cause is not Cause.MANUAL and cause not in REPLAYS
+    is_on_time = cause is not Cause.MANUAL and cause not in _EXTRAS
     if options.needs and is_on_time:
         needs.give_up_earlier(core, job, at)
     digest = core.digest_of(job) if core.view.peers else None
-    slot = Slot(state.next_id, job.name, at, cause, digest=digest, inputs=inputs, journey=journey)
+    slot = Slot(
+        state.next_id, job.name, at, cause, digest=digest, inputs=inputs, variables=variables
+    )
     if is_on_time and at < core.pause_end(job.name):
         return outcomes.pass_over(core, job, slot, SKIPPED, why_skipped(state.of(job.name), at))
     unmet = needs.verdict(core, job, at) if options.needs and is_on_time else None
     if unmet and unmet.why is not Why.NEEDS:
         return outcomes.pass_over(core, job, slot, SKIPPED, unmet)
     if (
-        cause not in (Cause.MANUAL, Cause.RERUN)
+        cause not in (Cause.MANUAL, Cause.TRIAL, Cause.RERUN)
         and job.calendar
         and (interval := job.calendar.at(at))
     ):
@@ -61,6 +67,22 @@ def open_slot(
     for run in runs if may_overlap else ():
         _settle_overlap(core, job, run)
     return slot
+
+
+def time_off_schedule(core: Core, job: Job) -> float:
+    """Return the present as the time of an extra slot, which must be that of no other slot."""
+    at = core.now
+    ledger = core.state.of(job.name).standings
+    while is_scheduled(at) or at in core.index.open_jobs or find(ledger.stretches, at):
+        at += _INSTANT
+    return at
+
+
+def takes_turns(core: Core, run: Run) -> bool:
+    """Return whether a run queues behind its job's others, whatever `overlap` says."""
+    if run.cause is Cause.AFTER:
+        return core.graph.catches_up_all(run.job)
+    return run.cause is Cause.CATCH_UP or run.cause in _EXTRAS
 
 
 def admit_delayed(core: Core) -> None:
@@ -115,22 +137,25 @@ def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
 def _settle_overlap(core: Core, job: Job, run: Run) -> None:
     if refusal := _refusal(core, job, run):
         endings.cancel(core, run, refusal, SKIPPED)
-    elif job.options.overlap is Overlap.REPLACE and run.cause not in (Cause.CATCH_UP, *REPLAYS):
+    elif job.options.overlap is Overlap.REPLACE and not takes_turns(core, run):
         for other in _active_beside(core, run):
             endings.cancel(core, other, Why.REPLACED(run=run.id), SKIPPED)
 
 
 def _active_beside(core: Core, run: Run) -> list[Run]:
-    """Those that are running, or ready to. A rerun or a backfill costs no slot its run."""
+    """Return the job's other slots that are running, or are ready to."""
     others = core.index.siblings(run)
-    return [other for other in others if other.not_before is None and other.cause not in REPLAYS]
+    return [other for other in others if other.not_before is None and other.cause not in _EXTRAS]
 
 
 def _refusal(core: Core, job: Job, run: Run) -> Reason | None:
-    if run.cause in REPLAYS or not (active := _active_beside(core, run)):
+    if run.cause in _EXTRAS or not (active := _active_beside(core, run)):
         return None
-    if any(other.state is RUNNING and other.cause in REPLAYS for other in core.index.siblings(run)):
-        return _overlap_refusal(Overlap.ALLOW, run, active)  # they wait only for the past
+    if run.cause is Cause.AFTER and takes_turns(core, run):
+        is_full = len(active) >= _MAX_QUEUED_FOLLOWING
+        return Why.TOO_MANY_WAITING(limit=_MAX_QUEUED_FOLLOWING) if is_full else None
+    if any(other.state is RUNNING and other.cause in _EXTRAS for other in core.index.siblings(run)):
+        return _overlap_refusal(Overlap.ALLOW, run, active)  # they wait only for that extra run
     is_catch_up = run.cause is Cause.CATCH_UP
     if core.view.peers and not core.nodes_for(job):
         waiting = [other for other in active if other.state is QUEUED]

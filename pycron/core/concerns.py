@@ -45,6 +45,19 @@ def clear(core: Core, family: str, kind: Trouble, subject: str = "") -> None:
             _close(core, concern)
 
 
+def clear_guard(core: Core, name: str) -> None:
+    """Clear the quiet note that a job's guard said no."""
+    known = current(core, name, Trouble.FAILING)
+    if known and known.is_guard:
+        clear(core, name, Trouble.FAILING)
+
+
+def renew(core: Core, concern: Concern) -> None:
+    """Make an open concern news again, so that it alerts as if it had just been raised."""
+    if not concern.is_flapping:
+        _put(core, concern._replace(alerted_at=None, reminders=0, acked_until=0))
+
+
 def attend(core: Core, family: str) -> float:
     """Do what time has brought for these concerns. Returns when to look again."""
     look_at = NEVER
@@ -78,7 +91,7 @@ def close_all(core: Core, job: str) -> None:
         if concern.is_open and not concern.is_guard:
             core.note(Topic.CLEARED, f"no longer {concern.kind}: the job was removed", job)
     core.state.put_job(job_state._replace(streak=0, alerted_at=None, waiting_since=None))
-    core.state.put_watch(job, concerns=(), missed=None)
+    core.state.put_watch(job, concerns=())
 
 
 def recover(core: Core, job: Job, entry: Entry | None, streak: int, tail: bytes = b"") -> bool:

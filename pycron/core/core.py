@@ -1,19 +1,20 @@
 """What every rule works with during one decision."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from pycron.clock import NEVER
 from pycron.core.actions import Action
 from pycron.core.state import State
 from pycron.model.graph import Graph
 from pycron.model.history import Note, Topic
 from pycron.model.job import Job, definition_of
-from pycron.model.options import DEFAULTS, Options
+from pycron.model.ledger import Span, is_scheduled
+from pycron.model.options import DEFAULTS, CatchUp, Options
 from pycron.model.pause import pause_end
-from pycron.model.pipeline import Ending
+from pycron.model.replay import Replay
 from pycron.model.run import TASKS, Run
-from pycron.model.slot import Slot
 from pycron.model.state import JobState
 from pycron.model.task import task_job
 from pycron.schedule.fields import spread
@@ -28,6 +29,7 @@ from pycron.schedule.triggers import (
 )
 
 _UNPAUSED = JobState(TASKS)
+_CLOCK_SLACK = 60
 
 
 class Node(NamedTuple):
@@ -49,6 +51,15 @@ class View(NamedTuple):
     claims: bool = True  # its crontab is the one in force
 
 
+class News(NamedTuple):
+    """Some slots of a job have an outcome, which its followers have yet to be judged by."""
+
+    job: str
+    span: Span
+    size: int = 1
+    has_run: bool = False  # whether a process was started for it just now
+
+
 class Core:
     """The state, this node's jobs, the time, and the actions that have been decided so far."""
 
@@ -60,7 +71,8 @@ class Core:
         self.now = 0.0
         self.unknown_through = 0  # slots up to then may have run, in commits that Redis has lost
         self.actions: list[Action] = []
-        self.endings: deque[tuple[Slot, Ending]] = deque()  # that have yet to travel
+        self.news: deque[News] = deque()
+        self.untidy: dict[str, None] = {}  # the jobs whose ledgers may have grown
         self._task_defaults = task_defaults
         self.load({})
 
@@ -99,6 +111,35 @@ class Core:
         """Whether its slots come from the clock."""
         schedule = self.jobs[self.graph.roots(job.name)[0]].schedule
         return not isinstance(schedule, After | Delay | Manual | Reboot)
+
+    def has_slot(self, job: Job, at: float) -> bool:
+        return self.schedule_of(job).next_after(int(at) - 1) == at
+
+    def predates(self, job: Job, at: float) -> bool:
+        """Return whether a slot of the schedule is from before the job existed."""
+        return at <= self.state.of(job.name).created and is_scheduled(at) and self.is_timed(job)
+
+    def is_ahead(self, slot: float) -> bool:
+        """Return whether a slot that has been is dated in the future, as the clock was put back."""
+        return slot > self.now + _CLOCK_SLACK
+
+    def precedes(self, slot: float, other: float) -> bool:
+        """Return whether a slot is earlier than another. One in the future outranks none."""
+        return slot < other and not self.is_ahead(other)
+
+    def catch_up_window(self, job: Job) -> float:
+        """Return how old an owed slot must be before a later one can settle it."""
+        if not self.graph.catches_up_all(job.name):
+            return -NEVER
+        heads = [self.jobs[name].options for name in self.graph.roots(job.name)]
+        limits = [each.catch_up_within or NEVER for each in heads if each.catch_up is CatchUp.ALL]
+        return job.options.catch_up_within or max(limits, default=NEVER)
+
+    def replays(self) -> Iterator[tuple[str, Replay]]:
+        """Yield each replay that is under way, with the job at which it begins."""
+        for name in self.index.replaying:
+            for replay in self.state.of(name).replays_under_way:
+                yield name, replay
 
     def since_of(self, name: str) -> int:
         """It has had every slot of its pipeline after this."""

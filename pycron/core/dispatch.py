@@ -1,7 +1,7 @@
 """May it start? Choosing which queued runs start on this node, and saying why the rest wait."""
 
 from pycron.clock import NEVER
-from pycron.core import watching
+from pycron.core import admission, replays
 from pycron.core.actions import Ping, Start, Waiting
 from pycron.core.core import Core
 from pycron.core.queue import A_PAUSE, TASK_PLACES, Obstacle, is_ready
@@ -9,11 +9,10 @@ from pycron.model.job import Job
 from pycron.model.options import LEARNED, Overlap
 from pycron.model.pause import is_held, why_held
 from pycron.model.reason import Reason, Why
-from pycron.model.run import REPLAYS, RUNNING, Cause, Run
+from pycron.model.run import RUNNING, Cause, Run
 from pycron.model.slot import Slot
 
 _NOT_FOR_THIS_NODE = ("node", "")
-_ALWAYS_QUEUED = (Cause.CATCH_UP, *REPLAYS)
 _OFFERED_ELSEWHERE = ("offered", "")
 # Runs are dealt out to the nodes in turn. Any node may take one that lies for this long.
 _FIRST_REFUSAL_SECONDS = 0.25
@@ -65,26 +64,27 @@ def _start(core: Core, job: Job, run: Run) -> None:
     run = run.become(
         RUNNING, owner=node.token, node=node.name, started_at=core.now, definition=definition
     )
-    if not run.is_task:
-        watching.note_start(core, run)
-    elif job.options.slow_after not in (LEARNED, NEVER):
+    if run.is_task and job.options.slow_after not in (LEARNED, NEVER):
         run = run._replace(slow_after=job.options.slow_after)
     overlapping = sum(other.state is RUNNING for other in core.index.siblings(run))
     state.put_run(run)
     slot, start = state.slots[run.slot], Start(run, job, overlapping, state.is_stored(run.id))
     core.actions.append(start if run.is_task else _with_its_past(core, start, slot))
-    if job.options.has_ping and not slot.is_pinged and run.cause is not Cause.BACKFILL:
+    is_for_the_monitor = run.cause not in (Cause.BACKFILL, Cause.TRIAL)
+    if job.options.has_ping and not slot.is_pinged and is_for_the_monitor:
         state.put_slot(slot._replace(is_pinged=True))
         core.actions.append(Ping(job, "start", slot))
 
 
 def _with_its_past(core: Core, start: Start, slot: Slot) -> Start:
-    job, journey = start.job, slot.journey
-    success: float | None = core.state.of(job.name).succeeded_through
-    if not 0 < (success or 0) < slot.scheduled_at:
-        success = journey.last_success if journey and journey.origin == job.name else None
-    has_followers = bool(core.graph.followers(job.name))
-    return Start(*start[:4], slot.inputs, has_followers, core.schedule_of(job), success)
+    job = start.job
+    return start._replace(
+        inputs=slot.inputs,
+        has_followers=bool(core.graph.followers(job.name)),
+        schedule=core.schedule_of(job),
+        last_success=replays.last_success(core, job, slot.scheduled_at),
+        variables=slot.variables,
+    )
 
 
 def _may_run_here(core: Core, run: Run) -> bool:
@@ -105,11 +105,13 @@ def _is_held_by_pause(core: Core, run: Run) -> bool:
 
 
 def ahead_of(core: Core, run: Run) -> Run | None:
-    """The run of the same job that must end first."""
+    """Return the run of the same job that must end first."""
     job = core.jobs.get(run.job)
-    if not job or (job.options.overlap is Overlap.ALLOW and run.cause not in _ALWAYS_QUEUED):
+    if not job:
         return None
     running = (other for other in core.index.siblings(run) if other.state is RUNNING)
+    if job.options.overlap is Overlap.ALLOW and not admission.takes_turns(core, run):
+        return next((other for other in running if other.is_trial), None)
     if run.cause is Cause.BACKFILL:  # it sets its own pace
         running = (other for other in running if other.cause is not Cause.BACKFILL)
     return next(running, None)
@@ -144,5 +146,8 @@ def _wait_for_a_place(core: Core, run: Run) -> Reason | None:
     able = core.nodes_for(job) if job else [peer for peer in core.view.peers if peer.accepts_tasks]
     if not able:
         return Why.NO_TAGGED_NODE(tags=",".join(job.options.tags)) if job else Why.NO_TASK_NODE()
+    takers = [peer for peer in able if peer.token == run.owner] if run.pin else able
+    if job and not any(peer.is_current for peer in takers):
+        return Why.NO_CURRENT_NODE()
     is_full = all(running[peer.token] >= peer.max_parallel for peer in able)
     return Why.NODES_FULL() if is_full else None

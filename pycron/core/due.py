@@ -3,10 +3,11 @@
 import math
 from typing import NamedTuple
 
-from pycron.core import admission, outcomes
+from pycron.core import admission, outcomes, standings
 from pycron.core.actions import Announce
 from pycron.core.core import Core
 from pycron.model.job import Job
+from pycron.model.ledger import is_scheduled
 from pycron.model.left_out import why_left_out
 from pycron.model.options import CatchUp
 from pycron.model.pause import why_skipped
@@ -20,6 +21,7 @@ from pycron.units import DAY, HOUR, rough_duration
 
 SMALL_STEP_BACK = 60
 _CORRECTION = 3 * HOUR
+_FIRST_SETTING = 7 * DAY
 
 
 class Gap(NamedTuple):
@@ -89,7 +91,8 @@ def _sleep_through(core: Core, job: Job, first: float, interval: LeftOut) -> Non
     """
     pass_over(core, job, first, first, SKIPPED, reason := why_left_out(interval))
     job_state, last = core.state.of(job.name), min(interval.last, int(first) + DAY - 1)
-    if job_state.due is not None and job_state.due <= last:
+    is_awaited = core.graph.feeds_a_join(job.name)  # which must hear of each slot as it comes
+    if job_state.due is not None and job_state.due <= last and not is_awaited:
         schedule = anchored(job.schedule, job_state.hold)
         due = last + 1 if isinstance(schedule, Delay) else schedule.next_after(last)
         if due is not None:
@@ -193,7 +196,12 @@ def boot(core: Core) -> None:
     for job in core.jobs.values():
         is_for_here = not core.view.peers or core.node.tags.issuperset(job.options.tags)
         if job.options.enabled and is_for_here and _runs_at_start(core, job):
-            admission.open_slot(core, job, core.now, Cause.REBOOT, job.options.initial_delay or 0)
+            at = (
+                admission.time_off_schedule(core, job)
+                if core.is_timed(job) and is_scheduled(core.now)
+                else core.now
+            )
+            admission.open_slot(core, job, at, Cause.REBOOT, job.options.initial_delay or 0)
 
 
 def _runs_at_start(core: Core, job: Job) -> bool:
@@ -224,6 +232,23 @@ def follow_clock_back(core: Core, seconds: float) -> None:
                 due = anchored(job.schedule, hold).next_after(second)
             since = min(job_state.since, second)
             core.state.put_job(job_state._replace(mark=second, since=since, hold=hold, due=due))
+    for name, job_state in list(core.state.job_states.items()):
+        if job_state.created > second:
+            core.state.put_job(job_state._replace(created=second))
+        marks = (core.state.of(head).mark for head in core.graph.roots(name))
+        if job_state.ledger and any(mark == second for mark in marks):
+            standings.forget_after(core, name, second)
+
+
+def follow_clock_ahead(core: Core, seconds: float) -> None:
+    """Take a long step for the clock's being set, if it comes before a job has ever run.
+
+    A machine may first boot in 1970. Its jobs did not exist then, so they owe nothing since.
+    """
+    if seconds > _FIRST_SETTING:
+        for job_state in list(core.state.job_states.values()):
+            if job_state.signature and not job_state.has_run:
+                core.state.put_job(job_state._replace(created=int(core.now) - 1))
 
 
 def shift_delays(core: Core, seconds: float) -> None:

@@ -65,7 +65,7 @@ def cut_short(
 def end(
     core: Core, job: Job | None, run: Run, words: outcomes.LastWords = outcomes.NO_WORDS
 ) -> None:
-    if job and run.state in FAILURES:
+    if job and run.state in FAILURES and not run.is_trial:
         run = _plan_retry(core, job, run)
     record(core, job, run)
     if run.retry_at is None:
@@ -74,7 +74,8 @@ def end(
 
 def record(core: Core, job: Job | None, run: Run) -> None:
     core.state.put_run(run)
-    outcomes.tally(core, run)
+    if not run.is_trial:
+        outcomes.tally(core, run)
     core.actions.append(Report(Entry(run), job))
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 from pycron.clock import NEVER
 from pycron.core.queue import A_PAUSE, TASK_PLACES, ReadyQueue, is_ready
 from pycron.core.timers import Timetable
-from pycron.model.run import FOREVER, QUEUED, RUNNING, TASKS, Cause, Run, Share
+from pycron.model.run import FOREVER, QUEUED, RUNNING, TASKS, Run, Share
 from pycron.model.state import JobState
 
 K = TypeVar("K")
@@ -26,9 +26,12 @@ class Index:
         self.running_tasks: Counter[str | None] = Counter()
         self.waiting_tasks: dict[str, int] = {}  # by lock
         self.retrying_tasks: dict[str, int] = {}
-        self.backfills: dict[str, None] = {}  # the jobs that have one under way
-        self.parking: dict[str, None] = {}  # the jobs that may have a parked ending
-        self.backfilling: dict[float, int] = {}  # how many runs are open, by slot
+        self.open_jobs: dict[float, dict[str, int]] = {}  # how many runs, by slot's time and job
+        # The jobs whose state has a replay under way, slots that nobody has followed, or slots
+        # that are listed under another job's concern.
+        self.replaying: dict[str, None] = {}
+        self.unfollowed: dict[str, None] = {}
+        self.listed: dict[str, None] = {}
         self.timed_tasks: set[int] = set()  # running, with a `slow-after`
         self.unreviewed: dict[str, None] = {}  # the jobs that have changed, in order
         self.reviews: Timetable[str] = Timetable()
@@ -64,16 +67,10 @@ class Index:
     def replace_job(self, before: JobState | None, job_state: JobState) -> None:
         job, due, paused_until = job_state.job, job_state.due, job_state.paused_until
         self._job_states[job] = job_state
-        if (
-            job_state.pipeline
-            and job_state.pipeline.backfill
-            and not job_state.pipeline.backfill.is_over
-        ):
-            self.backfills[job] = None
-        elif self.backfills:
-            self.backfills.pop(job, None)
-        if job_state.pipeline and job_state.pipeline.parked:
-            self.parking[job] = None
+        if job_state.ledger or job_state.replays or (before and (before.ledger or before.replays)):
+            _mark(self.replaying, job, bool(job_state.replays_under_way))
+            _mark(self.unfollowed, job, bool(job_state.standings.unfollowed))
+            _mark(self.listed, job, bool(job_state.standings.listed_under))
         if job != TASKS or job_state.watch:
             self.unreviewed[job] = None
         if due is not None and (before is None or before.due != due):
@@ -86,6 +83,10 @@ class Index:
                 self.unreviewed.update(dict.fromkeys(self._job_states))
             if paused_until and paused_until < FOREVER:
                 self.pauses.add(paused_until, job)
+
+    def forget_job(self, job: str) -> None:
+        for marked in (self.replaying, self.unfollowed, self.listed):
+            marked.pop(job, None)
 
     def rebuild_timers(self) -> None:
         """Entries may have been taken out while a job was not loaded, or by a failed decision."""
@@ -144,8 +145,11 @@ class Index:
             del self._by_job[run.job]
 
     def _count(self, run: Run, change: int) -> None:
-        if run.cause is Cause.BACKFILL:
-            _add(self.backfilling, run.scheduled_at, change)
+        if not (run.is_task or run.is_trial):
+            jobs = self.open_jobs.setdefault(run.scheduled_at, {})
+            _add(jobs, run.job, change)
+            if not jobs:
+                del self.open_jobs[run.scheduled_at]
         if not run.is_task:
             self.unreviewed[run.job] = None
         elif run.slow_after and run.state is RUNNING:
@@ -170,6 +174,13 @@ class Index:
         if run.lock and self.lock_holders.get(run.lock) == run.id:
             del self.lock_holders[run.lock]
             self.ready.wake_first(("lock", run.lock))
+
+
+def _mark(marked: dict[str, None], job: str, is_so: bool) -> None:
+    if is_so:
+        marked[job] = None
+    else:
+        marked.pop(job, None)
 
 
 def _add(counts: dict[K, int], key: K, change: int) -> None:

@@ -3,9 +3,8 @@
 import math
 import zlib
 
-from pycron.core import concerns, due, endings, watching
+from pycron.core import concerns, due, endings, standings, watching
 from pycron.core.core import Core
-from pycron.model.concern import Trouble
 from pycron.model.job import Job, hold_until
 from pycron.model.left_out import why_left_out
 from pycron.model.pause import why_skipped
@@ -22,6 +21,7 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
         _forget_the_long_removed(core)
     if after_downtime:
         _notice_clock_back(core)
+    created = min(floor, int(core.now))
     for job in core.jobs.values():
         job_state, signature = state.job_states.get(job.name), _signature(job)
         if job_state and job_state.left_out and job_state.signature == signature:
@@ -29,7 +29,15 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
         if job_state is None:
             first, hold = _first_slot_and_hold(core, job, floor)
             state.put_job(
-                JobState(job.name, signature, since=floor, mark=floor, due=first, hold=hold)
+                JobState(
+                    job.name,
+                    signature,
+                    since=floor,
+                    mark=floor,
+                    due=first,
+                    hold=hold,
+                    created=created,
+                )
             )
         elif job_state.signature != signature:
             since = _end_old_schedule(core, job, floor, after_downtime)
@@ -38,9 +46,7 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
             fresh = state.of(job.name)._replace(
                 signature=signature, since=since, mark=mark, due=first, hold=hold, left_out=None
             )
-            state.put_job(fresh)
-            if not concerns.current(core, job.name, Trouble.LATE):
-                state.put_watch(job.name, missed=None)
+            state.put_job(fresh if job_state.signature else fresh._replace(created=created))
         elif after_downtime:
             _resume(core, job, job_state)
         elif job.zone.name.startswith("/"):  # a zone's file can change under the same name
@@ -127,8 +133,12 @@ def _retire_the_rest(core: Core) -> None:
         if job_state.signature:
             state.put_job(job_state._replace(signature=0, due=None))
             concerns.close_all(core, job_state.job)
+            standings.clear(core, job_state.job)
     for run in [run for run in state.runs.values() if run.state is QUEUED and not run.is_task]:
         if run.job not in core.jobs:
             endings.cancel(core, run, Why.REMOVED(), SKIPPED)
-        elif not core.jobs[run.job].options.enabled and run.cause is not Cause.MANUAL:
+        elif not core.jobs[run.job].options.enabled and run.cause not in (
+            Cause.MANUAL,
+            Cause.TRIAL,
+        ):
             endings.cancel(core, run, Why.DISABLED(), SKIPPED)

@@ -1,24 +1,55 @@
 """Has what it needs been done? Until that is known, a run waits as it would for a delay."""
 
+import math
+
 from pycron.core import endings
 from pycron.core.core import Core
 from pycron.model.job import Job
+from pycron.model.ledger import Stretch
 from pycron.model.reason import Reason, Why
 from pycron.model.run import FOREVER, QUEUED, SKIPPED, Run
+from pycron.model.standing import UNMET_NEEDS
 
 
 def verdict(core: Core, job: Job, at: float) -> Reason | None:
-    """Nothing if that slot may run; `NEEDS` if it must wait; else why it is skipped."""
+    """Return None if that slot may run, `NEEDS` if it must wait, or else why it is skipped."""
     found = [reason for name in job.options.needs if (reason := _verdict_on(core, name, at))]
     return min(found, key=lambda reason: reason.why is Why.NEEDS, default=None)
 
 
-def reconsider(core: Core, needed: str) -> None:
-    for name in core.graph.needers(needed):
-        reconsider_runs_of(core, core.jobs[name])
+def slots_to_resume(core: Core, job: Job) -> list[Stretch]:
+    """Return the slots that a job skipped for a need, and that should go on now that it is met."""
+    skipped = [each for each in core.state.of(job.name).standings.owed if each.why in UNMET_NEEDS]
+    if not skipped or not job.options.enabled or core.is_paused(job.name):
+        return []
+    if core.graph.catches_up_all(job.name):
+        return [met for each in skipped if (met := _part_that_is_met(core, job, each))]
+    at = max(each.last for each in skipped)
+    upcoming = core.schedule_of(job).next_after(int(core.now)) or math.inf
+    has_later_slot = any(
+        run.scheduled_at > at and not run.is_trial for run in core.index.runs_of(job.name)
+    )
+    if has_later_slot or upcoming - core.now < core.now - at or verdict(core, job, at):
+        return []
+    return [skipped[-1]._replace(first=at, last=at, size=1)]
 
 
-def reconsider_runs_of(core: Core, job: Job) -> None:
+def _part_that_is_met(core: Core, job: Job, skipped: Stretch) -> Stretch | None:
+    """Return the first slots of a stretch, up to the next slot of a needed job that is not done."""
+    if not verdict(core, job, skipped.last):
+        return skipped
+    if verdict(core, job, skipped.first):
+        return None
+    schedule, met, unmet = core.schedule_of(job), int(skipped.first), int(skipped.last)
+    while unmet - met > 1:
+        middle = (met + unmet) // 2
+        met, unmet = (met, middle) if verdict(core, job, middle) else (middle, unmet)
+    last = schedule.latest(int(skipped.first), met) or skipped.first
+    return skipped._replace(last=last, size=1 + schedule.count(int(skipped.first), met))
+
+
+def reconsider_waiting(core: Core, job: Job) -> None:
+    """Let go on, or skip, the runs of a job that are waiting for what it needs."""
     for run in _waiting(core, job):
         reason = verdict(core, job, run.scheduled_at)
         if reason is None:
@@ -46,11 +77,11 @@ def _verdict_on(core: Core, name: str, at: float) -> Reason | None:
     if name not in core.jobs:
         return Why.NEED_IDLE(job=name, idle="is not loaded")
     known, runs = core.state.of(name), core.index.runs_of(name)
-    open_slots = [run.scheduled_at for run in runs if run.scheduled_at <= at]
+    open_slots = [run.scheduled_at for run in runs if run.scheduled_at <= at and not run.is_trial]
     ended = [known.ended_through] if known.ended_through <= at else []
     due = core.latest_slot(core.jobs[name], at)
     latest = max([due, *open_slots] if due else [*open_slots, *ended], default=0)
-    if known.succeeded_through and known.succeeded_through >= latest:
+    if known.done_through and known.done_through >= latest:
         return None
     if not latest:
         return _why_idle(core, name) or Why.NEED_IDLE(job=name, idle="has had no slot yet")
@@ -62,7 +93,7 @@ def _verdict_on(core: Core, name: str, at: float) -> Reason | None:
 
 
 def _why_idle(core: Core, name: str) -> Reason | None:
-    """Nothing else would tell anyone of these."""
+    """Return a reason if a needed job is not even trying, and so has no concern of its own."""
     if name not in core.jobs or core.graph.disabled_above(name):
         return Why.NEED_IDLE(job=name, idle="is disabled")
     is_paused = any(map(core.is_paused, core.graph.upstream(name)))

@@ -7,7 +7,7 @@ then stays changed, so it checks first.
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from pycron.core import admission, backfills, concerns, endings, following, pauses
+from pycron.core import admission, concerns, endings, pauses, replays, reruns, standings
 from pycron.core.core import Core
 from pycron.errors import NotFoundError, PycronError, suggest
 from pycron.model.history import Topic
@@ -16,18 +16,20 @@ from pycron.model.orders import (
     Ack,
     Acked,
     BackfillStarted,
+    GivenUp,
     Kill,
     Killed,
+    LetGo,
     Order,
     Pause,
     Paused,
     Reran,
     Rerun,
     StartBackfill,
+    Trial,
     Trigger,
     Triggered,
 )
-from pycron.model.pipeline import Journey
 from pycron.model.requests import R_co
 from pycron.model.run import FOREVER, TASKS, Cause, Run
 from pycron.model.task import batch_of, is_batch_name
@@ -63,9 +65,8 @@ def carry_out(core: Core, order: Order[Any]) -> NamedTuple:
 @_rule_for(Trigger)
 def _trigger(core: Core, order: Trigger) -> Triggered:
     job = _loaded_job(core, order.job)
-    slot = admission.open_slot(core, job, core.now, Cause.MANUAL, journey=Journey(job.name))
+    slot = admission.open_slot(core, job, admission.time_off_schedule(core, job), Cause.MANUAL)
     if slot.reason:
-        core.endings.clear()  # whoever asked is told, and there is nothing to follow
         raise PycronError(
             f"{job.name} was not started: {slot.reason} (overlap={job.options.overlap})",
             "wait for it, or end it with `pycron kill`",
@@ -74,26 +75,45 @@ def _trigger(core: Core, order: Trigger) -> Triggered:
     return Triggered(job.name, list(range(slot.id, core.state.next_id)))
 
 
+@_rule_for(Trial)
+def _try_out(core: Core, order: Trial) -> Triggered:
+    job = _loaded_job(core, order.job)
+    at = admission.time_off_schedule(core, job)
+    slot = admission.open_slot(core, job, at, Cause.TRIAL, variables=order.variables)
+    _note(core, order, Topic.TRIGGER, f"began trial run {slot.id}", job.name)
+    return Triggered(job.name, list(range(slot.id, core.state.next_id)))
+
+
 @_rule_for(Rerun)
 def _rerun(core: Core, order: Rerun) -> Reran:
     job = _loaded_job(core, order.job)
-    for run in core.index.runs_of(job.name):
-        if run.scheduled_at == order.at:
-            hint = "wait for it, or end it with `pycron kill`"
-            raise PycronError(f"that slot of {job.name} is still open, as run {run.id}", hint)
-    if ended := following.ended_since_planning(core, order.journey, order.at):
-        return Reran(job.name, runs=[], outdated_by=ended)
-    slot = admission.open_slot(
-        core, job, order.at, Cause.RERUN, inputs=order.inputs, journey=order.journey
-    )
-    _note(core, order, Topic.RERUN, f"reran {job.zone.iso(order.at)} as run {slot.id}", job.name)
-    return Reran(job.name, list(range(slot.id, core.state.next_id)))
+    replay = reruns.plan(core, job, order)
+    first_run, at = core.state.next_id, replay.spans[0].first
+    replays.open_next(core, job, replays.begin(core, job, replay))
+    text = f"reran {job.zone.iso(at)} as run {first_run}"
+    if replay.total > 1:
+        text += f", the first of {replay.total:,} owed slots"
+    _note(core, order, Topic.RERUN, text, job.name)
+    return Reran(job.name, list(range(first_run, core.state.next_id)), replay.total)
+
+
+@_rule_for(LetGo)
+def _let_go(core: Core, order: LetGo) -> GivenUp:
+    job = _loaded_job(core, order.job)
+    slots = core.state.of(job.name).standings.owed_count
+    if not slots:
+        raise PycronError(f"{job.name} owes no slot", "`pycron status` lists those that do")
+    standings.let_go(core, job)
+    # Nothing has been mended, so no recovery is due.
+    core.state.put_job(core.state.of(job.name)._replace(streak=0, alerted_at=None))
+    _note(core, order, Topic.ACK, f"let go of {plural(slots, 'owed slot')}", job.name)
+    return GivenUp(job.name, slots)
 
 
 @_rule_for(StartBackfill)
 def _backfill(core: Core, order: StartBackfill) -> BackfillStarted:
     job = _loaded_job(core, order.job)
-    backfills.begin(core, job, order.backfill)
+    replays.begin_backfill(core, job, order.backfill)
     total = order.backfill.total
     _note(core, order, Topic.BACKFILL, f"began a backfill of {plural(total, 'slot')}", job.name)
     return BackfillStarted(job.name, total)
@@ -129,14 +149,14 @@ def _resume_everything(core: Core) -> Paused:
 def _kill(core: Core, order: Kill) -> Killed:
     target = order.target
     found = _runs_to_kill(core, target)
-    had_backfill = isinstance(target, str) and backfills.stop(core, target, order.reason)
-    if not (found or order.dropped or had_backfill):
+    stopped = replays.stop(core, target, order.reason) if isinstance(target, str) else []
+    if not (found or order.dropped or stopped):
         what = f"{target} has no run that is" if isinstance(target, str) else f"run {target} is not"
         raise PycronError(f"{what} running or waiting", "`pycron ps` lists those that are")
     for run in found:
         endings.cancel(core, run, order.reason)
-    if had_backfill:
-        what = "the backfill"
+    if stopped:
+        what = f"the {stopped[0].cause}"
     elif len(found) == 1 and not order.dropped:
         what = f"run {found[0].id}"
     else:

@@ -2,18 +2,19 @@
 
 from typing import NamedTuple
 
-from pycron.core import concerns, suspicion, watching
+from pycron.core import concerns, owed, standings, suspicion, watching
 from pycron.core.actions import Alert, Ping, Report
-from pycron.core.core import Core
+from pycron.core.core import Core, News
 from pycron.model.concern import Concern, Trouble
 from pycron.model.history import FAILURE_VERBS, Entry, describe_outcome
 from pycron.model.job import Job
+from pycron.model.ledger import Span, Values, is_scheduled, merged_values
 from pycron.model.options import AlertEvent, Overlap
-from pycron.model.pipeline import Ending, Values
 from pycron.model.reason import Reason, Why
 from pycron.model.run import (
     FAILED,
     FAILURES,
+    KILLED,
     MISSED,
     NOT_RUN,
     REPLAYS,
@@ -25,15 +26,12 @@ from pycron.model.run import (
     RunState,
 )
 from pycron.model.slot import Slot
+from pycron.model.standing import OVERLAPS, Standing, is_excuse
 from pycron.model.state import LETTERS
 from pycron.model.task import masked_spec
 from pycron.schedule.triggers import Delay
 
 _STRIP_LENGTH = 30
-_GIVING_WAY = {
-    *(Why.STILL_RUNNING, Why.STILL_WAITING, Why.ALREADY_QUEUED, Why.STILL_UNTAGGED),
-    *(Why.LATER_SLOT, Why.TOO_MANY_RUNS, Why.REPLACED),
-}
 
 
 class LastWords(NamedTuple):
@@ -49,17 +47,19 @@ NO_WORDS = LastWords()
 
 
 def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WORDS) -> None:
-    """That was the last attempt of its shard or node. The slot ends with the last of those."""
-    before = slot = core.state.slots[run.slot]
-    if run.state is not SUCCEEDED:
-        slot = slot.with_shortfall(shortfall_of(run))
+    """Take in the last attempt of a shard or node. The slot ends with the last of those."""
+    before = core.state.slots[run.slot]
+    slot = with_share(before, job, run)
     if words.outputs:
-        slot = slot._replace(outputs={**(slot.outputs or {}), **words.outputs})
+        slot = slot._replace(outputs=merged_values([slot.outputs, words.outputs]))
     if slot.id not in core.index.open_runs:
         slot = slot._replace(outcome=slot.worst, ended_at=core.now, task=masked_spec(slot.task))
     core.state.put_slot(slot)
+    if run.is_trial:
+        _rearm_delay(core, run.job)
+        return
     if slot.outcome and not run.is_task:
-        _hand_on(core, slot)
+        _enter_in_ledger(core, slot, run.reason)
     if job is None:
         return
     entry, tail = Entry(run, slot.task), words.tail
@@ -73,30 +73,49 @@ def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WOR
         _ping(core, job, slot, run, tail)
     elif run.state is MISSED and before.worst is not MISSED:
         _missed(core, job, entry)
-        if job.name in core.jobs:
-            watching.note_passed(core, entry)
-    elif run.state is not SUCCEEDED:
-        watching.note_cancelled(core, entry)
     if slot.outcome is SUCCEEDED:
         _succeeded(core, job, entry, tail)
-    elif slot.outcome is SKIPPED and run.reason and job.name in core.jobs:
-        _skipped(core, job, entry)
+    elif slot.standing is Standing.DONE and job.name in core.jobs:
+        _had_nothing_to_do(core, job, entry)
     if slot.outcome and slot.outcome not in FAILURES:
         _ping(core, job, slot, run, tail)
     _rearm_delay(core, job.name)
 
 
-def pass_over(
-    core: Core, job: Job, slot: Slot, outcome: RunState, reason: Reason, blame: Ending | None = None
-) -> Slot:
+def with_share(slot: Slot, job: Job | None, run: Run, count: int = 1) -> Slot:
+    """Count a share's last attempt towards its slot, or with a `count` of -1 take that back."""
+    if run.state is SUCCEEDED:
+        return slot._replace(successes=slot.successes + count, has_started=True)
+    standing = _standing_of_share(job, run)
+    return slot.with_shortfall(shortfall_of(run), count)._replace(
+        owed_shares=max(0, slot.owed_shares + count * (standing is Standing.OWED)),
+        excused_shares=max(0, slot.excused_shares + count * (standing is Standing.EXCUSED)),
+        has_started=slot.has_started or run.started_at is not None or run.attempt > 1,
+    )
+
+
+def _standing_of_share(job: Job | None, run: Run) -> Standing:
+    """Return the standing that a last attempt earns, if it did not succeed."""
+    if shortfall_of(run) in FAILURES:
+        said_no = job is not None and suspicion.is_guards_refusal(job, run)
+        return Standing.EXCUSED if said_no else Standing.OWED
+    if run.reason and run.reason.why is Why.NOTHING_TO_DO:
+        return Standing.DONE
+    was_killed_at_work = run.state is KILLED and run.started_at is not None
+    return Standing.EXCUSED if was_killed_at_work or is_excuse(run.reason) else Standing.OWED
+
+
+def pass_over(core: Core, job: Job, slot: Slot, outcome: RunState, reason: Reason) -> Slot:
     """Close a slot that gets no run, or add it to those that were skipped just before it."""
     state, until = core.state, slot.until or slot.scheduled_at
     slot = slot._replace(
         outcome=outcome, reason=reason, until=until, ended_at=core.now, node=core.node.name
     )
-    watching.note_passed(core, Entry.of_passed(slot))
-    _hand_on(core, slot, blame)
-    if (stretch := state.stretches.get(job.name)) and _continues(core, job, stretch, slot):
+    stretch = state.stretches.get(job.name)
+    is_joined = stretch is not None and _continues(core, job, stretch, slot)
+    if slot.cause is not Cause.MANUAL:  # whoever triggered it is told, and there is no slot
+        _enter_in_ledger(core, slot._replace(id=stretch.id) if stretch and is_joined else slot)
+    if stretch and is_joined:
         state.put_slot(
             stretch._replace(size=stretch.size + slot.size, until=until, ended_at=core.now)
         )
@@ -114,26 +133,56 @@ def pass_over(
     return slot
 
 
-def _hand_on(core: Core, slot: Slot, blame: Ending | None = None) -> None:
-    name, last = slot.job, slot.until or slot.scheduled_at
-    is_linked = core.graph.needers(name) or core.graph.followers(name)
-    if is_linked or slot.journey or not core.view.claims:  # another crontab may link it
-        state, culprit = (blame.state, blame.culprit) if blame else (slot.outcome or SKIPPED, None)
-        ending = Ending(name, slot.scheduled_at, last, state, culprit, slot.outputs)
-        core.endings.append((slot, ending))
-    # A success sets this together with the rest of its news.
+def _enter_in_ledger(core: Core, slot: Slot, reason: Reason | None = None) -> None:
+    """Record the standing of slots that have ended, for their concerns and their followers."""
+    name, job = slot.job, core.jobs.get(slot.job)
+    ended = slot.as_stretch()._replace(reason=slot.reason or reason)
+    if ended.standing is Standing.DONE:
+        _note_done(core, ended.last, name)
+    elif not core.precedes(ended.last, core.state.of(name).ended_through):
+        core.state.put_job(core.state.of(name)._replace(ended_through=ended.last))
+    if job and ended.is_owed and core.predates(job, ended.last):
+        ended = ended._replace(standing=Standing.SETTLED)
+    is_known = bool(core.state.of(name).signature)
+    if is_known and not _changes_nothing(core, slot):
+        standings.record(core, name, ended)
+    if core.graph.has_dependants(name) or not core.view.claims:
+        core.news.append(News(name, Span(ended.first, ended.last), ended.size, ended.has_started))
+
+
+def _changes_nothing(core: Core, slot: Slot) -> bool:
+    """Return whether this was a rerun or a backfill that was cancelled before it could start."""
+    if slot.cause not in REPLAYS or slot.reason or slot.has_started:
+        return False
+    known = standings.at(core, slot.job, slot.scheduled_at)
+    return known is not None and known.standing is not Standing.OPEN
+
+
+def _note_done(core: Core, at: float, name: str) -> None:
     job_state = core.state.of(name)
-    if slot.outcome is not SUCCEEDED and not watching.precedes(core, last, job_state.ended_through):
-        core.state.put_job(job_state._replace(ended_through=last))
+    done, ended = job_state.done_through, job_state.ended_through
+    core.state.put_job(
+        job_state._replace(
+            done_through=done if core.precedes(at, done) else at,
+            ended_through=ended if core.precedes(at, ended) else at,
+        )
+    )
+    if job_state.ledger and not core.is_ahead(at):
+        standings.settle_those_ahead(core, name)
 
 
-def _skipped(core: Core, job: Job, entry: Entry) -> None:
-    run = entry.run
-    if run.reason and run.reason.why is Why.NEED_IDLE:
-        watching.note_passed(core, entry)
-    elif run.started_at is not None and not _is_outdated(core, run) and _is_new(core, job, run):
-        core.state.put_job(core.state.of(job.name)._replace(done_at=core.now))
+def _had_nothing_to_do(core: Core, job: Job, entry: Entry) -> None:
+    if _is_outdated(core, entry.run):
+        return
+    job_state = core.state.of(job.name)
+    if _is_new(core, job, entry.run):
+        core.state.put_job(job_state._replace(done_at=core.now))
         concerns.clear(core, job.name, Trouble.STALE)
+    if job_state.streak or job_state.alerted_at is not None:
+        core.state.put_job(core.state.of(job.name)._replace(streak=0))
+        concerns.clear_guard(core, job.name)
+        owed.judge(core, job)
+        concerns.recover(core, job, entry, job_state.streak)
 
 
 def _is_new(core: Core, job: Job, run: Run) -> bool:
@@ -160,38 +209,48 @@ def _continues(core: Core, job: Job, stretch: Slot, slot: Slot) -> bool:
     is_later = slot.scheduled_at > (stretch.until or 0)
     if is_alike and slot.cause is Cause.AFTER and core.is_timed(job):  # they may come in any order
         is_later = core.schedule_of(job).next_after(int(stretch.until or 0)) == slot.scheduled_at
-    return is_alike and is_later and slot.outcome is SKIPPED and not slot.journey
+    is_triggered = core.is_timed(job) and not is_scheduled(slot.scheduled_at)
+    is_live = slot.cause not in REPLAYS and not (slot.cause is Cause.AFTER and is_triggered)
+    return is_alike and is_later and slot.outcome is SKIPPED and is_live
 
 
 def shortfall_of(run: Run) -> RunState:
     """A retry that was missed, or had to give way, leaves the failure before it standing."""
-    gave_way = run.state is MISSED or (run.reason and run.reason.why in _GIVING_WAY)
+    gave_way = run.state is MISSED or (run.reason and run.reason.why in OVERLAPS)
     return FAILED if run.attempt > 1 and gave_way else run.state
 
 
 def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
-    """A task, or a removed job's run, is judged alone. Else it counts until a later success."""
+    """Raise `failing` for a slot that is owed. A task, or a removed job's run, is judged alone."""
     run, job_state = entry.run, core.state.of(entry.run.family)
     if run.is_task or not job_state.signature:
         _alert(core, AlertEvent.FAILURE, job, entry, 1, tail)
         core.state.put_job(job_state._replace(streak=job_state.streak + run.is_task))
-    elif not _is_outdated(core, run):
-        core.state.put_job(job_state._replace(streak=job_state.streak + 1))
-        is_guard = suspicion.is_guards_refusal(job, run)
-        reason = Why.GUARD_REFUSED(run=run.id) if is_guard else _why_failing(run)
-        failing = Concern(Trouble.FAILING, job.name, reason, core.now, entry, is_guard=is_guard)
-        known = concerns.current(core, job.name, Trouble.FAILING)
-        if (
-            known
-            and known.entry
-            and watching.precedes(core, run.scheduled_at, known.entry.run.scheduled_at)
-        ):
-            failing = known  # it stays about the latest slot
-        concerns.hold(core, failing, tail)
+        return
+    if not _still_matters(core, job, run):
+        return
+    is_guard = suspicion.is_guards_refusal(job, run)
+    core.state.put_job(job_state._replace(streak=job_state.streak + 1))
+    reason = Why.GUARD_REFUSED(run=run.id) if is_guard else _why_failing(run)
+    failing = Concern(Trouble.FAILING, job.name, reason, core.now, entry, is_guard=is_guard)
+    known = concerns.current(core, job.name, Trouble.FAILING)
+    if known and not (is_guard or known.is_guard or job_state.streak):
+        concerns.renew(core, known)  # after a success it is news again, though older slots are owed
+    elif known and known.entry and core.precedes(run.scheduled_at, known.entry.run.scheduled_at):
+        failing = known if is_guard or not known.is_guard else failing  # about the latest slot
+    concerns.hold(core, failing, tail)
+
+
+def _still_matters(core: Core, job: Job, run: Run) -> bool:
+    """Return whether a failed slot is owed, and not settled from the start."""
+    if job.name in core.jobs and core.predates(job, run.scheduled_at):
+        return False
+    is_recent = job.name in core.jobs and run.scheduled_at >= core.now - core.catch_up_window(job)
+    return is_recent or not _is_outdated(core, run)
 
 
 def _is_outdated(core: Core, run: Run) -> bool:
-    return watching.precedes(core, run.scheduled_at, core.state.of(run.job).succeeded_through)
+    return core.precedes(run.scheduled_at, core.state.of(run.job).done_through)
 
 
 def _why_failing(run: Run) -> Reason:
@@ -243,34 +302,42 @@ def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
 
 
 def _mend(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
-    """Clear what this success answers, which is nothing about a later slot."""
+    """Clear the concerns that a success answers. Return whether a recovery was sent."""
     run, job_state = entry.run, core.state.of(job.name)
-    standing = [each for each in job_state.concerns if each.cleared_at is None]
-    answered = [each.kind for each in standing if _answers(core, run, each)]
-    is_still_failing = any(each.kind is Trouble.FAILING for each in standing)
-    if _is_outdated(core, run) or (is_still_failing and Trouble.FAILING not in answered):
+    at, streak = run.scheduled_at, job_state.streak
+    if not core.precedes(at, job_state.succeeded_through):
+        core.state.put_job(job_state._replace(succeeded_through=at))
+    if _is_latest_word(core, run):
+        is_new = _is_new(core, job, run)
+        done_at = core.now if is_new else job_state.done_at or at
+        core.state.put_job(core.state.of(job.name)._replace(streak=0, done_at=done_at))
+        for concern in [each for each in job_state.concerns if each.cleared_at is None]:
+            if _answers(core, run, concern) and (is_new or concern.kind is not Trouble.STALE):
+                concerns.clear(core, job.name, concern.kind)
+    elif not core.graph.catches_up_all(job.name):
         return False
-    at, is_new = run.scheduled_at, _is_new(core, job, run)
-    done_at = core.now if is_new else job_state.done_at or at
-    ended = job_state.ended_through if watching.precedes(core, at, job_state.ended_through) else at
-    core.state.put_job(
-        job_state._replace(streak=0, succeeded_through=at, ended_through=ended, done_at=done_at)
-    )
-    for kind in answered:
-        if is_new or kind is not Trouble.STALE:
-            concerns.clear(core, job.name, kind)
-    return not run.warning and concerns.recover(core, job, entry, job_state.streak, tail)
+    if job_state.concerns and job.name in core.jobs:
+        owed.judge(core, job)
+    return not run.warning and concerns.recover(core, job, entry, streak, tail)
+
+
+def _is_latest_word(core: Core, success: Run) -> bool:
+    """Return whether no later slot has been done, or has failed."""
+    failing = concerns.current(core, success.job, Trouble.FAILING)
+    failed_at = failing.entry.run.scheduled_at if failing and failing.entry else 0
+    return not (_is_outdated(core, success) or core.precedes(success.scheduled_at, failed_at))
 
 
 def _answers(core: Core, success: Run, concern: Concern) -> bool:
-    if concern.kind is Trouble.LATE:
-        return False
+    """Return whether a success clears a concern. The ledger decides those about owed slots."""
+    if concern.kind in (Trouble.LATE, Trouble.FAILING):
+        return concern.is_guard
     if concern.kind is Trouble.SLOW:  # which may have passed from one run to its replacement
         return not any(run.state is RUNNING for run in core.index.runs_of(success.job))
     about = concern.entry and concern.entry.run
     if about and about.slot == success.slot and about.warning:
         return False
-    return not (about and watching.precedes(core, success.scheduled_at, about.scheduled_at))
+    return not (about and core.precedes(success.scheduled_at, about.scheduled_at))
 
 
 def _alert(core: Core, event: AlertEvent, job: Job, entry: Entry, streak: int, tail: bytes) -> None:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from pycron.core import concerns, dispatch, endings, outcomes, overlaps
+from pycron.core import dispatch, endings, outcomes, overlaps, standings
 from pycron.core.actions import Report, Stop
 from pycron.core.core import Core
 from pycron.core.events import Ended, Evict, Reclaim, Survived
-from pycron.model.concern import Trouble
 from pycron.model.history import Entry
+from pycron.model.ledger import Stretch
 from pycron.model.options import CatchUp
 from pycron.model.reason import Reason, Why
 from pycron.model.run import (
@@ -23,6 +23,7 @@ from pycron.model.run import (
     Run,
 )
 from pycron.model.slot import Slot
+from pycron.model.standing import Standing
 
 _SHORTAGE_WAIT = 0.25
 
@@ -131,16 +132,17 @@ def _correct(core: Core, run: Run, ended: Ended) -> None:
 
 
 def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
+    """Take back all that followed from a run's ending, since the run has turned out to be alive."""
     before, job_state = slot, core.state.of(run.family)
     if run.retry_at is None:
-        slot = slot.with_shortfall(outcomes.shortfall_of(run), -1)
+        slot = outcomes.with_share(slot, core.jobs.get(run.job), run, -1)
     elif run.pin:  # its retry was for the same node, and was given up with it
-        slot = slot.with_shortfall(FAILED, -1)
+        slot = outcomes.with_share(slot, None, run._replace(state=FAILED), -1)
     if before.worst in FAILURES and slot.worst not in FAILURES:
         job_state = job_state._replace(streak=max(0, job_state.streak - 1))
     if run.state is INTERRUPTED:
         job_state = job_state._replace(interrupted=max(0, job_state.interrupted - 1))
     core.state.put_job(job_state)
-    if not job_state.streak:
-        concerns.clear(core, run.family, Trouble.FAILING)
+    if before.outcome and not (run.is_task or run.is_trial):
+        standings.record(core, run.job, Stretch(run.scheduled_at, run.scheduled_at, Standing.OPEN))
     return slot

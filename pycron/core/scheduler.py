@@ -1,7 +1,8 @@
 """The core's one entrance: events and the time in, actions out.
 
 A slot is handed from `due` to `admission`, `dispatch`, `endings` and `outcomes`, in that order.
-Then `following` takes it to the next job, and `watching` looks at what has changed.
+That gives it a standing in its job's ledger. `following` then decides the steps below it by those
+standings, and `watching` raises a concern for what stays owed.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,6 @@ from typing import Any
 from pycron.clock import NEVER, Now
 from pycron.core import (
     admission,
-    backfills,
     dispatch,
     due,
     endings,
@@ -21,6 +21,8 @@ from pycron.core import (
     orders,
     pauses,
     recovery,
+    replays,
+    standings,
     unrecorded,
     watching,
 )
@@ -38,6 +40,8 @@ from pycron.model.requests import Refusal
 from pycron.model.run import KILLED, RUNNING
 from pycron.units import rough_duration
 
+_MOST_REPLAY_STEPS = 50
+
 
 class Scheduler:
     """After `handle`, store `state.changes()` and commit them, and only then act."""
@@ -51,6 +55,7 @@ class Scheduler:
         self._faults = FaultWatch(self.core)
         self._lookahead = Lookahead(self.core, lead)
         self._gap = due.STALL
+        self._replays_due = NEVER
         self._draining = self._is_aside = False
         self.claimed_through: float | None = None
 
@@ -66,11 +71,12 @@ class Scheduler:
     def handle(self, batch: Sequence[Event], now: Now) -> list[Action]:
         core = self.core
         core.now, core.actions, self._gap = self._lookahead.time_at(now.wall), [], due.STALL
-        core.endings.clear()
+        core.news.clear()
+        self._replays_due = NEVER
         try:
             for event in batch:
                 self._apply(event)
-                following.travel(core)
+                following.follow(core)
             # By the clock, and not the core's time, or one step ahead could lead to the next.
             if not batch and self.deadline() <= now.wall:
                 self._lookahead.advance(self._next_slot(), self._next_other_work())
@@ -100,18 +106,17 @@ class Scheduler:
 
     def _next_other_work(self) -> float:
         review = self.core.index.reviews.earliest() if self.core.view.claims else NEVER
-        return min(self._next_wait_ends(), review, self._faults.deadline)
+        return min(self._next_wait_ends(), review, self._faults.deadline, self._replays_due)
 
     def _settle(self) -> None:
         core = self.core
         is_working = not (self._draining or self._is_aside)
         if is_working:
-            if core.index.parking:
-                following.take_up_parked(core)
+            following.follow(core)
             if min(self._next_slot(), self._next_wait_ends()) <= core.now:
                 self._fire_timers()
-            if core.index.backfills and core.view.claims:
-                backfills.advance(core)
+            if core.index.replaying and core.view.claims:
+                self._advance_replays()
             self.claimed_through = core.now
             self._dispatcher.start_ready()
             self._intake.ask_if_low()
@@ -120,16 +125,25 @@ class Scheduler:
             self._faults.review()
             if core.view.claims:
                 watching.review(core)
+                standings.tidy(core)
         for run in map(self.state.runs.__getitem__, core.index.stopping):
             if run.owner == core.node.token and run.stop_requested:
                 core.actions.append(Stop(run.id, KILLED, run.stop_requested))
+
+    def _advance_replays(self) -> None:
+        """Go on until each waits for a run. After many slots that need none, let others decide."""
+        for _ in range(_MOST_REPLAY_STEPS):
+            if not replays.advance(self.core):
+                return
+            following.follow(self.core)
+        self._replays_due = self.core.now
 
     def _fire_timers(self) -> None:
         admission.admit_delayed(self.core)
         if self.core.view.claims:
             due.claim_due(self.core, self._gap)
         pauses.end_expired(self.core)
-        following.travel(self.core)
+        following.follow(self.core)
 
     def _apply(self, event: Event) -> None:
         core = self.core
@@ -192,8 +206,8 @@ class Scheduler:
             floor = int(core.now) if event.floor is None else event.floor
             loading.put_in_force(core, floor, event.after_downtime)
             for name in sorted({run.job for run in self.state.runs.values()} & core.jobs.keys()):
-                needs.reconsider_runs_of(core, core.jobs[name])
-            following.reconsider_joins(core)
+                needs.reconsider_waiting(core, core.jobs[name])
+            following.reconsider_waiting(core)
 
     def _wake(self, seconds: float) -> None:
         self._gap = due.Gap(Why.ASLEEP(span=rough_duration(seconds)))
@@ -211,6 +225,7 @@ class Scheduler:
             watching.shift(core, seconds)
         if seconds > 0:
             self._gap = due.Gap(jump)
+            due.follow_clock_ahead(core, seconds)
         elif core.view.claims:
             due.follow_clock_back(core, -seconds)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pycron.core.index import Index
 from pycron.model.history import Note
-from pycron.model.pipeline import NO_PIPELINE
+from pycron.model.ledger import NO_LEDGER
 from pycron.model.run import OPEN, Run
 from pycron.model.slot import Slot
 from pycron.model.state import NO_WATCH, JobState, Records
@@ -67,11 +67,11 @@ class State:
         if (watch := job_state.watched._replace(**changes)) != job_state.watched:
             self.put_job(job_state._replace(watch=None if watch == NO_WATCH else watch))
 
-    def put_pipeline(self, job: str, **changes: Any) -> None:
+    def put_ledger(self, job: str, **changes: Any) -> None:
         job_state = self.of(job)
-        pipeline = (before := job_state.pipeline or NO_PIPELINE)._replace(**changes)
-        if pipeline != before:
-            self.put_job(job_state._replace(pipeline=pipeline if any(pipeline) else None))
+        ledger = job_state.standings._replace(**changes)
+        if ledger != job_state.standings:
+            self.put_job(job_state._replace(ledger=None if ledger == NO_LEDGER else ledger))
 
     def put_note(self, note: Note) -> None:
         self._notes.append(note)
@@ -127,6 +127,7 @@ class State:
             self.index.replace_run(None, run)
         for job, job_state in self._job_states_before.items():
             del self.job_states[job]
+            self.index.forget_job(job)
             self.index.unreviewed[job] = None  # its timer may have been used up
             if job_state:
                 self.index.replace_job(None, job_state)

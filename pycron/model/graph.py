@@ -74,6 +74,9 @@ class Graph:
     def needers(self, name: str) -> Sequence[str]:
         return self._needers.get(name, ())
 
+    def has_dependants(self, name: str) -> bool:
+        return name in self._followers or name in self._needers
+
     def roots(self, name: str) -> tuple[str, ...]:
         """Return the jobs whose slots it has: the heads of its pipeline, or else itself."""
         return self._roots.get(name, (name,))

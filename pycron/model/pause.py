@@ -31,7 +31,7 @@ def is_held(run: Run, task: str | None, paused_until: float, now: float) -> bool
     """
     if paused_until <= now:
         return False
-    return not (run.cause in (Cause.MANUAL, Cause.RERUN) or is_awaited(task))
+    return not (run.cause in (Cause.MANUAL, Cause.TRIAL, Cause.RERUN) or is_awaited(task))
 
 
 def why_skipped(job_state: JobState, at: float) -> Reason:

@@ -67,6 +67,10 @@ class JobState(NamedTuple):
         return self.watch or NO_WATCH
 
     @property
+    def has_run(self) -> bool:
+        return any((self.succeeded, self.failed, self.timed_out, self.killed, self.interrupted))
+
+    @property
     def standings(self) -> Ledger:
         return self.ledger or NO_LEDGER
 

@@ -5,25 +5,25 @@ import random
 from collections import Counter
 
 import pytest
-from pycron.model.pipeline import Backfill, Ending, Journey, Span
 
 from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts, share_of
 from pycron.core import actions
 from pycron.core.core import Node
-from pycron.core.following import MAX_WAITING
 from pycron.model import orders
 from pycron.model.graph import Graph
 from pycron.model.job import listing_of
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, FOREVER, SUCCEEDED
+from tests.simulation import scenes
 from tests.simulation.length import seeds
-from tests.simulation.scenes import join
+from tests.simulation.scenes import join, rerun
 from tests.simulation.world import NOON, UTC, World, job, load
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 HOURLY, ONE = "0 * * * *", NOON + HOUR
 TELL = "notify-command=x"
+MOST_LIVE_RUNS = 100
 
 
 def diamond(left="5", right="50", options=""):
@@ -41,6 +41,10 @@ def failing(*names):
     return names, lambda run, job: (1, int(job.name in names))
 
 
+def waiting_at(world, name):
+    return [each for each in world.job_states[name].standings.stretches if each.standing == "open"]
+
+
 def story(world, name):
     return [
         (slot.scheduled_at - NOON, slot.outcome, str(slot.reason or ""))
@@ -53,7 +57,7 @@ def test_a_join_runs_once_for_the_slot_when_the_last_has_succeeded(make_world):
     world.wait(HOUR + MINUTE)
     assert world.starts("join") == [HOUR + 51]
     assert story(world, "last") == [(HOUR, "succeeded", "")]
-    assert world.job_states["join"].pipeline is None
+    assert not waiting_at(world, "join")
 
 
 def test_a_failure_stops_all_that_follow_and_only_it_alerts(make_world):
@@ -91,7 +95,7 @@ def test_a_join_has_only_the_slots_that_its_jobs_share():
     world = World(job("a", HOURLY) + job("b", "0 2 * * *") + job("join", "@after a,b"))
     world.wait(DAY)
     assert story(world, "join") == [(14 * HOUR, "succeeded", "")]
-    assert world.job_states["join"].pipeline is None
+    assert not waiting_at(world, "join")
 
 
 def test_half_a_join_survives_a_restart_and_a_reload():
@@ -108,7 +112,7 @@ def test_waiting_joins_are_bounded():
     text = job("a", "* * * * *") + job("b", "* * * * *", "1", "lock=x catch-up=all")
     world = World(text + job("join", "@after a,b") + job("hog", "@reboot", str(DAY), "lock=x"))
     world.wait(5 * HOUR)
-    assert len({each.first for each in world.job_states["join"].pipeline.endings}) <= MAX_WAITING
+    assert all(len(each.standings.stretches) < 120 for each in world.job_states.values())
     assert world.starts("join") == []
 
 
@@ -189,13 +193,12 @@ def test_a_rerun_lets_the_followers_that_it_held_up_go_on_and_clears_the_concern
     broken, behave = failing("left")
     world = make_world(diamond() + job("mop", "@after left", options="after-on=any"), behave=behave)
     world.wait(HOUR + MINUTE)
-    journey = Journey("left", already_ran=("mop",), beside=(Ending("right", ONE, ONE, SUCCEEDED),))
-    world.ask(orders.Rerun, "left", ONE, journey)
-    assert "still open" in world.ask(orders.Rerun, "left", ONE, journey).error
+    rerun(world, "left", ONE)
+    assert "still open" in rerun(world, "left", ONE).error
     world.wait(MINUTE)
     assert world.outcomes("join") == ["skipped"]
     broken.clear()
-    world.ask(orders.Rerun, "left", ONE, journey)
+    rerun(world, "left", ONE)
     world.wait(MINUTE)
     assert (story(world, "last")[-1], world.outcomes("mop")) == ((HOUR, SUCCEEDED, ""), [SUCCEEDED])
     assert (world.concerns, world.alerts) == ([], ["failure", "recovery"])
@@ -206,19 +209,17 @@ def test_a_rerun_joins_a_branch_that_is_still_on_its_way():
     world = World(diamond(), behave=lambda _, job: (99 * (job.name == "right"), job.name in broken))
     world.wait(HOUR + 9)
     broken.clear()
-    world.ask(orders.Rerun, "left", ONE, Journey("left"))
+    rerun(world, "left", ONE)
     world.wait(5 * MINUTE)
     assert world.outcomes("join") == ["succeeded"]
 
 
 def backfill(world, hours, name="a", **more):
-    span = Span(int(NOON) - hours * HOUR, int(NOON) - HOUR)
-    plan = Backfill(HOURLY, "UTC", "pycron", 0, (span,), hours, **more)
-    return world.ask(orders.StartBackfill, name, plan)
+    return scenes.backfill(world, name, NOON - hours * HOUR, NOON - HOUR, **more)
 
 
 def progress(world):
-    return world.job_states["a"].pipeline.backfill
+    return world.job_states["a"].backfill
 
 
 def test_a_backfill_goes_oldest_first_one_slot_at_a_time_with_its_followers(make_world):
@@ -289,10 +290,13 @@ def test_a_backfill_sends_no_pings_and_makes_nothing_fresh():
 
 def test_a_backfill_joins_what_the_journal_knows_of_the_other_branch():
     world = World(job("a", HOURLY) + job("b", HOURLY) + job("join", "@after a,b"))
-    beside = Ending("b", NOON - 3 * HOUR, NOON - 2 * HOUR, SUCCEEDED)
-    backfill(world, 3, beside=(beside,))
+    scenes.backfill(world, "b", NOON - 3 * HOUR, NOON - 2 * HOUR)
+    world.wait(20 * HOUR)
+    world.scheduler.state.put_ledger("b", stretches=())
+    before = len(world.slots_of("join"))
+    backfill(world, 3)
     world.wait(MINUTE)
-    assert world.outcomes("join") == ["succeeded", "succeeded", "skipped"]
+    assert world.outcomes("join")[before:] == ["succeeded", "succeeded", "skipped"]
 
 
 @pytest.mark.parametrize(
@@ -404,7 +408,7 @@ def test_half_a_join_is_settled_when_an_edit_leaves_nothing_to_wait_for(edited, 
     world.reload(edited)
     world.wait(5 * MINUTE)
     assert story(world, "join") == [(HOUR, outcome, reason)]
-    assert world.job_states["join"].pipeline is None
+    assert not waiting_at(world, "join")
 
 
 def test_a_join_added_midway_does_not_wait_for_what_has_already_ended():
@@ -412,7 +416,7 @@ def test_a_join_added_midway_does_not_wait_for_what_has_already_ended():
     world.wait(HOUR + 9)
     world.reload(two_branches())
     world.wait(5 * MINUTE)
-    assert (world.outcomes("join"), world.job_states["join"].pipeline) == (["skipped"], None)
+    assert (world.outcomes("join"), waiting_at(world, "join")) == ([], [])
 
 
 def test_a_join_waits_for_a_step_that_was_added_above_it_midway():
@@ -427,10 +431,10 @@ def test_taking_a_stuck_job_out_of_a_full_join_lets_its_slots_go_on():
     text = job("a", "* * * * *") + job("b", "* * * * *") + job("c", "* * * * *", str(DAY))
     text = text.replace("name=c", "name=c overlap=allow")
     world = World(text + job("join", "@after a,b,c", options="overlap=allow"))
-    world.wait(MAX_WAITING * MINUTE + 9)
+    world.wait(MOST_LIVE_RUNS * MINUTE + 9)
     world.reload(text + job("join", "@after a,b", options="overlap=allow"))
     world.wait(MINUTE)
-    assert world.outcomes("join") == ["succeeded"] * (MAX_WAITING + 1)
+    assert world.outcomes("join") == ["succeeded"] * (MOST_LIVE_RUNS + 1)
 
 
 def test_needing_a_job_below_a_paused_step_is_late():
@@ -460,9 +464,9 @@ def test_a_rerun_of_one_branch_leaves_no_half_of_a_join_behind():
         job("a", HOURLY) + job("b", HOURLY, "1", "enabled=false") + job("j", "@after a,b")
     )
     world.wait(HOUR + MINUTE)
-    world.ask(orders.Rerun, "a", ONE, Journey("a"))
+    rerun(world, "a", ONE)
     world.wait(MINUTE)
-    assert (world.outcomes("j"), world.job_states["j"].pipeline) == (["skipped"] * 2, None)
+    assert (world.outcomes("j"), waiting_at(world, "j")) == (["skipped"], [])
 
 
 def stale_node(make_world, old):
@@ -483,7 +487,7 @@ def test_followers_are_those_of_the_crontab_in_force_whoever_ran_the_step(make_w
     world = stale_node(make_world, head + job("dropped", "@after a"))
     take_over(world, head + job("added", "@after a"))
     assert story(world, "added") == story(world, "kept") == [(HOUR, "succeeded", "")]
-    assert (world.of("dropped"), world.job_states["a"].pipeline) == ([], None)
+    assert (world.of("dropped"), world.job_states["a"].standings.unfollowed) == ([], ())
 
 
 def test_a_step_with_no_followers_on_its_own_node_still_hands_its_slot_on():
@@ -516,17 +520,22 @@ def slow_diamond():
 
 def test_a_rerun_joins_a_branch_that_ends_while_it_runs():
     world = slow_diamond()
-    world.ask(orders.Rerun, "left", ONE, Journey("left", awaited=("right",)))
+    rerun(world, "left", ONE)
     world.wait(5 * MINUTE)
     assert world.outcomes("join") == world.outcomes("last") == ["skipped", "succeeded"]
     assert world.slots_of("join")[-1].inputs == {"R": "r"}
 
 
-def test_a_rerun_that_was_planned_before_the_other_branch_ended_must_be_planned_again():
+def test_a_rerun_joins_a_branch_that_ended_after_its_history_was_read():
     world = slow_diamond()
+    stale = scenes.history(world, "left", ONE, ONE)
     world.wait(5 * MINUTE)
-    reply = world.ask(orders.Rerun, "left", ONE, Journey("left", awaited=("right",)))
-    assert (reply.outdated_by, world.outcomes("left")) == ("right", ["failed"])
+    world.ask(orders.Rerun, "left", ONE, stale)
+    world.wait(5 * MINUTE)
+    assert (world.outcomes("join")[-1], world.slots_of("join")[-1].inputs) == (
+        SUCCEEDED,
+        {"R": "r"},
+    )
 
 
 def calls_to_join(width):

@@ -1,0 +1,193 @@
+"""Work that stays undone is a concern: an owed slot is `failing` if it ran, and else `late`.
+
+One cause gives one alert, so the slots that another job's concern holds up are listed under it.
+"""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from pycron.clock import NEVER
+from pycron.core import concerns, standings
+from pycron.core.core import Core
+from pycron.core.queue import is_ready
+from pycron.model.concern import Concern, Trouble
+from pycron.model.history import FAILURE_VERBS, Entry
+from pycron.model.job import Job
+from pycron.model.ledger import Ledger, Stretch, is_scheduled
+from pycron.model.options import Overlap
+from pycron.model.reason import Reason, Why
+from pycron.model.run import FAILURES, FOREVER, MISSED, REPLAYS, RUNNING, SKIPPED, Run
+from pycron.model.standing import Standing
+from pycron.text import plural
+from pycron.units import format_duration
+
+
+def judge(core: Core, job: Job) -> float:
+    """Bring a job's `failing` and `late` concerns up to date. Return when to look again."""
+    runs = [run for run in core.index.runs_of(job.name) if not run.is_trial]
+    settles_at = standings.settle(core, job)
+    _judge_failing(core, job, runs)
+    return min(settles_at, _judge_late(core, job, runs))
+
+
+def _judge_failing(core: Core, job: Job, runs: Sequence[Run]) -> None:
+    """Keep the job's `failing` concern open for just as long as it owes a slot that failed."""
+    failed = [each for each in core.state.of(job.name).standings.owed if each.has_failed]
+    known = concerns.current(core, job.name, Trouble.FAILING)
+    if any(core.state.slots[run.slot].worst in FAILURES for run in runs):
+        return  # one share has failed, and the slot is not in the ledger until the others end
+    if not failed:
+        if known and not known.is_guard:
+            concerns.clear(core, job.name, Trouble.FAILING)
+        return
+    about = known.entry.run.scheduled_at if known and known.entry else None
+    is_up_to_date = about is None or any(each.covers(about) for each in failed)
+    if not (known and not known.is_guard and is_up_to_date):
+        entry = _entry(job, failed[-1])
+        reason = Why.LAST_FAILED(run=entry.run.id, ending=FAILURE_VERBS[entry.run.state])
+        concerns.hold(core, Concern(Trouble.FAILING, job.name, reason, core.now, entry))
+
+
+def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
+    """Raise or clear the job's `late` concern. Return when it would next be raised."""
+    name, limit = job.name, job.options.late_after
+    known = concerns.current(core, name, Trouble.LATE)
+    waiting = _time_the_wait(core, job, runs, is_late=bool(known))
+    unrun = _first_unrun(core, job, runs, is_late=bool(known))
+    if unrun:
+        entry, late_at = _entry(job, unrun), unrun.first + limit
+    elif waiting:
+        entry, late_at = Entry(waiting), (core.state.of(name).waiting_since or core.now) + limit
+    if limit == NEVER or not (unrun or waiting):
+        concerns.clear(core, name, Trouble.LATE)
+        return NEVER
+    reason = _why_late(job, entry)
+    if known and unrun and known.reason != reason:
+        concerns.hold(core, known._replace(reason=reason, entry=entry))
+    elif not known and late_at <= core.now:
+        concerns.hold(core, Concern(Trouble.LATE, name, reason, late_at, entry))
+    return late_at if late_at > core.now else NEVER
+
+
+def _may_be_refused_again(run: Run) -> bool:
+    """Return whether the machine had no room for a run, which is being tried again and again."""
+    return run.waited is not None and run.waited.why is Why.SHORTAGE and run.pid is None
+
+
+def _time_the_wait(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> Run | None:
+    """Return the oldest run that waits for a lock, a place or a node, and note since when.
+
+    One that waits behind its own job's run is judged by that run.
+    """
+    ready = (run for run in runs if is_ready(run) or _may_be_refused_again(run))
+    live = (run for run in ready if run.cause not in REPLAYS)
+    first = min(live, key=attrgetter("scheduled_at"), default=None)
+    is_held_on_purpose = core.is_paused(job.name) and not is_late
+    if is_held_on_purpose or any(map(_is_running, runs)):
+        first = None
+    job_state = core.state.of(job.name)
+    if bool(first) != (job_state.waiting_since is not None):
+        core.state.put_job(job_state._replace(waiting_since=core.now if first else None))
+    return first
+
+
+def _first_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> Stretch | None:
+    """Return the oldest owed slots that did not run, and that nothing else accounts for."""
+    ledger = core.state.of(job.name).standings
+    first, listed_under = None, None
+    for each in _unrun(job, ledger):
+        if _is_being_made_up(core, job, each, runs, is_late=is_late):
+            continue
+        holder = None if is_late else _holder(core, job, each)
+        listed_under = listed_under or holder
+        if not (holder or first):
+            first = each
+    core.state.put_ledger(job.name, listed_under=listed_under)
+    return first
+
+
+def _unrun(job: Job, ledger: Ledger) -> list[Stretch]:
+    """List the owed stretches that did not run. `failing` stands for those before a failure."""
+    owed = ledger.owed
+    if ledger.older_owed:
+        at = ledger.older_through
+        slots = plural(ledger.older_owed, "slot")
+        reason = Why.OLDER_OWED(slots=slots, at=job.zone.iso(int(at) + 1))
+        owed.insert(0, Stretch(at, at, Standing.OWED, SKIPPED, reason=reason))
+    last_failure = max((each.last for each in owed if each.has_failed), default=0)
+    return [each for each in owed if not each.has_failed and each.last > last_failure]
+
+
+def _is_being_made_up(
+    core: Core, job: Job, owed: Stretch, runs: Sequence[Run], *, is_late: bool
+) -> bool:
+    """Return whether a run that would settle these slots is going on, or is planned.
+
+    A job that is already late stays so until that run has really started.
+    """
+    if is_late:
+        runs = [run for run in runs if _is_running(run)]
+    elif any(replay.will_reach(owed.last) for replay in core.state.of(job.name).replays_under_way):
+        return True
+    for run in runs:
+        if run.cause in REPLAYS or owed.covers(run.scheduled_at):
+            is_rerun = run.id > owed.record and run.slot != owed.record
+            if is_rerun and run.scheduled_at == owed.last:
+                return True
+        elif run.not_before != FOREVER and not core.graph.catches_up_all(job.name):
+            # Without overlap, an earlier run that is still going would have taken the slot's turn.
+            takes_its_turn = not is_late and job.options.overlap is not Overlap.ALLOW
+            if run.scheduled_at > owed.last or takes_its_turn:
+                return True
+    return False
+
+
+def _holder(core: Core, job: Job, owed: Stretch) -> str | None:
+    """Return the job under which held-up slots are listed, or None if they stand alone."""
+    blamed = owed.held_by
+    if blamed is None or blamed not in core.jobs:
+        return None
+    failing = concerns.current(core, blamed, Trouble.FAILING)
+    if (failing and not failing.is_guard) or concerns.current(core, blamed, Trouble.LATE):
+        return blamed
+    further_up = core.state.of(blamed).standings.listed_under
+    return further_up or (blamed if _is_on_its_way(core, job, owed) else None)
+
+
+def _is_on_its_way(core: Core, job: Job, owed: Stretch) -> bool:
+    """Return whether a step above is working on a slot that could settle these."""
+    is_for_a_need = owed.why is Why.NEED_UNMET
+    above = core.graph.upstream(owed.held_by or "") if is_for_a_need else core.graph.above(job.name)
+    for at, busy in core.index.open_jobs.items():
+        could_settle = is_for_a_need or _could_settle(core, job, owed, at)
+        if could_settle and any(step in above for step in busy):
+            return True
+    return False
+
+
+def _could_settle(core: Core, job: Job, owed: Stretch, at: float) -> bool:
+    if core.graph.catches_up_all(job.name):
+        return owed.covers(at)
+    has_that_slot = not (is_scheduled(at) and core.is_timed(job)) or core.has_slot(job, at)
+    return at >= owed.last and has_that_slot
+
+
+def _is_running(run: Run) -> bool:
+    return run.state is RUNNING and not _may_be_refused_again(run)
+
+
+def _entry(job: Job, owed: Stretch) -> Entry:
+    """Show owed slots as a line of history."""
+    shown = Run(owed.record, owed.record, job.name, owed.first, state=owed.outcome or SKIPPED)
+    return Entry(shown._replace(reason=owed.reason), size=owed.size, until=owed.last)
+
+
+def _why_late(job: Job, entry: Entry) -> Reason:
+    run = entry.run
+    if run.reason and run.reason.why is Why.OLDER_OWED:
+        return run.reason
+    if run.state is MISSED or run.reason:
+        why = Why.SLOT_MISSED if run.state is MISSED else Why.SLOT_UNDONE
+        return why(at=job.zone.iso(int(run.scheduled_at)), cause=str(run.reason or run.state))
+    limit = format_duration(job.options.late_after)
+    return Why.UNSTARTED(run=run.id, limit=limit, cause=str(run.waited or "still queued"))

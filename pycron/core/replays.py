@@ -1,0 +1,283 @@
+"""Running past slots again, a few at a time: reruns, backfills, and needs that have been met.
+
+A replay only opens a slot of its own job, or passes it on if that is done. What then runs below is
+decided by `following`, as for any slot. Only what is left to do is held.
+"""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache, partial
+
+from pycron.config.dialects import get_dialect
+from pycron.core import admission, endings, needs, standings
+from pycron.core.core import Core, News
+from pycron.errors import PycronError
+from pycron.model.history import Topic
+from pycron.model.job import Job
+from pycron.model.ledger import Span, Values, merged_values
+from pycron.model.reason import Reason
+from pycron.model.replay import NO_REPLAYS, History, Replay, Timing
+from pycron.model.run import Cause
+from pycron.model.settling import is_due
+from pycron.model.standing import UNMET_NEEDS, Standing
+from pycron.schedule.parse import parse_schedule
+from pycron.schedule.triggers import Schedule, anchored, shared_schedule
+from pycron.schedule.zones import get_zone
+
+_FAILURES_TO_STOP = 5
+
+
+def begin(core: Core, job: Job, replay: Replay) -> Replay:
+    """Store a replay, with what the ledgers know now, since they will forget it in time."""
+    timings = replay.timings or _timings(core, job)
+    if any(span.first < span.last for span in replay.spans):
+        _schedule(timings)  # so that a bad one is refused now
+    if not replay.spans:
+        raise PycronError("there is no slot to run")
+    history = (_with_ledger(core, replay, name) for name in sorted(core.graph.involved(job.name)))
+    replay = replay._replace(timings=timings, history=tuple(history), started_at=core.now)
+    _replace(core, job.name, None, replay)
+    return replay
+
+
+def begin_backfill(core: Core, job: Job, backfill: Replay) -> None:
+    last = core.state.of(job.name).backfill
+    if last and not last.is_over:
+        hint = "`pycron ps` shows its progress, and `pycron kill` ends it"
+        raise PycronError(f"{job.name} is already being backfilled", hint)
+    if backfill.serial != (last.serial if last else 0) + 1:
+        raise PycronError(f"another backfill of {job.name} has just run", "ask again")
+    if any(span.last > core.now for span in backfill.spans):
+        raise PycronError("a slot in the future cannot be backfilled")
+    begin(core, job, backfill._replace(cause=Cause.BACKFILL, going=()))
+
+
+def resume_needer(core: Core, job: Job) -> None:
+    """Let the slots that a job skipped for a need go on, now that the need may be met."""
+    slots = needs.slots_to_resume(core, job)
+    if not slots:
+        return
+    spans = tuple(Span(each.first, each.last) for each in slots)
+    for replay in core.state.of(job.name).replays_under_way:
+        if replay.cause is Cause.CATCH_UP:
+            _replace(core, job.name, replay, replay._replace(spans=spans, stopped=None, streak=0))
+            return
+    begin(core, job, Replay(spans, sum(each.size for each in slots), Cause.CATCH_UP))
+
+
+def stop(core: Core, name: str, reason: Reason) -> list[Replay]:
+    """Stop a job's replays and the runs that they began below it. Return those that had more to do.
+
+    A rerun of one slot is only that run, which the caller ends.
+    """
+    stopped = [
+        replay
+        for replay in core.state.of(name).replays_under_way
+        if replay.cause is Cause.BACKFILL or replay.spans
+    ]
+    for replay in stopped:
+        _replace(core, name, replay, replay._replace(spans=(), stopped=str(reason)))
+        for step in core.graph.downstream(name)[1:]:
+            for run in core.index.runs_of(step):
+                if run.cause is replay.cause and run.scheduled_at in replay.going:
+                    endings.cancel(core, run, reason)
+    return stopped
+
+
+def advance(core: Core) -> bool:
+    """Take each replay a step further. Return whether any of them moved."""
+    before = list(core.replays())
+    for name, replay in before:
+        job = core.jobs.get(name)
+        replay = _finish_slots(core, name, replay)
+        if job is None and replay.spans:
+            replay = _replace(core, name, replay, _stopped(replay, "the job was removed"))
+        while job and _may_open_next(core, job, replay):
+            replay = open_next(core, job, replay)
+        if replay.is_over:
+            _tell_of_its_end(core, name, replay)
+    return before != list(core.replays())
+
+
+def open_next(core: Core, job: Job, replay: Replay) -> Replay:
+    """Start a replay's next slot on its way down the pipeline."""
+    (at, last), *later = replay.spans
+    if at < last:
+        following = _schedule(replay.timings).next_after(int(at))
+        later.insert(0, Span(min(following or last, last), last))
+    moved = replay._replace(spans=tuple(later), going=(*replay.going, at))
+    replay = _replace(core, job.name, replay, moved)
+    if job.name in core.index.open_jobs.get(at, ()):
+        return replay
+    if _must_run(core, job, replay, at):
+        admission.open_slot(core, job, at, replay.cause, inputs=_inputs(core, job, replay, at))
+    else:
+        core.news.append(News(job.name, Span(at, at)))
+    return replay
+
+
+def going_above(core: Core, name: str, at: float) -> list[Replay]:
+    """Return the replays that are bringing this slot down to a job."""
+    if not core.index.replaying:
+        return []
+    above = core.graph.above(name)
+    return [replay for origin, replay in core.replays() if origin in above and at in replay.going]
+
+
+def awaits_another(core: Core, at: float, jobs: Collection[str]) -> bool:
+    """Return whether one of these jobs has a replay that has yet to come to this slot."""
+    arrived = {origin for origin, replay in core.replays() if at in replay.going}
+    return any(
+        origin in jobs and origin not in arrived and replay.will_reach(at)
+        for origin, replay in core.replays()
+    )
+
+
+def open_below(core: Core, name: str, at: float) -> str | None:
+    """Return a step below this job that has the slot open, and so could not take it again."""
+    busy = core.index.open_jobs.get(at, ())
+    return next((step for step in busy if name in core.graph.above(step)), None)
+
+
+def last_success(core: Core, job: Job, at: float) -> float | None:
+    """Return the latest slot of a job before this one that succeeded."""
+    job_state = core.state.of(job.name)
+    if job_state.succeeded_through < at:
+        return job_state.succeeded_through or None
+    histories = [replay.history_of(job.name) for _, replay in core.replays() if at in replay.going]
+    stretches = [each for history in histories for each in history.stretches]
+    times = [history.last_success or 0 for history in histories]
+    for each in (*job_state.standings.stretches, *stretches):
+        if each.has_succeeded and each.first < at:
+            within = core.schedule_of(job).latest(int(each.first), int(at) - 1) or each.first
+            times.append(each.last if each.last < at else within)
+    return max((time for time in times if 0 < time < at), default=None)
+
+
+def _must_run(core: Core, job: Job, replay: Replay, at: float) -> bool:
+    own = standings.at(core, job.name, at)
+    if replay.cause is Cause.CATCH_UP:
+        is_wanted = own is not None and own.is_owed and own.why in UNMET_NEEDS
+    else:
+        is_wanted = replay.repeats_job or own is None or own.standing is not Standing.DONE
+    is_checked = replay.cause is Cause.RERUN  # the order has been refused if it could not run
+    return is_wanted and (is_checked or _is_due(core, job, at))
+
+
+def _is_due(core: Core, job: Job, at: float) -> bool:
+    if not core.graph.parents(job.name):
+        return True
+    return is_due(core.graph, job.name, partial(standings.at, core, slot=at))
+
+
+def _inputs(core: Core, job: Job, replay: Replay, at: float) -> Values | None:
+    """Return the latest values of the steps above, or else those that the job had."""
+    above = [standings.at(core, parent, at) for parent in core.graph.parents(job.name)]
+    if replay.inputs and not all(each and each.has_succeeded for each in above):
+        return replay.inputs
+    return merged_values(each.values for each in above if each)
+
+
+def _may_open_next(core: Core, job: Job, replay: Replay) -> bool:
+    if not replay.spans or len(replay.going) >= replay.parallel:
+        return False
+    is_paused = replay.cause is not Cause.RERUN and core.is_paused(job.name)
+    return not is_paused and not open_below(core, job.name, replay.spans[0].first)
+
+
+def _finish_slots(core: Core, name: str, replay: Replay) -> Replay:
+    """Count the slots that have reached the end of the pipeline."""
+    involved = core.graph.involved(name)
+    for at in replay.going:
+        is_open = any(step in involved for step in core.index.open_jobs.get(at, ()))
+        if is_open or awaits_another(core, at, involved):
+            continue
+        results = (standings.at(core, step, at) for step in core.graph.downstream(name))
+        has_failed = any(each and each.has_failed for each in results)
+        going = tuple(each for each in replay.going if each != at)
+        finished = replay._replace(
+            going=going,
+            history=_history_after(core, replay, at, going),
+            done=replay.done + 1,
+            failed=replay.failed + has_failed,
+            streak=replay.streak + 1 if has_failed else 0,
+        )
+        if finished.streak >= _FAILURES_TO_STOP and finished.spans:
+            finished = _stopped(finished, f"{_FAILURES_TO_STOP} slots in a row failed")
+        replay = _replace(core, name, replay, finished)
+    return replay
+
+
+def _history_after(
+    core: Core, replay: Replay, at: float, going: Sequence[float]
+) -> tuple[History, ...]:
+    """Drop the history that no slot to come needs, but for each job's latest success."""
+    if not (going or replay.spans):
+        return ()
+    needed_from = min(going) if going else replay.spans[0].first
+    kept = []
+    for history in replay.history:
+        result = standings.at(core, history.job, at)
+        successes = [history.last_success or 0, at if result and result.has_succeeded else 0]
+        spent = [each for each in history.stretches if each.last < needed_from]
+        successes += [each.last for each in spent if each.has_succeeded]
+        stretches = tuple(each for each in history.stretches if each.last >= needed_from)
+        kept.append(History(history.job, stretches, max(successes) or None))
+    return tuple(kept)
+
+
+def _with_ledger(core: Core, replay: Replay, name: str) -> History:
+    history = replay.history_of(name)
+    first, last = replay.spans[0].first, replay.spans[-1].last
+    latest = core.state.of(name).standings.stretches
+    newer = (each for each in latest if each.first <= last and first <= each.last)
+    return history._replace(stretches=(*history.stretches, *newer))
+
+
+def _stopped(replay: Replay, why: str) -> Replay:
+    return replay._replace(spans=(), stopped=why)
+
+
+def _replace(core: Core, name: str, old: Replay | None, new: Replay) -> Replay:
+    """Store a replay in place of its earlier form. Only a backfill is kept once it is over."""
+    replays = core.state.of(name).replays or NO_REPLAYS
+    if new.cause is Cause.BACKFILL:
+        replays = replays._replace(backfill=new)
+    else:
+        others = [new if each is old else each for each in replays.others]
+        others += [] if old else [new]
+        replays = replays._replace(others=tuple(each for each in others if not each.is_over))
+    core.state.put_job(core.state.of(name)._replace(replays=replays if any(replays) else None))
+    core.untidy[name] = None
+    return new
+
+
+def _tell_of_its_end(core: Core, name: str, replay: Replay) -> None:
+    ending = f"stopped: {replay.stopped}" if replay.stopped else "finished"
+    level = "warning" if replay.stopped or replay.failed else "info"
+    if replay.cause is Cause.BACKFILL:
+        core.note(Topic.BACKFILL, f"the backfill {ending} ({replay.progress})", name, level)
+    elif replay.total > 1:
+        core.note(Topic.RERUN, f"the {replay.cause} {ending} ({replay.progress})", name, level)
+
+
+def _timings(core: Core, job: Job) -> tuple[Timing, ...]:
+    heads = [core.jobs[name] for name in core.graph.roots(job.name)] if core.is_timed(job) else []
+    return tuple(
+        Timing(
+            head.name,
+            head.trigger,
+            head.zone.name,
+            head.origin.dialect,
+            core.state.of(head.name).hold,
+        )
+        for head in heads
+    )
+
+
+@lru_cache(maxsize=16)
+def _schedule(timings: tuple[Timing, ...]) -> Schedule:
+    schedules = []
+    for name, trigger, zone, dialect, hold in timings:
+        parsed = parse_schedule(trigger, get_zone(zone), name, get_dialect(dialect).syntax)
+        schedules.append(anchored(parsed.schedule, hold))
+    return shared_schedule(schedules) if schedules else Schedule()

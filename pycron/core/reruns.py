@@ -1,0 +1,78 @@
+"""Which slots does a rerun take? It is refused where a step above is what must run."""
+
+from collections.abc import Sequence
+
+from pycron.core import replays, standings
+from pycron.core.core import Core
+from pycron.errors import PycronError
+from pycron.model import settling
+from pycron.model.job import Job
+from pycron.model.ledger import Span, Stretch, find
+from pycron.model.options import AfterOn
+from pycron.model.orders import Rerun
+from pycron.model.replay import Replay
+from pycron.model.run import Cause
+
+_WAIT_OR_KILL = "wait for it, or end it with `pycron kill`"
+
+
+def plan(core: Core, job: Job, order: Rerun) -> Replay:
+    """Return the replay that an order asks for, or raise PycronError with what to do instead."""
+    replay = Replay((), 1, Cause.RERUN, history=order.history, is_alone=order.is_alone)
+    if order.at is None:
+        owed = _owed_slots(core, job)
+        spans = tuple(Span(each.first, each.last) for each in owed)
+        replay = replay._replace(spans=spans, total=sum(each.size for each in owed))
+    else:
+        replay = replay._replace(spans=(Span(order.at, order.at),), repeats_job=True)
+        _require_steps_above(core, job, replay, order.at)
+    at = replay.spans[0].first
+    if at > core.now and not standings.at(core, job.name, at):
+        raise PycronError("a slot in the future cannot be run")
+    _require_closed(core, job, at)
+    return replay._replace(inputs=order.inputs if replay.total == 1 else None)
+
+
+def _owed_slots(core: Core, job: Job) -> Sequence[Stretch]:
+    job_state = core.state.of(job.name)
+    if any(each.cause is Cause.RERUN and each.spans for each in job_state.replays_under_way):
+        raise PycronError(f"the owed slots of {job.name} are already being rerun", _WAIT_OR_KILL)
+    slots = settling.slots_to_rerun(core.graph, job.name, job_state.standings)
+    if slots:
+        return slots
+    if not job_state.standings.owed:
+        hint = "`pycron rerun RUN` repeats any run, and `pycron backfill` a span of slots"
+        raise PycronError(f"{job.name} owes no slot that can be rerun", hint)
+    stopped = job_state.standings.owed[-1]
+    step = stopped.blamed or job.name
+    raise PycronError(
+        f"{job.name} cannot run its slot until {step} has: {stopped.reason}",
+        f"rerun that: `pycron rerun {step} --at {job.zone.iso(stopped.last)}`",
+    )
+
+
+def _require_steps_above(core: Core, job: Job, replay: Replay, at: float) -> None:
+    """Refuse a step that never ran if one that it follows has not succeeded for that slot."""
+
+    def stretch_of(name: str) -> Stretch | None:
+        return standings.at(core, name, at) or find(replay.history_of(name).stretches, at)
+
+    own = stretch_of(job.name)
+    if job.options.after_on is not AfterOn.SUCCESS or (own and own.has_started):
+        return
+    for parent in core.graph.parents(job.name):
+        above = stretch_of(parent)
+        if not (above and above.has_succeeded):
+            step = (above and above.held_by) or parent
+            raise PycronError(
+                f"{job.name} follows {parent}, which has not succeeded for that slot",
+                f"rerun that: `pycron rerun {step} --at {job.zone.iso(at)}`",
+            )
+
+
+def _require_closed(core: Core, job: Job, at: float) -> None:
+    is_open = job.name in core.index.open_jobs.get(at, ())
+    busy = job.name if is_open else replays.open_below(core, job.name, at)
+    if busy:
+        run = next(run for run in core.index.runs_of(busy) if run.scheduled_at == at)
+        raise PycronError(f"that slot of {busy} is still open, as run {run.id}", _WAIT_OR_KILL)

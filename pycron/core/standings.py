@@ -1,0 +1,213 @@
+"""Keeping each job's ledger: recording what became of a slot, and settling what it owes."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from pycron.clock import NEVER
+from pycron.core.core import Core
+from pycron.model.job import Job
+from pycron.model.ledger import NO_LEDGER, Span, Stretch, find, is_scheduled
+from pycron.model.standing import Standing
+from pycron.schedule.triggers import Schedule
+
+MAX_OWED_STRETCHES = 100
+_RECENT_STRETCHES = 8  # of those that are not owed, and that nothing is waiting for
+_MAX_AWAITED_STRETCHES = 200
+
+
+def at(core: Core, name: str, slot: float) -> Stretch | None:
+    """Return what became of a job's slot, by its ledger or else by a replay's history."""
+    known = find(core.state.of(name).standings.stretches, slot)
+    if known or not core.index.replaying:
+        return known
+    for origin, replay in core.replays():
+        if name in core.graph.involved(origin) and slot in replay.going:
+            known = known or find(replay.history_of(name).stretches, slot)
+    return known
+
+
+def record(core: Core, name: str, news: Stretch) -> None:
+    """Write down what became of some slots, in place of all that was known of them."""
+    job = core.jobs.get(name)
+    job_state = core.state.of(name)
+    if not (job_state.ledger or news.is_owed or _keeps_every_outcome(core, name)):
+        return
+    schedule = core.schedule_of(job) if job and core.is_timed(job) else None
+    others = [
+        piece for each in job_state.standings.stretches for piece in _without(schedule, each, news)
+    ]
+    core.state.put_ledger(name, stretches=_joined(schedule, others, news))
+    core.untidy[name] = None
+    if job:
+        settle(core, job)
+
+
+def settle(core: Core, job: Job) -> float:
+    """Settle the owed slots that no longer matter. Return when more of them will cease to."""
+    job_state = core.state.of(job.name)
+    ledger = job_state.standings
+    if not ledger.owed_count:
+        return NEVER
+    outdone_before = 0 if core.is_ahead(job_state.done_through) else job_state.done_through
+    window = core.catch_up_window(job)
+    before = min(outdone_before, core.now - window)
+    _settle_before(core, job, before)
+    first_owed = min((each.first for each in core.state.of(job.name).standings.owed), default=NEVER)
+    return first_owed + window + 1 if first_owed < outdone_before else NEVER
+
+
+def let_go(core: Core, job: Job) -> None:
+    _settle_before(core, job, NEVER)
+
+
+def settle_those_ahead(core: Core, name: str) -> None:
+    """Settle the owed slots from before the clock was put back, once another slot is done."""
+    stretches = core.state.of(name).standings.stretches
+    if any(each.is_owed and core.is_ahead(each.first) for each in stretches):
+        settled = (_settled(each) if core.is_ahead(each.first) else each for each in stretches)
+        core.state.put_ledger(name, stretches=tuple(settled))
+
+
+def forget_after(core: Core, name: str, second: int) -> None:
+    """Forget the slots that a job is about to have again, since the clock was put back."""
+    job = core.jobs.get(name)
+    schedule = core.schedule_of(job) if job and core.is_timed(job) else None
+    kept: list[Stretch] = []
+    for each in core.state.of(name).standings.stretches:
+        if each.is_owed or each.last <= second:
+            kept.append(each)
+        elif each.first <= second:
+            kept.append(_part(schedule, each, each.first, second))
+    core.state.put_ledger(name, stretches=tuple(kept))
+
+
+def tidy(core: Core) -> None:
+    """Bound the ledgers that have changed. Call it once their followers have been decided."""
+    while core.untidy:
+        name, _ = core.untidy.popitem()
+        ledger = core.state.of(name).standings
+        owed = ledger.owed
+        overflow = owed[:-MAX_OWED_STRETCHES]
+        wanted = _still_wanted(core, name, [each for each in ledger.stretches if not each.is_owed])
+        kept = {id(each) for each in (*owed[-MAX_OWED_STRETCHES:], *wanted)}
+        if len(kept) < len(ledger.stretches):
+            core.state.put_ledger(
+                name,
+                stretches=tuple(each for each in ledger.stretches if id(each) in kept),
+                older_owed=ledger.older_owed + sum(each.size for each in overflow),
+                older_through=max([ledger.older_through, *(each.last for each in overflow)]),
+            )
+
+
+def clear(core: Core, name: str) -> None:
+    core.state.put_ledger(name, **NO_LEDGER._asdict())
+
+
+def _keeps_every_outcome(core: Core, name: str) -> bool:
+    """Return whether a decision may depend on a slot that this job does not owe."""
+    is_step = bool(core.graph.followers(name) or core.graph.parents(name))
+    may_be_a_step_elsewhere = not core.view.claims
+    return is_step or may_be_a_step_elsewhere or name in core.index.replaying
+
+
+def _still_wanted(core: Core, name: str, stretches: Sequence[Stretch]) -> Sequence[Stretch]:
+    """Pick the latest of these, and the earlier ones that some step is waiting to read."""
+    if not _keeps_every_outcome(core, name):
+        return []
+    if len(stretches) <= _RECENT_STRETCHES or core.state.of(name).standings.unfollowed:
+        return stretches
+    awaited = [Span(slot, slot) for slot in core.index.open_jobs]
+    awaited += [Span(slot, slot) for _, replay in core.replays() for slot in replay.going]
+    for follower in core.graph.followers(name):
+        for each in core.state.of(follower).standings.stretches:
+            if each.standing is Standing.OPEN:
+                awaited.append(Span(each.first, each.last))
+            elif each.is_owed:
+                awaited.append(Span(each.last, each.last))
+    earlier = [
+        each
+        for each in stretches[:-_RECENT_STRETCHES]
+        if each.standing is Standing.OPEN or any(_overlap(each, span) for span in awaited)
+    ]
+    return [*earlier[:_MAX_AWAITED_STRETCHES], *stretches[-_RECENT_STRETCHES:]]
+
+
+def _settle_before(core: Core, job: Job, before: float) -> None:
+    ledger = core.state.of(job.name).standings
+    if ledger.older_owed and ledger.older_through < before:
+        core.state.put_ledger(job.name, older_owed=0, older_through=0)
+    if not any(each.is_owed and each.first < before for each in ledger.stretches):
+        return
+    stretches: list[Stretch] = []
+    for each in ledger.stretches:
+        if not each.is_owed or before <= each.first:
+            stretches.append(each)
+        elif each.last < before:
+            stretches.append(_settled(each))
+        else:
+            schedule = core.schedule_of(job)
+            edge = math.ceil(before)
+            stretches.append(_settled(_part(schedule, each, each.first, edge - 1)))
+            stretches.append(_part(schedule, each, edge, each.last))
+    core.state.put_ledger(job.name, stretches=tuple(stretches))
+    core.untidy[job.name] = None
+
+
+def _settled(stretch: Stretch) -> Stretch:
+    return stretch._replace(standing=Standing.SETTLED) if stretch.is_owed else stretch
+
+
+def _overlap(stretch: Stretch, other: Stretch | Span) -> bool:
+    """Return whether two have a slot in common."""
+    if is_scheduled(stretch.first) != is_scheduled(other.first):
+        return False
+    return stretch.first <= other.last and other.first <= stretch.last
+
+
+def _without(schedule: Schedule | None, stretch: Stretch, cut: Stretch) -> Iterator[Stretch]:
+    """Yield what is left of a stretch on either side of another."""
+    if not _overlap(stretch, cut):
+        yield stretch
+        return
+    if stretch.first < cut.first:
+        yield _part(schedule, stretch, stretch.first, cut.first - 1)
+    if cut.last < stretch.last:
+        yield _part(schedule, stretch, cut.last + 1, stretch.last)
+
+
+def _part(schedule: Schedule | None, stretch: Stretch, start: float, end: float) -> Stretch:
+    """Return a stretch's slots between two times, one of which is an end of the stretch.
+
+    That end is a slot, even if the schedule has changed since and no longer has it.
+    """
+    schedule = schedule or Schedule()
+    if start == stretch.first:
+        first = start
+        last = schedule.latest(int(start), int(end)) or start
+    else:
+        first = min(schedule.next_after(int(start) - 1) or end, end)
+        last = end
+    return stretch._replace(first=first, last=last, size=1 + schedule.count(int(first), int(last)))
+
+
+def _joined(schedule: Schedule | None, others: list[Stretch], news: Stretch) -> tuple[Stretch, ...]:
+    """Add a stretch to the others, as one with any neighbour that fared alike."""
+    if schedule is None or not is_scheduled(news.first):
+        return *others, news
+    apart = []
+    for each in others:
+        earlier, later = (each, news) if each.first < news.first else (news, each)
+        if _fared_alike(each, news) and schedule.next_after(int(earlier.last)) == later.first:
+            news = earlier._replace(last=later.last, size=earlier.size + later.size)
+        else:
+            apart.append(each)
+    return *apart, news
+
+
+def _fared_alike(one: Stretch, other: Stretch) -> bool:
+    return (
+        is_scheduled(one.first)
+        and (one.standing, one.outcome) == (other.standing, other.outcome)
+        and (one.has_started, one.values) == (other.has_started, other.values)
+        and (one.why, one.blamed) == (other.why, other.blamed)
+    )

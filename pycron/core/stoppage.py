@@ -1,0 +1,101 @@
+"""Why does a follower not run? The reason says whether its slot is excused, and whom to blame."""
+
+from pycron.core import standings
+from pycron.core.core import Core
+from pycron.model.history import FAILURE_VERBS
+from pycron.model.job import Job
+from pycron.model.ledger import Stretch, is_scheduled
+from pycron.model.options import AfterOn
+from pycron.model.reason import Reason, Why
+from pycron.model.run import KILLED, MISSED
+from pycron.model.standing import OVERLAPS, Standing
+from pycron.units import HOUR
+
+# A healthy join of two frequent jobs loses a slot to an overlap now and then.
+_HEALTHY_JOIN_SECONDS = 3 * HOUR
+_VERBS = {**FAILURE_VERBS, KILLED: "was killed", MISSED: "missed this slot"}
+
+
+def one_sided(core: Core, job: Job, at: float) -> Reason | None:
+    """Return a reason if a triggered slot has reached a join from one side only."""
+    is_handler = job.options.after_on is AfterOn.FAILURE  # one failure is all that it needs
+    if is_scheduled(at) or is_handler or not core.graph.is_join(job.name):
+        return None
+    for parent in core.graph.parents(job.name):
+        if not any(standings.at(core, step, at) for step in core.graph.upstream(parent)):
+            return Why.NOT_JOINED(job=parent)
+    return None
+
+
+def why_not_due(core: Core, job: Job, at: float) -> Reason | None:
+    """Return why a follower's `after-on` is not met, or None if the slot never came near it."""
+    above = {parent: standings.at(core, parent, at) for parent in core.graph.parents(job.name)}
+    known = {name: each for name, each in above.items() if each}
+    if not known:
+        return None
+    short = {name: each for name, each in known.items() if not each.has_succeeded}
+    if job.options.after_on is AfterOn.FAILURE:
+        return _stopped_by(*next(iter(short.items()))) if short else Why.NOTHING_FAILED()
+    undone = {name: each for name, each in short.items() if _is_undone(each)}
+    if undone:
+        return _held_up_by(*min(undone.items(), key=lambda item: not item[1].has_failed))
+    for name, each in short.items():
+        if not _is_lost_to_overlap(each):
+            return _stopped_by(name, each)
+    for name in above:
+        if name not in known:
+            return _why_absent(core, job, name, at)
+    return _lost_to_overlap(core, job, *next(iter(short.items())))
+
+
+def why_abandoned(job: Job) -> Reason:
+    """Return why a slot that was waiting at a join no longer can, after an edit."""
+    return Why.RESCHEDULED() if job.options.enabled else Why.DISABLED()
+
+
+def _is_undone(stretch: Stretch) -> bool:
+    return stretch.standing not in (Standing.DONE, Standing.EXCUSED)
+
+
+def _is_lost_to_overlap(stretch: Stretch) -> bool:
+    return stretch.why in (*OVERLAPS, Why.OVERLAP_ABOVE)
+
+
+def _verb(stretch: Stretch) -> str:
+    return _VERBS.get(stretch.outcome, "was skipped") if stretch.outcome else "was skipped"
+
+
+def _held_up_by(name: str, stretch: Stretch) -> Reason:
+    """Blame this step, or the one further up that held it up in turn."""
+    if stretch.reason and stretch.why is Why.HELD_UP:
+        return stretch.reason
+    return Why.HELD_UP(job=name, mishap=_verb(stretch))
+
+
+def _stopped_by(name: str, stretch: Stretch) -> Reason:
+    if stretch.reason and stretch.why is Why.STOPPED_BY:
+        return stretch.reason
+    if stretch.reason and stretch.why is Why.HELD_UP:
+        details = stretch.reason.details
+        return Why.STOPPED_BY(job=details["job"], ending=details["mishap"])
+    return Why.STOPPED_BY(job=name, ending=_verb(stretch))
+
+
+def _lost_to_overlap(core: Core, job: Job, name: str, stretch: Stretch) -> Reason:
+    busy = stretch.blamed if stretch.why is Why.OVERLAP_ABOVE else None
+    done_at = core.state.of(job.name).done_at or 0
+    if core.graph.is_join(job.name) and done_at < core.now - _HEALTHY_JOIN_SECONDS:
+        return Why.JOIN_LOST_TO_OVERLAP(job=busy or name)
+    return Why.OVERLAP_ABOVE(job=busy or name)
+
+
+def _why_absent(core: Core, join: Job, parent: str, at: float) -> Reason:
+    """Return why a branch of a join has no record of a slot that another branch has."""
+    if parent not in core.jobs or not (is_scheduled(at) and core.is_timed(join)):
+        return Why.NOT_JOINED(job=parent)
+    disabled = core.graph.disabled_above(parent)
+    if disabled:
+        return Why.BRANCH_DISABLED(job=disabled)
+    steps = join.name, *core.graph.upstream(parent)
+    was_edited_since = any(core.state.of(step).since >= at for step in steps)
+    return Why.NOT_JOINED(job=parent) if was_edited_since else Why.FORGOTTEN_ABOVE(job=parent)
