@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from pycron.client.queries.jobs import JobView
 from pycron.client.queries.owed import NOTHING_OWED, Ledgers, OwedWork
+from pycron.client.queries.standings import slot_at
 from pycron.journal.reader import Journal
 from pycron.model.ledger import find
-from pycron.model.run import Cause
 from pycron.model.standing import Standing
 from pycron.schedule.zones import Zone
 
@@ -40,19 +40,13 @@ def standing_of(journal: Journal, job: JobView, at: float) -> SlotStanding | Non
     """Return the standing of the job's slot at that time, or None if nothing is known of one."""
     ledger = job.stored.standings
     stretch = find(ledger.stretches, at)
-    standing = stretch.standing if stretch else _as_recorded(journal, job.name, at)
+    known = stretch or slot_at(journal, job.name, at)
+    if known is None:
+        return None
+    standing = known.standing
     is_counted_as_owed = ledger.older_owed and at <= ledger.older_through
     if standing is Standing.OWED and not (stretch or is_counted_as_owed):
         standing = Standing.SETTLED  # a ledger holds all that is still owed
     if standing is Standing.OWED:
         return SlotStanding(standing, Ledgers(journal, [job.stored]).owed_by(job.name))
-    if standing is None:
-        return None
     return SlotStanding(standing, is_later_done=job.stored.done_through > at)
-
-
-def _as_recorded(journal: Journal, name: str, at: float) -> Standing | None:
-    """Return the standing that the slot's latest record ended with."""
-    slots = [slot for slot in journal.slots.at(name, at) if slot.cause is not Cause.TRIAL]
-    covering = [slot for slot in slots if slot.as_stretch().covers(at)]
-    return covering[-1].standing if covering else None

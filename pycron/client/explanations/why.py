@@ -11,9 +11,10 @@ from pycron.client.explanations.runs import may_not_have_started, tell
 from pycron.client.explanations.standing import SlotStanding, standing_of
 from pycron.client.queries.jobs import JobView, view_job
 from pycron.client.queries.output import last_line
-from pycron.client.queries.pipeline import graph_of, latest_slot
+from pycron.client.queries.pipeline import graph_of
 from pycron.client.queries.queue import with_pauses_named
 from pycron.client.queries.runs import RunView, view_of, view_of_entry
+from pycron.client.queries.standings import slot_at
 from pycron.model.changes import describe_changes
 from pycron.model.concern import Trouble
 from pycron.model.ledger import Stretch
@@ -314,7 +315,7 @@ def _skipped_join(connection: Connection, job: JobView, run: RunView) -> str | N
     blamed = reason.details.get("job")
     graph = graph_of(connection.journal)
     for name in filter(graph.is_join, graph.upstream(job.name)[1:]):
-        slot = latest_slot(connection.journal, name, run.scheduled_at)
+        slot = slot_at(connection.journal, name, run.scheduled_at)
         if slot and slot.reason:
             told = f"the join {name}, above it, was {slot.outcome}: {slot.reason}"
             return None if name == blamed else told

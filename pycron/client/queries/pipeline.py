@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.queries.runs import RunView, view_of
+from pycron.client.queries.standings import slot_at
 from pycron.journal.reader import Journal
 from pycron.model.graph import Graph
 from pycron.model.run import Run
-from pycron.model.slot import Slot
 
 _MOST_STEPS = 40
 _MOST_SLOTS = 1200
@@ -83,15 +83,9 @@ def _outcomes(journal: Journal, name: str) -> dict[float, str | None]:
     return {**ends, **dict(journal.slots.outcomes(name, _MOST_SLOTS))}
 
 
-def latest_slot(journal: Journal, name: str, at: float) -> Slot | None:
-    """Find the job's slot at that time. A run wins over a later record of being passed over."""
-    slots = journal.slots.at(name, at)
-    return max(slots, key=lambda slot: (slot.reason is None, slot.id), default=None)
-
-
 def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
     """Pick the run to show for a slot: one that is still going, or one that decided its outcome."""
-    slot = None if at is None else latest_slot(journal, name, at)
+    slot = None if at is None else slot_at(journal, name, at)
     if slot is None:
         return None
     runs = journal.runs_by_id(journal.slots.runs_of([slot.id]) or [slot.id])
