@@ -37,7 +37,6 @@ def test_a_failure_lists_what_it_holds_up_and_its_command_settles_both(box):
     )
     for count in (1, 2):
         box.run("trigger", "a")
-        box.wait_for("c", "skipped", count)
         box.wait_for("tidy", "succeeded", count)
     [concern] = box.json("status", expect=1)["concerns"]
     assert (concern["settle"], concern["owed"]) == (["pycron", "rerun", "a"], 2)
@@ -52,6 +51,7 @@ def test_a_failure_lists_what_it_holds_up_and_its_command_settles_both(box):
     assert "<code>pycron rerun a</code>" in page and 'jobs/c">c</a> (2 slots)' in page
 
     held = box.json("why", "c")
+    assert held["reason"].startswith("it was skipped: a failed (2 slots")
     assert held["standing"] == "owed" and held["settle"][:4] == ["pycron", "rerun", "a", "--at"]
     assert f"`{shlex.join(held['settle'])}` settles it" in text_of(box, "why", "c")
     box.write("mended", "")

@@ -156,8 +156,13 @@ def _slot_meant(job: JobView, runs: Sequence[RunView], start: int, span: int) ->
     if owed:
         return max(start, owed[-1].first)
     stretches = _stretches_within(job.stored, start, span)
-    firsts = [run.scheduled_at for run in runs] or [each.first for each in stretches]
-    return max([start, *firsts])
+    recorded = [at for run in runs for at in _ends_within(run, start, span)]
+    return max([start, *(recorded or (each.first for each in stretches))])
+
+
+def _ends_within(run: RunView, start: int, span: int) -> list[float]:
+    """Return those of a record's first and last slots that fall in the span."""
+    return [at for at in (run.scheduled_at, run.until) if at and start <= at < start + span]
 
 
 def _is_within(stretch: Stretch, start: int, span: int) -> bool:
@@ -203,7 +208,7 @@ def _look_up(
         run
         for run in nearby
         if not run.is_trial
-        if start <= run.scheduled_at < start + span
+        if _ends_within(run, start, span)
         or (run.state in NOT_RUN and not run.had_nothing_to_do and may_be_covered)
     ]
     told = [tell(run, zone) for run in records[:_MOST_RUNS_TOLD]]
