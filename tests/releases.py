@@ -32,6 +32,14 @@ def as_released(runs):
     ]
 
 
+def without_additions(printed):
+    """Without the keys that have been added since 0.2.0, at any depth."""
+    if isinstance(printed, dict):
+        kept = printed.keys() - {"settle", "standing"}
+        return {key: without_additions(printed[key]) for key in kept}
+    return list(map(without_additions, printed)) if isinstance(printed, list) else printed
+
+
 def timeless(jobs):
     """Also without what the released code did not give."""
     blank = dict.fromkeys(["next", "states", "concerns"])

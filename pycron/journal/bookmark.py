@@ -8,6 +8,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from pycron.journal.conversion.slots import convert_slot
 from pycron.journal.location import BOOKMARK, fingerprint
 from pycron.model import named
 from pycron.model.run import RUNNING, Run
@@ -58,10 +59,16 @@ class Bookmark(NamedTuple):
         end = middle + size
         if kind != _FORMAT or data[end : end + 4] != zlib.crc32(data[:end]).to_bytes(4):
             return cls()
+        backlog = named.loads(Backlog, data[middle:end].decode())
+        # 0.2 wrote this format too, but did not say which slots had started or what they owed.
+        slots = [
+            slot if slot.has_started or slot.excused_shares else convert_slot(slot, backlog.runs)
+            for slot in backlog.slots
+        ]
         return cls(
             *(seen_at, through, next_id, stored_below),
             tasks=array("q", data[_HEAD.size : middle]),
-            backlog=named.loads(Backlog, data[middle:end].decode()),
+            backlog=backlog._replace(slots=slots) if slots else backlog,
         )
 
     @classmethod

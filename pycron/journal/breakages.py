@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from pycron.journal import rows
 from pycron.journal.location import fingerprint
-from pycron.journal.schema import IS_FAILURE, Fetch
+from pycron.journal.schema import IS_FAILURE, IS_NO_TRIAL, Fetch
 from pycron.model.changes import Breakage, Circumstances, Launch
 from pycron.model.run import FAILURES, SUCCEEDED, Run
 
@@ -79,9 +79,7 @@ def _adopt_unmarked_success(db: sqlite3.Connection, failed: Run) -> None:
     """Record a success from before the journal was upgraded, if this failure came next."""
     if db.execute("SELECT 1 FROM landmarks WHERE job = ?", (failed.job,)).fetchone():
         return
-    judged = (
-        f"job = ? AND id < ? AND cause IS NOT 'trial' AND (state = 'succeeded' OR {IS_FAILURE})"
-    )
+    judged = f"job = ? AND id < ? AND {IS_NO_TRIAL} AND (state = 'succeeded' OR {IS_FAILURE})"
     query = f"{rows.RUNS.select} WHERE {judged} ORDER BY id DESC LIMIT 1"
     for run in rows.RUNS.read(db.execute(query, (failed.job, failed.slot))):
         if not went_wrong(run):

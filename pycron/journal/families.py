@@ -3,6 +3,7 @@
 import json
 import sqlite3
 
+from pycron.journal import pruning
 from pycron.journal.schema import IS_PASSED_OVER
 from pycron.model.run import TASKS
 
@@ -22,9 +23,10 @@ def ended_of(family: str) -> str:
 
 
 def delete(db: sqlite3.Connection, family: str, query: str, *values: int | str) -> None:
-    """The history that this query names. A slot and a definition go with their last run."""
+    """Delete the history that a query names. A slot and a definition go with their last run."""
     if not (found := [row[0] for row in db.execute(query, (family, *values))]):
         return
+    pruning.note_deletion(db, family, found)
     doomed, listed = (json.dumps(found),), "(SELECT value FROM json_each(?))"
     slots = [slot for (slot,) in db.execute(f"SELECT slot FROM runs WHERE id IN {listed}", doomed)]
     db.execute(f"DELETE FROM output WHERE run IN {listed}", doomed)

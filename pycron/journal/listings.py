@@ -4,7 +4,7 @@ import sqlite3
 from typing import Any
 
 from pycron.journal import rows
-from pycron.journal.schema import Fetch
+from pycron.journal.schema import IS_NO_TRIAL, Fetch
 from pycron.model.job import Listing
 
 # Where a name may be known, in the order of trying: as a loaded job, a removed one, or a task.
@@ -37,7 +37,7 @@ class Listings:
 
     def failing_first(self, search: str, offset: int, limit: int) -> tuple[list[Listing], int]:
         """Return one page of the matching jobs, failing ones first, and how many match in all."""
-        retrying = "SELECT job FROM runs WHERE ended_at IS NULL AND attempt > 1"
+        retrying = f"SELECT job FROM runs WHERE ended_at IS NULL AND attempt > 1 AND {IS_NO_TRIAL}"
         failing = f"(SELECT job FROM job_states WHERE streak > 0 UNION ALL {retrying})"
         page: list[Listing] = []
         for test in ("IN", "NOT IN"):

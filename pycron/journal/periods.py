@@ -7,11 +7,18 @@ from typing import Any
 
 from pycron.journal import rows
 from pycron.journal.families import FAMILY, family_filter
-from pycron.journal.schema import IS_FAILURE, IS_FOR_EVERY_JOB, IS_PASSED_OVER, IS_REPLAY, Fetch
+from pycron.journal.schema import (
+    IS_FAILURE,
+    IS_FOR_EVERY_JOB,
+    IS_NO_TRIAL,
+    IS_PASSED_OVER,
+    IS_REPLAY,
+    Fetch,
+)
 from pycron.model.filters import Period
 from pycron.model.history import NOTES_KEPT, Note, Topic
 
-_IS_SETBACK = f"{IS_FAILURE} AND cause IS NOT 'trial'"
+_IS_SETBACK = f"{IS_FAILURE} AND {IS_NO_TRIAL}"
 _FAILED = f"{_IS_SETBACK} AND retry_at IS NULL AND ended_at >= ?1"
 _RETRIED = f"{_IS_SETBACK} AND retry_at NOT NULL AND ended_at >= ?1"
 _MISSED = f"{IS_PASSED_OVER} AND outcome = 'missed' AND ended_at >= ?1"
@@ -45,7 +52,7 @@ class Periods:
 
     def totals(self, period: Period, family: str | None) -> dict[str, dict[str, Any]]:
         """By family, how many ended in each state."""
-        test = "ended_at >= ?2 AND scheduled_at < ?3 AND "
+        test = f"ended_at >= ?2 AND scheduled_at < ?3 AND {IS_NO_TRIAL} AND "
         test += "?1 IS NULL" if family is None else family_filter(family)
         runs = f"SELECT {FAMILY}, state, count(*) FROM runs WHERE {test} GROUP BY 1, 2"
         passed = f"SELECT {FAMILY}, outcome, sum(size) FROM slots WHERE {IS_PASSED_OVER} AND {test}"

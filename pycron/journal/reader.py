@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, Self
 
-from pycron.journal import breakages, endings, rows, schema, shared_tasks
+from pycron.journal import breakages, endings, pruning, rows, schema, shared_tasks
 from pycron.journal.browsing import Browsing
 from pycron.journal.families import FAMILY, family_filter
 from pycron.journal.listings import Listings
@@ -58,7 +58,7 @@ def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
         if version < schema.VERSION:
             from pycron.journal import migration
 
-            migration.show_as_current(db)
+            migration.show_as_current(db, version)
     except BaseException:
         db.close()
         raise
@@ -365,12 +365,8 @@ class Journal:
                 break
         return sorted(found)
 
-    def kept(self, family: str) -> tuple[dict[str, int], float | None]:
-        """How many runs are kept in each state, and the slot from which none has been pruned."""
-        sql = f"SELECT state, count(*), min(scheduled_at), {schema.IS_FAILURE} FROM runs"
-        found = self._rows(f"{sql} WHERE {family_filter(family)} GROUP BY 1 ORDER BY 4, 3", family)
-        # Failures are kept for longer, so they tell only when there is nothing else.
-        return {state: count for state, count, *_ in found}, found[0][2] if found else None
+    def pruned(self, family: str, states: Sequence[RunState]) -> pruning.Pruned:
+        return pruning.read(self._rows, family, states)
 
     def last_started(self, job: str, before: float) -> Run | None:
         test = "job = ? AND scheduled_at <= ? AND started_at NOT NULL ORDER BY id DESC LIMIT 1"
@@ -383,6 +379,6 @@ class Journal:
         columns = "max(0, ended_at - started_at), "
         columns += f"CASE WHEN NOT ({schema.IS_LATE_ON_PURPOSE}) THEN started_at - scheduled_at END"
         where = f"{family_filter(family)} AND ended_at - started_at IS NOT NULL"
-        where += " AND +ended_at >= ?3 AND scheduled_at < ?4"
+        where += f" AND +ended_at >= ?3 AND scheduled_at < ?4 AND {schema.IS_NO_TRIAL}"
         sql = f"SELECT {columns} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?2"
         return self._rows(sql, family, limit, since, until)

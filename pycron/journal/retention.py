@@ -45,6 +45,7 @@ class Retention:
             db.execute("DELETE FROM landmarks WHERE job = ?", (job,))
             db.execute("DELETE FROM removals WHERE job = ?", (job,))
             delete(db, job, f"SELECT id FROM ({ended_of(job)})")
+            db.execute("DELETE FROM pruned WHERE job = ?", (job,))
             db.execute("DELETE FROM job_states WHERE job = ?", (job,))
 
     def prune(self, db: sqlite3.Connection, family: str) -> None:

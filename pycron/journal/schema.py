@@ -13,21 +13,23 @@ VERSION = 3
 _OLDEST_SQLITE = (3, 26)
 IS_FAILURE = "state IN ('failed', 'timed_out', 'interrupted')"
 IS_REPLAY = "cause IN ('rerun', 'backfill')"
+IS_NO_TRIAL = "cause IS NOT 'trial'"
 IS_LATE_ON_PURPOSE = f"attempt > 1 OR {IS_REPLAY}"
 IS_PASSED_OVER = "reason IS NOT NULL"  # of a slot
 IS_FOR_EVERY_JOB = "job = '' AND topic IN ('pause', 'resume')"  # of a note
 
 Fetch = Callable[..., list[Any]]  # takes SQL and its values, and gives the rows
 
+# A migration drops what it has to change, and these then make it anew.
 HISTORY_TABLES = """
-    CREATE TABLE slots (
+    CREATE TABLE IF NOT EXISTS slots (
         id INTEGER PRIMARY KEY, job TEXT NOT NULL, scheduled_at REAL NOT NULL, cause TEXT,
         task TEXT, digest INTEGER, is_pinged INTEGER, shortfalls TEXT, outcome TEXT, ended_at REAL,
         reason TEXT, node TEXT, size INTEGER, until REAL, inputs TEXT, outputs TEXT,
         successes INTEGER, owed_shares INTEGER, excused_shares INTEGER, has_started INTEGER,
         variables TEXT
     );
-    CREATE TABLE runs (
+    CREATE TABLE IF NOT EXISTS runs (
         id INTEGER PRIMARY KEY, slot INTEGER NOT NULL, job TEXT NOT NULL,
         scheduled_at REAL NOT NULL, cause TEXT, state TEXT NOT NULL, attempt INTEGER, shard INTEGER,
         pin TEXT, priority INTEGER, lock TEXT, not_before REAL, waited TEXT, owner TEXT, node TEXT,
@@ -36,11 +38,11 @@ HISTORY_TABLES = """
         overlapped INTEGER, exit_code INTEGER, exit_signal INTEGER, exit_cpu_seconds REAL,
         exit_max_rss INTEGER, exit_output_bytes INTEGER, exit_result TEXT
     );
-    CREATE TABLE definitions (
+    CREATE TABLE IF NOT EXISTS definitions (
         job TEXT, digest INTEGER, trigger TEXT, zone TEXT, command TEXT, options TEXT,
         PRIMARY KEY (job, digest)
     ) WITHOUT ROWID;
-    CREATE TABLE job_states (
+    CREATE TABLE IF NOT EXISTS job_states (
         job TEXT PRIMARY KEY, signature INTEGER, since INTEGER, mark INTEGER, due NUMERIC,
         hold INTEGER, paused_until REAL, succeeded INTEGER, failed INTEGER, timed_out INTEGER,
         killed INTEGER, interrupted INTEGER, skipped INTEGER, missed INTEGER, streak INTEGER,
@@ -49,38 +51,43 @@ HISTORY_TABLES = """
         silent_successes INTEGER, pause_set_at NUMERIC, ended_through NUMERIC, watch TEXT,
         replays TEXT, left_out TEXT, created INTEGER, ledger TEXT
     ) WITHOUT ROWID;
-    CREATE TABLE landmarks (
+    CREATE TABLE IF NOT EXISTS landmarks (
         job TEXT, is_good INTEGER, run INTEGER, slot INTEGER, started_at REAL, owner TEXT,
         node TEXT, definition INTEGER, version TEXT, variables INTEGER, files TEXT,
         PRIMARY KEY (job, is_good)
     ) WITHOUT ROWID;
-    CREATE TABLE variable_sets (digest INTEGER PRIMARY KEY, hashes TEXT);
-    CREATE TABLE removals (job TEXT PRIMARY KEY, at REAL) WITHOUT ROWID;
-    CREATE TABLE shared_tasks (
+    CREATE TABLE IF NOT EXISTS variable_sets (digest INTEGER PRIMARY KEY, hashes TEXT);
+    CREATE TABLE IF NOT EXISTS pruned (
+        job TEXT, state TEXT, runs INTEGER, through REAL, ended_through REAL, through_id INTEGER,
+        PRIMARY KEY (job, state)
+    ) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS removals (job TEXT PRIMARY KEY, at REAL) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS shared_tasks (
         name TEXT PRIMARY KEY, spec TEXT, due REAL, priority INTEGER, lock TEXT
     ) WITHOUT ROWID;
-    CREATE TABLE notes (
+    CREATE TABLE IF NOT EXISTS notes (
         id INTEGER PRIMARY KEY, at REAL, level TEXT, text TEXT, topic TEXT, job TEXT
     );
 """
 HISTORY_INDEXES = f"""
-    CREATE INDEX runs_by_job ON runs (job, id);
-    CREATE INDEX runs_by_end ON runs (ended_at);
-    CREATE INDEX failures ON runs (id) WHERE {IS_FAILURE};
-    CREATE INDEX failures_by_job ON runs (job, id) WHERE {IS_FAILURE};
-    CREATE INDEX failures_by_end ON runs (ended_at, job, state, started_at) WHERE {IS_FAILURE};
-    CREATE INDEX later_runs ON runs (slot) WHERE slot != id;
-    CREATE INDEX task_runs ON runs (id) WHERE cause = 'task';
-    CREATE INDEX passed ON slots (id, ended_at) WHERE {IS_PASSED_OVER};
-    CREATE INDEX passed_by_job ON slots (job, id) WHERE {IS_PASSED_OVER};
-    CREATE INDEX replays ON slots (ended_at) WHERE {IS_REPLAY};
-    CREATE INDEX failing ON job_states (job) WHERE streak > 0;
-    CREATE INDEX watched ON job_states (job) WHERE watch NOT NULL;
-    CREATE INDEX replayed ON job_states (job) WHERE replays NOT NULL;
-    CREATE INDEX notes_by_topic ON notes (topic);
-    CREATE UNIQUE INDEX notes_once ON notes (at, topic, job, text);
+    CREATE INDEX IF NOT EXISTS runs_by_job ON runs (job, id);
+    CREATE INDEX IF NOT EXISTS runs_by_end ON runs (ended_at);
+    CREATE INDEX IF NOT EXISTS failures ON runs (id) WHERE {IS_FAILURE};
+    CREATE INDEX IF NOT EXISTS failures_by_job ON runs (job, id) WHERE {IS_FAILURE};
+    CREATE INDEX IF NOT EXISTS failures_by_end ON runs (ended_at, job, state, started_at, cause)
+        WHERE {IS_FAILURE};
+    CREATE INDEX IF NOT EXISTS later_runs ON runs (slot) WHERE slot != id;
+    CREATE INDEX IF NOT EXISTS task_runs ON runs (id) WHERE cause = 'task';
+    CREATE INDEX IF NOT EXISTS passed ON slots (id, ended_at) WHERE {IS_PASSED_OVER};
+    CREATE INDEX IF NOT EXISTS passed_by_job ON slots (job, id) WHERE {IS_PASSED_OVER};
+    CREATE INDEX IF NOT EXISTS replays ON slots (ended_at) WHERE {IS_REPLAY};
+    CREATE INDEX IF NOT EXISTS failing ON job_states (job) WHERE streak > 0;
+    CREATE INDEX IF NOT EXISTS watched ON job_states (job) WHERE watch NOT NULL;
+    CREATE INDEX IF NOT EXISTS replayed ON job_states (job) WHERE replays NOT NULL;
+    CREATE INDEX IF NOT EXISTS notes_by_topic ON notes (topic);
+    CREATE UNIQUE INDEX IF NOT EXISTS notes_once ON notes (at, topic, job, text);
 """
-# The inbox is as it was in version 1, so a task can be submitted to a journal of either.
+# The inbox is as it was in version 1, so a task can be submitted to a journal of any.
 _OTHER_TABLES = """
     CREATE TABLE output (
         run INTEGER NOT NULL, offset INTEGER NOT NULL, stream INTEGER NOT NULL, data BLOB NOT NULL,

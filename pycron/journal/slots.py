@@ -1,22 +1,15 @@
 """What became of a job's slots, by their times."""
 
 import json
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from pycron.journal import rows
-from pycron.journal.schema import (
-    IS_FAILURE,
-    IS_LATE_ON_PURPOSE,
-    IS_PASSED_OVER,
-    Fetch,
-)
+from pycron.journal.schema import IS_FAILURE, IS_NO_TRIAL, IS_PASSED_OVER, Fetch
 from pycron.model.reason import Why
 from pycron.model.slot import Slot
 
 _WITH_RUNS = "id IN (SELECT slot FROM runs WHERE job = ?1 AND scheduled_at BETWEEN ?2 AND ?3)"
-_IS_REAL = "cause IS NOT 'trial'"
 
 
 class Slots:
@@ -41,7 +34,7 @@ class Slots:
         passed = f"{IS_PASSED_OVER} AND job = ?1 AND scheduled_at <= ?3"
         passed += " AND coalesce(until, scheduled_at) >= ?2"
         found = (
-            self._select(f"{test} AND {_IS_REAL}", job, first, last)
+            self._select(f"{test} AND {IS_NO_TRIAL}", job, first, last)
             for test in (_WITH_RUNS, passed)
         )
         return [slot for slots in found for slot in slots]
@@ -76,7 +69,7 @@ class Slots:
 
     def outcomes(self, job: str, limit: int) -> list[tuple[float, str | None]]:
         """The time and outcome of the slots of its latest runs, in the order of their opening."""
-        latest = "SELECT slot FROM runs WHERE job = ? AND cause IS NOT 'trial'"
+        latest = f"SELECT slot FROM runs WHERE job = ? AND {IS_NO_TRIAL}"
         latest += " ORDER BY id DESC LIMIT ?"
         sql = f"SELECT scheduled_at, outcome FROM slots WHERE id IN ({latest}) ORDER BY id"
         return self._rows(sql, job, limit)
@@ -95,28 +88,9 @@ class Slots:
 
     def last_success(self, job: str, before: float) -> float | None:
         sql = f"SELECT max(scheduled_at) FROM slots WHERE {_WITH_RUNS}"
-        sql += f" AND outcome = 'succeeded' AND scheduled_at < ?3 AND {_IS_REAL}"
+        sql += f" AND outcome = 'succeeded' AND scheduled_at < ?3 AND {IS_NO_TRIAL}"
         latest: float | None = self._rows(sql, job, 0, before)[0][0]
         return latest
-
-    def skips_kept(self, job: str) -> int:
-        passed = f"{IS_PASSED_OVER} AND job = ?1 AND outcome = 'skipped'"
-        ran = "SELECT count(*) FROM runs WHERE job = ?1 AND state = 'skipped'"
-        return int(self._rows(f"SELECT total(size) + ({ran}) FROM slots WHERE {passed}", job)[0][0])
-
-    def whole_from(self, job: str) -> float:
-        """Pruning goes by age, not by slot: no run that is gone had a slot as late as this."""
-        when = f"CASE WHEN {IS_LATE_ON_PURPOSE} THEN ended_at ELSE scheduled_at END"
-        return self._oldest(job, when)
-
-    def whole_from_id(self, job: str) -> float:
-        """No run that is gone came after this one."""
-        return self._oldest(job, "id")
-
-    def _oldest(self, job: str, column: str) -> float:
-        test = f"job = ? AND ended_at NOT NULL AND NOT {IS_FAILURE}"  # failures are kept for longer
-        found = self._rows(f"SELECT {column} FROM runs WHERE {test} ORDER BY id LIMIT 1", job)
-        return found[0][0] if found else math.inf
 
     def first_by_another_schedule(self, job: str, trigger: str, zone: str) -> float | None:
         others = "SELECT digest FROM definitions WHERE job = ?1 AND (trigger != ?2 OR zone != ?3)"

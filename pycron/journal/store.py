@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import filterfalse
 
 from pycron.errors import JournalError
-from pycron.journal import rescue, rows, schema
+from pycron.journal import pruning, rescue, rows, schema
 from pycron.journal.batch import Batch
 from pycron.journal.breakages import BreakageWriter
 from pycron.journal.location import identity
@@ -55,10 +55,11 @@ class Store:
         with contextlib.ExitStack() as on_error:
             db = schema.open_for_writing(self.path, timeout=1)
             on_error.callback(db.close)
-            if schema.version_of(db, self.path) < schema.VERSION:
+            version = schema.version_of(db, self.path)
+            if version < schema.VERSION:
                 from pycron.journal import migration
 
-                backup = migration.migrate(db, self.path)
+                backup = migration.migrate(db, self.path, version)
                 kept = (
                     f"the old one is kept as {backup}"
                     if backup
@@ -74,7 +75,9 @@ class Store:
             db.execute("BEGIN IMMEDIATE")
             if self.rescued_tasks:
                 JournalQueue(db, self.path).take_in(self.rescued_tasks)
+            gaps = pruning.jobs_with_gaps(db, batch)
             batch.write(db)
+            pruning.note_gaps(db, batch, gaps)
             self._breakages.write(db, batch)
             if definitions:
                 rows.DEFINITIONS.put(db, definitions)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pycron.journal.listings import matches
-from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER, Fetch
+from pycron.journal.schema import IS_FAILURE, IS_NO_TRIAL, IS_PASSED_OVER, Fetch
 
 _IS_SCHEDULED = "signature AND due >= coalesce(paused_until, 0)"
 
@@ -104,7 +104,7 @@ class Timeline:
                     UNION ALL SELECT value FROM json_each(?2)
                 ) THEN 0
                 WHEN name IN (
-                    SELECT job FROM runs WHERE ended_at >= ?3 AND {IS_FAILURE}
+                    SELECT job FROM runs WHERE ended_at >= ?3 AND {IS_FAILURE} AND {IS_NO_TRIAL}
                     UNION ALL SELECT job FROM slots
                     WHERE {IS_PASSED_OVER} AND ended_at >= ?3 AND outcome = 'missed'
                 ) THEN 1

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pycron.model.concern import Concern, Trouble, Watch
+from pycron.model.concern import Concern, Watch
 from pycron.model.history import Note
 from pycron.model.ledger import NO_LEDGER, Ledger
-from pycron.model.reason import Reason, Why
+from pycron.model.reason import Reason
 from pycron.model.replay import NO_REPLAYS, Replay, Replays
 from pycron.model.run import Run, RunState
 from pycron.model.slot import Slot
@@ -87,15 +87,6 @@ class JobState(NamedTuple):
     def concerns(self) -> Sequence[Concern]:
         """With those that have cleared in the last hour."""
         return self.watch.concerns if self.watch else ()
-
-
-def inherited_watch(old: JobState) -> Watch | None:
-    """The first release had no concerns, only a streak. What it has alerted is not news again."""
-    if not (old.streak and old.signature):
-        return None
-    since = old.alerted_at or old.mark
-    failing = Concern(Trouble.FAILING, old.job, Why.FAILED_BEFORE(), since)
-    return Watch(concerns=(failing._replace(alerted_at=old.alerted_at),))
 
 
 class Records(NamedTuple):

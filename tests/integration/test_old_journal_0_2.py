@@ -10,6 +10,7 @@ from datetime import datetime
 import pytest
 
 from tests.harness import PYCRON, ROOT, need_program, until
+from tests.releases import without_additions
 
 RELEASE = ROOT / "tests/data/released/0.2.0"
 QUESTIONS = list(json.loads((RELEASE / "expected.json").read_text())["printed"])
@@ -43,7 +44,7 @@ def answer(box, question):
     printed = box.run(command, "--json", *words, expect=None).stdout
     if command in ("logs", "events"):
         return [json.loads(line) for line in printed.splitlines()]
-    return json.loads(printed)
+    return without_additions(json.loads(printed))
 
 
 @pytest.mark.parametrize("question", QUESTIONS)

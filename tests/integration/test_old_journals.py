@@ -96,7 +96,7 @@ def test_a_job_that_was_failing_under_the_release_has_a_concern_before_and_after
         expected = {job for (job,) in rows}
     assert failing() == expected != set()
     start(shop)
-    until(lambda: version_of(shop.state / "journal.db") == 2)
+    until(lambda: version_of(shop.state / "journal.db") == 3)
     assert failing() >= expected
 
 
@@ -158,7 +158,7 @@ def test_kill_9_in_the_middle_leaves_the_old_journal_whole(shop):
         run for run in shop.expected["logs"] if run["job"] == "split"
     ]
     start(shop)
-    assert version_of(shop.state / "journal.db") == 2
+    assert version_of(shop.state / "journal.db") == 3
     assert not list(shop.state.glob("*.part*"))
 
 

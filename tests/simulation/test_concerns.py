@@ -3,10 +3,11 @@
 import pytest
 
 from pycron.core import actions, events
-from pycron.model import orders
+from pycron.journal.conversion.job_states import OldState, convert_job_states
+from pycron.model import named, orders
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER
-from pycron.model.state import JobState, inherited_watch
+from pycron.model.state import JobState
 from tests.simulation.scenes import join, stall, submit
 from tests.simulation.world import NOON, World, job
 
@@ -53,7 +54,8 @@ def test_a_restart_neither_forgets_a_concern_nor_alerts_again():
 def test_a_failure_from_before_there_were_concerns_becomes_one_without_an_alert():
     world = World(job("a", NIGHTLY, "0", TELL))
     old = world.job_states["a"]._replace(streak=2, alerted_at=NOON)
-    world.job_states["a"] = old._replace(watch=inherited_watch(old))
+    stored = OldState([named.as_named(old)], open_slots=[], runs=[], done={}, has_concerns=False)
+    [world.job_states["a"]] = convert_job_states(stored)
     world.restart(after=5)
     assert (world.loud, world.alerts) == ([("a", "failing")], [])
 

@@ -67,11 +67,7 @@ def stretch_at(stretches: Mapping[str, Sequence[Stretch]], name: str, at: float)
 
 def forgotten_before(journal: Journal, name: str, states: Sequence[RunState]) -> float:
     """Return the time before which a run in one of those states may have been pruned."""
-    job_state, skipped = journal.job_state(name), RunState.SKIPPED
-    is_pruned = pruned(journal, job_state, [each for each in states if each is not skipped]).runs
-    if is_pruned or (skipped in states and job_state.skipped > journal.slots.skips_kept(name)):
-        return journal.slots.whole_from(name)
-    return 0
+    return pruned(journal, journal.job_state(name), states).before
 
 
 def _precedence(slot: Slot) -> tuple[bool, int]:

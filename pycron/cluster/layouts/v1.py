@@ -13,13 +13,15 @@ from pycron.cluster import records
 from pycron.cluster.connection import LogEntry
 from pycron.cluster.members import Member
 from pycron.cluster.records import Change, Head
+from pycron.journal.conversion.job_states import OldState, convert_job_states
+from pycron.journal.conversion.slots import convert_slot
 from pycron.model.job import Listing
 from pycron.model.output import Chunk, Trim
 from pycron.model.process import Exit
 from pycron.model.reason import Reason, Why
-from pycron.model.run import FAILED, OPEN, Cause, Pin, Run, RunState
+from pycron.model.run import FAILED, OPEN, SUCCEEDED, Cause, Pin, Run, RunState
 from pycron.model.slot import Slot
-from pycron.model.state import JobState, Records, inherited_watch
+from pycron.model.state import Records
 from pycron.model.task import Task
 
 PREFIX = ""
@@ -49,7 +51,12 @@ def read_state(fields: Mapping[str, str]) -> Change:
         return Change(parent="", head=Head(), records=Records())
     slots, open_runs = _with_slots(_stored(fields, "run:", _RUN))
     last_runs = [_as_run(run) for run in _stored(fields, "last:", _RUN)]
-    job_states = [_as_job_state(job) for job in _stored(fields, "job:", _JOB)]
+    jobs = _stored(fields, "job:", _JOB)
+    # Where a failure has come since, only the time at which the last success ended is known.
+    done = {job["job"]: job["last_success"] or 0 for job in jobs}
+    done |= {run.job: run.scheduled_at for run in last_runs if run.state is SUCCEEDED}
+    old = OldState(jobs, [], last_runs + open_runs, done, has_concerns=False)
+    job_states = convert_job_states(old)
     return Change(
         parent="",
         head=Head(**_by_name(_HEAD, json.loads(fields["head"]))),
@@ -74,7 +81,7 @@ def read_history(entry: LogEntry) -> LogEntry | None:
     ended = _ended_runs(entry.body) if entry.kind == "change" else []
     if not ended:
         return None
-    slots = [_as_slot(run) for run in ended if not run["retry_at"]]
+    slots = [convert_slot(_as_slot(run), [_as_run(run)]) for run in ended if not run["retry_at"]]
     runs = [_as_run(run) for run in ended if not _is_passed_over(run)]
     change = Change(parent="", head=Head(), records=Records(slots=slots, runs=runs))
     return entry._replace(body=records.encode_change(change))
@@ -108,7 +115,7 @@ def _with_slots(open_runs: Sequence[_Old]) -> tuple[list[Slot], list[Run]]:
     for run in open_runs:
         slot = slots.setdefault((run["job"], run["scheduled_at"]), _as_slot(run))
         runs.append(_as_run(run)._replace(slot=slot.id))
-    return list(slots.values()), runs
+    return [convert_slot(slot, runs) for slot in slots.values()], runs
 
 
 def _is_passed_over(run: _Old) -> bool:
@@ -145,11 +152,6 @@ def _as_run(run: _Old) -> Run:
         pin=Pin.NODE if run["pinned"] else None,
         exit=Exit(code=run["exit_code"], **ending),
     )
-
-
-def _as_job_state(job: _Old) -> JobState:
-    job_state = JobState(**job)
-    return job_state._replace(watch=inherited_watch(job_state))
 
 
 def _as_reason(text: str | None) -> Reason | None:

@@ -1,19 +1,28 @@
-"""Layout 2, of pycron 0.2. Its records are written as today's are; its requests were not."""
+"""Layout 2, of pycron 0.2. Its records are JSON by name, with pipelines in place of ledgers."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from pycron.cluster import records
 from pycron.cluster.connection import LogEntry
 from pycron.cluster.members import Member
+from pycron.cluster.records import Change, Head
+from pycron.journal.conversion.job_states import Old, OldState, convert_job_states
+from pycron.journal.conversion.slots import convert_slot
 from pycron.model import named
+from pycron.model.history import Note
 from pycron.model.job import Listing
+from pycron.model.run import OPEN, Run
+from pycron.model.slot import Slot
+from pycron.model.state import Records
 from pycron.model.task import Task
 
 PREFIX = "v2:"
 
 
-def read_state(fields: Mapping[str, str]) -> records.Change:
-    return records.decode_state(fields)
+def read_state(fields: Mapping[str, str]) -> Change:
+    return _read_change("", fields.items())._replace(is_settled="unsettled" not in fields)
 
 
 def read_member(report: str) -> Member | None:
@@ -21,12 +30,64 @@ def read_member(report: str) -> Member | None:
 
 
 def read_task(text: str) -> Task:
-    return records.decode_task(text)
+    _lock, _order, fields = text.split("\t", 2)
+    return named.loads(Task, fields)
 
 
 def read_history(entry: LogEntry) -> LogEntry | None:
-    return entry if entry.kind in ("change", "output", "restored") else None
+    if entry.kind in ("output", "restored"):
+        return entry
+    if entry.kind != "change":
+        return None
+    body = json.loads(entry.body)
+    stored = [(name, text) for name, text in body["set"].items() if not name.startswith("last:")]
+    change = _read_change(body["parent"], [*stored, *body["closed"].items()])
+    return entry._replace(body=records.encode_change(change))
 
 
 def read_jobs(text: str) -> Sequence[Listing]:
-    return records.decode_jobs(text)
+    stored = json.loads(text)
+    return [
+        named.from_named(Listing, job | {"left_out": stored["calendars"][job["left_out"]]})
+        for job in stored["jobs"]
+    ]
+
+
+def _read_change(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
+    found: dict[str, list[Old]] = defaultdict(list)
+    for name, text in fields:
+        kind = name.partition(":")[0]
+        if kind in ("head", "slot", "run", "last", "job", "note"):
+            found[kind].append(json.loads(text))
+    runs = sorted(named.from_named(Run, each) for each in found["run"] + found["last"])
+    runs_of: dict[int, list[Run]] = defaultdict(list)
+    for run in runs:
+        runs_of[run.slot].append(run)
+    slots = [
+        convert_slot(named.from_named(Slot, each), runs_of[each["id"]]) for each in found["slot"]
+    ]
+    open_slots = [each for each in found["slot"] if "outcome" not in each]
+    old = OldState(found["job"], open_slots, runs, _with_nothing_to_do(found["job"], runs))
+    converted = Records(
+        slots=sorted(slots),
+        runs=runs,
+        job_states=convert_job_states(old),
+        notes=[named.from_named(Note, each) for each in found["note"]],
+    )
+    head = named.from_named(Head, found["head"][0]) if found["head"] else Head()
+    return Change(parent=parent, head=head, records=converted)
+
+
+def _with_nothing_to_do(job_states: Sequence[Old], runs: Sequence[Run]) -> dict[str, float]:
+    """Return, by job, the latest slot to start, where that had nothing to do.
+
+    A job's last run was kept beside its state unless it was skipped, and a skipped run counted as
+    the last only if it had started.
+    """
+    kept = {run.id for run in runs}
+    busy = {run.job for run in runs if run.state in OPEN and (run.started_at or run.attempt > 1)}
+    return {
+        each["job"]: each.get("started_through", 0)
+        for each in job_states
+        if each.get("done_at") and each.get("last_run") not in kept and each["job"] not in busy
+    }

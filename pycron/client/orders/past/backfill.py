@@ -10,6 +10,7 @@ from pycron.client.connection import Connection
 from pycron.client.orders.past.target import Target, check_size
 from pycron.client.orders.past.undone import Stretches, as_spans, undone
 from pycron.client.queries.jobs import JobView
+from pycron.client.queries.pruned import RAN, pruned
 from pycron.client.queries.standings import as_history, forgotten_before, read_stretches
 from pycron.errors import NoSchedulerError, PycronError, UsageError
 from pycron.journal.reader import Journal
@@ -193,8 +194,8 @@ def _refuse_unknown(
     if not todo:
         return
     schedule, iso = target.schedule_of(job.name), job.zone.iso
-    whole_from = journal.slots.whole_from_id(job.name)
-    known = _intervals(each for each in own if each.reason is None and each.record >= whole_from)
+    pruned_through = pruned(journal, job.stored, (*RAN, SKIPPED)).through_id
+    known = _intervals(each for each in own if each.reason is None and each.record > pruned_through)
     others = spans.cut(schedule, (todo[0][0], todo[-1][1]), todo)
     holes = [*known, *others]
     for (first, last), why in _doubts(journal, job):

@@ -1,21 +1,15 @@
-"""From version 1, where one table held slots and runs together.
+"""Version 1, of pycron 0.1, where one table held slots and runs together."""
 
-Views show the old tables in today's shape. Readers query through them and change nothing; the
-migration copies from them.
-"""
-
-import contextlib
-import errno
-import os
 import sqlite3
 
 from pycron.journal import schema
-from pycron.model import named
-from pycron.model.state import JobState, inherited_watch
+from pycron.journal.migration import common
+from pycron.model.state import JobState
 
-_BACKUP_SUFFIX = ".v1"
 # What a run takes while it is migrated: its new rows and their indexes, in the file and the WAL.
-_ROOM_FOR_A_RUN = 700
+ROOM_FOR_A_RUN = 700
+JOB_STATES = "SELECT *, mark AS ended_through FROM main.standings WHERE job != '(upgraded nodes)'"
+OPEN_JOURNEYS = None
 
 
 def _as_reason(column: str) -> str:
@@ -39,6 +33,15 @@ _OPEN_RUNS = """
     FROM main.{runs} AS other WHERE (old.retry_at NOT NULL OR old.shard NOT NULL OR old.pinned)
     AND ended_at IS NULL AND +job = old.job AND scheduled_at = old.scheduled_at"""
 _IS_OVER = f"ended_at NOT NULL AND NOT EXISTS (SELECT 1 {_OPEN_RUNS})"
+_SHARES_BY_FIRST_RUN = common.share_columns(
+    has_started="started_at NOT NULL",
+    has_excuse="is_excuse(why)",
+    has_success="state = 'succeeded'",
+)
+_SHARES = ", ".join(
+    f"CASE WHEN has_run THEN {sql} ELSE 0 END AS {name}"
+    for name, sql in _SHARES_BY_FIRST_RUN.items()
+)
 _VIEWS = {
     "runs": f"""
         SELECT id, {_SLOT} AS slot, job, scheduled_at, cause, state, attempt, shard,
@@ -52,21 +55,20 @@ _VIEWS = {
             output_bytes AS exit_output_bytes, result AS exit_result
         FROM main.{{runs}} AS old WHERE {_HAS_RUN}""",
     "slots": f"""
-        SELECT id, job, scheduled_at, cause, task, NULL AS digest, 0 AS is_pinged,
-            (SELECT json_object('failed', 1) {_OPEN_RUNS} AND spoiled) AS shortfalls,
-            CASE WHEN {_IS_OVER} AND retry_at IS NULL THEN state END AS outcome,
-            CASE WHEN {_IS_OVER} THEN ended_at END AS ended_at,
-            CASE WHEN NOT {_HAS_RUN} THEN {_as_reason("reason")} END AS reason,
-            CASE WHEN NOT {_HAS_RUN} THEN node END AS node, slots AS size, last_slot AS until,
-            NULL AS inputs, NULL AS outputs, NULL AS journey
-        FROM main.{{runs}} AS old WHERE id = {_SLOT}""",
-    "job_states": """
-        SELECT *, 0 AS started_through, 0 AS succeeded_through, NULL AS done_at,
-            NULL AS waiting_since, 0 AS successes, 0 AS silent_successes, 0 AS pause_set_at,
-            mark AS ended_through,
-            watch_of(job, signature, mark, streak, alerted_at) AS watch,
-            NULL AS pipeline, NULL AS left_out
-        FROM main.standings WHERE job != '(upgraded nodes)'""",
+        SELECT id, job, scheduled_at, cause, task, NULL AS digest, 0 AS is_pinged, shortfalls,
+            outcome, ended_at,
+            CASE WHEN NOT has_run THEN convert_reason(why) END AS reason,
+            CASE WHEN NOT has_run THEN node END AS node, size, until, NULL AS inputs,
+            NULL AS outputs, {_SHARES}, NULL AS variables
+        FROM (
+            SELECT id, job, scheduled_at, cause, task, node, state, started_at,
+                (SELECT json_object('failed', 1) {_OPEN_RUNS} AND spoiled) AS shortfalls,
+                CASE WHEN {_IS_OVER} AND retry_at IS NULL THEN state END AS outcome,
+                CASE WHEN {_IS_OVER} THEN ended_at END AS ended_at,
+                {_HAS_RUN} AS has_run, {_as_reason("reason")} AS why,
+                slots AS size, last_slot AS until
+            FROM main.{{runs}} AS old WHERE id = {_SLOT}
+        )""",
     "notes": """
         SELECT id, at, level, text, CASE
             WHEN text = 'stopped' THEN 'stopped'
@@ -105,17 +107,14 @@ _JUDGE_SLOTS_OF_SEVERAL_RUNS = f"""
             )
         )
     WHERE id IN (SELECT slot FROM runs WHERE slot != id)"""
+_COUNT_SHARES_OF_SEVERAL_RUNS = f"""
+    UPDATE slots AS old
+    SET ({", ".join(common.SHARES_BY_RUNS)}) = ({", ".join(common.SHARES_BY_RUNS.values())})
+    WHERE id IN (SELECT slot FROM runs WHERE slot != id)"""
 
 
-def _watch_of(job: str, signature: int, mark: int, streak: int, told: float | None) -> str | None:
-    watch = inherited_watch(JobState(job, signature, mark=mark, streak=streak, alerted_at=told))
-    return named.dumps(watch) if watch else None
-
-
-def show_as_current(db: sqlite3.Connection) -> None:
-    """For this connection only. A slot of several shares has its first one's outcome."""
-    db.execute("PRAGMA temp_store = MEMORY")
-    db.create_function("watch_of", 5, _watch_of)
+def create_views(db: sqlite3.Connection) -> None:
+    """Create the views. In these, a slot of several shares has its first one's outcome."""
     for name, query in _VIEWS.items():
         db.execute(f"CREATE TEMP VIEW {name} AS {_from(query, 'runs', 'notes')}")
     schema.execute_all(db, _EMPTY_TABLES)
@@ -123,48 +122,24 @@ def show_as_current(db: sqlite3.Connection) -> None:
     db.execute(f"CREATE TEMP VIEW jobs AS SELECT *, {added} FROM main.jobs")
 
 
-def migrate(db: sqlite3.Connection, path: str) -> str | None:
-    """One transaction, so a crash or a full disk leaves version 1. Returns where that is kept."""
-    backup = path + _BACKUP_SUFFIX
-    for suffix in ("", ".part", ".part-journal", ".part-wal", ".part-shm"):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(backup + suffix)  # left by a try that was cut short
-    room = os.statvfs(path)
-    spare = room.f_bavail * room.f_frsize
-    spare -= db.execute("SELECT count(*) FROM runs").fetchone()[0] * _ROOM_FOR_A_RUN
-    if spare < 0:  # trying would fill the disk for everyone, again and again
-        raise OSError(errno.ENOSPC, "the disk is too full to upgrade it")
-    is_kept = _back_up(db, backup, spare)
-    db.create_function("watch_of", 5, _watch_of)
-    with db:
-        db.execute("BEGIN IMMEDIATE")
-        db.execute("ALTER TABLE runs RENAME TO old_runs")
-        db.execute("ALTER TABLE notes RENAME TO old_notes")
-        db.execute("ALTER TABLE jobs ADD COLUMN sources TEXT")
-        db.execute("ALTER TABLE jobs ADD COLUMN left_out TEXT")
-        db.execute("UPDATE jobs SET sources = '{}', left_out = '[]'")
-        schema.execute_all(db, schema.HISTORY_TABLES)
-        for name, query in _VIEWS.items():
-            db.execute(f"INSERT INTO {name} {_from(query, 'old_runs', 'old_notes')}")
-        schema.execute_all(db, "DROP TABLE old_runs; DROP TABLE old_notes; DROP TABLE standings")
-        schema.execute_all(db, schema.HISTORY_INDEXES)
-        db.execute(_JUDGE_SLOTS_OF_SEVERAL_RUNS)
-        db.execute("PRAGMA user_version = 2")
-    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    return backup if is_kept else None
+def rewrite(db: sqlite3.Connection) -> list[JobState]:
+    """Rewrite the tables, and return the job states that are left to store."""
+    db.execute("ALTER TABLE runs RENAME TO old_runs")
+    db.execute("ALTER TABLE notes RENAME TO old_notes")
+    db.execute("ALTER TABLE jobs ADD COLUMN sources TEXT")
+    db.execute("ALTER TABLE jobs ADD COLUMN left_out TEXT")
+    db.execute("UPDATE jobs SET sources = '{}', left_out = '[]'")
+    schema.execute_all(db, schema.HISTORY_TABLES)
+    for name, query in _VIEWS.items():
+        db.execute(f"INSERT INTO {name} {_from(query, 'old_runs', 'old_notes')}")
+    schema.execute_all(db, "DROP TABLE old_runs; DROP TABLE old_notes; DROP INDEX failing")
+    schema.execute_all(db, schema.HISTORY_INDEXES)
+    db.execute(_JUDGE_SLOTS_OF_SEVERAL_RUNS)
+    db.execute(_COUNT_SHARES_OF_SEVERAL_RUNS)
+    job_states = common.read_job_states(db, JOB_STATES, open_slots=[])
+    db.execute("DROP TABLE standings")
+    return job_states
 
 
 def _from(query: str, runs: str, notes: str) -> str:
     return query.replace("{runs}", runs).replace("{notes}", notes)
-
-
-def _back_up(db: sqlite3.Connection, backup: str, spare: int) -> bool:
-    unfinished = backup + ".part"
-    [(size,)] = db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-    if size > spare:
-        return False
-    os.close(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-    with contextlib.closing(sqlite3.connect(unfinished)) as copy:
-        db.backup(copy)
-    os.replace(unfinished, backup)
-    return True

@@ -1,0 +1,87 @@
+"""Giving an old slot its standing. The releases stored how it ended, but not what that meant."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from pycron.model.history import FAILURE_VERBS
+from pycron.model.reason import Reason, Why
+from pycron.model.run import FAILURES, KILLED, OPEN, SKIPPED, SUCCEEDED, Run, RunState
+from pycron.model.slot import Slot
+from pycron.model.standing import is_excuse
+
+# How 0.2 described a step above whose work was left undone.
+MISHAPS = {**FAILURE_VERBS, RunState.MISSED: "missed this slot"}
+# The excuses that 0.1 gave. It stored their words, which have not changed, and had no codes.
+_UNCODED_EXCUSES = (
+    *(Why.PAUSED, Why.INITIAL_DELAY, Why.DOWN_AND_RESCHEDULED, Why.REMOVED, Why.DISABLED),
+    *(Why.STILL_RUNNING, Why.STILL_WAITING, Why.ALREADY_QUEUED, Why.STILL_UNTAGGED),
+    *(Why.LATER_SLOT, Why.TOO_MANY_RUNS, Why.REPLACED),
+)
+
+
+class Shares(NamedTuple):
+    """How many of a slot's shares ended with their work owed, and how many were excused."""
+
+    owed: int
+    excused: int
+
+
+def convert_slot(slot: Slot, runs: Iterable[Run]) -> Slot:
+    """Return a slot as it would be stored today, judged by those of its runs that are at hand."""
+    if slot.reason:
+        return slot._replace(reason=convert_reason(slot.reason))
+    own = [run for run in runs if run.slot == slot.id]
+    endings = [run for run in own if run.state not in OPEN and run.retry_at is None]
+    has_started = (
+        slot.outcome in (SUCCEEDED, *FAILURES)
+        or any(state in FAILURES for state in slot.shortfalls or ())
+        or any(run.started_at is not None or run.attempt > 1 for run in own)
+    )
+    has_excuse = any(is_old_excuse(run.reason) for run in endings)
+    shares = count_shares(slot.outcome, slot.shortfalls, has_started, has_excuse)
+    return slot._replace(
+        successes=int(slot.outcome is SUCCEEDED or any(run.state is SUCCEEDED for run in endings)),
+        owed_shares=shares.owed,
+        excused_shares=shares.excused,
+        has_started=has_started,
+    )
+
+
+def count_shares(
+    outcome: str | None, shortfalls: Mapping[str, int] | None, has_started: bool, has_excuse: bool
+) -> Shares:
+    """Judge the shares that did not succeed. `has_excuse` says that a run's reason was one."""
+    if not shortfalls and outcome and outcome != SUCCEEDED:
+        shortfalls = {outcome: 1}  # 0.1 kept no count
+    owed = excused = 0
+    for state, count in (shortfalls or {}).items():
+        had_nothing_to_do = state == SKIPPED and has_started and not has_excuse
+        is_excused = state not in FAILURES and (has_excuse or (state == KILLED and has_started))
+        if is_excused:
+            excused += count
+        elif not had_nothing_to_do:
+            owed += count
+    return Shares(owed, excused)
+
+
+def is_old_excuse(reason: Reason | None) -> bool:
+    return reason is not None and is_excuse(convert_reason(reason))
+
+
+def convert_reason(reason: Reason) -> Reason:
+    """Return the same words under the code that gives their slot the right standing."""
+    details = reason.details
+    if reason.why is Why.STOPPED_BY and details["ending"] in MISHAPS.values():
+        return Why.HELD_UP(job=details["job"], mishap=details["ending"])
+    if reason.why is Why.UNCODED:
+        for why in _UNCODED_EXCUSES:
+            if match := _pattern_of(why).fullmatch(str(details["text"])):
+                return why(**match.groupdict())
+    return reason
+
+
+@cache
+def _pattern_of(why: Why) -> re.Pattern[str]:
+    return re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>.+)", re.escape(why.value)))

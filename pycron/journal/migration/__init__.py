@@ -1,0 +1,60 @@
+"""Bringing an older journal up to today's schema.
+
+A module for each old version has views that show its tables in today's shape. Readers query through
+them and change nothing. Whoever holds the folder's lock rewrites the tables, in one transaction.
+"""
+
+import contextlib
+import errno
+import os
+import sqlite3
+
+from pycron.journal import rows, schema
+from pycron.journal.migration import common, v1, v2
+
+_VERSIONS = {1: v1, 2: v2}
+
+
+def show_as_current(db: sqlite3.Connection, version: int) -> None:
+    """Give this connection the views of an old version."""
+    db.execute("PRAGMA temp_store = MEMORY")
+    common.add_functions(db)
+    old = _VERSIONS[version]
+    old.create_views(db)
+    common.create_job_states_view(db, old.JOB_STATES, old.OPEN_JOURNEYS)
+    db.execute(f"CREATE TEMP VIEW pruned AS {common.PRUNED}")
+
+
+def migrate(db: sqlite3.Connection, path: str, version: int) -> str | None:
+    """Rewrite a journal, and return where the old one is kept. A crash leaves it as it was."""
+    old = _VERSIONS[version]
+    backup = f"{path}.v{version}"
+    for suffix in ("", ".part", ".part-journal", ".part-wal", ".part-shm"):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(backup + suffix)  # left by a try that was cut short
+    room = os.statvfs(path)
+    spare = room.f_bavail * room.f_frsize
+    spare -= db.execute("SELECT count(*) FROM runs").fetchone()[0] * old.ROOM_FOR_A_RUN
+    if spare < 0:  # trying would fill the disk for everyone, again and again
+        raise OSError(errno.ENOSPC, "the disk is too full to upgrade it")
+    is_kept = _back_up(db, backup, spare)
+    common.add_functions(db)
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        rows.JOB_STATES.put(db, old.rewrite(db))
+        db.execute(f"INSERT INTO pruned {common.PRUNED_ONCE}")
+        db.execute(f"PRAGMA user_version = {schema.VERSION}")
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return backup if is_kept else None
+
+
+def _back_up(db: sqlite3.Connection, backup: str, spare: int) -> bool:
+    unfinished = backup + ".part"
+    [(size,)] = db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    if size > spare:
+        return False
+    os.close(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    with contextlib.closing(sqlite3.connect(unfinished)) as copy:
+        db.backup(copy)
+    os.replace(unfinished, backup)
+    return True

@@ -1,0 +1,169 @@
+"""What versions 1 and 2 both lack: the standings of slots, ledgers, and what was pruned."""
+
+import json
+import sqlite3
+from functools import lru_cache
+from typing import Any
+
+from pycron.journal import pruning, rows
+from pycron.journal.conversion import slots
+from pycron.journal.conversion.job_states import Old, OldState, convert_job_states
+from pycron.journal.schema import IS_FAILURE, IS_LATE_ON_PURPOSE
+from pycron.model import named
+from pycron.model.reason import Reason
+from pycron.model.run import TASKS, Run
+from pycron.model.state import JobState
+
+# Matches the runs of the slot called `old`, by their indexes.
+OF_OLD_SLOT = "(id = old.id OR slot = old.id AND slot != id)"
+_IS_PLAIN = "outcome IN ('succeeded', 'failed', 'timed_out', 'interrupted')"
+_CONVERTED = ("done_through", "watch", "replays", "created", "ledger")
+_JSON_COLUMNS = ("watch", "pipeline", "left_out", "journey")
+
+# The releases pruned by age, so all that is gone came before the oldest run that they kept.
+# Failures were kept for longer, and tell nothing.
+_OLDEST = f"""coalesce(
+    CASE absent.job
+        WHEN '{TASKS}' THEN (SELECT {{0}} FROM runs WHERE cause = 'task' AND {{1}})
+        ELSE (SELECT {{0}} FROM runs WHERE job = absent.job AND {{1}})
+    END, {{2}})"""
+_FIRST_KEPT = f"ended_at NOT NULL AND NOT {IS_FAILURE} ORDER BY id LIMIT 1"
+_JUST_BEFORE = f"CASE WHEN {IS_LATE_ON_PURPOSE} THEN ended_at ELSE scheduled_at END - 0.000001"
+_THROUGH = _OLDEST.format(_JUST_BEFORE, _FIRST_KEPT, "reached")
+_THROUGH_ID = _OLDEST.format("id - 1", _FIRST_KEPT, "(SELECT coalesce(max(id), 0) FROM runs)")
+_PRUNED = f"""
+    SELECT job, state, runs, {_THROUGH} AS through, {_THROUGH} AS ended_through,
+        {_THROUGH_ID} AS through_id
+    FROM ({pruning.ABSENT} {{}}) AS absent WHERE runs > 0"""
+PRUNED = _PRUNED.format("")
+PRUNED_ONCE = _PRUNED.format("LIMIT -1 OFFSET 0")  # which keeps SQLite from counting twice
+
+
+def share_columns(has_started: str, has_excuse: str, has_success: str) -> dict[str, str]:
+    """Return SQL for a slot's new columns, given SQL for what is true of any of its runs.
+
+    Nearly every slot has succeeded or failed, and its runs need not be read.
+    """
+    started = f"CASE WHEN {_IS_PLAIN} THEN 1 ELSE {has_started} END"
+    excused = f"CASE WHEN {_IS_PLAIN} THEN 0 ELSE {has_excuse} END"
+
+    def shares(which: str) -> str:
+        counted = f"count_shares('{which}', outcome, shortfalls, {started}, {excused})"
+        return f"CASE WHEN outcome = 'succeeded' THEN 0 ELSE {counted} END"
+
+    return {
+        "successes": f"coalesce(outcome = 'succeeded', {has_success})",
+        "owed_shares": shares("owed"),
+        "excused_shares": shares("excused"),
+        "has_started": started,
+    }
+
+
+def _any_run(test: str) -> str:
+    return f"EXISTS (SELECT 1 FROM runs WHERE {OF_OLD_SLOT} AND {test})"
+
+
+SHARES_BY_RUNS = share_columns(
+    has_started=_any_run("(started_at NOT NULL OR attempt > 1)"),
+    has_excuse=_any_run("retry_at IS NULL AND is_excuse(reason)"),
+    has_success=_any_run("state = 'succeeded'"),
+)
+
+
+def add_functions(db: sqlite3.Connection) -> None:
+    """Let SQL call the conversion that Redis's records also go through."""
+    db.create_function("count_shares", 5, _count_shares)
+    db.create_function("is_excuse", 1, _is_excuse)
+    db.create_function("convert_reason", 1, _convert_reason)
+
+
+@lru_cache(maxsize=256)
+def _count_shares(
+    which: str, outcome: str | None, shortfalls: str | None, has_started: bool, has_excuse: bool
+) -> int:
+    counts = json.loads(shortfalls) if shortfalls else None
+    return int(getattr(slots.count_shares(outcome, counts, has_started, has_excuse), which))
+
+
+@lru_cache(maxsize=256)
+def _is_excuse(reason: str | None) -> bool:
+    return reason is not None and slots.is_old_excuse(named.loads(Reason, reason))
+
+
+@lru_cache(maxsize=256)
+def _convert_reason(reason: str | None) -> str | None:
+    return reason and named.dumps(slots.convert_reason(named.loads(Reason, reason)))
+
+
+def read_job_states(db: sqlite3.Connection, query: str, open_slots: list[Old]) -> list[JobState]:
+    """Convert the old states that a query gives. `runs` and `slots` must be in today's shape."""
+    job_states = by_name(db, query)
+    runs = _runs(db, "ended_at IS NULL")
+    done = {}
+    for each in job_states:
+        job = each["job"]
+        if each.get("last_run") is None or job == TASKS:
+            continue
+        runs += _runs(db, "job = ? ORDER BY id LIMIT 1", job)
+        if each["streak"]:
+            is_final = f"{IS_FAILURE} AND retry_at IS NULL"
+            runs += _runs(db, f"job = ? AND {is_final} ORDER BY id DESC LIMIT 1", job)
+        done[job] = _latest_done(db, each)
+    has_concerns = all("watch" in each for each in job_states)
+    return convert_job_states(OldState(job_states, open_slots, runs, done, has_concerns))
+
+
+def _latest_done(db: sqlite3.Connection, job_state: Old) -> float:
+    """Return the latest slot that is done, if it may be later than the state says."""
+    succeeded_through = job_state.get("succeeded_through", 0)
+    is_unnoted = job_state["succeeded"] and not succeeded_through
+    has_started_since = job_state.get("started_through", 0) > succeeded_through
+    if not (is_unnoted or (has_started_since and job_state["skipped"])):
+        return 0
+    test = """
+        job = ? AND started_at NOT NULL AND state IN ('succeeded', 'skipped')
+        AND state = (SELECT outcome FROM slots WHERE id = runs.slot) ORDER BY id DESC LIMIT 1"""
+    return max((run.scheduled_at for run in _runs(db, test, job_state["job"])), default=0)
+
+
+def _runs(db: sqlite3.Connection, test: str, *values: Any) -> list[Run]:
+    return rows.RUNS.read(db.execute(f"{rows.RUNS.select} WHERE {test}", values))
+
+
+def by_name(db: sqlite3.Connection, query: str) -> list[Old]:
+    """Return rows as the records would be in JSON."""
+    cursor = db.execute(query)
+    names = [column[0] for column in cursor.description]
+    return [
+        {
+            name: json.loads(value) if value and name in _JSON_COLUMNS else value
+            for name, value in zip(names, row, strict=True)
+        }
+        for row in cursor
+    ]
+
+
+def create_job_states_view(db: sqlite3.Connection, query: str, open_journeys: str | None) -> None:
+    """Show old job states as today's. They are converted afresh when the journal has changed."""
+
+    @lru_cache(maxsize=1)
+    def converted(data_version: int) -> dict[str, JobState]:
+        open_slots = by_name(db, open_journeys) if open_journeys else []
+        return {each.job: each for each in read_job_states(db, query, open_slots)}
+
+    def column(job: str, name: str) -> Any:
+        [(data_version,)] = db.execute("PRAGMA main.data_version")
+        value = getattr(converted(data_version)[job], name)
+        return named.dumps(value) if isinstance(value, tuple) else value
+
+    db.create_function("converted", 2, column)
+    stored = {each[0] for each in db.execute(f"{query} LIMIT 0").description}
+    columns = []
+    for name in JobState._fields:
+        if name in _CONVERTED:
+            columns.append(f"converted(job, '{name}') AS {name}")
+        elif name in stored:
+            columns.append(name)
+        else:
+            columns.append(f"{json.dumps(JobState._field_defaults[name])} AS {name}")
+    db.execute(f"CREATE TEMP VIEW job_states AS SELECT {', '.join(columns)} FROM ({query})")

@@ -1,0 +1,122 @@
+"""What is gone from each job's history, as the table `pruned` stores it.
+
+A row counts one job's runs, or slots without a run, that ended in one state and are not kept. Its
+times and its id are those of the latest of them. Trials are not counted, as in a job's totals.
+"""
+
+import json
+import math
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from pycron.journal.schema import IS_NO_TRIAL, IS_PASSED_OVER, Fetch
+from pycron.model.run import OPEN, TASKS, RunState
+
+if TYPE_CHECKING:
+    from pycron.journal.batch import Batch
+
+_ENDINGS = [state for state in RunState if state not in OPEN]
+_IN_LIST = "IN (SELECT value FROM json_each(?2))"
+_ADD = """
+    INSERT INTO pruned {} ON CONFLICT (job, state) DO UPDATE SET
+        runs = runs + excluded.runs,
+        through = max(through, excluded.through),
+        ended_through = max(ended_through, excluded.ended_through),
+        through_id = max(through_id, excluded.through_id)""".format
+
+_TOTAL = "CASE ending " + " ".join(f"WHEN '{each}' THEN {each}" for each in _ENDINGS) + " END"
+_KEPT = f"""
+    CASE totals.job
+        WHEN '{TASKS}' THEN (SELECT count(*) FROM runs WHERE cause = 'task' AND state = ending)
+        ELSE (SELECT count(*) FROM runs WHERE job = totals.job AND state = ending AND {IS_NO_TRIAL})
+    END + (
+        SELECT total(size) FROM slots
+        WHERE {IS_PASSED_OVER} AND job = totals.job AND outcome = ending AND {IS_NO_TRIAL}
+    )"""
+_STATES = " UNION ALL ".join(f"SELECT '{each}' AS ending" for each in _ENDINGS)
+# For each job and state, how many of those that its totals count are not in the journal.
+ABSENT = f"""
+    SELECT job, ending AS state, CAST({_TOTAL} - ({_KEPT}) AS INTEGER) AS runs,
+        max(mark, ended_through) AS reached
+    FROM job_states AS totals CROSS JOIN ({_STATES}) WHERE {_TOTAL} > 0"""
+
+
+class Pruned(NamedTuple):
+    """How many runs are gone, and the latest slot, end and id among them."""
+
+    runs: int = 0
+    through: float = 0
+    ended_through: float = 0
+    through_id: int = 0
+
+    @property
+    def before(self) -> float:
+        """The slot time from which history is whole."""
+        return math.nextafter(self.through, math.inf) if self.runs else 0
+
+
+def read(fetch: Fetch, family: str, states: Sequence[RunState]) -> Pruned:
+    sums = "sum(runs), max(through), max(ended_through), max(through_id)"
+    sql = f"SELECT {sums} FROM pruned WHERE job = ?1 AND state {_IN_LIST} AND runs > 0"
+    [row] = fetch(sql, family, json.dumps(states))
+    return Pruned(*row) if row[0] else Pruned()
+
+
+def note_deletion(db: sqlite3.Connection, family: str, ids: Sequence[int]) -> None:
+    """Count these runs, and slots without a run, just before they are deleted."""
+    chosen = f"id {_IN_LIST} AND {IS_NO_TRIAL}"
+    runs = f"""
+        SELECT ?1, state, count(*), max(scheduled_at), max(ended_at), max(id)
+        FROM runs WHERE {chosen} GROUP BY state"""
+    passed = f"""
+        SELECT ?1, outcome, sum(size), max(coalesce(until, scheduled_at)), max(ended_at), max(id)
+        FROM slots WHERE {chosen} AND +reason NOT NULL GROUP BY outcome"""
+    for query in (runs, passed):
+        db.execute(_ADD(query), (family, json.dumps(ids)))
+
+
+def jobs_with_gaps(db: sqlite3.Connection, batch: "Batch") -> list[str]:
+    """Return the jobs whose totals grow by more than a batch brings. Ask before it is written.
+
+    Such runs were trimmed from a cluster's log before it was read, did not fit in memory while the
+    journal could not be written, or were in a journal that was lost.
+    """
+    counted = {name: each for name, each in batch.job_states.items() if each.last_run is not None}
+    if not counted:
+        return []
+    known: Counter[tuple[str, str | None]] = Counter()
+    stored = f"SELECT job, {', '.join(_ENDINGS)} FROM json_each(?) JOIN job_states ON job = value"
+    for job, *totals in db.execute(stored, (json.dumps(list(counted)),)):
+        for state, total in zip(_ENDINGS, totals, strict=True):
+            known[job, state] = total
+    for run in batch.runs.values():
+        known[run.family, run.state] += 1
+    for slot in batch.slots.values():
+        if slot.reason:
+            known[slot.job, slot.outcome] += slot.size
+    return [
+        job
+        for job, job_state in counted.items()
+        if any(getattr(job_state, state) > known[job, state] for state in _ENDINGS)
+    ]
+
+
+def note_gaps(db: sqlite3.Connection, batch: "Batch", jobs: Sequence[str]) -> None:
+    """Count what these jobs' histories lack, once the batch is written, as if it were pruned."""
+    if not jobs:
+        return
+    # What a batch drops is from its middle. Any other gap comes before all that it brings.
+    gap_ends = {}
+    if not batch.dropped_slots:
+        for run in sorted(batch.runs.values(), reverse=True):
+            if run.ended_at:
+                gap_ends[run.family] = (run.started_at or run.ended_at, run.id - 1)
+    noted = "SELECT total(runs) FROM pruned WHERE job = absent.job AND state = absent.state"
+    query = f"SELECT state, runs - ({noted}), reached FROM ({ABSENT}) AS absent WHERE job = ?"
+    for job in jobs:
+        for state, count, reached in db.execute(query, (job,)).fetchall():
+            if count > 0:
+                at, last_id = gap_ends.get(job, (reached, batch.job_states[job].last_run))
+                db.execute(_ADD("VALUES (?, ?, ?, ?, ?, ?)"), (job, state, count, at, at, last_id))
