@@ -1,14 +1,18 @@
 """`rerun` and `backfill`, judged by what the jobs themselves wrote."""
 
+import shlex
+import time
+
 import pytest
-from pycron.model.pipeline import Backfill, Span
 
 from pycron.client.connection import Connection
 from pycron.client.orders.past.rerun import rerun
 from pycron.control.client import ask
 from pycron.errors import PycronError
+from pycron.model.ledger import Span
 from pycron.model.orders import StartBackfill
-from tests.harness import entry, until
+from pycron.model.replay import Replay, Timing
+from tests.harness import EVERY_SECOND, entry, until
 from tests.integration.test_web import Site
 
 WRITE = "echo $PYCRON_JOB $PYCRON_SCHEDULED_AT | cut -dT -f1 >> ran"
@@ -54,7 +58,7 @@ def test_a_rerun_frees_only_what_it_held_up_and_a_backfill_leaves_what_is_done(b
     first_day = "--from", "2020-03-01", "--until", "2020-03-01"
     assert "1 failed" in user.run("backfill", "a", *first_day, "--wait", *flags, expect=1).stderr
     [failed], [skipped] = user.runs("c", None, *flags), user.runs("d", None, *flags)
-    assert f"rerun {failed['id']}" in user.run("rerun", skipped["id"], *flags, expect=1).stderr
+    assert "rerun c" in user.run("rerun", skipped["id"], *flags, expect=1).stderr
     box.write("mended", "")
     user.run("rerun", failed["id"], "--only", "--wait", *flags)
     settle(user, *flags)
@@ -136,17 +140,25 @@ def test_a_recent_failure_is_known_although_older_history_is_pruned(box):
 def test_refusals_name_their_cause(box):
     box.start(job("a") + job("b", "@after a") + job("m", "@manual"))
     for words, status, cause in [
-        (("backfill", "b", *DAYS), 1, "backfill a"),
+        (("backfill", "b", *DAYS), 0, "not due at 3 slots"),
         (("backfill", "m", *DAYS), 1, "trigger"),
         (("backfill", "a", "--from", "1d", "--until", "2190-01-01"), 1, "future"),
         (("backfill", "a", "--from", "1d", "--until", "2d"), 2, "after its end"),
         (("backfill", "a", "--from", "soon"), 2, "not a date"),
         (("backfill", "a", *DAYS, "--parallel", 0), 2, "parallel"),
-        (("rerun", "a"), 2, "number"),
+        (("rerun", "a"), 1, "owe"),
+        (("rerun", "nobody"), 1, "no job is named"),
+        (("rerun", "a", "--at", "2020-03-02T05:00"), 1, "before that is 2020-03-02T02:00"),
+        (("rerun", "a", "--at", "2190-03-02T02:00"), 1, "no slot at"),
+        (("rerun", "a", "--at", "soon"), 2, "not a date"),
+        (("rerun", "b", "--at", "2020-03-02T02:00"), 1, "rerun a"),
+        (("rerun", 1, "--at", "1d"), 2, "cannot be combined"),
+        (("ack", "a", "--let-go", "--for", "1h"), 2, "cannot be combined"),
+        (("ack", "--scheduler", "--let-go"), 2, "cannot be combined"),
         (("rerun", 99), 1, "no run 99"),
     ]:
         assert cause in box.run(*words, expect=status).stderr
-    sound = Backfill("@daily", "UTC", "pycron", hold=0, spans=(Span(86400, 86400),), total=1)
+    sound = Replay((Span(86400, 86400),), 1, timings=(Timing("a", "@daily", "UTC", "pycron"),))
     for fault in {"total": "1"}, {"parallel": 0}, {"spans": None}, {"spans": [1]}:
         with pytest.raises(PycronError, match="malformed"):
             ask(str(box.state), StartBackfill("a", sound._replace(**fault)))
@@ -173,7 +185,9 @@ def test_the_api_backfills_and_reruns(box):
         assert site.call(f"/api/jobs/a/backfill?{query}", "POST")[0] == 400
 
 
-def test_a_rerun_is_planned_again_if_the_other_branch_ends_meanwhile(box, monkeypatch):
+def test_a_rerun_reaches_a_join_whose_other_branch_ended_after_the_journal_was_read(
+    box, monkeypatch
+):
     box.start(
         job("a")
         + job("left", "@after a", "test -e mended")
@@ -194,3 +208,206 @@ def test_a_rerun_is_planned_again_if_the_other_branch_ends_meanwhile(box, monkey
     connection = Connection(str(box.state), None, None)
     rerun(connection, connection.journal.run(failed["id"]), is_alone=False, is_awaited=False)
     until(lambda: box.runs("join", "succeeded"))
+
+
+def concerned(box):
+    box.wait_until_idle()
+    return [concern["job"] for concern in box.concerns()]
+
+
+def test_backfills_of_both_heads_run_the_join_once_a_slot_with_both_values(box, start):
+    def head(name, then="true"):
+        return job(name, then=f"{then}; echo {name}=$PYCRON_SCHEDULED_AT > $PYCRON_OUTPUT")
+
+    user, flags = start(
+        head("a", "until [ -e go ]; do sleep 0.02; done")
+        + head("b")
+        + job("j", "@after a,b", "echo $a $b $PYCRON_SCHEDULED_AT >> joined")
+    )
+    for name in "ab":
+        user.run("backfill", name, "--from", "2020-03-01", "--until", "2020-03-06", *flags)
+    box.write("go", "")
+    until(lambda: len(box.lines("joined")) >= 6)
+    settle(user, *flags)
+    slots = [f"2020-03-0{day}T02:00:00+00:00" for day in range(1, 7)]
+    assert sorted(box.lines("joined")) == [f"{at} {at} {at}" for at in slots]
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_a_second_backfill_runs_the_followers_that_failed(box, name):
+    fails = "case $PYCRON_SCHEDULED_AT in *-0[13]T*) test -e mended; esac"
+    box.start(job("a") + job("b", "@after a", fails) + job("c", "@after b"))
+    box.run("backfill", "a", *DAYS, "--wait", expect=1)
+    box.write("mended", "")
+    assert box.json("backfill", name, *DAYS, "--wait")["count"] == 2
+    assert days_of(box, "a") == ["01", "02", "03"]
+    assert days_of(box, "b") == ["01", "02", "03", "01", "03"]
+    assert days_of(box, "c") == ["02", "01", "03"]
+    assert box.json("backfill", name, *DAYS)["count"] == 0
+
+
+def test_a_backfill_wants_only_the_slots_that_a_follower_has_and_is_due_at(box):
+    box.start(job("a") + job("b", "0 2 1,3 3 *"))
+    for name in "ab":
+        box.run("backfill", name, *DAYS, "--wait")
+    followers = job("off", "@after a", options="enabled=false")
+    followers += job("alarm", "@after a", options="after-on=failure")
+    followers += job("new", "@after a", options="starts=2021-01-01")
+    followers += job("j", "@after a,b", options="after-on=any")
+    box.write("crontab", box.read("crontab") + followers)
+    box.run("reload")
+    box.wait_for_journal()
+    assert box.json("backfill", "j", *DAYS, "--dry-run")["count"] == 2
+    assert box.json("backfill", "a", *DAYS, "--wait")["count"] == 2
+    assert (days_of(box, "j"), days_of(box, "a")) == (["01", "03"], ["01", "02", "03"])
+    assert box.json("backfill", "a", *DAYS, "--dry-run")["count"] == 0
+
+
+def test_a_follower_whose_successes_were_pruned_is_not_backfilled_twice(box):
+    box.start(job("a") + job("b", "@after a"), "--keep", 3)
+    box.run("backfill", "a", *DAYS, "--wait")
+    for _ in range(2):
+        box.run("trigger", "b", "--wait")
+    refusal = box.run("backfill", "a", *DAYS, expect=1).stderr
+    assert "whether b has done 2 slots" in refusal and "pruned" in refusal
+
+
+def test_a_follower_in_a_backfill_is_told_its_latest_earlier_success(box):
+    box.start(job("a") + job("b", "@after a", "echo ${PYCRON_LAST_SUCCESS_AT:-none} >> last"))
+    for day in "2020-03-01", "2020-03-04":
+        box.run("backfill", "a", "--from", day, "--until", day, "--wait")
+    box.run("backfill", "a", "--from", "2020-03-02", "--until", "2020-03-05", "--wait")
+    told = [line[:10] for line in box.lines("last")]
+    assert told == ["none", "2020-03-01", "2020-03-01", "2020-03-02", "2020-03-04"]
+
+
+def test_rerun_of_a_job_runs_what_it_owes_and_what_that_held_up(box, start):
+    user, flags = start(job("a", then="test -e mended") + job("b", "@after a"))
+    user.run("trigger", "a", "--wait", *flags, expect=1)
+    assert concerned(box) == ["a"]
+    assert "rerun a" in user.run("rerun", "b", *flags, expect=1).stderr
+    box.write("mended", "")
+    again = user.json("rerun", "a", "--wait", *flags)
+    box.wait_for("b", "succeeded")
+    assert again["scheduled_at"] == box.runs("a", "failed")[0]["scheduled_at"]
+    assert concerned(box) == []
+
+
+def test_a_number_is_a_job_if_one_has_that_name(box):
+    box.start(job("a") + job("1", then="test -e mended"))
+    box.run("trigger", "a", "--wait")
+    box.run("trigger", "1", "--wait", expect=1)
+    box.write("mended", "")
+    assert [box.json("rerun", word, "--wait")["job"] for word in ("1", "#1")] == ["1", "a"]
+
+
+def test_the_clean_up_runs_again_after_a_rerun_above_it(box):
+    box.start(
+        job("stop-app", then="test -e mended")
+        + job("backup", "@after stop-app")
+        + job("start-app", "@after backup", options="after-on=any")
+    )
+    box.run("trigger", "stop-app")
+    box.wait_for("start-app", "succeeded")
+    box.write("mended", "")
+    box.run("rerun", "stop-app")
+    box.wait_for("start-app", "succeeded", 2)
+    order = [line.split()[0] for line in box.lines("ran")]
+    assert order == ["stop-app", "start-app", "stop-app", "backup", "start-app"]
+
+
+def soon(seconds=3):
+    """Return a daily schedule whose slot is about to come."""
+    return time.strftime("%S %M %H * * *", time.gmtime(time.time() + seconds))
+
+
+def test_a_rerun_that_meets_a_need_lets_the_needer_run_for_its_slot(box):
+    daily = soon()
+    box.start(job("prices", daily, "test -e mended") + job("report", daily, options="needs=prices"))
+    [skipped] = box.wait_for("report", "skipped")
+    box.write("mended", "")
+    box.run("rerun", "prices")
+    [run] = box.wait_for("report", "succeeded")
+    assert run["scheduled_at"] == skipped["scheduled_at"]
+    assert concerned(box) == []
+
+
+def test_a_join_stays_loud_after_a_trigger_mends_a_branch_until_its_command_settles_it(box):
+    box.start(
+        job("a", soon())
+        + job("b", "@after a")
+        + job("c", "@after a", "test -e mended")
+        + job("j", "@after b,c", options="late-after=1s")
+    )
+    box.wait_for("j", "skipped")
+    box.write("mended", "")
+    box.run("trigger", "c", "--wait")
+    until(lambda: concerned(box) == ["j"])
+    box.run(*box.concerns()[0]["settle"][1:])
+    box.wait_for("j", "succeeded")
+    assert concerned(box) == []
+
+
+def test_rerun_at_finds_a_scheduled_slot_and_a_triggered_one_by_its_printed_time(box):
+    box.start(job("a", then="test -e mended") + job("b", "@after a"))
+    failed = box.json("trigger", "a", "--wait", expect=1)
+    box.write("mended", "")
+    box.run("rerun", "a", "--at", failed["scheduled_at"][:19], "--wait")
+    assert concerned(box) == [] and len(box.runs("b", "succeeded")) == 1
+    box.run("rerun", "a", "--at", "2020-03-02T02:00", "--wait")
+    assert box.wait_for("b", "succeeded", 2)[-1]["scheduled_at"].startswith("2020-03-02T02:00:00")
+
+
+def test_under_catch_up_all_a_rerun_waits_for_every_owed_slot(box):
+    box.start(job("a", then="test -e mended", options="catch-up=all"))
+    for _ in range(3):
+        box.run("trigger", "a", "--wait", expect=1)
+    box.write("mended", "")
+    assert len(box.run("rerun", "a", "--wait", "--json").stdout.splitlines()) == 3
+    assert concerned(box) == []
+
+
+def test_letting_go_clears_the_concern_and_leaves_nothing_to_rerun(box):
+    box.start(job("a", then="false"))
+    box.run("trigger", "a", "--wait", expect=1)
+    assert box.json("ack", "a", "--let-go") == {"job": "a", "let_go": 1}
+    assert concerned(box) == []
+    box.run("rerun", "a", expect=1)
+
+
+def paused_over_three_slots(box, *words):
+    box.run("pause", *words)
+    until(lambda: sum(run["count"] for run in box.runs("a", "skipped")) >= 3)
+
+
+@pytest.mark.parametrize("word", ["a", "--all"])
+def test_resume_lists_the_slots_that_the_pause_cost_and_how_to_make_them_up(box, word):
+    box.start(entry("a", EVERY_SECOND, "echo $PYCRON_SCHEDULED_AT >> ticks") + job("idle"))
+    paused_over_three_slots(box, word)
+    [cost] = box.json("resume", word)["skipped"]
+    assert cost["count"] == sum(run["count"] for run in box.runs("a", "skipped"))
+    assert "skipped" not in box.json("resume", word)
+    box.run(
+        "rerun", "a", "--at", box.json(*cost["backfill"][1:], "--dry-run")["slots"][1], "--wait"
+    )
+    assert box.json(*cost["backfill"][1:], "--wait")["count"] == cost["count"] - 1
+    ticks = box.lines("ticks")
+    assert {cost["from"], cost["until"]} <= set(ticks) and len(ticks) == len(set(ticks))
+    box.run("pause", word)
+    until(lambda: sum(run["count"] for run in box.runs("a", "skipped")) > cost["count"])
+    command = shlex.split(box.run("resume", word).stdout.splitlines()[-1].partition(": ")[2])
+    assert command[:4] == ["pycron", "backfill", "a", "--from"] and command[4] > cost["until"]
+
+
+def test_the_api_reruns_a_job_lets_go_and_lists_what_a_pause_cost(box):
+    site = Site(box, crontab=job("a", EVERY_SECOND) + job("b", then="false"))
+    box.run("trigger", "b", "--wait", expect=1)
+    assert site.json("/api/jobs/b/rerun", "POST")["job"] == "b"
+    box.wait_for("b", "failed", 2)
+    assert site.json("/api/jobs/b/ack?let_go=1", "POST") == {"job": "b", "let_go": 1}
+    site.json("/api/jobs/b/rerun?at=2020-03-02T02:00&only=1", "POST")
+    until(lambda: days_of(box, "b")[2:] == ["02"])
+    for path in "jobs/b/rerun?at=soon", "ack?let_go=1", "jobs/b/ack?let_go=1&for=1h":
+        assert site.call(f"/api/{path}", "POST")[0] == 400
+    paused_over_three_slots(box, "a")
+    assert site.json("/api/jobs/a/resume", "POST")["skipped"][0]["count"] >= 3

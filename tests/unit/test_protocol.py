@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from pycron.model.pipeline import Backfill, Ending, Journey, Span
 
 from pycron.control import protocol
 from pycron.core import orders as rules
@@ -11,12 +10,27 @@ from pycron.doctor.finding import Checkup, Finding, Findings
 from pycron.errors import NotFoundError, PycronError
 from pycron.model import orders, requests
 from pycron.model.concern import Concern, Trouble
+from pycron.model.ledger import Span, Stretch
 from pycron.model.reason import Why
+from pycron.model.replay import History, Replay, Timing
 from pycron.model.run import SUCCEEDED
+from pycron.model.standing import Standing
 
-ENDING = Ending("b", 60, 60, SUCCEEDED, values={"rows": "7", "clash": None})
-BACKFILL = Backfill("@daily", "UTC", "pycron", 0, (Span(0, 86400),), 2, beside=(ENDING,))
-RERUN = {"command": "rerun", "job": "a", "at": 60.0, "journey": {"origin": "a"}}
+DONE = Stretch(60, 60, Standing.DONE, SUCCEEDED, values={"rows": "7", "clash": None})
+SKIPPED = Stretch(120, 180, Standing.EXCUSED, size=2, reason=Why.STILL_RUNNING(run=7))
+HISTORY = (History("b", (DONE, SKIPPED), last_success=0.5),)
+TIMINGS = (Timing("a", "@daily", "UTC", "pycron"),)
+BACKFILL = Replay((Span(0, 86400),), 2, timings=TIMINGS, history=HISTORY)
+RERUN = {"command": "rerun", "job": "a", "at": 60.0}
+
+
+def rerun_with(**fields):
+    stretch = {"first": 60, "last": 60, "standing": "done"} | fields
+    return RERUN | {"history": [{"job": "a", "stretches": [stretch]}]}
+
+
+def backfill_with(**fields):
+    return {"command": "backfill", "job": "a", "backfill": {"spans": [], "total": 0} | fields}
 
 
 def decode(message):
@@ -30,7 +44,10 @@ def decode(message):
         orders.Kill(7),
         orders.Kill("task-0123456789", task="echo 'a\nb'", dropped=2),
         orders.Pause(None, None),
-        orders.Rerun("a", 60.0, Journey("a", beside=(ENDING,), awaited=("c",)), {"day": "1"}),
+        orders.Rerun("a", 60.0, HISTORY, {"day": "1"}),
+        orders.Rerun("a"),
+        orders.Trial("a", {"DRY_RUN": "1"}),
+        orders.LetGo("a"),
         orders.StartBackfill("a", BACKFILL),
     ],
     ids=repr,
@@ -56,9 +73,17 @@ def test_a_request_arrives_as_it_was_sent(sent):
         ({"command": "pause", "job": "a", "until": float("nan")}, "until"),
         ({"command": "ack", "job": "a", "until": 1e300}, "until"),
         (RERUN | {"inputs": {"day": 1}}, "inputs"),
-        (RERUN | {"journey": {}}, "journey"),
-        (RERUN | {"journey": {"origin": "a", "awaited": [1]}}, "journey"),
-        (RERUN | {"journey": {"origin": "a", "beside": [{"job": "b"}]}}, "journey"),
+        (RERUN | {"history": [{}]}, "history"),
+        (rerun_with(first="60"), "history"),
+        (rerun_with(standing="lost"), "history"),
+        (rerun_with(standing=None), "history"),
+        (rerun_with(values={"rows": 7}), "history"),
+        (rerun_with(reason={"why": "behind", "details": {"run": []}}), "history"),
+        (backfill_with(cause="whim"), "backfill"),
+        (backfill_with(timings=[{"job": "a"}]), "backfill"),
+        (backfill_with(history=[{"job": "a", "last_success": -1}]), "backfill"),
+        ({"command": "trial", "job": "a", "variables": {"A": 1}}, "variables"),
+        ({"command": "trial", "job": "a", "variables": ["A=1"]}, "variables"),
     ],
 )
 def test_a_field_that_is_not_of_its_declared_type_is_refused(message, field):

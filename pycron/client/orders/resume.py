@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.queries.jobs import list_jobs
+from pycron.client.queries.owed import command_for
 from pycron.client.queries.pipeline import graph_of
 from pycron.errors import PycronError
 from pycron.model.orders import Pause, Paused
@@ -27,7 +28,7 @@ class Skipped(NamedTuple):
         """The words of the command that makes them up. Only a schedule's slots have one."""
         if not self.has_schedule:
             return None
-        return ["pycron", "backfill", self.job, "--from", self.first, "--until", self.last]
+        return command_for("backfill", self.job, ["--from", self.first, "--until", self.last])
 
     def to_json(self) -> dict[str, Any]:
         span = {"from": self.first, "until": self.last}

@@ -25,6 +25,7 @@ from pycron.schedule import spans
 
 _ALONE = "--only runs it without its followers"
 _WAIT_SECONDS = 0.1
+_MILLISECOND = 0.001  # to which `status` prints a triggered slot
 
 
 def rerun(connection: Connection, run: Run, is_alone: bool, is_awaited: bool) -> Reran | Submitted:
@@ -122,12 +123,15 @@ def _refuse_pruned(journal: Journal, target: Target, at: float, is_alone: bool) 
 def _slot_meant(journal: Journal, target: Target, when: str) -> float:
     """Find the slot in the second, or else the minute, that a typed time names.
 
-    Times are printed in whole seconds, so a triggered slot may look like a scheduled one. The one
-    that is owed, by the job or by a step below it, is then the one that is meant.
+    In whole seconds, a triggered slot may look like a scheduled one. The one that is owed, by the
+    job or by a step below it, is then the one that is meant.
     """
     name, iso = target.name, target.job.zone.iso
-    second = int(read_moment("--at", when, target.job.zone, target.job.now))
+    moment = read_moment("--at", when, target.job.zone, target.job.now)
+    second = int(moment)
     found = _slots_from(journal, target, second, 1)
+    if moment != second:
+        found = [at for at in found if abs(at - moment) < _MILLISECOND] or found
     if not found:
         found = _slots_from(journal, target, second, seconds_meant(when))
     if not found:
