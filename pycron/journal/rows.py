@@ -105,6 +105,8 @@ def _reader_for(hint: Any) -> Callable[[Any], Any] | None:
     kind = named.plain_type(hint)
     if kind is Reason:
         return _read_reason
+    if kind is bool:
+        return bool
     if kind in _AS_JSON:
         return partial(named.loads, kind)
     if isinstance(kind, type) and issubclass(kind, Enum):

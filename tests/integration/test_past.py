@@ -64,10 +64,10 @@ def test_a_rerun_frees_only_what_it_held_up_and_a_backfill_leaves_what_is_done(b
     settle(user, *flags)
     assert days_of(box, "d") == []
     user.run("rerun", user.runs("a", None, *flags)[0]["id"], "--wait", *flags)
-    settle(user, *flags)
-    assert (days_of(box, "b"), days_of(box, "d")) == (["01"], [])
+    until(lambda: days_of(box, "d"))
     user.run("rerun", failed["id"], "--wait", *flags)
-    until(lambda: days_of(box, "d") == ["01"])
+    settle(user, *flags)
+    assert (days_of(box, "b"), days_of(box, "d")) == (["01"], ["01"])
     told = user.json("backfill", "a", *DAYS, "--wait", "--parallel", 2, *flags)
     slots = ["2020-03-02T02:00:00+00:00", "2020-03-03T02:00:00+00:00"]
     assert told == {"job": "a", "count": 2, "slots": slots}
@@ -118,12 +118,15 @@ def test_slots_of_another_schedule_need_redo(box):
 
 
 def test_what_was_pruned_is_not_taken_for_not_run(box):
-    box.start(job("a") + job("b") + job("c", "@after a,b"), "--keep", 2)
+    box.start(job("a") + job("b"), "--keep", 2)
     box.run("backfill", "a", *DAYS, "--wait")
     box.run("backfill", "a", "--from", "2019-03-01", "--until", "2019-03-02", "--redo", "--wait")
     assert "pruned" in box.run("backfill", "a", *DAYS, expect=1).stderr
     box.run("backfill", "b", "--from", "2020-03-01", "--until", "2020-03-01", "--wait")
     [run] = box.runs("b")
+    box.write("crontab", box.read("crontab") + job("c", "@after a,b"))
+    box.run("reload")
+    box.wait_for_journal()
     assert "what a did" in box.run("rerun", run["id"], expect=1).stderr
     box.run("rerun", run["id"], "--only", "--wait")
 
@@ -217,12 +220,14 @@ def concerned(box):
 
 def test_backfills_of_both_heads_run_the_join_once_a_slot_with_both_values(box, start):
     def head(name, then="true"):
-        return job(name, then=f"{then}; echo {name}=$PYCRON_SCHEDULED_AT > $PYCRON_OUTPUT")
+        return job(name, then=f"{then}; echo {name.upper()}=$PYCRON_SCHEDULED_AT > $PYCRON_OUTPUT")
 
     user, flags = start(
         head("a", "until [ -e go ]; do sleep 0.02; done")
         + head("b")
-        + job("j", "@after a,b", "echo $a $b $PYCRON_SCHEDULED_AT >> joined")
+        + job(
+            "j", "@after a,b", "echo $PYCRON_INPUT_A $PYCRON_INPUT_B $PYCRON_SCHEDULED_AT >> joined"
+        )
     )
     for name in "ab":
         user.run("backfill", name, "--from", "2020-03-01", "--until", "2020-03-06", *flags)

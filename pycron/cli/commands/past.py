@@ -58,7 +58,7 @@ def rerun(
     \b
     Examples:
       pycron rerun 1 --wait
-      pycron rerun backup --at 03:00
+      pycron rerun backup --at 02:00
     """
     connection = Connection(state_dir, redis, cluster)
     connection.require_journal()
