@@ -198,8 +198,7 @@ def _uniform_pieces(core: Core, job: Job, news: News) -> Iterator[News]:
     if not (is_scheduled(first) and core.is_timed(job)):
         yield news
     elif first == last:
-        # A join has only the slots that its heads share, or did when the slot came.
-        if not is_join or standings.at(core, job.name, first) or core.has_slot(job, first):
+        if not is_join or _is_slot_of_join(core, job, first):
             yield news
     elif not (edges := _edges_within(core, job, news.span)) and not is_join:
         yield news
@@ -211,6 +210,15 @@ def _uniform_pieces(core: Core, job: Job, news: News) -> Iterator[News]:
                 ends = schedule.latest(begins, end - 1) or begins
                 size = 1 + schedule.count(begins, ends)
                 yield news._replace(span=Span(begins, ends), size=size)
+
+
+def _is_slot_of_join(core: Core, join: Job, at: float) -> bool:
+    """Return whether a join's heads share this slot, or did when it came.
+
+    Only the ends of a stretch prove that: it also spans the slots of a more frequent head.
+    """
+    own = standings.at(core, join.name, at)
+    return (own is not None and at in (own.first, own.last)) or core.has_slot(join, at)
 
 
 def _edges_within(core: Core, job: Job, span: Span) -> list[int]:

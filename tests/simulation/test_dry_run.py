@@ -28,6 +28,15 @@ def counts(tally):
     return tally.runs, tally.skipped, tally.overlaps, tally.longest_wait
 
 
+def test_a_join_runs_for_no_slot_that_lies_between_two_of_its_own():
+    text = job("sync", "*/5 * * * *", options="overlap=skip") + job("dump", "0 2 * * *")
+    text += job("join", "@after sync,dump")
+    report = found(text, 4 * DAY, "2027-01-05T00:05", sync=420)
+    assert counts(report.jobs["join"]) == (0, 4, 0, 0)
+    note = "join: 4 skipped: sync skipped this slot, since its earlier run was still going"
+    assert note in report.notes
+
+
 @pytest.mark.parametrize(
     ("policy", "expected"),
     [
