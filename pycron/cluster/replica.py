@@ -355,7 +355,7 @@ class Replica:
             if theirs is None and (ours.mark > head.through or not head.version):
                 ahead.append(ours)  # else a later reload has removed it
             elif theirs and theirs.mark < ours.mark and theirs.signature == ours.signature:
-                ahead.append(theirs._replace(mark=ours.mark, due=ours.due, left_out=ours.left_out))
+                ahead.append(_with_later_slots(theirs, ours))
         self._marks_ahead = ahead
         if self.knows_more:
             known = self._state.job_states.values()
@@ -364,6 +364,18 @@ class Replica:
         self._said_to_run_here = [
             run.id for run in stored.runs if run.state is RUNNING and run.owner == self._token
         ]
+
+
+def _with_later_slots(stored: JobState, ours: JobState) -> JobState:
+    """Add the slots that only this node knows to have been claimed, with what became of them."""
+    return stored._replace(
+        mark=ours.mark,
+        due=ours.due,
+        left_out=ours.left_out,
+        ledger=ours.ledger,
+        done_through=max(stored.done_through, ours.done_through),
+        ended_through=max(stored.ended_through, ours.ended_through),
+    )
 
 
 def _with_claims(

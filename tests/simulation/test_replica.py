@@ -14,7 +14,7 @@ from pycron.core.scheduler import Scheduler
 from pycron.model import orders
 from pycron.model.output import Chunk
 from pycron.model.reason import Why
-from pycron.model.run import SUCCEEDED
+from pycron.model.run import FAILED, SUCCEEDED
 from pycron.model.task import Task, task_spec
 from tests.simulation.cluster.memory import MemoryStore
 from tests.simulation.world import NOON, World, job, load
@@ -443,6 +443,18 @@ def test_a_slot_is_not_run_again_after_redis_has_gone_back(store, one, is_wiped,
     late = Peer(store, "late")
     assert (len(one.started), late.started) == (1, [])
     assert late.state.of("tick").due == NOON + 120
+
+
+def test_a_slot_that_failed_is_still_owed_after_redis_has_gone_back(store, one):
+    backup = store.backup()
+    store.wall += 60
+    one.send()
+    one.send(events.Ended(one.started[0].id, JOBS["tick"], store.wall, verdict=FAILED))
+    store.roll_back(backup)
+    touch(one)
+    job_state = Peer(store, "late").state.of("tick")
+    assert [each.first for each in job_state.standings.owed] == [NOON + 60]
+    assert [each.kind for each in job_state.concerns] == ["failing"]
 
 
 def test_a_remembered_mark_does_not_undo_what_the_cluster_has_done_since(store, one):
