@@ -8,8 +8,11 @@ from pycron.core.events import Event, Refused
 from pycron.journal.writer import START_TIMEOUT, Writer
 from pycron.model.options import CatchUp
 from pycron.model.reason import Why
+from pycron.model.run import Cause
 
 _LOOK_AGAIN_SECONDS = 0.02
+# These runs start from what is stored, and not by the clock.
+_STORED_WORK = (Cause.TASK, Cause.CATCH_UP, Cause.RERUN, Cause.BACKFILL)
 
 
 class Gate:
@@ -59,4 +62,5 @@ def _could_repeat(action: Action) -> bool:
     if type(action) is not Start:
         return False
     run, catch_up = action.run, action.job.options.catch_up
-    return action.was_queued or run.is_task or run.attempt > 1 or catch_up is not CatchUp.NONE
+    is_repeatable = run.cause in _STORED_WORK or catch_up is not CatchUp.NONE
+    return action.was_queued or run.attempt > 1 or is_repeatable
