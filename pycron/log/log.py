@@ -149,6 +149,8 @@ class Log(Part):
         duration = run.duration
         fields |= {"exit_code": run.exit.code, "duration": duration and round(duration, 3)}
         message = run.state.replace("_", " ") + describe_ending(entry)
+        if run.is_trial:  # whoever alerts on the log's errors must not be woken by an experiment
+            level, message = "warning", f"trial {message}"
         self.say("info" if run.state == SUCCEEDED else level, message, fields)
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:

@@ -137,7 +137,8 @@ class SupercronicLog(Log):
         elif job and run.state in NOT_RUN:
             self._say_not_run(run, job, now)
         elif job:
-            self.say("error", describe_failure(run), self._fields(run, job))
+            level = "warning" if run.is_trial else "error"
+            self.say(level, describe_failure(run), self._fields(run, job))
         self._live.pop(run.id, None)
         if live and live.job.options.overlap is not Overlap.ALLOW:
             if live.first_slot < now:
