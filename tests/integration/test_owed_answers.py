@@ -1,6 +1,7 @@
 """What `status`, `why` and the pages say of owed slots, and that their commands settle them."""
 
 import shlex
+import signal
 import time
 
 import pytest
@@ -125,10 +126,27 @@ def test_one_outage_is_one_row_and_a_concern_for_each_job(box):
     text = text_of(box, "status", expect=1)
     assert text.count("  late  ") == 1 and "10 jobs, for" in text
     assert "5 more were missed: the scheduler was down" in text
+    assert text.count("the scheduler was down") == 1
     assert box.json("why", "j3")["settle"] == ["pycron", "rerun", "j3"]
     for concern in box.json("status", expect=1)["concerns"]:
         box.run(*concern["settle"][1:])
     until(lambda: len(box.lines("ran")) == 10 and not box.concerns())
+
+
+def test_no_command_is_offered_for_a_slot_that_may_have_run(box):
+    box.start(entry("a", "@manual", "until test -e go; do sleep 0.05; done"))
+    box.run("trigger", "a")
+    pid = until(lambda: [run["pid"] for run in box.queue() if run["pid"]])[0]
+    box.adopt(pid)
+    box.stop(signal.SIGKILL)
+    box.start()
+    box.wait_for_journal()
+    box.write("go", "")
+    until(lambda: concern_of(box, "a")["owed"])
+    assert concern_of(box, "a")["settle"] is None
+    for words in (["status"], ["why", "a"]):
+        text = text_of(box, *words)
+        assert "nobody knows whether the slot ran" in text and "pycron rerun" not in text
 
 
 def test_why_tells_a_settled_slot_from_an_excused_one(box):

@@ -186,7 +186,8 @@ def _print_sentence(text: str, style: str | None = None) -> None:
 
 
 def _print_recent(found: Status, when: str) -> None:
-    if not found.recent:
+    recent = found.other_setbacks
+    if not recent:
         if found.concerns:
             print("\n" + paint(f"Nothing else went wrong {when}", "dim"))
         else:
@@ -200,12 +201,12 @@ def _print_recent(found: Status, when: str) -> None:
             _how_often(each.times, each.at),
             Cell("; ".join(filter(None, [each.remedy, each.reason])), "dim"),
         ]
-        for each in found.recent[:_MOST_ROWS]
+        for each in recent[:_MOST_ROWS]
     ]
     print(
         *render.table([Column(""), Column("", 16), Column(""), Column("", 20)], rows)[1:], sep="\n"
     )
-    _print_rest(len(found.recent))
+    _print_rest(len(recent))
 
 
 def _how_often(times: int, last_at: float) -> str:

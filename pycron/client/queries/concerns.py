@@ -98,8 +98,8 @@ class ConcernView(NamedTuple):
 
 def open_concerns(connection: Connection) -> list[ConcernView]:
     """List the open concerns by kind and then newest first, with the quiet ones last."""
-    journal = connection.journal
     found = _current(connection)
+    journal = connection.journal  # only now, since asking the scheduler closes it
     job_states = journal.job_states({each.family for each in found})
     return view_concerns(connection, found, Ledgers(journal, job_states))
 

@@ -73,6 +73,12 @@ class Status(NamedTuple):
             rows.setdefault(key, []).append(concern)
         return list(rows.values())
 
+    @property
+    def other_setbacks(self) -> list[Setback]:
+        """Return `recent` without the missed slots that the row of their outage tells of."""
+        owed = {(each.job, each.outage): each.owed.slots for each in self.concerns if each.outage}
+        return [each for each in self.recent if each.times > owed.get((each.job, each.reason), 0)]
+
     def to_json(self, flags: Sequence[str] = ()) -> dict[str, Any]:
         """`flags` go into the commands, to make them reach the same scheduler."""
         iso = self.zone.iso
