@@ -226,7 +226,7 @@ def test_backfills_of_both_heads_run_the_join_once_a_slot_with_both_values(box, 
         head("a", "until [ -e go ]; do sleep 0.02; done")
         + head("b")
         + job(
-            "j", "@after a,b", "echo $PYCRON_INPUT_A $PYCRON_INPUT_B $PYCRON_SCHEDULED_AT >> joined"
+            "j", "@after a,b", "echo $PYCRON_IN_A $PYCRON_IN_B $PYCRON_SCHEDULED_AT >> joined"
         )
     )
     for name in "ab":
