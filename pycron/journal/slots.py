@@ -80,12 +80,6 @@ class Slots:
         test = f"{IS_PASSED_OVER} AND job = ? ORDER BY id DESC LIMIT ?"
         return self._rows(f"SELECT {columns} FROM slots WHERE {test}", job, limit)
 
-    def started(self, job: str, state: str, first: float, last: float) -> set[int]:
-        """The slots with a run that started, and ended in that state."""
-        test = "job = ? AND state = ? AND scheduled_at BETWEEN ? AND ? AND started_at NOT NULL"
-        found = self._rows(f"SELECT slot FROM runs WHERE {test}", job, state, first, last)
-        return {slot for (slot,) in found}
-
     def last_success(self, job: str, before: float) -> float | None:
         sql = f"SELECT max(scheduled_at) FROM slots WHERE {_WITH_RUNS}"
         sql += f" AND outcome = 'succeeded' AND scheduled_at < ?3 AND {IS_NO_TRIAL}"
@@ -94,7 +88,7 @@ class Slots:
 
     def first_by_another_schedule(self, job: str, trigger: str, zone: str) -> float | None:
         others = "SELECT digest FROM definitions WHERE job = ?1 AND (trigger != ?2 OR zone != ?3)"
-        test = f"job = ?1 AND cause IS NOT 'manual' AND definition IN ({others})"
+        test = f"job = ?1 AND cause IS NOT 'manual' AND {IS_NO_TRIAL} AND definition IN ({others})"
         sql = f"SELECT min(scheduled_at) FROM runs WHERE {test}"
         first: float | None = self._rows(sql, job, trigger, zone)[0][0]
         return first

@@ -225,9 +225,7 @@ def test_backfills_of_both_heads_run_the_join_once_a_slot_with_both_values(box, 
     user, flags = start(
         head("a", "until [ -e go ]; do sleep 0.02; done")
         + head("b")
-        + job(
-            "j", "@after a,b", "echo $PYCRON_IN_A $PYCRON_IN_B $PYCRON_SCHEDULED_AT >> joined"
-        )
+        + job("j", "@after a,b", "echo $PYCRON_IN_A $PYCRON_IN_B $PYCRON_SCHEDULED_AT >> joined")
     )
     for name in "ab":
         user.run("backfill", name, "--from", "2020-03-01", "--until", "2020-03-06", *flags)
@@ -275,6 +273,23 @@ def test_a_follower_whose_successes_were_pruned_is_not_backfilled_twice(box):
         box.run("trigger", "b", "--wait")
     refusal = box.run("backfill", "a", *DAYS, expect=1).stderr
     assert "whether b has done 2 slots" in refusal and "pruned" in refusal
+
+
+def test_a_failure_that_outlives_its_mending_does_not_run_a_follower_twice(box):
+    box.start(
+        job("a")
+        + job("b", "@after a", "echo N=$$ > $PYCRON_OUTPUT; test -e mended")
+        + job("c", "@after b"),
+        "--keep",
+        2,
+    )
+    first_day = "--from", "2020-03-01", "--until", "2020-03-01"
+    box.run("backfill", "a", *first_day, "--wait", expect=1)
+    box.write("mended", "")
+    box.run("backfill", "a", *first_day, "--wait")
+    box.run("backfill", "a", "--from", "2021-01-01", "--until", "2024-12-31", "--wait")
+    assert box.runs("b", "failed")
+    assert "what b did" in box.run("rerun", "a", "--at", "2020-03-01T02:00", expect=1).stderr
 
 
 def test_a_follower_in_a_backfill_is_told_its_latest_earlier_success(box):

@@ -9,11 +9,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 
-from pycron.client.queries.pruned import pruned
 from pycron.journal.reader import Journal
 from pycron.model.ledger import Span, Stretch
 from pycron.model.replay import History
-from pycron.model.run import RunState
 from pycron.model.slot import Slot
 from pycron.schedule.triggers import Schedule
 
@@ -63,11 +61,6 @@ def stretch_at(stretches: Mapping[str, Sequence[Stretch]], name: str, at: float)
     """Find the stretch of one job, among those of `read_stretches`, that lasts over this time."""
     start, stop = _touching(stretches[name], at, at)
     return stretches[name][start] if start < stop else None
-
-
-def forgotten_before(journal: Journal, name: str, states: Sequence[RunState]) -> float:
-    """Return the time before which a run in one of those states may have been pruned."""
-    return pruned(journal, journal.job_state(name), states).before
 
 
 def _precedence(slot: Slot) -> tuple[bool, int]:

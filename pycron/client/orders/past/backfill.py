@@ -11,7 +11,7 @@ from pycron.client.orders.past.target import Target, check_size
 from pycron.client.orders.past.undone import Stretches, as_spans, undone
 from pycron.client.queries.jobs import JobView
 from pycron.client.queries.pruned import RAN, pruned
-from pycron.client.queries.standings import as_history, forgotten_before, read_stretches
+from pycron.client.queries.standings import as_history, read_stretches
 from pycron.errors import NoSchedulerError, PycronError, UsageError
 from pycron.journal.reader import Journal
 from pycron.model.ledger import Span, Stretch
@@ -219,7 +219,8 @@ def _doubts(journal: Journal, job: JobView) -> Iterator[tuple[Interval, str]]:
             nearest = job.schedule.latest(0, int(first)) or 0
             yield (nearest, job.stored.since), "it had another schedule then"
     done = (SUCCEEDED, SKIPPED) if job.options.skip_codes else (SUCCEEDED,)
-    if before := forgotten_before(journal, name, done):
+    before = pruned(journal, job.stored, done).before
+    if before:
         yield (0, math.ceil(min(before, job.now + 1)) - 1), "its history from then has been pruned"
     for loss in journal.losses(since=0):
         yield (0, int(loss.at)), "the journal of that time was lost"

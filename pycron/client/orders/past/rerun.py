@@ -9,8 +9,8 @@ from pycron.client.connection import Connection
 from pycron.client.orders.past.target import Target, check_size
 from pycron.client.orders.submit import Submitted, submit_tasks
 from pycron.client.queries.output import Output, wait_for_runs
-from pycron.client.queries.pruned import RAN
-from pycron.client.queries.standings import forgotten_before, read_history, slot_at
+from pycron.client.queries.pruned import RAN, pruned
+from pycron.client.queries.standings import read_history, slot_at
 from pycron.client.times import read_moment, seconds_meant
 from pycron.errors import NotFoundError, PycronError, UsageError
 from pycron.journal.reader import Journal
@@ -101,11 +101,16 @@ def _refuse_pruned(journal: Journal, target: Target, at: float, is_alone: bool) 
     graph, name = target.graph, target.name
 
     def recall(step: str, hint: str) -> Stretch | None:
-        slot = slot_at(journal, step, at)
-        known = find(target.jobs[step].stored.standings.stretches, at)
-        if not (slot or known) and at < forgotten_before(journal, step, RAN):
+        job_state = target.jobs[step].stored
+        in_ledger = find(job_state.standings.stretches, at)
+        if in_ledger:
+            return in_ledger
+        slot, gone = slot_at(journal, step, at), pruned(journal, job_state, RAN)
+        # Failures are kept for longer, so one may outlive the rerun that mended it.
+        is_last_word = slot and (slot.standing is Standing.DONE or slot.id > gone.through_id)
+        if at < gone.before and not is_last_word:
             raise PycronError(f"what {step} did for that slot has been pruned", hint)
-        return slot.as_stretch() if slot else known
+        return slot.as_stretch() if slot else None
 
     own = slot_at(journal, name, at)
     if own is None or own.reason:  # so it has no inputs of its own to fall back on
