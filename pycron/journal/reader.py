@@ -253,10 +253,14 @@ class Journal:
             rows.JOB_STATES, f"WHERE streak > 0 AND streak >= ? AND {loaded}", streak
         )
 
-    def concerns(self) -> list[Concern]:
-        """Return the open concerns, but not those in the stale last row of a removed job."""
+    def watched(self) -> list[JobState]:
+        """Return the states that may hold concerns, but not the stale last row of a removed job."""
         is_loaded = f"(job = '{TASKS}' OR job IN (SELECT name FROM jobs WHERE name = job))"
-        watched = self._select(rows.JOB_STATES, f"WHERE watch NOT NULL AND {is_loaded}")
+        return self._select(rows.JOB_STATES, f"WHERE watch NOT NULL AND {is_loaded}")
+
+    def concerns(self, watched: Sequence[JobState] | None = None) -> list[Concern]:
+        """Return the open concerns. A caller that has read `watched` can save reading it again."""
+        watched = self.watched() if watched is None else watched
         found = chain(self.cluster().concerns, *(job_state.concerns for job_state in watched))
         return [concern for concern in found if concern.is_open]
 

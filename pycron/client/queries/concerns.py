@@ -98,10 +98,11 @@ class ConcernView(NamedTuple):
 
 def open_concerns(connection: Connection) -> list[ConcernView]:
     """List the open concerns by kind and then newest first, with the quiet ones last."""
-    found = _current(connection)
+    heard = _heard_from_scheduler(connection)
     journal = connection.journal  # only now, since asking the scheduler closes it
-    job_states = journal.job_states({each.family for each in found})
-    return view_concerns(connection, found, Ledgers(journal, job_states))
+    watched = journal.watched()
+    found = journal.concerns(watched) if heard is None else heard
+    return view_concerns(connection, found, Ledgers(journal, watched))
 
 
 def view_concerns(
@@ -125,10 +126,10 @@ def _urgency(concern: Concern) -> tuple[bool, int, float]:
     return concern.is_quiet, _RANK[concern.kind], -concern.since
 
 
-def _current(connection: Connection) -> list[Concern]:
-    """Read the concerns from the journal, or while that is behind, ask the scheduler."""
+def _heard_from_scheduler(connection: Connection) -> list[Concern] | None:
+    """Ask the scheduler for the concerns, but only while the journal is behind."""
     folder = None if connection.mirror else connection.folder
     if folder and Bookmark.read(folder).backlog.since:
         with contextlib.suppress(PycronError):
             return connection.ask(GetConcerns()).concerns
-    return connection.journal.concerns()
+    return None
