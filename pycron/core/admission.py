@@ -73,7 +73,8 @@ def time_off_schedule(core: Core, job: Job) -> float:
     """Return the present as the time of an extra slot, which must be that of no other slot."""
     at = core.now
     ledger = core.state.of(job.name).standings
-    while is_scheduled(at) or at in core.index.open_jobs or find(ledger.stretches, at):
+    taken = {run.scheduled_at for run in core.index.runs_of(job.name)}
+    while is_scheduled(at) or at in taken or find(ledger.stretches, at):
         at += _INSTANT
     return at
 

@@ -195,11 +195,19 @@ def _alert_time(core: Core, concern: Concern, job: Job | None) -> float:
     if concern.alerted_at is None:
         is_failing = job is not None and concern.kind is Trouble.FAILING
         too_few = job and is_failing and core.state.of(job.name).streak < job.options.notify_after
+        if job and concern.kind is Trouble.LATE:
+            return _first_late_alert(core, concern, job)
         return NEVER if too_few else 0
     if concern.cleared_at is not None or (concern.job and concern.family == TASKS):
         return NEVER
     wait = DAY if concern.is_flapping else min(HOUR << min(concern.reminders, 5), DAY)
     return concern.alerted_at + wait
+
+
+def _first_late_alert(core: Core, concern: Concern, job: Job) -> float:
+    """Return when to alert. If it became late during a pause, its next slot first gets a chance."""
+    resumed_at = max(core.state.of(name).pause_set_at for name in (job.name, TASKS))
+    return resumed_at + job.options.late_after if concern.since < resumed_at <= core.now else 0
 
 
 def _alerted(core: Core, concern: Concern, tail: bytes = b"") -> Concern:

@@ -87,10 +87,11 @@ def with_share(slot: Slot, job: Job | None, run: Run, count: int = 1) -> Slot:
     if run.state is SUCCEEDED:
         return slot._replace(successes=slot.successes + count, has_started=True)
     standing = _standing_of_share(job, run)
+    has_started = run.started_at is not None or run.attempt > 1
     return slot.with_shortfall(shortfall_of(run), count)._replace(
         owed_shares=max(0, slot.owed_shares + count * (standing is Standing.OWED)),
         excused_shares=max(0, slot.excused_shares + count * (standing is Standing.EXCUSED)),
-        has_started=slot.has_started or run.started_at is not None or run.attempt > 1,
+        has_started=count > 0 and (slot.has_started or has_started),
     )
 
 
@@ -210,8 +211,8 @@ def _continues(core: Core, job: Job, stretch: Slot, slot: Slot) -> bool:
     if is_alike and slot.cause is Cause.AFTER and core.is_timed(job):  # they may come in any order
         is_later = core.schedule_of(job).next_after(int(stretch.until or 0)) == slot.scheduled_at
     is_triggered = core.is_timed(job) and not is_scheduled(slot.scheduled_at)
-    is_live = slot.cause not in REPLAYS and not (slot.cause is Cause.AFTER and is_triggered)
-    return is_alike and is_later and slot.outcome is SKIPPED and is_live
+    is_asked_for = slot.cause in (Cause.MANUAL, *REPLAYS) or is_triggered
+    return is_alike and is_later and slot.outcome is SKIPPED and not is_asked_for
 
 
 def shortfall_of(run: Run) -> RunState:

@@ -95,7 +95,7 @@ def _first_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) ->
     """Return the oldest owed slots that did not run, and that nothing else accounts for."""
     ledger = core.state.of(job.name).standings
     first, listed_under = None, None
-    for each in _unrun(job, ledger):
+    for each in (*_unrun(job, ledger), *_with_a_missed_share(core, runs)):
         if _is_being_made_up(core, job, each, runs, is_late=is_late):
             continue
         holder = None if is_late else _holder(core, job, each)
@@ -116,6 +116,16 @@ def _unrun(job: Job, ledger: Ledger) -> list[Stretch]:
         owed.insert(0, Stretch(at, at, Standing.OWED, SKIPPED, reason=reason))
     last_failure = max((each.last for each in owed if each.has_failed), default=0)
     return [each for each in owed if not each.has_failed and each.last > last_failure]
+
+
+def _with_a_missed_share(core: Core, runs: Sequence[Run]) -> list[Stretch]:
+    """List the open slots that are bound to be owed, so that a long share does not hide that."""
+    slots = (core.state.slots[slot] for slot in dict.fromkeys(run.slot for run in runs))
+    return [
+        slot._replace(outcome=MISSED, reason=Why.SHARE_MISSED()).as_stretch()
+        for slot in slots
+        if slot.worst is MISSED
+    ]
 
 
 def _is_being_made_up(

@@ -45,7 +45,7 @@ def why_not_due(core: Core, job: Job, at: float) -> Reason | None:
     for name in above:
         if name not in known:
             return _why_absent(core, job, name, at)
-    return _lost_to_overlap(core, job, *next(iter(short.items())))
+    return _lost_to_overlap(core, job, at, *next(iter(short.items())))
 
 
 def why_abandoned(job: Job) -> Reason:
@@ -81,12 +81,20 @@ def _stopped_by(name: str, stretch: Stretch) -> Reason:
     return Why.STOPPED_BY(job=name, ending=_verb(stretch))
 
 
-def _lost_to_overlap(core: Core, job: Job, name: str, stretch: Stretch) -> Reason:
+def _lost_to_overlap(core: Core, job: Job, at: float, name: str, stretch: Stretch) -> Reason:
     busy = stretch.blamed if stretch.why is Why.OVERLAP_ABOVE else None
-    done_at = core.state.of(job.name).done_at or 0
-    if core.graph.is_join(job.name) and done_at < core.now - _HEALTHY_JOIN_SECONDS:
+    if core.graph.is_join(job.name) and not _is_at_work(core, job, at):
         return Why.JOIN_LOST_TO_OVERLAP(job=busy or name)
     return Why.OVERLAP_ABOVE(job=busy or name)
+
+
+def _is_at_work(core: Core, join: Job, at: float) -> bool:
+    """Return whether a join has done a slot lately, or has a recent one that is still open."""
+    job_state = core.state.of(join.name)
+    lately = core.now - _HEALTHY_JOIN_SECONDS
+    open_slots = [run.scheduled_at for run in core.index.runs_of(join.name) if not run.is_trial]
+    open_slots += [e.first for e in job_state.standings.stretches if e.standing is Standing.OPEN]
+    return (job_state.done_at or 0) >= lately or any(lately <= slot < at for slot in open_slots)
 
 
 def _why_absent(core: Core, join: Job, parent: str, at: float) -> Reason:

@@ -104,7 +104,8 @@ def _review_job(core: Core, job: Job) -> float:
     if not (runs or has_past or job.options.stale_after):
         return NEVER
     running = [run for run in runs if run.state is RUNNING]
-    if not has_past and len(running) == len(runs) and not job.options.stale_after:
+    is_all_running = len(running) == len(runs) and all(run.share is None for run in runs)
+    if is_all_running and not (has_past or job.options.stale_after):
         return _judge_slow(core, job, running)
     return min(
         owed.judge(core, job),

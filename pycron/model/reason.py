@@ -104,6 +104,7 @@ class Why(Enum):
     GUARD_REFUSED = "run {run} exited 1 with no output, as its guard does to say no"
     SLOT_MISSED = "the slot of {at} was missed: {cause}"
     SLOT_UNDONE = "the slot of {at} did not run: {cause}"
+    SHARE_MISSED = "one of its runs could not start"
     OLDER_OWED = "{slots} from before {at} did not get done"
     UNSTARTED = "run {run} has had no start for over {limit}: {cause}"
     OVER_SLOW_AFTER = "run {run} has lasted over {limit} (slow-after)"

@@ -9,7 +9,7 @@ from pycron.model.reason import Why
 from pycron.model.run import FOREVER
 from pycron.model.state import JobState
 from tests.simulation.scenes import join, stall, submit
-from tests.simulation.world import NOON, World, job
+from tests.simulation.world import NOON, World, job, load
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 TELL = "notify-command=x"
@@ -187,7 +187,7 @@ def test_a_missed_slot_is_not_late_if_a_later_one_is_on_its_way(options):
     assert world.alerts == []
 
 
-def test_a_missed_slot_is_forgotten_once_later_ones_are_skipped_on_purpose():
+def test_a_slot_that_was_missed_before_a_pause_waits_for_the_first_one_after_it():
     world = World(job("a", MINUTELY, "1", TELL))
     world.restart(after=70)
     world.ask(orders.Pause, "a", world.wall + HOUR)
@@ -238,20 +238,24 @@ def test_shards_that_take_turns_are_not_late():
 def test_a_rescheduled_job_is_judged_from_its_first_slot():
     world = World(job("a", NIGHTLY, "1", TELL))
     world.wait(UNTIL_TWO - 10)
+    world.jobs = load(job("a", "0 23 * * *", "1", f"{TELL} stale-after=2h"))
     world.restart(after=20)
-    world.reload(job("a", "0 23 * * *", "1", f"{TELL} stale-after=2h"))
     world.wait(22 * HOUR)
     assert world.alerts == []
 
 
-def test_a_step_of_the_clock_raises_nothing():
+def test_a_step_of_the_clock_raises_only_the_slot_that_it_cost():
     busy = job("busy", "@reboot", "600", f"{TELL} lock=db slow-after=20m")
     waits = job("waits", "@reboot", "1", f"{TELL} lock=db")
     world = World(busy + waits + job("a", NIGHTLY, "1", f"{TELL} stale-after=30h"))
     world.wait(MINUTE)
     world.step_clock(3 * DAY)
-    world.wait(HOUR)
-    assert (world.outcomes("a"), world.alerts) == (["missed"], [])
+    world.wait(HOUR / 2)
+    assert (world.outcomes("a"), world.loud, world.alerts) == (
+        ["missed"],
+        [("a", "late")],
+        ["late"],
+    )
     assert world.runs[1].duration == pytest.approx(600)
 
 

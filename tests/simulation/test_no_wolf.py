@@ -25,8 +25,18 @@ MIX = [
     ("queued", "0 10,11,12 * * *", "overlap=queue", "x", (2000, 3500)),
     ("wide", "0 20 * * 1-5", "shards=4", "x", (400, 900)),
     ("loop", "@delay 9h", "initial-delay=30m", "x", (100, 280)),
+    ("export", "0 1 * * *", "skip-codes=3", "x", (HOUR, 1.5 * HOUR)),
+    ("index", "@after export", "shards=2", "x", (600, 900)),
+    ("publish", "@after export,index", "", "x", (5, 60)),
+    ("tidy", "@after publish", "after-on=any", "x", (1, 9)),
+    ("rescue", "@after export", "after-on=failure", "x", (1, 9)),
+    ("invoices", "0 7 * * *", "needs=report", "x", (60, 900)),
+    ("fetch", "*/10 7-8 * * *", "", "x", (1, 20)),
+    ("merge", "@after poll,fetch", "", "x", (1, 20)),
+    ("archive", "0 22 * * 6", "overlap=skip", "x", (20 * HOUR, 30 * HOUR)),
     ("closing", "0 0 L * *", "", "x", (3 * HOUR, 6 * HOUR)),
 ]
+FREQUENT = ("poll", "fetch")
 EXTRA = [("newcomer", "0 5 * * *", "stale-after=3d", "x", (1, 9))]
 
 
@@ -47,6 +57,8 @@ class Life(World):
             return trouble
         seconds = self.rng.uniform(*next(row[4] for row in MIX + EXTRA if row[0] == job.name))
         may_fail = job.name == "guarded" or (job.name == "flaky" and run.attempt < 3)
+        if job.name == "export" and self.rng.random() < 0.2:
+            return seconds, 3
         noise = ["% Total % Received"] * (job.name == "chatty")
         return seconds, int(may_fail and self.rng.random() < 0.4), *noise
 
@@ -58,12 +70,14 @@ class Life(World):
 
     def deploy(self):
         """Short, and so it costs at most a slot of a job that has another within minutes."""
-        due = (each.due for name, each in self.job_states.items() if name != "poll" and each.due)
+        due = (
+            each.due for name, each in self.job_states.items() if name not in FREQUENT and each.due
+        )
         if not self.live and min(due) > self.wall + MINUTE:
             self.restart(after=self.rng.uniform(1, 50))
 
     def upset(self):
-        name = self.rng.choice(["poll", "flaky", "spread", "wide", "queued"])
+        name = self.rng.choice(["poll", "flaky", "spread", "wide", "queued", "export", "index"])
         self.rng.choice(
             [
                 self.deploy,

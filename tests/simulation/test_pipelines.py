@@ -200,7 +200,8 @@ def test_a_rerun_lets_the_followers_that_it_held_up_go_on_and_clears_the_concern
     broken.clear()
     rerun(world, "left", ONE)
     world.wait(MINUTE)
-    assert (story(world, "last")[-1], world.outcomes("mop")) == ((HOUR, SUCCEEDED, ""), [SUCCEEDED])
+    assert story(world, "last")[-1] == (HOUR, SUCCEEDED, "")
+    assert world.outcomes("mop") == [SUCCEEDED] * 3
     assert (world.concerns, world.alerts) == ([], ["failure", "recovery"])
 
 
@@ -230,7 +231,7 @@ def test_a_backfill_goes_oldest_first_one_slot_at_a_time_with_its_followers(make
     assert world.starts("a") == [0.5, 53.5, 106.5]
     assert story(world, "last") == [(-hours * HOUR, "succeeded", "") for hours in (3, 2, 1)]
     assert (progress(world).is_over, progress(world).done) == (True, 3)
-    assert "just run" in backfill(world, 3).error
+    assert "just run" in world.ask(orders.StartBackfill, "a", progress(world)).error
 
 
 @pytest.mark.parametrize("overlap", ["skip", "queue", "replace"])
@@ -419,12 +420,13 @@ def test_a_join_added_midway_does_not_wait_for_what_has_already_ended():
     assert (world.outcomes("join"), waiting_at(world, "join")) == ([], [])
 
 
-def test_a_join_waits_for_a_step_that_was_added_above_it_midway():
+def test_a_step_that_was_added_midway_starts_no_slot_that_is_older_than_it():
     world = World(job("a", HOURLY, "99") + job("join", "@after a"))
     world.wait(HOUR + 9)
     world.reload(job("a", HOURLY, "99") + job("join", "@after a,new") + job("new", "@after a"))
     world.wait(5 * MINUTE)
-    assert story(world, "join") == [(HOUR, "succeeded", "")]
+    assert story(world, "join") == [(HOUR, "skipped", str(Why.NOT_JOINED(job="new")))]
+    assert (world.of("new"), world.concerns) == ([], [])
 
 
 def test_taking_a_stuck_job_out_of_a_full_join_lets_its_slots_go_on():
@@ -484,14 +486,15 @@ def take_over(world, text):
 
 def test_followers_are_those_of_the_crontab_in_force_whoever_ran_the_step(make_world):
     head = job("a", HOURLY, "9") + job("kept", "@after a")
-    world = stale_node(make_world, head + job("dropped", "@after a"))
+    world = stale_node(make_world, head + job("dropped", "@after a") + job("added", "@manual"))
     take_over(world, head + job("added", "@after a"))
     assert story(world, "added") == story(world, "kept") == [(HOUR, "succeeded", "")]
     assert (world.of("dropped"), world.job_states["a"].standings.unfollowed) == ([], ())
 
 
 def test_a_step_with_no_followers_on_its_own_node_still_hands_its_slot_on():
-    world = World(job("a", HOURLY, "9") + job("b", HOURLY, "9 1"))
+    unlinked = "".join(job(name, "@manual") for name in ("x", "y", "both"))
+    world = World(job("a", HOURLY, "9") + job("b", HOURLY, "9 1") + unlinked)
     world.hands_on = {"a": {"N": "1"}}
     world.wait(HOUR + 1)
     join(world, Node("new", "there"), claims=False).wait(MINUTE)
@@ -522,7 +525,7 @@ def test_a_rerun_joins_a_branch_that_ends_while_it_runs():
     world = slow_diamond()
     rerun(world, "left", ONE)
     world.wait(5 * MINUTE)
-    assert world.outcomes("join") == world.outcomes("last") == ["skipped", "succeeded"]
+    assert world.outcomes("join") == world.outcomes("last") == ["succeeded"]
     assert world.slots_of("join")[-1].inputs == {"R": "r"}
 
 

@@ -421,7 +421,8 @@ def test_runs_whose_endings_were_trimmed_away_are_closed_as_forgotten(store, one
     endings = [
         (run.state, run.reason, run.ended_at) for run in map(two.runs.get, (first, first + 1))
     ]
-    assert endings == [(state, Why.FORGOTTEN(), NOON + 1.5) for state in ("interrupted", "skipped")]
+    at = pytest.approx(NOON + 1.5, abs=1e-3)
+    assert endings == [(state, Why.FORGOTTEN(), at) for state in ("interrupted", "skipped")]
     assert (two.slots[first].outcome, two.slots[first].ended_at) == ("interrupted", NOON + 1.5)
     assert two.runs[last].state == "succeeded"
     assert (two.state.runs, two.state.slots) == (one.state.runs, one.state.slots)

@@ -15,12 +15,12 @@ TELL = "notify-command=x"
 NIGHTLY, HOURLY, MINUTELY = "0 2 * * *", "0 * * * *", "* * * * *"
 
 
-def test_a_join_that_gives_up_slots_is_late():
+def test_a_join_below_runs_that_pile_up_is_late():
     stuck = job("b", MINUTELY, str(DAY), "overlap=allow slow-after=none")
     world = World(job("a", MINUTELY) + stuck + job("join", "@after a,b", options=TELL))
-    world.wait(102 * MINUTE)
+    world.wait(3 * HOUR + 20 * MINUTE)
     assert world.loud == [("join", "late")]
-    assert "b had not ended" in world.concerns[0].words
+    assert "b skipped this slot" in world.concerns[0].words
 
 
 def branches(left="", head="0", options=""):
@@ -34,13 +34,18 @@ def branches(left="", head="0", options=""):
     )
 
 
-@pytest.mark.parametrize("after_on", ["success", "any"])
-def test_a_join_with_a_disabled_branch_is_late_until_it_runs(make_world, after_on):
-    world = make_world(branches("enabled=false", options=f"after-on={after_on}"))
+def test_a_clean_up_runs_though_a_branch_above_it_is_disabled():
+    world = World(branches("enabled=false", options="after-on=any"))
+    world.wait(HOUR + 20 * MINUTE)
+    assert (world.outcomes("join"), world.concerns) == (["succeeded"], [])
+
+
+def test_a_join_with_a_disabled_branch_is_late_until_it_runs(make_world):
+    world = make_world(branches("enabled=false"))
     world.wait(HOUR + 20 * MINUTE)
     assert world.loud == [("join", "late")]
     assert "step is disabled" in world.concerns[0].words
-    world.reload(branches(options=f"after-on={after_on}"))
+    world.reload(branches())
     assert world.loud == [("join", "late")]
     world.wait(HOUR)
     assert (world.loud, world.alerts) == ([], ["late", "recovery"])
@@ -82,7 +87,8 @@ def test_a_step_of_the_clock_after_a_sleep_is_still_only_a_step():
     world = World(job("a", NIGHTLY, "1", TELL))
     world.suspend(HOUR)
     world.step_clock(19 * HOUR)
-    assert (world.outcomes("a"), world.loud) == (["missed"], [])
+    assert world.outcomes("a") == ["missed"]
+    assert "the clock jumped 19h ahead" in world.concerns[0].words
 
 
 def test_sleep_counts_towards_staleness_and_pauses_but_makes_no_run_slow_or_late():
@@ -130,15 +136,18 @@ def test_killing_a_late_run_that_waits_leaves_its_job_late(make_world):
 def test_disabling_a_late_job_for_a_moment_leaves_it_late():
     world = World(behind_a_lock())
     world.wait(14 * HOUR + 20 * MINUTE)
+    world.ask(orders.Kill, "a")
     world.reload(behind_a_lock("enabled=false"))
     assert world.loud == []
     world.reload(behind_a_lock())
     assert world.loud == [("a", "late")]
 
 
-def test_killing_a_run_that_waits_and_is_not_late_raises_nothing():
+def test_a_run_that_is_killed_before_it_starts_is_owed():
     world = World(behind_a_lock())
     world.wait(14 * HOUR + MINUTE)
     world.ask(orders.Kill, "a")
-    world.wait(HOUR)
+    world.wait(10 * MINUTE)
     assert world.concerns == []
+    world.wait(10 * MINUTE)
+    assert world.loud == [("a", "late")]

@@ -1,0 +1,397 @@
+"""Every slot is done, excused or owed. These are the places where two features meet."""
+
+import cProfile
+
+import pytest
+
+from pycron.core import actions
+from pycron.core.core import Node
+from pycron.core.standings import MAX_OWED_STRETCHES
+from pycron.model import named, orders
+from pycron.model.reason import Why
+from pycron.model.run import FOREVER
+from pycron.model.settling import settlement
+from pycron.model.standing import EXCUSES
+from pycron.units import DAY, HOUR
+from tests.simulation.scenes import backfill, join, named_by_concerns, rerun, settle, slots
+from tests.simulation.world import NOON, World, job
+
+MINUTE = 60
+TELL = "notify-command=x"
+HOURLY, NIGHTLY, MINUTELY = "0 * * * *", "0 2 * * *", "* * * * *"
+ONE, TWO_AT_NIGHT = NOON + HOUR, 14 * HOUR
+
+
+def breakable(make_world, text, *names, **keywords):
+    """The jobs in `world.broken` fail. Every run takes the seconds in its command."""
+    broken = set(names)
+
+    def behave(run, job):
+        return float(job.command.split()[1]), int(job.name in broken)
+
+    world = make_world(text, behave=behave, **keywords)
+    world.broken = broken
+    return world
+
+
+def owed(world, name):
+    return world.job_states[name].standings.owed_count
+
+
+def started(world, name):
+    return [start for start in world.seen[actions.Start] if start.job.name == name]
+
+
+def test_backfilling_both_heads_of_a_join_at_once_runs_it_for_each_slot(make_world):
+    world = make_world(job("a", NIGHTLY, "1") + job("b", NIGHTLY, "50") + job("j", "@after a,b"))
+    for head in "ab":
+        backfill(world, head, NOON - 6 * DAY, NOON)
+    world.wait(HOUR)
+    assert world.outcomes("j") == ["succeeded"] * 6
+
+
+def test_a_join_gets_both_values_though_one_backfill_is_far_quicker():
+    world = World(job("a", HOURLY, "1") + job("b", HOURLY, "9") + job("j", "@after a,b"))
+    for head in "ab":
+        backfill(world, head, NOON - 100 * HOUR, NOON - HOUR)
+    for second in range(1500):
+        world.hands_on = {"a": {"A": str(second)}, "b": {"B": str(second)}}
+        world.wait(1)
+    assert [sorted(start.inputs) for start in started(world, "j")] == [["A", "B"]] * 100
+
+
+def test_the_same_backfill_again_runs_the_followers_that_failed(make_world):
+    world = breakable(make_world, job("a", HOURLY, "1") + job("b", "@after a", "1"), "b")
+    backfill(world, "a", NOON - 3 * HOUR, NOON - HOUR)
+    world.wait(MINUTE)
+    world.broken.clear()
+    backfill(world, "a", NOON - 3 * HOUR, NOON - HOUR)
+    world.wait(MINUTE)
+    assert world.outcomes("a") == ["succeeded"] * 3
+    assert world.outcomes("b") == ["failed"] * 3 + ["succeeded"] * 3
+
+
+def test_a_follower_can_be_backfilled_where_the_step_above_it_is_done():
+    world = breakable(World, job("a", HOURLY, "1"))
+    world.wait(2 * HOUR + MINUTE)
+    world.reload(job("a", HOURLY, "1") + job("b", "@after a", "1"))
+    backfill(world, "b", NOON - HOUR, NOON + 2 * HOUR)
+    world.wait(MINUTE)
+    assert (slots(world, "b"), len(world.starts("a"))) == ([HOUR, 2 * HOUR], 2)
+
+
+def needing(report="0 13 * * *", options=""):
+    prices = job("prices", "30 12 * * *", "1", TELL)
+    return prices + job("report", report, "1", f"needs=prices {TELL} {options}")
+
+
+def test_a_needer_goes_on_when_what_it_needs_is_rerun(make_world):
+    world = breakable(make_world, needing() + job("mail", "@after report", "1", TELL), "prices")
+    world.wait(HOUR + 20 * MINUTE)
+    assert (world.loud, named_by_concerns(world)) == (
+        [("prices", "failing")],
+        {"prices", "report", "mail"},
+    )
+    world.broken.clear()
+    settle(world, "prices")
+    world.wait(MINUTE)
+    assert slots(world, "report") == slots(world, "mail") == [HOUR]
+    assert (world.concerns, world.alerts) == ([], ["failure", "recovery"])
+
+
+def test_a_needer_does_not_go_on_when_its_next_slot_is_closer():
+    world = breakable(World, needing(), "prices")
+    world.wait(14 * HOUR)
+    world.broken.clear()
+    settle(world, "prices")
+    world.wait(MINUTE)
+    assert (slots(world, "report"), world.loud) == ([], [("report", "late")])
+
+
+def test_under_catch_up_all_each_slot_of_a_needer_goes_on_as_its_need_is_met():
+    world = breakable(World, needing(options="catch-up=all"), "prices")
+    world.wait(2 * DAY + 2 * HOUR)
+    world.broken.clear()
+    rerun(world, "prices", NOON + DAY + HOUR / 2)
+    world.wait(MINUTE)
+    assert slots(world, "report") == [HOUR, DAY + HOUR]
+    settle(world, "prices")
+    world.wait(MINUTE)
+    assert (slots(world, "report"), world.concerns) == ([HOUR, DAY + HOUR, 2 * DAY + HOUR], [])
+
+
+def test_a_needer_whose_slot_fell_in_an_outage_is_named_until_it_has_run():
+    world = World(needing(options="catch-up=latest"))
+    world.restart(after=2 * HOUR)
+    assert named_by_concerns(world) == {"prices", "report"}
+    settle(world, "prices")
+    world.wait(MINUTE)
+    assert (slots(world, "report"), world.concerns) == ([HOUR], [])
+
+
+def test_a_needer_that_never_gets_its_turn_is_late():
+    slow = job("prices", HOURLY, str(90 * MINUTE), "slow-after=none")
+    world = World(slow + job("report", HOURLY, "1", "needs=prices"))
+    world.wait(6 * HOUR)
+    assert (world.starts("report"), world.loud) == ([], [("report", "late")])
+
+
+def sync_and(dump):
+    sync = job("sync", "*/5 * * * *", "400", "overlap=skip")
+    return sync + job("dump", dump, "1") + job("join", "@after sync,dump", "1", TELL)
+
+
+def test_a_nightly_join_that_loses_its_slot_to_an_overlap_is_late():
+    world = World(sync_and(NIGHTLY))
+    world.wait(TWO_AT_NIGHT + 20 * MINUTE)
+    assert world.loud == [("join", "late")]
+    assert "sync skipped this slot" in world.concerns[0].words
+    settle(world, "join")
+    world.wait(20 * MINUTE)
+    assert (slots(world, "join"), world.concerns) == ([TWO_AT_NIGHT], [])
+
+
+def test_a_frequent_join_that_loses_every_other_slot_to_an_overlap_is_healthy():
+    world = World(sync_and("*/5 * * * *"))
+    world.wait(DAY)
+    assert (world.alerts, len(world.starts("join")) > 100) == ([], True)
+
+
+def test_the_followers_of_a_head_that_catches_up_on_all_get_every_slot():
+    head = job("a", HOURLY, "1", "catch-up=all")
+    world = World(head + job("b", "@after a", "60", "overlap=skip"))
+    world.restart(after=5 * HOUR + MINUTE)
+    world.wait(10 * MINUTE)
+    assert world.outcomes("b") == ["succeeded"] * 5
+
+
+def maintenance():
+    return (
+        job("stop-app", NIGHTLY, "1")
+        + job("backup", "@after stop-app", "60")
+        + job("start-app", "@after backup", "1", "after-on=any")
+    )
+
+
+@pytest.mark.parametrize("broken", [["stop-app"], []])
+def test_a_clean_up_runs_again_after_each_rerun_above_it(make_world, broken):
+    world = breakable(make_world, maintenance(), *broken)
+    world.wait(TWO_AT_NIGHT + 5 * MINUTE)
+    world.broken.clear()
+    rerun(world, "stop-app", NOON + TWO_AT_NIGHT)
+    world.wait(5 * MINUTE)
+    order = [start.job.name for start in world.seen[actions.Start]]
+    first, second = ["backup"] * (not broken), ["backup"] * bool(broken)
+    assert order == ["stop-app", *first, "start-app", "stop-app", *second, "start-app"]
+
+
+def test_a_backfill_with_nothing_to_do_runs_no_clean_up():
+    world = World(maintenance())
+    world.wait(DAY)
+    backfill(world, "stop-app", NOON, NOON + DAY)
+    world.wait(HOUR)
+    assert len(world.seen[actions.Start]) == 3
+
+
+def fork():
+    return (
+        job("a", NIGHTLY, "1")
+        + job("b", "@after a", "1")
+        + job("c", "@after a", "1", TELL)
+        + job("join", "@after b,c", "1", TELL)
+        + job("last", "@after join", "1", TELL)
+    )
+
+
+def test_a_trigger_mends_a_step_and_leaves_the_join_below_it_late(make_world):
+    world = breakable(make_world, fork(), "c")
+    world.wait(TWO_AT_NIGHT + HOUR / 2)
+    world.broken.clear()
+    world.ask(orders.Trigger, "c")
+    world.wait(MINUTE)
+    assert ("join", "late") in world.loud and ("c", "failing") not in world.loud
+    graph, ledger = world.scheduler.core.graph, world.job_states["join"].standings
+    assert settlement(graph, "join", ledger)[:3] == ("rerun", "c", NOON + TWO_AT_NIGHT)
+    assert "until c has" in rerun(world, "join").error
+    settle(world, "join")
+    world.wait(MINUTE)
+    assert (slots(world, "last"), world.concerns) == ([TWO_AT_NIGHT], [])
+
+
+def test_rerun_only_excuses_what_the_failure_held_up():
+    world = breakable(World, fork(), "c")
+    world.wait(TWO_AT_NIGHT + MINUTE)
+    world.broken.clear()
+    rerun(world, "c", only=True)
+    world.wait(HOUR)
+    assert (world.starts("join"), world.concerns) == ([], [])
+    assert world.slots_of("join")[-1].reason == Why.RERUN_ONLY()
+
+
+@pytest.mark.parametrize(("idle", "runs"), [({1}, 1), ({0, 1, 2}, 0)])
+def test_a_slot_had_nothing_to_do_only_if_every_shard_had(idle, runs):
+    text = job("a", HOURLY, options="shards=3 skip-codes=3") + job("b", "@after a")
+    world = World(text, behave=lambda run, job: (1, 3 * (run.shard in idle)))
+    world.wait(HOUR + 30 * MINUTE)
+    assert (len(world.starts("b")), world.concerns) == (runs, [])
+
+
+def test_shards_that_hand_on_different_values_mark_the_name():
+    text = job("a", HOURLY, options="shards=2") + job("b", "@after a")
+    world = World(text, behave=lambda run, job: (1 + 9 * (run.shard or 0), 0))
+    world.hands_on = {"a": {"N": "1", "SAME": "x"}}
+    world.wait(HOUR + 5)
+    world.hands_on = {"a": {"N": "2", "SAME": "x"}}
+    world.wait(MINUTE)
+    assert started(world, "b")[0].inputs == {"N": None, "SAME": "x"}
+
+
+def test_a_step_of_the_clock_over_a_nightly_slot_is_late():
+    world = World(job("a", NIGHTLY) + job("b", "@after a"))
+    world.wait(TWO_AT_NIGHT - HOUR)
+    world.step_clock(6 * HOUR)
+    assert (world.loud, named_by_concerns(world)) == ([("a", "late")], {"a", "b"})
+
+
+def test_a_first_boot_in_1970_owes_nothing():
+    world = World(job("a", NIGHTLY) + job("b", "@after a"), wall=60.5)
+    world.step_clock(NOON)
+    world.wait(HOUR)
+    assert (world.outcomes("a"), world.concerns) == (["missed"], [])
+
+
+def test_a_run_at_start_that_hangs_is_slow():
+    world = World(job("a", HOURLY, str(DAY), "run-at-start=true overlap=skip"))
+    world.wait(2 * HOUR)
+    assert world.loud == [("a", "slow")]
+
+
+def test_a_follower_in_a_backfill_is_told_its_own_latest_earlier_success():
+    world = breakable(World, job("a", HOURLY, "1") + job("b", "@after a", "1"))
+    world.wait(HOUR + MINUTE)
+    world.broken.add("b")
+    world.wait(2 * HOUR)
+    world.broken.clear()
+    world.wait(20 * HOUR)
+    world.seen.clear()
+    backfill(world, "a", ONE + HOUR, ONE + 2 * HOUR)
+    world.wait(MINUTE)
+    assert [start.last_success for start in started(world, "b")] == [ONE, ONE + HOUR]
+
+
+def test_a_run_for_a_node_with_another_crontab_says_why_it_waits_and_is_late():
+    world = World(job("a", HOURLY, "1", "nodes=all"))
+    join(world, Node("old", "there", is_current=False)).wait(HOUR + 20 * MINUTE)
+    assert world.loud == [("a", "late")]
+    assert "the crontab in force" in world.concerns[0].words
+
+
+def test_a_new_reason_is_owed_until_it_is_made_an_excuse():
+    assert not EXCUSES & {Why.UNKNOWN, Why.DOWN, Why.CLOCK_JUMPED, Why.TOO_MANY_WAITING}
+
+
+def test_under_catch_up_all_a_later_success_settles_nothing_and_a_new_failure_is_news():
+    world = breakable(World, job("a", HOURLY, "1", f"catch-up=all {TELL}"), "a")
+    world.wait(HOUR + MINUTE)
+    world.broken.clear()
+    world.wait(HOUR - 2 * MINUTE + 10 * HOUR)
+    assert (world.loud, owed(world, "a")) == ([("a", "failing")], 1)
+    world.seen.clear()
+    world.broken.add("a")
+    world.wait(2 * MINUTE)
+    assert [alert.concern.reminders for alert in world.seen[actions.Alert]] == [0]
+    world.broken.clear()
+    assert settle(world, "a").slots == 2
+    world.wait(MINUTE)
+    assert (world.concerns, world.alerts[-1]) == ([], "recovery")
+
+
+def test_a_slot_that_is_older_than_catch_up_within_is_settled_by_a_later_one():
+    text = job("a", HOURLY, "1", "catch-up=all catch-up-within=5h")
+    world = breakable(World, text, "a")
+    world.wait(HOUR + MINUTE)
+    world.broken.clear()
+    world.wait(4 * HOUR + 30 * MINUTE)
+    assert world.loud == [("a", "failing")]
+    world.wait(HOUR)
+    assert world.concerns == []
+
+
+def test_letting_go_clears_the_concern_and_a_backfill_still_runs_the_slot():
+    world = breakable(World, job("a", NIGHTLY, "1", TELL), "a")
+    world.wait(DAY)
+    assert world.ask(orders.LetGo, "a") == orders.GivenUp("a", 1)
+    assert "owes no slot" in world.ask(orders.LetGo, "a").error
+    assert (world.concerns, world.alerts[-1]) == ([], "failure")
+    backfill(world, "a", NOON, NOON + DAY)
+    assert len(world.starts("a")) == 2
+
+
+def test_no_restart_edit_or_resume_starts_a_slot_that_was_held_up_or_excused():
+    world = breakable(World, fork(), "c")
+    world.ask(orders.Pause, "b", FOREVER)
+    world.wait(TWO_AT_NIGHT + MINUTE)
+    world.seen.clear()
+    world.ask(orders.Pause, "b", None)
+    world.restart(after=5)
+    world.reload(fork().replace("@after b,c", "@after a"))
+    world.wait(HOUR)
+    assert world.seen[actions.Start] == []
+
+
+def test_a_trial_has_no_followers_alerts_or_pings_and_settles_nothing(make_world):
+    text = job("a", NIGHTLY, "1", f"{TELL} retries=1 ping=http://h") + job("b", "@after a", "1")
+    world = breakable(make_world, text, "a")
+    world.ask(orders.Trial, "a", {"DRY_RUN": "1"})
+    world.wait(HOUR)
+    assert [start.variables for start in world.seen[actions.Start]] == [{"DRY_RUN": "1"}]
+    assert (world.concerns, world.seen[actions.Ping], world.of("b")) == ([], [], [])
+    world.wait(TWO_AT_NIGHT + 10 * MINUTE)
+    world.broken.clear()
+    before = world.job_states["a"]
+    world.ask(orders.Trial, "a")
+    world.wait(MINUTE)
+    assert (world.job_states["a"], world.starts("b")) == (before, [])
+
+
+@pytest.mark.parametrize("overlap", ["allow", "skip", "queue", "replace"])
+def test_a_real_slot_waits_behind_a_trial(overlap):
+    world = World(job("a", HOURLY, "600", f"overlap={overlap}"))
+    world.wait(HOUR - MINUTE)
+    world.ask(orders.Trial, "a")
+    world.wait(30 * MINUTE)
+    assert (world.states("a"), world.starts("a")[1]) == (["succeeded"] * 2, HOUR + 540.5)
+
+
+def test_a_years_outage_of_an_every_second_pipeline_is_one_stretch_for_each_step():
+    second = "* * * * * *"
+    text = job("a", second) + job("b", second, options="catch-up=all") + job("c", "@after a")
+    world = World(text + job("join", "@after b,c"))
+    with cProfile.Profile() as profile:
+        world.restart(after=365 * DAY)
+    assert sum(entry.callcount for entry in profile.getstats()) < 500_000
+    assert owed(world, "join") > 365 * DAY - 200
+    assert all(len(named.dumps(each)) < 2000 for each in world.job_states.values())
+
+
+def test_past_a_hundred_owed_stretches_the_older_ones_become_a_count():
+    text = job("a", MINUTELY, options="catch-up=all")
+    world = World(text, behave=lambda run, job: (1, int(run.scheduled_at / 60 % 2)))
+    world.wait(500 * MINUTE + 5)
+    ledger = world.job_states["a"].standings
+    assert (len(ledger.stretches), ledger.older_owed) == (MAX_OWED_STRETCHES, 150)
+    world.behave = lambda run, job: (0, 0)
+    settle(world, "a")
+    world.wait(30)
+    assert (owed(world, "a"), world.loud) == (150, [("a", "late")])
+    settle(world, "a")
+    assert world.concerns == []
+
+
+def test_a_healthy_job_on_its_own_keeps_no_ledger_and_a_step_a_short_one():
+    world = World(job("lone", MINUTELY) + job("a", MINUTELY) + job("b", "@after a"))
+    for minute in range(100):
+        world.hands_on = {"a": {"N": str(minute)}}
+        world.wait(MINUTE)
+    lengths = {name: len(each.standings.stretches) for name, each in world.job_states.items()}
+    assert lengths == {"lone": 0, "a": 8, "b": 1}
