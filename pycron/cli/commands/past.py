@@ -157,7 +157,8 @@ def _describe(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
     backfill = plan.backfill
     iso = plan.zone.iso
     if not backfill.total:
-        print(one_line(f"Nothing to run: {plan.job} has no slot left to do in that span."))
+        lacks = "that is due" if plan.notice else "left to do"
+        print(one_line(f"Nothing to run: {plan.job} has no slot {lacks} in that span."))
         return
     span = f"from {iso(backfill.spans[0].first)} to {iso(backfill.spans[-1].last)}"
     what = one_line(f"{plural(backfill.total, 'slot')} of {plan.job}, {span}")
