@@ -207,7 +207,9 @@ def _alert_time(core: Core, concern: Concern, job: Job | None) -> float:
 def _first_late_alert(core: Core, concern: Concern, job: Job) -> float:
     """Return when to alert. If it became late during a pause, its next slot first gets a chance."""
     resumed_at = max(core.state.of(name).pause_set_at for name in (job.name, TASKS))
-    return resumed_at + job.options.late_after if concern.since < resumed_at <= core.now else 0
+    if concern.since < resumed_at <= core.now:
+        return max(concern.alert_after, resumed_at + job.options.late_after)
+    return concern.alert_after
 
 
 def _alerted(core: Core, concern: Concern, tail: bytes = b"") -> Concern:

@@ -52,6 +52,7 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
     """Raise or clear the job's `late` concern. Return when it would next be raised."""
     name, limit = job.name, job.options.late_after
     known = concerns.current(core, name, Trouble.LATE)
+    was_listed = core.state.of(name).standings.listed_under is not None
     waiting = _time_the_wait(core, job, runs, is_late=bool(known))
     unrun = _first_unrun(core, job, runs, is_late=bool(known))
     if unrun:
@@ -65,8 +66,21 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
     if known and unrun and known.reason != reason:
         concerns.hold(core, known._replace(reason=reason, entry=entry))
     elif not known and late_at <= core.now:
-        concerns.hold(core, Concern(Trouble.LATE, name, reason, late_at, entry))
+        alert_after = _next_chance(core, job, unrun) if unrun and was_listed else 0
+        late = Concern(Trouble.LATE, name, reason, late_at, entry, alert_after=alert_after)
+        concerns.hold(core, late)
     return late_at if late_at > core.now else NEVER
+
+
+def _next_chance(core: Core, job: Job, owed: Stretch) -> float:
+    """Return when to alert of a slot that was passed up, for the sake of a next one that is near.
+
+    The failure of what it needed has been alerted already, and the next slot will settle it.
+    """
+    upcoming = core.schedule_of(job).next_after(int(core.now)) or NEVER
+    is_near = upcoming - core.now < core.now - owed.last
+    is_passed_up = owed.why is Why.NEED_UNMET and not core.graph.catches_up_all(job.name)
+    return upcoming + job.options.late_after if is_near and is_passed_up else 0
 
 
 def _may_be_refused_again(run: Run) -> bool:

@@ -42,6 +42,7 @@ class Concern(NamedTuple):
     is_quiet: bool = False
     acked_until: float = 0
     alerted_at: float | None = None
+    alert_after: float = 0  # no alert goes out before this
     reminders: int = 0
     # It is remembered for an hour after it clears, to see whether it comes back.
     cleared_at: float | None = None

@@ -30,7 +30,7 @@ MIX = [
     ("publish", "@after export,index", "", "x", (5, 60)),
     ("tidy", "@after publish", "after-on=any", "x", (1, 9)),
     ("rescue", "@after export", "after-on=failure", "x", (1, 9)),
-    ("invoices", "0 7 * * *", "needs=report", "x", (60, 900)),
+    ("invoices", "5 8 * * *", "needs=fetch", "x", (60, 900)),
     ("fetch", "*/10 7-8 * * *", "", "x", (1, 20)),
     ("merge", "@after poll,fetch", "", "x", (1, 20)),
     ("archive", "0 22 * * 6", "overlap=skip", "x", (20 * HOUR, 30 * HOUR)),

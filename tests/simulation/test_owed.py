@@ -108,6 +108,20 @@ def test_a_needer_does_not_go_on_when_its_next_slot_is_closer():
     assert (slots(world, "report"), world.loud) == ([], [("report", "late")])
 
 
+@pytest.mark.parametrize("is_held_again", [False, True])
+def test_a_needer_is_not_alerted_in_the_minutes_before_its_next_slot(is_held_again):
+    world = breakable(World, needing(), "prices")
+    world.wait(23 * HOUR)
+    world.broken.clear()
+    world.seen.clear()
+    world.wait(2 * HOUR - MINUTE)
+    assert (world.loud, world.alerts) == ([("report", "late")], ["recovery"])
+    if is_held_again:
+        world.ask(orders.Pause, "report", world.wall + 2 * MINUTE)
+    world.wait(HOUR / 2)
+    assert world.alerts == (["recovery", "late"] if is_held_again else ["recovery"])
+
+
 def test_under_catch_up_all_each_slot_of_a_needer_goes_on_as_its_need_is_met():
     world = breakable(World, needing(options="catch-up=all"), "prices")
     world.wait(2 * DAY + 2 * HOUR)
