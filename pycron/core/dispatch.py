@@ -94,6 +94,8 @@ def _may_run_here(core: Core, run: Run) -> bool:
     job = core.jobs.get(run.job)
     if job is None or (run.pin and run.owner != node.token):
         return False
+    if run.is_trial and core.state.slots[run.slot].variables and not node.accepts_tasks:
+        return False  # a variable can make a job run anything, as a task can
     if not core.view.peers:
         return True
     has_definition = core.view.claims or core.state.slots[run.slot].digest == core.digest_of(job)

@@ -33,6 +33,7 @@ from pycron.model.orders import (
 from pycron.model.requests import R_co
 from pycron.model.run import FOREVER, TASKS, Cause, Run
 from pycron.model.task import batch_of, is_batch_name
+from pycron.model.trial import require_storable
 from pycron.text import listing, plural
 from pycron.units import rough_duration
 
@@ -78,6 +79,11 @@ def _trigger(core: Core, order: Trigger) -> Triggered:
 @_rule_for(Trial)
 def _try_out(core: Core, order: Trial) -> Triggered:
     job = _loaded_job(core, order.job)
+    if order.variables:
+        require_storable(order.variables, job.options)
+        if not any(node.accepts_tasks for node in core.nodes_for(job) or [core.node]):
+            message = f"no node that can run {job.name} has --accept-tasks"
+            raise PycronError(message, "a variable can change what a job runs, so -e needs one")
     at = admission.time_off_schedule(core, job)
     slot = admission.open_slot(core, job, at, Cause.TRIAL, variables=order.variables)
     _note(core, order, Topic.TRIGGER, f"began trial run {slot.id}", job.name)

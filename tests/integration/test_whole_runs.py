@@ -1,6 +1,7 @@
 """A run ends whole, whatever its processes do, and nothing starts after a stop."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -196,5 +197,10 @@ def test_background_children_keep_no_job_from_starting_and_live_on(box):
         box.wait_for(None, "succeeded", 100)
         go.write(b"\n" * 100)
         until(lambda: len(box.lines("survived")) == 100)
-    until(lambda: box.log.count("| out\n") + box.log.count("no longer logged") == 100)
+    # A child may print, and then be let go as well.
+    until(
+        lambda: (
+            len(set(re.findall(r"(job-\w+) .*(?:\| out$|no longer logged)", box.log, re.M))) == 100
+        )
+    )
     until(lambda: not psutil.Process(box.scheduler.pid).children())

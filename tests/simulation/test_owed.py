@@ -368,6 +368,14 @@ def test_a_trial_has_no_followers_alerts_or_pings_and_settles_nothing(make_world
     assert (world.job_states["a"], world.starts("b")) == (before, [])
 
 
+def test_only_a_node_that_accepts_tasks_runs_a_trial_with_variables():
+    world = join(World(job("a", NIGHTLY), accepts_tasks=False))
+    assert "--accept-tasks" in world.ask(orders.Trial, "a", {"BASH_ENV": "x"}).error
+    join(world, Node("other", "there")).ask(orders.Trial, "a", {"BASH_ENV": "x"})
+    world.wait(MINUTE)
+    assert world.states("a") == ["queued"]
+
+
 @pytest.mark.parametrize("overlap", ["allow", "skip", "queue", "replace"])
 def test_a_real_slot_waits_behind_a_trial(overlap):
     world = World(job("a", HOURLY, "600", f"overlap={overlap}"))
