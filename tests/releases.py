@@ -35,7 +35,7 @@ def as_released(runs):
 def without_additions(printed):
     """Without the keys that have been added since 0.2.0, at any depth."""
     if isinstance(printed, dict):
-        kept = printed.keys() - {"settle", "standing"}
+        kept = printed.keys() - {"settle", "standing", "held_up", "owed", "repeats"}
         return {key: without_additions(printed[key]) for key in kept}
     return list(map(without_additions, printed)) if isinstance(printed, list) else printed
 

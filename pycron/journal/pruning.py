@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from pycron.journal.schema import IS_NO_TRIAL, IS_PASSED_OVER, Fetch
-from pycron.model.run import OPEN, TASKS, RunState
+from pycron.model.run import NOT_RUN, OPEN, TASKS, RunState
 
 if TYPE_CHECKING:
     from pycron.journal.batch import Batch
@@ -26,21 +26,22 @@ _ADD = """
         ended_through = max(ended_through, excluded.ended_through),
         through_id = max(through_id, excluded.through_id)""".format
 
-_TOTAL = "CASE ending " + " ".join(f"WHEN '{each}' THEN {each}" for each in _ENDINGS) + " END"
-_KEPT = f"""
-    CASE totals.job
-        WHEN '{TASKS}' THEN (SELECT count(*) FROM runs WHERE cause = 'task' AND state = ending)
-        ELSE (SELECT count(*) FROM runs WHERE job = totals.job AND state = ending AND {IS_NO_TRIAL})
-    END + (
+_IN_HISTORY = {state: f"total(state = '{state}')" for state in _ENDINGS} | {
+    state: f"""total(state = '{state}') + (
         SELECT total(size) FROM slots
-        WHERE {IS_PASSED_OVER} AND job = totals.job AND outcome = ending AND {IS_NO_TRIAL}
-    )"""
-_STATES = " UNION ALL ".join(f"SELECT '{each}' AS ending" for each in _ENDINGS)
+        WHERE {IS_PASSED_OVER} AND job = totals.job AND outcome = '{state}' AND {IS_NO_TRIAL})"""
+    for state in NOT_RUN
+}
+_DIFFERENCES = ", ".join(f"'{each}', totals.{each} - ({_IN_HISTORY[each]})" for each in _ENDINGS)
+_BY_STATE = f"SELECT json_object({_DIFFERENCES}) FROM runs WHERE {IS_NO_TRIAL}"
 # For each job and state, how many of those that its totals count are not in the journal.
+# Going through JSON makes that one pass over a job's runs.
 ABSENT = f"""
-    SELECT job, ending AS state, CAST({_TOTAL} - ({_KEPT}) AS INTEGER) AS runs,
-        max(mark, ended_through) AS reached
-    FROM job_states AS totals CROSS JOIN ({_STATES}) WHERE {_TOTAL} > 0"""
+    SELECT job, key AS state, CAST(value AS INTEGER) AS runs, max(mark, ended_through) AS reached
+    FROM job_states AS totals CROSS JOIN json_each(CASE totals.job
+        WHEN '{TASKS}' THEN ({_BY_STATE} AND cause = 'task')
+        ELSE ({_BY_STATE} AND job = totals.job)
+    END) WHERE last_run NOT NULL"""
 
 
 class Pruned(NamedTuple):

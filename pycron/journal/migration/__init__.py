@@ -42,7 +42,7 @@ def migrate(db: sqlite3.Connection, path: str, version: int) -> str | None:
     with db:
         db.execute("BEGIN IMMEDIATE")
         rows.JOB_STATES.put(db, old.rewrite(db))
-        db.execute(f"INSERT INTO pruned {common.PRUNED_ONCE}")
+        db.execute(f"INSERT INTO pruned {common.PRUNED}")
         db.execute(f"PRAGMA user_version = {schema.VERSION}")
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return backup if is_kept else None

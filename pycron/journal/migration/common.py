@@ -31,12 +31,10 @@ _FIRST_KEPT = f"ended_at NOT NULL AND NOT {IS_FAILURE} ORDER BY id LIMIT 1"
 _JUST_BEFORE = f"CASE WHEN {IS_LATE_ON_PURPOSE} THEN ended_at ELSE scheduled_at END - 0.000001"
 _THROUGH = _OLDEST.format(_JUST_BEFORE, _FIRST_KEPT, "reached")
 _THROUGH_ID = _OLDEST.format("id - 1", _FIRST_KEPT, "(SELECT coalesce(max(id), 0) FROM runs)")
-_PRUNED = f"""
+PRUNED = f"""
     SELECT job, state, runs, {_THROUGH} AS through, {_THROUGH} AS ended_through,
         {_THROUGH_ID} AS through_id
-    FROM ({pruning.ABSENT} {{}}) AS absent WHERE runs > 0"""
-PRUNED = _PRUNED.format("")
-PRUNED_ONCE = _PRUNED.format("LIMIT -1 OFFSET 0")  # which keeps SQLite from counting twice
+    FROM ({pruning.ABSENT}) AS absent WHERE runs > 0"""
 
 
 def share_columns(has_started: str, has_excuse: str, has_success: str) -> dict[str, str]:
