@@ -7,10 +7,12 @@ from tests.harness import PYCRON, ROOT, lacking
 COMMITS = {"0.1.0": "7e9a446", "0.2.0": "a07be9a"}
 
 
-def unpack(version, folder):
-    """Put a release's code in `folder`, and return the command that runs it."""
+def unpack(version, folder, *others):
+    """Put a release's code and any other paths in `folder`. Return the command that runs it."""
     commit = COMMITS[version]
-    archive = subprocess.run(["git", "archive", commit, "pycron"], cwd=ROOT, stdout=subprocess.PIPE)
+    archive = subprocess.run(
+        ["git", "archive", commit, "pycron", *others], cwd=ROOT, stdout=subprocess.PIPE
+    )
     if archive.returncode:
         lacking(f"commit {commit} in the git history")
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)

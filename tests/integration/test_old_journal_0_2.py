@@ -9,6 +9,7 @@ from datetime import datetime
 
 import pytest
 
+from pycron.journal.bookmark import Bookmark
 from tests.harness import PYCRON, ROOT, need_program, until
 from tests.releases import without_additions
 
@@ -63,6 +64,11 @@ def test_a_reading_command_gives_what_it_gave(depot, question):
     before = (depot.state / "journal.db").read_bytes()
     assert answer(depot, question) == depot.expected["printed"][question]
     assert (depot.state / "journal.db").read_bytes() == before
+
+
+def test_the_slot_that_only_its_bookmark_has_is_known_to_have_started(depot):
+    backlog = Bookmark.read(str(depot.state)).backlog
+    assert [slot.has_started for slot in backlog.slots if slot.job == "unwritten"] == [True]
 
 
 @pytest.fixture

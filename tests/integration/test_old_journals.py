@@ -9,6 +9,8 @@ from contextlib import closing
 import pytest
 
 from pycron.journal.reader import Journal
+from pycron.journal.store import Store
+from pycron.model.settings import Settings
 from tests.harness import (
     EVERY_SECOND,
     PYCRON,
@@ -108,6 +110,24 @@ def test_migrated_slots_own_their_runs_and_have_one_outcome(shop):
         slots = {job: {run.slot for run in journal.history(job)} for job in jobs}
         outcomes = [[journal.slot(slot).outcome for slot in slots[job]] for job in jobs]
     assert outcomes == [["succeeded"], ["succeeded"], ["failed"], ["killed"]]
+
+
+@pytest.mark.parametrize("is_migrated", [False, True])
+def test_old_slots_have_their_standings_and_only_failing_jobs_owe(shop, is_migrated):
+    if is_migrated:
+        Store(str(shop.state / "journal.db"), Settings()).db.close()
+    with Journal.open(str(shop.state)) as journal:
+        slots = {run.job: journal.slot(run.slot) for run in reversed([*journal.history()])}
+        ticks = {(run.state, journal.slot(run.slot).standing) for run in journal.history("tick")}
+        states = {each.job: each for each in journal.job_states()}
+    expected = {"hello": "done", "broken": "owed", "stuck": "excused", "waiter": "open"}
+    assert {job: slots[job].standing for job in expected} == expected
+    assert (slots["stuck"].has_started, slots["waiter"].has_started) == (True, False)
+    assert ticks - {("succeeded", "done")} == {("skipped", "excused"), ("missed", "owed")}
+    failing = {job for job, each in states.items() if job and each.streak}
+    assert {job for job, each in states.items() if each.standings.owed} == failing
+    assert states["broken"].standings.owed[0].first == slots["broken"].scheduled_at
+    assert states["hello"].done_through == slots["hello"].scheduled_at
 
 
 def test_the_old_journal_is_kept_and_the_release_can_go_back_to_it(shop, released):

@@ -18,6 +18,7 @@ from pycron.journal.restart import recover
 from pycron.journal.store import Store
 from pycron.journal.writer import Writer
 from pycron.log import formats
+from pycron.model.filters import ALWAYS
 from pycron.model.job import Listing
 from pycron.model.output import Chunk
 from pycron.model.process import Exit
@@ -25,7 +26,7 @@ from pycron.model.reason import Why
 from pycron.model.run import Cause, Run
 from pycron.model.settings import Settings
 from pycron.model.slot import Slot
-from pycron.model.state import Records
+from pycron.model.state import JobState, Records
 from pycron.process.capture import Capture
 from pycron.schedule.zones import get_zone
 from tests.harness import until
@@ -55,6 +56,72 @@ class Recorder:
             batch.add_output([Chunk(self.last_id, 0, 1, output)] if output else [])
         self.store.write(batch)
         self.store.tidy(batch)
+
+
+def write_slots(store, ids, state="succeeded", cause=Cause.SCHEDULE, **totals):
+    """Record a job's slots, one a minute, and its totals after them."""
+    batch = Batch()
+    for number in ids:
+        where = {"id": number, "job": "a", "scheduled_at": number * 60, "cause": cause}
+        where["ended_at"] = number * 60 + 5
+        if state == "missed":
+            slot = Slot(**where, outcome=state, reason=Why.DOWN(), size=3, until=number * 60 + 2)
+            batch.add(Records(slots=[slot]))
+        else:
+            run = Run(**where, slot=number, state=state, started_at=number * 60)
+            batch.add(Records(slots=[Slot(**where, outcome=state)], runs=[run]))
+    batch.add(Records(job_states=[JobState("a", 1, last_run=max(ids), **totals)] if totals else []))
+    store.write(batch)
+    store.tidy(batch)
+
+
+def gone(store, *states):
+    return Journal(store.db, is_live=True).pruned("a", states)
+
+
+def test_what_retention_deletes_is_stored_by_state_and_without_trials(tmp_path):
+    store = Store(str(tmp_path / "journal.db"), Settings(keep=2, keep_failures=1))
+    write_slots(store, [1, 2], "failed")
+    write_slots(store, [3], "missed")
+    write_slots(store, [4])
+    assert gone(store, "succeeded", "missed") == (0, 0, 0, 0)
+    write_slots(store, [5, 6])
+    write_slots(store, [7], cause=Cause.TRIAL)
+    write_slots(store, [8, 9])
+    assert gone(store, "succeeded") == (3, 360, 365, 6)
+    assert gone(store, "failed") == (1, 60, 65, 1)
+    assert gone(store, "missed") == (3, 182, 185, 3)
+    assert 360 < gone(store, "failed", "succeeded").before < 360.001
+
+
+def test_what_goes_to_make_room_is_stored_too(tmp_path):
+    store = Store(str(tmp_path / "journal.db"), Settings(keep=10**6, max_journal_size=1 << 20))
+    write_slots(store, range(1, 20_001))
+    [(kept, oldest)] = store.db.execute("SELECT count(*), min(id) FROM runs")
+    assert 0 < kept < 20_000
+    assert gone(store, "succeeded")[::3] == (20_000 - kept, oldest - 1)
+
+
+def test_runs_that_never_reached_the_journal_count_as_pruned_once(tmp_path):
+    store = Store(str(tmp_path / "journal.db"), Settings())
+    write_slots(store, [1, 2])
+    write_slots(store, [3], succeeded=3)  # as a cluster's log and then its state are copied
+    assert gone(store, "succeeded").runs == 0
+    write_slots(store, [8, 9], succeeded=9)
+    write_slots(store, [10], succeeded=10)
+    assert gone(store, "succeeded") == (4, 480, 480, 7)
+
+
+def test_a_trial_is_neither_a_success_nor_a_failure_of_its_job(tmp_path):
+    store = Store(str(tmp_path / "journal.db"), Settings())
+    write_slots(store, [1])
+    write_slots(store, [2], "failed", Cause.TRIAL)
+    journal = Journal(store.db, is_live=True)
+    assert journal.breakage("a") is None
+    assert journal.periods.totals(ALWAYS, "a") == {"a": {"succeeded": 1}}
+    assert len(journal.timings("a", 10)) == 1
+    store.db.execute("INSERT INTO jobs (name, command) VALUES ('first', ''), ('a', '')")
+    assert journal.timeline.troubled_first(0, [], "", 0, 9) == ["first", "a"]
 
 
 def test_retention_is_per_job_and_keeps_failures_longer(tmp_path):

@@ -13,9 +13,9 @@ from pycron.journal.conversion.slots import convert_slot
 from pycron.model import named
 from pycron.model.history import Note
 from pycron.model.job import Listing
-from pycron.model.run import OPEN, Run
+from pycron.model.run import MISSED, OPEN, SKIPPED, Run
 from pycron.model.slot import Slot
-from pycron.model.state import Records
+from pycron.model.state import LETTERS, Records
 from pycron.model.task import Task
 
 PREFIX = "v2:"
@@ -86,8 +86,9 @@ def _with_nothing_to_do(job_states: Sequence[Old], runs: Sequence[Run]) -> dict[
     """
     kept = {run.id for run in runs}
     busy = {run.job for run in runs if run.state in OPEN and (run.started_at or run.attempt > 1)}
-    return {
-        each["job"]: each.get("started_through", 0)
-        for each in job_states
-        if each.get("done_at") and each.get("last_run") not in kept and each["job"] not in busy
-    }
+    done = {}
+    for each in job_states:
+        has_skipped = each.get("recent", "").rstrip(LETTERS[MISSED]).endswith(LETTERS[SKIPPED])
+        if has_skipped and each.get("last_run") not in kept and each["job"] not in busy:
+            done[each["job"]] = each.get("started_through", 0) if each.get("done_at") else 0
+    return done
