@@ -19,7 +19,7 @@ from pycron.schedule.triggers import Delay
 from pycron.schedule.zones import Zone
 
 _OF_REDIS = (Topic.REDIS_AWAY, Topic.REDIS_BACK, Topic.STARTED)
-_PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
+PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
 _LOST = "the journal from that time was lost"
 _LAGGING = "the journal has not been written since before then"
 UNKNOWN = (_LOST, _LAGGING)  # whether it ran
@@ -65,7 +65,7 @@ def _without_a_record(connection: Connection, job: JobView, at: int, span: int) 
             return [_unclaimed(connection, job.zone)]
     # A calendar tells that it was not due. Of other triggers, only history could.
     if not isinstance(schedule, Cron) and _is_pruned(connection, job_state, at):
-        return [_PRUNED]
+        return [PRUNED]
     return _no_slot(job, at, span)
 
 
@@ -99,7 +99,7 @@ def _before_its_schedule(connection: Connection, job: JobView, at: int) -> list[
         if definition and definition.trigger != job.listing.trigger:
             told.append(f"its last run before then had the schedule {definition.trigger}")
     if _is_pruned(connection, job.stored, at):
-        told.append(_PRUNED)
+        told.append(PRUNED)
     notes = journal.notes(until=at, limit=1)
     if notes and notes[0].topic is Topic.STOPPED:
         told.append(f"the scheduler was down: it had stopped at {job.zone.readable(notes[0].at)}")
@@ -119,7 +119,7 @@ def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[s
     removed = f"the job was removed{removal(connection, name)}"
     told = [f"{removed}: it is no longer loaded, and has no record for that time"]
     if _is_pruned(connection, job_state, at):
-        told.append(_PRUNED)
+        told.append(PRUNED)
     elif at + span <= job_state.since and not journal.last_started(name, at):
         told.append(
             f"it is also newer than that: it was loaded at {zone.readable(job_state.since)}"

@@ -118,7 +118,9 @@ def explain(
         and at >= job.stored.since
     ):
         is_awaiting, above = _upstream(connection, job, int(at), span)
-        told = above or told
+        # If its own record may be gone, what happened above does not say that it never ran.
+        is_pruned = absence.PRUNED in told and not is_awaiting
+        told = told + above if is_pruned else above or told
     told += filter(None, (_step_behind(connection, run) for run in runs[:_MOST_RUNS_TOLD]))
     if job and runs:
         told += filter(None, [_skipped_join(connection, job, runs[-1])])
