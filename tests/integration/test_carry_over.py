@@ -145,9 +145,9 @@ def test_a_half_finished_join_runs_once_with_the_values_that_it_had(upgrade):
 
 
 def test_a_clean_up_remembers_that_a_step_far_above_it_had_started(upgrade):
-    crontab = job("a", AT_ONE, "0 1") + job("b", "@after a")
+    crontab = job("a", AT_ONE, "60") + job("b", "@after a")
     crontab += job("c", AT_ONE, "0", "jitter=1h") + job("mop", "@after b,c", "0", "after-on=any")
-    world = upgrade(crontab, "world.wait(HOUR + 1)")
+    world = upgrade(crontab, "world.wait(HOUR); world.ask(events.Kill, 'a'); world.wait(1)")
     world.ask(orders.Kill, "c")
     world.wait(HOUR)
     assert ran(world) == [("mop", 1)]

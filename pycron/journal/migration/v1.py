@@ -38,8 +38,11 @@ _SHARES_BY_FIRST_RUN = common.share_columns(
     has_excuse="is_excuse(why)",
     has_success="state = 'succeeded'",
 )
+# Nearly every slot is one run that succeeded, which is quick to tell.
+_SHARES_OF_A_SUCCESS = {"successes": 1, "has_started": 1}
 _SHARES = ", ".join(
-    f"CASE WHEN has_run THEN {sql} ELSE 0 END AS {name}"
+    f"""CASE WHEN state = 'succeeded' AND is_alone THEN {_SHARES_OF_A_SUCCESS.get(name, 0)}
+        WHEN has_run THEN {sql} ELSE 0 END AS {name}"""
     for name, sql in _SHARES_BY_FIRST_RUN.items()
 )
 _VIEWS = {
@@ -65,7 +68,8 @@ _VIEWS = {
                 (SELECT json_object('failed', 1) {_OPEN_RUNS} AND spoiled) AS shortfalls,
                 CASE WHEN {_IS_OVER} AND retry_at IS NULL THEN state END AS outcome,
                 CASE WHEN {_IS_OVER} THEN ended_at END AS ended_at,
-                {_HAS_RUN} AS has_run, {_as_reason("reason")} AS why,
+                {_HAS_RUN} AS has_run, shard IS NULL AND NOT pinned AS is_alone,
+                {_as_reason("reason")} AS why,
                 slots AS size, last_slot AS until
             FROM main.{{runs}} AS old WHERE id = {_SLOT}
         )""",
