@@ -71,7 +71,7 @@ class Crontabs:
 
     def _publish(self):
         entries = (
-            job(name, trigger, self._commands[name], options)
+            job(name, trigger, self._commands[name], f"{options} late-after=5s")
             for name, (trigger, options) in self._entries.items()
             if name in self._commands
         )

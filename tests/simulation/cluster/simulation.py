@@ -9,6 +9,7 @@ from tests.simulation.cluster.faults import LONGEST_FAULT, Faults
 from tests.simulation.cluster.machine import Machine
 from tests.simulation.cluster.memory import MemoryStore
 from tests.simulation.cluster.promises import Promises
+from tests.simulation.cluster.rule import Rule
 from tests.simulation.cluster.timeline import Timeline
 from tests.simulation.world import NOON
 
@@ -23,7 +24,7 @@ class Simulation:
         self.caller = None  # the outlook of the node whose call reached the store last
         self.crontabs = Crontabs(self.random)
         self.faults = Faults(self)
-        self.promises = Promises(self)
+        self.promises, self.rule = Promises(self), Rule(self)
         self.machines = [self._machine(name) for name in "abcd"[: self.random.randint(2, 4)]]
         self.entries_seen = 0
 
@@ -95,6 +96,7 @@ class Simulation:
             for entry in entries:
                 if entry.kind == "change":
                     self.promises.committed(entry.body, self.caller)
+                    self.rule.committed(entry.body, self.caller)
             for machine in self.machines:
                 machine.node.later(self.faults.latency(), machine.node.hear)
         self.promises.check_processes()

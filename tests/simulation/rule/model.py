@@ -14,7 +14,6 @@ from pycron.schedule.triggers import After
 OPEN, DONE, EXCUSED, UNSURE, OWED = "open", "done", "excused", "unsure", "owed"
 WORST_FIRST = [OWED, UNSURE, EXCUSED, DONE]
 HOUR = 3600
-SLACK = 1  # seconds, so that nothing depends on which side of a deadline a step falls
 
 PAUSES = {Why.PAUSED, Why.ALL_PAUSED}
 LEFT_OUT = {Why.BEFORE_STARTS, Why.AFTER_ENDS, Why.SKIP_ON, Why.ONLY_ON}
@@ -42,8 +41,10 @@ class Verdict(NamedTuple):
 
 
 class Model:
-    def __init__(self):
-        self.now = 0
+    """`slack` is how many seconds after its time a concern may be raised."""
+
+    def __init__(self, slack=1):
+        self.now, self.slack = 0, slack
         self.jobs = {}
         self.born = {}  # by job, when it came to exist
         self.reshaped = {}  # by job, when its schedule or that of a step above last changed
@@ -135,8 +136,18 @@ class Model:
                 self.short_since[other] = self.now
 
     def skip_time(self, seconds):
-        """Leave a step of the clock, or a sleep, out of the time that runs have waited."""
+        """Follow a step of the clock, or a sleep. Neither counts as time that a run has waited."""
         self.short_since = {run: since + seconds for run, since in self.short_since.items()}
+        then = self.now + seconds
+        for name, job in self.jobs.items():
+            self.born[name] = min(self.born[name], then)
+            self.reshaped[name] = min(self.reshaped[name], then)
+            if seconds < 0 and self.comes_again(name, seconds):
+                self._next[name] = job.schedule.next_after(int(then))
+
+    def comes_again(self, name, seconds):
+        """As under cron, only a time of day does not follow the clock back, and only for 3 hours."""
+        return not self.jobs[name].schedule.fixed or seconds < -3 * HOUR
 
     def let_go(self, name):
         for at, verdict in list(self.unsettled(name)):
@@ -274,7 +285,7 @@ class Model:
 
     def overdue(self, name):
         """Yield the slots that a concern must name, each with the reason."""
-        late_after = self.jobs[name].options.late_after + SLACK
+        late_after = self.jobs[name].options.late_after + self.slack
         runs = [run for run in self.open_runs.values() if run.job == name]
         runs = [run for run in runs if run.slot not in self.trials]
         is_working = any(run.state is RUNNING for run in runs)  # that run is judged instead

@@ -8,25 +8,15 @@ from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
 from pycron.core import actions
 from pycron.model import orders
-from pycron.model.concern import Trouble
 from pycron.model.run import FOREVER
 from tests.simulation import scenes
+from tests.simulation.rule.checks import BrokenRuleError, check_no_false_alarm, check_nothing_is_silent, clock
 from tests.simulation.rule.crontab import Crontab
 from tests.simulation.rule.model import HOUR, Model
 from tests.simulation.world import NOON, UTC, World
 
 START = NOON + 9.9 * HOUR + 0.5  # midnight, and so a calendar's day, comes early in the story
 MISHAPS = ["outage", "stall", "suspend", "step_clock", "edit", "pause", "trigger", "kill", "ack"]
-
-
-class BrokenRuleError(AssertionError):
-    def __init__(self, kind, job, at=None):
-        super().__init__(f"{kind}: {job}" + (f" at {clock(at)}" if at else ""))
-        self.kind = kind
-
-
-def clock(at):
-    return f"{UTC.local(int(at)):%d %H:%M:%S}"
 
 
 class Watched:
@@ -114,10 +104,9 @@ class Story:
     def step_clock(self, _):
         seconds = self._a_while() * self.random.choice([1, 1, -1])
         self.tell(f"* the clock steps {seconds:+.0f}s")
-        for name, times in self.model.times.items():
-            # As under cron, only a time of day is kept from coming again, and only for 3 hours.
-            is_fixed = name in self.model.jobs and self.model.jobs[name].schedule.fixed
-            if not is_fixed or seconds < -3 * HOUR:
+        for name in self.model.jobs:
+            if self.model.comes_again(name, seconds):
+                times = self.model.times[name]
                 self._asked.update((name, at) for at in times if at > self.world.wall + seconds)
         self.model.skip_time(seconds)
         self.world.step_clock(seconds)
@@ -170,7 +159,8 @@ class Story:
         for action in decided:
             if isinstance(action, actions.Start):
                 self._check_start(action.run)
-        self._check_concerns()
+        check_nothing_is_silent(self.model, scenes.named_by_concerns(self.world))
+        check_no_false_alarm(self.model, self.world.concerns)
 
     def _check_start(self, run):
         name, at, model = run.job, run.scheduled_at, self.model
@@ -182,22 +172,11 @@ class Story:
             raise BrokenRuleError("ran early", name, at)
         is_first_part = run.attempt == 1 and not run.shard
         if run.cause == "after" and is_first_part and run.waited is None:
-            if model.above(name) and model.by_steps_above(name, at).why != "due":
+            is_first_time = model.above(name) and not self._asked[name, at]
+            if is_first_time and model.by_steps_above(name, at).why != "due":
                 raise BrokenRuleError("ran out of turn", name, at)
             if at < model.born[name] and not self._asked[name, at]:
                 raise BrokenRuleError("ran a slot older than its job", name, at)
-
-    def _check_concerns(self):
-        model, kinds = self.model, (Trouble.FAILING, Trouble.LATE)
-        concerns = [each for each in self.world.concerns if each.kind in kinds]
-        named = {each.job for each in concerns}
-        for name in model.jobs.keys() - named:
-            if not named & {*model.ancestors(name), *model.jobs[name].options.needs}:
-                for at, why in model.overdue(name):
-                    raise BrokenRuleError(f"silent about {why}", name, at)
-        for concern in concerns:
-            if not concern.is_flapping and not model.may_worry(concern.job):
-                raise BrokenRuleError(f"{concern.kind} for {concern.reason.why.code}", concern.job)
 
     def __str__(self):
         lines, told = [], {}
