@@ -43,15 +43,15 @@ def open_slot(
     )
     if is_on_time and at < core.pause_end(job.name):
         return outcomes.pass_over(core, job, slot, SKIPPED, why_skipped(state.of(job.name), at))
-    unmet = needs.verdict(core, job, at) if options.needs and is_on_time else None
-    if unmet and unmet.why is not Why.NEEDS:
-        return outcomes.pass_over(core, job, slot, SKIPPED, unmet)
     if (
         cause not in (Cause.MANUAL, Cause.TRIAL, Cause.RERUN)
         and job.calendar
         and (interval := job.calendar.at(at))
     ):
         return outcomes.pass_over(core, job, slot, SKIPPED, why_left_out(interval))
+    unmet = needs.verdict(core, job, at) if options.needs and is_on_time else None
+    if unmet and unmet.why is not Why.NEEDS:
+        return outcomes.pass_over(core, job, slot, SKIPPED, unmet)
     if options.jitter and is_on_time and cause is not Cause.CATCH_UP:
         delay += options.jitter * (spread(f"{core.node.token} {job.name} {at}") & 0xFFFF) / 0x10000
     runs = _first_runs(core, job, slot)

@@ -120,6 +120,8 @@ def _stays_as_it_is(core: Core, job: Job, news: News) -> bool:
     reason = reason or stoppage.why_not_due(core, job, at)
     if reason is None and own and is_undecided:
         reason = stoppage.why_abandoned(job)
+    if reason and is_undecided and not is_excuse(reason):
+        reason = stoppage.why_unwanted(core, job, at) or reason
     if reason is None or not _is_news(own, reason):
         return True
     _pass_over(core, job, news, cause, reason)
@@ -228,6 +230,8 @@ def _edges_within(core: Core, job: Job, span: Span) -> list[int]:
     for name in (job.name, *above):
         for each in core.state.of(name).standings.stretches:
             edges.update((each.first, each.last + 1))
+    for interval in job.calendar.within(int(span.first), int(span.last)):
+        edges.update((interval.first, interval.last + 1))
     for at in core.index.open_jobs:
         edges.update((at, at + 1))
     return sorted(int(at) for at in edges if span.first < at <= span.last and is_scheduled(at))

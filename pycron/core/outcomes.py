@@ -142,7 +142,9 @@ def _enter_in_ledger(core: Core, slot: Slot, reason: Reason | None = None) -> No
         _note_done(core, ended.last, name)
     elif not core.precedes(ended.last, core.state.of(name).ended_through):
         core.state.put_job(core.state.of(name)._replace(ended_through=ended.last))
-    if job and ended.is_owed and core.predates(job, ended.last):
+    # A slot comes a second time if the clock is put back, and is missed if that is corrected.
+    was_done_before = bool(slot.reason) and ended.last == core.state.of(name).done_through
+    if job and ended.is_owed and (was_done_before or core.predates(job, ended.last)):
         ended = ended._replace(standing=Standing.SETTLED)
     is_known = bool(core.state.of(name).signature)
     if is_known and not _changes_nothing(core, slot):

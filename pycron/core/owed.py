@@ -55,10 +55,13 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
     was_listed = core.state.of(name).standings.listed_under is not None
     waiting = _time_the_wait(core, job, runs, is_late=bool(known))
     unrun = _first_unrun(core, job, runs, is_late=bool(known))
+    waiting_since = core.state.of(name).waiting_since or core.now
+    if unrun and waiting and waiting_since < unrun.first and not known:
+        unrun = None  # the wait is the first to be late
     if unrun:
         entry, late_at = _entry(job, unrun), unrun.first + limit
     elif waiting:
-        entry, late_at = Entry(waiting), (core.state.of(name).waiting_since or core.now) + limit
+        entry, late_at = Entry(waiting), waiting_since + limit
     if limit == NEVER or not (unrun or waiting):
         concerns.clear(core, name, Trouble.LATE)
         return NEVER

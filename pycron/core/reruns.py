@@ -27,7 +27,8 @@ def plan(core: Core, job: Job, order: Rerun) -> Replay:
         replay = replay._replace(spans=(Span(order.at, order.at),), repeats_job=True)
         _require_steps_above(core, job, replay, order.at)
     at = replay.spans[0].first
-    if at > core.now and not standings.at(core, job.name, at):
+    has_come = standings.at(core, job.name, at) or find(replay.history_of(job.name).stretches, at)
+    if at > core.now and not has_come:
         raise PycronError("a slot in the future cannot be run")
     _require_closed(core, job, at)
     return replay._replace(inputs=order.inputs if replay.total == 1 else None)

@@ -7,6 +7,7 @@ from pycron.clock import NEVER
 from pycron.core.core import Core
 from pycron.model.job import Job
 from pycron.model.ledger import NO_LEDGER, Span, Stretch, find, is_scheduled
+from pycron.model.reason import Why
 from pycron.model.standing import Standing
 from pycron.schedule.triggers import Schedule
 
@@ -33,10 +34,11 @@ def record(core: Core, name: str, news: Stretch) -> None:
     if not (job_state.ledger or news.is_owed or _keeps_every_outcome(core, name)):
         return
     schedule = core.schedule_of(job) if job and core.is_timed(job) else None
-    others = [
-        piece for each in job_state.standings.stretches for piece in _without(schedule, each, news)
-    ]
-    core.state.put_ledger(name, stretches=_joined(schedule, others, news))
+    stretches = job_state.standings.stretches
+    for piece in _without_failures(schedule, news, stretches):
+        others = [rest for each in stretches for rest in _without(schedule, each, piece)]
+        stretches = _joined(schedule, others, piece)
+    core.state.put_ledger(name, stretches=stretches)
     core.untidy[name] = None
     if job:
         settle(core, job)
@@ -175,6 +177,17 @@ def _without(schedule: Schedule | None, stretch: Stretch, cut: Stretch) -> Itera
         yield _part(schedule, stretch, cut.last + 1, stretch.last)
 
 
+def _without_failures(
+    schedule: Schedule | None, news: Stretch, known: Sequence[Stretch]
+) -> list[Stretch]:
+    """Cut from slots that did not run those that have run and failed, which stay owed."""
+    pieces = [news]
+    for each in known:
+        if each.is_owed and each.has_failed and not news.has_started:
+            pieces = [rest for piece in pieces for rest in _without(schedule, piece, each)]
+    return pieces
+
+
 def _part(schedule: Schedule | None, stretch: Stretch, start: float, end: float) -> Stretch:
     """Return a stretch's slots between two times, one of which is an end of the stretch.
 
@@ -210,4 +223,5 @@ def _fared_alike(one: Stretch, other: Stretch) -> bool:
         and (one.standing, one.outcome) == (other.standing, other.outcome)
         and (one.has_started, one.values) == (other.has_started, other.values)
         and (one.why, one.blamed) == (other.why, other.blamed)
+        and (one.why is not Why.HELD_UP or one.reason == other.reason)  # followers repeat it
     )

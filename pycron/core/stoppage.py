@@ -5,7 +5,9 @@ from pycron.core.core import Core
 from pycron.model.history import FAILURE_VERBS
 from pycron.model.job import Job
 from pycron.model.ledger import Stretch, is_scheduled
+from pycron.model.left_out import why_left_out
 from pycron.model.options import AfterOn
+from pycron.model.pause import why_skipped
 from pycron.model.reason import Reason, Why
 from pycron.model.run import KILLED, MISSED
 from pycron.model.standing import OVERLAPS, Standing
@@ -46,6 +48,14 @@ def why_not_due(core: Core, job: Job, at: float) -> Reason | None:
         if name not in known:
             return _why_absent(core, job, name, at)
     return _lost_to_overlap(core, job, at, *next(iter(short.items())))
+
+
+def why_unwanted(core: Core, job: Job, at: float) -> Reason | None:
+    """Return a reason if a follower would not have run this slot, whatever the steps above did."""
+    interval = job.calendar.at(at)
+    if interval:
+        return why_left_out(interval)
+    return why_skipped(core.state.of(job.name), at) if core.is_paused(job.name) else None
 
 
 def why_abandoned(job: Job) -> Reason:
@@ -99,11 +109,11 @@ def _is_at_work(core: Core, join: Job, at: float) -> bool:
 
 def _why_absent(core: Core, join: Job, parent: str, at: float) -> Reason:
     """Return why a branch of a join has no record of a slot that another branch has."""
-    if parent not in core.jobs or not (is_scheduled(at) and core.is_timed(join)):
-        return Why.NOT_JOINED(job=parent)
-    disabled = core.graph.disabled_above(parent)
+    disabled = parent in core.jobs and core.graph.disabled_above(parent)
     if disabled:
         return Why.BRANCH_DISABLED(job=disabled)
+    if parent not in core.jobs or not (is_scheduled(at) and core.is_timed(join)):
+        return Why.NOT_JOINED(job=parent)
     steps = join.name, *core.graph.upstream(parent)
     was_edited_since = any(core.state.of(step).since >= at for step in steps)
     return Why.NOT_JOINED(job=parent) if was_edited_since else Why.FORGOTTEN_ABOVE(job=parent)

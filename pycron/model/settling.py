@@ -54,7 +54,7 @@ def settlement(graph: Graph, name: str, ledger: Ledger) -> Settlement | None:
         return Settlement("let-go", name) if ledger.older_owed else None
     stopped = max(ledger.owed, key=lambda each: each.last)
     step = stopped.blamed or name
-    if step not in graph.above(name) or graph.disabled_above(step):
+    if step not in graph.above(name) or graph.disabled_above(name):
         return Settlement("let-go", name)
     if stopped.size > 1 and graph.catches_up_all(name):
         return Settlement("backfill", step, stopped.first, stopped.last)

@@ -32,6 +32,7 @@ class Rule:
             self._crontab = change.head.crontab
             self.model.load(outlook.jobs)
         self.model.store(change.records)
+        self.model.settle()
         self.job_states.update((each.job, each) for each in change.records.job_states)
         if self._is_calm():
             check_nothing_is_silent(self.model, scenes.named_by_concerns(self))

@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from pycron.model.reason import Why
-from pycron.model.run import FAILURES, QUEUED, REPLAYS, RUNNING, SUCCEEDED
+from pycron.model.run import FAILURES, MISSED, QUEUED, REPLAYS, RUNNING, SUCCEEDED
 from pycron.schedule.triggers import After
 
 OPEN, DONE, EXCUSED, UNSURE, OWED = "open", "done", "excused", "unsure", "owed"
@@ -27,8 +27,11 @@ OVERLAPS = {
     Why.TOO_MANY_RUNS,
     Why.REPLACED,
 }
-EXCUSES = PAUSES | LEFT_OUT | EDITS | OVERLAPS | {Why.INITIAL_DELAY}
-PLANNED_WAITS = {Why.START_DELAY, Why.RETRY_DELAY}
+EXCUSES = PAUSES | LEFT_OUT | EDITS | OVERLAPS | {Why.INITIAL_DELAY, Why.RERUN_ONLY}
+# The model does not take the core's word for these, but looks at the steps above for itself.
+EXCUSED_FROM_ABOVE = {Why.STOPPED_BY, Why.OVERLAP_ABOVE, Why.NOTHING_FAILED, Why.NOT_JOINED}
+OWED_FROM_ABOVE = {Why.HELD_UP, Why.JOIN_LOST_TO_OVERLAP, Why.FORGOTTEN_ABOVE, Why.BRANCH_DISABLED}
+FROM_ABOVE = {"no record", *EXCUSED_FROM_ABOVE, *OWED_FROM_ABOVE}
 SHORTAGES = {Why.LOCK, Why.MAX_PARALLEL, Why.NODES_FULL, Why.NO_TAGGED_NODE}
 
 
@@ -36,7 +39,7 @@ class Verdict(NamedTuple):
     standing: str
     why: object = None
     since: float = 0  # when it came to stand so
-    started: bool = False  # it, or the step above that stopped it
+    started: bool = False
     failed: bool = False
 
 
@@ -56,8 +59,11 @@ class Model:
         self.short_since = {}  # by run, since when it has waited for a lock, a place or a node
         self.chosen = {}  # by job and time, the excuse that a slot had when it came
         self.pauses = {}  # until when, by job, or under None for everything
-        self.given_up = {}  # by job and time, the newest record when it was let go
-        self.trials = set()  # the ids of their records
+        self.unsettled = defaultdict(set)  # by job, the times of the slots that may yet be owed
+        self.done_through = {}  # by job, its latest slot that is done
+        self.unsure = set()  # by job and time, those that a slot in the future may have settled
+        self.left_alone = set()  # by job and time, the followers of a `rerun --only`
+        self.replaying = {}  # by job, the spans that are waiting their turn to be run again
         self._next = {}  # by job, the next slot of its schedule
         self._verdicts = {}
 
@@ -73,6 +79,7 @@ class Model:
             if name not in old:
                 self.born[name] = self.now
                 self.times[name].clear()
+                self.unsettled[name].clear()
             line = [name, *self.ancestors(name)]
             if any(each not in old or old[each].trigger != jobs[each].trigger for each in line):
                 self.reshaped[name] = self.now
@@ -90,6 +97,7 @@ class Model:
     def _add(self, name, at):
         self._verdicts.clear()
         self.times[name].add(at)
+        self.unsettled[name].add(at)
         if not self.jobs[name].options.enabled:
             self.chosen[name, at] = Why.DISABLED
         elif self.jobs[name].calendar.at(at):
@@ -104,19 +112,22 @@ class Model:
 
     def store(self, records):
         for run in records.runs:
+            if run.cause == "trial":
+                continue
             self._verdicts.clear()
             self.runs[run.slot][run.id] = self.open_runs[run.id] = run
             if run.state not in (QUEUED, RUNNING):
                 del self.open_runs[run.id]
             if run.started_at is not None:
                 self._note_start(run)
-            if run.state is QUEUED and run.waited and run.waited.why in SHORTAGES:
+            is_short = run.state is QUEUED and run.waited and run.waited.why in SHORTAGES
+            if is_short and run.cause not in REPLAYS:
                 self.short_since.setdefault(run.id, self.now)
             else:
                 self.short_since.pop(run.id, None)
         for slot in records.slots:
             self._verdicts.clear()
-            if slot.job not in self.jobs or slot.id in self.trials:
+            if slot.job not in self.jobs or slot.cause == "trial":
                 continue
             first, last = slot.scheduled_at, slot.until or slot.scheduled_at
             if first not in self.times[slot.job]:
@@ -125,7 +136,26 @@ class Model:
             if last > first:
                 covered = [at for at in self.times[slot.job] if first <= at <= last]
             for at in covered:
+                is_new = slot.id not in self.records[slot.job, at]
                 self.records[slot.job, at][slot.id] = slot
+                if is_new:
+                    self.unsettled[slot.job].add(at)
+            if slot.outcome and self._read(slot).standing is DONE:
+                self._note_done(slot.job, first)
+
+    def _note_done(self, name, at):
+        """After the clock is put back, a slot that is done is later than those in the future."""
+        through = self.done_through.get(name, 0)
+        if self._is_ahead(at):
+            self.unsure.update((name, each) for each in self.unsettled[name])
+            return
+        if through < at or self._is_ahead(through):
+            self.done_through[name] = at
+        ahead = filter(self._is_ahead, self.unsettled[name])
+        self.unsure.update((name, each) for each in ahead)
+
+    def _is_ahead(self, at):
+        return at > self.now + 60
 
     def _note_start(self, run):
         for name in self.jobs:
@@ -135,9 +165,12 @@ class Model:
             if other in self.open_runs and self.open_runs[other].job == run.job:
                 self.short_since[other] = self.now
 
-    def skip_time(self, seconds):
-        """Follow a step of the clock, or a sleep. Neither counts as time that a run has waited."""
+    def discount(self, seconds):
+        """Leave a time in which nothing could start out of the time that runs have waited."""
         self.short_since = {run: since + seconds for run, since in self.short_since.items()}
+
+    def step_clock(self, seconds):
+        self.discount(seconds)
         then = self.now + seconds
         for name, job in self.jobs.items():
             self.born[name] = min(self.born[name], then)
@@ -146,14 +179,15 @@ class Model:
                 self._next[name] = job.schedule.next_after(int(then))
 
     def comes_again(self, name, seconds):
-        """As under cron, only a time of day does not follow the clock back, and only for 3 hours."""
+        """Return whether a job follows the clock back. As under cron, fixed times resist."""
         return not self.jobs[name].schedule.fixed or seconds < -3 * HOUR
 
     def let_go(self, name):
-        for at, verdict in list(self.unsettled(name)):
-            if verdict.standing in (OWED, UNSURE):
-                self.given_up[name, at] = max(self.records[name, at], default=0)
-        self._verdicts.clear()
+        self.unsettled[name] = {
+            at
+            for at in self.unsettled[name]
+            if self.verdict(name, at).why == "above" or self._is_open(name, at)
+        }
 
     # The crontab.
 
@@ -181,23 +215,37 @@ class Model:
         return self._verdicts[name, at]
 
     def _judge(self, name, at):
-        records = [slot for _, slot in sorted(self.records[name, at].items())]
-        if any(slot.outcome is None for slot in records):
-            return Verdict(OPEN)
-        return self.as_it_last_ended(name, at)
+        return Verdict(OPEN) if self._is_open(name, at) else self.as_it_last_ended(name, at)
+
+    def _is_open(self, name, at):
+        return any(slot.outcome is None for slot in self.records[name, at].values())
 
     def as_it_last_ended(self, name, at):
         records = [slot for _, slot in sorted(self.records[name, at].items()) if slot.outcome]
         started = [slot for slot in records if self._has_started(slot)]
-        counted = started or [slot for slot in records if slot.cause not in REPLAYS]
+        counted = started or [slot for slot in records if slot.reason or slot.cause not in REPLAYS]
         last = counted[-1] if counted else None
         verdict = self._read(last) if last else Verdict(OWED, "no record", at)
         if not started and verdict.standing is OWED:
-            verdict = self._explain(name, at, verdict)
-        is_given_up = self.given_up.get((name, at), -1) >= (last.id if last else 0)
-        if verdict.standing in (OWED, UNSURE) and is_given_up:
-            return verdict._replace(standing=EXCUSED, why="let go")
+            return self._explain(name, at, verdict)
+        if started and self._has_more_to_clean_up(name, at, records[-1]):
+            return Verdict(OWED, "clean-up", verdict.since, started=True)
+        if verdict.standing is DONE and records[-1].outcome is MISSED:
+            return verdict._replace(standing=UNSURE)  # the clock was put back, so it came again
         return verdict
+
+    def _has_more_to_clean_up(self, name, at, last):
+        """Return whether a step above a clean-up has run again since the clean-up's last record."""
+        options = self.jobs[name].options
+        is_left_alone = (name, at) in self.frozen or (name, at) in self.left_alone
+        if options.after_on != "any" or not options.enabled or is_left_alone:
+            return False
+        above = self._records_above(name, at)
+        again = [slot for slot in above if slot.id > last.id and self._has_started(slot)]
+        return bool(again) and all(slot.outcome for slot in above)
+
+    def _records_above(self, name, at):
+        return [slot for step in self.ancestors(name) for slot in self.records[step, at].values()]
 
     def _has_started(self, slot):
         return any(run.started_at is not None for run in self.runs[slot.id].values())
@@ -215,94 +263,117 @@ class Model:
 
     def _explain(self, name, at, verdict):
         """Look for an excuse for a slot that never started."""
-        if self.above(name):
+        is_of_this_shape = at > self.reshaped[name] or (name, at) in self.frozen
+        if self.above(name) and is_of_this_shape and verdict.why in FROM_ABOVE:
             above = self.frozen.get((name, at)) or self.by_steps_above(name, at)
-            if above.why != "due":
-                verdict = above._replace(since=max(above.since, verdict.since))
-            elif verdict.why == "no record":
-                verdict = above
+            if above.standing is OWED and above.why != "due" and verdict.why in EXCUSED_FROM_ABOVE:
+                is_replayed = any(slot.cause in REPLAYS for slot in self._records_above(name, at))
+                if is_replayed:  # which need not take back an excuse
+                    return above._replace(standing=UNSURE)
+            verdict = above._replace(since=max(above.since, verdict.since))
         is_triggered = any(slot.cause == "manual" for slot in self.records[name, at].values())
         if (name, at) in self.chosen and verdict.standing is not OPEN and not is_triggered:
-            return Verdict(EXCUSED, self.chosen[name, at], at, verdict.started)
-        if at < self.born[name]:
-            return Verdict(EXCUSED, "older than its job", at)
-        if verdict.standing is OWED and at <= self.reshaped[name]:
+            return Verdict(EXCUSED, self.chosen[name, at], at)
+        is_left_alone = verdict.why == "due" and (name, at) in self.left_alone
+        if verdict.standing is OWED and (at <= self.reshaped[name] or is_left_alone):
             return verdict._replace(standing=UNSURE)
         return verdict
 
     def by_steps_above(self, name, at):
         """Judge a follower's slot by the same slot above it. If it should run, `why` is "due"."""
-        steps = self.above(name)
-        if not all(at in self.times[step] for step in steps):
+        options = self.jobs[name].options
+        steps = [step for step in self.above(name) if at in self.times[step]]
+        if not steps or (len(steps) < len(self.above(name)) and options.after_on != "failure"):
             return Verdict(EXCUSED, "one side only", at)
         above = [self.verdict(step, at) for step in steps]
         standings = {each.standing for each in above}
-        if OPEN in standings:
-            return Verdict(OPEN)
+        is_busy_above = any(self._is_open(step, at) for step in self.ancestors(name))
+        if OPEN in standings or (is_busy_above and options.after_on == "any"):
+            return Verdict(OPEN, "above")
         since = max(each.since for each in above)
-        started = any(each.started for each in above)
-        if not self.jobs[name].options.enabled:
-            return Verdict(EXCUSED, Why.DISABLED, since, started)
-        worked = [each.standing is DONE and not each.why for each in above]
-        after_on = self.jobs[name].options.after_on
+        if not options.enabled:
+            return Verdict(UNSURE if self.records[name, at] else EXCUSED, Why.DISABLED, since)
+        short = [each for each in above if each.standing is not DONE or each.why]
         is_met = {
-            "success": all(worked),
+            "success": not short,
             "failure": any(each.failed for each in above),
-            "any": started,
+            "any": any(self.verdict(step, at).started for step in self.ancestors(name)),
         }
-        if is_met[after_on]:
-            return Verdict(OWED, "due", since, started)
-        if after_on == "failure":
-            return Verdict(EXCUSED, "nothing failed", since, started)
+        if is_met[options.after_on]:
+            return Verdict(OWED, "due", since)
+        if options.after_on == "failure":
+            return Verdict(EXCUSED, "nothing failed", since)
         for standing in (OWED, UNSURE):
             if standing in standings:
-                return Verdict(standing, "held up", since, started)
-        whys = [each.why for each in above if each.why]
-        if any(worked) and Why.DISABLED in whys:
-            return Verdict(OWED, "disabled branch", since, started)
-        if any(worked) and OVERLAPS.intersection(whys) and not self._did_lately(name, since):
-            return Verdict(OWED, "overlap above", since, started)
-        return Verdict(EXCUSED, whys[0], since, started)
+                return Verdict(standing, "held up", since)
+        for each in short:
+            if each.why is not Why.DISABLED and each.why not in OVERLAPS:
+                return Verdict(EXCUSED, each.why, since)
+        why = next((each.why for each in short if each.why is Why.DISABLED), short[0].why)
+        if len(steps) == 1 or (why in OVERLAPS and self._did_lately(name, since)):
+            return Verdict(EXCUSED, why, since)
+        # A join owes the slot. If no branch did its work, it is moot whether it lost anything.
+        return Verdict(OWED if len(short) < len(above) else UNSURE, why, since)
 
     def _did_lately(self, name, moment):
         ended = (slot for at in self.times[name] for slot in self.records[name, at].values())
         done = (slot for slot in ended if slot.outcome and self._read(slot).standing is DONE)
-        return any(slot.ended_at > moment - 3 * HOUR for slot in done)
+        return any(moment - 3 * HOUR < slot.ended_at <= moment for slot in done)
 
     # What is a concern.
 
-    def unsettled(self, name):
-        """Yield the slots that are not done or settled, latest first."""
-        is_overtaken, window = False, self.window(name)
-        for at in sorted(self.times[name], reverse=True):
-            if is_overtaken and at < self.now - window:
-                return
-            verdict = self.verdict(name, at)
-            if verdict.standing is not DONE:
-                yield at, verdict
-            elif at <= self.now:
-                is_overtaken = True
+    def settle(self):
+        """Drop the slots that are done, or that a later one has settled."""
+        for name in self.jobs:
+            through = self.done_through.get(name, 0)
+            if self._is_ahead(through):
+                through = 0
+            before = min(through, self.now - self.window(name))
+            for at in list(self.unsettled[name]):
+                standing = self.verdict(name, at).standing
+                is_too_old = at < before or (at <= self.born[name] and at % 1 == 0)
+                if standing is DONE or (is_too_old and standing is not OPEN):
+                    self.unsettled[name].remove(at)
 
     def overdue(self, name):
         """Yield the slots that a concern must name, each with the reason."""
         late_after = self.jobs[name].options.late_after + self.slack
         runs = [run for run in self.open_runs.values() if run.job == name]
-        runs = [run for run in runs if run.slot not in self.trials]
-        is_working = any(run.state is RUNNING for run in runs)  # that run is judged instead
+        # A job's own run is judged in place of those that wait behind it.
+        may_wait = self.is_paused(name, self.now) or any(run.state is RUNNING for run in runs)
         for run in runs:
-            if not is_working and self.now > self.short_since.get(run.id, self.now) + late_after:
+            if not may_wait and self.now > self.short_since.get(run.id, self.now) + late_after:
                 yield run.scheduled_at, f"waiting: {run.waited.why.code}"
-        coming = [run.scheduled_at for run in runs if _is_under_way(run)]
-        for at, verdict in self.unsettled(name):
-            if verdict.standing is OPEN and not self.records[name, at]:
-                coming.append(at)
-            if verdict.standing is not OWED:
+        for at in sorted(self.unsettled[name]):
+            verdict = self.verdict(name, at)
+            if verdict.standing is not OWED or (name, at) in self.unsure:
                 continue
-            is_hidden = not self.window(name) and any(later > at for later in coming)
             if verdict.failed:
                 yield at, "failed"
-            elif not is_hidden and self.now > max(at, verdict.since) + late_after:
+                continue
+            has_waited = self.now > max(at, verdict.since) + late_after
+            if has_waited and not self._is_being_made_up(name, at, verdict, runs):
                 yield at, getattr(verdict.why, "code", verdict.why)
+
+    def _is_being_made_up(self, name, at, verdict, runs):
+        """Return whether a slot that could settle this one is on its way."""
+        options = self.jobs[name].options
+        if any(first <= at <= last for first, last in self.replaying.get(name, ())):
+            return True
+        busy = {(run.job, run.scheduled_at) for run in self.open_runs.values()}
+        if verdict.why is Why.NEED_UNMET:
+            needed = {step for need in options.needs for step in (need, *self.ancestors(need))}
+            if any(job in needed for job, _ in busy):
+                return True
+        if self.window(name):
+            line = {name, *self.ancestors(name)}
+            return any(run.job in line and run.cause in REPLAYS for run in self.open_runs.values())
+        for run in runs:
+            waits_for_need = run.state is QUEUED and run.waited and run.waited.why is Why.NEEDS
+            if not waits_for_need and (run.scheduled_at > at or options.overlap != "allow"):
+                return True
+        is_coming = any(job in self.ancestors(name) and later >= at for job, later in busy)
+        return verdict.why == "held up" and is_coming
 
     def may_worry(self, name):
         """Return whether the job has anything that a `failing` or `late` concern could be about."""
@@ -310,10 +381,13 @@ class Model:
             is_hurt = any(each.state in FAILURES for each in self.runs[run.slot].values())
             if run.job == name and (run.state is QUEUED or is_hurt):
                 return True
-        for at, verdict in self.unsettled(name):
-            if verdict.standing is OPEN and len(self.records[name, at]) > 1:
-                verdict = self.as_it_last_ended(name, at)  # until it is done, a concern stays
-            if verdict.standing in (OWED, UNSURE):
+        for at in self.unsettled[name]:
+            verdict = self.verdict(name, at)
+            if verdict.standing is OPEN:  # a concern stays until the slot is done
+                was_undone = any(slot.outcome for slot in self.records[name, at].values())
+                if was_undone:
+                    return True
+            elif verdict.standing in (OWED, UNSURE):
                 return True
         return False
 
@@ -326,10 +400,7 @@ def _read_run(run):
         return Verdict(DONE, why)
     if why is Why.KILLED and run.started_at is not None:
         return Verdict(EXCUSED, why)
-    if run.state in FAILURES or run.attempt > 1:
+    is_lost_retry = run.attempt > 1 and (why in OVERLAPS or run.state is MISSED)
+    if run.state in FAILURES or is_lost_retry:
         return Verdict(OWED, why, failed=True)
     return Verdict(EXCUSED if why in EXCUSES else OWED, why)
-
-
-def _is_under_way(run):
-    return run.state is RUNNING or (run.waited and run.waited.why in PLANNED_WAITS)

@@ -8,15 +8,25 @@ from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
 from pycron.core import actions
 from pycron.model import orders
-from pycron.model.run import FOREVER
+from pycron.model.requests import Refusal
+from pycron.model.run import FOREVER, REPLAYS
 from tests.simulation import scenes
-from tests.simulation.rule.checks import BrokenRuleError, check_no_false_alarm, check_nothing_is_silent, clock
+from tests.simulation.rule.checks import (
+    BrokenRuleError,
+    check_no_false_alarm,
+    check_nothing_is_silent,
+    clock,
+)
 from tests.simulation.rule.crontab import Crontab
-from tests.simulation.rule.model import HOUR, Model
+from tests.simulation.rule.model import DONE, HOUR, Model
 from tests.simulation.world import NOON, UTC, World
 
 START = NOON + 9.9 * HOUR + 0.5  # midnight, and so a calendar's day, comes early in the story
 MISHAPS = ["outage", "stall", "suspend", "step_clock", "edit", "pause", "trigger", "kill", "ack"]
+MISHAPS += ["rerun", "rerun", "backfill", "trial", "let_go"]
+
+
+MOST_SETTLEMENTS = 30
 
 
 class Watched:
@@ -57,6 +67,8 @@ class Story:
         self._limit = self.random.choice([100, 100, 100, 1, 2])
         self._starts = Counter()  # by job, time, shard and attempt
         self._asked = Counter()  # by job and time, the reruns and backfills that reach it
+        self._repeats = set()  # by job and time, the slots that are to run even if they are done
+        self._orders = ()  # the events of this step
         self._furthest = 0  # that the clock has read
         self.crontab = Crontab(self.random)
         while not _is_valid(self.crontab):
@@ -71,7 +83,8 @@ class Story:
             self.world.wait(random.choice([20, 300, 1000, 3000]) * random.uniform(1, 2))
             if number not in self._omit:
                 getattr(self, random.choice(self._mishaps))(random.choice(list(self.world.jobs)))
-        self.world.wait(HOUR)
+        self.world.wait(self.random.uniform(0, HOUR))
+        self._mend()
 
     def tell(self, text):
         self.lines.append(f"{clock(self.world.wall)} {text}")
@@ -88,17 +101,19 @@ class Story:
     def outage(self, _):
         seconds = self._a_while()
         self.tell(f"* down for {seconds:.0f}s")
+        self.model.discount(seconds)
         self.world.restart(seconds)
 
     def stall(self, _):
         seconds = self._a_while()
         self.tell(f"* stalled for {seconds:.0f}s")
+        self.model.discount(seconds)
         scenes.stall(self.world, seconds)
 
     def suspend(self, _):
         seconds = self._a_while()
         self.tell(f"* asleep for {seconds:.0f}s")
-        self.model.skip_time(seconds)
+        self.model.discount(seconds)
         self.world.suspend(seconds)
 
     def step_clock(self, _):
@@ -108,7 +123,7 @@ class Story:
             if self.model.comes_again(name, seconds):
                 times = self.model.times[name]
                 self._asked.update((name, at) for at in times if at > self.world.wall + seconds)
-        self.model.skip_time(seconds)
+        self.model.step_clock(seconds)
         self.world.step_clock(seconds)
 
     def edit(self, _):
@@ -125,6 +140,9 @@ class Story:
         until = self.random.choice([FOREVER, self.world.wall + self._a_while()])
         if paused := [each for each, end in self.model.pauses.items() if end > self.world.wall]:
             name, until = paused[0], None
+        self._pause_until(name, until)
+
+    def _pause_until(self, name, until):
         self.model.pauses[name] = until or 0
         self.tell(f"* pause {name} until {until and clock(until)}")
         self.world.ask(orders.Pause, name, until)
@@ -142,6 +160,46 @@ class Story:
         self.tell(f"* ack {name}")
         self.world.ask(orders.Ack, name, self.world.wall + self._a_while())
 
+    def trial(self, name):
+        self.tell(f"* trial {name}")
+        self.world.ask(orders.Trial, name)
+
+    def let_go(self, name):
+        self.tell(f"* let go {name}")
+        self.world.ask(orders.LetGo, name)
+
+    def rerun(self, name):
+        times = sorted(self.model.times[name])[-5:]
+        at = self.random.choice([None, *times])
+        only = self.random.random() < 0.15
+        self.tell(f"* rerun {name} {at and clock(at)} {only=}")
+        scenes.rerun(self.world, name, at, only=only)
+
+    def backfill(self, name):
+        if self.world.scheduler.core.is_timed(self.world.jobs[name]):
+            first = self.world.wall - self._a_while()
+            redo, parallel = self.random.random() < 0.2, self.random.choice([1, 1, 3])
+            self.tell(f"* backfill {name} from {clock(first)} {redo=} {parallel=}")
+            scenes.backfill(self.world, name, first, self.world.wall, redo=redo, parallel=parallel)
+
+    def _mend(self):
+        """Let every run succeed, follow the advice of `status`, and see that nothing is left."""
+        self.tell("* everything is mended")
+        world, self._seconds, self._codes = self.world, [0.001], [0]
+        world.exits = [(world.monotonic, run, 0, ()) for run in sorted(world.live)]
+        for name in list(self.model.pauses):
+            self._pause_until(name, None)
+        for _ in range(MOST_SETTLEMENTS):
+            world.wait(5)
+            busy = {run.job for run in self.model.open_runs.values()}
+            undone = [each for each in world.concerns if each.kind in ("failing", "late")]
+            names = sorted({each.job for each in undone if each.cleared_at is None})
+            if busy or not names:
+                return  # with a run still to come, it is too soon to tell
+            self.tell(f"* settle {names[0]}")
+            scenes.settle(world, names[0])
+        raise BrokenRuleError("not settled by its command", names[0])
+
     # Every step.
 
     def before_step(self, batch):
@@ -150,14 +208,45 @@ class Story:
         self.model.tick(self.world.wall)
         if self.model.jobs is not self.world.jobs:
             self.model.load(self.world.jobs)
+        self._orders = batch
+
+    def _hear(self, order):
+        """Note what an order asks for."""
+        model = self.model
+        match order:
+            case orders.LetGo():
+                model.let_go(order.job)
+            case orders.Rerun(at=None):
+                self._ask_for(order.job, model.unsettled[order.job], is_alone=order.is_alone)
+            case orders.Rerun():
+                self._ask_for(order.job, [order.at], is_alone=order.is_alone)
+                self._repeats.add((order.job, order.at))
+            case orders.StartBackfill() if order.backfill.spans:
+                first, last = order.backfill.spans[0]
+                times = range(int(first), int(last) + 1, 600)
+                self._ask_for(order.job, times, redo=order.backfill.repeats_job)
+
+    def _ask_for(self, job, times, *, redo=False, is_alone=False):
+        names = [name for name in self.model.jobs if job in (name, *self.model.ancestors(name))]
+        slots = [(name, at) for name in names for at in times]
+        self._asked.update(slots)
+        if is_alone:
+            self.model.left_alone.update(slot for slot in slots if slot[0] != job)
+        if redo:
+            self._repeats.update(slots)
 
     def note(self, records):
         self.model.store(records)
         self.lines += [(self.world.wall, records)]
 
     def after_step(self, decided):
+        replies = [action.body for action in decided if isinstance(action, actions.Reply)]
+        if replies and not isinstance(replies[0], Refusal):
+            self._hear(self._orders[-1])
+        self.model.settle()
+        self.model.replaying = _still_to_replay(self.world.job_states, self.model)
         for action in decided:
-            if isinstance(action, actions.Start):
+            if isinstance(action, actions.Start) and not action.run.is_trial:
                 self._check_start(action.run)
         check_nothing_is_silent(self.model, scenes.named_by_concerns(self.world))
         check_no_false_alarm(self.model, self.world.concerns)
@@ -166,16 +255,28 @@ class Story:
         name, at, model = run.job, run.scheduled_at, self.model
         key = name, at, run.shard, run.attempt
         self._starts[key] += 1
-        if self._starts[key] > 1 + self._asked[name, at]:
+        is_clean_up = model.jobs[name].options.after_on == "any"
+        occasions = (
+            sum(
+                self._starts[step, at, None, 1] + self._starts[step, at, 0, 1]
+                for step in model.ancestors(name)
+            )
+            if is_clean_up
+            else 1
+        )
+        if self._starts[key] > max(1, occasions) + self._asked[name, at]:
             raise BrokenRuleError("ran twice", name, at)
         if at > self._furthest:
             raise BrokenRuleError("ran early", name, at)
+        is_repeat = run.cause in REPLAYS and model.as_it_last_ended(name, at).standing is DONE
+        if is_repeat and not is_clean_up and (name, at) not in self._repeats:
+            raise BrokenRuleError("ran although it was done", name, at)
         is_first_part = run.attempt == 1 and not run.shard
         if run.cause == "after" and is_first_part and run.waited is None:
             is_first_time = model.above(name) and not self._asked[name, at]
             if is_first_time and model.by_steps_above(name, at).why != "due":
                 raise BrokenRuleError("ran out of turn", name, at)
-            if at < model.born[name] and not self._asked[name, at]:
+            if at < model.born[name] and at % 1 == 0 and not self._asked[name, at]:
                 raise BrokenRuleError("ran a slot older than its job", name, at)
 
     def __str__(self):
@@ -203,6 +304,15 @@ def _describe(records):
     for state in records.job_states:
         concerns = [f"{each.kind}: {each.words}" for each in state.concerns if each.is_open]
         yield f"! {state.job}", str(concerns)
+
+
+def _still_to_replay(job_states, model):
+    """Return the progress of reruns and backfills, as `ps` shows it."""
+    return {
+        name: [span for replay in job_states[name].replays_under_way for span in replay.spans]
+        for name in model.jobs
+        if name in job_states and job_states[name].replays
+    }
 
 
 def _is_valid(crontab):

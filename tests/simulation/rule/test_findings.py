@@ -1,0 +1,99 @@
+"""The faults that the model has found in the core, each as its shortest story."""
+
+from pycron.model import orders
+from pycron.model.run import FOREVER
+from tests.simulation import scenes
+from tests.simulation.world import NOON, World, job
+
+MINUTE, HOUR = 60, 3600
+HOURLY = "0 * * * *"
+NOT_YET = "starts=2027-02-01"
+
+
+def test_a_slot_that_is_left_out_is_not_owed_for_its_need():
+    needer = job("b", HOURLY, options=f"needs=a run-at-start=true {NOT_YET}")
+    world = World(job("a", "@manual") + needer)
+    world.wait(HOUR)
+    assert world.loud == []
+
+
+def test_a_failure_above_does_not_make_a_left_out_follower_late():
+    world = World(job("a", HOURLY, "1 1") + job("b", "@after a", options=NOT_YET))
+    world.wait(HOUR + 5)
+    world.ask(orders.LetGo, "a")
+    world.wait(30 * MINUTE)
+    assert world.loud == []
+
+
+def test_an_outage_costs_a_follower_only_the_slots_that_its_calendar_has():
+    world = World(job("a", HOURLY) + job("b", "@after a", options="ends=2027-01-04T14:30"))
+    world.restart(after=5 * HOUR + 10)
+    assert world.job_states["b"].standings.owed_count == 2
+
+
+def test_a_failure_above_does_not_make_a_paused_follower_owe():
+    world = World(job("a", HOURLY, "1 1") + job("b", "@after a"))
+    world.ask(orders.Pause, "b", FOREVER)
+    world.wait(HOUR + 5)
+    assert world.job_states["b"].standings.owed_count == 0
+
+
+def test_a_join_below_a_delay_job_owes_the_slot_that_a_disabled_branch_costs_it():
+    branch = job("b", "@after a", options="enabled=false")
+    world = World(job("a", "@delay 1h") + branch + job("c", "@after a,b"))
+    world.wait(20 * MINUTE)
+    assert world.loud == [("c", "late")]
+
+
+def test_a_step_far_below_is_told_what_happened_to_its_own_slot():
+    world = World(job("a", HOURLY, "1 1") + job("b", "@after a") + job("c", "@after b"))
+    world.wait(HOUR + 5)
+    world.restart(after=HOUR)
+    assert [str(slot.reason) for slot in world.slots_of("c")] == ["a failed", "a missed this slot"]
+
+
+def step_back_and_forth(world):
+    world.wait(HOUR + 5 * MINUTE)
+    world.step_clock(-40 * MINUTE)
+    world.step_clock(60 * MINUTE)
+
+
+def test_a_done_slot_is_not_late_when_the_clock_steps_back_and_is_corrected():
+    world = World(job("a", HOURLY))
+    step_back_and_forth(world)
+    assert world.loud == []
+
+
+def test_a_failure_stands_when_the_clock_steps_back_and_is_corrected():
+    world = World(job("a", HOURLY, "1 1", "late-after=none"))
+    step_back_and_forth(world)
+    assert world.loud == [("a", "failing")]
+
+
+def test_a_failed_rerun_stands_when_its_slot_is_recorded_as_left_out():
+    world = World(job("a", HOURLY, "1 1", NOT_YET))
+    world.wait(2 * HOUR + 5)
+    scenes.rerun(world, "a", NOON + 2 * HOUR)
+    world.wait(5)
+    world.restart()
+    assert world.loud == [("a", "failing")]
+
+
+def test_an_owed_slot_in_the_future_does_not_hide_a_long_wait():
+    holder = job("holder", "@manual", "99999", "lock=db slow-after=none")
+    world = World(holder + job("a", "0 13 * * *", options="lock=db"))
+    world.restart(after=HOUR + MINUTE)
+    world.step_clock(-2 * HOUR)
+    world.ask(orders.Trigger, "holder")
+    world.ask(orders.Trigger, "a")
+    world.wait(20 * MINUTE)
+    assert world.loud == [("a", "late")]
+
+
+def test_the_held_up_slot_of_a_disabled_follower_is_settled_by_letting_go():
+    head = job("a", HOURLY, "1 1")
+    world = World(head + job("b", "@after a"))
+    world.wait(HOUR + 5)
+    world.reload(head + job("b", "@after a", options="enabled=false"))
+    scenes.settle(world, "b")
+    assert world.job_states["b"].standings.owed_count == 0
