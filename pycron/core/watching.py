@@ -40,8 +40,13 @@ def review(core: Core) -> None:
 def _to_review(core: Core) -> list[str]:
     """List the jobs that have changed, and those that they hold up, from the top down."""
     changed = core.index.take_unreviewed(core.now)
-    if core.index.listed and any(map(core.graph.has_dependants, changed)):
-        changed = list(dict.fromkeys([*changed, *core.index.listed]))
+    if core.index.listed:
+        pipeline_of = core.graph.pipeline_of
+        stirred = {pipeline_of(name) for name in changed if core.graph.has_dependants(name)}
+        held = (
+            [name for name in core.index.listed if pipeline_of(name) in stirred] if stirred else []
+        )
+        changed = list(dict.fromkeys([*changed, *held]))
     return sorted(changed, key=core.graph.rank)
 
 

@@ -77,6 +77,10 @@ class Graph:
     def has_dependants(self, name: str) -> bool:
         return name in self._followers or name in self._needers
 
+    def pipeline_of(self, name: str) -> str:
+        """Return a key that is equal for all jobs that any chain of links joins."""
+        return self._pipelines.get(name, name)
+
     def roots(self, name: str) -> tuple[str, ...]:
         """Return the jobs whose slots it has: the heads of its pipeline, or else itself."""
         return self._roots.get(name, (name,))
@@ -153,6 +157,22 @@ class Graph:
     @cached_property
     def _ranks(self) -> dict[str, int]:
         return {name: rank for rank, name in enumerate(self._parents_first)}
+
+    @cached_property
+    def _pipelines(self) -> dict[str, str]:
+        def neighbours(name: str) -> list[str]:
+            return [
+                *self.parents(name),
+                *self.needs(name),
+                *self.followers(name),
+                *self.needers(name),
+            ]
+
+        pipelines: dict[str, str] = {}
+        for name in self._links:
+            if name not in pipelines:
+                pipelines.update(dict.fromkeys(_reach([name], neighbours), name))
+        return pipelines
 
     @cached_property
     def _below_catch_up_all(self) -> set[str]:

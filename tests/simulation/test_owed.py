@@ -417,3 +417,16 @@ def test_a_healthy_job_on_its_own_keeps_no_ledger_and_a_step_a_short_one():
         world.wait(MINUTE)
     lengths = {name: len(each.standings.stretches) for name, each in world.job_states.items()}
     assert lengths == {"lone": 0, "a": 8, "b": 1}
+
+
+def calls_beside_a_held_fan(width):
+    fan = job("a", HOURLY, "1 1") + "".join(job(f"b{n}", "@after a") for n in range(width))
+    world = World(fan + job("tick", MINUTELY) + job("tock", "@after tick"))
+    world.wait(HOUR + 20 * MINUTE)
+    with cProfile.Profile() as profile:
+        world.wait(MINUTE)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def test_what_one_pipeline_holds_up_is_not_judged_again_at_each_step_of_another():
+    assert calls_beside_a_held_fan(200) - calls_beside_a_held_fan(100) < 100 * 20
