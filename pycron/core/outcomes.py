@@ -142,6 +142,9 @@ def _enter_in_ledger(core: Core, slot: Slot, reason: Reason | None = None) -> No
         _note_done(core, ended.last, name)
     elif not core.precedes(ended.last, core.state.of(name).ended_through):
         core.state.put_job(core.state.of(name)._replace(ended_through=ended.last))
+    if ended.has_failed and core.is_ahead(core.state.of(name).done_through):
+        # That slot was done before this failure, and must not settle it when its time comes again.
+        core.state.put_job(core.state.of(name)._replace(done_through=0))
     # A slot comes a second time if the clock is put back, and is missed if that is corrected.
     was_done_before = bool(slot.reason) and ended.last == core.state.of(name).done_through
     if job and ended.is_owed and (was_done_before or core.predates(job, ended.last)):
@@ -158,7 +161,7 @@ def _changes_nothing(core: Core, slot: Slot) -> bool:
     if slot.cause not in REPLAYS or slot.reason or slot.has_started:
         return False
     known = standings.at(core, slot.job, slot.scheduled_at)
-    return known is not None and known.standing is not Standing.OPEN
+    return known is None or known.standing is not Standing.OPEN
 
 
 def _note_done(core: Core, at: float, name: str) -> None:

@@ -111,14 +111,16 @@ def _time_the_wait(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) 
 def _first_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> Stretch | None:
     """Return the oldest owed slots that did not run, and that nothing else accounts for."""
     ledger = core.state.of(job.name).standings
-    first, listed_under = None, None
+    first, holders = None, []
     for each in (*_unrun(job, ledger), *_with_a_missed_share(core, runs)):
         if _is_being_made_up(core, job, each, runs, is_late=is_late):
             continue
         holder = None if is_late else _holder(core, job, each)
-        listed_under = listed_under or holder
-        if not (holder or first):
+        if holder:
+            holders.append(holder)
+        elif not first:
             first = each
+    listed_under = min(holders, key=lambda name: not _is_in_trouble(core, name), default=None)
     core.state.put_ledger(job.name, listed_under=listed_under)
     return first
 
@@ -174,11 +176,16 @@ def _holder(core: Core, job: Job, owed: Stretch) -> str | None:
     blamed = owed.held_by
     if blamed is None or blamed not in core.jobs:
         return None
-    failing = concerns.current(core, blamed, Trouble.FAILING)
-    if (failing and not failing.is_guard) or concerns.current(core, blamed, Trouble.LATE):
+    if _is_in_trouble(core, blamed):
         return blamed
     further_up = core.state.of(blamed).standings.listed_under
     return further_up or (blamed if _is_on_its_way(core, job, owed) else None)
+
+
+def _is_in_trouble(core: Core, name: str) -> bool:
+    """Return whether a job has a concern about undone work."""
+    failing = concerns.current(core, name, Trouble.FAILING)
+    return bool((failing and not failing.is_guard) or concerns.current(core, name, Trouble.LATE))
 
 
 def _is_on_its_way(core: Core, job: Job, owed: Stretch) -> bool:

@@ -120,6 +120,9 @@ def _still_wanted(core: Core, name: str, stretches: Sequence[Stretch]) -> Sequen
         return stretches
     awaited = [Span(slot, slot) for slot in core.index.open_jobs]
     awaited += [Span(slot, slot) for _, replay in core.replays() for slot in replay.going]
+    for origin, replay in core.replays():
+        if name in core.graph.involved(origin):
+            awaited += replay.spans  # what has ended since it began is not in its history
     for follower in core.graph.followers(name):
         for each in core.state.of(follower).standings.stretches:
             if each.standing is Standing.OPEN:

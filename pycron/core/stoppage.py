@@ -39,11 +39,13 @@ def why_not_due(core: Core, job: Job, at: float) -> Reason | None:
     if job.options.after_on is AfterOn.FAILURE:
         return _stopped_by(*next(iter(short.items()))) if short else Why.NOTHING_FAILED()
     undone = {name: each for name, each in short.items() if _is_undone(each)}
-    if undone:
+    stoppers = [n for n, each in short.items() if n not in undone and not _is_lost_to_overlap(each)]
+    # If one branch chose not to run, a join would not have run whatever the others did.
+    is_moot = bool(stoppers) and job.options.after_on is AfterOn.SUCCESS
+    if undone and not is_moot:
         return _held_up_by(*min(undone.items(), key=lambda item: not item[1].has_failed))
-    for name, each in short.items():
-        if not _is_lost_to_overlap(each):
-            return _stopped_by(name, each)
+    if stoppers:
+        return _stopped_by(stoppers[0], short[stoppers[0]])
     for name in above:
         if name not in known:
             return _why_absent(core, job, name, at)

@@ -33,8 +33,8 @@ class Promises:
         self._attempts = {}  # processes, by what may happen only once
         self._slots = defaultdict(dict)  # the record of each part, by job and time
         self._manual = Counter()  # triggered runs, by job and part
-        self._followed = set()  # the successes that have had their followers
-        self._parked = Counter()  # by job, the successes that wait for the crontab in force
+        self._to_follow = []  # the successes that have yet to get their followers
+        self._is_parked = {}  # by job, whether its slots wait for the crontab in force
         self._overtaken = set()
         self._corrected = set()  # runs whose real ending came after their slot had moved on
 
@@ -97,11 +97,10 @@ class Promises:
         for before, record in changes:
             if before and not (before.is_open or record.is_open) and record.state != before.state:
                 self._note_late_ending(record, changes)
-        filled = Counter()
         for before, record in changes:
             added = record.count - (before.count if before else 0)
             if added and record.attempt == 1:
-                self._fill(record, added, outlook, filled)
+                self._fill(record, added, outlook)
             if record.state == "running" and (not before or before.state == "queued"):
                 self._take(record, outlook)
             if record.state == "succeeded":
@@ -109,7 +108,7 @@ class Promises:
         self.slots.update((slot.id, slot) for slot in slots)
         for slot_id in {record.slot_id for record in records} | {slot.id for slot in slots}:
             self._check_outcome(slot_id)
-        self._check_followers(records, filled, outlook, shapes.parked_after(body))
+        self._check_followers(records, outlook, shapes.unfollowed_after(body))
 
     def _note_late_ending(self, record, changes):
         first = self._first[record.id][0].id
@@ -154,15 +153,13 @@ class Promises:
         if slot.outcome and (slot.outcome == "succeeded") != bool(self._completed_slot(runs[0])):
             self._broken("a slot succeeds with all its parts", f"{slot}: {runs}", slot.job)
 
-    def _fill(self, record, added, outlook, filled):
+    def _fill(self, record, added, outlook):
         job = outlook.jobs.get(record.job)
         if record.cause == "manual":
             self._manual[record.job, record.shard, record.pin] += 1
             if self._manual[record.job, record.shard, record.pin] > self.triggers[record.job]:
                 self._broken("a trigger runs at most once", record, record.job)
-        elif job and isinstance(job.schedule, After):
-            filled[record.job] += added * (not record.is_stopped)
-        elif record.cause == "clock" and not isinstance(job.schedule, Reboot):
+        elif record.cause == "clock" and not isinstance(job.schedule, After | Reboot):
             self._check_claim(record, outlook)
             if not isinstance(job.schedule, Delay):
                 self._cover(record, added, job)
@@ -204,21 +201,24 @@ class Promises:
         if not process or process.exit_code != 0:
             self._broken("a success is a process that exited with 0", record, record.job)
 
-    def _check_followers(self, records, filled, outlook, parked):
-        successes = Counter({name: self._parked[name] - count for name, count in parked.items()})
-        self._parked.subtract(successes)
+    def _check_followers(self, records, outlook, unfollowed):
+        """Check that a success is followed at once, or as soon as the crontab in force can."""
+        self._is_parked.update(unfollowed)
         for record in records:
-            if self._counts_as_success(record) and (slot := self._completed_slot(record)):
-                successes[record.job] += slot not in self._followed
-                self._followed.add(slot)
-        for job in outlook.jobs.values():
-            if isinstance(job.schedule, After) and len(job.schedule.jobs) == 1:
-                runs, earned = filled[job.name], successes[job.schedule.jobs[0]]
-                evidence = f"{job.name} got {runs} slots for {earned} successes"
-                if runs > earned:
-                    self._broken("a follower needs a success", evidence, job.schedule.jobs[0])
-                if runs < earned:
-                    self._broken("a success is followed", evidence, job.schedule.jobs[0])
+            if self._counts_as_success(record) and self._completed_slot(record):
+                self._to_follow.append(record)
+        due = [each for each in self._to_follow if not self._is_parked.get(each.job)]
+        self._to_follow = [each for each in self._to_follow if each not in due]
+        for success, job in itertools.product(due, outlook.jobs.values()):
+            follows = isinstance(job.schedule, After) and job.schedule.jobs == (success.job,)
+            if follows and not self._is_followed(success, job.name):
+                self._broken("a success is followed", f"{job.name} after {success}", success.job)
+
+    def _is_followed(self, success, follower):
+        if not self._world.crontabs.in_every_version(follower):
+            return True  # it may be younger than that slot
+        own = (each for each in self.records.values() if each.job == follower)
+        return any(not r.is_stopped and r.slot <= success.slot <= r.last_slot for r in own)
 
     def _counts_as_success(self, record):
         return record.state == "succeeded" and record.id not in self._corrected

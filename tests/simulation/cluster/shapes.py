@@ -18,6 +18,8 @@ from pycron.model.state import Records
 from pycron.model.task import batch_of, task_job
 from tests.simulation.world import NOON
 
+_STOPPED_FROM_ABOVE = (Why.STOPPED_BY, Why.HELD_UP, Why.OVERLAP_ABOVE)
+
 
 class Record(NamedTuple):
     """One attempt, or a stretch of `count` slots that did not run, as the promises see it."""
@@ -65,7 +67,7 @@ def record_of(run, size=1, until=None):
         pin=run.owner if run.pin else None,
         owner=run.owner,
         is_catch_up=run.cause == "catch-up",
-        is_stopped=bool(run.reason and run.reason.why is Why.STOPPED_BY),
+        is_stopped=bool(run.reason and run.reason.why in _STOPPED_FROM_ABOVE),
     )
 
 
@@ -82,15 +84,10 @@ def read_commit(body):
     return change.head.crontab, records_of(slots, runs), slots
 
 
-def parked_after(body):
-    """By job, how many successes that commit leaves for the crontab in force to follow up."""
-    return {
-        each.job: sum(
-            passage.ending.state == "succeeded" and passage.ending.culprit is None
-            for passage in (each.pipeline.parked if each.pipeline else ())
-        )
-        for each in records.decode_change(body).records.job_states
-    }
+def unfollowed_after(body):
+    """By job, whether that commit leaves slots for the crontab in force to follow up."""
+    job_states = records.decode_change(body).records.job_states
+    return {each.job: bool(each.standings.unfollowed) for each in job_states}
 
 
 def empty_commit(parent, version, admitted=()):

@@ -5,6 +5,7 @@ from pathlib import Path
 DAYS = Path(__file__).with_name("days.txt")
 # Any two of these share slots, so any two jobs on them can be joined.
 SCHEDULES = ["*/10 * * * *", "*/20 * * * *", "@every 30m", "0 * * * *", "0 * * * *", "0 0 * * *"]
+SHORTEST_PERIOD = 600
 UNJOINABLE = ["@delay 20m", "@manual"]
 FOR_ANY_JOB = {
     "overlap": ["skip", "skip", "queue", "replace"],

@@ -88,6 +88,9 @@ class Model:
 
     def tick(self, now):
         """List the slots that have come, whether or not the core has noticed them."""
+        for run in self.short_since:
+            if self.is_paused(self.open_runs[run].job, self.now):
+                self.short_since[run] = now
         self.now = now
         for name, job in self.jobs.items():
             while (at := self._next[name]) is not None and at <= now:
@@ -130,8 +133,8 @@ class Model:
             if slot.job not in self.jobs or slot.cause == "trial":
                 continue
             first, last = slot.scheduled_at, slot.until or slot.scheduled_at
-            if first not in self.times[slot.job]:
-                self._add(slot.job, first)
+            for at in sorted({first, last} - self.times[slot.job]):
+                self._add(slot.job, at)
             covered = [first]
             if last > first:
                 covered = [at for at in self.times[slot.job] if first <= at <= last]
@@ -230,7 +233,7 @@ class Model:
             return self._explain(name, at, verdict)
         if started and self._has_more_to_clean_up(name, at, records[-1]):
             return Verdict(OWED, "clean-up", verdict.since, started=True)
-        if verdict.standing is DONE and records[-1].outcome is MISSED:
+        if started and records[-1].outcome is MISSED and records[-1] is not last:
             return verdict._replace(standing=UNSURE)  # the clock was put back, so it came again
         return verdict
 
@@ -272,8 +275,11 @@ class Model:
                     return above._replace(standing=UNSURE)
             verdict = above._replace(since=max(above.since, verdict.since))
         is_triggered = any(slot.cause == "manual" for slot in self.records[name, at].values())
-        if (name, at) in self.chosen and verdict.standing is not OPEN and not is_triggered:
-            return Verdict(EXCUSED, self.chosen[name, at], at)
+        excuse = self.chosen.get((name, at))
+        if excuse is Why.DISABLED and self.records[name, at]:
+            excuse = None  # it was enabled by the time that the steps above had ended
+        if excuse and verdict.standing is not OPEN and not is_triggered:
+            return Verdict(EXCUSED, excuse, at)
         is_left_alone = verdict.why == "due" and (name, at) in self.left_alone
         if verdict.standing is OWED and (at <= self.reshaped[name] or is_left_alone):
             return verdict._replace(standing=UNSURE)
@@ -303,17 +309,27 @@ class Model:
             return Verdict(OWED, "due", since)
         if options.after_on == "failure":
             return Verdict(EXCUSED, "nothing failed", since)
+        chosen = [each.why for each in short if each.standing in (DONE, EXCUSED)]
+        chosen = [why for why in chosen if why is not Why.DISABLED and why not in OVERLAPS]
         for standing in (OWED, UNSURE):
-            if standing in standings:
+            if standing in standings and not (chosen and options.after_on == "success"):
                 return Verdict(standing, "held up", since)
-        for each in short:
-            if each.why is not Why.DISABLED and each.why not in OVERLAPS:
-                return Verdict(EXCUSED, each.why, since)
+        if chosen:
+            return Verdict(EXCUSED, chosen[0], since)
         why = next((each.why for each in short if each.why is Why.DISABLED), short[0].why)
         if len(steps) == 1 or (why in OVERLAPS and self._did_lately(name, since)):
             return Verdict(EXCUSED, why, since)
         # A join owes the slot. If no branch did its work, it is moot whether it lost anything.
-        return Verdict(OWED if len(short) < len(above) else UNSURE, why, since)
+        is_moot = len(short) == len(above) or (why in OVERLAPS and self._was_busy(name, at, since))
+        return Verdict(UNSURE if is_moot else OWED, why, since)
+
+    def _was_busy(self, name, at, moment):
+        """Return whether a job had a recent, earlier slot that had not ended by then."""
+        for earlier in (each for each in self.times[name] if moment - 3 * HOUR <= each < at):
+            ends = [slot.ended_at for slot in self.records[name, earlier].values()]
+            if not ends or any(end is None or end >= moment for end in ends):
+                return True
+        return False
 
     def _did_lately(self, name, moment):
         ended = (slot for at in self.times[name] for slot in self.records[name, at].values())
@@ -400,6 +416,8 @@ def _read_run(run):
         return Verdict(DONE, why)
     if why is Why.KILLED and run.started_at is not None:
         return Verdict(EXCUSED, why)
+    if why is Why.DISABLED:
+        return Verdict(EXCUSED, "cancelled")  # once, so a join below has not lost a branch by it
     is_lost_retry = run.attempt > 1 and (why in OVERLAPS or run.state is MISSED)
     if run.state in FAILURES or is_lost_retry:
         return Verdict(OWED, why, failed=True)

@@ -17,7 +17,7 @@ from tests.simulation.rule.checks import (
     check_nothing_is_silent,
     clock,
 )
-from tests.simulation.rule.crontab import Crontab
+from tests.simulation.rule.crontab import SHORTEST_PERIOD, Crontab
 from tests.simulation.rule.model import DONE, HOUR, Model
 from tests.simulation.world import NOON, UTC, World
 
@@ -122,7 +122,9 @@ class Story:
         for name in self.model.jobs:
             if self.model.comes_again(name, seconds):
                 times = self.model.times[name]
-                self._asked.update((name, at) for at in times if at > self.world.wall + seconds)
+                again = [(name, at) for at in times if at > self.world.wall + seconds]
+                self._asked.update(again)
+                self._repeats.update(again)
         self.model.step_clock(seconds)
         self.world.step_clock(seconds)
 
@@ -223,7 +225,7 @@ class Story:
                 self._repeats.add((order.job, order.at))
             case orders.StartBackfill() if order.backfill.spans:
                 first, last = order.backfill.spans[0]
-                times = range(int(first), int(last) + 1, 600)
+                times = range(int(first), int(last) + 1, SHORTEST_PERIOD)
                 self._ask_for(order.job, times, redo=order.backfill.repeats_job)
 
     def _ask_for(self, job, times, *, redo=False, is_alone=False):
@@ -273,10 +275,10 @@ class Story:
             raise BrokenRuleError("ran although it was done", name, at)
         is_first_part = run.attempt == 1 and not run.shard
         if run.cause == "after" and is_first_part and run.waited is None:
-            is_first_time = model.above(name) and not self._asked[name, at]
+            is_first_time = at > model.reshaped[name] and not self._asked[name, at]
             if is_first_time and model.by_steps_above(name, at).why != "due":
                 raise BrokenRuleError("ran out of turn", name, at)
-            if at < model.born[name] and at % 1 == 0 and not self._asked[name, at]:
+            if at < model.born[name] and at % SHORTEST_PERIOD == 0 and not self._asked[name, at]:
                 raise BrokenRuleError("ran a slot older than its job", name, at)
 
     def __str__(self):

@@ -97,3 +97,43 @@ def test_the_held_up_slot_of_a_disabled_follower_is_settled_by_letting_go():
     world.reload(head + job("b", "@after a", options="enabled=false"))
     scenes.settle(world, "b")
     assert world.job_states["b"].standings.owed_count == 0
+
+
+def test_a_join_does_not_owe_a_slot_that_one_of_its_branches_left_out():
+    heads = job("a", HOURLY, "1 1") + job("b", HOURLY, options=NOT_YET)
+    world = World(heads + job("c", "@after a,b"))
+    world.wait(HOUR + 5)
+    assert world.job_states["c"].standings.owed_count == 0
+
+
+def test_a_long_backfill_remembers_a_slot_that_was_done_after_it_began():
+    def every_other_has_nothing_to_do(run, job):
+        return 1, 3 * (run.scheduled_at // HOUR % 2)
+
+    text = job("a", HOURLY, options="skip-codes=3")
+    world = World(text, wall=NOON - 0.5, behave=every_other_has_nothing_to_do)
+    world.wait(1)
+    scenes.backfill(world, "a", NOON - 20 * HOUR, NOON)
+    world.wait(MINUTE)
+    assert scenes.slots(world, "a").count(0) == 1
+
+
+def test_a_backfill_that_is_killed_while_it_waits_leaves_nothing_owed():
+    holder = job("holder", "@manual", "99999", "lock=db")
+    world = World(holder + job("a", HOURLY, options="lock=db enabled=false"))
+    world.wait(HOUR + 5)
+    world.ask(orders.Trigger, "holder")
+    scenes.backfill(world, "a", NOON + 1, world.wall)
+    world.ask(orders.Kill, "a")
+    assert world.job_states["a"].standings.owed_count == 0
+
+
+def test_a_success_from_before_the_clock_was_put_back_never_settles_a_new_failure():
+    world = World(job("a", "0 13 * * *"))
+    world.wait(HOUR + 5)
+    world.step_clock(-30 * MINUTE)
+    world.behave = lambda run, job: (1, 1)
+    world.ask(orders.Trigger, "a")
+    world.wait(HOUR)
+    world.restart()
+    assert world.loud == [("a", "failing")]
