@@ -120,7 +120,7 @@ def _stays_as_it_is(core: Core, job: Job, news: News) -> bool:
     reason = reason or stoppage.why_not_due(core, job, at)
     if reason is None and own and is_undecided:
         reason = stoppage.why_abandoned(job)
-    if reason and is_undecided and not is_excuse(reason):
+    if reason and is_undecided and (reason.why is Why.OVERLAP_ABOVE or not is_excuse(reason)):
         reason = stoppage.why_unwanted(core, job, at) or reason
     if reason is None or not _is_news(own, reason):
         return True

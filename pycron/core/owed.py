@@ -161,7 +161,8 @@ def _is_being_made_up(
     for run in runs:
         if run.cause in REPLAYS or owed.covers(run.scheduled_at):
             is_rerun = run.id > owed.record and run.slot != owed.record
-            if is_rerun and run.scheduled_at == owed.last:
+            settles_all = owed.size == 1 or not core.graph.catches_up_all(job.name)
+            if is_rerun and settles_all and run.scheduled_at == owed.last:
                 return True
         elif run.not_before != FOREVER and not core.graph.catches_up_all(job.name):
             # Without overlap, an earlier run that is still going would have taken the slot's turn.
@@ -191,6 +192,9 @@ def _is_in_trouble(core: Core, name: str) -> bool:
 def _is_on_its_way(core: Core, job: Job, owed: Stretch) -> bool:
     """Return whether a step above is working on a slot that could settle these."""
     is_for_a_need = owed.why is Why.NEED_UNMET
+    is_habitual = core.state.of(job.name).standings.owed_count > 1
+    if is_for_a_need and is_habitual and not core.state.of(owed.held_by or "").standings.owed:
+        return False  # the needed job will never alert, and may be busy for ever
     above = core.graph.upstream(owed.held_by or "") if is_for_a_need else core.graph.above(job.name)
     for at, busy in core.index.open_jobs.items():
         could_settle = is_for_a_need or _could_settle(core, job, owed, at)

@@ -43,13 +43,13 @@ def why_not_due(core: Core, job: Job, at: float) -> Reason | None:
     # If one branch chose not to run, a join would not have run whatever the others did.
     is_moot = bool(stoppers) and job.options.after_on is AfterOn.SUCCESS
     if undone and not is_moot:
-        return _held_up_by(*min(undone.items(), key=lambda item: not item[1].has_failed))
+        return _held_up_by(core, at, *min(undone.items(), key=lambda item: not item[1].has_failed))
     if stoppers:
         return _stopped_by(stoppers[0], short[stoppers[0]])
     for name in above:
         if name not in known:
             return _why_absent(core, job, name, at)
-    return _lost_to_overlap(core, job, at, *next(iter(short.items())))
+    return _lost_to_overlap(core, job, at, *next(iter(short.items()))) if short else None
 
 
 def why_unwanted(core: Core, job: Job, at: float) -> Reason | None:
@@ -77,11 +77,14 @@ def _verb(stretch: Stretch) -> str:
     return _VERBS.get(stretch.outcome, "was skipped") if stretch.outcome else "was skipped"
 
 
-def _held_up_by(name: str, stretch: Stretch) -> Reason:
+def _held_up_by(core: Core, at: float, name: str, stretch: Stretch) -> Reason:
     """Blame this step, or the one further up that held it up in turn."""
-    if stretch.reason and stretch.why is Why.HELD_UP:
-        return stretch.reason
-    return Why.HELD_UP(job=name, mishap=_verb(stretch))
+    reason = None
+    if stretch.why is Why.HELD_UP:
+        blamed = standings.at(core, stretch.blamed or name, at)
+        is_mended = blamed is not None and blamed.has_succeeded and name in core.jobs
+        reason = why_not_due(core, core.jobs[name], at) if is_mended else stretch.reason
+    return reason or Why.HELD_UP(job=name, mishap=_verb(stretch))
 
 
 def _stopped_by(name: str, stretch: Stretch) -> Reason:

@@ -65,7 +65,7 @@ class Model:
         self.left_alone = set()  # by job and time, the followers of a `rerun --only`
         self.replaying = {}  # by job, the spans that are waiting their turn to be run again
         self._next = {}  # by job, the next slot of its schedule
-        self._verdicts = {}
+        self._verdicts, self._ancestors = {}, {}
 
     # What it is told.
 
@@ -75,6 +75,7 @@ class Model:
                 if self.verdict(name, at).standing is not OPEN:
                     self.frozen.setdefault((name, at), self.by_steps_above(name, at))
         old, self.jobs = self.jobs, jobs
+        self._ancestors.clear()
         for name, job in jobs.items():
             if name not in old:
                 self.born[name] = self.now
@@ -199,7 +200,16 @@ class Model:
         return schedule.jobs if isinstance(schedule, After) else ()
 
     def ancestors(self, name):
-        return {each for step in self.above(name) for each in (step, *self.ancestors(step))}
+        if name not in self._ancestors:
+            steps = self.above(name)
+            self._ancestors[name] = set(steps).union(*map(self.ancestors, steps))
+        return self._ancestors[name]
+
+    def _needed_by(self, name):
+        """Return the jobs that it or a step above needs, and all that those wait for in turn."""
+        line = (name, *self.ancestors(name))
+        needs = {need for step in line for need in self.jobs[step].options.needs}
+        return needs.union(*map(self.ancestors, needs), *map(self._needed_by, needs))
 
     def is_paused(self, name, at):
         return max(self.pauses.get(name, 0), self.pauses.get(None, 0)) > at
@@ -257,7 +267,7 @@ class Model:
         """Judge a record by its worst part, and a part by its last attempt."""
         if slot.reason:
             standing = EXCUSED if slot.reason.why in EXCUSES else OWED
-            return Verdict(standing, slot.reason.why, slot.ended_at or 0)
+            return Verdict(standing, _named(slot.reason.why), slot.ended_at or 0)
         parts = {run.share: run for _, run in sorted(self.runs[slot.id].items())}
         verdicts = [_read_run(run) for run in parts.values()]
         worst = min(verdicts, key=lambda each: (WORST_FIRST.index(each.standing), bool(each.why)))
@@ -276,7 +286,7 @@ class Model:
             verdict = above._replace(since=max(above.since, verdict.since))
         is_triggered = any(slot.cause == "manual" for slot in self.records[name, at].values())
         excuse = self.chosen.get((name, at))
-        if excuse is Why.DISABLED and self.records[name, at]:
+        if excuse is Why.DISABLED and self.above(name) and self.records[name, at]:
             excuse = None  # it was enabled by the time that the steps above had ended
         if excuse and verdict.standing is not OPEN and not is_triggered:
             return Verdict(EXCUSED, excuse, at)
@@ -315,7 +325,8 @@ class Model:
             if standing in standings and not (chosen and options.after_on == "success"):
                 return Verdict(standing, "held up", since)
         if chosen:
-            return Verdict(EXCUSED, chosen[0], since)
+            is_cut = any(not self.jobs[step].options.enabled for step in self.ancestors(name))
+            return Verdict(UNSURE if is_cut and len(steps) > 1 else EXCUSED, chosen[0], since)
         why = next((each.why for each in short if each.why is Why.DISABLED), short[0].why)
         if len(steps) == 1 or (why in OVERLAPS and self._did_lately(name, since)):
             return Verdict(EXCUSED, why, since)
@@ -377,10 +388,9 @@ class Model:
         if any(first <= at <= last for first, last in self.replaying.get(name, ())):
             return True
         busy = {(run.job, run.scheduled_at) for run in self.open_runs.values()}
-        if verdict.why is Why.NEED_UNMET:
-            needed = {step for need in options.needs for step in (need, *self.ancestors(need))}
-            if any(job in needed for job, _ in busy):
-                return True
+        needed = self._needed_by(name) if verdict.why in ("held up", Why.NEED_UNMET) else ()
+        if any(job in needed for job, _ in busy):
+            return True
         if self.window(name):
             line = {name, *self.ancestors(name)}
             return any(run.job in line and run.cause in REPLAYS for run in self.open_runs.values())
@@ -416,9 +426,12 @@ def _read_run(run):
         return Verdict(DONE, why)
     if why is Why.KILLED and run.started_at is not None:
         return Verdict(EXCUSED, why)
-    if why is Why.DISABLED:
-        return Verdict(EXCUSED, "cancelled")  # once, so a join below has not lost a branch by it
     is_lost_retry = run.attempt > 1 and (why in OVERLAPS or run.state is MISSED)
     if run.state in FAILURES or is_lost_retry:
         return Verdict(OWED, why, failed=True)
-    return Verdict(EXCUSED if why in EXCUSES else OWED, why)
+    return Verdict(EXCUSED if why in EXCUSES else OWED, _named(why))
+
+
+def _named(why):
+    """Tell a slot that an edit cancelled from one that a disabled branch never had."""
+    return "cancelled" if why is Why.DISABLED else why

@@ -1,6 +1,7 @@
 """The faults that the model has found in the core, each as its shortest story."""
 
 from pycron.model import orders
+from pycron.model.reason import Why
 from pycron.model.run import FOREVER
 from tests.simulation import scenes
 from tests.simulation.world import NOON, World, job
@@ -137,3 +138,36 @@ def test_a_success_from_before_the_clock_was_put_back_never_settles_a_new_failur
     world.wait(HOUR)
     world.restart()
     assert world.loud == [("a", "failing")]
+
+
+def test_a_needed_job_that_is_always_busy_and_never_does_its_slot_hides_nothing():
+    head = job("a", "*/10 * * * *", "700")
+    handler = job("b", "@after a", options="after-on=failure")
+    world = World(head + handler + job("c", HOURLY, options="needs=b late-after=1m"))
+    world.wait(5 * HOUR + 30 * MINUTE)
+    assert world.loud == [("c", "late")]
+
+
+def test_a_late_job_that_must_do_every_slot_stays_late_while_only_the_last_is_rerun():
+    world = World(job("a", HOURLY, "60", "catch-up=all needs=b") + job("b", "@manual"))
+    world.wait(3 * HOUR + 20 * MINUTE)
+    scenes.rerun(world, "a", NOON + 3 * HOUR)
+    assert world.loud == [("a", "late")]
+
+
+def test_an_overlap_above_does_not_pass_through_a_branch_that_is_left_out():
+    head = job("a", HOURLY, "4000", "overlap=skip") + job("b", "@after a", options=NOT_YET)
+    world = World(head)
+    world.wait(2 * HOUR + 5)
+    assert [slot.reason.why for slot in world.slots_of("b")] == [Why.BEFORE_STARTS]
+
+
+def test_the_advice_moves_on_to_the_next_cause_above_a_join_that_is_settled():
+    heads = job("a", HOURLY) + job("b", HOURLY) + job("nightly", "0 13 * * *")
+    world = World(heads + job("c", "@after a,b") + job("d", "@after c,nightly"))
+    world.restart(after=HOUR + MINUTE)
+    world.wait(HOUR)
+    for _ in range(3):
+        scenes.settle(world, "d")
+        world.wait(5)
+    assert world.outcomes("d")[-1] == "succeeded"

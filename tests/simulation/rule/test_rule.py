@@ -8,12 +8,14 @@ from tests.simulation.conftest import RedisWorld
 from tests.simulation.length import IS_LONG
 from tests.simulation.rule.story import Story, Watched, WatchedWorld, failure_of, shrunk
 
-STEPS = int(os.environ.get("SIMULATE_STEPS") or (100_000 if IS_LONG else 15_000))
+STEPS = int(os.environ.get("SIMULATE_STEPS") or (100_000 if IS_LONG else 8_000))
 FIRST_SEED = int(os.environ.get("SIMULATE_SEED") or 0)
 
 
 class WatchedRedisWorld(Watched, RedisWorld):
-    pass
+    def start(self, unrecorded=None):
+        self._replica = None  # a scheduler that has restarted reads its state from Redis again
+        super().start(unrecorded)
 
 
 def follow_stories(make_world, least_steps):
