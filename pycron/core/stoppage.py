@@ -11,6 +11,7 @@ from pycron.model.pause import why_skipped
 from pycron.model.reason import Reason, Why
 from pycron.model.run import KILLED, MISSED
 from pycron.model.standing import OVERLAPS, Standing
+from pycron.schedule.triggers import Delay
 from pycron.units import HOUR
 
 # A healthy join of two frequent jobs loses a slot to an overlap now and then.
@@ -114,10 +115,13 @@ def _is_at_work(core: Core, join: Job, at: float) -> bool:
 
 def _why_absent(core: Core, join: Job, parent: str, at: float) -> Reason:
     """Return why a branch of a join has no record of a slot that another branch has."""
+    is_by_the_clock = is_scheduled(at) and core.is_timed(join)
+    heads = (core.jobs[head].schedule for head in core.graph.roots(join.name))
+    comes_unasked = is_by_the_clock or any(isinstance(each, Delay) for each in heads)
     disabled = parent in core.jobs and core.graph.disabled_above(parent)
-    if disabled:
+    if disabled and comes_unasked:
         return Why.BRANCH_DISABLED(job=disabled)
-    if parent not in core.jobs or not (is_scheduled(at) and core.is_timed(join)):
+    if parent not in core.jobs or not is_by_the_clock:
         return Why.NOT_JOINED(job=parent)
     steps = join.name, *core.graph.upstream(parent)
     was_edited_since = any(core.state.of(step).since >= at for step in steps)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pycron.model.reason import Why
 from pycron.model.run import FAILURES, MISSED, QUEUED, REPLAYS, RUNNING, SUCCEEDED
-from pycron.schedule.triggers import After
+from pycron.schedule.triggers import After, Delay
 
 OPEN, DONE, EXCUSED, UNSURE, OWED = "open", "done", "excused", "unsure", "owed"
 WORST_FIRST = [OWED, UNSURE, EXCUSED, DONE]
@@ -332,6 +332,8 @@ class Model:
             return Verdict(EXCUSED, why, since)
         # A join owes the slot. If no branch did its work, it is moot whether it lost anything.
         is_moot = len(short) == len(above) or (why in OVERLAPS and self._was_busy(name, at, since))
+        rests = any(isinstance(self.jobs[step].schedule, Delay) for step in self.ancestors(name))
+        is_moot |= why is Why.DISABLED and at % 1 != 0 and not rests  # it was only triggered
         return Verdict(UNSURE if is_moot else OWED, why, since)
 
     def _was_busy(self, name, at, moment):
