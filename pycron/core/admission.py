@@ -31,8 +31,12 @@ def open_slot(
     *,
     inputs: Values | None = None,
     variables: Mapping[str, str] | None = None,
+    heeds_needs: bool = False,
 ) -> Slot:
-    """Give a slot its run, or one for each shard or node. If none may join, it is passed over."""
+    """Give a slot its run, or one for each shard or node. If none may join, it is passed over.
+
+    A slot that somebody asked for goes ahead of the job's needs, unless `heeds_needs` is set.
+    """
     state, options = core.state, job.options
     is_on_time = cause is not Cause.MANUAL and cause not in _EXTRAS
     if options.needs and is_on_time:
@@ -49,7 +53,7 @@ def open_slot(
         and (interval := job.calendar.at(at))
     ):
         return outcomes.pass_over(core, job, slot, SKIPPED, why_left_out(interval))
-    unmet = needs.verdict(core, job, at) if options.needs and is_on_time else None
+    unmet = needs.verdict(core, job, at) if options.needs and (is_on_time or heeds_needs) else None
     if unmet and unmet.why is not Why.NEEDS:
         return outcomes.pass_over(core, job, slot, SKIPPED, unmet)
     if options.jitter and is_on_time and cause is not Cause.CATCH_UP:

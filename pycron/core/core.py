@@ -72,6 +72,8 @@ class Core:
         self.unknown_through = 0  # slots up to then may have run, in commits that Redis has lost
         self.actions: list[Action] = []
         self.news: deque[News] = deque()
+        # Joins, each with a slot, that were waiting for a replay that has stopped short of it.
+        self.released_joins: list[tuple[str, float]] = []
         self.untidy: dict[str, None] = {}  # the jobs whose ledgers may have grown
         self._task_defaults = task_defaults
         self.load({})

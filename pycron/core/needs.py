@@ -17,6 +17,21 @@ def verdict(core: Core, job: Job, at: float) -> Reason | None:
     return min(found, key=lambda reason: reason.why is Why.NEEDS, default=None)
 
 
+def is_being_met(core: Core, job: Job, at: float) -> bool:
+    """Return whether all that a slot still needs is on its way."""
+    reason = verdict(core, job, at)
+    return reason is not None and reason.why is Why.NEEDS
+
+
+def owed_need(core: Core, job: Job, at: float) -> str | None:
+    """Return a needed job that has not done what this slot needs, and owes it."""
+    for name in job.options.needs:
+        reason = _verdict_on(core, name, at)
+        if reason and reason.why is Why.NEED_UNMET and core.state.of(name).standings.owed:
+            return name
+    return None
+
+
 def slots_to_resume(core: Core, job: Job) -> list[Stretch]:
     """Return the slots that a job skipped for a need, and that should go on now that it is met."""
     skipped = [each for each in core.state.of(job.name).standings.owed if each.why in UNMET_NEEDS]

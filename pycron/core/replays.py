@@ -6,6 +6,7 @@ decided by `following`, as for any slot. Only what is left to do is held.
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache, partial
+from itertools import product
 
 from pycron.config.dialects import get_dialect
 from pycron.core import admission, endings, needs, standings
@@ -109,7 +110,10 @@ def open_next(core: Core, job: Job, replay: Replay) -> Replay:
     if job.name in core.index.open_jobs.get(at, ()):
         return replay
     if _must_run(core, job, replay, at):
-        admission.open_slot(core, job, at, replay.cause, inputs=_inputs(core, job, replay, at))
+        inputs = _inputs(core, job, replay, at)
+        settles_a_debt = replay.cause is Cause.RERUN and not replay.repeats_job
+        waits = settles_a_debt and needs.is_being_met(core, job, at)
+        admission.open_slot(core, job, at, replay.cause, inputs=inputs, heeds_needs=waits)
     else:
         core.news.append(News(job.name, Span(at, at)))
     return replay
@@ -189,7 +193,7 @@ def _finish_slots(core: Core, name: str, replay: Replay) -> Replay:
     involved = core.graph.involved(name)
     for at in replay.going:
         is_open = any(step in involved for step in core.index.open_jobs.get(at, ()))
-        if is_open or awaits_another(core, at, involved):
+        if is_open or core.released_joins or awaits_another(core, at, involved):
             continue
         results = (standings.at(core, step, at) for step in core.graph.downstream(name))
         has_failed = any(each and each.has_failed for each in results)
@@ -248,7 +252,17 @@ def _replace(core: Core, name: str, old: Replay | None, new: Replay) -> Replay:
         replays = replays._replace(others=tuple(each for each in others if not each.is_over))
     core.state.put_job(core.state.of(name)._replace(replays=replays if any(replays) else None))
     core.untidy[name] = None
+    if old and new.stopped and not old.stopped:
+        _release_joins(core, name, old)
     return new
+
+
+def _release_joins(core: Core, name: str, stopped: Replay) -> None:
+    """Have the joins looked at again that waited for slots which this replay will never reach."""
+    joins = [step for step in core.graph.downstream(name)[1:] if core.graph.is_join(step)]
+    for origin, replay in core.replays():
+        shared = [join for join in joins if origin in core.graph.above(join)]
+        core.released_joins += product(shared, filter(stopped.will_reach, replay.going))
 
 
 def _tell_of_its_end(core: Core, name: str, replay: Replay) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pycron.core import replays, standings
+from pycron.core import needs, replays, standings
 from pycron.core.core import Core
 from pycron.errors import PycronError
 from pycron.model import settling
@@ -21,6 +21,7 @@ def plan(core: Core, job: Job, order: Rerun) -> Replay:
     replay = Replay((), 1, Cause.RERUN, history=order.history, is_alone=order.is_alone)
     if order.at is None:
         owed = _owed_slots(core, job)
+        _require_needs(core, job, owed[-1].last)
         spans = tuple(Span(each.first, each.last) for each in owed)
         replay = replay._replace(spans=spans, total=sum(each.size for each in owed))
     else:
@@ -50,6 +51,15 @@ def _owed_slots(core: Core, job: Job) -> Sequence[Stretch]:
         f"{job.name} cannot run its slot until {step} has: {stopped.reason}",
         f"rerun that: `pycron rerun {step} --at {job.zone.iso(stopped.last)}`",
     )
+
+
+def _require_needs(core: Core, job: Job, at: float) -> None:
+    needed = needs.owed_need(core, job, at)
+    if needed:
+        raise PycronError(
+            f"{job.name} needs {needed}, which owes its own slot",
+            f"run `pycron rerun {needed}` first, or add `--at {job.zone.iso(at)}` to go ahead",
+        )
 
 
 def _require_steps_above(core: Core, job: Job, replay: Replay, at: float) -> None:

@@ -72,6 +72,7 @@ class Scheduler:
         core = self.core
         core.now, core.actions, self._gap = self._lookahead.time_at(now.wall), [], due.STALL
         core.news.clear()
+        core.released_joins.clear()
         self._replays_due = NEVER
         try:
             for event in batch:

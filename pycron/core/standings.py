@@ -124,8 +124,9 @@ def _still_wanted(core: Core, name: str, stretches: Sequence[Stretch]) -> Sequen
         if name in core.graph.involved(origin):
             awaited += replay.spans  # what has ended since it began is not in its history
     for follower in core.graph.followers(name):
+        owes_all = core.graph.catches_up_all(follower)
         for each in core.state.of(follower).standings.stretches:
-            if each.standing is Standing.OPEN:
+            if each.standing is Standing.OPEN or (each.is_owed and owes_all):
                 awaited.append(Span(each.first, each.last))
             elif each.is_owed:
                 awaited.append(Span(each.last, each.last))

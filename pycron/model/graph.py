@@ -128,6 +128,10 @@ class Graph:
             self._involved[name] = frozenset(_reach(self.downstream(name), self.parents))
         return self._involved[name]
 
+    def clean_ups_below(self, name: str) -> list[str]:
+        """Return the `after-on=any` steps that follow a job at any distance."""
+        return [each for each in self._clean_ups if name in self.above(each)]
+
     def connected(self, name: str) -> list[str]:
         """Return that job and all that any chain of links joins it to, nearest first."""
         position = {each: index for index, each in enumerate(self._links)}
@@ -180,6 +184,10 @@ class Graph:
             name for name, each in self._links.items() if each.catches_up_all and not each.parents
         ]
         return set(_reach(heads, self.followers))
+
+    @cached_property
+    def _clean_ups(self) -> list[str]:
+        return [name for name, each in self._links.items() if each.after_on is AfterOn.ANY]
 
     @cached_property
     def _heads_of_joins(self) -> set[str]:

@@ -430,3 +430,113 @@ def calls_beside_a_held_fan(width):
 
 def test_what_one_pipeline_holds_up_is_not_judged_again_at_each_step_of_another():
     assert calls_beside_a_held_fan(200) - calls_beside_a_held_fan(100) < 100 * 20
+
+
+def start_order(world):
+    return [start.job.name for start in world.seen[actions.Start]]
+
+
+@pytest.mark.parametrize("ending", ["is killed", "has nothing to do"])
+def test_a_clean_up_runs_again_however_the_rerun_above_it_ends(make_world, ending):
+    text = (
+        job("stop", NIGHTLY, "30", "skip-codes=3")
+        + job("backup", "@after stop", "1")
+        + job("start", "@after backup", "1", "after-on=any")
+    )
+    world = breakable(make_world, text, "stop")
+    world.wait(TWO_AT_NIGHT + 5 * MINUTE)
+    world.behave = lambda run, job: (30, 3 * (job.name == "stop"))
+    rerun(world, "stop")
+    world.wait(5)
+    if ending == "is killed":
+        world.ask(orders.Kill, "stop")
+    world.wait(HOUR)
+    assert start_order(world) == ["stop", "start", "stop", "start"]
+
+
+def test_a_rerun_does_not_start_a_follower_that_is_paused(make_world):
+    world = breakable(make_world, job("a", NIGHTLY, "1") + job("send", "@after a", "1"), "a")
+    world.wait(DAY)
+    world.broken.clear()
+    world.ask(orders.Pause, "send", FOREVER)
+    rerun(world, "a")
+    world.wait(HOUR)
+    assert start_order(world) == ["a", "a"]
+
+
+def test_a_rerun_does_not_start_a_follower_before_its_first_day(make_world):
+    text = job("a", NIGHTLY, "1") + job("invoice", "@after a", "1", "starts=2099-01-01")
+    world = breakable(make_world, text, "a")
+    world.wait(DAY)
+    world.broken.clear()
+    rerun(world, "a")
+    world.wait(HOUR)
+    assert (start_order(world), world.loud) == (["a", "a"], [])
+
+
+def test_a_follower_in_a_rerun_goes_on_only_when_its_need_is_met(make_world):
+    text = job("p", NIGHTLY, "1") + job("a", NIGHTLY, "1") + job("b", "@after a", "1", "needs=p")
+    world = breakable(make_world, text, "a", "p")
+    world.wait(TWO_AT_NIGHT + MINUTE)
+    world.broken.clear()
+    rerun(world, "a")
+    world.wait(MINUTE)
+    assert not started(world, "b")
+    rerun(world, "p")
+    world.wait(MINUTE)
+    assert (len(started(world, "b")), world.loud) == (1, [])
+
+
+def test_settling_a_job_waits_for_the_job_that_it_needs(make_world):
+    text = job("prices", NIGHTLY, "50") + job("report", "5 2 * * *", "1", "needs=prices")
+    world = breakable(make_world, text, "prices")
+    world.wait(DAY + 10 * HOUR)  # so late that the report would not go on by itself
+    world.broken.clear()
+    assert "report needs prices, which owes its own slot" in str(rerun(world, "report"))
+    rerun(world, "prices")
+    rerun(world, "report")
+    world.wait(40)
+    assert not started(world, "report")
+    world.wait(20)
+    assert (len(started(world, "report")), world.loud) == (1, [])
+
+
+def test_a_backfill_leaves_alone_a_slot_that_was_rerun_meanwhile():
+    world = World(job("a", HOURLY, "10") + job("b", "@after a", "1"))
+    backfill(world, "a", NOON - 40 * HOUR, NOON - HOUR)
+    world.wait(2)
+    rerun(world, "a", NOON - 2 * HOUR)
+    for second in range(600):
+        world.hands_on = {"a": {"N": str(second)}}
+        world.wait(1)
+    assert len(started(world, "a")) == 40
+
+
+def test_every_slot_of_a_follower_goes_on_when_its_need_is_met_under_catch_up_all():
+    text = (
+        job("prices", HOURLY, "1")
+        + job("a", "5 * * * *", "1", "catch-up=all")
+        + job("report", "@after a", "1", "needs=prices")
+    )
+    world = breakable(World, text, "prices")
+    for hour in range(20):
+        world.hands_on = {"a": {"N": str(hour)}}
+        world.wait(HOUR)
+    world.broken.clear()
+    world.wait(2 * HOUR)
+    assert (sorted(slots(world, "report")), world.loud) == (slots(world, "a"), [])
+
+
+def test_a_join_goes_on_when_the_backfill_that_it_waited_for_is_killed(make_world):
+    text = job("a", NIGHTLY, "1") + job("b", NIGHTLY, "100") + job("j", "@after a,b", "1")
+    world = breakable(make_world, text)
+    world.wait(2 * DAY)
+    world.broken.add("a")
+    world.wait(DAY)
+    world.broken.clear()
+    backfill(world, "b", NOON, NOON + 3 * DAY, redo=True)
+    rerun(world, "a")
+    world.wait(10)
+    world.ask(orders.Kill, "b")
+    world.wait(HOUR)
+    assert (len(started(world, "j")), world.loud) == (3, [])

@@ -1,0 +1,76 @@
+"""Cutting a span of slots into pieces, so that one decision does for every slot of a piece."""
+
+from collections.abc import Collection, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from pycron.clock import NEVER
+from pycron.core import standings
+from pycron.core.core import Core
+from pycron.model.job import Job
+from pycron.model.ledger import Span, is_scheduled
+from pycron.model.options import AfterOn
+
+
+class Piece(NamedTuple):
+    """One slot of a follower, or several in a row."""
+
+    first: float
+    last: float
+    size: int = 1
+
+
+def uniform(core: Core, job: Job, whole: Piece) -> Iterator[Piece]:
+    """Yield this job's own slots among these, in pieces where all that bears on them is alike."""
+    first, last, _ = whole
+    is_join = core.graph.is_join(job.name)
+    if not (is_scheduled(first) and core.is_timed(job)):
+        yield whole
+    elif first == last:
+        if not is_join or _is_slot_of_join(core, job, first):
+            yield whole
+    elif not (edges := _edges_within(core, job, Span(first, last))) and not is_join:
+        yield whole
+    else:
+        schedule = core.schedule_of(job)
+        for start, end in pairwise([int(first), *edges, int(last) + 1]):
+            begins = schedule.next_after(start - 1)
+            if begins is not None and begins < end:
+                ends = schedule.latest(begins, end - 1) or begins
+                yield Piece(begins, ends, 1 + schedule.count(begins, ends))
+
+
+def steps_that_matter(core: Core, job: Job) -> Collection[str]:
+    """Return the steps above that bear on a job directly. For most, that is only its parent."""
+    if core.graph.is_join(job.name) or job.options.after_on is AfterOn.ANY:
+        return core.graph.above(job.name)
+    return core.graph.parents(job.name)
+
+
+def first_unclaimed(core: Core, job: Job) -> float:
+    """Return the earliest slot that a head of this job's pipeline has yet to come to."""
+    due = (core.state.of(head).due for head in core.graph.roots(job.name))
+    return min(filter(None, due), default=NEVER) if core.is_timed(job) else NEVER
+
+
+def _is_slot_of_join(core: Core, join: Job, at: float) -> bool:
+    """Return whether a join's heads share this slot, or did when it came.
+
+    Only the ends of a stretch prove that: it also spans the slots of a more frequent head.
+    """
+    own = standings.at(core, join.name, at)
+    return (own is not None and at in (own.first, own.last)) or core.has_slot(join, at)
+
+
+def _edges_within(core: Core, job: Job, span: Span) -> list[int]:
+    """Return the seconds within a span at which anything that bears on this job changes."""
+    above = steps_that_matter(core, job)
+    edges = {core.state.of(job.name).created + 1, first_unclaimed(core, job)}
+    for name in (job.name, *above):
+        for each in core.state.of(name).standings.stretches:
+            edges.update((each.first, each.last + 1))
+    for interval in job.calendar.within(int(span.first), int(span.last)):
+        edges.update((interval.first, interval.last + 1))
+    for at in core.index.open_jobs:
+        edges.update((at, at + 1))
+    return sorted(int(at) for at in edges if span.first < at <= span.last and is_scheduled(at))

@@ -1,0 +1,94 @@
+"""Does a follower run this slot? It depends only on what became of the same slot above it."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import partial
+
+from pycron.core import pieces, replays, standings, stoppage
+from pycron.core.core import Core
+from pycron.model.job import Job
+from pycron.model.ledger import Stretch, is_scheduled
+from pycron.model.reason import Reason, Why
+from pycron.model.replay import Replay
+from pycron.model.settling import is_due
+from pycron.model.standing import Standing, is_excuse
+
+
+class Verdict(Enum):
+    WAIT = auto()  # a step above has yet to finish the slot
+    RUN = auto()
+    KEEP = auto()  # what is on record for the slot still holds
+
+
+def decide(core: Core, job: Job, at: float) -> Verdict | Reason:
+    """Return what a follower does about a slot. A reason means that it is passed over for that."""
+    own = standings.at(core, job.name, at)
+    replays_above = replays.going_above(core, job.name, at)
+    was_waiting = own is not None and own.standing is Standing.OPEN
+    if not core.graph.parents(job.name) or not job.options.enabled:
+        return stoppage.why_abandoned(job) if was_waiting else Verdict.KEEP
+    if own is None and not replays_above and core.predates(job, at):
+        return Verdict.KEEP
+    if _is_still_to_come(core, job, at, own, replays_above):
+        return Verdict.WAIT
+
+    reason = stoppage.one_sided(core, job, at)
+    if reason or not is_due(core.graph, job.name, partial(standings.at, core, slot=at)):
+        reason = reason or _why_not_due(core, job, at, own)
+    elif not _may_start(own, replays_above):
+        return Verdict.KEEP
+    elif replays_above and all(each.is_alone for each in replays_above):
+        reason = Why.RERUN_ONLY()
+    elif not (reason := stoppage.why_unwanted(core, job, at)):
+        return Verdict.RUN
+    return reason if reason and _changes_the_record(own, reason) else Verdict.KEEP
+
+
+def _is_still_to_come(
+    core: Core, job: Job, at: float, own: Stretch | None, replays_above: Sequence[Replay]
+) -> bool:
+    """Return whether this job or a step above it has the slot open, or is about to."""
+    above = pieces.steps_that_matter(core, job)
+    if any(name == job.name or name in above for name in core.index.open_jobs.get(at, ())):
+        return True
+    if not (core.graph.is_join(job.name) and is_scheduled(at)):
+        return False
+    if replays_above:
+        is_done = own is not None and own.standing is Standing.DONE
+        return not is_done and replays.awaits_another(core, at, above)
+    return pieces.first_unclaimed(core, job) <= at
+
+
+def _why_not_due(core: Core, job: Job, at: float, own: Stretch | None) -> Reason | None:
+    """Return what stopped a slot. A follower that would not have run it anyway owes nothing."""
+    reason = stoppage.why_not_due(core, job, at)
+    if not _is_undecided(own):
+        return reason
+    if own and reason is None:
+        reason = stoppage.why_abandoned(job)
+    if reason and (reason.why is Why.OVERLAP_ABOVE or not is_excuse(reason)):  # a join may owe it
+        return stoppage.why_unwanted(core, job, at) or reason
+    return reason
+
+
+def _may_start(own: Stretch | None, replays_above: Sequence[Replay]) -> bool:
+    """Return whether a slot that is due may start. Old work starts only when it is asked for."""
+    if own is None or _is_undecided(own):
+        return True
+    if not replays_above:
+        return own.is_owed and not own.has_started
+    is_repeated = any(each.repeats_followers for each in replays_above)
+    return own.standing is not Standing.DONE or is_repeated
+
+
+def _changes_the_record(own: Stretch | None, reason: Reason) -> bool:
+    """Return whether a reason for not running replaces what is known of the slot."""
+    if own is None or _is_undecided(own):
+        return True
+    if own.has_started or not own.is_owed:
+        return False
+    return is_excuse(reason) or reason.details.get("job") != own.blamed
+
+
+def _is_undecided(own: Stretch | None) -> bool:
+    return own is None or own.standing is Standing.OPEN
