@@ -106,7 +106,8 @@ def _reopen_clean_ups(core: Core, name: str, at: float) -> None:
     for clean_up in core.graph.clean_ups_below(name):
         own = standings.at(core, clean_up, at)
         is_asked_for = any(not each.is_alone for each in replays.going_above(core, clean_up, at))
-        if is_asked_for and own and own.standing is Standing.DONE:
+        is_done = own is not None and own.standing is Standing.DONE
+        if is_asked_for and is_done and pieces.is_own_slot(core, core.jobs[clean_up], at):
             standings.record(core, clean_up, Stretch(at, at, Standing.OPEN))
 
 

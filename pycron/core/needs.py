@@ -23,13 +23,10 @@ def is_being_met(core: Core, job: Job, at: float) -> bool:
     return reason is not None and reason.why is Why.NEEDS
 
 
-def owed_need(core: Core, job: Job, at: float) -> str | None:
-    """Return a needed job that has not done what this slot needs, and owes it."""
-    for name in job.options.needs:
-        reason = _verdict_on(core, name, at)
-        if reason and reason.why is Why.NEED_UNMET and core.state.of(name).standings.owed:
-            return name
-    return None
+def unmet(core: Core, job: Job, at: float) -> list[str]:
+    """Return the needed jobs that have ended without doing what this slot needs."""
+    reasons = {name: _verdict_on(core, name, at) for name in job.options.needs}
+    return [name for name, reason in reasons.items() if reason and reason.why is Why.NEED_UNMET]
 
 
 def slots_to_resume(core: Core, job: Job) -> list[Stretch]:

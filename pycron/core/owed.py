@@ -120,7 +120,7 @@ def _first_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) ->
             holders.append(holder)
         elif not first:
             first = each
-    listed_under = min(holders, key=lambda name: not _is_in_trouble(core, name), default=None)
+    listed_under = min(holders, key=lambda name: not is_in_trouble(core, name), default=None)
     core.state.put_ledger(job.name, listed_under=listed_under)
     return first
 
@@ -177,13 +177,13 @@ def _holder(core: Core, job: Job, owed: Stretch) -> str | None:
     blamed = owed.held_by
     if blamed is None or blamed not in core.jobs:
         return None
-    if _is_in_trouble(core, blamed):
+    if is_in_trouble(core, blamed):
         return blamed
     further_up = core.state.of(blamed).standings.listed_under
     return further_up or (blamed if _is_on_its_way(core, job, owed) else None)
 
 
-def _is_in_trouble(core: Core, name: str) -> bool:
+def is_in_trouble(core: Core, name: str) -> bool:
     """Return whether a job has a concern about undone work."""
     failing = concerns.current(core, name, Trouble.FAILING)
     return bool((failing and not failing.is_guard) or concerns.current(core, name, Trouble.LATE))

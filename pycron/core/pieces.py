@@ -24,12 +24,12 @@ def uniform(core: Core, job: Job, whole: Piece) -> Iterator[Piece]:
     """Yield this job's own slots among these, in pieces where all that bears on them is alike."""
     first, last, _ = whole
     is_join = core.graph.is_join(job.name)
-    if not (is_scheduled(first) and core.is_timed(job)):
-        yield whole
-    elif first == last:
-        if not is_join or _is_slot_of_join(core, job, first):
+    if first == last:
+        if is_own_slot(core, job, first):
             yield whole
-    elif not (edges := _edges_within(core, job, Span(first, last))) and not is_join:
+    elif not (is_scheduled(first) and core.is_timed(job)) or (
+        not (edges := _edges_within(core, job, Span(first, last))) and not is_join
+    ):
         yield whole
     else:
         schedule = core.schedule_of(job)
@@ -53,13 +53,16 @@ def first_unclaimed(core: Core, job: Job) -> float:
     return min(filter(None, due), default=NEVER) if core.is_timed(job) else NEVER
 
 
-def _is_slot_of_join(core: Core, join: Job, at: float) -> bool:
-    """Return whether a join's heads share this slot, or did when it came.
+def is_own_slot(core: Core, job: Job, at: float) -> bool:
+    """Return whether a follower has this slot of a step above it.
 
-    Only the ends of a stretch prove that: it also spans the slots of a more frequent head.
+    A join has only those that its heads share, or shared when they came. Only the ends of a
+    stretch prove that, since it also spans the slots of a more frequent head.
     """
-    own = standings.at(core, join.name, at)
-    return (own is not None and at in (own.first, own.last)) or core.has_slot(join, at)
+    if not (core.graph.is_join(job.name) and is_scheduled(at) and core.is_timed(job)):
+        return True
+    own = standings.at(core, job.name, at)
+    return (own is not None and at in (own.first, own.last)) or core.has_slot(job, at)
 
 
 def _edges_within(core: Core, job: Job, span: Span) -> list[int]:

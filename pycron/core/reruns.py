@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pycron.core import needs, replays, standings
+from pycron.core import needs, owed, replays, standings
 from pycron.core.core import Core
 from pycron.errors import PycronError
 from pycron.model import settling
@@ -20,10 +20,10 @@ def plan(core: Core, job: Job, order: Rerun) -> Replay:
     """Return the replay that an order asks for, or raise PycronError with what to do instead."""
     replay = Replay((), 1, Cause.RERUN, history=order.history, is_alone=order.is_alone)
     if order.at is None:
-        owed = _owed_slots(core, job)
-        _require_needs(core, job, owed[-1].last)
-        spans = tuple(Span(each.first, each.last) for each in owed)
-        replay = replay._replace(spans=spans, total=sum(each.size for each in owed))
+        slots = _owed_slots(core, job)
+        _require_needs(core, job, slots[-1].last)
+        spans = tuple(Span(each.first, each.last) for each in slots)
+        replay = replay._replace(spans=spans, total=sum(each.size for each in slots))
     else:
         replay = replay._replace(spans=(Span(order.at, order.at),), repeats_job=True)
         _require_steps_above(core, job, replay, order.at)
@@ -54,12 +54,14 @@ def _owed_slots(core: Core, job: Job) -> Sequence[Stretch]:
 
 
 def _require_needs(core: Core, job: Job, at: float) -> None:
-    needed = needs.owed_need(core, job, at)
-    if needed:
-        raise PycronError(
-            f"{job.name} needs {needed}, which owes its own slot",
-            f"run `pycron rerun {needed}` first, or add `--at {job.zone.iso(at)}` to go ahead",
-        )
+    """Refuse to go ahead of a needed job whose own slot is still a concern."""
+    for needed in needs.unmet(core, job, at):
+        cause = core.state.of(needed).standings.listed_under or needed
+        if owed.is_in_trouble(core, cause):
+            raise PycronError(
+                f"{job.name} needs {needed}, which owes its own slot",
+                f"run `pycron rerun {cause}` first, or add `--at {job.zone.iso(at)}` to go ahead",
+            )
 
 
 def _require_steps_above(core: Core, job: Job, replay: Replay, at: float) -> None:

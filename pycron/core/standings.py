@@ -214,11 +214,21 @@ def _joined(schedule: Schedule | None, others: list[Stretch], news: Stretch) -> 
     apart = []
     for each in others:
         earlier, later = (each, news) if each.first < news.first else (news, each)
-        if _fared_alike(each, news) and schedule.next_after(int(earlier.last)) == later.first:
+        if _fared_alike(each, news) and _are_neighbours(schedule, earlier, later, others):
             news = earlier._replace(last=later.last, size=earlier.size + later.size)
         else:
             apart.append(each)
     return *apart, news
+
+
+def _are_neighbours(
+    schedule: Schedule, earlier: Stretch, later: Stretch, others: Sequence[Stretch]
+) -> bool:
+    """Return whether no slot lies between two stretches, not even one of an earlier schedule."""
+    if schedule.next_after(int(earlier.last)) != later.first:
+        return False
+    gap = Span(earlier.last + 1, later.first - 1)
+    return gap.last < gap.first or not any(_overlap(each, gap) for each in others)
 
 
 def _fared_alike(one: Stretch, other: Stretch) -> bool:

@@ -10,6 +10,7 @@ from pycron.model.job import Job
 from pycron.model.ledger import Stretch, is_scheduled
 from pycron.model.reason import Reason, Why
 from pycron.model.replay import Replay
+from pycron.model.run import Cause
 from pycron.model.settling import is_due
 from pycron.model.standing import Standing, is_excuse
 
@@ -39,9 +40,21 @@ def decide(core: Core, job: Job, at: float) -> Verdict | Reason:
         return Verdict.KEEP
     elif replays_above and all(each.is_alone for each in replays_above):
         reason = Why.RERUN_ONLY()
-    elif not (reason := stoppage.why_unwanted(core, job, at)):
-        return Verdict.RUN
+    else:
+        reason = _why_not_rerun(core, job, at, replays_above)
+        has_run_before = own is not None and own.has_started
+        return Verdict.KEEP if reason and has_run_before else reason or Verdict.RUN
     return reason if reason and _changes_the_record(own, reason) else Verdict.KEEP
+
+
+def _why_not_rerun(
+    core: Core, job: Job, at: float, replays_above: Sequence[Replay]
+) -> Reason | None:
+    """Return a follower's own calendar or pause. A rerun overrides only those of its own job."""
+    if not any(each.cause is Cause.RERUN for each in replays_above):
+        return None
+    reason = stoppage.why_unwanted(core, job, at)
+    return None if reason and reason.why is Why.ALL_PAUSED else reason
 
 
 def _is_still_to_come(

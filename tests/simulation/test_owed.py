@@ -464,6 +464,40 @@ def test_a_rerun_does_not_start_a_follower_that_is_paused(make_world):
     assert start_order(world) == ["a", "a"]
 
 
+def test_a_rerun_takes_its_followers_along_while_everything_is_paused(make_world):
+    world = breakable(make_world, job("a", NIGHTLY, "1") + job("send", "@after a", "1"), "a")
+    world.wait(DAY)
+    world.broken.clear()
+    world.ask(orders.Pause, None, FOREVER)
+    rerun(world, "a")
+    world.wait(HOUR)
+    assert start_order(world) == ["a", "a", "send"]
+
+
+def test_a_join_is_not_cleaned_up_for_a_slot_that_only_its_frequent_head_has():
+    heads = job("a", HOURLY, "1") + job("b", "*/30 * * * *", "1")
+    world = World(heads + job("tidy", "@after a,b", "1", "after-on=any"))
+    world.wait(3 * HOUR + MINUTE)
+    rerun(world, "b", ONE + 30 * MINUTE)
+    world.wait(MINUTE)
+    assert (slots(world, "tidy"), world.loud) == ([HOUR, 2 * HOUR, 3 * HOUR], [])
+    stretches = world.job_states["tidy"].standings.stretches
+    assert [each.standing for each in stretches] == ["done"]
+
+
+def test_a_failed_slot_of_an_earlier_schedule_is_not_taken_for_done_like_its_neighbours():
+    world = breakable(World, job("a", "*/30 * * * *", "1", "catch-up=all") + job("b", "@after a"))
+    world.wait(HOUR + MINUTE)
+    world.broken.add("a")
+    world.wait(30 * MINUTE)
+    world.broken.clear()
+    world.reload(job("a", HOURLY, "1", "catch-up=all") + job("b", "@after a"))
+    world.wait(HOUR)
+    rerun(world, "a")
+    world.wait(MINUTE)
+    assert (owed(world, "a"), world.loud) == (0, [])
+
+
 def test_a_rerun_does_not_start_a_follower_before_its_first_day(make_world):
     text = job("a", NIGHTLY, "1") + job("invoice", "@after a", "1", "starts=2099-01-01")
     world = breakable(make_world, text, "a")

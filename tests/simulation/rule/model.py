@@ -56,6 +56,7 @@ class Model:
         self.records = defaultdict(dict)  # by job and time, the records of a slot by id
         self.runs = defaultdict(dict)  # by a record's id, its runs by id
         self.open_runs = {}  # by id
+        self.endings = {}  # by a record's id, how many had ended before it
         self.short_since = {}  # by run, since when it has waited for a lock, a place or a node
         self.chosen = {}  # by job and time, the excuse that a slot had when it came
         self.pauses = {}  # until when, by job, or under None for everything
@@ -133,6 +134,8 @@ class Model:
             self._verdicts.clear()
             if slot.job not in self.jobs or slot.cause == "trial":
                 continue
+            if slot.outcome:
+                self.endings.setdefault(slot.id, len(self.endings))
             first, last = slot.scheduled_at, slot.until or slot.scheduled_at
             for at in sorted({first, last} - self.times[slot.job]):
                 self._add(slot.job, at)
@@ -235,7 +238,7 @@ class Model:
 
     def as_it_last_ended(self, name, at):
         records = [slot for _, slot in sorted(self.records[name, at].items()) if slot.outcome]
-        started = [slot for slot in records if self._has_started(slot)]
+        started = sorted(filter(self._has_started, records), key=lambda slot: self.endings[slot.id])
         counted = started or [slot for slot in records if slot.reason or slot.cause not in REPLAYS]
         last = counted[-1] if counted else None
         verdict = self._read(last) if last else Verdict(OWED, "no record", at)
@@ -321,7 +324,8 @@ class Model:
             return Verdict(EXCUSED, "nothing failed", since)
         chosen = [each.why for each in short if each.standing in (DONE, EXCUSED)]
         chosen = [why for why in chosen if why is not Why.DISABLED and why not in OVERLAPS]
-        for standing in (OWED, UNSURE):
+        # A branch that may have chosen not to run may have excused the slot.
+        for standing in (UNSURE, OWED) if options.after_on == "success" else (OWED, UNSURE):
             if standing in standings and not (chosen and options.after_on == "success"):
                 return Verdict(standing, "held up", since)
         if chosen:
@@ -342,7 +346,9 @@ class Model:
             ends = [slot.ended_at for slot in self.records[name, earlier].values()]
             if not ends or any(end is None or end >= moment for end in ends):
                 return True
-        return False
+        # A triggered slot that has come down one branch is not yet among the join's times.
+        arrived = (each for step in self.above(name) for each in self.times[step] if each % 1)
+        return any(moment - 3 * HOUR <= each < at for each in arrived)
 
     def _did_lately(self, name, moment):
         ended = (slot for at in self.times[name] for slot in self.records[name, at].values())
@@ -387,14 +393,15 @@ class Model:
     def _is_being_made_up(self, name, at, verdict, runs):
         """Return whether a slot that could settle this one is on its way."""
         options = self.jobs[name].options
-        if any(first <= at <= last for first, last in self.replaying.get(name, ())):
+        line = {name, *self.ancestors(name)}
+        spans = (span for step in line for span in self.replaying.get(step, ()))
+        if any(first <= at <= last for first, last in spans):
             return True
         busy = {(run.job, run.scheduled_at) for run in self.open_runs.values()}
         needed = self._needed_by(name) if verdict.why in ("held up", Why.NEED_UNMET) else ()
         if any(job in needed for job, _ in busy):
             return True
         if self.window(name):
-            line = {name, *self.ancestors(name)}
             return any(run.job in line and run.cause in REPLAYS for run in self.open_runs.values())
         for run in runs:
             waits_for_need = run.state is QUEUED and run.waited and run.waited.why is Why.NEEDS
