@@ -28,6 +28,10 @@ def test_a_backfill_is_previewed_and_its_failed_step_is_put_right(box, page):  #
     expect(page.locator("#backfill")).to_contain_text("2 of 2 slots, 2 failed")
     assert "2 slots of orders" in questions[0]
 
+    page.goto(f"{site.url}/jobs/total?from=3d")
+    expect(page.locator(".job-plan li")).to_have_count(2)
+    expect(page.locator("#backfill .notice")).to_contain_text("orders")
+
     box.run("trigger", "total", "--wait", expect=1)
     page.goto(f"{site.url}/jobs/total")
     expect(page.locator(".job-durations .cross")).to_have_count(3)

@@ -59,7 +59,12 @@ class JobHistory:
         return self.job.stored.backfill if self.job else None
 
     def can_backfill(self) -> bool:
-        return self.job is not None and self.job.schedule.next_after(0) is not None
+        """Say whether it has slots by a schedule: its own, or that of its pipeline's heads."""
+        roots = pipeline.graph_of(self._journal).roots(self.name)
+        heads = (
+            self.job if root == self.name else view_job(self._connection, root) for root in roots
+        )
+        return all(head and head.schedule.next_after(0) is not None for head in heads)
 
     def days(self) -> "Days":
         """Count its outcomes by day, in the scheduler's zone."""
