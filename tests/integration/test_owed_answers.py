@@ -133,6 +133,23 @@ def test_one_outage_is_one_row_and_a_concern_for_each_job(box):
     until(lambda: len(box.lines("ran")) == 10 and not box.concerns())
 
 
+def test_the_commands_for_an_outage_run_a_needed_job_first(box):
+    at = int(time.time()) + 4
+    first, second = (time.strftime("%S %M %H %d %m * %Y", time.gmtime(at + n)) for n in (0, 1))
+    prices = entry("prices", first, "sleep 1; echo prices >> ran", "late-after=1s")
+    box.start(prices + entry("report", second, "echo report >> ran", "late-after=1s needs=prices"))
+    box.stop()
+    until(lambda: time.time() > at + 3)
+    box.start()
+    until(lambda: len(box.concerns()) == 2)
+    text = text_of(box, "status", expect=1)
+    assert text.index("pycron rerun prices") < text.index("pycron rerun report")
+    assert "report needs prices" in box.run("rerun", "report", expect=1).stderr
+    box.run("rerun", "prices")
+    box.run("rerun", "report", "--wait")
+    assert box.lines("ran") == ["prices", "report"]
+
+
 def test_no_command_is_offered_for_a_slot_that_may_have_run(box):
     box.start(entry("a", "@manual", "until test -e go; do sleep 0.05; done"))
     box.run("trigger", "a")

@@ -415,8 +415,11 @@ def test_resume_lists_the_slots_that_the_pause_cost_and_how_to_make_them_up(box,
     assert {cost["from"], cost["until"]} <= set(ticks) and len(ticks) == len(set(ticks))
     box.run("pause", word)
     until(lambda: sum(run["count"] for run in box.runs("a", "skipped")) > cost["count"])
-    command = shlex.split(box.run("resume", word).stdout.splitlines()[-1].partition(": ")[2])
+    flags = ["--state-dir", box.env.pop("PYCRON_STATE_DIR")]
+    advice = box.run("resume", word, *flags).stdout.splitlines()[-1]
+    command = shlex.split(advice.partition(": ")[2])
     assert command[:4] == ["pycron", "backfill", "a", "--from"] and command[4] > cost["until"]
+    assert command[-2:] == flags
 
 
 def test_the_api_reruns_a_job_lets_go_and_lists_what_a_pause_cost(box):

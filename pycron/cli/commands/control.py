@@ -8,6 +8,7 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import read
+from pycron.cli.suggestions import flags_to_repeat
 from pycron.client.connection import Connection
 from pycron.client.names import abridged, name_for_order
 from pycron.client.orders.kill import kill_target, kill_work
@@ -115,20 +116,22 @@ def resume(
     if reply.still_paused:
         verb = "stays" if len(reply.still_paused) == 1 else "stay"
         text += f"; {abridged(reply.still_paused)} {verb} paused"
+    more_flags = flags_to_repeat(state_dir, redis, cluster)
     if as_json:
-        render.print_json(resumed.to_json())
+        render.print_json(resumed.to_json(more_flags))
     else:
         print(one_line(text))
-        _list_skipped(resumed.skipped)
+        _list_skipped(resumed.skipped, more_flags)
     _warn_if_unrecorded(reply)
 
 
-def _list_skipped(skipped: Sequence[Skipped]) -> None:
+def _list_skipped(skipped: Sequence[Skipped], more_flags: Sequence[str]) -> None:
     for each in skipped[:_MOST_JOBS_LISTED]:
         when = f"at {each.first}" if each.slots == 1 else f"from {each.first} to {each.last}"
         print(one_line(f"{each.job} skipped {plural(each.slots, 'slot')}, {when}"))
-        if each.backfill:
-            print(f"  to make up for that: {one_line(shlex.join(each.backfill))}")
+        command = each.backfill(more_flags)
+        if command:
+            print(f"  to make up for that: {one_line(shlex.join(command))}")
     unlisted = len(skipped[_MOST_JOBS_LISTED:])
     if unlisted:
         print(f"{plural(unlisted, 'other job')} skipped slots too; see `pycron logs`")

@@ -23,26 +23,27 @@ class Skipped(NamedTuple):
     last: str
     has_schedule: bool
 
-    @property
-    def backfill(self) -> list[str] | None:
-        """The words of the command that makes them up. Only a schedule's slots have one."""
+    def backfill(self, flags: Sequence[str]) -> list[str] | None:
+        """Return the words of the command that makes them up. Only a schedule's slots have one."""
         if not self.has_schedule:
             return None
-        return command_for("backfill", self.job, ["--from", self.first, "--until", self.last])
+        span = ["--from", self.first, "--until", self.last]
+        return command_for("backfill", self.job, [*span, *flags])
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, flags: Sequence[str]) -> dict[str, Any]:
         span = {"from": self.first, "until": self.last}
-        return {"job": self.job, "count": self.slots, **span, "backfill": self.backfill}
+        return {"job": self.job, "count": self.slots, **span, "backfill": self.backfill(flags)}
 
 
 class Resumed(NamedTuple):
     reply: Paused
     skipped: Sequence[Skipped]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, flags: Sequence[str] = ()) -> dict[str, Any]:
+        """`flags` go into the commands, to make them reach the same scheduler."""
         report = self.reply.to_json()
         if self.skipped:
-            report["skipped"] = [each.to_json() for each in self.skipped]
+            report["skipped"] = [each.to_json(flags) for each in self.skipped]
         return report
 
 

@@ -111,7 +111,7 @@ def view_concerns(
     """Sort open concerns, and add to each what its job owes. A job's first has what it holds up."""
     views = []
     seen = set()
-    for concern in sorted(concerns, key=_urgency):
+    for concern in sorted(concerns, key=lambda each: _urgency(each, ledgers)):
         job = concern.job
         view = ConcernView(concern, connection.zone_of(job))
         if job and not concern.is_of_task:
@@ -122,8 +122,9 @@ def view_concerns(
     return views
 
 
-def _urgency(concern: Concern) -> tuple[bool, int, float]:
-    return concern.is_quiet, _RANK[concern.kind], -concern.since
+def _urgency(concern: Concern, ledgers: Ledgers) -> tuple[bool, int, int, float]:
+    turn = ledgers.turn_of(concern.job) if concern.kind is Trouble.LATE else 0
+    return concern.is_quiet, _RANK[concern.kind], turn, -concern.since
 
 
 def _heard_from_scheduler(connection: Connection) -> list[Concern] | None:

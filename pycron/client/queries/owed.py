@@ -97,6 +97,10 @@ class Ledgers:
         found = settlement(self._graph, name, ledger)
         return OwedWork(ledger.owed_count, found, self._repeats(job_state, found) if found else ())
 
+    def turn_of(self, name: str | None) -> int:
+        """Return a key that sorts a job after those that it needs, which must be settled first."""
+        return self._graph.rank(name) if name and self._graph.needs(name) else 0
+
     def held_up_by(self, name: str) -> Sequence[HeldUp]:
         """Return the jobs whose owed slots this job's concern stands for."""
         is_awaited = self._graph.followers(name) or self._graph.needers(name)
