@@ -7,7 +7,7 @@ from pycron.core.core import Core
 from pycron.errors import PycronError
 from pycron.model import settling
 from pycron.model.job import Job
-from pycron.model.ledger import Span, Stretch, find
+from pycron.model.ledger import Span, Stretch, find, slot_time
 from pycron.model.options import AfterOn
 from pycron.model.orders import Rerun
 from pycron.model.replay import Replay
@@ -49,7 +49,7 @@ def _owed_slots(core: Core, job: Job) -> Sequence[Stretch]:
     step = stopped.blamed or job.name
     raise PycronError(
         f"{job.name} cannot run its slot until {step} has: {stopped.reason}",
-        f"rerun that: `pycron rerun {step} --at {job.zone.iso(stopped.last)}`",
+        f"rerun that: `pycron rerun {step} --at {slot_time(stopped.last, job.zone)}`",
     )
 
 
@@ -58,9 +58,10 @@ def _require_needs(core: Core, job: Job, at: float) -> None:
     for needed in needs.unmet(core, job, at):
         cause = core.state.of(needed).standings.listed_under or needed
         if owed.is_in_trouble(core, cause):
+            slot = slot_time(at, job.zone)
             raise PycronError(
                 f"{job.name} needs {needed}, which owes its own slot",
-                f"run `pycron rerun {cause}` first, or add `--at {job.zone.iso(at)}` to go ahead",
+                f"run `pycron rerun {cause}` first, or add `--at {slot}` to go ahead",
             )
 
 
@@ -79,13 +80,15 @@ def _require_steps_above(core: Core, job: Job, replay: Replay, at: float) -> Non
             step = (above and above.held_by) or parent
             raise PycronError(
                 f"{job.name} follows {parent}, which has not succeeded for that slot",
-                f"rerun that: `pycron rerun {step} --at {job.zone.iso(at)}`",
+                f"rerun that: `pycron rerun {step} --at {slot_time(at, job.zone)}`",
             )
 
 
 def _require_closed(core: Core, job: Job, at: float) -> None:
-    is_open = job.name in core.index.open_jobs.get(at, ())
-    busy = job.name if is_open else replays.open_below(core, job.name, at)
+    """Refuse a slot that this job, or a step above or below it, has yet to finish."""
+    line = {job.name, *core.graph.above(job.name)}
+    unfinished = (step for step in core.index.open_jobs.get(at, ()) if step in line)
+    busy = next(unfinished, None) or replays.open_below(core, job.name, at)
     if busy:
         run = next(run for run in core.index.runs_of(busy) if run.scheduled_at == at)
         raise PycronError(f"that slot of {busy} is still open, as run {run.id}", _WAIT_OR_KILL)

@@ -35,6 +35,7 @@ def record(core: Core, name: str, news: Stretch) -> None:
         return
     schedule = core.schedule_of(job) if job and core.is_timed(job) else None
     stretches = job_state.standings.stretches
+    _count_unplaceable(core, name, schedule, news)
     for piece in _without_failures(schedule, news, stretches):
         others = [rest for each in stretches for rest in _without(schedule, each, piece)]
         stretches = _joined(schedule, others, piece)
@@ -42,6 +43,19 @@ def record(core: Core, name: str, news: Stretch) -> None:
     core.untidy[name] = None
     if job:
         settle(core, job)
+
+
+def _count_unplaceable(core: Core, name: str, schedule: Schedule | None, news: Stretch) -> None:
+    """Keep as a count the owed slots that are lost by cutting a stretch of an earlier schedule."""
+    ledger = core.state.of(name).standings
+    cut = find(ledger.stretches, news.first)
+    if not (cut and cut.is_owed and cut.size > 1 and news.size == 1 and news.has_started):
+        return
+    is_rescheduled = any(core.state.of(head).since >= cut.first for head in core.graph.roots(name))
+    lost = cut.size - 1 - sum(rest.size for rest in _without(schedule, cut, news))
+    if is_rescheduled and lost > 0:
+        through = max(ledger.older_through, cut.last - 1)
+        core.state.put_ledger(name, older_owed=ledger.older_owed + lost, older_through=through)
 
 
 def settle(core: Core, job: Job) -> float:
@@ -76,7 +90,8 @@ def forget_after(core: Core, name: str, second: int) -> None:
     schedule = core.schedule_of(job) if job and core.is_timed(job) else None
     kept: list[Stretch] = []
     for each in core.state.of(name).standings.stretches:
-        if each.is_owed or each.last <= second:
+        comes_again = schedule is not None and is_scheduled(each.first) and each.last > second
+        if each.is_owed or not comes_again:
             kept.append(each)
         elif each.first <= second:
             kept.append(_part(schedule, each, each.first, second))

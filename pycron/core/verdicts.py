@@ -10,7 +10,7 @@ from pycron.model.job import Job
 from pycron.model.ledger import Stretch, is_scheduled
 from pycron.model.reason import Reason, Why
 from pycron.model.replay import Replay
-from pycron.model.run import Cause
+from pycron.model.run import REPLAYS, Cause
 from pycron.model.settling import is_due
 from pycron.model.standing import Standing, is_excuse
 
@@ -28,7 +28,8 @@ def decide(core: Core, job: Job, at: float) -> Verdict | Reason:
     was_waiting = own is not None and own.standing is Standing.OPEN
     if not core.graph.parents(job.name) or not job.options.enabled:
         return stoppage.why_abandoned(job) if was_waiting else Verdict.KEEP
-    if own is None and not replays_above and core.predates(job, at):
+    is_asked_for = any(each.cause in REPLAYS for each in replays_above)
+    if own is None and not is_asked_for and core.predates(job, at):
         return Verdict.KEEP
     if _is_still_to_come(core, job, at, own, replays_above):
         return Verdict.WAIT

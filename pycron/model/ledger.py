@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pycron.model.reason import Reason, Why
 from pycron.model.run import FAILURES, SUCCEEDED, RunState
 from pycron.model.standing import Standing
+from pycron.schedule.zones import Zone
 
 # What a job hands on. A value is None where two different ones were given under one name.
 Values = Mapping[str, str | None]
@@ -93,6 +94,11 @@ NO_LEDGER = Ledger()
 def is_scheduled(at: float) -> bool:
     """Return whether a schedule could have a slot at that time. Triggers never fall on one."""
     return at % 1 == 0
+
+
+def slot_time(at: float, zone: Zone) -> str:
+    """Write a slot's time as `--at` takes it, exactly enough to tell a trigger from a slot."""
+    return zone.iso(at, "seconds" if is_scheduled(at) else "milliseconds")
 
 
 def find(stretches: Sequence[Stretch], at: float) -> Stretch | None:

@@ -44,7 +44,7 @@ def slots_to_rerun(graph: Graph, name: str, ledger: Ledger) -> Sequence[Stretch]
     return [latest._replace(first=latest.last, size=1)]
 
 
-def settlement(graph: Graph, name: str, ledger: Ledger) -> Settlement | None:
+def settlement(graph: Graph, name: str, ledger: Ledger, now: float) -> Settlement | None:
     """Return the next step to take. None if nothing is owed, or a slot may have run already."""
     own = slots_to_rerun(graph, name, ledger)
     if own:
@@ -56,6 +56,7 @@ def settlement(graph: Graph, name: str, ledger: Ledger) -> Settlement | None:
     step = stopped.blamed or name
     if step not in graph.above(name) or graph.disabled_above(name):
         return Settlement("let-go", name)
-    if stopped.size > 1 and graph.catches_up_all(name):
+    can_be_backfilled = stopped.last <= now  # the clock may have been put back
+    if stopped.size > 1 and graph.catches_up_all(name) and can_be_backfilled:
         return Settlement("backfill", step, stopped.first, stopped.last)
     return Settlement("rerun", step, stopped.last, stopped.last)

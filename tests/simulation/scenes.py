@@ -91,7 +91,7 @@ def backfill(world, name, first, last, *, redo=False, parallel=1):
 def settle(world, name):
     """Give the order that `status` says will settle a job's concern. None if there is none."""
     graph, ledger = world.scheduler.core.graph, world.job_states[name].standings
-    match settlement(graph, name, ledger):
+    match settlement(graph, name, ledger, world.wall):
         case ("rerun", step, at, _):
             return rerun(world, step, at)
         case ("backfill", step, first, last):

@@ -225,7 +225,7 @@ def test_a_trigger_mends_a_step_and_leaves_the_join_below_it_late(make_world):
     world.wait(MINUTE)
     assert ("join", "late") in world.loud and ("c", "failing") not in world.loud
     graph, ledger = world.scheduler.core.graph, world.job_states["join"].standings
-    assert settlement(graph, "join", ledger)[:3] == ("rerun", "c", NOON + TWO_AT_NIGHT)
+    assert settlement(graph, "join", ledger, world.wall)[:3] == ("rerun", "c", NOON + TWO_AT_NIGHT)
     assert "until c has" in rerun(world, "join").error
     settle(world, "join")
     world.wait(MINUTE)

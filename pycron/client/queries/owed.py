@@ -1,5 +1,6 @@
 """What jobs owe, what that holds up, and the command that settles it."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from pycron.client.queries.pipeline import graph_of
 from pycron.journal.reader import Journal
 from pycron.model.graph import Graph
-from pycron.model.ledger import is_scheduled
+from pycron.model.ledger import slot_time
 from pycron.model.options import AfterOn
 from pycron.model.settling import Settlement, settlement, slots_to_rerun
 from pycron.model.state import JobState
@@ -58,8 +59,8 @@ class OwedWork(NamedTuple):
         if first is None or last is None:
             return command_for(order, job, flags)
         if order == "rerun":
-            return command_for(order, job, ["--at", _slot_time(last, zone), *flags])
-        span = ["--from", _slot_time(first, zone), "--until", _slot_time(last, zone)]
+            return command_for(order, job, ["--at", slot_time(last, zone), *flags])
+        span = ["--from", slot_time(first, zone), "--until", slot_time(last, zone)]
         return command_for(order, job, [*span, *flags])
 
 
@@ -78,10 +79,6 @@ def some_of(words: Sequence[str]) -> str:
     return listing([*words[:_MOST_NAMED], f"{rest:,} more"] if rest > 0 else words)
 
 
-def _slot_time(at: float, zone: Zone) -> str:
-    return zone.iso(at, "seconds" if is_scheduled(at) else "milliseconds")
-
-
 class Ledgers:
     """Answers from the jobs' ledgers. It reads the graph and each state once, and only if asked."""
 
@@ -94,7 +91,7 @@ class Ledgers:
         ledger = job_state.standings
         if not ledger.owed_count:
             return NOTHING_OWED
-        found = settlement(self._graph, name, ledger)
+        found = settlement(self._graph, name, ledger, time.time())
         return OwedWork(ledger.owed_count, found, self._repeats(job_state, found) if found else ())
 
     def turn_of(self, name: str | None) -> int:

@@ -62,7 +62,9 @@ class Model:
         self.pauses = {}  # until when, by job, or under None for everything
         self.unsettled = defaultdict(set)  # by job, the times of the slots that may yet be owed
         self.done_through = {}  # by job, its latest slot that is done
+        self.done_ahead = {}  # by job, its latest slot that was done while dated in the future
         self.unsure = set()  # by job and time, those that a slot in the future may have settled
+        self.came_again = set()  # by job and time, those that were settled before a step back
         self.left_alone = set()  # by job and time, the followers of a `rerun --only`
         self.replaying = {}  # by job, the spans that are waiting their turn to be run again
         self._next = {}  # by job, the next slot of its schedule
@@ -145,8 +147,15 @@ class Model:
             for at in covered:
                 is_new = slot.id not in self.records[slot.job, at]
                 self.records[slot.job, at][slot.id] = slot
-                if is_new:
+                # A replay takes up a slot that was settled only if it gets somewhere.
+                is_news = (
+                    self._has_started(slot) or slot.reason if slot.cause in REPLAYS else is_new
+                )
+                if is_news:
                     self.unsettled[slot.job].add(at)
+            has_failed = slot.outcome in FAILURES
+            if has_failed and self._is_ahead(self.done_through.get(slot.job, 0)):
+                del self.done_through[slot.job]  # it will not settle this when its time comes
             if slot.outcome and self._read(slot).standing is DONE:
                 self._note_done(slot.job, first)
 
@@ -155,6 +164,7 @@ class Model:
         through = self.done_through.get(name, 0)
         if self._is_ahead(at):
             self.unsure.update((name, each) for each in self.unsettled[name])
+            self.done_ahead[name] = at
             return
         if through < at or self._is_ahead(through):
             self.done_through[name] = at
@@ -165,6 +175,7 @@ class Model:
         return at > self.now + 60
 
     def _note_start(self, run):
+        self.came_again.discard((run.job, run.scheduled_at))
         for name in self.jobs:
             if run.job in self.ancestors(name):
                 self.frozen.pop((name, run.scheduled_at), None)
@@ -184,6 +195,8 @@ class Model:
             self.reshaped[name] = min(self.reshaped[name], then)
             if seconds < 0 and self.comes_again(name, seconds):
                 self._next[name] = job.schedule.next_after(int(then))
+            settled = self.times[name] - self.unsettled[name]
+            self.came_again.update((name, at) for at in settled if at > then)
 
     def comes_again(self, name, seconds):
         """Return whether a job follows the clock back. As under cron, fixed times resist."""
@@ -257,7 +270,8 @@ class Model:
         if options.after_on != "any" or not options.enabled or is_left_alone:
             return False
         above = self._records_above(name, at)
-        again = [slot for slot in above if slot.id > last.id and self._has_started(slot)]
+        later = [slot for slot in above if self.endings.get(slot.id, 0) > self.endings[last.id]]
+        again = [slot for slot in later if self._has_started(slot)]
         return bool(again) and all(slot.outcome for slot in above)
 
     def _records_above(self, name, at):
@@ -302,6 +316,8 @@ class Model:
         """Judge a follower's slot by the same slot above it. If it should run, `why` is "due"."""
         options = self.jobs[name].options
         steps = [step for step in self.above(name) if at in self.times[step]]
+        if options.after_on == "any" and at % 1:  # a trigger need only have reached each branch
+            steps = [step for step in self.above(name) if self._has_reached(step, at)]
         if not steps or (len(steps) < len(self.above(name)) and options.after_on != "failure"):
             return Verdict(EXCUSED, "one side only", at)
         above = [self.verdict(step, at) for step in steps]
@@ -332,13 +348,18 @@ class Model:
             is_cut = any(not self.jobs[step].options.enabled for step in self.ancestors(name))
             return Verdict(UNSURE if is_cut and len(steps) > 1 else EXCUSED, chosen[0], since)
         why = next((each.why for each in short if each.why is Why.DISABLED), short[0].why)
-        if len(steps) == 1 or (why in OVERLAPS and self._did_lately(name, since)):
+        done_lately = self._causes_done_lately(name, since)
+        if len(steps) == 1 or (why in OVERLAPS and done_lately - set(REPLAYS)):
             return Verdict(EXCUSED, why, since)
         # A join owes the slot. If no branch did its work, it is moot whether it lost anything.
         is_moot = len(short) == len(above) or (why in OVERLAPS and self._was_busy(name, at, since))
+        is_moot |= why in OVERLAPS and bool(done_lately)  # it has only made up for old slots
         rests = any(isinstance(self.jobs[step].schedule, Delay) for step in self.ancestors(name))
         is_moot |= why is Why.DISABLED and at % 1 != 0 and not rests  # it was only triggered
         return Verdict(UNSURE if is_moot else OWED, why, since)
+
+    def _has_reached(self, step, at):
+        return any(at in self.times[each] for each in (step, *self.ancestors(step)))
 
     def _was_busy(self, name, at, moment):
         """Return whether a job had a recent, earlier slot that had not ended by then."""
@@ -350,10 +371,10 @@ class Model:
         arrived = (each for step in self.above(name) for each in self.times[step] if each % 1)
         return any(moment - 3 * HOUR <= each < at for each in arrived)
 
-    def _did_lately(self, name, moment):
+    def _causes_done_lately(self, name, moment):
         ended = (slot for at in self.times[name] for slot in self.records[name, at].values())
         done = (slot for slot in ended if slot.outcome and self._read(slot).standing is DONE)
-        return any(moment - 3 * HOUR < slot.ended_at <= moment for slot in done)
+        return {slot.cause for slot in done if moment - 3 * HOUR < slot.ended_at <= moment}
 
     # What is a concern.
 
@@ -383,8 +404,11 @@ class Model:
             verdict = self.verdict(name, at)
             if verdict.standing is not OWED or (name, at) in self.unsure:
                 continue
+            if at < self.done_ahead.get(name, 0) <= self.now:
+                continue  # that slot's time has come, so it may count as a later one
             if verdict.failed:
-                yield at, "failed"
+                if (name, at) not in self.came_again:
+                    yield at, "failed"
                 continue
             has_waited = self.now > max(at, verdict.since) + late_after
             if has_waited and not self._is_being_made_up(name, at, verdict, runs):
@@ -395,7 +419,7 @@ class Model:
         options = self.jobs[name].options
         line = {name, *self.ancestors(name)}
         spans = (span for step in line for span in self.replaying.get(step, ()))
-        if any(first <= at <= last for first, last in spans):
+        if any(at <= span.last for span in spans):
             return True
         busy = {(run.job, run.scheduled_at) for run in self.open_runs.values()}
         needed = self._needed_by(name) if verdict.why in ("held up", Why.NEED_UNMET) else ()

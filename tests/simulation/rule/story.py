@@ -1,7 +1,9 @@
 """One seed's story: jobs meet failures, outages, edits and orders, and every step is checked."""
 
+import re
 from collections import Counter
 from copy import deepcopy
+from datetime import datetime
 from random import Random
 
 from pycron.config.builder import Context, Source
@@ -26,6 +28,7 @@ MISHAPS = ["outage", "stall", "suspend", "step_clock", "edit", "pause", "trigger
 MISHAPS += ["rerun", "rerun", "backfill", "trial", "let_go"]
 
 
+RERUN_THAT = re.compile(r"rerun that: `pycron rerun (?P<job>\w+) --at (?P<at>\S+)`")
 MOST_SETTLEMENTS = 30
 
 
@@ -199,8 +202,18 @@ class Story:
             if busy or not names:
                 return  # with a run still to come, it is too soon to tell
             self.tell(f"* settle {names[0]}")
-            scenes.settle(world, names[0])
+            self._follow_hints(scenes.settle(world, names[0]))
         raise BrokenRuleError("not settled by its command", names[0])
+
+    def _follow_hints(self, reply):
+        """A rerun is refused if a step above it must run first, and then names that step."""
+        for _ in self.world.jobs:
+            hint = isinstance(reply, Refusal) and RERUN_THAT.search(reply.hint or "")
+            if hint:
+                written = datetime.fromisoformat(hint["at"]).timestamp()
+                known = (at for times in self.model.times.values() for at in times)
+                at = min(known, key=lambda each: abs(each - written))
+                reply = scenes.rerun(self.world, hint["job"], at)
 
     # Every step.
 

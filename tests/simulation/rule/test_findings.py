@@ -171,3 +171,40 @@ def test_the_advice_moves_on_to_the_next_cause_above_a_join_that_is_settled():
         scenes.settle(world, "d")
         world.wait(5)
     assert world.outcomes("d")[-1] == "succeeded"
+
+
+def test_failed_slots_of_an_earlier_schedule_stay_loud_when_their_neighbours_are_rerun():
+    world = World(job("a", "*/20 * * * *", "1 1", "catch-up=all"))
+    world.wait(HOUR + MINUTE)
+    world.reload(job("a", "0 0 * * *", options="catch-up=all"))
+    scenes.rerun(world, "a")
+    world.wait(HOUR)
+    assert world.outcomes("a").count("succeeded") == 2
+    assert world.job_states["a"].standings.owed_count == 1
+    assert world.loud == [("a", "late")]
+
+
+def test_a_join_below_a_resting_job_outlasts_the_clock_being_put_back():
+    steps = job("a", "@delay 2h") + job("b", "@after a", "600") + job("c", "@after a,b")
+    world = World(steps)
+    while not world.slots_of("b"):
+        world.wait(MINUTE)
+    world.step_clock(-HOUR)
+    world.wait(20 * MINUTE)
+    assert world.outcomes("c") == ["succeeded"]
+
+
+def test_a_need_that_is_met_starts_no_slot_that_is_older_than_a_follower():
+    text = job("a", "@manual") + job("b", HOURLY, options="needs=a catch-up=all")
+    world = World(text)
+    world.wait(2 * HOUR + MINUTE)
+    world.reload(text + job("c", "@after b"))
+    world.ask(orders.Trigger, "a")
+    world.wait(MINUTE)
+    assert (world.outcomes("b").count("succeeded"), world.outcomes("c")) == (2, [])
+
+
+def test_a_clean_up_is_not_rerun_before_the_steps_above_it_have_ended():
+    world = World(job("a", HOURLY, "600") + job("tidy", "@after a", options="after-on=any"))
+    world.wait(HOUR + MINUTE)
+    assert "that slot of a is still open" in scenes.rerun(world, "tidy", NOON + HOUR).error
