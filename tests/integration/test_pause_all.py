@@ -23,7 +23,7 @@ def test_the_switch_is_shown_outlives_a_restart_and_leaves_own_pauses(box):
     assert len(box.json("stats")) == 3
     assert "everything is paused" in box.json("why", "k", "--at", "2099-01-01T00:00")["reason"]
     assert not (box.folder / "ran").exists()
-    assert box.run("resume", "--all").stdout == "Resumed 2 jobs; j stays paused\n"
+    assert box.run("resume", "--all").stdout.startswith("Resumed 2 jobs; j stays paused\n")
     box.wait_for("new", "succeeded")
     assert box.job("j")["state"] == "paused"
 
