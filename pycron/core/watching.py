@@ -179,7 +179,10 @@ def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason |
     if job_state.successes >= SUCCESSES_TO_LEARN_FROM:
         limit = max(_LEAST_SLOW, _TIMES_LONGER * max(job_state.watched.durations, default=0))
         return began + limit, Why.LONGER_THAN_USUAL(run=run.id, limit=rough_duration(limit))
-    following = anchored(job.schedule, job_state.hold).next_after(int(began))
+    schedule = anchored(job.schedule, job_state.hold)
+    following = schedule.next_after(int(began))
+    if following and following == run.scheduled_at:  # the clock was put back over its own slot
+        following = schedule.next_after(following)
     slow_at = max(began + HOUR, following) if following else began + DAY
     why = Why.PAST_NEXT_SLOT if following else Why.STILL_GOING
     return slow_at, why(run=run.id, limit=rough_duration(slow_at - began))

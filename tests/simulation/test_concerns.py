@@ -461,3 +461,12 @@ def test_a_false_success_is_no_recovery():
     world = World(with_command("x | y", "notify-on=failure,recovery"), behave=behave)
     world.wait(5 * MINUTE)
     assert world.alerts == ["failure"]
+
+
+def test_a_clock_put_back_does_not_make_a_runs_own_slot_its_next():
+    world = World(job("a", "1 12 * * *", "20000"))
+    world.wait(70)
+    world.step_clock(-30)
+    world.wait(2 * 3600)
+    assert world.states("a") == ["running"]
+    assert world.loud == []
