@@ -144,5 +144,6 @@ def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
         job_state = job_state._replace(interrupted=max(0, job_state.interrupted - 1))
     core.state.put_job(job_state)
     if before.outcome and not (run.is_task or run.is_trial):
-        standings.record(core, run.job, Stretch(run.scheduled_at, run.scheduled_at, Standing.OPEN))
+        at = run.scheduled_at
+        standings.record(core, run.job, Stretch(at, at, Standing.OPEN, has_started=True))
     return slot

@@ -25,7 +25,9 @@ def decide(core: Core, job: Job, at: float) -> Verdict | Reason:
     """Return what a follower does about a slot. A reason means that it is passed over for that."""
     own = standings.at(core, job.name, at)
     replays_above = replays.going_above(core, job.name, at)
-    was_waiting = own is not None and own.standing is Standing.OPEN
+    # A run that is taken back from a silent node reopens its slot too, but waits for no step.
+    is_running_it = job.name in core.index.open_jobs.get(at, ())
+    was_waiting = own is not None and own.standing is Standing.OPEN and not is_running_it
     if not core.graph.parents(job.name) or not job.options.enabled:
         return stoppage.why_abandoned(job) if was_waiting else Verdict.KEEP
     is_asked_for = any(each.cause in REPLAYS for each in replays_above)

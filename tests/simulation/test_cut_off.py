@@ -107,3 +107,19 @@ def test_term_and_kill_both_come_inside_the_lease(kill_after, term_at):
     assert (guard.deadline(10), guard.due(9, 10)) == (9, ([1], [1]))
     assert guard.deadline(10) == NEVER
     assert [is_too_late_to_start(now, 10) for now in (5, 6)] == [False, True]
+
+
+def test_a_reload_does_not_skip_the_slot_of_a_run_that_was_taken_back():
+    world = running("", others=job("b", "@after a"))
+    evict(world)
+    come_back(world)
+    world.send(events.Load(world.jobs))
+    assert world.states("a") == ["running"]
+
+
+def test_a_run_that_is_taken_back_is_no_longer_failing():
+    world = running("")
+    evict(world)
+    assert world.loud == [("a", "failing")]
+    come_back(world)
+    assert world.loud == []

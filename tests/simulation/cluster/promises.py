@@ -217,8 +217,11 @@ class Promises:
     def _is_followed(self, success, follower):
         if not self._world.crontabs.in_every_version(follower):
             return True  # it may be younger than that slot
-        own = (each for each in self.records.values() if each.job == follower)
-        return any(not r.is_stopped and r.slot <= success.slot <= r.last_slot for r in own)
+        own = [each for each in self.records.values() if each.job == follower]
+        for_this_slot = [each for each in own if each.slot <= success.slot <= each.last_slot]
+        # A slot that was held up is settled by a later one, and a late success starts no old work.
+        is_settled = any(each.state == "succeeded" and each.slot > success.slot for each in own)
+        return any(is_settled or not each.is_stopped for each in for_this_slot)
 
     def _counts_as_success(self, record):
         return record.state == "succeeded" and record.id not in self._corrected

@@ -7,6 +7,7 @@ from tests.simulation.rule.model import Model
 
 # After this long without trouble, the nodes have made every decision that was due.
 CALM_SECONDS = 3
+FAR_AHEAD = 30
 
 
 class Rule:
@@ -17,6 +18,7 @@ class Rule:
         self.model = Model(slack=CALM_SECONDS)
         self.job_states = {}
         self._crontab = None  # the digest of the one in force
+        self._is_misled = False  # a lone node with a fast clock has filled slots of the future
 
     @property
     def concerns(self):
@@ -27,6 +29,10 @@ class Rule:
         if self._world.faults.has_lost_writes:
             return  # with Redis's log go the records that the model reads
         change = records.decode_change(body)
+        far_ahead = self._timeline.now + FAR_AHEAD
+        self._is_misled |= any(slot.scheduled_at > far_ahead for slot in change.records.slots)
+        if self._is_misled:
+            return
         self.model.tick(self._timeline.now)
         if change.head.crontab != self._crontab:
             self._crontab = change.head.crontab

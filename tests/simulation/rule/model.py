@@ -285,7 +285,10 @@ class Model:
         if slot.reason:
             standing = EXCUSED if slot.reason.why in EXCUSES else OWED
             return Verdict(standing, _named(slot.reason.why), slot.ended_at or 0)
-        parts = {run.share: run for _, run in sorted(self.runs[slot.id].items())}
+        runs = [run for _, run in sorted(self.runs[slot.id].items())]
+        parts = {run.share: run for run in runs}
+        # A node that was taken for dead may report a success after its retry was given up.
+        parts |= {run.share: run for run in runs if _is_last_word(run, parts[run.share])}
         verdicts = [_read_run(run) for run in parts.values()]
         worst = min(verdicts, key=lambda each: (WORST_FIRST.index(each.standing), bool(each.why)))
         failed = any(each.failed for each in verdicts)
@@ -449,6 +452,10 @@ class Model:
             elif verdict.standing in (OWED, UNSURE):
                 return True
         return False
+
+
+def _is_last_word(run, last_attempt):
+    return run.state is SUCCEEDED and last_attempt.started_at is None
 
 
 def _read_run(run):
