@@ -151,7 +151,10 @@ class Model:
                 is_news = (
                     self._has_started(slot) or slot.reason if slot.cause in REPLAYS else is_new
                 )
-                if is_news:
+                # Left-out slots are recorded late, and one of them may have been rerun by then.
+                is_late_record = slot.reason and slot.reason.why in LEFT_OUT
+                has_run = any(map(self._has_started, self.records[slot.job, at].values()))
+                if is_news and not (is_late_record and has_run):
                     self.unsettled[slot.job].add(at)
             has_failed = slot.outcome in FAILURES
             if has_failed and self._is_ahead(self.done_through.get(slot.job, 0)):
