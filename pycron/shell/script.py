@@ -10,7 +10,8 @@ from pycron.shell.words import REDIRECT, Lexer, Word
 _MAX_LENGTH = 8192
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!"}
-_BRACE_AS_PARENTHESIS = {"{": "(", "}": ")"}
+_OPENING_KEYWORDS = ("if", "while", "until", "for")
+_CLOSING_KEYWORDS = ("fi", "done")
 
 
 class Command(NamedTuple):
@@ -22,10 +23,17 @@ class Command(NamedTuple):
     keyword: str = ""  # the `if`, `do` or the like before it
     depth: int = 0  # in ( ) and { }
     then: str = ""  # the operator after it; ")" ends either kind of group
+    opens: tuple[str, ...] = ()  # each `(`, `{`, `if` or loop that begins with it
+    closes: bool = False  # it is the end of one of those
+    end: int = 0  # where its last word ends in the text
 
     @property
     def name(self) -> str | None:
         return self.words[0].value if self.words else None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.words or self.assignments or self.redirects or self.keyword or self.closes)
 
     @property
     def assigned(self) -> list[str]:
@@ -46,6 +54,25 @@ class Script(NamedTuple):
     commands: tuple[Command, ...]
     bashisms: tuple[str, ...]
     has_inner_list: bool  # a `|` or a `;` inside $( )
+
+    def enclosing(self) -> list[int | None]:
+        """Find, for each command, the end of the innermost group, `if` or loop around it."""
+        found: list[int | None] = []
+        ends: list[int] = []
+        for index, command in reversed(list(enumerate(self.commands))):
+            found.append(ends[-1] if ends else None)
+            if command.closes:
+                ends.append(index)
+            del ends[max(0, len(ends) - len(command.opens)) :]
+        return found[::-1]
+
+    @property
+    def is_one_chain(self) -> bool:
+        """Tell whether only `&&` and pipes join its parts, so that nothing follows a failure."""
+        parts = zip(self.commands, self.enclosing(), strict=True)
+        outermost = [each for each, end in parts if end is None and not each.is_empty]
+        is_joined = all(each.then in ("&&", "|", "|&") for each in outermost[:-1])
+        return is_joined and bool(outermost) and outermost[-1].then in ("", ";")
 
     @property
     def can_hide_failure(self) -> bool:
@@ -93,25 +120,28 @@ def _commands(lexer: Lexer) -> Iterator[Command]:
     draft = _Draft(depth=0)
     tokens = lexer.tokens()
     for token in tokens:
-        if isinstance(token, Word) and not draft.words:
-            token = _BRACE_AS_PARENTHESIS.get(token.written, token)
+        if isinstance(token, Word) and not draft.words and token.written in ("{", "}"):
+            token = ")" if token.written == "}" else "{"
         if isinstance(token, Word):
             draft.add(token)
         elif REDIRECT.fullmatch(token):
             target = next(tokens, None)
             if isinstance(target, Word):
                 draft.redirects.append((token, target))
+                draft.end = target.end
             else:
                 lexer.is_sure = False
-        elif token == "(":
+        elif token in ("(", "{"):
             if draft.words or draft.assignments:  # a function or an array
                 lexer.is_sure = False
                 yield draft.finish(then=token)
                 draft = _Draft(draft.depth)
             draft.depth += 1
+            draft.opens.append(token)
         elif token != "\n" or not draft.is_empty:
             yield draft.finish(then=";" if token == "\n" else token)
             draft = _Draft(draft.depth - 1 if token == ")" else draft.depth)
+            draft.closes = token == ")"
     if draft.depth:
         lexer.is_sure = False
     yield draft.finish(then="")
@@ -126,12 +156,19 @@ class _Draft:
         self.words: list[Word] = []
         self.assignments: list[Word] = []
         self.redirects: list[tuple[str, Word]] = []
+        self.opens: list[str] = []
+        self.closes = False
+        self.end = 0
 
     @property
     def is_empty(self) -> bool:
-        return not (self.keyword or self.words or self.assignments or self.redirects)
+        return self.finish(then="").is_empty
 
     def add(self, word: Word) -> None:
+        self.end = word.end
+        if not self.words and word.written in _OPENING_KEYWORDS:
+            self.opens.append(word.written)
+        self.closes |= not self.words and word.written in _CLOSING_KEYWORDS
         if not self.words and word.written in _KEYWORDS:
             self.keyword = word.written
         elif not self.words and _ASSIGNMENT.match(word.written):
@@ -147,4 +184,7 @@ class _Draft:
             keyword=self.keyword,
             depth=self.depth,
             then=then,
+            opens=tuple(self.opens),
+            closes=self.closes,
+            end=self.end,
         )

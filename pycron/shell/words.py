@@ -24,6 +24,10 @@ class Word(NamedTuple):
     value: str | None  # None if the shell builds it; a leading ~ is kept
     subshells: tuple[str, ...]  # the commands in each unquoted $( ) or <( )
 
+    @property
+    def end(self) -> int:
+        return self.start + len(self.written)
+
 
 class Lexer:
     """Reads any text to its end, and notes on the way what later readers ask about."""

@@ -1,0 +1,29 @@
+"""Programs that only run another one, such as `nice` and `flock`."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+Argv = Sequence[str | None]  # None for a word that only the shell can tell
+
+# What comes before the program that each of these runs.
+_WRAPPER = re.compile(
+    r"(?:exec|nohup|chronic|setsid|time|env(?: \w+=\S*)*|nice(?: -n ?-?\d+| -\d+)?"
+    r"|ionice(?: -[cn] ?\d)*|timeout [\d.]+[smhd]?"
+    r"|flock(?: -[nxse]+| --nonblock| --nb| -w ?\d+)* [^-\s]\S*) (?=[^-\s][^\s=]*(?: |$))"
+)
+INTERPRETER = re.compile(r"(ba|da|z|k)?sh|(python|pypy|php|lua)[\d.]*|perl|ruby|node|\.|source")
+
+
+def layers(argv: Argv) -> Iterator[Argv]:
+    """Yield a command's words, and then those of the command that it wraps, and so on."""
+    while argv:
+        yield argv
+        words = [program_name(argv), *(re.sub(r"\s", "_", each or "$") for each in argv[1:])]
+        wrapper = _WRAPPER.match(" ".join(words))
+        argv = argv[wrapper[0].count(" ") :] if wrapper else []
+
+
+def program_name(argv: Argv) -> str:
+    """Return the program's name without its folder. It is empty if it is not known."""
+    return os.path.basename(argv[0] or "") if argv else ""
