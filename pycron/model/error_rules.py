@@ -1,0 +1,141 @@
+"""The default rule for whether one line of a job's output reads as an error.
+
+The patterns are compiled on first use. Each repetition in them is bounded or cannot be
+retried, so that a line takes a time in proportion to its length.
+"""
+
+import re
+from functools import cache
+
+_JUDGED_LENGTH = 500
+
+# Every error has one of these words, in lower case, capitalised or in capitals. A line without
+# one is never shown to the rules, so a new rule may need a new word here.
+CUE_WORDS = """
+    error errors err errno exception traceback fatal critical crit panic severe emerg e
+    failed failure failures fail cannot can couldn unable not no denied refused reset timed
+    unreachable exists directory read-only exceeded broken many long busy unavailable
+    killed terminated aborted aborting fault dumped memory unbound bad unexpected illegal
+    invalid unknown unrecognized missing usage exit exited died locked expected
+"""
+
+# ---- What makes a line an error
+
+_SEVERITY = r"""
+    (?<![^\s\[(<|:]) (?:ERROR|FATAL|CRITICAL|CRIT|SEVERE|PANIC|EMERG|ERR!?|FAILED|FAIL)
+        (?![^\s\])>|:!])
+  | \.(?:ERROR|CRITICAL):                                        # production.ERROR:
+  | (?<![\w/.'"-]) (?i:error|fatal|panic) (?: :(?!:) | ! | \ ?[\[(]\w{1,12}[\])]: )
+  | [\[<:] (?i:error|fatal|crit|critical|emerg) \ {0,5} [\]>]
+  | (?i: (?:level|severity|levelname|lvl|status) "?[=:]\ ?"? (?:err|fatal|crit|panic|fail) )
+  | ^E:\ | ^npm\ error\b
+"""
+_EXCEPTION = r"""
+    (?: ^ | :\  | \|\  ) [\w.:\\$]{1,100}+ (?<=Error) (?: : | \ \[ )
+  | (?: ^ | :\  | \|\  ) [\w.:\\$]{1,100}+ (?<=Exception) :
+  | [a-z](?:Error|Exception) (?: :\  | \)$ )
+  | ^[a-z][\w.]{1,100}\.[A-Z]\w{1,60}Exception$
+  | \bException\ in\ thread\b | \b(?:Uncaught|Unhandled)\ | \bpanicked\ at\b | \[Errno\ -?\d
+"""
+# The C library's words for a failed call, and the shells' for a failed command.
+_SYSTEM_REASON = r"""
+    (?: ^ | [:,-]\ {1,2} | [("] )
+    (?i: no\ such\ \w+ | permission\ denied | access\ denied | operation\ not\ permitted
+       | no\ space\ left | disk\ quota\ exceeded | read-only\ file\ system | file\ too\ large
+       | (?:is|not)\ a\ directory | directory\ not\ empty | file\ exists | input/output\ error
+       | too\ many\ (?:open|levels|connections) | (?:argument\ list|file\ name)\ too\ long
+       | (?:device\ or\ resource|text\ file)\ busy | resource\ temporarily\ unavailable
+       | connection\ (?:refused|reset|timed\ out) | operation\ timed\ out | broken\ pipe
+       | no\ route\ to\ host | network\ is\ unreachable | name\ or\ service\ not\ known
+       | out\ of\ memory | exec\ format\ error | no\ module\ named | database\ is\ locked )
+"""
+_SHELL_COMPLAINT = r"""
+    :\ (?: (?:command\ )?not\ found$ | unbound\ variable | parameter\ (?:null\ or\ )?not\ set
+         | [Bb]ad\ (?:substitution|interpreter|number) | [Ii]llegal\ (?:option|number)
+         | (?:arithmetic\ )?[Ss]yntax\ error | unexpected\ operator | ambiguous\ redirect
+         | (?:operator|expression)\ expected )
+  | (?: ^ | :\ {1,8}\d{1,8}\  )
+    (?:Killed|Terminated|Aborted|Segmentation\ fault|Bus\ error|Illegal\ instruction)
+    (?: $ | \ \ | \ \(core )
+  | \(core\ dumped\)
+"""
+# A message starts the line, or follows a program's name, a tag in brackets or a time.
+_FAILURE_AT_START = r"""
+    (?: ^ | [:\]]\  | :\d\d\  )
+    (?: (?i: cannot | can't | can\ not | could\ not | couldn't | unable\ to | failed\ to ) \ \w
+      | [Ee]rror\ (?: \w{2,20}ing | \d+ | in | on | at | from | while | during | near | is
+                    | occurred ) \b
+      | (?:Got|An?)\ (?:\w{1,12}\ )?(?:error|errno) \b )
+"""
+_FAILURE_AT_END = r"""
+    [\w)'"]\ (?:failed|failure)
+    (?: [.!]?$ | [:!] | \ \( | ,\ [a-z] | \.\ | \ (?:with|for|after|because|due|to|on|at|in)\b )
+  | \b (?:exit|exited\ with) (?:\ (?:code|status)):?\ [1-9]
+  | \b died\ at\b
+  | \*\*\*\ .{0,200} (?: Error\ \d | Stop\.$ )
+"""
+# Only right after a program's name are these words sure to be a complaint.
+_PROGRAM_COMPLAINT = r"""
+    ^ [a-z/.][\w./-]{0,100} :\ (?:[^\s:]{1,200}:\ )?
+    (?: \(\d{1,3}\)\ | (?i:invalid|unrecognized|unknown|missing|unexpected|not\ in|bad)\ )
+  | ^ [Uu]sage:\ \S
+"""
+_FAILURES_COUNTED = r"""
+    (?<![\w.:/-]) [1-9]\d{0,8}\ (?:errors?|failed|failures?) (?: $ | [,.;)] | \ (?:in|found)\b )
+"""
+
+# ---- What excuses it
+
+_MILD_SEVERITY = r"""
+    (?<![^\s\[(<|:.]) (?:WARN|WARNING|NOTICE|INFO|DEBUG|TRACE|HINT|DEPRECATION) (?![^\s\])>|:])
+  | (?i: (?<![\w/-]) (?:warn|notice|info|debug|hint|note|deprecated) : | warning\]?: )
+  | [\[<:] (?i:warn|warning|notice|note|info|debug) \ {0,5} [\]>]
+  | (?i: (?:level|severity|levelname|lvl) "?[=:]\ ?"? (?:warn|notice|info|debug|trace) )
+  | ^[WN]:\ | ^npm\ (?:warn|notice)\b
+"""
+_NOTHING_FAILED = r"""(?i:
+    \b (?:0|no|zero|without) \ (?:\w{1,12}\ )? (?:errors?|failed|failures?) \b
+  | \b (?:errors?|failed|failures?|fail) \ {0,9}[:=]\ {0,20}
+    (?: 0 | none | null | nil | <nil> | false | no ) (?= $ | [,;)] | \ {1,9}\w{1,20}[:=] )
+)"""
+_CARRIES_ON = r"(?i: \b (?: retrying | will\ retry | falling\ back | ignoring | ignored ) \b )"
+_QUOTED_TEXT = r"""
+    ^ (?: HEAD\ is\ now\ at\ | \*\  )? (?=\d{0,39}[a-f]) [0-9a-f]{7,40}\ (?!\ )   # a commit
+  | ^ HEAD\ is\ now\ at\ | ^ \[\S{1,100}\ (?:\(root-commit\)\ )?[0-9a-f]{7,40}\]
+  | ^ \+{1,9}\                                                                  # set -x
+  | ^ (?:INSERT|CREATE|SELECT|UPDATE|ALTER|COPY)\ (?!failed)
+  | ^ (?:raise|throw|except|File)\ (?:new\ |"|[A-Z]|err)                        # source code
+"""
+
+
+@cache
+def _compiled(*patterns: str) -> re.Pattern[str]:
+    return re.compile("\n|".join(patterns), re.VERBOSE)
+
+
+def reads_as_error(line: str) -> bool:
+    """Judge a line that has been stripped of colour codes and of the space around it.
+
+    A line that states its severity is taken at its word, and the first severity wins.
+    Any other line is judged by its wording.
+    """
+    text = line[:_JUDGED_LENGTH]
+    if _compiled(_QUOTED_TEXT).match(text):
+        return False
+    text = _compiled(_NOTHING_FAILED).sub("", text)
+    severe = _compiled(_SEVERITY).search(text)
+    mild = _compiled(_MILD_SEVERITY).search(text)
+    if mild:
+        return severe is not None and severe.start() < mild.start()
+    if severe:
+        return True
+    wordings = _compiled(
+        _EXCEPTION,
+        _SYSTEM_REASON,
+        _SHELL_COMPLAINT,
+        _FAILURE_AT_START,
+        _FAILURE_AT_END,
+        _PROGRAM_COMPLAINT,
+        _FAILURES_COUNTED,
+    )
+    return wordings.search(text) is not None and not _compiled(_CARRIES_ON).search(text)
