@@ -89,7 +89,7 @@ class ErrorScanner:
             found = cues.intersection(words[number].split())
             if found:
                 kinds.setdefault(found, []).append(number)
-        chosen = set()
+        chosen: set[int] = set()
         for turn in zip_longest(*sorted(kinds.values(), key=len)):
             for number in turn:
                 if self._allowance <= 0:
