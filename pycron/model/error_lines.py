@@ -6,9 +6,9 @@ have one are judged one by one. In a flood of those only a sample is, the rarest
 
 import re
 from functools import cache
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
-from pycron.model.error_rules import CUE_WORDS, reads_as_error
+from pycron.model.error_rules import CUE_WORDS, CUES_INSIDE_WORDS, JUDGED_LENGTH, reads_as_error
 from pycron.model.line_shapes import shape_of
 from pycron.text import decode
 
@@ -19,13 +19,13 @@ MAX_LINE_LENGTH = 2000
 
 _PIECE_SIZE = 1 << 16
 # The allowance is the bytes of lines that may be judged. It starts full, and each piece adds to it.
-_FULL_ALLOWANCE = 64_000
-_ALLOWANCE_PER_PIECE = 3_000
+_FULL_ALLOWANCE = 20_000
+_ALLOWANCE_PER_PIECE = 1_500
 _COST_PER_LINE = 30
 
 _COLOUR_CODE = rb"\x1b\[[0-9;?]{0,40}[A-Za-z]"
 # curl's error may follow a row of its meter, and anyone's may follow a bar or a row of dots.
-_METER = r"^(?:[-0-9.:%#=O kMGTPdh]+(?=curl: )|[.#=]{3,}+ *+(?:[0-9.]+%)?)"
+_METER = r"^(?:[-0-9.:%#=O kMGTPdh]+(?=curl: )|[.#=]{3,}+ *+(?:[0-9.]++%)?)"
 _TRACEBACK_HEADER = b"Traceback (most recent call last):"
 
 
@@ -35,7 +35,7 @@ class ErrorScanner:
     def __init__(self) -> None:
         self._errors_by_shape: dict[str, str] = {}
         self._unfinished_line = b""
-        self._is_in_traceback = False
+        self._traceback = _TracebackReader()
         self._allowance = _FULL_ALLOWANCE
 
     def add(self, data: bytes) -> None:
@@ -51,53 +51,85 @@ class ErrorScanner:
     def lines(self) -> list[str]:
         """End the stream, and return its error lines in order."""
         self.add(b"\n")
-        return list(self._errors_by_shape.values())[:MAX_LINES]
+        if self._traceback.is_open:  # It was cut short, so its header is all there is to show.
+            self._keep(decode(_TRACEBACK_HEADER))
+        return list(self._errors_by_shape.values())
 
     def _scan(self, text: bytes) -> None:
         self._allowance = min(self._allowance + _ALLOWANCE_PER_PIECE, _FULL_ALLOWANCE)
-        words = _words_of(_without_colour(text))
-        if not self._is_in_traceback and _cues().isdisjoint(words.split()):
+        text = _without_colour(text)
+        words = _words_of(text)
+        has_traceback = self._traceback.is_open or _TRACEBACK_HEADER in text
+        if not has_traceback and _cues().isdisjoint(words.split()):
             return
         lines = text.split(b"\n")
-        exceptions = self._find_exceptions(lines) if self._has_traceback(text) else {}
-        for number in self._choose(lines, words.split(b"\n"), exceptions):
+        exceptions = self._traceback.find_exceptions(lines) if has_traceback else []
+        kinds = [exceptions, *_group_by_kind(lines, words.split(b"\n"))]
+        is_exception = set(exceptions)
+        for number in self._choose(lines, kinds):
             line = _readable(lines[number])
-            if number in exceptions or reads_as_error(line):
-                self._errors_by_shape.setdefault(shape_of(line), line)
+            is_header = lines[number].endswith(_TRACEBACK_HEADER)
+            if number in is_exception or (not is_header and reads_as_error(line)):
+                self._keep(line.strip())
 
-    def _has_traceback(self, text: bytes) -> bool:
-        return self._is_in_traceback or _TRACEBACK_HEADER in text
+    def _choose(self, lines: list[bytes], kinds: list[list[int]]) -> list[int]:
+        """Take a line of each kind in turn while the allowance lasts, and return their numbers."""
+        turns = zip_longest(*sorted(kinds, key=len))
+        chosen: set[int] = set()
+        for number in chain.from_iterable(turns):
+            if self._allowance <= 0:
+                break
+            if number is not None:
+                chosen.add(number)
+                self._allowance -= _COST_PER_LINE + min(len(lines[number]), JUDGED_LENGTH)
+        return sorted(chosen)
 
-    def _find_exceptions(self, lines: list[bytes]) -> dict[int, None]:
-        """Return the numbers of the lines that end a Python traceback: the first not indented."""
-        numbers: dict[int, None] = {}
+    def _keep(self, line: str) -> None:
+        if len(self._errors_by_shape) < MAX_LINES:
+            self._errors_by_shape.setdefault(shape_of(line), line)
+
+
+class _TracebackReader:
+    """Follows Python's tracebacks to their last lines, which name the exceptions."""
+
+    def __init__(self) -> None:
+        self.is_open = False
+        # The width of what a log puts before each line. The first frame shows it.
+        self._margin: int | None = None
+
+    def find_exceptions(self, lines: list[bytes]) -> list[int]:
+        """Return the number of the first line after each header that is not indented."""
+        numbers = []
         for number, line in enumerate(lines):
             if line.endswith(_TRACEBACK_HEADER):
-                self._is_in_traceback = True
-            elif self._is_in_traceback and line[:1].strip():
-                self._is_in_traceback = False
-                numbers[number] = None
+                self.is_open = True
+                self._margin = None
+            elif self.is_open and line:
+                if self._margin is None:
+                    self._margin = max(line.find(b'  File "'), 0)
+                if line[self._margin : self._margin + 1].strip():
+                    self.is_open = False
+                    numbers.append(number)
         return numbers
 
-    def _choose(
-        self, lines: list[bytes], words: list[bytes], exceptions: dict[int, None]
-    ) -> list[int]:
-        """Return the numbers of the lines to judge, in order, and charge for them."""
-        cues = _cues()
-        kinds: dict[frozenset[bytes], list[int]] = {frozenset(): list(exceptions)}
-        for number in _first_of_each(lines):
-            found = cues.intersection(words[number].split())
-            if found:
-                kinds.setdefault(found, []).append(number)
-        chosen: set[int] = set()
-        for turn in zip_longest(*sorted(kinds.values(), key=len)):
-            for number in turn:
-                if self._allowance <= 0:
-                    return sorted(chosen)
-                if number is not None:
-                    chosen.add(number)
-                    self._allowance -= _COST_PER_LINE + min(len(lines[number]), 600)
-        return sorted(chosen)
+
+def _group_by_kind(lines: list[bytes], words: list[bytes]) -> list[list[int]]:
+    """Return the numbers of the distinct lines that have cue words, a list for each kind.
+
+    Lines are of a kind if they have the same cues. Those that only repeat an earlier line with
+    other numbers are kept apart, so that they cannot crowd out a line with new words.
+    """
+    cues = _cues()
+    kinds: dict[tuple[frozenset[bytes], bool], list[int]] = {}
+    seen: set[tuple[bytes, ...]] = set()
+    for number in _first_of_each(lines):
+        wording = tuple(words[number].split())
+        found = cues.intersection(wording)
+        if found:
+            is_repeat = wording in seen
+            kinds.setdefault((found, is_repeat), []).append(number)
+            seen.add(wording)
+    return list(kinds.values())
 
 
 def _first_of_each(lines: list[bytes]) -> list[int]:
@@ -121,8 +153,8 @@ def _separators_to_spaces() -> bytes:
 
 def _words_of(text: bytes) -> bytes:
     """Return the same lines with only spaces between words, and `KeyError` as two words."""
-    for suffix in (b"Error", b"Exception", b"ERROR", b"CRITICAL"):
-        text = text.replace(suffix, b" " + suffix)
+    for part, cue in CUES_INSIDE_WORDS.items():
+        text = text.replace(part, cue)
     return text.translate(_separators_to_spaces())
 
 
@@ -131,5 +163,5 @@ def _without_colour(text: bytes) -> bytes:
 
 
 def _readable(line: bytes) -> str:
-    text = decode(_without_colour(line[:MAX_LINE_LENGTH]))
-    return re.sub(_METER, "", text).strip()[:MAX_LINE_LENGTH]
+    text = decode(line[:MAX_LINE_LENGTH])
+    return re.sub(_METER, "", text)[:MAX_LINE_LENGTH]

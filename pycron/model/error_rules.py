@@ -7,7 +7,7 @@ retried, so that a line takes a time in proportion to its length.
 import re
 from functools import cache
 
-_JUDGED_LENGTH = 500
+JUDGED_LENGTH = 500
 
 # Every error has one of these words, in lower case, capitalised or in capitals. A line without
 # one is never shown to the rules, so a new rule may need a new word here.
@@ -17,25 +17,42 @@ CUE_WORDS = """
     unreachable exists directory read-only exceeded broken many long busy unavailable
     killed terminated aborted aborting fault dumped memory unbound bad unexpected illegal
     invalid unknown unrecognized missing usage exit exited died locked expected
+    unterminated --help sqlstate unhandled uncaught panicked shell
+    exist large stop curl
 """
+# Cues that are not words by themselves, and the words that stand in for them.
+CUES_INSIDE_WORDS = {
+    b"Error": b" Error",
+    b"Exception": b" Exception",
+    b".ERROR": b" ERROR",
+    b".CRITICAL": b" CRITICAL",
+    b"Rejection": b" unhandled ",
+    b"sh: ": b" shell ",
+    b": line ": b" shell ",
+}
 
 # ---- What makes a line an error
 
+# `ERROR`, `error:`, `[error]`, `level=error`. A number with a fraction is a measurement.
 _SEVERITY = r"""
     (?<![^\s\[(<|:]) (?:ERROR|FATAL|CRITICAL|CRIT|SEVERE|PANIC|EMERG|ERR!?|FAILED|FAIL)
         (?![^\s\])>|:!])
   | \.(?:ERROR|CRITICAL):                                        # production.ERROR:
-  | (?<![\w/.'"-]) (?i:error|fatal|panic) (?: :(?!:) | ! | \ ?[\[(]\w{1,12}[\])]: )
+  | (?<![\w/.'"-]) (?i:error|fatal|panic)
+        (?: :(?! : | \ \d+\.\d+(?:$|[%,e]) ) | ! | \ ?[\[(]\w{1,12}[\])]: )
   | [\[<:] (?i:error|fatal|crit|critical|emerg) \ {0,5} [\]>]
   | (?i: (?:level|severity|levelname|lvl|status) "?[=:]\ ?"? (?:err|fatal|crit|panic|fail) )
+  | "error":\ ? (?: true | \{ | "(?!"|none"|ok"|0") )
   | ^E:\ | ^npm\ error\b
 """
+# `KeyError: ...`, `java.io.IOException`, `Uncaught ...`, `[Errno 2]`.
 _EXCEPTION = r"""
     (?: ^ | :\  | \|\  ) [\w.:\\$]{1,100}+ (?<=Error) (?: : | \ \[ )
   | (?: ^ | :\  | \|\  ) [\w.:\\$]{1,100}+ (?<=Exception) :
   | [a-z](?:Error|Exception) (?: :\  | \)$ )
   | ^[a-z][\w.]{1,100}\.[A-Z]\w{1,60}Exception$
-  | \bException\ in\ thread\b | \b(?:Uncaught|Unhandled)\ | \bpanicked\ at\b | \[Errno\ -?\d
+  | \bException\ in\ thread\b | \b(?:Uncaught|Unhandled)(?:\ |Promise) | \bpanicked\ at\b
+  | \[Errno\ -?\d | SQLSTATE\[ | \b[Dd]ied\ at\b
 """
 # The C library's words for a failed call, and the shells' for a failed command.
 _SYSTEM_REASON = r"""
@@ -50,7 +67,8 @@ _SYSTEM_REASON = r"""
        | out\ of\ memory | exec\ format\ error | no\ module\ named | database\ is\ locked )
 """
 _SHELL_COMPLAINT = r"""
-    :\ (?: (?:command\ )?not\ found$ | unbound\ variable | parameter\ (?:null\ or\ )?not\ set
+    ^ (?: \S{0,200}sh:\ \d+ | [^\s:]{1,200}:\ (?:-c:\ )?line\ \d+ ) :\ \S    # job.sh: line 3: ...
+  | :\ (?: (?:command\ )?not\ found$ | unbound\ variable | parameter\ (?:null\ or\ )?not\ set
          | [Bb]ad\ (?:substitution|interpreter|number) | [Ii]llegal\ (?:option|number)
          | (?:arithmetic\ )?[Ss]yntax\ error | unexpected\ operator | ambiguous\ redirect
          | (?:operator|expression)\ expected )
@@ -61,27 +79,32 @@ _SHELL_COMPLAINT = r"""
 """
 # A message starts the line, or follows a program's name, a tag in brackets or a time.
 _FAILURE_AT_START = r"""
-    (?: ^ | [:\]]\  | :\d\d\  )
+    (?: ^ | [:\]]\ {1,2} | :\d\d\ (?:-\ )? )
     (?: (?i: cannot | can't | can\ not | could\ not | couldn't | unable\ to | failed\ to ) \ \w
       | [Ee]rror\ (?: \w{2,20}ing | \d+ | in | on | at | from | while | during | near | is
                     | occurred ) \b
-      | (?:Got|An?)\ (?:\w{1,12}\ )?(?:error|errno) \b )
+      | (?:Got|An?)\ (?:\w{1,12}\ )?(?:error|errno) \b
+      | (?:Failed|Failure|Exception) [:!] | (?:Invalid|Unknown)\ [a-z]{1,20}:?\ ['"`-] )
 """
+# `upload failed`, `exit status 2`, make's `*** ... Stop.`
 _FAILURE_AT_END = r"""
-    [\w)'"]\ (?:failed|failure)
-    (?: [.!]?$ | [:!] | \ \( | ,\ [a-z] | \.\ | \ (?:with|for|after|because|due|to|on|at|in)\b )
+    [\w)'"]\ (?:failed|failure|timed\ out)
+    (?: [.!]?$ | [:;!] | \ \( | ,\ [a-z] | \.\ | \ (?:with|for|after|because|due|to|on|at|in)\b )
   | \b (?:exit|exited\ with) (?:\ (?:code|status)):?\ [1-9]
-  | \b died\ at\b
+  | \ (?: does\ not\ exist | doesn't\ exist | is\ not\ set ) [.!]?$
   | \*\*\*\ .{0,200} (?: Error\ \d | Stop\.$ )
 """
 # Only right after a program's name are these words sure to be a complaint.
 _PROGRAM_COMPLAINT = r"""
-    ^ [a-z/.][\w./-]{0,100} :\ (?:[^\s:]{1,200}:\ )?
-    (?: \(\d{1,3}\)\ | (?i:invalid|unrecognized|unknown|missing|unexpected|not\ in|bad)\ )
-  | ^ [Uu]sage:\ \S
+    ^ [a-z/.][\w./-]{0,100} :\ (?:[^:]{1,200}:\ ){0,2}
+    (?: \(\d{1,3}\)\ [A-Z]                                                    # curl: (7) Failed
+      | (?i:invalid|unrecognized|unknown|missing|unexpected|unterminated|not\ in|bad)\ [a-z`]
+      | [^:]{0,200}\ not\ (?:found|recognized|overwritten|permitted|supported) $ )
+  | ^ [Uu]sage:\ [a-z./] | \b[Tt]ry\ ['`"][^'"]{1,100}\ --help
 """
 _FAILURES_COUNTED = r"""
-    (?<![\w.:/-]) [1-9]\d{0,8}\ (?:errors?|failed|failures?) (?: $ | [,.;)] | \ (?:in|found)\b )
+    (?<![\w.:/-]) [1-9]\d{0,8}\ (?:errors?|failed|failures?)
+    (?: \.?$ | \.\  | [,;)] | \ (?:in|found|occurred)\b )
 """
 
 # ---- What excuses it
@@ -93,19 +116,32 @@ _MILD_SEVERITY = r"""
   | (?i: (?:level|severity|levelname|lvl) "?[=:]\ ?"? (?:warn|notice|info|debug|trace) )
   | ^[WN]:\ | ^npm\ (?:warn|notice)\b
 """
+# `0 errors`, `failed=0`, `error: none`. The rest of such a line is still judged.
 _NOTHING_FAILED = r"""(?i:
     \b (?:0|no|zero|without) \ (?:\w{1,12}\ )? (?:errors?|failed|failures?) \b
-  | \b (?:errors?|failed|failures?|fail) \ {0,9}[:=]\ {0,20}
-    (?: 0 | none | null | nil | <nil> | false | no ) (?= $ | [,;)] | \ {1,9}\w{1,20}[:=] )
+  | \b (?:errors?|failed|failures?|fail|fatal|critical) [ :=]{1,30}
+    (?: 0 | none | null | nil | <nil> | undefined | false | no | "" | '' | \[\] )
+    (?= \.?$ | \ ?[,;)}|] | \ {1,9}\w{1,20}[:=] | \ \( )
 )"""
 _CARRIES_ON = r"(?i: \b (?: retrying | will\ retry | falling\ back | ignoring | ignored ) \b )"
 _QUOTED_TEXT = r"""
-    ^ (?: HEAD\ is\ now\ at\ | \*\  )? (?=\d{0,39}[a-f]) [0-9a-f]{7,40}\ (?!\ )   # a commit
-  | ^ HEAD\ is\ now\ at\ | ^ \[\S{1,100}\ (?:\(root-commit\)\ )?[0-9a-f]{7,40}\]
+    ^ (?:\*\ )? (?=\d{0,39}[a-f]) [0-9a-f]{7,40}\ (?!\ )   # a commit
+  | ^ (?:HEAD\ is\ now\ at|Previous\ HEAD\ position\ was)\b
+  | ^ \[\S{1,100}\ (?:\(root-commit\)\ )?[0-9a-f]{7,40}\]
+  | ^ (?: ok\ \d | \#\ Subtest: | [✓✔]\  )                                        # a test's name
   | ^ \+{1,9}\                                                                  # set -x
-  | ^ (?:INSERT|CREATE|SELECT|UPDATE|ALTER|COPY)\ (?!failed)
+  | ^ (?:INSERT|CREATE|SELECT|UPDATE|ALTER|COPY)\ (?!failed)                     # SQL
+  | ^ (?:insert\ into|create\ table)\ | ^ \(\d+,
+  | ^ [a-z_][a-z_.]{0,60}\(f?["'] .* \)[;,]?$                                    # a call
   | ^ (?:raise|throw|except|File)\ (?:new\ |"|[A-Z]|err)                        # source code
 """
+# Programs that would rather have a terminal or an init system say so, and carry on.
+_NO_TERMINAL = r"""
+    ^ (?:debconf|dpkg-preconfigure|invoke-rc\.d|mesg|stty|tput):
+  | ^ \S{0,20}sh:\ (?:\d+:\ )? (?: cannot\ set\ terminal | can't\ access\ tty )
+"""
+# A deeply indented line is a detail of the one above: a frame, a commit's message, a field.
+_DEEP_INDENTS = ("    ", "\t")
 
 
 @cache
@@ -114,13 +150,13 @@ def _compiled(*patterns: str) -> re.Pattern[str]:
 
 
 def reads_as_error(line: str) -> bool:
-    """Judge a line that has been stripped of colour codes and of the space around it.
+    """Judge a line that has been stripped of colour codes.
 
     A line that states its severity is taken at its word, and the first severity wins.
     Any other line is judged by its wording.
     """
-    text = line[:_JUDGED_LENGTH]
-    if _compiled(_QUOTED_TEXT).match(text):
+    text = line.strip()[:JUDGED_LENGTH]
+    if line.startswith(_DEEP_INDENTS) or _compiled(_QUOTED_TEXT, _NO_TERMINAL).match(text):
         return False
     text = _compiled(_NOTHING_FAILED).sub("", text)
     severe = _compiled(_SEVERITY).search(text)

@@ -5,13 +5,16 @@ import re
 MAX_SHAPE_LENGTH = 300
 _READ_LENGTH = 600
 
+# A number is a code if a word announces it, but in `error: 3 rows lost` it is a count.
 _ERROR_CODE = r"""
-    (?: (?i: err(?:or|no)? | code | status | signal | exit(?:ed)?(?:\ with)? | returned | response )
+    (?: (?<![A-Za-z]) (?i: err(?:or|no)? ) (?! :\ (?![45]\d\d\ ) \d+\ [a-z]+s\b )
+      | (?i: code | status | signal | exit(?:ed)?(?:\ with)? | returned | response )
       | HTTP(?:/[\d.]{1,3})? | \b(?:rc|ORA) )
-    ["']?[ :=(\[\#-]{1,3} \d{1,5} (?! \w | [-:./]\d ) (?:\ \(\w{5}\))?    # ERROR 1045 (28000)
+    ["']?[ :=(\[\#-]{1,3} \d{1,5} (?! \w | [-:./]\d | \ --- )
+    (?:\ \(\w{5}\))?                                                      # ERROR 1045 (28000)
   | SQLSTATE\[\w{5}\] (?:\ \[\d{1,5}\])?
   | (?<=:\ ) \(\d{1,5}[),]                                                # curl: (7)
-  | \(\d{1,3}\) | \(\d{1,3}(?=:\ )                                        # No such file (2)
+  | (?<=\ ) \(\d{1,3} (?: \) | (?=:\ ) )                                  # No such file (2)
   | \b[45]\d\d (?=\ [A-Z][a-z])                                           # 404 Not Found
 """
 _DATE_IN_WORDS = r"""
