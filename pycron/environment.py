@@ -208,13 +208,19 @@ class Environments:
 
     def for_command(self, job: Job, command: str | Sequence[str]) -> Process:
         """Describe a shell command or a program, with the job's user, directory and variables."""
+        return self.prepare_command(job, command).process
+
+    def prepare_command(self, job: Job, command: str | Sequence[str]) -> Prepared:
+        """Do as `for_command` does, for a caller who must also know the secrets."""
         environment = self._cached(job)
-        return Process(
+        own, from_secrets_dir = _with_files(environment, job)
+        process = Process(
             argv=(environment.shell, "-c", command) if isinstance(command, str) else command,
-            variables=_with_files(environment, job)[0],
+            variables=own,
             directory=job.options.cwd or environment.home,
             identity=environment.identity,
         )
+        return Prepared(process, own, partial(self.secrets_of, job, own, from_secrets_dir))
 
     def for_alert(self, job: Job, command: str | Sequence[str]) -> Process:
         """Describe a hook or a mailer, leaving out whatever may have kept the job from starting."""

@@ -16,7 +16,6 @@ from pycron.journal.writer import Writer
 from pycron.model.changes import Breakage, Launch, describe_changes
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent
-from pycron.model.process import Process
 from pycron.model.run import Run
 from pycron.runtime.part import Part
 from pycron.runtime.poller import Poller
@@ -31,7 +30,7 @@ class _Inquiry(NamedTuple):
     job: str
     give_up_at: float
     alerts: list[Alert]
-    launches: dict[int, tuple[Job, Process]]  # of the runs that went wrong
+    launches: dict[int, tuple[Job, Prepared]]  # of the runs that went wrong
 
 
 class Changes(Part):
@@ -42,13 +41,13 @@ class Changes(Part):
     ) -> None:
         self._journal, self._poller, self._send = journal, poller, send
         self._hasher = VariableHasher(folder) if folder else None
-        self._live: dict[int, tuple[Job, Process]] = {}
+        self._live: dict[int, tuple[Job, Prepared]] = {}
         self._inquiries: dict[str, _Inquiry] = {}  # oldest first
         self._worker = Worker("changes")
 
     def launched(self, run: Run, job: Job, prepared: Prepared) -> None:
         if self._hasher and not (run.is_task or run.is_trial):
-            self._live[run.id] = job, prepared.process
+            self._live[run.id] = job, prepared
             hashes = self._hasher.hashes(prepared.job_variables)
             self._journal.batch.launches[run.id] = Launch(version=__version__, variables=hashes)
 

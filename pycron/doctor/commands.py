@@ -5,34 +5,19 @@ import re
 from collections.abc import Iterator, Mapping
 
 from pycron.doctor.finding import Finding
-from pycron.doctor.programs import Place, check_directory, check_program
-from pycron.shell.script import Command, Script, read_script
+from pycron.doctor.programs import Place, check_directory, check_found
+from pycron.shell.expansion import Scope, destination
+from pycron.shell.programs import BASH_BUILT_IN, BUILT_IN, Step, steps
+from pycron.shell.script import Script, read_script
+from pycron.shell.wrappers import program_name
 
-# After one of these, the rest may never run, or may mean something else.
-_ENDS_CERTAINTY = re.compile(
-    r"test|\[\[?|command|which|type|hash|for|case|select|function|eval|\.|source|alias|exit|false"
-    r"|return|enable|coproc|mountpoint|grep|pgrep|pidof|ls|stat"
-)
-_BUILT_IN = re.compile(
-    r":|true|echo|printf|cd|pwd|exec|export|unset|set|umask|ulimit|wait|trap|kill|read|readonly"
-    r"|shift|times?|local|getopts|jobs|chdir|unalias|break|continue|fg|bg"
-)
-_BASH_BUILT_IN = re.compile(
-    "source|shopt|declare|typeset|let|pushd|popd|disown|builtin|mapfile|readarray"
-)
 _MAKES_NO_FILE = re.compile("sleep|date|cat|logger|hostname")
 _INSTALLS = re.compile(r"apt(-get)?|apk|yum|dnf|pip3?|npm|gem|install|make|ln|cp|mv|mount")
-# What comes before the program that each of these runs.
-_WRAPPER = re.compile(
-    r"(?:exec|nohup|chronic|setsid|env|nice(?: -n ?-?\d+| -\d+)?|ionice(?: -[cn] ?\d)*"
-    r"|timeout [\d.]+[smhd]?|flock(?: -[nxs]+| -w ?\d+)* [^-\s]\S*) (?=[^-\s][^\s=]*(?: |$))"
-)
 _BUSYBOX_LACKS = re.compile(r"<<<|\|&|\{.*")
 
 
-def check_command(
-    text: str, shell: str, place: Place, variables: Mapping[str, str]
-) -> Iterator[Finding | None]:
+def check_command(text: str, shell: str, scope: Scope, user: str) -> Iterator[Finding | None]:
+    variables = scope.variables
     kind = os.path.basename(os.path.realpath(shell) if "/" in shell else shell)
     script = read_script(text)
     if not script or kind not in ("sh", "dash", "bash", "ash", "busybox"):
@@ -43,14 +28,14 @@ def check_command(
         return
     # BusyBox may run its own programs without looking at PATH.
     has_applets = kind == "busybox"
-    yield from _follow(script, place, has_applets=has_applets, has_cdpath="CDPATH" in variables)
+    yield from _follow(script, scope, user, has_applets=has_applets)
 
 
 def _check_syntax(
     script: Script, shell: str, kind: str, variables: Mapping[str, str]
 ) -> Iterator[Finding]:
     names = (each.name or "" for each in script.commands)
-    for written in (*script.bashisms, *filter(_BASH_BUILT_IN.fullmatch, names)):
+    for written in (*script.bashisms, *filter(BASH_BUILT_IN.fullmatch, names)):
         is_defined = "RANDOM" in written and "RANDOM" in variables
         if (kind == "dash" or _BUSYBOX_LACKS.fullmatch(written)) and not is_defined:
             message = f"{written} is bash syntax, but the job's shell, {shell}, is {kind}"
@@ -58,80 +43,56 @@ def _check_syntax(
 
 
 def _follow(
-    script: Script, place: Place, *, has_applets: bool, has_cdpath: bool
+    script: Script, scope: Scope, user: str, *, has_applets: bool
 ) -> Iterator[Finding | None]:
-    has_changed_files = may_change_files = is_fallback = False
-    for index, command in enumerate(script.commands):
-        name = os.path.basename(command.name or "")
-        if command.keyword or _ENDS_CERTAINTY.fullmatch(name) or (command.words and not name):
-            is_guarded = is_fallback or script.has_fallback(index)
-            if not (command.keyword or is_guarded or has_changed_files or name):
-                yield from _check_redirects(command, place)
+    """Check each step, but for what an earlier one could have made or installed."""
+    line = list(steps(script, scope))
+    programs = {path for step in line for each in step.programs for path in each.paths()}
+    has_changed_files = may_change_files = has_installed = False
+    for step in line:
+        name = program_name(step.argv)
+        if step.is_guarded:
             return
-        if _may_set("PATH", command):
+        place = _place_of(step.scope, user)
+        if has_installed:
             place = place._replace(path=None)
-        if _may_set("HOME", command):
-            place = place._replace(home=None)
-        if not (is_fallback or script.has_fallback(index)):
-            for program in _programs(command):
-                if not (has_changed_files if "/" in program else has_applets):
-                    yield check_program(program, place)
+        if not step.is_alternative:
+            for program in step.programs:
+                is_unsure = (
+                    has_applets or has_installed if program.is_searched_for else has_changed_files
+                )
+                if not is_unsure:
+                    yield check_found(program, place)
             if not has_changed_files:
-                yield from _check_redirects(command, place)
-                if name == "cd":
-                    yield check_directory(_destination(command, place, has_cdpath), "cd", place)
-        if name in ("cd", "chdir", "pushd", "popd"):
-            target = _destination(command, place, has_cdpath)
-            is_sure = command.then in ("&&", ";") and not (command.depth or is_fallback)
-            is_there = is_sure and target and os.path.isdir(target)
-            place = place._replace(directory=target if is_there else None)
-        if _INSTALLS.fullmatch(name):
-            place = place._replace(path=None)
-        is_harmless = not name or _BUILT_IN.fullmatch(name) or _MAKES_NO_FILE.fullmatch(name)
-        may_change_files |= not is_harmless or name == "time" or _writes_program(command, script)
-        has_changed_files |= may_change_files and command.then not in ("|", "|&")
-        is_fallback = command.then == "||" or (
-            is_fallback and bool(command.depth or command.then not in (";", "&"))
-        )
+                yield from _check_folders(step, place)
+        if name in (".", "source"):  # it may define a function of any name, or exit
+            return
+        has_installed |= bool(_INSTALLS.fullmatch(name))
+        is_harmless = not name or BUILT_IN.fullmatch(name) or _MAKES_NO_FILE.fullmatch(name)
+        writes_program = not programs.isdisjoint(_redirected_files(step))
+        may_change_files |= not is_harmless or name == "time" or writes_program
+        has_changed_files |= may_change_files and step.command.then not in ("|", "|&")
 
 
-def _may_set(variable: str, command: Command) -> bool:
-    setters = ("export", "unset", "readonly", "declare", "typeset", "read")
-    arguments = command.words[1:] if command.name in setters else ()
-    names = [*command.assigned, *(word.written.partition("=")[0] for word in arguments)]
-    return any(name == variable or not name.isidentifier() for name in names)
+def _place_of(scope: Scope, user: str) -> Place:
+    """Return where a step stands. A directory that is missing is one finding, at its `cd`."""
+    directory = scope.directory if os.path.isdir(scope.directory or "") else None
+    return Place(directory, scope.variables.get("PATH"), scope.variables.get("HOME"), user)
 
 
-def _writes_program(command: Command, script: Script) -> bool:
-    return any(
-        target.value == each.name for _, target in command.redirects for each in script.commands
-    )
+def _check_folders(step: Step, place: Place) -> Iterator[Finding | None]:
+    scope = step.scope._replace(directory=place.directory)
+    for path in _redirected_files(step._replace(scope=scope)):
+        if not path.startswith(("/dev/", "/proc/")):
+            yield check_directory(os.path.dirname(path), "a redirect", place)
+    if step.command.name == "cd":
+        target = destination(step.command, scope)
+        if target and ".." not in target:  # which the shell takes back along symbolic links
+            yield check_directory(target, "cd", place)
 
 
-def _destination(command: Command, place: Place, has_cdpath: bool) -> str | None:
-    target = command.words[1].value if len(command.words) == 2 else None
-    if not target or target[0] == "-" or ".." in target or (has_cdpath and target[0] != "/"):
-        return None
-    return place.resolve(target)
-
-
-def _programs(command: Command) -> Iterator[str]:
-    """Yield its program, and the one that this runs if it is `nice` or the like."""
-    values = [word.value for word in command.words]
-    while values and (name := values[0]):
-        if not (_BUILT_IN.fullmatch(name) or _BASH_BUILT_IN.fullmatch(name)):
-            yield name
-        words = [os.path.basename(name), *(re.sub(r"\s", "_", each or "$") for each in values[1:])]
-        wrapper = _WRAPPER.match(" ".join(words))
-        values = values[wrapper[0].count(" ") :] if wrapper else []
-
-
-def _check_redirects(command: Command, place: Place) -> list[Finding | None]:
-    files = (target.value for operator, target in command.redirects if operator[-1] != "&")
-    is_text = any("<<<" in operator for operator, _ in command.redirects)
-    paths = [] if is_text else filter(None, map(place.resolve, files))
-    return [
-        check_directory(os.path.dirname(path), "a redirect", place)
-        for path in paths
-        if not path.startswith(("/dev/", "/proc/"))
-    ]
+def _redirected_files(step: Step) -> Iterator[str]:
+    for operator, target in step.command.redirects:
+        path = step.scope.path(step.scope.value(target))
+        if path and not operator.endswith(("&", "<<<")):
+            yield path

@@ -1,18 +1,21 @@
 """What the doctor reports, and what it must be told of a job. Both cross a pipe as JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from pycron.config.problems import Problem
+from pycron.doctor.scope import without_secrets
 from pycron.model.job import Call, Job, Origin
 from pycron.model.options import Options
 from pycron.model.requests import Request
+from pycron.model.secrets import secret_values
 from pycron.schedule.triggers import Reboot
 from pycron.schedule.zones import get_zone
+from pycron.shell.expansion import variables_named
 
 _VARIABLES = ("PATH", "SHELL", "HOME", "MAILTO", "CDPATH", "BASH_ENV", "RANDOM")
-_OPTIONS = ("cwd", "user", "env_file", "python")
+_OPTIONS = ("cwd", "user", "env_file", "python", "secrets_dir", "secrets")
 _options_of = attrgetter(*_OPTIONS)
 
 
@@ -23,6 +26,10 @@ class Finding(NamedTuple):
     job: str | None = None
     file: str = ""
     line: int = 0
+
+    def masked(self, secrets: Collection[str]) -> "Finding":
+        hint = self.hint and without_secrets(self.hint, secrets)
+        return self._replace(message=without_secrets(self.message, secrets), hint=hint)
 
     def as_problem(self) -> Problem:
         message = f"{self.job}: {self.message}" if self.job else self.message
@@ -42,20 +49,27 @@ class Checkup(Request[Findings], command="doctor"):
 
 def essentials(job: Job) -> tuple[Any, ...]:
     """Return all that a job's findings depend on, apart from the machine."""
-    variables = {name: job.variables[name] for name in _VARIABLES if name in job.variables}
+    named = variables_named(job.command)
+    if named:  # a secret must be known, to be masked inside another value
+        secrets = secret_values(job.variables, job.options)
+        named += [name for name, value in job.variables.items() if value in secrets]
+    variables = {
+        name: job.variables[name] for name in (*_VARIABLES, *named) if name in job.variables
+    }
     return job.command, job.program, job.call, job.origin, _options_of(job.options), variables
 
 
 def job_from_essentials(name: str, line: int, told: list[Any]) -> Job:
     """Undo `essentials`. When the job runs does not matter here."""
     command, program, call, origin, options, variables = told
+    given = Options(**dict(zip(_OPTIONS, options, strict=True)))
     return Job(
         name=name,
         trigger="@reboot",
         schedule=Reboot(),
         zone=get_zone("UTC"),
         command=command,
-        options=Options(**dict(zip(_OPTIONS, options, strict=True))),
+        options=given._replace(secrets=tuple(given.secrets)),
         variables=variables,
         origin=Origin(*origin),
         line=line,

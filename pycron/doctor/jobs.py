@@ -8,19 +8,21 @@ from pycron.config.accounts import current_user
 from pycron.core.suspicion import shell_of
 from pycron.doctor.commands import check_command
 from pycron.doctor.finding import Finding
-from pycron.doctor.programs import Place, check_directory, check_program
+from pycron.doctor.programs import Place, check_directory, check_found, check_program
+from pycron.doctor.scope import starting_scope
 from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.process import Identity, Process
 from pycron.notify.mail import find_sendmail
+from pycron.shell.programs import programs_of
 
 
 def examine(jobs: Iterable[Job], *, keep_env: bool, has_mailer: bool) -> Iterator[Finding]:
     environments = Environments(keep_env)
     mailless = set()  # files that have been warned about
     for job in jobs:
-        findings = list(filter(None, _examine(job, environments)))
+        findings = _examine(job, environments)
         wants_mail = job.variables.get("MAILTO") and job.origin.dialect != "supercronic"
         is_new = wants_mail and not has_mailer and job.origin.path not in mailless
         if is_new and not find_sendmail(job):
@@ -31,24 +33,27 @@ def examine(jobs: Iterable[Job], *, keep_env: bool, has_mailer: bool) -> Iterato
             yield finding._replace(job=job.name, file=job.origin.path, line=job.line)
 
 
-def _examine(job: Job, environments: Environments) -> list[Finding | None]:
+def _examine(job: Job, environments: Environments) -> list[Finding]:
     try:
-        process = environments.for_command(job, job.program or job.command)
+        prepared = environments.prepare_command(job, job.program or job.command)
+        process = prepared.process
         if job.options.pipefail and not job.program:
             process = process._replace(argv=[shell_of(job)[0], *process.argv[1:]])
     except PycronError as error:
         return [Finding("error", error.message, error.hint)]
     if process.identity and os.geteuid():
         return [Finding("warning", f"not checked: only root can act as {job.options.user}")]
+    secrets = prepared.secrets()
     try:
         with _rights_of(process.identity):
-            return list(_check_process(job, process))
+            return [each.masked(secrets) for each in _check_process(job, process, secrets) if each]
     except OSError as error:
         return [Finding("warning", f"not checked: {error.strerror}")]
 
 
-def _check_process(job: Job, process: Process) -> Iterator[Finding | None]:
-    variables = {os.fsdecode(name): os.fsdecode(text) for name, text in process.variables.items()}
+def _check_process(job: Job, process: Process, secrets: frozenset[str]) -> Iterator[Finding | None]:
+    scope = starting_scope(process, None, secrets)
+    variables = scope.variables
     user = job.options.user or current_user()
     place = Place(os.getcwd(), variables.get("PATH"), variables.get("HOME"), user)
     if process.directory:
@@ -59,9 +64,12 @@ def _check_process(job: Job, process: Process) -> Iterator[Finding | None]:
     if job.call:
         yield check_program(job.options.python, place) if job.options.python else None
         return
+    scope = scope.entering(place.directory)
+    if job.program:
+        yield from (check_found(each, place) for each in programs_of(job.program, scope))
+        return
     yield check_program(process.argv[0], place)
-    if not job.program:
-        yield from check_command(job.command, process.argv[0], place, variables)
+    yield from check_command(job.command, process.argv[0], scope, user)
 
 
 @contextlib.contextmanager

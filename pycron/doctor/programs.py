@@ -6,12 +6,15 @@ import stat
 from typing import NamedTuple
 
 from pycron.doctor.finding import Finding
+from pycron.shell.expansion import Scope
+from pycron.shell.programs import Program
 
+_MISSING = "does not exist"
 _USUAL_FOLDERS = (
     *("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"),
-    *("/snap/bin", "/opt/homebrew/bin", "/usr/local/go/bin", "~/.local/bin", "~/bin"),
-    *("~/.cargo/bin", "~/go/bin"),
+    *("/snap/bin", "/opt/homebrew/bin", "/usr/local/go/bin"),
 )
+_USUAL_FOLDERS_AT_HOME = (".local/bin", "bin", ".cargo/bin", "go/bin")
 
 
 class Place(NamedTuple):
@@ -23,11 +26,7 @@ class Place(NamedTuple):
     user: str
 
     def resolve(self, name: str | None) -> str | None:
-        if name and name.startswith("~"):
-            return self.home + name[1:] if self.home else None
-        if not name or os.path.isabs(name):
-            return name or None
-        return self.directory and os.path.join(self.directory, name.removeprefix("./"))
+        return Scope(self.directory, {}).path(name)
 
 
 def _can_execute(path: str) -> bool:
@@ -38,7 +37,7 @@ def _fault_of(path: str, *, is_directory: bool, user: str) -> str | None:
     try:
         mode = os.stat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):
-        return "does not exist"
+        return _MISSING
     except PermissionError:
         return f"is in a directory that {user} cannot enter"
     except (OSError, ValueError):
@@ -57,30 +56,39 @@ def check_directory(name: str | None, purpose: str, place: Place) -> Finding | N
 
 
 def check_program(name: str, place: Place, *, reads_script: bool = True) -> Finding | None:
-    if "/" in name:
-        path = place.resolve(name)
-    elif (candidates := _candidates(name, place)) is None:
+    return check_found(
+        Program(name, 0, place.directory, place.path), place, reads_script=reads_script
+    )
+
+
+def check_found(program: Program, place: Place, *, reads_script: bool = True) -> Finding | None:
+    """Check a program that was found in a command."""
+    paths = program._replace(directory=place.directory).paths()
+    if not paths:
         return None
-    elif candidates:
-        path = next(filter(_can_execute, candidates), candidates[0])
-    else:
-        return Finding("error", f"{name} is not on the job's PATH", _whereabouts(name, place))
-    if not path:
-        return None
+    if program.is_script:
+        return _check_script(paths[0])
+    if program.is_searched_for:
+        paths = [path for path in paths if os.path.isfile(path)]
+    if not paths:
+        message = f"{program.name} is not on the job's PATH"
+        return Finding("error", message, _whereabouts(program.name, place))
+    path = next(filter(_can_execute, paths), paths[0])
     if fault := _fault_of(path, is_directory=False, user=place.user):
         return Finding("error", f"{path} {fault}")
     return _check_first_line(path, place) if reads_script else None
 
 
-def _candidates(name: str, place: Place) -> list[str] | None:
-    if place.path is None or "~" in place.path:  # only some shells expand it there
-        return None
-    paths = [place.resolve(os.path.join(folder or ".", name)) for folder in place.path.split(":")]
-    return None if None in paths else [path for path in paths if path and os.path.isfile(path)]
+def _check_script(path: str) -> Finding | None:
+    """Find a script that is missing. An interpreter may add an ending to a name that has none."""
+    if os.path.splitext(path)[1] and _fault_of(path, is_directory=False, user="") == _MISSING:
+        return Finding("error", f"{path} {_MISSING}")
+    return None
 
 
 def _whereabouts(name: str, place: Place) -> str:
-    for folder in (*os.get_exec_path(), *_USUAL_FOLDERS, "."):
+    at_home = [f"{place.home}/{each}" for each in _USUAL_FOLDERS_AT_HOME if place.home]
+    for folder in (*os.get_exec_path(), *_USUAL_FOLDERS, *at_home, "."):
         path = place.resolve(os.path.join(folder, name))
         if path and os.path.isfile(path) and _can_execute(path):
             return f"it is at {path}; write that, or add its directory to PATH"

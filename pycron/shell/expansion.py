@@ -9,11 +9,14 @@ from pycron.shell.quoting import DOUBLE_QUOTED, SINGLE_QUOTED, unquote
 from pycron.shell.script import Command, Script
 from pycron.shell.words import Word
 
-_VARIABLE = r"\$(?:(?P<bare>[A-Za-z_]\w*)|\{(?P<braced>[A-Za-z_]\w*)\})"
+_NAME = "[A-Za-z_][A-Za-z0-9_]*"
+_VARIABLE = rf"\$(?:(?P<bare>{_NAME})|\{{(?P<braced>{_NAME})\}})"
 _PIECE = re.compile(rf"{_VARIABLE}|{SINGLE_QUOTED}|{DOUBLE_QUOTED}|\\.|.", re.DOTALL)
 _PIECE_IN_QUOTES = re.compile(rf"{_VARIABLE}|\\.|.", re.DOTALL)
 _VARIABLE_OR_HOME = re.compile(rf"{_VARIABLE}|^~(?=/|$)")
 _SPLITS_OR_MATCHES = re.compile(r"[\s*?\[]")
+_BEFORE_HOME = re.compile(r"(?<!\\):(?=~)")  # in an assignment, as in PATH=/bin:~/bin
+_PIPES = ("|", "|&")
 _DECLARES = ("export", "readonly", "declare", "typeset")
 _SETS_ANYTHING = (".", "source", "eval", "read", "unset", "for", "getopts")
 _CHANGES_DIRECTORY = ("cd", "chdir", "pushd", "popd")
@@ -32,9 +35,11 @@ class Scope(NamedTuple):
     def value(self, word: Word) -> str | None:
         """Return the word with `$NAME` and `~` expanded, or None if it holds anything else."""
         try:
-            return _expand(word.written, self.variables)
+            text = _expand(word.written, self.variables)
         except UnknownValueError:
             return None
+        is_dropped = not (text or "'" in word.written or '"' in word.written)  # as $EMPTY is
+        return None if is_dropped else text
 
     def values(self, command: Command) -> list[str | None]:
         return [self.value(word) for word in command.words]
@@ -45,6 +50,19 @@ class Scope(NamedTuple):
             return None
         path = os.path.join(self.directory or "", name)
         return path if ".." in path.split("/") else os.path.normpath(path)
+
+    def entering(self, directory: str | None) -> "Scope":
+        """Return this scope in another directory, which the shell also puts in $PWD."""
+        variables = {**self.variables, "PWD": directory or ""}
+        variables.pop("OLDPWD", None)
+        if not os.path.isabs(variables["PWD"]) or ".." in variables["PWD"]:
+            del variables["PWD"]
+        return Scope(directory, variables)
+
+
+def variables_named(text: str) -> list[str]:
+    """Return the names of the variables that a command may expand."""
+    return [bare or braced for bare, braced in re.findall(_VARIABLE, text)]
 
 
 def expand_path(text: str, variables: Mapping[str, str]) -> str:
@@ -57,36 +75,62 @@ def walk(script: Script, scope: Scope) -> Iterator[tuple[Command, Scope]]:
 
     The end of a group has the scope of the group's start, which is when its redirects are made.
     """
-    around: list[tuple[str, Scope]] = []  # the groups that are open, each with the scope before it
-    follows_a_failure = False
+    # The groups that are open, each with the scope before it and the chain that it is part of.
+    around: list[tuple[str, Scope, _Chain]] = []
+    chain = _Chain(scope)
     for command in script.commands:
-        around += [(opener, scope) for opener in command.opens]
+        for opener in command.opens:
+            around.append((opener, scope, chain))
+            chain = _Chain(scope)
+        if command.keyword in ("else", "elif") and around:
+            scope = _in_common(around[-1][1], scope)
+            chain = _Chain(scope)
         if command.closes and around:
-            opener, before = around.pop()
-            yield command, before
-            scope = before if opener == "(" else _in_common(before, scope)
+            opener, before, chain = around.pop()
+            after = before if opener == "(" else _in_common(before, scope)
         else:
-            yield command, scope
-            after = _after(command, scope)
-            is_certain = not follows_a_failure and command.then not in ("|", "|&", "&")
-            scope = after if is_certain else _in_common(scope, after)
-        follows_a_failure = command.then == "||"
+            before, after = scope, _after(command, scope)
+        yield command, before
+        scope = chain.take(before, after, command.then)
+
+
+class _Chain:
+    """Commands that `&&`, `||` and pipes join. It knows which of their changes are sure to last."""
+
+    def __init__(self, start: Scope) -> None:
+        self._start = start
+        self._at_any_end: Scope | None = None  # what holds wherever the chain stops
+        self._joint = ""  # the operator before the command
+
+    def take(self, before: Scope, after: Scope, then: str) -> Scope:
+        """Move past a command, and return the scope of the next."""
+        if self._joint in ("||", *_PIPES) or then in _PIPES:
+            after = _in_common(before, after)
+        self._at_any_end = _in_common(self._at_any_end or after, after)
+        self._joint = then
+        if then in ("&&", "||", *_PIPES):
+            return after
+        self._start = self._start if then == "&" else self._at_any_end
+        self._at_any_end = None
+        return self._start
 
 
 def _after(command: Command, scope: Scope) -> Scope:
     """Return the scope that a command leaves behind, if it succeeds."""
     name, operands = command.name, command.words[1:]
     if name in _CHANGES_DIRECTORY:
-        return scope._replace(directory=_destination(command, scope))
+        return scope.entering(destination(command, scope))
     if name in _SETS_ANYTHING:  # a profile may set any variable, but has no reason to move HOME
         kept = {"HOME": scope.variables["HOME"]} if "HOME" in scope.variables else {}
         return scope._replace(variables=kept)
     if name in _DECLARES:
-        return _assigned(scope, [word for word in operands if "=" in word.written])
+        # All of its words are expanded before any is assigned.
+        return _assigned(scope, [word for word in operands if "=" in word.written], scope.variables)
     return scope if command.words else _assigned(scope, list(command.assignments))
 
 
-def _destination(command: Command, scope: Scope) -> str | None:
+def destination(command: Command, scope: Scope) -> str | None:
+    """Return the directory that a `cd` enters."""
     operands = scope.values(command)[1:] or [scope.variables.get("HOME")]
     target = operands[0] if command.name == "cd" and len(operands) == 1 else None
     if not target or target.startswith("-"):
@@ -95,14 +139,18 @@ def _destination(command: Command, scope: Scope) -> str | None:
     return None if is_searched_for else scope.path(target)
 
 
-def _assigned(scope: Scope, assignments: list[Word]) -> Scope:
+def _assigned(
+    scope: Scope, assignments: list[Word], seen: Mapping[str, str] | None = None
+) -> Scope:
     if not assignments:
         return scope
     variables = dict(scope.variables)
     for word in assignments:
         name, _, written = word.written.partition("=")
         try:
-            variables[name] = _expand(written, variables)
+            parts = _BEFORE_HOME.split(written)
+            known = variables if seen is None else seen
+            variables[name] = ":".join(_expand(part, known) for part in parts)
         except UnknownValueError:
             variables.pop(name, None)
         if name.endswith("+"):  # bash appends

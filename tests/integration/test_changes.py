@@ -7,6 +7,7 @@ import pytest
 
 from pycron.core.actions import Alert, Report
 from pycron.diagnostics.changes import Changes
+from pycron.diagnostics.modified_files import modified_files
 from pycron.environment import Prepared
 from pycron.journal.batch import Batch
 from pycron.journal.reader import Journal
@@ -162,3 +163,21 @@ def test_a_variable_that_a_deploy_changed_is_named_from_the_very_first_run(box):
     box.start(text.format("new"))
     box.wait_for("a", "failed")
     assert "variables with a new value: URL" in box.json("why", "a")["changes"]
+
+
+def test_programs_are_found_through_variables_but_no_secret_is_shown(tmp_path):
+    for name in ("a", "b", "hunter2two", "4711"):
+        (tmp_path / name).touch()
+    command = "$APP/a; cd $APP && nice ./b; $INSIDE; ./$PIN"
+    job = Job("job", "@manual", Manual(), get_zone("UTC"), command)
+    variables = {
+        b"APP": bytes(tmp_path),
+        b"INSIDE": bytes(tmp_path / "hunter2two"),
+        b"PIN": b"4711",
+    }
+    prepared = Prepared(
+        Process([], variables, str(tmp_path)), variables, lambda: {"hunter2two", "4711"}
+    )
+    assert modified_files(job, prepared, since=0) == [
+        f"the program {tmp_path}/{name} was modified" for name in ("a", "b", "***")
+    ]

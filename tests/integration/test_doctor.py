@@ -73,3 +73,24 @@ def test_the_scheduler_answers_with_its_own_path_and_warns_once_of_each_job(box)
     box.run("reload")
     until(lambda: "other is not on" in box.log)
     assert box.log.count("nope is not on") == 1
+
+
+def test_it_sees_through_variables_and_shows_no_secret(box):
+    box.write("app/here.sh", "#!/bin/sh\n", 0o755)
+    commands = {
+        "$APP/run.sh": f"{box.folder}/app/run.sh does not exist",
+        "cd $APP && ./run.sh": f"{box.folder}/app/run.sh does not exist",
+        "sh $APP/run.sh": f"{box.folder}/app/run.sh does not exist",
+        "$APP/here.sh >> $APP/logs/x.log": f"{box.folder}/app/logs, the directory for a redirect",
+        "$INSIDE/run.sh": "/no/***/run.sh does not exist",
+        "cd $APP && ./here.sh": None,
+        "/no/$PIN/run.sh": None,
+    }
+    text = f"APP={box.folder}/app\nDB_PASSWORD=hunter2two\nINSIDE=/no/hunter2two\nPIN=4711\n"
+    text += "".join(entry(f"j{n}", YEARLY, each, "secrets=PIN") for n, each in enumerate(commands))
+    box.start(text)
+    for words in ([], ["crontab"]):
+        problems = box.json("doctor", *words, expect=1)["problems"]
+        found = {each["job"]: each["message"] for each in problems if each["job"]}
+        for number, expected in enumerate(commands.values()):
+            assert expected in found[f"j{number}"] if expected else f"j{number}" not in found

@@ -1,0 +1,165 @@
+"""Which programs a command line runs, and where the shell will look for each."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pycron.shell.expansion import Scope, walk
+from pycron.shell.script import Command, Script, commands_in, read_script
+from pycron.shell.wrappers import INTERPRETER, Argv, layers, program_name
+
+BUILT_IN = re.compile(
+    r":|true|echo|printf|cd|pwd|exec|export|unset|set|umask|ulimit|wait|trap|kill|read|readonly"
+    r"|shift|times?|local|getopts|jobs|chdir|unalias|break|continue|fg|bg"
+)
+BASH_BUILT_IN = re.compile(
+    "source|shopt|declare|typeset|let|pushd|popd|disown|builtin|mapfile|readarray"
+)
+_OTHER_BUILT_IN = re.compile(
+    r"test|\[\[?|command|type|hash|for|case|select|function|eval|\.|alias|exit|false|return"
+    r"|enable|coproc"
+)
+# After one of these, the rest may never run, or may mean something else.
+_GUARD = re.compile(
+    r"test|\[\[?|command|which|type|hash|for|case|select|function|eval|alias|exit|false"
+    r"|return|enable|coproc|mountpoint|grep|pgrep|pidof|ls|stat"
+)
+# The flags that leave an interpreter's next word a script. After any other it may be code.
+_PLAIN_FLAG = re.compile(
+    r"\w*sh (-[aefluvx]+|--login)|(python|pypy)\S* -[bBEIOqsSuv]+|php\S* -[fnq]|(perl|ruby) -[wWT]"
+)
+_PIPES = ("|", "|&")
+
+
+class Program(NamedTuple):
+    """A program that a command runs, or the script that it hands to an interpreter."""
+
+    name: str
+    word: int  # which of the command's words it is
+    directory: str | None
+    search_path: str | None  # None if PATH is not known, or is not searched for it
+    is_script: bool = False  # and so need not be executable
+
+    @property
+    def is_searched_for(self) -> bool:
+        return not (self.is_script or "/" in self.name)
+
+    def paths(self) -> list[str]:
+        """Return each place where it may be, in order, or nothing if one of them is not known."""
+        names = [self.name]
+        if self.is_searched_for:
+            if self.search_path is None or "~" in self.search_path:  # only some shells expand it
+                return []
+            names = [os.path.join(folder, self.name) for folder in self.search_path.split(":")]
+        scope = Scope(self.directory, {})
+        paths = [path for name in names if (path := scope.path(name))]
+        return paths if len(paths) == len(names) else []
+
+
+class Step(NamedTuple):
+    """One command of a line, and what can be told of it without running the line."""
+
+    command: Command
+    scope: Scope
+    is_alternative: bool  # it is on one side of `||`
+    is_guarded: bool  # it comes after a test, an `if`, or a command that is not known
+
+    @property
+    def argv(self) -> Argv:
+        return self.scope.values(self.command)
+
+    @property
+    def programs(self) -> list[Program]:
+        scope = _without_path(self.scope) if "PATH" in self.command.assigned else self.scope
+        return [each for each in programs_of(self.argv, scope) if not _is_built_in(each)]
+
+
+def steps(script: Script, scope: Scope) -> Iterator[Step]:
+    is_guarded = is_fallback = False
+    for index, (command, here) in enumerate(walk(script, scope)):
+        is_guarded |= bool(command.keyword)
+        is_alternative = is_fallback or script.has_fallback(_end_of_pipeline(script, index))
+        yield Step(command, here, is_alternative, is_guarded)
+        if command.words:
+            name = os.path.basename(here.value(command.words[0]) or "")
+            is_guarded |= not name or bool(_GUARD.fullmatch(name))
+        is_list_over = command.then in (";", "&") and not command.depth
+        is_fallback = command.then == "||" or (is_fallback and not is_list_over)
+
+
+def programs_of(argv: Argv, scope: Scope) -> Iterator[Program]:
+    """Yield the program of one command, those that it wraps, and an interpreter's script."""
+    for layer in layers(argv):
+        word = len(argv) - len(layer)
+        if not layer[0]:
+            return
+        sets_path = any(each and each.startswith("PATH=") for each in argv[:word])  # with `env`
+        is_searched_for = not (sets_path or "/" in layer[0])
+        search_path = scope.variables.get("PATH") if is_searched_for else None
+        yield Program(layer[0], word, scope.directory, search_path)
+        offset = _find_script(layer)
+        if offset and (name := layer[offset]):
+            yield Program(name, word + offset, scope.directory, None, is_script=True)
+
+
+def needed_programs(command: str | Sequence[str], scope: Scope) -> dict[str, Program]:
+    """Return the programs that a line, or a list of words, is sure to need.
+
+    Each key is the program's position, which stays the same whatever the variables hold.
+    """
+    if not isinstance(command, str):
+        return {f"0.{each.word}": each for each in programs_of(command, scope)}
+    script = read_script(command)
+    return {
+        f"{index}.{each.word}": each
+        for index, step in enumerate(steps(script, scope) if script else ())
+        if not (step.is_guarded or step.is_alternative)
+        for each in step.programs
+    }
+
+
+def possible_programs(command: str | Sequence[str], scope: Scope) -> Iterator[Program]:
+    """Yield every program that a line, or a list of words, may run, also inside $( )."""
+    if not isinstance(command, str):
+        yield from programs_of(command, scope)
+        return
+    lines = [(command, scope)]
+    while lines:
+        text, scope = lines.pop()
+        script = read_script(text) or Script(tuple(commands_in(text)), (), False)
+        for each, here in walk(script, scope):
+            lines += [(inner, here) for inner in each.subshells]
+            yield from Step(each, here, is_alternative=False, is_guarded=False).programs
+
+
+def _find_script(argv: Argv) -> int | None:
+    """Find the word that names an interpreter's script."""
+    interpreter = program_name(argv)
+    if not INTERPRETER.fullmatch(interpreter):
+        return None
+    for index, word in enumerate(argv[1:], 1):
+        if not word:
+            return None
+        if not word.startswith(("-", "+")):
+            is_searched_for = interpreter == "." and "/" not in word
+            return None if is_searched_for else index
+        if not _PLAIN_FLAG.fullmatch(f"{interpreter} {word}"):
+            return None
+    return None
+
+
+def _is_built_in(program: Program) -> bool:
+    kinds = BUILT_IN, BASH_BUILT_IN, _OTHER_BUILT_IN
+    return not program.is_script and any(each.fullmatch(program.name) for each in kinds)
+
+
+def _without_path(scope: Scope) -> Scope:
+    others = {name: value for name, value in scope.variables.items() if name != "PATH"}
+    return scope._replace(variables=others)
+
+
+def _end_of_pipeline(script: Script, index: int) -> int:
+    while script.commands[index].then in _PIPES:
+        index += 1
+    return index
