@@ -1,12 +1,15 @@
-"""What to write in place of a schedule that was made for another program."""
+"""What to write in place of a schedule that was made for another program, or is easily misread."""
 
 import re
 from collections.abc import Sequence
 
 from pycron.schedule import fields
-from pycron.schedule.fields import Unit
+from pycron.schedule.days import Days
+from pycron.schedule.fields import Unit, values_of
 
 WEEKDAY_NUMBER = re.compile(r"(?<![#/0-9])[0-9]+")
+_WORKDAYS = [1, 2, 3, 4, 5]
+_ORDINALS = ("first", "second", "third", "fourth", "fifth")
 
 
 def name_weekdays(word: str, sunday: int) -> str:
@@ -41,3 +44,41 @@ def layout_hint(words: Sequence[str], units: Sequence[Unit], position: int) -> s
         moved = " ".join([*words[:2], "0", word, *words[4:]])
         return f"{seconds_first}; for the {word}{'st' if word == '31' else 'th'}, write {moved}"
     return f"{seconds_first}: second minute hour day month weekday" if word.isdigit() else None
+
+
+def both_days_hint(days: Days, *, reads_specials: bool) -> str:
+    """Say how to write what a day beside a weekday most likely means: that both must match."""
+    meaning = _likely_meaning(days)
+    if not meaning:
+        return "to need both, test the weekday in the command; to mean either, write two jobs"
+    words, day, weekday = meaning
+    hint = f"for {words}, write {day} as the day and {weekday} as the weekday"
+    return hint if reads_specials else f"{hint}, which needs `pycron run`"
+
+
+def _likely_meaning(days: Days) -> tuple[str, str, str] | None:
+    """Return it in words, and then as a day and a weekday."""
+    if days.day.specials or days.weekday.specials:
+        return None
+    dates, weekdays = values_of(days.day.mask), values_of(days.weekday.mask)
+    first, last = dates[0], dates[-1]
+    if len(dates) != last - first + 1:
+        return None
+    if weekdays == _WORKDAYS:
+        if first == 1 and last <= 3:
+            return "the month's first working day", "1W", "*"
+        if first >= 26 and last == 31:
+            return "the month's last working day", "LW", "*"
+        if len(dates) <= 3:
+            middle = dates[(len(dates) - 1) // 2]
+            return f"the working day nearest to day {middle}", f"{middle}W", "*"
+        return None
+    if len(weekdays) > 1:
+        return None
+    name = fields.WEEKDAYS[weekdays[0]]
+    if last == 31 and 22 <= first <= 25:
+        return f"the month's last {name.title()}", "*", f"{name[:3]}L"
+    week, offset = divmod(first - 1, 7)
+    if offset == 0 and last == min(first + 6, 31):
+        return f"the month's {_ORDINALS[week]} {name.title()}", "*", f"{name[:3]}#{week + 1}"
+    return None

@@ -11,7 +11,13 @@ from pycron.schedule import fields
 from pycron.schedule.cron import Cron
 from pycron.schedule.days import ALL_DAYS, ALL_WEEKDAYS, Days
 from pycron.schedule.fields import Field, Unit, has_spread, parse_field, spelled
-from pycron.schedule.hints import WEEKDAY_NUMBER, eventbridge_hint, layout_hint, name_weekdays
+from pycron.schedule.hints import (
+    WEEKDAY_NUMBER,
+    both_days_hint,
+    eventbridge_hint,
+    layout_hint,
+    name_weekdays,
+)
 from pycron.schedule.readings import read_as
 from pycron.schedule.triggers import After, At, Delay, Every, Manual, Never, Reboot, Schedule
 from pycron.schedule.zones import Zone, parse_instant
@@ -98,6 +104,8 @@ def _parse_fields(words: list[str], zone: Zone, seed: str, syntax: Syntax) -> Pa
         return Parsed(Never(), tuple(warnings))
     if program:
         warnings += _layout_warnings(words, units, days, program)
+    if _has_rival_days(days):
+        warnings.append(_rival_days_warning(days, units.index(fields.MONTH_DAY), syntax))
     fixed = minute[0] not in "*?" and hour[0] not in "*?"
     return Parsed(Cron(seconds, parsed[0].mask, parsed[1].mask, days, zone, fixed), tuple(warnings))
 
@@ -138,6 +146,17 @@ def _layout_warnings(
     if len(words) == 6 and words[5] == "?":
         message = f"{program} reads the first of six fields as the minute, and the last as the year"
         yield FieldError(message, f"for seconds first, write {' '.join(words)} *", 5)
+
+
+def _has_rival_days(days: Days) -> bool:
+    """Tell whether the day and the weekday each leave days out, and yet either is enough."""
+    return days.either and days.day.mask != ALL_DAYS and days.weekday.mask != ALL_WEEKDAYS
+
+
+def _rival_days_warning(days: Days, position: int, syntax: Syntax) -> FieldError:
+    message = "both day fields are restricted, so this runs whenever either of them matches"
+    reads_specials = syntax.program in (None, "supercronic")
+    return FieldError(message, both_days_hint(days, reads_specials=reads_specials), position)
 
 
 @lru_cache(maxsize=1024)
