@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable
 from functools import partial
 
+from pycron.clock import read_clocks
 from pycron.control.server import Server
 from pycron.core.actions import Report
 from pycron.core.events import Boot
@@ -20,6 +21,10 @@ from pycron.daemon.tasks import TaskFeed
 from pycron.diagnostics.checkups import Checkups
 from pycron.diagnostics.faults import SWAP_SECONDS, Failures, FaultReport
 from pycron.diagnostics.heartbeat import Heartbeat
+from pycron.diagnostics.program_files import ProgramFiles
+from pycron.diagnostics.program_survey import Survey
+from pycron.diagnostics.program_watch import ProgramWatch
+from pycron.environment import Environments
 from pycron.journal.ownership import Ownership
 from pycron.journal.writer import START_TIMEOUT
 from pycron.log.log import Log
@@ -71,6 +76,7 @@ class Assembly:
             log=log,
         )
         self._failures = Failures(engine.recorder, log)
+        self._programs = self._program_watch()
         self._faults = self._fault_report()
         parts = [
             self._feed,
@@ -81,6 +87,7 @@ class Assembly:
             *self._dashboard(),
             *self._metrics(),
             self._checkups,
+            self._programs,
             self._faults,
             *self._heartbeat(),
             MemoryTrimmer(),
@@ -103,6 +110,7 @@ class Assembly:
         leftovers.take_over(engine.node, engine.runner, engine.journal)
         engine.decisions.send(Boot())
         engine.alerts.resume(recovered.outbox, engine.jobs.named)
+        self._programs.begin(recovered.programs, read_clocks())
         self._faults.report()
         engine.decisions.decide()
         # Whoever gets an answer from the socket expects to find the jobs in the journal.
@@ -136,6 +144,7 @@ class Assembly:
         self._engine.journal.batch.jobs = self._engine.jobs.current()
         self._presence.describe(self._loading.errors)
         self._engine.decisions.backend.restate()
+        self._programs.restate()
         self._feed.poke()
 
     def _note_runs_alive(self) -> None:
@@ -143,9 +152,29 @@ class Assembly:
         if self._engine.runner.live_count:
             self._engine.recorder.progress.save()
 
+    @property
+    def _here(self) -> str:
+        """The words that tell this node's faults from those of the others."""
+        return f" of {self._engine.node.name}" if self._settings.redis else ""
+
+    def _program_watch(self) -> ProgramWatch:
+        engine = self._engine
+        environments = Environments(self._settings.keep_env)
+        watch = ProgramWatch(
+            Survey(environments, self._settings.directory, ProgramFiles()),
+            node=engine.node,
+            here=self._here,
+            jobs=engine.jobs.current,
+            state_of=engine.scheduler.state.of,
+            store=lambda job, record: engine.journal.batch.programs.update({job: record}),
+            post=engine.poller.post,
+        )
+        engine.decisions.on(Report, watch.ended)
+        return watch
+
     def _fault_report(self) -> FaultReport:
         engine = self._engine
-        here = f" of {engine.node.name}" if self._settings.redis else ""
+        here = self._here
         report = FaultReport(engine.decisions.send)
         report.watch(f"journal{here}", lambda: engine.journal.fault, _JOURNAL_FAULT_SECONDS)
         report.watch(f"failure{here}", lambda: self._failures.latest)
@@ -153,6 +182,7 @@ class Assembly:
         report.sources.append(lambda: self._loading.faults)
         report.sources.append(lambda: engine.alerts.faults(here))
         report.sources.append(self._displacement)
+        report.sources.append(lambda: self._programs.faults)
         return report
 
     def _displacement(self) -> dict[str, Fault]:

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from pycron.journal import endings, rows, shared_tasks
+from pycron.journal import endings, programs, rows, shared_tasks
 from pycron.model import named
 from pycron.model.changes import Launch
 from pycron.model.history import NOTES_KEPT, Note
@@ -37,6 +37,7 @@ class Batch:
         self.file_changes: dict[tuple[str, int], Sequence[str]] = {}  # by job and run
         self.outbox: dict[str, str | None] = {}  # None removes
         self.endings: dict[int, endings.HeldEnding | None] = {}  # likewise
+        self.programs: dict[str, programs.ProgramRecord | None] = {}  # likewise
         self.jobs: Mapping[str, Job | Listing] | None = None
         self.scheduler: SchedulerInfo | None = None
         self.cluster: ClusterInfo | None = None
@@ -82,6 +83,7 @@ class Batch:
         self.file_changes.update(newer.file_changes)
         self.outbox.update(newer.outbox)
         self.endings.update(newer.endings)
+        self.programs.update(newer.programs)
         self.jobs = self.jobs if newer.jobs is None else newer.jobs
         self.scheduler = newer.scheduler or self.scheduler
         self.cluster = newer.cluster or self.cluster
@@ -133,6 +135,7 @@ class Batch:
             if body is not None:
                 db.execute("INSERT INTO outbox VALUES (?, ?)", (key, body))
         endings.write(db, self.endings)
+        programs.write(db, self.programs)
         for name, info in (("scheduler", self.scheduler), ("cluster", self.cluster)):
             if info:
                 db.execute("REPLACE INTO facts VALUES (?, ?)", (name, named.dumps(info)))

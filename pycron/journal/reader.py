@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, Self
 
-from pycron.journal import breakages, endings, pruning, rows, schema, shared_tasks
+from pycron.journal import breakages, endings, programs, pruning, rows, schema, shared_tasks
 from pycron.journal.browsing import Browsing
 from pycron.journal.families import FAMILY, family_filter
 from pycron.journal.listings import Listings
@@ -142,6 +142,13 @@ class Journal:
     def held_endings(self) -> list[endings.HeldEnding]:
         found = self._rows("SELECT value FROM facts WHERE name GLOB ?", f"{endings.PREFIX}*")
         return [named.loads(endings.HeldEnding, text) for (text,) in found]
+
+    def program_records(self) -> dict[str, programs.ProgramRecord]:
+        found = self._rows("SELECT name, value FROM facts WHERE name GLOB ?", f"{programs.PREFIX}*")
+        return {
+            name.removeprefix(programs.PREFIX): named.loads(programs.ProgramRecord, text)
+            for name, text in found
+        }
 
     def outbox(self) -> list[tuple[str, str]]:
         return self._rows("SELECT id, body FROM outbox ORDER BY rowid")

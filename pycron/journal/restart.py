@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Backlog, Bookmark
 from pycron.journal.endings import HeldEnding
+from pycron.journal.programs import ProgramRecord
 from pycron.journal.reader import Journal, open_for_reading
 from pycron.model.options import Options, restore_options
 from pycron.model.output import Chunk
@@ -39,6 +40,7 @@ class Recovered(NamedTuple):
     stored_below: int = 0  # the next id by the journal alone
     fingerprints: Mapping[str, int] = {}  # of the jobs that were last loaded
     unreported: Sequence[Unreported] = ()
+    programs: Mapping[str, ProgramRecord] = {}
 
 
 def time_based_id() -> int:
@@ -61,6 +63,7 @@ def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
         stored_below=next_id,
         fingerprints=journal.fingerprints(),
         unreported=_unreported(journal),
+        programs=journal.program_records(),
     )
 
 

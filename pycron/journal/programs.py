@@ -1,0 +1,37 @@
+"""Which programs each job had when it last worked, so that a restart can tell what has gone."""
+
+import sqlite3
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pycron.model import named
+
+PREFIX = "programs:"  # of their names among the facts
+
+
+class Loss(NamedTuple):
+    """A program that two looks have missed."""
+
+    position: str
+    program: str  # as it is shown
+    problem: str
+    since: float
+
+
+class ProgramRecord(NamedTuple):
+    """One job's programs, by their positions in its command.
+
+    A path would not do: it may hold a secret, and a deploy may rightly change it.
+    """
+
+    definition: int  # the digest of the job that they belong to
+    positions: tuple[str, ...] = ()
+    losses: tuple[Loss, ...] = ()
+
+
+def write(db: sqlite3.Connection, records: Mapping[str, ProgramRecord | None]) -> None:
+    for job, record in records.items():
+        if record:
+            db.execute("REPLACE INTO facts VALUES (?, ?)", (PREFIX + job, named.dumps(record)))
+        else:
+            db.execute("DELETE FROM facts WHERE name = ?", (PREFIX + job,))
