@@ -15,8 +15,9 @@ from pycron.config.pipefail import pipefail_shell
 from pycron.config.secret_files import given_credential, read_credential, read_secrets_dir
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
-from pycron.model.job import Job
+from pycron.model.job import Call, Job
 from pycron.model.ledger import Values
+from pycron.model.options import Options
 from pycron.model.process import Identity, Process
 from pycron.model.run import Run
 from pycron.model.secrets import secret_values, secrets_in_command, url_passwords
@@ -81,6 +82,10 @@ def resolve_url(url: str, job: Job) -> str:
     if not value:
         raise PycronError(f"the variable {name}, which should hold a URL, is not set")
     return value.strip()
+
+
+def call_argv(call: Call, options: Options) -> tuple[str, ...]:
+    return options.python or sys.executable, "-u", "-c", _CALL_SOURCE, call.target
 
 
 _iso = lru_cache(maxsize=16)(Zone.iso)
@@ -175,7 +180,7 @@ class Environments:
             argv = (pipefail_shell(environment.shell), "-o", "pipefail", "-c", job.command)
         if job.call:
             variables[b"PYCRON_PARAMS"] = job.call.params.encode()
-            argv = (options.python or sys.executable, "-u", "-c", _CALL_SOURCE, job.call.target)
+            argv = call_argv(job.call, options)
         process = Process(
             argv=argv,
             variables=variables,

@@ -46,7 +46,7 @@ class Requests:
         is_clustered: bool,
         fault: Callable[[], str | None],
         check_queue: Callable[[], None],
-        check_jobs: Callable[[Callable[[Findings], None]], None],
+        check_jobs: Callable[[Checkup, Callable[[Findings], None]], None],
         reload: Callable[[Callable[[Reloaded], None]], None],
         stop: Callable[[Shutdown], None],
     ) -> None:
@@ -79,7 +79,7 @@ class Requests:
                 self._check_queue()
                 respond(Done())
             case Checkup():
-                self._check_jobs(respond)
+                self._check_jobs(request, respond)
             case Reload():
                 self._reload(respond)
             case Shutdown():

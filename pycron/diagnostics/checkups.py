@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
-from pycron.doctor.finding import Finding, Findings, essentials, missing_alert_target
+from pycron.doctor.finding import Checkup, Finding, Findings, essentials, missing_alert_target
 from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.log.log import Log
@@ -32,6 +32,7 @@ class _Round:
         self.before = before
         self.done = done
         self.checks_setup = False  # the state directory and Redis, with the next batch
+        self.resolves_calls = False
         self.findings: list[Finding] = []
         self.left_out = 0
         self.failure: str | None = None
@@ -75,11 +76,12 @@ class Checkups(EverySecond):
         self._rounds: list[_Round] = []
         self._not_before = time.monotonic() + 1  # the first runs go first
 
-    def answer(self, respond: Callable[[Findings], None]) -> None:
+    def answer(self, request: Checkup, respond: Callable[[Findings], None]) -> None:
         """Check every job and the set-up, and then call `respond`."""
         jobs = self._jobs()
         checkup = _Round(jobs, {}, partial(_reply, respond))
         checkup.checks_setup = True
+        checkup.resolves_calls = request.resolves_calls
         if not self._settings.sentry:
             checkup.add(missing_alert_target(jobs.values()))
         if self._settings.state_warning:
@@ -127,6 +129,7 @@ class Checkups(EverySecond):
             "jobs": [(job.name, job.line, essentials(job)) for job in jobs],
             "keep_env": settings.keep_env,
             "has_mailer": bool(settings.mailer),
+            "resolves_calls": checkup.resolves_calls,
             "state_dir": settings.state_dir if checkup.checks_setup else None,
             "redis": (settings.redis, settings.cluster) if checks_redis else None,
         }

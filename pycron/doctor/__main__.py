@@ -11,7 +11,14 @@ from pycron.doctor.state import check_state
 def main() -> None:
     orders = json.load(sys.stdin)
     jobs = (job_from_essentials(*each) for each in orders["jobs"])
-    findings = list(examine(jobs, keep_env=orders["keep_env"], has_mailer=orders["has_mailer"]))
+    findings = list(
+        examine(
+            jobs,
+            keep_env=orders["keep_env"],
+            has_mailer=orders["has_mailer"],
+            resolves_calls=orders["resolves_calls"],
+        )
+    )
     if orders["redis"]:
         from pycron.doctor.shared_store import check_redis
 

@@ -27,6 +27,9 @@ class Finding(NamedTuple):
     file: str = ""
     line: int = 0
 
+    def about(self, job: Job) -> "Finding":
+        return self._replace(job=job.name, file=job.origin.path, line=job.line)
+
     def masked(self, secrets: Collection[str]) -> "Finding":
         hint = self.hint and without_secrets(self.hint, secrets)
         return self._replace(message=without_secrets(self.message, secrets), hint=hint)
@@ -44,12 +47,14 @@ class Findings(NamedTuple):
 class Checkup(Request[Findings], command="doctor"):
     """Ask a running scheduler to check its jobs, in its own surroundings."""
 
+    resolves_calls: bool = False  # which imports the users' modules
+
     timeout = 120
 
 
 def essentials(job: Job) -> tuple[Any, ...]:
     """Return all that a job's findings depend on, apart from the machine."""
-    named = variables_named(job.command)
+    named = list(job.variables) if job.call else variables_named(job.command)
     if named:  # a secret must be known, to be masked inside another value
         secrets = secret_values(job.variables, job.options)
         named += [name for name, value in job.variables.items() if value in secrets]

@@ -10,7 +10,7 @@ from pycron.doctor.commands import check_command
 from pycron.doctor.finding import Finding
 from pycron.doctor.programs import Place, check_directory, check_found, check_program
 from pycron.doctor.scope import starting_scope
-from pycron.environment import Environments
+from pycron.environment import Environments, call_argv
 from pycron.errors import PycronError
 from pycron.model.job import Job
 from pycron.model.process import Identity, Process
@@ -18,11 +18,16 @@ from pycron.notify.mail import find_sendmail
 from pycron.shell.programs import programs_of
 
 
-def examine(jobs: Iterable[Job], *, keep_env: bool, has_mailer: bool) -> Iterator[Finding]:
+def examine(
+    jobs: Iterable[Job], *, keep_env: bool, has_mailer: bool, resolves_calls: bool
+) -> Iterator[Finding]:
     environments = Environments(keep_env)
     mailless = set()  # files that have been warned about
+    calls = []  # the jobs whose function is all that is left to check
     for job in jobs:
         findings = _examine(job, environments)
+        if resolves_calls and job.call and not findings:
+            calls.append(job)
         wants_mail = job.variables.get("MAILTO") and job.origin.dialect != "supercronic"
         is_new = wants_mail and not has_mailer and job.origin.path not in mailless
         if is_new and not find_sendmail(job):
@@ -30,7 +35,11 @@ def examine(jobs: Iterable[Job], *, keep_env: bool, has_mailer: bool) -> Iterato
             hint = "install one, or send alerts with the notify option"
             findings.append(Finding("warning", "MAILTO needs sendmail, which is missing", hint))
         for finding in dict.fromkeys(findings):
-            yield finding._replace(job=job.name, file=job.origin.path, line=job.line)
+            yield finding.about(job)
+    if calls:
+        from pycron.doctor.calls import check_calls  # its libraries are slow to load
+
+        yield from check_calls(calls, environments)
 
 
 def _examine(job: Job, environments: Environments) -> list[Finding]:
@@ -62,7 +71,7 @@ def _check_process(job: Job, process: Process, secrets: frozenset[str]) -> Itera
         yield fault
         place = place._replace(directory=None if fault else directory)
     if job.call:
-        yield check_program(job.options.python, place) if job.options.python else None
+        yield check_program(call_argv(job.call, job.options)[0], place)
         return
     scope = scope.entering(place.directory)
     if job.program:

@@ -17,20 +17,37 @@ def _leave_bundle() -> None:
     sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
 
 
+def _find(target: str) -> object:
+    module, _, path = target.partition(":")
+    function = importlib.import_module(module)
+    for name in path.split("."):
+        function = getattr(function, name)
+    return function
+
+
+def _only_resolve(target: str, descriptor: int) -> None:
+    """Tell `doctor` what is wrong with the function, without calling it."""
+    try:
+        problem = "" if callable(_find(target)) else "it is not a function"
+    except BaseException as error:  # a module may exit
+        problem = f"{type(error).__name__}: {error}"
+    os.write(descriptor, problem.encode(errors="replace"))
+    os._exit(1 if problem else 0)  # or the module's threads and exit handlers would hold it up
+
+
 def main() -> None:
     if "pycron_bundle" in sys._xoptions:
         _leave_bundle()
     target, descriptor = sys.argv[1], int(sys.argv[2])
+    is_for_doctor = sys.argv[3:] == ["resolve"]
     os.set_inheritable(descriptor, False)
-    params = json.loads(os.environ.pop("PYCRON_PARAMS"))
-    module, _, path = target.partition(":")
+    params = json.loads(os.environ.pop("PYCRON_PARAMS", "{}"))
     sys.argv = [target]
     sys.path.insert(0, os.getcwd())
+    if is_for_doctor:
+        _only_resolve(target, descriptor)
     try:
-        function = importlib.import_module(module)
-        for name in path.split("."):
-            function = getattr(function, name)
-        result = function(**params)  # type: ignore[operator]
+        result = _find(target)(**params)  # type: ignore[operator]
         if hasattr(result, "__await__"):
             import asyncio
 

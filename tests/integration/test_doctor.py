@@ -1,5 +1,9 @@
 """`pycron doctor`, on files and through a live scheduler."""
 
+import json
+import time
+
+from pycron.journal.reader import Journal
 from tests.harness import entry, need_program, need_root, until
 
 YEARLY = "0 0 1 1 *"
@@ -94,3 +98,83 @@ def test_it_sees_through_variables_and_shows_no_secret(box):
         found = {each["job"]: each["message"] for each in problems if each["job"]}
         for number, expected in enumerate(commands.values()):
             assert expected in found[f"j{number}"] if expected else f"j{number}" not in found
+
+
+def test_a_program_that_has_gone_is_one_alert_across_restarts(box):
+    box.env["PYCRON_TEST_WAIT_SCALE"] = "0.001"
+    program = box.write("app/run.sh", "#!/bin/sh\n", 0o755)
+    time.sleep(2.1)  # it must be older than the slot
+    text = f"APP={program.parent}\n" + entry("monthly", YEARLY, "$APP/run.sh")
+    flags = "--notify-command", "cat >> alerts; echo >> alerts"
+
+    def events():
+        return [json.loads(line)["event"] for line in box.lines("alerts") if line.endswith("}")]
+
+    def is_noted():
+        with Journal.open(str(box.state)) as journal:
+            return journal.program_records()
+
+    box.start(text, *flags)
+    box.run("trigger", "monthly")
+    until(is_noted)
+    box.stop()
+    program.unlink()
+    box.start(text, *flags)
+    [concern] = until(box.concerns)
+    assert concern["reason"] == f"the program {program} does not exist; it is needed by monthly"
+    until(events)
+    box.stop()
+    box.start(text, *flags)
+    box.wait_for_journal()
+    assert box.concerns() == [concern]
+    box.write("app/run.sh", "#!/bin/sh\n", 0o755)
+    until(lambda: "recovery" in events())
+    assert events() == ["scheduler", "recovery"]
+
+
+MODULE = """
+import os
+open("imported", "a").write(os.environ["WHO"] + "\\n")
+def work():
+    open("called", "w")
+number = 1
+"""
+
+
+def test_only_an_explicit_doctor_imports_a_call_jobs_module(box):
+    box.env["PYCRON_TEST_WAIT_SCALE"] = "0.2"
+    box.write("app/tasks.py", MODULE)
+    box.write("app/leaky.py", "import os; raise SystemExit(os.environ['DB_PASSWORD'])")
+    box.write("app/stuck.py", "import time; time.sleep(60)")
+    expected = {
+        "stuck:work": "took too long",
+        "tasks:work": None,
+        "tasks:wrok": "has no attribute 'wrok'",
+        "tasks:number": "not a function",
+        "absent:work": "No module named 'absent'",
+        "leaky:work": "SystemExit: ***",
+    }
+    text = '[jobs.shell]\nschedule = "@manual"\ncommand = "nope"\n'
+    for number, target in enumerate(expected):
+        text += f'[jobs.j{number}]\nschedule = "@manual"\ncall = "{target}"\ncwd = "app"\n'
+        text += 'env = { WHO = "job", DB_PASSWORD = "hunter2two" }\n'
+    box.start(text, file="jobs.toml")
+    until(lambda: "nope is not on" in box.log)
+    assert not (box.folder / "app/imported").exists()
+    for words in ([], ["jobs.toml"]):
+        problems = box.json("doctor", *words, expect=1)["problems"]
+        found = {each["job"]: each["message"] for each in problems if each["job"]}
+        for number, part in enumerate(expected.values()):
+            assert part in found[f"j{number}"] if part else f"j{number}" not in found
+    assert set(box.lines("app/imported")) == {"job"}
+    assert not (box.folder / "app/called").exists()
+
+
+def test_a_module_is_imported_as_the_jobs_user(box):
+    need_root()
+    # The tests' own Python may be closed to that user. The fifth word is the answer's descriptor.
+    python = box.write("app/python", '#!/bin/sh\necho "$(id -un) in $PWD" >&"$5"; exit 1\n', 0o755)
+    text = f'[jobs.a]\nschedule = "@manual"\ncall = "tasks:work"\ncwd = "{python.parent}"\n'
+    box.write("jobs.toml", f'{text}user = "nobody"\npython = "{python}"\n')
+    problems = box.json("doctor", "jobs.toml", expect=1)["problems"]
+    assert f"nobody in {python.parent}" in problems[0]["message"]

@@ -31,7 +31,7 @@ def doctor(
 ) -> None:
     """Find what would keep the jobs from working here.
 
-    It runs none of them.
+    It runs none of them, though it imports the module of each `call` job.
 
     \b
     Examples:
@@ -41,7 +41,7 @@ def doctor(
     findings = None
     if not paths:
         with contextlib.suppress(NoSchedulerError), Connection(state_dir) as connection:
-            findings = examine_scheduler(connection)
+            findings = examine_scheduler(connection, resolves_calls=True)
     if findings is None:
         settings = Settings(named_or_default(paths), system, dialect, tz=tz, state_dir=state_dir)
         findings = examine_files(settings._replace(redis=redis, cluster=cluster))

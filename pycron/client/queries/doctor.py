@@ -15,9 +15,9 @@ from pycron.model.settings import Settings, check_cluster
 from pycron.text import valid
 
 
-def examine_scheduler(connection: Connection) -> list[Finding]:
+def examine_scheduler(connection: Connection, *, resolves_calls: bool = False) -> list[Finding]:
     """Have the running scheduler check its jobs, and add the errors in its files."""
-    reply = connection.ask(Checkup())
+    reply = connection.ask(Checkup(resolves_calls))
     unloaded = [Finding("error", text) for text in connection.scheduler.errors]
     return unloaded + reply.findings
 
@@ -33,7 +33,7 @@ def examine_files(settings: Settings) -> list[Finding]:
         if not each.is_harmless:
             findings.append(Finding("warning", f"skipped: {each.reason}", file=each.path))
     jobs = [job for job in loaded.jobs.values() if job.options.enabled]
-    findings += examine(jobs, keep_env=settings.keep_env, has_mailer=False)
+    findings += examine(jobs, keep_env=settings.keep_env, has_mailer=False, resolves_calls=True)
     if jobs and not (os.environ.get("PYCRON_NOTIFY") or os.environ.get("PYCRON_NOTIFY_COMMAND")):
         findings += missing_alert_target(jobs)
     if settings.redis:

@@ -1,0 +1,94 @@
+"""Whether a `call` job's function can be found. This imports the user's module, and so runs it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from pycron.clock import scaled
+from pycron.doctor.finding import Finding
+from pycron.environment import Environments, call_argv
+from pycron.errors import PycronError
+from pycron.model.job import Job
+from pycron.model.process import Process
+from pycron.text import decode, one_line
+
+_TIMEOUT = scaled(15)
+_TIMEOUT_OF_ALL = scaled(24)  # a scheduler gives its child 30 seconds
+_AT_ONCE = 4
+_LONGEST_ANSWER = 300
+
+
+def check_calls(jobs: Iterable[Job], environments: Environments) -> Iterator[Finding]:
+    """Resolve each function once for all the jobs that would run it in the same way."""
+    give_up_at = time.monotonic() + _TIMEOUT_OF_ALL
+    started: dict[str, Future[Finding | None]] = {}
+    checks = []
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for job in jobs:
+            if not job.call:
+                continue
+            try:
+                prepared = environments.prepare_command(job, call_argv(job.call, job.options))
+            except PycronError:  # the other checks report that
+                continue
+            key = repr(prepared.process)
+            if key not in started:
+                started[key] = pool.submit(_resolve, job.call.target, prepared.process, give_up_at)
+            checks.append((job, prepared.secrets(), started[key]))
+    for job, secrets, check in checks:
+        if finding := check.result():
+            finding = finding.masked(secrets)
+            yield finding._replace(message=one_line(finding.message)[:_LONGEST_ANSWER]).about(job)
+
+
+def _resolve(target: str, process: Process, give_up_at: float) -> Finding | None:
+    timeout = min(_TIMEOUT, give_up_at - time.monotonic())
+    if timeout <= 0:
+        return Finding("warning", f"not checked: there was no time left to import {target}")
+    # A file, since whatever the module starts could hold a pipe open.
+    with tempfile.TemporaryFile() as answer:
+        try:
+            status = _run(process, answer.fileno(), timeout)
+        except subprocess.TimeoutExpired:
+            return Finding("warning", f"not checked: importing {target} took too long")
+        except (OSError, ValueError) as error:
+            return Finding("warning", f"not checked: the job's Python did not start: {error}")
+        answer.seek(0)
+        problem = decode(answer.read(1 << 16))
+    if not status:
+        return None
+    problem = problem or f"its Python ended with status {status}"
+    return Finding("error", f"{target} cannot be called: {problem}")
+
+
+def _run(process: Process, answer: int, timeout: float) -> int:
+    """Run the job's Python, and then end all that it has started."""
+    identity = process.identity
+    argv = [*process.argv, str(answer), "resolve"]
+    if identity and process.directory:  # Popen would enter it while it is still root
+        argv = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', process.directory, *argv]
+    child = subprocess.Popen(
+        argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[answer],
+        env=process.variables,
+        cwd=None if identity else process.directory,
+        start_new_session=True,
+        user=identity.uid if identity else None,
+        group=identity.gid if identity else None,
+        extra_groups=identity.groups if identity else None,
+    )
+    try:
+        return child.wait(timeout)
+    finally:
+        with contextlib.suppress(OSError):
+            os.killpg(child.pid, signal.SIGKILL)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(1)
