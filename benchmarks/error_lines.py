@@ -1,9 +1,10 @@
 """Measures how well the default rule for error lines tells broken runs from healthy ones.
 
-    python -m benchmarks.error_lines [-v] tests/data/output/tuning.jsonl
+    python -m benchmarks.error_lines [-v] tests/data/output/*.jsonl
 
 Each line of a file is a captured run: `program`, `case`, `is_broken`, `stdout` and `stderr`.
-The labels are model-labelled.
+The labels are model-labelled. The rules were tuned on both sets, so only a new one can tell how
+they do on output that they have not seen.
 """
 
 import argparse

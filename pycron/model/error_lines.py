@@ -8,11 +8,15 @@ import re
 from functools import cache
 from itertools import chain, zip_longest
 
-from pycron.model.error_rules import CUE_WORDS, CUES_INSIDE_WORDS, JUDGED_LENGTH, reads_as_error
+from pycron.model.error_rules import (
+    CUE_WORDS,
+    CUES_INSIDE_WORDS,
+    JUDGED_LENGTH,
+    QUIET_PROGRAMS,
+    reads_as_error,
+)
 from pycron.model.line_shapes import shape_of
 from pycron.text import decode
-
-__all__ = ["ErrorScanner", "shape_of"]
 
 MAX_LINES = 128
 MAX_LINE_LENGTH = 2000
@@ -142,7 +146,9 @@ def _first_of_each(lines: list[bytes]) -> list[int]:
 def _cues() -> frozenset[bytes]:
     words = CUE_WORDS.encode().split()
     spellings = [form for word in words for form in (word, word.capitalize(), word.upper())]
-    return frozenset(spellings + [word + b"." for word in spellings])
+    # Digits separate words, so the cue for `bzip2` is `bzip`.
+    programs = _words_of(QUIET_PROGRAMS.encode()).split()
+    return frozenset(spellings + [word + b"." for word in spellings] + programs)
 
 
 @cache

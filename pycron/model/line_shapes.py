@@ -7,7 +7,7 @@ _READ_LENGTH = 600
 
 # A number is a code if a word announces it, but in `error: 3 rows lost` it is a count.
 _ERROR_CODE = r"""
-    (?: (?<![A-Za-z]) (?i: err(?:or|no)? ) (?! :\ (?![45]\d\d\ ) \d+\ [a-z]+s\b )
+    (?: (?<![A-Za-z]) (?i: err(?:or|no)? ) (?! :\ (?: 1\ [a-z] | (?![45]\d\d\ ) \d+\ [a-z]+s\b ) )
       | (?i: code | status | signal | exit(?:ed)?(?:\ with)? | returned | response )
       | HTTP(?:/[\d.]{1,3})? | \b(?:rc|ORA) )
     ["']?[ :=(\[\#-]{1,3} \d{1,5} (?! \w | [-:./]\d | \ --- )
@@ -43,6 +43,7 @@ _CODE_OR_VARIABLE = (
 )
 # The parts of a date, a time or a decimal number become one mark.
 _ADJACENT_MARKS = r"#(?:[-+:.,/T ]{0,2}#)+"
+_COUNTED_WORD = r"(?<=# )[a-z]{3,}"
 
 
 def shape_of(line: str) -> str:
@@ -52,4 +53,15 @@ def shape_of(line: str) -> str:
     """
     text = " ".join(line[:_READ_LENGTH].split())
     text = re.sub(_CODE_OR_VARIABLE, lambda found: found["code"] or "#", text)
-    return re.sub(_ADJACENT_MARKS, "#", text)[:MAX_SHAPE_LENGTH]
+    text = re.sub(_ADJACENT_MARKS, "#", text)
+    text = re.sub(_COUNTED_WORD, lambda found: _singular(found[0]), text)
+    return text[:MAX_SHAPE_LENGTH]
+
+
+def _singular(word: str) -> str:
+    """Undo a regular plural, so that `1 file` and `2 files` have one shape."""
+    if word.endswith("ies"):
+        return word.removesuffix("ies") + "y"
+    if word.endswith(("sses", "shes", "tches", "nches", "xes")):
+        return word.removesuffix("es")
+    return word if word.endswith("ss") else word.removesuffix("s")

@@ -5,10 +5,22 @@ from pathlib import Path
 import pytest
 
 from benchmarks.error_lines import errors_in, read_runs, score
-from pycron.model.error_lines import ErrorScanner, shape_of
+from pycron.model.error_lines import ErrorScanner
 from pycron.model.error_rules import reads_as_error
+from pycron.model.line_shapes import shape_of
 
-RUNS = read_runs(Path(__file__).parents[1] / "data/output/tuning.jsonl")
+OUTPUT = Path(__file__).parents[1] / "data/output"
+RUNS = read_runs(OUTPUT / "tuning.jsonl") + read_runs(OUTPUT / "second.jsonl")
+# These runs did their work, but printed a real error on the way. They are rightly doubted.
+HEALTHY_WITH_A_REAL_ERROR = {
+    ("bash", "mkdir exists, work continues"),
+    ("curl", "retry succeeds"),
+    ("dash", "optional tool probe"),
+    ("grep", "log digest"),
+    ("make", "ignored error in clean"),
+    ("openssl", "remote expiry of a self-signed certificate"),
+    ("wget", "mirror with no robots.txt"),
+}
 TRACEBACK = """\
 Traceback (most recent call last):
   File "job.py", line 3, in <module>
@@ -32,7 +44,7 @@ def letters(number: int) -> bytes:
 def test_rates_on_real_programs(with_stdout: bool) -> None:
     result = score(RUNS, with_stdout)
     assert len(result.missed) <= result.broken / 10
-    assert len(result.doubted) < result.healthy / 100
+    assert {(run.program, run.case) for run in result.doubted} <= HEALTHY_WITH_A_REAL_ERROR
 
 
 def test_the_cue_words_hide_no_error_from_the_rules() -> None:
@@ -51,6 +63,17 @@ def test_the_cue_words_hide_no_error_from_the_rules() -> None:
         "[2027-01-04 03:00:00] production.ERROR: upload rejected",
         "ERROR upload rejected, see the warning: above",
         "0 errors in the first step, but the upload failed",
+        "sudo: a terminal is needed to read the password",
+        "bzip2: Input file a has 1 other link.",
+        "no rates for today at /srv/app/rates.pl line 12, <$fh> line 3.",
+        "PHP Warning:  mkdir(): Permission denied in /srv/app/job.php on line 3",
+        "HTTP/1.1 502 Bad Gateway",
+        "dial tcp 127.0.0.1:80: i/o timeout",
+        "ORA-01017: logon refused",
+        "CONFLICT (content): Merge conflict in a.txt",
+        "rake aborted!",
+        "(node:7) UnhandledPromiseRejectionWarning: Error: gone",
+        "Backup Failed",
     ],
 )
 def test_errors(line: str) -> None:
@@ -66,6 +89,15 @@ def test_errors(line: str) -> None:
         "WARNING: upload failed: Connection refused",
         "Could not connect, retrying in 5 s",
         "./backup.sh: line 3: warning: here-document delimited by end-of-file",
+        "sudo: unable to resolve host web1: Name or service not known",
+        "gzip: a.gz: decompression OK, trailing garbage ignored",
+        "find: warning: you have specified the global option -maxdepth after the argument -name",
+        'Argument "x" isn\'t numeric in addition (+) at job.pl line 3.',
+        "Smartmatch is experimental at job.pl line 3.",
+        "HTTP/1.1 401 Unauthorized",
+        "Connecting to localhost (localhost)|::1|:80... failed: Connection refused.",
+        "Cannot read local.ini, using defaults",
+        "Tests Passed: 12 Failed: 0 Skipped: 1",
         "debconf: unable to initialize frontend: Dialog",
         "HEAD is now at 0ba9b7f Fix error: cannot open the log",
     ],
@@ -127,6 +159,8 @@ def test_an_error_in_the_middle_of_a_flood_is_found(template: bytes) -> None:
         ("{} error: lost", "Mon Jan  4 03:00:00 2027", "Tue Feb 16 13:10:00 2027"),
         ("ERROR {} lost", "2027-01-04", "2028-02-05"),
         ("error: {} rows rejected", "3", "1200"),
+        ("error: {} lost", "1 file", "2 files"),
+        ("failed to copy {}", "1 entry, 1 batch", "2 entries, 3 batches"),
         ("error: only {} free", "900 KiB", "1.5 GiB"),
         ("failed after {}", "250ms", "1m30.5s"),
         ("job[{}]: failed", "71", "1234567"),
