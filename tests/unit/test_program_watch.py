@@ -334,3 +334,14 @@ def test_a_hung_mount_hides_no_other_program_and_holds_two_threads(world, monkey
         mended.set()
     assert world.faults == ["run does not exist; it is needed by a and b"]
     assert sum(path.startswith(f"{world.folder}/mount") for path in asked) == 2
+
+
+def test_a_job_that_succeeds_without_its_program_does_not_need_it(world):
+    program = world.make("run")
+    world.load("./run; true")
+    world.succeed()
+    program.unlink()
+    world.wait(2 * MINUTE)
+    world.succeed()  # after the first miss, and sooner than its next note is due
+    world.wait(HOUR)
+    assert not world.faults
