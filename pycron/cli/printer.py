@@ -8,10 +8,12 @@ from collections.abc import Iterable
 from pycron.cli import render
 from pycron.client.queries.output import Output
 from pycron.client.queries.runs import RunView
-from pycron.model.output import STDERR, Chunk
+from pycron.model.output import STDOUT, Chunk
 from pycron.model.run import QUEUED, RUNNING
 from pycron.schedule.zones import Zone
 from pycron.text import one_line
+
+_BARS = {"stdout": ("  | ", "dim"), "stderr": ("  ! ", "red"), "log": ("  > ", "yellow")}
 
 
 class Printer:
@@ -65,15 +67,15 @@ class Printer:
             lines = text.removesuffix("\n").split("\n")
             if self._pattern:
                 lines = list(filter(self._pattern.search, lines))
-            bar = render.paint("  ! ", "red") if stream == "stderr" else render.paint("  | ", "dim")
+            bar = render.paint(*_BARS[stream])
             if lines:
                 print(bar + f"\n{bar}".join(lines))
 
 
 def write_raw(chunks: list[Chunk]) -> None:
-    """Write a run's output byte for byte, each chunk to the stream that it came from."""
+    """Write a run's output byte for byte, each chunk to its stream and a log's to stderr."""
     for chunk in chunks:
-        stream = sys.stderr if chunk.stream == STDERR else sys.stdout
+        stream = sys.stdout if chunk.stream == STDOUT else sys.stderr
         stream.buffer.write(chunk.data)
         stream.flush()
 

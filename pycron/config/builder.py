@@ -211,6 +211,8 @@ class Builder:
     def _check_options(self, options: Options) -> Options:
         if options.nodes is Nodes.ALL and options.shards > 1:
             raise PycronError("nodes=all and shards cannot be combined", "keep one of the two")
+        if options.timeout and options.min_duration >= options.timeout:
+            raise PycronError("min-duration is not below timeout, so no run could be normal")
         if options.catch_up_within and options.catch_up is CatchUp.NONE:
             self.report.warn(
                 "catch-up-within alone catches nothing up", "add catch-up=latest or all"

@@ -24,6 +24,7 @@ _MOST_ERRORS_A_LINE = 10  # each one quotes the line
 _DIRECTIVE = re.compile(r"#\s*pycron(-defaults?)?\s*:(.*)", re.IGNORECASE)
 _STRAY_OPTIONS = re.compile(r"#[ \t]{0,9}pycron(?:-defaults?)?[ \t:]{1,9}([\w-]+)=")
 _QUOTING = re.compile(r"""["'\\]""")
+_BARE_BACKSLASH = re.compile(r"""error[-_]pattern=[^\s"'\\]*+\\""")
 _BEFORE_SECRET = re.compile(r"notify[^\s=:]{0,40}=|ping[^\s=:]{0,40}=|://")
 
 
@@ -129,6 +130,9 @@ class CrontabReader:
             self._report.text = self._report.text[: found.end()] + "***"
 
     def _split_options(self, text: str) -> list[str]:
+        if _BARE_BACKSLASH.search(text):
+            hint = "put the pattern in single quotes"
+            self._report.error(PycronError("error-pattern would lose its backslashes", hint))
         try:
             return shlex.split(text) if _QUOTING.search(text) else text.split()
         except ValueError as error:

@@ -14,7 +14,6 @@ from pycron.model.state import LETTERS
 from pycron.units import DAY, HOUR
 
 _RETURNS_OF_A_FLAP = 3
-_MAX_ACCEPTED = 100
 
 
 def current(core: Core, family: str, kind: Trouble, subject: str = "") -> Concern | None:
@@ -34,7 +33,8 @@ def hold(core: Core, concern: Concern, tail: bytes = b"") -> None:
         concern = concern._replace(acked_until=known.acked_until)
         concern = concern._replace(since=known.since) if concern.is_guard else concern
     if not (concern.is_guard or (known and known.is_open and not known.is_guard)):
-        core.note(Topic.CONCERN, Raised(concern.kind, concern.words).text, concern.job, "warning")
+        raised = Raised(concern.kind, concern.words_for_the_log)
+        core.note(Topic.CONCERN, raised.text, concern.job, "warning")
     _put(core, _alerted(core, concern, tail))
 
 
@@ -75,13 +75,16 @@ def acknowledge(core: Core, family: str, until: float) -> list[Concern]:
     found = [each for each in core.state.of(family).concerns if each.is_open]
     for concern in found:
         _put(core, concern._replace(acked_until=until, is_quiet=until > core.now))
-        if concern.lines:
-            watch = core.state.of(family).watched
-            accepted = tuple(dict.fromkeys(watch.accepted + concern.lines))[-_MAX_ACCEPTED:]
-            core.state.put_watch(family, accepted=accepted)
-    if {each.kind for each in found} == {Trouble.SUSPECT}:  # nothing was broken, so nothing mends
-        core.state.put_job(core.state.of(family)._replace(alerted_at=None))
     return found
+
+
+def withdraw(core: Core, concern: Concern) -> None:
+    """Drop a concern that was mistaken. Nothing was broken, so no recovery is due for it."""
+    _close(core, concern)
+    _forget(core, concern._replace(is_flapping=False))
+    job_state = core.state.of(concern.family)
+    if not any(_alerted_and_open(job_state.concerns)):
+        core.state.put_job(job_state._replace(alerted_at=None))
 
 
 def close_all(core: Core, job: str) -> None:
@@ -130,7 +133,7 @@ def _continued(core: Core, known: Concern, fresh: Concern) -> Concern:
         if known.cleared_at is not None:
             known = known._replace(returns=(core.now,))
         facts = {
-            field: getattr(fresh, field) for field in ("reason", "entry", "witnesses", "lines")
+            field: getattr(fresh, field) for field in ("reason", "entry", "witnesses", "lesson")
         }
         return known._replace(cleared_at=None, **facts)
     returns = (*(at for at in known.returns if at > core.now - HOUR), core.now)

@@ -7,6 +7,7 @@ from pycron.core import outcomes, suspicion
 from pycron.core.actions import Report
 from pycron.core.core import Core
 from pycron.core.events import Ended
+from pycron.model.evidence import Evidence
 from pycron.model.history import Entry, describe_outcome
 from pycron.model.job import Job
 from pycron.model.options import Options
@@ -38,12 +39,36 @@ def finish(core: Core, run: Run, ended: Ended) -> None:
     state, reason = judge(ended.job.options, ended)
     start = {"pid": ended.spawned.pid, "started_at": ended.spawned.at} if ended.spawned else {}
     run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
-    last_words = outcomes.LastWords(ended.tail, bool(ended.stderr), outputs=ended.outputs)
-    if state is SUCCEEDED and ended.stderr:
-        lines = suspicion.doubtful_lines(ended.job, core.state.of(run.job), ended.stderr)
-        run = run._replace(warning=lines[0] if lines else None)
-        last_words = last_words._replace(doubtful=tuple(map(suspicion.fingerprint, lines)))
-    end(core, core.jobs.get(run.job, ended.job), run, last_words)
+    printed = ended.tail if ended.printed_tail is None else ended.printed_tail
+    words = outcomes.LastWords(ended.tail, printed, ended.evidence.produced, outputs=ended.outputs)
+    if state is FAILED and not reason:
+        run = run._replace(reason=_explain_failure(core, run, ended.evidence))
+    elif state is SUCCEEDED and (
+        doubt := suspicion.find_doubt(core, ended.job, run, ended.evidence)
+    ):
+        run = run._replace(warning=doubt.warning, reason=doubt.reason)
+        words = words._replace(lesson=doubt.lesson)
+    end(core, core.jobs.get(run.job, ended.job), run, words)
+
+
+def _explain_failure(core: Core, run: Run, evidence: Evidence) -> Reason | None:
+    """Return what is known of a failure beyond its exit status. A refusal needs proof."""
+    if evidence.guard_said_no:
+        return Why.GUARD_SAID_NO()
+    if evidence.may_be_locked_out and (holder := _earlier_run_alive(core, run)):
+        return Why.LOCKED_OUT(run=holder.id)
+    if evidence.lost_errors:
+        return Why.ERRORS_ELSEWHERE(failure=describe_outcome(run), place=evidence.lost_errors)
+    return None
+
+
+def _earlier_run_alive(core: Core, run: Run) -> Run | None:
+    """Return a run of the same job that started first and is still going on the same machine."""
+    for other in core.index.siblings(run):
+        is_alive_here = other.state is RUNNING and other.node == run.node
+        if is_alive_here and (other.started_at or 0) <= (run.started_at or 0):
+            return other
+    return None
 
 
 def cancel(core: Core, run: Run, reason: Reason, state_if_waiting: RunState = KILLED) -> None:
@@ -87,7 +112,8 @@ def judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
     if status.code in options.skip_codes:
         return SKIPPED, Why.NOTHING_TO_DO(code=status.code or 0)
     if status.code in options.success_codes:
-        return SUCCEEDED, None
+        not_produced = ended.evidence.not_produced
+        return FAILED if not_produced else SUCCEEDED, not_produced
     if ended.reason:
         return FAILED, ended.reason
     fatal = status.fatal_signal

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pycron.model.concern import Fault
+from pycron.model.evidence import NO_EVIDENCE, Evidence
 from pycron.model.job import Job
 from pycron.model.ledger import Values
 from pycron.model.orders import Order
@@ -72,7 +73,8 @@ class Ended(NamedTuple):
     verdict: RunState | None = None
     reason: Reason | None = None
     spawned: Spawned | None = None  # if the core has not heard of that yet
-    stderr: Sequence[str] = ()  # a few of its lines
+    evidence: Evidence = NO_EVIDENCE
+    printed_tail: bytes | None = None  # where `tail` has text from a log file, the same without
     outputs: Values | None = None  # what it hands on
 
 

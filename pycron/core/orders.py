@@ -7,15 +7,18 @@ then stays changed, so it checks first.
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from pycron.core import admission, concerns, endings, pauses, replays, reruns, standings
+from pycron.core import admission, concerns, endings, pauses, replays, reruns, standings, suspicion
 from pycron.core.core import Core
 from pycron.errors import NotFoundError, PycronError, suggest
+from pycron.model.concern import Trouble
+from pycron.model.evidence import NO_LESSON
 from pycron.model.history import Topic
 from pycron.model.job import Job
 from pycron.model.orders import (
     Ack,
     Acked,
     BackfillStarted,
+    Forget,
     GivenUp,
     Kill,
     Killed,
@@ -26,6 +29,8 @@ from pycron.model.orders import (
     Reran,
     Rerun,
     StartBackfill,
+    Taught,
+    Teach,
     Trial,
     Trigger,
     Triggered,
@@ -192,6 +197,33 @@ def _ack(core: Core, order: Ack) -> Acked:
     text = f"acknowledged {listing(kinds)}{_for_how_long(core, order.until)}"
     _note(core, order, Topic.ACK, text, name)
     return Acked(order.job, kinds)
+
+
+@_rule_for(Teach)
+def _teach(core: Core, order: Teach) -> Taught:
+    name = _loaded_job(core, order.job).name
+    suspect = concerns.current(core, name, Trouble.SUSPECT)
+    if not suspect:
+        raise PycronError(f"{name} is not suspect", "--normal is for a success that is in doubt")
+    if suspect.lesson == NO_LESSON:
+        hint = "run the job again, and see whether it stays suspect"
+        raise PycronError(f"there is nothing to teach from this: {suspect.reason}", hint)
+    suspicion.teach(core, name, suspect.lesson)
+    run = suspect.entry.run.id if suspect.entry else 0
+    _note(core, order, Topic.ACK, f"declared run {run} normal", name)
+    concerns.withdraw(core, suspect)
+    return Taught(name, suspect.lesson)
+
+
+@_rule_for(Forget)
+def _forget(core: Core, order: Forget) -> Taught:
+    name = _loaded_job(core, order.job).name
+    watch = core.state.of(name).watched
+    if watch.taught == NO_LESSON and not watch.accepted:
+        raise PycronError(f"{name} has not been taught anything", "`pycron show` would list it")
+    suspicion.forget(core, name)
+    _note(core, order, Topic.ACK, "forgot what was declared normal", name)
+    return Taught(name, NO_LESSON)
 
 
 def _loaded_job(core: Core, name: str) -> Job:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from pycron.core import concerns, owed, standings, suspicion, watching
 from pycron.core.actions import Alert, Ping, Report
 from pycron.core.core import Core, News
-from pycron.model.concern import Concern, Trouble
+from pycron.model.concern import Concern, Trouble, in_doubt
+from pycron.model.evidence import NO_LESSON, Lesson
 from pycron.model.history import FAILURE_VERBS, Entry, describe_outcome
 from pycron.model.job import Job
 from pycron.model.ledger import Span, Values, is_scheduled, merged_values
@@ -38,8 +39,9 @@ class LastWords(NamedTuple):
     """What the core knows of a run's output."""
 
     tail: bytes = b""
-    wrote_to_stderr: bool = False
-    doubtful: tuple[int, ...] = ()  # fingerprints of the lines behind its warning
+    printed_tail: bytes = b""  # without what was read from its log files
+    produced: int | None = None
+    lesson: Lesson = NO_LESSON  # of its warning
     outputs: Values | None = None
 
 
@@ -49,7 +51,7 @@ NO_WORDS = LastWords()
 def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WORDS) -> None:
     """Take in the last attempt of a shard or node. The slot ends with the last of those."""
     before = core.state.slots[run.slot]
-    slot = with_share(before, job, run)
+    slot = with_share(before, run)
     if words.outputs:
         slot = slot._replace(outputs=merged_values([slot.outputs, words.outputs]))
     if slot.id not in core.index.open_runs:
@@ -59,7 +61,7 @@ def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WOR
         _rearm_delay(core, run.job)
         return
     if slot.outcome and not run.is_task:
-        _enter_in_ledger(core, slot, run.reason)
+        _enter_in_ledger(core, slot, None if run.warning else run.reason)
     if job is None:
         return
     entry, tail = Entry(run, slot.task), words.tail
@@ -70,7 +72,7 @@ def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WOR
     # One failed shard settles it, so nobody waits for the others to be told.
     if run.state is not SUCCEEDED and slot.worst in FAILURES and before.worst not in FAILURES:
         _failed(core, job, entry, tail)
-        _ping(core, job, slot, run, tail)
+        _ping(core, job, slot, run, words.printed_tail)
     elif run.state is MISSED and before.worst is not MISSED:
         _missed(core, job, entry)
     if slot.outcome is SUCCEEDED:
@@ -78,15 +80,15 @@ def share_ended(core: Core, job: Job | None, run: Run, words: LastWords = NO_WOR
     elif slot.standing is Standing.DONE and job.name in core.jobs:
         _had_nothing_to_do(core, job, entry)
     if slot.outcome and slot.outcome not in FAILURES:
-        _ping(core, job, slot, run, tail)
+        _ping(core, job, slot, run, words.printed_tail)
     _rearm_delay(core, job.name)
 
 
-def with_share(slot: Slot, job: Job | None, run: Run, count: int = 1) -> Slot:
+def with_share(slot: Slot, run: Run, count: int = 1) -> Slot:
     """Count a share's last attempt towards its slot, or with a `count` of -1 take that back."""
     if run.state is SUCCEEDED:
         return slot._replace(successes=slot.successes + count, has_started=True)
-    standing = _standing_of_share(job, run)
+    standing = _standing_of_share(run)
     has_started = run.started_at is not None or run.attempt > 1
     return slot.with_shortfall(shortfall_of(run), count)._replace(
         owed_shares=max(0, slot.owed_shares + count * (standing is Standing.OWED)),
@@ -95,11 +97,10 @@ def with_share(slot: Slot, job: Job | None, run: Run, count: int = 1) -> Slot:
     )
 
 
-def _standing_of_share(job: Job | None, run: Run) -> Standing:
+def _standing_of_share(run: Run) -> Standing:
     """Return the standing that a last attempt earns, if it did not succeed."""
     if shortfall_of(run) in FAILURES:
-        said_no = job is not None and suspicion.is_guards_refusal(job, run)
-        return Standing.EXCUSED if said_no else Standing.OWED
+        return Standing.EXCUSED if run.was_refused else Standing.OWED
     if run.reason and run.reason.why is Why.NOTHING_TO_DO:
         return Standing.DONE
     was_killed_at_work = run.state is KILLED and run.started_at is not None
@@ -235,7 +236,7 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
         return
     if not _still_matters(core, job, run):
         return
-    is_guard = suspicion.is_guards_refusal(job, run)
+    is_guard = run.was_refused
     core.state.put_job(job_state._replace(streak=job_state.streak + 1))
     reason = Why.GUARD_REFUSED(run=run.id) if is_guard else _why_failing(run)
     failing = Concern(Trouble.FAILING, job.name, reason, core.now, entry, is_guard=is_guard)
@@ -283,19 +284,17 @@ def _share_succeeded(
 ) -> None:
     run, job_state = entry.run, core.state.of(entry.run.job)
     if run.warning:
-        reason = Why.FALSE_SUCCESS(run=run.id, line=run.warning)
-        suspect = Concern(Trouble.SUSPECT, job.name, reason, core.now, entry, lines=words.doubtful)
+        reason = in_doubt(run)
+        suspect = Concern(Trouble.SUSPECT, job.name, reason, core.now, entry, lesson=words.lesson)
         if run.is_task:
             concerns.alert(core, Alert(AlertEvent.SUSPECT, entry, job, 0, words.tail, suspect))
         elif job_state.signature and not _is_outdated(core, run):
             concerns.hold(core, suspect, words.tail)
     elif job_state.signature:  # a false success teaches nothing about the real ones
-        silent = min(job_state.silent_successes + ends_slot, suspicion.SILENT_SUCCESSES)
-        silent = 0 if words.wrote_to_stderr else silent
-        successes = min(job_state.successes + ends_slot, watching.SUCCESSES_TO_LEARN_FROM)
-        if (silent, successes) != (job_state.silent_successes, job_state.successes):
-            core.state.put_job(job_state._replace(silent_successes=silent, successes=successes))
         watching.note_duration(core, run, ends_slot=ends_slot)
+        suspicion.note_product(core, job, words.produced)
+        if ends_slot and job_state.successes < watching.SUCCESSES_TO_LEARN_FROM:
+            core.state.put_job(core.state.of(run.job)._replace(successes=job_state.successes + 1))
 
 
 def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:

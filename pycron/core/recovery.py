@@ -135,9 +135,9 @@ def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
     """Take back all that followed from a run's ending, since the run has turned out to be alive."""
     before, job_state = slot, core.state.of(run.family)
     if run.retry_at is None:
-        slot = outcomes.with_share(slot, core.jobs.get(run.job), run, -1)
+        slot = outcomes.with_share(slot, run, -1)
     elif run.pin:  # its retry was for the same node, and was given up with it
-        slot = outcomes.with_share(slot, None, run._replace(state=FAILED), -1)
+        slot = outcomes.with_share(slot, run._replace(state=FAILED), -1)
     if before.worst in FAILURES and slot.worst not in FAILURES:
         job_state = job_state._replace(streak=max(0, job_state.streak - 1))
     if run.state is INTERRUPTED:

@@ -1,114 +1,158 @@
-"""Did it really do what its exit status says? False successes, and guards that said no."""
+"""Did it really work? The three signs of a false success, and what a job has been taught."""
 
 import re
 import zlib
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from pycron.config.pipefail import pipefail_shell
+from pycron.config.shells import shell_of
+from pycron.core import concerns
+from pycron.core.core import Core
+from pycron.model.concern import Trouble, Watch
+from pycron.model.evidence import NO_LESSON, ErrorLine, Evidence, Lesson, Product
 from pycron.model.job import Job
-from pycron.model.output import SHELL_COMPLAINT
-from pycron.model.run import FAILED, Run
-from pycron.model.state import JobState
-from pycron.shell.script import Command, Script, commands_in, read_script
+from pycron.model.line_shapes import shape_of
+from pycron.model.options import LEARNED, Nodes
+from pycron.model.reason import Reason, Why
+from pycron.model.run import Run
+from pycron.shell.fallbacks import has_fallback
+from pycron.units import format_duration, rough_duration, rough_size
 
-SILENT_SUCCESSES = 5
-_NO_WAITING = re.compile("-[a-z]*n[a-z]*|--nonblock|--nb")  # flock's flags
-
-
-def doubtful_lines(job: Job, job_state: JobState, stderr: Sequence[str]) -> list[str]:
-    """Return what a successful run wrote to stderr that says part of it failed, surest first."""
-    shell, command = shell_of(job)
-    if not shell:
-        return []
-    script = read_script(command)
-    complaints, lines = [], []
-    for line in stderr:
-        subject = _subject_of_complaint(line, shell)
-        if fingerprint(line) in job_state.watched.accepted or _is_provided_for(subject, script):
-            continue
-        lines.append(line)
-        if subject and not (script and _fails_with_any_part(script)):
-            complaints.append(line)
-    hides_failures = not job.options.pipefail and (script is None or script.can_hide_failure)
-    is_unusual = hides_failures and job_state.silent_successes >= SILENT_SUCCESSES
-    return complaints or (lines if is_unusual else [])
+SHORTEST_TO_LEARN_FROM = 10  # seconds
+_RUNS_TO_LEARN_FROM = 5
+_STEADY = 3  # the longest run is under this many times the shortest
+_TOO_QUICK = 10  # times quicker than the shortest
+_SHRUNK = 2  # times smaller than the last
+_MOST_LINES_IN_A_LESSON = 20
+_MOST_LINES_TAUGHT = 100
+_MOST_FIGURES_TAUGHT = 10
 
 
-def shell_of(job: Job) -> tuple[str, str]:
-    """Return the name that the job's shell calls itself, and its command. Empty with no shell."""
-    match job.program:
-        case None if not job.call:
-            shell = job.variables.get("SHELL") or "/bin/sh"
-            return pipefail_shell(shell) if job.options.pipefail else shell, job.command
-        case (shell, "-c", command) if shell.endswith("sh"):
-            return shell, command
-    return "", ""
+class Doubt(NamedTuple):
+    """A sign that a run which exited with success did not work."""
+
+    warning: str  # the line that it wrote, or else the reason's words
+    reason: Reason | None
+    lesson: Lesson = NO_LESSON
 
 
-def _subject_of_complaint(line: str, shell: str) -> str | None:
-    rest = line.removeprefix(f"{shell}: ")
-    found = SHELL_COMPLAINT.match(rest) if rest != line else None
-    return found["opened"] or found["named"] if found else None
-
-
-def _fails_with_any_part(script: Script) -> bool:
-    """Tell whether any failure would fail the whole command.
-
-    If such a command succeeded, a complaint came from a shell that one of its programs ran.
-    """
-    return all(
-        each.then in ("&&", "")
-        and not (each.keyword or each.assignments or each.name in ("eval", ".", "source"))
-        and all(word.value is not None for word in [*each.words, *dict(each.redirects).values()])
-        for each in script.commands
-    )
-
-
-def _is_provided_for(subject: str | None, script: Script | None) -> bool:
-    """Tell whether each command that the complaint may be about has a fallback."""
-    if not (subject and script):
-        return False
-    needs = list(map(_needs, script.commands))
-    meant = [index for index, values in enumerate(needs) if subject in values]
-    meant = meant or [
-        index
-        for index, values in enumerate(needs)
-        if any(value is None or value.startswith("~") for value in values)
+def find_doubt(core: Core, job: Job, run: Run, evidence: Evidence) -> Doubt | None:
+    """Return the most telling sign that a success was false, with the lessons of them all."""
+    watch = core.state.of(run.job).watched
+    signs = [
+        evidence.errors and _error_printed(core, job, evidence),
+        evidence.produced is not None and _file_shrank(job, watch, evidence.produced),
+        _too_quick(job, watch, run.duration),
+        evidence.unchecked and _doubt(Why.UNCHECKED(cause=evidence.unchecked)),
     ]
-    return bool(meant) and all(map(script.has_fallback, meant))
+    doubts = [sign for sign in signs if sign]
+    if not doubts:
+        return None
+    return doubts[0]._replace(lesson=_combined(*(each.lesson for each in doubts)))
 
 
-def _needs(command: Command) -> list[str | None]:
-    """Return the words that the shell itself must find or open."""
-    count = 2 if command.name in ("cd", "exec", "command", ".", "source") else 1
-    words = [*command.words[:count], *(target for _, target in command.redirects)]
-    return [word.value for word in words]
+def _doubt(reason: Reason, lesson: Lesson = NO_LESSON) -> Doubt:
+    return Doubt(str(reason), reason, lesson)
 
 
-def fingerprint(line: str) -> int:
+def _error_printed(core: Core, job: Job, evidence: Evidence) -> Doubt | None:
+    errors = dict(_unexplained(core, job, evidence))
+    if not errors:
+        return None
+    first = next(iter(errors.values()))
+    lesson = Lesson(lines=tuple(errors)[:_MOST_LINES_IN_A_LESSON])
+    return Doubt(first.text, Why.ERROR_IN_LOG(file=first.log) if first.log else None, lesson)
+
+
+def _unexplained(core: Core, job: Job, evidence: Evidence) -> Iterator[tuple[str, ErrorLine]]:
+    """Yield the errors that are neither normal nor provided for, each with its shape."""
+    watch = core.state.of(job.name).watched
+    suspect = concerns.current(core, job.name, Trouble.SUSPECT)
+    known_errors = suspect.lesson.lines if suspect else ()
+    for error in evidence.errors:
+        shape = shape_of(error.text)
+        # A line that may be another run's raises nothing, but nor does it let a concern clear.
+        counts = error.is_own or shape in known_errors
+        is_normal = shape in watch.taught.lines or _checksum(error.text) in watch.accepted
+        if counts and not is_normal and not has_fallback(error.text, *shell_of(job)):
+            yield shape, error
+
+
+def _checksum(line: str) -> int:
+    """Return a line in the form that `Watch.accepted` has."""
     return zlib.crc32(re.sub("[0-9]+", "0", line).encode())
 
 
-def is_guards_refusal(job: Job, run: Run) -> bool:
-    """Tell whether a run failed only as a guard at the start of its command does to say no."""
-    is_silent_no = run.state is FAILED and run.exit.code == 1 and not run.exit.output_bytes
-    return is_silent_no and not run.reason and _starts_with_guard(job.command)
+def _too_quick(job: Job, watch: Watch, seconds: float | None) -> Doubt | None:
+    least, taught = job.options.min_duration, watch.taught.durations
+    if seconds is None:
+        return None
+    if least != LEARNED:
+        if seconds >= least or any(seconds >= each / 2 for each in taught):
+            return None
+        reason = Why.UNDER_MIN_DURATION(took=rough_duration(seconds), limit=format_duration(least))
+    else:
+        if len(watch.durations) < _RUNS_TO_LEARN_FROM or _is_shared_out(job):
+            return None
+        normal = (*watch.durations, *taught)
+        shortest = min(normal)
+        is_steady = shortest > SHORTEST_TO_LEARN_FROM and max(normal) < _STEADY * shortest
+        if not is_steady or seconds * _TOO_QUICK >= shortest:
+            return None
+        reason = Why.TOO_QUICK(took=rough_duration(seconds), usual=rough_duration(shortest))
+    return _doubt(reason, Lesson(durations=(round(seconds, 3),)))
 
 
-def _starts_with_guard(text: str) -> bool:
-    commands = commands_in(text)
-    first = next(commands)
-    words = [word.written for word in first.words]
-    if len(words) < 2 or first.keyword or first.assignments or first.depth:
-        return False
-    if words[0].rpartition("/")[2] == "flock":
-        flags = takewhile(lambda word: word.startswith("-"), words[1:])
-        return any(map(_NO_WAITING.fullmatch, flags))
-    if words[0] not in ("test", "[", "[[") and words[:2] != ["command", "-v"]:
-        return False
-    second = next(commands, Command())
-    if first.then == "||":
-        return second.name == "exit"
-    is_alone = first.then in ("", ";") and second == Command()
-    return is_alone or first.then == "&&"
+def _file_shrank(job: Job, watch: Watch, size: int) -> Doubt | None:
+    last = watch.product
+    if not last or last.path != job.options.produces or size * _SHRUNK >= last.size:
+        return None
+    if any(each / _SHRUNK <= size <= each * _SHRUNK for each in watch.taught.sizes):
+        return None
+    reason = Why.FILE_SHRANK(file=last.path, size=rough_size(size), usual=rough_size(last.size))
+    return _doubt(reason, Lesson(sizes=(size,)))
+
+
+def _is_shared_out(job: Job) -> bool:
+    """Tell whether a slot has several runs, which are not to be compared with each other."""
+    return job.options.shards > 1 or job.options.nodes is Nodes.ALL
+
+
+def note_product(core: Core, job: Job, size: int | None) -> None:
+    """Remember the size of what a normal run wrote."""
+    if size is not None and job.options.produces and not _is_shared_out(job):
+        core.state.put_watch(job.name, product=Product(job.options.produces, size))
+
+
+def teach(core: Core, name: str, lesson: Lesson) -> None:
+    """Take what made a run suspect to be normal for its job from now on."""
+    watch = core.state.of(name).watched
+    is_first_size = lesson.sizes and not watch.taught.sizes
+    untaught = watch.product if is_first_size else watch.untaught_product
+    core.state.put_watch(name, taught=_combined(watch.taught, lesson), untaught_product=untaught)
+
+
+def forget(core: Core, name: str) -> None:
+    """Undo all teaching, and what has been learned from the runs that it let pass."""
+    watch = core.state.of(name).watched
+    quick = _STEADY * max(watch.taught.durations, default=-1)
+    core.state.put_watch(
+        name,
+        taught=NO_LESSON,
+        accepted=(),
+        durations=tuple(each for each in watch.durations if each > quick),
+        product=watch.untaught_product or watch.product,
+        untaught_product=None,
+    )
+
+
+def _combined(*lessons: Lesson) -> Lesson:
+    lines, durations, sizes = (
+        tuple(dict.fromkeys(item for each in same_kind for item in each))
+        for same_kind in zip(*lessons, strict=True)
+    )
+    return Lesson(
+        lines=lines[-_MOST_LINES_TAUGHT:],
+        durations=durations[-_MOST_FIGURES_TAUGHT:],
+        sizes=sizes[-_MOST_FIGURES_TAUGHT:],
+    )

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pycron.clock import NEVER
 from pycron.core import concerns, owed
 from pycron.core.core import Core
+from pycron.core.suspicion import SHORTEST_TO_LEARN_FROM
 from pycron.model.concern import Concern, Trouble
 from pycron.model.history import Entry
 from pycron.model.job import Job
@@ -60,9 +61,12 @@ def note_replacement(core: Core, run: Run) -> None:
 
 
 def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
-    """A slot's duration is that of its longest share."""
-    seconds, known = run.duration or 0, core.state.of(run.job).watched.durations
-    seconds = round(seconds) if seconds * _TIMES_LONGER > _LEAST_SLOW else 0
+    """Remember how long a normal run took. A slot's duration is that of its longest share."""
+    job_state, seconds = core.state.of(run.job), round(run.duration or 0, 1)
+    seconds = seconds if seconds > SHORTEST_TO_LEARN_FROM else 0
+    known = job_state.watched.durations
+    if seconds and not known and job_state.successes:
+        known = (0,) if ends_slot else (0, 0)  # its earlier runs were short, so it is not steady
     if known or seconds:
         *earlier, latest = (*known, 0) if ends_slot or not known else known
         kept = (*earlier, max(latest, seconds))[-_SUCCESSES_REMEMBERED:]

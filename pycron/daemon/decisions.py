@@ -100,6 +100,7 @@ class Decisions(Part):
 
     def _hold_ending(self, ended: Ended) -> None:
         state, reason = judge(ended.job.options, ended)
+        printed = ended.printed_tail
         self._journal.batch.endings[ended.run] = HeldEnding(
             run=ended.run,
             at=ended.at,
@@ -107,7 +108,8 @@ class Decisions(Part):
             reason=reason,
             exit=ended.exit,
             tail=ended.tail.decode("latin-1"),
-            stderr=ended.stderr,
+            printed_tail=None if printed is None else printed.decode("latin-1"),
+            evidence=ended.evidence,
             outputs=ended.outputs,
         )
         if ended.job.options.retries:  # a scheduler that missed this ending would retry the run

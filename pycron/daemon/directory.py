@@ -31,6 +31,14 @@ class WorkingDirectory(EverySecond):
             except OSError:
                 pass  # the start itself says what is wrong, with the rights of the job's user
 
+    def path_of(self, process: Process) -> str:
+        """Return the absolute path that a process starts in."""
+        directory = process.directory or ""
+        if os.path.isabs(directory):
+            return directory
+        base = self._path or os.getcwd()
+        return os.path.join(base, directory) if directory else base
+
     def anchor(self, process: Process) -> Process:
         """It enters the path itself, which a deploy may have swapped since `follow` did."""
         if not self._path or process.identity:  # another user may have no way there

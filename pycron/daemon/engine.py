@@ -24,11 +24,14 @@ from pycron.model.settings import Settings
 from pycron.notify.alerts import Alerts
 from pycron.notify.notifier import Notifier
 from pycron.notify.outbox import Outbox
+from pycron.output.evidence import Collector
+from pycron.output.inspector import Inspector
 from pycron.output.output import Output
 from pycron.process.helpers import Helpers
 from pycron.process.host import usable_cpus
 from pycron.process.supervisor import Supervisor
 from pycron.recording.recorder import Recorder
+from pycron.runtime.file_timeout import BackgroundCalls
 from pycron.runtime.part import Part
 from pycron.runtime.poller import Poller
 from pycron.runtime.signals import Signals
@@ -100,6 +103,8 @@ class Engine:
             task_defaults=task_defaults,
         )
         self._output = Output(log, self.decisions.save_output)
+        self._file_calls = BackgroundCalls(self.poller)
+        self._inspector = Inspector(self._file_calls, self.helpers, self.environments)
         self.runner = Runner(
             decisions=self.decisions,
             supervisor=self._supervisor,
@@ -107,6 +112,7 @@ class Engine:
             directory=self.directory,
             signals=self.signals,
             output=self._output,
+            collector=Collector(self._inspector),
             notifier=self.notifier,
             changes=self._changes,
             log=log,
@@ -121,6 +127,8 @@ class Engine:
             self.signals,
             self._supervisor,
             self.helpers,
+            self._file_calls,
+            self._inspector,
             self.decisions,
             self.runner,
             self._output,

@@ -58,6 +58,7 @@ class Leftovers:
     def _report_endings(self, journal: Writer) -> set[int]:
         """Send the endings that the cluster never confirmed, and return their runs' ids."""
         for run, slot, held, output in self._recovered.unreported:
+            printed = held.printed_tail
             ended = events.Ended(
                 run=run.id,
                 job=self._jobs.named(run.job, slot.task),
@@ -66,7 +67,8 @@ class Leftovers:
                 tail=held.tail.encode("latin-1"),
                 verdict=held.state,
                 reason=held.reason,
-                stderr=held.stderr,
+                evidence=held.evidence,
+                printed_tail=None if printed is None else printed.encode("latin-1"),
                 outputs=held.outputs,
             )
             self._decisions.backend.share(output)

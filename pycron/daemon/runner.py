@@ -18,12 +18,14 @@ from pycron.diagnostics.changes import Changes
 from pycron.environment import Environments, Prepared, slot_variables
 from pycron.errors import PycronError
 from pycron.log.log import Log
+from pycron.model.evidence import NO_EVIDENCE, Evidence
 from pycron.model.job import Job
 from pycron.model.options import OnCutOff
 from pycron.model.process import Exit, Process
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, INTERRUPTED, SUCCEEDED, Run
 from pycron.notify.notifier import Notifier
+from pycron.output.evidence import NO_PLAN, Collector, Plan
 from pycron.output.output import Output, RunOutput
 from pycron.output.values import ValuesFile, parse_values, remove_leftover
 from pycron.process.spawn import SHORTAGES
@@ -49,6 +51,7 @@ class Runner(Part):
         directory: WorkingDirectory,
         signals: Signals,
         output: Output,
+        collector: Collector,
         notifier: Notifier,
         changes: Changes,
         log: Log,
@@ -58,10 +61,14 @@ class Runner(Part):
         self._output, self._notifier, self._log, self._grace = output, notifier, log, grace
         self._directory, self._signals = directory, signals
         self._changes = changes
+        self._collector = collector
         self._timeouts = Timeouts()
         self._decisions, self._backend, self._lease = decisions, decisions.backend, LeaseGuard()
         self._unstarted: deque[Start] = deque()
+        self._being_marked: dict[int, Start] = {}  # it starts once its files have been looked at
+        self._plans: dict[int, Plan] = {}  # of the unstarted runs whose files have been
         self._live: dict[int, tuple[Child, Job]] = {}
+        self._being_inspected: set[int] = set()
         self._stops: dict[int, Stop] = {}
         self._unreported: dict[int, RunOutput] = {}
         self._values: dict[int, ValuesFile] = {}
@@ -74,7 +81,8 @@ class Runner(Part):
 
     @property
     def live_count(self) -> int:
-        return len(self._live) + len(self._unstarted)
+        stages = self._unstarted, self._being_marked, self._live, self._being_inspected
+        return sum(map(len, stages))
 
     def adopt_survivors(self, runs: Iterable[tuple[Run, Job]], seen_at: float) -> None:
         census = None
@@ -143,30 +151,43 @@ class Runner(Part):
             self._supervisor.kill(self._live[run][0])
 
     def _hand_back_unstarted(self) -> None:
-        while self._unstarted:
-            self._send(Refused(self._unstarted.popleft().run.id, Why.STOPPING()))
+        for start in [*self._unstarted, *self._being_marked.values()]:
+            self._send(Refused(start.run.id, Why.STOPPING()))
+        self._unstarted.clear()
+        self._being_marked.clear()
+        self._plans.clear()
 
     def _start_some(self, until: float) -> None:
         started = []
         self._directory.follow()
         while self._unstarted and time.monotonic() < until and not self._signals.has_stop_request():
             start = self._unstarted.popleft()
+            plan = self._plans.pop(start.run.id, None)
             is_guarded = start.job.options.on_cut_off is OnCutOff.STOP
             if is_guarded and is_too_late_to_start(time.monotonic(), self._backend.lease_end):
                 self._send(Refused(start.run.id, Why.UNCONFIRMED()))
-            elif child := self._spawn(start):
+            elif child := self._spawn(start, plan):
                 started.append((start, child))
         # Everything that can wait has waited until the processes are on their way.
         self._tell_pids_at = min(self._tell_pids_at, time.monotonic() + _PID_DELAY)
         for start, child in started:
             self._log.started(start, child.pid)
 
-    def _spawn(self, start: Start) -> Child | None:
+    def _spawn(self, start: Start, plan: Plan | None) -> Child | None:
+        """Start a run's process, unless it cannot start, or its files must be marked first."""
         run, job = start.run, start.job
         output = RunOutput(run, job, self._notifier.wants_mail(job))
         try:
             prepared = self._prepare(start, output)
-            process = self._fit_to_machine(start, prepared.process)
+            directory = self._directory.path_of(prepared.process)
+            if plan is None:
+                plan = self._collector.plan(job, prepared.process, directory)
+                if plan.needs_marks:
+                    self._being_marked[run.id] = start
+                    self._collector.mark(job, prepared.process, plan, partial(self._marked, run.id))
+                    return None
+            process = self._collector.listen(output, prepared.process, plan)
+            process = self._fit_to_machine(start, process)
             if wait := time_to_wait(run, time.time()):
                 sleep_briefly(wait)
             began = time.time()
@@ -182,10 +203,16 @@ class Runner(Part):
             self._not_started(output, error)
             return None
         self._watch(run, child, job)
+        self._collector.started(output, process, directory, plan)
         self._changes.launched(run, job, prepared)
         self._new_pids[run.id] = Spawned(run.id, child.pid, began)
         self._timeouts.start(run.id, job.options.timeout, time.monotonic())
         return child
+
+    def _marked(self, run: int, plan: Plan) -> None:
+        if start := self._being_marked.pop(run, None):
+            self._plans[run] = plan
+            self._unstarted.appendleft(start)
 
     def _prepare(self, start: Start, output: RunOutput) -> Prepared:
         run, job = start.run, start.job
@@ -230,6 +257,8 @@ class Runner(Part):
             self._stops.setdefault(stop.run, stop)
             self._supervisor.end(child, job.options.kill_after)
             return
+        self._marked(stop.run, NO_PLAN)
+        self._plans.pop(stop.run, None)
         for start in [start for start in self._unstarted if start.run.id == stop.run]:
             self._unstarted.remove(start)
             self._send(stop.as_ending(start.job, time.time()))
@@ -256,15 +285,29 @@ class Runner(Part):
             exit=ending,
             tail=output.stored.tail,
             spawned=self._new_pids.pop(run, None),
-            stderr=output.stderr.lines() if output.stderr else (),
         )
         if stop := self._stops.pop(run, None):
             ended = ended._replace(verdict=stop.verdict, reason=stop.reason)
         elif self._supervisor.oom.has_killed(ending):
             ended = ended._replace(reason=Why.OUT_OF_MEMORY())
+        self._being_inspected.add(run)
+        self._collector.ended(output, ending, partial(self._inspected, output, ended))
+
+    def _inspected(
+        self, output: RunOutput, ended: Ended, evidence: Evidence, logged: bytes
+    ) -> None:
+        """Tell the core of an ending, now that all its evidence is in."""
+        run = ended.run
+        self._being_inspected.remove(run)
+        if evidence is not NO_EVIDENCE:
+            ended = ended._replace(evidence=evidence)
+        if logged:
+            self._output.add_logged(output, logged)
+            ending = ended.exit._replace(output_bytes=output.stored.total)
+            ended = ended._replace(exit=ending, tail=output.stored.tail, printed_tail=ended.tail)
         if file := self._values.pop(run, None):
             ended = _with_values(ended, file, output)
-        if not (stop and stop.reason.why is Why.TAKEN_OVER):  # the core may not report that ending
+        if not (ended.reason and ended.reason.why is Why.TAKEN_OVER):  # which may go unreported
             self._unreported[run] = output
         # In a burst, starts go first. But after a crash, an ending that was lost would be retried.
         if self._unstarted and not output.job.options.retries:

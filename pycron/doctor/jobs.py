@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from pycron.config.accounts import current_user
-from pycron.core.suspicion import shell_of
+from pycron.config.shells import shell_of
 from pycron.doctor.commands import check_command
 from pycron.doctor.finding import Finding
 from pycron.doctor.programs import Place, check_directory, check_found, check_program

@@ -1,10 +1,11 @@
 """Endings that the cluster has not confirmed yet, kept so that a restart can still report them."""
 
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from pycron.model import named
+from pycron.model.evidence import NO_EVIDENCE, Evidence
 from pycron.model.ledger import Values
 from pycron.model.process import Exit
 from pycron.model.reason import Reason
@@ -20,7 +21,8 @@ class HeldEnding(NamedTuple):
     reason: Reason | None = None
     exit: Exit = Exit()
     tail: str = ""  # its bytes, as Latin-1
-    stderr: Sequence[str] = ()
+    printed_tail: str | None = None
+    evidence: Evidence = NO_EVIDENCE
     outputs: Values | None = None
 
 

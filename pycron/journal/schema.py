@@ -48,7 +48,7 @@ HISTORY_TABLES = """
         killed INTEGER, interrupted INTEGER, skipped INTEGER, missed INTEGER, streak INTEGER,
         alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT, done_through NUMERIC,
         succeeded_through NUMERIC, done_at REAL, waiting_since REAL, successes INTEGER,
-        silent_successes INTEGER, pause_set_at NUMERIC, ended_through NUMERIC, watch TEXT,
+        pause_set_at NUMERIC, ended_through NUMERIC, watch TEXT,
         replays TEXT, left_out TEXT, created INTEGER, ledger TEXT
     ) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS landmarks (

@@ -148,7 +148,9 @@ class Log(Part):
         fields = {"event": "end", "job": run.job, "run": run.id, "state": run.state}
         duration = run.duration
         fields |= {"exit_code": run.exit.code, "duration": duration and round(duration, 3)}
-        message = run.state.replace("_", " ") + describe_ending(entry)
+        message = run.state.replace("_", " ") + describe_ending(
+            entry._replace(run=run.without_logged_text)
+        )
         if run.is_trial:  # whoever alerts on the log's errors must not be woken by an experiment
             level, message = "warning", f"trial {message}"
         self.say("info" if run.state == SUCCEEDED else level, message, fields)

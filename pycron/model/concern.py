@@ -3,10 +3,11 @@
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from pycron.model.history import Entry, Note
+from pycron.model.evidence import NO_LESSON, Lesson, Product
+from pycron.model.history import Entry, Note, describe_doubt
 from pycron.model.options import AlertEvent
-from pycron.model.reason import Reason
-from pycron.model.run import TASKS
+from pycron.model.reason import Reason, Why
+from pycron.model.run import TASKS, Run
 from pycron.schedule.zones import Zone
 
 
@@ -37,7 +38,7 @@ class Concern(NamedTuple):
     entry: Entry | None = None  # the run, or the missed slots, that it is about
     subject: str = ""  # tells the scheduler's concerns apart, and those of tasks
     witnesses: tuple[str, ...] = ()  # the schedulers that have the fault
-    lines: tuple[int, ...] = ()  # fingerprints of what a suspect run wrote, for `ack`
+    lesson: Lesson = NO_LESSON  # what `ack --normal` would teach
     is_guard: bool = False  # all that failed was a guard, which said no
     is_quiet: bool = False
     acked_until: float = 0
@@ -70,6 +71,12 @@ class Concern(NamedTuple):
     def words(self) -> str:
         return f"it comes and goes; last, {self.reason}" if self.is_flapping else str(self.reason)
 
+    @property
+    def words_for_the_log(self) -> str:
+        if not (self.entry and self.reason.why is Why.IN_DOUBT):
+            return self.words
+        return self._replace(reason=in_doubt(self.entry.run.without_logged_text)).words
+
     def to_json(self, zone: Zone) -> dict[str, Any]:
         """As readers and hooks get it."""
         return {
@@ -80,6 +87,11 @@ class Concern(NamedTuple):
             "run": self.entry.run.id if self.entry else None,
             "quiet": self.is_quiet,
         }
+
+
+def in_doubt(run: Run) -> Reason:
+    """Return the reason for a suspect run's concern."""
+    return Why.IN_DOUBT(run=run.id, doubt=describe_doubt(run))
 
 
 class Raised(NamedTuple):
@@ -109,7 +121,10 @@ class Watch(NamedTuple):
     """The part of a job's state that is empty for a quick, healthy job."""
 
     concerns: tuple[Concern, ...] = ()
-    # Of the latest successes, from the first that was long enough to matter.
+    # Of the latest normal runs, from the first that was long enough to matter. A short one is 0.
     durations: tuple[float, ...] = ()
     replaced_since: float | None = None  # the start of the first of the runs that were replaced
-    accepted: tuple[int, ...] = ()  # fingerprints of lines that are known to be harmless
+    product: Product | None = None
+    taught: Lesson = NO_LESSON
+    untaught_product: Product | None = None  # as it was before a size was taught
+    accepted: tuple[int, ...] = ()  # checksums of the lines that 0.2 was taught, which kept no text

@@ -92,14 +92,22 @@ def describe_outcome(run: Run) -> str:
 def _describe_cause(run: Run) -> str:
     if run.state is QUEUED:
         return str(run.waited or "")
+    if run.warning:
+        return f"but {describe_doubt(run)}"
     if run.reason:
         return str(run.reason)
-    if run.warning:
-        return f"but it wrote: {run.warning}"
     if run.state is FAILED and run.exit.code == 0:
         return "exit 0, which is not in success-codes"
     meaning = "" if run.state is SUCCEEDED else _describe_status(run.exit)
     return f"exit {run.exit.code}{meaning}" if run.exit.code else ""
+
+
+def describe_doubt(run: Run) -> str:
+    """Say what makes a success suspect."""
+    if not run.reason:
+        return f"it wrote: {run.warning}"
+    reason = str(run.reason)
+    return reason if run.warning == reason else f"{reason}: {run.warning}"
 
 
 def _describe_status(ending: Exit) -> str:

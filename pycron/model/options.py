@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from functools import lru_cache
@@ -164,6 +165,44 @@ def _read_urls(text: str) -> tuple[str, ...]:
     return urls
 
 
+def _read_pattern(text: str) -> str:
+    """Check a pattern without trying it, since even one try may never end."""
+    if text in (DEFAULT_PATTERN, NO_PATTERN):
+        return text
+    if len(text) > _LONGEST_PATTERN:
+        raise PycronError(f"a pattern may have at most {_LONGEST_PATTERN:,} characters")
+    try:
+        with warnings.catch_warnings(action="error"):
+            re.compile(text)
+            shortest_match = re._parser.parse(text).getwidth()[0]  # type: ignore[attr-defined]
+    except FutureWarning:
+        hint = "write \\d for [[:digit:]], and put \\ before a [ that is only text"
+        raise PycronError("Python's patterns have no sets within sets", hint) from None
+    except (re.error, RecursionError, OverflowError, Warning) as error:
+        hint = "put \\ before ( ) [ ] * + ? to match them"
+        raise PycronError(f"this is not a regular expression: {error}", hint) from None
+    if not shortest_match:
+        hint = "make it match at least one character, or write none to turn the check off"
+        raise PycronError("this can match an empty text, so every line would be an error", hint)
+    return text
+
+
+def _read_produces(text: str) -> str:
+    if re.search(r"\$\(|`|%[A-Za-z]", text):
+        raise PycronError(
+            "no command or date is filled in here", "write * for the part that varies"
+        )
+    if re.search(r"\$(?![A-Za-z_]|\{[A-Za-z_]\w*\})|^~[^/]", text):
+        raise PycronError("only $NAME, ${NAME} and ~/ are expanded here")
+    if text.endswith("/"):
+        raise PycronError("this is a folder", f"for the files in it, write {text}*")
+    return text
+
+
+DEFAULT_PATTERN, NO_PATTERN = "auto", "none"
+_LONGEST_PATTERN = 1000
+PATTERN = Kind("REGEX|auto|none", _read_pattern)
+PRODUCT = Kind("PATH", _read_produces)
 TEXT = Kind("TEXT", str)
 PATH = Kind("PATH", str)
 NAME = Kind("NAME", _read_name)
@@ -184,6 +223,7 @@ AFTER_ON = _member_of(AfterOn)
 _USUAL_EVENTS = tuple(event for event in AlertEvent if event not in ("success", "missed"))
 LEARNED = 0.0
 LATE_LIMIT, SLOW_LIMIT = _time_limit_or(none=NEVER), _time_limit_or(auto=LEARNED, none=NEVER)
+LEAST_TIME = _time_limit_or(auto=LEARNED, none=-1.0)
 CODES = _list_of(_integer(0, 255))
 VARIABLES = _list_of(Kind("NAME", _read_secret_name))
 PRIORITY = _integer(-1_000_000, 1_000_000)
@@ -234,6 +274,10 @@ class Options(NamedTuple):
     late_after: Annotated[float, LATE_LIMIT, "A slot with no start for this long is late"] = 900.0
     slow_after: Annotated[float, SLOW_LIMIT, "A run that lasts this long is slow"] = LEARNED
     stale_after: Annotated[float | None, TIME_LIMIT, "No success for this long is stale"] = None
+    read_logs: Annotated[bool, FLAG, "What a run writes to its log file counts as output"] = True
+    error_pattern: Annotated[str, PATTERN, "A line that makes a success suspect"] = DEFAULT_PATTERN
+    min_duration: Annotated[float, LEAST_TIME, "A success that is quicker is suspect"] = LEARNED
+    produces: Annotated[str | None, PRODUCT, "The file that a run must write; may have *"] = None
     notify: Annotated[tuple[str, ...], URLS, "Apprise URLs to alert, env:NAME or file:PATH"] = ()
     notify_command: Annotated[str | None, HOOK, "A shell hook; gets the alert as JSON"] = None
     notify_on: Annotated[tuple[AlertEvent, ...], EVENTS, "What to alert about"] = _USUAL_EVENTS

@@ -7,6 +7,7 @@ socket and Redis carry whatever is declared here.
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
 
+from pycron.model.evidence import Lesson
 from pycron.model.ledger import Values
 from pycron.model.reason import Reason, Why
 from pycron.model.replay import MAX_PARALLEL, History, Replay
@@ -118,6 +119,30 @@ class Ack(Order[Acked], command="ack"):
 
     job: Name | None  # None for the scheduler's own
     until: float
+
+
+class Taught(NamedTuple):
+    job: str
+    lesson: Lesson
+    unrecorded: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        report: dict[str, Any] = {"job": self.job, "normal": self.lesson._asdict()}
+        if self.unrecorded:
+            report["recorded"] = False
+        return report
+
+
+class Teach(Order[Taught], command="teach"):
+    """Declare what made a job suspect to be normal. The reply has what that was."""
+
+    job: Name
+
+
+class Forget(Order[Taught], command="forget"):
+    """Undo all that a job was taught. The reply has what is left, which is nothing."""
+
+    job: Name
 
 
 class GivenUp(NamedTuple):

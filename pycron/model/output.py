@@ -1,24 +1,15 @@
 """What a run printed."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 STDOUT, STDERR = 1, 2
-STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr"}
-# How dash, bash and BusyBox say, after their own name, that they could not find, run or open
-# something. Only BusyBox leaves out the line, and bash before 5.1.
-SHELL_COMPLAINT = re.compile(
-    r"(?:(?:line )?[0-9]+: )?(?:(?:cd|exec|eval|source|\.): (?:line [0-9]+: )?)?"
-    r"(?:(?:cannot|can't) (?:create|open|execute|cd to) '?(?P<opened>.+?)'?(?:: .*)?"
-    r"|(?P<named>.+?): (?:(?:command )?not found|Permission denied|No such file or directory"
-    r"|(?:Is|Not) a directory|Read-only file system|Exec format error|Text file busy"
-    r"|cannot execute.*|.*bad interpreter.*))$"
-)
+LOG = 4  # what a run wrote to its own log files, each under a line with its name
+STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr", LOG: "log"}
 
 
 class Chunk(NamedTuple):
-    """`offset` counts both streams together, which keeps their order."""
+    """`offset` counts all streams together, which keeps their order."""
 
     run: int
     offset: int

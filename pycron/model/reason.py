@@ -79,6 +79,12 @@ class Why(Enum):
     # Endings that an exit status does not explain.
     CANNOT_START = "cannot start: {error}"
     BAD_OUTPUT = "PYCRON_OUTPUT: {error}"
+    GUARD_SAID_NO = "its guard said no"
+    LOCKED_OUT = "flock refused, since run {run} was still going"
+    ERRORS_ELSEWHERE = "{failure}; its errors went to {place}"
+    NOT_PRODUCED = "it did not write {file} (produces)"
+    PRODUCED_EMPTY = "it wrote {file}, but that is empty (produces)"
+    PRODUCES_A_FOLDER = "produces names a folder; to mean the files in it, write {file}/*"
     SIGNAL = "ended by signal {signal}"
     TIMEOUT = "hit timeout ({limit})"
     MAX_CPU_TIME = "hit max-cpu-time ({limit})"
@@ -98,10 +104,17 @@ class Why(Enum):
     CUT_OFF = "stopped by on-cut-off=stop: Redis had not confirmed its node's lease"
     FORGOTTEN = "Redis no longer has its outcome"
 
+    # Successes that are in doubt. An error on stderr has no reason, and only a warning.
+    ERROR_IN_LOG = "it wrote an error to {file}"
+    TOO_QUICK = "it took {took}, and usually takes at least {usual}"
+    UNDER_MIN_DURATION = "it took {took}, which is under min-duration ({limit})"
+    FILE_SHRANK = "{file} shrank from {usual} to {size}"
+    UNCHECKED = "{cause}"
+
     # Concerns.
     LAST_FAILED = "run {run} {ending}"
     FAILED_BEFORE = "its last slot failed"
-    GUARD_REFUSED = "run {run} exited 1 with no output, as its guard does to say no"
+    GUARD_REFUSED = "run {run} did no work, because its guard said no"
     SLOT_MISSED = "the slot of {at} was missed: {cause}"
     SLOT_UNDONE = "the slot of {at} did not run: {cause}"
     SHARE_MISSED = "one of its runs could not start"
@@ -112,12 +125,13 @@ class Why(Enum):
     PAST_NEXT_SLOT = "run {run} has lasted over {limit}, and its next slot has come"
     ALWAYS_REPLACED = "each run for over {limit} has been replaced before it could end"
     STILL_GOING = "run {run} has lasted over {limit}"
-    FALSE_SUCCESS = "run {run} counts as a success, but wrote: {line}"
+    IN_DOUBT = "run {run} counts as a success, but {doubt}"
     NOTHING_DONE = "no slot has been done for over {limit} (stale-after)"
     OVERLAPPED = "run {run} went on while node {node} was cut off, beside run {other}, {relation}"
     FAULT = "{fault}"
 
     UNCODED = "{text}"  # recorded when reasons had no codes
+    FALSE_SUCCESS = "run {run} counts as a success, but wrote: {line}"  # as 0.2 recorded IN_DOUBT
     UNKNOWN = "for a reason that only a newer pycron knows"
 
     @property

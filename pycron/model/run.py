@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from pycron.model.process import Exit
-from pycron.model.reason import Reason
+from pycron.model.reason import Reason, Why
 
 FOREVER = 1e11
 NO_RUN = 1 << 62  # above every run's id
@@ -89,7 +89,7 @@ class Run(NamedTuple):
     ended_at: float | None = None
     reason: Reason | None = None
     retry_at: float | None = None
-    warning: str | None = None  # the line of stderr that casts doubt on its success
+    warning: str | None = None  # the line or the fact that casts doubt on its success
     slow_after: float | None = None  # a task's own; a job's is in its options
     clock_steps: float = 0  # how far the clock was moved while it ran
     overlapped: int | None = None  # the run that it ran beside while its node was cut off
@@ -107,6 +107,17 @@ class Run(NamedTuple):
     @property
     def is_trial(self) -> bool:
         return self.cause is Cause.TRIAL
+
+    @property
+    def was_refused(self) -> bool:
+        """Tell whether it failed only because its guard or its lock said no."""
+        return self.reason is not None and self.reason.why in (Why.GUARD_SAID_NO, Why.LOCKED_OUT)
+
+    @property
+    def without_logged_text(self) -> "Run":
+        """Return it without the line from its log file, which the scheduler's log must not echo."""
+        is_quoting = self.reason is not None and self.reason.why is Why.ERROR_IN_LOG
+        return self._replace(warning=str(self.reason)) if is_quoting else self
 
     @property
     def family(self) -> str:

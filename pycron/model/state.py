@@ -51,9 +51,7 @@ class JobState(NamedTuple):
     succeeded_through: float = 0
     done_at: float | None = None  # when work was last done, for `stale-after`
     waiting_since: float | None = None  # with a run that could start, and none running
-    # These two stop counting once there are enough to judge by.
-    successes: int = 0
-    silent_successes: int = 0  # in a row, with nothing on stderr
+    successes: int = 0  # it stops counting once there are enough to judge by
     pause_set_at: float = 0  # of two copies that differ, the later is right
     ended_through: float = 0  # the latest slot that has an outcome
     watch: Watch | None = None

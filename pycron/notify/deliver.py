@@ -12,7 +12,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from pycron.model.process import Identity
 from pycron.notify import services
+from pycron.process.identity import become
 
 # Long enough that a healthy server gets its requests one by one, and not in a flood.
 _HEAD_START = 0.01
@@ -32,10 +34,7 @@ def _become(identity: list[Any] | None, variables: dict[str, str]) -> None:
     os.environ.clear()
     os.environ.update(variables)
     if identity:
-        uid, gid, groups = identity
-        os.setgroups(groups)
-        os.setgid(gid)
-        os.setuid(uid)
+        become(Identity(*identity))
         # Python's own certificates may be out of the user's reach too.
         for path in filter(os.path.exists, _SYSTEM_CERTIFICATES):
             os.environ.setdefault("SSL_CERT_FILE", path)

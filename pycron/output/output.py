@@ -6,17 +6,19 @@ from collections.abc import Callable, Sequence
 from pycron.clock import NEVER, Now
 from pycron.log.backpressure import Holdup
 from pycron.log.log import Log
+from pycron.model.error_lines import ErrorScanner
 from pycron.model.job import Job
-from pycron.model.output import STDERR, Chunk, Trim, with_gaps_marked
+from pycron.model.output import LOG, STDERR, STDOUT, Chunk, Trim, with_gaps_marked
 from pycron.model.run import Run
 from pycron.output.masking import Masker, Secrets, secrets_for
-from pycron.output.stderr import StderrSample
 from pycron.process.capture import Capture
 from pycron.process.supervisor import READ_SIZE
 from pycron.runtime.part import Part
+from pycron.shell.guards import REFUSAL
 
 _SAVE_SECONDS = 0.4
 _MAX_MAIL = 1 << 20
+_MAX_SEARCHED = 2 << 20  # of each stream, by a user's pattern
 # A write of this size is part of a flood, which can wait for a slow log.
 _FLOOD = 1024
 
@@ -28,7 +30,10 @@ class RunOutput:
         self.run, self.job = run, job
         self.stored = Capture(run.id, job.options.max_output)
         self.mailed = Capture(run.id, _MAX_MAIL) if wants_mail else None
-        self.stderr: StderrSample | None = None
+        self.has_errors_on_stdout = False
+        self.has_guard = self.has_refusal = False
+        self._scanners: dict[int, ErrorScanner] = {}  # by stream
+        self._searched: dict[int, Capture] = {}  # by stream, for the user's pattern
         self.unfinished_lines: dict[int, bytes] = {}  # by stream
         self.find_secrets: Callable[[], frozenset[str]] = frozenset
         self.maskers: dict[int, Masker] = {}  # by stream
@@ -42,10 +47,31 @@ class RunOutput:
         return self._secrets
 
     def for_mail(self) -> bytes | None:
-        if self.mailed is None:
-            return None
-        chunks = [item for item in self.mailed.drain() if isinstance(item, Chunk)]
-        return b"".join(chunk.data for chunk in with_gaps_marked(chunks))
+        return None if self.mailed is None else _text_of(self.mailed)
+
+    def keep_for_pattern(self) -> None:
+        self._searched = {stream: Capture(0, _MAX_SEARCHED) for stream in (STDERR, STDOUT)}
+
+    def for_pattern(self) -> str:
+        """Return both streams as Latin-1, if they were kept."""
+        return b"\n".join(filter(None, map(_text_of, self._searched.values()))).decode("latin-1")
+
+    def look_for_errors(self, stream: int, data: bytes) -> None:
+        if self._searched:
+            self._searched[stream].add(stream, data)
+        if stream == STDERR or self.has_errors_on_stdout:
+            if stream not in self._scanners:
+                self._scanners[stream] = ErrorScanner()
+            self._scanners[stream].add(data)
+
+    def error_lines(self) -> list[str]:
+        """Return the lines that read as errors by the default rule."""
+        return [line for scanner in self._scanners.values() for line in scanner.lines()]
+
+
+def _text_of(capture: Capture) -> bytes:
+    chunks = [item for item in capture.drain() if isinstance(item, Chunk)]
+    return b"".join(chunk.data for chunk in with_gaps_marked(chunks))
 
 
 class Output(Part):
@@ -59,6 +85,9 @@ class Output(Part):
 
     def write(self, output: RunOutput, stream: int, data: bytes) -> bool:
         """Whether the writer should be made to wait. Empty data ends the stream."""
+        if output.has_guard and stream == STDERR and data.endswith(REFUSAL):
+            output.has_refusal = True
+            data = data.removesuffix(REFUSAL)
         if data or (stream in output.maskers and output.maskers[stream].is_holding):
             masked = self._mask(output, stream, data) if output.job.options.mask else data
             self._keep(output, stream, masked)
@@ -86,9 +115,7 @@ class Output(Part):
             self._unsaved.add(output)
             if output.mailed:
                 output.mailed.add(stream, data)
-            if stream == STDERR:
-                output.stderr = output.stderr or StderrSample(output.job)
-                output.stderr.add(data)
+            output.look_for_errors(stream, data)
         if not self._log.passes_through:
             self._log_lines(output, stream, data)
 
@@ -100,6 +127,12 @@ class Output(Part):
         if output in self._unsaved:
             self._unsaved.remove(output)
             self._save(output.stored.drain())
+
+    def add_logged(self, output: RunOutput, data: bytes) -> None:
+        """Store what a run that is over wrote to its log files. It goes nowhere else."""
+        is_mid_line = output.stored.tail and not output.stored.tail.endswith(b"\n")
+        output.stored.add(LOG, b"\n" + data if is_mid_line else data)
+        self._save(output.stored.drain())
 
     def deadline(self, now: Now) -> float:
         if self._save_at == NEVER and (self._unsaved or self._has_waited or self._held):

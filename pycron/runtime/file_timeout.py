@@ -5,26 +5,65 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from pycron.clock import NEVER, Now
+from pycron.runtime.part import Part
+from pycron.runtime.poller import Poller
 from pycron.runtime.worker import Worker
 
 FILE_TIMEOUT = 2.0
 _FIRST_RETRY = 10.0
 _JUST_NOW = 0.1
 _THREAD_NAME = "files"
+_MOST_IDLE = 4
+_NO_ANSWER = "its file system does not answer"
 Result = TypeVar("Result")
 
 
-class _StuckCall(NamedTuple):
-    worker: Worker
-    given_up_at: float
-
-
 _idle: list[Worker] = []
-_stuck: dict[str, list[_StuckCall]] = {}  # by path
+_stuck: dict[str, list["_Call"]] = {}  # by path
 os.register_at_fork(after_in_child=_idle.clear)
+
+
+class _Call:
+    """One call on a thread that it has to itself, and that serves others once it has returned."""
+
+    def __init__(self, path: str, call: Callable[[], Any]) -> None:
+        self._path = path
+        self._call = call
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.has_returned = False
+        self.given_up_at = 0.0
+
+    def start(self, on_return: Callable[[], object]) -> None:
+        """Start the call, or raise RuntimeError if no thread is to be had."""
+        try:
+            worker = _idle.pop()
+        except IndexError:
+            worker = Worker(_THREAD_NAME)
+            worker.start()
+        worker.submit(partial(self._run, worker, on_return))
+
+    def give_up(self) -> None:
+        self.given_up_at = time.monotonic()
+        _stuck.setdefault(self._path, []).append(self)
+
+    def _run(self, worker: Worker, on_return: Callable[[], object]) -> None:
+        try:
+            self.result = self._call()
+        except BaseException as error:
+            self.error = error
+        self.has_returned = True
+        if not self.given_up_at:
+            _stuck.pop(self._path, None)
+        if len(_idle) < _MOST_IDLE:
+            _idle.append(worker)
+        else:
+            worker.stop()
+        on_return()
 
 
 def with_timeout(path: str, call: Callable[[], Result], timeout: float = FILE_TIMEOUT) -> Result:
@@ -37,31 +76,76 @@ def with_timeout(path: str, call: Callable[[], Result], timeout: float = FILE_TI
         return call()
     if _is_stuck(path):
         raise _no_answer()
+    pending, returned = _Call(path, call), threading.Lock()
+    returned.acquire()
     try:
-        worker = _free_worker()
-    except RuntimeError:  # no thread is to be had
+        pending.start(returned.release)
+    except RuntimeError:
         return call()
-    answers: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-
-    def answer() -> None:
-        try:
-            answers.put((call(), None))
-        except BaseException as error:
-            answers.put((None, error))
-
-    worker.submit(answer)
-    result: Result
-    try:
-        result, error = answers.get(timeout=timeout)
-    except Empty:
-        worker.stop()
-        _stuck.setdefault(path, []).append(_StuckCall(worker, time.monotonic()))
-        raise _no_answer() from None
-    _idle.append(worker)
-    if error:
-        raise error
-    _stuck.pop(path, None)
+    if not returned.acquire(timeout=timeout):
+        pending.give_up()
+        raise _no_answer()
+    if pending.error:
+        raise pending.error
+    result: Result = pending.result
     return result
+
+
+class _Awaited(NamedTuple):
+    deadline: float
+    on_result: Callable[[Any], None]
+    on_failure: Callable[[str], None]
+
+
+class BackgroundCalls(Part):
+    """Makes calls as `with_timeout` does, but the loop goes on, and hears of each one later."""
+
+    def __init__(self, poller: Poller) -> None:
+        self._poller = poller
+        self._awaited: dict[_Call, _Awaited] = {}
+        self._deadline = NEVER
+
+    def start(
+        self,
+        path: str,
+        call: Callable[[], Result],
+        *,
+        on_result: Callable[[Result], None],
+        on_failure: Callable[[str], None],
+        timeout: float = FILE_TIMEOUT,
+    ) -> None:
+        """Start a call that raises nothing. One of the two callbacks follows, on the loop."""
+        if _is_stuck(path):
+            self._poller.post(partial(on_failure, _NO_ANSWER))
+            return
+        pending = _Call(path, call)
+        try:
+            pending.start(partial(self._poller.post, partial(self._returned, pending)))
+        except RuntimeError as error:
+            self._poller.post(partial(on_failure, str(error)))
+            return
+        deadline = time.monotonic() + timeout
+        self._awaited[pending] = _Awaited(deadline, on_result, on_failure)
+        self._deadline = min(self._deadline, deadline)
+
+    def deadline(self, now: Now) -> float:
+        return self._deadline if self._awaited else NEVER
+
+    def work(self, now: Now) -> None:
+        for pending, awaited in list(self._awaited.items()):
+            if awaited.deadline <= now.monotonic and not pending.has_returned:
+                del self._awaited[pending]
+                pending.give_up()
+                awaited.on_failure(_NO_ANSWER)
+        self._deadline = min((each.deadline for each in self._awaited.values()), default=NEVER)
+
+    def _returned(self, pending: _Call) -> None:
+        awaited = self._awaited.pop(pending, None)
+        if awaited and pending.error:
+            awaited.on_failure(repr(pending.error))
+            raise pending.error
+        if awaited:
+            awaited.on_result(pending.result)
 
 
 class Probes:
@@ -90,7 +174,7 @@ def _is_stuck(path: str) -> bool:
     A new mount may have taken the hung one's place. But each try can cost a thread for good, so
     the pause between tries doubles.
     """
-    hanging = [each for each in _stuck.get(path, ()) if each.worker.is_alive]
+    hanging = [each for each in _stuck.get(path, ()) if not each.has_returned]
     if not hanging:
         _stuck.pop(path, None)
         return False
@@ -98,14 +182,5 @@ def _is_stuck(path: str) -> bool:
     return time.monotonic() < hanging[-1].given_up_at + pause
 
 
-def _free_worker() -> Worker:
-    try:
-        return _idle.pop()
-    except IndexError:
-        worker = Worker(_THREAD_NAME)
-        worker.start()
-        return worker
-
-
 def _no_answer() -> TimeoutError:
-    return TimeoutError(errno.ETIMEDOUT, "its file system does not answer")
+    return TimeoutError(errno.ETIMEDOUT, _NO_ANSWER)

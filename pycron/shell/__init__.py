@@ -2,5 +2,6 @@
 
 `quoting` follows quotes, `words` cuts a command into words and operators, and `script` gathers
 those into commands. `expansion` says what their words stand for, and `wrappers` which program they
-run. `fragments` is for text that may itself stand inside quotes.
+run. `redirects`, `guards` and `fallbacks` each answer one question about a command line.
+`fragments` is for text that may itself stand inside quotes.
 """

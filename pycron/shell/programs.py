@@ -127,7 +127,7 @@ def possible_programs(command: str | Sequence[str], scope: Scope) -> Iterator[Pr
     lines = [(command, scope)]
     while lines:
         text, scope = lines.pop()
-        script = read_script(text) or Script(tuple(commands_in(text)), (), False)
+        script = read_script(text) or Script(tuple(commands_in(text)), ())
         for each, here in walk(script, scope):
             lines += [(inner, here) for inner in each.subshells]
             yield from Step(each, here, is_alternative=False, is_guarded=False).programs

@@ -53,7 +53,6 @@ class Script(NamedTuple):
 
     commands: tuple[Command, ...]
     bashisms: tuple[str, ...]
-    has_inner_list: bool  # a `|` or a `;` inside $( )
 
     def enclosing(self) -> list[int | None]:
         """Find, for each command, the end of the innermost group, `if` or loop around it."""
@@ -73,13 +72,6 @@ class Script(NamedTuple):
         outermost = [each for each, end in parts if end is None and not each.is_empty]
         is_joined = all(each.then in ("&&", "|", "|&") for each in outermost[:-1])
         return is_joined and bool(outermost) and outermost[-1].then in ("", ";")
-
-    @property
-    def can_hide_failure(self) -> bool:
-        """Tell whether something follows a `|` or a `;`, and so has the last word."""
-        filled = [index for index, each in enumerate(self.commands) if each.words]
-        before_last = self.commands[: filled[-1]] if filled else ()
-        return self.has_inner_list or any(each.then in ("|", "|&", ";") for each in before_last)
 
     def has_fallback(self, index: int) -> bool:
         """Tell whether that command's failure leads straight to a `||`."""
@@ -107,7 +99,7 @@ def read_script(text: str) -> Script | None:
         return None
     keywords = [each.name for each in commands if each.name in ("[[", "function")]
     bashisms = tuple(dict.fromkeys([*lexer.bashisms, *filter(None, keywords)]))
-    return Script(commands=commands, bashisms=bashisms, has_inner_list=lexer.has_inner_list)
+    return Script(commands=commands, bashisms=bashisms)
 
 
 def commands_in(text: str) -> Iterator[Command]:

@@ -36,7 +36,6 @@ class Lexer:
         self._text = text
         self._at = 0
         self.bashisms: list[str] = []  # what only bash reads as meant
-        self.has_inner_list = False  # a `|` or a `;` inside $( )
         self.is_sure = True  # until an open quote, a here-document, a `case` or arithmetic
 
     def tokens(self) -> Iterator[str | Word]:
@@ -92,8 +91,6 @@ class Lexer:
 
     def _note(self, found: re.Match[str], closer: str) -> None:
         mark = found[0]
-        if mark in (";", "|") and closer in (")", "`"):
-            self.has_inner_list = True
         if mark in ("<(", ">(") and not closer:
             self.bashisms.append(mark)
         bashism = _BASH_EXPANSION.match(self._text, found.start())

@@ -36,7 +36,7 @@ from pycron.client.queries.stats import job_stats
 from pycron.client.queries.status import read_status
 from pycron.client.times import end_after, read_moment, read_period, read_span, seconds_meant
 from pycron.errors import NotFoundError, PycronError, UsageError
-from pycron.model.orders import Ack, LetGo, Pause
+from pycron.model.orders import Ack, Forget, LetGo, Order, Pause, Teach
 from pycron.model.run import NO_RUN
 from pycron.schedule.zones import get_zone
 from pycron.units import parse_duration
@@ -183,13 +183,21 @@ def _resume(request: Request, connection: Connection) -> Any:
     return resume_jobs(connection, request.path_params["name"]).to_json()
 
 
+_OTHER_ACKS: dict[str, Callable[[str], Order[Any]]] = {
+    "let_go": LetGo,
+    "normal": Teach,
+    "forget": Forget,
+}
+
+
 def _ack(request: Request, connection: Connection) -> Any:
     name = request.path_params.get("name")
-    if not number(request, "let_go", 0, 1):
+    chosen = [key for key in _OTHER_ACKS if number(request, key, 0, 1)]
+    if not chosen:
         return connection.ask(Ack(name, _until(request))).to_json()
-    if name is None or request.query_params.get("for"):
-        raise UsageError("let_go takes a job, and no for")
-    return connection.ask(LetGo(name)).to_json()
+    if name is None or request.query_params.get("for") or len(chosen) > 1:
+        raise UsageError(f"{chosen[0]} takes a job, and no other parameter")
+    return connection.ask(_OTHER_ACKS[chosen[0]](name)).to_json()
 
 
 def _status(request: Request, connection: Connection) -> Any:

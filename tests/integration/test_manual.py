@@ -100,9 +100,11 @@ def test_examples_in_the_help_succeed(command, shop, hook, make_redis):
     if command.name == "kill":
         terminal.type("pycron submit --lock database -- sleep 99 && pycron trigger backup")
     if command.name == "ack":
-        shop.write("failing.txt", "# pycron: name=backup\n@yearly false\n")
+        suspect = "# pycron: name=sync\n@yearly nope; true\n"
+        shop.write("failing.txt", f"# pycron: name=backup\n@yearly false\n{suspect}")
         terminal.type("pycron run failing.txt")
         shop.run("trigger", "backup", "--wait", expect=1)
+        shop.run("trigger", "sync", "--wait")
     if command.name == "nodes":
         terminal.type("pycron run crontab.txt --redis redis://127.0.0.1:6379 --cluster shop")
     shop.env["PYCRON_NOTIFY"] = f"json://{hook.address}"

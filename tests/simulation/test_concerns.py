@@ -136,8 +136,8 @@ def test_a_success_that_ends_after_a_later_failure_clears_nothing():
         ("test -x /opt/app && /opt/app", (0, 1), True),
         ("[ -d /srv ] && if true; then x; fi", (0, 1), True),
         ("command -v x >/dev/null 2>&1 && x", (0, 1), True),
-        ("/usr/bin/flock -x -n /tmp/l x", (0, 1), True),
-        ("test -f a || exit 1; x", (0, 1), True),
+        ("/usr/bin/flock -x -n /tmp/l x", (0, 1), False),
+        ("test -f a || exit 1; x", (0, 1), False),
         ("test -x /opt/app && /opt/app", (0, 2), False),
         ("test -x /opt/app && /opt/app", (0, 1, "no database"), False),
         ("test -x /usr/sbin/anacron || x", (0, 1), False),
@@ -341,31 +341,6 @@ def test_a_missing_program_makes_a_success_suspect_for_as_long_as_it_lasts(make_
     assert world.loud == [("a", "suspect")]
     world.wait(MINUTE)
     assert (world.concerns, world.alerts) == ([], ["suspect", "recovery"])
-
-
-@pytest.mark.parametrize(
-    ("command", "silent", "is_suspect"),
-    [("x | y", 5, True), ("x; y", 5, True), ("x | y", 4, False), ("x && y", 9, False)],
-)
-def test_stderr_is_suspect_only_where_it_is_new_and_a_failure_could_hide(
-    command, silent, is_suspect
-):
-    behave = in_turn(*[(0, 0)] * silent, then=(0, 0, "cannot connect"))
-    world = World(with_command(command), behave=behave)
-    world.wait(50 * MINUTE)
-    assert world.loud == [("a", "suspect")] * is_suspect
-
-
-def test_ack_accepts_that_line_digits_aside_and_no_other():
-    other = "/bin/sh: 1: gzip: not found"
-    behave = in_turn((0, 0, NOT_FOUND), (0, 0, NOT_FOUND.replace("1", "22")), (0, 0, other))
-    world = World(with_command("pg_dump | gzip"), behave=behave)
-    world.wait(MINUTE)
-    world.ask(orders.Ack, "a", FOREVER)
-    world.wait(MINUTE)
-    assert (world.concerns, world.alerts) == ([], ["suspect"])
-    world.wait(MINUTE)
-    assert world.loud == [("a", "suspect")]
 
 
 def test_a_clean_shard_does_not_clear_its_own_slots_doubt():

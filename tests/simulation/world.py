@@ -11,12 +11,15 @@ from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
 from pycron.core.timeouts import Timeouts
 from pycron.core.timers import ClockWatch
+from pycron.model.error_rules import reads_as_error
+from pycron.model.evidence import ErrorLine, Evidence
 from pycron.model.history import Entry
 from pycron.model.process import Exit
 from pycron.model.reason import Why
 from pycron.model.run import OPEN
 from pycron.model.state import Records
 from pycron.schedule.zones import get_zone, parse_instant
+from pycron.shell.guards import starts_with_lock, with_refusal_reported
 
 UTC = get_zone("UTC")
 NOON = parse_instant("2027-01-04T12:00:00", UTC)
@@ -36,6 +39,18 @@ def job(name, trigger, command="0", options=""):
 def by_command(run, job):
     seconds, *codes = job.command.split()[1:]
     return float(seconds), int(codes[min(run.attempt, len(codes)) - 1]) if codes else 0
+
+
+def evidence_of(job, code, stderr):
+    """A pretend run writes lines or gives its own `Evidence`. Its guard says no with a silent 1."""
+    if stderr and isinstance(stderr[0], Evidence):
+        return stderr[0]
+    is_silent_no = code == 1 and not stderr
+    return Evidence(
+        errors=tuple(ErrorLine(line) for line in stderr if reads_as_error(line)),
+        guard_said_no=is_silent_no and bool(with_refusal_reported(job.command)),
+        may_be_locked_out=is_silent_no and starts_with_lock(job.command),
+    )
 
 
 class World:
@@ -136,8 +151,9 @@ class World:
                 self.timeouts.end(run)
                 verdict, reason = stop or (None, None)
                 stderr = self.stderr.pop(run, ())
-                status = Exit(code, output_bytes=len("".join(stderr)))
-                ended = events.Ended(run, start.job, self.wall, status, stderr=stderr)
+                status = Exit(code, output_bytes=len(stderr))
+                evidence = evidence_of(start.job, code, stderr)
+                ended = events.Ended(run, start.job, self.wall, status, evidence=evidence)
                 yield ended._replace(
                     verdict=verdict, reason=reason, outputs=self.hands_on.get(start.job.name)
                 )

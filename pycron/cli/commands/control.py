@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Annotated
 
 import typer
@@ -16,13 +17,25 @@ from pycron.client.orders.resume import Skipped, resume_jobs
 from pycron.client.orders.stop import stop_scheduler
 from pycron.client.times import end_after
 from pycron.errors import UsageError
-from pycron.model.orders import Ack, Acked, GivenUp, Killed, LetGo, Pause, Paused
+from pycron.model.orders import (
+    Ack,
+    Acked,
+    Forget,
+    GivenUp,
+    Killed,
+    LetGo,
+    Pause,
+    Paused,
+    Taught,
+    Teach,
+)
 from pycron.model.requests import Reload, Reloaded
 from pycron.text import listing, one_line, plural, printable
 from pycron.units import format_duration, parse_duration
 
 _MOST_RUNS_NAMED = 5
 _MOST_JOBS_LISTED = 20
+_Recorded = Acked | GivenUp | Paused | Taught  # replies that say whether the journal has them
 
 
 def kill(
@@ -145,6 +158,10 @@ def ack(
     let_go: Annotated[
         bool, typer.Option("--let-go", help="Give up the slots that the job owes.")
     ] = False,
+    normal: Annotated[
+        bool, typer.Option("--normal", help="Teach that what made the job suspect is normal.")
+    ] = False,
+    forget: Annotated[bool, typer.Option("--forget", help="Undo every --normal.")] = False,
     length: flags.For = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
@@ -155,17 +172,28 @@ def ack(
 
     They stay listed, but send no reminder and do not make status exit 1.
     With --let-go, its undone slots are no longer owed, though a backfill still runs them.
+    With --normal, a line of that shape, that duration or that size no longer makes it suspect.
 
     \b
     Examples:
       pycron ack backup
       pycron ack backup --for 4h
       pycron ack backup --let-go
+      pycron ack sync --normal
+      pycron ack sync --forget
     """
     if bool(job) == scheduler:
         raise UsageError("name one job, or pass --scheduler")
-    flags.not_both("--let-go", let_go, "--scheduler", scheduler)
-    flags.not_both("--let-go", let_go, "--for", length)
+    modes = {"--let-go": let_go, "--normal": normal, "--forget": forget, "--for": length}
+    for (one, has_one), (other, has_other) in combinations(modes.items(), 2):
+        flags.not_both(one, has_one, other, has_other)
+    for mode in ("--let-go", "--normal", "--forget"):
+        flags.not_both(mode, modes[mode], "--scheduler", scheduler)
+    if job and (normal or forget):
+        with Connection(state_dir, redis, cluster) as connection:
+            taught = connection.ask((Teach if normal else Forget)(name_for_order(connection, job)))
+        _report_lesson(taught, as_json)
+        return
     if job and let_go:
         with Connection(state_dir, redis, cluster) as connection:
             given_up = connection.ask(LetGo(name_for_order(connection, job)))
@@ -179,6 +207,14 @@ def ack(
     ending = "until that clears" if seconds is None else f"for {format_duration(seconds)}"
     what = f"{reply.job} ({listing(reply.kinds)})" if reply.job else "the scheduler's concerns"
     _report(reply, f"Quieted {what} {ending}", as_json)
+
+
+def _report_lesson(reply: Taught, as_json: bool) -> None:
+    items = reply.lesson.in_words
+    text = f"Now normal for {reply.job}:" if items else f"Forgot what {reply.job} was taught"
+    _report(reply, text, as_json)
+    for item in () if as_json else items:
+        print(f"  {one_line(item)}")
 
 
 def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> None:
@@ -227,17 +263,17 @@ def _one_or_all(connection: Connection, job: str | None, every_job: bool) -> str
     return name_for_order(connection, job) if job else None
 
 
-def _report(reply: Acked | GivenUp | Killed | Paused | Reloaded, text: str, as_json: bool) -> None:
+def _report(reply: _Recorded | Killed | Reloaded, text: str, as_json: bool) -> None:
     """Print the reply as JSON or else the text, and warn if a restart would undo the order."""
     if as_json:
         render.print_json(reply.to_json())
     else:
         print(one_line(text))
-    if isinstance(reply, Acked | GivenUp | Paused):
+    if isinstance(reply, _Recorded):
         _warn_if_unrecorded(reply)
 
 
-def _warn_if_unrecorded(reply: Acked | GivenUp | Paused) -> None:
+def _warn_if_unrecorded(reply: _Recorded) -> None:
     if reply.unrecorded:
         risk = "the journal has not recorded this yet, and a restart before it does will undo it"
         render.warn(risk)

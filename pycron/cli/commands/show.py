@@ -93,6 +93,7 @@ def _print_facts(found: JobDetails) -> None:
             "takes", [f"usually {rough_duration(usual.p50)}, at most {rough_duration(usual.max)}"]
         )
         _fact("record", [f"{plural(stats.runs, 'run')}, {percent(stats.success_rate)} succeeded"])
+    _fact("normal", found.normal)
 
 
 def _print_pipeline(found: JobDetails) -> None:

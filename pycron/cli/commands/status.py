@@ -131,6 +131,9 @@ def print_concern(concern: ConcernView, more_flags: Sequence[str] = ()) -> None:
     _print_held_up([concern])
     _print_command(concern.next_command(*more_flags))
     _print_settling(concern, more_flags)
+    if teaching := concern.teaching_command(*more_flags):
+        _print_sentence("if the job did work, say so:", "dim")
+        _print_command(teaching)
 
 
 def _print_outage(concerns: Sequence[ConcernView], more_flags: Sequence[str]) -> None:

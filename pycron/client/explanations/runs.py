@@ -51,7 +51,7 @@ def tell(run: RunView, zone: Zone) -> str:
     text += f" and {_VERBS.get(run.state, run.state)}"
     text += f" after {rough_duration(run.duration)}" if run.duration is not None else ""
     if run.stored.warning:
-        return f"{text}, but is suspect: it wrote: {run.stored.warning}"
+        return f"{text}, but is suspect: {run.doubt}"
     return f"{text}: {outcome}" if outcome else text
 
 

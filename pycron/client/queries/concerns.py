@@ -10,6 +10,7 @@ from pycron.client.queries.owed import NOTHING_OWED, HeldUp, Ledgers, OwedWork, 
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Bookmark
 from pycron.model.concern import Concern, Trouble
+from pycron.model.evidence import NO_LESSON
 from pycron.model.reason import Why
 from pycron.model.requests import GetConcerns
 from pycron.schedule.zones import Zone
@@ -74,6 +75,12 @@ class ConcernView(NamedTuple):
         """Return the command that settles it, quoted for a shell."""
         words = self.owed.command(self.zone, flags)
         return shlex.join(words) if words else None
+
+    def teaching_command(self, *flags: str) -> str | None:
+        """Return the command that declares a suspect run normal, quoted for a shell."""
+        if self.job is None or self.stored.lesson == NO_LESSON or self.stored.cleared_at:
+            return None
+        return shlex.join(command_for("ack", self.job, ("--normal", *flags)))
 
     def next_command(self, *flags: str) -> str:
         """Return the command that names its cause, quoted for a shell."""

@@ -13,6 +13,7 @@ from pycron.model.filters import ALWAYS
 from pycron.model.history import Topic
 from pycron.model.options import OPTIONS
 from pycron.schedule.triggers import Delay
+from pycron.text import plural
 
 _TIMES = 3
 _RUNS = 5
@@ -37,6 +38,13 @@ class JobDetails(NamedTuple):
         }
         return defaults | self.job.written_options
 
+    @property
+    def normal(self) -> list[str]:
+        """List in words what `ack --normal` has taught."""
+        watch = self.job.stored.watched
+        wordless = [f"{plural(len(watch.accepted), 'line')} from `ack` in pycron 0.2"]
+        return watch.taught.in_words + (wordless if watch.accepted else [])
+
     def to_json(self) -> dict[str, Any]:
         zone = self.job.zone
         return self.job.to_json() | {
@@ -44,6 +52,7 @@ class JobDetails(NamedTuple):
             "sources": self.job.sources,
             "times": list(map(zone.iso, self.times)),
             "duration": self.stats.to_json()["duration"],
+            "normal": self.job.stored.watched.taught._asdict(),
             "runs": [run.to_json(zone) for run in self.runs],
             "pipeline": [step.to_json() for step in self.pipeline.steps],
         }

@@ -11,7 +11,7 @@ from pycron.client.connection import Connection
 from pycron.client.queries.runs import RunView, view_of
 from pycron.errors import NoSchedulerError, PycronError
 from pycron.journal.reader import Journal
-from pycron.model.output import STDERR, STREAM_NAMES, Chunk, with_gaps_marked
+from pycron.model.output import STDOUT, STREAM_NAMES, Chunk, with_gaps_marked
 from pycron.model.run import OPEN, RUNNING, Run
 from pycron.text import decode, one_line, plural, printable
 
@@ -100,10 +100,10 @@ def has_gaps(chunks: Sequence[Chunk]) -> bool:
 
 
 def last_line(journal: Journal, run: Run) -> str:
-    """Return a run's last line, from stderr if it wrote any, since programs complain there."""
+    """Return a run's last line, from stderr or its log if it can, since errors go there."""
     chunks = read_output(journal, run, journal.start_of_last(_TAIL, run.id, 0))
     kept = [chunk for chunk in chunks if chunk.run]
-    data = b"".join(chunk.data for chunk in kept if chunk.stream == STDERR).strip()
+    data = b"".join(chunk.data for chunk in kept if chunk.stream != STDOUT).strip()
     lines = decode(data or b"".join(chunk.data for chunk in kept)).strip().splitlines()
     return one_line(lines[-1].strip()[:_LONGEST_LINE]) if lines else ""
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pycron.client.connection import Connection
 from pycron.errors import NotFoundError
 from pycron.journal.reader import Journal
-from pycron.model.history import Entry, describe_ending, describe_outcome
+from pycron.model.history import Entry, describe_doubt, describe_ending, describe_outcome
 from pycron.model.ledger import Values
 from pycron.model.reason import Why
 from pycron.model.run import (
@@ -87,6 +87,11 @@ class RunView:
     @property
     def outcome(self) -> str:
         return describe_outcome(self.stored)
+
+    @property
+    def doubt(self) -> str:
+        """Say what makes it suspect, if it has a warning."""
+        return describe_doubt(self.stored)
 
     @property
     def had_nothing_to_do(self) -> bool:

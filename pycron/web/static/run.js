@@ -16,7 +16,8 @@ function span(className, textContent) {
 function rowOf(line) {
   const streams = new Set(line.map((part) => part.stream));
   const isMixed = streams.has("stdout") && streams.has("stderr");
-  const row = span(streams.has("stderr") ? "row stderr" : "row", "");
+  const marked = ["stderr", "log"].find((name) => streams.has(name));
+  const row = span(marked ? `row ${marked}` : "row", "");
   for (const { text, stream, classes } of line) {
     const names = isMixed && stream === "stderr" ? `${classes} cut-in` : classes;
     row.append(names ? span(names, text) : text);

@@ -1,0 +1,32 @@
+"""Which shell runs a job's command."""
+
+import os
+from functools import lru_cache
+
+from pycron.config.pipefail import pipefail_shell
+from pycron.model.job import Job
+
+_BOURNE_SHELLS = ("sh", "dash", "ash", "bash", "ksh", "mksh", "zsh")
+
+
+def shell_of(job: Job) -> tuple[str, str]:
+    """Return the name that the job's shell calls itself, and its command. Empty with no shell."""
+    match job.program:
+        case None if not job.call:
+            shell = job.variables.get("SHELL") or "/bin/sh"
+            return pipefail_shell(shell) if job.options.pipefail else shell, job.command
+        case (shell, "-c", command) if shell.endswith("sh"):
+            return shell, command
+    return "", ""
+
+
+@lru_cache(maxsize=16)
+def is_bourne_shell(shell: str) -> bool:
+    """Tell whether a shell has the syntax that `pycron.shell` reads. csh and fish do not."""
+    return os.path.basename(shell) in _BOURNE_SHELLS
+
+
+@lru_cache(maxsize=16)
+def is_dash(shell: str) -> bool:
+    name = os.path.basename(shell)
+    return (os.path.basename(os.path.realpath("/bin/sh")) if name == "sh" else name) == "dash"

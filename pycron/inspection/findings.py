@@ -1,0 +1,139 @@
+"""One inspection: what is to be looked at, and what was found. Both can cross a pipe as JSON."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pycron.inspection import logs, products
+from pycron.inspection.logs import Mark
+from pycron.model.error_lines import ErrorScanner
+from pycron.model.line_shapes import shape_of
+from pycron.model.reason import Reason
+from pycron.shell.redirects import LogFile
+from pycron.text import decode
+
+_MOST_ERRORS = 128
+_LONGEST_LINE = 2000
+
+
+class WatchedLog(NamedTuple):
+    file: LogFile
+    before: Mark | None = None
+    fault: str | None = None  # why it could not be marked
+
+
+class Inspection(NamedTuple):
+    """What to look at when a run has ended. `mark` fills in how the files were before it."""
+
+    logs: tuple[WatchedLog, ...] = ()
+    most_kept: int = 0  # bytes of each log
+    produces: str | None = None
+    products_before: Sequence[int] = ()
+    products_fault: str | None = None
+    pattern: str | None = None  # the user's own
+    printed: str = ""  # the run's stdout and stderr as Latin-1, for that pattern
+
+    def given_up(self, cause: str) -> "Inspection":
+        """Return this inspection as it is when no file can be looked at."""
+        unread = tuple(WatchedLog(each.file, fault=cause) for each in self.logs)
+        return self._replace(logs=unread, products_fault=cause)
+
+
+class LogFindings(NamedTuple):
+    path: str
+    kept: str = ""  # as Latin-1
+    errors: Sequence[str] = ()
+    may_be_old: bool = False
+    fault: str | None = None
+
+
+class Findings(NamedTuple):
+    """What an inspection found. None of it is masked yet."""
+
+    logs: tuple[LogFindings, ...] = ()
+    printed_errors: Sequence[str] = ()
+    produced: int | None = None
+    not_produced: Reason | None = None
+    unchecked: str | None = None
+
+
+def mark(inspection: Inspection, *, may_read: bool) -> Inspection:
+    """Note how the files are before the run. Unless it `may_read`, it opens none."""
+    marked = tuple(_mark_log(each.file, may_read) for each in inspection.logs)
+    inspection = inspection._replace(logs=marked)
+    if not inspection.produces or inspection.products_fault:
+        return inspection
+    try:
+        return inspection._replace(products_before=products.mark_products(inspection.produces))
+    except OSError as error:
+        return inspection._replace(products_fault=error.strerror)
+
+
+def _mark_log(file: LogFile, may_read: bool) -> WatchedLog:
+    try:
+        return WatchedLog(file, logs.mark_log(file.path, may_read=may_read))
+    except OSError as error:
+        return WatchedLog(file, fault=error.strerror)
+
+
+def bytes_to_read(inspection: Inspection) -> int | None:
+    """Return about how much of the logs there is to read, or None if none has changed."""
+    sizes = []
+    for file, before, _ in inspection.logs:
+        try:
+            sizes.append(before and logs.bytes_to_read(before, is_truncated=file.is_truncated))
+        except OSError:  # the reading will say why
+            sizes.append(0)
+    changed = [size for size in sizes if size is not None]
+    return sum(changed) if changed else None
+
+
+def inspect(inspection: Inspection) -> Findings:
+    """Read the logs, search the output and measure the products."""
+    found = Findings(logs=tuple(_inspect_log(each, inspection) for each in inspection.logs))
+    if inspection.pattern:
+        printed = inspection.printed.encode("latin-1")
+        found = found._replace(printed_errors=_errors_in(printed, inspection.pattern))
+    if not inspection.produces:
+        return found
+    fault = inspection.products_fault
+    if not fault:
+        try:
+            size = products.measure_products(inspection.produces, inspection.products_before)
+        except OSError as error:
+            fault = error.strerror
+        else:
+            if isinstance(size, int):
+                return found._replace(produced=size)
+            return found._replace(not_produced=size)
+    return found._replace(unchecked=f"{inspection.produces} could not be looked at: {fault}")
+
+
+def _inspect_log(log: WatchedLog, inspection: Inspection) -> LogFindings:
+    path = log.file.path
+    if not log.before:
+        return LogFindings(path, fault=log.fault)
+    try:
+        added = logs.read_added(log.before, is_truncated=log.file.is_truncated)
+    except OSError as error:
+        return LogFindings(path, fault=error.strerror)
+    errors = _errors_in(added.data, inspection.pattern) if added.data else []
+    if log.file.may_be_data:
+        kept = "".join(f"{line}\n" for line in errors).encode()
+    else:
+        kept = logs.both_ends(added.data, inspection.most_kept)
+    return LogFindings(path, kept.decode("latin-1"), errors, added.may_be_old)
+
+
+def _errors_in(data: bytes, pattern: str | None) -> list[str]:
+    """Return one line of each shape that matches a pattern, or else that reads as an error."""
+    if pattern is None:
+        scanner = ErrorScanner()
+        scanner.add(data)
+        return scanner.lines()
+    by_shape: dict[str, str] = {}
+    for line in filter(re.compile(pattern).search, dict.fromkeys(decode(data).splitlines())):
+        by_shape.setdefault(shape_of(line[:_LONGEST_LINE]), line[:_LONGEST_LINE].strip())
+        if len(by_shape) == _MOST_ERRORS:
+            break
+    return list(by_shape.values())

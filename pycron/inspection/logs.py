@@ -1,0 +1,159 @@
+"""Reading what a run has added to a log file."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pycron.model.output import gap_marker
+from pycron.shell.redirects import is_special_file
+
+MOST_READ = 8 << 20  # of one file: half from the start of what was added, and half from its end
+_ENDING_BYTES = 200
+_MOST_LINKS = 40
+
+
+class Mark(NamedTuple):
+    """A log file as it was before the run. One that was not there has no inode."""
+
+    path: str  # with its links followed
+    inode: int = 0
+    size: int = 0
+    modified: int = 0
+    ending: str = ""  # its last bytes, as Latin-1, by which it is known again after a rotation
+
+
+class Added(NamedTuple):
+    data: bytes = b""
+    may_be_old: bool = False  # the file was rewritten, with what it held before still in it
+
+
+def mark_log(path: str, *, may_read: bool) -> Mark:
+    """Note where a log ends. Raises OSError if it is no regular file."""
+    path = _follow_links(path)
+    try:
+        found = _require_regular(os.lstat(path))
+    except FileNotFoundError:
+        return Mark(path)
+    ending = b""
+    if may_read and found.st_size:
+        with _opened(path) as file:
+            ending = _ending_at(file, found.st_size)
+    return Mark(path, found.st_ino, found.st_size, found.st_mtime_ns, ending.decode("latin-1"))
+
+
+def bytes_to_read(before: Mark, *, is_truncated: bool) -> int | None:
+    """Return about how much `read_added` would read, or None if the file is as it was."""
+    try:
+        now = os.lstat(before.path)
+    except FileNotFoundError:
+        return 0 if before.inode else None
+    if (now.st_ino, now.st_size, now.st_mtime_ns) == (before.inode, before.size, before.modified):
+        return None
+    has_grown = now.st_ino == before.inode and now.st_size >= before.size and not is_truncated
+    return now.st_size - before.size if has_grown else now.st_size
+
+
+def read_added(before: Mark, *, is_truncated: bool) -> Added:
+    """Read what has been written to a log since it was marked, wherever it has been rotated to."""
+    if bytes_to_read(before, is_truncated=is_truncated) is None:
+        return Added()
+    try:
+        with _opened(before.path) as file:
+            if not is_truncated and _goes_on_from(before, file):
+                return Added(_read_from(file, before.size))
+            fresh = _read_from(file, 0)
+    except OSError:  # it is gone, or a link or a pipe has taken its place
+        rotated = b"" if is_truncated else _read_rotated(before)
+        if not rotated:
+            raise
+        return Added(rotated)
+    if is_truncated:
+        return Added(fresh)
+    last_line = before.ending.encode("latin-1").strip().rpartition(b"\n")[2]
+    return Added(_read_rotated(before) + fresh, may_be_old=bool(last_line) and last_line in fresh)
+
+
+def both_ends(data: bytes, limit: int) -> bytes:
+    """Cut the middle out of data that is over the limit."""
+    if len(data) <= limit:
+        return data
+    return _joined(data[: limit // 2], data[len(data) - limit // 2 :], len(data))
+
+
+def _joined(start: bytes, end: bytes, total: int) -> bytes:
+    """Join two ends at whole lines, since half of a secret would not be masked."""
+    start = start[: start.rfind(b"\n") + 1]
+    end = end.partition(b"\n")[2]
+    return start + gap_marker(total - len(start) - len(end)).lstrip() + end
+
+
+def _follow_links(path: str) -> str:
+    """Resolve a path a link at a time, since /dev/stdout may itself lead to a regular file."""
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(path)
+        path = os.path.join(os.path.realpath(folder), name)
+        if is_special_file(path) or not os.path.islink(path):
+            break
+        path = os.path.join(os.path.dirname(path), os.readlink(path))
+    if is_special_file(path):
+        raise OSError(errno.EINVAL, "it is a link into /dev or /proc")
+    return path
+
+
+def _require_regular(found: os.stat_result) -> os.stat_result:
+    if not stat.S_ISREG(found.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    return found
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[int]:
+    _require_regular(os.lstat(path))  # even opening a pipe or a device has effects
+    file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        _require_regular(os.fstat(file))
+        yield file
+    finally:
+        os.close(file)
+
+
+def _ending_at(file: int, size: int) -> bytes:
+    return os.pread(file, min(size, _ENDING_BYTES), max(0, size - _ENDING_BYTES))
+
+
+def _goes_on_from(before: Mark, file: int) -> bool:
+    """Tell whether a file holds what the log held, at the same place."""
+    found = os.fstat(file)
+    if found.st_size < before.size:
+        return False
+    if before.ending:
+        return _ending_at(file, before.size) == before.ending.encode("latin-1")
+    return found.st_ino == before.inode
+
+
+def _read_rotated(before: Mark) -> bytes:
+    """Read the rest of the log from where it was moved or copied to, such as `job.log.1`."""
+    if not before.inode:
+        return b""
+    folder, name = os.path.split(before.path)
+    stem = os.path.splitext(name)[0]
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name == name or not entry.name.startswith(stem):
+                continue
+            with contextlib.suppress(OSError), _opened(entry.path) as file:
+                is_recent = os.fstat(file).st_mtime_ns >= before.modified
+                if is_recent and _goes_on_from(before, file):
+                    return _read_from(file, before.size)
+    return b""
+
+
+def _read_from(file: int, start: int) -> bytes:
+    size = os.fstat(file).st_size - start
+    if size <= MOST_READ:
+        return os.pread(file, max(0, size), start)
+    half = MOST_READ // 2
+    return _joined(os.pread(file, half, start), os.pread(file, half, start + size - half), size)

@@ -1,0 +1,63 @@
+"""Finding the files that a run has written, among those that `produces` names."""
+
+import errno
+import glob
+import os
+import stat
+import zlib
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from pycron.model.reason import Reason, Why
+
+_MOST_MATCHES = 10_000
+_LARGEST_EMPTY_GZIP = 300  # with a file's name in its header
+_GZIP = 16 + zlib.MAX_WBITS
+
+
+def mark_products(pattern: str) -> list[int]:
+    """Note the files that are there before the run, since a mount's clock may not be ours."""
+    return [_version(found) for _, found in _matches(pattern)]
+
+
+def measure_products(pattern: str, before: Sequence[int]) -> int | Reason:
+    """Return the size of the files that are new or changed, or else why the run has failed."""
+    known = set(before)
+    written = {path: found for path, found in _matches(pattern) if _version(found) not in known}
+    if not written:
+        is_folder = os.path.isdir(pattern)
+        return (Why.PRODUCES_A_FOLDER if is_folder else Why.NOT_PRODUCED)(file=pattern)
+    for path, found in written.items():
+        if _is_empty(path, found.st_size):
+            return Why.PRODUCED_EMPTY(file=path)
+    return sum(found.st_size for found in written.values())
+
+
+def _version(found: os.stat_result) -> int:
+    """Return a number that changes when a file is written, but not when it is renamed."""
+    return hash((found.st_ino, found.st_size, found.st_mtime_ns))
+
+
+def _matches(pattern: str) -> Iterator[tuple[str, os.stat_result]]:
+    only_stars = "*".join(map(glob.escape, pattern.split("*")))
+    paths = list(islice(glob.iglob(only_stars), _MOST_MATCHES + 1))
+    if len(paths) > _MOST_MATCHES:
+        raise OSError(errno.E2BIG, f"it matches more than {_MOST_MATCHES:,} files")
+    for path in sorted(paths):
+        try:
+            found = os.stat(path)
+        except FileNotFoundError:  # a link to nothing
+            continue
+        if stat.S_ISREG(found.st_mode):
+            yield path, found
+
+
+def _is_empty(path: str, size: int) -> bool:
+    """Tell whether a file holds nothing. `gzip` writes twenty bytes even then."""
+    if not 0 < size <= _LARGEST_EMPTY_GZIP:
+        return not size
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            return not zlib.decompress(file.read(size), _GZIP)
+    except (OSError, zlib.error):
+        return False

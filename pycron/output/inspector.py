@@ -1,0 +1,143 @@
+"""Carrying out inspections where they cannot hold up the loop.
+
+A thread does the usual ones. A process does those that need another user's rights, and those that
+could keep Python's lock for long: a large log, and any pattern of the user's.
+"""
+
+import json
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from pycron.clock import NEVER, Now
+from pycron.environment import Environments
+from pycron.errors import PycronError
+from pycron.inspection.findings import Findings, Inspection, bytes_to_read, inspect, mark
+from pycron.model import named
+from pycron.model.process import Identity
+from pycron.process.helpers import HelperEnding, Helpers
+from pycron.process.interpreter import own_python
+from pycron.runtime.file_timeout import BackgroundCalls
+from pycron.runtime.part import Part
+
+_MARK_TIMEOUT = 1.0  # the run waits for this
+_MOST_BYTES_ON_A_THREAD = 256 << 10
+_PROCESS_TIMEOUT = 5.0
+# A burst of endings must not start a burst of Pythons, but a slow one must not hold up the rest.
+_MOST_STARTING = 4
+_STARTING_SECONDS = 0.5
+
+OnFindings = Callable[[Findings], None]
+
+
+class _Request(NamedTuple):
+    inspection: Inspection
+    identity: Identity | None
+    on_findings: OnFindings
+
+
+class Inspector(Part):
+    """Marks a run's files before it starts, and inspects them when it has ended."""
+
+    def __init__(
+        self, calls: BackgroundCalls, helpers: Helpers, environments: Environments
+    ) -> None:
+        self._calls = calls
+        self._helpers = helpers
+        self._environments = environments
+        self._waiting: deque[_Request] = deque()
+        self._starting: dict[int, float] = {}  # by the request's id, until when it counts
+
+    def mark(
+        self,
+        job: str,
+        inspection: Inspection,
+        identity: Identity | None,
+        on_marked: Callable[[Inspection], None],
+    ) -> None:
+        """Note how the files are now. Root opens no file on another user's behalf."""
+        self._calls.start(
+            _subject(job),
+            partial(mark, inspection, may_read=identity is None),
+            on_result=on_marked,
+            on_failure=lambda cause: on_marked(inspection.given_up(cause)),
+            timeout=_MARK_TIMEOUT,
+        )
+
+    def inspect(
+        self, job: str, inspection: Inspection, identity: Identity | None, on_findings: OnFindings
+    ) -> None:
+        """Inspect the files of a run that has ended. `on_findings` is always called."""
+        request = _Request(inspection, identity, on_findings)
+
+        def take(findings: Findings | None) -> None:
+            if findings is None:
+                self._waiting.append(request)
+            else:
+                on_findings(findings)
+
+        call = partial(_inspect_if_light, inspection, is_own_user=identity is None)
+        self._calls.start(
+            _subject(job), call, on_result=take, on_failure=partial(_give_up, request)
+        )
+
+    def deadline(self, now: Now) -> float:
+        if not self._waiting:
+            return NEVER
+        return 0 if len(self._starting) < _MOST_STARTING else min(self._starting.values())
+
+    def work(self, now: Now) -> None:
+        self._starting = {key: end for key, end in self._starting.items() if end > now.monotonic}
+        while self._waiting and len(self._starting) < _MOST_STARTING:
+            self._start_process(self._waiting.popleft())
+
+    def _start_process(self, request: _Request) -> None:
+        orders = f"{json.dumps(request.identity)}\n{named.dumps(request.inspection)}\n"
+        answer = bytearray()
+        try:
+            process = self._environments.for_helper(own_python("pycron.inspection"))
+            self._helpers.start(
+                process._replace(stdin=orders.encode(), directory="/"),
+                partial(self._ended, request, answer),
+                timeout=_PROCESS_TIMEOUT,
+                on_stdout=answer.extend,
+            )
+        except (OSError, PycronError) as error:
+            _give_up(request, str(error))
+        else:
+            self._starting[id(request)] = time.monotonic() + _STARTING_SECONDS
+
+    def _ended(self, request: _Request, answer: bytearray, ending: HelperEnding) -> None:
+        self._starting.pop(id(request), None)
+        if ending.failure:
+            _give_up(request, ending.failure)
+        else:
+            request.on_findings(named.loads(Findings, answer.decode()))
+
+
+def _subject(job: str) -> str:
+    return f"the files of {job}"
+
+
+def _inspect_if_light(inspection: Inspection, *, is_own_user: bool) -> Findings | None:
+    """Inspect here and now, or return None if that takes a process."""
+    size = bytes_to_read(inspection)
+    if inspection.pattern and (inspection.printed or size is not None):
+        return None
+    opens_files = size is not None or inspection.produces
+    if (opens_files and not is_own_user) or (size or 0) > _MOST_BYTES_ON_A_THREAD:
+        return None
+    if size is None:  # a log that changed from now on would be read without the checks above
+        inspection = inspection._replace(logs=tuple(each for each in inspection.logs if each.fault))
+    return inspect(inspection)
+
+
+def _give_up(request: _Request, cause: str) -> None:
+    """Report what could not be looked at. With its files given up, an inspection touches none."""
+    inspection = request.inspection
+    findings = inspect(inspection.given_up(cause)._replace(pattern=None))
+    if inspection.pattern:
+        findings = findings._replace(unchecked=f"error-pattern could not be tried: {cause}")
+    request.on_findings(findings)
