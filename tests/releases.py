@@ -27,7 +27,7 @@ def stored(name, box, version="0.1.0"):
 
 def as_released(runs):
     """Without the keys that have been added since. Only a task had its command."""
-    added = {"reason_code", "warning", "overlapped"}
+    added = {"reason_code", "warning", "overlapped", "log"}
     return [
         {key: run[key] for key in run.keys() - added if key != "command" or run["cause"] == "task"}
         for run in runs
@@ -37,7 +37,15 @@ def as_released(runs):
 def without_additions(printed):
     """Without the keys that have been added since 0.2.0, at any depth."""
     if isinstance(printed, dict):
-        kept = printed.keys() - {"settle", "standing", "held_up", "owed", "repeats"}
+        kept = printed.keys() - {
+            "settle",
+            "standing",
+            "held_up",
+            "owed",
+            "repeats",
+            "log",
+            "normal",
+        }
         return {key: without_additions(printed[key]) for key in kept}
     return list(map(without_additions, printed)) if isinstance(printed, list) else printed
 

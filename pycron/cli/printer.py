@@ -81,7 +81,9 @@ def write_raw(chunks: list[Chunk]) -> None:
 
 
 def say_if_failed(run: RunView) -> None:
-    if run.exit_status or run.had_nothing_to_do:
+    if run.warning:
+        print(one_line(f"pycron: {run.job} succeeded, but {run.doubt}"), file=sys.stderr)
+    elif run.exit_status or run.had_nothing_to_do:
         retry = "; it will be retried" if run.retry_at else ""
         outcome = f"{run.state.replace('_', ' ')}: {run.outcome}{retry}"
         print(one_line(f"pycron: {run.job} {outcome}"), file=sys.stderr)

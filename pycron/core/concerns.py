@@ -9,7 +9,7 @@ from pycron.model.concern import MAILED, Concern, Raised, Trouble
 from pycron.model.history import Entry, Topic
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent
-from pycron.model.run import SUCCEEDED, TASKS
+from pycron.model.run import SUCCEEDED, TASKS, Cause
 from pycron.model.state import LETTERS
 from pycron.units import DAY, HOUR
 
@@ -137,7 +137,9 @@ def _continued(core: Core, known: Concern, fresh: Concern) -> Concern:
         }
         return known._replace(cleared_at=None, **facts)
     returns = (*(at for at in known.returns if at > core.now - HOUR), core.now)
-    if (known.cleared_at or 0) <= core.now - HOUR:
+    # Whoever runs a job by hand is trying things out, and wants to hear of each result.
+    is_by_hand = fresh.entry is not None and fresh.entry.run.cause in (Cause.MANUAL, Cause.RERUN)
+    if is_by_hand or (known.cleared_at or 0) <= core.now - HOUR:
         return fresh
     return fresh._replace(returns=returns, is_flapping=len(returns) >= _RETURNS_OF_A_FLAP)
 

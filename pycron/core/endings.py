@@ -41,7 +41,7 @@ def finish(core: Core, run: Run, ended: Ended) -> None:
     run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
     printed = ended.tail if ended.printed_tail is None else ended.printed_tail
     words = outcomes.LastWords(ended.tail, printed, ended.evidence.produced, outputs=ended.outputs)
-    if state is FAILED and not reason:
+    if state is FAILED and reason in (None, ended.evidence.not_produced):
         run = run._replace(reason=_explain_failure(core, run, ended.evidence))
     elif state is SUCCEEDED and (
         doubt := suspicion.find_doubt(core, ended.job, run, ended.evidence)
@@ -59,7 +59,7 @@ def _explain_failure(core: Core, run: Run, evidence: Evidence) -> Reason | None:
         return Why.LOCKED_OUT(run=holder.id)
     if evidence.lost_errors:
         return Why.ERRORS_ELSEWHERE(failure=describe_outcome(run), place=evidence.lost_errors)
-    return None
+    return run.reason
 
 
 def _earlier_run_alive(core: Core, run: Run) -> Run | None:
@@ -133,7 +133,8 @@ def _plan_retry(core: Core, job: Job, run: Run) -> Run:
     is_wanted = run.is_task or (
         is_loaded and (options.enabled or run.cause in (Cause.MANUAL, *REPLAYS))
     )
-    if run.attempt > options.retries or not is_wanted:
+    # A run that ended by itself just as it was killed is not wanted again either.
+    if run.attempt > options.retries or not is_wanted or run.stop_requested:
         return run
     pending = sum(other.attempt > 1 for other in core.index.siblings(run))
     if pending >= _MAX_PENDING_RETRIES:

@@ -238,7 +238,7 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
         return
     is_guard = run.was_refused
     core.state.put_job(job_state._replace(streak=job_state.streak + 1))
-    reason = Why.GUARD_REFUSED(run=run.id) if is_guard else _why_failing(run)
+    reason = Why.REFUSED(run=run.id, cause=str(run.reason)) if is_guard else _why_failing(run)
     failing = Concern(Trouble.FAILING, job.name, reason, core.now, entry, is_guard=is_guard)
     known = concerns.current(core, job.name, Trouble.FAILING)
     if known and not (is_guard or known.is_guard or job_state.streak):

@@ -43,6 +43,7 @@ def find_doubt(core: Core, job: Job, run: Run, evidence: Evidence) -> Doubt | No
         evidence.errors and _error_printed(core, job, evidence),
         evidence.produced is not None and _file_shrank(job, watch, evidence.produced),
         _too_quick(job, watch, run.duration),
+        evidence.unread_log and _still_in_doubt(core, job, evidence.unread_log),
         evidence.unchecked and _doubt(Why.UNCHECKED(cause=evidence.unchecked)),
     ]
     doubts = [sign for sign in signs if sign]
@@ -64,6 +65,15 @@ def _error_printed(core: Core, job: Job, evidence: Evidence) -> Doubt | None:
     return Doubt(first.text, Why.ERROR_IN_LOG(file=first.log) if first.log else None, lesson)
 
 
+def _still_in_doubt(core: Core, job: Job, cause: str) -> Doubt | None:
+    """Keep a doubt that came from a log, for as long as that log cannot be read."""
+    suspect = concerns.current(core, job.name, Trouble.SUSPECT)
+    reason = suspect and suspect.entry and suspect.entry.run.reason
+    if suspect and reason and reason.why in (Why.ERROR_IN_LOG, Why.LOG_UNREAD):
+        return _doubt(Why.LOG_UNREAD(cause=cause), suspect.lesson)
+    return None
+
+
 def _unexplained(core: Core, job: Job, evidence: Evidence) -> Iterator[tuple[str, ErrorLine]]:
     """Yield the errors that are neither normal nor provided for, each with its shape."""
     watch = core.state.of(job.name).watched
@@ -79,22 +89,23 @@ def _unexplained(core: Core, job: Job, evidence: Evidence) -> Iterator[tuple[str
 
 
 def _checksum(line: str) -> int:
-    """Return a line in the form that `Watch.accepted` has."""
+    """Return a line as 0.2 stored those that it was taught, which cannot be turned into shapes."""
     return zlib.crc32(re.sub("[0-9]+", "0", line).encode())
 
 
 def _too_quick(job: Job, watch: Watch, seconds: float | None) -> Doubt | None:
-    least, taught = job.options.min_duration, watch.taught.durations
-    if seconds is None:
+    least = job.options.min_duration
+    # Runs of under a second are all alike, since their times are mostly noise.
+    if seconds is None or any(max(seconds, 1) >= each / 2 for each in watch.taught.durations):
         return None
     if least != LEARNED:
-        if seconds >= least or any(seconds >= each / 2 for each in taught):
+        if seconds >= least:
             return None
         reason = Why.UNDER_MIN_DURATION(took=rough_duration(seconds), limit=format_duration(least))
     else:
         if len(watch.durations) < _RUNS_TO_LEARN_FROM or _is_shared_out(job):
             return None
-        normal = (*watch.durations, *taught)
+        normal = watch.durations
         shortest = min(normal)
         is_steady = shortest > SHORTEST_TO_LEARN_FROM and max(normal) < _STEADY * shortest
         if not is_steady or seconds * _TOO_QUICK >= shortest:

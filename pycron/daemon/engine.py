@@ -26,6 +26,7 @@ from pycron.notify.notifier import Notifier
 from pycron.notify.outbox import Outbox
 from pycron.output.evidence import Collector
 from pycron.output.inspector import Inspector
+from pycron.output.namesakes import Namesakes
 from pycron.output.output import Output
 from pycron.process.helpers import Helpers
 from pycron.process.host import usable_cpus
@@ -105,6 +106,7 @@ class Engine:
         self._output = Output(log, self.decisions.save_output)
         self._file_calls = BackgroundCalls(self.poller)
         self._inspector = Inspector(self._file_calls, self.helpers, self.environments)
+        namesakes = Namesakes(self.jobs.current, self.environments, self.directory.path_of)
         self.runner = Runner(
             decisions=self.decisions,
             supervisor=self._supervisor,
@@ -112,7 +114,7 @@ class Engine:
             directory=self.directory,
             signals=self.signals,
             output=self._output,
-            collector=Collector(self._inspector),
+            collector=Collector(self._inspector, namesakes),
             notifier=self.notifier,
             changes=self._changes,
             log=log,

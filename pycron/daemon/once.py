@@ -14,6 +14,7 @@ from pycron.model.history import Entry
 from pycron.model.job import Job
 from pycron.model.options import Options
 from pycron.model.orders import Kill, Trial, Trigger
+from pycron.model.output import LOG
 from pycron.model.reason import Why
 from pycron.model.run import Run
 from pycron.model.settings import Settings
@@ -36,6 +37,9 @@ class _Relay(Log):
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
         self._on_output(run, stream, data)
+
+    def read_from_log(self, run: Run, data: bytes) -> None:
+        self._on_output(run, LOG, data)
 
     def finished(self, entry: Entry, job: Job | None) -> None:
         pass

@@ -1,9 +1,11 @@
 """Carrying runs out: from the core's `Start` to the `Ended` that it gets back."""
 
+import contextlib
 import time
 from collections import deque
 from collections.abc import Iterable
 from functools import partial
+from typing import NamedTuple
 
 from pycron.clock import NEVER, Now, sleep_briefly
 from pycron.core.actions import Report, Start, Stop
@@ -25,7 +27,7 @@ from pycron.model.process import Exit, Process
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, INTERRUPTED, SUCCEEDED, Run
 from pycron.notify.notifier import Notifier
-from pycron.output.evidence import NO_PLAN, Collector, Plan
+from pycron.output.evidence import NO_PLAN, Collector, Plan, with_guard_report
 from pycron.output.output import Output, RunOutput
 from pycron.output.values import ValuesFile, parse_values, remove_leftover
 from pycron.process.spawn import SHORTAGES
@@ -39,6 +41,14 @@ from pycron.text import one_line
 _SLICE_SECONDS = 0.1
 # The core hears of a pid this much later, and so a short run needs one decision less.
 _PID_DELAY = 0.02
+
+
+class _Launch(NamedTuple):
+    """What a run's process needs in order to start."""
+
+    prepared: Prepared
+    directory: str
+    plan: Plan
 
 
 class Runner(Part):
@@ -66,7 +76,7 @@ class Runner(Part):
         self._decisions, self._backend, self._lease = decisions, decisions.backend, LeaseGuard()
         self._unstarted: deque[Start] = deque()
         self._being_marked: dict[int, Start] = {}  # it starts once its files have been looked at
-        self._plans: dict[int, Plan] = {}  # of the unstarted runs whose files have been
+        self._marked: dict[int, _Launch] = {}  # of the unstarted runs whose files have been
         self._live: dict[int, tuple[Child, Job]] = {}
         self._being_inspected: set[int] = set()
         self._stops: dict[int, Stop] = {}
@@ -96,7 +106,9 @@ class Runner(Part):
             if not found:
                 remove_leftover(run.marker)
             else:
-                on_exit = partial(self._survivor_ended, RunOutput(run, job, wants_mail=False))
+                output = RunOutput(run, job, wants_mail=False)
+                self._note_files_of_survivor(output)
+                on_exit = partial(self._survivor_ended, output)
                 is_running = partial(is_alive, found)
                 child = self._supervisor.adopt(found.pid, run.marker, is_running, on_exit)
                 self._watch(run, child, job)
@@ -138,6 +150,14 @@ class Runner(Part):
     def is_busy(self, now: Now) -> bool:
         return self.live_count > 0
 
+    def _note_files_of_survivor(self, output: RunOutput) -> None:
+        """Tell the collector of its secrets, since it may write to a log that others share."""
+        with contextlib.suppress(OSError, PycronError, ValueError):  # such as a lost env-file
+            prepared = self._environments.for_run(output.run, output.job, {})
+            output.find_secrets = prepared.secrets
+            directory = self._directory.path_of(prepared.process)
+            self._collector.started(output, prepared.process, directory, NO_PLAN)
+
     def _watch(self, run: Run, child: Child, job: Job) -> None:
         self._live[run.id] = child, job
         if job.options.on_cut_off is OnCutOff.STOP:
@@ -155,38 +175,38 @@ class Runner(Part):
             self._send(Refused(start.run.id, Why.STOPPING()))
         self._unstarted.clear()
         self._being_marked.clear()
-        self._plans.clear()
+        self._marked.clear()
 
     def _start_some(self, until: float) -> None:
         started = []
         self._directory.follow()
         while self._unstarted and time.monotonic() < until and not self._signals.has_stop_request():
             start = self._unstarted.popleft()
-            plan = self._plans.pop(start.run.id, None)
+            launch = self._marked.pop(start.run.id, None)
             is_guarded = start.job.options.on_cut_off is OnCutOff.STOP
             if is_guarded and is_too_late_to_start(time.monotonic(), self._backend.lease_end):
                 self._send(Refused(start.run.id, Why.UNCONFIRMED()))
-            elif child := self._spawn(start, plan):
+            elif child := self._spawn(start, launch):
                 started.append((start, child))
         # Everything that can wait has waited until the processes are on their way.
         self._tell_pids_at = min(self._tell_pids_at, time.monotonic() + _PID_DELAY)
         for start, child in started:
             self._log.started(start, child.pid)
 
-    def _spawn(self, start: Start, plan: Plan | None) -> Child | None:
+    def _spawn(self, start: Start, launch: _Launch | None) -> Child | None:
         """Start a run's process, unless it cannot start, or its files must be marked first."""
         run, job = start.run, start.job
         output = RunOutput(run, job, self._notifier.wants_mail(job))
         try:
-            prepared = self._prepare(start, output)
-            directory = self._directory.path_of(prepared.process)
-            if plan is None:
-                plan = self._collector.plan(job, prepared.process, directory)
-                if plan.needs_marks:
-                    self._being_marked[run.id] = start
-                    self._collector.mark(job, prepared.process, plan, partial(self._marked, run.id))
+            if launch is None:
+                launch = self._prepare(start, output)
+                if launch.plan.needs_marks:
+                    self._mark(start, launch)
                     return None
-            process = self._collector.listen(output, prepared.process, plan)
+            prepared, directory, plan = launch
+            output.find_secrets = prepared.secrets
+            self._collector.listen(output, plan)
+            process = with_guard_report(prepared.process, output)
             process = self._fit_to_machine(start, process)
             if wait := time_to_wait(run, time.time()):
                 sleep_briefly(wait)
@@ -209,12 +229,18 @@ class Runner(Part):
         self._timeouts.start(run.id, job.options.timeout, time.monotonic())
         return child
 
-    def _marked(self, run: int, plan: Plan) -> None:
-        if start := self._being_marked.pop(run, None):
-            self._plans[run] = plan
-            self._unstarted.appendleft(start)
+    def _mark(self, start: Start, launch: _Launch) -> None:
+        """Set a run aside until its files are marked, and then put it first in line."""
 
-    def _prepare(self, start: Start, output: RunOutput) -> Prepared:
+        def go_on(plan: Plan) -> None:
+            if self._being_marked.pop(start.run.id, None):  # unless it was stopped meanwhile
+                self._marked[start.run.id] = launch._replace(plan=plan)
+                self._unstarted.appendleft(start)
+
+        self._being_marked[start.run.id] = start
+        self._collector.mark(start.job, launch.prepared.process, launch.plan, go_on)
+
+    def _prepare(self, start: Start, output: RunOutput) -> _Launch:
         run, job = start.run, start.job
         try:
             of_slot = slot_variables(
@@ -224,8 +250,8 @@ class Runner(Part):
         except (OSError, PycronError, ValueError):
             output.find_secrets = partial(self._environments.secrets_of, output.job)
             raise
-        output.find_secrets = prepared.secrets
-        return prepared
+        directory = self._directory.path_of(prepared.process)
+        return _Launch(prepared, directory, self._collector.plan(job, prepared.process, directory))
 
     def _fit_to_machine(self, start: Start, process: Process) -> Process:
         self._directory.require(process.directory)
@@ -257,8 +283,9 @@ class Runner(Part):
             self._stops.setdefault(stop.run, stop)
             self._supervisor.end(child, job.options.kill_after)
             return
-        self._marked(stop.run, NO_PLAN)
-        self._plans.pop(stop.run, None)
+        self._marked.pop(stop.run, None)
+        if start := self._being_marked.pop(stop.run, None):
+            self._send(stop.as_ending(start.job, time.time()))
         for start in [start for start in self._unstarted if start.run.id == stop.run]:
             self._unstarted.remove(start)
             self._send(stop.as_ending(start.job, time.time()))

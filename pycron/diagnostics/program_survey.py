@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
 from pycron.clock import sleep_briefly
+from pycron.config.shells import is_bourne_shell
 from pycron.diagnostics.program_files import ProgramFiles, Rights, Verdict
 from pycron.doctor.scope import starting_scope, without_secrets
 from pycron.environment import Environments
@@ -15,7 +16,6 @@ from pycron.journal.programs import ProgramRecord
 from pycron.model.job import Job, definition_of
 from pycron.model.run import Run
 from pycron.shell.programs import Program, needed_programs
-from pycron.shell.wrappers import INTERPRETER
 from pycron.text import one_line, valid
 
 _CTIME_ERROR = 1.0  # some file systems round it down to a second
@@ -125,9 +125,7 @@ def _command_of(job: Job, shell: str) -> str | tuple[str, ...]:
         return (job.options.python,) if job.options.python else ()
     if job.program:
         return job.program
-    name = os.path.basename(shell)
-    is_understood = name.endswith("sh") and INTERPRETER.fullmatch(name)
-    return job.command if is_understood else ()
+    return job.command if is_bourne_shell(shell) else ()
 
 
 def _name_of(program: Program) -> str | None:

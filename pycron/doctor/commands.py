@@ -8,7 +8,7 @@ from pycron.doctor.finding import Finding
 from pycron.doctor.programs import Place, check_directory, check_found
 from pycron.shell.expansion import Scope, destination
 from pycron.shell.programs import BASH_BUILT_IN, BUILT_IN, Step, steps
-from pycron.shell.script import Script, read_script
+from pycron.shell.script import PIPES, Script, read_script
 from pycron.shell.wrappers import program_name
 
 _MAKES_NO_FILE = re.compile("sleep|date|cat|logger|hostname")
@@ -71,7 +71,7 @@ def _follow(
         is_harmless = not name or BUILT_IN.fullmatch(name) or _MAKES_NO_FILE.fullmatch(name)
         writes_program = not programs.isdisjoint(_redirected_files(step))
         may_change_files |= not is_harmless or name == "time" or writes_program
-        has_changed_files |= may_change_files and step.command.then not in ("|", "|&")
+        has_changed_files |= may_change_files and step.command.then not in PIPES
 
 
 def _place_of(scope: Scope, user: str) -> Place:

@@ -6,14 +6,11 @@ from typing import NamedTuple
 
 from pycron.inspection import logs, products
 from pycron.inspection.logs import Mark
-from pycron.model.error_lines import ErrorScanner
+from pycron.model.error_lines import MAX_LINE_LENGTH, MAX_LINES, ErrorScanner
 from pycron.model.line_shapes import shape_of
 from pycron.model.reason import Reason
 from pycron.shell.redirects import LogFile
 from pycron.text import decode
-
-_MOST_ERRORS = 128
-_LONGEST_LINE = 2000
 
 
 class WatchedLog(NamedTuple):
@@ -41,7 +38,7 @@ class Inspection(NamedTuple):
 
 class LogFindings(NamedTuple):
     path: str
-    kept: str = ""  # as Latin-1
+    kept: str = ""  # as Latin-1; of what may be data, nothing is kept but its errors
     errors: Sequence[str] = ()
     may_be_old: bool = False
     fault: str | None = None
@@ -118,10 +115,7 @@ def _inspect_log(log: WatchedLog, inspection: Inspection) -> LogFindings:
     except OSError as error:
         return LogFindings(path, fault=error.strerror)
     errors = _errors_in(added.data, inspection.pattern) if added.data else []
-    if log.file.may_be_data:
-        kept = "".join(f"{line}\n" for line in errors).encode()
-    else:
-        kept = logs.both_ends(added.data, inspection.most_kept)
+    kept = b"" if log.file.may_be_data else logs.both_ends(added.data, inspection.most_kept)
     return LogFindings(path, kept.decode("latin-1"), errors, added.may_be_old)
 
 
@@ -133,7 +127,7 @@ def _errors_in(data: bytes, pattern: str | None) -> list[str]:
         return scanner.lines()
     by_shape: dict[str, str] = {}
     for line in filter(re.compile(pattern).search, dict.fromkeys(decode(data).splitlines())):
-        by_shape.setdefault(shape_of(line[:_LONGEST_LINE]), line[:_LONGEST_LINE].strip())
-        if len(by_shape) == _MOST_ERRORS:
+        by_shape.setdefault(shape_of(line[:MAX_LINE_LENGTH]), line[:MAX_LINE_LENGTH].strip())
+        if len(by_shape) == MAX_LINES:
             break
     return list(by_shape.values())

@@ -13,6 +13,8 @@ from pycron.model.reason import Reason, Why
 _MOST_MATCHES = 10_000
 _LARGEST_EMPTY_GZIP = 300  # with a file's name in its header
 _GZIP = 16 + zlib.MAX_WBITS
+# By their first bytes, what bzip2, xz and zstd write at most when they are given nothing.
+_EMPTY_SIZES = {b"BZh": 14, b"\xfd7zXZ": 32, b"\x28\xb5\x2f\xfd": 13}
 
 
 def mark_products(pattern: str) -> list[int]:
@@ -53,11 +55,15 @@ def _matches(pattern: str) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _is_empty(path: str, size: int) -> bool:
-    """Tell whether a file holds nothing. `gzip` writes twenty bytes even then."""
+    """Tell whether a file holds nothing. A compressor writes a few bytes even then."""
     if not 0 < size <= _LARGEST_EMPTY_GZIP:
         return not size
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-            return not zlib.decompress(file.read(size), _GZIP)
+            data = file.read(size)
+        is_bare = any(
+            data.startswith(magic) and size <= most for magic, most in _EMPTY_SIZES.items()
+        )
+        return is_bare or not zlib.decompress(data, _GZIP)
     except (OSError, zlib.error):
         return False

@@ -167,6 +167,9 @@ class Log(Part):
                 self._format.output(time.time(), data, self._output_fields(run, job, stream))
             )
 
+    def read_from_log(self, run: Run, data: bytes) -> None:
+        """For `trigger --file`: a scheduler's log never repeats what a job sent to its own."""
+
     def _output_file(self, stream: int) -> LogFile:
         if self._settings.passthrough:
             return self._stderr if stream == STDERR else self._stdout

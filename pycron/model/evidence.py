@@ -21,6 +21,7 @@ class Evidence(NamedTuple):
     guard_said_no: bool = False
     may_be_locked_out: bool = False  # it ended as its `flock` does when the lock is held
     lost_errors: str | None = None  # where errors went that could not be read
+    unread_log: str | None = None  # which log could not be read, and why
     produced: int | None = None  # the size of the files that `produces` names
     not_produced: Reason | None = None
     unchecked: str | None = None  # why a check that the user asked for could not be made

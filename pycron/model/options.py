@@ -169,6 +169,8 @@ def _read_pattern(text: str) -> str:
     """Check a pattern without trying it, since even one try may never end."""
     if text in (DEFAULT_PATTERN, NO_PATTERN):
         return text
+    if text.lower() in ("off", "no", "false", NO_PATTERN):
+        raise PycronError("write none to turn the check off", f"to match that word, write ({text})")
     if len(text) > _LONGEST_PATTERN:
         raise PycronError(f"a pattern may have at most {_LONGEST_PATTERN:,} characters")
     try:
@@ -194,6 +196,8 @@ def _read_produces(text: str) -> str:
         )
     if re.search(r"\$(?![A-Za-z_]|\{[A-Za-z_]\w*\})|^~[^/]", text):
         raise PycronError("only $NAME, ${NAME} and ~/ are expanded here")
+    if "?" in text or "**" in text:
+        raise PycronError("a single * is the only pattern here")
     if text.endswith("/"):
         raise PycronError("this is a folder", f"for the files in it, write {text}*")
     return text

@@ -82,8 +82,8 @@ class Why(Enum):
     GUARD_SAID_NO = "its guard said no"
     LOCKED_OUT = "flock refused, since run {run} was still going"
     ERRORS_ELSEWHERE = "{failure}; its errors went to {place}"
-    NOT_PRODUCED = "it did not write {file} (produces)"
-    PRODUCED_EMPTY = "it wrote {file}, but that is empty (produces)"
+    NOT_PRODUCED = "it should produce {file}, but wrote no such file"
+    PRODUCED_EMPTY = "it produced {file}, but that is empty"
     PRODUCES_A_FOLDER = "produces names a folder; to mean the files in it, write {file}/*"
     SIGNAL = "ended by signal {signal}"
     TIMEOUT = "hit timeout ({limit})"
@@ -109,12 +109,13 @@ class Why(Enum):
     TOO_QUICK = "it took {took}, and usually takes at least {usual}"
     UNDER_MIN_DURATION = "it took {took}, which is under min-duration ({limit})"
     FILE_SHRANK = "{file} shrank from {usual} to {size}"
+    LOG_UNREAD = "its log had errors last time, and now {cause}"
     UNCHECKED = "{cause}"
 
     # Concerns.
     LAST_FAILED = "run {run} {ending}"
     FAILED_BEFORE = "its last slot failed"
-    GUARD_REFUSED = "run {run} did no work, because its guard said no"
+    REFUSED = "run {run} did no work: {cause}"
     SLOT_MISSED = "the slot of {at} was missed: {cause}"
     SLOT_UNDONE = "the slot of {at} did not run: {cause}"
     SHARE_MISSED = "one of its runs could not start"
@@ -131,7 +132,9 @@ class Why(Enum):
     FAULT = "{fault}"
 
     UNCODED = "{text}"  # recorded when reasons had no codes
-    FALSE_SUCCESS = "run {run} counts as a success, but wrote: {line}"  # as 0.2 recorded IN_DOUBT
+    # As 0.2 recorded IN_DOUBT and REFUSED.
+    FALSE_SUCCESS = "run {run} counts as a success, but wrote: {line}"
+    GUARD_REFUSED = "run {run} exited 1 with no output, as its guard does to say no"
     UNKNOWN = "for a reason that only a newer pycron knows"
 
     @property

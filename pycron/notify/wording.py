@@ -126,7 +126,7 @@ def _reason(alert: Alert, run: Run | None) -> Iterator[str]:
 
 
 def _facts(alert: Alert, run: Run, zone: Zone) -> Iterator[str]:
-    outcome = describe_outcome(run)
+    outcome = "" if alert.event is AlertEvent.SUSPECT else describe_outcome(run)  # as in Reason
     yield f"Status: {run.state} ({outcome})" if outcome else f"Status: {run.state}"
     if run.duration is not None:
         yield f"Duration: {rough_duration(run.duration)}"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from pycron.config.shells import is_bourne_shell, is_dash, shell_of
@@ -13,12 +14,13 @@ from pycron.model.options import DEFAULT_PATTERN, NO_PATTERN
 from pycron.model.process import Exit, Process
 from pycron.output.inspector import Inspector
 from pycron.output.masking import Masker, secrets_for
+from pycron.output.namesakes import Namesakes
 from pycron.output.output import RunOutput
-from pycron.output.shared_files import SharedFiles, Visit
+from pycron.output.shared_files import SharedFiles, Writer
 from pycron.shell.expansion import Scope, UnknownValueError, expand_path
 from pycron.shell.guards import REFUSING_STATUSES, starts_with_lock, with_refusal_reported
 from pycron.shell.redirects import Routes, find_routes, may_redirect_errors
-from pycron.text import listing, one_line, valid
+from pycron.text import decode, listing, one_line, valid
 
 _SHOWN_LENGTH = 300
 _LEAST_KEPT = 4000  # enough for an alert, whatever `max-output` says
@@ -40,7 +42,7 @@ class Plan(NamedTuple):
 NO_PLAN = Plan()
 
 
-class _Case:
+class _WatchedRun:
     """A live run whose evidence is more than its stderr."""
 
     def __init__(self, output: RunOutput, process: Process, directory: str, plan: Plan) -> None:
@@ -48,15 +50,16 @@ class _Case:
         self.process = process
         self.directory = directory
         self.plan = plan
-        self.visits: dict[str, Visit] = {}  # by path
+        self.writers: dict[str, list[Writer]] = {}  # by path: as it is written, and without links
 
 
 class Collector:
     """Follows each run from before its start to its `Evidence`."""
 
-    def __init__(self, inspector: Inspector) -> None:
+    def __init__(self, inspector: Inspector, namesakes: Namesakes) -> None:
+        self._namesakes = namesakes
         self._inspector = inspector
-        self._cases: dict[RunOutput, _Case] = {}
+        self._watched: dict[RunOutput, _WatchedRun] = {}
         self._files = SharedFiles()
         self._has_read_a_log = False
 
@@ -86,79 +89,102 @@ class Collector:
             lambda marked: then(plan._replace(inspection=marked)),
         )
 
-    def listen(self, output: RunOutput, process: Process, plan: Plan) -> Process:
-        """Set a run's output up for its plan, and return the process with its guard reporting."""
+    def listen(self, output: RunOutput, plan: Plan) -> None:
+        """Have a run's output searched as its plan says."""
         output.has_errors_on_stdout = bool(plan.routes and plan.routes.has_errors_on_stdout)
         if plan.inspection.pattern:
             output.keep_for_pattern()
-        shell, command = shell_of(output.job)
-        reporting = with_refusal_reported(command) if is_bourne_shell(shell) else None
-        if not reporting:
-            return process
-        output.has_guard = True
-        return process._replace(argv=[*process.argv[:-1], reporting])
 
     def started(self, output: RunOutput, process: Process, directory: str, plan: Plan) -> None:
         """Note which files a run writes to. Until any log is read, that need not be worked out."""
         if plan is NO_PLAN and ">" not in output.job.command:
             return
-        case = self._cases[output] = _Case(output, process, directory, plan)
+        watched = self._watched[output] = _WatchedRun(output, process, directory, plan)
+        if plan.inspection.logs:
+            self._note_secrets_of_namesakes(output.job)
         if self._has_read_a_log:
-            self._enter_files(case)
+            self._enter_files(watched)
         elif plan.inspection.logs:
             self._has_read_a_log = True
-            for each in self._cases.values():
+            for each in self._watched.values():
                 self._enter_files(each)
 
     def ended(
         self, output: RunOutput, ending: Exit, then: Callable[[Evidence, bytes], None]
     ) -> None:
         """Pass on a run's evidence, and what it wrote to its logs. That may take a moment."""
-        case = self._cases.pop(output, None)
+        watched = self._watched.pop(output, None)
 
         def finish(findings: Findings) -> None:
-            evidence = _from_pipes(output, ending, findings)
-            if not case:
-                then(evidence, b"")
-                return
-            report = _Report(case, findings, self._files)
-            evidence, logged = report.added_to(evidence), report.logged()
-            for visit in case.visits.values():
-                self._files.leave(visit)
-            then(evidence, logged)
+            evidence, logged = NO_EVIDENCE, b""
+            try:
+                evidence = _from_pipes(output, ending, findings)
+                if watched:
+                    of_files = _FileEvidence(watched, findings, self._files)
+                    evidence, logged = of_files.added_to(evidence), of_files.logged()
+            finally:  # a fault of ours is reported, but must not keep the run open for ever
+                for writer in chain.from_iterable(watched.writers.values()) if watched else ():
+                    self._files.leave(writer)
+                then(evidence, logged)
 
-        if case and (case.plan.needs_marks or case.plan.inspection.pattern):
-            inspection = case.plan.inspection._replace(printed=output.for_pattern())
-            self._inspector.inspect(output.job.name, inspection, case.process.identity, finish)
+        if watched and (watched.plan.needs_marks or watched.plan.inspection.pattern):
+            inspection = watched.plan.inspection._replace(printed=output.for_pattern())
+            self._inspector.inspect(output.job.name, inspection, watched.process.identity, finish)
         else:
             finish(_NOTHING_FOUND)
 
-    def _enter_files(self, case: _Case) -> None:
-        job = case.output.job
-        routes = case.plan.routes or _routes_of(job, case.process, case.directory)
-        secrets = case.output.find_secrets() if routes.files and job.options.mask else ()
+    def _note_secrets_of_namesakes(self, job: Job) -> None:
+        """Note the secrets of jobs that may write to a log from another node, or by a daemon."""
+        for other, prepared, directory in self._namesakes.take(job):
+            for path in _routes_of(other, prepared.process, directory).files:
+                self._files.add_secrets(path, other.origin.private_to, prepared.secrets())
+
+    def _enter_files(self, watched: _WatchedRun) -> None:
+        job = watched.output.job
+        routes = watched.plan.routes or _routes_of(job, watched.process, watched.directory)
+        secrets = watched.output.find_secrets() if routes.files and job.options.mask else ()
+        resolved = {
+            log.file.path: log.before.path for log in watched.plan.inspection.logs if log.before
+        }
         for path in routes.files:
-            visit = case.visits[path] = Visit(path, job.name, job.origin.private_to)
-            self._files.enter(visit, secrets)
+            names = {path, resolved.get(path, path)}
+            watched.writers[path] = [
+                Writer(name, job.name, job.origin.private_to) for name in names
+            ]
+            for writer in watched.writers[path]:
+                self._files.enter(writer, secrets)
 
 
-class _Report:
+def with_guard_report(process: Process, output: RunOutput) -> Process:
+    """Return the process with any guard reporting its refusal, and have the output expect that."""
+    shell, command = shell_of(output.job)
+    reporting = with_refusal_reported(command) if is_bourne_shell(shell) else None
+    if not reporting:
+        return process
+    output.has_guard = True
+    return process._replace(argv=[*process.argv[:-1], reporting])
+
+
+class _FileEvidence:
     """Turns the findings on a run's files into masked evidence and output."""
 
-    def __init__(self, case: _Case, findings: Findings, files: SharedFiles) -> None:
-        self._case = case
+    def __init__(self, watched: _WatchedRun, findings: Findings, files: SharedFiles) -> None:
+        self._run = watched
         self._findings = findings
         self._files = files
         self._logs = [self._if_allowed(log) for log in findings.logs]
 
     def added_to(self, evidence: Evidence) -> Evidence:
-        output, findings = self._case.output, self._findings
+        output, findings = self._run.output, self._findings
         errors = () if output.job.options.error_pattern == NO_PATTERN else self._errors()
         places = list(self._unread_places())
         failure = findings.not_produced
+        unread = next((log for log in self._logs if log.fault), None)
         return evidence._replace(
             errors=(*evidence.errors, *errors),
             lost_errors=_shown(output, listing(places)) if places else None,
+            unread_log=unread
+            and _shown(output, f"{unread.path} could not be read: {unread.fault}"),
             produced=findings.produced,
             not_produced=failure and failure.why(file=_shown(output, str(failure.details["file"]))),
             unchecked=findings.unchecked and _shown(output, findings.unchecked),
@@ -168,42 +194,48 @@ class _Report:
         """Return what the run wrote to each log, under that file's name."""
         parts = []
         for log in self._logs:
-            if log.kept:
+            if log.kept or log.errors:
                 caveat = "" if self._is_own(log) else " (other runs may have written some of this)"
-                heading = f"==> {_shown(self._case.output, log.path)}{caveat} <==\n"
+                heading = f"==> {_shown(self._run.output, log.path)}{caveat} <==\n"
                 text = self._masked(log, log.kept.encode("latin-1"))
+                text = text or "\n".join(self._error_lines(log)).encode()
                 parts.append(heading.encode() + text.removesuffix(b"\n") + b"\n")
         return b"".join(parts)
 
     def _if_allowed(self, log: LogFindings) -> LogFindings:
-        if self._files.may_read(self._case.visits[log.path]):
+        if all(map(self._files.may_read, self._run.writers[log.path])):
             return log
         return LogFindings(log.path, fault="another user's job writes there too")
 
     def _is_own(self, log: LogFindings) -> bool:
-        return self._case.visits[log.path].was_alone and not log.may_be_old
+        return all(each.was_alone for each in self._run.writers[log.path]) and not log.may_be_old
 
     def _masked(self, log: LogFindings, data: bytes) -> bytes:
-        secrets = self._files.secrets_in(self._case.visits[log.path])
-        if not (secrets or self._case.output.job.options.mask):
+        secrets = frozenset().union(*map(self._files.secrets_in, self._run.writers[log.path]))
+        if not (secrets or self._run.output.job.options.mask):
             return data
         return Masker(secrets_for(secrets)).feed(data, is_complete=True)
 
     def _errors(self) -> Iterator[ErrorLine]:
         for log in self._logs:
-            for line in log.errors:
-                text = _shortened(os.fsdecode(self._masked(log, os.fsencode(line))))
-                yield ErrorLine(text, _shown(self._case.output, log.path), self._is_own(log))
+            for line in self._error_lines(log):
+                yield ErrorLine(line, _shown(self._run.output, log.path), self._is_own(log))
+
+    def _error_lines(self, log: LogFindings) -> list[str]:
+        """Mask each line before it is shortened, or half of a secret could stay."""
+        return [_shortened(decode(self._masked(log, line.encode()))) for line in log.errors]
 
     def _unread_places(self) -> Iterator[str]:
-        routes = self._case.plan.routes or _NO_ROUTES
+        routes = self._run.plan.routes or _NO_ROUTES
         yield from routes.out_of_reach
         found = {log.path: log for log in self._logs}
         for file in routes.logs:
             log = found.get(file.path)
             if log and log.fault:
                 yield f"{file.path}, which could not be read: {log.fault}"
-            elif not self._case.plan.inspection.logs or (file.may_be_data and log and not log.kept):
+            elif not self._run.plan.inspection.logs or (
+                file.may_be_data and log and not log.errors
+            ):
                 yield file.path
 
 

@@ -129,10 +129,11 @@ class Output(Part):
             self._save(output.stored.drain())
 
     def add_logged(self, output: RunOutput, data: bytes) -> None:
-        """Store what a run that is over wrote to its log files. It goes nowhere else."""
+        """Store what a run that is over wrote to its log files."""
         is_mid_line = output.stored.tail and not output.stored.tail.endswith(b"\n")
         output.stored.add(LOG, b"\n" + data if is_mid_line else data)
         self._save(output.stored.drain())
+        self._log.read_from_log(output.run, data)
 
     def deadline(self, now: Now) -> float:
         if self._save_at == NEVER and (self._unsaved or self._has_waited or self._held):

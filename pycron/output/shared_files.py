@@ -8,8 +8,8 @@ _MOST_FILES = 10_000
 _MOST_SECRETS = 1000  # of one file; a job's secret may be new at every run
 
 
-class Visit:
-    """One run's writing to one file."""
+class Writer:
+    """One run, as a writer to one file."""
 
     def __init__(self, path: str, job: str, owner: str | None) -> None:
         self.path = path
@@ -18,14 +18,14 @@ class Visit:
         self.was_alone = True  # no other job of that owner was writing meanwhile
 
 
-class _Writers:
-    """One owner's jobs that name a file."""
+class _Writing:
+    """What one owner's jobs are writing to a file, or have written."""
 
     def __init__(self) -> None:
         # They are kept after a run, since it may have left a process that goes on writing.
         self.secrets: dict[str, None] = {}
         self.running: Counter[str] = Counter()
-        self.alone: set[Visit] = set()
+        self.alone: set[Writer] = set()
 
 
 class SharedFiles:
@@ -35,34 +35,38 @@ class SharedFiles:
     """
 
     def __init__(self) -> None:
-        self._files: dict[str, dict[str | None, _Writers]] = {}  # the least recently used first
+        self._files: dict[str, dict[str | None, _Writing]] = {}  # the least recently used first
 
-    def enter(self, visit: Visit, secrets: Iterable[str]) -> None:
-        by_owner = self._files[visit.path] = self._files.pop(visit.path, {})
-        writers = by_owner.setdefault(visit.owner, _Writers())
-        writers.secrets.update(dict.fromkeys(secrets))
-        for old in list(islice(writers.secrets, max(0, len(writers.secrets) - _MOST_SECRETS))):
-            del writers.secrets[old]
-        writers.running[visit.job] += 1
-        writers.alone.add(visit)
-        while len(writers.running) > 1 and writers.alone:
-            writers.alone.pop().was_alone = False
-        if len(self._files) > _MOST_FILES:
+    def add_secrets(self, path: str, owner: str | None, secrets: Iterable[str]) -> None:
+        if len(self._files) >= _MOST_FILES and path not in self._files:
             self._forget_an_idle_file()
+        by_owner = self._files[path] = self._files.pop(path, {})
+        writing = by_owner.setdefault(owner, _Writing())
+        writing.secrets.update(dict.fromkeys(secrets))
+        for old in list(islice(writing.secrets, max(0, len(writing.secrets) - _MOST_SECRETS))):
+            del writing.secrets[old]
 
-    def leave(self, visit: Visit) -> None:
-        writers = self._files[visit.path][visit.owner]
-        writers.alone.discard(visit)
-        writers.running[visit.job] -= 1
-        if not writers.running[visit.job]:
-            del writers.running[visit.job]
+    def enter(self, writer: Writer, secrets: Iterable[str]) -> None:
+        self.add_secrets(writer.path, writer.owner, secrets)
+        writing = self._files[writer.path][writer.owner]
+        writing.running[writer.job] += 1
+        writing.alone.add(writer)
+        while len(writing.running) > 1 and writing.alone:
+            writing.alone.pop().was_alone = False
 
-    def may_read(self, visit: Visit) -> bool:
+    def leave(self, writer: Writer) -> None:
+        writing = self._files[writer.path][writer.owner]
+        writing.alone.discard(writer)
+        writing.running[writer.job] -= 1
+        if not writing.running[writer.job]:
+            del writing.running[writer.job]
+
+    def may_read(self, writer: Writer) -> bool:
         """Refuse a user a file that others write to. Its masks would confirm a guessed secret."""
-        return visit.owner is None or len(self._files[visit.path]) == 1
+        return writer.owner is None or len(self._files[writer.path]) == 1
 
-    def secrets_in(self, visit: Visit) -> frozenset[str]:
-        return frozenset().union(*(each.secrets for each in self._files[visit.path].values()))
+    def secrets_in(self, writer: Writer) -> frozenset[str]:
+        return frozenset().union(*(each.secrets for each in self._files[writer.path].values()))
 
     def _forget_an_idle_file(self) -> None:
         for path, by_owner in self._files.items():

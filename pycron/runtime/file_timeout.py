@@ -107,18 +107,21 @@ class BackgroundCalls(Part):
 
     def start(
         self,
-        path: str,
+        key: str,
         call: Callable[[], Result],
         *,
         on_result: Callable[[Result], None],
         on_failure: Callable[[str], None],
         timeout: float = FILE_TIMEOUT,
     ) -> None:
-        """Start a call that raises nothing. One of the two callbacks follows, on the loop."""
-        if _is_stuck(path):
+        """Start a call that raises nothing. One of the two callbacks follows, on the loop.
+
+        While a call hangs, later ones with its key fail at once.
+        """
+        if _is_stuck(key):
             self._poller.post(partial(on_failure, _NO_ANSWER))
             return
-        pending = _Call(path, call)
+        pending = _Call(key, call)
         try:
             pending.start(partial(self._poller.post, partial(self._returned, pending)))
         except RuntimeError as error:

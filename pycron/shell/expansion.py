@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from pycron.shell.quoting import DOUBLE_QUOTED, SINGLE_QUOTED, unquote
-from pycron.shell.script import Command, Script
+from pycron.shell.script import PIPES, Command, Script
 from pycron.shell.words import Word
 
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
@@ -16,7 +16,6 @@ _PIECE_IN_QUOTES = re.compile(rf"{_VARIABLE}|\\.|.", re.DOTALL)
 _VARIABLE_OR_HOME = re.compile(rf"{_VARIABLE}|^~(?=/|$)")
 _SPLITS_OR_MATCHES = re.compile(r"[\s*?\[]")
 _BEFORE_HOME = re.compile(r"(?<!\\):(?=~)")  # in an assignment, as in PATH=/bin:~/bin
-_PIPES = ("|", "|&")
 _DECLARES = ("export", "readonly", "declare", "typeset")
 _SETS_ANYTHING = (".", "source", "eval", "read", "unset", "for", "getopts")
 _CHANGES_DIRECTORY = ("cd", "chdir", "pushd", "popd")
@@ -104,11 +103,11 @@ class _Chain:
 
     def take(self, before: Scope, after: Scope, then: str) -> Scope:
         """Move past a command, and return the scope of the next."""
-        if self._joint in ("||", *_PIPES) or then in _PIPES:
+        if self._joint in ("||", *PIPES) or then in PIPES:
             after = _in_common(before, after)
         self._at_any_end = _in_common(self._at_any_end or after, after)
         self._joint = then
-        if then in ("&&", "||", *_PIPES):
+        if then in ("&&", "||", *PIPES):
             return after
         self._start = self._start if then == "&" else self._at_any_end
         self._at_any_end = None

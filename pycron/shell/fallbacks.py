@@ -16,7 +16,7 @@ _SHELL_COMPLAINT = re.compile(
     r"|(?:Is|Not) a directory|Read-only file system|Exec format error|Text file busy"
     r"|cannot execute.*|.*bad interpreter.*))$"
 )
-_PRINTS_NOTHING = ("true", ":", "exit", "cd")
+_PRINTS_NOTHING = ("true", ":", "cd")
 
 
 def has_fallback(line: str, shell: str, text: str) -> bool:
@@ -58,5 +58,9 @@ def _programs(command: Command) -> list[str]:
 
 
 def _may_print(command: Command) -> bool:
-    is_silent = not command.words or command.name in _PRINTS_NOTHING or is_test(command)
+    # `|| exit 1` provides for nothing: a run that succeeded did not get there.
+    is_success = [word.value for word in command.words] == ["exit", "0"]
+    is_silent = (
+        not command.words or command.name in _PRINTS_NOTHING or is_success or is_test(command)
+    )
     return bool(command.subshells) or not is_silent

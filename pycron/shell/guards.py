@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from pycron.shell.script import Command, read_script
 from pycron.shell.wrappers import Argv, layers, program_name
@@ -14,6 +14,7 @@ REFUSING_STATUSES = (1, 127)
 _REPORT = r" || { set -- $?; printf '\25\6\25' >&2; exit $1; }"
 _MAY_START_WITH_GUARD = re.compile(r"\s*(?:(?:/usr)?/bin/)?(?:test|\[|command)")
 _LAST_WORD_OF_TEST = {"[": "]", "[[": "]]"}
+_PINGS = ("curl", "wget")
 _GIVES_UP = re.compile(r"-[xeo]*[nw].*|--(?:nonblock(?:ing)?|nb|wait.*|timeout.*)")
 _HAS_ANOTHER_MEANING = re.compile(r"-[a-z]*[sE].*|--shared|--conflict-exit-code.*")
 
@@ -58,10 +59,12 @@ def starts_with_lock(text: str) -> bool:
     script = read_script(text) if "flock" in text else None
     if not (script and script.is_one_chain):
         return False
-    work = (each for each in script.commands if not (each.name == "cd" or _is_guard(each)))
-    first = next(work, Command())
+    work = [each for each in script.commands if each.words] or [Command()]
+    first, *rest = list(dropwhile(lambda each: each.name == "cd" or _is_guard(each), work)) or work
+    # An earlier run that is alive holds the lock only if nothing that takes long comes after.
+    is_all_locked = all(program_name([each.name]) in _PINGS for each in rest)
     argv = [word.value or word.written for word in first.words]
-    return first.then in ("&&", ";", "") and any(map(_is_refusing_flock, layers(argv)))
+    return is_all_locked and first.then != "|" and any(map(_is_refusing_flock, layers(argv)))
 
 
 def _is_refusing_flock(argv: Argv) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pycron.shell.expansion import Scope, walk
-from pycron.shell.script import Command, Script, commands_in, read_script
+from pycron.shell.script import PIPES, Command, Script, commands_in, read_script
 from pycron.shell.wrappers import INTERPRETER, Argv, layers, program_name
 
 BUILT_IN = re.compile(
@@ -29,7 +29,6 @@ _GUARD = re.compile(
 _PLAIN_FLAG = re.compile(
     r"\w*sh (-[aefluvx]+|--login)|(python|pypy)\S* -[bBEIOqsSuv]+|php\S* -[fnq]|(perl|ruby) -[wWT]"
 )
-_PIPES = ("|", "|&")
 
 
 class Program(NamedTuple):
@@ -160,6 +159,6 @@ def _without_path(scope: Scope) -> Scope:
 
 
 def _end_of_pipeline(script: Script, index: int) -> int:
-    while script.commands[index].then in _PIPES:
+    while script.commands[index].then in PIPES:
         index += 1
     return index

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from pycron.shell.expansion import Scope, walk
 from pycron.shell.guards import is_test
-from pycron.shell.script import Command, Script, read_script
+from pycron.shell.script import PIPES, Command, Script, read_script
 from pycron.shell.words import Word
 from pycron.shell.wrappers import layers, program_name
 
@@ -17,6 +17,7 @@ _OWN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(?:dev|proc/self)/fd/([12])")
 _SPECIAL_FILE = re.compile(r"/proc/|/dev/(?!shm/)")
 _RUNS_TEXT = re.compile(r"(?:ba|da)?sh|flock")
 _TEXT_FOLLOWS = re.compile(r"-[a-z]*c|--command")
+_PASSES_LINES_ON = ("tee", "cat", "ts", "sed", "awk", "gawk", "read")
 _DEEPEST = 3  # of shells within shells
 
 
@@ -77,16 +78,24 @@ def find_routes(text: str, shell: str, scope: Scope, is_dash: Callable[[str], bo
     writers = list(_Reader(is_dash).writers(text, shell, scope, _CAPTURED))
     outputs = [each.stdout for each in writers if each.stdout.kind is _Kind.FILE]
     errors = [each.stderr for each in writers if each.stderr.kind is _Kind.FILE]
-    overwritten = {sink.name for sink in outputs if sink.is_truncated}
-    truncated = overwritten | {sink.name for sink in errors if sink.is_truncated}
     paths = dict.fromkeys(sink.name for sink in errors)
     lost = (each.stderr for each in writers if each.can_fail)
     return Routes(
-        logs=tuple(LogFile(path, path in truncated, path in overwritten) for path in paths),
+        logs=tuple(_log_file(path, writers) for path in paths),
         out_of_reach=tuple({sink.name: None for sink in lost if sink.kind is _Kind.ELSEWHERE}),
         files=tuple({sink.name: None for sink in [*outputs, *errors]}),
         has_errors_on_stdout=any(each.stderr.kind is _Kind.STDOUT for each in writers),
     )
+
+
+def _log_file(path: str, writers: list[_Writer]) -> LogFile:
+    """Describe a log. One that is only trimmed afterwards, or after a test, is not truncated."""
+    sinks = [sink for each in writers for sink in (each.stdout, each.stderr) if sink.name == path]
+    before = takewhile(lambda each: path not in (each.stdout.name, each.stderr.name), writers)
+    is_first_for_sure = sinks[0].is_truncated and all(each.can_fail for each in before)
+    is_truncated = is_first_for_sure or all(sink.is_truncated for sink in sinks)
+    is_overwritten = any(each.stdout == _Sink(_Kind.FILE, path, True) for each in writers)
+    return LogFile(path, is_truncated, may_be_data=is_truncated and is_overwritten)
 
 
 class _Reader:
@@ -132,8 +141,9 @@ class _Reader:
         for index in reversed(range(len(commands))):
             command, end = commands[index], enclosing[index]
             streams = outermost[index] if end is None else found[end]
-            if command.then in ("|", "|&") and index + 1 in found:
-                streams = streams | {"1": _pipe_to(commands[index + 1], found[index + 1])}
+            if command.then in PIPES and index + 1 in found:
+                pipe = _pipe_to(commands[index + 1], scopes[index + 1], found[index + 1])
+                streams = streams | {"1": pipe}
             streams = self._redirected(command, shell, scopes[index], streams)
             found[index] = streams | {"2": streams["1"]} if command.then == "|&" else streams
         return [found[index] for index in range(len(commands))]
@@ -167,11 +177,16 @@ def _sink_of(target: Word, scope: Scope, streams: _Streams, *, is_truncated: boo
     return _Sink(_Kind.FILE, path, is_truncated)
 
 
-def _pipe_to(reader: Command, its_streams: _Streams) -> _Sink:
-    """Return where a pipe leads. Only `tee` and `cat` are sure to pass on what they read."""
-    name = program_name([word.value for word in reader.words[:1]])
-    if name in ("tee", "cat") and its_streams["1"].kind is _Kind.STDOUT:
+def _pipe_to(reader: Command, scope: Scope, its_streams: _Streams) -> _Sink:
+    """Return where a pipe leads. Only programs that pass lines on are followed."""
+    argv = scope.values(reader)
+    name = program_name(argv)
+    if name in _PASSES_LINES_ON and its_streams["1"].kind is not _Kind.ELSEWHERE:
         return its_streams["1"]
+    files = [word for word in reader.words[1:] if not word.written.startswith("-")]
+    if name == "tee" and files:
+        appends = "-a" in argv or "--append" in argv
+        return _sink_of(files[0], scope, its_streams, is_truncated=not appends)
     return _Sink(_Kind.ELSEWHERE, f"a pipe to {name}" if name else "a pipe")
 
 

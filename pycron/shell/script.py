@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pycron.shell.words import REDIRECT, Lexer, Word
 
+PIPES = ("|", "|&")
 _MAX_LENGTH = 8192
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!"}
@@ -70,14 +71,14 @@ class Script(NamedTuple):
         """Tell whether only `&&` and pipes join its parts, so that nothing follows a failure."""
         parts = zip(self.commands, self.enclosing(), strict=True)
         outermost = [each for each, end in parts if end is None and not each.is_empty]
-        is_joined = all(each.then in ("&&", "|", "|&") for each in outermost[:-1])
+        is_joined = all(each.then in ("&&", *PIPES) for each in outermost[:-1])
         return is_joined and bool(outermost) and outermost[-1].then in ("", ";")
 
     def has_fallback(self, index: int) -> bool:
         """Tell whether that command's failure leads straight to a `||`."""
         depth, is_skipping = self.commands[index].depth, False
         for each in self.commands[index:]:
-            if each.depth > depth or (is_skipping and each.then in ("|", "|&")):
+            if each.depth > depth or (is_skipping and each.then in PIPES):
                 continue
             if each.then == ")":
                 depth, is_skipping = depth - 1, False

@@ -30,7 +30,7 @@ def test_a_hang_a_wait_and_a_false_success_are_each_told_once(box):
     box.run("status", expect=1)
     box.run("health")
     box.run("kill", "hang")
-    box.run("ack", "backup")
+    box.run("ack", "backup", "--normal")
     until(lambda: ("waits", "recovery") in alerts(box) and not concerns(box))
     box.run("status")
     assert sorted(alerts(box)) == sorted([*expected, ("waits", "recovery")])

@@ -102,20 +102,53 @@ def test_what_is_read_depends_on_the_redirect(box):
     assert len(runs["flood"]["log"]) < 9000
 
 
-def test_a_shared_log_is_masked_for_all_and_casts_no_doubt(box):
+@pytest.mark.parametrize("redirect", [">> all.log", ">> link.log 2>&1"])
+def test_a_shared_log_is_masked_for_all_and_casts_no_doubt(box, redirect):
+    (box.folder / "link.log").symlink_to("all.log")
     box.write("env", "API_TOKEN=hunter22\n")
     wait = "until [ -e {} ]; do sleep 0.05; done"
     runs = once(
         box,
         (
             "other",
-            f"{wait.format('begun')}; echo error: $API_TOKEN >> all.log; touch done",
+            f"{wait.format('begun')}; echo error: $API_TOKEN {redirect}; touch done",
             "env-file=env",
         ),
         ("reader", f"(touch begun; {wait.format('done')}) >> all.log 2>&1"),
     )
     heading, line = runs["reader"]["log"].splitlines()
     assert ("other runs" in heading, line, loud(box)) == (True, "error: ***", {})
+
+
+def test_a_run_that_survived_a_crash_still_has_its_secret_masked_in_a_shared_log(box):
+    box.write("env", "API_TOKEN=hunter22\n")
+    chatter = "while sleep 0.05; do echo $API_TOKEN; done >> all.log"
+    reader = "(until [ $(wc -l < all.log) -gt $(cat n) ]; do sleep 0.05; done) >> all.log 2>&1"
+    text = entry("old", "@manual", chatter, "env-file=env")
+    text += entry("reader", "@manual", f"expr $(wc -l < all.log) + 2 > n; {reader}")
+    box.start(text)
+    box.run("trigger", "old")
+    box.adopt(until(lambda: box.queue() and box.queue()[0]["pid"]))
+    box.stop(signal.SIGKILL)
+    box.start()
+    box.run("trigger", "reader")
+    assert set(box.wait_for("reader", "succeeded")[0]["log"].splitlines()[1:]) == {"***"}
+
+
+def test_a_log_is_masked_for_a_job_that_names_it_but_has_not_run_here(box):
+    box.write("env", "API_TOKEN=hunter22\n")
+    box.write("elsewhere", "hunter22\n")
+    text = entry("other", "@manual", "./x >> ~/all.log", "env-file=env")
+    box.start(text + entry("reader", "@reboot", "cat elsewhere >> all.log 2>&1"))
+    assert box.wait_for("reader", "succeeded")[0]["log"].splitlines()[1:] == ["***"]
+
+
+def test_trigger_with_a_file_shows_the_log_and_the_doubt(box):
+    box.write("dump", DUMP, 0o755)
+    box.write("crontab", entry("a", "@manual", "./dump 0 >> a.log 2>&1"))
+    said = box.run("trigger", "a", "--file", "crontab").stderr.splitlines()
+    assert said[1:3] == ["dumping", ERROR]
+    assert said[3].startswith("pycron: a succeeded, but it wrote an error to ")
 
 
 def test_a_log_is_read_with_the_jobs_own_rights(box):

@@ -54,7 +54,7 @@ def answer(box, question):
     command, *words = question.split()
     printed = box.run(command, "--json", *words, expect=None).stdout
     if command in ("logs", "events"):
-        return [json.loads(line) for line in printed.splitlines()]
+        return without_additions([json.loads(line) for line in printed.splitlines()])
     return without_additions(json.loads(printed))
 
 
@@ -111,7 +111,7 @@ def test_the_work_that_it_left_is_carried_on(restarted):
 def test_its_history_pauses_and_concerns_outlast_a_start(restarted):
     box, printed = restarted, restarted.expected["printed"]
     ended = [run for run in printed["logs -n 1000"] if run["ended_at"] and run["job"] != "tick"]
-    runs = {run["id"]: run for run in box.runs()}
+    runs = {run["id"]: run for run in without_additions(box.runs())}
     assert [runs[run["id"]] for run in ended] == ended
     events = answer(box, "events -n 1000")
     assert all(event in events for event in printed["events -n 1000"])

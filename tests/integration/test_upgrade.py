@@ -23,7 +23,7 @@ from pycron.core.core import Node
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.task import Task, task_spec
 from tests.harness import EVERY_SECOND, PYCRON, SHORT_WAITS, Link, entry, is_gone, tick, until
-from tests.releases import COMMITS, as_released, ended, stored, timeless, unpack
+from tests.releases import COMMITS, as_released, ended, stored, timeless, unpack, without_additions
 
 PREFIXES = {"0.1.0": "pycron:{shop}:", "0.2.0": "pycron:{shop}:v2:"}
 TODAY = f"pycron:{{shop}}:v{FORMAT}:"
@@ -134,7 +134,9 @@ def test_a_released_cluster_is_read_whole_and_then_imported(
     expected = load(client, box, version)
     reader, flags = make_box(), cluster.flags
     runs = reader.runs(None, None, *flags)
-    assert (as_released(runs) if version == "0.1.0" else runs) == expected["logs"]
+    assert (as_released(runs) if version == "0.1.0" else without_additions(runs)) == expected[
+        "logs"
+    ]
     jobs = reader.json("ls", *flags)
     assert timeless(jobs) == timeless(expected["ls"])
     assert waiting_tasks(reader.run("ps", *flags).stdout) == 2

@@ -156,6 +156,35 @@ def test_a_line_that_may_be_another_runs_raises_nothing_and_clears_nothing():
     assert not any(REFUSED in note.text for note in world.notes)
 
 
+def test_a_log_that_cannot_be_read_clears_no_doubt_that_came_from_it():
+    unread = (1, 0, Evidence(unread_log="/log could not be read"))
+    world = hourly(unread, (1, 0, REFUSED), unread)
+    assert world.loud == []
+    assert then(world, (1, 0, Evidence((ErrorLine(REFUSED, "/log"),))), unread, unread) == SUSPECT
+    assert then(world, (1, 0)) == []
+
+
+def test_a_taught_duration_does_not_cover_a_far_shorter_one():
+    world = hourly(*took(*[600] * 5, 20))
+    world.ask(orders.Teach, "a")
+    assert then(world, *took(0.1)) == SUSPECT
+
+
+def test_a_run_that_fails_just_as_it_is_killed_is_not_retried():
+    world = World(with_command("x", "retries=1", "@reboot"), behave=lambda *_: (9, 1))
+    world.decide([orders.Kill("a")])  # the process is past stopping
+    world.wait(MINUTE)
+    assert world.states("a") == ["failed"]
+
+
+def test_trying_a_job_by_hand_never_makes_it_flap():
+    world = World(with_command("x", trigger="@manual"), behave=in_turn(*[(1, 1), (1, 0)] * 5))
+    for _ in range(10):
+        world.ask(orders.Trigger, "a")
+        world.wait(MINUTE)
+    assert world.alerts == ["failure", "recovery"] * 5
+
+
 def test_flock_has_refused_only_while_the_earlier_run_is_alive():
     behave = in_turn((150, 0), then=(0, 1))
     world = World(with_command("flock -n l x >> log 2>&1"), behave=behave)

@@ -29,6 +29,9 @@ from pycron.output.values import parse_values
 from pycron.schedule import zones
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.posix import read_rule
+from pycron.shell.expansion import Scope
+from pycron.shell.guards import starts_with_lock, with_refusal_reported
+from pycron.shell.redirects import find_routes
 from pycron.shell.script import commands_in, read_script
 
 NOW = 1_800_000_000
@@ -90,7 +93,10 @@ def shell_commands(text):
     commands = tuple(commands_in(text))
     if script := read_script(text):
         assert script.commands == commands
-        assert script.can_hide_failure in (True, False)
+        assert with_refusal_reported(text) is None or script.is_one_chain
+        assert starts_with_lock(text) in (True, False)
+        routes = find_routes(text, "sh", Scope("/", {"HOME": "/home"}), lambda _: False)
+        assert {log.path for log in routes.logs} <= set(routes.files)
         assert script.has_fallback(0) in (True, False)
 
 

@@ -79,6 +79,7 @@ def test_what_is_no_guard_or_has_more_after_it_is_left_alone(command):
         ("flock -n -E 75 l b", False),
         ("flock -n l a; b", False),
         ("flock -n l a | b", False),
+        ("flock -n l a && b", False),
         ("a && flock -n l b", False),
         ("cd flock", False),
     ],
@@ -105,6 +106,7 @@ def unexplained(sh, command):
         *("nope | cat || true", "nope || nope2; true", "seq 99999 >&2; nope | cat"),
         *("/bin/sh -c nope | cat", "/bin/cat nope; /bin/ls . || true"),
         "/bin/sh -c '/bin/cat nope; true' || echo it failed",
+        "/bin/sh -c '/bin/cat nope; true' || exit 1",
     ],
 )
 def test_an_error_with_no_fallback_of_its_own_counts(sh, command):

@@ -1,6 +1,8 @@
 """Log files and products, while they are rotated, swapped and left alone."""
 
+import bz2
 import gzip
+import lzma
 import os
 import shutil
 import threading
@@ -12,7 +14,7 @@ from pycron.errors import PycronError
 from pycron.inspection import logs
 from pycron.inspection.findings import Inspection, WatchedLog, inspect, mark
 from pycron.model.options import read_option
-from pycron.output.shared_files import SharedFiles, Visit
+from pycron.output.shared_files import SharedFiles, Writer
 from pycron.runtime.file_timeout import BackgroundCalls
 from pycron.runtime.poller import Poller
 from pycron.shell.redirects import LogFile
@@ -76,7 +78,7 @@ def test_a_log_that_was_to_be_truncated_but_never_opened_holds_nothing_new(log):
 def test_of_what_may_be_data_only_errors_are_kept(log):
     found = watch(log, is_truncated=True, may_be_data=True)
     log.write_text("INSERT INTO error_log VALUES (1);\npg_dump: error: lost\n")
-    assert found().kept == "pg_dump: error: lost\n"
+    assert (found().kept, found().errors) == ("", ["pg_dump: error: lost"])
 
 
 @pytest.mark.parametrize("swap", [os.mkfifo, lambda path: path.symlink_to("/etc/passwd")])
@@ -121,19 +123,24 @@ def test_only_files_that_the_run_wrote_are_its_products(tmp_path):
     assert produced(tmp_path, "db[1].*", lambda: old.rename(tmp_path / "db[1].2")) == "not_produced"
     assert produced(tmp_path, "db[1].*", lambda: new.write_text("fresh")) == 5
     assert produced(tmp_path, "db[1].0", lambda: new.write_text("")) == "produced_empty"
-    assert produced(tmp_path, "*", lambda: new.write_bytes(gzip.compress(b""))) == "produced_empty"
-    assert produced(tmp_path, "*", lambda: new.write_bytes(gzip.compress(b"a"))) == 21
     assert produced(tmp_path, ".", lambda: None) == "produces_a_folder"
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_nothing_is_empty_even_when_it_is_compressed(tmp_path, compress):
+    write = (tmp_path / "db").write_bytes
+    assert produced(tmp_path, "db", lambda: write(compress(b""))) == "produced_empty"
+    assert produced(tmp_path, "db", lambda: write(compress(b"a"))) == len(compress(b"a"))
 
 
 def test_only_another_job_of_the_same_owner_makes_a_log_shared():
     files = SharedFiles()
     first, again, users, other = (
-        Visit("/log", job, owner)
+        Writer("/log", job, owner)
         for job, owner in [("a", None), ("a", None), ("b", "ann"), ("c", None)]
     )
-    for visit in (first, again, users):
-        files.enter(visit, [f"secret of {visit.job}"])
+    for writer in (first, again, users):
+        files.enter(writer, [f"secret of {writer.job}"])
     files.leave(again)
     assert (first.was_alone, files.may_read(first), files.may_read(users)) == (True, True, False)
     files.enter(other, [])
@@ -174,6 +181,8 @@ def test_a_call_that_hangs_holds_up_no_other_and_costs_one_thread():
         ("produces", "/b/db-$(date +%F).gz", "no command or date"),
         ("produces", "/b/db-%Y.gz", "no command or date"),
         ("produces", "${B:-/b}/db.gz", "only $NAME"),
+        ("produces", "/b/db-????", "the only pattern"),
+        ("error-pattern", "off", "none"),
         ("produces", "/b/", "a folder"),
         ("read-logs", "maybe", "true"),
     ],

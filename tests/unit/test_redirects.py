@@ -30,6 +30,8 @@ def routes(command, folder="/app", shell="bash"):
         *("say 2>> $SUB/log", 'say 2>> "$TWO"', "say 2>> '$SUB'", "L=x; say 2>> ${L}.log"),
         *("exec >> log; say 2>&1", "exec 2>> log; say", "say 3>> log 2>&3", "say 2>&1 | tee x >&1"),
         *("bash -c 'say 2>> log'", "flock -n l -c 'cd sub; say 2>&1' >> log", "say 2>a | cat"),
+        *("say 2>&1 | tee -a log > /dev/null", "say 2>&1 | sed 's/^//' >> log"),
+        'say 2>&1 | while read l; do echo "$l"; done >> log',
     ],
 )
 def test_the_logs_are_the_files_that_errors_really_reach(tmp_path, shell, command):
@@ -56,6 +58,9 @@ def test_the_logs_are_the_files_that_errors_really_reach(tmp_path, shell, comman
         ("a > f 2>&1", True, True),
         ("a &> f", True, True),
         ("a > f; b 2>> f", True, True),
+        ("test -x a && a 2> f", True, False),
+        ("[ -s f ] && : > f; a >> f 2>&1", False, False),
+        ("a >> f 2>&1; tail f > t; cat t > f", False, False),
     ],
 )
 def test_a_file_that_stdout_overwrites_may_be_data(command, is_truncated, may_be_data):
@@ -71,7 +76,7 @@ def test_a_file_that_stdout_overwrites_may_be_data(command, is_truncated, may_be
         ("a 2>> log-$(date +%F)", ["log-$(date +%F)"]),
         ("cd $(x) && a 2>> log", ["log"]),
         ("a 2>&1 | /usr/bin/logger -t a", ["a pipe to logger"]),
-        ("a |& tee -a log > /dev/null", ["a pipe to tee"]),
+        ("a |& gzip >> log.gz", ["a pipe to gzip"]),
         ("a 2>&-", ["a closed descriptor"]),
         ("case x in x) a 2>f;; esac", ["wherever its command sends them"]),
         ("command -v a > /dev/null 2>&1 && a", []),

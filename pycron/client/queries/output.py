@@ -11,6 +11,7 @@ from pycron.client.connection import Connection
 from pycron.client.queries.runs import RunView, view_of
 from pycron.errors import NoSchedulerError, PycronError
 from pycron.journal.reader import Journal
+from pycron.model.error_rules import reads_as_error
 from pycron.model.output import STDOUT, STREAM_NAMES, Chunk, with_gaps_marked
 from pycron.model.run import OPEN, RUNNING, Run
 from pycron.text import decode, one_line, plural, printable
@@ -100,12 +101,13 @@ def has_gaps(chunks: Sequence[Chunk]) -> bool:
 
 
 def last_line(journal: Journal, run: Run) -> str:
-    """Return a run's last line, from stderr or its log if it can, since errors go there."""
+    """Return a run's last error or else its last line, from stderr or its log if it can."""
     chunks = read_output(journal, run, journal.start_of_last(_TAIL, run.id, 0))
     kept = [chunk for chunk in chunks if chunk.run]
     data = b"".join(chunk.data for chunk in kept if chunk.stream != STDOUT).strip()
     lines = decode(data or b"".join(chunk.data for chunk in kept)).strip().splitlines()
-    return one_line(lines[-1].strip()[:_LONGEST_LINE]) if lines else ""
+    line = next(filter(reads_as_error, reversed(lines)), lines[-1] if lines else "")
+    return one_line(line.strip()[:_LONGEST_LINE])
 
 
 def output_json(chunks: Sequence[Chunk]) -> dict[str, Any]:

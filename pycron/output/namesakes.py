@@ -1,0 +1,56 @@
+"""Finding the loaded jobs that may write to the same file as a run, without reading them all."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+
+from pycron.environment import Environments, Prepared
+from pycron.errors import PycronError
+from pycron.model.job import Job
+from pycron.model.process import Process
+
+# The last part of each path that output is redirected to, as it is written.
+_FILE_NAME = re.compile(r""">\s*+(?:[^\s;&|<>()/]*+/)*+["']?([^\s;&|<>()/"']++)""")
+_MOST_AT_ONCE = 50  # each takes a fraction of a millisecond on the loop
+
+
+class Namesakes:
+    """Hands out, once after each load, the jobs whose redirects end in the same file name."""
+
+    def __init__(
+        self,
+        jobs: Callable[[], Mapping[str, Job]],
+        environments: Environments,
+        path_of: Callable[[Process], str],
+    ) -> None:
+        self._jobs = jobs
+        self._environments = environments
+        self._path_of = path_of
+        self._indexed: Mapping[str, Job] | None = None
+        self._by_file_name: dict[str, list[Job]] = {}
+
+    def take(self, job: Job) -> Iterator[tuple[Job, Prepared, str]]:
+        """Yield the other jobs that are masked, each with its process and its directory."""
+        if self._indexed is not self._jobs():
+            self._index()
+        for name in _file_names(job):
+            waiting = self._by_file_name.get(name, [])
+            taken = [other for other in waiting[:_MOST_AT_ONCE] if other is not job]
+            waiting[:_MOST_AT_ONCE] = []
+            for other in taken:
+                try:
+                    prepared = self._environments.prepare_command(other, other.command)
+                except (OSError, PycronError):  # such as an env-file that only another node has
+                    continue
+                yield other, prepared, self._path_of(prepared.process)
+
+    def _index(self) -> None:
+        self._indexed = self._jobs()
+        self._by_file_name = defaultdict(list)
+        for job in self._indexed.values():
+            for name in _file_names(job) if job.options.mask else ():
+                self._by_file_name[name].append(job)
+
+
+def _file_names(job: Job) -> set[str]:
+    return set(_FILE_NAME.findall(job.command)) - {"null"}
