@@ -132,7 +132,8 @@ def test_a_run_that_survived_a_crash_still_has_its_secret_masked_in_a_shared_log
     box.stop(signal.SIGKILL)
     box.start()
     box.run("trigger", "reader")
-    assert set(box.wait_for("reader", "succeeded")[0]["log"].splitlines()[1:]) == {"***"}
+    heading, *lines = box.wait_for("reader", "succeeded")[0]["log"].splitlines()
+    assert ("other runs" in heading, set(lines)) == (True, {"***"})
 
 
 def test_a_log_is_masked_for_a_job_that_names_it_but_has_not_run_here(box):
