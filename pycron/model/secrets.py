@@ -33,7 +33,7 @@ def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def _is_secret(name: str, value: str, options: Options) -> bool:
+def is_secret(name: str, value: str, options: Options) -> bool:
     if f"-{name}" in options.secrets:
         return False
     plain = name.upper().replace("-", "_")
@@ -55,7 +55,7 @@ def url_passwords(text: str) -> Iterator[str]:
 
 def secrets_among(variables: Iterable[tuple[str, str]], options: Options) -> Iterator[str]:
     for name, value in variables:
-        if _is_secret(name, value, options):
+        if is_secret(name, value, options):
             yield value
         if f"-{name}" not in options.secrets:
             yield from url_passwords(value)
@@ -114,10 +114,10 @@ def _assignments(command: str, options: Options) -> Iterator[Span]:
     end = 0
     for name in _NAME.finditer(command):
         # The name is tried first, since reading every value would take quadratic time.
-        if name.start() < end or not _is_secret(name[1], "x" * _SHORTEST_KEY, options):
+        if name.start() < end or not is_secret(name[1], "x" * _SHORTEST_KEY, options):
             continue
         start, stop = assigned_value(command, name.start(), name.end())
-        if _is_secret(name[1], strip_quotes(command[start:stop]), options):
+        if is_secret(name[1], strip_quotes(command[start:stop]), options):
             end = stop
             yield start, stop
 
@@ -127,14 +127,14 @@ def _flag_values(command: str, options: Options) -> Iterator[Span]:
     end = 0
     for flag in _FLAG.finditer(command):
         name = flag[0]
-        if flag.start() < end or not _is_secret(name, "x" * _SHORTEST_KEY, options):
+        if flag.start() < end or not is_secret(name, "x" * _SHORTEST_KEY, options):
             continue
         operand = None if _SWITCH.match(name) else next_operand(command, flag.end())
         if not operand:
             continue
         start, stop = operand
         value = strip_quotes(command[start:stop])
-        if _is_secret(name, value, options) and not _PATH.match(value):
+        if is_secret(name, value, options) and not _PATH.match(value):
             end = stop
             yield start, stop
 
