@@ -15,12 +15,13 @@ from pycron.config.pipefail import pipefail_shell
 from pycron.config.secret_files import given_credential, read_credential, read_secrets_dir
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
+from pycron.masking.spans import secrets_in
 from pycron.model.job import Call, Job
 from pycron.model.ledger import Values
 from pycron.model.options import Options
 from pycron.model.process import Identity, Process
 from pycron.model.run import Run
-from pycron.model.secrets import secret_values, secrets_in_command, url_passwords
+from pycron.model.secrets import secret_values
 from pycron.process.host import given_variables
 from pycron.runtime.file_timeout import with_timeout
 from pycron.schedule.triggers import Schedule
@@ -199,12 +200,11 @@ class Environments:
     ) -> frozenset[str]:
         """Return the values to mask in the job's output."""
         found = {*from_secrets_dir, *secret_values(variables or job.variables, job.options)}
-        found.update(secrets_in_command(job.command, job.options))
-        found.update(url_passwords(job.call.params if job.call else job.stdin or ""))
+        found |= job.written_secrets
         for url in job.options.urls:
             with contextlib.suppress(PycronError):  # its delivery reports that
                 target = resolve_url(url, job)
-                found.update([target, *url_passwords(target)])
+                found.update([target, *secrets_in(target)])
         # What is masked or held back would let another user test guesses at these.
         if not job.origin.private_to:
             found.update(self._credentials)
@@ -219,13 +219,15 @@ class Environments:
         """Do as `for_command` does, for a caller who must also know the secrets."""
         environment = self._cached(job)
         own, from_secrets_dir = _with_files(environment, job)
+        secrets = partial(self.secrets_of, job, own, from_secrets_dir)
         process = Process(
             argv=(environment.shell, "-c", command) if isinstance(command, str) else command,
             variables=own,
             directory=job.options.cwd or environment.home,
             identity=environment.identity,
+            secrets=secrets,
         )
-        return Prepared(process, own, partial(self.secrets_of, job, own, from_secrets_dir))
+        return Prepared(process, own, secrets)
 
     def for_alert(self, job: Job, command: str | Sequence[str]) -> Process:
         """Describe a hook or a mailer, leaving out whatever may have kept the job from starting."""

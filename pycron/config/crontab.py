@@ -15,6 +15,7 @@ from pycron.config.problems import MAX_ERRORS
 from pycron.config.sender import REFERENCE
 from pycron.config.variables import ANY_ASSIGNMENT, ASSIGNMENT, Variables, may_hold_comment, unquote
 from pycron.errors import PycronError
+from pycron.masking.spans import find_secrets
 from pycron.model.options import OPTIONS, MailOn, read_option
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
@@ -25,7 +26,8 @@ _DIRECTIVE = re.compile(r"#\s*pycron(-defaults?)?\s*:(.*)", re.IGNORECASE)
 _STRAY_OPTIONS = re.compile(r"#[ \t]{0,9}pycron(?:-defaults?)?[ \t:]{1,9}([\w-]+)=")
 _QUOTING = re.compile(r"""["'\\]""")
 _BARE_BACKSLASH = re.compile(r"""error[-_]pattern=[^\s"'\\]*+\\""")
-_BEFORE_SECRET = re.compile(r"notify[^\s=:]{0,40}=|ping[^\s=:]{0,40}=|://")
+_NAME_THEN_MORE = re.compile(r"(?:export +)?[A-Za-z]\w*+\W(?=.)")
+_BEFORE_SECRET = re.compile(r"notify(?![-_](?:on|after)=)[^\s=:]{0,40}=|ping[^\s=:]{0,40}=|://")
 
 
 class CrontabReader:
@@ -198,8 +200,8 @@ class CrontabReader:
     def _read_job(self, line: str, overrides: dict[str, Any], *, keep: bool) -> None:
         if name := overrides.pop("name", None):
             self._builder.expect(name)
-        if line[0].isalpha() and "=" in line:
-            self._report.text = line.partition("=")[0] + "=..."
+        if mistyped := _NAME_THEN_MORE.match(line):  # most likely a variable, and maybe a secret
+            self._report.text = mistyped[0] + "..."
         trigger, rest = split_schedule(line)
         self._report.text = line
         try:
@@ -213,8 +215,10 @@ class CrontabReader:
             name, trigger, command, options, self._variables, stdin, overrides
         )
         if stdin and self._dialect.percent == "unless-quoted":
-            parts = f"command: {command}\ninput: {stdin!r}\nfor a percent sign, write \\%"
-            self._report.warn("% ends the command, and the rest is its input", parts, "%")
+            # A secret that is cut in two could no longer be found in either part.
+            parts = "" if find_secrets(line) else f"command: {command}\ninput: {stdin!r}\n"
+            hint = f"{parts}for a percent sign, write \\%"
+            self._report.warn("% ends the command, and the rest is its input", hint, "%")
         if job.zone.name not in self._zones_seen:
             self._zones_seen.add(job.zone.name)
             doubts.check_zone(job.zone.name, self._report)

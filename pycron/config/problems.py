@@ -4,8 +4,8 @@ import re
 from typing import Literal, NamedTuple
 
 from pycron.errors import PycronError
-from pycron.model.options import DEFAULTS
-from pycron.model.secrets import masked_command
+from pycron.masking.masker import secrets_for
+from pycron.masking.spans import find_secrets, hide, secrets_in, without_secrets
 from pycron.text import one_line, printable
 
 MAX_ERRORS = 1000
@@ -22,11 +22,6 @@ class Problem(NamedTuple):
     column: int = 0
     width: int = 0
     errno: int | None = None  # of a read that failed, though the file seemed to be there
-
-    def masked(self) -> "Problem":
-        """Return it with secrets hidden, for the log."""
-        text, hint = masked_command(self.text, DEFAULTS), masked_command(self.hint or "", DEFAULTS)
-        return self._replace(text=text, hint=hint or None, width=self.width * (text == self.text))
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
@@ -63,9 +58,11 @@ class Report:
 
     def warn_at(self, column: int, message: str, hint: str) -> None:
         """Warn, and point at one character of the text unless the column is negative."""
-        self.warn(message, hint)
-        if column >= 0:
-            self.problems[-1] = self.problems[-1]._replace(column=column, width=1)
+        self._append(
+            Problem(self.file, self.line, "warning", message, hint),
+            max(column, 0),
+            int(column >= 0),
+        )
 
     def drop_repeats(self, start: int) -> None:
         """Of the warnings from this index on, keep those that are new: one fix cures the rest."""
@@ -82,8 +79,20 @@ class Report:
             column, width = words[position].start(), len(words[position][0])
         elif error.culprit and error.culprit in self.text:
             column, width = self.text.index(error.culprit), len(error.culprit)
+        problem = Problem(self.file, self.line, severity, error.message, error.hint)
+        self._append(problem, column, width)
+
+    def _append(self, problem: Problem, column: int, width: int) -> None:
+        """Add a problem with the current line, and with no secret of that line in any part."""
+        spans = find_secrets(self.text)
+        known = secrets_for(frozenset(secrets_in(self.text)))
+        is_mark_in_place = all(column + width <= start for start, _ in spans)
         self.problems.append(
-            Problem(
-                self.file, self.line, severity, error.message, error.hint, self.text, column, width
+            problem._replace(
+                message=known.masked(problem.message),
+                hint=problem.hint and without_secrets(known.masked(problem.hint)),
+                text=hide(self.text, spans),
+                column=column if is_mark_in_place else 0,
+                width=width if is_mark_in_place else 0,
             )
         )

@@ -27,7 +27,7 @@ def _start(settings: Settings) -> Loop | None:
     reloader = Reloader(settings)
     first = reloader.first_load()
     if _prevents_start(first.loaded, settings, reloader.loader.dialect.survives_bad_lines):
-        _refuse("\n".join(str(problem.masked()) for problem in first.loaded.problems))
+        _refuse("\n".join(str(problem) for problem in first.loaded.problems))
         return None
     announce = detach.fork_away() if settings.detach else None
     settings, ownership = _own_state(settings)

@@ -133,7 +133,7 @@ class Assembly:
         def reply(result: LoadResult) -> None:
             self._engine.journal.flush(START_TIMEOUT)
             loaded = result.loaded
-            problems = [str(each.masked()) for each in loaded.problems[:_MOST_PROBLEMS_IN_REPLY]]
+            problems = [str(each) for each in loaded.problems[:_MOST_PROBLEMS_IN_REPLY]]
             respond(Reloaded(len(self._engine.jobs.current()), len(loaded.errors), problems))
 
         self._engine.directory.follow()

@@ -17,9 +17,9 @@ from pycron.diagnostics.changes import Changes
 from pycron.environment import Environments
 from pycron.journal.ownership import Ownership
 from pycron.log.log import Log
+from pycron.masking.spans import secrets_in
 from pycron.model.history import Note
 from pycron.model.options import Options
-from pycron.model.secrets import url_passwords
 from pycron.model.settings import Settings
 from pycron.notify.alerts import Alerts
 from pycron.notify.notifier import Notifier
@@ -72,7 +72,7 @@ class Engine:
             settings.keep_env,
             in_cluster=bool(settings.redis),
             directory=settings.directory,
-            credentials=[*url_passwords(settings.redis or ""), (settings.sentry or {}).get("dsn")],
+            credentials=[*secrets_in(settings.redis or ""), (settings.sentry or {}).get("dsn")],
         )
 
         self.node = _this_node(settings, self._supervisor.capacity)

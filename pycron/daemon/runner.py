@@ -353,7 +353,7 @@ def _with_values(ended: Ended, file: ValuesFile, output: RunOutput) -> Ended:
     options = output.job.options
     try:
         data = file.read()
-        values = parse_values(data, output.secrets, options) if data else None
+        values = parse_values(data, output.find_secrets(), options) if data else None
         return ended._replace(outputs=values or None)
     except PycronError as error:
         if judge(options, ended)[0] is not SUCCEEDED:  # its own reason says more

@@ -48,7 +48,7 @@ class Changes(Part):
     def launched(self, run: Run, job: Job, prepared: Prepared) -> None:
         if self._hasher and not (run.is_task or run.is_trial):
             self._live[run.id] = job, prepared
-            hashes = self._hasher.hashes(prepared.job_variables)
+            hashes = self._hasher.hashes(prepared.job_variables, job.written_secrets)
             self._journal.batch.launches[run.id] = Launch(version=__version__, variables=hashes)
 
     def ended(self, report: Report) -> None:

@@ -6,6 +6,7 @@ from pycron.clock import scaled
 from pycron.config.load import Loaded
 from pycron.core.events import Event, Faults
 from pycron.log.log import Log
+from pycron.masking.spans import without_secrets
 from pycron.model.concern import Fault
 from pycron.recording.recorder import Recorder
 from pycron.runtime.part import EverySecond
@@ -30,7 +31,7 @@ class Failures:
         while frame and frame.tb_next:
             frame = frame.tb_next
         place = f"{frame.tb_frame.f_code.co_filename}:{frame.tb_lineno}" if frame else "pycron"
-        self.latest = f"a part of the scheduler has failed: {error!r} at {place}"
+        self.latest = without_secrets(f"a part of the scheduler has failed: {error!r} at {place}")
         if self._log.may_repeat(place):
             self._recorder.note("error", self.latest)
 

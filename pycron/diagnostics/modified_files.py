@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from pycron.doctor.scope import starting_scope, without_secrets
+from pycron.doctor.scope import masked_in_paths, starting_scope
 from pycron.environment import Prepared
 from pycron.model.job import Job
 from pycron.runtime.file_timeout import with_timeout
@@ -32,7 +32,7 @@ def _modified(job: Job, prepared: Prepared, since: float) -> list[str]:
     # Root looks on a user's behalf, and must tell them nothing of files that are not theirs.
     owner = process.identity.uid if process.identity and job.origin.private_to else None
     fates = ((kind, path, _fate(path, since, owner)) for path, kind in files.items())
-    return [f"{kind} {without_secrets(path, secrets)} {fate}" for kind, path, fate in fates if fate]
+    return [f"{kind} {masked_in_paths(path, secrets)} {fate}" for kind, path, fate in fates if fate]
 
 
 def _fate(path: str, since: float, owner: int | None) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from pycron.clock import sleep_briefly
 from pycron.config.shells import is_bourne_shell
 from pycron.diagnostics.program_files import ProgramFiles, Rights, Verdict
-from pycron.doctor.scope import starting_scope, without_secrets
+from pycron.doctor.scope import masked_in_paths, starting_scope
 from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.journal.programs import ProgramRecord
@@ -108,7 +108,7 @@ class Survey:
             directory = os.path.join(self._directory or os.getcwd(), process.directory or "")
             scope = starting_scope(process, os.path.normpath(directory), secrets)
             programs = tuple(
-                _shared(_Needed(position, program, one_line(valid(without_secrets(name, secrets)))))
+                _shared(_Needed(position, program, one_line(valid(masked_in_paths(name, secrets)))))
                 for position, program in needed_programs(
                     _command_of(job, process.argv[0]), scope
                 ).items()

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from pycron.config.problems import Problem
-from pycron.doctor.scope import without_secrets
+from pycron.doctor.scope import masked_in_paths
 from pycron.model.job import Call, Job, Origin
 from pycron.model.options import Options
 from pycron.model.requests import Request
@@ -31,8 +31,8 @@ class Finding(NamedTuple):
         return self._replace(job=job.name, file=job.origin.path, line=job.line)
 
     def masked(self, secrets: Collection[str]) -> "Finding":
-        hint = self.hint and without_secrets(self.hint, secrets)
-        return self._replace(message=without_secrets(self.message, secrets), hint=hint)
+        hint = self.hint and masked_in_paths(self.hint, secrets)
+        return self._replace(message=masked_in_paths(self.message, secrets), hint=hint)
 
     def as_problem(self) -> Problem:
         message = f"{self.job}: {self.message}" if self.job else self.message

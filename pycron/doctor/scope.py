@@ -3,8 +3,8 @@
 import os
 from collections.abc import Collection
 
+from pycron.masking import MASK, SHORTEST
 from pycron.model.process import Process
-from pycron.model.secrets import MASK, SHORTEST
 from pycron.shell.expansion import Scope
 
 
@@ -15,7 +15,7 @@ def starting_scope(process: Process, directory: str | None, secrets: Collection[
     return Scope(None, variables).entering(directory)
 
 
-def without_secrets(text: str, secrets: Collection[str]) -> str:
+def masked_in_paths(text: str, secrets: Collection[str]) -> str:
     """Mask the secrets that reach a path all the same: in the command, or inside another value."""
     for secret in sorted(secrets, key=len, reverse=True):
         for form in (secret, os.path.normpath(secret), os.path.dirname(secret)):

@@ -4,10 +4,10 @@ import contextlib
 import json
 import os
 from _blake2 import blake2b  # hashlib would load OpenSSL, which costs megabytes
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 
-from pycron.model.changes import KEY_MARK
+from pycron.model.changes import KEY_MARK, SECRETS_MARK
 
 _KEY_FILE = "variables.key"
 _KEY_SIZE = 32
@@ -23,7 +23,10 @@ class VariableHasher:
         self._key = _kept_key(os.path.join(folder, _KEY_FILE))
         self._cached = lru_cache(maxsize=64)(self._hash_all)
 
-    def hashes(self, variables: Mapping[bytes, bytes]) -> str:
+    def hashes(self, variables: Mapping[bytes, bytes], secrets: Collection[str] = ()) -> str:
+        """Return the hashes as JSON. The secrets that a command has masked get one between them."""
+        if secrets:
+            variables = {**variables, SECRETS_MARK.encode(): ascii(sorted(secrets)).encode()}
         return self._cached(tuple(variables), tuple(variables.values()))
 
     def _hash_all(self, names: tuple[bytes, ...], values: tuple[bytes, ...]) -> str:

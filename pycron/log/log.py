@@ -99,7 +99,7 @@ class Log(Part):
 
     def problem(self, problem: Problem) -> None:
         place = {"file": valid(problem.file), "line": problem.line}
-        self.say(problem.severity, str(problem.masked()), place)
+        self.say(problem.severity, str(problem), place)
 
     def loaded(self, jobs: Mapping[str, Job]) -> None:
         self._forget_what_may_repeat()

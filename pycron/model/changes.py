@@ -8,6 +8,7 @@ from pycron.model.job import Definition
 from pycron.text import one_line
 
 KEY_MARK = ""  # no variable has this name; its hash tells whether two sets share a key
+SECRETS_MARK = "="  # nor this; its hash is that of the secrets in the job's command
 _MOST_NAMES = 12
 _LONGEST_QUOTE = 200
 
@@ -91,7 +92,10 @@ def _share_a_key(good: Circumstances, bad: Circumstances) -> bool:
 def _of_variables(good: Circumstances, bad: Circumstances) -> Iterator[str]:
     if not _share_a_key(good, bad):
         return
-    old, new = good.variables or {}, bad.variables or {}
+    old, new = dict(good.variables or {}), dict(bad.variables or {})
+    before, after = old.pop(SECRETS_MARK, None), new.pop(SECRETS_MARK, None)
+    if before and after and before != after:
+        yield "a secret in its command, input, params or hook changed"
     groups = {
         "with a new value": {name for name in old.keys() & new.keys() if old[name] != new[name]},
         "newly set": new.keys() - old.keys(),

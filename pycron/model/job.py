@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from pycron.model.options import DEFAULTS, Options, store_options, write_options
-from pycron.model.secrets import masked_command
+from pycron.model.secrets import masked_command, secrets_written
 from pycron.schedule.calendar import NO_CALENDAR, Calendar, LeftOut, calendar_from
 from pycron.schedule.triggers import Reboot, Schedule, anchored
 from pycron.schedule.zones import Zone
@@ -60,6 +60,17 @@ class Job(NamedTuple):
     @property
     def shown_command(self) -> str:
         return valid(masked_command(self.command, self.options, self.variables))
+
+    @property
+    def written_secrets(self) -> frozenset[str]:
+        """Return the secrets in its command, its input, its `params` and its hook."""
+        texts = (
+            self.command,
+            self.stdin,
+            self.call and self.call.params,
+            self.options.notify_command,
+        )
+        return secrets_written("\n".join(filter(None, texts)), self.options.secrets)
 
     def wanted(self, hold: int = 0) -> Schedule:
         """Its slots that are not left out. `hold` is the end of its initial delay."""

@@ -13,6 +13,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pycron.clock import NEVER
 from pycron.errors import PycronError, suggest
+from pycron.masking.spans import without_secrets
 from pycron.schedule.zones import get_zone, parse_instant
 from pycron.text import listing, mask
 from pycron.units import format_duration, format_size, parse_duration, parse_size
@@ -370,6 +371,8 @@ def write_options(options: Options, *, masked: bool = False) -> dict[str, Any]:
         value = getattr(options, option.field)
         if masked and option.kind in (URLS, HOOK):
             value = tuple(map(mask, value)) if option.kind is URLS else "***"
+        elif masked and option.kind is TEXT and value:
+            value = without_secrets(value)
         written[option.key] = option.kind.write(value)
     return written
 

@@ -1,7 +1,7 @@
 """A process: what it takes to start one, and how it ended."""
 
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
@@ -25,6 +25,7 @@ class Process(NamedTuple):
     nice: int | None = None
     max_memory: int | None = None
     max_cpu_time: float | None = None
+    secrets: Callable[[], frozenset[str]] = frozenset  # to mask, if it is a helper
 
 
 class Exit(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from pycron.errors import UsageError
 from pycron.model.options import DEFAULTS, Options
-from pycron.model.secrets import secrets_among, secrets_in_command
+from pycron.model.secrets import secrets_among
 
 
 def read_variables(assignments: Iterable[str], options: Options = DEFAULTS) -> dict[str, str]:
@@ -30,7 +30,7 @@ def require_storable(variables: Mapping[str, str], options: Options = DEFAULTS) 
             raise UsageError(f"{name} cannot be set: the PYCRON_ variables are pycron's own")
         if "\0" in value:
             raise UsageError(f"the value of {name} has a NUL character")
-        if [*secrets_among([(name, value)], options), *secrets_in_command(value, options)]:
+        if any(secrets_among([(name, value)], options)):
             message = f"{name} looks like a secret, and a trial's variables are stored"
             raise UsageError(message, "put it in the job's env-file")
     return True

@@ -140,7 +140,7 @@ class Alerts(EverySecond):
 
         def on_failed_try(failure: str) -> None:
             for pending in alerts:
-                self._note_refusal(pending, _without_secrets(failure, pending.channel))
+                self._note_refusal(pending, failure)
 
         def on_done(failure: str | None) -> None:
             for pending in alerts:
@@ -181,13 +181,8 @@ def _note_of_ending(pending: PendingAlert, failure: str | None) -> Note:
     job = pending.body["job"] or ""
     if not failure:
         return Note(time.time(), "info", f"{what} was sent", Topic.ALERT_SENT, job)
-    text = f"{what} was not sent: {_without_secrets(failure, pending.channel)}"
+    text = f"{what} was not sent: {failure}"
     return Note(time.time(), "warning", text, Topic.ALERT_FAILED, job)
-
-
-def _without_secrets(failure: str, channel: int) -> str:
-    """Return a reason that is safe to store. A hook or a mailer may have printed its secrets."""
-    return failure if messages.is_url(channel) else "the log says why"
 
 
 def _fault_subject(pending: PendingAlert) -> str:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from pycron.config.shells import is_bourne_shell, is_dash, shell_of
 from pycron.inspection.findings import Findings, Inspection, LogFindings, WatchedLog
 from pycron.inspection.logs import MOST_READ
+from pycron.masking.masker import Masker, secrets_for
 from pycron.model.evidence import NO_EVIDENCE, ErrorLine, Evidence
 from pycron.model.job import Job
 from pycron.model.options import DEFAULT_PATTERN, NO_PATTERN
 from pycron.model.process import Exit, Process
 from pycron.output.inspector import Inspector
-from pycron.output.masking import Masker, secrets_for
 from pycron.output.namesakes import Namesakes
 from pycron.output.output import RunOutput
 from pycron.output.shared_files import SharedFiles, Writer

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from pycron.clock import NEVER, Now
 from pycron.log.backpressure import Holdup
 from pycron.log.log import Log
+from pycron.masking.masker import Masker, Secrets, secrets_for
 from pycron.model.error_lines import ErrorScanner
 from pycron.model.job import Job
 from pycron.model.output import LOG, STDERR, STDOUT, Chunk, Trim, with_gaps_marked
 from pycron.model.run import Run
-from pycron.output.masking import Masker, Secrets, secrets_for
 from pycron.process.capture import Capture
 from pycron.process.supervisor import READ_SIZE
 from pycron.runtime.part import Part

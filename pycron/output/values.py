@@ -6,17 +6,21 @@ import fcntl
 import os
 import re
 import stat
+from itertools import filterfalse
 
 from pycron.errors import PycronError
+from pycron.masking import SHORTEST
+from pycron.masking.masker import secrets_for
+from pycron.masking.names import is_surely_secret
+from pycron.masking.spans import has_url_password
 from pycron.model.options import Options
 from pycron.model.process import Identity, Process
-from pycron.model.secrets import SHORTEST, secrets_among
-from pycron.output.masking import Secrets
 from pycron.process.spawn import SHORTAGES
 
 _MOST = 64 << 10
 _SHARED_FOLDERS = ("/tmp", "/dev/shm")
 _FIRST_UNUSED = 10  # scripts take the descriptors below this for their own
+_ORDINARY_WORD = re.compile("[a-z]{1,11}|[0-9]{1,11}")
 _LINE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=([^\0]*)")
 
 
@@ -62,10 +66,12 @@ def remove_leftover(marker: str) -> None:
         _remove(path)
 
 
-def parse_values(data: bytes, secrets: Secrets, options: Options) -> dict[str, str]:
+def parse_values(data: bytes, secrets: frozenset[str], options: Options) -> dict[str, str]:
     """The last line for a name wins. An error never quotes a line, which may be a secret."""
     if len(data) > _MOST:
         raise PycronError(f"it holds more than {_MOST >> 10} KiB; hand on a path instead")
+    # A password such as "postgres" is in many a path, so finding it there proves nothing.
+    unmistakable = secrets_for(frozenset(filterfalse(_ORDINARY_WORD.fullmatch, secrets)))
     values = {}
     for number, raw in enumerate(data.split(b"\n"), 1):
         try:
@@ -77,13 +83,20 @@ def parse_values(data: bytes, secrets: Secrets, options: Options) -> dict[str, s
         if not (found := _LINE.fullmatch(line)):
             raise PycronError(f"line {number} is not NAME=value")
         name, value = found.groups()
-        if secrets.masked(line) != line:
+        if unmistakable.masked(line) != line:
             raise PycronError(f"line {number} holds a secret, and values are stored")
-        if any(len(each) >= SHORTEST for each in secrets_among([(name, value)], options)):
+        if _is_named_secret(name, value, options):
             hint = f"if it is none, set secrets=-{name}"
             raise PycronError(f"{name} looks like a secret, and values are stored; {hint}")
         values[name] = value
     return values
+
+
+def _is_named_secret(name: str, value: str, options: Options) -> bool:
+    """Tell whether a value is a secret beyond doubt, by its name or by a URL's password in it."""
+    if len(value) < SHORTEST or f"-{name}" in options.secrets:
+        return False
+    return is_surely_secret(name, value, options.secrets) or has_url_password(value)
 
 
 def _paths(marker: str) -> list[str]:

@@ -9,6 +9,8 @@ from functools import partial
 from typing import NamedTuple
 
 from pycron.clock import NEVER, Now
+from pycron.masking.masker import Masker, secrets_for
+from pycron.masking.spans import without_secrets
 from pycron.model.output import STDOUT
 from pycron.model.process import Exit, Process
 from pycron.process.supervisor import Child, Supervisor
@@ -32,13 +34,22 @@ OnData = Callable[[bytes], None]
 class Helper:
     """One running helper process."""
 
-    def __init__(self, on_end: OnEnd, timeout: float) -> None:
+    def __init__(self, process: Process, on_end: OnEnd, timeout: float) -> None:
+        self._find_secrets = process.secrets
         self.on_end = on_end
         self.timeout = timeout
         self.deadline = time.monotonic() + timeout
         self.has_timed_out = False
         self.has_exited = False  # one that was given up may not have
-        self.tail = b""  # the end of what it printed, where it says why it failed
+        self._tail = b""  # the end of what it printed, masked, where it says why it failed
+        self._masker: Masker | None = None
+
+    def hear(self, data: bytes) -> None:
+        self._masker = self._masker or Masker(secrets_for(self._find_secrets()))
+        self._tail = (self._tail + self._masker.feed(data))[-_TAIL_BYTES:]
+
+    def last_words(self) -> bytes:
+        return self._tail + (self._masker.feed(b"", is_complete=True) if self._masker else b"")
 
 
 class Helpers(Part):
@@ -61,7 +72,7 @@ class Helpers(Part):
 
         What goes to `on_stdout` is the helper's answer, and is never taken for its last words.
         """
-        helper = Helper(on_end, timeout)
+        helper = Helper(process, on_end, timeout)
 
         def on_output(stream: int, data: bytes) -> None:
             if helper not in self._running:
@@ -69,7 +80,8 @@ class Helpers(Part):
             if stream == STDOUT and on_stdout:
                 on_stdout(data)
                 return
-            helper.tail = (helper.tail + data)[-_TAIL_BYTES:]
+            if data:
+                helper.hear(data)
             if on_stderr:
                 on_stderr(data)
 
@@ -108,7 +120,7 @@ class Helpers(Part):
     def _report(self, helper: Helper, status: Exit) -> None:
         if not self._running.pop(helper, None):
             return
-        failure = _failure(status, helper.tail)
+        failure = _failure(status, helper.last_words())
         if failure and helper.has_timed_out:
             helper.on_end(HelperEnding(f"no answer in {helper.timeout:g}s", timed_out=True))
         else:
@@ -119,5 +131,5 @@ def _failure(status: Exit, tail: bytes) -> str | None:
     """Return why a helper failed: its last line, or else its exit status."""
     if status.code == 0:
         return None
-    last_line = decode(tail).strip().rpartition("\n")[2][:200]
+    last_line = without_secrets(decode(tail).strip().rpartition("\n")[2])[:200]
     return last_line or (f"signal {status.signal}" if status.signal else f"exit {status.code}")

@@ -11,6 +11,7 @@ from pycron.journal.ownership import Ownership
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import Writer
 from pycron.log.log import Log
+from pycron.masking.spans import without_secrets
 from pycron.model.history import Note, Topic
 from pycron.model.settings import Settings
 from pycron.recording.gate import Gate
@@ -48,6 +49,7 @@ class Recorder(Part):
 
     def note(self, level: str, text: str, topic: Topic | None = None) -> None:
         """Log this, and store it for `events` and `why`."""
+        text = without_secrets(text)
         self._log.say(level, text)
         note = Note(at=time.time(), level=level, text=valid(text), topic=topic)
         self.journal.batch.notes.append(note)

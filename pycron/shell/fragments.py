@@ -30,6 +30,10 @@ def assigned_value(command: str, name_start: int, start: int) -> Span:
         quote = command.find(before[-1], start)
         if quote > start:
             return start, quote
+    return word_at(command, start)
+
+
+def word_at(command: str, start: int) -> Span:
     word = _WORD.match(command, start)
     return word.span() if word else (start, start)
 

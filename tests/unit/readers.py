@@ -21,10 +21,10 @@ from pycron.config.sender import read_sender
 from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Backlog, Bookmark
+from pycron.masking.masker import Secrets
 from pycron.model.job import listing_of
 from pycron.model.options import DEFAULTS
 from pycron.model.run import Run
-from pycron.output.masking import Secrets
 from pycron.output.values import parse_values
 from pycron.schedule import zones
 from pycron.schedule.parse import parse_schedule
@@ -71,7 +71,7 @@ def load(source, text, context=CONTEXT):
     loaded = parse_texts({source: text}, context)
     for problem in loaded.problems:
         assert "cannot load the file" not in problem.message  # that is any other exception
-        assert str(problem.masked()).encode()
+        assert str(problem).encode()
     for job in loaded.jobs.values():
         assert "".join(map(str, listing_of(job))).encode()
         slot = job.wanted().next_after(NOW)
@@ -204,7 +204,7 @@ def secrets_dirs(text):
 
 @reader(["A=1\nPATH_OUT=/a/b\r\nURL=https://a/b\n"], _LINES)
 def output_files(text):
-    values = parse_values(as_bytes(text), Secrets(frozenset(["hunter22"])), DEFAULTS)
+    values = parse_values(as_bytes(text), frozenset(["hunter22"]), DEFAULTS)
     assert b"\0" not in "".join(values.values()).encode()
 
 

@@ -7,9 +7,9 @@ import re
 import pytest
 
 from pycron.log import formats
+from pycron.masking.masker import Masker, Secrets
 from pycron.model.job import Job
 from pycron.model.run import Run
-from pycron.output.masking import Masker, Secrets
 from pycron.output.output import Output, RunOutput
 from pycron.schedule.zones import get_zone
 

@@ -1,15 +1,21 @@
 import json
 import random
+import re
 from urllib.parse import quote, quote_plus
 
 import pytest
 
 from pycron.config import pipefail
+from pycron.config.builder import Context, Source
+from pycron.config.load import parse_texts
 from pycron.errors import PycronError
+from pycron.masking.masker import Masker, Secrets
+from pycron.masking.spans import secrets_in
 from pycron.model.job import Job
 from pycron.model.options import DEFAULTS
-from pycron.model.secrets import masked_command, secrets_among, secrets_in_command
-from pycron.output.masking import Masker, Secrets
+from pycron.model.secrets import masked_command, secrets_among
+from pycron.output.values import parse_values
+from tests.simulation.world import UTC
 
 ODD = "it's-a\"pw 42/é"
 KEY = '{\n  "key": "abcdef123456"\n}\n'
@@ -34,6 +40,13 @@ LONG_CODE = "\x1b[1;38;2;255;255;255;48;2;255;255;255;58;2;255;255;255m"
         ('{\n  "other": "short"\n}\n', SAME),
         (f"> Authorization: Basic {'x' * 200}\r\nnext", "> Authorization: ***\r\nnext"),
         ("authorization:\nnext", SAME),
+        ("Error in authorization: account 42 is locked", SAME),
+        ("sent authorization: Bearer abc.def", "sent authorization: Bearer ***"),
+        (
+            "a abc\x1b[01;31m\x1b[K-12\x1b[m\x1b[K3 b \x1b[1mabc\x1b[m-1",
+            "a *** b \x1b[1mabc\x1b[m-1",
+        ),
+        ("\x1b[1mpost\x1b[0mgres post\x1b[1mgresql", "\x1b[1m*** post\x1b[1mgresql"),
         ("Shop::Authorization::Denied for order 7", SAME),
         (f"a{LONG_CODE}postgres", f"a{LONG_CODE}***"),
         *((f"a{code}postgres", f"a{code}***") for code in (*CODES, "\\x00", "\\u001b[1m")),
@@ -76,6 +89,66 @@ def test_a_result_stays_json():
     assert json.loads(masked) == ["***", 7, {"a": "***"}]
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("BORG_PASSPHRASE", "DBPASS", "APIKEY", "DB_PASSWORD_PROD", "MYSQL_PWD", "apiKey"),
+        *("X-API-Key", "REDISCLI_AUTH", "SECRET_KEY_BASE", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD"),
+        *("GITHUB_TOKEN_2", "--client-secret"),
+    ],
+)
+def test_a_secrets_name(name):
+    assert list(secrets_among([(name, "hunter22")], DEFAULTS)) == ["hunter22"]
+    assert masked_command(f"x {name}=hunter22", DEFAULTS) == f"x {name}=***"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secrets"),
+    [
+        ("SLACK_WEBHOOK_URL", "https://chat/T1", {"https://chat/T1"}),
+        ("SENTRY_DSN", "https://1a2b3c4d@h/1", {"https://1a2b3c4d@h/1", "1a2b3c4d"}),
+        ("REMOTE", "https://glpat-abc123@h/r", {"glpat-abc123"}),
+        ("CONNINFO", "host=db password='a b c d'", {"'a b c d'", "a b c d"}),
+        ("APP_KEY", "base64:0123456789abcdef", {"base64:0123456789abcdef"}),
+        ("S3_KEY", "exports/orders.csv", set()),
+        ("DB_PASSWORD_FILE", "/run/secrets/db", set()),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/google/account.json", set()),
+        *((name, "ordinary", set()) for name in ("OLDPWD", "BYPASS", "TOKEN_URL", "SSH_AUTH_SOCK")),
+        *(
+            (name, "ordinary", set())
+            for name in ("KEYBOARD", "AUTHOR", "GIT_ASKPASS", "WEBHOOK_MODE")
+        ),
+    ],
+)
+def test_the_secrets_in_a_variable(name, value, secrets):
+    assert set(secrets_among([(name, value)], DEFAULTS)) == secrets
+
+
+@pytest.mark.parametrize(
+    "line", ["S3_KEY=exports/orders.csv", "FILE=/backups/postgres-1.sql", "PAGE_TOKEN=abc123456"]
+)
+def test_a_guess_does_not_refuse_a_value_that_is_handed_on(line):
+    assert parse_values(line.encode(), frozenset(["postgres"]), DEFAULTS)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "API_TOKEN: hunter22",
+        "export API_TOKEN hunter22",
+        "@daily mysql -phunter22%hunter22 db",
+        "@daily PGPASSWORD=hunt%er22 psql",
+        "@dayly curl -u me:hunter22 x",
+        "# pycron: notify-on=output notify=json://hunter22",
+    ],
+)
+def test_a_problem_quotes_no_secret(line):
+    loaded = parse_texts({Source("crontab"): line + "\n"}, Context(UTC, 0))
+    assert loaded.problems
+    assert not re.search("hunt|er22", "".join(map(str, loaded.problems)))
+    assert ("notify-on=output" in str(loaded.problems[0])) == ("notify" in line)
+
+
 def test_ordinary_variables_are_not_secret():
     variables = {"SORT_KEY": "created_at", "MAX_TOKENS": "100000", "PWD": "/srv/shop"}
     variables |= {"A_TOKEN": "exempt", "MINE": "listed", "DB": "pg://me:p%40ssword@db/x"}
@@ -105,6 +178,41 @@ def test_ordinary_variables_are_not_secret():
         ("pg_dump --no-password orders; x --ask-vault-pass site.yml --sort-key created_at", SAME),
         ("x --ssh-key ~/.ssh/id_ed25519 --key client-private.pem --secret /run/secrets/a", SAME),
         ('x --token "$A_TOKEN" --token $(cat a) --password >output; get-token staging', SAME),
+        (
+            "borg init --passphrase x; PGPASSWORD=abc psql",
+            "borg init --passphrase ***; PGPASSWORD=*** psql",
+        ),
+        ("curl -fsu me:pw a; curl --user 'me:a b' c", "curl -fsu me:*** a; curl --user 'me:***' c"),
+        ("mysqldump -u me -p'a;b' db | mysql -pxy", "mysqldump -u me -p*** db | mysql -p***"),
+        (
+            "sshpass -p pw ssh -p 22 a; redis-cli -a pw",
+            "sshpass -p *** ssh -p 22 a; redis-cli -a ***",
+        ),
+        (
+            "curl -H 'X-API-Key: a b' -H \"Cookie: s=1\"",
+            "curl -H 'X-API-Key: ***' -H \"Cookie: ***\"",
+        ),
+        (
+            """x -d '{"password":"a\\"b", "n": "c"}""" + "'",
+            """x -d '{"password":"***", "n": "c"}""" + "'",
+        ),
+        (r"""x -d "{\"apiKey\": \"ab\"}" y""", r"""x -d "{\"apiKey\": \"***\"}" y"""),
+        (
+            "x 'https://a/?api_key=abc&b=1' https://ghp_a1b2c3@h/r",
+            "x 'https://a/?api_key=***&b=1' https://***@h/r",
+        ),
+        (
+            "x 'Server=db;Pwd=abc;' 'host=db password=abc'",
+            "x 'Server=db;Pwd=***;' 'host=db password=***'",
+        ),
+        ("x https://hooks.slack.com/services/T0/B0/abc", "x https://hooks.slack.com/services/***"),
+        ('curl -u "me:$PW" -H "X-Token: $T" -H "Authorization: Bearer $T"; mysql -p"$PW"', SAME),
+        ("mysqldump -P 3306 -p db | sort -u; mkdir -p a; curl -u me a; ffmpeg -pass 2", SAME),
+        ("echo 'token: expired'; git pull https://deploy@h/r ssh://git1234@h/r", SAME),
+        (
+            "find /backups/mysql -mtime +7 -print; /usr/bin/mysql -pa",
+            "find /backups/mysql -mtime +7 -print; /usr/bin/mysql -p***",
+        ),
         ("x --password\nbackup --password; backup --token #comment", SAME),
     ],
 )
@@ -113,7 +221,7 @@ def test_commands_are_masked(command, expected):
 
 
 def test_a_flags_value_is_masked_in_output_too():
-    assert "a b c d" in set(secrets_in_command("x --token 'a b c d'", DEFAULTS))
+    assert "a b c d" in set(secrets_in("x --token 'a b c d'"))
 
 
 def test_a_secret_variables_value_is_masked_in_the_command():

@@ -11,6 +11,8 @@ import sqlite3
 
 from pycron.journal import rows, schema
 from pycron.journal.migration import common, v1, v2
+from pycron.model.options import restore_options
+from pycron.model.secrets import masked_command
 
 _VERSIONS = {1: v1, 2: v2}
 
@@ -43,9 +45,19 @@ def migrate(db: sqlite3.Connection, path: str, version: int) -> str | None:
         db.execute("BEGIN IMMEDIATE")
         rows.JOB_STATES.put(db, old.rewrite(db))
         db.execute(f"INSERT INTO pruned {common.PRUNED}")
+        _mask_commands(db)
         db.execute(f"PRAGMA user_version = {schema.VERSION}")
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return backup if is_kept else None
+
+
+def _mask_commands(db: sqlite3.Connection) -> None:
+    """Mask the secrets in stored commands that the release which stored them did not know."""
+    db.create_function(
+        "masked", 2, lambda text, options: masked_command(text, restore_options(options))
+    )
+    for table in ("definitions", "jobs"):
+        db.execute(f"UPDATE {table} SET command = masked(command, options)")
 
 
 def _back_up(db: sqlite3.Connection, backup: str, spare: int) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from pycron.model.secrets import MASK, SHORTEST
+from pycron.masking import MASK, SHORTEST
 from pycron.shell.fragments import Span
 
 _MASK = MASK.encode()
@@ -16,6 +16,13 @@ _MASK = MASK.encode()
 _CODE = rb"(?:\[[0-?]{0,48}[ -/]?[A-Za-z]|\x1b[ -/]?\w)"
 _NAME_END = rb"""(?:[\\"']|\x1b?%b){0,6}:(?!:)""" % _CODE  # two colons are a path in some code
 _HEADER = re.compile(rb"(?i)uthorization%b[ \t]{0,8}+([^\r\n]+)" % _NAME_END)
+# In a sentence, such as "Error in authorization: account locked", only a scheme shows a header.
+_IN_A_SENTENCE = re.compile(rb"[A-Za-z] a\Z")
+_CREDENTIALS = re.compile(rb"(?i)[\"']?(?:basic|bearer|digest|token|negotiate) +([^\r\n]+)")
+_COLOURS = rb"(?:\x1b\[[0-9;]{0,48}[mK]){0,4}"
+_COLOUR = re.compile(rb"\x1b(?:\[[0-9;]{0,48}[mK]|(?:\[[0-9;]{0,48})?\Z)")
+_IN_COLOURS = b"\x1b[0123456789;mK"
+_LONGEST_COLOURING = 256  # bytes of codes within one secret that is still being written
 _REST_OF_LINE = re.compile(rb"[^\r\n]*")
 _WORD = re.compile(rb"\w")
 _QUOTED_BYTE = rb"(?:%|\\x)[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}"  # in a URL or a string
@@ -63,23 +70,32 @@ class Secrets:
         self.longest = max(map(len, self._sorted), default=0)
 
     def spans(self, data: bytes, is_complete: bool) -> Iterator[Span]:
+        has_colour = bool(self._by_anchor) and b"\x1b" in data
+        # Without every byte that a colour code can have, a secret reads the same, coloured or not.
+        searched = data.translate(None, _IN_COLOURS) if has_colour else data
         for anchor, spellings in self._by_anchor.items():
-            for spelling in spellings if contains(data, anchor) else ():
-                if spelling != anchor and not contains(data, spelling):
-                    continue
-                is_word, start = _is_word(spelling), -1
-                while (start := data.find(spelling, start + 1)) >= 0:
-                    end = start + len(spelling)
+            if not contains(
+                searched, anchor.translate(None, _IN_COLOURS) if has_colour else anchor
+            ):
+                continue
+            for spelling in spellings:
+                is_word = _is_word(spelling)
+                for start, end in _occurrences(data, spelling, has_colour):
                     is_known = is_complete or end < len(data)
                     if not is_word or (is_known and _stands_alone(data, start, end)):
                         yield start, end
 
     def undecided_from(self, data: bytes) -> int:
-        """Where the end of the data starts to look like the beginning of a secret."""
-        first = max(0, len(data) - self.longest)
-        for start in range(max(first, data.rfind(b"\n", first) + 1), len(data)):
+        """Return where the end of the data starts to look like the beginning of a secret."""
+        first = max(0, len(data) - self.longest - _LONGEST_COLOURING)
+        first = max(first, data.rfind(b"\n", first) + 1)
+        has_colour = data.find(b"\x1b", first) >= 0
+        for start in range(
+            first if has_colour else max(first, len(data) - self.longest), len(data)
+        ):
             if data[start] in self._first_bytes:
-                index = bisect_left(self._sorted, tail := data[start:])
+                tail = _COLOUR.sub(b"", data[start:]) if has_colour else data[start:]
+                index = bisect_left(self._sorted, tail)
                 for spelling in self._sorted[index : index + 2]:
                     if spelling.startswith(tail) and (spelling != tail or _is_word(spelling)):
                         return start
@@ -103,6 +119,24 @@ class Secrets:
 
 
 secrets_for = lru_cache(maxsize=64)(Secrets)
+
+
+def _occurrences(data: bytes, spelling: bytes, has_colour: bool) -> Iterator[Span]:
+    if has_colour:
+        pattern, start = _in_any_colours(spelling), -1
+        while found := pattern.search(data, start + 1):
+            start = found.start()
+            yield found.span()
+    elif contains(data, spelling):
+        start = -1
+        while (start := data.find(spelling, start + 1)) >= 0:
+            yield start, start + len(spelling)
+
+
+@lru_cache(maxsize=256)
+def _in_any_colours(spelling: bytes) -> re.Pattern[bytes]:
+    """Return a pattern for a secret with colour codes anywhere in it, as `grep --color` leaves."""
+    return re.compile(_COLOURS.join(re.escape(bytes([byte])) for byte in spelling))
 
 
 def _is_word(spelling: bytes) -> bool:
@@ -131,8 +165,8 @@ class Masker:
 
     def release_if_harmless(self) -> bytes:
         """A letter or two is most likely chance. If a secret does follow, its rest is masked."""
-        held = len(self._recent) - self._secrets.undecided_from(self._recent)
-        return self.feed(b"", is_complete=True) if held <= _HARMLESS else b""
+        held = _COLOUR.sub(b"", self._recent[self._secrets.undecided_from(self._recent) :])
+        return self.feed(b"", is_complete=True) if len(held) <= _HARMLESS else b""
 
     def feed(self, data: bytes, is_complete: bool = False) -> bytes:
         data, position = self._recent + data, self._passed
@@ -155,9 +189,17 @@ class Masker:
         if self._is_in_header and (rest := _REST_OF_LINE.match(data, self._passed)):
             spans.append((self._passed - 1, rest.end()))
         if contains(data, b"uthorization") or contains(data, b"UTHORIZATION"):
-            spans += (found.span(1) for found in _HEADER.finditer(data))
+            spans += _authorizations(data)
         self._is_in_header = any(end == len(data) for _, end in spans)
         return spans
+
+
+def _authorizations(data: bytes) -> Iterator[Span]:
+    for header in _HEADER.finditer(data):
+        if not _IN_A_SENTENCE.search(data, max(0, header.start() - 3), header.start()):
+            yield header.span(1)
+        elif credentials := _CREDENTIALS.search(data, *header.span(1)):
+            yield credentials.span(1)
 
 
 def contains(data: bytes, part: bytes) -> bool:

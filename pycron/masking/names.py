@@ -1,0 +1,95 @@
+"""The one definition of a secret's name.
+
+It holds alike for variables, flags, headers, query strings, connection strings and JSON keys.
+"""
+
+import re
+from collections.abc import Collection
+from enum import Enum, auto
+from functools import lru_cache
+
+# Every name that `_kind_of` can take for a secret's has one of these in it.
+CUES = "pass|pw|secret|token|key|auth|cookie|cred|hook|dsn"
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
+_SECRET_WORD = re.compile(
+    r".*(?:password|passwd|passphrase|secret|token)|(?!ask|by|com|multi).*pass|.*pwd|dbpw|pw"
+    r"|(?:api|access|private|secret|auth|licen[cs]e)key"
+)
+_URL_WORD = re.compile(r".*webhook|dsn")
+# These are a secret's name only as its last word, as in REDISCLI_AUTH but not SSH_AUTH_SOCK.
+_LAST_WORD = re.compile(r"auth|authorization|cookie|credentials?|creds")
+# After a secret's word, these name something about the secret.
+_ABOUT = re.compile(
+    r"file|path|dir|folder|ur[il]|endpoint|host|id|arn|name|user(?:name)?|type|mode|method|version"
+    r"|command|cmd|stdin|fd|header|prefix|policy|algorithm|store|provider|backend|region|enabled"
+    r"|required|ttl|timeout|lifetime|expir\w+|length|len|size|count|limit|min|max"
+)
+_SWITCHES = ("no", "ask", "prompt", "skip", "with", "without", "use", "show", "print", "generate")
+_OF_PAGING = ("page", "next", "continuation", "pagination", "sync", "resume")
+_SETTING = re.compile(r"(?i)[0-9]{1,3}|true|false|yes|no|on|off|none|null")
+_PATH = re.compile(r"(?:~|\.\.?|/[a-z]+)/|[\w./-]*[\w-]\.[a-z][a-z0-9]{1,6}\Z")
+_SHORTEST_KEY = 16
+
+
+class _Kind(Enum):
+    SECRET = auto()
+    URL = auto()  # a secret if its value is a URL
+    KEY = auto()  # a secret if its value is long, and no path
+    CURSOR = auto()  # a token that most likely only marks a place in a list
+
+
+def is_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
+    """Tell whether a value is to be masked. `listed` is the job's `secrets` option."""
+    if is_surely_secret(name, value, listed):
+        return True
+    kind = None if f"-{name}" in listed else _kind_of(name)
+    is_key = len(value.encode(errors="replace")) >= _SHORTEST_KEY and not looks_like_path(value)
+    return kind is _Kind.CURSOR or (kind is _Kind.KEY and is_key)
+
+
+def is_surely_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
+    """Tell whether a name leaves no doubt. Only then may its value be refused."""
+    if name in listed or f"-{name}" in listed:
+        return f"-{name}" not in listed
+    kind = _kind_of(name)
+    if kind is _Kind.URL:
+        return "://" in value
+    return kind is _Kind.SECRET and not _SETTING.fullmatch(value)
+
+
+def may_be_secret(name: str, listed: Collection[str] = ()) -> bool:
+    """Tell whether any value could be a secret under this name."""
+    return name in listed or _kind_of(name) is not None
+
+
+def is_switch(flag: str) -> bool:
+    """Tell whether a flag takes no value, as `--no-password` and `--ask-vault-pass` do not."""
+    return re.split("[-_]", flag.lstrip("-").lower())[0] in _SWITCHES
+
+
+def looks_like_path(value: str) -> bool:
+    return _PATH.match(value) is not None
+
+
+@lru_cache(maxsize=1024)
+def _kind_of(name: str) -> _Kind | None:
+    if name in ("PWD", "OLDPWD"):
+        return None
+    words = [word.lower() for word in _WORD.findall(name)]
+    if any(map(_URL_WORD.fullmatch, words)):
+        return _Kind.URL
+    for index, word in reversed(list(enumerate(words))):
+        before = words[index - 1] if index else ""
+        if _SECRET_WORD.fullmatch(word) or (
+            word == "key" and _SECRET_WORD.fullmatch(before + word)
+        ):
+            return _Kind.CURSOR if word == "token" and before in _OF_PAGING else _Kind.SECRET
+        is_last = words[index + 1 :] in ([], ["base"])
+        if (word == "key" and before) or (
+            is_last and (word == "key" or _LAST_WORD.fullmatch(word))
+        ):
+            return _Kind.KEY if word == "key" or word.startswith("cred") else _Kind.SECRET
+        if _ABOUT.fullmatch(word):
+            return None
+    return None

@@ -1,0 +1,180 @@
+"""Finding the secrets in a text by what stands beside them: a name, a flag or a URL."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from pycron.masking import MASK, names
+from pycron.shell.fragments import (
+    Span,
+    assigned_value,
+    next_operand,
+    starts_with_expansion,
+    strip_quotes,
+    word_at,
+)
+
+_URL_LOGIN = re.compile(r"(?i)(https?)?://([^\s/:@'\"]{0,200})(?::([^\s/]{0,2000}))?@")
+_PLAIN_USER = re.compile(r"[A-Za-z._-]{1,15}|.{0,5}")
+# Services whose URL is itself the secret.
+_SECRET_URL = re.compile(
+    r"://(?:hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)"
+    r"([\w/:$-]+)"
+)
+_BEARER = re.compile(r"(?i)\b(?:bearer|authorization: *(?:basic|token)) +([\w.~+/=:|-]+)")
+_ASSIGNED = re.compile(r"(?<![\w-])([\w-]++)=")
+_FLAG = re.compile(r"-(?<![\w-]-)[\w-]++(?=[ \t\\])")
+# A key of JSON or of a Python dict, whose quotes may be escaped for the shell.
+_KEY = re.compile(r"""(\\?["'])([\w.-]++)\1\s*+:\s*+(\\?["']|(?=[0-9]))""")
+# Lower-case words before a colon are most often prose, unless they are given as a header.
+_HEADER = re.compile(r"""(?:^|(-H ?|--header[ =])?(["']))([\w-]++): *+(?![/\s])""", re.MULTILINE)
+_LONGEST_VALUE = 2000
+# Flags with no name to go by: the programs that have one, and what comes before the secret.
+_SHORT_FLAGS = {
+    r"mysql\w*|mariadb[\w-]*|7z[ar]?|rar": r"-p(?=\S)",
+    r"sshpass|mongo\w*|(?:docker|podman) login": r"-p ?",
+    r"curl|lftp|smbclient|http": r"(?:-[A-Za-z]*u|-U|--(?:proxy-)?user)[ =]?",
+    r"redis-cli|valkey-cli": r"-a ?",
+    r"zip|unzip|sqlcmd|bcp|mosquitto_pub": r"-P ?",
+    r"openssl": r"-k ",
+}
+# Not as the end of any path, such as /var/lib/mysql.
+_PROGRAM = re.compile(
+    rf"(?:(?<![\w/.=-])|(?<=bin/))(?:{'|'.join(f'({each})' for each in _SHORT_FLAGS)}) "
+)
+_FLAG_OF_PROGRAM = [
+    re.compile(rf"(?:[^|;&\n]{{0,{_LONGEST_VALUE}}}? )??{flag}") for flag in _SHORT_FLAGS.values()
+]
+_USER_THEN_PASSWORD = re.compile(r"""["']?[^\s:,%'"]*[:,%]""")
+_MAY_HAVE_NAME = re.compile(names.CUES)
+
+
+def find_secrets(text: str, listed: Collection[str] = ()) -> list[Span]:
+    """Return where the secrets stand. A reference such as `$API_TOKEN` is none."""
+    lower = text.lower()
+    spans: list[Span] = []
+    if listed or _MAY_HAVE_NAME.search(lower):
+        for find in (_assigned_values, _flag_values, _key_values, _header_values):
+            spans += find(text, listed)
+    if " -" in text:
+        spans += _short_flag_values(text)
+    if "://" in text:
+        spans += _in_urls(text)
+    if "bearer" in lower or "authorization" in lower:
+        spans += (found.span(1) for found in _BEARER.finditer(text))
+    return [span for span in spans if _is_literal(text[span[0] : span[1]])]
+
+
+def without_secrets(text: str, listed: Collection[str] = ()) -> str:
+    return hide(text, find_secrets(text, listed))
+
+
+def hide(text: str, spans: Iterable[Span]) -> str:
+    parts: list[str] = []
+    position = 0
+    for start, end in sorted(spans):
+        if start >= position:
+            parts += text[position:start], MASK
+        position = max(position, end)
+    return "".join(parts) + text[position:]
+
+
+def secrets_in(text: str, listed: Collection[str] = ()) -> Iterator[str]:
+    """Yield each secret as it is written, and as the shell, JSON or a URL's reader has it."""
+    for start, end in find_secrets(text, listed):
+        written = text[start:end]
+        forms = [written, strip_quotes(written), re.sub(r"\\(.)", r"\1", written)]
+        yield from dict.fromkeys([*forms, _percent_decoded(written)])
+
+
+def has_url_password(text: str) -> bool:
+    return any(found[3] for found in _URL_LOGIN.finditer(text))
+
+
+def _is_literal(written: str) -> bool:
+    return bool(strip_quotes(written)) and not starts_with_expansion(written)
+
+
+def _percent_decoded(text: str) -> str:
+    """Decode as `urllib.parse.unquote` does, whose package the scheduler does not load."""
+    raw = text.encode(errors="surrogateescape") if "%" in text else b""
+    raw = re.sub(b"%([0-9A-Fa-f]{2})", lambda found: bytes([int(found[1], 16)]), raw)
+    return raw.decode(errors="surrogateescape") or text
+
+
+def _in_urls(text: str) -> Iterator[Span]:
+    for found in _URL_LOGIN.finditer(text):
+        is_web, user, password = found.groups()
+        if password:
+            yield found.span(3)
+        is_token_alone = password in (None, "", "x-oauth-basic")
+        if is_web and is_token_alone and not _PLAIN_USER.fullmatch(user):
+            yield found.span(2)
+    yield from (found.span(1) for found in _SECRET_URL.finditer(text))
+
+
+def _assigned_values(text: str, listed: Collection[str]) -> Iterator[Span]:
+    """Find `NAME=value`: of a variable, a flag, a query or a connection string."""
+    end = 0
+    for name in _ASSIGNED.finditer(text):
+        # The name is tried first, since reading every value would take quadratic time.
+        if name.start() < end or not names.may_be_secret(name[1], listed):
+            continue
+        start, stop = assigned_value(text, name.start(), name.end())
+        if names.is_secret(name[1], strip_quotes(text[start:stop]), listed):
+            end = stop
+            yield start, stop
+
+
+def _flag_values(text: str, listed: Collection[str]) -> Iterator[Span]:
+    """Find `--token VALUE`. Unlike what follows an `=`, the next word may be no value."""
+    end = 0
+    for flag in _FLAG.finditer(text):
+        name = flag[0]
+        if flag.start() < end or not names.may_be_secret(name, listed) or names.is_switch(name):
+            continue
+        start, stop = next_operand(text, flag.end()) or (0, 0)
+        value = strip_quotes(text[start:stop])
+        if value and names.is_secret(name, value, listed) and not names.looks_like_path(value):
+            end = stop
+            yield start, stop
+
+
+def _key_values(text: str, listed: Collection[str]) -> Iterator[Span]:
+    """Find `"password": "VALUE"`."""
+    for key in _KEY.finditer(text):
+        name, quote = key[2], re.escape(key[3])
+        if not names.may_be_secret(name, listed):
+            continue
+        character = r"(?:\\.|.)" if key[3] == '"' else "."
+        rest = rf"{character}*?(?={quote})" if quote else "[0-9]+"
+        value = re.compile(rest).match(text, key.end(), key.end() + 10 * _LONGEST_VALUE)
+        if value and names.is_secret(name, value[0], listed):
+            yield value.span()
+
+
+def _header_values(text: str, listed: Collection[str]) -> Iterator[Span]:
+    """Find `X-API-Key: VALUE`, from the start of a line or of a quotation to its end."""
+    for header in _HEADER.finditer(text):
+        flag, quote, name = header.groups()
+        is_prose = not flag and name.isalpha() and not name.isupper()
+        if is_prose or not names.may_be_secret(name, listed):
+            continue
+        value = text[header.end() : header.end() + _LONGEST_VALUE].partition(quote or "\n")[0]
+        if "$" not in value.partition(" ")[2][:1] and names.is_secret(name, value, listed):
+            scheme = re.match(r"(?i)(?:basic|bearer|token) +|", value)
+            yield header.end() + (scheme.end() if scheme else 0), header.end() + len(value)
+
+
+def _short_flag_values(text: str) -> Iterator[Span]:
+    """Find `mysqldump -pVALUE`, `curl -u me:VALUE` and the like."""
+    for program in _PROGRAM.finditer(text):
+        flag = _FLAG_OF_PROGRAM[(program.lastindex or 1) - 1].match(text, program.end())
+        if not flag:
+            continue
+        start, stop = word_at(text, flag.end())
+        takes_user = re.search(r"(?:[uU]|user)[ =]?$", flag[0])
+        if not takes_user:
+            yield start, stop
+        elif user := _USER_THEN_PASSWORD.match(text, start, stop):
+            is_quoted_whole = text[start] in "'\"" and text[stop - 1] == text[start]
+            yield user.end(), stop - is_quoted_whole
