@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from pycron.config.accounts import current_user, find_account
 from pycron.config.dialects import DIALECTS
+from pycron.config.env_files import read_env_files
 from pycron.config.pipefail import pipefail_shell
 from pycron.config.secret_files import given_credential, read_credential, read_secrets_dir
-from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.masking.spans import secrets_in
 from pycron.model.job import Call, Job
@@ -234,7 +234,7 @@ class Environments:
         try:
             process = self.for_command(job, command)
         except (PycronError, OSError):
-            bare = job.options._replace(env_file=None, secrets_dir=None)
+            bare = job.options._replace(env_file=(), secrets_dir=None)
             process = self.for_command(job._replace(options=bare), command)
         try:
             if directory := process.directory:
@@ -319,8 +319,8 @@ def _with_files(environment: Environment, job: Job) -> tuple[dict[bytes, bytes],
     user = job.origin.private_to if environment.identity else None
     if not (options.env_file or options.secrets_dir):
         return environment.variables, ()
-    found = read_env_file(options.env_file, user) if options.env_file else {}
     from_secrets_dir = read_secrets_dir(options.secrets_dir, user) if options.secrets_dir else {}
+    found = read_env_files(options, user, environment.variables, from_secrets_dir)
     secrets = [
         value for name, value in from_secrets_dir.items() if f"-{name}" not in options.secrets
     ]

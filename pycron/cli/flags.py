@@ -11,7 +11,7 @@ from pycron.client import times
 from pycron.config.secret_files import given_credential
 from pycron.errors import PycronError, UsageError
 from pycron.model.filters import Period
-from pycron.model.options import read_options
+from pycron.model.options import read_options, repeats
 from pycron.model.settings import Settings
 from pycron.schedule.zones import Zone
 
@@ -212,7 +212,7 @@ def job_options(pairs: Sequence[str], **named: Any) -> dict[str, Any]:
         if not has_value or key == "name":
             raise UsageError("--option takes KEY=VALUE, for any job option but name")
         read("--option", read_options, {key: value})
-        options[key] = value
+        options[key] = [*options.get(key, ()), value] if repeats(key) else value
     return options
 
 

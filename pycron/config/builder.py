@@ -13,10 +13,10 @@ from pycron.config.calendar_files import CalendarFiles
 from pycron.config.calendars import build_calendar, warn_if_no_slot
 from pycron.config.dates import Dates
 from pycron.config.dialects import PYCRON, Dialect
+from pycron.config.env_files import read_env_files
 from pycron.config.pipefail import pipefail_shell
 from pycron.config.problems import Report
 from pycron.config.secret_files import read_secrets_dir
-from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.model.job import Job, Origin
 from pycron.model.options import DEFAULTS, OPTIONS, CatchUp, Nodes, Options, Overlap, differing
@@ -263,7 +263,7 @@ class Builder:
         # A missing file fails its own runs later, so that it cannot keep other jobs from loading.
         if options.env_file and not self._prefix:
             try:
-                read_env_file(options.env_file)
+                read_env_files(options)
             except PycronError as error:
                 self.report.warn(error.message, "runs fail until it can be read")
 

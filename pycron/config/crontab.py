@@ -16,7 +16,7 @@ from pycron.config.sender import REFERENCE
 from pycron.config.variables import ANY_ASSIGNMENT, ASSIGNMENT, Variables, may_hold_comment, unquote
 from pycron.errors import PycronError
 from pycron.masking.spans import find_secrets
-from pycron.model.options import OPTIONS, MailOn, read_option
+from pycron.model.options import OPTIONS, MailOn, add_option, read_option
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
 
@@ -100,7 +100,7 @@ class CrontabReader:
     def _read_directive(self, text: str, *, for_later_lines: bool) -> None:
         self._hide_urls()
         errors = self._report.errors
-        values: dict[str, Any] = {}
+        values = {} if for_later_lines else self._pending
         for word in self._split_options(text):
             key, has_value, value = word.partition("=")
             try:
@@ -110,7 +110,7 @@ class CrontabReader:
                     )
                 if for_later_lines and key == "name":
                     raise PycronError("a name cannot be a default", "use '# pycron: name=...'", key)
-                values.update([self._read_option(key, value)])
+                add_option(values, *self._read_option(key, value))
             except PycronError as error:
                 self._report.error(error)
                 if self._report.errors - errors >= _MOST_ERRORS_A_LINE:
@@ -118,7 +118,6 @@ class CrontabReader:
         if for_later_lines:
             self._defaults = self._defaults._replace(**values)
         else:
-            self._pending.update(values)
             self._pending_line = self._pending_line or self._report.line
             self._pending_is_broken |= self._report.errors > errors
 

@@ -24,7 +24,7 @@ from pycron.config.discover import (
 from pycron.config.periodic import ANACRONTAB, Supplied, from_anacrontab, is_run_by
 from pycron.config.problems import Problem
 from pycron.config.trust import distrust
-from pycron.config.variables import read_env_file
+from pycron.config.variables import read_system_environment
 from pycron.errors import PycronError
 from pycron.model.settings import Settings
 from pycron.root import rooted
@@ -214,7 +214,7 @@ class Files:
         """Read the system's variables. While the file is unreadable or away, the last ones stay."""
         if isinstance(found, File):
             try:
-                variables = read_env_file(found.source.path, strict=False)
+                variables = read_system_environment(found.source.path)
                 self.environment = {k: v for k, v in variables.items() if k not in _PERSONAL}
             except PycronError as error:
                 reading.skipped.append(Skipped(found.source.path, error.message))

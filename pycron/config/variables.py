@@ -1,16 +1,14 @@
-"""`NAME=value` lines, in crontabs and in environment files."""
+"""`NAME=value` lines, in crontabs and in /etc/environment."""
 
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 
-from pycron.config.secret_files import read_file
-from pycron.errors import PycronError
+from pycron.config.env_files import read_env_text
 
 ASSIGNMENT = re.compile(r"""(["']?)([A-Za-z_][\w.:-]*)\1\s*=\s*(.*)""")
 # Other crons take any word for a name, and blanks too between quotes.
 ANY_ASSIGNMENT = re.compile(r"""(["']?)((?<=["'])[^="']+|[^\s=]+)\1\s*=\s*(.*)""")
-_MAX_ENV_FILE = 1 << 20
 
 
 def unquote(value: str) -> str:
@@ -50,18 +48,13 @@ class Variables(Mapping[str, str]):
         return sum(1 for _ in self)
 
 
-def read_env_file(path: str, user: str | None = None, *, strict: bool = True) -> dict[str, str]:
-    """Read an env-file, with the rights of `user` if given."""
-    text = read_file("env-file", path, _MAX_ENV_FILE, user).decode("utf-8-sig", "surrogateescape")
-    lines = re.split(r"\r\n?|\n", text)
+def read_system_environment(path: str) -> dict[str, str]:
+    """Read /etc/environment, which no shell reads and which `printenv` often wrote.
+
+    So nothing is filled in, and a line that is no assignment is passed over.
+    """
     variables = {}
-    for number, line in enumerate(map(str.strip, lines), 1):
+    for line in map(str.strip, read_env_text(path).split("\n")):
         if (found := ASSIGNMENT.fullmatch(line.removeprefix("export "))) and "\0" not in line:
             variables[found[2]] = unquote(found[3])
-            if strict and may_hold_comment(found[3]):
-                doubt = "has a # that may or may not start a comment"
-                fix = "quote the whole value, or give the comment its own line"
-                raise PycronError(f"line {number} of env-file {path} {doubt}; {fix}")
-        elif strict and line and line[0] != "#":
-            raise PycronError(f"line {number} of env-file {path} is not NAME=value")
     return variables

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
+from pycron.config.env_files import env_file_paths
 from pycron.doctor.scope import masked_in_paths, starting_scope
 from pycron.environment import Prepared
 from pycron.model.job import Job
@@ -27,8 +28,7 @@ def _modified(job: Job, prepared: Prepared, since: float) -> list[str]:
     process, secrets = prepared.process, prepared.secrets()
     scope = starting_scope(process, process.directory or ".", secrets)
     files = dict.fromkeys(_programs(job, scope), "the program")
-    if job.options.env_file:
-        files[job.options.env_file] = "the env-file"
+    files |= dict.fromkeys(env_file_paths(job.options), "the env-file")
     # Root looks on a user's behalf, and must tell them nothing of files that are not theirs.
     owner = process.identity.uid if process.identity and job.origin.private_to else None
     fates = ((kind, path, _fate(path, since, owner)) for path, kind in files.items())

@@ -74,7 +74,7 @@ def job_from_essentials(name: str, line: int, told: list[Any]) -> Job:
         schedule=Reboot(),
         zone=get_zone("UTC"),
         command=command,
-        options=given._replace(secrets=tuple(given.secrets)),
+        options=given._replace(secrets=tuple(given.secrets), env_file=tuple(given.env_file)),
         variables=variables,
         origin=Origin(*origin),
         line=line,

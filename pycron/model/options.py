@@ -72,6 +72,7 @@ class Kind(NamedTuple):
     read: Callable[[str], Any]
     write: Callable[[Any], Any] = lambda value: value
     restore: Callable[[Any], Any] = lambda value: value  # undoes `write`, and checks nothing
+    repeats: bool = False  # whether giving the option again adds to it
 
 
 def _integer(low: int, high: int) -> Kind:
@@ -107,6 +108,15 @@ def _list_of(item: Kind) -> Kind:
         write=lambda values: list(map(item.write, values)),
         restore=lambda values: tuple(map(item.restore, values)),
     )
+
+
+def _write_paths(paths: tuple[str, ...]) -> str | list[str]:
+    """Write a lone path as a string, on which the digests of existing jobs rest."""
+    return paths[0] if len(paths) == 1 else list(paths)
+
+
+def _restore_paths(written: str | list[str]) -> tuple[str, ...]:
+    return (written,) if isinstance(written, str) else tuple(written)
 
 
 def _read_flag(text: str) -> bool:
@@ -210,6 +220,8 @@ PATTERN = Kind("REGEX|auto|none", _read_pattern)
 PRODUCT = Kind("PATH", _read_produces)
 TEXT = Kind("TEXT", str)
 PATH = Kind("PATH", str)
+# A path may hold blanks and commas, so no text is split.
+PATHS = Kind("PATH", lambda text: (text,), _write_paths, _restore_paths, repeats=True)
 NAME = Kind("NAME", _read_name)
 FLAG = Kind("true|false", _read_flag)
 ZONE = Kind("ZONE", lambda text: get_zone(text).name)
@@ -247,7 +259,7 @@ class Options(NamedTuple):
     tz: Annotated[str | None, ZONE, "The schedule's time zone"] = None
     cwd: Annotated[str | None, PATH, "The working directory"] = None
     user: Annotated[str | None, NAME, "Run as this user; needs root"] = None
-    env_file: Annotated[str | None, PATH, "NAME=value lines, read at each start"] = None
+    env_file: Annotated[tuple[str, ...], PATHS, "NAME=value lines; repeat it for more files"] = ()
     secrets: Annotated[tuple[str, ...], VARIABLES, "More variables to mask; -NAME exempts"] = ()
     secrets_dir: Annotated[str | None, PATH, "Each file there is a secret variable"] = None
     mask: Annotated[bool, FLAG, "Hide secrets in the output and the command"] = True
@@ -349,7 +361,24 @@ def read_option(key: str, text: str) -> tuple[str, Any]:
 
 def read_options(written: Mapping[str, Any], base: Options = DEFAULTS) -> Options:
     """Options from TOML, JSON or flags."""
-    return base._replace(**dict(read_option(key, as_text(value)) for key, value in written.items()))
+    fields: dict[str, Any] = {}
+    for key, value in written.items():
+        is_repeated = repeats(key) and isinstance(value, list | tuple)
+        for each in (value or [""]) if is_repeated else [value]:
+            add_option(fields, *read_option(key, as_text(each)))
+    return base._replace(**fields)
+
+
+def repeats(key: str) -> bool:
+    """Tell whether giving this option again adds to it."""
+    option = OPTIONS.get(key.replace("_", "-"))
+    return option is not None and option.kind.repeats
+
+
+def add_option(fields: dict[str, Any], field: str, value: Any) -> None:
+    """Put what `read_option` gave among the options that were written in the same place."""
+    adds = value and repeats(field)
+    fields[field] = fields.get(field, ()) + value if adds else value
 
 
 def as_text(value: Any) -> str:

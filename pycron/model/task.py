@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from pycron.errors import PycronError, UsageError
 from pycron.model.job import TASK_TRIGGER, Job
-from pycron.model.options import DEFAULTS, Options, as_text, read_options, write_options
+from pycron.model.options import DEFAULTS, Options, read_options, write_options
 from pycron.model.run import Cause, Run
 from pycron.model.secrets import masked_command
 from pycron.schedule.triggers import Manual
@@ -137,9 +137,9 @@ def _failing_with(message: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=16)
-def _options(defaults: Options, *written: tuple[str, str]) -> Options:
-    """Read once for all the tasks of a batch."""
-    return read_options(dict(written), defaults)
+def _options(defaults: Options, written: str) -> Options:
+    """Read the options' JSON once for all the tasks of a batch."""
+    return read_options(json.loads(written), defaults)
 
 
 def task_job(name: str, spec: str | None, defaults: Options) -> Job:
@@ -147,9 +147,7 @@ def task_job(name: str, spec: str | None, defaults: Options) -> Job:
     parsed = json.loads(spec or task_spec(""))
     program = tuple(parsed["program"]) if parsed["program"] else None
     try:
-        options = _options(
-            defaults, *((key, as_text(value)) for key, value in parsed["options"].items())
-        )
+        options = _options(defaults, json.dumps(parsed["options"]))
     except PycronError as error:  # submitted by a newer release: this task fails, and no other
         options, program = defaults, _failing_with(error.message)
     if parsed.get("masked"):

@@ -133,7 +133,7 @@ def test_the_alert_has_the_changes_and_is_not_overtaken(tmp_path):
     writer, poller, sent = Writer(str(tmp_path / "journal.db"), Settings(), print), Poller(), []
     writer.recover()
     part = Changes(writer, poller, str(tmp_path), sent.append)
-    options = DEFAULTS._replace(env_file=str(tmp_path / "env"))
+    options = DEFAULTS._replace(env_file=(str(tmp_path / "env"),))
     job = Job("job", "@manual", Manual(), get_zone("UTC"), "sh -c true; ./gone", options)
     (tmp_path / "env").touch()
     for number, state in ((1, SUCCEEDED), (2, FAILED)):

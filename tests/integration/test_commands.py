@@ -295,14 +295,6 @@ def test_commands_keep_their_bytes_in_a_locale_that_is_not_utf8(box):
     assert box.run("submit", "--wait", "--batch", box.write("batch", "echo é")).stdout == "é\n"
 
 
-def test_an_env_file_value_that_may_end_in_a_comment_is_refused(box):
-    box.write("JOBS.TOML", '[jobs.a]\nschedule = "@manual"\ncommand = "echo $A"\nenv-file = "env"')
-    box.write("env", "A='one # two'\n")
-    assert box.run("trigger", "a", "--file", "JOBS.TOML").stdout == "one # two\n"
-    box.write("env", "A=one # two\n")
-    assert "line 1 of env-file" in box.run("trigger", "a", "--file", "JOBS.TOML", expect=1).stderr
-
-
 def test_a_waiting_batch_is_explained_and_can_be_cancelled_whole(box):
     box.write("batch", "sleep 99\n" * 500)
     kept, idle = (box.json("submit", "--batch", "batch", "--in", "1h")["name"] for _ in range(2))

@@ -13,17 +13,17 @@ from pycron.cluster.address import open_pool
 from pycron.config.builder import Context, Source
 from pycron.config.dates import decode, read_dates
 from pycron.config.dialects import DIALECTS
+from pycron.config.env_files import read_env_files
 from pycron.config.ical import read_ical
 from pycron.config.load import parse_texts
 from pycron.config.periodic import from_anacrontab, is_run_by
 from pycron.config.secret_files import read_secrets_dir
 from pycron.config.sender import read_sender
-from pycron.config.variables import read_env_file
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Backlog, Bookmark
 from pycron.masking.masker import Secrets
 from pycron.model.job import listing_of
-from pycron.model.options import DEFAULTS
+from pycron.model.options import DEFAULTS, Options
 from pycron.model.run import Run
 from pycron.output.values import parse_values
 from pycron.schedule import zones
@@ -177,13 +177,15 @@ def anacrontabs(text):
     assert is_run_by({source: crontab}, Source("/etc/cron.daily")) in (True, False)
 
 
-_LINES = "A = export ' \" # \r \t \0 \ufeff \udc80 TOKEN :// : @ ?password= %41"
+_LINES = (
+    "A = export ' \" # \r \t \0 \ufeff \udc80 TOKEN :// : @ ?password= %41 $A ${ :- } $( ) ` \\"
+)
 
 
 @reader(["A=1\nexport B='c d'\n# e\n"], _LINES)
 def env_files(text):
     Path("env").write_bytes(as_bytes(text))
-    for name, value in read_env_file("env").items():
+    for name, value in read_env_files(Options(env_file=("env",))).items():
         assert b"\0" not in os.fsencode(name + value)
         assert "=" not in name
 

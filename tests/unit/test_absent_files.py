@@ -10,8 +10,8 @@ import pytest
 
 from pycron.config import files
 from pycron.config.accounts import current_user
+from pycron.config.env_files import read_env_text
 from pycron.config.load import Loader
-from pycron.config.variables import read_env_file
 from pycron.daemon import reload
 from pycron.errors import PycronError
 from pycron.model.settings import Settings
@@ -204,7 +204,7 @@ def test_a_hung_env_file_is_waited_for_once(box, hang):
     hung = hang("stat", path := box.write("env", "A=1"))
     for _ in range(3):
         with pytest.raises(PycronError, match="does not answer"):
-            read_env_file(str(path))
+            read_env_text(str(path))
     assert len(hung.calls) == 1
 
 

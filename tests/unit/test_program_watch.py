@@ -220,7 +220,7 @@ def test_one_that_a_deploy_has_just_replaced_still_counts(world):
 def test_one_that_an_env_file_has_moved_has_not_gone(world):
     old, env = world.make("v1/run"), world.folder / "env"
     env.write_text(f"APP={old.parent}")
-    world.load("$APP/run", env_file=str(env))
+    world.load("$APP/run", env_file=(str(env),))
     world.succeed()
     env.write_text(f"APP={world.make('v2/run').parent}")
     old.unlink()

@@ -1,0 +1,185 @@
+"""Reading a job's env files, which people also feed to their shell or their application.
+
+A value that begins with a quote is read as a shell reads it. Any other is the rest of its line,
+as written, up to a comment. Outside single quotes, the job's variables are filled in. What only a
+shell could work out is an error, and no error quotes the file.
+"""
+
+import os
+import re
+from collections import ChainMap
+from collections.abc import Mapping
+from functools import partial
+
+from pycron.config.accounts import find_account
+from pycron.config.secret_files import read_file
+from pycron.errors import PycronError
+from pycron.model.options import Options
+from pycron.model.secrets import is_secret
+from pycron.shell.quoting import DOUBLE_QUOTED, SINGLE_QUOTED, unquote
+
+_MAX_SIZE = 1 << 20
+_BLANKS = r"[^\S\n]*+"
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
+# A byte-order mark can open any line of files that were joined.
+_GAP = re.compile(r"(?:[\s\ufeff]++|#.*+)*+")
+_START = re.compile(
+    rf"""(?P<export>export[^\S\n]++)?(["']?)(?P<name>[A-Za-z_][\w.:-]*+)\2{_BLANKS}="""
+)
+_OPENING_QUOTE = re.compile(rf"""{_BLANKS}(?=["'])""")
+# The last two are for 'it'\''s' and "$HOME"/bin. Other text after a quote, as in "{"a": 1}",
+# means that the author did not intend the quote to close there.
+_PIECE = re.compile(
+    rf"""{SINGLE_QUOTED}|{DOUBLE_QUOTED}|\\["']|[/:][\w/:.${{}}-]*+(?!\S)""", re.DOTALL
+)
+_REST_OF_LINE = re.compile(r".*")
+_COMMENT = re.compile(r"\s#")
+_EXPANSION = re.compile(
+    rf"""(?P<escape>\\.) | \$\$
+    | \$(?P<bare>{_NAME})
+    | \$\{{(?P<braced>{_NAME})(?::-(?P<fallback>[^{{}}"']*+))?\}}
+    | (?P<operator>\$\{{{_NAME}[-:+=?#%/][^{{}}]*+[{{}}])
+    | (?P<command>\$\([^()]*+[()] | `[^`]++`)""",
+    re.DOTALL | re.VERBOSE,
+)
+_IF_TEXT = "if it is only text, put the value in single quotes"
+
+
+def env_file_paths(options: Options) -> list[str]:
+    """Return the paths of a job's env files, with its user's home in place of `~`."""
+    return [
+        os.path.join(_home(options.user), path[2:]) if path.startswith("~/") else path
+        for path in options.env_file
+    ]
+
+
+def _home(user: str | None) -> str:
+    account = find_account(user) if user else None
+    return account.pw_dir if account else os.path.expanduser("~")
+
+
+def read_env_text(path: str, user: str | None = None) -> str:
+    """Return a file's text with Unix line endings. It is opened with `user`'s rights if given."""
+    text = read_file("env-file", path, _MAX_SIZE, user).decode("utf-8-sig", "surrogateescape")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def read_env_files(
+    options: Options,
+    user: str | None = None,
+    inherited: Mapping[bytes, bytes] = {},
+    from_secrets_dir: Mapping[str, str] = {},
+) -> dict[str, str]:
+    """Return what a job's env files set. Their values may refer to the other variables given."""
+    found: dict[str, str] = {}
+    decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in inherited.items()}
+    known = ChainMap(dict(from_secrets_dir), found, decoded)
+    for path in env_file_paths(options):
+        _Reader(path, read_env_text(path, user), options, known).read_into(found)
+    return found
+
+
+class _Reader:
+    """Moves through the text of one env file, an assignment at a time."""
+
+    def __init__(self, path: str, text: str, options: Options, known: Mapping[str, str]) -> None:
+        self._path = path
+        self._text = text
+        self._options = options
+        self._known = known
+        self._position = 0
+        self._start = 0  # of the assignment, for errors
+        self._room = _MAX_SIZE  # for what is filled in, since A=$A$A doubles with each line
+
+    def read_into(self, found: dict[str, str]) -> None:
+        if "\0" in self._text:
+            self._start = self._text.index("\0")
+            raise self._error("holds a NUL byte", "if the file is UTF-16, save it as UTF-8")
+        self._take(_GAP)
+        while self._position < len(self._text):
+            self._start = self._position
+            start = self._take(_START)
+            if not start:
+                raise self._error("is not NAME=value", "begin a comment with #")
+            if self._take(_OPENING_QUOTE):
+                found[start["name"]] = self._quoted_value(start["name"])
+            else:
+                found[start["name"]] = self._plain_value(start["name"], bool(start["export"]))
+            self._take(_GAP)
+
+    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        found = pattern.match(self._text, self._position)
+        if found:
+            self._position = found.end()
+        return found
+
+    def _take_rest_of_line(self) -> str:
+        """Move to the end of the line, and return what came before any comment."""
+        rest = self._take(_REST_OF_LINE)
+        return _COMMENT.split(rest[0] if rest else "", maxsplit=1)[0].strip()
+
+    def _quoted_value(self, name: str) -> str:
+        pieces = [piece[0] for piece in iter(partial(self._take, _PIECE), None) if piece]
+        if not pieces:
+            raise self._error("has a quote that is never closed", 'close it; \\" does not')
+        if self._take_rest_of_line():
+            fix = 'look for a missing quote, or write \\" for one inside double quotes'
+            raise self._error("has a value that goes on after its closing quote", fix)
+        holds_secret = self._holds_secret(name, unquote("".join(pieces)), pieces[0][0] == "'")
+        return "".join(self._read_piece(piece, holds_secret) for piece in pieces)
+
+    def _read_piece(self, piece: str, holds_secret: bool) -> str:
+        if piece[0] in "'\\":
+            return unquote(piece)
+        return self._expand(piece.removeprefix('"').removesuffix('"'), holds_secret, is_quoted=True)
+
+    def _plain_value(self, name: str, is_exported: bool) -> str:
+        written = self._take_rest_of_line()
+        if written.startswith(("\u2018", "\u201c", "\u201e")):
+            raise self._error("has a value in curly quotes", f"type straight ones; {_IF_TEXT}")
+        sets_another = is_exported and re.search(rf"\s{_NAME}=", written)
+        if sets_another or re.search(r";\s*+export\s", written):
+            raise self._error("may hold two statements", f"give each its own line; {_IF_TEXT}")
+        holds_secret = self._holds_secret(name, written, is_literal=False)
+        if written.startswith("~/") and "HOME" in self._known and not holds_secret:
+            written = "${HOME}" + written[1:]
+        return self._expand(written, holds_secret, is_quoted=False)
+
+    def _holds_secret(self, name: str, value: str, is_literal: bool) -> bool:
+        """Tell whether a `$` with no braces is text, as it is in a generated password."""
+        if "$" not in value and "~" not in value:
+            return False
+        holds_secret = is_secret(name, value, self._options)
+        if holds_secret and not is_literal and value[0] == "$" and value[1:] in self._known:
+            fix = f"write ${{NAME}} for the variable; {_IF_TEXT}"
+            raise self._error("has a secret that may be text or another variable", fix)
+        return holds_secret
+
+    def _expand(self, written: str, holds_secret: bool, is_quoted: bool) -> str:
+        def replace(found: re.Match[str]) -> str:
+            if found["command"]:
+                fix = f"put a secret in a file of secrets-dir; {_IF_TEXT}"
+                raise self._error("has a command, which pycron does not run", fix)
+            if found["operator"]:
+                fix = f"write ${{NAME}} or ${{NAME:-text}}; {_IF_TEXT}"
+                raise self._error("has a form of ${...} that only a shell can read", fix)
+            if found["escape"]:
+                return unquote(f'"{found[0]}"') if is_quoted else found[0]
+            name = found["braced"] or ("" if holds_secret else found["bare"])
+            if found["fallback"] is not None and not self._known.get(name):
+                return self._expand(found["fallback"], holds_secret, is_quoted)
+            return self._fill_in(name) if name in self._known else found[0]
+
+        return _EXPANSION.sub(replace, written)
+
+    def _fill_in(self, name: str) -> str:
+        value = self._known[name]
+        self._room -= len(value)
+        if self._room < 0:
+            raise self._error("brings what is filled in to more than 1 MiB", _IF_TEXT)
+        return value
+
+    def _error(self, cause: str, fix: str) -> PycronError:
+        """Put the fix in the message, since a run that could not start keeps no hint."""
+        line = self._text.count("\n", 0, self._start) + 1
+        return PycronError(f"line {line} of env-file {self._path} {cause}; {fix}")
