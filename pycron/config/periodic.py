@@ -79,8 +79,10 @@ def supply(period: TableLine, root: str, dialect: str) -> Supplied | None:
         return None
     if find_program("run-parts", _PATH):
         command = f"run-parts {shlex.quote(folder)}"  # no flag is common to all three of them
-    else:  # Red Hat's leaves with cronie
-        command = f'for each in {shlex.join(scripts)}; do "$each" || code=$?; done; exit $code'
+    elif allowed := _allowed(scripts, folder):  # Red Hat's run-parts leaves with cronie
+        command = f'for each in {shlex.join(allowed)}; do "$each" || code=$?; done; exit $code'
+    else:
+        return None
     if dialect != "busybox":
         command = f"cd / && {command}".replace("%", r"\%")
     name = period.folder.removeprefix("/etc/").replace("/", ".")
@@ -122,6 +124,21 @@ def _scripts_in(folder: str) -> list[str]:
         return []
     paths = (os.path.join(folder, name) for name in names)
     return [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)]
+
+
+def _allowed(scripts: list[str], folder: str) -> list[str]:
+    """Keep the scripts that Red Hat's run-parts would run, given jobs.allow and jobs.deny."""
+    names = {os.path.basename(script) for script in scripts}
+    with contextlib.suppress(FileNotFoundError):
+        names &= _lines_of(os.path.join(folder, "jobs.allow"))
+    with contextlib.suppress(FileNotFoundError):
+        names -= _lines_of(os.path.join(folder, "jobs.deny"))
+    return [script for script in scripts if os.path.basename(script) in names]
+
+
+def _lines_of(path: str) -> set[str]:
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return set(file.read().splitlines())
 
 
 def lacks_anacron(root: str) -> bool:

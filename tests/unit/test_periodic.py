@@ -83,3 +83,21 @@ def test_every_script_runs_and_a_failure_shows_with_any_run_parts(
     argv = ["/bin/sh", "-c", load("debian")["cron.daily"].command]
     done = subprocess.run(argv, env={"PATH": str(programs)}, capture_output=True, text=True)
     assert (done.stdout, bool(done.returncode)) == ("fails\ntask\n", True)
+
+
+@pytest.mark.parametrize(
+    ("lists", "ran"),
+    [
+        ({"jobs.deny": "task\n"}, "task2\n"),
+        ({"jobs.allow": "task"}, "task\n"),
+        ({"jobs.allow": "task\ntask2\n", "jobs.deny": "task2\n"}, "task\n"),
+        ({"jobs.allow": ""}, None),
+    ],
+)
+def test_without_run_parts_the_folders_lists_still_hold(box, load, monkeypatch, lists, ran):
+    monkeypatch.setattr(periodic, "_PATH", str(box.folder / "no-programs"))
+    box.write("root/etc/cron.daily/task2", SCRIPT, 0o755)
+    for name, text in lists.items():
+        box.write(f"root/etc/cron.daily/{name}", text)
+    job = load("cronie").get("cron.daily")
+    assert (job and subprocess.check_output(["/bin/sh", "-c", job.command], text=True)) == ran
