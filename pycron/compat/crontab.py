@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from pycron.config.load import Loaded
 
 _USAGE = "crontab [-u USER] [-c DIR] FILE | - | -l | -e | -r [-i] | -n FILE | -T FILE | -V"
-_LETTERS = "u:c:lerdinThVsx:"  # -s is for SELinux and -x for debugging, and neither has any effect
+# The last three have no effect: -b is for making no backup, -s for SELinux and -x for debugging.
+_LETTERS = "u:c:lerdinThVbsx:"
 
 
 def crontab(words: list[str], dialect: str) -> int:

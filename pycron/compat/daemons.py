@@ -11,7 +11,7 @@ from pycron.config.places import CRONIE_SPOOL
 from pycron.errors import PycronError, UsageError
 from pycron.root import rooted
 
-_CRON = "fL:lnPx:", "cron [-flnP] [-L MASK] [-x FLAGS]"  # -P is Ubuntu's
+_CRON = "fL:lnNPx:", "cron [-flnP] [-L MASK] [-x FLAGS]"  # -P is Ubuntu's
 _BUSYBOX = "fbl:d:L:Sc:", "crond [-fbS] [-l N] [-d N] [-L FILE] [-c DIR]"
 _CRONIE = "hnfpsiPx:m:cV", "crond [-cfhinpPsV] [-m COMMAND|off] [-x FLAGS]"
 
@@ -35,6 +35,9 @@ def _settings(program: str, dialect: str, in_foreground: bool) -> dict[str, Any]
 
 def cron(words: list[str]) -> dict[str, Any]:
     flags, _ = read_flags(words, *_CRON)  # all three ignore other words, as in `cron start`
+    if "N" in flags:
+        hint = "try one job with `pycron trigger JOB`, or all with `pycron doctor`"
+        raise UsageError("-N, which runs every job now, is not supported", hint)
     return _settings("cron", "debian", "f" in flags) | _debugging(flags)
 
 
