@@ -5,6 +5,13 @@ import os
 import sys
 
 from pycron.process.interpreter import needs_pythonpath, own_python
+from pycron.runtime import early_signals
+
+_MAY_BECOME_SCHEDULER = ("run", "compat")
+
+# First of all, since a service manager may ask for a reload as soon as the process exists.
+if sys.argv[1:] and sys.argv[1] in _MAY_BECOME_SCHEDULER:
+    early_signals.hold_orders()
 
 
 def run() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pycron.errors import UsageError, suggest
 from pycron.root import rooted
+from pycron.runtime import early_signals
 
 NAMES = ("cron", "crond", "crontab", "supercronic")
 SERVICE = "service"
@@ -33,6 +34,7 @@ def translate(target: str, words: list[str]) -> dict[str, Any]:
     if name == "crontab":
         from pycron.compat.crontab import crontab
 
+        early_signals.release_orders()  # it is no scheduler, and its editor would inherit the mask
         sys.exit(crontab(words, flavour or distribution_dialect()))
     if name == SERVICE:
         from pycron.compat.service import service

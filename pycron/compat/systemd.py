@@ -18,6 +18,7 @@ from pycron.schedule.zones import default_zone
 
 _NAME = "pycron.service"
 _START_TIMEOUT = 15
+_AFTER = "network.target nss-user-lookup.target remote-fs.target time-sync.target"
 _UNIT = """\
 # Written by `pycron service install`. Add settings with `{systemctl} edit pycron`.
 [Unit]
@@ -34,6 +35,8 @@ ExecReload=/bin/sh -c "kill -HUP $$MAINPID"
 # After `pycron stop` it stays stopped.
 Restart=on-failure
 RestartSec=5
+# A reload while Python itself is still starting kills it, which would count as a clean exit.
+RestartForceExitStatus=SIGHUP
 # TERM goes to pycron alone, which gives its jobs time and records how they ended.
 KillMode=mixed
 TimeoutStopSec=70
@@ -67,7 +70,7 @@ class Unit:
             default_zone(variables["TZ"])
         self.text = _UNIT.format(
             systemctl=" ".join(self._systemctl),
-            after="" if for_user else "After=network.target remote-fs.target time-sync.target\n",
+            after="" if for_user else f"After={_AFTER}\n",
             user="" if for_user else f"User={current_user()}\n",
             variables=" ".join(_quoted(f"{name}={value}") for name, value in variables.items()),
             command=" ".join(map(_quoted, command)),

@@ -3,7 +3,6 @@
 import gc
 import json
 import os
-import signal
 import sys
 
 from pycron.config.load import Loaded
@@ -18,6 +17,7 @@ from pycron.journal.schema import check_sqlite
 from pycron.log import strays
 from pycron.log.log import Log
 from pycron.model.settings import Settings
+from pycron.runtime import early_signals
 
 
 def _start(settings: Settings) -> Loop | None:
@@ -62,7 +62,7 @@ def _log_style(settings: Settings) -> type[Log]:
 
 
 def _refuse(why: str) -> None:
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # nobody may be reading, and TERM must work
+    early_signals.release_stops()  # nobody may be reading, and TERM must work
     print(why, file=sys.stderr)
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import signal
 import sys
 import tempfile
 from collections.abc import Callable
@@ -18,10 +17,10 @@ from pycron.journal import location
 from pycron.model.settings import Settings, check_cluster
 from pycron.process.host import given_directory, given_variables
 from pycron.process.interpreter import own_python
+from pycron.runtime import early_signals
 
 _LONGEST_ANNOUNCED = 90  # bytes of a folder that fit in a socket's name, after the pid
 _PORT_TIMEOUT = 2.0  # a killed scheduler's dashboard takes a moment to let go
-_EARLY_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2, signal.SIGQUIT)
 
 
 def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None]) -> NoReturn:
@@ -37,10 +36,9 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     settings = settings._replace(state_dir=folder, state_warning=warning, directory=directory)
     settings = settings._replace(title=settings.title or _default_title(settings))
     once_checked(settings)
-    # Held until the scheduler has its handlers; PID 1 would otherwise lose an early TERM.
     # A scheduler that waits for its crontab on standard input must stay stoppable.
     if "-" not in settings.paths:
-        signal.pthread_sigmask(signal.SIG_BLOCK, _EARLY_SIGNALS)
+        early_signals.hold_stops()
     sys.stdout.flush()
     # The zeros make room for the title, which is written over these words.
     descriptor = str(_hand_over(settings)).zfill(len(title.encode(settings.title)))

@@ -21,7 +21,7 @@ class Signals(Part):
         for number in (*STOP, *RELOAD, signal.SIGCHLD, signal.SIGUSR1):
             signal.signal(number, lambda number, _: self._received.append(number))
         signal.set_wakeup_fd(poller.wake_descriptor, warn_on_full_buffer=False)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # see `early_signals`; jobs inherit it
 
     def on(self, numbers: Iterable[signal.Signals], handler: Handler) -> None:
         self._handlers.update((number, (handler, number)) for number in numbers)

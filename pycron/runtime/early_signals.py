@@ -1,0 +1,30 @@
+"""Keeping a signal from killing a scheduler that has no handlers yet.
+
+A blocked signal waits, even across `exec`. So whatever is about to become the scheduler blocks
+these, and `Signals` unblocks everything once its handlers are in place, before any job starts.
+"""
+
+# `signal` is this module with names for the numbers. That takes milliseconds to import, and the
+# application's PYTHONPATH could shadow it.
+import _signal  # type: ignore[import-not-found]
+
+_ORDERS = (_signal.SIGHUP, _signal.SIGUSR1, _signal.SIGUSR2)
+_STOPS = (_signal.SIGTERM, _signal.SIGQUIT)
+
+
+def hold_orders() -> None:
+    """Block the signals that ask a scheduler for something, and would kill any other process."""
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, _ORDERS)
+
+
+def release_orders() -> None:
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, _ORDERS)
+
+
+def hold_stops() -> None:
+    """Block the signals that stop a scheduler, which PID 1 would lose without a handler."""
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, _STOPS)
+
+
+def release_stops() -> None:
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, _STOPS)
