@@ -41,17 +41,27 @@ spec:
         runAsNonRoot: true
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: { type: RuntimeDefault }
       containers:
         - name: pycron
-          image: pycron:0.1.0
+          image: pycron:0.3.0
           args: [pycron, run, /etc/pycron, --log-format, json, --grace, 60s]
+          # Five minutes to start, since an upgrade may have a large journal to migrate.
+          startupProbe:
+            exec:
+              command: [pycron, health, --liveness]
+            periodSeconds: 5
+            timeoutSeconds: 10
+            failureThreshold: 60
+          # A restart ends the running jobs, so this passes while Redis is away or a job is late.
           livenessProbe:
             exec:
-              command: [pycron, health]
+              command: [pycron, health, --liveness]
             periodSeconds: 30
             timeoutSeconds: 10
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
             readOnlyRootFilesystem: true
           volumeMounts:
             # The whole folder: a subPath mount would never see an edit.

@@ -44,7 +44,8 @@ class Requests:
         journal: Writer,
         log: Log,
         is_clustered: bool,
-        fault: Callable[[], str | None],
+        failure: Callable[[], str | None],
+        directory_fault: Callable[[], str | None],
         check_queue: Callable[[], None],
         check_jobs: Callable[[Checkup, Callable[[Findings], None]], None],
         reload: Callable[[Callable[[Reloaded], None]], None],
@@ -55,7 +56,8 @@ class Requests:
         self._journal = journal
         self._log = log
         self._is_clustered = is_clustered
-        self._fault = fault
+        self._failure = failure
+        self._directory_fault = directory_fault
         self._check_queue = check_queue
         self._check_jobs = check_jobs
         self._reload = reload
@@ -91,10 +93,11 @@ class Requests:
     def _condition(self) -> Condition:
         journal = self._journal
         return Condition(
-            fault=self._fault() or self._decisions.backend.fault,
+            fault=self._failure() or self._directory_fault() or self._decisions.backend.fault,
             journal_fault=journal.fault,
             batches_begun=journal.flushed + 1 if journal.batch else journal.flushed,
             batches_written=journal.written,
+            failure=self._failure(),
         )
 
     def _open_concerns(self) -> list[Concern]:

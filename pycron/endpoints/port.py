@@ -17,12 +17,15 @@ _LEAST_TO_WAKE = socket.SOL_SOCKET, socket.SO_RCVLOWAT
 
 
 def listen_on(address: str) -> socket.socket:
-    """Return a socket that listens on `HOST:PORT`."""
+    """Return a socket that listens on `HOST:PORT`. `[::]` takes IPv4 too."""
     host, port = parse_address(address)
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=128)
-    except (OSError, UnicodeError, TypeError) as error:
+        is_ipv6 = ":" in host
+        family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+        return socket.create_server(
+            (host, port), family=family, backlog=128, dualstack_ipv6=is_ipv6
+        )
+    except (OSError, ValueError, TypeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (")[0]
         raise PycronError(f"cannot listen on {address}: {cause}", "pick another port") from None
 

@@ -99,6 +99,7 @@ class Condition(NamedTuple):
     journal_fault: str | None  # why what they do is not being recorded
     batches_begun: int = 0  # of records for the journal
     batches_written: int = 0
+    failure: str | None = None  # an error in pycron itself, which only a restart clears
 
 
 class GetStatus(Request[Condition], command="status"):

@@ -7,8 +7,11 @@ import typer
 from pycron.cli import flags, render
 from pycron.cli.flags import read
 from pycron.client.connection import Connection
-from pycron.client.queries.health import check_health
+from pycron.client.queries.health import check_health, check_liveness
+from pycron.errors import UsageError
 from pycron.units import parse_duration
+
+_OVERDUE = "15m"
 
 
 def health(
@@ -28,7 +31,10 @@ def health(
             metavar="DURATION",
             help="Fail if a run has waited this long, but not for another job.",
         ),
-    ] = "15m",
+    ] = _OVERDUE,
+    liveness: Annotated[
+        bool, typer.Option("--liveness", help="Fail only for what a restart here would mend.")
+    ] = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -39,10 +45,17 @@ def health(
     \b
     Examples:
       pycron health --failures 3
+      pycron health --liveness
     """
-    longest_wait = read("--overdue", parse_duration, overdue)
-    with Connection(state_dir, redis, cluster) as connection:
-        found = check_health(connection, failures or 0, longest_wait)
+    if liveness:
+        if failures or overdue != _OVERDUE:
+            raise UsageError("--liveness does not look at jobs", "drop --failures and --overdue")
+        with Connection(state_dir) as connection:  # this node, whatever Redis says of the others
+            found = check_liveness(connection)
+    else:
+        longest_wait = read("--overdue", parse_duration, overdue)
+        with Connection(state_dir, redis, cluster) as connection:
+            found = check_health(connection, failures or 0, longest_wait)
     if as_json:
         render.print_json(found.to_json())
     else:

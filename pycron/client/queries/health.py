@@ -48,6 +48,17 @@ def check_health(
     return health
 
 
+def check_liveness(connection: Connection) -> Health:
+    """Fail only for what a restart mends: a scheduler that is down, stalled or itself at fault."""
+    try:
+        status = connection.ask(GetStatus())
+    except PycronError as error:
+        return Health(problems=[with_hint(error.message, error.hint)], warnings=[])
+    if status.failure:
+        return Health(problems=[status.failure], warnings=[])
+    return Health(problems=[], warnings=list(filter(None, [status.fault, status.journal_fault])))
+
+
 def contact(connection: Connection) -> Health:
     """Ask whether the scheduler answers, works and records. If not, the journal is behind."""
     health = Health(problems=[], warnings=[])

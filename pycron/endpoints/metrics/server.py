@@ -1,4 +1,4 @@
-"""`/metrics` and `/health`. Each request has a thread, which gives way to the loop."""
+"""`/metrics`, `/health` and `/live`. Each request has a thread, which gives way to the loop."""
 
 import contextlib
 import socket
@@ -11,7 +11,7 @@ from itertools import chain
 
 # All that /health needs is loaded now: by its first request, an upgrade may have replaced it.
 from pycron.client.connection import Connection
-from pycron.client.queries.health import vital_signs
+from pycron.client.queries.health import Health, check_liveness, vital_signs
 from pycron.control import client as _control  # noqa: F401
 from pycron.endpoints.metrics.exposition import Exposition
 from pycron.endpoints.port import LONGEST_HEAD, Port, http_head, http_reply, turn_away
@@ -77,18 +77,28 @@ class MetricsServer(Port):
             self._poller.post(self._served)
 
     def _reply(self, method: bytes, path: bytes, version: bytes) -> Iterator[bytes]:
-        if method != b"GET":
-            yield http_reply("501 Not Implemented", "Only GET is served.\n")
-        elif path == b"/metrics":
+        if method == b"GET":
+            yield from self._get(path, version)
+        elif method == b"HEAD":
+            head, blank_line, _ = next(self._get(path, version)).partition(b"\r\n\r\n")
+            yield head + blank_line
+        else:
+            yield http_reply("501 Not Implemented", "Only GET and HEAD are served.\n")
+
+    def _get(self, path: bytes, version: bytes) -> Iterator[bytes]:
+        """Yield a reply in pieces, of which the first holds the whole head."""
+        if path == b"/metrics":
             yield from self._metrics(is_chunked=version != b"HTTP/1.0")
         elif path == b"/health":
-            yield self._health()
+            yield self._probe(vital_signs)
+        elif path == b"/live":
+            yield self._probe(check_liveness)
         else:
-            yield http_reply("404 Not Found", "There are /metrics and /health.\n")
+            yield http_reply("404 Not Found", "There are /metrics, /health and /live.\n")
 
-    def _health(self) -> bytes:
+    def _probe(self, check: Callable[[Connection], Health]) -> bytes:
         with Connection(self._folder, None, None) as connection:
-            problems = "\n".join(vital_signs(connection).problems)
+            problems = "\n".join(check(connection).problems)
         return http_reply(_UNAVAILABLE, problems) if problems else http_reply("200 OK", "OK")
 
     def _metrics(self, is_chunked: bool) -> Iterator[bytes]:
