@@ -38,7 +38,7 @@ def _become(identity: list[Any] | None, variables: dict[str, str]) -> None:
         # Python's own certificates may be out of the user's reach too.
         for path in filter(os.path.exists, _SYSTEM_CERTIFICATES):
             os.environ.setdefault("SSL_CERT_FILE", path)
-    # Apprise reads only the requests library's name for the certificates.
+    # The requests library reads only its own names for the certificates.
     bundle = os.environ.get("CURL_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
     if bundle:
         os.environ.setdefault("REQUESTS_CA_BUNDLE", bundle)

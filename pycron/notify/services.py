@@ -3,16 +3,11 @@
 A reason never quotes a library's message, since those can hold the URL.
 """
 
-import base64
 import contextlib
 import importlib
 import logging
 import re
 import threading
-import urllib.error
-import urllib.parse
-import urllib.request
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -20,18 +15,20 @@ from pycron.notify.fitting import fit
 
 Request = dict[str, Any]
 
-_TIMEOUT = 10
 _UNREACHABLE = "the service could not be reached"
-# healthchecks.io says so with a status of 200.
-_UNKNOWN_CHECK = b"OK (not found)"
 # What the libraries would import in the middle of a request.
-_LATE_IMPORTS = ("encodings.idna", "encodings.ascii", "encodings.latin_1", "netrc")
-_LATE_IMPORTS_OF_APPRISE = (*_LATE_IMPORTS, "idna.uts46data")
+_LATE_IMPORTS = (
+    "encodings.idna",
+    "encodings.ascii",
+    "encodings.latin_1",
+    "netrc",
+    "idna.uts46data",
+)
 
 
 def load(kind: str) -> Callable[[Request], str | None]:
     """Import all the code that a kind of request needs, and return the function that sends one."""
-    for name in _LATE_IMPORTS_OF_APPRISE if kind == "notify" else _LATE_IMPORTS:
+    for name in _LATE_IMPORTS:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     if kind == "notify":
@@ -39,6 +36,8 @@ def load(kind: str) -> Callable[[Request], str | None]:
 
         apprise.Apprise().add("json://localhost")  # the first URL imports every plugin
         logging.getLogger("apprise").addHandler(_apprise_log)
+    elif kind == "ping":
+        importlib.import_module("pycron.notify.pings")
     elif kind == "sentry":
         importlib.import_module("sentry_sdk")
     return {"notify": _apprise, "ping": _ping, "sentry": _sentry}[kind]
@@ -90,33 +89,13 @@ def _apprise(request: Request) -> str | None:
     return f"the service answered {status[1]}" if status else _UNREACHABLE
 
 
-def _http_request(request: Request) -> urllib.request.Request:
-    """Build a ping: a POST below the URL if it has a signal, or else a GET of the URL itself."""
-    url = urllib.parse.urlsplit(request["target"])
-    login, _, host = url.netloc.rpartition("@")
-    headers = {"User-Agent": "pycron", "Content-Type": "text/plain; charset=utf-8"}
-    if login:
-        credentials = base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()
-        headers["Authorization"] = f"Basic {credentials}"
-    if "signal" not in request:
-        return urllib.request.Request(request["target"].replace(url.netloc, host, 1), None, headers)
-    path = f"{url.path.rstrip('/')}/{request['signal']}"
-    rid = uuid.uuid5(uuid.NAMESPACE_OID, ascii(request["slot"]))
-    query = f"{url.query}&rid={rid}" if url.query else f"rid={rid}"
-    address = url._replace(netloc=host, path=path, query=query).geturl()
-    return urllib.request.Request(address, request["body"].encode(), headers)
-
-
 def _ping(request: Request) -> str | None:
+    from pycron.notify import pings
+
     try:
-        with urllib.request.urlopen(_http_request(request), timeout=_TIMEOUT) as reply:
-            if reply.read(len(_UNKNOWN_CHECK)) == _UNKNOWN_CHECK:
-                return "the service does not know that check"
-    except urllib.error.HTTPError as error:
-        return f"the service answered {error.code}"
-    except OSError:
+        return pings.send(request)
+    except OSError:  # which all of requests' errors are
         return _UNREACHABLE
-    return None
 
 
 def _sentry(request: Request) -> str | None:

@@ -17,8 +17,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems n
 
 LIBRARIES = """
     apprise argparse asyncio bz2 ctypes dataclasses decimal difflib email hashlib http icalendar
-    inspect jinja2 logging lzma pathlib prometheus_client psutil random redis rich sentry_sdk
-    shutil ssl starlette tempfile tomllib traceback typer unicodedata urllib uuid zoneinfo
+    inspect jinja2 logging lzma pathlib prometheus_client psutil random redis requests rich
+    sentry_sdk shutil ssl starlette tempfile tomllib traceback typer unicodedata urllib
+    uuid zoneinfo
 """
 OUR_OWN = """
     cli client cluster compat simulation web config.ical config.toml doctor.jobs journal.migration
