@@ -64,7 +64,7 @@ class Alert(NamedTuple):
 
 
 class Ping(NamedTuple):
-    """A slot's first run has started, or with a status, the slot has its outcome."""
+    """A slot's first run has started, or with a status, the slot has ended or had no work."""
 
     job: Job
     signal: str

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from pycron.core import admission, outcomes, standings
+from pycron.core import admission, days_off, outcomes, standings
 from pycron.core.actions import Announce
 from pycron.core.core import Core
 from pycron.model.job import Job
@@ -91,7 +91,8 @@ def _sleep_through(core: Core, job: Job, first: float, interval: LeftOut) -> Non
     """
     pass_over(core, job, first, first, SKIPPED, reason := why_left_out(interval))
     job_state, last = core.state.of(job.name), min(interval.last, int(first) + DAY - 1)
-    is_awaited = core.graph.feeds_a_join(job.name)  # which must hear of each slot as it comes
+    # A join and a monitor must hear of each slot as it comes.
+    is_awaited = core.graph.feeds_a_join(job.name) or days_off.is_monitored(core, job)
     if job_state.due is not None and job_state.due <= last and not is_awaited:
         schedule = anchored(job.schedule, job_state.hold)
         due = last + 1 if isinstance(schedule, Delay) else schedule.next_after(last)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pycron.core import concerns, owed, standings, suspicion, watching
+from pycron.core import concerns, days_off, owed, standings, suspicion, watching
 from pycron.core.actions import Alert, Ping, Report
 from pycron.core.core import Core, News
 from pycron.model.concern import Concern, Trouble, in_doubt
@@ -117,6 +117,7 @@ def pass_over(core: Core, job: Job, slot: Slot, outcome: RunState, reason: Reaso
     is_joined = stretch is not None and _continues(core, job, stretch, slot)
     if slot.cause is not Cause.MANUAL:  # whoever triggered it is told, and there is no slot
         _enter_in_ledger(core, slot._replace(id=stretch.id) if stretch and is_joined else slot)
+    days_off.ping(core, job, slot, reason)
     if stretch and is_joined:
         state.put_slot(
             stretch._replace(size=stretch.size + slot.size, until=until, ended_at=core.now)

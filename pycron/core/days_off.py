@@ -1,0 +1,52 @@
+"""Does a monitor hear of a slot that had no run? Only if there was no work, and none is owed.
+
+A pause, an overlap or an unreadable calendar excuses a slot too, but its work is left undone. The
+monitor must go on to notice those.
+"""
+
+from pycron.core import standings
+from pycron.core.actions import Ping
+from pycron.core.core import Core
+from pycron.model.job import Job
+from pycron.model.options import AfterOn
+from pycron.model.reason import Reason, Why
+from pycron.model.run import Cause
+from pycron.model.slot import Slot
+from pycron.model.standing import Standing
+from pycron.text import one_line
+
+_BY_A_CALENDAR = (Why.SKIP_ON, Why.ONLY_ON)
+
+
+def ping(core: Core, job: Job, slot: Slot, reason: Reason) -> None:
+    """Send a success that says why, if this slot was passed over for want of work."""
+    if not job.options.has_ping or slot.cause not in (Cause.SCHEDULE, Cause.AFTER):
+        return
+    is_handler = core.graph.after_on(job.name) is AfterOn.FAILURE  # which is not expected to run
+    is_behind = core.state.of(job.name).standings.owed_count or core.index.has_runs(job.name)
+    if is_handler or is_behind or core.is_paused(job.name):
+        return
+    if why := _why_no_work(core, job, slot.until or slot.scheduled_at, reason):
+        core.actions.append(Ping(job, "0", slot, one_line(f"skipped: {why}").encode()))
+
+
+def is_monitored(core: Core, job: Job) -> bool:
+    """Return whether a monitor expects to hear of each slot, from this job or one below it."""
+    return any(core.jobs[name].options.has_ping for name in core.graph.downstream(job.name))
+
+
+def _why_no_work(core: Core, job: Job, at: float, reason: Reason) -> str | None:
+    if reason.why in _BY_A_CALENDAR:
+        # After an outage, a holiday must not vouch for the missed slots that come after it.
+        following = core.schedule_of(job).next_after(int(at)) if core.is_timed(job) else None
+        is_latest = following is None or following > core.now
+        return str(reason) if is_latest else None
+    if reason.why is not Why.STOPPED_BY:
+        return None
+    step = str(reason.details["job"])
+    above = standings.at(core, step, at)
+    if above and above.standing is Standing.DONE:
+        return f"{step} had nothing to do"
+    if above and above.reason and above.why in _BY_A_CALENDAR and not core.is_paused(step):
+        return _why_no_work(core, job, at, above.reason)
+    return None
