@@ -236,12 +236,10 @@ class Environments:
         except (PycronError, OSError):
             bare = job.options._replace(env_file=(), secrets_dir=None)
             process = self.for_command(job._replace(options=bare), command)
-        try:
-            if directory := process.directory:
-                with_timeout(directory, partial(os.stat, directory))
-        except OSError:
-            return process._replace(directory="/")
-        return process
+        if _can_start_in(process.directory):
+            return process
+        without_cwd = self._cached(job).home  # None stands for the scheduler's own directory
+        return process._replace(directory=without_cwd if _can_start_in(without_cwd) else "/")
 
     def for_helper(self, argv: Sequence[str], user: str | None = None) -> Process:
         """Describe one of pycron's own programs."""
@@ -304,6 +302,13 @@ class Environments:
             if name not in self._withheld
         }
         return Environment(encoded, variables["SHELL"] or "/bin/sh", home, identity)
+
+
+def _can_start_in(directory: str | None) -> bool:
+    try:
+        return not directory or with_timeout(directory, partial(os.path.isdir, directory))
+    except OSError:  # its file system does not answer
+        return False
 
 
 def _own_credentials(more: Iterable[str | None]) -> list[str]:

@@ -59,10 +59,10 @@ def alert_body(alert: Alert, node: str) -> Body:
 
 
 def summary(bodies: Sequence[Body]) -> Body:
-    """Return several alerts as one, with a line for each and the event of the worst."""
+    """Return several alerts as one, with an entry for each and the event of the worst."""
     if len(bodies) == 1:
         return bodies[0]
-    lines = [_summary_line(body) for body in bodies[:_MAX_SUMMARY_LINES]]
+    lines = [_summary_entry(body) for body in bodies[:_MAX_SUMMARY_LINES]]
     if len(bodies) > _MAX_SUMMARY_LINES:
         lines.append(f"and {len(bodies) - _MAX_SUMMARY_LINES} more")
     worst = max(bodies, key=_severity)
@@ -79,10 +79,15 @@ def _severity(body: Body) -> int:
     return 2 if body["event"] == AlertEvent.FAILURE else 1
 
 
-def _summary_line(body: Body) -> str:
+def _summary_entry(body: Body) -> str:
+    """Return the alert's title and reason, and below them the last line of its output."""
     reason = (body.get("concern") or body)["reason"]
     title = body["title"].removesuffix(f" on {body['node']}")
-    return one_line(f"{title}: {reason}" if reason else title)[:300]
+    headline = one_line(f"{title}: {reason}" if reason else title)[:300]
+    output = body["output"].strip()
+    if not output or body["event"] in _GOOD_NEWS:
+        return headline
+    return f"{headline}\n  {one_line(output.splitlines()[-1].strip())[:200]}"
 
 
 def _message(alert: Alert, run: Run | None, node: str, zone: Zone, output: str) -> str:

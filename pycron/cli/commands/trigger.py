@@ -1,5 +1,6 @@
 """`pycron trigger`."""
 
+import sys
 import time
 from collections.abc import Iterable
 from typing import Annotated
@@ -101,5 +102,8 @@ def _run_here(job: Job, others: Iterable[Job], order: Trigger | Trial, as_json: 
         if run.retry_at is None:
             statuses.append(view.exit_status)
 
+    if job.options.urls or job.options.notify_command:
+        note = f"pycron: with --file, {job.name} sends no alerts or pings, and runs no hook"
+        print(one_line(note), file=sys.stderr)
     run_once(job, others, order, on_output, on_end)
     return SystemExit(next(filter(None, statuses), 0))
