@@ -11,7 +11,7 @@ from pycron.client import times
 from pycron.config.secret_files import given_credential
 from pycron.errors import PycronError, UsageError
 from pycron.model.filters import Period
-from pycron.model.options import read_options, repeats
+from pycron.model.options import OPTIONS, add_option, read_value
 from pycron.model.settings import Settings
 from pycron.schedule.zones import Zone
 
@@ -205,14 +205,16 @@ def not_both(first: str, is_first: object, second: str, is_second: object) -> No
 def job_options(pairs: Sequence[str], **named: Any) -> dict[str, Any]:
     """Check and merge the job options of `-o KEY=VALUE` and those with flags of their own."""
     options = {key.replace("_", "-"): value for key, value in named.items() if value}
+    fields: dict[str, Any] = {}
     for key, value in options.items():
-        read(f"--{key}", read_options, {key: value})
+        add_option(fields, *read(f"--{key}", read_value, key, value))
     for pair in pairs:
         key, has_value, value = pair.partition("=")
         if not has_value or key == "name":
             raise UsageError("--option takes KEY=VALUE, for any job option but name")
-        read("--option", read_options, {key: value})
-        options[key] = [*options.get(key, ()), value] if repeats(key) else value
+        add_option(fields, *read("--option", read_value, key, value))
+        option = OPTIONS[key.replace("_", "-")]
+        options[option.key] = option.kind.write(fields[option.field]) if option.is_list else value
     return options
 
 

@@ -19,6 +19,7 @@ from pycron.masking.spans import find_secrets
 from pycron.model.options import OPTIONS, MailOn, add_option, read_option
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
+from pycron.shell.quoting import is_continued
 
 MAX_LINE = 64 << 10
 _MOST_ERRORS_A_LINE = 10  # each one quotes the line
@@ -239,7 +240,7 @@ class CrontabReader:
             text = self._read_stray_user(text, overrides)
         if text.startswith(("-n ", "-n\t")):
             overrides["mail_on"], text = MailOn.FAILURE, split_word(text)[1]
-        if text.endswith("\\") and (len(text) - len(text.rstrip("\\"))) % 2:
+        if is_continued(text):
             raise PycronError(
                 "the line ends in \\, but cron has no continuation lines", "join them"
             )

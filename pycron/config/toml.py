@@ -19,6 +19,16 @@ _HEADER = re.compile(r"""\s*\[\s*(?:jobs\s*\.\s*["']?(.{1,400}?)["']?|defaults)\
 _CALL = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
+class _Decimal(float):
+    """A number that keeps its spelling, so that the version 3.10 does not become 3.1."""
+
+    def __init__(self, written: str) -> None:
+        self._written = written.replace("_", "")
+
+    def __str__(self) -> str:
+        return self._written
+
+
 class TomlReader:
     """Reads a TOML file's tables into a `Builder`."""
 
@@ -53,7 +63,7 @@ class TomlReader:
 
     def _parse(self, text: str) -> dict[str, Any]:
         try:
-            return tomllib.loads(text)
+            return tomllib.loads(text, parse_float=_Decimal)
         except (ValueError, RecursionError) as error:
             line = re.search(r"at line (\d+)", str(error))
             self._report.line = int(line[1]) if line else 1
@@ -68,6 +78,7 @@ class TomlReader:
                 if key.replace("_", "-") not in OPTIONS:
                     raise PycronError(f"unknown key '{key}'", suggest(key, [*OPTIONS, *other_keys]))
                 options = read_options({key: table[key]}, options)
+                _refuse_backspace(key, as_text(table[key]))
             except PycronError as error:
                 self._report.error(error)
         return options
@@ -105,12 +116,22 @@ def _read_work(table: dict[str, Any]) -> tuple[str, tuple[str, ...] | None, Call
     command = _string(table, "command") if program is None else shlex.join(program)
     if not command.strip() or "\0" in command:
         raise PycronError("the command is empty or holds a NUL byte")
+    _refuse_backspace("command", command)
     return command, program, None
+
+
+def _refuse_backspace(key: str, text: str) -> None:
+    """Refuse what TOML makes of a pattern's word boundary, since it would never match."""
+    if "\b" in text:
+        hint = "write \\\\b, or put the text in single quotes"
+        raise PycronError(f"{key}: in double quotes, TOML reads \\b as a backspace", hint)
 
 
 def _read_env(table: dict[str, Any], report: Report) -> dict[str, str]:
     env = {name: as_text(value) for name, value in _table(table, "env").items()}
     for name, value in env.items():
+        if isinstance(table["env"][name], list):
+            raise PycronError(f"the variable {name} cannot be a list", "write it as a string")
         if not name or "=" in name or "\0" in name + value:
             raise PycronError(f"'{name}' cannot be a variable: it holds = or a NUL byte")
         if name in ("CRON_TZ", "RANDOM_DELAY"):

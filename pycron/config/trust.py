@@ -52,7 +52,7 @@ def ban_on(user: str) -> str | None:
         return None
     for name, must_be_listed in (("/etc/cron.allow", True), ("/etc/cron.deny", False)):
         try:
-            with open(rooted(name), errors="replace") as file:
+            with open(rooted(name), encoding="utf-8-sig", errors="replace") as file:
                 is_listed = user in map(str.strip, file)
         except (FileNotFoundError, NotADirectoryError):
             continue

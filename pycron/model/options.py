@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from functools import lru_cache
-from itertools import compress
+from itertools import chain, compress
 from operator import ne
 from typing import Annotated, Any, NamedTuple
 
@@ -72,7 +72,6 @@ class Kind(NamedTuple):
     read: Callable[[str], Any]
     write: Callable[[Any], Any] = lambda value: value
     restore: Callable[[Any], Any] = lambda value: value  # undoes `write`, and checks nothing
-    repeats: bool = False  # whether giving the option again adds to it
 
 
 def _integer(low: int, high: int) -> Kind:
@@ -221,7 +220,7 @@ PRODUCT = Kind("PATH", _read_produces)
 TEXT = Kind("TEXT", str)
 PATH = Kind("PATH", str)
 # A path may hold blanks and commas, so no text is split.
-PATHS = Kind("PATH", lambda text: (text,), _write_paths, _restore_paths, repeats=True)
+PATHS = Kind("PATH", lambda text: (text,), _write_paths, _restore_paths)
 NAME = Kind("NAME", _read_name)
 FLAG = Kind("true|false", _read_flag)
 ZONE = Kind("ZONE", lambda text: get_zone(text).name)
@@ -332,6 +331,10 @@ class Option(NamedTuple):
     meaning: str
     default: Any
 
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.default, tuple)
+
 
 DEFAULTS = Options()
 OPTIONS = {
@@ -361,24 +364,26 @@ def read_option(key: str, text: str) -> tuple[str, Any]:
 
 def read_options(written: Mapping[str, Any], base: Options = DEFAULTS) -> Options:
     """Options from TOML, JSON or flags."""
-    fields: dict[str, Any] = {}
-    for key, value in written.items():
-        is_repeated = repeats(key) and isinstance(value, list | tuple)
-        for each in (value or [""]) if is_repeated else [value]:
-            add_option(fields, *read_option(key, as_text(each)))
-    return base._replace(**fields)
+    return base._replace(**dict(read_value(key, value) for key, value in written.items()))
 
 
-def repeats(key: str) -> bool:
-    """Tell whether giving this option again adds to it."""
+def read_value(key: str, value: Any) -> tuple[str, Any]:
+    """Do as `read_option` does, for a value that may also be a number or a list."""
     option = OPTIONS.get(key.replace("_", "-"))
-    return option is not None and option.kind.repeats
+    if option and isinstance(value, list | tuple):
+        if not option.is_list:
+            raise PycronError(f"{key}: this takes one value, not a list", "write it as a string")
+        if option.kind is PATHS:
+            paths = (read_option(key, as_text(each))[1] for each in value)
+            return option.field, tuple(chain.from_iterable(paths))
+    return read_option(key, as_text(value))
 
 
 def add_option(fields: dict[str, Any], field: str, value: Any) -> None:
-    """Put what `read_option` gave among the options that were written in the same place."""
-    adds = value and repeats(field)
-    fields[field] = fields.get(field, ()) + value if adds else value
+    """Put what `read_option` gave among the options written in the same place. Lists add up."""
+    if value and isinstance(value, tuple):
+        value = (*(each for each in fields.get(field, ()) if each not in value), *value)
+    fields[field] = value
 
 
 def as_text(value: Any) -> str:

@@ -42,6 +42,11 @@ def ends_inside_quotes(text: str) -> bool:
     return bool(nesting.closer)
 
 
+def is_continued(line: str) -> bool:
+    """Tell whether a line ends in a backslash that would join it to the next."""
+    return (len(line) - len(line.rstrip("\\"))) % 2 == 1
+
+
 def unquote(word: str) -> str:
     """Remove quotes and backslashes as the shell does. Expansions stay as they are written."""
     return _QUOTATION.sub(_contents, word)

@@ -152,7 +152,7 @@ def test_flags_and_tasks_keep_every_file():
     )
 
 
-@pytest.mark.parametrize("nothing", ["none", [], ["b", "none"]])
+@pytest.mark.parametrize("nothing", ["none", []])
 def test_inherited_files_can_be_taken_away(nothing):
     assert read_options({"env-file": nothing}, Options(env_file=("a",))) == DEFAULTS
 

@@ -17,6 +17,7 @@ from pycron.client.queries.output import wait_for_tasks
 from pycron.config.crontab import MAX_LINE
 from pycron.errors import PycronError, UsageError
 from pycron.schedule.zones import Zone, default_zone, parse_moment
+from pycron.shell.quoting import is_continued
 from pycron.text import plural
 from pycron.units import parse_duration
 
@@ -118,6 +119,12 @@ def _lines(batch: str) -> Iterator[tuple[int, str]]:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 2), ""), 1):
             if len(line.rstrip("\n")) > MAX_LINE or "\0" in line:
                 raise PycronError(f"{batch}:{number}: the line is over 64 KiB, or holds a NUL byte")
-            command = line.strip()
-            if command and not command.startswith("#"):
-                yield number, command
+            command = line.lstrip("\ufeff").strip()  # files that were joined keep their marks
+            if not command or command.startswith("#"):
+                continue
+            if is_continued(command):
+                message = (
+                    f"{batch}:{number}: the line ends in \\, but each line is a task of its own"
+                )
+                raise PycronError(message, "join the lines")
+            yield number, command
