@@ -18,6 +18,7 @@ from pycron.config.pipefail import pipefail_shell
 from pycron.config.problems import Report
 from pycron.config.secret_files import read_secrets_dir
 from pycron.errors import PycronError
+from pycron.masking.spans import without_secrets
 from pycron.model.job import Job, Origin
 from pycron.model.options import DEFAULTS, OPTIONS, CatchUp, Nodes, Options, Overlap, differing
 from pycron.schedule.calendar import NO_CALENDAR, Calendar
@@ -199,7 +200,7 @@ class Builder:
     def _generate_name(
         self, trigger: str, command: str, user: str | None, stdin: str | None
     ) -> str:
-        found = _PREAMBLE.match(command[:500])
+        found = _PREAMBLE.match(without_secrets(command[:500]))
         program = found[1].lstrip(".-") if found else ""
         digest = zlib.crc32(f"{user}\0{trigger}\0{command}\0{stdin}".encode(errors="surrogatepass"))
         name = stem = f"{self._prefix}{program or 'job'}-{digest:08x}"
