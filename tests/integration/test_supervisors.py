@@ -61,6 +61,14 @@ def test_the_liveness_probe_passes_while_redis_is_away(box, redis):
     assert b" 200 " in request(port, "GET", "/live")
 
 
+def test_the_probe_passes_for_a_node_that_starts_while_redis_is_away(box, redis):
+    box.env |= {"PYCRON_REDIS": redis.url, "PYCRON_CLUSTER": "shop"}
+    redis.stop()
+    box.start("@daily true\n")
+    until(lambda: box.is_up().fault)
+    box.run(*liveness_probe())
+
+
 def test_the_liveness_probe_fails_for_a_dead_node_of_a_live_cluster(cluster, box, redis):
     cluster.add("other", "@daily true\n")
     box.env |= {"PYCRON_REDIS": redis.url, "PYCRON_CLUSTER": "shop"}
