@@ -168,19 +168,23 @@ class Builder:
         if not any(written):
             return NO_CALENDAR
         now, read = self.context.now, partial(self._read_calendar, zone)
-        if (key := (*written, zone)) not in self._calendars:
+        if (
+            key := (*written, options.skip_on_events, options.only_on_events, zone)
+        ) not in self._calendars:
             self._calendars[key] = build_calendar(options, zone, now, read, self.report)
         warn_if_no_slot(schedule, self._calendars[key], now, self.report)
         return self._calendars[key]
 
-    def _read_calendar(self, zone: Zone, written: str) -> tuple[Dates, int]:
+    def _read_calendar(
+        self, zone: Zone, written: str, phrases: tuple[str, ...]
+    ) -> tuple[Dates, int]:
         """Read a calendar. A relative path starts beside the file, or in a crontab owner's home."""
         account = find_account(self.source.owner) if self.source.owner else None
         path = os.path.join(
             account.pw_dir if account else os.path.dirname(self.source.path), written
         )
         user = self._origin.private_to if os.geteuid() == 0 else None
-        return self._calendar_files.read(path, user, zone, self.context.now)
+        return self._calendar_files.read(path, user, zone, self.context.now, phrases)
 
     def check_count(self, more: int = 0) -> None:
         if len(self.jobs) + more > self.max_jobs:

@@ -10,7 +10,8 @@ import zlib
 from functools import partial
 from typing import NamedTuple
 
-from pycron.config.dates import CalendarError, Dates, Event, decode, read_dates
+from pycron.config.date_lists import read_dates
+from pycron.config.dates import CalendarError, Dates, Event, decode
 from pycron.config.problems import Problem
 from pycron.config.secret_files import read_file
 from pycron.errors import PycronError, require_extra
@@ -26,6 +27,7 @@ class _Asked(NamedTuple):
     path: str
     user: str | None  # whose rights it is opened with
     zone: Zone
+    phrases: tuple[str, ...]  # that pick its events
 
 
 class _Parsed(NamedTuple):
@@ -53,25 +55,28 @@ class CalendarFiles:
         self._last_good = {k: each for k, each in self._last_good.items() if k in self._answers}
         self.seen, self.problems, self._answers = {}, [], {}
 
-    def read(self, path: str, user: str | None, zone: Zone, now: int) -> tuple[Dates, int]:
+    def read(
+        self, path: str, user: str | None, zone: Zone, now: int, phrases: tuple[str, ...]
+    ) -> tuple[Dates, int]:
         """Return a calendar's dates, and a digest of its text."""
-        if (asked := _Asked(path, user, zone)) not in self._answers:
+        if (asked := _Asked(path, user, zone, phrases)) not in self._answers:
             self.seen.setdefault(path, _version(path))
-            self._answers[asked] = self._answer(asked, time.gmtime(now).tm_year)
+            self._answers[asked] = self._answer(asked, now)
         if isinstance(answer := self._answers[asked], CalendarError):
             place = f"{path}:{answer.line}: " if answer.line else ""
             raise PycronError(place + answer.message, answer.hint)
         return answer
 
-    def _answer(self, asked: _Asked, year: int) -> tuple[Dates, int] | CalendarError:
+    def _answer(self, asked: _Asked, now: int) -> tuple[Dates, int] | CalendarError:
         try:
             text = decode(read_file("the calendar", asked.path, _MAX_FILE, asked.user))
         except PycronError as error:
             may_pass = isinstance(error.__context__, TimeoutError)
             return self._keep(asked, CalendarError(error.message, may_pass=may_pass))
         digest, parsed = zlib.crc32(text.encode()), self._parsed.pop(asked, None)
+        year = time.gmtime(now).tm_year
         if not parsed or (parsed.digest, parsed.year) != (digest, year):
-            parsed = _Parsed(digest, year, _parse(text, asked, year))
+            parsed = _Parsed(digest, year, _parse(text, asked, now))
         if isinstance(parsed.result, Dates) or not parsed.result.may_pass:
             self._parsed[asked] = parsed
         if isinstance(parsed.result, CalendarError):
@@ -99,12 +104,14 @@ def _version(path: str) -> Version:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, year
 
 
-def _parse(text: str, asked: _Asked, year: int) -> Dates | CalendarError:
+def _parse(text: str, asked: _Asked, now: int) -> Dates | CalendarError:
     if not text.strip():  # as a failed download leaves it
         return CalendarError(f"the calendar {asked.path} is empty", "for no dates, write a comment")
     is_ical = asked.path.lower().endswith(".ics") or text.lstrip()[:6].upper() == "BEGIN:"
     try:
-        return _read_ical(text, asked.zone, year) if is_ical else read_dates(text, asked.zone)
+        if is_ical:
+            return _read_ical(text, asked, now)
+        return read_dates(text, asked.zone, asked.phrases)
     except CalendarError as error:
         message = error.message if error.line else f"{asked.path}: {error.message}"
         return CalendarError(message, error.hint, error.line, may_pass=error.may_pass)
@@ -112,14 +119,14 @@ def _parse(text: str, asked: _Asked, year: int) -> Dates | CalendarError:
         return CalendarError(error.message, error.hint)
 
 
-def _read_ical(text: str, zone: Zone, year: int) -> Dates:
+def _read_ical(text: str, asked: _Asked, now: int) -> Dates:
     """Read it in a child, which takes the libraries' memory with it, and can be stopped."""
     require_extra("calendars", "an iCalendar file", "icalendar", "recurring_ical_events")
     flags = "-EP" if sys.flags.ignore_environment else "-P"
     try:
         output = subprocess.run(
             [sys.executable, flags, "-m", "pycron.config.ical"],
-            input=json.dumps([text, zone.name, year]).encode(),
+            input=json.dumps([text, asked.zone.name, now, asked.phrases, _MOST_SECONDS]).encode(),
             capture_output=True,
             start_new_session=True,
             timeout=_MOST_SECONDS,
@@ -134,5 +141,5 @@ def _read_ical(text: str, zone: Zone, year: int) -> Dates:
         raise CalendarError("the iCalendar library could not read it") from None
     if "error" in answer:
         raise CalendarError(*answer["error"])
-    events, known_from, known_through = answer["dates"]
-    return Dates([Event(*each) for each in events], known_from, known_through)
+    events, known_from, known_through, warnings = answer["dates"]
+    return Dates([Event(*each) for each in events], known_from, known_through, warnings)

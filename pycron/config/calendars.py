@@ -15,17 +15,26 @@ from pycron.text import valid
 
 
 def build_calendar(
-    options: Options, zone: Zone, now: int, read: Callable[[str], tuple[Dates, int]], report: Report
+    options: Options,
+    zone: Zone,
+    now: int,
+    read: Callable[[str, tuple[str, ...]], tuple[Dates, int]],
+    report: Report,
 ) -> Calendar:
     first = _seconds_of(options.starts, zone)[0] if options.starts else BEGINNING
     last = _seconds_of(options.ends, zone)[1] if options.ends else END
     if last < first:
         raise PycronError(f"ends={options.ends} is before starts={options.starts}")
     intervals, digest = [], 0
-    files: dict[Rule, str | None] = {"skip-on": options.skip_on, "only-on": options.only_on}
-    for rule, path in files.items():
+    files: dict[Rule, tuple[str | None, tuple[str, ...]]] = {
+        "skip-on": (options.skip_on, options.skip_on_events),
+        "only-on": (options.only_on, options.only_on_events),
+    }
+    for rule, (path, phrases) in files.items():
         if path:
-            dates, text_digest = read(path)
+            dates, text_digest = read(path, phrases)
+            for message, hint in dates.warnings:
+                report.warn(f"{path}: {message}", hint)
             digest = zlib.crc32(text_digest.to_bytes(4), digest)
             intervals += _left_out_by(rule, valid(path), dates)
             if not any(event.last > now for event in dates.events):

@@ -1,4 +1,4 @@
-"""A short-lived process that reads iCalendar: text, a zone and a year in, JSON out."""
+"""A short-lived process that reads iCalendar: a request in, JSON out."""
 
 import contextlib
 import json
@@ -6,38 +6,58 @@ import re
 import resource
 import sys
 from collections.abc import Iterator
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import icalendar
 import recurring_ical_events
 
 from pycron.config.dates import MAX_EVENTS, CalendarError, Dates, Event, title_of, whole_days
+from pycron.config.picking import Picker
 from pycron.schedule.calendar import BEGINNING, END
 from pycron.schedule.zones import Zone, get_zone
+from pycron.text import plural
 
 _YEARS_EACH_WAY = 5
 _DAY = timedelta(1)
+_ANY_OFFSET = timedelta(2)  # more than any two zones differ
 _MAX_MEMORY = 1 << 30
 _ALL_TIME = date(1971, 1, 1), date(2200, 1, 1)
 _TIMES = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
 _EXPORT_AGAIN = "export or download it again"
 
 
-def read_ical(text: str, zone: Zone, year: int) -> Dates:
+def read_ical(text: str, zone: Zone, now: int, phrases: tuple[str, ...] = ()) -> Dates:
+    """Return the occurrences that the phrases pick, in the years around now."""
+    today = datetime.fromtimestamp(now, UTC).date()
+    year = today.year
     window = date(year - _YEARS_EACH_WAY, 1, 1), date(year + _YEARS_EACH_WAY, 1, 1)
     first, last = whole_days(window[0], window[1] - _DAY, zone)
-    # Wider by more than any two zones differ.
-    window = window[0] - timedelta(2), window[1] + timedelta(2)
+    window = window[0] - _ANY_OFFSET, window[1] + _ANY_OFFSET
+    picker = Picker(phrases)
+    passed_over: list[CalendarError] = []
     events: list[Event] = []
     known_from, known_through = BEGINNING, END
     for line, series in _series(text):
+        # A list, so that the picker sees every event. A broken line may have held the phrase.
+        picked = [picker.picks(*_texts(each)) or each.errors for each in series.subcomponents]
+        if not any(picked):
+            continue
+        if flaw := next(_flaws(series, line), None):
+            if not _is_over(series, today - _ANY_OFFSET):
+                raise flaw
+            passed_over.append(flaw)
+            continue
         repeating = [each for each in series.subcomponents if "RRULE" in each]
         try:
             occurrences = recurring_ical_events.of(series).between(
                 *(window if repeating else _ALL_TIME)
             )
-            events += [_event(each, zone) for each in occurrences if not _is_cancelled(each)]
+            events += [
+                _event(each, zone)
+                for each in occurrences
+                if not _is_cancelled(each) and picker.picks(*_texts(each))
+            ]
         except Exception as error:
             raise CalendarError(f"cannot read this event: {_brief(error)}", line=line) from None
         if len(events) > MAX_EVENTS:
@@ -46,7 +66,15 @@ def read_ical(text: str, zone: Zone, year: int) -> Dates:
             known_from = first
         if any(_may_outlast(each, window[1]) for each in repeating):
             known_through = last
-    return Dates(events, known_from, known_through)
+    warnings = picker.warnings()
+    if passed_over:
+        example = passed_over[0]
+        count = plural(len(passed_over), "past event")
+        message = f"cannot read {count}, first at line {example.line}: {example.message}"
+        warnings.append(
+            (message, "no coming slot is affected, but a backfill or a catch-up may be")
+        )
+    return Dates(events, known_from, known_through, warnings)
 
 
 def _series(text: str) -> Iterator[tuple[int, Any]]:
@@ -87,9 +115,11 @@ def _parse(text: str) -> Any:
 
 
 def _check(event: Any, line: int) -> None:
-    """Refuse what the library would pass over, which would lose a day in silence."""
+    """Refuse an event whose dates are unknown. The library would lose its days in silence."""
     for name, error in event.errors:
-        if not name or name.upper() in _TIMES:
+        # A line that could not be split has no name, and its error quotes it.
+        names = [name] if name else re.findall(r"[\w-]+", error)
+        if any(each.upper() in _TIMES for each in names):
             message = f"cannot read this event's {name or 'lines'}: {_brief(error)}"
             raise CalendarError(message, line=line)
     if "DTSTART" not in event:
@@ -101,11 +131,46 @@ def _check(event: Any, line: int) -> None:
             raise CalendarError(f"this event has more than one {name}", line=line)
         if value is not None and not isinstance(getattr(value, "dt", None), date):
             raise CalendarError(f"this event's {name} is not a date or a time", line=line)
-        is_floating = value and isinstance(value.dt, datetime) and not value.dt.tzinfo
-        if is_floating and (zone := value.params.get("TZID")):
-            raise CalendarError(f"unknown time zone '{title_of(zone)}'", _EXPORT_AGAIN, line)
-    if _runs_backwards(event):  # the library would swap the two, and so cover all that lies between
-        raise CalendarError("this event ends before it starts", line=line)
+
+
+def _flaws(series: Any, line: int) -> Iterator[CalendarError]:
+    """Yield what is wrong with events whose dates are known well enough to say if they are over."""
+    for event in series.subcomponents:
+        for name, error in event.errors:
+            if not name:
+                yield CalendarError(f"cannot read this event's lines: {_brief(error)}", line=line)
+        for value in filter(None, (event.get("DTSTART"), event.get("DTEND"))):
+            is_floating = isinstance(value.dt, datetime) and not value.dt.tzinfo
+            if is_floating and not _is_all_day(event) and (zone := value.params.get("TZID")):
+                hint = f"change its TZID to a name such as Europe/Berlin, or {_EXPORT_AGAIN}"
+                yield CalendarError(f"unknown time zone '{title_of(zone)}'", hint, line)
+        if _runs_backwards(event):  # the library would swap the two, and cover all between
+            yield CalendarError("this event ends before it starts", line=line)
+
+
+def _is_over(series: Any, day: date) -> bool:
+    """Say whether every occurrence is known to have ended before that day."""
+    try:
+        return next(recurring_ical_events.of(series).after(day), None) is None
+    except Exception:  # the caller reports the flaw that led here
+        return False
+
+
+def _texts(event: Any) -> Iterator[str]:
+    """Yield an event's name, description and categories."""
+    for name in ("SUMMARY", "DESCRIPTION", "CATEGORIES"):
+        values = event.get(name, [])
+        for value in values if isinstance(values, list) else [values]:
+            yield from map(str, getattr(value, "cats", [value]))
+
+
+def _is_all_day(event: Any) -> bool:
+    start = event["DTSTART"].dt
+    if not isinstance(start, datetime):
+        return True
+    # Outlook writes some whole days as midnight to midnight in its own zone.
+    is_marked = str(event.get("X-MICROSOFT-CDO-ALLDAYEVENT")).upper() == "TRUE"
+    return is_marked and not (start.hour or start.minute)
 
 
 def _runs_backwards(event: Any) -> bool:
@@ -122,9 +187,7 @@ def _runs_backwards(event: Any) -> bool:
 def _event(occurrence: Any, zone: Zone) -> Event:
     start, end = occurrence["DTSTART"].dt, occurrence["DTEND"].dt
     title = title_of(str(occurrence.get("SUMMARY", ""))) or str(_day(start))
-    # Outlook writes some whole days as midnight to midnight in its own zone.
-    is_all_day = str(occurrence.get("X-MICROSOFT-CDO-ALLDAYEVENT")).upper() == "TRUE"
-    if not isinstance(start, datetime) or (is_all_day and not (start.hour or start.minute)):
+    if _is_all_day(occurrence):
         last_day = _day(end - timedelta(seconds=1) if isinstance(end, datetime) else end - _DAY)
         return Event(*whole_days(_day(start), max(_day(start), last_day), zone), title)
     first = int(zone.instant_of(start))
@@ -148,12 +211,18 @@ def _brief(error: object) -> str:
     return title_of(str(error) or type(error).__name__)
 
 
-def main() -> None:
+def _limit(kind: int, most: int) -> None:
     with contextlib.suppress(ValueError, OSError):  # the limit is lower already
-        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
-    text, zone, year = json.load(sys.stdin)
+        resource.setrlimit(kind, (most, most))
+
+
+def main() -> None:
+    _limit(resource.RLIMIT_AS, _MAX_MEMORY)
+    text, zone, now, phrases, seconds = json.load(sys.stdin)
+    # Some rules never yield a date, and the process that would stop this one may have been killed.
+    _limit(resource.RLIMIT_CPU, seconds + 1)
     try:
-        print(json.dumps({"dates": read_ical(text, get_zone(zone), year)}))
+        print(json.dumps({"dates": read_ical(text, get_zone(zone), now, tuple(phrases))}))
     except CalendarError as error:
         print(json.dumps({"error": [error.message, error.hint, error.line]}))
 

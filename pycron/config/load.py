@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pycron.config import accounts, doubts, links
 from pycron.config.builder import Builder, Context, Source
+from pycron.config.calendar_losses import check_holidays
 from pycron.config.crontab import CrontabReader
 from pycron.config.dialects import get_dialect
 from pycron.config.discover import Found, Skipped
@@ -126,6 +127,7 @@ def _parse_once(texts: Mapping[Source, str], context: Context) -> Loaded:
         problems += builder.report.problems
         broken |= builder.broken
     problems += links.check(jobs, broken, context.now)
+    problems += check_holidays(jobs, context.now)
     return Loaded(jobs, [*problems, *doubts.check_followers(jobs)], [])
 
 

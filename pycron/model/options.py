@@ -72,6 +72,7 @@ class Kind(NamedTuple):
     read: Callable[[str], Any]
     write: Callable[[Any], Any] = lambda value: value
     restore: Callable[[Any], Any] = lambda value: value  # undoes `write`, and checks nothing
+    separator: str = " "  # joins the items of a TOML or JSON list into text
 
 
 def _integer(low: int, high: int) -> Kind:
@@ -138,6 +139,13 @@ def _read_secret_name(text: str) -> str:
     if not re.fullmatch(r"-?[A-Za-z_][\w.-]*", text):
         raise PycronError("this is not a variable's name", "write NAME, or -NAME to exempt one")
     return text
+
+
+def _read_phrases(text: str) -> tuple[str, ...]:
+    phrases = tuple(phrase.strip() for phrase in text.split(","))
+    if not all(phrase.removeprefix("-") for phrase in phrases):
+        raise PycronError("a phrase is empty", "write TEXT to pick events, or -TEXT to drop them")
+    return phrases
 
 
 def _read_moment(text: str) -> str:
@@ -221,6 +229,7 @@ TEXT = Kind("TEXT", str)
 PATH = Kind("PATH", str)
 # A path may hold blanks and commas, so no text is split.
 PATHS = Kind("PATH", lambda text: (text,), _write_paths, _restore_paths)
+PHRASES = Kind("TEXT,...", _read_phrases, list, tuple, separator=",")
 NAME = Kind("NAME", _read_name)
 FLAG = Kind("true|false", _read_flag)
 ZONE = Kind("ZONE", lambda text: get_zone(text).name)
@@ -276,6 +285,8 @@ class Options(NamedTuple):
     ends: Annotated[str | None, MOMENT, "Leave out the slots after this"] = None
     skip_on: Annotated[str | None, PATH, "A calendar of the days to leave out"] = None
     only_on: Annotated[str | None, PATH, "A calendar of the only days to run on"] = None
+    skip_on_events: Annotated[tuple[str, ...], PHRASES, "Which events of skip-on count"] = ()
+    only_on_events: Annotated[tuple[str, ...], PHRASES, "Which events of only-on count"] = ()
     jitter: Annotated[float | None, DURATION, "Start up to this long after the slot"] = None
     initial_delay: Annotated[float | None, DURATION, "Wait this long after start-up"] = None
     after_on: Annotated[AfterOn, AFTER_ON, "Which endings an @after job follows"] = AfterOn.SUCCESS
@@ -376,7 +387,7 @@ def read_value(key: str, value: Any) -> tuple[str, Any]:
         if option.kind is PATHS:
             paths = (read_option(key, as_text(each))[1] for each in value)
             return option.field, tuple(chain.from_iterable(paths))
-    return read_option(key, as_text(value))
+    return read_option(key, option_as_text(key, value))
 
 
 def add_option(fields: dict[str, Any], field: str, value: Any) -> None:
@@ -386,9 +397,15 @@ def add_option(fields: dict[str, Any], field: str, value: Any) -> None:
     fields[field] = value
 
 
-def as_text(value: Any) -> str:
+def option_as_text(key: str, value: Any) -> str:
+    """Return an option's TOML or JSON value as a crontab would have it."""
+    option = OPTIONS.get(key.replace("_", "-"))
+    return as_text(value, option.kind.separator if option else " ")
+
+
+def as_text(value: Any, separator: str = " ") -> str:
     if isinstance(value, list | tuple):
-        return " ".join(map(as_text, value))
+        return separator.join(map(as_text, value))
     if isinstance(value, dict):
         raise PycronError("an option's value cannot be a table")
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,6 +1,10 @@
 """Calendars under a real scheduler, and as its readers see them."""
 
+import json
 import os
+import signal
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -53,3 +57,22 @@ def test_a_users_crontab_opens_a_calendar_with_that_users_rights(box):
     path.chmod(0o600)
     [error] = parse_texts(texts, Context(get_zone("UTC"), 0)).errors
     assert "nor one that you may read" in error.message
+
+
+def test_check_always_counts_the_coming_years_slots(box):
+    box.write("days.csv", "date,name\n2040-12-24,Closed\n2040-12-25,Closed\n")
+    box.write("crontab", "# pycron: name=a skip-on=days.csv tz=UTC\n0 9 * * * true\n")
+    for start, lost in ("2040-06-01", 2), ("2038-06-01", 0):
+        output = box.run("check", "crontab", "--from", start).stdout
+        assert f"a: skips {lost} of 365 slots in the coming year" in output
+    [job] = box.json("check", "crontab", "--from", "2040-06-01")["jobs"]
+    assert job["coming_year"] == {"left_out": 2, "total": 365, "unit": "slot"}
+
+
+def test_the_reader_of_an_endless_rule_ends_with_nobody_to_stop_it():
+    endless = "DTSTART:20270101T090000Z\nRRULE:FREQ=MINUTELY;BYSETPOS=5"
+    text = f"BEGIN:VCALENDAR\nBEGIN:VEVENT\n{endless}\nEND:VEVENT\nEND:VCALENDAR\n"
+    request = json.dumps([text, "UTC", 1_799_000_000, [], 1])
+    reader = [sys.executable, "-m", "pycron.config.ical"]
+    ended = subprocess.run(reader, input=request, text=True, timeout=30, check=False)
+    assert ended.returncode in (-signal.SIGKILL, -signal.SIGXCPU)

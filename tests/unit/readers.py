@@ -11,7 +11,8 @@ import tzdata
 from pycron.client.times import read_period, seconds_meant
 from pycron.cluster.address import open_pool
 from pycron.config.builder import Context, Source
-from pycron.config.dates import decode, read_dates
+from pycron.config.date_lists import read_dates
+from pycron.config.dates import decode
 from pycron.config.dialects import DIALECTS
 from pycron.config.env_files import read_env_files
 from pycron.config.ical import read_ical
@@ -101,7 +102,11 @@ def shell_commands(text):
 
 
 @reader(
-    ["# days\n2027-12-25 # a\n2027-12-24..2027-12-26\n", '"1900-01-01..2199-12-31",\r\n'],
+    [
+        "# days\n2027-12-25 # a\n2027-12-24..2027-12-26\n",
+        '"1900-01-01..2199-12-31",\r\n',
+        "date,name\n2027/1/2,a\n",
+    ],
     '2027-02-29 0001-01-01 9999-12-31 .. - 0 9 # " , ; \r \ufeff \udcff\udcfe \udc80',
 )
 def date_lists(text):
@@ -132,7 +137,7 @@ ICALENDARS = [
     ';TZID= ;VALUE=PERIOD ;VALUE=TEXT ;COUNT=0 ;UNTIL=1 : ; , = " / 0 9 T Z P',
 )
 def icalendars(text):
-    for event in read_ical(decode(as_bytes(text)), ZONE, 2027).events:
+    for event in read_ical(decode(as_bytes(text)), ZONE, 1_799_000_000).events:
         assert event.first <= event.last
         assert event.title.encode()
 

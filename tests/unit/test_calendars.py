@@ -2,7 +2,8 @@
 
 import pytest
 
-from pycron.config.dates import CalendarError, decode, read_dates
+from pycron.config.date_lists import read_dates
+from pycron.config.dates import CalendarError, decode
 from pycron.config.ical import read_ical
 from pycron.config.load import Loader
 from pycron.model.settings import Settings
@@ -32,8 +33,8 @@ def spans(dates):
     return [f"{shown(first)}/{shown(last + 1)}" for first, last, _ in sorted(dates.events)]
 
 
-def read(text):
-    return read_ical(decode(text.encode()), BERLIN, 2027)
+def read(text, *phrases):
+    return read_ical(decode(text.encode()), BERLIN, NOW, phrases)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

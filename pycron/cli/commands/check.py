@@ -1,7 +1,7 @@
 """`pycron check`."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import read
+from pycron.config.calendar_losses import Loss, count_left_out
 from pycron.config.compare import compare_files
 from pycron.config.dialects import get_dialect
 from pycron.config.load import Loader
@@ -61,16 +62,18 @@ def check(
     urls.close()
     errors = len(loaded.errors)
     warnings = len(loaded.problems) - errors
+    losses = count_left_out(loaded.jobs, after)
     if as_json:
-        jobs = [_job_json(job, after) for job in loaded.jobs.values()]
+        jobs = [_job_json(job, after, losses.get(job.name)) for job in loaded.jobs.values()]
         render.print_json({"jobs": jobs, "problems": list(map(_problem_json, loaded.problems))})
     else:
         for problem in loaded.problems:
             render.print_problem(str(problem), problem.severity)
         for skipped in loaded.skipped:
             print(one_line(f"{skipped.path}: skipped: {skipped.reason}"))
-        for line in _left_out_lines(loaded.jobs.values(), after):
-            print(one_line(line))
+        for name, loss in losses.items():
+            for line in _left_out_lines(loaded.jobs[name], after, loss):
+                print(one_line(line))
         noun = "difference" if compare else "warning"
         counts = [
             plural(count, word) for count, word in ((errors, "error"), (warnings, noun)) if count
@@ -107,19 +110,20 @@ def _left_out(job: Job, after: int) -> list[dict[str, str]]:
     return found
 
 
-def _left_out_lines(jobs: Iterable[Job], after: int) -> Iterator[str]:
-    for job in jobs:
-        for each in _left_out(job, after):
-            first = each["from"][:10]
-            last = each.get("until", "")[:10]
-            if first == last:
-                days = f"on {first}"
-            else:
-                days = f"from {first} to {last}" if last else f"from {first}"
-            yield f"{job.name}: skips {days}: {each['reason']}"
+def _left_out_lines(job: Job, after: int, loss: Loss) -> Iterator[str]:
+    total = plural(loss.total, loss.unit)
+    yield f"{job.name}: skips {loss.left_out:,} of {total} in the coming year"
+    for each in _left_out(job, after):
+        first = each["from"][:10]
+        last = each.get("until", "")[:10]
+        if first == last:
+            days = f"on {first}"
+        else:
+            days = f"from {first} to {last}" if last else f"from {first}"
+        yield f"{job.name}: skips {days}: {each['reason']}"
 
 
-def _job_json(job: Job, after: int) -> dict[str, Any]:
+def _job_json(job: Job, after: int, loss: Loss | None) -> dict[str, Any]:
     description, times = _timing(*job.as_if_started(after), job.zone, job.options.after_on)
     return {
         "name": job.name,
@@ -133,6 +137,7 @@ def _job_json(job: Job, after: int) -> dict[str, Any]:
         "stdin": job.stdin and valid(job.stdin),
         "next": times if job.options.enabled else [],
         **({"left_out": _left_out(job, after)} if job.calendar else {}),
+        **({"coming_year": loss._asdict()} if loss else {}),
     }
 
 

@@ -13,7 +13,7 @@ from pycron.client.names import resolve_job
 from pycron.client.queries.details import JobDetails, job_details
 from pycron.client.queries.output import Output
 from pycron.client.queries.pipeline import Step
-from pycron.model.options import as_text
+from pycron.model.options import option_as_text
 from pycron.text import one_line, plural
 from pycron.units import percent, relative, rough_duration
 
@@ -72,7 +72,7 @@ def _print_facts(found: JobDetails) -> None:
     _fact("schedule", [listing.trigger, f"{job.in_words} ({listing.zone})"])
     _fact("defined", [f"{listing.file}:{listing.line}"] if listing.file else [])
     pairs = {
-        key: f"{key}={as_text(value) if value not in (None, []) else 'none'}"
+        key: f"{key}={option_as_text(key, value) if value not in (None, []) else 'none'}"
         for key, value in found.options.items()
     }
     size = min(30, max(map(len, pairs.values()), default=0))
