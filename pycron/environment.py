@@ -169,7 +169,7 @@ class Environments:
             self._withhold_url_variables(job)
         options = job.options
         environment = self._cached(job)
-        own, from_secrets_dir = _with_files(environment, job)
+        own, from_secrets_dir = self._with_files(environment, job)
         if of_trial:
             own = own | _encoded(of_trial)
         variables = own | _run_variables(run, job, self._in_cluster)
@@ -218,7 +218,7 @@ class Environments:
     def prepare_command(self, job: Job, command: str | Sequence[str]) -> Prepared:
         """Do as `for_command` does, for a caller who must also know the secrets."""
         environment = self._cached(job)
-        own, from_secrets_dir = _with_files(environment, job)
+        own, from_secrets_dir = self._with_files(environment, job)
         secrets = partial(self.secrets_of, job, own, from_secrets_dir)
         process = Process(
             argv=(environment.shell, "-c", command) if isinstance(command, str) else command,
@@ -245,6 +245,27 @@ class Environments:
         """Describe one of pycron's own programs."""
         environment = self._build({}, user, "scheduler", self._keep_env)
         return Process(argv=argv, variables=environment.variables, identity=environment.identity)
+
+    def _with_files(
+        self, environment: Environment, job: Job
+    ) -> tuple[dict[bytes, bytes], Sequence[str]]:
+        """Return all the variables, and the secret values that came from `secrets-dir`."""
+        options = job.options
+        user = job.origin.private_to if environment.identity else None
+        if not (options.env_file or options.secrets_dir):
+            return environment.variables, ()
+        from_secrets_dir = (
+            read_secrets_dir(options.secrets_dir, user) if options.secrets_dir else {}
+        )
+        directory = os.path.join(
+            self._directory or os.getcwd(), options.cwd or environment.home or ""
+        )
+        inherited = environment.variables | self._pwd(directory)
+        found = read_env_files(options, user, inherited, from_secrets_dir)
+        secrets = [
+            value for name, value in from_secrets_dir.items() if f"-{name}" not in options.secrets
+        ]
+        return environment.variables | _encoded(found | from_secrets_dir), secrets
 
     def _pwd(self, directory: str) -> dict[bytes, bytes]:
         """Set PWD, since the scheduler's own would mislead a program that no shell starts."""
@@ -316,20 +337,6 @@ def _own_credentials(more: Iterable[str | None]) -> list[str]:
     with contextlib.suppress(PycronError):  # the dashboard reports that
         found.append(given_credential("PYCRON_WEB_TOKEN") or "")
     return [value for value in found if not value.startswith(("env:", "file:"))]
-
-
-def _with_files(environment: Environment, job: Job) -> tuple[dict[bytes, bytes], Sequence[str]]:
-    """Return all the variables, and the secret values that came from `secrets-dir`."""
-    options = job.options
-    user = job.origin.private_to if environment.identity else None
-    if not (options.env_file or options.secrets_dir):
-        return environment.variables, ()
-    from_secrets_dir = read_secrets_dir(options.secrets_dir, user) if options.secrets_dir else {}
-    found = read_env_files(options, user, environment.variables, from_secrets_dir)
-    secrets = [
-        value for name, value in from_secrets_dir.items() if f"-{name}" not in options.secrets
-    ]
-    return environment.variables | _encoded(found | from_secrets_dir), secrets
 
 
 def _encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:

@@ -149,7 +149,8 @@ class _Reader:
         """Tell whether a `$` with no braces is text, as it is in a generated password."""
         if "$" not in value and "~" not in value:
             return False
-        holds_secret = is_secret(name, value, self._options)
+        # SSH_KEY=$HOME/key names a file, just as SSH_KEY=~/key does.
+        holds_secret = is_secret(name, re.sub(rf"^\${_NAME}/", "~/", value), self._options)
         if holds_secret and not is_literal and value[0] == "$" and value[1:] in self._known:
             fix = f"write ${{NAME}} for the variable; {_IF_TEXT}"
             raise self._error("has a secret that may be text or another variable", fix)

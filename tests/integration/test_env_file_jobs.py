@@ -36,3 +36,10 @@ def test_a_bad_line_fails_the_run_and_check_warns_of_it(box):
     assert "line 2 of env-file" in box.run("trigger", "a", "--file", "tab", expect=1).stderr
     checked = box.run("check", "--strict", "tab", expect=1)
     assert "secrets-dir" in checked.stdout + checked.stderr
+
+
+def test_pwd_is_the_jobs_own_directory(box):
+    box.write("app/keep", "")
+    box.write("env", "A=$PWD/data\n")
+    box.write("tab", "# pycron: name=a cwd=app env-file=env\n" + JOB)
+    assert box.run("trigger", "a", "--file", "tab").stdout.strip().endswith("/app/data")
