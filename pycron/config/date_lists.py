@@ -15,7 +15,10 @@ _ANY_DATE = re.compile(r"(?<![0-9])([0-9]{1,4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,4}
 _RANGE_END = re.compile(r"(?:[-/~.\u2013\u2014]+|to|until|through)\s*[0-9]{1,2}\b", re.IGNORECASE)
 _TIME = re.compile(r"\b[0-9]{1,2}:[0-9]{2}\b")
 _YEAR = re.compile(r"\b20[0-9]{2}\b")
-_HOW_TO_WRITE = "write 2027-12-25 or 2027-12-24..2027-12-26, and put # before a comment"
+_HOW_TO_WRITE = (
+    "write 2027-12-25 or 2027-12-24..2027-12-26, and put # before a comment;"
+    " in a spreadsheet, give dates the format YYYY-MM-DD, and keep each cell to one line"
+)
 
 
 def read_dates(text: str, zone: Zone, phrases: tuple[str, ...] = ()) -> Dates:
