@@ -59,6 +59,7 @@ class RedisBackend:
         self._output: deque[str] = deque()
         self._output_size = 0
         self._outage: str | None = None
+        self._has_told_of_refusal = False
         self._has_checked_server = False
         self._closed = threading.Event()
         self._is_closing = False
@@ -166,7 +167,7 @@ class RedisBackend:
         try:
             return step()
         except RedisAwayError as error:
-            self._went_away(error.message)
+            self._went_away(error.message, is_refusal=error.is_refusal)
         except Exception as error:  # the node must not go on as if it were in step
             self._went_away(f"Redis holds data that this node cannot read: {error!r}")
         return None
@@ -215,12 +216,14 @@ class RedisBackend:
         self.fault = node.fault()
         return min(node.deadline() - time.time(), node.beat_at - time.monotonic())
 
-    def _went_away(self, message: str) -> None:
-        if not self._outage:
-            news = Announce(
-                f"{message}; no slot is claimed until it is back", topic=Topic.REDIS_AWAY
-            )
+    def _went_away(self, message: str, *, is_refusal: bool = False) -> None:
+        """Note that no slot can be claimed. A refusal is news even in the middle of an outage."""
+        if not self._outage or (is_refusal and not self._has_told_of_refusal):
+            end = "that is put right" if is_refusal else "it is back"
+            news = Announce(f"{message}; no slot is claimed until {end}", topic=Topic.REDIS_AWAY)
             self._emit(Decision(actions=[news]))
+            self._has_told_of_refusal = is_refusal
+        if not self._outage:
             self._node.pending.insert(0, events.Outage())
         self._upgrade.interrupt()
         self._outage = self.fault = message

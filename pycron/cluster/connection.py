@@ -51,7 +51,6 @@ class Connection:
         self._checked: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
         self._doubted_at = 0.0
         self.cluster = cluster
-        self._digests: dict[str, str] = {}
 
     def key(self, name: str) -> str:
         return f"pycron:{{{self.cluster}}}:{name}"
@@ -70,7 +69,9 @@ class Connection:
             raise RedisAwayError(error) from error
 
     def check_rights(self) -> None:
+        """Raise an error if Redis refuses a command that pycron needs, in a script or outside."""
         requirements.check_rights(self.call, self.key("probe"))
+        requirements.check_scripts(self.call, self.key("probe"))
 
     def _doubt(self) -> None:
         """Have every socket that is open now opened afresh before its next command."""
@@ -107,16 +108,15 @@ class Connection:
             link.connect()
 
     def run(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
-        """Run a script, which gets the keys' lifetime as its first argument."""
-        tail = (len(keys), *keys, LIFETIME, *arguments)
-        if script in self._digests:
-            try:
-                return self.call("EVALSHA", self._digests[script], *tail)
-            except RedisAwayError as error:
-                if not isinstance(error.__cause__, redis.exceptions.NoScriptError):
-                    raise
-        self._digests[script] = hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
-        return self.call("EVAL", script, *tail)
+        """Run a script. Its first argument has the keys' lifetime, and whether Redis knew it."""
+        text = f"{script}\n-- {self.cluster}"  # so that no other cluster can have made it known
+        digest = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
+        try:
+            return self.call("EVALSHA", digest, len(keys), *keys, f"{LIFETIME} cached", *arguments)
+        except RedisAwayError as error:
+            if not isinstance(error.__cause__, redis.exceptions.NoScriptError):
+                raise
+        return self.call("EVAL", text, len(keys), *keys, f"{LIFETIME} new", *arguments)
 
     def read(self, log: str, after: Position, wait: float = 0) -> list[LogEntry]:
         block = ("BLOCK", int(wait * 1000)) if wait else ()

@@ -4,12 +4,17 @@ import redis
 
 from pycron.errors import PycronError
 
-# By their words, since before Redis 7 an error inside a script loses its code.
+# States that pass, by their words, since before Redis 7 an error inside a script loses its code.
 _STATES = {
     "used memory > 'maxmemory'": "is full",
     "read only replica": "is read-only",
     "MISCONF": "is read-only, since it cannot write to its disk",
     "Not enough good replicas": "is read-only, since it has too few replicas",
+    "loading the dataset": "is starting",
+    "BUSY ": "is busy",
+    "max number of clients": "has too many clients",
+    "UNBLOCKED": "is failing over",
+    "Link with MASTER is down": "is failing over",
 }
 
 
@@ -22,7 +27,11 @@ class NotMasterError(redis.ConnectionError):
 
 
 class RedisAwayError(PycronError):
-    """Redis did not confirm a command. It may or may not have taken effect."""
+    """Redis did not confirm a command. It may or may not have taken effect.
+
+    Any error that Redis itself sends is a refusal, unless it names a state that passes.
+    Only a server that does not answer is called unreachable.
+    """
 
     def __init__(self, cause: Exception, is_sentinel: bool = False) -> None:
         # Redis repeats the arguments of a command that it lacks, and AUTH's is the password.
@@ -31,14 +40,17 @@ class RedisAwayError(PycronError):
         server = "Sentinel" if is_sentinel else "Redis"
         fix = _fix(cause, text, is_sentinel)
         self.is_answer = isinstance(cause, redis.ResponseError)
-        self.is_refusal = bool(fix) or isinstance(cause, SetupError)
+        state = next((state for sign, state in _STATES.items() if sign in str(cause)), None)
+        is_turned_down = self.is_answer and not state
+        self.is_refusal = is_turned_down or bool(fix) or isinstance(cause, SetupError)
         if isinstance(cause, SetupError | NotMasterError):
             super().__init__(str(cause))
         elif fix:
             super().__init__(f"{server} refused the connection: {text}; {fix}")
+        elif is_turned_down:
+            super().__init__(f"{server} refused a command: {text}")
         else:
-            states = (state for sign, state in _STATES.items() if sign in str(cause))
-            super().__init__(f"{server} {next(states, 'is unreachable')}: {text}")
+            super().__init__(f"{server} {state or 'is unreachable'}: {text}")
 
 
 def is_forbidden(error: BaseException | None) -> bool:
@@ -61,7 +73,7 @@ def _fix(cause: Exception, text: str, is_sentinel: bool) -> str | None:
         return f"check the URL's {where}"
     if "CERTIFICATE_VERIFY_FAILED" in text:
         return "use the host name on its certificate, and give its authority as ?ssl_ca_certs=FILE"
-    if "not allowed in cluster mode" in text:
+    if "not allowed in cluster mode" in text or isinstance(cause, redis.exceptions.MovedError):
         return "Redis Cluster is not supported, so use one master, with or without Sentinel"
     if is_sentinel and "unknown command" in text:
         return "give the Sentinels' own ports, or use redis:// for a plain server"

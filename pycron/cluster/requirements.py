@@ -17,6 +17,16 @@ ZADD K - -, ZCARD K, ZRANGE K 0 0, ZRANGEBYLEX K - +, ZRANGEBYSCORE K 0 0, ZREM 
 HKEYS K, HSETNX K - - -, XDEL K 0
 """
 COMMANDS = {words[0]: words[1:] for words in map(str.split, _PROBES.split(","))}
+# What a host might allow outside a script but not inside: the clock, a write after it, streams
+# and JSON. The key is gone again before any other client can see it.
+_TRIAL_SCRIPT = """
+local time = cjson.decode(cjson.encode(redis.call('TIME')))
+redis.call('XADD', KEYS[1], '*', 'time', time[1])
+redis.call('EXPIRE', KEYS[1], 60)
+redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)
+redis.call('XTRIM', KEYS[1], 'MAXLEN', 0)
+redis.call('DEL', KEYS[1])
+"""
 
 
 def parse_info(text: str) -> dict[str, str]:
@@ -55,3 +65,15 @@ def check_rights(call: Callable[..., Any], key: str) -> None:
     if missing:
         rules = " ".join(dict.fromkeys(missing))
         raise RedisAwayError(SetupError(f"Redis's user lacks rights; add to its ACL: {rules}"))
+
+
+def check_scripts(call: Callable[..., Any], key: str) -> None:
+    """Raise an error if Redis refuses what the scripts do. Being full is no refusal."""
+    try:
+        call("EVAL", _TRIAL_SCRIPT, 1, key)
+    except RedisAwayError as error:
+        if error.is_refusal:
+            fix = "use a Redis whose scripts may use TIME, streams and cjson"
+            raise RedisAwayError(SetupError(f"{error.message}, in a script; {fix}")) from error
+        if not error.is_answer:
+            raise

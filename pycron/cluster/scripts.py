@@ -1,10 +1,21 @@
 """The steps that must be atomic. They hold no policy: the core decides, and these only store."""
 
-# Every script gets these keys, and their lifetime in seconds as ARGV[1].
+# Returns the id that a restart or a promotion changes. It is empty where a host hides it, as
+# Redis Cloud and Redis Software do by allowing no INFO in a script.
+SERVER_ID = """
+local function server_id()
+  local info = redis.pcall('INFO', 'replication')
+  return type(info) == 'string' and string.match(info, 'master_replid:(%w+)') or ''
+end
+"""
+
+# Every script gets these keys. ARGV[1] has their lifetime in seconds, and then "cached" or "new".
 KEYS = ("state", "log", "nodes", "inbox", "later", "turn")
-PRELUDE = """
+PRELUDE = (
+    SERVER_ID
+    + """
 local state, log, nodes, inbox, later, turn = unpack(KEYS)
-local lifetime = ARGV[1]
+local lifetime, script_was = string.match(ARGV[1], '(%d+) (%a+)')
 
 local function now()
   local time = redis.call('TIME')
@@ -43,11 +54,8 @@ local function unsettle()
   return since
 end
 
-local function server_id()
-  return string.match(redis.call('INFO', 'replication'), 'master_replid:(%w+)') or ''
-end
-
 -- A restart or a promotion gives the server a new id, and either may have lost writes.
+-- Where the id is hidden, the sign of a new server is that it did not know this script.
 local function unsettled_at(is_empty_news)
   local server = server_id()
   local known, since = unpack(redis.call('HMGET', state, 'server', 'unsettled'))
@@ -55,6 +63,8 @@ local function unsettled_at(is_empty_news)
     since = (known or is_empty_news) and unsettle()
     redis.call('HSET', state, 'server', server)
     redis.call('EXPIRE', state, lifetime)
+  elseif server == '' and script_was == 'new' and not since then
+    since = unsettle()
   elseif since and tonumber(since) > now() + 1 then
     since = unsettle() -- the clock was set back
   end
@@ -105,6 +115,7 @@ local function store_change(change)
   in_batches('HDEL', state, change.delete)
 end
 """
+)
 
 # Claims, enqueues, takes and ends, all at once, if nothing has changed since the node last looked.
 # A node that loses is given the next turn, so that a busy one cannot starve it.

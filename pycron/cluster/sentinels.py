@@ -1,16 +1,65 @@
 """Asking Sentinels which server is the master."""
 
 import contextlib
+import queue
+import ssl
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import redis
+from redis.sentinel import SentinelManagedSSLConnection
 
 from pycron.cluster.errors import RedisAwayError, SetupError
 from pycron.runtime.worker import start_thread
 
-_TIMEOUT = 0.5  # a silent Sentinel must not hold up asking the next
+_TIMEOUT = 0.5  # a silent Sentinel must not hold up the others' answers for long
+_WRONG_NAME = (62, 64)  # OpenSSL's codes for a certificate of another host, or another address
+
+
+class _Answer(NamedTuple):
+    """One Sentinel's view of the master. Of two answers, the greater is the better informed."""
+
+    epoch: int  # every failover raises it
+    is_master_up: bool
+    address: tuple[str, int]
+
+
+class _TlsConnection(SentinelManagedSSLConnection):
+    """Accepts a master whose certificate is for its own address, or for one of the Sentinels.
+
+    Sentinels name the master by its IP address unless told otherwise, and few certificates have
+    one. Whoever holds a Sentinel's certificate is already trusted to say who the master is.
+    """
+
+    def __init__(self, sentinel_names: Sequence[str], **options: Any) -> None:
+        super().__init__(**options)  # type: ignore[no-untyped-call]
+        self._sentinel_names = sentinel_names
+        self._expected_name = ""
+
+    def _connect(self) -> Any:
+        for name in dict.fromkeys([self.host, *self._sentinel_names]):
+            self._expected_name = name
+            try:
+                return super()._connect()  # type: ignore[no-untyped-call]
+            except ssl.SSLCertVerificationError as error:
+                if error.verify_code not in _WRONG_NAME:
+                    raise
+        raise SetupError(
+            f"Sentinel names the master {self.host}, which is not on the master's certificate; "
+            "have the Sentinels monitor it by name, with resolve-hostnames and announce-hostnames, "
+            "or add ssl_check_hostname=false to the URL to accept any name from its authority"
+        )
+
+    def _wrap_socket_with_ssl(self, sock: Any) -> Any:
+        # redis-py has one attribute for where to connect and for the name to check.
+        address = self.host
+        self.host = self._expected_name
+        try:
+            return super()._wrap_socket_with_ssl(sock)  # type: ignore[no-untyped-call]
+        finally:
+            self.host = address
 
 
 class Sentinels:
@@ -31,21 +80,34 @@ class Sentinels:
         self._clients: list[Any] = [redis.Redis(*host, ssl=is_tls, **own) for host in hosts]
         self._service = service
         self._is_looking = threading.Lock()
-        self.pool: Any = redis.SentinelConnectionPool(service, self, ssl=is_tls, **options)  # type: ignore[no-untyped-call]
+        if is_tls:
+            options["connection_class"] = _TlsConnection
+            options["sentinel_names"] = [name for name, _ in hosts]
+        self.pool: Any = redis.SentinelConnectionPool(service, self, **options)  # type: ignore[no-untyped-call]
 
     def discover_master(self, service: str) -> tuple[str, int]:
-        troubles, clients = [], self._clients
-        for client in clients:
+        """Return the master's address, as the best informed Sentinel has it.
+
+        All are asked at once, since one that is cut off from the rest goes on naming the old one.
+        """
+        replies: queue.SimpleQueue[_Answer | RedisAwayError] = queue.SimpleQueue()
+        for client in self._clients:
+            ask = partial(_ask, client, service, replies.put)
             try:
-                found = client.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)
-            except (redis.RedisError, OSError) as error:
-                troubles.append(RedisAwayError(error, is_sentinel=True))
-                continue
-            if found:
-                self._clients = [client, *(other for other in clients if other is not client)]
-                return found[0], int(found[1])
-            fix = "end the URL with the name in its `sentinel monitor` line"
-            troubles.append(RedisAwayError(SetupError(f"Sentinel has no service {service}; {fix}")))
+                start_thread("sentinel", ask)
+            except RuntimeError:  # a job that has used up the processes must not hide the master
+                ask()
+        answers: list[_Answer] = []
+        troubles: list[RedisAwayError] = []
+        with contextlib.suppress(queue.Empty):
+            for _ in self._clients:
+                reply = replies.get(timeout=_TIMEOUT if answers else None)
+                if isinstance(reply, _Answer):
+                    answers.append(reply)
+                else:
+                    troubles.append(reply)
+        if answers:
+            return max(answers).address
         # One that is away may yet know better than those that refuse.
         refusal = next((each for each in troubles if each.is_refusal), None)
         if refusal:
@@ -72,3 +134,29 @@ class Sentinels:
     def close(self) -> None:
         for client in self._clients:
             client.close()
+
+
+def _ask(client: Any, service: str, reply: Callable[[_Answer | RedisAwayError], None]) -> None:
+    """Ask one Sentinel, and reply exactly once."""
+    try:
+        reply(_view_of(client, service))
+    except Exception as error:  # whatever it is, a thread is waiting to hear of it
+        reply(RedisAwayError(error, is_sentinel=True))
+
+
+def _view_of(client: Any, service: str) -> _Answer:
+    details = {}
+    with contextlib.suppress(redis.ResponseError):  # an ACL may allow only the next command
+        flat = client.execute_command("SENTINEL", "MASTER", service)
+        details = dict(zip(flat[::2], flat[1::2], strict=True))
+    # During a failover, only this command already names the promoted replica.
+    found = client.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)
+    if not found:
+        fix = "end the URL with the name in its `sentinel monitor` line"
+        raise SetupError(f"Sentinel has no service {service}; {fix}")
+    flags = set(details.get("flags", "").split(","))
+    return _Answer(
+        epoch=int(details.get("config-epoch", 0)),
+        is_master_up=not flags & {"s_down", "disconnected"},
+        address=(found[0], int(found[1])),
+    )

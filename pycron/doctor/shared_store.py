@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 
+from pycron.cluster import scripts
 from pycron.cluster.connection import Connection
 from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.requirements import parse_info
@@ -17,11 +18,22 @@ def check_redis(url: str, cluster: str) -> list[Finding]:
         with contextlib.closing(Connection(url, cluster)) as connection:
             connection.check_rights()
             info = parse_info(connection.call("INFO"))
+            ask_for_id = scripts.SERVER_ID + "return server_id()"
+            server_id = connection.run(ask_for_id, [connection.key("probe")])
             with contextlib.suppress(RedisAwayError, IndexError):  # hosts and ACLs hide CONFIG
                 info["save"] = connection.call("CONFIG", "GET", "save")[1]
     except PycronError as error:
         return [Finding("error", error.message, error.hint)]
-    return [*_persistence(info), _eviction(info), _room(info)]
+    return [*_persistence(info), _eviction(info), _room(info), *_identity(server_id)]
+
+
+def _identity(server_id: str) -> Iterator[Finding]:
+    if not server_id:
+        message = (
+            "Redis hides its replication id from scripts, so a slot could start twice "
+            "after a failover that loses writes but keeps the script cache"
+        )
+        yield Finding("note", message)
 
 
 def _persistence(info: Mapping[str, str]) -> Iterator[Finding]:

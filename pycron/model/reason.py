@@ -24,7 +24,7 @@ class Why(Enum):
     UPGRADING = "the cluster was being upgraded: its old nodes had stopped taking slots"
     ASLEEP = "the machine was asleep for {span}"
     CLOCK_JUMPED = "the clock jumped {by} {direction}"
-    REDIS_AWAY = "Redis was unreachable, full or read-only"
+    REDIS_AWAY = "Redis was unreachable, full or read-only, or refused a command"
     UNRECORDED = "the journal could not record what happened; what may have run is not run again"
     LOST_BY_REDIS = "Redis lost writes, so whether it ran is unknown; it is not run again"
     REMOVED = "cancelled: a reload removed the job"
