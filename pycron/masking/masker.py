@@ -71,19 +71,22 @@ class Secrets:
 
     def spans(self, data: bytes, is_complete: bool) -> Iterator[Span]:
         has_colour = bool(self._by_anchor) and b"\x1b" in data
-        # Without every byte that a colour code can have, a secret reads the same, coloured or not.
-        searched = data.translate(None, _IN_COLOURS) if has_colour else data
-        for anchor, spellings in self._by_anchor.items():
-            if not contains(
-                searched, anchor.translate(None, _IN_COLOURS) if has_colour else anchor
-            ):
-                continue
-            for spelling in spellings:
+        for anchor in self._anchors_in(data, has_colour):
+            for spelling in self._by_anchor[anchor]:
                 is_word = _is_word(spelling)
                 for start, end in _occurrences(data, spelling, has_colour):
                     is_known = is_complete or end < len(data)
                     if not is_word or (is_known and _stands_alone(data, start, end)):
                         yield start, end
+
+    def _anchors_in(self, data: bytes, has_colour: bool) -> list[bytes]:
+        """Return the anchors that may be in the data, which most often is none."""
+        if not has_colour:
+            return [anchor for anchor in self._by_anchor if contains(data, anchor)]
+        possible = [anchor for anchor in self._by_anchor if _has_each_byte(data, anchor)]
+        # Without every byte that a colour code can have, a secret reads the same, coloured or not.
+        plain = data.translate(None, _IN_COLOURS) if possible else b""
+        return [each for each in possible if contains(plain, each.translate(None, _IN_COLOURS))]
 
     def undecided_from(self, data: bytes) -> int:
         """Return where the end of the data starts to look like the beginning of a secret."""
@@ -206,5 +209,9 @@ def contains(data: bytes, part: bytes) -> bool:
     """As `in`, but quicker on a flood, where searching is most of what masking costs."""
     if len(data) < _LARGE:
         return part in data
-    # One byte is found many times faster than a word, and it may be missing.
-    return all(map(data.__contains__, part[:32])) and data.rfind(part) >= 0
+    return _has_each_byte(data, part) and data.rfind(part) >= 0
+
+
+def _has_each_byte(data: bytes, part: bytes) -> bool:
+    """Rule a part out quickly, since one byte is found many times faster than a word."""
+    return all(map(data.__contains__, part[:32]))

@@ -10,7 +10,7 @@ from datetime import datetime
 import pytest
 
 from pycron.journal.bookmark import Bookmark
-from tests.harness import PYCRON, ROOT, need_program, until
+from tests.harness import PYCRON, ROOT, entry, need_program, until
 from tests.releases import without_additions
 
 RELEASE = ROOT / "tests/data/released/0.2.0"
@@ -64,6 +64,13 @@ def test_a_reading_command_gives_what_it_gave(depot, question):
     before = (depot.state / "journal.db").read_bytes()
     assert answer(depot, question) == depot.expected["printed"][question]
     assert (depot.state / "journal.db").read_bytes() == before
+
+
+def test_a_password_that_it_did_not_mask_in_a_command_is_masked_by_the_upgrade(depot):
+    with closing(sqlite3.connect(depot.state / "journal.db")) as db, db:
+        db.execute("UPDATE definitions SET command = 'mysqldump -phunter22' WHERE job = 'broken'")
+    depot.start(entry("other", "@manual", "true"))
+    assert {run["command"] for run in depot.runs("broken")} == {"mysqldump -p***"}
 
 
 def test_the_slot_that_only_its_bookmark_has_is_known_to_have_started(depot):
