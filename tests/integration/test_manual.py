@@ -127,7 +127,7 @@ def test_transcripts_are_what_the_commands_print(page, box):
 @pages_with("crontab", "toml")
 def test_files_in_the_manual_have_no_problems(page, box):
     box.env["OPS_ALERTS"] = "json://127.0.0.1:1"
-    box.write("holidays.txt", "2099-12-25\n")
+    box.write("holidays.txt", "2099-12-25 # Christmas\n")
     for language in ("crontab", "toml"):
         for text in blocks(page, language):
             assert box.json("check", "--strict", box.write(f"jobs.{language}", text))["jobs"]
