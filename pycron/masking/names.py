@@ -28,7 +28,9 @@ _ABOUT = re.compile(
 _SWITCHES = ("no", "ask", "prompt", "skip", "with", "without", "use", "show", "print", "generate")
 _OF_PAGING = ("page", "next", "continuation", "pagination", "sync", "resume")
 _SETTING = re.compile(r"(?i)[0-9]{1,3}|true|false|yes|no|on|off|none|null")
-_PATH = re.compile(r"(?:~|\.\.?|/[a-z]+)/|[\w./-]*[\w-]\.[a-z][a-z0-9]{1,6}\Z")
+_PATH = re.compile(r"(?:~|\.\.?|/[a-z]+)/|.*\.(?:pem|key|json|txt)\Z")
+# A password can have this shape too, so it speaks only against a name that leaves doubt.
+_ANY_FILE_NAME = re.compile(r"[\w./-]*[\w-]\.[a-z][a-z0-9]{1,6}")
 _SHORTEST_KEY = 16
 
 
@@ -44,8 +46,10 @@ def is_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
     if is_surely_secret(name, value, listed):
         return True
     kind = None if f"-{name}" in listed else _kind_of(name)
-    is_key = len(value.encode(errors="replace")) >= _SHORTEST_KEY and not looks_like_path(value)
-    return kind is _Kind.CURSOR or (kind is _Kind.KEY and is_key)
+    if kind is _Kind.KEY:
+        is_file = looks_like_path(value) or _ANY_FILE_NAME.fullmatch(value)
+        return len(value.encode(errors="replace")) >= _SHORTEST_KEY and not is_file
+    return kind is _Kind.CURSOR
 
 
 def is_surely_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:

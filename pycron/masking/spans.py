@@ -29,9 +29,10 @@ _KEY = re.compile(r"""(\\?["'])([\w.-]++)\1\s*+:\s*+(\\?["']|(?=[0-9]))""")
 _HEADER = re.compile(r"""(?:^|(-H ?|--header[ =])?(["']))([\w-]++): *+(?![/\s])""", re.MULTILINE)
 _LONGEST_VALUE = 2000
 # Flags with no name to go by: the programs that have one, and what comes before the secret.
+# When sshpass has its password from elsewhere, a later -p is that of the program it runs.
 _SHORT_FLAGS = {
     r"mysql\w*|mariadb[\w-]*|7z[ar]?|rar": r"-p(?=\S)",
-    r"sshpass|mongo\w*|(?:docker|podman) login": r"-p ?",
+    r"sshpass(?! -[efd])|mongo\w*|(?:docker|podman) login": r"-p ?",
     r"curl|lftp|smbclient|http": r"(?:-[A-Za-z]*u|-U|--(?:proxy-)?user)[ =]?",
     r"redis-cli|valkey-cli": r"-a ?",
     r"zip|unzip|sqlcmd|bcp|mosquitto_pub": r"-P ?",
@@ -128,9 +129,12 @@ def _assigned_values(text: str, listed: Collection[str]) -> Iterator[Span]:
 def _flag_values(text: str, listed: Collection[str]) -> Iterator[Span]:
     """Find `--token VALUE`. Unlike what follows an `=`, the next word may be no value."""
     end = 0
+    # In `mysql -pMyPassword orders`, what looks like the flag's name is its value.
+    attached = {start - len("-p") for start, _ in _short_flag_values(text)}
     for flag in _FLAG.finditer(text):
         name = flag[0]
-        if flag.start() < end or not names.may_be_secret(name, listed) or names.is_switch(name):
+        is_taken = flag.start() < end or flag.start() in attached
+        if is_taken or not names.may_be_secret(name, listed) or names.is_switch(name):
             continue
         start, stop = next_operand(text, flag.end()) or (0, 0)
         value = strip_quotes(text[start:stop])

@@ -213,6 +213,10 @@ def test_ordinary_variables_are_not_secret():
             "find /backups/mysql -mtime +7 -print; /usr/bin/mysql -pa",
             "find /backups/mysql -mtime +7 -print; /usr/bin/mysql -p***",
         ),
+        ("x --password hunter.two --token a1.b2c3", "x --password *** --token ***"),
+        ("x --password db.txt --key exports/2027/orders.csv", SAME),
+        ("mysqldump -pMyPassword orders", "mysqldump -p*** orders"),
+        ("sshpass -e scp -p report.csv h:; sshpass -f pw ssh -p 2222 h", SAME),
         ("x --password\nbackup --password; backup --token #comment", SAME),
     ],
 )
