@@ -1,7 +1,7 @@
 """Does a monitor hear of a slot that had no run? Only if there was no work, and none is owed.
 
-A pause, an overlap or an unreadable calendar excuses a slot too, but its work is left undone. The
-monitor must go on to notice those.
+A pause, an overlap, or a calendar that is unreadable or has run out excuses a slot too, but its
+work is left undone. The monitor must go on to notice those.
 """
 
 from pycron.core import standings
@@ -13,6 +13,7 @@ from pycron.model.reason import Reason, Why
 from pycron.model.run import Cause
 from pycron.model.slot import Slot
 from pycron.model.standing import Standing
+from pycron.schedule.calendar import END
 from pycron.text import one_line
 
 _BY_A_CALENDAR = (Why.SKIP_ON, Why.ONLY_ON)
@@ -37,16 +38,26 @@ def is_monitored(core: Core, job: Job) -> bool:
 
 def _why_no_work(core: Core, job: Job, at: float, reason: Reason) -> str | None:
     if reason.why in _BY_A_CALENDAR:
-        # After an outage, a holiday must not vouch for the missed slots that come after it.
-        following = core.schedule_of(job).next_after(int(at)) if core.is_timed(job) else None
-        is_latest = following is None or following > core.now
-        return str(reason) if is_latest else None
+        return str(reason) if _is_latest(core, job, at) and _resumes(job, at) else None
     if reason.why is not Why.STOPPED_BY:
         return None
     step = str(reason.details["job"])
     above = standings.at(core, step, at)
     if above and above.standing is Standing.DONE:
         return f"{step} had nothing to do"
-    if above and above.reason and above.why in _BY_A_CALENDAR and not core.is_paused(step):
-        return _why_no_work(core, job, at, above.reason)
+    if above and above.reason and above.why in _BY_A_CALENDAR:
+        will_run_again = step in core.jobs and _resumes(core.jobs[step], at)
+        if will_run_again and not core.is_paused(step):
+            return _why_no_work(core, job, at, above.reason)
     return None
+
+
+def _is_latest(core: Core, job: Job, at: float) -> bool:
+    """Tell whether no later slot is due. A holiday must not vouch for slots missed after it."""
+    following = core.schedule_of(job).next_after(int(at)) if core.is_timed(job) else None
+    return following is None or following > core.now
+
+
+def _resumes(job: Job, at: float) -> bool:
+    """Tell whether the job's calendars ever let it run again. Last year's `only-on` does not."""
+    return any(not left_out for _, _, left_out in job.calendar.split(int(at), END))

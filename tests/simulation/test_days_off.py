@@ -81,3 +81,15 @@ def test_a_handler_of_failures_is_not_pinged_for(holiday):
     world = World(text + job("b", "@after a", options=f"after-on=failure {PING}"))
     world.wait(2 * DAY)
     assert (set(world.outcomes("b")), signals(world)) == ({"skipped"}, [])
+
+
+def test_a_calendar_that_has_run_out_is_no_success_here_or_below(tmp_path):
+    (tmp_path / "days").write_text("2027-01-05\n")
+    text = job("a", DAILY, options=f"only-on={tmp_path}/days {PING}")
+    world = World(text + job("b", "@after a", options=PING))
+    world.wait(2 * HOUR)
+    assert signals(world) == ["0", "0"]
+    world.wait(DAY)
+    before = signals(world)
+    world.wait(3 * DAY)
+    assert signals(world) == before
