@@ -14,7 +14,8 @@ def fit(message: str, title: str, service: Any) -> str:
 
     The facts stay, and so does the end of the output, which is where a job says what failed.
     """
-    room = service.body_maxlen
+    # Apprise 2 keeps some of the room for what it adds, such as the mentions in a Discord URL.
+    room = service.body_maxlen - getattr(service, "body_reserved", 0)
     is_title_in_body = service.title_maxlen <= 0 or service.overflow_amalgamate_title
     if is_title_in_body:
         room -= _size(title, service) + _TITLE_SEPARATOR_SIZE

@@ -72,6 +72,11 @@ def _apprise(request: Request) -> str | None:
     sender = apprise.Apprise(asset=apprise.AppriseAsset(**inline))
     if not sender.add(request["target"]):
         return "Apprise cannot use the URL"
+    if "parse=" not in request["target"].lower():
+        for service in sender:
+            if "parse" in service.template_args:
+                # Otherwise Discord would notify anyone whom a job's output mentions.
+                service.parse = False  # type: ignore[attr-defined]
     message = alert["message"]
     if "overflow=" not in request["target"].lower():
         for service in sender:

@@ -17,16 +17,13 @@ from pycron.notify import mail, services, targets
 from pycron.notify.fitting import OUTPUT_HEADING
 from tests.simulation.world import job, load
 
+DISCORD = f"discord://{'1' * 18}/{'a' * 64}"
+ROLE = "2" * 18
 
-@pytest.mark.parametrize("word", ["line", "ü<&>ü"])
-@pytest.mark.parametrize(
-    ("url", "field", "limit"),
-    [
-        (f"discord://{'1' * 18}/{'a' * 64}", "content", 2000),
-        (f"pover://{'u' * 30}@{'a' * 30}", "message", 1024),
-    ],
-)
-def test_a_long_alert_keeps_its_facts_and_its_last_words(monkeypatch, url, field, limit, word):
+
+@pytest.fixture
+def post_alert(monkeypatch):
+    """Return a function that sends an alert through Apprise, and returns the request's body."""
     sent = []
 
     def post(self, request, **_):
@@ -35,15 +32,50 @@ def test_a_long_alert_keeps_its_facts_and_its_last_words(monkeypatch, url, field
         response.status_code, response._content = 200, b"{}"
         return response
 
+    def post_alert(url, output):
+        message = f"Job: a\nStatus: failed{OUTPUT_HEADING}{output}"
+        alert = {"event": "failure", "title": "a failed on n1", "message": message}
+        assert services.load("notify")({"target": url, "alert": alert}) is None
+        [body] = sent
+        return body
+
     monkeypatch.setattr(requests.Session, "send", post)
-    message = f"Job: a\nStatus: failed{OUTPUT_HEADING}" + f"{word}\n" * 500 + "the cause"
-    alert = {"event": "failure", "title": "a failed on n1", "message": message}
-    assert services.load("notify")({"target": url, "alert": alert}) is None
-    [body] = sent
+    return post_alert
+
+
+@pytest.mark.parametrize("word", ["line", "ü<&>ü"])
+@pytest.mark.parametrize(
+    ("url", "field", "limit"),
+    [(DISCORD, "content", 2000), (f"pover://{'u' * 30}@{'a' * 30}", "message", 1024)],
+)
+def test_a_long_alert_keeps_its_facts_and_its_last_words(post_alert, url, field, limit, word):
+    body = post_alert(url, f"{word}\n" * 500 + "the cause")
     text = (json.loads(body) if field == "content" else dict(parse_qsl(body)))[field]
     assert limit / 3 < len(text) <= limit
     assert "Status: failed" in text
     assert text.endswith("the cause")
+
+
+def test_a_long_alert_leaves_room_for_the_mentions_in_its_url(post_alert):
+    body = post_alert(f"{DISCORD}?ping=<@%26{ROLE}>", "line\n" * 500 + "the cause")
+    text = json.loads(body)["content"]
+    assert len(text) <= 2000
+    assert "the cause" in text
+    assert text.endswith(f"<@&{ROLE}>")
+
+
+@pytest.mark.parametrize(
+    ("query", "allowed"),
+    [
+        ("", {"parse": [], "users": [], "roles": []}),
+        ("?format=markdown", {"parse": [], "users": [], "roles": []}),
+        (f"?ping=<@%26{ROLE}>", {"parse": [], "users": [], "roles": [ROLE]}),
+        ("?parse=yes", None),
+    ],
+)
+def test_only_the_url_says_whom_discord_mentions(post_alert, query, allowed):
+    body = post_alert(DISCORD + query, "no such user: <@123> @everyone")
+    assert json.loads(body).get("allowed_mentions") == allowed
 
 
 @pytest.mark.parametrize(
