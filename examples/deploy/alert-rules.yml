@@ -28,3 +28,10 @@ groups:
         expr: time() - max by (job) (pycron_last_success_timestamp_seconds{job="backup"}) > 26 * 3600
         annotations:
           summary: "No backup has succeeded for over a day"
+
+      # Until a job first succeeds it has no such time, so the rule above cannot fire.
+      - alert: PycronBackupNeverDone
+        expr: max by (job) (pycron_running{job="backup"}) unless on (job) pycron_last_success_timestamp_seconds
+        for: 26h
+        annotations:
+          summary: "No backup has ever succeeded"
