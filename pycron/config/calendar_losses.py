@@ -41,14 +41,16 @@ def count_left_out(jobs: Mapping[str, Job], now: int) -> dict[str, Loss]:
 
 
 def check_holidays(jobs: Mapping[str, Job], now: int) -> Iterator[Problem]:
-    """Warn of each job that skips far more weekdays than a country has holidays."""
+    """Warn of each calendar that costs a job far more weekdays than a country has holidays."""
     skipped_weekdays = cache(_skipped_weekdays)
+    warned_of: set[Calendar] = set()
     for job, slots in _with_calendars(jobs):
-        if not job.options.skip_on or job.options.skip_on_events:
+        if not job.options.skip_on or job.options.skip_on_events or job.calendar in warned_of:
             continue
         days = skipped_weekdays(job.calendar, job.zone, now)
         lost = sum(1 for first, last in days if slots.count(first - 1, last))
         if lost > _MOST_HOLIDAYS:
+            warned_of.add(job.calendar)
             message = (
                 f"{job.options.skip_on} takes {lost} weekdays from this job in the coming year,"
                 " far more than a country's holidays"

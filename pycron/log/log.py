@@ -15,6 +15,7 @@ from pycron.log import formats
 from pycron.log.backpressure import Backpressure, Holdup
 from pycron.log.logfile import LogFile
 from pycron.log.strays import Strays
+from pycron.masking.spans import without_secrets
 from pycron.model.history import Entry, Note, describe_ending
 from pycron.model.job import Job
 from pycron.model.output import STDERR, STREAM_NAMES
@@ -69,7 +70,7 @@ class Log(Part):
 
     def say(self, level: str, message: str, fields: Mapping[str, Any] = {}) -> None:
         if _LEVELS[level] >= self._threshold:
-            line = self._format.event(time.time(), level, message, fields)
+            line = self._format.event(time.time(), level, without_secrets(message), fields)
             self._file_for(level).write(line, is_event=True)
 
     def _describe_gap(self, lines: int) -> bytes:

@@ -18,10 +18,12 @@ _SECRET_WORD = re.compile(
 )
 _URL_WORD = re.compile(r".*webhook|dsn")
 # These are a secret's name only as its last word, as in REDISCLI_AUTH but not SSH_AUTH_SOCK.
-_LAST_WORD = re.compile(r"auth|authorization|cookie|credentials?|creds")
+_LAST_WORD = re.compile(r"auth|authorization|cookie")
+# These may also be a count or a list of names, as in MAX_TOKENS.
+_PLURAL = re.compile(r"credentials?|creds|keys|tokens|secrets|passwords")
 # After a secret's word, these name something about the secret.
 _ABOUT = re.compile(
-    r"file|path|dir|folder|ur[il]|endpoint|host|id|arn|name|user(?:name)?|type|mode|method|version"
+    r"file|path|dir|folder|ur[il]|endpoint|host|id|arn|name|username|type|mode|method|version"
     r"|command|cmd|stdin|fd|header|prefix|policy|algorithm|store|provider|backend|region|enabled"
     r"|required|ttl|timeout|lifetime|expir\w+|length|len|size|count|limit|min|max"
 )
@@ -78,6 +80,7 @@ def looks_like_path(value: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _kind_of(name: str) -> _Kind | None:
+    """Judge a name by the last of its words that says anything."""
     if name in ("PWD", "OLDPWD"):
         return None
     words = [word.lower() for word in _WORD.findall(name)]
@@ -85,15 +88,22 @@ def _kind_of(name: str) -> _Kind | None:
         return _Kind.URL
     for index, word in reversed(list(enumerate(words))):
         before = words[index - 1] if index else ""
-        if _SECRET_WORD.fullmatch(word) or (
-            word == "key" and _SECRET_WORD.fullmatch(before + word)
-        ):
-            return _Kind.CURSOR if word == "token" and before in _OF_PAGING else _Kind.SECRET
-        is_last = words[index + 1 :] in ([], ["base"])
-        if (word == "key" and before) or (
-            is_last and (word == "key" or _LAST_WORD.fullmatch(word))
-        ):
-            return _Kind.KEY if word == "key" or word.startswith("cred") else _Kind.SECRET
+        is_last = words[index + 1 :] in ([], ["base"])  # as in Rails's SECRET_KEY_BASE
+        if kind := _kind_of_word(word, before, is_last):
+            return kind
         if _ABOUT.fullmatch(word):
             return None
+    return None
+
+
+def _kind_of_word(word: str, before: str, is_last: bool) -> _Kind | None:
+    if word == "token" and before in _OF_PAGING:
+        return _Kind.CURSOR
+    is_secret_key = word == "key" and _SECRET_WORD.fullmatch(before + word)
+    if _SECRET_WORD.fullmatch(word) or is_secret_key or (is_last and _LAST_WORD.fullmatch(word)):
+        return _Kind.SECRET
+    is_key = word == "key" and (before or is_last)
+    is_vaults_password = (before, word) == ("secret", "id")
+    if is_key or is_vaults_password or (is_last and _PLURAL.fullmatch(word)):
+        return _Kind.KEY
     return None

@@ -20,6 +20,9 @@ _SECRET_URL = re.compile(
     r"://(?:hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)"
     r"([\w/:$-]+)"
 )
+_GO_LOGIN = re.compile(
+    r"(?<![\w.-])[\w.-]++:([^\s@]{1,200})@(?:tcp|unix)\("
+)  # of Go's MySQL driver
 _BEARER = re.compile(r"(?i)\b(?:bearer|authorization: *(?:basic|token)) +([\w.~+/=:|-]+)")
 _ASSIGNED = re.compile(r"(?<![\w-])([\w-]++)=")
 _FLAG = re.compile(r"-(?<![\w-]-)[\w-]++(?=[ \t\\])")
@@ -60,6 +63,8 @@ def find_secrets(text: str, listed: Collection[str] = ()) -> list[Span]:
         spans += _short_flag_values(text)
     if "://" in text:
         spans += _in_urls(text)
+    if "@tcp(" in text or "@unix(" in text:
+        spans += (found.span(1) for found in _GO_LOGIN.finditer(text))
     if "bearer" in lower or "authorization" in lower:
         spans += (found.span(1) for found in _BEARER.finditer(text))
     return [span for span in spans if _is_literal(text[span[0] : span[1]])]

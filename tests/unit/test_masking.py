@@ -94,7 +94,7 @@ def test_a_result_stays_json():
     [
         *("BORG_PASSPHRASE", "DBPASS", "APIKEY", "DB_PASSWORD_PROD", "MYSQL_PWD", "apiKey"),
         *("X-API-Key", "REDISCLI_AUTH", "SECRET_KEY_BASE", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD"),
-        *("GITHUB_TOKEN_2", "--client-secret"),
+        *("GITHUB_TOKEN_2", "DB_PASSWORD_READ_USER", "--client-secret"),
     ],
 )
 def test_a_secrets_name(name):
@@ -105,6 +105,10 @@ def test_a_secrets_name(name):
 @pytest.mark.parametrize(
     ("name", "value", "secrets"),
     [
+        ("API_KEYS", "0123456789,abcdefghij", {"0123456789,abcdefghij"}),
+        ("VAULT_SECRET_ID", "01234567-89ab-cdef", {"01234567-89ab-cdef"}),
+        ("MAX_TOKENS", "1000000", set()),
+        ("DB", "me:hunter22@tcp(db:3306)/shop", {"hunter22"}),
         ("SLACK_WEBHOOK_URL", "https://chat/T1", {"https://chat/T1"}),
         ("SENTRY_DSN", "https://1a2b3c4d@h/1", {"https://1a2b3c4d@h/1", "1a2b3c4d"}),
         ("REMOTE", "https://glpat-abc123@h/r", {"glpat-abc123"}),
