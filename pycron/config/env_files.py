@@ -89,6 +89,7 @@ class _Reader:
         self._known = known
         self._position = 0
         self._start = 0  # of the assignment, for errors
+        self._name = ""  # that it sets
         self._room = _MAX_SIZE  # for what is filled in, since A=$A$A doubles with each line
 
     def read_into(self, found: dict[str, str]) -> None:
@@ -101,6 +102,7 @@ class _Reader:
             start = self._take(_START)
             if not start:
                 raise self._error("is not NAME=value", "begin a comment with #")
+            self._name = start["name"]
             if self._take(_OPENING_QUOTE):
                 found[start["name"]] = self._quoted_value(start["name"])
             else:
@@ -138,7 +140,11 @@ class _Reader:
         if written.startswith(("\u2018", "\u201c", "\u201e")):
             raise self._error("has a value in curly quotes", f"type straight ones; {_IF_TEXT}")
         sets_another = is_exported and re.search(rf"\s{_NAME}=", written)
-        if sets_another or re.search(r";\s*+export\s", written):
+        if (
+            sets_another
+            or (is_exported and written.endswith(";"))
+            or re.search(r";\s*+export\s", written)
+        ):
             raise self._error("may hold two statements", f"give each its own line; {_IF_TEXT}")
         holds_secret = self._holds_secret(name, written, is_literal=False)
         if written.startswith("~/") and "HOME" in self._known and not holds_secret:
@@ -169,7 +175,10 @@ class _Reader:
             name = found["braced"] or ("" if holds_secret else found["bare"])
             if found["fallback"] is not None and not self._known.get(name):
                 return self._expand(found["fallback"], holds_secret, is_quoted)
-            return self._fill_in(name) if name in self._known else found[0]
+            if name in self._known:
+                return self._fill_in(name)
+            # An unknown name may be mere text, but not in LIBS=/opt/lib:$LIBS.
+            return "" if name == self._name else found[0]
 
         return _EXPANSION.sub(replace, written)
 

@@ -23,6 +23,8 @@ _COLOURS = rb"(?:\x1b\[[0-9;]{0,48}[mK]){0,4}"
 _COLOUR = re.compile(rb"\x1b(?:\[[0-9;]{0,48}[mK]|(?:\[[0-9;]{0,48})?\Z)")
 _IN_COLOURS = b"\x1b[0123456789;mK"
 _LONGEST_COLOURING = 256  # bytes of codes within one secret that is still being written
+# A key is often kept on one line, with its breaks spelled out, and `echo` puts them back.
+_LINE_END = re.compile(rb"[\r\n]|(?<=[\w+/=-]{5})\\n(?=[\w+/-]{5})")
 _REST_OF_LINE = re.compile(rb"[^\r\n]*")
 _WORD = re.compile(rb"\w")
 _QUOTED_BYTE = rb"(?:%|\\x)[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4}"  # in a URL or a string
@@ -58,7 +60,7 @@ class Secrets:
     """Every spelling of some values, ready to be searched for."""
 
     def __init__(self, values: frozenset[str]) -> None:
-        lines = {line.strip() for value in values for line in os.fsencode(value).splitlines()}
+        lines = {line.strip() for value in values for line in _LINE_END.split(os.fsencode(value))}
         # One search for what a line's spellings have in common rules all of them out.
         self._by_anchor: dict[bytes, set[bytes]] = {}
         for line in lines:

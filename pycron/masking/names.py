@@ -9,7 +9,7 @@ from enum import Enum, auto
 from functools import lru_cache
 
 # Every name that `_kind_of` can take for a secret's has one of these in it.
-CUES = "pass|pw|secret|token|key|auth|cookie|cred|hook|dsn"
+CUES = "pass|pw|secret|token|key|auth|cookie|cred|hook|dsn|sig"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
 _SECRET_WORD = re.compile(
@@ -19,13 +19,13 @@ _SECRET_WORD = re.compile(
 _URL_WORD = re.compile(r".*webhook|dsn")
 # These are a secret's name only as its last word, as in REDISCLI_AUTH but not SSH_AUTH_SOCK.
 _LAST_WORD = re.compile(r"auth|authorization|cookie")
-# These may also be a count or a list of names, as in MAX_TOKENS.
-_PLURAL = re.compile(r"credentials?|creds|keys|tokens|secrets|passwords")
+# These may also name a count or a signal, as in MAX_TOKENS.
+_LAST_WORD_OF_KEY = re.compile(r"credentials?|creds|keys|tokens|secrets|passwords|sig")
 # After a secret's word, these name something about the secret.
 _ABOUT = re.compile(
     r"file|path|dir|folder|ur[il]|endpoint|host|id|arn|name|username|type|mode|method|version"
     r"|command|cmd|stdin|fd|header|prefix|policy|algorithm|store|provider|backend|region|enabled"
-    r"|required|ttl|timeout|lifetime|expir\w+|length|len|size|count|limit|min|max"
+    r"|issuer|audience|env|required|ttl|timeout|lifetime|expir\w+|length|len|size|count|limit|min|max"
 )
 _SWITCHES = ("no", "ask", "prompt", "skip", "with", "without", "use", "show", "print", "generate")
 _OF_PAGING = ("page", "next", "continuation", "pagination", "sync", "resume")
@@ -104,6 +104,6 @@ def _kind_of_word(word: str, before: str, is_last: bool) -> _Kind | None:
         return _Kind.SECRET
     is_key = word == "key" and (before or is_last)
     is_vaults_password = (before, word) == ("secret", "id")
-    if is_key or is_vaults_password or (is_last and _PLURAL.fullmatch(word)):
+    if is_key or is_vaults_password or (is_last and _LAST_WORD_OF_KEY.fullmatch(word)):
         return _Kind.KEY
     return None

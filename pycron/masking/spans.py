@@ -13,11 +13,15 @@ from pycron.shell.fragments import (
     word_at,
 )
 
-_URL_LOGIN = re.compile(r"(?i)(https?)?://([^\s/:@'\"]{0,200})(?::([^\s/]{0,2000}))?@")
+# People leave a slash in a password unescaped. After digits alone, it ends a port instead.
+_URL_LOGIN = re.compile(
+    r"(?i)(https?)?://([^\s/:@'\"]{0,200})(?::([^\s/]{0,2000}|(?![0-9]*+/|\$)[^\s@]{1,200}))?@"
+)
 _PLAIN_USER = re.compile(r"[A-Za-z._-]{1,15}|.{0,5}")
 # Services whose URL is itself the secret.
 _SECRET_URL = re.compile(
-    r"://(?:hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)"
+    r"://(?:hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot"
+    r"|hc-ping\.com/)"
     r"([\w/:$-]+)"
 )
 _GO_LOGIN = re.compile(

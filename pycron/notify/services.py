@@ -34,6 +34,9 @@ def load(kind: str) -> Callable[[Request], str | None]:
     if kind == "notify":
         import apprise
 
+        from pycron.notify import redirects
+
+        redirects.refuse_those_that_drop_the_body()
         apprise.Apprise().add("json://localhost")  # the first URL imports every plugin
         logging.getLogger("apprise").addHandler(_apprise_log)
     elif kind == "ping":
@@ -64,6 +67,8 @@ _apprise_log = _AppriseLog()
 def _apprise(request: Request) -> str | None:
     import apprise
 
+    from pycron.notify import redirects
+
     # With a deadline, Apprise 2 sends from a small pool of threads, which dead servers would fill.
     inline: dict[str, Any] = {"async_mode": False}
     if hasattr(apprise.AppriseAsset, "_service_timeout"):
@@ -91,7 +96,7 @@ def _apprise(request: Request) -> str | None:
     if sender.notify(message, alert["title"], kind, body_format=text):
         return None
     status = re.search(r"error=(\d{3})\b", _apprise_log.text)
-    return f"the service answered {status[1]}" if status else _UNREACHABLE
+    return f"the service answered {status[1]}" if status else redirects.refusal() or _UNREACHABLE
 
 
 def _ping(request: Request) -> str | None:

@@ -1,7 +1,7 @@
 """Gathering the evidence on a run: from its pipes, its log files and the files that it produces."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
 
@@ -244,7 +244,8 @@ def _from_pipes(output: RunOutput, ending: Exit, findings: Findings) -> Evidence
     if not (ending.output_bytes or ending.code):
         return NO_EVIDENCE
     pattern, complaints = output.job.options.error_pattern, output.error_lines()
-    lines: Sequence[str] = complaints if pattern == DEFAULT_PATTERN else findings.printed_errors
+    matches = [_shown(output, line) for line in findings.printed_errors]
+    lines = complaints if pattern == DEFAULT_PATTERN else matches
     # A test that complains has not said no: it could not find out.
     has_refused = output.has_refusal and ending.code in REFUSING_STATUSES and not complaints
     is_silent_no = ending.code == 1 and not ending.output_bytes

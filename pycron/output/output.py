@@ -56,9 +56,12 @@ class RunOutput:
         """Return both streams as Latin-1, if they were kept."""
         return b"\n".join(filter(None, map(_text_of, self._searched.values()))).decode("latin-1")
 
+    def hold_for_pattern(self, stream: int, unmasked: bytes) -> None:
+        """Keep text as it was printed, since a mask could hide the very words that are sought."""
+        if self._searched and not self.is_over:
+            self._searched[stream].add(stream, unmasked)
+
     def look_for_errors(self, stream: int, data: bytes) -> None:
-        if self._searched:
-            self._searched[stream].add(stream, data)
         if stream == STDERR or self.has_errors_on_stdout:
             if stream not in self._scanners:
                 self._scanners[stream] = ErrorScanner()
@@ -88,6 +91,7 @@ class Output(Part):
         if output.has_guard and stream == STDERR and data.endswith(REFUSAL):
             output.has_refusal = True
             data = data.removesuffix(REFUSAL)
+        output.hold_for_pattern(stream, data)
         if data or (stream in output.maskers and output.maskers[stream].is_holding):
             masked = self._mask(output, stream, data) if output.job.options.mask else data
             self._keep(output, stream, masked)

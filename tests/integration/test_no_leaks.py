@@ -151,3 +151,14 @@ def test_a_password_that_was_changed_is_named_but_not_shown(box):
     alert = json.loads(until(lambda: box.read("alerts")))
     assert alert["changes"] == ["a secret in its command, input, params or hook changed"]
     assert "-secret" not in box.read("alerts")
+
+
+def test_a_mask_hides_nothing_from_the_error_pattern(box):
+    line = entry("a", "@reboot", 'echo "$DB_PASS refused"', "error-pattern='password refused'")
+    box.start("DB_PASS=password\n" + line)
+    assert box.wait_for("a", "succeeded")[0]["warning"] == "*** refused"
+
+
+def test_check_shows_a_command_masked(box):
+    box.write("crontab", "@reboot mysqldump -phunter22\n")
+    assert "-p***" in box.run("check", "--json", "crontab").stdout

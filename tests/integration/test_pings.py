@@ -195,3 +195,11 @@ def test_trigger_file_says_that_it_leaves_out_hooks_and_pings(monitor, box):
     said = [box.run("trigger", name, "--file", "crontab", expect=1).stderr for name in "abc"]
     assert ["sends no alerts or pings" in each for each in said] == [True, True, False]
     assert not server.seen and not (box.folder / "told").exists()
+
+
+def test_an_alert_that_is_redirected_to_a_sign_in_page_is_not_delivered(box, monitor):
+    server = monitor()
+    server.redirects["/hook"] = "/sign-in"
+    done = box.run("notify-test", f"json://{server.address}/hook", expect=1)
+    assert "302, a redirect" in done.stdout + done.stderr
+    assert [each.path for each in server.seen] == ["/hook"]

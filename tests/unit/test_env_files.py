@@ -49,6 +49,8 @@ AS_IN_A_SHELL = {
     "V='$W ${W} $(x)'": "$W ${W} $(x)",
     "A='$W'\nV=$A": "$W",
     "V=${UNSET:-$W/a}${EMPTY:-b}${W:-c}": "/srv/ab/srv",
+    "V=/opt/lib:$V": "/opt/lib:",
+    "V=${V}": "",
     "V=~/data": "/home/me/data",
     'V="~/data"': "~/data",
 }
@@ -101,6 +103,7 @@ def test_a_shell_agrees(text, value):
         ('V="a" hunter2', "after its closing quote"),
         ("V=\u201chunter2\u201d", "curly"),
         ("export V=hunter2 B=2", "two statements"),
+        ("export V=hunter2;", "two statements"),
         ("V=hunter2; export V", "two statements"),
         ("PASSWORD=$hunter2", "text or another variable"),
         ("TOKEN: hunter2", "not NAME=value"),

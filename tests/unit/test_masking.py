@@ -84,6 +84,11 @@ def test_only_the_likely_start_of_a_secret_waits():
     assert masker.feed(b"23\n") == b"***\n"
 
 
+def test_a_key_whose_line_breaks_are_spelled_out_is_masked_once_they_are_put_back():
+    key = Secrets(frozenset([r"--BEGIN KEY--\nMIIEvQIBADAN\n--END KEY--"]))
+    assert key.masked("--BEGIN KEY--\nMIIEvQIBADAN\n--END KEY--") == "***\n***\n***"
+
+
 def test_a_result_stays_json():
     masked = Secrets(frozenset(["123456", ODD])).masked_json(json.dumps([123456, 7, {"a": ODD}]))
     assert json.loads(masked) == ["***", 7, {"a": "***"}]
@@ -107,6 +112,10 @@ def test_a_secrets_name(name):
     [
         ("API_KEYS", "0123456789,abcdefghij", {"0123456789,abcdefghij"}),
         ("VAULT_SECRET_ID", "01234567-89ab-cdef", {"01234567-89ab-cdef"}),
+        ("TOKEN_ISSUER", "example.com", set()),
+        ("DB", "postgres://app:ab/c+d@db/app", {"ab/c+d"}),
+        ("DOCS", "https://host:8080/users/@me", set()),
+        ("BLOB", "https://a/b?sv=1&sig=0123456789abcdefg", {"0123456789abcdefg"}),
         ("MAX_TOKENS", "1000000", set()),
         ("DB", "me:hunter22@tcp(db:3306)/shop", {"hunter22"}),
         ("SLACK_WEBHOOK_URL", "https://chat/T1", {"https://chat/T1"}),

@@ -133,7 +133,7 @@ def _job_json(job: Job, after: int, loss: Loss | None) -> dict[str, Any]:
         "description": description,
         "timezone": job.zone.name,
         "user": job.options.user,
-        "command": valid(job.command),
+        "command": job.shown_command,
         "stdin": job.stdin and valid(job.stdin),
         "next": times if job.options.enabled else [],
         **({"left_out": _left_out(job, after)} if job.calendar else {}),
