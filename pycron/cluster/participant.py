@@ -89,6 +89,7 @@ class Participant:
         self._loaded_at = 0
         self._is_loaded = False
         self._started_empty = False
+        self._stopping_through = 0
         self._claimed_through = 0
         self.displacement: Fault | None = None
         # The cluster's tasks.
@@ -125,6 +126,7 @@ class Participant:
         self._loaded_at = int(now.wall)
         self._is_loaded = False
         self._started_empty = load.after_downtime and not load.jobs
+        self._stopping_through = load.stopping_through
 
     def stand_by(self, now: Now, *, are_others_up: bool) -> list[Order[Any]]:
         """Note that this node may not join yet. Give back the orders, which cannot wait."""
@@ -251,7 +253,11 @@ class Participant:
         floor = max(floor, self.replica.head.through)
         has_waited = self._has_stood_by and not self._has_worked
         return events.Load(
-            self._jobs, after_downtime=is_first, floor=floor, after_upgrade=has_waited
+            self._jobs,
+            after_downtime=is_first,
+            floor=floor,
+            after_upgrade=has_waited,
+            stopping_through=self._stopping_through,
         )
 
     def _committed(self, batch: list[Event], loads: list[events.Load], claimed: int) -> None:

@@ -70,6 +70,7 @@ class Core:
         self.index = self.state.index
         self.now = 0.0
         self.unknown_through = 0  # slots up to then may have run, in commits that Redis has lost
+        self.stopping_through = 0  # unclaimed slots up to then passed during the last stop
         self.actions: list[Action] = []
         self.news: deque[News] = deque()
         # Joins, each with a slot, that were waiting for a replay that has stopped short of it.

@@ -172,10 +172,19 @@ def _lapse(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> No
     delay = (job.options.initial_delay or 0) if gap is DOWNTIME else 0
     late = _to_run_late(job, schedule, first, second, gap)
     for at in late:
-        miss(core, job, schedule, first, at - 1, gap.reason)
+        _miss_in_gap(core, job, schedule, first, at - 1, gap)
         admission.open_slot(core, job, at, cause, delay)
         first = at + 1
-    miss(core, job, schedule, first, second, gap.reason)
+    _miss_in_gap(core, job, schedule, first, second, gap)
+
+
+def _miss_in_gap(core: Core, job: Job, schedule: Schedule, first: int, last: int, gap: Gap) -> None:
+    """Record a span as missed. Downtime begins with the slots that passed during the stop."""
+    if gap is DOWNTIME and first <= core.stopping_through:
+        end = min(last, core.stopping_through)
+        miss(core, job, schedule, first, end, Why.WAS_STOPPING())
+        first = end + 1
+    miss(core, job, schedule, first, last, gap.reason)
 
 
 def _to_run_late(job: Job, schedule: Schedule, first: int, second: int, gap: Gap) -> list[int]:

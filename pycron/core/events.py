@@ -24,6 +24,7 @@ class Load(NamedTuple):
     floor: int | None = None
     unrecorded: Unrecorded | None = None
     after_upgrade: bool = False  # this node has been waiting for those of an older release to go
+    stopping_through: int = 0  # the last second that the last scheduler spent stopping
 
 
 class Boot(NamedTuple):

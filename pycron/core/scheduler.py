@@ -199,6 +199,7 @@ class Scheduler:
             self._settle()  # this second still belongs to the old jobs
         core.load(event.jobs)
         core.index.rebuild_timers()
+        core.stopping_through = event.stopping_through
         if event.after_upgrade:
             self._gap = due.UPGRADE
         if event.unrecorded:

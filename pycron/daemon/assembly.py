@@ -64,7 +64,9 @@ class Assembly:
         self._loading = Loading(self._loader, engine.jobs, engine.recorder, log)
         self._watch = FileWatch(reloader, engine.poller, self._take_reload)
         self._presence = Presence(settings, engine.node, self._loader, engine.recorder, pid_file)
-        self._stopping = Stopping(lambda: self.loop.stop(), engine.runner, engine.recorder, log)
+        self._stopping = Stopping(
+            lambda: self.loop.stop(), engine.runner, self._presence, engine.recorder, log
+        )
         self._feed = TaskFeed(
             engine.journal, engine.poller, engine.decisions, engine.node.max_tasks
         )

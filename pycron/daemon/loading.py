@@ -53,7 +53,12 @@ class Loading:
         self._report_problems(result)
         jobs = result.jobs or {}
         unrecorded = None if is_clustered else recovered.unrecorded
-        load = Load(jobs, after_downtime=True, unrecorded=unrecorded)
+        load = Load(
+            jobs,
+            after_downtime=True,
+            unrecorded=unrecorded,
+            stopping_through=recovered.stopping_through,
+        )
         self._jobs.load(load, result.loaded.jobs.values())
         changes = []
         if recovered.scheduler.started_at:

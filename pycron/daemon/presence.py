@@ -8,7 +8,7 @@ from pycron.config.load import Loader
 from pycron.core.core import Node
 from pycron.daemon.pidfile import PidFile
 from pycron.model.history import Topic
-from pycron.model.scheduler import SchedulerInfo
+from pycron.model.scheduler import SchedulerInfo, StopInfo
 from pycron.model.settings import Settings
 from pycron.recording.recorder import Recorder
 from pycron.runtime.part import Part
@@ -30,6 +30,7 @@ class Presence(Part):
         self._pid_file = pid_file
         self._started_at = time.time()
         self._load_errors: list[str] = []
+        self._stopping: StopInfo | None = None
 
     def note_start(self, previous: SchedulerInfo) -> None:
         """Note that this scheduler has started, and that the last one crashed if it did."""
@@ -47,6 +48,15 @@ class Presence(Part):
     def describe(self, load_errors: list[str]) -> None:
         """Store the description again, after a load."""
         self._load_errors = load_errors
+        self._store(stopped_at=None)
+
+    def note_stopping(self, cause: str) -> None:
+        """Store that a stop has begun. If one had already, this one has ended its grace."""
+        now = time.time()
+        if begun := self._stopping:
+            self._stopping = begun._replace(grace_ends=min(begun.grace_ends, now))
+        else:
+            self._stopping = StopInfo(now, cause, grace_ends=now + self._settings.grace)
         self._store(stopped_at=None)
 
     def close(self, deadline: float) -> None:
@@ -67,5 +77,6 @@ class Presence(Part):
             errors=self._load_errors,
             cluster=settings.cluster if settings.redis else None,
             started_at=self._started_at,
+            stopping=self._stopping,
             stopped_at=stopped_at,
         )

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable
 
+from pycron.daemon.presence import Presence
 from pycron.daemon.runner import Runner
 from pycron.log.log import Log
 from pycron.model.history import Topic
@@ -15,10 +16,16 @@ class Stopping:
     """Stops the loop, and says why. The first stop gives runs their grace; a second ends them."""
 
     def __init__(
-        self, stop_loop: Callable[[], None], runner: Runner, recorder: Recorder, log: Log
+        self,
+        stop_loop: Callable[[], None],
+        runner: Runner,
+        presence: Presence,
+        recorder: Recorder,
+        log: Log,
     ) -> None:
         self._stop_loop = stop_loop
         self._runner = runner
+        self._presence = presence
         self._recorder = recorder
         self._log = log
         self.has_begun = False
@@ -28,10 +35,11 @@ class Stopping:
         self._stop(number.name)
 
     def on_request(self, request: Shutdown) -> None:
+        cause = f"`pycron stop` by {request.by}"
         if not self.has_begun:  # asking twice must not cut the jobs' grace short
-            self._stop(f"`pycron stop` by {request.by}")
+            self._stop(cause)
         if request.now:
-            self._stop_loop()
+            self._stop(cause)
 
     def give_way(self) -> None:
         """Stop because another scheduler has taken the state directory."""
@@ -41,6 +49,7 @@ class Stopping:
 
     def _stop(self, cause: str) -> None:
         self._stop_loop()
+        self._presence.note_stopping(cause)
         if self.has_begun:
             return
         self.has_begun = True

@@ -42,6 +42,13 @@ class Recovered(NamedTuple):
     unreported: Sequence[Unreported] = ()
     programs: Mapping[str, ProgramRecord] = {}
 
+    @property
+    def stopping_through(self) -> int:
+        """Return the last second that the last scheduler spent stopping, or 0 if it never began."""
+        if not self.scheduler.stopping:
+            return 0
+        return int(self.scheduler.stopped_at or self.bookmark.seen_at)
+
 
 def time_based_id() -> int:
     """Above any id that counting could have reached, for when the last one cannot be known."""

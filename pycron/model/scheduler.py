@@ -9,6 +9,14 @@ from pycron.model.concern import Concern
 Rank = tuple[float, int]
 
 
+class StopInfo(NamedTuple):
+    """A stop that has begun. From then on, the scheduler starts nothing."""
+
+    since: float
+    cause: str  # a signal, or who asked
+    grace_ends: float  # when the runs that are left are told to end
+
+
 class SchedulerInfo(NamedTuple):
     """The running or the last scheduler. From outside a cluster, only its name and zone."""
 
@@ -22,6 +30,7 @@ class SchedulerInfo(NamedTuple):
     errors: Sequence[str] = ()  # in those files
     cluster: str | None = None
     started_at: float | None = None
+    stopping: StopInfo | None = None  # kept once it has stopped
     stopped_at: float | None = None
 
 
