@@ -4,11 +4,11 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from operator import attrgetter
 
 from pycron.config.discover import Skipped
 from pycron.config.load import Loaded, Loader
 from pycron.core.events import Load
+from pycron.daemon.edits import Edits
 from pycron.daemon.job_table import JobTable
 from pycron.daemon.reload import LoadResult
 from pycron.diagnostics.faults import SWAP_SECONDS, faults_of_files
@@ -25,7 +25,6 @@ _MOST_PROBLEMS_LOGGED = 200
 _MOST_ERRORS_STORED = 5
 _MOST_JOBS_NAMED = 200
 _NO_JOBS = "jobs"  # the subject of the fault that a reload has left none
-_meaning = attrgetter("trigger", "zone.name", "command", "options", "stdin", "call")
 
 Change = tuple[Topic, str]  # what became of a job, and its name
 
@@ -51,6 +50,7 @@ class Loading:
         """Take the load that a scheduler starts with, and compare it with the last scheduler's."""
         self._had_jobs = _was_emptied(recovered)
         self._report_problems(result)
+        self._note_errors(result.loaded)
         jobs = result.jobs or {}
         unrecorded = None if is_clustered else recovered.unrecorded
         load = Load(
@@ -64,17 +64,24 @@ class Loading:
         if recovered.scheduler.started_at:
             known = recovered.fingerprints
             changes = _changes(known, jobs, partial(_has_same_fingerprint, known))
-        self._announce(Topic.LOADED, changes, "since the last scheduler")
+        self._announce(Topic.LOADED, changes, "since the last scheduler", Edits(()))
 
     def take_reload(self, result: LoadResult) -> None:
         self._follow_zone()
         self._report_problems(result)
+        is_refused = self._is_refused(result.loaded)
+        if is_refused:
+            self._note_refusal(result.loaded)
+        else:
+            self._note_errors(result.loaded)
         if result.jobs is None:
             return
         before = self._jobs.current()
         self._jobs.load(Load(result.jobs, after_downtime=False), result.loaded.jobs.values())
-        changes = _changes(before, result.jobs, partial(_is_unchanged, before, {}))
-        self._announce(Topic.RELOADED, changes, "by a reload")
+        edits = Edits((before[name], job) for name, job in result.jobs.items() if name in before)
+        changes = _changes(before, result.jobs, edits.is_unchanged)
+        if changes or edits.of_variables() or not is_refused:  # other files may have loaded
+            self._announce(Topic.RELOADED, changes, "by a reload", edits)
 
     def _follow_zone(self) -> None:
         if self._loader.zone is not self._zone:
@@ -90,9 +97,6 @@ class Loading:
             if skipped not in self._skipped:
                 self._recorder.note("warning", f"skipped {skipped.path}: {skipped.reason}")
         self._skipped = set(loaded.skipped)
-        if loaded.errors:
-            count = plural(len(loaded.errors), "error")
-            self._recorder.note("error", f"{count} in the files; {self._effect_of_errors(loaded)}")
         first_errors = loaded.errors[:_MOST_ERRORS_STORED]
         self.errors = [valid(str(error).partition("\n")[0]) for error in first_errors]
         self.faults = faults_of_files(loaded)
@@ -101,13 +105,23 @@ class Loading:
         if is_emptied and not self.faults:
             self.faults[_NO_JOBS] = Fault("a reload has left no job at all", SWAP_SECONDS)
 
-    def _effect_of_errors(self, loaded: Loaded) -> str:
-        has_bad_lines = any(error.line for error in loaded.errors)
-        if has_bad_lines and self._loader.dialect.survives_bad_lines:
-            return "those lines do not run"
-        return "the last good version stays"
+    def _is_refused(self, loaded: Loaded) -> bool:
+        """Return whether a file was turned down as a whole, and not just its bad lines."""
+        is_tolerant = self._loader.dialect.survives_bad_lines
+        return any(not (is_tolerant and error.line) for error in loaded.errors)
 
-    def _announce(self, topic: Topic, changes: list[Change], when: str) -> None:
+    def _note_refusal(self, loaded: Loaded) -> None:
+        more = len(loaded.errors) - 1
+        cause = self.errors[0] + (f" (and {plural(more, 'more error')})" if more else "")
+        text = f"refused a reload, so the last good version stays: {cause}"
+        self._recorder.note("error", text, Topic.REFUSED)
+
+    def _note_errors(self, loaded: Loaded) -> None:
+        if loaded.errors:
+            count = plural(len(loaded.errors), "error")
+            self._recorder.note("error", f"{count} in the files; what has one does not run")
+
+    def _announce(self, topic: Topic, changes: list[Change], when: str, edits: Edits) -> None:
         """Note the load as a whole, and then each job that it added, changed or removed."""
         jobs = self._jobs.current()
         text = f"{topic} {plural(len(jobs), 'job')}"
@@ -118,9 +132,13 @@ class Loading:
             text += f" (the first {_MOST_JOBS_NAMED} are named)"
         self._recorder.note("info", text, topic)
         now = time.time()
+        notes = self._recorder.journal.batch.notes
         for change, name in changes[:_MOST_JOBS_NAMED]:
-            note = Note(now, "info", f"{change} {when}", change, name)
-            self._recorder.journal.batch.notes.append(note)
+            text = ": ".join(filter(None, [f"{change} {when}", edits.of_job(name)]))
+            notes.append(Note(now, "info", text, change, name))
+        if of_variables := edits.of_variables():
+            text, name = of_variables
+            notes.append(Note(now, "info", text, Topic.CHANGED, name))
         self._log.loaded(jobs)
 
 
@@ -143,12 +161,3 @@ def _changes(
 
 def _has_same_fingerprint(known: Mapping[str, object], job: Job) -> bool:
     return listing_of(job).fingerprint == known[job.name]
-
-
-def _is_unchanged(before: Mapping[str, Job], compared: dict[object, bool], job: Job) -> bool:
-    """Return whether a job means what it did. Variables that jobs share are `compared` once."""
-    old = before[job.name]
-    pair = id(old.variables), id(job.variables)
-    if pair not in compared:
-        compared[pair] = old.variables == job.variables
-    return compared[pair] and _meaning(old) == _meaning(job)

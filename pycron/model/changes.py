@@ -1,10 +1,11 @@
-"""What differs between a job's last success and its first failure, in words."""
+"""What changed in a job, in words: between a success and a failure, or by an edit."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pycron.model.job import Definition
+from pycron.model.job import Definition, Job, definition_of
+from pycron.model.options import differing
 from pycron.text import one_line
 
 KEY_MARK = ""  # no variable has this name; its hash tells whether two sets share a key
@@ -59,13 +60,54 @@ def describe_changes(breakage: Breakage | None) -> list[str]:
     return [one_line(sentence) for sentence in found] or [nothing]
 
 
+def describe_edit(old: Job, new: Job) -> list[str]:
+    """Say how two versions of a job differ, apart from their variables. No secret is quoted."""
+    before, after = definition_of(old), definition_of(new)
+    if old.command == new.command:  # even if another variable is now masked in it
+        before = before._replace(command=after.command)
+    found = list(_differences(before, after))
+    was, now = json.loads(before.options), json.loads(after.options)
+    for option in differing(old.options, new.options):
+        is_masked_alike = was.get(option.key) == now.get(option.key)
+        if is_masked_alike:
+            found.append(f"the option {option.key} changed")
+    if old.command != new.command and before.command == after.command:
+        found.append("a secret in its command changed")
+    if old.stdin != new.stdin:
+        found.append("its input changed")
+    if old.call and new.call and old.call.params != new.call.params:
+        found.append("its params changed")
+    return [one_line(sentence) for sentence in found]
+
+
+def compare_variables(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, set[str]]:
+    """Return the names of the variables that differ, by how they do."""
+    groups = {
+        "with a new value": {name for name in old.keys() & new.keys() if old[name] != new[name]},
+        "newly set": new.keys() - old.keys(),
+        "no longer set": old.keys() - new.keys(),
+    }
+    return {how: names for how, names in groups.items() if names}
+
+
+def describe_variables(groups: Mapping[str, Collection[str]]) -> Iterator[str]:
+    """Yield a sentence for each group that `compare_variables` found."""
+    for how, names in groups.items():
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        yield one_line(f"variables {how}: {', '.join(sorted(names)[:_MOST_NAMES])}{more}")
+
+
 def _of_definition(good: Circumstances, bad: Circumstances) -> Iterator[str]:
     if good.digest == bad.digest or None in (good.digest, bad.digest):
         return
     old, new = good.definition, bad.definition
-    if not (old and new):
+    if old and new:
+        yield from _differences(old, new)
+    else:
         yield "its command, schedule or options changed"
-        return
+
+
+def _differences(old: Definition, new: Definition) -> Iterator[str]:
     for name, field in (("command", "command"), ("schedule", "trigger"), ("time zone", "zone")):
         if (before := getattr(old, field)) != (after := getattr(new, field)):
             yield f"the {name} changed from {_quoted(before)} to {_quoted(after)}"
@@ -96,15 +138,7 @@ def _of_variables(good: Circumstances, bad: Circumstances) -> Iterator[str]:
     before, after = old.pop(SECRETS_MARK, None), new.pop(SECRETS_MARK, None)
     if before and after and before != after:
         yield "a secret in its command, input, params or hook changed"
-    groups = {
-        "with a new value": {name for name in old.keys() & new.keys() if old[name] != new[name]},
-        "newly set": new.keys() - old.keys(),
-        "no longer set": old.keys() - new.keys(),
-    }
-    for what, names in groups.items():
-        if names:
-            more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
-            yield f"variables {what}: {', '.join(sorted(names)[:_MOST_NAMES])}{more}"
+    yield from describe_variables(compare_variables(old, new))
 
 
 def _of_scheduler(good: Circumstances, bad: Circumstances) -> Iterator[str]:

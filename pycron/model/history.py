@@ -45,6 +45,7 @@ class Topic(StrEnum):
     CRASHED = "crashed"
     LOADED = "loaded"
     RELOADED = "reloaded"
+    REFUSED = "refused"
     ADDED = "added"
     CHANGED = "changed"
     REMOVED = "removed"

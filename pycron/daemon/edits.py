@@ -1,0 +1,56 @@
+"""What a reload changed in the jobs that it kept, in words for `events`."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+
+from pycron.model.changes import compare_variables, describe_edit, describe_variables
+from pycron.model.job import Job
+from pycron.text import plural
+
+_meaning = attrgetter("trigger", "zone.name", "command", "options", "stdin", "call")
+
+
+class Edits:
+    """Compares the old and the new version of each job that a reload kept.
+
+    Many jobs share a variable, so changes to variables are gathered, and told once.
+    """
+
+    def __init__(self, versions: Iterable[tuple[Job, Job]]) -> None:
+        self._edited: dict[str, tuple[Job, Job]] = {}  # by the new name
+        self._variables: dict[str, set[str]] = {}
+        self._jobs_with_other_variables: list[str] = []
+        compared: dict[tuple[int, int], bool] = {}
+        for old, new in versions:
+            if _meaning(old) != _meaning(new):
+                self._edited[new.name] = old, new
+            pair = id(old.variables), id(new.variables)
+            if pair not in compared:
+                compared[pair] = self._gather_variables(old, new)
+            if compared[pair]:
+                self._jobs_with_other_variables.append(new.name)
+
+    def _gather_variables(self, old: Job, new: Job) -> bool:
+        """Keep the names of the variables that differ, and return whether there are any."""
+        groups = compare_variables(dict(old.variables), dict(new.variables))
+        for how, names in groups.items():
+            self._variables.setdefault(how, set()).update(names)
+        return bool(groups)
+
+    def is_unchanged(self, job: Job) -> bool:
+        """Return whether all but its variables are as they were."""
+        return job.name not in self._edited
+
+    def of_job(self, name: str) -> str:
+        """Say what changed in a job. It is empty if nothing did, or only its variables."""
+        return "; ".join(describe_edit(*self._edited[name])) if name in self._edited else ""
+
+    def of_variables(self) -> tuple[str, str] | None:
+        """Return the event for all changed variables, and its job if only one sees them."""
+        jobs = self._jobs_with_other_variables
+        if not jobs:
+            return None
+        what = "; ".join(describe_variables(self._variables))
+        if len(jobs) == 1:
+            return f"changed by a reload: {what}", jobs[0]
+        return f"changed by a reload, for {plural(len(jobs), 'job')}: {what}", ""
