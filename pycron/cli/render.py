@@ -45,12 +45,16 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
 
-def print_wrapped(text: str, indent: str = "", style: str | None = None) -> None:
-    """Print one line, which is wrapped only on a terminal."""
+def wrapped(text: str, indent: str = "") -> str:
+    """Return one line, which is wrapped only on a terminal."""
     lines = [indent + one_line(text)]
     if sys.stdout.isatty() and len(lines[0]) > width():
         lines = textwrap.wrap(lines[0], width(), subsequent_indent=indent, break_on_hyphens=False)
-    print(paint("\n".join(lines), style))
+    return "\n".join(lines)
+
+
+def print_wrapped(text: str, indent: str = "", style: str | None = None) -> None:
+    print(paint(wrapped(text, indent), style))
 
 
 def print_problem(text: str, severity: str) -> None:

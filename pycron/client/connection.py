@@ -11,7 +11,7 @@ from pycron.journal.reader import Journal
 from pycron.model.orders import Order
 from pycron.model.requests import R_co, Request, Shutdown
 from pycron.model.run import Run
-from pycron.model.scheduler import ClusterInfo, SchedulerInfo
+from pycron.model.scheduler import ClusterInfo, SchedulerInfo, StopInfo
 from pycron.model.settings import check_cluster
 from pycron.schedule.zones import Zone, default_zone, get_zone
 
@@ -114,6 +114,20 @@ class Connection:
     def is_running(self) -> bool:
         """Say whether a scheduler is up. From outside a cluster, any of its nodes will do."""
         return bool(self.cluster().nodes) if self.mirror else self.journal.is_live
+
+    def stopping(self) -> StopInfo | None:
+        """Return the stop that this machine's scheduler is in the middle of, if it is."""
+        is_over = self.scheduler.stopped_at or not self.journal.is_live
+        return None if is_over else self.scheduler.stopping
+
+    def is_all_stopping(self) -> bool:
+        """Say whether every scheduler that could start a run is stopping."""
+        if not (self.mirror or self.stopping()):
+            return False
+        nodes = self.cluster().nodes if self.scheduler.cluster else ()
+        others = [node for node in nodes if node.token != self.scheduler.token]
+        is_anyone_there = bool(others or self.stopping())
+        return is_anyone_there and all(node.state == "stopping" for node in others)
 
     def cluster(self) -> ClusterInfo:
         return self.journal.cluster()

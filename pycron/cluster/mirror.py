@@ -165,6 +165,8 @@ class Mirror:
         if able:
             return max(able, key=members.beats.__getitem__)
         hint = "start one with `pycron run crontab.txt --redis URL --cluster NAME`"
+        if members.alive and not members.working:
+            raise PycronError(f"every node of cluster {self._store.cluster} is stopping", hint)
         hint += "; one that is up may be unable to write to Redis, and its `status` says why"
         raise PycronError(f"no node of cluster {self._store.cluster} is running", hint)
 

@@ -18,7 +18,7 @@ class Why(Enum):
     ONLY_ON = "left out: not in {file} (only-on)"
     CALENDAR_UNREAD = "left out: the repeating events of {file} are not worked out that far"
     DOWN = "the scheduler was down"
-    WAS_STOPPING = "the scheduler was stopping, and waiting for its runs to end"
+    WAS_STOPPING = "the scheduler was stopping"
     DOWN_AND_RESCHEDULED = "the scheduler was down, and the schedule has changed since"
     RESCHEDULED = "the schedule was changed before any node had got to it"
     STALLED = "the scheduler was stalled or suspended"

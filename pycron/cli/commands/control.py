@@ -252,7 +252,9 @@ def stop(
       pycron stop
     """
     timeout = read("--max-wait", parse_duration, max_wait) if max_wait else None
-    stop_scheduler(Connection(state_dir), at_once, timeout)
+    stop_scheduler(
+        Connection(state_dir), at_once, timeout, lambda text: render.aside(render.wrapped(text))
+    )
     print("Stopped")
 
 

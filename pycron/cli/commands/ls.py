@@ -110,7 +110,7 @@ def _screen(
     lines = render.table(columns, (_row(view)[: len(columns)] for view in views)) if views else []
     errors = [] if file else connection.scheduler.errors
     notices = [render.paint(one_line(error), "red") for error in errors]
-    notices += [render.paint(one_line(notice), "yellow") for notice in all_notices(connection)]
+    notices += [render.paint(render.wrapped(each), "yellow") for each in all_notices(connection)]
     title = one_line(f"Jobs in {file}") if file else headline(connection)
     return [render.paint(title, "dim"), *notices, *lines]
 

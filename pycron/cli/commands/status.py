@@ -68,11 +68,15 @@ def headline(connection: Connection) -> str:
     jobs = plural(connection.job_count(), "job")
     now = time.time()
     if connection.is_live() and scheduler.cluster:
-        nodes = plural(len(connection.cluster().nodes), "node")
-        return f"{jobs} of cluster {scheduler.cluster}, {nodes} running"
+        nodes = connection.cluster().nodes
+        stopping = sum(node.state == "stopping" for node in nodes)
+        running = plural(len(nodes) - stopping, "node")
+        more = f", {stopping:,} stopping" if stopping else ""
+        return f"{jobs} of cluster {scheduler.cluster}, {running} running{more}"
     if connection.is_live():
         started = relative(scheduler.started_at or now, now)
-        return f"{jobs} of the running scheduler (pid {scheduler.pid}, started {started})"
+        state = "stopping" if connection.stopping() else "running"
+        return f"{jobs} of the {state} scheduler (pid {scheduler.pid}, started {started})"
     how = "died" if scheduler.started_at else "never started"
     if scheduler.stopped_at:
         how = f"stopped {relative(scheduler.stopped_at, now)}"
@@ -96,9 +100,13 @@ def _print_scheduler(connection: Connection, found: Status) -> None:
     if scheduler.cluster:
         where = f"{plural(len(connection.cluster().nodes), 'node')} of cluster {scheduler.cluster}"
     verdict = paint("Unhealthy", "bold red") if problems else paint("Running", "bold green")
+    if found.stop:
+        verdict = paint("Stopping", "bold yellow")
     print(f"{verdict}: {plural(connection.job_count(), 'job')}, {one_line(where)}")
     for problem in problems[:_MOST_ROWS]:
-        render.print_wrapped(problem, "  ", "red")
+        render.print_wrapped(problem, "  ", "yellow" if found.stop else "red")
+    if found.versions.notice:
+        render.print_wrapped(found.versions.notice, "  ", "yellow")
     said = "\n".join(each.reason for each in found.concerns if each.job is None)
     for warning in found.health.warnings[:_MOST_ROWS]:
         if warning not in said:

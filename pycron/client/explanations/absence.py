@@ -11,12 +11,12 @@ from pycron.client.queries.runs import view_of
 from pycron.model.history import Topic
 from pycron.model.left_out import why_left_out
 from pycron.model.pause import has_own_pause
+from pycron.model.reason import Why
 from pycron.model.run import RUNNING
 from pycron.model.state import JobState
 from pycron.schedule.cron import Cron
 from pycron.schedule.describe import mismatches
 from pycron.schedule.triggers import Delay
-from pycron.schedule.zones import Zone
 
 _OF_REDIS = (Topic.REDIS_AWAY, Topic.REDIS_BACK, Topic.STARTED)
 PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
@@ -62,7 +62,7 @@ def _without_a_record(connection: Connection, job: JobView, at: int, span: int) 
         if job.pause_end > at:
             return [_paused(job, at)]
         if job_state.due is not None and job_state.due < min(at, job.now - 1):
-            return [_unclaimed(connection, job.zone)]
+            return [_unclaimed(connection, job, job_state.due)]
     # A calendar tells that it was not due. Of other triggers, only history could.
     if not isinstance(schedule, Cron) and _is_pruned(connection, job_state, at):
         return [PRUNED]
@@ -76,7 +76,7 @@ def _slot_without_a_record(connection: Connection, job: JobView, slot: int) -> s
         is_held = job.pause_end > slot
         return f"{_paused(job, slot)} until after then" if is_held else "that slot is still to come"
     if slot > job.stored.mark:
-        return _unclaimed(connection, job.zone)
+        return _unclaimed(connection, job, slot)
     return "its record has been pruned; --keep sets how many are kept"
 
 
@@ -141,12 +141,19 @@ def _no_slot(job: JobView, at: int, span: int) -> list[str]:
     return [f"it was not due: {fields[0]}{in_zone}", *fields[1:]]
 
 
-def _unclaimed(connection: Connection, zone: Zone) -> str:
+def _unclaimed(connection: Connection, job: JobView, slot: float) -> str:
     """Say why no scheduler has got to a slot that is due."""
     journal = connection.journal
+    if job.is_all_stopping:
+        who = "every node" if connection.scheduler.cluster else "the scheduler"
+        fate = _paused(job, int(slot)) if job.pause_end > slot else "the slot is owed"
+        return f"{who} is stopping, and starts nothing new; {fate}"
     if not journal.is_live:
-        stopped = connection.scheduler.stopped_at
-        how = f"it stopped at {zone.readable(stopped)}" if stopped else "it died"
+        stop, stopped = connection.scheduler.stopping, connection.scheduler.stopped_at
+        how = f"it stopped at {job.zone.readable(stopped)}" if stopped else "it died"
+        # In a cluster, another node may have taken the slot.
+        if stop and stopped and slot <= stopped and not connection.scheduler.cluster:
+            return f"{Why.WAS_STOPPING()}: {how}, and has not been started since"
         return f"the scheduler was down: {how}, and has not been started since"
     if not connection.is_running():
         return f"no node of cluster {connection.scheduler.cluster} is running"

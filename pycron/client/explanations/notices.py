@@ -5,6 +5,7 @@ import time
 
 from pycron.client.connection import Connection
 from pycron.client.names import abridged
+from pycron.client.queries.stopping import stop_under_way
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.reader import Journal
@@ -16,8 +17,22 @@ _BRIEF_LAG = 1.0
 
 def all_notices(connection: Connection) -> list[str]:
     """Say all that a list of the jobs would not show."""
-    found = lag_notice(connection), pause_notice(connection), _removal_notice(connection.journal)
+    found = (
+        lag_notice(connection),
+        stop_notice(connection),
+        pause_notice(connection),
+        _removal_notice(connection.journal),
+    )
     return [notice for notice in found if notice]
+
+
+def stop_notice(connection: Connection) -> str | None:
+    """Say that the scheduler is stopping, if it is."""
+    stop = stop_under_way(connection)
+    if not stop:
+        return None
+    sentence = stop.sentence
+    return f"{sentence[0].upper()}{sentence[1:]}."
 
 
 def pause_notice(connection: Connection) -> str | None:

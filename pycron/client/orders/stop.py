@@ -1,17 +1,24 @@
 """Stopping the scheduler."""
 
+import contextlib
 import time
+from collections.abc import Callable
 
 from pycron.client.connection import Connection
+from pycron.client.queries.stopping import stop_under_way
 from pycron.clock import wait_until
 from pycron.errors import NoSchedulerError, PycronError
 from pycron.journal import location
 from pycron.model.requests import Shutdown
 from pycron.units import format_duration
 
+_QUICK_STOP = 1.0  # which needs no explaining
 
-def stop_scheduler(connection: Connection, at_once: bool, timeout: float | None) -> None:
-    """Stop the scheduler, and return when it has gone.
+
+def stop_scheduler(
+    connection: Connection, at_once: bool, timeout: float | None, tell: Callable[[str], None]
+) -> None:
+    """Stop the scheduler, and return when it has gone. If that takes a while, `tell` why.
 
     It is asked by its socket, since its pid may mean another process outside its container.
     """
@@ -24,6 +31,16 @@ def stop_scheduler(connection: Connection, at_once: bool, timeout: float | None)
         time.sleep(1)  # it holds the lock without a socket while it starts, and while it ends
         if location.is_owned(folder):
             connection.ask(Shutdown(now=at_once))
-    if not wait_until(lambda: not location.is_owned(folder), timeout):
+
+    def has_gone() -> bool:
+        return not location.is_owned(folder)
+
+    silence = min(_QUICK_STOP, timeout or _QUICK_STOP)
+    if wait_until(has_gone, silence):
+        return
+    with contextlib.suppress(PycronError), connection:  # a bad journal must not fail the stop
+        if stop := stop_under_way(connection):
+            tell(f"Stopping. {stop.wait}. {stop.slots}.")
+    if not wait_until(has_gone, None if timeout is None else timeout - silence):
         hint = "it stops when its runs end; `pycron stop --now` ends them"
         raise PycronError(f"it is still stopping after {format_duration(timeout or 0)}", hint)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.queries.concerns import open_concerns
+from pycron.client.queries.stopping import stop_under_way
 from pycron.errors import PycronError, with_hint
 from pycron.journal.reader import Journal
 from pycron.model.pause import pause_end
@@ -85,6 +86,8 @@ def vital_signs(
     health = Health(problems=[*heard.problems], warnings=[*heard.warnings])
     if not (health.problems or health.warnings):  # else the journal is behind, and would mislead
         try:
+            if stop := stop_under_way(connection):  # which is why any job is overdue
+                return Health(problems=[stop.sentence], warnings=[])
             waiting = connection.upgrade_wait()
             if waiting:
                 health.warnings.append(waiting)

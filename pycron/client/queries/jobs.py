@@ -51,6 +51,7 @@ class JobView(NamedTuple):
     open_runs: Sequence[Run] = ()  # for the client
     last: RunView | None = None
     concerns: Sequence[ConcernView] = ()  # those that are open
+    is_all_stopping: bool = False  # so that no scheduler will start its next slot
 
     @property
     def name(self) -> str:
@@ -141,7 +142,7 @@ class JobView(NamedTuple):
 
     @property
     def next(self) -> float | None:
-        if not self.is_enabled:
+        if self.is_all_stopping or not self.is_enabled:
             return None
         return next_slot(self, self.stored.due, self.stored.hold, self.pause_end, self.now)
 
@@ -213,6 +214,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     last_ids = [job_state.last_run for job_state in job_states.values() if job_state.last_run]
     last_runs = {run.job: view_of(connection, run) for run in journal.runs_by_id(last_ids)}
     switch = journal.switch()
+    is_all_stopping = connection.is_all_stopping()
     open_runs = defaultdict(list)
     for run in journal.open_runs():
         open_runs[run.job].append(run)
@@ -235,6 +237,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
             concerns=concerns.get(listing.name, ()),
             switch=switch,
             now=now,
+            is_all_stopping=is_all_stopping,
         )
         for listing in listings
     ]

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from pycron.client.connection import Connection
 from pycron.client.queries.concerns import ConcernView, open_concerns
 from pycron.client.queries.health import Health, vital_signs
+from pycron.client.queries.stopping import StopView, stop_under_way
+from pycron.client.queries.versions import Versions, read_versions
 from pycron.journal.reader import Journal
 from pycron.model.concern import Raised, Trouble
 from pycron.model.filters import Period
@@ -58,6 +60,8 @@ class Status(NamedTuple):
     recent: list[Setback]  # newest first
     paused: list[tuple[str | None, float]]  # a job, or None for everything, and until when
     zone: Zone
+    stop: StopView | None
+    versions: Versions
 
     @property
     def needs_attention(self) -> bool:
@@ -84,6 +88,8 @@ class Status(NamedTuple):
         iso = self.zone.iso
         return {
             "running": self.is_running,
+            "stopping": self.stop and self.stop.to_json(),
+            "versions": self.versions._asdict(),
             "concerns": [concern.to_json(flags) for concern in self.concerns],
             "recent": [setback.to_json(self.zone) for setback in self.recent],
             "paused": [
@@ -102,7 +108,16 @@ def read_status(
     concerns = open_concerns(connection)
     recent = _setbacks(connection.journal, since, concerns, enough)
     paused = _pauses(connection.journal, time.time())
-    return Status(connection.is_running(), health, concerns, recent, paused, connection.zone)
+    return Status(
+        is_running=connection.is_running(),
+        health=health,
+        concerns=concerns,
+        recent=recent,
+        paused=paused,
+        zone=connection.zone,
+        stop=stop_under_way(connection),
+        versions=read_versions(connection),
+    )
 
 
 def _pauses(journal: Journal, now: float) -> list[tuple[str | None, float]]:

@@ -59,6 +59,7 @@ def page(
             zone, now = connection.zone, time.time()
             values = gather(request, connection)
             values.update(scheduler=connection.scheduler, is_live=connection.is_running())
+            values.update(is_stopping=bool(connection.stopping()))
             own_lag = lag_notice(connection)
             notices = [each for each in all_notices(connection) if each != own_lag]
             # The journal's own word is enough, and does not wait for the next question.

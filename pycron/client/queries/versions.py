@@ -1,0 +1,30 @@
+"""Whether the pycron that is installed is the one that is running."""
+
+from typing import NamedTuple
+
+from pycron import __version__
+from pycron.client.connection import Connection
+
+_CANNOT_RESTART = ("0.1.", "0.2.")
+
+
+class Versions(NamedTuple):
+    """This command's version, and that of this machine's scheduler if one is running."""
+
+    installed: str
+    running: str | None
+
+    @property
+    def notice(self) -> str | None:
+        """Say how to put the installed version to work, if another is running."""
+        if self.running is None or self.running == self.installed:
+            return None
+        remedy = "`pycron restart` switches to it"
+        if self.running.startswith(_CANNOT_RESTART):
+            remedy = "to switch, stop the scheduler and start it again"
+        return f"pycron {self.running} is running, but {self.installed} is installed; {remedy}"
+
+
+def read_versions(connection: Connection) -> Versions:
+    running = connection.scheduler.version if connection.is_live() else None
+    return Versions(installed=__version__, running=running)
