@@ -45,6 +45,8 @@ def without_additions(printed):
             "repeats",
             "log",
             "normal",
+            "stopping",
+            "versions",
         }
         return {key: without_additions(printed[key]) for key in kept}
     return list(map(without_additions, printed)) if isinstance(printed, list) else printed
