@@ -371,6 +371,8 @@ def _with_later_slots(stored: JobState, ours: JobState) -> JobState:
     return stored._replace(
         mark=ours.mark,
         due=ours.due,
+        moved_slot=ours.moved_slot,
+        early_slot=ours.early_slot,
         left_out=ours.left_out,
         ledger=ours.ledger,
         done_through=max(stored.done_through, ours.done_through),

@@ -14,13 +14,23 @@ from pycron.config.calendars import build_calendar, warn_if_no_slot
 from pycron.config.dates import Dates
 from pycron.config.dialects import PYCRON, Dialect
 from pycron.config.env_files import read_env_files
+from pycron.config.moves import with_own_moves
 from pycron.config.pipefail import pipefail_shell
 from pycron.config.problems import Report
 from pycron.config.secret_files import read_secrets_dir
 from pycron.errors import PycronError
 from pycron.masking.spans import without_secrets
 from pycron.model.job import Job, Origin
-from pycron.model.options import DEFAULTS, OPTIONS, CatchUp, Nodes, Options, Overlap, differing
+from pycron.model.options import (
+    DEFAULTS,
+    OPTIONS,
+    CatchUp,
+    IfLeftOut,
+    Nodes,
+    Options,
+    Overlap,
+    differing,
+)
 from pycron.schedule.calendar import NO_CALENDAR, Calendar
 from pycron.schedule.cron import Cron
 from pycron.schedule.fields import has_spread
@@ -164,6 +174,15 @@ class Builder:
         return After(self._prefix + schedule.jobs[0]) if isinstance(schedule, After) else schedule
 
     def _calendar(self, options: Options, zone: Zone, schedule: Schedule) -> Calendar:
+        calendar = self._written_calendar(options, zone)
+        now = self.context.now
+        if options.if_left_out is not IfLeftOut.SKIP:
+            calendar = with_own_moves(calendar, schedule, zone, options, now, self.report)
+        if calendar:
+            warn_if_no_slot(schedule, calendar, now, self.report)
+        return calendar
+
+    def _written_calendar(self, options: Options, zone: Zone) -> Calendar:
         written = options.starts, options.ends, options.skip_on, options.only_on
         if not any(written):
             return NO_CALENDAR
@@ -172,7 +191,6 @@ class Builder:
             key := (*written, options.skip_on_events, options.only_on_events, zone)
         ) not in self._calendars:
             self._calendars[key] = build_calendar(options, zone, now, read, self.report)
-        warn_if_no_slot(schedule, self._calendars[key], now, self.report)
         return self._calendars[key]
 
     def _read_calendar(

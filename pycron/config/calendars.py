@@ -39,15 +39,14 @@ def build_calendar(
             intervals += _left_out_by(rule, valid(path), dates)
             if not any(event.last > now for event in dates.events):
                 report.warn(f"the calendar {path} has no date in the future", "add the next ones")
-    inside = Calendar(disjoint(intervals)).split(first, last)
+    inside = Calendar(disjoint(intervals)).cut_to(first, last)
     before = [LeftOut(BEGINNING, first - 1, "starts", options.starts)] if options.starts else []
     after = [LeftOut(last + 1, END, "ends", options.ends)] if options.ends else []
-    cut = [out._replace(first=start, last=end) for start, end, out in inside if out]
-    return Calendar([*before, *cut, *after], digest)
+    return Calendar([*before, *inside, *after], digest)
 
 
 def warn_if_no_slot(schedule: Schedule, calendar: Calendar, now: int, report: Report) -> None:
-    if schedule.next_after(now) and calendar.applied_to(schedule).next_after(now) is None:
+    if schedule.next_after(now) and calendar.run_times(schedule).next_after(now) is None:
         hint = "see its starts, ends, skip-on and only-on"
         report.warn("this job will never run: every slot to come is left out", hint)
 

@@ -11,6 +11,7 @@ from pycron.config.crontab import CrontabReader
 from pycron.config.dialects import get_dialect
 from pycron.config.discover import Found, Skipped
 from pycron.config.files import Files
+from pycron.config.moves import pass_moves_down
 from pycron.config.problems import Problem, Report
 from pycron.errors import PycronError
 from pycron.model.graph import parents_of
@@ -127,6 +128,7 @@ def _parse_once(texts: Mapping[Source, str], context: Context) -> Loaded:
         problems += builder.report.problems
         broken |= builder.broken
     problems += links.check(jobs, broken, context.now)
+    problems += pass_moves_down(jobs)
     problems += check_holidays(jobs, context.now)
     return Loaded(jobs, [*problems, *doubts.check_followers(jobs)], [])
 

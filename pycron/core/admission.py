@@ -45,8 +45,11 @@ def open_slot(
     slot = Slot(
         state.next_id, job.name, at, cause, digest=digest, inputs=inputs, variables=variables
     )
-    if is_on_time and at < core.pause_end(job.name):
-        return outcomes.pass_over(core, job, slot, SKIPPED, why_skipped(state.of(job.name), at))
+    runs_at = job.calendar.run_time(at)
+    if is_on_time and runs_at < core.pause_end(job.name):
+        return outcomes.pass_over(
+            core, job, slot, SKIPPED, why_skipped(state.of(job.name), runs_at)
+        )
     if (
         cause not in (Cause.MANUAL, Cause.TRIAL, Cause.RERUN)
         and job.calendar

@@ -124,7 +124,14 @@ class Core:
 
     def is_ahead(self, slot: float) -> bool:
         """Return whether a slot that has been is dated in the future, as the clock was put back."""
-        return slot > self.now + _CLOCK_SLACK
+        if slot <= self.now + _CLOCK_SLACK:
+            return False
+        return not any(each.early_slot == slot for each in self.state.job_states.values())
+
+    def done_through(self, name: str) -> float:
+        """Return the latest slot that is done. A trigger does not outrank a slot that waits."""
+        done, job = self.state.of(name).done_through, self.jobs.get(name)
+        return min(done, job.calendar.reached(done)) if job and not is_scheduled(done) else done
 
     def precedes(self, slot: float, other: float) -> bool:
         """Return whether a slot is earlier than another. One in the future outranks none."""

@@ -23,12 +23,29 @@ def ping(core: Core, job: Job, slot: Slot, reason: Reason) -> None:
     """Send a success that says why, if this slot was passed over for want of work."""
     if not job.options.has_ping or slot.cause not in (Cause.SCHEDULE, Cause.AFTER):
         return
-    is_handler = core.graph.after_on(job.name) is AfterOn.FAILURE  # which is not expected to run
-    is_behind = core.state.of(job.name).standings.owed_count or core.index.has_runs(job.name)
-    if is_handler or is_behind or core.is_paused(job.name):
+    if not _may_vouch_for(core, job):
         return
     if why := _why_no_work(core, job, slot.until or slot.scheduled_at, reason):
         core.actions.append(Ping(job, "0", slot, one_line(f"skipped: {why}").encode()))
+
+
+def ping_of_move(core: Core, head: Job, at: int) -> None:
+    """Tell a pipeline's monitors, which expect a slot at its own time, that it runs at another."""
+    is_missed = at < head.calendar.run_time(at) <= core.now
+    if is_missed or not (_is_latest(core, head, at) and _may_vouch_for(core, head)):
+        return
+    for job in map(core.jobs.__getitem__, core.graph.downstream(head.name)):
+        runs_at = job.calendar.run_time(at)
+        if job.options.has_ping and job.options.enabled and _may_vouch_for(core, job):
+            text = f"moved to {job.zone.iso(runs_at)}"
+            core.actions.append(Ping(job, "0", Slot(0, job.name, at), text.encode()))
+
+
+def _may_vouch_for(core: Core, job: Job) -> bool:
+    """Return whether a job is expected to run, and has no work that is undone."""
+    is_handler = core.graph.after_on(job.name) is AfterOn.FAILURE
+    is_behind = core.state.of(job.name).standings.owed_count or core.index.has_runs(job.name)
+    return not (is_handler or is_behind or core.is_paused(job.name))
 
 
 def is_monitored(core: Core, job: Job) -> bool:

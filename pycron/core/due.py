@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from pycron.core import admission, days_off, outcomes, standings
+from pycron.core import admission, days_off, moves, outcomes, standings
 from pycron.core.actions import Announce
 from pycron.core.core import Core
 from pycron.model.job import Job
@@ -37,6 +37,7 @@ class Gap(NamedTuple):
 DOWNTIME = Gap(Why.DOWN(), wildcard_grace=0, fixed_grace=0)
 STALL = Gap(Why.STALLED(), max_lag=5)
 UPGRADE = STALL._replace(reason=Why.UPGRADING())
+CALENDAR_EDIT = Gap(Why.MOVED_TO_THE_PAST(), wildcard_grace=0, fixed_grace=0, max_lag=5)
 OUTAGE = Gap(Why.REDIS_AWAY(), wildcard_grace=1, fixed_grace=1, max_lag=1)
 
 
@@ -56,20 +57,27 @@ def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
         if not core.index.has_runs(job.name):
             _claim_delayed(core, job, due if core.now - due <= 1 else core.now)
         return
-    schedule, first = anchored(job.schedule, job_state.hold), int(due)
-    if first <= min(core.unknown_through, second) and core.pause_end(job.name) <= first:
-        end = min(core.unknown_through, second)
-        state.put_job(job_state._replace(mark=end, due=schedule.next_after(end)))
+    schedule, calendar = moves.unclaimed_schedule(job, job_state), job.calendar
+    first = job_state.moved_slot or int(due)
+    runs_at = calendar.run_time(first)
+    if job_state.moved_slot and calendar.run_time(due) != due:
+        days_off.ping_of_move(core, job, int(due))
+    if runs_at > second:
+        state.put_job(moves.awaiting(core, job, job_state, first))
+        return
+    if runs_at <= min(core.unknown_through, second) and core.pause_end(job.name) <= runs_at:
+        end = calendar.reached(min(core.unknown_through, second))
+        state.put_job(moves.advanced(core, job, job_state, schedule, end))
         miss(core, job, schedule, first, end, Why.LOST_BY_REDIS())
         return
-    if second - first > gap.max_lag:
-        state.put_job(job_state._replace(mark=second, due=schedule.next_after(second)))
+    if second - runs_at > gap.max_lag:
+        state.put_job(moves.advanced(core, job, job_state, schedule, calendar.reached(second)))
         if (left := _skip_unwanted(core, job, schedule, first, gap)) is not None:
             _lapse(core, job, schedule, left, gap)
         return
     # One slot at a time: if the next is due too, it is back on the timetable at once.
-    state.put_job(job_state._replace(mark=first, due=schedule.next_after(first)))
-    if first < job_state.hold:
+    state.put_job(moves.advanced(core, job, job_state, schedule, first))
+    if runs_at < job_state.hold:
         pass_over(core, job, first, first, SKIPPED, Why.INITIAL_DELAY())
     elif job.calendar and (interval := job.calendar.at(first)):
         _sleep_through(core, job, first, interval)
@@ -93,7 +101,8 @@ def _sleep_through(core: Core, job: Job, first: float, interval: LeftOut) -> Non
     job_state, last = core.state.of(job.name), min(interval.last, int(first) + DAY - 1)
     # A join and a monitor must hear of each slot as it comes.
     is_awaited = core.graph.feeds_a_join(job.name) or days_off.is_monitored(core, job)
-    if job_state.due is not None and job_state.due <= last and not is_awaited:
+    may_sleep = not (is_awaited or job.calendar.moves or job_state.early_slot)
+    if job_state.due is not None and job_state.due <= last and may_sleep:
         schedule = anchored(job.schedule, job_state.hold)
         due = last + 1 if isinstance(schedule, Delay) else schedule.next_after(last)
         if due is not None:
@@ -158,11 +167,12 @@ def _skip_unwanted(core: Core, job: Job, schedule: Schedule, first: int, gap: Ga
 def _skip_until(
     core: Core, job: Job, schedule: Schedule, first: int, until: float, reason: Reason
 ) -> int | None:
-    if (end := min(int(core.now), math.ceil(until) - 1)) < first:
+    reached = job.calendar.reached
+    if (end := reached(min(int(core.now), math.ceil(until) - 1))) < first:
         return first
     _pass_span(core, job, schedule, first, end, SKIPPED, reason)
     following = schedule.next_after(end)
-    return following if following is not None and following <= core.now else None
+    return following if following is not None and following <= reached(core.now) else None
 
 
 def _lapse(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> None:
@@ -175,13 +185,14 @@ def _lapse(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> No
         _miss_in_gap(core, job, schedule, first, at - 1, gap)
         admission.open_slot(core, job, at, cause, delay)
         first = at + 1
-    _miss_in_gap(core, job, schedule, first, second, gap)
+    _miss_in_gap(core, job, schedule, first, job.calendar.reached(second), gap)
 
 
 def _miss_in_gap(core: Core, job: Job, schedule: Schedule, first: int, last: int, gap: Gap) -> None:
     """Record a span as missed. Downtime begins with the slots that passed during the stop."""
-    if gap is DOWNTIME and first <= core.stopping_through:
-        end = min(last, core.stopping_through)
+    stopping_through = job.calendar.reached(core.stopping_through)
+    if gap is DOWNTIME and first <= stopping_through:
+        end = min(last, stopping_through)
         miss(core, job, schedule, first, end, Why.WAS_STOPPING())
         first = end + 1
     miss(core, job, schedule, first, last, gap.reason)
@@ -190,10 +201,13 @@ def _miss_in_gap(core: Core, job: Job, schedule: Schedule, first: int, last: int
 def _to_run_late(job: Job, schedule: Schedule, first: int, second: int, gap: Gap) -> list[int]:
     """Oldest first."""
     options, wanted = job.options, job.calendar.applied_to(schedule)
+    oldest = job.calendar.run_time(first)  # a moved slot is as old as its new time
     if options.catch_up is CatchUp.NONE:
-        first = max(first, second - (gap.fixed_grace if schedule.fixed else gap.wildcard_grace))
+        oldest = max(oldest, second - (gap.fixed_grace if schedule.fixed else gap.wildcard_grace))
     if options.catch_up_within:
-        first = max(first, math.ceil(second - options.catch_up_within))
+        oldest = max(oldest, math.ceil(second - options.catch_up_within))
+    first = max(first, job.calendar.reached(oldest - 1) + 1)
+    second = job.calendar.reached(second)
     most = admission.MAX_CATCH_UP if options.catch_up is CatchUp.ALL else 1
     late: list[int] = []
     while len(late) < most and (slot := wanted.latest(first - 1, second)) is not None:
@@ -237,11 +251,12 @@ def follow_clock_back(core: Core, seconds: float) -> None:
         job = core.jobs.get(job_state.job)
         is_fixed = job is None or job.schedule.fixed
         if seconds > (_CORRECTION if is_fixed else SMALL_STEP_BACK):
-            hold, due = job_state.hold and job_state.hold - round(seconds), job_state.due
+            hold = job_state.hold and job_state.hold - round(seconds)
+            back = job_state._replace(mark=second, since=min(job_state.since, second), hold=hold)
             if job and job.options.enabled and not isinstance(job.schedule, Delay):
-                due = anchored(job.schedule, hold).next_after(second)
-            since = min(job_state.since, second)
-            core.state.put_job(job_state._replace(mark=second, since=since, hold=hold, due=due))
+                schedule = moves.unclaimed_schedule(job, back)
+                back = moves.advanced(core, job, back, schedule, job.calendar.reached(second))
+            core.state.put_job(back)
     for name, job_state in list(core.state.job_states.items()):
         if job_state.created > second:
             core.state.put_job(job_state._replace(created=second))

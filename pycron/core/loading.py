@@ -3,7 +3,7 @@
 import math
 import zlib
 
-from pycron.core import concerns, due, endings, standings, watching
+from pycron.core import concerns, due, endings, moves, standings, watching
 from pycron.core.core import Core
 from pycron.model.job import Job, hold_until
 from pycron.model.left_out import why_left_out
@@ -22,6 +22,7 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
     if after_downtime:
         _notice_clock_back(core)
     created = min(floor, int(core.now))
+    timers = _take_back_moves(core, floor)
     for job in core.jobs.values():
         job_state, signature = state.job_states.get(job.name), _signature(job)
         if job_state and job_state.left_out and job_state.signature == signature:
@@ -52,6 +53,45 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
         elif job.zone.name.startswith("/"):  # a zone's file can change under the same name
             _follow_zone_file(core, job, job_state, floor)
     _retire_the_rest(core)
+    for job in core.jobs.values():
+        if job.calendar.moves or state.of(job.name).early_slot or job.name in timers:
+            _apply_moves(core, job, timers.get(job.name), after_downtime)
+
+
+def _take_back_moves(core: Core, floor: int) -> dict[str, float | None]:
+    """Make each job with moves due at its next slot's own time. Return when they were due."""
+    timers = {}
+    for old in list(core.state.job_states.values()):
+        job = core.jobs.get(old.job)
+        if not (old.moved_slot or (job and job.calendar.moves)):
+            continue
+        timers[old.job] = old.due
+        own_time = old._replace(due=old.next_slot, moved_slot=0)
+        core.state.put_job(own_time)
+        is_waiting = 0 < old.moved_slot <= min(floor, core.now)
+        if job and is_waiting and old.signature != _signature(job):
+            ends = max(old.moved_slot, int(old.due or 0))  # it had no other slot until then
+            following = anchored(job.schedule, old.hold).next_after(ends)
+            core.state.put_job(own_time._replace(mark=old.moved_slot, due=following))
+            is_meant = not job.options.enabled
+            outcome, why = (SKIPPED, Why.DISABLED) if is_meant else (MISSED, Why.MOVE_ABANDONED)
+            due.pass_over(core, job, old.moved_slot, old.moved_slot, outcome, why())
+    return timers
+
+
+def _apply_moves(core: Core, job: Job, was_due: float | None, after_downtime: bool) -> None:
+    """Set a job's timer by the calendar now in force. A slot whose new time has passed is owed."""
+    job_state = core.state.of(job.name)
+    if job_state.due is None or isinstance(job.schedule, Delay):
+        return
+    slot = moves.unclaimed_schedule(job, job_state).next_after(job_state.mark)
+    core.state.put_job(job_state := moves.awaiting(core, job, job_state, slot))
+    if (job_state.due or FOREVER) > core.now:
+        return
+    if (was_due or FOREVER) > core.now:
+        due.claim(core, job, job_state, due.CALENDAR_EDIT)
+    elif after_downtime:
+        due.claim(core, job, job_state, due.DOWNTIME)
 
 
 def _follow_zone_file(core: Core, job: Job, job_state: JobState, floor: int) -> None:
@@ -83,7 +123,9 @@ def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) ->
     why = Why.DOWN_AND_RESCHEDULED if after_downtime else Why.RESCHEDULED
     is_paused = last < core.pause_end(job.name)
     outcome, reason = (SKIPPED, why_skipped(old, last)) if is_paused else (MISSED, why())
-    if not job.wanted().count(first, until) and (interval := job.calendar.at(first)):
+    if not job.calendar.applied_to(job.schedule).count(first, until) and (
+        interval := job.calendar.at(first)
+    ):
         outcome, reason = SKIPPED, why_left_out(interval)
     due.pass_over(core, job, old.due, last, outcome, reason, 1 + count)
     return until
@@ -121,7 +163,8 @@ def _resume(core: Core, job: Job, job_state: JobState) -> None:
     if not isinstance(job.schedule, Delay) and (job_state.due or FOREVER) <= core.now:
         due.claim(core, job, job_state, due.DOWNTIME)
     job_state = core.state.of(job.name)
-    mark = max(job_state.mark, int(core.now)) if job_state.hold else job_state.mark
+    passed = min(int(core.now), job.calendar.reached(int(core.now)))  # not a slot that waits
+    mark = max(job_state.mark, passed) if job_state.hold else job_state.mark
     first, hold = _first_slot_and_hold(core, job, mark, job_state.due)
     if (first, hold) != (job_state.due, job_state.hold):
         core.state.put_job(job_state._replace(mark=mark, due=first, hold=hold))

@@ -13,7 +13,8 @@ from pycron.model.standing import UNMET_NEEDS
 
 def verdict(core: Core, job: Job, at: float) -> Reason | None:
     """Return None if that slot may run, `NEEDS` if it must wait, or else why it is skipped."""
-    found = [reason for name in job.options.needs if (reason := _verdict_on(core, name, at))]
+    runs_at = job.calendar.run_time(at)
+    found = [reason for name in job.options.needs if (reason := _verdict_on(core, name, runs_at))]
     return min(found, key=lambda reason: reason.why is Why.NEEDS, default=None)
 
 
@@ -25,7 +26,8 @@ def is_being_met(core: Core, job: Job, at: float) -> bool:
 
 def unmet(core: Core, job: Job, at: float) -> list[str]:
     """Return the needed jobs that have ended without doing what this slot needs."""
-    reasons = {name: _verdict_on(core, name, at) for name in job.options.needs}
+    runs_at = job.calendar.run_time(at)
+    reasons = {name: _verdict_on(core, name, runs_at) for name in job.options.needs}
     return [name for name, reason in reasons.items() if reason and reason.why is Why.NEED_UNMET]
 
 
@@ -88,6 +90,7 @@ def _waiting(core: Core, job: Job) -> list[Run]:
 def _verdict_on(core: Core, name: str, at: float) -> Reason | None:
     if name not in core.jobs:
         return Why.NEED_IDLE(job=name, idle="is not loaded")
+    at = core.jobs[name].calendar.reached(at)
     known, runs = core.state.of(name), core.index.runs_of(name)
     open_slots = [run.scheduled_at for run in runs if run.scheduled_at <= at and not run.is_trial]
     ended = [known.ended_through] if known.ended_through <= at else []

@@ -258,7 +258,7 @@ def _still_matters(core: Core, job: Job, run: Run) -> bool:
 
 
 def _is_outdated(core: Core, run: Run) -> bool:
-    return core.precedes(run.scheduled_at, core.state.of(run.job).done_through)
+    return core.precedes(run.scheduled_at, core.done_through(run.job))
 
 
 def _why_failing(run: Run) -> Reason:

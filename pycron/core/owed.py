@@ -59,7 +59,7 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
     if unrun and waiting and waiting_since < unrun.first and not known:
         unrun = None  # the wait is the first to be late
     if unrun:
-        entry, late_at = _entry(job, unrun), unrun.first + limit
+        entry, late_at = _entry(job, unrun), job.calendar.run_time(unrun.first) + limit
     elif waiting:
         entry, late_at = Entry(waiting), waiting_since + limit
     if limit == NEVER or not (unrun or waiting):

@@ -49,7 +49,7 @@ def steps_that_matter(core: Core, job: Job) -> Collection[str]:
 
 def first_unclaimed(core: Core, job: Job) -> float:
     """Return the earliest slot that a head of this job's pipeline has yet to come to."""
-    due = (core.state.of(head).due for head in core.graph.roots(job.name))
+    due = (core.state.of(head).next_slot for head in core.graph.roots(job.name))
     return min(filter(None, due), default=NEVER) if core.is_timed(job) else NEVER
 
 

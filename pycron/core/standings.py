@@ -64,7 +64,7 @@ def settle(core: Core, job: Job) -> float:
     ledger = job_state.standings
     if not ledger.owed_count:
         return NEVER
-    outdone_before = 0 if core.is_ahead(job_state.done_through) else job_state.done_through
+    outdone_before = 0 if core.is_ahead(job_state.done_through) else core.done_through(job.name)
     window = core.catch_up_window(job)
     before = min(outdone_before, core.now - window)
     _settle_before(core, job, before)

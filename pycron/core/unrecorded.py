@@ -1,6 +1,6 @@
 """Work that the last scheduler may have done while it could not record it. None is done again."""
 
-from pycron.core import due, endings, outcomes
+from pycron.core import due, endings, moves, outcomes
 from pycron.core.core import Core
 from pycron.model.job import Job
 from pycron.model.pause import pause_end
@@ -9,7 +9,7 @@ from pycron.model.run import INTERRUPTED, MISSED, RUNNING, TASKS, Cause, Run
 from pycron.model.slot import Slot
 from pycron.model.state import Unrecorded
 from pycron.model.task import first_run
-from pycron.schedule.triggers import Delay, anchored
+from pycron.schedule.triggers import Delay
 
 
 def write_off(core: Core, lost: Unrecorded) -> None:
@@ -41,13 +41,15 @@ def _close(core: Core, run: Run, seen_at: float, why: Why = Why.UNRECORDED) -> N
 
 
 def _pass_over_slots(core: Core, job: Job, through: float) -> None:
-    job_state, second = core.state.of(job.name), int(through)
-    first, is_paused = job_state.due, pause_end(job_state, core.state.of(TASKS)) > through
-    if first is None or first > through or is_paused:
+    job_state, second = core.state.of(job.name), job.calendar.reached(int(through))
+    first, is_paused = job_state.next_slot, pause_end(job_state, core.state.of(TASKS)) > through
+    if first is None or is_paused:
         return
-    schedule, is_delay = anchored(job.schedule, job_state.hold), isinstance(job.schedule, Delay)
-    following = None if is_delay else schedule.next_after(second)
-    core.state.put_job(job_state._replace(mark=max(job_state.mark, second), due=following))
+    if job.calendar.run_time(first) > through:
+        return
+    schedule, is_delay = moves.unclaimed_schedule(job, job_state), isinstance(job.schedule, Delay)
+    claimed = moves.advanced(core, job, job_state, schedule, second)
+    core.state.put_job(claimed._replace(mark=max(job_state.mark, claimed.mark)))
     # The latest slots may be known after all, from their runs that are still open.
     known = {run.scheduled_at for run in core.index.runs_of(job.name)}
     while (last := schedule.latest(int(first), second)) in known:

@@ -49,7 +49,8 @@ HISTORY_TABLES = """
         alerted_at REAL, last_run INTEGER, last_success REAL, recent TEXT, done_through NUMERIC,
         succeeded_through NUMERIC, done_at REAL, waiting_since REAL, successes INTEGER,
         pause_set_at NUMERIC, ended_through NUMERIC, watch TEXT,
-        replays TEXT, left_out TEXT, created INTEGER, ledger TEXT
+        replays TEXT, left_out TEXT, created INTEGER, ledger TEXT, moved_slot INTEGER,
+        early_slot INTEGER
     ) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS landmarks (
         job TEXT, is_good INTEGER, run INTEGER, slot INTEGER, started_at REAL, owner TEXT,

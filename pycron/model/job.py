@@ -73,8 +73,8 @@ class Job(NamedTuple):
         return secrets_written("\n".join(filter(None, texts)), self.options.secrets)
 
     def wanted(self, hold: int = 0) -> Schedule:
-        """Its slots that are not left out. `hold` is the end of its initial delay."""
-        return self.calendar.applied_to(anchored(self.schedule, hold))
+        """Return the times at which its slots run. `hold` is the end of its initial delay."""
+        return self.calendar.run_times(anchored(self.schedule, hold))
 
     def as_if_started(self, now: int) -> tuple[Schedule, int]:
         """Its schedule for a scheduler that starts now, and the instant that its slots follow."""
@@ -116,8 +116,7 @@ class Listing(NamedTuple):
 
     def left_out_within(self, first: int, last: int) -> list[LeftOut]:
         """In order, and cut to that span. Both ends are included, here and in each interval."""
-        pieces = self.calendar.split(first, last)
-        return [out._replace(first=start, last=end) for start, end, out in pieces if out]
+        return self.calendar.cut_to(first, last)
 
     @property
     def fingerprint(self) -> int:

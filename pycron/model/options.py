@@ -32,6 +32,12 @@ class CatchUp(StrEnum):
     ALL = "all"
 
 
+class IfLeftOut(StrEnum):
+    SKIP = "skip"
+    NEXT = "next"
+    PREVIOUS = "previous"
+
+
 class AlertEvent(StrEnum):
     FAILURE = "failure"
     RECOVERY = "recovery"
@@ -243,6 +249,7 @@ URLS = Kind("URL", _read_urls, list, tuple)
 HOOK = Kind("COMMAND", str)
 OVERLAP, CATCH_UP, MAIL_ON, NODES = map(_member_of, (Overlap, CatchUp, MailOn, Nodes))
 CUT_OFF = _member_of(OnCutOff)
+MOVE = _member_of(IfLeftOut)
 EVENTS = _list_of(_member_of(AlertEvent))
 AFTER_ON = _member_of(AfterOn)
 _USUAL_EVENTS = tuple(event for event in AlertEvent if event not in ("success", "missed"))
@@ -287,6 +294,9 @@ class Options(NamedTuple):
     only_on: Annotated[str | None, PATH, "A calendar of the only days to run on"] = None
     skip_on_events: Annotated[tuple[str, ...], PHRASES, "Which events of skip-on count"] = ()
     only_on_events: Annotated[tuple[str, ...], PHRASES, "Which events of only-on count"] = ()
+    if_left_out: Annotated[IfLeftOut, MOVE, "The day that a left-out slot moves to"] = (
+        IfLeftOut.SKIP
+    )
     jitter: Annotated[float | None, DURATION, "Start up to this long after the slot"] = None
     initial_delay: Annotated[float | None, DURATION, "Wait this long after start-up"] = None
     after_on: Annotated[AfterOn, AFTER_ON, "Which endings an @after job follows"] = AfterOn.SUCCESS

@@ -21,6 +21,8 @@ class Why(Enum):
     WAS_STOPPING = "the scheduler was stopping"
     DOWN_AND_RESCHEDULED = "the scheduler was down, and the schedule has changed since"
     RESCHEDULED = "the schedule was changed before any node had got to it"
+    MOVED_TO_THE_PAST = "by the calendar as it is now, its time to run had already passed"
+    MOVE_ABANDONED = "the schedule was changed while the slot was waiting for its new time"
     STALLED = "the scheduler was stalled or suspended"
     UPGRADING = "the cluster was being upgraded: its old nodes had stopped taking slots"
     ASLEEP = "the machine was asleep for {span}"

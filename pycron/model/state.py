@@ -59,6 +59,13 @@ class JobState(NamedTuple):
     left_out: Reason | None = None  # why it sleeps through the slots between `mark` and `due`
     created: int = 0  # its slots come after this, and earlier ones are never owed
     ledger: Ledger | None = None
+    moved_slot: int = 0  # the next slot, unless it simply runs at its own time, which is `due`
+    early_slot: int = 0  # a slot after `mark` that has been claimed ahead of its own time
+
+    @property
+    def next_slot(self) -> float | None:
+        """The first slot that is still to be claimed."""
+        return self.moved_slot or self.due
 
     @property
     def watched(self) -> Watch:

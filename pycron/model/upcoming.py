@@ -22,11 +22,16 @@ def next_slot(
     if paused_until >= FOREVER:
         return None
     earliest, calendar = max(now, paused_until, hold - 1), job.calendar
-    if due is not None and due > earliest and not (calendar.intervals and calendar.at(due)):
+    if due is not None and due > earliest and not (calendar and _is_no_run(calendar, due)):
         return due
     if not isinstance(schedule := job.schedule, Delay):
-        return calendar.applied_to(anchored(schedule, hold)).next_after(int(earliest))
+        return calendar.run_times(anchored(schedule, hold)).next_after(int(earliest))
     if due is None:
         return None
     pieces = calendar.split(int(earliest := max(earliest, due)), END)
     return next((max(earliest, first) for first, _, out in pieces if not out), None)
+
+
+def _is_no_run(calendar: Calendar, due: float) -> bool:
+    """Return whether the slot of that time is left out, or runs at another."""
+    return bool(calendar.at(due)) or calendar.run_time(due) != due

@@ -5,12 +5,13 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from pycron.schedule.triggers import Schedule
 
 BEGINNING, END = -(1 << 40), 1 << 40
 Rule = Literal["starts", "ends", "skip-on", "only-on", "unread"]
+Time = TypeVar("Time", int, float)
 
 
 class LeftOut(NamedTuple):
@@ -23,18 +24,69 @@ class LeftOut(NamedTuple):
     event: str = ""
 
 
+class Move(NamedTuple):
+    """A slot that runs at another time. No other slot lies between the two."""
+
+    slot: int
+    at: int
+
+
 class Calendar:
-    def __init__(self, intervals: Iterable[LeftOut] = (), digest: int = 0) -> None:
-        """The intervals are in order, and none overlaps another."""
+    """The times whose slots a job leaves out, and the slots that it moves instead."""
+
+    def __init__(
+        self, intervals: Iterable[LeftOut] = (), digest: int = 0, moves: Iterable[Move] = ()
+    ) -> None:
+        """The intervals are in order, and none overlaps another. The moves are in order too."""
         self.intervals = tuple(intervals)
+        self.moves = tuple(moves)
         self.digest = digest  # of the files behind it
 
     def __bool__(self) -> bool:
-        return bool(self.intervals)
+        return bool(self.intervals or self.moves)
 
     @cached_property
     def json(self) -> str:
-        return json.dumps(self.intervals, separators=(",", ":"))
+        return json.dumps([*self.intervals, *self.moves], separators=(",", ":"))
+
+    def with_moves(self, moves: Iterable[Move]) -> "Calendar":
+        """Return a calendar that judges each of these slots by the time at which it runs."""
+        moves = tuple(moves)
+        if not moves:
+            return self
+        intervals: list[LeftOut] = []
+        start = BEGINNING
+        for slot, at in moves:
+            intervals += self.cut_to(start, slot - 1)
+            if interval := self.at(at):
+                intervals.append(interval._replace(first=slot, last=slot))
+            start = slot + 1
+        return Calendar([*intervals, *self.cut_to(start, END)], self.digest, moves)
+
+    def cut_to(self, first: int, last: int) -> list[LeftOut]:
+        """Return the intervals within that span, cut to it."""
+        pieces = self.split(first, last)
+        return [out._replace(first=start, last=end) for start, end, out in pieces if out]
+
+    def run_time(self, slot: Time) -> Time | int:
+        """Return when a slot runs: at its own time, unless it is moved."""
+        if not self.moves:
+            return slot
+        return next((move.at for move in self._moves_around(slot) if move.slot == slot), slot)
+
+    def reached(self, instant: Time) -> Time | int:
+        """Return the time through which slots have come up to run by that instant."""
+        if self.moves:
+            for slot, at in self._moves_around(instant):
+                if slot <= instant < at:
+                    return slot - 1
+                if at <= instant < slot:
+                    return slot
+        return instant
+
+    def _moves_around(self, instant: float) -> tuple[Move, ...]:
+        index = bisect_right(self.moves, instant, key=attrgetter("slot"))
+        return self.moves[max(0, index - 1) : index + 1]
 
     def at(self, instant: float) -> LeftOut | None:
         return next(self.within(int(instant), int(instant)), None)
@@ -56,16 +108,27 @@ class Calendar:
             yield first, last, None
 
     def later_by(self, instant: float, seconds: float) -> float:
-        """Left-out time does not count, except after a calendar file has run out."""
+        """Left-out time does not count, except after a calendar file has run out.
+
+        Nor does the time between a moved slot and its run.
+        """
+        instant = max(instant, self.reached(instant))
         for interval in self.within(int(instant), END):
             has_run_out = interval.last == END and interval.rule != "ends"
             if interval.first >= instant + seconds or has_run_out:
                 break
             seconds += interval.last + 1 - max(instant, interval.first)
+        for slot, at in self.moves:
+            if instant < at and slot <= instant + seconds:
+                seconds += max(0, at - max(slot, instant))
         return instant + seconds
 
     def applied_to(self, schedule: Schedule) -> Schedule:
         return Wanted(schedule, self) if self else schedule
+
+    def run_times(self, schedule: Schedule) -> Schedule:
+        """Return the times at which a schedule's slots run."""
+        return RunTimes(schedule, self) if self.moves else self.applied_to(schedule)
 
 
 NO_CALENDAR = Calendar()
@@ -100,6 +163,23 @@ class Wanted(Schedule):
         return slot
 
 
+class RunTimes(Wanted):
+    """The wanted slots of a schedule, with each moved one at the time when it runs."""
+
+    __slots__ = ()
+
+    def next_after(self, instant: int) -> int | None:
+        slot = super().next_after(self.calendar.reached(instant))
+        return slot and self.calendar.run_time(slot)
+
+    def count(self, after: int, until: int) -> int:
+        return super().count(self.calendar.reached(after), self.calendar.reached(until))
+
+    def latest(self, after: int, until: int) -> int | None:
+        slot = super().latest(self.calendar.reached(after), self.calendar.reached(until))
+        return slot and self.calendar.run_time(slot)
+
+
 def disjoint(intervals: Iterable[LeftOut]) -> Iterator[LeftOut]:
     """In order. Of two that overlap, the one that began first keeps what they share."""
     covered = BEGINNING - 1
@@ -112,4 +192,7 @@ def disjoint(intervals: Iterable[LeftOut]) -> Iterator[LeftOut]:
 @lru_cache(maxsize=64)
 def calendar_from(text: str) -> Calendar:
     """From its `json`."""
-    return Calendar(LeftOut(*each) for each in json.loads(text))
+    entries = json.loads(text)
+    intervals = (LeftOut(*each) for each in entries if len(each) > len(Move._fields))
+    moves = (Move(*each) for each in entries if len(each) == len(Move._fields))
+    return Calendar(intervals, moves=moves)

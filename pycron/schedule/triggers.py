@@ -113,6 +113,27 @@ class Shared(Schedule):
         return round(len(visited) * (until - after) / (visited[-1] - after))
 
 
+class Without(Schedule):
+    """All the slots of a schedule but one."""
+
+    __slots__ = ("_schedule", "_slot")
+
+    def __init__(self, schedule: Schedule, slot: int) -> None:
+        self._schedule, self._slot = schedule, slot
+
+    @property
+    def fixed(self) -> bool:
+        return self._schedule.fixed
+
+    def next_after(self, instant: int) -> int | None:
+        slot = self._schedule.next_after(instant)
+        return self._schedule.next_after(self._slot) if slot == self._slot else slot
+
+    def count(self, after: int, until: int) -> int:
+        spans = (after, min(until, self._slot - 1)), (max(after, self._slot), until)
+        return sum(self._schedule.count(start, end) for start, end in spans if start < end)
+
+
 class Reboot(Schedule):
     __slots__ = ()
 

@@ -121,6 +121,16 @@ def _left_out_lines(job: Job, after: int, loss: Loss) -> Iterator[str]:
         else:
             days = f"from {first} to {last}" if last else f"from {first}"
         yield f"{job.name}: skips {days}: {each['reason']}"
+    for each in _moved(job, after):
+        yield f"{job.name}: moves the slot of {each['slot'][:10]} to {each['to'][:10]}"
+
+
+def _moved(job: Job, after: int) -> list[dict[str, str]]:
+    """Return the next few slots that run at another time."""
+    calendar = job.calendar
+    coming = (move for move in calendar.moves if move.at > after and not calendar.at(move.slot))
+    iso = job.zone.iso
+    return [{"slot": iso(slot), "to": iso(at)} for slot, at in islice(coming, _MOST_LEFT_OUT)]
 
 
 def _job_json(job: Job, after: int, loss: Loss | None) -> dict[str, Any]:
@@ -137,6 +147,7 @@ def _job_json(job: Job, after: int, loss: Loss | None) -> dict[str, Any]:
         "stdin": job.stdin and valid(job.stdin),
         "next": times if job.options.enabled else [],
         **({"left_out": _left_out(job, after)} if job.calendar else {}),
+        **({"moved": _moved(job, after)} if job.calendar.moves else {}),
         **({"coming_year": loss._asdict()} if loss else {}),
     }
 

@@ -72,9 +72,14 @@ def _without_a_record(connection: Connection, job: JobView, at: int, span: int) 
 def _slot_without_a_record(connection: Connection, job: JobView, slot: int) -> str:
     if slot > job.stored.mark and (interval := job.listing.calendar.at(slot)):
         return f"that slot is {why_left_out(interval)}"
-    if slot > job.now:
-        is_held = job.pause_end > slot
-        return f"{_paused(job, slot)} until after then" if is_held else "that slot is still to come"
+    runs_at = job.calendar.run_time(slot)
+    if runs_at != slot and runs_at > max(job.now, job.pause_end):
+        return f"that slot is left out, so if-left-out moves it to {job.zone.readable(runs_at)}"
+    if runs_at > job.now:
+        is_held = job.pause_end > runs_at
+        return (
+            f"{_paused(job, runs_at)} until after then" if is_held else "that slot is still to come"
+        )
     if slot > job.stored.mark:
         return _unclaimed(connection, job, slot)
     return "its record has been pruned; --keep sets how many are kept"

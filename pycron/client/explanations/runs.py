@@ -11,6 +11,7 @@ from pycron.model.run import (
     RUNNING,
     Cause,
 )
+from pycron.schedule.calendar import NO_CALENDAR, Calendar
 from pycron.schedule.zones import Zone
 from pycron.text import plural
 from pycron.units import rough_duration
@@ -25,8 +26,8 @@ def may_not_have_started(run: RunView) -> bool:
     return reason is not None and reason.why in _CUT_SHORT and run.stored.pid is None
 
 
-def tell(run: RunView, zone: Zone) -> str:
-    """Say in one sentence what became of a run."""
+def tell(run: RunView, zone: Zone, calendar: Calendar = NO_CALENDAR) -> str:
+    """Say in one sentence what became of a run. The job's calendar knows if its slot was moved."""
     outcome = run.outcome
     if run.had_nothing_to_do:
         started = f"run {run.id} started at {zone.readable(run.started_at or 0)}"
@@ -45,7 +46,8 @@ def tell(run: RunView, zone: Zone) -> str:
     if may_not_have_started(run):
         being_started = f"{subject} was being started at {zone.readable(run.started_at)}"
         return f"{being_started} when {outcome}, so it may have done nothing"
-    text = f"{subject} started at {zone.readable(run.started_at)}{_why_then(run, run.started_at)}"
+    delay = _why_then(run, run.started_at - calendar.run_time(run.scheduled_at))
+    text = f"{subject} started at {zone.readable(run.started_at)}{delay}"
     if run.state == RUNNING:
         return f"{text} and is still running"
     text += f" and {_VERBS.get(run.state, run.state)}"
@@ -55,11 +57,10 @@ def tell(run: RunView, zone: Zone) -> str:
     return f"{text}: {outcome}" if outcome else text
 
 
-def _why_then(run: RunView, started_at: float) -> str:
+def _why_then(run: RunView, late: float) -> str:
     """Word why a run did not start at its slot's time. It is empty if it did."""
     if run.cause in REPLAYS or run.is_trial:
         return f", as a {run.cause},"
-    late = started_at - run.scheduled_at
     if run.attempt > 1 or not (late >= 1 or run.waited):
         return ""
     if run.waited:

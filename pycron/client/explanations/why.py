@@ -24,6 +24,7 @@ from pycron.model.run import FAILURES, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Ca
 from pycron.model.standing import Standing
 from pycron.model.state import JobState
 from pycron.model.task import Task, is_awaited
+from pycron.schedule.calendar import NO_CALENDAR, Move
 from pycron.schedule.triggers import After, Schedule, shared_schedule
 from pycron.schedule.zones import Zone
 from pycron.units import rough_duration
@@ -100,6 +101,7 @@ def explain(
     now = time.time()
     job = view_job(connection, name)
     is_about_now = at is None
+    move = None
     runs: list[RunView] = []
     if task := journal.queue.find(name):
         at = task.due
@@ -108,6 +110,8 @@ def explain(
         if at is None:
             at, span = _latest_slot(connection, name, job, now), 1
         at = int(at)
+        if job and (move := _move_within(job, at, span)):
+            at, span = move.slot, 1
         runs, told = _look_up(connection, name, job, at, span)
     is_awaiting = False
     if (
@@ -122,6 +126,9 @@ def explain(
         is_pruned = absence.PRUNED in told and not is_awaiting
         told = told + above if is_pruned else above or told
     told += filter(None, (_step_behind(connection, run) for run in runs[:_MOST_RUNS_TOLD]))
+    if move and runs:
+        told.append(f"if-left-out moves that slot to {zone.readable(move.at)}")
+    is_awaiting = is_awaiting or (move is not None and move.at > now and not runs)
     if job and runs:
         told += filter(None, [_skipped_join(connection, job, runs[-1])])
     failure = next((run.stored for run in reversed(runs) if run.state in FAILURES), None)
@@ -193,6 +200,12 @@ def _awaited_by(connection: Connection, task: Task) -> str:
     return "its turn" if journal.is_live else "a scheduler"
 
 
+def _move_within(job: JobView, start: int, span: int) -> Move | None:
+    """Return the move of a slot from that time, or to it."""
+    moves = (move for move in job.calendar.moves if any(0 <= end - start < span for end in move))
+    return next(moves, None)
+
+
 def _look_up(
     connection: Connection, name: str, job: JobView | None, start: int, span: int
 ) -> tuple[list[RunView], list[str]]:
@@ -213,7 +226,8 @@ def _look_up(
         if _ends_within(run, start, span)
         or (run.state in NOT_RUN and not run.had_nothing_to_do and may_be_covered)
     ]
-    told = [tell(run, zone) for run in records[:_MOST_RUNS_TOLD]]
+    calendar = job.calendar if job else NO_CALENDAR
+    told = [tell(run, zone, calendar) for run in records[:_MOST_RUNS_TOLD]]
     if len(records) > _MOST_RUNS_TOLD:
         told.append(f"... and {len(records) - _MOST_RUNS_TOLD} more")
     told += filter(None, (_behind(connection, run) for run in records[:_MOST_RUNS_TOLD]))

@@ -83,8 +83,8 @@ class JobView(NamedTuple):
 
     @property
     def wanted(self) -> Schedule:
-        """Return its schedule without the slots that its calendar leaves out."""
-        return self.calendar.applied_to(self.schedule)
+        """Return the times at which its slots run, by its calendar."""
+        return self.calendar.run_times(self.schedule)
 
     @property
     def in_words(self) -> str:

@@ -91,7 +91,9 @@ class Exposition:
     def _observe(self, run: Run, duration: float) -> None:
         self._duration.observe(run.family, duration)
         if run.attempt == 1 and run.started_at is not None:
-            self._lateness.observe(run.family, run.started_at - run.scheduled_at)
+            job = self._jobs.get(run.job)
+            due = job.calendar.run_time(run.scheduled_at) if job else run.scheduled_at
+            self._lateness.observe(run.family, run.started_at - due)
 
     def text(self) -> Iterator[bytes]:
         """Yield the text in pieces, empty ones while it reads the journal. It blocks."""

@@ -38,7 +38,7 @@ class Target:
     @property
     def past_through(self) -> int:
         """The last second of the past. A slot that the scheduler has yet to come to is its own."""
-        due = min(head.stored.due or FOREVER for head in self.heads_of(self.name))
+        due = min(head.stored.next_slot or FOREVER for head in self.heads_of(self.name))
         return int(min(self.job.now, due - 1))
 
 

@@ -1,0 +1,77 @@
+"""From `if-left-out` to calendars that know which slots move, and to when."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from pycron.config.problems import Problem, Report
+from pycron.errors import PycronError
+from pycron.model.graph import Graph, parents_of
+from pycron.model.job import Job
+from pycron.model.options import IfLeftOut, Options
+from pycron.schedule.calendar import Calendar, Move
+from pycron.schedule.cron import Cron
+from pycron.schedule.moves import find_moves
+from pycron.schedule.triggers import After, At, Every, Schedule
+from pycron.schedule.zones import Zone
+from pycron.units import DAY
+
+_YEAR = 366 * DAY
+
+
+def with_own_moves(
+    calendar: Calendar, schedule: Schedule, zone: Zone, options: Options, now: int, report: Report
+) -> Calendar:
+    """Return the calendar of a job with `if-left-out`, and report a use that makes no sense."""
+    option = f"if-left-out={options.if_left_out}"
+    if isinstance(schedule, After):
+        return calendar  # `pass_moves_down` sees to it
+    if not (options.skip_on or options.only_on):
+        report.warn(f"{option} does nothing without a calendar", "add skip-on or only-on")
+        return calendar
+    if not isinstance(schedule, Cron | At | Every):
+        report.warn(f"{option} does nothing, since this job has no slots by the clock")
+        return calendar
+    if isinstance(schedule, Every) and options.initial_delay is not None:
+        cause = "initial-delay gives an @every job new slots at each start"
+        raise PycronError(f"{option} cannot work: {cause}", "take out one of the two")
+    is_next = options.if_left_out is IfLeftOut.NEXT
+    moves = list(
+        find_moves(schedule, calendar, zone, 1 if is_next else -1, any_day=bool(options.only_on))
+    )
+    if not moves and _loses_a_slot(schedule, calendar, now):
+        cause = "none has an allowed day before its neighbouring slot"
+        hint = "those slots are skipped; the option is for jobs that do not run every working day"
+        report.warn(f"{option} moves none of the slots that are left out: {cause}", hint)
+    return calendar.with_moves(moves)
+
+
+def _loses_a_slot(schedule: Schedule, calendar: Calendar, now: int) -> bool:
+    return any(
+        schedule.count(max(now, each.first - 1), min(each.last, max(now, each.first) + _YEAR))
+        for each in calendar.intervals
+        if each.rule in ("skip-on", "only-on") and each.last > now
+    )
+
+
+def pass_moves_down(jobs: dict[str, Job]) -> Iterator[Problem]:
+    """Give followers the moves of their heads, so that their calendars judge the day of the run."""
+    if not any(job.options.if_left_out is not IfLeftOut.SKIP for job in jobs.values()):
+        return
+    graph = Graph.of_jobs(jobs)
+
+    @cache
+    def moved(own: Calendar, heads: tuple[Calendar, ...]) -> Calendar:
+        slots = sorted({move.slot for head in heads for move in head.moves})
+        # A join runs when the last of its heads has.
+        moves = (Move(slot, max(head.run_time(slot) for head in heads)) for slot in slots)
+        return own.with_moves(move for move in moves if move.at != move.slot)
+
+    for job in [job for job in jobs.values() if parents_of(job)]:
+        heads = [jobs[name] for name in graph.roots(job.name) if name in jobs]
+        calendar = moved(job.calendar, tuple(head.calendar for head in heads))
+        jobs[job.name] = job._replace(calendar=calendar)
+        choice = job.options.if_left_out
+        if choice not in (IfLeftOut.SKIP, *(head.options.if_left_out for head in heads)):
+            message = f"if-left-out={choice} does nothing on an @after job"
+            hint = "a follower moves with the head of its pipeline, so put the option there"
+            yield Problem(job.origin.path, job.line, "warning", message, hint)

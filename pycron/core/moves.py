@@ -1,0 +1,41 @@
+"""Where has a job got to, when `if-left-out` runs some of its slots at other times?
+
+Slots keep their order, so a job still claims them one after another. Only its timer differs: `due`
+is when the next slot runs, and `moved_slot` says which slot that is. A slot that is claimed ahead
+of its own time is kept in `early_slot`, since `mark` never passes the clock.
+"""
+
+from pycron.core import days_off
+from pycron.core.core import Core
+from pycron.model.job import Job
+from pycron.model.state import JobState
+from pycron.schedule.triggers import Schedule, Without, anchored
+
+
+def unclaimed_schedule(job: Job, job_state: JobState) -> Schedule:
+    """Return the job's slots, but for one that has been claimed early."""
+    schedule = anchored(job.schedule, job_state.hold)
+    return Without(schedule, job_state.early_slot) if job_state.early_slot else schedule
+
+
+def advanced(
+    core: Core, job: Job, job_state: JobState, schedule: Schedule, through: int
+) -> JobState:
+    """Return the state in which the slots up to `through` are claimed, and the next is awaited."""
+    slot = schedule.next_after(through)
+    if not (job.calendar.moves or job_state.moved_slot or job_state.early_slot):
+        return job_state._replace(mark=through, due=slot)
+    mark = min(through, int(core.now))
+    early_slot = through if through > mark else job_state.early_slot
+    claimed = job_state._replace(mark=mark, early_slot=early_slot if early_slot > mark else 0)
+    return awaiting(core, job, claimed, slot)
+
+
+def awaiting(core: Core, job: Job, job_state: JobState, slot: int | None) -> JobState:
+    """Return the state whose timer is set for that slot, or for a monitor's sake before it."""
+    if slot is None:
+        return job_state._replace(due=None, moved_slot=0)
+    due = runs_at = job.calendar.run_time(slot)
+    if job.calendar.moves and days_off.is_monitored(core, job):
+        due = min([due, *(move.slot for move in job.calendar.moves if move.slot > core.now)])
+    return job_state._replace(due=due, moved_slot=0 if due == runs_at == slot else slot)
