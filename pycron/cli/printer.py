@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from pycron.cli import render
 from pycron.client.queries.output import Output
@@ -19,7 +19,15 @@ _BARS = {"stdout": ("  | ", "dim"), "stderr": ("  ! ", "red"), "log": ("  > ", "
 class Printer:
     """Prints each run under a header. With a pattern, only the lines that match."""
 
-    def __init__(self, zone: Zone, pattern: re.Pattern[str] | None, *, in_cluster: bool) -> None:
+    def __init__(
+        self,
+        zone: Zone,
+        pattern: re.Pattern[str] | None,
+        *,
+        in_cluster: bool,
+        command_of: Callable[[RunView], str] = lambda _: "",
+    ) -> None:
+        self._command_of = command_of
         self._zone = zone
         self._pattern = pattern
         self._in_cluster = in_cluster
@@ -61,6 +69,8 @@ class Printer:
         print(f"{when} {name} #{run.id} {painted}{one_line(ending)}")
         if run.is_task:
             print(render.paint(f"  $ {one_line(run.command)}", "dim"))
+        else:
+            render.print_command(self._command_of(run))
 
     def _print_output(self, output: Output) -> None:
         for stream, text in output.parts():

@@ -5,6 +5,7 @@ only for colour and for wide characters, so that a script's plain output does no
 """
 
 import json
+import re
 import shutil
 import sys
 import textwrap
@@ -12,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from pycron.shell.shortening import shorten
 from pycron.text import one_line, wants_colour
 
 STATE_STYLES = {
@@ -25,6 +27,7 @@ STATE_STYLES = {
     "running": "cyan",
 }
 _GAP = "  "
+_ROOM_FOR_COMMAND = 30  # with less than this left in a line, a command gets a line of its own
 has_colour = cache(wants_colour)
 
 
@@ -69,6 +72,32 @@ class Column(NamedTuple):
     title: str
     narrowest: int | None = None
     is_number: bool = False
+    stays_whole: bool = False  # a text that is too long pushes the rest of its row a line down
+    is_optional: bool = False  # it is left out if narrowing the others is not enough
+
+
+class Caption(NamedTuple):
+    """What tells a job from the others in a list, when its name does not."""
+
+    command: str
+    description: str | None = None
+
+    def fitted(self, room: int) -> str:
+        comment = f"  # {one_line(self.description)}" if self.description else ""
+        command = shorten(one_line(self.command), room - min(len(comment), room // 3))
+        text = command + comment
+        return _fit(text, room, is_number=False) if _size(text) > room else text
+
+
+def command_line(command: str, indent: str = "  ", description: str | None = None) -> str:
+    """Return the line that shows a job's command below its name."""
+    room = max(_ROOM_FOR_COMMAND, width() - len(indent) - len("runs "))
+    return indent + paint(f"runs {Caption(command, description).fitted(room)}", "dim")
+
+
+def print_command(command: str, indent: str = "  ") -> None:
+    if command:
+        print(command_line(command, indent))
 
 
 class Cell(NamedTuple):
@@ -102,31 +131,71 @@ def _fit(text: str, size: int, is_number: bool) -> str:
     return " " * spare + text if is_number else text + " " * spare
 
 
-def table(columns: Sequence[Column], rows: Iterable[Sequence[Cell | str]]) -> list[str]:
-    """Return the lines of a table that fits the terminal. The first holds the titles."""
+def table(
+    columns: Sequence[Column],
+    rows: Iterable[Sequence[Cell | str]],
+    captions: Sequence[Caption] = (),
+    indent: str = "  ",
+) -> list[str]:
+    """Return the lines of a table that fits the terminal. The first holds the titles.
+
+    `captions` has one for each row. They make a last column if there is room, and else each
+    goes below its row, after the `indent`.
+    """
     body = [[Cell(column.title, "bold") for column in columns], *rows]
     texts = [[cell if isinstance(cell, str) else cell.text for cell in row] for row in body]
     texts = [[text if text.isprintable() else one_line(text) for text in row] for row in texts]
     sizes = _column_sizes(columns, texts)
-    numbers = [column.is_number for column in columns]
-    lines = []
-    for row, plain in zip(body, texts, strict=True):
-        parts = list(map(_fit, plain, sizes, numbers))
+    lines = [_lay_out(columns, sizes, row, plain) for row, plain in zip(body, texts, strict=True)]
+    if any(caption.command for caption in captions):
+        room = width() - _total(sizes) - len(_GAP)
+        is_beside = room >= _ROOM_FOR_COMMAND
+        if is_beside:
+            lines[0] += _GAP + paint("COMMAND", "bold")
+        for index, caption in enumerate(captions, 1):
+            if caption.command and is_beside:
+                lines[index] += _GAP + paint(caption.fitted(room), "dim")
+            elif caption.command:
+                lines[index] += "\n" + command_line(caption.command, indent, caption.description)
+    return [line.rstrip() for text in lines for line in text.split("\n")]
+
+
+def _lay_out(
+    columns: Sequence[Column], sizes: list[int], row: Sequence[Cell | str], texts: list[str]
+) -> str:
+    """Return one row. It has a line break after each text that is too long and must stay whole."""
+    parts: list[str] = []
+    for column, size, cell, text in zip(columns, sizes, row, texts, strict=False):
+        overflows = column.stays_whole and _size(text) > size
+        part = text if overflows else _fit(text, size, column.is_number)
         if has_colour():
-            parts = list(map(_colour, parts, row))
-        lines.append(_GAP.join(parts).rstrip())
-    return lines
+            part = _colour(part, cell)
+        if overflows and parts and _total([*sizes[: len(parts)], _size(text)]) > width():
+            part = "\n" + _GAP + part
+        if overflows:
+            part += "\n" + " " * _total(sizes[: len(parts) + 1])
+        parts.append(part)
+    return re.sub(r"\n +\n", "\n", _GAP.join(parts))
+
+
+def _total(sizes: Sequence[int]) -> int:
+    return sum(sizes) + len(_GAP) * (len(sizes) - 1)
 
 
 def _column_sizes(columns: Sequence[Column], texts: list[list[str]]) -> list[int]:
-    """Give each column room for its longest text, and then narrow those that may be narrowed."""
+    """Give each column room for its longest text, and then narrow those that may be narrowed.
+
+    Optional columns at the end that do not fit get no size.
+    """
     sizes = [max(map(_size, set(column))) for column in zip(*texts, strict=True)]
-    excess = sum(sizes) + len(_GAP) * (len(sizes) - 1) - width()
-    for index, column in reversed(list(enumerate(columns))):
-        if column.narrowest is not None and excess > 0:
-            given = max(0, min(excess, sizes[index] - column.narrowest))
-            sizes[index] -= given
-            excess -= given
+    least = [min(size, each.narrowest or size) for each, size in zip(columns, sizes, strict=True)]
+    while _total(least) > width() and columns[len(least) - 1].is_optional:
+        del least[-1], sizes[-1]
+    excess = _total(sizes) - width()
+    for index in reversed(range(len(sizes))):
+        given = max(0, min(excess, sizes[index] - least[index]))
+        sizes[index] -= given
+        excess -= given
     return sizes
 
 

@@ -7,12 +7,23 @@ from collections.abc import Iterable, Sequence
 from pycron.client.connection import Connection
 from pycron.errors import NotFoundError, PycronError, suggest
 from pycron.journal import location
+from pycron.model.job import looks_generated
+from pycron.model.run import Run
 from pycron.text import valid
 
 
 def job_names(connection: Connection) -> list[str]:
     """List the names of the loaded jobs."""
     return connection.journal.jobs.names()
+
+
+def command_if_unnamed(connection: Connection, job: str | None, run: Run | None = None) -> str:
+    """Return the command to show beside an unnamed job, or one of its runs. Others need none."""
+    if not (job and looks_generated(job)):
+        return ""
+    with contextlib.suppress(PycronError):  # orders work without a journal
+        return (run and connection.command_of(run)) or connection.journal.jobs.command(job)
+    return ""
 
 
 def name_for_order(connection: Connection, text: str) -> str:

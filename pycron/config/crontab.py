@@ -15,15 +15,17 @@ from pycron.config.problems import MAX_ERRORS
 from pycron.config.sender import REFERENCE
 from pycron.config.variables import ANY_ASSIGNMENT, ASSIGNMENT, Variables, may_hold_comment, unquote
 from pycron.errors import PycronError
-from pycron.masking.spans import find_secrets
+from pycron.masking.spans import find_secrets, without_secrets
 from pycron.model.options import OPTIONS, MailOn, add_option, read_option
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
 from pycron.shell.quoting import is_continued
+from pycron.text import valid
 
 MAX_LINE = 64 << 10
 _MOST_ERRORS_A_LINE = 10  # each one quotes the line
 _DIRECTIVE = re.compile(r"#\s*pycron(-defaults?)?\s*:(.*)", re.IGNORECASE)
+_ANSIBLE_MARK = "#Ansible: "  # its cron module writes this, and the name, above each job
 _STRAY_OPTIONS = re.compile(r"#[ \t]{0,9}pycron(?:-defaults?)?[ \t:]{1,9}([\w-]+)=")
 _QUOTING = re.compile(r"""["'\\]""")
 _BARE_BACKSLASH = re.compile(r"""error[-_]pattern=[^\s"'\\]*+\\""")
@@ -48,6 +50,7 @@ class CrontabReader:
         self._pending: dict[str, Any] = {}
         self._pending_line = 0
         self._pending_is_broken = False
+        self._ansible_name = ""  # from the comment just read
 
     def read(self, text: str) -> None:
         if self._dialect.whole_file_variables:
@@ -75,14 +78,17 @@ class CrontabReader:
             elif held:
                 yield number - len(held), ("".join(held) + found[0]).strip()
                 held = []
-            elif line or self._pending_line:
+            elif line or self._pending_line or self._ansible_name:
                 yield number, line
 
     def _read_line(self, line: str) -> None:
         if len(line) > MAX_LINE // 4 and len(line.encode(errors="replace")) > MAX_LINE:
             self._report.text = ""
             raise PycronError("the line is longer than the limit of 64 KiB", "move it to a script")
-        if not line or line[0] == "#":
+        if line.startswith(_ANSIBLE_MARK):
+            name = line.removeprefix(_ANSIBLE_MARK).strip()
+            self._ansible_name = "" if name == "None" else without_secrets(valid(name))
+        elif not line or line[0] == "#":
             directive = _DIRECTIVE.fullmatch(line)
             if not directive or directive[1]:
                 self._drop_pending()
@@ -95,7 +101,9 @@ class CrontabReader:
             self._read_variable(assignment[2], assignment[3])
         else:
             overrides, is_broken = self._pending, self._pending_is_broken
-            self._pending, self._pending_line, self._pending_is_broken = {}, 0, False
+            if self._ansible_name:
+                overrides.setdefault("description", self._ansible_name)
+            self._clear_pending()
             self._read_job(line.removeprefix("-") or line, overrides, keep=not is_broken)
 
     def _read_directive(self, text: str, *, for_later_lines: bool) -> None:
@@ -147,7 +155,11 @@ class CrontabReader:
             place, (report.line, report.text) = (report.line, report.text), (self._pending_line, "")
             report.warn("these options apply to no job", "put them directly above the job's line")
             report.line, report.text = place
+        self._clear_pending()
+
+    def _clear_pending(self) -> None:
         self._pending, self._pending_line, self._pending_is_broken = {}, 0, False
+        self._ansible_name = ""
 
     def _view(self, line: int) -> Variables:
         return Variables(self._history, sys.maxsize if self._dialect.whole_file_variables else line)

@@ -24,6 +24,13 @@ class Listings:
     def get(self, name: str) -> Listing | None:
         return next(iter(self._select("WHERE name = ?", name)), None)
 
+    def command(self, name: str) -> str:
+        """Return a job's command, or one that a removed job ran. It is empty if none is known."""
+        loaded = "SELECT command FROM jobs WHERE name = ?1"
+        past = "SELECT command FROM definitions WHERE job = ?1"
+        found = self._rows(f"{loaded} UNION ALL {past} LIMIT 1", name)
+        return (found[0][0] or "") if found else ""
+
     def count(self) -> int:
         return int(self._rows("SELECT coalesce(max(position), 0) FROM jobs")[0][0])
 

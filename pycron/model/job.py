@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import zlib
 from collections.abc import Mapping
 from functools import lru_cache
@@ -15,6 +16,12 @@ from pycron.schedule.zones import Zone
 from pycron.text import valid
 
 TASK_TRIGGER = "@task"
+_GENERATED_NAME = re.compile(r".+-[0-9a-f]{8}(-[0-9]+)?")
+
+
+def looks_generated(name: str) -> bool:
+    """Return whether a name has the form that unnamed jobs get, which tells people little."""
+    return bool(_GENERATED_NAME.fullmatch(name))
 
 
 class Origin(NamedTuple):

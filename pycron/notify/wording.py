@@ -6,10 +6,12 @@ from typing import Any
 
 from pycron.core.actions import Alert
 from pycron.model.history import FAILURE_VERBS, describe_outcome
+from pycron.model.job import Job, looks_generated
 from pycron.model.options import AlertEvent
 from pycron.model.run import FAILURES, Run
 from pycron.notify.fitting import CHANGES_HEADING, OUTPUT_HEADING
 from pycron.schedule.zones import Zone, get_zone
+from pycron.shell.shortening import shorten
 from pycron.text import decode, one_line, plural, printable
 from pycron.units import rough_duration
 
@@ -29,6 +31,7 @@ _HEADLINES = {
 }
 _GOOD_NEWS = (AlertEvent.RECOVERY, AlertEvent.SUCCESS)
 _MAX_SUMMARY_LINES = 200
+_COMMAND_IN_TITLE, _COMMAND_IN_MESSAGE = 40, 200
 
 
 def alert_body(alert: Alert, node: str) -> Body:
@@ -53,9 +56,23 @@ def alert_body(alert: Alert, node: str) -> Body:
         "output": output,
         "concern": alert.concern and alert.concern.to_json(zone),
         "changes": list(alert.changes),
-        "title": f"{name or 'pycron'} {_headline(alert)} on {node}",
+        "title": f"{_subject(alert.job)} {_headline(alert)} on {node}",
         "message": _message(alert, run, node, zone, output),
     }
+
+
+def _subject(job: Job | None) -> str:
+    if job and looks_generated(job.name):
+        return f"{job.name} ({shorten(one_line(job.shown_command), _COMMAND_IN_TITLE)})"
+    return job.name if job else "pycron"
+
+
+def _identity(job: Job) -> Iterator[str]:
+    yield f"Job: {job.name}"
+    if looks_generated(job.name):
+        yield f"Command: {shorten(one_line(job.shown_command), _COMMAND_IN_MESSAGE)}"
+        if job.options.description:
+            yield f"About: {one_line(job.options.description)[:_COMMAND_IN_MESSAGE]}"
 
 
 def summary(bodies: Sequence[Body]) -> Body:
@@ -91,7 +108,7 @@ def _summary_entry(body: Body) -> str:
 
 
 def _message(alert: Alert, run: Run | None, node: str, zone: Zone, output: str) -> str:
-    lines = [f"Job: {alert.job.name}"] if alert.job else []
+    lines = list(_identity(alert.job)) if alert.job else []
     lines += _reason(alert, run)
     lines.append(f"Node: {node}")
     if run:

@@ -3,5 +3,5 @@
 `quoting` follows quotes, `words` cuts a command into words and operators, and `script` gathers
 those into commands. `expansion` says what their words stand for, and `wrappers` which program they
 run. `redirects`, `guards` and `fallbacks` each answer one question about a command line.
-`fragments` is for text that may itself stand inside quotes.
+`fragments` is for text that may itself stand inside quotes. `shortening` fits a command in a list.
 """

@@ -122,7 +122,8 @@ def test_listings_fit_and_users_text_stays_text(box):
         text = box.run(*words).stdout
         assert "\x1b" not in text
         assert "[bold]日本語" in text
-        assert words[0] in ("logs", "why") or max(len(line) for line in text.splitlines()) <= 80
+        lines = [line for line in text.splitlines() if line != name]  # `ls` never cuts a name
+        assert words[0] in ("logs", "why") or max(map(len, lines)) <= 80
     assert "\x1b" not in box.log
     assert "pycron ls" in box.run("logs", "nothing-like-it", expect=1).stderr
 

@@ -142,6 +142,7 @@ def _list_skipped(skipped: Sequence[Skipped], more_flags: Sequence[str]) -> None
     for each in skipped[:_MOST_JOBS_LISTED]:
         when = f"at {each.first}" if each.slots == 1 else f"from {each.first} to {each.last}"
         print(one_line(f"{each.job} skipped {plural(each.slots, 'slot')}, {when}"))
+        render.print_command(each.command)
         command = each.backfill(more_flags)
         if command:
             print(f"  to make up for that: {one_line(shlex.join(command))}")

@@ -10,8 +10,10 @@ from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
 from pycron.client.names import resolve_job
 from pycron.client.queries.events import Event, pruned_event_kinds, read_events
+from pycron.shell.shortening import shorten
 from pycron.text import listing, one_line
 
+_ROOM_FOR_COMMAND = 40
 _STYLES = {"warning": "yellow", "error": "red"}
 
 
@@ -59,5 +61,8 @@ def events(
 def _line(event: Event) -> str:
     note = event.note
     when = render.paint(event.zone.readable(note.at), "dim")
-    job = f"{render.paint(one_line(note.job), 'bold')}: " if note.job else ""
-    return f"{when}  {job}{render.paint(one_line(note.text), _STYLES.get(note.level))}"
+    job = render.paint(one_line(note.job), "bold") if note.job else ""
+    if event.command:
+        job += render.paint(f" ({shorten(one_line(event.command), _ROOM_FOR_COMMAND)})", "dim")
+    text = render.paint(one_line(note.text), _STYLES.get(note.level))
+    return f"{when}  {job}: {text}" if job else f"{when}  {text}"

@@ -11,7 +11,7 @@ from pycron.cli import flags, render
 from pycron.cli.printer import Printer, write_raw
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
-from pycron.client.names import resolve_job
+from pycron.client.names import command_if_unnamed, resolve_job
 from pycron.client.queries.queue import is_task_waiting
 from pycron.client.queries.runs import has_runs
 from pycron.client.queries.search import Search, read_logs
@@ -85,7 +85,12 @@ def logs(
             pattern=pattern,
             limit=20 if count is None and not since else count,
         )
-        printer = Printer(zone, pattern, in_cluster=bool(connection.scheduler.cluster))
+        printer = Printer(
+            zone,
+            pattern,
+            in_cluster=bool(connection.scheduler.cluster),
+            command_of=lambda run: command_if_unnamed(connection, run.job, run.stored),
+        )
         output = None
         for output in read_logs(connection, search, follow=follow, whole=as_json, warn=warn):
             if as_json:

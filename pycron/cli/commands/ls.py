@@ -8,20 +8,25 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.commands.status import headline
-from pycron.cli.render import Cell, Column
+from pycron.cli.render import Caption, Cell, Column
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import all_notices
 from pycron.client.names import job_names
 from pycron.client.queries.jobs import JobView, list_jobs, view_file
-from pycron.model.job import Listing, listing_of
+from pycron.model.job import Listing, listing_of, looks_generated
 from pycron.text import one_line
 from pycron.units import percent, relative
 
 _RECENT_SHOWN = 10
-_WIDE = 110  # a terminal with room for the commands
+_WIDE = 110  # a terminal with room for the commands of named jobs too
 _COLUMNS = [
-    *(Column("NAME", 12), Column("SCHEDULE", 11), Column("STATE"), Column("NEXT"), Column("LAST")),
-    *(Column("RECENT"), Column("OK", is_number=True)),
+    Column("NAME", 29, stays_whole=True),  # the longest generated name
+    Column("SCHEDULE", 16, stays_whole=True),
+    Column("STATE"),
+    Column("NEXT"),
+    Column("LAST", is_optional=True),
+    Column("RECENT", is_optional=True),
+    Column("OK", is_number=True, is_optional=True),
 ]
 
 
@@ -106,13 +111,19 @@ def _screen(
     """Return the lines to show: a title, any notices, and the table."""
     views = _views(connection, listings, rows)
     is_wide = render.width() >= _WIDE
-    columns = [*_COLUMNS, Column("COMMAND", 10)] if is_wide else _COLUMNS
-    lines = render.table(columns, (_row(view)[: len(columns)] for view in views)) if views else []
+    captions = [_caption(view, is_wide) for view in views]
+    lines = render.table(_COLUMNS, map(_row, views), captions) if views else []
     errors = [] if file else connection.scheduler.errors
     notices = [render.paint(one_line(error), "red") for error in errors]
     notices += [render.paint(render.wrapped(each), "yellow") for each in all_notices(connection)]
     title = one_line(f"Jobs in {file}") if file else headline(connection)
     return [render.paint(title, "dim"), *notices, *lines]
+
+
+def _caption(view: JobView, is_wide: bool) -> Caption:
+    if looks_generated(view.name):
+        return Caption(view.listing.command, view.options.description)
+    return Caption(view.listing.command if is_wide else "")
 
 
 def _row(view: JobView) -> list[Cell | str]:
@@ -131,5 +142,4 @@ def _row(view: JobView) -> list[Cell | str]:
         when,
         Cell(strip, painted=painted),
         percent(view.success_rate),
-        Cell(view.listing.command, "dim"),
     ]

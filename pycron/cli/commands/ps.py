@@ -3,9 +3,10 @@
 import time
 
 from pycron.cli import flags, render
-from pycron.cli.render import Cell, Column
+from pycron.cli.render import Caption, Cell, Column
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice, pause_notice
+from pycron.client.names import command_if_unnamed
 from pycron.client.queries.queue import Activity, Queue, read_queue
 from pycron.model.replay import Replay
 from pycron.text import plural
@@ -31,7 +32,7 @@ def ps(
         if as_json:
             render.print_json(queue.to_json(now))
         elif queue.entries or queue.unlisted or queue.replays:
-            _show(queue, now, in_cluster=bool(connection.scheduler.cluster))
+            _show(connection, queue, now)
         elif connection.is_live():
             print("Nothing is running or waiting.")
         render.aside(pause_notice(connection))
@@ -40,14 +41,18 @@ def ps(
         connection.require_live()
 
 
-def _show(queue: Queue, now: float, in_cluster: bool) -> None:
+def _show(connection: Connection, queue: Queue, now: float) -> None:
+    in_cluster = bool(connection.scheduler.cluster)
     numbers = [Column(title, is_number=True) for title in ("PID", "AGE", "CPU", "MEMORY")]
     columns = [Column("RUN", is_number=True), Column("JOB", 15), Column("STATE"), *numbers]
     columns.append(Column("NODE, NOTE" if in_cluster else "NOTE", 10))
     rows = [_replay_row(job, replay, now) for job, replay in queue.replays]
     rows += [_row(entry, now, in_cluster) for entry in queue.entries]
+    runs = [entry.run for entry in queue.entries]
+    commands = [command_if_unnamed(connection, job) for job, _ in queue.replays]
+    commands += [command_if_unnamed(connection, run.job, run.stored) for run in runs]
     if rows:
-        print("\n".join(render.table(columns, rows)))
+        print("\n".join(render.table(columns, rows, list(map(Caption, commands)), " " * 5)))
     if queue.unlisted:
         print(f"{plural(queue.unlisted, 'more task')} waiting")
 

@@ -9,12 +9,13 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import read
-from pycron.cli.render import Cell, Column
+from pycron.cli.render import Caption, Cell, Column
 from pycron.client.connection import Connection
 from pycron.client.names import pick_name
 from pycron.client.queries.stats import all_stats
 from pycron.config.places import named_or_default
 from pycron.errors import NotFoundError, UsageError
+from pycron.model.job import looks_generated
 from pycron.schedule.zones import Zone, default_zone, parse_moment
 from pycron.simulation import report
 from pycron.simulation.scenario import MAX_RUNS, Basis, Duration, Scenario, most_runs
@@ -134,7 +135,12 @@ def _show(found: report.Report, zone: Zone) -> None:
     span = format_duration(scenario.end - scenario.start)
     jobs = plural(len(found.jobs), "job")
     render.print_wrapped(f"{jobs}, for {span} from {when(scenario.start)} ({zone.name})")
-    print("", *render.table(_COLUMNS, [_row(found, name) for name in found.jobs]), sep="\n")
+    captions = [
+        Caption(scenario.jobs[name].shown_command if looks_generated(name) else "")
+        for name in found.jobs
+    ]
+    rows = [_row(found, name) for name in found.jobs]
+    print("", *render.table(_COLUMNS, rows, captions), sep="\n")
     meetings = [
         f"{when(at)}  {running} at once: {', '.join(sorted(names))}"
         for running, at, names in found.busiest

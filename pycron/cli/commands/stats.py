@@ -1,10 +1,10 @@
 """`pycron stats`."""
 
 from pycron.cli import flags, render
-from pycron.cli.render import Cell, Column
+from pycron.cli.render import Caption, Cell, Column
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
-from pycron.client.names import resolve_job
+from pycron.client.names import command_if_unnamed, resolve_job
 from pycron.client.queries.search import count_pruned_runs
 from pycron.client.queries.stats import Spread, Stats, all_stats, job_stats
 from pycron.text import one_line, plural
@@ -39,18 +39,19 @@ def stats(
         name = resolve_job(connection, job) if job else None
         period = flags.read_period(since, until, connection.zone)
         found = [job_stats(connection, name, period)] if name else all_stats(connection, period)
+        commands = [] if as_json else [command_if_unnamed(connection, each.name) for each in found]
         gone = count_pruned_runs(connection, name, period) if since or until else 0
         if gone:
             render.warn(f"could not count up to {plural(gone, 'older run')}, pruned; see --keep")
     if as_json:
         render.print_json([each.to_json() for each in found])
     elif job:
-        _show_one(found[0])
+        _show_one(found[0], commands[0])
     else:
         titles = ("RUNS", "OK", "MEAN", "P50", "P95", "LATE")
         numbers = [Column(title, is_number=True) for title in titles]
         columns = [Column("JOB", 12), *numbers, Column("DURATIONS")]
-        print("\n".join(render.table(columns, map(_row, found))))
+        print("\n".join(render.table(columns, map(_row, found), list(map(Caption, commands)))))
 
 
 def _sparkline(values: list[float]) -> str:
@@ -66,7 +67,7 @@ def _row(found: Stats) -> list[Cell | str]:
     return [found.name, f"{found.runs:,}", rate, *times, late, trend]
 
 
-def _show_one(found: Stats) -> None:
+def _show_one(found: Stats, command: str) -> None:
     def spread(values: Spread | None) -> str:
         pairs = values._asdict().items() if values else ()
         return "  ".join(f"{name} {rough_duration(value)}" for name, value in pairs) or "-"
@@ -77,6 +78,7 @@ def _show_one(found: Stats) -> None:
     name = render.paint(one_line(found.name), "bold")
     rate = percent(found.success_rate)
     print(f"{name}: {plural(found.runs, 'run')}, {rate} succeeded")
+    render.print_command(command)
     print(f"  totals    {', '.join(totals) or '-'}")
     print(f"  duration  {spread(found.duration)}")
     print(f"  lateness  {spread(found.lateness)}")

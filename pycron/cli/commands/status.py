@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags, render
-from pycron.cli.render import Cell, Column, paint
+from pycron.cli.render import Caption, Cell, Column, paint
 from pycron.cli.suggestions import flags_to_repeat
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
+from pycron.client.names import command_if_unnamed
 from pycron.client.queries.concerns import ConcernView
 from pycron.client.queries.owed import some_of
 from pycron.client.queries.status import Status, read_status
@@ -56,9 +57,9 @@ def status(
             render.print_json(found.to_json(more_flags))
         else:
             _print_scheduler(connection, found)
-            _print_concerns(found, more_flags)
-            _print_recent(found, f"since {since}" if since else "in the last day")
-            _print_paused(found)
+            _print_concerns(connection, found, more_flags)
+            _print_recent(connection, found, f"since {since}" if since else "in the last day")
+            _print_paused(connection, found)
     raise SystemExit(found.needs_attention)
 
 
@@ -113,7 +114,7 @@ def _print_scheduler(connection: Connection, found: Status) -> None:
             render.print_wrapped(warning, "  ", "yellow")
 
 
-def _print_concerns(found: Status, more_flags: Sequence[str]) -> None:
+def _print_concerns(connection: Connection, found: Status, more_flags: Sequence[str]) -> None:
     concerns = found.concerns
     quiet = sum(each.is_quiet for each in concerns)
     title = plural(len(concerns), "concern")
@@ -123,18 +124,21 @@ def _print_concerns(found: Status, more_flags: Sequence[str]) -> None:
     rows = found.rows
     for row in rows[:_MOST_CONCERNS]:
         if len(row) == 1:
-            print_concern(row[0], more_flags)
+            print_concern(row[0], more_flags, command_if_unnamed(connection, row[0].job))
         else:
-            _print_outage(row, more_flags)
+            _print_outage(connection, row, more_flags)
     rest = Counter(each.kind for row in rows[_MOST_CONCERNS:] for each in row)
     if rest:
         counts = ", ".join(f"{count:,} {kind}" for kind, count in rest.items())
         render.print_wrapped(f"and more: {counts}; --json lists all", "  ", "dim")
 
 
-def print_concern(concern: ConcernView, more_flags: Sequence[str] = ()) -> None:
+def print_concern(
+    concern: ConcernView, more_flags: Sequence[str] = (), job_command: str = ""
+) -> None:
     """Print a concern with its reason, and the commands that explain it and settle it."""
     _print_heading(concern, concern.job, concern.tally)
+    render.print_command(job_command, _INDENT)
     _print_sentence(concern.reason)
     _print_held_up([concern])
     _print_command(concern.next_command(*more_flags))
@@ -144,7 +148,9 @@ def print_concern(concern: ConcernView, more_flags: Sequence[str] = ()) -> None:
         _print_command(teaching)
 
 
-def _print_outage(concerns: Sequence[ConcernView], more_flags: Sequence[str]) -> None:
+def _print_outage(
+    connection: Connection, concerns: Sequence[ConcernView], more_flags: Sequence[str]
+) -> None:
     """Print as one the concerns of all the jobs that missed slots for one cause."""
     oldest = min(concerns, key=lambda each: each.since)
     owed = sum(each.owed.slots for each in concerns)
@@ -157,6 +163,7 @@ def _print_outage(concerns: Sequence[ConcernView], more_flags: Sequence[str]) ->
     settled = [each for each in concerns if each.owed.settlement]
     for concern in settled[:_MOST_COMMANDS]:
         _print_settling(concern, more_flags)
+        render.print_command(command_if_unnamed(connection, concern.job), _INDENT + "  which ")
     if len(settled) > _MOST_COMMANDS:
         _print_sentence(f"and {len(settled) - _MOST_COMMANDS:,} more; --json lists all", "dim")
     unknown = [each for each in concerns if each.owed.is_unknown]
@@ -196,7 +203,7 @@ def _print_sentence(text: str, style: str | None = None) -> None:
         print(_INDENT + paint(line, style))
 
 
-def _print_recent(found: Status, when: str) -> None:
+def _print_recent(connection: Connection, found: Status, when: str) -> None:
     recent = found.other_setbacks
     if not recent:
         if found.concerns:
@@ -214,9 +221,9 @@ def _print_recent(found: Status, when: str) -> None:
         ]
         for each in recent[:_MOST_ROWS]
     ]
-    print(
-        *render.table([Column(""), Column("", 16), Column(""), Column("", 20)], rows)[1:], sep="\n"
-    )
+    columns = [Column(""), Column("", 16), Column(""), Column("", 20)]
+    captions = [Caption(command_if_unnamed(connection, each.job)) for each in recent[:_MOST_ROWS]]
+    print(*render.table(columns, rows, captions, _INDENT)[1:], sep="\n")
     _print_rest(len(recent))
 
 
@@ -225,12 +232,13 @@ def _how_often(times: int, last_at: float) -> str:
     return f"{times:,} times, last {last}" if times > 1 else last
 
 
-def _print_paused(found: Status) -> None:
+def _print_paused(connection: Connection, found: Status) -> None:
     if found.paused:
         print("\n" + paint("Paused", "bold"))
     for job, until in found.paused[:_MOST_ROWS]:
         ending = "until resumed" if until >= FOREVER else f"resumes {relative(until, time.time())}"
         render.print_wrapped(f"{job or 'everything'}, {ending}", "  ")
+        render.print_command(command_if_unnamed(connection, job), "    ")
     _print_rest(len(found.paused))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
+from pycron.client.names import command_if_unnamed
 from pycron.client.queries.jobs import list_jobs
 from pycron.client.queries.owed import command_for
 from pycron.client.queries.pipeline import graph_of
@@ -22,6 +23,7 @@ class Skipped(NamedTuple):
     first: str  # in ISO 8601, in the job's zone
     last: str
     has_schedule: bool
+    command: str  # of an unnamed job
 
     def backfill(self, flags: Sequence[str]) -> list[str] | None:
         """Return the words of the command that makes them up. Only a schedule's slots have one."""
@@ -72,5 +74,6 @@ def _skipped(connection: Connection, jobs: Sequence[str], resumed_at: float) -> 
         heads = [views[root].schedule for root in graph.roots(name)]
         has_schedule = all(schedule.next_after(0) is not None for schedule in heads)
         iso = views[name].zone.iso
-        skipped.append(Skipped(name, count, iso(first), iso(last), has_schedule))
+        command = command_if_unnamed(connection, name)
+        skipped.append(Skipped(name, count, iso(first), iso(last), has_schedule, command))
     return skipped

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
+from pycron.client.names import command_if_unnamed
 from pycron.model.filters import NoteFilter, Period
-from pycron.model.history import Note
+from pycron.model.history import Note, Topic
 from pycron.schedule.zones import Zone
 
 _POLL_SECONDS = 0.2
@@ -17,6 +18,7 @@ class Event(NamedTuple):
 
     note: Note
     zone: Zone
+    command: str  # of an unnamed job
 
     def to_json(self) -> dict[str, Any]:
         note = self.note
@@ -24,12 +26,18 @@ class Event(NamedTuple):
         return {"at": at, "kind": note.kind, "job": note.job or None, "message": note.text}
 
 
+def _event(connection: Connection, note: Note) -> Event:
+    has_command = note.topic is Topic.REMOVED  # in its text, since the job may never have run
+    command = "" if has_command else command_if_unnamed(connection, note.job)
+    return Event(note, connection.zone, command)
+
+
 def latest_events(
     connection: Connection, wanted: NoteFilter, offset: int, limit: int
 ) -> list[Event]:
     """Return a page of events, newest first."""
     notes = connection.journal.browsing.notes(wanted, offset, limit)
-    return [Event(note, connection.zone) for note in notes]
+    return [_event(connection, note) for note in notes]
 
 
 def read_events(
@@ -45,7 +53,7 @@ def read_events(
     seen = found[-1][0] if found else 0
     past = sorted((note for _, note in found), key=lambda note: note.at)
     for note in past if limit is None else past[max(0, len(past) - limit) :]:
-        yield Event(note, connection.zone)
+        yield _event(connection, note)
     while follow:
         time.sleep(_POLL_SECONDS)
         with connection:
@@ -54,7 +62,7 @@ def read_events(
                 seen = 0
             for number, note in periods.notes(period, job, seen):
                 seen = number
-                yield Event(note, connection.zone)
+                yield _event(connection, note)
 
 
 def pruned_event_kinds(connection: Connection, period: Period) -> list[str]:

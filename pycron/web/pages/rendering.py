@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -14,6 +15,8 @@ from starlette.routing import Route
 from pycron import __version__, units
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import all_notices, lag_notice
+from pycron.client.names import command_if_unnamed
+from pycron.shell.shortening import shorten
 from pycron.text import one_line, plural
 from pycron.web.api import connection_for
 
@@ -33,6 +36,7 @@ _templates.filters.update(
     percent=units.percent,
     plural=plural,
     line=one_line,
+    shorten=shorten,
     sentence=lambda text: one_line(text[:1].upper() + text[1:]).replace("`", ""),
     segment=lambda name: quote(name, safe=""),
 )
@@ -65,11 +69,12 @@ def page(
             # The journal's own word is enough, and does not wait for the next question.
             lag = contact.warnings or ([own_lag] if own_lag else [])
             values.update(notices=notices, faults=contact.problems, lag=lag)
-        times = {
-            "clock": zone.readable,
-            "relative": lambda instant: units.relative(instant, now),
-        }
-        values = {"zone": zone.name, "now": now, **times, **values}
-        return render(request, template, **values)
+            helpers = {
+                "clock": zone.readable,
+                "relative": lambda instant: units.relative(instant, now),
+                "command_if_unnamed": partial(command_if_unnamed, connection),
+            }
+            values = {"zone": zone.name, "now": now, **helpers, **values}
+            return render(request, template, **values)
 
     return Route(path, endpoint)
