@@ -31,12 +31,17 @@ def ping(core: Core, job: Job, slot: Slot, reason: Reason) -> None:
 
 def ping_of_move(core: Core, head: Job, at: int) -> None:
     """Tell a pipeline's monitors, which expect a slot at its own time, that it runs at another."""
-    is_missed = at < head.calendar.run_time(at) <= core.now
-    if is_missed or not (_is_latest(core, head, at) and _may_vouch_for(core, head)):
+    if not (_is_latest(core, head, at) and _may_vouch_for(core, head)):
         return
     for job in map(core.jobs.__getitem__, core.graph.downstream(head.name)):
         runs_at = job.calendar.run_time(at)
-        if job.options.has_ping and job.options.enabled and _may_vouch_for(core, job):
+        is_in_hand = runs_at > core.now or core.state.of(job.name).done_through == at
+        if (
+            job.options.has_ping
+            and job.options.enabled
+            and is_in_hand
+            and _may_vouch_for(core, job)
+        ):
             text = f"moved to {job.zone.iso(runs_at)}"
             core.actions.append(Ping(job, "0", Slot(0, job.name, at), text.encode()))
 

@@ -45,7 +45,11 @@ def _pass_over_slots(core: Core, job: Job, through: float) -> None:
     first, is_paused = job_state.next_slot, pause_end(job_state, core.state.of(TASKS)) > through
     if first is None or is_paused:
         return
-    if job.calendar.run_time(first) > through:
+    # Its timer tells what the last scheduler did, by a calendar that may have been edited since.
+    is_only_a_ping = job_state.due in (job_state.moved_slot, job_state.early_slot)
+    if (job_state.due or 0) <= through and not is_only_a_ping:
+        second = max(second, int(first))
+    elif job.calendar.run_time(first) > through:
         return
     schedule, is_delay = moves.unclaimed_schedule(job, job_state), isinstance(job.schedule, Delay)
     claimed = moves.advanced(core, job, job_state, schedule, second)

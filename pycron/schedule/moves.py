@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import count
 from typing import Literal
 
-from pycron.schedule.calendar import END, Calendar, LeftOut, Move
+from pycron.schedule.calendar import Calendar, LeftOut, Move
 from pycron.schedule.cron import Cron
 from pycron.schedule.triggers import Schedule
 from pycron.schedule.zones import Zone, get_zone
@@ -41,7 +41,7 @@ def _outermost_slot(schedule: Schedule, interval: LeftOut, step: int) -> int | N
         return None
     if step < 0:
         return first
-    return None if interval.last == END else schedule.latest(before, interval.last)
+    return None if interval.last > _LAST_MOVE else schedule.latest(before, interval.last)
 
 
 def _wall_time(schedule: Schedule, slot: int, zone: Zone) -> datetime:

@@ -11,7 +11,7 @@ from pathlib import Path
 from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
 from pycron.schedule.zones import get_zone
-from tests.harness import need_root, tick, until
+from tests.harness import entry, need_root, tick, until
 
 TODAY = datetime.now(UTC).date()
 BACK = TODAY + timedelta(3)
@@ -76,3 +76,42 @@ def test_the_reader_of_an_endless_rule_ends_with_nobody_to_stop_it():
     reader = [sys.executable, "-m", "pycron.config.ical"]
     ended = subprocess.run(reader, input=request, text=True, timeout=30, check=False)
     assert ended.returncode in (-signal.SIGKILL, -signal.SIGXCPU)
+
+
+def test_moved_slots_keep_their_own_time_and_readers_agree(box):
+    now = datetime.now(UTC).replace(microsecond=0)
+    soon, day = now + timedelta(seconds=4), timedelta(1)
+
+    def yearly(name, slot, runs_at, way):
+        box.write(f"{name}.days", f"{runs_at.date()}\n")
+        options = f"only-on={name}.days if-left-out={way} tz=UTC catch-up=latest"
+        command = f"echo $PYCRON_SCHEDULED_AT >> {box.folder}/{name}.log"
+        return entry(name, f"{slot:%S %M %H %d %m} *", command, options)
+
+    text = yearly("early", soon + day, soon, "previous") + yearly("waits", soon, soon + day, "next")
+    box.start(text)
+    box.wait_for("early", "succeeded")
+    box.stop()
+    box.start(text)
+    assert box.lines("early.log") == [(soon + day).isoformat()]
+    assert box.job("waits")["next"] == (soon + day).isoformat()
+    until(lambda: datetime.now(UTC) > soon + timedelta(seconds=1))
+    assert f"moves it to {soon + day:%F %T}" in box.json("why", "waits")["reason"]
+    why = box.json("why", "early")
+    assert why["ran"]
+    assert f"moves that slot to {soon:%F %T}" in why["details"][0]
+    [coming] = box.json("next", "--file", "crontab", "--from", soon.isoformat())["times"]
+    assert coming == {"time": (soon + day).isoformat(), "job": "waits"}
+    assert (box.runs("waits"), box.concerns()) == ([], [])
+
+
+def test_check_and_backfill_take_a_moved_slot_for_one_that_runs(box):
+    box.write("days", "2021-01-01\n2040-02-01\n")
+    options = "skip-on=days tz=UTC"
+    head = entry("a", "0 6 1W * *", "true", f"{options} if-left-out=next")
+    box.start(head + entry("b", "@after a", "true", options))
+    output = box.run("check", "crontab", "--from", "2040-01-15").stdout
+    assert "b: moves the slot of 2040-02-01 to 2040-02-02" in output
+    assert "skips on" not in output
+    box.run("backfill", "a", "--from", "2020-12-31", "--until", "2021-01-02")
+    assert box.wait_for("b", "succeeded")[0]["scheduled_at"].startswith("2021-01-01T06:00")

@@ -12,6 +12,7 @@ from pycron.core import actions
 from pycron.model import orders
 from pycron.model.job import listing_of
 from pycron.model.reason import Why
+from pycron.model.state import Unrecorded
 from pycron.model.upcoming import next_slot
 from pycron.schedule.zones import parse_instant
 from tests.simulation.world import NOON, UTC, World, job, load
@@ -117,10 +118,20 @@ def test_a_new_schedule_leaves_the_waiting_slot_owed(days):
     assert (world.outcomes("a"), world.loud) == (["missed"], [("a", "late")])
 
 
+def test_a_slot_that_may_have_run_unrecorded_does_not_run_at_a_new_time(days):
+    world = World(text := weekly(days(""), "next"))
+    days(HOLIDAY)
+    world.jobs, world.wall = load(text), at(9)
+    world.start(Unrecorded(through=at(8, 7)))
+    until(world, at(12))
+    assert [slot.reason.why for slot in world.slots_of("a")] == [Why.UNRECORDED]
+
+
 def test_a_pause_counts_at_the_new_time(days):
-    world = World(weekly(days(HOLIDAY), "previous"))
+    world = World(weekly(days(HOLIDAY), "previous", PING))
     world.ask(orders.Pause, "a", at(7, 12))
     until(world, at(9))
+    assert world.seen[actions.Ping] == []
     assert world.outcomes("a") == ["skipped"]
 
 
@@ -193,6 +204,12 @@ def test_where_a_slot_lands(days, trigger, options, dates, expected):
     assert a.zone.iso(first) == expected
     assert a.wanted().count(int(NOON), first) == 1
     assert listing_of(a).calendar.run_times(a.schedule).latest(int(NOON), first + 1) == first
+
+
+@pytest.mark.parametrize("way", ["next", "previous"])
+def test_a_calendar_may_reach_to_the_end_of_time(days, way):
+    a = load(weekly(days("1970-01-01..1970-01-09\n2027-01-09..2199-12-31"), way))["a"]
+    assert a.wanted().next_after(int(NOON)) == at(8)
 
 
 def test_check_does_not_count_a_moved_slot_as_lost(days):

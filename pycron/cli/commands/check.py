@@ -23,7 +23,7 @@ from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker
 from pycron.schedule.calendar import END, Wanted
 from pycron.schedule.describe import describe
-from pycron.schedule.triggers import Schedule
+from pycron.schedule.triggers import After, Schedule
 from pycron.schedule.zones import Zone, parse_moment
 from pycron.text import one_line, plural, valid
 
@@ -99,7 +99,11 @@ def _left_out(job: Job, after: int) -> list[dict[str, str]]:
     for interval in job.calendar.within(after + 1, END):
         start = max(after, interval.first - 1)
         first = schedule.next_after(start) or start + 1
-        if first <= interval.last:
+        # A follower's slots are not known here, but it does not skip the day of one that moves.
+        is_moved = isinstance(schedule, After) and any(
+            move.slot in (interval.first - 1, interval.last + 1) for move in job.calendar.moves
+        )
+        if first <= interval.last and not is_moved:
             found.append({"from": zone.iso(first), "reason": str(why_left_out(interval))})
             if interval.last < END:
                 found[-1]["until"] = zone.iso(
