@@ -56,9 +56,10 @@ def resolve_job(connection: Connection, text: str) -> str:
     journal = connection.journal
     text = valid(text)
     if journal.jobs.knows(text):
-        return text
+        return journal.jobs.current_name(text)
     names = journal.jobs.names_starting(text, 6) if text else []
-    return pick_name(text, names or (job.name for job in journal.jobs.find(limit=2000)))
+    name = pick_name(text, names or (job.name for job in journal.jobs.find(limit=2000)))
+    return journal.jobs.current_name(name)
 
 
 def abridged(names: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ from pycron.model.output import Chunk, Trim
 from pycron.model.run import NOT_RUN, OPEN, TASKS, Run
 from pycron.model.scheduler import Rank
 from pycron.model.slot import Slot
-from pycron.model.state import JobState, Records
+from pycron.model.state import JobState, Records, Rename
 from pycron.model.task import Task
 
 # The layout's number, which is part of every key. Fields may be added within a layout, but none may
@@ -87,6 +87,8 @@ def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
             deleted += f"job:{job_state.job}", f"last:{job_state.job}"
     for number, note in enumerate(change.records.notes):
         only_logged[f"note:{number}"] = named.dumps(note)
+    for number, rename in enumerate(change.records.renames):
+        only_logged[f"rename:{number}"] = named.dumps(rename)
     orders = {"set": stored, "closed": only_logged, "delete": deleted}
     admissions = list(map(encode_task, admitted))
     return named.to_json({"parent": change.parent, **orders, "admitted": admissions})
@@ -104,6 +106,7 @@ def decode_state(fields: Mapping[str, str]) -> Change:
 
 def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
     head, slots, runs, job_states, notes = Head(), [], [], [], []
+    renames = []
     for name, text in fields:
         match name.partition(":")[0]:
             case "head":
@@ -116,7 +119,9 @@ def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
                 job_states.append(named.loads(JobState, text))
             case "note":
                 notes.append(named.loads(Note, text))
-    found = Records(slots=sorted(slots), runs=sorted(runs), job_states=job_states, notes=notes)
+            case "rename":
+                renames.append(named.loads(Rename, text))
+    found = Records(sorted(slots), sorted(runs), job_states, notes, renames)
     return Change(parent=parent, head=head, records=found)
 
 

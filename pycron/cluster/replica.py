@@ -22,10 +22,11 @@ from pycron.core.scheduler import Scheduler
 from pycron.journal.restart import time_based_id
 from pycron.model.history import Note, Topic
 from pycron.model.reason import Why
+from pycron.model.renaming import Renaming
 from pycron.model.run import INTERRUPTED, OPEN, QUEUED, RUNNING, SKIPPED, TASKS
 from pycron.model.scheduler import Rank
 from pycron.model.slot import Slot
-from pycron.model.state import JobState, Records
+from pycron.model.state import JobState, Records, Rename
 from pycron.model.task import Task
 from pycron.text import listing, plural
 
@@ -183,6 +184,7 @@ class Replica:
             elif isinstance(event, Ended | Refused):
                 self._launched.pop(event.run, None)
         changes = proposal.decision.records
+        self._rename_claims(changes.renames)
         for run in changes.runs:
             if run.state is RUNNING and run.owner == self._token:
                 self._launched[run.id] = Reclaim(run, proposal.slots[run.slot])
@@ -236,6 +238,7 @@ class Replica:
         if proposal := self._unconfirmed.pop(change.head.version, None):
             self._confirm(proposal)
             return
+        self._rename_claims(change.records.renames)
         for run in change.records.runs:
             if run.id in self._launched and run.state not in OPEN:
                 self._given_up[run.id] = self._launched[run.id]._replace(run=run)
@@ -244,6 +247,17 @@ class Replica:
             slot = slots.get(claim.run.slot, claim.slot)
             self._given_up[run_id] = with_rivals(claim._replace(slot=slot), change.records.runs)
         self._emit(Decision(records=change.records, rank=self.head.rank))
+
+    def _rename_claims(self, renames: Sequence[Rename]) -> None:
+        """Keep this node's own runs under their jobs' names, in case it has to claim them back."""
+        for renaming in Renaming.in_steps(renames):
+            for claims in (self._launched, self._given_up):
+                for run_id, claim in claims.items():
+                    claims[run_id] = claim._replace(
+                        run=renaming.run(claim.run),
+                        slot=renaming.slot(claim.slot),
+                        rivals=tuple(map(renaming.run, claim.rivals)),
+                    )
 
     def resync(self) -> None:
         """Start again from the stored state, unless that may lack what this node knows."""

@@ -23,6 +23,7 @@ from pycron.masking.spans import without_secrets
 from pycron.model.job import Job, Origin
 from pycron.model.options import (
     DEFAULTS,
+    NO_JOB,
     OPTIONS,
     CatchUp,
     IfLeftOut,
@@ -31,12 +32,15 @@ from pycron.model.options import (
     Overlap,
     differing,
 )
+from pycron.model.pairing import traits_of
+from pycron.model.secrets import masked_command
 from pycron.schedule.calendar import NO_CALENDAR, Calendar
 from pycron.schedule.cron import Cron
 from pycron.schedule.fields import has_spread
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.triggers import After, At, Schedule
 from pycron.schedule.zones import Zone, get_zone
+from pycron.text import valid
 
 MAX_JOBS = 200_000
 MAX_PRIVATE_JOBS = 10_000  # so that one user cannot use up the limit for all
@@ -63,6 +67,7 @@ class Context(NamedTuple):
     environment: Mapping[str, str] = {}
     check_alerts: Callable[[Job, Report], None] | None = None
     calendars: CalendarFiles | None = None
+    pairs_edits: bool = True  # whether jobs get their traits, which only a scheduler needs
     inherited_zones: Mapping[str, Zone] = {}  # by job, for followers whose head is in another zone
 
 
@@ -209,13 +214,15 @@ class Builder:
             limit = MAX_JOBS if self.max_jobs == MAX_JOBS else MAX_PRIVATE_JOBS
             raise PycronError(f"more than the limit of {limit:,} jobs")
 
-    def add(self, job: Job) -> None:
+    def add(self, job: Job, *, is_named: bool) -> None:
         if job.options.urls and self.context.check_alerts:
             start = len(self.report.problems)
             self.context.check_alerts(job, self.report)
             self.report.drop_repeats(start)
         if job.options.pipefail and not (job.program or job.call):
             self._check_here(partial(pipefail_shell, job.variables.get("SHELL") or "/bin/sh"))
+        if self.context.pairs_edits:
+            job = job._replace(traits=_traits(job, is_named))
         self.jobs[job.name] = job
         self.broken.pop(job.name, None)
 
@@ -261,6 +268,8 @@ class Builder:
             raise PycronError(f"{self.source.owner}'s crontab cannot run jobs as another user")
         if (options.nice or 0) < 0 or options.priority > 0:
             raise PycronError("only root's jobs may have a negative nice or a positive priority")
+        if options.was and options.was != NO_JOB:
+            options = options._replace(was=self._prefix + options.was.removeprefix(self._prefix))
         return options._replace(lock=options.lock and self._prefix + options.lock)
 
     def _check_machine(self, options: Options) -> None:
@@ -289,6 +298,18 @@ class Builder:
                 read_env_files(options)
             except PycronError as error:
                 self.report.warn(error.message, "runs fail until it can be read")
+
+
+def _traits(job: Job, is_named: bool) -> str:
+    given = job.call.params if job.call else job.stdin
+    return traits_of(
+        user=job.options.user,
+        file=valid(job.origin.path),
+        trigger=job.trigger,
+        command=job.shown_command,
+        given=masked_command(given, job.options, job.variables) if given else "",
+        is_named=is_named,
+    )
 
 
 def _sources_of(options: Options, own_keys: Iterable[str], given: Options, overlap: Overlap) -> str:

@@ -238,7 +238,7 @@ class CrontabReader:
         if stray := _STRAY_OPTIONS.search(command):
             self._warn_if_option(stray[1], "put them on their own line, above the job")
         if keep:
-            self._builder.add(job)
+            self._builder.add(job, is_named=name is not None)
 
     def _read_command(self, text: str, overrides: dict[str, Any]) -> tuple[str, str | None]:
         word, after = split_word(text)

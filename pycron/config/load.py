@@ -47,7 +47,9 @@ class Loader:
         self.zone = default_zone(settings.tz)
         defaults = read_options(settings.defaults, DEFAULTS._replace(overlap=self.dialect.overlap))
         self.defaults = defaults
-        self.context = Context(self.zone, 0, self.dialect, defaults, running, {}, check_alerts)
+        self.context = Context(
+            self.zone, 0, self.dialect, defaults, running, {}, check_alerts, pairs_edits=running
+        )
 
     @property
     def last_seen(self) -> list[Found]:

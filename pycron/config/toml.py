@@ -97,7 +97,7 @@ class TomlReader:
             self._report.text = command
             doubts.check_command(command, self._report)
         if self._report.errors == errors:
-            self._builder.add(job._replace(program=program, call=call))
+            self._builder.add(job._replace(program=program, call=call), is_named=True)
 
 
 def _read_work(table: dict[str, Any]) -> tuple[str, tuple[str, ...] | None, Call | None]:

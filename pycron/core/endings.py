@@ -36,6 +36,8 @@ _OUT_OF_MEMORY = re.compile(
 
 def finish(core: Core, run: Run, ended: Ended) -> None:
     """Its process has ended. It is judged as it was started, and followed up as it is now."""
+    if ended.job.name != run.job:  # an edit has renamed it since
+        ended = ended._replace(job=ended.job._replace(name=run.job))
     state, reason = judge(ended.job.options, ended)
     start = {"pid": ended.spawned.pid, "started_at": ended.spawned.at} if ended.spawned else {}
     run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
@@ -129,7 +131,9 @@ def judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
 
 
 def _plan_retry(core: Core, job: Job, run: Run) -> Run:
-    options, is_loaded = job.options, job.name in core.jobs
+    options = job.options
+    # A node with an older crontab does not know a job by the name that an edit has given it.
+    is_loaded = job.name in core.jobs or bool(core.state.of(job.name).signature)
     is_wanted = run.is_task or (
         is_loaded and (options.enabled or run.cause in (Cause.MANUAL, *REPLAYS))
     )

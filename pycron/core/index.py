@@ -109,6 +109,9 @@ class Index:
 
     def replace_run(self, before: Run | None, run: Run | None) -> None:
         """None stands for a run that is not open."""
+        if before and run and before.job != run.job:
+            self.replace_run(before, None)
+            before = None
         is_in_place = before and run and before.owner == run.owner and before.state is run.state
         if before and not is_in_place:
             self._count(before, -1)

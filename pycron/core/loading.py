@@ -38,6 +38,7 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
                     due=first,
                     hold=hold,
                     created=created,
+                    traits=job.traits,
                 )
             )
         elif job_state.signature != signature:
@@ -52,6 +53,8 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
             _resume(core, job, job_state)
         elif job.zone.name.startswith("/"):  # a zone's file can change under the same name
             _follow_zone_file(core, job, job_state, floor)
+        if (loaded := state.of(job.name)).traits != job.traits or loaded.renamed_to:
+            state.put_job(loaded._replace(traits=job.traits, renamed_to=None))
     _retire_the_rest(core)
     for job in core.jobs.values():
         if job.calendar.moves or state.of(job.name).early_slot or job.name in timers:

@@ -227,6 +227,9 @@ def _forget(core: Core, order: Forget) -> Taught:
 
 
 def _loaded_job(core: Core, name: str) -> Job:
+    if new_name := core.state.of(name).renamed_to:
+        hint = "use that name, on a node that has the crontab in force"
+        raise NotFoundError(f"{name} has been edited, and is now named '{new_name}'", hint)
     if name not in core.jobs:
         raise NotFoundError(f"no loaded job is named '{name}'", suggest(name, core.jobs))
     return core.jobs[name]

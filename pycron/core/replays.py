@@ -90,7 +90,8 @@ def advance(core: Core) -> bool:
     for name, replay in before:
         job = core.jobs.get(name)
         replay = _finish_slots(core, name, replay)
-        if job is None and replay.spans:
+        is_removed = job is None and not core.state.of(name).signature
+        if is_removed and replay.spans:
             replay = _replace(core, name, replay, _stopped(replay, "the job was removed"))
         while job and _may_open_next(core, job, replay):
             replay = open_next(core, job, replay)

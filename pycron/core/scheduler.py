@@ -13,6 +13,7 @@ from pycron.core import (
     admission,
     dispatch,
     due,
+    edits,
     endings,
     events,
     following,
@@ -198,6 +199,8 @@ class Scheduler:
         if core.jobs and not core.view.peers:
             self._settle()  # this second still belongs to the old jobs
         core.load(event.jobs)
+        if core.view.claims:
+            edits.carry_over(core)
         core.index.rebuild_timers()
         core.stopping_through = event.stopping_through
         if event.after_upgrade:

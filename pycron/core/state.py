@@ -4,14 +4,17 @@ Alone, a scheduler owns it. In a cluster each node holds a copy, and `undo` take
 that another node beat it to. Every change goes through one of the `put` methods.
 """
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from pycron.core.index import Index
 from pycron.model.history import Note
 from pycron.model.ledger import NO_LEDGER
+from pycron.model.renaming import Renaming
 from pycron.model.run import OPEN, Run
 from pycron.model.slot import Slot
-from pycron.model.state import NO_WATCH, JobState, Records
+from pycron.model.state import NO_WATCH, JobState, Records, Rename
 
 K = TypeVar("K")
 
@@ -76,6 +79,24 @@ class State:
     def put_note(self, note: Note) -> None:
         self._notes.append(note)
 
+    def rename_records(self, renaming: Renaming) -> None:
+        """Rename the open slots and runs, and all that this decision has recorded so far."""
+        for slot in list((self.slots | self._changed_slots).values()):
+            if slot.job in renaming.names:
+                self.put_slot(renaming.slot(slot))
+        for run in list((self.runs | self.changed_runs).values()):
+            if (renamed := renaming.run(run)) is not run:
+                self.put_run(renamed)
+        self._notes[:] = map(renaming.note, self._notes)
+        renames = list(map(Rename._make, renaming.names.items()))
+        self._renames.extend(renames)
+        self._end_stretches(renames)
+
+    def _end_stretches(self, renames: Sequence[Rename]) -> None:
+        for name in chain.from_iterable(renames):
+            if name in self.stretches:
+                self._stretches_before.setdefault(name, self.stretches.pop(name))
+
     def forget_job(self, job: str) -> None:
         """Only from memory, and for good: no `undo` brings it back."""
         if job not in self._job_states_before:
@@ -90,6 +111,7 @@ class State:
             self.put_run(run)
         for job_state in records.job_states:
             self.put_job(job_state)
+        self._end_stretches(records.renames)
         self.commit()
 
     def changes(self) -> Records:
@@ -98,6 +120,7 @@ class State:
             runs=list(self.changed_runs.values()),
             job_states=[self.job_states[job] for job in self._job_states_before],
             notes=self._notes,
+            renames=tuple(self._renames),
         )
 
     def everything(self) -> Records:
@@ -115,6 +138,7 @@ class State:
         self._job_states_before: dict[str, JobState | None] = {}
         self._stretches_before: dict[str, Slot | None] = {}
         self._notes: list[Note] = []
+        self._renames: list[Rename] = []
         self._next_id_before = self.next_id
 
     def undo(self) -> None:

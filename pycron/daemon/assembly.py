@@ -15,6 +15,7 @@ from pycron.daemon.memory import MemoryTrimmer
 from pycron.daemon.pidfile import PidFile
 from pycron.daemon.presence import Presence
 from pycron.daemon.reload import FileWatch, LoadResult, Reloader
+from pycron.daemon.remarks import Remarks
 from pycron.daemon.requests import Requests
 from pycron.daemon.stopping import Stopping
 from pycron.daemon.tasks import TaskFeed
@@ -78,6 +79,7 @@ class Assembly:
             log=log,
         )
         self._failures = Failures(engine.recorder, log)
+        self._remarks = Remarks(engine.scheduler.state)
         self._programs = self._program_watch()
         self._faults = self._fault_report()
         parts = [
@@ -121,6 +123,8 @@ class Assembly:
 
     def _take_reload(self, result: LoadResult) -> None:
         if not self._stopping.has_begun:
+            if result.jobs is not None:
+                self._remarks.foresee(result.jobs)
             self._loading.take_reload(result)
             self._presence.describe(self._loading.errors)
             self._faults.report()
@@ -136,6 +140,7 @@ class Assembly:
             self._engine.journal.flush(START_TIMEOUT)
             loaded = result.loaded
             problems = [str(each) for each in loaded.problems[:_MOST_PROBLEMS_IN_REPLY]]
+            problems += self._remarks.take()
             respond(Reloaded(len(self._engine.jobs.current()), len(loaded.errors), problems))
 
         self._engine.directory.follow()

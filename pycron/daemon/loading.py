@@ -7,6 +7,7 @@ from functools import partial
 
 from pycron.config.discover import Skipped
 from pycron.config.load import Loaded, Loader
+from pycron.core.edits import find_pairs
 from pycron.core.events import Load
 from pycron.daemon.edits import Edits
 from pycron.daemon.job_table import JobTable
@@ -17,6 +18,7 @@ from pycron.log.log import Log
 from pycron.model.concern import Fault
 from pycron.model.history import Note, Topic
 from pycron.model.job import Job, listing_of
+from pycron.model.pairing import pair_jobs
 from pycron.model.run import TASKS
 from pycron.recording.recorder import Recorder
 from pycron.text import plural, valid
@@ -63,7 +65,8 @@ class Loading:
         changes = []
         if recovered.scheduler.started_at:
             known = recovered.fingerprints
-            changes = _changes(known, jobs, partial(_has_same_fingerprint, known))
+            renamed = find_pairs({each.job: each for each in recovered.records.job_states}, jobs)
+            changes = _changes(known, jobs, renamed, partial(_has_same_fingerprint, known))
         self._announce(Topic.LOADED, changes, "since the last scheduler", Edits(()))
 
     def take_reload(self, result: LoadResult) -> None:
@@ -78,8 +81,10 @@ class Loading:
             return
         before = self._jobs.current()
         self._jobs.load(Load(result.jobs, after_downtime=False), result.loaded.jobs.values())
-        edits = Edits((before[name], job) for name, job in result.jobs.items() if name in before)
-        changes = _changes(before, result.jobs, edits.is_unchanged)
+        renamed = pair_jobs(before, result.jobs)
+        kept = {renamed.get(name, name): job for name, job in before.items()}
+        edits = Edits((kept[name], job) for name, job in result.jobs.items() if name in kept)
+        changes = _changes(before, result.jobs, renamed, edits.is_unchanged)
         if changes or edits.of_variables() or not is_refused:  # other files may have loaded
             self._announce(Topic.RELOADED, changes, "by a reload", edits)
 
@@ -150,12 +155,17 @@ def _was_emptied(recovered: Recovered) -> bool:
 
 
 def _changes(
-    before: Collection[str], jobs: Mapping[str, Job], is_same: Callable[[Job], bool]
+    before: Collection[str],
+    jobs: Mapping[str, Job],
+    renamed: Mapping[str, str],
+    is_same: Callable[[Job], bool],
 ) -> list[Change]:
+    new_names = set(renamed.values())
+    edited = {name for name in jobs if name in before and not is_same(jobs[name])} | new_names
     return [
-        *((Topic.REMOVED, name) for name in before if name not in jobs),
-        *((Topic.CHANGED, name) for name in jobs if name in before and not is_same(jobs[name])),
-        *((Topic.ADDED, name) for name in jobs if name not in before),
+        *((Topic.REMOVED, name) for name in before if name not in jobs and name not in renamed),
+        *((Topic.CHANGED, name) for name in jobs if name in edited),
+        *((Topic.ADDED, name) for name in jobs if name not in before and name not in edited),
     ]
 
 

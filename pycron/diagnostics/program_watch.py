@@ -9,7 +9,7 @@ from pycron.core.core import Node
 from pycron.diagnostics.program_survey import Sighting, Survey
 from pycron.journal.programs import Loss, ProgramRecord
 from pycron.model.concern import Fault, Trouble
-from pycron.model.job import Job
+from pycron.model.job import Job, definition_of
 from pycron.model.run import SUCCEEDED, Run
 from pycron.model.state import JobState
 from pycron.runtime.part import Part
@@ -118,6 +118,7 @@ class ProgramWatch(Part):
     def _take_jobs(self) -> None:
         """Drop the jobs that no longer run here, and have a look show which others were edited."""
         self._jobs = self._current_jobs()
+        self._follow_renames()
         self._survey.forget_jobs()
         self._noted_at = {}
         for name in list(self._records):
@@ -128,6 +129,17 @@ class ProgramWatch(Part):
         if self._missed:
             self._look_again_at = 0
         self._word_faults()
+
+    def _follow_renames(self) -> None:
+        """Give the record of a job that has gone to one that differs from it only in its name."""
+        gone = {
+            each.definition: name for name, each in self._records.items() if name not in self._jobs
+        }
+        for job in self._jobs.values() if gone else ():
+            if job.name not in self._records and (old := gone.pop(definition_of(job).digest, None)):
+                self._put(job.name, self._records[old])
+                if old in self._missed:
+                    self._missed[job.name] = self._missed[old]
 
     def _start_round(self, successes: list[Run], due: list[str], now: Now) -> None:
         noted: dict[str, ProgramRecord | None] = {}

@@ -6,16 +6,17 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from pycron.journal import endings, programs, rows, shared_tasks
+from pycron.journal import endings, programs, renames, rows, shared_tasks
 from pycron.model import named
 from pycron.model.changes import Launch
 from pycron.model.history import NOTES_KEPT, Note
 from pycron.model.job import Job, Listing, listing_of
 from pycron.model.output import Chunk, Trim
+from pycron.model.renaming import Renaming
 from pycron.model.run import Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.slot import Slot
-from pycron.model.state import JobState, Records
+from pycron.model.state import JobState, Records, Rename
 from pycron.model.task import Task
 
 # What is held while the journal cannot be written.
@@ -29,6 +30,7 @@ class Batch:
         self.slots: dict[int, Slot] = {}
         self.runs: dict[int, Run] = {}
         self.job_states: dict[str, JobState] = {}
+        self.renames: list[Rename] = []  # of what is stored; the records here have the new names
         self.output: list[Chunk | Trim] = []
         self.notes: list[Note] = []
         self.submitted: list[Task] = []  # to the cluster's queue
@@ -49,6 +51,7 @@ class Batch:
         return any(vars(self).values()) or self.jobs is not None
 
     def add(self, records: Records) -> None:
+        self._rename(records.renames)
         for slot in records.slots:
             self.slots[slot.id] = slot
         for run in records.runs:
@@ -56,6 +59,16 @@ class Batch:
         for job_state in records.job_states:
             self.job_states[job_state.job] = job_state
         self.notes += records.notes
+
+    def _rename(self, later: Sequence[Rename]) -> None:
+        self.renames += later
+        for renaming in Renaming.in_steps(later):
+            self.slots = {key: renaming.slot(slot) for key, slot in self.slots.items()}
+            self.runs = {key: renaming.run(run) for key, run in self.runs.items()}
+            self.notes = list(map(renaming.note, self.notes))
+            self.file_changes = {
+                (renaming.name(job), run): files for (job, run), files in self.file_changes.items()
+            }
 
     def add_output(self, items: Iterable[Chunk | Trim], limit: float = math.inf) -> None:
         for item in items:
@@ -73,6 +86,7 @@ class Batch:
 
     def merge(self, newer: "Batch", max_output: int = MAX_HELD_OUTPUT) -> None:
         """Hold more while the journal is behind, within bounds."""
+        self._rename(newer.renames)
         self.slots.update(newer.slots)
         self.runs.update(newer.runs)
         self.job_states.update(newer.job_states)
@@ -112,6 +126,8 @@ class Batch:
     def write(self, db: sqlite3.Connection) -> None:
         if self.jobs is not None:
             _replace_jobs(db, self.jobs)
+        if self.renames:
+            renames.write(db, self.renames)
         rows.SLOTS.put(db, self.slots.values())
         rows.RUNS.put(db, self.runs.values())
         rows.JOB_STATES.put(db, sorted(self.job_states.values()))

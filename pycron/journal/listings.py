@@ -86,6 +86,15 @@ class Listings:
         tests = (f"SELECT 1 FROM {table} WHERE {column} = ?1" for column, table in _NAMES)
         return bool(name and self._rows(f"{' UNION ALL '.join(tests)} LIMIT 1", name))
 
+    def current_name(self, name: str) -> str:
+        """Return the name that a job has now, after all the edits that have renamed it."""
+        sql = "SELECT renamed_to FROM job_states WHERE job = ? AND renamed_to NOT NULL"
+        seen = {name}
+        while (found := self._rows(sql, name)) and found[0][0] not in seen:
+            name = found[0][0]
+            seen.add(name)
+        return name
+
     def removed_at(self, name: str) -> float | None:
         found = self._rows("SELECT at FROM removals WHERE job = ?", name)
         return found[0][0] if found else None

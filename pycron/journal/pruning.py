@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from pycron.journal.schema import IS_NO_TRIAL, IS_PASSED_OVER, Fetch
+from pycron.journal.schema import ADD_TO_PRUNED, IS_NO_TRIAL, IS_PASSED_OVER, Fetch
 from pycron.model.run import NOT_RUN, OPEN, TASKS, RunState
 
 if TYPE_CHECKING:
@@ -19,12 +19,6 @@ if TYPE_CHECKING:
 
 _ENDINGS = [state for state in RunState if state not in OPEN]
 _IN_LIST = "IN (SELECT value FROM json_each(?2))"
-_ADD = """
-    INSERT INTO pruned {} ON CONFLICT (job, state) DO UPDATE SET
-        runs = runs + excluded.runs,
-        through = max(through, excluded.through),
-        ended_through = max(ended_through, excluded.ended_through),
-        through_id = max(through_id, excluded.through_id)""".format
 
 _IN_HISTORY = {state: f"total(state = '{state}')" for state in _ENDINGS} | {
     state: f"""total(state = '{state}') + (
@@ -75,7 +69,7 @@ def note_deletion(db: sqlite3.Connection, family: str, ids: Sequence[int]) -> No
         SELECT ?1, outcome, sum(size), max(coalesce(until, scheduled_at)), max(ended_at), max(id)
         FROM slots WHERE {chosen} AND +reason NOT NULL GROUP BY outcome"""
     for query in (runs, passed):
-        db.execute(_ADD(query), (family, json.dumps(ids)))
+        db.execute(ADD_TO_PRUNED(query), (family, json.dumps(ids)))
 
 
 def jobs_with_gaps(db: sqlite3.Connection, batch: "Batch") -> list[str]:
@@ -120,4 +114,6 @@ def note_gaps(db: sqlite3.Connection, batch: "Batch", jobs: Sequence[str]) -> No
         for state, count, reached in db.execute(query, (job,)).fetchall():
             if count > 0:
                 at, last_id = gap_ends.get(job, (reached, batch.job_states[job].last_run))
-                db.execute(_ADD("VALUES (?, ?, ?, ?, ?, ?)"), (job, state, count, at, at, last_id))
+                db.execute(
+                    ADD_TO_PRUNED("VALUES (?, ?, ?, ?, ?, ?)"), (job, state, count, at, at, last_id)
+                )

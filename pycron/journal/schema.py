@@ -17,6 +17,13 @@ IS_NO_TRIAL = "cause IS NOT 'trial'"
 IS_LATE_ON_PURPOSE = f"attempt > 1 OR {IS_REPLAY}"
 IS_PASSED_OVER = "reason IS NOT NULL"  # of a slot
 IS_FOR_EVERY_JOB = "job = '' AND topic IN ('pause', 'resume')"  # of a note
+# Takes a query or VALUES, and gives the SQL that adds its rows to the counts.
+ADD_TO_PRUNED = """
+    INSERT INTO pruned {} ON CONFLICT (job, state) DO UPDATE SET
+        runs = runs + excluded.runs,
+        through = max(through, excluded.through),
+        ended_through = max(ended_through, excluded.ended_through),
+        through_id = max(through_id, excluded.through_id)""".format
 
 Fetch = Callable[..., list[Any]]  # takes SQL and its values, and gives the rows
 
@@ -50,7 +57,7 @@ HISTORY_TABLES = """
         succeeded_through NUMERIC, done_at REAL, waiting_since REAL, successes INTEGER,
         pause_set_at NUMERIC, ended_through NUMERIC, watch TEXT,
         replays TEXT, left_out TEXT, created INTEGER, ledger TEXT, moved_slot INTEGER,
-        early_slot INTEGER
+        early_slot INTEGER, traits TEXT, renamed_to TEXT
     ) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS landmarks (
         job TEXT, is_good INTEGER, run INTEGER, slot INTEGER, started_at REAL, owner TEXT,

@@ -107,12 +107,18 @@ class Store:
     def _new_definitions(self, batch: Batch) -> list[Definition]:
         """A definition is stored with its first run, so loading a large crontab stores none."""
         found = []
+        old_names = {new: old for old, new in batch.renames}
         for run in batch.runs.values():
             if run.definition is not None and self._defined.get(run.job) != run.definition:
                 self._defined.pop(run.job, None)
-                forms = (jobs.get(run.job) for jobs in (self._jobs, batch.jobs or {}))
+                names = {run.job, old_names.get(run.job, run.job)}
+                forms = (
+                    jobs.get(name) for jobs in (self._jobs, batch.jobs or {}) for name in names
+                )
                 known = (definition_of(job) for job in forms if isinstance(job, Job))
-                found += [each for each in known if each.digest == run.definition]
+                found += [
+                    each._replace(job=run.job) for each in known if each.digest == run.definition
+                ]
         return found
 
     def tidy(self, batch: Batch) -> None:

@@ -49,6 +49,8 @@ class Topic(StrEnum):
     ADDED = "added"
     CHANGED = "changed"
     REMOVED = "removed"
+    PAIRED = "paired"
+    UNPAIRED = "unpaired"
     JOURNAL_LOST = "journal-lost"
     REDIS_AWAY = "redis-away"
     REDIS_BACK = "redis-back"

@@ -55,6 +55,7 @@ class Job(NamedTuple):
     call: Call | None = None
     sources: str = "{}"  # JSON: where each option that is set came from
     calendar: Calendar = NO_CALENDAR
+    traits: str | None = None  # what it is recognised by after an edit: see `pairing`
 
     @property
     def is_at_boot(self) -> bool:

@@ -254,6 +254,7 @@ EVENTS = _list_of(_member_of(AlertEvent))
 AFTER_ON = _member_of(AfterOn)
 _USUAL_EVENTS = tuple(event for event in AlertEvent if event not in ("success", "missed"))
 LEARNED = 0.0
+NO_JOB = "none"  # as the value of `was`, which differs from leaving it out
 LATE_LIMIT, SLOW_LIMIT = _time_limit_or(none=NEVER), _time_limit_or(auto=LEARNED, none=NEVER)
 LEAST_TIME = _time_limit_or(auto=LEARNED, none=-1.0)
 CODES = _list_of(_integer(0, 255))
@@ -264,6 +265,7 @@ COUNT = _integer(1, 1000)
 
 class Options(NamedTuple):
     name: Annotated[str | None, NAME, "The job's identity; its history follows it"] = None
+    was: Annotated[str | None, NAME, "The removed job that this one continues, or none"] = None
     description: Annotated[str | None, TEXT, "Shown in listings"] = None
     enabled: Annotated[bool, FLAG, "A disabled job runs only when triggered"] = True
     timeout: Annotated[float | None, TIME_LIMIT, "End the whole process tree after this"] = None
@@ -373,7 +375,8 @@ def read_option(key: str, text: str) -> tuple[str, Any]:
     if option is None:
         hint = suggest(key, OPTIONS) or "`man 5 pycron` lists the options"
         raise PycronError(f"unknown option '{key}'", hint, key)
-    if text in ("", "none") and option.default in (None, ()) and option.field != "name":
+    can_be_undone = option.default in (None, ()) and option.field not in ("name", "was")
+    if text in ("", "none") and can_be_undone:
         return option.field, option.default
     try:
         if "\0" in text or not text:

@@ -61,6 +61,8 @@ class JobState(NamedTuple):
     ledger: Ledger | None = None
     moved_slot: int = 0  # the next slot, unless it simply runs at its own time, which is `due`
     early_slot: int = 0  # a slot after `mark` that has been claimed ahead of its own time
+    traits: str | None = None  # of the job as it was last loaded
+    renamed_to: str | None = None  # the name to which all the rest has moved
 
     @property
     def next_slot(self) -> float | None:
@@ -94,11 +96,19 @@ class JobState(NamedTuple):
         return self.watch.concerns if self.watch else ()
 
 
+class Rename(NamedTuple):
+    """An edited job has a new name, to which all earlier records of it move."""
+
+    old: str
+    new: str
+
+
 class Records(NamedTuple):
     slots: Sequence[Slot] = ()
     runs: Sequence[Run] = ()
     job_states: Sequence[JobState] = ()
     notes: Sequence[Note] = ()
+    renames: Sequence[Rename] = ()  # the records beside them have the new names already
 
 
 class Unrecorded(NamedTuple):

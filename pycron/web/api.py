@@ -225,8 +225,9 @@ def _show(request: Request, connection: Connection) -> Any:
 
 def _why(request: Request, connection: Connection) -> Any:
     name, at = request.path_params["name"], request.query_params.get("at", "")
-    if resolve_job(connection, name) != name:
+    if not connection.journal.jobs.knows(name):
         raise NotFoundError(f"no job is named '{name}'")
+    name = resolve_job(connection, name)
     moment = read_moment("at", at, connection.zone_of(name), time.time()) if at else None
     return explain(connection, name, moment, seconds_meant(at)).to_json()
 

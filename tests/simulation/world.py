@@ -16,6 +16,7 @@ from pycron.model.evidence import ErrorLine, Evidence
 from pycron.model.history import Entry
 from pycron.model.process import Exit
 from pycron.model.reason import Why
+from pycron.model.renaming import Renaming
 from pycron.model.run import OPEN
 from pycron.model.state import Records
 from pycron.schedule.zones import get_zone, parse_instant
@@ -111,6 +112,9 @@ class World:
         return decided
 
     def store(self, records):
+        for renaming in Renaming.in_steps(records.renames):
+            self.slots = {key: renaming.slot(slot) for key, slot in self.slots.items()}
+            self.runs = {key: renaming.run(run) for key, run in self.runs.items()}
         self.slots.update((slot.id, slot) for slot in records.slots)
         self.runs.update((run.id, run) for run in records.runs)
         self.job_states.update((job_state.job, job_state) for job_state in records.job_states)

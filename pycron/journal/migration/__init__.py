@@ -7,14 +7,17 @@ them and change nothing. Whoever holds the folder's lock rewrites the tables, in
 import contextlib
 import errno
 import os
+import re
 import sqlite3
 
 from pycron.journal import rows, schema
 from pycron.journal.migration import common, v1, v2
 from pycron.model.options import restore_options
+from pycron.model.pairing import traits_of
 from pycron.model.secrets import masked_command
 
 _VERSIONS = {1: v1, 2: v2}
+_GENERATED_NAME = re.compile(r"-[0-9a-f]{8}(-[0-9]+)?$")
 
 
 def show_as_current(db: sqlite3.Connection, version: int) -> None:
@@ -46,6 +49,7 @@ def migrate(db: sqlite3.Connection, path: str, version: int) -> str | None:
         rows.JOB_STATES.put(db, old.rewrite(db))
         db.execute(f"INSERT INTO pruned {common.PRUNED}")
         _mask_commands(db)
+        _add_traits(db)
         db.execute(f"PRAGMA user_version = {schema.VERSION}")
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return backup if is_kept else None
@@ -58,6 +62,20 @@ def _mask_commands(db: sqlite3.Connection) -> None:
     )
     for table in ("definitions", "jobs"):
         db.execute(f"UPDATE {table} SET command = masked(command, options)")
+
+
+def _add_traits(db: sqlite3.Connection) -> None:
+    """Work out the traits of the jobs that were last loaded, so that the first load can pair."""
+    listed = db.execute("SELECT name, trigger, command, file, options FROM jobs").fetchall()
+    for name, trigger, command, file, options in listed:
+        traits = traits_of(
+            user=restore_options(options).user,
+            file=file,
+            trigger=trigger,
+            command=command,
+            is_named=not _GENERATED_NAME.search(name),
+        )
+        db.execute("UPDATE job_states SET traits = ? WHERE job = ?", (traits, name))
 
 
 def _back_up(db: sqlite3.Connection, backup: str, spare: int) -> bool:

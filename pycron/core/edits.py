@@ -1,0 +1,107 @@
+"""Is it the same job? Moving all that is known of an edited job to the name that it has now."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from pycron.core.core import Core
+from pycron.model.history import Note, Topic
+from pycron.model.job import Job
+from pycron.model.pairing import pair
+from pycron.model.pause import has_own_pause
+from pycron.model.renaming import Renaming
+from pycron.model.run import RUNNING
+from pycron.model.state import LETTERS, JobState
+from pycron.schedule.fields import has_spread
+
+_MOST_NOTES = 200  # of each kind, for one load
+_ANOTHER_SCHEDULE = -1  # no schedule has this signature
+
+States = Mapping[str, JobState]
+
+
+def carry_over(core: Core) -> None:
+    """Pair the jobs that a load has removed with those that it has added, and rename them."""
+    state = core.state
+    names = find_pairs(state.job_states, core.jobs)
+    running = {run.job for run in state.runs.values() if run.state is RUNNING}
+    warnings = remarks(state.job_states, running, core.jobs, names, core.now)
+    if names:
+        _rename(core, Renaming(names))
+    for old, new in list(names.items())[:_MOST_NOTES]:
+        core.note(Topic.PAIRED, f"was {old}, and keeps its history and state", new)
+    for note in warnings:
+        core.note(note.topic or Topic.PAIRED, note.text, note.job, note.level)
+
+
+def find_pairs(states: States, jobs: Mapping[str, Job]) -> dict[str, str]:
+    """Return the new name of each job that loading these would rename, by its old name."""
+
+    def removed_earlier(name: str) -> str | None:
+        return states[name].traits if name in states and name not in jobs else None
+
+    removed = {each.job: each.traits for each in _removed(states, jobs)}
+    return pair(removed, _added(states, jobs), removed_earlier)
+
+
+def remarks(
+    states: States,
+    running: Collection[str],
+    jobs: Mapping[str, Job],
+    names: Mapping[str, str],
+    now: float,
+) -> list[Note]:
+    """Return what whoever loads these jobs must be told, since it may not be what they meant."""
+    notes = []
+    for old, new in names.items():
+        if has_own_pause(states[old], now):
+            text = f"has inherited the pause of {old}; `pycron resume` lifts it"
+            notes.append(Note(now, "warning", text, Topic.PAIRED, new))
+    for each in _removed(states, jobs):
+        if each.job not in names and (ways := list(_ways_it_matters(each, running, now))):
+            text = f"was removed while {' and '.join(ways)}, and no new job matches it"
+            notes.append(Note(now, "warning", text, Topic.UNPAIRED, each.job))
+    for job in _added(states, jobs):
+        known = states.get(job.options.was or job.name)
+        if job.options.was and known and known.traits and names.get(known.job) != job.name:
+            text = f"was={known.job} has no effect: it takes a removed job of the same user"
+            notes.append(Note(now, "warning", f"{text}, once", Topic.UNPAIRED, job.name))
+    return notes[:_MOST_NOTES]
+
+
+def _removed(states: States, jobs: Mapping[str, Job]) -> list[JobState]:
+    return [each for name, each in states.items() if each.signature and name not in jobs]
+
+
+def _added(states: States, jobs: Mapping[str, Job]) -> list[Job]:
+    return [job for name, job in jobs.items() if not (name in states and states[name].signature)]
+
+
+def _ways_it_matters(state: JobState, running: Collection[str], now: float) -> Iterator[str]:
+    if has_own_pause(state, now):
+        yield "paused"
+    if state.job in running:
+        yield "running"
+    yield from (each.kind for each in state.concerns if each.is_open and not each.is_guard)
+
+
+def _rename(core: Core, renaming: Renaming) -> None:
+    state = core.state
+    state.rename_records(renaming)
+    for old, new in renaming.names.items():
+        known = state.of(old)
+        state.put_job(_inherited(known, core.jobs[new], state.job_states.get(new)))
+        state.put_job(JobState(old, mark=known.mark, renamed_to=new))
+    for known in list(state.job_states.values()):
+        if (renamed := renaming.within(known)) != known:
+            state.put_job(renamed)
+    core.untidy = {renaming.name(name): None for name in core.untidy}
+
+
+def _inherited(known: JobState, job: Job, namesake: JobState | None) -> JobState:
+    """Return a state under its new name. A removed `namesake` has runs in the same history."""
+    known = known._replace(job=job.name)
+    if known.signature and has_spread(job.trigger):  # its times are a hash of its name
+        known = known._replace(signature=_ANOTHER_SCHEDULE)
+    if namesake:
+        totals = {each.value: getattr(known, each) + getattr(namesake, each) for each in LETTERS}
+        known = known._replace(**totals)
+    return known

@@ -1,0 +1,34 @@
+"""What `pycron reload` says of jobs that inherit a pause, or that go while they still matter."""
+
+import time
+from collections.abc import Mapping
+
+from pycron.core.edits import find_pairs, remarks
+from pycron.core.state import State
+from pycron.model.history import Note
+from pycron.model.job import Job
+from pycron.model.run import RUNNING
+
+# The files are watched, so an edit may have been loaded a moment before its author asks for that.
+_SECONDS_KEPT = 60
+_MOST_KEPT = 50
+
+
+class Remarks:
+    """Foresees the core's warnings about a load, since a cluster decides too late for the reply."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._notes: list[Note] = []
+
+    def foresee(self, jobs: Mapping[str, Job]) -> None:
+        # Both are copied at once, since in a cluster a thread changes them.
+        states, runs = self._state.job_states.copy(), self._state.runs.copy()
+        running = {run.job for run in runs.values() if run.state is RUNNING}
+        found = remarks(states, running, jobs, find_pairs(states, jobs), time.time())
+        self._notes = (self._notes + found)[-_MOST_KEPT:]
+
+    def take(self) -> list[str]:
+        recent = [note for note in self._notes if note.at > time.time() - _SECONDS_KEPT]
+        self._notes = []
+        return list(dict.fromkeys(f"warning: {note.job}: {note.text}" for note in recent))

@@ -1,0 +1,32 @@
+"""Moving an edited job's history to its new name."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from pycron.journal.schema import ADD_TO_PRUNED, IS_PASSED_OVER
+from pycron.model.state import Rename
+
+# Each takes the old name and the new, and finds its rows by an index.
+_MOVES = (
+    "UPDATE slots SET job = ?2 WHERE id IN (SELECT slot FROM runs WHERE job = ?1)",
+    f"UPDATE slots SET job = ?2 WHERE job = ?1 AND {IS_PASSED_OVER}",
+    "UPDATE runs SET job = ?2 WHERE job = ?1",
+    "UPDATE OR REPLACE definitions SET job = ?2 WHERE job = ?1",
+    "DELETE FROM landmarks WHERE job = ?2 AND EXISTS (SELECT 1 FROM landmarks WHERE job = ?1)",
+    "UPDATE landmarks SET job = ?2 WHERE job = ?1",
+    ADD_TO_PRUNED(
+        "SELECT ?2, state, runs, through, ended_through, through_id FROM pruned WHERE job = ?1"
+    ),
+    "DELETE FROM pruned WHERE job = ?1 AND job != ?2",
+)
+
+
+def write(db: sqlite3.Connection, renames: Sequence[Rename]) -> None:
+    """Apply renames in order. A node may be given one again, as it rereads the cluster's log."""
+    with_notes = {job for (job,) in db.execute("SELECT DISTINCT job FROM notes")}
+    for old, new in renames:
+        for move in _MOVES:
+            db.execute(move, (old, new))
+        if old in with_notes:
+            with_notes.add(new)
+            db.execute("UPDATE OR REPLACE notes SET job = ?2 WHERE job = ?1", (old, new))

@@ -1,0 +1,110 @@
+"""Recognising an edited job: which of the jobs that a load adds are those that it removes."""
+
+from _blake2 import blake2b  # hashlib would load OpenSSL, which costs megabytes
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from pycron.model.job import Job
+from pycron.model.options import NO_JOB
+from pycron.shell.subjects import subject_of
+
+
+class Traits(NamedTuple):
+    """The hashes that a job is recognised by. Jobs and their states hold them as one text."""
+
+    user: str
+    # Each of these also covers the user and the file.
+    line: str  # the command and the schedule
+    command: str
+    subject: str  # the schedule, the program and its script; empty for a job with a name
+
+    @classmethod
+    def read(cls, text: str) -> "Traits":
+        return cls._make(text.split(","))
+
+
+def traits_of(
+    *, user: str | None, file: str, trigger: str, command: str, given: str = "", is_named: bool
+) -> str:
+    """Return a job's traits as text. Mask its command, and the input that it is `given`, first."""
+    place = f"{user}\0{file}\0"
+    work = f"{place}{command}\0{given}"
+    subject = None if is_named else subject_of(command)
+    by_subject = _hash(f"{place}{trigger}\0{subject[0]}\0{subject[1]}") if subject else ""
+    return f"{_hash_of_user(user)},{_hash(work + trigger)},{_hash(work)},{by_subject}"
+
+
+def _hash(text: str) -> str:
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=6).hexdigest()
+
+
+@lru_cache(maxsize=64)
+def _hash_of_user(user: str | None) -> str:
+    return _hash(user or "")
+
+
+def pair_jobs(before: Mapping[str, Job], after: Mapping[str, Job]) -> dict[str, str]:
+    """Return the new name of each job that was edited between two loads, by its old name."""
+    removed = {name: job.traits for name, job in before.items() if name not in after}
+    return pair(removed, [job for name, job in after.items() if name not in before])
+
+
+def pair(
+    removed: Mapping[str, str | None],
+    added: Iterable[Job],
+    removed_earlier: Callable[[str], str | None] = lambda name: None,
+) -> dict[str, str]:
+    """Return the new name of each edited job, by its old name. `removed` has traits by name.
+
+    Only `was` reaches the jobs that were `removed_earlier`.
+    """
+    added = [job for job in added if job.traits and job.options.was != NO_JOB]
+    claims = _claims(added, lambda name: removed.get(name) or removed_earlier(name))
+    counts = Counter(claims.values())
+    pairs = {old: new for new, old in claims.items() if counts[old] == 1}
+    olds = {name: Traits.read(text) for name, text in removed.items() if text and not counts[name]}
+    if not olds:
+        return pairs
+    news = {job.name: Traits.read(job.traits or "") for job in added if job.name not in claims}
+    # Jobs that share a command can still be told apart, if only their names have changed.
+    for old, new in _sole_matches(olds, news, lambda traits: [traits.line]).items():
+        pairs[old] = new
+        del olds[old], news[new]
+    return pairs | _sole_matches(olds, news, lambda traits: [traits.command, traits.subject])
+
+
+def _claims(added: Iterable[Job], traits_by: Callable[[str], str | None]) -> dict[str, str]:
+    """Return, for each job whose `was` names a removed job of its own user, that name."""
+    claims = {}
+    for job in added:
+        traits = traits_by(job.options.was) if job.options.was else None
+        if traits and Traits.read(traits).user == Traits.read(job.traits or "").user:
+            claims[job.name] = job.options.was or ""
+    return claims
+
+
+def _sole_matches(
+    olds: Mapping[str, Traits], news: Mapping[str, Traits], keys: Callable[[Traits], list[str]]
+) -> dict[str, str]:
+    """Pair the jobs that share a key with each other, and with no other job on either side."""
+    forward = _only_match_of_each(olds, news, keys)
+    backward = _only_match_of_each(news, olds, keys) if forward else {}
+    return {old: new for old, new in forward.items() if backward.get(new) == old}
+
+
+def _only_match_of_each(
+    ours: Mapping[str, Traits], theirs: Mapping[str, Traits], keys: Callable[[Traits], list[str]]
+) -> dict[str, str]:
+    holders: dict[str, list[str]] = defaultdict(list)
+    for name, traits in theirs.items():
+        for key in keys(traits):
+            if key and len(holders[key]) < 2:  # a second is enough to make it ambiguous
+                holders[key].append(name)
+    matches = {}
+    for name, traits in ours.items():
+        found = {other for key in keys(traits) for other in holders.get(key, ())}
+        if len(found) == 1:
+            matches[name] = found.pop()
+    return matches

@@ -1,0 +1,84 @@
+"""Records as they read once some jobs have new names."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from pycron.model.concern import Concern
+from pycron.model.history import Note
+from pycron.model.ledger import Ledger, Stretch
+from pycron.model.reason import Reason
+from pycron.model.replay import Replay, Replays
+from pycron.model.run import Run
+from pycron.model.slot import Slot
+from pycron.model.state import JobState, Rename
+
+
+class Renaming(NamedTuple):
+    """Gives a record the new name of its own job, and of any job that it waits for or blames."""
+
+    names: Mapping[str, str]  # the new ones, by the old
+
+    @classmethod
+    def in_steps(cls, renames: Iterable[Rename]) -> Iterator["Renaming"]:
+        """Gather renames into steps, to be taken in turn, since a job may be renamed twice."""
+        names: dict[str, str] = {}
+        given: set[str] = set()
+        for old, new in renames:
+            if old in given or old in names:
+                yield cls(names)
+                names, given = {}, set()
+            names[old] = new
+            given.add(new)
+        if names:
+            yield cls(names)
+
+    def name(self, old: str) -> str:
+        return self.names.get(old, old)
+
+    def run(self, run: Run) -> Run:
+        job, waited, reason = self.name(run.job), self._cause(run.waited), self._cause(run.reason)
+        is_same = job == run.job and waited is run.waited and reason is run.reason
+        return run if is_same else run._replace(job=job, waited=waited, reason=reason)
+
+    def slot(self, slot: Slot) -> Slot:
+        return slot._replace(job=self.names[slot.job]) if slot.job in self.names else slot
+
+    def note(self, note: Note) -> Note:
+        return note._replace(job=self.names[note.job]) if note.job in self.names else note
+
+    def within(self, state: JobState) -> JobState:
+        """Rename all that a job's state holds, though not the state itself."""
+        if state.watch:
+            concerns = tuple(map(self._concern, state.watch.concerns))
+            state = state._replace(watch=state.watch._replace(concerns=concerns))
+        if state.ledger:
+            state = state._replace(ledger=self._ledger(state.ledger))
+        if state.replays:
+            backfill = state.replays.backfill and self._replay(state.replays.backfill)
+            others = tuple(map(self._replay, state.replays.others))
+            state = state._replace(replays=Replays(backfill, others))
+        return state
+
+    def _cause(self, reason: Reason | None) -> Reason | None:
+        if reason is None or reason.details.get("job") not in self.names:
+            return reason
+        return reason.why(**{**reason.details, "job": self.name(str(reason.details["job"]))})
+
+    def _concern(self, concern: Concern) -> Concern:
+        entry = concern.entry and concern.entry._replace(run=self.run(concern.entry.run))
+        return concern._replace(job=concern.job and self.name(concern.job), entry=entry)
+
+    def _stretches(self, stretches: tuple[Stretch, ...]) -> tuple[Stretch, ...]:
+        return tuple(each._replace(reason=self._cause(each.reason)) for each in stretches)
+
+    def _ledger(self, ledger: Ledger) -> Ledger:
+        above = ledger.listed_under and self.name(ledger.listed_under)
+        return ledger._replace(stretches=self._stretches(ledger.stretches), listed_under=above)
+
+    def _replay(self, replay: Replay) -> Replay:
+        """Leave its timings alone: the name there is what an `H` was hashed with."""
+        history = tuple(
+            each._replace(job=self.name(each.job), stretches=self._stretches(each.stretches))
+            for each in replay.history
+        )
+        return replay._replace(history=history)

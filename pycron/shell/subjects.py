@@ -1,0 +1,37 @@
+"""What a command line is about: its program, and that program's script or subcommand.
+
+This runs for every line of every load, so it is one pattern and does not use the lexer.
+"""
+
+import re
+
+_QUOTED = r"""'[^']*+'|"[^"]*+"|\\.|\$\((?:[^()]++|\([^()]*+\))*+\)|`[^`]*+`"""
+_WORD = rf"""(?:[^\s;&|()<>'"`\\$]++|{_QUOTED}|\$)++"""
+_REDIRECT = rf"(?:\d?[<>]+&?|&>+)\s*{_WORD}"
+_FOLDER = r"(?:/usr(?:/local)?)?/s?bin/"
+_FLAGS = rf"(?:\s+(?:-{_WORD}|[\d.]+[smhd]?(?=\s)))*+"  # with their values, if those are numbers
+_SETS_THE_SCENE = r"cd|test|\[\[?|sleep|source|\.|export|set|umask|ulimit|mkdir|command\s+-v"
+_WRAPPERS = "exec|env|nice|ionice|nohup|chronic|setsid|time|timeout|run-one"
+_PREAMBLE = "|".join(
+    [
+        r"[({\s]+|(?:if|then|!)\s",
+        rf"\w+=(?:{_WORD})?[\s;&]+",
+        rf"(?:{_SETS_THE_SCENE})(?=\s)(?:\s*(?:{_REDIRECT}|{_WORD}))*+\s*[;&|]+",
+        rf"(?:{_FOLDER})?(?:{_WRAPPERS}){_FLAGS}\s",
+        rf"(?:{_FOLDER})?sudo(?:\s+-[ug]\s+{_WORD}|\s+-{_WORD})*+\s",
+        rf"""(?:{_FOLDER})?flock{_FLAGS}\s+{_WORD}\s+(?:-c\s+['"]?)?""",
+        rf"""(?:{_FOLDER})?(?:ba)?sh(?:\s+-l)?\s+-\w*c\s+['"]?""",
+        r"(?:bundle\s+exec|(?:poetry|pipenv|uv)\s+run)\s+(?!-)",
+    ]
+)
+_NO_ARGUMENT = rf"\s*{_REDIRECT}|\s+-(?:{_WORD})?"
+_SUBJECT = rf"(?:{_PREAMBLE})*+(?:{_FOLDER})?({_WORD})(?:{_NO_ARGUMENT})*+\s*((?!#){_WORD})?"
+
+
+def subject_of(command: str) -> tuple[str, str] | None:
+    """Return the program and its first argument that is not a flag, which may be empty.
+
+    Wrappers such as `cd` and `flock` are set aside, and so is a folder such as /usr/bin.
+    """
+    found = re.match(_SUBJECT, command)  # compiled at first use, which named jobs never make
+    return (found[1], found[2] or "") if found else None
