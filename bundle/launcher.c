@@ -38,7 +38,7 @@ int main(int argc, char **argv) {
 
     for (char **entry = environ; *entry; entry++)
         if (strncmp(*entry, "LD_", 3) == 0) *entry = joined(HELD, *entry);
-    char **words = calloc(argc + 8, sizeof *words), **next = words;
+    char **words = calloc(argc + 10, sizeof *words), **next = words;
     if (!words || setenv(HOME_NOTE, home, 1) != 0) fail("cannot start");
 
     char *interpreter = joined(home, INTERPRETER), *program = interpreter;
@@ -50,6 +50,9 @@ int main(int argc, char **argv) {
         *next++ = argc ? argv[0] : interpreter;
     }
     if (!is_python) {
+        /* With its links not followed, so that `pycron restart` finds a new release there. */
+        *next++ = "-X";
+        *next++ = joined("pycron_command=", (const char *)getauxval(AT_EXECFN));
         *next++ = "-m";
         *next++ = "pycron";
     }

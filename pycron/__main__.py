@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from pycron.process.interpreter import needs_pythonpath, own_python
+from pycron.process.interpreter import REHEARSAL_FLAG, STARTED_AS, needs_pythonpath, own_python
 from pycron.runtime import early_signals
 
 _MAY_BECOME_SCHEDULER = ("run", "compat")
@@ -17,6 +17,10 @@ if sys.argv[1:] and sys.argv[1] in _MAY_BECOME_SCHEDULER:
 def run() -> None:
     """Load the CLI and run it."""
     gc.set_threshold(100_000)  # imports and long listings make many objects, and no garbage
+    if sys.argv[1:] == [REHEARSAL_FLAG]:
+        from pycron.daemon import rehearsal
+
+        rehearsal.main()
     try:
         from pycron.cli.app import main  # only once PYTHONPATH is known to be harmless
 
@@ -32,11 +36,10 @@ def script() -> None:
     """
     is_set = os.environ.get("PYTHONPATH") or os.environ.get("PYTHONHOME")
     if is_set and not sys.flags.ignore_environment and not needs_pythonpath():
-        os.execve(
-            sys.executable,
-            own_python("pycron", ignores_environment=True) + sys.argv[1:],
-            _at_exec(),
-        )
+        python, *words = own_python("pycron", ignores_environment=True)
+        argv = [python, "-X", f"{STARTED_AS}={sys.argv[0]}", *words, *sys.argv[1:]]
+        os.execve(python, argv, _at_exec())
+    sys._xoptions[STARTED_AS] = sys.argv[0]
     run()
 
 

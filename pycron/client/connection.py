@@ -9,7 +9,7 @@ from pycron.errors import HOW_TO_START, NoSchedulerError, PycronError
 from pycron.journal import location
 from pycron.journal.reader import Journal
 from pycron.model.orders import Order
-from pycron.model.requests import R_co, Request, Shutdown
+from pycron.model.requests import R_co, Request, Restart, Shutdown
 from pycron.model.run import Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo, StopInfo
 from pycron.model.settings import check_cluster
@@ -187,7 +187,7 @@ class Connection:
         from pycron.control import client  # loads `socket`, which most queries do not need
 
         self.close()  # so that the next query sees what this changes
-        if isinstance(request, Order | Shutdown):
+        if isinstance(request, Order | Restart | Shutdown):
             request = request.replace(by=self._by or _sender())
         if self.mirror:
             return self.mirror.ask(request)

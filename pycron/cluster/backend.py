@@ -62,10 +62,13 @@ class RedisBackend:
         self._has_told_of_refusal = False
         self._has_checked_server = False
         self._closed = threading.Event()
+        self._thawed = threading.Event()
         self._is_closing = False
         self._began_at = time.monotonic()
         self.fault: str | None = None
-        self._refuse_bad_setup(connection)
+        is_restart = recovered.scheduler.token == self._token
+        if not is_restart:  # which has runs to look after, whatever Redis says
+            self._refuse_bad_setup(connection)
 
         was_here = recovered.scheduler.cluster == settings.cluster
         known = self._info = recovered.cluster if was_here else ClusterInfo()
@@ -117,6 +120,22 @@ class RedisBackend:
 
     def restate(self) -> None:
         self._worker.submit(partial(setattr, self._node.replica, "is_in_step", False))
+
+    def freeze(self, timeout: float) -> bool:
+        frozen = threading.Event()
+        thawed = self._thawed = threading.Event()
+
+        def stand_still() -> None:
+            has_talked = self._upgrade.is_done and self._try(self._talk) is not None
+            if has_talked and not (self._node.pending or self._output or self._outage):
+                frozen.set()
+                thawed.wait()
+
+        self._worker.submit(stand_still)
+        return frozen.wait(timeout)
+
+    def thaw(self) -> None:
+        self._thawed.set()
 
     def close(self, deadline: float) -> list[Decision]:
         self._worker.submit(partial(setattr, self, "_is_closing", True))

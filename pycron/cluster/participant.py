@@ -74,6 +74,7 @@ class Participant:
         self.pending: list[Event] = []
         self._has_worked = False
         self._has_stood_by = False
+        self._is_restarted = False
         self._is_leaving = False
         # Heartbeats, and what they bring back.
         self.members = Members()
@@ -125,7 +126,8 @@ class Participant:
         self._jobs = load.jobs
         self._loaded_at = int(now.wall)
         self._is_loaded = False
-        self._started_empty = load.after_downtime and not load.jobs
+        self._started_empty = (load.after_downtime or load.after_restart) and not load.jobs
+        self._is_restarted |= load.after_restart
         self._stopping_through = load.stopping_through
 
     def stand_by(self, now: Now, *, are_others_up: bool) -> list[Order[Any]]:
@@ -249,7 +251,7 @@ class Participant:
         handover = max(self._claimed_through, *reached)
         floor = handover if now.wall - handover < 2 * LEASE else self._loaded_at
         is_alone = self.members.alive.keys() <= {self._node.token}
-        is_first = is_alone and not (self._has_worked or self._has_stood_by)
+        is_first = is_alone and not (self._has_worked or self._has_stood_by or self._is_restarted)
         floor = max(floor, self.replica.head.through)
         has_waited = self._has_stood_by and not self._has_worked
         return events.Load(
@@ -257,6 +259,7 @@ class Participant:
             after_downtime=is_first,
             floor=floor,
             after_upgrade=has_waited,
+            after_restart=self._is_restarted and not self._has_worked,
             stopping_through=self._stopping_through,
         )
 

@@ -120,6 +120,13 @@ class Files:
             for source, text in texts.items()
         }
 
+    def last_good(self) -> dict[Source, str]:
+        return {source: self._recall(source) for source in self._last_good}
+
+    @property
+    def read_from_pipes(self) -> list[str]:
+        return list(self._read_once)
+
     def with_last_good(self, texts: Mapping[Source, str], broken: set[str]) -> dict[Source, str]:
         usable = {source: text for source, text in texts.items() if source.path not in broken}
         for source in texts:

@@ -23,9 +23,12 @@ class Problem(NamedTuple):
     width: int = 0
     errno: int | None = None  # of a read that failed, though the file seemed to be there
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
     def __str__(self) -> str:
-        place = f"{self.file}:{self.line}" if self.line else self.file
-        lines = [one_line(f"{place}: {self.severity}: {self.message}"[:1000])]
+        lines = [one_line(f"{self.place}: {self.severity}: {self.message}"[:1000])]
         if self.text:
             start = 0 if self.column + self.width <= _EXCERPT_WIDTH else max(0, self.column - 20)
             shown = self.text[start : start + _EXCERPT_WIDTH]

@@ -12,20 +12,36 @@ from pycron.control.address import socket_address
 from pycron.errors import PycronError
 from pycron.journal.location import SOCKET, identity
 from pycron.model.requests import Refusal, Request
+from pycron.runtime import descriptor_store
 from pycron.runtime.listener import Listener, PendingClients
 from pycron.runtime.part import EverySecond
 from pycron.runtime.poller import Poller
 
 _MAX_CLIENTS = 16
+_KEPT_AS = "control socket"
 Respond = Callable[[NamedTuple], None]
+
+
+class Caller:
+    """A client that has made its request. Call this with the reply."""
+
+    def __init__(self, client: socket.socket) -> None:
+        self._client = client
+
+    def __call__(self, reply: NamedTuple) -> None:
+        # Replies fit the socket's buffer, so a client that does not read loses only its own.
+        with self._client, contextlib.suppress(OSError):
+            self._client.send(f"{protocol.encode_reply(reply)}\n".encode())
+
+    def fileno(self) -> int:
+        """Return its descriptor, which is negative once it has been answered."""
+        return self._client.fileno()
 
 
 class Server(EverySecond):
     """Reads one request from each client of the control socket, and hands it to `handle`."""
 
-    def __init__(
-        self, folder: str, poller: Poller, handle: Callable[[Request[Any], Respond], None]
-    ):
+    def __init__(self, folder: str, poller: Poller, handle: Callable[[Request[Any], Caller], None]):
         super().__init__(self._keep_accepting)
         self._folder = folder
         self._poller = poller
@@ -34,6 +50,10 @@ class Server(EverySecond):
         self._pending = PendingClients(poller, _MAX_CLIENTS)
         self._listener: Listener | None = None
         self._file: tuple[int, int] | None = None
+        self._callers: list[Caller] = []  # among them, all who have had no reply
+        self._is_held = False
+        if inherited := descriptor_store.take(_KEPT_AS):
+            self._accept_on(socket.socket(fileno=inherited))
 
     def listen(self) -> None:
         """Make the socket, unless it is in place. The caller must hold the folder's lock."""
@@ -50,10 +70,14 @@ class Server(EverySecond):
                 os.umask(mask)
             listener.listen(512)
             on_error.pop_all()
+        self._accept_on(listener)
+
+    def _accept_on(self, listener: socket.socket) -> None:
+        descriptor_store.keep(_KEPT_AS, listener.fileno())
         if self._listener:
             self._listener.close()
         self._listener = Listener(listener, self._poller, self._accepted)
-        self._listener.resume()
+        self._keep_accepting()
         self._file = identity(self._path)
 
     def close(self, deadline: float) -> None:
@@ -64,8 +88,21 @@ class Server(EverySecond):
     def _is_in_place(self) -> bool:
         return self._file is not None and identity(self._path) == self._file
 
-    def _keep_accepting(self) -> None:
+    def hold(self, is_held: bool) -> None:
+        self._is_held = is_held
         if self._listener:
+            self._listener.pause()
+        self._keep_accepting()
+
+    def is_answering(self) -> bool:
+        """Leave out the one who asked for the restart."""
+        return any(self._pending) or len(self._unanswered()) > 1
+
+    def _unanswered(self) -> list[Caller]:
+        return [caller for caller in self._callers if caller.fileno() >= 0]
+
+    def _keep_accepting(self) -> None:
+        if self._listener and not self._is_held:
             self._listener.resume()
 
     def _accepted(self, client: socket.socket) -> None:
@@ -79,14 +116,9 @@ class Server(EverySecond):
         received += data
         if data and b"\n" not in data and len(received) <= protocol.MAX_MESSAGE:
             return
-        respond = partial(_send, self._pending.remove(client))
+        respond = Caller(self._pending.remove(client))
+        self._callers = [*self._unanswered(), respond]
         try:
             self._handle(protocol.decode_request(bytes(received.partition(b"\n")[0])), respond)
         except PycronError as error:
             respond(Refusal.of(error))
-
-
-def _send(client: socket.socket, reply: NamedTuple) -> None:
-    # Replies fit the socket's buffer, so a client that does not read loses only its own.
-    with client, contextlib.suppress(OSError):
-        client.send(f"{protocol.encode_reply(reply)}\n".encode())

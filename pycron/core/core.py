@@ -33,7 +33,7 @@ _CLOCK_SLACK = 60
 
 
 class Node(NamedTuple):
-    """One scheduler process. Its token is never used again, not even after a restart."""
+    """One scheduler process. Its token lasts through `pycron restart`, and is never used again."""
 
     token: str
     name: str

@@ -9,7 +9,7 @@ from pycron.core.core import Core
 from pycron.model.job import Job
 from pycron.model.ledger import is_scheduled
 from pycron.model.left_out import why_left_out
-from pycron.model.options import CatchUp
+from pycron.model.options import CatchUp, Overlap
 from pycron.model.pause import why_skipped
 from pycron.model.reason import Reason, Why
 from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, Cause, RunState
@@ -38,6 +38,7 @@ DOWNTIME = Gap(Why.DOWN(), wildcard_grace=0, fixed_grace=0)
 STALL = Gap(Why.STALLED(), max_lag=5)
 UPGRADE = STALL._replace(reason=Why.UPGRADING())
 CALENDAR_EDIT = Gap(Why.MOVED_TO_THE_PAST(), wildcard_grace=0, fixed_grace=0, max_lag=5)
+RESTART = Gap(Why.RESTARTING(), max_lag=60)
 OUTAGE = Gap(Why.REDIS_AWAY(), wildcard_grace=1, fixed_grace=1, max_lag=1)
 
 
@@ -81,8 +82,18 @@ def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
         pass_over(core, job, first, first, SKIPPED, Why.INITIAL_DELAY())
     elif job.calendar and (interval := job.calendar.at(first)):
         _sleep_through(core, job, first, interval)
+    elif gap is RESTART and _has_slot_about_to_start(core, job):
+        # They would not have overlapped but for the restart, so they take turns.
+        admission.open_slot(core, job, first, Cause.CATCH_UP)
     else:
         admission.open_slot(core, job, first, Cause.SCHEDULE)
+
+
+def _has_slot_about_to_start(core: Core, job: Job) -> bool:
+    """Return whether this very decision has queued one of a job's slots, which may not overlap."""
+    opened = (run for run in core.index.runs_of(job.name) if run.id in core.state.changed_runs)
+    is_new = any(run.state is QUEUED and not core.state.is_stored(run.id) for run in opened)
+    return is_new and job.options.overlap is not Overlap.ALLOW
 
 
 def _claim_delayed(core: Core, job: Job, at: float) -> None:

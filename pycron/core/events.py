@@ -24,11 +24,20 @@ class Load(NamedTuple):
     floor: int | None = None
     unrecorded: Unrecorded | None = None
     after_upgrade: bool = False  # this node has been waiting for those of an older release to go
+    after_restart: bool = False  # the same scheduler goes on, after a moment's gap
     stopping_through: int = 0  # the last second that the last scheduler spent stopping
 
 
 class Boot(NamedTuple):
-    """This scheduler has started: the moment for `@reboot`."""
+    """This scheduler has started: the moment for `@reboot`, unless it has only been restarted."""
+
+    is_restart: bool = False
+
+
+class Hold(NamedTuple):
+    """Claim and start nothing for a moment, since a restart is near; or go on again."""
+
+    is_held: bool
 
 
 class Drain(NamedTuple):
@@ -80,10 +89,11 @@ class Ended(NamedTuple):
 
 
 class Survived(NamedTuple):
-    """A run of a dead scheduler still has its process, which this one now watches."""
+    """A run of the last scheduler still has its process, which this one now watches."""
 
     run: int
     pid: int
+    is_handed_over: bool = False  # by a restart, so its output and its exit status are not lost
 
 
 class Evict(NamedTuple):
@@ -124,4 +134,4 @@ class Admit(NamedTuple):
 
 Event = (
     Load | Boot | Drain | ClockStep | Outage | Spawned | Refused | Ended | Survived | Evict
-) | (Faults | Reclaim | RanBefore | Admit | Order[Any])
+) | (Hold | Faults | Reclaim | RanBefore | Admit | Order[Any])

@@ -50,7 +50,8 @@ def _can_run_later(core: Core, run: Run) -> bool:
 
 def adopt_survivor(core: Core, event: Survived) -> None:
     """It stays open, to count for overlap and locks; its reason makes it read as interrupted."""
-    if run := core.state.runs.get(event.run):
+    run = core.state.runs.get(event.run)
+    if run and not event.is_handed_over:
         reason = Why.SURVIVING(pid=event.pid, marker=run.marker)
         core.state.put_run(run._replace(owner=core.node.token, pid=event.pid, reason=reason))
 

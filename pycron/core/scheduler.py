@@ -57,7 +57,7 @@ class Scheduler:
         self._lookahead = Lookahead(self.core, lead)
         self._gap = due.STALL
         self._replays_due = NEVER
-        self._draining = self._is_aside = False
+        self._draining = self._is_aside = self._is_held = False
         self.claimed_through: float | None = None
 
     def see(self, view: View) -> None:
@@ -91,13 +91,17 @@ class Scheduler:
 
     def deadline(self) -> float:
         """The wall time at which `handle` has work even if nothing happens."""
-        if self._draining or self._is_aside:
+        if not self._is_working:
             return NEVER
         return self._lookahead.deadline(self._next_slot(), self._next_other_work())
 
     def waits_for_a_slot(self) -> bool:
         """Whether that is what its deadline is for."""
         return self.deadline() < NEVER and self._next_slot() <= self._next_other_work()
+
+    @property
+    def _is_working(self) -> bool:
+        return not (self._draining or self._is_aside or self._is_held)
 
     def _next_slot(self) -> float:
         return self.core.index.due.earliest() if self.core.view.claims else NEVER
@@ -112,8 +116,7 @@ class Scheduler:
 
     def _settle(self) -> None:
         core = self.core
-        is_working = not (self._draining or self._is_aside)
-        if is_working:
+        if self._is_working:
             following.follow(core)
             if min(self._next_slot(), self._next_wait_ends()) <= core.now:
                 self._fire_timers()
@@ -123,7 +126,7 @@ class Scheduler:
             self._dispatcher.start_ready()
             self._intake.ask_if_low()
         dispatch.explain_waits(core)
-        if is_working:
+        if self._is_working:
             self._faults.review()
             if core.view.claims:
                 watching.review(core)
@@ -159,7 +162,11 @@ class Scheduler:
             case events.Boot():
                 # Not sooner: the cluster may have taken tasks that a crash left in this queue.
                 core.actions.append(Admitted(shared=False))
-                due.boot(core)
+                if not event.is_restart:
+                    due.boot(core)
+            case events.Hold():
+                self._is_held = event.is_held
+                self._gap = due.RESTART
             case events.Drain():
                 self._draining = True
                 core.actions.append(Drained())
@@ -205,6 +212,8 @@ class Scheduler:
         core.stopping_through = event.stopping_through
         if event.after_upgrade:
             self._gap = due.UPGRADE
+        if event.after_restart:
+            self._gap = due.RESTART
         if event.unrecorded:
             unrecorded.write_off(core, event.unrecorded)
         if core.view.claims:

@@ -23,6 +23,9 @@ class Timeouts:
     def end(self, run: int) -> None:
         self._live.pop(run, None)
 
+    def deadline_of(self, run: int) -> float | None:
+        return self._live[run][0] if run in self._live else None
+
     def deadline(self) -> float:
         return self._timetable.earliest()
 

@@ -1,7 +1,6 @@
-"""The scheduler process. `launch.become_scheduler` starts it."""
+"""The scheduler process. `launch.become_scheduler` starts it, and so does a restart."""
 
 import gc
-import json
 import os
 import sys
 
@@ -11,32 +10,38 @@ from pycron.daemon.assembly import Assembly
 from pycron.daemon.loop import Loop
 from pycron.daemon.pidfile import PidFile
 from pycron.daemon.reload import Reloader
+from pycron.daemon.replacing import read_given
+from pycron.daemon.succession import last_good_texts, receive
 from pycron.errors import PycronError, format_error
 from pycron.journal.ownership import Ownership
 from pycron.journal.schema import check_sqlite
 from pycron.log import strays
 from pycron.log.log import Log
+from pycron.model.handover import Handover
 from pycron.model.settings import Settings
 from pycron.runtime import early_signals
 
 
-def _start(settings: Settings) -> Loop | None:
+def _start(settings: Settings, handover: Handover | None) -> Loop | None:
     """Load the jobs and build the scheduler. Return None if its files have to be mended first."""
     gc.disable()  # loading makes many objects and no garbage
     check_sqlite()
     reloader = Reloader(settings)
-    first = reloader.first_load()
-    if _prevents_start(first.loaded, settings, reloader.loader.dialect.survives_bad_lines):
-        _refuse("\n".join(str(problem) for problem in first.loaded.problems))
-        return None
-    announce = detach.fork_away() if settings.detach else None
+    if handover:
+        first = reloader.load_after_restart(last_good_texts(handover))
+    else:
+        first = reloader.first_load()
+        if _prevents_start(first.loaded, settings, reloader.loader.dialect.survives_bad_lines):
+            _refuse("\n".join(str(problem) for problem in first.loaded.problems))
+            return None
+    announce = detach.fork_away() if settings.detach and not handover else None
     settings, ownership = _own_state(settings)
     if ownership and settings.title:
         ownership.announce()
     pid_file = PidFile(settings)
     log = _log_style(settings)(settings, reloader.loader.zone, *detach.open_log_files(settings))
-    assembly = Assembly(settings, log, reloader, ownership, pid_file)
-    assembly.begin(first)
+    assembly = Assembly(settings, log, reloader, ownership, pid_file, handover)
+    assembly.begin(first, handover)
     log.flush()
     if announce is not None:
         detach.release_caller(announce)
@@ -74,7 +79,7 @@ def _own_state(settings: Settings) -> tuple[Settings, Ownership | None]:
         return settings._replace(state_dir=None, state_warning=warning), None
 
 
-def _serve(settings: Settings) -> int:
+def _serve(settings: Settings, handover: Handover | None) -> int:
     """Run the scheduler until it is stopped. Return an exit status only if it cannot start."""
     if settings.directory:
         os.environ["PWD"] = settings.directory
@@ -86,7 +91,7 @@ def _serve(settings: Settings) -> int:
     title.show(settings.program, settings.title)
     try:
         strays.capture(settings)
-        loop = _start(settings)
+        loop = _start(settings, handover)
     except PycronError as error:
         _refuse(format_error(error))
         return error.exit_code
@@ -100,6 +105,5 @@ def _serve(settings: Settings) -> int:
 
 
 if __name__ == "__main__":
-    with open(int(sys.argv[1])) as handed_over:
-        given = Settings(*json.load(handed_over))
-    sys.exit(_serve(given))
+    given, handed_over = read_given(int(sys.argv[1]))
+    sys.exit(_serve(given, receive(handed_over) if handed_over else None))

@@ -17,7 +17,9 @@ from pycron.daemon.presence import Presence
 from pycron.daemon.reload import FileWatch, LoadResult, Reloader
 from pycron.daemon.remarks import Remarks
 from pycron.daemon.requests import Requests
+from pycron.daemon.restart import Restarter
 from pycron.daemon.stopping import Stopping
+from pycron.daemon.succession import Succession
 from pycron.daemon.tasks import TaskFeed
 from pycron.diagnostics.checkups import Checkups
 from pycron.diagnostics.faults import SWAP_SECONDS, Failures, FaultReport
@@ -30,6 +32,7 @@ from pycron.journal.ownership import Ownership
 from pycron.journal.writer import START_TIMEOUT
 from pycron.log.log import Log
 from pycron.model.concern import Fault
+from pycron.model.handover import Handover
 from pycron.model.requests import Reloaded
 from pycron.model.settings import Settings
 from pycron.notify.messages import heartbeat_job
@@ -58,10 +61,33 @@ class Assembly:
         reloader: Reloader,
         ownership: Ownership | None,
         pid_file: PidFile,
+        handover: Handover | None,
     ) -> None:
         self._settings = settings
         self._loader = reloader.loader
-        self._engine = engine = Engine(settings, log, self._loader.defaults, ownership)
+        token = handover and handover.token
+        self._engine = engine = Engine(settings, log, self._loader.defaults, ownership, token)
+        self._succession = Succession(
+            settings,
+            token=engine.node.token,
+            reloader=reloader,
+            jobs=engine.jobs,
+            supervisor=engine.supervisor,
+            runner=engine.runner,
+            notifier=engine.notifier,
+        )
+        self._restarter = Restarter(
+            settings,
+            parts=lambda: self.loop.parts,
+            succession=self._succession,
+            decisions=engine.decisions,
+            output=engine.output,
+            outbox=engine.outbox,
+            helpers=engine.helpers,
+            recorder=engine.recorder,
+            signals=engine.signals,
+            log=log,
+        )
         self._loading = Loading(self._loader, engine.jobs, engine.recorder, log)
         self._watch = FileWatch(reloader, engine.poller, self._take_reload)
         self._presence = Presence(settings, engine.node, self._loader, engine.recorder, pid_file)
@@ -95,6 +121,7 @@ class Assembly:
             self._faults,
             *self._heartbeat(),
             MemoryTrimmer(),
+            self._restarter,
             *self._state_directory(ownership),
         ]
         self.loop = engine.loop(parts, self._failures.report)
@@ -102,17 +129,24 @@ class Assembly:
         engine.signals.on(signals.STOP, self._stopping.on_signal)
         engine.journal.on_fresh_start = partial(engine.poller.post, self._restate)
 
-    def begin(self, first: LoadResult) -> None:
+    def begin(self, first: LoadResult, handover: Handover | None) -> None:
         """Load the jobs, take over what the last scheduler left, and make the first decision."""
         engine = self._engine
         recovered = engine.recorder.take_recovered()
         is_clustered = bool(self._settings.redis)
-        self._presence.note_start(recovered.scheduler)
-        self._loading.take_first(first, recovered, is_clustered=is_clustered)
+        is_restart = handover is not None
+        if handover:
+            self._presence.note_restart(recovered.scheduler, handover)
+        else:
+            self._presence.note_start(recovered.scheduler)
+        self._loading.take_first(first, recovered, is_clustered=is_clustered, is_restart=is_restart)
         self._presence.describe(self._loading.errors)
+        if handover:
+            engine.poller.post(self._succession.take_over(handover))
         leftovers = Leftovers(recovered, engine.jobs, engine.decisions, is_clustered=is_clustered)
         leftovers.take_over(engine.node, engine.runner, engine.journal)
-        engine.decisions.send(Boot())
+        engine.supervisor.reap()  # a run that has just ended must not cost a slot its turn
+        engine.decisions.send(Boot(is_restart))
         engine.alerts.resume(recovered.outbox, engine.jobs.named)
         self._programs.begin(recovered.programs, read_clocks())
         self._faults.report()
@@ -212,6 +246,7 @@ class Assembly:
             check_queue=self._feed.poke,
             check_jobs=self._checkups.answer,
             reload=self._reload_on_request,
+            restart=self._restarter.on_request,
             stop=self._stopping.on_request,
         )
         server = Server(ownership.folder, engine.poller, requests.serve)

@@ -35,6 +35,11 @@ class Backend(Protocol):
     def restate(self) -> None:
         """Make the next decision carry the whole state, for a journal that starts afresh."""
 
+    def freeze(self, timeout: float) -> bool:
+        """Decide all that has been sent, and then no more. Return whether that was done in time."""
+
+    def thaw(self) -> None: ...
+
     def close(self, deadline: float) -> list[Decision]:
         """The last decisions, waiting no longer than this monotonic time."""
 
@@ -72,6 +77,12 @@ class LocalBackend:
 
     def restate(self) -> None:
         self._restating = True
+
+    def freeze(self, timeout: float) -> bool:
+        return True
+
+    def thaw(self) -> None:
+        pass
 
     def close(self, deadline: float) -> list[Decision]:
         return []

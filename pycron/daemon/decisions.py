@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Action, Confirmed, Decision, Drained
 from pycron.core.endings import judge
-from pycron.core.events import Drain, Ended, Event
+from pycron.core.events import Drain, Ended, Event, Hold
 from pycron.daemon.backend import Backend
 from pycron.journal.endings import HeldEnding
 from pycron.journal.writer import Writer
@@ -36,6 +36,7 @@ class Decisions(Part):
         self._suspects: deque[Event] = deque()
         self._actions: deque[Action] = deque()
         self._drain_by: float | None = None
+        self._is_held = False
         self.on(Drained, self._drained)
         self.on(Confirmed, self._forget_endings)
 
@@ -93,6 +94,15 @@ class Decisions(Part):
     def is_busy(self, now: Now) -> bool:
         is_draining = now.monotonic < (self._drain_by or 0) and not self.backend.fault
         return is_draining or bool(self._events)
+
+    def hold(self, is_held: bool) -> None:
+        if is_held != self._is_held:
+            self._is_held = is_held
+            self.send(Hold(is_held))
+
+    def is_settled(self) -> bool:
+        waiting = self._events, self._unhurried, self._suspects, self._actions, self._gate.held
+        return not any(waiting)
 
     def close(self, deadline: float) -> None:
         spared = (deadline - time.monotonic()) * _JOURNALS_SHARE

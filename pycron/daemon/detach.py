@@ -9,6 +9,7 @@ from pycron.config.discover import absolute
 from pycron.errors import PycronError
 from pycron.log.logfile import LogFile, open_log
 from pycron.model.settings import Settings
+from pycron.runtime import descriptor_store
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -38,7 +39,7 @@ def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
     if path in (None, "/dev/stdout"):
         return LogFile(1), None
     try:
-        descriptor = 2 if path == "/dev/stderr" else _open_without_waiting(str(path))
+        descriptor = 2 if path == "/dev/stderr" else _kept_log(str(path))
     except OSError as error:
         raise PycronError(f"cannot open the log {path}: {error.strerror}") from None
     followed = None if descriptor == 2 else absolute(str(path))
@@ -46,6 +47,10 @@ def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
         return LogFile(1), LogFile(descriptor, followed)
     os.dup2(descriptor, 1)
     return LogFile(1, followed, rotates=is_ours), None
+
+
+def _kept_log(path: str) -> int:
+    return descriptor_store.keep("log", descriptor_store.take("log") or _open_without_waiting(path))
 
 
 def _open_without_waiting(path: str) -> int:

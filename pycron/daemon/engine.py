@@ -55,6 +55,7 @@ class Engine:
         log: Log,
         task_defaults: Options,
         ownership: Ownership | None = None,
+        token: str | None = None,
     ) -> None:
         self.log = log
         self.poller = Poller()
@@ -63,10 +64,10 @@ class Engine:
         self.recorder = Recorder(settings, self.poller, log, ownership)
         self.journal = self.recorder.journal
 
-        self._supervisor = Supervisor(self.poller, log.is_congested)
-        self._supervisor.on_orphan = log.reaped
-        self.signals.on([signal.SIGCHLD], lambda _: self._supervisor.reap())
-        self.helpers = Helpers(self._supervisor)
+        self.supervisor = Supervisor(self.poller, log.is_congested)
+        self.supervisor.on_orphan = log.reaped
+        self.signals.on([signal.SIGCHLD], lambda _: self.supervisor.reap())
+        self.helpers = Helpers(self.supervisor)
         self.directory = WorkingDirectory(settings.directory, self.recorder.note)
         self.environments = Environments(
             settings.keep_env,
@@ -75,14 +76,14 @@ class Engine:
             credentials=[*secrets_in(settings.redis or ""), (settings.sentry or {}).get("dsn")],
         )
 
-        self.node = _this_node(settings, self._supervisor.capacity)
+        self.node = _this_node(settings, self.supervisor.capacity, token)
         lead = _CLUSTER_LEAD if settings.redis else _LEAD
         self.scheduler = Scheduler(self.node, task_defaults, lead=lead)
         self.decisions = Decisions(
             self._backend(settings), self.journal, self.recorder.gate, self.recorder.progress
         )
 
-        self.outbox = Outbox(self.helpers, self._supervisor.capacity, self.recorder.warn)
+        self.outbox = Outbox(self.helpers, self.supervisor.capacity, self.recorder.warn)
         self.notifier = Notifier(self.outbox, self.environments, settings)
         self.alerts = Alerts(
             self.outbox,
@@ -103,17 +104,17 @@ class Engine:
             node=self.node,
             task_defaults=task_defaults,
         )
-        self._output = Output(log, self.decisions.save_output)
+        self.output = Output(log, self.decisions.save_output)
         self._file_calls = BackgroundCalls(self.poller)
         self._inspector = Inspector(self._file_calls, self.helpers, self.environments)
         namesakes = Namesakes(self.jobs.current, self.environments, self.directory.path_of)
         self.runner = Runner(
             decisions=self.decisions,
-            supervisor=self._supervisor,
+            supervisor=self.supervisor,
             environments=self.environments,
             directory=self.directory,
             signals=self.signals,
-            output=self._output,
+            output=self.output,
             collector=Collector(self._inspector, namesakes),
             notifier=self.notifier,
             changes=self._changes,
@@ -127,13 +128,13 @@ class Engine:
         parts = [
             self.directory,
             self.signals,
-            self._supervisor,
+            self.supervisor,
             self.helpers,
             self._file_calls,
             self._inspector,
             self.decisions,
             self.runner,
-            self._output,
+            self.output,
             self._changes,
             self.alerts,
             self.outbox,
@@ -164,9 +165,9 @@ class Engine:
         return RedisBackend(self.scheduler, recovered, settings, self.poller.post)
 
 
-def _this_node(settings: Settings, capacity: int) -> Node:
+def _this_node(settings: Settings, capacity: int, token: str | None) -> Node:
     return Node(
-        token=os.urandom(8).hex(),
+        token=token or os.urandom(8).hex(),
         name=settings.node or os.uname().nodename,
         max_parallel=min(settings.max_parallel or capacity, capacity),
         max_tasks=settings.max_tasks or usable_cpus(),

@@ -1,5 +1,6 @@
 """The jobs that a scheduler has loaded."""
 
+import json
 from collections.abc import Iterable, Mapping
 
 from pycron.core.core import Node
@@ -7,8 +8,9 @@ from pycron.core.events import Load
 from pycron.daemon.decisions import Decisions
 from pycron.environment import Environments
 from pycron.journal.writer import Writer
+from pycron.model.handover import SavedJob
 from pycron.model.job import Job
-from pycron.model.options import Options
+from pycron.model.options import Options, restore_options, write_options
 from pycron.model.task import task_job
 from pycron.notify.alerts import Alerts
 
@@ -43,6 +45,16 @@ class JobTable:
         spec = task if self._node.accepts_tasks else None  # or it would run the task's hook
         return self._jobs.get(name) or task_job(name, spec, self._task_defaults)
 
+    def restore(self, saved: SavedJob) -> Job:
+        """Return a job as the scheduler before a restart had it."""
+        return self.named(saved.name, None)._replace(
+            trigger=saved.trigger,
+            command=saved.command,
+            options=restore_options(saved.options),
+            origin=saved.origin,
+            variables=saved.variables,
+        )
+
     def load(self, load: Load, others: Iterable[Job]) -> None:
         """Replace the jobs. The `others` do not run here, but their secrets are kept from all."""
         self._jobs = load.jobs
@@ -50,3 +62,8 @@ class JobTable:
         self._alerts.load(load.jobs)
         self._environments.reset([*load.jobs.values(), *others])
         self._decisions.send(load)
+
+
+def save_job(job: Job) -> SavedJob:
+    options = json.dumps(write_options(job.options))
+    return SavedJob(job.name, job.trigger, job.command, options, job.origin, dict(job.variables))

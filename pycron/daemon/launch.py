@@ -1,22 +1,20 @@
 """Replacing the CLI with the scheduler: the same pid, without the CLI's imports or its flags."""
 
 import contextlib
-import json
 import os
 import sys
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
 from pycron.clock import wait_until
-from pycron.daemon import title
+from pycron.daemon.replacing import exec_scheduler
 from pycron.endpoints.port import listen_on
 from pycron.errors import PycronError, UsageError, require_extra
 from pycron.journal import location
 from pycron.model.settings import Settings, check_cluster
 from pycron.process.host import given_directory, given_variables
-from pycron.process.interpreter import own_python
+from pycron.process.interpreter import own_command, own_python
 from pycron.runtime import early_signals
 
 _LONGEST_ANNOUNCED = 90  # bytes of a folder that fit in a socket's name, after the pid
@@ -25,7 +23,8 @@ _PORT_TIMEOUT = 2.0  # a killed scheduler's dashboard takes a moment to let go
 
 def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None]) -> NoReturn:
     """Check the settings, choose the state directory, and `exec` the scheduler."""
-    _check(settings)
+    check_settings(settings)
+    _check_ports([address for address in (settings.metrics, settings.web) if address])
     variables = given_variables()
     directory = given_directory()
     if directory:
@@ -35,19 +34,17 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
         raise PycronError("the dashboard and the metrics need a journal", "pass --state-dir")
     settings = settings._replace(state_dir=folder, state_warning=warning, directory=directory)
     settings = settings._replace(title=settings.title or _default_title(settings))
+    settings = settings._replace(command=own_command(directory))
     once_checked(settings)
     # A scheduler that waits for its crontab on standard input must stay stoppable.
     if "-" not in settings.paths:
         early_signals.hold_stops()
     sys.stdout.flush()
-    # The zeros make room for the title, which is written over these words.
-    descriptor = str(_hand_over(settings)).zfill(len(title.encode(settings.title)))
-    argv = [*own_python(location.SCHEDULER_MODULE), descriptor, folder or "-"]
-    os.execve(argv[0], argv, variables)
+    exec_scheduler(own_python(location.SCHEDULER_MODULE), settings, variables)
 
 
-def _check(settings: Settings) -> None:
-    """Refuse settings that contradict each other, lack an extra, or name a port that is taken."""
+def check_settings(settings: Settings) -> None:
+    """Refuse settings that contradict each other, or lack an extra."""
     if settings.redis:
         check_cluster(settings.cluster)
         if settings.shard:
@@ -59,7 +56,6 @@ def _check(settings: Settings) -> None:
         require_extra("notify", "Sentry", "sentry_sdk")
     if settings.web:
         require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
-    _check_ports([address for address in (settings.metrics, settings.web) if address])
 
 
 def _default_title(settings: Settings) -> list[str]:
@@ -87,20 +83,3 @@ def _are_free(*addresses: str) -> bool:
             held.enter_context(listen_on(address))
         return True
     return False
-
-
-def _hand_over(settings: Settings) -> int:
-    """Write the settings to a file with no name, and return its descriptor.
-
-    They hold secrets, and jobs can read the scheduler's command line and /proc/1/environ.
-    """
-    try:
-        descriptor = os.memfd_create("settings")
-    except (AttributeError, OSError):
-        with tempfile.TemporaryFile() as nameless:
-            descriptor = os.dup(nameless.fileno())
-    with open(descriptor, "w", closefd=False) as file:
-        json.dump(settings, file)
-        file.seek(0)
-    os.set_inheritable(descriptor, True)
-    return descriptor

@@ -1,5 +1,6 @@
 """The runs that the last scheduler left: watched if their processes live on, and else ended."""
 
+import time
 from collections.abc import Iterator
 
 from pycron.core import events
@@ -12,7 +13,7 @@ from pycron.journal.writer import Writer
 from pycron.model.job import Job
 from pycron.model.options import Options
 from pycron.model.reason import Why
-from pycron.model.run import RUNNING, Run
+from pycron.model.run import INTERRUPTED, RUNNING, Run
 
 
 class Leftovers:
@@ -33,10 +34,21 @@ class Leftovers:
         owners = self._former_owners(node)
         # First, or the eviction would take these runs for interrupted, and retry them.
         ended = self._report_endings(journal)
-        runner.adopt_survivors(self._running(owners, ended), seen_at)
+        running = self._running(owners, ended)
+        others = [(run, job) for run, job in running if not runner.is_watching(run.id)]
+        runner.adopt_survivors(others, seen_at)
+        # A restart keeps the token, and hands over every run but those that had been adopted.
+        for run, job in others:
+            if run.owner == node.token and not runner.is_watching(run.id):
+                self._report_gone(run, job)
         reason = Why.STOPPED() if recovered.scheduler.stopped_at else Why.DIED()
-        for owner in sorted(owners):
+        for owner in sorted(owners - {node.token}):
             self._decisions.send(events.Evict(owner, reason, seen_at))
+
+    def _report_gone(self, run: Run, job: Job) -> None:
+        [slot] = [slot for slot in self._recovered.records.slots if slot.id == run.slot]
+        ended = events.Ended(run.id, job, time.time(), verdict=INTERRUPTED, reason=Why.SURVIVED())
+        self._decisions.send(events.Reclaim(run, slot, ended=ended))
 
     def _former_owners(self, node: Node) -> set[str]:
         """Return the tokens of the earlier schedulers here that have open runs."""

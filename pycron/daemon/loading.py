@@ -48,7 +48,9 @@ class Loading:
         self.errors: list[str] = []
         self.faults: dict[str, Fault] = {}
 
-    def take_first(self, result: LoadResult, recovered: Recovered, *, is_clustered: bool) -> None:
+    def take_first(
+        self, result: LoadResult, recovered: Recovered, *, is_clustered: bool, is_restart: bool
+    ) -> None:
         """Take the load that a scheduler starts with, and compare it with the last scheduler's."""
         self._had_jobs = _was_emptied(recovered)
         self._report_problems(result)
@@ -57,7 +59,8 @@ class Loading:
         unrecorded = None if is_clustered else recovered.unrecorded
         load = Load(
             jobs,
-            after_downtime=True,
+            after_downtime=not is_restart,
+            after_restart=is_restart,
             unrecorded=unrecorded,
             stopping_through=recovered.stopping_through,
         )

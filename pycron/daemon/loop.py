@@ -21,27 +21,29 @@ class Loop:
     def __init__(
         self, poller: Poller, parts: Sequence[Part], on_failure: Callable[[Exception], None]
     ) -> None:
-        self._poller, self._parts, self._on_failure = poller, parts, on_failure
+        self.parts = parts
+        self._poller = poller
+        self._on_failure = on_failure
         self._stopping_since = NEVER
 
     def run(self) -> None:
         while self._stopping_since == NEVER:
             self._turn(longest_wait=1.0)
-        while any(part.is_busy(read_clocks()) for part in self._parts):
+        while any(part.is_busy(read_clocks()) for part in self.parts):
             self._turn(longest_wait=0.05)
         self._close()
 
     def stop(self) -> None:
         now = read_clocks()
         self._stopping_since = min(self._stopping_since, now.monotonic)
-        for part in self._parts:
+        for part in self.parts:
             part.stop(now)
 
     def _close(self) -> None:
         now = time.monotonic()
         deadline = min(self._stopping_since + _LATEST_CLOSE, now + _LONGEST_CLOSE)
         deadline = max(deadline, now + _SHORTEST_CLOSE)
-        for part in self._parts:
+        for part in self.parts:
             while part.is_sending() and time.monotonic() < deadline:
                 self._turn(longest_wait=0.05)
             try:
@@ -55,7 +57,7 @@ class Loop:
         except Exception as error:
             self._failed(error)
         now = read_clocks()
-        for part in self._parts:
+        for part in self.parts:
             try:
                 if part.deadline(now) <= now.monotonic:
                     part.work(now)
@@ -65,7 +67,7 @@ class Loop:
 
     def _wait(self, now: Now, longest: float) -> None:
         rough, exact = now.monotonic + longest, NEVER
-        for part in self._parts:
+        for part in self.parts:
             try:
                 deadline = part.deadline(now)
             except Exception:

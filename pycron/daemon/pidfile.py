@@ -8,6 +8,7 @@ from pycron.journal.location import identity, is_locked
 from pycron.journal.ownership import take_lock
 from pycron.model.settings import Settings
 from pycron.root import rooted
+from pycron.runtime import descriptor_store
 
 DAEMONS = ("cron", "crond")
 
@@ -33,7 +34,9 @@ class PidFile:
         if settings.program not in DAEMONS:
             return
         with contextlib.suppress(OSError):
-            self._descriptor = _take()
+            self._descriptor = descriptor_store.take("pid file") or _take()
+        if self._descriptor is not None:
+            descriptor_store.keep("pid file", self._descriptor)
         # With another state directory, or as another user, a second would run the same jobs again.
         may_share = settings.spool or settings.redis or settings.shard
         if self._descriptor is None and not may_share and (pid := holder(path())):

@@ -7,6 +7,7 @@ from pycron import __version__
 from pycron.config.load import Loader
 from pycron.core.core import Node
 from pycron.daemon.pidfile import PidFile
+from pycron.model.handover import Handover
 from pycron.model.history import Topic
 from pycron.model.scheduler import SchedulerInfo, StopInfo
 from pycron.model.settings import Settings
@@ -44,6 +45,13 @@ class Presence(Part):
         note("info", f"started: {details}", Topic.STARTED)
         if self._settings.state_warning:
             note("warning", self._settings.state_warning)
+
+    def note_restart(self, previous: SchedulerInfo, handover: Handover) -> None:
+        self._started_at = previous.started_at or self._started_at
+        versions = f"pycron {__version__} replaces {handover.version}"
+        self._recorder.note(
+            "info", f"restarted by {handover.asked_by}: {versions}", Topic.RESTARTED
+        )
 
     def describe(self, load_errors: list[str]) -> None:
         """Store the description again, after a load."""

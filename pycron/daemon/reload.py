@@ -3,11 +3,12 @@
 import contextlib
 import errno
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from pycron.clock import scaled
+from pycron.config.builder import Source
 from pycron.config.discover import Found
 from pycron.config.load import Loaded, Loader, share_of, unexpected
 from pycron.config.problems import Problem
@@ -52,6 +53,19 @@ class Reloader:
             loaded = self.loader.load(int(time.time()))
         self._errors = loaded.errors
         return LoadResult(self._share(loaded.jobs), loaded)
+
+    def load_after_restart(self, last_good: Mapping[Source, str]) -> LoadResult:
+        """Load as a reload does, since it is too late to refuse a file that has just broken."""
+        self.loader.files.remember(last_good)
+        with contextlib.closing(self._urls):
+            jobs, loaded = self.loader.reload(int(time.time()))
+        self._errors = loaded.errors
+        return LoadResult(self._share(loaded.jobs if jobs is None else jobs), loaded)
+
+    def tolerated_errors(self) -> list[str]:
+        """Return the places of the bad lines that are being passed over."""
+        is_tolerant = self.loader.dialect.survives_bad_lines
+        return [error.place for error in self._errors if is_tolerant and error.line]
 
     def reload(self, *, is_asked: bool) -> LoadResult | None:
         """Load the files again. Unless somebody asked for that, return None if nothing is new."""

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pycron.control.server import Respond
+from pycron.control.server import Caller, Respond
 from pycron.core.actions import Reply
 from pycron.core.state import State
 from pycron.daemon.decisions import Decisions
@@ -24,6 +24,7 @@ from pycron.model.requests import (
     Reload,
     Reloaded,
     Request,
+    Restart,
     Shutdown,
 )
 
@@ -49,6 +50,7 @@ class Requests:
         check_queue: Callable[[], None],
         check_jobs: Callable[[Checkup, Callable[[Findings], None]], None],
         reload: Callable[[Callable[[Reloaded], None]], None],
+        restart: Callable[[Restart, Caller], None],
         stop: Callable[[Shutdown], None],
     ) -> None:
         self._decisions = decisions
@@ -61,12 +63,13 @@ class Requests:
         self._check_queue = check_queue
         self._check_jobs = check_jobs
         self._reload = reload
+        self._restart = restart
         self._stop = stop
         self._unanswered: dict[int, Respond] = {}  # by ticket
         self._tickets = itertools.count(1)
         decisions.on(Reply, self._pass_on)
 
-    def serve(self, request: Request[Any], respond: Respond) -> None:
+    def serve(self, request: Request[Any], respond: Caller) -> None:
         self._log.say("debug", f"control request: {request.command}")
         match request:
             case Order():
@@ -84,6 +87,8 @@ class Requests:
                 self._check_jobs(request, respond)
             case Reload():
                 self._reload(respond)
+            case Restart():
+                self._restart(request, respond)
             case Shutdown():
                 respond(Done())
                 self._stop(request)

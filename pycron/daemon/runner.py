@@ -16,14 +16,16 @@ from pycron.core.lookahead import time_to_wait
 from pycron.core.timeouts import Timeouts
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.directory import WorkingDirectory
+from pycron.daemon.job_table import save_job
 from pycron.diagnostics.changes import Changes
 from pycron.environment import Environments, Prepared, slot_variables
 from pycron.errors import PycronError
 from pycron.log.log import Log
 from pycron.model.evidence import NO_EVIDENCE, Evidence
+from pycron.model.handover import SavedRun
 from pycron.model.job import Job
 from pycron.model.options import OnCutOff
-from pycron.model.process import Exit, Process
+from pycron.model.process import Exit, Process, SavedChild
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, INTERRUPTED, SUCCEEDED, Run
 from pycron.notify.notifier import Notifier
@@ -77,7 +79,8 @@ class Runner(Part):
         self._unstarted: deque[Start] = deque()
         self._being_marked: dict[int, Start] = {}  # it starts once its files have been looked at
         self._marked: dict[int, _Launch] = {}  # of the unstarted runs whose files have been
-        self._live: dict[int, tuple[Child, Job]] = {}
+        self._live: dict[int, tuple[Child, RunOutput]] = {}
+        self._lingering: list[tuple[Child, RunOutput]] = []  # over, with a pipe still open
         self._being_inspected: set[int] = set()
         self._stops: dict[int, Stop] = {}
         self._unreported: dict[int, RunOutput] = {}
@@ -95,6 +98,7 @@ class Runner(Part):
         return sum(map(len, stages))
 
     def adopt_survivors(self, runs: Iterable[tuple[Run, Job]], seen_at: float) -> None:
+        """Watch those of a dead scheduler's runs whose processes live on."""
         census = None
         for run, job in runs:
             census = census or Census()
@@ -111,10 +115,63 @@ class Runner(Part):
                 on_exit = partial(self._survivor_ended, output)
                 is_running = partial(is_alive, found)
                 child = self._supervisor.adopt(found.pid, run.marker, is_running, on_exit)
-                self._watch(run, child, job)
+                self._watch(child, output)
                 self._send(Survived(run.id, found.pid))
                 age = max(0, time.time() - (run.started_at or 0))
                 self._timeouts.start(run.id, job.options.timeout, time.monotonic() - age)
+
+    def is_watching(self, run: int) -> bool:
+        return run in self._live
+
+    def save(self) -> list[SavedRun]:
+        """Describe each run that has a process or a pipe, for a restart."""
+        lingering = [(child, output) for child, output in self._lingering if child.pipes]
+        runs = [*self._live.values(), *lingering]
+        return [self._save(child, output) for child, output in runs if not child.is_adopted]
+
+    def _save(self, child: Child, output: RunOutput) -> SavedRun:
+        run = output.run
+        values, stop = self._values.get(run.id), self._stops.get(run.id)
+        return SavedRun(
+            run=run,
+            job=save_job(output.job),
+            output=output.save(),
+            files=self._collector.save(output),
+            values=values.save() if values else None,
+            timeout_at=self._timeouts.deadline_of(run.id),
+            verdict=stop and stop.verdict,
+            reason=stop and stop.reason,
+        )
+
+    def resume(self, saved: SavedRun, job: Job, saved_child: SavedChild) -> None:
+        """Carry on with a run that this process started before a restart."""
+        run = saved.run
+        output = RunOutput(run, job, wants_mail=saved.output.for_mail is not None)
+        output.restore(saved.output)
+        output.is_over = saved_child.is_over
+        self._output.resume(output)
+        on_output, on_exit = partial(self._output.write, output), partial(self._ended, output)
+        child = self._supervisor.resume(saved_child, on_output, on_exit)
+        if child.is_over:
+            self._lingering.append((child, output))
+            return
+        self._watch(child, output)
+        self._send(Survived(run.id, child.pid, is_handed_over=True))
+        if saved.files:
+            self._collector.restore(output, saved.files)
+        if saved.values:
+            self._values[run.id] = ValuesFile(*saved.values)
+        if saved.verdict and saved.reason:
+            self._stops[run.id] = Stop(run.id, saved.verdict, saved.reason)
+        if saved.timeout_at and job.options.timeout:
+            self._timeouts.start(
+                run.id, job.options.timeout, saved.timeout_at - job.options.timeout
+            )
+        with contextlib.suppress(OSError, PycronError, ValueError):  # such as a lost env-file
+            self._changes.resumed(run, job, self._environments.for_run(run, job, {}))
+
+    def is_settled(self) -> bool:
+        return self.live_count == len(self._live) and not self._new_pids
 
     def deadline(self, now: Now) -> float:
         if self._unstarted:
@@ -158,10 +215,11 @@ class Runner(Part):
             directory = self._directory.path_of(prepared.process)
             self._collector.started(output, prepared.process, directory, NO_PLAN)
 
-    def _watch(self, run: Run, child: Child, job: Job) -> None:
-        self._live[run.id] = child, job
-        if job.options.on_cut_off is OnCutOff.STOP:
-            self._lease.start(run.id, job.options.kill_after)
+    def _watch(self, child: Child, output: RunOutput) -> None:
+        run, options = output.run.id, output.job.options
+        self._live[run] = child, output
+        if options.on_cut_off is OnCutOff.STOP:
+            self._lease.start(run, options.kill_after)
 
     def _end_before_lease_passes(self, now: Now) -> None:
         ending, killing = self._lease.due(now.monotonic, self._backend.lease_end)
@@ -222,7 +280,7 @@ class Runner(Part):
                 file.close()
             self._not_started(output, error)
             return None
-        self._watch(run, child, job)
+        self._watch(child, output)
         self._collector.started(output, process, directory, plan)
         self._changes.launched(run, job, prepared)
         self._new_pids[run.id] = Spawned(run.id, child.pid, began)
@@ -257,7 +315,9 @@ class Runner(Part):
         self._directory.require(process.directory)
         process = self._directory.anchor(process)
         if start.has_followers:
-            file = self._values[start.run.id] = ValuesFile(start.run.marker, process.identity)
+            file = self._values[start.run.id] = ValuesFile.create(
+                start.run.marker, process.identity
+            )
             process = file.given_to(process)
         return process
 
@@ -279,9 +339,9 @@ class Runner(Part):
 
     def _end(self, stop: Stop) -> None:
         if stop.run in self._live:
-            child, job = self._live[stop.run]
+            child, output = self._live[stop.run]
             self._stops.setdefault(stop.run, stop)
-            self._supervisor.end(child, job.options.kill_after)
+            self._supervisor.end(child, output.job.options.kill_after)
             return
         self._marked.pop(stop.run, None)
         if start := self._being_marked.pop(stop.run, None):
@@ -297,7 +357,10 @@ class Runner(Part):
 
     def _ended(self, output: RunOutput, ending: Exit) -> None:
         run = output.run.id
-        del self._live[run]
+        child, _ = self._live.pop(run)
+        if child.pipes:
+            self._lingering = [each for each in self._lingering if each[0].pipes]
+            self._lingering.append((child, output))
         self._timeouts.end(run)
         self._lease.end(run)
         self._output.end(output)

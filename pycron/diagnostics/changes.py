@@ -51,6 +51,10 @@ class Changes(Part):
             hashes = self._hasher.hashes(prepared.job_variables, job.written_secrets)
             self._journal.batch.launches[run.id] = Launch(version=__version__, variables=hashes)
 
+    def resumed(self, run: Run, job: Job, prepared: Prepared) -> None:
+        """Take note of a run whose launch was recorded before a restart."""
+        self._live[run.id] = job, prepared
+
     def ended(self, report: Report) -> None:
         run = report.entry.run
         launch = self._live.pop(run.id, None)
@@ -74,6 +78,9 @@ class Changes(Part):
 
     def is_sending(self) -> bool:
         return bool(self._inquiries)
+
+    def is_settled(self) -> bool:
+        return not self._inquiries
 
     def close(self, deadline: float) -> None:
         for inquiry in list(self._inquiries.values()):

@@ -57,6 +57,9 @@ class Dashboard(Part):
         if self._settings.state_dir:
             put_back(self._settings.state_dir, self._address + self._settings.web_path, self._token)
 
+    def hold(self, is_held: bool) -> None:
+        self._port.hold(is_held)
+
     def close(self, deadline: float) -> None:
         if self._server:  # it holds nothing that needs saving, and a successor needs the port
             self._helpers.kill(self._server, wait=True)

@@ -7,6 +7,7 @@ from functools import partial
 
 from pycron.errors import PycronError
 from pycron.model.settings import parse_address
+from pycron.runtime import descriptor_store
 from pycron.runtime.listener import Listener, PendingClients
 from pycron.runtime.part import EverySecond
 from pycron.runtime.poller import Poller
@@ -65,7 +66,17 @@ class Port(EverySecond):
         self._listener: Listener | None = None
         self._pending = PendingClients(poller, _MOST_PENDING)
         self._is_paused = False
+        self._is_held = False
         self._listen()
+
+    def hold(self, is_held: bool) -> None:
+        self._is_held = is_held
+        if self._listener:
+            self._listener.pause()
+        self._listen()
+
+    def is_answering(self) -> bool:
+        return any(self._pending)
 
     def pause(self) -> None:
         """Accept no more connections until `resume`."""
@@ -84,15 +95,22 @@ class Port(EverySecond):
         return self._listener.socket, [self._release(client) for client in self._pending]
 
     def _listen(self) -> None:
-        if self._is_paused:
+        if self._is_paused or self._is_held:
             return
         if not self._listener:
             try:
-                self._listener = Listener(listen_on(self._address), self._poller, self._accepted)
+                self._listener = Listener(self._open(), self._poller, self._accepted)
             except PycronError as error:
                 self._warn(self._address, f"{error.message}; trying again each second")
                 return
         self._listener.resume()
+
+    def _open(self) -> socket.socket:
+        name = f"port {self._address}"
+        inherited = descriptor_store.take(name)
+        bound = socket.socket(fileno=inherited) if inherited else listen_on(self._address)
+        descriptor_store.keep(name, bound.fileno())
+        return bound
 
     def _accepted(self, client: socket.socket) -> None:
         self._pending.add(client, partial(self._peek, client))

@@ -11,6 +11,7 @@ import time
 from pycron.errors import PycronError
 from pycron.journal.bookmark import ROOM
 from pycron.journal.location import ANNOUNCEMENT, BOOKMARK, LOCK, fingerprint, identity
+from pycron.runtime import descriptor_store
 
 _OPEN = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
 _TRIES = 25  # a reader's probe holds a lock for a moment
@@ -30,15 +31,20 @@ class Ownership:
 
     def __init__(self, folder: str) -> None:
         self.folder, self._path = folder, os.path.join(folder, LOCK)
-        self._claims = [*filter(None, map(_claim_name, {folder, os.path.realpath(folder)}))]
-        self._lock = self._take(_TRIES)
+        self._claims = [*filter(None, map(_kept_claim, {folder, os.path.realpath(folder)}))]
+        self._lock = descriptor_store.keep(
+            "lock", descriptor_store.take("lock") or self._take(_TRIES)
+        )
         self._bookmark = self._open_bookmark()
         self.write(self.read().ljust(ROOM))
 
     def announce(self) -> None:
         """Say where the state is in a socket's name, since a stand-in's command line cannot."""
-        with contextlib.suppress(OSError):
-            self._announcement = socket.socket(socket.AF_UNIX)
+        with contextlib.suppress(OSError):  # after a restart, it is bound already
+            self._announcement = socket.socket(
+                socket.AF_UNIX, fileno=descriptor_store.take("announcement")
+            )
+            descriptor_store.keep("announcement", self._announcement.fileno())
             self._announcement.bind(f"\0{ANNOUNCEMENT}:{os.getpid()}:{self.folder}")
 
     def keep(self) -> bool:
@@ -50,6 +56,7 @@ class Ownership:
         if is_lost:
             os.makedirs(self.folder, 0o700, exist_ok=True)
             lost, self._lock = self._lock, self._take(tries=3)
+            descriptor_store.keep("lock", self._lock)
             os.close(lost)
         if identity(os.path.join(self.folder, BOOKMARK)) != identity(self._bookmark):
             content, lost, self._bookmark = self.read(), self._bookmark, self._open_bookmark()
@@ -87,6 +94,16 @@ def take_lock(descriptor: int, tries: int = _TRIES) -> bool:
         else:
             return True
     return False
+
+
+def _kept_claim(folder: str) -> socket.socket | None:
+    name = f"claim on {folder}"
+    inherited = descriptor_store.take(name)
+    claim = socket.socket(fileno=inherited) if inherited else _claim_name(folder)
+    if claim:
+        claim.setblocking(False)
+        descriptor_store.keep(name, claim.fileno())
+    return claim
 
 
 def _claim_name(folder: str) -> socket.socket | None:

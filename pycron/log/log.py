@@ -213,6 +213,11 @@ class Log(Part):
         self._backpressure.is_letting_go = False
         self.flush()
 
+    def drain(self, deadline: float) -> None:
+        self.flush()
+        for file in self._files:
+            file.drain(deadline)
+
     def close(self, deadline: float = 0) -> None:
         self.flush()
         for file in self._files:

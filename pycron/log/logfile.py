@@ -89,6 +89,11 @@ class LogFile:
         """Return whether the reader is behind, but keeping pace."""
         return self._accepted - self._written >= _BEHIND and not self._is_slow()
 
+    def drain(self, deadline: float) -> None:
+        """Wait until all is written, but no longer than this monotonic time."""
+        self._mark_gap()
+        self._wait(lambda now: now < deadline)
+
     def close(self, deadline: float) -> None:
         """Write what is left. What cannot be written in time is counted, in the last line."""
         self._mark_gap()

@@ -6,7 +6,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pycron.masking import MASK, SHORTEST
 from pycron.shell.fragments import Span
@@ -155,14 +155,28 @@ def _stands_alone(data: bytes, start: int, end: int) -> bool:
     return not _WORD.match(data, end)
 
 
+class MaskerState(NamedTuple):
+    """Where in its stream a masker is."""
+
+    recent: bytes = b""  # unmasked: a little that has been passed on, then what is held
+    passed: int = 0
+    ends_in_mask: bool = False
+    is_in_header: bool = False
+
+
+_AT_THE_START = MaskerState()
+
+
 class Masker:
     """One stream. It holds back only an ending that may be the start of a secret."""
 
-    def __init__(self, secrets: Secrets) -> None:
+    def __init__(self, secrets: Secrets, state: MaskerState = _AT_THE_START) -> None:
         self._secrets = secrets
-        self._recent = b""  # unmasked: a little that has been passed on, then what is held
-        self._passed = 0
-        self._ends_in_mask = self._is_in_header = False
+        self._recent, self._passed, self._ends_in_mask, self._is_in_header = state
+
+    @property
+    def state(self) -> MaskerState:
+        return MaskerState(self._recent, self._passed, self._ends_in_mask, self._is_in_header)
 
     @property
     def is_holding(self) -> bool:

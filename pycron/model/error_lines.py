@@ -5,6 +5,7 @@ have one are judged one by one. In a flood of those only a sample is, the rarest
 """
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from itertools import chain, zip_longest
 
@@ -51,6 +52,16 @@ class ErrorScanner:
             self._unfinished_line = unfinished[:MAX_LINE_LENGTH]
             if finished:
                 self._scan(finished)
+
+    def progress(self) -> tuple[list[str], bytes]:
+        """Return the error lines so far, and what another scanner must read to go on from here."""
+        header = _TRACEBACK_HEADER + b"\n" if self._traceback.is_open else b""
+        return list(self._errors_by_shape.values()), header + self._unfinished_line
+
+    def go_on_from(self, error_lines: Iterable[str], unscanned: bytes) -> None:
+        for line in error_lines:
+            self._keep(line)
+        self.add(unscanned)
 
     def lines(self) -> list[str]:
         """End the stream, and return its error lines in order."""

@@ -40,6 +40,7 @@ class Topic(StrEnum):
     """What a note is about."""
 
     STARTED = "started"
+    RESTARTED = "restarted"
     STOPPING = "stopping"
     STOPPED = "stopped"
     CRASHED = "crashed"

@@ -9,8 +9,14 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 R = TypeVar("R", bound=tuple[Any, ...])
 _REQUIRED = object()
-# The only value that JSON cannot write by itself is a reason's code.
-to_json = json.JSONEncoder(separators=(",", ":"), default=lambda why: why.code).encode
+
+
+def _as_text(value: Any) -> Any:
+    """Write one of the two things that JSON cannot by itself: bytes, or a reason's code."""
+    return value.decode("latin-1") if isinstance(value, bytes) else value.code
+
+
+to_json = json.JSONEncoder(separators=(",", ":"), default=_as_text).encode
 
 
 def as_named(record: Any) -> dict[str, Any]:
@@ -86,4 +92,6 @@ def _reader(hint: Any) -> Callable[[Any], Any] | None:
         return lambda items: gather(from_named(held, item) for item in items)
     if get_origin(hint) is tuple:
         return tuple
+    if hint is bytes:
+        return lambda text: text.encode("latin-1")
     return hint if isinstance(hint, type) and issubclass(hint, Enum) else None

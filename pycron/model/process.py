@@ -50,6 +50,25 @@ class Exit(NamedTuple):
         return bool((self.max_rss or 0) % 2)
 
 
+class Pipe(NamedTuple):
+    stream: int
+    descriptor: int
+
+
+class SavedChild(NamedTuple):
+    """A process that the scheduler started, and has not heard the last of. See `handover`."""
+
+    pid: int
+    marker: str
+    pipes: Sequence[Pipe] = ()
+    unsent_input: bytes = b""
+    output_bytes: int = 0
+    result: bytes = b""
+    exit: Exit | None = None  # if it has been reaped
+    kill_at: float | None = None  # if it has had its TERM
+    is_over: bool = False  # it was reported, but something that it left holds a pipe open
+
+
 def signal_name(number: int) -> str | int:
     return _SIGNAL_NAMES.get(number, number)
 

@@ -24,6 +24,7 @@ class Why(Enum):
     MOVED_TO_THE_PAST = "by the calendar as it is now, its time to run had already passed"
     MOVE_ABANDONED = "the schedule was changed while the slot was waiting for its new time"
     STALLED = "the scheduler was stalled or suspended"
+    RESTARTING = "the scheduler was being restarted"
     UPGRADING = "the cluster was being upgraded: its old nodes had stopped taking slots"
     ASLEEP = "the machine was asleep for {span}"
     CLOCK_JUMPED = "the clock jumped {by} {direction}"

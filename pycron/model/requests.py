@@ -143,3 +143,18 @@ class Shutdown(Request[Done], command="stop"):
     """Stop the scheduler. The reply comes before it has gone."""
 
     now: bool  # end running jobs without their grace
+
+
+class Restarted(NamedTuple):
+    old_version: str
+    new_version: str
+    runs: int  # that were running, and still are
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+class Restart(Request[Restarted], command="restart"):
+    """Replace the scheduler with the installed version. It is that which replies."""
+
+    timeout = 600  # it may have a large journal to migrate

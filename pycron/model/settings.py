@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     passthrough: bool = False
     detach: bool = False
     program: str = "pycron"
+    command: Sequence[str] = ()  # starts whichever pycron is installed, as this one was started
     title: Sequence[str] = ()  # a stand-in's command line
 
     mailer: str | None = None  # a shell command, or "off"

@@ -1,14 +1,12 @@
 """Deciding what to send when runs start and end."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
-
 from pycron.config.sender import address_variable
 from pycron.core.actions import Ping
 from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.model.history import describe_failure
 from pycron.model.job import Job
+from pycron.model.notice import Notice, NoticeKind
 from pycron.model.options import MailOn
 from pycron.model.run import SUCCEEDED, Run
 from pycron.model.settings import Settings
@@ -17,12 +15,11 @@ from pycron.notify.outbox import Outbox
 from pycron.notify.queue import Delivery, Message
 
 _MAIL_TRIES = 8
-_PING_TRIES = 3
-_SENTRY_TRIES = 3
+_OTHER_TRIES = 3
 
 
 class Notifier:
-    """Sends mail, pings and Sentry events. Unlike alerts, they are not kept across a restart."""
+    """Sends mail, pings and Sentry events. Unlike alerts, they do not outlast a stop."""
 
     def __init__(self, outbox: Outbox, environments: Environments, settings: Settings) -> None:
         self._outbox = outbox
@@ -42,49 +39,62 @@ class Notifier:
             return
         has_failed = run.state is not SUCCEEDED
         is_news = has_failed if job.options.mail_on is MailOn.FAILURE else bool(output)
-        if output is not None and is_news:
-            self._mail(run, job, output)
+        if output is not None and is_news and self._has_recipients(job):
+            self.send(Notice(NoticeKind.MAIL, run, output), job)
         if self._settings.sentry and has_failed:
-            sentry = dict(self._settings.sentry)
-            build = partial(messages.sentry, self._environments, job, sentry, describe_failure(run))
-            self._send("Sentry event", job, job.name, build, _SENTRY_TRIES)
+            self.send(Notice(NoticeKind.SENTRY, run), job)
 
     def ping(self, ping: Ping) -> None:
         job, signal, slot, tail = ping
         options = job.options
-        for index, url in enumerate(options.ping):
-            build = partial(messages.ping, self._environments, job, url, signal, slot, tail)
-            self._send("ping", job, (job.name, "signals", index), build, _PING_TRIES)
+        for position, url in enumerate(options.ping):
+            self.send(Notice(NoticeKind.PING, None, tail, url, position, signal, slot), job)
         urls_by_signal = {"start": options.ping_start, "0": options.ping_success}
-        self._ping_exactly("ping", job, urls_by_signal.get(signal, options.ping_failure))
+        for position, url in enumerate(urls_by_signal.get(signal, options.ping_failure)):
+            self.send(Notice(NoticeKind.PING, url=url, position=position), job)
 
     def heartbeat(self, url: str) -> None:
         job = messages.heartbeat_job(url)
-        self._ping_exactly("heartbeat", job, job.options.ping_success)
+        for position, each in enumerate(job.options.ping_success):
+            self.send(Notice(NoticeKind.HEARTBEAT, url=each, position=position), job)
 
-    def _mail(self, run: Run, job: Job, output: bytes) -> None:
+    def send(self, notice: Notice, job: Job) -> None:
+        """Compose a message, and hand it to the outbox."""
+        kind = notice.kind
+        try:
+            delivery = self._compose(notice, job)
+        except (PycronError, ValueError) as error:
+            text = f"no {kind} is sent for {job.name}: {error}"
+            self._outbox.warn(f"{kind} {job.name} unsent", text)
+            return
+        tries = _MAIL_TRIES if kind is NoticeKind.MAIL else _OTHER_TRIES
+        # The URLs for a start, a success and a failure share a queue, which keeps their order.
+        target = job.name, bool(notice.signal), notice.position
+        self._outbox.send(Message(kind, job.name, target, delivery, tries, source=(notice, job)))
+
+    def undelivered(self) -> list[tuple[Notice, Job]]:
+        return [message.source for message in self._outbox.waiting() if message.source]
+
+    def _compose(self, notice: Notice, job: Job) -> Delivery:
+        environments, run = self._environments, notice.run
+        if run and notice.kind is NoticeKind.MAIL:
+            recipients, _ = mail.read_recipients(address_variable(job, "MAILTO"))
+            mailer = self._settings.mailer
+            return mail.delivery(environments, job, run, notice.output, recipients, mailer)
+        if run:
+            sentry = dict(self._settings.sentry or {})
+            return messages.sentry(environments, job, sentry, describe_failure(run))
+        if notice.slot:
+            url, signal = notice.url, notice.signal
+            return messages.ping(environments, job, url, signal, notice.slot, notice.output)
+        return messages.exact_ping(environments, job, notice.url)
+
+    def _has_recipients(self, job: Job) -> bool:
+        """Return whether any of MAILTO can be mailed, and warn of what cannot."""
         recipients, mistyped = mail.read_recipients(address_variable(job, "MAILTO"))
         if mistyped or not recipients:
             left_out = " ".join(mistyped) or job.variables["MAILTO"]
             hint = "pycron can only take plain addresses, such as ops@example.org"
             text = f"no mail for {job.name} goes to {left_out}: {hint}"
             self._outbox.warn(f"mail to {left_out}", text)
-        if recipients:
-            mailer = self._settings.mailer
-            build = partial(mail.delivery, self._environments, job, run, output, recipients, mailer)
-            self._send("mail", job, messages.queue_of(job, messages.MAIL), build, _MAIL_TRIES)
-
-    def _ping_exactly(self, kind: str, job: Job, urls: Sequence[str]) -> None:
-        # The URLs for a start, a success and a failure share a queue, which keeps their order.
-        for index, url in enumerate(urls):
-            build = partial(messages.exact_ping, self._environments, job, url)
-            self._send(kind, job, (job.name, "exact", index), build, _PING_TRIES)
-
-    def _send(
-        self, kind: str, job: Job, target: Hashable, build: Callable[[], Delivery], max_tries: int
-    ) -> None:
-        try:
-            self._outbox.send(Message(kind, job.name, target, build(), max_tries))
-        except (PycronError, ValueError) as error:
-            text = f"no {kind} is sent for {job.name}: {error}"
-            self._outbox.warn(f"{kind} {job.name} unsent", text)
+        return bool(recipients)

@@ -5,7 +5,7 @@ A target has one try under way at most, so a dead one takes up one process howev
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 
 from pycron.clock import NEVER, Now
@@ -92,6 +92,7 @@ class Outbox(EverySecond):
         self._max_processes = max(4, min(_MAX_PROCESSES, capacity // 8))
         self._pools: defaultdict[tuple[str, bool], _Pool] = defaultdict(_Pool)
         self._wake_at = NEVER
+        self._is_held = False
 
     def send(self, message: Message) -> None:
         is_request = bool(message.delivery.request)
@@ -102,8 +103,21 @@ class Outbox(EverySecond):
         return min(self._wake_at, self._due)
 
     def is_sending(self) -> bool:
+        return self._wake_at != NEVER or not self.is_settled()
+
+    def hold(self, is_held: bool) -> None:
+        self._is_held = is_held
+        self._wake_at = 0
+
+    def is_settled(self) -> bool:
         senders = (sender for pool in self._pools.values() for sender in pool.senders)
-        return self._wake_at != NEVER or any(sender.is_running for sender in senders)
+        return not any(sender.is_running for sender in senders)
+
+    def waiting(self) -> Iterator[Message]:
+        """Yield the messages that are not under way, each target's in order."""
+        for pool in self._pools.values():
+            for queue in pool.queues.values():
+                yield from queue
 
     def close(self, deadline: float) -> None:
         left: Counter[str] = Counter()
@@ -125,7 +139,7 @@ class Outbox(EverySecond):
 
     def _start_senders(self, pool: _Pool, now: float) -> None:
         for queues in pool.due_batches(now):
-            if len(pool.senders) >= self._max_processes:
+            if self._is_held or len(pool.senders) >= self._max_processes:
                 return
             first = queues[0].peek().delivery
             start_at = pool.earliest_start(first.route) if first.request else now

@@ -1,9 +1,11 @@
 """The messages that wait for one target, and the rule for which is tried next, and when."""
 
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
+from pycron.model.job import Job
+from pycron.model.notice import Notice
 from pycron.model.process import Process
 
 _MAX_RETRY_DELAY = 600
@@ -31,6 +33,8 @@ class Message(NamedTuple):
     # Both get the reason for a failure. `on_done` gets None if the message was delivered.
     on_done: Callable[[str | None], None] = lambda failure: None
     on_failed_try: Callable[[str], None] = lambda failure: None
+    # What a restart can compose it from again. An alert needs none, since the journal has it.
+    source: tuple[Notice, Job] | None = None
 
 
 class Queue:
@@ -55,6 +59,9 @@ class Queue:
 
     def __len__(self) -> int:
         return len(self._waiting)
+
+    def __iter__(self) -> Iterator[Message]:
+        return iter(self._waiting)
 
     def add(self, message: Message) -> None:
         self._waiting.append(message)

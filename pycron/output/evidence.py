@@ -9,7 +9,9 @@ from pycron.config.shells import is_bourne_shell, is_dash, shell_of
 from pycron.inspection.findings import Findings, Inspection, LogFindings, WatchedLog
 from pycron.inspection.logs import MOST_READ
 from pycron.masking.masker import Masker, secrets_for
+from pycron.model import named
 from pycron.model.evidence import NO_EVIDENCE, ErrorLine, Evidence
+from pycron.model.handover import SavedFiles
 from pycron.model.job import Job
 from pycron.model.options import DEFAULT_PATTERN, NO_PATTERN
 from pycron.model.process import Exit, Process
@@ -132,6 +134,26 @@ class Collector:
             self._inspector.inspect(output.job.name, inspection, watched.process.identity, finish)
         else:
             finish(_NOTHING_FOUND)
+
+    def save(self, output: RunOutput) -> SavedFiles | None:
+        watched = self._watched.get(output)
+        if not watched:
+            return None
+        routes = watched.plan.routes or _routes_of(output.job, watched.process, watched.directory)
+        return SavedFiles(
+            routes=named.dumps(routes),
+            inspection=named.dumps(watched.plan.inspection),
+            directory=watched.directory,
+            identity=watched.process.identity,
+            was_alone=all(each.was_alone for each in chain(*watched.writers.values())),
+        )
+
+    def restore(self, output: RunOutput, saved: SavedFiles) -> None:
+        """Follow a run that began before a restart."""
+        plan = Plan(named.loads(Routes, saved.routes), named.loads(Inspection, saved.inspection))
+        self.started(output, Process((), {}, identity=saved.identity), saved.directory, plan)
+        for writer in chain(*self._watched[output].writers.values()):
+            writer.was_alone &= saved.was_alone
 
     def _note_secrets_of_namesakes(self, job: Job) -> None:
         """Note the secrets of jobs that may write to a log from another node, or by a daemon."""

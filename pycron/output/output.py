@@ -2,12 +2,14 @@
 
 import codecs
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from pycron.clock import NEVER, Now
 from pycron.log.backpressure import Holdup
 from pycron.log.log import Log
 from pycron.masking.masker import Masker, Secrets, secrets_for
 from pycron.model.error_lines import ErrorScanner
+from pycron.model.handover import SavedOutput, SavedStream
 from pycron.model.job import Job
 from pycron.model.output import LOG, STDERR, STDOUT, Chunk, Trim, with_gaps_marked
 from pycron.model.run import Run
@@ -71,6 +73,60 @@ class RunOutput:
         """Return the lines that read as errors by the default rule."""
         return [line for scanner in self._scanners.values() for line in scanner.lines()]
 
+    def save(self) -> SavedOutput:
+        return SavedOutput(
+            total=self.stored.total,
+            tail=self.stored.tail,
+            secrets=list(self.find_secrets()),
+            for_mail=_text_so_far(self.mailed) if self.mailed else None,
+            streams=[self._save_stream(stream) for stream in (STDOUT, STDERR)],
+            has_errors_on_stdout=self.has_errors_on_stdout,
+            has_guard=self.has_guard,
+            has_refusal=self.has_refusal,
+        )
+
+    def _save_stream(self, stream: int) -> SavedStream:
+        masker, scanner = self.maskers.get(stream), self._scanners.get(stream)
+        error_lines, unscanned = scanner.progress() if scanner else ([], b"")
+        return SavedStream(
+            stream=stream,
+            masker=masker.state if masker else None,
+            unlogged=self.unfinished_lines.get(stream, b""),
+            error_lines=error_lines,
+            unscanned=unscanned,
+            for_pattern=_text_so_far(self._searched[stream]) if self._searched else None,
+        )
+
+    def restore(self, saved: SavedOutput) -> None:
+        """Go on from where the scheduler before a restart had got to."""
+        self.stored.total = saved.total
+        self.stored.tail = saved.tail
+        self.find_secrets = partial(frozenset, saved.secrets)
+        self.has_errors_on_stdout = saved.has_errors_on_stdout
+        self.has_guard = saved.has_guard
+        self.has_refusal = saved.has_refusal
+        if self.mailed and saved.for_mail:
+            self.mailed.add(STDOUT, saved.for_mail)
+        if any(each.for_pattern is not None for each in saved.streams):
+            self.keep_for_pattern()
+        for each in saved.streams:
+            self._restore_stream(each)
+
+    def _restore_stream(self, saved: SavedStream) -> None:
+        stream = saved.stream
+        if saved.masker:
+            self.maskers[stream] = Masker(self.secrets, saved.masker)
+        if saved.unlogged:
+            self.unfinished_lines[stream] = saved.unlogged
+        if saved.error_lines or saved.unscanned:
+            self._scanners[stream] = ErrorScanner()
+            self._scanners[stream].go_on_from(saved.error_lines, saved.unscanned)
+        self.hold_for_pattern(stream, saved.for_pattern or b"")
+
+
+def _text_so_far(capture: Capture) -> bytes:
+    return b"".join(chunk.data for chunk in with_gaps_marked(capture.undrained()))
+
 
 def _text_of(capture: Capture) -> bytes:
     chunks = [item for item in capture.drain() if isinstance(item, Chunk)]
@@ -123,6 +179,12 @@ class Output(Part):
         if not self._log.passes_through:
             self._log_lines(output, stream, data)
 
+    def resume(self, output: RunOutput) -> None:
+        """Look after what a restored run had left unfinished."""
+        self._has_waited |= {(output, stream): False for stream in output.unfinished_lines}
+        holding = (stream for stream, masker in output.maskers.items() if masker.is_holding)
+        self._held |= {(output, stream): False for stream in holding}
+
     def end(self, output: RunOutput) -> None:
         for stream, masker in output.maskers.items():  # a background child may hold one open
             if masker.is_holding:
@@ -154,6 +216,10 @@ class Output(Part):
             self._has_waited[line] = True
             if has_waited:
                 self._log_unfinished(*line)
+        self.save_all()
+
+    def save_all(self) -> None:
+        """Store what each run has printed since it was last stored."""
         unsaved, self._unsaved = self._unsaved, set()
         self._save([item for output in unsaved for item in output.stored.drain()])
 

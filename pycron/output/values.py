@@ -13,6 +13,7 @@ from pycron.masking import SHORTEST
 from pycron.masking.masker import secrets_for
 from pycron.masking.names import is_surely_secret
 from pycron.masking.spans import has_url_password
+from pycron.model.handover import SavedValuesFile
 from pycron.model.options import Options
 from pycron.model.process import Identity, Process
 from pycron.process.spawn import SHORTAGES
@@ -27,16 +28,22 @@ _LINE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=([^\0]*)")
 class ValuesFile:
     """It has a name where that can be had, since not every program passes descriptors on."""
 
-    def __init__(self, marker: str, identity: Identity | None) -> None:
-        self._path: str | None = None
+    def __init__(self, descriptor: int, path: str | None) -> None:
+        self._descriptor = descriptor
+        self._path = path
+
+    @classmethod
+    def create(cls, marker: str, identity: Identity | None) -> "ValuesFile":
         for path in _paths(marker):
             try:
-                self._descriptor, self._path = _create(path, identity), path
-                return
+                return cls(_create(path, identity), path)
             except OSError as error:
                 if error.errno in SHORTAGES:
                     raise
-        self._descriptor = _create_nameless()
+        return cls(_create_nameless(), None)
+
+    def save(self) -> SavedValuesFile:
+        return SavedValuesFile(self._descriptor, self._path)
 
     def given_to(self, process: Process) -> Process:
         path = os.fsencode(self._path or f"/proc/self/fd/{self._descriptor}")

@@ -32,6 +32,10 @@ class Capture:
             while len(self._end) > 1 and self._end[1].offset <= self.total - self._end_limit:
                 self._end.popleft()
 
+    def undrained(self) -> list[Chunk]:
+        """Return what has come since the last drain, and keep it."""
+        return [*self._start, *(self._end or ())]
+
     def drain(self) -> list[Chunk | Trim]:
         """What has come since the last call, and what that pushes out."""
         chunks, self._start = self._start, []

@@ -3,6 +3,18 @@
 import os
 import sys
 
+REHEARSAL_FLAG = "--rehearse-restart"  # every later release must know it
+STARTED_AS = "pycron_command"  # the -X option with the path by which pycron was started
+
+
+def own_command(directory: str | None) -> list[str]:
+    """Return the words that start whichever pycron is installed by the time that they are run.
+
+    Links are not followed, since a deploy may point one at a new release.
+    """
+    path = sys._xoptions.get(STARTED_AS)
+    return [os.path.join(directory or "", path)] if path else own_python("pycron")
+
 
 def own_python(
     module: str, *, ignores_environment: bool = bool(sys.flags.ignore_environment)

@@ -34,8 +34,8 @@ class Launcher:
     def __init__(self) -> None:
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._tagger = Tagger()
-        self._inherited_limit, self._hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._limit = self._inherited_limit
+        self._limit, self._hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self.limit_for_jobs = self._limit  # on descriptors, as it was before any need to raise it
         if not 0 < self._hard_limit <= 1 << 20:
             self._ceiling = max(self._limit, 10240 if sys.platform == "darwin" else 1 << 20)
         else:
@@ -104,8 +104,8 @@ class Launcher:
     def _with_limits(self, process: Process) -> Sequence[str]:
         """A shell sets these, because running Python between fork and exec is unsafe."""
         argv, steps = process.argv, []
-        if self._limit != self._inherited_limit:
-            steps.append(f"ulimit -S -n {self._inherited_limit}")
+        if self._limit != self.limit_for_jobs:
+            steps.append(f"ulimit -S -n {self.limit_for_jobs}")
         if process.max_memory:
             # Data, not address space: Go, Java and Node reserve far more than they use.
             steps.append(f"ulimit -d {math.ceil(process.max_memory / 1024)}")

@@ -5,13 +5,15 @@ import errno
 import json
 import os
 import resource
+import signal
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 
 from pycron.clock import Now
 from pycron.model.output import STDERR
-from pycron.model.process import Exit, Process, rss_below
+from pycron.model.process import Exit, Pipe, Process, SavedChild, rss_below
 from pycron.process.oom import OomWatch
 from pycron.process.spawn import RESULT, STDIN, Launcher, Started, discard_from
 from pycron.process.terminator import Terminator
@@ -37,10 +39,30 @@ class Child:
         self.pid, self.marker = pid, marker
         self.on_output, self.on_exit = on_output, on_exit
         self.pipes: dict[int, int] = {}  # our open ends, by stream
+        self.unsent_input: bytes | bytearray = b""
         self.output_bytes = 0
         self.result = b""
         self.exit: Exit | None = None
-        self.is_being_ended = self.is_over = False
+        self.kill_at: float | None = None  # while its tree is being ended
+        self.is_over = False
+        self.is_adopted = False
+
+    @property
+    def is_being_ended(self) -> bool:
+        return self.kill_at is not None
+
+    def save(self) -> SavedChild:
+        return SavedChild(
+            pid=self.pid,
+            marker=self.marker,
+            pipes=[Pipe(*each) for each in self.pipes.items()],
+            unsent_input=bytes(self.unsent_input),
+            output_bytes=self.output_bytes,
+            result=self.result,
+            exit=self.exit,
+            kill_at=self.kill_at,
+            is_over=self.is_over,
+        )
 
 
 class Supervisor(EverySecond):
@@ -49,11 +71,13 @@ class Supervisor(EverySecond):
     def __init__(self, poller: Poller, is_congested: Callable[[], bool] = lambda: False) -> None:
         super().__init__(self._look_for_exits)
         self._poller, self._is_congested = poller, is_congested
-        self._launcher, self._terminator = Launcher(), Terminator()
-        self.capacity = self._launcher.capacity
+        self.launcher = Launcher()
+        self._terminator = Terminator()
+        self.capacity = self.launcher.capacity
         self.oom = OomWatch()
         self.on_orphan: Callable[[int, int], None] = lambda pid, status: None
         self._by_pid: dict[int, Child] = {}
+        self._being_ended: set[Child] = set()
         self._adopted: dict[Child, Callable[[], bool]] = {}
         self._paused: set[tuple[Child, int]] = set()
         # Those that are over, but whose pipes a background child holds open. The oldest is first.
@@ -65,28 +89,66 @@ class Supervisor(EverySecond):
         marker = marker or os.urandom(8).hex()
         pid, pipes = self._launch(process, marker)
         child = self._by_pid[pid] = Child(pid, marker, on_output, on_exit)
+        self._connect(child, pipes, process.stdin)
+        return child
+
+    def _connect(self, child: Child, pipes: dict[int, int], unsent_input: bytes) -> None:
         child.pipes = pipes
         for stream, descriptor in pipes.items():
             os.set_blocking(descriptor, False)
             if stream == STDIN:
-                feed = partial(self._feed, child, bytearray(process.stdin))
-                self._poller.watch(descriptor, feed, writing=True)
+                child.unsent_input = unsent = bytearray(unsent_input)
+                self._poller.watch(descriptor, partial(self._feed, child, unsent), writing=True)
             else:
                 self._listen(child, stream)
+
+    def save(self) -> list[SavedChild]:
+        """Describe every child of this process. One that was only adopted is none."""
+        children = {*self._by_pid.values(), *self._being_ended, *self._lingering}
+        return [child.save() for child in children if not child.is_adopted]
+
+    def resume(self, saved: SavedChild, on_output: OnOutput, on_exit: OnExit) -> Child:
+        """Watch a child that this process started before a restart."""
+        child = Child(saved.pid, saved.marker, on_output, on_exit)
+        child.output_bytes = saved.output_bytes
+        child.result = saved.result
+        child.exit = saved.exit
+        child.is_over = saved.is_over
+        self._connect(child, dict(saved.pipes), saved.unsent_input)
+        if saved.exit is None:
+            self._by_pid[child.pid] = child
+        if saved.is_over:
+            self._lingering[child] = None
+        if saved.kill_at is not None:
+            self.end(child, saved.kill_at - time.monotonic(), has_had_term=True)
         return child
+
+    def dismiss(self, saved: SavedChild) -> None:
+        """End a helper from before a restart. What it left running goes on."""
+        child = self.resume(saved, lambda stream, data: None, lambda ending: None)
+        if child.exit is None:
+            with contextlib.suppress(OSError):  # there may be no CAP_KILL
+                os.kill(child.pid, signal.SIGKILL)
+
+    def is_settled(self) -> bool:
+        return self._terminator.has_sent_every_term()
 
     def adopt(self, pid: int, marker: str, is_alive: Callable[[], bool], on_exit: OnExit) -> Child:
         """Watch a process that outlived the scheduler that started it."""
         child = Child(pid, marker, lambda stream, data: None, on_exit)
+        child.is_adopted = True
         self._adopted[child] = is_alive
         return child
 
-    def end(self, child: Child, kill_after: float) -> None:
+    def end(self, child: Child, kill_after: float, *, has_had_term: bool = False) -> None:
         """End its whole tree. Its exit is reported once all of that is gone."""
         if not (child.is_being_ended or child.is_over):
-            child.is_being_ended = True
+            child.kill_at = time.monotonic() + kill_after
+            self._being_ended.add(child)
             done = partial(self._poller.post, partial(self._tree_is_gone, child))
-            self._terminator.end(child.pid, child.marker, kill_after, done)
+            self._terminator.end(
+                child.pid, child.marker, kill_after, done, has_had_term=has_had_term
+            )
 
     def kill(self, child: Child) -> None:
         """Cut short the grace of one that is being ended."""
@@ -123,7 +185,7 @@ class Supervisor(EverySecond):
         """A new process has a better claim to descriptors than what an old one left behind."""
         while True:
             try:
-                return self._launcher.launch(process, marker)
+                return self.launcher.launch(process, marker)
             except OSError as error:
                 if error.errno != errno.EMFILE or not self._lingering:
                     raise
@@ -145,7 +207,8 @@ class Supervisor(EverySecond):
             self._finish_if_over(child)
 
     def _tree_is_gone(self, child: Child) -> None:
-        child.is_being_ended = False
+        child.kill_at = None
+        self._being_ended.remove(child)
         self._look_for_exits()
         self._finish_if_over(child)
 

@@ -5,7 +5,6 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from functools import partial
 
 from pycron.clock import NEVER
 from pycron.process.signalling import signal_as_owners
@@ -25,6 +24,13 @@ class _Target:
         # Each counts from the signal before it, so that a stall cannot use up the time for KILL.
         self._kill_at = self._give_up_at = NEVER
 
+    def skip_term(self) -> None:
+        self._kill_at = time.monotonic() + self._kill_after
+
+    @property
+    def has_had_term(self) -> bool:
+        return self._kill_at != NEVER
+
     def needs_attention(self) -> bool:
         return time.monotonic() >= self._kill_at or not any(map(is_alive, self._members))
 
@@ -40,9 +46,11 @@ class _Target:
                 return False
             groups |= census.groups_within(self._members)
         if self._kill_at == NEVER:
-            self._kill_at = now + self._kill_after
-            self._send(signal.SIGTERM, groups)
-            self._send(signal.SIGCONT, groups)  # lets a stopped process see its TERM
+            try:
+                self._send(signal.SIGTERM, groups)
+                self._send(signal.SIGCONT, groups)  # lets a stopped process see its TERM
+            finally:
+                self._kill_at = now + self._kill_after
         elif now >= self._kill_at:
             self._give_up_at = min(self._give_up_at, now + _UNKILLABLE_AFTER)
             self._send(signal.SIGKILL, groups)
@@ -71,13 +79,28 @@ class Terminator:
         self._worker = Worker("terminator", self._pursue_targets)
         self._worker.start()
 
-    def end(self, pid: int, marker: str, kill_after: float, done: Callable[[], None]) -> None:
+    def end(
+        self,
+        pid: int,
+        marker: str,
+        kill_after: float,
+        done: Callable[[], None],
+        *,
+        has_had_term: bool = False,
+    ) -> None:
         """Begin to end a tree. `done` is called, on the thread, once all of it is gone."""
-        self._worker.submit(partial(self._targets.append, _Target(pid, marker, kill_after, done)))
+        target = _Target(pid, marker, kill_after, done)
+        if has_had_term:
+            target.skip_term()
+        self._targets.append(target)
+        self._worker.wake()
+
+    def has_sent_every_term(self) -> bool:
+        return all(target.has_had_term for target in self._targets[:])
 
     def _pursue_targets(self) -> float:
         try:
-            urgent = [target for target in self._targets if target.needs_attention()]
+            urgent = [target for target in self._targets[:] if target.needs_attention()]
             census = Census() if urgent else None
         except Exception as error:
             urgent, census = list(self._targets), None

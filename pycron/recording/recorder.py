@@ -73,6 +73,12 @@ class Recorder(Part):
         if self.journal.batch:
             self.journal.flush()
 
+    def write_all(self, timeout: float) -> bool:
+        """Bring the journal and the bookmark up to date, and return whether that was done."""
+        self.journal.flush(timeout)
+        self.progress.save()
+        return self.journal.written == self.journal.flushed
+
     def close(self, deadline: float) -> None:
         self._log.flush()
         if not self.journal.close(deadline):

@@ -28,3 +28,9 @@ def hold_stops() -> None:
 
 def release_stops() -> None:
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, _STOPS)
+
+
+def hold_all() -> set[int]:
+    """Block every signal that a scheduler handles. Return those that were blocked before."""
+    handled = (*_ORDERS, *_STOPS, _signal.SIGINT, _signal.SIGCHLD)
+    return set(_signal.pthread_sigmask(_signal.SIG_BLOCK, handled))

@@ -29,6 +29,17 @@ class Part:
         """Whether a stop should wait for this part, if there is time."""
         return False
 
+    def hold(self, is_held: bool) -> None:
+        """Begin nothing new, since a restart is near; or go on, since that has been given up."""
+
+    def is_settled(self) -> bool:
+        """Return whether a restart would cut nothing short."""
+        return True
+
+    def is_answering(self) -> bool:
+        """Return whether somebody awaits a reply, for which a restart should wait a moment."""
+        return False
+
     def close(self, deadline: float) -> None:
         pass
 

@@ -1,10 +1,12 @@
 """Signals only leave a note; the loop does the work."""
 
+import contextlib
 import signal
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from pycron.clock import NEVER, Now
+from pycron.runtime import early_signals
 from pycron.runtime.part import Part
 from pycron.runtime.poller import Poller
 
@@ -29,6 +31,17 @@ class Signals(Part):
     def has_stop_request(self) -> bool:
         """One that the loop has not got to yet."""
         return any(number in self._received for number in STOP)
+
+    @contextlib.contextmanager
+    def left_pending(self) -> Iterator[None]:
+        """Keep signals waiting in the kernel, for the program that an `exec` is about to start."""
+        early_signals.hold_all()
+        try:
+            while self._received:
+                signal.raise_signal(self._received.popleft())
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
     def deadline(self, now: Now) -> float:
         return 0 if self._received else NEVER

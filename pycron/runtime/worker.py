@@ -4,11 +4,13 @@ Every thread of a scheduler starts here. An unexpected error on one goes to `thr
 which the scheduler points at its loop, so that the error is logged and fails `health`.
 """
 
+import signal
 import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
 from pycron.clock import NEVER
+from pycron.runtime import early_signals
 from pycron.runtime.poller import Poller
 
 Task = Callable[[], object]
@@ -21,7 +23,12 @@ def start_thread(name: str, call: Task) -> threading.Thread:
     Raises RuntimeError if the system is out of processes, which threads count against.
     """
     thread = threading.Thread(target=call, name=name, daemon=True)
-    thread.start()
+    # It inherits the mask. A signal that it took just before a restart's `exec` would be lost.
+    mask = early_signals.hold_all()
+    try:
+        thread.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return thread
 
 

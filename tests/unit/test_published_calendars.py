@@ -53,10 +53,7 @@ def test_a_feed_with_observances_is_counted_and_warned_of_until_events_are_picke
         "follower": (72, 261, "slot"),
         "boot": (72, 365, "day"),
     }
-    assert [(each.line, each.severity) for each in loaded.problems] == [
-        (2, "warning"),
-        (14, "warning"),
-    ]
+    assert [(each.line, each.severity) for each in loaded.problems] == [(2, "warning")]
     assert "takes 72 weekdays" in loaded.problems[0].message
 
 

@@ -25,7 +25,7 @@ GROUPS = {
         "backfill": "past",
     },
     "Control the scheduler": dict.fromkeys(
-        ["pause", "resume", "kill", "ack", "reload", "stop"], "control"
+        ["pause", "resume", "kill", "ack", "reload", "restart", "stop"], "control"
     ),
     "Install, or replace a cron": {
         "service": "service",

@@ -13,6 +13,7 @@ from pycron.cli.suggestions import flags_to_repeat
 from pycron.client.connection import Connection
 from pycron.client.names import abridged, name_for_order
 from pycron.client.orders.kill import kill_target, kill_work
+from pycron.client.orders.restart import restart_scheduler
 from pycron.client.orders.resume import Skipped, resume_jobs
 from pycron.client.orders.stop import stop_scheduler
 from pycron.client.times import end_after
@@ -29,7 +30,7 @@ from pycron.model.orders import (
     Taught,
     Teach,
 )
-from pycron.model.requests import Reload, Reloaded
+from pycron.model.requests import Reload, Reloaded, Restarted
 from pycron.text import listing, one_line, plural, printable
 from pycron.units import format_duration, parse_duration
 
@@ -236,6 +237,22 @@ def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> Non
     raise SystemExit(bool(reply.errors))
 
 
+def restart(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> None:
+    """Replace the scheduler with the installed version. Running jobs notice nothing.
+
+    The new version is tried first. If it would not start, the old one goes on running.
+
+    \b
+    Examples:
+      pycron restart
+    """
+    reply = restart_scheduler(Connection(state_dir))
+    text = f"Restarted: pycron {reply.new_version} has replaced {reply.old_version}"
+    if reply.runs:
+        text += f", and has taken over {plural(reply.runs, 'run')}"
+    _report(reply, text, as_json)
+
+
 def stop(
     at_once: Annotated[
         bool, typer.Option("--now", help="End running jobs without their grace.")
@@ -266,7 +283,7 @@ def _one_or_all(connection: Connection, job: str | None, every_job: bool) -> str
     return name_for_order(connection, job) if job else None
 
 
-def _report(reply: _Recorded | Killed | Reloaded, text: str, as_json: bool) -> None:
+def _report(reply: _Recorded | Killed | Reloaded | Restarted, text: str, as_json: bool) -> None:
     """Print the reply as JSON or else the text, and warn if a restart would undo the order."""
     if as_json:
         render.print_json(reply.to_json())

@@ -15,12 +15,16 @@ class Versions(NamedTuple):
     running: str | None
 
     @property
+    def can_restart(self) -> bool:
+        return not (self.running or "").startswith(_CANNOT_RESTART)
+
+    @property
     def notice(self) -> str | None:
         """Say how to put the installed version to work, if another is running."""
         if self.running is None or self.running == self.installed:
             return None
         remedy = "`pycron restart` switches to it"
-        if self.running.startswith(_CANNOT_RESTART):
+        if not self.can_restart:
             remedy = "to switch, stop the scheduler and start it again"
         return f"pycron {self.running} is running, but {self.installed} is installed; {remedy}"
 

@@ -44,6 +44,9 @@ class MetricsServer(Port):
         self._waiting: deque[socket.socket] = deque()
         self._being_served = 0
 
+    def is_answering(self) -> bool:
+        return self._being_served > 0 or super().is_answering()
+
     def _begin(self, client: socket.socket) -> None:
         self._waiting.append(client)
         self._serve_waiting()

@@ -1,0 +1,17 @@
+"""Restarting the scheduler in place."""
+
+from pycron.client.connection import Connection
+from pycron.client.queries.versions import read_versions
+from pycron.errors import PycronError
+from pycron.model.requests import Restart, Restarted
+
+
+def restart_scheduler(connection: Connection) -> Restarted:
+    """Have the installed version replace the scheduler, and return once the new one answers."""
+    versions = read_versions(connection)
+    if not versions.can_restart:
+        raise PycronError(
+            f"pycron {versions.running} cannot restart itself",
+            "stop it and start it again, at a time when no job is running",
+        )
+    return connection.ask(Restart())

@@ -1,0 +1,76 @@
+"""The installed pycron's answer to whether it could take a running scheduler's place.
+
+It does all that a start does before it takes the state directory, and writes nothing.
+"""
+
+import gc
+import os
+import sys
+
+from pycron import __version__
+from pycron.daemon import assembly  # noqa: F401 (a broken installation must fail here)
+from pycron.daemon.launch import check_settings
+from pycron.daemon.reload import Reloader
+from pycron.errors import PycronError
+from pycron.journal import location
+from pycron.journal.reader import Journal, open_for_reading
+from pycron.journal.schema import check_sqlite, translated
+from pycron.model import handover, named
+from pycron.model.handover import Rehearsal, Successor
+from pycron.model.settings import Settings
+from pycron.process.interpreter import own_python
+
+_STOP_AND_START = "stop the scheduler, and start it again"
+_LAYOUT_STEPS = (
+    "stop and start the nodes one at a time; the new ones wait until the last old one has gone"
+)
+
+
+def main() -> None:
+    gc.disable()
+    try:
+        _rehearse(named.loads(Rehearsal, sys.stdin.read()))
+        answer = Successor(__version__, own_python(location.SCHEDULER_MODULE))
+    except PycronError as error:
+        answer = Successor(__version__, refusal=error.message, hint=error.hint)
+    print(named.dumps(answer), flush=True)
+    os._exit(0)  # freeing ten thousand jobs would only add to the wait
+
+
+def _rehearse(asked: Rehearsal) -> None:
+    if asked.format > handover.VERSION:
+        raise PycronError("it cannot take over from a later release", _STOP_AND_START)
+    settings = named.loads(Settings, asked.settings)
+    check_settings(settings)
+    _load_optional_parts(settings)
+    if settings.redis:
+        _check_layout(asked.layout)
+    _check_journal(os.path.join(settings.state_dir or "", location.JOURNAL))
+    for error in Reloader(settings).first_load().loaded.errors:
+        if error.place not in asked.known_errors:
+            raise PycronError(str(error).partition("\n")[0], "`pycron check` shows each problem")
+
+
+def _load_optional_parts(settings: Settings) -> None:
+    """Import what the scheduler would only once it is too late to go back."""
+    wanted = {
+        "pycron.cluster.backend": settings.redis,
+        "pycron.endpoints.dashboard": settings.web,
+        "pycron.endpoints.metrics.server": settings.metrics,
+        "pycron.log.supercronic": settings.log_style == "supercronic",
+    }
+    for module in filter(wanted.__getitem__, wanted):
+        __import__(module)
+
+
+def _check_layout(in_use: int | None) -> None:
+    from pycron.cluster.records import FORMAT
+
+    if in_use != FORMAT:
+        raise PycronError("it keeps the cluster in Redis in another layout", _LAYOUT_STEPS)
+
+
+def _check_journal(path: str) -> None:
+    check_sqlite()
+    with translated("read", path), Journal(open_for_reading(path), is_live=True) as journal:
+        journal.open_records()

@@ -1,0 +1,42 @@
+"""Replacing this process with a scheduler, which reads what it needs from a file with no name."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+from pycron.daemon import title
+from pycron.model import named
+from pycron.model.settings import Settings
+
+CAN_KEEP_OFF_DISK = hasattr(os, "memfd_create")
+
+
+def exec_scheduler(
+    argv: Sequence[str], settings: Settings, variables: Mapping[str, str], handover: str = ""
+) -> NoReturn:
+    """Become the scheduler that `argv` starts, or raise OSError.
+
+    The settings hold secrets, and jobs can read the scheduler's command line and /proc/1/environ.
+    """
+    with open(_nameless_file(), "w") as file:
+        file.write(f"{named.dumps(settings)}\n{handover}")
+        file.seek(0)
+        os.set_inheritable(file.fileno(), True)
+        # The zeros make room for the title, which is written over these words.
+        descriptor = str(file.fileno()).zfill(len(title.encode(settings.title)))
+        os.execve(argv[0], [*argv, descriptor, settings.state_dir or "-"], variables)
+
+
+def read_given(descriptor: int) -> tuple[Settings, str]:
+    """Return the settings and any handover that `exec_scheduler` left for this process."""
+    with open(descriptor) as file:
+        return named.loads(Settings, file.readline()), file.read()
+
+
+def _nameless_file() -> int:
+    if CAN_KEEP_OFF_DISK:
+        return os.memfd_create("settings")
+    import tempfile
+
+    with tempfile.TemporaryFile() as nameless:
+        return os.dup(nameless.fileno())

@@ -1,0 +1,209 @@
+"""`pycron restart`: replacing the scheduler with the installed version, in the same process.
+
+1. The installed pycron rehearses its start, while deliveries that are under way finish.
+2. Every part is held, and starts nothing new, until all that is half done has settled.
+3. The journal and the log catch up, and the process becomes the new scheduler.
+
+Nothing is closed or given up on the way, so any failure only has to let the parts go on.
+"""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+
+from pycron.clock import NEVER, Now
+from pycron.control.server import Caller
+from pycron.daemon.backend import Backend
+from pycron.daemon.decisions import Decisions
+from pycron.daemon.replacing import CAN_KEEP_OFF_DISK, exec_scheduler
+from pycron.daemon.succession import Succession, set_inheritable
+from pycron.errors import PycronError
+from pycron.log.log import Log
+from pycron.model import named
+from pycron.model.handover import Successor
+from pycron.model.process import Process
+from pycron.model.requests import Refusal, Restart
+from pycron.model.settings import Settings
+from pycron.notify.outbox import Outbox
+from pycron.output.output import Output
+from pycron.process.helpers import HelperEnding, Helpers
+from pycron.process.host import given_variables
+from pycron.process.interpreter import REHEARSAL_FLAG
+from pycron.recording.recorder import Recorder
+from pycron.runtime.part import Part
+from pycron.runtime.signals import Signals
+
+_REHEARSAL_TIMEOUT = 60
+_LONGEST_HOLD = 2.0  # slots that fall due meanwhile start late
+_TIME_FOR_ANSWERS = 0.3  # to those who had asked something before the hold
+_LOG_TIMEOUT = 0.5
+_LOOK_AGAIN_SECONDS = 0.005
+_GOES_ON = "the old scheduler goes on running"
+
+
+class _Attempt:
+    """One restart, from its request until the `exec`."""
+
+    def __init__(self, request: Restart, caller: Caller) -> None:
+        self.asked_by = request.by
+        self.caller = caller
+        self.successor: Successor | None = None  # once the rehearsal has passed
+        self.held_since = NEVER
+        self.look_at = NEVER
+
+
+class Restarter(Part):
+    """Carries out a restart. It decides when, and `Succession` says what is handed over."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        parts: Callable[[], Sequence[Part]],
+        succession: Succession,
+        decisions: Decisions,
+        output: Output,
+        outbox: Outbox,
+        helpers: Helpers,
+        recorder: Recorder,
+        signals: Signals,
+        log: Log,
+    ) -> None:
+        self._settings = settings
+        self._parts = parts
+        self._succession = succession
+        self._decisions = decisions
+        self._backend: Backend = decisions.backend
+        self._output = output
+        self._outbox = outbox
+        self._helpers = helpers
+        self._recorder = recorder
+        self._signals = signals
+        self._log = log
+        self._attempt: _Attempt | None = None
+        self._is_stopping = False
+
+    def on_request(self, request: Restart, caller: Caller) -> None:
+        """Begin a restart, or raise the reason why there can be none."""
+        if reason := self._why_not():
+            raise PycronError(f"cannot restart: {reason}")
+        attempt = _Attempt(request, caller)
+        self._rehearse(attempt)
+        self._attempt = attempt
+        self._outbox.hold(True)
+
+    def deadline(self, now: Now) -> float:
+        return self._attempt.look_at if self._attempt else NEVER
+
+    def work(self, now: Now) -> None:
+        attempt = self._attempt
+        assert attempt and attempt.successor
+        attempt.look_at = now.monotonic + _LOOK_AGAIN_SECONDS
+        try:
+            self._advance(attempt, attempt.successor, now.monotonic)
+        except (OSError, PycronError) as error:
+            self._give_up(getattr(error, "strerror", None) or str(error))
+        except Exception as error:
+            self._give_up(f"an error in pycron: {error!r}")
+            raise
+
+    def stop(self, now: Now) -> None:
+        self._is_stopping = True
+        if self._attempt:
+            self._give_up("the scheduler is stopping", hint=None)
+
+    def _why_not(self) -> str | None:
+        if self._is_stopping:
+            return "the scheduler is stopping"
+        if self._attempt:
+            return "another restart is under way"
+        if not CAN_KEEP_OFF_DISK:
+            return "that works only on Linux; stop the scheduler, and start it again"
+        return self._recorder.journal.fault or self._backend.fault
+
+    def _rehearse(self, attempt: _Attempt) -> None:
+        answer = bytearray()
+        process = Process(
+            argv=[*self._settings.command, REHEARSAL_FLAG],
+            variables={os.fsencode(k): os.fsencode(v) for k, v in given_variables().items()},
+            stdin=named.dumps(self._succession.rehearsal()).encode(),
+        )
+
+        def ended(ending: HelperEnding) -> None:
+            if self._attempt is attempt:
+                self._take_answer(attempt, ending.failure, bytes(answer))
+
+        try:
+            self._helpers.start(process, ended, timeout=_REHEARSAL_TIMEOUT, on_stdout=answer.extend)
+        except OSError as error:
+            cause = f"{process.argv[0]} cannot be started: {error.strerror}"
+            raise PycronError(f"cannot restart: {cause}", _GOES_ON) from None
+
+    def _take_answer(self, attempt: _Attempt, failure: str | None, answer: bytes) -> None:
+        try:
+            successor = named.loads(Successor, answer.decode())
+        except (ValueError, TypeError, AttributeError):
+            self._give_up(f"the installed pycron does not start: {failure or 'it gave no answer'}")
+            return
+        if successor.refusal:
+            hint = f"{successor.hint}; {_GOES_ON}" if successor.hint else _GOES_ON
+            self._give_up(f"pycron {successor.version} would not start: {successor.refusal}", hint)
+        else:
+            attempt.successor = successor
+            attempt.look_at = 0
+
+    def _advance(self, attempt: _Attempt, successor: Successor, now: float) -> None:
+        parts = self._parts()
+        if attempt.held_since == NEVER:
+            # A hook may take half a minute, and no slot should wait for that.
+            if self._outbox.is_settled():
+                attempt.held_since = now
+                for part in parts:
+                    part.hold(True)
+            return
+        held_for = now - attempt.held_since
+        if held_for > _LONGEST_HOLD:
+            busy = "it is too busy starting and recording runs; try again"
+            raise PycronError(self._recorder.journal.fault or self._backend.fault or busy)
+        is_answering = held_for < _TIME_FOR_ANSWERS and any(part.is_answering() for part in parts)
+        if not is_answering and self._is_settled():
+            try:
+                if self._catch_up():
+                    self._become(successor, attempt)
+            finally:
+                self._backend.thaw()
+
+    def _is_settled(self) -> bool:
+        return all(part.is_settled() for part in self._parts())
+
+    def _catch_up(self) -> bool:
+        """Bring Redis, the journal and the log up to date. Return whether that could be done.
+
+        The loop does not turn from here to the `exec`, so nothing new comes in.
+        """
+        self._output.save_all()
+        if not self._backend.freeze(_LONGEST_HOLD / 4):
+            return False
+        self._decisions.decide()
+        if not (self._is_settled() and self._recorder.write_all(_LONGEST_HOLD)):
+            return False
+        self._log.drain(time.monotonic() + _LOG_TIMEOUT)
+        return True
+
+    def _become(self, successor: Successor, attempt: _Attempt) -> None:
+        handover = self._succession.hand_over(attempt.asked_by, attempt.caller)
+        text = named.dumps(handover)
+        with self._signals.left_pending():
+            try:
+                set_inheritable(handover, True)
+                exec_scheduler(successor.argv, self._settings, given_variables(), text)
+            finally:
+                set_inheritable(handover, False)
+
+    def _give_up(self, reason: str, hint: str | None = _GOES_ON) -> None:
+        attempt, self._attempt = self._attempt, None
+        assert attempt
+        for part in self._parts():
+            part.hold(False)
+        self._recorder.note("warning", f"the restart by {attempt.asked_by} failed: {reason}")
+        attempt.caller(Refusal(f"cannot restart: {reason}", hint))

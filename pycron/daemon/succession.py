@@ -1,0 +1,108 @@
+"""What passes from a scheduler to its successor in a restart: saving it, and taking it over."""
+
+import os
+import socket
+from collections.abc import Callable
+from functools import partial
+
+from pycron import __version__
+from pycron.config.builder import Source
+from pycron.control.server import Caller
+from pycron.daemon.job_table import JobTable, save_job
+from pycron.daemon.reload import Reloader
+from pycron.daemon.runner import Runner
+from pycron.errors import PycronError
+from pycron.model import named
+from pycron.model.handover import VERSION, Handover, Rehearsal, SavedNotice, SavedText
+from pycron.model.requests import Restarted
+from pycron.model.settings import Settings
+from pycron.notify.notifier import Notifier
+from pycron.process.supervisor import Supervisor
+from pycron.runtime import descriptor_store
+
+_CALLER = "caller of restart"
+
+
+class Succession:
+    """Gathers a `Handover` from the parts that have something to save, and shares one out."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        token: str,
+        reloader: Reloader,
+        jobs: JobTable,
+        supervisor: Supervisor,
+        runner: Runner,
+        notifier: Notifier,
+    ) -> None:
+        self._settings = settings
+        self._token = token
+        self._reloader = reloader
+        self._jobs = jobs
+        self._supervisor = supervisor
+        self._runner = runner
+        self._notifier = notifier
+
+    def rehearsal(self) -> Rehearsal:
+        """Return what the installed pycron must be able to do."""
+        if pipes := self._reloader.loader.files.read_from_pipes:
+            message = f"cannot restart: its jobs came through a pipe ({pipes[0]})"
+            raise PycronError(message, "a pipe cannot be read again; keep the jobs in a file")
+        layout = None
+        if self._settings.redis:
+            from pycron.cluster.records import FORMAT  # loaded since the start
+
+            layout = FORMAT
+        settings = named.dumps(self._settings)
+        return Rehearsal(VERSION, settings, layout, self._reloader.tolerated_errors())
+
+    def hand_over(self, asked_by: str, caller: Caller) -> Handover:
+        notices = self._notifier.undelivered()
+        texts = self._reloader.loader.files.last_good()
+        return Handover(
+            format=VERSION,
+            version=__version__,
+            token=self._token,
+            asked_by=asked_by,
+            descriptor_limit=self._supervisor.launcher.limit_for_jobs,
+            descriptors={**descriptor_store.kept(), _CALLER: caller.fileno()},
+            children=self._supervisor.save(),
+            runs=self._runner.save(),
+            notices=[SavedNotice(notice, save_job(job)) for notice, job in notices],
+            texts=[SavedText(named.dumps(source), text) for source, text in texts.items()],
+        )
+
+    def take_over(self, handover: Handover) -> Callable[[], None]:
+        """Carry on with all that was handed over. Return the call that says so to whoever asked."""
+        self._supervisor.launcher.limit_for_jobs = handover.descriptor_limit
+        children = {child.marker: child for child in handover.children}
+        for saved in handover.runs:
+            self._runner.resume(
+                saved, self._jobs.restore(saved.job), children.pop(saved.run.marker)
+            )
+        for helper in children.values():
+            self._supervisor.dismiss(helper)
+        for notice, job in handover.notices:
+            self._notifier.send(notice, self._jobs.restore(job))
+        caller = Caller(socket.socket(fileno=descriptor_store.take(_CALLER)))
+        descriptor_store.close_the_rest()
+        return partial(caller, Restarted(handover.version, __version__, self._runner.live_count))
+
+
+def receive(text: str) -> Handover:
+    """Read a handover, and keep its descriptors from any process that is started from now on."""
+    handover = named.loads(Handover, text)
+    set_inheritable(handover, False)
+    descriptor_store.inherit(handover.descriptors)
+    return handover
+
+
+def last_good_texts(handover: Handover) -> dict[Source, str]:
+    return {named.loads(Source, source): text for source, text in handover.texts}
+
+
+def set_inheritable(handover: Handover, is_inheritable: bool) -> None:
+    for descriptor in handover.all_descriptors:
+        os.set_inheritable(descriptor, is_inheritable)

@@ -1,0 +1,130 @@
+"""What a scheduler hands to the one that replaces it in `pycron restart`.
+
+This is a stored format: every later release must read it. It is written as `named` JSON, so a field
+may be added with a default, and anything else needs a new `VERSION`. It holds only what the journal
+lacks. Some of that is secret, so it never touches a disk. Times are on the monotonic clock.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pycron.masking.masker import MaskerState
+from pycron.model.job import Origin
+from pycron.model.notice import Notice
+from pycron.model.process import Identity, SavedChild
+from pycron.model.reason import Reason
+from pycron.model.run import Run, RunState
+
+VERSION = 1
+
+
+class SavedJob(NamedTuple):
+    """A job as it was when a run began, whatever has been edited since."""
+
+    name: str
+    trigger: str
+    command: str
+    options: str  # JSON, for `restore_options`, with nothing masked
+    origin: Origin
+    variables: Mapping[str, str] = {}
+
+
+class SavedStream(NamedTuple):
+    """How far stdout or stderr has got through each of its readers."""
+
+    stream: int
+    masker: MaskerState | None = None
+    unlogged: bytes = b""  # an unfinished line
+    error_lines: Sequence[str] = ()
+    unscanned: bytes = b""  # what the search for errors has yet to judge
+    for_pattern: bytes | None = None
+
+
+class SavedOutput(NamedTuple):
+    """What is known of a run's output. The text so far is in the journal."""
+
+    total: int = 0
+    tail: bytes = b""
+    secrets: Sequence[str] = ()
+    for_mail: bytes | None = None
+    streams: Sequence[SavedStream] = ()
+    has_errors_on_stdout: bool = False
+    has_guard: bool = False
+    has_refusal: bool = False
+
+
+class SavedFiles(NamedTuple):
+    """The files that a run writes to, and how they were before it began."""
+
+    routes: str  # a `Routes`, as JSON
+    inspection: str  # an `Inspection`, as JSON
+    directory: str
+    identity: Identity | None = None
+    was_alone: bool = True
+
+
+class SavedValuesFile(NamedTuple):
+    descriptor: int
+    path: str | None = None
+
+
+class SavedRun(NamedTuple):
+    """A run whose process is the child with its marker."""
+
+    run: Run
+    job: SavedJob
+    output: SavedOutput
+    files: SavedFiles | None = None
+    values: SavedValuesFile | None = None
+    timeout_at: float | None = None
+    verdict: RunState | None = None  # with its reason, if it is being ended
+    reason: Reason | None = None
+
+
+class SavedNotice(NamedTuple):
+    notice: Notice
+    job: SavedJob
+
+
+class SavedText(NamedTuple):
+    """The last good text of a file of jobs, in case that breaks in the middle of the restart."""
+
+    source: str  # a `Source`, as JSON
+    text: str
+
+
+class Handover(NamedTuple):
+    format: int
+    version: str  # of the pycron that is being replaced
+    token: str
+    asked_by: str
+    descriptor_limit: int  # that jobs get; the scheduler's own may have been raised
+    descriptors: Mapping[str, int] = {}  # locks, sockets and the log, by name
+    children: Sequence[SavedChild] = ()
+    runs: Sequence[SavedRun] = ()
+    notices: Sequence[SavedNotice] = ()
+    texts: Sequence[SavedText] = ()
+
+    @property
+    def all_descriptors(self) -> list[int]:
+        pipes = [pipe.descriptor for child in self.children for pipe in child.pipes]
+        files = [run.values.descriptor for run in self.runs if run.values]
+        return [*self.descriptors.values(), *pipes, *files]
+
+
+class Rehearsal(NamedTuple):
+    """What a scheduler asks of the installed pycron, before it lets that take its place."""
+
+    format: int  # of the handover to come
+    settings: str  # as JSON
+    layout: int | None = None  # of the cluster's keys
+    known_errors: Sequence[str] = ()  # the places of bad lines that are passed over already
+
+
+class Successor(NamedTuple):
+    """The answer to a rehearsal."""
+
+    version: str
+    argv: Sequence[str] = ()  # the words that start its scheduler
+    refusal: str | None = None
+    hint: str | None = None

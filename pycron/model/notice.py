@@ -1,0 +1,26 @@
+"""A message that is not an alert: a mail, a ping or a Sentry event."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from pycron.model.run import Run
+from pycron.model.slot import Slot
+
+
+class NoticeKind(StrEnum):
+    MAIL = "mail"
+    PING = "ping"
+    HEARTBEAT = "heartbeat"
+    SENTRY = "Sentry event"
+
+
+class Notice(NamedTuple):
+    """All that it takes, beside the job, to compose the message."""
+
+    kind: NoticeKind
+    run: Run | None = None  # that a mail or an event is about
+    output: bytes = b""
+    url: str = ""  # of a ping, as the job has it
+    position: int = 0  # of that URL among the job's
+    signal: str = ""  # to post below the URL, for this slot. With none, the URL is got as it is
+    slot: Slot | None = None

@@ -1,0 +1,34 @@
+"""The descriptors that stay open through `pycron restart`: locks, listening sockets and the log.
+
+Whoever would open one first tries to `take` it from the last scheduler, and then has it kept for
+the next. So no lock is let go and no port closes, even for a moment.
+"""
+
+import os
+from collections.abc import Mapping
+
+_inherited: dict[str, int] = {}
+_kept: dict[str, int] = {}
+
+
+def inherit(descriptors: Mapping[str, int]) -> None:
+    _inherited.update(descriptors)
+
+
+def take(name: str) -> int | None:
+    return _inherited.pop(name, None)
+
+
+def keep(name: str, descriptor: int) -> int:
+    _kept[name] = descriptor
+    return descriptor
+
+
+def kept() -> dict[str, int]:
+    return dict(_kept)
+
+
+def close_the_rest() -> None:
+    """Close what was inherited and is not wanted."""
+    while _inherited:
+        os.close(_inherited.popitem()[1])
