@@ -45,7 +45,7 @@ COMMANDS = cases(
     *(Case("rerun broken --wait", FAILURE, status=1), Case("ack broken --let-go", FAILURE)),
     *("submit -- true", Case("ack broken", FAILURE), Case("kill sleeper", SLEEPER)),
     *(Case("pause probe", "resume probe"), Case("resume probe", "pause probe")),
-    "edit crontab",
+    *("edit crontab", "restart"),
 )
 STAND_INS = cases("crontab plain", "crontab -l", "supercronic -test plain")
 REQUESTS = cases(

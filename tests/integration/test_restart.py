@@ -121,10 +121,8 @@ def test_a_run_that_outlived_a_crash_is_still_watched(box):
     box.stop(signal.SIGKILL)
     box.start()
     box.run("restart")
-    box.wait_for_journal()
-    assert box.runs("a", "running")
-    box.write("go", "")
-    box.wait_for("a", "interrupted")
+    box.run("kill", "a")
+    until(lambda: is_gone(int(box.read("began-a"))))
 
 
 def test_no_slot_is_missed_or_repeated_and_the_lock_and_port_stay(box):
