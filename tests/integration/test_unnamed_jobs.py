@@ -2,7 +2,10 @@
 
 import json
 
+from playwright.sync_api import expect
+
 from tests.harness import entry, until
+from tests.integration.test_web import MARKUP, Site, page  # noqa: F401
 
 PREAMBLE = "cd . && env SOMETHING=rather-long-and-of-no-interest-to-anyone ANOTHER=just-the-same"
 
@@ -63,3 +66,16 @@ def test_an_ansible_comment_describes_only_the_job_below_it(box):
         None,
         None,
     ]
+
+
+def test_the_dashboard_gives_the_command_as_text(box, page):  # noqa: F811
+    command = f"false '{MARKUP}'"
+    site = Site(box, "--grace", "0s", crontab=f"@reboot {command}\n@reboot tail -f /dev/null\n")
+    box.wait_for(box.jobs()[0]["name"], "failed")
+    page.goto(site.link)
+    for path in ("/", "/runs", "/events", "/timeline"):
+        page.goto(site.url + path)
+        shown = page.locator(".job-command", has_text="false").first
+        expect(shown).to_have_attribute("title", command)
+    page.goto(f"{site.url}/queue")
+    expect(page.locator(".job-command")).to_have_text("tail -f /dev/null")
