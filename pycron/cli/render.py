@@ -28,6 +28,8 @@ STATE_STYLES = {
 }
 _GAP = "  "
 _ROOM_FOR_COMMAND = 30  # with less than this left in a line, a command gets a line of its own
+_ROOM_BEFORE_DESCRIPTION = 45
+_SHORTEST_DESCRIPTION = 12
 has_colour = cache(wants_colour)
 
 
@@ -83,9 +85,12 @@ class Caption(NamedTuple):
     description: str | None = None
 
     def fitted(self, room: int) -> str:
+        """Return both in so much room. The description gets only what the command can spare."""
         comment = f"  # {one_line(self.description)}" if self.description else ""
-        command = shorten(one_line(self.command), room - min(len(comment), room // 3))
-        text = command + comment
+        spared = min(len(comment), max(0, room - _ROOM_BEFORE_DESCRIPTION))
+        text = shorten(one_line(self.command), room - spared)
+        if room - len(text) >= min(len(comment), _SHORTEST_DESCRIPTION):
+            text += comment
         return _fit(text, room, is_number=False) if _size(text) > room else text
 
 

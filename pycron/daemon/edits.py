@@ -1,13 +1,22 @@
-"""What a reload changed in the jobs that it kept, in words for `events`."""
+"""What a reload changed in the jobs, in words for `events`."""
 
 from collections.abc import Iterable
 from operator import attrgetter
 
 from pycron.model.changes import compare_variables, describe_edit, describe_variables
-from pycron.model.job import Job
-from pycron.text import plural
+from pycron.model.job import Job, looks_generated
+from pycron.shell.shortening import shorten
+from pycron.text import one_line, plural
 
+_LONGEST_COMMAND = 200
 _meaning = attrgetter("trigger", "zone.name", "command", "options", "stdin", "call")
+
+
+def describe_removed(job: Job) -> str:
+    """Give an unnamed job's command, which the journal forgets if the job never ran."""
+    if not looks_generated(job.name):
+        return ""
+    return f"its command was `{shorten(one_line(job.shown_command), _LONGEST_COMMAND)}`"
 
 
 class Edits:

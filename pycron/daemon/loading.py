@@ -9,7 +9,7 @@ from pycron.config.discover import Skipped
 from pycron.config.load import Loaded, Loader
 from pycron.core.edits import find_pairs
 from pycron.core.events import Load
-from pycron.daemon.edits import Edits
+from pycron.daemon.edits import Edits, describe_removed
 from pycron.daemon.job_table import JobTable
 from pycron.daemon.reload import LoadResult
 from pycron.diagnostics.faults import SWAP_SECONDS, faults_of_files
@@ -89,7 +89,7 @@ class Loading:
         edits = Edits((kept[name], job) for name, job in result.jobs.items() if name in kept)
         changes = _changes(before, result.jobs, renamed, edits.is_unchanged)
         if changes or edits.of_variables() or not is_refused:  # other files may have loaded
-            self._announce(Topic.RELOADED, changes, "by a reload", edits)
+            self._announce(Topic.RELOADED, changes, "by a reload", edits, before)
 
     def _follow_zone(self) -> None:
         if self._loader.zone is not self._zone:
@@ -129,7 +129,14 @@ class Loading:
             count = plural(len(loaded.errors), "error")
             self._recorder.note("error", f"{count} in the files; what has one does not run")
 
-    def _announce(self, topic: Topic, changes: list[Change], when: str, edits: Edits) -> None:
+    def _announce(
+        self,
+        topic: Topic,
+        changes: list[Change],
+        when: str,
+        edits: Edits,
+        before: Mapping[str, Job] = {},
+    ) -> None:
         """Note the load as a whole, and then each job that it added, changed or removed."""
         jobs = self._jobs.current()
         text = f"{topic} {plural(len(jobs), 'job')}"
@@ -142,7 +149,9 @@ class Loading:
         now = time.time()
         notes = self._recorder.journal.batch.notes
         for change, name in changes[:_MOST_JOBS_NAMED]:
-            text = ": ".join(filter(None, [f"{change} {when}", edits.of_job(name)]))
+            gone = before.get(name) if change is Topic.REMOVED else None
+            detail = describe_removed(gone) if gone else edits.of_job(name)
+            text = f"{change} {when}: {detail}" if detail else f"{change} {when}"
             notes.append(Note(now, "info", text, change, name))
         if of_variables := edits.of_variables():
             text, name = of_variables

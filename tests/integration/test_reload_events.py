@@ -56,3 +56,10 @@ def test_a_refused_reload_is_not_recorded_as_a_reload(box):
     assert "reloaded" not in [kind for kind, _, _ in events]
     message = next(message for kind, _, message in events if kind == "refused")
     assert "the last good version stays: crontab:1: error: " in message
+
+
+def test_an_unnamed_job_that_never_ran_is_removed_with_its_command(box):
+    kept = entry("a", "@manual", "true")
+    events = after_edit(box, kept + "@manual echo gone --password=hunter2x\n", kept)
+    [message] = [message for kind, _, message in events if kind == "removed"]
+    assert message == "removed by a reload: its command was `echo gone --password=***`"

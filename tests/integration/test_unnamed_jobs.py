@@ -21,6 +21,7 @@ def test_each_listing_and_the_alert_give_the_command(box):
     for command in ("ls", "status", "stats", "logs", "events"):
         shown = box.run(command, expect=int(command == "status")).stdout
         assert "false digest --password=***" in shown, command
+    assert "false digest" in box.run("why", failing).stdout
     assert "# Send the digest" in box.run("ls").stdout
     assert "tail -f /dev/null" in box.run("ps").stdout
     alert = json.loads(until(lambda: box.lines("alerts"))[0])

@@ -10,7 +10,7 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import read
-from pycron.cli.render import Cell, Column
+from pycron.cli.render import Caption, Column
 from pycron.client.queries.preview import MAX_TIMES, Preview, agenda, preview
 from pycron.config.problems import Report
 from pycron.errors import PycronError, UsageError
@@ -117,9 +117,6 @@ def _show_agenda(slots: list[tuple[int, Job]], zone: Zone, as_json: bool) -> Non
         times = [{"time": job.zone.iso(at), "job": job.name} for at, job in slots]
         render.print_json({"timezone": zone.name, "times": times})
         return
-    columns = [Column(f"TIME ({zone.name})"), Column("JOB", 12), Column("COMMAND", 10)]
-    rows: list[list[Cell | str]] = [
-        [zone.readable(at, weekday=True), job.name, Cell(job.shown_command, "dim")]
-        for at, job in slots
-    ]
-    print("\n".join(render.table(columns, rows)))
+    columns = [Column(f"TIME ({zone.name})"), Column("JOB", 12, stays_whole=True)]
+    rows = [[zone.readable(at, weekday=True), job.name] for at, job in slots]
+    print("\n".join(render.table(columns, rows, [Caption(job.shown_command) for _, job in slots])))

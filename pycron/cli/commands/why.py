@@ -10,7 +10,7 @@ from pycron.cli.suggestions import flags_to_repeat
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
 from pycron.client.explanations.why import explain
-from pycron.client.names import resolve_job
+from pycron.client.names import command_if_unnamed, resolve_job
 from pycron.client.times import read_moment, seconds_meant
 from pycron.text import one_line
 from pycron.units import relative
@@ -45,8 +45,10 @@ def why(
         if as_json:
             render.print_json(answer.to_json(more_flags))
             return
+        command = command_if_unnamed(connection, name)
     when = answer.zone.iso(answer.at).replace("T", " ")
     render.print_wrapped(f"{name} {answer.verdict} {when}", style="bold")
+    render.print_command(command)
     for line in (answer.reason, *answer.details):
         render.print_wrapped(line, "  ")
     standing = answer.slot and answer.slot.sentence(answer.zone, more_flags)

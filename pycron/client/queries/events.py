@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pycron.client.connection import Connection
 from pycron.client.names import command_if_unnamed
 from pycron.model.filters import NoteFilter, Period
-from pycron.model.history import Note, Topic
+from pycron.model.history import Note
 from pycron.schedule.zones import Zone
 
 _POLL_SECONDS = 0.2
@@ -27,9 +27,7 @@ class Event(NamedTuple):
 
 
 def _event(connection: Connection, note: Note) -> Event:
-    has_command = note.topic is Topic.REMOVED  # in its text, since the job may never have run
-    command = "" if has_command else command_if_unnamed(connection, note.job)
-    return Event(note, connection.zone, command)
+    return Event(note, connection.zone, command_if_unnamed(connection, note.job))
 
 
 def latest_events(
