@@ -9,7 +9,7 @@ from pycron.shell.shortening import shorten
 from pycron.text import one_line, plural
 
 _LONGEST_COMMAND = 200
-_meaning = attrgetter("trigger", "zone.name", "command", "options", "stdin", "call")
+_meaning = attrgetter("name", "trigger", "zone.name", "command", "options", "stdin", "call")
 
 
 def describe_removed(job: Job) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pycron.model.job import Definition, Job, definition_of
+from pycron.model.job import Definition, Job, definition_of, looks_generated
 from pycron.model.options import differing
 from pycron.text import one_line
 
@@ -66,6 +66,8 @@ def describe_edit(old: Job, new: Job) -> list[str]:
     if old.command == new.command:  # even if another variable is now masked in it
         before = before._replace(command=after.command)
     found = list(_differences(before, after))
+    if old.name != new.name and not (looks_generated(old.name) and looks_generated(new.name)):
+        found.insert(0, f"the name changed from {_quoted(old.name)} to {_quoted(new.name)}")
     was, now = json.loads(before.options), json.loads(after.options)
     for option in differing(old.options, new.options):
         is_masked_alike = was.get(option.key) == now.get(option.key)

@@ -63,3 +63,14 @@ def test_an_unnamed_job_that_never_ran_is_removed_with_its_command(box):
     events = after_edit(box, kept + "@manual echo gone --password=hunter2x\n", kept)
     [message] = [message for kind, _, message in events if kind == "removed"]
     assert message == "removed by a reload: its command was `echo gone --password=***`"
+
+
+def test_the_event_of_a_paired_job_says_what_changed(box):
+    old = "0 3 1 1 * echo daily one\n0 5 1 1 * true\n"
+    new = "0 3 1 1 * echo daily two\n" + entry("named", "0 5 1 1 *", "true")
+    events = after_edit(box, old, new)
+    said = "changed by a reload: the command changed from `echo daily one` to `echo daily two`"
+    assert said in [message for kind, _, message in events if kind == "changed"]
+    [renamed] = [message for kind, job, message in events if (kind, job) == ("changed", "named")]
+    assert renamed.startswith("changed by a reload: the name changed from `true-")
+    assert not {"added", "removed"} & {kind for kind, _, _ in events}
