@@ -95,6 +95,27 @@ def test_a_slot_whose_new_time_has_passed_is_owed_and_can_be_rerun(
     assert world.concerns == []
 
 
+def test_it_is_stale_only_if_the_moved_run_fails(days):
+    def behave(run, _):
+        return 1, int(run.scheduled_at == at(15))
+
+    world = World(weekly(days("2027-01-15"), "next", "stale-after=169h"), behave=behave)
+    until(world, at(18) - 1)
+    assert world.concerns == []
+    until(world, at(20))
+    assert "stale" in [concern.kind for concern in world.concerns]
+
+
+@pytest.mark.parametrize(("way", "renamed_at"), [("next", at(9)), ("previous", at(7, 12))])
+def test_a_renamed_job_runs_its_moved_slot_once(make_world, days, way, renamed_at):
+    world = make_world(text := weekly(days(HOLIDAY), way))
+    until(world, renamed_at)
+    world.reload(text.replace("name=a", "name=b"))
+    until(world, at(14))
+    assert [slot for slot, _ in runs(world) + runs(world, "b")] == [at(8)]
+    assert world.concerns == []
+
+
 def test_restarts_while_it_waits_cost_nothing(days):
     world = World(weekly(days(HOLIDAY), "next", "initial-delay=1m"))
     world.restart(after=5 * DAY)
