@@ -70,16 +70,25 @@ class World:
 
     def start(self, unrecorded=None):
         self.boots += 1
-        self.scheduler = Scheduler(Node(f"boot{self.boots}", "here", **self.limits), lead=self.lead)
+        self._new_scheduler()
         self.clock, self.timeouts = ClockWatch(self.now, lambda: self.asleep), Timeouts()
         self.live, self.exits, self.stderr = {}, [], {}
+        evictions = [events.Evict(f"boot{self.boots - 1}", Why.DIED())]
+        loading = events.Load(self.jobs, after_downtime=True, unrecorded=unrecorded)
+        self.send(loading, *evictions, events.Boot())
+
+    def _new_scheduler(self):
+        self.scheduler = Scheduler(Node(f"boot{self.boots}", "here", **self.limits), lead=self.lead)
         slots = [slot for slot in self.slots.values() if not slot.outcome]
         runs = [run for run in self.runs.values() if run.state in OPEN]
         self.scheduler.state.absorb(Records(slots, runs, self.job_states.values()))
         self.scheduler.state.next_id = max([*self.runs, *self.slots], default=0) + 1
-        evictions = [events.Evict(f"boot{self.boots - 1}", Why.DIED())]
-        loading = events.Load(self.jobs, after_downtime=True, unrecorded=unrecorded)
-        self.send(loading, *evictions, events.Boot())
+
+    def restart_in_place(self, gap):
+        """As `pycron restart` does: the runs stay alive, and the state comes from the records."""
+        self.wall, self.monotonic = self.wall + gap, self.monotonic + gap
+        self._new_scheduler()
+        self.send(events.Load(self.jobs, after_restart=True))
 
     def restart(self, after=0):
         """As after `kill -9` of a whole container."""

@@ -35,6 +35,11 @@ GROUPS = [
 ]
 
 
+def by_first_names(jobs):
+    """Undo every rename, which only changes a name's case, so that the promises see one job."""
+    return {name.lower(): each for name, each in jobs.items()}
+
+
 class Crontabs:
     """Every version of one crontab, oldest first, each as its jobs by name."""
 
@@ -47,6 +52,7 @@ class Crontabs:
             re.findall(r"[\w-]+", " ".join(each for each, _ in self._entries.values()))
         )
         self.names = list(self._entries)
+        self._renamed = set()  # the jobs whose names are written in capitals
         self.versions = []
         self._publish()
 
@@ -55,6 +61,8 @@ class Crontabs:
         name = self._random.choice(self.names)
         trigger, options = self._entries[name]
         change = self._random.choice(["a new command", "a new command", "a new period", "removed"])
+        is_renamed = self._random.random() < 0.5
+        self._renamed ^= {name} if is_renamed else set()
         if name not in self._commands:
             change = "added"
         if change == "removed" and name not in self._leaders and len(self._commands) > 1:
@@ -64,14 +72,22 @@ class Crontabs:
         else:
             change = "a new command" if name in self._commands else "added"
             self._commands[name] = f"v{len(self.versions)}"
-        return self._publish(), f"{name}: {change}"
+        return self._publish(), f"{name}: {change}, {is_renamed=}"
 
     def in_every_version(self, name):
-        return all(name in jobs for jobs in self.versions)
+        return all(name in by_first_names(jobs) for jobs in self.versions)
+
+    def _as_written(self, name):
+        return name.upper() if name in self._renamed else name
 
     def _publish(self):
         entries = (
-            job(name, trigger, self._commands[name], f"{options} late-after=5s")
+            job(
+                self._as_written(name),
+                re.sub(r"[\w-]+", lambda word: self._as_written(word[0]), trigger),
+                f"{self._commands[name]} {name}",
+                f"{options} late-after=5s was={self._as_written(name).swapcase()}",
+            )
             for name, (trigger, options) in self._entries.items()
             if name in self._commands
         )

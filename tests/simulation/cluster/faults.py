@@ -204,12 +204,12 @@ class Faults:
     def pause(self, machine):
         job = self._random.choice([None, *self._world.crontabs.names])
         until = self._random.choice([None, self._timeline.now + self._a_while()])
-        self._ask(machine, orders.Pause(job, until))
+        self._ask(machine, orders.Pause(_as_known_to(machine, job), until))
 
     def trigger(self, machine):
         job = self._random.choice(self._world.crontabs.names)
         self._world.promises.triggers[job] += 1
-        self._ask(machine, orders.Trigger(job))
+        self._ask(machine, orders.Trigger(_as_known_to(machine, job)))
 
     def kill(self, machine):
         promises = self._world.promises
@@ -238,3 +238,7 @@ class Faults:
         self._world.store.queue.add(tasks, self._timeline.now)
         self._world.store.append("news", "")
         self._world.promises.tasks.update((task.name, task) for task in tasks)
+
+
+def _as_known_to(machine, name):
+    return name.upper() if name and name.upper() in machine.jobs else name

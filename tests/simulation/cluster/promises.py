@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from pycron.cluster.members import MAX_SKEW
 from pycron.schedule.triggers import After, Delay, Reboot
 from tests.simulation.cluster import shapes
+from tests.simulation.cluster.crontabs import by_first_names
 from tests.simulation.world import NOON
 
 # A node that nothing has troubled for this long has heard all that there is to hear.
@@ -64,7 +65,7 @@ class Promises:
         if record.cause == "after" and isinstance(schedule, After):
             ran = (each for each in self.processes.values() if each.exit_code == 0)
             done = {each.record.job for each in ran if each.record.slot == record.slot}
-            if not done.issuperset(schedule.jobs):
+            if not done.issuperset(map(str.lower, schedule.jobs)):
                 self._broken("a follower waits for all that it follows", process, record.job)
 
     def _identity(self, record):
@@ -87,6 +88,9 @@ class Promises:
 
     def committed(self, body, outlook):
         crontab, records, slots = shapes.read_commit(body)
+        outlook = outlook._replace(jobs=by_first_names(outlook.jobs))
+        for renaming in shapes.renamings_in(body):
+            self.slots = {key: renaming.slot(slot) for key, slot in self.slots.items()}
         if crontab != self._in_force[0]:
             self._in_force = crontab, outlook.jobs
             self._timeline.tell(f"{outlook.node.token} puts its crontab in force")
@@ -210,8 +214,8 @@ class Promises:
         due = [each for each in self._to_follow if not self._is_parked.get(each.job)]
         self._to_follow = [each for each in self._to_follow if each not in due]
         for success, job in itertools.product(due, outlook.jobs.values()):
-            follows = isinstance(job.schedule, After) and job.schedule.jobs == (success.job,)
-            if follows and not self._is_followed(success, job.name):
+            follows = job.trigger.lower() == f"@after {success.job}"
+            if follows and not self._is_followed(success, job.name.lower()):
                 self._broken("a success is followed", f"{job.name} after {success}", success.job)
 
     def _is_followed(self, success, follower):
@@ -271,7 +275,7 @@ class Promises:
         """A slot is owed if every version of the crontab has it."""
         crontabs = self._world.crontabs
         for name in filter(crontabs.in_every_version, crontabs.names):
-            forms = [jobs[name] for jobs in crontabs.versions]
+            forms = [by_first_names(jobs)[name] for jobs in crontabs.versions]
             shards = set(range(forms[0].options.shards))
             for slot in window:
                 is_owed = all(job.schedule.next_after(slot - 1) == slot for job in forms)
@@ -306,7 +310,7 @@ class Promises:
         """The cluster works again: every job that needs only time to pass has started."""
         started = {p.record.job for p in self.processes.values() if p.record.slot >= since}
         for job in self._world.crontabs.versions[-1].values():
-            if job.name not in started and not isinstance(job.schedule, After | Reboot):
+            if job.name.lower() not in started and not isinstance(job.schedule, After | Reboot):
                 self._broken("every job runs again", job.name, job.name)
 
     def check_agreement(self):
@@ -324,7 +328,7 @@ class Promises:
 
 
 def _meaning(job):
-    return job and (job.trigger, job.command)
+    return job and (job.trigger.lower(), job.command)
 
 
 def _claims(process):

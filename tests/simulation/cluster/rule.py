@@ -1,6 +1,8 @@
 """The model of the rule for undone work, beside a cluster."""
 
 from pycron.cluster import records
+from pycron.schedule.parse import parse_schedule
+from pycron.schedule.triggers import After
 from tests.simulation import scenes
 from tests.simulation.rule.checks import check_no_false_alarm, check_nothing_is_silent
 from tests.simulation.rule.model import Model
@@ -36,6 +38,12 @@ class Rule:
         self.model.tick(self._timeline.now)
         if change.head.crontab != self._crontab:
             self._crontab = change.head.crontab
+            names = dict(change.records.renames)
+            if names:
+                old = self.model.jobs
+                self.model.rename(
+                    names, {names.get(name, name): _renamed(names, old[name]) for name in old}
+                )
             self.model.load(outlook.jobs)
         self.model.store(change.records)
         self.model.settle()
@@ -51,3 +59,11 @@ class Rule:
             machine.is_well_since(since) and not machine.skew and machine.jobs is self.model.jobs
             for machine in self._world.machines
         )
+
+
+def _renamed(names, job):
+    if not isinstance(job.schedule, After):
+        return job
+    steps = ",".join(names.get(step, step) for step in job.schedule.jobs)
+    trigger = f"@after {steps}"
+    return job._replace(trigger=trigger, schedule=parse_schedule(trigger, job.zone, "").schedule)

@@ -12,6 +12,7 @@ from pycron.model.history import Entry
 from pycron.model.options import DEFAULTS
 from pycron.model.process import Exit
 from pycron.model.reason import Why
+from pycron.model.renaming import Renaming
 from pycron.model.run import INTERRUPTED, OPEN
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.state import Records
@@ -55,7 +56,7 @@ class Record(NamedTuple):
 def record_of(run, size=1, until=None):
     return Record(
         id=run.id,
-        job=run.job,
+        job=run.job.lower(),  # a rename only changes the case
         state=str(run.state),
         cause="clock" if run.cause in ("schedule", "catch-up") else str(run.cause),
         slot=run.scheduled_at,
@@ -84,10 +85,15 @@ def read_commit(body):
     return change.head.crontab, records_of(slots, runs), slots
 
 
+def renamings_in(body):
+    return Renaming.in_steps(records.decode_change(body).records.renames)
+
+
 def unfollowed_after(body):
     """By job, whether that commit leaves slots for the crontab in force to follow up."""
     job_states = records.decode_change(body).records.job_states
-    return {each.job: bool(each.standings.unfollowed) for each in job_states}
+    live = (each for each in job_states if not each.renamed_to)
+    return {each.job.lower(): bool(each.standings.unfollowed) for each in live}
 
 
 def empty_commit(parent, version, admitted=()):

@@ -1,11 +1,13 @@
 """A crontab drawn from a seed, and the edits that it goes through."""
 
+import re
 from pathlib import Path
 
 DAYS = Path(__file__).with_name("days.txt")
 # Any two of these share slots, so any two jobs on them can be joined.
 SCHEDULES = ["*/10 * * * *", "*/20 * * * *", "@every 30m", "0 * * * *", "0 * * * *", "0 0 * * *"]
 SHORTEST_PERIOD = 600
+_NAME = r"(?<=[ =,])[a-z](?=[ ,]|$)"
 UNJOINABLE = ["@delay 20m", "@manual"]
 FOR_ANY_JOB = {
     "overlap": ["skip", "skip", "queue", "replace"],
@@ -39,6 +41,7 @@ class Crontab:
         self.random = random
         self._features = random.sample(FEATURES, random.randint(1, 6))
         self._features += random.sample(["overlap", "catch-up", "after-on", "needs"], 1)
+        self.renamed = set()  # the jobs whose names are written in capitals
         self.entries = {}  # a trigger and options, by name
         for _ in range(random.randint(1, 6)):
             self._add()
@@ -48,7 +51,19 @@ class Crontab:
         for name, (trigger, options) in self.entries.items():
             words = " ".join(f"{key}={value}" for key, value in options.items())
             lines += [f"# pycron: name={name} {words}", f"{trigger} work"]
+            lines[-2:] = [re.sub(_NAME, self._as_written, line) for line in lines[-2:]]
+            lines[-1] += f" {name}"
         return "\n".join(lines) + "\n"
+
+    def _as_written(self, found):
+        return found[0].upper() if found[0] in self.renamed else found[0]
+
+    def rename(self):
+        """Give some jobs other names, and return the new ones by the old."""
+        chosen = self.random.sample(list(self.entries), self.random.randint(1, len(self.entries)))
+        old = [name.upper() if name in self.renamed else name for name in chosen]
+        self.renamed ^= set(chosen)
+        return {name: name.swapcase() for name in old}
 
     def edit(self):
         """Change one thing, and return the change in words."""

@@ -43,6 +43,21 @@ class Verdict(NamedTuple):
     failed: bool = False
 
 
+def with_names(names, held):
+    """Copy a set or a mapping whose keys are jobs' names, or tuples that begin with one."""
+
+    def renamed(key):
+        return (renamed(key[0]), *key[1:]) if isinstance(key, tuple) else names.get(key, key)
+
+    if isinstance(held, set):
+        return set(map(renamed, held))
+    copy = held.copy()
+    copy.clear()
+    for key in sorted(held, key=lambda key: renamed(key) != key):  # a namesake is overwritten
+        copy[renamed(key)] = held[key]
+    return copy
+
+
 class Model:
     """`slack` is how many seconds after its time a concern may be raised."""
 
@@ -89,6 +104,21 @@ class Model:
                 self.reshaped[name] = self.now
                 self._next[name] = job.schedule.next_after(int(self.now))
         self._verdicts.clear()
+
+    def rename(self, names, jobs):
+        """Know the same jobs by other names. `jobs` differ from its own in nothing else."""
+        for field, held in list(vars(self).items()):
+            if isinstance(held, dict | set):
+                setattr(self, field, with_names(names, held))
+        self.jobs = jobs
+        for runs in (self.open_runs, *self.runs.values()):
+            runs.update(
+                {key: run._replace(job=names.get(run.job, run.job)) for key, run in runs.items()}
+            )
+        for (name, _), slots in self.records.items():
+            slots.update({key: slot._replace(job=name) for key, slot in slots.items()})
+        self._verdicts.clear()
+        self._ancestors.clear()
 
     def tick(self, now):
         """List the slots that have come, whether or not the core has noticed them."""

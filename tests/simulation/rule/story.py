@@ -11,7 +11,7 @@ from pycron.config.load import parse_texts
 from pycron.core import actions
 from pycron.model import orders
 from pycron.model.requests import Refusal
-from pycron.model.run import FOREVER, REPLAYS
+from pycron.model.run import FOREVER, MISSED, REPLAYS
 from tests.simulation import scenes
 from tests.simulation.rule.checks import (
     BrokenRuleError,
@@ -20,12 +20,13 @@ from tests.simulation.rule.checks import (
     clock,
 )
 from tests.simulation.rule.crontab import SHORTEST_PERIOD, Crontab
-from tests.simulation.rule.model import DONE, HOUR, Model
-from tests.simulation.world import NOON, UTC, World
+from tests.simulation.rule.model import DONE, HOUR, Model, with_names
+from tests.simulation.world import NOON, UTC, World, load
 
 START = NOON + 9.9 * HOUR + 0.5  # midnight, and so a calendar's day, comes early in the story
 MISHAPS = ["outage", "stall", "suspend", "step_clock", "edit", "pause", "trigger", "kill", "ack"]
 MISHAPS += ["rerun", "rerun", "backfill", "trial", "let_go"]
+DEPLOYS = [[], [], ["rename"], ["restart"], ["rename", "restart"]]
 
 
 RERUN_THAT = re.compile(r"rerun that: `pycron rerun (?P<job>\w+) --at (?P<at>\S+)`")
@@ -65,6 +66,7 @@ class Story:
         self.steps, self.lines = 0, []
         self.length = self.random.randint(2, 10)
         self._mishaps = self.random.sample(MISHAPS, self.random.randint(1, 4))
+        self._mishaps += Random(f"{seed} deploys").choice(DEPLOYS)
         self._seconds = self.random.choice([[7], [7, 7, 200], [7, 200, 700, 1900], [7, 4000]])
         self._codes = self.random.choice([[0], [0, 0, 0, 0, 1, 3], [0, 1], [0, 0, 3]])
         self._limit = self.random.choice([100, 100, 100, 1, 2])
@@ -93,7 +95,8 @@ class Story:
         self.lines.append(f"{clock(self.world.wall)} {text}")
 
     def _behave(self, run, job):
-        luck = hash((self.seed, ord(job.name), run.scheduled_at, self._starts.total(), run.attempt))
+        letter = ord(job.name.lower())
+        luck = hash((self.seed, letter, run.scheduled_at, self._starts.total(), run.attempt))
         return self._seconds[luck % len(self._seconds)], self._codes[luck // 97 % len(self._codes)]
 
     # Mishaps and orders.
@@ -106,6 +109,18 @@ class Story:
         self.tell(f"* down for {seconds:.0f}s")
         self.model.discount(seconds)
         self.world.restart(seconds)
+
+    def restart(self, _):
+        """Replace the scheduler just before a slot may be due, and see that none is missed."""
+        world = self.world
+        world.wait((-world.wall - self.random.uniform(0.1, 1)) % SHORTEST_PERIOD)
+        gap, known = self.random.uniform(0, 2), dict(world.slots)
+        self.tell(f"* restarted in {gap:.1f}s")
+        self.model.discount(gap)
+        world.restart_in_place(gap)
+        for slot in world.slots.values():
+            if slot.outcome is MISSED and slot.reason and slot != known.get(slot.id):
+                raise BrokenRuleError("missed by a restart", slot.job, slot.scheduled_at)
 
     def stall(self, _):
         seconds = self._a_while()
@@ -139,6 +154,23 @@ class Story:
             self.crontab = edited
             self.tell(f"* {change}")
             self.world.reload(str(edited))
+
+    def rename(self, _):
+        """Rename jobs, which must change nothing, and perhaps edit one in the same load."""
+        self.crontab.random = self.random
+        names = self.crontab.rename()
+        self.tell(f"* rename {names}")
+        self.model.rename(names, load(str(self.crontab)))
+        self._starts, self._asked, self._repeats = (
+            with_names(names, each) for each in (self._starts, self._asked, self._repeats)
+        )
+        edited = deepcopy(self.crontab)
+        change = edited.edit()
+        # A job that goes in the load that renames it is not paired.
+        if self.random.random() < 0.4 and "removed" not in change and _is_valid(edited):
+            self.crontab = edited
+            self.tell(f"* {change}")
+        self.world.reload(str(self.crontab))
 
     def pause(self, name):
         name = self.random.choice([name, name, None])
@@ -198,7 +230,7 @@ class Story:
             world.wait(5)
             busy = {run.job for run in self.model.open_runs.values()}
             undone = [each for each in world.concerns if each.kind in ("failing", "late")]
-            names = sorted({each.job for each in undone if each.cleared_at is None})
+            names = sorted({each.job for each in undone if each.cleared_at is None}, key=str.lower)
             if busy or not names:
                 return  # with a run still to come, it is too soon to tell
             self.tell(f"* settle {names[0]}")

@@ -17,6 +17,10 @@ class WatchedRedisWorld(Watched, RedisWorld):
         self._replica = None  # a scheduler that has restarted reads its state from Redis again
         super().start(unrecorded)
 
+    def _new_scheduler(self):
+        if self._replica is None:  # a restart in place keeps its core, which the replica drives
+            super()._new_scheduler()
+
 
 def follow_stories(make_world, least_steps):
     steps, began = 0, time.process_time()
