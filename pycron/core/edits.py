@@ -62,9 +62,18 @@ def remarks(
     for job in _added(states, jobs):
         known = states.get(job.options.was or job.name)
         if job.options.was and known and known.traits and names.get(known.job) != job.name:
-            text = f"was={known.job} has no effect: it takes a removed job of the same user"
-            notes.append(Note(now, "warning", f"{text}, once", Topic.UNPAIRED, job.name))
+            text = f"was={known.job} has no effect: that job must be removed, have the same user, "
+            text += "and be named by no other was"
+            notes.append(Note(now, "warning", text, Topic.UNPAIRED, job.name))
     return notes[:_MOST_NOTES]
+
+
+def may_need_remarks(
+    states: States, running: Collection[str], jobs: Mapping[str, Job], now: float
+) -> bool:
+    """Return whether a load could have any remarks, which is quicker to tell than its pairs."""
+    matters = any(any(_ways_it_matters(each, running, now)) for each in _removed(states, jobs))
+    return matters or any(job.options.was for job in jobs.values())
 
 
 def _removed(states: States, jobs: Mapping[str, Job]) -> list[JobState]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from pycron.core.edits import find_pairs, remarks
+from pycron.core.edits import find_pairs, may_need_remarks, remarks
 from pycron.core.state import State
 from pycron.model.history import Note
 from pycron.model.job import Job
@@ -25,8 +25,10 @@ class Remarks:
         # Both are copied at once, since in a cluster a thread changes them.
         states, runs = self._state.job_states.copy(), self._state.runs.copy()
         running = {run.job for run in runs.values() if run.state is RUNNING}
-        found = remarks(states, running, jobs, find_pairs(states, jobs), time.time())
-        self._notes = (self._notes + found)[-_MOST_KEPT:]
+        now = time.time()
+        if may_need_remarks(states, running, jobs, now):
+            found = remarks(states, running, jobs, find_pairs(states, jobs), now)
+            self._notes = (self._notes + found)[-_MOST_KEPT:]
 
     def take(self) -> list[str]:
         recent = [note for note in self._notes if note.at > time.time() - _SECONDS_KEPT]
