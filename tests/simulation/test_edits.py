@@ -1,5 +1,7 @@
 """A job survives its own edit."""
 
+from pycron.core.core import View
+from pycron.core.events import Load
 from pycron.model import orders
 from pycron.model.run import FOREVER
 from tests.simulation import scenes
@@ -98,3 +100,15 @@ def test_a_was_that_names_a_loaded_job_is_said(make_world):
     world = make_world(job("a", "@daily"))
     world.reload(job("a", "@daily") + job("b", "@daily", "1", "was=a"))
     assert [name for name, _ in warnings(world)] == ["b"]
+
+
+def test_a_node_with_the_old_crontab_retries_the_run_and_refuses_the_old_name():
+    world = World(job("a", "* * * * *", "20 1", "retries=1"))
+    world.wait(70)
+    old_jobs = world.jobs
+    world.reload(job("b", "* * * * *", "20 1", "retries=1"))
+    world.scheduler.see(View((world.scheduler.core.node,), claims=False))
+    world.send(Load(old_jobs))
+    world.wait(15)
+    assert world.states("b") == ["failed", "queued"]
+    assert "is now named 'b'" in world.ask(orders.Pause, "a", FOREVER).error

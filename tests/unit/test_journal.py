@@ -26,7 +26,7 @@ from pycron.model.reason import Why
 from pycron.model.run import Cause, Run
 from pycron.model.settings import Settings
 from pycron.model.slot import Slot
-from pycron.model.state import JobState, Records
+from pycron.model.state import JobState, Records, Rename
 from pycron.process.capture import Capture
 from pycron.schedule.zones import get_zone
 from tests.harness import until
@@ -335,3 +335,18 @@ def test_a_calendar_that_many_jobs_share_is_stored_once(tmp_path):
             journal = Journal(store.db, is_live=True)
             assert (journal.jobs.find(), journal.jobs.get("500")) == (jobs, jobs[500])
     assert (tmp_path / "journal.db").stat().st_size < 500_000
+
+
+def test_renames_move_stored_pruned_and_held_history(tmp_path):
+    recorder = Recorder(tmp_path, keep=2)
+    recorder.record("a", count=5)
+    recorder.record("a", "skipped")
+    held, later = Batch(), Batch()
+    held.add(Records(slots=[Slot(7, "a", 1)], runs=[Run(7, 7, "a", 1)]))
+    later.add(Records(renames=[Rename("a", "b")]))
+    later.add(Records(renames=[Rename("b", "c")]))
+    held.merge(later)
+    recorder.store.write(held)
+    for table in ("runs", "slots", "pruned"):
+        assert recorder.store.db.execute(f"SELECT DISTINCT job FROM {table}").fetchall() == [("c",)]
+    recorder.store.close()

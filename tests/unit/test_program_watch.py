@@ -345,3 +345,10 @@ def test_a_job_that_succeeds_without_its_program_does_not_need_it(world):
     world.succeed()  # after the first miss, and sooner than its next note is due
     world.wait(HOUR)
     assert not world.faults
+
+
+def test_a_lost_program_stays_lost_when_its_job_is_renamed(lost):
+    lost.jobs = {"b": lost.jobs["a"]._replace(name="b")}
+    lost.wait(1)
+    assert lost.faults == ["run does not exist; it is needed by b"]
+    assert list(lost.stored) == ["b"]
