@@ -153,7 +153,8 @@ class Assembly:
         engine.decisions.decide()
         # Whoever gets an answer from the socket expects to find the jobs in the journal.
         is_large = len(engine.jobs.current()) > _LARGE_LOAD
-        engine.journal.flush(_LARGE_LOAD_TIMEOUT if is_large else _LOAD_TIMEOUT)
+        timeout = _LARGE_LOAD_TIMEOUT if is_large else _LOAD_TIMEOUT
+        engine.journal.flush(0 if is_restart else timeout)  # a restart finds them there
 
     def _take_reload(self, result: LoadResult) -> None:
         if not self._stopping.has_begun:

@@ -53,6 +53,7 @@ _FLAG_OF_PROGRAM = [
     re.compile(rf"(?:[^|;&\n]{{0,{_LONGEST_VALUE}}}? )??{flag}") for flag in _SHORT_FLAGS.values()
 ]
 _USER_THEN_PASSWORD = re.compile(r"""["']?[^\s:,%'"]*[:,%]""")
+_MAY_HAVE_SHORT_FLAG = re.compile(f" (?:{'|'.join(_SHORT_FLAGS.values())})")
 _MAY_HAVE_NAME = re.compile(names.CUES)
 
 
@@ -63,7 +64,7 @@ def find_secrets(text: str, listed: Collection[str] = ()) -> list[Span]:
     if listed or _MAY_HAVE_NAME.search(lower):
         for find in (_assigned_values, _flag_values, _key_values, _header_values):
             spans += find(text, listed)
-    if " -" in text:
+    if _MAY_HAVE_SHORT_FLAG.search(text):
         spans += _short_flag_values(text)
     if "://" in text:
         spans += _in_urls(text)
