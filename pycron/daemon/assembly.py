@@ -147,7 +147,7 @@ class Assembly:
         leftovers.take_over(engine.node, engine.runner, engine.journal)
         engine.supervisor.reap()  # a run that has just ended must not cost a slot its turn
         engine.decisions.send(Boot(is_restart))
-        engine.alerts.resume(recovered.outbox, engine.jobs.named)
+        engine.alerts.resume(recovered.outbox, engine.jobs.once_named)
         self._programs.begin(recovered.programs, read_clocks())
         self._faults.report()
         engine.decisions.decide()

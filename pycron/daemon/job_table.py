@@ -35,6 +35,7 @@ class JobTable:
         self._node = node
         self._task_defaults = task_defaults
         self._jobs: Mapping[str, Job] = {}
+        self.new_names: Mapping[str, str] = {}  # of the jobs edited up to the start, by the old
 
     def current(self) -> Mapping[str, Job]:
         """Return the jobs by name. A load makes a new mapping, so any thread may keep this one."""
@@ -44,6 +45,14 @@ class JobTable:
         """Return a loaded job, a task by its spec, or else a stand-in for a job that is gone."""
         spec = task if self._node.accepts_tasks else None  # or it would run the task's hook
         return self._jobs.get(name) or task_job(name, spec, self._task_defaults)
+
+    def once_named(self, name: str, task: str | None) -> Job:
+        """Return the job that had this name under an earlier scheduler, whatever it is now."""
+        seen = set()
+        while name in self.new_names and name not in self._jobs and name not in seen:
+            seen.add(name)
+            name = self.new_names[name]
+        return self.named(name, task)
 
     def restore(self, saved: SavedJob) -> Job:
         """Return a job as the scheduler before a restart had it."""

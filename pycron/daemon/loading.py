@@ -68,7 +68,10 @@ class Loading:
         changes = []
         if recovered.scheduler.started_at:
             known = recovered.fingerprints
-            renamed = find_pairs({each.job: each for each in recovered.records.job_states}, jobs)
+            states = {each.job: each for each in recovered.records.job_states}
+            renamed = find_pairs(states, jobs)
+            earlier = {name: each.renamed_to for name, each in states.items() if each.renamed_to}
+            self._jobs.new_names = earlier | renamed
             changes = _changes(known, jobs, renamed, partial(_has_same_fingerprint, known))
         self._announce(Topic.LOADED, changes, "since the last scheduler", Edits(()))
 

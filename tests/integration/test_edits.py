@@ -39,6 +39,18 @@ def test_history_and_pause_follow_two_edits_and_a_restart(box):
     assert not {"added", "removed", "cleared"} & set(kinds)
 
 
+def test_an_undelivered_alert_follows_two_edits_and_a_restart(box):
+    hook = "notify-command='echo >> tries; test -e go && cat >> alerts'"
+    box.start(entry("first", "@reboot", "exit 3", hook))
+    until(lambda: box.lines("tries"))
+    box.write("crontab", entry("second", "@reboot", "exit 3", hook))
+    box.run("reload")
+    box.stop()
+    box.write("go", "")
+    box.start(entry("third", "@manual", "exit 3", hook))
+    until(lambda: "first failed" in box.read("alerts"), 5)
+
+
 def test_a_run_outlives_its_edit_on_every_node(cluster):
     command = "until test -e $OUT/go; do sleep 0.1; done"
     a, b = (cluster.add(name, entry("old", "@manual", command)) for name in "ab")
