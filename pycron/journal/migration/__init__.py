@@ -7,17 +7,16 @@ them and change nothing. Whoever holds the folder's lock rewrites the tables, in
 import contextlib
 import errno
 import os
-import re
 import sqlite3
 
 from pycron.journal import rows, schema
 from pycron.journal.migration import common, v1, v2
+from pycron.model.job import looks_generated
 from pycron.model.options import restore_options
 from pycron.model.pairing import traits_of
 from pycron.model.secrets import masked_command
 
 _VERSIONS = {1: v1, 2: v2}
-_GENERATED_NAME = re.compile(r"-[0-9a-f]{8}(-[0-9]+)?$")
 
 
 def show_as_current(db: sqlite3.Connection, version: int) -> None:
@@ -73,7 +72,7 @@ def _add_traits(db: sqlite3.Connection) -> None:
             file=file,
             trigger=trigger,
             command=command,
-            is_named=not _GENERATED_NAME.search(name),
+            is_named=not looks_generated(name),
         )
         db.execute("UPDATE job_states SET traits = ? WHERE job = ?", (traits, name))
 
