@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 
-from pycron.config.load import Loaded
 from pycron.daemon import detach, title
 from pycron.daemon.assembly import Assembly
 from pycron.daemon.loop import Loop
@@ -31,7 +30,7 @@ def _start(settings: Settings, handover: Handover | None) -> Loop | None:
         first = reloader.load_after_restart(last_good_texts(handover))
     else:
         first = reloader.first_load()
-        if _prevents_start(first.loaded, settings, reloader.loader.dialect.survives_bad_lines):
+        if any(map(reloader.prevents_start, first.loaded.errors)):
             _refuse("\n".join(str(problem) for problem in first.loaded.problems))
             return None
     announce = detach.fork_away() if settings.detach and not handover else None
@@ -49,13 +48,6 @@ def _start(settings: Settings, handover: Handover | None) -> Loop | None:
     gc.set_threshold(20_000)  # a burst makes thousands of records, and no garbage either
     gc.enable()
     return assembly.loop
-
-
-def _prevents_start(loaded: Loaded, settings: Settings, survives_bad_lines: bool) -> bool:
-    """Return whether an error is fatal. Even a tolerant dialect needs the files that were named."""
-    if not survives_bad_lines:
-        return bool(loaded.errors)
-    return any(error.file in settings.paths and not error.line for error in loaded.errors)
 
 
 def _log_style(settings: Settings) -> type[Log]:

@@ -63,9 +63,13 @@ class Reloader:
         return LoadResult(self._share(loaded.jobs if jobs is None else jobs), loaded)
 
     def tolerated_errors(self) -> list[str]:
-        """Return the places of the bad lines that are being passed over."""
-        is_tolerant = self.loader.dialect.survives_bad_lines
-        return [error.place for error in self._errors if is_tolerant and error.line]
+        """Return the places of the known errors that a start would pass over."""
+        return [error.place for error in self._errors if not self.prevents_start(error)]
+
+    def prevents_start(self, error: Problem) -> bool:
+        """Return whether an error is fatal. Even a tolerant dialect needs the files it is given."""
+        is_named_file = error.file in self._settings.paths and not error.line
+        return is_named_file or not self.loader.dialect.survives_bad_lines
 
     def reload(self, *, is_asked: bool) -> LoadResult | None:
         """Load the files again. Unless somebody asked for that, return None if nothing is new."""

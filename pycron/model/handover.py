@@ -118,7 +118,7 @@ class Rehearsal(NamedTuple):
     format: int  # of the handover to come
     settings: str  # as JSON
     layout: int | None = None  # of the cluster's keys
-    known_errors: Sequence[str] = ()  # the places of bad lines that are passed over already
+    known_errors: Sequence[str] = ()  # the places of those that are passed over already
 
 
 class Successor(NamedTuple):

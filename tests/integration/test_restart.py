@@ -257,6 +257,13 @@ def test_a_broken_crontab_or_a_locked_journal_is_refused(box):
     until(lambda: box.run("restart", expect=None).returncode == 0)
 
 
+def test_a_file_that_a_start_passes_over_does_not_prevent_a_restart(box):
+    box.write("others/broken", "\0")
+    box.start("@daily true\n", "others", "--dialect", "debian")
+    assert "NUL bytes" in box.log
+    box.run("restart")
+
+
 def test_a_stop_that_comes_in_the_middle_is_not_lost(box):
     box.start(entry("a", "@reboot", WAIT), "--grace", "0s")
     pid = int(until(lambda: box.read("began-a")))
