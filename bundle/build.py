@@ -112,6 +112,7 @@ def add_packages(home: Path, scratch: Path) -> None:
             lexer.unlink()
     for tests in ("icalendar/tests", "recurring_ical_events/test"):  # 5 MB
         shutil.rmtree(site / tests)
+    shutil.rmtree(site / "apprise/i18n")  # 3 MB, and pycron speaks only English
     for name in ("direct_url.json", "RECORD"):  # they name the scratch folder
         next(site.glob(f"pycron_cli-*/{name}")).unlink()
     shutil.copy(HERE / "certificates.py", site / "_pycron_certificates.py")
@@ -156,7 +157,7 @@ def add_licences(debian: Path, home: Path, pins: list[str]) -> None:
         "From Debian 12; `apt-get source NAME=VERSION` gives the source. Licences are here.",
         "Python's library is compiled and pruned, and its ssl.py has three lines added.",
         "icalendar and dateutil are compiled, and the calendar libraries lack their tests.",
-        "Pygments lacks its lexers, and PyYAML its C module.",
+        "Pygments lacks its lexers, Apprise its translations, and PyYAML its C module.",
         *pins,
         f"\nFrom PyPI. Licences are in {SITE}/*.dist-info.",
         *python_packages(home),
