@@ -13,6 +13,7 @@ from pycron.config.accounts import current_user
 from pycron.config.places import config_home
 from pycron.errors import PycronError
 from pycron.journal import location
+from pycron.process.interpreter import STARTED_AS
 from pycron.root import rooted
 from pycron.schedule.zones import default_zone
 
@@ -123,12 +124,16 @@ class Unit:
 
 
 def installed_program() -> str:
-    """The real path of this installation's `pycron`, which need not be the one on PATH."""
+    """Return the path of this installation's `pycron`, which need not be the one on PATH.
+
+    Links are not followed, since a deploy may point one at a new release.
+    """
     above = [Path(sys.executable).parent.parent, *Path(__file__).parents[:-2]]
-    candidates = [sys.argv[0], *(str(folder / "bin/pycron") for folder in above)]
+    started_as = sys._xoptions.get(STARTED_AS, sys.argv[0])
+    candidates = [started_as, *(str(folder / "bin/pycron") for folder in above)]
     for path in [*candidates, shutil.which("pycron") or ""]:
         if os.path.basename(path) == "pycron" and os.path.isfile(path) and os.access(path, os.X_OK):
-            return os.path.realpath(path)
+            return os.path.abspath(path)
     raise PycronError("cannot find the installed `pycron` program", "put it on PATH")
 
 

@@ -91,7 +91,7 @@ def test_stop_now_returns_with_the_runs_recorded(box):
 def test_the_unit_is_valid_enabled_and_starts_the_real_program(box, scope):
     need_root()
     program = Path(sys.executable).with_name("pycron")
-    (box.folder / "pycron").symlink_to(program)
+    (box.folder / "pycron").symlink_to(program)  # the unit keeps it: a deploy may move it
     box.python = [str(box.folder / "pycron")]
     box.write('50% of "$HOME"', "@daily true\n")
     words = ["service", "install", '50% of "$HOME"', *["--user"] * (scope == "--user")]
@@ -99,7 +99,7 @@ def test_the_unit_is_valid_enabled_and_starts_the_real_program(box, scope):
     unit = box.folder / folder / "pycron.service"
     shown = box.run(*words, "--print").stdout
     assert not unit.parent.exists()
-    assert f'ExecStart={program.resolve()} run "{box.folder}/50%% of \\"$$HOME\\""' in shown
+    assert f'ExecStart={box.folder}/pycron run "{box.folder}/50%% of \\"$$HOME\\""' in shown
     said = box.run(*words).stdout
     assert ("enable-linger" in said, "Not started" in said) == (scope == "--user", True)
     assert [link.read_text() for link in unit.parent.glob("*.wants/*")] == [shown]
