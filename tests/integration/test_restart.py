@@ -224,6 +224,14 @@ def test_an_upgrade_follows_a_link_to_the_new_release(box, releases):
     assert box.wait_for("a", "succeeded")[0]["stdout"] == "done\n"
 
 
+def test_a_restart_warns_if_it_did_not_lead_to_this_commands_version(box, releases):
+    box.python = [str(box.folder / "7.0/bin/pycron")]
+    box.start(TICK)
+    assert box.run("restart").stderr == ""
+    box.python = [str(box.folder / "8.0/bin/pycron")]
+    assert "this command is pycron 8.0" in box.run("restart").stderr
+
+
 def test_a_release_that_cannot_take_over_leaves_the_old_one_running(box, releases, redis):
     box.start(TICK, *redis_flags(redis))
     install_the_second(box)

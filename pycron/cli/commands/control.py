@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from pycron import __version__
 from pycron.cli import flags, render
 from pycron.cli.flags import read
 from pycron.cli.suggestions import flags_to_repeat
@@ -251,6 +252,11 @@ def restart(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> No
     if reply.runs:
         text += f", and has taken over {plural(reply.runs, 'run')}"
     _report(reply, text, as_json)
+    if reply.new_version != __version__:
+        render.warn(
+            f"this command is pycron {__version__}, but the scheduler was started from another "
+            "installation; to switch, stop it and start it from this one"
+        )
 
 
 def stop(
