@@ -102,6 +102,38 @@ def test_every_helper_starts(box, root, hook, redis):
     assert "/no/such/program" in box.run("doctor", "/tmp/lost", expect=None).stdout
 
 
+WAITING = entry("long", "@reboot", "echo one; until [ -e go ]; do :; done; echo two; exit 7")
+
+
+def restart_under_the_job(box):
+    box.wait_for("long", "running")
+    assert box.json("restart")["runs"] == 1
+    box.write("go", "")
+    [run] = box.wait_for("long", "failed")
+    assert (run["exit_code"], run["stdout"]) == (7, "one\ntwo\n")
+
+
+def test_a_restart_keeps_a_running_job(box, root):
+    enter(box, root, "54321:54321", LD_PRELOAD="/nowhere.so")
+    box.write("crontab", WAITING.replace("-e go", "-e /tmp/go"))
+    box.start(file="/tmp/crontab", wait=False)
+    restart_under_the_job(box)
+
+
+def test_a_restart_follows_a_link_to_another_bundle(unpacked):
+    box = unpacked
+    old, new, link = (box.folder / "opt" / name for name in ("pycron", "new", "current"))
+    shutil.copytree(old, new)
+    link.symlink_to(old)
+    box.python = [str(link / "bin/pycron")]
+    box.start(WAITING)
+    box.wait_for("long", "running")
+    link.unlink()
+    link.symlink_to(new)
+    shutil.rmtree(old)
+    restart_under_the_job(box)
+
+
 def test_stand_ins_and_zones_need_nothing(box, root):
     inside = enter(box, root)
     assert "+05:45" in box.run("next", "@daily", "--tz", "Asia/Kathmandu").stdout
