@@ -17,7 +17,7 @@ from pycron.model.options import LEARNED
 from pycron.model.reason import Reason, Why
 from pycron.model.run import RUNNING, TASKS, Run
 from pycron.model.state import JobState
-from pycron.schedule.triggers import anchored
+from pycron.schedule.triggers import Delay, anchored
 from pycron.units import DAY, HOUR, format_duration, rough_duration
 
 _LEAST_SLOW, _TIMES_LONGER, _SUCCESSES_REMEMBERED = 900, 3, 20
@@ -28,6 +28,7 @@ def review(core: Core) -> None:
     index = core.index
     for name in _to_review(core):
         if (job := core.jobs.get(name)) and core.state.of(name).signature:
+            _revive_delay(core, job)
             look_at = _review_job(core, job)
         elif name == TASKS:
             look_at = _review_tasks(core)
@@ -36,6 +37,14 @@ def review(core: Core) -> None:
         if look_at < NEVER:
             index.review_by(look_at, name)
     index.unreviewed.clear()  # of the review's own changes
+
+
+def _revive_delay(core: Core, job: Job) -> None:
+    """Give an idle `@delay` job its next slot, if its run ended on a node that does not know it."""
+    if isinstance(job.schedule, Delay) and job.options.enabled:
+        job_state = core.state.of(job.name)
+        if job_state.due is None and not core.index.has_runs(job.name):
+            core.state.put_job(job_state._replace(due=core.now + job.schedule.seconds))
 
 
 def _to_review(core: Core) -> list[str]:

@@ -1,7 +1,6 @@
 """A job survives its own edit."""
 
 from pycron.core.core import View
-from pycron.core.events import Load
 from pycron.model import orders
 from pycron.model.run import FOREVER
 from tests.simulation import scenes
@@ -102,13 +101,29 @@ def test_a_was_that_names_a_loaded_job_is_said(make_world):
     assert [name for name, _ in warnings(world)] == ["b"]
 
 
-def test_a_node_with_the_old_crontab_retries_the_run_and_refuses_the_old_name():
-    world = World(job("a", "* * * * *", "20 1", "retries=1"))
+def end_on_an_outdated_node(trigger, options):
+    """Rename a job while it runs, and let the run fail on a node that knows only the old name."""
+    world = World(job("a", trigger, "80 1", options))
     world.wait(70)
-    old_jobs = world.jobs
-    world.reload(job("b", "* * * * *", "20 1", "retries=1"))
-    world.scheduler.see(View((world.scheduler.core.node,), claims=False))
-    world.send(Load(old_jobs))
-    world.wait(15)
+    old_jobs, core = world.jobs, world.scheduler.core
+    world.reload(job("b", trigger, "80 1", options))
+    world.scheduler.see(View((core.node,), claims=False))
+    core.load(old_jobs)
+    world.wait(75)
+    return world
+
+
+def test_an_outdated_node_retries_the_run_and_refuses_the_old_name():
+    world = end_on_an_outdated_node("* * * * *", "retries=1")
     assert world.states("b") == ["failed", "queued"]
     assert "is now named 'b'" in world.ask(orders.Pause, "a", FOREVER).error
+
+
+def test_a_delay_goes_on_after_its_run_has_ended_on_an_outdated_node():
+    world = end_on_an_outdated_node("@delay 1m", "")
+    assert world.loud == [("b", "failing")]
+    world.scheduler.see(View())
+    world.scheduler.core.load(world.jobs)
+    world.send()
+    world.wait(70)
+    assert world.states("b") == ["failed", "running"]
