@@ -67,6 +67,7 @@ class SavedChild(NamedTuple):
     exit: Exit | None = None  # if it has been reaped
     kill_at: float | None = None  # if it has had its TERM
     is_over: bool = False  # it was reported, but something that it left holds a pipe open
+    kill_after: float | None = None  # if its TERM is still to be sent
 
 
 def signal_name(number: int) -> str | int:

@@ -43,13 +43,9 @@ class Child:
         self.output_bytes = 0
         self.result = b""
         self.exit: Exit | None = None
-        self.kill_at: float | None = None  # while its tree is being ended
+        self.is_being_ended = False
         self.is_over = False
         self.is_adopted = False
-
-    @property
-    def is_being_ended(self) -> bool:
-        return self.kill_at is not None
 
     def save(self) -> SavedChild:
         return SavedChild(
@@ -60,7 +56,6 @@ class Child:
             output_bytes=self.output_bytes,
             result=self.result,
             exit=self.exit,
-            kill_at=self.kill_at,
             is_over=self.is_over,
         )
 
@@ -105,7 +100,13 @@ class Supervisor(EverySecond):
     def save(self) -> list[SavedChild]:
         """Describe every child of this process. One that was only adopted is none."""
         children = {*self._by_pid.values(), *self._being_ended, *self._lingering}
-        return [child.save() for child in children if not child.is_adopted]
+        return [self._save(child) for child in children if not child.is_adopted]
+
+    def _save(self, child: Child) -> SavedChild:
+        if not child.is_being_ended:
+            return child.save()
+        kill_at, kill_after = self._terminator.progress(child.marker)
+        return child.save()._replace(kill_at=kill_at, kill_after=kill_after)
 
     def resume(self, saved: SavedChild, on_output: OnOutput, on_exit: OnExit) -> Child:
         """Watch a child that this process started before a restart."""
@@ -121,6 +122,8 @@ class Supervisor(EverySecond):
             self._lingering[child] = None
         if saved.kill_at is not None:
             self.end(child, saved.kill_at - time.monotonic(), has_had_term=True)
+        elif saved.kill_after is not None:
+            self.end(child, saved.kill_after)
         return child
 
     def dismiss(self, saved: SavedChild) -> None:
@@ -130,8 +133,8 @@ class Supervisor(EverySecond):
             with contextlib.suppress(OSError):  # there may be no CAP_KILL
                 os.kill(child.pid, signal.SIGKILL)
 
-    def is_settled(self) -> bool:
-        return self._terminator.has_sent_every_term()
+    def hold(self, is_held: bool) -> None:
+        self._terminator.hold(is_held)
 
     def adopt(self, pid: int, marker: str, is_alive: Callable[[], bool], on_exit: OnExit) -> Child:
         """Watch a process that outlived the scheduler that started it."""
@@ -143,7 +146,7 @@ class Supervisor(EverySecond):
     def end(self, child: Child, kill_after: float, *, has_had_term: bool = False) -> None:
         """End its whole tree. Its exit is reported once all of that is gone."""
         if not (child.is_being_ended or child.is_over):
-            child.kill_at = time.monotonic() + kill_after
+            child.is_being_ended = True
             self._being_ended.add(child)
             done = partial(self._poller.post, partial(self._tree_is_gone, child))
             self._terminator.end(
@@ -207,7 +210,7 @@ class Supervisor(EverySecond):
             self._finish_if_over(child)
 
     def _tree_is_gone(self, child: Child) -> None:
-        child.kill_at = None
+        child.is_being_ended = False
         self._being_ended.remove(child)
         self._look_for_exits()
         self._finish_if_over(child)

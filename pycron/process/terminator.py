@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
 
@@ -19,20 +20,20 @@ class _Target:
     """One tree of processes that is being ended."""
 
     def __init__(self, pid: int, marker: str, kill_after: float, done: Callable[[], None]) -> None:
-        self._pid, self._marker, self._kill_after, self.done = pid, marker, kill_after, done
+        self._pid, self.marker, self.kill_after, self.done = pid, marker, kill_after, done
         self._members: set[Process] = set()
         # Each counts from the signal before it, so that a stall cannot use up the time for KILL.
-        self._kill_at = self._give_up_at = NEVER
+        self.kill_at = self._give_up_at = NEVER
 
     def skip_term(self) -> None:
-        self._kill_at = time.monotonic() + self._kill_after
+        self.kill_at = time.monotonic() + self.kill_after
 
     @property
     def has_had_term(self) -> bool:
-        return self._kill_at != NEVER
+        return self.kill_at != NEVER
 
     def needs_attention(self) -> bool:
-        return time.monotonic() >= self._kill_at or not any(map(is_alive, self._members))
+        return time.monotonic() >= self.kill_at or not any(map(is_alive, self._members))
 
     def pursue(self, census: Census | None) -> bool:
         """Send the signal that is due, and return whether anything may be left.
@@ -41,17 +42,17 @@ class _Target:
         """
         groups, now = {self._pid}, time.monotonic()
         if census:
-            self._members = census.members(self._pid, self._marker, self._members)
+            self._members = census.members(self._pid, self.marker, self._members)
             if not self._members:
                 return False
             groups |= census.groups_within(self._members)
-        if self._kill_at == NEVER:
+        if self.kill_at == NEVER:
             try:
                 self._send(signal.SIGTERM, groups)
                 self._send(signal.SIGCONT, groups)  # lets a stopped process see its TERM
             finally:
-                self._kill_at = now + self._kill_after
-        elif now >= self._kill_at:
+                self.kill_at = now + self.kill_after
+        elif now >= self.kill_at:
             self._give_up_at = min(self._give_up_at, now + _UNKILLABLE_AFTER)
             self._send(signal.SIGKILL, groups)
         return now < self._give_up_at
@@ -76,6 +77,8 @@ class Terminator:
 
     def __init__(self) -> None:
         self._targets: list[_Target] = []
+        self._is_held = False
+        self._signalling = threading.Lock()
         self._worker = Worker("terminator", self._pursue_targets)
         self._worker.start()
 
@@ -95,8 +98,21 @@ class Terminator:
         self._targets.append(target)
         self._worker.wake()
 
-    def has_sent_every_term(self) -> bool:
-        return all(target.has_had_term for target in self._targets[:])
+    def hold(self, is_held: bool) -> None:
+        """Send no TERM from now on, so that `progress` stays true; or go on."""
+        with self._signalling:
+            self._is_held = is_held
+
+    def progress(self, marker: str) -> tuple[float | None, float | None]:
+        """Return when a tree's KILL is due, or else its `kill_after` if TERM is still to come."""
+        targets = [target for target in self._targets[:] if target.marker == marker]
+        kill_after = min(
+            (each.kill_after for each in targets if not each.has_had_term), default=None
+        )
+        if kill_after is not None:
+            return None, kill_after
+        # With no target, the tree has just gone, and the successor will find that too.
+        return min((target.kill_at for target in targets), default=time.monotonic()), None
 
     def _pursue_targets(self) -> float:
         try:
@@ -108,7 +124,10 @@ class Terminator:
                 report_failure(error)
         for target in urgent:
             try:
-                if not target.pursue(census):
+                with self._signalling:
+                    must_wait = self._is_held and not target.has_had_term
+                    may_be_left = must_wait or target.pursue(census)
+                if not may_be_left:
                     self._targets.remove(target)
                     target.done()
             except Exception as error:

@@ -106,6 +106,19 @@ def test_a_run_that_is_being_ended_gets_one_term_and_then_its_kill(box):
     assert box.lines("terms") == ["term"]
 
 
+def test_a_term_that_a_busy_machine_holds_up_is_sent_by_the_successor(box, releases):
+    [old] = box.folder.glob("7.0/lib/*/site-packages/pycron/process/terminator.py")
+    stall = f"def Census():\n    open('{box.folder}/stalled', 'w')\n    time.sleep(60)\n"
+    old.write_text(old.read_text() + stall)
+    tidy = "trap 'sleep 0.2; echo term; exit 9' TERM; sleep 60 & wait"
+    box.start(entry("a", "@reboot", tidy, "timeout=0.2s"))
+    until((box.folder / "stalled").exists)
+    install_the_second(box)
+    box.run("restart")
+    [run] = box.wait_for("a", "timed_out")
+    assert (run["exit_code"], run["stdout"]) == (9, "term\n")
+
+
 def test_what_a_run_left_in_the_background_goes_on_writing(box):
     box.start(entry("a", "@reboot", f"({WAIT}; echo still here; touch done) &"))
     box.wait_for("a", "succeeded")
