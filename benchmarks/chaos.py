@@ -219,7 +219,7 @@ class Trial:
 
 
 def keep(boxes):
-    kept = tempfile.mkdtemp(prefix="pycron-redis-")
+    kept = tempfile.mkdtemp(prefix="pycron-failed-")
     for box in boxes.values():
         box.close()
     for name, box in boxes.items():
