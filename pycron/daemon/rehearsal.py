@@ -8,7 +8,8 @@ import os
 import sys
 
 from pycron import __version__
-from pycron.daemon import assembly  # noqa: F401 (a broken installation must fail here)
+from pycron.config.secret_files import given_credential
+from pycron.daemon import __main__  # noqa: F401 (a broken installation must fail here)
 from pycron.daemon.launch import check_settings
 from pycron.daemon.reload import Reloader
 from pycron.errors import PycronError
@@ -43,6 +44,8 @@ def _rehearse(asked: Rehearsal) -> None:
     settings = named.loads(Settings, asked.settings)
     check_settings(settings)
     _load_optional_parts(settings)
+    if settings.web:
+        given_credential("PYCRON_WEB_TOKEN")  # its file may have gone since the start
     if settings.redis:
         _check_layout(asked.layout)
     _check_journal(os.path.join(settings.state_dir or "", location.JOURNAL))

@@ -249,7 +249,7 @@ def test_a_release_that_cannot_take_over_leaves_the_old_one_running(box, release
     box.start(TICK, *redis_flags(redis))
     install_the_second(box)
     breakages = {
-        "daemon/runner.py": ("import lost_library", "No module named 'lost_library'"),
+        "daemon/__main__.py": ("import lost_library", "No module named 'lost_library'"),
         "cluster/backend.py": ("records.FORMAT += 1", "one at a time"),
         "journal/schema.py": ("VERSION -= 1", "newer"),
         "model/handover.py": ("VERSION = 0", "a later release"),
@@ -276,6 +276,15 @@ def test_a_broken_crontab_or_a_locked_journal_is_refused(box):
         db.execute("BEGIN IMMEDIATE")
         assert "cannot restart" in box.run("restart", expect=1).stderr
     until(lambda: box.run("restart", expect=None).returncode == 0)
+
+
+def test_a_lost_token_file_is_refused(box):
+    token = box.write("token", "x" * 40)
+    box.env["PYCRON_WEB_TOKEN_FILE"] = str(token)
+    box.start(TICK, "--web", free_port())
+    token.unlink()
+    assert "PYCRON_WEB_TOKEN_FILE" in box.run("restart", expect=1).stderr
+    assert box.is_up()
 
 
 def test_a_file_that_a_start_passes_over_does_not_prevent_a_restart(box):
