@@ -143,7 +143,7 @@ def encode_output(items: Iterable[Chunk | Trim]) -> str:
 
 def decode_output(body: str) -> list[Chunk | Trim]:
     return [
-        named.from_named(Chunk, item | {"data": binascii.a2b_base64(item["data"])})
+        named.from_named(Chunk, item)._replace(data=binascii.a2b_base64(item["data"]))
         if "data" in item
         else named.from_named(Trim, item)
         for item in json.loads(body)
