@@ -47,7 +47,7 @@ def _rehearse(asked: Rehearsal) -> None:
     if settings.web:
         given_credential("PYCRON_WEB_TOKEN")  # its file may have gone since the start
     if settings.redis:
-        _check_layout(asked.layout)
+        _check_cluster(settings, asked.layout)
     _check_journal(os.path.join(settings.state_dir or "", location.JOURNAL))
     for error in Reloader(settings).first_load().loaded.errors:
         if error.place not in asked.known_errors:
@@ -66,10 +66,12 @@ def _load_optional_parts(settings: Settings) -> None:
         __import__(module)
 
 
-def _check_layout(in_use: int | None) -> None:
+def _check_cluster(settings: Settings, layout: int | None) -> None:
+    from pycron.cluster.connection import Connection
     from pycron.cluster.records import FORMAT
 
-    if in_use != FORMAT:
+    Connection(settings.redis or "", settings.cluster or "")  # checks the URL and its files
+    if layout != FORMAT:
         raise PycronError("it keeps the cluster in Redis in another layout", _LAYOUT_STEPS)
 
 

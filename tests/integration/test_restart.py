@@ -15,9 +15,12 @@ from pathlib import Path
 import pytest
 
 from pycron import __version__
+from pycron.cluster.records import FORMAT
 from pycron.journal.location import is_owned
 from pycron.model import named
-from pycron.model.handover import Handover
+from pycron.model.handover import VERSION, Handover, Rehearsal
+from pycron.model.settings import Settings
+from pycron.process.interpreter import REHEARSAL_FLAG
 from tests.harness import (
     EVERY_SECOND,
     ROOT,
@@ -285,6 +288,15 @@ def test_a_lost_token_file_is_refused(box):
     token.unlink()
     assert "PYCRON_WEB_TOKEN_FILE" in box.run("restart", expect=1).stderr
     assert box.is_up()
+
+
+def test_a_lost_certificate_for_redis_is_refused(box):
+    certificate = box.write("ca.pem", "")
+    url = f"rediss://127.0.0.1:{free_port()}?ssl_ca_certs={certificate}"
+    settings = named.dumps(Settings(redis=url, cluster="c"))
+    certificate.unlink()
+    asked = named.dumps(Rehearsal(VERSION, settings, FORMAT))
+    assert "ca.pem" in json.loads(box.run(REHEARSAL_FLAG, input=asked).stdout)["refusal"]
 
 
 def test_a_file_that_a_start_passes_over_does_not_prevent_a_restart(box):
