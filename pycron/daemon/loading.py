@@ -72,6 +72,9 @@ class Loading:
             renamed = find_pairs(states, jobs)
             earlier = {name: each.renamed_to for name, each in states.items() if each.renamed_to}
             self._jobs.new_names = earlier | renamed
+            # In a cluster, another node may have loaded the edit first.
+            unlisted = jobs.keys() - known.keys()
+            renamed |= {old: earlier[old] for old in known if earlier.get(old) in unlisted}
             changes = _changes(known, jobs, renamed, partial(_has_same_fingerprint, known))
         self._announce(Topic.LOADED, changes, "since the last scheduler", Edits(()))
 

@@ -68,6 +68,18 @@ def test_a_run_outlives_its_edit_on_every_node(cluster):
         assert [run["job"] for run in reader.runs("old", None, *flags)] == ["new"]
 
 
+def test_a_node_that_restarts_after_the_others_reports_an_edit(cluster):
+    a, b = (cluster.add(name, entry("old", "@manual", "true")) for name in "ab")
+    until(lambda: len(a.nodes()) == 2)
+    a.write("crontab", entry("new", "@manual", "true"))
+    a.run("reload")
+    until(lambda: "was old" in b.run("events").stdout)
+    b.write("crontab", entry("new", "@manual", "true"))
+    b.run("restart")
+    until(lambda: "loaded 1 job: " in b.log)
+    assert "loaded 1 job: 1 changed" in b.log
+
+
 def test_the_first_start_after_an_upgrade_pairs(box, tmp_path_factory):
     renamed = "@yearly PGPASSWORD='two words' true\n"  # 0.2.0 named it after its password
     box.python = releases.unpack("0.2.0", tmp_path_factory.mktemp("release"))
