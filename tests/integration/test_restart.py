@@ -2,16 +2,18 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 import urllib.request
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 
+import psutil
 import pytest
 
 from pycron import __version__
@@ -317,6 +319,62 @@ def test_a_stop_that_comes_in_the_middle_is_not_lost(box):
         os.kill(box.scheduler.pid, number)
     assert box.scheduler.wait(15) == 0 and is_gone(pid)
     assert "stopping on SIGINT" in box.log
+
+
+def test_only_the_main_thread_takes_signals(box):
+    pid = box.start(TICK).pid
+    masks = {
+        int(thread.name): int(re.search(r"SigBlk:\s*(\w+)", (thread / "status").read_text())[1], 16)
+        for thread in Path(f"/proc/{pid}/task").iterdir()
+    }
+    assert masks.pop(pid) == 0
+    assert masks and all(mask >> (signal.SIGTERM - 1) & 1 for mask in masks.values())
+
+
+def test_a_signal_that_was_noted_but_not_handled_waits_for_the_successor():
+    program = """
+import signal
+from pycron.runtime.poller import Poller
+from pycron.runtime.signals import Signals
+signals = Signals(Poller())
+signal.raise_signal(signal.SIGTERM)
+with signals.left_pending():
+    assert signal.sigpending() == {signal.SIGTERM}
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_dashboards_old_server_is_ended(box):
+    port = free_port()
+    scheduler = psutil.Process(box.start(entry("a", "@daily", "true"), "--web", port).pid)
+    asset = f"http://127.0.0.1:{port}/static/live.js"
+    urllib.request.urlopen(asset).close()
+    [server] = [each for each in scheduler.children() if "pycron.web" in each.cmdline()]
+    box.run("restart")
+    until(lambda: is_gone(server.pid), timeout=3)
+    urllib.request.urlopen(asset).close()
+
+
+def test_a_crontab_that_breaks_after_the_rehearsal_keeps_its_last_good_jobs(box):
+    box.start(
+        entry("a", "@reboot", "false", f"notify-command='{WAIT.replace('$PYCRON_JOB', 'hook')}'")
+    )
+    scheduler = psutil.Process(box.scheduler.pid)
+    until(lambda: box.read("began-hook"))
+    command = box.spawn([*box.python, "restart"])
+
+    def is_rehearsing():
+        with suppress(psutil.Error):
+            return any("--rehearse-restart" in each.cmdline() for each in scheduler.children())
+        return True
+
+    until(is_rehearsing, every=0.005)
+    until(lambda: not is_rehearsing())
+    box.write("crontab", "61 * * * * true\n")
+    box.write("go", "")
+    assert command.wait(20) == 0, box.log
+    box.wait_for_journal()
+    assert [job["name"] for job in box.jobs()] == ["a"]
 
 
 def test_the_first_format_of_a_handover_is_still_read():
