@@ -25,13 +25,20 @@ _PREAMBLE = "|".join(
     ]
 )
 _NO_ARGUMENT = rf"\s*{_REDIRECT}|\s+-(?:{_WORD})?"
-_SUBJECT = rf"(?:{_PREAMBLE})*+(?:{_FOLDER})?({_WORD})(?:{_NO_ARGUMENT})*+\s*((?!#){_WORD})?"
+_ARGUMENT = rf"\s*(?!#){_WORD}"
+_PLAIN_VALUE = r"\s+(?:[\w:=,-]++|/dev/null)(?=\s)"  # unlike a script, a path or a URL
+_FIRST_ARGUMENTS = rf"(?:(?:{_NO_ARGUMENT})++{_PLAIN_VALUE})*+(?:{_NO_ARGUMENT})*+(?:{_ARGUMENT})?"
+_SUBJECT = rf"(?:{_PREAMBLE})*+(?:{_FOLDER})?({_WORD})({_FIRST_ARGUMENTS})"
+_ONLY_ARGUMENTS = rf"{_NO_ARGUMENT}|\s*({_WORD})"
 
 
 def subject_of(command: str) -> tuple[str, str] | None:
     """Return the program and its first argument that is not a flag, which may be empty.
 
+    A plain word after a flag may be that flag's value, so the next word then counts too.
     Wrappers such as `cd` and `flock` are set aside, and so is a folder such as /usr/bin.
     """
     found = re.match(_SUBJECT, command)  # compiled at first use, which named jobs never make
-    return (found[1], found[2] or "") if found else None
+    if not found:
+        return None
+    return found[1], " ".join(filter(None, re.findall(_ONLY_ARGUMENTS, found[2])))

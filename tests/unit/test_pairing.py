@@ -35,6 +35,9 @@ def paired(before, after, *sources):
         ("/bin/bash -l -c 'cd /app && bundle exec rake db:dump'", ("rake", "db:dump")),
         ("flock /l -c './a.sh' | logger", ("./a.sh", "")),
         ('curl -fsS "https://a/b?c&d" >/dev/null', ("curl", '"https://a/b?c&d"')),
+        ("mysqldump -u root shop orders", ("mysqldump", "root shop")),
+        ("curl -m 10 -o /dev/null http://h/a", ("curl", "10 /dev/null http://h/a")),
+        ("python -u a.py --days 3", ("python", "a.py")),
         ("testing one; other", ("testing", "one")),
         ("cd /app", ("cd", "/app")),
     ],
@@ -56,7 +59,7 @@ def test_no_line_is_slow_to_read(piece):
     [
         ("@daily a x", "@hourly a x", {0: 0}),
         ("@daily a x", "# pycron: name=n\n@hourly a x", {0: 0}),
-        ("@daily a x", "@daily cd /b && flock /l a -v x y >log", {0: 0}),
+        ("@daily a x", "@daily cd /b && flock /l a -v x >log", {0: 0}),
         ("@daily a x", "@daily a y", {}),
         ("@daily a x", "@hourly a x -v", {}),
         ("@daily /one/a x", "@daily /two/a x", {}),
