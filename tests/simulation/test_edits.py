@@ -56,6 +56,22 @@ def test_a_slot_that_the_deploy_missed_is_caught_up():
     assert [run.scheduled_at for run in world.of(new)] == [NOON + 60]
 
 
+def test_a_slot_that_the_deploy_missed_is_owed():
+    world = World("1 * * * * takes 1")
+    world.jobs = load("1 * * * * takes 1 0")
+    world.restart(1200)
+    [new] = world.jobs
+    assert (world.outcomes(new), world.loud) == (["missed"], [(new, "late")])
+
+
+def test_a_missed_slot_of_a_schedule_that_the_deploy_replaced_is_recorded_and_excused():
+    world = World("1 * * * * takes 1")
+    world.jobs = load("30 * * * * takes 1")
+    world.restart(1200)
+    [new] = world.jobs
+    assert (world.outcomes(new), world.loud) == (["missed"], [])
+
+
 def test_a_join_that_is_under_way_runs_once_every_step_is_renamed(make_world):
     def pipeline(a, b, c):
         heads = job(a, "1 * * * *", "1") + job(b, "1 * * * *", "50")
