@@ -122,6 +122,12 @@ class Core:
         """Return whether a slot of the schedule is from before the job existed."""
         return at <= self.state.of(job.name).created and is_scheduled(at) and self.is_timed(job)
 
+    def predates_following(self, job: Job, at: float) -> bool:
+        """Return whether a slot is from before a job followed, so it may have run it by itself."""
+        job_state = self.state.of(job.name)
+        began = max(job_state.created, job_state.mark)
+        return at <= began and is_scheduled(at) and self.is_timed(job)
+
     def is_ahead(self, slot: float) -> bool:
         """Return whether a slot that has been is dated in the future, as the clock was put back."""
         if slot <= self.now + _CLOCK_SLACK:

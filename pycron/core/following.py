@@ -112,7 +112,7 @@ def _reopen_clean_ups(core: Core, name: str, at: float) -> None:
 
 
 def _note_that_a_join_waits(core: Core, job: Job, piece: Piece) -> None:
-    if not core.graph.is_join(job.name) or core.predates(job, piece.first):
+    if not core.graph.is_join(job.name) or core.predates_following(job, piece.first):
         return
     if standings.at(core, job.name, piece.first) is None:
         waiting = Stretch(piece.first, piece.last, Standing.OPEN, size=piece.size)

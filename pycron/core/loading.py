@@ -43,7 +43,10 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
             )
         elif job_state.signature != signature:
             since = _end_old_schedule(core, job, floor, after_downtime)
-            mark = max(since, job_state.mark)
+            if _was_disabled(job_state) and core.graph.followers(job.name):
+                state.put_ledger(job.name, disabled_through=since)
+            # A follower claims nothing by the clock, and must keep the slots that are on their way.
+            mark = job_state.mark if core.graph.parents(job.name) else max(since, job_state.mark)
             first, hold = _first_slot_and_hold(core, job, mark)
             fresh = state.of(job.name)._replace(
                 signature=signature, since=since, mark=mark, due=first, hold=hold, left_out=None
@@ -148,6 +151,10 @@ def _signature(job: Job) -> int:
     return zlib.crc32(timing.encode()) << 1 | job.options.enabled or 1
 
 
+def _was_disabled(job_state: JobState) -> bool:
+    return job_state.signature != 0 and job_state.signature % 2 == 0
+
+
 def _first_slot_and_hold(
     core: Core, job: Job, mark: int, was_due: float | None = None
 ) -> tuple[float | None, int]:
@@ -167,7 +174,8 @@ def _resume(core: Core, job: Job, job_state: JobState) -> None:
         due.claim(core, job, job_state, due.DOWNTIME)
     job_state = core.state.of(job.name)
     passed = min(int(core.now), job.calendar.reached(int(core.now)))  # not a slot that waits
-    mark = max(job_state.mark, passed) if job_state.hold else job_state.mark
+    is_held_back = job_state.hold and not core.graph.parents(job.name)
+    mark = max(job_state.mark, passed) if is_held_back else job_state.mark
     first, hold = _first_slot_and_hold(core, job, mark, job_state.due)
     if (first, hold) != (job_state.due, job_state.hold):
         core.state.put_job(job_state._replace(mark=mark, due=first, hold=hold))

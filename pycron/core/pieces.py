@@ -68,7 +68,8 @@ def is_own_slot(core: Core, job: Job, at: float) -> bool:
 def _edges_within(core: Core, job: Job, span: Span) -> list[int]:
     """Return the seconds within a span at which anything that bears on this job changes."""
     above = steps_that_matter(core, job)
-    edges = {core.state.of(job.name).created + 1, first_unclaimed(core, job)}
+    job_state = core.state.of(job.name)
+    edges = {job_state.created + 1, job_state.mark + 1, first_unclaimed(core, job)}
     for name in (job.name, *above):
         for each in core.state.of(name).standings.stretches:
             edges.update((each.first, each.last + 1))

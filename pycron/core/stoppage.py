@@ -118,7 +118,7 @@ def _why_absent(core: Core, join: Job, parent: str, at: float) -> Reason:
     is_by_the_clock = is_scheduled(at) and core.is_timed(join)
     heads = (core.jobs[head].schedule for head in core.graph.roots(join.name))
     comes_unasked = is_by_the_clock or any(isinstance(each, Delay) for each in heads)
-    disabled = parent in core.jobs and core.graph.disabled_above(parent)
+    disabled = parent in core.jobs and _disabled_step(core, parent, at)
     if disabled and comes_unasked:
         return Why.BRANCH_DISABLED(job=disabled)
     if parent not in core.jobs or not is_by_the_clock:
@@ -126,3 +126,11 @@ def _why_absent(core: Core, join: Job, parent: str, at: float) -> Reason:
     steps = join.name, *core.graph.upstream(parent)
     was_edited_since = any(core.state.of(step).since >= at for step in steps)
     return Why.NOT_JOINED(job=parent) if was_edited_since else Why.FORGOTTEN_ABOVE(job=parent)
+
+
+def _disabled_step(core: Core, parent: str, at: float) -> str | None:
+    """Return a step of this branch that is disabled, or was still so when the slot came."""
+    steps = core.graph.upstream(parent)
+    unrecorded = (step for step in steps if not standings.at(core, step, at))
+    since_enabled = (s for s in unrecorded if at <= core.state.of(s).standings.disabled_through)
+    return core.graph.disabled_above(parent) or next(since_enabled, None)

@@ -31,7 +31,7 @@ def decide(core: Core, job: Job, at: float) -> Verdict | Reason:
     if not core.graph.parents(job.name) or not job.options.enabled:
         return stoppage.why_abandoned(job) if was_waiting else Verdict.KEEP
     is_asked_for = any(each.cause in REPLAYS for each in replays_above)
-    if own is None and not is_asked_for and core.predates(job, at):
+    if own is None and not is_asked_for and core.predates_following(job, at):
         return Verdict.KEEP
     if _is_still_to_come(core, job, at, own, replays_above):
         return Verdict.WAIT

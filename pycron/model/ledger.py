@@ -77,6 +77,8 @@ class Ledger(NamedTuple):
     listed_under: str | None = None
     # Slots that ended on a node whose crontab is not in force, which cannot know who follows.
     unfollowed: tuple[Span, ...] = ()
+    # When a step was last enabled again. Joins ask, since a disabled job records no slots.
+    disabled_through: int = 0
 
     @property
     def owed(self) -> list[Stretch]:

@@ -208,3 +208,33 @@ def test_a_clean_up_is_not_rerun_before_the_steps_above_it_have_ended():
     world = World(job("a", HOURLY, "600") + job("tidy", "@after a", options="after-on=any"))
     world.wait(HOUR + MINUTE)
     assert "that slot of a is still open" in scenes.rerun(world, "tidy", NOON + HOUR).error
+
+
+def test_a_job_that_becomes_a_follower_does_not_repeat_the_slot_that_it_ran(make_world):
+    head = job("a", HOURLY, "600")
+    world = make_world(head + job("b", HOURLY))
+    world.wait(HOUR + MINUTE)
+    world.reload(head + job("b", "@after a"))
+    world.wait(HOUR + 20 * MINUTE)
+    assert scenes.slots(world, "b") == [HOUR, 2 * HOUR]
+
+
+def test_a_job_that_becomes_a_follower_runs_an_open_slot_that_it_never_had(make_world):
+    head = job("a", HOURLY, "600")
+    world = make_world(head + job("b", "0 0 * * *"))
+    world.wait(HOUR + MINUTE)
+    world.reload(head + job("b", "@after a"))
+    world.wait(20 * MINUTE)
+    assert scenes.slots(world, "b") == [HOUR]
+
+
+def test_a_join_owes_the_slot_of_a_disabled_branch_that_is_enabled_before_the_rest_end(make_world):
+    rest = job("b", HOURLY, "600") + job("c", "@after a,b")
+    world = make_world(job("a", HOURLY, options="enabled=false") + rest)
+    world.wait(HOUR + MINUTE)
+    world.reload(job("a", HOURLY) + rest)
+    world.wait(30 * MINUTE)
+    assert world.loud == [("c", "late")]
+    scenes.settle(world, "c")
+    world.wait(5)
+    assert (world.outcomes("c")[-1], world.loud) == ("succeeded", [])
