@@ -33,6 +33,8 @@ def decide(core: Core, job: Job, at: float) -> Verdict | Reason:
     is_asked_for = any(each.cause in REPLAYS for each in replays_above)
     if own is None and not is_asked_for and core.predates_following(job, at):
         return Verdict.KEEP
+    if own is None and _has_joined_since(core, job, replays_above):
+        return Verdict.KEEP  # it may have done the slot, and nothing here would know
     if _is_still_to_come(core, job, at, own, replays_above):
         return Verdict.WAIT
 
@@ -48,6 +50,14 @@ def decide(core: Core, job: Job, at: float) -> Verdict | Reason:
         has_run_before = own is not None and own.has_started
         return Verdict.KEEP if reason and has_run_before else reason or Verdict.RUN
     return reason if reason and _changes_the_record(own, reason) else Verdict.KEEP
+
+
+def _has_joined_since(core: Core, job: Job, replays_above: Sequence[Replay]) -> bool:
+    """Return whether an edit put a job below these replays after they had read their history."""
+    since = core.state.of(job.name).since
+    were_under_way = all(0 < int(each.started_at) <= since for each in replays_above)
+    is_known = any(history.job == job.name for each in replays_above for history in each.history)
+    return bool(replays_above) and were_under_way and not is_known
 
 
 def _why_not_rerun(

@@ -238,3 +238,13 @@ def test_a_join_owes_the_slot_of_a_disabled_branch_that_is_enabled_before_the_re
     scenes.settle(world, "c")
     world.wait(5)
     assert (world.outcomes("c")[-1], world.loud) == ("succeeded", [])
+
+
+def test_a_rerun_does_not_reach_a_job_that_became_a_follower_while_it_was_going(make_world):
+    head = job("a", HOURLY, "600")
+    world = make_world(head + job("b", HOURLY))
+    world.wait(HOUR + 20 * MINUTE)
+    scenes.rerun(world, "a", NOON + HOUR)
+    world.reload(head + job("b", "@after a"))
+    world.wait(20 * MINUTE)
+    assert scenes.slots(world, "b") == [HOUR]
