@@ -5,6 +5,7 @@ import json
 import math
 import random
 import re
+import statistics
 import threading
 import time
 from collections import Counter
@@ -143,10 +144,10 @@ class Trial:
         """Count them once no child is left, not even a dead one."""
         until(lambda: not self.scheduler.children(), timeout=30)
         counts = []
-        for _ in range(10):  # some are open only for a moment
+        for _ in range(10):  # one may be open, or closed, only for a moment
             time.sleep(0.3)
             counts.append(self.scheduler.num_fds())
-        return min(counts)
+        return statistics.median_low(counts)
 
     def run(self, count, seconds, seed):
         self.start()
