@@ -48,6 +48,8 @@ class Rule:
         self.model.store(change.records)
         self.model.settle()
         self.job_states.update((each.job, each) for each in change.records.job_states)
+        for each in change.records.job_states:
+            self.model.pauses[each.job or None] = each.paused_until or 0
         if self._is_calm():
             check_nothing_is_silent(self.model, scenes.named_by_concerns(self))
             check_no_false_alarm(self.model, self.concerns)
