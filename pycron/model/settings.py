@@ -45,6 +45,7 @@ class Settings(NamedTuple):
     metrics: str | None = None
     web: str | None = None
     web_path: str = ""
+    web_url: str | None = None  # the dashboard's address as people reach it, with no last slash
     read_only: bool = False
 
     redis: str | None = None

@@ -22,6 +22,7 @@ from pycron.schedule.zones import default_zone
 from pycron.units import parse_duration, parse_size
 
 _LOG_FORMATS = ("text", "json", "logfmt")
+_WEB_URL = r"https?://([\w.-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(/[\w.~%:/-]*)?"
 
 
 def run(
@@ -156,6 +157,15 @@ def run(
         ),
     ] = None,
     web_path: flags.WebPath = None,
+    web_url: Annotated[
+        str | None,
+        typer.Option(
+            "--web-url",
+            metavar="URL",
+            envvar="PYCRON_WEB_URL",
+            help="The dashboard's address, for links to it.",
+        ),
+    ] = None,
     read_only: flags.ReadOnly = False,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
@@ -232,6 +242,7 @@ def run(
         metrics=metrics,
         web=web,
         web_path=parse_web_path(web_path),
+        web_url=_parse_web_url(web_url) if web_url else None,
         read_only=read_only,
         redis=redis,
         cluster=cluster,
@@ -259,6 +270,17 @@ def _check_heartbeat(url: str) -> str:
         cause = error.message.removeprefix("ping-success: ")
         raise UsageError(f"--heartbeat: {cause}", error.hint) from None
     return url
+
+
+def _parse_web_url(text: str) -> str:
+    """Return an address to which a page's path can be added, or raise a usage error."""
+    if not re.fullmatch(_WEB_URL, text):
+        # The text is not quoted, since it may hold a password or the dashboard's token.
+        raise UsageError(
+            "--web-url: expected http:// or https://, a host, and at most a port and a path",
+            "for example: https://ops.example.com/cron",
+        )
+    return text.rstrip("/")
 
 
 def _parse_shard(text: str) -> tuple[int, int]:
