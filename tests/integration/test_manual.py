@@ -1,6 +1,5 @@
 """The manual, the man pages, the completions and the examples describe this very product."""
 
-import json
 import re
 import shutil
 import signal
@@ -231,26 +230,12 @@ def test_a_failed_backup_removes_nothing_and_is_retried(shop):
 
 def test_the_prometheus_examples_are_valid():
     argv = [need_program("promtool"), "check", "config", EXAMPLES / "deploy/prometheus.yml"]
-    assert "6 rules found" in subprocess.check_output(argv, text=True)
+    assert "7 rules found" in subprocess.check_output(argv, text=True)
 
 
-def test_the_alert_rules_notice_a_backup_that_has_never_succeeded(box):
-    def case(metrics, alerts):
-        series = [{"series": f'{name}{{job="backup"}}', "values": "0x1700"} for name in metrics]
-        check = {"eval_time": "27h", "alertname": "PycronBackupNeverDone", "exp_alerts": alerts}
-        return {"interval": "1m", "input_series": series, "alert_rule_test": [check]}
-
-    alert = {
-        "exp_labels": {"job": "backup"},
-        "exp_annotations": {"summary": "No backup has ever succeeded"},
-    }
-    cases = [
-        case(["pycron_running"], [alert]),
-        case(["pycron_running", "pycron_last_success_timestamp_seconds"], []),
-    ]
-    rules = str(EXAMPLES / "deploy/alert-rules.yml")
-    path = box.write("cases.yml", json.dumps({"rule_files": [rules], "tests": cases}))
-    subprocess.run([need_program("promtool"), "test", "rules", path], check=True)
+def test_the_alert_rules_pass_their_own_tests():
+    cases = EXAMPLES / "deploy/alert-rules.test.yml"
+    subprocess.run([need_program("promtool"), "test", "rules", cases], check=True)
 
 
 def test_the_systemd_unit_is_valid(box):

@@ -8,6 +8,7 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from pycron import __version__
 from pycron.core.actions import Report
 from pycron.core.core import Node
 from pycron.core.state import State
@@ -30,6 +31,7 @@ _FAMILIES = {
     "totals": Family("pycron_runs_total", "counter", "Runs by outcome.", _BY_STATE),
     "running": Family("pycron_running", "gauge", "Runs that are going on."),
     "queued": Family("pycron_queued", "gauge", "Runs that are waiting."),
+    "paused": Family("pycron_paused", "gauge", "1 while the job is paused."),
     "streak": Family("pycron_consecutive_failures", "gauge", "Failures in a row."),
     "last_success": Family(
         "pycron_last_success_timestamp_seconds", "gauge", "When the job last succeeded.", _TIME
@@ -39,6 +41,7 @@ _FAMILIES = {
     ),
 }
 _CONCERN = Family("pycron_concern", "gauge", "1 while it is open.")
+_BUILD = Family("pycron_build_info", "gauge", "1, with the version that is running.")
 
 
 class Piece(NamedTuple):
@@ -107,6 +110,7 @@ class Exposition:
             for piece in _read(journal, jobs):
                 pieces.append(piece)
                 yield b""
+        yield _BUILD.head + _BUILD.samples([(labels(version=__version__), 1)])
         for name, family in _FAMILIES.items():
             yield family.head
             yield from (family.samples(piece.labelled(piece.column(name))) for piece in pieces)
@@ -146,12 +150,14 @@ def _read(journal: Journal, jobs: Mapping[str, Job]) -> Iterator[Piece]:
             names, "streak", "last_success", "due", "hold", "paused_until", *LETTERS
         )
         streak, last_success, due, hold, paused_until, *totals = found
-        timing = zip(map(jobs.get, names), due, hold, map(end_of, paused_until), strict=True)
+        pause_ends = list(map(end_of, paused_until))
+        timing = zip(map(jobs.get, names), due, hold, pause_ends, strict=True)
         columns: dict[str, Any] = {
             "labels": job_labels(name or TASKS_LABEL for name in names),
             "totals": list(zip(*totals, strict=True)),
             "running": [live[RUNNING].get(name, 0) for name in names],
             "queued": [live[QUEUED].get(name, 0) for name in names],
+            "paused": [end > now for end in pause_ends],
             "streak": streak,
             "last_success": last_success,
             "next": [
