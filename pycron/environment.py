@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
@@ -85,6 +86,11 @@ def resolve_url(url: str, job: Job) -> str:
     return value.strip()
 
 
+def slug(name: str) -> str:
+    """Reduce a name to the characters that healthchecks.io takes in a slug."""
+    return re.sub(r"[^a-z0-9_-]+", "-", name.lower())
+
+
 def call_argv(call: Call, options: Options) -> tuple[str, ...]:
     return options.python or sys.executable, "-u", "-c", _CALL_SOURCE, call.target
 
@@ -143,7 +149,9 @@ class Environments:
         in_cluster: bool = False,
         directory: str | None = None,
         credentials: Iterable[str | None] = (),
+        node: str = "",
     ) -> None:
+        self._node = node
         self._keep_env = keep_env
         self._in_cluster = in_cluster
         self._directory = directory
@@ -195,6 +203,10 @@ class Environments:
         )
         return Prepared(process, own, partial(self.secrets_of, job, own, from_secrets_dir))
 
+    def fill_in(self, url: str, job: Job) -> str:
+        """Replace `{job}` and `{node}` in a ping's URL."""
+        return url.replace("{job}", slug(job.name)).replace("{node}", slug(self._node))
+
     def secrets_of(
         self, job: Job, variables: Mapping[bytes, bytes] = {}, from_secrets_dir: Sequence[str] = ()
     ) -> frozenset[str]:
@@ -204,7 +216,8 @@ class Environments:
         for url in job.options.urls:
             with contextlib.suppress(PycronError):  # its delivery reports that
                 target = resolve_url(url, job)
-                found.update([target, *secrets_in(target)])
+                for form in {target, self.fill_in(target, job)}:
+                    found.update([form, *secrets_in(form)])
         # What is masked or held back would let another user test guesses at these.
         if not job.origin.private_to:
             found.update(self._credentials)

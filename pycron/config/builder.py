@@ -65,10 +65,11 @@ class Context(NamedTuple):
     # `check` often runs on another machine, where a missing user or file proves nothing.
     running: bool = False
     environment: Mapping[str, str] = {}
-    check_alerts: Callable[[Job, Report], None] | None = None
+    check_alerts: Callable[[Job, Report, bool], None] | None = None  # and whether it is named
     calendars: CalendarFiles | None = None
     pairs_edits: bool = True  # whether jobs get their traits, which only a scheduler needs
     inherited_zones: Mapping[str, Zone] = {}  # by job, for followers whose head is in another zone
+    elsewhere: bool = False  # the jobs are for another machine, so nothing is asked of this one
 
 
 class Source(NamedTuple):
@@ -188,6 +189,8 @@ class Builder:
         return calendar
 
     def _written_calendar(self, options: Options, zone: Zone) -> Calendar:
+        if self.context.elsewhere:
+            options = without_absolute_calendars(options)
         written = options.starts, options.ends, options.skip_on, options.only_on
         if not any(written):
             return NO_CALENDAR
@@ -217,7 +220,7 @@ class Builder:
     def add(self, job: Job, *, is_named: bool) -> None:
         if job.options.urls and self.context.check_alerts:
             start = len(self.report.problems)
-            self.context.check_alerts(job, self.report)
+            self.context.check_alerts(job, self.report, is_named)
             self.report.drop_repeats(start)
         if job.options.pipefail and not (job.program or job.call):
             self._check_here(partial(pipefail_shell, job.variables.get("SHELL") or "/bin/sh"))
@@ -254,6 +257,8 @@ class Builder:
 
     def _check_here(self, check: Callable[[], object]) -> None:
         """Run a check of this machine, which is an error only where the jobs are to run."""
+        if self.context.elsewhere:
+            return
         start = len(self.report.problems)
         try:
             check()
@@ -298,6 +303,15 @@ class Builder:
                 read_env_files(options)
             except PycronError as error:
                 self.report.warn(error.message, "runs fail until it can be read")
+
+
+def without_absolute_calendars(options: Options) -> Options:
+    """Keep only the calendars that lie beside the file of jobs, and so travel with it."""
+    if os.path.isabs(options.skip_on or ""):
+        options = options._replace(skip_on=None)
+    if os.path.isabs(options.only_on or ""):
+        options = options._replace(only_on=None)
+    return options
 
 
 def _traits(job: Job, is_named: bool) -> str:

@@ -197,9 +197,8 @@ class CrontabReader:
         elif name == "USER" and dialect.name == "supercronic":
             hint = "to change a job's user, write '# pycron: user=NAME' above it"
             report.warn(f"processes will NOT be spawned as USER={value}", hint)
-        elif name == "TZ" and value != (zone := self._defaults.tz or self._context.zone.name):
-            hint = "to move the schedules too, set CRON_TZ"
-            report.warn(f"TZ reaches only the jobs; their schedules stay in {zone}", hint)
+        elif name == "TZ":
+            self._warn_if_other_zone(value)
         is_expanded = dialect.expands_addresses and name in ("MAILTO", "MAILFROM")
         if re.search(r"\$[A-Za-z_{(]", value) and written[0] != "'" and not is_expanded:
             report.warn(f"the $ in {name} is not expanded", "write the value out in full")
@@ -208,6 +207,13 @@ class CrontabReader:
         doubts.check_variable(name, REFERENCE.sub("x", value) if is_expanded else value, report)
         self._history.setdefault(name, []).append((report.line, value))
         self._variables = self._view(report.line)
+
+    def _warn_if_other_zone(self, value: str) -> None:
+        machines_zone = None if self._context.elsewhere else self._context.zone.name
+        zone = self._defaults.tz or machines_zone
+        if zone and zone != value:
+            hint = "to move the schedules too, set CRON_TZ"
+            self._report.warn(f"TZ reaches only the jobs; their schedules stay in {zone}", hint)
 
     def _read_job(self, line: str, overrides: dict[str, Any], *, keep: bool) -> None:
         if name := overrides.pop("name", None):
@@ -248,7 +254,7 @@ class CrontabReader:
             if overrides.setdefault("user", word) != word:
                 raise PycronError("the user option and the user column disagree", None, word)
             text = after
-        elif after and is_user_column(word, self._variables):
+        elif after and self._is_user(word):
             text = self._read_stray_user(text, overrides)
         if text.startswith(("-n ", "-n\t")):
             overrides["mail_on"], text = MailOn.FAILURE, split_word(text)[1]
@@ -260,6 +266,11 @@ class CrontabReader:
         if not command or command[0] == "#":
             raise PycronError("the job has no command", "add one after the schedule")
         return command, stdin
+
+    def _is_user(self, word: str) -> bool:
+        if self._context.elsewhere:
+            return word == "root"  # the one account that every machine has
+        return is_user_column(word, self._variables)
 
     def _read_stray_user(self, text: str, overrides: dict[str, Any]) -> str:
         """Return the command of a line that may have a user column, in a file that has none."""

@@ -40,7 +40,8 @@ class Loader:
         settings: Settings,
         *,
         running: bool = False,
-        check_alerts: Callable[[Job, Report], None] | None = None,
+        check_alerts: Callable[[Job, Report, bool], None] | None = None,
+        elsewhere: bool = False,
     ) -> None:
         self.files = Files(settings)
         self.dialect = get_dialect(settings.dialect)
@@ -48,7 +49,15 @@ class Loader:
         defaults = read_options(settings.defaults, DEFAULTS._replace(overlap=self.dialect.overlap))
         self.defaults = defaults
         self.context = Context(
-            self.zone, 0, self.dialect, defaults, running, {}, check_alerts, pairs_edits=running
+            self.zone,
+            0,
+            self.dialect,
+            defaults,
+            running,
+            {},
+            check_alerts,
+            pairs_edits=running,
+            elsewhere=elsewhere,
         )
 
     @property
@@ -132,7 +141,9 @@ def _parse_once(texts: Mapping[Source, str], context: Context) -> Loaded:
     problems += links.check(jobs, broken, context.now)
     problems += pass_moves_down(jobs)
     problems += check_holidays(jobs, context.now)
-    return Loaded(jobs, [*problems, *doubts.check_followers(jobs)], [])
+    if not context.elsewhere:  # it asks which programs there are
+        problems += doubts.check_followers(jobs)
+    return Loaded(jobs, problems, [])
 
 
 def _resolve_twins(texts: dict[Source, str], context: Context) -> list[Skipped]:

@@ -74,6 +74,7 @@ class Engine:
             in_cluster=bool(settings.redis),
             directory=settings.directory,
             credentials=[*secrets_in(settings.redis or ""), (settings.sentry or {}).get("dsn")],
+            node=settings.node_name,
         )
 
         self.node = _this_node(settings, self.supervisor.capacity, token)
@@ -92,6 +93,7 @@ class Engine:
             self.notifier.mailer,
             self.node.name,
             task_defaults,
+            settings.web_url,
         )
         folder = ownership.folder if ownership else None
         self._changes = Changes(self.journal, self.poller, folder, self.alerts.alert)
@@ -168,7 +170,7 @@ class Engine:
 def _this_node(settings: Settings, capacity: int, token: str | None) -> Node:
     return Node(
         token=token or os.urandom(8).hex(),
-        name=settings.node or os.uname().nodename,
+        name=settings.node_name,
         max_parallel=min(settings.max_parallel or capacity, capacity),
         max_tasks=settings.max_tasks or usable_cpus(),
         tags=frozenset(settings.tags),

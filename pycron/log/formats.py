@@ -71,11 +71,19 @@ class Json(Format):
     _OPEN_MESSAGE = '"msg": "'
     _ENCODER = json.JSONEncoder()
 
+    def __init__(self, zone: Zone, node: str | None = None) -> None:
+        super().__init__(zone)
+        self._on_every_line = {"node": valid(node)} if node else {}
+
+    def _record(self, at: float, level: str, message: str, fields: Fields) -> Fields:
+        head = {"time": self.stamp(at), "level": level, "msg": message}
+        return {**head, **fields, **self._on_every_line}
+
     def _line(self, record: Fields) -> str:
         return self._ENCODER.encode(record)
 
     def event(self, at: float, level: str, message: str, fields: Fields) -> bytes:
-        record = {"time": self.stamp(at), "level": level, "msg": valid(message), **fields}
+        record = self._record(at, level, valid(message), fields)
         return f"{self._line(record)}\n".encode()
 
     def output(self, at: float, lines: bytes, fields: Fields) -> bytes:
@@ -83,7 +91,7 @@ class Json(Format):
         return _tagged(prefix, for_json(lines), suffix)
 
     def _around_message(self, at: float, fields: Fields) -> tuple[bytes, bytes]:
-        line = self._line({"time": self.stamp(at), "level": "info", "msg": "", **fields})
+        line = self._line(self._record(at, "info", "", fields))
         before, opening, after = line.partition(self._OPEN_MESSAGE)
         return (before + opening).encode(), f"{after}\n".encode()
 

@@ -63,7 +63,8 @@ class Log(Part):
     def _choose_format(self, zone: Zone) -> formats.Format:
         if self._settings.log_format == "text":
             return formats.Text(zone, colour=wants_colour() and not self._settings.log_file)
-        return formats.Json(zone) if self._settings.log_format == "json" else formats.Logfmt(zone)
+        kind = formats.Json if self._settings.log_format == "json" else formats.Logfmt
+        return kind(zone, self._settings.node_name)
 
     def _file_for(self, level: str) -> LogFile:
         return self._stdout if level == "output" else self._events

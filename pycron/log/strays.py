@@ -32,7 +32,8 @@ def capture(settings: Settings) -> None:
     """Until there is a `Log` to take them, they go straight to standard error."""
     if settings.log_format == "json":
         is_logrus = settings.log_style == "supercronic"
-        format = (formats.LogrusJson if is_logrus else formats.Json)(default_zone(settings.tz))
+        zone = default_zone(settings.tz)
+        format = formats.LogrusJson(zone) if is_logrus else formats.Json(zone, settings.node_name)
 
         def say(level: str, message: str) -> None:
             os.write(2, format.event(time.time(), level, message, {}))

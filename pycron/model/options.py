@@ -322,9 +322,9 @@ class Options(NamedTuple):
     notify_on: Annotated[tuple[AlertEvent, ...], EVENTS, "What to alert about"] = _USUAL_EVENTS
     notify_after: Annotated[int, COUNT, "Failures in a row before the first alert"] = 1
     ping: Annotated[tuple[str, ...], URLS, "Like healthchecks.io; or env:NAME, file:PATH"] = ()
-    ping_start: Annotated[tuple[str, ...], URLS, "Requested as written when a slot starts"] = ()
-    ping_success: Annotated[tuple[str, ...], URLS, "Requested as written when it succeeds"] = ()
-    ping_failure: Annotated[tuple[str, ...], URLS, "Requested as written when it fails"] = ()
+    ping_start: Annotated[tuple[str, ...], URLS, "Requested when a slot starts"] = ()
+    ping_success: Annotated[tuple[str, ...], URLS, "Requested when it succeeds"] = ()
+    ping_failure: Annotated[tuple[str, ...], URLS, "Requested when it fails"] = ()
     mail_on: Annotated[MailOn, MAIL_ON, "When MAILTO gets mail"] = MailOn.OUTPUT
     nodes: Annotated[Nodes, NODES, "In a cluster, run on one node or all"] = Nodes.ONE
     shards: Annotated[int, COUNT, "Split each slot into this many runs"] = 1

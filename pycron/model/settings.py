@@ -1,5 +1,6 @@
 """What a scheduler is started with. It crosses an `exec` as JSON."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -53,6 +54,11 @@ class Settings(NamedTuple):
     node: str | None = None
     tags: Sequence[str] = ()
     accept_tasks: bool = False
+
+    @property
+    def node_name(self) -> str:
+        """The machine's name: `--node`, or else the host's."""
+        return self.node or os.uname().nodename
 
 
 def check_cluster(name: str | None) -> str:

@@ -40,6 +40,7 @@ class Alerts(EverySecond):
         mailer: mail.Mailer,
         node: str,
         defaults: Options,
+        web_url: str | None = None,
     ) -> None:
         super().__init__(lambda: self._storms.release(time.monotonic()))
         self._outbox = outbox
@@ -47,6 +48,7 @@ class Alerts(EverySecond):
         self._journal = journal
         self._mailer = mailer
         self._node = node
+        self._web_url = web_url
         self._scheduler_job = messages.scheduler_job(defaults)
         self._jobs: Mapping[str, Job] = {}
         self._storms = Storms(self._send)
@@ -65,7 +67,7 @@ class Alerts(EverySecond):
 
     def alert(self, alert: Alert) -> None:
         """Store the alert once for each of its targets, and send it to them."""
-        body = wording.alert_body(alert, self._node)
+        body = wording.alert_body(alert, self._node, self._web_url)
         task = masked_spec(alert.entry.task) if alert.entry else None
         if alert.job:
             targets = [(alert.job, each) for each in self._channels(alert.job, alert.event)]
@@ -83,8 +85,8 @@ class Alerts(EverySecond):
         """Send the alerts that the last scheduler could not deliver, by today's settings."""
         for key, text in outbox:
             stored = json.loads(text)
-            # What pycron 0.1 stored has no "concern", "changes" or "via".
-            body = {"concern": None, "changes": []} | stored["alert"]
+            # What pycron 0.1 stored has no "concern", "changes" or "via", and 0.2 had no "url".
+            body = {"concern": None, "changes": [], "url": None} | stored["alert"]
             name = stored.get("via", body["job"])
             if body["job"] is None and name == self._scheduler_job.name:
                 job = self._scheduler_job

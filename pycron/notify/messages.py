@@ -98,15 +98,16 @@ def ping(
     environments: Environments, job: Job, url: str, signal: str, slot: Slot, tail: bytes
 ) -> Delivery:
     """Return the ping that posts `signal`, which is "start" or a status, below the URL."""
-    target = resolve_url(url, job)
+    target = environments.fill_in(resolve_url(url, job), job)
     slot_key = f"{slot.id} {slot.scheduled_at:.0f} {job.name}"
     fields = {"body": decode(tail), "signal": signal, "slot": slot_key}
     return _request(environments, job, "ping", target=target, **fields)
 
 
 def exact_ping(environments: Environments, job: Job, url: str) -> Delivery:
-    """Return the ping that gets the URL just as it is written."""
-    return _request(environments, job, "ping", target=resolve_url(url, job))
+    """Return the ping that gets the URL itself, with nothing added."""
+    target = environments.fill_in(resolve_url(url, job), job)
+    return _request(environments, job, "ping", target=target)
 
 
 def sentry(environments: Environments, job: Job, target: dict[str, str], text: str) -> Delivery:

@@ -34,18 +34,20 @@ _MAX_SUMMARY_LINES = 200
 _COMMAND_IN_TITLE, _COMMAND_IN_MESSAGE = 40, 200
 
 
-def alert_body(alert: Alert, node: str) -> Body:
+def alert_body(alert: Alert, node: str, web_url: str | None = None) -> Body:
     """Return the alert as a hook gets it. URLs and mail get only its title and its message."""
     run = alert.entry.run if alert.entry else None
     name = alert.job.name if alert.job else None
     node = (run and run.node) or node
     zone = alert.job.zone if alert.job else get_zone("UTC")
     output = printable(decode(alert.tail))
+    url = f"{web_url}/runs/{run.id}" if web_url and run and run.id else None
     return {
         "event": alert.event or "test",
         "job": name,
         "node": node,
         "run": run and run.id,
+        "url": url,
         "state": run and run.state,
         "reason": str(run.reason) if run and run.reason else None,
         "exit_code": run and run.exit.code,
@@ -57,7 +59,7 @@ def alert_body(alert: Alert, node: str) -> Body:
         "concern": alert.concern and alert.concern.to_json(zone),
         "changes": list(alert.changes),
         "title": f"{_subject(alert.job)} {_headline(alert)} on {node}",
-        "message": _message(alert, run, node, zone, output),
+        "message": _message(alert, run, node, zone, output, url),
     }
 
 
@@ -107,7 +109,9 @@ def _summary_entry(body: Body) -> str:
     return f"{headline}\n  {one_line(output.splitlines()[-1].strip())[:200]}"
 
 
-def _message(alert: Alert, run: Run | None, node: str, zone: Zone, output: str) -> str:
+def _message(
+    alert: Alert, run: Run | None, node: str, zone: Zone, output: str, url: str | None
+) -> str:
     lines = list(_identity(alert.job)) if alert.job else []
     lines += _reason(alert, run)
     lines.append(f"Node: {node}")
@@ -116,6 +120,8 @@ def _message(alert: Alert, run: Run | None, node: str, zone: Zone, output: str) 
     if alert.concern and (alert.concern.reminders or not run):
         lines.append(f"Since: {zone.iso(alert.concern.since)}")
     lines += _advice(alert, run)
+    if url:
+        lines.append(f"Link: {url}")
     message = "\n".join(lines)
     if alert.changes:
         message += CHANGES_HEADING + "\n".join(f"- {one_line(each)}" for each in alert.changes)

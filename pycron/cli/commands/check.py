@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from functools import lru_cache
 from itertools import islice
 from typing import Annotated, Any
@@ -10,9 +11,11 @@ import typer
 
 from pycron.cli import flags, render
 from pycron.cli.flags import read
+from pycron.config.builder import without_absolute_calendars
 from pycron.config.calendar_losses import Loss, count_left_out
 from pycron.config.compare import compare_files
 from pycron.config.dialects import get_dialect
+from pycron.config.discover import File, Finder, Missing, Skipped
 from pycron.config.load import Loader
 from pycron.config.places import named_or_default
 from pycron.config.problems import Problem
@@ -24,7 +27,7 @@ from pycron.notify.targets import UrlChecker
 from pycron.schedule.calendar import END, Wanted
 from pycron.schedule.describe import describe
 from pycron.schedule.triggers import After, Schedule
-from pycron.schedule.zones import Zone, parse_moment
+from pycron.schedule.zones import Zone, default_zone, parse_moment
 from pycron.text import one_line, plural, valid
 
 _MOST_LEFT_OUT = 3
@@ -33,6 +36,13 @@ _MOST_LEFT_OUT = 3
 def check(
     paths: flags.Files = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    each: Annotated[
+        bool, typer.Option("--each", help="Judge each file alone, as if on its own machine.")
+    ] = False,
+    elsewhere: Annotated[
+        bool,
+        typer.Option("--elsewhere", help="Ignore this machine's users, variables and paths."),
+    ] = False,
     compare: Annotated[
         str | None,
         typer.Option(
@@ -53,34 +63,65 @@ def check(
     \b
     Examples:
       pycron check crontab.txt
+      pycron check --each --elsewhere crontab.txt jobs.toml
       pycron check --compare debian crontab.txt
     """
-    urls = UrlChecker(running=False)
-    loader = Loader(Settings(named_or_default(paths), system, dialect, tz=tz), check_alerts=urls)
-    after = int(read("--from", parse_moment, start or "now", loader.zone, time.time(), future=True))
-    loaded = compare_files(loader, get_dialect(compare), after) if compare else loader.load(after)
-    urls.close()
-    errors = len(loaded.errors)
-    warnings = len(loaded.problems) - errors
-    losses = count_left_out(loaded.jobs, after)
+    settings = Settings(named_or_default(paths), system, dialect, tz=tz)
+    zone = default_zone(tz)
+    after = int(read("--from", parse_moment, start or "now", zone, time.time(), future=True))
+    groups, skipped = _file_by_file(settings) if each else ([settings], [])
+    problems: list[Problem] = []
+    jobs: list[tuple[Job, Loss | None]] = []
+    with closing(UrlChecker(running=False, elsewhere=elsewhere)) as urls:
+        for group in groups:
+            urls.forget_jobs()
+            loader = Loader(group, check_alerts=urls, elsewhere=elsewhere)
+            loaded = (
+                compare_files(loader, get_dialect(compare), after)
+                if compare
+                else loader.load(after)
+            )
+            losses = count_left_out(loaded.jobs, after)
+            for name, job in loaded.jobs.items():
+                has_unread_calendar = (
+                    elsewhere and without_absolute_calendars(job.options) != job.options
+                )
+                jobs.append((job, None if has_unread_calendar else losses.get(name)))
+            problems += loaded.problems
+            skipped += loaded.skipped
+    errors = sum(problem.severity == "error" for problem in problems)
+    warnings = len(problems) - errors
     if as_json:
-        jobs = [_job_json(job, after, losses.get(job.name)) for job in loaded.jobs.values()]
-        render.print_json({"jobs": jobs, "problems": list(map(_problem_json, loaded.problems))})
+        shown = [_job_json(job, after, loss) for job, loss in jobs]
+        render.print_json({"jobs": shown, "problems": list(map(_problem_json, problems))})
     else:
-        for problem in loaded.problems:
+        for problem in problems:
             render.print_problem(str(problem), problem.severity)
-        for skipped in loaded.skipped:
-            print(one_line(f"{skipped.path}: skipped: {skipped.reason}"))
-        for name, loss in losses.items():
-            for line in _left_out_lines(loaded.jobs[name], after, loss):
+        for file in skipped:
+            print(one_line(f"{file.path}: skipped: {file.reason}"))
+        for job, loss in jobs:
+            for line in _left_out_lines(job, after, loss) if loss else ():
                 print(one_line(line))
         noun = "difference" if compare else "warning"
         counts = [
             plural(count, word) for count, word in ((errors, "error"), (warnings, noun)) if count
         ]
         clean = "no differences" if compare else "no problems"
-        print(", ".join([plural(len(loaded.jobs), "job"), *(counts or [clean])]))
+        print(", ".join([plural(len(jobs), "job"), *(counts or [clean])]))
     raise SystemExit(bool(errors or (strict and warnings)))
+
+
+def _file_by_file(settings: Settings) -> tuple[list[Settings], list[Skipped]]:
+    """Return the settings that load each file alone, and what the folders hold besides."""
+    groups, skipped = [], []
+    for found in Finder(settings).find():
+        if isinstance(found, File):
+            groups.append(settings._replace(paths=[found.source.path], system=found.source.system))
+        elif isinstance(found, Missing):  # loading it says why
+            groups.append(settings._replace(paths=[found.path]))
+        elif isinstance(found, Skipped):
+            skipped.append(found)
+    return groups, skipped
 
 
 @lru_cache(maxsize=512)

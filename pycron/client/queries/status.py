@@ -62,6 +62,7 @@ class Status(NamedTuple):
     zone: Zone
     stop: StopView | None
     versions: Versions
+    node: str | None  # None before any scheduler has run, and from outside a cluster
 
     @property
     def needs_attention(self) -> bool:
@@ -87,6 +88,7 @@ class Status(NamedTuple):
         """`flags` go into the commands, to make them reach the same scheduler."""
         iso = self.zone.iso
         return {
+            "node": self.node,
             "running": self.is_running,
             "stopping": self.stop and self.stop.to_json(),
             "versions": self.versions._asdict(),
@@ -117,6 +119,7 @@ def read_status(
         zone=connection.zone,
         stop=stop_under_way(connection),
         versions=read_versions(connection),
+        node=connection.scheduler.node,
     )
 
 
