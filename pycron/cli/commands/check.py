@@ -63,7 +63,7 @@ def check(
     \b
     Examples:
       pycron check crontab.txt
-      pycron check --each --elsewhere crontab.txt jobs.toml
+      pycron check --each --elsewhere crontab.txt
       pycron check --compare debian crontab.txt
     """
     settings = Settings(named_or_default(paths), system, dialect, tz=tz)
