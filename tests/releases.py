@@ -37,6 +37,8 @@ def as_released(runs):
 def without_additions(printed):
     """Without the keys that have been added since 0.2.0, at any depth."""
     if isinstance(printed, dict):
+        if "versions" in printed:  # of `status`, whose "node" is new, as a run's is not
+            printed = {key: value for key, value in printed.items() if key != "node"}
         kept = printed.keys() - {
             "settle",
             "standing",
