@@ -33,6 +33,8 @@ from pycron.units import DAY
 CREDENTIALS = (
     "PYCRON_REDIS",
     "PYCRON_REDIS_FILE",
+    "PYCRON_FLEET",
+    "PYCRON_FLEET_FILE",
     "PYCRON_WEB_TOKEN",
     "PYCRON_WEB_TOKEN_FILE",
     "PYCRON_NOTIFY",

@@ -53,6 +53,10 @@ def _or_redis_from_file(url: str | None) -> str | None:
     return url
 
 
+def _or_fleet_from_file(url: str | None) -> str | None:
+    return url or given_credential("PYCRON_FLEET") or None
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 StateDir = Annotated[
     str | None,
@@ -68,6 +72,16 @@ Redis = Annotated[
         envvar="PYCRON_REDIS",
         help="The cluster's Redis.",
         callback=_or_redis_from_file,
+    ),
+]
+Fleet = Annotated[
+    str | None,
+    typer.Option(
+        "--fleet",
+        metavar="URL",
+        envvar="PYCRON_FLEET",
+        help="The Redis that the fleet's machines report to.",
+        callback=_or_fleet_from_file,
     ),
 ]
 Cluster = Annotated[

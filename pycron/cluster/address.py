@@ -49,6 +49,7 @@ def open_pool(url: str, **settings: Any) -> tuple[Any, Sentinels | None]:
         options = {
             "protocol": 2,
             "decode_responses": True,
+            "encoding_errors": "replace",
             "socket_connect_timeout": TIMEOUT,
             "max_connections": 2**31,
             # After an error, only the log can say whether a commit took effect.

@@ -202,7 +202,7 @@ def _alert_time(core: Core, concern: Concern, job: Job | None) -> float:
         too_few = job and is_failing and core.state.of(job.name).streak < job.options.notify_after
         if job and concern.kind is Trouble.LATE:
             return _first_late_alert(core, concern, job)
-        return NEVER if too_few else 0
+        return NEVER if too_few else concern.alert_after
     if concern.cleared_at is not None or (concern.job and concern.family == TASKS):
         return NEVER
     wait = DAY if concern.is_flapping else min(HOUR << min(concern.reminders, 5), DAY)

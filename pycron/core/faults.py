@@ -7,7 +7,7 @@ from pycron.core import concerns
 from pycron.core.core import Core
 from pycron.model.concern import Concern, Fault, Trouble
 from pycron.model.reason import Why
-from pycron.model.run import TASKS
+from pycron.model.run import FOREVER, TASKS
 
 # A node that has gone may be restarting, and still have its fault.
 _RESTART_SECONDS = 60
@@ -47,7 +47,8 @@ class FaultWatch:
         reason = known.reason if known and witnesses[0] != token else Why.FAULT(fault=fault.text)
         if not known or (known.reason, known.witnesses) != (reason, witnesses):
             fresh = Concern(Trouble.SCHEDULER, None, reason, since, subject=subject)
-            concerns.hold(core, fresh._replace(witnesses=witnesses))
+            alert_after = 0 if fault.is_alerted else FOREVER
+            concerns.hold(core, fresh._replace(witnesses=witnesses, alert_after=alert_after))
 
     def _withdraw(self, concern: Concern) -> None:
         core, token, subject = self._core, self._core.node.token, concern.subject

@@ -33,6 +33,7 @@ from pycron.journal.writer import START_TIMEOUT
 from pycron.log.log import Log
 from pycron.model.concern import Fault
 from pycron.model.handover import Handover
+from pycron.model.history import Note
 from pycron.model.requests import Reloaded
 from pycron.model.settings import Settings
 from pycron.notify.messages import heartbeat_job
@@ -104,6 +105,7 @@ class Assembly:
             environments=engine.environments,
             log=log,
         )
+        self._after_reload: list[Callable[[], None]] = []
         self._failures = Failures(engine.recorder, log)
         self._remarks = Remarks(engine.scheduler.state)
         self._programs = self._program_watch()
@@ -123,6 +125,7 @@ class Assembly:
             MemoryTrimmer(),
             self._restarter,
             *self._state_directory(ownership),
+            *self._fleet(),  # after the control socket, which its first report asks
         ]
         self.loop = engine.loop(parts, self._failures.report)
         engine.signals.on(signals.RELOAD, self._reload_on_signal)
@@ -164,6 +167,8 @@ class Assembly:
             self._presence.describe(self._loading.errors)
             self._faults.report()
             self._engine.decisions.decide()
+            for tell in self._after_reload:
+                tell()
 
     def _reload_on_signal(self, number: signal.Signals) -> None:
         self._engine.log.signalled(number)
@@ -271,6 +276,18 @@ class Assembly:
         return [heartbeat]
 
     # The endpoints are imported only when they are asked for, so that they cost others no memory.
+
+    def _fleet(self) -> list[Part]:
+        if not (self._settings.fleet and self._settings.state_dir):
+            return []
+        from pycron.fleet.member import Member
+
+        engine = self._engine
+        member = Member(self._settings, engine.node, engine.poller, engine.recorder, engine.alerts)
+        engine.decisions.on(Note, lambda _: member.note_news())
+        self._after_reload.append(member.note_news)
+        self._faults.sources.append(partial(member.faults, self._here))
+        return [member]
 
     def _dashboard(self) -> list[Part]:
         if not self._settings.web:

@@ -73,7 +73,11 @@ class Engine:
             settings.keep_env,
             in_cluster=bool(settings.redis),
             directory=settings.directory,
-            credentials=[*secrets_in(settings.redis or ""), (settings.sentry or {}).get("dsn")],
+            credentials=[
+                *secrets_in(settings.redis or ""),
+                *secrets_in(settings.fleet or ""),
+                (settings.sentry or {}).get("dsn"),
+            ],
             node=settings.node_name,
         )
 

@@ -30,8 +30,10 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     if directory:
         os.chdir(directory)
     folder, warning = location.prepare(settings.state_dir)
-    if not folder and (settings.metrics or settings.web):
-        raise PycronError("the dashboard and the metrics need a journal", "pass --state-dir")
+    if not folder and (settings.metrics or settings.web or settings.fleet):
+        raise PycronError(
+            "the dashboard, the metrics and a fleet need a journal", "pass --state-dir"
+        )
     settings = settings._replace(state_dir=folder, state_warning=warning, directory=directory)
     settings = settings._replace(title=settings.title or _default_title(settings))
     settings = settings._replace(command=own_command(directory))
@@ -52,6 +54,8 @@ def check_settings(settings: Settings) -> None:
     elif settings.cluster:
         message = f"cluster {settings.cluster} has no Redis, so every node would run every slot"
         raise UsageError(message, "give --redis or PYCRON_REDIS")
+    if settings.fleet:
+        require_extra("cluster", "--fleet", "redis")
     if settings.sentry:
         require_extra("notify", "Sentry", "sentry_sdk")
     if settings.web:

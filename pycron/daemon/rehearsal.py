@@ -48,6 +48,10 @@ def _rehearse(asked: Rehearsal) -> None:
         given_credential("PYCRON_WEB_TOKEN")  # its file may have gone since the start
     if settings.redis:
         _check_cluster(settings, asked.layout)
+    if settings.fleet:
+        from pycron.fleet.store import Store
+
+        Store(settings.fleet)  # checks the URL and its files
     _check_journal(os.path.join(settings.state_dir or "", location.JOURNAL))
     for error in Reloader(settings).first_load().loaded.errors:
         if error.place not in asked.known_errors:
@@ -58,6 +62,7 @@ def _load_optional_parts(settings: Settings) -> None:
     """Import what the scheduler would only once it is too late to go back."""
     wanted = {
         "pycron.cluster.backend": settings.redis,
+        "pycron.fleet.member": settings.fleet,
         "pycron.endpoints.dashboard": settings.web,
         "pycron.endpoints.metrics.server": settings.metrics,
         "pycron.log.supercronic": settings.log_style == "supercronic",

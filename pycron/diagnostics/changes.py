@@ -37,7 +37,7 @@ class Changes(Part):
     """Records how each run was launched, and adds what changed to the alert of one that fails."""
 
     def __init__(
-        self, journal: Writer, poller: Poller, folder: str | None, send: Callable[[Alert], None]
+        self, journal: Writer, poller: Poller, folder: str | None, send: Callable[[Alert], object]
     ) -> None:
         self._journal, self._poller, self._send = journal, poller, send
         self._hasher = VariableHasher(folder) if folder else None

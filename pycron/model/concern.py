@@ -20,6 +20,7 @@ class Trouble(StrEnum):
     SLOW = "slow"
     SUSPECT = "suspect"
     STALE = "stale"
+    SILENT = "silent"  # of a machine in a fleet, which is then the subject
 
     @property
     def event(self) -> AlertEvent:
@@ -115,6 +116,7 @@ class Fault(NamedTuple):
 
     text: str
     delay: float = 0
+    is_alerted: bool = True  # or it only shows, since another machine sends the alert
 
 
 class Watch(NamedTuple):

@@ -48,6 +48,7 @@ class AlertEvent(StrEnum):
     SUSPECT = "suspect"
     STALE = "stale"
     SCHEDULER = "scheduler"
+    SILENT = "silent"
 
 
 class AfterOn(StrEnum):

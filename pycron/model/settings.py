@@ -55,6 +55,10 @@ class Settings(NamedTuple):
     tags: Sequence[str] = ()
     accept_tasks: bool = False
 
+    fleet: str | None = None  # a Redis URL
+    silent_after: float = 120
+    ephemeral: bool = False
+
     @property
     def node_name(self) -> str:
         """The machine's name: `--node`, or else the host's."""

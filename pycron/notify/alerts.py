@@ -12,7 +12,7 @@ from pycron.core.actions import Alert
 from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.journal.writer import Writer
-from pycron.model.concern import MAILED, Fault
+from pycron.model.concern import MAILED, Concern, Fault
 from pycron.model.history import Note, Topic
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent, Options
@@ -65,19 +65,28 @@ class Alerts(EverySecond):
         if has_shared_job or not self._jobs:
             self._jobs = jobs
 
-    def alert(self, alert: Alert) -> None:
-        """Store the alert once for each of its targets, and send it to them."""
+    def alert(self, alert: Alert, on_try: Callable[[bool], None] = lambda _: None) -> bool:
+        """Store the alert once for each of its targets, and send it. Return whether it has any.
+
+        `on_try` is told, after each try at any of them, whether it was delivered.
+        """
         body = wording.alert_body(alert, self._node, self._web_url)
         task = masked_spec(alert.entry.task) if alert.entry else None
         if alert.job:
             targets = [(alert.job, each) for each in self._channels(alert.job, alert.event)]
         else:
-            targets = self._schedulers_targets(alert.event)
+            targets = self._schedulers_targets(alert.event, alert.concern)
         for job, channel in targets:
-            pending = PendingAlert(os.urandom(8).hex(), job, channel, body)
+            pending = PendingAlert(os.urandom(8).hex(), job, channel, body, on_try)
             stored = {"channel": channel, "task": task, "alert": body, "via": job.name}
             self._journal.batch.outbox[pending.key] = json.dumps(stored)
             self._submit(pending)
+        return bool(targets)
+
+    def has_own_target(self, event: AlertEvent) -> bool:
+        """Return whether the scheduler's flags name a target that wants this event."""
+        job = self._scheduler_job
+        return bool(messages.alert_channels(job)) and event in job.options.notify_on
 
     def resume(
         self, outbox: Sequence[tuple[str, str]], job_named: Callable[[str, str | None], Job]
@@ -116,13 +125,16 @@ class Alerts(EverySecond):
             return [messages.MAIL]
         return channels
 
-    def _schedulers_targets(self, event: AlertEvent | None) -> list[tuple[Job, int]]:
+    def _schedulers_targets(
+        self, event: AlertEvent | None, concern: Concern | None
+    ) -> list[tuple[Job, int]]:
         """Return the targets in the scheduler's flags, or else each distinct one of the jobs."""
         has_own_targets = bool(messages.alert_channels(self._scheduler_job))
         jobs = [self._scheduler_job] if has_own_targets else self._jobs.values()
         found: dict[Hashable, tuple[Job, int]] = {}
+        subject = concern.kind.event if concern else AlertEvent.SCHEDULER
         for job in jobs:
-            is_wanted = {AlertEvent.SCHEDULER, event}.issubset(job.options.notify_on)
+            is_wanted = {subject, event}.issubset(job.options.notify_on)
             if is_wanted and not job.origin.private_to:
                 for channel in self._channels(job, event):
                     found.setdefault(messages.target_of(job, channel), (job, channel))
@@ -143,10 +155,12 @@ class Alerts(EverySecond):
         def on_failed_try(failure: str) -> None:
             for pending in alerts:
                 self._note_refusal(pending, failure)
+                pending.on_try(False)
 
         def on_done(failure: str | None) -> None:
             for pending in alerts:
                 self._forget(pending)
+                pending.on_try(failure is None)
                 self._journal.batch.notes.append(_note_of_ending(pending, failure))
 
         try:

@@ -17,6 +17,7 @@ class PendingAlert(NamedTuple):
     job: Job  # whose target it is
     channel: int
     body: Body
+    on_try: Callable[[bool], None] = lambda is_delivered: None
 
 
 class _Storm(NamedTuple):

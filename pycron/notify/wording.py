@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pycron.core.actions import Alert
+from pycron.model.concern import Trouble
 from pycron.model.history import FAILURE_VERBS, describe_outcome
 from pycron.model.job import Job, looks_generated
 from pycron.model.options import AlertEvent
@@ -27,6 +28,7 @@ _HEADLINES = {
     AlertEvent.SUSPECT: "may {}be failing unnoticed",
     AlertEvent.STALE: "is {}stale",
     AlertEvent.SCHEDULER: "{}has a fault",
+    AlertEvent.SILENT: "is {}silent",
     None: "sent a test alert",
 }
 _GOOD_NEWS = (AlertEvent.RECOVERY, AlertEvent.SUCCESS)
@@ -38,7 +40,9 @@ def alert_body(alert: Alert, node: str, web_url: str | None = None) -> Body:
     """Return the alert as a hook gets it. URLs and mail get only its title and its message."""
     run = alert.entry.run if alert.entry else None
     name = alert.job.name if alert.job else None
-    node = (run and run.node) or node
+    machine = _silent_machine(alert)
+    node = (run and run.node) or machine or node
+    about = f"{_subject(alert.job)} {_headline(alert)} on {node}"
     zone = alert.job.zone if alert.job else get_zone("UTC")
     output = printable(decode(alert.tail))
     url = f"{web_url}/runs/{run.id}" if web_url and run and run.id else None
@@ -58,9 +62,15 @@ def alert_body(alert: Alert, node: str, web_url: str | None = None) -> Body:
         "output": output,
         "concern": alert.concern and alert.concern.to_json(zone),
         "changes": list(alert.changes),
-        "title": f"{_subject(alert.job)} {_headline(alert)} on {node}",
+        "title": f"machine {machine} {_headline(alert)}" if machine else about,
         "message": _message(alert, run, node, zone, output, url),
     }
+
+
+def _silent_machine(alert: Alert) -> str | None:
+    """Return the name of the machine in the fleet that the alert is about, if it is."""
+    concern = alert.concern
+    return concern.subject if concern and concern.kind is Trouble.SILENT else None
 
 
 def _subject(job: Job | None) -> str:
@@ -85,10 +95,12 @@ def summary(bodies: Sequence[Body]) -> Body:
     if len(bodies) > _MAX_SUMMARY_LINES:
         lines.append(f"and {len(bodies) - _MAX_SUMMARY_LINES} more")
     worst = max(bodies, key=_severity)
+    is_of_fleet = (worst.get("concern") or {}).get("kind") == Trouble.SILENT
+    source = "about the fleet" if is_of_fleet else f"from pycron on {worst['node']}"
     return {
         "event": worst["event"],
-        "title": f"{len(bodies)} more alerts from pycron on {worst['node']}",
-        "message": "\n".join(["Next: pycron status", *lines]),
+        "title": f"{len(bodies)} more alerts {source}",
+        "message": "\n".join([f"Next: pycron {'fleet' if is_of_fleet else 'status'}", *lines]),
     }
 
 
@@ -168,7 +180,9 @@ def _advice(alert: Alert, run: Run | None) -> Iterator[str]:
     concern, event = alert.concern, alert.event
     if concern and concern.is_flapping and event is not AlertEvent.RECOVERY:
         yield "Until an hour passes clean, there is only a daily reminder."
-    if not (alert.job and event):
+    if _silent_machine(alert):
+        yield "Next: pycron fleet"
+    elif not (alert.job and event):
         yield "Next: pycron status"
     elif not (run and run.id) or event in (AlertEvent.LATE, AlertEvent.STALE, AlertEvent.MISSED):
         end_of_flags = "-- " if alert.job.name.startswith("-") else ""

@@ -199,6 +199,24 @@ def run(
             help="With no Redis, run share I (from 0) of N.",
         ),
     ] = None,
+    fleet: flags.Fleet = None,
+    silent_after: Annotated[
+        str,
+        typer.Option(
+            "--silent-after",
+            metavar="DURATION",
+            envvar="PYCRON_SILENT_AFTER",
+            help="How long the fleet waits for this machine.",
+        ),
+    ] = "2m",
+    ephemeral: Annotated[
+        bool,
+        typer.Option(
+            "--ephemeral",
+            envvar="PYCRON_EPHEMERAL",
+            help="Let the fleet forget it once others have its jobs.",
+        ),
+    ] = False,
 ) -> None:
     """Run the scheduler in the foreground.
 
@@ -214,6 +232,9 @@ def run(
     journal_size = read("--max-journal-size", parse_size, max_journal_size)
     if journal_size < 1 << 20:
         raise UsageError("--max-journal-size: the least is 1M")
+    period = read("--silent-after", parse_duration, silent_after)
+    if period < 1:
+        raise UsageError("--silent-after: the least is 1s")
     settings = Settings(
         paths=named_or_default(paths),
         system=system,
@@ -249,6 +270,9 @@ def run(
         node=node and read("--node", NAME.read, node),
         tags=(tags or "").replace(",", " ").split(),
         accept_tasks=accept_tasks,
+        fleet=fleet,
+        silent_after=period,
+        ephemeral=ephemeral,
     )
     stand_in = ctx.obj  # the settings from `compat`, whose flags win over the variables
     if stand_in:

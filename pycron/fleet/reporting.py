@@ -1,0 +1,73 @@
+"""Putting this machine's report together, from the answers that `status` and `ls` are made of."""
+
+import heapq
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pycron.client.connection import Connection
+from pycron.client.queries.concerns import open_concerns
+from pycron.client.queries.health import vital_signs
+from pycron.client.queries.jobs import JobView, list_jobs
+
+# Loaded now, since by the first report an upgrade may have replaced it.
+from pycron.control import client as _control  # noqa: F401
+from pycron.errors import PycronError
+from pycron.fleet.records import LONGEST_TEXT, MOST_CONCERNS, MOST_JOBS, ConcernLine, JobLine
+from pycron.model import named
+from pycron.model.concern import Trouble
+
+_MOST_SOONEST = 10
+
+
+class JobList(NamedTuple):
+    """This machine's jobs, in each of the forms that it reports them in."""
+
+    total: int = 0
+    digest: str = ""  # of their names
+    soonest: Sequence[JobLine] = ()
+    text: str = "[]"  # a line for each
+
+
+def read_concerns(folder: str | None, *, is_stopped: bool) -> list[ConcernLine]:
+    """Return what `status` would say is wrong. A journal that cannot be read is a concern."""
+    try:
+        with Connection(folder) as connection:
+            problems = [] if is_stopped else vital_signs(connection).problems
+            found = open_concerns(connection)
+    except PycronError as error:
+        return [ConcernLine(Trouble.SCHEDULER, error.message)]
+    said = "\n".join(each.reason for each in found)
+    lines = [ConcernLine(Trouble.SCHEDULER, text) for text in problems if text not in said]
+    lines += [ConcernLine(c.kind, c.reason, c.job, c.since, c.is_quiet) for c in found]
+    kept = [line._replace(reason=line.reason[:LONGEST_TEXT]) for line in lines[:MOST_CONCERNS]]
+    if rest := lines[MOST_CONCERNS:]:
+        more = f"and {len(rest):,} more; see `pycron status` there"
+        kept.append(ConcernLine(rest[0].kind, more, is_quiet=rest[0].is_quiet))
+    return kept
+
+
+def read_jobs(folder: str | None) -> JobList:
+    with Connection(folder) as connection:
+        lines = [_line_of(job) for job in list_jobs(connection)]
+    names = "\n".join(sorted(line.name for line in lines))
+    timed = (JobLine(line.name, next_at=line.next_at) for line in lines if line.next_at)
+    return JobList(
+        total=len(lines),
+        digest=f"{zlib.crc32(names.encode()):08x}",
+        soonest=heapq.nsmallest(_MOST_SOONEST, timed, key=lambda line: line.next_at or 0),
+        text=named.to_json(named.as_json_value(lines[:MOST_JOBS])),
+    )
+
+
+def _line_of(job: JobView) -> JobLine:
+    # A scheduler that is stopping shows no next slot, but the fleet must know when one is missed.
+    next_at = job._replace(is_all_stopping=False).next
+    due = job.stored.due
+    has_passed = due is not None and due <= job.now and not (job.is_paused or job.calendar)
+    return JobLine(
+        name=job.name,
+        result=job.last.state if job.last else None,
+        succeeded_at=job.stored.last_success,
+        next_at=due if has_passed else next_at,
+    )
