@@ -51,6 +51,13 @@ def job_or_run(connection: Connection, text: str) -> str | int:
     return int(text.removeprefix("#"))
 
 
+def current_name(connection: Connection, name: str) -> str:
+    """Return today's name of the job that has, or once had, exactly this one."""
+    if not connection.journal.jobs.knows(name):
+        raise NotFoundError(f"no job is named '{name}'")
+    return connection.journal.jobs.current_name(name)
+
+
 def resolve_job(connection: Connection, text: str) -> str:
     """Return the whole name of the only job or task that is, or starts with, this text."""
     journal = connection.journal

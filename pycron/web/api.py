@@ -15,7 +15,7 @@ from starlette.types import Scope
 
 from pycron.client.connection import Connection
 from pycron.client.explanations.why import explain
-from pycron.client.names import resolve_job
+from pycron.client.names import current_name
 from pycron.client.orders.kill import kill_by_name, kill_work
 from pycron.client.orders.past import backfill
 from pycron.client.orders.past.rerun import rerun, rerun_job
@@ -35,7 +35,7 @@ from pycron.client.queries.search import browse
 from pycron.client.queries.stats import job_stats
 from pycron.client.queries.status import read_status
 from pycron.client.times import end_after, read_moment, read_period, read_span, seconds_meant
-from pycron.errors import NotFoundError, PycronError, UsageError
+from pycron.errors import PycronError, UsageError
 from pycron.model.orders import Ack, Forget, LetGo, Order, Pause, Teach
 from pycron.model.run import NO_RUN
 from pycron.schedule.zones import get_zone
@@ -225,9 +225,7 @@ def _show(request: Request, connection: Connection) -> Any:
 
 def _why(request: Request, connection: Connection) -> Any:
     name, at = request.path_params["name"], request.query_params.get("at", "")
-    if not connection.journal.jobs.knows(name):
-        raise NotFoundError(f"no job is named '{name}'")
-    name = resolve_job(connection, name)
+    name = current_name(connection, name)
     moment = read_moment("at", at, connection.zone_of(name), time.time()) if at else None
     return explain(connection, name, moment, seconds_meant(at)).to_json()
 

@@ -171,6 +171,7 @@ world.wait(5)"""
 def test_a_backfill_goes_on_through_its_join(upgrade):
     crontab = job("a", AT_ONE, "0 1 0", "retries=1 retry-delay=10m") + job("b", AT_ONE)
     scene = """
+world.wait(5)
 span = Span(int(ONE - 2 * DAY), int(ONE - DAY))
 beside = (Ending('b', *span, SUCCEEDED),)
 backfill = Backfill('0 13 * * *', 'UTC', 'pycron', 0, (span,), 2, beside=beside)

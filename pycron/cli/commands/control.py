@@ -239,9 +239,10 @@ def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> Non
 
 
 def restart(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> None:
-    """Replace the scheduler with the installed version. Running jobs notice nothing.
+    """Replace the scheduler with the installed version.
 
-    The new version is tried first. If it would not start, the old one goes on running.
+    Running jobs notice nothing. The new version is tried first, and if it would not start, the
+    old one goes on running.
 
     \b
     Examples:
