@@ -86,7 +86,9 @@ class Column:
 
         def make_action(line):
             argv = f"{folder}/{line}".split() if folder else [*self.box.python, *line.split()]
-            return command(self.box, *argv, statuses=(0, 1) if line == "status" else (0,))
+            return command(
+                self.box, *argv, statuses=(0, 1) if line in ("status", "fleet") else (0,)
+            )
 
         for case in cases:
             self.time(f"`{short(case.line)}`{suffix}", case, make_action)
@@ -136,13 +138,16 @@ class Column:
         redis = RedisServer(box.folder / "redis")
         try:
             flags = "--redis", redis.url, "--cluster", "bench", "--web", f"127.0.0.1:{web}"
+            box.env["PYCRON_FLEET"] = redis.url
             node = self.launch("`run --redis`", [*box.python, "run", "crontab", *KEEP_ALL, *flags])
             until(lambda: is_listening(web) and box.run("nodes", expect=None).returncode == 0, 60)
+            until(lambda: box.run("fleet", "probe", expect=None).stdout, 60)
             fetch(web, "/api/queue")  # which may have to start the server
             self.commands(surface.IN_A_CLUSTER)
             self.requests(surface.REQUESTS_IN_A_CLUSTER, web)
             self.stop(node)
         finally:
+            box.env.pop("PYCRON_FLEET", None)
             redis.stop()
 
     def as_stand_ins(self):

@@ -26,6 +26,10 @@ class MachineView(NamedTuple):
     url: str | None  # of its dashboard; always http or https
     cluster: str | None
 
+    @property
+    def needs_attention(self) -> bool:
+        return self.state in (MachineState.SILENT, MachineState.CONCERNS)
+
     def to_json(self, zone: Zone) -> dict[str, Any]:
         concerns = [
             {
@@ -47,24 +51,20 @@ class FleetView(NamedTuple):
 
     @property
     def needs_attention(self) -> bool:
-        in_trouble = (MachineState.SILENT, MachineState.CONCERNS)
-        return any(machine.state in in_trouble for machine in self.machines)
+        return any(machine.needs_attention for machine in self.machines)
+
+    def to_json(self, zone: Zone) -> list[dict[str, Any]]:
+        return [machine.to_json(zone) for machine in self.machines]
 
 
 class JobOnMachine(NamedTuple):
     """One job on one machine, or on the node of a cluster that reported last."""
 
-    machine: MachineView
+    machine: MachineView  # without the concerns about its other jobs
     job: JobLine
-    concerns: Sequence[ConcernLine]
-
-    @property
-    def needs_attention(self) -> bool:
-        is_loud = any(not concern.is_quiet for concern in self.concerns)
-        return is_loud or self.machine.state is MachineState.SILENT
 
     def to_json(self, zone: Zone) -> dict[str, Any]:
-        machine = self.machine._replace(concerns=self.concerns).to_json(zone)
+        machine = self.machine.to_json(zone)
         return {key: machine[key] for key in ("name", "cluster", "state", "url", "concerns")} | {
             "last_result": self.job.result,
             "last_success": self.job.succeeded_at and zone.iso(self.job.succeeded_at),
@@ -72,14 +72,26 @@ class JobOnMachine(NamedTuple):
         }
 
 
+class JobView(NamedTuple):
+    now: float  # by Redis's clock
+    places: Sequence[JobOnMachine]  # those in trouble first
+    warning: str | None  # that nobody would be alerted
+
+    @property
+    def needs_attention(self) -> bool:
+        return any(place.machine.needs_attention for place in self.places)
+
+    def to_json(self, zone: Zone) -> list[dict[str, Any]]:
+        return [place.to_json(zone) for place in self.places]
+
+
 def read_fleet(url: str, zone: Zone) -> FleetView:
     with _surveyed(url) as (_, machines, now):
-        has_target = any(each.is_alive and each.entry.report.has_target for each in machines)
         views = [_view_of(machine, now, zone) for machine in machines]
-        return FleetView(now, views, None if has_target else _NO_TARGET)
+        return FleetView(now, views, _warning(machines))
 
 
-def find_job(url: str, name: str, zone: Zone) -> list[JobOnMachine]:
+def find_job(url: str, name: str, zone: Zone) -> JobView:
     """Return a job on each machine that has it, with those in trouble first."""
     with _surveyed(url) as (store, machines, now):
         lines = store.jobs([machine.entry.id for machine in machines])
@@ -88,14 +100,29 @@ def find_job(url: str, name: str, zone: Zone) -> list[JobOnMachine]:
         entry = machine.entry
         with contextlib.suppress(KeyError, *MISSHAPEN):
             job = read_record(JobLine, lines[entry.id][name])
-            concerns = [each for each in entry.report.concerns if each.job == name]
             place = entry.report.cluster or entry.id
-            found[place] = JobOnMachine(_view_of(machine, now, zone), job, concerns)
+            found[place] = JobOnMachine(_view_of(_only_for(name, machine), now, zone), job)
     if not found:
         names = {each for by_name in lines.values() for each in by_name if isinstance(each, str)}
         hint = suggest(name, sorted(each for each in names if each.isprintable()))
         raise NotFoundError(f"no machine in the fleet has a job named '{name}'", hint)
-    return sorted(found.values(), key=lambda row: (not row.needs_attention, row.machine.name))
+    order = list(MachineState)
+    places = sorted(found.values(), key=lambda at: (order.index(at.machine.state), at.machine.name))
+    return JobView(now, places, _warning(machines))
+
+
+def _only_for(job: str, machine: Machine) -> Machine:
+    """Return a machine as it would be if this job's concerns were its only ones."""
+    concerns = [each for each in machine.entry.report.concerns if each.job == job]
+    if not machine.is_alive:
+        return machine._replace(concerns=concerns)
+    is_loud = any(not concern.is_quiet for concern in concerns)
+    return Machine(machine.entry, MachineState.CONCERNS if is_loud else MachineState.OK, concerns)
+
+
+def _warning(machines: Sequence[Machine]) -> str | None:
+    has_target = any(each.is_alive and each.entry.report.has_target for each in machines)
+    return None if has_target else _NO_TARGET
 
 
 def forget_machine(url: str, name: str) -> None:

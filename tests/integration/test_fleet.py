@@ -90,8 +90,10 @@ def test_a_concern_is_reported_within_seconds_and_without_the_command(fleet):
     box = fleet.add("a", crontab=entry("dump", "@daily", "env; false words"), period="1h", hook="")
     box.run("trigger", "dump", "--wait", expect=1)
     until(lambda: fleet.states() == {"a": "concerns"}, timeout=10)
-    [row] = find_job(fleet.redis.url, "dump", UTC)
-    assert [each.kind for each in row.concerns] == ["failing"] and row.job.result == "failed"
+    [row] = find_job(fleet.redis.url, "dump", UTC).places
+    assert [each.kind for each in row.machine.concerns] == [
+        "failing"
+    ] and row.job.result == "failed"
     assert "nobody is told" in fleet.view().warning
     assert "PYCRON_FLEET" not in box.runs()[0]["stdout"]
     for key in ("reports", "jobs"):
@@ -159,7 +161,7 @@ def test_a_clusters_jobs_and_concerns_are_listed_once(fleet):
     first.run("trigger", "dump", "--wait", expect=1)
     fleet.wait_a_period()
     assert fleet.states() == {"a": "concerns", "b": "ok"}
-    assert len(find_job(fleet.redis.url, "dump", UTC)) == 1
+    assert len(find_job(fleet.redis.url, "dump", UTC).places) == 1
     second.stop()
     fleet.wait_a_period()
     assert fleet.states() == {"a": "concerns", "b": "stopped"}
@@ -205,3 +207,37 @@ def test_a_report_is_only_text_and_may_be_of_a_later_version(fleet):
 def plant(redis, report):
     redis.call("ZADD", "pycron-fleet:{v1}:silent_at", 1e10, "odd\t1")
     redis.call("HSET", "pycron-fleet:{v1}:reports", "odd\t1", report)
+
+
+def test_the_command_lists_machines_and_one_job_and_forgets(fleet, box):
+    box.env["PYCRON_FLEET"] = fleet.redis.url
+    assert "no machine has reported" in box.run("fleet", expect=1).stderr
+    fleet.add("app", hook="")
+    assert "nobody is told" in box.run("fleet").stderr
+    failing = fleet.add("db", crontab=NIGHTLY + entry("dump", "@daily", "false"))
+    failing.run("trigger", "dump", "--wait", expect=1)
+    until(lambda: fleet.states()["db"] == "concerns")
+    assert box.run("fleet", "backup").stdout.count(" ok ") == 2  # `dump` is not its concern
+
+    fleet.add("lost", hook="").stop(signal.SIGKILL)
+    until(lambda: fleet.states()["lost"] == "silent")
+    lines = box.run("fleet", expect=1).stdout.splitlines()
+    assert [" ".join(line.split()[:2]) for line in lines[1:6]] == [
+        *("lost silent", "silent: lost", "db concerns", "failing dump:", "app ok")
+    ]
+    assert lines[-1] == "3 machines: 1 silent, 1 with concerns, 1 ok"
+    listed = json.loads(box.run("fleet", "--json", expect=1).stdout)
+    assert [(each["name"], each["jobs"]) for each in listed] == [("lost", 1), ("db", 2), ("app", 1)]
+    [row] = json.loads(box.run("fleet", "dump", "--json", expect=1).stdout)
+    assert (row["name"], row["last_result"], row["last_success"]) == ("db", "failed", None)
+    assert "lost was last heard" in box.run("fleet", "backup", expect=1).stdout
+    assert "did you mean dump?" in box.run("fleet", "dumb", expect=1).stderr
+    assert box.run("fleet", "--forget", "lost").stdout == "Forgot lost.\n"
+    assert "lost" not in fleet.states()
+
+
+def test_the_command_names_what_it_lacks(box):
+    assert "PYCRON_FLEET" in box.run("fleet", expect=2).stderr
+    assert "combined" in box.run("fleet", "a", "--forget", "b", expect=2).stderr
+    away = box.run("fleet", "--fleet", f"redis://:hunter22@127.0.0.1:{free_port()}", expect=1)
+    assert "Redis is unreachable" in away.stderr and "hunter22" not in away.stderr

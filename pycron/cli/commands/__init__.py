@@ -16,7 +16,8 @@ GROUPS = {
         "convert": "convert",
     },
     "Find out more": {
-        name: name for name in ("why", "show", "ps", "events", "stats", "health", "nodes", "web")
+        name: name
+        for name in ("why", "show", "ps", "events", "stats", "health", "nodes", "fleet", "web")
     },
     "Run something now": {
         "trigger": "trigger",
