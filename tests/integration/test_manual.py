@@ -54,6 +54,8 @@ class Terminal:
             box.scheduler = box.spawn(["sh", "-c", f"exec {line}"])
             until(lambda: box.run("health", expect=None).returncode == 0)
             until(lambda: "--redis" not in line or box.nodes())
+            if fleet := re.search(r"--fleet (\S+)", line):
+                until(lambda: box.run("fleet", "backup", "--fleet", fleet[1], expect=None).stdout)
         elif re.match(r"pycron web \d", line):
             box.spawn(["sh", "-c", f"exec {line}"])
         elif re.match(r"\w+=", line):
@@ -107,6 +109,8 @@ def test_examples_in_the_help_succeed(command, shop, hook, make_redis):
         shop.run("trigger", "sync", "--wait")
     if command.name == "nodes":
         terminal.type("pycron run crontab.txt --redis redis://127.0.0.1:6379 --cluster shop")
+    if command.name == "fleet":
+        terminal.type("pycron run crontab.txt --fleet redis://127.0.0.1:6379")
     shop.env["PYCRON_NOTIFY"] = f"json://{hook.address}"
     assert command.examples
     for line in command.examples:

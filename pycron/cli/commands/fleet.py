@@ -37,8 +37,7 @@ def fleet(
     \b
     Examples:
       pycron fleet --fleet redis://127.0.0.1:6379
-      pycron fleet backup
-      pycron fleet --forget db3
+      pycron fleet backup --fleet redis://127.0.0.1:6379
     """
     flags.not_both("JOB", job is not None, "--forget", forget is not None)
     if not url:
