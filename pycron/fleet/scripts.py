@@ -88,8 +88,8 @@ if speaks then
   redis.call('HSET', meta, 'speaker', me.id, 'speaker_until', lease, 'speaker_voice', me.voice)
 end
 redis.call('ZREMRANGEBYSCORE', seats, '-inf', now)
-local has_seat = speaks or redis.call('ZSCORE', seats, me.id)
-  or redis.call('ZCARD', seats) < me.seats
+redis.call('ZREM', seats, me.id)  -- so that each new speaker's seat is taken from another
+local has_seat = speaks or redis.call('ZCARD', seats) < me.seats
 if has_seat then redis.call('ZADD', seats, lease, me.id) end
 
 return {redis.call('HGET', meta, 'epoch'), speaks and 1 or 0, has_seat and 1 or 0, twins,
