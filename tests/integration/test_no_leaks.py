@@ -7,6 +7,7 @@ import random
 import re
 import string
 import urllib.request
+from functools import partial
 
 import pytest
 
@@ -85,6 +86,7 @@ def crontab_of(box, plant, hook):
 
 def everything_in_redis(redis):
     readers = {b"hash": ["HGETALL"], b"stream": ["XRANGE", "-", "+"], b"zset": ["ZRANGE", 0, -1]}
+    readers[b"set"] = ["SMEMBERS"]
     for key in redis.call("KEYS", "*"):
         command, *words = readers.get(redis.call("TYPE", key), ["GET"])
         yield repr(redis.call(command, key, *words))
@@ -101,6 +103,9 @@ def test_no_planted_secret_is_stored_sent_or_shown(box, redis, hook, seed):
     box.write("fails.py", "def main(**params):\n    raise ValueError(params)\n")
     box.write("jobs.toml", TOML.format(plant.new(), plant.new(), plant.new()))
     box.env["PATH"] = f"{box.folder}/bin:{box.env['PATH']}"
+    password = plant.new()
+    redis.call("ACL", "SETUSER", "fleet", "on", f">{password}", "~*", "+@all")
+    box.env["PYCRON_FLEET"] = redis.url.replace("//", f"//fleet:{password}@")
     crontab, metrics = crontab_of(box, plant, hook), free_port()
     flags = ["jobs.toml", "--redis", redis.url, "--cluster", "a", "--metrics", metrics]
     site = Site(box, *flags, crontab=crontab)
@@ -117,6 +122,9 @@ def test_no_planted_secret_is_stored_sent_or_shown(box, redis, hook, seed):
     box.write("crontab", crontab + mistakes)
     seen = {"reload": str(box.run("reload", expect=1))}
     box.wait_for_journal()
+    # The fleet's report is whole once it quotes a job's output and the crontab's mistakes.
+    reports = partial(redis.call, "HVALS", "pycron-fleet:{v1}:reports")
+    until(lambda: all(text in str(reports()) for text in ("it wrote: ", "crontab:")))
 
     names = [job["name"] for job in box.jobs()]
     paths = [*PAGES, *(f"/api/{each}" for each in ("status", "events", "doctor", "jobs", "runs"))]
@@ -162,3 +170,10 @@ def test_a_mask_hides_nothing_from_the_error_pattern(box):
 def test_check_shows_a_command_masked(box):
     box.write("crontab", "@reboot mysqldump -phunter22\n")
     assert "-p***" in box.run("check", "--json", "crontab").stdout
+
+
+def test_the_fleets_password_is_masked_in_what_a_job_prints(box):
+    box.write("url", f"redis://:hunter22@127.0.0.1:{free_port()}")
+    box.env["PYCRON_FLEET_FILE"] = f"{box.folder}/url"
+    box.start(entry("a", "@reboot", "grep -o 'hunter..' url"))
+    assert box.wait_for("a", "succeeded")[0]["stdout"].strip() == "***"
