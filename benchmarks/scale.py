@@ -138,10 +138,11 @@ class Column:
         redis = RedisServer(box.folder / "redis")
         try:
             flags = "--redis", redis.url, "--cluster", "bench", "--web", f"127.0.0.1:{web}"
+            flags += "--notify-command", "true"  # or `fleet` warns that there is none
             box.env["PYCRON_FLEET"] = redis.url
             node = self.launch("`run --redis`", [*box.python, "run", "crontab", *KEEP_ALL, *flags])
             until(lambda: is_listening(web) and box.run("nodes", expect=None).returncode == 0, 60)
-            until(lambda: box.run("fleet", "probe", expect=None).stdout, 60)
+            until(lambda: box.run("fleet", expect=None).stdout, 60)
             fetch(web, "/api/queue")  # which may have to start the server
             self.commands(surface.IN_A_CLUSTER)
             self.requests(surface.REQUESTS_IN_A_CLUSTER, web)

@@ -66,8 +66,8 @@ REQUESTS = cases(
     Case("POST /api/jobs/probe/resume", "pause probe"),
 )
 METRICS = cases("GET /health", "GET /metrics")
-IN_A_CLUSTER = cases("nodes", "fleet", "fleet probe")  # the node reports to a fleet too
-REQUESTS_IN_A_CLUSTER = cases("GET /nodes", "GET /api/nodes")
+IN_A_CLUSTER = cases("nodes", "fleet")  # the node reports to a fleet too
+REQUESTS_IN_A_CLUSTER = cases("GET /nodes", "GET /api/nodes", "GET /fleet", "GET /api/fleet")
 # These stay, so each is timed until it answers, and then ended by `stop`.
 DAEMONS = "cron -f", "crond -f", "supercronic plain"
 LASTING_COMMANDS = "run", "stop", "web", "compat"  # every stand-in is a call of `compat`

@@ -40,6 +40,10 @@ class JournalError(PycronError):
         self.is_damage = is_damage
 
 
+class FleetError(PycronError):
+    """The fleet's Redis is away, or holds no report."""
+
+
 def format_error(error: PycronError) -> str:
     hint = f"\n    hint: {error.hint}" if error.hint else ""
     return printable(f"error: {error.message}{hint}")

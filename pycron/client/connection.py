@@ -106,8 +106,11 @@ class Connection:
         if not self.is_live():
             raise NoSchedulerError(self.journal.folder)
 
+    def has_journal(self) -> bool:
+        return self.journal.exists
+
     def require_journal(self) -> None:
-        if not self.journal.exists:
+        if not self.has_journal():
             place = f" in {self.journal.folder}" if self.journal.folder else ""
             raise PycronError(f"no scheduler has run yet{place}", HOW_TO_START)
 

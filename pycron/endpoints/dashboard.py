@@ -92,6 +92,7 @@ class Dashboard(Part):
             "read_only": self._settings.read_only,
             "web_path": self._settings.web_path,
             "token": self._token,
+            "fleet": self._settings.fleet,
             "parent": os.getpid(),
         }
         return self._environments.for_helper(own_python("pycron.web"))._replace(

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pycron.errors import NotFoundError, PycronError, suggest
+from pycron.cluster.errors import RedisAwayError
+from pycron.errors import FleetError, NotFoundError, PycronError, suggest
 from pycron.fleet.records import MISSHAPEN, ConcernLine, JobLine, read_record
 from pycron.fleet.states import Machine, MachineState, describe_silence, judge
 from pycron.fleet.store import Store
@@ -85,6 +86,11 @@ class JobView(NamedTuple):
         return [place.to_json(zone) for place in self.places]
 
 
+def check_url(url: str) -> None:
+    """Raise an error if a URL, or a file that it names, is wrong. Nothing is connected."""
+    Store(url).close()
+
+
 def read_fleet(url: str, zone: Zone) -> FleetView:
     with _surveyed(url) as (_, machines, now):
         views = [_view_of(machine, now, zone) for machine in machines]
@@ -139,12 +145,15 @@ def forget_machine(url: str, name: str) -> None:
 
 @contextlib.contextmanager
 def _surveyed(url: str) -> Iterator[tuple[Store, list[Machine], float]]:
-    with contextlib.closing(Store(url)) as store:
-        roster = store.roster()
-        if not roster.entries:
-            hint = "start each scheduler with --fleet and this URL"
-            raise PycronError("no machine has reported to this fleet", hint)
-        yield store, judge(roster, store.jobs)[0], roster.now
+    try:
+        with contextlib.closing(Store(url)) as store:
+            roster = store.roster()
+            if not roster.entries:
+                hint = "start each scheduler with --fleet and the same URL"
+                raise FleetError("no machine has reported to this fleet", hint)
+            yield store, judge(roster, store.jobs)[0], roster.now
+    except RedisAwayError as error:
+        raise FleetError(f"the fleet cannot be read: {error.message}") from error
 
 
 def _view_of(machine: Machine, now: float, zone: Zone) -> MachineView:

@@ -25,7 +25,9 @@ def main() -> None:
 
     listener, *callers = (socket.socket(fileno=each) for each in orders["sockets"])
     connection = Connection(orders["state_dir"])
-    config = app.configure(connection, orders["token"], orders["read_only"], orders["web_path"])
+    config = app.configure(
+        connection, orders["token"], orders["read_only"], orders["web_path"], orders.get("fleet")
+    )
     on_demand.Server(config, listener, callers).run(sockets=[])
 
 

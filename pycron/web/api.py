@@ -35,7 +35,7 @@ from pycron.client.queries.search import browse
 from pycron.client.queries.stats import job_stats
 from pycron.client.queries.status import read_status
 from pycron.client.times import end_after, read_moment, read_period, read_span, seconds_meant
-from pycron.errors import PycronError, UsageError
+from pycron.errors import NotFoundError, PycronError, UsageError
 from pycron.model.orders import Ack, Forget, LetGo, Order, Pause, Teach
 from pycron.model.run import NO_RUN
 from pycron.schedule.zones import get_zone
@@ -238,6 +238,21 @@ def _nodes(request: Request, connection: Connection) -> Any:
     return [node.to_json() for node in list_nodes(connection, bool(number(request, "all", 0, 1)))]
 
 
+def fleet_url(request: Request) -> str:
+    url: str | None = request.app.state.fleet
+    if not url:
+        raise NotFoundError("this dashboard has no fleet", "start it with --fleet URL")
+    return url
+
+
+def _fleet(request: Request, connection: Connection) -> Any:
+    url, job, zone = fleet_url(request), request.query_params.get("job"), connection.zone
+    from pycron.fleet import view  # it needs the `cluster` extra
+
+    found = view.find_job(url, job, zone) if job else view.read_fleet(url, zone)
+    return found.to_json(zone)
+
+
 def _kill(request: Request, connection: Connection) -> Any:
     return kill_by_name(connection, request.path_params["name"]).to_json()
 
@@ -284,6 +299,7 @@ ROUTES = [
     _route("GET", "/events", _events),
     _route("GET", "/doctor", _doctor),
     _route("GET", "/nodes", _nodes),
+    _route("GET", "/fleet", _fleet),
     Route("/health", _health),
     _route("GET", "/jobs", _jobs),
     _route("GET", "/jobs/{name:path}/runs", _runs),

@@ -14,19 +14,49 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from pycron.client.connection import Connection
-from pycron.errors import JournalError, NoSchedulerError, NotFoundError, PycronError, UsageError
+from pycron.errors import (
+    FleetError,
+    JournalError,
+    NoSchedulerError,
+    NotFoundError,
+    PycronError,
+    UsageError,
+)
 from pycron.web import api
 from pycron.web.guard import Guard, Keys, inner_path
-from pycron.web.pages import events, job, nodes, overview, preview, queue, run, runs, timeline
+from pycron.web.pages import (
+    events,
+    fleet,
+    job,
+    nodes,
+    overview,
+    preview,
+    queue,
+    run,
+    runs,
+    timeline,
+)
 from pycron.web.pages.rendering import render
 from pycron.web.pulse import Pulse
 
-_PAGES = (overview, timeline, queue, preview, job, run, runs, events, nodes)
+_PAGES = (overview, timeline, queue, preview, job, run, runs, events, nodes, fleet)
 _MAX_FORM = 4096
-_STATUSES = {NotFoundError: 404, UsageError: 400, NoSchedulerError: 503, JournalError: 503}
+_STATUSES = {
+    NotFoundError: 404,
+    UsageError: 400,
+    NoSchedulerError: 503,
+    JournalError: 503,
+    FleetError: 503,
+}
 
 
-def create_app(connection: Connection, token: str, read_only: bool, root: str = "") -> Starlette:
+def create_app(
+    connection: Connection,
+    token: str,
+    read_only: bool,
+    root: str = "",
+    fleet_url: str | None = None,
+) -> Starlette:
     keys = Keys(token)
 
     async def sign_in(request: Request) -> Response:
@@ -54,6 +84,7 @@ def create_app(connection: Connection, token: str, read_only: bool, root: str = 
     )
     app.state.connection, app.state.read_only = connection, read_only
     app.state.root, app.state.pulse = root, Pulse(connection)
+    app.state.fleet = fleet_url
     return app
 
 
@@ -69,16 +100,23 @@ def _explain(request: Request, error: Exception) -> Response:
 
 
 def serve(
-    listener: socket.socket, connection: Connection, token: str, read_only: bool, root: str
+    listener: socket.socket,
+    connection: Connection,
+    token: str,
+    read_only: bool,
+    root: str,
+    fleet_url: str | None,
 ) -> None:
-    uvicorn.Server(configure(connection, token, read_only, root)).run([listener])
+    uvicorn.Server(configure(connection, token, read_only, root, fleet_url)).run([listener])
 
 
-def configure(connection: Connection, token: str, read_only: bool, root: str) -> uvicorn.Config:
+def configure(
+    connection: Connection, token: str, read_only: bool, root: str, fleet_url: str | None
+) -> uvicorn.Config:
     gc.set_threshold(100_000)  # a long list is many records, and no garbage
     # No access log: the sign-in link holds the token.
     return uvicorn.Config(
-        create_app(connection, token, read_only, root),
+        create_app(connection, token, read_only, root, fleet_url),
         loop="asyncio",
         lifespan="off",
         ws="none",

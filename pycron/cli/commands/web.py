@@ -24,11 +24,12 @@ def web(
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
+    fleet: flags.Fleet = None,
 ) -> None:
     """Serve the dashboard and its API beside a scheduler.
 
     It is always behind a token: PYCRON_WEB_TOKEN, or one that is generated and
-    kept in the state directory.
+    kept in the state directory. With --fleet, it needs no scheduler here.
 
     \b
     Examples:
@@ -44,7 +45,12 @@ def web(
     require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
     from pycron.web.app import serve  # it needs the extra
 
+    if fleet:
+        require_extra("cluster", "--fleet", "redis")
+        from pycron.fleet.view import check_url
+
+        check_url(fleet)
     address = address or token.DEFAULT_ADDRESS
     listener = listen_on(address)
     print(token.announce(folder, address, root), file=sys.stderr)
-    serve(listener, connection, token.find_token(folder), read_only, root)
+    serve(listener, connection, token.find_token(folder), read_only, root, fleet)

@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
 
 from pycron.client.connection import Connection
 from pycron.client.queries.jobs import count_jobs_and_runs, job_page
@@ -12,7 +14,7 @@ from pycron.client.queries.status import read_status
 from pycron.model.run import TASKS_LABEL
 from pycron.units import DAY
 from pycron.web.pages.paging import paged
-from pycron.web.pages.rendering import page
+from pycron.web.pages.rendering import is_only_fleet, page
 from pycron.web.parameters import number
 
 _FEW, _MANY = 8, 500
@@ -31,4 +33,14 @@ def _overview(request: Request, connection: Connection) -> dict[str, Any]:
     }
 
 
-ROUTES = [page("/", "overview", _overview)]
+_STATUS = page("/", "overview", _overview)
+
+
+def _first_page(request: Request) -> Response:
+    if is_only_fleet(request):
+        return RedirectResponse(f"{request.app.state.root}/fleet")
+    response: Response = _STATUS.endpoint(request)
+    return response
+
+
+ROUTES = [Route("/", _first_page)]

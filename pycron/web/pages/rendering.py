@@ -1,5 +1,6 @@
 """What all pages share. They are rendered on the server."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from pycron import __version__, units
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import all_notices, lag_notice
 from pycron.client.names import command_if_unnamed
+from pycron.errors import PycronError
 from pycron.shell.shortening import shorten
 from pycron.text import one_line, plural
 from pycron.web.api import connection_for
@@ -42,12 +44,23 @@ _templates.filters.update(
 )
 
 
+def is_only_fleet(request: Request) -> bool:
+    """Say whether there is a fleet to show, and no scheduler has ever run here."""
+    if not request.app.state.fleet:
+        return False
+    with contextlib.suppress(PycronError), connection_for(request) as connection:
+        return not connection.has_journal()
+    return False  # the other pages say what is wrong with the journal
+
+
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     def link(**changes: Any) -> str:
         return "?" + urlencode({**request.query_params, **changes})
 
     shared = {"link": link, "version": __version__, "read_only": request.app.state.read_only}
     shared["root"] = request.app.state.root
+    shared["has_fleet"] = bool(request.app.state.fleet)
+    shared["is_only_fleet"] = is_only_fleet(request)
     source = _templates.get_template(f"{template}.html")
     return HTMLResponse(
         source.render({"page": template, "scheduler": None, **shared, **values}), status
