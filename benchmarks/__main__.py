@@ -15,7 +15,7 @@ from benchmarks import compare, measure, schedulers
 
 SUITES = {
     "speed": ["peers", "alone", "output", "fire_times", "pipelines"],
-    "wide": ["scale"],
+    "wide": ["scale", "fleet"],
     "faults": ["crashes", "restarts", "pairs", "soak", "limits", "cluster", "chaos"],
 }
 
