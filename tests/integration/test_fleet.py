@@ -4,11 +4,12 @@ import json
 import signal
 
 import pytest
+import yaml
 
 from pycron.errors import PycronError
 from pycron.fleet.view import find_job, forget_machine, read_fleet
 from pycron.schedule.zones import get_zone
-from tests.harness import EVERY_SECOND, entry, free_port, until
+from tests.harness import EVERY_SECOND, ROOT, entry, free_port, until
 
 UTC = get_zone("UTC")
 NIGHTLY = entry("backup", "@yearly", "true")
@@ -241,3 +242,21 @@ def test_the_command_names_what_it_lacks(box):
     assert "combined" in box.run("fleet", "a", "--forget", "b", expect=2).stderr
     away = box.run("fleet", "--fleet", f"redis://:hunter22@127.0.0.1:{free_port()}", expect=1)
     assert "Redis is unreachable" in away.stderr and "hunter22" not in away.stderr
+
+
+def test_the_compose_examples_machines_watch_each_other(fleet, make_box):
+    """Each runs here without its container, so only the addresses and the period differ."""
+    folder, boxes = ROOT / "examples/fleet", {}
+    for service in yaml.safe_load((folder / "compose.yaml").read_text())["services"].values():
+        if name := service.get("hostname"):
+            box = boxes[name] = make_box()
+            for key, value in service["environment"].items():
+                box.env[key] = value.replace("/var/lib/pycron", str(box.folder))
+            box.env |= {"PYCRON_FLEET": fleet.redis.url, "PYCRON_SILENT_AFTER": "2s"}
+            crontabs = folder / service["volumes"][0].partition(":")[0]
+            box.start(None, "--node", name, file=str(crontabs))
+    until(lambda: fleet.states() == {"app": "ok", "db1": "ok", "db2": "ok"})
+    assert len(find_job(fleet.redis.url, "backup", UTC).places) == 2
+    boxes["db2"].stop(signal.SIGKILL)
+    until(lambda: any("db2 is silent" in box.read("alerts.jsonl") for box in boxes.values()))
+    assert any("db2 is silent" in box.log for box in boxes.values())
