@@ -61,8 +61,11 @@ class Link:
         if not (role.has_seat or self._speaker.is_waiting):
             self._roster = None
             return self.interval
-        roster = self._roster = self._speaker.settle(self._store.roster())
-        return self._speak(roster) if role.speaks else self.interval
+        roster = self._store.roster()
+        if roster.epoch != role.epoch:  # lost within this beat: the next puts back the old copy
+            return _SHORTEST_WAIT
+        roster = self._roster = self._speaker.settle(roster)
+        return self._speak(roster) if role.speaks and role.is_whole else self.interval
 
     def leave(self) -> None:
         """Report a clean stop. If Redis is away, the machine will be taken for silent."""

@@ -4,7 +4,7 @@ A machine's id is its name, a tab, and its scheduler's token. All times are by R
 """
 
 KEYS = (
-    "meta",  # hash: the data's epoch, the last beat, and who speaks
+    "meta",  # hash: the data's epoch, when it will be whole, the last beat, and who speaks
     "ids",  # sorted set, by text, so that the machines with one name are neighbours
     "silent_at",  # sorted set: when each machine counts as silent
     "stopped",  # set: those that stopped cleanly
@@ -45,6 +45,8 @@ BEAT = (
     + """
 local me = given
 redis.call('HSETNX', meta, 'epoch', me.id .. now)
+-- Data this young may be what is left of a loss, until each member has had its turn to put back.
+redis.call('HSETNX', meta, 'whole_at', now + 1.5 * me.interval)
 
 -- If no beat came when one was due, Redis was away. Whoever was not silent gets a whole period.
 if now > number(meta, 'next_beat_by') then
@@ -93,7 +95,7 @@ local has_seat = speaks or redis.call('ZCARD', seats) < me.seats
 if has_seat then redis.call('ZADD', seats, lease, me.id) end
 
 return {redis.call('HGET', meta, 'epoch'), speaks and 1 or 0, has_seat and 1 or 0, twins,
-        redis.call('HEXISTS', jobs, me.id)}
+        redis.call('HEXISTS', jobs, me.id), now >= number(meta, 'whole_at') and 1 or 0}
 """
 )
 
@@ -124,7 +126,8 @@ return texts
 """
 )
 
-# After Redis has lost its data. A name that has reported since is left alone.
+# After Redis has lost its data. A name that has reported since is left alone. Several members put
+# back copies of different ages, in any order, so what is known later wins.
 RESTORE = (
     _COMMON
     + """
@@ -133,15 +136,29 @@ for _, row in ipairs(given.rows) do
   if #named(row.name) == 0 then missing[#missing + 1] = row end
 end
 for _, row in ipairs(missing) do
-  local at = row.was_silent and 0 or math.max(row.silent_at, now + row.period)
   redis.call('ZADD', ids, 0, row.id)
-  redis.call('ZADD', silent_at, at, row.id)
+  redis.call('ZADD', silent_at, math.max(row.silent_at, now + row.period), row.id)
   redis.call('HSET', seen, row.id, row.seen_at)
   redis.call('HSET', periods, row.id, row.period)
   redis.call('HSET', reports, row.id, row.report)
   if row.is_stopped then redis.call('SADD', stopped, row.id) end
 end
-for name, silence in pairs(given.silences) do redis.call('HSETNX', silences, name, silence) end
+for _, row in ipairs(given.rows) do
+  local is_heard_since = number(seen, row.id) > row.seen_at + 0.001
+  if row.was_silent and not is_heard_since then redis.call('ZADD', silent_at, 'XX', 0, row.id) end
+end
+
+local function changed_at(text)
+  local silence = cjson.decode(text)
+  return math.max(silence.since, tonumber(silence.alerted_at) or 0,
+                  tonumber(silence.cleared_at) or 0, unpack(silence.returns or {}))
+end
+for name, silence in pairs(given.silences) do
+  local is_known, known_at = pcall(changed_at, redis.call('HGET', silences, name))
+  if not is_known or known_at < changed_at(silence) then
+    redis.call('HSET', silences, name, silence)
+  end
+end
 """
 )
 

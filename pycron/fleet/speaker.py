@@ -55,7 +55,8 @@ class Speaker:
         """Record what has been delivered, and return the roster as it then is."""
         silences = dict(roster.silences)
         for name, announced in list(self._announced.items()):
-            is_overtaken = silences.get(name) != announced.stored  # by another speaker
+            # By another speaker. The reason's words change by themselves, as jobs fall due.
+            is_overtaken = _stage(silences.get(name)) != _stage(announced.stored)
             if announced.is_delivered and not is_overtaken:
                 self._store(name, announced.silence)
                 silences.pop(name, None)
@@ -83,6 +84,11 @@ class Speaker:
                 announced.silence = silence
             elif silence != stored:
                 self._store(name, silence)
+
+
+def _stage(silence: Silence | None) -> Silence | None:
+    """Return the silence without its words."""
+    return silence._replace(reason="") if silence else None
 
 
 class Review(NamedTuple):

@@ -57,6 +57,7 @@ class Role(NamedTuple):
     has_seat: bool  # and so keeps a copy of the roster
     twins: int  # other live machines with its name
     has_jobs: bool  # whether Redis has its `JobLine`s
+    is_whole: bool  # whether the members have had time to put back what Redis may have lost
 
 
 class Entry(NamedTuple):
@@ -92,10 +93,10 @@ class Store:
     def beat(self, beat: Beat, report: Report, jobs: str = "") -> Role:
         """Publish a report, and with `jobs` also the job lines."""
         given = beat._asdict() | {"seats": _SEATS}
-        epoch, speaks, has_seat, twins, has_jobs = self._run(
+        epoch, speaks, has_seat, twins, has_jobs, is_whole = self._run(
             scripts.BEAT, given, named.dumps(report), jobs
         )
-        return Role(epoch, bool(speaks), bool(has_seat), twins, bool(has_jobs))
+        return Role(epoch, bool(speaks), bool(has_seat), twins, bool(has_jobs), bool(is_whole))
 
     def roster(self) -> Roster:
         given = {"most": _MOST_MACHINES, "longest": _LONGEST_REPORT}
