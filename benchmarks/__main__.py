@@ -15,8 +15,8 @@ from benchmarks import compare, measure, schedulers
 
 SUITES = {
     "speed": ["peers", "alone", "output", "fire_times", "pipelines"],
-    "wide": ["scale", "fleet"],
-    "faults": ["crashes", "restarts", "pairs", "soak", "limits", "cluster", "chaos"],
+    "wide": ["scale", "fleet", "members"],
+    "faults": ["crashes", "restarts", "pairs", "soak", "limits", "cluster", "chaos", "silences"],
 }
 
 
