@@ -23,6 +23,7 @@ def store(redis):
 @pytest.fixture
 def link(redis, tmp_path):
     """A member with a target and no scheduler. Its alerts gather in `sent`."""
+    redis.call("HSET", f"{KEY}meta", "whole_at", 0)  # nobody speaks in a fleet that is new
     sent = []
     settings = Settings(paths=[], fleet=redis.url, state_dir=str(tmp_path))
     link = Link(settings, Node(token="1", name="me"), True, sent.append)
