@@ -47,7 +47,7 @@ class FaultWatch:
         reason = known.reason if known and witnesses[0] != token else Why.FAULT(fault=fault.text)
         if not known or (known.reason, known.witnesses) != (reason, witnesses):
             fresh = Concern(Trouble.SCHEDULER, None, reason, since, subject=subject)
-            alert_after = 0 if fault.is_alerted else FOREVER
+            alert_after = min(core.now + fault.alert_delay, FOREVER) if fault.alert_delay else 0
             concerns.hold(core, fresh._replace(witnesses=witnesses, alert_after=alert_after))
 
     def _withdraw(self, concern: Concern) -> None:

@@ -10,6 +10,7 @@ from pycron.core.core import Node
 from pycron.fleet.link import Link
 from pycron.fleet.speaker import Announcement
 from pycron.fleet.states import describe_twin
+from pycron.fleet.store import Role
 from pycron.model.concern import Fault
 from pycron.model.options import AlertEvent
 from pycron.model.settings import Settings
@@ -20,6 +21,7 @@ from pycron.runtime.poller import Poller
 from pycron.runtime.worker import Worker
 
 _LONGEST_RETRY = 5
+_DEPUTYS_DELAY = 15 * 60
 _NEWS_DELAY = 1.0  # gathers a burst, and lets the journal catch up
 _LAST_REPORT_TIMEOUT = 2.0
 _JOURNAL_TIMEOUT = 0.25
@@ -52,8 +54,7 @@ class Member(Part):
         role = self._link.role
         if self._outage:
             text = f"{self._name} cannot report to its fleet: {self._outage}"
-            has_spoken = role is not None and role.speaks  # or every member would alert
-            faults[f"fleet{here}"] = Fault(text, self._period, is_alerted=has_spoken)
+            faults[f"fleet{here}"] = Fault(text, self._period, _alert_delay(role))
         elif role and role.twins:  # the delay lets a replacement overlap with what it replaces
             faults[f"name{here}"] = Fault(describe_twin(self._name), 2 * self._period)
         return faults
@@ -114,3 +115,13 @@ class Member(Part):
             self._recorder.note("warning", f"{concern.subject} is silent: {concern.reason}")
         if not self._alerts.alert(news.alert, on_try):  # `notify-on` leaves out recoveries
             on_try(is_delivered=True)
+
+
+def _alert_delay(role: Role | None) -> float:
+    """Return how long a member waits to alert that Redis is away. Most never do, or all would.
+
+    The speaker may have gone down with Redis, and nobody watches a member that has never joined.
+    """
+    if role and role.speaks:
+        return 0
+    return _DEPUTYS_DELAY if role is None or role.has_seat else NEVER

@@ -44,6 +44,10 @@ BEAT = (
     _COMMON
     + """
 local me = given
+-- A Redis that starts from a snapshot has lost the latest beats, and so begins a new epoch too.
+if number(meta, 'last_beat') + 0.001 < me.heard_at then
+  redis.call('HDEL', meta, 'epoch', 'whole_at')
+end
 redis.call('HSETNX', meta, 'epoch', me.id .. now)
 -- Data this young may be what is left of a loss, until each member has had its turn to put back.
 redis.call('HSETNX', meta, 'whole_at', now + 1.5 * me.interval)
@@ -91,11 +95,12 @@ if speaks then
 end
 redis.call('ZREMRANGEBYSCORE', seats, '-inf', now)
 redis.call('ZREM', seats, me.id)  -- so that each new speaker's seat is taken from another
-local has_seat = speaks or redis.call('ZCARD', seats) < me.seats
+local has_seat = speaks or (me.voice > 0 and redis.call('ZCARD', seats) < me.seats)
 if has_seat then redis.call('ZADD', seats, lease, me.id) end
 
 return {redis.call('HGET', meta, 'epoch'), speaks and 1 or 0, has_seat and 1 or 0, twins,
-        redis.call('HEXISTS', jobs, me.id), now >= number(meta, 'whole_at') and 1 or 0}
+        redis.call('HEXISTS', jobs, me.id), now >= number(meta, 'whole_at') and 1 or 0,
+        tostring(now)}
 """
 )
 
@@ -133,7 +138,14 @@ RESTORE = (
     + """
 local missing = {}
 for _, row in ipairs(given.rows) do
-  if #named(row.name) == 0 then missing[#missing + 1] = row end
+  local is_missing = true
+  for _, id in ipairs(named(row.name)) do
+    is_missing = is_missing and number(seen, id) + 0.001 < row.seen_at
+  end
+  if is_missing then missing[#missing + 1] = row end
+end
+for _, row in ipairs(missing) do
+  for _, id in ipairs(named(row.name)) do remove(id) end
 end
 for _, row in ipairs(missing) do
   redis.call('ZADD', ids, 0, row.id)

@@ -47,6 +47,7 @@ class Beat(NamedTuple):
     silent_in: float
     voice: Voice
     is_stopped: bool
+    heard_at: float = 0  # when Redis took its last beat
 
 
 class Role(NamedTuple):
@@ -58,6 +59,7 @@ class Role(NamedTuple):
     twins: int  # other live machines with its name
     has_jobs: bool  # whether Redis has its `JobLine`s
     is_whole: bool  # whether the members have had time to put back what Redis may have lost
+    heard_at: float
 
 
 class Entry(NamedTuple):
@@ -93,10 +95,12 @@ class Store:
     def beat(self, beat: Beat, report: Report, jobs: str = "") -> Role:
         """Publish a report, and with `jobs` also the job lines."""
         given = beat._asdict() | {"seats": _SEATS}
-        epoch, speaks, has_seat, twins, has_jobs, is_whole = self._run(
+        epoch, speaks, has_seat, twins, has_jobs, is_whole, now = self._run(
             scripts.BEAT, given, named.dumps(report), jobs
         )
-        return Role(epoch, bool(speaks), bool(has_seat), twins, bool(has_jobs), bool(is_whole))
+        return Role(
+            epoch, bool(speaks), bool(has_seat), twins, bool(has_jobs), bool(is_whole), float(now)
+        )
 
     def roster(self) -> Roster:
         given = {"most": _MOST_MACHINES, "longest": _LONGEST_REPORT}

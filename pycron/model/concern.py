@@ -116,7 +116,7 @@ class Fault(NamedTuple):
 
     text: str
     delay: float = 0
-    is_alerted: bool = True  # or it only shows, since another machine sends the alert
+    alert_delay: float = 0  # for this much longer it only shows, since another machine may alert
 
 
 class Watch(NamedTuple):

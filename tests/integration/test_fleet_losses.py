@@ -79,3 +79,14 @@ def test_a_copy_with_other_words_is_not_another_speakers_alert(members):
     members.redis.call("FLUSHALL")
     members.beat_for_two_periods(members.deputy, members.victim, members.speaker)
     assert members.news == [("silent", "victim"), ("recovery", "victim")]
+
+
+def test_a_machine_that_a_snapshot_lacks_is_put_back(members, tmp_path):
+    members.redis.call("SAVE")
+    settings = Settings(state_dir=str(tmp_path), fleet=members.redis.url, silent_after=1)
+    newcomer = Link(settings, Node(token="1", name="newcomer"), False, print)
+    members.beat(newcomer, members.speaker, members.deputy)
+    members.redis.stop()
+    members.redis.start()
+    members.beat_until(("silent", "newcomer"), members.victim, members.speaker, members.deputy)
+    newcomer._store.close()

@@ -99,6 +99,7 @@ def test_a_report_is_only_text_and_fits_a_phone(box, redis, page, url):  # noqa:
     for heading in ("Fleet", f"{job} in the fleet"):
         expect(page.locator("h1")).to_have_text(heading)
         expect(page.locator("#machines .name")).to_contain_text(long)
+        page.wait_for_load_state()  # of the style sheets
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         planted = "main :is(img, [onclick], [href^=javascript], .alarm)"
         assert page.locator(planted).count() == 0

@@ -1,9 +1,11 @@
 """How a fleet judges its machines and when it alerts, with no Redis and no clock."""
 
+from pycron.clock import NEVER
+from pycron.fleet.member import _alert_delay
 from pycron.fleet.records import ConcernLine, JobLine, Report
 from pycron.fleet.speaker import Speaker, review
 from pycron.fleet.states import describe_silence, judge
-from pycron.fleet.store import Entry, Roster
+from pycron.fleet.store import Entry, Role, Roster
 from pycron.units import HOUR
 
 NOW = 1_000_000.0
@@ -132,3 +134,10 @@ def test_the_next_speaker_repeats_only_what_was_not_delivered_and_keeps_the_remi
 
     third.beat(NOW + HOUR)
     assert [each.silence.reminders for each in third.sent] == [1]
+
+
+def test_only_a_few_members_ever_alert_that_redis_is_away():
+    speaker = Role("epoch", True, True, 0, True, True, NOW)
+    deputy = speaker._replace(speaks=False)
+    roles = speaker, deputy, None, deputy._replace(has_seat=False)
+    assert list(map(_alert_delay, roles)) == [0, 900, 900, NEVER]
