@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks import compare, measure, schedulers
 
 SUITES = {
-    "speed": ["peers", "alone", "output", "fire_times", "pipelines"],
+    "speed": ["days", "peers", "alone", "output", "fire_times", "pipelines"],
     "wide": ["scale", "fleet", "members"],
     "faults": ["crashes", "restarts", "pairs", "soak", "limits", "cluster", "chaos", "silences"],
 }
@@ -38,7 +38,7 @@ def read_options():
     add("--size", action="append", metavar="JOBS[:RUNS]", help="only this column of `wide`")
     add("--pair", action="append", default=[], metavar="FIRST+SECOND", help="only these faults")
     add("--seed", type=int, default=1, help="draws the faults and their order")
-    add("--seconds", type=int, metavar="N", help="the longest redis or restarts run")
+    add("--seconds", type=int, metavar="N", help="the length of days, redis or restarts")
     add("--no-sentinel", action="store_true", help="fail over by a moved address")
     add("--at-once", type=int, default=6, metavar="N", help="pairs run together")
     options = parser.parse_args()

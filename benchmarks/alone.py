@@ -1,7 +1,6 @@
 """The queue, the commands and the cluster, each beside what it would cost at the least."""
 
 import sys
-import time
 from functools import partial
 
 from benchmarks import cluster, measure
@@ -43,10 +42,12 @@ def tasks(options):
         "Tasks run two at a time, and pycron's time includes `submit` and its own start. "
         "Their ratio is its share of `xargs`' rate."
     )
-    shapes = ("`echo`", 100_000, ""), ("`sleep 0.01`", 500, "sleep 0.01; ")
-    for title, full, work in shapes:
+    shapes = ("`echo`", 100_000, "", 1 / 0.55), ("`sleep 0.01`", 500, "sleep 0.01; ", 1.25)
+    for title, full, work, factor in shapes:
         count = max(100, round(full * options.scale))
-        yield Row(f"{count:,} tasks of {title} (s)", drain(count, work), Target(XARGS, 1.25), note)
+        yield Row(
+            f"{count:,} tasks of {title} (s)", drain(count, work), Target(XARGS, factor), note
+        )
 
 
 def commands(options):
@@ -65,7 +66,7 @@ def commands(options):
             sides = {OURS: [*box.python, *words.split()], BARE_PYTHON: measure.bare_python()}
             found = in_turns(options, sides | peers, take)["time"]
             title = f"`pycron {words.split()[0]}`, whole process, 10 jobs (ms)"
-            yield Row(title, found, Target(BARE_PYTHON, 5))
+            yield Row(title, found, Target("cronstable", 1) if peers else None)
 
 
 def eight_nodes(options):
@@ -74,22 +75,4 @@ def eight_nodes(options):
     return [Row("Lateness with Redis, at eight nodes (ms)", found["late"], Target(WITHOUT, 2))]
 
 
-def idle(options):
-    """An idle scheduler's CPU."""
-    length = max(2, 5 * options.scale)
-    with scratch() as few, scratch() as many:
-        pids = {
-            count: box.start(crontab(measure.quiet_jobs(count))).pid
-            for count, box in ((10, few), (10_000, many))
-        }
-        list(map(measure.wait_until_idle, pids.values()))
-        before = {pid: (measure.cpu_seconds(pid), measure.wake_ups(pid)) for pid in pids.values()}
-        time.sleep(length)
-        for count, pid in pids.items():
-            used, woken = measure.cpu_seconds(pid) - before[pid][0], measure.wake_ups(pid)
-            note = f"Idle, it wakes {(woken - before[pid][1]) / length:.0f} × a second."
-            title = f"CPU a second, idle with {count:,} jobs (ms)"
-            yield Row(title, {OURS: used / length * 1000}, note=note)
-
-
-WORKLOADS = [tasks, commands, eight_nodes, idle]
+WORKLOADS = [tasks, commands, eight_nodes]

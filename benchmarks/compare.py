@@ -45,7 +45,7 @@ class Row(NamedTuple):
         """The best peer, and its figure over ours."""
         if not (best := self.best_peer):
             return "", ""
-        ratio = self.figures[best] / self.figures[OURS]
+        ratio = self.figures[best] / self.figures[OURS] if self.figures[OURS] else math.inf
         return best, f"{ratio:.2f}×" if math.isfinite(ratio) else ""
 
     def verdict(self):

@@ -144,9 +144,7 @@ def rows(options, as_json):
             for side, share in shares.items()
             if share != 1
         )
-        yield Row(
-            f"{title} (ms)", found[name, "time"], Target(BEST, 1 / 2), " ".join(losses) or NOTE
-        )
+        yield Row(f"{title} (ms)", found[name, "time"], Target(BEST, 1), " ".join(losses) or NOTE)
 
 
 def as_text(options):

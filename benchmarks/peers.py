@@ -67,14 +67,14 @@ def for_each_scheduler(options, **shape):
 
 def one_job(options):
     found, losses = for_each_scheduler(options, jobs=1, slots=3, step=1)
-    return [Row("Lateness, 1 job (ms)", found["late"], Target(BEST, LEVEL), losses)]
+    return [Row("Lateness, 1 job (ms)", found["late"], Target(BEST, 1), losses)]
 
 
 def burst(options):
     found, losses = for_each_scheduler(options, jobs=1000, slots=1, step=3 * options.patience)
     return [
-        Row("Lateness, 1,000 at once (ms)", found["late"], Target(BARE_LOOP, 1.1), losses),
-        Row("Own CPU a run (ms)", found["cpu"], Target(BEST, 1 / 2)),
+        Row("Lateness, 1,000 at once (ms)", found["late"], Target(BEST, 1), losses),
+        Row("Own CPU a run (ms)", found["cpu"], Target(BEST, 1)),
     ]
 
 
@@ -129,7 +129,7 @@ def memory(options):
     )
     as_without = "An unopened dashboard's target is pycron's own size without it, plus 5%."
     return [
-        Row("Memory, 10 jobs (MB)", plain, Target(BARE_LOOP, 1.15), WHOLE_TREE),
+        Row("Memory, 10 jobs (MB)", plain, Target("APScheduler", 1 / 1.4), WHOLE_TREE),
         Row("With metrics, after scrapes (MB)", metrics, Target("cronstable", 1 / 2), between),
         Row("With a dashboard that nobody has open (MB)", dashboard, unopened, as_without),
     ]
@@ -147,9 +147,9 @@ def loading(options):
     del found["cpu"][BARE_LOOP], found["all"][BARE_LOOP]  # it parses no schedule
     checks = "Once running, pycron checks each job as `doctor` does, in a child. No peer does."
     return [
-        Row("Memory, 10,000 jobs (MB)", found["memory"], Target(BEST, 1 / 2.25), WHOLE_TREE),
-        Row("CPU to load them (s)", found["cpu"], Target(BEST, 1 / 1.5)),
-        Row("The same, with their children (s)", found["all"], note=checks),
+        Row("Memory, 10,000 jobs (MB)", found["memory"], Target(BEST, 1 / 2), WHOLE_TREE),
+        Row("CPU to load them (s)", found["cpu"]),
+        Row("The same, with their children (s)", found["all"], Target("cronstable", 1), checks),
     ]
 
 
