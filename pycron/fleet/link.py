@@ -118,7 +118,7 @@ class Link:
             silent_in=silent_in,
             voice=voice if self._has_target and not is_stopped else Voice.NO_TARGET,
             is_stopped=is_stopped,
-            heard_at=self.role.heard_at if self.role else 0,
+            heard_at=self.role.heard_at if self.role and self._roster else 0,
         )
 
     def _speak(self, roster: Roster) -> float:

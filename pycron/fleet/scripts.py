@@ -45,7 +45,7 @@ BEAT = (
     + """
 local me = given
 -- A Redis that starts from a snapshot has lost the latest beats, and so begins a new epoch too.
-if number(meta, 'last_beat') + 0.001 < me.heard_at then
+if number(seen, me.id) + 0.001 < me.heard_at then
   redis.call('HDEL', meta, 'epoch', 'whole_at')
 end
 redis.call('HSETNX', meta, 'epoch', me.id .. now)

@@ -47,7 +47,7 @@ class Beat(NamedTuple):
     silent_in: float
     voice: Voice
     is_stopped: bool
-    heard_at: float = 0  # when Redis took its last beat
+    heard_at: float = 0  # when Redis took its last beat, if it has a roster to put back
 
 
 class Role(NamedTuple):

@@ -82,11 +82,12 @@ def test_a_copy_with_other_words_is_not_another_speakers_alert(members):
 
 
 def test_a_machine_that_a_snapshot_lacks_is_put_back(members, tmp_path):
-    members.redis.call("SAVE")
+    snapshot = {key: members.redis.call("DUMP", key) for key in members.redis.call("KEYS", "*")}
     settings = Settings(state_dir=str(tmp_path), fleet=members.redis.url, silent_after=1)
     newcomer = Link(settings, Node(token="1", name="newcomer"), False, print)
     members.beat(newcomer, members.speaker, members.deputy)
-    members.redis.stop()
-    members.redis.start()
+    members.redis.call("FLUSHALL")
+    for key, value in snapshot.items():
+        members.redis.call("RESTORE", key, 0, value)
     members.beat_until(("silent", "newcomer"), members.victim, members.speaker, members.deputy)
     newcomer._store.close()
