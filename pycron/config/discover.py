@@ -99,6 +99,15 @@ class Finder:
             if os.geteuid() == 0 and not self._settings.spool:
                 yield from self._find_periodic()
 
+    def other_paths(self) -> set[str]:
+        """Return the paths that decide what is found, but need not be among it."""
+        if not self._settings.discover:
+            return set()
+        paths = {"/etc/crontab", "/etc/cron.allow", "/etc/cron.deny", periodic.ANACRONTAB}
+        for period in periodic.PERIODS.get(self._settings.dialect, ()):
+            paths |= {period.folder, *period.unless}
+        return {*map(rooted, paths), "/etc/passwd"}
+
     def look_at(self, source: Source, *, is_named: bool = False) -> File | Missing | Skipped:
         path = source.path
         try:

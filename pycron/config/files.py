@@ -77,6 +77,11 @@ class Files:
         """Return what `look` would have given when each file was last read."""
         return self._found + _as_found(self.calendars.seen)
 
+    def paths_that_matter(self) -> set[str]:
+        """Return each file or folder, a change in which could change what `look` gives."""
+        found = {_path_of(each) for each in self.last_seen} - self._read_once.keys()
+        return found | self._finder.other_paths()
+
     def _look_with_timeout(self) -> list[Found]:
         try:
             return with_timeout("", self._look, self._finder.timeout)  # all in one call is cheapest

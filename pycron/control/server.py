@@ -42,7 +42,9 @@ class Server(EverySecond):
     """Reads one request from each client of the control socket, and hands it to `handle`."""
 
     def __init__(self, folder: str, poller: Poller, handle: Callable[[Request[Any], Caller], None]):
-        super().__init__(self._keep_accepting)
+        super().__init__(
+            self._keep_accepting, lambda: self._listener and not self._listener.is_accepting
+        )
         self._folder = folder
         self._poller = poller
         self._handle = handle

@@ -1,7 +1,8 @@
 """Wiring together a long-lived scheduler: the engine, and all that serves and watches it."""
 
+import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from pycron.clock import read_clocks
@@ -37,9 +38,11 @@ from pycron.model.history import Note
 from pycron.model.requests import Reloaded
 from pycron.model.settings import Settings
 from pycron.notify.messages import heartbeat_job
-from pycron.recording.state_dir import StateDirKeeper
+from pycron.recording.state_dir import StateDirKeeper, watched_in
 from pycron.runtime import signals
+from pycron.runtime.lookout import Lookout
 from pycron.runtime.part import EverySecond, Part
+from pycron.runtime.watched import Watched
 
 # How long the start waits for the jobs to be in the journal.
 _LOAD_TIMEOUT = 0.5
@@ -90,7 +93,9 @@ class Assembly:
             log=log,
         )
         self._loading = Loading(self._loader, engine.jobs, engine.recorder, log)
-        self._watch = FileWatch(reloader, engine.poller, self._take_reload)
+        self._lookout = Lookout(engine.poller, self._watched)
+        must_look = self._lookout.must_look
+        self._watch = FileWatch(reloader, engine.poller, self._take_reload, must_look)
         self._presence = Presence(settings, engine.node, self._loader, engine.recorder, pid_file)
         self._stopping = Stopping(
             lambda: self.loop.stop(), engine.runner, self._presence, engine.recorder, log
@@ -105,7 +110,7 @@ class Assembly:
             environments=engine.environments,
             log=log,
         )
-        self._after_reload: list[Callable[[], None]] = []
+        self._after_reload: list[Callable[[], None]] = [self._lookout.renew]
         self._failures = Failures(engine.recorder, log)
         self._remarks = Remarks(engine.scheduler.state)
         self._programs = self._program_watch()
@@ -113,8 +118,10 @@ class Assembly:
         parts = [
             self._feed,
             self._presence,
-            EverySecond(engine.recorder.note_log_loss),
-            EverySecond(self._note_runs_alive),
+            EverySecond(engine.directory.follow, lambda: engine.directory.fault or must_look()),
+            EverySecond(engine.recorder.note_log_loss, log.has_loss),
+            # So that after a crash, the bookmark says when the runs were last seen alive.
+            EverySecond(engine.recorder.progress.save, lambda: engine.runner.live_count),
             self._watch,
             *self._dashboard(),
             *self._metrics(),
@@ -154,6 +161,7 @@ class Assembly:
         self._programs.begin(recovered.programs, read_clocks())
         self._faults.report()
         engine.decisions.decide()
+        self._lookout.start()
         # Whoever gets an answer from the socket expects to find the jobs in the journal.
         is_large = len(engine.jobs.current()) > _LARGE_LOAD
         timeout = _LARGE_LOAD_TIMEOUT if is_large else _LOAD_TIMEOUT
@@ -194,10 +202,14 @@ class Assembly:
         self._programs.restate()
         self._feed.poke()
 
-    def _note_runs_alive(self) -> None:
-        """Save the bookmark, so that after a crash it says when the runs were last seen alive."""
-        if self._engine.runner.live_count:
-            self._engine.recorder.progress.save()
+    def _watched(self) -> Iterator[Watched]:
+        """Yield all that any part looks at each second. The lookout's thread calls this."""
+        here = self._settings.directory or os.getcwd()
+        yield Watched(here)
+        for path in self._loader.files.paths_that_matter():
+            yield Watched(os.path.join(here, path), contents_matter=True)
+        if folder := self._settings.state_dir:
+            yield from watched_in(folder)
 
     @property
     def _here(self) -> str:
@@ -258,7 +270,10 @@ class Assembly:
         server = Server(ownership.folder, engine.poller, requests.serve)
         users_paths = [*self._loader.files.named.values(), self._settings.directory or "/"]
         give_way = self._stopping.give_way
-        return [server, StateDirKeeper(ownership, engine.recorder, server, users_paths, give_way)]
+        keeper = StateDirKeeper(
+            ownership, engine.recorder, server, users_paths, give_way, self._lookout.must_look
+        )
+        return [server, keeper]
 
     def _heartbeat(self) -> list[Part]:
         url = self._settings.heartbeat
@@ -303,7 +318,7 @@ class Assembly:
             environments=engine.environments,
             warn=engine.recorder.warn,
         )
-        return [dashboard]
+        return [dashboard, EverySecond(dashboard.keep_address, self._lookout.must_look)]
 
     def _metrics(self) -> list[Part]:
         address = self._settings.metrics

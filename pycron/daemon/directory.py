@@ -7,14 +7,12 @@ from functools import partial
 from pycron.errors import PycronError
 from pycron.model.process import Process
 from pycron.runtime.file_timeout import Probes
-from pycron.runtime.part import EverySecond
 
 
-class WorkingDirectory(EverySecond):
+class WorkingDirectory:
     """Enters the path again and again, so that all that is relative follows a deploy."""
 
     def __init__(self, path: str | None, note: Callable[[str, str], None]) -> None:
-        super().__init__(self.follow)
         self._path, self._note = path, note
         self.fault: str | None = None
         self._probes = Probes()

@@ -60,6 +60,7 @@ class Engine:
         self.log = log
         self.poller = Poller()
         raise_failures_on(self.poller)
+        log.wake_with(self.poller.post)
         self.signals = Signals(self.poller)
         self.recorder = Recorder(settings, self.poller, log, ownership)
         self.journal = self.recorder.journal
@@ -132,7 +133,6 @@ class Engine:
     def loop(self, more_parts: Iterable[Part], on_failure: Callable[[Exception], None]) -> Loop:
         """Return the loop that turns these parts and the caller's own."""
         parts = [
-            self.directory,
             self.signals,
             self.supervisor,
             self.helpers,

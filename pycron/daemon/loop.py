@@ -9,6 +9,9 @@ from pycron.runtime.poller import Poller
 
 # epoll rounds up to milliseconds and may add a thousandth of the wait, so the end is slept exactly.
 _FINE_WAIT = 0.003
+_SLACK_SHARE, _MOST_SLACK = 0.006, 0.11  # more is added for a process with a nice value
+_SHORTEST_SLEEP = 0.25  # a shorter wait is no sleep: the loop is still busy
+_LONGEST_SLEEP = 86400
 # With the default grace and kill-after, everything is over within Docker's ten seconds.
 _LATEST_CLOSE, _LONGEST_CLOSE, _SHORTEST_CLOSE = 9.2, 3.0, 0.2
 # What has just failed is probably still due, and must not spin.
@@ -25,10 +28,11 @@ class Loop:
         self._poller = poller
         self._on_failure = on_failure
         self._stopping_since = NEVER
+        self._may_sleep = False
 
     def run(self) -> None:
         while self._stopping_since == NEVER:
-            self._turn(longest_wait=1.0)
+            self._turn(longest_wait=_LONGEST_SLEEP)
         while any(part.is_busy(read_clocks()) for part in self.parts):
             self._turn(longest_wait=0.05)
         self._close()
@@ -77,9 +81,16 @@ class Loop:
             elif deadline < rough and not part.is_punctual:
                 rough = deadline
         wait, until_exact = rough - now.monotonic, exact - now.monotonic
+        if min(wait, until_exact) > _SHORTEST_SLEEP and not self._may_sleep:
+            self._may_sleep = True
+            for part in self.parts:
+                part.before_sleep()
+            return  # which may have set a deadline
+        self._may_sleep = False
         if wait > 0 and 0 < until_exact < _FINE_WAIT:
             sleep_briefly(until_exact)
-        self._poller.poll(max(0, min(wait, until_exact - _FINE_WAIT * 0.8)))
+        early = max(_FINE_WAIT * 0.8, min(until_exact * _SLACK_SHARE, _MOST_SLACK))
+        self._poller.poll(max(0, min(wait, until_exact - early)))
 
     def _failed(self, error: Exception) -> None:
         self._on_failure(error)

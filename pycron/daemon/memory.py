@@ -5,33 +5,50 @@ import gc
 import os
 import time
 
-from pycron.clock import Now
+from pycron.clock import NEVER, Now
 from pycron.runtime.part import Part
 
 _SECONDS_BETWEEN_LOOKS = 10
 _SHARE_OF_TIME = 0.002  # with a huge crontab, collecting holds up the loop
-_SLACK = 4 << 20  # a scheduler that never grows by this much is spared loading ctypes
+_SLACK = 4 << 20
+_CPU_OF_A_BURST = 0.02  # seconds; with less work since the last look, there is nothing to give back
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class MemoryTrimmer(Part):
+    """Looks at the process's size now and then. It wakes the loop for that only after real work."""
+
     def __init__(self) -> None:
         self._due = 0.0
         self._first_size = 0
+        self._cpu_at_last_look = 0.0
+        self._is_needed = True
 
     def deadline(self, now: Now) -> float:
-        return self._due
+        return self._due if self._is_needed or now.monotonic >= self._due else NEVER
+
+    def before_sleep(self) -> None:
+        self._is_needed = self._is_needed or self._has_worked()
 
     def work(self, now: Now) -> None:
         began = time.thread_time()
+        self._is_needed = self._has_worked()
+        if self._is_needed:
+            self._look()
+            self._cpu_at_last_look = time.process_time()
+        rest = max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - began) / _SHARE_OF_TIME)
+        self._due = now.monotonic + rest
+
+    def _has_worked(self) -> bool:
+        return time.process_time() > self._cpu_at_last_look + _CPU_OF_A_BURST
+
+    def _look(self) -> None:
         # Only Linux with glibc can do all of this, and descriptors may have run out.
         with contextlib.suppress(OSError, ImportError, AttributeError):
             size = _resident_size()
             self._first_size = self._first_size or size
             if size > self._first_size + _SLACK:
                 _give_back()
-        rest = max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - began) / _SHARE_OF_TIME)
-        self._due = (now.monotonic + rest) // 1  # along with the other chores
 
 
 def _resident_size() -> int:

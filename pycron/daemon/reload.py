@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from pycron.clock import scaled
+from pycron.clock import NEVER, scaled
 from pycron.config.builder import Source
 from pycron.config.discover import Found
 from pycron.config.load import Loaded, Loader, share_of, unexpected
@@ -99,39 +99,65 @@ class Reloader:
             self.loader.zone = zone
             self.loader.context = self.loader.context._replace(zone=zone)
 
+    @property
+    def is_unsettled(self) -> bool:
+        """Return whether another look is needed, even if nothing changes."""
+        return self._may_have_passed or self._seen != self.loader.last_seen
+
+    @property
+    def _may_have_passed(self) -> bool:
+        return any(error.errno in _PASSING_FAULTS for error in self._errors)
+
     def _needs_reading(self) -> bool:
         """Return whether to load again. A file must look the same twice, as it may be mid-write."""
         previous, self._seen = self._seen, self.loader.files.look()
-        may_have_passed = any(error.errno in _PASSING_FAULTS for error in self._errors)
-        return self._seen == previous and (may_have_passed or self._seen != self.loader.last_seen)
+        return self._seen == previous and self.is_unsettled
 
 
 class FileWatch(EverySecond):
     """Reloads on a thread: when the files have changed, and when it is asked to."""
 
-    def __init__(self, reloader: Reloader, poller: Poller, on_reload: OnReload) -> None:
-        super().__init__(self._keep_watching)
+    def __init__(
+        self, reloader: Reloader, poller: Poller, on_reload: OnReload, must_look: Callable[[], bool]
+    ) -> None:
+        super().__init__(self._keep_watching, lambda: self._is_asleep and must_look())
+        self._must_look = must_look
+        self._is_asleep = True  # the thread has no timer of its own
         self._reloader = reloader
         self._poller = poller
         self._on_reload = on_reload
+        self._next_look_at = 0.0
         self._askers: list[OnReload] = []  # only the worker touches it
         self._worker = Worker("reload", self._look)
 
     def reload(self, then: OnReload = lambda _: None) -> None:
         """Reload now. `then` is called on the loop, after `on_reload`."""
         self._worker.submit(partial(self._askers.append, then))
+        self._keep_watching()
 
     def _keep_watching(self) -> None:
         try:
             self._worker.start()
         except RuntimeError:  # until a thread is to be had, the loop does the looking
             self._worker.run_batch()
+            self._is_asleep = True
+        else:
+            self._worker.wake()
 
     def _look(self) -> float:
         askers = self._askers[:]
         self._askers.clear()
+        wait = self._next_look_at - time.monotonic()
+        self._is_asleep = False
+        if wait > 0 and not askers:  # two looks in a moment could both catch a file mid-write
+            return wait
         result = self._reloader.reload(is_asked=bool(askers))
         if result:
             for callback in (self._on_reload, *askers):
                 self._poller.post(partial(callback, result))
-        return _SECONDS_BETWEEN_LOOKS
+        self._next_look_at = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+        if self._must_look() or self._reloader.is_unsettled:
+            return _SECONDS_BETWEEN_LOOKS
+        self._is_asleep = True
+        self._poller.post()  # in case the lookout has spoken just now
+        return NEVER

@@ -65,7 +65,7 @@ class Checkups(EverySecond):
         environments: Environments,
         log: Log,
     ) -> None:
-        super().__init__(self._tick)
+        super().__init__(self._tick, lambda: self._rounds or jobs() is not self._checked)
         self._settings = settings
         self._jobs = jobs
         self._helpers = helpers

@@ -1,15 +1,16 @@
 """Gathering what is wrong with the scheduler itself, for the core to make concerns of."""
 
+import time
 from collections.abc import Callable, Mapping
 
-from pycron.clock import scaled
+from pycron.clock import NEVER, Now, scaled
 from pycron.config.load import Loaded
 from pycron.core.events import Event, Faults
 from pycron.log.log import Log
 from pycron.masking.spans import without_secrets
 from pycron.model.concern import Fault
 from pycron.recording.recorder import Recorder
-from pycron.runtime.part import EverySecond
+from pycron.runtime.part import Part
 from pycron.text import valid
 
 Source = Callable[[], Mapping[str, Fault]]
@@ -36,11 +37,14 @@ class Failures:
             self._recorder.note("error", self.latest)
 
 
-class FaultReport(EverySecond):
-    """Asks its sources what is wrong, and tells the core whenever the answer changes."""
+class FaultReport(Part):
+    """Asks its sources what is wrong, and tells the core whenever the answer changes.
+
+    It never wakes the loop, since whatever changes an answer does that.
+    """
 
     def __init__(self, send: Callable[[Event], None]) -> None:
-        super().__init__(self.report)
+        self._due = 0.0
         self._send = send
         self.sources: list[Source] = []
         self._reported: dict[str, Fault] | None = None
@@ -54,7 +58,17 @@ class FaultReport(EverySecond):
 
         self.sources.append(source)
 
+    def deadline(self, now: Now) -> float:
+        return 0 if now.monotonic >= self._due else NEVER
+
+    def work(self, now: Now) -> None:
+        self.report()
+
+    def before_sleep(self) -> None:
+        self.report()
+
     def report(self) -> None:
+        self._due = time.monotonic() + 1
         faults = {key: fault for source in self.sources for key, fault in source().items()}
         if faults != self._reported:
             self._reported = faults

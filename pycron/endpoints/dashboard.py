@@ -54,6 +54,9 @@ class Dashboard(Part):
 
     def work(self, now: Now) -> None:
         self._port.work(now)
+
+    def keep_address(self) -> None:
+        """Put back the files that say how to reach it, if they have gone."""
         if self._settings.state_dir:
             put_back(self._settings.state_dir, self._address + self._settings.web_path, self._token)
 

@@ -58,7 +58,7 @@ class Port(EverySecond):
         warn: Callable[[str, str], None],
         on_request: Callable[[socket.socket], None],
     ) -> None:
-        super().__init__(self._listen)
+        super().__init__(self._listen, self._has_given_out)
         self._address = address
         self._poller = poller
         self._warn = warn
@@ -93,6 +93,10 @@ class Port(EverySecond):
         assert self._listener
         self.pause()
         return self._listener.socket, [self._release(client) for client in self._pending]
+
+    def _has_given_out(self) -> bool:
+        """Return whether it should be accepting, but lacks its port or a descriptor."""
+        return not (self._is_paused or (self._listener and self._listener.is_accepting))
 
     def _listen(self) -> None:
         if self._is_paused or self._is_held:

@@ -6,10 +6,11 @@ import sys
 
 from pycron.config.secret_files import given_credential
 from pycron.errors import PycronError
+from pycron.journal.location import WEB_ADDRESS
 from pycron.model.settings import parse_address
 
 DEFAULT_ADDRESS = "127.0.0.1:8080"
-_TOKEN_FILE, _ADDRESS_FILE = "web-token", "web-address"
+_TOKEN_FILE = "web-token"
 _FROM_VARIABLE = " PYCRON_WEB_TOKEN"
 
 
@@ -27,7 +28,7 @@ def _given_token() -> str:
 
 
 def link_to_last_server(folder: str, address: str | None, root: str) -> str:
-    noted = _read(os.path.join(folder, _ADDRESS_FILE))
+    noted = _read(os.path.join(folder, WEB_ADDRESS))
     if noted.endswith(_FROM_VARIABLE) and not _given_token():
         hint = "set it here too, or paste it into the sign-in page"
         raise PycronError("the dashboard was started with PYCRON_WEB_TOKEN", hint)
@@ -61,14 +62,14 @@ def announce(folder: str, address: str, root: str) -> str:
 def put_back(folder: str, place: str, token: str) -> None:
     """If the state directory was removed, `pycron web --link` must still lead to this server."""
     with contextlib.suppress(OSError, PycronError):
-        if not os.path.exists(os.path.join(folder, _ADDRESS_FILE)):
+        if not os.path.exists(os.path.join(folder, WEB_ADDRESS)):
             if not _given_token():
                 _write(os.path.join(folder, _TOKEN_FILE), token)
             _note_address(folder, place)
 
 
 def _note_address(folder: str, place: str) -> None:
-    _write(os.path.join(folder, _ADDRESS_FILE), place + _FROM_VARIABLE if _given_token() else place)
+    _write(os.path.join(folder, WEB_ADDRESS), place + _FROM_VARIABLE if _given_token() else place)
 
 
 def _read(path: str) -> str:

@@ -11,6 +11,7 @@ from pycron.errors import PycronError
 
 JOURNAL, LOCK, SOCKET = "journal.db", "scheduler.lock", "control.sock"
 BOOKMARK = "bookmark"
+WEB_ADDRESS = "web-address"
 SCHEDULER_MODULE = "pycron.daemon"
 ANNOUNCEMENT = "pycron"
 

@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pycron.clock import NEVER, Now
@@ -52,9 +52,10 @@ class Log(Part):
         self.whole_lines = is_json or not settings.passthrough
         for file in self._files:
             file.describe_gap = self._describe_gap
+        self._wake: Callable[[], None] = lambda: None
         self._strays: deque[tuple[str, str]] = deque(maxlen=1000)  # from any thread
         if isinstance(sys.stderr, Strays):
-            sys.stderr.say = lambda *stray: self._strays.append(stray)
+            sys.stderr.say = self._keep_stray
             atexit.register(self.close)  # for the traceback of a crash
 
     def use_zone(self, zone: Zone) -> None:
@@ -186,6 +187,19 @@ class Log(Part):
 
     def is_congested(self) -> bool:
         return self._backpressure.is_holding()
+
+    def wake_with(self, wake: Callable[[], None]) -> None:
+        """Have this called when another thread has left something for the loop to log."""
+        self._wake = wake
+        for file in self._files:
+            file.on_loss = wake
+
+    def has_loss(self) -> bool:
+        return self._stdout.has_loss or self._stderr.has_loss or self._events.has_loss
+
+    def _keep_stray(self, level: str, message: str) -> None:
+        self._strays.append((level, message))
+        self._wake()
 
     def take_loss(self) -> str | None:
         """Why lines were lost since the last call, if any were."""

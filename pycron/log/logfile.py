@@ -40,6 +40,7 @@ class LogFile:
         self._path = path if self.is_file else None
         self._pace = _PACE_OF_A_FILE if self.is_file else _PACE_OF_A_READER
         self.describe_gap: Callable[[int], bytes] = lambda lines: b""
+        self.on_loss: Callable[[], None] = lambda: None  # on the thread
         self.loss: str | None = None  # why lines were last lost
         self.unsent: list[bytes] = []
         # Each thread changes only its own counters, so neither needs a lock.
@@ -71,10 +72,14 @@ class LogFile:
             self._worker.submit(partial(self._write_lines, b"".join(self.unsent)))
             self.unsent.clear()
 
+    @property
+    def has_loss(self) -> bool:
+        return bool(self.loss or self._dropped or self._unreported)
+
     def take_loss(self) -> str | None:
         """Return why lines were lost since the last call, if any were.
 
-        Call it once a second, so that a gap is marked even if no line follows it.
+        Call it each second while it `has_loss`, so that a gap is marked even if no line follows it.
         """
         if (self._dropped or self._unreported) and not self._is_full():
             self._mark_gap()
@@ -158,6 +163,7 @@ class LogFile:
         if done < len(data):
             self._unreported += data.count(b"\n", done) or 1
             self._written += len(data) - done
+            self.on_loss()
 
     def _prepare(self) -> None:
         """Have the right file open, and say there what is missing."""

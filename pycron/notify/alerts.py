@@ -21,7 +21,7 @@ from pycron.notify import mail, messages, wording
 from pycron.notify.outbox import Outbox
 from pycron.notify.queue import Delivery, Message
 from pycron.notify.storms import PendingAlert, Storms
-from pycron.runtime.part import EverySecond
+from pycron.runtime.part import Part
 from pycron.units import HOUR
 
 _MAX_TRIES = 440  # about three days
@@ -29,7 +29,7 @@ _REFUSAL_IS_A_CONCERN_AFTER = HOUR
 _MAX_FAULTS = 20
 
 
-class Alerts(EverySecond):
+class Alerts(Part):
     """Addresses each alert, keeps it in the journal until it is settled, and tracks refusals."""
 
     def __init__(
@@ -42,7 +42,6 @@ class Alerts(EverySecond):
         defaults: Options,
         web_url: str | None = None,
     ) -> None:
-        super().__init__(lambda: self._storms.release(time.monotonic()))
         self._outbox = outbox
         self._environments = environments
         self._journal = journal
@@ -112,6 +111,12 @@ class Alerts(EverySecond):
             oldest = next(iter(texts.values()))
             faults[subject + here] = Fault(oldest, _REFUSAL_IS_A_CONCERN_AFTER)
         return faults
+
+    def deadline(self, now: Now) -> float:
+        return self._storms.next_end
+
+    def work(self, now: Now) -> None:
+        self._storms.release(now.monotonic)
 
     def stop(self, now: Now) -> None:
         """Send all that storms hold back, since there may be no next scheduler to do it."""

@@ -12,7 +12,7 @@ from pycron.clock import NEVER, Now
 from pycron.notify.queue import Message, Queue
 from pycron.notify.sender import Result, Sender
 from pycron.process.helpers import Helpers
-from pycron.runtime.part import EverySecond
+from pycron.runtime.part import Part
 from pycron.text import plural
 
 # The limits of each pool.
@@ -81,17 +81,17 @@ class _Pool:
         return starts[-1] + _GATHER_SECONDS * len(starts) if starts else 0.0
 
 
-class Outbox(EverySecond):
+class Outbox(Part):
     """Owns every message that waits or is under way, and logs those that fail."""
 
     def __init__(self, helpers: Helpers, capacity: int, warn: Callable[[str, str], None]) -> None:
-        super().__init__(self._deliver)
         self.warn = warn
         self._helpers = helpers
         # Under a low limit on descriptors, most are left for jobs.
         self._max_processes = max(4, min(_MAX_PROCESSES, capacity // 8))
         self._pools: defaultdict[tuple[str, bool], _Pool] = defaultdict(_Pool)
         self._wake_at = NEVER
+        self._retry_at = NEVER
         self._is_held = False
 
     def send(self, message: Message) -> None:
@@ -100,7 +100,7 @@ class Outbox(EverySecond):
         self._wake_at = 0
 
     def deadline(self, now: Now) -> float:
-        return min(self._wake_at, self._due)
+        return min(self._wake_at, self._retry_at)
 
     def is_sending(self) -> bool:
         return self._wake_at != NEVER or not self.is_settled()
@@ -128,14 +128,17 @@ class Outbox(EverySecond):
             if count:
                 self.warn(f"{kind} left", f"stopping with {plural(count, kind)} undelivered")
 
-    def _deliver(self) -> None:
+    def work(self, now: Now) -> None:
         self._wake_at = NEVER
-        now = time.monotonic()
         for pool in list(self._pools.values()):
             for message in pool.drop_excess():
                 self._report_dropped(message)
             pool.forget_finished()
-            self._start_senders(pool, now)
+            self._start_senders(pool, now.monotonic)
+        # A queue that is due, and has not started, waits for a place among the processes.
+        queues = (queue for pool in self._pools.values() for queue in pool.queues.values())
+        soonest = min((each.retry_at for each in queues if len(each)), default=NEVER)
+        self._retry_at = max(soonest, now.monotonic // 1 + 1)
 
     def _start_senders(self, pool: _Pool, now: float) -> None:
         for queues in pool.due_batches(now):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+from pycron.clock import NEVER
 from pycron.model.job import Job
 from pycron.model.options import AlertEvent
 from pycron.notify.wording import Body
@@ -40,11 +41,13 @@ class Storms:
     def __init__(self, send: Callable[[Hashable, list[PendingAlert]], None]) -> None:
         self._send = send
         self._storms: dict[Hashable, _Storm] = {}
+        self.next_end = NEVER
 
     def add(self, target: Hashable, alert: PendingAlert, now: float) -> None:
         storm = self._storms.get(target)
         if storm is None:
             self._storms[target] = _Storm(now + _INTERVAL, [], first=alert)
+            self.next_end = min(self.next_end, now + _INTERVAL)
             self._send(target, [alert])
         elif storm.is_ended_by(alert):
             self._storms[target] = storm._replace(first=None)
@@ -60,3 +63,4 @@ class Storms:
                 if storm.held:
                     self._storms[target] = _Storm(now + _INTERVAL, [])
                     self._send(target, storm.held)
+        self.next_end = min((storm.until for storm in self._storms.values()), default=NEVER)

@@ -12,7 +12,7 @@ _COUNTERS = ("memory.oom_control", "memory.events")  # of cgroup v1 and v2
 
 
 class OomWatch:
-    """Call `sample` once a second. Jobs share our cgroup, so only a fresh kill counts, and once."""
+    """Call `sample` each second while jobs run. They share our cgroup, so a kill counts once."""
 
     def __init__(self, root: str = "/") -> None:
         nearest_first = reversed(list(cgroups(root, "memory")))
@@ -20,6 +20,10 @@ class OomWatch:
         self._path = next((path for path in paths if _kills_in(path) is not None), None)
         self._explained = self._count()
         self._samples = deque([self._explained], maxlen=3)
+
+    def start_afresh(self) -> None:
+        self._samples.clear()
+        self.sample()
 
     def sample(self) -> None:
         self._samples.append(self._count())

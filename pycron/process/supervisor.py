@@ -64,7 +64,7 @@ class Supervisor(EverySecond):
     """Takes descriptions of processes, and gives back their output and their exits."""
 
     def __init__(self, poller: Poller, is_congested: Callable[[], bool] = lambda: False) -> None:
-        super().__init__(self._look_for_exits)
+        super().__init__(self._look_for_exits, lambda: self._by_pid or self._adopted)
         self._poller, self._is_congested = poller, is_congested
         self.launcher = Launcher()
         self._terminator = Terminator()
@@ -82,10 +82,18 @@ class Supervisor(EverySecond):
         self, process: Process, on_output: OnOutput, on_exit: OnExit, marker: str = ""
     ) -> Child:
         marker = marker or os.urandom(8).hex()
+        self._wake_up()
         pid, pipes = self._launch(process, marker)
         child = self._by_pid[pid] = Child(pid, marker, on_output, on_exit)
         self._connect(child, pipes, process.stdin)
         return child
+
+    def _wake_up(self) -> None:
+        """Before the first child after a rest, forget the kills of others meanwhile."""
+        now = time.monotonic()
+        if now >= self._due + 1 and not self._by_pid:
+            self._due = now // 1 + 1
+            self.oom.start_afresh()
 
     def _connect(self, child: Child, pipes: dict[int, int], unsent_input: bytes) -> None:
         child.pipes = pipes
@@ -175,7 +183,7 @@ class Supervisor(EverySecond):
     def deadline(self, now: Now) -> float:
         if self._paused:
             return now.monotonic + (0.001 if self._is_congested() else 0)
-        return self._due
+        return super().deadline(now)
 
     def work(self, now: Now) -> None:
         while self._paused:

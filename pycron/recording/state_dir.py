@@ -4,15 +4,19 @@ import os
 from collections.abc import Callable, Iterable
 
 from pycron.control.server import Server
+from pycron.journal.location import BOOKMARK, JOURNAL, LOCK, SOCKET, WEB_ADDRESS
 from pycron.journal.ownership import Ownership, TakenError
 from pycron.recording.recorder import Recorder
 from pycron.runtime.part import EverySecond
+from pycron.runtime.watched import Watched
 
 # A reader's probe holds the lock for a moment; a rival holds it for good.
 _SECONDS_TO_YIELD = 3
 
 
 class StateDirKeeper(EverySecond):
+    """Looks after the directory while the lookout says so, or while something is amiss."""
+
     def __init__(
         self,
         ownership: Ownership,
@@ -20,8 +24,10 @@ class StateDirKeeper(EverySecond):
         server: Server,
         users_paths: Iterable[str],
         give_way: Callable[[], None],
+        must_look: Callable[[], bool],
     ) -> None:
-        super().__init__(self._keep)
+        super().__init__(self._keep, lambda: self._is_amiss or must_look())
+        self._is_amiss = True
         self._ownership, self._recorder, self._server = ownership, recorder, server
         self._folder, self._give_way, self._refusals = ownership.folder, give_way, 0
         # Made again, a folder that a deploy has taken away would pass for an empty crontab.
@@ -29,7 +35,8 @@ class StateDirKeeper(EverySecond):
         self._not_ours_to_make = max(shared, key=len)
 
     def _keep(self) -> None:
-        if self._keep_lock():
+        self._is_amiss = not self._keep_lock()
+        if not self._is_amiss:
             self._recorder.journal.keep_in_place()
             self._keep_socket()
 
@@ -56,8 +63,18 @@ class StateDirKeeper(EverySecond):
         try:
             self._server.listen()
         except OSError as error:
+            self._is_amiss = True
             loss = f"no control socket, so no trigger, kill or pause: {error.strerror}"
             self._recorder.warn("socket", loss)
+
+
+def watched_in(folder: str) -> list[Watched]:
+    """Return what the keeper looks at. The journal's own file is written only now and then."""
+    entries = [
+        Watched(os.path.join(folder, name)) for name in (LOCK, BOOKMARK, SOCKET, WEB_ADDRESS)
+    ]
+    journal = os.path.join(folder, JOURNAL)
+    return [*entries, Watched(journal, contents_matter=True), Watched(f"{journal}-wal")]
 
 
 def _shared_folder(state: str, path: str) -> str:

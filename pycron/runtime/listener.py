@@ -26,26 +26,26 @@ class Listener:
         self.socket = bound
         self._watcher = watcher
         self._on_accept = on_accept
-        self._is_accepting = False
+        self.is_accepting = False
 
     def resume(self) -> None:
-        if not self._is_accepting:
+        if not self.is_accepting:
             self.socket.setblocking(False)
             self._watcher.watch(self.socket.fileno(), self._accept)
-            self._is_accepting = True
+            self.is_accepting = True
 
     def pause(self) -> None:
         """Leave new clients waiting in the kernel, where they cost no descriptor."""
-        if self._is_accepting:
+        if self.is_accepting:
             self._watcher.forget(self.socket.fileno())
-            self._is_accepting = False
+            self.is_accepting = False
 
     def close(self) -> None:
         self.pause()
         self.socket.close()
 
     def _accept(self) -> None:
-        if not self._is_accepting:  # paused since the watcher found it ready
+        if not self.is_accepting:  # paused since the watcher found it ready
             return
         try:
             client, _ = self.socket.accept()

@@ -18,6 +18,9 @@ class Part:
     def work(self, now: Now) -> None:
         pass
 
+    def before_sleep(self) -> None:
+        """Take a last look at what the loop's work may have changed, which no timer waits for."""
+
     def stop(self, now: Now) -> None:
         """The scheduler has been asked to stop, perhaps not for the first time."""
 
@@ -45,14 +48,15 @@ class Part:
 
 
 class EverySecond(Part):
-    """A chore. All are due at the same instant, so an idle scheduler wakes once a second."""
+    """A chore that is done each second, for as long as it is needed. All are due together."""
 
-    def __init__(self, chore: Callable[[], None]) -> None:
+    def __init__(self, chore: Callable[[], None], is_needed: Callable[[], object]) -> None:
         self._chore = chore
+        self._is_needed = is_needed
         self._due = 0.0
 
     def deadline(self, now: Now) -> float:
-        return self._due
+        return self._due if self._is_needed() else NEVER
 
     def work(self, now: Now) -> None:
         self._due = now.monotonic // 1 + 1

@@ -21,7 +21,10 @@ import gc, psutil, threading
 from pycron.clock import read_clocks
 from pycron.config.builder import Source
 from pycron.config.files import read_text
+from pycron.daemon import memory
 from pycron.daemon.memory import MemoryTrimmer
+
+memory._CPU_OF_A_BURST = -1
 
 def burst():
     return [b"x" * 60_000 for _ in range(400)]
@@ -73,6 +76,7 @@ def test_little_of_a_burst_is_kept(box, burst):
 
 def test_the_longer_it_took_the_longer_it_rests(monkeypatch):
     monkeypatch.setattr(memory.time, "thread_time", iter([0, 0.001, 1, 1.2]).__next__)
+    monkeypatch.setattr(memory, "_CPU_OF_A_BURST", -1)
     monkeypatch.setattr(memory, "_resident_size", lambda: MB)
     trimmer, now, rests = memory.MemoryTrimmer(), read_clocks(), []
     for _ in range(2):

@@ -16,10 +16,9 @@ from tests.harness import entry, free_port, until
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems need psutil")
 
 LIBRARIES = """
-    apprise argparse asyncio bz2 ctypes dataclasses decimal difflib email hashlib http icalendar
-    inspect jinja2 logging lzma pathlib prometheus_client psutil random redis requests rich
-    sentry_sdk shutil ssl starlette tempfile tomllib traceback typer unicodedata urllib
-    uuid zoneinfo
+    apprise argparse asyncio dataclasses decimal difflib email hashlib http icalendar
+    inspect jinja2 logging pathlib prometheus_client psutil redis requests rich
+    sentry_sdk ssl starlette tomllib traceback typer unicodedata urllib uuid zoneinfo
 """
 OUR_OWN = """
     cli client cluster compat simulation web config.ical config.toml doctor.jobs journal.migration

@@ -1,0 +1,168 @@
+"""Asking Linux to say when a file changes, a mount comes or goes, or the clock is set."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import re
+import select
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from inotify_simple import INotify, flags
+
+from pycron.clock import sleep_briefly
+from pycron.runtime.watched import Watched
+
+# On any other, such as NFS or FUSE, a file may change without this kernel's knowing.
+_LOCAL_FILE_SYSTEMS = re.compile(
+    r"ext[234]|xfs|btrfs|zfs|f2fs|bcachefs|tmpfs|ramfs|rootfs|overlay|squashfs|erofs|vfat|ubifs"
+)
+_OF_ENTRIES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO | flags.ATTRIB
+_OF_CONTENTS = _OF_ENTRIES | flags.MODIFY | flags.DELETE_SELF | flags.MOVE_SELF
+_MOST_LINKS = 40
+_ANY_NAME = "/"  # which no entry has
+_TIMER_IS_ABSOLUTE_AND_CANCELLED_ON_SET = 3
+_FAR_FUTURE = (1 << 31) - 1
+_REST_AFTER_NOISE = 0.5  # so that a busy folder on the way to a file costs little
+_LEAST_STEP = 0.9
+
+
+class KernelNews:
+    """One subscription, which lasts until the first change.
+
+    `subscribe` raises OSError where the kernel could not tell. It touches files, so it may hang.
+    """
+
+    def __init__(self) -> None:
+        self._resources = contextlib.ExitStack()
+        self._inotify = self._resources.enter_context(INotify())
+        self._poll = select.poll()
+        self._poll.register(self._inotify, select.POLLIN)
+        self._names: dict[int, set[str]] = defaultdict(set)  # that matter, by watch
+        self._entries: dict[str, bool] = {}  # each path that was passed, and if its contents matter
+        self._seen: object = None
+        self._clock_offset = time.time() - time.monotonic()
+
+    def subscribe(self, watched: Iterable[Watched], interrupt: int) -> None:
+        """Begin to listen. Anything to read on `interrupt` also counts as a change."""
+        self._poll.register(interrupt, select.POLLIN)
+        self._poll.register(self._open_clock_timer(), select.POLLIN)
+        table = self._resources.enter_context(open("/proc/self/mountinfo", "rb"))  # noqa: SIM115
+        self._poll.register(table, select.POLLPRI)
+        mounts = _file_systems(table)
+        for each in watched:
+            real = self._watch_the_way_to(each.path)
+            _require_local(real, mounts)
+            if each.contents_matter:
+                self._entries[real] = True
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    self._watch(real, _ANY_NAME, _OF_CONTENTS)
+        self._seen = self._look()
+
+    def wait(self, look_every: float) -> None:
+        """Return at the first change. Some mounts never say, so this also looks now and then."""
+        look_at = time.monotonic() + look_every
+        while True:
+            ready = dict(self._poll.poll(max(0, look_at - time.monotonic()) * 1000))
+            if ready.keys() - {self._inotify.fileno()}:
+                return
+            if ready:
+                if any(map(self._matters, self._inotify.read(timeout=0))):
+                    return
+                sleep_briefly(_REST_AFTER_NOISE)
+            if time.monotonic() >= look_at:
+                has_stepped = abs(time.time() - time.monotonic() - self._clock_offset) > _LEAST_STEP
+                if has_stepped or self._look() != self._seen:
+                    return
+                look_at = time.monotonic() + look_every
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _matters(self, event: tuple[int, int, int, str]) -> bool:
+        watch, mask, _, name = event
+        names = self._names[watch]
+        is_lost = mask & (flags.Q_OVERFLOW | flags.IGNORED)
+        return bool(is_lost) or _ANY_NAME in names or name in names
+
+    def _watch(self, path: str, name: str, mask: int) -> None:
+        self._names[self._inotify.add_watch(path, mask | flags.MASK_ADD)].add(name)
+
+    def _watch_the_way_to(self, path: str) -> str:
+        """Follow a path as the kernel would, and watch each step. Return where it leads."""
+        place, ahead, links = "/", path.split("/")[::-1], 0
+        while ahead:
+            name = ahead.pop()
+            step = os.path.normpath(os.path.join(place, name))
+            if name in ("", ".", ".."):
+                place = step
+                continue
+            if step not in self._entries:
+                self._watch(place, name, _OF_ENTRIES)
+                self._entries[step] = False
+            if os.path.islink(step):
+                links += 1
+                if links > _MOST_LINKS:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+                target = os.readlink(step)
+                place = "/" if target.startswith("/") else place
+                ahead += target.split("/")[::-1]
+            elif os.path.isdir(step):
+                place = step
+            else:
+                return step
+        return place
+
+    def _look(self) -> list[object]:
+        return [_version(path, contents_matter) for path, contents_matter in self._entries.items()]
+
+    def _open_clock_timer(self) -> int:
+        """Return a descriptor that can be read once the clock is set, or the machine wakes."""
+        if "faketime" in os.environ.get("LD_PRELOAD", ""):
+            raise OSError(errno.ENOTSUP, "the kernel knows nothing of this clock")
+        libc = ctypes.CDLL(None, use_errno=True)  # `os` has timerfd only from Python 3.13
+        timer: int = libc.timerfd_create(time.CLOCK_REALTIME, os.O_CLOEXEC)
+        if timer >= 0:
+            self._resources.callback(os.close, timer)
+            when = (ctypes.c_long * 4)(0, 0, _FAR_FUTURE, 0)
+            if (
+                libc.timerfd_settime(timer, _TIMER_IS_ABSOLUTE_AND_CANCELLED_ON_SET, when, None)
+                == 0
+            ):
+                return timer
+        raise OSError(ctypes.get_errno(), "there is no timer for the clock")
+
+
+def _version(path: str, contents_matter: bool) -> object:
+    try:
+        status = os.lstat(path)
+    except OSError as error:
+        return error.errno
+    is_changing = contents_matter or stat.S_ISLNK(status.st_mode)
+    return status.st_dev, status.st_ino, status.st_mode, is_changing and status.st_ctime_ns
+
+
+def _file_systems(table: Iterable[bytes]) -> dict[str, str]:
+    """Return the type of file system at each mount point."""
+    mounts = {}
+    for line in table:
+        point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split()[4])
+        mounts[os.fsdecode(point)] = os.fsdecode(line.partition(b" - ")[2].split()[0])
+    return mounts
+
+
+def _require_local(path: str, mounts: dict[str, str]) -> None:
+    # In a chroot, the table may lack the root. That is then not known to be local.
+    kind = next((mounts[each] for each in _with_parents(path) if each in mounts), "")
+    if not _LOCAL_FILE_SYSTEMS.fullmatch(kind):
+        raise OSError(errno.ENOTSUP, f"{path} may change without the kernel's knowing")
+
+
+def _with_parents(path: str) -> Iterator[str]:
+    while path != "/":
+        yield path
+        path = os.path.dirname(path)
+    yield "/"

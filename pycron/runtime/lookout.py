@@ -1,0 +1,74 @@
+"""Telling the parts that look at files when they need to, so that an idle scheduler can sleep.
+
+There is one rule: they look each second, except while the kernel has promised to report any change.
+So all that they notice, they notice in the same way with or without the kernel's help.
+"""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable
+
+from pycron.clock import NEVER, scaled, sleep_briefly
+from pycron.runtime.poller import Poller
+from pycron.runtime.watched import Watched
+from pycron.runtime.worker import start_thread
+
+if sys.platform == "linux":
+    from pycron.runtime.kernel_news import KernelNews
+
+_LOOK_EVERY = scaled(300)
+_SETTLING_SECONDS = 1.0  # after a change, before the next subscription
+_OVERLAP_SECONDS = 1.5  # of looking, for what changed just before the subscription
+_RETRY_SECONDS = 60
+
+
+class Lookout:
+    """Keeps a subscription to the kernel's news, on a thread, since a mount may hang."""
+
+    def __init__(self, poller: Poller, watched: Callable[[], Iterable[Watched]]) -> None:
+        self._poller = poller
+        self._watched = watched
+        self._must_look_until = NEVER
+        self._interrupt, self._interrupter = os.pipe()
+        os.set_blocking(self._interrupt, False)
+        os.set_blocking(self._interrupter, False)
+
+    def must_look(self) -> bool:
+        """Return whether a file or the clock may change, or have changed, unannounced."""
+        return time.monotonic() < self._must_look_until
+
+    def start(self) -> None:
+        """Begin to listen. On another system, or with no room for this, the looking goes on."""
+        if sys.platform == "linux":
+            # The first starts a process to find the C library, which the loop would reap.
+            with contextlib.suppress(OSError):
+                KernelNews().close()
+            with contextlib.suppress(RuntimeError):
+                start_thread("lookout", self._listen)
+
+    def renew(self) -> None:
+        """Subscribe afresh, since other paths may matter now."""
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._interrupter, b"\0")
+
+    def _listen(self) -> None:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                os.read(self._interrupt, 65536)
+            try:
+                self._wait_for_a_change()
+            except OSError:
+                sleep_briefly(_RETRY_SECONDS)
+            sleep_briefly(_SETTLING_SECONDS)
+
+    def _wait_for_a_change(self) -> None:
+        with contextlib.closing(KernelNews()) as news:
+            news.subscribe(self._watched(), self._interrupt)
+            self._must_look_until = time.monotonic() + _OVERLAP_SECONDS
+            try:
+                news.wait(_LOOK_EVERY)
+            finally:
+                self._must_look_until = NEVER
+                self._poller.post()

@@ -1,0 +1,114 @@
+"""An idle scheduler sleeps, and still notices every change once it is asleep."""
+
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from pycron.runtime.watched import Watched
+from tests.harness import entry, free_port, until
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems poll")
+
+FIRST, SECOND = (entry(name, "@yearly", "true") for name in ("first", "second"))
+
+
+def wake_ups(pid):
+    """Count those of all threads but the lookout, which other tests' files in /tmp wake."""
+    count = 0
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        if (thread / "wchan").read_text().startswith(("ep_poll", "do_epoll", "futex", "__futex")):
+            count += int(
+                (thread / "status").read_text().split("voluntary_ctxt_switches:")[1].split()[0]
+            )
+    return count
+
+
+def wait_until_asleep(box):
+    """Wait for a stretch with no wake-up, which is longer than any poll's."""
+    since = {}
+
+    def has_slept():
+        now = time.monotonic()
+        return now - since.setdefault(wake_ups(box.scheduler.pid), now) > 1.5
+
+    until(has_slept, timeout=30)
+
+
+def wait_for_the_second(box):
+    until(lambda: [job["name"] for job in box.jobs()] == ["second"], timeout=10)
+
+
+def test_with_every_endpoint_and_after_a_failed_run_it_sleeps(box, hook):
+    failing = entry("a", "@reboot", "false", f"notify=json://{hook.address}")
+    box.start(FIRST + failing, "--metrics", free_port(), "--web", free_port())
+    until(lambda: hook.alerts)
+    wait_until_asleep(box)
+
+
+def test_it_wakes_for_an_edit_and_then_for_a_new_calendar(box):
+    box.start(FIRST)
+    wait_until_asleep(box)
+    box.write("days/off", "2020-01-01\n")
+    box.write("crontab", entry("second", "@daily", "true", "skip-on=days/off"))
+    wait_for_the_second(box)
+    wait_until_asleep(box)
+    box.write("days/off", "no date\nnor this\n")
+    until(box.concerns, timeout=10)
+
+
+def test_it_wakes_for_a_swapped_link_on_the_way(box):
+    box.write("config/v1/crontab", FIRST)
+    box.write("config/v2/crontab", SECOND)
+    (box.folder / "config/..data").symlink_to("v1")
+    (box.folder / "config/crontab").symlink_to("..data/crontab")
+    box.start(file="config/crontab")
+    wait_until_asleep(box)
+    (box.folder / "config/..new").symlink_to("v2")
+    (box.folder / "config/..new").rename(box.folder / "config/..data")
+    wait_for_the_second(box)
+
+
+def test_it_wakes_for_a_new_file_in_a_folder(box):
+    (box.folder / "cron.d").mkdir()
+    box.start(file="cron.d")
+    wait_until_asleep(box)
+    box.write("cron.d/new", SECOND)
+    wait_for_the_second(box)
+
+
+def test_it_wakes_for_a_removed_state_directory(box):
+    box.start(FIRST)
+    wait_until_asleep(box)
+    shutil.rmtree(box.state)
+    until(box.is_up, timeout=10)
+
+
+@pytest.fixture
+def news():
+    from pycron.runtime.kernel_news import KernelNews
+
+    news = KernelNews()
+    with open("/dev/ptmx") as never_readable:
+        news.interrupt = never_readable.fileno()
+        yield news
+    news.close()
+
+
+def test_a_file_system_that_may_change_unannounced_is_not_trusted(news):
+    with pytest.raises(OSError, match="without the kernel's knowing"):
+        news.subscribe([Watched("/proc/version", contents_matter=True)], news.interrupt)
+
+
+def test_a_change_that_the_kernel_kept_quiet_about_is_found_by_a_look(news, box):
+    path = box.write("crontab", FIRST)
+    news.subscribe([Watched(str(path), contents_matter=True)], news.interrupt)
+    path.unlink()
+    assert news._inotify.read()
+    looks = []
+    look = news._look
+    news._look = lambda: looks.append(1) or (look() if len(looks) < 5 else pytest.fail("unseen"))
+    news.wait(look_every=0.01)
+    assert looks
