@@ -137,7 +137,9 @@ def test_files_in_the_manual_have_no_problems(page, box):
             assert box.json("check", "--strict", box.write(f"jobs.{language}", text))["jobs"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "benchmarks/README.md"], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^#)]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (path or page.name)
