@@ -6,7 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
-from pycron.doctor.finding import Checkup, Finding, Findings, essentials, missing_alert_target
+from pycron.doctor.finding import (
+    Checkup,
+    Finding,
+    Findings,
+    essentials,
+    missing_alert_target,
+    pack_jobs,
+)
 from pycron.environment import Environments
 from pycron.errors import PycronError
 from pycron.log.log import Log
@@ -16,7 +23,7 @@ from pycron.process.helpers import Helper, HelperEnding, Helpers
 from pycron.process.interpreter import own_python
 from pycron.runtime.part import EverySecond
 
-_BATCH = 2000
+_BATCH = 5000
 _BATCH_TIMEOUT = 30.0
 _MOST_FINDINGS = 200
 _REPLY_BYTES = 100_000  # a reply must fit the socket's buffer
@@ -126,7 +133,7 @@ class Checkups(EverySecond):
         settings = self._settings
         checks_redis = checkup.checks_setup and settings.redis
         orders = {
-            "jobs": [(job.name, job.line, essentials(job)) for job in jobs],
+            "jobs": pack_jobs(jobs),
             "keep_env": settings.keep_env,
             "has_mailer": bool(settings.mailer),
             "resolves_calls": checkup.resolves_calls,

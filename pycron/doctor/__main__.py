@@ -3,14 +3,13 @@
 import json
 import sys
 
-from pycron.doctor.finding import job_from_essentials
+from pycron.doctor.finding import unpack_jobs
 from pycron.doctor.jobs import examine
-from pycron.doctor.state import check_state
 
 
 def main() -> None:
     orders = json.load(sys.stdin)
-    jobs = (job_from_essentials(*each) for each in orders["jobs"])
+    jobs = unpack_jobs(orders["jobs"])
     findings = list(
         examine(
             jobs,
@@ -23,7 +22,11 @@ def main() -> None:
         from pycron.doctor.shared_store import check_redis
 
         findings += check_redis(*orders["redis"])
-    json.dump(findings + check_state(orders["state_dir"]), sys.stdout)
+    if orders["state_dir"]:
+        from pycron.doctor.state import check_state  # psutil is slow to load
+
+        findings += check_state(orders["state_dir"])
+    sys.stdout.write(json.dumps(findings))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What the doctor reports, and what it must be told of a job. Both cross a pipe as JSON."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
@@ -28,7 +29,7 @@ class Finding(NamedTuple):
     line: int = 0
 
     def about(self, job: Job) -> "Finding":
-        return self._replace(job=job.name, file=job.origin.path, line=job.line)
+        return Finding(self.severity, self.message, self.hint, job.name, job.origin.path, job.line)
 
     def masked(self, secrets: Collection[str]) -> "Finding":
         hint = self.hint and masked_in_paths(self.hint, secrets)
@@ -54,6 +55,11 @@ class Checkup(Request[Findings], command="doctor"):
 
 def essentials(job: Job) -> tuple[Any, ...]:
     """Return all that a job's findings depend on, apart from the machine."""
+    return job.command, _surroundings(job)
+
+
+def _surroundings(job: Job) -> tuple[Any, ...]:
+    """Return a job's essentials but for its command. Neighbouring jobs mostly have the same."""
     named = list(job.variables) if job.call else variables_named(job.command)
     if named:  # a secret must be known, to be masked inside another value
         secrets = secret_values(job.variables, job.options)
@@ -61,26 +67,32 @@ def essentials(job: Job) -> tuple[Any, ...]:
     variables = {
         name: job.variables[name] for name in (*_VARIABLES, *named) if name in job.variables
     }
-    return job.command, job.program, job.call, job.origin, _options_of(job.options), variables
+    return job.program, job.call, job.origin, _options_of(job.options), variables
 
 
-def job_from_essentials(name: str, line: int, told: list[Any]) -> Job:
-    """Undo `essentials`. When the job runs does not matter here."""
-    command, program, call, origin, options, variables = told
-    given = Options(**dict(zip(_OPTIONS, options, strict=True)))
-    return Job(
-        name=name,
-        trigger="@reboot",
-        schedule=Reboot(),
-        zone=get_zone("UTC"),
-        command=command,
-        options=given._replace(secrets=tuple(given.secrets), env_file=tuple(given.env_file)),
-        variables=variables,
-        origin=Origin(*origin),
-        line=line,
-        program=program and tuple(program),
-        call=call and Call(*call),
-    )
+def pack_jobs(jobs: Iterable[Job]) -> list[Any]:
+    """Return the jobs' essentials for JSON, with what neighbours share written once."""
+    return [
+        (shared, [(job.name, job.line, job.command) for job in group])
+        for shared, group in groupby(jobs, _surroundings)
+    ]
+
+
+def unpack_jobs(packed: list[Any]) -> Iterator[Job]:
+    """Undo `pack_jobs`. When a job runs does not matter here."""
+    schedule, zone = Reboot(), get_zone("UTC")
+    for (program, call, origin, values, variables), group in packed:
+        given = Options(**dict(zip(_OPTIONS, values, strict=True)))
+        options = given._replace(secrets=tuple(given.secrets), env_file=tuple(given.env_file))
+        shared = {
+            "options": options,
+            "variables": variables,
+            "origin": Origin(*origin),
+            "program": program and tuple(program),
+            "call": call and Call(*call),
+        }
+        for name, line, command in group:
+            yield Job(name, "@reboot", schedule, zone, command, line=line, **shared)
 
 
 def missing_alert_target(jobs: Iterable[Job]) -> list[Finding]:

@@ -6,6 +6,7 @@ import stat
 from typing import NamedTuple
 
 from pycron.doctor.finding import Finding
+from pycron.doctor.looks import looks_once
 from pycron.shell.expansion import Scope
 from pycron.shell.programs import Program
 
@@ -49,18 +50,21 @@ def _fault_of(path: str, *, is_directory: bool, user: str) -> str | None:
     return f"cannot be entered by {user}" if is_directory else f"is not executable for {user}"
 
 
+@looks_once
 def check_directory(name: str | None, purpose: str, place: Place) -> Finding | None:
     path = place.resolve(name)
     fault = path and _fault_of(path, is_directory=True, user=place.user)
     return Finding("error", f"{path}, the directory for {purpose}, {fault}") if fault else None
 
 
+@looks_once
 def check_program(name: str, place: Place, *, reads_script: bool = True) -> Finding | None:
     return check_found(
         Program(name, 0, place.directory, place.path), place, reads_script=reads_script
     )
 
 
+@looks_once
 def check_found(program: Program, place: Place, *, reads_script: bool = True) -> Finding | None:
     """Check a program that was found in a command."""
     paths = program._replace(directory=place.directory).paths()

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from pycron.shell.quoting import DOUBLE_QUOTED, SINGLE_QUOTED, unquote
 from pycron.shell.script import PIPES, Command, Script
-from pycron.shell.words import Word
+from pycron.shell.words import PLAIN_WORD, Word
 
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
 _VARIABLE = rf"\$(?:(?P<bare>{_NAME})|\{{(?P<braced>{_NAME})\}})"
-_PIECE = re.compile(rf"{_VARIABLE}|{SINGLE_QUOTED}|{DOUBLE_QUOTED}|\\.|.", re.DOTALL)
-_PIECE_IN_QUOTES = re.compile(rf"{_VARIABLE}|\\.|.", re.DOTALL)
+_PIECE = re.compile(rf"{_VARIABLE}|{SINGLE_QUOTED}|{DOUBLE_QUOTED}|[\w./-]+|\\.|.", re.DOTALL)
+_PIECE_IN_QUOTES = re.compile(rf"{_VARIABLE}|\\.|[$`]", re.DOTALL)
 _VARIABLE_OR_HOME = re.compile(rf"{_VARIABLE}|^~(?=/|$)")
 _SPLITS_OR_MATCHES = re.compile(r"[\s*?\[]")
 _BEFORE_HOME = re.compile(r"(?<!\\):(?=~)")  # in an assignment, as in PATH=/bin:~/bin
@@ -33,6 +33,8 @@ class Scope(NamedTuple):
 
     def value(self, word: Word) -> str | None:
         """Return the word with `$NAME` and `~` expanded, or None if it holds anything else."""
+        if PLAIN_WORD.fullmatch(word.written):
+            return word.written
         try:
             text = _expand(word.written, self.variables)
         except UnknownValueError:
@@ -61,7 +63,7 @@ class Scope(NamedTuple):
 
 def variables_named(text: str) -> list[str]:
     """Return the names of the variables that a command may expand."""
-    return [bare or braced for bare, braced in re.findall(_VARIABLE, text)]
+    return [bare or braced for bare, braced in re.findall(_VARIABLE, text)] if "$" in text else []
 
 
 def expand_path(text: str, variables: Mapping[str, str]) -> str:

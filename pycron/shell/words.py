@@ -12,6 +12,8 @@ _BLANK = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
 _GAP_OR_GROUP_END = re.compile(r"[ \t\n]*[})]?")
 _SEPARATORS = frozenset(" \t\n|&;()<>")
 _SPECIAL = re.compile(rf"{MARK}|[<>]\(|\|\|+|[ \t\n|&;<>$*?\[{{]", re.DOTALL)
+# A word in which nothing is special to the shell, as most are.
+PLAIN_WORD = re.compile(r"[\w./:=,+@%-]++(?![^ \t\n|&;])")
 _BRACES = re.compile(r"\{(?>[^\s{}'\"]*?(?:,|\.\.))[^\s{}'\"]*+\}")
 _BASH_OPERATORS = ("&>", "&>>", "<<<", "|&")
 _BASH_RANGE = re.compile(r"\{\d+\.\.\d+\}")
@@ -42,9 +44,11 @@ class Lexer:
         """Yield operators and words. Comments are left out, and an open quote takes the rest."""
         while True:
             self._take(_BLANK)
-            if self._at >= len(self._text):
+            start = self._at
+            if start >= len(self._text):
                 return
-            yield self._operator() or self._word()
+            plain = self._take(PLAIN_WORD)
+            yield Word(plain, start, plain, ()) if plain else self._operator() or self._word()
 
     def _take(self, pattern: re.Pattern[str]) -> str:
         found = pattern.match(self._text, self._at)

@@ -12,6 +12,7 @@ _WRAPPER = re.compile(
     r"|ionice(?: -[cn] ?\d)*|timeout [\d.]+[smhd]?"
     r"|flock(?: -[nxse]+| --nonblock| --nb| -w ?\d+)* [^-\s]\S*) (?=[^-\s][^\s=]*(?: |$))"
 )
+_BLANK = re.compile(r"\s")
 INTERPRETER = re.compile(r"(ba|da|z|k)?sh|(python|pypy|php|lua)[\d.]*|perl|ruby|node|\.|source")
 
 
@@ -19,7 +20,7 @@ def layers(argv: Argv) -> Iterator[Argv]:
     """Yield a command's words, and then those of the command that it wraps, and so on."""
     while argv:
         yield argv
-        words = [program_name(argv), *(re.sub(r"\s", "_", each or "$") for each in argv[1:])]
+        words = [program_name(argv), *[_BLANK.sub("_", each or "$") for each in argv[1:]]]
         wrapper = _WRAPPER.match(" ".join(words))
         argv = argv[wrapper[0].count(" ") :] if wrapper else []
 
