@@ -73,22 +73,26 @@ class Secrets:
 
     def spans(self, data: bytes, is_complete: bool) -> Iterator[Span]:
         has_colour = bool(self._by_anchor) and b"\x1b" in data
-        for anchor in self._anchors_in(data, has_colour):
-            for spelling in self._by_anchor[anchor]:
-                is_word = _is_word(spelling)
-                for start, end in _occurrences(data, spelling, has_colour):
-                    is_known = is_complete or end < len(data)
-                    if not is_word or (is_known and _stands_alone(data, start, end)):
-                        yield start, end
+        for spelling in self._spellings_in(data, has_colour):
+            is_word = _is_word(spelling)
+            for start, end in _occurrences(data, spelling, has_colour):
+                is_known = is_complete or end < len(data)
+                if not is_word or (is_known and _stands_alone(data, start, end)):
+                    yield start, end
 
-    def _anchors_in(self, data: bytes, has_colour: bool) -> list[bytes]:
-        """Return the anchors that may be in the data, which most often is none."""
-        if not has_colour:
-            return [anchor for anchor in self._by_anchor if contains(data, anchor)]
-        possible = [anchor for anchor in self._by_anchor if _has_each_byte(data, anchor)]
+    def _spellings_in(self, data: bytes, has_colour: bool) -> Iterator[bytes]:
+        """Yield the spellings that may be in the data, which most often is none."""
+        anchors = list(self._by_anchor)
+        if has_colour or len(data) >= _LARGE:
+            anchors = [anchor for anchor in anchors if _has_each_byte(data, anchor)]
         # Without every byte that a colour code can have, a secret reads the same, coloured or not.
-        plain = data.translate(None, _IN_COLOURS) if possible else b""
-        return [each for each in possible if contains(plain, each.translate(None, _IN_COLOURS))]
+        simplified = _without_colour_bytes if has_colour and anchors else bytes
+        text = simplified(data)
+        for anchor in anchors:
+            sought = simplified(anchor)
+            if (last := text.rfind(sought)) >= 0:
+                nearby = text[max(0, text.find(sought) - self.longest) : last + self.longest]
+                yield from (each for each in self._by_anchor[anchor] if simplified(each) in nearby)
 
     def undecided_from(self, data: bytes) -> int:
         """Return where the end of the data starts to look like the beginning of a secret."""
@@ -132,10 +136,14 @@ def _occurrences(data: bytes, spelling: bytes, has_colour: bool) -> Iterator[Spa
         while found := pattern.search(data, start + 1):
             start = found.start()
             yield found.span()
-    elif contains(data, spelling):
+    else:
         start = -1
         while (start := data.find(spelling, start + 1)) >= 0:
             yield start, start + len(spelling)
+
+
+def _without_colour_bytes(data: bytes) -> bytes:
+    return data.translate(None, _IN_COLOURS)
 
 
 @lru_cache(maxsize=256)
