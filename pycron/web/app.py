@@ -38,6 +38,7 @@ from pycron.web.pages import (
 )
 from pycron.web.pages.rendering import render
 from pycron.web.pulse import Pulse
+from pycron.web.sleeping import SleepingServer
 
 _PAGES = (overview, timeline, queue, preview, job, run, runs, events, nodes, fleet)
 _MAX_FORM = 4096
@@ -107,7 +108,7 @@ def serve(
     root: str,
     fleet_url: str | None,
 ) -> None:
-    uvicorn.Server(configure(connection, token, read_only, root, fleet_url)).run([listener])
+    SleepingServer(configure(connection, token, read_only, root, fleet_url)).run([listener])
 
 
 def configure(
@@ -123,5 +124,6 @@ def configure(
         log_level="error",
         access_log=False,
         server_header=False,
+        date_header=False,  # the guard adds it, since uvicorn's needs a tick each second
         timeout_graceful_shutdown=2,
     )

@@ -1,6 +1,7 @@
 """Who may ask: a token for everything, and nothing from another site."""
 
 import hmac
+from email.utils import formatdate
 from urllib.parse import quote, urlsplit
 
 from starlette.requests import Request
@@ -84,7 +85,8 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_RAW_HEADERS]
+                date = (b"date", formatdate(usegmt=True).encode())
+                message["headers"] = [*message["headers"], *_RAW_HEADERS, date]
             await send(message)
 
         scope["root_path"] = self._root

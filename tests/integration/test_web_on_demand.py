@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from pycron.journal.location import LOCK
-from tests.harness import entry, free_port, until
+from tests.harness import entry, free_port, is_listening, until
 
 # The child's Python imports this first.
 SOON_IDLE = "from pycron.web import on_demand; on_demand.IDLE_SECONDS = {}".format
@@ -148,3 +148,15 @@ def test_a_scheduler_that_follows_a_killed_one_waits_for_the_port(box):
         server.resume()
     until(lambda: successor.poll() is not None or box.is_up())
     assert successor.poll() is None and ask(connect(port)).status == 401
+
+
+def test_a_server_of_its_own_sleeps_until_it_is_asked_or_told_to_stop(box):
+    server = box.spawn([*box.python, "web", f"127.0.0.1:{(port := free_port())}"])
+    until(lambda: is_listening(port))
+    assert len(ask(connect(port)).headers.get_all("Date")) == 1
+    switches = psutil.Process(server.pid).num_ctx_switches
+    before = switches().voluntary
+    time.sleep(1)
+    assert switches().voluntary - before < 5
+    server.send_signal(signal.SIGTERM)
+    server.wait(10)
