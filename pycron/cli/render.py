@@ -119,7 +119,7 @@ def state_cell(*states: str) -> Cell:
 
 
 def _size(text: str) -> int:
-    if text.isascii():
+    if text.replace("…", "").isascii():  # the mark of a shortened text is one column wide
         return len(text)
     from rich.cells import cell_len
 

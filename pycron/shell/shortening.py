@@ -8,6 +8,7 @@ from pycron.shell.words import Word
 from pycron.shell.wrappers import layers
 
 _SETS_THE_SCENE = re.compile(r"cd|pushd|test|\[\[?|sleep|source|\.|export|set|umask|ulimit")
+_PATH = re.compile(r"[\w~$.{}-]*(/[\w$.{}@+-]+)+")
 _LONGEST_READ = 2000
 _JOINERS = {";": "; ", "&": " & ", "&&": " && ", "||": " || "} | dict.fromkeys(PIPES, " | ")
 
@@ -40,8 +41,7 @@ def _working_words(command: Command) -> tuple[Word, ...]:
 
 
 def _without_folder(word: Word) -> str:
-    is_path = re.fullmatch(r"[\w~$.{}-]*(/[\w$.{}@+-]+)+", word.written)
-    return os.path.basename(word.written) if is_path else word.written
+    return os.path.basename(word.written) if _PATH.fullmatch(word.written) else word.written
 
 
 def _joined(work: list[tuple[list[str], str]]) -> str:
