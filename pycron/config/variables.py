@@ -47,6 +47,9 @@ class Variables(Mapping[str, str]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    def __bool__(self) -> bool:
+        return bool(self._history) and any(True for _ in self)
+
 
 def read_system_environment(path: str) -> dict[str, str]:
     """Read /etc/environment, which no shell reads and which `printenv` often wrote.

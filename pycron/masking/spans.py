@@ -76,7 +76,8 @@ def find_secrets(text: str, listed: Collection[str] = ()) -> list[Span]:
 
 
 def without_secrets(text: str, listed: Collection[str] = ()) -> str:
-    return hide(text, find_secrets(text, listed))
+    spans = find_secrets(text, listed)
+    return hide(text, spans) if spans else text
 
 
 def hide(text: str, spans: Iterable[Span]) -> str:

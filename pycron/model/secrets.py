@@ -51,7 +51,7 @@ def masked_command(command: str, options: Options, variables: Mapping[str, str] 
     spans = find_secrets(command, options.secrets)
     for value in secret_values(variables, options) if variables else ():
         spans += _occurrences(command, value)
-    return hide(command, spans)
+    return hide(command, spans) if spans else command
 
 
 def _occurrences(command: str, value: str) -> Iterator[Span]:

@@ -4,6 +4,7 @@ This runs for every line of every load, so it is one pattern and does not use th
 """
 
 import re
+from functools import cache
 
 _QUOTED = r"""'[^']*+'|"[^"]*+"|\\.|\$\((?:[^()]++|\([^()]*+\))*+\)|`[^`]*+`"""
 _WORD = rf"""(?:[^\s;&|()<>'"`\\$]++|{_QUOTED}|\$)++"""
@@ -30,6 +31,7 @@ _PLAIN_VALUE = r"\s+(?:[\w:=,-]++|/dev/null)(?=\s)"  # unlike a script, a path o
 _FIRST_ARGUMENTS = rf"(?:(?:{_NO_ARGUMENT})++{_PLAIN_VALUE})*+(?:{_NO_ARGUMENT})*+(?:{_ARGUMENT})?"
 _SUBJECT = rf"(?:{_PREAMBLE})*+(?:{_FOLDER})?({_WORD})({_FIRST_ARGUMENTS})"
 _ONLY_ARGUMENTS = rf"{_NO_ARGUMENT}|\s*({_WORD})"
+_compiled = cache(re.compile)  # at first use, which named jobs never make
 
 
 def subject_of(command: str) -> tuple[str, str] | None:
@@ -38,7 +40,7 @@ def subject_of(command: str) -> tuple[str, str] | None:
     A plain word after a flag may be that flag's value, so the next word then counts too.
     Wrappers such as `cd` and `flock` are set aside, and so is a folder such as /usr/bin.
     """
-    found = re.match(_SUBJECT, command)  # compiled at first use, which named jobs never make
+    found = _compiled(_SUBJECT).match(command)
     if not found:
         return None
-    return found[1], " ".join(filter(None, re.findall(_ONLY_ARGUMENTS, found[2])))
+    return found[1], " ".join(filter(None, _compiled(_ONLY_ARGUMENTS).findall(found[2])))
