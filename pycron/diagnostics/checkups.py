@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 
 from pycron.doctor.finding import (
+    MOST_FINDINGS,
     Checkup,
     Finding,
     Findings,
@@ -25,7 +26,6 @@ from pycron.runtime.part import EverySecond
 
 _BATCH = 5000
 _BATCH_TIMEOUT = 30.0
-_MOST_FINDINGS = 200
 _REPLY_BYTES = 100_000  # a reply must fit the socket's buffer
 
 
@@ -50,8 +50,8 @@ class _Round:
         known = {(each.file, each.message) for each in self.findings if each.severity != "error"}
         new = [each for each in findings if (each.file, each.message) not in known]
         self.findings = sorted(self.findings + new, key=lambda each: each.severity)
-        while self.findings[_MOST_FINDINGS:] or len(json.dumps(self.findings)) > _REPLY_BYTES:
-            keep = min(_MOST_FINDINGS, len(self.findings) - 1)
+        while self.findings[MOST_FINDINGS:] or len(json.dumps(self.findings)) > _REPLY_BYTES:
+            keep = min(MOST_FINDINGS, len(self.findings) - 1)
             self.left_out += len(self.findings) - keep
             del self.findings[keep:]
 
@@ -133,7 +133,6 @@ class Checkups(EverySecond):
         settings = self._settings
         checks_redis = checkup.checks_setup and settings.redis
         orders = {
-            "jobs": pack_jobs(jobs),
             "keep_env": settings.keep_env,
             "has_mailer": bool(settings.mailer),
             "resolves_calls": checkup.resolves_calls,
@@ -142,9 +141,10 @@ class Checkups(EverySecond):
         }
         checkup.checks_setup = False
         process = self._environments.for_helper(own_python("pycron.doctor"))
+        lines = [json.dumps(orders), *pack_jobs(jobs)]
         answer = bytearray()
         checkup.helper = self._helpers.start(
-            process._replace(stdin=json.dumps(orders).encode(), nice=5),
+            process._replace(stdin="\n".join(lines).encode(), nice=5),
             partial(self._ended, checkup, answer),
             timeout=_BATCH_TIMEOUT,
             on_stdout=answer.extend,
@@ -156,7 +156,9 @@ class Checkups(EverySecond):
             self._finish(checkup, f"{ending.failure}; a file system may be hung")
             return
         try:
-            checkup.add([Finding(*row) for row in json.loads(answer)])
+            rows, left_out = json.loads(answer)
+            checkup.add([Finding(*row) for row in rows])
+            checkup.left_out += left_out
         except (ValueError, TypeError):
             self._finish(checkup, ending.failure or "its answer is unreadable")
         else:

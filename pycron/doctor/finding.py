@@ -1,7 +1,8 @@
 """What the doctor reports, and what it must be told of a job. Both cross a pipe as JSON."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +16,8 @@ from pycron.schedule.triggers import Reboot
 from pycron.schedule.zones import get_zone
 from pycron.shell.expansion import variables_named
 
+MOST_FINDINGS = 200  # that a scheduler reports
+_JOBS_A_LINE = 200  # so that neither side holds a decoded copy of them all
 _VARIABLES = ("PATH", "SHELL", "HOME", "MAILTO", "CDPATH", "BASH_ENV", "RANDOM")
 _OPTIONS = ("cwd", "user", "env_file", "python", "secrets_dir", "secrets")
 _options_of = attrgetter(*_OPTIONS)
@@ -70,18 +73,18 @@ def _surroundings(job: Job) -> tuple[Any, ...]:
     return job.program, job.call, job.origin, _options_of(job.options), variables
 
 
-def pack_jobs(jobs: Iterable[Job]) -> list[Any]:
-    """Return the jobs' essentials for JSON, with what neighbours share written once."""
-    return [
-        (shared, [(job.name, job.line, job.command) for job in group])
-        for shared, group in groupby(jobs, _surroundings)
-    ]
+def pack_jobs(jobs: Iterable[Job]) -> Iterator[str]:
+    """Yield the jobs' essentials as lines of JSON, with what neighbours share written once."""
+    for shared, group in groupby(jobs, _surroundings):
+        commands = ((job.name, job.line, job.command) for job in group)
+        while some := list(islice(commands, _JOBS_A_LINE)):
+            yield json.dumps((shared, some))
 
 
-def unpack_jobs(packed: list[Any]) -> Iterator[Job]:
+def unpack_jobs(lines: Iterable[str]) -> Iterator[Job]:
     """Undo `pack_jobs`. When a job runs does not matter here."""
     schedule, zone = Reboot(), get_zone("UTC")
-    for (program, call, origin, values, variables), group in packed:
+    for (program, call, origin, values, variables), group in map(json.loads, lines):
         given = Options(**dict(zip(_OPTIONS, values, strict=True)))
         options = given._replace(secrets=tuple(given.secrets), env_file=tuple(given.env_file))
         shared = {

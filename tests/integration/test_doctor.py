@@ -79,6 +79,12 @@ def test_the_scheduler_answers_with_its_own_path_and_warns_once_of_each_job(box)
     assert box.log.count("nope is not on") == 1
 
 
+def test_the_scheduler_counts_the_findings_that_it_does_not_show(box):
+    box.start("".join(f"{YEARLY} ./absent {number}\n" for number in range(250)))
+    until(lambda: "50 more findings are not shown" in box.log)
+    assert box.log.count("absent does not exist") == 200
+
+
 def test_it_sees_through_variables_and_shows_no_secret(box):
     box.write("app/here.sh", "#!/bin/sh\n", 0o755)
     commands = {
