@@ -9,7 +9,7 @@ import select
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from inotify_simple import INotify, flags
 
@@ -23,6 +23,7 @@ _LOCAL_FILE_SYSTEMS = re.compile(
 _OF_ENTRIES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO | flags.ATTRIB
 _OF_CONTENTS = _OF_ENTRIES | flags.MODIFY | flags.DELETE_SELF | flags.MOVE_SELF
 _MOST_LINKS = 40
+_ITSELF = ""
 _ANY_NAME = "/"  # which no entry has
 _TIMER_IS_ABSOLUTE_AND_CANCELLED_ON_SET = 3
 _FAR_FUTURE = (1 << 31) - 1
@@ -44,9 +45,10 @@ class KernelNews:
         self._names: dict[int, set[str]] = defaultdict(set)  # that matter, by watch
         self._entries: dict[str, bool] = {}  # each path that was passed, and if its contents matter
         self._seen: object = None
+        self._is_stale = False  # something changed while the watches were being set
         self._clock_offset = time.time() - time.monotonic()
 
-    def subscribe(self, watched: Iterable[Watched], interrupt: int) -> None:
+    def subscribe(self, watched: Sequence[Watched], interrupt: int) -> None:
         """Begin to listen. Anything to read on `interrupt` also counts as a change."""
         self._poll.register(interrupt, select.POLLIN)
         self._poll.register(self._open_clock_timer(), select.POLLIN)
@@ -54,18 +56,22 @@ class KernelNews:
         self._poll.register(table, select.POLLPRI)
         mounts = _file_systems(table)
         for each in watched:
-            real = self._watch_the_way_to(each.path)
-            _require_local(real, mounts)
-            if each.contents_matter:
-                self._entries[real] = True
-                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                    self._watch(real, _ANY_NAME, _OF_CONTENTS)
+            *passed, last = _steps_to(each.path)
+            _require_local(last, mounts)
+            for step in passed:
+                self._entries.setdefault(step, False)
+            self._entries[last] = self._entries.get(last) or each.contents_matter
         self._seen = self._look()
+        self._watch_entries()
+        has_moved = any(
+            step not in self._entries for each in watched for step in _steps_to(each.path)
+        )
+        self._is_stale = has_moved or self._look() != self._seen
 
     def wait(self, look_every: float) -> None:
         """Return at the first change. Some mounts never say, so this also looks now and then."""
         look_at = time.monotonic() + look_every
-        while True:
+        while not self._is_stale:
             ready = dict(self._poll.poll(max(0, look_at - time.monotonic()) * 1000))
             if ready.keys() - {self._inotify.fileno()}:
                 return
@@ -91,30 +97,23 @@ class KernelNews:
     def _watch(self, path: str, name: str, mask: int) -> None:
         self._names[self._inotify.add_watch(path, mask | flags.MASK_ADD)].add(name)
 
-    def _watch_the_way_to(self, path: str) -> str:
-        """Follow a path as the kernel would, and watch each step. Return where it leads."""
-        place, ahead, links = "/", path.split("/")[::-1], 0
-        while ahead:
-            name = ahead.pop()
-            step = os.path.normpath(os.path.join(place, name))
-            if name in ("", ".", ".."):
-                place = step
-                continue
-            if step not in self._entries:
-                self._watch(place, name, _OF_ENTRIES)
-                self._entries[step] = False
-            if os.path.islink(step):
-                links += 1
-                if links > _MOST_LINKS:
-                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-                target = os.readlink(step)
-                place = "/" if target.startswith("/") else place
-                ahead += target.split("/")[::-1]
-            elif os.path.isdir(step):
-                place = step
-            else:
-                return step
-        return place
+    def _watch_entries(self) -> None:
+        """Watch each entry in its folder, except for a folder that holds another.
+
+        That cannot go until it is empty, so it is enough to know if it moves. This way, what
+        others do in /tmp or /home wakes nobody.
+        """
+        occupied = {os.path.dirname(path) for path in self._entries if os.path.lexists(path)}
+        for path, contents_matter in self._entries.items():
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                if path in occupied:
+                    # ATTRIB is for its mode, but also tells of every `touch` in it.
+                    is_busy = os.stat(path).st_mode & stat.S_ISVTX
+                    self._watch(path, _ITSELF, flags.MOVE_SELF | (0 if is_busy else flags.ATTRIB))
+                else:
+                    self._watch(*os.path.split(path), _OF_ENTRIES)
+                if contents_matter:
+                    self._watch(path, _ANY_NAME, _OF_CONTENTS)
 
     def _look(self) -> list[object]:
         return [_version(path, contents_matter) for path, contents_matter in self._entries.items()]
@@ -134,6 +133,25 @@ class KernelNews:
             ):
                 return timer
         raise OSError(ctypes.get_errno(), "there is no timer for the clock")
+
+
+def _steps_to(path: str) -> Iterator[str]:
+    """Follow a path as the kernel would. Yield each folder and link, and last where it ends."""
+    place, ahead, links = "/", path.split("/")[::-1], 0
+    while ahead:
+        step = os.path.normpath(os.path.join(place, ahead.pop()))
+        yield step
+        if os.path.islink(step):
+            links += 1
+            if links > _MOST_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+            target = os.readlink(step)
+            place = "/" if target.startswith("/") else place
+            ahead += target.split("/")[::-1]
+        elif os.path.isdir(step):
+            place = step
+        else:
+            return
 
 
 def _version(path: str, contents_matter: bool) -> object:

@@ -65,7 +65,7 @@ class Lookout:
 
     def _wait_for_a_change(self) -> None:
         with contextlib.closing(KernelNews()) as news:
-            news.subscribe(self._watched(), self._interrupt)
+            news.subscribe(list(self._watched()), self._interrupt)
             self._must_look_until = time.monotonic() + _OVERLAP_SECONDS
             try:
                 news.wait(_LOOK_EVERY)

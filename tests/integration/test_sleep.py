@@ -1,5 +1,6 @@
 """An idle scheduler sleeps, and still notices every change once it is asleep."""
 
+import re
 import shutil
 import sys
 import time
@@ -16,14 +17,8 @@ FIRST, SECOND = (entry(name, "@yearly", "true") for name in ("first", "second"))
 
 
 def wake_ups(pid):
-    """Count those of all threads but the lookout, which other tests' files in /tmp wake."""
-    count = 0
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        if (thread / "wchan").read_text().startswith(("ep_poll", "do_epoll", "futex", "__futex")):
-            count += int(
-                (thread / "status").read_text().split("voluntary_ctxt_switches:")[1].split()[0]
-            )
-    return count
+    threads = Path(f"/proc/{pid}/task").glob("*/status")
+    return sum(int(re.search(r"\nvoluntary\w+:\s*(\d+)", each.read_text())[1]) for each in threads)
 
 
 def wait_until_asleep(box):
@@ -68,6 +63,16 @@ def test_it_wakes_for_a_swapped_link_on_the_way(box):
     wait_until_asleep(box)
     (box.folder / "config/..new").symlink_to("v2")
     (box.folder / "config/..new").rename(box.folder / "config/..data")
+    wait_for_the_second(box)
+
+
+def test_it_wakes_when_a_folder_on_the_way_is_replaced(box):
+    box.write("app/live/etc/crontab", FIRST)
+    box.write("app/next/etc/crontab", SECOND)
+    box.start(file="app/live/etc/crontab")
+    wait_until_asleep(box)
+    (box.folder / "app/live").rename(box.folder / "app/old")
+    (box.folder / "app/next").rename(box.folder / "app/live")
     wait_for_the_second(box)
 
 
