@@ -11,7 +11,8 @@ from pycron.errors import JournalError, PycronError
 
 VERSION = 3
 _OLDEST_SQLITE = (3, 26)
-IS_FAILURE = "state IN ('failed', 'timed_out', 'interrupted')"
+# With IN, SQLite would build a temporary table for each of these indexes at every write of a run.
+IS_FAILURE = "(state = 'failed' OR state = 'timed_out' OR state = 'interrupted')"
 IS_REPLAY = "cause IN ('rerun', 'backfill')"
 IS_NO_TRIAL = "cause IS NOT 'trial'"
 IS_LATE_ON_PURPOSE = f"attempt > 1 OR {IS_REPLAY}"

@@ -37,7 +37,8 @@ def rewrite(db: sqlite3.Connection) -> list[JobState]:
     """Rewrite the tables, and return the job states that are left to store. Runs stay in place."""
     job_states = common.read_job_states(db, JOB_STATES, common.by_name(db, OPEN_JOURNEYS))
     db.execute("DROP TABLE job_states")
-    db.execute("DROP INDEX failures_by_end")
+    for index in ("failures", "failures_by_job", "failures_by_end"):
+        db.execute(f"DROP INDEX {index}")
     db.execute("ALTER TABLE slots RENAME TO old_slots")
     schema.execute_all(db, schema.HISTORY_TABLES)
     db.execute(f"INSERT INTO slots {_SLOTS.replace('{slots}', 'old_slots')} ORDER BY id")
