@@ -19,9 +19,17 @@ if TYPE_CHECKING:
     from pycron.journal.batch import Batch
 
 _digest_of = lru_cache(maxsize=64)(fingerprint)
-_VALUES = "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, NULL"
+_DETAILS = "run, slot, started_at, owner, node, definition, version, variables"
+_INTO = f"INTO landmarks (job, {_DETAILS}, is_good)"
+_VALUES = "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9"
 # Runs may end out of order, and one for an earlier slot says nothing about a later one.
-_IS_NEWS = "NOT EXISTS (SELECT 1 FROM landmarks WHERE job = ?1 AND is_good AND slot > ?4)"
+_MARK_GOOD = f"""
+    INSERT {_INTO} VALUES ({_VALUES}, 1) ON CONFLICT (job, is_good)
+    DO UPDATE SET ({_DETAILS}) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) WHERE slot <= ?3"""
+_MARK_BAD = f"""
+    INSERT OR IGNORE {_INTO} SELECT {_VALUES}, 0
+    WHERE NOT EXISTS (SELECT 1 FROM landmarks WHERE job = ?1 AND is_good AND slot > ?3)"""
+_UNMARK_BAD = "DELETE FROM landmarks WHERE job = ? AND is_good = 0 AND slot <= ?"
 
 
 class BreakageWriter:
@@ -40,11 +48,10 @@ class BreakageWriter:
             launch = self._live.get(run.id)
             if run.started_at and went_wrong(run):
                 _adopt_unmarked_success(db, run)
-                _mark(db, "INSERT OR IGNORE", run, launch, is_good=False)
+                db.execute(_MARK_BAD, _landmark(run, launch))
             elif run.state is SUCCEEDED and slot and slot.outcome is SUCCEEDED:
-                _mark(db, "REPLACE", run, launch, is_good=True)
-                mended = "job = ? AND is_good = 0 AND slot <= ?"
-                db.execute(f"DELETE FROM landmarks WHERE {mended}", (run.job, run.slot))
+                db.execute(_MARK_GOOD, _landmark(run, launch))
+                db.execute(_UNMARK_BAD, (run.job, run.slot))
             if launch and launch.variables not in stored:
                 stored.add(launch.variables)
                 _store_variables(db, launch.variables)
@@ -67,12 +74,10 @@ def went_wrong(run: Run) -> bool:
     return run.state in FAILURES or bool(run.warning)
 
 
-def _mark(
-    db: sqlite3.Connection, verb: str, run: Run, launch: Launch | None, *, is_good: bool
-) -> None:
-    where = run.job, is_good, run.id, run.slot, run.started_at, run.owner, run.node, run.definition
+def _landmark(run: Run, launch: Launch | None) -> tuple[Any, ...]:
+    where = run.job, run.id, run.slot, run.started_at, run.owner, run.node, run.definition
     how = (launch.version, _digest_of(launch.variables)) if launch else (None, None)
-    db.execute(f"{verb} INTO landmarks SELECT {_VALUES} WHERE {_IS_NEWS}", where + how)
+    return where + how
 
 
 def _adopt_unmarked_success(db: sqlite3.Connection, failed: Run) -> None:
@@ -83,7 +88,7 @@ def _adopt_unmarked_success(db: sqlite3.Connection, failed: Run) -> None:
     query = f"{rows.RUNS.select} WHERE {judged} ORDER BY id DESC LIMIT 1"
     for run in rows.RUNS.read(db.execute(query, (failed.job, failed.slot))):
         if not went_wrong(run):
-            _mark(db, "REPLACE", run, None, is_good=True)
+            db.execute(_MARK_GOOD, _landmark(run, None))
 
 
 def _store_variables(db: sqlite3.Connection, hashes: str) -> None:

@@ -7,8 +7,8 @@ times and its id are those of the latest of them. Trials are not counted, as in 
 import json
 import math
 import sqlite3
-from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter, gt
 from typing import TYPE_CHECKING, NamedTuple
 
 from pycron.journal.schema import ADD_TO_PRUNED, IS_NO_TRIAL, IS_PASSED_OVER, Fetch
@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 
 _ENDINGS = [state for state in RunState if state not in OPEN]
 _IN_LIST = "IN (SELECT value FROM json_each(?2))"
+
+# A job's totals are a number for each ending, in that order.
+_TOTALS = f"SELECT job, {', '.join(_ENDINGS)} FROM json_each(?) JOIN job_states ON job = value"
+_NO_TOTALS = (0,) * len(_ENDINGS)
+_COLUMN_OF = {state: column for column, state in enumerate(_ENDINGS)}
+_totals_of = attrgetter(*map(str, _ENDINGS))
 
 _IN_HISTORY = {state: f"total(state = '{state}')" for state in _ENDINGS} | {
     state: f"""total(state = '{state}') + (
@@ -78,24 +84,25 @@ def jobs_with_gaps(db: sqlite3.Connection, batch: "Batch") -> list[str]:
     Such runs were trimmed from a cluster's log before it was read, did not fit in memory while the
     journal could not be written, or were in a journal that was lost.
     """
-    counted = {name: each for name, each in batch.job_states.items() if each.last_run is not None}
-    if not counted:
+    totals = {
+        name: _totals_of(job_state)
+        for name, job_state in batch.job_states.items()
+        if job_state.last_run is not None
+    }
+    if not totals:
         return []
-    known: Counter[tuple[str, str | None]] = Counter()
-    stored = f"SELECT job, {', '.join(_ENDINGS)} FROM json_each(?) JOIN job_states ON job = value"
-    for job, *totals in db.execute(stored, (json.dumps(list(counted)),)):
-        for state, total in zip(_ENDINGS, totals, strict=True):
-            known[job, state] = total
+    known = {job: stored for job, *stored in db.execute(_TOTALS, (json.dumps(list(totals)),))}
+
+    def count(job: str, state: RunState | None, number: int) -> None:
+        if state in _COLUMN_OF:
+            known.setdefault(job, list(_NO_TOTALS))[_COLUMN_OF[state]] += number
+
     for run in batch.runs.values():
-        known[run.family, run.state] += 1
+        count(run.family, run.state, 1)
     for slot in batch.slots.values():
         if slot.reason:
-            known[slot.job, slot.outcome] += slot.size
-    return [
-        job
-        for job, job_state in counted.items()
-        if any(getattr(job_state, state) > known[job, state] for state in _ENDINGS)
-    ]
+            count(slot.job, slot.outcome, slot.size)
+    return [job for job, new in totals.items() if any(map(gt, new, known.get(job, _NO_TOTALS)))]
 
 
 def note_gaps(db: sqlite3.Connection, batch: "Batch", jobs: Sequence[str]) -> None:
