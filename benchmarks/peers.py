@@ -139,6 +139,7 @@ def loading(options):
     def take(start):
         with scratch() as box:
             process = start(box, list(measure.quiet_jobs(10_000)))
+            time.sleep(2)  # pycron's checks wait for a second or two, which would pass for idle
             used, helped = measure.wait_until_idle(process.pid)
             assert process.poll() is None, box.log
             return {"memory": total(process.pid, rss), "cpu": used, "all": used + helped}
