@@ -12,7 +12,7 @@ from pycron.cluster import records
 from pycron.cluster.connection import Connection, LogEntry, Position
 from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.layouts import ORDERS_HINT, Upgrade
-from pycron.cluster.members import LEASE, Member
+from pycron.cluster.members import LEASE, LONGEST_NORMAL_SILENCE, Member
 from pycron.cluster.outage import OutageWatch
 from pycron.cluster.participant import Participant
 from pycron.cluster.restoration import JournalMemory
@@ -36,6 +36,7 @@ from pycron.runtime.worker import Worker, start_thread
 from pycron.schedule.zones import default_zone
 
 _RECONNECT_SECONDS = 0.25
+_LONGEST_UNSTORED = 60.0  # of heartbeats, for a reader who cannot ask the scheduler
 _MAX_UNSHARED_OUTPUT = 16 << 20
 T = TypeVar("T")
 
@@ -72,6 +73,8 @@ class RedisBackend:
 
         was_here = recovered.scheduler.cluster == settings.cluster
         known = self._info = recovered.cluster if was_here else ClusterInfo()
+        self._stored_gist: ClusterInfo | None = None
+        self._store_by = 0.0
         self._outage_watch = OutageWatch(scheduler.core.node, known.concerns)
         scheduler.state.absorb(recovered.records)
         scheduler.state.next_id = recovered.next_id
@@ -102,6 +105,9 @@ class RedisBackend:
     def displacement(self) -> Fault | None:
         return self._node.displacement
 
+    def last_beats(self) -> dict[str, float]:
+        return {node.token: node.seen_at for node in self._info.nodes}
+
     def exchange(self, batch: list[Event]) -> list[Decision]:
         if batch:
             self._worker.submit(partial(self._try, partial(self._take, batch)))
@@ -119,6 +125,7 @@ class RedisBackend:
             self._worker.submit(partial(self._hold_output, output))
 
     def restate(self) -> None:
+        self._worker.submit(partial(setattr, self, "_stored_gist", None))
         self._worker.submit(partial(setattr, self._node.replica, "is_in_step", False))
 
     def freeze(self, timeout: float) -> bool:
@@ -143,13 +150,22 @@ class RedisBackend:
         return self.exchange([])
 
     def _emit(self, decision: Decision) -> None:
-        """Queue a decision for the loop, with the rank that the journal has once it is stored."""
+        """Queue a decision for the loop, with the rank that the journal has once it is stored.
+
+        A heartbeat that brings no news does not wake the loop: readers ask for `last_beats`.
+        """
         if decision.cluster or decision.rank:
             info = decision.cluster or self._info
             self._info = info._replace(
                 concerns=self._outage_watch.concerns, rank=decision.rank or info.rank
             )
             decision = decision._replace(cluster=self._info)
+            is_only_a_beat = decision == Decision(cluster=self._info)
+            gist = _gist(self._info)
+            if is_only_a_beat and gist == self._stored_gist and time.monotonic() < self._store_by:
+                return
+            self._stored_gist = gist
+            self._store_by = time.monotonic() + _LONGEST_UNSTORED
         self._decisions.append(decision)
         self._wake()
 
@@ -283,6 +299,16 @@ class RedisBackend:
     def _absorb(self, after: Position, entries: list[LogEntry]) -> None:
         if after <= self._node.replica.cursor:
             self._node.absorb(entries)
+
+
+def _gist(info: ClusterInfo) -> ClusterInfo:
+    """Return the summary without the times of punctual heartbeats, which are no news."""
+    latest = max((node.seen_at for node in info.nodes), default=0)
+    nodes = [
+        node._replace(seen_at=0) if latest - node.seen_at <= LONGEST_NORMAL_SILENCE else node
+        for node in info.nodes
+    ]
+    return info._replace(nodes=nodes)
 
 
 def _queued_tasks(state: State) -> list[Task]:

@@ -24,6 +24,9 @@ class Backend(Protocol):
     def displacement(self) -> Fault | None:
         """Return a fault while another node's crontab keeps all of this one's jobs from running."""
 
+    def last_beats(self) -> dict[str, float]:
+        """Return the time of each live node's last heartbeat, by its token."""
+
     def exchange(self, events: list[Event]) -> list[Decision]:
         """Take these events, and give back whatever has been decided. It never blocks."""
 
@@ -55,6 +58,9 @@ class LocalBackend:
         scheduler.state.next_id = recovered.next_id
         self._clock = ClockWatch(read_clocks(), read_time_asleep)
         self._restating = False
+
+    def last_beats(self) -> dict[str, float]:
+        return {}
 
     def exchange(self, events: list[Event]) -> list[Decision]:
         now, state = read_clocks(), self._scheduler.state

@@ -15,9 +15,11 @@ from pycron.log.log import Log
 from pycron.model.concern import Concern
 from pycron.model.orders import Order
 from pycron.model.requests import (
+    Beats,
     CheckQueue,
     Condition,
     Done,
+    GetBeats,
     GetConcerns,
     GetStatus,
     OpenConcerns,
@@ -80,6 +82,8 @@ class Requests:
                 respond(self._condition())
             case GetConcerns():
                 respond(OpenConcerns(self._open_concerns()))
+            case GetBeats():
+                respond(Beats(self._decisions.backend.last_beats()))
             case CheckQueue():
                 self._check_queue()
                 respond(Done())

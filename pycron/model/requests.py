@@ -118,6 +118,16 @@ class GetConcerns(Request[OpenConcerns], command="concerns"):
     timeout = 1
 
 
+class Beats(NamedTuple):
+    seen_at: dict[str, float]  # by the node's token
+
+
+class GetBeats(Request[Beats], command="beats"):
+    """Ask for the nodes' last heartbeats. The journal has only those that brought news."""
+
+    timeout = 1
+
+
 class CheckQueue(Request[Done], command="tasks"):
     """Tell the scheduler that tasks have been added to its queue."""
 

@@ -1,11 +1,13 @@
 """A cluster's nodes."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.queries.runs import RunView, view_of
 from pycron.errors import PycronError
+from pycron.model.requests import GetBeats
 from pycron.model.run import RUNNING
 from pycron.model.scheduler import NodeInfo
 from pycron.schedule.zones import get_zone
@@ -29,13 +31,15 @@ class NodeView(NamedTuple):
 
 def list_nodes(connection: Connection, with_dead: bool = False) -> list[NodeView]:
     """List the live nodes by name, and `with_dead` then those that have gone, latest first."""
+    beats = _last_beats(connection)
     journal = connection.journal
     connection.require_live()
     if not connection.scheduler.cluster:
         raise PycronError("this scheduler is not in a cluster", "pass --redis and --cluster")
     running = [run for run in journal.open_runs() if run.state == RUNNING]
     cluster = connection.cluster()
-    found = sorted(cluster.nodes, key=lambda node: node.name)
+    found = [node._replace(seen_at=beats.get(node.token, node.seen_at)) for node in cluster.nodes]
+    found.sort(key=lambda node: node.name)
     if with_dead:
         found += sorted(cluster.dead_nodes, key=lambda node: -node.seen_at)
     views = []
@@ -44,3 +48,11 @@ def list_nodes(connection: Connection, with_dead: bool = False) -> list[NodeView
         named = [view_of(connection, run) for run in own[:_MOST_RUNS_NAMED]]
         views.append(NodeView(info=node, running=len(own), runs=named))
     return views
+
+
+def _last_beats(connection: Connection) -> dict[str, float]:
+    """Ask this machine's node for heartbeats that are newer than its journal's."""
+    if not connection.mirror:
+        with contextlib.suppress(PycronError):
+            return connection.ask(GetBeats()).seen_at
+    return {}
