@@ -26,6 +26,7 @@ class Skipped(NamedTuple):
     path: str
     reason: str
     is_harmless: bool = False  # no job goes unrun by it
+    may_pass: bool = False  # even if no file changes
 
 
 class File(NamedTuple):
@@ -181,7 +182,8 @@ class Finder:
 
     def _look_at_spool(self, path: str, user: str) -> Found:
         if user != current_user() and not (os.geteuid() == 0 and find_account(user)):
-            return Skipped(path, f"this scheduler cannot run jobs as a user named {user}")
+            reason = f"this scheduler cannot run jobs as a user named {user}"
+            return Skipped(path, reason, may_pass=os.geteuid() == 0)  # LDAP may not be up yet
         try:
             if ban := with_timeout(rooted("/etc"), partial(ban_on, user), self.timeout):
                 return Skipped(path, ban)

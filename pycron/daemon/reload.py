@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pycron.clock import NEVER, scaled
 from pycron.config.builder import Source
-from pycron.config.discover import Found
+from pycron.config.discover import Found, Skipped
 from pycron.config.load import Loaded, Loader, share_of, unexpected
 from pycron.config.problems import Problem
 from pycron.model.job import Job
@@ -102,6 +102,11 @@ class Reloader:
     @property
     def is_unsettled(self) -> bool:
         """Return whether another look is needed, even if nothing changes."""
+        awaits_a_user = any(isinstance(each, Skipped) and each.may_pass for each in self._seen)
+        return awaits_a_user or self._is_out_of_date
+
+    @property
+    def _is_out_of_date(self) -> bool:
         return self._may_have_passed or self._seen != self.loader.last_seen
 
     @property
@@ -111,7 +116,7 @@ class Reloader:
     def _needs_reading(self) -> bool:
         """Return whether to load again. A file must look the same twice, as it may be mid-write."""
         previous, self._seen = self._seen, self.loader.files.look()
-        return self._seen == previous and self.is_unsettled
+        return self._seen == previous and self._is_out_of_date
 
 
 class FileWatch(EverySecond):

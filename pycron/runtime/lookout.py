@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from pycron.clock import NEVER, scaled, sleep_briefly
 from pycron.runtime.poller import Poller
@@ -66,9 +67,12 @@ class Lookout:
     def _wait_for_a_change(self) -> None:
         with contextlib.closing(KernelNews()) as news:
             news.subscribe(list(self._watched()), self._interrupt)
-            self._must_look_until = time.monotonic() + _OVERLAP_SECONDS
+            self._poller.post(partial(self._look_for, _OVERLAP_SECONDS))
             try:
                 news.wait(_LOOK_EVERY)
             finally:
-                self._must_look_until = NEVER
-                self._poller.post()
+                self._poller.post(partial(self._look_for, NEVER))
+
+    def _look_for(self, seconds: float) -> None:
+        """Have the parts look for this long. The loop calls it, so a stall uses none of that up."""
+        self._must_look_until = time.monotonic() + seconds

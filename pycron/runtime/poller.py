@@ -39,7 +39,8 @@ class Poller:
         self.post(fail)
 
     def poll(self, timeout: float) -> None:
-        for key, _ in self._selector.select(timeout):
+        # A callback that raised may have left others behind, whose wake-up has been used.
+        for key, _ in self._selector.select(0 if self._posted else timeout):
             key.data()
         while self._posted:
             self._posted.popleft()()

@@ -3,11 +3,16 @@
 import re
 import shutil
 import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
+from pycron.daemon.reload import Reloader
+from pycron.model.settings import Settings
+from pycron.runtime import lookout
+from pycron.runtime.poller import Poller
 from pycron.runtime.watched import Watched
 from tests.harness import entry, free_port, until
 
@@ -117,3 +122,53 @@ def test_a_change_that_the_kernel_kept_quiet_about_is_found_by_a_look(news, box)
     news._look = lambda: looks.append(1) or (look() if len(looks) < 5 else pytest.fail("unseen"))
     news.wait(look_every=0.01)
     assert looks
+
+
+def test_a_loop_that_was_stalled_through_a_change_still_looks(box, monkeypatch):
+    monkeypatch.setattr(lookout, "_SETTLING_SECONDS", 0)
+    monkeypatch.setattr(lookout, "_OVERLAP_SECONDS", 0.2)
+    path, poller, subscriptions = box.write("crontab", FIRST), Poller(), []
+
+    def watched():
+        subscriptions.append(time.monotonic())
+        if len(subscriptions) > 2:
+            raise SystemExit  # ends the thread
+        return [Watched(str(path), contents_matter=True)]
+
+    monkeypatch.setattr(threading, "excepthook", lambda _: None)
+    watcher = lookout.Lookout(poller, watched)
+    watcher.start()
+    until(lambda: poller.poll(0) or not watcher.must_look())
+    path.write_text(SECOND)
+    until(lambda: len(subscriptions) > 1 and time.monotonic() > subscriptions[1] + 0.4)
+    poller.poll(0)
+    assert watcher.must_look()
+    watcher.renew()
+    until(lambda: "lookout" not in [each.name for each in threading.enumerate()])
+
+
+def test_what_was_posted_behind_a_failure_does_not_wait_for_the_next_wake_up():
+    poller, called = Poller(), []
+    poller.post_failure(ValueError())
+    poller.post(lambda: called.append(time.monotonic()))
+    with pytest.raises(ValueError):
+        poller.poll(0)
+    began = time.monotonic()
+    poller.poll(5)
+    assert called[0] - began < 4
+
+
+def test_it_keeps_looking_for_a_user_whom_a_directory_server_has_yet_to_name(box, monkeypatch):
+    accounts = {}
+    monkeypatch.setenv("PYCRON_ROOT", str(box.folder))
+    monkeypatch.setattr("os.geteuid", lambda: 0)
+    monkeypatch.setattr("pycron.config.discover.find_account", accounts.get)
+    box.write("spool/remote", "@yearly true\n")
+    spool = str(box.folder / "spool")
+    reloader = Reloader(Settings(discover=True, dialect="busybox", spool=spool))
+    reloader.first_load()
+    assert reloader.reload(is_asked=False) is None
+    assert reloader.is_unsettled
+    accounts["remote"] = object()
+    until(lambda: reloader.reload(is_asked=False))
+    assert not reloader.is_unsettled
