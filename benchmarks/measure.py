@@ -1,6 +1,7 @@
 """Scratch folders, clocks and tables."""
 
 import contextlib
+import itertools
 import math
 import random
 import shutil
@@ -61,6 +62,18 @@ def total(pid, reading):
 
 def rss(pid):
     return psutil.Process(pid).memory_info().rss / MB
+
+
+def peak_memory(pid, seconds):
+    """Watch a process and its children, and return the most that they held in two looks running.
+
+    A single look would count a parent twice if it caught a child that has yet to `exec`.
+    """
+    sizes, deadline = [], time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        sizes.append(total(pid, rss))
+        time.sleep(0.01)
+    return max(map(min, itertools.pairwise(sizes)))
 
 
 def wake_ups(pid):

@@ -139,16 +139,19 @@ def loading(options):
     def take(start):
         with scratch() as box:
             process = start(box, list(measure.quiet_jobs(10_000)))
-            time.sleep(2)  # pycron's checks wait for a second or two, which would pass for idle
+            # pycron's checks wait for a second or two, which would pass for idle.
+            peak = measure.peak_memory(process.pid, seconds=3.5)
             used, helped = measure.wait_until_idle(process.pid)
             assert process.poll() is None, box.log
-            return {"memory": total(process.pid, rss), "cpu": used, "all": used + helped}
+            size = total(process.pid, rss)
+            return {"memory": size, "peak": max(peak, size), "cpu": used, "all": used + helped}
 
     found = in_turns(options, schedulers(options), take)
     del found["cpu"][BARE_LOOP], found["all"][BARE_LOOP]  # it parses no schedule
     checks = "Once running, pycron checks each job as `doctor` does, in a child. No peer does."
     return [
         Row("Memory, 10,000 jobs (MB)", found["memory"], Target(BEST, 1 / 2), WHOLE_TREE),
+        Row("The same, at its highest while loading (MB)", found["peak"], Target(BEST, 1 / 2)),
         Row("CPU to load them (s)", found["cpu"]),
         Row("The same, with their children (s)", found["all"], Target("cronstable", 1), checks),
     ]
