@@ -155,5 +155,7 @@ def public_pycron():
         for name in ("pycron", "typer", "annotated_doc", "shellingham", "rich", "psutil", "tzdata"):
             source = Path(__import__(name).__file__).parent
             shutil.copytree(source, packages / name, ignore=half_written)
+        if sys.platform == "linux":
+            shutil.copy(__import__("inotify_simple").__file__, packages)
         subprocess.run([python, "-m", "compileall", "-q", packages], check=True)
         yield [f"{folder}/bin/python", "-P", "-m", "pycron"]
