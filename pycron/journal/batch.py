@@ -13,7 +13,7 @@ from pycron.model.history import NOTES_KEPT, Note
 from pycron.model.job import Job, Listing, listing_of
 from pycron.model.output import Chunk, Trim
 from pycron.model.renaming import Renaming
-from pycron.model.run import Run
+from pycron.model.run import RUNNING, Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records, Rename
@@ -49,6 +49,12 @@ class Batch:
 
     def __bool__(self) -> bool:
         return any(vars(self).values()) or self.jobs is not None
+
+    @property
+    def has_only_starts(self) -> bool:
+        """Tell whether it has runs, and the process of each is still to be started."""
+        runs = self.runs.values()
+        return bool(runs) and all(run.state is RUNNING and run.pid is None for run in runs)
 
     def add(self, records: Records) -> None:
         self._rename(records.renames)

@@ -124,7 +124,8 @@ class Store:
     def tidy(self, batch: Batch) -> None:
         """Pruning, apart from `write` so that no start waits for it."""
         with translated("prune", self.path):
-            is_due = time.monotonic() >= self._next_upkeep
+            # Upkeep would compete with the start of a process, whose pid or end will follow soon.
+            is_due = time.monotonic() >= self._next_upkeep and not batch.has_only_starts
             is_due = is_due or self._unchecked_bytes > self._retention.wal_budget // 4
             families = self._retention.due_for_pruning(batch)
             if families or is_due:

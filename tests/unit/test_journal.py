@@ -23,7 +23,7 @@ from pycron.model.job import Listing
 from pycron.model.output import Chunk
 from pycron.model.process import Exit
 from pycron.model.reason import Why
-from pycron.model.run import Cause, Run
+from pycron.model.run import RUNNING, Cause, Run
 from pycron.model.settings import Settings
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records, Rename
@@ -350,3 +350,32 @@ def test_renames_move_stored_pruned_and_held_history(tmp_path):
     for table in ("runs", "slots", "pruned"):
         assert recorder.store.db.execute(f"SELECT DISTINCT job FROM {table}").fetchall() == [("c",)]
     recorder.store.close()
+
+
+@pytest.mark.parametrize("table", ["runs", "slots", "job_states"])
+def test_no_index_makes_a_write_build_a_temporary_table(tmp_path, table):
+    db = Store(str(tmp_path / "journal.db"), Settings()).db
+    marks = ", ".join("1" for _ in db.execute(f"PRAGMA table_info({table})"))
+    steps = [row[1] for row in db.execute(f"EXPLAIN REPLACE INTO {table} VALUES ({marks})")]
+    assert "IdxInsert" in steps
+    assert "OpenEphemeral" not in steps
+
+
+def test_a_success_that_ends_after_a_later_slots_is_not_the_last_good_run(tmp_path):
+    store = Store(str(tmp_path / "journal.db"), Settings())
+    for number in (1, 3, 2):
+        write_slots(store, [number])
+    write_slots(store, [4], "failed")
+    assert Journal(store.db, is_live=True).breakage("a").good.run == 3
+
+
+def test_upkeep_waits_until_a_process_has_been_started(tmp_path):
+    store, statements = Store(str(tmp_path / "journal.db"), Settings()), []
+    store.db.set_trace_callback(statements.append)
+    batch, run = Batch(), Run(1, 1, "a", 0).become(RUNNING)
+    batch.add(Records(runs=[run]))
+    store.tidy(batch)
+    assert not statements
+    batch.add(Records(runs=[run._replace(pid=5)]))
+    store.tidy(batch)
+    assert statements
