@@ -127,6 +127,7 @@ class Engine:
             changes=self._changes,
             log=log,
             grace=settings.grace,
+            on_idle=self.recorder.stop_holding,
         )
         self._subscribe(settings)
 

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -68,6 +68,7 @@ class Runner(Part):
         changes: Changes,
         log: Log,
         grace: float,
+        on_idle: Callable[[], None],
     ) -> None:
         self._send, self._supervisor, self._environments = decisions.send, supervisor, environments
         self._output, self._notifier, self._log, self._grace = output, notifier, log, grace
@@ -88,6 +89,8 @@ class Runner(Part):
         self._new_pids: dict[int, Spawned] = {}
         self._tell_pids_at = self._interrupt_at = NEVER
         self._is_stopping = False
+        self._on_idle = on_idle  # called once the last live run has been reported
+        self._has_reported = False
         decisions.on(Start, self._unstarted.append)
         decisions.on(Stop, self._end)
         decisions.on(Report, self._report)
@@ -96,6 +99,10 @@ class Runner(Part):
     def live_count(self) -> int:
         stages = self._unstarted, self._being_marked, self._live, self._being_inspected
         return sum(map(len, stages))
+
+    @property
+    def _has_just_gone_idle(self) -> bool:
+        return self._has_reported and not self.live_count
 
     def adopt_survivors(self, runs: Iterable[tuple[Run, Job]], seen_at: float) -> None:
         """Watch those of a dead scheduler's runs whose processes live on."""
@@ -174,7 +181,7 @@ class Runner(Part):
         return self.live_count == len(self._live) and not self._new_pids
 
     def deadline(self, now: Now) -> float:
-        if self._unstarted:
+        if self._unstarted or self._has_just_gone_idle:
             return 0
         lease = self._lease.deadline(self._backend.lease_end)
         return min(self._timeouts.deadline(), lease, self._tell_pids_at, self._interrupt_at)
@@ -198,6 +205,9 @@ class Runner(Part):
             self._interrupt_at = NEVER
             for run in self._live:
                 self._end(Stop(run, INTERRUPTED, Why.STOPPING()))
+        if self._has_just_gone_idle:
+            self._on_idle()
+        self._has_reported = False
 
     def stop(self, now: Now) -> None:
         self._interrupt_at = 0 if self._is_stopping else now.monotonic + self._grace
@@ -376,6 +386,8 @@ class Runner(Part):
             tail=output.stored.tail,
             spawned=self._new_pids.pop(run, None),
         )
+        if not self._new_pids:
+            self._tell_pids_at = NEVER
         if stop := self._stops.pop(run, None):
             ended = ended._replace(verdict=stop.verdict, reason=stop.reason)
         elif self._supervisor.oom.has_killed(ending):
@@ -409,6 +421,7 @@ class Runner(Part):
         """Mail waits for the core's verdict on the run."""
         self._log.finished(report.entry, report.job)
         if output := self._unreported.pop(report.entry.run.id, None):
+            self._has_reported = True
             self._notifier.ended(report.entry.run, output.job, output.for_mail())
 
 

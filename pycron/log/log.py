@@ -213,6 +213,10 @@ class Log(Part):
         for file in self._files:
             file.flush()
 
+    def stop_holding(self) -> None:
+        """Have the waiting lines sent in this turn of the loop."""
+        self._flush_at = 0.0
+
     def deadline(self, now: Now) -> float:
         if self._backpressure.is_letting_go:
             return 0

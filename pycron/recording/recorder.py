@@ -63,6 +63,11 @@ class Recorder(Part):
         if cause := self._log.take_loss():
             self.warn("log", f"the log is losing lines: {cause}; the journal has the output")
 
+    def stop_holding(self) -> None:
+        """Send what is held in this turn. With no run alive, a wait would only cost wake-ups."""
+        self._flush_at = time.monotonic()
+        self._log.stop_holding()
+
     def deadline(self, now: Now) -> float:
         if self._flush_at is None and self.journal.batch:
             self._flush_at = now.monotonic + _HOLD_SECONDS
