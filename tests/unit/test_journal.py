@@ -23,7 +23,7 @@ from pycron.model.job import Listing
 from pycron.model.output import Chunk
 from pycron.model.process import Exit
 from pycron.model.reason import Why
-from pycron.model.run import RUNNING, Cause, Run
+from pycron.model.run import RUNNING, SUCCEEDED, Cause, Run
 from pycron.model.settings import Settings
 from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records, Rename
@@ -364,7 +364,7 @@ def test_no_index_makes_a_write_build_a_temporary_table(tmp_path, table):
 def test_a_success_that_ends_after_a_later_slots_is_not_the_last_good_run(tmp_path):
     store = Store(str(tmp_path / "journal.db"), Settings())
     for number in (1, 3, 2):
-        write_slots(store, [number])
+        write_slots(store, [number], SUCCEEDED)
     write_slots(store, [4], "failed")
     assert Journal(store.db, is_live=True).breakage("a").good.run == 3
 
