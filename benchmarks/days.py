@@ -15,7 +15,8 @@ TITLE = "An idle day and an ordinary day"
 
 DAY = 86_400
 PERIOD = 300  # pycron looks at its files this often, so a window holds a whole number of these
-SETTLING = 15  # seconds for the work that follows a start, or a job's first run
+AFTER_START = 63  # pycron first looks at its jobs' programs a minute after it starts
+AFTER_RUN = 15  # the second of the minute at which the window opens and closes
 EACH_MINUTE = "0 * * * * *", "date +%s >> runs"
 
 
@@ -64,8 +65,9 @@ def watch(options, length):
             assert all(process.poll() is None for process in processes.values())
             return {side: cost_so_far(process.pid, side[1]) for side, process in processes.items()}
 
-        until(lambda: all(runs().values()), 130, every=0.5)
-        measure.sleep_until_phase(60, SETTLING)
+        time.sleep(AFTER_START)
+        until(lambda: all(runs().values()), 60, every=0.5)
+        measure.sleep_until_phase(60, AFTER_RUN)
         runs_before, before = runs(), costs()
         time.sleep(length)
         after = costs()
@@ -97,8 +99,8 @@ def idle_and_ordinary(options):
 
     note = (
         f"A window of {length:,} seconds is scaled to a day. It leaves out the nightly runs, "
-        "and the wake-ups of threads and helpers that ended within it. Hourly work needs "
-        "`--seconds 3600`."
+        "pycron's look at their programs every 50 minutes, and the wake-ups of threads and "
+        "helpers that ended within it."
     )
     half, level = Target("cronstable", 1 / 2), Target("cronstable", LEVEL)
     return [
