@@ -1,4 +1,4 @@
-# Hooks for https://pre-commit.com. See docs/ci.md.
+# Hooks for https://pre-commit.com. See docs/guides/ci.md.
 - id: pycron-check
   name: Check crontabs
   entry: pycron check --each --elsewhere

@@ -124,8 +124,8 @@ def generated_files():
     return {
         "man/pycron.1": between_markers("man/pycron.1", man),
         "man/pycron.5": between_markers("man/pycron.5", man_options()),
-        "docs/commands.md": between_markers("docs/commands.md", manual),
-        "docs/jobs.md": between_markers("docs/jobs.md", markdown_options()),
+        "docs/reference/commands.md": between_markers("docs/reference/commands.md", manual),
+        "docs/reference/jobs.md": between_markers("docs/reference/jobs.md", markdown_options()),
     }
 
 

@@ -11,9 +11,9 @@ import pytest
 from man.generate import commands, generated_files
 from tests.harness import ROOT, entry, free_port, is_listening, need_program, until
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = ROOT / "examples"
-WALK_THROUGH = ROOT / "docs/nightly.md"
+WALK_THROUGH = ROOT / "docs/guides/pipeline.md"
 
 
 def blocks(page, language):
@@ -149,7 +149,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_manual_names_every_json_key(shop):
-    manual = (ROOT / "docs/commands.md").read_text().partition("## JSON")[2]
+    manual = (ROOT / "docs/reference/commands.md").read_text().partition("## JSON")[2]
     [job, *_], [stats, *_] = shop.json("ls"), shop.json("stats")
     checked, [run] = shop.json("check", "crontab.txt"), shop.runs("sample-data")
     shapes = [job, run, checked, checked["jobs"][0], stats["duration"], shop.json("next", "@daily")]

@@ -90,7 +90,7 @@ def test_liveness_is_not_asked_about_jobs(box):
 
 
 def test_the_examples_name_no_other_version():
-    files = [ROOT / "README.md", ROOT / "Dockerfile", *ROOT.glob("docs/*.md")]
+    files = [ROOT / "README.md", ROOT / "Dockerfile", *ROOT.glob("docs/**/*.md")]
     files += [path for path in ROOT.glob("examples/**/*") if path.is_file()]
     pinned = re.compile(rb"pycron[\w\[\],-]*(?::|==|-)v?(\d+\.\d+\.\d+)")
     named = {version.decode() for path in files for version in pinned.findall(path.read_bytes())}
