@@ -213,7 +213,7 @@ class Assembly:
 
     @property
     def _here(self) -> str:
-        """The words that tell this node's faults from those of the others."""
+        """Return the words that name this node in a fault. Outside a cluster there are none."""
         return f" of {self._engine.node.name}" if self._settings.redis else ""
 
     def _program_watch(self) -> ProgramWatch:

@@ -14,11 +14,13 @@ from pycron.model.output import Chunk, Trim
 
 
 class Backend(Protocol):
+    """Takes events to the core, and gives back its decisions."""
+
     fault: str | None
 
     @property
     def lease_end(self) -> float:
-        """The monotonic time from which other nodes may take this one for dead; alone, never."""
+        """Return when other nodes may take this one for dead. For a lone scheduler, never."""
 
     @property
     def displacement(self) -> Fault | None:
@@ -31,7 +33,7 @@ class Backend(Protocol):
         """Take these events, and give back whatever has been decided. It never blocks."""
 
     def deadline(self, now: Now) -> float:
-        """The monotonic time by which `exchange` must be called again."""
+        """Return the monotonic time by which `exchange` must be called again."""
 
     def share(self, output: Sequence[Chunk | Trim]) -> None: ...
 
@@ -44,10 +46,12 @@ class Backend(Protocol):
     def thaw(self) -> None: ...
 
     def close(self, deadline: float) -> list[Decision]:
-        """The last decisions, waiting no longer than this monotonic time."""
+        """Return the last decisions, waiting no longer than this monotonic time."""
 
 
 class LocalBackend:
+    """The backend of a scheduler on its own, which calls the core directly."""
+
     fault: str | None = None
     displacement: Fault | None = None
     lease_end = NEVER

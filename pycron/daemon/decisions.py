@@ -26,10 +26,19 @@ _JOURNALS_SHARE = 1 / 3
 
 
 class Decisions(Part):
+    """Gathers events for the core, and carries out what it decides.
+
+    A decision's records go to the journal first. Each action then goes to the parts that
+    subscribed to its type.
+    """
+
     is_punctual = True
 
     def __init__(self, backend: Backend, journal: Writer, gate: Gate, progress: Progress) -> None:
-        self.backend, self._journal, self._gate, self._progress = backend, journal, gate, progress
+        self.backend = backend
+        self._journal = journal
+        self._gate = gate
+        self._progress = progress
         self._events: list[Event] = []
         self._unhurried: list[Event] = []
         self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
@@ -48,13 +57,14 @@ class Decisions(Part):
         self._events.append(event)
 
     def send_at_leisure(self, ended: Ended) -> None:
-        """It goes with the next decision, and causes none until `catch_up`."""
+        """Send an ending with the next decision, without causing one until `catch_up`."""
         if self.backend.lease_end == NEVER:  # in a cluster, another thread keeps the timers
             self._unhurried.append(ended)
         else:
             self.send(ended)
 
     def catch_up(self) -> None:
+        """Have the endings that were sent at leisure decided now."""
         self._events[:0], self._unhurried = self._unhurried, []
 
     def on(self, kind: type[A], handler: Callable[[A], None]) -> None:
@@ -65,7 +75,10 @@ class Decisions(Part):
         self.backend.share(items)
 
     def decide(self) -> None:
-        """After an error, events are tried again one by one, so that only its cause is lost."""
+        """Hand the waiting events to the core, and carry out its decisions.
+
+        After an error, the events are tried again one by one, so that only its cause is lost.
+        """
         self.catch_up()
         is_second_try = bool(self._suspects)
         if is_second_try:
@@ -109,6 +122,7 @@ class Decisions(Part):
         self._carry_out(self.backend.close(deadline - spared))
 
     def _hold_ending(self, ended: Ended) -> None:
+        """Keep an ending in this node's journal until the cluster has confirmed it."""
         state, reason = judge(ended.job.options, ended)
         printed = ended.printed_tail
         self._journal.batch.endings[ended.run] = HeldEnding(

@@ -15,7 +15,10 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def fork_away() -> int:
-    """Returns in the child, with the descriptor to write to once it runs. The parent waits."""
+    """Fork into the background, and return the descriptor to write to once the scheduler runs.
+
+    Only the child returns. The parent waits for that write, and then exits.
+    """
     ready, announce = os.pipe()
     if os.fork():
         os.close(announce)
@@ -31,7 +34,7 @@ def fork_away() -> int:
 
 
 def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
-    """Where jobs' output goes, and where the scheduler's own lines go if that is elsewhere."""
+    """Open the log for jobs' output, and another for the scheduler's own lines if they go apart."""
     path, is_ours = settings.log_file, False
     if settings.detach and not path and not _is_container_log():
         is_ours = bool(settings.state_dir)
@@ -54,7 +57,7 @@ def _kept_log(path: str) -> int:
 
 
 def _open_without_waiting(path: str) -> int:
-    """A FIFO's reader may come later, or come and go. Until then, lines wait in the pipe."""
+    """Open a log, even a FIFO that has no reader yet. Until one comes, lines wait in the pipe."""
     with contextlib.suppress(OSError):
         if stat.S_ISFIFO(os.stat(path).st_mode):
             return os.open(path, os.O_RDWR)

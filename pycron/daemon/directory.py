@@ -13,12 +13,16 @@ class WorkingDirectory:
     """Enters the path again and again, so that all that is relative follows a deploy."""
 
     def __init__(self, path: str | None, note: Callable[[str, str], None]) -> None:
-        self._path, self._note = path, note
+        self._path = path
+        self._note = note
         self.fault: str | None = None
         self._probes = Probes()
 
     def require(self, directory: str | None) -> None:
-        """That a process can start there. One stuck before its `exec` would hold the loop too."""
+        """Raise an error if no process could start in this directory.
+
+        A child that was stuck on a hung mount before its `exec` would hold up the loop too.
+        """
         if self.fault and not os.path.isabs(directory or ""):
             raise PycronError(self.fault)  # or it would run in the folder that is gone
         if directory:
@@ -38,13 +42,14 @@ class WorkingDirectory:
         return os.path.join(base, directory) if directory else base
 
     def anchor(self, process: Process) -> Process:
-        """It enters the path itself, which a deploy may have swapped since `follow` did."""
+        """Give a process an absolute directory, which a deploy may have swapped since `follow`."""
         if not self._path or process.identity:  # another user may have no way there
             return process
         path = os.path.join(self._path, process.directory) if process.directory else self._path
         return process._replace(directory=path)
 
     def follow(self) -> None:
+        """Enter the path again, and note when that begins to fail or works once more."""
         if self._path is None:
             return
         try:

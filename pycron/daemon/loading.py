@@ -79,6 +79,7 @@ class Loading:
         self._announce(Topic.LOADED, changes, "since the last scheduler", Edits(()))
 
     def take_reload(self, result: LoadResult) -> None:
+        """Put a reload's jobs into effect unless it was refused, and record what it changed."""
         self._follow_zone()
         self._report_problems(result)
         is_refused = self._is_refused(result.loaded)
@@ -104,6 +105,7 @@ class Loading:
             self._recorder.note("info", f"the time zone is now {self._zone.name}")
 
     def _report_problems(self, result: LoadResult) -> None:
+        """Log a load's problems, and keep its errors and faults for `status`."""
         loaded = result.loaded
         for problem in loaded.problems[:_MOST_PROBLEMS_LOGGED]:
             self._log.problem(problem)

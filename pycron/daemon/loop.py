@@ -70,6 +70,7 @@ class Loop:
                 self._failed(error)
 
     def _wait(self, now: Now, longest: float) -> None:
+        """Sleep until the nearest deadline or event. A punctual part's deadline is met exactly."""
         rough, exact = now.monotonic + longest, NEVER
         for part in self.parts:
             try:

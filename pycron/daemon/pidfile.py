@@ -18,7 +18,10 @@ def path() -> str:
 
 
 def holder(lock: str) -> int | None:
-    """A file that a killed daemon left behind is not locked, whoever has that pid now."""
+    """Return the pid of the daemon that holds this file's lock, if one does.
+
+    A file that a killed daemon left behind is not locked, whoever has that pid now.
+    """
     with contextlib.suppress(OSError, ValueError):
         if is_locked(lock):
             with open(lock) as file:

@@ -73,6 +73,7 @@ class Presence(Part):
         self._pid_file.remove()
 
     def _store(self, stopped_at: float | None) -> None:
+        """Write this scheduler's description to the journal."""
         settings = self._settings
         self._recorder.journal.batch.scheduler = SchedulerInfo(
             pid=os.getpid(),

@@ -39,6 +39,7 @@ def main() -> None:
 
 
 def _rehearse(asked: Rehearsal) -> None:
+    """Raise the first reason why this version could not take over."""
     if asked.format > handover.VERSION:
         raise PycronError("it cannot take over from a later release", _STOP_AND_START)
     settings = named.loads(Settings, asked.settings)

@@ -72,6 +72,7 @@ class Requests:
         decisions.on(Reply, self._pass_on)
 
     def serve(self, request: Request[Any], respond: Caller) -> None:
+        """Answer a request, or hand it to the part that will."""
         self._log.say("debug", f"control request: {request.command}")
         match request:
             case Order():

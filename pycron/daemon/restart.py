@@ -122,6 +122,7 @@ class Restarter(Part):
         return self._recorder.journal.fault or self._backend.fault
 
     def _rehearse(self, attempt: _Attempt) -> None:
+        """Start the installed pycron as a helper, to ask whether it could take over."""
         answer = bytearray()
         process = Process(
             argv=[*self._settings.command, REHEARSAL_FLAG],
@@ -153,6 +154,7 @@ class Restarter(Part):
             attempt.look_at = 0
 
     def _advance(self, attempt: _Attempt, successor: Successor, now: float) -> None:
+        """Take a rehearsed restart a step on: hold the parts, and `exec` once they have settled."""
         parts = self._parts()
         if attempt.held_since == NEVER:
             # A hook may take half a minute, and no slot should wait for that.

@@ -54,6 +54,12 @@ class _Launch(NamedTuple):
 
 
 class Runner(Part):
+    """Starts the runs that the core decides on, ends them when it must, and reports how they ended.
+
+    A run is first unstarted, and then live. One that writes to files is also marked before it
+    starts, which notes how the files are, and inspected after it ends.
+    """
+
     def __init__(
         self,
         *,
@@ -70,13 +76,21 @@ class Runner(Part):
         grace: float,
         on_idle: Callable[[], None],
     ) -> None:
-        self._send, self._supervisor, self._environments = decisions.send, supervisor, environments
-        self._output, self._notifier, self._log, self._grace = output, notifier, log, grace
-        self._directory, self._signals = directory, signals
+        self._send = decisions.send
+        self._supervisor = supervisor
+        self._environments = environments
+        self._output = output
+        self._notifier = notifier
+        self._log = log
+        self._grace = grace
+        self._directory = directory
+        self._signals = signals
         self._changes = changes
         self._collector = collector
         self._timeouts = Timeouts()
-        self._decisions, self._backend, self._lease = decisions, decisions.backend, LeaseGuard()
+        self._decisions = decisions
+        self._backend = decisions.backend
+        self._lease = LeaseGuard()
         self._unstarted: deque[Start] = deque()
         self._being_marked: dict[int, Start] = {}  # it starts once its files have been looked at
         self._marked: dict[int, _Launch] = {}  # of the unstarted runs whose files have been
@@ -187,6 +201,7 @@ class Runner(Part):
         return min(self._timeouts.deadline(), lease, self._tell_pids_at, self._interrupt_at)
 
     def work(self, now: Now) -> None:
+        """Start waiting runs, end those whose time is up, and tell the core of new pids."""
         self._end_before_lease_passes(now)
         if self._is_stopping:  # in a cluster, a start may have been on its way
             self._hand_back_unstarted()
@@ -246,6 +261,7 @@ class Runner(Part):
         self._marked.clear()
 
     def _start_some(self, until: float) -> None:
+        """Start waiting runs until this monotonic time, or until a stop is asked for."""
         started = []
         self._directory.follow()
         while self._unstarted and time.monotonic() < until and not self._signals.has_stop_request():
@@ -332,6 +348,7 @@ class Runner(Part):
         return process
 
     def _not_started(self, output: RunOutput, error: Exception) -> None:
+        """Report a run that could not start. After a shortage it waits; otherwise it has failed."""
         run, cause = output.run, str(error)
         if isinstance(error, OSError):
             cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
@@ -366,6 +383,7 @@ class Runner(Part):
         self._ended(output, ending)
 
     def _ended(self, output: RunOutput, ending: Exit) -> None:
+        """Take a process's exit, and have its evidence gathered before the core hears of it."""
         run = output.run.id
         child, _ = self._live.pop(run)
         if child.pipes:
@@ -418,7 +436,7 @@ class Runner(Part):
             self._send(ended)
 
     def _report(self, report: Report) -> None:
-        """Mail waits for the core's verdict on the run."""
+        """Log the core's verdict on a run, and send the mail that was waiting for it."""
         self._log.finished(report.entry, report.job)
         if output := self._unreported.pop(report.entry.run.id, None):
             self._has_reported = True

@@ -59,6 +59,7 @@ class Succession:
         return Rehearsal(VERSION, settings, layout, self._reloader.tolerated_errors())
 
     def hand_over(self, asked_by: str, caller: Caller) -> Handover:
+        """Gather all that the next scheduler needs and the journal lacks."""
         notices = self._notifier.undelivered()
         texts = self._reloader.loader.files.last_good()
         return Handover(

@@ -11,12 +11,16 @@ from pycron.runtime.poller import Poller
 
 
 class TaskFeed(Part):
+    """Reads waiting tasks from the journal, and offers them to the core when it has room."""
+
     is_punctual = True
 
     def __init__(
         self, journal: Writer, poller: Poller, decisions: Decisions, max_tasks: int
     ) -> None:
-        self._journal, self._poller, self._send = journal, poller, decisions.send
+        self._journal = journal
+        self._poller = poller
+        self._send = decisions.send
         self._feeder = feeder = Feeder(max_tasks, shared=False)
         feeder.begin_read()  # the core says when it is ready for the first
         feeder.poke()
@@ -32,5 +36,5 @@ class TaskFeed(Part):
         self._journal.peek_at_queue(self._feeder.window, self._peeked)
 
     def _peeked(self, peek: Peek) -> None:
-        """On the journal's thread."""
+        """Pass the tasks that were read on to the loop. The journal's thread calls this."""
         self._poller.post(lambda: self._send(self._feeder.offer(peek)))

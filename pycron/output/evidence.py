@@ -197,6 +197,7 @@ class _FileEvidence:
         self._logs = [self._if_allowed(log) for log in findings.logs]
 
     def added_to(self, evidence: Evidence) -> Evidence:
+        """Return the evidence from a run's pipes, with that from its files added."""
         output, findings = self._run.output, self._findings
         errors = () if output.job.options.error_pattern == NO_PATTERN else self._errors()
         places = list(self._unread_places())

@@ -29,7 +29,8 @@ class RunOutput:
     """What one run has printed."""
 
     def __init__(self, run: Run, job: Job, wants_mail: bool) -> None:
-        self.run, self.job = run, job
+        self.run = run
+        self.job = job
         self.stored = Capture(run.id, job.options.max_output)
         self.mailed = Capture(run.id, _MAX_MAIL) if wants_mail else None
         self.has_errors_on_stdout = False
@@ -134,8 +135,11 @@ def _text_of(capture: Capture) -> bytes:
 
 
 class Output(Part):
+    """Masks what runs print, logs it, and stores it a few times a second."""
+
     def __init__(self, log: Log, save: Callable[[Sequence[Chunk | Trim]], None]) -> None:
-        self._log, self._save = log, save
+        self._log = log
+        self._save = save
         self._unsaved: set[RunOutput] = set()
         # An unfinished line is logged as it is once it has waited a whole round.
         self._has_waited: dict[tuple[RunOutput, int], bool] = {}
@@ -143,7 +147,10 @@ class Output(Part):
         self._save_at = NEVER
 
     def write(self, output: RunOutput, stream: int, data: bytes) -> bool:
-        """Whether the writer should be made to wait. Empty data ends the stream."""
+        """Take a run's output, and return whether the run should wait for a slow log.
+
+        Empty data ends the stream.
+        """
         if output.has_guard and stream == STDERR and data.endswith(REFUSAL):
             output.has_refusal = True
             data = data.removesuffix(REFUSAL)

@@ -26,7 +26,10 @@ _LINE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=([^\0]*)")
 
 
 class ValuesFile:
-    """It has a name where that can be had, since not every program passes descriptors on."""
+    """The file that PYCRON_OUTPUT names, in which a run leaves values for its followers.
+
+    It has a name where that can be had, since not every program passes descriptors on.
+    """
 
     def __init__(self, descriptor: int, path: str | None) -> None:
         self._descriptor = descriptor
@@ -53,7 +56,7 @@ class ValuesFile:
         )
 
     def read(self) -> bytes:
-        """Never by its path, where the job may have put a link or a FIFO."""
+        """Return the file's contents by its descriptor, since the job may have replaced its path."""
         try:
             if self._path and not os.fstat(self._descriptor).st_nlink:
                 raise PycronError("it was removed or replaced; write to it in place, as with >>")
@@ -68,13 +71,16 @@ class ValuesFile:
 
 
 def remove_leftover(marker: str) -> None:
-    """Of a run whose scheduler died."""
+    """Remove the values file of a run whose scheduler died."""
     for path in _paths(marker):
         _remove(path)
 
 
 def parse_values(data: bytes, secrets: frozenset[str], options: Options) -> dict[str, str]:
-    """The last line for a name wins. An error never quotes a line, which may be a secret."""
+    """Return the values in a run's NAME=value lines, of which the last for a name wins.
+
+    An error never quotes a line, which may be a secret.
+    """
     if len(data) > _MOST:
         raise PycronError(f"it holds more than {_MOST >> 10} KiB; hand on a path instead")
     # A password such as "postgres" is in many a path, so finding it there proves nothing.
@@ -134,7 +140,7 @@ def _is_open_to_all(folder: str) -> bool:
 
 
 def _create_nameless() -> int:
-    """Its mode lets any user open it, but only through a process that holds it."""
+    """Make a file in memory, which any user can open, but only through a process that holds it."""
     if not (hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
         raise PycronError("no folder can hold PYCRON_OUTPUT; set TMPDIR to one that can be written")
     first = os.memfd_create("pycron-output")

@@ -8,7 +8,7 @@ import traceback
 
 
 def _leave_bundle() -> None:
-    """The bundle's Python has none of the application's packages, so one on PATH comes first."""
+    """Switch to a Python on PATH, since the bundle's has none of the application's packages."""
     import shutil
 
     found = shutil.which("python3")
@@ -36,6 +36,7 @@ def _only_resolve(target: str, descriptor: int) -> None:
 
 
 def main() -> None:
+    """Call the function that the arguments name, and write its result to the given descriptor."""
     if "pycron_bundle" in sys._xoptions:
         _leave_bundle()
     target, descriptor = sys.argv[1], int(sys.argv[2])

@@ -10,7 +10,10 @@ from pycron.schedule.zones import without_quotes
 
 
 def given_variables() -> dict[str, str]:
-    """Without the LC_CTYPE that Python sets for itself when it starts in the C locale."""
+    """Return this process's variables as it was given them.
+
+    That leaves out the LC_CTYPE that Python sets for itself when it starts in the C locale.
+    """
     variables = dict(os.environ)
     if "TZ" in variables:  # libc would take a quoted name for UTC
         variables["TZ"] = without_quotes(variables["TZ"].strip())
@@ -24,7 +27,7 @@ def given_variables() -> dict[str, str]:
 
 
 def given_directory() -> str | None:
-    """The working directory as the user named it, links and all. None if no path leads to it."""
+    """Return the working directory as the user named it, or None if no path leads to it."""
     named = os.environ.get("PWD", "")
     try:
         paths = [named, os.getcwd()]
@@ -38,14 +41,14 @@ def given_directory() -> str | None:
 
 
 def usable_cpus(root: str = "/") -> int:
-    """The host's, or fewer under an affinity mask or a container's quota."""
+    """Count the CPUs that may be used, under any affinity mask and container's quota."""
     affinity = getattr(os, "sched_getaffinity", None)
     count = len(affinity(0)) if affinity else os.cpu_count() or 1
     return min([count, *filter(None, map(_quota_in, cgroups(root, "cpu")))])
 
 
 def cgroups(root: str, controller: str) -> Iterator[str]:
-    """Ours and all above it. In a container, the top of the mount may be the only one there."""
+    """Yield the folder of our cgroup and of each above it. A container may have only the top."""
     with contextlib.suppress(OSError):
         for line in read_file(root, "proc/self/cgroup").splitlines():
             _, controllers, path = line.split(":", 2)
@@ -56,7 +59,7 @@ def cgroups(root: str, controller: str) -> Iterator[str]:
 
 
 def _quota_in(cgroup: str) -> int | None:
-    """In whole CPUs, from the files of cgroup v2 or else v1. No quota reads as `max` or -1."""
+    """Return a cgroup's quota in whole CPUs, or None if it has none (`max` or -1)."""
     for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):
             quota, period = map(int, " ".join(read_file(cgroup, file) for file in files).split())

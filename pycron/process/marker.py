@@ -20,7 +20,7 @@ _LEAST_TAG, _PRIME = 1 << 62, (1 << 62) - 57
 
 
 def tag_of(marker: str) -> int:
-    """The marker as the value of a limit."""
+    """Turn a marker into a number that can be the value of a limit."""
     return _LEAST_TAG + int.from_bytes(os.fsencode(marker)) % _PRIME
 
 

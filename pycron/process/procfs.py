@@ -13,7 +13,7 @@ def pids() -> list[int]:
 
 
 def birth_and_parent(pid: int) -> tuple[float, int]:
-    """Of a live process. Its birth is in seconds since the boot, so no change of clock moves it."""
+    """Return when a live process began, in seconds since the boot, and its parent's pid."""
     state, parent, *rest = _read(f"{pid}/stat").rpartition(b")")[2].split()
     threads, ticks = int(rest[15]), int(rest[17])
     # One whose main thread has exited reads as a zombie, though its other threads run on.
@@ -27,7 +27,7 @@ def time_of(birth: float) -> float:
 
 
 def variables(pid: int | str) -> dict[str, str]:
-    """As they were at its exec. `pid` may be "self"."""
+    """Return a process's variables as they were at its exec. `pid` may be "self"."""
     entries = (each.partition("=") for each in os.fsdecode(_read(f"{pid}/environ")).split("\0"))
     return {name: value for name, is_variable, value in entries if name and is_variable}
 

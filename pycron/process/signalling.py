@@ -31,7 +31,7 @@ def _refuses_us(pid: int) -> bool:
 
 
 def _kill_as(uid: int, gid: int, number: int, targets: set[int]) -> None:
-    """In a child, since a change of user would apply to every thread of the scheduler."""
+    """Send a signal as another user, from a child, since a change of user affects every thread."""
     child = subprocess.Popen(
         ["/bin/sh", "-c", f'for each; do kill -{number:d} "$each"; done', "sh", *map(str, targets)],
         stdin=subprocess.DEVNULL,

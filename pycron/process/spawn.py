@@ -43,10 +43,11 @@ class Launcher:
 
     @property
     def capacity(self) -> int:
-        """How many children the descriptors allow at once."""
+        """Return how many children the limit on descriptors allows at once."""
         return max(1, (self._ceiling - _SPARE_DESCRIPTORS) // 2)
 
     def launch(self, process: Process, marker: str) -> Started:
+        """Start a process with new pipes, and return its pid and our ends of them."""
         ours: dict[int, int] = {}
         theirs: dict[int, int] = {}
         try:
@@ -72,7 +73,10 @@ class Launcher:
                 os.close(descriptor)
 
     def _keep_spare_descriptors(self, newest: int) -> None:
-        """The limit is raised only when needed, since each child must then have it lowered."""
+        """Raise the limit on descriptors if few are left, or fail if it can go no higher.
+
+        It is raised only when needed, since each child must then have it lowered again.
+        """
         if newest > self._limit - _SPARE_DESCRIPTORS // 2:
             if self._limit >= self._ceiling:
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
@@ -80,6 +84,7 @@ class Launcher:
             self._limit = self._ceiling
 
     def _start(self, process: Process, marker: str, pipes: dict[int, int]) -> int:
+        """Start the process on these ends of its pipes, and return its pid."""
         identity = process.identity
         result = [pipes[RESULT]] if process.has_result else []
         child = subprocess.Popen(
@@ -102,7 +107,10 @@ class Launcher:
         return child.pid
 
     def _with_limits(self, process: Process) -> Sequence[str]:
-        """A shell sets these, because running Python between fork and exec is unsafe."""
+        """Return the process's words, behind a shell that sets its limits if it has any.
+
+        A shell does that because running Python between fork and exec is unsafe.
+        """
         argv, steps = process.argv, []
         if self._limit != self.limit_for_jobs:
             steps.append(f"ulimit -S -n {self.limit_for_jobs}")
@@ -120,7 +128,7 @@ class Launcher:
 
 
 def _hand_over(pipe: int, uid: int) -> None:
-    """Without this, another user's job could not open /dev/stdout."""
+    """Give a pipe to a job's user, who otherwise could not open /dev/stdout."""
     try:
         os.fchown(pipe, uid, -1)
     except PermissionError:  # no CAP_CHOWN; a pipe has no path that a third user can reach
@@ -148,6 +156,6 @@ def _has_nice() -> bool:
 
 @cache
 def _system_program(name: str) -> str:
-    """By its full path, since a crontab may set any PATH."""
+    """Return a system program's full path, since a crontab may set any PATH."""
     paths = (f"/usr/bin/{name}", f"/bin/{name}", *(f"{each}/{name}" for each in os.get_exec_path()))
     return next(filter(os.path.exists, paths), name)

@@ -36,8 +36,10 @@ class Child:
     """A process that is being watched. Its descendants carry its `marker`."""
 
     def __init__(self, pid: int, marker: str, on_output: OnOutput, on_exit: OnExit) -> None:
-        self.pid, self.marker = pid, marker
-        self.on_output, self.on_exit = on_output, on_exit
+        self.pid = pid
+        self.marker = marker
+        self.on_output = on_output
+        self.on_exit = on_exit
         self.pipes: dict[int, int] = {}  # our open ends, by stream
         self.unsent_input: bytes | bytearray = b""
         self.output_bytes = 0
@@ -65,7 +67,8 @@ class Supervisor(EverySecond):
 
     def __init__(self, poller: Poller, is_congested: Callable[[], bool] = lambda: False) -> None:
         super().__init__(self._look_for_exits, lambda: self._by_pid or self._adopted)
-        self._poller, self._is_congested = poller, is_congested
+        self._poller = poller
+        self._is_congested = is_congested
         self.launcher = Launcher()
         self._terminator = Terminator()
         self.capacity = self.launcher.capacity
@@ -89,7 +92,7 @@ class Supervisor(EverySecond):
         return child
 
     def _wake_up(self) -> None:
-        """Before the first child after a rest, forget the kills of others meanwhile."""
+        """Forget the out-of-memory kills that happened while there was no child to watch."""
         now = time.monotonic()
         if now >= self._due + 1 and not self._by_pid:
             self._due = now // 1 + 1
@@ -193,7 +196,7 @@ class Supervisor(EverySecond):
             self.oom.sample()
 
     def _launch(self, process: Process, marker: str) -> Started:
-        """A new process has a better claim to descriptors than what an old one left behind."""
+        """Start a process. If descriptors run out, free those that old runs' daemons still hold."""
         while True:
             try:
                 return self.launcher.launch(process, marker)
@@ -224,6 +227,7 @@ class Supervisor(EverySecond):
         self._finish_if_over(child)
 
     def _finish_if_over(self, child: Child) -> None:
+        """Report a child's exit, once it has been reaped and any ending of its tree is done."""
         if child.exit is None or child.is_being_ended or child.is_over:
             return
         self._close(child, STDIN)
@@ -244,7 +248,7 @@ class Supervisor(EverySecond):
         self._poller.watch(child.pipes[stream], partial(self._read, child, stream))
 
     def _read(self, child: Child, stream: int) -> bool:
-        """Whether there may be more."""
+        """Read once from a child's stream and pass that on. Return whether there may be more."""
         if stream not in child.pipes:  # closed since the poll found it ready
             return False
         try:

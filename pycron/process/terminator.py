@@ -20,7 +20,10 @@ class _Target:
     """One tree of processes that is being ended."""
 
     def __init__(self, pid: int, marker: str, kill_after: float, done: Callable[[], None]) -> None:
-        self._pid, self.marker, self.kill_after, self.done = pid, marker, kill_after, done
+        self._pid = pid
+        self.marker = marker
+        self.kill_after = kill_after
+        self.done = done
         self._members: set[Process] = set()
         # Each counts from the signal before it, so that a stall cannot use up the time for KILL.
         self.kill_at = self._give_up_at = NEVER
@@ -115,6 +118,7 @@ class Terminator:
         return min((target.kill_at for target in targets), default=time.monotonic()), None
 
     def _pursue_targets(self) -> float:
+        """Signal the trees that need it, and report those that are gone. Return the next wait."""
         try:
             urgent = [target for target in self._targets[:] if target.needs_attention()]
             census = Census() if urgent else None

@@ -57,7 +57,7 @@ class Census:
         return found
 
     def groups_within(self, members: set[Process]) -> set[int]:
-        """The process groups that have nobody else in them."""
+        """Return the process groups that have nobody in them but these members."""
         # 0 stands for a group outside this container, and to `killpg` it means our own.
         groups = {self._group_of.get(member, 0) for member in members} - {0, os.getpgrp()}
         return {group for group in groups if self._by_group[group] <= members}
@@ -65,7 +65,7 @@ class Census:
     def first_process(
         self, marker: str, pid: int | None, started_at: float | None
     ) -> Process | None:
-        """The top of a tree that another scheduler started, if it is still there."""
+        """Find the top of a tree that another scheduler started, if it is still there."""
         marked = self._by_tag[tag_of(marker)]
         if pid is None:  # that scheduler died before it could record the pid
             leaders = [each for each in marked if each in self._by_group[each.pid]]

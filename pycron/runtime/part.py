@@ -12,7 +12,7 @@ class Part:
     is_punctual = False
 
     def deadline(self, now: Now) -> float:
-        """The monotonic time at which `work` is due."""
+        """Return the monotonic time at which `work` is due."""
         return NEVER
 
     def work(self, now: Now) -> None:
@@ -22,14 +22,14 @@ class Part:
         """Take a last look at what the loop's work may have changed, which no timer waits for."""
 
     def stop(self, now: Now) -> None:
-        """The scheduler has been asked to stop, perhaps not for the first time."""
+        """Begin to stop. This is called again at each further request to stop."""
 
     def is_busy(self, now: Now) -> bool:
-        """Whether a stop must wait for this part, however long that takes."""
+        """Return whether a stop must wait for this part, however long that takes."""
         return False
 
     def is_sending(self) -> bool:
-        """Whether a stop should wait for this part, if there is time."""
+        """Return whether a stop should wait for this part, if there is time."""
         return False
 
     def hold(self, is_held: bool) -> None:

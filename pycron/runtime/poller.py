@@ -10,6 +10,8 @@ Callback = Callable[[], object]
 
 
 class Poller:
+    """Waits for descriptors and for calls that other threads post, and runs their callbacks."""
+
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._posted: deque[Callback] = deque()
@@ -25,13 +27,13 @@ class Poller:
         self._selector.unregister(descriptor)
 
     def post(self, callback: Callback = lambda: None) -> None:
-        """From any thread: run this on the loop."""
+        """Wake the loop, and have it run this callback. Any thread may call this."""
         self._posted.append(callback)
         with contextlib.suppress(BlockingIOError):  # a full pipe wakes the loop just as well
             os.write(self.wake_descriptor, b"\0")
 
     def post_failure(self, error: Exception) -> None:
-        """From any thread: raise this on the loop, which reports it."""
+        """Have the loop raise this error, and so report it. Any thread may call this."""
 
         def fail() -> None:
             raise error

@@ -16,6 +16,8 @@ Handler = Callable[[signal.Signals], None]
 
 
 class Signals(Part):
+    """Notes each signal as it comes, and calls its handler later, on the loop."""
+
     def __init__(self, poller: Poller) -> None:
         self._received: deque[int] = deque()
         self._handlers: dict[int, tuple[Handler, signal.Signals]] = {}
@@ -29,7 +31,7 @@ class Signals(Part):
         self._handlers.update((number, (handler, number)) for number in numbers)
 
     def has_stop_request(self) -> bool:
-        """One that the loop has not got to yet."""
+        """Return whether a signal to stop has come that the loop has not handled yet."""
         return any(number in self._received for number in STOP)
 
     @contextlib.contextmanager
@@ -54,7 +56,10 @@ class Signals(Part):
 
 
 def _stop_ignoring() -> None:
-    """An ignored signal stays ignored in every job, whereas a handled one is reset by exec."""
+    """Handle the signals that were being ignored, so that jobs do not inherit that.
+
+    An ignored signal stays ignored across exec, whereas a handled one is reset.
+    """
     for number in signal.valid_signals():
         if signal.getsignal(number) == signal.SIG_IGN:
             is_for_terminal = number in (signal.SIGTTOU, signal.SIGTTIN)
