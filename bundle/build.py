@@ -1,4 +1,7 @@
-"""Builds dist/pycron-linux-ARCH.tar.gz from this checkout, on Debian 12. See docs/reference/install.md."""
+"""Builds dist/pycron-linux-ARCH.tar.gz from this checkout, on Debian 12.
+
+See docs/reference/install.md.
+"""
 
 import platform
 import re

@@ -150,7 +150,7 @@ class FileWatch(EverySecond):
             self._worker.wake()
 
     def _look(self) -> float:
-        """Reload if the files have changed or somebody asked. Return the wait until the next look."""
+        """Reload if the files have changed or somebody asked. Return the next wait."""
         askers = self._askers[:]
         self._askers.clear()
         wait = self._next_look_at - time.monotonic()

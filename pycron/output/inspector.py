@@ -94,7 +94,7 @@ class Inspector(Part):
             self._start_process(self._waiting.popleft())
 
     def _start_process(self, request: _Request) -> None:
-        """Hand an inspection to a helper process, which does it with the rights of the job's user."""
+        """Hand an inspection to a helper process, which has the rights of the job's user."""
         orders = f"{json.dumps(request.identity)}\n{named.dumps(request.inspection)}\n"
         answer = bytearray()
         try:

@@ -56,7 +56,7 @@ class ValuesFile:
         )
 
     def read(self) -> bytes:
-        """Return the file's contents by its descriptor, since the job may have replaced its path."""
+        """Return the file's contents by its descriptor, since its path may be replaced."""
         try:
             if self._path and not os.fstat(self._descriptor).st_nlink:
                 raise PycronError("it was removed or replaced; write to it in place, as with >>")

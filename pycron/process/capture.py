@@ -37,7 +37,7 @@ class Capture:
         return [*self._start, *(self._end or ())]
 
     def drain(self) -> list[Chunk | Trim]:
-        """Return the output that is new since the last call, and what it pushes out of the limit."""
+        """Return the output since the last call, and what it pushes out of the limit."""
         chunks, self._start = self._start, []
         items: list[Chunk | Trim] = []
         if self._end:
