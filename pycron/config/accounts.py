@@ -13,6 +13,7 @@ _PLAUSIBLE = re.compile(r"[\w.@][\w.@$-]{0,63}")
 
 
 def find_account(user: str) -> pwd.struct_passwd | None:
+    """Return the account with that name or UID, or None if there is none."""
     if not _PLAUSIBLE.fullmatch(user):
         return None
     try:
@@ -43,6 +44,7 @@ def is_user_column(word: str, variables: Mapping[str, str]) -> bool:
 
 
 def is_program(word: str, variables: Mapping[str, str]) -> bool:
+    """Tell whether the job's PATH holds an executable of that name."""
     for folder in os.get_exec_path({**os.environ, **variables}):
         with contextlib.suppress(TimeoutError):
             if with_timeout(folder, partial(os.access, os.path.join(folder, word), os.X_OK)):

@@ -1,4 +1,8 @@
-"""What crontabs and TOML share: naming a job, and checking that it can run."""
+"""What crontabs and TOML share: naming a job, and checking that it can run.
+
+A job's trigger is the text of its schedule. A private crontab belongs to a user who is neither root
+nor the scheduler's own: the names of its jobs and locks get the prefix `USER:`.
+"""
 
 import json
 import os
@@ -56,7 +60,7 @@ _PREAMBLE = re.compile(
 
 
 class Context(NamedTuple):
-    """What a file is read under."""
+    """Holds the settings that apply to every file of one load."""
 
     zone: Zone
     now: int
@@ -73,7 +77,7 @@ class Context(NamedTuple):
 
 
 class Source(NamedTuple):
-    """A file of jobs, and the terms on which it is read."""
+    """Names a file of jobs, and says how to read it. A `system` crontab has a user column."""
 
     path: str
     system: bool = False
@@ -111,11 +115,12 @@ class Builder:
         self._checked: dict[Options, Options] = {}
         self._settled: dict[tuple[object, ...], tuple[Options, str]] = {}
         # By trigger, a job whose schedule later ones can share.
-        self._models: dict[str, Job] = {}
+        self._job_by_trigger: dict[str, Job] = {}
         self._calendar_files = context.calendars or CalendarFiles()
         self._calendars: dict[tuple[object, ...], Calendar] = {}
 
     def expect(self, name: str) -> None:
+        """Record a named job as broken until `add` accepts it, so that errors can point to it."""
         self.broken[self._prefix + name] = f"{self.source.path}:{self.report.line}"
 
     def build(
@@ -128,6 +133,11 @@ class Builder:
         stdin: str | None,
         own_keys: Collection[str] = (),
     ) -> Job:
+        """Return a job with its schedule parsed and its options checked. It is not yet added.
+
+        With no `name`, one is generated. `own_keys` are the options that the job itself sets, as
+        opposed to those that it inherits.
+        """
         if name is None:
             name = self._generate_name(trigger, command, options.user, stdin)
         elif earlier := self.jobs.get(name := self._prefix + name):
@@ -135,12 +145,12 @@ class Builder:
             raise PycronError(f"the name '{name}' is already used at {place}", "rename one of them")
         default_zone = self.context.inherited_zones.get(name, self.context.zone)
         zone = get_zone(options.tz) if options.tz else default_zone
-        if (model := self._models.get(trigger)) and model.zone is zone:
-            trigger, schedule, is_model = model.trigger, model.schedule, False
+        if (model := self._job_by_trigger.get(trigger)) and model.zone is zone:
+            trigger, schedule, is_shareable = model.trigger, model.schedule, False
         else:
             problems = len(self.report.problems)
             schedule = self._read_schedule(trigger, zone, name)
-            is_model = len(self.report.problems) == problems and not has_spread(trigger)
+            is_shareable = len(self.report.problems) == problems and not has_spread(trigger)
         if (settled := self._settled.get(key := (options, *own_keys))) is None:
             settled = self._settled[key] = self._settle(options, own_keys)
         checked, sources = settled
@@ -158,8 +168,8 @@ class Builder:
             sources=sources,
             calendar=self._calendar(checked, zone, schedule),
         )
-        if is_model:
-            self._models[trigger] = job
+        if is_shareable:
+            self._job_by_trigger[trigger] = job
         return job
 
     def _settle(self, options: Options, own_keys: Collection[str]) -> tuple[Options, str]:
@@ -170,6 +180,7 @@ class Builder:
         return checked, _sources_of(checked, own_keys, given, overlap)
 
     def _read_schedule(self, trigger: str, zone: Zone, name: str) -> Schedule:
+        """Parse a trigger, and report its warnings, including that it will never fire."""
         schedule, warnings = parse_schedule(trigger, zone, name, self._dialect.syntax)
         for warning in warnings:
             self.report.warn(warning.message, warning.hint, trigger.split()[warning.position])
@@ -180,6 +191,7 @@ class Builder:
         return After(self._prefix + schedule.jobs[0]) if isinstance(schedule, After) else schedule
 
     def _calendar(self, options: Options, zone: Zone, schedule: Schedule) -> Calendar:
+        """Return a job's calendar with its moved slots, and warn if it leaves no slot to run."""
         calendar = self._written_calendar(options, zone)
         now = self.context.now
         if options.if_left_out is not IfLeftOut.SKIP:
@@ -189,6 +201,7 @@ class Builder:
         return calendar
 
     def _written_calendar(self, options: Options, zone: Zone) -> Calendar:
+        """Return the calendar that the options describe. Jobs with equal options share one."""
         if self.context.elsewhere:
             options = without_absolute_calendars(options)
         written = options.starts, options.ends, options.skip_on, options.only_on
@@ -213,11 +226,13 @@ class Builder:
         return self._calendar_files.read(path, user, zone, self.context.now, phrases)
 
     def check_count(self, more: int = 0) -> None:
+        """Raise if the jobs so far, plus `more`, are over the limit."""
         if len(self.jobs) + more > self.max_jobs:
             limit = MAX_JOBS if self.max_jobs == MAX_JOBS else MAX_PRIVATE_JOBS
             raise PycronError(f"more than the limit of {limit:,} jobs")
 
     def add(self, job: Job, *, is_named: bool) -> None:
+        """Check a built job's alert targets and shell, and add it to `jobs`."""
         if job.options.urls and self.context.check_alerts:
             start = len(self.report.problems)
             self.context.check_alerts(job, self.report, is_named)
@@ -232,6 +247,10 @@ class Builder:
     def _generate_name(
         self, trigger: str, command: str, user: str | None, stdin: str | None
     ) -> str:
+        """Return a name such as `backup.sh-1a2b3c4d`: the program, and a digest of the line.
+
+        Identical lines get the suffixes -2, -3 and so on.
+        """
         found = _PREAMBLE.match(without_secrets(command[:500]))
         program = found[1].lstrip(".-") if found else ""
         digest = zlib.crc32(f"{user}\0{trigger}\0{command}\0{stdin}".encode(errors="surrogatepass"))
@@ -242,6 +261,7 @@ class Builder:
         return name
 
     def _check_options(self, options: Options) -> Options:
+        """Return the options to run with. Raise if they conflict or cannot work here."""
         if options.nodes is Nodes.ALL and options.shards > 1:
             raise PycronError("nodes=all and shards cannot be combined", "keep one of the two")
         if options.timeout and options.min_duration >= options.timeout:
@@ -269,6 +289,7 @@ class Builder:
         self.report.drop_repeats(start)
 
     def _confine(self, options: Options) -> Options:
+        """Refuse options that a private crontab may not use, and prefix its `lock` and `was`."""
         if options.user != self.source.owner:
             raise PycronError(f"{self.source.owner}'s crontab cannot run jobs as another user")
         if (options.nice or 0) < 0 or options.priority > 0:
@@ -278,6 +299,7 @@ class Builder:
         return options._replace(lock=options.lock and self._prefix + options.lock)
 
     def _check_machine(self, options: Options) -> None:
+        """Check that this machine has the user, the rights and the files that the options need."""
         user, is_root = options.user, os.geteuid() == 0
         if user and user not in (current_user(), str(os.geteuid())):
             if not is_account(user):
@@ -315,6 +337,7 @@ def without_absolute_calendars(options: Options) -> Options:
 
 
 def _traits(job: Job, is_named: bool) -> str:
+    """Return the traits by which a job is recognised again after it has been edited."""
     given = job.call.params if job.call else job.stdin
     return traits_of(
         user=job.options.user,
@@ -327,9 +350,10 @@ def _traits(job: Job, is_named: bool) -> str:
 
 
 def _sources_of(options: Options, own_keys: Iterable[str], given: Options, overlap: Overlap) -> str:
-    """Where each option came from, as JSON.
+    """Return JSON that says where each option was set: "flags", "dialect", "file" or "job".
 
-    `given` is what the file started from, and `overlap` the dialect's part in that.
+    `given` holds the defaults that the file started from. `overlap` is the dialect's default for
+    that option.
     """
     sources = {option.key: "flags" for option in differing(given, DEFAULTS)}
     if given.overlap != overlap:
@@ -343,5 +367,6 @@ def _sources_of(options: Options, own_keys: Iterable[str], given: Options, overl
 
 @lru_cache(maxsize=256)
 def _as_json(*sources: tuple[str, str]) -> str:
+    """Return (option, source) pairs as a JSON object, in the order of `OPTIONS`."""
     found = dict(sources)
     return json.dumps({key: found[key] for key in OPTIONS if key in found})

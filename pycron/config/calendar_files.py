@@ -23,7 +23,9 @@ _MOST_SECONDS = 20
 Version = tuple[int, ...]
 
 
-class _Asked(NamedTuple):
+class _Request(NamedTuple):
+    """Identifies one reading of a calendar file, and is the key of every cache here."""
+
     path: str
     user: str | None  # whose rights it is opened with
     zone: Zone
@@ -42,11 +44,12 @@ class CalendarFiles:
     def __init__(self) -> None:
         self.seen: dict[str, Version] = {}  # how each looked when it was last read
         self.problems: list[Problem] = []  # of those whose last good version is in use
-        self._answers: dict[_Asked, tuple[Dates, int] | CalendarError] = {}
-        self._parsed: dict[_Asked, _Parsed] = {}
-        self._last_good: dict[_Asked, tuple[Dates, int]] = {}
+        self._answers: dict[_Request, tuple[Dates, int] | CalendarError] = {}
+        self._parsed: dict[_Request, _Parsed] = {}
+        self._last_good: dict[_Request, tuple[Dates, int]] = {}
 
     def look(self) -> dict[str, Version]:
+        """Return the current version of each file that the last load read."""
         return {path: _version(path) for path in self.seen}
 
     def begin(self) -> None:
@@ -59,7 +62,7 @@ class CalendarFiles:
         self, path: str, user: str | None, zone: Zone, now: int, phrases: tuple[str, ...]
     ) -> tuple[Dates, int]:
         """Return a calendar's dates, and a digest of its text."""
-        if (asked := _Asked(path, user, zone, phrases)) not in self._answers:
+        if (asked := _Request(path, user, zone, phrases)) not in self._answers:
             self.seen.setdefault(path, _version(path))
             self._answers[asked] = self._answer(asked, now)
         if isinstance(answer := self._answers[asked], CalendarError):
@@ -67,12 +70,17 @@ class CalendarFiles:
             raise PycronError(place + answer.message, answer.hint)
         return answer
 
-    def _answer(self, asked: _Asked, now: int) -> tuple[Dates, int] | CalendarError:
+    def _answer(self, asked: _Request, now: int) -> tuple[Dates, int] | CalendarError:
+        """Read a file, and return its dates and digest, or else its last good ones or the error.
+
+        The text is parsed again only if it or the year has changed, or the last error may be
+        temporary.
+        """
         try:
             text = decode(read_file("the calendar", asked.path, _MAX_FILE, asked.user))
         except PycronError as error:
             may_pass = isinstance(error.__context__, TimeoutError)
-            return self._keep(asked, CalendarError(error.message, may_pass=may_pass))
+            return self._fall_back(asked, CalendarError(error.message, may_pass=may_pass))
         digest, parsed = zlib.crc32(text.encode()), self._parsed.pop(asked, None)
         year = time.gmtime(now).tm_year
         if not parsed or (parsed.digest, parsed.year) != (digest, year):
@@ -80,11 +88,17 @@ class CalendarFiles:
         if isinstance(parsed.result, Dates) or not parsed.result.may_pass:
             self._parsed[asked] = parsed
         if isinstance(parsed.result, CalendarError):
-            return self._keep(asked, parsed.result)
+            return self._fall_back(asked, parsed.result)
         self._last_good[asked] = parsed.result, digest
         return parsed.result, digest
 
-    def _keep(self, asked: _Asked, error: CalendarError) -> tuple[Dates, int] | CalendarError:
+    def _fall_back(
+        self, asked: _Request, error: CalendarError
+    ) -> tuple[Dates, int] | CalendarError:
+        """Return the last good version and record the error.
+
+        With no such version, return the error.
+        """
         if asked not in self._last_good:
             return error
         number = errno.EAGAIN if error.may_pass else None
@@ -104,7 +118,8 @@ def _version(path: str) -> Version:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, year
 
 
-def _parse(text: str, asked: _Asked, now: int) -> Dates | CalendarError:
+def _parse(text: str, asked: _Request, now: int) -> Dates | CalendarError:
+    """Parse a text as iCalendar or as a list of dates. An error is returned, not raised."""
     if not text.strip():  # as a failed download leaves it
         return CalendarError(f"the calendar {asked.path} is empty", "for no dates, write a comment")
     is_ical = asked.path.lower().endswith(".ics") or text.lstrip()[:6].upper() == "BEGIN:"
@@ -119,8 +134,8 @@ def _parse(text: str, asked: _Asked, now: int) -> Dates | CalendarError:
         return CalendarError(error.message, error.hint)
 
 
-def _read_ical(text: str, asked: _Asked, now: int) -> Dates:
-    """Read it in a child, which takes the libraries' memory with it, and can be stopped."""
+def _read_ical(text: str, asked: _Request, now: int) -> Dates:
+    """Parse iCalendar in a child process, which can be timed out and frees its memory on exit."""
     require_extra("calendars", "an iCalendar file", "icalendar", "recurring_ical_events")
     flags = "-EP" if sys.flags.ignore_environment else "-P"
     try:

@@ -1,4 +1,8 @@
-"""How much of the coming year a job's calendars take away."""
+"""How much of the coming year a job's calendars take away.
+
+A slot is a time at which a job is due. A follower is an `@after` job, and its heads are the
+scheduled jobs at the start of its pipeline.
+"""
 
 from collections.abc import Iterator, Mapping
 from datetime import timedelta

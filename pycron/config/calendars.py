@@ -21,6 +21,11 @@ def build_calendar(
     read: Callable[[str, tuple[str, ...]], tuple[Dates, int]],
     report: Report,
 ) -> Calendar:
+    """Return the times that a job's options leave out.
+
+    `read` takes a calendar file's path and the phrases that pick its events, and returns its dates
+    and a digest of its text.
+    """
     first = _seconds_of(options.starts, zone)[0] if options.starts else BEGINNING
     last = _seconds_of(options.ends, zone)[1] if options.ends else END
     if last < first:
@@ -62,6 +67,11 @@ def _seconds_of(text: str, zone: Zone) -> tuple[int, int]:
 
 
 def _left_out_by(rule: Rule, path: str, dates: Dates) -> list[LeftOut]:
+    """Return the intervals that one calendar file leaves out.
+
+    These are its events for `skip-on`, and the gaps between them for `only-on`. Times beyond the
+    range for which its dates are known are left out too, as "unread".
+    """
     events = disjoint(
         LeftOut(first, last, rule, path, title) for first, last, title in dates.events
     )

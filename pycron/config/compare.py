@@ -1,4 +1,7 @@
-"""Where another cron and `pycron run` read the same file differently."""
+"""Where another cron and `pycron run` read the same file differently.
+
+"Theirs" is a job as the other cron reads it, and "ours" is the same line as pycron reads it.
+"""
 
 import shlex
 from collections.abc import Iterator
@@ -53,6 +56,7 @@ def compare(source: Source, text: str, context: Context, other: Dialect) -> list
 
 
 def _differences(theirs: Job, ours: Job, name: str) -> Iterator[str]:
+    """Yield a sentence for each way in which two readings differ. `name` is the other cron's."""
     if _times(theirs) != _times(ours) or theirs.zone != ours.zone:
         old, new = (f"{describe(j.schedule, j.zone)} ({j.zone.name})" for j in (theirs, ours))
         yield f'times differ: {name} reads "{old}", pycron reads "{new}"'
@@ -65,6 +69,7 @@ def _differences(theirs: Job, ours: Job, name: str) -> Iterator[str]:
 
 
 def _times(job: Job) -> object:
+    """Return a value that is equal for two jobs if their schedules name the same local times."""
     if not isinstance(cron := job.schedule, Cron):
         return job.trigger
     days = cron.days
@@ -75,12 +80,14 @@ def _times(job: Job) -> object:
 
 
 def _changed_variables(theirs: Job, ours: Job) -> list[str]:
+    """Return the names of up to 100 variables whose values differ, apart from CRON_TZ."""
     names = {*theirs.variables, *ours.variables} - {"CRON_TZ"}
     changed = (name for name in names if theirs.variables.get(name) != ours.variables.get(name))
     return sorted(islice(changed, 100))
 
 
 def _rewrite(theirs: Job, ours: Job | None, source: Source) -> str:
+    """Return crontab lines that make pycron do what the other cron does."""
     lines = []
     for name in _changed_variables(theirs, ours) if ours else []:
         if name in theirs.variables:
@@ -99,6 +106,7 @@ def _rewrite(theirs: Job, ours: Job | None, source: Source) -> str:
 
 
 def _native_schedule(job: Job) -> str:
+    """Return another cron's schedule, written so that pycron reads the same times."""
     if isinstance(job.schedule, Never):
         return "@manual"
     if not isinstance(cron := job.schedule, Cron) or job.trigger.startswith("@"):

@@ -1,4 +1,8 @@
-"""Reading one crontab."""
+"""Reading one crontab.
+
+A directive is a comment that sets options: `# pycron:` for the next job, or `# pycron-defaults:`
+for all later ones. The options of the first kind are "pending" until their job's line is read.
+"""
 
 import re
 import shlex
@@ -45,7 +49,7 @@ class CrontabReader:
         self._read_option = lru_cache(maxsize=256)(read_option)
         self._zones_seen: set[str] = set()
         self._history = {name: [(0, value)] for name, value in self._context.environment.items()}
-        self._variables = self._view(0)
+        self._variables = self._variables_at(0)
         # The `# pycron:` lines just read: their options, and where they began.
         self._pending: dict[str, Any] = {}
         self._pending_line = 0
@@ -53,6 +57,7 @@ class CrontabReader:
         self._ansible_name = ""  # from the comment just read
 
     def read(self, text: str) -> None:
+        """Add every job of the text to the builder. A bad line is reported, and reading goes on."""
         if self._dialect.whole_file_variables:
             self._read_zone_ahead(text)
         report = self._report
@@ -69,6 +74,11 @@ class CrontabReader:
         self._drop_pending()
 
     def _lines(self, text: str) -> Iterator[tuple[int, str]]:
+        """Yield each line with its number, joining continued lines if the dialect does.
+
+        A blank line is yielded only if there are pending options or an Ansible name for it to
+        cancel.
+        """
         held: list[str] = []
         # Not `split`: a list of every line would leave its memory with a long-lived process.
         for number, found in enumerate(re.finditer(r"[^\n]*+\n?", text), 1):
@@ -82,6 +92,7 @@ class CrontabReader:
                 yield number, line
 
     def _read_line(self, line: str) -> None:
+        """Read one line as a comment, a directive, a variable or a job."""
         if len(line) > MAX_LINE // 4 and len(line.encode(errors="replace")) > MAX_LINE:
             self._report.text = ""
             raise PycronError("the line is longer than the limit of 64 KiB", "move it to a script")
@@ -107,6 +118,7 @@ class CrontabReader:
             self._read_job(line.removeprefix("-") or line, overrides, keep=not is_broken)
 
     def _read_directive(self, text: str, *, for_later_lines: bool) -> None:
+        """Read `key=value` words into the defaults, or into the next job's pending options."""
         self._hide_urls()
         errors = self._report.errors
         values = {} if for_later_lines else self._pending
@@ -131,15 +143,21 @@ class CrontabReader:
             self._pending_is_broken |= self._report.errors > errors
 
     def _warn_if_option(self, key: str, hint: str) -> None:
+        """Warn that a misplaced `key=` has no effect, if it names a real option."""
         if key in OPTIONS:
             self._hide_urls()
             self._report.warn("these options have no effect", hint, f"{key}=")
 
     def _hide_urls(self) -> None:
+        """Cut the line that errors quote at its first URL or alert target, which may be secret."""
         if found := _BEFORE_SECRET.search(self._report.text):
             self._report.text = self._report.text[: found.end()] + "***"
 
     def _split_options(self, text: str) -> list[str]:
+        """Split a directive into words as a shell would.
+
+        Bad quoting is reported, and gives none.
+        """
         if _BARE_BACKSLASH.search(text):
             hint = "put the pattern in single quotes"
             self._report.error(PycronError("error-pattern would lose its backslashes", hint))
@@ -150,6 +168,7 @@ class CrontabReader:
             return []
 
     def _drop_pending(self) -> None:
+        """Discard the pending options, with a warning that no job followed them."""
         if self._pending_line:
             report = self._report
             place, (report.line, report.text) = (report.line, report.text), (self._pending_line, "")
@@ -161,10 +180,12 @@ class CrontabReader:
         self._pending, self._pending_line, self._pending_is_broken = {}, 0, False
         self._ansible_name = ""
 
-    def _view(self, line: int) -> Variables:
+    def _variables_at(self, line: int) -> Variables:
+        """Return the variables that a job at that line gets."""
         return Variables(self._history, sys.maxsize if self._dialect.whole_file_variables else line)
 
     def _read_zone_ahead(self, text: str) -> None:
+        """Apply the file's last CRON_TZ first, for dialects in which it covers the whole file."""
         for value in re.findall(r"(?m)^[^\S\n]*CRON_TZ\s*=(.*)", text)[-1:]:
             try:
                 self._set_zone(unquote(value.strip()))
@@ -175,6 +196,7 @@ class CrontabReader:
         self._defaults = self._defaults._replace(tz=get_zone(name).name if name else None)
 
     def _read_variable(self, name: str, written: str) -> None:
+        """Record a variable for later jobs, apply its effect on options, and warn of mistakes."""
         report, dialect, value = self._report, self._dialect, unquote(written)
         report.text = f"{name}=..."  # a value may be a secret
         doubts.check_for_job(name, written, report)
@@ -206,9 +228,10 @@ class CrontabReader:
             report.warn(f"the # is part of {name}, not a comment", "give comments their own line")
         doubts.check_variable(name, REFERENCE.sub("x", value) if is_expanded else value, report)
         self._history.setdefault(name, []).append((report.line, value))
-        self._variables = self._view(report.line)
+        self._variables = self._variables_at(report.line)
 
     def _warn_if_other_zone(self, value: str) -> None:
+        """Warn if TZ names another zone than the one that the schedules use."""
         machines_zone = None if self._context.elsewhere else self._context.zone.name
         zone = self._defaults.tz or machines_zone
         if zone and zone != value:
@@ -216,6 +239,10 @@ class CrontabReader:
             self._report.warn(f"TZ reaches only the jobs; their schedules stay in {zone}", hint)
 
     def _read_job(self, line: str, overrides: dict[str, Any], *, keep: bool) -> None:
+        """Build and check the job of one line, and add it if `keep` is true.
+
+        `overrides` are the options from the directives above the line.
+        """
         if name := overrides.pop("name", None):
             self._builder.expect(name)
         if mistyped := _NAME_THEN_MORE.match(line):  # most likely a variable, and maybe a secret
@@ -247,6 +274,10 @@ class CrontabReader:
             self._builder.add(job, is_named=name is not None)
 
     def _read_command(self, text: str, overrides: dict[str, Any]) -> tuple[str, str | None]:
+        """Return the command and its input, from the text after the schedule.
+
+        A user column or a leading `-n` is taken off, and recorded in `overrides`.
+        """
         word, after = split_word(text)
         if self._source.system and text:
             if not could_be_user(word):
@@ -268,6 +299,7 @@ class CrontabReader:
         return command, stdin
 
     def _is_user(self, word: str) -> bool:
+        """Tell whether a command's first word looks like a user column."""
         if self._context.elsewhere:
             return word == "root"  # the one account that every machine has
         return is_user_column(word, self._variables)

@@ -114,6 +114,7 @@ def _not_a_date(row: str) -> CalendarError:
 
 
 def _read_date(text: str) -> date:
+    """Parse YEAR-MONTH-DAY or YEAR/MONTH/DAY, within the years 1900 to 2199."""
     try:
         day = date(*map(int, re.split("[-/]", text)))
     except ValueError:

@@ -21,6 +21,8 @@ class Event(NamedTuple):
 
 
 class Dates(NamedTuple):
+    """Holds a calendar file's events. All times are Unix seconds, with both ends included."""
+
     events: list[Event]
     # Repeating events are worked out for these seconds only.
     known_from: int = BEGINNING
@@ -29,6 +31,8 @@ class Dates(NamedTuple):
 
 
 class CalendarError(PycronError):
+    """Reports a bad calendar file. With `may_pass`, the cause may be temporary."""
+
     def __init__(
         self, message: str, hint: str | None = None, line: int = 0, *, may_pass: bool = False
     ) -> None:
@@ -37,7 +41,10 @@ class CalendarError(PycronError):
 
 
 def decode(data: bytes) -> str:
-    """Guess the encoding. Only titles can hold more than ASCII, so a mistake moves no date."""
+    """Return a file's text, guessing its encoding.
+
+    Only titles can hold more than ASCII, so a wrong guess moves no date.
+    """
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = data.decode("utf-16", "replace")
     else:
@@ -56,4 +63,5 @@ def whole_days(first: date, last: date, zone: Zone) -> tuple[int, int]:
 
 
 def title_of(text: str) -> str:
+    """Return the text as one printable line, cut to 100 characters."""
     return one_line(" ".join(text.split())[:100])

@@ -9,6 +9,8 @@ from pycron.text import listing
 
 
 class Dialect(NamedTuple):
+    """Holds the switches that make the parser read a crontab as one cron does."""
+
     name: str
     syntax: Syntax = NATIVE
     percent: Literal["unless-quoted", "input", "literal"] = "unless-quoted"

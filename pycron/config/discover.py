@@ -1,4 +1,9 @@
-"""Finding crontabs: in folders that the user names, and where other crons keep theirs."""
+"""Finding crontabs: in folders that the user names, and where other crons keep theirs.
+
+A spool is a folder of users' crontabs, each named after its user. A path is "named" if the user
+gave it, and "discovered" if it is one of the system's usual places. `rooted` gives a system path's
+real location.
+"""
 
 import contextlib
 import errno
@@ -18,11 +23,13 @@ from pycron.model.settings import Settings
 from pycron.root import rooted
 from pycron.runtime.file_timeout import FILE_TIMEOUT, with_timeout
 
-_LEFTOVER = re.compile(r"[.#].*|.*(~|\.(bak|old|orig|swp|tmp|md|rpm\w+|dpkg-\w+))|README.*")
+_IGNORED_NAME = re.compile(r"[.#].*|.*(~|\.(bak|old|orig|swp|tmp|md|rpm\w+|dpkg-\w+))|README.*")
 _DEBIAN_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 
 class Skipped(NamedTuple):
+    """Names a file that is passed over, and says why."""
+
     path: str
     reason: str
     is_harmless: bool = False  # no job goes unrun by it
@@ -30,13 +37,15 @@ class Skipped(NamedTuple):
 
 
 class File(NamedTuple):
+    """Describes a file of jobs that was found."""
+
     source: Source
     version: tuple[int, ...]  # it changes whenever the file does, however that was changed
     is_regular: bool
 
 
 class Folder(NamedTuple):
-    """One that could be listed. A `.gitkeep` or a read-me leaves it empty."""
+    """Describes a folder that could be listed. A `.gitkeep` or a read-me leaves it empty."""
 
     path: str
     is_empty: bool
@@ -91,6 +100,7 @@ class Finder:
                 self._spools.append(private_spool(settings.state_dir))
 
     def find(self) -> Iterator[Found]:
+        """Yield what is at each named path, and then at the system's places if discovery is on."""
         for path in self.named:
             yield from self._find_named(path)
         if self._settings.discover:
@@ -110,6 +120,10 @@ class Finder:
         return {*map(rooted, paths), "/etc/passwd"}
 
     def look_at(self, source: Source, *, is_named: bool = False) -> File | Missing | Skipped:
+        """Stat a file, and return it as usable, missing or skipped.
+
+        Only a named one may be a pipe.
+        """
         path = source.path
         try:
             status = with_timeout(path, partial(os.stat, path), self.timeout)
@@ -127,6 +141,7 @@ class Finder:
         return Skipped(path, "it is not a regular file")
 
     def _find_named(self, path: str) -> Iterator[Found]:
+        """Yield a named file, or a named folder and then each of its files."""
         is_system = self._settings.system or is_system_path(self.named[path])
         source = Source(path, is_system)
         found = File(source, (), False) if path == "-" else self.look_at(source, is_named=True)
@@ -138,13 +153,14 @@ class Finder:
         is_system = self._settings.system or self.named[path] == rooted("/etc/cron.d")
         for file in files:
             name = os.path.basename(file)
-            if _LEFTOVER.fullmatch(name):
+            if _IGNORED_NAME.fullmatch(name):
                 yield Skipped(file, "it is hidden, a backup or a read-me", is_harmless=True)
             else:
                 whole_path = os.path.join(self.named[path], name)
                 yield self.look_at(Source(file, is_system or is_system_path(whole_path)))
 
     def _find_system(self) -> Iterator[Found]:
+        """Yield /etc/crontab, and then /etc/cron.d and each of its files."""
         path = rooted("/etc/crontab")
         found = self.look_at(Source(path, system=True, discovered=True))
         if isinstance(found, Missing) and not self._is_folder(rooted("/etc")):
@@ -157,13 +173,14 @@ class Finder:
             name = os.path.basename(path)
             if self._settings.dialect == "debian" and not _DEBIAN_NAME.fullmatch(name):
                 rule = "Debian's cron reads only names of letters, digits, _ and -"
-                yield Skipped(path, rule, is_harmless=bool(_LEFTOVER.fullmatch(name)))
+                yield Skipped(path, rule, is_harmless=bool(_IGNORED_NAME.fullmatch(name)))
             elif re.fullmatch(r"[.#].*|.*(~|\.rpm(save|orig|new))", name):
                 yield Skipped(path, "it is hidden or a backup", is_harmless=True)
             else:
                 yield self.look_at(Source(path, system=True, discovered=True))
 
     def _find_spools(self) -> Iterator[Found]:
+        """Yield the spools and their crontabs. Only a user's first crontab counts."""
         listings = [self._list(spool, is_spool=True) for spool in self._spools]
         yield from (folder for folder, _ in listings)
         files = [path for _, paths in listings for path in paths]
@@ -181,6 +198,7 @@ class Finder:
                 yield Skipped(path, f"{user}'s crontab is now {first.source.path}; remove this one")
 
     def _look_at_spool(self, path: str, user: str) -> Found:
+        """Look at a user's crontab. Skip it if we cannot run as them, or they may have none."""
         if user != current_user() and not (os.geteuid() == 0 and find_account(user)):
             reason = f"this scheduler cannot run jobs as a user named {user}"
             return Skipped(path, reason, may_pass=os.geteuid() == 0)  # LDAP may not be up yet
@@ -192,6 +210,7 @@ class Finder:
         return self.look_at(Source(path, owner=user, discovered=True))
 
     def _find_periodic(self) -> Iterator[Found]:
+        """Yield crontabs for folders such as /etc/cron.daily, and an anacrontab with no anacron."""
         dialect, root = self._settings.dialect, rooted("")
         for period in periodic.PERIODS.get(dialect, ()):
             folder, supply = rooted(period.folder), partial(periodic.supply, period, root, dialect)
@@ -221,11 +240,12 @@ class Finder:
         return False
 
     def _list(self, folder: str, is_spool: bool = False) -> tuple[Folder | Missing, list[str]]:
+        """Return the folder, or why it cannot be listed, and the paths in it."""
         try:
             files = with_timeout(folder, partial(_entries, folder, is_spool), self.timeout)
         except OSError as error:
             return missing(folder, error, "folder"), []
-        is_empty = all(_LEFTOVER.fullmatch(os.path.basename(file)) for file in files)
+        is_empty = all(_IGNORED_NAME.fullmatch(os.path.basename(file)) for file in files)
         return Folder(folder, is_empty), files
 
 
@@ -234,6 +254,7 @@ def is_system_path(path: str) -> bool:
 
 
 def _entries(folder: str, is_spool: bool) -> list[str]:
+    """Return the paths in a folder, sorted. For a spool that we may not list, return our own."""
     try:
         names = sorted(os.listdir(folder))
     except PermissionError:

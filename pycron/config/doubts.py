@@ -46,6 +46,7 @@ def _find_pasted(command: str) -> int | None:
 
 
 def check_variable(name: str, value: str, report: Report) -> None:
+    """Warn of a MAILFROM that cannot be a sender's address."""
     if name == "MAILFROM" and value and not read_sender(value)[1]:
         hint = "write ops@example.org, or Ops <ops@example.org>"
         report.warn("MAILFROM cannot be a sender, so mail comes from the default one", hint)

@@ -93,6 +93,7 @@ class _Reader:
         self._room = _MAX_SIZE  # for what is filled in, since A=$A$A doubles with each line
 
     def read_into(self, found: dict[str, str]) -> None:
+        """Add each of the file's assignments to `found`."""
         if "\0" in self._text:
             self._start = self._text.index("\0")
             raise self._error("holds a NUL byte", "if the file is UTF-16, save it as UTF-8")
@@ -110,6 +111,7 @@ class _Reader:
             self._take(_GAP)
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Match a pattern at the current position, and move past it if it matches."""
         found = pattern.match(self._text, self._position)
         if found:
             self._position = found.end()
@@ -121,6 +123,7 @@ class _Reader:
         return _COMMENT.split(rest[0] if rest else "", maxsplit=1)[0].strip()
 
     def _quoted_value(self, name: str) -> str:
+        """Read a value that begins with a quote. It may be several pieces that touch."""
         pieces = [piece[0] for piece in iter(partial(self._take, _PIECE), None) if piece]
         if not pieces:
             raise self._error("has a quote that is never closed", 'close it; \\" does not')
@@ -131,11 +134,13 @@ class _Reader:
         return "".join(self._read_piece(piece, holds_secret) for piece in pieces)
 
     def _read_piece(self, piece: str, holds_secret: bool) -> str:
+        """Return one piece without its quotes. Variables are expanded, except in single quotes."""
         if piece[0] in "'\\":
             return unquote(piece)
         return self._expand(piece.removeprefix('"').removesuffix('"'), holds_secret, is_quoted=True)
 
     def _plain_value(self, name: str, is_exported: bool) -> str:
+        """Read an unquoted value: the rest of the line up to a comment, with variables expanded."""
         written = self._take_rest_of_line()
         if written.startswith(("\u2018", "\u201c", "\u201e")):
             raise self._error("has a value in curly quotes", f"type straight ones; {_IF_TEXT}")
@@ -163,6 +168,11 @@ class _Reader:
         return holds_secret
 
     def _expand(self, written: str, holds_secret: bool, is_quoted: bool) -> str:
+        """Fill in `$NAME`, `${NAME}` and `${NAME:-text}`, and refuse what needs a shell.
+
+        In a secret, a `$NAME` with no braces is left as text.
+        """
+
         def replace(found: re.Match[str]) -> str:
             if found["command"]:
                 fix = f"put a secret in a file of secrets-dir; {_IF_TEXT}"
@@ -183,6 +193,7 @@ class _Reader:
         return _EXPANSION.sub(replace, written)
 
     def _fill_in(self, name: str) -> str:
+        """Return a variable's value, and count its length against the file's limit."""
         value = self._known[name]
         self._room -= len(value)
         if self._room < 0:
@@ -190,6 +201,9 @@ class _Reader:
         return value
 
     def _error(self, cause: str, fix: str) -> PycronError:
-        """Put the fix in the message, since a run that could not start keeps no hint."""
+        """Return an error about the current assignment.
+
+        The fix goes in the message, since a run that could not start keeps no hint.
+        """
         line = self._text.count("\n", 0, self._start) + 1
         return PycronError(f"line {line} of env-file {self._path} {cause}; {fix}")

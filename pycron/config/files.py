@@ -38,7 +38,7 @@ _PERSONAL = ("HOME", "SHELL", "USER", "LOGNAME", "PWD")
 
 
 class Reading:
-    """What one pass over the files gave."""
+    """Collects the texts and the problems of one pass over the files."""
 
     def __init__(self, found: list[Found]) -> None:
         self.found = found
@@ -84,12 +84,14 @@ class Files:
         return found | self._finder.other_paths()
 
     def _look_with_timeout(self) -> list[Found]:
+        """Look at all files under one timeout. If that runs out, look again with one for each."""
         try:
             return with_timeout("", self._look, self._finder.timeout)  # all in one call is cheapest
         except TimeoutError:
             return self._look()
 
     def _look(self) -> list[Found]:
+        """List what is at every path. The system's environment file, if it is used, comes last."""
         once = {path: file for path, (file, _) in self._read_once.items()}
         found = [once.get(_path_of(each), each) for each in self._finder.find()]
         if self._environment_file:
@@ -97,6 +99,7 @@ class Files:
         return found
 
     def read(self) -> Reading:
+        """Read every file. One that cannot be read gets a problem, and its last good text."""
         reading = Reading(self._look_with_timeout())
         self._found = reading.found
         self.calendars.begin()
@@ -110,7 +113,7 @@ class Files:
             elif isinstance(found, Folder):
                 self._check_mount(found, reading)
             elif isinstance(found, Missing):
-                self._ride_out(found, reading)
+                self._handle_missing(found, reading)
             else:
                 reading.skipped.append(found)
         self._drop_moved(reading)
@@ -121,6 +124,7 @@ class Files:
         return reading
 
     def remember(self, texts: Mapping[Source, str]) -> None:
+        """Keep these texts, compressed, as the last good ones."""
         self._last_good = {
             source: zlib.compress(text.encode(errors="surrogateescape"), 1)
             for source, text in texts.items()
@@ -134,6 +138,10 @@ class Files:
         return list(self._read_once)
 
     def with_last_good(self, texts: Mapping[Source, str], broken: set[str]) -> dict[Source, str]:
+        """Return the texts with each broken file's last good one in its place, if it has one.
+
+        A broken file with none is left out. Files keep their last order, and new ones come last.
+        """
         usable = {source: text for source, text in texts.items() if source.path not in broken}
         for source in texts:
             if source.path in broken and source in self._last_good:
@@ -142,9 +150,11 @@ class Files:
         return dict(sorted(usable.items(), key=lambda item: order.get(item[0], len(order))))
 
     def _recall(self, source: Source) -> str:
+        """Return a file's last good text."""
         return zlib.decompress(self._last_good[source]).decode(errors="surrogateescape")
 
     def _read_file(self, file: File, reading: Reading) -> None:
+        """Add a file's text to the reading, unless it has been read by another path."""
         source, path, timeout = file.source, file.source.path, self._finder.timeout
         resolve = partial(os.path.realpath, path)
         try:
@@ -155,11 +165,15 @@ class Files:
             reading.identities.add((real, source.owner))
             reading.texts[source] = self._text_of(file)
         except OSError as error:
-            self._keep(path, f"cannot read the file: {error.strerror}", reading, error.errno)
+            self._fall_back(path, f"cannot read the file: {error.strerror}", reading, error.errno)
         except PycronError as error:
-            self._keep(path, error.message, reading, hint=error.hint)
+            self._fall_back(path, error.message, reading, hint=error.hint)
 
     def _text_of(self, file: File) -> str:
+        """Return a file's text.
+
+        A pipe is read only at the start, and an anacrontab is converted.
+        """
         source = file.source
         if self._is_first and not file.is_regular:
             # A pipe takes as long as its writer does, and cannot be read again.
@@ -172,30 +186,36 @@ class Files:
         return from_anacrontab(text) if is_anacrons else text
 
     def _check_mount(self, folder: Folder, reading: Reading) -> None:
+        """Keep a folder's last good texts if it is empty only because it has been unmounted."""
         path = folder.path
         try:
             mount = with_timeout(path, partial(mount_of, path), self._finder.timeout)
         except OSError as error:
-            self._ride_out(missing(path, error, "folder"), reading)
+            self._handle_missing(missing(path, error, "folder"), reading)
             return
         if not folder.is_empty:
             self._mounts[path] = mount
-        elif self._mounts.get(path, mount) != mount and any(self._held_from(path)):
+        elif self._mounts.get(path, mount) != mount and any(self._last_good_at(path)):
             hint = "mount it again; to do without its jobs, put an empty file in it"
-            self._keep(path, "the folder is empty, and its mount is gone", reading, hint=hint)
+            self._fall_back(path, "the folder is empty, and its mount is gone", reading, hint=hint)
 
-    def _ride_out(self, absent: Missing, reading: Reading) -> None:
+    def _handle_missing(self, absent: Missing, reading: Reading) -> None:
+        """Handle a path that could not be looked at.
+
+        That is an error if it was named, had a last good text, or is a folder that may still exist.
+        Any other file is listed as skipped.
+        """
         path, kind = absent.path, absent.kind
-        held = list(self._held_from(path))
+        held = list(self._last_good_at(path))
         if held and held[0].path != path:
             kind = "folder"
         is_absent = absent.errno in (errno.ENOENT, errno.ENOTDIR)
         if held or path in self.named or (kind == "folder" and not is_absent):
-            self._keep(path, f"cannot read the {kind}: {absent.cause}", reading)
+            self._fall_back(path, f"cannot read the {kind}: {absent.cause}", reading)
         elif kind == "file":
             reading.skipped.append(Skipped(path, absent.cause))
 
-    def _keep(
+    def _fall_back(
         self,
         path: str,
         message: str,
@@ -203,13 +223,14 @@ class Files:
         number: int | None = None,
         hint: str | None = None,
     ) -> None:
+        """Report an error at a path, and use the last good text of each file at or in it."""
         reading.problems.append(Problem(path, 0, "error", message, hint, errno=number))
-        for source in self._held_from(path):
+        for source in self._last_good_at(path):
             if source not in reading.texts:
                 reading.texts[source] = self._recall(source)
                 reading.kept.append(source)
 
-    def _held_from(self, path: str) -> Iterator[Source]:
+    def _last_good_at(self, path: str) -> Iterator[Source]:
         """List the last good sources that are this file, or are in this folder."""
         for source in self._last_good:
             if source.path in (path, os.path.join(path, os.path.basename(source.path))):
@@ -241,6 +262,7 @@ class Files:
 
 
 def _as_found(versions: Mapping[str, Version]) -> list[Found]:
+    """Return calendar files' versions as `File`s, so that they are watched like crontabs."""
     return [File(Source(path), version, is_regular=True) for path, version in versions.items()]
 
 
@@ -257,6 +279,7 @@ def read_text(source: Source, despite: str | None = None) -> str:
 
 
 def _read_text(source: Source, *, must_be_regular: bool = False, despite: str | None = None) -> str:
+    """Read a file, or stdin for `-`. Refuse one that is untrusted, too large or not text."""
     is_stdin = source.path == "-"
     flags = os.O_NOCTTY | (os.O_NONBLOCK if must_be_regular else 0)
     with open(

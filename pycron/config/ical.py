@@ -1,4 +1,8 @@
-"""A short-lived process that reads iCalendar: a request in, JSON out."""
+"""A short-lived process that reads iCalendar: a request in, JSON out.
+
+A series is an event together with its repeats and its moved occurrences. The phrases come from
+`skip-on-events` or `only-on-events`, and pick events by their text.
+"""
 
 import contextlib
 import json
@@ -98,6 +102,7 @@ def _series(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _parse(text: str) -> Any:
+    """Return the calendars in a text. Raise if it is cut short or is not iCalendar."""
     if not text.lstrip().upper().startswith("BEGIN:VCALENDAR"):
         raise CalendarError("this is not iCalendar: BEGIN:VCALENDAR is missing", _EXPORT_AGAIN, 1)
     if not text.rstrip().upper().endswith("END:VCALENDAR"):
@@ -165,6 +170,7 @@ def _texts(event: Any) -> Iterator[str]:
 
 
 def _is_all_day(event: Any) -> bool:
+    """Tell whether an event covers whole days, as opposed to hours."""
     start = event["DTSTART"].dt
     if not isinstance(start, datetime):
         return True
@@ -174,6 +180,7 @@ def _is_all_day(event: Any) -> bool:
 
 
 def _runs_backwards(event: Any) -> bool:
+    """Tell whether an event ends before it starts."""
     if "DTEND" not in event:
         length = getattr(event.get("DURATION"), "dt", None)
         return isinstance(length, timedelta) and length < timedelta(0)
@@ -185,6 +192,7 @@ def _runs_backwards(event: Any) -> bool:
 
 
 def _event(occurrence: Any, zone: Zone) -> Event:
+    """Convert one occurrence to its first second, its last second and its title."""
     start, end = occurrence["DTSTART"].dt, occurrence["DTEND"].dt
     title = title_of(str(occurrence.get("SUMMARY", ""))) or str(_day(start))
     if _is_all_day(occurrence):
@@ -195,6 +203,7 @@ def _event(occurrence: Any, zone: Zone) -> Event:
 
 
 def _may_outlast(event: Any, day: date) -> bool:
+    """Tell whether a repeating event may still recur on or after that day."""
     rules = event["RRULE"] if isinstance(event["RRULE"], list) else [event["RRULE"]]
     return any("UNTIL" not in rule or _day(rule["UNTIL"][0]) >= day for rule in rules)
 
@@ -208,15 +217,18 @@ def _day(moment: date) -> date:
 
 
 def _brief(error: object) -> str:
+    """Return an error's text as one short line."""
     return title_of(str(error) or type(error).__name__)
 
 
 def _limit(kind: int, most: int) -> None:
+    """Set a resource limit of this process, if it may."""
     with contextlib.suppress(ValueError, OSError):  # the limit is lower already
         resource.setrlimit(kind, (most, most))
 
 
 def main() -> None:
+    """Answer the request on stdin with the dates, or the error, as JSON on stdout."""
     _limit(resource.RLIMIT_AS, _MAX_MEMORY)
     text, zone, now, phrases, seconds = json.load(sys.stdin)
     # Some rules never yield a date, and the process that would stop this one may have been killed.

@@ -28,6 +28,7 @@ _MOST_FIELDS = 8  # one more than is valid is enough to fail
 
 @lru_cache(maxsize=256)
 def is_field_shaped(word: str) -> bool:
+    """Tell whether a word looks like a cron field, even a mistyped one."""
     return _FIELD_SHAPED.fullmatch(word) is not None
 
 
@@ -67,6 +68,7 @@ def _could_be_field(word: str) -> bool:
 
 
 def split_word(text: str) -> tuple[str, str]:
+    """Return the first word and the rest, which may be empty."""
     words = text.split(None, 1)
     return (words[0], words[1]) if len(words) == 2 else (text, "")
 
@@ -85,12 +87,16 @@ def split_input(text: str, dialect: Dialect) -> tuple[str, str | None]:
 
 
 def _unescape(command: str, dialect: Dialect) -> str:
+    """Remove the backslash before each percent sign, and halve pairs if the dialect does."""
     escaped = "%\\" if dialect.halves_backslashes else "%"
     return re.sub(r"\\(.)", lambda found: found[1] if found[1] in escaped else found[0], command)
 
 
 def _is_literal(text: str, at: int) -> bool:
-    """Tell whether cutting the line here could only break the command."""
+    """Tell whether the `%` at that index is in quotes, a `+FORMAT` or a URL's escape.
+
+    Cutting the line there could only break the command.
+    """
     word = re.split(r"\s", text[:at])[-1]
     is_url_escape = "://" in word and re.match("[0-9A-Fa-f]{2}", text[at + 1 : at + 3])
     return bool(word.startswith("+") or is_url_escape) or ends_inside_quotes(text[:at])

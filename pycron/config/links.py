@@ -1,4 +1,9 @@
-"""Checking what `@after` and `needs` name, once every file has been read."""
+"""Checking what `@after` and `needs` name, once every file has been read.
+
+A link is a job's reference to another, by either of those. A follower is an `@after` job, and a
+join is one that follows several. Its heads, or roots, are the scheduled jobs at the start of its
+pipeline. A slot is a time at which a job is due.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -17,13 +22,16 @@ _Mistake = tuple[str, str | None]  # a message and its hint
 
 
 def check(jobs: dict[str, Job], broken: Mapping[str, str], now: int) -> list[Problem]:
-    """Settle each `@after` list, and take out the jobs whose links cannot work."""
+    """Resolve each link, remove from `jobs` those whose links cannot work, and return the problems.
+
+    `broken` gives the place of each job that has an error of its own.
+    """
     linked = [job for job in jobs.values() if isinstance(job.schedule, After) or job.options.needs]
     for job in linked:
-        jobs[job.name] = _with_names_settled(job, jobs)
+        jobs[job.name] = _with_links_resolved(job, jobs)
     mistakes = dict(_unknown_names([jobs[job.name] for job in linked], jobs, broken))
     links = {job.name: _links(jobs[job.name]) for job in linked if job.name not in mistakes}
-    mistakes.update(_circles(links))
+    mistakes.update(_cycles(links))
     dropped = [(jobs.pop(name), mistake) for name, mistake in mistakes.items()]
     graph = Graph.of_jobs(
         {name: jobs[name] for name in {*links}.union(*links.values()) if name in jobs}
@@ -34,7 +42,7 @@ def check(jobs: dict[str, Job], broken: Mapping[str, str], now: int) -> list[Pro
     for job, _ in dropped:
         jobs.pop(job.name, None)
     problems = [Problem(job.origin.path, job.line, "error", *mistake) for job, mistake in dropped]
-    return sorted(problems) + list(_idle_options(jobs))
+    return sorted(problems) + list(_unused_after_on(jobs))
 
 
 def inherited_zones(jobs: Mapping[str, Job]) -> dict[str, Zone]:
@@ -52,10 +60,11 @@ def inherited_zones(jobs: Mapping[str, Job]) -> dict[str, Zone]:
 
 
 def _links(job: Job) -> tuple[str, ...]:
+    """Return the names of the jobs that this one follows or needs."""
     return parents_of(job) + job.options.needs
 
 
-def _with_names_settled(job: Job, jobs: Mapping[str, Job]) -> Job:
+def _with_links_resolved(job: Job, jobs: Mapping[str, Job]) -> Job:
     """Give the links their whole names. A user reaches only their own jobs."""
     prefix = f"{job.origin.private_to}:" if job.origin.private_to else ""
     if needs := job.options.needs:
@@ -70,6 +79,7 @@ def _with_names_settled(job: Job, jobs: Mapping[str, Job]) -> Job:
 def _unknown_names(
     linked: list[Job], jobs: Mapping[str, Job], broken: Mapping[str, str]
 ) -> Iterator[tuple[str, _Mistake]]:
+    """Yield the name of each job that links to one that is not loaded, with the error."""
     suggestions = iter(range(_MOST_SUGGESTIONS))
     for job in linked:
         name = next((each for each in _links(job) if each not in jobs), None)
@@ -86,10 +96,11 @@ def _unknown_names(
         yield job.name, (f"{word} names an unknown job '{name}'", hint)
 
 
-def _circles(links: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, _Mistake]]:
-    """Find every circle in one walk.
+def _cycles(links: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, _Mistake]]:
+    """Yield the name of each job that is part of a cycle, with the error.
 
-    graphlib would start again for each, and a generated file can have thousands.
+    This is one depth-first walk. graphlib would start again for each cycle, and a generated file
+    can have thousands.
     """
     unseen = {name: iter(others) for name, others in reversed(list(links.items()))}
     while unseen:
@@ -112,6 +123,7 @@ def _circles(links: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, _Mista
 
 
 def _impossible_join(roots: list[Job], now: int) -> _Mistake | None:
+    """Return an error if a join's heads are never due at the same time."""
     if len(roots) < 2:
         return None
     # Past schedules stay loadable, and a delay at the start moves an @every's slots.
@@ -127,7 +139,8 @@ def _impossible_join(roots: list[Job], now: int) -> _Mistake | None:
     return f"{names} share no slot, so this join could never run", hint
 
 
-def _idle_options(jobs: Mapping[str, Job]) -> Iterator[Problem]:
+def _unused_after_on(jobs: Mapping[str, Job]) -> Iterator[Problem]:
+    """Yield a warning for each `after-on` on a job that follows none."""
     for job in jobs.values():
         if job.options.after_on is not AfterOn.SUCCESS and not parents_of(job):
             message = "after-on does nothing without @after"

@@ -101,6 +101,7 @@ class Loader:
 
 
 def unexpected(path: str, error: Exception) -> Problem:
+    """Turn an exception that no reader expected into an error of that file."""
     if isinstance(error, RecursionError):
         return Problem(path, 0, "error", "cannot load the file: it is nested too deeply")
     # Memory may come free, and a module may be away only during an upgrade.
@@ -119,6 +120,7 @@ def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
 
 
 def _parse_once(texts: Mapping[Source, str], context: Context) -> Loaded:
+    """Parse each file, and then run the checks that need all of the jobs."""
     jobs: dict[str, Job] = {}
     repeats: dict[str, int] = {}
     broken: dict[str, str] = {}
@@ -147,7 +149,11 @@ def _parse_once(texts: Mapping[Source, str], context: Context) -> Loaded:
 
 
 def _resolve_twins(texts: dict[Source, str], context: Context) -> list[Skipped]:
-    """Keep the valid reading of a file that is both a system crontab and a spool."""
+    """Edit `texts` so that jobs in both a system crontab and a user's spool run only once.
+
+    If the system crontab is valid, the spool loses its copies. If not, the system crontab is
+    dropped, provided that the spool is root's or that it has no valid job. Return what was skipped.
+    """
     skipped = []
     spools = [source for source in texts if source.owner]
     for system in [source for source in texts if source.system and texts[source].strip()]:
@@ -169,6 +175,7 @@ def _resolve_twins(texts: dict[Source, str], context: Context) -> list[Skipped]:
 
 
 def _without_jobs(text: str, job_lines: set[str]) -> str:
+    """Blank out those lines and the `# pycron:` comments above them. Line numbers stay."""
     lines, dropping = text.split("\n"), False
     for index in reversed(range(len(lines))):
         line = lines[index].strip()

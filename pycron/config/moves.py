@@ -1,4 +1,9 @@
-"""From `if-left-out` to calendars that know which slots move, and to when."""
+"""From `if-left-out` to calendars that know which slots move, and to when.
+
+A slot is a time at which a job is due. A move runs a slot that the calendar leaves out on the next
+or the previous allowed day. A follower is an `@after` job, and its heads are the scheduled jobs at
+the start of its pipeline.
+"""
 
 from collections.abc import Iterator
 from functools import cache
@@ -46,6 +51,7 @@ def with_own_moves(
 
 
 def _loses_a_slot(schedule: Schedule, calendar: Calendar, now: int) -> bool:
+    """Tell whether `skip-on` or `only-on` leaves out a future slot."""
     return any(
         schedule.count(max(now, each.first - 1), min(each.last, max(now, each.first) + _YEAR))
         for each in calendar.intervals

@@ -1,4 +1,8 @@
-"""Folders such as /etc/cron.daily, whose table went away with the package that we replace."""
+"""Folders such as /etc/cron.daily, whose table went away with the package that we replace.
+
+A table is the crontab or anacrontab that the old cron's package installed to run those folders.
+Where it is gone, pycron supplies an equivalent line.
+"""
 
 import contextlib
 import os
@@ -73,7 +77,7 @@ def supply(period: TableLine, root: str, dialect: str) -> Supplied | None:
     """Make the line for a folder, if it holds a script and no table decides."""
     folder = root + period.folder
     tables = (root + table for table in period.unless)
-    if any(map(_decides, tables)):
+    if any(map(_overrides, tables)):
         return None
     if not (scripts := _scripts_in(folder)):
         return None
@@ -108,7 +112,7 @@ def _arguments_of_run_parts(crontab: str) -> Iterator[str]:
                 yield command.partition("run-parts ")[2]
 
 
-def _decides(table: str) -> bool:
+def _overrides(table: str) -> bool:
     """Tell whether a table overrides the supplied line. Ours does not while it is only added to."""
     if not os.path.lexists(table) or could_be_planted(table):
         return False
@@ -118,6 +122,7 @@ def _decides(table: str) -> bool:
 
 
 def _scripts_in(folder: str) -> list[str]:
+    """Return the paths of a folder's executable files, without backups and hidden ones."""
     try:
         names = sorted(filter(_SCRIPT.fullmatch, os.listdir(folder)))
     except (FileNotFoundError, NotADirectoryError):
@@ -147,7 +152,7 @@ def lacks_anacron(root: str) -> bool:
 
 
 def from_anacrontab(text: str) -> str:
-    """Rewrite it as a system crontab. A line that is not understood is left for the reader."""
+    """Rewrite an anacrontab as a system crontab. A line that is not understood stays as it is."""
     hours = re.findall(r"(?m)^[^\S\n]*START_HOURS_RANGE\s*=\s*(\d{1,2})-", text)
     first_hour = int(hours[-1]) if hours else 0
     lines = [_from_anacron(line, first_hour) for line in text.replace("\\\n", "").split("\n")]
@@ -157,6 +162,7 @@ def from_anacrontab(text: str) -> str:
 
 
 def _from_anacron(line: str, first_hour: int) -> str:
+    """Rewrite an anacron job as a crontab line, with its delay counted from `first_hour`."""
     if not (job := _ANACRON_JOB.fullmatch(line)):
         return line
     period, delay, command = job.groups()

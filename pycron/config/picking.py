@@ -15,6 +15,7 @@ class Picker:
         self._seen: set[str] = set()
 
     def picks(self, *texts: str) -> bool:
+        """Tell whether the event with these texts is picked, and note which phrases it has."""
         if not self._patterns:
             return True
         text = "\n".join(map(_folded, texts))
@@ -31,6 +32,7 @@ class Picker:
 
 
 def _pattern(phrase: str) -> re.Pattern[str]:
+    """Compile a pattern that finds a phrase as whole words in folded text."""
     # Whole words, since Google's note on each observance speaks of "Holidays". Only Latin letters
     # continue a word: Chinese and Japanese put no blank between words.
     words = re.escape(_folded(phrase.removeprefix("-")))
@@ -38,6 +40,7 @@ def _pattern(phrase: str) -> re.Pattern[str]:
 
 
 def _folded(text: str) -> str:
+    """Normalise case, blanks, apostrophes and Unicode forms, so that texts can be compared."""
     import unicodedata  # a large library, which few crontabs need
 
     plain = unicodedata.normalize("NFKC", text).replace("\u2019", "'")

@@ -12,7 +12,10 @@ _BASH = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash")
 
 @cache
 def pipefail_shell(shell: str) -> str:
-    """Choose the shell. A crontab's own is judged by its name: the scheduler must not run it."""
+    """Return the shell to use in place of `shell` for a job with `pipefail`.
+
+    A crontab's own shell is judged by its name, since the scheduler must not run it.
+    """
     name = os.path.basename(shell)
     if name.startswith(("bash", "zsh", "ksh", "mksh")):
         return shell

@@ -26,6 +26,7 @@ def default_crontab() -> str:
 
 
 def named_or_default(paths: list[str] | None) -> list[str]:
+    """Return the given paths, or else the default crontab, which must exist."""
     if paths:
         return paths
     path = default_crontab()

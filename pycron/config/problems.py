@@ -13,6 +13,8 @@ _EXCERPT_WIDTH = 76
 
 
 class Problem(NamedTuple):
+    """Describes an error or a warning. `column` and `width` mark the culprit within `text`."""
+
     file: str
     line: int
     severity: Literal["error", "warning"]
@@ -57,6 +59,7 @@ class Report:
         self._add("error", error)
 
     def warn(self, message: str, hint: str | None = None, culprit: str | None = None) -> None:
+        """Add a warning at the current line, pointing at `culprit` if the line holds it."""
         self._add("warning", PycronError(message, hint, culprit))
 
     def warn_at(self, column: int, message: str, hint: str) -> None:
@@ -68,13 +71,17 @@ class Report:
         )
 
     def drop_repeats(self, start: int) -> None:
-        """Of the warnings from this index on, keep those that are new: one fix cures the rest."""
+        """Drop each problem from index `start` on whose message an earlier call has kept.
+
+        One fix cures all of the repeats.
+        """
         for problem in [self.problems.pop(start) for _ in self.problems[start:]]:
             if problem.message not in self._said:
                 self._said.add(problem.message)
                 self.problems.append(problem)
 
     def _add(self, severity: Literal["error", "warning"], error: PycronError) -> None:
+        """Add a problem, pointing at the word that the error names by position or by text."""
         column, width = 0, 0
         position = getattr(error, "position", None)
         words = list(re.finditer(r"\S+", self.text)) if position is not None else []

@@ -29,6 +29,7 @@ def read_file(label: str, path: str, limit: int, user: str | None = None) -> byt
 
 
 def read_secret(path: str, user: str | None = None) -> str:
+    """Return a secret file's text, without a byte-order mark or final newlines."""
     data = read_file("the secret file", path, _MAX_SECRET, user)
     if b"\0" in data:
         raise PycronError(f"the secret file {path} holds a NUL byte", "save it as UTF-8 text")
@@ -53,6 +54,7 @@ def given_credential(name: str) -> str | None:
 
 
 def read_secrets_dir(path: str, user: str | None = None) -> dict[str, str]:
+    """Return the secret in each of a folder's files, by the file's name."""
     try:
         return with_timeout(path, partial(_read_folder, path, user), _TIMEOUT)
     except OSError as error:
@@ -72,6 +74,7 @@ def _read_folder(path: str, user: str | None) -> dict[str, str]:
 
 
 def _read(path: str, limit: int, user: str | None) -> bytes:
+    """Return a file's bytes. Raise OSError unless it is regular and within the limit."""
     size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
     unfit = OSError(errno.EINVAL, f"it is not a regular file of at most {size}")
     if user:

@@ -38,6 +38,7 @@ class TomlReader:
         self._env: dict[str, str] = {}
 
     def read(self, text: str) -> None:
+        """Add every job of the text to the builder. A bad job is reported, and reading goes on."""
         document = self._parse(text)
         headers = (_HEADER.match(line) for line in text.split("\n"))
         lines = {found[1]: number for number, found in enumerate(headers, 1) if found}
@@ -70,6 +71,7 @@ class TomlReader:
             raise PycronError(f"this is not valid TOML: {error}") from None
 
     def _read_options(self, table: dict[str, Any], other_keys: tuple[str, ...]) -> Options:
+        """Return the defaults with a table's options applied. `other_keys` are not options."""
         options = self._defaults
         for key in [key for key in table if key not in other_keys]:
             try:
@@ -84,6 +86,7 @@ class TomlReader:
         return options
 
     def _read_job(self, name: str, table: dict[str, Any]) -> None:
+        """Build the job of one table, and add it unless it has an error."""
         errors = self._report.errors
         options = self._read_options(table, _JOB_KEYS)
         if "schedule" not in table:
@@ -101,6 +104,10 @@ class TomlReader:
 
 
 def _read_work(table: dict[str, Any]) -> tuple[str, tuple[str, ...] | None, Call | None]:
+    """Return what a job runs: its command as text, its argument list, and its Python call.
+
+    The last two are None unless the job is written in that form.
+    """
     if ("command" in table) == ("call" in table):
         raise PycronError("a job needs either command or call, and not both")
     if "call" in table:
@@ -128,6 +135,7 @@ def _refuse_backspace(key: str, text: str) -> None:
 
 
 def _read_env(table: dict[str, Any], report: Report) -> dict[str, str]:
+    """Return the checked variables of a table's `env`."""
     env = {name: as_text(value) for name, value in _table(table, "env").items()}
     for name, value in env.items():
         if isinstance(table["env"][name], list):
@@ -141,18 +149,21 @@ def _read_env(table: dict[str, Any], report: Report) -> dict[str, str]:
 
 
 def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    """Return the table under a key, or an empty one if the key is absent."""
     if not isinstance(table := parent.get(key, {}), dict):
         raise PycronError(f"'{key}' must be a table", "jobs are written as [jobs.NAME]")
     return table
 
 
 def _string(table: dict[str, Any], key: str) -> str:
+    """Return the value under a key, which must be a string."""
     if not isinstance(value := table[key], str):
         raise PycronError(f"{key} must be a string", "put it in quotes")
     return value
 
 
 def write_toml(jobs: Iterable[Job]) -> str:
+    """Return a TOML document that defines these jobs."""
     import tomli_w
 
     tables = {}

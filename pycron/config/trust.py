@@ -11,7 +11,10 @@ LOOSE = "others can write to it (fix: chmod go-w)"
 
 
 def is_shared(folder: str) -> bool:
-    """Tell whether other users can put files in it. Kubernetes' volumes only look that way."""
+    """Tell whether other users can put files in a folder.
+
+    Kubernetes' volumes have such a mode too, but are mounted read-only.
+    """
     is_open = os.stat(folder).st_mode & (stat.S_IWOTH | stat.S_ISVTX)
     return bool(is_open) and not os.statvfs(folder).f_flag & os.ST_RDONLY
 
@@ -27,7 +30,7 @@ def could_be_planted(path: str) -> bool:
 
 
 def distrust(source: Source, status: os.stat_result) -> str | None:
-    """Say why a discovered file must not be obeyed, if anyone but its owner can write it."""
+    """Return why a discovered file must not be obeyed, or None if only its owner can write it."""
     if not stat.S_ISREG(status.st_mode):
         return "it is not a regular file"
     is_exposed = bool(source.owner) and is_shared(os.path.dirname(source.path) or ".")

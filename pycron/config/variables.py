@@ -12,10 +12,12 @@ ANY_ASSIGNMENT = re.compile(r"""(["']?)((?<=["'])[^="']+|[^\s=]+)\1\s*=\s*(.*)""
 
 
 def unquote(value: str) -> str:
+    """Remove one pair of matching quotes from around a value."""
     return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" else value
 
 
 def may_hold_comment(written: str) -> bool:
+    """Tell whether an unquoted value has a ` #`, which its author may have meant as a comment."""
     return unquote(written) == written and re.search(r"\s#", written) is not None
 
 

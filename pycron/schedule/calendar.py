@@ -1,4 +1,8 @@
-"""The times that a job leaves out, by `starts`, `ends`, `skip-on` and `only-on`."""
+"""The times that a job leaves out, by `starts`, `ends`, `skip-on` and `only-on`.
+
+A slot is a time at which a job is due, in Unix seconds. A slot that is not left out is "wanted".
+With `if-left-out`, a left-out slot is moved: it keeps its identity, but runs at another time.
+"""
 
 import json
 from bisect import bisect_right
@@ -15,7 +19,7 @@ Time = TypeVar("Time", int, float)
 
 
 class LeftOut(NamedTuple):
-    """The seconds from `first` to `last`, both included."""
+    """Holds a left-out interval, from `first` to `last` inclusive, and the rule behind it."""
 
     first: int
     last: int
@@ -37,7 +41,7 @@ class Calendar:
     def __init__(
         self, intervals: Iterable[LeftOut] = (), digest: int = 0, moves: Iterable[Move] = ()
     ) -> None:
-        """The intervals are in order, and none overlaps another. The moves are in order too."""
+        """Take intervals that are sorted and do not overlap, and moves that are sorted."""
         self.intervals = tuple(intervals)
         self.moves = tuple(moves)
         self.digest = digest  # of the files behind it
@@ -75,7 +79,11 @@ class Calendar:
         return next((move.at for move in self._moves_around(slot) if move.slot == slot), slot)
 
     def reached(self, instant: Time) -> Time | int:
-        """Return the time through which slots have come up to run by that instant."""
+        """Return the time up to which slots are due at that instant.
+
+        That is the instant itself, unless it lies between a moved slot and its run. A postponed
+        slot is then not yet due, and one that was brought forward already is.
+        """
         if self.moves:
             for slot, at in self._moves_around(instant):
                 if slot <= instant < at:
@@ -85,20 +93,25 @@ class Calendar:
         return instant
 
     def _moves_around(self, instant: float) -> tuple[Move, ...]:
+        """Return the last move whose slot is at or before the instant, and the first after it."""
         index = bisect_right(self.moves, instant, key=attrgetter("slot"))
         return self.moves[max(0, index - 1) : index + 1]
 
     def at(self, instant: float) -> LeftOut | None:
+        """Return the interval that leaves this instant out, if there is one."""
         return next(self.within(int(instant), int(instant)), None)
 
     def within(self, first: int, last: int) -> Iterator[LeftOut]:
-        """The intervals that touch that span, whole."""
+        """Yield the intervals that overlap that span, without cutting them."""
         start = bisect_right(self.intervals, first - 1, key=attrgetter("last"))
         end = bisect_right(self.intervals, last, key=attrgetter("first"))
         return map(self.intervals.__getitem__, range(start, end))
 
     def split(self, first: int, last: int) -> Iterator[tuple[int, int, LeftOut | None]]:
-        """That span in pieces, each with what leaves it out, if anything does."""
+        """Yield that span as (first, last, interval) pieces.
+
+        The interval is None if it is allowed.
+        """
         for interval in self.within(first, last):
             if first < interval.first:
                 yield first, interval.first - 1, None
@@ -108,9 +121,10 @@ class Calendar:
             yield first, last, None
 
     def later_by(self, instant: float, seconds: float) -> float:
-        """Left-out time does not count, except after a calendar file has run out.
+        """Return the time that is `seconds` after an instant, counting only allowed time.
 
-        Nor does the time between a moved slot and its run.
+        The wait between a moved slot and its run does not count either. Time after a calendar file
+        has run out does count.
         """
         instant = max(instant, self.reached(instant))
         for interval in self.within(int(instant), END):
@@ -124,6 +138,7 @@ class Calendar:
         return instant + seconds
 
     def applied_to(self, schedule: Schedule) -> Schedule:
+        """Return the schedule without the slots that are left out."""
         return Wanted(schedule, self) if self else schedule
 
     def run_times(self, schedule: Schedule) -> Schedule:
@@ -181,7 +196,7 @@ class RunTimes(Wanted):
 
 
 def disjoint(intervals: Iterable[LeftOut]) -> Iterator[LeftOut]:
-    """In order. Of two that overlap, the one that began first keeps what they share."""
+    """Yield the intervals in order, trimmed so that none overlaps an earlier one."""
     covered = BEGINNING - 1
     for interval in sorted(intervals, key=attrgetter("first")):
         if interval.last > covered:
@@ -191,7 +206,7 @@ def disjoint(intervals: Iterable[LeftOut]) -> Iterator[LeftOut]:
 
 @lru_cache(maxsize=64)
 def calendar_from(text: str) -> Calendar:
-    """From its `json`."""
+    """Rebuild a calendar from the text of `Calendar.json`."""
     entries = json.loads(text)
     intervals = (LeftOut(*each) for each in entries if len(each) > len(Move._fields))
     moves = (Move(*each) for each in entries if len(each) == len(Move._fields))

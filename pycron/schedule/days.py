@@ -1,4 +1,8 @@
-"""Which days a schedule fires on. A day is counted from 1970-01-01."""
+"""Which days a schedule fires on. A day is counted from 1970-01-01.
+
+Sets are bit masks: bit n is set if the value n matches. Sunday is weekday 0. A special is a day
+that depends on the month, such as `L`, `15W` or `5#2`.
+"""
 
 from datetime import date
 from functools import cache, lru_cache
@@ -51,21 +55,23 @@ class Days:
         self.weekly = weekday.mask * _SIX_WEEKS if is_weekly else 0
 
     def by_day(self, month: Month) -> int:
+        """Return the mask of the month's days that the day field matches."""
         return self.day.mask | (_special_days(self.day, month) if self.day.specials else 0)
 
     def by_weekday(self, month: Month) -> int:
+        """Return the mask of the month's days that the weekday field matches."""
         tiled = self.weekday.mask * _SIX_WEEKS >> month.first_weekday << 1
         return tiled | (_special_days(self.weekday, month) if self.weekday.specials else 0)
 
     def in_month(self, month: Month) -> int:
-        """Bit n is set if the nth of that month matches."""
+        """Return a mask in which bit n is set if all fields together match the month's nth day."""
         if not self.months >> month.number & 1 or (self.years and not self.years >> month.year & 1):
             return 0
         day, weekday = self.by_day(month), self.by_weekday(month)
         return (day | weekday if self.either else day & weekday) & (2 << month.length) - 2
 
     def count(self, day: int, end: int) -> int:
-        """How many days match, from `day` up to but not including `end`."""
+        """Count the matching days, from `day` up to but not including `end`."""
         total = 0
         while day < end:
             month = month_of(day)
@@ -77,7 +83,7 @@ class Days:
 
 @lru_cache(maxsize=1024)
 def next_day(days: Days, first: int) -> int | None:
-    """The first matching day on or after `first`."""
+    """Return the first matching day on or after `first`, or None if there is none."""
     if mask := days.weekly >> (first + _EPOCH_WEEKDAY) % 7:
         return first + (mask & -mask).bit_length() - 1
     today = date.fromordinal(first + _EPOCH_ORDINAL)
@@ -93,6 +99,7 @@ def next_day(days: Days, first: int) -> int | None:
 
 
 def _special_days(field: Field, month: Month) -> int:
+    """Return the mask of the month's days that a field's specials stand for."""
     mask = 0
     for special in field.specials:
         mask |= 1 << max(_special_day(special, month), 0)
@@ -100,7 +107,7 @@ def _special_days(field: Field, month: Month) -> int:
 
 
 def _special_day(special: Special, month: Month) -> int:
-    """The day of the month; outside the month if it has no such day."""
+    """Return the day that a special stands for. It is outside the month if there is none."""
     if special.kind == "L":
         return month.length - special.value
     if special.kind in ("W", "LW"):
@@ -110,6 +117,7 @@ def _special_day(special: Special, month: Month) -> int:
 
 
 def _nearest_workday(day: int, month: Month) -> int:
+    """Return the nearest Monday to Friday within the month, or 0 if it has no such `day`."""
     if day > month.length:
         return 0
     weekday = (month.first_weekday + day - 1) % 7

@@ -1,4 +1,7 @@
-"""A parsed schedule in plain English."""
+"""A parsed schedule in plain English.
+
+A field is a bit mask, in which bit n is set if the value n matches. A follower is an `@after` job.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby, product
@@ -36,6 +39,7 @@ def describe(schedule: Schedule, zone: Zone, after_on: str = "success") -> str:
 
 
 def _after(jobs: Sequence[str], after_on: str) -> str:
+    """Describe an `@after` trigger, as in "After a and b succeed"."""
     is_join = len(jobs) > 1
     if after_on == "failure":
         return f"After {listing(jobs, 'or')} fails"
@@ -45,7 +49,7 @@ def _after(jobs: Sequence[str], after_on: str) -> str:
 
 
 def mismatches(cron: Cron, instant: int) -> list[str]:
-    """Each field that rules this instant out."""
+    """Return a sentence for each field that rules this instant out."""
     local, days = cron.zone.local(instant), cron.days
     month = month_of((instant + cron.zone.offset(instant)) // DAY)
     day = days.by_day(month) >> local.day & 1
@@ -69,18 +73,20 @@ def mismatches(cron: Cron, instant: int) -> list[str]:
 
 
 def _period(seconds: int) -> str:
+    """Describe seconds in the largest unit that divides them, such as "hour" or "90 minutes"."""
     units = (("day", DAY), ("hour", 3600), ("minute", 60), ("second", 1))
     name, size = next(unit for unit in units if seconds % unit[1] == 0)
     return name if seconds == size else plural(seconds // size, name)
 
 
 def _step(values: list[int], width: int) -> int:
-    """The step, if the values keep it all the way round from zero."""
+    """Return n if the values are 0, n, 2n and so on, and n divides `width`. Otherwise return 0."""
     step = width // len(values)
     return step if values == list(range(0, width, step)) and width % step == 0 else 0
 
 
 def _times(cron: Cron) -> str:
+    """Describe the times of day, such as "At 09:00" or "Every hour from 09:00 to 17:00"."""
     hours, minutes, seconds = map(values_of, (cron.hours, cron.minutes, cron.seconds))
 
     def clock(hour: int, minute: int, second: int) -> str:
@@ -105,7 +111,7 @@ def _times(cron: Cron) -> str:
 
 
 def _within_hour(cron: Cron, minutes: list[int], seconds: list[int]) -> tuple[str, bool]:
-    """The cadence, and whether it carries on evenly into the next hour."""
+    """Describe the minutes and seconds, and tell whether they go on evenly into the next hour."""
     at_seconds = f"second{'s' * (len(seconds) > 1)} {_numbers(cron.seconds)}"
     at_minutes = f"minute{'s' * (len(minutes) > 1)} {_numbers(cron.minutes)}"
     if len(seconds) > 1 and (step := _step(seconds, 60)):
@@ -117,6 +123,7 @@ def _within_hour(cron: Cron, minutes: list[int], seconds: list[int]) -> tuple[st
 
 
 def _days(days: Days) -> str:
+    """Describe the days, months and years. The text is empty for every day."""
     by_day = "" if days.day.mask == ALL_DAYS else _month_days(days)
     by_weekday = "" if days.weekday.mask == ALL_WEEKDAYS else _weekdays(days)
     parts = []
@@ -138,6 +145,7 @@ def _days(days: Days) -> str:
 
 
 def _spans(values: list[int], name: Callable[[int], str]) -> list[str]:
+    """Name sorted values, with three or more in a row as "first to last"."""
     spans = []
     for _, group in groupby(enumerate(values), lambda pair: pair[1] - pair[0]):
         names = [name(value) for _, value in group]
@@ -146,6 +154,7 @@ def _spans(values: list[int], name: Callable[[int], str]) -> list[str]:
 
 
 def _numbers(mask: int, name: Callable[[int], str] = str) -> str:
+    """Describe a mask's values, such as "1 to 5 and 9" or "0, 5, ... 55"."""
     values = values_of(mask)
     step = values[1] - values[0] if len(values) > 6 else 0
     if step > 1 and values == list(range(values[0], values[-1] + 1, step)):
@@ -158,17 +167,20 @@ def _months(days: Days) -> str:
 
 
 def _month_days(days: Days) -> str:
+    """Describe the day field, such as "the 1st and the last day"."""
     plain = [f"the {_numbers(days.day.mask, _ordinal)}"] if days.day.mask else []
     return listing(plain + [_special(special) for special in days.day.specials])
 
 
 def _weekdays(days: Days) -> str:
+    """Describe the weekday field, starting from Monday."""
     from_monday = sorted(value or 7 for value in values_of(days.weekday.mask))
     specials = [_special(special) for special in days.weekday.specials]
     return listing(_spans(from_monday, _weekday) + specials)
 
 
 def _special(special: Special) -> str:
+    """Describe a day that depends on the month, such as `L`, `15W` or `5#2`."""
     if special.kind == "L":
         return f"the {_ordinal(special.value + 1)}-to-last day" if special.value else "the last day"
     if special.kind == "LW":

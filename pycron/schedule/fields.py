@@ -1,4 +1,8 @@
-"""One field of a cron expression, parsed into a bit mask."""
+"""One field of a cron expression, parsed into a bit mask.
+
+Bit n of a mask is set if the value n matches. `H` and `~` "spread" jobs: each picks a value by a
+hash of the seed, which is the job's name.
+"""
 
 import re
 import zlib
@@ -15,6 +19,8 @@ MONTHS = (
 
 
 class Unit:
+    """Describes one kind of field. `width` counts its distinct values: weekday 7 is 0 again."""
+
     def __init__(self, name: str, low: int, high: int, width: int, names: tuple[str, ...] = ()):
         self.name, self.low, self.high, self.width, self.names = name, low, high, width, names
 
@@ -37,6 +43,8 @@ class Special(NamedTuple):
 
 
 class Field(NamedTuple):
+    """Holds a parsed field. `oversized_step` is a step wider than the unit, kept for a warning."""
+
     mask: int
     specials: tuple[Special, ...] = ()
     oversized_step: int = 0
@@ -47,12 +55,13 @@ _HAS_SPREAD = re.compile(r"~|(?<![a-z])h(?![a-z])", re.IGNORECASE)
 
 
 def has_spread(text: str) -> bool:
+    """Tell whether the text uses `H` or `~`."""
     could = "~" in text or "h" in text.lower()  # far cheaper than the search
     return could and _HAS_SPREAD.search(text) is not None
 
 
 def spread(seed: str) -> int:
-    """A hash that is the same on every machine and in every release."""
+    """Return a hash that is the same on every machine and in every release."""
     # CRC is linear, so similar seeds would give related values without the multiplication.
     return zlib.crc32(seed.encode(errors="replace")) * 0x9E3779B1 >> 16
 
@@ -62,13 +71,14 @@ def values_of(mask: int) -> list[int]:
 
 
 def spelled(mask: int) -> str:
+    """Write a mask as a list of values and ranges, such as `1-5,9`."""
     starts, ends = values_of(mask & ~(mask << 1)), values_of(mask & ~(mask >> 1))
     return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(starts, ends, strict=True))
 
 
 @lru_cache(maxsize=1024)
 def parse_field(text: str, unit: Unit, seed: str = "") -> Field:
-    """`seed` fixes the values that `H` and `~` pick."""
+    """Parse one field, such as `1-5,*/10`. `seed` fixes the values that `H` and `~` pick."""
     if not text.isascii():
         _refuse_lookalike(text, unit)
     if text == "?":
@@ -94,6 +104,7 @@ def parse_field(text: str, unit: Unit, seed: str = "") -> Field:
 
 
 def _refuse_lookalike(text: str, unit: Unit) -> NoReturn:
+    """Raise an error that names the field's first character outside ASCII."""
     import unicodedata
 
     char = next(char for char in text if not char.isascii())
@@ -103,14 +114,17 @@ def _refuse_lookalike(text: str, unit: Unit) -> NoReturn:
 
 
 def _mask_of(values: range, unit: Unit) -> int:
-    """Evenly spaced bits are a geometric series. Those past the unit's end wrap round."""
+    """Return the mask of a range of values. Those past the unit's end wrap round.
+
+    Evenly spaced bits are a geometric series, so no loop is needed.
+    """
     step, end = values.step if len(values) > 1 else 1, unit.low + unit.width
     mask = ((1 << step * len(values)) - 1) // ((1 << step) - 1) << values.start
     return mask & (1 << end) - 1 | mask >> end << unit.low
 
 
 def _expand(body: str, step: int, unit: Unit, seed: str) -> range:
-    """The values of one item. They run past the unit's end where a range wraps."""
+    """Return the values of one item. They run past the unit's end where a range wraps."""
     if body == "*":
         return range(unit.low, unit.high + 1, step or 1)
     if spread := _SPREAD.fullmatch(body):
@@ -122,10 +136,12 @@ def _expand(body: str, step: int, unit: Unit, seed: str) -> range:
 
 
 def _span(start: int, end: int, unit: Unit) -> range:
+    """Return the values from `start` to `end`, going past the unit's end if `end` is lower."""
     return range(start, (end if start <= end else end + unit.width) + 1)
 
 
 def _pick(first: str | None, last: str | None, step: int, unit: Unit, seed: str) -> range:
+    """Return the values of `H` or `~`: one chosen by the seed, and with a step, those after it."""
     # Every month has a 28th.
     highest = 28 if unit is MONTH_DAY and not step else unit.low + unit.width - 1
     start = parse_value(first, unit) if first else unit.low
@@ -144,6 +160,7 @@ def _parse_step(text: str, unit: Unit) -> int:
 
 
 def parse_value(text: str, unit: Unit) -> int:
+    """Parse a number or a name such as `jan`, and check it against the unit's range."""
     if text.isdigit():
         if len(text) > 9 or not unit.low <= int(text) <= unit.high:
             raise PycronError(f"{unit.name} {text} is out of range ({unit.low}-{unit.high})")
@@ -159,6 +176,7 @@ def parse_value(text: str, unit: Unit) -> int:
 
 
 def _parse_special(item: str, unit: Unit) -> Special | None:
+    """Parse an item that uses `L`, `W` or `#`. Return None for any other."""
     if unit is MONTH_DAY:
         if item in ("l", "lw"):
             return Special(item.upper())

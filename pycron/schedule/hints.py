@@ -13,12 +13,16 @@ _ORDINALS = ("first", "second", "third", "fourth", "fifth")
 
 
 def name_weekdays(word: str, sunday: int) -> str:
+    """Replace the numbers in a weekday field with names, given the number of Sunday."""
     names = fields.WEEKDAYS
     return WEEKDAY_NUMBER.sub(lambda n: names[(int(n[0][:9]) - sunday) % 7][:3].upper(), word)
 
 
 def eventbridge_hint(words: Sequence[str]) -> str | None:
-    """It has the year last, counts Sunday as 1, and wants `?` as the day or the weekday."""
+    """Return a hint with our spelling, if the words look like an AWS EventBridge schedule.
+
+    EventBridge has the year last, counts Sunday as 1, and wants `?` as the day or the weekday.
+    """
     if len(words) != 6 or (words[2] == "?") == (words[4] == "?"):
         return None
     if not re.match(r"\*|(19|2[01])[0-9]{2}", words[5]):
@@ -29,7 +33,10 @@ def eventbridge_hint(words: Sequence[str]) -> str | None:
 
 
 def layout_hint(words: Sequence[str], units: Sequence[Unit], position: int) -> str | None:
-    """Most bad values in a long expression come from counting the fields differently."""
+    """Return a hint about the order of fields, if that may explain the bad word at `position`.
+
+    Most bad values in a long expression come from counting the fields differently.
+    """
     word, unit = words[position], units[position]
     if units[0] is fields.SECOND and (hint := eventbridge_hint(words)):
         return hint
@@ -57,7 +64,10 @@ def both_days_hint(days: Days, *, reads_specials: bool) -> str:
 
 
 def _likely_meaning(days: Days) -> tuple[str, str, str] | None:
-    """Return it in words, and then as a day and a weekday."""
+    """Guess what a day beside a weekday means, and return (description, day, weekday).
+
+    For example, `1-7` beside `mon` most likely means the month's first Monday.
+    """
     if days.day.specials or days.weekday.specials:
         return None
     dates, weekdays = values_of(days.day.mask), values_of(days.weekday.mask)

@@ -1,4 +1,8 @@
-"""Where a left-out slot runs under `if-left-out`: a function of the schedule and the calendar."""
+"""Where a left-out slot runs under `if-left-out`: a function of the schedule and the calendar.
+
+A slot is a time at which a job is due. `step` is 1 to move to a later day, and -1 to an earlier
+one. Unless `any_day` is set, a slot moves only to a day from Monday to Friday.
+"""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -35,6 +39,7 @@ def find_moves(
 
 
 def _outermost_slot(schedule: Schedule, interval: LeftOut, step: int) -> int | None:
+    """Return the interval's last slot when moving later, and its first when moving earlier."""
     before = max(0, interval.first - 1)
     first = schedule.next_after(before)
     if first is None or first > interval.last:

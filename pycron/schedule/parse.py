@@ -1,4 +1,9 @@
-"""Schedule text in, a `Schedule` out."""
+"""Schedule text in, a `Schedule` out.
+
+A field is parsed to a bit mask, in which bit n is set if the value n matches. `program` names
+another cron whose reading of the fields is to be followed. `position` is the index of a word in the
+schedule.
+"""
 
 import re
 from collections.abc import Iterator
@@ -65,7 +70,10 @@ class Parsed(NamedTuple):
 
 
 def parse_schedule(text: str, zone: Zone, seed: str = "", syntax: Syntax = NATIVE) -> Parsed:
-    """`seed`, the job's name, fixes the values of `H` and `~`."""
+    """Parse a cron expression or an `@` trigger, and return it with its warnings.
+
+    `seed`, the job's name, fixes the values of `H` and `~`.
+    """
     return _parse(text, zone, seed if has_spread(text) else "", syntax)
 
 
@@ -80,6 +88,7 @@ def _parse(text: str, zone: Zone, seed: str, syntax: Syntax) -> Parsed:
 
 
 def _parse_fields(words: list[str], zone: Zone, seed: str, syntax: Syntax) -> Parsed:
+    """Parse a cron expression of five to seven words."""
     units, program = _units_for(words, syntax), syntax.program
     parsed: list[Field] = []
     warnings: list[FieldError] = []
@@ -113,7 +122,10 @@ def _parse_fields(words: list[str], zone: Zone, seed: str, syntax: Syntax) -> Pa
 def _field_warnings(
     word: str, unit: Unit, seed: str, field: Field, program: str | None, position: int
 ) -> Iterator[FieldError]:
-    """Our own reading stands for what the author probably meant."""
+    """Warn of a step that is too wide, and of a field that `program` reads unlike us.
+
+    Our own reading stands for what the author probably meant.
+    """
     meant = None if program else field
     if program:
         with suppress(PycronError):
@@ -139,6 +151,7 @@ def _field_warnings(
 def _layout_warnings(
     words: list[str], units: tuple[Unit, ...], days: Days, program: str
 ) -> Iterator[FieldError]:
+    """Warn where `program` runs a job on every day, or misreads six fields."""
     if days.either and (days.day.mask == ALL_DAYS) != (days.weekday.mask == ALL_WEEKDAYS):
         at = units.index(fields.MONTH_DAY if days.day.mask == ALL_DAYS else fields.WEEKDAY)
         message = f"{program} runs this on every day, since either the day or the weekday is enough"
@@ -169,7 +182,11 @@ def _days(
     years: int,
     rule: str,
 ) -> Days | None:
-    """None if an empty field leaves no day at all."""
+    """Combine the date fields, or return None if an empty field leaves no day at all.
+
+    `rule` is `Syntax.day_rule`. It decides whether a date must match both the day and the weekday,
+    or either.
+    """
     if rule == "full":  # BusyBox has a day 0, so `1-31` is not every value
         is_full = day.mask == ALL_DAYS | 1 or day_word == "?"
         either = not is_full and weekday.mask != ALL_WEEKDAYS
@@ -188,6 +205,7 @@ def _days(
 
 
 def _units_for(words: list[str], syntax: Syntax) -> tuple[Unit, ...]:
+    """Return the unit of each word, going by their number. Raise if that number is not valid."""
     count = len(words)
     if count == 5:
         return _FIVE
@@ -213,6 +231,7 @@ def _step_warning(step: int, unit: Unit, position: int) -> FieldError:
 
 
 def _refuse_numbered_weekday(word: str, position: int) -> None:
+    """Raise if a weekday beside `?` is a number, since Quartz and Spring count differently."""
     if not WEEKDAY_NUMBER.search(word):
         return
     quartz, spring = name_weekdays(word, 1), name_weekdays(word, 0)
@@ -224,6 +243,7 @@ def _refuse_numbered_weekday(word: str, position: int) -> None:
 
 
 def _parse_trigger(words: list[str], zone: Zone) -> Schedule:
+    """Parse an `@` trigger that is not a nickname for a cron expression."""
     keyword = words[0].lower()
     if keyword in _BARE or keyword in NICKNAMES:
         if len(words) > 1:
@@ -244,6 +264,7 @@ def _parse_trigger(words: list[str], zone: Zone) -> Schedule:
 
 
 def _parse_timed_trigger(keyword: str, value: str, zone: Zone) -> Schedule:
+    """Parse the value of `@at`, `@delay` or `@every`."""
     if keyword == "@at":
         return At(int(parse_instant(value, zone)))
     seconds = parse_duration(value)

@@ -18,7 +18,10 @@ _YEARS = range(1969, 2400)
 
 
 def read_rule(text: str) -> ZoneInfo | None:
-    """Each change is listed, since zoneinfo's own reader of rules differs from libc's."""
+    """Return the zone that a POSIX rule describes, or None if the text is not one.
+
+    Each clock change is worked out here, since zoneinfo's own reader of rules differs from libc's.
+    """
     if not (found := _RULE.fullmatch(text)):
         return None
     name, offset, summer_name, summer_offset, start, end = found.groups()
@@ -36,16 +39,19 @@ def read_rule(text: str) -> ZoneInfo | None:
 
 
 def _seconds(text: str) -> int:
+    """Convert `[+-]HH[:MM[:SS]]` to seconds."""
     parts = zip(text.lstrip("+-").split(":"), (3600, 60, 1), strict=False)
     return sum(int(part) * size for part, size in parts) * (-1 if text[0] == "-" else 1)
 
 
 def _local_time(change: str, year: int) -> int:
+    """Return when a change such as `M3.5.0/3` happens that year, in local seconds since 1970."""
     day, _, clock = change.partition("/")
     return (_date(day, year) - date(1970, 1, 1)).days * 86400 + _seconds(clock or "2")
 
 
 def _date(text: str, year: int) -> date:
+    """Return the date that `Jn`, `n` or `Mmonth.week.weekday` names in that year."""
     if text[0] == "J":  # Feb 29 is never counted
         return (date(1970, 1, 1) + timedelta(int(text[1:]) - 1)).replace(year=year)
     if text[0] != "M":
@@ -57,7 +63,11 @@ def _date(text: str, year: int) -> date:
 
 
 def _zone_file(kinds: list[tuple[str, int]], changes: dict[int, int]) -> bytes:
-    """In the format of RFC 8536, with an empty first block."""
+    """Return a zone file in the format of RFC 8536, with an empty first block.
+
+    `kinds` holds the name and offset of winter time, and then of summer time. `changes` maps each
+    instant to the index of the kind that begins then.
+    """
     names = records = b""
     for is_summer, (name, offset) in enumerate(kinds):
         records += struct.pack(">lBB", offset, is_summer, len(names))

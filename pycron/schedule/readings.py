@@ -27,6 +27,7 @@ _BUSYBOX_TRIES = 1023  # how far it walks towards the end of a range before it g
 
 @lru_cache(maxsize=1024)
 def read_as(program: str, text: str, unit: Unit, seed: str) -> Field | None:
+    """Parse a field as that cron does, or return None if it would refuse the text."""
     if not text.isascii():
         return None
     try:
@@ -36,17 +37,22 @@ def read_as(program: str, text: str, unit: Unit, seed: str) -> Field | None:
 
 
 def _mask(values: Iterable[int], unit: Unit) -> int:
+    """Return a bit mask with bit n set for each value n. Weekday 7 counts as 0."""
     return sum({1 << (value % 7 if unit is WEEKDAY else value) for value in values})
 
 
 def _bounds(item: re.Match[str], unit: Unit) -> tuple[int, int]:
+    """Return the first and last value of a matched `*`, single value or range."""
     if not item[1]:
         return unit.low, unit.high
     return parse_value(item[1], unit), parse_value(item[2] or item[1], unit)
 
 
 def _debian(text: str, unit: Unit, seed: str) -> Field | None:
-    """A range does not wrap, and the field ends at a sign that it does not know."""
+    """Parse a field as Debian's cron does.
+
+    A range does not wrap, and the field ends at a sign that it does not know.
+    """
     mask = 0
     for part in text.split(","):
         item = _ITEM.match(part)
@@ -63,7 +69,10 @@ def _debian(text: str, unit: Unit, seed: str) -> Field | None:
 
 
 def _cronie(text: str, unit: Unit, seed: str) -> Field | None:
-    """A range does not wrap. One that ends in 0 ends in 7, which is meant for `fri-sun`."""
+    """Parse a field as cronie does.
+
+    A range does not wrap. One that ends in 0 ends in 7, which is meant for `fri-sun`.
+    """
     mask = 0
     for part in text.split(","):
         if "~" in part:
@@ -80,7 +89,10 @@ def _cronie(text: str, unit: Unit, seed: str) -> Field | None:
 
 
 def _busybox(text: str, unit: Unit, seed: str) -> Field | None:
-    """It walks round the field, and keeps what it has when it meets an error. Days start at 0."""
+    """Parse a field as BusyBox does.
+
+    A range wraps round the field. At an error, the values so far are kept. Days start at 0.
+    """
     width, base = unit.width + (unit is MONTH_DAY), int(unit is MONTH)
     names = {name[:3]: number for number, name in enumerate(unit.names)}
     value = "|".join(["[0-9]{1,9}+", *names])
@@ -102,7 +114,10 @@ def _busybox(text: str, unit: Unit, seed: str) -> Field | None:
 
 
 def _supercronic(text: str, unit: Unit, seed: str) -> Field | None:
-    """The week ends at 6, and 7 is read as 0 before a range is filled in."""
+    """Parse a field as supercronic does.
+
+    The week ends at 6, and 7 is read as 0 before a range is filled in.
+    """
     parts = ["*" if part == "?" else part for part in text.split(",") if part]
     if unit is YEAR or not parts:
         return parse_field(",".join(parts), unit, seed)

@@ -12,7 +12,11 @@ _SPECIALS = {"L": "L-{0}", "LW": "LW", "W": "{0}W", "last": "{0}L", "#": "{0}#{1
 
 
 def respell(cron: Cron, words: list[str]) -> str:
-    """`words` are five or seven. Those that already mean the same are kept."""
+    """Return an expression that pycron reads as `cron`.
+
+    `words` are the five or seven fields as they were written. Those that already mean the same are
+    kept.
+    """
     days, start = cron.days, int(len(words) == 7)
     meant = [
         (fields.SECOND, Field(cron.seconds)),
@@ -39,6 +43,7 @@ def respell(cron: Cron, words: list[str]) -> str:
 
 
 def _word(word: str, unit: Unit, meant: Field) -> str:
+    """Return the word if pycron reads it as `meant`, or else `meant` written out in full."""
     with suppress(PycronError):
         # What `~` picks goes by the name, which changes with the schedule.
         if not has_spread(word) and parse_field(word, unit)[:2] == meant[:2]:
@@ -47,5 +52,6 @@ def _word(word: str, unit: Unit, meant: Field) -> str:
 
 
 def _in_full(field: Field) -> str:
+    """Write a field as plain values, ranges and special days, with no star or step."""
     specials = (_SPECIALS[kind].format(value, nth) for kind, value, nth in field.specials)
     return ",".join(filter(None, [spelled(field.mask), *specials]))

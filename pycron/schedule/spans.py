@@ -1,4 +1,7 @@
-"""Sets of a schedule's slots, held as their ends, so that a year costs no more than a day."""
+"""Sets of a schedule's slots, held as their ends, so that a year costs no more than a day.
+
+A slot is a time at which a job is due, in Unix seconds.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
@@ -9,7 +12,10 @@ Interval = tuple[int, int]  # both ends included
 
 
 def cut(schedule: Schedule, whole: Interval, holes: Iterable[Interval]) -> Iterator[Interval]:
-    """The slots in `whole` and in no hole. Each span starts and ends on a slot."""
+    """Yield spans of the slots that are in `whole` and in no hole.
+
+    Each starts and ends on a slot.
+    """
     start, end = whole
     for low, high in [*sorted(holes), (end + 1, end + 1)]:
         stop = min(low - 1, end)
@@ -20,9 +26,11 @@ def cut(schedule: Schedule, whole: Interval, holes: Iterable[Interval]) -> Itera
 
 
 def size(schedule: Schedule, spans: Iterable[Interval]) -> int:
+    """Count the slots in these spans."""
     return sum(schedule.count(first - 1, last) for first, last in spans)
 
 
 def times(schedule: Schedule, spans: Iterable[Interval]) -> Iterator[int]:
+    """Yield each slot in these spans."""
     for first, last in spans:
         yield from takewhile(last.__ge__, schedule.times_after(first - 1))

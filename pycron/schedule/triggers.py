@@ -1,4 +1,8 @@
-"""What every schedule can do, and the triggers that are not cron expressions."""
+"""What every schedule can do, and the triggers that are not cron expressions.
+
+A slot is a time at which a schedule fires, in Unix seconds. A join is a job that follows several
+others.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
@@ -8,31 +12,33 @@ _HORIZON = 222_000_000_000
 
 
 class Schedule:
-    """A trigger. This base never fires by the clock."""
+    """Says when a job is due. This base class never fires by the clock."""
 
     __slots__ = ()
 
     @property
     def fixed(self) -> bool:
-        """Whether it names times of day, which decides what clock changes do to it."""
+        """Tell whether it names times of day, which decides what clock changes do to it."""
         return False
 
     def next_after(self, instant: int) -> int | None:
+        """Return the first slot after the instant, or None if there is none."""
         return None
 
     def count(self, after: int, until: int) -> int:
-        """How many slots lie in (after, until], without visiting each."""
+        """Count the slots in (after, until]. A subclass with more than one slot overrides this."""
         first = self.next_after(after)
         return int(first is not None and first <= until)
 
     def times_after(self, instant: int) -> Iterator[int]:
+        """Yield every slot after the instant, in order."""
         slot = self.next_after(instant)
         while slot is not None and slot < _HORIZON:
             yield slot
             slot = self.next_after(slot)
 
     def latest(self, after: int, until: int) -> int | None:
-        """The last slot in (after, until]."""
+        """Return the last slot in (after, until], found by bisection, or None if there is none."""
         found, ceiling = None, until
         while after < ceiling:
             middle = (after + ceiling) // 2
@@ -45,7 +51,7 @@ class Schedule:
 
 
 class Every(Schedule):
-    """On multiples of the period since the epoch, or since `start`."""
+    """Fires at each multiple of the period since the epoch, or since `start` (`@every`)."""
 
     __slots__ = ("period", "start")
 
@@ -60,6 +66,8 @@ class Every(Schedule):
 
 
 class At(Schedule):
+    """Fires once, at one instant (`@at`)."""
+
     __slots__ = ("instant",)
 
     def __init__(self, instant: int) -> None:
@@ -74,6 +82,8 @@ class At(Schedule):
 
 
 class Delay(Schedule):
+    """Starts a job some seconds after its previous run ends (`@delay`)."""
+
     __slots__ = ("seconds",)
 
     def __init__(self, seconds: float) -> None:
@@ -81,6 +91,8 @@ class Delay(Schedule):
 
 
 class After(Schedule):
+    """Starts a job when the named jobs have ended (`@after`)."""
+
     __slots__ = ("jobs",)
 
     def __init__(self, *jobs: str) -> None:
@@ -98,6 +110,10 @@ class Shared(Schedule):
         self._schedules = schedules
 
     def next_after(self, instant: int) -> int | None:
+        """Return the next common slot, skipping to the latest candidate until all agree.
+
+        After `_MOST_LEAPS` tries, there is taken to be none.
+        """
         for _ in range(self._MOST_LEAPS):
             slots = {schedule.next_after(instant) for schedule in self._schedules}
             if None in slots or len(slots) == 1:
@@ -135,10 +151,14 @@ class Without(Schedule):
 
 
 class Reboot(Schedule):
+    """Starts a job when the scheduler starts (`@reboot`)."""
+
     __slots__ = ()
 
 
 class Manual(Schedule):
+    """Starts a job only when it is triggered (`@manual`)."""
+
     __slots__ = ()
 
 
@@ -149,7 +169,10 @@ class Never(Schedule):
 
 
 def anchored(schedule: Schedule, start: int) -> Schedule:
-    """With an initial delay, `@every` counts from the end of that delay."""
+    """Return an `@every` that counts from `start`, the end of an initial delay.
+
+    Any other schedule, or any with a `start` of 0, is returned as it is.
+    """
     return Every(schedule.period, start) if start and isinstance(schedule, Every) else schedule
 
 

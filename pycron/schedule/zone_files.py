@@ -20,12 +20,12 @@ _YEAR = 366 * DAY
 
 
 def last_rule(data: bytes) -> str:
-    """The POSIX rule that a zone file ends with."""
+    """Return the POSIX rule that a zone file ends with."""
     return data[:-1].rpartition(b"\n")[2].decode("latin-1")
 
 
 class _Finite(io.BytesIO):
-    """zoneinfo would read past the end for ever, if a damaged count took it there."""
+    """Raises on a short read. Given a damaged count, zoneinfo would read past the end for ever."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if len(data := super().read(size)) < (size or 0):
@@ -34,6 +34,7 @@ class _Finite(io.BytesIO):
 
 
 def rules_in(data: bytes) -> zoneinfo.ZoneInfo:
+    """Parse a zone file's bytes. Raise ValueError if they are damaged."""
     try:
         return zoneinfo.ZoneInfo.from_file(_Finite(data))
     except (AssertionError, IndexError, OverflowError, struct.error):
@@ -41,15 +42,17 @@ def rules_in(data: bytes) -> zoneinfo.ZoneInfo:
 
 
 def portable_name(data: bytes, real_path: str) -> str | None:
-    """An IANA name if one fits, else the file's POSIX rule if that says the same."""
+    """Return an IANA name that fits the file, else its POSIX rule if that is enough, else None."""
     _, is_named, linked = real_path.rpartition("/zoneinfo/")
     if is_named and _usual_rule(linked) == last_rule(data):
         return linked
-    return _twin(data, real_path) or (last_rule(data) if _rule_is_enough(data) else None)
+    return _name_of_identical_file(data, real_path) or (
+        last_rule(data) if _rule_is_enough(data) else None
+    )
 
 
 def _usual_rule(name: str) -> str | None:
-    """From the tzdata package, which no mount has covered."""
+    """Return a zone's POSIX rule from the tzdata package, which no mount has covered."""
     package = find_spec("tzdata")
     if package and package.origin:
         with contextlib.suppress(OSError):
@@ -57,7 +60,8 @@ def _usual_rule(name: str) -> str | None:
     return None
 
 
-def _twin(data: bytes, real_path: str) -> str | None:
+def _name_of_identical_file(data: bytes, real_path: str) -> str | None:
+    """Return the name of another file in the system's zone folders that has the same bytes."""
     for folder in map(Path, zoneinfo.TZPATH):
         for path in sorted(folder.glob("[A-Z]*/**/*")):
             with contextlib.suppress(OSError):
@@ -68,7 +72,10 @@ def _twin(data: bytes, real_path: str) -> str | None:
 
 
 def _rule_is_enough(data: bytes) -> bool:
-    """Some files list coming changes that no rule describes, such as Morocco's."""
+    """Tell whether a file's POSIX rule alone gives the same offsets for the years around now.
+
+    Some files list coming changes that no rule describes, such as Morocco's.
+    """
     now = int(time.time())
     days = range(now - _YEAR, now + 3 * _YEAR, DAY)
 

@@ -1,4 +1,7 @@
-"""Time zones as integer offsets, and the instants at which they change."""
+"""Time zones as integer offsets, and the instants at which they change.
+
+An instant is in Unix seconds, and an offset is in seconds east of UTC.
+"""
 
 import os
 import re
@@ -26,10 +29,13 @@ class Change(NamedTuple):
 
 @cache
 def _no_change(offset: timedelta) -> Change:
+    """Return a `Change` that stands for a steady offset: it is long ago, and changes nothing."""
     return Change(_LONG_AGO, seconds := int(offset.total_seconds()), seconds)
 
 
 class Zone:
+    """Converts between instants and local times in one time zone, and finds its clock changes."""
+
     def __init__(self, name: str, rules: tzinfo) -> None:
         self.name = name
         self.rules = rules
@@ -43,7 +49,7 @@ class Zone:
         return self.local(instant).isoformat("T", timespec)
 
     def readable(self, instant: float, *, weekday: bool = False) -> str:
-        """For people, who are told the zone elsewhere."""
+        """Format an instant for people, without the zone, which they are told elsewhere."""
         return self.local(instant).strftime(
             "%a %Y-%m-%d %H:%M:%S" if weekday else "%Y-%m-%d %H:%M:%S"
         )
@@ -53,7 +59,10 @@ class Zone:
         return int(offset.total_seconds()) if offset else 0
 
     def _change_near(self, day: int) -> Change:
-        """The clock change within two days of this one; with none, a change that is no change."""
+        """Return the clock change within two days of that day, counted from 1970.
+
+        If there is none, the result lies long ago and has the same offset on both sides.
+        """
         low, high = (day - 2) * DAY, (day + 3) * DAY
         offset = datetime.fromtimestamp(low, self.rules).utcoffset()
         if offset == datetime.fromtimestamp(high, self.rules).utcoffset():
@@ -65,7 +74,11 @@ class Zone:
         return Change(high, before, after)
 
     def instant_of(self, moment: datetime) -> float:
-        """A repeated local time is its first pass; a skipped one is the end of the gap."""
+        """Convert a date and time to an instant, in this zone unless it has its own.
+
+        A local time that occurs twice means the first. One that is skipped means the end of the
+        gap.
+        """
         if moment.tzinfo:
             return moment.timestamp()
         local = moment.replace(tzinfo=UTC).timestamp()
@@ -75,27 +88,30 @@ class Zone:
 
 @lru_cache(maxsize=256)
 def changes_between(zone: Zone, low: int, high: int) -> list[Change]:
+    """Return the clock changes in (low, high], in order."""
     near = {zone.change_near(day) for day in range(low // DAY, high // DAY + 5, 4)}
     return sorted(change for change in near if low < change.at <= high)
 
 
 def get_zone(name: str) -> Zone:
-    """By IANA name or POSIX rule. A zone's own `name` always finds it again."""
+    """Return the zone with that IANA name or POSIX rule. A zone's own `name` always finds it."""
     name = _bare(name)
     return _in_file(name) if name == _SYSTEM_ZONE else _named(name)
 
 
 def without_quotes(name: str) -> str:
-    """Docker's env files leave their quotes in the value."""
+    """Remove the quotes around a value, which Docker's env files leave in."""
     return name[1:-1] if len(name) > 1 and name[0] == name[-1] in "\"'" else name
 
 
 def _bare(name: str) -> str:
+    """Strip a zone's name of blanks, quotes and the leading colon that TZ allows."""
     return without_quotes(name.strip()).removeprefix(":")
 
 
 @cache
 def _named(name: str) -> Zone:
+    """Look up an IANA name or a POSIX rule. The error for an unknown one suggests a name."""
     if name.upper() in ("UTC", "UTC0"):
         return Zone("UTC", UTC)
     import zoneinfo
@@ -114,7 +130,7 @@ def _named(name: str) -> Zone:
 
 
 def _in_file(path: str) -> Zone:
-    """The file is read each time, so that a reload sees a new one."""
+    """Return the zone in a file. It is read each time, so that a reload sees a new one."""
     name, path = path, _system_file() if path == _SYSTEM_ZONE else path
     try:
         return _in_bytes(_read_zone_file(path), name, os.path.realpath(path))
@@ -125,7 +141,7 @@ def _in_file(path: str) -> Zone:
 
 
 def _system_file() -> str:
-    """A trial's folder need not have a zone of its own."""
+    """Return the path of /etc/localtime: under a trial's root folder if it is there, else ours."""
     return path if os.path.lexists(path := rooted(_SYSTEM_ZONE)) else _SYSTEM_ZONE
 
 
@@ -142,6 +158,7 @@ def _read_zone_file(path: str) -> bytes:
 
 @lru_cache(maxsize=8)
 def _in_bytes(data: bytes, path: str, real_path: str) -> Zone:
+    """Return the zone in a file's bytes, under a name that other machines know if it has one."""
     if data.endswith(b"\nUTC0\n"):
         return _named("UTC")
     from pycron.schedule import zone_files
@@ -154,7 +171,7 @@ def _in_bytes(data: bytes, path: str, real_path: str) -> Zone:
 
 
 def default_zone(name: str | None = None) -> Zone:
-    """The named zone, else TZ, else the system's."""
+    """Return the named zone, else that of TZ, else the system's."""
     if chosen := _bare(name or os.environ.get("TZ", "")):
         is_file = chosen[0] == "/" and "/zoneinfo/" not in chosen
         return _in_file(chosen) if is_file else get_zone(chosen)
@@ -164,6 +181,7 @@ def default_zone(name: str | None = None) -> Zone:
 
 
 def parse_instant(text: str, zone: Zone) -> float:
+    """Parse an ISO date and time. With no offset, it is in that zone."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -175,7 +193,10 @@ def parse_instant(text: str, zone: Zone) -> float:
 
 
 def parse_moment(text: str, zone: Zone, now: float, *, future: bool = False) -> float:
-    """A date and time, or the nearest such time of day, or a duration from now."""
+    """Parse "now", a date and time, a time of day or a duration, and return the instant.
+
+    A time of day or a duration counts back from now, or forward with `future`.
+    """
     if re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?", text):
         clock = text if text[2] == ":" else "0" + text
         today = datetime.fromisoformat(f"{zone.local(now).date()}T{clock}")
