@@ -21,6 +21,7 @@ _MISSHAPEN = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 def encode_request(request: Request[Any]) -> str:
+    """Return a request as one line of JSON, without its local fields."""
     message = {"command": request.command, "by": request.by}
     for name in _wire_fields(type(request)):
         message[name] = named.as_json_value(getattr(request, name))
@@ -59,10 +60,12 @@ def decode_reply(request: Request[R_co], text: str | bytes) -> R_co:
 
 
 def _wire_fields(kind: type[Request[Any]]) -> list[str]:
+    """Return the names of the fields that are sent, which are those not marked `LOCAL`."""
     return [name for name, hint in kind.__annotations__.items() if LOCAL not in get_args(hint)]
 
 
 def _read_field(kind: type[Request[Any]], name: str, message: dict[str, Any]) -> Any:
+    """Return a field's value or its default. Raise an error if it is missing or malformed."""
     malformed = PycronError(f"the request's {name} is missing or malformed")
     hint = kind.__annotations__[name]
     try:

@@ -23,7 +23,7 @@ Respond = Callable[[NamedTuple], None]
 
 
 class Caller:
-    """A client that has made its request. Call this with the reply."""
+    """Stands for a client that has made its request. Calling it sends the reply, and hangs up."""
 
     def __init__(self, client: socket.socket) -> None:
         self._client = client
@@ -75,6 +75,7 @@ class Server(EverySecond):
         self._accept_on(listener)
 
     def _accept_on(self, listener: socket.socket) -> None:
+        """Accept clients on this socket in place of the last, and keep it across a restart."""
         descriptor_store.keep(_KEPT_AS, listener.fileno())
         if self._listener:
             self._listener.close()
@@ -83,21 +84,24 @@ class Server(EverySecond):
         self._file = identity(self._path)
 
     def close(self, deadline: float) -> None:
+        """Remove the socket's file, if it is still ours."""
         if self._is_in_place():
             with contextlib.suppress(OSError):
                 os.unlink(self._path)
 
     def _is_in_place(self) -> bool:
+        """Return whether the socket's path still leads to the socket that this server made."""
         return self._file is not None and identity(self._path) == self._file
 
     def hold(self, is_held: bool) -> None:
+        """Stop accepting clients, as before a restart, or start again."""
         self._is_held = is_held
         if self._listener:
             self._listener.pause()
         self._keep_accepting()
 
     def is_answering(self) -> bool:
-        """Leave out the one who asked for the restart."""
+        """Return whether any client is being served, besides the one who asked for the restart."""
         return any(self._pending) or len(self._unanswered()) > 1
 
     def _unanswered(self) -> list[Caller]:
@@ -111,6 +115,7 @@ class Server(EverySecond):
         self._pending.add(client, partial(self._read, client, bytearray()))
 
     def _read(self, client: socket.socket, received: bytearray) -> None:
+        """Read what a client has sent, and handle it once the line is whole, cut off or too long."""
         try:
             data = client.recv(65536)
         except OSError:

@@ -1,4 +1,8 @@
-"""Changes on their way into the journal, written as one transaction."""
+"""Changes on their way into the journal, written as one transaction.
+
+A slot is one time at which a job was due, and a run is one attempt at it. A task is a one-off
+command. A note is a line of the event log, of which the latest few of each topic are kept.
+"""
 
 import math
 import sqlite3
@@ -26,6 +30,8 @@ _ROW_COST = 200
 
 
 class Batch:
+    """Collects changes to the journal, keeping only the latest form of each record."""
+
     def __init__(self) -> None:
         self.slots: dict[int, Slot] = {}
         self.runs: dict[int, Run] = {}
@@ -57,6 +63,7 @@ class Batch:
         return bool(runs) and all(run.state is RUNNING and run.pid is None for run in runs)
 
     def add(self, records: Records) -> None:
+        """Add the core's records, after applying their renames to what is already here."""
         self._rename(records.renames)
         for slot in records.slots:
             self.slots[slot.id] = slot
@@ -67,6 +74,7 @@ class Batch:
         self.notes += records.notes
 
     def _rename(self, later: Sequence[Rename]) -> None:
+        """Queue these renames for the stored rows, and apply them to the records in this batch."""
         self.renames += later
         for renaming in Renaming.in_steps(later):
             self.slots = {key: renaming.slot(slot) for key, slot in self.slots.items()}
@@ -77,6 +85,7 @@ class Batch:
             }
 
     def add_output(self, items: Iterable[Chunk | Trim], limit: float = math.inf) -> None:
+        """Add output until `limit` bytes are held, and count the rest as dropped."""
         for item in items:
             size = len(item.data) if isinstance(item, Chunk) else 0
             if self.output_size < limit:
@@ -86,12 +95,13 @@ class Batch:
                 self.dropped_output += size
 
     def copy_tasks(self, submitted: Sequence[Task], whole_queue: Sequence[Task] | None) -> None:
+        """Add tasks to the copy of the cluster's queue. A `whole_queue` first replaces it."""
         if whole_queue is not None:
             self.submitted, self.replaces_tasks = list(whole_queue), True
         self.submitted += submitted
 
     def merge(self, newer: "Batch", max_output: int = MAX_HELD_OUTPUT) -> None:
-        """Hold more while the journal is behind, within bounds."""
+        """Add a newer batch to this one, dropping output and records if too much is held."""
         self._rename(newer.renames)
         self.slots.update(newer.slots)
         self.runs.update(newer.runs)
@@ -118,7 +128,10 @@ class Batch:
         return max(len(self.slots), len(self.runs))
 
     def _drop_the_middle(self) -> None:
-        """The oldest stay: their rows may exist already, and must not be left open."""
+        """Drop the finished slots in the third quarter, with their runs, but no task's.
+
+        The oldest stay: their rows may exist already, and must not be left open.
+        """
         slots = list(self.slots.values())
         middle = slots[len(slots) // 2 : -len(slots) // 4]
         dropped = {slot.id for slot in middle if slot.outcome and not slot.task}
@@ -130,6 +143,7 @@ class Batch:
         self.dropped_slots += len(dropped)
 
     def write(self, db: sqlite3.Connection) -> None:
+        """Write every change, within the caller's transaction."""
         if self.jobs is not None:
             _replace_jobs(db, self.jobs)
         if self.renames:
@@ -164,6 +178,7 @@ class Batch:
 
 
 def _replace_jobs(db: sqlite3.Connection, jobs: Mapping[str, Job | Listing]) -> None:
+    """Replace the list of loaded jobs, and record when each missing one was removed."""
     now = time.time()
     gone = [(name, now) for (name,) in db.execute("SELECT name FROM jobs") if name not in jobs]
     db.executemany("REPLACE INTO removals VALUES (?, ?)", gone)
@@ -173,6 +188,7 @@ def _replace_jobs(db: sqlite3.Connection, jobs: Mapping[str, Job | Listing]) -> 
 
 
 def _trim(db: sqlite3.Connection, trim: Trim) -> None:
+    """Delete a range of a run's output, shortening a chunk that reaches past its end."""
     inside = "run = ?1 AND offset >= ?2 AND offset < ?3"
     shortened = "data = substr(data, ?3 - offset + 1), offset = ?3"
     db.execute(f"DELETE FROM output WHERE {inside} AND offset + length(data) <= ?3", trim)
@@ -180,6 +196,7 @@ def _trim(db: sqlite3.Connection, trim: Trim) -> None:
 
 
 def _latest(notes: list[Note]) -> list[Note]:
+    """Return the last `NOTES_KEPT` notes of each topic, in their order."""
     left, kept = Counter(note.topic for note in notes), []
     for note in notes:
         if left[note.topic] <= NOTES_KEPT:
@@ -189,7 +206,10 @@ def _latest(notes: list[Note]) -> list[Note]:
 
 
 def _write_notes(db: sqlite3.Connection, notes: list[Note]) -> None:
-    """Each reader of a cluster's mirror brings the same notes, and only the first's are kept."""
+    """Store the notes, and delete all but the last `NOTES_KEPT` of their topics.
+
+    Duplicates are ignored, since each reader of a cluster's mirror brings the same notes.
+    """
     columns, marks = ", ".join(Note._fields), ", ".join("?" * len(Note._fields))
     db.executemany(f"INSERT OR IGNORE INTO notes ({columns}) VALUES ({marks})", notes)
     edge = f"SELECT id FROM notes WHERE topic IS ?1 ORDER BY id DESC LIMIT 1 OFFSET {NOTES_KEPT}"

@@ -1,4 +1,8 @@
-"""How far the scheduler has got, in a small file that can be written when the journal cannot."""
+"""How far the scheduler has got, in a small file that can be written when the journal cannot.
+
+After a crash, comparing this bookmark with the journal shows which work may have run without being
+recorded, so that it is not run twice. Slots and runs take their ids from one counter.
+"""
 
 import contextlib
 import os
@@ -24,7 +28,7 @@ _TRUSTS_NOTHING = 1 << 62
 
 
 class Backlog(NamedTuple):
-    """What the journal has been given, and has not written."""
+    """Holds what the journal has been given, and has not written."""
 
     since: float = 0.0
     ended: Sequence[int] = ()  # runs that it may still hold open
@@ -33,6 +37,8 @@ class Backlog(NamedTuple):
 
 
 class Bookmark(NamedTuple):
+    """Records how far the scheduler had got, and how much of that the journal had stored."""
+
     seen_at: float = 0.0  # when its runs were last known to be alive
     through: float = 0.0  # every slot up to here had been claimed
     next_id: int = 0
@@ -41,6 +47,10 @@ class Bookmark(NamedTuple):
     backlog: Backlog = Backlog()
 
     def encode(self) -> bytes:
+        """Return the file's bytes, which end in a checksum.
+
+        If the backlog does not fit, it is left out, and the journal is marked as not to be trusted.
+        """
         backlog = named.dumps(self.backlog).encode() if self.backlog.since else b"{}"
         body = _HEAD.pack(_FORMAT, *self[:4], len(self.tasks), len(backlog))
         body += array("q", self.tasks).tobytes() + backlog
@@ -51,7 +61,7 @@ class Bookmark(NamedTuple):
 
     @classmethod
     def decode(cls, data: bytes) -> "Bookmark":
-        """One that is missing or torn says nothing."""
+        """Parse the file's bytes. Return an empty bookmark if they are missing or torn."""
         kind, seen_at, through, next_id, stored_below, tasks, size = _HEAD.unpack_from(
             data.ljust(_HEAD.size)
         )
@@ -73,6 +83,7 @@ class Bookmark(NamedTuple):
 
     @classmethod
     def read(cls, folder: str) -> "Bookmark":
+        """Return the bookmark in a state directory, or an empty one if it cannot be read."""
         with contextlib.suppress(OSError), open(os.path.join(folder, BOOKMARK), "rb") as file:
             return cls.decode(file.read(ROOM))
         return cls()
@@ -80,7 +91,10 @@ class Bookmark(NamedTuple):
     def unrecorded(
         self, next_id: int, open_runs: Iterable[Run], waiting: Iterable[Task]
     ) -> Unrecorded | None:
-        """What may have happened without a trace in a journal that holds these."""
+        """Return the work that may have run without the journal knowing, or None if there is none.
+
+        The arguments are what the journal holds: its next id, its open runs and its waiting tasks.
+        """
         ended, started = set(self.backlog.ended), set(self.tasks)
         current = {run.id for run in self.backlog.runs}
         has_gone_back = next_id < self.stored_below

@@ -1,6 +1,9 @@
 """Where each job broke: its last success, and the first failure after it.
 
 The two are copied to the table `landmarks`, so that they outlast the pruning of runs.
+
+A row there is a landmark: the "good" one is the success, and the "bad" one the failure. Each holds
+what the run was launched with, so that an alert can say what changed between the two.
 """
 
 import json
@@ -33,7 +36,7 @@ _UNMARK_BAD = "DELETE FROM landmarks WHERE job = ? AND is_good = 0 AND slot <= ?
 
 
 class BreakageWriter:
-    """Keeps that table up to date, and remembers how each live run was launched until it ends."""
+    """Keeps `landmarks` up to date, and remembers how each live run was launched."""
 
     def __init__(self) -> None:
         self._live: dict[int, Launch] = {}
@@ -61,20 +64,24 @@ class BreakageWriter:
             db.execute(f"UPDATE landmarks SET files = ? WHERE {which}", values)
 
     def forget_ended(self, batch: "Batch") -> None:
+        """Forget the launches of the runs that have ended, once the batch is committed."""
         for run in batch.runs.values():
             if run.ended_at:
                 self._live.pop(run.id, None)
 
 
 def _counts(run: Run) -> bool:
+    """Return whether a run can be a landmark, as tasks and trials cannot."""
     return not (run.is_task or run.is_trial)
 
 
 def went_wrong(run: Run) -> bool:
+    """Return whether a run failed, or ended with a warning."""
     return run.state in FAILURES or bool(run.warning)
 
 
 def _landmark(run: Run, launch: Launch | None) -> tuple[Any, ...]:
+    """Return the values for a run's row in `landmarks`, all but `is_good`."""
     where = run.job, run.id, run.slot, run.started_at, run.owner, run.node, run.definition
     how = (launch.version, _digest_of(launch.variables)) if launch else (None, None)
     return where + how
@@ -97,6 +104,7 @@ def _store_variables(db: sqlite3.Connection, hashes: str) -> None:
 
 
 def drop_unused_variables(db: sqlite3.Connection) -> None:
+    """Delete the sets of variables that no landmark refers to."""
     used = "SELECT variables FROM landmarks WHERE variables NOT NULL"
     db.execute(f"DELETE FROM variable_sets WHERE digest NOT IN ({used})")
 
@@ -114,6 +122,7 @@ def read_breakage(fetch: Fetch, job: str) -> Breakage | None:
 
 
 def _circumstances(fetch: Fetch, job: str, row: Sequence[Any]) -> Circumstances:
+    """Turn a landmark's row into a record, with the job's definition if it is still stored."""
     run, slot, started_at, owner, node, version, digest, hashes, _ = row
     stored = fetch(f"{rows.DEFINITIONS.select} WHERE job = ? AND digest = ?", job, digest)
     return Circumstances(

@@ -1,4 +1,8 @@
-"""Filtered history, a bounded step at a time, so that a rare match costs no more than a page."""
+"""Filtered history, a bounded step at a time, so that a rare match costs no more than a page.
+
+History has two sources, whose ids come from one counter: runs, and slots that were passed over
+(skipped or missed) and so had no run.
+"""
 
 from typing import NamedTuple
 
@@ -13,18 +17,26 @@ _ROWS_A_STEP = 20_000
 
 
 class _Source(NamedTuple):
+    """Names a table to search, with the two halves of its WHERE clause."""
+
     table: str
     indexed: str  # a test that an index answers
     rest: str
 
 
 class Browsing:
+    """Reads the dashboard's filtered lists of runs, removed jobs and notes."""
+
     def __init__(self, fetch: Fetch) -> None:
         self._rows = fetch
 
     def step(self, wanted: RunFilter, below: int, floor: int, size: int) -> tuple[list[int], int]:
-        """Ids, newest first, and how far down it has looked. Runs stored as running are given
-        whatever states are wanted, since only the reader knows whether they still are."""
+        """Return the matching ids in [floor, below), newest first, and the lowest id searched.
+
+        The search stops early at `size` matches in a source, or after `_ROWS_A_STEP` rows. Runs
+        stored as running are also given when interrupted ones are wanted, since only the reader
+        knows whether they are still alive.
+        """
         values = wanted.job, wanted.cause, wanted.node, *wanted.period, below
         found: set[int] = set()
         for table, indexed, rest in _sources(wanted):
@@ -37,14 +49,14 @@ class Browsing:
         return sorted((each for each in found if each >= floor), reverse=True), floor
 
     def removed_jobs(self, limit: int) -> list[tuple[str, float]]:
-        """The latest first, with when."""
+        """Return each removed job's name and time of removal, the latest first."""
         gone = "job NOT IN (SELECT name FROM jobs WHERE name = job)"
         return self._rows(
             f"SELECT job, at FROM removals WHERE {gone} ORDER BY at DESC LIMIT ?", limit
         )
 
     def notes(self, wanted: NoteFilter, offset: int, limit: int) -> list[Note]:
-        """Newest first. What is done to everything is done to a job."""
+        """Return a page of notes, newest first. A job's include the pauses of all jobs."""
         test = "at >= ?3 AND at < ?4 AND ?2 IN ('', coalesce(topic, level))"
         test += f" AND (?1 IN ('', job) OR {IS_FOR_EVERY_JOB})"
         if wanted.only_trouble:
@@ -55,6 +67,10 @@ class Browsing:
 
 
 def _sources(wanted: RunFilter) -> list[_Source]:
+    """Return the queries that together find the history that a filter wants.
+
+    Their parameters are the job (?1), the cause (?2), the node (?3) and the period (?4 and ?5).
+    """
     states, job, tests = set(wanted.states), "1", ["1"]
     if is_batch_name(wanted.job):
         job = "job >= ?1 AND job < ?1 || '/'"

@@ -15,6 +15,8 @@ PREFIX = "ending:"  # of their names among the facts
 
 
 class HeldEnding(NamedTuple):
+    """Describes how a run ended, with all that is needed to report that again."""
+
     run: int
     at: float
     state: RunState
@@ -27,6 +29,7 @@ class HeldEnding(NamedTuple):
 
 
 def write(db: sqlite3.Connection, endings: Mapping[int, HeldEnding | None]) -> None:
+    """Store each run's ending, or delete it where the value is None."""
     for run, ending in endings.items():
         if ending:
             db.execute("REPLACE INTO facts VALUES (?, ?)", (f"{PREFIX}{run}", named.dumps(ending)))

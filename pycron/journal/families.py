@@ -11,12 +11,12 @@ FAMILY = f"CASE WHEN cause = 'task' THEN '{TASKS}' ELSE job END"
 
 
 def family_filter(family: str) -> str:
-    """SQL that takes the family's name as ?1."""
+    """Return an SQL test for a family's rows. It takes the family's name as ?1."""
     return "cause = 'task' AND ?1 = ?1" if family == TASKS else "job = ?1"
 
 
 def ended_of(family: str) -> str:
-    """SQL for the ids and ends of a family's history: its runs, and its slots that had none."""
+    """Return SQL for the ids and end times of a family's runs, and its slots that had none."""
     runs = f"SELECT id, ended_at FROM runs WHERE {family_filter(family)} AND ended_at NOT NULL"
     passed = f"SELECT id, ended_at FROM slots WHERE job = ?1 AND {IS_PASSED_OVER}"
     return runs if family == TASKS else f"{runs} UNION ALL {passed}"

@@ -1,4 +1,7 @@
-"""Queries about the loaded jobs: their listings, their names, and searching them."""
+"""Queries about the loaded jobs: their listings, their names, and searching them.
+
+A listing is the stored description of one loaded job. A job's streak is its failures in a row.
+"""
 
 import sqlite3
 from typing import Any
@@ -32,6 +35,7 @@ class Listings:
         return (found[0][0] or "") if found else ""
 
     def count(self) -> int:
+        """Return the number of loaded jobs, which is the last position."""
         return int(self._rows("SELECT coalesce(max(position), 0) FROM jobs")[0][0])
 
     def names(self) -> list[str]:
@@ -60,16 +64,21 @@ class Listings:
         return page, total
 
     def failing_count(self) -> int:
+        """Return how many loaded jobs have a streak of failures."""
         sql = "SELECT count(*) FROM job_states CROSS JOIN jobs ON name = job WHERE streak > 0"
         return int(self._rows(sql)[0][0])
 
     def linked(self) -> list[Listing]:
-        """Return every job that has an entry in the graph, and perhaps a few more."""
+        """Return the jobs that follow or need others, or that set `enabled` or `catch-up`.
+
+        The graph of pipelines is built from these. The test is by text, so a few more may match.
+        """
         test = """trigger LIKE '@after%' OR instr(options, '"needs"')"""
         test += """ OR instr(options, '"enabled"') OR instr(options, '"catch-up"')"""
         return self._select(f"WHERE {test} ORDER BY position")
 
     def zones_other_than(self, zone: str) -> dict[str, str]:
+        """Return the time zone of each job that is not in this one, by the job's name."""
         return dict(self._rows("SELECT name, zone FROM jobs WHERE zone != ?", zone))
 
     def names_starting(self, prefix: str, limit: int) -> list[str]:
@@ -100,6 +109,7 @@ class Listings:
         return found[0][0] if found else None
 
     def removed_but_running(self) -> list[str]:
+        """Return the names of the jobs that are no longer loaded, but have a live run."""
         live = "ended_at IS NULL AND state = 'running' AND cause IS NOT 'task'"
         is_loaded = "EXISTS (SELECT 1 FROM job_states WHERE job = runs.job AND signature)"
         found = self._rows(f"SELECT job FROM runs WHERE {live} AND NOT {is_loaded}")

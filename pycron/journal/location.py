@@ -1,4 +1,8 @@
-"""The state directory: choosing it, owning it, and finding it again from another process."""
+"""The state directory: choosing it, owning it, and finding it again from another process.
+
+A stand-in is a scheduler that was started under another cron's name and flags. Its command line
+does not show its state directory, so it announces that in the name of an abstract socket.
+"""
 
 import contextlib
 import fcntl
@@ -17,6 +21,7 @@ ANNOUNCEMENT = "pycron"
 
 
 def preferred_folder(named: str | None) -> str | None:
+    """Return the directory that the flag, the environment or the home directory gives."""
     if chosen := named or os.environ.get("PYCRON_STATE_DIR"):
         return os.path.abspath(chosen)
     base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
@@ -24,11 +29,15 @@ def preferred_folder(named: str | None) -> str | None:
 
 
 def _temporary() -> str:
+    """Return the path of this user's fallback state directory."""
     return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"pycron-{os.geteuid()}")
 
 
 def _is_private(folder: str) -> bool:
-    """Anyone can make a folder or a link in the temporary directory."""
+    """Return whether this is a real folder, owned by this user and closed to all others.
+
+    Anyone can make a folder or a link in the temporary directory.
+    """
     try:
         status = os.lstat(folder)
     except OSError:
@@ -38,19 +47,24 @@ def _is_private(folder: str) -> bool:
 
 
 def _could_write(folder: str | None) -> bool:
+    """Return whether this folder, or else its nearest existing parent, is writable."""
     while folder and not os.path.lexists(folder):
         folder = os.path.dirname(folder)
     return bool(folder and os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK))
 
 
 def _create(folder: str) -> bool:
+    """Create the folder if need be, and return whether it is writable."""
     with contextlib.suppress(OSError):
         os.makedirs(folder, 0o700, exist_ok=True)
     return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
 
 
 def prepare(named: str | None) -> tuple[str | None, str | None]:
-    """The directory to write to, and a warning if it is not the one preferred."""
+    """Create the state directory, and return it with a warning if it is not the preferred one.
+
+    The directory is None if not even the temporary one can be used.
+    """
     preferred = preferred_folder(named)
     if preferred and _create(preferred):
         # A folder with other things in it is not ours to close; our own files are private anyway.
@@ -65,7 +79,10 @@ def prepare(named: str | None) -> tuple[str | None, str | None]:
 
 
 def own_folder(folder: str) -> str:
-    """That folder, unless it is another user's, who could plant links in it for root to follow."""
+    """Return this folder if this user owns it, or else the private temporary one.
+
+    Another user could plant links in their folder for root to follow.
+    """
     if os.stat(folder).st_uid == os.geteuid():
         return folder
     if _create(temporary := _temporary()) and _is_private(temporary):
@@ -74,7 +91,11 @@ def own_folder(folder: str) -> str:
 
 
 def locate(named: str | None) -> str | None:
-    """Where a reader should look. Nothing is created."""
+    """Return the state directory that a reader should look in, without creating anything.
+
+    One with a journal comes first, and a live one before an idle one. Failing that, root or a user
+    with no writable home gets the directory of the only scheduler that is running.
+    """
     preferred, temporary = preferred_folder(named), _temporary()
     is_explicit = bool(named or {"PYCRON_STATE_DIR", "XDG_STATE_HOME"} & os.environ.keys())
     is_usable = _could_write(preferred)
@@ -96,7 +117,7 @@ def locate(named: str | None) -> str | None:
 
 
 def announced() -> list[tuple[int, str]]:
-    """Each stand-in's pid and state directory. Anyone can say so: check what matters."""
+    """Return each stand-in's pid and state directory. Anyone can announce, so check them."""
     with contextlib.suppress(OSError), open("/proc/net/unix", errors="surrogateescape") as sockets:
         found = re.findall(rf" @{ANNOUNCEMENT}:([0-9]+):(/.*)", sockets.read())
         return [(int(pid), folder) for pid, folder in found]
@@ -104,7 +125,11 @@ def announced() -> list[tuple[int, str]]:
 
 
 def _live_elsewhere(include_own: bool) -> list[str]:
-    """In a container, root may not read another user's environment or open files."""
+    """Return the state directories of running schedulers. Only root gets other users'.
+
+    They come from command lines and announcements, since in a container even root may not read
+    another user's environment or open files.
+    """
     import psutil
 
     found, me, stand_ins = set(), os.geteuid(), announced()
@@ -122,12 +147,12 @@ def _live_elsewhere(include_own: bool) -> list[str]:
 
 
 def fingerprint(text: str) -> int:
-    """63 bits. Not from hashlib, which would cost the scheduler megabytes."""
+    """Return a 63-bit hash of the text, without hashlib, which would cost megabytes."""
     return zlib.crc32(data := os.fsencode(text)) << 31 ^ zlib.adler32(data)
 
 
 def identity(file: str | int) -> tuple[int, int] | None:
-    """Which file a path or a descriptor stands for now, if any."""
+    """Return the device and inode of a path or a descriptor, or None if there is no file."""
     try:
         status = os.stat(file)
     except OSError:
@@ -136,10 +161,12 @@ def identity(file: str | int) -> tuple[int, int] | None:
 
 
 def is_owned(folder: str) -> bool:
+    """Return whether a live scheduler holds this state directory's lock."""
     return is_locked(os.path.join(folder, LOCK))
 
 
 def is_locked(path: str) -> bool:
+    """Return whether some process holds an exclusive lock on this file."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:

@@ -1,4 +1,9 @@
-"""One scheduler to a state directory, even while that directory is missing."""
+"""One scheduler to a state directory, even while that directory is missing.
+
+Two things keep a rival out: a lock on a file in the directory, and a claim, which is an abstract
+socket named after the directory and survives its removal. The descriptor store carries both across
+a restart in place. The bookmark is a small file that says how far the scheduler has got.
+"""
 
 import contextlib
 import errno
@@ -27,7 +32,7 @@ class TakenError(PycronError):
 
 
 class Ownership:
-    """Held until this process ends, however it ends. With the lock comes the bookmark's file."""
+    """Holds a state directory's lock and its bookmark's file until this process ends."""
 
     def __init__(self, folder: str) -> None:
         self.folder, self._path = folder, os.path.join(folder, LOCK)
@@ -48,7 +53,7 @@ class Ownership:
             self._announcement.bind(f"\0{ANNOUNCEMENT}:{os.getpid()}:{self.folder}")
 
     def keep(self) -> bool:
-        """Take the folder again if it has gone, and say whether that was needed."""
+        """Put back the lock and the bookmark if they were removed. Return whether the lock was."""
         for claim in self._claims:
             with contextlib.suppress(OSError):  # or those who were refused would fill its backlog
                 claim.accept()[0].close()
@@ -65,10 +70,11 @@ class Ownership:
         return is_lost
 
     def read(self) -> bytes:
+        """Return the bookmark's bytes."""
         return os.pread(self._bookmark, ROOM, 0)
 
     def write(self, bookmark: bytes) -> None:
-        """In place, within room that was taken at the start, so a full disk is no obstacle."""
+        """Overwrite the bookmark in place. Its room was taken at the start, so a full disk will do."""
         with contextlib.suppress(OSError):
             os.pwrite(self._bookmark, bookmark, 0)
 
@@ -76,6 +82,9 @@ class Ownership:
         return os.open(os.path.join(self.folder, BOOKMARK), _OPEN, 0o600)
 
     def _take(self, tries: int) -> int:
+        """Lock the lock file, write this pid in it and return its descriptor, or raise
+        `TakenError`.
+        """
         lock = os.open(self._path, _OPEN, 0o600)
         if take_lock(lock, tries):
             with contextlib.suppress(OSError):  # a full disk must not stop the start
@@ -86,6 +95,7 @@ class Ownership:
 
 
 def take_lock(descriptor: int, tries: int = _TRIES) -> bool:
+    """Try a few times to lock a file exclusively, and return whether that worked."""
     for _ in range(tries):
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -97,6 +107,7 @@ def take_lock(descriptor: int, tries: int = _TRIES) -> bool:
 
 
 def _kept_claim(folder: str) -> socket.socket | None:
+    """Return the claim on a folder, inherited or new, and keep it for the next restart."""
     name = f"claim on {folder}"
     inherited = descriptor_store.take(name)
     claim = socket.socket(fileno=inherited) if inherited else _claim_name(folder)
@@ -107,7 +118,10 @@ def _kept_claim(folder: str) -> socket.socket | None:
 
 
 def _claim_name(folder: str) -> socket.socket | None:
-    """A name in Linux's abstract socket namespace, which no `rm` can take away."""
+    """Bind an abstract socket named after the folder, which no `rm` can take away.
+
+    Raise `TakenError` if a process of this user has the name. Return None for any other failure.
+    """
     place = repr((folder, os.geteuid(), identity("/"), identity("/proc/self/ns/mnt")))
     name = f"\0pycron-{fingerprint(place):x}"
     claim = socket.socket(socket.AF_UNIX)

@@ -1,4 +1,8 @@
-"""Queries about a stretch of time."""
+"""Queries about a stretch of time.
+
+A family is one job, or all one-off tasks together. A slot is one time at which a job was due. A
+setback is a slot that failed, needed a retry or was missed.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -25,13 +29,18 @@ _MISSED = f"{IS_PASSED_OVER} AND outcome = 'missed' AND ended_at >= ?1"
 
 
 class Periods:
+    """Reads the notes, totals and setbacks of a period."""
+
     def __init__(self, fetch: Fetch) -> None:
         self._rows = fetch
 
     def notes(
         self, period: Period, job: str | None = None, after: int = 0, topics: Sequence[Topic] = ()
     ) -> list[tuple[int, Note]]:
-        """With their ids, in the order of writing. What is done to everything is done to a job."""
+        """Return a period's notes with their ids, in the order of writing, after the id `after`.
+
+        A job's notes include the pauses and resumptions of all jobs.
+        """
         test = "id > ?1 AND at >= ?2 AND at < ?3"
         test += f" AND (?4 IS NULL OR job = ?4 OR {IS_FOR_EVERY_JOB})"
         if topics:
@@ -43,15 +52,17 @@ class Periods:
         )
 
     def last_note(self) -> int:
+        """Return the id of the newest note, or 0."""
         return int(self._rows("SELECT coalesce(max(id), 0) FROM notes")[0][0])
 
     def pruned_kinds(self, period: Period) -> list[str]:
+        """Return the topics whose notes from the start of the period may have been pruned."""
         sql = "SELECT coalesce(topic, 'other') FROM notes GROUP BY topic"
         found = self._rows(f"{sql} HAVING count(*) >= ? AND min(at) > ?", NOTES_KEPT, period.since)
         return [kind for (kind,) in found]
 
     def totals(self, period: Period, family: str | None) -> dict[str, dict[str, Any]]:
-        """By family, how many ended in each state."""
+        """Return, for each family, how many runs and passed-over slots ended in each state."""
         test = f"ended_at >= ?2 AND scheduled_at < ?3 AND {IS_NO_TRIAL} AND "
         test += "?1 IS NULL" if family is None else family_filter(family)
         runs = f"SELECT {FAMILY}, state, count(*) FROM runs WHERE {test} GROUP BY 1, 2"
@@ -64,7 +75,10 @@ class Periods:
         return totals
 
     def setbacks(self, since: float) -> list[tuple[int, int]]:
-        """For each family, its last failure, retry and miss, each with a count of such slots."""
+        """Return a row for each family's failures, its retries and its misses since then.
+
+        A row has the id of the latest such record, and the number of such slots.
+        """
         failed = f"count(DISTINCT slot) FROM runs WHERE {_FAILED}"
         retried = f"count(DISTINCT slot) FROM runs WHERE {_RETRIED}"
         retried += f" AND slot NOT IN (SELECT slot FROM runs WHERE {_FAILED})"
@@ -73,7 +87,10 @@ class Periods:
         return self._rows(" UNION ALL ".join(parts), since)
 
     def made_good(self, since: float) -> Counter[tuple[str, str]]:
-        """Of those slots, how many have since been run again with success, by kind and job."""
+        """Count the failed and missed slots since then that a rerun or backfill has made good.
+
+        The keys are ("failed", job) and ("missed", job).
+        """
         redone: dict[str, dict[float, int]] = defaultdict(dict)
         test = f"{IS_REPLAY} AND ended_at >= ? AND outcome = 'succeeded' ORDER BY +id"
         for job, at, slot in self._rows(
@@ -92,6 +109,6 @@ class Periods:
         return counts
 
     def paused(self, now: float) -> list[tuple[str, float]]:
-        """Loaded jobs with a pause of their own, and its end."""
+        """Return each loaded job that has a pause of its own, with the time at which it ends."""
         sql = "SELECT job, paused_until FROM job_states CROSS JOIN jobs ON name = job"
         return self._rows(f"{sql} WHERE paused_until > ?", now)

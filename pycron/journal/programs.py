@@ -10,7 +10,7 @@ PREFIX = "programs:"  # of their names among the facts
 
 
 class Loss(NamedTuple):
-    """A program that two looks have missed."""
+    """Describes a program that two checks have failed to find."""
 
     position: str
     program: str  # as it is shown
@@ -19,7 +19,7 @@ class Loss(NamedTuple):
 
 
 class ProgramRecord(NamedTuple):
-    """One job's programs, by their positions in its command.
+    """Lists one job's programs, by their positions in its command.
 
     A path would not do: it may hold a secret, and a deploy may rightly change it.
     """
@@ -30,6 +30,7 @@ class ProgramRecord(NamedTuple):
 
 
 def write(db: sqlite3.Connection, records: Mapping[str, ProgramRecord | None]) -> None:
+    """Store each job's record, or delete it where the value is None."""
     for job, record in records.items():
         if record:
             db.execute("REPLACE INTO facts VALUES (?, ?)", (PREFIX + job, named.dumps(record)))

@@ -2,6 +2,9 @@
 
 A row counts one job's runs, or slots without a run, that ended in one state and are not kept. Its
 times and its id are those of the latest of them. Trials are not counted, as in a job's totals.
+
+A family is one job, or all one-off tasks together. A gap is history that a job's totals count, but
+that never reached the journal.
 """
 
 import json
@@ -45,7 +48,7 @@ ABSENT = f"""
 
 
 class Pruned(NamedTuple):
-    """How many runs are gone, and the latest slot, end and id among them."""
+    """Says how many runs are gone, and gives the latest slot, end and id among them."""
 
     runs: int = 0
     through: float = 0
@@ -54,11 +57,12 @@ class Pruned(NamedTuple):
 
     @property
     def before(self) -> float:
-        """The slot time from which history is whole."""
+        """Return the slot time from which history is whole."""
         return math.nextafter(self.through, math.inf) if self.runs else 0
 
 
 def read(fetch: Fetch, family: str, states: Sequence[RunState]) -> Pruned:
+    """Return what is gone from a family's history, summed over these states."""
     sums = "sum(runs), max(through), max(ended_through), max(through_id)"
     sql = f"SELECT {sums} FROM pruned WHERE job = ?1 AND state {_IN_LIST} AND runs > 0"
     [row] = fetch(sql, family, json.dumps(states))

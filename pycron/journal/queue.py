@@ -1,4 +1,7 @@
-"""This machine's queue of one-off tasks: a table in the journal."""
+"""This machine's queue of one-off tasks: a table in the journal.
+
+A task is ready, or else delayed until it is due. Tasks with the same `lock` form one lane.
+"""
 
 import contextlib
 import os
@@ -17,12 +20,13 @@ _READY = "FROM inbox WHERE NOT delayed"
 
 
 class JournalQueue:
-    """A `TaskQueue`."""
+    """Implements `TaskQueue` on the journal's table `inbox`."""
 
     def __init__(self, db: sqlite3.Connection, path: str) -> None:
         self._db, self._path = db, path
 
     def add(self, new: Iterable[Task], now: float) -> None:
+        """Add all of these tasks, or add none and raise `QueueFullError`."""
         with schema.translated("write", self._path), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             self._db.executemany(f"INSERT {_INTO}", ((*task, task.due > now) for task in new))
@@ -30,6 +34,7 @@ class JournalQueue:
                 raise QueueFullError
 
     def peek(self, limit: int, now: float) -> Peek:
+        """Mark the due tasks as ready, and return the first `limit` ready ones of each lock."""
         next_delayed = "SELECT min(due) FROM inbox WHERE delayed"
         if (next_due := self._value(next_delayed)) is not None and next_due <= now:
             self._rows("UPDATE inbox SET delayed = 0 WHERE delayed AND due <= ?", now)
@@ -51,6 +56,7 @@ class JournalQueue:
         return Task._make(rows[0]) if rows else None
 
     def remove(self, name: str) -> int:
+        """Delete a task, or all tasks of the batch with this name. Return how many went."""
         named = "name = ?1 OR (name > ?1 || '.' AND name < ?1 || '/')"
         with schema.translated("write", self._path):
             return self._db.execute(f"DELETE FROM inbox WHERE {named}", (name,)).rowcount
@@ -69,10 +75,11 @@ class JournalQueue:
             )
 
     def take_in(self, old: Iterable[Task]) -> None:
-        """Within a transaction. They were accepted long ago, so no limit applies."""
+        """Add rescued tasks, within the caller's transaction. No limit applies to them."""
         self._db.executemany(f"INSERT OR IGNORE {_INTO}", ((*task, True) for task in old))
 
     def has_any(self, prefix: str) -> bool:
+        """Return whether any waiting task's name starts with this prefix."""
         span = "name >= ?1 AND name < ?1 || char(1114111)"
         return bool(self._rows(f"SELECT 1 FROM inbox WHERE {span} LIMIT 1", prefix))
 
@@ -85,7 +92,7 @@ class JournalQueue:
 
 @contextlib.contextmanager
 def open_queue(folder: str) -> Iterator[TaskQueue]:
-    """For writing from outside the scheduler."""
+    """Open the queue for writing from outside the scheduler."""
     path = os.path.join(folder, JOURNAL)
     with (
         schema.translated("write", path),

@@ -1,4 +1,10 @@
-"""Every query that readers make. None holds a transaction open, so none can make the WAL grow."""
+"""Every query that readers make. None holds a transaction open, so none can make the WAL grow.
+
+A slot is one time at which a job was due, and a run is one attempt at it. A slot that was skipped
+or missed has no run, and is called passed over. Both take ids from one counter. A run is open until
+it has ended. A family is one job, or all one-off tasks together, under the name `TASKS`. A concern
+is a problem that `status` shows.
+"""
 
 import heapq
 import json
@@ -66,7 +72,7 @@ def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
 
 
 class Journal:
-    """One open journal. Runs and states are read here, and each other subject by an attribute.
+    """Reads one open journal: runs and states directly, and other subjects by an attribute.
 
     In history, slots that had no run are given as runs that never started: see `entry`.
     """
@@ -114,10 +120,12 @@ class Journal:
             return table.read(self._db.execute(table.select))
 
     def _runs(self, clause: str, *values: Any) -> list[Run]:
+        """Return the runs that a clause selects, with those of a dead scheduler as interrupted."""
         runs = self._select(rows.RUNS, clause, *values)
         return [self._as_it_stands(run) if run.state is RUNNING else run for run in runs]
 
     def _passed(self, test: str, *values: Any) -> list[Run]:
+        """Return the passed-over slots that meet an SQL test, each as a run that never started."""
         slots = self._select(rows.SLOTS, f"WHERE {IS_PASSED_OVER} AND {test}", *values)
         return [Entry.of_passed(slot).run for slot in slots]
 
@@ -130,6 +138,7 @@ class Journal:
         return run.become(INTERRUPTED, reason=Why.DIED())
 
     def _fact(self, name: str, kind: type[R]) -> R:
+        """Return a record from the table `facts`, or its defaults if it is not stored."""
         found = self._rows("SELECT value FROM facts WHERE name = ?", name)
         return named.loads(kind, found[0][0] if found else "{}")
 
@@ -140,10 +149,12 @@ class Journal:
         return self._fact("cluster", ClusterInfo)
 
     def held_endings(self) -> list[endings.HeldEnding]:
+        """Return the endings of runs that the cluster has not confirmed yet."""
         found = self._rows("SELECT value FROM facts WHERE name GLOB ?", f"{endings.PREFIX}*")
         return [named.loads(endings.HeldEnding, text) for (text,) in found]
 
     def program_records(self) -> dict[str, programs.ProgramRecord]:
+        """Return, by job, which programs it had when it last worked."""
         found = self._rows("SELECT name, value FROM facts WHERE name GLOB ?", f"{programs.PREFIX}*")
         return {
             name.removeprefix(programs.PREFIX): named.loads(programs.ProgramRecord, text)
@@ -151,6 +162,7 @@ class Journal:
         }
 
     def outbox(self) -> list[tuple[str, str]]:
+        """Return the key and JSON of each alert that is still undelivered, oldest first."""
         return self._rows("SELECT id, body FROM outbox ORDER BY rowid")
 
     def open_records(self) -> Records:
@@ -166,6 +178,7 @@ class Journal:
         return self._select(rows.JOB_STATES, f"WHERE job {_IN_LIST}", json.dumps(list(names)))
 
     def last_id(self) -> int:
+        """Return the highest id of any run or slot, or 0."""
         last = "coalesce((SELECT id FROM {} ORDER BY id DESC LIMIT 1), 0)".format
         return int(self._rows(f"SELECT max({last('runs')}, {last('slots')})")[0][0])
 
@@ -173,22 +186,27 @@ class Journal:
         return next(iter(self._select(rows.SLOTS, "WHERE id = ?", slot_id)), None)
 
     def definition(self, run: Run) -> Definition | None:
+        """Return the job's definition as it was for this run, if that is stored."""
         clause = "WHERE job = ? AND digest = ?"
         return next(iter(self._select(rows.DEFINITIONS, clause, run.job, run.definition)), None)
 
     def breakage(self, job: str) -> Breakage | None:
+        """Return the job's last success and the first failure after it, if it has both."""
         return breakages.read_breakage(self._rows, job)
 
     def runs_by_id(self, ids: Collection[int]) -> list[Run]:
+        """Return the runs and passed-over slots with these ids, in order."""
         test, listed = f"id {_IN_LIST} ORDER BY id", json.dumps(list(ids))
         runs = self._runs(f"WHERE {test}", listed) if ids else []
         return runs if len(runs) == len(ids) else sorted(runs + self._passed(test, listed))
 
     def open_runs(self, *, as_stored: bool = False) -> list[Run]:
+        """Return the runs that have not ended. Unless `as_stored`, dead ones show as interrupted."""
         clause = "WHERE ended_at IS NULL ORDER BY +id"  # the + makes it use the index of ends
         return self._select(rows.RUNS, clause) if as_stored else self._runs(clause)
 
     def output(self, run_id: int, start: int = 0) -> list[Chunk]:
+        """Return the chunks of a run's output that reach past the offset `start`."""
         clause = "WHERE run = ? AND offset + length(data) > ? ORDER BY offset"
         return self._select(rows.OUTPUT, clause, run_id, start)
 
@@ -203,6 +221,7 @@ class Journal:
         self._rows("PRAGMA cache_size = -128")
 
     def shared_tasks(self) -> Iterator[Task]:
+        """Yield this node's copy of the tasks that wait in the cluster's queue."""
         after = ""
         query = f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks WHERE name > ? ORDER BY name"
         while page := self._rows(f"{query} LIMIT 10000", after):
@@ -220,6 +239,7 @@ class Journal:
         return bool(self._rows(query, task, batch_of(task)))
 
     def notes(self, since: float = 0, until: float = FOREVER, limit: int = 1000) -> list[Note]:
+        """Return the latest `limit` notes of a period, oldest first."""
         clause = "WHERE at BETWEEN ? AND ? ORDER BY id DESC LIMIT ?"
         return self._select(rows.NOTES, clause, since, until, limit)[::-1]
 
@@ -228,6 +248,7 @@ class Journal:
         return self._select(rows.NOTES, "WHERE topic = ? AND at > ?", Topic.JOURNAL_LOST, since)
 
     def open_counts(self) -> dict[RunState, int]:
+        """Return how many runs are running, and how many runs and tasks are queued."""
         sql = "SELECT state, count(*) FROM runs WHERE ended_at IS NULL GROUP BY 1"
         counts = dict(self._rows(sql))
         queued = counts.get(QUEUED, 0) + self.queue.count()
@@ -255,6 +276,7 @@ class Journal:
         return self.job_state(TASKS)
 
     def failing(self, streak: int = 1) -> list[JobState]:
+        """Return the states of the loaded jobs that have failed at least `streak` times in a row."""
         loaded = "job IN (SELECT name FROM jobs WHERE name = job)"
         return self._select(
             rows.JOB_STATES, f"WHERE streak > 0 AND streak >= ? AND {loaded}", streak
@@ -288,6 +310,7 @@ class Journal:
         return self._select(rows.JOB_STATES, f"WHERE {is_listed} AND signature")
 
     def overdue(self, before: float) -> list[JobState]:
+        """Return the states of up to five jobs whose next slot was due before this time."""
         return self._select(rows.JOB_STATES, "WHERE due < ? LIMIT 5", before)
 
     def entry(self, run: Run) -> Entry:
@@ -310,6 +333,7 @@ class Journal:
         return start
 
     def runs_after(self, run_id: int, limit: int) -> list[Run]:
+        """Return the first `limit` runs and passed-over slots after this id."""
         test = "id > ? ORDER BY id LIMIT ?"
         found = self._runs(f"WHERE {test}", run_id, limit) + self._passed(test, run_id, limit)
         return sorted(found)[:limit]
@@ -377,9 +401,11 @@ class Journal:
         return sorted(found)
 
     def pruned(self, family: str, states: Sequence[RunState]) -> pruning.Pruned:
+        """Return what is gone from a family's history, summed over these states."""
         return pruning.read(self._rows, family, states)
 
     def last_started(self, job: str, before: float) -> Run | None:
+        """Return the job's latest run that started, among those scheduled by this time."""
         test = "job = ? AND scheduled_at <= ? AND started_at NOT NULL ORDER BY id DESC LIMIT 1"
         return next(iter(self._runs(f"WHERE {test}", job, before)), None)
 

@@ -12,7 +12,10 @@ from pycron.model.task import Task
 
 
 def copy(db: sqlite3.Connection, path: str) -> None:
-    """Tasks may have been submitted there meanwhile, or it may be an older copy of ours."""
+    """Copy an open journal into the one at `path`, keeping the tasks that wait there.
+
+    Tasks may have been submitted there meanwhile, or it may be an older copy of ours.
+    """
     tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'inbox'")
     names = [name for (name,) in tables]
     columns = f"{', '.join(Task._fields)}, delayed"
@@ -30,7 +33,7 @@ def copy(db: sqlite3.Connection, path: str) -> None:
 
 
 def set_aside(path: str) -> str:
-    """Keep a damaged journal for whoever wants to repair it."""
+    """Rename a damaged journal, so that it can be repaired, and return its new path."""
     aside = f"{path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     for suffix in ("-wal", "-shm", ""):
         with contextlib.suppress(OSError):
@@ -39,7 +42,7 @@ def set_aside(path: str) -> str:
 
 
 def waiting_tasks(db: sqlite3.Connection | None, path: str) -> list[Task] | None:
-    """None if they cannot be read."""
+    """Return the tasks that wait in a journal, or None if they cannot be read. Close `db`."""
     try:
         with contextlib.closing(db or schema.open_read_only(path)) as old:
             return list(JournalQueue(old, path).everything())

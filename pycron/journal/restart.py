@@ -1,4 +1,8 @@
-"""What a scheduler starts from: the journal, and the bookmark that says what it lacks."""
+"""What a scheduler starts from: the journal, and the bookmark that says what it lacks.
+
+The bookmark is a small file that can be written when the journal cannot. Its backlog holds the runs
+and slots that the journal had been given, and had not written.
+"""
 
 import contextlib
 import sqlite3
@@ -20,7 +24,7 @@ from pycron.model.state import Records, Unrecorded
 
 
 class Unreported(NamedTuple):
-    """A run that ended here, which the cluster may not know."""
+    """Holds a run that ended here, of which the cluster may not know."""
 
     run: Run
     slot: Slot
@@ -29,6 +33,8 @@ class Unreported(NamedTuple):
 
 
 class Recovered(NamedTuple):
+    """Holds all that the last scheduler left for the next one."""
+
     records: Records = Records()
     next_id: int = 1
     outbox: Sequence[tuple[str, str]] = ()
@@ -51,11 +57,12 @@ class Recovered(NamedTuple):
 
 
 def time_based_id() -> int:
-    """Above any id that counting could have reached, for when the last one cannot be known."""
+    """Return an id above any that counting could have reached, for when the last is unknown."""
     return max(1, int((time.time() - 1_767_225_600) * 100))
 
 
 def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
+    """Return the state to start from, by combining the journal and the bookmark."""
     records, next_id = _with_backlog(journal, bookmark.backlog), journal.last_id() + 1
     definitions = [journal.definition(run) for run in records.runs if run.state is RUNNING]
     return Recovered(
@@ -75,6 +82,7 @@ def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
 
 
 def _unreported(journal: Journal) -> list[Unreported]:
+    """Return the endings that the cluster has not confirmed, with their runs and output."""
     held = {ending.run: ending for ending in journal.held_endings()}
     return [
         Unreported(run, slot, held[run.id], journal.output(run.id))
@@ -84,7 +92,11 @@ def _unreported(journal: Journal) -> list[Unreported]:
 
 
 def _with_backlog(journal: Journal, backlog: Backlog) -> Records:
-    """The journal may have caught up a moment after the bookmark was last written."""
+    """Return the journal's open records, with the backlog's added to them.
+
+    A run that the journal shows as ended is left out: the journal may have caught up a moment after
+    the bookmark was last written.
+    """
     stored, slots = journal.open_records(), {slot.id: slot for slot in backlog.slots}
     ended = {run.id for run in journal.runs_by_id([run.id for run in backlog.runs]) if run.ended_at}
     runs = {run.id: run for run in (*stored.runs, *backlog.runs) if run.id not in ended}
@@ -98,7 +110,11 @@ def _with_backlog(journal: Journal, backlog: Backlog) -> Records:
 
 
 def salvage(path: str, bookmark: Bookmark) -> Recovered:
-    """Pauses, marks and waiting runs still count when a journal is full, locked or damaged."""
+    """Recover what can be read from a journal that is full, locked or damaged.
+
+    Its pauses, marks and waiting runs still count. If it can be read only without locks, or not at
+    all, the last id is in doubt, so the next comes from the clock.
+    """
     recovered = Recovered(next_id=bookmark.next_id, bookmark=bookmark)
     for frozen in (False, True):
         with (

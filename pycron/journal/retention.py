@@ -1,4 +1,8 @@
-"""Keeping the journal bounded, without letting a noisy job evict a quiet one."""
+"""Keeping the journal bounded, without letting a noisy job evict a quiet one.
+
+A family is one job, or all one-off tasks together. Each keeps its last `keep` records and its
+latest failures. If `keep` is not set, a job also keeps all of its last day.
+"""
 
 import sqlite3
 import time
@@ -18,6 +22,8 @@ _SECONDS_BETWEEN_SWEEPS = 60
 
 
 class Retention:
+    """Prunes each family's history by count, and the whole journal by size."""
+
     def __init__(self, settings: Settings) -> None:
         self._keep, self._keep_failures = settings.keep or _DEFAULT_KEEP, settings.keep_failures
         self._keeps_a_day = settings.keep is None
@@ -29,6 +35,7 @@ class Retention:
         self._ends: Counter[str] = Counter()
 
     def due_for_pruning(self, batch: Batch) -> set[str]:
+        """Count the batch's endings, and return the families whose turn it is to be pruned."""
         ended = [run.family for run in batch.runs.values() if run.ended_at is not None]
         due = set()
         for family in ended + [slot.job for slot in batch.slots.values() if slot.reason]:
@@ -38,6 +45,7 @@ class Retention:
         return due
 
     def forget_removed_jobs(self, db: sqlite3.Connection) -> None:
+        """Delete all trace of the removed jobs, but for the latest `MAX_REMOVED_JOBS`."""
         self._ends.clear()
         oldest = f"SELECT job FROM job_states WHERE signature = 0 AND job != '{TASKS}'"
         oldest += f" ORDER BY mark DESC LIMIT -1 OFFSET {MAX_REMOVED_JOBS}"
@@ -49,6 +57,7 @@ class Retention:
             db.execute("DELETE FROM job_states WHERE job = ?", (job,))
 
     def prune(self, db: sqlite3.Connection, family: str) -> None:
+        """Delete the part of a family's history that is beyond what it keeps."""
         ended = ended_of(family)
         failures = f"SELECT id FROM runs WHERE {family_filter(family)} AND {IS_FAILURE}"
         is_spared = f"id IN ({failures} ORDER BY id DESC LIMIT ?3)"
@@ -66,7 +75,7 @@ class Retention:
         delete(db, family, old, self._keep, self._keep_failures)
 
     def _start_of_a_busy_day(self, db: sqlite3.Connection, family: str) -> int | None:
-        """The first id of the last day, if that day holds more than the count would keep.
+        """Return the first id of the last day, if that day holds at least `keep` records.
 
         Both queries walk an index from one end, so a long day costs no more than a short one.
         """
@@ -80,6 +89,7 @@ class Retention:
         return int(first[0]) if first and last and first[0] <= last[0] else None
 
     def enforce_size(self, db: sqlite3.Connection) -> None:
+        """Bring the journal within its budget, and now and then drop unused variable sets."""
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + _SECONDS_BETWEEN_SWEEPS
             breakages.drop_unused_variables(db)

@@ -39,6 +39,8 @@ sqlite3.register_adapter(Cause, str)
 
 
 class Table(Generic[R]):
+    """Converts between one kind of record and the rows of its table."""
+
     def __init__(self, name: str, kind: type[R], columns: Sequence[str] = ()) -> None:
         self._kind: Any = kind
         columns = columns or list(kind.__annotations__)
@@ -49,10 +51,12 @@ class Table(Generic[R]):
         self._readers = [(index, read) for index, read in enumerate(readers) if read]
 
     def put(self, db: sqlite3.Connection, records: Iterable[R]) -> None:
+        """Insert the records, replacing any rows that have the same key."""
         if records:
             db.executemany(self._replace, map(self._row, records))
 
     def read(self, rows: Iterable[Sequence[Any]]) -> list[R]:
+        """Turn rows, as `select` gives them, into records."""
         return list(map(self._record if self._readers else self._kind._make, rows))
 
     # Plain tuples bind much faster than named ones.
@@ -68,7 +72,7 @@ class Table(Generic[R]):
 
 
 class _RunTable(Table[Run]):
-    """A run's last field is its exit, which has a column for each of its own."""
+    """Stores runs, with a column for each field of a run's last field, its exit."""
 
     _row = staticmethod(lambda run: run[:-1] + run.exit)
 
@@ -81,7 +85,10 @@ class _RunTable(Table[Run]):
 
 
 class _JobTable(Table[Listing]):
-    """A calendar is stored with its first job. Others that share it hold that job's position."""
+    """Stores jobs, with each calendar (`left_out`) written only once.
+
+    The first job that has a calendar holds it, and the others hold that job's position.
+    """
 
     def __init__(self) -> None:
         super().__init__("jobs", Listing)
@@ -90,7 +97,7 @@ class _JobTable(Table[Listing]):
         self.select = self.select.replace("left_out", calendar)
 
     def put(self, db: sqlite3.Connection, records: Iterable[Listing]) -> None:
-        """Into an empty table."""
+        """Insert the jobs into an empty table, so that their positions count from 1."""
         holders: dict[str, int] = {}
 
         def row(position: int, job: Listing) -> tuple[Any, ...]:
@@ -102,6 +109,7 @@ class _JobTable(Table[Listing]):
 
 
 def _reader_for(hint: Any) -> Callable[[Any], Any] | None:
+    """Return the function that turns a column into this type, or None if it needs none."""
     kind = named.plain_type(hint)
     if kind is Reason:
         return _read_reason

@@ -135,6 +135,7 @@ def check_sqlite() -> None:
 
 @contextlib.contextmanager
 def translated(action: str, path: str) -> Iterator[None]:
+    """Turn an SQLite or OS error into a `JournalError` that says "cannot ACTION PATH"."""
     try:
         yield
     except (sqlite3.Error, OSError) as error:
@@ -145,7 +146,10 @@ def translated(action: str, path: str) -> Iterator[None]:
 
 
 def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
-    """An older journal stays as it is: only whoever holds the folder's lock may migrate it."""
+    """Open a journal to write, creating it if it is missing.
+
+    An older journal stays as it is: only whoever holds the folder's lock may migrate it.
+    """
     if not os.path.exists(path):
         _make_file(path)
     db = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
@@ -163,7 +167,10 @@ def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
 
 
 def open_read_only(path: str, *, frozen: bool = False) -> sqlite3.Connection:
-    """`frozen` takes no locks, and misses what is only in the write-ahead log."""
+    """Open a journal to read, even on a full or read-only disk.
+
+    With `frozen` it takes no locks, and misses what is only in the write-ahead log.
+    """
     if frozen:
         return _connect_read_only(path, "&immutable=1")
     try:
@@ -175,6 +182,7 @@ def open_read_only(path: str, *, frozen: bool = False) -> sqlite3.Connection:
 
 
 def _connect_read_only(path: str, options: str) -> sqlite3.Connection:
+    """Connect with these URI options, and read once, so that any error comes now."""
     escaped = os.path.abspath(path).replace("%", "%25").replace("?", "%3f").replace("#", "%23")
     uri = f"file://{escaped}?mode=ro{options}"
     db = sqlite3.connect(uri, timeout=3, uri=True, isolation_level=None, check_same_thread=False)
@@ -187,6 +195,7 @@ def _connect_read_only(path: str, options: str) -> sqlite3.Connection:
 
 
 def fetch(db: sqlite3.Connection, path: str, sql: str, values: Sequence[Any]) -> list[Any]:
+    """Return all of a query's rows, or raise a `JournalError`."""
     try:
         return db.execute(sql, values).fetchall()
     except sqlite3.Error:
@@ -195,12 +204,14 @@ def fetch(db: sqlite3.Connection, path: str, sql: str, values: Sequence[Any]) ->
 
 
 def open_empty() -> sqlite3.Connection:
+    """Return an empty journal in memory."""
     db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
     db.executescript(_SCHEMA)
     return db
 
 
 def version_of(db: sqlite3.Connection, path: str) -> int:
+    """Return the schema's version, which is 0 for a new file. Raise an error if it is too new."""
     version: int = db.execute("PRAGMA user_version").fetchone()[0]
     if version > VERSION:
         raise NewerJournalError(path)
@@ -208,13 +219,16 @@ def version_of(db: sqlite3.Connection, path: str) -> int:
 
 
 def execute_all(db: sqlite3.Connection, script: str) -> None:
-    """Unlike `executescript`, this stays within the transaction."""
+    """Run a script's statements within the open transaction, as `executescript` would not."""
     for statement in script.split(";"):
         db.execute(statement)
 
 
 def _make_file(path: str) -> None:
-    """A removed journal's log may still be in use, and must not become the new one's."""
+    """Create an empty private file for the journal, after deleting any old write-ahead log.
+
+    A removed journal's log may still be in use, and must not become the new one's.
+    """
     folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
@@ -229,6 +243,7 @@ def _make_file(path: str) -> None:
 
 
 def _create(db: sqlite3.Connection, path: str) -> None:
+    """Create the tables, unless another process has just done so."""
     db.execute("PRAGMA auto_vacuum = INCREMENTAL")
     db.execute("PRAGMA journal_mode = WAL")
     with db:

@@ -10,7 +10,10 @@ COLUMNS = ", ".join(Task._fields)
 
 
 def add(db: sqlite3.Connection, tasks: Sequence[Task]) -> None:
-    """The log may be read twice, so a task may come again after it has had its slot."""
+    """Add tasks to the copy, except those that already have a run.
+
+    The log may be read twice, so a task may come again after it has had its slot.
+    """
     is_new = "NOT EXISTS (SELECT 1 FROM runs WHERE job = ?1)"
     values = f"({COLUMNS}) SELECT ?1, ?2, ?3, ?4, ?5 WHERE {is_new}"
     if tasks:
@@ -18,6 +21,7 @@ def add(db: sqlite3.Connection, tasks: Sequence[Task]) -> None:
 
 
 def remove(db: sqlite3.Connection, admitted: Sequence[str], notes: Sequence[Note]) -> None:
+    """Remove the tasks that were admitted to run, and the batches that the notes say were killed."""
     killed = [note.job for note in notes if note.topic is Topic.KILL and is_batch_name(note.job)]
     if names := [(name,) for name in (*admitted, *killed)]:
         db.executemany("DELETE FROM shared_tasks WHERE name = ?", names)

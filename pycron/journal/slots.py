@@ -1,4 +1,9 @@
-"""What became of a job's slots, by their times."""
+"""What became of a job's slots, by their times.
+
+A slot is one time at which a job was due. Slots that were skipped or missed have no run, and are
+called passed over. One record stands for a stretch of `size` of them, from `scheduled_at` to
+`until`.
+"""
 
 import json
 from collections.abc import Sequence
@@ -13,6 +18,8 @@ _WITH_RUNS = "id IN (SELECT slot FROM runs WHERE job = ?1 AND scheduled_at BETWE
 
 
 class Slots:
+    """Reads a job's slots, both those with runs and those that were passed over."""
+
     def __init__(self, fetch: Fetch) -> None:
         self._rows = fetch
 
@@ -20,11 +27,14 @@ class Slots:
         return rows.SLOTS.read(self._rows(f"{rows.SLOTS.select} WHERE {test}", *values))
 
     def with_runs(self, job: str, first: float, last: float) -> list[Slot]:
-        """In the order that they were opened: a time that was run again is there twice."""
+        """Return the slots in [first, last] that had runs, in the order of their opening.
+
+        A time that was run again is there twice.
+        """
         return self._select(f"{_WITH_RUNS} ORDER BY id", job, first, last)
 
     def at(self, job: str, at: float) -> list[Slot]:
-        """With any stretch of slots that had no run, and covers that time."""
+        """Return the slots at this time, and any passed-over stretch that covers it."""
         test = f"{IS_PASSED_OVER} AND job = ?1 AND ?2 BETWEEN scheduled_at AND until"
         found = self.with_runs(job, at, at) + self._select(test, job, at)
         return sorted(found, key=lambda slot: slot.id)
@@ -60,7 +70,7 @@ class Slots:
         return self._rows(sql, json.dumps(jobs), end, Why.PAUSED(), Why.ALL_PAUSED())
 
     def runs_of(self, slots: Sequence[int]) -> list[int]:
-        """Failures first, and then the newest."""
+        """Return the ids of these slots' runs: failures first, and then the newest."""
         listed = "IN (SELECT value FROM json_each(?1))"
         first = f"SELECT id, state FROM runs WHERE id {listed}"
         later = f"SELECT id, state FROM runs WHERE slot {listed} AND slot != id"
@@ -68,25 +78,27 @@ class Slots:
         return [run for (run,) in self._rows(sql, json.dumps(slots))]
 
     def outcomes(self, job: str, limit: int) -> list[tuple[float, str | None]]:
-        """The time and outcome of the slots of its latest runs, in the order of their opening."""
+        """Return the time and outcome of the slots of a job's latest runs, oldest first."""
         latest = f"SELECT slot FROM runs WHERE job = ? AND {IS_NO_TRIAL}"
         latest += " ORDER BY id DESC LIMIT ?"
         sql = f"SELECT scheduled_at, outcome FROM slots WHERE id IN ({latest}) ORDER BY id"
         return self._rows(sql, job, limit)
 
     def passed_over(self, job: str, limit: int) -> list[tuple[float, float, int, str]]:
-        """The start, end, size and outcome of its latest stretches of slots that had no run."""
+        """Return the start, end, size and outcome of a job's latest passed-over stretches."""
         columns = "scheduled_at, coalesce(until, scheduled_at), coalesce(size, 1), outcome"
         test = f"{IS_PASSED_OVER} AND job = ? ORDER BY id DESC LIMIT ?"
         return self._rows(f"SELECT {columns} FROM slots WHERE {test}", job, limit)
 
     def last_success(self, job: str, before: float) -> float | None:
+        """Return the time of the job's latest slot before this time that succeeded."""
         sql = f"SELECT max(scheduled_at) FROM slots WHERE {_WITH_RUNS}"
         sql += f" AND outcome = 'succeeded' AND scheduled_at < ?3 AND {IS_NO_TRIAL}"
         latest: float | None = self._rows(sql, job, 0, before)[0][0]
         return latest
 
     def first_by_another_schedule(self, job: str, trigger: str, zone: str) -> float | None:
+        """Return the time of the job's earliest run under another trigger or zone."""
         others = "SELECT digest FROM definitions WHERE job = ?1 AND (trigger != ?2 OR zone != ?3)"
         test = f"job = ?1 AND cause IS NOT 'manual' AND {IS_NO_TRIAL} AND definition IN ({others})"
         sql = f"SELECT min(scheduled_at) FROM runs WHERE {test}"

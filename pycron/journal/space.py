@@ -1,4 +1,8 @@
-"""Making room in the journal. It comes from the family that has most: old output, then records."""
+"""Making room in the journal. It comes from the family that has most: old output, then records.
+
+A family is one job, or all one-off tasks together. Sizes are estimates in bytes. A family's share
+is how many bytes it must give up.
+"""
 
 import json
 import sqlite3
@@ -18,6 +22,7 @@ _RECORD = f"{TYPICAL_RECORD} + CASE cause WHEN 'task' THEN {_SPEC} ELSE 0 END"
 
 
 def keep_within(db: sqlite3.Connection, budget: int) -> None:
+    """Delete history until the journal fits its budget, and then shrink the file."""
     for _ in range(20):
         if (excess := _used(db, budget) - budget) <= 0 or not _shed(db, excess, budget):
             break
@@ -29,7 +34,10 @@ def keep_within(db: sqlite3.Connection, budget: int) -> None:
 
 
 def _used(db: sqlite3.Connection, budget: int) -> int:
-    """Waiting tasks are never dropped, so they must not push history out either."""
+    """Return the bytes in use. If they exceed the budget, waiting tasks are not counted.
+
+    Waiting tasks are never dropped, so they must not push history out either.
+    """
     pages = _pragma(db, "page_count") - _pragma(db, "freelist_count")
     used = pages * _pragma(db, "page_size")
     if used > budget:
@@ -42,7 +50,10 @@ def _pragma(db: sqlite3.Connection, name: str) -> int:
 
 
 def _shed(db: sqlite3.Connection, excess: int, budget: int) -> bool:
-    """Whether anything was left to take."""
+    """Delete about `excess` bytes and a margin, and return whether anything could be deleted.
+
+    Each family's latest success and latest failure are kept.
+    """
     if db.execute("DELETE FROM output WHERE run NOT IN (SELECT id FROM runs)").rowcount:
         return True
     excess += budget // 10  # finding the largest family is a scan, so do it rarely
@@ -68,7 +79,10 @@ def _shed(db: sqlite3.Connection, excess: int, budget: int) -> bool:
 
 
 def _sizes(db: sqlite3.Connection, weight: str) -> Counter[str]:
-    """Grouped along the index by job: any other grouping is sorted in memory, output and all."""
+    """Return each family's sum of the SQL expression `weight` over its runs.
+
+    It groups along the index by job: any other grouping is sorted in memory, output and all.
+    """
     totals: Counter[str] = Counter()
     for family, total in db.execute(f"SELECT {FAMILY}, total({weight}) FROM runs GROUP BY job"):
         totals[family] += int(total)
@@ -76,14 +90,14 @@ def _sizes(db: sqlite3.Connection, weight: str) -> Counter[str]:
 
 
 def _latest(db: sqlite3.Connection, test: str) -> list[tuple[int, int, str]]:
-    """The size of output, id and family of each family's latest such run, smallest first."""
+    """Return (output size, id, family) for each family's latest matching run, smallest first."""
     by_job = f"SELECT {FAMILY} AS family, max(id) AS id FROM runs WHERE {test} GROUP BY job"
     latest = f"SELECT max(id) FROM ({by_job}) GROUP BY family"
     return sorted(db.execute(f"SELECT {_OUTPUT}, id, {FAMILY} FROM runs WHERE id IN ({latest})"))
 
 
 def _fair_shares(sizes: Counter[str], excess: int) -> Counter[str]:
-    """How much each family gives up: always the largest, until the sum is reached."""
+    """Split `excess` among the families, always taking from the one that is largest."""
     heap = [(-size, family) for family, size in sizes.items() if size > 0]
     heapify(heap)
     shares: Counter[str] = Counter()
@@ -98,7 +112,7 @@ def _fair_shares(sizes: Counter[str], excess: int) -> Counter[str]:
 
 
 def _shed_output(db: sqlite3.Connection, family: str, share: int, spared: Collection[int]) -> int:
-    """Returns how much of the share is still to be found."""
+    """Delete a family's oldest output, and return how much of its share is still to be found."""
     by_run = f"SELECT id, {_OUTPUT} FROM runs WHERE {family_filter(family)} ORDER BY id"
     doomed = []
     for run, weight in db.execute(by_run, (family,)):
@@ -112,6 +126,7 @@ def _shed_output(db: sqlite3.Connection, family: str, share: int, spared: Collec
 
 
 def _shed_records(db: sqlite3.Connection, family: str, share: int, spared: Collection[int]) -> None:
+    """Delete `share` bytes of a family's oldest records, but not the spared or the newest."""
     weight = f"coalesce((SELECT {_RECORD} FROM runs WHERE id = ended.id), {TYPICAL_RECORD})"
     history = f"SELECT id, {weight} FROM ({ended_of(family)}) AS ended ORDER BY id"
     doomed = []

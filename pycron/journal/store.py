@@ -1,4 +1,8 @@
-"""One connection that writes batches, and what it does about a damaged or missing file."""
+"""One connection that writes batches, and what it does about a damaged or missing file.
+
+A definition is a job's schedule, command and options, as they were for a run. The log here is
+SQLite's write-ahead log.
+"""
 
 import contextlib
 import os
@@ -24,7 +28,10 @@ _SECONDS_BETWEEN_SYNCS = 0.05
 
 
 class Store:
-    """Whoever has one must hold the folder's lock, since it migrates an older journal."""
+    """Writes batches to the journal, prunes it, and replaces its file when that is lost.
+
+    Whoever has one must hold the folder's lock, since it migrates an older journal.
+    """
 
     def __init__(
         self, path: str, settings: Settings, tell: Callable[[str], None] = lambda news: None
@@ -43,6 +50,7 @@ class Store:
 
     @property
     def db(self) -> sqlite3.Connection:
+        """Return the connection, opening it on first use."""
         if self._db is None:
             self._db = self._open()
             self._file = identity(self.path)
@@ -52,6 +60,7 @@ class Store:
         return self._db
 
     def _open(self) -> sqlite3.Connection:
+        """Open the journal to write, and migrate it if it is an older one."""
         with contextlib.ExitStack() as on_error:
             db = schema.open_for_writing(self.path, timeout=1)
             on_error.callback(db.close)
@@ -70,6 +79,7 @@ class Store:
         return db
 
     def write(self, batch: Batch) -> None:
+        """Write a batch in one transaction, with any rescued tasks and new definitions."""
         definitions = self._new_definitions(batch)
         with translated("write", self.path), self._syncing(batch), self.db as db:
             db.execute("BEGIN IMMEDIATE")
@@ -92,7 +102,10 @@ class Store:
 
     @contextlib.contextmanager
     def _syncing(self, batch: Batch) -> Iterator[None]:
-        """In a flood, a commit that must last leaves the forcing to one of the next."""
+        """Force the enclosed commit to disk, if this batch or an earlier one must last.
+
+        In a flood, syncs are spaced out, and a later commit makes the one that is owed.
+        """
         self._owes_sync |= batch.must_last
         if not self._owes_sync or time.monotonic() < self._next_sync:
             yield
@@ -105,7 +118,10 @@ class Store:
         self._owes_sync, self._next_sync = False, time.monotonic() + _SECONDS_BETWEEN_SYNCS
 
     def _new_definitions(self, batch: Batch) -> list[Definition]:
-        """A definition is stored with its first run, so loading a large crontab stores none."""
+        """Return the definitions that the batch's runs use and that may not be stored yet.
+
+        A definition is stored with its first run, so loading a large crontab stores none.
+        """
         found = []
         old_names = {new: old for old, new in batch.renames}
         for run in batch.runs.values():
@@ -122,7 +138,7 @@ class Store:
         return found
 
     def tidy(self, batch: Batch) -> None:
-        """Pruning, apart from `write` so that no start waits for it."""
+        """Prune the journal after a batch. This is apart from `write`, so no start waits for it."""
         with translated("prune", self.path):
             # Upkeep would compete with the start of a process, whose pid or end will follow soon.
             is_due = time.monotonic() >= self._next_upkeep and not batch.has_only_starts
@@ -141,7 +157,10 @@ class Store:
                 self.db.execute("PRAGMA shrink_memory")  # or the cache would hide a ruined file
 
     def _shorten_log(self) -> None:
-        """Overlapping readers keep the write-ahead log from restarting; this waits briefly."""
+        """Truncate the write-ahead log if it is over its budget.
+
+        Overlapping readers keep it from restarting by itself, so this waits briefly for them.
+        """
         with contextlib.suppress(FileNotFoundError):
             if os.path.getsize(self.path + "-wal") > self._retention.wal_budget:
                 self.db.executescript(
@@ -150,7 +169,7 @@ class Store:
                 )
 
     def is_in_place(self) -> bool:
-        """Whether readers would find what is being written. Any thread may ask."""
+        """Return whether readers would find what is being written. Any thread may ask."""
         try:
             status, _ = os.stat(self.path), os.stat(self.path + "-wal")
         except OSError:
@@ -160,7 +179,7 @@ class Store:
         )
 
     def put_back(self) -> None:
-        """The open file can still be read, so all of it is copied to where it belongs."""
+        """Copy a removed journal back to its path, from the file that is still open, and close it."""
         with translated("put back", self.path):
             if identity(self.path) == self._file:
                 if not os.path.getsize(self.path):
@@ -172,7 +191,10 @@ class Store:
         self.close()
 
     def give_up(self, path: str, has_started: Callable[[Task], bool]) -> bool:
-        """Start afresh with the tasks that wait in the old file. False if they cannot be read."""
+        """Close a lost journal, and rescue its waiting tasks for the next write.
+
+        Return whether they could be read.
+        """
         waiting = rescue.waiting_tasks(self._db, path)
         self.rescued_tasks += filterfalse(has_started, waiting or ())
         self.close()

@@ -12,7 +12,7 @@ _IS_SCHEDULED = "signature AND due >= coalesce(paused_until, 0)"
 
 
 class Stretch(NamedTuple):
-    """Runs of one job that came to the same state in one bucket."""
+    """Sums up the runs of one job that came to the same state in one bucket."""
 
     state: str
     begin: float
@@ -22,7 +22,7 @@ class Stretch(NamedTuple):
 
 
 class Buckets(NamedTuple):
-    """Equal periods of time, side by side.
+    """Divides time into equal periods.
 
     `start` is a multiple of `step`, so a run is in the same bucket whenever one looks.
     """

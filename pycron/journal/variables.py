@@ -19,6 +19,8 @@ _EVER_CHANGING = (
 
 
 class VariableHasher:
+    """Hashes a run's variables, so that a change can be seen without storing any value."""
+
     def __init__(self, folder: str) -> None:
         self._key = _kept_key(os.path.join(folder, _KEY_FILE))
         self._cached = lru_cache(maxsize=64)(self._hash_all)
@@ -30,6 +32,7 @@ class VariableHasher:
         return self._cached(tuple(variables), tuple(variables.values()))
 
     def _hash_all(self, names: tuple[bytes, ...], values: tuple[bytes, ...]) -> str:
+        """Return JSON with a hash for each variable, and one that identifies the key."""
         hashes = {
             name.decode(errors="replace"): self._hash(name + b"=" + value)
             for name, value in zip(names, values, strict=True)
@@ -42,7 +45,10 @@ class VariableHasher:
 
 
 def _kept_key(path: str) -> bytes:
-    """One that cannot be kept still serves until the next restart."""
+    """Return the key in this file, making one if there is none.
+
+    A key that cannot be saved still serves until the next restart.
+    """
     key = os.urandom(_KEY_SIZE)
     flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
     with contextlib.suppress(OSError), open(os.open(path, flags, 0o600), "r+b", 0) as file:

@@ -1,4 +1,9 @@
-"""The scheduler's side of the journal. A thread does the writing, so no fault can stop the loop."""
+"""The scheduler's side of the journal. A thread does the writing, so no fault can stop the loop.
+
+The loop fills a batch of changes and flushes it to the backlog, which the thread writes. `flushed`
+and `written` count batches, so the journal is up to date when they are equal. The bookmark is a
+small file that says how far the scheduler had got, even if the journal does not.
+"""
 
 import threading
 import time
@@ -33,6 +38,8 @@ _STUCK_SECONDS = 30
 
 
 class Tell(Protocol):
+    """Logs a message, and stores it as a note."""
+
     def __call__(self, level: str, text: str, topic: Topic | None = None, /) -> None: ...
 
 
@@ -69,6 +76,7 @@ class Writer:
 
     @property
     def fault(self) -> str | None:
+        """Return why the journal is not recording, or None if it is."""
         since = self._busy_since
         is_stuck = since is not None and time.monotonic() - since > _STUCK_SECONDS
         cause = "the journal's disk does not answer" if is_stuck else self._error
@@ -95,6 +103,7 @@ class Writer:
         return recovered
 
     def _salvage(self, store: Store, error: PycronError, bookmark: Bookmark) -> Recovered:
+        """Return what can be read from a journal that did not open, and replace it if damaged."""
         if not _is_damage(error):
             self._fail(error)
             recovered = salvage(store.path, bookmark)
@@ -126,6 +135,7 @@ class Writer:
             self.is_behind = True
 
     def unwritten(self) -> Records:
+        """Return the latest form of each slot and run that is not on disk yet."""
         with self._lock:
             batches = self._writing, self._backlog, self.batch
             slots = {key: slot for batch in batches for key, slot in batch.slots.items()}
@@ -158,6 +168,7 @@ class Writer:
         self._read_after_write(read)
 
     def _read_after_write(self, read: Callable[[], None]) -> None:
+        """Flush, and have the thread call `read` after its next successful write."""
         if self._store:
             self.flush()
             self._after_write.append(read)
@@ -181,6 +192,7 @@ class Writer:
         return older
 
     def _call_after_attempt(self, callback: Callable[[], None]) -> None:
+        """Have the thread call this after its next try at writing, whatever the result."""
         self._worker.submit(partial(self._after_attempt.append, callback))
 
     def _work(self) -> float:
@@ -202,6 +214,7 @@ class Writer:
         return _RETRY_SECONDS if self._store and self._retry_at else NEVER
 
     def _attempt(self, store: Store) -> None:
+        """Put back a removed journal, write the backlog, serve the waiting reads, and prune."""
         if self._is_misplaced:
             self._put_back(store)
         readers = self._after_write[:]
@@ -214,6 +227,7 @@ class Writer:
             store.tidy(batch)
 
     def _write(self, store: Store) -> Batch:
+        """Write the backlog and return it. If that fails, keep it for the next try."""
         with self._lock:
             batch, self._backlog, flushed = self._backlog, Batch(), self.flushed
             self._writing = batch
@@ -235,6 +249,7 @@ class Writer:
         return batch
 
     def _put_back(self, store: Store) -> None:
+        """Put a removed journal back, or start a new one if it cannot be copied."""
         self._is_misplaced = False
         if store.is_in_place():
             return
@@ -255,12 +270,14 @@ class Writer:
         return aside
 
     def _start_afresh(self, store: Store, old: str, cause: str) -> None:
+        """Give up the journal at `old`, keep its tasks that have not started, and warn."""
         started, self.stored_below = set(self._read_bookmark().tasks), 0
         is_legible = store.give_up(old, lambda task: fingerprint(task.name) in started)
         more = "" if is_legible else ", and may lack pauses and waiting tasks"
         self._tell("warning", f"{cause}; the new one has no history{more}", Topic.JOURNAL_LOST)
 
     def _fail(self, error: Exception) -> None:
+        """Note that writing failed, and warn now and then. Stop for good if the journal is too new."""
         if not isinstance(error, PycronError):
             report_failure(error)
         self.is_behind, self._error = True, str(error)
@@ -276,5 +293,6 @@ def _is_damage(error: Exception) -> bool:
 
 
 def _call_all(callbacks: list[Callable[[], None]]) -> None:
+    """Call and remove each callback, in order."""
     while callbacks:
         callbacks.pop(0)()

@@ -1,4 +1,9 @@
-"""Keeping the bookmark, so that nothing runs twice whatever becomes of the journal."""
+"""Keeping the bookmark, so that nothing runs twice whatever becomes of the journal.
+
+The bookmark is a small file that can be written when the journal cannot. It says how far slots have
+been claimed, and its backlog lists what the journal has yet to write. The journal counts the
+batches that were `flushed` to it and those that it has `written`.
+"""
 
 import time
 from array import array
@@ -16,6 +21,8 @@ _LOOK_AGAIN_SECONDS = 0.05
 
 
 class Progress(Part):
+    """Saves the bookmark before each start, and again as the journal falls behind or catches up."""
+
     def __init__(
         self,
         journal: Writer,
@@ -30,7 +37,7 @@ class Progress(Part):
         self._awaited: int | None = 1  # the flush that will make the bookmark out of date
 
     def note(self, decisions: Sequence[Decision], actions: Sequence[Action]) -> None:
-        """Before those actions are carried out."""
+        """Note the core's decisions, and save the bookmark if need be. Call it before acting."""
         must_save = False
         for decision in decisions:
             self._through = decision.claimed_through or self._through
@@ -47,6 +54,7 @@ class Progress(Part):
             self.save()
 
     def deadline(self, now: Now) -> float:
+        """Return when to save next: as soon as the journal has fallen behind or caught up."""
         journal = self._journal
         if self._awaited is None:
             return 0 if journal.is_behind and journal.written < journal.flushed else NEVER
@@ -56,6 +64,7 @@ class Progress(Part):
         self.save()
 
     def save(self) -> None:
+        """Write the bookmark, with a backlog if the journal has batches still to write."""
         journal, now = self._journal, time.time()
         written, flushed = journal.written, journal.flushed
         self._awaited = flushed if written < flushed else None
@@ -73,6 +82,7 @@ class Progress(Part):
         self._write(bookmark.encode())
 
     def _backlog(self) -> Backlog:
+        """Return the runs and slots that the journal has not written, for the bookmark."""
         unwritten = self._journal.unwritten()
         # A task's first attempt is left out: it does not start until the journal has it.
         runs = [run for run in unwritten.runs if run.state not in OPEN or not _is_new_task(run)]
@@ -89,6 +99,7 @@ class Progress(Part):
         )
 
     def _as_it_is(self, run: Run) -> Run:
+        """Return the run, as queued if its start is still being held back."""
         return run.become(QUEUED, started_at=None) if run.id in self._held else run
 
 

@@ -60,6 +60,7 @@ class Recorder(Part):
             self.note("warning", text)
 
     def note_log_loss(self) -> None:
+        """Warn if the log has lost lines since the last call."""
         if cause := self._log.take_loss():
             self.warn("log", f"the log is losing lines: {cause}; the journal has the output")
 
@@ -69,6 +70,7 @@ class Recorder(Part):
         self._log.stop_holding()
 
     def deadline(self, now: Now) -> float:
+        """Return when to flush. The hold begins when the batch is first seen to have records."""
         if self._flush_at is None and self.journal.batch:
             self._flush_at = now.monotonic + _HOLD_SECONDS
         return self._flush_at or NEVER
@@ -85,6 +87,7 @@ class Recorder(Part):
         return self.journal.written == self.journal.flushed
 
     def close(self, deadline: float) -> None:
+        """Flush the log and the journal, and save the bookmark for the last time."""
         self._log.flush()
         if not self.journal.close(deadline):
             self._log.say("error", "the journal could not be written: its last records are lost")

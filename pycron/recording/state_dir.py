@@ -15,7 +15,7 @@ _SECONDS_TO_YIELD = 3
 
 
 class StateDirKeeper(EverySecond):
-    """Looks after the directory while the lookout says so, or while something is amiss."""
+    """Checks the directory each second, while `must_look` says so or something is amiss."""
 
     def __init__(
         self,
@@ -35,12 +35,17 @@ class StateDirKeeper(EverySecond):
         self._not_ours_to_make = max(shared, key=len)
 
     def _keep(self) -> None:
+        """Put back the lock, and then the journal and the socket, if any is missing."""
         self._is_amiss = not self._keep_lock()
         if not self._is_amiss:
             self._recorder.journal.keep_in_place()
             self._keep_socket()
 
     def _keep_lock(self) -> bool:
+        """Take the lock again if it has gone, and return whether it is held.
+
+        If a rival keeps it for a few seconds, this scheduler stops.
+        """
         try:
             os.stat(self._not_ours_to_make)
             if self._ownership.keep():
@@ -60,6 +65,7 @@ class StateDirKeeper(EverySecond):
         return True
 
     def _keep_socket(self) -> None:
+        """Make the control socket again if it has gone, or warn that it cannot be made."""
         try:
             self._server.listen()
         except OSError as error:
@@ -78,6 +84,9 @@ def watched_in(folder: str) -> list[Watched]:
 
 
 def _shared_folder(state: str, path: str) -> str:
-    """The deepest that both need. What is kept inside the state directory goes with that."""
+    """Return the deepest folder that holds both the state directory and a user's path.
+
+    For a path inside the state directory, it is that directory's parent.
+    """
     shared = os.path.commonpath([state, os.path.join("/", path)])
     return os.path.dirname(state) if shared == state != path else shared
