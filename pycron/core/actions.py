@@ -20,6 +20,8 @@ from pycron.schedule.triggers import Schedule
 
 
 class Start(NamedTuple):
+    """Asks for a run's process to be started."""
+
     run: Run
     job: Job
     overlapping: int = 0
@@ -32,11 +34,14 @@ class Start(NamedTuple):
 
 
 class Stop(NamedTuple):
+    """Asks for a run's process to be stopped. `verdict` is the state in which it then ends."""
+
     run: int
     verdict: RunState
     reason: Reason
 
     def as_ending(self, job: Job, at: float) -> Ended:
+        """Return the `Ended` event that carries this verdict and reason."""
         return Ended(run=self.run, job=job, at=at, verdict=self.verdict, reason=self.reason)
 
 
@@ -54,6 +59,8 @@ class Report(NamedTuple):
 
 
 class Alert(NamedTuple):
+    """Asks for an alert to be sent about a run or a concern."""
+
     event: AlertEvent | None  # None for a test
     entry: Entry | None
     job: Job | None  # None for the scheduler's own
@@ -64,7 +71,10 @@ class Alert(NamedTuple):
 
 
 class Ping(NamedTuple):
-    """A slot's first run has started, or with a status, the slot has ended or had no work."""
+    """Tells a job's monitor that a slot has started, has ended or had no work.
+
+    `signal` is "start", or an exit status in which "0" is success.
+    """
 
     job: Job
     signal: str
@@ -73,6 +83,8 @@ class Ping(NamedTuple):
 
 
 class Announce(NamedTuple):
+    """Asks for a line in this node's log."""
+
     text: str
     level: str = "warning"
     topic: Topic | None = None

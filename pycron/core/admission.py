@@ -1,4 +1,9 @@
-"""May it join the queue? A slot gets its runs, and each must pass the job's overlap policy."""
+"""Gives a slot its runs, and queues those that pass the job's overlap policy.
+
+A slot is one time at which a job is due. It has one run, or one for each shard or node. A slot that
+is "passed over" is recorded with a reason and gets no run. A run's siblings are the other open runs
+of its job for the same shard or node.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -94,6 +99,7 @@ def takes_turns(core: Core, run: Run) -> bool:
 
 
 def admit_delayed(core: Core) -> None:
+    """Release the runs whose delay is over, applying the overlap policy to the new ones."""
     state = core.state
     for due, run_id in core.index.delays.pop_due(core.now):
         run = state.runs.get(run_id)
@@ -108,6 +114,10 @@ def admit_delayed(core: Core) -> None:
 
 
 def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
+    """Build a slot's first attempts: one run, or one for each shard or node.
+
+    In a cluster, each is given an owner: the node that it is pinned to, or is offered to first.
+    """
     options, cause = job.options, slot.cause
     nodes = [node.token for node in core.nodes_for(job)]
     is_stranded = bool(core.view.peers) and not nodes
@@ -143,6 +153,7 @@ def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
 
 
 def _settle_overlap(core: Core, job: Job, run: Run) -> None:
+    """Skip a run that the overlap policy refuses, or cancel the runs that it replaces."""
     if refusal := _refusal(core, job, run):
         endings.cancel(core, run, refusal, SKIPPED)
     elif job.options.overlap is Overlap.REPLACE and not takes_turns(core, run):
@@ -151,12 +162,13 @@ def _settle_overlap(core: Core, job: Job, run: Run) -> None:
 
 
 def _active_beside(core: Core, run: Run) -> list[Run]:
-    """Return the job's other slots that are running, or are ready to."""
+    """Return a run's siblings that are running or ready to, leaving out extra runs."""
     others = core.index.siblings(run)
     return [other for other in others if other.not_before is None and other.cause not in _EXTRAS]
 
 
 def _refusal(core: Core, job: Job, run: Run) -> Reason | None:
+    """Return why a run may not queue beside its job's other runs, or None if it may."""
     if run.cause in _EXTRAS or not (active := _active_beside(core, run)):
         return None
     if run.cause is Cause.AFTER and takes_turns(core, run):
@@ -173,6 +185,7 @@ def _refusal(core: Core, job: Job, run: Run) -> Reason | None:
 
 
 def _overlap_refusal(overlap: Overlap, run: Run, active: Sequence[Run]) -> Reason | None:
+    """Return why this `overlap` policy refuses a run beside the active ones, or None."""
     match overlap:
         case Overlap.SKIP:
             why = Why.STILL_RUNNING if active[0].state is RUNNING else Why.STILL_WAITING

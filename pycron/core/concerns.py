@@ -1,4 +1,10 @@
-"""The life of a concern: raised, quieted, alerted, reminded of, and cleared."""
+"""Raises, alerts, reminds of and clears concerns.
+
+A concern is a lasting problem, such as a job that is failing or late. It is stored under its
+family: the job's name, or `TASKS` for one-off tasks and the scheduler itself. One that keeps coming
+back within the hour is flapping, and stays open until it has been clear for an hour. A guard
+concern only notes that a command's own check declined to run, and never alerts.
+"""
 
 from collections.abc import Iterable
 
@@ -17,13 +23,19 @@ _RETURNS_OF_A_FLAP = 3
 
 
 def current(core: Core, family: str, kind: Trouble, subject: str = "") -> Concern | None:
-    """The one whose cause still holds, which that of a flapping one may not."""
+    """Return the concern of this kind whose cause still holds, or None.
+
+    A flapping concern can be open although its cause has gone, and is then not returned.
+    """
     known = _known(core, family, (kind, subject))
     return known if known and known.cleared_at is None else None
 
 
 def hold(core: Core, concern: Concern, tail: bytes = b"") -> None:
-    """Raise it, or bring the open one up to date."""
+    """Raise a concern, or update the open one of its kind, and alert if an alert is due.
+
+    `tail` is the end of the run's output, for the alert.
+    """
     known = _known(core, concern.family, concern.key)
     if known and known.is_open and concern.is_guard and not known.is_guard:
         return  # a guard's no does not make up for a real failure
@@ -39,6 +51,7 @@ def hold(core: Core, concern: Concern, tail: bytes = b"") -> None:
 
 
 def clear(core: Core, family: str, kind: Trouble, subject: str = "") -> None:
+    """Mark a concern's cause as gone, and close the concern unless it is flapping."""
     if concern := current(core, family, kind, subject):
         _put(core, concern := concern._replace(cleared_at=core.now))
         if not concern.is_flapping:
@@ -59,7 +72,10 @@ def renew(core: Core, concern: Concern) -> None:
 
 
 def attend(core: Core, family: str) -> float:
-    """Do what time has brought for these concerns. Returns when to look again."""
+    """Send a family's due alerts and reminders, and drop concerns cleared an hour ago.
+
+    Return when to look again.
+    """
     look_at = NEVER
     for concern in core.state.of(family).concerns:
         if concern.cleared_at is not None and core.now >= concern.cleared_at + HOUR:
@@ -72,6 +88,7 @@ def attend(core: Core, family: str) -> float:
 
 
 def acknowledge(core: Core, family: str, until: float) -> list[Concern]:
+    """Silence a family's open concerns until that time, and return them."""
     found = [each for each in core.state.of(family).concerns if each.is_open]
     for concern in found:
         _put(core, concern._replace(acked_until=until, is_quiet=until > core.now))
@@ -88,7 +105,7 @@ def withdraw(core: Core, concern: Concern) -> None:
 
 
 def close_all(core: Core, job: str) -> None:
-    """It has been removed, so there is nobody to recover."""
+    """Drop all the concerns of a job that has been removed, and send no recovery."""
     job_state = core.state.of(job)
     for concern in job_state.concerns:
         if concern.is_open and not concern.is_guard:
@@ -98,7 +115,7 @@ def close_all(core: Core, job: str) -> None:
 
 
 def recover(core: Core, job: Job, entry: Entry | None, streak: int, tail: bytes = b"") -> bool:
-    """Whether a recovery was sent. It is owed from the first alert, until all is well again."""
+    """Send a recovery if the job has alerted and all is well again. Return whether it was sent."""
     job_state = core.state.of(job.name)
     if job_state.alerted_at is None or any(_alerted_and_open(job_state.concerns)):
         return False
@@ -107,7 +124,10 @@ def recover(core: Core, job: Job, entry: Entry | None, streak: int, tail: bytes 
 
 
 def alert(core: Core, news: Alert) -> bool:
-    """Whether anyone is told. Where the scheduler's alerts go is not for the core to know."""
+    """Queue an alert, unless its job has no target or does not want it. Return whether queued.
+
+    The scheduler's own alerts are always queued, since the core does not know their targets.
+    """
     if job := news.job:
         is_mailed = news.event in MAILED and job.variables.get("MAILTO")
         has_target = job.options.notify or job.options.notify_command or is_mailed
@@ -118,10 +138,12 @@ def alert(core: Core, news: Alert) -> bool:
 
 
 def _known(core: Core, family: str, key: tuple[Trouble, str]) -> Concern | None:
+    """Return the stored concern with this kind and subject, even if it has been cleared."""
     return next((each for each in core.state.of(family).concerns if each.key == key), None)
 
 
 def _put(core: Core, concern: Concern) -> None:
+    """Store a concern in place of the one with the same kind and subject."""
     held = {each.key: each for each in core.state.of(concern.family).concerns}
     if held.get(concern.key) != concern:
         held[concern.key] = concern
@@ -129,6 +151,7 @@ def _put(core: Core, concern: Concern) -> None:
 
 
 def _continued(core: Core, known: Concern, fresh: Concern) -> Concern:
+    """Merge a newly raised concern with the stored one, counting returns to detect flapping."""
     if known.is_open:
         if known.cleared_at is not None:
             known = known._replace(returns=(core.now,))
@@ -145,16 +168,18 @@ def _continued(core: Core, known: Concern, fresh: Concern) -> Concern:
 
 
 def _settled(core: Core, concern: Concern) -> Concern:
-    """One that has stayed for an hour no longer comes and goes, and is reminded of as any other."""
+    """Return the concern, no longer marked as flapping if its cause has stayed for an hour."""
     has_stayed = concern.cleared_at is None and _steady_at(concern) <= core.now
     return concern._replace(is_flapping=False, returns=(), reminders=0) if has_stayed else concern
 
 
 def _steady_at(concern: Concern) -> float:
+    """Return when a flapping concern will have gone an hour unchanged, or NEVER for others."""
     return (concern.cleared_at or concern.returns[-1]) + HOUR if concern.is_flapping else NEVER
 
 
 def _close(core: Core, concern: Concern) -> None:
+    """Log that a concern is over. Send a recovery for the scheduler's own, and drop a task's."""
     if not concern.is_guard:
         what = f"over: {concern.reason}" if concern.job is None else f"no longer {concern.kind}"
         core.note(Topic.CLEARED, what, concern.job)
@@ -165,6 +190,7 @@ def _close(core: Core, concern: Concern) -> None:
 
 
 def _forget(core: Core, concern: Concern) -> None:
+    """Remove a concern from the state. A flapping one is only now closed and recovered from."""
     job_state = core.state.of(concern.family)
     others = tuple(each for each in job_state.concerns if each.key != concern.key)
     core.state.put_watch(concern.family, concerns=others)
@@ -180,6 +206,7 @@ def _alerted_and_open(concerns: Iterable[Concern]) -> Iterable[Concern]:
 
 
 def _is_quiet(core: Core, concern: Concern, job: Job | None) -> bool:
+    """Return whether a concern must not alert: a guard's, acknowledged, paused or disabled."""
     if concern.is_guard or concern.acked_until > core.now:
         return True
     if job is None or concern.kind is Trouble.STALE or concern.family == TASKS:
@@ -188,13 +215,17 @@ def _is_quiet(core: Core, concern: Concern, job: Job | None) -> bool:
 
 
 def _job_of(core: Core, concern: Concern) -> Job | None:
+    """Return the job or task that a concern is about, or None if there is none loaded."""
     if concern.entry and concern.entry.run.slot in core.state.slots:
         return core.job_of(concern.entry.run)
     return core.jobs.get(concern.job or "")
 
 
 def _alert_time(core: Core, concern: Concern, job: Job | None) -> float:
-    """Reminders come after 1, 2, 4 ... hours and then daily. Flapping is old news, so daily."""
+    """Return when a concern's first alert or next reminder is due, or NEVER.
+
+    Reminders come after 1, 2, 4 ... hours and then daily. Flapping is old news, so it is daily.
+    """
     if concern.is_quiet or (job is None and concern.job):
         return NEVER
     if concern.alerted_at is None:
@@ -218,6 +249,7 @@ def _first_late_alert(core: Core, concern: Concern, job: Job) -> float:
 
 
 def _alerted(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
+    """Send a concern's alert or reminder if it is due, and return the updated concern."""
     job = _job_of(core, concern)
     concern = concern._replace(is_quiet=_is_quiet(core, concern, job))
     if _alert_time(core, concern, job) > core.now:
@@ -236,6 +268,7 @@ def _alerted(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
 
 
 def _next_change(core: Core, concern: Concern) -> float:
+    """Return when a concern next needs attention: its ack ends, it steadies, or it alerts."""
     alert_at = _alert_time(core, concern, _job_of(core, concern))
     times = concern.acked_until, _steady_at(concern), alert_at
     return min((at for at in times if at > core.now), default=NEVER)

@@ -1,4 +1,9 @@
-"""What every rule works with during one decision."""
+"""Holds what every rule works with during one decision.
+
+A slot is one time at which a job is due. Scheduled slots fall on whole seconds, and triggered ones
+do not. In a pipeline, a follower takes its slots from the jobs above it, and the heads (or roots)
+are the jobs at the top. A replay is a rerun, backfill or catch-up of past slots.
+"""
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -80,17 +85,19 @@ class Core:
         self.load({})
 
     def load(self, jobs: Mapping[str, Job]) -> None:
+        """Replace this node's jobs, and rebuild the pipeline graph."""
         self.jobs = jobs
         self.graph = Graph.of_jobs(jobs)
         self._digests: dict[str, int] = {}
         self._definitions: dict[str, int] = {}
 
     def note(self, topic: Topic, text: str, job: str | None, level: str = "info") -> None:
-        """For the journal of every node, and the log of this one."""
+        """Record an event in every node's journal, and in this node's log."""
         self.state.put_note(note := Note(self.now, level, text, topic, job or ""))
         self.actions.append(note)
 
     def job_of(self, run: Run) -> Job | None:
+        """Return a run's job, built from its spec for a task, or None if it is not loaded."""
         if not run.is_task:
             return self.jobs.get(run.job)
         job = task_job(run.job, self.state.slots[run.slot].task, self._task_defaults)
@@ -101,7 +108,7 @@ class Core:
         return job._replace(options=quiet)
 
     def schedule_of(self, job: Job) -> Schedule:
-        """The one that its slots come from: for a follower, what its pipeline's heads share."""
+        """Return the schedule of a job's slots. A follower has those that its heads share."""
         if not isinstance(job.schedule, After):
             return anchored(job.schedule, self.state.of(job.name).hold)
         roots = [self.jobs[name] for name in self.graph.roots(job.name)]
@@ -111,11 +118,12 @@ class Core:
         )
 
     def is_timed(self, job: Job) -> bool:
-        """Whether its slots come from the clock."""
+        """Return whether a job's slots come from the clock, by its own or its head's schedule."""
         schedule = self.jobs[self.graph.roots(job.name)[0]].schedule
         return not isinstance(schedule, After | Delay | Manual | Reboot)
 
     def has_slot(self, job: Job, at: float) -> bool:
+        """Return whether a job's schedule has a slot at exactly this time."""
         return self.schedule_of(job).next_after(int(at) - 1) == at
 
     def predates(self, job: Job, at: float) -> bool:
@@ -158,10 +166,11 @@ class Core:
                 yield name, replay
 
     def since_of(self, name: str) -> int:
-        """It has had every slot of its pipeline after this."""
+        """Return the second after which a job and its heads have had their present schedules."""
         return max(self.state.of(each).since for each in (name, *self.graph.roots(name)))
 
     def latest_slot(self, job: Job, at: float) -> int | None:
+        """Return the job's latest slot up to `at` that no calendar leaves out, or None."""
         if not self.is_timed(job):
             return None
         schedule = self.schedule_of(job)
@@ -170,26 +179,33 @@ class Core:
         return schedule.latest(self.since_of(job.name), int(at))
 
     def digest_of(self, job: Job) -> int:
+        """Return the cached checksum by which nodes tell that they have the same job."""
         if job.name not in self._digests:
             self._digests[job.name] = job.digest()
         return self._digests[job.name]
 
     def definition_of(self, job: Job) -> int:
+        """Return the cached checksum of the job's definition, which each run records."""
         if job.name not in self._definitions:
             self._definitions[job.name] = definition_of(job).digest
         return self._definitions[job.name]
 
     def nodes_for(self, job: Job) -> list[Node]:
+        """Return the cluster's live nodes that have all the job's tags. Alone, there are none."""
         return [peer for peer in self.view.peers if peer.tags.issuperset(job.options.tags)]
 
     def next_in_turn(self, tokens: Sequence[str], run_id: int, at: float) -> str:
-        """Who is offered that run. The hash keeps a steady rhythm from favouring anyone."""
+        """Return the token of the node that is offered a run first.
+
+        Nodes take turns. The hash keeps a steady rhythm of runs from favouring one of them.
+        """
         return tokens[(run_id + spread(str(int(at)))) % len(tokens)]
 
     def pause_end(self, job: str) -> float:
+        """Return when a job's pause ends, counting both its own and the pause of everything."""
         job_states = self.state.job_states
         return pause_end(job_states.get(job, _UNPAUSED), job_states.get(TASKS, _UNPAUSED))
 
     def is_paused(self, job: str) -> bool:
-        """For `TASKS`, whether everything is."""
+        """Return whether a job is paused now, or for the name `TASKS` whether everything is."""
         return self.pause_end(job) > self.now

@@ -1,4 +1,4 @@
-"""Does a monitor hear of a slot that had no run? Only if there was no work, and none is owed.
+"""Pings a job's monitor for a slot that had no run, if there was no work and none is owed.
 
 A pause, an overlap, or a calendar that is unreadable or has run out excuses a slot too, but its
 work is left undone. The monitor must go on to notice those.
@@ -59,6 +59,10 @@ def is_monitored(core: Core, job: Job) -> bool:
 
 
 def _why_no_work(core: Core, job: Job, at: float, reason: Reason) -> str | None:
+    """Return words for why a slot had no work, or None if its work was left undone.
+
+    A calendar's day off counts, and so does a step above that had a day off or nothing to do.
+    """
     if reason.why in _BY_A_CALENDAR:
         return str(reason) if _is_latest(core, job, at) and _resumes(job, at) else None
     if reason.why is not Why.STOPPED_BY:

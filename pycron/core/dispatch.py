@@ -1,4 +1,8 @@
-"""May it start? Choosing which queued runs start on this node, and saying why the rest wait."""
+"""Chooses which queued runs start on this node, and says why the rest wait.
+
+An obstacle is what blocks a ready run, such as a lock or a pause. The queue parks the run under it
+until it clears.
+"""
 
 from pycron.clock import NEVER
 from pycron.core import admission, replays
@@ -19,6 +23,8 @@ _FIRST_REFUSAL_SECONDS = 0.25
 
 
 class Dispatcher:
+    """Starts ready runs, and times how long a run is left to the node it was offered to."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self.next_offer = NEVER
@@ -26,6 +32,7 @@ class Dispatcher:
         self._free_below = 0
 
     def start_ready(self) -> None:
+        """Start unblocked runs in queue order, until this node has no place left."""
         core, index, node = self._core, self._core.index, self._core.node
         # The second test is for a clock that has gone back.
         if self.next_offer <= core.now or core.now + 1 < self.next_offer < NEVER:
@@ -39,6 +46,10 @@ class Dispatcher:
             _start(core, job, run)
 
     def _obstacle(self, run: Run) -> Obstacle | None:
+        """Return what keeps a run from starting here now, or None.
+
+        For a run that is offered to another node, it also sets the timer that ends the offer.
+        """
         core, index, node = self._core, self._core.index, self._core.node
         if not _may_run_here(core, run):
             return _NOT_FOR_THIS_NODE
@@ -59,6 +70,7 @@ class Dispatcher:
 
 
 def _start(core: Core, job: Job, run: Run) -> None:
+    """Mark a run as running on this node, and ask for its process and its slot's start ping."""
     state, node = core.state, core.node
     definition = None if run.is_task else core.definition_of(job)
     run = run.become(
@@ -77,6 +89,7 @@ def _start(core: Core, job: Job, run: Run) -> None:
 
 
 def _with_its_past(core: Core, start: Start, slot: Slot) -> Start:
+    """Add what a job's run is told about its slot: inputs, schedule and last success."""
     job = start.job
     return start._replace(
         inputs=slot.inputs,
@@ -88,6 +101,7 @@ def _with_its_past(core: Core, start: Start, slot: Slot) -> Start:
 
 
 def _may_run_here(core: Core, run: Run) -> bool:
+    """Return whether this node has the job, the tags and the permission to take a run."""
     node = core.node
     if run.is_task:
         return node.accepts_tasks
@@ -130,6 +144,7 @@ def explain_waits(core: Core) -> None:
 
 
 def _wait_for_others(core: Core, run: Run) -> Reason | None:
+    """Return the lock, earlier run or pause that a run waits for, or None."""
     if run.lock and run.lock in core.index.lock_holders:
         holder = core.state.runs[core.index.lock_holders[run.lock]]
         return Why.LOCK(lock=run.lock, job=holder.job)
@@ -139,6 +154,7 @@ def _wait_for_others(core: Core, run: Run) -> Reason | None:
 
 
 def _wait_for_a_place(core: Core, run: Run) -> Reason | None:
+    """Return why no node has room for a run or is able to take it, or None."""
     running, node = core.index.running, core.node
     if not core.view.peers:
         if running[node.token] >= node.max_parallel:

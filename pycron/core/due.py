@@ -1,4 +1,11 @@
-"""What is due? Turning the passing of time into slots, so that none is lost and none repeated."""
+"""Turns the passing of time into slots, so that none is lost and none repeated.
+
+A slot is one time at which a job is due. To claim it is to move the job's state past it, and either
+give it a run or pass it over (record it with a reason and no run). In a job's state, `mark` is the
+last second claimed, `due` is the next timer, and `hold` is the end of its initial delay. A calendar
+may leave slots out or move them: `run_time(slot)` is when a slot runs, and `reached(time)` is how
+far the slots have got by that time.
+"""
 
 import math
 from typing import NamedTuple
@@ -43,6 +50,7 @@ OUTAGE = Gap(Why.REDIS_AWAY(), wildcard_grace=1, fixed_grace=1, max_lag=1)
 
 
 def claim_due(core: Core, gap: Gap) -> None:
+    """Claim the slots of every job whose timer has come."""
     for due, name in core.index.due.pop_due(core.now):
         job_state, job = core.state.job_states.get(name), core.jobs.get(name)
         if job and job_state and job_state.due == due:
@@ -50,6 +58,10 @@ def claim_due(core: Core, gap: Gap) -> None:
 
 
 def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
+    """Run, skip or miss a job's due slots, and set its timer for the next.
+
+    `gap` says why the scheduler may be behind, and how late a slot may still run.
+    """
     state, second, due = core.state, int(core.now), job_state.due or 0
     if job_state.left_out:
         job_state = record_left_out(core, job, second)
@@ -97,6 +109,7 @@ def _has_slot_about_to_start(core: Core, job: Job) -> bool:
 
 
 def _claim_delayed(core: Core, job: Job, at: float) -> None:
+    """Open an `@delay` job's slot, unless its calendar leaves that time out."""
     if interval := job.calendar.at(at):
         _sleep_through(core, job, at, interval)
     else:
@@ -104,9 +117,10 @@ def _claim_delayed(core: Core, job: Job, at: float) -> None:
 
 
 def _sleep_through(core: Core, job: Job, first: float, interval: LeftOut) -> None:
-    """Record this slot now, and up to a day of the next ones when they have gone by.
+    """Skip a slot that a calendar leaves out, and put off the timer for up to a day of them.
 
-    None is recorded ahead of its time, since the calendar may still be edited.
+    `record_left_out` records those later ones once they have gone by. None is recorded ahead of its
+    time, since the calendar may still be edited.
     """
     pass_over(core, job, first, first, SKIPPED, reason := why_left_out(interval))
     job_state, last = core.state.of(job.name), min(interval.last, int(first) + DAY - 1)
@@ -121,7 +135,10 @@ def _sleep_through(core: Core, job: Job, first: float, interval: LeftOut) -> Non
 
 
 def record_left_out(core: Core, job: Job, through: int) -> JobState:
-    """Record the slots that it has slept through, and make it due at the next one."""
+    """Record the left-out slots that a job slept through, and return its new state.
+
+    The job becomes due at its next slot after `through`.
+    """
     before = core.state.of(job.name)
     schedule, after = anchored(job.schedule, before.hold), before._replace(left_out=None)
     if before.due is not None and isinstance(schedule, Delay):
@@ -136,7 +153,7 @@ def record_left_out(core: Core, job: Job, through: int) -> JobState:
 
 
 def miss(core: Core, job: Job, schedule: Schedule, first: int, last: int, reason: Reason) -> None:
-    """The slots in that span were missed, except for those that are left out anyway."""
+    """Record the slots of a span as missed, or as skipped where a calendar leaves them out."""
     for start, end, interval in job.calendar.split(first, last):
         outcome, why = (SKIPPED, why_left_out(interval)) if interval else (MISSED, reason)
         _pass_span(core, job, schedule, start, end, outcome, why)
@@ -145,6 +162,7 @@ def miss(core: Core, job: Job, schedule: Schedule, first: int, last: int, reason
 def _pass_span(
     core: Core, job: Job, schedule: Schedule, start: int, end: int, outcome: RunState, why: Reason
 ) -> None:
+    """Pass over the schedule's slots from `start` to `end`, both included, as one record."""
     if (first := schedule.next_after(start - 1)) is not None and first <= end:
         last = schedule.latest(first - 1, end) or first
         pass_over(core, job, first, last, outcome, why, schedule.count(first - 1, end))
@@ -159,6 +177,7 @@ def pass_over(
     reason: Reason,
     count: int = 1,
 ) -> None:
+    """Record `count` slots, from `first` to `last`, as having had no run."""
     slot = Slot(id=core.state.next_id, job=job.name, scheduled_at=first, size=count, until=last)
     outcomes.pass_over(core, job, slot, outcome, reason)
 
@@ -178,6 +197,7 @@ def _skip_unwanted(core: Core, job: Job, schedule: Schedule, first: int, gap: Ga
 def _skip_until(
     core: Core, job: Job, schedule: Schedule, first: int, until: float, reason: Reason
 ) -> int | None:
+    """Skip the due slots that run before `until`. Return the next slot that is due, or None."""
     reached = job.calendar.reached
     if (end := reached(min(int(core.now), math.ceil(until) - 1))) < first:
         return first
@@ -187,7 +207,10 @@ def _skip_until(
 
 
 def _lapse(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> None:
-    """Account for every slot from `first` until now, in work that does not grow with them."""
+    """Run late the overdue slots that the job's policy allows, and record the rest as missed.
+
+    The work does not grow with the number of slots.
+    """
     second, catch_up = int(core.now), job.options.catch_up
     cause = Cause.SCHEDULE if catch_up is CatchUp.NONE else Cause.CATCH_UP
     delay = (job.options.initial_delay or 0) if gap is DOWNTIME else 0
@@ -210,7 +233,7 @@ def _miss_in_gap(core: Core, job: Job, schedule: Schedule, first: int, last: int
 
 
 def _to_run_late(job: Job, schedule: Schedule, first: int, second: int, gap: Gap) -> list[int]:
-    """Oldest first."""
+    """Return the overdue slots that `catch-up` and the gap's grace let run, oldest first."""
     options, wanted = job.options, job.calendar.applied_to(schedule)
     oldest = job.calendar.run_time(first)  # a moved slot is as old as its new time
     if options.catch_up is CatchUp.NONE:
@@ -228,6 +251,7 @@ def _to_run_late(job: Job, schedule: Schedule, first: int, second: int, gap: Gap
 
 
 def boot(core: Core) -> None:
+    """Open a slot for each `@reboot` and `run-at-start` job that this node can run."""
     for job in core.jobs.values():
         is_for_here = not core.view.peers or core.node.tags.issuperset(job.options.tags)
         if job.options.enabled and is_for_here and _runs_at_start(core, job):
@@ -240,7 +264,10 @@ def boot(core: Core) -> None:
 
 
 def _runs_at_start(core: Core, job: Job) -> bool:
-    """A slot that is about to start anyway stands for the run of `run-at-start`."""
+    """Return whether a job needs a run now that the scheduler has started.
+
+    A slot that is about to start anyway stands for the run of `run-at-start`.
+    """
     if isinstance(job.schedule, Reboot):
         return True
     if not job.options.run_at_start:
@@ -253,6 +280,11 @@ def _runs_at_start(core: Core, job: Job) -> bool:
 
 
 def follow_clock_back(core: Core, seconds: float) -> None:
+    """Rewind the jobs after the clock went back, so that they have those slots again.
+
+    A job with fixed times is rewound only for a step of over three hours, and others for one of
+    over a minute.
+    """
     if seconds > _CORRECTION:
         core.actions.append(Announce(f"the clock was corrected, {rough_duration(seconds)} back"))
     elif core.view.peers:
@@ -288,7 +320,10 @@ def follow_clock_ahead(core: Core, seconds: float) -> None:
 
 
 def shift_delays(core: Core, seconds: float) -> None:
-    """Waits are stored as wall times but measured in real time, so they move with a step."""
+    """Move retry waits, `@delay` timers and timed pauses by a step of the clock.
+
+    They are stored as wall times, but are meant as lengths of real time.
+    """
     state = core.state
     for run in list(state.runs.values()):
         if run.not_before is not None and run.not_before < FOREVER:

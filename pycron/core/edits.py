@@ -1,4 +1,8 @@
-"""Is it the same job? Moving all that is known of an edited job to the name that it has now."""
+"""Moves all that is known of an edited job to the name that it has now.
+
+An edit can change a job's name, so a load looks like one job removed and one added. They are paired
+by their `traits`. A state with a `signature` belongs to a job that was loaded until now.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -77,14 +81,17 @@ def may_need_remarks(
 
 
 def _removed(states: States, jobs: Mapping[str, Job]) -> list[JobState]:
+    """Return the states of the jobs that were loaded, and are not among these."""
     return [each for name, each in states.items() if each.signature and name not in jobs]
 
 
 def _added(states: States, jobs: Mapping[str, Job]) -> list[Job]:
+    """Return those of these jobs that were not loaded before."""
     return [job for name, job in jobs.items() if not (name in states and states[name].signature)]
 
 
 def _ways_it_matters(state: JobState, running: Collection[str], now: float) -> Iterator[str]:
+    """Yield a word for each thing lost with this job: a pause, a run or a concern."""
     if has_own_pause(state, now):
         yield "paused"
     if state.job in running:
@@ -93,6 +100,7 @@ def _ways_it_matters(state: JobState, running: Collection[str], now: float) -> I
 
 
 def _rename(core: Core, renaming: Renaming) -> None:
+    """Move each job's state and records to its new name, and leave a pointer at the old one."""
     state = core.state
     state.rename_records(renaming)
     for old, new in renaming.names.items():

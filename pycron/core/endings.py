@@ -1,4 +1,7 @@
-"""How did it end, and is it tried again? The last attempt is handed on to its slot's outcome."""
+"""Judges how a run ended, and plans its retry.
+
+The last attempt is handed on to `outcomes`, which decides what became of the run's slot.
+"""
 
 import re
 import signal
@@ -35,7 +38,10 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def finish(core: Core, run: Run, ended: Ended) -> None:
-    """Its process has ended. It is judged as it was started, and followed up as it is now."""
+    """Judge a run whose process has ended, then record it and plan any retry.
+
+    It is judged by the options that it started with, and retried and alerted by today's.
+    """
     if ended.job.name != run.job:  # an edit has renamed it since
         ended = ended._replace(job=ended.job._replace(name=run.job))
     state, reason = judge(ended.job.options, ended)
@@ -74,6 +80,7 @@ def _earlier_run_alive(core: Core, run: Run) -> Run | None:
 
 
 def cancel(core: Core, run: Run, reason: Reason, state_if_waiting: RunState = KILLED) -> None:
+    """End a waiting run at once, or ask for a running one to be stopped."""
     if run.state is not RUNNING:
         end(core, core.job_of(run), cut_short(core, run, state_if_waiting, reason))
     elif not run.stop_requested:
@@ -83,6 +90,10 @@ def cancel(core: Core, run: Run, reason: Reason, state_if_waiting: RunState = KI
 def cut_short(
     core: Core, run: Run, state: RunState, reason: Reason, seen_at: float | None = None
 ) -> Run:
+    """Return the run as ended in `state`, with no exit status. It is not stored.
+
+    It ends now, or at `seen_at` if that is when it was last known to be alive.
+    """
     node, at = run.node or core.node.name, core.now
     if seen_at is not None and run.started_at is not None:
         at = min(at, max(seen_at, run.started_at))
@@ -92,6 +103,7 @@ def cut_short(
 def end(
     core: Core, job: Job | None, run: Run, words: outcomes.LastWords = outcomes.NO_WORDS
 ) -> None:
+    """Record an ended run, and either queue its retry or count it towards its slot's outcome."""
     if job and run.state in FAILURES and not run.is_trial:
         run = _plan_retry(core, job, run)
     record(core, job, run)
@@ -100,6 +112,7 @@ def end(
 
 
 def record(core: Core, job: Job | None, run: Run) -> None:
+    """Store an ended run, add it to its job's totals unless it is a trial, and report it."""
     core.state.put_run(run)
     if not run.is_trial:
         outcomes.tally(core, run)
@@ -107,7 +120,7 @@ def record(core: Core, job: Job | None, run: Run) -> None:
 
 
 def judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
-    """The state that a finished process earns, and the reason where its status does not say."""
+    """Return the state that a finished process earns, and a reason if its status does not say."""
     status = ended.exit
     if ended.verdict:
         return ended.verdict, ended.reason
@@ -131,6 +144,10 @@ def judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
 
 
 def _plan_retry(core: Core, job: Job, run: Run) -> Run:
+    """Queue the next attempt of a failed run, if it gets one.
+
+    Return the failed run, with `retry_at` set if a retry was queued.
+    """
     options = job.options
     # A node with an older crontab does not know a job by the name that an edit has given it.
     is_loaded = job.name in core.jobs or bool(core.state.of(job.name).signature)

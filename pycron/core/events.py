@@ -35,7 +35,7 @@ class Boot(NamedTuple):
 
 
 class Hold(NamedTuple):
-    """Claim and start nothing for a moment, since a restart is near; or go on again."""
+    """Tells the core to claim and start nothing, since a restart is near, or to go on again."""
 
     is_held: bool
 
@@ -45,6 +45,8 @@ class Drain(NamedTuple):
 
 
 class ClockStep(NamedTuple):
+    """The wall clock has jumped by that many seconds, which are negative for a step back."""
+
     seconds: float
     is_sleep: bool = False  # that much time has really passed, with the machine suspended
 
@@ -60,6 +62,8 @@ class Faults(NamedTuple):
 
 
 class Spawned(NamedTuple):
+    """A run's process has started."""
+
     run: int
     pid: int
     at: float
@@ -73,7 +77,10 @@ class Refused(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """`verdict` is the state that stopping it implies; without one, the exit code decides."""
+    """A run's process has ended.
+
+    `verdict` is the state that stopping it implies. Without one, the exit code decides.
+    """
 
     run: int
     job: Job

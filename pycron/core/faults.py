@@ -1,4 +1,8 @@
-"""The scheduler's own faults, as concerns. In a cluster, nodes with the same fault share one."""
+"""The scheduler's own faults, as concerns. In a cluster, nodes with the same fault share one.
+
+A concern's witnesses are the tokens of the nodes that have the fault. It clears when no live node
+does.
+"""
 
 from collections.abc import Mapping
 
@@ -14,6 +18,8 @@ _RESTART_SECONDS = 60
 
 
 class FaultWatch:
+    """Keeps the scheduler's concerns in step with the faults that this node reports."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self._faults: Mapping[str, Fault] | None = None  # until the scheduler has said
@@ -22,10 +28,12 @@ class FaultWatch:
         self.deadline = NEVER
 
     def hear(self, faults: Mapping[str, Fault]) -> None:
+        """Replace this node's faults, keeping the time at which each was first seen."""
         self._faults = faults
         self._seen_since = {each: self._seen_since.get(each, self._core.now) for each in faults}
 
     def review(self) -> None:
+        """Raise a concern for each present fault, and withdraw from those that have gone."""
         core, self.deadline = self._core, NEVER
         if self._faults is None:
             return
@@ -37,6 +45,7 @@ class FaultWatch:
                 self._withdraw(concern)
 
     def _witness(self, subject: str, fault: Fault) -> None:
+        """Raise a fault's concern once its delay is over, or join it as a witness."""
         core, token, since = self._core, self._core.node.token, self._seen_since[subject]
         known = concerns.current(core, TASKS, Trouble.SCHEDULER, subject)
         if not known and core.now < since + fault.delay:
@@ -51,6 +60,10 @@ class FaultWatch:
             concerns.hold(core, fresh._replace(witnesses=witnesses, alert_after=alert_after))
 
     def _withdraw(self, concern: Concern) -> None:
+        """Take this node off a concern's witnesses, and clear it if none is left.
+
+        If its witnesses have all gone from the cluster, they first get a minute to come back.
+        """
         core, token, subject = self._core, self._core.node.token, concern.subject
         others = tuple(each for each in self._live_witnesses(concern) if each != token)
         if others:

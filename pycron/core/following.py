@@ -1,7 +1,11 @@
-"""Who goes next? A follower's slot is decided by what became of the same slot above it.
+"""Decides a follower's slot by what became of the same slot in the jobs above it.
 
 Whenever slots get an outcome, whatever gave it to them, the jobs that follow are looked at, from
 the top of the pipeline down. `verdicts` says what each should do, and this module does it.
+
+A follower is a job that runs after others. A join follows several, and a clean-up runs however they
+ended. `core.news` lists the slots that have just ended. A piece is a run of consecutive slots that
+one decision covers.
 """
 
 import heapq
@@ -64,6 +68,7 @@ def reconsider_waiting(core: Core) -> None:
 
 
 def _work_through(core: Core, agenda: _Agenda) -> None:
+    """Decide every follower on the agenda, and those that the decisions add to it."""
     _take_up_unfollowed(core)
     while core.released_joins:
         name, at = core.released_joins.pop()
@@ -90,6 +95,7 @@ def _take_in(core: Core, news: News, agenda: _Agenda) -> None:
 
 
 def _carry_out(core: Core, job: Job, piece: Piece, agenda: _Agenda) -> None:
+    """Ask what a follower does about these slots, and do it."""
     match verdicts.decide(core, job, piece.first):
         case Verdict.WAIT:
             _note_that_a_join_waits(core, job, piece)
@@ -112,6 +118,7 @@ def _reopen_clean_ups(core: Core, name: str, at: float) -> None:
 
 
 def _note_that_a_join_waits(core: Core, job: Job, piece: Piece) -> None:
+    """Record a join's slots as open while it waits for its other branches."""
     if not core.graph.is_join(job.name) or core.predates_following(job, piece.first):
         return
     if standings.at(core, job.name, piece.first) is None:
@@ -120,6 +127,10 @@ def _note_that_a_join_waits(core: Core, job: Job, piece: Piece) -> None:
 
 
 def _open(core: Core, job: Job, piece: Piece) -> None:
+    """Give a follower a run for the last of these slots, with the values from above.
+
+    Any earlier ones are skipped.
+    """
     first, last, size = piece
     if first < last:  # only a clean-up can be due for many slots at once, and one run does for all
         earlier = core.schedule_of(job).latest(int(first), int(last) - 1) or first
@@ -131,6 +142,7 @@ def _open(core: Core, job: Job, piece: Piece) -> None:
 
 
 def _pass_over(core: Core, job: Job, piece: Piece, reason: Reason) -> None:
+    """Record these slots of a follower as skipped for that reason."""
     first, last, size = piece
     slot = Slot(
         core.state.next_id, job.name, first, _cause(core, job, first), size=size, until=last
@@ -154,6 +166,7 @@ def _leave_for_another_node(core: Core) -> None:
 
 
 def _take_up_unfollowed(core: Core) -> None:
+    """Turn the endings that other nodes stored for this one back into news."""
     for name in sorted(core.index.unfollowed):
         for span in core.state.of(name).standings.unfollowed:
             known = standings.at(core, name, span.first)

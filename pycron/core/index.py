@@ -1,4 +1,8 @@
-"""What is worked out from the state as it changes, so that no rule has to search for it."""
+"""Keeps lookups and timers in step with the state, so that no rule has to search it.
+
+A run is open while it is queued or running. Its share is its shard or its node, if it has one. To
+review a job is to look for concerns about it. A dict whose values are None is an ordered set.
+"""
 
 from collections import Counter
 from typing import TypeVar
@@ -13,6 +17,8 @@ K = TypeVar("K")
 
 
 class Index:
+    """Holds the ready queue, the timers and the counts that follow from runs and job states."""
+
     def __init__(self, runs: dict[int, Run], job_states: dict[str, JobState]) -> None:
         self._runs, self._job_states = runs, job_states
         self.ready = ReadyQueue(runs)
@@ -39,18 +45,23 @@ class Index:
         self._by_job: dict[str, dict[Share, dict[int, Run]]] = {}
 
     def has_runs(self, job: str) -> bool:
+        """Return whether a job has a run that is queued or running."""
         return job in self._by_job
 
     def runs_of(self, job: str) -> list[Run]:
+        """Return a job's queued and running runs."""
         return [run for share in self._by_job.get(job, {}).values() for run in share.values()]
 
     def siblings(self, run: Run) -> list[Run]:
-        """The other open runs that this one could overlap."""
+        """Return the other open runs of the same job and share, which this one could overlap."""
         others = self._by_job.get(run.job, {}).get(run.share, {})
         return [other for other in others.values() if other.id != run.id]
 
     def review_by(self, time: float, job: str) -> None:
-        """A job has one timer, which is only ever brought forward, so quick runs add none."""
+        """Have a job reviewed no later than that time.
+
+        A job has one timer, which is only ever brought forward, so quick runs add none.
+        """
         if time < self._review_at.get(job, NEVER):
             self._review_at[job] = time
             self.reviews.add(time, job)
@@ -58,6 +69,7 @@ class Index:
                 self.reviews = Timetable((at, name) for name, at in self._review_at.items())
 
     def take_unreviewed(self, now: float) -> list[str]:
+        """Return the jobs that have changed or whose review timer has come."""
         for time, job in self.reviews.pop_due(now):
             if self._review_at.get(job) == time:
                 del self._review_at[job]
@@ -65,6 +77,7 @@ class Index:
         return list(self.unreviewed)
 
     def replace_job(self, before: JobState | None, job_state: JobState) -> None:
+        """Store a job's new state, and update the timers and sets that depend on it."""
         job, due, paused_until = job_state.job, job_state.due, job_state.paused_until
         self._job_states[job] = job_state
         if job_state.ledger or job_state.replays or (before and (before.ledger or before.replays)):
@@ -85,11 +98,15 @@ class Index:
                 self.pauses.add(paused_until, job)
 
     def forget_job(self, job: str) -> None:
+        """Take a job out of the sets that its ledger and replays had put it in."""
         for marked in (self.replaying, self.unfollowed, self.listed):
             marked.pop(job, None)
 
     def rebuild_timers(self) -> None:
-        """Entries may have been taken out while a job was not loaded, or by a failed decision."""
+        """Rebuild the timers and the ready queue from the state.
+
+        Entries may have been taken out while a job was not loaded, or by a failed decision.
+        """
         self.rebuild_due()
         self.ready.rebuild()
         self.unreviewed.update(dict.fromkeys(self._job_states))
@@ -108,7 +125,7 @@ class Index:
                 self.due.add(job_state.due, job_state.job)
 
     def replace_run(self, before: Run | None, run: Run | None) -> None:
-        """None stands for a run that is not open."""
+        """Update the index for a change to a run. None stands for a run that is not open."""
         if before and run and before.job != run.job:
             self.replace_run(before, None)
             before = None
@@ -137,6 +154,7 @@ class Index:
             self.unreviewed[run.family] = None
 
     def _forget(self, run: Run) -> None:
+        """Remove a run that is no longer open from the lookups."""
         del self._runs[run.id]
         self.stopping.discard(run.id)
         _add(self.open_runs, run.slot, -1)
@@ -148,6 +166,7 @@ class Index:
             del self._by_job[run.job]
 
     def _count(self, run: Run, change: int) -> None:
+        """Add a run to the counts and lock holders, or with a `change` of -1 take it out."""
         if not (run.is_task or run.is_trial):
             jobs = self.open_jobs.setdefault(run.scheduled_at, {})
             _add(jobs, run.job, change)
@@ -171,6 +190,7 @@ class Index:
             _add(tally, run.lock or "", change)
 
     def _wake_those_behind(self, run: Run) -> None:
+        """Free the lock of a run that has stopped, and wake the runs that it blocked."""
         self.ready.wake_all(("job", run.job))
         if run.is_task:
             self.ready.wake_first(TASK_PLACES)
@@ -180,6 +200,7 @@ class Index:
 
 
 def _mark(marked: dict[str, None], job: str, is_so: bool) -> None:
+    """Add a job to an ordered set if `is_so`, and otherwise remove it."""
     if is_so:
         marked[job] = None
     else:
@@ -187,5 +208,6 @@ def _mark(marked: dict[str, None], job: str, is_so: bool) -> None:
 
 
 def _add(counts: dict[K, int], key: K, change: int) -> None:
+    """Change a count, dropping its key when it reaches zero."""
     if total := counts.pop(key, 0) + change:
         counts[key] = total

@@ -1,4 +1,8 @@
-"""When a run with `on-cut-off=stop` must end, by this node's monotonic clock."""
+"""Works out when a run with `on-cut-off=stop` must end, by this node's monotonic clock.
+
+A node's lease is how long its cluster takes it to be alive. Such a run must be dead before the
+lease ends. Its grace is the time between its TERM and its KILL.
+"""
 
 from pycron.clock import NEVER, scaled
 
@@ -8,20 +12,24 @@ _LONGEST_GRACE = scaled(3)
 
 
 class LeaseGuard:
+    """Tracks the runs that must not outlive this node's lease."""
+
     def __init__(self) -> None:
         self._graces: dict[int, float] = {}  # by run; 0 once it has had its TERM
 
     def start(self, run: int, kill_after: float) -> None:
+        """Begin to guard a run, whose grace is `kill_after` up to a limit."""
         self._graces[run] = min(kill_after, _LONGEST_GRACE)
 
     def end(self, run: int) -> None:
         self._graces.pop(run, None)
 
     def deadline(self, lease_end: float) -> float:
+        """Return when the next signal is due, or NEVER if no run is guarded."""
         return lease_end - _KILL_MARGIN - max(self._graces.values(), default=-NEVER)
 
     def due(self, now: float, lease_end: float) -> tuple[list[int], list[int]]:
-        """The runs to end now, and those of them to kill now."""
+        """Return the runs to signal now, and those of them to kill. Each is noted as signalled."""
         left = lease_end - _KILL_MARGIN - now
         ending = [run for run, grace in self._graces.items() if left <= grace]
         for run in ending:
@@ -33,4 +41,5 @@ class LeaseGuard:
 
 
 def is_too_late_to_start(now: float, lease_end: float) -> bool:
+    """Return whether the lease ends too soon to give a new run its full grace."""
     return lease_end - now <= _KILL_MARGIN + _LONGEST_GRACE

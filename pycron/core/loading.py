@@ -1,4 +1,10 @@
-"""What changes when jobs are loaded? Making the state agree with them."""
+"""Makes the stored state agree with the jobs that have just been loaded.
+
+In a job's state, `signature` is a checksum of its timing, and 0 once it is removed. `since` is when
+that timing began, `mark` the last second claimed, `due` its next timer, and `hold` the end of its
+initial delay. `floor` is the second after which new schedules begin. A move is a slot that a
+calendar runs at another time.
+"""
 
 import math
 import zlib
@@ -15,7 +21,10 @@ from pycron.schedule.triggers import Delay, anchored
 
 
 def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
-    """New schedules begin after the second `floor`."""
+    """Create, reschedule, resume or retire each job's state to match the loaded jobs.
+
+    New schedules begin after the second `floor`.
+    """
     state = core.state
     if not core.view.peers:
         _forget_the_long_removed(core)
@@ -101,6 +110,7 @@ def _apply_moves(core: Core, job: Job, was_due: float | None, after_downtime: bo
 
 
 def _follow_zone_file(core: Core, job: Job, job_state: JobState, floor: int) -> None:
+    """Work out a job's next slot again, in case its time zone's file has changed."""
     if isinstance(job.schedule, Delay) or job_state.hold or (job_state.due or 0) <= floor:
         return
     mark = max(floor, job_state.mark)
@@ -109,7 +119,7 @@ def _follow_zone_file(core: Core, job: Job, job_state: JobState, floor: int) -> 
 
 
 def _forget_the_long_removed(core: Core) -> None:
-    """The same ones as the journal does."""
+    """Drop the states of all but the latest removed jobs, as the journal does."""
     removed = [each for each in core.state.job_states.values() if not each.signature]
     for job_state in sorted(removed, key=lambda each: -each.mark)[MAX_REMOVED_JOBS:]:
         if job_state.job != TASKS and not core.index.has_runs(job_state.job):
@@ -117,7 +127,10 @@ def _forget_the_long_removed(core: Core) -> None:
 
 
 def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) -> int:
-    """Record the slots that it left unclaimed, and return the second that the new one follows."""
+    """Record the slots that a job's old schedule left unclaimed.
+
+    Return the second after which the new schedule begins.
+    """
     old = core.state.of(job.name)
     if not old.signature or old.due is None or old.due > floor:
         return floor
@@ -138,6 +151,7 @@ def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) ->
 
 
 def _notice_clock_back(core: Core) -> None:
+    """Treat slots claimed in the future as a clock that went back during downtime."""
     behind = max((each.mark for each in core.state.job_states.values()), default=0) - core.now
     if behind > due.SMALL_STEP_BACK:
         due.follow_clock_back(core, behind)
@@ -147,6 +161,7 @@ def _notice_clock_back(core: Core) -> None:
 
 
 def _signature(job: Job) -> int:
+    """Return a non-zero checksum of a job's timing, whose lowest bit says if it is enabled."""
     timing = f"{job.trigger} {job.zone.name} {job.origin.dialect} {job.options.initial_delay}"
     return zlib.crc32(timing.encode()) << 1 | job.options.enabled or 1
 
@@ -158,6 +173,10 @@ def _was_disabled(job_state: JobState) -> bool:
 def _first_slot_and_hold(
     core: Core, job: Job, mark: int, was_due: float | None = None
 ) -> tuple[float | None, int]:
+    """Return when a job is next due after `mark`, and when its initial delay ends.
+
+    A disabled job is never due. An `@delay` job keeps what is left of its wait for `was_due`.
+    """
     delay = job.options.initial_delay
     hold = hold_until(delay, core.now)
     first: float | None = None
@@ -170,6 +189,7 @@ def _first_slot_and_hold(
 
 
 def _resume(core: Core, job: Job, job_state: JobState) -> None:
+    """Claim what a job missed during downtime, and begin its initial delay again."""
     if not isinstance(job.schedule, Delay) and (job_state.due or FOREVER) <= core.now:
         due.claim(core, job, job_state, due.DOWNTIME)
     job_state = core.state.of(job.name)
@@ -182,6 +202,7 @@ def _resume(core: Core, job: Job, job_state: JobState) -> None:
 
 
 def _retire_the_rest(core: Core) -> None:
+    """Retire the states of removed jobs, and skip queued runs of removed or disabled ones."""
     state = core.state
     for job_state in [each for each in state.job_states.values() if each.job not in core.jobs]:
         if job_state.signature:

@@ -13,22 +13,35 @@ _LONGEST_LEAD = 0.1
 
 
 class Lookahead:
+    """Moves the core's time ahead to a slot that is about to be due, by `lead` seconds or so.
+
+    In its methods, `slot` is the time of the next slot, and `other_work` that of any other timer.
+    """
+
     def __init__(self, core: Core, lead: float) -> None:
         self._core, self._lead = core, lead
         self._must_wait_for = self._moved_to = 0.0
 
     def time_at(self, wall: float) -> float:
-        """It stands still until the clock has caught up, so that no decision predates the last."""
+        """Return the core's time for a reading of the wall clock.
+
+        After a move ahead it stands still until the clock catches up, so no decision predates the
+        last.
+        """
         return self._moved_to if wall < self._moved_to <= wall + _LONGEST_LEAD else wall
 
     def deadline(self, slot: float, other_work: float) -> float:
+        """Return when to wake: a little before the slot, if it may be decided early."""
         if not self._lead or other_work < slot or slot == self._must_wait_for:
             return min(slot, other_work)
         jobs = len(self._core.index.due.at(slot))
         return slot - min(self._lead + jobs * _LEAD_A_JOB, _LONGEST_LEAD)
 
     def advance(self, slot: float, other_work: float) -> None:
-        """Call it once the deadline has come."""
+        """Move the core's time to the slot, unless it must wait for the real instant.
+
+        Call it once the deadline has come.
+        """
         core = self._core
         if not core.now < slot <= other_work:
             return
@@ -38,7 +51,10 @@ class Lookahead:
             core.now = self._moved_to = slot
 
     def _depends_on_an_ending(self, name: str) -> bool:
-        """A run that ends in the last moment must not cost the next slot its turn."""
+        """Return whether a run's ending could change what a job's next slot does.
+
+        A run that ends in the last moment must not cost the next slot its turn.
+        """
         job = self._core.jobs.get(name)
         if job is None or (job.options.overlap is Overlap.ALLOW and not job.options.needs):
             return False
@@ -46,6 +62,9 @@ class Lookahead:
 
 
 def time_to_wait(run: Run, now: float) -> float:
-    """Before its process may start. A longer wait would be for a clock that has gone back."""
+    """Return the seconds until a run that was decided ahead may start its process.
+
+    A wait beyond the longest lead means that the clock has gone back, so it counts as 0.
+    """
     wait = max(run.scheduled_at, run.started_at or 0) - now
     return wait if 0 < wait <= _LONGEST_LEAD else 0

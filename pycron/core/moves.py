@@ -1,4 +1,4 @@
-"""Where has a job got to, when `if-left-out` runs some of its slots at other times?
+"""Tracks where a job has got to, when `if-left-out` runs some of its slots at other times.
 
 Slots keep their order, so a job still claims them one after another. Only its timer differs: `due`
 is when the next slot runs, and `moved_slot` says which slot that is. A slot that is claimed ahead

@@ -1,4 +1,8 @@
-"""Has what it needs been done? Until that is known, a run waits as it would for a delay."""
+"""Decides whether the jobs that a job `needs` have done their work for its slot.
+
+Until that is known, its run waits in the queue with `not_before` set to FOREVER. A stretch is a run
+of consecutive slots that fared alike, and an owed slot is one whose work is still undone.
+"""
 
 import math
 
@@ -75,6 +79,7 @@ def reconsider_waiting(core: Core, job: Job) -> None:
 
 
 def give_up_earlier(core: Core, job: Job, at: float) -> None:
+    """Skip a job's runs from before `at` that still wait for a need, as a new slot has come."""
     for run in _waiting(core, job):
         if run.waited and run.scheduled_at < at:
             name = str(run.waited.details["job"])
@@ -83,11 +88,16 @@ def give_up_earlier(core: Core, job: Job, at: float) -> None:
 
 
 def _waiting(core: Core, job: Job) -> list[Run]:
+    """Return a job's runs that are waiting for a need."""
     runs = core.index.runs_of(job.name)
     return [run for run in runs if run.state is QUEUED and run.not_before == FOREVER]
 
 
 def _verdict_on(core: Core, name: str, at: float) -> Reason | None:
+    """Return None if a needed job has done its latest slot up to `at`, or else a reason.
+
+    The reason is `NEEDS` while that slot is still open or to come.
+    """
     if name not in core.jobs:
         return Why.NEED_IDLE(job=name, idle="is not loaded")
     at = core.jobs[name].calendar.reached(at)

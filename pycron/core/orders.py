@@ -57,6 +57,8 @@ class _Declared(Protocol[O_co, R_co]):
 
 
 def _rule_for(kind: type[_Declared[O_co, R_co]]) -> Callable[[Callable[[Core, O_co], R_co]], None]:
+    """Return a decorator that registers a function as the rule for this kind of order."""
+
     def register(rule: Callable[[Core, O_co], R_co]) -> None:
         _RULES[kind] = rule
 
@@ -70,6 +72,7 @@ def carry_out(core: Core, order: Order[Any]) -> NamedTuple:
 
 @_rule_for(Trigger)
 def _trigger(core: Core, order: Trigger) -> Triggered:
+    """Open a slot for the job now, or refuse if its overlap policy would skip it."""
     job = _loaded_job(core, order.job)
     slot = admission.open_slot(core, job, admission.time_off_schedule(core, job), Cause.MANUAL)
     if slot.reason:
@@ -83,6 +86,7 @@ def _trigger(core: Core, order: Trigger) -> Triggered:
 
 @_rule_for(Trial)
 def _try_out(core: Core, order: Trial) -> Triggered:
+    """Open a trial run of the job, with the order's variables if a node may accept them."""
     job = _loaded_job(core, order.job)
     if order.variables:
         require_storable(order.variables, job.options)
@@ -97,6 +101,7 @@ def _try_out(core: Core, order: Trial) -> Triggered:
 
 @_rule_for(Rerun)
 def _rerun(core: Core, order: Rerun) -> Reran:
+    """Begin to rerun one slot of the job, or the slots that it owes."""
     job = _loaded_job(core, order.job)
     replay = reruns.plan(core, job, order)
     first_run, at = core.state.next_id, replay.spans[0].first
@@ -110,6 +115,7 @@ def _rerun(core: Core, order: Rerun) -> Reran:
 
 @_rule_for(LetGo)
 def _let_go(core: Core, order: LetGo) -> GivenUp:
+    """Give up on all the slots that the job owes, without running them."""
     job = _loaded_job(core, order.job)
     slots = core.state.of(job.name).standings.owed_count
     if not slots:
@@ -132,6 +138,7 @@ def _backfill(core: Core, order: StartBackfill) -> BackfillStarted:
 
 @_rule_for(Pause)
 def _pause_or_resume(core: Core, order: Pause) -> Paused:
+    """Pause a job or everything until the order's time, or resume if it has none."""
     name = _state_name(core, order.job)
     what = "" if order.job else " everything"
     if order.until is None:
@@ -158,6 +165,7 @@ def _resume_everything(core: Core) -> Paused:
 
 @_rule_for(Kill)
 def _kill(core: Core, order: Kill) -> Killed:
+    """Cancel a run, or all the runs and replays of a job, a task or a batch."""
     target = order.target
     found = _runs_to_kill(core, target)
     stopped = replays.stop(core, target, order.reason) if isinstance(target, str) else []
@@ -178,6 +186,7 @@ def _kill(core: Core, order: Kill) -> Killed:
 
 
 def _runs_to_kill(core: Core, target: str | int) -> list[Run]:
+    """Return the open runs that a run's id, a batch's name or a job's name stands for."""
     runs = core.state.runs
     if isinstance(target, int):
         return [runs[target]] if target in runs else []
@@ -188,6 +197,7 @@ def _runs_to_kill(core: Core, target: str | int) -> list[Run]:
 
 @_rule_for(Ack)
 def _ack(core: Core, order: Ack) -> Acked:
+    """Silence the open concerns of a job, or of the scheduler, until the order's time."""
     name = _state_name(core, order.job)
     quieted = concerns.acknowledge(core, name, order.until)
     if not quieted:
@@ -201,6 +211,7 @@ def _ack(core: Core, order: Ack) -> Acked:
 
 @_rule_for(Teach)
 def _teach(core: Core, order: Teach) -> Taught:
+    """Declare the job's suspect run normal, so that the same signs raise no more doubt."""
     name = _loaded_job(core, order.job).name
     suspect = concerns.current(core, name, Trouble.SUSPECT)
     if not suspect:
@@ -217,6 +228,7 @@ def _teach(core: Core, order: Teach) -> Taught:
 
 @_rule_for(Forget)
 def _forget(core: Core, order: Forget) -> Taught:
+    """Undo all that has been declared normal for the job."""
     name = _loaded_job(core, order.job).name
     watch = core.state.of(name).watched
     if watch.taught == NO_LESSON and not watch.accepted:
@@ -227,6 +239,7 @@ def _forget(core: Core, order: Forget) -> Taught:
 
 
 def _loaded_job(core: Core, name: str) -> Job:
+    """Return the job of that name, or raise NotFoundError with its new name or a suggestion."""
     if new_name := core.state.of(name).renamed_to:
         hint = "use that name, on a node that has the crontab in force"
         raise NotFoundError(f"{name} has been edited, and is now named '{new_name}'", hint)
@@ -246,4 +259,5 @@ def _note(core: Core, order: Order[Any], topic: Topic, text: str, job: str | Non
 
 
 def _for_how_long(core: Core, until: float) -> str:
+    """Return words such as " for 2h", or nothing if there is no end."""
     return f" for {rough_duration(max(0, round(until - core.now)))}" if until < FOREVER else ""

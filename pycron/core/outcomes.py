@@ -1,4 +1,10 @@
-"""What became of the slot, and what follows from that? Concerns, alerts, pings and followers."""
+"""Records what became of a slot, and sends the concerns, alerts and pings that follow.
+
+A slot is one time at which a job is due. It has a share for each shard or node, and a share has one
+run for each attempt. A slot's standing (done, excused, owed or settled) goes in its job's ledger,
+as a stretch of one or more slots. `streak` counts a job's failures in a row. A job's state has a
+`signature` only while the job is loaded.
+"""
 
 from typing import NamedTuple
 
@@ -167,6 +173,7 @@ def _changes_nothing(core: Core, slot: Slot) -> bool:
 
 
 def _note_done(core: Core, at: float, name: str) -> None:
+    """Advance a job's `done_through` and `ended_through` to a slot that is done."""
     job_state = core.state.of(name)
     done, ended = job_state.done_through, job_state.ended_through
     core.state.put_job(
@@ -180,6 +187,7 @@ def _note_done(core: Core, at: float, name: str) -> None:
 
 
 def _had_nothing_to_do(core: Core, job: Job, entry: Entry) -> None:
+    """Treat a run that exited with a skip code as healthy, and clear its job's concerns."""
     if _is_outdated(core, entry.run):
         return
     job_state = core.state.of(job.name)
@@ -194,11 +202,12 @@ def _had_nothing_to_do(core: Core, job: Job, entry: Entry) -> None:
 
 
 def _is_new(core: Core, job: Job, run: Run) -> bool:
-    """Making up for last year does not make a job fresh."""
+    """Return whether a run counts against `stale-after`. A replay of an old slot does not."""
     return run.cause not in REPLAYS or run.scheduled_at > core.now - (job.options.stale_after or 0)
 
 
 def tally(core: Core, run: Run, count: int = 1) -> None:
+    """Add an ended run to its job's totals and its strip of recent results."""
     job_state = core.state.of(run.family)
     changes = {
         str(run.state): getattr(job_state, run.state) + count,
@@ -212,7 +221,10 @@ def tally(core: Core, run: Run, count: int = 1) -> None:
 
 
 def _continues(core: Core, job: Job, stretch: Slot, slot: Slot) -> bool:
-    """Each outage is a story of its own, and so is each trigger: only skipped slots are joined."""
+    """Return whether a passed-over slot may be merged into the stretch before it.
+
+    Only slots skipped for the same reason are. Each outage and each trigger keeps its own record.
+    """
     is_alike = (stretch.reason, stretch.cause) == (slot.reason, slot.cause)
     is_later = slot.scheduled_at > (stretch.until or 0)
     if is_alike and slot.cause is Cause.AFTER and core.is_timed(job):  # they may come in any order
@@ -223,7 +235,10 @@ def _continues(core: Core, job: Job, stretch: Slot, slot: Slot) -> bool:
 
 
 def shortfall_of(run: Run) -> RunState:
-    """A retry that was missed, or had to give way, leaves the failure before it standing."""
+    """Return the state that an unsuccessful last attempt counts as for its slot.
+
+    A retry that was missed, or had to give way, leaves the failure before it standing.
+    """
     gave_way = run.state is MISSED or (run.reason and run.reason.why in OVERLAPS)
     return FAILED if run.attempt > 1 and gave_way else run.state
 
@@ -258,6 +273,7 @@ def _still_matters(core: Core, job: Job, run: Run) -> bool:
 
 
 def _is_outdated(core: Core, run: Run) -> bool:
+    """Return whether a later slot of the run's job is already done."""
     return core.precedes(run.scheduled_at, core.done_through(run.job))
 
 
@@ -267,11 +283,15 @@ def _why_failing(run: Run) -> Reason:
 
 
 def _missed(core: Core, job: Job, entry: Entry) -> None:
+    """Alert that a slot was missed, if the job asks for that."""
     _alert(core, AlertEvent.MISSED, job, entry, core.state.of(job.name).streak, b"")
 
 
 def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
-    """A share that never started is no failure to a monitor."""
+    """Send the monitor a slot's exit status, if it was told of the slot's start.
+
+    A share that never started is no failure to a monitor.
+    """
     if slot.is_pinged:
         is_fine = slot.worst in (SUCCEEDED, *NOT_RUN) and (
             last.state is SUCCEEDED or last.attempt == 1 or last.exit.code in job.options.skip_codes
@@ -283,6 +303,7 @@ def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
 def _share_succeeded(
     core: Core, job: Job, entry: Entry, words: LastWords, *, ends_slot: bool
 ) -> None:
+    """Raise `suspect` for a doubtful success, or else learn its duration and file size."""
     run, job_state = entry.run, core.state.of(entry.run.job)
     if run.warning:
         reason = in_doubt(run)
@@ -299,6 +320,7 @@ def _share_succeeded(
 
 
 def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
+    """Clear what a slot's success mends, and send a recovery or else a success alert."""
     run, job_state = entry.run, core.state.of(entry.run.family)
     if run.is_task and job_state.streak:
         core.state.put_job(job_state._replace(streak=0))
@@ -347,11 +369,13 @@ def _answers(core: Core, success: Run, concern: Concern) -> bool:
 
 
 def _alert(core: Core, event: AlertEvent, job: Job, entry: Entry, streak: int, tail: bytes) -> None:
+    """Send an alert about a run, if its job's `notify-on` has that event."""
     if event in job.options.notify_on:
         concerns.alert(core, Alert(event=event, entry=entry, job=job, failures=streak, tail=tail))
 
 
 def _rearm_delay(core: Core, name: str) -> None:
+    """Set the next timer of an enabled `@delay` job, once it has no open run."""
     job = core.jobs.get(name)
     if not (job and isinstance(job.schedule, Delay) and job.options.enabled):
         return

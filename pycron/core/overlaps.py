@@ -1,4 +1,8 @@
-"""Did a run whose node was cut off go on beside one that it should have kept apart from?"""
+"""Finds out whether a run on a node that was cut off overlapped one that it should not have.
+
+Such a run's rivals are its own retry, the next holder of its lock, and later runs of its job. A
+`Reclaim` is the node's claim to the run, made when it is back.
+"""
 
 from collections.abc import Iterable
 
@@ -17,7 +21,10 @@ _RETRY, _LOCK, _TURN = "its retry", "the next holder of its lock", "a later run 
 
 
 def with_rivals(claim: Reclaim, runs: Iterable[Run]) -> Reclaim:
-    """Keep the first rival of each kind: by the time that the node is back, it may be history."""
+    """Return the claim with the first rival of each kind among these runs added.
+
+    They are kept in the claim because they may have ended by the time that the node is back.
+    """
     rivals = {_relation(claim.run, rival): rival for rival in claim.rivals}
     for other in runs:
         was_over = (other.ended_at or NEVER) <= (claim.run.started_at or 0)
@@ -27,7 +34,10 @@ def with_rivals(claim: Reclaim, runs: Iterable[Run]) -> Reclaim:
 
 
 def marked(core: Core, claim: Reclaim) -> Run:
-    """The run, naming the one that it overlapped. The first such finding is told."""
+    """Return the claimed run with `overlapped` set, if it ran beside a rival.
+
+    The first such finding is logged and alerted.
+    """
     run = claim.run
     if run.overlapped or not (rival := _first_overlapped(core, claim)):
         return run
@@ -43,6 +53,7 @@ def marked(core: Core, claim: Reclaim) -> Run:
 
 
 def _first_overlapped(core: Core, claim: Reclaim) -> Run | None:
+    """Return the first rival that started before the run ended and was not allowed to."""
     run, job = claim.run, core.jobs.get(claim.run.job)
     holder = core.state.runs.get(core.index.lock_holders.get(run.lock or "", 0))
     live = [*core.index.siblings(run), *filter(None, [holder])]
@@ -55,6 +66,7 @@ def _first_overlapped(core: Core, claim: Reclaim) -> Run | None:
 
 
 def _relation(run: Run, other: Run) -> str | None:
+    """Return words for the kind of rival that `other` is to a run, or None if it is none."""
     is_sibling = (other.job, other.share) == (run.job, run.share)
     if other.id == run.id or (is_sibling and other.slot == run.slot and other.id < run.id):
         return None

@@ -1,6 +1,9 @@
-"""Work that stays undone is a concern: an owed slot is `failing` if it ran, and else `late`.
+"""Raises a concern for work that stays undone: `failing` if the slot ran, and else `late`.
 
 One cause gives one alert, so the slots that another job's concern holds up are listed under it.
+
+A slot is owed until its work is done or it is settled, usually by a later slot's success. A job's
+ledger (`standings`) holds its slots as stretches, each of consecutive slots that fared alike.
 """
 
 from collections.abc import Sequence
@@ -204,6 +207,7 @@ def _is_on_its_way(core: Core, job: Job, owed: Stretch) -> bool:
 
 
 def _could_settle(core: Core, job: Job, owed: Stretch, at: float) -> bool:
+    """Return whether the job's doing the slot at `at` would settle these owed slots."""
     if core.graph.catches_up_all(job.name):
         return owed.covers(at)
     has_that_slot = not (is_scheduled(at) and core.is_timed(job)) or core.has_slot(job, at)
@@ -211,6 +215,7 @@ def _could_settle(core: Core, job: Job, owed: Stretch, at: float) -> bool:
 
 
 def _is_running(run: Run) -> bool:
+    """Return whether a run is really running, and not just trying again to get a process."""
     return run.state is RUNNING and not _may_be_refused_again(run)
 
 
@@ -221,6 +226,7 @@ def _entry(job: Job, owed: Stretch) -> Entry:
 
 
 def _why_late(job: Job, entry: Entry) -> Reason:
+    """Return the reason for a `late` concern: a slot missed or undone, or a run still queued."""
     run = entry.run
     if run.reason and run.reason.why is Why.OLDER_OWED:
         return run.reason

@@ -1,4 +1,7 @@
-"""Pausing and resuming: one job, or with the name `TASKS` everything."""
+"""Pausing and resuming: one job, or with the name `TASKS` everything.
+
+A job that is resumed while everything is paused gets `EXEMPT` as its `paused_until`.
+"""
 
 from pycron.core.core import Core
 from pycron.model.pause import EXEMPT, has_own_pause
@@ -8,6 +11,7 @@ from pycron.schedule.triggers import Delay
 
 
 def pause(core: Core, name: str, until: float | None) -> None:
+    """Set when a job's pause ends, or with None remove the pause."""
     state = core.state
     if name == TASKS:  # an exemption lasts only until the switch next changes
         for exempt in [each for each in state.job_states.values() if each.paused_until == EXEMPT]:
@@ -16,6 +20,7 @@ def pause(core: Core, name: str, until: float | None) -> None:
 
 
 def resume(core: Core, name: str) -> None:
+    """End a job's pause, or exempt the job if everything is paused."""
     if name != TASKS and core.is_paused(TASKS):
         pause(core, name, EXEMPT)
         _hurry_delay(core, name)
@@ -24,7 +29,10 @@ def resume(core: Core, name: str) -> None:
 
 
 def end_expired(core: Core) -> None:
-    """Only after the slots that are due have been claimed, or those of a stall would be missed."""
+    """Remove the pauses whose time is up.
+
+    Call it after the due slots have been claimed, or those of a stall would count as missed.
+    """
     for until, name in core.index.pauses.pop_due(core.now):
         if core.state.of(name).paused_until == until:
             pause(core, name, None)
@@ -33,7 +41,10 @@ def end_expired(core: Core) -> None:
 
 
 def _hurry_delay(core: Core, name: str) -> None:
-    """An `@delay` job that was skipped has already sat out a whole delay."""
+    """Make a resumed `@delay` job due now, if its last slot was skipped.
+
+    It has already sat out a whole delay.
+    """
     job, job_state = core.jobs.get(name), core.state.of(name)
     is_delay = job is not None and isinstance(job.schedule, Delay) and job_state.due is not None
     if is_delay and job_state.recent.endswith(LETTERS[SKIPPED]) and not core.is_paused(name):

@@ -1,4 +1,8 @@
-"""Cutting a span of slots into pieces, so that one decision does for every slot of a piece."""
+"""Cutting a span of slots into pieces, so that one decision does for every slot of a piece.
+
+A follower takes its slots from the steps above it, and a pipeline's heads are the jobs at its top.
+A join follows several steps. A stretch is a ledger's record of consecutive slots that fared alike.
+"""
 
 from collections.abc import Collection, Iterator
 from itertools import pairwise
@@ -21,7 +25,7 @@ class Piece(NamedTuple):
 
 
 def uniform(core: Core, job: Job, whole: Piece) -> Iterator[Piece]:
-    """Yield this job's own slots among these, in pieces where all that bears on them is alike."""
+    """Split a span into pieces of this job's own slots, each of which one decision covers."""
     first, last, _ = whole
     is_join = core.graph.is_join(job.name)
     if first == last:

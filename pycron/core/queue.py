@@ -13,15 +13,20 @@ _Entry = tuple[int, float, int, Obstacle | tuple[()]]
 
 
 def is_ready(run: Run | None) -> bool:
+    """Return whether a run is queued and has no delay to wait out."""
     return run is not None and run.state is QUEUED and run.not_before is None
 
 
 def _entry(run: Run) -> _Entry:
+    """Return a run's heap entry. Its last field is the obstacle that woke it, at first none."""
     return *run.place_in_queue, run.id, ()
 
 
 class ReadyQueue:
-    """A blocked run is parked under its obstacle, so it costs nothing until that clears."""
+    """Hands out ready runs in order, and parks each blocked run under its obstacle.
+
+    A parked run costs nothing until that obstacle clears.
+    """
 
     def __init__(self, runs: Mapping[int, Run]) -> None:
         self._runs = runs
@@ -36,6 +41,7 @@ class ReadyQueue:
             self.rebuild()  # drops the entries of runs that were cancelled or taken elsewhere
 
     def rebuild(self) -> None:
+        """Refill the queue from the open runs, unparking all and dropping stale entries."""
         ready: Iterable[Run] = filter(is_ready, self._runs.values())
         self._ready = [_entry(run) for run in ready]
         heapify(self._ready)
@@ -43,17 +49,22 @@ class ReadyQueue:
         self._pushes = 0
 
     def wake_all(self, obstacle: Obstacle) -> None:
+        """Put every run that is parked under an obstacle back in the queue."""
         for entry in self._parked.pop(obstacle, ()):
             heappush(self._ready, entry)
 
     def wake_first(self, obstacle: Obstacle) -> None:
-        """The first wakes the second, and so on, until one meets the same obstacle again."""
+        """Put the first run that is parked under an obstacle back in the queue.
+
+        When it is popped it wakes the second, and so on, until one meets the same obstacle again.
+        """
         if parked := self._parked.get(obstacle):
             heappush(self._ready, (*heappop(parked)[:3], obstacle))
             if not parked:
                 del self._parked[obstacle]
 
     def pop(self, obstacle_of: Callable[[Run], Obstacle | None]) -> Run | None:
+        """Remove and return the first run that has no obstacle, parking those that have one."""
         while self._ready:
             priority, age, run_id, woken_by = heappop(self._ready)
             run = self._runs.get(run_id)

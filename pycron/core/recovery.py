@@ -1,4 +1,8 @@
-"""Runs whose scheduler died, fell silent, or could not start them."""
+"""Deals with runs whose scheduler died, fell silent, or could not start them.
+
+A cluster evicts a silent node, and records its runs as interrupted. If the node comes back, it
+reclaims them: each is taken back, stopped, or has only its record corrected.
+"""
 
 from typing import Any
 
@@ -29,6 +33,7 @@ _SHORTAGE_WAIT = 0.25
 
 
 def requeue(core: Core, run: Run, reason: Reason) -> None:
+    """Put a run whose process could not start back in the queue, or end it if it cannot wait."""
     waiting = run.become(QUEUED, node=None, waited=reason)
     if run.stop_requested:
         endings.cancel(core, waiting._replace(started_at=None), run.stop_requested)
@@ -39,7 +44,10 @@ def requeue(core: Core, run: Run, reason: Reason) -> None:
 
 
 def _can_run_later(core: Core, run: Run) -> bool:
-    """A slot that fell due just as its scheduler stopped fares like one a moment after that."""
+    """Return whether a run that a stopping scheduler did not start may stay queued.
+
+    A slot that fell due just as its scheduler stopped fares like one a moment after that.
+    """
     job = core.jobs.get(run.job)
     is_just_due = (
         run.cause in (Cause.SCHEDULE, Cause.REBOOT) and run.attempt == 1 and not run.waited
@@ -49,7 +57,10 @@ def _can_run_later(core: Core, run: Run) -> bool:
 
 
 def adopt_survivor(core: Core, event: Survived) -> None:
-    """It stays open, to count for overlap and locks; its reason makes it read as interrupted."""
+    """Take over a run whose process outlived the last scheduler.
+
+    It stays open, to count for overlap and locks. Its reason makes it read as interrupted.
+    """
     run = core.state.runs.get(event.run)
     if run and not event.is_handed_over:
         reason = Why.SURVIVING(pid=event.pid, marker=run.marker)
@@ -57,6 +68,7 @@ def adopt_survivor(core: Core, event: Survived) -> None:
 
 
 def evict(core: Core, event: Evict) -> None:
+    """End the runs of a scheduler that has gone, and miss the queued ones that are pinned to it."""
     runs = core.state.runs
     for run in [run for run in runs.values() if run.owner == event.owner and run.state is RUNNING]:
         state = KILLED if run.stop_requested else INTERRUPTED
@@ -97,11 +109,12 @@ def reclaim(core: Core, event: Reclaim) -> None:
 
 
 def _was_cut_short(run: Run, ended: Ended) -> bool:
-    """As the others took it to be, so what they made of that stands."""
+    """Return whether a run really was cut short, as the cluster has already recorded."""
     return run.state is not RUNNING and ended.verdict in (INTERRUPTED, run.state)
 
 
 def _take_back(core: Core, event: Reclaim, retries: list[Run]) -> None:
+    """Reopen a run that the cluster gave up, and skip its retries. Finish it if it has ended."""
     state, run = core.state, event.run
     # Another shard's late ending may just have closed the slot.
     slot = state.slots.get(run.slot) or state.changed_slot(run.slot) or event.slot
@@ -120,7 +133,10 @@ def _take_back(core: Core, event: Reclaim, retries: list[Run]) -> None:
 
 
 def _correct(core: Core, run: Run, ended: Ended) -> None:
-    """Its slot has moved on, so its real ending changes only its own record and the totals."""
+    """Write a run's real ending to its record and its job's totals, and to nothing else.
+
+    Its slot has moved on.
+    """
     state, reason = endings.judge(ended.job.options, ended)
     real = run._replace(state=state, reason=reason, ended_at=ended.at, exit=ended.exit)
     if run.state not in (RUNNING, state):

@@ -2,6 +2,9 @@
 
 A replay only opens a slot of its own job, or passes it on if that is done. What then runs below is
 decided by `following`, as for any slot. Only what is left to do is held.
+
+A replay's `spans` are the slots still to open, and `going` those now on their way down the
+pipeline. Its `history` is what the jobs' ledgers knew of those slots.
 """
 
 from collections.abc import Collection, Sequence
@@ -41,6 +44,7 @@ def begin(core: Core, job: Job, replay: Replay) -> Replay:
 
 
 def begin_backfill(core: Core, job: Job, backfill: Replay) -> None:
+    """Store a backfill, or refuse it if another is under way or it reaches the future."""
     last = core.state.of(job.name).backfill
     if last and not last.is_over:
         hint = "`pycron ps` shows its progress, and `pycron kill` ends it"
@@ -159,6 +163,7 @@ def last_success(core: Core, job: Job, at: float) -> float | None:
 
 
 def _must_run(core: Core, job: Job, replay: Replay, at: float) -> bool:
+    """Return whether a replay runs its own job for this slot, rather than only passing it on."""
     own = standings.at(core, job.name, at)
     if replay.cause is Cause.CATCH_UP:
         is_wanted = own is not None and own.is_owed and own.why in UNMET_NEEDS
@@ -169,6 +174,7 @@ def _must_run(core: Core, job: Job, replay: Replay, at: float) -> bool:
 
 
 def _is_due(core: Core, job: Job, at: float) -> bool:
+    """Return whether the steps above a job ended this slot as its `after-on` asks."""
     if not core.graph.parents(job.name):
         return True
     return is_due(core.graph, job.name, partial(standings.at, core, slot=at))
@@ -183,6 +189,7 @@ def _inputs(core: Core, job: Job, replay: Replay, at: float) -> Values | None:
 
 
 def _may_open_next(core: Core, job: Job, replay: Replay) -> bool:
+    """Return whether a replay has a next slot, room for it, and nothing in its way."""
     if not replay.spans or len(replay.going) >= replay.parallel:
         return False
     is_paused = replay.cause is not Cause.RERUN and core.is_paused(job.name)
@@ -231,6 +238,7 @@ def _history_after(
 
 
 def _with_ledger(core: Core, replay: Replay, name: str) -> History:
+    """Return a replay's history of a job, plus what its ledger knows of the replay's slots."""
     history = replay.history_of(name)
     first, last = replay.spans[0].first, replay.spans[-1].last
     latest = core.state.of(name).standings.stretches
@@ -267,6 +275,7 @@ def _release_joins(core: Core, name: str, stopped: Replay) -> None:
 
 
 def _tell_of_its_end(core: Core, name: str, replay: Replay) -> None:
+    """Record an event for the end of a backfill, or of a replay of several slots."""
     ending = f"stopped: {replay.stopped}" if replay.stopped else "finished"
     level = "warning" if replay.stopped or replay.failed else "info"
     if replay.cause is Cause.BACKFILL:
@@ -276,6 +285,7 @@ def _tell_of_its_end(core: Core, name: str, replay: Replay) -> None:
 
 
 def _timings(core: Core, job: Job) -> tuple[Timing, ...]:
+    """Return the schedules of a job's heads as text, so that a replay outlasts edits to them."""
     heads = [core.jobs[name] for name in core.graph.roots(job.name)] if core.is_timed(job) else []
     return tuple(
         Timing(
@@ -291,6 +301,7 @@ def _timings(core: Core, job: Job) -> tuple[Timing, ...]:
 
 @lru_cache(maxsize=16)
 def _schedule(timings: tuple[Timing, ...]) -> Schedule:
+    """Parse stored timings into the schedule of the slots that they all share."""
     schedules = []
     for name, trigger, zone, dialect, hold in timings:
         parsed = parse_schedule(trigger, get_zone(zone), name, get_dialect(dialect).syntax)

@@ -1,4 +1,4 @@
-"""Which slots does a rerun take? It is refused where a step above is what must run."""
+"""Chooses the slots that a rerun takes, and refuses it where a step above is what must run."""
 
 from collections.abc import Sequence
 
@@ -36,6 +36,7 @@ def plan(core: Core, job: Job, order: Rerun) -> Replay:
 
 
 def _owed_slots(core: Core, job: Job) -> Sequence[Stretch]:
+    """Return the owed slots that a job can rerun, or raise PycronError with why it has none."""
     job_state = core.state.of(job.name)
     if any(each.cause is Cause.RERUN and each.spans for each in job_state.replays_under_way):
         raise PycronError(f"the owed slots of {job.name} are already being rerun", _WAIT_OR_KILL)

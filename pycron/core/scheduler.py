@@ -45,10 +45,13 @@ _MOST_REPLAY_STEPS = 50
 
 
 class Scheduler:
-    """After `handle`, store `state.changes()` and commit them, and only then act."""
+    """Turns batches of events into actions, and owns the core and its timers.
+
+    After `handle`, store `state.changes()` and commit them, and only then act.
+    """
 
     def __init__(self, node: Node, task_defaults: Options = DEFAULTS, lead: float = 0) -> None:
-        """With a `lead`, slots are decided that long ahead: see `time_to_wait`."""
+        """Set up an empty core. With a `lead`, slots are decided that many seconds ahead."""
         self.core = Core(node, task_defaults)
         self.state = self.core.state
         self._dispatcher = dispatch.Dispatcher(self.core)
@@ -61,6 +64,7 @@ class Scheduler:
         self.claimed_through: float | None = None
 
     def see(self, view: View) -> None:
+        """Take in which nodes are alive, and whether this one may claim slots."""
         if view != self.core.view:
             self.core.view = view
             # Its clock is too far out to be trusted with any timer, not only with slots.
@@ -70,6 +74,10 @@ class Scheduler:
             self.core.index.ready.rebuild()
 
     def handle(self, batch: Sequence[Event], now: Now) -> list[Action]:
+        """Apply the events and all that is due by now, and return the actions to carry out.
+
+        If anything raises, the state's uncommitted changes are undone.
+        """
         core = self.core
         core.now, core.actions, self._gap = self._lookahead.time_at(now.wall), [], due.STALL
         core.news.clear()
@@ -90,13 +98,13 @@ class Scheduler:
         return core.actions
 
     def deadline(self) -> float:
-        """The wall time at which `handle` has work even if nothing happens."""
+        """Return the wall time at which `handle` has work even if nothing happens."""
         if not self._is_working:
             return NEVER
         return self._lookahead.deadline(self._next_slot(), self._next_other_work())
 
     def waits_for_a_slot(self) -> bool:
-        """Whether that is what its deadline is for."""
+        """Return whether the next deadline is for a slot, and not another timer."""
         return self.deadline() < NEVER and self._next_slot() <= self._next_other_work()
 
     @property
@@ -107,14 +115,17 @@ class Scheduler:
         return self.core.index.due.earliest() if self.core.view.claims else NEVER
 
     def _next_wait_ends(self) -> float:
+        """Return when the next delay, pause or offer to another node runs out."""
         index = self.core.index
         return min(index.delays.earliest(), index.pauses.earliest(), self._dispatcher.next_offer)
 
     def _next_other_work(self) -> float:
+        """Return the time of the next timer that is not a slot."""
         review = self.core.index.reviews.earliest() if self.core.view.claims else NEVER
         return min(self._next_wait_ends(), review, self._faults.deadline, self._replays_due)
 
     def _settle(self) -> None:
+        """Do all that is now due: fire timers, start runs, review concerns and ask for stops."""
         core = self.core
         if self._is_working:
             following.follow(core)
@@ -136,7 +147,10 @@ class Scheduler:
                 core.actions.append(Stop(run.id, KILLED, run.stop_requested))
 
     def _advance_replays(self) -> None:
-        """Go on until each waits for a run. After many slots that need none, let others decide."""
+        """Advance the replays until each waits for a run.
+
+        After many slots that need no run, the rest is left for the next decision.
+        """
         for _ in range(_MOST_REPLAY_STEPS):
             if not replays.advance(self.core):
                 return
@@ -151,6 +165,7 @@ class Scheduler:
         following.follow(self.core)
 
     def _apply(self, event: Event) -> None:
+        """Hand one event to the rule that deals with it."""
         core = self.core
         match event:
             case events.Ended() | events.Spawned() | events.Refused():
@@ -190,6 +205,7 @@ class Scheduler:
                 self._answer(event)
 
     def _hear_of_process(self, event: events.Ended | events.Spawned | events.Refused) -> None:
+        """Record that a process started, ended or was refused, if its run is ours."""
         run = self.state.runs.get(event.run)
         if not (run and run.state is RUNNING and run.owner == self.core.node.token):
             return  # another node has taken it over
@@ -202,6 +218,7 @@ class Scheduler:
                 recovery.requeue(self.core, run, event.reason)
 
     def _load(self, event: events.Load) -> None:
+        """Switch to new jobs, and bring the state into line if this node claims slots."""
         core = self.core
         if core.jobs and not core.view.peers:
             self._settle()  # this second still belongs to the old jobs
@@ -224,12 +241,14 @@ class Scheduler:
             following.reconsider_waiting(core)
 
     def _wake(self, seconds: float) -> None:
+        """Account for that many seconds in which the machine was suspended."""
         self._gap = due.Gap(Why.ASLEEP(span=rough_duration(seconds)))
         self.core.actions.append(Announce(str(self._gap.reason)))
         if not self.core.view.peers:
             watching.discount(self.core, seconds)
 
     def _step_clock(self, seconds: float) -> None:
+        """Announce a jump of the wall clock, and adjust the timers and slots for it."""
         core = self.core
         direction = "ahead" if seconds > 0 else "back"
         jump = Why.CLOCK_JUMPED(by=rough_duration(abs(seconds)), direction=direction)
@@ -244,6 +263,7 @@ class Scheduler:
             due.follow_clock_back(core, -seconds)
 
     def _answer(self, order: Order[Any]) -> None:
+        """Carry out an order, and reply with its result or its refusal."""
         try:
             if self._draining and order.starts_runs:
                 raise PycronError("the scheduler is stopping")

@@ -1,4 +1,9 @@
-"""Keeping each job's ledger: recording what became of a slot, and settling what it owes."""
+"""Keeping each job's ledger: recording what became of a slot, and settling what it owes.
+
+A ledger is a list of stretches, each of consecutive slots that fared alike. A stretch's standing is
+open, done, excused, owed (its work is undone) or settled (undone, but no longer wanted). Owed slots
+that no longer fit are kept only as a count, `older_owed`.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -73,6 +78,7 @@ def settle(core: Core, job: Job) -> float:
 
 
 def let_go(core: Core, job: Job) -> None:
+    """Settle every slot that a job owes, without running it."""
     _settle_before(core, job, NEVER)
 
 
@@ -117,6 +123,7 @@ def tidy(core: Core) -> None:
 
 
 def clear(core: Core, name: str) -> None:
+    """Empty a job's ledger."""
     core.state.put_ledger(name, **NO_LEDGER._asdict())
 
 
@@ -154,6 +161,7 @@ def _still_wanted(core: Core, name: str, stretches: Sequence[Stretch]) -> Sequen
 
 
 def _settle_before(core: Core, job: Job, before: float) -> None:
+    """Mark a job's owed slots before that time as settled, splitting a stretch if need be."""
     ledger = core.state.of(job.name).standings
     if ledger.older_owed and ledger.older_through < before:
         core.state.put_ledger(job.name, older_owed=0, older_through=0)
@@ -179,7 +187,10 @@ def _settled(stretch: Stretch) -> Stretch:
 
 
 def _overlap(stretch: Stretch, other: Stretch | Span) -> bool:
-    """Return whether two have a slot in common."""
+    """Return whether two stretches have a slot in common.
+
+    A triggered slot is in no scheduled one.
+    """
     if is_scheduled(stretch.first) != is_scheduled(other.first):
         return False
     return stretch.first <= other.last and other.first <= stretch.last
@@ -247,6 +258,7 @@ def _are_neighbours(
 
 
 def _fared_alike(one: Stretch, other: Stretch) -> bool:
+    """Return whether two stretches ended the same way, and so could be stored as one."""
     return (
         is_scheduled(one.first)
         and (one.standing, one.outcome) == (other.standing, other.outcome)

@@ -20,6 +20,8 @@ K = TypeVar("K")
 
 
 class State:
+    """Holds the open slots, open runs and job states, and the changes since the last commit."""
+
     def __init__(self) -> None:
         self.slots: dict[int, Slot] = {}
         self.runs: dict[int, Run] = {}
@@ -31,16 +33,19 @@ class State:
         self.commit()
 
     def of(self, job: str) -> JobState:
+        """Return a job's state, or a blank one if it has none."""
         return self.job_states.get(job) or JobState(job)
 
     def is_stored(self, run: int) -> bool:
-        """Whether a run that this decision has changed was there before it."""
+        """Return whether a run that this decision has changed was there before it."""
         return self._runs_before[run] is not None
 
     def changed_slot(self, slot: int) -> Slot | None:
+        """Return a slot that this decision has changed, even if it has closed it."""
         return self._changed_slots.get(slot)
 
     def put_slot(self, slot: Slot) -> None:
+        """Record a new or changed slot. One that has an outcome leaves the open slots."""
         before = self.slots.pop(slot.id, None)
         self._slots_before.setdefault(slot.id, before)
         self._changed_slots[slot.id] = slot
@@ -53,6 +58,7 @@ class State:
                 self.stretches[slot.job] = slot
 
     def put_run(self, run: Run) -> None:
+        """Record a new or changed run. One that has ended leaves the open runs."""
         before = self.runs.get(run.id)
         self._runs_before.setdefault(run.id, before)
         self.changed_runs[run.id] = run
@@ -66,11 +72,13 @@ class State:
         self.index.replace_job(before, job_state)
 
     def put_watch(self, job: str, **changes: Any) -> None:
+        """Change fields of a job's `Watch`, which holds its concerns and what it has learned."""
         job_state = self.of(job)
         if (watch := job_state.watched._replace(**changes)) != job_state.watched:
             self.put_job(job_state._replace(watch=None if watch == NO_WATCH else watch))
 
     def put_ledger(self, job: str, **changes: Any) -> None:
+        """Change fields of a job's ledger. An empty ledger is stored as None."""
         job_state = self.of(job)
         ledger = job_state.standings._replace(**changes)
         if ledger != job_state.standings:
@@ -93,12 +101,16 @@ class State:
         self._end_stretches(renames)
 
     def _end_stretches(self, renames: Sequence[Rename]) -> None:
+        """Keep later skipped slots from joining a stretch under an old or a new name."""
         for name in chain.from_iterable(renames):
             if name in self.stretches:
                 self._stretches_before.setdefault(name, self.stretches.pop(name))
 
     def forget_job(self, job: str) -> None:
-        """Only from memory, and for good: no `undo` brings it back."""
+        """Drop a job's state from memory, unless this decision has changed it.
+
+        No `undo` brings it back.
+        """
         if job not in self._job_states_before:
             del self.job_states[job]
             self.stretches.pop(job, None)
@@ -115,6 +127,7 @@ class State:
         self.commit()
 
     def changes(self) -> Records:
+        """Return the records that have changed since the last commit."""
         return Records(
             slots=list(self._changed_slots.values()),
             runs=list(self.changed_runs.values()),
@@ -124,6 +137,7 @@ class State:
         )
 
     def everything(self) -> Records:
+        """Return all the open slots and runs, and every job's state."""
         return Records(
             slots=list(self.slots.values()),
             runs=list(self.runs.values()),
@@ -131,6 +145,7 @@ class State:
         )
 
     def commit(self) -> None:
+        """Accept the changes so far, so that `changes` and `undo` start from here."""
         self.changed_runs: dict[int, Run] = {}
         self._changed_slots: dict[int, Slot] = {}
         self._slots_before: dict[int, Slot | None] = {}
@@ -142,6 +157,7 @@ class State:
         self._next_id_before = self.next_id
 
     def undo(self) -> None:
+        """Take back every change since the last commit."""
         _restore(self.slots, self._slots_before)
         _restore(self.stretches, self._stretches_before)
         # All go before any comes back, so that a lock returns to the run that held it.
@@ -160,6 +176,7 @@ class State:
 
 
 def _restore(slots: dict[K, Slot], before: dict[K, Slot | None]) -> None:
+    """Put back each slot's earlier value, removing those that had none."""
     for key, slot in before.items():
         slots.pop(key, None)
         if slot:

@@ -1,4 +1,9 @@
-"""Why does a follower not run? The reason says whether its slot is excused, and whom to blame."""
+"""Explains why a follower does not run. The reason says if its slot is excused, and whom to blame.
+
+A follower runs after its parents, and a join has several. A stretch is a ledger's record of what
+became of some slots. `HELD_UP` means that a step above left its work undone, so the follower owes
+the slot too. `STOPPED_BY` means that the step had a good reason not to run, so it owes nothing.
+"""
 
 from pycron.core import standings
 from pycron.core.core import Core
@@ -75,6 +80,7 @@ def _is_lost_to_overlap(stretch: Stretch) -> bool:
 
 
 def _verb(stretch: Stretch) -> str:
+    """Return words for how a stretch ended, such as "was killed"."""
     return _VERBS.get(stretch.outcome, "was skipped") if stretch.outcome else "was skipped"
 
 
@@ -89,6 +95,7 @@ def _held_up_by(core: Core, at: float, name: str, stretch: Stretch) -> Reason:
 
 
 def _stopped_by(name: str, stretch: Stretch) -> Reason:
+    """Return the excuse that names this step, or the one further up that stopped it."""
     if stretch.reason and stretch.why is Why.STOPPED_BY:
         return stretch.reason
     if stretch.reason and stretch.why is Why.HELD_UP:
@@ -98,6 +105,10 @@ def _stopped_by(name: str, stretch: Stretch) -> Reason:
 
 
 def _lost_to_overlap(core: Core, job: Job, at: float, name: str, stretch: Stretch) -> Reason:
+    """Return the reason for a slot that a step above skipped because it was still busy.
+
+    A join that has done no work lately gets a reason of its own, since it may never run.
+    """
     busy = stretch.blamed if stretch.why is Why.OVERLAP_ABOVE else None
     if core.graph.is_join(job.name) and not _is_at_work(core, job, at):
         return Why.JOIN_LOST_TO_OVERLAP(job=busy or name)

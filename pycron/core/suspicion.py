@@ -1,4 +1,9 @@
-"""Did it really work? The three signs of a false success, and what a job has been taught."""
+"""Looks for signs that a run which exited with success did not work.
+
+The three signs are an error in its output, a file that shrank, and a run that was too quick. A
+doubt's lesson is what `pycron ack --normal` would teach the job to accept. A line's shape is its
+text without the parts that vary.
+"""
 
 import re
 import zlib
@@ -57,6 +62,7 @@ def _doubt(reason: Reason, lesson: Lesson = NO_LESSON) -> Doubt:
 
 
 def _error_printed(core: Core, job: Job, evidence: Evidence) -> Doubt | None:
+    """Return a doubt about the first error line that nothing explains, or None."""
     errors = dict(_unexplained(core, job, evidence))
     if not errors:
         return None
@@ -94,6 +100,7 @@ def _checksum(line: str) -> int:
 
 
 def _too_quick(job: Job, watch: Watch, seconds: float | None) -> Doubt | None:
+    """Return a doubt if a run took less than `min-duration`, or far less than its steady usual."""
     least = job.options.min_duration
     # Runs of under a second are all alike, since their times are mostly noise.
     if seconds is None or any(max(seconds, 1) >= each / 2 for each in watch.taught.durations):
@@ -115,6 +122,7 @@ def _too_quick(job: Job, watch: Watch, seconds: float | None) -> Doubt | None:
 
 
 def _file_shrank(job: Job, watch: Watch, size: int) -> Doubt | None:
+    """Return a doubt if the job's file is under half its last size, and that was not taught."""
     last = watch.product
     if not last or last.path != job.options.produces or size * _SHRUNK >= last.size:
         return None
@@ -158,6 +166,7 @@ def forget(core: Core, name: str) -> None:
 
 
 def _combined(*lessons: Lesson) -> Lesson:
+    """Merge lessons without repeats, keeping only the latest few of each kind."""
     lines, durations, sizes = (
         tuple(dict.fromkeys(item for each in same_kind for item in each))
         for same_kind in zip(*lessons, strict=True)

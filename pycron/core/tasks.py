@@ -17,18 +17,24 @@ MAX_RETRYING = 10_000
 
 
 def _window(max_tasks: int) -> int:
-    """How many tasks of one lock to read at a time."""
+    """Return how many tasks of one lock to read at a time."""
     return max(128, 4 * max_tasks)
 
 
 def _only_awaited(offer: Admit) -> Admit:
-    """While everything is paused, the others stay in their queue."""
+    """Cut an offer down to the tasks that a client waits for.
+
+    While everything is paused, the others stay in their queue.
+    """
     tasks = [task for task in offer.tasks if is_awaited(task.spec)]
     return offer._replace(tasks=tasks, more=offer.more & {task.lock for task in tasks})
 
 
 class Feeder:
-    """When to read a queue. There is one read at a time, so that no task is offered twice."""
+    """Decides when to read a task queue.
+
+    There is one read at a time, so that no task is offered twice.
+    """
 
     def __init__(self, max_tasks: int, *, shared: bool) -> None:
         self.window, self._shared = _window(max_tasks), shared
@@ -36,17 +42,18 @@ class Feeder:
         self._read_at = NEVER
 
     def deadline(self) -> float:
-        """The wall time of the next read."""
+        """Return the wall time of the next read."""
         return NEVER if self._is_reading else self._read_at
 
     def poke(self, at: float = 0) -> None:
-        """The queue has changed, perhaps after a read that is under way had looked."""
+        """Ask for a read by that time. One that is under way may have missed the change."""
         self._read_at = min(self._read_at, at)
 
     def begin_read(self) -> None:
         self._is_reading, self._read_at = True, NEVER
 
     def offer(self, peek: Peek) -> Admit:
+        """Turn what a read found into an event, and plan a read for when the next task is due."""
         self.poke(peek.next_due or NEVER)
         return Admit(peek.tasks, peek.more, self._shared)
 
@@ -54,11 +61,14 @@ class Feeder:
         self._is_reading = False
 
     def want_more(self) -> None:
+        """Ask for a read at once, unless one is under way."""
         if not self._is_reading:
             self.poke()
 
 
 class TaskIntake:
+    """Gives slots to tasks from the local and shared queues, and asks for more when low."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self._locks_with_more: dict[bool, set[str]] = {}
@@ -67,6 +77,7 @@ class TaskIntake:
         self._cancelled: deque[str] = deque(maxlen=100)
 
     def admit(self, event: Admit) -> None:
+        """Open a slot for each offered task, unless it is cancelled or its lock is crowded."""
         self._read_while_paused.discard(event.shared)
         if self._core.is_paused(TASKS):
             self._read_while_paused.add(event.shared)
@@ -91,6 +102,7 @@ class TaskIntake:
             self._cancelled.append(name)
 
     def ask_if_low(self) -> None:
+        """Ask for more from each queue that has tasks for a lock that is running low."""
         low = _window(self._core.node.max_tasks) // 2
         for shared, locks in self._locks_with_more.items():
             is_resumed = shared in self._read_while_paused and not self._core.is_paused(TASKS)
@@ -98,7 +110,7 @@ class TaskIntake:
                 self._core.actions.append(WantTasks(shared))
 
     def _lowest_priorities(self, locks: set[str]) -> dict[str, int]:
-        """For each of these locks that is crowded, the priority that a new task must beat."""
+        """Return, for each crowded lock, the priority that a new task must beat."""
         limit = _window(self._core.node.max_tasks)
         crowded = {lock for lock in locks if self._backlog(lock) >= limit}
         lowest: dict[str, int] = {}
@@ -108,6 +120,7 @@ class TaskIntake:
         return lowest
 
     def _backlog(self, lock: str) -> int:
+        """Return how many admitted tasks count against a lock's window."""
         index, state = self._core.index, self._core.state
         if self._core.is_paused(TASKS):  # those that it holds must not crowd out the rest
             waiting = (run for run in state.runs.values() if run.is_task and is_ready(run))
@@ -117,6 +130,7 @@ class TaskIntake:
         return index.waiting_tasks.get(lock, 0) + too_many_retries
 
     def _open_slot(self, task: Task) -> None:
+        """Give a task its slot and first run, unless it already has an open run."""
         state = self._core.state
         if self._core.index.has_runs(task.name):
             return

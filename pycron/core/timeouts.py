@@ -8,6 +8,8 @@ from pycron.units import format_duration
 
 
 class Timeouts:
+    """Tracks when each running run reaches its `timeout`."""
+
     def __init__(self) -> None:
         self._live: dict[int, tuple[float, float]] = {}
         self._timetable: Timetable[int] = Timetable()
@@ -27,9 +29,11 @@ class Timeouts:
         return self._live[run][0] if run in self._live else None
 
     def deadline(self) -> float:
+        """Return when to call `expired` next. It may be for a run that has since ended."""
         return self._timetable.earliest()
 
     def expired(self, now: float) -> list[Stop]:
+        """Return a `Stop` for each run whose time is up, and stop tracking those."""
         return [
             Stop(run, TIMED_OUT, Why.TIMEOUT(limit=format_duration(self._live.pop(run)[1])))
             for _, run in self._timetable.pop_due(now)

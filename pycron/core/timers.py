@@ -12,7 +12,10 @@ _LEAST_STEP = 0.9
 
 
 class Timetable(Generic[T]):
-    """Keys by the time they are due. Nothing is removed early: users check what they pop."""
+    """Holds keys by the time they are due.
+
+    Nothing is removed early, so users check what they pop.
+    """
 
     def __init__(self, entries: Iterable[tuple[float, T]] = ()) -> None:
         self._times: list[float] = []
@@ -22,7 +25,7 @@ class Timetable(Generic[T]):
             self.add(time, key)
 
     def is_bloated(self, wanted: int) -> bool:
-        """Whether it is worth making anew, when only so many entries still hold."""
+        """Return whether it is worth rebuilding, when only `wanted` entries still hold."""
         return self.size > 2 * wanted + 1000
 
     def add(self, time: float, key: T) -> None:
@@ -40,6 +43,7 @@ class Timetable(Generic[T]):
         return self._keys.get(time, ())
 
     def pop_due(self, now: float) -> Iterator[tuple[float, T]]:
+        """Remove and yield each (time, key) that is due by now, earliest first."""
         while self._times and self._times[0] <= now:
             time = heappop(self._times)
             keys = self._keys.pop(time)
@@ -49,7 +53,10 @@ class Timetable(Generic[T]):
 
 
 class ClockWatch:
-    """A step or a resume shows as the two clocks drifting apart. A third tells which it was."""
+    """Detects clock steps and suspends, as the wall and monotonic clocks drift apart.
+
+    A third clock, which counts time asleep, tells which of the two it was.
+    """
 
     def __init__(self, now: Now, read_time_asleep: Callable[[], float]) -> None:
         self._offset = now.wall - now.monotonic
@@ -59,13 +66,18 @@ class ClockWatch:
         return abs(now.wall - now.monotonic - self._offset) >= _LEAST_STEP
 
     def check(self, now: Now) -> list[ClockStep]:
+        """Return the steps and sleeps since the last check."""
         offset = now.wall - now.monotonic
         steps = self._explain(offset - self._offset) if self.has_stepped(now) else []
         self._offset = offset
         return steps
 
     def _explain(self, drift: float) -> list[ClockStep]:
-        """The clock may be set right on waking. The sleep comes last, to be the gap's cause."""
+        """Split a drift into a step of the clock and a time asleep.
+
+        The clock may be set right on waking. The sleep comes last, so that it is blamed for the
+        gap.
+        """
         before, self._asleep = self._asleep, self._read_time_asleep()
         if (slept := self._asleep - before) < _LEAST_STEP:
             return [ClockStep(drift)]

@@ -13,6 +13,7 @@ from pycron.schedule.triggers import Delay
 
 
 def write_off(core: Core, lost: Unrecorded) -> None:
+    """Close the runs, tasks and slots that may have run unrecorded, so none is run again."""
     runs = [core.state.runs[run] for run in lost.runs]
     for task in lost.tasks:
         slot = Slot(core.state.next_id, task.name, task.due, Cause.TASK, task.spec)
@@ -26,13 +27,14 @@ def write_off(core: Core, lost: Unrecorded) -> None:
 
 
 def close_again(core: Core, run_id: int) -> None:
-    """Unless it is already running a second time, on a live node."""
+    """Close a run whose ending Redis has lost, unless a live node is running it again."""
     run, alive = core.state.runs.get(run_id), [peer.token for peer in core.view.peers]
     if run and not (run.state is RUNNING and run.owner in alive):
         _close(core, run, core.now, Why.LOST_BY_REDIS)
 
 
 def _close(core: Core, run: Run, seen_at: float, why: Why = Why.UNRECORDED) -> None:
+    """Record a running run as interrupted, or a queued one as missed, with no retry."""
     state = INTERRUPTED if run.state is RUNNING else MISSED
     job, run = core.job_of(run), endings.cut_short(core, run, state, why(), seen_at)
     endings.record(core, job, run)
@@ -41,6 +43,7 @@ def _close(core: Core, run: Run, seen_at: float, why: Why = Why.UNRECORDED) -> N
 
 
 def _pass_over_slots(core: Core, job: Job, through: float) -> None:
+    """Claim a job's slots up to `through`, and record those with no open run as missed."""
     job_state, second = core.state.of(job.name), job.calendar.reached(int(through))
     first, is_paused = job_state.next_slot, pause_end(job_state, core.state.of(TASKS)) > through
     if first is None or is_paused:

@@ -1,4 +1,8 @@
-"""Does a follower run this slot? It depends only on what became of the same slot above it."""
+"""Decides whether a follower runs a slot, by what became of the same slot in the steps above it.
+
+`own` is the follower's own record of the slot, if it has one. `replays_above` are the reruns,
+backfills and catch-ups that are bringing the slot down to it. A join follows several steps.
+"""
 
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -117,4 +121,5 @@ def _changes_the_record(own: Stretch | None, reason: Reason) -> bool:
 
 
 def _is_undecided(own: Stretch | None) -> bool:
+    """Return whether a follower has no record of a slot, or is still waiting to decide it."""
     return own is None or own.standing is Standing.OPEN

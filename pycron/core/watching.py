@@ -1,4 +1,4 @@
-"""What is worrying? The concerns that time alone raises: slow and stale, and those of `owed`.
+"""Raises the concerns that time alone brings: slow and stale, and those of `owed`.
 
 A job is looked at after each change to it, and again when something could next go wrong. So a job
 that is idle and healthy has no timer.
@@ -25,6 +25,7 @@ SUCCESSES_TO_LEARN_FROM = 3
 
 
 def review(core: Core) -> None:
+    """Update the concerns of each job that has changed or is due a look, and set its next timer."""
     index = core.index
     for name in _to_review(core):
         if (job := core.jobs.get(name)) and core.state.of(name).signature:
@@ -61,7 +62,10 @@ def _to_review(core: Core) -> list[str]:
 
 
 def note_replacement(core: Core, run: Run) -> None:
-    """Runs that replace each other, and never get to their end, are timed as one."""
+    """Keep the time at which an unbroken series of replaced runs began.
+
+    Runs that replace each other, and never get to their end, are timed as one.
+    """
     since = core.state.of(run.job).watched.replaced_since
     if run.reason and run.reason.why is Why.REPLACED:
         core.state.put_watch(run.job, replaced_since=since or _began(run))
@@ -83,7 +87,10 @@ def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
 
 
 def discount(core: Core, seconds: float) -> None:
-    """No run could start or get on in that time, so it makes none late or slow."""
+    """Leave these seconds out of how long runs have been running or waiting.
+
+    No run could start or get on in that time, so it makes none late or slow.
+    """
     state = core.state
     for run in [run for run in state.runs.values() if run.state is RUNNING]:
         state.put_run(run._replace(clock_steps=run.clock_steps + seconds))
@@ -93,7 +100,10 @@ def discount(core: Core, seconds: float) -> None:
 
 
 def shift(core: Core, seconds: float) -> None:
-    """The clock has been stepped, which must make nothing look older or newer than it is."""
+    """Move the times that concerns are judged by, along with a step of the clock.
+
+    The step must make nothing look older or newer than it is.
+    """
     state = core.state
 
     def moved(at: float | None) -> float | None:
@@ -113,6 +123,7 @@ def shift(core: Core, seconds: float) -> None:
 
 
 def _review_job(core: Core, job: Job) -> float:
+    """Raise or clear all of a job's concerns. Return when to look again."""
     name, job_state = job.name, core.state.of(job.name)
     runs = [run for run in core.index.runs_of(name) if not run.is_trial]
     ledger = job_state.standings
@@ -134,7 +145,7 @@ def _review_job(core: Core, job: Job) -> float:
 
 
 def _review_tasks(core: Core) -> float:
-    """Each task is judged alone, and only by a `slow-after` of its own."""
+    """Raise or clear `slow` for each task with a `slow-after`. Return when to look again."""
     state, look_at = core.state, NEVER
     for concern in state.of(TASKS).concerns:
         if concern.entry and concern.entry.run.id not in core.index.timed_tasks:
@@ -152,10 +163,12 @@ def _review_tasks(core: Core) -> float:
 
 
 def _began(run: Run) -> float:
+    """Return when a run started, corrected for clock steps and sleeps since."""
     return (run.started_at or 0) + run.clock_steps
 
 
 def _judge_slow(core: Core, job: Job, running: Sequence[Run]) -> float:
+    """Raise or clear `slow` by the job's oldest running run. Return when to look again."""
     job_state = core.state.of(job.name)
     known = job_state.watch and concerns.current(core, job.name, Trouble.SLOW)
     run = min(running, key=_began, default=None)
@@ -178,12 +191,19 @@ def _judge_slow(core: Core, job: Job, running: Sequence[Run]) -> float:
 
 
 def _is_replacement(job: Job, job_state: JobState) -> bool:
-    """A job that has never ended by itself may be meant to run until it is replaced."""
+    """Return whether a job's runs keep being replaced, although they are meant to end.
+
+    A job that has never ended by itself may be meant to run until it is replaced.
+    """
     is_meant_to_end = job_state.successes or job.options.slow_after != LEARNED
     return bool(job_state.watched.replaced_since and is_meant_to_end)
 
 
 def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason | None]:
+    """Return when a run becomes slow, and the reason to give then.
+
+    The limit is `slow-after`, or else learned from past runs, or else set by the next slot.
+    """
     began, limit = _began(run), job.options.slow_after
     if limit == NEVER or (limit == LEARNED and job.is_at_boot):
         return NEVER, None
@@ -202,7 +222,10 @@ def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason |
 
 
 def _fresh_at(job: Job, job_state: JobState) -> float:
-    """A new or rescheduled job is judged from its first slot."""
+    """Return the time from which `stale-after` counts: when the job last did its work.
+
+    A new or rescheduled job is judged from its first slot.
+    """
     done_at = job_state.done_at or job_state.last_success or 0
     if done_at >= job_state.since:
         return done_at
@@ -211,6 +234,7 @@ def _fresh_at(job: Job, job_state: JobState) -> float:
 
 
 def _judge_stale(core: Core, job: Job) -> float:
+    """Raise `stale` once `stale-after` has passed with no work done. Return when to look again."""
     if not (limit := job.options.stale_after):
         concerns.clear(core, job.name, Trouble.STALE)
         return NEVER
