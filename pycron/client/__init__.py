@@ -1,1 +1,1 @@
-"""How the CLI and the web reach a scheduler: each function takes a `Connection` first."""
+"""Lets the CLI and the web query a scheduler and give it orders, through a `Connection`."""

@@ -1,4 +1,9 @@
-"""A journal to read and a scheduler to ask, on this machine or through a cluster's Redis."""
+"""Connects a client to one scheduler on this machine, or to a cluster through its Redis.
+
+Queries read the journal, which is the scheduler's SQLite history. Requests and orders go to the
+scheduler itself. A journal is live while a running scheduler writes it. A client outside a cluster
+has a mirror instead: a local copy of the cluster's history, synced from Redis.
+"""
 
 import contextlib
 import os
@@ -20,6 +25,7 @@ if TYPE_CHECKING:
 
 
 def redis_in_environment() -> str | None:
+    """Return the Redis URL that the environment gives, or None if it gives no usable one."""
     from pycron.config.secret_files import given_credential
 
     with contextlib.suppress(PycronError):  # --redis was given instead
@@ -28,11 +34,12 @@ def redis_in_environment() -> str | None:
 
 
 class Connection:
-    """The way to one scheduler or cluster, which every query and order takes as its first argument.
+    """Owns the open journal of one scheduler or cluster, and sends requests to it.
 
-    The queries within a `with` share one opening of the journal, with no transaction. The next
-    `with` opens it afresh, and so sees a journal that was replaced or a scheduler that has gone.
-    `journal` and `mirror` are for `pycron.client` alone.
+    Every query and order takes one as its first argument. The queries within a `with` share one
+    opening of the journal, with no transaction. The next `with` opens it afresh, and so sees a
+    journal that was replaced or a scheduler that has gone. Only `pycron.client` may use `journal`
+    and `mirror`.
     """
 
     def __init__(
@@ -42,7 +49,7 @@ class Connection:
         self._named_dir = state_dir
         self.folder = location.locate(state_dir)
         self.mirror: Mirror | None = None
-        self._forget()
+        self._clear_cache()
         # In a node's own container the variables are set too, and its journal knows more.
         if redis and not (redis == redis_in_environment() and self._is_node_of(cluster)):
             name = check_cluster(cluster)
@@ -51,6 +58,7 @@ class Connection:
             self.mirror = mirror.Mirror(redis, name, location.own_folder(self.writable_folder()))
 
     def _is_node_of(self, cluster: str | None) -> bool:
+        """Say whether the scheduler on this machine is running as a node of that cluster."""
         with self:
             return self.journal.is_live and self.scheduler.cluster == (cluster or "")
 
@@ -61,11 +69,12 @@ class Connection:
         self.close()
 
     def close(self) -> None:
+        """Close the journal and drop what was cached. The next query opens it again."""
         if self._journal:
             self._journal.__exit__()
-        self._forget()
+        self._clear_cache()
 
-    def _forget(self) -> None:
+    def _clear_cache(self) -> None:
         self._journal: Journal | None = None
         self._scheduler: SchedulerInfo | None = None
         self._commands: dict[tuple[str, int | None], str | None] = {}
@@ -79,11 +88,12 @@ class Connection:
         twin.folder = self.folder
         twin.mirror = self.mirror
         twin._by = by or self._by
-        twin._forget()
+        twin._clear_cache()
         return twin
 
     @property
     def journal(self) -> Journal:
+        """Return the journal, opening it on first use. A mirror is synced first."""
         if self._journal is None:
             if self.mirror:
                 self.mirror.sync()
@@ -94,12 +104,13 @@ class Connection:
 
     @property
     def scheduler(self) -> SchedulerInfo:
+        """Return what the scheduler has recorded about itself in the journal."""
         if self._scheduler is None:
             self._scheduler = self.journal.scheduler()
         return self._scheduler
 
     def is_live(self) -> bool:
-        """Say whether the journal is being kept. A copy of a cluster's history always is."""
+        """Say whether a running scheduler writes the journal. A mirror always counts as live."""
         return self.journal.is_live
 
     def require_live(self) -> None:
@@ -133,10 +144,11 @@ class Connection:
         return is_anyone_there and all(node.state == "stopping" for node in others)
 
     def cluster(self) -> ClusterInfo:
+        """Return the cluster's nodes and state, as the journal last recorded them."""
         return self.journal.cluster()
 
     def upgrade_wait(self) -> str | None:
-        """Say which nodes of an older release must stop before this one can work in the cluster."""
+        """Return a message if this node waits for nodes of an older release to stop."""
         is_in_cluster = self.journal.is_live and self.scheduler.cluster
         return self.cluster().waiting if is_in_cluster else None
 
@@ -145,6 +157,7 @@ class Connection:
 
     @property
     def zone(self) -> Zone:
+        """Return the scheduler's time zone, or this machine's if none is recorded."""
         name = self.scheduler.timezone
         return get_zone(name) if name else default_zone()
 
@@ -158,6 +171,7 @@ class Connection:
         return self._zones[job]
 
     def _zone_name(self, job: str) -> str | None:
+        """Look up the name of a job's time zone. None means that the scheduler's applies."""
         # Most queries are about one job, so the rest are read only once a second comes up.
         if not self._zones:
             listing = self.journal.jobs.get(job)
@@ -198,7 +212,7 @@ class Connection:
 
 
 def _sender() -> str:
-    """Name this process's user, as `pycron events` shows who gave an order."""
+    """Return the user to record as the sender of an order: "ann", or "ann as root" under sudo."""
     user = current_user()
     sudoer = os.environ.get("SUDO_USER")
     return f"{sudoer} as {user}" if sudoer and sudoer != user else user

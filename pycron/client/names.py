@@ -1,4 +1,7 @@
-"""Jobs' names, and how what a user typed becomes one."""
+"""Turns what a user typed into a job's full name, and formats names for display.
+
+An unnamed job is a crontab line that was given no name, and so has a generated one.
+"""
 
 import contextlib
 import re
@@ -18,7 +21,10 @@ def job_names(connection: Connection) -> list[str]:
 
 
 def command_if_unnamed(connection: Connection, job: str | None, run: Run | None = None) -> str:
-    """Return the command to show beside an unnamed job, or one of its runs. Others need none."""
+    """Return an unnamed job's command, to show beside its name, or "" for any other job.
+
+    With `run`, prefer the command that the job had at that run.
+    """
     if not (job and looks_generated(job)):
         return ""
     with contextlib.suppress(PycronError):  # orders work without a journal
@@ -27,7 +33,10 @@ def command_if_unnamed(connection: Connection, job: str | None, run: Run | None 
 
 
 def name_for_order(connection: Connection, text: str) -> str:
-    """Resolve a job's name if there is a journal to consult. If not, the scheduler judges it."""
+    """Return the full name of the job that an order is meant for.
+
+    If there is no usable journal to look it up in, return the text for the scheduler to check.
+    """
     try:
         journal = connection.journal
         if journal.jobs.count() or journal.last_id():
@@ -70,7 +79,7 @@ def resolve_job(connection: Connection, text: str) -> str:
 
 
 def abridged(names: Sequence[str]) -> str:
-    """List the first few names."""
+    """Join the first five names with commas, and add "..." if there are more."""
     shown = ", ".join(names[:5])
     return f"{shown}, ..." if len(names) > 5 else shown
 

@@ -1,4 +1,4 @@
-"""Times as people type them, in flags and in URLs."""
+"""Parses the times that people type in flags and in URLs, and returns Unix times."""
 
 import re
 import time
@@ -19,7 +19,10 @@ def read_moment(label: str, text: str, zone: Zone, now: float) -> float:
 
 
 def read_period(since: str | None, until: str | None, zone: Zone, dashes: str = "") -> Period:
-    """Parse both ends of a period. In an error, `dashes` go before their names."""
+    """Parse `since` and `until` into a period. An end that is not given stays open.
+
+    `dashes` is put before those two names in an error: "--" for flags, and "" for a URL.
+    """
     now = time.time()
     first, last = f"{dashes}since", f"{dashes}until"
     start = read_moment(first, since, zone, now) if since else ALWAYS.since
@@ -30,7 +33,10 @@ def read_period(since: str | None, until: str | None, zone: Zone, dashes: str = 
 
 
 def read_span(since: str, until: str | None, zone: Zone) -> tuple[float, float | None]:
-    """Parse the ends of a backfill. As an end, a day includes all of it that has passed."""
+    """Parse the start and the optional end of a backfill.
+
+    An end that is a bare date means the last second of that day, or now if the day is not over.
+    """
     now = time.time()
     start = parse_moment(_as_date(since, zone, now), zone, now)
     if not until:
@@ -44,12 +50,12 @@ def read_span(since: str, until: str | None, zone: Zone) -> tuple[float, float |
 
 
 def end_after(seconds: float | None) -> float:
-    """Return when a pause or an acknowledgement of this length ends. With None, it never does."""
+    """Return the time that is `seconds` from now, or FOREVER for None."""
     return FOREVER if seconds is None else time.time() + seconds
 
 
 def seconds_meant(text: str) -> int:
-    """Return how long a typed time lasts: one without seconds stands for the whole minute."""
+    """Return how many seconds a typed time covers: 60 if it is given to the minute, else 1."""
     return 60 if re.search(r"(^|[T ])[0-9]{1,2}:[0-9]{2}($|[Z+-])", text) else 1
 
 

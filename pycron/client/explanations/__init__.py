@@ -1,1 +1,1 @@
-"""Answers in sentences: why a job did or did not run, and what an answer would hide."""
+"""Explains in sentences why a job did or did not run, and warns of answers that may mislead."""

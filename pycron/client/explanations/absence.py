@@ -1,4 +1,9 @@
-"""Why a job has no record for some moment."""
+"""Explains why the journal has no record of a job for some moment, for `pycron why`.
+
+The moment is the `span` seconds from `at`. A slot is a time at which the job is due. In a job's
+state, `since` is when its present schedule was loaded, and `mark` is the time up to which the
+scheduler has dealt with its slots. Functions return sentences, with the main reason first.
+"""
 
 import time
 
@@ -28,7 +33,7 @@ UNKNOWN = (_LOST, _LAGGING)  # whether it ran
 def explain(
     connection: Connection, name: str, job: JobView | None, at: int, span: int, has_slot: bool
 ) -> list[str]:
-    """Say why a job has no record for the `span` seconds from `at`, the main reason first."""
+    """Return the reasons why a job has no record for that moment, the main one first."""
     may_have_run = has_slot or not (job and isinstance(job.schedule, Cron))
     losses = connection.journal.losses(since=at) if may_have_run else []
     if losses:
@@ -41,13 +46,13 @@ def explain(
 
 
 def removal(connection: Connection, name: str) -> str:
-    """Word when a job was removed, to follow a sentence. It is empty if that is not known."""
+    """Return " (at TIME)" for when a job was removed, or "" if that is not known."""
     at = connection.journal.jobs.removed_at(name)
     return f" (at {connection.zone.readable(at)})" if at else ""
 
 
 def _without_a_record(connection: Connection, job: JobView, at: int, span: int) -> list[str]:
-    """Explain a loaded job's absence from its schedule and its state."""
+    """Explain from its schedule and its state why a loaded job has no record for that moment."""
     job_state = job.stored
     schedule = job.schedule
     end = at + span - 1
@@ -70,6 +75,7 @@ def _without_a_record(connection: Connection, job: JobView, at: int, span: int) 
 
 
 def _slot_without_a_record(connection: Connection, job: JobView, slot: int) -> str:
+    """Explain why a slot that the job's schedule does have has left no record."""
     if slot > job.stored.mark and (interval := job.listing.calendar.at(slot)):
         return f"that slot is {why_left_out(interval)}"
     runs_at = job.calendar.run_time(slot)
@@ -90,11 +96,12 @@ def _paused(job: JobView, at: int) -> str:
 
 
 def _is_pruned(connection: Connection, job_state: JobState, at: int) -> bool:
+    """Say whether pruning may have removed the job's runs from that time."""
     return at < time.time() - 1 and pruned_since(connection.journal, job_state, at) > 0
 
 
 def _before_its_schedule(connection: Connection, job: JobView, at: int) -> list[str]:
-    """Explain a time before today's schedule was loaded, of which that schedule says nothing."""
+    """Explain a moment before the job's present schedule was loaded."""
     journal = connection.journal
     since = job.zone.readable(job.stored.since)
     told = [f"the job, with this schedule, is newer than that: it was not loaded until {since}"]
@@ -135,7 +142,7 @@ def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[s
 
 
 def _no_slot(job: JobView, at: int, span: int) -> list[str]:
-    """Say why the schedule has no slot at that time."""
+    """Explain why the job's schedule has no slot at that time."""
     schedule = job.schedule
     if not isinstance(schedule, Cron):
         return [f"it was not due then; it runs: {job.in_words[0].lower()}{job.in_words[1:]}"]
@@ -147,7 +154,7 @@ def _no_slot(job: JobView, at: int, span: int) -> list[str]:
 
 
 def _unclaimed(connection: Connection, job: JobView, slot: float) -> str:
-    """Say why no scheduler has got to a slot that is due."""
+    """Explain why no scheduler has taken a slot that is already due."""
     journal = connection.journal
     if job.is_all_stopping:
         who = "every node" if connection.scheduler.cluster else "the scheduler"

@@ -1,4 +1,4 @@
-"""What to say beside an answer that would otherwise mislead."""
+"""Words the notices that are shown beside an answer that would otherwise mislead."""
 
 import contextlib
 import time
@@ -16,7 +16,7 @@ _BRIEF_LAG = 1.0
 
 
 def all_notices(connection: Connection) -> list[str]:
-    """Say all that a list of the jobs would not show."""
+    """Return every notice that applies: a lagging journal, a stop, a pause, removed jobs."""
     found = (
         lag_notice(connection),
         stop_notice(connection),
@@ -27,7 +27,7 @@ def all_notices(connection: Connection) -> list[str]:
 
 
 def stop_notice(connection: Connection) -> str | None:
-    """Say that the scheduler is stopping, if it is."""
+    """Return a notice if the scheduler is stopping."""
     stop = stop_under_way(connection)
     if not stop:
         return None
@@ -36,7 +36,7 @@ def stop_notice(connection: Connection) -> str | None:
 
 
 def pause_notice(connection: Connection) -> str | None:
-    """Say that everything is paused, if it is."""
+    """Return a notice if everything is paused."""
     until = connection.journal.switch().paused_until or 0
     if until <= time.time():
         return None
@@ -45,7 +45,7 @@ def pause_notice(connection: Connection) -> str | None:
 
 
 def lag_notice(connection: Connection) -> str | None:
-    """Say that an answer is out of date, if the journal is not being written."""
+    """Return a notice if answers are out of date because the journal is not being written."""
     if connection.mirror or not connection.folder:
         return None
     with contextlib.suppress(PycronError):  # the question itself reports a journal's fault
@@ -59,7 +59,7 @@ def lag_notice(connection: Connection) -> str | None:
 
 
 def _removal_notice(journal: Journal) -> str | None:
-    """Name the jobs that still run although they were removed, which a list would hide."""
+    """Return a notice if removed jobs are still running, since a list of jobs hides them."""
     if not (names := journal.jobs.removed_but_running() if journal.is_live else []):
         return None
     return f"Removed, but still running: {abridged(names)}; see `pycron ps`"

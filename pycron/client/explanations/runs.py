@@ -1,4 +1,4 @@
-"""What became of a run, as a sentence of `why`."""
+"""Words what became of a run, as a sentence for `pycron why`."""
 
 from pycron.client.queries.runs import RunView
 from pycron.model.history import FAILURE_VERBS
@@ -21,13 +21,16 @@ _CUT_SHORT = (Why.DIED, Why.NODE_SILENT, Why.NODE_GONE)
 
 
 def may_not_have_started(run: RunView) -> bool:
-    """Say whether its scheduler died after recording its start, but before recording a process."""
+    """Say whether the scheduler died after it recorded the run's start, but before its process."""
     reason = run.stored.reason
     return reason is not None and reason.why in _CUT_SHORT and run.stored.pid is None
 
 
 def tell(run: RunView, zone: Zone, calendar: Calendar = NO_CALENDAR) -> str:
-    """Say in one sentence what became of a run. The job's calendar knows if its slot was moved."""
+    """Return one sentence on what became of a run.
+
+    If the job's `calendar` moved the slot to another time, lateness counts from that time.
+    """
     outcome = run.outcome
     if run.had_nothing_to_do:
         started = f"run {run.id} started at {zone.readable(run.started_at or 0)}"
@@ -58,7 +61,7 @@ def tell(run: RunView, zone: Zone, calendar: Calendar = NO_CALENDAR) -> str:
 
 
 def _why_then(run: RunView, late: float) -> str:
-    """Word why a run did not start at its slot's time. It is empty if it did."""
+    """Return a clause on why a run did not start at its scheduled time, or "" if it did."""
     if run.cause in REPLAYS or run.is_trial:
         return f", as a {run.cause},"
     if run.attempt > 1 or not (late >= 1 or run.waited):

@@ -1,4 +1,8 @@
-"""The standing of one slot, as a sentence of `why`."""
+"""Finds and words the standing of one slot (a time at which a job was due), for `pycron why`.
+
+A slot is open, done, excused (it need not run), owed (its work is undone) or settled (undone, but
+no longer owed). A job's ledger lists what it still owes.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -14,14 +18,17 @@ from pycron.schedule.zones import Zone
 
 
 class SlotStanding(NamedTuple):
-    """Where a slot stands now, with what its job owes if the slot is among that."""
+    """Holds a slot's standing and, if the slot is owed, all that its job owes."""
 
     standing: Standing
     owed: OwedWork = NOTHING_OWED
     is_later_done: bool = False
 
     def sentence(self, zone: Zone, flags: Sequence[str] = ()) -> str | None:
-        """Word it. An open or done slot needs no more than its runs say."""
+        """Return the standing as a sentence, or None for an open or a done slot.
+
+        Their runs say enough. `flags` are added to the command that the sentence suggests.
+        """
         match self.standing:
             case Standing.EXCUSED:
                 return "the slot is excused, so it is not owed"

@@ -1,4 +1,10 @@
-"""Why a job did or did not run at some moment."""
+"""Explains why a job did or did not run at some moment, for `pycron why`.
+
+A slot is one time at which a job was due, and it is owed while its work is undone. A record is a
+run, or a stretch of slots that did not run. The moment in question is the `span` seconds from
+`start` (or `at`). In a pipeline, a follower runs after other jobs, a join follows several, and a
+root follows none. A move is a slot that `if-left-out` shifts to another time.
+"""
 
 import time
 from collections.abc import Sequence
@@ -38,7 +44,7 @@ _FOR_A_STEP = (
 
 
 class Explanation(NamedTuple):
-    """What became of a job's slot, in sentences, with the runs that they are about."""
+    """Tells what became of a job's slot, in sentences, with the runs that they are about."""
 
     job: str
     zone: Zone
@@ -66,7 +72,7 @@ class Explanation(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        """Return the words that go between the job and the time."""
+        """Return the verb phrase of the headline, as in "backup did not run at 03:00"."""
         if not self.is_certain:
             return "may have run at"
         if self.ran:
@@ -95,7 +101,7 @@ class Explanation(NamedTuple):
 def explain(
     connection: Connection, name: str, at: float | None = None, span: int = 1
 ) -> Explanation:
-    """Explain the `span` seconds from `at`, or with None the job's latest slot."""
+    """Explain what a job did in the `span` seconds from `at`, or at its latest slot for None."""
     journal = connection.journal
     zone = connection.zone_of(name)
     now = time.time()
@@ -160,7 +166,7 @@ def explain(
 
 
 def _slot_meant(job: JobView, runs: Sequence[RunView], start: int, span: int) -> float:
-    """Return the exact time of the slot in question. Of several, an owed one counts."""
+    """Return the exact time of the slot in question. If there are several, prefer an owed one."""
     owed = [each for each in job.stored.standings.owed if _is_within(each, start, span)]
     if owed:
         return max(start, owed[-1].first)
@@ -183,14 +189,14 @@ def _stretches_within(job_state: JobState, start: int, span: int) -> list[Stretc
 
 
 def _open_failure(job: JobView) -> Run | None:
-    """Return the run that `status` names, which need not be of the latest slot."""
+    """Return the failed run behind the job's open "failing" concern, if it has one."""
     concerns = (each for each in job.stored.concerns if each.cleared_at is None)
     failing = next((each for each in concerns if each.kind is Trouble.FAILING), None)
     return failing.entry.run if failing and failing.entry else None
 
 
 def _awaited_by(connection: Connection, task: Task) -> str:
-    """Say what a task in the queue is waiting for."""
+    """Return what a queued task is waiting for, as words to follow "waits for"."""
     journal = connection.journal
     now = time.time()
     if task.due > now:
@@ -201,7 +207,7 @@ def _awaited_by(connection: Connection, task: Task) -> str:
 
 
 def _move_within(job: JobView, start: int, span: int) -> Move | None:
-    """Return the move of a slot from that time, or to it."""
+    """Return the first move that shifts a slot out of that time or into it, if any."""
     moves = (move for move in job.calendar.moves if any(0 <= end - start < span for end in move))
     return next(moves, None)
 
@@ -249,7 +255,7 @@ def _unless_abandoned(connection: Connection, run: Run) -> Run:
 
 
 def _behind(connection: Connection, skipped: RunView) -> str | None:
-    """Say how long the run that it gave way to has been going, or went on."""
+    """Return a sentence on the length of the earlier run that this slot was skipped for, if any."""
     reason = skipped.stored.reason
     if not (reason and reason.why is Why.STILL_RUNNING):
         return None
@@ -285,7 +291,7 @@ def _latest_slot(connection: Connection, name: str, job: JobView | None, now: fl
 
 
 def _roots(connection: Connection, job: JobView) -> list[JobView]:
-    """Return the jobs whose slots it has: itself, unless it is a follower."""
+    """Return the jobs whose schedules give this job its slots: itself, unless it is a follower."""
     if not isinstance(job.schedule, After):
         return [job]
     names = graph_of(connection.journal).roots(job.name)
@@ -293,11 +299,15 @@ def _roots(connection: Connection, job: JobView) -> list[JobView]:
 
 
 def _slots_of(roots: Sequence[JobView]) -> Schedule:
+    """Return the schedule of the times that all these jobs share."""
     return shared_schedule([root.schedule for root in roots])
 
 
 def _upstream(connection: Connection, job: JobView, at: int, span: int) -> tuple[bool, list[str]]:
-    """Say whether a follower's slot is still on its way, and where that has got to."""
+    """Explain a follower's slot by what the jobs above it did.
+
+    Return whether the follower is still waiting for them, and a sentence for each of them.
+    """
     journal = connection.journal
     graph = graph_of(journal)
     standings = {
@@ -329,7 +339,10 @@ def _upstream(connection: Connection, job: JobView, at: int, span: int) -> tuple
 
 
 def _skipped_join(connection: Connection, job: JobView, run: RunView) -> str | None:
-    """Name the nearest join above that did not run, if the slot's own reason looks past it."""
+    """Return a sentence on the nearest join above this job that did not run for the slot.
+
+    Return None if there is none, or if the run's own reason names that join already.
+    """
     reason = run.stored.reason
     if not (isinstance(job.schedule, After) and run.state in NOT_RUN and reason):
         return None
@@ -344,7 +357,7 @@ def _skipped_join(connection: Connection, job: JobView, run: RunView) -> str | N
 
 
 def _step_behind(connection: Connection, run: RunView) -> str | None:
-    """Say what became of the job that held this run up."""
+    """Return a sentence on what became of the other job that held this run up, if one did."""
     reason = run.stored.waited if run.state == QUEUED else run.stored.reason
     if not (reason and reason.why in _FOR_A_STEP):
         return None

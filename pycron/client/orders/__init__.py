@@ -1,1 +1,1 @@
-"""The orders that take more work than `Connection.ask`, such as planning or waiting."""
+"""Gives the orders that need more than one `Connection.ask`, such as planning or waiting."""

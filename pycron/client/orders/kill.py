@@ -1,4 +1,4 @@
-"""Killing a run, a job's runs, a task or a batch."""
+"""Kills a run, a job's runs, a one-off task or a batch of tasks."""
 
 import contextlib
 
@@ -11,7 +11,7 @@ from pycron.model.task import batch_of, is_batch_name, task_command
 
 
 def kill_target(connection: Connection, text: str) -> str | int:
-    """Read what a user typed as a task's name, a job's name or a run's number."""
+    """Read what a user typed, and return a task's or a job's name, or a run's number."""
     if _is_of_task(text):
         return text
     return job_or_run(connection, text)
@@ -25,7 +25,10 @@ def kill_by_name(connection: Connection, name: str) -> Killed:
 
 
 def _is_of_task(name: str) -> bool:
-    """Go by the name's form, since a task may be in a cluster's queue, which no journal knows."""
+    """Say whether a name has the form of a task's or a batch's.
+
+    It is not looked up, since a task may be in a cluster's queue, which no journal knows.
+    """
     return is_batch_name(batch_of(name)) and name.isascii()
 
 

@@ -1,4 +1,4 @@
-"""Restarting the scheduler in place."""
+"""Restarts the scheduler in place."""
 
 from pycron.client.connection import Connection
 from pycron.client.queries.versions import read_versions

@@ -1,4 +1,4 @@
-"""Resuming, and finding the slots that the pause cost."""
+"""Resumes paused jobs, and reports the slots (scheduled times) that the pause skipped."""
 
 import contextlib
 import time
@@ -16,7 +16,7 @@ from pycron.model.pause import pause_end
 
 
 class Skipped(NamedTuple):
-    """The slots of one job that a pause cost."""
+    """Describes the slots that one job skipped while it was paused."""
 
     job: str
     slots: int
@@ -26,7 +26,7 @@ class Skipped(NamedTuple):
     command: str  # of an unnamed job
 
     def backfill(self, flags: Sequence[str]) -> list[str] | None:
-        """Return the words of the command that makes them up. Only a schedule's slots have one."""
+        """Return the command line that runs these slots, or None if the job has no schedule."""
         if not self.has_schedule:
             return None
         span = ["--from", self.first, "--until", self.last]
@@ -38,11 +38,13 @@ class Skipped(NamedTuple):
 
 
 class Resumed(NamedTuple):
+    """Holds the scheduler's reply to a resume, and what each resumed job had skipped."""
+
     reply: Paused
     skipped: Sequence[Skipped]
 
     def to_json(self, flags: Sequence[str] = ()) -> dict[str, Any]:
-        """`flags` go into the commands, to make them reach the same scheduler."""
+        """Return the report, with `flags` in its commands so that they reach the same scheduler."""
         report = self.reply.to_json()
         if self.skipped:
             report["skipped"] = [each.to_json(flags) for each in self.skipped]
@@ -66,6 +68,7 @@ def resume_jobs(connection: Connection, name: str | None) -> Resumed:
 
 
 def _skipped(connection: Connection, jobs: Sequence[str], resumed_at: float) -> list[Skipped]:
+    """Return the slots that each of these jobs skipped in the pause that has just ended."""
     costs = connection.journal.slots.lost_to_pause(jobs, resumed_at) if jobs else []
     views = {job.name: job for job in list_jobs(connection)} if costs else {}
     graph = graph_of(connection.journal)

@@ -1,4 +1,4 @@
-"""Stopping the scheduler."""
+"""Stops the scheduler, and waits until it has gone."""
 
 import contextlib
 import time
@@ -18,9 +18,10 @@ _QUICK_STOP = 1.0  # which needs no explaining
 def stop_scheduler(
     connection: Connection, at_once: bool, timeout: float | None, tell: Callable[[str], None]
 ) -> None:
-    """Stop the scheduler, and return when it has gone. If that takes a while, `tell` why.
+    """Stop the scheduler, and return when it has gone.
 
-    It is asked by its socket, since its pid may mean another process outside its container.
+    If that takes a while, call `tell` with the reason. The request goes through the scheduler's
+    socket, since outside its container its pid may mean another process.
     """
     folder = connection.folder
     if not (folder and location.is_owned(folder)):

@@ -1,4 +1,4 @@
-"""Submitting one-off tasks."""
+"""Submits one-off tasks to the queue. A batch is many tasks, one for each line of input."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ Lines = Iterable[tuple[int, str]]  # a batch's shell commands, each with its lin
 
 
 class Submitted(NamedTuple):
-    """What was queued: one task or a batch."""
+    """Describes what was queued: one task or a batch."""
 
     name: str
     tasks: int
@@ -46,7 +46,11 @@ def submit_tasks(
     due: float,
     awaited: bool,
 ) -> Submitted:
-    """Queue one task that runs `program`, or else one for each line of `batch`."""
+    """Queue one task that runs `program`, or else one for each line of `batch`.
+
+    `written` holds the options as the user wrote them. `awaited` means that the user waits for the
+    result, which lets the tasks run although everything is paused.
+    """
     options = read_task_options(written)
     stem = f"task-{os.urandom(5).hex()}"
     count = 0
@@ -74,7 +78,10 @@ def _is_everything_paused(connection: Connection, at: float) -> bool:
 
 
 def _spooled(batch: Lines) -> Lines:
-    """Read a batch to its end first, since a slow pipe must not keep the journal locked."""
+    """Read a whole batch into a temporary file, and then yield its lines.
+
+    Otherwise a slow pipe would keep the journal locked while the tasks are stored.
+    """
     import tempfile
 
     with tempfile.SpooledTemporaryFile(8 << 20, "w+", errors="surrogateescape") as spool:
@@ -89,7 +96,10 @@ def _spooled(batch: Lines) -> Lines:
 
 
 def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | None]:
-    """Queue the tasks. Return the last run before them, and a notice if nothing will take them."""
+    """Queue the tasks, in Redis from outside a cluster and otherwise in the journal.
+
+    Return the id of the last run before them, and a notice if nothing will run them yet.
+    """
     tasks = chain(list(islice(tasks, 1)), tasks)  # reads the input before any lock is taken
     last_id = 0
     nodes: Sequence[NodeInfo] | None = None

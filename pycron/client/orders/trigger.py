@@ -1,4 +1,4 @@
-"""Triggering a job, for real or as a trial."""
+"""Triggers a job now, for real or as a trial: a test run that does not count as its work."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from pycron.model.trial import read_variables
 def trigger_job(
     connection: Connection, name: str, is_trial: bool, assignments: Sequence[str]
 ) -> Triggered:
+    """Tell the scheduler to run a job now. `assignments` are variables, as NAME=value."""
     # Only the job's own options tell which other names are those of secrets.
     listing = connection.journal.jobs.get(name) if assignments else None
     options = restore_options(listing.options) if listing else DEFAULTS
@@ -20,7 +21,7 @@ def trigger_job(
 def trigger_order(
     name: str, options: Options, is_trial: bool, assignments: Sequence[str]
 ) -> Trigger | Trial:
-    """Return the order to give. To set a variable, as NAME=value, makes it a trial."""
+    """Build a Trial order if a trial is asked for or a variable is set, and else a Trigger."""
     if is_trial or assignments:
         return Trial(name, read_variables(assignments, options) or None)
     return Trigger(name)

@@ -1,1 +1,1 @@
-"""Reading what a scheduler has recorded or knows. Nothing here changes anything."""
+"""Reads the journal, and returns the views that the CLI and the web show."""

@@ -1,4 +1,9 @@
-"""Open concerns, as every reader sees them."""
+"""Builds the views of open concerns: the problems that `pycron status` and the dashboard show.
+
+A slot is one time at which a job was due. It is owed while its work is undone, until a command such
+as `rerun` settles it. A quiet concern does not call for attention. `flags` are added to the
+suggested commands, so that they reach the same scheduler.
+"""
 
 import contextlib
 import shlex
@@ -20,9 +25,9 @@ _OF_UNDONE_WORK = (Trouble.FAILING, Trouble.LATE)
 
 
 class ConcernView(NamedTuple):
-    """An open concern, with the zone that its times are shown in."""
+    """Shows an open concern, with what its job owes and the jobs that it holds up."""
 
-    stored: Concern  # for the client
+    stored: Concern  # only `pycron.client` reads this
     zone: Zone
     owed: OwedWork = NOTHING_OWED
     held_up: Sequence[HeldUp] = ()
@@ -53,6 +58,7 @@ class ConcernView(NamedTuple):
 
     @property
     def run(self) -> int | None:
+        """Return the id of the run that the concern is about, if there is one."""
         return self.stored.entry.run.id if self.stored.entry else None
 
     @property
@@ -61,18 +67,18 @@ class ConcernView(NamedTuple):
 
     @property
     def outage(self) -> str | None:
-        """Return why its slots were missed, if that is what it is about."""
+        """Return the cause of the missed slots, if the concern is about missed slots."""
         reason = self.stored.reason
         is_missed = reason.why is Why.SLOT_MISSED and not self.stored.is_flapping
         return str(reason.details["cause"]) if is_missed else None
 
     @property
     def tally(self) -> str | None:
-        """Say how many slots the job owes, unless the reason tells of the only one."""
+        """Return "N slots owed" if the job owes several. The reason covers a single one."""
         return f"{self.owed.slots:,} slots owed" if self.owed.slots > 1 else None
 
     def settling_command(self, *flags: str) -> str | None:
-        """Return the command that settles it, quoted for a shell."""
+        """Return the command that settles the job's owed slots, quoted for a shell."""
         words = self.owed.command(self.zone, flags)
         return shlex.join(words) if words else None
 
@@ -83,7 +89,7 @@ class ConcernView(NamedTuple):
         return shlex.join(command_for("ack", self.job, ("--normal", *flags)))
 
     def next_command(self, *flags: str) -> str:
-        """Return the command that names its cause, quoted for a shell."""
+        """Return the command to run next to find the concern's cause, quoted for a shell."""
         entry = self.stored.entry
         job = self.job
         if job is None:
@@ -115,7 +121,10 @@ def open_concerns(connection: Connection) -> list[ConcernView]:
 def view_concerns(
     connection: Connection, concerns: Iterable[Concern], ledgers: Ledgers
 ) -> list[ConcernView]:
-    """Sort open concerns, and add to each what its job owes. A job's first has what it holds up."""
+    """Sort open concerns by urgency, and add to each what its job owes.
+
+    The jobs that a job holds up are attached to its first concern only.
+    """
     views = []
     seen = set()
     for concern in sorted(concerns, key=lambda each: _urgency(each, ledgers)):
@@ -130,12 +139,13 @@ def view_concerns(
 
 
 def _urgency(concern: Concern, ledgers: Ledgers) -> tuple[bool, int, int, float]:
+    """Return a sort key: loud before quiet, then by kind, by pipeline order, and newest first."""
     turn = ledgers.turn_of(concern.job) if concern.kind is Trouble.LATE else 0
     return concern.is_quiet, _RANK[concern.kind], turn, -concern.since
 
 
 def _heard_from_scheduler(connection: Connection) -> list[Concern] | None:
-    """Ask the scheduler for the concerns, but only while the journal is behind."""
+    """Ask the scheduler for its concerns if the journal is behind. Otherwise return None."""
     folder = None if connection.mirror else connection.folder
     if folder and Bookmark.read(folder).backlog.since:
         with contextlib.suppress(PycronError):

@@ -1,4 +1,4 @@
-"""All about one loaded job: `pycron show`."""
+"""Gathers all that `pycron show` says about one loaded job."""
 
 from itertools import islice
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ _RUNS = 5
 
 
 class JobDetails(NamedTuple):
-    """A job with its next times, its statistics, its latest runs and its pipeline."""
+    """Holds a job with its next times, its statistics, its latest runs and its pipeline."""
 
     job: JobView
     times: list[float]
@@ -40,7 +40,7 @@ class JobDetails(NamedTuple):
 
     @property
     def normal(self) -> list[str]:
-        """List in words what `ack --normal` has taught."""
+        """List in words what the user has declared normal for this job, with `ack --normal`."""
         watch = self.job.stored.watched
         wordless = [f"{plural(len(watch.accepted), 'line')} from `ack` in pycron 0.2"]
         return watch.taught.in_words + (wordless if watch.accepted else [])

@@ -1,4 +1,4 @@
-"""Whether jobs will work where they run: `pycron doctor`."""
+"""Checks whether jobs will work where they run, for `pycron doctor`."""
 
 import os
 import time
@@ -45,6 +45,7 @@ def examine_files(settings: Settings) -> list[Finding]:
 
 
 def findings_json(findings: list[Finding]) -> dict[str, Any]:
+    """Return the findings for JSON, with the notes apart from the problems."""
     notes = [each.message for each in findings if each.severity == "note"]
     report = {"problems": [_finding_json(each) for each in findings if each.severity != "note"]}
     return {**report, "notes": notes} if notes else report

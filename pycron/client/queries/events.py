@@ -1,4 +1,4 @@
-"""What happened to the scheduler, other than runs."""
+"""Reads the events in the journal: all that happened to the scheduler, other than runs."""
 
 import time
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _POLL_SECONDS = 0.2
 
 
 class Event(NamedTuple):
-    """A note from the journal, with the zone that its time is shown in."""
+    """Holds a note from the journal, with the zone that its time is shown in."""
 
     note: Note
     zone: Zone
@@ -64,5 +64,5 @@ def read_events(
 
 
 def pruned_event_kinds(connection: Connection, period: Period) -> list[str]:
-    """Name the kinds of event of which some from that period may be gone."""
+    """List the kinds of event that may have been pruned from that period."""
     return connection.journal.periods.pruned_kinds(period)

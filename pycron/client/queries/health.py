@@ -1,4 +1,8 @@
-"""Whether the scheduler is doing its job."""
+"""Checks whether the scheduler is doing its job, for `pycron health` and the probes.
+
+A problem makes it unhealthy, and a warning does not. A concern is something open that `pycron
+status` shows.
+"""
 
 import contextlib
 import time
@@ -22,7 +26,7 @@ _FOR_ANOTHER_JOB = (Why.LOCK, Why.BEHIND, Why.MAX_PARALLEL, Why.MAX_TASKS, Why.N
 
 
 class Health(NamedTuple):
-    """What is wrong with a scheduler. Only `problems` make it unhealthy."""
+    """Lists what is wrong with a scheduler. Only `problems` make it unhealthy."""
 
     problems: list[str]
     # Jobs still run, so a restart by whoever is watching would only do harm.
@@ -50,7 +54,7 @@ def check_health(
 
 
 def check_liveness(connection: Connection) -> Health:
-    """Fail only for what a restart mends: a scheduler that is down, stalled or itself at fault."""
+    """Check only for what a restart mends: a scheduler that is down, stalled or at fault."""
     try:
         status = connection.ask(GetStatus())
     except PycronError as error:
@@ -61,7 +65,10 @@ def check_liveness(connection: Connection) -> Health:
 
 
 def contact(connection: Connection) -> Health:
-    """Ask whether the scheduler answers, works and records. If not, the journal is behind."""
+    """Ask the scheduler how it is, and return its faults, or the failure to reach it.
+
+    From outside a cluster, only check that some node is up.
+    """
     health = Health(problems=[], warnings=[])
     try:
         if connection.mirror:
@@ -81,7 +88,11 @@ def vital_signs(
     overdue: float = _OVERDUE_SECONDS,
     heard: Health | None = None,
 ) -> Health:
-    """Check health without the concerns. A recent `contact`, as `heard`, saves asking again."""
+    """Check the scheduler and its jobs, without listing the open concerns.
+
+    A job is a problem after `failures` failures in a row (0 turns that off), or once queued for
+    `overdue` seconds. Pass a recent result of `contact` as `heard` to save asking again.
+    """
     heard = heard or contact(connection)
     health = Health(problems=[*heard.problems], warnings=[*heard.warnings])
     if not (health.problems or health.warnings):  # else the journal is behind, and would mislead
@@ -107,7 +118,7 @@ def vital_signs(
 
 
 def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
-    """Name the jobs that are overdue, or have failed `failures` times running."""
+    """Return a sentence for each job that is overdue, or has failed `failures` times in a row."""
     now = time.time()
     problems = [
         f"{job_state.job} is overdue by {rough_duration(now - (job_state.due or 0))}"

@@ -1,4 +1,8 @@
-"""The past of one job, loaded or not: its runs, and its outcomes day by day."""
+"""Reads the past of one job, loaded or not: its runs, and its outcomes day by day.
+
+A slot is one time at which the job was due. A stretch is one record for a series of slots that were
+passed over without a run. A pipeline's heads are the jobs that follow no other.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -51,7 +55,7 @@ class JobHistory:
         )
 
     def changes(self) -> list[str]:
-        """Say what changed between its last success and its first failure, if it is failing."""
+        """List what changed between the job's last success and first failure, if it is failing."""
         return describe_changes(self._journal.breakage(self.name))
 
     def backfill(self) -> Replay | None:
@@ -59,7 +63,7 @@ class JobHistory:
         return self.job.stored.backfill if self.job else None
 
     def can_backfill(self) -> bool:
-        """Say whether it has slots by a schedule: its own, or that of its pipeline's heads."""
+        """Say whether the job, or else every head of its pipeline, has a schedule."""
         roots = pipeline.graph_of(self._journal).roots(self.name)
         heads = (
             self.job if root == self.name else view_job(self._connection, root) for root in roots
@@ -72,7 +76,7 @@ class JobHistory:
         return by_day(self._journal, self.name, schedule, self._connection.zone)
 
     def runs_on(self, day: date, limit: int, *, failed: bool, before: int) -> list[RunView]:
-        """Return the runs of one day, newest first."""
+        """Return the runs of one day whose ids are below `before`, newest first."""
         runs = self._journal.around(self.name, *_day_bounds(day, self._connection.zone))
         found = (run for run in runs[::-1] if run.id < before)
         found = (run for run in found if not failed or run.state in FAILURES)
@@ -87,7 +91,7 @@ class JobHistory:
 
 
 class UnloadedJob(NamedTuple):
-    """What is known of a name that is not loaded."""
+    """Holds what is known of a removed job or a one-off task."""
 
     removed_at: float | None
     definition: Definition | None  # as it last ran
@@ -95,7 +99,7 @@ class UnloadedJob(NamedTuple):
 
 
 class Days(NamedTuple):
-    """How many of a job's slots had each outcome, by day."""
+    """Holds how many of a job's slots had each outcome, by day."""
 
     outcomes: dict[date, Counter[str]]
     is_partial: bool  # older slots have been pruned, or were too many to read
@@ -132,7 +136,10 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
 def _spread(
     first: float, last: float, size: int, schedule: Schedule | None, zone: Zone
 ) -> Iterator[tuple[float, float, int]]:
-    """Cut a stretch of slots at midnights, unless today's schedule does not account for it."""
+    """Split a stretch of `size` slots at midnights, and yield (start, end, count) for each day.
+
+    Yield it whole if the job's present schedule does not give the same number of slots.
+    """
     day, last_day = zone.local(first).date(), zone.local(last).date()
     pieces = []
     length = (last_day - day).days

@@ -1,4 +1,9 @@
-"""Jobs as `ls` and the dashboard show them."""
+"""Builds the views of jobs that `pycron ls` and the dashboard show.
+
+A listing is a job's definition as the journal keeps it, and its state holds what has happened to
+it. A slot is a time at which it is due. An open run is running or queued. A concern is a problem
+that `pycron status` shows. The switch is the state that holds the pause of all jobs.
+"""
 
 import json
 import time
@@ -38,17 +43,18 @@ def _parse(trigger: str, zone: Zone, seed: str, dialect: str) -> Schedule:
 
 @lru_cache(maxsize=4096)  # every minute of the day fits
 def _in_words(trigger: str, zone: Zone, seed: str, dialect: str, after_on: str) -> str:
+    """Describe a schedule expression in English. `seed` picks the values of H and ~."""
     return describe(_parse(trigger, zone, seed, dialect), zone, after_on)
 
 
 class JobView(NamedTuple):
-    """A loaded job with its state at the moment `now`."""
+    """Shows a loaded job with its state at the moment `now`."""
 
     listing: Listing
-    stored: JobState  # for the client
-    switch: JobState  # for the client
+    stored: JobState  # only `pycron.client` reads this
+    switch: JobState  # only `pycron.client` reads this
     now: float
-    open_runs: Sequence[Run] = ()  # for the client
+    open_runs: Sequence[Run] = ()  # only `pycron.client` reads this
     last: RunView | None = None
     concerns: Sequence[ConcernView] = ()  # those that are open
     is_all_stopping: bool = False  # so that no scheduler will start its next slot
@@ -73,6 +79,7 @@ class JobView(NamedTuple):
 
     @property
     def schedule(self) -> Schedule:
+        """Return the job's parsed schedule, before its calendar leaves out or moves any slot."""
         listing = self.listing
         parsed = _parse(listing.trigger, self.zone, listing.name, listing.dialect)
         return anchored(parsed, self.stored.hold)
@@ -83,11 +90,12 @@ class JobView(NamedTuple):
 
     @property
     def wanted(self) -> Schedule:
-        """Return the times at which its slots run, by its calendar."""
+        """Return the times at which the job really runs, once its calendar is applied."""
         return self.calendar.run_times(self.schedule)
 
     @property
     def in_words(self) -> str:
+        """Return the job's schedule in English."""
         trigger = self.listing.trigger
         seed = self.name if has_spread(trigger) else ""  # so that other jobs share the cache
         return _in_words(trigger, self.zone, seed, self.listing.dialect, self.options.after_on)
@@ -98,6 +106,7 @@ class JobView(NamedTuple):
 
     @property
     def pause_end(self) -> float:
+        """Return when the job's own pause, or the pause of all jobs, ends."""
         return pause_end(self.stored, self.switch)
 
     @property
@@ -110,6 +119,7 @@ class JobView(NamedTuple):
 
     @property
     def running(self) -> int:
+        """Return how many of the job's runs are running."""
         return sum(run.state == RUNNING for run in self.open_runs)
 
     @property
@@ -126,7 +136,7 @@ class JobView(NamedTuple):
 
     @property
     def conditions(self) -> list[str]:
-        """List its states and the kinds of its concerns, which take the place of `idle`."""
+        """List the job's states and the kinds of its concerns. A problem replaces "idle"."""
         states = self.states
         kinds: list[str] = [each.kind for each in self.concerns if each.kind != Trouble.FAILING]
         is_failing = self.stored.streak or (self.last and self.last.state == INTERRUPTED)
@@ -136,12 +146,13 @@ class JobView(NamedTuple):
 
     @property
     def sources(self) -> dict[str, str]:
-        """Say where each option was set: job, file, flags or dialect."""
+        """Map each option to where it was set: job, file, flags or dialect."""
         sources: dict[str, str] = _from_json(self.listing.sources)
         return sources
 
     @property
     def next(self) -> float | None:
+        """Return when the job will next run, or None if no run is planned."""
         if self.is_all_stopping or not self.is_enabled:
             return None
         return next_slot(self, self.stored.due, self.stored.hold, self.pause_end, self.now)
@@ -196,11 +207,15 @@ class JobView(NamedTuple):
 
 
 def totals(job_state: JobState) -> dict[str, int]:
+    """Return how often the job has had each outcome."""
     return {state: getattr(job_state, state) for state in LETTERS}
 
 
 def success_rate(job_state: JobState) -> float | None:
-    """Return the share that succeeded, of the runs that were left to end by themselves."""
+    """Return the share of finished runs that succeeded, or None if none has finished.
+
+    Runs that were killed do not count.
+    """
     finished = job_state.succeeded + job_state.failed + job_state.timed_out + job_state.interrupted
     return job_state.succeeded / finished if finished else None
 
@@ -244,7 +259,10 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
 
 
 def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
-    """View the jobs of a file with their history. One not loaded in this form counts from now."""
+    """Build views of the jobs read from a file, with any history that the journal has of them.
+
+    A job that is not loaded with exactly this definition is shown as if it were loaded now.
+    """
     loaded = {
         listing._replace(file="", line=0, sources="") for listing in connection.journal.jobs.find()
     }
@@ -257,6 +275,7 @@ def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
 
 
 def view_job(connection: Connection, name: str) -> JobView | None:
+    """Return the loaded job that has exactly this name, or None."""
     listing = connection.journal.jobs.get(name)
     return view_jobs(connection, [listing])[0] if listing else None
 
@@ -295,6 +314,8 @@ def scheduler_dialect(connection: Connection) -> str:
 
 
 class Counts(NamedTuple):
+    """Holds the numbers of jobs, of failing jobs, and of running and queued runs."""
+
     jobs: int
     failing: int
     running: int

@@ -1,4 +1,4 @@
-"""A cluster's nodes."""
+"""Lists a cluster's nodes, with the runs that each is running."""
 
 import contextlib
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _MOST_RUNS_NAMED = 8
 
 
 class NodeView(NamedTuple):
-    """A node, with the runs that it has."""
+    """Shows a node with the runs that it is running."""
 
     info: NodeInfo
     running: int
@@ -30,7 +30,7 @@ class NodeView(NamedTuple):
 
 
 def list_nodes(connection: Connection, with_dead: bool = False) -> list[NodeView]:
-    """List the live nodes by name, and `with_dead` then those that have gone, latest first."""
+    """List the live nodes by name. With `with_dead`, add those that have gone, latest first."""
     beats = _last_beats(connection)
     journal = connection.journal
     connection.require_live()
@@ -51,7 +51,10 @@ def list_nodes(connection: Connection, with_dead: bool = False) -> list[NodeView
 
 
 def _last_beats(connection: Connection) -> dict[str, float]:
-    """Ask this machine's node for heartbeats that are newer than its journal's."""
+    """Ask this machine's node when it last heard from each node, and return that by token.
+
+    Its answer is newer than its journal. The result is empty if there is no node to ask.
+    """
     if not connection.mirror:
         with contextlib.suppress(PycronError):
             return connection.ask(GetBeats()).seen_at

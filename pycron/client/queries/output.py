@@ -1,4 +1,9 @@
-"""What runs wrote, and following them as they write it."""
+"""Reads what runs wrote, and follows them as they write more.
+
+Output is stored in chunks, each from one stream at a byte offset. Where some was not kept, a marker
+chunk stands in the gap, and its `run` is 0. A slot is one time at which a job was due: its runs are
+its shards and their retries.
+"""
 
 import base64
 import codecs
@@ -22,7 +27,10 @@ _WAIT_SECONDS = 0.05
 
 
 class Output(NamedTuple):
-    """A run with its output from `start` on. An update holds only what is new to a follower."""
+    """Holds a run and its output from the offset `start` on.
+
+    With `is_update`, it holds only what a `Follower` has not yielded before.
+    """
 
     run: RunView
     chunks: list[Chunk]
@@ -35,11 +43,12 @@ class Output(NamedTuple):
 
     @property
     def end(self) -> int:
+        """Return the offset just past this output, from which the next read goes on."""
         ends = (chunk.offset + len(chunk.data) for chunk in self.chunks if chunk.run)
         return max(ends, default=self.start)
 
     def parts(self) -> Iterator[tuple[str, str]]:
-        """Yield each stretch of one stream, with its name, as text that is safe to show."""
+        """Yield (stream's name, text that is safe to show), joining adjacent chunks of a stream."""
         chunks = self.chunks
         # A character may be split between writes.
         decoder = cache(lambda stream: codecs.getincrementaldecoder("utf-8")("backslashreplace"))
@@ -60,7 +69,7 @@ class Output(NamedTuple):
         return {"state": self.run.state, "offset": self.end, "parts": parts}
 
     def bytes_to_json(self) -> dict[str, Any]:
-        """Give the raw chunks, for a terminal. What lies between them was not kept."""
+        """Return the raw chunks in base64, for a terminal. Markers of gaps are left out."""
         chunks = [
             {
                 "offset": chunk.offset,
@@ -97,11 +106,15 @@ def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
 
 
 def has_gaps(chunks: Sequence[Chunk]) -> bool:
+    """Say whether some of the output was not kept."""
     return any(not chunk.run for chunk in chunks)
 
 
 def last_line(journal: Journal, run: Run) -> str:
-    """Return a run's last error or else its last line, from stderr or its log if it can."""
+    """Return the last line of a run's output that reads as an error, or else its very last line.
+
+    Its stdout is used only if it ended with nothing on stderr or in its log.
+    """
     chunks = read_output(journal, run, journal.start_of_last(_TAIL, run.id, 0))
     kept = [chunk for chunk in chunks if chunk.run]
     data = b"".join(chunk.data for chunk in kept if chunk.stream != STDOUT).strip()
@@ -111,6 +124,7 @@ def last_line(journal: Journal, run: Run) -> str:
 
 
 def output_json(chunks: Sequence[Chunk]) -> dict[str, Any]:
+    """Return the text of each stream by its name, and whether any output is missing."""
     streams = {
         name: decode(b"".join(chunk.data for chunk in chunks if chunk.stream == stream))
         for stream, name in STREAM_NAMES.items()
@@ -119,7 +133,10 @@ def output_json(chunks: Sequence[Chunk]) -> dict[str, Any]:
 
 
 class Follower:
-    """Polls the journal for the runs after `after` that it `wants`, until each has ended."""
+    """Polls the journal for new runs, and follows each until it has ended.
+
+    It takes the runs whose id is above `after`, and for which `wants` is true.
+    """
 
     def __init__(self, after: int, wants: Callable[[Run], bool]) -> None:
         self._last_id = after
@@ -127,7 +144,7 @@ class Follower:
         self.watching: dict[int, int] = {}  # how much output has been seen, by run
 
     def watch(self, runs: Iterable[Run]) -> None:
-        """Also follow these, which began earlier, if they are not over."""
+        """Also follow those of these earlier runs that are wanted and have not ended."""
         earlier = (run for run in runs if run.state in OPEN and run.id <= self._last_id)
         self.watching.update((run.id, 0) for run in earlier if self._wants(run))
 
@@ -151,7 +168,10 @@ class Follower:
                 yield view_of(connection, run)
 
     def _poll(self, journal: Journal) -> Iterator[tuple[Run, int]]:
-        """Yield the watched runs and then the new ones, each with how much output has been seen."""
+        """Yield the watched runs and then the new ones, each with how much output has been seen.
+
+        Each run is taken out of `watching`. The caller puts it back if it is still open.
+        """
         self._last_id = min(self._last_id, journal.last_id())  # a fresh journal counts anew
         runs = journal.runs_by_id(self.watching)
         self.watching = {run.id: self.watching[run.id] for run in runs}
@@ -171,6 +191,7 @@ def wait_for_runs(connection: Connection, ids: list[int], *, whole: bool) -> Ite
         return run.slot == min(ids)
 
     def is_pending() -> bool:
+        """Say whether a run has yet to reach the journal. Raise if its scheduler has died."""
         journal = connection.journal
         if not journal.is_live and any(map(is_ours, journal.open_runs(as_stored=True))):
             raise NoSchedulerError(journal.folder)
@@ -198,7 +219,10 @@ def _wait(
     is_pending: Callable[[], bool],
     whole: bool,
 ) -> Iterator[Output]:
-    """Follow until `count` runs have had their last attempt, or no more is pending."""
+    """Yield the followed runs' output until `count` of them have had their last attempt.
+
+    Raise if some are missing although none is open, and `is_pending` says that no more will come.
+    """
     while count > 0:
         with connection:
             may_be_more = is_pending()

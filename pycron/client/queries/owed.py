@@ -1,4 +1,10 @@
-"""What jobs owe, what that holds up, and the command that settles it."""
+"""Works out what jobs owe, which jobs that holds up, and the command that settles it.
+
+A slot is one time at which a job was due. It is owed while its work is undone, and the job's ledger
+lists it. A settlement is the order that clears it: a rerun, a backfill or a let-go. A concern is a
+problem that `pycron status` shows. A job that only owes because another held it up has no concern
+of its own, and is listed under that other job.
+"""
 
 import time
 from collections import defaultdict
@@ -20,6 +26,8 @@ _MOST_NAMED = 5
 
 
 class HeldUp(NamedTuple):
+    """Names a job that another job holds up, with the number of slots that it owes."""
+
     job: str
     owed: int
 
@@ -29,7 +37,7 @@ class HeldUp(NamedTuple):
 
 
 class OwedWork(NamedTuple):
-    """The slots that one job owes, and what to do about them."""
+    """Holds how many slots one job owes, and what to do about them."""
 
     slots: int = 0
     settlement: Settlement | None = None
@@ -37,12 +45,12 @@ class OwedWork(NamedTuple):
 
     @property
     def is_unknown(self) -> bool:
-        """Say whether no command is offered because a slot may have run."""
+        """Say whether an owed slot may in fact have run, in which case no command is offered."""
         return self.slots > 0 and self.settlement is None
 
     @property
     def caution(self) -> str | None:
-        """Say what to know before settling it."""
+        """Return a warning to read before settling the owed slots, if one is needed."""
         if self.is_unknown:
             return "nobody knows whether the slot ran, so check before you run it again"
         if self.repeats:
@@ -50,7 +58,7 @@ class OwedWork(NamedTuple):
         return None
 
     def command(self, zone: Zone, flags: Sequence[str] = ()) -> list[str] | None:
-        """Return the words of the command that settles it."""
+        """Return the command line that settles the owed slots, or None if there is none."""
         if self.settlement is None:
             return None
         order, job, first, last = self.settlement
@@ -68,25 +76,29 @@ NOTHING_OWED = OwedWork()
 
 
 def command_for(command: str, job: str, flags: Sequence[str]) -> list[str]:
-    """Return the words of a command about one job, whose name must not be taken for a flag."""
+    """Build the command line `pycron COMMAND JOB FLAGS`, as a list of words.
+
+    A job whose name starts with a dash goes last, after `--`, so that it is not taken for a flag.
+    """
     words = [*flags, "--", job] if job.startswith("-") else [job, *flags]
     return ["pycron", command, *words]
 
 
 def some_of(words: Sequence[str]) -> str:
-    """List the first few, and count the rest."""
+    """Join the first few words into a list in English, and add how many more there are."""
     rest = len(words) - _MOST_NAMED
     return listing([*words[:_MOST_NAMED], f"{rest:,} more"] if rest > 0 else words)
 
 
 class Ledgers:
-    """Answers from the jobs' ledgers. It reads the graph and each state once, and only if asked."""
+    """Answers what jobs owe, reading the graph and each job's state at most once, on demand."""
 
     def __init__(self, journal: Journal, job_states: Iterable[JobState] = ()) -> None:
         self._journal = journal
         self._job_states = {each.job: each for each in job_states}
 
     def owed_by(self, name: str) -> OwedWork:
+        """Return how many slots a job owes, and how to settle them."""
         [job_state] = self._states_of([name])
         ledger = job_state.standings
         if not ledger.owed_count:
@@ -99,7 +111,7 @@ class Ledgers:
         return self._graph.rank(name) if name and self._graph.needs(name) else 0
 
     def held_up_by(self, name: str) -> Sequence[HeldUp]:
-        """Return the jobs whose owed slots this job's concern stands for."""
+        """Return the jobs that owe slots because of this one, and are listed under it."""
         is_awaited = self._graph.followers(name) or self._graph.needers(name)
         return self._held_up.get(name, ()) if is_awaited else ()
 
@@ -108,6 +120,7 @@ class Ledgers:
         return graph_of(self._journal)
 
     def _states_of(self, names: Collection[str]) -> list[JobState]:
+        """Return the states of these jobs, reading from the journal those not yet cached."""
         unread = [name for name in names if name not in self._job_states]
         if unread:
             self._job_states |= {name: JobState(name) for name in unread}
@@ -115,7 +128,10 @@ class Ledgers:
         return [self._job_states[name] for name in names]
 
     def _repeats(self, debtor: JobState, found: Settlement) -> list[str]:
-        """Return the step above that is done already, and the clean-ups that will run again."""
+        """Return the jobs that are done already, but that this settlement would run again.
+
+        They are the job above at which it starts, and the clean-ups (after-on=any) below that.
+        """
         if found.order == "let-go":
             return []
         graph = self._graph
@@ -127,6 +143,7 @@ class Ledgers:
 
     @cached_property
     def _held_up(self) -> dict[str, list[HeldUp]]:
+        """Map each job that holds others up to those jobs, in the order of their pipeline."""
         listed = {each.job: each for each in self._journal.listed_under_others()}
         self._job_states |= listed
         held_up = defaultdict(list)

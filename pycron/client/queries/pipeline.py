@@ -1,4 +1,8 @@
-"""A job's pipeline, drawn as a tree with a run for each step."""
+"""Draws a job's pipeline as a tree, with a run for each step.
+
+A step is a job in the pipeline. It may run `after` other jobs, or `need` them to have succeeded. A
+root runs after none. A slot is one time at which a job was due.
+"""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -18,7 +22,7 @@ _SLOTS_OFFERED = 7
 
 
 class Step(NamedTuple):
-    """A line of the tree. A job is drawn once, under the last of those that it waits for."""
+    """Holds one line of the tree. A job is drawn once, under the last job that it waits for."""
 
     job: str
     branch: str  # the lines that lead to it
@@ -32,12 +36,14 @@ class Step(NamedTuple):
 
 
 class Tree(NamedTuple):
+    """Holds the lines of a drawn pipeline, and how many steps were left out."""
+
     steps: Sequence[Step] = ()
     unlisted: int = 0  # those farthest from the job that was asked about
 
 
 class SlotView(NamedTuple):
-    """One slot on its way through a pipeline. A job on its own is a pipeline of one step."""
+    """Shows one slot on its way through a pipeline. A job on its own is a pipeline of one step."""
 
     at: float | None
     steps: Sequence[Step]  # each with its last run for that slot
@@ -61,7 +67,10 @@ def tree_around(connection: Connection, name: str) -> Tree:
 
 
 def slot_view(connection: Connection, name: str, at: float | None) -> SlotView | None:
-    """Draw one slot, by default the latest. None if a job on its own has had no slot."""
+    """Draw the pipeline with each step's run for the slot `at`, by default the latest.
+
+    Return None for a job that has no pipeline, and has had no slot.
+    """
     journal = connection.journal
     graph = graph_of(journal)
     own = _outcomes(journal, name)
@@ -77,7 +86,10 @@ def slot_view(connection: Connection, name: str, at: float | None) -> SlotView |
 
 
 def _outcomes(journal: Journal, name: str) -> dict[float, str | None]:
-    """Map the times of a job's slots to their outcomes. A stretch with no run gives its ends."""
+    """Map the times of a job's slots to their outcomes.
+
+    Of a series of slots that did not run, only the first and the last are included.
+    """
     passed = journal.slots.passed_over(name, _MOST_SLOTS)
     ends = {at: outcome for first, last, _, outcome in passed for at in (first, last)}
     return {**ends, **dict(journal.slots.outcomes(name, _MOST_SLOTS))}
@@ -99,6 +111,7 @@ def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
 def _tree(
     connection: Connection, graph: Graph, name: str, run_of: Callable[[str], Run | None]
 ) -> Tree:
+    """Draw the pipeline around a job. `run_of` picks the run to show for each step."""
     linked = graph.connected(name)
     position = {each: index for index, each in enumerate(graph.names)}
     shown = sorted(linked[:_MOST_STEPS], key=lambda each: position.get(each, 0))
@@ -117,6 +130,7 @@ def _tree(
 def _branches(
     children: Mapping[str | None, list[str]], parent: str | None, indent: str
 ) -> Iterable[tuple[str, str]]:
+    """Yield each job below `parent`, depth first, with the tree lines to print before it."""
     for name in children[parent]:
         if not parent:
             fork, stem = "", ""

@@ -1,4 +1,4 @@
-"""A schedule in words, and its next times. This needs no scheduler and no journal."""
+"""Describes a schedule in words and lists its next times, with no scheduler or journal."""
 
 import heapq
 import math
@@ -21,7 +21,7 @@ MAX_TIMES = 1_000_000
 
 
 class Preview(NamedTuple):
-    """An expression in words, with its next times."""
+    """Holds a schedule expression, its description and its next times."""
 
     expression: str
     description: str
@@ -51,7 +51,10 @@ def preview(
     count: int | None,
     end: float = math.inf,
 ) -> Preview:
-    """Parse an expression, and list its times after `after`. The job's `name` fixes H and ~."""
+    """Parse an expression, and list its times after `after`, up to `count` or `end`.
+
+    The job's `name` is the seed that picks the values of H and ~.
+    """
     schedule, warnings = parse_schedule(expression, zone, name, get_dialect(dialect).syntax)
     _refuse_flood([(schedule, after)], end, count)
     times = list(islice(takewhile(lambda slot: slot <= end, schedule.times_after(after)), count))
@@ -82,6 +85,10 @@ def agenda(
 
 
 def _refuse_flood(plans: Iterable[tuple[Schedule, int]], end: float, count: int | None) -> None:
+    """Raise if there is no `count` and the schedules have more than MAX_TIMES times by `end`.
+
+    Each plan is a schedule, with the time after which to count.
+    """
     counts = (schedule.count(after, int(end)) for schedule, after in plans)
     if count is None and sum(counts) > MAX_TIMES:
         raise UsageError(f"that is more than the limit of {MAX_TIMES:,} times", "add -n")

@@ -1,4 +1,4 @@
-"""What the journal no longer has of a job's history."""
+"""Tells how much of a job's history has been pruned (deleted for age or size) from the journal."""
 
 from collections.abc import Sequence
 
@@ -11,13 +11,13 @@ RAN = (SUCCEEDED, KILLED, *FAILURES)
 
 
 def pruned(journal: Journal, job_state: JobState, states: Sequence[RunState] = RAN) -> Pruned:
-    """Return what is gone of the runs that ended in those states."""
+    """Return how many of a job's runs in those states were pruned, and up to when."""
     return journal.pruned(job_state.job, states)
 
 
 def pruned_since(
     journal: Journal, job_state: JobState, since: float, states: Sequence[RunState] = RAN
 ) -> int:
-    """Return how many runs from that time on are gone, at most."""
+    """Return an upper bound on how many of a job's runs from `since` on were pruned."""
     gone = pruned(journal, job_state, states)
     return gone.runs if max(gone.through, gone.ended_through) >= since else 0

@@ -1,4 +1,8 @@
-"""What is running, and what is waiting: `pycron ps`."""
+"""Lists what is running and what is waiting, for `pycron ps`.
+
+An open run is running or queued. A task is a one-off command, which waits in a queue before it
+becomes a run. A replay is a rerun or a backfill. An entry is a run with its task, if it has one.
+"""
 
 import contextlib
 import time
@@ -20,7 +24,10 @@ _MOST_TASKS_LISTED = 100
 
 
 class Activity(NamedTuple):
-    """A live or waiting run. Usage covers its whole tree, and is known only on its own machine."""
+    """Holds a running or waiting run, with the CPU time and memory of its whole process tree.
+
+    Those two are known only on the machine that runs it.
+    """
 
     run: RunView
     cpu_seconds: float | None = None
@@ -33,7 +40,7 @@ class Activity(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """All the work that is open."""
+    """Holds all the work that is running or waiting."""
 
     entries: list[Activity]  # what runs, then what waits in its order
     unlisted: int  # how many more wait
@@ -95,14 +102,17 @@ def _waiting_tasks(connection: Connection) -> tuple[list[Task], int]:
 def with_present_reasons(
     journal: Journal, entries: list[Entry], open_runs: list[Run]
 ) -> Iterator[Entry]:
-    """Bring up to date why each run waits. Its record keeps only the first reason."""
+    """Yield the entries, each with the reason why it waits now.
+
+    The journal keeps only the first reason why a run waited.
+    """
     if journal.is_live:
         entries = list(_with_present_obstacles(entries, open_runs))
     return with_pauses_named(journal, entries)
 
 
 def _with_present_obstacles(entries: list[Entry], open_runs: list[Run]) -> Iterator[Entry]:
-    """Name the present holder of each run's lock, and drop a reason that no longer holds."""
+    """Yield the entries, naming who holds each one's lock now, and dropping stale reasons."""
     holders = {run.lock: run.job for run in open_runs if run.lock and run.state is not QUEUED}
     open_ids = {run.id for run in open_runs}
     now = time.time()
@@ -118,18 +128,21 @@ def _with_present_obstacles(entries: list[Entry], open_runs: list[Run]) -> Itera
 
 
 def _is_ready(run: Run, now: float) -> bool:
-    """Say whether a run waits for something other than its time."""
+    """Say whether a run is queued although its time has come."""
     return run.state is QUEUED and (run.not_before or run.scheduled_at) <= now
 
 
 def _is_out_of_the_way(reason: Reason, open_ids: set[int]) -> bool:
-    """Say whether a reason is over, for a run whose lock, if it has one, is free."""
+    """Say whether a reason for waiting no longer holds. The caller knows the lock to be free."""
     has_ended = reason.why is Why.BEHIND and reason.details["run"] not in open_ids
     return has_ended or reason.why is Why.LOCK
 
 
 def with_pauses_named(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:
-    """Give a pause as the reason for each run that it holds, since it outranks any other."""
+    """Yield the entries, with the pause as the reason for each run that a pause holds back.
+
+    A pause outranks any other reason.
+    """
     waiting = {entry.run.job for entry in entries if entry.run.state is QUEUED}
     job_states = {job_state.job: job_state for job_state in journal.job_states(waiting)}
     switch = journal.switch()
@@ -152,7 +165,7 @@ def with_usage(connection: Connection, views: list[RunView]) -> list[Activity]:
 
 
 def _usage(runs: list[Run]) -> dict[int, tuple[float, int]]:
-    """Measure the process tree of each run, by its id."""
+    """Map each live run's id to the CPU seconds and resident bytes of its process tree."""
     import psutil
 
     from pycron.process.tree import Census

@@ -1,4 +1,8 @@
-"""Runs as every reader sees them, one by one and by slot."""
+"""Builds the views of runs that the CLI and the web show, one by one and by slot.
+
+A slot is one time at which a job was due. Its runs are its shards, retries and reruns. A replay is
+a rerun or a backfill. A task is a one-off command, and a trial is a test run of a job.
+"""
 
 import json
 from collections.abc import Callable
@@ -30,7 +34,10 @@ _MAX_RUNS = 100
 
 
 class RunView:
-    """One attempt, or `count` slots that had none. `stored` is for the client."""
+    """Shows one attempt to run, or `count` slots in a row that did not run.
+
+    `stored` is the journal's own record, which only `pycron.client` should read.
+    """
 
     def __init__(
         self,
@@ -86,11 +93,12 @@ class RunView:
 
     @property
     def outcome(self) -> str:
+        """Return in words how the run ended, or why it waits or did not run."""
         return describe_outcome(self.stored)
 
     @property
     def doubt(self) -> str:
-        """Say what makes it suspect, if it has a warning."""
+        """Return in words what makes the run suspect, if it has a warning."""
         return describe_doubt(self.stored)
 
     @property
@@ -123,11 +131,11 @@ class RunView:
         return notes
 
     def ending(self, with_node: bool) -> str:
-        """Word what follows the state in a log line."""
+        """Return the words that follow the run's state in a log line."""
         return describe_ending(self._entry, self.notes(with_node))
 
     def to_json(self, zone: Zone | None = None) -> dict[str, Any]:
-        """Give its times in the job's own zone, which a caller that knows it may pass."""
+        """Return the run for JSON, with times in its job's zone. Pass `zone` to save a look-up."""
         run = self.stored
         iso = (zone or self._zone_of(self.job)).iso
         started_at = None if self.state == QUEUED else self.started_at
@@ -190,7 +198,10 @@ def has_runs(connection: Connection) -> bool:
 
 
 class SlotRuns(NamedTuple):
-    """A slot's attempts, shards and reruns, oldest first: some of `total`, if it has many."""
+    """Holds a slot's attempts, shards and reruns, oldest first, with its inputs and outputs.
+
+    If there are many, `runs` has only some of the `total`.
+    """
 
     runs: list[RunView]
     total: int
@@ -215,7 +226,7 @@ def slot_of(connection: Connection, run: Run) -> SlotRuns:
 
 
 def _same_time(journal: Journal, run: Run) -> list[Slot]:
-    """Find the slots that repeat this run's, or that it repeats.
+    """Return the job's slot records at this run's time that replay it, or that it replays.
 
     A trigger that only falls in the same second is another slot, and is left out.
     """

@@ -1,4 +1,8 @@
-"""Searching runs and their output: `pycron logs`, and the dashboard's pages of runs."""
+"""Searches runs and their output, for `pycron logs` and the dashboard's pages of runs.
+
+Output is stored in chunks. Where some was not kept, a marker chunk stands in the gap, and its `run`
+is 0. Pruned runs have been deleted from the journal, and a search warns when it misses them.
+"""
 
 import re
 import time
@@ -30,7 +34,7 @@ _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[ -/]*[0-~])")
 
 
 class Search(NamedTuple):
-    """Which runs `pycron logs` is asked for."""
+    """Says which runs `pycron logs` is asked for."""
 
     job: str | None = None
     run_id: int | None = None
@@ -41,9 +45,11 @@ class Search(NamedTuple):
     limit: int | None = None  # of past runs
 
     def covers(self, run: Run) -> bool:
+        """Say whether a run has the job and the id that were asked for, if any were."""
         return self.job in (None, run.job) and self.run_id in (None, run.id)
 
     def matches(self, chunks: list[Chunk]) -> bool:
+        """Say whether this output holds the pattern. Without a pattern, all output matches."""
         return not self.pattern or bool(self.pattern.search(_printed(chunks)))
 
 
@@ -106,6 +112,7 @@ def _past(connection: Connection, search: Search, last_id: int, warn: Warn) -> l
 
 
 def _matching(journal: Journal, runs: Iterable[Run], search: Search, warn: Warn) -> list[Run]:
+    """Return the runs whose output matches, up to the limit, and warn of what was not searched."""
     found: list[Run] = []
     incomplete = []
     for run in takewhile(lambda _: len(found) != search.limit, runs):
@@ -121,6 +128,7 @@ def _matching(journal: Journal, runs: Iterable[Run], search: Search, warn: Warn)
 
 
 def _warn_of_pruning(journal: Journal, search: Search, found: int, warn: Warn) -> None:
+    """Warn if pruned runs might have matched, unless the search has `found` all that it wanted."""
     wants_older = found != search.limit and search.run_id is None
     gone = _pruned_runs(journal, search) if wants_older else 0
     if gone:
@@ -141,6 +149,7 @@ def count_pruned_runs(connection: Connection, job: str | None, period: Period) -
 
 
 def _pruned_runs(journal: Journal, search: Search) -> int:
+    """Return an upper bound on how many pruned runs the search would have covered."""
     job_states = journal.job_states([search.job] if search.job else None)
     states = FAILURES if search.failed else RAN
     return sum(pruned_since(journal, each, search.since, states) for each in job_states)
@@ -160,7 +169,7 @@ def _ended(
 
 
 class Hit(NamedTuple):
-    """The first match in a run's output, within its line."""
+    """Holds the first match in a run's output, with the text around it on its line."""
 
     before: str
     match: str
@@ -169,7 +178,7 @@ class Hit(NamedTuple):
 
 @dataclass
 class RunPage:
-    """One page of runs, with what the search could not cover."""
+    """Holds one page of runs, and what the search could not cover."""
 
     runs: list[RunView] = field(default_factory=list)  # newest first
     hits: dict[int, Hit] = field(default_factory=dict)  # by run
@@ -194,6 +203,7 @@ class _OutputSearch:
         return self.runs >= _MOST_RUNS_SEARCHED or self._bytes >= _MOST_BYTES_SEARCHED
 
     def find(self, run: Run) -> Hit | None:
+        """Return the first match in a run's output, and count the work against the budget."""
         chunks = read_output(self._journal, run)
         text = _printed(chunks)
         self.runs += run.started_at is not None
@@ -238,6 +248,7 @@ def browse(
 
 
 def _views(connection: Connection, runs: list[Run]) -> list[RunView]:
+    """Build views of these runs, with an up-to-date reason for each one that is queued."""
     journal = connection.journal
     entries = list(map(journal.entry, runs))
     if any(run.state is QUEUED for run in runs):
@@ -253,7 +264,10 @@ def _page_of_matches(
     below: int,
     limit: int,
 ) -> Iterator[Run]:
-    """Yield the matching runs, and note on the page the hits and where the search stopped."""
+    """Yield up to `limit` matching runs with ids under `below`, newest first.
+
+    It also fills in `page.hits`, and sets `page.older` if it stops before the end of history.
+    """
     since = wanted.period.since
     count = 0
     floor = journal.first_id_since(since) if since else 0

@@ -1,7 +1,10 @@
-"""What became of a job's slots, read from the journal in the form that the core keeps them in.
+"""Reads what became of a job's slots from the journal, in the form that the core keeps.
 
-A time may have several records. Of those that are open or started, the latest counts, and without
-any, the latest of all. A trial never counts.
+A slot is one time at which a job was due, and a stretch is a series of slots that ended alike.
+Lists of stretches are oldest first, and do not overlap.
+
+One slot may have several records, for example after a rerun. The latest one that is open or has
+started counts, or else the latest of all. A trial never counts.
 """
 
 import math
@@ -45,7 +48,10 @@ def read_history(journal: Journal, name: str, schedule: Schedule, slots: Sequenc
 def as_history(
     journal: Journal, name: str, stretches: Sequence[Stretch], slots: Sequence[Span]
 ) -> History:
-    """Keep the stretches that have any of these slots, and the latest success before each span."""
+    """Build the history that the core needs to run these slots again.
+
+    It keeps the stretches that overlap them, and the latest success before each span of them.
+    """
     kept: set[int] = set()
     seen = 0
     for span in slots:
@@ -58,12 +64,13 @@ def as_history(
 
 
 def stretch_at(stretches: Mapping[str, Sequence[Stretch]], name: str, at: float) -> Stretch | None:
-    """Find the stretch of one job, among those of `read_stretches`, that lasts over this time."""
+    """Return the named job's stretch that covers this time, if it has one."""
     start, stop = _touching(stretches[name], at, at)
     return stretches[name][start] if start < stop else None
 
 
 def _precedence(slot: Slot) -> tuple[bool, int]:
+    """Return a sort key that is highest for the record that counts."""
     return slot.outcome is None or slot.as_stretch().has_started, slot.id
 
 
@@ -72,12 +79,15 @@ def _is_slot_of(schedule: Schedule, at: float) -> bool:
 
 
 def _touching(stretches: Sequence[Stretch], first: float, last: float) -> tuple[int, int]:
-    """Return the bounds of the slice of stretches that reach into that span."""
+    """Return the slice bounds (start, stop) of the stretches that overlap `first` to `last`."""
     return bisect_left(stretches, first, key=_LAST), bisect_right(stretches, last, key=_FIRST)
 
 
 def _part(stretch: Stretch, schedule: Schedule, first: float, last: float) -> list[Stretch]:
-    """Cut a stretch down to the schedule's slots from `first` to `last`. None may be left."""
+    """Trim a stretch to the schedule's slots from `first` to `last`.
+
+    Return it in a list, which is empty if no slot is left.
+    """
     start, end = math.ceil(max(first, stretch.first)), math.floor(min(last, stretch.last))
     slot = schedule.next_after(start - 1) if start <= end else None
     if slot is None or slot > end:
@@ -89,7 +99,7 @@ def _part(stretch: Stretch, schedule: Schedule, first: float, last: float) -> li
 
 
 def _overlay(stretches: list[Stretch], new: Stretch, schedule: Schedule) -> None:
-    """Put a stretch into its place in the list, over whatever was there for its slots."""
+    """Insert `new` into the list in place, trimming or removing the stretches that it overlaps."""
     start, stop = _touching(stretches, new.first, new.last)
     before: list[Stretch] = []
     after: list[Stretch] = []
@@ -100,7 +110,7 @@ def _overlay(stretches: list[Stretch], new: Stretch, schedule: Schedule) -> None
 
 
 def _merged(stretches: Iterable[Stretch], schedule: Schedule) -> list[Stretch]:
-    """Join the neighbours that fared alike. Each keeps the oldest of its records."""
+    """Merge neighbouring stretches that ended alike. Each keeps the id of its oldest record."""
     merged: list[Stretch] = []
     for stretch in stretches:
         if merged and _continues(merged[-1], stretch, schedule):
@@ -113,5 +123,6 @@ def _merged(stretches: Iterable[Stretch], schedule: Schedule) -> list[Stretch]:
 
 
 def _continues(earlier: Stretch, later: Stretch, schedule: Schedule) -> bool:
+    """Say whether `later` begins at the slot right after `earlier`, and ended in the same way."""
     fate = attrgetter("standing", "outcome", "has_started", "reason", "values")
     return fate(earlier) == fate(later) and schedule.next_after(int(earlier.last)) == later.first

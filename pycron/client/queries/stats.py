@@ -1,4 +1,7 @@
-"""Totals for a job's whole life, and timings of its latest runs."""
+"""Computes the totals of a job's whole life, and the timings of its latest runs.
+
+All one-off tasks count together, as one job with the name TASKS.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -17,7 +20,7 @@ _LEAST_SHARE, _LARGEST_SHARE = 20, 100
 
 
 class Spread(NamedTuple):
-    """A summary of some timings, in seconds."""
+    """Summarises some timings, in seconds."""
 
     mean: float
     p50: float
@@ -26,9 +29,9 @@ class Spread(NamedTuple):
 
 
 class Stats(NamedTuple):
-    """The totals and timings of one job, or of all tasks."""
+    """Holds the totals and timings of one job, or of all tasks."""
 
-    stored: JobState  # for the client
+    stored: JobState  # only `pycron.client` reads this
     durations: list[float]  # oldest first
     duration: Spread | None
     lateness: Spread | None
@@ -51,6 +54,7 @@ class Stats(NamedTuple):
 
     @property
     def runs(self) -> int:
+        """Return the number of runs, not counting the slots that did not run."""
         return sum(count for state, count in self.totals.items() if state not in NOT_RUN)
 
     def to_json(self) -> dict[str, Any]:
@@ -66,6 +70,7 @@ class Stats(NamedTuple):
 
 
 def _spread(values: list[float]) -> Spread | None:
+    """Return the mean, median, 95th percentile and maximum, or None if there are no values."""
     if not values:
         return None
     ordered = sorted(values)
@@ -77,6 +82,7 @@ def _spread(values: list[float]) -> Spread | None:
 
 
 def _stats(journal: Journal, job_state: JobState, sample: int, period: Period = ALWAYS) -> Stats:
+    """Build a job's statistics, with timings from at most `sample` of its latest runs."""
     if period != ALWAYS:  # or the search for more would go through the job's whole history
         sample = min(sample, sum(totals(job_state).values()))
     is_timed = job_state.last_run and sample
@@ -101,7 +107,10 @@ def job_stats(connection: Connection, job: JobView | str, period: Period = ALWAY
 def _within(
     journal: Journal, job_states: list[JobState], period: Period, family: str | None = None
 ) -> list[JobState]:
-    """Replace each state's totals by those of the period, counted from the runs that are kept."""
+    """Return copies of the states whose totals count only the kept runs of that period.
+
+    `family` limits the query to one job, or to the tasks.
+    """
     if period == ALWAYS:
         return job_states
     counts = journal.periods.totals(period, family)

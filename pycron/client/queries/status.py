@@ -1,4 +1,9 @@
-"""What `status` reports: open concerns, what went wrong lately, and what is paused."""
+"""Gathers what `pycron status` reports: open concerns, recent setbacks, and pauses.
+
+A concern is a problem that is still open, and a quiet one does not call for attention. A setback is
+something that went wrong lately, but is not an open concern. A slot is a time at which a job was
+due, and an outage is one cause for which slots were missed. A note is a journal's event.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -21,7 +26,7 @@ _BAD_NEWS = (Topic.CONCERN, Topic.CRASHED, Topic.JOURNAL_LOST, Topic.ALERT_FAILE
 
 
 class Mishap(StrEnum):
-    """The ways in which a slot can go wrong."""
+    """Names the ways in which a slot can go wrong."""
 
     FAILED = "failed"
     RETRIED = "retried"
@@ -29,7 +34,7 @@ class Mishap(StrEnum):
 
 
 class Setback(NamedTuple):
-    """What went wrong, and is not an open concern. The time, reason and run are of the latest."""
+    """Counts how often one thing went wrong. The time, reason and run are of the latest case."""
 
     kind: Mishap | Trouble | Topic
     job: str | None
@@ -41,6 +46,7 @@ class Setback(NamedTuple):
 
     @property
     def remedy(self) -> str:
+        """Return words on how many of the slots were since rerun with success, or "" for none."""
         if not self.made_good:
             return ""
         if self.made_good < self.times:
@@ -54,6 +60,8 @@ class Setback(NamedTuple):
 
 
 class Status(NamedTuple):
+    """Holds the whole report of `pycron status`."""
+
     is_running: bool
     health: Health
     concerns: list[ConcernView]
@@ -80,12 +88,12 @@ class Status(NamedTuple):
 
     @property
     def other_setbacks(self) -> list[Setback]:
-        """Return `recent` without the missed slots that the row of their outage tells of."""
+        """Return the recent setbacks, except missed slots that an outage's row already shows."""
         owed = {(each.job, each.outage): each.owed.slots for each in self.concerns if each.outage}
         return [each for each in self.recent if each.times > owed.get((each.job, each.reason), 0)]
 
     def to_json(self, flags: Sequence[str] = ()) -> dict[str, Any]:
-        """`flags` go into the commands, to make them reach the same scheduler."""
+        """Return the report, with `flags` in its commands so that they reach the same scheduler."""
         iso = self.zone.iso
         return {
             "node": self.node,
@@ -105,7 +113,11 @@ class Status(NamedTuple):
 def read_status(
     connection: Connection, since: float, heard: Health | None = None, enough: int | None = None
 ) -> Status:
-    """Gather the report. With `enough`, `recent` may stop once it has more than that many."""
+    """Gather the report, with the setbacks from `since` on.
+
+    `heard` is a recent answer from the scheduler, which saves asking again. With `enough`, the list
+    of setbacks may be cut short once it is longer than that.
+    """
     health = vital_signs(connection, heard=heard)
     concerns = open_concerns(connection)
     recent = _setbacks(connection.journal, since, concerns, enough)
@@ -124,6 +136,7 @@ def read_status(
 
 
 def _pauses(journal: Journal, now: float) -> list[tuple[str | None, float]]:
+    """List (job, end) for each pause in force. The job is None if everything is paused."""
     paused: list[tuple[str | None, float]] = list(journal.periods.paused(now))
     everything_until = journal.switch().paused_until or 0
     if everything_until > now:
@@ -160,6 +173,7 @@ def _mishap_of(run: Run) -> Mishap:
 
 
 def _of_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setback]:
+    """Yield the setbacks that runs record (failed, retried or missed), at most `most` of them."""
     counts = dict(journal.periods.setbacks(since))
     made_good = journal.periods.made_good(since)
     for run in journal.runs_by_id(sorted(counts, reverse=True)[:most]):
@@ -177,6 +191,7 @@ def _of_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setba
 
 
 def _of_notes(journal: Journal, since: float, concerns: list[ConcernView]) -> list[Setback]:
+    """Return the setbacks that the journal's notes record, one for each kind and job."""
     latest: dict[tuple[Trouble | Topic, str], Setback] = {}
     open_faults = {each.reason for each in concerns if each.job is None}
     for _, note in journal.periods.notes(Period(since), topics=_BAD_NEWS):

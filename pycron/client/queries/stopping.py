@@ -1,4 +1,7 @@
-"""What a scheduler that is stopping waits for, and what becomes of its slots meanwhile."""
+"""Describes a scheduler that is stopping: the runs that it waits for, and its due slots.
+
+The grace is the time that it gives runs to finish before it ends them.
+"""
 
 import time
 from typing import Any, NamedTuple
@@ -14,7 +17,7 @@ _MOST_RUNS_NAMED = 3
 
 
 class StopView(NamedTuple):
-    """A stop that is under way, with the runs that it waits for."""
+    """Describes a stop that is under way, with the runs that it waits for."""
 
     stored: StopInfo
     runs: list[Run]
@@ -24,13 +27,13 @@ class StopView(NamedTuple):
 
     @property
     def sentence(self) -> str:
-        """Say all of it, without a capital or a full stop, as a problem of `health` does."""
+        """Describe the whole stop, with no first capital or last full stop, as `health` needs."""
         subject = f"node {self.node}" if self.node else "the scheduler"
         return f"{subject} is stopping on {self.stored.cause}. {self.wait}. {self.slots}"
 
     @property
     def wait(self) -> str:
-        """Say which runs it waits for, and until when."""
+        """Return a sentence on which runs the scheduler waits for, and until when."""
         if not self.runs:
             return "It has no run left to wait for"
         names = [f"{run.job} (run {run.id})" for run in self.runs[:_MOST_RUNS_NAMED]]
@@ -44,7 +47,7 @@ class StopView(NamedTuple):
 
     @property
     def slots(self) -> str:
-        """Say what becomes of the slots that fall due meanwhile."""
+        """Return a sentence on what becomes of the slots that fall due during the stop."""
         if self.others_take_over:
             return "The other nodes take its slots"
         return "Nothing new starts, and slots that pass meanwhile are owed"

@@ -1,4 +1,8 @@
-"""All the jobs over time: how busy they were, a lane for each, and what is coming."""
+"""Gathers the dashboard's timeline: the total load, a lane for each job, and coming runs.
+
+Time is cut into buckets of equal length. A slot is a time at which a job is due. A stretch is one
+bar in a lane, and stands for one or more runs in the same state.
+"""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +24,7 @@ _PAINTING_ORDER = {PLANNED: 0, SUCCEEDED: 1, MISSED: 3} | dict.fromkeys(FAILURES
 
 
 class Lane(NamedTuple):
-    """A job's past and coming runs. Failures come last, to be drawn on top."""
+    """Holds a job's past and coming runs. Failures come last, to be drawn on top."""
 
     job: JobView
     stretches: list[Stretch]
@@ -31,7 +35,7 @@ class Lane(NamedTuple):
 
 
 class Load(NamedTuple):
-    """For each bucket, the runs of all jobs and tasks that were under way in it, or will be due."""
+    """Holds for each bucket how many runs were under way, failed, or are planned in it."""
 
     runs: list[int]
     failures: list[int]
@@ -40,7 +44,7 @@ class Load(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    """All that one page of the timeline shows."""
+    """Holds all that one page of the timeline shows."""
 
     buckets: Buckets
     now: float
@@ -51,6 +55,7 @@ class Timeline(NamedTuple):
 
 
 def buckets_around(now: float, hours: int) -> Buckets:
+    """Return buckets that cover the past `hours`, and a third as long into the future."""
     step = hours * 3600 // _PAST_BUCKETS
     start = (int(now) // step - _PAST_BUCKETS) * step
     return Buckets(start=start, step=step, size=_PAST_BUCKETS + _COMING_BUCKETS)
@@ -59,6 +64,7 @@ def buckets_around(now: float, hours: int) -> Buckets:
 def read_timeline(
     connection: Connection, hours: int, search: str, offset: int, limit: int
 ) -> Timeline:
+    """Gather one page of the timeline, with the jobs that had trouble first."""
     journal = connection.journal
     now = time.time()
     buckets = buckets_around(now, hours)
@@ -82,6 +88,7 @@ def _views(connection: Connection, names: Iterable[str]) -> list[JobView]:
 
 
 def _load(connection: Connection, buckets: Buckets, open_runs: Sequence[Run], now: float) -> Load:
+    """Count the past, failed and planned runs of all jobs and tasks in each bucket."""
     history = connection.journal.timeline
     runs = history.count_ends(buckets)
     failures = history.count_ends(buckets, only_failures=True)
@@ -107,6 +114,7 @@ def _load(connection: Connection, buckets: Buckets, open_runs: Sequence[Run], no
 def _planned_slots(
     connection: Connection, buckets: Buckets, now: float, only_next: bool
 ) -> list[tuple[float, int]]:
+    """Return (time, number of runs) for the coming slots, or only for each job's next one."""
     journal = connection.journal
     if only_next:
         after = max(now, journal.switch().paused_until or 0)
@@ -118,6 +126,7 @@ def _planned_slots(
 def _lanes(
     journal: Journal, jobs: Sequence[JobView], buckets: Buckets, now: float
 ) -> Iterator[Lane]:
+    """Yield a lane for each job, with its stretches in the order in which to draw them."""
     past = journal.timeline.stretches([job.name for job in jobs], buckets)
     for job in jobs:
         under_way = [_so_far(run, now) for run in job.open_runs if run.state is not QUEUED]
@@ -143,7 +152,7 @@ def _planned(job: JobView, buckets: Buckets) -> Iterator[Stretch]:
 
 
 def _coming_slots(job: JobView, buckets: Buckets) -> Iterator[tuple[float, int, int]]:
-    """For each bucket with coming slots, yield its first slot, its last second and the count."""
+    """Yield (first slot, bucket's last second, count) for each bucket with coming slots."""
     schedule = job.wanted
     slot = job.next
     while slot is not None and slot < buckets.end:

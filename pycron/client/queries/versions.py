@@ -1,4 +1,4 @@
-"""Whether the pycron that is installed is the one that is running."""
+"""Compares the version of pycron that is installed with the one that is running."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ _CANNOT_RESTART = ("0.1.", "0.2.")
 
 
 class Versions(NamedTuple):
-    """This command's version, and that of this machine's scheduler if one is running."""
+    """Holds this command's version, and that of this machine's scheduler if one is running."""
 
     installed: str
     running: str | None
@@ -20,7 +20,7 @@ class Versions(NamedTuple):
 
     @property
     def notice(self) -> str | None:
-        """Say how to put the installed version to work, if another is running."""
+        """Return advice on switching to the installed version, if another is running."""
         if self.running is None or self.running == self.installed:
             return None
         remedy = "`pycron restart` switches to it"

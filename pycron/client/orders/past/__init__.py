@@ -1,1 +1,1 @@
-"""Running the past again. The core decides who runs, and these bring it the journal's history."""
+"""Runs past slots again, by reading the journal's history and sending it with the order."""

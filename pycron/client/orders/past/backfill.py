@@ -1,4 +1,10 @@
-"""Finding a backfill's slots in the journal, starting it, and watching it."""
+"""Plans a backfill from the journal, starts it, and watches its progress.
+
+A backfill runs a job for the past slots (scheduled times) at which it has not done its work, or
+with `redo` for all of them. A step is a job in a pipeline. A follower is a step that runs after
+others, a join follows several, and a head follows none. A stretch is a series of one job's slots
+that ended alike. Intervals and spans are (first, last) in Unix seconds, both included.
+"""
 
 import math
 import time
@@ -31,7 +37,7 @@ _WAIT_SECONDS = 0.1
 
 
 class Plan(NamedTuple):
-    """A backfill that is ready to start."""
+    """Describes a backfill that is ready to start."""
 
     job: str
     zone: Zone
@@ -48,7 +54,7 @@ class Plan(NamedTuple):
 def plan(
     connection: Connection, name: str, since: float, until: float | None, redo: bool, parallel: int
 ) -> Plan:
-    """Find the slots of a span at which the job, or a step below it, has work left to do."""
+    """Plan a backfill of the slots at which the job, or a step below it, has work left to do."""
     if not 1 <= parallel <= MAX_PARALLEL:
         raise UsageError(f"parallel must be from 1 to {MAX_PARALLEL}")
     # Its state is read before its slots, so that a backfill in between is noticed by its serial.
@@ -78,13 +84,14 @@ def plan(
 
 
 def start(connection: Connection, plan: Plan) -> None:
+    """Send the planned backfill to the scheduler, unless it has no slots."""
     if plan.backfill.total:
         check_size(plan.backfill.history, "backfill a shorter span at a time")
         connection.ask(StartBackfill(plan.job, plan.backfill))
 
 
 def watch(connection: Connection, plan: Plan) -> Iterator[Replay]:
-    """Yield its progress whenever that changes, until it is over."""
+    """Yield the backfill's progress whenever it changes, until the backfill is over."""
     seen = None
     while plan.backfill.total:
         with connection:
@@ -105,11 +112,13 @@ def watch(connection: Connection, plan: Plan) -> Iterator[Replay]:
 
 
 def _timing(head: JobView) -> Timing:
+    """Return what the scheduler needs to compute a head's slots."""
     listed = head.listing
     return Timing(head.name, listed.trigger, listed.zone, listed.dialect, head.stored.hold)
 
 
 def _require_slots(target: Target) -> None:
+    """Raise unless every head of the job's pipeline has a schedule to take slots from."""
     hint = "`pycron trigger` runs it now, and `pycron rerun` repeats one of its runs"
     for head in target.heads_of(target.name):
         if head.schedule.next_after(0) is None:
@@ -119,6 +128,7 @@ def _require_slots(target: Target) -> None:
 
 
 def _span_asked_for(target: Target, since: float, until: float | None) -> Interval:
+    """Check the requested start and end, and return them as whole seconds in the past."""
     now, iso = target.job.now, target.job.zone.iso
     if since > now or (until and target.schedule.count(int(now), int(until))):
         hint = "a backfill runs only the past; without --until it goes up to now"
@@ -133,6 +143,7 @@ def _span_asked_for(target: Target, since: float, until: float | None) -> Interv
 def _slots_to_run(
     journal: Journal, target: Target, stretches: Stretches, whole: Interval, redo: bool
 ) -> list[Interval]:
+    """Return the spans within `whole` at which the job or an enabled step below it must run."""
     graph, name = target.graph, target.name
     left_out = list(_left_out(target, target.job, whole))
     # With `redo`, the job runs wherever it can, and its followers only come after it.
@@ -153,6 +164,10 @@ def _slots_to_run(
 
 
 def _left_out(target: Target, job: JobView, whole: Interval) -> Iterator[Interval]:
+    """Yield the intervals within `whole` that the job's calendar leaves out.
+
+    Raise if a slot falls in a part of the calendar that has not been read.
+    """
     for each in job.listing.left_out_within(*whole):
         if each.rule == "unread" and target.schedule.count(each.first - 1, each.last):
             message = f"the calendar {each.source} is not read as far back as that"
@@ -161,6 +176,7 @@ def _left_out(target: Target, job: JobView, whole: Interval) -> Iterator[Interva
 
 
 def _count(target: Target, todo: Sequence[Interval]) -> int:
+    """Return the exact number of the job's slots in these intervals."""
     if len(target.heads_of(target.name)) == 1:
         return spans.size(target.schedule, todo)
     return sum(1 for _ in spans.times(target.schedule, todo))  # a shared schedule only estimates
@@ -169,7 +185,10 @@ def _count(target: Target, todo: Sequence[Interval]) -> int:
 def _notice(
     target: Target, own: Sequence[Stretch], whole: Interval, todo: Sequence[Interval]
 ) -> str | None:
-    """Say so if a follower is not done at slots where the steps above keep it from running."""
+    """Return a warning if the steps above a follower keep it from running at undone slots.
+
+    `own` is the follower's own history, and `todo` is what the backfill will run.
+    """
     graph, name = target.graph, target.name
     if not graph.parents(name) or graph.after_on(name) is AfterOn.FAILURE:
         return None
@@ -190,7 +209,10 @@ def _intervals(stretches: Iterable[Stretch]) -> list[Interval]:
 def _refuse_unknown(
     journal: Journal, target: Target, job: JobView, own: Sequence[Stretch], todo: Sequence[Interval]
 ) -> None:
-    """Refuse if a step may have done any of these slots, although the journal does not say so."""
+    """Raise if the job may have done a slot in `todo` although the journal has no record of it.
+
+    `own` is the job's history. A backfill must not repeat work on a guess.
+    """
     if not todo:
         return
     schedule, iso = target.schedule_of(job.name), job.zone.iso
@@ -211,7 +233,7 @@ def _refuse_unknown(
 
 
 def _doubts(journal: Journal, job: JobView) -> Iterator[tuple[Interval, str]]:
-    """Yield the times for which no record does not mean no run, each with the reason."""
+    """Yield each interval in which a run may have left no record, together with the reason."""
     name, listed = job.name, job.listing
     if not isinstance(job.schedule, After):
         first = journal.slots.first_by_another_schedule(name, listed.trigger, listed.zone)

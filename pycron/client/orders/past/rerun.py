@@ -1,4 +1,9 @@
-"""Running a slot again: that of a run, one at a given time, or what a job owes."""
+"""Runs a slot again: the slot of a given run, the one at a given time, or those a job owes.
+
+A slot is one time at which a job was due. It is owed while its work is still undone. A job's ledger
+lists its open and owed slots, in stretches of slots that ended alike. A step is a job in a
+pipeline, and its followers run after it. `is_alone` reruns a job without its followers.
+"""
 
 import json
 import time
@@ -45,14 +50,17 @@ def rerun(connection: Connection, run: Run, is_alone: bool, is_awaited: bool) ->
 
 
 def rerun_job(connection: Connection, name: str, when: str | None, is_alone: bool) -> Reran:
-    """Run a job's slot at the time that a user typed, or without one what the job owes."""
+    """Rerun the job's slot at the typed time `when`, or all that it owes if `when` is None."""
     journal, target = connection.journal, Target(connection, name)
     at = None if when is None else _slot_meant(journal, target, when)
     return connection.ask(_order(journal, target, at, is_alone))
 
 
 def wait_for_rerun(connection: Connection, reply: Reran, *, whole: bool) -> Iterator[Output]:
-    """Follow the job's own runs, one slot after another."""
+    """Yield the output of the rerun job's runs, one slot after another, until all have ended.
+
+    With `whole`, each run comes once, when it has ended. Otherwise its output comes as updates.
+    """
     runs = reply.runs
     for finished in range(reply.slots):
         if finished and runs:
@@ -64,7 +72,10 @@ def wait_for_rerun(connection: Connection, reply: Reran, *, whole: bool) -> Iter
 
 
 def _next_runs(connection: Connection, name: str, after: int) -> list[int]:
-    """Wait for the first attempts at a job's next rerun slot. There are none once it is over."""
+    """Wait until the job's next rerun slot starts, and return the ids of its first attempts.
+
+    Only ids above `after` count. The list is empty if the rerun is over.
+    """
     while True:
         with connection:
             journal = connection.journal
@@ -78,6 +89,7 @@ def _next_runs(connection: Connection, name: str, after: int) -> list[int]:
 
 
 def _order(journal: Journal, target: Target, at: float | None, is_alone: bool) -> Rerun:
+    """Build the order to rerun the slot `at`, or all owed slots, with the history that it needs."""
     name = target.name
     if at is None:
         owed = slots_to_rerun(target.graph, name, target.job.stored.standings)
@@ -97,10 +109,14 @@ def _order(journal: Journal, target: Target, at: float | None, is_alone: bool) -
 
 
 def _refuse_pruned(journal: Journal, target: Target, at: float, is_alone: bool) -> None:
-    """Refuse where a step would run twice, or without its values, for want of a pruned record."""
+    """Raise if pruning has removed a record that rerunning the slot `at` depends on.
+
+    Without it, a step might run twice, or without the values that the steps above passed to it.
+    """
     graph, name = target.graph, target.name
 
     def recall(step: str, hint: str) -> Stretch | None:
+        """Return what a step did at that slot, if anything. Raise if that may have been pruned."""
         job_state = target.jobs[step].stored
         in_ledger = find(job_state.standings.stretches, at)
         if in_ledger:
@@ -126,10 +142,10 @@ def _refuse_pruned(journal: Journal, target: Target, at: float, is_alone: bool) 
 
 
 def _slot_meant(journal: Journal, target: Target, when: str) -> float:
-    """Find the slot in the second, or else the minute, that a typed time names.
+    """Return the exact time of the slot in the second, or else the minute, that `when` names.
 
-    In whole seconds, a triggered slot may look like a scheduled one. The one that is owed, by the
-    job or by a step below it, is then the one that is meant.
+    A triggered slot and a scheduled one may fall in the same second. Then prefer the one that is
+    owed, by the job or by a step below it.
     """
     name, iso = target.name, target.job.zone.iso
     moment = read_moment("--at", when, target.job.zone, target.job.now)
@@ -152,7 +168,10 @@ def _slot_meant(journal: Journal, target: Target, when: str) -> float:
 
 
 def _slots_from(journal: Journal, target: Target, start: int, seconds: int) -> Sequence[float]:
-    """List the job's slots in so many seconds, by its schedule, its records and its ledger."""
+    """List the times of the job's slots in the `seconds` from `start`, oldest first.
+
+    They come from its schedule (at most two), from the journal's records and from its ledger.
+    """
     end = start + seconds
     scheduled = spans.times(target.schedule, [(start, min(end - 1, target.past_through))])
     recorded = [slot.as_stretch() for slot in journal.slots.within(target.name, start, end)]
@@ -162,6 +181,7 @@ def _slots_from(journal: Journal, target: Target, start: int, seconds: int) -> S
 
 
 def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> Submitted:
+    """Submit a finished one-off task again, with the same command and options."""
     if slot.outcome is None:
         hint = "wait for it, or end it with `pycron kill`"
         raise PycronError(f"{slot.job} has not ended", hint)

@@ -1,4 +1,8 @@
-"""The job that a rerun or a backfill begins at, with the pipeline around it."""
+"""Loads the job that a rerun or a backfill begins at, with the pipeline around it.
+
+A step is a job in a pipeline. A follower runs after other steps, and has no schedule of its own. A
+head follows none, and its schedule gives the slots (due times) of the steps below it.
+"""
 
 from collections.abc import Sequence
 
@@ -15,7 +19,7 @@ _MOST_BYTES = 400_000  # of history, which must fit in one request
 
 
 class Target:
-    """Holds the job, and in `jobs` every job whose slots bear on running it again."""
+    """Holds the job to run again, and in `jobs` every job whose slots affect that."""
 
     def __init__(self, connection: Connection, name: str) -> None:
         journal = connection.journal
@@ -29,19 +33,24 @@ class Target:
         self.schedule = self.schedule_of(name)
 
     def heads_of(self, name: str) -> list[JobView]:
+        """Return the jobs at the top of a step's pipeline. A job that follows none is its own."""
         return [self.jobs[root] for root in self.graph.roots(name)]
 
     def schedule_of(self, name: str) -> Schedule:
-        """Return a step's slots. A follower has those that its heads share."""
+        """Return a step's schedule. A follower's has the times that all its heads share."""
         return shared_schedule([head.schedule for head in self.heads_of(name)])
 
     @property
     def past_through(self) -> int:
-        """The last second of the past. A slot that the scheduler has yet to come to is its own."""
+        """Return the last second that a rerun or a backfill may cover.
+
+        That is now, unless a due slot is still waiting for the scheduler, which will run it itself.
+        """
         due = min(head.stored.next_slot or FOREVER for head in self.heads_of(self.name))
         return int(min(self.job.now, due - 1))
 
 
 def check_size(history: Sequence[History], hint: str) -> None:
+    """Raise, with `hint`, if this history is too large to send in one request."""
     if sum(len(named.dumps(each)) for each in history) > _MOST_BYTES:
         raise PycronError("that needs more history than one request can carry", hint)

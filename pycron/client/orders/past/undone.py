@@ -1,4 +1,9 @@
-"""Which slots a backfill has to go through. The work grows with the stretches, not the slots."""
+"""Finds the slots (scheduled times) that a backfill has to run.
+
+A stretch is a series of one job's slots that ended alike. The work here grows with the number of
+stretches, not of slots. A step is a job in a pipeline. An interval is (first, last) in Unix
+seconds, both included, and `whole` is the interval that was asked for.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -19,7 +24,10 @@ Stretches = Mapping[str, Sequence[Stretch]]  # by job
 def undone(
     graph: Graph, step: str, stretches: Stretches, whole: Interval, redo: bool
 ) -> Iterator[Interval]:
-    """Yield the times at which a step is due, and is neither open nor, without `redo`, done."""
+    """Yield the intervals in which a step is due and still has to run.
+
+    Slots that are open (running or waiting) are left alone. So are done ones, unless `redo` is set.
+    """
     left_alone = (Standing.OPEN,) if redo else (Standing.OPEN, Standing.DONE)
     for first, last in _pieces([stretches[job] for job in graph.upstream(step)], whole):
         stretch_of = partial(stretch_at, stretches, at=first)
@@ -31,7 +39,7 @@ def undone(
 
 
 def as_spans(schedule: Schedule, times: Iterable[Interval]) -> list[Interval]:
-    """Return the schedule's slots within any of those times, in as few spans as there can be."""
+    """Merge intervals that have no slot between them, and trim each to its first and last slot."""
     joined: list[Interval] = []
     for first, last in sorted(times):
         if joined and (schedule.next_after(joined[-1][1]) or first) >= first:
@@ -42,7 +50,7 @@ def as_spans(schedule: Schedule, times: Iterable[Interval]) -> list[Interval]:
 
 
 def _pieces(jobs: Iterable[Sequence[Stretch]], whole: Interval) -> Iterator[Interval]:
-    """Cut the span wherever a stretch begins or ends, so that all slots of a piece fared alike."""
+    """Split `whole` wherever any job's stretch begins or ends, so that each piece is uniform."""
     edges = {whole[0], whole[1] + 1}
     for stretches in jobs:
         for stretch in stretches:
