@@ -11,7 +11,7 @@ _MAY_BECOME_SCHEDULER = ("run", "compat")
 
 # First of all, since a service manager may ask for a reload as soon as the process exists.
 if sys.argv[1:] and sys.argv[1] in _MAY_BECOME_SCHEDULER:
-    early_signals.hold_orders()
+    early_signals.block_orders()
 
 
 def run() -> None:

@@ -34,7 +34,7 @@ def translate(target: str, words: list[str]) -> dict[str, Any]:
     if name == "crontab":
         from pycron.compat.crontab import crontab
 
-        early_signals.release_orders()  # it is no scheduler, and its editor would inherit the mask
+        early_signals.unblock_orders()  # it is no scheduler, and its editor would inherit the mask
         sys.exit(crontab(words, flavour or distribution_dialect()))
     if name == SERVICE:
         from pycron.compat.service import service

@@ -75,7 +75,7 @@ class Files:
     @property
     def last_seen(self) -> list[Found]:
         """Return what `look` would have given when each file was last read."""
-        # A copy, since the lookout's thread may ask in the middle of a load.
+        # A copy, since the change monitor's thread may ask in the middle of a load.
         return self._found + _as_found(self.calendars.seen.copy())
 
     def paths_that_matter(self) -> set[str]:

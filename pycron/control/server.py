@@ -53,7 +53,7 @@ class Server(EverySecond):
         self._listener: Listener | None = None
         self._file: tuple[int, int] | None = None
         self._callers: list[Caller] = []  # among them, all who have had no reply
-        self._is_held = False
+        self._is_quiescing = False
         if inherited := descriptor_store.take(_KEPT_AS):
             self._accept_on(socket.socket(fileno=inherited))
 
@@ -93,9 +93,9 @@ class Server(EverySecond):
         """Return whether the socket's path still leads to the socket that this server made."""
         return self._file is not None and identity(self._path) == self._file
 
-    def hold(self, is_held: bool) -> None:
+    def quiesce(self, is_on: bool) -> None:
         """Stop accepting clients, as before a restart, or start again."""
-        self._is_held = is_held
+        self._is_quiescing = is_on
         if self._listener:
             self._listener.pause()
         self._keep_accepting()
@@ -108,7 +108,7 @@ class Server(EverySecond):
         return [caller for caller in self._callers if caller.fileno() >= 0]
 
     def _keep_accepting(self) -> None:
-        if self._listener and not self._is_held:
+        if self._listener and not self._is_quiescing:
             self._listener.resume()
 
     def _accepted(self, client: socket.socket) -> None:

@@ -6,11 +6,11 @@ import sys
 
 from pycron.daemon import detach, title
 from pycron.daemon.assembly import Assembly
+from pycron.daemon.handover import last_good_texts, receive
 from pycron.daemon.loop import Loop
 from pycron.daemon.pidfile import PidFile
 from pycron.daemon.reload import Reloader
 from pycron.daemon.replacing import read_given
-from pycron.daemon.succession import last_good_texts, receive
 from pycron.errors import PycronError, format_error
 from pycron.journal.ownership import Ownership
 from pycron.journal.schema import check_sqlite
@@ -59,7 +59,7 @@ def _log_style(settings: Settings) -> type[Log]:
 
 
 def _refuse(why: str) -> None:
-    early_signals.release_stops()  # nobody may be reading, and TERM must work
+    early_signals.unblock_stops()  # nobody may be reading, and TERM must work
     print(why, file=sys.stderr)
 
 

@@ -9,18 +9,18 @@ from pycron.clock import read_clocks
 from pycron.control.server import Server
 from pycron.core.actions import Report
 from pycron.core.events import Boot
+from pycron.daemon.description import Description
 from pycron.daemon.engine import Engine
+from pycron.daemon.handover import Handovers
 from pycron.daemon.leftovers import Leftovers
 from pycron.daemon.loading import Loading
 from pycron.daemon.memory import MemoryTrimmer
 from pycron.daemon.pidfile import PidFile
-from pycron.daemon.presence import Presence
 from pycron.daemon.reload import FileWatch, LoadResult, Reloader
-from pycron.daemon.remarks import Remarks
+from pycron.daemon.reload_warnings import ReloadWarnings
 from pycron.daemon.requests import Requests
 from pycron.daemon.restart import Restarter
 from pycron.daemon.stopping import Stopping
-from pycron.daemon.succession import Succession
 from pycron.daemon.tasks import TaskFeed
 from pycron.diagnostics.checkups import Checkups
 from pycron.diagnostics.faults import SWAP_SECONDS, Failures, FaultReport
@@ -40,7 +40,7 @@ from pycron.model.settings import Settings
 from pycron.notify.messages import heartbeat_job
 from pycron.recording.state_dir import StateDirKeeper, watched_in
 from pycron.runtime import signals
-from pycron.runtime.lookout import Lookout
+from pycron.runtime.change_monitor import ChangeMonitor
 from pycron.runtime.part import EverySecond, Part
 from pycron.runtime.watched import Watched
 
@@ -71,7 +71,7 @@ class Assembly:
         self._loader = reloader.loader
         token = handover and handover.token
         self._engine = engine = Engine(settings, log, self._loader.defaults, ownership, token)
-        self._succession = Succession(
+        self._handovers = Handovers(
             settings,
             token=engine.node.token,
             reloader=reloader,
@@ -83,7 +83,7 @@ class Assembly:
         self._restarter = Restarter(
             settings,
             parts=lambda: self.loop.parts,
-            succession=self._succession,
+            handovers=self._handovers,
             decisions=engine.decisions,
             output=engine.output,
             outbox=engine.outbox,
@@ -93,12 +93,14 @@ class Assembly:
             log=log,
         )
         self._loading = Loading(self._loader, engine.jobs, engine.recorder, log)
-        self._lookout = Lookout(engine.poller, self._watched)
-        must_look = self._lookout.must_look
-        self._watch = FileWatch(reloader, engine.poller, self._take_reload, must_look)
-        self._presence = Presence(settings, engine.node, self._loader, engine.recorder, pid_file)
+        self._monitor = ChangeMonitor(engine.poller, self._watched)
+        must_poll = self._monitor.must_poll
+        self._watch = FileWatch(reloader, engine.poller, self._take_reload, must_poll)
+        self._description = Description(
+            settings, engine.node, self._loader, engine.recorder, pid_file
+        )
         self._stopping = Stopping(
-            lambda: self.loop.stop(), engine.runner, self._presence, engine.recorder, log
+            lambda: self.loop.stop(), engine.runner, self._description, engine.recorder, log
         )
         self._feed = TaskFeed(
             engine.journal, engine.poller, engine.decisions, engine.node.max_tasks
@@ -110,15 +112,15 @@ class Assembly:
             environments=engine.environments,
             log=log,
         )
-        self._after_reload: list[Callable[[], None]] = [self._lookout.renew]
+        self._after_reload: list[Callable[[], None]] = [self._monitor.renew]
         self._failures = Failures(engine.recorder, log)
-        self._remarks = Remarks(engine.scheduler.state)
+        self._warnings = ReloadWarnings(engine.scheduler.state)
         self._programs = self._program_watch()
         self._faults = self._fault_report()
         parts = [
             self._feed,
-            self._presence,
-            EverySecond(engine.directory.follow, lambda: engine.directory.fault or must_look()),
+            self._description,
+            EverySecond(engine.directory.follow, lambda: engine.directory.fault or must_poll()),
             EverySecond(engine.recorder.note_log_loss, log.has_loss),
             # So that after a crash, the bookmark says when the runs were last seen alive.
             EverySecond(engine.recorder.progress.save, lambda: engine.runner.live_count),
@@ -146,13 +148,13 @@ class Assembly:
         is_clustered = bool(self._settings.redis)
         is_restart = handover is not None
         if handover:
-            self._presence.note_restart(recovered.scheduler, handover)
+            self._description.note_restart(recovered.scheduler, handover)
         else:
-            self._presence.note_start(recovered.scheduler)
+            self._description.note_start(recovered.scheduler)
         self._loading.take_first(first, recovered, is_clustered=is_clustered, is_restart=is_restart)
-        self._presence.describe(self._loading.errors)
+        self._description.describe(self._loading.errors)
         if handover:
-            engine.poller.post(self._succession.take_over(handover))
+            engine.poller.post(self._handovers.take_over(handover))
         leftovers = Leftovers(recovered, engine.jobs, engine.decisions, is_clustered=is_clustered)
         leftovers.take_over(engine.node, engine.runner, engine.journal)
         engine.supervisor.reap()  # a run that has just ended must not cost a slot its turn
@@ -161,7 +163,7 @@ class Assembly:
         self._programs.begin(recovered.programs, read_clocks())
         self._faults.report()
         engine.decisions.decide()
-        self._lookout.start()
+        self._monitor.start()
         # Whoever gets an answer from the socket expects to find the jobs in the journal.
         is_large = len(engine.jobs.current()) > _LARGE_LOAD
         timeout = _LARGE_LOAD_TIMEOUT if is_large else _LOAD_TIMEOUT
@@ -170,9 +172,9 @@ class Assembly:
     def _take_reload(self, result: LoadResult) -> None:
         if not self._stopping.has_begun:
             if result.jobs is not None:
-                self._remarks.foresee(result.jobs)
+                self._warnings.predict(result.jobs)
             self._loading.take_reload(result)
-            self._presence.describe(self._loading.errors)
+            self._description.describe(self._loading.errors)
             self._faults.report()
             self._engine.decisions.decide()
             for tell in self._after_reload:
@@ -188,7 +190,7 @@ class Assembly:
             self._engine.journal.flush(START_TIMEOUT)
             loaded = result.loaded
             problems = [str(each) for each in loaded.problems[:_MOST_PROBLEMS_IN_REPLY]]
-            problems += self._remarks.take()
+            problems += self._warnings.take()
             respond(Reloaded(len(self._engine.jobs.current()), len(loaded.errors), problems))
 
         self._engine.directory.follow()
@@ -197,13 +199,13 @@ class Assembly:
     def _restate(self) -> None:
         """Tell a journal that starts afresh all that the old one knew of the present."""
         self._engine.journal.batch.jobs = self._engine.jobs.current()
-        self._presence.describe(self._loading.errors)
+        self._description.describe(self._loading.errors)
         self._engine.decisions.backend.restate()
         self._programs.restate()
         self._feed.poke()
 
     def _watched(self) -> Iterator[Watched]:
-        """Yield all that any part looks at each second. The lookout's thread calls this."""
+        """Yield all that any part looks at each second. The monitor's thread calls this."""
         here = self._settings.directory or os.getcwd()
         yield Watched(here)
         for path in self._loader.files.paths_that_matter():
@@ -271,7 +273,7 @@ class Assembly:
         users_paths = [*self._loader.files.named.values(), self._settings.directory or "/"]
         give_way = self._stopping.give_way
         keeper = StateDirKeeper(
-            ownership, engine.recorder, server, users_paths, give_way, self._lookout.must_look
+            ownership, engine.recorder, server, users_paths, give_way, self._monitor.must_poll
         )
         return [server, keeper]
 
@@ -318,7 +320,7 @@ class Assembly:
             environments=engine.environments,
             warn=engine.recorder.warn,
         )
-        return [dashboard, EverySecond(dashboard.keep_address, self._lookout.must_look)]
+        return [dashboard, EverySecond(dashboard.keep_address, self._monitor.must_poll)]
 
     def _metrics(self) -> list[Part]:
         address = self._settings.metrics

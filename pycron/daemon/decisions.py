@@ -40,12 +40,12 @@ class Decisions(Part):
         self._gate = gate
         self._progress = progress
         self._events: list[Event] = []
-        self._unhurried: list[Event] = []
+        self._deferred: list[Event] = []
         self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
-        self._suspects: deque[Event] = deque()
+        self._to_retry: deque[Event] = deque()
         self._actions: deque[Action] = deque()
         self._drain_by: float | None = None
-        self._is_held = False
+        self._is_quiescing = False
         self.on(Drained, self._drained)
         self.on(Confirmed, self._forget_endings)
 
@@ -56,16 +56,16 @@ class Decisions(Part):
             self._hold_ending(event)
         self._events.append(event)
 
-    def send_at_leisure(self, ended: Ended) -> None:
-        """Send an ending with the next decision, without causing one until `catch_up`."""
+    def defer(self, ended: Ended) -> None:
+        """Send an ending with the next decision, without causing one until `send_deferred`."""
         if self.backend.lease_end == NEVER:  # in a cluster, another thread keeps the timers
-            self._unhurried.append(ended)
+            self._deferred.append(ended)
         else:
             self.send(ended)
 
-    def catch_up(self) -> None:
-        """Have the endings that were sent at leisure decided now."""
-        self._events[:0], self._unhurried = self._unhurried, []
+    def send_deferred(self) -> None:
+        """Have the endings that were deferred decided now."""
+        self._events[:0], self._deferred = self._deferred, []
 
     def on(self, kind: type[A], handler: Callable[[A], None]) -> None:
         self._handlers[kind].append(handler)
@@ -79,21 +79,21 @@ class Decisions(Part):
 
         After an error, the events are tried again one by one, so that only its cause is lost.
         """
-        self.catch_up()
-        is_second_try = bool(self._suspects)
+        self.send_deferred()
+        is_second_try = bool(self._to_retry)
         if is_second_try:
-            events = [self._suspects.popleft()]
+            events = [self._to_retry.popleft()]
         else:
             events, self._events = self._events, []
         try:
             decisions = self.backend.exchange(events)
         except Exception:
-            self._suspects.extend(() if is_second_try else events)
+            self._to_retry.extend(() if is_second_try else events)
             raise
         self._carry_out(decisions)
 
     def deadline(self, now: Now) -> float:
-        has_work = self._events or self._suspects or self._actions
+        has_work = self._events or self._to_retry or self._actions
         return 0 if has_work else min(self.backend.deadline(now), self._gate.deadline(now))
 
     def work(self, now: Now) -> None:
@@ -108,13 +108,13 @@ class Decisions(Part):
         is_draining = now.monotonic < (self._drain_by or 0) and not self.backend.fault
         return is_draining or bool(self._events)
 
-    def hold(self, is_held: bool) -> None:
-        if is_held != self._is_held:
-            self._is_held = is_held
-            self.send(Hold(is_held))
+    def quiesce(self, is_on: bool) -> None:
+        if is_on != self._is_quiescing:
+            self._is_quiescing = is_on
+            self.send(Hold(is_on))
 
     def is_settled(self) -> bool:
-        waiting = self._events, self._unhurried, self._suspects, self._actions, self._gate.held
+        waiting = self._events, self._deferred, self._to_retry, self._actions, self._gate.held
         return not any(waiting)
 
     def close(self, deadline: float) -> None:

@@ -26,7 +26,7 @@ from pycron.notify.notifier import Notifier
 from pycron.notify.outbox import Outbox
 from pycron.output.evidence import Collector
 from pycron.output.inspector import Inspector
-from pycron.output.namesakes import Namesakes
+from pycron.output.log_sharers import LogSharers
 from pycron.output.output import Output
 from pycron.process.helpers import Helpers
 from pycron.process.host import usable_cpus
@@ -114,7 +114,7 @@ class Engine:
         self.output = Output(log, self.decisions.save_output)
         self._file_calls = BackgroundCalls(self.poller)
         self._inspector = Inspector(self._file_calls, self.helpers, self.environments)
-        namesakes = Namesakes(self.jobs.current, self.environments, self.directory.path_of)
+        log_sharers = LogSharers(self.jobs.current, self.environments, self.directory.path_of)
         self.runner = Runner(
             decisions=self.decisions,
             supervisor=self.supervisor,
@@ -122,7 +122,7 @@ class Engine:
             directory=self.directory,
             signals=self.signals,
             output=self.output,
-            collector=Collector(self._inspector, namesakes),
+            collector=Collector(self._inspector, log_sharers),
             notifier=self.notifier,
             changes=self._changes,
             log=log,

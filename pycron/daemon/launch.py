@@ -40,7 +40,7 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     once_checked(settings)
     # A scheduler that waits for its crontab on standard input must stay stoppable.
     if "-" not in settings.paths:
-        early_signals.hold_stops()
+        early_signals.block_stops()
     sys.stdout.flush()
     exec_scheduler(own_python(location.SCHEDULER_MODULE), settings, variables)
 

@@ -123,10 +123,10 @@ class FileWatch(EverySecond):
     """Reloads on a thread: when the files have changed, and when it is asked to."""
 
     def __init__(
-        self, reloader: Reloader, poller: Poller, on_reload: OnReload, must_look: Callable[[], bool]
+        self, reloader: Reloader, poller: Poller, on_reload: OnReload, must_poll: Callable[[], bool]
     ) -> None:
-        super().__init__(self._keep_watching, lambda: self._is_asleep and must_look())
-        self._must_look = must_look
+        super().__init__(self._keep_watching, lambda: self._is_asleep and must_poll())
+        self._must_poll = must_poll
         self._is_asleep = True  # the thread has no timer of its own
         self._reloader = reloader
         self._poller = poller
@@ -162,8 +162,8 @@ class FileWatch(EverySecond):
             for callback in (self._on_reload, *askers):
                 self._poller.post(partial(callback, result))
         self._next_look_at = time.monotonic() + _SECONDS_BETWEEN_LOOKS
-        if self._must_look() or self._reloader.is_unsettled:
+        if self._must_poll() or self._reloader.is_unsettled:
             return _SECONDS_BETWEEN_LOOKS
         self._is_asleep = True
-        self._poller.post()  # in case the lookout has spoken just now
+        self._poller.post()  # in case the change monitor has spoken just now
         return NEVER

@@ -15,8 +15,8 @@ from pycron.clock import NEVER, Now
 from pycron.control.server import Caller
 from pycron.daemon.backend import Backend
 from pycron.daemon.decisions import Decisions
+from pycron.daemon.handover import Handovers, set_inheritable
 from pycron.daemon.replacing import CAN_KEEP_OFF_DISK, exec_scheduler
-from pycron.daemon.succession import Succession, set_inheritable
 from pycron.errors import PycronError
 from pycron.log.log import Log
 from pycron.model import named
@@ -53,14 +53,14 @@ class _Attempt:
 
 
 class Restarter(Part):
-    """Carries out a restart. It decides when, and `Succession` says what is handed over."""
+    """Carries out a restart. It decides when, and `Handovers` says what is handed over."""
 
     def __init__(
         self,
         settings: Settings,
         *,
         parts: Callable[[], Sequence[Part]],
-        succession: Succession,
+        handovers: Handovers,
         decisions: Decisions,
         output: Output,
         outbox: Outbox,
@@ -71,7 +71,7 @@ class Restarter(Part):
     ) -> None:
         self._settings = settings
         self._parts = parts
-        self._succession = succession
+        self._handovers = handovers
         self._decisions = decisions
         self._backend: Backend = decisions.backend
         self._output = output
@@ -90,7 +90,7 @@ class Restarter(Part):
         attempt = _Attempt(request, caller)
         self._rehearse(attempt)
         self._attempt = attempt
-        self._outbox.hold(True)
+        self._outbox.quiesce(True)
 
     def deadline(self, now: Now) -> float:
         return self._attempt.look_at if self._attempt else NEVER
@@ -127,7 +127,7 @@ class Restarter(Part):
         process = Process(
             argv=[*self._settings.command, REHEARSAL_FLAG],
             variables={os.fsencode(k): os.fsencode(v) for k, v in given_variables().items()},
-            stdin=named.dumps(self._succession.rehearsal()).encode(),
+            stdin=named.dumps(self._handovers.rehearsal()).encode(),
         )
 
         def ended(ending: HelperEnding) -> None:
@@ -161,7 +161,7 @@ class Restarter(Part):
             if self._outbox.is_settled():
                 attempt.held_since = now
                 for part in parts:
-                    part.hold(True)
+                    part.quiesce(True)
             return
         held_for = now - attempt.held_since
         if held_for > _LONGEST_HOLD:
@@ -193,7 +193,7 @@ class Restarter(Part):
         return True
 
     def _become(self, successor: Successor, attempt: _Attempt) -> None:
-        handover = self._succession.hand_over(attempt.asked_by, attempt.caller)
+        handover = self._handovers.hand_over(attempt.asked_by, attempt.caller)
         text = named.dumps(handover)
         with self._signals.left_pending():
             try:
@@ -206,6 +206,6 @@ class Restarter(Part):
         attempt, self._attempt = self._attempt, None
         assert attempt
         for part in self._parts():
-            part.hold(False)
+            part.quiesce(False)
         self._recorder.note("warning", f"the restart by {attempt.asked_by} failed: {reason}")
         attempt.caller(Refusal(f"cannot restart: {reason}", hint))

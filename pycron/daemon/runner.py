@@ -34,7 +34,7 @@ from pycron.output.output import Output, RunOutput
 from pycron.output.values import ValuesFile, parse_values, remove_leftover
 from pycron.process.spawn import SHORTAGES
 from pycron.process.supervisor import Child, Supervisor
-from pycron.process.tree import Census, is_alive
+from pycron.process.tree import ProcessTable, is_alive
 from pycron.runtime.part import Part
 from pycron.runtime.signals import Signals
 from pycron.text import one_line
@@ -120,14 +120,14 @@ class Runner(Part):
 
     def adopt_survivors(self, runs: Iterable[tuple[Run, Job]], seen_at: float) -> None:
         """Watch those of a dead scheduler's runs whose processes live on."""
-        census = None
+        table = None
         for run, job in runs:
-            census = census or Census()
-            found = census.first_process(run.marker, run.pid, run.started_at)
+            table = table or ProcessTable()
+            found = table.first_process(run.marker, run.pid, run.started_at)
             # What a run left behind lives on, unless the run was being ended at the time.
             is_overdue = (run.started_at or 0) + (job.options.timeout or NEVER) <= seen_at
             if not found and (is_overdue or run.stop_requested):
-                found = census.any_marked(run.marker)
+                found = table.any_marked(run.marker)
             if not found:
                 remove_leftover(run.marker)
             else:
@@ -208,7 +208,7 @@ class Runner(Part):
         elif self._unstarted:
             self._start_some(until=now.monotonic + _SLICE_SECONDS)
         if not self._unstarted:
-            self._decisions.catch_up()
+            self._decisions.send_deferred()
         if self._timeouts.deadline() <= now.monotonic:
             for stop in self._timeouts.expired(now.monotonic):
                 self._end(stop)
@@ -431,7 +431,7 @@ class Runner(Part):
             self._unreported[run] = output
         # In a burst, starts go first. But after a crash, an ending that was lost would be retried.
         if self._unstarted and not output.job.options.retries:
-            self._decisions.send_at_leisure(ended)
+            self._decisions.defer(ended)
         else:
             self._send(ended)
 

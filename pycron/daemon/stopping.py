@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Callable
 
-from pycron.daemon.presence import Presence
+from pycron.daemon.description import Description
 from pycron.daemon.runner import Runner
 from pycron.log.log import Log
 from pycron.model.history import Topic
@@ -19,13 +19,13 @@ class Stopping:
         self,
         stop_loop: Callable[[], None],
         runner: Runner,
-        presence: Presence,
+        description: Description,
         recorder: Recorder,
         log: Log,
     ) -> None:
         self._stop_loop = stop_loop
         self._runner = runner
-        self._presence = presence
+        self._description = description
         self._recorder = recorder
         self._log = log
         self.has_begun = False
@@ -49,7 +49,7 @@ class Stopping:
 
     def _stop(self, cause: str) -> None:
         self._stop_loop()
-        self._presence.note_stopping(cause)
+        self._description.note_stopping(cause)
         if self.has_begun:
             return
         self.has_begun = True

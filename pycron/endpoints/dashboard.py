@@ -60,8 +60,8 @@ class Dashboard(Part):
         if self._settings.state_dir:
             put_back(self._settings.state_dir, self._address + self._settings.web_path, self._token)
 
-    def hold(self, is_held: bool) -> None:
-        self._port.hold(is_held)
+    def quiesce(self, is_on: bool) -> None:
+        self._port.quiesce(is_on)
 
     def close(self, deadline: float) -> None:
         if self._server:  # it holds nothing that needs saving, and a successor needs the port

@@ -66,11 +66,11 @@ class Port(EverySecond):
         self._listener: Listener | None = None
         self._pending = PendingClients(poller, _MOST_PENDING)
         self._is_paused = False
-        self._is_held = False
+        self._is_quiescing = False
         self._listen()
 
-    def hold(self, is_held: bool) -> None:
-        self._is_held = is_held
+    def quiesce(self, is_on: bool) -> None:
+        self._is_quiescing = is_on
         if self._listener:
             self._listener.pause()
         self._listen()
@@ -99,7 +99,7 @@ class Port(EverySecond):
         return not (self._is_paused or (self._listener and self._listener.is_accepting))
 
     def _listen(self) -> None:
-        if self._is_paused or self._is_held:
+        if self._is_paused or self._is_quiescing:
             return
         if not self._listener:
             try:

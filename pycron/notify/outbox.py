@@ -92,7 +92,7 @@ class Outbox(Part):
         self._pools: defaultdict[tuple[str, bool], _Pool] = defaultdict(_Pool)
         self._wake_at = NEVER
         self._retry_at = NEVER
-        self._is_held = False
+        self._is_quiescing = False
 
     def send(self, message: Message) -> None:
         is_request = bool(message.delivery.request)
@@ -105,8 +105,8 @@ class Outbox(Part):
     def is_sending(self) -> bool:
         return self._wake_at != NEVER or not self.is_settled()
 
-    def hold(self, is_held: bool) -> None:
-        self._is_held = is_held
+    def quiesce(self, is_on: bool) -> None:
+        self._is_quiescing = is_on
         self._wake_at = 0
 
     def is_settled(self) -> bool:
@@ -142,7 +142,7 @@ class Outbox(Part):
 
     def _start_senders(self, pool: _Pool, now: float) -> None:
         for queues in pool.due_batches(now):
-            if self._is_held or len(pool.senders) >= self._max_processes:
+            if self._is_quiescing or len(pool.senders) >= self._max_processes:
                 return
             first = queues[0].peek().delivery
             start_at = pool.earliest_start(first.route) if first.request else now

@@ -16,7 +16,7 @@ from pycron.model.job import Job
 from pycron.model.options import DEFAULT_PATTERN, NO_PATTERN
 from pycron.model.process import Exit, Process
 from pycron.output.inspector import Inspector
-from pycron.output.namesakes import Namesakes
+from pycron.output.log_sharers import LogSharers
 from pycron.output.output import RunOutput
 from pycron.output.shared_files import SharedFiles, Writer
 from pycron.shell.expansion import Scope, UnknownValueError, expand_path
@@ -58,8 +58,8 @@ class _WatchedRun:
 class Collector:
     """Follows each run from before its start to its `Evidence`."""
 
-    def __init__(self, inspector: Inspector, namesakes: Namesakes) -> None:
-        self._namesakes = namesakes
+    def __init__(self, inspector: Inspector, log_sharers: LogSharers) -> None:
+        self._log_sharers = log_sharers
         self._inspector = inspector
         self._watched: dict[RunOutput, _WatchedRun] = {}
         self._files = SharedFiles()
@@ -103,7 +103,7 @@ class Collector:
             return
         watched = self._watched[output] = _WatchedRun(output, process, directory, plan)
         if plan.inspection.logs:
-            self._note_secrets_of_namesakes(output.job)
+            self._note_secrets_of_log_sharers(output.job)
         if self._has_read_a_log:
             self._enter_files(watched)
         elif plan.inspection.logs:
@@ -155,9 +155,9 @@ class Collector:
         for writer in chain(*self._watched[output].writers.values()):
             writer.was_alone &= saved.was_alone
 
-    def _note_secrets_of_namesakes(self, job: Job) -> None:
+    def _note_secrets_of_log_sharers(self, job: Job) -> None:
         """Note the secrets of jobs that may write to a log from another node, or by a daemon."""
-        for other, prepared, directory in self._namesakes.take(job):
+        for other, prepared, directory in self._log_sharers.take(job):
             for path in _routes_of(other, prepared.process, directory).files:
                 self._files.add_secrets(path, other.origin.private_to, prepared.secrets())
 

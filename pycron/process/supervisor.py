@@ -144,8 +144,8 @@ class Supervisor(EverySecond):
             with contextlib.suppress(OSError):  # there may be no CAP_KILL
                 os.kill(child.pid, signal.SIGKILL)
 
-    def hold(self, is_held: bool) -> None:
-        self._terminator.hold(is_held)
+    def quiesce(self, is_on: bool) -> None:
+        self._terminator.quiesce(is_on)
 
     def adopt(self, pid: int, marker: str, is_alive: Callable[[], bool], on_exit: OnExit) -> Child:
         """Watch a process that outlived the scheduler that started it."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from pycron.clock import NEVER
 from pycron.process.signalling import signal_as_owners
-from pycron.process.tree import Census, Process, is_alive
+from pycron.process.tree import Process, ProcessTable, is_alive
 from pycron.runtime.worker import Worker, report_failure
 
 _ROUND_SECONDS = 0.03
@@ -38,17 +38,17 @@ class _Target:
     def needs_attention(self) -> bool:
         return time.monotonic() >= self.kill_at or not any(map(is_alive, self._members))
 
-    def pursue(self, census: Census | None) -> bool:
+    def pursue(self, table: ProcessTable | None) -> bool:
         """Send the signal that is due, and return whether anything may be left.
 
-        With no census, only the first process's own group can be reached.
+        With no table, only the first process's own group can be reached.
         """
         groups, now = {self._pid}, time.monotonic()
-        if census:
-            self._members = census.members(self._pid, self.marker, self._members)
+        if table:
+            self._members = table.members(self._pid, self.marker, self._members)
             if not self._members:
                 return False
-            groups |= census.groups_within(self._members)
+            groups |= table.groups_within(self._members)
         if self.kill_at == NEVER:
             try:
                 self._send(signal.SIGTERM, groups)
@@ -80,7 +80,7 @@ class Terminator:
 
     def __init__(self) -> None:
         self._targets: list[_Target] = []
-        self._is_held = False
+        self._is_quiescing = False
         self._signalling = threading.Lock()
         self._worker = Worker("terminator", self._pursue_targets)
         self._worker.start()
@@ -101,10 +101,10 @@ class Terminator:
         self._targets.append(target)
         self._worker.wake()
 
-    def hold(self, is_held: bool) -> None:
+    def quiesce(self, is_on: bool) -> None:
         """Send no TERM from now on, so that `progress` stays true; or go on."""
         with self._signalling:
-            self._is_held = is_held
+            self._is_quiescing = is_on
 
     def progress(self, marker: str) -> tuple[float | None, float | None]:
         """Return when a tree's KILL is due, or else its `kill_after` if TERM is still to come."""
@@ -121,16 +121,16 @@ class Terminator:
         """Signal the trees that need it, and report those that are gone. Return the next wait."""
         try:
             urgent = [target for target in self._targets[:] if target.needs_attention()]
-            census = Census() if urgent else None
+            table = ProcessTable() if urgent else None
         except Exception as error:
-            urgent, census = list(self._targets), None
+            urgent, table = list(self._targets), None
             if not isinstance(error, OSError | MemoryError):  # a shortage passes
                 report_failure(error)
         for target in urgent:
             try:
                 with self._signalling:
-                    must_wait = self._is_held and not target.has_had_term
-                    may_be_left = must_wait or target.pursue(census)
+                    must_wait = self._is_quiescing and not target.has_had_term
+                    may_be_left = must_wait or target.pursue(table)
                 if not may_be_left:
                     self._targets.remove(target)
                     target.done()

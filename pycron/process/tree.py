@@ -26,7 +26,7 @@ def is_alive(process: Process) -> bool:
         return False
 
 
-class Census:
+class ProcessTable:
     """Every live process on the machine."""
 
     def __init__(self) -> None:

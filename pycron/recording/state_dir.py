@@ -15,7 +15,7 @@ _SECONDS_TO_YIELD = 3
 
 
 class StateDirKeeper(EverySecond):
-    """Checks the directory each second, while `must_look` says so or something is amiss."""
+    """Checks the directory each second, while `must_poll` says so or something is amiss."""
 
     def __init__(
         self,
@@ -24,9 +24,9 @@ class StateDirKeeper(EverySecond):
         server: Server,
         users_paths: Iterable[str],
         give_way: Callable[[], None],
-        must_look: Callable[[], bool],
+        must_poll: Callable[[], bool],
     ) -> None:
-        super().__init__(self._keep, lambda: self._is_amiss or must_look())
+        super().__init__(self._keep, lambda: self._is_amiss or must_poll())
         self._is_amiss = True
         self._ownership, self._recorder, self._server = ownership, recorder, server
         self._folder, self._give_way, self._refusals = ownership.folder, give_way, 0

@@ -12,25 +12,25 @@ _ORDERS = (_signal.SIGHUP, _signal.SIGUSR1, _signal.SIGUSR2)
 _STOPS = (_signal.SIGTERM, _signal.SIGQUIT)
 
 
-def hold_orders() -> None:
+def block_orders() -> None:
     """Block the signals that ask a scheduler for something, and would kill any other process."""
     _signal.pthread_sigmask(_signal.SIG_BLOCK, _ORDERS)
 
 
-def release_orders() -> None:
+def unblock_orders() -> None:
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, _ORDERS)
 
 
-def hold_stops() -> None:
+def block_stops() -> None:
     """Block the signals that stop a scheduler, which PID 1 would lose without a handler."""
     _signal.pthread_sigmask(_signal.SIG_BLOCK, _STOPS)
 
 
-def release_stops() -> None:
+def unblock_stops() -> None:
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, _STOPS)
 
 
-def hold_all() -> set[int]:
+def block_all() -> set[int]:
     """Block every signal that a scheduler handles. Return those that were blocked before."""
     handled = (*_ORDERS, *_STOPS, _signal.SIGINT, _signal.SIGCHLD)
     return set(_signal.pthread_sigmask(_signal.SIG_BLOCK, handled))

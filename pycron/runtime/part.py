@@ -32,7 +32,7 @@ class Part:
         """Return whether a stop should wait for this part, if there is time."""
         return False
 
-    def hold(self, is_held: bool) -> None:
+    def quiesce(self, is_on: bool) -> None:
         """Begin nothing new, since a restart is near; or go on, since that has been given up."""
 
     def is_settled(self) -> bool:

@@ -37,7 +37,7 @@ class Signals(Part):
     @contextlib.contextmanager
     def left_pending(self) -> Iterator[None]:
         """Keep signals waiting in the kernel, for the program that an `exec` is about to start."""
-        early_signals.hold_all()
+        early_signals.block_all()
         try:
             while self._received:
                 signal.raise_signal(self._received.popleft())

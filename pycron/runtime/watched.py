@@ -1,4 +1,4 @@
-"""What a part asks the lookout to watch."""
+"""What a part asks the change monitor to watch."""
 
 from typing import NamedTuple
 

@@ -24,7 +24,7 @@ def start_thread(name: str, call: Task) -> threading.Thread:
     """
     thread = threading.Thread(target=call, name=name, daemon=True)
     # It inherits the mask. A signal that it took just before a restart's `exec` would be lost.
-    mask = early_signals.hold_all()
+    mask = early_signals.block_all()
     try:
         thread.start()
     finally:

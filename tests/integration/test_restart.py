@@ -113,7 +113,7 @@ def test_a_run_that_is_being_ended_gets_one_term_and_then_its_kill(box):
 
 def test_a_term_that_a_busy_machine_holds_up_is_sent_by_the_successor(box, releases):
     [old] = box.folder.glob("7.0/lib/*/site-packages/pycron/process/terminator.py")
-    stall = f"def Census():\n    open('{box.folder}/stalled', 'w')\n    time.sleep(60)\n"
+    stall = f"def ProcessTable():\n    open('{box.folder}/stalled', 'w')\n    time.sleep(60)\n"
     old.write_text(old.read_text() + stall)
     tidy = "trap 'sleep 0.2; echo term; exit 9' TERM; sleep 60 & wait"
     box.start(entry("a", "@reboot", tidy, "timeout=0.2s"))

@@ -11,7 +11,7 @@ import pytest
 
 from pycron.daemon.reload import Reloader
 from pycron.model.settings import Settings
-from pycron.runtime import lookout
+from pycron.runtime import change_monitor
 from pycron.runtime.poller import Poller
 from pycron.runtime.watched import Watched
 from tests.harness import entry, free_port, until
@@ -97,36 +97,40 @@ def test_it_wakes_for_a_removed_state_directory(box):
 
 
 @pytest.fixture
-def news():
-    from pycron.runtime.kernel_news import KernelNews
+def subscription():
+    from pycron.runtime.subscription import Subscription
 
-    news = KernelNews()
+    subscription = Subscription()
     with open("/dev/ptmx") as never_readable:
-        news.interrupt = never_readable.fileno()
-        yield news
-    news.close()
+        subscription.interrupt = never_readable.fileno()
+        yield subscription
+    subscription.close()
 
 
-def test_a_file_system_that_may_change_unannounced_is_not_trusted(news):
+def test_a_file_system_that_may_change_unannounced_is_not_trusted(subscription):
     with pytest.raises(OSError, match="without the kernel's knowing"):
-        news.subscribe([Watched("/proc/version", contents_matter=True)], news.interrupt)
+        subscription.subscribe(
+            [Watched("/proc/version", contents_matter=True)], subscription.interrupt
+        )
 
 
-def test_a_change_that_the_kernel_kept_quiet_about_is_found_by_a_look(news, box):
+def test_a_change_that_the_kernel_kept_quiet_about_is_found_by_a_look(subscription, box):
     path = box.write("crontab", FIRST)
-    news.subscribe([Watched(str(path), contents_matter=True)], news.interrupt)
+    subscription.subscribe([Watched(str(path), contents_matter=True)], subscription.interrupt)
     path.unlink()
-    assert news._inotify.read()
+    assert subscription._inotify.read()
     looks = []
-    look = news._look
-    news._look = lambda: looks.append(1) or (look() if len(looks) < 5 else pytest.fail("unseen"))
-    news.wait(look_every=0.01)
+    look = subscription._look
+    subscription._look = lambda: (
+        looks.append(1) or (look() if len(looks) < 5 else pytest.fail("unseen"))
+    )
+    subscription.wait(look_every=0.01)
     assert looks
 
 
 def test_a_loop_that_was_stalled_through_a_change_still_looks(box, monkeypatch):
-    monkeypatch.setattr(lookout, "_SETTLING_SECONDS", 0)
-    monkeypatch.setattr(lookout, "_OVERLAP_SECONDS", 0.2)
+    monkeypatch.setattr(change_monitor, "_SETTLING_SECONDS", 0)
+    monkeypatch.setattr(change_monitor, "_OVERLAP_SECONDS", 0.2)
     path, poller, subscriptions = box.write("crontab", FIRST), Poller(), []
 
     def watched():
@@ -136,15 +140,15 @@ def test_a_loop_that_was_stalled_through_a_change_still_looks(box, monkeypatch):
         return [Watched(str(path), contents_matter=True)]
 
     monkeypatch.setattr(threading, "excepthook", lambda _: None)
-    watcher = lookout.Lookout(poller, watched)
+    watcher = change_monitor.ChangeMonitor(poller, watched)
     watcher.start()
-    until(lambda: poller.poll(0) or not watcher.must_look())
+    until(lambda: poller.poll(0) or not watcher.must_poll())
     path.write_text(SECOND)
     until(lambda: len(subscriptions) > 1 and time.monotonic() > subscriptions[1] + 0.4)
     poller.poll(0)
-    assert watcher.must_look()
+    assert watcher.must_poll()
     watcher.renew()
-    until(lambda: "lookout" not in [each.name for each in threading.enumerate()])
+    until(lambda: "monitor" not in [each.name for each in threading.enumerate()])
 
 
 def test_what_was_posted_behind_a_failure_does_not_wait_for_the_next_wake_up():

@@ -170,8 +170,8 @@ def test_a_timeout_and_a_stop_load_nothing(box):
 
 
 def test_an_error_in_finding_processes_is_reported_and_ends_no_later_timeout(box, monkeypatch):
-    failures, real = [], terminator.Census
-    monkeypatch.setattr(terminator, "Census", lambda: real() if failures else 1 / 0)
+    failures, real = [], terminator.ProcessTable
+    monkeypatch.setattr(terminator, "ProcessTable", lambda: real() if failures else 1 / 0)
     monkeypatch.setattr(threading, "excepthook", lambda death: failures.append(death.exc_value))
     ender = terminator.Terminator()
     for _ in range(2):

@@ -72,7 +72,7 @@ def test_an_ending_in_a_burst_causes_no_decision_and_misses_none():
     decisions.send(Trigger("a"))
     decisions.decide()
     run, started = starts[0][:2]
-    decisions.send_at_leisure(Ended(run.id, started, run.started_at, Exit(0)))
+    decisions.defer(Ended(run.id, started, run.started_at, Exit(0)))
     assert decisions.deadline(read_clocks()) > 0
     decisions.send(Trigger("a"))
     decisions.decide()

@@ -168,13 +168,13 @@ def _usage(runs: list[Run]) -> dict[int, tuple[float, int]]:
     """Map each live run's id to the CPU seconds and resident bytes of its process tree."""
     import psutil
 
-    from pycron.process.tree import Census
+    from pycron.process.tree import ProcessTable
 
-    census = Census()
+    table = ProcessTable()
     usage = {}
-    for run in [run for run in runs if census.first_process(run.marker, run.pid, run.started_at)]:
+    for run in [run for run in runs if table.first_process(run.marker, run.pid, run.started_at)]:
         cpu, rss = 0.0, 0
-        for member in census.members(run.pid or 0, run.marker):
+        for member in table.members(run.pid or 0, run.marker):
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(member.pid)
                 cpu += sum(process.cpu_times()[:4])

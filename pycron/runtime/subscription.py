@@ -31,7 +31,7 @@ _REST_AFTER_NOISE = 0.5  # so that a busy folder on the way to a file costs litt
 _LEAST_STEP = 0.9
 
 
-class KernelNews:
+class Subscription:
     """One subscription, which lasts until the first change.
 
     `subscribe` raises OSError where the kernel could not tell. It touches files, so it may hang.

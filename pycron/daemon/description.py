@@ -18,7 +18,7 @@ from pycron.runtime.part import Part
 _SETTINGS_FOR_READING = ("system", "dialect", "discover", "spool")
 
 
-class Presence(Part):
+class Description(Part):
     """Keeps the journal's description of this scheduler, and removes its pid file at the end."""
 
     def __init__(

@@ -23,7 +23,7 @@ from pycron.runtime import descriptor_store
 _CALLER = "caller of restart"
 
 
-class Succession:
+class Handovers:
     """Gathers a `Handover` from the parts that have something to save, and shares one out."""
 
     def __init__(

@@ -14,7 +14,7 @@ _FILE_NAME = re.compile(r""">\s*+(?:[^\s;&|<>()/]*+/)*+["']?([^\s;&|<>()/"']++)"
 _MOST_AT_ONCE = 50  # each takes a fraction of a millisecond on the loop
 
 
-class Namesakes:
+class LogSharers:
     """Hands out, once after each load, the jobs whose redirects end in the same file name."""
 
     def __init__(

@@ -17,7 +17,7 @@ from pycron.runtime.watched import Watched
 from pycron.runtime.worker import start_thread
 
 if sys.platform == "linux":
-    from pycron.runtime.kernel_news import KernelNews
+    from pycron.runtime.subscription import Subscription
 
 _LOOK_EVERY = scaled(300)
 _SETTLING_SECONDS = 1.0  # after a change, before the next subscription
@@ -25,29 +25,29 @@ _OVERLAP_SECONDS = 1.5  # of looking, for what changed just before the subscript
 _RETRY_SECONDS = 60
 
 
-class Lookout:
-    """Keeps a subscription to the kernel's news, on a thread, since a mount may hang."""
+class ChangeMonitor:
+    """Keeps a subscription to the kernel's events, on a thread, since a mount may hang."""
 
     def __init__(self, poller: Poller, watched: Callable[[], Iterable[Watched]]) -> None:
         self._poller = poller
         self._watched = watched
-        self._must_look_until = NEVER
+        self._must_poll_until = NEVER
         self._interrupt, self._interrupter = os.pipe()
         os.set_blocking(self._interrupt, False)
         os.set_blocking(self._interrupter, False)
 
-    def must_look(self) -> bool:
+    def must_poll(self) -> bool:
         """Return whether a file or the clock may change, or have changed, unannounced."""
-        return time.monotonic() < self._must_look_until
+        return time.monotonic() < self._must_poll_until
 
     def start(self) -> None:
         """Begin to listen. On another system, or with no room for this, the looking goes on."""
         if sys.platform == "linux":
             # The first starts a process to find the C library, which the loop would reap.
             with contextlib.suppress(OSError):
-                KernelNews().close()
+                Subscription().close()
             with contextlib.suppress(RuntimeError):
-                start_thread("lookout", self._listen)
+                start_thread("monitor", self._listen)
 
     def renew(self) -> None:
         """Subscribe afresh, since other paths may matter now."""
@@ -65,14 +65,14 @@ class Lookout:
             sleep_briefly(_SETTLING_SECONDS)
 
     def _wait_for_a_change(self) -> None:
-        with contextlib.closing(KernelNews()) as news:
-            news.subscribe(list(self._watched()), self._interrupt)
+        with contextlib.closing(Subscription()) as subscription:
+            subscription.subscribe(list(self._watched()), self._interrupt)
             self._poller.post(partial(self._look_for, _OVERLAP_SECONDS))
             try:
-                news.wait(_LOOK_EVERY)
+                subscription.wait(_LOOK_EVERY)
             finally:
                 self._poller.post(partial(self._look_for, NEVER))
 
     def _look_for(self, seconds: float) -> None:
         """Have the parts look for this long. The loop calls it, so a stall uses none of that up."""
-        self._must_look_until = time.monotonic() + seconds
+        self._must_poll_until = time.monotonic() + seconds

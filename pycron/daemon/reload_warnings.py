@@ -14,14 +14,14 @@ _SECONDS_KEPT = 60
 _MOST_KEPT = 50
 
 
-class Remarks:
-    """Foresees the core's warnings about a load, since a cluster decides too late for the reply."""
+class ReloadWarnings:
+    """Predicts the core's warnings about a load, since a cluster decides too late for the reply."""
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._notes: list[Note] = []
 
-    def foresee(self, jobs: Mapping[str, Job]) -> None:
+    def predict(self, jobs: Mapping[str, Job]) -> None:
         # Both are copied at once, since in a cluster a thread changes them.
         states, runs = self._state.job_states.copy(), self._state.runs.copy()
         running = {run.job for run in runs.values() if run.state is RUNNING}
