@@ -13,16 +13,16 @@ from tests.harness import ROOT, entry, free_port, is_listening, need_program, un
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = ROOT / "examples"
-WALK_THROUGH = ROOT / "docs/guides/pipeline.md"
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))  # test_guides.py types their commands
 
 
 def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
 
 
-def pages_with(*languages, but=None):
+def pages_with(*languages, but=()):
     pages = [page for page in PAGES if any(blocks(page, language) for language in languages)]
-    pages = [page for page in pages if page != but]
+    pages = [page for page in pages if page not in but]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
@@ -67,7 +67,7 @@ class Terminal:
             until(lambda port=port: is_listening(int(port)))
 
 
-@pages_with("sh", but=WALK_THROUGH)
+@pages_with("sh", but=GUIDES)
 def test_commands_in_the_manual_succeed(page, shop, hook, make_redis):
     terminal = Terminal(shop, hook, make_redis)
     for line in "".join(blocks(page, "sh")).splitlines():
@@ -77,23 +77,6 @@ def test_commands_in_the_manual_succeed(page, shop, hook, make_redis):
             ("make ", "pipx ", "docker ")
         ):  # these install, or run these very tests
             terminal.type(line)
-
-
-def test_the_nightly_pipeline_fails_is_mended_and_is_backfilled(box, hook, make_redis):
-    shutil.copytree(EXAMPLES / "pipeline", box.folder, dirs_exist_ok=True)
-    assert blocks(WALK_THROUGH, "crontab")[0] in box.read("crontab.txt")
-    start, *lines = "".join(blocks(WALK_THROUGH, "sh")).splitlines()
-    box.start(None, file=start.removeprefix("pycron run "))
-    terminal = Terminal(box, hook, make_redis)
-    for line in lines:
-        terminal.type(line)
-        box.wait_until_idle()  # a reader types more slowly than the steps run
-    skipped, *reports = box.runs("report")
-    assert (skipped["state"], skipped["reason"]) == ("skipped", "convert failed")
-    assert [run["cause"] for run in reports] == ["rerun", *["backfill"] * 3]
-    for run in reports:
-        assert run["stdout"] == f"{run['scheduled_at'][:10]}: 2 items, 3750 cents, 3000 pence\n"
-    assert len(box.runs("orders")) == len(box.runs("total")) == 4
 
 
 @pytest.mark.parametrize("command", commands(), ids=lambda command: command.name)
@@ -117,7 +100,7 @@ def test_examples_in_the_help_succeed(command, shop, hook, make_redis):
         terminal.type(line)
 
 
-@pages_with("console")
+@pages_with("console", but=GUIDES)
 def test_transcripts_are_what_the_commands_print(page, box):
     for line, shown in re.findall(
         r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks(page, "console"))
@@ -132,6 +115,7 @@ def test_transcripts_are_what_the_commands_print(page, box):
 def test_files_in_the_manual_have_no_problems(page, box):
     box.env["OPS_ALERTS"] = "json://127.0.0.1:1"
     box.write("holidays.txt", "2099-12-25 # Christmas\n")
+    box.write(".env", "")
     for language in ("crontab", "toml"):
         for text in blocks(page, language):
             assert box.json("check", "--strict", box.write(f"jobs.{language}", text))["jobs"]
