@@ -43,7 +43,12 @@ class Connection:
     """
 
     def __init__(
-        self, state_dir: str | None = None, redis: str | None = None, cluster: str | None = None
+        self,
+        state_dir: str | None = None,
+        redis: str | None = None,
+        cluster: str | None = None,
+        *,
+        redis_timeout: float = 30,
     ) -> None:
         self._by: str | None = None  # who gives the orders, if not this process's user
         self._named_dir = state_dir
@@ -55,7 +60,8 @@ class Connection:
             name = check_cluster(cluster)
             from pycron.cluster import mirror
 
-            self.mirror = mirror.Mirror(redis, name, location.own_folder(self.writable_folder()))
+            cache = location.own_folder(self.writable_folder())
+            self.mirror = mirror.Mirror(redis, name, cache, redis_timeout)
 
     def _is_node_of(self, cluster: str | None) -> bool:
         """Say whether the scheduler on this machine is running as a node of that cluster."""

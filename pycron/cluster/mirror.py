@@ -12,6 +12,7 @@ from collections.abc import Iterable
 
 from pycron.cluster import records
 from pycron.cluster.connection import Connection
+from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.layouts import (
     ORDERS_HINT,
     AlreadyImportedError,
@@ -39,6 +40,7 @@ from pycron.model.settings import Settings
 from pycron.model.task import Task
 
 _FRESH_SECONDS = 0.1
+_RETRY_SECONDS = 0.5
 _MOST_OUTPUT_HELD = 8 << 20
 _MOST_RUNS_HELD = 10_000
 
@@ -46,8 +48,8 @@ _MOST_RUNS_HELD = 10_000
 class Mirror:
     """Keeps a local copy of a cluster's history, and takes orders and tasks to the cluster."""
 
-    def __init__(self, url: str, cluster: str, cache: str) -> None:
-        self._connection = Connection(url, cluster, timeout=30)
+    def __init__(self, url: str, cluster: str, cache: str, timeout: float = 30) -> None:
+        self._connection = Connection(url, cluster, timeout=timeout)
         self._store = Store(self._connection)
         name = f"{cluster}-{zlib.crc32(url.encode()):08x}-v{records.FORMAT}"
         self.folder = os.path.join(cache, "clusters", name)
@@ -59,6 +61,8 @@ class Mirror:
         self._batch = Batch()
         self._crontab = 0
         self._synced_at = 0.0
+        self._failure: PycronError | None = None
+        self._failed_at = 0.0
         self._lock = threading.Lock()
 
     def sync(self) -> None:
@@ -66,10 +70,18 @@ class Mirror:
         with self._lock, translated("write", self.folder):
             if time.monotonic() - self._synced_at < _FRESH_SECONDS:
                 return
+            # Threads that waited for the lock share its failure, or their timeouts would add up.
+            if self._failure and time.monotonic() - self._failed_at < _RETRY_SECONDS:
+                raise self._failure
             os.makedirs(self.folder, 0o700, exist_ok=True)
             with open(os.path.join(self.folder, LOCK), "w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)  # two readers must not write out of order
-                self._copy()
+                try:
+                    self._copy()
+                except RedisAwayError as error:
+                    self._failure = error
+                    self._failed_at = time.monotonic()
+                    raise
             self._synced_at = time.monotonic()
 
     def _copy(self) -> None:

@@ -1,8 +1,10 @@
-"""The dashboard's server."""
+"""Puts the dashboard together: its routes, its guard, its errors and its server."""
 
 import gc
 import socket
-from urllib.parse import parse_qs
+from functools import partial
+from http import HTTPStatus
+from urllib.parse import parse_qsl, unquote
 
 import uvicorn
 from starlette.applications import Starlette
@@ -57,25 +59,14 @@ def create_app(
     read_only: bool,
     root: str = "",
     fleet_url: str | None = None,
+    *,
+    is_in_scheduler: bool = False,
 ) -> Starlette:
+    """Build the application. `root` is --web-path, and `is_in_scheduler` means `run --web`."""
     keys = Keys(token)
-
-    async def sign_in(request: Request) -> Response:
-        offered, wanted = request.query_params.get("token"), getattr(request.state, "wanted", "")
-        if request.method == "POST":
-            form = b""
-            async for piece in request.stream():
-                if len(form := form + piece) > _MAX_FORM:
-                    break
-            fields = parse_qs(form.decode(errors="replace"))
-            offered, wanted = (fields.get(name, [""])[0] for name in ("token", "next"))
-        if offered is not None and keys.is_token(offered):
-            return keys.sign_in(request, wanted)
-        return render(request, "signin", 401, is_wrong=offered is not None, wanted=wanted)
-
     app = Starlette(
         routes=[
-            Route("/signin", sign_in, methods=["GET", "POST"]),
+            Route("/signin", partial(_sign_in, keys), methods=["GET", "POST"]),
             Mount("/static", StaticFiles(packages=[("pycron.web", "static")])),
             Mount("/api", routes=api.ROUTES),
             *(route for page in _PAGES for route in page.ROUTES),
@@ -83,13 +74,45 @@ def create_app(
         middleware=[Middleware(Guard, keys=keys, read_only=read_only, root=root)],
         exception_handlers={PycronError: _explain, HTTPException: _explain},
     )
-    app.state.connection, app.state.read_only = connection, read_only
-    app.state.root, app.state.pulse = root, Pulse(connection)
+    app.state.connection = connection
+    app.state.read_only = read_only
+    app.state.root = root
+    app.state.pulse = Pulse(connection)
     app.state.fleet = fleet_url
+    app.state.is_in_scheduler = is_in_scheduler
     return app
 
 
+async def _sign_in(keys: Keys, request: Request) -> Response:
+    """Trade the token of a link or of the form for a cookie, or else show the form."""
+    offered = request.query_params.get("token")
+    wanted = getattr(request.state, "wanted", "")  # set by the guard
+    if request.method == "POST":
+        fields = await _read_form(request)
+        offered = fields.get("token", "")
+        wanted = fields.get("next", "")
+    if offered is not None and (keys.is_token(offered) or keys.is_token(_token_in(offered))):
+        return keys.sign_in(request, wanted)
+    return render(request, "signin", 401, is_wrong=offered is not None, wanted=wanted)
+
+
+def _token_in(link: str) -> str:
+    """Return the token in a sign-in link, which people paste whole."""
+    return unquote(link.partition("/signin?token=")[2])
+
+
+async def _read_form(request: Request) -> dict[str, str]:
+    """Read a posted form. Anyone may send one, so no more than its start is read."""
+    body = b""
+    async for piece in request.stream():
+        body += piece
+        if len(body) > _MAX_FORM:
+            break
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
 def _explain(request: Request, error: Exception) -> Response:
+    """Answer with an error: as JSON for the API, and otherwise as a page."""
     if isinstance(error, PycronError):
         status, message, hint = _STATUSES.get(type(error), 409), error.message, error.hint
     else:
@@ -97,32 +120,25 @@ def _explain(request: Request, error: Exception) -> Response:
         status, message, hint = error.status_code, error.detail, None
     if inner_path(request).startswith("/api"):
         return api.JSONResponse({"error": message, "hint": hint}, status)
-    return render(request, "error", status, message=message, hint=hint, may_pass=status > 405)
+    may_pass = status > HTTPStatus.METHOD_NOT_ALLOWED  # it is no fault of the request's
+    return render(request, "error", status, message=message, hint=hint, may_pass=may_pass)
 
 
-def serve(
-    listener: socket.socket,
-    connection: Connection,
-    token: str,
-    read_only: bool,
-    root: str,
-    fleet_url: str | None,
-) -> None:
-    SleepingServer(configure(connection, token, read_only, root, fleet_url)).run([listener])
+def serve(listener: socket.socket, app: Starlette) -> None:
+    """Serve until a signal comes."""
+    SleepingServer(configure(app)).run([listener])
 
 
-def configure(
-    connection: Connection, token: str, read_only: bool, root: str, fleet_url: str | None
-) -> uvicorn.Config:
-    gc.set_threshold(100_000)  # a long list is many records, and no garbage
-    # No access log: the sign-in link holds the token.
+def configure(app: Starlette) -> uvicorn.Config:
+    """Tune this process for serving, and return the server's settings."""
+    gc.set_threshold(100_000)  # a long list makes many records, and no garbage
     return uvicorn.Config(
-        create_app(connection, token, read_only, root, fleet_url),
+        app,
         loop="asyncio",
         lifespan="off",
         ws="none",
         log_level="error",
-        access_log=False,
+        access_log=False,  # the sign-in link holds the token
         server_header=False,
         date_header=False,  # the guard adds it, since uvicorn's needs a tick each second
         timeout_graceful_shutdown=2,

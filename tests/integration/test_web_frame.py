@@ -165,3 +165,67 @@ def test_links_sign_in_and_actions_work_under_a_path_behind_tls(box, page):
             reply = page.request.post(f"{proxy}/cron/signin", form=form, max_redirects=0)
             assert reply.headers["location"] == "/cron/"
     assert "not a plain path" in box.run("web", "--web-path", "/a b", expect=2).stderr
+
+
+def test_the_whole_link_may_be_pasted_as_the_token(box, page):
+    box.env["PYCRON_WEB_TOKEN"] = "long enough & full of 100% odd+characters"
+    site = Site(box)
+    page.goto(f"{site.url}/queue")
+    for pasted in (f"{site.url}/signin?token=", f"{site.link}x"):
+        page.get_by_label("Token").fill(pasted)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        expect(page.get_by_text("not this dashboard's token")).to_be_visible()
+    page.get_by_label("Token").fill(site.link)
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_have_text("Queue")
+
+
+def test_a_refusal_can_be_dismissed_and_goes_when_things_have_changed(box, page):
+    site = Site(box, crontab=entry("long", "@reboot", "sleep 99"))
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.clock.install()
+    page.goto(site.link)
+    page.goto(f"{site.url}/queue")
+    page.route(
+        "**/kill", lambda route: route.continue_(url=f"{site.url}/api/jobs/task-{0:010}/kill")
+    )
+    message, kill = page.locator("#message"), page.get_by_role("button", name="Kill")
+    for dismiss in (page.get_by_text("Dismiss").click, lambda: page.keyboard.press("Escape")):
+        kill.click()
+        expect(message.locator("code")).to_have_text("pycron ps")
+        dismiss()
+        expect(message).to_be_hidden()
+    kill.click()
+    expect(message).to_be_visible()
+    page.clock.fast_forward(10_000)
+    page.evaluate("refresh()")
+    assert message.is_visible()
+    page.mouse.move(0, 0)
+    box.run("kill", "long")
+    expect(message).to_be_hidden()
+
+
+def test_when_the_scheduler_that_serves_a_page_stops_so_do_its_buttons(box, page):
+    site = Site(box)
+    page.goto(site.link)
+    page.goto(f"{site.url}/jobs/talk")
+    button = page.get_by_role("button", name="Run now")
+    box.stop()
+    expect(page.locator("#offline")).to_contain_text("Jobs may have stopped")
+    expect(button).to_be_disabled()
+    box.start(None, "--web", site.url.rpartition(":")[2])
+    expect(button).to_be_enabled()
+
+
+def test_pages_blame_a_frozen_redis_and_not_their_own_server(box, page, cluster, redis):
+    cluster.add("a", entry("idle", "@manual", "true"))
+    box.spawn([*box.python, "web", str(port := free_port()), *cluster.flags])
+    until(lambda: is_listening(port))
+    page.goto(box.run("web", "--link").stdout.strip())
+    redis.process.send_signal(signal.SIGSTOP)
+    expect(page.locator(".alarm:visible")).to_contain_text("Redis is unreachable")
+    page.goto(f"http://127.0.0.1:{port}/runs", timeout=10_000)
+    expect(page.locator("h1")).to_contain_text("Redis is unreachable")
+    redis.process.send_signal(signal.SIGCONT)
+    expect(page.locator("h1")).to_have_text("Runs")

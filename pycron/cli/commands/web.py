@@ -12,6 +12,9 @@ from pycron.endpoints.port import listen_on
 from pycron.errors import require_extra
 from pycron.model.settings import parse_web_path
 
+# A page must be able to blame Redis before the browser gives up on the page.
+_REDIS_TIMEOUT = 2.5
+
 
 def web(
     address: Annotated[
@@ -37,13 +40,13 @@ def web(
       pycron web --link
     """
     root = parse_web_path(web_path)
-    connection = Connection(state_dir, redis, cluster)
+    connection = Connection(state_dir, redis, cluster, redis_timeout=_REDIS_TIMEOUT)
     folder = connection.writable_folder()
     if link:
         print(token.link_to_last_server(folder, address, root))
         return
     require_extra("web", "the dashboard", "starlette", "uvicorn", "jinja2")
-    from pycron.web.app import serve  # it needs the extra
+    from pycron.web.app import create_app, serve  # it needs the extra
 
     if fleet:
         require_extra("cluster", "--fleet", "redis")
@@ -53,4 +56,4 @@ def web(
     address = address or token.DEFAULT_ADDRESS
     listener = listen_on(address)
     print(token.announce(folder, address, root), file=sys.stderr)
-    serve(listener, connection, token.find_token(folder), read_only, root, fleet)
+    serve(listener, create_app(connection, token.find_token(folder), read_only, root, fleet))

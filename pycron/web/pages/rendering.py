@@ -1,7 +1,8 @@
-"""What all pages share. They are rendered on the server."""
+"""Renders pages on the server, with the values and filters that all templates share."""
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 import jinja2
+from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
@@ -17,12 +19,34 @@ from pycron import __version__, units
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import all_notices, lag_notice
 from pycron.client.names import command_if_unnamed
+from pycron.client.queries.health import Health
 from pycron.errors import PycronError
+from pycron.schedule.zones import Zone
 from pycron.shell.shortening import shorten
 from pycron.text import one_line, plural
 from pycron.web.api import connection_for
 
 PAGE_SIZE = 25
+
+
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _prose(text: str) -> Markup:
+    """Return one of the client's messages as HTML, with what is between backticks as code."""
+    escaped = str(Markup.escape(one_line(text)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escaped))
+
+
+def _with_offset(zone: Zone, instant: float) -> str:
+    """Write a time that needs no context, such as `2027-01-31 02:30:00 UTC+5:30`."""
+    offset = zone.offset(int(instant))
+    hours, minutes = divmod(abs(offset) // 60, 60)
+    sign = "+" if offset > 0 else "-"
+    difference = f"{sign}{hours}:{minutes:02}".removesuffix(":00") if offset else ""
+    return f"{zone.readable(instant)} UTC{difference}"
+
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(os.path.join(os.path.dirname(__file__), "../templates")),
@@ -39,7 +63,9 @@ _templates.filters.update(
     plural=plural,
     line=one_line,
     shorten=shorten,
-    sentence=lambda text: one_line(text[:1].upper() + text[1:]).replace("`", ""),
+    capital=_capital,
+    prose=_prose,
+    sentence=lambda text: one_line(_capital(text)).replace("`", ""),
     segment=lambda name: quote(name, safe=""),
 )
 
@@ -54,13 +80,21 @@ def is_only_fleet(request: Request) -> bool:
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+    """Render a template with these values, and those that the frame of every page needs."""
+
     def link(**changes: Any) -> str:
         return "?" + urlencode({**request.query_params, **changes})
 
-    shared = {"link": link, "version": __version__, "read_only": request.app.state.read_only}
-    shared["root"] = request.app.state.root
-    shared["has_fleet"] = bool(request.app.state.fleet)
-    shared["is_only_fleet"] = is_only_fleet(request)
+    dashboard = request.app.state
+    shared = {
+        "link": link,
+        "version": __version__,
+        "read_only": dashboard.read_only,
+        "root": dashboard.root,
+        "has_fleet": bool(dashboard.fleet),
+        "is_only_fleet": is_only_fleet(request),
+        "is_in_scheduler": dashboard.is_in_scheduler,
+    }
     source = _templates.get_template(f"{template}.html")
     return HTMLResponse(
         source.render({"page": template, "scheduler": None, **shared, **values}), status
@@ -70,24 +104,41 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 def page(
     path: str, template: str, gather: Callable[[Request, Connection], dict[str, Any]]
 ) -> Route:
+    """Return the route of a page that shows what `gather` reads, beside the scheduler's state."""
+
     def endpoint(request: Request) -> Response:
         contact = request.state.contact = request.app.state.pulse.read()
         with connection_for(request) as connection:
-            zone, now = connection.zone, time.time()
-            values = gather(request, connection)
-            values.update(scheduler=connection.scheduler, is_live=connection.is_running())
-            values.update(is_stopping=bool(connection.stopping()))
-            own_lag = lag_notice(connection)
-            notices = [each for each in all_notices(connection) if each != own_lag]
-            # The journal's own word is enough, and does not wait for the next question.
-            lag = contact.warnings or ([own_lag] if own_lag else [])
-            values.update(notices=notices, faults=contact.problems, lag=lag)
-            helpers = {
-                "clock": zone.readable,
-                "relative": lambda instant: units.relative(instant, now),
-                "command_if_unnamed": partial(command_if_unnamed, connection),
-            }
-            values = {"zone": zone.name, "now": now, **helpers, **values}
-            return render(request, template, **values)
+            helpers = _helpers(connection)
+            values = gather(request, connection) | _scheduler_state(connection, contact)
+            return render(request, template, **(helpers | values))
 
     return Route(path, endpoint)
+
+
+def _helpers(connection: Connection) -> dict[str, Any]:
+    """Return what templates write times and names with. A page may replace any of it."""
+    zone = connection.zone
+    now = time.time()
+    return {
+        "zone": zone.name,
+        "now": now,
+        "clock": zone.readable,
+        "with_offset": partial(_with_offset, zone),
+        "relative": lambda instant: units.relative(instant, now),
+        "command_if_unnamed": partial(command_if_unnamed, connection),
+    }
+
+
+def _scheduler_state(connection: Connection, contact: Health) -> dict[str, Any]:
+    """Return what the header, the notices and the alarms say about the scheduler."""
+    journal_lag = lag_notice(connection)
+    return {
+        "scheduler": connection.scheduler,
+        "is_live": connection.is_running(),
+        "is_stopping": bool(connection.stopping()),
+        "notices": [each for each in all_notices(connection) if each != journal_lag],
+        "faults": contact.problems,
+        # The journal shows a lag before the scheduler is next asked.
+        "lag": contact.warnings or ([journal_lag] if journal_lag else []),
+    }

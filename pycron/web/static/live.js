@@ -4,21 +4,67 @@
 const REFRESH_MS = 2000;
 const TIMEOUT_MS = 6000;
 const ACTION_TIMEOUT_MS = 20000;
+const READING_MS = 8000;
 const CONTROLS = "a, button, summary";
 const actionsUnderWay = new Set();
 let latestRequest = 0;
 let freshAt = new Date();
 let pointer = null;
 let isPressed = false;
+let refusal = null; // the one that is shown
 
+// Shows text in a box, or hides the box if there is none. What is between backticks becomes code.
 function show(id, text) {
   const box = document.getElementById(id);
-  if (box.textContent !== text) box.textContent = text;
+  const place = box.querySelector("span") ?? box;
   box.hidden = !text;
+  if (place.dataset.text === text) return; // or a screen reader would say it again
+  place.dataset.text = text;
+  const pieces = text.split(/`([^`]+)`/);
+  place.replaceChildren(...pieces.map((piece, index) => (index % 2 ? asCode(piece) : piece)));
 }
+
+const asCode = (text) => Object.assign(document.createElement("code"), { textContent: text });
 
 function markOld(why) {
   show("offline", `Out of date since ${freshAt.toLocaleTimeString()} by your clock. ${why}. Still trying.`);
+}
+
+// Says that the server has gone, and turns off the buttons, which need it.
+function markGone(why) {
+  const warning = "inScheduler" in document.body.dataset ? "Jobs may have stopped: the scheduler serves this dashboard. " : "";
+  markOld(warning + why);
+  for (const button of document.querySelectorAll("[data-post]:enabled")) {
+    button.disabled = true;
+    button.dataset.offline = "";
+  }
+}
+
+function markFresh() {
+  freshAt = new Date();
+  show("offline", "");
+  for (const button of document.querySelectorAll("[data-offline]")) {
+    button.disabled = false;
+    delete button.dataset.offline;
+  }
+}
+
+// Sums up what a refusal may rest on: the scheduler's state, and the states and buttons beside this one.
+function circumstancesOf(url) {
+  const button = [...document.querySelectorAll("[data-post]")].find((each) => each.dataset.post === url);
+  const beside = button?.closest("tr, li, [data-live]")?.querySelectorAll(".badge, [data-post]") ?? [];
+  return [...document.querySelectorAll("#pulse .badge"), ...beside].map((each) => each.textContent).join();
+}
+
+function dismissMessage() {
+  refusal = null;
+  show("message", "");
+}
+
+// Dismisses a refusal whose circumstances have changed, once there has been time to read it.
+function dismissIfOutdated() {
+  const wasReadable = refusal && Date.now() - refusal.at > READING_MS;
+  if (wasReadable && circumstancesOf(refusal.url) !== refusal.circumstances) dismissMessage();
 }
 
 const targetOf = (control) => control?.getAttribute("href") || control?.dataset.post;
@@ -68,27 +114,30 @@ async function refresh(isAsked = false) {
     response = await fetch(location.href, { headers: { "X-Live": "1" }, signal: AbortSignal.timeout(TIMEOUT_MS) });
     page = new DOMParser().parseFromString(await response.text(), "text/html");
   } catch (error) {
-    const fault = error.name === "TimeoutError" ? "is not answering" : "cannot be reached";
-    return request === latestRequest && markOld(`The dashboard's server ${fault}`);
+    if (request !== latestRequest) return;
+    if (error.name === "TimeoutError") return markOld("The dashboard's server is not answering");
+    return markGone("The dashboard's server cannot be reached");
   }
   if (request !== latestRequest) return;
   if (response.status === 401) return location.reload(); // to sign in, and come back here
   if (document.querySelector("[data-retry]")) return response.ok && location.reload();
-  if (!page.getElementById("offline")) return markOld(`Something else answered for the dashboard, with status ${response.status}`);
+  if (!page.getElementById("offline")) return markGone(`Something else answered for the dashboard, with status ${response.status}`);
   if (!response.ok) return markOld(page.querySelector("h1").textContent);
-  freshAt = new Date();
-  show("offline", "");
+  markFresh();
   const parts = [...document.querySelectorAll("[data-live]")];
   const swapped = parts.map((part) => swap(part, page.getElementById(part.id), isAsked));
   document.getElementById("held").hidden = !swapped.includes(false);
+  dismissIfOutdated();
 }
 
 function keepFresh() {
   setTimeout(() => (document.hidden ? Promise.resolve() : refresh()).finally(keepFresh), REFRESH_MS);
 }
 
-// Returns true if it leaves the page.
+// Sends a button's order, and shows a refusal. Returns true if it leaves the page.
 async function act(url) {
+  dismissMessage();
+  const circumstances = circumstancesOf(url);
   let response, reply;
   try {
     response = await fetch(url, { method: "POST", signal: AbortSignal.timeout(ACTION_TIMEOUT_MS) });
@@ -96,7 +145,10 @@ async function act(url) {
   } catch {
     return show("message", "No answer came, so this may or may not have been done. Look before you try again.");
   }
-  show("message", response.ok ? "" : [reply.error, reply.hint].filter(Boolean).join("; "));
+  if (!response.ok) {
+    refusal = { url, circumstances, at: Date.now() };
+    show("message", [reply.error, reply.hint].filter(Boolean).join("; "));
+  }
   if (response.ok && /\/(trigger|rerun)(\?|$)/.test(url) && reply.runs?.length) {
     location.assign(`${document.body.dataset.root}/runs/${reply.runs[0]}`);
     return true;
@@ -137,7 +189,10 @@ document.addEventListener("input", (event) => {
   refresh(true);
 });
 
+document.getElementById("dismiss").addEventListener("click", dismissMessage);
+
 document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") dismissMessage();
   const search = document.querySelector("input[type=search]");
   if (event.key === "/" && search && !event.target.closest("input, textarea, select")) {
     event.preventDefault();
