@@ -94,14 +94,18 @@ function swap(part, fresh, isAsked) {
     if (hadFocus) focused.focus({ preventScroll: true });
     return false;
   }
-  if (hadFocus) refocus(fresh, focused, [...part.querySelectorAll(CONTROLS)].indexOf(focused), isAsked);
+  if (hadFocus) refocus(fresh, focused, [...part.querySelectorAll(CONTROLS)], isAsked);
   return true;
 }
 
 // Unasked, the focus never passes to another button: the next key would press the wrong one.
-function refocus(part, focused, position, isAsked) {
+function refocus(part, focused, before, isAsked) {
+  const position = before.indexOf(focused);
   const controls = [...part.querySelectorAll(CONTROLS)];
-  const same = controls.find((control) => targetOf(control) === targetOf(focused));
+  // Several controls may have one target, so the focus goes to the one at the same place among them.
+  const isAlike = (control) => targetOf(control) === targetOf(focused);
+  const alike = controls.filter(isAlike);
+  const same = alike[before.filter(isAlike).indexOf(focused)] ?? alike.at(-1);
   const heir = isAsked || !controls[position]?.dataset.post ? controls[position] : null;
   if (!same && !heir) part.tabIndex = -1;
   (same || heir || part).focus({ preventScroll: true });
