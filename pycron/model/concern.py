@@ -1,5 +1,7 @@
 """A concern: one open problem with a job, or with the scheduler itself."""
 
+import re
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -9,6 +11,11 @@ from pycron.model.options import AlertEvent
 from pycron.model.reason import Reason, Why
 from pycron.model.run import TASKS, Run
 from pycron.schedule.zones import Zone
+
+_FLAPPING = "it comes and goes; last, "
+# An event keeps a concern's reason only as text. These match how the texts of `Why` begin.
+_ABOUT_A_RUN = r"run ([0-9]+) "
+_ABOUT_A_SLOT = r"the slot of ([-+:T0-9]+) "
 
 
 class Trouble(StrEnum):
@@ -70,7 +77,7 @@ class Concern(NamedTuple):
 
     @property
     def words(self) -> str:
-        return f"it comes and goes; last, {self.reason}" if self.is_flapping else str(self.reason)
+        return f"{_FLAPPING}{self.reason}" if self.is_flapping else str(self.reason)
 
     @property
     def words_for_the_log(self) -> str:
@@ -109,6 +116,18 @@ class Raised(NamedTuple):
     def from_note(cls, note: Note) -> "Raised":
         kind, _, reason = note.text.partition(": ")
         return cls(Trouble(kind), reason)
+
+    @property
+    def run(self) -> int | None:
+        """Return the id of the run that the reason is about, if it is about one."""
+        found = re.match(_ABOUT_A_RUN, self.reason.removeprefix(_FLAPPING))
+        return int(found[1]) if found else None
+
+    @property
+    def slot(self) -> float | None:
+        """Return the time of the slot that the reason is about, if it is about one."""
+        found = re.match(_ABOUT_A_SLOT, self.reason.removeprefix(_FLAPPING))
+        return datetime.fromisoformat(found[1]).timestamp() if found else None
 
 
 class Fault(NamedTuple):
