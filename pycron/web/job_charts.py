@@ -1,4 +1,4 @@
-"""Geometry for the pictures on a job's page."""
+"""Lays out the pictures on a job's page: its durations, its calendar and its pipeline."""
 
 import calendar
 from collections import Counter
@@ -12,7 +12,7 @@ from pycron.client.queries.runs import RunView
 from pycron.model.run import FAILURES, KILLED, MISSED, SKIPPED, SUCCEEDED
 from pycron.schedule.zones import Zone
 
-# Worst first. No state is told by its colour alone.
+# Each state has a sign, so that none is told by its colour alone. The worst come first.
 SIGNS: dict[str, str] = {
     **dict.fromkeys(FAILURES, "✕"),
     MISSED: "!",
@@ -24,12 +24,17 @@ SIGNS: dict[str, str] = {
 }
 _WORDS = {MENDED: "failed, then succeeded when rerun", OPEN: "not ended"}
 _MONTHS = 3
-_BOX_WIDTH, _BOX_HEIGHT, _COLUMN_GAP, _ROW_GAP = 168, 50, 56, 22
-_LONGEST_LABEL = 18
+# The pipeline's measures, in pixels.
+_BOX_WIDTH = 168
+_BOX_HEIGHT = 50
+_COLUMN_GAP = 56
+_ROW_GAP = 22
+_OUTLINE = 2  # room for the stroke of the first and last boxes
+_LONGEST_LABEL = 18  # characters
 
 
 class Point(NamedTuple):
-    """In percent of the chart, from its top left."""
+    """Places a run on the chart, in percent of its width and height from the top left."""
 
     x: float
     y: float
@@ -44,12 +49,14 @@ class Durations(NamedTuple):
 
 
 def durations(runs: Sequence[RunView], zone: Zone) -> Durations | None:
+    """Plot how long each run took against its start, or return None if none has ended."""
     timed = [(run.started_at, run.duration, run) for run in runs if run.started_at]
     ended = [(at, took, run) for at, took, run in timed if took is not None]
     if not ended:
         return None
     first, last = min(at for at, _, _ in ended), max(at for at, _, _ in ended)
-    longest, span = max(took for _, took, _ in ended), last - first
+    longest = max(took for _, took, _ in ended)
+    span = last - first
     points = [
         Point(
             x=round((at - first) / span * 100 if span else 0, 2),
@@ -77,7 +84,7 @@ class Month(NamedTuple):
 
 
 def months(outcomes: Mapping[date, Counter[str]], last: date) -> list[Month]:
-    """Oldest first, ending with the month that holds `last`."""
+    """Return the calendar's months, oldest first, ending with the one that holds `last`."""
     found: list[Month] = []
     for _ in range(_MONTHS):
         first = last.replace(day=1)
@@ -89,6 +96,7 @@ def months(outcomes: Mapping[date, Counter[str]], last: date) -> list[Month]:
 
 
 def _day(day: date, counts: Mapping[str, int]) -> Day:
+    """Sum up a day from how many of its slots had each outcome."""
     states = [state for state in SIGNS if counts.get(state)]
     words = (f"{counts[state]:,} {_WORDS.get(state, state.replace('_', ' '))}" for state in states)
     return Day(day, states[0] if states else "", ", ".join(words))
@@ -116,14 +124,15 @@ class Diagram(NamedTuple):
 
 
 def diagram(steps: Sequence[Step]) -> Diagram:
-    """Left to right, with each step beyond all that it waits for."""
+    """Lay out a pipeline from left to right, with each step beyond all that it waits for."""
     columns = _columns(steps)
     filled: Counter[int] = Counter()
     boxes = {}
     for step in steps:
         column = columns[step.job]
-        x, y = column * (_BOX_WIDTH + _COLUMN_GAP), filled[column] * (_BOX_HEIGHT + _ROW_GAP)
-        boxes[step.job] = Box(x + 2, y + _ROW_GAP, _shortened(step.job), step)
+        x = column * (_BOX_WIDTH + _COLUMN_GAP)
+        y = filled[column] * (_BOX_HEIGHT + _ROW_GAP)
+        boxes[step.job] = Box(x + _OUTLINE, y + _ROW_GAP, _shortened(step.job), step)
         filled[column] += 1
     arrows = [
         Arrow(_path(boxes[parent], boxes[step.job]), is_need=parent not in step.after)
@@ -131,14 +140,15 @@ def diagram(steps: Sequence[Step]) -> Diagram:
         for parent in dict.fromkeys(step.after + step.needs)
         if parent in boxes
     ]
-    width = max(box.x for box in boxes.values()) + _BOX_WIDTH + 2
+    width = max(box.x for box in boxes.values()) + _BOX_WIDTH + _OUTLINE
     height = max(box.y for box in boxes.values()) + _BOX_HEIGHT + _ROW_GAP
     return Diagram(list(boxes.values()), arrows, width, height)
 
 
 def _columns(steps: Sequence[Step]) -> dict[str, int]:
+    """Give each step the column after the last of those that it waits for."""
     columns = {step.job: 0 for step in steps}
-    for _ in steps:  # no chain is longer than that
+    for _ in steps:  # each pass places one more step of the longest chain
         for step in steps:
             before = (columns[name] for name in step.after + step.needs if name in columns)
             columns[step.job] = max(before, default=-1) + 1
@@ -146,15 +156,19 @@ def _columns(steps: Sequence[Step]) -> dict[str, int]:
 
 
 def _shortened(name: str) -> str:
-    """Names in a pipeline often share a start, so the end is kept too."""
+    """Cut the middle out of a long name, since names in a pipeline often share a start."""
     half = _LONGEST_LABEL // 2
     return name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def _path(source: Box, target: Box) -> str:
-    """One that passes a column runs between the rows, or it would seem to join their boxes."""
+    """Return the SVG path of an arrow between two boxes.
+
+    An arrow that passes a column runs between its rows, or it would seem to join a box there.
+    """
     x, y = source.x + _BOX_WIDTH, source.y + _BOX_HEIGHT // 2
-    end_y, last_gap = target.y + _BOX_HEIGHT // 2, target.x - _COLUMN_GAP
+    end_y = target.y + _BOX_HEIGHT // 2
+    last_gap = target.x - _COLUMN_GAP
     if last_gap <= x:
         return f"M{x} {y} {_bend(x, y, end_y)}"
     lane = target.y - _ROW_GAP // 2
@@ -162,5 +176,6 @@ def _path(source: Box, target: Box) -> str:
 
 
 def _bend(x: int, y: int, end_y: int) -> str:
+    """Return the SVG curve that crosses the gap between two columns."""
     middle = x + _COLUMN_GAP // 2
     return f"C{middle} {y} {middle} {end_y} {x + _COLUMN_GAP} {end_y}"

@@ -2,6 +2,7 @@
 
 const MAX_HIGHLIGHTS = 2000;
 
+// Returns the range between two offsets in a row's text, which may cross several of its spans.
 function rangeIn(row, start, end) {
   const range = new Range();
   const nodes = document.createTreeWalker(row, NodeFilter.SHOW_TEXT);
@@ -12,6 +13,7 @@ function rangeIn(row, start, end) {
   return range;
 }
 
+// Highlights what matches the search form, and steps from one matching row to the next.
 export class Finder {
   #rows = [];
   #current = null;
@@ -34,7 +36,7 @@ export class Finder {
     this.#step(1);
   }
 
-  // After the output has changed. It does not scroll.
+  // Searches again after the output has changed, without scrolling.
   update() {
     const wanted = this.form.elements.q.value.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
     this.#pattern = wanted ? new RegExp(wanted, "giu") : null;
@@ -43,6 +45,7 @@ export class Finder {
     this.#show();
   }
 
+  // Scrolls to the next matching row (1) or the previous one (-1), wrapping round at the ends.
   #step(direction) {
     const position = this.#rows.indexOf(this.#current);
     const next = position < 0 ? Math.min(0, direction) : (position + direction) % this.#rows.length;
@@ -65,6 +68,7 @@ export class Finder {
     }
   }
 
+  // Shows the number of matching rows, and highlights the matches near the current one.
   #show() {
     const position = this.#rows.indexOf(this.#current);
     const count = this.#rows.length;

@@ -1,4 +1,4 @@
-// What `ESC [ … m` does to the look of text. Every colour becomes one of a few that can be read.
+// Applies `ESC [ … m` to a pen, which is the style of text. Every colour becomes one of a few that can be read.
 
 export const PLAIN = { ink: "", paper: "", bold: false, faint: false, italic: false, underline: false, inverse: false };
 
@@ -26,12 +26,14 @@ BASIC.forEach((name, index) => {
 });
 EFFECTS[90] = { ink: "grey" };
 
+// Returns the name of the readable colour that is nearest in hue.
 function nearest(red = 0, green = 0, blue = 0) {
   if (Math.max(red, green, blue) - Math.min(red, green, blue) < 32) return red < 192 ? "grey" : "neutral";
   const angle = Math.atan2(Math.sqrt(3) * (green - blue), 2 * red - green - blue);
   return HUES[(Math.round(angle / (Math.PI / 3)) + 6) % 6];
 }
 
+// Returns the readable colour for one of a terminal's 256.
 function numbered(index = 0) {
   if (index < 16) return index === 8 ? "grey" : BASIC[index % 8];
   if (index >= 232) return "grey";
@@ -43,6 +45,7 @@ function takeColour(numbers) {
   return Number(numbers.shift()) === 5 ? numbered(Number(numbers.shift() ?? 0)) : nearest(...numbers.splice(0, 3).map(Number));
 }
 
+// Returns the pen as it is after an escape with these parameters, such as "1;31".
 export function restyled(pen, parameters) {
   const next = { ...pen };
   const codes = parameters.split(";");

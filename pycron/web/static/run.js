@@ -13,6 +13,7 @@ function span(className, textContent) {
   return Object.assign(document.createElement("span"), { className, textContent });
 }
 
+// Builds the element for a line, marked if any of it came from stderr or from a log file.
 function rowOf(line) {
   const streams = new Set(line.map((part) => part.stream));
   const isMixed = streams.has("stdout") && streams.has("stderr");
@@ -30,7 +31,7 @@ function weightOf(line) {
   return line.reduce((sum, part) => sum + part.text.length + SPAN_WEIGHT, SPAN_WEIGHT);
 }
 
-// The newest lines and marks, in the box.
+// Draws the newest lines in the page's box, with a mark wherever output is left out.
 class Screen {
   #entries = [];
   #weight = 0;
@@ -88,7 +89,7 @@ class Feed {
     this.terminal = new Terminal((line) => screen.add(line));
   }
 
-  // Whether anything changed.
+  // Draws one reply of the server, and returns whether anything changed.
   take({ start, chunks, total, is_open: isOpen }) {
     const before = this.offset;
     this.#skipTo(start, NOT_SHOWN);
@@ -115,7 +116,8 @@ class Feed {
   }
 }
 
-async function ask(run, offset) {
+// Returns the run's output from that offset on, or null if it could not be fetched.
+async function fetchOutput(run, offset) {
   const url = `${document.body.dataset.root}/runs/${run}/feed?offset=${offset}`;
   try {
     const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
@@ -125,6 +127,7 @@ async function ask(run, offset) {
   }
 }
 
+// Shows the output so far, and then asks for more until the run has ended.
 async function follow(box) {
   const screen = new Screen(box);
   const feed = new Feed(screen);
@@ -137,11 +140,13 @@ async function follow(box) {
   box.addEventListener("scroll", () => (toEnd.disabled = screen.isAtEnd));
   for (;;) {
     const isFirst = feed.offset === 0;
-    const reply = await ask(box.dataset.run, feed.offset);
+    const reply = await fetchOutput(box.dataset.run, feed.offset);
     document.getElementById("output-trouble").hidden = reply !== null;
     if (reply) {
       box.dataset.empty = reply.is_open ? "Waiting for output…" : "No output.";
-      if (feed.take(reply)) finder[isFirst ? "restart" : "update"]();
+      const hasChanged = feed.take(reply);
+      if (hasChanged && isFirst) finder.restart();
+      else if (hasChanged) finder.update();
       if (!reply.is_open) return;
     }
     await new Promise((resume) => setTimeout(resume, POLL_MS));

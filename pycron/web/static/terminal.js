@@ -1,4 +1,4 @@
-// Bytes in, lines out, as a terminal would leave them. It knows nothing of the page.
+// Turns bytes of output into lines, as a terminal would leave them. It knows nothing of the page.
 import { PLAIN, classesOf, restyled } from "./pen.js";
 
 // A line is broken here, so that output with no newline cannot grow without bound.
@@ -20,7 +20,7 @@ const TOKEN = new RegExp(
   "g",
 );
 
-// Each has its own half-written character and escape, as the other may cut in at any byte.
+// Holds one stream's style and its half-written character or escape, as another may cut in at any byte.
 class Stream {
   decoder = new TextDecoder();
   unfinished = "";
@@ -61,7 +61,7 @@ export class Terminal {
     }
   }
 
-  // At the end, or a gap: nothing that was begun will be finished.
+  // Ends the line and forgets the streams' state. Called at the end of the output, and at a gap.
   reset() {
     for (const { decoder, look } of Object.values(this.#streams)) this.#print(decoder.decode(), look);
     if (this.#characters.length) this.#endLine();
@@ -92,6 +92,7 @@ export class Terminal {
     }
   }
 
+  // Carries out an escape that sets the style (m), erases (K) or moves along the line (G, D).
   #obey(stream, command, parameters) {
     if (/[<-?]/.test(parameters)) return; // private to some terminal
     const number = parseInt(parameters) || 0;
