@@ -104,6 +104,15 @@ class Listings:
             seen.add(name)
         return name
 
+    def former_names(self, name: str) -> list[str]:
+        """Return every name that edits have turned into this one."""
+        sql = """
+            WITH RECURSIVE names (name) AS (
+                SELECT ?1 UNION SELECT job FROM job_states JOIN names ON renamed_to = name
+            ) SELECT name FROM names WHERE name != ?1
+        """
+        return [former for (former,) in self._rows(sql, name)]
+
     def removed_at(self, name: str) -> float | None:
         found = self._rows("SELECT at FROM removals WHERE job = ?", name)
         return found[0][0] if found else None

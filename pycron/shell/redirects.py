@@ -73,6 +73,23 @@ def is_special_file(path: str) -> bool:
     return _SPECIAL_FILE.match(path) is not None
 
 
+def written_files(text: str) -> list[str]:
+    """List the files that a command line redirects output to, with nothing expanded."""
+    script = read_script(text)
+    targets = (
+        target
+        for command in (script.commands if script else ())
+        for operator, target in command.redirects
+        if "<" not in operator and not _is_to_descriptor(operator, target)
+    )
+    files = (each.written for each in targets if not is_special_file(each.value or each.written))
+    return list(dict.fromkeys(files))
+
+
+def _is_to_descriptor(operator: str, target: Word) -> bool:
+    return operator.endswith("&") and (target.written.isdigit() or target.written == "-")
+
+
 def find_routes(text: str, shell: str, scope: Scope, is_dash: Callable[[str], bool]) -> Routes:
     """Follow every redirect and pipe of a command line, as its shell would."""
     writers = list(_Reader(is_dash).writers(text, shell, scope, _CAPTURED))
@@ -152,10 +169,9 @@ class _Reader:
         streams = dict(given)
         for operator, target in command.redirects:
             number = operator[0] if operator[0].isdigit() else "1"
-            is_to_descriptor = target.written.isdigit() or target.written == "-"
             if "<" in operator:
                 continue
-            if operator.endswith("&") and is_to_descriptor:
+            if _is_to_descriptor(operator, target):
                 streams[number] = streams.get(target.written, _CLOSED)
                 continue
             sink = _sink_of(target, scope, streams, is_truncated=">>" not in operator)

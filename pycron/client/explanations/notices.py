@@ -9,6 +9,8 @@ from pycron.client.queries.stopping import stop_under_way
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.reader import Journal
+from pycron.model.filters import Period
+from pycron.model.history import Topic
 from pycron.model.run import FOREVER
 from pycron.units import rough_duration
 
@@ -42,6 +44,19 @@ def pause_notice(connection: Connection) -> str | None:
         return None
     end = "`pycron resume --all`" if until >= FOREVER else connection.zone.iso(until)
     return f"Everything is paused until {end}, except what is asked for by hand"
+
+
+def load_error_notice(connection: Connection) -> str | None:
+    """Return what the errors in the scheduler's files mean for its jobs, if there are errors."""
+    scheduler = connection.scheduler
+    if not scheduler.errors:
+        return None
+    since_start = Period(scheduler.started_at or 0)
+    refusals = connection.journal.periods.notes(since_start, topics=[Topic.REFUSED])
+    is_refused = any(scheduler.errors[0] in note.text for _, note in refusals)
+    if is_refused and connection.is_live():
+        return "An edit is not loaded, and the last good version still runs."
+    return "What has an error is not loaded."
 
 
 def lag_notice(connection: Connection) -> str | None:

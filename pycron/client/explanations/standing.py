@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from pycron.client.queries.jobs import JobView
 from pycron.client.queries.owed import NOTHING_OWED, Ledgers, OwedWork
+from pycron.client.queries.pipeline import graph_of
 from pycron.client.queries.standings import slot_at
 from pycron.journal.reader import Journal
 from pycron.model.ledger import find
+from pycron.model.settling import Settlement, slots_to_rerun
 from pycron.model.standing import Standing
 from pycron.schedule.zones import Zone
 
@@ -57,3 +59,12 @@ def standing_of(journal: Journal, job: JobView, at: float) -> SlotStanding | Non
     if standing is Standing.OWED:
         return SlotStanding(standing, Ledgers(journal, [job.stored]).owed_by(job.name))
     return SlotStanding(standing, is_later_done=job.stored.done_through > at)
+
+
+def is_all_that_rerun_runs(journal: Journal, job: JobView, at: float) -> bool:
+    """Say whether the advice for the job is `rerun JOB`, and that would run just this slot."""
+    owed = Ledgers(journal, [job.stored]).owed_by(job.name)
+    if owed.settlement != Settlement("rerun", job.name):
+        return False
+    stretches = slots_to_rerun(graph_of(journal), job.name, job.stored.standings)
+    return all(each.first == each.last == at for each in stretches)

@@ -14,18 +14,23 @@ from typing import NamedTuple
 from pycron.client.connection import Connection
 from pycron.client.queries import pipeline
 from pycron.client.queries.jobs import view_job
+from pycron.client.queries.owed import NOTHING_OWED, Ledgers, OwedWork
 from pycron.client.queries.pruned import pruned
 from pycron.client.queries.runs import RunView, view_of
 from pycron.errors import NotFoundError
 from pycron.journal.reader import Journal
 from pycron.model.changes import describe_changes
 from pycron.model.job import Definition
+from pycron.model.ledger import Stretch
+from pycron.model.pause import why_held
 from pycron.model.replay import Replay
 from pycron.model.run import FAILURES, SUCCEEDED
 from pycron.schedule.triggers import Schedule
 from pycron.schedule.zones import Zone
+from pycron.shell.redirects import written_files
 
 _RUNS_SEARCHED = 200
+_OWED_STRETCHES_LISTED = 5
 MENDED = "mended"  # it failed, and succeeded when it was run again
 OPEN = "open"
 _MOST_SLOTS = 5000
@@ -38,8 +43,9 @@ class JobHistory:
     def __init__(self, connection: Connection, name: str) -> None:
         self._connection = connection
         self._journal = connection.journal
-        self.name = name
-        self.job = view_job(connection, name)
+        self.name = self._journal.jobs.current_name(name)
+        self.job = view_job(connection, self.name)
+        self.zone = self.job.zone if self.job else connection.zone
         if not (self.job or self._journal.jobs.knows(name) or self._journal.jobs.removed_at(name)):
             raise NotFoundError(f"no job is named '{name}'")
 
@@ -62,6 +68,29 @@ class JobHistory:
         """Return the latest backfill, also once it is over."""
         return self.job.stored.backfill if self.job else None
 
+    def backfill_wait(self) -> str | None:
+        """Return why a backfill cannot start its next slot, if the job is paused."""
+        job = self.job
+        return str(why_held(job.stored, job.now)) if job and job.is_paused else None
+
+    def owed(self) -> OwedWork:
+        """Return how many slots the job owes, and how to settle them."""
+        if self.job is None:
+            return NOTHING_OWED
+        return Ledgers(self._journal, [self.job.stored]).owed_by(self.name)
+
+    def latest_owed(self) -> list[Stretch]:
+        """Return the latest few stretches of slots that the job owes, newest first."""
+        owed = self.job.stored.standings.owed if self.job else ()
+        return sorted(owed, key=lambda each: -each.last)[:_OWED_STRETCHES_LISTED]
+
+    def former_names(self) -> list[str]:
+        return self._journal.jobs.former_names(self.name)
+
+    def log_files(self) -> list[str]:
+        """List the files that its command sends output to, as they are written there."""
+        return written_files(self.job.listing.command) if self.job else []
+
     def can_backfill(self) -> bool:
         """Say whether the job, or else every head of its pipeline, has a schedule."""
         roots = pipeline.graph_of(self._journal).roots(self.name)
@@ -71,13 +100,13 @@ class JobHistory:
         return all(head and head.schedule.next_after(0) is not None for head in heads)
 
     def days(self) -> "Days":
-        """Count its outcomes by day, in the scheduler's zone."""
+        """Count its outcomes by day, in its own zone."""
         schedule = self.job.schedule if self.job else None
-        return by_day(self._journal, self.name, schedule, self._connection.zone)
+        return by_day(self._journal, self.name, schedule, self.zone)
 
     def runs_on(self, day: date, limit: int, *, failed: bool, before: int) -> list[RunView]:
         """Return the runs of one day whose ids are below `before`, newest first."""
-        runs = self._journal.around(self.name, *_day_bounds(day, self._connection.zone))
+        runs = self._journal.around(self.name, *_day_bounds(day, self.zone))
         found = (run for run in runs[::-1] if run.id < before)
         found = (run for run in found if not failed or run.state in FAILURES)
         return [view_of(self._connection, run) for run in islice(found, limit)]

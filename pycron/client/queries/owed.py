@@ -61,15 +61,22 @@ class OwedWork(NamedTuple):
         """Return the command line that settles the owed slots, or None if there is none."""
         if self.settlement is None:
             return None
-        order, job, first, last = self.settlement
+        order, job = self.settlement.order, self.settlement.job
         if order == "let-go":
             return command_for("ack", job, ["--let-go", *flags])
+        times = [word for name, at in self.times(zone).items() for word in (f"--{name}", at)]
+        return command_for(order, job, [*times, *flags])
+
+    def times(self, zone: Zone) -> dict[str, str]:
+        """Return the times that the settling order takes, by the names of its parameters."""
+        if self.settlement is None:
+            return {}
+        order, _, first, last = self.settlement
         if first is None or last is None:
-            return command_for(order, job, flags)
+            return {}
         if order == "rerun":
-            return command_for(order, job, ["--at", slot_time(last, zone), *flags])
-        span = ["--from", slot_time(first, zone), "--until", slot_time(last, zone)]
-        return command_for(order, job, [*span, *flags])
+            return {"at": slot_time(last, zone)}
+        return {"from": slot_time(first, zone), "until": slot_time(last, zone)}
 
 
 NOTHING_OWED = OwedWork()

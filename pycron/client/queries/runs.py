@@ -31,6 +31,7 @@ from pycron.model.task import task_command
 from pycron.schedule.zones import Zone
 
 _MAX_RUNS = 100
+_NOTABLY_LATE = 60  # seconds
 
 
 class RunView:
@@ -81,6 +82,13 @@ class RunView:
     @property
     def is_trial(self) -> bool:
         return self.stored.is_trial
+
+    @property
+    def is_for_earlier_slot(self) -> bool:
+        """Say whether its start is no guide to the slot that it ran for."""
+        if self.started_at is None:
+            return False
+        return self.cause in REPLAYS or self.started_at - self.scheduled_at >= _NOTABLY_LATE
 
     @property
     def command(self) -> str:

@@ -1,5 +1,6 @@
 """Compares the version of pycron that is installed with the one that is running."""
 
+import re
 from typing import NamedTuple
 
 from pycron import __version__
@@ -19,6 +20,11 @@ class Versions(NamedTuple):
         return not (self.running or "").startswith(_CANNOT_RESTART)
 
     @property
+    def is_upgrade_waiting(self) -> bool:
+        """Say whether the installed version is newer than the running one."""
+        return self.running is not None and _numbers(self.running) < _numbers(self.installed)
+
+    @property
     def notice(self) -> str | None:
         """Return advice on switching to the installed version, if another is running."""
         if self.running is None or self.running == self.installed:
@@ -27,6 +33,10 @@ class Versions(NamedTuple):
         if not self.can_restart:
             remedy = "to switch, stop the scheduler and start it again"
         return f"pycron {self.running} is running, but {self.installed} is installed; {remedy}"
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"[0-9]+", version)[:3]]
 
 
 def read_versions(connection: Connection) -> Versions:
