@@ -1,5 +1,6 @@
-"""One job, loaded or removed."""
+"""The page of one job, which may be loaded or removed."""
 
+import contextlib
 import re
 from datetime import date
 from typing import Any, NamedTuple
@@ -17,72 +18,85 @@ from pycron.client.queries.stats import job_stats
 from pycron.client.times import read_span
 from pycron.errors import JournalError, PycronError, UsageError
 from pycron.model.run import NO_RUN
-from pycron.web import job_charts
-from pycron.web.pages.rendering import PAGE_SIZE, page
+from pycron.web import job_charts, remedies
+from pycron.web.pages.rendering import PAGE_SIZE, page, times_in
 from pycron.web.parameters import number
 
 _CHARTED_RUNS = 200
 
 
 class BackfillPreview(NamedTuple):
-    """What a backfill would run, or why it cannot."""
+    """Holds what a backfill would run, or the error that prevents it."""
 
     plan: Plan | None = None
-    query: str = ""  # that starts it
+    query: str = ""  # the parameters of the request that starts it
     error: PycronError | None = None
 
 
 def _job(request: Request, connection: Connection) -> dict[str, Any]:
+    """Gather the values for the job's template."""
     history = JobHistory(connection, request.path_params["name"])
-    job = history.job
-    name = history.name
-    charted = latest_runs(connection, name, _CHARTED_RUNS)
+    job, name, zone = history.job, history.name, history.zone
     unloaded = None if job else history.unloaded()
-    slot = history.slot(_slot(request)) if job else None
+    is_task = unloaded is not None and unloaded.is_task
+    charted = latest_runs(connection, name, _CHARTED_RUNS)
+    slot = history.slot(_slot_parameter(request)) if job else None
+    owed = history.owed()
     return {
+        # The calendar, the history and a backfill agree on days only if all are in the job's zone.
+        **times_in(zone),
         "name": name,
         "job": job,
         "unloaded": unloaded,
+        "former_names": history.former_names(),
+        "log_files": history.log_files(),
         "query": request.query_params,
-        "signs": job_charts.SIGNS,
-        "stats": None if unloaded and unloaded.is_task else job_stats(connection, job or name),
+        "owed": owed,
+        "latest_owed": history.latest_owed(),
+        "owed_remedies": remedies.for_owed(name, owed, zone),
+        "remedies_for": remedies.for_concern,
         "changes": history.changes(),
-        "durations": job_charts.durations(charted, connection.zone),
+        "signs": job_charts.SIGNS,
+        "stats": None if is_task else job_stats(connection, job or name),
+        "durations": job_charts.durations(charted, zone),
         "slot": slot,
         "diagram": job_charts.diagram(slot.steps) if slot and len(slot.steps) > 1 else None,
         "can_backfill": history.can_backfill(),
         "backfill": history.backfill(),
+        "backfill_wait": history.backfill_wait(),
         "preview": _preview(request, connection, job) if job else None,
         **_calendar(request, history),
         **_history(request, connection, history),
     }
 
 
-def _slot(request: Request) -> float | None:
-    if not (text := request.query_params.get("slot")):
+def _slot_parameter(request: Request) -> float | None:
+    text = request.query_params.get("slot")
+    if not text:
         return None
     if not re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,20})?", text):
         raise UsageError("slot must be a time in seconds since 1970")
     return float(text)
 
 
-def _date(request: Request, name: str) -> date | None:
-    if not (text := request.query_params.get(name)):
+def _date_parameter(request: Request, name: str) -> date | None:
+    text = request.query_params.get(name)
+    if not text:
         return None
-    try:
-        if 1970 < (day := date.fromisoformat(text)).year < 3000:
+    with contextlib.suppress(ValueError):
+        day = date.fromisoformat(text)
+        if 1970 < day.year < 3000:  # the calendar counts months back, and days forward
             return day
-    except ValueError:
-        pass
     raise UsageError(f"{name} must be a date such as 2026-01-31")
 
 
 def _calendar(request: Request, history: JobHistory) -> dict[str, Any]:
+    """Gather the months to show, and the links to earlier and later ones."""
     days = history.days()
     if not days.outcomes:
         return {"months": []}
     first, last = min(days.outcomes), max(days.outcomes)
-    months = job_charts.months(days.outcomes, _date(request, "month") or last)
+    months = job_charts.months(days.outcomes, _date_parameter(request, "month") or last)
     start, end = months[0].first, months[-1].days[-1].day
     return {
         "months": months,
@@ -93,7 +107,9 @@ def _calendar(request: Request, history: JobHistory) -> dict[str, Any]:
 
 
 def _history(request: Request, connection: Connection, history: JobHistory) -> dict[str, Any]:
-    day, before = _date(request, "day"), number(request, "before", NO_RUN)
+    """Gather one page of the job's runs. It reads one more, to learn whether there are older."""
+    day = _date_parameter(request, "day")
+    before = number(request, "before", NO_RUN)
     failed = bool(number(request, "failed", 0, 1))
     if day:
         runs = history.runs_on(day, PAGE_SIZE + 1, failed=failed, before=before)
@@ -109,18 +125,22 @@ def _history(request: Request, connection: Connection, history: JobHistory) -> d
 
 
 def _preview(request: Request, connection: Connection, job: JobView) -> BackfillPreview | None:
+    """Plan the backfill that the page's form asks for, or return None if it asks for none."""
     query = request.query_params
-    if not (since := query.get("from", "").strip()):
+    since = query.get("from", "").strip()
+    if not since:
         return None
     try:
         span = read_span(since, query.get("until", "").strip(), job.zone)
-        redo, parallel = number(request, "redo", 0, 1), number(request, "parallel", 1)
+        redo = number(request, "redo", 0, 1)
+        parallel = number(request, "parallel", 1)
         plan = backfill.plan(connection, job.name, *span, bool(redo), parallel)
     except JournalError:
         raise
     except PycronError as error:
         return BackfillPreview(error=error)
-    if not (spans := plan.backfill.spans):
+    spans = plan.backfill.spans
+    if not spans:
         return BackfillPreview(plan)
     # "7d" will mean other slots by the time of the click, so the order has fixed times.
     shown = {"from": job.zone.iso(spans[0].first), "until": job.zone.iso(spans[-1].last)}

@@ -1,4 +1,4 @@
-"""The first page: `status`, and then the jobs."""
+"""The Status page: what `pycron status` reports, and then the list of jobs."""
 
 import time
 from functools import partial
@@ -13,14 +13,18 @@ from pycron.client.queries.jobs import count_jobs_and_runs, job_page
 from pycron.client.queries.status import read_status
 from pycron.model.run import TASKS_LABEL
 from pycron.units import DAY
+from pycron.web import remedies
 from pycron.web.pages.paging import paged
 from pycron.web.pages.rendering import is_only_fleet, page
 from pycron.web.parameters import number
 
-_FEW, _MANY = 8, 500
+# How many rows a list of concerns or setbacks has at first, and after "show more".
+_FEW = 8
+_MANY = 500
 
 
 def _overview(request: Request, connection: Connection) -> dict[str, Any]:
+    """Gather the values for the Status page's template."""
     (jobs, _), paging = paged(request, partial(job_page, connection))
     return {
         **paging,
@@ -29,6 +33,7 @@ def _overview(request: Request, connection: Connection) -> dict[str, Any]:
         "report": read_status(connection, time.time() - DAY, request.state.contact, _MANY),
         "most": _MANY if number(request, "all", 0, 1) else _FEW,
         "many": _MANY,
+        "remedies_for": remedies.for_concern,
         "tasks_label": TASKS_LABEL,
     }
 
@@ -37,6 +42,7 @@ _STATUS = page("/", "overview", _overview)
 
 
 def _first_page(request: Request) -> Response:
+    """Serve the Status page, or lead to the Fleet page if no scheduler has ever run here."""
     if is_only_fleet(request):
         return RedirectResponse(f"{request.app.state.root}/fleet")
     response: Response = _STATUS.endpoint(request)

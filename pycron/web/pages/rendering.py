@@ -17,7 +17,7 @@ from starlette.routing import Route
 
 from pycron import __version__, units
 from pycron.client.connection import Connection
-from pycron.client.explanations.notices import all_notices, lag_notice
+from pycron.client.explanations.notices import all_notices, lag_notice, load_error_notice
 from pycron.client.names import command_if_unnamed
 from pycron.client.queries.health import Health
 from pycron.errors import PycronError
@@ -101,6 +101,11 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
     )
 
 
+def times_in(zone: Zone) -> dict[str, Any]:
+    """Return the values that make a template show its times in this zone."""
+    return {"zone": zone.name, "clock": zone.readable, "with_offset": partial(_with_offset, zone)}
+
+
 def page(
     path: str, template: str, gather: Callable[[Request, Connection], dict[str, Any]]
 ) -> Route:
@@ -121,10 +126,8 @@ def _helpers(connection: Connection) -> dict[str, Any]:
     zone = connection.zone
     now = time.time()
     return {
-        "zone": zone.name,
+        **times_in(zone),
         "now": now,
-        "clock": zone.readable,
-        "with_offset": partial(_with_offset, zone),
         "relative": lambda instant: units.relative(instant, now),
         "command_if_unnamed": partial(command_if_unnamed, connection),
     }
@@ -138,6 +141,7 @@ def _scheduler_state(connection: Connection, contact: Health) -> dict[str, Any]:
         "is_live": connection.is_running(),
         "is_stopping": bool(connection.stopping()),
         "notices": [each for each in all_notices(connection) if each != journal_lag],
+        "load_error_notice": load_error_notice(connection),
         "faults": contact.problems,
         # The journal shows a lag before the scheduler is next asked.
         "lag": contact.warnings or ([journal_lag] if journal_lag else []),

@@ -1,4 +1,4 @@
-"""One run, with its output."""
+"""The page of one run, and the routes that give its output."""
 
 from typing import Any
 
@@ -7,12 +7,13 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pycron.client.connection import Connection
-from pycron.client.queries.jobs import find_listing
+from pycron.client.explanations.standing import is_all_that_rerun_runs, standing_of
+from pycron.client.queries.jobs import find_listing, view_job
 from pycron.client.queries.output import run_output
 from pycron.client.queries.queue import with_usage
-from pycron.client.queries.runs import get_run, slot_of
+from pycron.client.queries.runs import RunView, get_run, slot_of
 from pycron.web.api import JSONResponse, connection_for
-from pycron.web.pages.rendering import page
+from pycron.web.pages.rendering import page, times_in
 from pycron.web.parameters import number
 
 _TERMINAL_BYTES = 2 << 20
@@ -20,22 +21,44 @@ _PLAIN_BYTES = 16 << 10  # for a reader without scripts
 
 
 def _run(request: Request, connection: Connection) -> dict[str, Any]:
+    """Gather the values for the run's template."""
     run = get_run(connection, request.path_params["id"])
+    zone = connection.zone_of(run.job)
+    # A refresh fetches only the facts again. The page's script gets the output from `_feed`.
+    is_refresh = "x-live" in request.headers
     return {
+        **times_in(zone),
         "run": run,
+        "span": {
+            "from": zone.iso(run.scheduled_at),
+            "until": zone.iso(run.until or run.scheduled_at),
+        },
         "listing": find_listing(connection, run.job),
         "command": connection.command_of(run.stored) or run.command,
         "slot": slot_of(connection, run.stored),
-        # The page's script fetches only the facts again; the output comes to it by offset.
-        "output": None
-        if "x-live" in request.headers
-        else run_output(connection, run, last=_PLAIN_BYTES),
+        "output": None if is_refresh else run_output(connection, run, last=_PLAIN_BYTES),
         "usage": with_usage(connection, [run])[0],
         "search": request.query_params.get("q", ""),
+        **_standing(connection, run),
+    }
+
+
+def _standing(connection: Connection, run: RunView) -> dict[str, Any]:
+    """Gather whether the run's slot is still owed, and whether a rerun of it is the advice."""
+    has_slot = not (run.is_task or run.is_trial)
+    job = view_job(connection, run.job) if has_slot else None
+    if job is None:
+        return {"standing": None, "is_rerun_advised": False}
+    at = run.until or run.scheduled_at  # the last, of several slots that did not run
+    standing = standing_of(connection.journal, job, at)
+    return {
+        "standing": standing and standing.sentence(job.zone),
+        "is_rerun_advised": is_all_that_rerun_runs(connection.journal, job, at),
     }
 
 
 def _feed(request: Request) -> Response:
+    """Answer with the run's output from an offset on, for the page's terminal."""
     with connection_for(request) as connection:
         run = get_run(connection, request.path_params["id"])
         output = run_output(connection, run, number(request, "offset", 0), last=_TERMINAL_BYTES)

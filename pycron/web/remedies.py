@@ -1,0 +1,74 @@
+"""Turns the client's advice on a concern, or on owed slots, into buttons.
+
+The button that stands out sends the order that `pycron status` prints as a command. Where the
+client has no such advice, none stands out.
+"""
+
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
+
+from pycron.client.queries.concerns import ConcernView
+from pycron.client.queries.owed import OwedWork
+from pycron.model.settling import Settlement
+from pycron.schedule.zones import Zone
+from pycron.text import listing, plural
+
+
+class Remedy(NamedTuple):
+    """Describes a button, and the request that it posts to the API."""
+
+    label: str
+    path: str
+    question: str  # asked before anything is done
+    target: str  # ends the label for a screen reader
+    stands_out: bool = False
+
+
+def for_concern(concern: ConcernView) -> list[Remedy]:
+    """Return the buttons that deal with a concern, the advised one first."""
+    job = concern.job
+    if job and concern.teaching_command():
+        # Only a person can tell that the job did its work, so this is never the advice.
+        lesson = listing(concern.stored.lesson.in_words)
+        question = f"Did {job} do its work? From now on, this will be normal for it: {lesson}."
+        return [Remedy("Accept as normal", _path(job, "ack", normal="1"), question, f"for {job}")]
+    return for_owed(job, concern.owed, concern.zone) if job else []
+
+
+def for_owed(job: str, owed: OwedWork, zone: Zone) -> list[Remedy]:
+    """Return the buttons that run a job's owed slots and give them up, the advised one first."""
+    if not owed.slots:
+        return []
+    question = f"Give up the {plural(owed.slots, 'slot')} that {job} owes, and run nothing?"
+    let_go = Remedy("Let go", _path(job, "ack", let_go="1"), question, f"of what {job} owes")
+    if owed.settlement and owed.settlement.order == "let-go":
+        return [let_go._replace(stands_out=True)]
+    return [_run_owed(job, owed, zone), let_go]
+
+
+def _run_owed(job: str, owed: OwedWork, zone: Zone) -> Remedy:
+    """Return the button that runs a job's owed slots. It may start at a step above the job."""
+    order, first_step, _, _ = owed.settlement or Settlement("rerun", job)
+    times = owed.times(zone)
+    if "at" in times:
+        slots = f"the slot of {times['at']}"
+    elif times:
+        slots = f"the slots from {times['from']} to {times['until']}"
+    else:
+        slots = "what it owes"
+    question = f"Run {first_step} for {slots}, and then any steps that were held up?"
+    if owed.caution:
+        question += f" Note that {owed.caution}."
+    verb = order.capitalize()
+    return Remedy(
+        label=verb if first_step == job else f"{verb} from {first_step}",
+        path=_path(first_step, order, **times),
+        question=question,
+        target=f"to settle {job}",
+        stands_out=owed.settlement is not None,
+    )
+
+
+def _path(job: str, order: str, **parameters: str) -> str:
+    path = f"/jobs/{quote(job, safe='')}/{order}"
+    return f"{path}?{urlencode(parameters)}" if parameters else path
