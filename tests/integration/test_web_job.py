@@ -103,6 +103,15 @@ def test_the_button_that_stands_out_finishes_the_broken_slot(box, page, path):
     assert len(box.runs("count")) == 1
 
 
+def test_run_now_warns_that_it_leaves_the_held_up_steps_undone(box, page):
+    site, questions = broken_fork(box), []
+    page.on("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
+    page.goto(site.link)
+    page.goto(f"{site.url}/jobs/total")
+    page.get_by_role("button", name="Run now").press("Enter")
+    assert ["does not finish" in question for question in questions] == [True]
+
+
 def test_a_trial_settles_nothing_and_owed_slots_can_be_let_go(box, page):
     site = broken_fork(box)
     sign_in(page, site, "/jobs/total")
@@ -165,7 +174,7 @@ def test_missed_slots_can_be_run_from_their_page(box, page):
     site = after_an_outage(box)
     [missed] = box.runs("rare", "missed")
     sign_in(page, site, f"/runs/{missed['id']}")
-    expect(page.locator("#facts")).to_contain_text("The slot is owed")
+    expect(page.locator("#facts")).to_contain_text("the slot is owed")
     page.get_by_role("link", name="Backfill all 2").press("Enter")
     expect(page.locator(".job-plan li")).to_have_count(2)
     page.go_back()
