@@ -77,7 +77,8 @@ class Assembly:
             reloader=reloader,
             jobs=engine.jobs,
             supervisor=engine.supervisor,
-            runner=engine.runner,
+            live=engine.live_runs,
+            survivors=engine.survivors,
             notifier=engine.notifier,
         )
         self._restarter = Restarter(
@@ -156,7 +157,7 @@ class Assembly:
         if handover:
             engine.poller.post(self._handovers.take_over(handover))
         leftovers = Leftovers(recovered, engine.jobs, engine.decisions, is_clustered=is_clustered)
-        leftovers.take_over(engine.node, engine.runner, engine.journal)
+        leftovers.take_over(engine.node, engine.live_runs, engine.survivors, engine.journal)
         engine.supervisor.reap()  # a run that has just ended must not cost a slot its turn
         engine.decisions.send(Boot(is_restart))
         engine.alerts.resume(recovered.outbox, engine.jobs.once_named)

@@ -10,9 +10,13 @@ from pycron.core.scheduler import Scheduler
 from pycron.daemon.backend import Backend, LocalBackend
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.directory import WorkingDirectory
+from pycron.daemon.endings import Endings
 from pycron.daemon.job_table import JobTable
+from pycron.daemon.live_runs import LiveRuns
 from pycron.daemon.loop import Loop
 from pycron.daemon.runner import Runner
+from pycron.daemon.starter import Starter
+from pycron.daemon.survivors import Survivors
 from pycron.diagnostics.changes import Changes
 from pycron.environment import Environments
 from pycron.journal.ownership import Ownership
@@ -38,7 +42,7 @@ from pycron.runtime.poller import Poller
 from pycron.runtime.signals import Signals
 from pycron.runtime.worker import raise_failures_on
 
-# About what it takes to decide on a start and to store that.
+# The core decides this many seconds before a slot: about what deciding and storing take.
 _LEAD = 0.005
 _CLUSTER_LEAD = 0.015
 
@@ -115,20 +119,7 @@ class Engine:
         self._file_calls = BackgroundCalls(self.poller)
         self._inspector = Inspector(self._file_calls, self.helpers, self.environments)
         log_sharers = LogSharers(self.jobs.current, self.environments, self.directory.path_of)
-        self.runner = Runner(
-            decisions=self.decisions,
-            supervisor=self.supervisor,
-            environments=self.environments,
-            directory=self.directory,
-            signals=self.signals,
-            output=self.output,
-            collector=Collector(self._inspector, log_sharers),
-            notifier=self.notifier,
-            changes=self._changes,
-            log=log,
-            grace=settings.grace,
-            on_idle=self.recorder.stop_holding,
-        )
+        self._build_runner(Collector(self._inspector, log_sharers), settings.grace)
         self._subscribe(settings)
 
     def loop(self, more_parts: Iterable[Part], on_failure: Callable[[Exception], None]) -> Loop:
@@ -152,6 +143,51 @@ class Engine:
             self.log,
         ]
         return Loop(self.poller, parts, on_failure)
+
+    def _build_runner(self, collector: Collector, grace: float) -> None:
+        """Build the three stages of a run, and the part that gives them their turns."""
+        endings = Endings(
+            decisions=self.decisions,
+            output=self.output,
+            collector=collector,
+            notifier=self.notifier,
+            log=self.log,
+            is_in_burst=lambda: starter.has_ready_runs,
+        )
+        self.live_runs = LiveRuns(
+            decisions=self.decisions,
+            supervisor=self.supervisor,
+            output=self.output,
+            collector=collector,
+            endings=endings,
+        )
+        starter: Starter = Starter(
+            decisions=self.decisions,
+            live=self.live_runs,
+            endings=endings,
+            environments=self.environments,
+            directory=self.directory,
+            signals=self.signals,
+            collector=collector,
+            notifier=self.notifier,
+            changes=self._changes,
+            log=self.log,
+        )
+        self.survivors = Survivors(
+            live=self.live_runs,
+            environments=self.environments,
+            directory=self.directory,
+            collector=collector,
+            changes=self._changes,
+        )
+        self.runner = Runner(
+            decisions=self.decisions,
+            starter=starter,
+            live=self.live_runs,
+            endings=endings,
+            grace=grace,
+            on_idle=self.recorder.stop_holding,
+        )
 
     def _subscribe(self, settings: Settings) -> None:
         on = self.decisions.on

@@ -9,8 +9,9 @@ from pycron import __version__
 from pycron.config.builder import Source
 from pycron.control.server import Caller
 from pycron.daemon.job_table import JobTable, save_job
+from pycron.daemon.live_runs import LiveRuns
 from pycron.daemon.reload import Reloader
-from pycron.daemon.runner import Runner
+from pycron.daemon.survivors import Survivors
 from pycron.errors import PycronError
 from pycron.model import named
 from pycron.model.handover import VERSION, Handover, Rehearsal, SavedNotice, SavedText
@@ -34,7 +35,8 @@ class Handovers:
         reloader: Reloader,
         jobs: JobTable,
         supervisor: Supervisor,
-        runner: Runner,
+        live: LiveRuns,
+        survivors: Survivors,
         notifier: Notifier,
     ) -> None:
         self._settings = settings
@@ -42,11 +44,12 @@ class Handovers:
         self._reloader = reloader
         self._jobs = jobs
         self._supervisor = supervisor
-        self._runner = runner
+        self._live = live
+        self._survivors = survivors
         self._notifier = notifier
 
     def rehearsal(self) -> Rehearsal:
-        """Return what the installed pycron must be able to do."""
+        """Return the settings and formats that the installed pycron must be able to take over."""
         if pipes := self._reloader.loader.files.read_from_pipes:
             message = f"cannot restart: its jobs came through a pipe ({pipes[0]})"
             raise PycronError(message, "a pipe cannot be read again; keep the jobs in a file")
@@ -70,7 +73,7 @@ class Handovers:
             descriptor_limit=self._supervisor.launcher.limit_for_jobs,
             descriptors={**descriptor_store.kept(), _CALLER: caller.fileno()},
             children=self._supervisor.save(),
-            runs=self._runner.save(),
+            runs=self._live.save(),
             notices=[SavedNotice(notice, save_job(job)) for notice, job in notices],
             texts=[SavedText(named.dumps(source), text) for source, text in texts.items()],
         )
@@ -80,16 +83,15 @@ class Handovers:
         self._supervisor.launcher.limit_for_jobs = handover.descriptor_limit
         children = {child.marker: child for child in handover.children}
         for saved in handover.runs:
-            self._runner.resume(
-                saved, self._jobs.restore(saved.job), children.pop(saved.run.marker)
-            )
-        for helper in children.values():
+            child = children.pop(saved.run.marker)
+            self._survivors.resume(saved, self._jobs.restore(saved.job), child)
+        for helper in children.values():  # the children that are left belong to no run
             self._supervisor.dismiss(helper)
         for notice, job in handover.notices:
             self._notifier.send(notice, self._jobs.restore(job))
         caller = Caller(socket.socket(fileno=descriptor_store.take(_CALLER)))
         descriptor_store.close_the_rest()
-        return partial(caller, Restarted(handover.version, __version__, self._runner.live_count))
+        return partial(caller, Restarted(handover.version, __version__, self._live.count))
 
 
 def receive(text: str) -> Handover:

@@ -7,7 +7,8 @@ from pycron.core import events
 from pycron.core.core import Node
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.job_table import JobTable
-from pycron.daemon.runner import Runner
+from pycron.daemon.live_runs import LiveRuns
+from pycron.daemon.survivors import Survivors
 from pycron.journal.restart import Recovered
 from pycron.journal.writer import Writer
 from pycron.model.job import Job
@@ -27,25 +28,29 @@ class Leftovers:
         self._decisions = decisions
         self._is_clustered = is_clustered
 
-    def take_over(self, node: Node, runner: Runner, journal: Writer) -> None:
-        """Report the runs that ended unheard, adopt those that live on, and evict the rest."""
+    def take_over(self, node: Node, live: LiveRuns, survivors: Survivors, journal: Writer) -> None:
+        """Report the endings that the core missed, and adopt the runs whose processes live on.
+
+        The earlier schedulers are then evicted, which interrupts the rest of their runs.
+        """
         recovered = self._recovered
         seen_at = recovered.bookmark.seen_at
         owners = self._former_owners(node)
         # First, or the eviction would take these runs for interrupted, and retry them.
         ended = self._report_endings(journal)
         running = self._running(owners, ended)
-        others = [(run, job) for run, job in running if not runner.is_watching(run.id)]
-        runner.adopt_survivors(others, seen_at)
-        # A restart keeps the token, and hands over every run but those that had been adopted.
-        for run, job in others:
-            if run.owner == node.token and not runner.is_watching(run.id):
+        not_handed_over = [(run, job) for run, job in running if not live.is_watching(run.id)]
+        survivors.adopt(not_handed_over, seen_at)
+        # A restart keeps the token, so no eviction would end a run that was lost in it.
+        for run, job in not_handed_over:
+            if run.owner == node.token and not live.is_watching(run.id):
                 self._report_gone(run, job)
         reason = Why.STOPPED() if recovered.scheduler.stopped_at else Why.DIED()
         for owner in sorted(owners - {node.token}):
             self._decisions.send(events.Evict(owner, reason, seen_at))
 
     def _report_gone(self, run: Run, job: Job) -> None:
+        """End a run as interrupted, since its process has gone and its exit status is lost."""
         [slot] = [slot for slot in self._recovered.records.slots if slot.id == run.slot]
         ended = events.Ended(run.id, job, time.time(), verdict=INTERRUPTED, reason=Why.SURVIVED())
         self._decisions.send(events.Reclaim(run, slot, ended=ended))
@@ -60,6 +65,7 @@ class Leftovers:
         return owners & {previous.token} if previous.node == node.name else set()
 
     def _running(self, owners: set[str], ended: set[int]) -> Iterator[tuple[Run, Job]]:
+        """Yield the runs that these owners left running, each with its job, except the `ended`."""
         records = self._recovered.records
         tasks = {slot.id: slot.task for slot in records.slots}
         for run in records.runs:

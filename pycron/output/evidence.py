@@ -17,7 +17,7 @@ from pycron.model.options import DEFAULT_PATTERN, NO_PATTERN
 from pycron.model.process import Exit, Process
 from pycron.output.inspector import Inspector
 from pycron.output.log_sharers import LogSharers
-from pycron.output.output import RunOutput
+from pycron.output.run_output import RunOutput
 from pycron.output.shared_files import SharedFiles, Writer
 from pycron.shell.expansion import Scope, UnknownValueError, expand_path
 from pycron.shell.guards import REFUSING_STATUSES, starts_with_lock, with_refusal_reported

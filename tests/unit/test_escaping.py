@@ -10,7 +10,8 @@ from pycron.log import formats
 from pycron.masking.masker import Masker, Secrets
 from pycron.model.job import Job
 from pycron.model.run import Run
-from pycron.output.output import Output, RunOutput
+from pycron.output.output import Output
+from pycron.output.run_output import RunOutput
 from pycron.schedule.zones import get_zone
 
 UTC = get_zone("UTC")

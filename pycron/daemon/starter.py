@@ -1,0 +1,207 @@
+"""The first stage of a run: from the core's `Start` until the run has a process."""
+
+import time
+from collections import deque
+from functools import partial
+from typing import NamedTuple
+
+from pycron.clock import sleep_briefly
+from pycron.core.actions import Start, Stop
+from pycron.core.events import Refused
+from pycron.core.lease import is_too_late_to_start
+from pycron.core.lookahead import time_to_wait
+from pycron.daemon.decisions import Decisions
+from pycron.daemon.directory import WorkingDirectory
+from pycron.daemon.endings import Endings
+from pycron.daemon.live_runs import LiveRuns
+from pycron.diagnostics.changes import Changes
+from pycron.environment import Environments, Prepared, slot_variables
+from pycron.errors import PycronError
+from pycron.log.log import Log
+from pycron.model.options import OnCutOff
+from pycron.model.process import Process
+from pycron.model.reason import Why
+from pycron.notify.notifier import Notifier
+from pycron.output.evidence import Collector, Plan, with_guard_report
+from pycron.output.run_output import RunOutput
+from pycron.output.values import ValuesFile
+from pycron.process.spawn import SHORTAGES
+from pycron.runtime.signals import Signals
+
+
+class _Launch(NamedTuple):
+    """What a run's process needs in order to start."""
+
+    prepared: Prepared
+    directory: str
+    plan: Plan
+
+
+class Starter:
+    """Keeps the runs that have no process yet, and starts them in order.
+
+    A run that writes to log files or produces files is marked first: a thread notes how those
+    files are, so that what the run adds can be told apart afterwards.
+    """
+
+    def __init__(
+        self,
+        *,
+        decisions: Decisions,
+        live: LiveRuns,
+        endings: Endings,
+        environments: Environments,
+        directory: WorkingDirectory,
+        signals: Signals,
+        collector: Collector,
+        notifier: Notifier,
+        changes: Changes,
+        log: Log,
+    ) -> None:
+        self._send = decisions.send
+        self._backend = decisions.backend
+        self._live = live
+        self._endings = endings
+        self._environments = environments
+        self._directory = directory
+        self._signals = signals
+        self._collector = collector
+        self._notifier = notifier
+        self._changes = changes
+        self._log = log
+        self._ready: deque[Start] = deque()
+        self._being_marked: dict[int, Start] = {}
+        self._marked: dict[int, _Launch] = {}  # for the ready runs that have been marked
+
+    @property
+    def count(self) -> int:
+        return len(self._ready) + len(self._being_marked)
+
+    @property
+    def has_ready_runs(self) -> bool:
+        return bool(self._ready)
+
+    def add(self, start: Start) -> None:
+        self._ready.append(start)
+
+    def cancel(self, stop: Stop) -> None:
+        """Drop a run that was stopped before it had a process, and tell the core that it ended."""
+        self._marked.pop(stop.run, None)
+        start = self._being_marked.pop(stop.run, None)
+        if start:
+            self._send(stop.as_ending(start.job, time.time()))
+        for start in [each for each in self._ready if each.run.id == stop.run]:
+            self._ready.remove(start)
+            self._send(stop.as_ending(start.job, time.time()))
+
+    def hand_back_all(self) -> None:
+        """Return every unstarted run to the core's queue, since the scheduler is stopping."""
+        for start in [*self._ready, *self._being_marked.values()]:
+            self._send(Refused(start.run.id, Why.STOPPING()))
+        self._ready.clear()
+        self._being_marked.clear()
+        self._marked.clear()
+
+    def start_some(self, until: float) -> None:
+        """Start ready runs until this monotonic time, or until a signal asks for a stop."""
+        started = []
+        self._directory.follow()
+        while self._ready and time.monotonic() < until and not self._signals.has_stop_request():
+            start = self._ready.popleft()
+            launch = self._marked.pop(start.run.id, None)
+            if self._would_outlive_lease(start):
+                self._send(Refused(start.run.id, Why.UNCONFIRMED()))
+                continue
+            pid = self._try_to_start(start, launch)
+            if pid:
+                started.append((start, pid))
+        # Everything that can wait has waited until the processes are on their way.
+        self._live.report_new_pids_soon()
+        for start, pid in started:
+            self._log.started(start, pid)
+
+    def _would_outlive_lease(self, start: Start) -> bool:
+        """Return whether a run could not be ended before the cluster takes this node for dead."""
+        must_end_with_lease = start.job.options.on_cut_off is OnCutOff.STOP
+        return must_end_with_lease and is_too_late_to_start(
+            time.monotonic(), self._backend.lease_end
+        )
+
+    def _try_to_start(self, start: Start, launch: _Launch | None) -> int | None:
+        """Start a run's process and return its pid. Return None if it is to be marked, or fails.
+
+        `launch` is given for a run that has been marked already.
+        """
+        run, job = start.run, start.job
+        output = RunOutput(run, job, self._notifier.wants_mail(job))
+        values = None
+        try:
+            if launch is None:
+                launch = self._prepare(start, output)
+                if launch.plan.needs_marks:
+                    self._mark(start, launch)
+                    return None
+            process = self._process_of(launch, output)
+            if start.has_followers:
+                values = ValuesFile.create(run.marker, process.identity)
+                process = values.given_to(process)
+            # The core decides a moment early, so that the start itself is on time.
+            wait = time_to_wait(run, time.time())
+            if wait:
+                sleep_briefly(wait)
+            pid = self._live.start(process, output, values)
+        except (OSError, PycronError, ValueError) as error:
+            if values:
+                values.close()
+            self._not_started(output, error)
+            return None
+        self._collector.started(output, process, launch.directory, launch.plan)
+        self._changes.launched(run, job, launch.prepared)
+        return pid
+
+    def _prepare(self, start: Start, output: RunOutput) -> _Launch:
+        """Work out a run's command, variables and directory, and which of its files to watch."""
+        run, job = start.run, start.job
+        try:
+            of_slot = slot_variables(
+                run.scheduled_at, job.zone, start.schedule, start.last_success, start.inputs or {}
+            )
+            prepared = self._environments.for_run(run, job, of_slot, start.variables or {})
+        except (OSError, PycronError, ValueError):
+            # The error is about to be shown, and may quote a secret.
+            output.find_secrets = partial(self._environments.secrets_of, job)
+            raise
+        directory = self._directory.path_of(prepared.process)
+        return _Launch(prepared, directory, self._collector.plan(job, prepared.process, directory))
+
+    def _mark(self, start: Start, launch: _Launch) -> None:
+        """Set a run aside until its files are marked, and then put it first in line."""
+
+        def on_marked(plan: Plan) -> None:
+            if self._being_marked.pop(start.run.id, None):  # unless it was stopped meanwhile
+                self._marked[start.run.id] = launch._replace(plan=plan)
+                self._ready.appendleft(start)
+
+        self._being_marked[start.run.id] = start
+        self._collector.mark(start.job, launch.prepared.process, launch.plan, on_marked)
+
+    def _process_of(self, launch: _Launch, output: RunOutput) -> Process:
+        """Return the process to start, and set `output` up to mask and search what that prints."""
+        output.find_secrets = launch.prepared.secrets
+        self._collector.listen(output, launch.plan)
+        process = with_guard_report(launch.prepared.process, output)
+        self._directory.require(process.directory)
+        return self._directory.anchor(process)
+
+    def _not_started(self, output: RunOutput, error: Exception) -> None:
+        """Report a run that could not start. After a shortage it waits; otherwise it has failed."""
+        if not isinstance(error, OSError):
+            self._endings.fail_to_start(output, str(error))
+        elif error.errno in SHORTAGES:
+            self._send(Refused(output.run.id, Why.SHORTAGE(error=str(error.strerror))))
+            if self._log.may_repeat("shortage"):
+                self._log.say("warning", f"runs must wait: {error.strerror}")
+        elif error.filename:
+            self._endings.fail_to_start(output, f"{error.filename}: {error.strerror}")
+        else:
+            self._endings.fail_to_start(output, str(error.strerror))

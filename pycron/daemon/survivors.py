@@ -1,0 +1,85 @@
+"""Takes over the processes that an earlier scheduler started, after its crash or a restart."""
+
+import contextlib
+from collections.abc import Iterable
+from functools import partial
+
+from pycron.clock import NEVER
+from pycron.daemon.directory import WorkingDirectory
+from pycron.daemon.live_runs import LiveRuns
+from pycron.diagnostics.changes import Changes
+from pycron.environment import Environments
+from pycron.errors import PycronError
+from pycron.model.handover import SavedRun
+from pycron.model.job import Job
+from pycron.model.process import SavedChild
+from pycron.model.run import Run
+from pycron.output.evidence import NO_PLAN, Collector
+from pycron.output.run_output import RunOutput
+from pycron.output.values import remove_leftover
+from pycron.process.tree import Process, ProcessTable, is_alive
+
+# A run's variables cannot always be worked out again: its env-file may be gone, for example.
+_CANNOT_PREPARE = (OSError, PycronError, ValueError)
+
+
+class Survivors:
+    """Hands an earlier scheduler's runs to `LiveRuns`, and tells the parts that missed their start."""
+
+    def __init__(
+        self,
+        *,
+        live: LiveRuns,
+        environments: Environments,
+        directory: WorkingDirectory,
+        collector: Collector,
+        changes: Changes,
+    ) -> None:
+        self._live = live
+        self._environments = environments
+        self._directory = directory
+        self._collector = collector
+        self._changes = changes
+
+    def adopt(self, runs: Iterable[tuple[Run, Job]], seen_at: float) -> None:
+        """Watch those of a dead scheduler's runs that live on. It was last seen at `seen_at`."""
+        table = None
+        for run, job in runs:
+            table = table or ProcessTable()
+            process = _surviving_process(table, run, job, seen_at)
+            if not process:
+                remove_leftover(run.marker)
+                continue
+            output = RunOutput(run, job, wants_mail=False)
+            self._note_secrets_and_files(output)
+            self._live.adopt(output, process.pid, partial(is_alive, process))
+
+    def resume(self, saved: SavedRun, job: Job, saved_child: SavedChild) -> None:
+        """Carry on with a run that a restart has handed over."""
+        self._live.resume(saved, job, saved_child)
+        if not saved_child.is_over:
+            with contextlib.suppress(*_CANNOT_PREPARE):
+                prepared = self._environments.for_run(saved.run, job, {})
+                self._changes.resumed(saved.run, job, prepared)
+
+    def _note_secrets_and_files(self, output: RunOutput) -> None:
+        """Tell the collector of a survivor's secrets, since it may write to a shared log."""
+        with contextlib.suppress(*_CANNOT_PREPARE):
+            prepared = self._environments.for_run(output.run, output.job, {})
+            output.find_secrets = prepared.secrets
+            directory = self._directory.path_of(prepared.process)
+            self._collector.started(output, prepared.process, directory, NO_PLAN)
+
+
+def _surviving_process(table: ProcessTable, run: Run, job: Job, seen_at: float) -> Process | None:
+    """Return a process that keeps a run open, or None if the run is over.
+
+    That is normally the run's first process, since a run may leave a daemon behind. But one that
+    was being ended stays open until all its descendants are gone.
+    """
+    first = table.first_process(run.marker, run.pid, run.started_at)
+    if first:
+        return first
+    had_timed_out = (run.started_at or 0) + (job.options.timeout or NEVER) <= seen_at
+    was_being_ended = had_timed_out or run.stop_requested
+    return table.any_marked(run.marker) if was_being_ended else None
