@@ -30,10 +30,11 @@ def _start(settings: Settings, handover: Handover | None) -> Loop | None:
         first = reloader.load_after_restart(last_good_texts(handover))
     else:
         first = reloader.first_load()
-        if any(map(reloader.prevents_start, first.loaded.errors)):
+        if any(reloader.prevents_start(error) for error in first.loaded.errors):
             _refuse("\n".join(str(problem) for problem in first.loaded.problems))
             return None
-    announce = detach.fork_away() if settings.detach and not handover else None
+    must_detach = settings.detach and not handover
+    to_parent = detach.fork_away() if must_detach else None
     settings, ownership = _own_state(settings)
     if ownership and settings.title:
         ownership.announce()
@@ -42,9 +43,9 @@ def _start(settings: Settings, handover: Handover | None) -> Loop | None:
     assembly = Assembly(settings, log, reloader, ownership, pid_file, handover)
     assembly.begin(first, handover)
     log.flush()
-    if announce is not None:
-        detach.release_caller(announce)
-    gc.freeze()
+    if to_parent is not None:
+        detach.release_parent(to_parent)
+    gc.freeze()  # what is loaded now stays, so the collector need not look at it again
     gc.set_threshold(20_000)  # a burst makes thousands of records, and no garbage either
     gc.enable()
     return assembly.loop
@@ -59,11 +60,13 @@ def _log_style(settings: Settings) -> type[Log]:
 
 
 def _refuse(why: str) -> None:
+    """Print why the scheduler cannot start."""
     early_signals.unblock_stops()  # nobody may be reading, and TERM must work
     print(why, file=sys.stderr)
 
 
 def _own_state(settings: Settings) -> tuple[Settings, Ownership | None]:
+    """Lock the state directory. If its files cannot be opened, go on without a journal."""
     try:
         return settings, Ownership(settings.state_dir) if settings.state_dir else None
     except OSError as error:
@@ -71,15 +74,20 @@ def _own_state(settings: Settings) -> tuple[Settings, Ownership | None]:
         return settings._replace(state_dir=None, state_warning=warning), None
 
 
-def _serve(settings: Settings, handover: Handover | None) -> int:
-    """Run the scheduler until it is stopped. Return an exit status only if it cannot start."""
-    if settings.directory:
-        os.environ["PWD"] = settings.directory
-    for descriptor in range(3):  # a closed one would be handed to the next file opened
+def _open_standard_descriptors() -> None:
+    """Open /dev/null on any of 0, 1 and 2 that is closed, or the next file would take its place."""
+    for descriptor in range(3):
         try:
             os.set_inheritable(descriptor, True)
         except OSError:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+
+
+def _serve(settings: Settings, handover: Handover | None) -> int:
+    """Run the scheduler until it is stopped. Return an exit status only if it cannot start."""
+    if settings.directory:
+        os.environ["PWD"] = settings.directory
+    _open_standard_descriptors()
     title.show(settings.program, settings.title)
     try:
         strays.capture(settings)

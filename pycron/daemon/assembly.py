@@ -69,8 +69,9 @@ class Assembly:
     ) -> None:
         self._settings = settings
         self._loader = reloader.loader
-        token = handover and handover.token
-        self._engine = engine = Engine(settings, log, self._loader.defaults, ownership, token)
+        token = handover.token if handover else None
+        engine = Engine(settings, log, self._loader.defaults, ownership, token)
+        self._engine = engine
         self._handovers = Handovers(
             settings,
             token=engine.node.token,
@@ -171,15 +172,17 @@ class Assembly:
         engine.journal.flush(0 if is_restart else timeout)  # a restart finds them there
 
     def _take_reload(self, result: LoadResult) -> None:
-        if not self._stopping.has_begun:
-            if result.jobs is not None:
-                self._warnings.predict(result.jobs)
-            self._loading.take_reload(result)
-            self._description.describe(self._loading.errors)
-            self._faults.report()
-            self._engine.decisions.decide()
-            for tell in self._after_reload:
-                tell()
+        """Put a reload into effect, unless the scheduler is stopping."""
+        if self._stopping.has_begun:
+            return
+        if result.jobs is not None:
+            self._warnings.predict(result.jobs)
+        self._loading.take_reload(result)
+        self._description.describe(self._loading.errors)
+        self._faults.report()
+        self._engine.decisions.decide()
+        for tell in self._after_reload:
+            tell()
 
     def _reload_on_signal(self, number: signal.Signals) -> None:
         self._engine.log.signalled(number)
@@ -187,6 +190,8 @@ class Assembly:
         self._watch.reload()
 
     def _reload_on_request(self, respond: Callable[[Reloaded], None]) -> None:
+        """Reload for `pycron reload`, and reply once the journal has the new jobs."""
+
         def reply(result: LoadResult) -> None:
             self._engine.journal.flush(START_TIMEOUT)
             loaded = result.loaded
@@ -220,6 +225,7 @@ class Assembly:
         return f" of {self._engine.node.name}" if self._settings.redis else ""
 
     def _program_watch(self) -> ProgramWatch:
+        """Build the part that notices, ahead of its slot, that a job's program has gone."""
         engine = self._engine
         environments = Environments(self._settings.keep_env)
         watch = ProgramWatch(
@@ -235,6 +241,7 @@ class Assembly:
         return watch
 
     def _fault_report(self) -> FaultReport:
+        """Build the part that tells the core of the scheduler's own faults, from all sources."""
         engine = self._engine
         here = self._here
         report = FaultReport(engine.decisions.send)
@@ -248,6 +255,7 @@ class Assembly:
         return report
 
     def _displacement(self) -> dict[str, Fault]:
+        """Return a fault while another node's crontab keeps all of this one's jobs from running."""
         fault = self._engine.decisions.backend.displacement
         return {f"crontab of {self._engine.node.name}": fault} if fault else {}
 
@@ -279,6 +287,7 @@ class Assembly:
         return [server, keeper]
 
     def _heartbeat(self) -> list[Part]:
+        """Return the part that pings the URL of `--heartbeat`, if there is one."""
         url = self._settings.heartbeat
         if not url:
             return []

@@ -35,7 +35,8 @@ class Backend(Protocol):
     def deadline(self, now: Now) -> float:
         """Return the monotonic time by which `exchange` must be called again."""
 
-    def share(self, output: Sequence[Chunk | Trim]) -> None: ...
+    def share(self, output: Sequence[Chunk | Trim]) -> None:
+        """Send runs' output to the other nodes, if there are any."""
 
     def restate(self) -> None:
         """Make the next decision carry the whole state, for a journal that starts afresh."""
@@ -43,7 +44,8 @@ class Backend(Protocol):
     def freeze(self, timeout: float) -> bool:
         """Decide all that has been sent, and then no more. Return whether that was done in time."""
 
-    def thaw(self) -> None: ...
+    def thaw(self) -> None:
+        """Go on deciding after a `freeze`."""
 
     def close(self, deadline: float) -> list[Decision]:
         """Return the last decisions, waiting no longer than this monotonic time."""
@@ -67,8 +69,11 @@ class LocalBackend:
         return {}
 
     def exchange(self, events: list[Event]) -> list[Decision]:
-        now, state = read_clocks(), self._scheduler.state
-        actions = self._scheduler.handle([*self._clock.check(now), *events], now)
+        """Have the core decide on these events, after any step of the clock, and on what is due."""
+        now = read_clocks()
+        state = self._scheduler.state
+        clock_steps = self._clock.check(now)
+        actions = self._scheduler.handle([*clock_steps, *events], now)
         through = self._scheduler.claimed_through
         decisions = [Decision(records=state.changes(), actions=actions, claimed_through=through)]
         state.commit()

@@ -44,33 +44,36 @@ class Decisions(Part):
         self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
         self._to_retry: deque[Event] = deque()
         self._actions: deque[Action] = deque()
-        self._drain_by: float | None = None
+        self._drain_by: float | None = None  # None until a stop, and 0 once the core has drained
         self._is_quiescing = False
         self.on(Drained, self._drained)
         self.on(Confirmed, self._forget_endings)
 
     def send(self, event: Event) -> None:
-        if type(event) in (Pause, Drain):
+        """Queue an event for the core's next decision."""
+        if type(event) in (Pause, Drain):  # starts that wait for the journal must not slip through
             self._gate.give_back(self.send)
-        elif type(event) is Ended and self.backend.lease_end != NEVER:
-            self._hold_ending(event)
+        elif type(event) is Ended and self._is_clustered:
+            self._store_unconfirmed(event)
         self._events.append(event)
 
     def defer(self, ended: Ended) -> None:
         """Send an ending with the next decision, without causing one until `send_deferred`."""
-        if self.backend.lease_end == NEVER:  # in a cluster, another thread keeps the timers
-            self._deferred.append(ended)
-        else:
+        if self._is_clustered:  # another thread keeps the timers, and would not see it
             self.send(ended)
+        else:
+            self._deferred.append(ended)
 
     def send_deferred(self) -> None:
         """Have the endings that were deferred decided now."""
-        self._events[:0], self._deferred = self._deferred, []
+        self._events[:0] = self._deferred
+        self._deferred.clear()
 
     def on(self, kind: type[A], handler: Callable[[A], None]) -> None:
         self._handlers[kind].append(handler)
 
     def save_output(self, items: Sequence[Chunk | Trim]) -> None:
+        """Store runs' output in the journal, and share it with any other nodes."""
         self._journal.batch.add_output(items)
         self.backend.share(items)
 
@@ -88,7 +91,8 @@ class Decisions(Part):
         try:
             decisions = self.backend.exchange(events)
         except Exception:
-            self._to_retry.extend(() if is_second_try else events)
+            if not is_second_try:
+                self._to_retry.extend(events)
             raise
         self._carry_out(decisions)
 
@@ -100,6 +104,7 @@ class Decisions(Part):
         self.decide()
 
     def stop(self, now: Now) -> None:
+        """Tell the core to drain, which is to start nothing more on this node."""
         if self._drain_by is None:
             self._drain_by = now.monotonic + _DRAIN_TIMEOUT
             self.send(Drain())
@@ -118,10 +123,15 @@ class Decisions(Part):
         return not any(waiting)
 
     def close(self, deadline: float) -> None:
-        spared = (deadline - time.monotonic()) * _JOURNALS_SHARE
-        self._carry_out(self.backend.close(deadline - spared))
+        """Carry out the backend's last decisions, leaving the journal time to write them."""
+        for_journal = (deadline - time.monotonic()) * _JOURNALS_SHARE
+        self._carry_out(self.backend.close(deadline - for_journal))
 
-    def _hold_ending(self, ended: Ended) -> None:
+    @property
+    def _is_clustered(self) -> bool:
+        return self.backend.lease_end != NEVER
+
+    def _store_unconfirmed(self, ended: Ended) -> None:
         """Keep an ending in this node's journal until the cluster has confirmed it."""
         state, reason = judge(ended.job.options, ended)
         printed = ended.printed_tail
@@ -140,12 +150,15 @@ class Decisions(Part):
             self._journal.flush()
 
     def _forget_endings(self, confirmed: Confirmed) -> None:
-        self._journal.batch.endings.update(dict.fromkeys(confirmed.runs))
+        """Delete the stored endings that the cluster has now confirmed."""
+        for run in confirmed.runs:
+            self._journal.batch.endings[run] = None
 
     def _drained(self, _: Drained) -> None:
         self._drain_by = 0
 
     def _carry_out(self, decisions: Sequence[Decision]) -> None:
+        """Write the decisions' records to the journal, and then hand out their actions."""
         batch = self._journal.batch
         for decision in decisions:
             batch.add(decision.records)
@@ -153,7 +166,8 @@ class Decisions(Part):
             batch.copy_tasks(decision.submitted, decision.whole_queue)
             batch.cluster = decision.cluster or batch.cluster
         decided = [action for decision in decisions for action in decision.actions]
-        self._actions += (admitted := self._gate.admit(decided, self.send))
+        admitted = self._gate.admit(decided, self.send)  # a start waits until it is on record
+        self._actions += admitted
         self._progress.note(decisions, admitted)
         while self._actions:  # if one fails, the rest wait here for the next turn
             action = self._actions.popleft()

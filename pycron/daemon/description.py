@@ -36,7 +36,8 @@ class Description(Part):
     def note_start(self, previous: SchedulerInfo) -> None:
         """Note that this scheduler has started, and that the last one crashed if it did."""
         note = self._recorder.note
-        if previous.started_at and not previous.stopped_at:
+        has_crashed = previous.started_at and not previous.stopped_at
+        if has_crashed:
             crash = f"the last scheduler (pid {previous.pid}) died without recording a stop"
             note("warning", crash, Topic.CRASHED)
         folder = self._settings.state_dir
@@ -47,6 +48,7 @@ class Description(Part):
             note("warning", self._settings.state_warning)
 
     def note_restart(self, previous: SchedulerInfo, handover: Handover) -> None:
+        """Note a restart. The scheduler keeps the start time of the one that it replaces."""
         self._started_at = previous.started_at or self._started_at
         versions = f"pycron {__version__} replaces {handover.version}"
         self._recorder.note(
@@ -61,7 +63,8 @@ class Description(Part):
     def note_stopping(self, cause: str) -> None:
         """Store that a stop has begun. If one had already, this one has ended its grace."""
         now = time.time()
-        if begun := self._stopping:
+        begun = self._stopping
+        if begun:
             self._stopping = begun._replace(grace_ends=min(begun.grace_ends, now))
         else:
             self._stopping = StopInfo(now, cause, grace_ends=now + self._settings.grace)

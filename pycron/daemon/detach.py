@@ -19,24 +19,27 @@ def fork_away() -> int:
 
     Only the child returns. The parent waits for that write, and then exits.
     """
-    ready, announce = os.pipe()
+    from_child, to_parent = os.pipe()
     if os.fork():
-        os.close(announce)
-        os._exit(0 if os.read(ready, 1) else 1)
-    os.close(ready)
+        os.close(to_parent)
+        has_started = bool(os.read(from_child, 1))
+        os._exit(0 if has_started else 1)
+    os.close(from_child)
     os.setsid()
     if sys.platform == "linux":
         import ctypes
 
         # In `cron && tail -f log`, PID 1 is tail, which would never reap the jobs' orphans.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    return announce
+    return to_parent
 
 
 def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
     """Open the log for jobs' output, and another for the scheduler's own lines if they go apart."""
-    path, is_ours = settings.log_file, False
-    if settings.detach and not path and not _is_container_log():
+    path = settings.log_file
+    is_ours = False  # only a log that pycron chose for itself is rotated
+    has_nowhere_to_log = settings.detach and not path and not _is_container_log()
+    if has_nowhere_to_log:
         is_ours = bool(settings.state_dir)
         path = os.path.join(settings.state_dir, "pycron.log") if settings.state_dir else os.devnull
     if path in (None, "/dev/stdout"):
@@ -45,14 +48,15 @@ def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
         descriptor = 2 if path == "/dev/stderr" else _kept_log(str(path))
     except OSError as error:
         raise PycronError(f"cannot open the log {path}: {error.strerror}") from None
-    followed = None if descriptor == 2 else absolute(str(path))
+    path_to_reopen = None if descriptor == 2 else absolute(str(path))  # after logrotate moves it
     if not settings.detach:
-        return LogFile(1), LogFile(descriptor, followed)
+        return LogFile(1), LogFile(descriptor, path_to_reopen)
     os.dup2(descriptor, 1)
-    return LogFile(1, followed, rotates=is_ours), None
+    return LogFile(1, path_to_reopen, rotates=is_ours), None
 
 
 def _kept_log(path: str) -> int:
+    """Open the log, or take it over after a restart, and keep it open for the next restart."""
     return descriptor_store.keep("log", descriptor_store.take("log") or _open_without_waiting(path))
 
 
@@ -64,15 +68,18 @@ def _open_without_waiting(path: str) -> int:
     return open_log(path)
 
 
-def release_caller(announce: int) -> None:
-    os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
+def release_parent(to_parent: int) -> None:
+    """Let go of the terminal's stdin and stderr, and tell the waiting parent to exit."""
+    null = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(null, 0)
     os.close(null)
     os.dup2(1, 2)
-    os.write(announce, b"y")
-    os.close(announce)
+    os.write(to_parent, b"y")
+    os.close(to_parent)
 
 
 def _is_container_log() -> bool:
+    """Return whether stdout is that of process 1, which is what `docker logs` shows."""
     with contextlib.suppress(OSError):
         ours = os.fstat(1)
         is_null = stat.S_ISCHR(ours.st_mode) and not os.isatty(1)

@@ -9,11 +9,13 @@ from pycron.shell.shortening import shorten
 from pycron.text import one_line, plural
 
 _LONGEST_COMMAND = 200
-_meaning = attrgetter("name", "trigger", "zone.name", "command", "options", "stdin", "call")
+_all_but_variables = attrgetter(
+    "name", "trigger", "zone.name", "command", "options", "stdin", "call"
+)
 
 
 def describe_removed(job: Job) -> str:
-    """Give an unnamed job's command, which the journal forgets if the job never ran."""
+    """Quote a removed job's command if it had no name, since the journal may know nothing of it."""
     if not looks_generated(job.name):
         return ""
     return f"its command was `{shorten(one_line(job.shown_command), _LONGEST_COMMAND)}`"
@@ -29,14 +31,15 @@ class Edits:
         self._edited: dict[str, tuple[Job, Job]] = {}  # by the new name
         self._variables: dict[str, set[str]] = {}
         self._jobs_with_other_variables: list[str] = []
-        compared: dict[tuple[int, int], bool] = {}
+        # Jobs share their sets of variables, so each pair of sets is compared only once.
+        differs: dict[tuple[int, int], bool] = {}
         for old, new in versions:
-            if _meaning(old) != _meaning(new):
+            if _all_but_variables(old) != _all_but_variables(new):
                 self._edited[new.name] = old, new
             pair = id(old.variables), id(new.variables)
-            if pair not in compared:
-                compared[pair] = self._gather_variables(old, new)
-            if compared[pair]:
+            if pair not in differs:
+                differs[pair] = self._gather_variables(old, new)
+            if differs[pair]:
                 self._jobs_with_other_variables.append(new.name)
 
     def _gather_variables(self, old: Job, new: Job) -> bool:

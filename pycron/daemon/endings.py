@@ -15,7 +15,7 @@ from pycron.model.evidence import NO_EVIDENCE, Evidence
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, SUCCEEDED
 from pycron.notify.notifier import Notifier
-from pycron.output.evidence import Collector
+from pycron.output.collector import Collector
 from pycron.output.output import Output
 from pycron.output.run_output import RunOutput
 from pycron.output.values import ValuesFile, parse_values

@@ -28,7 +28,7 @@ from pycron.model.settings import Settings
 from pycron.notify.alerts import Alerts
 from pycron.notify.notifier import Notifier
 from pycron.notify.outbox import Outbox
-from pycron.output.evidence import Collector
+from pycron.output.collector import Collector
 from pycron.output.inspector import Inspector
 from pycron.output.log_sharers import LogSharers
 from pycron.output.output import Output

@@ -35,7 +35,7 @@ class JobTable:
         self._node = node
         self._task_defaults = task_defaults
         self._jobs: Mapping[str, Job] = {}
-        self.new_names: Mapping[str, str] = {}  # of the jobs edited up to the start, by the old
+        self.new_names: Mapping[str, str] = {}  # by old name, for edits made before this start
 
     def current(self) -> Mapping[str, Job]:
         """Return the jobs by name. A load makes a new mapping, so any thread may keep this one."""
@@ -47,7 +47,7 @@ class JobTable:
         return self._jobs.get(name) or task_job(name, spec, self._task_defaults)
 
     def once_named(self, name: str, task: str | None) -> Job:
-        """Return the job that had this name under an earlier scheduler, whatever it is now."""
+        """Return the job that had this name under an earlier scheduler, following any renames."""
         seen = set()
         while name in self.new_names and name not in self._jobs and name not in seen:
             seen.add(name)

@@ -22,7 +22,10 @@ _PORT_TIMEOUT = 2.0  # a killed scheduler's dashboard takes a moment to let go
 
 
 def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None]) -> NoReturn:
-    """Check the settings, choose the state directory, and `exec` the scheduler."""
+    """Check the settings, choose the state directory, and `exec` the scheduler.
+
+    `once_checked` is called with the final settings, just before the `exec`.
+    """
     check_settings(settings)
     _check_ports([address for address in (settings.metrics, settings.web) if address])
     variables = given_variables()
@@ -30,7 +33,8 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
     if directory:
         os.chdir(directory)
     folder, warning = location.prepare(settings.state_dir)
-    if not folder and (settings.metrics or settings.web or settings.fleet):
+    needs_journal = settings.metrics or settings.web or settings.fleet
+    if needs_journal and not folder:
         raise PycronError(
             "the dashboard, the metrics and a fleet need a journal", "pass --state-dir"
         )
@@ -70,18 +74,21 @@ def _default_title(settings: Settings) -> list[str]:
     """
     if len(os.fsencode(settings.state_dir or "")) > _LONGEST_ANNOUNCED:
         return []
-    return ["pycron", "run", *(path for path in settings.paths if path in sys.argv)]
+    typed_paths = [path for path in settings.paths if path in sys.argv]
+    return ["pycron", "run", *typed_paths]
 
 
 def _check_ports(addresses: list[str]) -> None:
+    """Raise an error if one of these addresses stays in use, or two of them clash."""
     for address in addresses:
         if not wait_until(partial(_are_free, address), _PORT_TIMEOUT):
-            listen_on(address).close()  # for its error
+            listen_on(address).close()  # raises the error that says why
     if not _are_free(*addresses):
         raise UsageError("--web and --metrics cannot have the same port")
 
 
 def _are_free(*addresses: str) -> bool:
+    """Return whether all these addresses can be listened on at once."""
     with contextlib.suppress(PycronError), contextlib.ExitStack() as held:
         for address in addresses:
             held.enter_context(listen_on(address))

@@ -18,7 +18,7 @@ from pycron.model.options import OnCutOff
 from pycron.model.process import Exit, Process, SavedChild
 from pycron.model.reason import Why
 from pycron.model.run import INTERRUPTED
-from pycron.output.evidence import Collector
+from pycron.output.collector import Collector
 from pycron.output.output import Output
 from pycron.output.run_output import RunOutput
 from pycron.output.values import ValuesFile, remove_leftover

@@ -65,17 +65,8 @@ class Loading:
             stopping_through=recovered.stopping_through,
         )
         self._jobs.load(load, result.loaded.jobs.values())
-        changes = []
-        if recovered.scheduler.started_at:
-            known = recovered.fingerprints
-            states = {each.job: each for each in recovered.records.job_states}
-            renamed = find_pairs(states, jobs)
-            earlier = {name: each.renamed_to for name, each in states.items() if each.renamed_to}
-            self._jobs.new_names = earlier | renamed
-            # In a cluster, another node may have loaded the edit first.
-            unlisted = jobs.keys() - known.keys()
-            renamed |= {old: earlier[old] for old in known if earlier.get(old) in unlisted}
-            changes = _changes(known, jobs, renamed, partial(_has_same_fingerprint, known))
+        is_first_ever = not recovered.scheduler.started_at
+        changes = [] if is_first_ever else self._changes_since_last_scheduler(recovered, jobs)
         self._announce(Topic.LOADED, changes, "since the last scheduler", Edits(()))
 
     def take_reload(self, result: LoadResult) -> None:
@@ -95,10 +86,26 @@ class Loading:
         kept = {renamed.get(name, name): job for name, job in before.items()}
         edits = Edits((kept[name], job) for name, job in result.jobs.items() if name in kept)
         changes = _changes(before, result.jobs, renamed, edits.is_unchanged)
-        if changes or edits.of_variables() or not is_refused:  # other files may have loaded
+        has_changes = changes or edits.of_variables()  # other files may load though one is refused
+        if has_changes or not is_refused:
             self._announce(Topic.RELOADED, changes, "by a reload", edits, before)
 
+    def _changes_since_last_scheduler(
+        self, recovered: Recovered, jobs: Mapping[str, Job]
+    ) -> list[Change]:
+        """List the jobs that were edited while no scheduler ran, and note their new names."""
+        known = recovered.fingerprints
+        states = {each.job: each for each in recovered.records.job_states}
+        renamed = find_pairs(states, jobs)
+        earlier = {name: each.renamed_to for name, each in states.items() if each.renamed_to}
+        self._jobs.new_names = earlier | renamed
+        # In a cluster, another node may have loaded the edit first.
+        new_here = jobs.keys() - known.keys()
+        renamed |= {old: earlier[old] for old in known if earlier.get(old) in new_here}
+        return _changes(known, jobs, renamed, partial(_has_same_fingerprint, known))
+
     def _follow_zone(self) -> None:
+        """Move the log to the default time zone, if a reload has found that changed."""
         if self._loader.zone is not self._zone:
             self._zone = self._loader.zone
             self._log.use_zone(self._zone)
@@ -123,12 +130,15 @@ class Loading:
 
     def _is_refused(self, loaded: Loaded) -> bool:
         """Return whether a file was turned down as a whole, and not just its bad lines."""
-        is_tolerant = self._loader.dialect.survives_bad_lines
-        return any(not (is_tolerant and error.line) for error in loaded.errors)
+        if self._loader.dialect.survives_bad_lines:
+            return any(not error.line for error in loaded.errors)
+        return bool(loaded.errors)
 
     def _note_refusal(self, loaded: Loaded) -> None:
         more = len(loaded.errors) - 1
-        cause = self.errors[0] + (f" (and {plural(more, 'more error')})" if more else "")
+        cause = self.errors[0]
+        if more:
+            cause += f" (and {plural(more, 'more error')})"
         text = f"refused a reload, so the last good version stays: {cause}"
         self._recorder.note("error", text, Topic.REFUSED)
 
@@ -161,7 +171,8 @@ class Loading:
             detail = describe_removed(gone) if gone else edits.of_job(name)
             text = f"{change} {when}: {detail}" if detail else f"{change} {when}"
             notes.append(Note(now, "info", text, change, name))
-        if of_variables := edits.of_variables():
+        of_variables = edits.of_variables()
+        if of_variables:
             text, name = of_variables
             notes.append(Note(now, "info", text, Topic.CHANGED, name))
         self._log.loaded(jobs)
@@ -180,12 +191,15 @@ def _changes(
     renamed: Mapping[str, str],
     is_same: Callable[[Job], bool],
 ) -> list[Change]:
+    """List the jobs that were removed, changed and added. One that was renamed has changed."""
     new_names = set(renamed.values())
     edited = {name for name in jobs if name in before and not is_same(jobs[name])} | new_names
+    removed = [name for name in before if name not in jobs and name not in renamed]
+    added = [name for name in jobs if name not in before and name not in edited]
     return [
-        *((Topic.REMOVED, name) for name in before if name not in jobs and name not in renamed),
+        *((Topic.REMOVED, name) for name in removed),
         *((Topic.CHANGED, name) for name in jobs if name in edited),
-        *((Topic.ADDED, name) for name in jobs if name not in before and name not in edited),
+        *((Topic.ADDED, name) for name in added),
     ]
 
 

@@ -19,7 +19,7 @@ _REST_AFTER_FAILURE = 0.02
 
 
 class Loop:
-    """Parts work, and close, in the order given. One that fails is reported, and stops none."""
+    """Has the parts work and close in the order given. One that fails stops none of the others."""
 
     def __init__(
         self, poller: Poller, parts: Sequence[Part], on_failure: Callable[[Exception], None]
@@ -28,9 +28,10 @@ class Loop:
         self._poller = poller
         self._on_failure = on_failure
         self._stopping_since = NEVER
-        self._may_sleep = False
+        self._has_warned_of_sleep = False
 
     def run(self) -> None:
+        """Turn until a stop, then until no part is busy, and then close the parts."""
         while self._stopping_since == NEVER:
             self._turn(longest_wait=_LONGEST_SLEEP)
         while any(part.is_busy(read_clocks()) for part in self.parts):
@@ -44,6 +45,7 @@ class Loop:
             part.stop(now)
 
     def _close(self) -> None:
+        """Close each part in order, giving any that is still sending the time that is left."""
         now = time.monotonic()
         deadline = min(self._stopping_since + _LATEST_CLOSE, now + _LONGEST_CLOSE)
         deadline = max(deadline, now + _SHORTEST_CLOSE)
@@ -71,7 +73,8 @@ class Loop:
 
     def _wait(self, now: Now, longest: float) -> None:
         """Sleep until the nearest deadline or event. A punctual part's deadline is met exactly."""
-        rough, exact = now.monotonic + longest, NEVER
+        rough = now.monotonic + longest  # the nearest deadline that may be met a little late
+        exact = NEVER  # and the nearest that may not
         for part in self.parts:
             try:
                 deadline = part.deadline(now)
@@ -81,13 +84,15 @@ class Loop:
                 exact = deadline
             elif deadline < rough and not part.is_punctual:
                 rough = deadline
-        wait, until_exact = rough - now.monotonic, exact - now.monotonic
-        if min(wait, until_exact) > _SHORTEST_SLEEP and not self._may_sleep:
-            self._may_sleep = True
+        wait = rough - now.monotonic
+        until_exact = exact - now.monotonic
+        is_about_to_sleep = min(wait, until_exact) > _SHORTEST_SLEEP
+        if is_about_to_sleep and not self._has_warned_of_sleep:
+            self._has_warned_of_sleep = True
             for part in self.parts:
                 part.before_sleep()
             return  # which may have set a deadline
-        self._may_sleep = False
+        self._has_warned_of_sleep = False
         if wait > 0 and 0 < until_exact < _FINE_WAIT:
             sleep_briefly(until_exact)
         early = max(_FINE_WAIT * 0.8, min(until_exact * _SLACK_SHARE, _MOST_SLACK))

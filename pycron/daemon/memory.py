@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_LOOKS = 10
 _SHARE_OF_TIME = 0.002  # with a huge crontab, collecting holds up the loop
 _SLACK = 4 << 20
 _CPU_OF_A_BURST = 0.02  # seconds; with less work since the last look, there is nothing to give back
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # the settings of glibc's `mallopt`
 
 
 class MemoryTrimmer(Part):
@@ -31,10 +31,11 @@ class MemoryTrimmer(Part):
         self._is_needed = self._is_needed or self._has_worked()
 
     def work(self, now: Now) -> None:
+        """Trim if there has been a burst, and then rest for longer the longer that took."""
         began = time.thread_time()
         self._is_needed = self._has_worked()
         if self._is_needed:
-            self._look()
+            self._trim_if_grown()
             self._cpu_at_last_look = time.process_time()
         rest = max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - began) / _SHARE_OF_TIME)
         self._due = now.monotonic + rest
@@ -42,7 +43,7 @@ class MemoryTrimmer(Part):
     def _has_worked(self) -> bool:
         return time.process_time() > self._cpu_at_last_look + _CPU_OF_A_BURST
 
-    def _look(self) -> None:
+    def _trim_if_grown(self) -> None:
         # Only Linux with glibc can do all of this, and descriptors may have run out.
         with contextlib.suppress(OSError, ImportError, AttributeError):
             size = _resident_size()
@@ -57,6 +58,7 @@ def _resident_size() -> int:
 
 
 def _give_back() -> None:
+    """Free what is garbage, and have glibc return its unused memory to the system."""
     import ctypes
 
     # The collector counts objects, not bytes, and one error's traceback can hold a whole flood.

@@ -60,6 +60,7 @@ def run_once(
     jobs = {other.name: other for other in others}
 
     def reported(report: Report) -> None:
+        """Pass on each ended run, and stop once every shard has had its last attempt."""
         nonlocal unfinished
         if report.entry.run.job != job.name:
             return
@@ -82,7 +83,8 @@ def run_once(
 def _alone(job: Job, jobs: Mapping[str, Job]) -> dict[str, Job]:
     """Return what to load in order to run one job as it would run among the others.
 
-    All are disabled. The schedule gives it PYCRON_PREVIOUS_AT, and a follower PYCRON_OUTPUT.
+    The job gets its pipeline's schedule, for PYCRON_PREVIOUS_AT. One follower is loaded too, so
+    that the job gets PYCRON_OUTPUT. Both are disabled, so that nothing starts by itself.
     """
     graph = Graph.of_jobs(jobs)
     schedule = shared_schedule([jobs.get(root, job).schedule for root in graph.roots(job.name)])

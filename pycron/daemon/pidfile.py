@@ -30,7 +30,10 @@ def holder(lock: str) -> int | None:
 
 
 class PidFile:
-    """A user or a read-only root may not allow one, and the jobs run all the same."""
+    """Locks cron's pid file while pycron stands in for cron, and refuses to be a second cron.
+
+    Where the file cannot be written, as on a read-only root, the jobs run all the same.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._descriptor: int | None = None
@@ -40,18 +43,22 @@ class PidFile:
             self._descriptor = descriptor_store.take("pid file") or _take()
         if self._descriptor is not None:
             descriptor_store.keep("pid file", self._descriptor)
+            return
         # With another state directory, or as another user, a second would run the same jobs again.
         may_share = settings.spool or settings.redis or settings.shard
-        if self._descriptor is None and not may_share and (pid := holder(path())):
-            raise PycronError(f"cron is already running: pid {pid} has locked {path()}")
+        other = None if may_share else holder(path())
+        if other:
+            raise PycronError(f"cron is already running: pid {other} has locked {path()}")
 
     def remove(self) -> None:
+        """Delete the file, unless another has taken its place."""
         if self._descriptor is not None and identity(path()) == identity(self._descriptor):
             with contextlib.suppress(OSError):
                 os.unlink(path())
 
 
 def _take() -> int | None:
+    """Lock the file and write our pid in it. Return its descriptor, or None if it is locked."""
     os.makedirs(os.path.realpath(os.path.dirname(path())), exist_ok=True)
     descriptor = os.open(path(), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
     if not take_lock(descriptor):

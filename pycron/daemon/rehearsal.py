@@ -28,6 +28,7 @@ _LAYOUT_STEPS = (
 
 
 def main() -> None:
+    """Read the running scheduler's question on stdin, and print the answer."""
     gc.disable()
     try:
         _rehearse(named.loads(Rehearsal, sys.stdin.read()))
@@ -60,7 +61,7 @@ def _rehearse(asked: Rehearsal) -> None:
 
 
 def _load_optional_parts(settings: Settings) -> None:
-    """Import what the scheduler would only once it is too late to go back."""
+    """Import the optional parts that these settings use, so that a broken one fails now."""
     wanted = {
         "pycron.cluster.backend": settings.redis,
         "pycron.fleet.member": settings.fleet,
@@ -68,8 +69,9 @@ def _load_optional_parts(settings: Settings) -> None:
         "pycron.endpoints.metrics.server": settings.metrics,
         "pycron.log.supercronic": settings.log_style == "supercronic",
     }
-    for module in filter(wanted.__getitem__, wanted):
-        __import__(module)
+    for module, is_wanted in wanted.items():
+        if is_wanted:
+            __import__(module)
 
 
 def _check_cluster(settings: Settings, layout: int | None) -> None:
@@ -82,6 +84,7 @@ def _check_cluster(settings: Settings, layout: int | None) -> None:
 
 
 def _check_journal(path: str) -> None:
+    """Raise an error if this version cannot read the journal's open runs."""
     check_sqlite()
     with translated("read", path), Journal(open_for_reading(path), is_live=True) as journal:
         journal.open_records()

@@ -90,32 +90,38 @@ class Reloader:
         return LoadResult(jobs, loaded) if is_asked or is_news else None
 
     def _share(self, jobs: Jobs) -> Jobs:
+        """Return the jobs that this node runs: all of them, unless it was given `--shard`."""
         return share_of(jobs, *self._settings.shard) if self._settings.shard else jobs
 
     def _read_zone_again(self) -> None:
-        zone, old, now = default_zone(self._settings.tz), self.loader.zone, int(time.time())
-        year = range(now, now + 366 * DAY, DAY)
-        if zone.name != old.name or any(zone.offset(day) != old.offset(day) for day in year):
+        """Take the default time zone again, if its name or its offsets in the next year differ."""
+        zone = default_zone(self._settings.tz)
+        old = self.loader.zone
+        now = int(time.time())
+        next_year = range(now, now + 366 * DAY, DAY)
+        if zone.name != old.name or any(zone.offset(day) != old.offset(day) for day in next_year):
             self.loader.zone = zone
             self.loader.context = self.loader.context._replace(zone=zone)
 
     @property
     def is_unsettled(self) -> bool:
         """Return whether another look is needed, even if nothing changes."""
+        # A crontab is skipped while its user does not exist, and no file of ours says when they do.
         awaits_a_user = any(isinstance(each, Skipped) and each.may_pass for each in self._seen)
         return awaits_a_user or self._is_out_of_date
 
     @property
     def _is_out_of_date(self) -> bool:
-        return self._may_have_passed or self._seen != self.loader.last_seen
+        return self._has_passing_fault or self._seen != self.loader.last_seen
 
     @property
-    def _may_have_passed(self) -> bool:
+    def _has_passing_fault(self) -> bool:
         return any(error.errno in _PASSING_FAULTS for error in self._errors)
 
     def _needs_reading(self) -> bool:
         """Return whether to load again. A file must look the same twice, as it may be mid-write."""
-        previous, self._seen = self._seen, self.loader.files.look()
+        previous = self._seen
+        self._seen = self.loader.files.look()
         return self._seen == previous and self._is_out_of_date
 
 
@@ -141,6 +147,7 @@ class FileWatch(EverySecond):
         self._keep_watching()
 
     def _keep_watching(self) -> None:
+        """Have the thread look at the files now, starting it if need be."""
         try:
             self._worker.start()
         except RuntimeError:  # until a thread is to be had, the loop does the looking

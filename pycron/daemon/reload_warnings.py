@@ -22,6 +22,7 @@ class ReloadWarnings:
         self._notes: list[Note] = []
 
     def predict(self, jobs: Mapping[str, Job]) -> None:
+        """Keep the warnings that the core will give when it loads these jobs."""
         # Both are copied at once, since in a cluster a thread changes them.
         states, runs = self._state.job_states.copy(), self._state.runs.copy()
         running = {run.job for run in runs.values() if run.state is RUNNING}
@@ -31,6 +32,7 @@ class ReloadWarnings:
             self._notes = (self._notes + found)[-_MOST_KEPT:]
 
     def take(self) -> list[str]:
+        """Return the last minute's warnings, each once, and forget them."""
         recent = [note for note in self._notes if note.at > time.time() - _SECONDS_KEPT]
         self._notes = []
         return list(dict.fromkeys(f"warning: {note.job}: {note.text}" for note in recent))

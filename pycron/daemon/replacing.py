@@ -16,7 +16,8 @@ def exec_scheduler(
 ) -> NoReturn:
     """Become the scheduler that `argv` starts, or raise OSError.
 
-    The settings hold secrets, and jobs can read the scheduler's command line and /proc/1/environ.
+    The settings go in a nameless file, since they hold secrets, and jobs can read the scheduler's
+    command line and /proc/1/environ.
     """
     with open(_nameless_file(), "w") as file:
         file.write(f"{named.dumps(settings)}\n{handover}")

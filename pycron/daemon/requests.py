@@ -101,6 +101,7 @@ class Requests:
                 raise PycronError(f"this scheduler does not answer {request.command}")
 
     def _condition(self) -> Condition:
+        """Return the scheduler's present faults, and how far the journal's writing has got."""
         journal = self._journal
         return Condition(
             fault=self._failure() or self._directory_fault() or self._decisions.backend.fault,
@@ -116,12 +117,13 @@ class Requests:
         return list(itertools.islice(found, _MOST_CONCERNS))
 
     def _pass_on(self, reply: Reply) -> None:
+        """Send the core's reply to whoever gave the order."""
         respond = self._unanswered.pop(reply.ticket, None)
         if respond:  # a commit that Redis confirms late may repeat an answer
             respond(self._with_warning(reply.body))
 
     def _with_warning(self, body: NamedTuple) -> NamedTuple:
-        """Mark the reply to an order that a restart would undo, if it has a field for that."""
+        """Mark a reply as `unrecorded` while the journal lags, since a crash would undo it."""
         is_at_risk = self._journal.is_behind and not self._is_clustered
         if is_at_risk and "unrecorded" in body._fields:
             return body._replace(unrecorded=True)

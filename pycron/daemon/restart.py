@@ -1,7 +1,7 @@
 """`pycron restart`: replacing the scheduler with the installed version, in the same process.
 
 1. The installed pycron rehearses its start, while deliveries that are under way finish.
-2. Every part is held, and starts nothing new, until all that is half done has settled.
+2. Every part is quiesced: it starts nothing new, until all that is half done has settled.
 3. The journal and the log catch up, and the process becomes the new scheduler.
 
 Nothing is closed or given up on the way, so any failure only has to let the parts go on.
@@ -34,8 +34,8 @@ from pycron.runtime.part import Part
 from pycron.runtime.signals import Signals
 
 _REHEARSAL_TIMEOUT = 60
-_LONGEST_HOLD = 2.0  # slots that fall due meanwhile start late
-_TIME_FOR_ANSWERS = 0.3  # to those who had asked something before the hold
+_LONGEST_QUIESCE = 2.0  # slots that fall due meanwhile start late
+_TIME_FOR_ANSWERS = 0.3  # to those who had asked something before the quiescing
 _LOG_TIMEOUT = 0.5
 _LOOK_AGAIN_SECONDS = 0.005
 _GOES_ON = "the old scheduler goes on running"
@@ -48,7 +48,7 @@ class _Attempt:
         self.asked_by = request.by
         self.caller = caller
         self.successor: Successor | None = None  # once the rehearsal has passed
-        self.held_since = NEVER
+        self.quiesced_at = NEVER
         self.look_at = NEVER
 
 
@@ -141,6 +141,7 @@ class Restarter(Part):
             raise PycronError(f"cannot restart: {cause}", _GOES_ON) from None
 
     def _take_answer(self, attempt: _Attempt, failure: str | None, answer: bytes) -> None:
+        """Let the restart go ahead if the rehearsal passed, and give it up otherwise."""
         try:
             successor = named.loads(Successor, answer.decode())
         except (ValueError, TypeError, AttributeError):
@@ -154,23 +155,23 @@ class Restarter(Part):
             attempt.look_at = 0
 
     def _advance(self, attempt: _Attempt, successor: Successor, now: float) -> None:
-        """Take a rehearsed restart a step on: hold the parts, and `exec` once they have settled."""
+        """Quiesce the parts for a rehearsed restart, and `exec` once they have settled."""
         parts = self._parts()
-        if attempt.held_since == NEVER:
+        if attempt.quiesced_at == NEVER:
             # A hook may take half a minute, and no slot should wait for that.
             if self._outbox.is_settled():
-                attempt.held_since = now
+                attempt.quiesced_at = now
                 for part in parts:
                     part.quiesce(True)
             return
-        held_for = now - attempt.held_since
-        if held_for > _LONGEST_HOLD:
+        waited = now - attempt.quiesced_at
+        if waited > _LONGEST_QUIESCE:
             busy = "it is too busy starting and recording runs; try again"
             raise PycronError(self._recorder.journal.fault or self._backend.fault or busy)
-        is_answering = held_for < _TIME_FOR_ANSWERS and any(part.is_answering() for part in parts)
+        is_answering = waited < _TIME_FOR_ANSWERS and any(part.is_answering() for part in parts)
         if not is_answering and self._is_settled():
             try:
-                if self._catch_up():
+                if self._write_everything():
                     self._become(successor, attempt)
             finally:
                 self._backend.thaw()
@@ -178,21 +179,22 @@ class Restarter(Part):
     def _is_settled(self) -> bool:
         return all(part.is_settled() for part in self._parts())
 
-    def _catch_up(self) -> bool:
+    def _write_everything(self) -> bool:
         """Bring Redis, the journal and the log up to date. Return whether that could be done.
 
         The loop does not turn from here to the `exec`, so nothing new comes in.
         """
         self._output.save_all()
-        if not self._backend.freeze(_LONGEST_HOLD / 4):
+        if not self._backend.freeze(_LONGEST_QUIESCE / 4):
             return False
         self._decisions.decide()
-        if not (self._is_settled() and self._recorder.write_all(_LONGEST_HOLD)):
+        if not (self._is_settled() and self._recorder.write_all(_LONGEST_QUIESCE)):
             return False
         self._log.drain(time.monotonic() + _LOG_TIMEOUT)
         return True
 
     def _become(self, successor: Successor, attempt: _Attempt) -> None:
+        """Replace this process with its successor. Only an error returns from here."""
         handover = self._handovers.hand_over(attempt.asked_by, attempt.caller)
         text = named.dumps(handover)
         with self._signals.left_pending():
@@ -203,7 +205,9 @@ class Restarter(Part):
                 set_inheritable(handover, False)
 
     def _give_up(self, reason: str, hint: str | None = _GOES_ON) -> None:
-        attempt, self._attempt = self._attempt, None
+        """Abandon the restart, let the parts go on, and tell whoever asked for it why."""
+        attempt = self._attempt
+        self._attempt = None
         assert attempt
         for part in self._parts():
             part.quiesce(False)

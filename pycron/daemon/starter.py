@@ -22,7 +22,8 @@ from pycron.model.options import OnCutOff
 from pycron.model.process import Process
 from pycron.model.reason import Why
 from pycron.notify.notifier import Notifier
-from pycron.output.evidence import Collector, Plan, with_guard_report
+from pycron.output.collector import Collector, with_guard_report
+from pycron.output.plans import Plan, plan_for
 from pycron.output.run_output import RunOutput
 from pycron.output.values import ValuesFile
 from pycron.process.spawn import SHORTAGES
@@ -172,7 +173,7 @@ class Starter:
             output.find_secrets = partial(self._environments.secrets_of, job)
             raise
         directory = self._directory.path_of(prepared.process)
-        return _Launch(prepared, directory, self._collector.plan(job, prepared.process, directory))
+        return _Launch(prepared, directory, plan_for(job, prepared.process, directory))
 
     def _mark(self, start: Start, launch: _Launch) -> None:
         """Set a run aside until its files are marked, and then put it first in line."""

@@ -35,6 +35,7 @@ class Stopping:
         self._stop(number.name)
 
     def on_request(self, request: Shutdown) -> None:
+        """Stop for `pycron stop`. With `--now` that counts twice, which ends the grace."""
         cause = f"`pycron stop` by {request.by}"
         if not self.has_begun:  # asking twice must not cut the jobs' grace short
             self._stop(cause)
@@ -48,6 +49,7 @@ class Stopping:
             self._stop_loop()
 
     def _stop(self, cause: str) -> None:
+        """Stop the loop and record why. Only the first stop is logged."""
         self._stop_loop()
         self._description.note_stopping(cause)
         if self.has_begun:

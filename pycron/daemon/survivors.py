@@ -14,7 +14,8 @@ from pycron.model.handover import SavedRun
 from pycron.model.job import Job
 from pycron.model.process import SavedChild
 from pycron.model.run import Run
-from pycron.output.evidence import NO_PLAN, Collector
+from pycron.output.collector import Collector
+from pycron.output.plans import NO_PLAN
 from pycron.output.run_output import RunOutput
 from pycron.output.values import remove_leftover
 from pycron.process.tree import Process, ProcessTable, is_alive
@@ -24,7 +25,7 @@ _CANNOT_PREPARE = (OSError, PycronError, ValueError)
 
 
 class Survivors:
-    """Hands an earlier scheduler's runs to `LiveRuns`, and tells the parts that missed their start."""
+    """Hands an earlier scheduler's runs to `LiveRuns`, and to the parts that missed their start."""
 
     def __init__(
         self,

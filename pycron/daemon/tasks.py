@@ -21,7 +21,8 @@ class TaskFeed(Part):
         self._journal = journal
         self._poller = poller
         self._send = decisions.send
-        self._feeder = feeder = Feeder(max_tasks, shared=False)
+        feeder = Feeder(max_tasks, shared=False)
+        self._feeder = feeder
         feeder.begin_read()  # the core says when it is ready for the first
         feeder.poke()
         self.poke = feeder.poke

@@ -23,6 +23,8 @@ def show(name: str, words: Sequence[str]) -> None:
     with contextlib.suppress(OSError, ValueError):
         with open("/proc/self/stat", "rb") as status:
             start, end = map(int, status.read().rpartition(b")")[2].split()[_ARGUMENTS])
-        if start and len(line := encode(words)) <= end - start:
+        line = encode(words)
+        fits = start and len(line) <= end - start
+        if fits:
             with open("/proc/self/mem", "r+b", buffering=0) as memory:
                 os.pwrite(memory.fileno(), line.ljust(end - start, b"\0"), start)

@@ -89,6 +89,7 @@ class Inspector(Part):
         return 0 if len(self._starting) < _MOST_STARTING else min(self._starting.values())
 
     def work(self, now: Now) -> None:
+        """Start helpers for the waiting inspections, a few at a time."""
         self._starting = {key: end for key, end in self._starting.items() if end > now.monotonic}
         while self._waiting and len(self._starting) < _MOST_STARTING:
             self._start_process(self._waiting.popleft())
@@ -124,11 +125,12 @@ def _subject(job: str) -> str:
 
 def _inspect_if_light(inspection: Inspection, *, is_own_user: bool) -> Findings | None:
     """Inspect here and now, or return None if that takes a process."""
-    size = bytes_to_read(inspection)
-    if inspection.pattern and (inspection.printed or size is not None):
-        return None
+    size = bytes_to_read(inspection)  # None if no log has changed
+    has_text_for_pattern = inspection.pattern and (inspection.printed or size is not None)
     opens_files = size is not None or inspection.produces
-    if (opens_files and not is_own_user) or (size or 0) > _MOST_BYTES_ON_A_THREAD:
+    needs_other_rights = opens_files and not is_own_user
+    is_large = (size or 0) > _MOST_BYTES_ON_A_THREAD
+    if has_text_for_pattern or needs_other_rights or is_large:
         return None
     if size is None:  # a log that changed from now on would be read without the checks above
         inspection = inspection._replace(logs=tuple(each for each in inspection.logs if each.fault))

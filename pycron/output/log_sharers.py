@@ -30,13 +30,16 @@ class LogSharers:
         self._by_file_name: dict[str, list[Job]] = {}
 
     def take(self, job: Job) -> Iterator[tuple[Job, Prepared, str]]:
-        """Yield the other jobs that are masked, each with its process and its directory."""
+        """Yield the other jobs that may share a file with this one, with process and directory.
+
+        Each is yielded once after a load, and only if its output is masked.
+        """
         if self._indexed is not self._jobs():
             self._index()
         for name in _file_names(job):
             waiting = self._by_file_name.get(name, [])
             taken = [other for other in waiting[:_MOST_AT_ONCE] if other is not job]
-            waiting[:_MOST_AT_ONCE] = []
+            del waiting[:_MOST_AT_ONCE]
             for other in taken:
                 try:
                     prepared = self._environments.prepare_command(other, other.command)
@@ -48,9 +51,11 @@ class LogSharers:
         self._indexed = self._jobs()
         self._by_file_name = defaultdict(list)
         for job in self._indexed.values():
-            for name in _file_names(job) if job.options.mask else ():
-                self._by_file_name[name].append(job)
+            if job.options.mask:
+                for name in _file_names(job):
+                    self._by_file_name[name].append(job)
 
 
 def _file_names(job: Job) -> set[str]:
+    """Return the names, without folders, of the files that a command redirects output to."""
     return set(_FILE_NAME.findall(job.command)) - {"null"}

@@ -63,7 +63,7 @@ class RunOutput:
             self._searched[stream].add(stream, unmasked)
 
     def look_for_errors(self, stream: int, data: bytes) -> None:
-        """Scan for lines that read as errors: on stderr, and on stdout if the command has `2>&1`."""
+        """Scan for lines that read as errors: on stderr, and on stdout after a `2>&1`."""
         if stream == STDERR or self.has_errors_on_stdout:
             if stream not in self._scanners:
                 self._scanners[stream] = ErrorScanner()

@@ -38,15 +38,19 @@ class SharedFiles:
         self._files: dict[str, dict[str | None, _Writing]] = {}  # the least recently used first
 
     def add_secrets(self, path: str, owner: str | None, secrets: Iterable[str]) -> None:
+        """Note that these secrets may be in a file. Past the limits, the oldest are forgotten."""
         if len(self._files) >= _MOST_FILES and path not in self._files:
             self._forget_an_idle_file()
-        by_owner = self._files[path] = self._files.pop(path, {})
+        by_owner = self._files.pop(path, {})
+        self._files[path] = by_owner  # now the most recently used
         writing = by_owner.setdefault(owner, _Writing())
         writing.secrets.update(dict.fromkeys(secrets))
-        for old in list(islice(writing.secrets, max(0, len(writing.secrets) - _MOST_SECRETS))):
+        excess = max(0, len(writing.secrets) - _MOST_SECRETS)
+        for old in list(islice(writing.secrets, excess)):
             del writing.secrets[old]
 
     def enter(self, writer: Writer, secrets: Iterable[str]) -> None:
+        """Note that a run has begun to write. Once two jobs overlap, no writer there was alone."""
         self.add_secrets(writer.path, writer.owner, secrets)
         writing = self._files[writer.path][writer.owner]
         writing.running[writer.job] += 1
@@ -62,10 +66,14 @@ class SharedFiles:
             del writing.running[writer.job]
 
     def may_read(self, writer: Writer) -> bool:
-        """Refuse a user a file that others write to. Its masks would confirm a guessed secret."""
+        """Return whether a run may be shown a file. A user's job may not if others write there.
+
+        The masks in the text would let that user confirm a guess at another's secret.
+        """
         return writer.owner is None or len(self._files[writer.path]) == 1
 
     def secrets_in(self, writer: Writer) -> frozenset[str]:
+        """Return the secrets of every job that has written to this writer's file."""
         return frozenset().union(*(each.secrets for each in self._files[writer.path].values()))
 
     def _forget_an_idle_file(self) -> None:

@@ -37,6 +37,7 @@ class ValuesFile:
 
     @classmethod
     def create(cls, marker: str, identity: Identity | None) -> "ValuesFile":
+        """Create the file in the first temporary folder that allows it, or else in memory."""
         for path in _paths(marker):
             try:
                 return cls(_create(path, identity), path)
@@ -49,6 +50,7 @@ class ValuesFile:
         return SavedValuesFile(self._descriptor, self._path)
 
     def given_to(self, process: Process) -> Process:
+        """Return the process with PYCRON_OUTPUT set to this file."""
         path = os.fsencode(self._path or f"/proc/self/fd/{self._descriptor}")
         return process._replace(
             variables={**process.variables, b"PYCRON_OUTPUT": path},
@@ -93,7 +95,8 @@ def parse_values(data: bytes, secrets: frozenset[str], options: Options) -> dict
             raise PycronError(f"line {number} is not UTF-8") from None
         if not line.strip():
             continue
-        if not (found := _LINE.fullmatch(line)):
+        found = _LINE.fullmatch(line)
+        if not found:
             raise PycronError(f"line {number} is not NAME=value")
         name, value = found.groups()
         if unmistakable.masked(line) != line:
@@ -113,12 +116,14 @@ def _is_named_secret(name: str, value: str, options: Options) -> bool:
 
 
 def _paths(marker: str) -> list[str]:
+    """Return the places where a run's file may be, best first."""
     name = "pycron-output-" + re.sub(r"[^\w-]", "_", marker)
     folders = filter(os.path.isabs, (os.environ.get("TMPDIR", ""), *_SHARED_FOLDERS))
     return [os.path.join(folder, name) for folder in folders]
 
 
 def _create(path: str, identity: Identity | None) -> int:
+    """Create a new file that only the job's user can open, and return its descriptor."""
     if identity and not _is_open_to_all(os.path.realpath(os.path.dirname(path))):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -134,6 +139,7 @@ def _create(path: str, identity: Identity | None) -> int:
 
 
 def _is_open_to_all(folder: str) -> bool:
+    """Return whether any user may pass through this folder and all those above it."""
     if not os.stat(folder).st_mode & stat.S_IXOTH:
         return False
     return folder == "/" or _is_open_to_all(os.path.dirname(folder))
@@ -151,6 +157,7 @@ def _create_nameless() -> int:
 
 
 def _remove(path: str) -> None:
+    """Remove the file, or an empty folder that the job has put in its place."""
     try:
         os.unlink(path)
     except OSError:

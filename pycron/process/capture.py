@@ -8,28 +8,38 @@ _TAIL = 2000
 
 
 class Capture:
-    """With no limit, it keeps only the tail."""
+    """Keeps the first and the last half of `limit` bytes, and lets the middle go.
+
+    `drain` hands over what has been kept, so that it can be stored piece by piece. The short
+    `tail` is always there, even with no limit.
+    """
 
     def __init__(self, run: int = 0, limit: int = 0) -> None:
         self._run = run
-        self._start_limit = self._trimmed = limit // 2
+        self._start_limit = limit // 2
         self._end_limit = limit - self._start_limit
+        self._trimmed_to = self._start_limit  # the offset at which the stored end begins
         self._start: list[Chunk] = []
-        self._end: deque[Chunk] | None = None
+        self._end: deque[Chunk] | None = None  # made when first needed, since few runs print much
         self.total = 0
         self.tail = b""  # for alerts; it stays whatever is drained
 
     def add(self, stream: int, data: bytes) -> None:
-        offset, self.total = self.total, self.total + len(data)
+        """Fill the start first. The rest joins the end, whose oldest chunks fall out."""
+        offset = self.total
+        self.total += len(data)
         self.tail = (self.tail + data[-_TAIL:])[-_TAIL:]
-        if (room := self._start_limit - offset) > 0:
+        room = self._start_limit - offset
+        if room > 0:
             self._start.append(Chunk(self._run, offset, stream, data[:room]))
-            offset, data = offset + room, data[room:]
+            offset += room
+            data = data[room:]
         if data:
             if self._end is None:
                 self._end = deque()
             self._end.append(Chunk(self._run, offset, stream, data))
-            while len(self._end) > 1 and self._end[1].offset <= self.total - self._end_limit:
+            end_begins_at = self.total - self._end_limit
+            while len(self._end) > 1 and self._end[1].offset <= end_begins_at:
                 self._end.popleft()
 
     def undrained(self) -> list[Chunk]:
@@ -37,31 +47,39 @@ class Capture:
         return [*self._start, *(self._end or ())]
 
     def drain(self) -> list[Chunk | Trim]:
-        """Return the output since the last call, and what it pushes out of the limit."""
-        chunks, self._start = self._start, []
-        items: list[Chunk | Trim] = []
+        """Return the output since the last call, after a `Trim` of what that pushes out."""
+        chunks = self._start
+        self._start = []
+        trims: list[Chunk | Trim] = []
         if self._end:
-            floor = self.total - self._end_limit
-            if floor > self._trimmed:
-                items.append(Trim(self._run, self._start_limit, floor))
-                self._trimmed = floor
+            end_begins_at = self.total - self._end_limit
+            if end_begins_at > self._trimmed_to:
+                trims.append(Trim(self._run, self._start_limit, end_begins_at))
+                self._trimmed_to = end_begins_at
             first = self._end.popleft()
-            cut = max(0, floor - first.offset)
+            cut = max(0, end_begins_at - first.offset)
             chunks += [first._replace(offset=first.offset + cut, data=first.data[cut:]), *self._end]
             self._end.clear()
-        return items + _joined(chunks, self._start_limit)
+        return trims + _joined(chunks, self._start_limit)
 
 
 def _joined(chunks: list[Chunk], boundary: int) -> list[Chunk]:
-    """Neighbours of one stream become one row, but never across the part that is trimmed."""
+    """Merge the neighbouring chunks of each stream, so that they take fewer rows.
+
+    None is merged across the offset `boundary`, since what follows that may later be trimmed.
+    """
     if len(chunks) == 1 and chunks[0].data:
         return chunks
     groups: list[list[Chunk]] = []
-    for chunk in filter(lambda chunk: chunk.data, chunks):
-        last = groups[-1][-1] if groups else None
-        is_next = last is not None and last.offset + len(last.data) == chunk.offset != boundary
-        if last and is_next and last.stream == chunk.stream:
+    for chunk in chunks:
+        if not chunk.data:
+            continue
+        if groups and chunk.offset != boundary and _continues(groups[-1][-1], chunk):
             groups[-1].append(chunk)
         else:
             groups.append([chunk])
     return [group[0]._replace(data=b"".join(chunk.data for chunk in group)) for group in groups]
+
+
+def _continues(first: Chunk, second: Chunk) -> bool:
+    return first.stream == second.stream and first.offset + len(first.data) == second.offset

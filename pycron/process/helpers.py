@@ -44,11 +44,12 @@ class Helper:
         self._tail = b""  # the end of what it printed, masked, where it says why it failed
         self._masker: Masker | None = None
 
-    def hear(self, data: bytes) -> None:
+    def add_output(self, data: bytes) -> None:
         self._masker = self._masker or Masker(secrets_for(self._find_secrets()))
         self._tail = (self._tail + self._masker.feed(data))[-_TAIL_BYTES:]
 
-    def last_words(self) -> bytes:
+    def output_tail(self) -> bytes:
+        """Return the masked end of what it printed, with anything that the masker still has."""
         return self._tail + (self._masker.feed(b"", is_complete=True) if self._masker else b"")
 
 
@@ -70,7 +71,7 @@ class Helpers(Part):
     ) -> Helper:
         """Start a helper, or raise OSError. `on_end` is called once, unless the helper is killed.
 
-        What goes to `on_stdout` is the helper's answer, and is never taken for its last words.
+        What goes to `on_stdout` is the helper's answer, and is never quoted as why it failed.
         """
         helper = Helper(process, on_end, timeout)
 
@@ -81,7 +82,7 @@ class Helpers(Part):
                 on_stdout(data)
                 return
             if data:
-                helper.hear(data)
+                helper.add_output(data)
             if on_stderr:
                 on_stderr(data)
 
@@ -104,6 +105,7 @@ class Helpers(Part):
         return min(helper.deadline for helper in self._running)
 
     def work(self, now: Now) -> None:
+        """End each helper that has timed out, and give up on any that then does not exit."""
         overdue = [helper for helper in self._running if helper.deadline <= now.monotonic]
         for helper in overdue:
             if helper.has_timed_out:
@@ -118,9 +120,10 @@ class Helpers(Part):
         self._report(helper, status)
 
     def _report(self, helper: Helper, status: Exit) -> None:
+        """Tell a helper's owner how it ended, unless it was killed or reported already."""
         if not self._running.pop(helper, None):
             return
-        failure = _failure(status, helper.last_words())
+        failure = _failure(status, helper.output_tail())
         if failure and helper.has_timed_out:
             helper.on_end(HelperEnding(f"no answer in {helper.timeout:g}s", timed_out=True))
         else:

@@ -44,7 +44,8 @@ def usable_cpus(root: str = "/") -> int:
     """Count the CPUs that may be used, under any affinity mask and container's quota."""
     affinity = getattr(os, "sched_getaffinity", None)
     count = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return min([count, *filter(None, map(_quota_in, cgroups(root, "cpu")))])
+    quotas = [_quota_in(cgroup) for cgroup in cgroups(root, "cpu")]
+    return min([count, *(quota for quota in quotas if quota)])
 
 
 def cgroups(root: str, controller: str) -> Iterator[str]:
@@ -52,15 +53,17 @@ def cgroups(root: str, controller: str) -> Iterator[str]:
     with contextlib.suppress(OSError):
         for line in read_file(root, "proc/self/cgroup").splitlines():
             _, controllers, path = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
-                mount = os.path.join(root, "sys/fs/cgroup", controllers and controller)
+            is_v2 = not controllers  # which has one tree for all controllers
+            if is_v2 or controller in controllers.split(","):
+                mount = os.path.join(root, "sys/fs/cgroup", "" if is_v2 else controller)
                 names = path.split("/")
-                yield from (os.path.join(mount, *names[: n + 1]) for n in range(len(names)))
+                for depth in range(1, len(names) + 1):
+                    yield os.path.join(mount, *names[:depth])
 
 
 def _quota_in(cgroup: str) -> int | None:
     """Return a cgroup's quota in whole CPUs, or None if it has none (`max` or -1)."""
-    for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+    for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # of v2, and of v1
         with contextlib.suppress(OSError, ValueError):
             quota, period = map(int, " ".join(read_file(cgroup, file) for file in files).split())
             return math.ceil(quota / period) if quota > 0 else None

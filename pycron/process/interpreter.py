@@ -29,7 +29,8 @@ def needs_pythonpath() -> bool:
         return False
     import site
 
-    ours = os.path.realpath(os.path.join(__file__, "../../.."))
-    named = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    usual = map(os.path.realpath, site.getsitepackages())
-    return ours in map(os.path.realpath, named) and ours not in usual
+    ours = os.path.realpath(os.path.join(__file__, "../../.."))  # the folder with the package
+    python_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    named = [os.path.realpath(folder) for folder in python_path if folder]
+    usual = [os.path.realpath(folder) for folder in site.getsitepackages()]
+    return ours in named and ours not in usual

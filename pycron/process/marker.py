@@ -2,7 +2,7 @@
 
 They inherit a marker in two forms. A variable works on every system, but is lost to `env -i` or
 a new title, and is hidden from other users. The soft value of a limit that Linux does not enforce
-survives all of that, and anyone can read it.
+survives all of that, and anyone can read it. That value is called the tag.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ def tag_of(marker: str) -> int:
 
 
 def tags_on(pid: int) -> list[int]:
+    """Return the values of a process's limits that may be tags, or none if it has gone."""
     try:
         with open(f"/proc/{pid}/limits", "rb") as limits:
             return list(map(int, _SOFT_VALUES.findall(limits.read())))
@@ -33,7 +34,7 @@ def tags_on(pid: int) -> list[int]:
 
 
 class Tagger:
-    """Wears a tag while a child is forked, so that there is no moment when the child lacks it."""
+    """Sets a run's tag on this process while the child is forked, so that it never lacks it."""
 
     def __init__(self) -> None:
         # If this scheduler is itself a job, the first limit is taken, and its own jobs keep that.

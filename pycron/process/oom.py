@@ -12,13 +12,16 @@ _COUNTERS = ("memory.oom_control", "memory.events")  # of cgroup v1 and v2
 
 
 class OomWatch:
-    """Call `sample` each second while jobs run. They share our cgroup, so a kill counts once."""
+    """Matches runs that died of KILL with the out-of-memory kills in the cgroup that they share.
+
+    Call `sample` each second while jobs run, so that only a recent kill is matched.
+    """
 
     def __init__(self, root: str = "/") -> None:
         nearest_first = reversed(list(cgroups(root, "memory")))
         paths = (os.path.join(folder, name) for folder in nearest_first for name in _COUNTERS)
         self._path = next((path for path in paths if _kills_in(path) is not None), None)
-        self._explained = self._count()
+        self._explained = self._count()  # the kills that are old, or were matched with a run
         self._samples = deque([self._explained], maxlen=3)
 
     def start_afresh(self) -> None:
@@ -29,6 +32,7 @@ class OomWatch:
         self._samples.append(self._count())
 
     def has_killed(self, ending: Exit) -> bool:
+        """Return whether the kernel killed a run for memory. Each kill explains only one run."""
         if ending.fatal_signal != signal.SIGKILL:
             return False
         known = max(self._explained, self._samples[0])
@@ -40,7 +44,9 @@ class OomWatch:
 
 
 def _kills_in(path: str) -> int | None:
+    """Return the count of kills in a cgroup's file of counters, or None if it has none."""
     with contextlib.suppress(OSError, ValueError):
         words = read_file(*os.path.split(path)).split()
-        return int(dict(zip(words[::2], words[1::2], strict=False)).get("oom_kill", ""))
+        counters = dict(zip(words[::2], words[1::2], strict=False))
+        return int(counters.get("oom_kill", ""))
     return None

@@ -7,9 +7,10 @@ GONE_OR_HIDDEN = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 
 def pids() -> list[int]:
-    if found := [int(name) for name in os.listdir("/proc") if name.isdecimal()]:
-        return found
-    raise OSError(errno.ENODEV, "/proc is not mounted")
+    found = [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+    if not found:
+        raise OSError(errno.ENODEV, "/proc is not mounted")
+    return found
 
 
 def birth_and_parent(pid: int) -> tuple[float, int]:
@@ -23,6 +24,7 @@ def birth_and_parent(pid: int) -> tuple[float, int]:
 
 
 def time_of(birth: float) -> float:
+    """Turn seconds since the boot into a Unix time."""
     return _first_number("stat", b"btime") + birth
 
 
@@ -37,6 +39,7 @@ def real_owner(pid: int) -> tuple[int, int]:
 
 
 def _first_number(name: str, label: bytes) -> int:
+    """Return the first number on the line of a file in /proc that starts with this label."""
     return int(_read(name).partition(b"\n" + label)[2].split()[0])
 
 

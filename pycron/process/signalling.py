@@ -10,9 +10,14 @@ from pycron.process.procfs import real_owner
 
 
 def signal_as_owners(number: int, pids: Iterable[int], groups: set[int]) -> None:
-    """Reach those of `pids` that refuse us. One whose group is in `groups` is reached by that."""
-    targets: dict[tuple[int, int], set[int]] = defaultdict(set)
-    for pid in pids if os.geteuid() == 0 else ():
+    """Signal the processes that refuse root's signals, each as the user who owns it.
+
+    Where a process's group is in `groups`, that whole group is signalled instead.
+    """
+    if os.geteuid() != 0:
+        return
+    targets: dict[tuple[int, int], set[int]] = defaultdict(set)  # by uid and gid
+    for pid in pids:
         with contextlib.suppress(OSError):
             if _refuses_us(pid):
                 group = os.getpgid(pid)

@@ -36,10 +36,11 @@ class Launcher:
         self._tagger = Tagger()
         self._limit, self._hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         self.limit_for_jobs = self._limit  # on descriptors, as it was before any need to raise it
-        if not 0 < self._hard_limit <= 1 << 20:
-            self._ceiling = max(self._limit, 10240 if sys.platform == "darwin" else 1 << 20)
-        else:
+        has_real_hard_limit = 0 < self._hard_limit <= 1 << 20
+        if has_real_hard_limit:
             self._ceiling = self._hard_limit
+        else:  # "unlimited", to which the system would refuse to raise the limit
+            self._ceiling = max(self._limit, 10240 if sys.platform == "darwin" else 1 << 20)
 
     @property
     def capacity(self) -> int:
@@ -111,7 +112,8 @@ class Launcher:
 
         A shell does that because running Python between fork and exec is unsafe.
         """
-        argv, steps = process.argv, []
+        argv = process.argv
+        steps = []
         if self._limit != self.limit_for_jobs:
             steps.append(f"ulimit -S -n {self.limit_for_jobs}")
         if process.max_memory:
@@ -124,7 +126,9 @@ class Launcher:
             steps.append(f"cd -- {shlex.quote(process.directory)}")
         if process.nice and _has_nice():
             argv = [_system_program("nice"), "-n", str(process.nice), *argv]
-        return ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh", *argv] if steps else argv
+        if not steps:
+            return argv
+        return ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh", *argv]
 
 
 def _hand_over(pipe: int, uid: int) -> None:

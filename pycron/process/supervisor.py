@@ -84,36 +84,42 @@ class Supervisor(EverySecond):
     def start(
         self, process: Process, on_output: OnOutput, on_exit: OnExit, marker: str = ""
     ) -> Child:
+        """Start a process and watch it, or raise OSError."""
         marker = marker or os.urandom(8).hex()
-        self._wake_up()
+        self._forget_idle_kills()
         pid, pipes = self._launch(process, marker)
-        child = self._by_pid[pid] = Child(pid, marker, on_output, on_exit)
+        child = Child(pid, marker, on_output, on_exit)
+        self._by_pid[pid] = child
         self._connect(child, pipes, process.stdin)
         return child
 
-    def _wake_up(self) -> None:
+    def _forget_idle_kills(self) -> None:
         """Forget the out-of-memory kills that happened while there was no child to watch."""
         now = time.monotonic()
-        if now >= self._due + 1 and not self._by_pid:
+        was_idle = now >= self._due + 1 and not self._by_pid
+        if was_idle:
             self._due = now // 1 + 1
             self.oom.start_afresh()
 
     def _connect(self, child: Child, pipes: dict[int, int], unsent_input: bytes) -> None:
+        """Begin to read a child's output, and to write its input."""
         child.pipes = pipes
         for stream, descriptor in pipes.items():
             os.set_blocking(descriptor, False)
             if stream == STDIN:
-                child.unsent_input = unsent = bytearray(unsent_input)
+                unsent = bytearray(unsent_input)
+                child.unsent_input = unsent
                 self._poller.watch(descriptor, partial(self._feed, child, unsent), writing=True)
             else:
                 self._listen(child, stream)
 
     def save(self) -> list[SavedChild]:
-        """Describe every child of this process. One that was only adopted is none."""
+        """Describe every child for a restart, except adopted ones, which are found afresh."""
         children = {*self._by_pid.values(), *self._being_ended, *self._lingering}
         return [self._save(child) for child in children if not child.is_adopted]
 
     def _save(self, child: Child) -> SavedChild:
+        """Describe a child, with how far the ending of its tree has got."""
         if not child.is_being_ended:
             return child.save()
         kill_at, kill_after = self._terminator.progress(child.marker)
@@ -169,6 +175,7 @@ class Supervisor(EverySecond):
         self._terminator.end(child.pid, child.marker, 0, lambda: None)
 
     def reap(self) -> None:
+        """Collect every child that has exited, without waiting for any."""
         own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         while True:
             try:
@@ -177,7 +184,8 @@ class Supervisor(EverySecond):
                 return
             if not pid:
                 return
-            if child := self._by_pid.pop(pid, None):
+            child = self._by_pid.pop(pid, None)
+            if child:
                 child.exit = _exit_of(status, usage, own_peak)
                 self._finish_if_over(child)
             else:  # it came to us as PID 1
@@ -189,6 +197,7 @@ class Supervisor(EverySecond):
         return super().deadline(now)
 
     def work(self, now: Now) -> None:
+        """Read again from the streams that were paused, and look for exits once a second."""
         while self._paused:
             self._listen(*self._paused.pop())
         if now.monotonic >= self._due:
@@ -206,6 +215,7 @@ class Supervisor(EverySecond):
             self._let_go(next(iter(self._lingering)))
 
     def _let_go(self, child: Child) -> None:
+        """Close a lingering child's pipes without killing its writers, and say so in its log."""
         for stream, descriptor in list(child.pipes.items()):
             with contextlib.suppress(OSError):  # out of processes too: the writer must go without
                 discard_from(descriptor)
@@ -214,6 +224,7 @@ class Supervisor(EverySecond):
         child.on_output(STDERR, _LET_GO)
 
     def _look_for_exits(self) -> None:
+        """Reap our own children, and notice the adopted ones that have gone."""
         self.reap()
         for child in [child for child, is_alive in self._adopted.items() if not is_alive()]:
             del self._adopted[child]
@@ -239,7 +250,8 @@ class Supervisor(EverySecond):
         self._close(child, RESULT)
         if child.pipes:
             self._lingering[child] = None
-        child.is_over, ending = True, child.exit
+        child.is_over = True
+        ending = child.exit
         if child.output_bytes or child.result:
             ending = ending._replace(output_bytes=child.output_bytes, result=_as_json(child.result))
         child.on_exit(ending)
@@ -261,12 +273,14 @@ class Supervisor(EverySecond):
             child.result = (child.result + data)[: _MAX_RESULT + 1]
             return bool(data)
         child.output_bytes += len(data)
-        if child.on_output(stream, data) and data and (child, stream) not in self._paused:
+        must_pause = child.on_output(stream, data)
+        if must_pause and data and (child, stream) not in self._paused:
             self._poller.forget(child.pipes[stream])
             self._paused.add((child, stream))
         return bool(data)
 
     def _feed(self, child: Child, unsent: bytearray) -> None:
+        """Write as much of a child's input as its pipe takes, and close that at the end."""
         try:
             del unsent[: os.write(child.pipes[STDIN], unsent)]
         except BlockingIOError:
@@ -277,7 +291,8 @@ class Supervisor(EverySecond):
             self._close(child, STDIN)
 
     def _close(self, child: Child, stream: int) -> None:
-        if (descriptor := child.pipes.pop(stream, None)) is None:
+        descriptor = child.pipes.pop(stream, None)
+        if descriptor is None:
             return
         if (child, stream) in self._paused:
             self._paused.remove((child, stream))
@@ -291,7 +306,8 @@ class Supervisor(EverySecond):
 def _exit_of(status: int, usage: resource.struct_rusage, own_peak: int) -> Exit:
     code = os.waitstatus_to_exitcode(status)
     # A child's peak starts at its parent's, so of a lower one only that bound is known.
-    peak, is_peak_known = usage.ru_maxrss * _RSS_UNIT, usage.ru_maxrss > own_peak
+    peak = usage.ru_maxrss * _RSS_UNIT
+    is_peak_known = usage.ru_maxrss > own_peak
     return Exit(
         code=code if code >= 0 else None,
         signal=-code if code < 0 else None,
@@ -301,6 +317,7 @@ def _exit_of(status: int, usage: resource.struct_rusage, own_peak: int) -> Exit:
 
 
 def _as_json(result: bytes) -> str | None:
+    """Return a function's result as JSON. One that was cut short becomes a string that says so."""
     if not result:
         return None
     try:

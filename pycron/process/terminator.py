@@ -26,7 +26,8 @@ class _Target:
         self.done = done
         self._members: set[Process] = set()
         # Each counts from the signal before it, so that a stall cannot use up the time for KILL.
-        self.kill_at = self._give_up_at = NEVER
+        self.kill_at = NEVER
+        self._give_up_at = NEVER
 
     def skip_term(self) -> None:
         self.kill_at = time.monotonic() + self.kill_after
@@ -36,20 +37,22 @@ class _Target:
         return self.kill_at != NEVER
 
     def needs_attention(self) -> bool:
+        """Return whether KILL is due, or no process of the tree is known to be alive."""
         return time.monotonic() >= self.kill_at or not any(map(is_alive, self._members))
 
-    def pursue(self, table: ProcessTable | None) -> bool:
+    def signal_next(self, table: ProcessTable | None) -> bool:
         """Send the signal that is due, and return whether anything may be left.
 
-        With no table, only the first process's own group can be reached.
+        With no table of processes, only the first process's own group can be reached.
         """
-        groups, now = {self._pid}, time.monotonic()
+        groups = {self._pid}
+        now = time.monotonic()
         if table:
             self._members = table.members(self._pid, self.marker, self._members)
             if not self._members:
                 return False
             groups |= table.groups_within(self._members)
-        if self.kill_at == NEVER:
+        if not self.has_had_term:
             try:
                 self._send(signal.SIGTERM, groups)
                 self._send(signal.SIGCONT, groups)  # lets a stopped process see its TERM
@@ -82,7 +85,7 @@ class Terminator:
         self._targets: list[_Target] = []
         self._is_quiescing = False
         self._signalling = threading.Lock()
-        self._worker = Worker("terminator", self._pursue_targets)
+        self._worker = Worker("terminator", self._signal_targets)
         self._worker.start()
 
     def end(
@@ -102,7 +105,7 @@ class Terminator:
         self._worker.wake()
 
     def quiesce(self, is_on: bool) -> None:
-        """Send no TERM from now on, so that `progress` stays true; or go on."""
+        """Send no TERM while `is_on`, so that what `progress` returns stays true."""
         with self._signalling:
             self._is_quiescing = is_on
 
@@ -117,20 +120,21 @@ class Terminator:
         # With no target, the tree has just gone, and the successor will find that too.
         return min((target.kill_at for target in targets), default=time.monotonic()), None
 
-    def _pursue_targets(self) -> float:
+    def _signal_targets(self) -> float:
         """Signal the trees that need it, and report those that are gone. Return the next wait."""
         try:
             urgent = [target for target in self._targets[:] if target.needs_attention()]
             table = ProcessTable() if urgent else None
         except Exception as error:
-            urgent, table = list(self._targets), None
+            urgent = list(self._targets)
+            table = None
             if not isinstance(error, OSError | MemoryError):  # a shortage passes
                 report_failure(error)
         for target in urgent:
             try:
                 with self._signalling:
                     must_wait = self._is_quiescing and not target.has_had_term
-                    may_be_left = must_wait or target.pursue(table)
+                    may_be_left = must_wait or target.signal_next(table)
                 if not may_be_left:
                     self._targets.remove(target)
                     target.done()

@@ -39,14 +39,19 @@ class ProcessTable:
         seen = {os.getpid()}
         # One that forks and exits during a pass leaves a child that was not on the list.
         for _ in range(_MOST_PASSES):
-            if not (new := set(processes.pids()) - seen):
+            new = set(processes.pids()) - seen
+            if not new:
                 break
             seen |= new
             for pid in new:
                 with contextlib.suppress(*processes.GONE_OR_HIDDEN):
-                    self._count(pid)
+                    self._add(pid)
 
     def members(self, leader: int, marker: str, known: Iterable[Process] = ()) -> set[Process]:
+        """Return a run's processes: by its session, group or marker, and all their descendants.
+
+        The `known` ones were members before, and stay so for as long as they live.
+        """
         found = self._by_session[leader] | self._by_group[leader] | self._by_tag[tag_of(marker)]
         found.update(filter(is_alive, known))
         frontier = list(found)
@@ -78,18 +83,22 @@ class ProcessTable:
         return None
 
     def any_marked(self, marker: str) -> Process | None:
+        """Return the oldest process that carries this marker, if there is one."""
         return min(self._by_tag[tag_of(marker)], key=_birth, default=None)
 
-    def _count(self, pid: int) -> None:
+    def _add(self, pid: int) -> None:
+        """File a process under its session, its group, its parent and any run's marker."""
         birth, parent = processes.birth_and_parent(pid)
-        process, session = Process(pid, birth), os.getsid(pid)
-        self._by_session[session].add(process)
-        group = self._group_of[process] = os.getpgid(pid)
+        process = Process(pid, birth)
+        self._by_session[os.getsid(pid)].add(process)
+        group = os.getpgid(pid)
+        self._group_of[process] = group
         self._by_group[group].add(process)
         self._by_parent[parent].add(process)
         # No run is in our group, but another thread's child may have been born under its tag.
         if group != self._own_group:
             for tag in tags_on(pid):
                 self._by_tag[tag].add(process)
-            if marker := processes.variables(pid).get(VARIABLE):
+            marker = processes.variables(pid).get(VARIABLE)
+            if marker:
                 self._by_tag[tag_of(marker)].add(process)

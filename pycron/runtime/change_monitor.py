@@ -1,6 +1,6 @@
-"""Telling the parts that look at files when they need to, so that an idle scheduler can sleep.
+"""Tells the parts that watch files when they must poll, so that an idle scheduler can sleep.
 
-There is one rule: they look each second, except while the kernel has promised to report any change.
+There is one rule: they poll each second, except while the kernel has promised to report any change.
 So all that they notice, they notice in the same way with or without the kernel's help.
 """
 
@@ -21,7 +21,7 @@ if sys.platform == "linux":
 
 _LOOK_EVERY = scaled(300)
 _SETTLING_SECONDS = 1.0  # after a change, before the next subscription
-_OVERLAP_SECONDS = 1.5  # of looking, for what changed just before the subscription
+_OVERLAP_SECONDS = 1.5  # of polling, for what changed just before the subscription
 _RETRY_SECONDS = 60
 
 
@@ -31,7 +31,7 @@ class ChangeMonitor:
     def __init__(self, poller: Poller, watched: Callable[[], Iterable[Watched]]) -> None:
         self._poller = poller
         self._watched = watched
-        self._must_poll_until = NEVER
+        self._must_poll_until = NEVER  # which means that the polling has no end
         self._interrupt, self._interrupter = os.pipe()
         os.set_blocking(self._interrupt, False)
         os.set_blocking(self._interrupter, False)
@@ -41,7 +41,7 @@ class ChangeMonitor:
         return time.monotonic() < self._must_poll_until
 
     def start(self) -> None:
-        """Begin to listen. On another system, or with no room for this, the looking goes on."""
+        """Begin to listen. On another system, or with no room for this, the polling goes on."""
         if sys.platform == "linux":
             # The first starts a process to find the C library, which the loop would reap.
             with contextlib.suppress(OSError):
@@ -55,6 +55,7 @@ class ChangeMonitor:
             os.write(self._interrupter, b"\0")
 
     def _listen(self) -> None:
+        """Subscribe again after every change, for as long as the process lives."""
         while True:
             with contextlib.suppress(BlockingIOError):
                 os.read(self._interrupt, 65536)
@@ -65,14 +66,15 @@ class ChangeMonitor:
             sleep_briefly(_SETTLING_SECONDS)
 
     def _wait_for_a_change(self) -> None:
+        """Subscribe, and let the parts stop polling until something changes."""
         with contextlib.closing(Subscription()) as subscription:
             subscription.subscribe(list(self._watched()), self._interrupt)
-            self._poller.post(partial(self._look_for, _OVERLAP_SECONDS))
+            self._poller.post(partial(self._poll_for, _OVERLAP_SECONDS))
             try:
                 subscription.wait(_LOOK_EVERY)
             finally:
-                self._poller.post(partial(self._look_for, NEVER))
+                self._poller.post(partial(self._poll_for, NEVER))
 
-    def _look_for(self, seconds: float) -> None:
-        """Have the parts look for this long. The loop calls it, so a stall uses none of that up."""
+    def _poll_for(self, seconds: float) -> None:
+        """Have the parts poll for this long. The loop calls it, so a stall uses none of that up."""
         self._must_poll_until = time.monotonic() + seconds

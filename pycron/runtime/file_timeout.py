@@ -15,7 +15,7 @@ from pycron.runtime.worker import Worker
 
 FILE_TIMEOUT = 2.0
 _FIRST_RETRY = 10.0
-_JUST_NOW = 0.1
+_JUST_NOW = 0.1  # seconds for which a path that has answered is trusted
 _THREAD_NAME = "files"
 _MOST_IDLE = 4
 _NO_ANSWER = "its file system does not answer"
@@ -48,10 +48,12 @@ class _Call:
         worker.submit(partial(self._run, worker, on_return))
 
     def give_up(self) -> None:
+        """Note that this call hangs, so that others on its path fail at once."""
         self.given_up_at = time.monotonic()
         _stuck.setdefault(self._path, []).append(self)
 
     def _run(self, worker: Worker, on_return: Callable[[], object]) -> None:
+        """Make the call, and then put its thread back in the pool."""
         try:
             self.result = self._call()
         except BaseException as error:
@@ -76,11 +78,12 @@ def with_timeout(path: str, call: Callable[[], Result], timeout: float = FILE_TI
         return call()
     if _is_stuck(path):
         raise _no_answer()
-    pending, returned = _Call(path, call), threading.Lock()
+    pending = _Call(path, call)
+    returned = threading.Lock()
     returned.acquire()
     try:
         pending.start(returned.release)
-    except RuntimeError:
+    except RuntimeError:  # no thread is to be had, so do without the timeout
         return call()
     if not returned.acquire(timeout=timeout):
         pending.give_up()
@@ -135,6 +138,7 @@ class BackgroundCalls(Part):
         return self._deadline if self._awaited else NEVER
 
     def work(self, now: Now) -> None:
+        """Give up the calls whose time has run out."""
         for pending, awaited in list(self._awaited.items()):
             if awaited.deadline <= now.monotonic and not pending.has_returned:
                 del self._awaited[pending]
@@ -143,12 +147,14 @@ class BackgroundCalls(Part):
         self._deadline = min((each.deadline for each in self._awaited.values()), default=NEVER)
 
     def _returned(self, pending: _Call) -> None:
+        """Pass on a call's result, unless it has been given up. An error in it is our own fault."""
         awaited = self._awaited.pop(pending, None)
-        if awaited and pending.error:
+        if not awaited:
+            return
+        if pending.error:
             awaited.on_failure(repr(pending.error))
             raise pending.error
-        if awaited:
-            awaited.on_result(pending.result)
+        awaited.on_result(pending.result)
 
 
 class Probes:
@@ -160,6 +166,7 @@ class Probes:
         self._forget_at = 0.0
 
     def call(self, path: str, call: Callable[[], Result]) -> Result:
+        """Make a call that touches `path`, with a timeout unless that path has just answered."""
         now = time.monotonic()
         if now >= self._forget_at:
             self._answered = set()
@@ -181,7 +188,7 @@ def _is_stuck(path: str) -> bool:
     if not hanging:
         _stuck.pop(path, None)
         return False
-    pause = _FIRST_RETRY * (1 << len(hanging) - 1)
+    pause = _FIRST_RETRY * 2.0 ** (len(hanging) - 1)
     return time.monotonic() < hanging[-1].given_up_at + pause
 
 

@@ -33,7 +33,7 @@ class Part:
         return False
 
     def quiesce(self, is_on: bool) -> None:
-        """Begin nothing new, since a restart is near; or go on, since that has been given up."""
+        """Begin nothing new while `is_on`, since a restart is near."""
 
     def is_settled(self) -> bool:
         """Return whether a restart would cut nothing short."""

@@ -41,6 +41,7 @@ class Poller:
         self.post(fail)
 
     def poll(self, timeout: float) -> None:
+        """Wait for up to `timeout`, and run the callbacks of all that is ready or was posted."""
         # A callback that raised may have left others behind, whose wake-up has been used.
         for key, _ in self._selector.select(0 if self._posted else timeout):
             key.data()

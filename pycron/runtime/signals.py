@@ -50,7 +50,8 @@ class Signals(Part):
 
     def work(self, now: Now) -> None:
         while self._received:
-            if found := self._handlers.get(self._received.popleft()):
+            found = self._handlers.get(self._received.popleft())
+            if found:
                 handler, number = found
                 handler(number)
 

@@ -20,15 +20,15 @@ from pycron.runtime.watched import Watched
 _LOCAL_FILE_SYSTEMS = re.compile(
     r"ext[234]|xfs|btrfs|zfs|f2fs|bcachefs|tmpfs|ramfs|rootfs|overlay|squashfs|erofs|vfat|ubifs"
 )
-_OF_ENTRIES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO | flags.ATTRIB
-_OF_CONTENTS = _OF_ENTRIES | flags.MODIFY | flags.DELETE_SELF | flags.MOVE_SELF
+_ENTRY_EVENTS = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO | flags.ATTRIB
+_CONTENT_EVENTS = _ENTRY_EVENTS | flags.MODIFY | flags.DELETE_SELF | flags.MOVE_SELF
 _MOST_LINKS = 40
-_ITSELF = ""
+_ITSELF = ""  # the name in an event about a watched folder itself
 _ANY_NAME = "/"  # which no entry has
 _TIMER_IS_ABSOLUTE_AND_CANCELLED_ON_SET = 3
 _FAR_FUTURE = (1 << 31) - 1
 _REST_AFTER_NOISE = 0.5  # so that a busy folder on the way to a file costs little
-_LEAST_STEP = 0.9
+_LEAST_STEP = 0.9  # seconds by which the clock must move to count as set
 
 
 class Subscription:
@@ -63,6 +63,7 @@ class Subscription:
             self._entries[last] = self._entries.get(last) or each.contents_matter
         self._seen = self._look()
         self._watch_entries()
+        # What changed before its watch was set has sent no event, so compare.
         has_moved = any(
             step not in self._entries for each in watched for step in _steps_to(each.path)
         )
@@ -73,7 +74,8 @@ class Subscription:
         look_at = time.monotonic() + look_every
         while not self._is_stale:
             ready = dict(self._poll.poll(max(0, look_at - time.monotonic()) * 1000))
-            if ready.keys() - {self._inotify.fileno()}:
+            is_mount_clock_or_interrupt = bool(ready.keys() - {self._inotify.fileno()})
+            if is_mount_clock_or_interrupt:
                 return
             if ready:
                 if any(map(self._matters, self._inotify.read(timeout=0))):
@@ -89,31 +91,36 @@ class Subscription:
         self._resources.close()
 
     def _matters(self, event: tuple[int, int, int, str]) -> bool:
+        """Return whether an inotify event is about a watched name, or says that some were lost."""
         watch, mask, _, name = event
         names = self._names[watch]
         is_lost = mask & (flags.Q_OVERFLOW | flags.IGNORED)
         return bool(is_lost) or _ANY_NAME in names or name in names
 
     def _watch(self, path: str, name: str, mask: int) -> None:
-        self._names[self._inotify.add_watch(path, mask | flags.MASK_ADD)].add(name)
+        """Ask for these events on a path, and note which name in it matters."""
+        watch = self._inotify.add_watch(path, mask | flags.MASK_ADD)
+        self._names[watch].add(name)
 
     def _watch_entries(self) -> None:
-        """Watch each entry in its folder, except for a folder that holds another.
+        """Set the inotify watches for every entry.
 
-        That cannot go until it is empty, so it is enough to know if it moves. This way, what
-        others do in /tmp or /home wakes nobody.
+        An entry is normally watched through its parent folder. But a folder that holds another
+        entry cannot be deleted before that one is, so it is only watched for being moved. This
+        way, what others do in /tmp or /home wakes nobody.
         """
         occupied = {os.path.dirname(path) for path in self._entries if os.path.lexists(path)}
         for path, contents_matter in self._entries.items():
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 if path in occupied:
                     # ATTRIB is for its mode, but also tells of every `touch` in it.
-                    is_busy = os.stat(path).st_mode & stat.S_ISVTX
-                    self._watch(path, _ITSELF, flags.MOVE_SELF | (0 if is_busy else flags.ATTRIB))
+                    is_shared = os.stat(path).st_mode & stat.S_ISVTX  # sticky, as /tmp is
+                    events = flags.MOVE_SELF if is_shared else flags.MOVE_SELF | flags.ATTRIB
+                    self._watch(path, _ITSELF, events)
                 else:
-                    self._watch(*os.path.split(path), _OF_ENTRIES)
+                    self._watch(*os.path.split(path), _ENTRY_EVENTS)
                 if contents_matter:
-                    self._watch(path, _ANY_NAME, _OF_CONTENTS)
+                    self._watch(path, _ANY_NAME, _CONTENT_EVENTS)
 
     def _look(self) -> list[object]:
         return [_version(path, contents_matter) for path, contents_matter in self._entries.items()]
@@ -127,17 +134,17 @@ class Subscription:
         if timer >= 0:
             self._resources.callback(os.close, timer)
             when = (ctypes.c_long * 4)(0, 0, _FAR_FUTURE, 0)
-            if (
-                libc.timerfd_settime(timer, _TIMER_IS_ABSOLUTE_AND_CANCELLED_ON_SET, when, None)
-                == 0
-            ):
+            mode = _TIMER_IS_ABSOLUTE_AND_CANCELLED_ON_SET
+            if libc.timerfd_settime(timer, mode, when, None) == 0:
                 return timer
         raise OSError(ctypes.get_errno(), "there is no timer for the clock")
 
 
 def _steps_to(path: str) -> Iterator[str]:
     """Follow a path as the kernel would. Yield each folder and link, and last where it ends."""
-    place, ahead, links = "/", path.split("/")[::-1], 0
+    place = "/"
+    ahead = path.split("/")[::-1]  # the names still to follow, with the next one last
+    links = 0
     while ahead:
         step = os.path.normpath(os.path.join(place, ahead.pop()))
         yield step
@@ -155,24 +162,29 @@ def _steps_to(path: str) -> Iterator[str]:
 
 
 def _version(path: str, contents_matter: bool) -> object:
+    """Return a value that differs once a path is replaced, or is written to if that matters."""
     try:
         status = os.lstat(path)
     except OSError as error:
         return error.errno
-    is_changing = contents_matter or stat.S_ISLNK(status.st_mode)
-    return status.st_dev, status.st_ino, status.st_mode, is_changing and status.st_ctime_ns
+    time_matters = contents_matter or stat.S_ISLNK(status.st_mode)
+    changed_at = status.st_ctime_ns if time_matters else None
+    return status.st_dev, status.st_ino, status.st_mode, changed_at
 
 
 def _file_systems(table: Iterable[bytes]) -> dict[str, str]:
     """Return the type of file system at each mount point."""
     mounts = {}
     for line in table:
-        point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split()[4])
-        mounts[os.fsdecode(point)] = os.fsdecode(line.partition(b" - ")[2].split()[0])
+        escaped = line.split()[4]  # a space in it is written as \040
+        point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), escaped)
+        kind = line.partition(b" - ")[2].split()[0]
+        mounts[os.fsdecode(point)] = os.fsdecode(kind)
     return mounts
 
 
 def _require_local(path: str, mounts: dict[str, str]) -> None:
+    """Raise OSError unless a path is on a file system whose changes this kernel always sees."""
     # In a chroot, the table may lack the root. That is then not known to be local.
     kind = next((mounts[each] for each in _with_parents(path) if each in mounts), "")
     if not _LOCAL_FILE_SYSTEMS.fullmatch(kind):

@@ -107,6 +107,7 @@ class Worker:
             wait = self.run_batch(wait)
 
     def _run_task(self, wait: float) -> None:
+        """Run the next task, waiting up to this many seconds for one."""
         try:
             task = self._tasks.get(timeout=None if wait == NEVER else max(0, wait))
         except Empty:

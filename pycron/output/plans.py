@@ -1,0 +1,87 @@
+"""Works out, before a run starts, which files its output goes to and what to inspect after it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from pycron.config.shells import is_bourne_shell, is_dash, shell_of
+from pycron.inspection.findings import Inspection, WatchedLog
+from pycron.inspection.logs import MOST_READ
+from pycron.model.job import Job
+from pycron.model.options import DEFAULT_PATTERN, NO_PATTERN
+from pycron.model.process import Process
+from pycron.shell.expansion import Scope, UnknownValueError, expand_path
+from pycron.shell.redirects import Routes, find_routes, may_redirect_errors
+
+_LEAST_KEPT = 4000  # enough for an alert, whatever `max-output` says
+NO_ROUTES = Routes()
+
+
+class Plan(NamedTuple):
+    """Where a run's output goes, and what is to be inspected after it."""
+
+    routes: Routes | None = None  # None until someone needs to know
+    inspection: Inspection = Inspection()
+
+    @property
+    def needs_marks(self) -> bool:
+        """Return whether any file's state must be noted before the run starts."""
+        return bool(self.inspection.logs or self.inspection.produces)
+
+
+NO_PLAN = Plan()
+
+
+def plan_for(job: Job, process: Process, directory: str) -> Plan:
+    """Work out what to look at. `directory` is the absolute path that the run starts in."""
+    options = job.options
+    has_own_pattern = options.error_pattern not in (DEFAULT_PATTERN, NO_PATTERN)
+    redirects_errors = may_redirect_errors(job.command)
+    if not (redirects_errors or options.produces or has_own_pattern):
+        return NO_PLAN
+    routes = routes_of(job, process, directory)
+    inspection = Inspection(
+        logs=tuple(map(WatchedLog, routes.logs)) if options.read_logs else (),
+        most_kept=min(max(options.max_output, _LEAST_KEPT), MOST_READ),
+        pattern=options.error_pattern if has_own_pattern else None,
+    )
+    if options.produces:
+        inspection = _with_produces(inspection, options.produces, process, directory)
+    return Plan(routes, inspection)
+
+
+def routes_of(job: Job, process: Process, directory: str) -> Routes:
+    """Return where a command's redirects send its output. Only a Bourne shell's can be read."""
+    shell, command = shell_of(job)
+    has_redirect = ">" in command or "|&" in command
+    if not (has_redirect and is_bourne_shell(shell)):
+        return NO_ROUTES
+    scope = Scope(directory, _Variables(process.variables))
+    return find_routes(command, shell, scope, is_dash)
+
+
+def _with_produces(
+    inspection: Inspection, written: str, process: Process, directory: str
+) -> Inspection:
+    """Add the path of the `produces` option, with the run's variables filled in."""
+    try:
+        path = expand_path(written, _Variables(process.variables))
+    except UnknownValueError as unset:
+        return inspection._replace(produces=written, products_fault=f"{unset} is not set")
+    return inspection._replace(produces=os.path.normpath(os.path.join(directory, path)))
+
+
+class _Variables(Mapping[str, str]):
+    """A process's variables as text. Few are ever asked for, so none is decoded ahead."""
+
+    def __init__(self, encoded: Mapping[bytes, bytes]) -> None:
+        self._encoded = encoded
+
+    def __getitem__(self, name: str) -> str:
+        return os.fsdecode(self._encoded[os.fsencode(name)])
+
+    def __iter__(self) -> Iterator[str]:
+        return map(os.fsdecode, self._encoded)
+
+    def __len__(self) -> int:
+        return len(self._encoded)
