@@ -18,11 +18,11 @@ from pycron.cluster.store import Store
 from pycron.control import protocol
 from pycron.core import actions, events
 from pycron.core.actions import Decision
+from pycron.core.clock_watch import ClockWatch
 from pycron.core.core import View
 from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
 from pycron.core.tasks import Feeder
-from pycron.core.timers import ClockWatch
 from pycron.errors import PycronError
 from pycron.model.concern import Fault
 from pycron.model.job import Job, listing_of

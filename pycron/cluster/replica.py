@@ -321,7 +321,7 @@ class Replica:
         state.job_states.clear()
         state.next_id = max(state.next_id, head.next_id or time_based_id())
         state.absorb(stored._replace(runs=[run for run in stored.runs if run.state in OPEN]))
-        state.stretches.clear()
+        state.last_passed_over.clear()
         for run_id, claim in self._launched.items():
             if run_id not in state.runs:
                 self._given_up.setdefault(run_id, claim)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pycron.config.problems import Problem
 from pycron.errors import suggest
 from pycron.model.graph import Graph, followed_names, parents_of
-from pycron.model.job import Job, hold_until
+from pycron.model.job import Job, initial_delay_end
 from pycron.model.options import AfterOn
 from pycron.schedule.triggers import After, anchored, shared_schedule
 from pycron.schedule.zones import Zone
@@ -130,7 +130,10 @@ def _impossible_join(roots: list[Job], now: int) -> _Mistake | None:
     is_over = any(root.schedule.fixed and root.schedule.next_after(now) is None for root in roots)
     is_alike = len({(root.trigger, root.zone.name) for root in roots}) == 1
     shared = shared_schedule(
-        [anchored(root.schedule, hold_until(root.options.initial_delay, now)) for root in roots]
+        [
+            anchored(root.schedule, initial_delay_end(root.options.initial_delay, now))
+            for root in roots
+        ]
     )
     if shared.next_after(now) is not None or (is_over and is_alike):
         return None

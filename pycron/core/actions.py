@@ -1,4 +1,7 @@
-"""What the core asks for. Its records must be stored before any of these is carried out."""
+"""Declares the actions that the core asks the daemon to carry out.
+
+The core only decides. Its records must be stored before any of these is carried out.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -24,9 +27,9 @@ class Start(NamedTuple):
 
     run: Run
     job: Job
-    overlapping: int = 0
+    overlapping: int = 0  # how many other runs of the job are running
     was_queued: bool = False  # by an earlier decision
-    inputs: Values | None = None
+    inputs: Values | None = None  # handed on by the jobs that it follows
     has_followers: bool = False
     schedule: Schedule | None = None  # that its slots come from, also for a follower
     last_success: float | None = None  # the latest earlier slot that succeeded
@@ -98,13 +101,13 @@ class Reply(NamedTuple):
 
 
 class WantTasks(NamedTuple):
-    """There is room for more tasks from that queue."""
+    """Asks for more tasks from a queue: the cluster's if `shared`, and else this machine's."""
 
     shared: bool
 
 
 class Admitted(NamedTuple):
-    """Every task taken so far is recorded, so that queue can be read."""
+    """Says that every task taken from a queue is recorded, so it may be read again."""
 
     shared: bool
 
@@ -116,7 +119,7 @@ class Confirmed(NamedTuple):
 
 
 class Drained(NamedTuple):
-    """No `Start` comes after this."""
+    """Says that the scheduler is stopping, and that no `Start` comes after this."""
 
 
 Action = (

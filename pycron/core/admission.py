@@ -2,7 +2,8 @@
 
 A slot is one time at which a job is due. It has one run, or one for each shard or node. A slot that
 is "passed over" is recorded with a reason and gets no run. A run's siblings are the other open runs
-of its job for the same shard or node.
+of its job for the same shard or node. An extra run is a rerun, a backfill or a trial. A job's needs
+are the jobs that must have done their work before it runs.
 """
 
 from collections.abc import Mapping, Sequence
@@ -38,51 +39,87 @@ def open_slot(
     variables: Mapping[str, str] | None = None,
     heeds_needs: bool = False,
 ) -> Slot:
-    """Give a slot its run, or one for each shard or node. If none may join, it is passed over.
+    """Create a job's slot for the time `at`, queue its runs, and return it.
 
-    A slot that somebody asked for goes ahead of the job's needs, unless `heeds_needs` is set.
+    The slot is passed over instead if a pause, a calendar, a need or the overlap policy rules it
+    out. One that a person asked for ignores the job's needs, unless `heeds_needs` is set.
     """
-    state, options = core.state, job.options
-    is_on_time = cause is not Cause.MANUAL and cause not in _EXTRAS
-    if options.needs and is_on_time:
+    state = core.state
+    options = job.options
+    is_automatic = cause is not Cause.MANUAL and cause not in _EXTRAS
+    if options.needs and is_automatic:
         needs.give_up_earlier(core, job, at)
     digest = core.digest_of(job) if core.view.peers else None
     slot = Slot(
         state.next_id, job.name, at, cause, digest=digest, inputs=inputs, variables=variables
     )
-    runs_at = job.calendar.run_time(at)
-    if is_on_time and runs_at < core.pause_end(job.name):
-        return outcomes.pass_over(
-            core, job, slot, SKIPPED, why_skipped(state.of(job.name), runs_at)
-        )
-    if (
-        cause not in (Cause.MANUAL, Cause.TRIAL, Cause.RERUN)
-        and job.calendar
-        and (interval := job.calendar.at(at))
-    ):
-        return outcomes.pass_over(core, job, slot, SKIPPED, why_left_out(interval))
-    unmet = needs.verdict(core, job, at) if options.needs and (is_on_time or heeds_needs) else None
-    if unmet and unmet.why is not Why.NEEDS:
-        return outcomes.pass_over(core, job, slot, SKIPPED, unmet)
-    if options.jitter and is_on_time and cause is not Cause.CATCH_UP:
-        delay += options.jitter * (spread(f"{core.node.token} {job.name} {at}") & 0xFFFF) / 0x10000
+
+    excuse = _why_paused(core, job, at) if is_automatic else None
+    excuse = excuse or _why_left_out(job, at, cause)
+    if excuse:
+        return outcomes.pass_over(core, job, slot, SKIPPED, excuse)
+
+    checks_needs = options.needs and (is_automatic or heeds_needs)
+    unmet_need = needs.verdict(core, job, at) if checks_needs else None
+    if unmet_need and unmet_need.why is not Why.NEEDS:  # so waiting would not help
+        return outcomes.pass_over(core, job, slot, SKIPPED, unmet_need)
+
+    if options.jitter and is_automatic and cause is not Cause.CATCH_UP:
+        delay += options.jitter * _jitter_fraction(core, job, at)
     runs = _first_runs(core, job, slot)
-    if unmet or delay:
-        until, why = (FOREVER, unmet) if unmet else (core.now + delay, Why.START_DELAY())
-        runs = [run._replace(not_before=until, waited=why) for run in runs]
-    may_overlap = not (unmet or delay) and core.index.has_runs(job.name)
-    if may_overlap and all(refusals := [_refusal(core, job, run) for run in runs]):
-        return outcomes.pass_over(core, job, slot, SKIPPED, next(filter(None, refusals)))
-    state.put_slot(slot)
-    for run in runs:
-        state.put_run(run)
-    for run in runs if may_overlap else ():
-        _settle_overlap(core, job, run)
+    if unmet_need:
+        runs = [run._replace(not_before=FOREVER, waited=unmet_need) for run in runs]
+    elif delay:
+        runs = [run._replace(not_before=core.now + delay, waited=Why.START_DELAY()) for run in runs]
+    elif core.index.has_runs(job.name):
+        return _queue_beside_others(core, job, slot, runs)
+    _store(core, slot, runs)  # runs that must wait meet the overlap policy in `admit_delayed`
     return slot
 
 
+def _why_paused(core: Core, job: Job, at: float) -> Reason | None:
+    """Return a reason if a pause covers the time at which this slot would run."""
+    runs_at = job.calendar.run_time(at)
+    if runs_at < core.pause_end(job.name):
+        return why_skipped(core.state.of(job.name), runs_at)
+    return None
+
+
+def _why_left_out(job: Job, at: float, cause: Cause) -> Reason | None:
+    """Return a reason if the job's calendar leaves this slot out, and no person overrides it."""
+    if not job.calendar or cause in (Cause.MANUAL, Cause.TRIAL, Cause.RERUN):
+        return None
+    interval = job.calendar.at(at)
+    return why_left_out(interval) if interval else None
+
+
+def _jitter_fraction(core: Core, job: Job, at: float) -> float:
+    """Return a number from 0 up to 1 that looks random, but is fixed for this node and slot."""
+    return (spread(f"{core.node.token} {job.name} {at}") & 0xFFFF) / 0x10000
+
+
+def _queue_beside_others(core: Core, job: Job, slot: Slot, runs: Sequence[Run]) -> Slot:
+    """Queue a slot's runs under the overlap policy, or pass the slot over if it refuses all."""
+    refusals = [_refusal(core, job, run) for run in runs]
+    if refusals[0] and all(refusals):
+        return outcomes.pass_over(core, job, slot, SKIPPED, refusals[0])
+    _store(core, slot, runs)
+    for run in runs:
+        _apply_overlap_policy(core, job, run)
+    return slot
+
+
+def _store(core: Core, slot: Slot, runs: Sequence[Run]) -> None:
+    core.state.put_slot(slot)
+    for run in runs:
+        core.state.put_run(run)
+
+
 def time_off_schedule(core: Core, job: Job) -> float:
-    """Return the present as the time of an extra slot, which must be that of no other slot."""
+    """Return a time for a slot that is triggered now: the present, or an instant later.
+
+    A slot is known by its time, so this must not be a whole second, nor that of another slot.
+    """
     at = core.now
     ledger = core.state.of(job.name).standings
     taken = {run.scheduled_at for run in core.index.runs_of(job.name)}
@@ -103,12 +140,15 @@ def admit_delayed(core: Core) -> None:
     state = core.state
     for due, run_id in core.index.delays.pop_due(core.now):
         run = state.runs.get(run_id)
-        # A node that lacks the job leaves the decision to one that has it.
-        if not (run and run.not_before == due and (job := core.job_of(run))):
-            continue
+        if run is None or run.not_before != due:
+            continue  # the timer is out of date
+        job = core.job_of(run)
+        if job is None:
+            continue  # a node that has the job will decide
         if run.started_at is None:
-            state.put_run(run := run._replace(not_before=None, waited=None))
-            _settle_overlap(core, job, run)
+            run = run._replace(not_before=None, waited=None)
+            state.put_run(run)
+            _apply_overlap_policy(core, job, run)
         else:  # it had been admitted before the machine refused it
             state.put_run(run._replace(not_before=None, started_at=None))
 
@@ -118,10 +158,11 @@ def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
 
     In a cluster, each is given an owner: the node that it is pinned to, or is offered to first.
     """
-    options, cause = job.options, slot.cause
+    options = job.options
+    cause = slot.cause
     nodes = [node.token for node in core.nodes_for(job)]
-    is_stranded = bool(core.view.peers) and not nodes
-    if is_stranded and cause is Cause.SCHEDULE and options.catch_up is CatchUp.ALL:
+    no_node_has_its_tags = bool(core.view.peers) and not nodes
+    if no_node_has_its_tags and cause is Cause.SCHEDULE and options.catch_up is CatchUp.ALL:
         cause = Cause.CATCH_UP  # so that they take turns once a node can run them
     first = Run(
         id=slot.id,
@@ -133,9 +174,8 @@ def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
         lock=options.lock,
     )
     if cause is Cause.REBOOT:
-        return [
-            first._replace(pin=Pin.NODE if core.view.peers else Pin.BOOT, owner=core.node.token)
-        ]
+        pin = Pin.NODE if core.view.peers else Pin.BOOT
+        return [first._replace(pin=pin, owner=core.node.token)]
     if options.nodes is Nodes.ALL and nodes:
         return [
             first._replace(id=run_id, pin=Pin.NODE, owner=token)
@@ -152,9 +192,10 @@ def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
     return runs
 
 
-def _settle_overlap(core: Core, job: Job, run: Run) -> None:
+def _apply_overlap_policy(core: Core, job: Job, run: Run) -> None:
     """Skip a run that the overlap policy refuses, or cancel the runs that it replaces."""
-    if refusal := _refusal(core, job, run):
+    refusal = _refusal(core, job, run)
+    if refusal:
         endings.cancel(core, run, refusal, SKIPPED)
     elif job.options.overlap is Overlap.REPLACE and not takes_turns(core, run):
         for other in _active_beside(core, run):
@@ -169,17 +210,26 @@ def _active_beside(core: Core, run: Run) -> list[Run]:
 
 def _refusal(core: Core, job: Job, run: Run) -> Reason | None:
     """Return why a run may not queue beside its job's other runs, or None if it may."""
-    if run.cause in _EXTRAS or not (active := _active_beside(core, run)):
+    if run.cause in _EXTRAS:
+        return None
+    active = _active_beside(core, run)
+    if not active:
         return None
     if run.cause is Cause.AFTER and takes_turns(core, run):
         is_full = len(active) >= _MAX_QUEUED_FOLLOWING
         return Why.TOO_MANY_WAITING(limit=_MAX_QUEUED_FOLLOWING) if is_full else None
-    if any(other.state is RUNNING and other.cause in _EXTRAS for other in core.index.siblings(run)):
-        return _overlap_refusal(Overlap.ALLOW, run, active)  # they wait only for that extra run
+
+    siblings = core.index.siblings(run)
+    is_extra_running = any(other.state is RUNNING and other.cause in _EXTRAS for other in siblings)
+    if is_extra_running:  # the active runs wait only for that, which must cost no slot its run
+        return _overlap_refusal(Overlap.ALLOW, run, active)
+
     is_catch_up = run.cause is Cause.CATCH_UP
-    if core.view.peers and not core.nodes_for(job):
+    no_node_has_its_tags = core.view.peers and not core.nodes_for(job)
+    if no_node_has_its_tags:
         waiting = [other for other in active if other.state is QUEUED]
-        if len(waiting) >= (MAX_CATCH_UP if is_catch_up else 1):
+        most_waiting = MAX_CATCH_UP if is_catch_up else 1
+        if len(waiting) >= most_waiting:
             return Why.STILL_UNTAGGED(run=waiting[0].id, tags=",".join(job.options.tags))
     return None if is_catch_up else _overlap_refusal(job.options.overlap, run, active)
 
@@ -195,7 +245,8 @@ def _overlap_refusal(overlap: Overlap, run: Run, active: Sequence[Run]) -> Reaso
             return Why.ALREADY_QUEUED(run=waiting.id) if waiting else None
         case Overlap.REPLACE:
             newer = next((other for other in active if other.scheduled_at > run.scheduled_at), None)
-            return Why.LATER_SLOT(run=newer.id) if newer and run.attempt > 1 else None
+            is_retry = run.attempt > 1  # which must not replace the run of a later slot
+            return Why.LATER_SLOT(run=newer.id) if newer and is_retry else None
         case Overlap.ALLOW:
             live = sum(other.cause is not Cause.CATCH_UP for other in active)
             return Why.TOO_MANY_RUNS(limit=_MAX_LIVE_RUNS) if live >= _MAX_LIVE_RUNS else None

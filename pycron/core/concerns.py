@@ -3,7 +3,8 @@
 A concern is a lasting problem, such as a job that is failing or late. It is stored under its
 family: the job's name, or `TASKS` for one-off tasks and the scheduler itself. One that keeps coming
 back within the hour is flapping, and stays open until it has been clear for an hour. A guard
-concern only notes that a command's own check declined to run, and never alerts.
+concern only notes that a command's own check declined to run, and never alerts. A recovery is the
+alert that says that a job is well again.
 """
 
 from collections.abc import Iterable
@@ -19,7 +20,7 @@ from pycron.model.run import SUCCEEDED, TASKS, Cause
 from pycron.model.state import LETTERS
 from pycron.units import DAY, HOUR
 
-_RETURNS_OF_A_FLAP = 3
+_RETURNS_OF_A_FLAP = 3  # a concern that comes back this often within an hour is flapping
 
 
 def current(core: Core, family: str, kind: Trouble, subject: str = "") -> Concern | None:
@@ -31,31 +32,33 @@ def current(core: Core, family: str, kind: Trouble, subject: str = "") -> Concer
     return known if known and known.cleared_at is None else None
 
 
-def hold(core: Core, concern: Concern, tail: bytes = b"") -> None:
+def raise_or_update(core: Core, concern: Concern, tail: bytes = b"") -> None:
     """Raise a concern, or update the open one of its kind, and alert if an alert is due.
 
     `tail` is the end of the run's output, for the alert.
     """
     known = _known(core, concern.family, concern.key)
-    if known and known.is_open and concern.is_guard and not known.is_guard:
+    is_real_one_open = known is not None and known.is_open and not known.is_guard
+    if is_real_one_open and concern.is_guard:
         return  # a guard's no does not make up for a real failure
-    if known and not known.is_guard and (known.is_open or not concern.is_guard):
-        concern = _continued(core, known, concern)
-    elif known and known.is_open:
-        concern = concern._replace(acked_until=known.acked_until)
-        concern = concern._replace(since=known.since) if concern.is_guard else concern
-    if not (concern.is_guard or (known and known.is_open and not known.is_guard)):
+    if known:
+        concern = _merged(core, known, concern)
+    is_news = not is_real_one_open and not concern.is_guard
+    if is_news:
         raised = Raised(concern.kind, concern.words_for_the_log)
         core.note(Topic.CONCERN, raised.text, concern.job, "warning")
-    _put(core, _alerted(core, concern, tail))
+    _put(core, _alert_if_due(core, concern, tail))
 
 
 def clear(core: Core, family: str, kind: Trouble, subject: str = "") -> None:
     """Mark a concern's cause as gone, and close the concern unless it is flapping."""
-    if concern := current(core, family, kind, subject):
-        _put(core, concern := concern._replace(cleared_at=core.now))
-        if not concern.is_flapping:
-            _close(core, concern)
+    concern = current(core, family, kind, subject)
+    if concern is None:
+        return
+    concern = concern._replace(cleared_at=core.now)
+    _put(core, concern)
+    if not concern.is_flapping:
+        _close(core, concern)
 
 
 def clear_guard(core: Core, name: str) -> None:
@@ -71,7 +74,7 @@ def renew(core: Core, concern: Concern) -> None:
         _put(core, concern._replace(alerted_at=None, reminders=0, acked_until=0))
 
 
-def attend(core: Core, family: str) -> float:
+def send_due_alerts(core: Core, family: str) -> float:
     """Send a family's due alerts and reminders, and drop concerns cleared an hour ago.
 
     Return when to look again.
@@ -81,7 +84,8 @@ def attend(core: Core, family: str) -> float:
         if concern.cleared_at is not None and core.now >= concern.cleared_at + HOUR:
             _forget(core, concern)
         elif concern.is_open:
-            if (changed := _alerted(core, _settled(core, concern))) != concern:
+            changed = _alert_if_due(core, _end_flapping_if_steady(core, concern))
+            if changed != concern:
                 _put(core, changed)
             look_at = min(look_at, _next_change(core, changed))
     return look_at
@@ -123,17 +127,18 @@ def recover(core: Core, job: Job, entry: Entry | None, streak: int, tail: bytes 
     return alert(core, Alert(AlertEvent.RECOVERY, entry, job, streak, tail))
 
 
-def alert(core: Core, news: Alert) -> bool:
+def alert(core: Core, message: Alert) -> bool:
     """Queue an alert, unless its job has no target or does not want it. Return whether queued.
 
     The scheduler's own alerts are always queued, since the core does not know their targets.
     """
-    if job := news.job:
-        is_mailed = news.event in MAILED and job.variables.get("MAILTO")
+    job = message.job
+    if job:
+        is_mailed = message.event in MAILED and job.variables.get("MAILTO")
         has_target = job.options.notify or job.options.notify_command or is_mailed
-        if not (has_target and news.event in job.options.notify_on):
+        if not (has_target and message.event in job.options.notify_on):
             return False
-    core.actions.append(news)
+    core.actions.append(message)
     return True
 
 
@@ -144,30 +149,50 @@ def _known(core: Core, family: str, key: tuple[Trouble, str]) -> Concern | None:
 
 def _put(core: Core, concern: Concern) -> None:
     """Store a concern in place of the one with the same kind and subject."""
-    held = {each.key: each for each in core.state.of(concern.family).concerns}
-    if held.get(concern.key) != concern:
-        held[concern.key] = concern
-        core.state.put_watch(concern.family, concerns=tuple(held.values()))
+    by_key = {each.key: each for each in core.state.of(concern.family).concerns}
+    if by_key.get(concern.key) != concern:
+        by_key[concern.key] = concern
+        core.state.put_watch(concern.family, concerns=tuple(by_key.values()))
 
 
-def _continued(core: Core, known: Concern, fresh: Concern) -> Concern:
-    """Merge a newly raised concern with the stored one, counting returns to detect flapping."""
+def _merged(core: Core, known: Concern, fresh: Concern) -> Concern:
+    """Return a newly raised concern, with what carries over from the stored one of its kind."""
+    if known.is_guard and known.is_open:
+        since = known.since if fresh.is_guard else fresh.since
+        return fresh._replace(acked_until=known.acked_until, since=since)
+    if known.is_guard or fresh.is_guard:
+        return fresh
     if known.is_open:
-        if known.cleared_at is not None:
-            known = known._replace(returns=(core.now,))
-        facts = {
-            field: getattr(fresh, field) for field in ("reason", "entry", "witnesses", "lesson")
-        }
-        return known._replace(cleared_at=None, **facts)
-    returns = (*(at for at in known.returns if at > core.now - HOUR), core.now)
+        return _updated(core, known, fresh)
+    return _reopened(core, known, fresh)
+
+
+def _updated(core: Core, known: Concern, fresh: Concern) -> Concern:
+    """Return an open concern with the latest facts. It keeps its start and its alerts so far."""
+    if known.cleared_at is not None:  # it is flapping, and its cause has just come back
+        known = known._replace(returns=(core.now,))
+    return known._replace(
+        cleared_at=None,
+        reason=fresh.reason,
+        entry=fresh.entry,
+        witnesses=fresh.witnesses,
+        lesson=fresh.lesson,
+    )
+
+
+def _reopened(core: Core, closed: Concern, fresh: Concern) -> Concern:
+    """Return a concern that has come back, marked as flapping if it often has within the hour."""
+    an_hour_ago = core.now - HOUR
     # Whoever runs a job by hand is trying things out, and wants to hear of each result.
     is_by_hand = fresh.entry is not None and fresh.entry.run.cause in (Cause.MANUAL, Cause.RERUN)
-    if is_by_hand or (known.cleared_at or 0) <= core.now - HOUR:
+    if is_by_hand or (closed.cleared_at or 0) <= an_hour_ago:
         return fresh
+    recent_returns = [at for at in closed.returns if at > an_hour_ago]
+    returns = (*recent_returns, core.now)
     return fresh._replace(returns=returns, is_flapping=len(returns) >= _RETURNS_OF_A_FLAP)
 
 
-def _settled(core: Core, concern: Concern) -> Concern:
+def _end_flapping_if_steady(core: Core, concern: Concern) -> Concern:
     """Return the concern, no longer marked as flapping if its cause has stayed for an hour."""
     has_stayed = concern.cleared_at is None and _steady_at(concern) <= core.now
     return concern._replace(is_flapping=False, returns=(), reminders=0) if has_stayed else concern
@@ -175,7 +200,10 @@ def _settled(core: Core, concern: Concern) -> Concern:
 
 def _steady_at(concern: Concern) -> float:
     """Return when a flapping concern will have gone an hour unchanged, or NEVER for others."""
-    return (concern.cleared_at or concern.returns[-1]) + HOUR if concern.is_flapping else NEVER
+    if not concern.is_flapping:
+        return NEVER
+    last_change = concern.cleared_at or concern.returns[-1]
+    return last_change + HOUR
 
 
 def _close(core: Core, concern: Concern) -> None:
@@ -226,18 +254,29 @@ def _alert_time(core: Core, concern: Concern, job: Job | None) -> float:
 
     Reminders come after 1, 2, 4 ... hours and then daily. Flapping is old news, so it is daily.
     """
-    if concern.is_quiet or (job is None and concern.job):
+    is_job_missing = job is None and concern.job
+    if concern.is_quiet or is_job_missing:
         return NEVER
     if concern.alerted_at is None:
-        is_failing = job is not None and concern.kind is Trouble.FAILING
-        too_few = job and is_failing and core.state.of(job.name).streak < job.options.notify_after
-        if job and concern.kind is Trouble.LATE:
-            return _first_late_alert(core, concern, job)
-        return NEVER if too_few else concern.alert_after
-    if concern.cleared_at is not None or (concern.job and concern.family == TASKS):
+        return _first_alert_time(core, concern, job)
+    is_of_a_task = concern.job and concern.family == TASKS
+    if concern.cleared_at is not None or is_of_a_task:
         return NEVER
-    wait = DAY if concern.is_flapping else min(HOUR << min(concern.reminders, 5), DAY)
-    return concern.alerted_at + wait
+    if concern.is_flapping:
+        return concern.alerted_at + DAY
+    doublings = min(concern.reminders, 5)
+    return concern.alerted_at + min(HOUR << doublings, DAY)
+
+
+def _first_alert_time(core: Core, concern: Concern, job: Job | None) -> float:
+    """Return when a concern first alerts, or NEVER while `notify-after` wants more failures."""
+    if job and concern.kind is Trouble.LATE:
+        return _first_late_alert(core, concern, job)
+    if job and concern.kind is Trouble.FAILING:
+        failures_in_a_row = core.state.of(job.name).streak
+        if failures_in_a_row < job.options.notify_after:
+            return NEVER
+    return concern.alert_after
 
 
 def _first_late_alert(core: Core, concern: Concern, job: Job) -> float:
@@ -248,7 +287,7 @@ def _first_late_alert(core: Core, concern: Concern, job: Job) -> float:
     return concern.alert_after
 
 
-def _alerted(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
+def _alert_if_due(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
     """Send a concern's alert or reminder if it is due, and return the updated concern."""
     job = _job_of(core, concern)
     concern = concern._replace(is_quiet=_is_quiet(core, concern, job))
@@ -257,7 +296,8 @@ def _alerted(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
     is_unwanted = job and concern.kind.event not in job.options.notify_on
     if is_unwanted and concern.kind is not Trouble.FAILING:
         return concern  # notify-on=recovery alone still means: after a failure
-    reminders = concern.reminders + (concern.alerted_at is not None)
+    is_reminder = concern.alerted_at is not None
+    reminders = concern.reminders + 1 if is_reminder else concern.reminders
     concern = concern._replace(alerted_at=core.now, reminders=reminders)
     job_state = core.state.of(concern.family)
     streak = job_state.streak if concern.family != TASKS else 0

@@ -1,8 +1,11 @@
 """Holds what every rule works with during one decision.
 
 A slot is one time at which a job is due. Scheduled slots fall on whole seconds, and triggered ones
-do not. In a pipeline, a follower takes its slots from the jobs above it, and the heads (or roots)
-are the jobs at the top. A replay is a rerun, backfill or catch-up of past slots.
+do not. In a pipeline, a follower takes its slots from the jobs above it, a join follows several,
+and the heads (or roots) are the jobs at the top. A replay is a rerun, backfill or catch-up of past
+slots. A slot is owed while its work is undone, and settled once that no longer matters. A job's
+ledger records what became of its slots. In its state, `hold` is the end of its initial delay, and
+`mark` is the last second whose slots have been dealt with.
 """
 
 from collections import deque
@@ -53,11 +56,11 @@ class View(NamedTuple):
     """This node's place in a cluster. Alone it has no peers, and always claims."""
 
     peers: tuple[Node, ...] = ()  # every live node, this one included
-    claims: bool = True  # its crontab is the one in force
+    claims: bool = True  # whether it may turn due slots into runs, as its crontab is in force
 
 
-class News(NamedTuple):
-    """Some slots of a job have an outcome, which its followers have yet to be judged by."""
+class EndedSlots(NamedTuple):
+    """Says that some slots of a job have ended, so its followers must be decided for them."""
 
     job: str
     span: Span
@@ -77,10 +80,10 @@ class Core:
         self.unknown_through = 0  # slots up to then may have run, in commits that Redis has lost
         self.stopping_through = 0  # unclaimed slots up to then passed during the last stop
         self.actions: list[Action] = []
-        self.news: deque[News] = deque()
+        self.ended_slots: deque[EndedSlots] = deque()
         # Joins, each with a slot, that were waiting for a replay that has stopped short of it.
         self.released_joins: list[tuple[str, float]] = []
-        self.untidy: dict[str, None] = {}  # the jobs whose ledgers may have grown
+        self.ledgers_to_trim: dict[str, None] = {}  # an ordered set of jobs whose ledgers grew
         self._task_defaults = task_defaults
         self.load({})
 
@@ -93,7 +96,8 @@ class Core:
 
     def note(self, topic: Topic, text: str, job: str | None, level: str = "info") -> None:
         """Record an event in every node's journal, and in this node's log."""
-        self.state.put_note(note := Note(self.now, level, text, topic, job or ""))
+        note = Note(self.now, level, text, topic, job or "")
+        self.state.put_note(note)
         self.actions.append(note)
 
     def job_of(self, run: Run) -> Job | None:
@@ -131,28 +135,44 @@ class Core:
         return at <= self.state.of(job.name).created and is_scheduled(at) and self.is_timed(job)
 
     def predates_following(self, job: Job, at: float) -> bool:
-        """Return whether a slot is from before a job followed, so it may have run it by itself."""
+        """Return whether a slot is from before a job became a follower.
+
+        The job may have run that slot by its own schedule.
+        """
         job_state = self.state.of(job.name)
         began = max(job_state.created, job_state.mark)
         return at <= began and is_scheduled(at) and self.is_timed(job)
 
     def is_ahead(self, slot: float) -> bool:
-        """Return whether a slot that has been is dated in the future, as the clock was put back."""
+        """Return whether a past slot is dated in the future, because the clock was put back.
+
+        A slot that a calendar ran ahead of its own time does not count.
+        """
         if slot <= self.now + _CLOCK_SLACK:
             return False
         return not any(each.early_slot == slot for each in self.state.job_states.values())
 
     def done_through(self, name: str) -> float:
-        """Return the latest slot that is done. A trigger does not outrank a slot that waits."""
-        done, job = self.state.of(name).done_through, self.jobs.get(name)
-        return min(done, job.calendar.reached(done)) if job and not is_scheduled(done) else done
+        """Return the time of a job's latest slot that is done.
+
+        A triggered slot does not count as later than one that a calendar has put off, and that has
+        yet to run.
+        """
+        done = self.state.of(name).done_through
+        job = self.jobs.get(name)
+        if job is None or is_scheduled(done):
+            return done
+        return min(done, job.calendar.reached(done))
 
     def precedes(self, slot: float, other: float) -> bool:
-        """Return whether a slot is earlier than another. One in the future outranks none."""
+        """Return whether a slot is earlier than another, unless the other `is_ahead`."""
         return slot < other and not self.is_ahead(other)
 
     def catch_up_window(self, job: Job) -> float:
-        """Return how old an owed slot must be before a later one can settle it."""
+        """Return how old an owed slot must be before a later one can settle it.
+
+        That is -NEVER, meaning any age, unless the job or a head has `catch-up=all`.
+        """
         if not self.graph.catches_up_all(job.name):
             return -NEVER
         heads = [self.jobs[name].options for name in self.graph.roots(job.name)]

@@ -1,7 +1,9 @@
 """Pings a job's monitor for a slot that had no run, if there was no work and none is owed.
 
-A pause, an overlap, or a calendar that is unreadable or has run out excuses a slot too, but its
-work is left undone. The monitor must go on to notice those.
+A monitor is an outside service that expects a ping for each slot, which is each time that the job
+is due. A pause, an overlap, or a calendar that is unreadable or has run out also costs a slot its
+run, but leaves its work undone (owed). The monitor must go on to notice those. A step above is a
+job that this one follows in a pipeline, and the head is the top one.
 """
 
 from pycron.core import standings
@@ -23,34 +25,32 @@ def ping(core: Core, job: Job, slot: Slot, reason: Reason) -> None:
     """Send a success that says why, if this slot was passed over for want of work."""
     if not job.options.has_ping or slot.cause not in (Cause.SCHEDULE, Cause.AFTER):
         return
-    if not _may_vouch_for(core, job):
+    if not _is_up_to_date(core, job):
         return
-    if why := _why_no_work(core, job, slot.until or slot.scheduled_at, reason):
+    why = _why_no_work(core, job, slot.until or slot.scheduled_at, reason)
+    if why:
         core.actions.append(Ping(job, "0", slot, one_line(f"skipped: {why}").encode()))
 
 
 def ping_of_move(core: Core, head: Job, at: int) -> None:
     """Tell a pipeline's monitors, which expect a slot at its own time, that it runs at another."""
-    if not (_is_latest(core, head, at) and _may_vouch_for(core, head)):
+    if not (_is_latest(core, head, at) and _is_up_to_date(core, head)):
         return
-    for job in map(core.jobs.__getitem__, core.graph.downstream(head.name)):
+    for name in core.graph.downstream(head.name):
+        job = core.jobs[name]
+        expects_a_ping = job.options.has_ping and job.options.enabled
         runs_at = job.calendar.run_time(at)
-        is_in_hand = runs_at > core.now or core.state.of(job.name).done_through == at
-        if (
-            job.options.has_ping
-            and job.options.enabled
-            and is_in_hand
-            and _may_vouch_for(core, job)
-        ):
+        is_to_come_or_done = runs_at > core.now or core.state.of(name).done_through == at
+        if expects_a_ping and is_to_come_or_done and _is_up_to_date(core, job):
             text = f"moved to {job.zone.iso(runs_at)}"
-            core.actions.append(Ping(job, "0", Slot(0, job.name, at), text.encode()))
+            core.actions.append(Ping(job, "0", Slot(0, name, at), text.encode()))
 
 
-def _may_vouch_for(core: Core, job: Job) -> bool:
+def _is_up_to_date(core: Core, job: Job) -> bool:
     """Return whether a job is expected to run, and has no work that is undone."""
-    is_handler = core.graph.after_on(job.name) is AfterOn.FAILURE
+    runs_only_on_failure = core.graph.after_on(job.name) is AfterOn.FAILURE
     is_behind = core.state.of(job.name).standings.owed_count or core.index.has_runs(job.name)
-    return not (is_handler or is_behind or core.is_paused(job.name))
+    return not (runs_only_on_failure or is_behind or core.is_paused(job.name))
 
 
 def is_monitored(core: Core, job: Job) -> bool:
@@ -79,7 +79,7 @@ def _why_no_work(core: Core, job: Job, at: float, reason: Reason) -> str | None:
 
 
 def _is_latest(core: Core, job: Job, at: float) -> bool:
-    """Tell whether no later slot is due. A holiday must not vouch for slots missed after it."""
+    """Return whether no later slot is due. A holiday's ping must not hide later misses."""
     following = core.schedule_of(job).next_after(int(at)) if core.is_timed(job) else None
     return following is None or following > core.now
 

@@ -1,7 +1,8 @@
 """Chooses which queued runs start on this node, and says why the rest wait.
 
 An obstacle is what blocks a ready run, such as a lock or a pause. The queue parks the run under it
-until it clears.
+until it clears. In a cluster, each run is first offered to one node, its `owner`, and the others
+leave it alone for a moment. A run's siblings are the other open runs of its job.
 """
 
 from pycron.clock import NEVER
@@ -19,7 +20,7 @@ from pycron.model.slot import Slot
 _NOT_FOR_THIS_NODE = ("node", "")
 _OFFERED_ELSEWHERE = ("offered", "")
 # Runs are dealt out to the nodes in turn. Any node may take one that lies for this long.
-_FIRST_REFUSAL_SECONDS = 0.25
+_OFFER_SECONDS = 0.25
 
 
 class Dispatcher:
@@ -27,30 +28,40 @@ class Dispatcher:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.next_offer = NEVER
-        self._offered_below = 0
-        self._free_below = 0
+        self.offers_end_at = NEVER
+        self._offered_below = 0  # the offers that end then are those of runs with lower ids
+        self._free_below = 0  # any node may take a run with a lower id
 
     def start_ready(self) -> None:
         """Start unblocked runs in queue order, until this node has no place left."""
-        core, index, node = self._core, self._core.index, self._core.node
-        # The second test is for a clock that has gone back.
-        if self.next_offer <= core.now or core.now + 1 < self.next_offer < NEVER:
-            self._free_below, self.next_offer = self._offered_below, NEVER
-            index.ready.wake_all(_OFFERED_ELSEWHERE)
-        while index.running[node.token] < node.max_parallel:
-            if (run := index.ready.pop(self._obstacle)) is None:
+        core = self._core
+        node = core.node
+        self._end_expired_offers()
+        while core.index.running[node.token] < node.max_parallel:
+            run = core.index.ready.pop(self._obstacle)
+            if run is None:
                 break
             job = core.job_of(run)
             assert job, "a run without a job has an obstacle"
             _start(core, job, run)
+
+    def _end_expired_offers(self) -> None:
+        """Let this node take the runs that were offered to others, once their time is up."""
+        now = self._core.now
+        has_clock_gone_back = now + 1 < self.offers_end_at < NEVER
+        if self.offers_end_at <= now or has_clock_gone_back:
+            self._free_below = self._offered_below
+            self.offers_end_at = NEVER
+            self._core.index.ready.wake_all(_OFFERED_ELSEWHERE)
 
     def _obstacle(self, run: Run) -> Obstacle | None:
         """Return what keeps a run from starting here now, or None.
 
         For a run that is offered to another node, it also sets the timer that ends the offer.
         """
-        core, index, node = self._core, self._core.index, self._core.node
+        core = self._core
+        index = core.index
+        node = core.node
         if not _may_run_here(core, run):
             return _NOT_FOR_THIS_NODE
         if _is_held_by_pause(core, run):
@@ -61,9 +72,10 @@ class Dispatcher:
             return TASK_PLACES if index.running_tasks[node.token] >= node.max_tasks else None
         if ahead_of(core, run):
             return ("job", run.job)
-        if core.view.peers and run.owner not in (None, node.token) and run.id >= self._free_below:
-            if self.next_offer == NEVER:
-                self.next_offer = core.now + _FIRST_REFUSAL_SECONDS
+        is_offered_elsewhere = core.view.peers and run.owner not in (None, node.token)
+        if is_offered_elsewhere and run.id >= self._free_below:
+            if self.offers_end_at == NEVER:
+                self.offers_end_at = core.now + _OFFER_SECONDS
                 self._offered_below = core.state.next_id
             return _OFFERED_ELSEWHERE
         return None
@@ -71,7 +83,8 @@ class Dispatcher:
 
 def _start(core: Core, job: Job, run: Run) -> None:
     """Mark a run as running on this node, and ask for its process and its slot's start ping."""
-    state, node = core.state, core.node
+    state = core.state
+    node = core.node
     definition = None if run.is_task else core.definition_of(job)
     run = run.become(
         RUNNING, owner=node.token, node=node.name, started_at=core.now, definition=definition
@@ -80,15 +93,16 @@ def _start(core: Core, job: Job, run: Run) -> None:
         run = run._replace(slow_after=job.options.slow_after)
     overlapping = sum(other.state is RUNNING for other in core.index.siblings(run))
     state.put_run(run)
-    slot, start = state.slots[run.slot], Start(run, job, overlapping, state.is_stored(run.id))
-    core.actions.append(start if run.is_task else _with_its_past(core, start, slot))
+    slot = state.slots[run.slot]
+    start = Start(run, job, overlapping, was_queued=state.is_stored(run.id))
+    core.actions.append(start if run.is_task else _with_slot_details(core, start, slot))
     is_for_the_monitor = run.cause not in (Cause.BACKFILL, Cause.TRIAL)
     if job.options.has_ping and not slot.is_pinged and is_for_the_monitor:
         state.put_slot(slot._replace(is_pinged=True))
         core.actions.append(Ping(job, "start", slot))
 
 
-def _with_its_past(core: Core, start: Start, slot: Slot) -> Start:
+def _with_slot_details(core: Core, start: Start, slot: Slot) -> Start:
     """Add what a job's run is told about its slot: inputs, schedule and last success."""
     job = start.job
     return start._replace(
@@ -106,7 +120,8 @@ def _may_run_here(core: Core, run: Run) -> bool:
     if run.is_task:
         return node.accepts_tasks
     job = core.jobs.get(run.job)
-    if job is None or (run.pin and run.owner != node.token):
+    is_pinned_elsewhere = run.pin and run.owner != node.token
+    if job is None or is_pinned_elsewhere:
         return False
     if run.is_trial and core.state.slots[run.slot].variables and not node.accepts_tasks:
         return False  # a variable can make a job run anything, as a task can
@@ -121,12 +136,13 @@ def _is_held_by_pause(core: Core, run: Run) -> bool:
 
 
 def ahead_of(core: Core, run: Run) -> Run | None:
-    """Return the run of the same job that must end first."""
+    """Return a running run of the same job that must end before this one starts, or None."""
     job = core.jobs.get(run.job)
     if not job:
         return None
     running = (other for other in core.index.siblings(run) if other.state is RUNNING)
-    if job.options.overlap is Overlap.ALLOW and not admission.takes_turns(core, run):
+    may_overlap = job.options.overlap is Overlap.ALLOW and not admission.takes_turns(core, run)
+    if may_overlap:  # with anything but a trial
         return next((other for other in running if other.is_trial), None)
     if run.cause is Cause.BACKFILL:  # it sets its own pace
         running = (other for other in running if other.cause is not Cause.BACKFILL)
@@ -134,28 +150,32 @@ def ahead_of(core: Core, run: Run) -> Run | None:
 
 
 def explain_waits(core: Core) -> None:
-    """Give each newly waiting run its reason, which stays in its record for `why`."""
-    for run in [
-        run for run in core.state.changed_runs.values() if is_ready(run) and not run.waited
-    ]:
-        if reason := _wait_for_others(core, run) or _wait_for_a_place(core, run):
-            core.state.put_run(run := run._replace(waited=reason))
-            core.actions.append(Waiting(run))
+    """Give each newly waiting run its reason, which stays in its record for `pycron why`."""
+    changed = core.state.changed_runs.values()
+    unexplained = [run for run in changed if is_ready(run) and not run.waited]
+    for run in unexplained:
+        reason = _why_blocked(core, run) or _why_no_place(core, run)
+        if reason:
+            explained = run._replace(waited=reason)
+            core.state.put_run(explained)
+            core.actions.append(Waiting(explained))
 
 
-def _wait_for_others(core: Core, run: Run) -> Reason | None:
+def _why_blocked(core: Core, run: Run) -> Reason | None:
     """Return the lock, earlier run or pause that a run waits for, or None."""
     if run.lock and run.lock in core.index.lock_holders:
         holder = core.state.runs[core.index.lock_holders[run.lock]]
         return Why.LOCK(lock=run.lock, job=holder.job)
-    if ahead := ahead_of(core, run):
+    ahead = ahead_of(core, run)
+    if ahead:
         return Why.BEHIND(run=ahead.id)
     return why_held(core.state.of(run.job), core.now) if _is_held_by_pause(core, run) else None
 
 
-def _wait_for_a_place(core: Core, run: Run) -> Reason | None:
+def _why_no_place(core: Core, run: Run) -> Reason | None:
     """Return why no node has room for a run or is able to take it, or None."""
-    running, node = core.index.running, core.node
+    running = core.index.running
+    node = core.node
     if not core.view.peers:
         if running[node.token] >= node.max_parallel:
             return Why.MAX_PARALLEL(limit=node.max_parallel)

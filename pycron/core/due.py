@@ -10,33 +10,29 @@ far the slots have got by that time.
 import math
 from typing import NamedTuple
 
-from pycron.core import admission, days_off, moves, outcomes, standings
-from pycron.core.actions import Announce
+from pycron.core import admission, days_off, moves, outcomes
 from pycron.core.core import Core
 from pycron.model.job import Job
-from pycron.model.ledger import is_scheduled
 from pycron.model.left_out import why_left_out
 from pycron.model.options import CatchUp, Overlap
 from pycron.model.pause import why_skipped
 from pycron.model.reason import Reason, Why
-from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, Cause, RunState
+from pycron.model.run import MISSED, QUEUED, SKIPPED, Cause, RunState
 from pycron.model.slot import Slot
 from pycron.model.state import JobState
 from pycron.schedule.calendar import LeftOut
-from pycron.schedule.triggers import Delay, Reboot, Schedule, anchored
-from pycron.units import DAY, HOUR, rough_duration
+from pycron.schedule.triggers import Delay, Schedule, anchored
+from pycron.units import DAY, HOUR
 
-SMALL_STEP_BACK = 60
-_CORRECTION = 3 * HOUR
-_FIRST_SETTING = 7 * DAY
+CLOCK_CORRECTION = 3 * HOUR  # a longer jump of the clock is taken to be a correction
 
 
 class Gap(NamedTuple):
-    """Why slots went by, and how old the latest may be and still run late."""
+    """Why the scheduler fell behind, and how old a slot may be and still run late."""
 
     reason: Reason
-    wildcard_grace: int = 300
-    fixed_grace: int = _CORRECTION
+    wildcard_grace: int = 300  # seconds, for a schedule such as `*/5 * * * *`
+    fixed_grace: int = CLOCK_CORRECTION  # for one with fixed times of day
     # Up to this far behind, the scheduler was merely busy, and every slot still runs.
     max_lag: int = 0
 
@@ -52,7 +48,8 @@ OUTAGE = Gap(Why.REDIS_AWAY(), wildcard_grace=1, fixed_grace=1, max_lag=1)
 def claim_due(core: Core, gap: Gap) -> None:
     """Claim the slots of every job whose timer has come."""
     for due, name in core.index.due.pop_due(core.now):
-        job_state, job = core.state.job_states.get(name), core.jobs.get(name)
+        job = core.jobs.get(name)
+        job_state = core.state.job_states.get(name)
         if job and job_state and job_state.due == due:
             claim(core, job, job_state, gap)
 
@@ -62,43 +59,56 @@ def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
 
     `gap` says why the scheduler may be behind, and how late a slot may still run.
     """
-    state, second, due = core.state, int(core.now), job_state.due or 0
+    state = core.state
+    second = int(core.now)
+    due = job_state.due or 0
     if job_state.left_out:
         job_state = record_left_out(core, job, second)
     if isinstance(job.schedule, Delay):
-        state.put_job(job_state._replace(mark=max(job_state.mark, second), due=None))
-        if not core.index.has_runs(job.name):
-            _claim_delayed(core, job, due if core.now - due <= 1 else core.now)
+        _claim_delay_job(core, job, job_state, due)
         return
-    schedule, calendar = moves.unclaimed_schedule(job, job_state), job.calendar
+
+    schedule = moves.unclaimed_schedule(job, job_state)
+    calendar = job.calendar
     first = job_state.moved_slot or int(due)
     runs_at = calendar.run_time(first)
     if job_state.moved_slot and calendar.run_time(due) != due:
         days_off.ping_of_move(core, job, int(due))
-    if runs_at > second:
+    if runs_at > second:  # a calendar has moved it to a later time
         state.put_job(moves.awaiting(core, job, job_state, first))
         return
-    if runs_at <= min(core.unknown_through, second) and core.pause_end(job.name) <= runs_at:
-        end = calendar.reached(min(core.unknown_through, second))
-        state.put_job(moves.advanced(core, job, job_state, schedule, end))
-        miss(core, job, schedule, first, end, Why.LOST_BY_REDIS())
-        return
-    if second - runs_at > gap.max_lag:
+
+    unknown_through = min(core.unknown_through, second)
+    may_have_run = runs_at <= unknown_through and core.pause_end(job.name) <= runs_at
+    is_overdue = second - runs_at > gap.max_lag
+    if may_have_run:
+        last = calendar.reached(unknown_through)
+        state.put_job(moves.advanced(core, job, job_state, schedule, last))
+        miss(core, job, schedule, first, last, Why.LOST_BY_REDIS())
+    elif is_overdue:
         state.put_job(moves.advanced(core, job, job_state, schedule, calendar.reached(second)))
-        if (left := _skip_unwanted(core, job, schedule, first, gap)) is not None:
-            _lapse(core, job, schedule, left, gap)
-        return
-    # One slot at a time: if the next is due too, it is back on the timetable at once.
-    state.put_job(moves.advanced(core, job, job_state, schedule, first))
-    if runs_at < job_state.hold:
-        pass_over(core, job, first, first, SKIPPED, Why.INITIAL_DELAY())
-    elif job.calendar and (interval := job.calendar.at(first)):
-        _sleep_through(core, job, first, interval)
+        first_wanted = _skip_delayed_and_paused(core, job, schedule, first, gap)
+        if first_wanted is not None:
+            _run_late_or_miss(core, job, schedule, first_wanted, gap)
+    else:
+        # One slot at a time: if the next is due too, it is back on the timetable at once.
+        state.put_job(moves.advanced(core, job, job_state, schedule, first))
+        if runs_at < job_state.hold:
+            pass_over(core, job, first, first, SKIPPED, Why.INITIAL_DELAY())
+        else:
+            _open_on_time(core, job, first, gap)
+
+
+def _open_on_time(core: Core, job: Job, slot: int, gap: Gap) -> None:
+    """Open a slot that has just fallen due, unless the job's calendar leaves it out."""
+    left_out = job.calendar.at(slot) if job.calendar else None
+    if left_out:
+        _sleep_through(core, job, slot, left_out)
     elif gap is RESTART and _has_slot_about_to_start(core, job):
         # They would not have overlapped but for the restart, so they take turns.
-        admission.open_slot(core, job, first, Cause.CATCH_UP)
+        admission.open_slot(core, job, slot, Cause.CATCH_UP)
     else:
-        admission.open_slot(core, job, first, Cause.SCHEDULE)
+        admission.open_slot(core, job, slot, Cause.SCHEDULE)
 
 
 def _has_slot_about_to_start(core: Core, job: Job) -> bool:
@@ -108,10 +118,20 @@ def _has_slot_about_to_start(core: Core, job: Job) -> bool:
     return is_new and job.options.overlap is not Overlap.ALLOW
 
 
-def _claim_delayed(core: Core, job: Job, at: float) -> None:
-    """Open an `@delay` job's slot, unless its calendar leaves that time out."""
-    if interval := job.calendar.at(at):
-        _sleep_through(core, job, at, interval)
+def _claim_delay_job(core: Core, job: Job, job_state: JobState, due: float) -> None:
+    """Open an `@delay` job's slot, unless it has an open run or its calendar leaves it out.
+
+    Its timer is cleared, since the next delay counts from the end of the run.
+    """
+    mark = max(job_state.mark, int(core.now))
+    core.state.put_job(job_state._replace(mark=mark, due=None))
+    if core.index.has_runs(job.name):
+        return
+    is_on_time = core.now - due <= 1
+    at = due if is_on_time else core.now
+    left_out = job.calendar.at(at)
+    if left_out:
+        _sleep_through(core, job, at, left_out)
     else:
         admission.open_slot(core, job, at, Cause.SCHEDULE)
 
@@ -122,9 +142,11 @@ def _sleep_through(core: Core, job: Job, first: float, interval: LeftOut) -> Non
     `record_left_out` records those later ones once they have gone by. None is recorded ahead of its
     time, since the calendar may still be edited.
     """
-    pass_over(core, job, first, first, SKIPPED, reason := why_left_out(interval))
-    job_state, last = core.state.of(job.name), min(interval.last, int(first) + DAY - 1)
-    # A join and a monitor must hear of each slot as it comes.
+    reason = why_left_out(interval)
+    pass_over(core, job, first, first, SKIPPED, reason)
+    job_state = core.state.of(job.name)
+    last = min(interval.last, int(first) + DAY - 1)
+    # A job that follows several others, and a monitor, must hear of each slot as it comes.
     is_awaited = core.graph.feeds_a_join(job.name) or days_off.is_monitored(core, job)
     may_sleep = not (is_awaited or job.calendar.moves or job_state.early_slot)
     if job_state.due is not None and job_state.due <= last and may_sleep:
@@ -140,7 +162,8 @@ def record_left_out(core: Core, job: Job, through: int) -> JobState:
     The job becomes due at its next slot after `through`.
     """
     before = core.state.of(job.name)
-    schedule, after = anchored(job.schedule, before.hold), before._replace(left_out=None)
+    schedule = anchored(job.schedule, before.hold)
+    after = before._replace(left_out=None)
     if before.due is not None and isinstance(schedule, Delay):
         after = after._replace(due=min(before.due, core.now + schedule.seconds))
     elif before.due is not None:
@@ -155,15 +178,18 @@ def record_left_out(core: Core, job: Job, through: int) -> JobState:
 def miss(core: Core, job: Job, schedule: Schedule, first: int, last: int, reason: Reason) -> None:
     """Record the slots of a span as missed, or as skipped where a calendar leaves them out."""
     for start, end, interval in job.calendar.split(first, last):
-        outcome, why = (SKIPPED, why_left_out(interval)) if interval else (MISSED, reason)
-        _pass_span(core, job, schedule, start, end, outcome, why)
+        if interval:
+            _pass_span(core, job, schedule, start, end, SKIPPED, why_left_out(interval))
+        else:
+            _pass_span(core, job, schedule, start, end, MISSED, reason)
 
 
 def _pass_span(
     core: Core, job: Job, schedule: Schedule, start: int, end: int, outcome: RunState, why: Reason
 ) -> None:
     """Pass over the schedule's slots from `start` to `end`, both included, as one record."""
-    if (first := schedule.next_after(start - 1)) is not None and first <= end:
+    first = schedule.next_after(start - 1)
+    if first is not None and first <= end:
         last = schedule.latest(first - 1, end) or first
         pass_over(core, job, first, last, outcome, why, schedule.count(first - 1, end))
 
@@ -182,16 +208,23 @@ def pass_over(
     outcomes.pass_over(core, job, slot, outcome, reason)
 
 
-def _skip_unwanted(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> int | None:
-    """Record the slots that an initial delay or a pause covered, and return the first one left."""
+def _skip_delayed_and_paused(
+    core: Core, job: Job, schedule: Schedule, first: int, gap: Gap
+) -> int | None:
+    """Skip the overdue slots that an initial delay or a pause covered.
+
+    Return the first overdue slot that remains, or None.
+    """
     job_state = core.state.of(job.name)
-    left: int | None = first
+    remaining: int | None = first
     if gap is not DOWNTIME:  # a restart begins the delay again, and late runs wait that out
-        left = _skip_until(core, job, schedule, first, job_state.hold, Why.INITIAL_DELAY())
-    for until in (job_state.paused_until, core.pause_end(job.name)):  # its own, then the switch
-        if left is not None and until:
-            left = _skip_until(core, job, schedule, left, until, why_skipped(job_state, left))
-    return left
+        remaining = _skip_until(core, job, schedule, first, job_state.hold, Why.INITIAL_DELAY())
+    # The job's own pause comes first, and then that of everything, since their reasons differ.
+    for until in (job_state.paused_until, core.pause_end(job.name)):
+        if remaining is not None and until:
+            reason = why_skipped(job_state, remaining)
+            remaining = _skip_until(core, job, schedule, remaining, until, reason)
+    return remaining
 
 
 def _skip_until(
@@ -199,20 +232,22 @@ def _skip_until(
 ) -> int | None:
     """Skip the due slots that run before `until`. Return the next slot that is due, or None."""
     reached = job.calendar.reached
-    if (end := reached(min(int(core.now), math.ceil(until) - 1))) < first:
+    last_second = min(int(core.now), math.ceil(until) - 1)
+    end = reached(last_second)
+    if end < first:
         return first
     _pass_span(core, job, schedule, first, end, SKIPPED, reason)
     following = schedule.next_after(end)
     return following if following is not None and following <= reached(core.now) else None
 
 
-def _lapse(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> None:
+def _run_late_or_miss(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> None:
     """Run late the overdue slots that the job's policy allows, and record the rest as missed.
 
     The work does not grow with the number of slots.
     """
-    second, catch_up = int(core.now), job.options.catch_up
-    cause = Cause.SCHEDULE if catch_up is CatchUp.NONE else Cause.CATCH_UP
+    second = int(core.now)
+    cause = Cause.SCHEDULE if job.options.catch_up is CatchUp.NONE else Cause.CATCH_UP
     delay = (job.options.initial_delay or 0) if gap is DOWNTIME else 0
     late = _to_run_late(job, schedule, first, second, gap)
     for at in late:
@@ -223,7 +258,11 @@ def _lapse(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> No
 
 
 def _miss_in_gap(core: Core, job: Job, schedule: Schedule, first: int, last: int, gap: Gap) -> None:
-    """Record a span as missed. Downtime begins with the slots that passed during the stop."""
+    """Record a span of slots as missed, for the gap's reason.
+
+    After downtime, those that passed while the last scheduler was stopping get that as their
+    reason.
+    """
     stopping_through = job.calendar.reached(core.stopping_through)
     if gap is DOWNTIME and first <= stopping_through:
         end = min(last, stopping_through)
@@ -233,106 +272,27 @@ def _miss_in_gap(core: Core, job: Job, schedule: Schedule, first: int, last: int
 
 
 def _to_run_late(job: Job, schedule: Schedule, first: int, second: int, gap: Gap) -> list[int]:
-    """Return the overdue slots that `catch-up` and the gap's grace let run, oldest first."""
-    options, wanted = job.options, job.calendar.applied_to(schedule)
-    oldest = job.calendar.run_time(first)  # a moved slot is as old as its new time
+    """Return the slots from `first` to `second` that `catch-up` and the gap let run late.
+
+    The oldest comes first.
+    """
+    options = job.options
+    oldest_time = job.calendar.run_time(first)  # a moved slot is as old as its new time
     if options.catch_up is CatchUp.NONE:
-        oldest = max(oldest, second - (gap.fixed_grace if schedule.fixed else gap.wildcard_grace))
+        grace = gap.fixed_grace if schedule.fixed else gap.wildcard_grace
+        oldest_time = max(oldest_time, second - grace)
     if options.catch_up_within:
-        oldest = max(oldest, math.ceil(second - options.catch_up_within))
-    first = max(first, job.calendar.reached(oldest - 1) + 1)
-    second = job.calendar.reached(second)
+        oldest_time = max(oldest_time, math.ceil(second - options.catch_up_within))
+    earliest = max(first, job.calendar.reached(oldest_time - 1) + 1)
+    latest = job.calendar.reached(second)
+
+    wanted = job.calendar.applied_to(schedule)
     most = admission.MAX_CATCH_UP if options.catch_up is CatchUp.ALL else 1
-    late: list[int] = []
-    while len(late) < most and (slot := wanted.latest(first - 1, second)) is not None:
-        late.append(slot)
-        second = slot - 1
-    return late[::-1]
-
-
-def boot(core: Core) -> None:
-    """Open a slot for each `@reboot` and `run-at-start` job that this node can run."""
-    for job in core.jobs.values():
-        is_for_here = not core.view.peers or core.node.tags.issuperset(job.options.tags)
-        if job.options.enabled and is_for_here and _runs_at_start(core, job):
-            at = (
-                admission.time_off_schedule(core, job)
-                if core.is_timed(job) and is_scheduled(core.now)
-                else core.now
-            )
-            admission.open_slot(core, job, at, Cause.REBOOT, job.options.initial_delay or 0)
-
-
-def _runs_at_start(core: Core, job: Job) -> bool:
-    """Return whether a job needs a run now that the scheduler has started.
-
-    A slot that is about to start anyway stands for the run of `run-at-start`.
-    """
-    if isinstance(job.schedule, Reboot):
-        return True
-    if not job.options.run_at_start:
-        return False
-    is_due = (core.state.of(job.name).due or FOREVER) <= core.now + (job.options.initial_delay or 0)
-    is_waiting = any(
-        run.state is QUEUED and run.attempt == 1 for run in core.index.runs_of(job.name)
-    )
-    return not (is_waiting or (is_due and isinstance(job.schedule, Delay)))
-
-
-def follow_clock_back(core: Core, seconds: float) -> None:
-    """Rewind the jobs after the clock went back, so that they have those slots again.
-
-    A job with fixed times is rewound only for a step of over three hours, and others for one of
-    over a minute.
-    """
-    if seconds > _CORRECTION:
-        core.actions.append(Announce(f"the clock was corrected, {rough_duration(seconds)} back"))
-    elif core.view.peers:
-        return  # one node's clock must never reopen a slot that the cluster has claimed
-    second = int(core.now)
-    for job_state in [each for each in core.state.job_states.values() if each.mark > second]:
-        job = core.jobs.get(job_state.job)
-        is_fixed = job is None or job.schedule.fixed
-        if seconds > (_CORRECTION if is_fixed else SMALL_STEP_BACK):
-            hold = job_state.hold and job_state.hold - round(seconds)
-            back = job_state._replace(mark=second, since=min(job_state.since, second), hold=hold)
-            if job and job.options.enabled and not isinstance(job.schedule, Delay):
-                schedule = moves.unclaimed_schedule(job, back)
-                back = moves.advanced(core, job, back, schedule, job.calendar.reached(second))
-            core.state.put_job(back)
-    for name, job_state in list(core.state.job_states.items()):
-        if job_state.created > second:
-            core.state.put_job(job_state._replace(created=second))
-        marks = (core.state.of(head).mark for head in core.graph.roots(name))
-        if job_state.ledger and any(mark == second for mark in marks):
-            standings.forget_after(core, name, second)
-
-
-def follow_clock_ahead(core: Core, seconds: float) -> None:
-    """Take a long step for the clock's being set, if it comes before a job has ever run.
-
-    A machine may first boot in 1970. Its jobs did not exist then, so they owe nothing since.
-    """
-    if seconds > _FIRST_SETTING:
-        for job_state in list(core.state.job_states.values()):
-            if job_state.signature and not job_state.has_run:
-                core.state.put_job(job_state._replace(created=int(core.now) - 1))
-
-
-def shift_delays(core: Core, seconds: float) -> None:
-    """Move retry waits, `@delay` timers and timed pauses by a step of the clock.
-
-    They are stored as wall times, but are meant as lengths of real time.
-    """
-    state = core.state
-    for run in list(state.runs.values()):
-        if run.not_before is not None and run.not_before < FOREVER:
-            state.put_run(run._replace(not_before=run.not_before + seconds))
-    for job_state in list(state.job_states.values()):
-        job, moved = core.jobs.get(job_state.job), job_state
-        if job and isinstance(job.schedule, Delay) and job_state.due is not None:
-            moved = moved._replace(due=job_state.due + seconds)
-        if job_state.paused_until and job_state.paused_until < FOREVER:
-            moved = moved._replace(paused_until=job_state.paused_until + seconds)
-        if moved is not job_state:
-            state.put_job(moved)
+    newest_first: list[int] = []
+    while len(newest_first) < most:
+        slot = wanted.latest(earliest - 1, latest)
+        if slot is None:
+            break
+        newest_first.append(slot)
+        latest = slot - 1
+    return newest_first[::-1]

@@ -1,7 +1,7 @@
 """Moves all that is known of an edited job to the name that it has now.
 
 An edit can change a job's name, so a load looks like one job removed and one added. They are paired
-by their `traits`. A state with a `signature` belongs to a job that was loaded until now.
+by their `traits`, which are hashes of their commands and schedules, or by the option `was`.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -53,14 +53,21 @@ def remarks(
     names: Mapping[str, str],
     now: float,
 ) -> list[Note]:
-    """Return what whoever loads these jobs must be told, since it may not be what they meant."""
+    """Return warnings about a load that may not do what was meant.
+
+    They are for an inherited pause, a removed job that was in use, and a `was` with no effect.
+    `running` names the jobs that have a run going, and `names` has the new names by the old.
+    """
     notes = []
     for old, new in names.items():
         if has_own_pause(states[old], now):
             text = f"has inherited the pause of {old}; `pycron resume` lifts it"
             notes.append(Note(now, "warning", text, Topic.PAIRED, new))
     for each in _removed(states, jobs):
-        if each.job not in names and (ways := list(_ways_it_matters(each, running, now))):
+        if each.job in names:
+            continue
+        ways = list(_ways_it_matters(each, running, now))
+        if ways:
             text = f"was removed while {' and '.join(ways)}, and no new job matches it"
             notes.append(Note(now, "warning", text, Topic.UNPAIRED, each.job))
     for job in _added(states, jobs):
@@ -82,12 +89,12 @@ def may_need_remarks(
 
 def _removed(states: States, jobs: Mapping[str, Job]) -> list[JobState]:
     """Return the states of the jobs that were loaded, and are not among these."""
-    return [each for name, each in states.items() if each.signature and name not in jobs]
+    return [each for name, each in states.items() if each.is_loaded and name not in jobs]
 
 
 def _added(states: States, jobs: Mapping[str, Job]) -> list[Job]:
     """Return those of these jobs that were not loaded before."""
-    return [job for name, job in jobs.items() if not (name in states and states[name].signature)]
+    return [job for name, job in jobs.items() if not (name in states and states[name].is_loaded)]
 
 
 def _ways_it_matters(state: JobState, running: Collection[str], now: float) -> Iterator[str]:
@@ -108,15 +115,20 @@ def _rename(core: Core, renaming: Renaming) -> None:
         state.put_job(_inherited(known, core.jobs[new], state.job_states.get(new)))
         state.put_job(JobState(old, mark=known.mark, renamed_to=new))
     for known in list(state.job_states.values()):
-        if (renamed := renaming.within(known)) != known:
+        renamed = renaming.within(known)
+        if renamed != known:
             state.put_job(renamed)
-    core.untidy = {renaming.name(name): None for name in core.untidy}
+    core.ledgers_to_trim = {renaming.name(name): None for name in core.ledgers_to_trim}
 
 
 def _inherited(known: JobState, job: Job, namesake: JobState | None) -> JobState:
-    """Return a state under its new name. A removed `namesake` has runs in the same history."""
+    """Return a job's state under its new name.
+
+    `namesake` is the state of a removed job that once had that name. Its runs are in the same
+    history, so its totals are added.
+    """
     known = known._replace(job=job.name)
-    if known.signature and has_spread(job.trigger):  # its times are a hash of its name
+    if known.is_loaded and has_spread(job.trigger):  # its times are a hash of its name
         known = known._replace(signature=_ANOTHER_SCHEDULE)
     if namesake:
         totals = {each.value: getattr(known, each) + getattr(namesake, each) for each in LETTERS}

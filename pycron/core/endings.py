@@ -1,6 +1,8 @@
 """Judges how a run ended, and plans its retry.
 
-The last attempt is handed on to `outcomes`, which decides what became of the run's slot.
+A run is one attempt at a slot, which is one time at which a job is due. The last attempt is handed
+on to `outcomes`, which decides what became of the slot. A run's siblings are the other open runs of
+its job. A guard is a command's own check of whether it should run.
 """
 
 import re
@@ -10,6 +12,7 @@ from pycron.core import outcomes, suspicion
 from pycron.core.actions import Report
 from pycron.core.core import Core
 from pycron.core.events import Ended
+from pycron.core.health import NO_OUTPUT, RunOutput
 from pycron.model.evidence import Evidence
 from pycron.model.history import Entry, describe_outcome
 from pycron.model.job import Job
@@ -44,26 +47,31 @@ def finish(core: Core, run: Run, ended: Ended) -> None:
     """
     if ended.job.name != run.job:  # an edit has renamed it since
         ended = ended._replace(job=ended.job._replace(name=run.job))
+    evidence = ended.evidence
     state, reason = judge(ended.job.options, ended)
     start = {"pid": ended.spawned.pid, "started_at": ended.spawned.at} if ended.spawned else {}
     run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
     printed = ended.tail if ended.printed_tail is None else ended.printed_tail
-    words = outcomes.LastWords(ended.tail, printed, ended.evidence.produced, outputs=ended.outputs)
-    if state is FAILED and reason in (None, ended.evidence.not_produced):
-        run = run._replace(reason=_explain_failure(core, run, ended.evidence))
-    elif state is SUCCEEDED and (
-        doubt := suspicion.find_doubt(core, ended.job, run, ended.evidence)
-    ):
-        run = run._replace(warning=doubt.warning, reason=doubt.reason)
-        words = words._replace(lesson=doubt.lesson)
-    end(core, core.jobs.get(run.job, ended.job), run, words)
+    output = RunOutput(ended.tail, printed, evidence.produced, outputs=ended.outputs)
+    if state is FAILED and reason in (None, evidence.not_produced):
+        run = run._replace(reason=_explain_failure(core, run, evidence))
+    elif state is SUCCEEDED:
+        doubt = suspicion.find_doubt(core, ended.job, run, evidence)
+        if doubt:
+            run = run._replace(warning=doubt.warning, reason=doubt.reason)
+            output = output._replace(lesson=doubt.lesson)
+    end(core, core.jobs.get(run.job, ended.job), run, output)
 
 
 def _explain_failure(core: Core, run: Run, evidence: Evidence) -> Reason | None:
-    """Return what is known of a failure beyond its exit status. A refusal needs proof."""
+    """Return what the evidence adds to a failure's exit status, or else the run's own reason.
+
+    `flock` is blamed only if an earlier run really is alive to hold the lock.
+    """
     if evidence.guard_said_no:
         return Why.GUARD_SAID_NO()
-    if evidence.may_be_locked_out and (holder := _earlier_run_alive(core, run)):
+    holder = _earlier_run_alive(core, run) if evidence.may_be_locked_out else None
+    if holder:
         return Why.LOCKED_OUT(run=holder.id)
     if evidence.lost_errors:
         return Why.ERRORS_ELSEWHERE(failure=describe_outcome(run), place=evidence.lost_errors)
@@ -94,21 +102,20 @@ def cut_short(
 
     It ends now, or at `seen_at` if that is when it was last known to be alive.
     """
-    node, at = run.node or core.node.name, core.now
+    node = run.node or core.node.name
+    at = core.now
     if seen_at is not None and run.started_at is not None:
         at = min(at, max(seen_at, run.started_at))
     return run.become(state, reason=reason, ended_at=at, not_before=None, node=node)
 
 
-def end(
-    core: Core, job: Job | None, run: Run, words: outcomes.LastWords = outcomes.NO_WORDS
-) -> None:
+def end(core: Core, job: Job | None, run: Run, output: RunOutput = NO_OUTPUT) -> None:
     """Record an ended run, and either queue its retry or count it towards its slot's outcome."""
     if job and run.state in FAILURES and not run.is_trial:
         run = _plan_retry(core, job, run)
     record(core, job, run)
     if run.retry_at is None:
-        outcomes.share_ended(core, job, run, words)
+        outcomes.share_ended(core, job, run, output)
 
 
 def record(core: Core, job: Job | None, run: Run) -> None:
@@ -128,11 +135,12 @@ def judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
         return SKIPPED, Why.NOTHING_TO_DO(code=status.code or 0)
     if status.code in options.success_codes:
         not_produced = ended.evidence.not_produced
-        return FAILED if not_produced else SUCCEEDED, not_produced
+        return (FAILED, not_produced) if not_produced else (SUCCEEDED, None)
     if ended.reason:
         return FAILED, ended.reason
     fatal = status.fatal_signal
-    if limit := options.max_cpu_time:
+    limit = options.max_cpu_time
+    if limit:
         used_up = (status.cpu_seconds or 0) >= limit
         if fatal == signal.SIGXCPU or (fatal == signal.SIGKILL and used_up):
             return FAILED, Why.MAX_CPU_TIME(limit=format_duration(limit))
@@ -150,10 +158,9 @@ def _plan_retry(core: Core, job: Job, run: Run) -> Run:
     """
     options = job.options
     # A node with an older crontab does not know a job by the name that an edit has given it.
-    is_loaded = job.name in core.jobs or bool(core.state.of(job.name).signature)
-    is_wanted = run.is_task or (
-        is_loaded and (options.enabled or run.cause in (Cause.MANUAL, *REPLAYS))
-    )
+    is_loaded = job.name in core.jobs or core.state.of(job.name).is_loaded
+    was_asked_for = run.cause in (Cause.MANUAL, *REPLAYS)
+    is_wanted = run.is_task or (is_loaded and (options.enabled or was_asked_for))
     # A run that ended by itself just as it was killed is not wanted again either.
     if run.attempt > options.retries or not is_wanted or run.stop_requested:
         return run

@@ -1,4 +1,8 @@
-"""What can happen to the core."""
+"""Declares the events that the core is told of, and that it answers with actions.
+
+A slot is one time at which a job is due, and to claim it is to give it a run or a reason for having
+none. Redis holds the state that the nodes of a cluster share.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -34,14 +38,14 @@ class Boot(NamedTuple):
     is_restart: bool = False
 
 
-class Hold(NamedTuple):
+class Freeze(NamedTuple):
     """Tells the core to claim and start nothing, since a restart is near, or to go on again."""
 
-    is_held: bool
+    is_frozen: bool
 
 
 class Drain(NamedTuple):
-    """Start nothing more."""
+    """Tells the core to start nothing more, since the scheduler is stopping."""
 
 
 class ClockStep(NamedTuple):
@@ -52,7 +56,7 @@ class ClockStep(NamedTuple):
 
 
 class Outage(NamedTuple):
-    """No slot could be claimed for a while."""
+    """Says that Redis was out of reach for a while, so no slot could be claimed."""
 
 
 class Faults(NamedTuple):
@@ -112,7 +116,10 @@ class Evict(NamedTuple):
 
 
 class Reclaim(NamedTuple):
-    """A run is alive here, or has ended here, although the shared state may have given it up."""
+    """Claims back a run that this node had, and that the cluster may have given up for lost.
+
+    With `ended`, the run has ended here in the meantime.
+    """
 
     run: Run
     slot: Slot
@@ -132,7 +139,7 @@ class RanBefore(NamedTuple):
 
 
 class Admit(NamedTuple):
-    """The first tasks of each lock in a queue; `more` names the locks that have others."""
+    """Offers the core the first tasks of each lock in a queue. `more` names locks with others."""
 
     tasks: Sequence[Task]
     more: frozenset[str]
@@ -141,4 +148,4 @@ class Admit(NamedTuple):
 
 Event = (
     Load | Boot | Drain | ClockStep | Outage | Spawned | Refused | Ended | Survived | Evict
-) | (Hold | Faults | Reclaim | RanBefore | Admit | Order[Any])
+) | (Freeze | Faults | Reclaim | RanBefore | Admit | Order[Any])

@@ -24,17 +24,18 @@ class FaultWatch:
         self._core = core
         self._faults: Mapping[str, Fault] | None = None  # until the scheduler has said
         self._seen_since: dict[str, float] = {}
-        self._orphaned_at: dict[str, float] = {}
+        self._unwitnessed_since: dict[str, float] = {}  # by subject
         self.deadline = NEVER
 
-    def hear(self, faults: Mapping[str, Fault]) -> None:
+    def set_faults(self, faults: Mapping[str, Fault]) -> None:
         """Replace this node's faults, keeping the time at which each was first seen."""
         self._faults = faults
         self._seen_since = {each: self._seen_since.get(each, self._core.now) for each in faults}
 
     def review(self) -> None:
         """Raise a concern for each present fault, and withdraw from those that have gone."""
-        core, self.deadline = self._core, NEVER
+        core = self._core
+        self.deadline = NEVER
         if self._faults is None:
             return
         for subject, fault in self._faults.items():
@@ -46,7 +47,9 @@ class FaultWatch:
 
     def _witness(self, subject: str, fault: Fault) -> None:
         """Raise a fault's concern once its delay is over, or join it as a witness."""
-        core, token, since = self._core, self._core.node.token, self._seen_since[subject]
+        core = self._core
+        token = core.node.token
+        since = self._seen_since[subject]
         known = concerns.current(core, TASKS, Trouble.SCHEDULER, subject)
         if not known and core.now < since + fault.delay:
             self.deadline = min(self.deadline, since + fault.delay)
@@ -57,26 +60,30 @@ class FaultWatch:
         if not known or (known.reason, known.witnesses) != (reason, witnesses):
             fresh = Concern(Trouble.SCHEDULER, None, reason, since, subject=subject)
             alert_after = min(core.now + fault.alert_delay, FOREVER) if fault.alert_delay else 0
-            concerns.hold(core, fresh._replace(witnesses=witnesses, alert_after=alert_after))
+            concerns.raise_or_update(
+                core, fresh._replace(witnesses=witnesses, alert_after=alert_after)
+            )
 
     def _withdraw(self, concern: Concern) -> None:
         """Take this node off a concern's witnesses, and clear it if none is left.
 
         If its witnesses have all gone from the cluster, they first get a minute to come back.
         """
-        core, token, subject = self._core, self._core.node.token, concern.subject
+        core = self._core
+        token = core.node.token
+        subject = concern.subject
         others = tuple(each for each in self._live_witnesses(concern) if each != token)
         if others:
-            self._orphaned_at.pop(subject, None)
+            self._unwitnessed_since.pop(subject, None)
             if token in concern.witnesses:
-                concerns.hold(core, concern._replace(witnesses=others))
+                concerns.raise_or_update(core, concern._replace(witnesses=others))
             return
         if core.view.peers and token not in concern.witnesses:
-            given_up_at = self._orphaned_at.setdefault(subject, core.now) + _RESTART_SECONDS
+            given_up_at = self._unwitnessed_since.setdefault(subject, core.now) + _RESTART_SECONDS
             if core.now < given_up_at:
                 self.deadline = min(self.deadline, given_up_at)
                 return
-        self._orphaned_at.pop(subject, None)
+        self._unwitnessed_since.pop(subject, None)
         concerns.clear(core, TASKS, Trouble.SCHEDULER, subject)
 
     def _live_witnesses(self, concern: Concern | None) -> list[str]:

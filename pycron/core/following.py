@@ -3,15 +3,16 @@
 Whenever slots get an outcome, whatever gave it to them, the jobs that follow are looked at, from
 the top of the pipeline down. `verdicts` says what each should do, and this module does it.
 
-A follower is a job that runs after others. A join follows several, and a clean-up runs however they
-ended. `core.news` lists the slots that have just ended. A piece is a run of consecutive slots that
-one decision covers.
+A slot is one time at which a job is due. A follower is a job that runs after others. A join follows
+several, and a clean-up runs however they ended. A piece is a series of consecutive slots that one
+decision covers. A replay is a rerun, backfill or catch-up of past slots. A job's ledger
+(`standings`) holds what became of its slots, as stretches.
 """
 
 import heapq
 
 from pycron.core import admission, needs, outcomes, pieces, replays, standings, verdicts
-from pycron.core.core import Core, News
+from pycron.core.core import Core, EndedSlots
 from pycron.core.pieces import Piece
 from pycron.core.verdicts import Verdict
 from pycron.model.job import Job
@@ -34,6 +35,7 @@ class _Agenda:
         return bool(self._order)
 
     def add(self, name: str, piece: Piece) -> None:
+        """Add some slots of a job, unless the same ones are there already."""
         if name not in self._slots:
             self._slots[name] = {}
             heapq.heappush(self._order, (self._graph.rank(name), name))
@@ -44,6 +46,7 @@ class _Agenda:
             self.add(follower, piece)
 
     def pop(self) -> tuple[str, list[Piece]]:
+        """Remove the job that is highest in its pipeline, and return it with its slots."""
         _, name = heapq.heappop(self._order)
         return name, sorted(self._slots.pop(name).values())
 
@@ -52,9 +55,9 @@ def follow(core: Core) -> None:
     """Decide the followers of every slot that has ended, and their followers in turn."""
     if not core.view.claims:
         _leave_for_another_node(core)
-    elif core.news or core.released_joins or core.index.unfollowed:
+    elif core.ended_slots or core.released_joins or core.index.unfollowed:
         _work_through(core, _Agenda(core))
-    standings.tidy(core)
+    standings.trim_ledgers(core)
 
 
 def reconsider_waiting(core: Core) -> None:
@@ -73,24 +76,24 @@ def _work_through(core: Core, agenda: _Agenda) -> None:
     while core.released_joins:
         name, at = core.released_joins.pop()
         agenda.add(name, Piece(at, at))
-    while core.news or agenda:
-        if core.news:
-            _take_in(core, core.news.popleft(), agenda)
+    while core.ended_slots or agenda:
+        if core.ended_slots:
+            _take_in(core, core.ended_slots.popleft(), agenda)
             continue
         name, slots = agenda.pop()
         for whole in slots:
-            for piece in pieces.uniform(core, core.jobs[name], whole):
+            for piece in pieces.split(core, core.jobs[name], whole):
                 _carry_out(core, core.jobs[name], piece, agenda)
 
 
-def _take_in(core: Core, news: News, agenda: _Agenda) -> None:
+def _take_in(core: Core, ended: EndedSlots, agenda: _Agenda) -> None:
     """Put the followers of a job on the agenda, and see to the jobs that need it."""
-    agenda.add_followers(news.job, Piece(*news.span, news.size))
-    if news.has_run and core.index.replaying:
-        _reopen_clean_ups(core, news.job, news.span.first)
-    for needer in core.graph.needers(news.job):
+    agenda.add_followers(ended.job, Piece(*ended.span, ended.size))
+    if ended.has_run and core.index.replaying:
+        _reopen_clean_ups(core, ended.job, ended.span.first)
+    for needer in core.graph.needers(ended.job):
         needs.reconsider_waiting(core, core.jobs[needer])
-        if news.has_run:
+        if ended.has_run:
             replays.resume_needer(core, core.jobs[needer])
 
 
@@ -111,7 +114,8 @@ def _reopen_clean_ups(core: Core, name: str, at: float) -> None:
     """Make the clean-ups below a step due once more, since it has run their slot again."""
     for clean_up in core.graph.clean_ups_below(name):
         own = standings.at(core, clean_up, at)
-        is_asked_for = any(not each.is_alone for each in replays.going_above(core, clean_up, at))
+        replays_above = replays.going_above(core, clean_up, at)
+        is_asked_for = any(not replay.is_alone for replay in replays_above)  # not `rerun --only`
         is_done = own is not None and own.standing is Standing.DONE
         if is_asked_for and is_done and pieces.is_own_slot(core, core.jobs[clean_up], at):
             standings.record(core, clean_up, Stretch(at, at, Standing.OPEN))
@@ -159,20 +163,22 @@ def _cause(core: Core, job: Job, at: float) -> Cause:
 def _leave_for_another_node(core: Core) -> None:
     """Store which slots have ended, since only the crontab in force says who follows."""
     core.released_joins.clear()
-    while core.news:
-        news = core.news.popleft()
-        spans = core.state.of(news.job).standings.unfollowed
-        core.state.put_ledger(news.job, unfollowed=(*spans, news.span))
+    while core.ended_slots:
+        ended = core.ended_slots.popleft()
+        spans = core.state.of(ended.job).standings.unfollowed
+        core.state.put_ledger(ended.job, unfollowed=(*spans, ended.span))
 
 
 def _take_up_unfollowed(core: Core) -> None:
-    """Turn the endings that other nodes stored for this one back into news."""
+    """Turn the endings that other nodes stored for this one back into ended."""
     for name in sorted(core.index.unfollowed):
         for span in core.state.of(name).standings.unfollowed:
             known = standings.at(core, name, span.first)
             is_whole = known is not None and (known.first, known.last) == span
             size = known.size if known and is_whole else 1
-            core.news.append(News(name, span, size, has_run=bool(known and known.has_started)))
+            core.ended_slots.append(
+                EndedSlots(name, span, size, has_run=bool(known and known.has_started))
+            )
         core.state.put_ledger(name, unfollowed=())
-        core.untidy[name] = None
+        core.ledgers_to_trim[name] = None
     core.index.unfollowed.clear()

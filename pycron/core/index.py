@@ -20,12 +20,13 @@ class Index:
     """Holds the ready queue, the timers and the counts that follow from runs and job states."""
 
     def __init__(self, runs: dict[int, Run], job_states: dict[str, JobState]) -> None:
-        self._runs, self._job_states = runs, job_states
+        self._runs = runs
+        self._job_states = job_states
         self.ready = ReadyQueue(runs)
         self.due: Timetable[str] = Timetable()
         self.delays: Timetable[int] = Timetable()
         self.pauses: Timetable[str] = Timetable()
-        self.stopping: set[int] = set()
+        self.stopping: set[int] = set()  # the runs that have been asked to stop
         self.lock_holders: dict[str, int] = {}
         self.open_runs: dict[int, int] = {}  # how many, by slot
         self.running: Counter[str | None] = Counter()  # by owner
@@ -33,11 +34,10 @@ class Index:
         self.waiting_tasks: dict[str, int] = {}  # by lock
         self.retrying_tasks: dict[str, int] = {}
         self.open_jobs: dict[float, dict[str, int]] = {}  # how many runs, by slot's time and job
-        # The jobs whose state has a replay under way, slots that nobody has followed, or slots
-        # that are listed under another job's concern.
-        self.replaying: dict[str, None] = {}
-        self.unfollowed: dict[str, None] = {}
-        self.listed: dict[str, None] = {}
+        # Each of these three is a set of jobs.
+        self.replaying: dict[str, None] = {}  # with a rerun, backfill or catch-up under way
+        self.unfollowed: dict[str, None] = {}  # with ended slots whose followers are undecided
+        self.listed: dict[str, None] = {}  # with undone slots shown under another job's concern
         self.timed_tasks: set[int] = set()  # running, with a `slow-after`
         self.unreviewed: dict[str, None] = {}  # the jobs that have changed, in order
         self.reviews: Timetable[str] = Timetable()
@@ -78,24 +78,33 @@ class Index:
 
     def replace_job(self, before: JobState | None, job_state: JobState) -> None:
         """Store a job's new state, and update the timers and sets that depend on it."""
-        job, due, paused_until = job_state.job, job_state.due, job_state.paused_until
+        job = job_state.job
         self._job_states[job] = job_state
-        if job_state.ledger or job_state.replays or (before and (before.ledger or before.replays)):
-            _mark(self.replaying, job, bool(job_state.replays_under_way))
-            _mark(self.unfollowed, job, bool(job_state.standings.unfollowed))
-            _mark(self.listed, job, bool(job_state.standings.listed_under))
+        was_in_sets = before and (before.ledger or before.replays)
+        if was_in_sets or job_state.ledger or job_state.replays:
+            _set_member(self.replaying, job, bool(job_state.replays_under_way))
+            _set_member(self.unfollowed, job, bool(job_state.standings.unfollowed))
+            _set_member(self.listed, job, bool(job_state.standings.listed_under))
         if job != TASKS or job_state.watch:
             self.unreviewed[job] = None
+        due = job_state.due
         if due is not None and (before is None or before.due != due):
             self.due.add(due, job)
             if self.due.is_bloated(len(self._job_states)):
                 self.rebuild_due()  # a node that does not claim never pops its old entries
-        if before is None or before.paused_until != paused_until:
-            self.ready.wake_all(A_PAUSE)
-            if job == TASKS and paused_until != (before and before.paused_until):
-                self.unreviewed.update(dict.fromkeys(self._job_states))
-            if paused_until and paused_until < FOREVER:
-                self.pauses.add(paused_until, job)
+        if before is None or before.paused_until != job_state.paused_until:
+            self._pause_changed(before, job_state)
+
+    def _pause_changed(self, before: JobState | None, job_state: JobState) -> None:
+        """Wake the runs that were parked for a pause, and set a timer for this one's end."""
+        paused_until = job_state.paused_until
+        was_paused_until = before.paused_until if before else None
+        self.ready.wake_all(A_PAUSE)
+        is_pause_of_everything = job_state.job == TASKS
+        if is_pause_of_everything and paused_until != was_paused_until:
+            self.unreviewed.update(dict.fromkeys(self._job_states))
+        if paused_until and paused_until < FOREVER:
+            self.pauses.add(paused_until, job_state.job)
 
     def forget_job(self, job: str) -> None:
         """Take a job out of the sets that its ledger and replays had put it in."""
@@ -110,7 +119,8 @@ class Index:
         self.rebuild_due()
         self.ready.rebuild()
         self.unreviewed.update(dict.fromkeys(self._job_states))
-        self.delays, self.pauses = Timetable(), Timetable()
+        self.delays = Timetable()
+        self.pauses = Timetable()
         for run in self._runs.values():
             if run.not_before not in (None, FOREVER):
                 self.delays.add(run.not_before or 0, run.id)
@@ -119,6 +129,7 @@ class Index:
                 self.pauses.add(job_state.paused_until or 0, job_state.job)
 
     def rebuild_due(self) -> None:
+        """Rebuild the timetable of the jobs' next slots, dropping entries that are out of date."""
         self.due = Timetable()
         for job_state in self._job_states.values():
             if job_state.due is not None:
@@ -126,11 +137,11 @@ class Index:
 
     def replace_run(self, before: Run | None, run: Run | None) -> None:
         """Update the index for a change to a run. None stands for a run that is not open."""
-        if before and run and before.job != run.job:
+        if before and run and before.job != run.job:  # an edit has renamed its job
             self.replace_run(before, None)
             before = None
-        is_in_place = before and run and before.owner == run.owner and before.state is run.state
-        if before and not is_in_place:
+        counts_alike = before and run and before.owner == run.owner and before.state is run.state
+        if before and not counts_alike:
             self._count(before, -1)
             if run is None or run.share != before.share:
                 self._forget(before)
@@ -140,7 +151,7 @@ class Index:
             _add(self.open_runs, run.slot, 1)
         self._runs[run.id] = run
         self._by_job.setdefault(run.job, {}).setdefault(run.share, {})[run.id] = run
-        if not is_in_place:
+        if not counts_alike:
             self._count(run, +1)
         if run.waited and not run.is_task:
             self.unreviewed[run.job] = None
@@ -159,7 +170,8 @@ class Index:
         self.stopping.discard(run.id)
         _add(self.open_runs, run.slot, -1)
         shares = self._by_job[run.job]
-        del shares[share := run.share][run.id]
+        share = run.share
+        del shares[share][run.id]
         if not shares[share]:
             del shares[share]
         if not shares:
@@ -175,7 +187,10 @@ class Index:
         if not run.is_task:
             self.unreviewed[run.job] = None
         elif run.slow_after and run.state is RUNNING:
-            (self.timed_tasks.add if change > 0 else self.timed_tasks.discard)(run.id)
+            if change > 0:
+                self.timed_tasks.add(run.id)
+            else:
+                self.timed_tasks.discard(run.id)
             self.unreviewed[TASKS] = None
         if run.state is RUNNING:
             self.running[run.owner] += change
@@ -199,9 +214,9 @@ class Index:
             self.ready.wake_first(("lock", run.lock))
 
 
-def _mark(marked: dict[str, None], job: str, is_so: bool) -> None:
-    """Add a job to an ordered set if `is_so`, and otherwise remove it."""
-    if is_so:
+def _set_member(marked: dict[str, None], job: str, is_member: bool) -> None:
+    """Add a job to an ordered set if `is_member`, and otherwise remove it."""
+    if is_member:
         marked[job] = None
     else:
         marked.pop(job, None)
@@ -209,5 +224,6 @@ def _mark(marked: dict[str, None], job: str, is_so: bool) -> None:
 
 def _add(counts: dict[K, int], key: K, change: int) -> None:
     """Change a count, dropping its key when it reaches zero."""
-    if total := counts.pop(key, 0) + change:
+    total = counts.pop(key, 0) + change
+    if total:
         counts[key] = total

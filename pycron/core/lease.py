@@ -30,14 +30,15 @@ class LeaseGuard:
 
     def due(self, now: float, lease_end: float) -> tuple[list[int], list[int]]:
         """Return the runs to signal now, and those of them to kill. Each is noted as signalled."""
-        left = lease_end - _KILL_MARGIN - now
-        ending = [run for run, grace in self._graces.items() if left <= grace]
-        for run in ending:
-            if left > 0:
+        seconds_left = lease_end - _KILL_MARGIN - now
+        to_signal = [run for run, grace in self._graces.items() if seconds_left <= grace]
+        if seconds_left > 0:
+            for run in to_signal:
                 self._graces[run] = 0
-            else:
-                del self._graces[run]
-        return ending, ending if left <= 0 else []
+            return to_signal, []
+        for run in to_signal:
+            del self._graces[run]
+        return to_signal, to_signal
 
 
 def is_too_late_to_start(now: float, lease_end: float) -> bool:

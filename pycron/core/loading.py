@@ -1,17 +1,18 @@
 """Makes the stored state agree with the jobs that have just been loaded.
 
-In a job's state, `signature` is a checksum of its timing, and 0 once it is removed. `since` is when
-that timing began, `mark` the last second claimed, `due` its next timer, and `hold` the end of its
-initial delay. `floor` is the second after which new schedules begin. A move is a slot that a
-calendar runs at another time.
+A slot is one time at which a job is due, and it is claimed once it has a run or a reason for having
+none. In a job's state, `signature` is a checksum of its timing, and 0 once it is removed. `since`
+is when that timing began, `mark` the last second claimed, `due` its next timer, and `hold` the end
+of its initial delay. `floor` is the second after which new schedules begin. A move is a slot that a
+calendar runs at another time. A follower takes its slots from its parents.
 """
 
 import math
 import zlib
 
-from pycron.core import concerns, due, endings, moves, standings, watching
+from pycron.core import clock_steps, concerns, due, endings, moves, standings, watching
 from pycron.core.core import Core
-from pycron.model.job import Job, hold_until
+from pycron.model.job import Job, initial_delay_end
 from pycron.model.left_out import why_left_out
 from pycron.model.pause import why_skipped
 from pycron.model.reason import Why
@@ -25,56 +26,76 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
 
     New schedules begin after the second `floor`.
     """
-    state = core.state
     if not core.view.peers:
         _forget_the_long_removed(core)
     if after_downtime:
         _notice_clock_back(core)
-    created = min(floor, int(core.now))
-    timers = _take_back_moves(core, floor)
+    old_timers = _take_back_moves(core, floor)
     for job in core.jobs.values():
-        job_state, signature = state.job_states.get(job.name), _signature(job)
-        if job_state and job_state.left_out and job_state.signature == signature:
-            job_state = due.record_left_out(core, job, min(floor, int(core.now)))
-        if job_state is None:
-            first, hold = _first_slot_and_hold(core, job, floor)
-            state.put_job(
-                JobState(
-                    job.name,
-                    signature,
-                    since=floor,
-                    mark=floor,
-                    due=first,
-                    hold=hold,
-                    created=created,
-                    traits=job.traits,
-                )
-            )
-        elif job_state.signature != signature:
-            since = _end_old_schedule(core, job, floor, after_downtime)
-            if _was_disabled(job_state) and core.graph.followers(job.name):
-                state.put_ledger(job.name, disabled_through=since)
-            # A follower claims nothing by the clock, and must keep the slots that are on their way.
-            mark = job_state.mark if core.graph.parents(job.name) else max(since, job_state.mark)
-            first, hold = _first_slot_and_hold(core, job, mark)
-            fresh = state.of(job.name)._replace(
-                signature=signature, since=since, mark=mark, due=first, hold=hold, left_out=None
-            )
-            state.put_job(fresh if job_state.signature else fresh._replace(created=created))
-        elif after_downtime:
-            _resume(core, job, job_state)
-        elif job.zone.name.startswith("/"):  # a zone's file can change under the same name
-            _follow_zone_file(core, job, job_state, floor)
-        if (loaded := state.of(job.name)).traits != job.traits or loaded.renamed_to:
-            state.put_job(loaded._replace(traits=job.traits, renamed_to=None))
+        _update_timing(core, job, floor, after_downtime)
+        job_state = core.state.of(job.name)
+        if job_state.traits != job.traits or job_state.renamed_to:
+            core.state.put_job(job_state._replace(traits=job.traits, renamed_to=None))
     _retire_the_rest(core)
     for job in core.jobs.values():
-        if job.calendar.moves or state.of(job.name).early_slot or job.name in timers:
-            _apply_moves(core, job, timers.get(job.name), after_downtime)
+        if job.calendar.moves or core.state.of(job.name).early_slot or job.name in old_timers:
+            _apply_moves(core, job, old_timers.get(job.name), after_downtime)
+
+
+def _update_timing(core: Core, job: Job, floor: int, after_downtime: bool) -> None:
+    """Set a loaded job's timer, by whether it is new, rescheduled or unchanged."""
+    job_state = core.state.job_states.get(job.name)
+    if job_state is None:
+        _create(core, job, floor)
+        return
+    if job_state.signature != _signature(job):
+        _reschedule(core, job, job_state, floor, after_downtime)
+        return
+    if job_state.left_out:  # its calendar may have been edited
+        job_state = due.record_left_out(core, job, min(floor, int(core.now)))
+    if after_downtime:
+        _resume(core, job, job_state)
+    elif job.zone.name.startswith("/"):  # a zone's file can change under the same name
+        _follow_zone_file(core, job, job_state, floor)
+
+
+def _create(core: Core, job: Job, floor: int) -> None:
+    """Store the first state of a job that has never been loaded."""
+    first, delay_end = _first_slot_and_delay_end(core, job, floor)
+    job_state = JobState(
+        job.name,
+        _signature(job),
+        since=floor,
+        mark=floor,
+        due=first,
+        hold=delay_end,
+        created=min(floor, int(core.now)),
+        traits=job.traits,
+    )
+    core.state.put_job(job_state)
+
+
+def _reschedule(core: Core, job: Job, old: JobState, floor: int, after_downtime: bool) -> None:
+    """Begin the new schedule of a job whose timing has changed, or that was removed and is back."""
+    since = _end_old_schedule(core, job, floor, after_downtime)
+    if _was_disabled(old) and core.graph.followers(job.name):
+        core.state.put_ledger(job.name, disabled_through=since)
+    # A follower claims nothing by the clock, and must keep the slots that are on their way.
+    mark = old.mark if core.graph.parents(job.name) else max(since, old.mark)
+    first, delay_end = _first_slot_and_delay_end(core, job, mark)
+    new = core.state.of(job.name)._replace(
+        signature=_signature(job), since=since, mark=mark, due=first, hold=delay_end, left_out=None
+    )
+    if not old.is_loaded:
+        new = new._replace(created=min(floor, int(core.now)))
+    core.state.put_job(new)
 
 
 def _take_back_moves(core: Core, floor: int) -> dict[str, float | None]:
-    """Make each job with moves due at its next slot's own time. Return when they were due."""
+    """Set the timer of each job with moves back to its next slot's own time.
+
+    Return the timers that they had, by name. `_apply_moves` then moves them by the new calendars.
+    """
     timers = {}
     for old in list(core.state.job_states.values()):
         job = core.jobs.get(old.job)
@@ -88,19 +109,25 @@ def _take_back_moves(core: Core, floor: int) -> dict[str, float | None]:
             ends = max(old.moved_slot, int(old.due or 0))  # it had no other slot until then
             following = anchored(job.schedule, old.hold).next_after(ends)
             core.state.put_job(own_time._replace(mark=old.moved_slot, due=following))
-            is_meant = not job.options.enabled
-            outcome, why = (SKIPPED, Why.DISABLED) if is_meant else (MISSED, Why.MOVE_ABANDONED)
-            due.pass_over(core, job, old.moved_slot, old.moved_slot, outcome, why())
+            slot = old.moved_slot
+            if job.options.enabled:
+                due.pass_over(core, job, slot, slot, MISSED, Why.MOVE_ABANDONED())
+            else:
+                due.pass_over(core, job, slot, slot, SKIPPED, Why.DISABLED())
     return timers
 
 
 def _apply_moves(core: Core, job: Job, was_due: float | None, after_downtime: bool) -> None:
-    """Set a job's timer by the calendar now in force. A slot whose new time has passed is owed."""
+    """Set a job's timer by the calendar now in force, and claim a slot that it makes overdue.
+
+    `was_due` is the timer that the job had before the load.
+    """
     job_state = core.state.of(job.name)
     if job_state.due is None or isinstance(job.schedule, Delay):
         return
     slot = moves.unclaimed_schedule(job, job_state).next_after(job_state.mark)
-    core.state.put_job(job_state := moves.awaiting(core, job, job_state, slot))
+    job_state = moves.awaiting(core, job, job_state, slot)
+    core.state.put_job(job_state)
     if (job_state.due or FOREVER) > core.now:
         return
     if (was_due or FOREVER) > core.now:
@@ -114,13 +141,14 @@ def _follow_zone_file(core: Core, job: Job, job_state: JobState, floor: int) -> 
     if isinstance(job.schedule, Delay) or job_state.hold or (job_state.due or 0) <= floor:
         return
     mark = max(floor, job_state.mark)
-    if (first := anchored(job.schedule, job_state.hold).next_after(mark)) != job_state.due:
+    first = anchored(job.schedule, job_state.hold).next_after(mark)
+    if first != job_state.due:
         core.state.put_job(job_state._replace(mark=mark, due=first))
 
 
 def _forget_the_long_removed(core: Core) -> None:
     """Drop the states of all but the latest removed jobs, as the journal does."""
-    removed = [each for each in core.state.job_states.values() if not each.signature]
+    removed = [each for each in core.state.job_states.values() if not each.is_loaded]
     for job_state in sorted(removed, key=lambda each: -each.mark)[MAX_REMOVED_JOBS:]:
         if job_state.job != TASKS and not core.index.has_runs(job_state.job):
             core.state.forget_job(job_state.job)
@@ -132,45 +160,50 @@ def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) ->
     Return the second after which the new schedule begins.
     """
     old = core.state.of(job.name)
-    if not old.signature or old.due is None or old.due > floor:
+    if not old.is_loaded or old.due is None or old.due > floor:
         return floor
     if old.due > core.now:  # the floor is by a faster clock than this one
         return math.ceil(old.due) - 1
     # Only its next slot is known, so the rest are counted by the new schedule.
-    first, until = int(old.due), min(floor, int(core.now))
-    last, count = job.schedule.latest(first, until) or old.due, job.schedule.count(first, until)
-    why = Why.DOWN_AND_RESCHEDULED if after_downtime else Why.RESCHEDULED
-    is_paused = last < core.pause_end(job.name)
-    outcome, reason = (SKIPPED, why_skipped(old, last)) if is_paused else (MISSED, why())
-    if not job.calendar.applied_to(job.schedule).count(first, until) and (
-        interval := job.calendar.at(first)
-    ):
-        outcome, reason = SKIPPED, why_left_out(interval)
-    due.pass_over(core, job, old.due, last, outcome, reason, 1 + count)
+    first = int(old.due)
+    until = min(floor, int(core.now))
+    last = job.schedule.latest(first, until) or old.due
+    count = 1 + job.schedule.count(first, until)
+    left_out = job.calendar.at(first)
+    is_rest_left_out = not job.calendar.applied_to(job.schedule).count(first, until)
+    if left_out and is_rest_left_out:
+        due.pass_over(core, job, old.due, last, SKIPPED, why_left_out(left_out), count)
+    elif last < core.pause_end(job.name):
+        due.pass_over(core, job, old.due, last, SKIPPED, why_skipped(old, last), count)
+    else:
+        why = Why.DOWN_AND_RESCHEDULED if after_downtime else Why.RESCHEDULED
+        due.pass_over(core, job, old.due, last, MISSED, why(), count)
     return until
 
 
 def _notice_clock_back(core: Core) -> None:
     """Treat slots claimed in the future as a clock that went back during downtime."""
     behind = max((each.mark for each in core.state.job_states.values()), default=0) - core.now
-    if behind > due.SMALL_STEP_BACK:
-        due.follow_clock_back(core, behind)
+    if behind > clock_steps.SMALL_STEP_BACK:
+        clock_steps.follow_clock_back(core, behind)
         if not core.view.peers:
-            due.shift_delays(core, -behind)
+            clock_steps.shift_delays(core, -behind)
             watching.shift(core, -behind)
 
 
 def _signature(job: Job) -> int:
     """Return a non-zero checksum of a job's timing, whose lowest bit says if it is enabled."""
     timing = f"{job.trigger} {job.zone.name} {job.origin.dialect} {job.options.initial_delay}"
-    return zlib.crc32(timing.encode()) << 1 | job.options.enabled or 1
+    signature = (zlib.crc32(timing.encode()) << 1) | job.options.enabled
+    return signature or 1
 
 
 def _was_disabled(job_state: JobState) -> bool:
-    return job_state.signature != 0 and job_state.signature % 2 == 0
+    """Return whether a job was disabled when last loaded, by the lowest bit of its signature."""
+    return job_state.is_loaded and job_state.signature % 2 == 0
 
 
-def _first_slot_and_hold(
+def _first_slot_and_delay_end(
     core: Core, job: Job, mark: int, was_due: float | None = None
 ) -> tuple[float | None, int]:
     """Return when a job is next due after `mark`, and when its initial delay ends.
@@ -178,14 +211,16 @@ def _first_slot_and_hold(
     A disabled job is never due. An `@delay` job keeps what is left of its wait for `was_due`.
     """
     delay = job.options.initial_delay
-    hold = hold_until(delay, core.now)
+    delay_end = initial_delay_end(delay, core.now)
     first: float | None = None
     if not isinstance(job.schedule, Delay):
-        first = anchored(job.schedule, hold).next_after(mark)
+        first = anchored(job.schedule, delay_end).next_after(mark)
     elif not core.index.has_runs(job.name):
         remaining = min((was_due or 0) - core.now, job.schedule.seconds)
         first = core.now + max(delay or 0, remaining)
-    return first if job.options.enabled else None, hold
+    if not job.options.enabled:
+        first = None
+    return first, delay_end
 
 
 def _resume(core: Core, job: Job, job_state: JobState) -> None:
@@ -194,26 +229,26 @@ def _resume(core: Core, job: Job, job_state: JobState) -> None:
         due.claim(core, job, job_state, due.DOWNTIME)
     job_state = core.state.of(job.name)
     passed = min(int(core.now), job.calendar.reached(int(core.now)))  # not a slot that waits
-    is_held_back = job_state.hold and not core.graph.parents(job.name)
-    mark = max(job_state.mark, passed) if is_held_back else job_state.mark
-    first, hold = _first_slot_and_hold(core, job, mark, job_state.due)
-    if (first, hold) != (job_state.due, job_state.hold):
-        core.state.put_job(job_state._replace(mark=mark, due=first, hold=hold))
+    has_initial_delay = job_state.hold and not core.graph.parents(job.name)
+    mark = max(job_state.mark, passed) if has_initial_delay else job_state.mark
+    first, delay_end = _first_slot_and_delay_end(core, job, mark, job_state.due)
+    if first != job_state.due or delay_end != job_state.hold:
+        core.state.put_job(job_state._replace(mark=mark, due=first, hold=delay_end))
 
 
 def _retire_the_rest(core: Core) -> None:
     """Retire the states of removed jobs, and skip queued runs of removed or disabled ones."""
     state = core.state
-    for job_state in [each for each in state.job_states.values() if each.job not in core.jobs]:
-        if job_state.signature:
+    absent = [each for each in state.job_states.values() if each.job not in core.jobs]
+    for job_state in absent:
+        if job_state.is_loaded:
             state.put_job(job_state._replace(signature=0, due=None))
             concerns.close_all(core, job_state.job)
             standings.clear(core, job_state.job)
-    for run in [run for run in state.runs.values() if run.state is QUEUED and not run.is_task]:
+    queued = [run for run in state.runs.values() if run.state is QUEUED and not run.is_task]
+    for run in queued:
+        was_triggered = run.cause in (Cause.MANUAL, Cause.TRIAL)
         if run.job not in core.jobs:
             endings.cancel(core, run, Why.REMOVED(), SKIPPED)
-        elif not core.jobs[run.job].options.enabled and run.cause not in (
-            Cause.MANUAL,
-            Cause.TRIAL,
-        ):
+        elif not core.jobs[run.job].options.enabled and not was_triggered:
             endings.cancel(core, run, Why.DISABLED(), SKIPPED)

@@ -8,7 +8,7 @@ from pycron.core.core import Core
 from pycron.model.options import Overlap
 from pycron.model.run import Run
 
-_LEAD_A_JOB = 0.0001
+_LEAD_PER_JOB = 0.0001
 _LONGEST_LEAD = 0.1
 
 
@@ -19,8 +19,10 @@ class Lookahead:
     """
 
     def __init__(self, core: Core, lead: float) -> None:
-        self._core, self._lead = core, lead
-        self._must_wait_for = self._moved_to = 0.0
+        self._core = core
+        self._lead = lead
+        self._must_wait_for = 0.0  # a slot that may not be decided early
+        self._moved_to = 0.0  # the last slot that was
 
     def time_at(self, wall: float) -> float:
         """Return the core's time for a reading of the wall clock.
@@ -35,7 +37,7 @@ class Lookahead:
         if not self._lead or other_work < slot or slot == self._must_wait_for:
             return min(slot, other_work)
         jobs = len(self._core.index.due.at(slot))
-        return slot - min(self._lead + jobs * _LEAD_A_JOB, _LONGEST_LEAD)
+        return slot - min(self._lead + jobs * _LEAD_PER_JOB, _LONGEST_LEAD)
 
     def advance(self, slot: float, other_work: float) -> None:
         """Move the core's time to the slot, unless it must wait for the real instant.
@@ -56,9 +58,11 @@ class Lookahead:
         A run that ends in the last moment must not cost the next slot its turn.
         """
         job = self._core.jobs.get(name)
-        if job is None or (job.options.overlap is Overlap.ALLOW and not job.options.needs):
+        if job is None:
             return False
-        return bool(job.options.needs) or self._core.index.has_runs(name)
+        if job.options.needs:
+            return True
+        return job.options.overlap is not Overlap.ALLOW and self._core.index.has_runs(name)
 
 
 def time_to_wait(run: Run, now: float) -> float:

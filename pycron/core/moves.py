@@ -1,8 +1,10 @@
 """Tracks where a job has got to, when `if-left-out` runs some of its slots at other times.
 
-Slots keep their order, so a job still claims them one after another. Only its timer differs: `due`
-is when the next slot runs, and `moved_slot` says which slot that is. A slot that is claimed ahead
-of its own time is kept in `early_slot`, since `mark` never passes the clock.
+A slot is one time at which a job is due, and it is claimed once it has a run or a reason for having
+none. Moved slots keep their order, so a job still claims them one after another. Only its timer
+differs: `due` is when the next slot runs, and `moved_slot` says which slot that is. `mark` is the
+last second claimed. It never passes the clock, so a slot that is claimed ahead of its own time is
+kept in `early_slot`.
 """
 
 from pycron.core import days_off
@@ -32,10 +34,16 @@ def advanced(
 
 
 def awaiting(core: Core, job: Job, job_state: JobState, slot: int | None) -> JobState:
-    """Return the state whose timer is set for that slot, or for a monitor's sake before it."""
+    """Return the state with its timer set for when that slot runs.
+
+    A monitor expects a ping at a moved slot's own time, so for its sake the timer may be earlier.
+    """
     if slot is None:
         return job_state._replace(due=None, moved_slot=0)
-    due = runs_at = job.calendar.run_time(slot)
+    runs_at = job.calendar.run_time(slot)
+    due = runs_at
     if job.calendar.moves and days_off.is_monitored(core, job):
-        due = min([due, *(move.slot for move in job.calendar.moves if move.slot > core.now)])
-    return job_state._replace(due=due, moved_slot=0 if due == runs_at == slot else slot)
+        ping_times = [move.slot for move in job.calendar.moves if move.slot > core.now]
+        due = min([runs_at, *ping_times])
+    is_unmoved = due == runs_at == slot
+    return job_state._replace(due=due, moved_slot=0 if is_unmoved else slot)

@@ -1,7 +1,9 @@
 """Decides whether the jobs that a job `needs` have done their work for its slot.
 
-Until that is known, its run waits in the queue with `not_before` set to FOREVER. A stretch is a run
-of consecutive slots that fared alike, and an owed slot is one whose work is still undone.
+A slot is one time at which a job is due. Until its needs are known, its run waits in the queue with
+`not_before` set to FOREVER, and the reason `NEEDS`. A stretch is a series of consecutive slots that
+fared alike, and an owed slot is one whose work is still undone. A job's `done_through` is its
+latest slot that is done, and `ended_through` the latest with any outcome.
 """
 
 import math
@@ -18,8 +20,13 @@ from pycron.model.standing import UNMET_NEEDS
 def verdict(core: Core, job: Job, at: float) -> Reason | None:
     """Return None if that slot may run, `NEEDS` if it must wait, or else why it is skipped."""
     runs_at = job.calendar.run_time(at)
-    found = [reason for name in job.options.needs if (reason := _verdict_on(core, name, runs_at))]
-    return min(found, key=lambda reason: reason.why is Why.NEEDS, default=None)
+    wait = None
+    for name in job.options.needs:
+        reason = _verdict_on(core, name, runs_at)
+        if reason and reason.why is not Why.NEEDS:
+            return reason
+        wait = wait or reason
+    return wait
 
 
 def is_being_met(core: Core, job: Job, at: float) -> bool:
@@ -36,38 +43,48 @@ def unmet(core: Core, job: Job, at: float) -> list[str]:
 
 
 def slots_to_resume(core: Core, job: Job) -> list[Stretch]:
-    """Return the slots that a job skipped for a need, and that should go on now that it is met."""
+    """Return the slots that a job skipped for a need, and that should go on now that it is met.
+
+    Without `catch-up=all` that is only the latest, and only if no later slot will soon do its work.
+    """
     skipped = [each for each in core.state.of(job.name).standings.owed if each.why in UNMET_NEEDS]
     if not skipped or not job.options.enabled or core.is_paused(job.name):
         return []
     if core.graph.catches_up_all(job.name):
-        return [met for each in skipped if (met := _part_that_is_met(core, job, each))]
+        parts = [_part_that_is_met(core, job, each) for each in skipped]
+        return [part for part in parts if part]
     at = max(each.last for each in skipped)
+    runs = core.index.runs_of(job.name)
+    has_later_slot = any(run.scheduled_at > at and not run.is_trial for run in runs)
     upcoming = core.schedule_of(job).next_after(int(core.now)) or math.inf
-    has_later_slot = any(
-        run.scheduled_at > at and not run.is_trial for run in core.index.runs_of(job.name)
-    )
-    if has_later_slot or upcoming - core.now < core.now - at or verdict(core, job, at):
+    is_next_slot_nearer = upcoming - core.now < core.now - at
+    if has_later_slot or is_next_slot_nearer or verdict(core, job, at):
         return []
     return [skipped[-1]._replace(first=at, last=at, size=1)]
 
 
 def _part_that_is_met(core: Core, job: Job, skipped: Stretch) -> Stretch | None:
-    """Return the first slots of a stretch, up to the next slot of a needed job that is not done."""
+    """Return the leading slots of a stretch whose needs are met, or None if there are none."""
     if not verdict(core, job, skipped.last):
         return skipped
     if verdict(core, job, skipped.first):
         return None
-    schedule, met, unmet = core.schedule_of(job), int(skipped.first), int(skipped.last)
+    # Bisect for the last second at which they are met.
+    met = int(skipped.first)
+    unmet = int(skipped.last)
     while unmet - met > 1:
         middle = (met + unmet) // 2
-        met, unmet = (met, middle) if verdict(core, job, middle) else (middle, unmet)
+        if verdict(core, job, middle):
+            unmet = middle
+        else:
+            met = middle
+    schedule = core.schedule_of(job)
     last = schedule.latest(int(skipped.first), met) or skipped.first
     return skipped._replace(last=last, size=1 + schedule.count(int(skipped.first), met))
 
 
 def reconsider_waiting(core: Core, job: Job) -> None:
-    """Let go on, or skip, the runs of a job that are waiting for what it needs."""
+    """Release or skip the runs of a job that were waiting for a need, if that is now decided."""
     for run in _waiting(core, job):
         reason = verdict(core, job, run.scheduled_at)
         if reason is None:
@@ -101,11 +118,13 @@ def _verdict_on(core: Core, name: str, at: float) -> Reason | None:
     if name not in core.jobs:
         return Why.NEED_IDLE(job=name, idle="is not loaded")
     at = core.jobs[name].calendar.reached(at)
-    known, runs = core.state.of(name), core.index.runs_of(name)
+    known = core.state.of(name)
+    runs = core.index.runs_of(name)
     open_slots = [run.scheduled_at for run in runs if run.scheduled_at <= at and not run.is_trial]
-    ended = [known.ended_through] if known.ended_through <= at else []
-    due = core.latest_slot(core.jobs[name], at)
-    latest = max([due, *open_slots] if due else [*open_slots, *ended], default=0)
+    last_due: float | None = core.latest_slot(core.jobs[name], at)
+    if not last_due:  # no schedule tells, so go by what has happened
+        last_due = 0 if known.ended_through > at else known.ended_through
+    latest = max([last_due, *open_slots])
     if known.done_through and known.done_through >= latest:
         return None
     if not latest:

@@ -1,7 +1,11 @@
-"""The rule for each order that `model/orders.py` declares.
+"""Carries out orders, such as `pause` and `kill`, with one rule for each in `model/orders.py`.
 
 A rule returns the order's reply, or refuses it by raising `PycronError`. What it has changed by
 then stays changed, so it checks first.
+
+A slot is one time at which a job is due, and it is owed while its work is undone. A replay is a
+rerun or backfill of past slots. A concern is a lasting problem, such as `suspect` for a success
+that is in doubt. The state named `TASKS` holds the pause of everything.
 """
 
 from collections.abc import Callable
@@ -104,8 +108,10 @@ def _rerun(core: Core, order: Rerun) -> Reran:
     """Begin to rerun one slot of the job, or the slots that it owes."""
     job = _loaded_job(core, order.job)
     replay = reruns.plan(core, job, order)
-    first_run, at = core.state.next_id, replay.spans[0].first
-    replays.open_next(core, job, replays.begin(core, job, replay))
+    first_run = core.state.next_id
+    at = replay.spans[0].first
+    replay = replays.begin(core, job, replay)
+    replays.open_next(core, job, replay)
     text = f"reran {job.zone.iso(at)} as run {first_run}"
     if replay.total > 1:
         text += f", the first of {replay.total:,} owed slots"
@@ -240,7 +246,8 @@ def _forget(core: Core, order: Forget) -> Taught:
 
 def _loaded_job(core: Core, name: str) -> Job:
     """Return the job of that name, or raise NotFoundError with its new name or a suggestion."""
-    if new_name := core.state.of(name).renamed_to:
+    new_name = core.state.of(name).renamed_to
+    if new_name:
         hint = "use that name, on a node that has the crontab in force"
         raise NotFoundError(f"{name} has been edited, and is now named '{new_name}'", hint)
     if name not in core.jobs:

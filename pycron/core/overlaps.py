@@ -17,7 +17,9 @@ from pycron.model.options import AlertEvent, Overlap
 from pycron.model.reason import Why
 from pycron.model.run import Run
 
-_RETRY, _LOCK, _TURN = "its retry", "the next holder of its lock", "a later run of its job"
+_RETRY = "its retry"
+_NEXT_LOCK_HOLDER = "the next holder of its lock"
+_LATER_RUN = "a later run of its job"
 
 
 def with_rivals(claim: Reclaim, runs: Iterable[Run]) -> Reclaim:
@@ -28,24 +30,32 @@ def with_rivals(claim: Reclaim, runs: Iterable[Run]) -> Reclaim:
     rivals = {_relation(claim.run, rival): rival for rival in claim.rivals}
     for other in runs:
         was_over = (other.ended_at or NEVER) <= (claim.run.started_at or 0)
-        if other.started_at and not was_over and (kind := _relation(claim.run, other)):
+        if not other.started_at or was_over:
+            continue
+        kind = _relation(claim.run, other)
+        if kind:
             rivals.setdefault(kind, other)
     return claim._replace(rivals=tuple(rivals.values()))
 
 
-def marked(core: Core, claim: Reclaim) -> Run:
+def mark_if_overlapped(core: Core, claim: Reclaim) -> Run:
     """Return the claimed run with `overlapped` set, if it ran beside a rival.
 
     The first such finding is logged and alerted.
     """
     run = claim.run
-    if run.overlapped or not (rival := _first_overlapped(core, claim)):
+    if run.overlapped:
+        return run
+    rival = _first_overlapped(core, claim)
+    if rival is None:
         return run
     run = run._replace(overlapped=rival.id)
-    kind, node = _relation(run, rival) or "", run.node or core.node.name
+    kind = _relation(run, rival) or ""
+    node = run.node or core.node.name
     reason = Why.OVERLAPPED(run=run.id, node=node, other=rival.id, relation=kind)
     core.note(Topic.OVERLAP, str(reason), run.job, "warning")
-    if job := core.jobs.get(run.job) or claim.job:
+    job = core.jobs.get(run.job) or claim.job
+    if job:
         entry = Entry(run, claim.slot.task)
         concern = Concern(Trouble.SCHEDULER, run.job, reason, core.now, entry)
         concerns.alert(core, Alert(AlertEvent.SCHEDULER, entry, job, concern=concern))
@@ -54,13 +64,17 @@ def marked(core: Core, claim: Reclaim) -> Run:
 
 def _first_overlapped(core: Core, claim: Reclaim) -> Run | None:
     """Return the first rival that started before the run ended and was not allowed to."""
-    run, job = claim.run, core.jobs.get(claim.run.job)
-    holder = core.state.runs.get(core.index.lock_holders.get(run.lock or "", 0))
-    live = [*core.index.siblings(run), *filter(None, [holder])]
-    takes_turns = job is not None and job.options.overlap is not Overlap.ALLOW
+    run = claim.run
+    live = core.index.siblings(run)
+    holder_id = core.index.lock_holders.get(run.lock or "")
+    if holder_id in core.state.runs:
+        live.append(core.state.runs[holder_id])
+    job = core.jobs.get(run.job)
+    may_overlap = job is None or job.options.overlap is Overlap.ALLOW
     for rival in with_rivals(claim, live).rivals:
-        is_in_time = claim.ended is None or (rival.started_at or 0) < claim.ended.at
-        if is_in_time and (takes_turns or _relation(run, rival) != _TURN):
+        started_before_the_end = claim.ended is None or (rival.started_at or 0) < claim.ended.at
+        was_allowed = may_overlap and _relation(run, rival) == _LATER_RUN
+        if started_before_the_end and not was_allowed:
             return rival
     return None
 
@@ -68,10 +82,11 @@ def _first_overlapped(core: Core, claim: Reclaim) -> Run | None:
 def _relation(run: Run, other: Run) -> str | None:
     """Return words for the kind of rival that `other` is to a run, or None if it is none."""
     is_sibling = (other.job, other.share) == (run.job, run.share)
-    if other.id == run.id or (is_sibling and other.slot == run.slot and other.id < run.id):
+    if other.id == run.id:
         return None
     if is_sibling and other.slot == run.slot:
-        return _RETRY
+        is_earlier_attempt = other.id < run.id
+        return None if is_earlier_attempt else _RETRY
     if run.lock and other.lock == run.lock:
-        return _LOCK
-    return _TURN if is_sibling else None
+        return _NEXT_LOCK_HOLDER
+    return _LATER_RUN if is_sibling else None

@@ -1,9 +1,12 @@
 """Raises a concern for work that stays undone: `failing` if the slot ran, and else `late`.
 
-One cause gives one alert, so the slots that another job's concern holds up are listed under it.
+A slot is one time at which a job is due. It is owed until its work is done or it is settled,
+usually by a later slot's success. A job's ledger (`standings`) holds its slots as stretches, each
+of consecutive slots that fared alike. A slot has a share for each shard or node.
 
-A slot is owed until its work is done or it is settled, usually by a later slot's success. A job's
-ledger (`standings`) holds its slots as stretches, each of consecutive slots that fared alike.
+One cause gives one alert, so slots that another job holds up are listed under that job's concern,
+and raise none of their own. A stretch's `held_by` names that job: a step above it in its pipeline,
+or one that it needs. A guard concern only notes that a command's own check declined to run.
 """
 
 from collections.abc import Sequence
@@ -45,15 +48,19 @@ def _judge_failing(core: Core, job: Job, runs: Sequence[Run]) -> None:
         return
     about = known.entry.run.scheduled_at if known and known.entry else None
     is_up_to_date = about is None or any(each.covers(about) for each in failed)
-    if not (known and not known.is_guard and is_up_to_date):
+    if known is None or known.is_guard or not is_up_to_date:
         entry = _entry(job, failed[-1])
         reason = Why.LAST_FAILED(run=entry.run.id, ending=FAILURE_VERBS[entry.run.state])
-        concerns.hold(core, Concern(Trouble.FAILING, job.name, reason, core.now, entry))
+        concerns.raise_or_update(core, Concern(Trouble.FAILING, job.name, reason, core.now, entry))
 
 
 def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
-    """Raise or clear the job's `late` concern. Return when it would next be raised."""
-    name, limit = job.name, job.options.late_after
+    """Raise or clear the job's `late` concern. Return when it would next be raised.
+
+    A job is late once a slot has gone unrun, or a run has been waiting, for `late-after`.
+    """
+    name = job.name
+    limit = job.options.late_after
     known = concerns.current(core, name, Trouble.LATE)
     was_listed = core.state.of(name).standings.listed_under is not None
     waiting = _time_the_wait(core, job, runs, is_late=bool(known))
@@ -61,35 +68,39 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
     waiting_since = core.state.of(name).waiting_since or core.now
     if unrun and waiting and waiting_since < unrun.first and not known:
         unrun = None  # the wait is the first to be late
-    if unrun:
-        entry, late_at = _entry(job, unrun), job.calendar.run_time(unrun.first) + limit
-    elif waiting:
-        entry, late_at = Entry(waiting), waiting_since + limit
     if limit == NEVER or not (unrun or waiting):
         concerns.clear(core, name, Trouble.LATE)
         return NEVER
+
+    if unrun:
+        entry = _entry(job, unrun)
+        late_at = job.calendar.run_time(unrun.first) + limit
+    elif waiting:
+        entry = Entry(waiting)
+        late_at = waiting_since + limit
     reason = _why_late(job, entry)
     if known and unrun and known.reason != reason:
-        concerns.hold(core, known._replace(reason=reason, entry=entry))
+        concerns.raise_or_update(core, known._replace(reason=reason, entry=entry))
     elif not known and late_at <= core.now:
-        alert_after = _next_chance(core, job, unrun) if unrun and was_listed else 0
+        alert_after = _earliest_alert(core, job, unrun) if unrun and was_listed else 0
         late = Concern(Trouble.LATE, name, reason, late_at, entry, alert_after=alert_after)
-        concerns.hold(core, late)
+        concerns.raise_or_update(core, late)
     return late_at if late_at > core.now else NEVER
 
 
-def _next_chance(core: Core, job: Job, owed: Stretch) -> float:
-    """Return when to alert of a slot that was passed up, for the sake of a next one that is near.
+def _earliest_alert(core: Core, job: Job, owed: Stretch) -> float:
+    """Return the earliest time to alert about an owed slot, or 0 for at once.
 
-    The failure of what it needed has been alerted already, and the next slot will settle it.
+    A slot that was skipped for a need waits for the job's next slot, if that is near. The need's
+    own failure has been alerted already, and the next slot will settle this one.
     """
     upcoming = core.schedule_of(job).next_after(int(core.now)) or NEVER
     is_near = upcoming - core.now < core.now - owed.last
-    is_passed_up = owed.why is Why.NEED_UNMET and not core.graph.catches_up_all(job.name)
-    return upcoming + job.options.late_after if is_near and is_passed_up else 0
+    was_skipped_for_a_need = owed.why is Why.NEED_UNMET and not core.graph.catches_up_all(job.name)
+    return upcoming + job.options.late_after if is_near and was_skipped_for_a_need else 0
 
 
-def _may_be_refused_again(run: Run) -> bool:
+def _is_waiting_for_resources(run: Run) -> bool:
     """Return whether the machine had no room for a run, which is being tried again and again."""
     return run.waited is not None and run.waited.why is Why.SHORTAGE and run.pid is None
 
@@ -99,7 +110,7 @@ def _time_the_wait(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) 
 
     One that waits behind its own job's run is judged by that run.
     """
-    ready = (run for run in runs if is_ready(run) or _may_be_refused_again(run))
+    ready = (run for run in runs if is_ready(run) or _is_waiting_for_resources(run))
     live = (run for run in ready if run.cause not in REPLAYS)
     first = min(live, key=attrgetter("scheduled_at"), default=None)
     is_held_on_purpose = core.is_paused(job.name) and not is_late
@@ -112,24 +123,32 @@ def _time_the_wait(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) 
 
 
 def _first_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> Stretch | None:
-    """Return the oldest owed slots that did not run, and that nothing else accounts for."""
+    """Return the oldest owed slots that did not run, and that nothing else accounts for.
+
+    It also stores which job, if any, the held-up ones are listed under. One in trouble is
+    preferred.
+    """
     ledger = core.state.of(job.name).standings
-    first, holders = None, []
+    first = None
+    blamed_jobs = []
     for each in (*_unrun(job, ledger), *_with_a_missed_share(core, runs)):
         if _is_being_made_up(core, job, each, runs, is_late=is_late):
             continue
-        holder = None if is_late else _holder(core, job, each)
-        if holder:
-            holders.append(holder)
+        blamed_job = None if is_late else _listed_under(core, job, each)
+        if blamed_job:
+            blamed_jobs.append(blamed_job)
         elif not first:
             first = each
-    listed_under = min(holders, key=lambda name: not is_in_trouble(core, name), default=None)
+    listed_under = min(blamed_jobs, key=lambda name: not is_in_trouble(core, name), default=None)
     core.state.put_ledger(job.name, listed_under=listed_under)
     return first
 
 
 def _unrun(job: Job, ledger: Ledger) -> list[Stretch]:
-    """List the owed stretches that did not run. `failing` stands for those before a failure."""
+    """Return the owed stretches that did not run, and are later than the last failure.
+
+    The `failing` concern already stands for the earlier ones.
+    """
     owed = ledger.owed
     if ledger.older_owed:
         at = ledger.older_through
@@ -161,21 +180,25 @@ def _is_being_made_up(
         runs = [run for run in runs if _is_running(run)]
     elif any(replay.will_reach(owed.last) for replay in core.state.of(job.name).replays_under_way):
         return True
-    for run in runs:
-        if run.cause in REPLAYS or owed.covers(run.scheduled_at):
-            is_rerun = run.id > owed.record and run.slot != owed.record
-            settles_all = owed.size == 1 or not core.graph.catches_up_all(job.name)
-            if is_rerun and settles_all and run.scheduled_at == owed.last:
-                return True
-        elif run.not_before != FOREVER and not core.graph.catches_up_all(job.name):
-            # Without overlap, an earlier run that is still going would have taken the slot's turn.
-            takes_its_turn = not is_late and job.options.overlap is not Overlap.ALLOW
-            if run.scheduled_at > owed.last or takes_its_turn:
-                return True
-    return False
+    return any(_makes_up_for(core, job, run, owed, is_late=is_late) for run in runs)
 
 
-def _holder(core: Core, job: Job, owed: Stretch) -> str | None:
+def _makes_up_for(core: Core, job: Job, run: Run, owed: Stretch, *, is_late: bool) -> bool:
+    """Return whether this open run stands in for these owed slots, as a rerun or in their place."""
+    every_slot_matters = core.graph.catches_up_all(job.name)
+    if run.cause in REPLAYS or owed.covers(run.scheduled_at):
+        is_rerun = run.id > owed.record and run.slot != owed.record  # `record` is their slot's id
+        settles_all = owed.size == 1 or not every_slot_matters
+        return is_rerun and settles_all and run.scheduled_at == owed.last
+    waits_for_a_need = run.not_before == FOREVER
+    if waits_for_a_need or every_slot_matters:
+        return False
+    # Without overlap, an earlier run that is still going would have taken the slot's turn.
+    takes_its_turn = not is_late and job.options.overlap is not Overlap.ALLOW
+    return run.scheduled_at > owed.last or takes_its_turn
+
+
+def _listed_under(core: Core, job: Job, owed: Stretch) -> str | None:
     """Return the job under which held-up slots are listed, or None if they stand alone."""
     blamed = owed.held_by
     if blamed is None or blamed not in core.jobs:
@@ -195,8 +218,8 @@ def is_in_trouble(core: Core, name: str) -> bool:
 def _is_on_its_way(core: Core, job: Job, owed: Stretch) -> bool:
     """Return whether a step above is working on a slot that could settle these."""
     is_for_a_need = owed.why is Why.NEED_UNMET
-    is_habitual = core.state.of(job.name).standings.owed_count > 1
-    if is_for_a_need and is_habitual and not core.state.of(owed.held_by or "").standings.owed:
+    owes_several = core.state.of(job.name).standings.owed_count > 1
+    if is_for_a_need and owes_several and not core.state.of(owed.held_by or "").standings.owed:
         return False  # the needed job will never alert, and may be busy for ever
     above = core.graph.upstream(owed.held_by or "") if is_for_a_need else core.graph.above(job.name)
     for at, busy in core.index.open_jobs.items():
@@ -216,11 +239,11 @@ def _could_settle(core: Core, job: Job, owed: Stretch, at: float) -> bool:
 
 def _is_running(run: Run) -> bool:
     """Return whether a run is really running, and not just trying again to get a process."""
-    return run.state is RUNNING and not _may_be_refused_again(run)
+    return run.state is RUNNING and not _is_waiting_for_resources(run)
 
 
 def _entry(job: Job, owed: Stretch) -> Entry:
-    """Show owed slots as a line of history."""
+    """Return owed slots as a line of history, for a concern to show."""
     shown = Run(owed.record, owed.record, job.name, owed.first, state=owed.outcome or SKIPPED)
     return Entry(shown._replace(reason=owed.reason), size=owed.size, until=owed.last)
 

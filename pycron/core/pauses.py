@@ -13,7 +13,7 @@ from pycron.schedule.triggers import Delay
 def pause(core: Core, name: str, until: float | None) -> None:
     """Set when a job's pause ends, or with None remove the pause."""
     state = core.state
-    if name == TASKS:  # an exemption lasts only until the switch next changes
+    if name == TASKS:  # an exemption lasts only until the pause of everything next changes
         for exempt in [each for each in state.job_states.values() if each.paused_until == EXEMPT]:
             state.put_job(exempt._replace(paused_until=None))
     state.put_job(state.of(name)._replace(paused_until=until, pause_set_at=core.now))
@@ -36,8 +36,9 @@ def end_expired(core: Core) -> None:
     for until, name in core.index.pauses.pop_due(core.now):
         if core.state.of(name).paused_until == until:
             pause(core, name, None)
-            for freed in core.jobs if name == TASKS else [name]:
-                _hurry_delay(core, freed)
+            resumed = core.jobs if name == TASKS else [name]
+            for each in resumed:
+                _hurry_delay(core, each)
 
 
 def _hurry_delay(core: Core, name: str) -> None:
@@ -45,7 +46,8 @@ def _hurry_delay(core: Core, name: str) -> None:
 
     It has already sat out a whole delay.
     """
-    job, job_state = core.jobs.get(name), core.state.of(name)
+    job = core.jobs.get(name)
+    job_state = core.state.of(name)
     is_delay = job is not None and isinstance(job.schedule, Delay) and job_state.due is not None
     if is_delay and job_state.recent.endswith(LETTERS[SKIPPED]) and not core.is_paused(name):
         core.state.put_job(job_state._replace(due=core.now))

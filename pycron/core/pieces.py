@@ -24,24 +24,26 @@ class Piece(NamedTuple):
     size: int = 1
 
 
-def uniform(core: Core, job: Job, whole: Piece) -> Iterator[Piece]:
+def split(core: Core, job: Job, whole: Piece) -> Iterator[Piece]:
     """Split a span into pieces of this job's own slots, each of which one decision covers."""
     first, last, _ = whole
-    is_join = core.graph.is_join(job.name)
     if first == last:
         if is_own_slot(core, job, first):
             yield whole
-    elif not (is_scheduled(first) and core.is_timed(job)) or (
-        not (edges := _edges_within(core, job, Span(first, last))) and not is_join
-    ):
+        return
+    if not (is_scheduled(first) and core.is_timed(job)):  # there is no schedule to cut it by
         yield whole
-    else:
-        schedule = core.schedule_of(job)
-        for start, end in pairwise([int(first), *edges, int(last) + 1]):
-            begins = schedule.next_after(start - 1)
-            if begins is not None and begins < end:
-                ends = schedule.latest(begins, end - 1) or begins
-                yield Piece(begins, ends, 1 + schedule.count(begins, ends))
+        return
+    edges = _edges_within(core, job, Span(first, last))
+    if not edges and not core.graph.is_join(job.name):  # a join may have fewer of the slots
+        yield whole
+        return
+    schedule = core.schedule_of(job)
+    for start, end in pairwise([int(first), *edges, int(last) + 1]):
+        first_slot = schedule.next_after(start - 1)
+        if first_slot is not None and first_slot < end:
+            last_slot = schedule.latest(first_slot, end - 1) or first_slot
+            yield Piece(first_slot, last_slot, 1 + schedule.count(first_slot, last_slot))
 
 
 def steps_that_matter(core: Core, job: Job) -> Collection[str]:

@@ -35,6 +35,7 @@ class ReadyQueue:
         self._pushes = 0
 
     def push(self, run: Run) -> None:
+        """Add a run that has become ready, and now and then drop the stale entries."""
         heappush(self._ready, _entry(run))
         self._pushes += 1
         if self._pushes > 2 * len(self._runs) + 1000:
@@ -58,8 +59,10 @@ class ReadyQueue:
 
         When it is popped it wakes the second, and so on, until one meets the same obstacle again.
         """
-        if parked := self._parked.get(obstacle):
-            heappush(self._ready, (*heappop(parked)[:3], obstacle))
+        parked = self._parked.get(obstacle)
+        if parked:
+            priority, age, run_id, _ = heappop(parked)
+            heappush(self._ready, (priority, age, run_id, obstacle))
             if not parked:
                 del self._parked[obstacle]
 

@@ -1,7 +1,8 @@
 """Deals with runs whose scheduler died, fell silent, or could not start them.
 
 A cluster evicts a silent node, and records its runs as interrupted. If the node comes back, it
-reclaims them: each is taken back, stopped, or has only its record corrected.
+reclaims them: each is taken back, stopped, or has only its record corrected. A slot is one time at
+which a job is due, and a run is one attempt at it. A pinned run may start only on its `owner`.
 """
 
 from typing import Any
@@ -30,6 +31,7 @@ from pycron.model.slot import Slot
 from pycron.model.standing import Standing
 
 _SHORTAGE_WAIT = 0.25
+_RECLAIMABLE = (RUNNING, INTERRUPTED, KILLED)  # how a cluster may have left a silent node's run
 
 
 def requeue(core: Core, run: Run, reason: Reason) -> None:
@@ -69,43 +71,75 @@ def adopt_survivor(core: Core, event: Survived) -> None:
 
 def evict(core: Core, event: Evict) -> None:
     """End the runs of a scheduler that has gone, and miss the queued ones that are pinned to it."""
-    runs = core.state.runs
-    for run in [run for run in runs.values() if run.owner == event.owner and run.state is RUNNING]:
+    runs = core.state.runs.values()
+    running = [run for run in runs if run.owner == event.owner and run.state is RUNNING]
+    for run in running:
         state = KILLED if run.stop_requested else INTERRUPTED
-        ended = endings.cut_short(
-            core, run, state, run.stop_requested or event.reason, event.seen_at
-        )
+        reason = run.stop_requested or event.reason
+        ended = endings.cut_short(core, run, state, reason, event.seen_at)
         endings.end(core, core.job_of(run), ended)
-    for run in [run for run in runs.values() if run.owner == event.owner and run.pin]:
+    pinned = [run for run in runs if run.owner == event.owner and run.pin]  # with those retries
+    for run in pinned:
         endings.cancel(core, run, event.reason, MISSED)
 
 
 def reclaim(core: Core, event: Reclaim) -> None:
     """Take a run back, unless its slot, its lock or its turn has gone to another."""
-    run, ended = event.run, event.ended
-    if ended and (known := core.state.runs.get(run.id)):
-        if known.state is RUNNING and known.owner in (run.owner, core.node.token):
-            endings.finish(core, known, ended)
+    if event.ended:
+        _reclaim_ended(core, event, event.ended)
+    else:
+        _reclaim_live(core, event)
+
+
+def _reclaim_live(core: Core, event: Reclaim) -> None:
+    """Take back a run whose process is still alive here, or stop it if others have moved on."""
+    stop = Stop(event.run.id, INTERRUPTED, Why.TAKEN_OVER())
+    if event.run.id in core.state.runs or event.run.state not in _RECLAIMABLE:
+        core.actions.append(stop)
         return
-    is_anothers = run.id in core.state.runs or run.state not in (RUNNING, INTERRUPTED, KILLED)
-    if ended and (is_anothers or run.ended_at == ended.at):
-        return  # its ending did get through
-    if is_anothers:
-        core.actions.append(Stop(run.id, INTERRUPTED, Why.TAKEN_OVER()))
-        return
-    run = overlaps.marked(core, event)
-    retries = [other for other in core.index.siblings(run) if other.slot == run.slot]
-    untouched = [(QUEUED, run.attempt + 1)] if run.retry_at is not None and not run.pin else []
-    is_retried = [(retry.state, retry.attempt) for retry in retries] != untouched
+    run = overlaps.mark_if_overlapped(core, event)
+    retries = _open_retries(core, run)
     is_overtaken = dispatch.ahead_of(core, run) or run.lock in core.index.lock_holders
-    if ended and (is_retried or event.is_overtaken or _was_cut_short(run, ended)):
-        _correct(core, run, ended)
-    elif not ended and (is_retried or is_overtaken):
-        core.actions.append(Stop(run.id, INTERRUPTED, Why.TAKEN_OVER()))
-        if run != event.run and run.state is not RUNNING:
+    if _has_been_retried(run, retries) or is_overtaken:
+        core.actions.append(stop)
+        was_just_marked = run != event.run
+        if was_just_marked and run.state is not RUNNING:
             core.state.put_run(run)
     else:
         _take_back(core, event._replace(run=run), retries)
+
+
+def _reclaim_ended(core: Core, event: Reclaim, ended: Ended) -> None:
+    """Record how a run really ended here. If others have moved on, only its record changes."""
+    still_open = core.state.runs.get(event.run.id)
+    if still_open:
+        is_ours = still_open.owner in (event.run.owner, core.node.token)
+        if still_open.state is RUNNING and is_ours:
+            endings.finish(core, still_open, ended)
+        return
+    if event.run.state not in _RECLAIMABLE or event.run.ended_at == ended.at:
+        return  # its ending did get through
+    run = overlaps.mark_if_overlapped(core, event)
+    retries = _open_retries(core, run)
+    if _has_been_retried(run, retries) or event.is_overtaken or _was_cut_short(run, ended):
+        _correct(core, run, ended)
+    else:
+        _take_back(core, event._replace(run=run), retries)
+
+
+def _open_retries(core: Core, run: Run) -> list[Run]:
+    """Return the other attempts at the same work that are queued or running."""
+    return [other for other in core.index.siblings(run) if other.slot == run.slot]
+
+
+def _has_been_retried(run: Run, open_retries: list[Run]) -> bool:
+    """Return whether a run's retries have got any further than its eviction left them.
+
+    That left one queued retry if it planned any, but none for a pinned run.
+    """
+    was_retry_queued = run.retry_at is not None and not run.pin
+    as_left = [(QUEUED, run.attempt + 1)] if was_retry_queued else []
+    return [(retry.state, retry.attempt) for retry in open_retries] != as_left
 
 
 def _was_cut_short(run: Run, ended: Ended) -> bool:
@@ -115,7 +149,8 @@ def _was_cut_short(run: Run, ended: Ended) -> bool:
 
 def _take_back(core: Core, event: Reclaim, retries: list[Run]) -> None:
     """Reopen a run that the cluster gave up, and skip its retries. Finish it if it has ended."""
-    state, run = core.state, event.run
+    state = core.state
+    run = event.run
     # Another shard's late ending may just have closed the slot.
     slot = state.slots.get(run.slot) or state.changed_slot(run.slot) or event.slot
     if run.state is not RUNNING:
@@ -149,8 +184,12 @@ def _correct(core: Core, run: Run, ended: Ended) -> None:
 
 
 def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
-    """Take back all that followed from a run's ending, since the run has turned out to be alive."""
-    before, job_state = slot, core.state.of(run.family)
+    """Undo what a run's supposed ending did to its job's totals and ledger.
+
+    Return its slot without that ending.
+    """
+    before = slot
+    job_state = core.state.of(run.family)
     if run.retry_at is None:
         slot = outcomes.with_share(slot, run, -1)
     elif run.pin:  # its retry was for the same node, and was given up with it

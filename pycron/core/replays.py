@@ -1,10 +1,12 @@
-"""Running past slots again, a few at a time: reruns, backfills, and needs that have been met.
+"""Runs past slots again, a few at a time: reruns, backfills, and needs that have been met.
 
-A replay only opens a slot of its own job, or passes it on if that is done. What then runs below is
-decided by `following`, as for any slot. Only what is left to do is held.
+A slot is one time at which a job is due. A replay only opens a slot of its own job, or passes it on
+if that is done. What then runs below, in the job's pipeline, is decided by `following`, as for any
+slot. A join is a step that follows several others, and the heads are the jobs at the top.
 
 A replay's `spans` are the slots still to open, and `going` those now on their way down the
-pipeline. Its `history` is what the jobs' ledgers knew of those slots.
+pipeline. Its `history` is what the jobs' ledgers knew of those slots, as stretches of consecutive
+slots that fared alike. Its origin is the job at which it begins.
 """
 
 from collections.abc import Collection, Sequence
@@ -13,7 +15,7 @@ from itertools import product
 
 from pycron.config.dialects import get_dialect
 from pycron.core import admission, endings, needs, standings
-from pycron.core.core import Core, News
+from pycron.core.core import Core, EndedSlots
 from pycron.errors import PycronError
 from pycron.model.history import Topic
 from pycron.model.job import Job
@@ -31,7 +33,7 @@ _FAILURES_TO_STOP = 5
 
 
 def begin(core: Core, job: Job, replay: Replay) -> Replay:
-    """Store a replay, with what the ledgers know now, since they will forget it in time."""
+    """Store a new replay and return it, with a copy of what the ledgers will in time forget."""
     timings = replay.timings or _timings(core, job)
     if any(span.first < span.last for span in replay.spans):
         _schedule(timings)  # so that a bad one is refused now
@@ -39,7 +41,7 @@ def begin(core: Core, job: Job, replay: Replay) -> Replay:
         raise PycronError("there is no slot to run")
     history = (_with_ledger(core, replay, name) for name in sorted(core.graph.involved(job.name)))
     replay = replay._replace(timings=timings, history=tuple(history), started_at=core.now)
-    _replace(core, job.name, None, replay)
+    _store(core, job.name, None, replay)
     return replay
 
 
@@ -64,7 +66,7 @@ def resume_needer(core: Core, job: Job) -> None:
     spans = tuple(Span(each.first, each.last) for each in slots)
     for replay in core.state.of(job.name).replays_under_way:
         if replay.cause is Cause.CATCH_UP:
-            _replace(core, job.name, replay, replay._replace(spans=spans, stopped=None, streak=0))
+            _store(core, job.name, replay, replay._replace(spans=spans, stopped=None, streak=0))
             return
     begin(core, job, Replay(spans, sum(each.size for each in slots), Cause.CATCH_UP))
 
@@ -80,7 +82,7 @@ def stop(core: Core, name: str, reason: Reason) -> list[Replay]:
         if replay.cause is Cause.BACKFILL or replay.spans
     ]
     for replay in stopped:
-        _replace(core, name, replay, replay._replace(spans=(), stopped=str(reason)))
+        _store(core, name, replay, replay._replace(spans=(), stopped=str(reason)))
         for step in core.graph.downstream(name)[1:]:
             for run in core.index.runs_of(step):
                 if run.cause is replay.cause and run.scheduled_at in replay.going:
@@ -94,9 +96,9 @@ def advance(core: Core) -> bool:
     for name, replay in before:
         job = core.jobs.get(name)
         replay = _finish_slots(core, name, replay)
-        is_removed = job is None and not core.state.of(name).signature
+        is_removed = job is None and not core.state.of(name).is_loaded
         if is_removed and replay.spans:
-            replay = _replace(core, name, replay, _stopped(replay, "the job was removed"))
+            replay = _store(core, name, replay, _stopped(replay, "the job was removed"))
         while job and _may_open_next(core, job, replay):
             replay = open_next(core, job, replay)
         if replay.is_over:
@@ -105,23 +107,33 @@ def advance(core: Core) -> bool:
 
 
 def open_next(core: Core, job: Job, replay: Replay) -> Replay:
-    """Start a replay's next slot on its way down the pipeline."""
-    (at, last), *later = replay.spans
-    if at < last:
-        following = _schedule(replay.timings).next_after(int(at))
-        later.insert(0, Span(min(following or last, last), last))
-    moved = replay._replace(spans=tuple(later), going=(*replay.going, at))
-    replay = _replace(core, job.name, replay, moved)
-    if job.name in core.index.open_jobs.get(at, ()):
+    """Start a replay's next slot on its way down the pipeline, and return the updated replay."""
+    at = replay.spans[0].first
+    advanced = replay._replace(spans=_spans_after_next(replay), going=(*replay.going, at))
+    replay = _store(core, job.name, replay, advanced)
+    is_already_open = job.name in core.index.open_jobs.get(at, ())
+    if is_already_open:
         return replay
     if _must_run(core, job, replay, at):
         inputs = _inputs(core, job, replay, at)
-        settles_a_debt = replay.cause is Cause.RERUN and not replay.repeats_job
-        waits = settles_a_debt and needs.is_being_met(core, job, at)
+        reruns_owed_slots = replay.cause is Cause.RERUN and not replay.repeats_job
+        waits = reruns_owed_slots and needs.is_being_met(core, job, at)
         admission.open_slot(core, job, at, replay.cause, inputs=inputs, heeds_needs=waits)
     else:
-        core.news.append(News(job.name, Span(at, at)))
+        core.ended_slots.append(
+            EndedSlots(job.name, Span(at, at))
+        )  # so that its followers are decided
     return replay
+
+
+def _spans_after_next(replay: Replay) -> tuple[Span, ...]:
+    """Return a replay's spans without their first slot."""
+    first, last = replay.spans[0]
+    later_spans = replay.spans[1:]
+    if first >= last:
+        return later_spans
+    second = _schedule(replay.timings).next_after(int(first)) or last
+    return Span(min(second, last), last), *later_spans
 
 
 def going_above(core: Core, name: str, at: float) -> list[Replay]:
@@ -157,8 +169,11 @@ def last_success(core: Core, job: Job, at: float) -> float | None:
     times = [history.last_success or 0 for history in histories]
     for each in (*job_state.standings.stretches, *stretches):
         if each.has_succeeded and each.first < at:
-            within = core.schedule_of(job).latest(int(each.first), int(at) - 1) or each.first
-            times.append(each.last if each.last < at else within)
+            if each.last < at:
+                times.append(each.last)
+            else:  # the slot is inside this stretch
+                before = core.schedule_of(job).latest(int(each.first), int(at) - 1)
+                times.append(before or each.first)
     return max((time for time in times if 0 < time < at), default=None)
 
 
@@ -197,7 +212,10 @@ def _may_open_next(core: Core, job: Job, replay: Replay) -> bool:
 
 
 def _finish_slots(core: Core, name: str, replay: Replay) -> Replay:
-    """Count the slots that have reached the end of the pipeline."""
+    """Count as done a replay's slots that no step has open any more, and return the replay.
+
+    Too many failures in a row stop it.
+    """
     involved = core.graph.involved(name)
     for at in replay.going:
         is_open = any(step in involved for step in core.index.open_jobs.get(at, ()))
@@ -215,21 +233,26 @@ def _finish_slots(core: Core, name: str, replay: Replay) -> Replay:
         )
         if finished.streak >= _FAILURES_TO_STOP and finished.spans:
             finished = _stopped(finished, f"{_FAILURES_TO_STOP} slots in a row failed")
-        replay = _replace(core, name, replay, finished)
+        replay = _store(core, name, replay, finished)
     return replay
 
 
 def _history_after(
     core: Core, replay: Replay, at: float, going: Sequence[float]
 ) -> tuple[History, ...]:
-    """Drop the history that no slot to come needs, but for each job's latest success."""
+    """Return a replay's history once the slot `at` is finished, with `going` still open.
+
+    What no slot to come needs is dropped, but for the time of each job's latest success.
+    """
     if not (going or replay.spans):
         return ()
     needed_from = min(going) if going else replay.spans[0].first
     kept = []
     for history in replay.history:
         result = standings.at(core, history.job, at)
-        successes = [history.last_success or 0, at if result and result.has_succeeded else 0]
+        successes = [history.last_success or 0]
+        if result and result.has_succeeded:
+            successes.append(at)
         spent = [each for each in history.stretches if each.last < needed_from]
         successes += [each.last for each in spent if each.has_succeeded]
         stretches = tuple(each for each in history.stretches if each.last >= needed_from)
@@ -240,7 +263,8 @@ def _history_after(
 def _with_ledger(core: Core, replay: Replay, name: str) -> History:
     """Return a replay's history of a job, plus what its ledger knows of the replay's slots."""
     history = replay.history_of(name)
-    first, last = replay.spans[0].first, replay.spans[-1].last
+    first = replay.spans[0].first
+    last = replay.spans[-1].last
     latest = core.state.of(name).standings.stretches
     newer = (each for each in latest if each.first <= last and first <= each.last)
     return history._replace(stretches=(*history.stretches, *newer))
@@ -250,28 +274,33 @@ def _stopped(replay: Replay, why: str) -> Replay:
     return replay._replace(spans=(), stopped=why)
 
 
-def _replace(core: Core, name: str, old: Replay | None, new: Replay) -> Replay:
+def _store(core: Core, name: str, old: Replay | None, new: Replay) -> Replay:
     """Store a replay in place of its earlier form. Only a backfill is kept once it is over."""
     replays = core.state.of(name).replays or NO_REPLAYS
     if new.cause is Cause.BACKFILL:
         replays = replays._replace(backfill=new)
     else:
         others = [new if each is old else each for each in replays.others]
-        others += [] if old else [new]
+        if old is None:
+            others.append(new)
         replays = replays._replace(others=tuple(each for each in others if not each.is_over))
     core.state.put_job(core.state.of(name)._replace(replays=replays if any(replays) else None))
-    core.untidy[name] = None
+    core.ledgers_to_trim[name] = None
     if old and new.stopped and not old.stopped:
         _release_joins(core, name, old)
     return new
 
 
 def _release_joins(core: Core, name: str, stopped: Replay) -> None:
-    """Have the joins looked at again that waited for slots which this replay will never reach."""
+    """Have the joins decided again that were waiting for a replay which has stopped early.
+
+    They are those below both it and another replay, whose open slots it will now never reach.
+    """
     joins = [step for step in core.graph.downstream(name)[1:] if core.graph.is_join(step)]
     for origin, replay in core.replays():
         shared = [join for join in joins if origin in core.graph.above(join)]
-        core.released_joins += product(shared, filter(stopped.will_reach, replay.going))
+        abandoned = [at for at in replay.going if stopped.will_reach(at)]
+        core.released_joins += product(shared, abandoned)
 
 
 def _tell_of_its_end(core: Core, name: str, replay: Replay) -> None:
@@ -303,7 +332,7 @@ def _timings(core: Core, job: Job) -> tuple[Timing, ...]:
 def _schedule(timings: tuple[Timing, ...]) -> Schedule:
     """Parse stored timings into the schedule of the slots that they all share."""
     schedules = []
-    for name, trigger, zone, dialect, hold in timings:
+    for name, trigger, zone, dialect, delay_end in timings:
         parsed = parse_schedule(trigger, get_zone(zone), name, get_dialect(dialect).syntax)
-        schedules.append(anchored(parsed.schedule, hold))
+        schedules.append(anchored(parsed.schedule, delay_end))
     return shared_schedule(schedules) if schedules else Schedule()

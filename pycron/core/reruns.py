@@ -1,4 +1,9 @@
-"""Chooses the slots that a rerun takes, and refuses it where a step above is what must run."""
+"""Chooses the slots that a rerun takes, and refuses it where a step above is what must run.
+
+A slot is one time at which a job is due, and it is owed while its work is undone. A step above is a
+job that this one follows. A replay is the plan of slots to run again, and a stretch is the record
+of what became of some consecutive slots.
+"""
 
 from collections.abc import Sequence
 

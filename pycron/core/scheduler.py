@@ -1,8 +1,10 @@
-"""The core's one entrance: events and the time in, actions out.
+"""Is the core's one entrance: it takes events and the time, and returns actions.
 
-A slot is handed from `due` to `admission`, `dispatch`, `endings` and `outcomes`, in that order.
-That gives it a standing in its job's ledger. `following` then decides the steps below it by those
-standings, and `watching` raises a concern for what stays owed.
+A slot is one time at which a job is due, and to claim it is to give it a run or a reason for having
+none. It is handed from `due` to `admission`, `dispatch`, `endings` and `outcomes`, in that order.
+That records what became of it. `following` then decides the jobs that run after it, and `watching`
+raises a concern if its work stays undone. A replay is a rerun or backfill of past slots. A gap says
+why the scheduler may have fallen behind.
 """
 
 from collections.abc import Sequence
@@ -11,6 +13,8 @@ from typing import Any
 from pycron.clock import NEVER, Now
 from pycron.core import (
     admission,
+    boot,
+    clock_steps,
     dispatch,
     due,
     edits,
@@ -60,17 +64,18 @@ class Scheduler:
         self._lookahead = Lookahead(self.core, lead)
         self._gap = due.STALL
         self._replays_due = NEVER
-        self._draining = self._is_aside = self._is_held = False
+        self._is_draining = False  # the scheduler is stopping
+        self._is_aside = False  # the cluster does not count this node as alive
+        self._is_frozen = False  # a restart is near
         self.claimed_through: float | None = None
 
     def see(self, view: View) -> None:
         """Take in which nodes are alive, and whether this one may claim slots."""
         if view != self.core.view:
             self.core.view = view
-            # Its clock is too far out to be trusted with any timer, not only with slots.
-            self._is_aside = bool(view.peers) and self.core.node.token not in [
-                peer.token for peer in view.peers
-            ]
+            # A node is left out if its clock is too far off, and is then trusted with no timer.
+            is_among_peers = any(peer.token == self.core.node.token for peer in view.peers)
+            self._is_aside = bool(view.peers) and not is_among_peers
             self.core.index.ready.rebuild()
 
     def handle(self, batch: Sequence[Event], now: Now) -> list[Action]:
@@ -79,9 +84,11 @@ class Scheduler:
         If anything raises, the state's uncommitted changes are undone.
         """
         core = self.core
-        core.now, core.actions, self._gap = self._lookahead.time_at(now.wall), [], due.STALL
-        core.news.clear()
+        core.now = self._lookahead.time_at(now.wall)
+        core.actions = []
+        core.ended_slots.clear()
         core.released_joins.clear()
+        self._gap = due.STALL
         self._replays_due = NEVER
         try:
             for event in batch:
@@ -90,7 +97,7 @@ class Scheduler:
             # By the clock, and not the core's time, or one step ahead could lead to the next.
             if not batch and self.deadline() <= now.wall:
                 self._lookahead.advance(self._next_slot(), self._next_other_work())
-            self._settle()
+            self._do_what_is_due()
         except BaseException:
             self.state.undo()
             core.index.rebuild_timers()
@@ -109,22 +116,23 @@ class Scheduler:
 
     @property
     def _is_working(self) -> bool:
-        return not (self._draining or self._is_aside or self._is_held)
+        return not (self._is_draining or self._is_aside or self._is_frozen)
 
     def _next_slot(self) -> float:
+        """Return when the next slot is due, or NEVER if this node may claim none."""
         return self.core.index.due.earliest() if self.core.view.claims else NEVER
 
     def _next_wait_ends(self) -> float:
         """Return when the next delay, pause or offer to another node runs out."""
         index = self.core.index
-        return min(index.delays.earliest(), index.pauses.earliest(), self._dispatcher.next_offer)
+        return min(index.delays.earliest(), index.pauses.earliest(), self._dispatcher.offers_end_at)
 
     def _next_other_work(self) -> float:
         """Return the time of the next timer that is not a slot."""
         review = self.core.index.reviews.earliest() if self.core.view.claims else NEVER
         return min(self._next_wait_ends(), review, self._faults.deadline, self._replays_due)
 
-    def _settle(self) -> None:
+    def _do_what_is_due(self) -> None:
         """Do all that is now due: fire timers, start runs, review concerns and ask for stops."""
         core = self.core
         if self._is_working:
@@ -141,8 +149,9 @@ class Scheduler:
             self._faults.review()
             if core.view.claims:
                 watching.review(core)
-                standings.tidy(core)
-        for run in map(self.state.runs.__getitem__, core.index.stopping):
+                standings.trim_ledgers(core)
+        for run_id in core.index.stopping:
+            run = self.state.runs[run_id]
             if run.owner == core.node.token and run.stop_requested:
                 core.actions.append(Stop(run.id, KILLED, run.stop_requested))
 
@@ -158,6 +167,7 @@ class Scheduler:
         self._replays_due = self.core.now
 
     def _fire_timers(self) -> None:
+        """Release the delayed runs, claim the due slots and end the pauses whose time has come."""
         admission.admit_delayed(self.core)
         if self.core.view.claims:
             due.claim_due(self.core, self._gap)
@@ -169,7 +179,7 @@ class Scheduler:
         core = self.core
         match event:
             case events.Ended() | events.Spawned() | events.Refused():
-                self._hear_of_process(event)
+                self._apply_process_event(event)
             case events.Admit():
                 self._intake.admit(event)
             case events.Load():
@@ -178,12 +188,12 @@ class Scheduler:
                 # Not sooner: the cluster may have taken tasks that a crash left in this queue.
                 core.actions.append(Admitted(shared=False))
                 if not event.is_restart:
-                    due.boot(core)
-            case events.Hold():
-                self._is_held = event.is_held
+                    boot.open_slots(core)
+            case events.Freeze():
+                self._is_frozen = event.is_frozen
                 self._gap = due.RESTART
             case events.Drain():
-                self._draining = True
+                self._is_draining = True
                 core.actions.append(Drained())
             case events.ClockStep(is_sleep=True):
                 self._wake(event.seconds)
@@ -192,7 +202,7 @@ class Scheduler:
             case events.Outage():
                 self._gap = due.OUTAGE
             case events.Faults():
-                self._faults.hear(event.faults)
+                self._faults.set_faults(event.faults)
             case events.Survived():
                 recovery.adopt_survivor(core, event)
             case events.Evict():
@@ -204,7 +214,7 @@ class Scheduler:
             case _:
                 self._answer(event)
 
-    def _hear_of_process(self, event: events.Ended | events.Spawned | events.Refused) -> None:
+    def _apply_process_event(self, event: events.Ended | events.Spawned | events.Refused) -> None:
         """Record that a process started, ended or was refused, if its run is ours."""
         run = self.state.runs.get(event.run)
         if not (run and run.state is RUNNING and run.owner == self.core.node.token):
@@ -221,7 +231,7 @@ class Scheduler:
         """Switch to new jobs, and bring the state into line if this node claims slots."""
         core = self.core
         if core.jobs and not core.view.peers:
-            self._settle()  # this second still belongs to the old jobs
+            self._do_what_is_due()  # this second still belongs to the old jobs
         core.load(event.jobs)
         if core.view.claims:
             edits.carry_over(core)
@@ -236,7 +246,8 @@ class Scheduler:
         if core.view.claims:
             floor = int(core.now) if event.floor is None else event.floor
             loading.put_in_force(core, floor, event.after_downtime)
-            for name in sorted({run.job for run in self.state.runs.values()} & core.jobs.keys()):
+            with_open_runs = {run.job for run in self.state.runs.values()}
+            for name in sorted(with_open_runs & core.jobs.keys()):
                 needs.reconsider_waiting(core, core.jobs[name])
             following.reconsider_waiting(core)
 
@@ -254,18 +265,18 @@ class Scheduler:
         jump = Why.CLOCK_JUMPED(by=rough_duration(abs(seconds)), direction=direction)
         core.actions.append(Announce(str(jump)))
         if not core.view.peers:
-            due.shift_delays(core, seconds)
+            clock_steps.shift_delays(core, seconds)
             watching.shift(core, seconds)
         if seconds > 0:
             self._gap = due.Gap(jump)
-            due.follow_clock_ahead(core, seconds)
+            clock_steps.follow_clock_ahead(core, seconds)
         elif core.view.claims:
-            due.follow_clock_back(core, -seconds)
+            clock_steps.follow_clock_back(core, -seconds)
 
     def _answer(self, order: Order[Any]) -> None:
         """Carry out an order, and reply with its result or its refusal."""
         try:
-            if self._draining and order.starts_runs:
+            if self._is_draining and order.starts_runs:
                 raise PycronError("the scheduler is stopping")
             if isinstance(order, Kill):
                 self._intake.cancel(order)

@@ -1,8 +1,10 @@
-"""Keeping each job's ledger: recording what became of a slot, and settling what it owes.
+"""Keeps each job's ledger: records what became of a slot, and settles what the job owes.
 
-A ledger is a list of stretches, each of consecutive slots that fared alike. A stretch's standing is
-open, done, excused, owed (its work is undone) or settled (undone, but no longer wanted). Owed slots
-that no longer fit are kept only as a count, `older_owed`.
+A slot is one time at which a job is due. A ledger is a list of stretches, each of consecutive slots
+that fared alike. A stretch's standing is open, done, excused, owed (its work is undone) or settled
+(undone, but no longer wanted). Owed slots that no longer fit are kept only as a count,
+`older_owed`. A step is a job in a pipeline, and its followers run after it. A replay is a rerun or
+backfill, and its `going` slots are those that it has open.
 """
 
 import math
@@ -32,39 +34,47 @@ def at(core: Core, name: str, slot: float) -> Stretch | None:
     return known
 
 
-def record(core: Core, name: str, news: Stretch) -> None:
+def record(core: Core, name: str, new: Stretch) -> None:
     """Write down what became of some slots, in place of all that was known of them."""
     job = core.jobs.get(name)
     job_state = core.state.of(name)
-    if not (job_state.ledger or news.is_owed or _keeps_every_outcome(core, name)):
+    if not (job_state.ledger or new.is_owed or _keeps_every_outcome(core, name)):
         return
     schedule = core.schedule_of(job) if job and core.is_timed(job) else None
     stretches = job_state.standings.stretches
-    _count_unplaceable(core, name, schedule, news)
-    for piece in _without_failures(schedule, news, stretches):
+    _count_unplaceable(core, name, schedule, new)
+    for piece in _without_failures(schedule, new, stretches):
         others = [rest for each in stretches for rest in _without(schedule, each, piece)]
         stretches = _joined(schedule, others, piece)
     core.state.put_ledger(name, stretches=stretches)
-    core.untidy[name] = None
+    core.ledgers_to_trim[name] = None
     if job:
         settle(core, job)
 
 
-def _count_unplaceable(core: Core, name: str, schedule: Schedule | None, news: Stretch) -> None:
-    """Keep as a count the owed slots that are lost by cutting a stretch of an earlier schedule."""
+def _count_unplaceable(core: Core, name: str, schedule: Schedule | None, new: Stretch) -> None:
+    """Add to `older_owed` the slots that get lost when one slot is cut out of an owed stretch.
+
+    What is left of the stretch is counted by today's schedule, which may have fewer slots than the
+    one that it was recorded under.
+    """
     ledger = core.state.of(name).standings
-    cut = find(ledger.stretches, news.first)
-    if not (cut and cut.is_owed and cut.size > 1 and news.size == 1 and news.has_started):
+    cut = find(ledger.stretches, new.first)
+    is_one_run = new.size == 1 and new.has_started
+    if not (is_one_run and cut and cut.is_owed and cut.size > 1):
         return
     is_rescheduled = any(core.state.of(head).since >= cut.first for head in core.graph.roots(name))
-    lost = cut.size - 1 - sum(rest.size for rest in _without(schedule, cut, news))
+    lost = cut.size - 1 - sum(rest.size for rest in _without(schedule, cut, new))
     if is_rescheduled and lost > 0:
         through = max(ledger.older_through, cut.last - 1)
         core.state.put_ledger(name, older_owed=ledger.older_owed + lost, older_through=through)
 
 
 def settle(core: Core, job: Job) -> float:
-    """Settle the owed slots that no longer matter. Return when more of them will cease to."""
+    """Settle the owed slots that a later success has made needless.
+
+    Return when to look again, since `catch-up=all` keeps them owed for a while.
+    """
     job_state = core.state.of(job.name)
     ledger = job_state.standings
     if not ledger.owed_count:
@@ -104,10 +114,13 @@ def forget_after(core: Core, name: str, second: int) -> None:
     core.state.put_ledger(name, stretches=tuple(kept))
 
 
-def tidy(core: Core) -> None:
-    """Bound the ledgers that have changed. Call it once their followers have been decided."""
-    while core.untidy:
-        name, _ = core.untidy.popitem()
+def trim_ledgers(core: Core) -> None:
+    """Trim the ledgers that have changed to a bounded size.
+
+    Call it once their followers have been decided, since those may need what is dropped.
+    """
+    while core.ledgers_to_trim:
+        name, _ = core.ledgers_to_trim.popitem()
         ledger = core.state.of(name).standings
         owed = ledger.owed
         overflow = owed[:-MAX_OWED_STRETCHES]
@@ -128,21 +141,35 @@ def clear(core: Core, name: str) -> None:
 
 
 def _keeps_every_outcome(core: Core, name: str) -> bool:
-    """Return whether a decision may depend on a slot that this job does not owe."""
+    """Return whether a job's ledger must also hold the slots that it does not owe.
+
+    A pipeline's steps and a replay are decided by those.
+    """
     is_step = bool(core.graph.followers(name) or core.graph.parents(name))
     may_be_a_step_elsewhere = not core.view.claims
     return is_step or may_be_a_step_elsewhere or name in core.index.replaying
 
 
 def _still_wanted(core: Core, name: str, stretches: Sequence[Stretch]) -> Sequence[Stretch]:
-    """Pick the latest of these, and the earlier ones that some step is waiting to read."""
+    """Return the latest of these stretches, and the earlier ones that some step may yet read."""
     if not _keeps_every_outcome(core, name):
         return []
     if len(stretches) <= _RECENT_STRETCHES or core.state.of(name).standings.unfollowed:
         return stretches
+    awaited = _awaited_slots(core, name)
+    earlier = [
+        each
+        for each in stretches[:-_RECENT_STRETCHES]
+        if each.standing is Standing.OPEN or any(_overlap(each, span) for span in awaited)
+    ]
+    return [*earlier[:_MAX_AWAITED_STRETCHES], *stretches[-_RECENT_STRETCHES:]]
+
+
+def _awaited_slots(core: Core, name: str) -> list[Span]:
+    """Return the slots for which a run, a replay or a follower may yet ask what this job did."""
     awaited = [Span(slot, slot) for slot in core.index.open_jobs]
-    awaited += [Span(slot, slot) for _, replay in core.replays() for slot in replay.going]
     for origin, replay in core.replays():
+        awaited += [Span(slot, slot) for slot in replay.going]
         if name in core.graph.involved(origin):
             awaited += replay.spans  # what has ended since it began is not in its history
     for follower in core.graph.followers(name):
@@ -152,12 +179,7 @@ def _still_wanted(core: Core, name: str, stretches: Sequence[Stretch]) -> Sequen
                 awaited.append(Span(each.first, each.last))
             elif each.is_owed:
                 awaited.append(Span(each.last, each.last))
-    earlier = [
-        each
-        for each in stretches[:-_RECENT_STRETCHES]
-        if each.standing is Standing.OPEN or any(_overlap(each, span) for span in awaited)
-    ]
-    return [*earlier[:_MAX_AWAITED_STRETCHES], *stretches[-_RECENT_STRETCHES:]]
+    return awaited
 
 
 def _settle_before(core: Core, job: Job, before: float) -> None:
@@ -179,7 +201,7 @@ def _settle_before(core: Core, job: Job, before: float) -> None:
             stretches.append(_settled(_part(schedule, each, each.first, edge - 1)))
             stretches.append(_part(schedule, each, edge, each.last))
     core.state.put_ledger(job.name, stretches=tuple(stretches))
-    core.untidy[job.name] = None
+    core.ledgers_to_trim[job.name] = None
 
 
 def _settled(stretch: Stretch) -> Stretch:
@@ -208,12 +230,15 @@ def _without(schedule: Schedule | None, stretch: Stretch, cut: Stretch) -> Itera
 
 
 def _without_failures(
-    schedule: Schedule | None, news: Stretch, known: Sequence[Stretch]
+    schedule: Schedule | None, new: Stretch, known: Sequence[Stretch]
 ) -> list[Stretch]:
-    """Cut from slots that did not run those that have run and failed, which stay owed."""
-    pieces = [news]
+    """Return the pieces of a new stretch that are to be recorded.
+
+    Slots that did not run never replace the record of one that ran and failed, which stays owed.
+    """
+    pieces = [new]
     for each in known:
-        if each.is_owed and each.has_failed and not news.has_started:
+        if each.is_owed and each.has_failed and not new.has_started:
             pieces = [rest for piece in pieces for rest in _without(schedule, piece, each)]
     return pieces
 
@@ -233,18 +258,18 @@ def _part(schedule: Schedule | None, stretch: Stretch, start: float, end: float)
     return stretch._replace(first=first, last=last, size=1 + schedule.count(int(first), int(last)))
 
 
-def _joined(schedule: Schedule | None, others: list[Stretch], news: Stretch) -> tuple[Stretch, ...]:
-    """Add a stretch to the others, as one with any neighbour that fared alike."""
-    if schedule is None or not is_scheduled(news.first):
-        return *others, news
+def _joined(schedule: Schedule | None, others: list[Stretch], new: Stretch) -> tuple[Stretch, ...]:
+    """Return the stretches with the new one added, merged with any neighbour that fared alike."""
+    if schedule is None or not is_scheduled(new.first):
+        return *others, new
     apart = []
     for each in others:
-        earlier, later = (each, news) if each.first < news.first else (news, each)
-        if _fared_alike(each, news) and _are_neighbours(schedule, earlier, later, others):
-            news = earlier._replace(last=later.last, size=earlier.size + later.size)
+        earlier, later = (each, new) if each.first < new.first else (new, each)
+        if _fared_alike(each, new) and _are_neighbours(schedule, earlier, later, others):
+            new = earlier._replace(last=later.last, size=earlier.size + later.size)
         else:
             apart.append(each)
-    return *apart, news
+    return *apart, new
 
 
 def _are_neighbours(

@@ -1,7 +1,8 @@
-"""The state that decisions are made on: open slots, their open runs, and each job's state.
+"""Holds the state that decisions are made on: open slots, their open runs, and job states.
 
-Alone, a scheduler owns it. In a cluster each node holds a copy, and `undo` takes back a decision
-that another node beat it to. Every change goes through one of the `put` methods.
+A slot is one time at which a job is due. It is passed over if it gets a reason and no run. Alone, a
+scheduler owns the state. In a cluster each node holds a copy, and `undo` takes back a decision that
+another node beat it to. Every change goes through one of the `put` methods.
 """
 
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ class State:
         self.job_states: dict[str, JobState] = {}
         self.index = Index(self.runs, self.job_states)
         # A job's latest slot, while that is one that was passed over and that the next could join.
-        self.stretches: dict[str, Slot] = {}
+        self.last_passed_over: dict[str, Slot] = {}
         self.next_id = 1
         self.commit()
 
@@ -53,9 +54,10 @@ class State:
             self.slots[slot.id] = slot
         if before is None:
             self.next_id = max(self.next_id, slot.id + 1)
-            self._stretches_before.setdefault(slot.job, self.stretches.pop(slot.job, None))
+            previous = self.last_passed_over.pop(slot.job, None)
+            self._passed_over_before.setdefault(slot.job, previous)
             if slot.reason:
-                self.stretches[slot.job] = slot
+                self.last_passed_over[slot.job] = slot
 
     def put_run(self, run: Run) -> None:
         """Record a new or changed run. One that has ended leaves the open runs."""
@@ -74,7 +76,8 @@ class State:
     def put_watch(self, job: str, **changes: Any) -> None:
         """Change fields of a job's `Watch`, which holds its concerns and what it has learned."""
         job_state = self.of(job)
-        if (watch := job_state.watched._replace(**changes)) != job_state.watched:
+        watch = job_state.watched._replace(**changes)
+        if watch != job_state.watched:
             self.put_job(job_state._replace(watch=None if watch == NO_WATCH else watch))
 
     def put_ledger(self, job: str, **changes: Any) -> None:
@@ -93,18 +96,19 @@ class State:
             if slot.job in renaming.names:
                 self.put_slot(renaming.slot(slot))
         for run in list((self.runs | self.changed_runs).values()):
-            if (renamed := renaming.run(run)) is not run:
+            renamed = renaming.run(run)
+            if renamed is not run:
                 self.put_run(renamed)
         self._notes[:] = map(renaming.note, self._notes)
-        renames = list(map(Rename._make, renaming.names.items()))
+        renames = [Rename(old, new) for old, new in renaming.names.items()]
         self._renames.extend(renames)
-        self._end_stretches(renames)
+        self._forget_passed_over(renames)
 
-    def _end_stretches(self, renames: Sequence[Rename]) -> None:
-        """Keep later skipped slots from joining a stretch under an old or a new name."""
+    def _forget_passed_over(self, renames: Sequence[Rename]) -> None:
+        """Keep later skipped slots from being added to a record under an old or a new name."""
         for name in chain.from_iterable(renames):
-            if name in self.stretches:
-                self._stretches_before.setdefault(name, self.stretches.pop(name))
+            if name in self.last_passed_over:
+                self._passed_over_before.setdefault(name, self.last_passed_over.pop(name))
 
     def forget_job(self, job: str) -> None:
         """Drop a job's state from memory, unless this decision has changed it.
@@ -113,7 +117,7 @@ class State:
         """
         if job not in self._job_states_before:
             del self.job_states[job]
-            self.stretches.pop(job, None)
+            self.last_passed_over.pop(job, None)
 
     def absorb(self, records: Records) -> None:
         """Take in records that are already stored."""
@@ -123,7 +127,7 @@ class State:
             self.put_run(run)
         for job_state in records.job_states:
             self.put_job(job_state)
-        self._end_stretches(records.renames)
+        self._forget_passed_over(records.renames)
         self.commit()
 
     def changes(self) -> Records:
@@ -151,7 +155,7 @@ class State:
         self._slots_before: dict[int, Slot | None] = {}
         self._runs_before: dict[int, Run | None] = {}
         self._job_states_before: dict[str, JobState | None] = {}
-        self._stretches_before: dict[str, Slot | None] = {}
+        self._passed_over_before: dict[str, Slot | None] = {}
         self._notes: list[Note] = []
         self._renames: list[Rename] = []
         self._next_id_before = self.next_id
@@ -159,7 +163,7 @@ class State:
     def undo(self) -> None:
         """Take back every change since the last commit."""
         _restore(self.slots, self._slots_before)
-        _restore(self.stretches, self._stretches_before)
+        _restore(self.last_passed_over, self._passed_over_before)
         # All go before any comes back, so that a lock returns to the run that held it.
         for run_id in self._runs_before:
             self.index.replace_run(self.runs.get(run_id), None)

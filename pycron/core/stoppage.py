@@ -24,7 +24,7 @@ _HEALTHY_JOIN_SECONDS = 3 * HOUR
 _VERBS = {**FAILURE_VERBS, KILLED: "was killed", MISSED: "missed this slot"}
 
 
-def one_sided(core: Core, job: Job, at: float) -> Reason | None:
+def why_one_sided(core: Core, job: Job, at: float) -> Reason | None:
     """Return a reason if a triggered slot has reached a join from one side only."""
     is_handler = job.options.after_on is AfterOn.FAILURE  # one failure is all that it needs
     if is_scheduled(at) or is_handler or not core.graph.is_join(job.name):
@@ -37,25 +37,34 @@ def one_sided(core: Core, job: Job, at: float) -> Reason | None:
 
 def why_not_due(core: Core, job: Job, at: float) -> Reason | None:
     """Return why a follower's `after-on` is not met, or None if the slot never came near it."""
-    above = {parent: standings.at(core, parent, at) for parent in core.graph.parents(job.name)}
-    known = {name: each for name, each in above.items() if each}
-    if not known:
+    parents = {name: standings.at(core, name, at) for name in core.graph.parents(job.name)}
+    recorded = {name: each for name, each in parents.items() if each}
+    if not recorded:
         return None
-    short = {name: each for name, each in known.items() if not each.has_succeeded}
+    unsuccessful = {name: each for name, each in recorded.items() if not each.has_succeeded}
+    first = next(iter(unsuccessful), None)
     if job.options.after_on is AfterOn.FAILURE:
-        return _stopped_by(*next(iter(short.items()))) if short else Why.NOTHING_FAILED()
-    undone = {name: each for name, each in short.items() if _is_undone(each)}
-    stoppers = [n for n, each in short.items() if n not in undone and not _is_lost_to_overlap(each)]
+        return _stopped_by(first, unsuccessful[first]) if first else Why.NOTHING_FAILED()
+
+    undone = []
+    chose_not_to_run = []
+    for name, stretch in unsuccessful.items():
+        if _is_undone(stretch):
+            undone.append(name)
+        elif not _is_lost_to_overlap(stretch):
+            chose_not_to_run.append(name)
     # If one branch chose not to run, a join would not have run whatever the others did.
-    is_moot = bool(stoppers) and job.options.after_on is AfterOn.SUCCESS
+    is_moot = bool(chose_not_to_run) and job.options.after_on is AfterOn.SUCCESS
     if undone and not is_moot:
-        return _held_up_by(core, at, *min(undone.items(), key=lambda item: not item[1].has_failed))
-    if stoppers:
-        return _stopped_by(stoppers[0], short[stoppers[0]])
-    for name in above:
-        if name not in known:
+        failed = [name for name in undone if unsuccessful[name].has_failed]
+        blamed = failed[0] if failed else undone[0]
+        return _held_up_by(core, at, blamed, unsuccessful[blamed])
+    if chose_not_to_run:
+        return _stopped_by(chose_not_to_run[0], unsuccessful[chose_not_to_run[0]])
+    for name in parents:
+        if name not in recorded:
             return _why_absent(core, job, name, at)
-    return _lost_to_overlap(core, job, at, *next(iter(short.items()))) if short else None
+    return _lost_to_overlap(core, job, at, first, unsuccessful[first]) if first else None
 
 
 def why_unwanted(core: Core, job: Job, at: float) -> Reason | None:
@@ -85,7 +94,10 @@ def _verb(stretch: Stretch) -> str:
 
 
 def _held_up_by(core: Core, at: float, name: str, stretch: Stretch) -> Reason:
-    """Blame this step, or the one further up that held it up in turn."""
+    """Return the reason that blames this step, or the one further up that held it up in turn.
+
+    If that one has succeeded since, the reason is worked out again.
+    """
     reason = None
     if stretch.why is Why.HELD_UP:
         blamed = standings.at(core, stretch.blamed or name, at)
@@ -120,7 +132,8 @@ def _is_at_work(core: Core, join: Job, at: float) -> bool:
     job_state = core.state.of(join.name)
     lately = core.now - _HEALTHY_JOIN_SECONDS
     open_slots = [run.scheduled_at for run in core.index.runs_of(join.name) if not run.is_trial]
-    open_slots += [e.first for e in job_state.standings.stretches if e.standing is Standing.OPEN]
+    stretches = job_state.standings.stretches
+    open_slots += [each.first for each in stretches if each.standing is Standing.OPEN]
     return (job_state.done_at or 0) >= lately or any(lately <= slot < at for slot in open_slots)
 
 
@@ -128,9 +141,9 @@ def _why_absent(core: Core, join: Job, parent: str, at: float) -> Reason:
     """Return why a branch of a join has no record of a slot that another branch has."""
     is_by_the_clock = is_scheduled(at) and core.is_timed(join)
     heads = (core.jobs[head].schedule for head in core.graph.roots(join.name))
-    comes_unasked = is_by_the_clock or any(isinstance(each, Delay) for each in heads)
+    comes_by_itself = is_by_the_clock or any(isinstance(each, Delay) for each in heads)
     disabled = parent in core.jobs and _disabled_step(core, parent, at)
-    if disabled and comes_unasked:
+    if disabled and comes_by_itself:
         return Why.BRANCH_DISABLED(job=disabled)
     if parent not in core.jobs or not is_by_the_clock:
         return Why.NOT_JOINED(job=parent)
@@ -141,7 +154,11 @@ def _why_absent(core: Core, join: Job, parent: str, at: float) -> Reason:
 
 def _disabled_step(core: Core, parent: str, at: float) -> str | None:
     """Return a step of this branch that is disabled, or was still so when the slot came."""
-    steps = core.graph.upstream(parent)
-    unrecorded = (step for step in steps if not standings.at(core, step, at))
-    since_enabled = (s for s in unrecorded if at <= core.state.of(s).standings.disabled_through)
-    return core.graph.disabled_above(parent) or next(since_enabled, None)
+    disabled_now = core.graph.disabled_above(parent)
+    if disabled_now:
+        return disabled_now
+    for step in core.graph.upstream(parent):
+        was_disabled = at <= core.state.of(step).standings.disabled_through
+        if was_disabled and not standings.at(core, step, at):
+            return step
+    return None

@@ -1,8 +1,9 @@
 """Looks for signs that a run which exited with success did not work.
 
 The three signs are an error in its output, a file that shrank, and a run that was too quick. A
-doubt's lesson is what `pycron ack --normal` would teach the job to accept. A line's shape is its
-text without the parts that vary.
+doubt's lesson is what `pycron ack --normal` would teach the job to accept. A job's `Watch` holds
+what it was taught, and the durations and file size of its normal runs. A line's shape is its text
+without the parts that vary.
 """
 
 import re
@@ -81,7 +82,10 @@ def _still_in_doubt(core: Core, job: Job, cause: str) -> Doubt | None:
 
 
 def _unexplained(core: Core, job: Job, evidence: Evidence) -> Iterator[tuple[str, ErrorLine]]:
-    """Yield the errors that are neither normal nor provided for, each with its shape."""
+    """Yield the shape and the line of each error that was not taught as normal.
+
+    One that the command has a fallback for, as with `|| true`, is left out too.
+    """
     watch = core.state.of(job.name).watched
     suspect = concerns.current(core, job.name, Trouble.SUSPECT)
     known_errors = suspect.lesson.lines if suspect else ()
@@ -95,30 +99,38 @@ def _unexplained(core: Core, job: Job, evidence: Evidence) -> Iterator[tuple[str
 
 
 def _checksum(line: str) -> int:
-    """Return a line as 0.2 stored those that it was taught, which cannot be turned into shapes."""
+    """Return the checksum by which version 0.2 stored a line that it was taught."""
     return zlib.crc32(re.sub("[0-9]+", "0", line).encode())
 
 
 def _too_quick(job: Job, watch: Watch, seconds: float | None) -> Doubt | None:
     """Return a doubt if a run took less than `min-duration`, or far less than its steady usual."""
-    least = job.options.min_duration
-    # Runs of under a second are all alike, since their times are mostly noise.
-    if seconds is None or any(max(seconds, 1) >= each / 2 for each in watch.taught.durations):
+    if seconds is None:
         return None
-    if least != LEARNED:
-        if seconds >= least:
+    # Runs of under a second are all alike, since their times are mostly noise.
+    was_taught_as_normal = any(max(seconds, 1) >= each / 2 for each in watch.taught.durations)
+    if was_taught_as_normal:
+        return None
+    least = job.options.min_duration
+    if least == LEARNED:
+        usual = _shortest_steady_duration(job, watch)
+        if usual is None or seconds * _TOO_QUICK >= usual:
             return None
+        reason = Why.TOO_QUICK(took=rough_duration(seconds), usual=rough_duration(usual))
+    elif seconds < least:
         reason = Why.UNDER_MIN_DURATION(took=rough_duration(seconds), limit=format_duration(least))
     else:
-        if len(watch.durations) < _RUNS_TO_LEARN_FROM or _is_shared_out(job):
-            return None
-        normal = watch.durations
-        shortest = min(normal)
-        is_steady = shortest > SHORTEST_TO_LEARN_FROM and max(normal) < _STEADY * shortest
-        if not is_steady or seconds * _TOO_QUICK >= shortest:
-            return None
-        reason = Why.TOO_QUICK(took=rough_duration(seconds), usual=rough_duration(shortest))
+        return None
     return _doubt(reason, Lesson(durations=(round(seconds, 3),)))
+
+
+def _shortest_steady_duration(job: Job, watch: Watch) -> float | None:
+    """Return the shortest of a job's normal runs, or None if they are too few, brief or uneven."""
+    if len(watch.durations) < _RUNS_TO_LEARN_FROM or _is_shared_out(job):
+        return None
+    shortest = min(watch.durations)
+    is_steady = shortest > SHORTEST_TO_LEARN_FROM and max(watch.durations) < _STEADY * shortest
+    return shortest if is_steady else None
 
 
 def _file_shrank(job: Job, watch: Watch, size: int) -> Doubt | None:
@@ -167,12 +179,11 @@ def forget(core: Core, name: str) -> None:
 
 def _combined(*lessons: Lesson) -> Lesson:
     """Merge lessons without repeats, keeping only the latest few of each kind."""
-    lines, durations, sizes = (
-        tuple(dict.fromkeys(item for each in same_kind for item in each))
-        for same_kind in zip(*lessons, strict=True)
-    )
+    lines = dict.fromkeys(line for each in lessons for line in each.lines)
+    durations = dict.fromkeys(seconds for each in lessons for seconds in each.durations)
+    sizes = dict.fromkeys(size for each in lessons for size in each.sizes)
     return Lesson(
-        lines=lines[-_MOST_LINES_TAUGHT:],
-        durations=durations[-_MOST_FIGURES_TAUGHT:],
-        sizes=sizes[-_MOST_FIGURES_TAUGHT:],
+        lines=tuple(lines)[-_MOST_LINES_TAUGHT:],
+        durations=tuple(durations)[-_MOST_FIGURES_TAUGHT:],
+        sizes=tuple(sizes)[-_MOST_FIGURES_TAUGHT:],
     )

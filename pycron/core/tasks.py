@@ -1,4 +1,9 @@
-"""One-off tasks. They wait in a `TaskQueue`, and only the first few of each lock have slots."""
+"""Takes one-off tasks from their queues, and gives them runs.
+
+Tasks wait in a `TaskQueue`: this machine's, or the cluster's (`shared`). Only the first few of each
+lock, a window, are admitted at a time. Each of those gets a slot, which is the record that owns its
+runs. Tasks with no lock count as having the lock "". An awaited task came from `submit --wait`.
+"""
 
 from collections import deque
 
@@ -37,7 +42,8 @@ class Feeder:
     """
 
     def __init__(self, max_tasks: int, *, shared: bool) -> None:
-        self.window, self._shared = _window(max_tasks), shared
+        self.window = _window(max_tasks)
+        self._shared = shared
         self._is_reading = False
         self._read_at = NEVER
 
@@ -50,7 +56,8 @@ class Feeder:
         self._read_at = min(self._read_at, at)
 
     def begin_read(self) -> None:
-        self._is_reading, self._read_at = True, NEVER
+        self._is_reading = True
+        self._read_at = NEVER
 
     def offer(self, peek: Peek) -> Admit:
         """Turn what a read found into an event, and plan a read for when the next task is due."""
@@ -82,7 +89,8 @@ class TaskIntake:
         if self._core.is_paused(TASKS):
             self._read_while_paused.add(event.shared)
             event = _only_awaited(event)
-        more, lowest = set(event.more), self._lowest_priorities({task.lock for task in event.tasks})
+        more = set(event.more)
+        lowest = self._lowest_priorities({task.lock for task in event.tasks})
         for task in event.tasks:
             if task.lock in lowest and task.priority <= lowest[task.lock]:
                 more.add(task.lock)
@@ -93,7 +101,8 @@ class TaskIntake:
 
     def cancel(self, kill: Kill) -> None:
         """Give a task that is still in its queue a slot, so that it is cancelled on the record."""
-        name, task = str(kill.target), kill.shared_task
+        name = str(kill.target)
+        task = kill.shared_task
         if kill.task and isinstance(kill.target, str):
             task = Task(name, task_spec(kill.task), due=self._core.now)
         if task:
@@ -113,15 +122,19 @@ class TaskIntake:
         """Return, for each crowded lock, the priority that a new task must beat."""
         limit = _window(self._core.node.max_tasks)
         crowded = {lock for lock in locks if self._backlog(lock) >= limit}
+        if not crowded:
+            return {}
         lowest: dict[str, int] = {}
-        for run in self._core.state.runs.values() if crowded else ():
-            if run.is_task and run.state is QUEUED and (lock := run.lock or "") in crowded:
+        for run in self._core.state.runs.values():
+            lock = run.lock or ""
+            if run.is_task and run.state is QUEUED and lock in crowded:
                 lowest[lock] = min(run.priority, lowest.get(lock, run.priority))
         return lowest
 
     def _backlog(self, lock: str) -> int:
         """Return how many admitted tasks count against a lock's window."""
-        index, state = self._core.index, self._core.state
+        index = self._core.index
+        state = self._core.state
         if self._core.is_paused(TASKS):  # those that it holds must not crowd out the rest
             waiting = (run for run in state.runs.values() if run.is_task and is_ready(run))
             specs = (state.slots[run.slot].task for run in waiting if (run.lock or "") == lock)

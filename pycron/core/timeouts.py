@@ -11,10 +11,11 @@ class Timeouts:
     """Tracks when each running run reaches its `timeout`."""
 
     def __init__(self) -> None:
-        self._live: dict[int, tuple[float, float]] = {}
+        self._live: dict[int, tuple[float, float]] = {}  # the deadline and the timeout, by run
         self._timetable: Timetable[int] = Timetable()
 
     def start(self, run: int, timeout: float | None, started: float) -> None:
+        """Begin to time a run, unless it has no timeout."""
         if timeout is None:
             return
         self._live[run] = (started + timeout, timeout)
@@ -34,8 +35,9 @@ class Timeouts:
 
     def expired(self, now: float) -> list[Stop]:
         """Return a `Stop` for each run whose time is up, and stop tracking those."""
-        return [
-            Stop(run, TIMED_OUT, Why.TIMEOUT(limit=format_duration(self._live.pop(run)[1])))
-            for _, run in self._timetable.pop_due(now)
-            if run in self._live
-        ]
+        stops = []
+        for _, run in self._timetable.pop_due(now):
+            if run in self._live:
+                _, timeout = self._live.pop(run)
+                stops.append(Stop(run, TIMED_OUT, Why.TIMEOUT(limit=format_duration(timeout))))
+        return stops

@@ -1,4 +1,9 @@
-"""Work that the last scheduler may have done while it could not record it. None is done again."""
+"""Writes off work that the last scheduler may have done while it could not record it.
+
+None of it is done again. A slot is one time at which a job is due, and to claim it is to move the
+job's `mark` past it. A calendar may move a slot: `run_time(slot)` is when it runs, and
+`reached(time)` is how far the slots have got by that time.
+"""
 
 from pycron.core import due, endings, moves, outcomes
 from pycron.core.core import Core
@@ -9,7 +14,7 @@ from pycron.model.run import INTERRUPTED, MISSED, RUNNING, TASKS, Cause, Run
 from pycron.model.slot import Slot
 from pycron.model.state import Unrecorded
 from pycron.model.task import first_run
-from pycron.schedule.triggers import Delay
+from pycron.schedule.triggers import Delay, Schedule
 
 
 def write_off(core: Core, lost: Unrecorded) -> None:
@@ -18,7 +23,8 @@ def write_off(core: Core, lost: Unrecorded) -> None:
     for task in lost.tasks:
         slot = Slot(core.state.next_id, task.name, task.due, Cause.TASK, task.spec)
         core.state.put_slot(slot)
-        core.state.put_run(run := first_run(task, slot.id))
+        run = first_run(task, slot.id)
+        core.state.put_run(run)
         runs.append(run)
     for job in core.jobs.values():
         _pass_over_slots(core, job, lost.through)
@@ -28,7 +34,8 @@ def write_off(core: Core, lost: Unrecorded) -> None:
 
 def close_again(core: Core, run_id: int) -> None:
     """Close a run whose ending Redis has lost, unless a live node is running it again."""
-    run, alive = core.state.runs.get(run_id), [peer.token for peer in core.view.peers]
+    run = core.state.runs.get(run_id)
+    alive = [peer.token for peer in core.view.peers]
     if run and not (run.state is RUNNING and run.owner in alive):
         _close(core, run, core.now, Why.LOST_BY_REDIS)
 
@@ -36,34 +43,48 @@ def close_again(core: Core, run_id: int) -> None:
 def _close(core: Core, run: Run, seen_at: float, why: Why = Why.UNRECORDED) -> None:
     """Record a running run as interrupted, or a queued one as missed, with no retry."""
     state = INTERRUPTED if run.state is RUNNING else MISSED
-    job, run = core.job_of(run), endings.cut_short(core, run, state, why(), seen_at)
+    job = core.job_of(run)
+    run = endings.cut_short(core, run, state, why(), seen_at)
     endings.record(core, job, run)
-    if all(retry.slot != run.slot for retry in core.index.siblings(run)):
+    has_open_retry = any(other.slot == run.slot for other in core.index.siblings(run))
+    if not has_open_retry:
         outcomes.share_ended(core, job, run)
 
 
 def _pass_over_slots(core: Core, job: Job, through: float) -> None:
     """Claim a job's slots up to `through`, and record those with no open run as missed."""
-    job_state, second = core.state.of(job.name), job.calendar.reached(int(through))
-    first, is_paused = job_state.next_slot, pause_end(job_state, core.state.of(TASKS)) > through
-    if first is None or is_paused:
+    job_state = core.state.of(job.name)
+    first = job_state.next_slot
+    was_paused = pause_end(job_state, core.state.of(TASKS)) > through
+    if first is None or was_paused:
         return
+    second = job.calendar.reached(int(through))
     # Its timer tells what the last scheduler did, by a calendar that may have been edited since.
-    is_only_a_ping = job_state.due in (job_state.moved_slot, job_state.early_slot)
-    if (job_state.due or 0) <= through and not is_only_a_ping:
+    has_timer_fired = (job_state.due or 0) <= through
+    was_timer_for_a_ping = job_state.due in (job_state.moved_slot, job_state.early_slot)
+    if has_timer_fired and not was_timer_for_a_ping:
         second = max(second, int(first))
     elif job.calendar.run_time(first) > through:
         return
-    schedule, is_delay = moves.unclaimed_schedule(job, job_state), isinstance(job.schedule, Delay)
+    schedule = moves.unclaimed_schedule(job, job_state)
     claimed = moves.advanced(core, job, job_state, schedule, second)
     core.state.put_job(claimed._replace(mark=max(job_state.mark, claimed.mark)))
-    # The latest slots may be known after all, from their runs that are still open.
-    known = {run.scheduled_at for run in core.index.runs_of(job.name)}
-    while (last := schedule.latest(int(first), second)) in known:
-        second = int(last) - 1
-    if job.calendar and not is_delay:
-        start = int(first) + (first in known)
+    _record_as_missed(core, job, schedule, first, second)
+
+
+def _record_as_missed(core: Core, job: Job, schedule: Schedule, first: float, second: int) -> None:
+    """Record the slots from `first` up to `second` as missed.
+
+    The latest of them may have runs that are still open. Those are on record, and are left out.
+    """
+    with_runs = {run.scheduled_at for run in core.index.runs_of(job.name)}
+    last = schedule.latest(int(first), second)
+    while last is not None and last in with_runs:
+        second = last - 1
+        last = schedule.latest(int(first), second)
+    if job.calendar and not isinstance(job.schedule, Delay):
+        start = int(first) + 1 if first in with_runs else int(first)
         due.miss(core, job, schedule, start, second, Why.UNRECORDED())
-    elif last or first not in known:
+    elif last or first not in with_runs:
         count = 1 + schedule.count(int(first), second)
         due.pass_over(core, job, first, last or first, MISSED, Why.UNRECORDED(), count)

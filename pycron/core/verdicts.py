@@ -1,7 +1,9 @@
-"""Decides whether a follower runs a slot, by what became of the same slot in the steps above it.
+"""Decides whether a follower runs a slot, by what became of the same slot in the steps above.
 
-`own` is the follower's own record of the slot, if it has one. `replays_above` are the reruns,
-backfills and catch-ups that are bringing the slot down to it. A join follows several steps.
+A slot is one time at which a job is due, and a follower is a job that runs after others. A join
+follows several. `own` is the follower's own record of the slot, if it has one: the slot is open,
+done, excused, or owed if its work is undone. `replays_above` are the reruns, backfills and
+catch-ups that are bringing the slot down to it.
 """
 
 from collections.abc import Sequence
@@ -37,26 +39,40 @@ def decide(core: Core, job: Job, at: float) -> Verdict | Reason:
     is_asked_for = any(each.cause in REPLAYS for each in replays_above)
     if own is None and not is_asked_for and core.predates_following(job, at):
         return Verdict.KEEP
-    if own is None and _has_joined_since(core, job, replays_above):
+    if own is None and _was_added_since(core, job, replays_above):
         return Verdict.KEEP  # it may have done the slot, and nothing here would know
     if _is_still_to_come(core, job, at, own, replays_above):
         return Verdict.WAIT
 
-    reason = stoppage.one_sided(core, job, at)
-    if reason or not is_due(core.graph, job.name, partial(standings.at, core, slot=at)):
-        reason = reason or _why_not_due(core, job, at, own)
-    elif not _may_start(own, replays_above):
+    one_sided = stoppage.why_one_sided(core, job, at)
+    if one_sided:
+        return _pass_over_or_keep(own, one_sided)
+    if not is_due(core.graph, job.name, partial(standings.at, core, slot=at)):
+        return _pass_over_or_keep(own, _why_not_due(core, job, at, own))
+    return _decide_due_slot(core, job, at, own, replays_above)
+
+
+def _decide_due_slot(
+    core: Core, job: Job, at: float, own: Stretch | None, replays_above: Sequence[Replay]
+) -> Verdict | Reason:
+    """Return what a follower does about a slot that the steps above ended as `after-on` asks."""
+    if not _may_start(own, replays_above):
         return Verdict.KEEP
-    elif replays_above and all(each.is_alone for each in replays_above):
-        reason = Why.RERUN_ONLY()
-    else:
-        reason = _why_not_rerun(core, job, at, replays_above)
-        has_run_before = own is not None and own.has_started
-        return Verdict.KEEP if reason and has_run_before else reason or Verdict.RUN
+    if replays_above and all(each.is_alone for each in replays_above):
+        return _pass_over_or_keep(own, Why.RERUN_ONLY())
+    reason = _why_not_rerun(core, job, at, replays_above)
+    if reason is None:
+        return Verdict.RUN
+    has_run_before = own is not None and own.has_started
+    return Verdict.KEEP if has_run_before else reason
+
+
+def _pass_over_or_keep(own: Stretch | None, reason: Reason | None) -> Verdict | Reason:
+    """Return the reason for not running if it is worth recording, and otherwise KEEP."""
     return reason if reason and _changes_the_record(own, reason) else Verdict.KEEP
 
 
-def _has_joined_since(core: Core, job: Job, replays_above: Sequence[Replay]) -> bool:
+def _was_added_since(core: Core, job: Job, replays_above: Sequence[Replay]) -> bool:
     """Return whether an edit put a job below these replays after they had read their history."""
     since = core.state.of(job.name).since
     were_under_way = all(0 < int(each.started_at) <= since for each in replays_above)
@@ -67,7 +83,10 @@ def _has_joined_since(core: Core, job: Job, replays_above: Sequence[Replay]) -> 
 def _why_not_rerun(
     core: Core, job: Job, at: float, replays_above: Sequence[Replay]
 ) -> Reason | None:
-    """Return a follower's own calendar or pause. A rerun overrides only those of its own job."""
+    """Return a reason if a follower's own calendar or pause keeps it out of a rerun above it.
+
+    A rerun overrides only those of its own job, and the pause of everything.
+    """
     if not any(each.cause is Cause.RERUN for each in replays_above):
         return None
     reason = stoppage.why_unwanted(core, job, at)
@@ -90,7 +109,10 @@ def _is_still_to_come(
 
 
 def _why_not_due(core: Core, job: Job, at: float, own: Stretch | None) -> Reason | None:
-    """Return what stopped a slot. A follower that would not have run it anyway owes nothing."""
+    """Return why the steps above stopped a slot, or None if there is nothing to record.
+
+    If the follower would not have run it anyway, that is the reason, so that it owes nothing.
+    """
     reason = stoppage.why_not_due(core, job, at)
     if not _is_undecided(own):
         return reason

@@ -1,7 +1,9 @@
 """Raises the concerns that time alone brings: slow and stale, and those of `owed`.
 
-A job is looked at after each change to it, and again when something could next go wrong. So a job
-that is idle and healthy has no timer.
+A concern is a lasting problem with a job. A job is looked at after each change to it, and again
+when something could next go wrong. So a job that is idle and healthy has no timer. A slot is one
+time at which a job is due, and it has a share for each shard or node. A job's `watched` holds the
+durations of its normal runs. A limit that is `LEARNED` is worked out from those.
 """
 
 from collections.abc import Sequence
@@ -20,7 +22,9 @@ from pycron.model.state import JobState
 from pycron.schedule.triggers import Delay, anchored
 from pycron.units import DAY, HOUR, format_duration, rough_duration
 
-_LEAST_SLOW, _TIMES_LONGER, _SUCCESSES_REMEMBERED = 900, 3, 20
+_LEAST_SLOW = 900  # seconds; no learned limit is shorter
+_TIMES_LONGER = 3  # than its longest normal run, for a run to be slow
+_SUCCESSES_REMEMBERED = 20
 SUCCESSES_TO_LEARN_FROM = 3
 
 
@@ -28,7 +32,8 @@ def review(core: Core) -> None:
     """Update the concerns of each job that has changed or is due a look, and set its next timer."""
     index = core.index
     for name in _to_review(core):
-        if (job := core.jobs.get(name)) and core.state.of(name).signature:
+        job = core.jobs.get(name)
+        if job and core.state.of(name).is_loaded:
             _revive_delay(core, job)
             look_at = _review_job(core, job)
         elif name == TASKS:
@@ -53,11 +58,10 @@ def _to_review(core: Core) -> list[str]:
     changed = core.index.take_unreviewed(core.now)
     if core.index.listed:
         pipeline_of = core.graph.pipeline_of
-        stirred = {pipeline_of(name) for name in changed if core.graph.has_dependants(name)}
-        held = (
-            [name for name in core.index.listed if pipeline_of(name) in stirred] if stirred else []
-        )
-        changed = list(dict.fromkeys([*changed, *held]))
+        pipelines = {pipeline_of(name) for name in changed if core.graph.has_dependants(name)}
+        if pipelines:
+            held_up = [name for name in core.index.listed if pipeline_of(name) in pipelines]
+            changed = list(dict.fromkeys([*changed, *held_up]))
     return sorted(changed, key=core.graph.rank)
 
 
@@ -74,16 +78,25 @@ def note_replacement(core: Core, run: Run) -> None:
 
 
 def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
-    """Remember how long a normal run took. A slot's duration is that of its longest share."""
-    job_state, seconds = core.state.of(run.job), round(run.duration or 0, 1)
-    seconds = seconds if seconds > SHORTEST_TO_LEARN_FROM else 0
-    known = job_state.watched.durations
-    if seconds and not known and job_state.successes:
-        known = (0,) if ends_slot else (0, 0)  # its earlier runs were short, so it is not steady
-    if known or seconds:
-        *earlier, latest = (*known, 0) if ends_slot or not known else known
-        kept = (*earlier, max(latest, seconds))[-_SUCCESSES_REMEMBERED:]
-        core.state.put_watch(run.job, durations=kept if any(kept) else ())
+    """Remember how long a normal run took. One that is too short to learn from counts as 0.
+
+    The share that ends a slot adds an entry. Any other share can only lengthen the last entry.
+    """
+    job_state = core.state.of(run.job)
+    seconds = round(run.duration or 0, 1)
+    if seconds <= SHORTEST_TO_LEARN_FROM:
+        seconds = 0
+    if not (seconds or job_state.watched.durations):
+        return
+    durations = list(job_state.watched.durations)
+    if not durations and job_state.successes:
+        durations = [0, seconds]  # its earlier runs were short, so it is not steady
+    elif ends_slot or not durations:
+        durations.append(seconds)
+    else:
+        durations[-1] = max(durations[-1], seconds)
+    kept = tuple(durations[-_SUCCESSES_REMEMBERED:])
+    core.state.put_watch(run.job, durations=kept if any(kept) else ())
 
 
 def discount(core: Core, seconds: float) -> None:
@@ -114,52 +127,57 @@ def shift(core: Core, seconds: float) -> None:
         job = core.jobs.get(job_state.job)
         if job and job.options.stale_after:
             state.put_job(job_state._replace(done_at=moved(_fresh_at(job, job_state))))
-        if held := job_state.concerns:
-            held = tuple(
+        if job_state.concerns:
+            shifted = tuple(
                 each._replace(alerted_at=moved(each.alerted_at), cleared_at=moved(each.cleared_at))
-                for each in held
+                for each in job_state.concerns
             )
-            state.put_watch(job_state.job, concerns=held)
+            state.put_watch(job_state.job, concerns=shifted)
 
 
 def _review_job(core: Core, job: Job) -> float:
     """Raise or clear all of a job's concerns. Return when to look again."""
-    name, job_state = job.name, core.state.of(job.name)
+    name = job.name
+    job_state = core.state.of(name)
     runs = [run for run in core.index.runs_of(name) if not run.is_trial]
     ledger = job_state.standings
-    has_past = (
-        job_state.watch or job_state.waiting_since or ledger.owed_count or ledger.listed_under
-    )
-    if not (runs or has_past or job.options.stale_after):
+    has_undone_work = job_state.waiting_since or ledger.owed_count or ledger.listed_under
+    needs_full_review = job_state.watch or has_undone_work or job.options.stale_after
+    if not (runs or needs_full_review):
         return NEVER
     running = [run for run in runs if run.state is RUNNING]
     is_all_running = len(running) == len(runs) and all(run.share is None for run in runs)
-    if is_all_running and not (has_past or job.options.stale_after):
+    if is_all_running and not needs_full_review:  # a shortcut for the usual, healthy run
         return _judge_slow(core, job, running)
     return min(
         owed.judge(core, job),
         _judge_slow(core, job, running),
         _judge_stale(core, job),
-        concerns.attend(core, name),
+        concerns.send_due_alerts(core, name),
     )
 
 
 def _review_tasks(core: Core) -> float:
     """Raise or clear `slow` for each task with a `slow-after`. Return when to look again."""
-    state, look_at = core.state, NEVER
+    state = core.state
+    look_at = NEVER
     for concern in state.of(TASKS).concerns:
         if concern.entry and concern.entry.run.id not in core.index.timed_tasks:
             concerns.clear(core, TASKS, concern.kind, concern.subject)
     known = {concern.subject for concern in state.of(TASKS).concerns}
-    for run in map(state.runs.__getitem__, sorted(core.index.timed_tasks)):
+    for run_id in sorted(core.index.timed_tasks):
+        run = state.runs[run_id]
         limit = run.slow_after or NEVER
-        if (slow_at := _began(run) + limit) > core.now:
+        slow_at = _began(run) + limit
+        if slow_at > core.now:
             look_at = min(look_at, slow_at)
         elif run.job not in known:
             reason = Why.OVER_SLOW_AFTER(run=run.id, limit=format_duration(limit))
             entry = Entry(run, state.slots[run.slot].task)
-            concerns.hold(core, Concern(Trouble.SLOW, run.job, reason, slow_at, entry, run.job))
-    return min(look_at, concerns.attend(core, TASKS))
+            concerns.raise_or_update(
+                core, Concern(Trouble.SLOW, run.job, reason, slow_at, entry, run.job)
+            )
+    return min(look_at, concerns.send_due_alerts(core, TASKS))
 
 
 def _began(run: Run) -> float:
@@ -170,27 +188,43 @@ def _began(run: Run) -> float:
 def _judge_slow(core: Core, job: Job, running: Sequence[Run]) -> float:
     """Raise or clear `slow` by the job's oldest running run. Return when to look again."""
     job_state = core.state.of(job.name)
-    known = job_state.watch and concerns.current(core, job.name, Trouble.SLOW)
-    run = min(running, key=_began, default=None)
-    is_replacement = job_state.watch and _is_replacement(job, job_state)
-    if run and is_replacement:
-        began = job_state.watched.replaced_since
-        slow_at, reason = _slow_time(job, job_state, run._replace(started_at=began))
-        reason = reason and Why.ALWAYS_REPLACED(limit=reason.details["limit"])
-    elif run and job.options.slow_after == LEARNED and core.now < _began(run) + _LEAST_SLOW:
-        slow_at, reason = _began(run) + _LEAST_SLOW, None  # no need to work it out yet
-    else:
-        slow_at, reason = _slow_time(job, job_state, run) if run else (NEVER, None)
-    if not (run and reason and slow_at <= core.now):
-        if known:
-            concerns.clear(core, job.name, Trouble.SLOW)
-        return slow_at
-    if not (known and known.entry and known.entry.run.id == run.id):
-        concerns.hold(core, Concern(Trouble.SLOW, job.name, reason, slow_at, Entry(run)))
-    return NEVER
+    known = concerns.current(core, job.name, Trouble.SLOW) if job_state.watch else None
+    slow_at = NEVER
+    if running:
+        oldest = min(running, key=_began)
+        slow_at, reason = _next_slow_check(core, job, job_state, oldest)
+        if reason and slow_at <= core.now:
+            is_raised = known and known.entry and known.entry.run.id == oldest.id
+            if not is_raised:
+                concerns.raise_or_update(
+                    core, Concern(Trouble.SLOW, job.name, reason, slow_at, Entry(oldest))
+                )
+            return NEVER
+    if known:
+        concerns.clear(core, job.name, Trouble.SLOW)
+    return slow_at
 
 
-def _is_replacement(job: Job, job_state: JobState) -> bool:
+def _next_slow_check(
+    core: Core, job: Job, job_state: JobState, run: Run
+) -> tuple[float, Reason | None]:
+    """Return when a run may be slow, with a reason if it surely will be by then.
+
+    Runs that keep replacing each other are timed as one.
+    """
+    if job_state.watch and _keeps_being_replaced(job, job_state):
+        series = run._replace(started_at=job_state.watched.replaced_since)
+        slow_at, reason = _slow_time(job, job_state, series)
+        if reason:
+            reason = Why.ALWAYS_REPLACED(limit=reason.details["limit"])
+        return slow_at, reason
+    earliest = _began(run) + _LEAST_SLOW
+    if job.options.slow_after == LEARNED and core.now < earliest:
+        return earliest, None  # most runs end before the limit is worth working out
+    return _slow_time(job, job_state, run)
+
+
+def _keeps_being_replaced(job: Job, job_state: JobState) -> bool:
     """Return whether a job's runs keep being replaced, although they are meant to end.
 
     A job that has never ended by itself may be meant to run until it is replaced.
@@ -204,7 +238,8 @@ def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason |
 
     The limit is `slow-after`, or else learned from past runs, or else set by the next slot.
     """
-    began, limit = _began(run), job.options.slow_after
+    began = _began(run)
+    limit = job.options.slow_after
     if limit == NEVER or (limit == LEARNED and job.is_at_boot):
         return NEVER, None
     if limit != LEARNED:
@@ -235,7 +270,8 @@ def _fresh_at(job: Job, job_state: JobState) -> float:
 
 def _judge_stale(core: Core, job: Job) -> float:
     """Raise `stale` once `stale-after` has passed with no work done. Return when to look again."""
-    if not (limit := job.options.stale_after):
+    limit = job.options.stale_after
+    if not limit:
         concerns.clear(core, job.name, Trouble.STALE)
         return NEVER
     stale_at = job.calendar.later_by(_fresh_at(job, core.state.of(job.name)), limit)
@@ -246,5 +282,5 @@ def _judge_stale(core: Core, job: Job) -> float:
             concerns.clear(core, job.name, Trouble.STALE)
         return stale_at
     if not known:
-        concerns.hold(core, Concern(Trouble.STALE, job.name, reason, stale_at))
+        concerns.raise_or_update(core, Concern(Trouble.STALE, job.name, reason, stale_at))
     return NEVER

@@ -5,9 +5,9 @@ from typing import Protocol
 
 from pycron.clock import NEVER, Now, read_clocks, read_time_asleep
 from pycron.core.actions import Decision
+from pycron.core.clock_watch import ClockWatch
 from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
-from pycron.core.timers import ClockWatch
 from pycron.journal.restart import Recovered
 from pycron.model.concern import Fault
 from pycron.model.output import Chunk, Trim

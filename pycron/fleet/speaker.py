@@ -106,10 +106,10 @@ def review(name: str, known: Silence | None, reason: str | None, now: float) -> 
     if known:
         core.state.put_watch(TASKS, concerns=(_as_concern(name, known),))
     if reason:
-        concerns.hold(core, _as_concern(name, Silence(reason, since=now)))
+        concerns.raise_or_update(core, _as_concern(name, Silence(reason, since=now)))
     else:
         concerns.clear(core, TASKS, Trouble.SILENT, name)
-    concerns.attend(core, TASKS)
+    concerns.send_due_alerts(core, TASKS)
     return Review(
         silence=next(map(_as_silence, core.state.of(TASKS).concerns), None),
         alert=next((action for action in core.actions if isinstance(action, Alert)), None),

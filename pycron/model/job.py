@@ -86,7 +86,7 @@ class Job(NamedTuple):
 
     def as_if_started(self, now: int) -> tuple[Schedule, int]:
         """Its schedule for a scheduler that starts now, and the instant that its slots follow."""
-        hold = hold_until(self.options.initial_delay, now)
+        hold = initial_delay_end(self.options.initial_delay, now)
         return self.wanted(hold), max(now, hold - 1)
 
     def digest(self) -> int:
@@ -100,7 +100,7 @@ class Job(NamedTuple):
         return zlib.crc32(text.encode(), self.calendar.digest)
 
 
-def hold_until(initial_delay: float | None, now: float) -> int:
+def initial_delay_end(initial_delay: float | None, now: float) -> int:
     return 0 if initial_delay is None else math.ceil(now + initial_delay)
 
 

@@ -65,6 +65,11 @@ class JobState(NamedTuple):
     renamed_to: str | None = None  # the name to which all the rest has moved
 
     @property
+    def is_loaded(self) -> bool:
+        """Return whether the job is in the crontab in force, and has not been removed."""
+        return self.signature != 0
+
+    @property
     def next_slot(self) -> float | None:
         """The first slot that is still to be claimed."""
         return self.moved_slot or self.due

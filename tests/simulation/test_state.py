@@ -26,7 +26,7 @@ BUSY = (
 def picture(state):
     index = state.index
     tallies = [+index.running, +index.running_tasks, index.waiting_tasks, index.open_runs]
-    records = [state.slots, state.runs, state.job_states, state.stretches, state.next_id]
+    records = [state.slots, state.runs, state.job_states, state.last_passed_over, state.next_id]
     return copy.deepcopy([*records, *tallies, index.lock_holders, index.stopping])
 
 

@@ -7,10 +7,10 @@ from pycron.clock import Now
 from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
 from pycron.core import actions, events
+from pycron.core.clock_watch import ClockWatch
 from pycron.core.core import Node
 from pycron.core.scheduler import Scheduler
 from pycron.core.timeouts import Timeouts
-from pycron.core.timers import ClockWatch
 from pycron.model.error_rules import reads_as_error
 from pycron.model.evidence import ErrorLine, Evidence
 from pycron.model.history import Entry

@@ -19,7 +19,7 @@ from pycron.client.queries.runs import RunView, view_of
 from pycron.config.dialects import get_dialect
 from pycron.errors import NotFoundError
 from pycron.model.concern import Trouble
-from pycron.model.job import Listing, hold_until
+from pycron.model.job import Listing, initial_delay_end
 from pycron.model.options import Options, restore_options
 from pycron.model.pause import pause_end
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
@@ -269,7 +269,7 @@ def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     views = view_jobs(connection, listings)
     for index, view in enumerate(views):
         if view.listing._replace(file="", line=0, sources="") not in loaded:
-            hold = hold_until(view.options.initial_delay, view.now)
+            hold = initial_delay_end(view.options.initial_delay, view.now)
             views[index] = view._replace(stored=view.stored._replace(due=None, hold=hold))
     return views
 

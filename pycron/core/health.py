@@ -1,0 +1,246 @@
+"""Updates a job's concerns, and sends its alerts and pings, when one of its runs has ended.
+
+A slot is one time at which a job is due. It has a share for each shard or node, and `slot.worst` is
+its outcome if nothing more goes wrong. It is owed while its work is undone, until a later success
+settles it. A concern is a lasting problem, such as `failing`, and a recovery is the alert that ends
+it. `streak` counts a job's failures in a row. A guard is a command's own check of whether it should
+run. A replay is a rerun or backfill of a past slot.
+"""
+
+from typing import NamedTuple
+
+from pycron.core import concerns, owed, suspicion, watching
+from pycron.core.actions import Alert, Ping
+from pycron.core.core import Core
+from pycron.model.concern import Concern, Trouble, in_doubt
+from pycron.model.evidence import NO_LESSON, Lesson
+from pycron.model.history import FAILURE_VERBS, Entry, describe_outcome
+from pycron.model.job import Job
+from pycron.model.ledger import Values
+from pycron.model.options import AlertEvent, Overlap
+from pycron.model.reason import Reason, Why
+from pycron.model.run import (
+    FAILURES,
+    MISSED,
+    NOT_RUN,
+    REPLAYS,
+    RUNNING,
+    SUCCEEDED,
+    Run,
+)
+from pycron.model.slot import Slot
+from pycron.model.standing import Standing
+
+
+class RunOutput(NamedTuple):
+    """What the core knows of a run's output."""
+
+    tail: bytes = b""
+    printed_tail: bytes = b""  # without what was read from its log files
+    produced: int | None = None  # the size of the file that `produces` names
+    lesson: Lesson = NO_LESSON  # what `ack --normal` would accept, if the run is suspect
+    outputs: Values | None = None  # what it hands on to the jobs that follow it
+
+
+NO_OUTPUT = RunOutput()
+
+
+def share_ended(
+    core: Core, job: Job, run: Run, output: RunOutput, *, before: Slot, slot: Slot
+) -> None:
+    """Act on the last attempt of a share, which has changed its slot from `before` to `slot`."""
+    entry = Entry(run, slot.task)
+    if run.started_at is not None and job.options.overlap is Overlap.REPLACE and not run.is_task:
+        watching.note_replacement(core, run)
+    if run.state is SUCCEEDED:
+        _share_succeeded(core, job, entry, output, ends_slot=slot.outcome is SUCCEEDED)
+    elif slot.worst in FAILURES and before.worst not in FAILURES:
+        # One failed share fails the slot, so the alert does not wait for the others.
+        _failed(core, job, entry, output.tail)
+        _ping(core, job, slot, run, output.printed_tail)
+    elif run.state is MISSED and before.worst is not MISSED:
+        alert_missed(core, job, entry)
+
+    if slot.outcome is SUCCEEDED:
+        _succeeded(core, job, entry, output.tail)
+    elif slot.standing is Standing.DONE and job.name in core.jobs:
+        _had_nothing_to_do(core, job, entry)
+    if slot.outcome and slot.outcome not in FAILURES:
+        _ping(core, job, slot, run, output.printed_tail)
+
+
+def _had_nothing_to_do(core: Core, job: Job, entry: Entry) -> None:
+    """Treat a run that exited with a skip code as healthy, and clear its job's concerns."""
+    if _is_outdated(core, entry.run):
+        return
+    job_state = core.state.of(job.name)
+    if _is_recent_work(core, job, entry.run):
+        core.state.put_job(job_state._replace(done_at=core.now))
+        concerns.clear(core, job.name, Trouble.STALE)
+    if job_state.streak or job_state.alerted_at is not None:
+        core.state.put_job(core.state.of(job.name)._replace(streak=0))
+        concerns.clear_guard(core, job.name)
+        owed.judge(core, job)
+        concerns.recover(core, job, entry, job_state.streak)
+
+
+def _is_recent_work(core: Core, job: Job, run: Run) -> bool:
+    """Return whether a run shows that its job is not stale. A replay of an old slot does not."""
+    return run.cause not in REPLAYS or run.scheduled_at > core.now - (job.options.stale_after or 0)
+
+
+def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
+    """Count a failed slot, and raise `failing` if it is owed.
+
+    A task or a removed job has no concerns, so its failure is only alerted.
+    """
+    run = entry.run
+    job_state = core.state.of(run.family)
+    if run.is_task or not job_state.is_loaded:
+        _alert(core, AlertEvent.FAILURE, job, entry, 1, tail)
+        streak = job_state.streak + 1 if run.is_task else job_state.streak
+        core.state.put_job(job_state._replace(streak=streak))
+    elif _still_matters(core, job, run):
+        core.state.put_job(job_state._replace(streak=job_state.streak + 1))
+        _raise_failing(core, job, entry, tail, begins_streak=not job_state.streak)
+
+
+def _raise_failing(core: Core, job: Job, entry: Entry, tail: bytes, *, begins_streak: bool) -> None:
+    """Raise or update a job's `failing` concern, which is about its latest slot that failed."""
+    run = entry.run
+    is_guard = run.was_refused
+    reason = Why.REFUSED(run=run.id, cause=str(run.reason)) if is_guard else _why_failing(run)
+    failing = Concern(Trouble.FAILING, job.name, reason, core.now, entry, is_guard=is_guard)
+    known = concerns.current(core, job.name, Trouble.FAILING)
+    if known:
+        are_both_real = not is_guard and not known.is_guard
+        replaces_a_guard = known.is_guard and not is_guard
+        is_older = known.entry and core.precedes(run.scheduled_at, known.entry.run.scheduled_at)
+        if are_both_real and begins_streak:
+            concerns.renew(core, known)  # a success came between, so it is news again
+        elif is_older and not replaces_a_guard:
+            failing = known
+    concerns.raise_or_update(core, failing, tail)
+
+
+def _still_matters(core: Core, job: Job, run: Run) -> bool:
+    """Return whether a failed slot is owed.
+
+    It is not if it is from before the job existed, or if a later slot is done and `catch-up=all`
+    does not still want it.
+    """
+    if job.name in core.jobs and core.predates(job, run.scheduled_at):
+        return False
+    is_recent = job.name in core.jobs and run.scheduled_at >= core.now - core.catch_up_window(job)
+    return is_recent or not _is_outdated(core, run)
+
+
+def _is_outdated(core: Core, run: Run) -> bool:
+    """Return whether a later slot of the run's job is already done."""
+    return core.precedes(run.scheduled_at, core.done_through(run.job))
+
+
+def _why_failing(run: Run) -> Reason:
+    """Return the reason for a `failing` concern about this run."""
+    verb = FAILURE_VERBS.get(run.state, "was a retry that did not start")
+    return Why.LAST_FAILED(run=run.id, ending=f"{verb}: {describe_outcome(run)}")
+
+
+def alert_missed(core: Core, job: Job, entry: Entry) -> None:
+    """Alert that a slot was missed, if the job asks for that."""
+    _alert(core, AlertEvent.MISSED, job, entry, core.state.of(job.name).streak, b"")
+
+
+def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
+    """Send the monitor a slot's exit status, if it was told of the slot's start.
+
+    A share that never started is no failure to a monitor.
+    """
+    if not slot.is_pinged:
+        return
+    did_its_work = last.state is SUCCEEDED or last.exit.code in job.options.skip_codes
+    leaves_a_failure = last.attempt > 1 and not did_its_work  # that of the attempt before
+    is_fine = slot.worst in (SUCCEEDED, *NOT_RUN) and not leaves_a_failure
+    status = last.exit.code or 128 + (last.exit.signal or 0)  # as a shell would report it
+    core.actions.append(Ping(job, "0" if is_fine else str(status), slot, tail))
+
+
+def _share_succeeded(
+    core: Core, job: Job, entry: Entry, output: RunOutput, *, ends_slot: bool
+) -> None:
+    """Raise `suspect` for a doubtful success, or else learn its duration and file size."""
+    run = entry.run
+    job_state = core.state.of(run.job)
+    if run.warning:
+        reason = in_doubt(run)
+        suspect = Concern(Trouble.SUSPECT, job.name, reason, core.now, entry, lesson=output.lesson)
+        if run.is_task:
+            concerns.alert(core, Alert(AlertEvent.SUSPECT, entry, job, 0, output.tail, suspect))
+        elif job_state.is_loaded and not _is_outdated(core, run):
+            concerns.raise_or_update(core, suspect, output.tail)
+    elif job_state.is_loaded:  # a false success teaches nothing about the real ones
+        watching.note_duration(core, run, ends_slot=ends_slot)
+        suspicion.note_product(core, job, output.produced)
+        if ends_slot and job_state.successes < watching.SUCCESSES_TO_LEARN_FROM:
+            core.state.put_job(core.state.of(run.job)._replace(successes=job_state.successes + 1))
+
+
+def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
+    """Clear what a slot's success mends, and send a recovery or else a success alert."""
+    run = entry.run
+    job_state = core.state.of(run.family)
+    if run.is_task and job_state.streak:
+        core.state.put_job(job_state._replace(streak=0))
+    is_recovery = not run.is_task and _clear_concerns(core, job, entry, tail)
+    if not is_recovery:
+        _alert(core, AlertEvent.SUCCESS, job, entry, job_state.streak, tail)
+
+
+def _clear_concerns(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
+    """Clear the concerns that a success puts an end to. Return whether a recovery was sent."""
+    run = entry.run
+    at = run.scheduled_at
+    job_state = core.state.of(job.name)
+    if not core.precedes(at, job_state.succeeded_through):
+        core.state.put_job(job_state._replace(succeeded_through=at))
+    if _is_latest_result(core, run):
+        is_recent = _is_recent_work(core, job, run)
+        done_at = core.now if is_recent else job_state.done_at or at
+        core.state.put_job(core.state.of(job.name)._replace(streak=0, done_at=done_at))
+        uncleared = [each for each in job_state.concerns if each.cleared_at is None]
+        for concern in uncleared:
+            stays_stale = concern.kind is Trouble.STALE and not is_recent
+            if _is_cleared_by(core, run, concern) and not stays_stale:
+                concerns.clear(core, job.name, concern.kind)
+    elif not core.graph.catches_up_all(job.name):
+        return False
+    if job_state.concerns and job.name in core.jobs:
+        owed.judge(core, job)
+    return not run.warning and concerns.recover(core, job, entry, job_state.streak, tail)
+
+
+def _is_latest_result(core: Core, success: Run) -> bool:
+    """Return whether no later slot of the job has been done, and none has failed."""
+    failing = concerns.current(core, success.job, Trouble.FAILING)
+    failed_at = failing.entry.run.scheduled_at if failing and failing.entry else 0
+    return not (_is_outdated(core, success) or core.precedes(success.scheduled_at, failed_at))
+
+
+def _is_cleared_by(core: Core, success: Run, concern: Concern) -> bool:
+    """Return whether a success clears a concern. Those about owed slots are left to `owed`."""
+    if concern.kind in (Trouble.LATE, Trouble.FAILING):
+        return concern.is_guard
+    if concern.kind is Trouble.SLOW:  # which may have passed from one run to its replacement
+        return not any(run.state is RUNNING for run in core.index.runs_of(success.job))
+    about = concern.entry and concern.entry.run
+    if not about:
+        return True
+    is_this_slot_suspect = about.slot == success.slot and about.warning
+    is_about_a_later_slot = core.precedes(success.scheduled_at, about.scheduled_at)
+    return not (is_this_slot_suspect or is_about_a_later_slot)
+
+
+def _alert(core: Core, event: AlertEvent, job: Job, entry: Entry, streak: int, tail: bytes) -> None:
+    """Send an alert about a run, if its job's `notify-on` has that event."""
+    if event in job.options.notify_on:
+        concerns.alert(core, Alert(event=event, entry=entry, job=job, failures=streak, tail=tail))
