@@ -113,7 +113,8 @@ def test_a_run_is_shown_with_its_own_command_its_values_and_its_slot(box, page):
     box.run("reload")
     assert "N=7" in site.call("/runs/1")[1].partition("Values out")[2]
     visit(page, site, box.runs("use")[0]["id"])
-    expect(page.locator("#facts code")).to_have_text(["exit 3", "nonesuch; true", "PYCRON_IN_N=7"])
+    facts = ["pycron rerun use", "exit 3", "nonesuch; true", "PYCRON_IN_N=7"]
+    expect(page.locator("#facts code")).to_have_text(facts)
     questions = []
     page.on("dialog", lambda dialog: (questions.append(dialog.message), dialog.accept()))
     page.get_by_role("button", name="Rerun use").click()
