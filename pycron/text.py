@@ -7,6 +7,12 @@ from collections.abc import Sequence
 # Everything that a terminal would act on, and bytes that were not UTF-8. Tab and newline stay.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_TERMINAL_CODE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[ -/]*[0-~])"
+
+
+def without_terminal_codes(text: str) -> str:
+    """Remove the escape sequences that set colours or move the cursor."""
+    return re.sub(_TERMINAL_CODE, "", text) if "\x1b" in text else text
 
 
 def printable(text: str) -> str:

@@ -73,7 +73,7 @@ class Printer:
             render.print_command(self._command_of(run))
 
     def _print_output(self, output: Output) -> None:
-        for stream, text in output.parts():
+        for stream, text in output.parts(is_plain=bool(self._pattern)):
             lines = text.removesuffix("\n").split("\n")
             if self._pattern:
                 lines = list(filter(self._pattern.search, lines))

@@ -18,6 +18,7 @@ from pycron.model.requests import R_co, Request, Restart, Shutdown
 from pycron.model.run import Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo, StopInfo
 from pycron.model.settings import check_cluster
+from pycron.model.task import Task
 from pycron.schedule.zones import Zone, default_zone, get_zone
 
 if TYPE_CHECKING:
@@ -157,6 +158,13 @@ class Connection:
         """Return a message if this node waits for nodes of an older release to stop."""
         is_in_cluster = self.journal.is_live and self.scheduler.cluster
         return self.cluster().waiting if is_in_cluster else None
+
+    def waiting_task(self, name: str) -> Task | None:
+        """Return the task of this name, if it is in this machine's queue or in the cluster's."""
+        if self.mirror:
+            return self.mirror.find_task(name)
+        own = self.journal.queue.find(name)
+        return own or (self.journal.shared_task(name) if self.scheduler.cluster else None)
 
     def job_count(self) -> int:
         return self.journal.jobs.count()

@@ -73,9 +73,17 @@ def resolve_job(connection: Connection, text: str) -> str:
     text = valid(text)
     if journal.jobs.knows(text):
         return journal.jobs.current_name(text)
+    if connection.waiting_task(text):
+        return text
     names = journal.jobs.names_starting(text, 6) if text else []
     name = pick_name(text, names or (job.name for job in journal.jobs.find(limit=2000)))
     return journal.jobs.current_name(name)
+
+
+def is_shared_prefix(connection: Connection, text: str) -> bool:
+    """Say whether several names start with this text, and none is the whole of it."""
+    jobs = connection.journal.jobs
+    return bool(text) and not jobs.knows(text) and len(jobs.names_starting(text, 2)) > 1
 
 
 def abridged(names: Sequence[str]) -> str:

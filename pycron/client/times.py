@@ -27,6 +27,9 @@ def read_period(since: str | None, until: str | None, zone: Zone, dashes: str = 
     first, last = f"{dashes}since", f"{dashes}until"
     start = read_moment(first, since, zone, now) if since else ALWAYS.since
     end = read_moment(last, until, zone, now) if until else ALWAYS.until
+    last_day = _as_date(until or "", zone, now)
+    if start == end and _is_date(last_day):  # both name one day, which means all of it
+        end = _day_after(last_day, zone, now)
     if start >= end:
         raise UsageError(f"{first} ({zone.iso(start)}) is not before {last} ({zone.iso(end)})")
     return Period(start, end)
@@ -43,9 +46,8 @@ def read_span(since: str, until: str | None, zone: Zone) -> tuple[float, float |
         return start, None
     until = _as_date(until, zone, now)
     end = parse_moment(until, zone, now)
-    if re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", until) and end <= now:
-        next_day = date.fromisoformat(until) + timedelta(days=1)
-        end = min(now, parse_moment(str(next_day), zone, now) - 1)
+    if _is_date(until) and end <= now:
+        end = min(now, _day_after(until, zone, now) - 1)
     return start, end
 
 
@@ -59,7 +61,16 @@ def seconds_meant(text: str) -> int:
     return 60 if re.search(r"(^|[T ])[0-9]{1,2}:[0-9]{2}($|[Z+-])", text) else 1
 
 
+def _is_date(text: str) -> bool:
+    return bool(re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", text))
+
+
+def _day_after(day: str, zone: Zone, now: float) -> float:
+    """Return the time at which the day after this date begins."""
+    return parse_moment(str(date.fromisoformat(day) + timedelta(days=1)), zone, now)
+
+
 def _as_date(text: str, zone: Zone, now: float) -> str:
     """Turn `today` or `yesterday` into a date, and leave any other text as it is."""
-    days_back = {"today": 0, "yesterday": 1}.get(text)
+    days_back = {"today": 0, "yesterday": 1}.get(text.lower())
     return text if days_back is None else str(zone.local(now).date() - timedelta(days=days_back))

@@ -24,7 +24,7 @@ from pycron.core.scheduler import Scheduler
 from pycron.core.state import State
 from pycron.journal.restart import Recovered
 from pycron.model.concern import Fault
-from pycron.model.history import Topic
+from pycron.model.history import Note, Topic
 from pycron.model.orders import Ack, Order
 from pycron.model.output import Chunk, Trim
 from pycron.model.requests import Refusal
@@ -123,6 +123,9 @@ class RedisBackend:
     def share(self, output: Sequence[Chunk | Trim]) -> None:
         if output:
             self._worker.submit(partial(self._hold_output, output))
+
+    def share_note(self, note: Note) -> None:
+        self._worker.submit(partial(self._node.share_note, note))
 
     def restate(self) -> None:
         self._worker.submit(partial(setattr, self, "_stored_gist", None))

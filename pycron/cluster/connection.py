@@ -23,7 +23,7 @@ Position = tuple[int, int]  # in a log
 
 class LogEntry(NamedTuple):
     id: Position
-    kind: str  # change, output, tasks, restored, request or news
+    kind: str  # change, output, tasks, notes, restored, request or news
     author: str
     body: str
 

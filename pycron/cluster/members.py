@@ -81,6 +81,10 @@ class Members:
     def _was_silent(self, pulse: Pulse) -> bool:
         return abs(pulse.time - (self._heard_at or 0)) > LONGEST_NORMAL_SILENCE
 
+    def has_expired(self, beat: float) -> bool:
+        """Say whether a node that last beat at this time counts as dead."""
+        return beat < self._horizon
+
     def renew_all(self, now: float) -> None:
         """Give every node a whole lease from now."""
         self._steady_from = now + LEASE

@@ -161,6 +161,12 @@ class Mirror:
     def first_tasks(self, limit: int) -> list[Task]:
         return self._old.first_tasks(limit) if self._old else self._store.queue.first(limit)
 
+    def find_task(self, name: str) -> Task | None:
+        return self._store.queue.find(name)
+
+    def search_tasks(self, text: str, limit: int) -> list[Task]:
+        return self._store.queue.search(text, limit)
+
     def require_node(self) -> None:
         """Raise an error unless some node, of this release or an older one, is there to work."""
         self.sync()

@@ -3,15 +3,17 @@
 import itertools
 import json
 import zlib
+from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from pycron.clock import NEVER, Now, read_time_asleep, scaled
 from pycron.cluster.connection import LogEntry
+from pycron.cluster.deaths import DeathWatch
 from pycron.cluster.displacement import displacement
 from pycron.cluster.members import LEASE, MAX_SKEW, Member, Members, Pulse
-from pycron.cluster.records import FORMAT, Verdict
+from pycron.cluster.records import FORMAT, Verdict, encode_notes
 from pycron.cluster.replica import Replica
 from pycron.cluster.restoration import Memory, Restoration
 from pycron.cluster.store import Store
@@ -25,12 +27,14 @@ from pycron.core.scheduler import Scheduler
 from pycron.core.tasks import Feeder
 from pycron.errors import PycronError
 from pycron.model.concern import Fault
+from pycron.model.history import Note, Topic
 from pycron.model.job import Job, listing_of
 from pycron.model.orders import Kill, Order
 from pycron.model.reason import Why
 from pycron.model.requests import Refusal, Request
 from pycron.model.run import RUNNING
 from pycron.model.scheduler import ClusterInfo
+from pycron.model.state import Records
 from pycron.model.task import Task, TaskQueue, is_batch_name
 
 _BEAT_SECONDS = scaled(1)
@@ -38,6 +42,15 @@ _BEATS_PER_RENEWAL = 60  # of the keys' lifetimes
 _REQUEST_LIFETIME = 10
 _YIELD_SECONDS = 0.05  # to the node whose turn a slot is
 _UNSETTLED_SECONDS = 0.05
+_MOST_NOTES_HELD = 200
+# The events of its own that a node tells the others of, each with the topic that it has there.
+_SHARED_TOPICS: dict[Topic | None, Topic] = {
+    Topic.STARTED: Topic.NODE,
+    Topic.RESTARTED: Topic.NODE,
+    Topic.STOPPING: Topic.NODE,
+    Topic.RELOADED: Topic.RELOADED,
+    Topic.REFUSED: Topic.REFUSED,
+}
 _WAITS = {Verdict.DONE: None, Verdict.BEHIND: 0, Verdict.WAIT: 0.002, Verdict.UNSETTLED: 0}
 
 
@@ -83,6 +96,8 @@ class Participant:
         self._beats = 0
         self._redis_time = 0.0
         self._evictions: list[Event] = []
+        self._deaths = DeathWatch(store, known)
+        self._unshared_notes: deque[Note] = deque(maxlen=_MOST_NOTES_HELD)
         # This node's crontab.
         self._jobs: Mapping[str, Job] = {}
         self._crontab = 0
@@ -115,6 +130,19 @@ class Participant:
             self.replica.has_ended_here(event)
             event = event.ended
         self.pending.append(event)
+
+    def share_note(self, note: Note) -> None:
+        """Pass one of this node's events on with the next heartbeat, if others should have it."""
+        topic = _SHARED_TOPICS.get(note.topic)
+        if topic:
+            text = f"node {self._node.name}: {note.text}"
+            self._unshared_notes.append(note._replace(text=text, topic=topic))
+
+    def _send_notes(self) -> None:
+        if self._unshared_notes:
+            body = encode_notes(self._unshared_notes)
+            self._unshared_notes.clear()  # first, so that a refusal cannot stop every heartbeat
+            self._store.append("notes", self._node.name, body)
 
     def _take_jobs(self, load: events.Load, now: Now) -> None:
         digests = sorted(job.digest() for job in load.jobs.values())
@@ -210,6 +238,7 @@ class Participant:
     def leave(self) -> None:
         """Give up the lease, and tell the others."""
         self._store.beat(self._node.token)
+        self._send_notes()
         self._store.append("news", self._node.token)
 
     def _decide(self, now: Now) -> Verdict:
@@ -288,6 +317,7 @@ class Participant:
         self._restoration.hear(pulse)
         self._is_unsettled = bool(pulse.unsettled_at)
         self._hear(pulse, owners)
+        self._deaths.put_back_lost(pulse, self.members)
         if self._is_unsettled:
             return
         self.beat_at = now.monotonic + _BEAT_SECONDS
@@ -298,6 +328,11 @@ class Participant:
             self._store.append("news", token)
         if pulse.version != self.replica.head.version:
             self._reconcile()
+        deaths = self._deaths.new_deaths(self.members)
+        if deaths:
+            self._emit(Decision(records=Records(notes=deaths)))
+            self._unshared_notes += deaths  # for the readers that are not nodes
+        self._send_notes()
         self._check_displacement()
         displaced = self.displacement.text if self.displacement else None
         info = describe(self.members, pulse, self.replica)._replace(displaced=displaced)

@@ -69,6 +69,16 @@ class RedisQueue:
         members = (each for key in self._keys for each in self._call("ZRANGE", key, 0, limit - 1))
         return list(map(decode_task, islice(dict.fromkeys(members), limit)))
 
+    def search(self, text: str, limit: int) -> list[Task]:
+        """Return up to `limit` tasks whose name or command has this text, in no order."""
+        # Redis narrows them down by one word, since only letters and digits are stored as typed.
+        word = max(re.findall("[a-z0-9]+", text.lower()), key=len, default="")
+        in_any_case = "".join(f"[{letter}{letter.upper()}]" for letter in word)
+        pages = (page for key in self._keys for page in self._pages(key, f"*{in_any_case}*"))
+        candidates = (decode_task(member) for page in pages for member in page)
+        found = (task for task in candidates if tasks.mentions(task.name, task.spec, text))
+        return list(dict.fromkeys(islice(found, limit)))
+
     def pages(self) -> Iterator[list[Task]]:
         """Yield every waiting task, a page at a time. One may come twice."""
         for key in self._search_order:

@@ -134,6 +134,14 @@ def decode_heartbeats(fields: Mapping[str, str]) -> dict[str, tuple[float, Membe
     return nodes
 
 
+def encode_notes(notes: Iterable[Note]) -> str:
+    return named.to_json(list(map(named.as_named, notes)))
+
+
+def decode_notes(body: str) -> list[Note]:
+    return [named.from_named(Note, note) for note in json.loads(body)]
+
+
 def encode_output(items: Iterable[Chunk | Trim]) -> str:
     fields = [item._asdict() for item in items]
     for chunk in filter(lambda item: "data" in item, fields):

@@ -231,6 +231,10 @@ class Replica:
             self._emit(Decision(output=records.decode_output(entry.body)))
         elif entry.kind == "tasks":
             self._emit(Decision(submitted=records.decode_submission(entry.body)))
+        elif entry.kind == "notes":
+            # These are signed with a node's name, so that it knows its own after a restart.
+            if entry.author != self._scheduler.core.node.name:
+                self._emit(Decision(records=Records(notes=records.decode_notes(entry.body))))
         else:
             self._on_message(entry)
 
@@ -332,7 +336,7 @@ class Replica:
     def _replay(self, newest: Position) -> None:
         while self.cursor < newest and (entries := self._store.read(self.cursor)):
             for entry in [entry for entry in entries if entry.id <= newest]:
-                if entry.kind in ("output", "tasks"):
+                if entry.kind in ("output", "tasks", "notes"):
                     self._pass_on(entry)
                 elif entry.kind == "restored" and entry.body:
                     note = Note(entry.id[0] / 1000, "warning", entry.body, Topic.RESTORED)

@@ -76,6 +76,10 @@ class Store:
             unsettled_at=float(unsettled_at or 0),
         )
 
+    def put_back_heartbeat(self, token: str, beat: float, member: Member) -> None:
+        """Store a node's last heartbeat again, unless it has sent another."""
+        self._call("HSETNX", self._key("nodes"), token, f"{beat:.3f} {named.dumps(member)}")
+
     def snapshot(self, *, is_node: bool = False) -> tuple[records.Change, Position]:
         fields, newest = self._run(scripts.SNAPSHOT, int(is_node))
         return records.decode_state(as_dict(fields)), parse_position(newest)

@@ -10,6 +10,7 @@ from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
 from pycron.journal.restart import Recovered
 from pycron.model.concern import Fault
+from pycron.model.history import Note
 from pycron.model.output import Chunk, Trim
 
 
@@ -37,6 +38,9 @@ class Backend(Protocol):
 
     def share(self, output: Sequence[Chunk | Trim]) -> None:
         """Send runs' output to the other nodes, if there are any."""
+
+    def share_note(self, note: Note) -> None:
+        """Tell the other nodes of one of this scheduler's events, if it concerns them."""
 
     def restate(self) -> None:
         """Make the next decision carry the whole state, for a journal that starts afresh."""
@@ -88,6 +92,9 @@ class LocalBackend:
         return now.monotonic_of(self._scheduler.deadline())
 
     def share(self, output: Sequence[Chunk | Trim]) -> None:
+        pass
+
+    def share_note(self, note: Note) -> None:
         pass
 
     def restate(self) -> None:

@@ -92,6 +92,7 @@ class Engine:
         self.decisions = Decisions(
             self._backend(settings), self.journal, self.recorder.gate, self.recorder.progress
         )
+        self.recorder.on_note = self.decisions.backend.share_note
 
         self.outbox = Outbox(self.helpers, self.supervisor.capacity, self.recorder.warn)
         self.notifier = Notifier(self.outbox, self.environments, settings)

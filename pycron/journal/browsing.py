@@ -8,12 +8,22 @@ from typing import NamedTuple
 
 from pycron.journal import rows
 from pycron.journal.schema import IS_FAILURE, IS_FOR_EVERY_JOB, IS_PASSED_OVER, Fetch
-from pycron.model.filters import ALWAYS, NoteFilter, RunFilter
+from pycron.model.filters import ALWAYS, NoteFilter, RunFilter, Timing
 from pycron.model.history import Note
 from pycron.model.run import FAILURES, FOREVER, NOT_RUN, OPEN, Cause, RunState
 from pycron.model.task import is_batch_name
 
 _ROWS_A_STEP = 20_000
+_JOB_HAS_PREFIX = "substr(job, 1, length(?1)) = ?1"
+_NOT_ENDED_BEFORE = f"coalesce(ended_at, {FOREVER}) >= ?4"
+_IS_IN_PERIOD = {
+    None: f"{_NOT_ENDED_BEFORE} AND scheduled_at < ?5",
+    Timing.UNDER_WAY: (
+        f"{_NOT_ENDED_BEFORE} AND coalesce(started_at, ended_at) < ?5 AND state != 'queued'"
+    ),
+    # A run whose scheduler died has no end, so its start stands in.
+    Timing.ENDED: "coalesce(ended_at, started_at) >= ?4 AND coalesce(ended_at, started_at) < ?5",
+}
 
 
 class _Source(NamedTuple):
@@ -58,7 +68,8 @@ class Browsing:
     def notes(self, wanted: NoteFilter, offset: int, limit: int) -> list[Note]:
         """Return a page of notes, newest first. A job's include the pauses of all jobs."""
         test = "at >= ?3 AND at < ?4 AND ?2 IN ('', coalesce(topic, level))"
-        test += f" AND (?1 IN ('', job) OR {IS_FOR_EVERY_JOB})"
+        is_of_job = _JOB_HAS_PREFIX if wanted.is_prefix else "?1 IN ('', job)"
+        test += f" AND ({is_of_job} OR {IS_FOR_EVERY_JOB})"
         if wanted.only_trouble:
             test += " AND level IN ('warning', 'error')"
         sql = f"{rows.NOTES.select} WHERE {test} ORDER BY at DESC, id DESC LIMIT ?5 OFFSET ?6"
@@ -74,6 +85,8 @@ def _sources(wanted: RunFilter) -> list[_Source]:
     states, job, tests = set(wanted.states), "1", ["1"]
     if is_batch_name(wanted.job):
         job = "job >= ?1 AND job < ?1 || '/'"
+    elif wanted.is_prefix:
+        tests.append(_JOB_HAS_PREFIX)  # the index would have to sort all those jobs' history
     elif wanted.job:
         job = "job = ?1"
     if wanted.cause:
@@ -81,7 +94,7 @@ def _sources(wanted: RunFilter) -> list[_Source]:
     if wanted.node:
         tests.append("node = ?3")
     if wanted.period != ALWAYS:
-        tests.append(f"coalesce(ended_at, {FOREVER}) >= ?4 AND scheduled_at < ?5")
+        tests.append(_IS_IN_PERIOD[wanted.timing])
     rest = " AND ".join(tests)
 
     def in_states(column: str) -> str:
@@ -103,6 +116,7 @@ def _sources(wanted: RunFilter) -> list[_Source]:
         sources.append(
             _Source("runs", f"{job} AND ended_at IS NULL", f"state = 'running' AND {rest}")
         )
-    if not states or states & set(NOT_RUN):
+    wants_passed_slots = not wanted.timing and (not states or states & set(NOT_RUN))
+    if wants_passed_slots:
         sources.append(_Source("slots", f"{job} AND {IS_PASSED_OVER}", in_states("outcome")))
     return sources

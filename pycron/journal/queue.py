@@ -17,6 +17,11 @@ from pycron.model.task import Peek, QueueFullError, Task, TaskQueue
 _COLUMNS = ", ".join(Task._fields)
 _INTO = f"INTO inbox ({_COLUMNS}, delayed) VALUES (?, ?, ?, ?, ?, ?)"
 _READY = "FROM inbox WHERE NOT delayed"
+# Its parameters are a limit (?1), the time (?2) and a text to search for (?3).
+FIRST_TO_START = """
+    WHERE ?3 = '' OR instr(lower(name || ' ' || json_extract(spec, '$.command')), lower(?3))
+    ORDER BY max(due, ?2), priority DESC, due, length(name), name LIMIT ?1
+"""
 
 
 class JournalQueue:
@@ -64,8 +69,9 @@ class JournalQueue:
     def count(self) -> int:
         return int(self._value("SELECT count(*) FROM inbox"))
 
-    def oldest(self, limit: int) -> list[Task]:
-        rows = self._rows(f"SELECT {_COLUMNS} FROM inbox ORDER BY id LIMIT ?", limit)
+    def first(self, limit: int, now: float, search: str = "") -> list[Task]:
+        """Return the tasks that will start first, of those that have the text `search`."""
+        rows = self._rows(f"SELECT {_COLUMNS} FROM inbox {FIRST_TO_START}", limit, now, search)
         return list(map(Task._make, rows))
 
     def everything(self) -> Iterator[Task]:

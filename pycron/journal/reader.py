@@ -21,7 +21,7 @@ from pycron.journal.families import FAMILY, family_filter
 from pycron.journal.listings import Listings
 from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.periods import Periods
-from pycron.journal.queue import JournalQueue
+from pycron.journal.queue import FIRST_TO_START, JournalQueue
 from pycron.journal.rows import R
 from pycron.journal.schema import IS_PASSED_OVER, translated
 from pycron.journal.slots import Slots
@@ -228,9 +228,14 @@ class Journal:
             yield from map(Task._make, page)
             after = page[-1][0]
 
-    def first_shared_tasks(self, limit: int) -> list[Task]:
-        sql = f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks ORDER BY due LIMIT ?"
-        return list(map(Task._make, self._rows(sql, limit)))
+    def first_shared_tasks(self, limit: int, now: float, search: str = "") -> list[Task]:
+        """Return the cluster's tasks that will start first, of those with the text `search`."""
+        sql = f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks {FIRST_TO_START}"
+        return list(map(Task._make, self._rows(sql, limit, now, search)))
+
+    def shared_task(self, name: str) -> Task | None:
+        found = self._rows(f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks WHERE name = ?", name)
+        return Task._make(found[0]) if found else None
 
     def is_spent(self, task: str) -> bool:
         """Return whether a task has had a slot, or its batch was killed."""

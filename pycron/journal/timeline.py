@@ -120,6 +120,11 @@ class Timeline:
         sql = f"SELECT due, count(*) FROM job_states WHERE {where} GROUP BY due"
         return self._rows(sql, after, before)
 
+    def due_between(self, after: float, before: float) -> list[tuple[str, float]]:
+        """Return the jobs that are next due between these times, each with when."""
+        where = f"due > ?1 AND due < ?2 AND {_IS_SCHEDULED}"
+        return self._rows(f"SELECT job, due FROM job_states WHERE {where}", after, before)
+
     def soonest(self, after: float, limit: int) -> list[str]:
         """Return the jobs that are due first."""
         where = f"due > ?1 AND {_IS_SCHEDULED}"

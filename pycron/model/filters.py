@@ -1,5 +1,6 @@
 """Which part of history a reader asks about."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from pycron.model.run import FOREVER, Cause, RunState
@@ -13,6 +14,13 @@ class Period(NamedTuple):
 ALWAYS = Period()
 
 
+class Timing(StrEnum):
+    """What a run must have done within a period. The timeline counts runs in these two ways."""
+
+    UNDER_WAY = "under_way"
+    ENDED = "ended"
+
+
 class RunFilter(NamedTuple):
     """What is empty lets everything through."""
 
@@ -21,6 +29,8 @@ class RunFilter(NamedTuple):
     cause: Cause | None = None
     node: str = ""
     period: Period = ALWAYS
+    timing: Timing | None = None  # with None, it is enough that it was due or waiting
+    is_prefix: bool = False  # whether `job` is only the start of several names
 
 
 class NoteFilter(NamedTuple):
@@ -28,3 +38,4 @@ class NoteFilter(NamedTuple):
     kind: str = ""
     only_trouble: bool = False
     period: Period = ALWAYS
+    is_prefix: bool = False  # whether `job` is only the start of several names

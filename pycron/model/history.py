@@ -44,6 +44,7 @@ class Topic(StrEnum):
     STOPPING = "stopping"
     STOPPED = "stopped"
     CRASHED = "crashed"
+    NODE = "node"  # another node of the cluster has started, is stopping or has died
     LOADED = "loaded"
     RELOADED = "reloaded"
     REFUSED = "refused"

@@ -78,6 +78,9 @@ class Why(Enum):
     MAX_TASKS = "waiting for a free place (--max-tasks {limit})"
     SHORTAGE = "waiting for the machine: {error}"
     UNTIL_RECORDED = "waiting until the journal can be written"
+    NOT_DUE = "waiting for its time"
+    NO_SCHEDULER = "waiting for a scheduler"
+    ITS_TURN = "waiting its turn"
     UNCONFIRMED = "waiting: Redis did not confirm its start"
 
     # Endings that an exit status does not explain.

@@ -117,6 +117,11 @@ def task_command(spec: str | None) -> str:
     return task_job("", spec, DEFAULTS).shown_command if spec else ""
 
 
+def mentions(name: str, spec: str | None, text: str) -> bool:
+    """Say whether a name, or a task's command as it is shown, has this text in any case."""
+    return text.lower() in name.lower() or text.lower() in task_command(spec).lower()
+
+
 def masked_spec(spec: str | None) -> str | None:
     """What is kept of a task once its last attempt has ended."""
     if not spec:

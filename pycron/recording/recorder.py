@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from functools import partial
 
 from pycron.clock import NEVER, Now
@@ -39,6 +40,7 @@ class Recorder(Part):
         self.gate = Gate(self.journal, is_alone=not settings.redis)
         write = ownership.write if ownership else lambda _: None
         self.progress = Progress(self.journal, write, self.recovered.bookmark, self.gate.held)
+        self.on_note: Callable[[Note], None] = lambda _: None
         self._log = log
         self._flush_at: float | None = None
 
@@ -53,6 +55,7 @@ class Recorder(Part):
         self._log.say(level, text)
         note = Note(at=time.time(), level=level, text=valid(text), topic=topic)
         self.journal.batch.notes.append(note)
+        self.on_note(note)
 
     def warn(self, key: str, text: str) -> None:
         """Note a warning, unless one with this key was noted in the last minute."""

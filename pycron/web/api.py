@@ -109,7 +109,8 @@ def _runs(request: Request, connection: Connection) -> Any:
     asked, limit = RunFilters(request), number(request, "n", 20, 1000)
     wanted = asked.wanted(connection)
     if "name" in request.path_params:
-        wanted = wanted._replace(job=get_job(connection, request.path_params["name"]).name)
+        job = get_job(connection, request.path_params["name"])
+        wanted = wanted._replace(job=job.name, is_prefix=False)
     runs: list[RunView] = []
     before: int | None = number(request, "before", NO_RUN)
     while before and len(runs) < limit:  # a list cannot say, as a page does, that it stopped early

@@ -1,11 +1,12 @@
-"""The timeline's geometry, in percent of its width or height, and its words."""
+"""Lays out the timeline's bars and ticks, in percent of its width or height."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 from pycron.client.queries.timeline import PLANNED, Lane, Timeline
+from pycron.model.filters import Timing
 from pycron.model.run import FAILURES, MISSED, SKIPPED
 from pycron.schedule.zones import Zone
 from pycron.text import plural
@@ -21,6 +22,8 @@ _FAILURE_BAND = 20
 
 
 class Bar(NamedTuple):
+    """Holds one rectangle, with its tooltip and the page that it leads to."""
+
     x: float
     width: float
     y: float
@@ -28,11 +31,8 @@ class Bar(NamedTuple):
     state: str
     title: str
     path: str
-
-    @property
-    def is_tab_stop(self) -> bool:
-        """Stop only at trouble, or the keyboard would need thousands of presses to get by."""
-        return self.state in FAILURES or self.state == MISSED
+    # Only trouble and planned load are, or the keyboard would need thousands of presses to get by.
+    is_tab_stop: bool = False
 
 
 class Tick(NamedTuple):
@@ -44,7 +44,9 @@ class Tick(NamedTuple):
 class Chart:
     """Turns a timeline into the bars and ticks that the template draws."""
 
-    def __init__(self, timeline: Timeline, zone: Zone) -> None:
+    def __init__(self, timeline: Timeline, zone: Zone, query: Mapping[str, str] = {}) -> None:
+        """`query` is the page's own, which a link to a coming bucket keeps."""
+        self._query = query
         self._buckets = timeline.buckets
         self._load = timeline.load
         self._zone = zone
@@ -54,6 +56,7 @@ class Chart:
         self.ticks = list(self._ticks())
 
     def _x(self, instant: float) -> float:
+        """Return how far across the chart a time is."""
         start, end = self._buckets.start, self._buckets.end
         return round((min(max(instant, start), end) - start) / (end - start) * 100, 2)
 
@@ -66,11 +69,14 @@ class Chart:
         gap = next(size for size in _TICK_GAPS if (end - start) / size <= _MOST_TICKS)
         fine = _TICK_GAPS[0]
         for instant in range(start // fine * fine, end, fine):
-            if (instant + self._zone.offset(instant)) % gap == 0 and 4 < self._x(instant) < 96:
+            is_round = (instant + self._zone.offset(instant)) % gap == 0
+            has_room_for_label = 4 < self._x(instant) < 96
+            if is_round and has_room_for_label:
                 local = self._zone.local(instant)
                 yield Tick(self._x(instant), f"{local:%H:%M}", f"{local.day} {local:%b}")
 
     def lane(self, lane: Lane) -> Iterator[Bar]:
+        """Yield one job's bars. Each leads to its latest run, or if it has none to the job."""
         job_path = f"/jobs/{quote(lane.job.name, safe='')}"
         for state, begin, end, size, run in lane.stretches:
             title = f"{self._when(begin)} {state.replace('_', ' ')}"
@@ -80,7 +86,8 @@ class Chart:
             x = min(self._x(begin), 100 - width)
             height = _HEIGHTS.get(state, _USUAL_HEIGHT)
             path = f"/runs/{run}" if run else job_path
-            yield Bar(x, width, 50 - height // 2, height, state, title, path)
+            is_trouble = state in FAILURES or state == MISSED
+            yield Bar(x, width, 50 - height // 2, height, state, title, path, is_trouble)
 
     def load(self) -> Iterator[Bar]:
         """Yield the top row's bars.
@@ -93,19 +100,26 @@ class Chart:
         for start, runs, failures, planned in columns:
             x = self._x(start)
             when = self._when(start)
-            end = start + self._buckets.step
-            period = {"since": self._zone.iso(start), "until": self._zone.iso(end)}
-            path = f"/runs?{urlencode(period)}"
             if planned:
                 top = self._top(runs + planned)
-                yield Bar(x, width, top, 100 - top, PLANNED, f"{when}: {planned} planned", "")
+                title = f"{when}: {planned:,} planned"
+                path = f"/timeline?{urlencode({**self._query, 'at': start})}#planned"
+                yield Bar(x, width, top, 100 - top, PLANNED, title, path, is_tab_stop=True)
             if runs:
                 top = self._top(runs)
+                path = self.runs_path(start, timing=Timing.UNDER_WAY)
                 yield Bar(x, width, top, 100 - top, "load", f"{when}: {plural(runs, 'run')}", path)
             if failures:
                 title = f"{when}: {plural(failures, 'failure')}"
-                path += "&state=any_failure"
-                yield Bar(x, width, 0, _FAILURE_BAND - 5, "failed", title, path)
+                path = self.runs_path(start, timing=Timing.ENDED, state="any_failure")
+                yield Bar(x, width, 0, _FAILURE_BAND - 5, "failed", title, path, is_tab_stop=True)
+
+    def runs_path(self, start: int, **filters: str) -> str:
+        """Return the path of the list of runs in the bucket that begins at `start`."""
+        end = start + self._buckets.step
+        period = {"since": self._zone.iso(start), "until": self._zone.iso(end)}
+        return f"/runs?{urlencode(period | filters)}"
 
     def _top(self, runs: int) -> int:
+        """Return where the bar for this many runs begins, from the top of its row."""
         return 100 - max(_LOWEST_LOAD, round(runs / self.peak * (100 - _FAILURE_BAND)))

@@ -299,7 +299,7 @@ def test_commands_keep_their_bytes_in_a_locale_that_is_not_utf8(box):
 def test_a_waiting_batch_is_explained_and_can_be_cancelled_whole(box):
     box.write("batch", "sleep 99\n" * 500)
     kept, idle = (box.json("submit", "--batch", "batch", "--in", "1h")["name"] for _ in range(2))
-    assert "waits for its time" in box.json("why", f"{idle}.7")["reason"]
+    assert "waiting for its time" in box.json("why", f"{idle}.7")["reason"]
     assert "still waiting" in box.run("logs", f"{idle}.7").stderr
     assert box.json("kill", idle)["dropped"] == 500
     box.start("")

@@ -19,7 +19,7 @@ from pycron.model.state import Records
 from pycron.schedule.zones import get_zone
 from pycron.web.timeline_chart import Chart
 from tests.harness import entry
-from tests.integration.test_web import MARKUP, Site, page  # noqa: F401
+from tests.integration.test_web import MARKUP, Site, page, visit  # noqa: F401
 
 HOUR = 3600
 QUIET = [f"quiet{number}" for number in range(30)]
@@ -134,3 +134,27 @@ def test_a_failure_is_a_link_on_a_phone_and_by_keyboard(night, page):  # noqa: F
     page.get_by_role("link", name="busy", exact=True).press("Tab")
     page.keyboard.press("Enter")
     page.wait_for_url(f"**/runs/{FAILED_RUN}")
+
+
+def test_a_count_in_the_top_row_is_that_of_the_list_that_it_opens(box, page):  # noqa: F811
+    long_failure = "busy", "failed", 3 * HOUR, 2 * HOUR
+    moment = [(job, state, 2 * HOUR, 0) for job, state in (("a", "failed"), ("b", "missed"))]
+    record(box, [long_failure, *moment])
+    site = Site(box, crontab=entry("busy", "@manual", "true"))
+    for title, count in ((": 2 runs", 2), (": 1 failure", 1)):
+        visit(page, site, "/timeline")
+        page.locator(".lane.all a", has_text=title).first.locator("rect").click()
+        expect(page.locator("#runs tbody tr")).to_have_count(count)
+
+
+@pytest.mark.parametrize("others", [0, 100])
+def test_a_coming_peak_lists_its_jobs_and_their_times(box, page, others):  # noqa: F811
+    due = time.gmtime(time.time() + 2 * HOUR)
+    crontab = "".join(entry(name, f"{due.tm_min} {due.tm_hour} * * *", "true") for name in "ab")
+    crontab += "".join(entry(f"idle{number}", "@manual", "true") for number in range(others))
+    visit(page, Site(box, crontab=crontab), "/timeline")
+    page.locator(".lane.all a", has_text="2 planned").press("Enter")
+    clock = time.strftime("%H:%M:00", due)
+    expect(page.locator("#planned li")).to_have_text([f"a {clock}", f"b {clock}"])
+    page.get_by_role("link", name="Close").click()
+    expect(page.locator("#planned")).to_have_count(0)

@@ -46,6 +46,23 @@ class Site:
         return json.loads(body)
 
 
+class Viewer(Site):
+    """`pycron web` with these flags, in a process of its own."""
+
+    def __init__(self, box, *flags, root=""):
+        self.url = f"http://127.0.0.1:{(port := free_port())}{root}"
+        path = ["--web-path", root] if root else []
+        box.spawn([*box.python, "web", f"127.0.0.1:{port}", *flags, *path])
+        until(lambda: is_listening(port) and "Dashboard" in box.log)
+        self.link = box.run("web", "--link").stdout.strip()
+        self.token = self.link.partition("=")[2]
+
+
+def visit(page, site, path):
+    page.goto(site.link)
+    page.goto(site.url + path)
+
+
 @pytest.fixture
 def page():
     with sync_playwright() as playwright:

@@ -10,20 +10,8 @@ from playwright.sync_api import expect
 from pycron.fleet.records import ConcernLine, JobLine, Report
 from pycron.fleet.store import Beat, Store, Voice, id_of
 from pycron.model import named
-from tests.harness import entry, free_port, is_listening, until
-from tests.integration.test_web import MARKUP, Site, page  # noqa: F401
-
-
-class Viewer(Site):
-    """`pycron web --fleet`, where no scheduler has ever run."""
-
-    def __init__(self, box, url, root=""):
-        self.url = f"http://127.0.0.1:{(port := free_port())}{root}"
-        flags = ["--web-path", root] if root else []
-        box.spawn([*box.python, "web", f"127.0.0.1:{port}", "--fleet", url, *flags])
-        until(lambda: is_listening(port) and "Dashboard" in box.log)
-        self.link = box.run("web", "--link").stdout.strip()
-        self.token = self.link.partition("=")[2]
+from tests.harness import entry
+from tests.integration.test_web import MARKUP, Site, Viewer, page  # noqa: F401
 
 
 def report(redis, name, jobs=(), silent_in=3600, **fields):
@@ -62,7 +50,7 @@ def test_a_members_dashboard_shows_the_fleet_and_keeps_its_url_secret(box, redis
 
 
 def test_the_page_needs_no_scheduler_and_outlasts_an_outage(box, redis, page):  # noqa: F811
-    site = Viewer(box, redis.url, "/cron")
+    site = Viewer(box, "--fleet", redis.url, root="/cron")
     page.goto(site.link)
     expect(page.locator("h1")).to_have_text("No machine has reported to this fleet")
     assert page.url == f"{site.url}/fleet"
@@ -95,7 +83,7 @@ def test_a_report_is_only_text_and_fits_a_phone(box, redis, page, url):  # noqa:
     lines = [JobLine(job, result="alarm unseen " + long)]
     report(redis, long, lines, version=long, cluster=long, url=url, concerns=concerns)
     page.set_viewport_size({"width": 360, "height": 700})
-    page.goto(Viewer(box, redis.url).link)
+    page.goto(Viewer(box, "--fleet", redis.url).link)
     for heading in ("Fleet", f"{job} in the fleet"):
         expect(page.locator("h1")).to_have_text(heading)
         expect(page.locator("#machines .name")).to_contain_text(long)

@@ -2,12 +2,14 @@
 
 import json
 import re
+import time
 from urllib.parse import quote, urlencode
 
 from playwright.sync_api import expect
 
 from tests.harness import entry, until
-from tests.integration.test_web import MARKUP, Site, page  # noqa: F401
+from tests.integration.test_timeline import record
+from tests.integration.test_web import MARKUP, Site, page, visit  # noqa: F401
 
 KEPT = entry("fine", "@reboot", "echo all is well")
 CRONTAB = KEPT + entry("broken", "@reboot", f"echo 'ÉCHEC {MARKUP}'; exit 3")
@@ -30,7 +32,7 @@ def test_runs_are_found_by_their_filters_and_output_also_once_their_job_is_gone(
     assert listed(site, state="succeeded", since="1h") == [task, "fine"]
     assert listed(site, until="1h") == listed(site, node="elsewhere") == []
     assert "is not a state" in site.call("/runs?state=x")[1]
-    assert "since: " in site.call("/events?since=x")[1]
+    assert "Since: " in site.call("/events?since=x")[1]
 
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(site.link)
@@ -152,3 +154,45 @@ def test_a_clusters_waiting_tasks_are_named(cluster):
         assert "more task" not in reader.run("ps", *flags).stdout
     node.run("kill", later["name"])
     until(lambda: waiting() == wanted[:1], 5)
+
+
+def test_a_search_sees_through_colour(box, page):  # noqa: F811
+    box.write("say", r"printf 'fine\n\033[31merror\033[0m: disk full\n'")
+    site = Site(box, crontab=entry("loud", "@reboot", "sh say"))
+    box.wait_for("loud", "succeeded")
+    visit(page, site, "/runs?q=error:+disk+full")
+    expect(page.locator(".hit mark")).to_have_text("error: disk full")
+    assert listed(site, q="31m") == []
+    assert box.run("logs", "--grep", "^error: disk").stdout.endswith("\n  | error: disk full\n")
+    assert box.run("logs", "--grep", "31m").stdout == ""
+
+
+def test_times_on_the_night_that_the_clocks_go_back_are_told_apart(box, page):  # noqa: F811
+    change = 1_792_890_000  # 2026-10-25 01:00 UTC
+    record(box, [("fine", "failed", time.time() - change + ago, 1) for ago in (1799.5, -1800.5)])
+    site = Site(box, "--tz", "Europe/Berlin", crontab=KEPT)
+    visit(page, site, "/runs?state=failed")
+    wanted = ["2026-10-25 02:30:00 UTC+1", "2026-10-25 02:30:00 UTC+2"]
+    expect(page.locator("td.time")).to_have_text(wanted)
+    page.goto(f"{site.url}/events")
+    expect(page.locator("td.time").first).to_contain_text("UTC+")
+
+
+def test_the_filters_take_one_day_and_the_start_of_several_names(box, page):  # noqa: F811
+    record(box, [("db-dump", "failed", 86400, 0)])
+    names = ("db-dump", "db-load", "web")
+    site = Site(box, crontab="".join(entry(name, "@reboot", "true") for name in names))
+    for name in names:
+        box.run("pause", name)
+        box.wait_for(name, "succeeded")
+    assert sorted(listed(site, job="db", state="succeeded")) == ["db-dump", "db-load"]
+    visit(page, site, "/events?kind=pause&job=db")
+    expect(page.locator("tbody a")).to_have_text(["db-load", "db-dump"])
+    page.goto(f"{site.url}/runs")
+    day = box.runs("db-dump")[0]["scheduled_at"][:10]
+    for text in ("Yesterday", day):
+        page.get_by_label("Since").fill(text)
+        page.get_by_label("Until").fill(text)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        expect(page.locator("tbody .state")).to_have_text(["failed"])

@@ -12,7 +12,6 @@ from pycron.cli.printer import Printer, write_raw
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
 from pycron.client.names import command_if_unnamed, resolve_job
-from pycron.client.queries.queue import is_task_waiting
 from pycron.client.queries.runs import has_runs
 from pycron.client.queries.search import Search, read_logs
 from pycron.errors import UsageError
@@ -107,7 +106,7 @@ def logs(
 
 
 def _why_empty(connection: Connection, name: str | None) -> str:
-    if name and is_task_waiting(connection, name):
+    if name and connection.waiting_task(name):
         return "The task is still waiting."
     return "No runs match." if has_runs(connection) else "Nothing has run yet."
 

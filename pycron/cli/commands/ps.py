@@ -65,7 +65,7 @@ def _replay_row(job: str, replay: Replay, now: float) -> list[Cell | str]:
 def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
     run = entry.run
     age = run.age(now)
-    detail = (run.outcome or run.command).removeprefix("waiting ")
+    detail = "; ".join(filter(None, [run.outcome.removeprefix("waiting "), run.command]))
     if run.not_before:
         detail = f"{'retry' if run.attempt > 1 else 'starts'} {relative(run.not_before, now)}"
     notes = [run.node if in_cluster else None, "trial" if run.is_trial else None, detail]

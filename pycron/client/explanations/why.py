@@ -18,18 +18,17 @@ from pycron.client.explanations.standing import SlotStanding, standing_of
 from pycron.client.queries.jobs import JobView, view_job
 from pycron.client.queries.output import last_line
 from pycron.client.queries.pipeline import graph_of
-from pycron.client.queries.queue import with_pauses_named
+from pycron.client.queries.queue import why_task_waits, with_pauses_named
 from pycron.client.queries.runs import RunView, view_of, view_of_entry
 from pycron.client.queries.standings import slot_at
 from pycron.model.changes import describe_changes
 from pycron.model.concern import Trouble
 from pycron.model.ledger import Stretch
-from pycron.model.pause import has_own_pause
 from pycron.model.reason import Why
 from pycron.model.run import FAILURES, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Cause, Run
 from pycron.model.standing import Standing
 from pycron.model.state import JobState
-from pycron.model.task import Task, is_awaited
+from pycron.model.task import Task
 from pycron.schedule.calendar import NO_CALENDAR, Move
 from pycron.schedule.triggers import After, Schedule, shared_schedule
 from pycron.schedule.zones import Zone
@@ -109,9 +108,9 @@ def explain(
     is_about_now = at is None
     move = None
     runs: list[RunView] = []
-    if task := journal.queue.find(name):
+    if task := connection.waiting_task(name):
         at = task.due
-        told = [f"the task is saved, and waits for {_awaited_by(connection, task)}"]
+        told = [_tell_waiting_task(connection, task)]
     else:
         if at is None:
             at, span = _latest_slot(connection, name, job, now), 1
@@ -195,15 +194,11 @@ def _open_failure(job: JobView) -> Run | None:
     return failing.entry.run if failing and failing.entry else None
 
 
-def _awaited_by(connection: Connection, task: Task) -> str:
-    """Return what a queued task is waiting for, as words to follow "waits for"."""
-    journal = connection.journal
-    now = time.time()
-    if task.due > now:
-        return f"its time, {connection.zone.readable(task.due)}"
-    if has_own_pause(journal.switch(), now) and not is_awaited(task.spec):
-        return "`pycron resume --all`: everything is paused"
-    return "its turn" if journal.is_live else "a scheduler"
+def _tell_waiting_task(connection: Connection, task: Task) -> str:
+    """Say in one sentence what a task that is still in its queue is waiting for."""
+    reason = why_task_waits(connection, task)
+    when = f", {connection.zone.readable(task.due)}" if reason == Why.NOT_DUE() else ""
+    return f"the task is saved, and is {reason}{when}"
 
 
 def _move_within(job: JobView, start: int, span: int) -> Move | None:

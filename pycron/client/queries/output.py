@@ -19,7 +19,7 @@ from pycron.journal.reader import Journal
 from pycron.model.error_rules import reads_as_error
 from pycron.model.output import STDOUT, STREAM_NAMES, Chunk, with_gaps_marked
 from pycron.model.run import OPEN, RUNNING, Run
-from pycron.text import decode, one_line, plural, printable
+from pycron.text import decode, one_line, plural, printable, without_terminal_codes
 
 _TAIL = 4096  # bytes
 _LONGEST_LINE = 300
@@ -47,8 +47,11 @@ class Output(NamedTuple):
         ends = (chunk.offset + len(chunk.data) for chunk in self.chunks if chunk.run)
         return max(ends, default=self.start)
 
-    def parts(self) -> Iterator[tuple[str, str]]:
-        """Yield (stream's name, text that is safe to show), joining adjacent chunks of a stream."""
+    def parts(self, *, is_plain: bool = False) -> Iterator[tuple[str, str]]:
+        """Yield (stream's name, text that is safe to show), joining adjacent chunks of a stream.
+
+        Terminal codes are spelled out, or with `is_plain` left out.
+        """
         chunks = self.chunks
         # A character may be split between writes.
         decoder = cache(lambda stream: codecs.getincrementaldecoder("utf-8")("backslashreplace"))
@@ -57,7 +60,10 @@ class Output(NamedTuple):
         for index, chunk in enumerate(chunks):
             pieces.append(decoder(chunk.stream).decode(chunk.data, index == last_of[chunk.stream]))
             if index + 1 == len(chunks) or chunks[index + 1].stream != chunk.stream:
-                if text := "".join(pieces):
+                text = "".join(pieces)
+                if is_plain:
+                    text = without_terminal_codes(text)
+                if text:
                     yield STREAM_NAMES[chunk.stream], printable(text.replace("\r\n", "\n"))
                 pieces = []
 

@@ -18,7 +18,7 @@ from pycron.model.reason import Reason, Why
 from pycron.model.replay import Replay
 from pycron.model.run import QUEUED, Cause, Run
 from pycron.model.state import JobState
-from pycron.model.task import Task, first_run
+from pycron.model.task import Task, batch_of, first_run, mentions
 
 _MOST_TASKS_LISTED = 100
 
@@ -43,8 +43,14 @@ class Queue(NamedTuple):
     """Holds all the work that is running or waiting."""
 
     entries: list[Activity]  # what runs, then what waits in its order
-    unlisted: int  # how many more wait
+    unlisted: int  # how many more wait; of those that match a search, at least that many
     replays: Sequence[tuple[str, Replay]] = ()  # each with its job
+
+    @property
+    def batches(self) -> list[str]:
+        """Return the names of the batches that the listed tasks belong to."""
+        tasks = [entry.run.job for entry in self.entries if entry.run.is_task]
+        return list(dict.fromkeys(batch_of(name) for name in tasks if batch_of(name) != name))
 
     def to_json(self, now: float) -> list[dict[str, Any]]:
         replays = (_replay_to_json(job, replay) for job, replay in self.replays)
@@ -56,14 +62,22 @@ def _replay_to_json(job: str, replay: Replay) -> dict[str, Any]:
     return {"id": None, "job": job, "state": replay.cause, "cause": replay.cause, **progress}
 
 
-def read_queue(connection: Connection, limit: int | None = None) -> Queue:
-    """List the open runs and the first waiting tasks, up to `limit` in all."""
+def read_queue(connection: Connection, limit: int | None = None, search: str = "") -> Queue:
+    """List the open runs and the first waiting tasks, up to `limit` in all.
+
+    With `search`, list only those whose name, or a task's command, has that text.
+    """
     journal = connection.journal
-    tasks, not_taken = _waiting_tasks(connection)
-    waiting = [Entry(first_run(task, slot=0), task.spec) for task in tasks]
+    now = time.time()
+    tasks, not_taken = (
+        _matching_tasks(connection, search, now) if search else _waiting_tasks(connection, now)
+    )
     open_runs = journal.open_runs()
-    found = [*map(Entry, open_runs), *waiting]
-    found.sort(key=lambda each: (each.run.state is QUEUED, each.run.place_in_queue))
+    found = [*map(Entry, open_runs), *map(_entry_of_task, tasks)]
+    if search:
+        found = [each if each.task else journal.entry(each.run) for each in found]
+        found = [each for each in found if mentions(each.run.job, each.task, search)]
+    found.sort(key=lambda each: _place_in_list(each.run, now))
     listed = [each if each.task else journal.entry(each.run) for each in found[:limit]]
     views = [
         view_of_entry(connection, each) for each in with_present_reasons(journal, listed, open_runs)
@@ -73,7 +87,18 @@ def read_queue(connection: Connection, limit: int | None = None) -> Queue:
     if not journal.is_live:  # its runs are over, unless their processes outlived it
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
     replays = [(job, each) for job, each in journal.replays() if _has_own_row(each)]
+    replays = [(job, each) for job, each in replays if mentions(job, None, search)]
     return Queue(entries=entries, unlisted=unlisted, replays=replays)
+
+
+def _entry_of_task(task: Task) -> Entry:
+    return Entry(first_run(task, slot=0), task.spec)
+
+
+def _place_in_list(run: Run, now: float) -> tuple[float, ...]:
+    """Sort what runs first, then what is ready in the queue's order, then the rest by time."""
+    start = max(now, run.not_before or run.scheduled_at) if run.state is QUEUED else 0
+    return start, *run.place_in_queue
 
 
 def _has_own_row(replay: Replay) -> bool:
@@ -81,22 +106,39 @@ def _has_own_row(replay: Replay) -> bool:
     return replay.cause is Cause.BACKFILL or replay.total > 1
 
 
-def is_task_waiting(connection: Connection, name: str) -> bool:
-    return bool(connection.journal.queue.find(name))
+def why_task_waits(connection: Connection, task: Task) -> Reason | None:
+    """Return what a task that is still in its queue is waiting for."""
+    journal = connection.journal
+    [entry] = with_present_reasons(journal, [_entry_of_task(task)], journal.open_runs())
+    return entry.run.waited
 
 
-def _waiting_tasks(connection: Connection) -> tuple[list[Task], int]:
+def _waiting_tasks(connection: Connection, now: float) -> tuple[list[Task], int]:
     """Return the first tasks of this machine and of the cluster, and how many more there are."""
     journal = connection.journal
     shared = []
-    own = journal.queue.oldest(_MOST_TASKS_LISTED)
+    own = journal.queue.first(_MOST_TASKS_LISTED, now)
     if connection.mirror:
         shared = connection.mirror.first_tasks(_MOST_TASKS_LISTED)
     elif connection.scheduler.cluster:
-        shared = journal.first_shared_tasks(_MOST_TASKS_LISTED)
+        shared = journal.first_shared_tasks(_MOST_TASKS_LISTED, now)
     # The cluster's count is as old as the last heartbeat.
     more_shared = max(0, connection.cluster().waiting_tasks - len(shared))
     return own + shared, journal.queue.count() - len(own) + more_shared
+
+
+def _matching_tasks(connection: Connection, search: str, now: float) -> tuple[list[Task], int]:
+    """Return the first tasks that match a search, and how many more were seen to match."""
+    journal = connection.journal
+    limit = _MOST_TASKS_LISTED + 1
+    found = journal.queue.first(limit, now, search)
+    if connection.mirror:
+        found += connection.mirror.search_tasks(search, limit)
+    elif connection.scheduler.cluster:
+        found += journal.first_shared_tasks(limit, now, search)
+    # The journal has searched commands with their secrets, which a count must not give away.
+    found = [task for task in found if mentions(task.name, task.spec, search)]
+    return found[:_MOST_TASKS_LISTED], len(found[_MOST_TASKS_LISTED:])
 
 
 def with_present_reasons(
@@ -108,7 +150,35 @@ def with_present_reasons(
     """
     if journal.is_live:
         entries = list(_with_present_obstacles(entries, open_runs))
-    return with_pauses_named(journal, entries)
+    return with_pauses_named(journal, list(_with_general_reasons(journal, entries)))
+
+
+def _with_general_reasons(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:
+    """Yield the entries, with a reason for every one that is queued.
+
+    The lack of anyone to start a run outranks the reason that it has.
+    """
+    is_in_cluster = journal.is_live and bool(journal.scheduler().cluster)
+    nodes = journal.cluster().nodes if is_in_cluster else ()
+    has_scheduler = bool(nodes) if is_in_cluster else journal.is_live
+    has_task_node = not is_in_cluster or any(node.accepts_tasks for node in nodes)
+    now = time.time()
+
+    def reason_for(run: Run) -> Reason:
+        if not _is_ready(run, now):
+            return run.waited or Why.NOT_DUE()
+        if not has_scheduler:
+            return Why.NO_SCHEDULER()
+        if run.is_task and not has_task_node:
+            return Why.NO_TASK_NODE()
+        has_found_node = run.is_task and run.waited == Why.NO_TASK_NODE()
+        return run.waited if run.waited and not has_found_node else Why.ITS_TURN()
+
+    for entry in entries:
+        if entry.run.state is QUEUED:
+            yield entry._replace(run=entry.run._replace(waited=reason_for(entry.run)))
+        else:
+            yield entry
 
 
 def _with_present_obstacles(entries: list[Entry], open_runs: list[Run]) -> Iterator[Entry]:

@@ -22,7 +22,7 @@ from pycron.journal.reader import Journal
 from pycron.model.filters import Period, RunFilter
 from pycron.model.output import Chunk
 from pycron.model.run import FAILURES, QUEUED, Run
-from pycron.text import decode, one_line, plural
+from pycron.text import decode, one_line, plural, without_terminal_codes
 
 _POLL_SECONDS = 0.1
 Warn = Callable[[str], None]
@@ -30,7 +30,6 @@ _MOST_STEPS = 10
 _MOST_RUNS_SEARCHED = 500
 _MOST_BYTES_SEARCHED = 2_000_000
 _CONTEXT = 80  # characters on each side of a match
-_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[ -/]*[0-~])")
 
 
 class Search(NamedTuple):
@@ -54,9 +53,9 @@ class Search(NamedTuple):
 
 
 def _printed(chunks: list[Chunk]) -> str:
-    """Return output as text, without the markers of gaps, which a search must not match."""
+    """Return output as text to search, without terminal codes and the markers of gaps."""
     data = b"".join(chunk.data if chunk.run else b"\n" for chunk in chunks)
-    return decode(data.replace(b"\r\n", b"\n"))
+    return without_terminal_codes(decode(data.replace(b"\r\n", b"\n")))
 
 
 def read_logs(
@@ -216,7 +215,7 @@ class _OutputSearch:
         start, end = found.span()
         before = re.split("[\r\n]", text[max(0, start - _CONTEXT) : start])[-1]
         after = re.split("[\r\n]", text[end : end + _CONTEXT])[0]
-        return Hit(*(one_line(_TERMINAL_CODE.sub("", part)) for part in (before, found[0], after)))
+        return Hit(one_line(before), one_line(found[0]), one_line(after))
 
 
 def browse(
@@ -238,7 +237,7 @@ def browse(
     if search:
         page.searched = search.runs
         page.unseen += [_gaps_in(search.incomplete)] if search.incomplete else []
-    is_end_of_job = wanted.job and not page.older
+    is_end_of_job = wanted.job and not wanted.is_prefix and not page.older
     gone = count_pruned_runs(connection, wanted.job, wanted.period) if is_end_of_job else 0
     if gone:
         page.unseen.append(

@@ -4,6 +4,7 @@ Time is cut into buckets of equal length. A slot is a time at which a job is due
 bar in a lane, and stands for one or more runs in the same state.
 """
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -54,6 +55,14 @@ class Timeline(NamedTuple):
     soonest: list[JobView]
 
 
+class Planned(NamedTuple):
+    """Holds one job's coming runs in one bucket."""
+
+    first: float
+    job: str
+    runs: int
+
+
 def buckets_around(now: float, hours: int) -> Buckets:
     """Return buckets that cover the past `hours`, and a third as long into the future."""
     step = hours * 3600 // _PAST_BUCKETS
@@ -80,6 +89,27 @@ def read_timeline(
         total=journal.jobs.failing_first(search, 0, 0)[1] if search else journal.jobs.count(),
         soonest=sorted((job for job in soonest if job.next), key=lambda job: job.next or 0),
     )
+
+
+def planned_in(connection: Connection, timeline: Timeline, start: int) -> list[Planned]:
+    """List the jobs that the load counts as planned in the bucket from `start`, soonest first."""
+    journal = connection.journal
+    buckets = timeline.buckets
+    if timeline.load.plans_only_next:
+        after = max(math.nextafter(start, 0), _planning_from(journal, timeline.now))
+        due = journal.timeline.due_between(after, start + buckets.step)
+        return sorted(Planned(slot, job, runs=1) for job, slot in due)
+    return sorted(
+        Planned(first, job.name, count)
+        for job in view_jobs(connection, journal.jobs.find())
+        for first, _, count in _coming_slots(job, buckets)
+        if start <= first < start + buckets.step
+    )
+
+
+def _planning_from(journal: Journal, now: float) -> float:
+    """Return now, or the end of a pause of everything."""
+    return max(now, journal.switch().paused_until or 0)
 
 
 def _views(connection: Connection, names: Iterable[str]) -> list[JobView]:
@@ -117,8 +147,7 @@ def _planned_slots(
     """Return (time, number of runs) for the coming slots, or only for each job's next one."""
     journal = connection.journal
     if only_next:
-        after = max(now, journal.switch().paused_until or 0)
-        return journal.timeline.next_slots(after, buckets.end)
+        return journal.timeline.next_slots(_planning_from(journal, now), buckets.end)
     jobs = view_jobs(connection, journal.jobs.find())
     return [(first, count) for job in jobs for first, _, count in _coming_slots(job, buckets)]
 

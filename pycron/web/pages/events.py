@@ -1,4 +1,4 @@
-"""What happened other than runs."""
+"""The Events page, which lists what happened other than runs."""
 
 from typing import Any
 
@@ -24,14 +24,17 @@ def _events(request: Request, connection: Connection) -> dict[str, Any]:
     values = {"asked": asked, "kinds": _KINDS, "offset": offset, "size": _PAGE_SIZE}
     try:
         kind = asked.choice("kind", _KINDS)
+        job, is_prefix = asked.job(connection)
         wanted = NoteFilter(
-            job=asked.job(connection),
+            job=job,
+            is_prefix=is_prefix,
             kind="" if kind == _TROUBLE else kind,
             only_trouble=kind == _TROUBLE,
             period=read_period(asked["since"], asked["until"], connection.zone),
         )
-    except (UsageError, NotFoundError) as error:
+    except (UsageError, NotFoundError) as error:  # shown beside the form, to be put right
         return values | {"error": error}
+    # One more than a page shows whether there is an older page.
     found = latest_events(connection, wanted, offset, _PAGE_SIZE + 1)
     pruned = [
         each for each in pruned_event_kinds(connection, wanted.period) if wanted.kind in ("", each)

@@ -1,4 +1,4 @@
-"""Runs of all jobs and tasks."""
+"""The Runs page, which lists and searches the runs of all jobs and tasks."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from pycron.client.connection import Connection
 from pycron.client.queries.jobs import removed_jobs
 from pycron.client.queries.search import browse
 from pycron.errors import NotFoundError, UsageError
+from pycron.model.filters import Timing
 from pycron.model.run import NO_RUN, Cause
 from pycron.web.pages.rendering import page
 from pycron.web.parameters import STATES, RunFilters, number
@@ -23,6 +24,7 @@ def _runs(request: Request, connection: Connection) -> dict[str, Any]:
         "asked": asked,
         "states": list(STATES),
         "causes": list(Cause),
+        "timings": list(Timing),
         "is_paged": before != NO_RUN,
         "removed": removed_jobs(connection, _MOST_REMOVED_SHOWN),
     }

@@ -75,6 +75,9 @@ class MemoryStore:
         position = max((int(self._clock() * 1000), 0), (milliseconds, sequence + 1))
         self.log.append(LogEntry(position, kind, author, body))
 
+    def put_back_heartbeat(self, token, beat, member):
+        self._nodes.setdefault(token, (beat, member))
+
     def beat(self, token="", member=None, refresh=False):
         now, tasks = self._clock(), self.queue.tasks()
         if member:

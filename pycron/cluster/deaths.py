@@ -1,0 +1,72 @@
+"""Keeps a node's death on record: as an event, and in Redis even if that loses its data."""
+
+from pycron.cluster.members import LEASE, Member, Members, Pulse
+from pycron.cluster.store import Store
+from pycron.model.history import Note, Topic
+from pycron.model.scheduler import ClusterInfo, NodeInfo
+
+_Heartbeat = tuple[float, Member]  # when a node was last heard from, and what it said
+
+
+class DeathWatch:
+    """Follows the heartbeats for one node, and notices the nodes that stop without leaving."""
+
+    def __init__(self, store: Store, known: ClusterInfo) -> None:
+        self._store = store
+        self._last_heard = {node.token: _heartbeat_of(node) for node in known.dead_nodes}
+        self._maybe_lost: dict[str, _Heartbeat] = {}  # as they were before Redis was unsettled
+        self._reported: set[str] = set()
+
+    def put_back_lost(self, pulse: Pulse, members: Members) -> None:
+        """Write back each heartbeat that Redis has lost, once its node counts as dead.
+
+        A live node writes its own before then, and one that was leaving is not missed.
+        """
+        if pulse.unsettled_at:
+            self._maybe_lost |= self._last_heard
+            return
+        self._last_heard = dict(pulse.nodes)
+        for token, (beat, member) in list(self._maybe_lost.items()):
+            if token in pulse.nodes or member.is_leaving:
+                del self._maybe_lost[token]
+            elif members.has_expired(beat):
+                del self._maybe_lost[token]
+                self._store.put_back_heartbeat(token, beat, member)
+
+    def new_deaths(self, members: Members) -> list[Note]:
+        """Return an event for each node that has died since the last call.
+
+        Every node words and dates it alike, so a journal that gets it from several keeps one.
+        """
+        if not members.is_steady:  # the silence may have been Redis's own
+            return []
+        dead = members.described(dead=True)
+        news = [node for node in dead if node.token not in self._reported]
+        self._reported = {node.token for node in dead}
+        return [
+            Note(node.seen_at + LEASE, "warning", _describe_death(node), Topic.NODE)
+            for node in news
+        ]
+
+
+def _describe_death(node: NodeInfo) -> str:
+    return f"node {node.name} stopped answering, and counts as dead"
+
+
+def _heartbeat_of(node: NodeInfo) -> _Heartbeat:
+    """Rebuild a dead node's heartbeat from the journal, which has all that readers are shown."""
+    member = Member(
+        name=node.name,
+        max_parallel=0,
+        max_tasks=0,
+        tags=node.tags,
+        accepts_tasks=node.accepts_tasks,
+        crontab=int(node.crontab or "0", 16),
+        crontab_since=0,
+        jobs=node.jobs,
+        timezone=node.timezone,
+        wall=node.seen_at + node.clock_skew,
+        claimed_through=0,
+        is_leaving=False,
+    )
+    return node.seen_at, member
