@@ -100,7 +100,7 @@ def test_the_button_that_stands_out_finishes_the_broken_slot(box, page, path):
     sign_in(page, site, path.format(failed=box.runs("total")[0]["id"]))
     page.locator("button.primary").press("Enter")
     box.wait_for("report", "succeeded")
-    assert len(box.runs("count")) == 1
+    assert [len(box.runs(step, "succeeded")) for step in ("total", "count")] == [1, 1]
 
 
 def test_run_now_warns_that_it_leaves_the_held_up_steps_undone(box, page):
