@@ -29,7 +29,7 @@ SHOWN_REDIS = "redis://127.0.0.1:6379"
 # What differs from one reading to the next. Every other word and number must be as it is shown.
 VARYING = {
     "TIME": r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?([+-]\d\d:\d\d)?)?",
-    "DURATION": r"\b(\d+(\.\d+)?(ms|[smhd]))+\b",
+    "DURATION": r"(?<!--grace )\b(\d+(\.\d+)?(ms|[smhd]))+\b",
     "SIZE": r"\b\d+(\.\d+)? ([KM]i)?B\b",
     "PID": r"(?<=pid )\d+|(?<=running) +\d+",
     "DIGEST": r"\b[0-9a-f]{8}\b",
