@@ -56,16 +56,21 @@ class Connection:
         self.folder = location.locate(state_dir)
         self.mirror: Mirror | None = None
         self._clear_cache()
-        # In a node's own container the variables are set too, and its journal knows more.
-        if redis and not (redis == redis_in_environment() and self._is_node_of(cluster)):
+        if redis and not self._is_beside_node(redis, cluster):
             name = check_cluster(cluster)
             from pycron.cluster import mirror
 
             cache = location.own_folder(self.writable_folder())
             self.mirror = mirror.Mirror(redis, name, cache, redis_timeout)
 
-    def _is_node_of(self, cluster: str | None) -> bool:
-        """Say whether the scheduler on this machine is running as a node of that cluster."""
+    def _is_beside_node(self, redis: str, cluster: str | None) -> bool:
+        """Say whether this machine runs a node of the cluster that the environment names.
+
+        A command in a node's container inherits PYCRON_REDIS. It should still read the node's own
+        journal, which knows more than a mirror.
+        """
+        if redis != redis_in_environment():
+            return False
         with self:
             return self.journal.is_live and self.scheduler.cluster == (cluster or "")
 
@@ -143,12 +148,13 @@ class Connection:
 
     def is_all_stopping(self) -> bool:
         """Say whether every scheduler that could start a run is stopping."""
-        if not (self.mirror or self.stopping()):
+        if not self.mirror and not self.stopping():  # the scheduler on this machine is not
             return False
         nodes = self.cluster().nodes if self.scheduler.cluster else ()
         others = [node for node in nodes if node.token != self.scheduler.token]
-        is_anyone_there = bool(others or self.stopping())
-        return is_anyone_there and all(node.state == "stopping" for node in others)
+        if not others:
+            return bool(self.stopping())
+        return all(node.state == "stopping" for node in others)
 
     def cluster(self) -> ClusterInfo:
         """Return the cluster's nodes and state, as the journal last recorded them."""
@@ -201,7 +207,7 @@ class Connection:
         key = run.job, run.definition
         if key not in self._commands:
             definition = self.journal.definition(run)
-            self._commands[key] = (definition.command or None) if definition else None
+            self._commands[key] = definition.command if definition and definition.command else None
         return self._commands[key]
 
     def writable_folder(self) -> str:

@@ -14,6 +14,9 @@ from pycron.model.job import looks_generated
 from pycron.model.run import Run
 from pycron.text import valid
 
+_MOST_NAMED = 5
+_MOST_COMPARED = 2000  # names, in search of one to suggest
+
 
 def job_names(connection: Connection) -> list[str]:
     """List the names of the loaded jobs."""
@@ -28,7 +31,8 @@ def command_if_unnamed(connection: Connection, job: str | None, run: Run | None 
     if not (job and looks_generated(job)):
         return ""
     with contextlib.suppress(PycronError):  # orders work without a journal
-        return (run and connection.command_of(run)) or connection.journal.jobs.command(job)
+        command_then = connection.command_of(run) if run else None
+        return command_then or connection.journal.jobs.command(job)
     return ""
 
 
@@ -39,12 +43,14 @@ def name_for_order(connection: Connection, text: str) -> str:
     """
     try:
         journal = connection.journal
-        if journal.jobs.count() or journal.last_id():
+        has_jobs_or_runs = journal.jobs.count() or journal.last_id()
+        if has_jobs_or_runs:
             return resolve_job(connection, text)
     except NotFoundError:
+        # If no scheduler is running, let the order fail with that, which is the more useful error.
         if connection.mirror or location.is_owned(connection.folder or ""):
             raise
-    except PycronError:
+    except PycronError:  # a broken journal must not block an order, but Redis carries the order too
         if connection.mirror:
             raise
     return valid(text)
@@ -75,9 +81,10 @@ def resolve_job(connection: Connection, text: str) -> str:
         return journal.jobs.current_name(text)
     if connection.waiting_task(text):
         return text
-    names = journal.jobs.names_starting(text, 6) if text else []
-    name = pick_name(text, names or (job.name for job in journal.jobs.find(limit=2000)))
-    return journal.jobs.current_name(name)
+    names = journal.jobs.names_starting(text, _MOST_NAMED + 1) if text else []
+    if not names:  # `pick_name` will fail, and suggest one of these
+        names = [job.name for job in journal.jobs.find(limit=_MOST_COMPARED)]
+    return journal.jobs.current_name(pick_name(text, names))
 
 
 def is_shared_prefix(connection: Connection, text: str) -> bool:
@@ -88,8 +95,8 @@ def is_shared_prefix(connection: Connection, text: str) -> bool:
 
 def abridged(names: Sequence[str]) -> str:
     """Join the first five names with commas, and add "..." if there are more."""
-    shown = ", ".join(names[:5])
-    return f"{shown}, ..." if len(names) > 5 else shown
+    shown = ", ".join(names[:_MOST_NAMED])
+    return f"{shown}, ..." if len(names) > _MOST_NAMED else shown
 
 
 def pick_name(text: str, names: Iterable[str]) -> str:
@@ -102,9 +109,14 @@ def pick_name(text: str, names: Iterable[str]) -> str:
         hint = "type more of the name"
         raise NotFoundError(f"'{text}' could be any of: {abridged(matches)}", hint)
     if not matches:
-        stems = {name.rpartition("-")[0]: name for name in known if "-" in name}
-        hint = suggest(text, known) or suggest(text, stems) or "`pycron ls` lists the jobs"
-        if text.isdigit():
-            hint = f"for the run of that number, use `pycron logs --run {text}`"
-        raise NotFoundError(f"no job is named '{text}'", hint)
+        raise NotFoundError(f"no job is named '{text}'", _hint_for_unknown(text, known))
     return matches[0]
+
+
+def _hint_for_unknown(text: str, names: list[str]) -> str:
+    """Return advice for a user who typed something that is none of these names."""
+    if text.isdigit():
+        return f"for the run of that number, use `pycron logs --run {text}`"
+    # A generated name ends in a dash and a hash, which would keep it from looking similar.
+    stems = [name.rpartition("-")[0] for name in names if "-" in name]
+    return suggest(text, names) or suggest(text, stems) or "`pycron ls` lists the jobs"

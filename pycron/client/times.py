@@ -24,14 +24,17 @@ def read_period(since: str | None, until: str | None, zone: Zone, dashes: str = 
     `dashes` is put before those two names in an error: "--" for flags, and "" for a URL.
     """
     now = time.time()
-    first, last = f"{dashes}since", f"{dashes}until"
-    start = read_moment(first, since, zone, now) if since else ALWAYS.since
-    end = read_moment(last, until, zone, now) if until else ALWAYS.until
+    since_label = f"{dashes}since"
+    until_label = f"{dashes}until"
+    start = read_moment(since_label, since, zone, now) if since else ALWAYS.since
+    end = read_moment(until_label, until, zone, now) if until else ALWAYS.until
     last_day = _as_date(until or "", zone, now)
     if start == end and _is_date(last_day):  # both name one day, which means all of it
         end = _day_after(last_day, zone, now)
     if start >= end:
-        raise UsageError(f"{first} ({zone.iso(start)}) is not before {last} ({zone.iso(end)})")
+        raise UsageError(
+            f"{since_label} ({zone.iso(start)}) is not before {until_label} ({zone.iso(end)})"
+        )
     return Period(start, end)
 
 
@@ -58,7 +61,8 @@ def end_after(seconds: float | None) -> float:
 
 def seconds_meant(text: str) -> int:
     """Return how many seconds a typed time covers: 60 if it is given to the minute, else 1."""
-    return 60 if re.search(r"(^|[T ])[0-9]{1,2}:[0-9]{2}($|[Z+-])", text) else 1
+    ends_with_minutes = re.search(r"(^|[T ])[0-9]{1,2}:[0-9]{2}($|[Z+-])", text)
+    return 60 if ends_with_minutes else 1
 
 
 def _is_date(text: str) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.queries.concerns import open_concerns
-from pycron.client.queries.health import vital_signs
+from pycron.client.queries.health import check_scheduler_and_jobs
 from pycron.client.queries.jobs import JobView, list_jobs
 
 # Loaded now, since by the first report an upgrade may have replaced it.
@@ -33,7 +33,7 @@ def read_concerns(folder: str | None, *, is_stopped: bool) -> list[ConcernLine]:
     """Return what `status` would say is wrong. A journal that cannot be read is a concern."""
     try:
         with Connection(folder) as connection:
-            problems = [] if is_stopped else vital_signs(connection).problems
+            problems = [] if is_stopped else check_scheduler_and_jobs(connection).problems
             found = open_concerns(connection)
     except PycronError as error:
         return [ConcernLine(Trouble.SCHEDULER, error.message)]

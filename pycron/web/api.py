@@ -21,6 +21,7 @@ from pycron.client.orders.past import backfill
 from pycron.client.orders.past.rerun import rerun, rerun_job
 from pycron.client.orders.resume import resume_jobs
 from pycron.client.orders.trigger import trigger_job
+from pycron.client.queries.browsing import browse
 from pycron.client.queries.details import job_details
 from pycron.client.queries.doctor import examine_scheduler, findings_json
 from pycron.client.queries.events import read_events
@@ -31,7 +32,6 @@ from pycron.client.queries.output import run_output
 from pycron.client.queries.preview import Preview, preview
 from pycron.client.queries.queue import read_queue
 from pycron.client.queries.runs import RunView, get_run
-from pycron.client.queries.search import browse
 from pycron.client.queries.stats import job_stats
 from pycron.client.queries.status import read_status
 from pycron.client.times import end_after, read_moment, read_period, read_span, seconds_meant

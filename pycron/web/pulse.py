@@ -4,7 +4,7 @@ import threading
 import time
 
 from pycron.client.connection import Connection
-from pycron.client.queries.health import Health, contact
+from pycron.client.queries.health import Health, ask_for_health
 from pycron.runtime.worker import start_thread
 
 _ASK_EVERY = 1.0
@@ -47,5 +47,5 @@ class Pulse:
 
     def _ask(self) -> None:
         with self._connection.copy() as connection:
-            health = contact(connection)
+            health = ask_for_health(connection)
         self._heard = time.monotonic(), health

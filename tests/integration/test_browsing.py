@@ -6,8 +6,7 @@ import sqlite3
 import pytest
 
 from pycron.client.connection import Connection
-from pycron.client.queries import search
-from pycron.client.queries.search import browse
+from pycron.client.queries.browsing import browse
 from pycron.journal import browsing, schema
 from pycron.journal.location import JOURNAL
 from pycron.model.filters import RunFilter
@@ -19,7 +18,7 @@ LAST = 300  # left running by a scheduler that died
 @pytest.fixture
 def connection(tmp_path, monkeypatch):
     monkeypatch.setattr(browsing, "_ROWS_A_STEP", 7)
-    monkeypatch.setattr(search, "_MOST_RUNS_SEARCHED", 9)
+    monkeypatch.setattr("pycron.client.queries.browsing._MOST_RUNS_SEARCHED", 9)
     run = "INSERT INTO runs (id, slot, job, scheduled_at, started_at, state, ended_at, node)"
     slot = "INSERT INTO slots (id, job, scheduled_at, outcome, ended_at, reason)"
     with contextlib.closing(schema.open_for_writing(str(tmp_path / JOURNAL), 1)) as db:

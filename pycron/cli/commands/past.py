@@ -16,7 +16,7 @@ from pycron.client.orders.past.backfill import Plan
 from pycron.client.orders.past.rerun import rerun as rerun_run
 from pycron.client.orders.past.rerun import rerun_job, wait_for_rerun
 from pycron.client.orders.submit import Submitted
-from pycron.client.queries.output import wait_for_tasks
+from pycron.client.queries.following import wait_for_tasks
 from pycron.client.queries.runs import get_run
 from pycron.client.times import read_span
 from pycron.errors import PycronError

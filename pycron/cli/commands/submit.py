@@ -13,7 +13,7 @@ from pycron.cli.flags import read
 from pycron.cli.printer import relay
 from pycron.client.connection import Connection
 from pycron.client.orders.submit import submit_tasks
-from pycron.client.queries.output import wait_for_tasks
+from pycron.client.queries.following import wait_for_tasks
 from pycron.config.crontab import MAX_LINE
 from pycron.errors import PycronError, UsageError
 from pycron.schedule.zones import Zone, default_zone, parse_moment

@@ -12,7 +12,8 @@ from pycron.cli.printer import relay, say_if_failed, write_raw
 from pycron.client.connection import Connection
 from pycron.client.names import name_for_order, pick_name
 from pycron.client.orders.trigger import trigger_job, trigger_order
-from pycron.client.queries.output import Output, wait_for_runs
+from pycron.client.queries.following import wait_for_runs
+from pycron.client.queries.output import Output
 from pycron.client.queries.runs import RunView
 from pycron.model.history import Entry
 from pycron.model.job import Job

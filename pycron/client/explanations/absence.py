@@ -1,15 +1,17 @@
-"""Explains why the journal has no record of a job for some moment, for `pycron why`.
+"""Explains why the journal has no record of a job for some time, for `pycron why`.
 
-The moment is the `span` seconds from `at`. A slot is a time at which the job is due. In a job's
-state, `since` is when its present schedule was loaded, and `mark` is the time up to which the
-scheduler has dealt with its slots. Functions return sentences, with the main reason first.
+The window is the second or the minute in question. A slot is a time at which the job is due. In a
+job's stored state, `since` is when its present schedule was loaded, and `mark` is the time up to
+which the scheduler has dealt with its slots. To prune is to delete old history. Functions return
+sentences, with the main reason first.
 """
 
 import time
 
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
-from pycron.client.explanations.runs import tell
+from pycron.client.explanations.runs import describe_run
+from pycron.client.explanations.window import Window
 from pycron.client.queries.jobs import JobView
 from pycron.client.queries.pruned import pruned_since
 from pycron.client.queries.runs import view_of
@@ -23,75 +25,82 @@ from pycron.schedule.cron import Cron
 from pycron.schedule.describe import mismatches
 from pycron.schedule.triggers import Delay
 
-_OF_REDIS = (Topic.REDIS_AWAY, Topic.REDIS_BACK, Topic.STARTED)
+_REDIS_TOPICS = (Topic.REDIS_AWAY, Topic.REDIS_BACK, Topic.STARTED)
 PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
 _LOST = "the journal from that time was lost"
 _LAGGING = "the journal has not been written since before then"
-UNKNOWN = (_LOST, _LAGGING)  # whether it ran
+MAY_HAVE_RUN = (_LOST, _LAGGING)  # the reasons that leave open whether the job ran
 
 
 def explain(
-    connection: Connection, name: str, job: JobView | None, at: int, span: int, has_slot: bool
+    connection: Connection, name: str, job: JobView | None, window: Window, was_due: bool
 ) -> list[str]:
-    """Return the reasons why a job has no record for that moment, the main one first."""
-    may_have_run = has_slot or not (job and isinstance(job.schedule, Cron))
-    losses = connection.journal.losses(since=at) if may_have_run else []
+    """Return the reasons why a job has no record for the window, the main one first."""
+    # Only a cron expression can show that the job was not due.
+    has_cron_schedule = job is not None and isinstance(job.schedule, Cron)
+    may_have_run = was_due or not has_cron_schedule
+    losses = connection.journal.losses(since=window.start) if may_have_run else []
     if losses:
         return [_LOST, f"at {connection.zone_of(name).readable(losses[0].at)}, {losses[0].text}"]
     if job is None:
-        return _not_loaded(connection, name, at, span)
-    if may_have_run and job.stored.mark < at <= job.now and lag_notice(connection):
+        return _explain_unloaded_job(connection, name, window)
+    is_not_yet_recorded = job.stored.mark < window.start <= job.now
+    if may_have_run and is_not_yet_recorded and lag_notice(connection):
         return [_LAGGING]
-    return _without_a_record(connection, job, at, span)
+    return _explain_loaded_job(connection, job, window)
 
 
-def removal(connection: Connection, name: str) -> str:
+def removal_time_clause(connection: Connection, name: str) -> str:
     """Return " (at TIME)" for when a job was removed, or "" if that is not known."""
     at = connection.journal.jobs.removed_at(name)
     return f" (at {connection.zone.readable(at)})" if at else ""
 
 
-def _without_a_record(connection: Connection, job: JobView, at: int, span: int) -> list[str]:
-    """Explain from its schedule and its state why a loaded job has no record for that moment."""
+def _explain_loaded_job(connection: Connection, job: JobView, window: Window) -> list[str]:
+    """Explain from its schedule and its state why a loaded job has no record for the window."""
     job_state = job.stored
     schedule = job.schedule
-    end = at + span - 1
-    if not job.is_enabled and end >= job_state.since:
+    at = window.start
+    was_loaded = window.last_second >= job_state.since
+    if was_loaded and not job.is_enabled:
         return ["the job is disabled (enabled=false)"]
     slot = schedule.next_after(max(at - 1, job_state.since))
-    if slot is not None and slot <= end:
-        return [_slot_without_a_record(connection, job, slot)]
-    if end < job_state.since or schedule.count(at - 1, end):
-        return _before_its_schedule(connection, job, at)
+    if slot is not None and slot <= window.last_second:
+        return [_explain_unrecorded_slot(connection, job, slot)]
+    # Any slot that the window still has must be from before the schedule was loaded.
+    if not was_loaded or window.has_slot_of(schedule):
+        return _explain_time_before_loading(connection, job, at)
     if isinstance(schedule, Delay) and at > job_state.mark:
         if job.pause_end > at:
-            return [_paused(job, at)]
+            return [_describe_pause(job, at)]
         if job_state.due is not None and job_state.due < min(at, job.now - 1):
-            return [_unclaimed(connection, job, job_state.due)]
-    # A calendar tells that it was not due. Of other triggers, only history could.
+            return [_explain_untaken_slot(connection, job, job_state.due)]
+    # A cron expression shows that it was not due. For other schedules, only history could.
     if not isinstance(schedule, Cron) and _is_pruned(connection, job_state, at):
         return [PRUNED]
-    return _no_slot(job, at, span)
+    return _explain_not_due(job, window)
 
 
-def _slot_without_a_record(connection: Connection, job: JobView, slot: int) -> str:
+def _explain_unrecorded_slot(connection: Connection, job: JobView, slot: int) -> str:
     """Explain why a slot that the job's schedule does have has left no record."""
-    if slot > job.stored.mark and (interval := job.listing.calendar.at(slot)):
-        return f"that slot is {why_left_out(interval)}"
+    is_dealt_with = slot <= job.stored.mark
+    left_out = None if is_dealt_with else job.listing.calendar.at(slot)
+    if left_out:
+        return f"that slot is {why_left_out(left_out)}"
     runs_at = job.calendar.run_time(slot)
-    if runs_at != slot and runs_at > max(job.now, job.pause_end):
+    is_moved = runs_at != slot
+    if is_moved and runs_at > max(job.now, job.pause_end):
         return f"that slot is left out, so if-left-out moves it to {job.zone.readable(runs_at)}"
     if runs_at > job.now:
-        is_held = job.pause_end > runs_at
-        return (
-            f"{_paused(job, runs_at)} until after then" if is_held else "that slot is still to come"
-        )
-    if slot > job.stored.mark:
-        return _unclaimed(connection, job, slot)
+        if job.pause_end > runs_at:
+            return f"{_describe_pause(job, runs_at)} until after then"
+        return "that slot is still to come"
+    if not is_dealt_with:
+        return _explain_untaken_slot(connection, job, slot)
     return "its record has been pruned; --keep sets how many are kept"
 
 
-def _paused(job: JobView, at: int) -> str:
+def _describe_pause(job: JobView, at: int) -> str:
     return "the job is paused" if has_own_pause(job.stored, at) else "everything is paused"
 
 
@@ -100,25 +109,32 @@ def _is_pruned(connection: Connection, job_state: JobState, at: int) -> bool:
     return at < time.time() - 1 and pruned_since(connection.journal, job_state, at) > 0
 
 
-def _before_its_schedule(connection: Connection, job: JobView, at: int) -> list[str]:
+def _explain_time_before_loading(connection: Connection, job: JobView, at: int) -> list[str]:
     """Explain a moment before the job's present schedule was loaded."""
     journal = connection.journal
     since = job.zone.readable(job.stored.since)
-    told = [f"the job, with this schedule, is newer than that: it was not loaded until {since}"]
-    if earlier := journal.last_started(job.name, at):
-        told = [f"the job has been changed since: as it is now, it was not loaded until {since}"]
+    sentences = [
+        f"the job, with this schedule, is newer than that: it was not loaded until {since}"
+    ]
+    earlier = journal.last_started(job.name, at)
+    if earlier:
+        sentences = [
+            f"the job has been changed since: as it is now, it was not loaded until {since}"
+        ]
         definition = journal.definition(earlier)
         if definition and definition.trigger != job.listing.trigger:
-            told.append(f"its last run before then had the schedule {definition.trigger}")
+            sentences.append(f"its last run before then had the schedule {definition.trigger}")
     if _is_pruned(connection, job.stored, at):
-        told.append(PRUNED)
+        sentences.append(PRUNED)
     notes = journal.notes(until=at, limit=1)
     if notes and notes[0].topic is Topic.STOPPED:
-        told.append(f"the scheduler was down: it had stopped at {job.zone.readable(notes[0].at)}")
-    return told
+        sentences.append(
+            f"the scheduler was down: it had stopped at {job.zone.readable(notes[0].at)}"
+        )
+    return sentences
 
 
-def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[str]:
+def _explain_unloaded_job(connection: Connection, name: str, window: Window) -> list[str]:
     """Explain the absence of a task, a removed job, or one in another node's crontab."""
     journal = connection.journal
     zone = connection.zone
@@ -126,50 +142,54 @@ def _not_loaded(connection: Connection, name: str, at: int, span: int) -> list[s
     job_state = journal.job_state(name)
     if latest and latest.is_task:
         return [f"it is a one-off task, which was due at {zone.readable(latest.scheduled_at)}"]
-    if job_state.signature and connection.scheduler.cluster:
+    is_known_to_cluster = job_state.signature and connection.scheduler.cluster
+    if is_known_to_cluster:
         return ["the job is not in this node's crontab, and has no record for that time"]
-    removed = f"the job was removed{removal(connection, name)}"
-    told = [f"{removed}: it is no longer loaded, and has no record for that time"]
-    if _is_pruned(connection, job_state, at):
-        told.append(PRUNED)
-    elif at + span <= job_state.since and not journal.last_started(name, at):
-        told.append(
-            f"it is also newer than that: it was loaded at {zone.readable(job_state.since)}"
-        )
+    removed = f"the job was removed{removal_time_clause(connection, name)}"
+    sentences = [f"{removed}: it is no longer loaded, and has no record for that time"]
+    if _is_pruned(connection, job_state, window.start):
+        sentences.append(PRUNED)
+    elif window.end <= job_state.since and not journal.last_started(name, window.start):
+        loaded_at = zone.readable(job_state.since)
+        sentences.append(f"it is also newer than that: it was loaded at {loaded_at}")
     if latest and latest.state != RUNNING:
-        told.append(f"its last record: {tell(view_of(connection, latest), zone)}")
-    return told
+        sentences.append(f"its last record: {describe_run(view_of(connection, latest), zone)}")
+    return sentences
 
 
-def _no_slot(job: JobView, at: int, span: int) -> list[str]:
-    """Explain why the job's schedule has no slot at that time."""
+def _explain_not_due(job: JobView, window: Window) -> list[str]:
+    """Explain why the job's schedule has no slot in the window, field by field."""
     schedule = job.schedule
     if not isinstance(schedule, Cron):
         return [f"it was not due then; it runs: {job.in_words[0].lower()}{job.in_words[1:]}"]
-    fields = [text for text in mismatches(schedule, at) if span == 1 or "the second" not in text]
+    fields = list(mismatches(schedule, window.start))
+    if window.seconds > 1:  # any second of that minute would do
+        fields = [text for text in fields if "the second" not in text]
     if not fields:
         return ["the clocks went back, and a job with a fixed time runs only on the first pass"]
-    in_zone = f" ({job.zone.name})" if any(" hour " in text for text in fields) else ""
-    return [f"it was not due: {fields[0]}{in_zone}", *fields[1:]]
+    is_hour_wrong = any(" hour " in text for text in fields)
+    zone_note = f" ({job.zone.name})" if is_hour_wrong else ""
+    return [f"it was not due: {fields[0]}{zone_note}", *fields[1:]]
 
 
-def _unclaimed(connection: Connection, job: JobView, slot: float) -> str:
+def _explain_untaken_slot(connection: Connection, job: JobView, slot: float) -> str:
     """Explain why no scheduler has taken a slot that is already due."""
     journal = connection.journal
+    scheduler = connection.scheduler
     if job.is_all_stopping:
-        who = "every node" if connection.scheduler.cluster else "the scheduler"
-        fate = _paused(job, int(slot)) if job.pause_end > slot else "the slot is owed"
+        who = "every node" if scheduler.cluster else "the scheduler"
+        fate = _describe_pause(job, int(slot)) if job.pause_end > slot else "the slot is owed"
         return f"{who} is stopping, and starts nothing new; {fate}"
     if not journal.is_live:
-        stop, stopped = connection.scheduler.stopping, connection.scheduler.stopped_at
-        how = f"it stopped at {job.zone.readable(stopped)}" if stopped else "it died"
-        # In a cluster, another node may have taken the slot.
-        if stop and stopped and slot <= stopped and not connection.scheduler.cluster:
+        stopped_at = scheduler.stopped_at
+        how = f"it stopped at {job.zone.readable(stopped_at)}" if stopped_at else "it died"
+        fell_during_stop = scheduler.stopping and stopped_at and slot <= stopped_at
+        if fell_during_stop and not scheduler.cluster:  # where another node may have taken it
             return f"{Why.WAS_STOPPING()}: {how}, and has not been started since"
         return f"the scheduler was down: {how}, and has not been started since"
     if not connection.is_running():
-        return f"no node of cluster {connection.scheduler.cluster} is running"
-    news = [note for note in journal.notes(limit=200) if note.topic in _OF_REDIS]
-    if news and news[-1].topic is Topic.REDIS_AWAY:
-        return news[-1].text
+        return f"no node of cluster {scheduler.cluster} is running"
+    redis_notes = [note for note in journal.notes(limit=200) if note.topic in _REDIS_TOPICS]
+    if redis_notes and redis_notes[-1].topic is Topic.REDIS_AWAY:
+        return redis_notes[-1].text
     return "the scheduler has not got to it; `pycron health` says whether it is stalled"

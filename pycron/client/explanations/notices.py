@@ -1,4 +1,8 @@
-"""Words the notices that are shown beside an answer that would otherwise mislead."""
+"""Builds the notices that are shown beside an answer that would otherwise mislead.
+
+The journal is the scheduler's history, which answers are read from. The bookmark is a small file
+beside it, in which the scheduler notes since when it has been unable to write the journal.
+"""
 
 import contextlib
 import time
@@ -14,7 +18,7 @@ from pycron.model.history import Topic
 from pycron.model.run import FOREVER
 from pycron.units import rough_duration
 
-_BRIEF_LAG = 1.0
+_BRIEF_LAG = 1.0  # seconds; a shorter one is not worth a notice
 
 
 def all_notices(connection: Connection) -> list[str]:
@@ -64,7 +68,8 @@ def lag_notice(connection: Connection) -> str | None:
     if connection.mirror or not connection.folder:
         return None
     with contextlib.suppress(PycronError):  # the question itself reports a journal's fault
-        if waiting := connection.upgrade_wait():
+        waiting = connection.upgrade_wait()
+        if waiting:
             return f"This node's journal is out of date, since {waiting}"
     since = Bookmark.read(connection.folder).backlog.since
     if not since or time.time() - since < _BRIEF_LAG:
@@ -75,6 +80,7 @@ def lag_notice(connection: Connection) -> str | None:
 
 def _removal_notice(journal: Journal) -> str | None:
     """Return a notice if removed jobs are still running, since a list of jobs hides them."""
-    if not (names := journal.jobs.removed_but_running() if journal.is_live else []):
+    names = journal.jobs.removed_but_running() if journal.is_live else []
+    if not names:
         return None
     return f"Removed, but still running: {abridged(names)}; see `pycron ps`"

@@ -1,4 +1,7 @@
-"""Words what became of a run, as a sentence for `pycron why`."""
+"""Describes in a sentence what became of a run, for `pycron why`.
+
+A slot is one time at which a job was due. A `RunView` may also stand for slots that did not run.
+"""
 
 from pycron.client.queries.runs import RunView
 from pycron.model.history import FAILURE_VERBS
@@ -17,54 +20,71 @@ from pycron.text import plural
 from pycron.units import rough_duration
 
 _VERBS = {**FAILURE_VERBS, KILLED: "was killed"}
-_CUT_SHORT = (Why.DIED, Why.NODE_SILENT, Why.NODE_GONE)
+_SCHEDULER_DIED = (Why.DIED, Why.NODE_SILENT, Why.NODE_GONE)
 
 
 def may_not_have_started(run: RunView) -> bool:
     """Say whether the scheduler died after it recorded the run's start, but before its process."""
     reason = run.stored.reason
-    return reason is not None and reason.why in _CUT_SHORT and run.stored.pid is None
+    return reason is not None and reason.why in _SCHEDULER_DIED and run.stored.pid is None
 
 
-def tell(run: RunView, zone: Zone, calendar: Calendar = NO_CALENDAR) -> str:
+def describe_run(run: RunView, zone: Zone, calendar: Calendar = NO_CALENDAR) -> str:
     """Return one sentence on what became of a run.
 
     If the job's `calendar` moved the slot to another time, lateness counts from that time.
     """
-    outcome = run.outcome
     if run.had_nothing_to_do:
         started = f"run {run.id} started at {zone.readable(run.started_at or 0)}"
-        return f"{started} and found {outcome}, by its skip-codes"
+        return f"{started} and found {run.outcome}, by its skip-codes"
     if run.state in NOT_RUN:
-        span = f"{zone.readable(run.scheduled_at)} to {zone.readable(run.until or 0)}"
-        stretch = f" ({plural(run.count, 'slot')}, {span})" if run.count > 1 else ""
-        return f"{'the retry' if run.attempt > 1 else 'it'} was {run.state}: {outcome}{stretch}"
-    subject = f"run {run.id}" + (f" (attempt {run.attempt})" if run.attempt > 1 else "")
+        return _describe_not_run(run, zone)
+    subject = f"run {run.id}"
+    if run.attempt > 1:
+        subject += f" (attempt {run.attempt})"
     if run.state == QUEUED:
         until = f" until {zone.readable(run.not_before)}" if run.not_before else ""
-        return f"{subject} is {outcome or 'queued'}{until}"
+        return f"{subject} is {run.outcome or 'queued'}{until}"
     if run.started_at is None:
         meanwhile = f", while {run.waited}" if run.waited else ""
-        return f"{subject} never started: {outcome}{meanwhile}"
+        return f"{subject} never started: {run.outcome}{meanwhile}"
+    started_at = zone.readable(run.started_at)
     if may_not_have_started(run):
-        being_started = f"{subject} was being started at {zone.readable(run.started_at)}"
-        return f"{being_started} when {outcome}, so it may have done nothing"
-    delay = _why_then(run, run.started_at - calendar.run_time(run.scheduled_at))
-    text = f"{subject} started at {zone.readable(run.started_at)}{delay}"
+        being_started = f"{subject} was being started at {started_at}"
+        return f"{being_started} when {run.outcome}, so it may have done nothing"
+    lateness = run.started_at - calendar.run_time(run.scheduled_at)
+    return f"{subject} started at {started_at}{_delay_clause(run, lateness)} and {_ending(run)}"
+
+
+def _describe_not_run(run: RunView, zone: Zone) -> str:
+    """Return a sentence on why one slot, or a series of them, was skipped or missed."""
+    subject = "the retry" if run.attempt > 1 else "it"
+    sentence = f"{subject} was {run.state}: {run.outcome}"
+    if run.count > 1:
+        span = f"{zone.readable(run.scheduled_at)} to {zone.readable(run.until or 0)}"
+        sentence += f" ({plural(run.count, 'slot')}, {span})"
+    return sentence
+
+
+def _ending(run: RunView) -> str:
+    """Return how a run that has started ended, in words such as "failed after 2s: exit 1"."""
     if run.state == RUNNING:
-        return f"{text} and is still running"
-    text += f" and {_VERBS.get(run.state, run.state)}"
-    text += f" after {rough_duration(run.duration)}" if run.duration is not None else ""
+        return "is still running"
+    text = str(_VERBS.get(run.state, run.state))
+    if run.duration is not None:
+        text += f" after {rough_duration(run.duration)}"
     if run.stored.warning:
         return f"{text}, but is suspect: {run.doubt}"
-    return f"{text}: {outcome}" if outcome else text
+    return f"{text}: {run.outcome}" if run.outcome else text
 
 
-def _why_then(run: RunView, late: float) -> str:
+def _delay_clause(run: RunView, late: float) -> str:
     """Return a clause on why a run did not start at its scheduled time, or "" if it did."""
     if run.cause in REPLAYS or run.is_trial:
         return f", as a {run.cause},"
-    if run.attempt > 1 or not (late >= 1 or run.waited):
+    was_on_time = late < 1 and not run.waited
+    is_retry = run.attempt > 1  # which is meant to start later than its slot
+    if was_on_time or is_retry:
         return ""
     if run.waited:
         return f", {rough_duration(late)} late after {run.waited},"

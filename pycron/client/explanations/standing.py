@@ -39,9 +39,13 @@ class SlotStanding(NamedTuple):
             case Standing.SETTLED:
                 return "the slot is settled: it is not done, but it is no longer owed"
             case Standing.OWED:
+                clauses = ["the slot is owed"]
                 command = self.owed.command(zone, flags)
-                remedy = f"`{shlex.join(command)}` settles it" if command else None
-                return "; ".join(filter(None, ["the slot is owed", remedy, self.owed.caution]))
+                if command:
+                    clauses.append(f"`{shlex.join(command)}` settles it")
+                if self.owed.caution:
+                    clauses.append(self.owed.caution)
+                return "; ".join(clauses)
         return None
 
 
@@ -53,9 +57,11 @@ def standing_of(journal: Journal, job: JobView, at: float) -> SlotStanding | Non
     if known is None:
         return None
     standing = known.standing
+    # A ledger lists its latest owed slots, and only counts the older ones.
     is_counted_as_owed = ledger.older_owed and at <= ledger.older_through
-    if standing is Standing.OWED and not (stretch or is_counted_as_owed):
-        standing = Standing.SETTLED  # a ledger holds all that is still owed
+    is_in_ledger = stretch is not None or is_counted_as_owed
+    if standing is Standing.OWED and not is_in_ledger:
+        standing = Standing.SETTLED  # its record is out of date: the ledger holds all that is owed
     if standing is Standing.OWED:
         return SlotStanding(standing, Ledgers(journal, [job.stored]).owed_by(job.name))
     return SlotStanding(standing, is_later_done=job.stored.done_through > at)

@@ -1,4 +1,8 @@
-"""Kills a run, a job's runs, a one-off task or a batch of tasks."""
+"""Kills a run, a job's runs, a one-off task or a batch of tasks.
+
+A task waits in a queue, which is kept in the journal, until the scheduler takes it. A batch is many
+tasks that were submitted together, each named BATCH.LINE.
+"""
 
 import contextlib
 
@@ -12,19 +16,19 @@ from pycron.model.task import batch_of, is_batch_name, task_command
 
 def kill_target(connection: Connection, text: str) -> str | int:
     """Read what a user typed, and return a task's or a job's name, or a run's number."""
-    if _is_of_task(text):
+    if _is_task_or_batch(text):
         return text
     return job_or_run(connection, text)
 
 
 def kill_by_name(connection: Connection, name: str) -> Killed:
     """Kill the job, the task or the batch that has exactly this name."""
-    if not (_is_of_task(name) or connection.journal.jobs.knows(name)):
+    if not (_is_task_or_batch(name) or connection.journal.jobs.knows(name)):
         raise NotFoundError(f"no job is named '{name}'")
     return kill_work(connection, name)
 
 
-def _is_of_task(name: str) -> bool:
+def _is_task_or_batch(name: str) -> bool:
     """Say whether a name has the form of a task's or a batch's.
 
     It is not looked up, since a task may be in a cluster's queue, which no journal knows.
@@ -45,6 +49,7 @@ def kill_work(connection: Connection, target: str | int) -> Killed:
             is_live = journal.is_live
             is_batch = is_batch_name(target) and journal.queue.has_any(f"{target}.")
     dropped = 0
+    # A running scheduler cancels a single task itself. Other waiting tasks are dropped from here.
     if is_batch or (task and not is_live):
         with open_queue(connection.writable_folder()) as queue:
             dropped = queue.remove(str(target))

@@ -23,7 +23,7 @@ class Skipped(NamedTuple):
     first: str  # in ISO 8601, in the job's zone
     last: str
     has_schedule: bool
-    command: str  # of an unnamed job
+    command: str  # "" unless the job has only a generated name
 
     def backfill(self, flags: Sequence[str]) -> list[str] | None:
         """Return the command line that runs these slots, or None if the job has no schedule."""
@@ -57,7 +57,7 @@ def resume_jobs(connection: Connection, name: str | None) -> Resumed:
     paused: list[str] = []
     with contextlib.suppress(PycronError):
         journal = connection.journal
-        switch = journal.switch()
+        switch = journal.switch()  # holds the pause of all jobs
         states = journal.job_states([name] if name else journal.jobs.names())
         paused = [each.job for each in states if pause_end(each, switch) > now]
     reply = connection.ask(Pause(name, until=None))
@@ -69,13 +69,13 @@ def resume_jobs(connection: Connection, name: str | None) -> Resumed:
 
 def _skipped(connection: Connection, jobs: Sequence[str], resumed_at: float) -> list[Skipped]:
     """Return the slots that each of these jobs skipped in the pause that has just ended."""
-    costs = connection.journal.slots.lost_to_pause(jobs, resumed_at) if jobs else []
-    views = {job.name: job for job in list_jobs(connection)} if costs else {}
+    losses = connection.journal.slots.lost_to_pause(jobs, resumed_at) if jobs else []
+    views = {job.name: job for job in list_jobs(connection)} if losses else {}
     graph = graph_of(connection.journal)
     skipped = []
-    for name, count, first, last in costs:
-        heads = [views[root].schedule for root in graph.roots(name)]
-        has_schedule = all(schedule.next_after(0) is not None for schedule in heads)
+    for name, count, first, last in losses:
+        # A job in a pipeline gets its slots from the jobs at the top of it.
+        has_schedule = all(views[root].has_schedule for root in graph.roots(name))
         iso = views[name].zone.iso
         command = command_if_unnamed(connection, name)
         skipped.append(Skipped(name, count, iso(first), iso(last), has_schedule, command))

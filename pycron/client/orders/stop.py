@@ -12,15 +12,15 @@ from pycron.journal import location
 from pycron.model.requests import Shutdown
 from pycron.units import format_duration
 
-_QUICK_STOP = 1.0  # which needs no explaining
+_QUICK_STOP = 1.0  # seconds; a stop that ends within this needs no explaining
 
 
 def stop_scheduler(
-    connection: Connection, at_once: bool, timeout: float | None, tell: Callable[[str], None]
+    connection: Connection, at_once: bool, timeout: float | None, report: Callable[[str], None]
 ) -> None:
     """Stop the scheduler, and return when it has gone.
 
-    If that takes a while, call `tell` with the reason. The request goes through the scheduler's
+    If that takes a while, call `report` with the reason. The request goes through the scheduler's
     socket, since outside its container its pid may mean another process.
     """
     folder = connection.folder
@@ -36,12 +36,14 @@ def stop_scheduler(
     def has_gone() -> bool:
         return not location.is_owned(folder)
 
-    silence = min(_QUICK_STOP, timeout or _QUICK_STOP)
-    if wait_until(has_gone, silence):
+    quiet_wait = min(_QUICK_STOP, timeout or _QUICK_STOP)
+    if wait_until(has_gone, quiet_wait):
         return
     with contextlib.suppress(PycronError), connection:  # a bad journal must not fail the stop
-        if stop := stop_under_way(connection):
-            tell(f"Stopping. {stop.wait}. {stop.slots}.")
-    if not wait_until(has_gone, None if timeout is None else timeout - silence):
+        stop = stop_under_way(connection)
+        if stop:
+            report(f"Stopping. {stop.wait}. {stop.slots}.")
+    time_left = None if timeout is None else timeout - quiet_wait
+    if not wait_until(has_gone, time_left):
         hint = "it stops when its runs end; `pycron stop --now` ends them"
         raise PycronError(f"it is still stopping after {format_duration(timeout or 0)}", hint)

@@ -31,7 +31,7 @@ class Submitted(NamedTuple):
 
     name: str
     tasks: int
-    after: int  # the last run before these
+    after: int  # the id of the last run before these were queued
     notice: str | None  # why nothing will take them yet
 
     def to_json(self) -> dict[str, Any]:
@@ -59,14 +59,16 @@ def submit_tasks(
 
     def tasks() -> Iterator[Task]:
         nonlocal count
-        for line, command in [(0, shlex.join(program))] if program else _spooled(batch):
+        lines = [(0, shlex.join(program))] if program else _spooled(batch)
+        for line, command in lines:
             count += 1
             name = stem if program else f"{stem}.{line}"
             spec = task_spec(command, program, written, awaited=awaited)
             yield Task(name=name, spec=spec, due=due, priority=priority, lock=options.lock or "")
 
     after, notice = _store(connection, tasks())
-    if is_paused and not (awaited or notice):
+    is_held_by_pause = is_paused and not awaited
+    if is_held_by_pause and not notice:
         notice = "everything is paused; the task is saved, and waits until that ends"
     return Submitted(name=stem, tasks=count, after=after, notice=notice)
 
@@ -91,8 +93,8 @@ def _spooled(batch: Lines) -> Lines:
             spool.write(f"{line} {command}\n")
         spool.seek(0)
         for entry in spool:
-            place, _, command = entry[:-1].partition(" ")
-            yield int(place), command
+            number, _, command = entry[:-1].partition(" ")
+            yield int(number), command
 
 
 def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | None]:
@@ -102,8 +104,8 @@ def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | No
     """
     tasks = chain(list(islice(tasks, 1)), tasks)  # reads the input before any lock is taken
     last_id = 0
-    nodes: Sequence[NodeInfo] | None = None
-    waiting = None
+    nodes: Sequence[NodeInfo] | None = None  # None if there is no cluster to judge by
+    waiting = None  # a message, if the node is waiting for an upgrade to finish
     if connection.mirror:
         nodes = ()
         with contextlib.suppress(PycronError), connection:
@@ -115,7 +117,7 @@ def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | No
         with connection:
             last_id = connection.journal.last_id()
             if connection.journal.is_live and connection.scheduler.cluster:
-                nodes = connection.cluster().nodes or None  # it has not joined yet
+                nodes = connection.cluster().nodes or None  # empty until this node has joined
             waiting = connection.upgrade_wait()
         with open_queue(connection.writable_folder()) as queue:
             queue.add(tasks, time.time())

@@ -21,7 +21,7 @@ from pycron.model.requests import GetConcerns
 from pycron.schedule.zones import Zone
 
 _RANK = {kind: rank for rank, kind in enumerate(Trouble)}
-_OF_UNDONE_WORK = (Trouble.FAILING, Trouble.LATE)
+_KINDS_THAT_OWE_SLOTS = (Trouble.FAILING, Trouble.LATE)
 
 
 class ConcernView(NamedTuple):
@@ -84,7 +84,8 @@ class ConcernView(NamedTuple):
 
     def teaching_command(self, *flags: str) -> str | None:
         """Return the command that declares a suspect run normal, quoted for a shell."""
-        if self.job is None or self.stored.lesson == NO_LESSON or self.stored.cleared_at:
+        has_something_to_accept = self.stored.lesson != NO_LESSON and not self.stored.cleared_at
+        if self.job is None or not has_something_to_accept:
             return None
         return shlex.join(command_for("ack", self.job, ("--normal", *flags)))
 
@@ -111,11 +112,12 @@ class ConcernView(NamedTuple):
 
 def open_concerns(connection: Connection) -> list[ConcernView]:
     """List the open concerns by kind and then newest first, with the quiet ones last."""
-    heard = _heard_from_scheduler(connection)
+    concerns = _concerns_from_scheduler(connection)
     journal = connection.journal  # only now, since asking the scheduler closes it
-    watched = journal.watched()
-    found = journal.concerns(watched) if heard is None else heard
-    return view_concerns(connection, found, Ledgers(journal, watched))
+    job_states = journal.watched()  # those that may hold concerns
+    if concerns is None:
+        concerns = journal.concerns(job_states)
+    return view_concerns(connection, concerns, Ledgers(journal, job_states))
 
 
 def view_concerns(
@@ -131,8 +133,9 @@ def view_concerns(
         job = concern.job
         view = ConcernView(concern, connection.zone_of(job))
         if job and not concern.is_of_task:
-            owed = ledgers.owed_by(job) if concern.kind in _OF_UNDONE_WORK else NOTHING_OWED
-            view = view._replace(owed=owed, held_up=() if job in seen else ledgers.held_up_by(job))
+            owed = ledgers.owed_by(job) if concern.kind in _KINDS_THAT_OWE_SLOTS else NOTHING_OWED
+            held_up = () if job in seen else ledgers.held_up_by(job)
+            view = view._replace(owed=owed, held_up=held_up)
             seen.add(job)
         views.append(view)
     return views
@@ -140,14 +143,15 @@ def view_concerns(
 
 def _urgency(concern: Concern, ledgers: Ledgers) -> tuple[bool, int, int, float]:
     """Return a sort key: loud before quiet, then by kind, by pipeline order, and newest first."""
-    turn = ledgers.turn_of(concern.job) if concern.kind is Trouble.LATE else 0
-    return concern.is_quiet, _RANK[concern.kind], turn, -concern.since
+    order = ledgers.settling_order(concern.job) if concern.kind is Trouble.LATE else 0
+    return concern.is_quiet, _RANK[concern.kind], order, -concern.since
 
 
-def _heard_from_scheduler(connection: Connection) -> list[Concern] | None:
+def _concerns_from_scheduler(connection: Connection) -> list[Concern] | None:
     """Ask the scheduler for its concerns if the journal is behind. Otherwise return None."""
     folder = None if connection.mirror else connection.folder
-    if folder and Bookmark.read(folder).backlog.since:
+    is_journal_behind = folder and Bookmark.read(folder).backlog.since
+    if is_journal_behind:
         with contextlib.suppress(PycronError):
             return connection.ask(GetConcerns()).concerns
     return None

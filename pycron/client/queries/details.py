@@ -15,8 +15,8 @@ from pycron.model.options import OPTIONS
 from pycron.schedule.triggers import Delay
 from pycron.text import plural
 
-_TIMES = 3
-_RUNS = 5
+_NEXT_TIMES_SHOWN = 3
+_LAST_RUNS_SHOWN = 5
 
 
 class JobDetails(NamedTuple):
@@ -31,19 +31,23 @@ class JobDetails(NamedTuple):
     @property
     def options(self) -> dict[str, Any]:
         """Return the written options, with those that were set back to their default."""
-        undone = (OPTIONS[key] for key in self.job.sources if key in OPTIONS and key != "name")
-        defaults = {
-            each.key: None if each.default is None else each.kind.write(each.default)
-            for each in undone
-        }
+        # `sources` names every option that was set, but `written_options` omits default values.
+        defaults = {}
+        for key in self.job.sources:
+            if key in OPTIONS and key != "name":
+                option = OPTIONS[key]
+                has_default = option.default is not None
+                defaults[option.key] = option.kind.write(option.default) if has_default else None
         return defaults | self.job.written_options
 
     @property
     def normal(self) -> list[str]:
         """List in words what the user has declared normal for this job, with `ack --normal`."""
         watch = self.job.stored.watched
-        wordless = [f"{plural(len(watch.accepted), 'line')} from `ack` in pycron 0.2"]
-        return watch.taught.in_words + (wordless if watch.accepted else [])
+        normal = list(watch.taught.in_words)
+        if watch.accepted:  # pycron 0.2 did not keep their text, so they can only be counted
+            normal.append(f"{plural(len(watch.accepted), 'line')} from `ack` in pycron 0.2")
+        return normal
 
     def to_json(self) -> dict[str, Any]:
         zone = self.job.zone
@@ -60,23 +64,38 @@ class JobDetails(NamedTuple):
 
 def job_details(connection: Connection, name: str) -> JobDetails:
     """Gather all about a job, or raise `NotFoundError` with what became of it."""
-    journal = connection.journal
     job = view_job(connection, name)
     if job is None:
-        removals = journal.periods.notes(ALWAYS, name, topics=[Topic.REMOVED])
-        fate = (
-            f"was removed at {connection.zone.iso(removals[-1][1].at)}"
-            if removals
-            else "is not a loaded job"
-        )
+        fate = _why_not_loaded(connection, name)
         raise NotFoundError(f"{name} {fate}", "`pycron logs` still has its runs")
-    times: list[float] = []
-    schedule = job.wanted
-    slot = job.next
-    while slot is not None and len(times) < _TIMES:
-        times.append(slot)
-        slot = None if isinstance(job.schedule, Delay) else schedule.next_after(int(slot))
-    runs = [view_of(connection, run) for run in islice(journal.history(name), _RUNS)]
+    newest_first = islice(connection.journal.history(name), _LAST_RUNS_SHOWN)
+    runs = [view_of(connection, run) for run in newest_first]
     return JobDetails(
-        job, times, job_stats(connection, job), runs[::-1], tree_around(connection, name)
+        job=job,
+        times=_next_times(job),
+        stats=job_stats(connection, job),
+        runs=runs[::-1],
+        pipeline=tree_around(connection, name),
     )
+
+
+def _why_not_loaded(connection: Connection, name: str) -> str:
+    """Return the words that follow a missing job's name, such as "was removed at TIME"."""
+    removals = connection.journal.periods.notes(ALWAYS, name, topics=[Topic.REMOVED])
+    if not removals:
+        return "is not a loaded job"
+    _, last_removal = removals[-1]
+    return f"was removed at {connection.zone.iso(last_removal.at)}"
+
+
+def _next_times(job: JobView) -> list[float]:
+    """Return the next few times at which the job will run."""
+    times: list[float] = []
+    schedule = job.run_times
+    slot = job.next
+    while slot is not None and len(times) < _NEXT_TIMES_SHOWN:
+        times.append(slot)
+        if isinstance(job.schedule, Delay):  # later times depend on when that run ends
+            break
+        slot = schedule.next_after(int(slot))
+    return times

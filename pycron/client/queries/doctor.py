@@ -18,8 +18,8 @@ from pycron.text import valid
 def examine_scheduler(connection: Connection, *, resolves_calls: bool = False) -> list[Finding]:
     """Have the running scheduler check its jobs, and add the errors in its files."""
     reply = connection.ask(Checkup(resolves_calls))
-    unloaded = [Finding("error", text) for text in connection.scheduler.errors]
-    return unloaded + reply.findings
+    load_errors = [Finding("error", text) for text in connection.scheduler.errors]
+    return load_errors + reply.findings
 
 
 def examine_files(settings: Settings) -> list[Finding]:
@@ -34,7 +34,8 @@ def examine_files(settings: Settings) -> list[Finding]:
             findings.append(Finding("warning", f"skipped: {each.reason}", file=each.path))
     jobs = [job for job in loaded.jobs.values() if job.options.enabled]
     findings += examine(jobs, keep_env=settings.keep_env, has_mailer=False, resolves_calls=True)
-    if jobs and not (os.environ.get("PYCRON_NOTIFY") or os.environ.get("PYCRON_NOTIFY_COMMAND")):
+    has_default_alerts = os.environ.get("PYCRON_NOTIFY") or os.environ.get("PYCRON_NOTIFY_COMMAND")
+    if jobs and not has_default_alerts:
         findings += missing_alert_target(jobs)
     if settings.redis:
         cluster = check_cluster(settings.cluster)

@@ -18,7 +18,7 @@ class Event(NamedTuple):
 
     note: Note
     zone: Zone
-    command: str  # of an unnamed job
+    command: str  # "" unless the note is about a job that has only a generated name
 
     def to_json(self) -> dict[str, Any]:
         note = self.note
@@ -47,19 +47,21 @@ def read_events(
     follow: bool = False,
 ) -> Iterator[Event]:
     """Yield the last `limit` events of a period, oldest first, and with `follow` each new one."""
-    found = connection.journal.periods.notes(period, job)
-    seen = found[-1][0] if found else 0
-    past = sorted((note for _, note in found), key=lambda note: note.at)
-    for note in past if limit is None else past[max(0, len(past) - limit) :]:
+    numbered = connection.journal.periods.notes(period, job)
+    last_number = numbered[-1][0] if numbered else 0
+    past = sorted((note for _, note in numbered), key=lambda note: note.at)
+    if limit is not None:
+        past = past[max(0, len(past) - limit) :]
+    for note in past:
         yield _event(connection, note)
     while follow:
         time.sleep(_POLL_SECONDS)
         with connection:
             periods = connection.journal.periods
-            if periods.last_note() < seen:  # a fresh journal counts anew
-                seen = 0
-            for number, note in periods.notes(period, job, seen):
-                seen = number
+            if periods.last_note() < last_number:  # a fresh journal counts anew
+                last_number = 0
+            for number, note in periods.notes(period, job, last_number):
+                last_number = number
                 yield _event(connection, note)
 
 

@@ -21,8 +21,8 @@ from pycron.units import DAY, rough_duration
 UNCLAIMED_SECONDS = 60
 _OVERDUE_SECONDS = 900
 _MOST_LISTED = 20
-# A restart would only interrupt the job that is waited for.
-_FOR_ANOTHER_JOB = (Why.LOCK, Why.BEHIND, Why.MAX_PARALLEL, Why.MAX_TASKS, Why.NODES_FULL)
+# Waiting for these reasons is not unhealthy. A restart would only interrupt the job waited for.
+_WAITS_FOR_ANOTHER_JOB = (Why.LOCK, Why.BEHIND, Why.MAX_PARALLEL, Why.MAX_TASKS, Why.NODES_FULL)
 
 
 class Health(NamedTuple):
@@ -40,13 +40,16 @@ def check_health(
     connection: Connection, failures: int = 0, overdue: float = _OVERDUE_SECONDS
 ) -> Health:
     """Check the scheduler and its jobs, and list the open concerns among the warnings."""
-    health = vital_signs(connection, failures, overdue)
-    with contextlib.suppress(PycronError):  # which is among the warnings already
+    health = check_scheduler_and_jobs(connection, failures, overdue)
+    with contextlib.suppress(PycronError):  # a fault of the journal is among the warnings already
         if health.problems and not connection.journal.is_live:
             return health
-        found = open_concerns(connection)
-        said = "\n".join(health.problems + health.warnings)
-        lines = [each.sentence for each in found if each.job or each.reason not in said]
+        already_said = "\n".join(health.problems + health.warnings)
+        lines = []
+        for concern in open_concerns(connection):
+            is_repeat = not concern.job and concern.reason in already_said
+            if not is_repeat:
+                lines.append(concern.sentence)
         health.warnings.extend(lines[:_MOST_LISTED])
         if len(lines) > _MOST_LISTED:
             health.warnings.append(f"and {len(lines) - _MOST_LISTED:,} more; see `pycron status`")
@@ -61,10 +64,11 @@ def check_liveness(connection: Connection) -> Health:
         return Health(problems=[with_hint(error.message, error.hint)], warnings=[])
     if status.failure:
         return Health(problems=[status.failure], warnings=[])
-    return Health(problems=[], warnings=list(filter(None, [status.fault, status.journal_fault])))
+    faults = [fault for fault in (status.fault, status.journal_fault) if fault]
+    return Health(problems=[], warnings=faults)
 
 
-def contact(connection: Connection) -> Health:
+def ask_for_health(connection: Connection) -> Health:
     """Ask the scheduler how it is, and return its faults, or the failure to reach it.
 
     From outside a cluster, only check that some node is up.
@@ -75,46 +79,56 @@ def contact(connection: Connection) -> Health:
             connection.mirror.require_node()
         else:
             status = connection.ask(GetStatus())
-            health.problems.extend(filter(None, [status.fault]))
-            health.warnings.extend(filter(None, [status.journal_fault]))
+            if status.fault:
+                health.problems.append(status.fault)
+            if status.journal_fault:
+                health.warnings.append(status.journal_fault)
     except PycronError as error:
         health.problems.append(with_hint(error.message, error.hint))
     return health
 
 
-def vital_signs(
+def check_scheduler_and_jobs(
     connection: Connection,
     failures: int = 0,
     overdue: float = _OVERDUE_SECONDS,
-    heard: Health | None = None,
+    answer: Health | None = None,
 ) -> Health:
     """Check the scheduler and its jobs, without listing the open concerns.
 
     A job is a problem after `failures` failures in a row (0 turns that off), or once queued for
-    `overdue` seconds. Pass a recent result of `contact` as `heard` to save asking again.
+    `overdue` seconds. Pass a recent result of `ask_for_health` as `answer` to save asking again.
     """
-    heard = heard or contact(connection)
-    health = Health(problems=[*heard.problems], warnings=[*heard.warnings])
-    if not (health.problems or health.warnings):  # else the journal is behind, and would mislead
-        try:
-            if stop := stop_under_way(connection):  # which is why any job is overdue
-                return Health(problems=[stop.sentence], warnings=[])
-            waiting = connection.upgrade_wait()
-            if waiting:
-                health.warnings.append(waiting)
-            displaced = connection.cluster().displaced
-            if displaced and connection.scheduler.cluster:
-                health.warnings.append(displaced)
-            # A waiting node's journal stands still. It looks for overdue jobs in Redis instead.
-            if connection.mirror or not waiting:
-                health.problems.extend(_job_problems(connection.journal, failures, overdue))
-            health.warnings.extend(connection.scheduler.errors)
-            health.warnings.extend(
-                note.text for note in connection.journal.losses(time.time() - DAY)
-            )
-        except PycronError as error:
-            health.warnings.append(error.message)
+    answer = answer or ask_for_health(connection)
+    health = Health(problems=[*answer.problems], warnings=[*answer.warnings])
+    if health.problems or health.warnings:
+        return health  # the journal is behind, and would mislead
+    try:
+        stop = stop_under_way(connection)
+        if stop:  # that explains any overdue job too
+            return Health(problems=[stop.sentence], warnings=[])
+        _add_journal_findings(health, connection, failures, overdue)
+    except PycronError as error:
+        health.warnings.append(error.message)
     return health
+
+
+def _add_journal_findings(
+    health: Health, connection: Connection, failures: int, overdue: float
+) -> None:
+    """Add to `health` what the journal shows to be wrong with the cluster, the jobs or itself."""
+    upgrade_wait = connection.upgrade_wait()
+    if upgrade_wait:
+        health.warnings.append(upgrade_wait)
+    displaced = connection.cluster().displaced
+    if displaced and connection.scheduler.cluster:
+        health.warnings.append(displaced)
+    # A waiting node's journal stands still. It looks for overdue jobs in Redis instead.
+    if connection.mirror or not upgrade_wait:
+        health.problems.extend(_job_problems(connection.journal, failures, overdue))
+    health.warnings.extend(connection.scheduler.errors)
+    recent_losses = connection.journal.losses(time.time() - DAY)
+    health.warnings.extend(note.text for note in recent_losses)
 
 
 def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
@@ -124,17 +138,19 @@ def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
         f"{job_state.job} is overdue by {rough_duration(now - (job_state.due or 0))}"
         for job_state in journal.overdue(now - UNCLAIMED_SECONDS)
     ]
-    stuck = {
-        run.job: run
-        for run in journal.queued_before(now - overdue)
-        if not (run.waited and run.waited.why in _FOR_ANOTHER_JOB)
-    }
+    stuck = {}
+    for run in journal.queued_before(now - overdue):
+        waits_for_another_job = run.waited and run.waited.why in _WAITS_FOR_ANOTHER_JOB
+        if not waits_for_another_job:
+            stuck[run.job] = run
     switch = journal.switch()
     for job_state in journal.job_states(stuck):
-        if pause_end(job_state, switch) <= now:
+        is_paused = pause_end(job_state, switch) > now
+        if not is_paused:
             run = stuck[job_state.job]
             waited = rough_duration(now - run.scheduled_at)
             problems.append(f"{run.job} is overdue by {waited}: {run.waited or 'still queued'}")
-    for job_state in journal.failing(failures) if failures else ():
-        problems.append(f"{job_state.job} has failed {job_state.streak} times running")
+    if failures:
+        for job_state in journal.failing(failures):
+            problems.append(f"{job_state.job} has failed {job_state.streak} times running")
     return problems[:_MOST_LISTED]

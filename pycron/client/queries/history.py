@@ -1,12 +1,12 @@
 """Reads the past of one job, loaded or not: its runs, and its outcomes day by day.
 
 A slot is one time at which the job was due. A stretch is one record for a series of slots that were
-passed over without a run. A pipeline's heads are the jobs that follow no other.
+passed over without a run. A pipeline's roots are the jobs that follow no other.
 """
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta
 from itertools import islice
 from typing import NamedTuple
@@ -34,7 +34,7 @@ _OWED_STRETCHES_LISTED = 5
 MENDED = "mended"  # it failed, and succeeded when it was run again
 OPEN = "open"
 _MOST_SLOTS = 5000
-_LONGEST_SPREAD = 400  # days
+_LONGEST_SPLIT = 400  # days
 
 
 class JobHistory:
@@ -46,7 +46,9 @@ class JobHistory:
         self.name = self._journal.jobs.current_name(name)
         self.job = view_job(connection, self.name)
         self.zone = self.job.zone if self.job else connection.zone
-        if not (self.job or self._journal.jobs.knows(name) or self._journal.jobs.removed_at(name)):
+        jobs = self._journal.jobs
+        has_existed = self.job or jobs.knows(name) or jobs.removed_at(name)
+        if not has_existed:
             raise NotFoundError(f"no job is named '{name}'")
 
     def unloaded(self) -> "UnloadedJob":
@@ -92,12 +94,12 @@ class JobHistory:
         return written_files(self.job.listing.command) if self.job else []
 
     def can_backfill(self) -> bool:
-        """Say whether the job, or else every head of its pipeline, has a schedule."""
-        roots = pipeline.graph_of(self._journal).roots(self.name)
-        heads = (
-            self.job if root == self.name else view_job(self._connection, root) for root in roots
-        )
-        return all(head and head.schedule.next_after(0) is not None for head in heads)
+        """Say whether the job, or else every root of its pipeline, has a schedule."""
+        for name in pipeline.graph_of(self._journal).roots(self.name):
+            root = self.job if name == self.name else view_job(self._connection, name)
+            if root is None or not root.has_schedule:
+                return False
+        return True
 
     def days(self) -> "Days":
         """Count its outcomes by day, in its own zone."""
@@ -107,9 +109,10 @@ class JobHistory:
     def runs_on(self, day: date, limit: int, *, failed: bool, before: int) -> list[RunView]:
         """Return the runs of one day whose ids are below `before`, newest first."""
         runs = self._journal.around(self.name, *_day_bounds(day, self.zone))
-        found = (run for run in runs[::-1] if run.id < before)
-        found = (run for run in found if not failed or run.state in FAILURES)
-        return [view_of(self._connection, run) for run in islice(found, limit)]
+        found = [run for run in reversed(runs) if run.id < before]
+        if failed:
+            found = [run for run in found if run.state in FAILURES]
+        return [view_of(self._connection, run) for run in found[:limit]]
 
     def slot(self, at: float | None) -> pipeline.SlotView | None:
         """Trace a slot through the job's pipeline, by default the latest.
@@ -142,40 +145,52 @@ def _day_bounds(day: date, zone: Zone) -> tuple[float, float]:
 
 def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -> Days:
     """Count a job's slots by day and outcome. A slot counts once, with its latest outcome."""
-    latest: dict[float, str] = {}
     slots = journal.slots.outcomes(name, _MOST_SLOTS)
-    for at, outcome in slots:
-        is_mended = outcome == SUCCEEDED and latest.get(at) in (*FAILURES, MENDED)
-        latest[at] = MENDED if is_mended else outcome or OPEN
+    latest = _latest_outcomes(slots)
     days: dict[date, Counter[str]] = defaultdict(Counter)
     for at, outcome in latest.items():
         days[zone.local(at).date()][outcome] += 1
-    ran = sorted(at for at in latest if at % 1 == 0)  # those of triggers fall between the seconds
+
+    # A slot that was passed over and later run has been counted above, and must not count twice.
+    # Scheduled slots are on whole seconds, and triggered ones fall between them.
+    scheduled = sorted(at for at in latest if at % 1 == 0)
     for first, last, size, outcome in journal.slots.passed_over(name, _MOST_SLOTS):
-        for start, end, count in _spread(first, last, size, schedule, zone):
-            made_up = bisect_right(ran, end) - bisect_left(ran, start)
-            if count > made_up:
-                days[zone.local(start).date()][outcome] += count - made_up
-    is_partial = len(slots) == _MOST_SLOTS or (
-        pruned(journal, journal.job_state(name), [SUCCEEDED]).runs > 0
-    )
+        for start, end, count in _split_at_midnights(first, last, size, schedule, zone):
+            run_later = bisect_right(scheduled, end) - bisect_left(scheduled, start)
+            if count > run_later:
+                days[zone.local(start).date()][outcome] += count - run_later
+
+    is_cut_off = len(slots) == _MOST_SLOTS
+    is_partial = is_cut_off or pruned(journal, journal.job_state(name), [SUCCEEDED]).runs > 0
     return Days(dict(days), is_partial)
 
 
-def _spread(
+def _latest_outcomes(records: Iterable[tuple[float, str | None]]) -> dict[float, str]:
+    """Map each slot's time to its latest outcome, given (time, outcome) pairs, oldest first."""
+    latest: dict[float, str] = {}
+    for at, outcome in records:
+        if outcome == SUCCEEDED and latest.get(at) in (*FAILURES, MENDED):
+            latest[at] = MENDED
+        else:
+            latest[at] = outcome or OPEN
+    return latest
+
+
+def _split_at_midnights(
     first: float, last: float, size: int, schedule: Schedule | None, zone: Zone
 ) -> Iterator[tuple[float, float, int]]:
     """Split a stretch of `size` slots at midnights, and yield (start, end, count) for each day.
 
     Yield it whole if the job's present schedule does not give the same number of slots.
     """
-    day, last_day = zone.local(first).date(), zone.local(last).date()
+    first_day = zone.local(first).date()
+    midnights = (zone.local(last).date() - first_day).days
     pieces = []
-    length = (last_day - day).days
-    if schedule and 0 < length < _LONGEST_SPREAD:
-        for offset in range(length + 1):
-            start, end = _day_bounds(day + timedelta(days=offset), zone)
-            start, end = max(start, first), min(end - 1, last)
+    if schedule and 0 < midnights < _LONGEST_SPLIT:
+        for offset in range(midnights + 1):
+            day_start, day_end = _day_bounds(first_day + timedelta(days=offset), zone)
+            start = max(day_start, first)
+            end = min(day_end - 1, last)
             pieces.append((start, end, schedule.count(int(start) - 1, int(end))))
     is_accounted_for = sum(count for _, _, count in pieces) == size
     yield from pieces if is_accounted_for else [(first, last, size)]

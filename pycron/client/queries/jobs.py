@@ -8,7 +8,7 @@ that `pycron status` shows. The switch is the state that holds the pause of all 
 import json
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ from pycron.schedule.parse import parse_schedule
 from pycron.schedule.triggers import Schedule, anchored
 from pycron.schedule.zones import Zone, get_zone
 
+_MANY_JOBS = 1000  # from this many on, every job's state is read instead of those named
 _STATE_OF_LETTER = {letter: state for state, letter in LETTERS.items()}
 _from_json = lru_cache(maxsize=256)(json.loads)
 _iso = lru_cache(maxsize=4096)(Zone.iso)
@@ -85,11 +86,16 @@ class JobView(NamedTuple):
         return anchored(parsed, self.stored.hold)
 
     @property
+    def has_schedule(self) -> bool:
+        """Say whether the clock makes the job due, unlike one that is @reboot or @after another."""
+        return self.schedule.next_after(0) is not None
+
+    @property
     def calendar(self) -> Calendar:
         return self.listing.calendar
 
     @property
-    def wanted(self) -> Schedule:
+    def run_times(self) -> Schedule:
         """Return the times at which the job really runs, once its calendar is applied."""
         return self.calendar.run_times(self.schedule)
 
@@ -126,10 +132,14 @@ class JobView(NamedTuple):
     def states(self) -> list[str]:
         """List every state that holds: a job may be paused or disabled, and still have a run."""
         states = ["paused"] if self.is_paused else []
-        if self.open_runs and self.running:
-            states.append("running")
-        elif waiting := [run for run in self.open_runs if run.state == QUEUED]:
-            states.append("retrying" if any(run.attempt > 1 for run in waiting) else "queued")
+        if self.open_runs:
+            waiting = [run for run in self.open_runs if run.state == QUEUED]
+            if self.running:
+                states.append("running")
+            elif any(run.attempt > 1 for run in waiting):
+                states.append("retrying")
+            elif waiting:
+                states.append("queued")
         if not self.is_enabled:
             states.append("disabled")
         return states or ["idle"]
@@ -138,11 +148,15 @@ class JobView(NamedTuple):
     def conditions(self) -> list[str]:
         """List the job's states and the kinds of its concerns. A problem replaces "idle"."""
         states = self.states
-        kinds: list[str] = [each.kind for each in self.concerns if each.kind != Trouble.FAILING]
-        is_failing = self.stored.streak or (self.last and self.last.state == INTERRUPTED)
-        if states == ["idle"]:
-            return ["failing", *kinds] if is_failing else kinds or states
-        return states + [each.kind for each in self.concerns]
+        kinds = [concern.kind for concern in self.concerns]
+        if states != ["idle"]:
+            return states + kinds
+        # For an idle job its own results decide on "failing", whether or not a concern is open.
+        problems = [kind for kind in kinds if kind != Trouble.FAILING]
+        was_interrupted = self.last is not None and self.last.state == INTERRUPTED
+        if self.failures_in_a_row or was_interrupted:
+            problems.insert(0, "failing")
+        return problems or states
 
     @property
     def sources(self) -> dict[str, str]:
@@ -224,7 +238,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     """Join each listing with the job's state, its open runs and its last run."""
     journal = connection.journal
     now = time.time()
-    names = [listing.name for listing in listings] if len(listings) < 1000 else None
+    names = [listing.name for listing in listings] if len(listings) < _MANY_JOBS else None
     job_states = {job_state.job: job_state for job_state in journal.job_states(names)}
     last_ids = [job_state.last_run for job_state in job_states.values() if job_state.last_run]
     last_runs = {run.job: view_of(connection, run) for run in journal.runs_by_id(last_ids)}
@@ -233,16 +247,9 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     open_runs = defaultdict(list)
     for run in journal.open_runs():
         open_runs[run.job].append(run)
-        if run.is_trial:
-            continue
-        last = last_runs.get(run.job)
-        is_first = run.state == RUNNING and (not last or last.state in NOT_RUN)
-        if is_first or run.state == INTERRUPTED:
+        if _is_shown_as_last(run, last_runs.get(run.job)):
             last_runs[run.job] = view_of(connection, run)
-    raised = [each for state in job_states.values() for each in state.concerns if each.is_open]
-    concerns = defaultdict(list)
-    for view in view_concerns(connection, raised, Ledgers(journal, job_states.values())):
-        concerns[view.stored.family].append(view)
+    concerns = _open_concerns_by_job(connection, job_states.values())
     return [
         JobView(
             listing=listing,
@@ -258,20 +265,50 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     ]
 
 
+def _is_shown_as_last(open_run: Run, last: RunView | None) -> bool:
+    """Say whether a run with no recorded end should replace `last` as its job's last run."""
+    if open_run.is_trial:
+        return False
+    if open_run.state == INTERRUPTED:  # its scheduler died, and could not record that
+        return True
+    has_finished_run = last is not None and last.state not in NOT_RUN
+    return open_run.state == RUNNING and not has_finished_run
+
+
+def _open_concerns_by_job(
+    connection: Connection, job_states: Collection[JobState]
+) -> dict[str, list[ConcernView]]:
+    """Group the open concerns in these states by job, each job's most urgent first."""
+    concerns = [each for state in job_states for each in state.concerns if each.is_open]
+    by_job = defaultdict(list)
+    for view in view_concerns(connection, concerns, Ledgers(connection.journal, job_states)):
+        by_job[view.stored.family].append(view)
+    return by_job
+
+
+def view_named_jobs(connection: Connection, names: Iterable[str]) -> list[JobView]:
+    """Return a view of each of these jobs that is loaded, in the same order."""
+    listings = map(connection.journal.jobs.get, names)
+    return view_jobs(connection, [listing for listing in listings if listing])
+
+
 def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
     """Build views of the jobs read from a file, with any history that the journal has of them.
 
     A job that is not loaded with exactly this definition is shown as if it were loaded now.
     """
-    loaded = {
-        listing._replace(file="", line=0, sources="") for listing in connection.journal.jobs.find()
-    }
+    loaded = set(map(_without_location, connection.journal.jobs.find()))
     views = view_jobs(connection, listings)
     for index, view in enumerate(views):
-        if view.listing._replace(file="", line=0, sources="") not in loaded:
-            hold = initial_delay_end(view.options.initial_delay, view.now)
-            views[index] = view._replace(stored=view.stored._replace(due=None, hold=hold))
+        if _without_location(view.listing) not in loaded:
+            first_allowed = initial_delay_end(view.options.initial_delay, view.now)
+            views[index] = view._replace(stored=view.stored._replace(due=None, hold=first_allowed))
     return views
+
+
+def _without_location(listing: Listing) -> Listing:
+    """Blank out where a job and its options were written, so that definitions can be compared."""
+    return listing._replace(file="", line=0, sources="")
 
 
 def view_job(connection: Connection, name: str) -> JobView | None:
@@ -291,6 +328,7 @@ def get_job(connection: Connection, name: str) -> JobView:
 def list_jobs(
     connection: Connection, search: str = "", offset: int = 0, limit: int = -1
 ) -> list[JobView]:
+    """Return the loaded jobs that match `search`. A `limit` of -1 means all of them."""
     return view_jobs(connection, connection.journal.jobs.find(search, offset, limit))
 
 
@@ -305,9 +343,10 @@ def removed_jobs(connection: Connection, limit: int) -> list[tuple[str, float]]:
 
 
 def scheduler_dialect(connection: Connection) -> str:
-    """Name the dialect that the scheduler reads its crontabs in."""
-    if named := connection.scheduler.reading.get("dialect"):
-        return str(named)
+    """Return the dialect (which cron's rules) that the scheduler reads its crontabs in."""
+    recorded = connection.scheduler.reading.get("dialect")
+    if recorded:
+        return str(recorded)
     # From outside a cluster only its jobs tell, and those from TOML files always say pycron.
     dialects = (job.dialect for job in connection.journal.jobs.find(limit=200))
     return next((name for name in dialects if name != "pycron"), "pycron")
@@ -323,6 +362,8 @@ class Counts(NamedTuple):
 
 
 class JobPage(NamedTuple):
+    """Holds one page of a list of jobs."""
+
     jobs: list[JobView]
     total: int  # that match the search
 

@@ -1,4 +1,7 @@
-"""Lists a cluster's nodes, with the runs that each is running."""
+"""Lists a cluster's nodes, with the runs that each is running.
+
+A node is one scheduler in the cluster. Its token identifies it, and its beats show it to be alive.
+"""
 
 import contextlib
 from collections.abc import Sequence

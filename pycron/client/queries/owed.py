@@ -110,10 +110,11 @@ class Ledgers:
         ledger = job_state.standings
         if not ledger.owed_count:
             return NOTHING_OWED
-        found = settlement(self._graph, name, ledger, time.time())
-        return OwedWork(ledger.owed_count, found, self._repeats(job_state, found) if found else ())
+        plan = settlement(self._graph, name, ledger, time.time())
+        repeats = self._repeats(job_state, plan) if plan else ()
+        return OwedWork(ledger.owed_count, plan, repeats)
 
-    def turn_of(self, name: str | None) -> int:
+    def settling_order(self, name: str | None) -> int:
         """Return a key that sorts a job after those that it needs, which must be settled first."""
         return self._graph.rank(name) if name and self._graph.needs(name) else 0
 
@@ -134,17 +135,17 @@ class Ledgers:
             self._job_states |= {each.job: each for each in self._journal.job_states(unread)}
         return [self._job_states[name] for name in names]
 
-    def _repeats(self, debtor: JobState, found: Settlement) -> list[str]:
+    def _repeats(self, job_state: JobState, plan: Settlement) -> list[str]:
         """Return the jobs that are done already, but that this settlement would run again.
 
         They are the job above at which it starts, and the clean-ups (after-on=any) below that.
         """
-        if found.order == "let-go":
+        if plan.order == "let-go":
             return []
         graph = self._graph
-        at = found.first or slots_to_rerun(graph, debtor.job, debtor.standings)[0].first
-        steps = [] if found.job == debtor.job else [found.job]
-        below = graph.downstream(found.job)[1:]
+        at = plan.first or slots_to_rerun(graph, job_state.job, job_state.standings)[0].first
+        steps = [] if plan.job == job_state.job else [plan.job]
+        below = graph.downstream(plan.job)[1:]
         steps += [name for name in below if graph.after_on(name) is AfterOn.ANY]
         return [each.job for each in self._states_of(steps) if each.done_through >= at]
 
@@ -162,9 +163,15 @@ class Ledgers:
 
 
 def _holder_of(name: str, listed: dict[str, JobState]) -> str:
-    """Follow `listed_under` up to a job that has an open concern, or is listed under no other."""
-    for _ in listed:  # which bounds the walk
+    """Return the job that really holds this one up, at the end of a chain of held-up jobs.
+
+    The chain follows `listed_under`, and ends at a job that has an open concern of its own or is
+    not in `listed`.
+    """
+    for _ in range(len(listed)):  # a bound, in case the links form a cycle
         name = listed[name].standings.listed_under or name
-        if name not in listed or any(each.is_open for each in listed[name].concerns):
+        if name not in listed:
+            break
+        if any(concern.is_open for concern in listed[name].concerns):
             break
     return name

@@ -39,7 +39,7 @@ class Tree(NamedTuple):
     """Holds the lines of a drawn pipeline, and how many steps were left out."""
 
     steps: Sequence[Step] = ()
-    unlisted: int = 0  # those farthest from the job that was asked about
+    unlisted: int = 0  # how many were left out: those farthest from the job that was asked about
 
 
 class SlotView(NamedTuple):
@@ -75,14 +75,24 @@ def slot_view(connection: Connection, name: str, at: float | None) -> SlotView |
     graph = graph_of(journal)
     own = _outcomes(journal, name)
     roots = [root for root in graph.roots(name)[:_MOST_STEPS] if root != name]
-    times = sorted(set(own).union(*(_outcomes(journal, root) for root in roots)))
+    all_times = set(own)
+    for root in roots:
+        all_times.update(_outcomes(journal, root))
+    times = sorted(all_times)
     chosen = times[-1] if at is None and times else at
     tree = _tree(connection, graph, name, lambda job: _last_run(journal, job, chosen))
     if chosen is None and len(tree.steps) == 1:
         return None
-    start = min(bisect_left(times, chosen or 0) - _SLOTS_OFFERED // 2, len(times) - _SLOTS_OFFERED)
-    nearby = [(each, own.get(each)) for each in times[max(0, start) :][:_SLOTS_OFFERED]]
+    nearby = [(each, own.get(each)) for each in _times_around(times, chosen or 0)]
     return SlotView(chosen, tree.steps, tree.unlisted, nearby)
+
+
+def _times_around(times: list[float], at: float) -> list[float]:
+    """Return a few neighbours from these sorted times, with `at` as near the middle as can be."""
+    centred_start = bisect_left(times, at) - _SLOTS_OFFERED // 2
+    last_start = len(times) - _SLOTS_OFFERED
+    start = max(0, min(centred_start, last_start))
+    return times[start : start + _SLOTS_OFFERED]
 
 
 def _outcomes(journal: Journal, name: str) -> dict[float, str | None]:
@@ -90,9 +100,12 @@ def _outcomes(journal: Journal, name: str) -> dict[float, str | None]:
 
     Of a series of slots that did not run, only the first and the last are included.
     """
-    passed = journal.slots.passed_over(name, _MOST_SLOTS)
-    ends = {at: outcome for first, last, _, outcome in passed for at in (first, last)}
-    return {**ends, **dict(journal.slots.outcomes(name, _MOST_SLOTS))}
+    outcomes: dict[float, str | None] = {}
+    for first, last, _, outcome in journal.slots.passed_over(name, _MOST_SLOTS):
+        outcomes[first] = outcome
+        outcomes[last] = outcome
+    outcomes.update(journal.slots.outcomes(name, _MOST_SLOTS))
+    return outcomes
 
 
 def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
@@ -100,6 +113,7 @@ def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
     slot = None if at is None else slot_at(journal, name, at)
     if slot is None:
         return None
+    # A slot that did not run has no runs, and is read under its own id instead.
     runs = journal.runs_by_id(journal.slots.runs_of([slot.id]) or [slot.id])
     return max(
         runs,
@@ -115,7 +129,7 @@ def _tree(
     linked = graph.connected(name)
     position = {each: index for index, each in enumerate(graph.names)}
     shown = sorted(linked[:_MOST_STEPS], key=lambda each: position.get(each, 0))
-    children: dict[str | None, list[str]] = defaultdict(list)
+    children: dict[str | None, list[str]] = defaultdict(list)  # the roots are under None
     for each in shown:
         parents = [job for job in graph.needs(each) + graph.parents(each) if job in shown]
         children[parents[-1] if parents else None].append(each)

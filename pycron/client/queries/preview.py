@@ -56,8 +56,9 @@ def preview(
     The job's `name` is the seed that picks the values of H and ~.
     """
     schedule, warnings = parse_schedule(expression, zone, name, get_dialect(dialect).syntax)
-    _refuse_flood([(schedule, after)], end, count)
-    times = list(islice(takewhile(lambda slot: slot <= end, schedule.times_after(after)), count))
+    _refuse_too_many_times([(schedule, after)], end, count)
+    until_end = takewhile(lambda slot: slot <= end, schedule.times_after(after))
+    times = list(islice(until_end, count))
     is_over = not times and isinstance(schedule, Cron | At) and schedule.next_after(after) is None
     return Preview(
         expression=expression,
@@ -72,19 +73,22 @@ def preview(
 def agenda(
     jobs: "Mapping[str, Job]", after: int, count: int | None, end: float
 ) -> "list[tuple[int, Job]]":
-    """List the slots of all the jobs in order, for a scheduler that starts at `after`."""
+    """List (time, job) for each run that a scheduler started at `after` would make, in order."""
     plans = {name: job.as_if_started(after) for name, job in jobs.items() if job.options.enabled}
-    _refuse_flood(plans.values(), end, count)
+    _refuse_too_many_times(plans.values(), end, count)
 
     def slots_of(name: str) -> Iterator[tuple[int, str]]:
         schedule, start = plans[name]
         return ((slot, name) for slot in schedule.times_after(start))
 
-    slots = takewhile(lambda slot: slot[0] <= end, heapq.merge(*map(slots_of, plans)))
-    return [(at, jobs[name]) for at, name in islice(slots, count)]
+    in_order = heapq.merge(*map(slots_of, plans))
+    until_end = takewhile(lambda slot: slot[0] <= end, in_order)
+    return [(at, jobs[name]) for at, name in islice(until_end, count)]
 
 
-def _refuse_flood(plans: Iterable[tuple[Schedule, int]], end: float, count: int | None) -> None:
+def _refuse_too_many_times(
+    plans: Iterable[tuple[Schedule, int]], end: float, count: int | None
+) -> None:
     """Raise if there is no `count` and the schedules have more than MAX_TIMES times by `end`.
 
     Each plan is a schedule, with the time after which to count.

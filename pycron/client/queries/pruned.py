@@ -7,7 +7,7 @@ from pycron.journal.reader import Journal
 from pycron.model.run import FAILURES, KILLED, SUCCEEDED, RunState
 from pycron.model.state import JobState
 
-RAN = (SUCCEEDED, KILLED, *FAILURES)
+RAN = (SUCCEEDED, KILLED, *FAILURES)  # the states of runs that started and have ended
 
 
 def pruned(journal: Journal, job_state: JobState, states: Sequence[RunState] = RAN) -> Pruned:
@@ -20,4 +20,5 @@ def pruned_since(
 ) -> int:
     """Return an upper bound on how many of a job's runs from `since` on were pruned."""
     gone = pruned(journal, job_state, states)
-    return gone.runs if max(gone.through, gone.ended_through) >= since else 0
+    latest_pruned_time = max(gone.through, gone.ended_through)
+    return gone.runs if latest_pruned_time >= since else 0

@@ -69,21 +69,22 @@ def read_queue(connection: Connection, limit: int | None = None, search: str = "
     """
     journal = connection.journal
     now = time.time()
-    tasks, not_taken = (
-        _matching_tasks(connection, search, now) if search else _waiting_tasks(connection, now)
-    )
+    if search:
+        tasks, more_tasks = _matching_tasks(connection, search, now)
+    else:
+        tasks, more_tasks = _waiting_tasks(connection, now)
     open_runs = journal.open_runs()
     found = [*map(Entry, open_runs), *map(_entry_of_task, tasks)]
     if search:
         found = [each if each.task else journal.entry(each.run) for each in found]
         found = [each for each in found if mentions(each.run.job, each.task, search)]
     found.sort(key=lambda each: _place_in_list(each.run, now))
+    # An open run may belong to a task too, which is looked up only for those that are listed.
     listed = [each if each.task else journal.entry(each.run) for each in found[:limit]]
-    views = [
-        view_of_entry(connection, each) for each in with_present_reasons(journal, listed, open_runs)
-    ]
+    up_to_date = with_present_reasons(journal, listed, open_runs)
+    views = [view_of_entry(connection, each) for each in up_to_date]
     entries = with_usage(connection, views)
-    unlisted = not_taken + len(found) - len(entries)
+    unlisted = more_tasks + len(found) - len(entries)
     if not journal.is_live:  # its runs are over, unless their processes outlived it
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
     replays = [(job, each) for job, each in journal.replays() if _has_own_row(each)]
@@ -96,7 +97,7 @@ def _entry_of_task(task: Task) -> Entry:
 
 
 def _place_in_list(run: Run, now: float) -> tuple[float, ...]:
-    """Sort what runs first, then what is ready in the queue's order, then the rest by time."""
+    """Return a sort key: running runs, then ready ones in queue order, then the rest by time."""
     start = max(now, run.not_before or run.scheduled_at) if run.state is QUEUED else 0
     return start, *run.place_in_queue
 
@@ -154,9 +155,9 @@ def with_present_reasons(
 
 
 def _with_general_reasons(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:
-    """Yield the entries, with a reason for every one that is queued.
+    """Yield the entries, with a reason for waiting given to every queued run.
 
-    The lack of anyone to start a run outranks the reason that it has.
+    If no scheduler or node could start a run, that replaces the reason that it had.
     """
     is_in_cluster = journal.is_live and bool(journal.scheduler().cluster)
     nodes = journal.cluster().nodes if is_in_cluster else ()
@@ -171,8 +172,8 @@ def _with_general_reasons(journal: Journal, entries: list[Entry]) -> Iterator[En
             return Why.NO_SCHEDULER()
         if run.is_task and not has_task_node:
             return Why.NO_TASK_NODE()
-        has_found_node = run.is_task and run.waited == Why.NO_TASK_NODE()
-        return run.waited if run.waited and not has_found_node else Why.ITS_TURN()
+        is_out_of_date = run.is_task and run.waited == Why.NO_TASK_NODE()  # there is one now
+        return run.waited if run.waited and not is_out_of_date else Why.ITS_TURN()
 
     for entry in entries:
         if entry.run.state is QUEUED:
@@ -192,7 +193,7 @@ def _with_present_obstacles(entries: list[Entry], open_runs: list[Run]) -> Itera
         if _is_ready(run, now):
             if run.lock and run.lock in holders:
                 reason = Why.LOCK(lock=run.lock, job=holders[run.lock])
-            elif reason and _is_out_of_the_way(reason, open_ids):
+            elif reason and _is_stale_reason(reason, open_ids):
                 reason = None
         yield entry._replace(run=run._replace(waited=reason))
 
@@ -202,7 +203,7 @@ def _is_ready(run: Run, now: float) -> bool:
     return run.state is QUEUED and (run.not_before or run.scheduled_at) <= now
 
 
-def _is_out_of_the_way(reason: Reason, open_ids: set[int]) -> bool:
+def _is_stale_reason(reason: Reason, open_ids: set[int]) -> bool:
     """Say whether a reason for waiting no longer holds. The caller knows the lock to be free."""
     has_ended = reason.why is Why.BEHIND and reason.details["run"] not in open_ids
     return has_ended or reason.why is Why.LOCK
@@ -227,7 +228,7 @@ def with_pauses_named(journal: Journal, entries: list[Entry]) -> Iterator[Entry]
 
 def with_usage(connection: Connection, views: list[RunView]) -> list[Activity]:
     """Add the processor time and memory of the runs that are alive on this machine."""
-    token = connection.scheduler.token
+    token = connection.scheduler.token  # identifies this machine's scheduler
     runs = (view.stored for view in views)
     here = [run for run in runs if run.pid and run.ended_at is None and run.owner == token]
     usage = _usage(here) if here else {}
@@ -242,12 +243,14 @@ def _usage(runs: list[Run]) -> dict[int, tuple[float, int]]:
 
     table = ProcessTable()
     usage = {}
-    for run in [run for run in runs if table.first_process(run.marker, run.pid, run.started_at)]:
-        cpu, rss = 0.0, 0
+    alive = [run for run in runs if table.first_process(run.marker, run.pid, run.started_at)]
+    for run in alive:
+        cpu = 0.0
+        rss = 0
         for member in table.members(run.pid or 0, run.marker):
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(member.pid)
-                cpu += sum(process.cpu_times()[:4])
+                cpu += sum(process.cpu_times()[:4])  # user and system, its own and its children's
                 rss += process.memory_info().rss
         usage[run.id] = round(cpu, 2), rss
     return usage

@@ -61,7 +61,7 @@ class RunView:
         self.pid = run.pid
         self.scheduled_at = run.scheduled_at
         self.started_at = run.started_at
-        # One that waits for another job has no time to show.
+        # FOREVER means that it waits for another job, and so has no time to show.
         self.not_before = run.not_before if (run.not_before or 0) < FOREVER else None
         self.retry_at = run.retry_at
         self.waited = str(run.waited) if run.waited else None
@@ -121,11 +121,15 @@ class RunView:
             return 124
         if self.state == SUCCEEDED or self.had_nothing_to_do:
             return 0
-        return self.exit.code or (128 + self.exit.signal if self.exit.signal else 1)
+        if self.exit.code:
+            return self.exit.code
+        return 128 + self.exit.signal if self.exit.signal else 1
 
     def age(self, now: float) -> float:
         """Return how long it has waited or run."""
-        return now - (self.scheduled_at if self.state == QUEUED else self.started_at or now)
+        if self.state == QUEUED:
+            return now - self.scheduled_at
+        return now - (self.started_at or now)
 
     def notes(self, with_node: bool = False) -> list[str]:
         """List what sets it apart from an ordinary run of its job."""
@@ -221,10 +225,10 @@ def slot_of(connection: Connection, run: Run) -> SlotRuns:
     """Gather the runs and the values of the slot that this run belongs to."""
     journal = connection.journal
     own = journal.slot(run.slot)
-    slots = _same_time(journal, run)
-    passed = [slot.id for slot in slots if slot.reason]
+    slots = _related_slots(journal, run)
+    not_run = [slot.id for slot in slots if slot.reason]  # such a slot is read under its own id
     ran = journal.slots.runs_of([run.slot, *(slot.id for slot in slots)])
-    ids = list(dict.fromkeys([run.id, *passed, *ran]))
+    ids = list(dict.fromkeys([run.id, *not_run, *ran]))  # without repeats
     return SlotRuns(
         runs=[view_of(connection, each) for each in journal.runs_by_id(ids[:_MAX_RUNS])],
         total=len(ids),
@@ -233,7 +237,7 @@ def slot_of(connection: Connection, run: Run) -> SlotRuns:
     )
 
 
-def _same_time(journal: Journal, run: Run) -> list[Slot]:
+def _related_slots(journal: Journal, run: Run) -> list[Slot]:
     """Return the job's slot records at this run's time that replay it, or that it replays.
 
     A trigger that only falls in the same second is another slot, and is left out.

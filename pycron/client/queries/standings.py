@@ -18,7 +18,8 @@ from pycron.model.replay import History
 from pycron.model.slot import Slot
 from pycron.schedule.triggers import Schedule
 
-_FIRST, _LAST = attrgetter("first"), attrgetter("last")
+_FIRST = attrgetter("first")
+_LAST = attrgetter("last")
 
 
 def slot_at(journal: Journal, name: str, at: float) -> Slot | None:
@@ -31,7 +32,7 @@ def read_stretches(journal: Journal, name: str, schedule: Schedule, span: Span) 
     """Return what a job did at a schedule's slots, oldest first. Triggered slots are left out."""
     stretches: list[Stretch] = []
     for slot in sorted(journal.slots.within(name, *span), key=_precedence):
-        for part in _part(slot.as_stretch(), schedule, *span):
+        for part in _trimmed(slot.as_stretch(), schedule, *span):
             _overlay(stretches, part, schedule)
     return _merged(stretches, schedule)
 
@@ -39,8 +40,11 @@ def read_stretches(journal: Journal, name: str, schedule: Schedule, span: Span) 
 def read_history(journal: Journal, name: str, schedule: Schedule, slots: Sequence[Span]) -> History:
     """Return a job's history for a rerun of these slots, which need not be the schedule's."""
     stretches = read_stretches(journal, name, schedule, Span(slots[0].first, slots[-1].last))
-    for at in {end for span in slots for end in span if not _is_slot_of(schedule, end)}:
-        if slot := slot_at(journal, name, at):
+    ends = {end for span in slots for end in span}
+    triggered = [at for at in ends if not _is_slot_of(schedule, at)]
+    for at in triggered:
+        slot = slot_at(journal, name, at)
+        if slot:
             _overlay(stretches, slot.as_stretch()._replace(first=at, last=at, size=1), schedule)
     return as_history(journal, name, stretches, slots)
 
@@ -52,43 +56,48 @@ def as_history(
 
     It keeps the stretches that overlap them, and the latest success before each span of them.
     """
-    kept: set[int] = set()
-    seen = 0
+    kept: set[int] = set()  # indexes into `stretches`
+    previous_stop = 0
     for span in slots:
-        start, stop = _touching(stretches, span.first, span.last)
-        successes = [index for index in range(seen, start) if stretches[index].has_succeeded]
-        kept.update(successes[-1:], range(start, stop))
-        seen = stop
+        start, stop = _overlapping(stretches, span.first, span.last)
+        between_spans = range(previous_stop, start)
+        successes = [index for index in between_spans if stretches[index].has_succeeded]
+        if successes:
+            kept.add(successes[-1])
+        kept.update(range(start, stop))
+        previous_stop = stop
     last_success = journal.slots.last_success(name, slots[0].first)
     return History(name, tuple(stretches[index] for index in sorted(kept)), last_success)
 
 
 def stretch_at(stretches: Mapping[str, Sequence[Stretch]], name: str, at: float) -> Stretch | None:
     """Return the named job's stretch that covers this time, if it has one."""
-    start, stop = _touching(stretches[name], at, at)
+    start, stop = _overlapping(stretches[name], at, at)
     return stretches[name][start] if start < stop else None
 
 
 def _precedence(slot: Slot) -> tuple[bool, int]:
     """Return a sort key that is highest for the record that counts."""
-    return slot.outcome is None or slot.as_stretch().has_started, slot.id
+    is_open_or_started = slot.outcome is None or slot.as_stretch().has_started
+    return is_open_or_started, slot.id
 
 
 def _is_slot_of(schedule: Schedule, at: float) -> bool:
     return schedule.next_after(math.ceil(at) - 1) == at
 
 
-def _touching(stretches: Sequence[Stretch], first: float, last: float) -> tuple[int, int]:
+def _overlapping(stretches: Sequence[Stretch], first: float, last: float) -> tuple[int, int]:
     """Return the slice bounds (start, stop) of the stretches that overlap `first` to `last`."""
     return bisect_left(stretches, first, key=_LAST), bisect_right(stretches, last, key=_FIRST)
 
 
-def _part(stretch: Stretch, schedule: Schedule, first: float, last: float) -> list[Stretch]:
+def _trimmed(stretch: Stretch, schedule: Schedule, first: float, last: float) -> list[Stretch]:
     """Trim a stretch to the schedule's slots from `first` to `last`.
 
     Return it in a list, which is empty if no slot is left.
     """
-    start, end = math.ceil(max(first, stretch.first)), math.floor(min(last, stretch.last))
+    start = math.ceil(max(first, stretch.first))
+    end = math.floor(min(last, stretch.last))
     slot = schedule.next_after(start - 1) if start <= end else None
     if slot is None or slot > end:
         return []
@@ -100,12 +109,12 @@ def _part(stretch: Stretch, schedule: Schedule, first: float, last: float) -> li
 
 def _overlay(stretches: list[Stretch], new: Stretch, schedule: Schedule) -> None:
     """Insert `new` into the list in place, trimming or removing the stretches that it overlaps."""
-    start, stop = _touching(stretches, new.first, new.last)
+    start, stop = _overlapping(stretches, new.first, new.last)
     before: list[Stretch] = []
     after: list[Stretch] = []
     if start < stop:
-        before = _part(stretches[start], schedule, 0, math.ceil(new.first) - 1)
-        after = _part(stretches[stop - 1], schedule, math.floor(new.last) + 1, math.inf)
+        before = _trimmed(stretches[start], schedule, 0, math.ceil(new.first) - 1)
+        after = _trimmed(stretches[stop - 1], schedule, math.floor(new.last) + 1, math.inf)
     stretches[start:stop] = [*before, new, *after]
 
 
@@ -115,7 +124,8 @@ def _merged(stretches: Iterable[Stretch], schedule: Schedule) -> list[Stretch]:
     for stretch in stretches:
         if merged and _continues(merged[-1], stretch, schedule):
             earlier = merged[-1]
-            size, record = earlier.size + stretch.size, min(earlier.record, stretch.record)
+            size = earlier.size + stretch.size
+            record = min(earlier.record, stretch.record)
             merged[-1] = earlier._replace(last=stretch.last, size=size, record=record)
         else:
             merged.append(stretch)

@@ -14,9 +14,10 @@ from pycron.model.run import NOT_RUN, TASKS, TASKS_LABEL
 from pycron.model.state import JobState
 
 _SAMPLE_FOR_ONE = 1000
-# A listing of all jobs times this many runs in all, shared out within these bounds.
+# A list of all jobs reads the timings of about this many runs. Each job gets an equal share.
 _SAMPLE_FOR_ALL = 20_000
-_LEAST_SHARE, _LARGEST_SHARE = 20, 100
+_LEAST_SHARE = 20
+_LARGEST_SHARE = 100
 
 
 class Spread(NamedTuple):
@@ -75,15 +76,18 @@ def _spread(values: list[float]) -> Spread | None:
         return None
     ordered = sorted(values)
     size = len(ordered)
-    p50, p95 = ordered[math.ceil(size * 0.5) - 1], ordered[math.ceil(size * 0.95) - 1]
     return Spread(
-        round(sum(ordered) / size, 6), round(p50, 6), round(p95, 6), round(ordered[-1], 6)
+        mean=round(sum(ordered) / size, 6),
+        p50=round(ordered[math.ceil(size * 0.5) - 1], 6),
+        p95=round(ordered[math.ceil(size * 0.95) - 1], 6),
+        max=round(ordered[-1], 6),
     )
 
 
 def _stats(journal: Journal, job_state: JobState, sample: int, period: Period = ALWAYS) -> Stats:
     """Build a job's statistics, with timings from at most `sample` of its latest runs."""
-    if period != ALWAYS:  # or the search for more would go through the job's whole history
+    # Asking for more runs than the period has would make the query read the job's whole history.
+    if period != ALWAYS:
         sample = min(sample, sum(totals(job_state).values()))
     is_timed = job_state.last_run and sample
     timings = journal.timings(job_state.job, sample, *period) if is_timed else []
@@ -100,11 +104,11 @@ def job_stats(connection: Connection, job: JobView | str, period: Period = ALWAY
         return _stats(journal, job.stored, _SAMPLE_FOR_ONE)
     latest = journal.latest(job)
     family = latest.family if latest else job
-    [job_state] = _within(journal, [journal.job_state(family)], period, family)
+    [job_state] = _recounted_for_period(journal, [journal.job_state(family)], period, family)
     return _stats(journal, job_state, _SAMPLE_FOR_ONE, period)
 
 
-def _within(
+def _recounted_for_period(
     journal: Journal, job_states: list[JobState], period: Period, family: str | None = None
 ) -> list[JobState]:
     """Return copies of the states whose totals count only the kept runs of that period.
@@ -125,6 +129,8 @@ def all_stats(connection: Connection, period: Period = ALWAYS) -> list[Stats]:
     names = journal.jobs.names()
     if TASKS in job_states and job_states[TASKS].last_run is not None:
         names.append(TASKS)
-    share = min(max(_SAMPLE_FOR_ALL // (len(names) or 1), _LEAST_SHARE), _LARGEST_SHARE)
-    listed = _within(journal, [job_states.get(name) or JobState(name) for name in names], period)
+    equal_share = _SAMPLE_FOR_ALL // (len(names) or 1)
+    share = min(max(equal_share, _LEAST_SHARE), _LARGEST_SHARE)
+    listed = [job_states.get(name) or JobState(name) for name in names]
+    listed = _recounted_for_period(journal, listed, period)
     return [_stats(journal, job_state, share, period) for job_state in listed]

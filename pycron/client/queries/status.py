@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.queries.concerns import ConcernView, open_concerns
-from pycron.client.queries.health import Health, vital_signs
+from pycron.client.queries.health import Health, check_scheduler_and_jobs
 from pycron.client.queries.stopping import StopView, stop_under_way
 from pycron.client.queries.versions import Versions, read_versions
 from pycron.journal.reader import Journal
@@ -74,6 +74,7 @@ class Status(NamedTuple):
 
     @property
     def needs_attention(self) -> bool:
+        """Say whether a concern is not quiet, or the scheduler is unhealthy or not running."""
         is_loud = any(not concern.is_quiet for concern in self.concerns)
         return is_loud or bool(self.health.problems) or not self.is_running
 
@@ -81,16 +82,19 @@ class Status(NamedTuple):
     def rows(self) -> list[list[ConcernView]]:
         """Group the concerns: one to a row, except that an outage has one row for all its jobs."""
         rows: dict[object, list[ConcernView]] = {}
-        for place, concern in enumerate(self.concerns):
-            key = (concern.outage, concern.is_quiet) if concern.outage else place
+        for index, concern in enumerate(self.concerns):
+            key = (concern.outage, concern.is_quiet) if concern.outage else index
             rows.setdefault(key, []).append(concern)
         return list(rows.values())
 
     @property
     def other_setbacks(self) -> list[Setback]:
         """Return the recent setbacks, except missed slots that an outage's row already shows."""
-        owed = {(each.job, each.outage): each.owed.slots for each in self.concerns if each.outage}
-        return [each for each in self.recent if each.times > owed.get((each.job, each.reason), 0)]
+        shown = {}  # how many slots, by job and outage
+        for concern in self.concerns:
+            if concern.outage:
+                shown[concern.job, concern.outage] = concern.owed.slots
+        return [each for each in self.recent if each.times > shown.get((each.job, each.reason), 0)]
 
     def to_json(self, flags: Sequence[str] = ()) -> dict[str, Any]:
         """Return the report, with `flags` in its commands so that they reach the same scheduler."""
@@ -111,14 +115,14 @@ class Status(NamedTuple):
 
 
 def read_status(
-    connection: Connection, since: float, heard: Health | None = None, enough: int | None = None
+    connection: Connection, since: float, answer: Health | None = None, enough: int | None = None
 ) -> Status:
     """Gather the report, with the setbacks from `since` on.
 
-    `heard` is a recent answer from the scheduler, which saves asking again. With `enough`, the list
+    `answer` is a recent one from the scheduler, which saves asking again. With `enough`, the list
     of setbacks may be cut short once it is longer than that.
     """
-    health = vital_signs(connection, heard=heard)
+    health = check_scheduler_and_jobs(connection, answer=answer)
     concerns = open_concerns(connection)
     recent = _setbacks(connection.journal, since, concerns, enough)
     paused = _pauses(connection.journal, time.time())
@@ -160,8 +164,12 @@ def _setbacks(
             return setback.times <= streaks.get(setback.job, 0)
         return (setback.kind, setback.job) in still_open
 
+    # Each open concern may hide one setback, so read that many more.
     most = enough + len(still_open) + 1 if enough else enough
-    found = [*_of_runs(journal, since, most), *_of_notes(journal, since, concerns)]
+    found = [
+        *_setbacks_in_runs(journal, since, most),
+        *_setbacks_in_notes(journal, since, concerns),
+    ]
     recent = [each for each in found if not has_open_concern(each)]
     return sorted(recent, key=lambda each: -each.at)
 
@@ -172,7 +180,7 @@ def _mishap_of(run: Run) -> Mishap:
     return Mishap.RETRIED if run.retry_at else Mishap.FAILED
 
 
-def _of_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setback]:
+def _setbacks_in_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setback]:
     """Yield the setbacks that runs record (failed, retried or missed), at most `most` of them."""
     counts = dict(journal.periods.setbacks(since))
     made_good = journal.periods.made_good(since)
@@ -190,14 +198,20 @@ def _of_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setba
         )
 
 
-def _of_notes(journal: Journal, since: float, concerns: list[ConcernView]) -> list[Setback]:
+def _setbacks_in_notes(
+    journal: Journal, since: float, concerns: list[ConcernView]
+) -> list[Setback]:
     """Return the setbacks that the journal's notes record, one for each kind and job."""
     latest: dict[tuple[Trouble | Topic, str], Setback] = {}
     open_faults = {each.reason for each in concerns if each.job is None}
     for _, note in journal.periods.notes(Period(since), topics=_BAD_NEWS):
         assert note.topic is not None
-        is_concern = note.topic is Topic.CONCERN
-        kind, reason = Raised.from_note(note) if is_concern else (note.topic, note.text)
+        kind: Trouble | Topic
+        if note.topic is Topic.CONCERN:
+            kind, reason = Raised.from_note(note)
+        else:
+            kind = note.topic
+            reason = note.text
         if kind is Trouble.FAILING or reason in open_faults:  # failures are counted from the runs
             continue
         earlier = latest.get((kind, note.job))

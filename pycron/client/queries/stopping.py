@@ -39,7 +39,8 @@ class StopView(NamedTuple):
         names = [f"{run.job} (run {run.id})" for run in self.runs[:_MOST_RUNS_NAMED]]
         if len(self.runs) > _MOST_RUNS_NAMED:
             names.append(f"{len(self.runs) - _MOST_RUNS_NAMED:,} more")
-        end, now = self.stored.grace_ends, time.time()
+        end = self.stored.grace_ends
+        now = time.time()
         if end <= now:
             return f"Its grace is over, and it is ending {listing(names)}"
         until = f"{self.zone.readable(end)} ({relative(end, now)})"

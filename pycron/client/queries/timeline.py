@@ -6,11 +6,11 @@ bar in a lane, and stands for one or more runs in the same state.
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.queries.jobs import JobView, view_jobs
+from pycron.client.queries.jobs import JobView, view_jobs, view_named_jobs
 from pycron.journal.reader import Journal
 from pycron.journal.timeline import Buckets, Stretch
 from pycron.model.run import FAILURES, MISSED, QUEUED, RUNNING, SUCCEEDED, Run
@@ -80,12 +80,12 @@ def read_timeline(
     open_runs = journal.open_runs()
     cut_short = [run.job for run in open_runs if run.state in FAILURES]
     names = journal.timeline.troubled_first(buckets.start, cut_short, search, offset, limit)
-    soonest = _views(connection, journal.timeline.soonest(now, _SOONEST))
+    soonest = view_named_jobs(connection, journal.timeline.soonest(now, _SOONEST))
     return Timeline(
         buckets=buckets,
         now=now,
         load=_load(connection, buckets, open_runs, now),
-        lanes=list(_lanes(journal, _views(connection, names), buckets, now)),
+        lanes=list(_lanes(journal, view_named_jobs(connection, names), buckets, now)),
         total=journal.jobs.failing_first(search, 0, 0)[1] if search else journal.jobs.count(),
         soonest=sorted((job for job in soonest if job.next), key=lambda job: job.next or 0),
     )
@@ -112,18 +112,13 @@ def _planning_from(journal: Journal, now: float) -> float:
     return max(now, journal.switch().paused_until or 0)
 
 
-def _views(connection: Connection, names: Iterable[str]) -> list[JobView]:
-    listings = map(connection.journal.jobs.get, names)
-    return view_jobs(connection, [listing for listing in listings if listing])
-
-
 def _load(connection: Connection, buckets: Buckets, open_runs: Sequence[Run], now: float) -> Load:
     """Count the past, failed and planned runs of all jobs and tasks in each bucket."""
     history = connection.journal.timeline
     runs = history.count_ends(buckets)
     failures = history.count_ends(buckets, only_failures=True)
     for first, last, count in history.count_long_runs(buckets):
-        for index in range(first, last):  # the last has counted their ends
+        for index in range(first, last):  # `count_ends` has counted them in the last bucket
             runs[index] += count
     for run in open_runs:
         first = buckets.index_of(run.started_at or now)
@@ -158,13 +153,13 @@ def _lanes(
     """Yield a lane for each job, with its stretches in the order in which to draw them."""
     past = journal.timeline.stretches([job.name for job in jobs], buckets)
     for job in jobs:
-        under_way = [_so_far(run, now) for run in job.open_runs if run.state is not QUEUED]
+        under_way = [_stretch_so_far(run, now) for run in job.open_runs if run.state is not QUEUED]
         stretches = [*past.get(job.name, ()), *under_way, *_planned(job, buckets)]
         stretches.sort(key=lambda each: (_PAINTING_ORDER.get(each.state, 2), each.begin))
         yield Lane(job=job, stretches=stretches)
 
 
-def _so_far(run: Run, now: float) -> Stretch:
+def _stretch_so_far(run: Run, now: float) -> Stretch:
     """Return an open run's stretch. One whose scheduler died has no length: nobody saw its end."""
     begin = run.started_at or now
     end = now if run.state is RUNNING else begin
@@ -174,7 +169,7 @@ def _so_far(run: Run, now: float) -> Stretch:
 def _planned(job: JobView, buckets: Buckets) -> Iterator[Stretch]:
     """Yield the job's coming runs, each drawn as long as its last run was."""
     duration = (job.last and job.last.duration) or 0
-    schedule = job.wanted
+    schedule = job.run_times
     for first, last_second, count in _coming_slots(job, buckets):
         last = schedule.latest(int(first), last_second) if count > 1 else None
         yield Stretch(PLANNED, first, (last or first) + duration, count)
@@ -182,7 +177,7 @@ def _planned(job: JobView, buckets: Buckets) -> Iterator[Stretch]:
 
 def _coming_slots(job: JobView, buckets: Buckets) -> Iterator[tuple[float, int, int]]:
     """Yield (first slot, bucket's last second, count) for each bucket with coming slots."""
-    schedule = job.wanted
+    schedule = job.run_times
     slot = job.next
     while slot is not None and slot < buckets.end:
         last_second = buckets.start + (buckets.index_of(slot) + 1) * buckets.step - 1

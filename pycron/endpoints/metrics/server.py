@@ -11,7 +11,7 @@ from itertools import chain
 
 # All that /health needs is loaded now: by its first request, an upgrade may have replaced it.
 from pycron.client.connection import Connection
-from pycron.client.queries.health import Health, check_liveness, vital_signs
+from pycron.client.queries.health import Health, check_liveness, check_scheduler_and_jobs
 from pycron.control import client as _control  # noqa: F401
 from pycron.endpoints.metrics.exposition import Exposition
 from pycron.endpoints.port import LONGEST_HEAD, Port, http_head, http_reply, turn_away
@@ -93,7 +93,7 @@ class MetricsServer(Port):
         if path == b"/metrics":
             yield from self._metrics(is_chunked=version != b"HTTP/1.0")
         elif path == b"/health":
-            yield self._probe(vital_signs)
+            yield self._probe(check_scheduler_and_jobs)
         elif path == b"/live":
             yield self._probe(check_liveness)
         else:

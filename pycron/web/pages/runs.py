@@ -5,8 +5,8 @@ from typing import Any
 from starlette.requests import Request
 
 from pycron.client.connection import Connection
+from pycron.client.queries.browsing import browse
 from pycron.client.queries.jobs import removed_jobs
-from pycron.client.queries.search import browse
 from pycron.errors import NotFoundError, UsageError
 from pycron.model.filters import Timing
 from pycron.model.run import NO_RUN, Cause

@@ -2,7 +2,7 @@
 
 A backfill runs a job for the past slots (scheduled times) at which it has not done its work, or
 with `redo` for all of them. A step is a job in a pipeline. A follower is a step that runs after
-others, a join follows several, and a head follows none. A stretch is a series of one job's slots
+others, a join follows several, and a root follows none. A stretch is a series of one job's slots
 that ended alike. Intervals and spans are (first, last) in Unix seconds, both included.
 """
 
@@ -42,8 +42,8 @@ class Plan(NamedTuple):
     job: str
     zone: Zone
     backfill: Replay
-    slots: list[int]  # the first of them
-    notice: str | None = None  # of a follower's slots that the steps above it keep out of reach
+    slots: list[int]  # the times of its first slots, to show to the user
+    notice: str | None = None  # says that the steps above keep a follower from some of its slots
 
     def to_json(self) -> dict[str, Any]:
         slots = list(map(self.zone.iso, self.slots))
@@ -59,7 +59,9 @@ def plan(
         raise UsageError(f"parallel must be from 1 to {MAX_PARALLEL}")
     # Its state is read before its slots, so that a backfill in between is noticed by its serial.
     target = Target(connection, name)
-    journal, job, schedule = connection.journal, target.job, target.schedule
+    journal = connection.journal
+    job = target.job
+    schedule = target.schedule
     _require_slots(target)
     whole = _span_asked_for(target, since, until)
     stretches = {
@@ -67,12 +69,14 @@ def plan(
     }
     todo = _slots_to_run(journal, target, stretches, whole, redo)
     to_run = tuple(map(Span._make, todo))
-    history = [as_history(journal, *each, to_run) for each in stretches.items()] if todo else []
+    history = []
+    if to_run:
+        history = [as_history(journal, step, own, to_run) for step, own in stretches.items()]
     previous = job.stored.backfill
     backfill = Replay(
         spans=to_run,
         total=_count(target, todo),
-        timings=tuple(map(_timing, target.heads_of(name))),
+        timings=tuple(map(_timing, target.roots_of(name))),
         history=tuple(history),
         repeats_job=redo,
         repeats_followers=redo,
@@ -80,7 +84,8 @@ def plan(
         serial=previous.serial + 1 if previous else 1,
     )
     listed = list(islice(spans.times(schedule, todo), _MOST_LISTED))
-    return Plan(name, job.zone, backfill, listed, _notice(target, stretches[name], whole, todo))
+    notice = _unreachable_slots_notice(target, stretches[name], whole, todo)
+    return Plan(name, job.zone, backfill, listed, notice)
 
 
 def start(connection: Connection, plan: Plan) -> None:
@@ -92,11 +97,14 @@ def start(connection: Connection, plan: Plan) -> None:
 
 def watch(connection: Connection, plan: Plan) -> Iterator[Replay]:
     """Yield the backfill's progress whenever it changes, until the backfill is over."""
+    if not plan.backfill.total:
+        return
     seen = None
-    while plan.backfill.total:
+    while True:
         with connection:
             journal = connection.journal
             found = journal.job_state(plan.job).backfill
+        # A job's backfills are numbered by `serial`. A lower one means ours is not recorded yet.
         if found and found.serial > plan.backfill.serial:
             hint = f"`pycron events {plan.job}` says how it ended"
             raise PycronError("the backfill is over, and another has begun", hint)
@@ -111,49 +119,54 @@ def watch(connection: Connection, plan: Plan) -> Iterator[Replay]:
         time.sleep(_WAIT_SECONDS)
 
 
-def _timing(head: JobView) -> Timing:
-    """Return what the scheduler needs to compute a head's slots."""
-    listed = head.listing
-    return Timing(head.name, listed.trigger, listed.zone, listed.dialect, head.stored.hold)
+def _timing(root: JobView) -> Timing:
+    """Return what the scheduler needs to compute a root's slots."""
+    listed = root.listing
+    return Timing(root.name, listed.trigger, listed.zone, listed.dialect, root.stored.hold)
 
 
 def _require_slots(target: Target) -> None:
-    """Raise unless every head of the job's pipeline has a schedule to take slots from."""
+    """Raise unless every root of the job's pipeline has a schedule to take slots from."""
     hint = "`pycron trigger` runs it now, and `pycron rerun` repeats one of its runs"
-    for head in target.heads_of(target.name):
-        if head.schedule.next_after(0) is None:
-            what = "is" if head is target.job else f"follows {head.name}, which is"
-            message = f"{target.name} {what} {head.listing.trigger}, and so has no schedule"
+    for root in target.roots_of(target.name):
+        if not root.has_schedule:
+            what = "is" if root is target.job else f"follows {root.name}, which is"
+            message = f"{target.name} {what} {root.listing.trigger}, and so has no schedule"
             raise PycronError(message, hint)
 
 
 def _span_asked_for(target: Target, since: float, until: float | None) -> Interval:
     """Check the requested start and end, and return them as whole seconds in the past."""
-    now, iso = target.job.now, target.job.zone.iso
-    if since > now or (until and target.schedule.count(int(now), int(until))):
+    now = target.job.now
+    iso = target.job.zone.iso
+    has_future_slots = until and target.schedule.count(int(now), int(until))
+    if since > now or has_future_slots:
         hint = "a backfill runs only the past; without --until it goes up to now"
         raise PycronError(f"{iso(max(since, until or 0))} is in the future", hint)
     if until is not None and until < since:
         raise UsageError(f"its start ({iso(since)}) is after its end ({iso(until)})")
     first = max(1, math.ceil(since))
     last = target.past_through if until is None else min(int(until), target.past_through)
-    return first, max(last, first - 1)
+    return first, max(last, first - 1)  # an empty interval ends one second before it begins
 
 
 def _slots_to_run(
     journal: Journal, target: Target, stretches: Stretches, whole: Interval, redo: bool
 ) -> list[Interval]:
     """Return the spans within `whole` at which the job or an enabled step below it must run."""
-    graph, name = target.graph, target.name
+    graph = target.graph
+    name = target.name
     left_out = list(_left_out(target, target.job, whole))
     # With `redo`, the job runs wherever it can, and its followers only come after it.
-    below = [] if redo else graph.downstream(name)[1:]
+    followers = [] if redo else graph.downstream(name)[1:]
+    enabled_followers = [step for step in followers if target.jobs[step].is_enabled]
     todo: list[Interval] = []
-    for step in [name, *(each for each in below if target.jobs[each].is_enabled)]:
-        job, schedule = target.jobs[step], target.schedule_of(step)
-        times = as_spans(target.schedule, undone(graph, step, stretches, whole, redo))
+    for step in [name, *enabled_followers]:
+        job = target.jobs[step]
+        schedule = target.schedule_of(step)
+        not_done = as_spans(target.schedule, undone(graph, step, stretches, whole, redo))
         holes = left_out if step == name else [*left_out, *_left_out(target, job, whole)]
-        slots = [span for each in times for span in spans.cut(schedule, each, holes)]
+        slots = [span for each in not_done for span in spans.cut(schedule, each, holes)]
         if not redo:
             _refuse_unknown(journal, target, job, stretches[step], slots)
         if graph.roots(step) != graph.roots(name):
@@ -177,29 +190,31 @@ def _left_out(target: Target, job: JobView, whole: Interval) -> Iterator[Interva
 
 def _count(target: Target, todo: Sequence[Interval]) -> int:
     """Return the exact number of the job's slots in these intervals."""
-    if len(target.heads_of(target.name)) == 1:
+    if len(target.roots_of(target.name)) == 1:
         return spans.size(target.schedule, todo)
     return sum(1 for _ in spans.times(target.schedule, todo))  # a shared schedule only estimates
 
 
-def _notice(
+def _unreachable_slots_notice(
     target: Target, own: Sequence[Stretch], whole: Interval, todo: Sequence[Interval]
 ) -> str | None:
     """Return a warning if the steps above a follower keep it from running at undone slots.
 
     `own` is the follower's own history, and `todo` is what the backfill will run.
     """
-    graph, name = target.graph, target.name
+    graph = target.graph
+    name = target.name
+    # A job that runs only after a failure is not meant to run at every slot.
     if not graph.parents(name) or graph.after_on(name) is AfterOn.FAILURE:
         return None
-    fine = _intervals(each for each in own if each.standing in (Standing.OPEN, Standing.DONE))
-    holes = [*todo, *fine, *_left_out(target, target.job, whole)]
-    left = spans.size(target.schedule, spans.cut(target.schedule, whole, holes))
+    open_or_done = [each for each in own if each.standing in (Standing.OPEN, Standing.DONE)]
+    accounted_for = [*todo, *_intervals(open_or_done), *_left_out(target, target.job, whole)]
+    left = spans.size(target.schedule, spans.cut(target.schedule, whole, accounted_for))
     if not left:
         return None
-    heads = listing(graph.roots(name))
+    roots = listing(graph.roots(name))
     cause = "by what the journal has of the steps above it"
-    return f"{name} is not due at {plural(left, 'slot')}, {cause}; backfill {heads} for those"
+    return f"{name} is not due at {plural(left, 'slot')}, {cause}; backfill {roots} for those"
 
 
 def _intervals(stretches: Iterable[Stretch]) -> list[Interval]:
@@ -215,14 +230,18 @@ def _refuse_unknown(
     """
     if not todo:
         return
-    schedule, iso = target.schedule_of(job.name), job.zone.iso
-    pruned_through = pruned(journal, job.stored, (*RAN, SKIPPED)).through_id
-    known = _intervals(each for each in own if each.reason is None and each.record > pruned_through)
-    others = spans.cut(schedule, (todo[0][0], todo[-1][1]), todo)
-    holes = [*known, *others]
-    for (first, last), why in _doubts(journal, job):
-        doubted = max(first, todo[0][0]), min(last, todo[-1][1])
-        unknown = list(spans.cut(schedule, doubted, holes))
+    schedule = target.schedule_of(job.name)
+    iso = job.zone.iso
+    todo_first = todo[0][0]
+    todo_last = todo[-1][1]
+    # A run that is newer than all pruned records cannot have been followed by a lost rerun.
+    last_pruned_id = pruned(journal, job.stored, (*RAN, SKIPPED)).through_id
+    trusted_runs = [each for each in own if each.reason is None and each.record > last_pruned_id]
+    not_planned = spans.cut(schedule, (todo_first, todo_last), todo)
+    beyond_doubt = [*_intervals(trusted_runs), *not_planned]
+    for (first, last), why in _gaps_in_history(journal, job):
+        gap = max(first, todo_first), min(last, todo_last)
+        unknown = list(spans.cut(schedule, gap, beyond_doubt))
         if unknown:
             count = plural(spans.size(schedule, unknown), "slot")
             when = f"from {iso(unknown[0][0])} to {iso(unknown[-1][1])}"
@@ -232,17 +251,18 @@ def _refuse_unknown(
             )
 
 
-def _doubts(journal: Journal, job: JobView) -> Iterator[tuple[Interval, str]]:
+def _gaps_in_history(journal: Journal, job: JobView) -> Iterator[tuple[Interval, str]]:
     """Yield each interval in which a run may have left no record, together with the reason."""
-    name, listed = job.name, job.listing
     if not isinstance(job.schedule, After):
-        first = journal.slots.first_by_another_schedule(name, listed.trigger, listed.zone)
+        listed = job.listing
+        first = journal.slots.first_by_another_schedule(job.name, listed.trigger, listed.zone)
         if first:
             nearest = job.schedule.latest(0, int(first)) or 0
             yield (nearest, job.stored.since), "it had another schedule then"
-    done = (SUCCEEDED, SKIPPED) if job.options.skip_codes else (SUCCEEDED,)
-    before = pruned(journal, job.stored, done).before
-    if before:
-        yield (0, math.ceil(min(before, job.now + 1)) - 1), "its history from then has been pruned"
+    done_states = (SUCCEEDED, SKIPPED) if job.options.skip_codes else (SUCCEEDED,)
+    kept_from = pruned(journal, job.stored, done_states).before
+    if kept_from:
+        last_pruned_second = math.ceil(min(kept_from, job.now + 1)) - 1
+        yield (0, last_pruned_second), "its history from then has been pruned"
     for loss in journal.losses(since=0):
         yield (0, int(loss.at)), "the journal of that time was lost"

@@ -13,7 +13,9 @@ from itertools import islice
 from pycron.client.connection import Connection
 from pycron.client.orders.past.target import Target, check_size
 from pycron.client.orders.submit import Submitted, submit_tasks
-from pycron.client.queries.output import Output, wait_for_runs
+from pycron.client.queries.following import wait_for_runs
+from pycron.client.queries.jobs import JobView
+from pycron.client.queries.output import Output
 from pycron.client.queries.pruned import RAN, pruned
 from pycron.client.queries.standings import read_history, slot_at
 from pycron.client.times import read_moment, seconds_meant
@@ -28,9 +30,9 @@ from pycron.model.standing import Standing
 from pycron.model.task import is_masked
 from pycron.schedule import spans
 
-_ALONE = "--only runs it without its followers"
+_ALONE_HINT = "--only runs it without its followers"
 _WAIT_SECONDS = 0.1
-_MILLISECOND = 0.001  # to which `status` prints a triggered slot
+_MILLISECOND = 0.001  # `status` prints the time of a triggered slot this precisely
 
 
 def rerun(connection: Connection, run: Run, is_alone: bool, is_awaited: bool) -> Reran | Submitted:
@@ -51,7 +53,8 @@ def rerun(connection: Connection, run: Run, is_alone: bool, is_awaited: bool) ->
 
 def rerun_job(connection: Connection, name: str, when: str | None, is_alone: bool) -> Reran:
     """Rerun the job's slot at the typed time `when`, or all that it owes if `when` is None."""
-    journal, target = connection.journal, Target(connection, name)
+    journal = connection.journal
+    target = Target(connection, name)
     at = None if when is None else _slot_meant(journal, target, when)
     return connection.ask(_order(journal, target, at, is_alone))
 
@@ -82,7 +85,8 @@ def _next_runs(connection: Connection, name: str, after: int) -> list[int]:
             # Read before the runs, so that a slot which opens in between is not missed.
             replays = journal.job_state(name).replays
             runs = journal.slots.first_reruns(name, after)
-            if runs or not (replays and replays.others):
+            is_rerun_going_on = replays and replays.others  # those other than the backfill
+            if runs or not is_rerun_going_on:
                 return runs
             connection.require_live()
         time.sleep(_WAIT_SECONDS)
@@ -102,7 +106,7 @@ def _order(journal: Journal, target: Target, at: float | None, is_alone: bool) -
         _refuse_pruned(journal, target, span.first, is_alone)
     jobs = target.graph.upstream(name) if is_alone else target.jobs
     history = tuple(read_history(journal, each, target.schedule, slots) for each in jobs)
-    check_size(history, _ALONE)
+    check_size(history, _ALONE_HINT)
     is_one_slot = slots[0].first == slots[-1].last
     own = slot_at(journal, name, slots[0].first) if is_one_slot else None
     return Rerun(name, at, history, own.inputs if own else None, is_alone)
@@ -113,32 +117,38 @@ def _refuse_pruned(journal: Journal, target: Target, at: float, is_alone: bool) 
 
     Without it, a step might run twice, or without the values that the steps above passed to it.
     """
-    graph, name = target.graph, target.name
-
-    def recall(step: str, hint: str) -> Stretch | None:
-        """Return what a step did at that slot, if anything. Raise if that may have been pruned."""
-        job_state = target.jobs[step].stored
-        in_ledger = find(job_state.standings.stretches, at)
-        if in_ledger:
-            return in_ledger
-        slot, gone = slot_at(journal, step, at), pruned(journal, job_state, RAN)
-        # Failures are kept for longer, so one may outlive the rerun that mended it.
-        is_last_word = slot and (slot.standing is Standing.DONE or slot.id > gone.through_id)
-        if at < gone.before and not is_last_word:
-            raise PycronError(f"what {step} did for that slot has been pruned", hint)
-        return slot.as_stretch() if slot else None
-
+    graph = target.graph
+    name = target.name
     own = slot_at(journal, name, at)
-    if own is None or own.reason:  # so it has no inputs of its own to fall back on
+    has_own_inputs = own is not None and not own.reason  # only a slot that did not run has a reason
+    if not has_own_inputs:
+        hint = "`pycron backfill --redo` runs the pipeline from its start"
         for parent in graph.parents(name):
-            recall(parent, "`pycron backfill --redo` runs the pipeline from its start")
-    below = [] if is_alone else graph.downstream(name)
-    for step in below[1:]:
-        stretch = recall(step, _ALONE)
-        if stretch is None or stretch.standing is not Standing.DONE:
-            for parent in graph.parents(step):
-                if parent not in below:
-                    recall(parent, _ALONE)
+            _require_record(journal, target.jobs[parent], at, hint)
+    if is_alone:
+        return
+    rerun_steps = graph.downstream(name)  # the job itself comes first
+    for follower in rerun_steps[1:]:
+        stretch = _require_record(journal, target.jobs[follower], at, _ALONE_HINT)
+        if stretch and stretch.standing is Standing.DONE:
+            continue
+        for parent in graph.parents(follower):
+            if parent not in rerun_steps:
+                _require_record(journal, target.jobs[parent], at, _ALONE_HINT)
+
+
+def _require_record(journal: Journal, job: JobView, at: float, hint: str) -> Stretch | None:
+    """Return what a job did at the slot `at`, if anything. Raise if that may have been pruned."""
+    in_ledger = find(job.stored.standings.stretches, at)
+    if in_ledger:
+        return in_ledger
+    slot = slot_at(journal, job.name, at)
+    gone = pruned(journal, job.stored, RAN)
+    # Failures are kept for longer, so one may outlive the rerun that mended it.
+    is_final = slot and (slot.standing is Standing.DONE or slot.id > gone.through_id)
+    if at < gone.before and not is_final:
+        raise PycronError(f"what {job.name} did for that slot has been pruned", hint)
+    return slot.as_stretch() if slot else None
 
 
 def _slot_meant(journal: Journal, target: Target, when: str) -> float:
@@ -147,12 +157,14 @@ def _slot_meant(journal: Journal, target: Target, when: str) -> float:
     A triggered slot and a scheduled one may fall in the same second. Then prefer the one that is
     owed, by the job or by a step below it.
     """
-    name, iso = target.name, target.job.zone.iso
+    name = target.name
+    iso = target.job.zone.iso
     moment = read_moment("--at", when, target.job.zone, target.job.now)
     second = int(moment)
     found = _slots_from(journal, target, second, 1)
-    if moment != second:
-        found = [at for at in found if abs(at - moment) < _MILLISECOND] or found
+    if moment != second:  # a fraction of a second picks one of several triggered slots
+        exact = [at for at in found if abs(at - moment) < _MILLISECOND]
+        found = exact or found
     if not found:
         found = _slots_from(journal, target, second, seconds_meant(when))
     if not found:
@@ -163,8 +175,10 @@ def _slot_meant(journal: Journal, target: Target, when: str) -> float:
         message = f"{when} could be the slot of {iso(found[0])} or that of {iso(found[-1])}"
         raise UsageError(message, "give the seconds too")
     ledgers = [target.jobs[step].stored.standings for step in target.graph.downstream(name)]
-    owed = (at for at in found if any(find(ledger.owed, at) for ledger in ledgers))
-    return next(owed, found[0])
+    for at in found:
+        if any(find(ledger.owed, at) for ledger in ledgers):
+            return at
+    return found[0]
 
 
 def _slots_from(journal: Journal, target: Target, start: int, seconds: int) -> Sequence[float]:
@@ -176,8 +190,10 @@ def _slots_from(journal: Journal, target: Target, start: int, seconds: int) -> S
     scheduled = spans.times(target.schedule, [(start, min(end - 1, target.past_through))])
     recorded = [slot.as_stretch() for slot in journal.slots.within(target.name, start, end)]
     stretches = [*recorded, *target.job.stored.standings.stretches]
-    ends = (at for each in stretches for at in (each.first, each.last) if start <= at < end)
-    return sorted({*islice(scheduled, 2), *ends})
+    times: set[float] = set(islice(scheduled, 2))
+    for stretch in stretches:
+        times.update(at for at in (stretch.first, stretch.last) if start <= at < end)
+    return sorted(times)
 
 
 def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> Submitted:

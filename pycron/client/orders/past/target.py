@@ -1,13 +1,13 @@
 """Loads the job that a rerun or a backfill begins at, with the pipeline around it.
 
 A step is a job in a pipeline. A follower runs after other steps, and has no schedule of its own. A
-head follows none, and its schedule gives the slots (due times) of the steps below it.
+root follows none, and its schedule gives the slots (due times) of the steps below it.
 """
 
 from collections.abc import Sequence
 
 from pycron.client.connection import Connection
-from pycron.client.queries.jobs import JobView, view_jobs
+from pycron.client.queries.jobs import JobView, view_named_jobs
 from pycron.client.queries.pipeline import graph_of
 from pycron.errors import NotFoundError, PycronError
 from pycron.model import named
@@ -25,20 +25,20 @@ class Target:
         journal = connection.journal
         self.name = name
         self.graph = graph_of(journal)
-        listings = filter(None, map(journal.jobs.get, sorted(self.graph.involved(name))))
-        self.jobs = {job.name: job for job in view_jobs(connection, list(listings))}
+        involved = view_named_jobs(connection, sorted(self.graph.involved(name)))
+        self.jobs = {job.name: job for job in involved}
         if name not in self.jobs:
             raise NotFoundError(f"no loaded job is named '{name}'", "`pycron ls` lists the jobs")
         self.job = self.jobs[name]
         self.schedule = self.schedule_of(name)
 
-    def heads_of(self, name: str) -> list[JobView]:
+    def roots_of(self, name: str) -> list[JobView]:
         """Return the jobs at the top of a step's pipeline. A job that follows none is its own."""
         return [self.jobs[root] for root in self.graph.roots(name)]
 
     def schedule_of(self, name: str) -> Schedule:
-        """Return a step's schedule. A follower's has the times that all its heads share."""
-        return shared_schedule([head.schedule for head in self.heads_of(name)])
+        """Return a step's schedule. A follower's has the times that all its roots share."""
+        return shared_schedule([root.schedule for root in self.roots_of(name)])
 
     @property
     def past_through(self) -> int:
@@ -46,7 +46,7 @@ class Target:
 
         That is now, unless a due slot is still waiting for the scheduler, which will run it itself.
         """
-        due = min(head.stored.next_slot or FOREVER for head in self.heads_of(self.name))
+        due = min(root.stored.next_slot or FOREVER for root in self.roots_of(self.name))
         return int(min(self.job.now, due - 1))
 
 

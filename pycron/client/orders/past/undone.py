@@ -42,16 +42,23 @@ def as_spans(schedule: Schedule, times: Iterable[Interval]) -> list[Interval]:
     """Merge intervals that have no slot between them, and trim each to its first and last slot."""
     joined: list[Interval] = []
     for first, last in sorted(times):
-        if joined and (schedule.next_after(joined[-1][1]) or first) >= first:
-            joined[-1] = joined[-1][0], max(last, joined[-1][1])
+        if joined and not _has_slot_between(schedule, joined[-1][1], first):
+            earlier_first, earlier_last = joined[-1]
+            joined[-1] = earlier_first, max(last, earlier_last)
         else:
             joined.append((first, last))
     return [span for each in joined for span in spans.cut(schedule, each, ())]
 
 
+def _has_slot_between(schedule: Schedule, after: int, before: int) -> bool:
+    slot = schedule.next_after(after)
+    return slot is not None and slot < before
+
+
 def _pieces(jobs: Iterable[Sequence[Stretch]], whole: Interval) -> Iterator[Interval]:
     """Split `whole` wherever any job's stretch begins or ends, so that each piece is uniform."""
-    edges = {whole[0], whole[1] + 1}
+    first, last = whole
+    edges = {first, last + 1}
     for stretches in jobs:
         for stretch in stretches:
             edges.update((int(stretch.first), int(stretch.last) + 1))
