@@ -1,1 +1,1 @@
-"""The `pycron` command."""
+"""Implements the `pycron` command: reads flags, calls `pycron.client`, and prints the answer."""

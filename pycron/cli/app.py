@@ -1,7 +1,8 @@
-"""The typer application: it finds the command, lays out the help, and reports errors.
+"""Builds the typer application, which finds the command, lays out the help, and reports errors.
 
 typer keeps its copy of click in `typer._click`, and the classes that it is meant to be extended
-through are typed with that. Only this module and `usage.py` import from there.
+through are typed with that. Only this module and `usage.py` import from there. `resilient_parsing`
+is click's sign that it is completing a word for the Tab key, when nothing may fail or print.
 """
 
 import contextlib
@@ -26,14 +27,15 @@ from pycron.process.interpreter import own_python
 
 
 class Command(TyperCommand):
-    """One command. It words mistakes and its usage line as the rest of pycron does."""
+    """Runs one command, and words its mistakes and its usage line as the rest of pycron does."""
 
     @property
     def flags(self) -> list[TyperOption]:
-        """The flags that the help lists, apart from --help itself."""
+        """Return the flags that the help lists, apart from --help itself."""
         return [each for each in self.params if isinstance(each, TyperOption) and not each.hidden]
 
     def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
+        """Parse the command's flags and arguments, and raise pycron's error for a mistake."""
         try:
             extra = super().parse_args(ctx, args)
         except TyperUsageError as error:
@@ -43,6 +45,7 @@ class Command(TyperCommand):
         return extra
 
     def invoke(self, ctx: Context) -> Any:
+        """Run the command. If a bad value came from a variable, have the error name that."""
         try:
             return super().invoke(ctx)
         except UsageError as error:
@@ -58,7 +61,7 @@ class Command(TyperCommand):
 
 
 class Commands(TyperGroup):
-    """All the commands. Each is imported when it is asked for, to keep start-up short."""
+    """Holds all the commands, and imports each only when asked, to keep start-up short."""
 
     def list_commands(self, ctx: Context) -> list[str]:
         return list(COMMANDS)
@@ -74,7 +77,7 @@ class Commands(TyperGroup):
                 formatter.write_dl([(name.ljust(width), _summary(name)) for name in names])
 
     def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
-        """Go by the first word, which is a command, or asks for the help or the version."""
+        """Parse the command line, whose first word must be a command, --help or --version."""
         with _exiting_on_error():
             if not args or args[0] in COMMANDS or ctx.resilient_parsing:
                 return super().parse_args(ctx, args)
@@ -83,6 +86,7 @@ class Commands(TyperGroup):
             raise usage.no_such_command(args)
 
     def invoke(self, ctx: Context) -> Any:
+        """Run the chosen command, and turn an error into a message and an exit status."""
         with _exiting_on_error():
             return super().invoke(ctx)
 
@@ -93,6 +97,7 @@ def build_command(name: str) -> Command:
         "allow_interspersed_args": name not in PASS_WORDS_ON,
         "allow_extra_args": True,  # `Command` refuses them, without repeating them all
     }
+    # typer builds commands only as part of an application, so make one for this command alone.
     alone = typer.Typer(add_completion=False, rich_markup_mode=None)
     register = alone.command(
         name, cls=Command, short_help=_summary(name), context_settings=settings
@@ -106,12 +111,16 @@ def build_command(name: str) -> Command:
 
 
 def _summary(name: str) -> str:
+    """Return the first line of a command's docstring, for the list of commands."""
     return (inspect.getdoc(load(name)) or "").partition("\n")[0]
 
 
 @contextlib.contextmanager
 def _exiting_on_error() -> Iterator[None]:
-    """Report an error and exit, before typer can take a closed pipe for a failure."""
+    """Print any error of pycron's or of the system's as a message, and exit with its status.
+
+    A closed pipe on standard output exits with 0. typer would have taken it for a failure.
+    """
     try:
         try:
             yield
@@ -143,6 +152,7 @@ app = typer.Typer(
 
 
 def _print_version(ctx: typer.Context, is_asked: bool) -> None:
+    """Print the version and exit, if --version was given."""
     if is_asked and not ctx.resilient_parsing:
         print(f"pycron {__version__}")
         raise typer.Exit
@@ -169,9 +179,10 @@ def pycron(
 def main() -> None:
     """Run the command that the command line names, and exit with its status."""
     if sys.getfilesystemencoding() != "utf-8":
-        # As the scheduler runs, so that a command's bytes reach the shell unchanged.
+        # Start again in UTF-8 mode, as the scheduler runs, so that a command's bytes stay the same.
         os.execv(sys.executable, own_python("pycron") + sys.argv[1:])
-    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (it was closed by the caller)
+    if sys.stdout is None:  # the caller closed it
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""Flags that mean the same on every command, and reading their values."""
+"""Declares the flags and arguments that several commands share, and parses their values."""
 
 import contextlib
 import sys
@@ -36,24 +36,31 @@ def whole_number(least: int = 0, most: int = 10**9) -> Callable[[str], int]:
 
 
 def complete_job(ctx: typer.Context) -> list[str]:
-    """Return the names for the Tab key: the jobs of the scheduler that the flags so far pick."""
+    """Return job names for the Tab key, from the scheduler that the flags so far point to."""
     # These are slow to load, and `next` and `check` need neither.
     from pycron.client.connection import Connection
     from pycron.client.names import job_names
 
-    place = (ctx.params.get(key) for key in ("state_dir", "redis", "cluster"))
-    with contextlib.suppress(PycronError, OSError), Connection(*place) as connection:
+    state_dir = ctx.params.get("state_dir")
+    redis = ctx.params.get("redis")
+    cluster = ctx.params.get("cluster")
+    with (
+        contextlib.suppress(PycronError, OSError),
+        Connection(state_dir, redis, cluster) as connection,
+    ):
         return job_names(connection)
     return []
 
 
 def _or_redis_from_file(url: str | None) -> str | None:
+    """Return the URL that was given, or else the one in the file PYCRON_REDIS_FILE."""
     if url is None:
         return given_credential("PYCRON_REDIS") or None
     return url
 
 
 def _or_fleet_from_file(url: str | None) -> str | None:
+    """Return the URL that was given, or else the one in the file PYCRON_FLEET_FILE."""
     return url or given_credential("PYCRON_FLEET") or None
 
 
@@ -61,7 +68,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 StateDir = Annotated[
     str | None,
     typer.Option(
-        "--state-dir", metavar="DIR", envvar="PYCRON_STATE_DIR", help="Where the journal is."
+        "--state-dir",
+        metavar="DIR",
+        envvar="PYCRON_STATE_DIR",
+        help="The folder that holds the scheduler's history.",
     ),
 ]
 Redis = Annotated[
@@ -70,7 +80,7 @@ Redis = Annotated[
         "--redis",
         metavar="URL",
         envvar="PYCRON_REDIS",
-        help="The cluster's Redis.",
+        help="The Redis server that the cluster shares.",
         callback=_or_redis_from_file,
     ),
 ]
@@ -94,11 +104,14 @@ Tz = Annotated[
         "--tz",
         metavar="ZONE",
         envvar="PYCRON_TZ",
-        help="The time zone; else TZ, else the system's.",
+        help="The time zone. The default is TZ, or the system's.",
     ),
 ]
 System = Annotated[
-    bool, typer.Option("--system", envvar="PYCRON_SYSTEM", help="Crontabs have a user column.")
+    bool,
+    typer.Option(
+        "--system", envvar="PYCRON_SYSTEM", help="Crontabs have a user column, like /etc/crontab."
+    ),
 ]
 Dialect = Annotated[
     str,
@@ -106,7 +119,7 @@ Dialect = Annotated[
         "--dialect",
         metavar="NAME",
         envvar="PYCRON_DIALECT",
-        help="Read as debian, cronie, busybox or supercronic.",
+        help="Read crontabs as this cron would: debian, cronie, busybox or supercronic.",
         autocompletion=lambda: OTHER_CRONS,
     ),
 ]
@@ -115,7 +128,11 @@ From = Annotated[
 ]
 Since = Annotated[
     str | None,
-    typer.Option("--since", metavar="TIME", help="All from a time, 2h ago, today or yesterday."),
+    typer.Option(
+        "--since",
+        metavar="TIME",
+        help="Show all from this time on, such as 2h, today or yesterday.",
+    ),
 ]
 Until = Annotated[
     str | None, typer.Option("--until", metavar="TIME", help="Only before this time.")
@@ -127,7 +144,7 @@ Options = Annotated[
         "--option",
         metavar="KEY=VALUE",
         envvar="PYCRON_OPTION",
-        help="A default for any job option.",
+        help="Set the default of any job option.",
     ),
 ]
 MaxParallel = Annotated[
@@ -136,7 +153,7 @@ MaxParallel = Annotated[
         "--max-parallel",
         metavar="N",
         envvar="PYCRON_MAX_PARALLEL",
-        help="Most runs at once.",
+        help="Allow at most N runs at once.",
         parser=whole_number(least=1),
     ),
 ]
@@ -152,7 +169,7 @@ NotifyCommand = Annotated[
         "--notify-command",
         metavar="COMMAND",
         envvar="PYCRON_NOTIFY_COMMAND",
-        help="Send alerts to this shell hook.",
+        help="Send alerts to this shell command.",
     ),
 ]
 WebPath = Annotated[
@@ -166,9 +183,14 @@ WebPath = Annotated[
 ]
 ReadOnly = Annotated[
     bool,
-    typer.Option("--read-only", envvar="PYCRON_READ_ONLY", help="The dashboard may only look."),
+    typer.Option(
+        "--read-only", envvar="PYCRON_READ_ONLY", help="Do not let the dashboard change anything."
+    ),
 ]
-Wait = Annotated[bool, typer.Option("--wait", help="Show the output, and exit with its status.")]
+Wait = Annotated[
+    bool,
+    typer.Option("--wait", help="Wait for the run, show its output, and exit with its status."),
+]
 Follow = Annotated[bool, typer.Option("-f", "--follow", help="Keep printing as more happens.")]
 For = Annotated[str | None, typer.Option("--for", metavar="DURATION", help="Only for this long.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace what is there already.")]
@@ -176,7 +198,7 @@ Files = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[FILE...]",
-        help="Crontabs, TOML files, folders, or - for stdin; else the default crontab.",
+        help="Crontabs, TOML files, folders, or - for stdin. If none, the default crontab.",
     ),
 ]
 JobName = Annotated[
@@ -193,8 +215,8 @@ AnyJob = Annotated[
 ]
 
 
-def read(flag: str, parse: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
-    """Call `parse`, and turn its error into a usage error that names the flag."""
+def parse_flag(flag: str, parse: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+    """Parse a flag's value by calling `parse`. If that fails, the error names the flag."""
     try:
         return parse(*arguments, **keywords)
     except PycronError as error:
@@ -217,18 +239,25 @@ def not_both(first: str, is_first: object, second: str, is_second: object) -> No
 
 
 def job_options(pairs: Sequence[str], **named: Any) -> dict[str, Any]:
-    """Check and merge the job options of `-o KEY=VALUE` and those with flags of their own."""
+    """Check job options from the command line, and return them by name, as a user writes them.
+
+    `pairs` are the values of `-o KEY=VALUE`, and `named` are those of flags such as --timeout. A
+    pair replaces an earlier value, except that it adds to an option which takes a list.
+    """
     options = {key.replace("_", "-"): value for key, value in named.items() if value}
-    fields: dict[str, Any] = {}
+    fields: dict[str, Any] = {}  # the parsed values, in which lists add up
     for key, value in options.items():
-        add_option(fields, *read(f"--{key}", read_value, key, value))
+        add_option(fields, *parse_flag(f"--{key}", read_value, key, value))
     for pair in pairs:
         key, has_value, value = pair.partition("=")
         if not has_value or key == "name":
             raise UsageError("--option takes KEY=VALUE, for any job option but name")
-        add_option(fields, *read("--option", read_value, key, value))
+        add_option(fields, *parse_flag("--option", read_value, key, value))
         option = OPTIONS[key.replace("_", "-")]
-        options[option.key] = option.kind.write(fields[option.field]) if option.is_list else value
+        if option.is_list:
+            options[option.key] = option.kind.write(fields[option.field])
+        else:
+            options[option.key] = value
     return options
 
 

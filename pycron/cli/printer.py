@@ -1,4 +1,8 @@
-"""Runs and their output, on a terminal."""
+"""Prints runs and their output on a terminal.
+
+An `Output` is a run with what it wrote, or with only the new part if it is an update. A task is a
+one-off command. A suspect run is one that succeeded, but with signs that it did not do its work.
+"""
 
 import json
 import re
@@ -13,6 +17,7 @@ from pycron.model.run import QUEUED, RUNNING
 from pycron.schedule.zones import Zone
 from pycron.text import one_line
 
+# What is printed before each line of a stream, and in which style.
 _BARS = {"stdout": ("  | ", "dim"), "stderr": ("  ! ", "red"), "log": ("  > ", "yellow")}
 
 
@@ -37,7 +42,8 @@ class Printer:
     def show(self, output: Output) -> None:
         """Print a whole run, or what a run that is being followed has added."""
         run = output.run
-        if output.is_update and (run.is_open or run.id in self._announced):
+        is_shown_live = run.is_open or run.id in self._announced
+        if output.is_update and is_shown_live:
             self._show_update(output)
             return
         self._print_header(run, run.state, run.ending(self._in_cluster))
@@ -49,19 +55,21 @@ class Printer:
         """Print a live run's new output. Runs interleave, so a header says whose it is."""
         run = output.run
         is_new = run.state == RUNNING and run.id not in self._announced
-        if is_new or (output.chunks and self._current != run.id):
+        follows_another_run = output.chunks and self._current != run.id
+        if is_new or follows_another_run:
             self._announced.add(run.id)
             notes = ", ".join(run.notes(self._in_cluster))
             self._print_header(run, RUNNING, f" ({notes})" if notes else "")
         self._print_output(output)
         if not run.is_open:
             self._announced.discard(run.id)
-            self.show(Output(run=run, chunks=[]))
+            self.show(Output(run=run, chunks=[]))  # a last header, which says how it ended
 
     def _print_header(self, run: RunView, state: str, ending: str) -> None:
+        """Print a run's time, job, number and state, and below them its command, if needed."""
         self._current = run.id
-        started = run.scheduled_at if state == QUEUED else run.started_at or run.scheduled_at
-        when = render.paint(self._zone.readable(started), "dim")
+        started_at = None if state == QUEUED else run.started_at
+        when = render.paint(self._zone.readable(started_at or run.scheduled_at), "dim")
         name = render.paint(one_line(run.job), "bold")
         painted = render.paint(state.replace("_", " "), render.STATE_STYLES[state])
         if run.warning:
@@ -73,6 +81,7 @@ class Printer:
             render.print_command(self._command_of(run))
 
     def _print_output(self, output: Output) -> None:
+        """Print the output line by line, each behind a bar that shows its stream."""
         for stream, text in output.parts(is_plain=bool(self._pattern)):
             lines = text.removesuffix("\n").split("\n")
             if self._pattern:
@@ -91,6 +100,7 @@ def write_raw(chunks: list[Chunk]) -> None:
 
 
 def say_if_failed(run: RunView) -> None:
+    """Say on stderr how a run ended, unless it was a plain success."""
     if run.warning:
         print(one_line(f"pycron: {run.job} succeeded, but {run.doubt}"), file=sys.stderr)
     elif run.exit_status or run.had_nothing_to_do:
@@ -100,9 +110,9 @@ def say_if_failed(run: RunView) -> None:
 
 
 def relay(outputs: Iterable[Output], as_json: bool) -> SystemExit:
-    """Pass on the output for `--wait`, and return the exit for the caller to raise.
+    """Print the runs' output as it arrives, for `--wait`, and return an exit to raise.
 
-    Its status is that of the first run whose last attempt failed.
+    Its status is that of the first run whose last attempt failed, or 0 if none did.
     """
     status = 0
     for output in outputs:

@@ -1,7 +1,8 @@
-"""Text for people. Nothing that a job supplies is ever read as markup or as an escape.
+"""Formats text and tables for a terminal. A job's text is never read as markup or as an escape.
 
-Tables are laid out here, because rich's own are too slow for a large crontab. rich is imported
-only for colour and for wide characters, so that a script's plain output does not wait for it.
+Tables are laid out here, because rich's own are too slow for a large crontab. rich is imported only
+for colour and for wide characters, so that a script's plain output does not wait for it. Sizes and
+room are counted in the terminal's columns.
 """
 
 import json
@@ -51,7 +52,7 @@ def print_json(value: Any) -> None:
 
 
 def wrapped(text: str, indent: str = "") -> str:
-    """Return one line, which is wrapped only on a terminal."""
+    """Return the text as one safe line, wrapped to the terminal's width if there is a terminal."""
     lines = [indent + one_line(text)]
     if sys.stdout.isatty() and len(lines[0]) > width():
         lines = textwrap.wrap(lines[0], width(), subsequent_indent=indent, break_on_hyphens=False)
@@ -69,7 +70,7 @@ def print_problem(text: str, severity: str) -> None:
 
 
 class Column(NamedTuple):
-    """A table's column. Those with a `narrowest` give up width when they must, the last first."""
+    """Describes a table's column. If room is short and `narrowest` is set, it shrinks to that."""
 
     title: str
     narrowest: int | None = None
@@ -79,19 +80,20 @@ class Column(NamedTuple):
 
 
 class Caption(NamedTuple):
-    """What tells a job from the others in a list, when its name does not."""
+    """Holds a job's command and description, to show beside a name that says too little."""
 
     command: str
     description: str | None = None
 
     def fitted(self, room: int) -> str:
-        """Return both in so much room. The description gets only what the command can spare."""
+        """Return "COMMAND # DESCRIPTION" within `room` columns. The command has priority."""
         comment = f"  # {one_line(self.description)}" if self.description else ""
-        spared = min(len(comment), max(0, room - _ROOM_BEFORE_DESCRIPTION))
-        text = shorten(one_line(self.command), room - spared)
-        if room - len(text) >= min(len(comment), _SHORTEST_DESCRIPTION):
+        room_for_comment = min(len(comment), max(0, room - _ROOM_BEFORE_DESCRIPTION))
+        text = shorten(one_line(self.command), room - room_for_comment)
+        does_enough_fit = room - len(text) >= min(len(comment), _SHORTEST_DESCRIPTION)
+        if does_enough_fit:
             text += comment
-        return _fit(text, room, is_number=False) if _size(text) > room else text
+        return _fit(text, room, is_number=False) if _display_width(text) > room else text
 
 
 def command_line(command: str, indent: str = "  ", description: str | None = None) -> str:
@@ -101,12 +103,13 @@ def command_line(command: str, indent: str = "  ", description: str | None = Non
 
 
 def print_command(command: str, indent: str = "  ") -> None:
+    """Print a job's command below its name, unless the command is empty."""
     if command:
         print(command_line(command, indent))
 
 
 class Cell(NamedTuple):
-    """A table's cell with a style, or with a `painted` form that has colours of its own."""
+    """Holds a table's cell, with a style or with a `painted` form that has its own colours."""
 
     text: str
     style: str | None = None
@@ -114,11 +117,13 @@ class Cell(NamedTuple):
 
 
 def state_cell(*states: str) -> Cell:
+    """Return a cell that lists these states, each in its own colour."""
     painted = ", ".join(paint(state, STATE_STYLES.get(state)) for state in states)
     return Cell(", ".join(states), painted=painted)
 
 
-def _size(text: str) -> int:
+def _display_width(text: str) -> int:
+    """Return how many of the terminal's columns the text takes up."""
     if text.replace("…", "").isascii():  # the mark of a shortened text is one column wide
         return len(text)
     from rich.cells import cell_len
@@ -128,7 +133,7 @@ def _size(text: str) -> int:
 
 def _fit(text: str, size: int, is_number: bool) -> str:
     """Pad or cut the text to `size` columns of the terminal. Numbers are aligned to the right."""
-    spare = size - _size(text)
+    spare = size - _display_width(text)
     if spare < 0:
         from rich.cells import set_cell_size
 
@@ -147,22 +152,35 @@ def table(
     `captions` has one for each row. They make a last column if there is room, and else each
     goes below its row, after the `indent`.
     """
-    body = [[Cell(column.title, "bold") for column in columns], *rows]
-    texts = [[cell if isinstance(cell, str) else cell.text for cell in row] for row in body]
-    texts = [[text if text.isprintable() else one_line(text) for text in row] for row in texts]
+    all_rows = [[Cell(column.title, "bold") for column in columns], *rows]
+    texts = [list(map(_plain_text, row)) for row in all_rows]
     sizes = _column_sizes(columns, texts)
-    lines = [_lay_out(columns, sizes, row, plain) for row, plain in zip(body, texts, strict=True)]
+    lines = [
+        _lay_out(columns, sizes, row, plain) for row, plain in zip(all_rows, texts, strict=True)
+    ]
     if any(caption.command for caption in captions):
-        room = width() - _total(sizes) - len(_GAP)
-        is_beside = room >= _ROOM_FOR_COMMAND
-        if is_beside:
-            lines[0] += _GAP + paint("COMMAND", "bold")
-        for index, caption in enumerate(captions, 1):
-            if caption.command and is_beside:
-                lines[index] += _GAP + paint(caption.fitted(room), "dim")
-            elif caption.command:
-                lines[index] += "\n" + command_line(caption.command, indent, caption.description)
+        room = width() - _row_width(sizes) - len(_GAP)
+        _add_captions(lines, captions, room, indent)
     return [line.rstrip() for text in lines for line in text.split("\n")]
+
+
+def _plain_text(cell: Cell | str) -> str:
+    """Return a cell's text without colour, and made safe to print on one line."""
+    return one_line(cell if isinstance(cell, str) else cell.text)
+
+
+def _add_captions(lines: list[str], captions: Sequence[Caption], room: int, indent: str) -> None:
+    """Add each caption to its row in `lines`: beside it if `room` is enough, and else below it."""
+    is_beside = room >= _ROOM_FOR_COMMAND
+    if is_beside:
+        lines[0] += _GAP + paint("COMMAND", "bold")
+    for index, caption in enumerate(captions, 1):
+        if not caption.command:
+            continue
+        if is_beside:
+            lines[index] += _GAP + paint(caption.fitted(room), "dim")
+        else:
+            lines[index] += "\n" + command_line(caption.command, indent, caption.description)
 
 
 def _lay_out(
@@ -171,36 +189,41 @@ def _lay_out(
     """Return one row. It has a line break after each text that is too long and must stay whole."""
     parts: list[str] = []
     for column, size, cell, text in zip(columns, sizes, row, texts, strict=False):
-        overflows = column.stays_whole and _size(text) > size
+        overflows = column.stays_whole and _display_width(text) > size
         part = text if overflows else _fit(text, size, column.is_number)
         if has_colour():
             part = _colour(part, cell)
-        if overflows and parts and _total([*sizes[: len(parts)], _size(text)]) > width():
-            part = "\n" + _GAP + part
         if overflows:
-            part += "\n" + " " * _total(sizes[: len(parts) + 1])
+            sizes_before = sizes[: len(parts)]
+            passes_the_edge = _row_width([*sizes_before, _display_width(text)]) > width()
+            if parts and passes_the_edge:
+                part = "\n" + _GAP + part
+            part += "\n" + " " * _row_width([*sizes_before, size])  # up to the next column
         parts.append(part)
-    return re.sub(r"\n +\n", "\n", _GAP.join(parts))
+    return re.sub(r"\n +\n", "\n", _GAP.join(parts))  # two overflows in a row leave a blank line
 
 
-def _total(sizes: Sequence[int]) -> int:
+def _row_width(sizes: Sequence[int]) -> int:
+    """Return the width of columns of these sizes, with the gaps between them."""
     return sum(sizes) + len(_GAP) * (len(sizes) - 1)
 
 
 def _column_sizes(columns: Sequence[Column], texts: list[list[str]]) -> list[int]:
-    """Give each column room for its longest text, and then narrow those that may be narrowed.
+    """Return each column's width: that of its longest text, narrowed if the terminal is too small.
 
-    Optional columns at the end that do not fit get no size.
+    The last columns are narrowed first. Optional columns at the end that still do not fit are left
+    out.
     """
-    sizes = [max(map(_size, set(column))) for column in zip(*texts, strict=True)]
+    sizes = [max(map(_display_width, set(column))) for column in zip(*texts, strict=True)]
     least = [min(size, each.narrowest or size) for each, size in zip(columns, sizes, strict=True)]
-    while _total(least) > width() and columns[len(least) - 1].is_optional:
-        del least[-1], sizes[-1]
-    excess = _total(sizes) - width()
+    while _row_width(least) > width() and columns[len(least) - 1].is_optional:
+        least.pop()
+        sizes.pop()
+    excess = _row_width(sizes) - width()
     for index in reversed(range(len(sizes))):
-        given = max(0, min(excess, sizes[index] - least[index]))
-        sizes[index] -= given
-        excess -= given
+        cut = max(0, min(excess, sizes[index] - least[index]))
+        sizes[index] -= cut
+        excess -= cut
     return sizes
 
 
@@ -213,10 +236,10 @@ def _colour(fitted: str, cell: Cell | str) -> str:
 
 
 def warn(text: str) -> None:
-    aside(f"warning: {text}")
+    print_notice(f"warning: {text}")
 
 
-def aside(notice: str | None) -> None:
+def print_notice(notice: str | None) -> None:
     """Print a notice, if there is one, on standard error: it is not part of the answer."""
     if notice:
         print(notice, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The flags for the commands that pycron suggests."""
+"""Chooses the flags to add to a command that pycron suggests, so that it works as it is printed."""
 
 import os
 

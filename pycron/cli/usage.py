@@ -1,12 +1,13 @@
-"""The wording of mistakes on the command line.
+"""Builds the error messages for mistakes on the command line.
 
-Anything that was typed may be a secret, so a message repeats only the word that is wrong.
+Anything that was typed may be a secret, so a message repeats only the word that is wrong. Most
+flags can also be set by an environment variable, and then the message names the variable.
 """
 
 import os
 
 from typer._click import Context, Parameter
-from typer._click import exceptions as found
+from typer._click import exceptions as click_errors
 from typer._click.core import ParameterSource
 from typer.core import TyperOption
 
@@ -24,34 +25,36 @@ def no_such_command(words: list[str]) -> UsageError:
     """Return the error for a command line whose first word is not a command."""
     name = words[0].partition("=")[0]
     if name.startswith("-"):
-        close = suggest(name, ["--help", "--version"]) if len(words) == 1 else None
-        hint = close or "flags come after the command"
+        suggestion = suggest(name, ["--help", "--version"]) if len(words) == 1 else None
+        hint = suggestion or "flags come after the command"
     else:
-        close = None if name == "help" else suggest(name, COMMANDS)
-        hint = close or "`pycron --help` lists them"
+        suggestion = None if name == "help" else suggest(name, COMMANDS)
+        hint = suggestion or "`pycron --help` lists them"
     return UsageError(f"there is no command '{name}'", hint)
 
 
 def one_too_many(word: str, ctx: Context) -> UsageError:
+    """Return the error for an argument that the command has no use for."""
     return UsageError(f"'{word}' is one argument too many", _see_help(ctx))
 
 
-def reword(error: found.UsageError, ctx: Context) -> UsageError:
+def reword(error: click_errors.UsageError, ctx: Context) -> UsageError:
     """Return pycron's error for a mistake that typer found in a command's words or variables."""
-    flags, hint = _flags(ctx), None
+    flags = _flags(ctx)
+    hint = None
     match error:
-        case found.NoSuchOption(option_name=name):
+        case click_errors.NoSuchOption(option_name=name):
             message = f"there is no flag {name}"
             hint = suggest(name, flags)
-        case found.BadOptionUsage(option_name=name) if flags[name].is_flag:
+        case click_errors.BadOptionUsage(option_name=name) if flags[name].is_flag:
             message = f"{name} takes no value"
-        case found.BadOptionUsage(option_name=name):
+        case click_errors.BadOptionUsage(option_name=name):
             message = f"{name} needs a value"
-        case found.MissingParameter(param=Parameter() as missing):
+        case click_errors.MissingParameter(param=Parameter() as missing):
             message = f"{spelling(missing)} is missing"
-        case found.BadParameter(param=TyperOption(is_flag=True, envvar=str(variable))):
+        case click_errors.BadParameter(param=TyperOption(is_flag=True, envvar=str(variable))):
             message = f"{variable}: '{os.environ[variable]}' is not true or false"
-        case found.BadParameter(param=TyperOption() as flag):
+        case click_errors.BadParameter(param=TyperOption() as flag):
             message = f"{_source(flag, ctx)}: {error.message}"
         case _:
             message = error.format_message()
@@ -59,7 +62,7 @@ def reword(error: found.UsageError, ctx: Context) -> UsageError:
 
 
 def blame_variable(error: UsageError, ctx: Context) -> None:
-    """Make a complaint that starts with `--flag: ` name the variable, if nobody typed the flag."""
+    """If an error starts with `--flag: ` but a variable set that flag, name the variable."""
     name, colon, complaint = error.message.partition(": ")
     flag = _flags(ctx).get(name)
     if flag:
@@ -73,6 +76,7 @@ def _source(flag: TyperOption, ctx: Context) -> str:
 
 
 def _flags(ctx: Context) -> dict[str, TyperOption]:
+    """Map each spelling of the command's flags, such as `-n` and `--count`, to its flag."""
     flags = [each for each in ctx.command.get_params(ctx) if isinstance(each, TyperOption)]
     return {name: flag for flag in flags for name in flag.opts}
 

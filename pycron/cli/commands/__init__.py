@@ -1,4 +1,4 @@
-"""Every command, under what a user is trying to do. The help and the manual keep this order."""
+"""Lists every command, grouped by what a user is trying to do, in the order of the help."""
 
 from collections.abc import Callable
 from importlib import import_module

@@ -1,16 +1,21 @@
-"""`pycron check`."""
+"""Implements `pycron check`, which reports the problems in crontabs and TOML files.
+
+A slot is a time at which a job is due. A job's calendar may leave slots out, or move them to
+another time. A `Loss` counts the slots that it leaves out in the coming year. A follower runs after
+another job. `after` is the Unix time from which to look ahead.
+"""
 
 import time
 from collections.abc import Iterator
 from contextlib import closing
 from functools import lru_cache
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from pycron.cli import flags, render
-from pycron.cli.flags import read
+from pycron.cli.flags import parse_flag
 from pycron.config.builder import without_absolute_calendars
 from pycron.config.calendar_losses import Loss, count_left_out
 from pycron.config.compare import compare_files
@@ -30,18 +35,37 @@ from pycron.schedule.triggers import After, Schedule
 from pycron.schedule.zones import Zone, default_zone, parse_moment
 from pycron.text import one_line, plural, valid
 
-_MOST_LEFT_OUT = 3
+_MOST_LEFT_OUT = 3  # periods, or moved slots, that are listed for one job
+
+
+class _Report(NamedTuple):
+    """Holds all that was found in the files."""
+
+    jobs: list[tuple[Job, Loss | None]]
+    problems: list[Problem]
+    skipped: list[Skipped]  # files that were not read
+
+    @property
+    def errors(self) -> int:
+        return sum(problem.severity == "error" for problem in self.problems)
+
+    @property
+    def warnings(self) -> int:
+        return len(self.problems) - self.errors
 
 
 def check(
     paths: flags.Files = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     each: Annotated[
-        bool, typer.Option("--each", help="Judge each file alone, as if on its own machine.")
+        bool, typer.Option("--each", help="Check each file alone, as if on its own machine.")
     ] = False,
     elsewhere: Annotated[
         bool,
-        typer.Option("--elsewhere", help="Ignore this machine's users, variables and paths."),
+        typer.Option(
+            "--elsewhere",
+            help="Check for another machine: ignore this one's users, variables and paths.",
+        ),
     ] = False,
     compare: Annotated[
         str | None,
@@ -68,51 +92,65 @@ def check(
     """
     settings = Settings(named_or_default(paths), system, dialect, tz=tz)
     zone = default_zone(tz)
-    after = int(read("--from", parse_moment, start or "now", zone, time.time(), future=True))
+    after = int(parse_flag("--from", parse_moment, start or "now", zone, time.time(), future=True))
+    report = _check_files(settings, after, compare, each=each, elsewhere=elsewhere)
+    if as_json:
+        jobs = [_job_json(job, after, loss) for job, loss in report.jobs]
+        render.print_json({"jobs": jobs, "problems": list(map(_problem_json, report.problems))})
+    else:
+        _print_report(report, after, is_comparison=bool(compare))
+    has_failed = report.errors or (strict and report.warnings)
+    raise SystemExit(1 if has_failed else 0)
+
+
+def _check_files(
+    settings: Settings, after: int, compare: str | None, *, each: bool, elsewhere: bool
+) -> _Report:
+    """Load the files, and gather their jobs and problems. The other arguments are the flags."""
     groups, skipped = _file_by_file(settings) if each else ([settings], [])
-    problems: list[Problem] = []
-    jobs: list[tuple[Job, Loss | None]] = []
+    report = _Report(jobs=[], problems=[], skipped=skipped)
     with closing(UrlChecker(running=False, elsewhere=elsewhere)) as urls:
         for group in groups:
             urls.forget_jobs()
             loader = Loader(group, check_alerts=urls, elsewhere=elsewhere)
-            loaded = (
-                compare_files(loader, get_dialect(compare), after)
-                if compare
-                else loader.load(after)
-            )
+            if compare:
+                loaded = compare_files(loader, get_dialect(compare), after)
+            else:
+                loaded = loader.load(after)
             losses = count_left_out(loaded.jobs, after)
             for name, job in loaded.jobs.items():
+                # With --elsewhere a calendar at an absolute path is not read, so a count would lie.
                 has_unread_calendar = (
                     elsewhere and without_absolute_calendars(job.options) != job.options
                 )
-                jobs.append((job, None if has_unread_calendar else losses.get(name)))
-            problems += loaded.problems
-            skipped += loaded.skipped
-    errors = sum(problem.severity == "error" for problem in problems)
-    warnings = len(problems) - errors
-    if as_json:
-        shown = [_job_json(job, after, loss) for job, loss in jobs]
-        render.print_json({"jobs": shown, "problems": list(map(_problem_json, problems))})
-    else:
-        for problem in problems:
-            render.print_problem(str(problem), problem.severity)
-        for file in skipped:
-            print(one_line(f"{file.path}: skipped: {file.reason}"))
-        for job, loss in jobs:
-            for line in _left_out_lines(job, after, loss) if loss else ():
+                report.jobs.append((job, None if has_unread_calendar else losses.get(name)))
+            report.problems.extend(loaded.problems)
+            report.skipped.extend(loaded.skipped)
+    return report
+
+
+def _print_report(report: _Report, after: int, is_comparison: bool) -> None:
+    """Print the problems, the skipped files, what calendars leave out, and a line of totals."""
+    for problem in report.problems:
+        render.print_problem(str(problem), problem.severity)
+    for file in report.skipped:
+        print(one_line(f"{file.path}: skipped: {file.reason}"))
+    for job, loss in report.jobs:
+        if loss:
+            for line in _left_out_lines(job, after, loss):
                 print(one_line(line))
-        noun = "difference" if compare else "warning"
-        counts = [
-            plural(count, word) for count, word in ((errors, "error"), (warnings, noun)) if count
-        ]
-        clean = "no differences" if compare else "no problems"
-        print(", ".join([plural(len(jobs), "job"), *(counts or [clean])]))
-    raise SystemExit(bool(errors or (strict and warnings)))
+    totals = [plural(len(report.jobs), "job")]
+    if report.errors:
+        totals.append(plural(report.errors, "error"))
+    if report.warnings:
+        totals.append(plural(report.warnings, "difference" if is_comparison else "warning"))
+    if not report.problems:
+        totals.append("no differences" if is_comparison else "no problems")
+    print(", ".join(totals))
 
 
 def _file_by_file(settings: Settings) -> tuple[list[Settings], list[Skipped]]:
-    """Return the settings that load each file alone, and what the folders hold besides."""
+    """Return one `Settings` for each file, to load it alone, and the files that are skipped."""
     groups, skipped = [], []
     for found in Finder(settings).find():
         if isinstance(found, File):
@@ -127,13 +165,13 @@ def _file_by_file(settings: Settings) -> tuple[list[Settings], list[Skipped]]:
 @lru_cache(maxsize=512)
 def _timing(schedule: Schedule, after: int, zone: Zone, after_on: str) -> tuple[str, list[str]]:
     """Return the schedule in words, and its next three times."""
-    whole = schedule.schedule if isinstance(schedule, Wanted) else schedule
+    without_calendar = schedule.schedule if isinstance(schedule, Wanted) else schedule
     times = islice(schedule.times_after(after), 3)
-    return describe(whole, zone, after_on), list(map(zone.iso, times))
+    return describe(without_calendar, zone, after_on), list(map(zone.iso, times))
 
 
 def _left_out(job: Job, after: int) -> list[dict[str, str]]:
-    """Return the next few stretches in which the job's calendar takes a slot away."""
+    """Return the next few periods in which the job's calendar leaves a slot out, for JSON."""
     schedule = job.schedule
     zone = job.zone
     found = []
@@ -145,29 +183,36 @@ def _left_out(job: Job, after: int) -> list[dict[str, str]]:
             move.slot in (interval.first - 1, interval.last + 1) for move in job.calendar.moves
         )
         if first <= interval.last and not is_moved:
-            found.append({"from": zone.iso(first), "reason": str(why_left_out(interval))})
-            if interval.last < END:
-                found[-1]["until"] = zone.iso(
-                    schedule.latest(start, interval.last) or interval.last
-                )
+            period = {"from": zone.iso(first), "reason": str(why_left_out(interval))}
+            if interval.last < END:  # otherwise it goes on for ever
+                last = schedule.latest(start, interval.last) or interval.last
+                period["until"] = zone.iso(last)
+            found.append(period)
         if len(found) == _MOST_LEFT_OUT:
             break
     return found
 
 
 def _left_out_lines(job: Job, after: int, loss: Loss) -> Iterator[str]:
+    """Yield lines on how much the job's calendar leaves out, and on the next few cases."""
     total = plural(loss.total, loss.unit)
     yield f"{job.name}: skips {loss.left_out:,} of {total} in the coming year"
-    for each in _left_out(job, after):
-        first = each["from"][:10]
-        last = each.get("until", "")[:10]
+    for period in _left_out(job, after):
+        first = _date_of(period["from"])
+        last = _date_of(period.get("until", ""))
         if first == last:
             days = f"on {first}"
+        elif last:
+            days = f"from {first} to {last}"
         else:
-            days = f"from {first} to {last}" if last else f"from {first}"
-        yield f"{job.name}: skips {days}: {each['reason']}"
-    for each in _moved(job, after):
-        yield f"{job.name}: moves the slot of {each['slot'][:10]} to {each['to'][:10]}"
+            days = f"from {first}"
+        yield f"{job.name}: skips {days}: {period['reason']}"
+    for move in _moved(job, after):
+        yield f"{job.name}: moves the slot of {_date_of(move['slot'])} to {_date_of(move['to'])}"
+
+
+def _date_of(iso_time: str) -> str:
+    return iso_time.partition("T")[0]
 
 
 def _moved(job: Job, after: int) -> list[dict[str, str]]:
@@ -180,7 +225,7 @@ def _moved(job: Job, after: int) -> list[dict[str, str]]:
 
 def _job_json(job: Job, after: int, loss: Loss | None) -> dict[str, Any]:
     description, times = _timing(*job.as_if_started(after), job.zone, job.options.after_on)
-    return {
+    report: dict[str, Any] = {
         "name": job.name,
         "file": valid(job.origin.path),
         "line": job.line,
@@ -191,10 +236,14 @@ def _job_json(job: Job, after: int, loss: Loss | None) -> dict[str, Any]:
         "command": job.shown_command,
         "stdin": job.stdin and valid(job.stdin),
         "next": times if job.options.enabled else [],
-        **({"left_out": _left_out(job, after)} if job.calendar else {}),
-        **({"moved": _moved(job, after)} if job.calendar.moves else {}),
-        **({"coming_year": loss._asdict()} if loss else {}),
     }
+    if job.calendar:
+        report["left_out"] = _left_out(job, after)
+    if job.calendar.moves:
+        report["moved"] = _moved(job, after)
+    if loss:
+        report["coming_year"] = loss._asdict()
+    return report
 
 
 def _problem_json(problem: Problem) -> dict[str, Any]:

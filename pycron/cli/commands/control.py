@@ -1,4 +1,8 @@
-"""`pycron kill`, `pause`, `resume`, `ack`, `reload` and `stop`."""
+"""Implements `pycron kill`, `pause`, `resume`, `ack`, `reload`, `restart` and `stop`.
+
+Each sends an order to the running scheduler, and prints its reply. A slot is a time at which a job
+was due, and is owed while its work is undone. A concern is an open problem that `status` shows.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -9,7 +13,7 @@ import typer
 
 from pycron import __version__
 from pycron.cli import flags, render
-from pycron.cli.flags import read
+from pycron.cli.flags import parse_flag
 from pycron.cli.suggestions import flags_to_repeat
 from pycron.client.connection import Connection
 from pycron.client.names import abridged, name_for_order
@@ -56,8 +60,8 @@ def kill(
 ) -> None:
     """End a run, or cancel a waiting run or retry.
 
-    A run's whole process tree is ended. A job's name comes first: if one
-    is named 7, write '#7' for the run.
+    The run's whole process tree is ended. A number means a run, unless a job has that number as
+    its name; then write '#7' for run 7.
 
     \b
     Examples:
@@ -66,17 +70,20 @@ def kill(
     with Connection(state_dir, redis, cluster) as connection:
         reply = kill_work(connection, kill_target(connection, target))
     ids = list(map(str, reply.runs))
-    runs = f" (run {listing(ids)})" if ids else ""
+    text = f"Stopping {reply.job}"
     if len(ids) > _MOST_RUNS_NAMED:
-        runs = f" ({len(ids)} runs)"
-    dropped = f"; {plural(reply.dropped, 'waiting task')} dropped" if reply.dropped else ""
-    _report(reply, f"Stopping {reply.job}{runs}{dropped}", as_json)
+        text += f" ({len(ids)} runs)"
+    elif ids:
+        text += f" (run {listing(ids)})"
+    if reply.dropped:
+        text += f"; {plural(reply.dropped, 'waiting task')} dropped"
+    _report(reply, text, as_json)
 
 
 def pause(
     job: flags.AnyJob = None,
     every_job: Annotated[
-        bool, typer.Option("--all", help="Everything: later jobs and tasks too.")
+        bool, typer.Option("--all", help="Pause everything, including tasks and jobs added later.")
     ] = False,
     length: flags.For = None,
     state_dir: flags.StateDir = None,
@@ -84,18 +91,17 @@ def pause(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Skip a job's slots until it is resumed.
+    """Skip a job's scheduled runs until it is resumed.
 
-    A pause lasts across restarts.
-    --all is a switch of its own, which leaves each job's own pause as it is.
-    While it is on, trigger, submit --wait and resume JOB still work.
+    A pause lasts across restarts. `pause --all` is separate from each job's own pause, and does not
+    change those. While it is on, `trigger`, `submit --wait` and `resume JOB` still work.
 
     \b
     Examples:
       pycron pause backup
       pycron pause --all --for 2h
     """
-    seconds = read("--for", parse_duration, length) if length else None
+    seconds = parse_flag("--for", parse_duration, length) if length else None
     with Connection(state_dir, redis, cluster) as connection:
         name = _one_or_all(connection, job, every_job)
         reply = connection.ask(Pause(name, end_after(seconds)))
@@ -108,16 +114,16 @@ def pause(
 def resume(
     job: flags.AnyJob = None,
     every_job: Annotated[
-        bool, typer.Option("--all", help="Lift pause --all; else resume every job.")
+        bool, typer.Option("--all", help="Undo `pause --all`. If that is not on, resume every job.")
     ] = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Undo a pause, and list the slots that it cost.
+    """Undo a pause, and list the runs that it skipped.
 
-    A job that is resumed during pause --all runs, while the rest stay paused.
+    If you resume one job during `pause --all`, that job runs and the rest stay paused.
 
     \b
     Examples:
@@ -141,6 +147,7 @@ def resume(
 
 
 def _list_skipped(skipped: Sequence[Skipped], more_flags: Sequence[str]) -> None:
+    """Print the slots that each job skipped, with the command that would run them."""
     for each in skipped[:_MOST_JOBS_LISTED]:
         when = f"at {each.first}" if each.slots == 1 else f"from {each.first} to {each.last}"
         print(one_line(f"{each.job} skipped {plural(each.slots, 'slot')}, {when}"))
@@ -156,13 +163,13 @@ def _list_skipped(skipped: Sequence[Skipped], more_flags: Sequence[str]) -> None
 def ack(
     job: flags.AnyJob = None,
     scheduler: Annotated[
-        bool, typer.Option("--scheduler", help="The concerns that have no job.")
+        bool, typer.Option("--scheduler", help="Quiet the scheduler's own concerns, not a job's.")
     ] = False,
     let_go: Annotated[
-        bool, typer.Option("--let-go", help="Give up the slots that the job owes.")
+        bool, typer.Option("--let-go", help="Give up on the work that the job has left undone.")
     ] = False,
     normal: Annotated[
-        bool, typer.Option("--normal", help="Teach that what made the job suspect is normal.")
+        bool, typer.Option("--normal", help="Accept as normal whatever made the job suspect.")
     ] = False,
     forget: Annotated[bool, typer.Option("--forget", help="Undo every --normal.")] = False,
     length: flags.For = None,
@@ -171,11 +178,16 @@ def ack(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Quiet a job's open concerns until they clear.
+    """Acknowledge a job's problems, to stop the reminders.
 
-    They stay listed, but send no reminder and do not make status exit 1.
-    With --let-go, its undone slots are no longer owed, though a backfill still runs them.
-    With --normal, a line of that shape, that duration or that size no longer makes it suspect.
+    A concern is an open problem that `pycron status` shows. Once acknowledged it stays listed until
+    it clears, but it sends no reminder and does not make `status` exit 1.
+
+    With --let-go, the job no longer owes the runs that failed or were missed. A backfill can still
+    run them.
+
+    With --normal, whatever made a successful run suspect (a line of output, its duration or its
+    output's size) is accepted from now on.
 
     \b
     Examples:
@@ -188,42 +200,48 @@ def ack(
     if bool(job) == scheduler:
         raise UsageError("name one job, or pass --scheduler")
     modes = {"--let-go": let_go, "--normal": normal, "--forget": forget, "--for": length}
-    for (one, has_one), (other, has_other) in combinations(modes.items(), 2):
-        flags.not_both(one, has_one, other, has_other)
+    for one, other in combinations(modes, 2):
+        flags.not_both(one, modes[one], other, modes[other])
     for mode in ("--let-go", "--normal", "--forget"):
         flags.not_both(mode, modes[mode], "--scheduler", scheduler)
-    if job and (normal or forget):
-        with Connection(state_dir, redis, cluster) as connection:
-            taught = connection.ask((Teach if normal else Forget)(name_for_order(connection, job)))
-        _report_lesson(taught, as_json)
-        return
-    if job and let_go:
-        with Connection(state_dir, redis, cluster) as connection:
-            given_up = connection.ask(LetGo(name_for_order(connection, job)))
-        text = f"Gave up {plural(given_up.slots, 'owed slot')} of {given_up.job}"
-        _report(given_up, text, as_json)
-        return
-    seconds = read("--for", parse_duration, length) if length else None
+    seconds = parse_flag("--for", parse_duration, length) if length else None
     with Connection(state_dir, redis, cluster) as connection:
         name = name_for_order(connection, job) if job else None
-        reply = connection.ask(Ack(name, end_after(seconds)))
+        if name and normal:
+            _report_lesson(connection.ask(Teach(name)), as_json)
+        elif name and forget:
+            _report_lesson(connection.ask(Forget(name)), as_json)
+        elif name and let_go:
+            reply = connection.ask(LetGo(name))
+            _report(reply, f"Gave up {plural(reply.slots, 'owed slot')} of {reply.job}", as_json)
+        else:
+            _quiet_concerns(connection, name, seconds, as_json)
+
+
+def _quiet_concerns(
+    connection: Connection, name: str | None, seconds: float | None, as_json: bool
+) -> None:
+    """Quiet a job's concerns, or with None the scheduler's, for `seconds` or until they clear."""
+    reply = connection.ask(Ack(name, end_after(seconds)))
     ending = "until that clears" if seconds is None else f"for {format_duration(seconds)}"
     what = f"{reply.job} ({listing(reply.kinds)})" if reply.job else "the scheduler's concerns"
     _report(reply, f"Quieted {what} {ending}", as_json)
 
 
 def _report_lesson(reply: Taught, as_json: bool) -> None:
+    """Print what now counts as normal for a job, after --normal or --forget."""
     items = reply.lesson.in_words
     text = f"Now normal for {reply.job}:" if items else f"Forgot what {reply.job} was taught"
     _report(reply, text, as_json)
-    for item in () if as_json else items:
-        print(f"  {one_line(item)}")
+    if not as_json:
+        for item in items:
+            print(f"  {one_line(item)}")
 
 
 def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> None:
-    """Read the files again now.
+    """Make the scheduler read its files again now.
 
-    A broken file keeps its last good version.
+    If a file has errors, the scheduler keeps using its last good version.
 
     \b
     Examples:
@@ -232,10 +250,10 @@ def reload(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> Non
     reply = Connection(state_dir).ask(Reload())
     if not as_json:
         for problem in reply.problems:
-            render.aside(printable(problem))
+            render.print_notice(printable(problem))
     outcome = f"{plural(reply.errors, 'error')}; running" if reply.errors else "Reloaded"
     _report(reply, f"{outcome} {plural(reply.jobs, 'job')}", as_json)
-    raise SystemExit(bool(reply.errors))
+    raise SystemExit(1 if reply.errors else 0)
 
 
 def restart(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> None:
@@ -262,11 +280,11 @@ def restart(state_dir: flags.StateDir = None, as_json: flags.Json = False) -> No
 
 def stop(
     at_once: Annotated[
-        bool, typer.Option("--now", help="End running jobs without their grace.")
+        bool, typer.Option("--now", help="End running jobs now, instead of waiting for them.")
     ] = False,
     max_wait: Annotated[
         str | None,
-        typer.Option("--max-wait", metavar="DURATION", help="Give up waiting after this."),
+        typer.Option("--max-wait", metavar="DURATION", help="Stop waiting after this long."),
     ] = None,
     state_dir: flags.StateDir = None,
 ) -> None:
@@ -276,10 +294,12 @@ def stop(
     Examples:
       pycron stop
     """
-    timeout = read("--max-wait", parse_duration, max_wait) if max_wait else None
-    stop_scheduler(
-        Connection(state_dir), at_once, timeout, lambda text: render.aside(render.wrapped(text))
-    )
+    timeout = parse_flag("--max-wait", parse_duration, max_wait) if max_wait else None
+
+    def print_progress(text: str) -> None:
+        render.print_notice(render.wrapped(text))
+
+    stop_scheduler(Connection(state_dir), at_once, timeout, print_progress)
     print("Stopped")
 
 

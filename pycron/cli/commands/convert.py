@@ -1,4 +1,4 @@
-"""`pycron convert`."""
+"""Implements `pycron convert`, which turns a crontab into TOML."""
 
 import sys
 import time
@@ -21,7 +21,7 @@ def convert(
 ) -> None:
     """Print a crontab's jobs as TOML.
 
-    They keep their names and meaning.
+    The jobs keep their names, and behave as before.
 
     \b
     Examples:

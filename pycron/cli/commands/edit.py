@@ -1,4 +1,4 @@
-"""`pycron edit`."""
+"""Implements `pycron edit`, which edits a copy of a crontab and checks it before saving."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ from pycron.notify.targets import UrlChecker
 
 def edit(
     path: Annotated[
-        str | None, typer.Argument(metavar="[FILE]", help="Else the default crontab.")
+        str | None, typer.Argument(metavar="[FILE]", help="If none is given, the default crontab.")
     ] = None,
     system: flags.System = False,
     tz: flags.Tz = None,
@@ -43,48 +43,52 @@ def edit(
     path = path or default_crontab()
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         raise UsageError(f"{path} is not a regular file", "name the file to edit")
-    running = _scheduler_reading(path, state_dir)
-    settings = running or Settings([], system or is_system_path(os.path.abspath(path)), dialect)
+    running = _running_settings(path, state_dir)
+    has_user_column = system or is_system_path(os.path.abspath(path))
+    settings = running or Settings([], has_user_column, dialect)
     with contextlib.closing(UrlChecker(running=False)) as urls:
         parse = _Parser(path, settings._replace(tz=tz or settings.tz), urls)
-        is_saved = editing.edit(
-            editing.Document(path, partial(_read, path), parse, partial(save, path))
-        )
+        document = editing.Document(path, partial(_read, path), parse, partial(save, path))
+        is_saved = editing.edit(document)
     if is_saved and not running:
-        hint = "start one with `pycron run`, or for good with `pycron service install`"
+        hint = "start one with `pycron run`, or as a service with `pycron service install`"
         print(f"no running scheduler was found that reads it\n    hint: {hint}", file=sys.stderr)
 
 
 def _read(path: str) -> str:
+    """Return the file's text, which is empty if the file does not exist yet."""
     return read_text(Source(path)) if os.path.exists(path) else ""
 
 
-def _scheduler_reading(path: str, state_dir: str | None) -> Settings | None:
+def _running_settings(path: str, state_dir: str | None) -> Settings | None:
     """Return the settings that the running scheduler reads with, if it reads this file."""
     with contextlib.suppress(PycronError), Connection(state_dir) as connection:
         info = connection.scheduler
-        places = {os.path.realpath(each) for each in (path, os.path.dirname(path) or ".")}
-        if connection.is_live() and places & set(map(os.path.realpath, info.files)):
+        file_and_folder = {os.path.realpath(each) for each in (path, os.path.dirname(path) or ".")}
+        reads_this_file = not file_and_folder.isdisjoint(map(os.path.realpath, info.files))
+        if connection.is_live() and reads_this_file:
             files = [each for each in info.files if os.path.isfile(each) or os.path.isdir(each)]
             return Settings(files, tz=info.timezone, **info.reading)
     return None
 
 
 class _Parser:
-    """Reads a draft among the scheduler's other files, whose jobs may follow or clash with its."""
+    """Parses a draft together with the scheduler's other files, whose jobs it may refer to."""
 
     def __init__(self, path: str, settings: Settings, urls: UrlChecker) -> None:
         loader = Loader(settings, check_alerts=urls)
         now = int(time.time())
         loaded, self._texts = loader.read(now)
         self._context = loader.context._replace(now=now)
-        same = (
-            each for each in self._texts if os.path.realpath(each.path) == os.path.realpath(path)
-        )
-        self._source = next(same, Source(path, settings.system))
-        self._elsewhere = [each for each in loaded.problems if each.file != self._source.path]
+        real_path = os.path.realpath(path)
+        same_file = (each for each in self._texts if os.path.realpath(each.path) == real_path)
+        self._source = next(same_file, Source(path, settings.system))
+        self._other_files_problems = [
+            each for each in loaded.problems if each.file != self._source.path
+        ]
 
     def __call__(self, text: str) -> Loaded:
+        """Parse the draft, and leave out the problems that the other files had already."""
         loaded = parse_texts({**self._texts, self._source: text}, self._context)
-        problems = [each for each in loaded.problems if each not in self._elsewhere]
+        problems = [each for each in loaded.problems if each not in self._other_files_problems]
         return loaded._replace(problems=problems)

@@ -1,4 +1,4 @@
-"""`pycron events`."""
+"""Implements `pycron events`, which lists all that happened to the scheduler, other than runs."""
 
 import json
 from typing import Annotated
@@ -22,7 +22,11 @@ def events(
     count: Annotated[
         int | None,
         typer.Option(
-            "-n", "--count", metavar="N", help="How many; else 50.", parser=flags.whole_number()
+            "-n",
+            "--count",
+            metavar="N",
+            help="Show the last N. The default is 50.",
+            parser=flags.whole_number(),
         ),
     ] = None,
     follow: flags.Follow = False,
@@ -33,7 +37,7 @@ def events(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Show starts, stops, reloads, orders and concerns.
+    """Show starts, stops, reloads, commands and problems.
 
     The newest is last.
 
@@ -43,22 +47,25 @@ def events(
       pycron events backup --since yesterday
     """
     with Connection(state_dir, redis, cluster) as connection:
-        render.aside(lag_notice(connection))
+        render.print_notice(lag_notice(connection))
         connection.require_journal()
         name = resolve_job(connection, job) if job else None
         period = flags.read_period(since, until, connection.zone, follow=follow)
-        pruned_kinds = pruned_event_kinds(connection, period) if since or until or job else None
+        is_filtered = since or until or job
+        pruned_kinds = pruned_event_kinds(connection, period) if is_filtered else None
         if pruned_kinds:
             render.warn(f"older events of kind {listing(pruned_kinds)} may have been pruned")
         limit = 50 if count is None and not since else count
-        event = None
+        has_printed = False
         for event in read_events(connection, name, period, limit, follow=follow):
             print(json.dumps(event.to_json()) if as_json else _line(event), flush=follow)
-        if not (event or as_json):
-            render.aside("No events match.")
+            has_printed = True
+        if not has_printed and not as_json:
+            render.print_notice("No events match.")
 
 
 def _line(event: Event) -> str:
+    """Format an event as one line: its time, its job if it has one, and its text."""
     note = event.note
     when = render.paint(event.zone.readable(note.at), "dim")
     job = render.paint(one_line(note.job), "bold") if note.job else ""

@@ -1,4 +1,8 @@
-"""`pycron fleet`."""
+"""Implements `pycron fleet`.
+
+A fleet is a group of machines that each run their own jobs, and report on them to one Redis. A
+machine is silent if it has stopped reporting without saying so. A concern is an open problem.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -24,15 +28,17 @@ def fleet(
     job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="A job's whole name.")] = None,
     forget: Annotated[
         str | None,
-        typer.Option("--forget", metavar="NAME", help="Retire a silent or stopped machine."),
+        typer.Option(
+            "--forget", metavar="NAME", help="Remove a silent or stopped machine from the fleet."
+        ),
     ] = None,
     url: flags.Fleet = None,
     as_json: flags.Json = False,
 ) -> None:
     """List a fleet's machines, or one job on all of them.
 
-    Exit 1 if a machine is silent or has concerns. With a job, only that job's
-    machines and concerns count.
+    It exits 1 if a machine has stopped reporting, or has an open problem. If you name a job, only
+    that job's machines and problems count.
 
     \b
     Examples:
@@ -63,10 +69,11 @@ def fleet(
         _print_job(found)
     if found.warning:
         render.warn(found.warning)
-    raise SystemExit(found.needs_attention)
+    raise SystemExit(1 if found.needs_attention else 0)
 
 
 def _print_machines(found: "FleetView") -> None:
+    """Print a table of the machines, and then how many are in each state."""
     columns = [Column("JOBS", is_number=True), Column("SEEN"), Column("VERSION", 8)]
     rows = [
         [*_name_and_state(each), f"{each.jobs:,}", relative(each.seen_at, found.now), each.version]
@@ -74,14 +81,16 @@ def _print_machines(found: "FleetView") -> None:
     ]
     _print_table(columns, rows, [each.concerns for each in found.machines])
     counts = Counter(each.state for each in found.machines)
-    tally = ", ".join(
-        f"{count:,} {'with concerns' if state == 'concerns' else state}"
-        for state, count in counts.items()
-    )
-    print(f"\n{plural(len(found.machines), 'machine')}: {tally}")
+    totals = []
+    for state, count in counts.items():
+        label = "with concerns" if state == "concerns" else state
+        totals.append(f"{count:,} {label}")
+    print(f"\n{plural(len(found.machines), 'machine')}: {', '.join(totals)}")
 
 
 def _print_job(found: "JobView") -> None:
+    """Print one job's last result and next run on each machine that has it."""
+
     def when(instant: float | None, otherwise: str) -> str:
         return otherwise if instant is None else relative(instant, found.now)
 

@@ -1,11 +1,11 @@
-"""`pycron health`."""
+"""Implements `pycron health`, the check for monitors and for containers' probes."""
 
 from typing import Annotated
 
 import typer
 
 from pycron.cli import flags, render
-from pycron.cli.flags import read
+from pycron.cli.flags import parse_flag
 from pycron.client.connection import Connection
 from pycron.client.queries.health import check_health, check_liveness
 from pycron.errors import UsageError
@@ -20,7 +20,7 @@ def health(
         typer.Option(
             "--failures",
             metavar="N",
-            help="Fail if a job has failed N times running.",
+            help="Fail if a job has failed N times in a row.",
             parser=flags.whole_number(least=1),
         ),
     ] = None,
@@ -29,11 +29,14 @@ def health(
         typer.Option(
             "--overdue",
             metavar="DURATION",
-            help="Fail if a run has waited this long, but not for another job.",
+            help="Fail if a run has waited this long, unless it waits for another job.",
         ),
     ] = _OVERDUE,
     liveness: Annotated[
-        bool, typer.Option("--liveness", help="Fail only for what a restart here would mend.")
+        bool,
+        typer.Option(
+            "--liveness", help="Fail only for a problem that restarting this scheduler would fix."
+        ),
     ] = False,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
@@ -53,7 +56,7 @@ def health(
         with Connection(state_dir) as connection:  # this node, whatever Redis says of the others
             found = check_liveness(connection)
     else:
-        longest_wait = read("--overdue", parse_duration, overdue)
+        longest_wait = parse_flag("--overdue", parse_duration, overdue)
         with Connection(state_dir, redis, cluster) as connection:
             found = check_health(connection, failures or 0, longest_wait)
     if as_json:
@@ -65,4 +68,4 @@ def health(
             render.print_wrapped("healthy", style="green")
         for warning in found.warnings:
             render.print_wrapped(f"warning: {warning}", style="yellow")
-    raise SystemExit(bool(found.problems))
+    raise SystemExit(1 if found.problems else 0)

@@ -1,4 +1,7 @@
-"""`pycron logs`."""
+"""Implements `pycron logs`, which shows runs with their output.
+
+The journal is the scheduler's history. Its oldest runs are pruned (deleted) in time.
+"""
 
 import json
 import re
@@ -23,7 +26,11 @@ def logs(
     count: Annotated[
         int | None,
         typer.Option(
-            "-n", "--count", metavar="N", help="How many; else 20.", parser=flags.whole_number()
+            "-n",
+            "--count",
+            metavar="N",
+            help="Show the last N runs. The default is 20.",
+            parser=flags.whole_number(),
         ),
     ] = None,
     follow: flags.Follow = False,
@@ -63,14 +70,14 @@ def logs(
     flags.not_both("JOB", job, "--run", run_id is not None)
     connection = Connection(state_dir, redis, cluster)
     pattern = _compile(grep)
-    unsearched = []
+    warnings = []  # about output that could not be searched
 
     def warn(text: str) -> None:
-        unsearched.append(text)
+        warnings.append(text)
         render.warn(text)
 
     with connection:
-        render.aside(lag_notice(connection))
+        render.print_notice(lag_notice(connection))
         connection.require_journal()
         name = resolve_job(connection, job) if job else job
         zone = connection.zone
@@ -90,7 +97,7 @@ def logs(
             in_cluster=bool(connection.scheduler.cluster),
             command_of=lambda run: command_if_unnamed(connection, run.job, run.stored),
         )
-        output = None
+        has_printed = False
         for output in read_logs(connection, search, follow=follow, whole=as_json, warn=warn):
             if as_json:
                 print(json.dumps(output.to_json()))
@@ -98,20 +105,24 @@ def logs(
                 write_raw(output.chunks)
             else:
                 printer.show(output)
+            has_printed = True
             if follow:
                 sys.stdout.flush()
-        if not (output or follow or as_json or raw):
-            verdict = "No match in what is kept." if unsearched else _why_empty(connection, name)
+        is_for_program = as_json or raw
+        if not has_printed and not follow and not is_for_program:
+            verdict = "No match in what is kept." if warnings else _why_empty(connection, name)
             print(verdict, file=sys.stderr)
 
 
 def _why_empty(connection: Connection, name: str | None) -> str:
+    """Return a sentence on why there is no run to show."""
     if name and connection.waiting_task(name):
         return "The task is still waiting."
     return "No runs match." if has_runs(connection) else "Nothing has run yet."
 
 
 def _compile(grep: str | None) -> re.Pattern[str] | None:
+    """Compile the pattern of --grep, if one was given, or raise a usage error."""
     try:
         return re.compile(grep, re.MULTILINE) if grep else None
     except (re.error, RecursionError, OverflowError) as error:

@@ -1,4 +1,8 @@
-"""`pycron ls`."""
+"""Implements `pycron ls`, which lists the scheduler's jobs, or those in a file.
+
+A listing is a job's definition. `listings` holds those of the file that the user named, and is None
+if the scheduler's own jobs are wanted. `rows` limits the number of jobs, and -1 means no limit.
+"""
 
 import sys
 import time
@@ -7,8 +11,8 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags, render
-from pycron.cli.commands.status import headline
 from pycron.cli.render import Caption, Cell, Column
+from pycron.cli.summaries import headline
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import all_notices
 from pycron.client.names import job_names
@@ -49,7 +53,7 @@ def ls(
     In RECENT, oldest first: + succeeded, F failed, T timed out, K killed,
     I interrupted, - skipped, M missed.
 
-    --tz, --system and --dialect only say how to read FILE.
+    --tz, --system and --dialect apply only last_run you name a FILE.
 
     \b
     Examples:
@@ -68,17 +72,27 @@ def ls(
         _watch(connection, listings, file)
     with connection:
         if names:
-            if not file:
-                connection.require_journal()
-            print("\n".join([job.name for job in listings] if listings else job_names(connection)))
+            _print_names(connection, listings)
         elif as_json:
-            render.print_json([view.to_json() for view in _views(connection, listings)])
-            if not connection.is_live() and not file:
-                print(headline(connection), file=sys.stderr)
-            for notice in all_notices(connection):
-                print(one_line(notice), file=sys.stderr)
+            _print_json(connection, listings)
         else:
             print("\n".join(_screen(connection, listings, file)))
+
+
+def _print_names(connection: Connection, listings: list[Listing] | None) -> None:
+    if listings is None:
+        connection.require_journal()
+    names = [job.name for job in listings] if listings else job_names(connection)
+    print("\n".join(names))
+
+
+def _print_json(connection: Connection, listings: list[Listing] | None) -> None:
+    """Print the jobs as JSON, and on stderr any notices that the table would have shown."""
+    render.print_json([view.to_json() for view in _views(connection, listings)])
+    if listings is None and not connection.is_live():
+        print(headline(connection), file=sys.stderr)
+    for notice in all_notices(connection):
+        print(one_line(notice), file=sys.stderr)
 
 
 def _watch(connection: Connection, listings: list[Listing] | None, file: str | None) -> None:
@@ -99,6 +113,7 @@ def _watch(connection: Connection, listings: list[Listing] | None, file: str | N
 
 
 def _views(connection: Connection, listings: list[Listing] | None, rows: int = -1) -> list[JobView]:
+    """Return the file's jobs, or else the scheduler's, each with its state."""
     if listings is not None:
         return view_file(connection, listings)
     connection.require_journal()
@@ -121,25 +136,27 @@ def _screen(
 
 
 def _caption(view: JobView, is_wide: bool) -> Caption:
+    """Return the command to show for a job: always if it has no name, else if there is room."""
     if looks_generated(view.name):
         return Caption(view.listing.command, view.options.description)
     return Caption(view.listing.command if is_wide else "")
 
 
 def _row(view: JobView) -> list[Cell | str]:
+    """Return a job's cells, in the order of `_COLUMNS`."""
     last = view.last
-    strip = view.letters[-_RECENT_SHOWN:]
+    letters = view.letters[-_RECENT_SHOWN:]
     painted = None
     if render.has_colour():
         styles = (render.STATE_STYLES[state] for state in view.recent[-_RECENT_SHOWN:])
-        painted = "".join(map(render.paint, strip, styles))
-    when = relative(last.started_at or last.scheduled_at, view.now) if last else "-"
+        painted = "".join(map(render.paint, letters, styles))
+    last_run = relative(last.started_at or last.scheduled_at, view.now) if last else "-"
     return [
         view.name,
         view.listing.trigger,
         render.state_cell(*view.conditions),
         "-" if view.next is None else relative(view.next, view.now),
-        when,
-        Cell(strip, painted=painted),
+        last_run,
+        Cell(letters, painted=painted),
         percent(view.success_rate),
     ]

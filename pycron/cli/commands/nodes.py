@@ -1,4 +1,4 @@
-"""`pycron nodes`."""
+"""Implements `pycron nodes`. A node is one of the schedulers that share a crontab in a cluster."""
 
 import time
 from typing import Annotated
@@ -22,9 +22,9 @@ def nodes(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """List a cluster's nodes, and whose crontab differs.
+    """List a cluster's nodes, and compare their crontabs.
 
-    Flags that set options for every job, such as --notify, count as part of it.
+    Flags that set options for every job, such as --notify, count as part of a node's crontab.
 
     \b
     Examples:
@@ -32,7 +32,7 @@ def nodes(
     """
     with Connection(state_dir, redis, cluster) as connection:
         found = list_nodes(connection, with_dead)
-        render.aside(lag_notice(connection) or connection.upgrade_wait())
+        render.print_notice(lag_notice(connection) or connection.upgrade_wait())
     if as_json:
         render.print_json([node.to_json() for node in found])
     elif found:
@@ -44,6 +44,7 @@ def nodes(
 
 
 def _row(view: NodeView) -> list[Cell | str]:
+    """Return a node's cells: its name, state, crontab, jobs, runs, last heartbeat and tags."""
     node = view.info
     return [
         node.name,
@@ -51,6 +52,6 @@ def _row(view: NodeView) -> list[Cell | str]:
         node.crontab if node.current else Cell(f"{node.crontab} differs", "yellow"),
         str(node.jobs),
         str(view.running),
-        relative(node.seen_at, max(time.time(), node.seen_at)),  # by Redis's clock
+        relative(node.seen_at, max(time.time(), node.seen_at)),  # Redis's clock may be ahead
         ",".join([*node.tags, "(tasks)"] if node.accepts_tasks else node.tags),
     ]

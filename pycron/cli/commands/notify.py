@@ -1,4 +1,8 @@
-"""`pycron notify-test`."""
+"""Implements `pycron notify-test`, which sends a test alert.
+
+A channel is a number that picks one of a job's alert targets: one of its URLs, or its hook, which
+is the shell command in its `notify-command` option.
+"""
 
 import os
 import time
@@ -26,13 +30,15 @@ def notify_test(
         str | None,
         typer.Argument(
             metavar="[JOB|URL]",
-            help="A job whose alerts to try, or an Apprise URL.",
+            help="An Apprise URL, or a job whose alert targets to test.",
             autocompletion=flags.complete_job,
         ),
     ] = None,
     file: Annotated[
         str | None,
-        typer.Option("--file", metavar="FILE", help="The job's file; else the scheduler's."),
+        typer.Option(
+            "--file", metavar="FILE", help="Read the job from this file, not the scheduler's."
+        ),
     ] = None,
     notify: flags.Notify = None,
     hook: flags.NotifyCommand = None,
@@ -43,7 +49,7 @@ def notify_test(
 ) -> None:
     """Send a test alert now, and say whether it was delivered.
 
-    An env:NAME is looked up in this shell, not in the scheduler.
+    A target of the form env:NAME is read from this shell's environment, not the scheduler's.
 
     \b
     Examples:
@@ -54,10 +60,12 @@ def notify_test(
         notify = [target]
         target = None
     defaults = flags.job_options([], notify=notify, notify_command=hook)
-    if target or file or not defaults:
-        jobs = _jobs(target, file, state_dir, system=system, dialect=dialect, defaults=defaults)
-    else:
+    has_only_addresses = defaults and not target and not file
+    if has_only_addresses:  # an alert needs a job, so make one up
         jobs = [task_job("notify-test", None, read_options(defaults))]
+    else:
+        jobs = _jobs(target, file, state_dir, system=system, dialect=dialect, defaults=defaults)
+    # By address, so that one which several jobs share is tested once.
     channels = {
         _address(job, channel): (job, channel)
         for job in jobs
@@ -66,21 +74,25 @@ def notify_test(
     if not channels:
         hint = "give a URL, or a job that has the notify option"
         raise UsageError("there is nothing to notify", hint)
-    results = [
-        {"target": mask(url) if channel >= 0 else "notify-command", "error": _send(job, channel)}
-        for url, (job, channel) in channels.items()
-    ]
+    results = []
+    for address, (job, channel) in channels.items():
+        shown = mask(address) if messages.is_url(channel) else "notify-command"
+        results.append({"target": shown, "error": _send(job, channel)})
     if as_json:
         render.print_json(results)
     else:
         for result in results:
             outcome = f"not delivered: {result['error']}" if result["error"] else "delivered"
             print(one_line(f"{result['target']}: {outcome}"))
-    raise SystemExit(any(result["error"] for result in results))
+    has_failed = any(result["error"] for result in results)
+    raise SystemExit(1 if has_failed else 0)
 
 
 def _address(job: Job, channel: int) -> str:
-    return job.options.notify[channel] if channel >= 0 else job.options.notify_command or ""
+    """Return the URL or the shell command that one of a job's channels stands for."""
+    if messages.is_url(channel):
+        return job.options.notify[channel]
+    return job.options.notify_command or ""
 
 
 def _jobs(
@@ -93,13 +105,14 @@ def _jobs(
             scheduler = connection.scheduler
         paths = list(scheduler.files)
         settings.update(scheduler.reading)
-    jobs = flags.load_or_exit([path for path in paths if path != "-"], time.time(), **settings).jobs
+    paths = [path for path in paths if path != "-"]  # the scheduler's stdin cannot be read again
+    jobs = flags.load_or_exit(paths, time.time(), **settings).jobs
     return [jobs[pick_name(name, jobs)]] if name else list(jobs.values())
 
 
 def _send(job: Job, channel: int) -> str | None:
     """Send a test alert through one of the job's channels. Return the reason if that fails."""
-    if channel >= 0:
+    if messages.is_url(channel):
         require_extra("notify", "the notify option", "apprise")
     run = Run(id=0, slot=0, job=job.name, scheduled_at=time.time(), state=SUCCEEDED)
     alert = Alert(event=None, entry=Entry(run), job=job)

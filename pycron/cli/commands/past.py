@@ -1,4 +1,8 @@
-"""`pycron rerun` and `pycron backfill`."""
+"""Implements `pycron rerun` and `pycron backfill`, which run past slots.
+
+A slot is one time at which a job was due, and it is owed while its work is undone. A follower is a
+job that runs after another. A task is a one-off command.
+"""
 
 import sys
 import time
@@ -24,7 +28,7 @@ from pycron.model.orders import Reran
 from pycron.model.replay import Replay
 from pycron.text import one_line, plural
 
-_SECONDS_BETWEEN_LINES = 5  # of progress, where one cannot replace another
+_SECONDS_BETWEEN_LINES = 5  # of progress, when there is no terminal to overwrite them on
 
 
 def rerun(
@@ -38,10 +42,14 @@ def rerun(
     ],
     at: Annotated[
         str | None,
-        typer.Option("--at", metavar="TIME", help="The job's slot at this time, owed or not."),
+        typer.Option(
+            "--at",
+            metavar="TIME",
+            help="Repeat the run that was due at this time, even if it succeeded.",
+        ),
     ] = None,
     only: Annotated[
-        bool, typer.Option("--only", help="Leave the followers that it held up.")
+        bool, typer.Option("--only", help="Do not run the jobs that follow it.")
     ] = False,
     wait: flags.Wait = False,
     state_dir: flags.StateDir = None,
@@ -49,11 +57,13 @@ def rerun(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Run what a job owes, or a run's slot, again.
+    """Repeat a run, or the work that a job has left undone.
 
-    It uses today's definition of the job, and the followers that it held up go on.
-    A task is submitted again, and a trial is tried again. A job's name comes first: if one
-    is named 7, write '#7' for the run.
+    Given a job, it runs the slots (scheduled times) that the job still owes. Given a run, it runs
+    that run's slot again. It uses today's definition of the job, and the jobs that were held up by
+    it then go on. A task is submitted again, and a trial is tried again.
+
+    A number means a run, unless a job has that number as its name; then write '#7' for run 7.
 
     \b
     Examples:
@@ -62,26 +72,26 @@ def rerun(
     """
     connection = Connection(state_dir, redis, cluster)
     connection.require_journal()
-    meant = job_or_run(connection, target)
+    name_or_id = job_or_run(connection, target)
     reply: Reran | Submitted
-    if isinstance(meant, str):
-        reply = rerun_job(connection, meant, at, is_alone=only)
+    if isinstance(name_or_id, str):
+        reply = rerun_job(connection, name_or_id, at, is_alone=only)
     else:
         flags.not_both("--at", at, "a run's number", True)
-        reply = rerun_run(connection, get_run(connection, meant).stored, only, is_awaited=wait)
+        reply = rerun_run(connection, get_run(connection, name_or_id).stored, only, is_awaited=wait)
     if isinstance(reply, Reran):
         outputs = wait_for_rerun(connection, reply, whole=as_json)
-        told = _describe_rerun(reply)
+        message = _describe_rerun(reply)
     else:
-        render.aside(reply.notice)
+        render.print_notice(reply.notice)
         outputs = wait_for_tasks(connection, reply.name, reply.tasks, reply.after, whole=as_json)
-        told = f"Submitted again as {reply.name}"
+        message = f"Submitted again as {reply.name}"
     if wait:
         raise relay(outputs, as_json)
     if as_json:
         render.print_json(reply.to_json())
     else:
-        print(one_line(told))
+        print(one_line(message))
 
 
 def _describe_rerun(reply: Reran) -> str:
@@ -95,23 +105,27 @@ def backfill(
     job: flags.JobName,
     since: Annotated[
         str,
-        typer.Option("--from", metavar="TIME", help="Begin with the slot at or after this time."),
+        typer.Option(
+            "--from", metavar="TIME", help="Begin with the first slot at or after this time."
+        ),
     ],
     until: Annotated[
         str | None,
         typer.Option(
-            "--until", metavar="TIME", help="Up to this time, or this day's end; else now."
+            "--until",
+            metavar="TIME",
+            help="End at this time. A date includes that whole day. The default is now.",
         ),
     ] = None,
     redo: Annotated[
-        bool, typer.Option("--redo", help="Also run those that are done, or unknown.")
+        bool, typer.Option("--redo", help="Also run the slots that are done, or may be.")
     ] = False,
     parallel: Annotated[
         int,
         typer.Option(
             "--parallel",
             metavar="N",
-            help="Most slots at once.",
+            help="Run at most N slots at once.",
             parser=flags.whole_number(least=1),
         ),
     ] = 1,
@@ -126,9 +140,12 @@ def backfill(
     cluster: flags.Cluster = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Run what a job and its followers have not done.
+    """Run a job for past times at which it did not succeed.
 
-    The slots run oldest first. JOB may be a follower, and runs where its after-on is met.
+    It runs each slot (scheduled time) in the period that the job, or a job that follows it, has not
+    done, oldest first. If JOB itself follows other jobs, it runs only for the slots at which their
+    results meet its after-on option.
+
     Times are in the job's zone. `pycron ps` shows the progress, and `pycron kill JOB` ends it.
 
     \b
@@ -139,26 +156,27 @@ def backfill(
     connection = Connection(state_dir, redis, cluster)
     connection.require_journal()
     name = resolve_job(connection, job)
-    span = flags.read("--from, --until", read_span, since, until, connection.zone_of(name))
+    span = flags.parse_flag("--from, --until", read_span, since, until, connection.zone_of(name))
     plan = backfills.plan(connection, name, *span, redo, parallel)
-    render.aside(plan.notice)
+    render.print_notice(plan.notice)
     if not dry_run:
         backfills.start(connection, plan)
     if as_json:
         render.print_json(plan.to_json())
     else:
-        _describe(plan, dry_run, wait)
+        _print_plan(plan, dry_run, wait)
     if wait and not dry_run:
         sys.stdout.flush()
         _show_progress(name, backfills.watch(connection, plan))
 
 
-def _describe(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
+def _print_plan(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
+    """Print what a backfill will run. For a dry run, list its slots too."""
     backfill = plan.backfill
     iso = plan.zone.iso
     if not backfill.total:
-        lacks = "that is due" if plan.notice else "left to do"
-        print(one_line(f"Nothing to run: {plan.job} has no slot {lacks} in that span."))
+        which = "that is due" if plan.notice else "left to do"
+        print(one_line(f"Nothing to run: {plan.job} has no slot {which} in that span."))
         return
     span = f"from {iso(backfill.spans[0].first)} to {iso(backfill.spans[-1].last)}"
     what = one_line(f"{plural(backfill.total, 'slot')} of {plan.job}, {span}")
@@ -171,10 +189,10 @@ def _describe(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
         print(f"and {more:,} more")
 
 
-def _show_progress(name: str, steps: Iterable[Replay]) -> None:
+def _show_progress(name: str, updates: Iterable[Replay]) -> None:
     """Print a backfill's progress until it is over, and raise if it failed or was stopped."""
     quiet_until = 0.0
-    for backfill in steps:
+    for backfill in updates:
         if sys.stderr.isatty() and not backfill.is_over:
             print(backfill.progress, end="\r", file=sys.stderr)
         elif backfill.is_over or time.monotonic() >= quiet_until:

@@ -1,4 +1,8 @@
-"""`pycron next`."""
+"""Implements `pycron next`, which shows a schedule in words and lists its next times.
+
+H and ~ in a schedule stand for a value that is picked from the job's name, to spread jobs out. An
+agenda is the list of coming runs of all the jobs in a file.
+"""
 
 import contextlib
 import sys
@@ -9,7 +13,7 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags, render
-from pycron.cli.flags import read
+from pycron.cli.flags import parse_flag
 from pycron.cli.render import Caption, Column
 from pycron.client.queries.preview import MAX_TIMES, Preview, agenda, preview
 from pycron.config.problems import Report
@@ -30,7 +34,7 @@ def next(
             "-n",
             "--count",
             metavar="N",
-            help="How many; else 5, or 20 with --file.",
+            help="Show N times. The default is 5, or 20 with --file.",
             parser=flags.whole_number(most=MAX_TIMES),
         ),
     ] = None,
@@ -39,10 +43,16 @@ def next(
         str | None, typer.Option("--until", metavar="TIME", help="List every time up to this one.")
     ] = None,
     file: Annotated[
-        str | None, typer.Option("--file", metavar="FILE", help="List a whole file's agenda.")
+        str | None,
+        typer.Option(
+            "--file", metavar="FILE", help="List the coming runs of every job in this file."
+        ),
     ] = None,
     name: Annotated[
-        str, typer.Option("--name", metavar="NAME", help="The job's name, which fixes H and ~.")
+        str,
+        typer.Option(
+            "--name", metavar="NAME", help="The job's name, which decides the values of H and ~."
+        ),
     ] = "",
     tz: flags.Tz = None,
     system: flags.System = False,
@@ -60,8 +70,12 @@ def next(
     if bool(words) == bool(file):
         raise UsageError("give a schedule or --file", 'for example: pycron next "*/5 * * * *"')
     zone = default_zone(tz)
-    after = int(read("--from", parse_moment, start or "now", zone, time.time(), future=True))
-    end = read("--until", parse_moment, until, zone, after, future=True) if until else float("inf")
+    after = int(parse_flag("--from", parse_moment, start or "now", zone, time.time(), future=True))
+    end = (
+        parse_flag("--until", parse_moment, until, zone, after, future=True)
+        if until
+        else float("inf")
+    )
     if count is None and not until:
         count = 20 if file else 5
     if file:
@@ -69,7 +83,7 @@ def next(
         _show_agenda(agenda(jobs, after, count, end), zone, as_json)
         return
     expression = " ".join(words or [])
-    with _reported(expression, is_unquoted=len(words or []) > 1) as report:
+    with _reporting_mistakes(expression, is_unquoted=len(words or []) > 1) as report:
         found = preview(
             expression, zone, dialect=dialect, name=name, after=after, count=count, end=end
         )
@@ -83,8 +97,11 @@ def next(
 
 
 @contextlib.contextmanager
-def _reported(expression: str, is_unquoted: bool) -> Iterator[Report]:
-    """Show a mistake in the schedule as `check` would, and exit 1."""
+def _reporting_mistakes(expression: str, is_unquoted: bool) -> Iterator[Report]:
+    """Catch a mistake in the schedule, show it as `check` would, and exit 1.
+
+    The report that it yields can be used to show warnings in the same way.
+    """
     report = Report("schedule")
     report.text = expression
     try:
@@ -101,6 +118,7 @@ def _reported(expression: str, is_unquoted: bool) -> Iterator[Report]:
 
 
 def _show_times(found: Preview, is_from_now: bool, is_named: bool) -> None:
+    """Print a schedule in words, and then each of its next times on a line."""
     zone = found.zone
     render.print_wrapped(f"{found.description} ({zone.name})", style="bold")
     for slot in found.times:
@@ -113,6 +131,7 @@ def _show_times(found: Preview, is_from_now: bool, is_named: bool) -> None:
 
 
 def _show_agenda(slots: list[tuple[int, Job]], zone: Zone, as_json: bool) -> None:
+    """Print the coming runs of a file's jobs, as a table or as JSON."""
     if as_json:
         times = [{"time": job.zone.iso(at), "job": job.name} for at, job in slots]
         render.print_json({"timezone": zone.name, "times": times})

@@ -1,4 +1,7 @@
-"""`pycron ps`."""
+"""Implements `pycron ps`, which shows what is running and what is waiting.
+
+A replay is a rerun or a backfill, and has a row of its own. A task is a one-off command.
+"""
 
 import time
 
@@ -26,7 +29,7 @@ def ps(
       pycron ps
     """
     with Connection(state_dir, redis, cluster) as connection:
-        render.aside(lag_notice(connection))
+        render.print_notice(lag_notice(connection))
         queue = read_queue(connection)
         now = time.time()
         if as_json:
@@ -35,13 +38,16 @@ def ps(
             _show(connection, queue, now)
         elif connection.is_live():
             print("Nothing is running or waiting.")
-        render.aside(pause_notice(connection))
+        render.print_notice(pause_notice(connection))
         if connection.is_live() and not connection.is_running():
-            render.aside("No node is running: nothing will start, and any run above may be over")
+            render.print_notice(
+                "No node is running: nothing will start, and any run above may be over"
+            )
         connection.require_live()
 
 
 def _show(connection: Connection, queue: Queue, now: float) -> None:
+    """Print the table of replays and runs, and how many more tasks are waiting."""
     in_cluster = bool(connection.scheduler.cluster)
     numbers = [Column(title, is_number=True) for title in ("PID", "AGE", "CPU", "MEMORY")]
     columns = [Column("RUN", is_number=True), Column("JOB", 15), Column("STATE"), *numbers]
@@ -58,11 +64,13 @@ def _show(connection: Connection, queue: Queue, now: float) -> None:
 
 
 def _replay_row(job: str, replay: Replay, now: float) -> list[Cell | str]:
+    """Return the cells for a rerun or a backfill, with its progress as the note."""
     age = rough_duration(max(0, now - replay.started_at))
     return ["-", job, replay.cause, "-", age, "-", "-", replay.progress]
 
 
 def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
+    """Return the cells for a run, with a note on why it waits, or with a task's command."""
     run = entry.run
     age = run.age(now)
     detail = "; ".join(filter(None, [run.outcome.removeprefix("waiting "), run.command]))

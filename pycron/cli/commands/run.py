@@ -1,4 +1,4 @@
-"""`pycron run`: reads the flags, and replaces this process with the scheduler."""
+"""Implements `pycron run`, which reads the flags and replaces this process with the scheduler."""
 
 import re
 import sys
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags
-from pycron.cli.flags import read
+from pycron.cli.flags import parse_flag
 from pycron.config.dialects import get_dialect
 from pycron.config.places import named_or_default
 from pycron.config.problems import Report
@@ -46,7 +46,7 @@ def run(
             "--overlap",
             metavar="POLICY",
             envvar="PYCRON_OVERLAP",
-            help="allow, skip, queue or replace.",
+            help="What to do if a job is due while it still runs: allow, skip, queue or replace.",
             autocompletion=lambda: ("allow", "skip", "queue", "replace"),
         ),
     ] = None,
@@ -58,7 +58,7 @@ def run(
             "--max-tasks",
             metavar="N",
             envvar="PYCRON_MAX_TASKS",
-            help="Most tasks at once; else the CPU count.",
+            help="Allow at most N one-off tasks at once. The default is the number of CPUs.",
             parser=flags.whole_number(least=1),
         ),
     ] = None,
@@ -68,13 +68,15 @@ def run(
             "--grace",
             metavar="DURATION",
             envvar="PYCRON_GRACE",
-            help="Wait for jobs on stop, or forever.",
+            help="When stopping, wait this long for running jobs. It may be 'forever'.",
         ),
     ] = "4s",
     keep_env: Annotated[
         bool,
         typer.Option(
-            "--keep-env", envvar="PYCRON_KEEP_ENV", help="Give other users' jobs our environment."
+            "--keep-env",
+            envvar="PYCRON_KEEP_ENV",
+            help="Pass the scheduler's environment to other users' jobs too.",
         ),
     ] = False,
     state_dir: flags.StateDir = None,
@@ -84,7 +86,7 @@ def run(
             "--keep",
             metavar="N",
             envvar="PYCRON_KEEP",
-            help="Runs kept for each job; else 1,000 or a day's.",
+            help="Keep each job's last N runs. By default: 1,000, or a day's if that is more.",
             parser=flags.whole_number(least=1),
         ),
     ] = None,
@@ -94,7 +96,7 @@ def run(
             "--keep-failures",
             metavar="N",
             envvar="PYCRON_KEEP_FAILURES",
-            help="Failures kept for each job.",
+            help="Keep each job's last N failures.",
             parser=flags.whole_number(),
         ),
     ] = 100,
@@ -104,7 +106,7 @@ def run(
             "--max-journal-size",
             metavar="SIZE",
             envvar="PYCRON_MAX_JOURNAL_SIZE",
-            help="Its limit on disk.",
+            help="The most disk space that the history may take.",
         ),
     ] = "256M",
     log_format: Annotated[
@@ -120,7 +122,9 @@ def run(
     passthrough: Annotated[
         bool,
         typer.Option(
-            "--passthrough", envvar="PYCRON_PASSTHROUGH", help="Leave jobs' output untouched."
+            "--passthrough",
+            envvar="PYCRON_PASSTHROUGH",
+            help="Print jobs' output as it is, not as log lines.",
         ),
     ] = False,
     quiet: Annotated[
@@ -138,7 +142,7 @@ def run(
             "--heartbeat",
             metavar="URL",
             envvar="PYCRON_HEARTBEAT",
-            help="Request this each minute while healthy.",
+            help="Request this URL each minute while healthy.",
         ),
     ] = None,
     metrics: Annotated[
@@ -163,7 +167,7 @@ def run(
             "--web-url",
             metavar="URL",
             envvar="PYCRON_WEB_URL",
-            help="The dashboard's address, for links to it.",
+            help="The dashboard's address, to use in links.",
         ),
     ] = None,
     read_only: flags.ReadOnly = False,
@@ -175,13 +179,16 @@ def run(
             "--node",
             metavar="NAME",
             envvar="PYCRON_NODE",
-            help="This node's name; else the host's.",
+            help="This node's name. The default is the host name.",
         ),
     ] = None,
     tags: Annotated[
         str | None,
         typer.Option(
-            "--tags", metavar="A,B", envvar="PYCRON_TAGS", help="What this node offers to jobs."
+            "--tags",
+            metavar="A,B",
+            envvar="PYCRON_TAGS",
+            help="Labels for this node, which jobs can require.",
         ),
     ] = None,
     accept_tasks: Annotated[
@@ -196,7 +203,7 @@ def run(
             "--shard",
             metavar="I/N",
             envvar="PYCRON_SHARD",
-            help="With no Redis, run share I (from 0) of N.",
+            help="Split the jobs between N machines without Redis, and run part I, counted from 0.",
         ),
     ] = None,
     fleet: flags.Fleet = None,
@@ -206,7 +213,7 @@ def run(
             "--silent-after",
             metavar="DURATION",
             envvar="PYCRON_SILENT_AFTER",
-            help="How long the fleet waits for this machine.",
+            help="The fleet alerts if this machine has not reported for this long.",
         ),
     ] = "2m",
     ephemeral: Annotated[
@@ -214,7 +221,7 @@ def run(
         typer.Option(
             "--ephemeral",
             envvar="PYCRON_EPHEMERAL",
-            help="Let the fleet forget it once others have its jobs.",
+            help="When this machine has gone, let the fleet forget it if others run its jobs.",
         ),
     ] = False,
 ) -> None:
@@ -229,11 +236,11 @@ def run(
     """
     if log_format not in _LOG_FORMATS:
         raise UsageError(f"--log-format: '{log_format}' is not text, json or logfmt")
-    journal_size = read("--max-journal-size", parse_size, max_journal_size)
+    journal_size = parse_flag("--max-journal-size", parse_size, max_journal_size)
     if journal_size < 1 << 20:
         raise UsageError("--max-journal-size: the least is 1M")
-    period = read("--silent-after", parse_duration, silent_after)
-    if period < 1:
+    silence_limit = parse_flag("--silent-after", parse_duration, silent_after)
+    if silence_limit < 1:
         raise UsageError("--silent-after: the least is 1s")
     settings = Settings(
         paths=named_or_default(paths),
@@ -251,13 +258,13 @@ def run(
         keep_env=keep_env,
         max_parallel=max_parallel,
         max_tasks=max_tasks,
-        grace=FOREVER if grace == "forever" else read("--grace", parse_duration, grace),
+        grace=FOREVER if grace == "forever" else parse_flag("--grace", parse_duration, grace),
         state_dir=state_dir,
         keep=keep,
         keep_failures=keep_failures,
         max_journal_size=journal_size,
         log_format=log_format,
-        log_level="debug" if debug else "warning" if quiet else "info",
+        log_level=_log_level(debug, quiet),
         passthrough=passthrough,
         heartbeat=heartbeat and _check_heartbeat(heartbeat),
         metrics=metrics,
@@ -267,19 +274,26 @@ def run(
         read_only=read_only,
         redis=redis,
         cluster=cluster,
-        node=node and read("--node", NAME.read, node),
+        node=node and parse_flag("--node", NAME.read, node),
         tags=(tags or "").replace(",", " ").split(),
         accept_tasks=accept_tasks,
         fleet=fleet,
-        silent_after=period,
+        silent_after=silence_limit,
         ephemeral=ephemeral,
     )
-    stand_in = ctx.obj  # the settings from `compat`, whose flags win over the variables
+    # `pycron compat` calls this command with another cron's flags, which win over the variables.
+    stand_in = ctx.obj
     if stand_in:
         defaults = {**settings.defaults, **stand_in.get("defaults", {})}
         settings = settings._replace(**stand_in)._replace(defaults=defaults)
     strays.capture(settings)
     become_scheduler(settings, _show_sign_in)
+
+
+def _log_level(debug: bool, quiet: bool) -> str:
+    if debug:
+        return "debug"
+    return "warning" if quiet else "info"
 
 
 def _check_heartbeat(url: str) -> str:
@@ -297,7 +311,7 @@ def _check_heartbeat(url: str) -> str:
 
 
 def _parse_web_url(text: str) -> str:
-    """Return an address to which a page's path can be added, or raise a usage error."""
+    """Check the value of --web-url, and return it without a last slash."""
     if not re.fullmatch(_WEB_URL, text):
         # The text is not quoted, since it may hold a password or the dashboard's token.
         raise UsageError(
@@ -308,6 +322,7 @@ def _parse_web_url(text: str) -> str:
 
 
 def _parse_shard(text: str) -> tuple[int, int]:
+    """Parse the value of --shard, such as "0/3", into this machine's index and the total."""
     found = re.fullmatch("([0-9]{1,6})/([0-9]{1,6})", text)
     if not found or int(found[1]) >= int(found[2]):
         raise UsageError(
@@ -317,5 +332,6 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 
 def _show_sign_in(settings: Settings) -> None:
+    """Print how to sign in to the dashboard, if one will be served."""
     if settings.web and settings.state_dir:
         print(announce(settings.state_dir, settings.web, settings.web_path), file=sys.stderr)

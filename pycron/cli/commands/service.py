@@ -1,4 +1,4 @@
-"""`pycron service`."""
+"""Implements `pycron service install`, which sets the scheduler up as a systemd service."""
 
 import os
 import time
@@ -20,7 +20,7 @@ def service(
     action: Annotated[str, typer.Argument(metavar="install", help="The only action.")],
     paths: flags.Files = None,
     for_user: Annotated[
-        bool, typer.Option("--user", help="Your own service; else the system's.")
+        bool, typer.Option("--user", help="Install it for your user, not for the system.")
     ] = False,
     only_print: Annotated[
         bool, typer.Option("--print", help="Show the unit, and change nothing.")
@@ -31,9 +31,9 @@ def service(
     dialect: flags.Dialect = "pycron",
     state_dir: flags.StateDir = None,
 ) -> None:
-    """Run the scheduler for good, as a systemd service.
+    """Install the scheduler as a systemd service.
 
-    It writes, enables and starts the unit.
+    It writes the unit file, enables it and starts it.
 
     \b
     Examples:
@@ -45,17 +45,19 @@ def service(
     if "-" in named:
         raise UsageError("a service cannot read its crontab from standard input")
     files = list(map(os.path.abspath, named))
-    words = list(files)
+    run_arguments = list(files)
     if system:
-        words.append("--system")
+        run_arguments.append("--system")
     if tz:
         default_zone(tz)  # checks it, before anything is printed or made
-        words += "--tz", tz
+        run_arguments += "--tz", tz
     if get_dialect(dialect).name != "pycron":
-        words += "--dialect", dialect
-    unit = Unit(words, state_dir, for_user)
+        run_arguments += "--dialect", dialect
+    unit = Unit(run_arguments, state_dir, for_user)
     if paths and os.getcwd() != os.path.realpath(os.path.expanduser("~")):
-        render.warn("its jobs start in the home directory; for this one, give them a `cwd` option")
+        render.warn(
+            "a service's jobs start in the home directory, not this one; `cwd` changes that"
+        )
     if only_print:
         print(unit.text, end="")
         return

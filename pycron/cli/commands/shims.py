@@ -1,4 +1,7 @@
-"""`pycron install-shims` and `compat`."""
+"""Implements `pycron install-shims` and `pycron compat`.
+
+A shim, or stand-in, is a small script with another cron's name, which runs `pycron compat NAME`.
+"""
 
 from typing import Annotated
 
@@ -21,15 +24,16 @@ def install_shims(
         typer.Option(
             "--crond",
             metavar="NAME",
-            help="busybox or cronie; else by distribution.",
+            help="Imitate this crond: busybox or cronie. By default the distribution decides.",
             autocompletion=lambda: CRONDS,
         ),
     ] = None,
 ) -> None:
     """Put pycron in place of cron, crond, crontab and supercronic.
 
-    Where it can, it also adds what the cron package would: /etc/init.d/cron, the spool folder,
-    /etc/cron.d, /usr/bin/crontab, /usr/sbin/cron and /usr/sbin/crond; and pycron, if PATH has none.
+    It writes a small script for each of them into DIR, and one for pycron if PATH has none. Where
+    it is allowed to, it also adds what the cron package would: /etc/init.d/cron, the spool folder,
+    /etc/cron.d, /usr/bin/crontab, /usr/sbin/cron and /usr/sbin/crond.
 
     \b
     Examples:
@@ -53,7 +57,7 @@ def compat(
         list[str] | None, typer.Argument(metavar="[ARGS]...", help="That program's own flags.")
     ] = None,
 ) -> None:
-    """Act as another cron, with its flags, files and dialect.
+    """Act as another cron, with its flags, files and syntax.
 
     \b
     Examples:

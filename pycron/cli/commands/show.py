@@ -1,12 +1,15 @@
-"""`pycron show`."""
+"""Implements `pycron show`, which prints all that is known about one job.
+
+A step is a job in the same pipeline. A concern is an open problem that `pycron status` shows.
+"""
 
 from collections.abc import Iterable
 
 from pycron.cli import flags, render
-from pycron.cli.commands.status import print_concern
 from pycron.cli.printer import Printer
 from pycron.cli.render import Cell, Column
 from pycron.cli.suggestions import flags_to_repeat
+from pycron.cli.summaries import print_concern
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
 from pycron.client.names import resolve_job
@@ -34,14 +37,14 @@ def show(
 ) -> None:
     """Show everything about one job.
 
-    That is its definition, next times, pipeline, concerns and last runs.
+    It shows the job's definition, next times, pipeline, open problems and last runs.
 
     \b
     Examples:
       pycron show backup
     """
     with Connection(state_dir, redis, cluster) as connection:
-        render.aside(lag_notice(connection))
+        render.print_notice(lag_notice(connection))
         connection.require_journal()
         found = job_details(connection, resolve_job(connection, job))
         if as_json:
@@ -49,7 +52,7 @@ def show(
             return
         _print_facts(found)
         if not connection.is_live():
-            render.aside("No scheduler is running, so nothing will start.")
+            render.print_notice("No scheduler is running, so nothing will start.")
         if found.pipeline.steps:
             _print_pipeline(found)
         if found.job.concerns:
@@ -63,40 +66,47 @@ def show(
 
 
 def _print_facts(found: JobDetails) -> None:
+    """Print the job's name and state, and below them its definition, next times and statistics."""
     job = found.job
     listing = job.listing
     stats = found.stats
     states = render.state_cell(*job.conditions).painted
     print(f"{render.paint(one_line(job.name), 'bold')}: {states}")
-    _fact("command", [listing.command] if listing.command else [])
-    _fact("schedule", [listing.trigger, f"{job.in_words} ({listing.zone})"])
-    _fact("defined", [f"{listing.file}:{listing.line}"] if listing.file else [])
-    pairs = {
-        key: f"{key}={option_as_text(key, value) if value not in (None, []) else 'none'}"
-        for key, value in found.options.items()
-    }
-    size = min(30, max(map(len, pairs.values()), default=0))
-    _fact(
-        "options",
-        (
-            f"{pair:<{size}}  {_SOURCES.get(job.sources.get(key, ''), '')}"
-            for key, pair in pairs.items()
-        ),
-    )
-    _fact(
-        "next",
-        (f"{job.zone.readable(at, weekday=True)}  {relative(at, job.now)}" for at in found.times),
-    )
-    usual = stats.duration
-    if usual:
-        _fact(
-            "takes", [f"usually {rough_duration(usual.p50)}, at most {rough_duration(usual.max)}"]
-        )
-        _fact("record", [f"{plural(stats.runs, 'run')}, {percent(stats.success_rate)} succeeded"])
-    _fact("normal", found.normal)
+    if listing.command:
+        _print_fact("command", [listing.command])
+    _print_fact("schedule", [listing.trigger, f"{job.in_words} ({listing.zone})"])
+    if listing.file:
+        _print_fact("defined", [f"{listing.file}:{listing.line}"])
+    _print_fact("options", _option_lines(found))
+    times = [
+        f"{job.zone.readable(at, weekday=True)}  {relative(at, job.now)}" for at in found.times
+    ]
+    _print_fact("next", times)
+    if stats.duration:
+        usual = rough_duration(stats.duration.p50)
+        longest = rough_duration(stats.duration.max)
+        _print_fact("takes", [f"usually {usual}, at most {longest}"])
+        rate = percent(stats.success_rate)
+        _print_fact("record", [f"{plural(stats.runs, 'run')}, {rate} succeeded"])
+    _print_fact("normal", found.normal)
+
+
+def _option_lines(found: JobDetails) -> list[str]:
+    """Return a line for each option that was set: KEY=VALUE, and then where it was set."""
+    pairs = {}
+    for key, value in found.options.items():
+        text = "none" if value in (None, []) else option_as_text(key, value)
+        pairs[key] = f"{key}={text}"
+    width = min(30, max(map(len, pairs.values()), default=0))
+    lines = []
+    for key, pair in pairs.items():
+        source = found.job.sources.get(key, "")
+        lines.append(f"{pair:<{width}}  {_SOURCES.get(source, '')}")
+    return lines
 
 
 def _print_pipeline(found: JobDetails) -> None:
+    """Print the job's pipeline as a tree, with each step's last run."""
     print("\n" + render.paint("Pipeline", "bold"))
     columns = [Column("", 30), Column(""), Column(""), Column("", 20)]
     rows = [_step_row(step, found) for step in found.pipeline.steps]
@@ -107,8 +117,12 @@ def _print_pipeline(found: JobDetails) -> None:
 
 
 def _step_row(step: Step, found: JobDetails) -> list[Cell | str]:
-    links = [f"after {','.join(step.after)}"] if len(step.after) > 1 else []
-    links += [f"needs {','.join(step.needs)}"] if step.needs else []
+    """Return the cells for one step: its place in the tree, and its last run's result."""
+    links = []
+    if len(step.after) > 1:  # the tree itself shows a single parent
+        links.append(f"after {','.join(step.after)}")
+    if step.needs:
+        links.append(f"needs {','.join(step.needs)}")
     title = f"  {step.branch}{step.job}"
     if links:
         title += f" ({'; '.join(links)})"
@@ -120,7 +134,7 @@ def _step_row(step: Step, found: JobDetails) -> list[Cell | str]:
     return [name, render.state_cell(last.state), Cell(slot, "dim"), Cell(last.outcome, "dim")]
 
 
-def _fact(title: str, lines: Iterable[str]) -> None:
+def _print_fact(title: str, lines: Iterable[str]) -> None:
     """Print the lines in a column, with the title beside the first."""
     for line in lines:
         print(f"  {render.paint(f'{title:<11}', 'dim')}{one_line(line)}".rstrip())

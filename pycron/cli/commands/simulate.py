@@ -1,4 +1,4 @@
-"""`pycron simulate`."""
+"""Implements `pycron simulate`, which plays a crontab through on a virtual clock."""
 
 import sys
 import time
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags, render
-from pycron.cli.flags import read
+from pycron.cli.flags import parse_flag
 from pycron.cli.render import Caption, Cell, Column
 from pycron.client.connection import Connection
 from pycron.client.names import pick_name
@@ -39,10 +39,13 @@ def simulate(
     start: flags.From = None,
     durations: Annotated[
         list[str] | None,
-        typer.Option("--duration", metavar="JOB=DURATION", help="How long a job takes."),
+        typer.Option(
+            "--duration", metavar="JOB=DURATION", help="Pretend that a job takes this long."
+        ),
     ] = None,
     failing: Annotated[
-        list[str] | None, typer.Option("--fail", metavar="JOB", help="This job always fails.")
+        list[str] | None,
+        typer.Option("--fail", metavar="JOB", help="Pretend that this job always fails."),
     ] = None,
     max_parallel: flags.MaxParallel = None,
     options: flags.Options = None,
@@ -54,7 +57,8 @@ def simulate(
 ) -> None:
     """Try the files on a virtual clock, and run nothing.
 
-    A job takes what --duration says, or else its usual time by the journal, or else a second.
+    Each job is assumed to take as long as --duration says. Without that it takes its usual time,
+    if it has run here before, and otherwise one second.
 
     \b
     Examples:
@@ -63,9 +67,9 @@ def simulate(
     """
     zone = default_zone(tz)
     defaults = flags.job_options(options or [])
-    first = int(read("--from", parse_moment, start or "1s", zone, time.time(), future=True))
+    first = int(parse_flag("--from", parse_moment, start or "1s", zone, time.time(), future=True))
     first = max(first, 1)  # to the core, an instant of 0 means none
-    seconds = read("--for", parse_duration, span)
+    seconds = parse_flag("--for", parse_duration, span)
     if seconds < 1:
         raise UsageError("--for: the least is 1s")
     jobs = flags.load_or_exit(
@@ -76,7 +80,7 @@ def simulate(
         start=first,
         end=first + seconds,
         durations=_durations(jobs, durations or [], state_dir),
-        failing=frozenset(read("--fail", _job_named, name, jobs) for name in failing or []),
+        failing=frozenset(parse_flag("--fail", _job_named, name, jobs) for name in failing or []),
         max_parallel=max_parallel,
     )
     _check_size(scenario)
@@ -88,6 +92,7 @@ def simulate(
 
 
 def _job_named(text: str, names: Collection[str]) -> str:
+    """Return the job name that is, or starts with, this text. An error's hint suits a file."""
     try:
         return pick_name(text, names)
     except NotFoundError as error:
@@ -108,8 +113,8 @@ def _durations(
         name, _, text = pair.rpartition("=")
         if not name:
             raise UsageError(f"--duration: '{pair}' is not JOB=DURATION", "write it like backup=5m")
-        given = Duration(read("--duration", parse_duration, text), Basis.GIVEN)
-        durations[read("--duration", _job_named, name, names)] = given
+        given = Duration(parse_flag("--duration", parse_duration, text), Basis.GIVEN)
+        durations[parse_flag("--duration", _job_named, name, names)] = given
     return durations
 
 
@@ -128,6 +133,8 @@ def _check_size(scenario: Scenario) -> None:
 
 
 def _show(found: report.Report, zone: Zone) -> None:
+    """Print the result: a table of the jobs, the busiest moments, and any notes."""
+
     def when(at: float) -> str:
         return zone.readable(at, weekday=True)
 
@@ -141,19 +148,24 @@ def _show(found: report.Report, zone: Zone) -> None:
     ]
     rows = [_row(found, name) for name in found.jobs]
     print("", *render.table(_COLUMNS, rows, captions), sep="\n")
-    meetings = [
+    overlaps = [
         f"{when(at)}  {running} at once: {', '.join(sorted(names))}"
         for running, at, names in found.busiest
         if running > 1
     ]
-    for title, lines in (("Busiest", meetings or ["no two runs meet"]), ("Notes", found.notes)):
-        if lines:
-            print("\n" + render.paint(title, "bold"))
-        for line in lines:
-            render.print_wrapped(line, "  ")
+    _print_section("Busiest", overlaps or ["no two runs meet"])
+    if found.notes:
+        _print_section("Notes", found.notes)
+
+
+def _print_section(title: str, lines: Sequence[str]) -> None:
+    print("\n" + render.paint(title, "bold"))
+    for line in lines:
+        render.print_wrapped(line, "  ")
 
 
 def _row(found: report.Report, name: str) -> list[Cell | str]:
+    """Return a job's cells, in the order of `_COLUMNS`."""
     job = found.jobs[name]
     seconds, basis = found.scenario.durations[name]
     counts = (f"{count:,}" for count in (job.runs, job.failed, job.skipped, job.overlaps))

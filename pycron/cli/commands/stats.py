@@ -1,4 +1,4 @@
-"""`pycron stats`."""
+"""Implements `pycron stats`, which shows the totals and timings of jobs."""
 
 from pycron.cli import flags, render
 from pycron.cli.render import Caption, Cell, Column
@@ -24,9 +24,9 @@ def stats(
 ) -> None:
     """Show totals, success rates, durations and lateness.
 
-    Totals cover a job's whole life, or the period that is given.
-    Times cover its last 1,000 runs when the job
-    is named, and otherwise its last 100, or as few as 20 among over 200 jobs.
+    Totals cover a job's whole life, or the period that you give. Durations and lateness come from
+    its last 1,000 runs if you name the job. In the full list they come from the last 100 runs
+    of each, or from as few as 20 if there are over 200 jobs.
 
     \b
     Examples:
@@ -34,7 +34,7 @@ def stats(
       pycron stats backup
     """
     with Connection(state_dir, redis, cluster) as connection:
-        render.aside(lag_notice(connection))
+        render.print_notice(lag_notice(connection))
         connection.require_journal()
         name = resolve_job(connection, job) if job else None
         period = flags.read_period(since, until, connection.zone)
@@ -55,22 +55,32 @@ def stats(
 
 
 def _sparkline(values: list[float]) -> str:
+    """Draw the values as a row of small bars, scaled to the largest."""
     top = max(values, default=0) or 1
     return "".join(_BARS[round(value / top * (len(_BARS) - 1))] for value in values)
 
 
 def _row(found: Stats) -> list[Cell | str]:
-    times = map(rough_duration, found.duration[:3]) if found.duration else "---"
+    """Return a job's cells for the table of all jobs."""
+    times = ["-", "-", "-"]
+    if found.duration:
+        mean, p50, p95, _ = found.duration
+        times = [rough_duration(mean), rough_duration(p50), rough_duration(p95)]
     late = rough_duration(found.lateness.p50) if found.lateness else "-"
     rate = percent(found.success_rate)
     trend = Cell(_sparkline(found.durations[-12:]), "cyan")
     return [found.name, f"{found.runs:,}", rate, *times, late, trend]
 
 
+def _format_spread(spread: Spread | None) -> str:
+    """Return timings as "mean 2s  p50 1s  p95 5s  max 9s", or "-" if there are none."""
+    if spread is None:
+        return "-"
+    return "  ".join(f"{name} {rough_duration(value)}" for name, value in spread._asdict().items())
+
+
 def _show_one(found: Stats, command: str) -> None:
-    def spread(values: Spread | None) -> str:
-        pairs = values._asdict().items() if values else ()
-        return "  ".join(f"{name} {rough_duration(value)}" for name, value in pairs) or "-"
+    """Print one job's statistics in full."""
 
     totals = [
         f"{count:,} {state.replace('_', ' ')}" for state, count in found.totals.items() if count
@@ -80,6 +90,6 @@ def _show_one(found: Stats, command: str) -> None:
     print(f"{name}: {plural(found.runs, 'run')}, {rate} succeeded")
     render.print_command(command)
     print(f"  totals    {', '.join(totals) or '-'}")
-    print(f"  duration  {spread(found.duration)}")
-    print(f"  lateness  {spread(found.lateness)}")
+    print(f"  duration  {_format_spread(found.duration)}")
+    print(f"  lateness  {_format_spread(found.lateness)}")
     print(f"  latest    {render.paint(_sparkline(found.durations[-60:]), 'cyan') or '-'}")

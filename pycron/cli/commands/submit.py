@@ -1,4 +1,7 @@
-"""`pycron submit`."""
+"""Implements `pycron submit`, which queues one-off tasks.
+
+A batch is a file of shell commands, in which each line becomes a task.
+"""
 
 import contextlib
 import os
@@ -9,7 +12,7 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags, render
-from pycron.cli.flags import read
+from pycron.cli.flags import parse_flag
 from pycron.cli.printer import relay
 from pycron.client.connection import Connection
 from pycron.client.orders.submit import submit_tasks
@@ -21,6 +24,8 @@ from pycron.shell.quoting import is_continued
 from pycron.text import plural
 from pycron.units import parse_duration
 
+_STDIN = 0  # its file descriptor
+
 
 def submit(
     words: Annotated[
@@ -28,20 +33,28 @@ def submit(
     ] = None,
     batch: Annotated[
         str | None,
-        typer.Option("--batch", metavar="FILE", help="One shell command a line; - for stdin."),
+        typer.Option(
+            "--batch",
+            metavar="FILE",
+            help="Queue a task for each line of this file, or of stdin for -.",
+        ),
     ] = None,
     wait: flags.Wait = False,
     priority: Annotated[
-        str | None, typer.Option("--priority", metavar="N", help="Higher starts first.")
+        str | None,
+        typer.Option("--priority", metavar="N", help="Tasks with a higher priority start first."),
     ] = None,
     at: Annotated[
-        str | None, typer.Option("--at", metavar="TIME", help="Not before this time.")
+        str | None, typer.Option("--at", metavar="TIME", help="Do not start before this time.")
     ] = None,
     delay: Annotated[
-        str | None, typer.Option("--in", metavar="DURATION", help="Not before this has passed.")
+        str | None, typer.Option("--in", metavar="DURATION", help="Wait this long before starting.")
     ] = None,
     timeout: Annotated[
-        str | None, typer.Option("--timeout", metavar="DURATION", help="End it after this.")
+        str | None,
+        typer.Option(
+            "--timeout", metavar="DURATION", help="End the task if it runs for this long."
+        ),
     ] = None,
     retries: Annotated[
         str | None, typer.Option("--retries", metavar="N", help="Further attempts after a failure.")
@@ -52,7 +65,11 @@ def submit(
     ] = None,
     lock: Annotated[
         str | None,
-        typer.Option("--lock", metavar="NAME", help="Take turns with others that name it."),
+        typer.Option(
+            "--lock",
+            metavar="NAME",
+            help="Never run at the same time as another job or task with this lock.",
+        ),
     ] = None,
     pairs: Annotated[
         list[str] | None,
@@ -64,7 +81,7 @@ def submit(
             "--tz",
             metavar="ZONE",
             envvar="PYCRON_TZ",
-            help="The zone of --at; else the scheduler's.",
+            help="The time zone of --at. The default is the scheduler's.",
         ),
     ] = None,
     state_dir: flags.StateDir = None,
@@ -87,22 +104,22 @@ def submit(
     written["cwd"] = os.path.abspath(written.get("cwd", "."))
     connection = Connection(state_dir, redis, cluster)
     now = time.time()
-    due = now + read("--in", parse_duration, delay or "0")
+    due = now + parse_flag("--in", parse_duration, delay or "0")
     zone = _zone(connection, tz)
     if at:
-        due = max(now, read("--at", parse_moment, at, zone, now, future=True))
+        due = max(now, parse_flag("--at", parse_moment, at, zone, now, future=True))
     lines = _lines(batch) if batch else []
     reply = submit_tasks(connection, words or None, lines, written, due, awaited=wait)
-    render.aside(reply.notice)
+    render.print_notice(reply.notice)
     if wait:
-        raise relay(
-            wait_for_tasks(connection, reply.name, reply.tasks, reply.after, whole=as_json), as_json
-        )
+        outputs = wait_for_tasks(connection, reply.name, reply.tasks, reply.after, whole=as_json)
+        raise relay(outputs, as_json)
     if as_json:
         render.print_json(reply.to_json())
     else:
         what = f"{plural(reply.tasks, 'task')} as {reply.name}.LINE" if batch else reply.name
-        print(f"Queued {what}" + (f" for {zone.iso(due)}" if due > now else ""))
+        when = f" for {zone.iso(due)}" if due > now else ""
+        print(f"Queued {what}{when}")
 
 
 def _zone(connection: Connection, named: str | None) -> Zone:
@@ -115,11 +132,14 @@ def _zone(connection: Connection, named: str | None) -> Zone:
 
 def _lines(batch: str) -> Iterator[tuple[int, str]]:
     """Yield each command of a batch with its line's number. Blanks and comments are left out."""
-    with open(0 if batch == "-" else batch, encoding="utf-8-sig", errors="surrogateescape") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 2), ""), 1):
+    source = _STDIN if batch == "-" else batch
+    with open(source, encoding="utf-8-sig", errors="surrogateescape") as file:
+        # Read only enough of a line to tell that it is too long.
+        lines = iter(lambda: file.readline(MAX_LINE + 2), "")
+        for number, line in enumerate(lines, 1):
             if len(line.rstrip("\n")) > MAX_LINE or "\0" in line:
                 raise PycronError(f"{batch}:{number}: the line is over 64 KiB, or holds a NUL byte")
-            command = line.lstrip("\ufeff").strip()  # files that were joined keep their marks
+            command = line.lstrip("\ufeff").strip()  # joined files keep their byte order marks
             if not command or command.startswith("#"):
                 continue
             if is_continued(command):

@@ -1,4 +1,8 @@
-"""`pycron trigger`."""
+"""Implements `pycron trigger`, which runs a job now.
+
+A trial is a test run, which does not count as the job's work. With --file the job runs in this
+process, and no scheduler is involved.
+"""
 
 import sys
 import time
@@ -29,7 +33,11 @@ def trigger(
     wait: flags.Wait = False,
     trial: Annotated[
         bool,
-        typer.Option("--trial", help="Try it: no followers or alerts, and it settles nothing."),
+        typer.Option(
+            "--trial",
+            help="Make it a test run, which starts no other job, sends no alert, and "
+            "does not count as the job's work.",
+        ),
     ] = False,
     assignments: Annotated[
         list[str] | None,
@@ -38,7 +46,9 @@ def trigger(
     file: Annotated[
         str | None,
         typer.Option(
-            "--file", metavar="FILE", help="Run it from this file, here, with no scheduler."
+            "--file",
+            metavar="FILE",
+            help="Read the job from this file and run it here, without a scheduler.",
         ),
     ] = None,
     tz: flags.Tz = None,
@@ -51,8 +61,9 @@ def trigger(
 ) -> None:
     """Run a job now, even if it is paused or disabled.
 
-    It does not wait for its needs. An exit with one of its skip-codes counts as 0.
-    A trial's variables are stored with its run, so none may be a secret.
+    It does not wait for the jobs in its `needs` option. If the job exits with one of its
+    `skip-codes`, this command exits 0. Variables set with -e are stored with the run, so they must
+    not be secrets.
 
     \b
     Examples:
@@ -82,8 +93,8 @@ def _run_here(job: Job, others: Iterable[Job], order: Trigger | Trial, as_json: 
     """Run the job in this process, with no scheduler, and return the exit to raise."""
     from pycron.daemon.once import run_once  # most of a scheduler, which only --file needs
 
-    captures: dict[int, Capture] = {}
-    statuses = []
+    captures: dict[int, Capture] = {}  # each run's output so far, which only --json collects
+    statuses = []  # of each run's last attempt
 
     def on_output(run: Run, stream: int, data: bytes) -> None:
         if as_json:
@@ -92,7 +103,8 @@ def _run_here(job: Job, others: Iterable[Job], order: Trigger | Trial, as_json: 
             write_raw([Chunk(run.id, 0, stream, data)])
 
     def on_end(run: Run) -> None:
-        view = RunView(Entry(run._replace(id=0)), lambda _: job.zone, lambda _: job.command)
+        unnumbered = run._replace(id=0)  # it is in no journal, so its id means nothing to the user
+        view = RunView(Entry(unnumbered), lambda _: job.zone, lambda _: job.command)
         if as_json:
             kept = captures.pop(run.id, Capture()).drain()
             chunks = list(with_gaps_marked(item for item in kept if isinstance(item, Chunk)))
@@ -107,4 +119,5 @@ def _run_here(job: Job, others: Iterable[Job], order: Trigger | Trial, as_json: 
         note = f"pycron: with --file, {job.name} sends no alerts or pings, and runs no hook"
         print(one_line(note), file=sys.stderr)
     run_once(job, others, order, on_output, on_end)
-    return SystemExit(next(filter(None, statuses), 0))
+    failures = [status for status in statuses if status != 0]
+    return SystemExit(failures[0] if failures else 0)

@@ -1,4 +1,4 @@
-"""`pycron web`."""
+"""Implements `pycron web`, which serves the dashboard from a process of its own."""
 
 import sys
 from typing import Annotated
@@ -19,7 +19,9 @@ _REDIS_TIMEOUT = 2.5
 def web(
     address: Annotated[
         str | None,
-        typer.Argument(metavar="[HOST:PORT]", help="Where to listen; else 127.0.0.1:8080."),
+        typer.Argument(
+            metavar="[HOST:PORT]", help="Where to listen. The default is 127.0.0.1:8080."
+        ),
     ] = None,
     link: Annotated[bool, typer.Option("--link", help="Print the sign-in link, and exit.")] = False,
     web_path: flags.WebPath = None,
@@ -31,8 +33,8 @@ def web(
 ) -> None:
     """Serve the dashboard and its API beside a scheduler.
 
-    It is always behind a token: PYCRON_WEB_TOKEN, or one that is generated and
-    kept in the state directory. With --fleet, it needs no scheduler here.
+    Visitors always need a token: PYCRON_WEB_TOKEN, or else one that is generated and kept in the
+    state directory. With --fleet, this machine does not need a scheduler of its own.
 
     \b
     Examples:

@@ -1,4 +1,7 @@
-"""`pycron why`."""
+"""Implements `pycron why`, which explains why a job did or did not run.
+
+A slot is one time at which the job was due. Its standing says whether its work is still owed.
+"""
 
 import time
 from typing import Annotated
@@ -9,7 +12,7 @@ from pycron.cli import flags, render
 from pycron.cli.suggestions import flags_to_repeat
 from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice
-from pycron.client.explanations.why import explain
+from pycron.client.explanations.why import Explanation, explain
 from pycron.client.names import command_if_unnamed, resolve_job
 from pycron.client.times import read_moment, seconds_meant
 from pycron.text import one_line
@@ -20,7 +23,11 @@ def why(
     job: flags.JobName,
     at: Annotated[
         str | None,
-        typer.Option("--at", metavar="TIME", help="A time in the job's zone; else its last slot."),
+        typer.Option(
+            "--at",
+            metavar="TIME",
+            help="The time to explain, in the job's zone. The default is when it was last due.",
+        ),
     ] = None,
     state_dir: flags.StateDir = None,
     redis: flags.Redis = None,
@@ -36,7 +43,7 @@ def why(
     """
     now = time.time()
     with Connection(state_dir, redis, cluster) as connection:
-        render.aside(lag_notice(connection))
+        render.print_notice(lag_notice(connection))
         connection.require_journal()
         name = resolve_job(connection, job)
         moment = read_moment("--at", at, connection.zone_of(name), now) if at else None
@@ -46,8 +53,15 @@ def why(
             render.print_json(answer.to_json(more_flags))
             return
         command = command_if_unnamed(connection, name)
+    _print_explanation(answer, command, more_flags, now)
+
+
+def _print_explanation(
+    answer: Explanation, command: str, more_flags: list[str], now: float
+) -> None:
+    """Print the verdict, and below it the reasons, what is owed, what changed, and the schedule."""
     when = answer.zone.iso(answer.at).replace("T", " ")
-    render.print_wrapped(f"{name} {answer.verdict} {when}", style="bold")
+    render.print_wrapped(f"{answer.job} {answer.verdict} {when}", style="bold")
     render.print_command(command)
     for line in (answer.reason, *answer.details):
         render.print_wrapped(line, "  ")
