@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from pycron.inspection import logs, products
 from pycron.inspection.logs import Mark
+from pycron.masking.spans import secrets_in
 from pycron.model.error_lines import MAX_LINE_LENGTH, MAX_LINES, ErrorScanner
 from pycron.model.line_shapes import shape_of
 from pycron.model.reason import Reason
 from pycron.shell.redirects import LogFile
 from pycron.text import decode
+
+_MOST_SECRETS = 100  # of one log; each makes the masking slower, and that is done on the loop
 
 
 class WatchedLog(NamedTuple):
@@ -29,6 +32,7 @@ class Inspection(NamedTuple):
     products_fault: str | None = None
     pattern: str | None = None  # the user's own
     printed: str = ""  # the run's stdout and stderr as Latin-1, for that pattern
+    secret_names: Sequence[str] = ()  # the job's `secrets` option
 
     def given_up(self, cause: str) -> "Inspection":
         """Return this inspection as it is when no file can be looked at."""
@@ -42,6 +46,7 @@ class LogFindings(NamedTuple):
     errors: Sequence[str] = ()
     may_be_old: bool = False
     fault: str | None = None
+    secrets: Sequence[str] = ()  # that the text itself gives away, as in `DB_PASSWORD=value`
 
 
 class Findings(NamedTuple):
@@ -116,7 +121,17 @@ def _inspect_log(log: WatchedLog, inspection: Inspection) -> LogFindings:
         return LogFindings(path, fault=error.strerror)
     errors = _errors_in(added.data, inspection.pattern) if added.data else []
     kept = b"" if log.file.may_be_data else logs.both_ends(added.data, inspection.most_kept)
-    return LogFindings(path, kept.decode("latin-1"), errors, added.may_be_old)
+    secrets = _named_secrets("\n".join([*errors, decode(kept)]), inspection.secret_names)
+    return LogFindings(path, kept.decode("latin-1"), errors, added.may_be_old, secrets=secrets)
+
+
+def _named_secrets(text: str, secret_names: Sequence[str]) -> list[str]:
+    """Return the values that stand beside a secret's name, or as the password in a URL.
+
+    A job may load secrets that pycron knows nothing of, and its log was never meant to be sent on.
+    """
+    found = dict.fromkeys(secrets_in(text, secret_names))
+    return list(found)[:_MOST_SECRETS]
 
 
 def _errors_in(data: bytes, pattern: str | None) -> list[str]:

@@ -89,9 +89,11 @@ class FileEvidence:
         return all(each.was_alone for each in self._run.writers[log.path]) and not log.may_be_old
 
     def _masked(self, log: LogFindings, data: bytes) -> bytes:
-        """Mask the secrets of every job that writes to a log."""
+        """Mask the secrets of every job that writes to a log, and those that its text names."""
         secrets = frozenset().union(*map(self._files.secrets_in, self._run.writers[log.path]))
-        if not (secrets or self._run.output.job.options.mask):
+        if self._run.output.job.options.mask:
+            secrets = secrets.union(log.secrets)
+        elif not secrets:
             return data
         return Masker(secrets_for(secrets)).feed(data, is_complete=True)
 

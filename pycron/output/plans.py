@@ -44,6 +44,7 @@ def plan_for(job: Job, process: Process, directory: str) -> Plan:
         logs=tuple(map(WatchedLog, routes.logs)) if options.read_logs else (),
         most_kept=min(max(options.max_output, _LEAST_KEPT), MOST_READ),
         pattern=options.error_pattern if has_own_pattern else None,
+        secret_names=options.secrets,
     )
     if options.produces:
         inspection = _with_produces(inspection, options.produces, process, directory)

@@ -144,6 +144,16 @@ def test_a_log_is_masked_for_a_job_that_names_it_but_has_not_run_here(box):
     assert box.wait_for("reader", "succeeded")[0]["log"].splitlines()[1:] == ["***"]
 
 
+def test_a_secret_that_a_job_loads_by_itself_is_masked_once_its_log_names_it(box):
+    box.write("env", "DB_PASSWORD=hunter22\nBUILD_TOKEN=nightly-7\n")
+    command = '(set -x; . ./env; echo "error: $DB_PASSWORD is refused") >> a.log 2>&1'
+    run = once(box, ("a", command, f"{HOOK} secrets=-BUILD_TOKEN"))["a"]
+    assert {"+ DB_PASSWORD=***", "+ BUILD_TOKEN=nightly-7"} < set(run["log"].splitlines())
+    alert = until(lambda: box.read("alerts"))
+    assert "error: *** is refused" in alert
+    assert "hunter22" not in alert + run["log"]
+
+
 def test_trigger_with_a_file_shows_the_log_and_the_doubt(box):
     box.write("dump", DUMP, 0o755)
     box.write("crontab", entry("a", "@manual", "./dump 0 >> a.log 2>&1"))

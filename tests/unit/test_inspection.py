@@ -58,7 +58,7 @@ def test_only_what_was_added_is_read_wherever_it_was_rotated_to(log, rotate):
     append(log, "first\n")
     rotate(log)
     append(log, later := "error: tonight's, which is longer than all that the log held before\n")
-    assert found()[1:] == ("first\n" + later, [later.strip()], False, None)
+    assert found()[1:] == ("first\n" + later, [later.strip()], False, None, [])
 
 
 def test_a_log_that_the_job_trims_may_hold_old_errors(log):
