@@ -159,6 +159,7 @@ def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
         # NORMAL survives a killed process; only a power cut can lose the last commits.
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA cache_size = -512")
+        db.execute("PRAGMA secure_delete = ON")  # a finished task's command may have held a secret
         db.execute("PRAGMA temp_store = MEMORY")  # the rest of the disk may be read-only
     except BaseException:
         db.close()

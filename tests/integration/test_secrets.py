@@ -54,6 +54,15 @@ def test_passthrough_is_untouched_and_a_task_runs_whole(box):
     db.close()
 
 
+def test_a_finished_tasks_secret_is_not_left_in_the_journals_free_pages(box):
+    box.start(entry("a", "@yearly", "true"))
+    for _ in range(3):
+        box.run("submit", "--wait", "--", "true", "--token=" + "inline42" * 2000)
+    assert box.stop() == 0
+    files = [path for path in box.state.iterdir() if path.is_file()]
+    assert [path.name for path in files if b"inline42" in path.read_bytes()] == []
+
+
 def test_credentials_come_from_files(box, redis, hook):
     box.env["PYCRON_REDIS_FILE"] = str(box.write("redis", redis.url + "\n"))
     box.env["PYCRON_WEB_TOKEN_FILE"] = str(box.write("token", "web-token-42\n"))
