@@ -1,4 +1,10 @@
-"""Replacing secrets in a stream of bytes, wherever its writes happen to be split."""
+"""Replaces secrets in a stream of bytes, wherever its writes happen to be split.
+
+A spelling is one of the forms in which a secret may be printed, such as URL-encoded. An anchor is
+the longest part of a secret that all its spellings have in common. A span is the start and end of
+something to mask. Colour codes may stand anywhere inside a secret. `is_complete` means that no more
+data will follow. The value of an `Authorization` header is masked too, known or not.
+"""
 
 import json
 import os
@@ -37,23 +43,42 @@ _LARGE = 16 << 10
 
 
 def _spellings(line: bytes) -> set[bytes]:
-    """As it is, URL-encoded, JSON-escaped, and as shells trace it."""
-    if re.fullmatch(rb"[\w.-]+", line):
+    """Return a secret as it is, URL-encoded, JSON-escaped, and as shells trace it."""
+    if re.fullmatch(rb"[\w.-]+", line):  # nothing in it is ever escaped
         return {line}
-    found = {line}
+    return {line} | _url_spellings(line) | _json_spellings(line) | _shell_spellings(line)
+
+
+def _url_spellings(line: bytes) -> set[bytes]:
+    """Return a secret as the common URL encoders write it. They differ in what they escape."""
+    found = set()
     for unsafe in (rb"[^\w.~-]", rb"[^\w.~/-]", rb"[^\w.~!*'()-]", rb"[^\w.*-]", rb"[^\w.-]"):
         upper = re.sub(unsafe, lambda byte: b"%%%02X" % ord(byte[0]), line)
-        for encoded in (upper, re.sub(b"%..", lambda code: code[0].lower(), upper)):
+        lower = re.sub(b"%..", lambda code: code[0].lower(), upper)
+        for encoded in (upper, lower):
             found |= {encoded, encoded.replace(b"%20", b"+")}
+    return found
+
+
+def _json_spellings(line: bytes) -> set[bytes]:
+    """Return a secret as the common JSON encoders write it inside a string."""
+    found = set()
     for only_ascii in (True, False):
         escaped = os.fsencode(json.dumps(os.fsdecode(line), ensure_ascii=only_ascii)[1:-1])
         for_html = re.sub(b"[<>&]", lambda byte: b"\\u%04x" % ord(byte[0]), escaped)
         found |= {escaped, escaped.replace(b"/", b"\\/"), for_html}
+    return found
+
+
+def _shell_spellings(line: bytes) -> set[bytes]:
+    """Return a secret as shells quote it under `set -x`."""
+    ansi = re.sub(rb"['\\]", rb"\\\g<0>", line).replace(b"\t", b"\\t")  # bash's $'...'
+    ansi_in_octal = re.sub(b"[^ -~]", lambda byte: b"\\%03o" % ord(byte[0]), ansi)
+    found = {ansi, ansi_in_octal}
     if b"'" in line:
         found.add(line.replace(b"'", b"'\\''"))  # bash
         found.add(re.sub(b"'+", b"'\"\\g<0>\"'", line).strip(b"'"))  # dash and BusyBox
-    ansi = re.sub(rb"['\\]", rb"\\\g<0>", line).replace(b"\t", b"\\t")  # bash's $'...'
-    return found | {ansi, re.sub(b"[^ -~]", lambda byte: b"\\%03o" % ord(byte[0]), ansi)}
+    return found
 
 
 class Secrets:
@@ -72,12 +97,17 @@ class Secrets:
         self.longest = max(map(len, self._sorted), default=0)
 
     def spans(self, data: bytes, is_complete: bool) -> Iterator[Span]:
+        """Yield where each secret stands in the data.
+
+        One of only letters or only digits counts only as a whole word, so what follows it must be
+        known.
+        """
         has_colour = bool(self._by_anchor) and b"\x1b" in data
         for spelling in self._spellings_in(data, has_colour):
             is_word = _is_word(spelling)
             for start, end in _occurrences(data, spelling, has_colour):
-                is_known = is_complete or end < len(data)
-                if not is_word or (is_known and _stands_alone(data, start, end)):
+                is_end_known = is_complete or end < len(data)
+                if not is_word or (is_end_known and _stands_alone(data, start, end)):
                     yield start, end
 
     def _spellings_in(self, data: bytes, has_colour: bool) -> Iterator[bytes]:
@@ -90,38 +120,45 @@ class Secrets:
         text = simplified(data)
         for anchor in anchors:
             sought = simplified(anchor)
-            if (last := text.rfind(sought)) >= 0:
+            last = text.rfind(sought)
+            if last >= 0:
                 nearby = text[max(0, text.find(sought) - self.longest) : last + self.longest]
                 yield from (each for each in self._by_anchor[anchor] if simplified(each) in nearby)
 
     def undecided_from(self, data: bytes) -> int:
-        """Return where the end of the data starts to look like the beginning of a secret."""
+        """Return where the end of the data starts to look like the beginning of a secret.
+
+        If it does not, that is the length of the data.
+        """
         first = max(0, len(data) - self.longest - _LONGEST_COLOURING)
-        first = max(first, data.rfind(b"\n", first) + 1)
+        first = max(first, data.rfind(b"\n", first) + 1)  # no spelling spans two lines
         has_colour = data.find(b"\x1b", first) >= 0
-        for start in range(
-            first if has_colour else max(first, len(data) - self.longest), len(data)
-        ):
+        if not has_colour:
+            first = max(first, len(data) - self.longest)
+        for start in range(first, len(data)):
             if data[start] in self._first_bytes:
                 tail = _COLOUR.sub(b"", data[start:]) if has_colour else data[start:]
                 index = bisect_left(self._sorted, tail)
                 for spelling in self._sorted[index : index + 2]:
+                    # A whole word is undecided too, since the next byte may make it a longer one.
                     if spelling.startswith(tail) and (spelling != tail or _is_word(spelling)):
                         return start
         return len(data)
 
     def masked(self, text: str) -> str:
+        """Return a whole text with its secrets replaced by the mask."""
         return os.fsdecode(Masker(self).feed(os.fsencode(text), is_complete=True))
 
     def masked_json(self, text: str) -> str:
-        """Value by value, so that it stays JSON."""
+        """Return JSON with its secrets masked value by value, so that it stays JSON."""
         if self.masked(text) == text:
             return text
 
         def replace(token: re.Match[str]) -> str:
             value: Any = json.loads(token[0]) if token[0][0] == '"' else token[0]
             plain = value.encode(errors="backslashreplace").decode()
-            return token[0] if (masked := self.masked(plain)) == plain else json.dumps(masked)
+            masked = self.masked(plain)
+            return token[0] if masked == plain else json.dumps(masked)
 
         text = re.sub(r'(?i)(authorization": )"(?:\\.|[^"\\])*+"', rf'\1"{MASK}"', text)
         return re.sub(r'"(?:\\.|[^"\\])*+"|-?[0-9][0-9.eE+-]*', replace, text)
@@ -131,15 +168,18 @@ secrets_for = lru_cache(maxsize=64)(Secrets)
 
 
 def _occurrences(data: bytes, spelling: bytes, has_colour: bool) -> Iterator[Span]:
+    """Yield each place where a spelling stands in the data, even where two overlap."""
     if has_colour:
-        pattern, start = _in_any_colours(spelling), -1
-        while found := pattern.search(data, start + 1):
-            start = found.start()
+        pattern = _in_any_colours(spelling)
+        found = pattern.search(data)
+        while found:
             yield found.span()
+            found = pattern.search(data, found.start() + 1)
     else:
-        start = -1
-        while (start := data.find(spelling, start + 1)) >= 0:
+        start = data.find(spelling)
+        while start >= 0:
             yield start, start + len(spelling)
+            start = data.find(spelling, start + 1)
 
 
 def _without_colour_bytes(data: bytes) -> bytes:
@@ -153,10 +193,12 @@ def _in_any_colours(spelling: bytes) -> re.Pattern[bytes]:
 
 
 def _is_word(spelling: bytes) -> bool:
+    """Return whether a spelling is all letters or all digits, and so may be part of plain text."""
     return spelling.isalpha() or spelling.isdigit()
 
 
 def _stands_alone(data: bytes, start: int, end: int) -> bool:
+    """Return whether a span is a whole word. An escape such as `%20` before it is no part of it."""
     is_joined = start and _WORD.match(data, start - 1)
     if is_joined and not _ESCAPE.search(data, max(0, start - _CONTEXT // 2), start):
         return False
@@ -167,7 +209,7 @@ class MaskerState(NamedTuple):
     """Where in its stream a masker is."""
 
     recent: bytes = b""  # unmasked: a little that has been passed on, then what is held
-    passed: int = 0
+    passed: int = 0  # how many bytes of `recent` have been passed on
     ends_in_mask: bool = False
     is_in_header: bool = False
 
@@ -176,7 +218,7 @@ _AT_THE_START = MaskerState()
 
 
 class Masker:
-    """One stream. It holds back only an ending that may be the start of a secret."""
+    """Masks one stream, holding back only an ending that may be the start of a secret."""
 
     def __init__(self, secrets: Secrets, state: MaskerState = _AT_THE_START) -> None:
         self._secrets = secrets
@@ -188,32 +230,44 @@ class Masker:
 
     @property
     def is_holding(self) -> bool:
+        """Return whether some bytes have been fed in and not yet passed on."""
         return self._passed < len(self._recent)
 
     def release_if_harmless(self) -> bytes:
-        """A letter or two is most likely chance. If a secret does follow, its rest is masked."""
+        """Return the bytes that are held back if they are only one or two, and else nothing.
+
+        So short a match is most likely chance. If a secret does follow, its rest is still masked.
+        """
         held = _COLOUR.sub(b"", self._recent[self._secrets.undecided_from(self._recent) :])
         return self.feed(b"", is_complete=True) if len(held) <= _HARMLESS else b""
 
     def feed(self, data: bytes, is_complete: bool = False) -> bytes:
-        data, position = self._recent + data, self._passed
+        """Take the next bytes of the stream, and return all that can be passed on, masked."""
+        data = self._recent + data
+        position = self._passed  # all before this has been passed on
         parts: list[bytes] = []
         limit = len(data) if is_complete else self._secrets.undecided_from(data)
         for start, end in sorted([*self._secrets.spans(data, is_complete), *self._headers(data)]):
             if end > position and start < max(limit, position):
-                if start >= position or not self._ends_in_mask:
+                extends_last_mask = start < position and self._ends_in_mask
+                if not extends_last_mask:
                     parts += data[position:start], _MASK
-                position, self._ends_in_mask = end, True
+                position = end
+                self._ends_in_mask = True
         if position < limit:
             parts.append(data[position:limit])
-            position, self._ends_in_mask = limit, False
+            position = limit
+            self._ends_in_mask = False
         forgotten = max(0, position - self._secrets.longest - _CONTEXT)
-        self._recent, self._passed = data[forgotten:], position - forgotten
+        self._recent = data[forgotten:]
+        self._passed = position - forgotten
         return b"".join(parts)
 
     def _headers(self, data: bytes) -> list[Span]:
+        """Return the spans of `Authorization` values, and note if the last goes on past the data."""
         spans = []
-        if self._is_in_header and (rest := _REST_OF_LINE.match(data, self._passed)):
+        rest = _REST_OF_LINE.match(data, self._passed) if self._is_in_header else None
+        if rest:  # it starts a byte early, so that it joins the mask before it
             spans.append((self._passed - 1, rest.end()))
         if contains(data, b"uthorization") or contains(data, b"UTHORIZATION"):
             spans += _authorizations(data)
@@ -222,20 +276,27 @@ class Masker:
 
 
 def _authorizations(data: bytes) -> Iterator[Span]:
+    """Yield each `Authorization` header's value. In prose, only one with a scheme counts."""
     for header in _HEADER.finditer(data):
-        if not _IN_A_SENTENCE.search(data, max(0, header.start() - 3), header.start()):
+        is_in_prose = _IN_A_SENTENCE.search(data, max(0, header.start() - 3), header.start())
+        if not is_in_prose:
             yield header.span(1)
-        elif credentials := _CREDENTIALS.search(data, *header.span(1)):
+            continue
+        credentials = _CREDENTIALS.search(data, *header.span(1))
+        if credentials:
             yield credentials.span(1)
 
 
 def contains(data: bytes, part: bytes) -> bool:
-    """As `in`, but quicker on a flood, where searching is most of what masking costs."""
+    """Return `part in data`, more quickly for a flood, where searching is most of the cost."""
     if len(data) < _LARGE:
         return part in data
     return _has_each_byte(data, part) and data.rfind(part) >= 0
 
 
 def _has_each_byte(data: bytes, part: bytes) -> bool:
-    """Rule a part out quickly, since one byte is found many times faster than a word."""
+    """Return whether the data has each of a part's first bytes, which it must to hold the part.
+
+    One byte is found many times faster than a word.
+    """
     return all(map(data.__contains__, part[:32]))

@@ -37,6 +37,8 @@ _SHORTEST_KEY = 16
 
 
 class _Kind(Enum):
+    """What a name says about whether its value is a secret."""
+
     SECRET = auto()
     URL = auto()  # a secret if its value is a URL
     KEY = auto()  # a secret if its value is long, and no path
@@ -55,9 +57,14 @@ def is_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
 
 
 def is_surely_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
-    """Tell whether a name leaves no doubt. Only then may its value be refused."""
-    if name in listed or f"-{name}" in listed:
-        return f"-{name}" not in listed
+    """Return whether a name leaves no doubt that this value is a secret.
+
+    Only then may the value be refused, and not just masked.
+    """
+    if f"-{name}" in listed:
+        return False
+    if name in listed:
+        return True
     kind = _kind_of(name)
     if kind is _Kind.URL:
         return "://" in value
@@ -80,7 +87,10 @@ def looks_like_path(value: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _kind_of(name: str) -> _Kind | None:
-    """Judge a name by the last of its words that says anything."""
+    """Return what a name says of its value, or None if it is no secret's name.
+
+    The last of its words that says anything decides, so `TOKEN_FILE` names no secret.
+    """
     if name in ("PWD", "OLDPWD"):
         return None
     words = [word.lower() for word in _WORD.findall(name)]
@@ -89,7 +99,8 @@ def _kind_of(name: str) -> _Kind | None:
     for index, word in reversed(list(enumerate(words))):
         before = words[index - 1] if index else ""
         is_last = words[index + 1 :] in ([], ["base"])  # as in Rails's SECRET_KEY_BASE
-        if kind := _kind_of_word(word, before, is_last):
+        kind = _kind_of_word(word, before, is_last)
+        if kind:
             return kind
         if _ABOUT.fullmatch(word):
             return None
@@ -97,6 +108,7 @@ def _kind_of(name: str) -> _Kind | None:
 
 
 def _kind_of_word(word: str, before: str, is_last: bool) -> _Kind | None:
+    """Return what one word of a name says, given the word before it and whether it is the last."""
     if word == "token" and before in _OF_PAGING:
         return _Kind.CURSOR
     is_secret_key = word == "key" and _SECRET_WORD.fullmatch(before + word)

@@ -1,4 +1,8 @@
-"""Finding the secrets in a text by what stands beside them: a name, a flag or a URL."""
+"""Finds the secrets in a text by what stands beside them: a name, a flag or a URL.
+
+A span is the start and end of a secret in the text. `listed` is the job's `secrets` option: more
+names to treat as secret, or with `-` to exempt.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -76,11 +80,13 @@ def find_secrets(text: str, listed: Collection[str] = ()) -> list[Span]:
 
 
 def without_secrets(text: str, listed: Collection[str] = ()) -> str:
+    """Return the text with each secret in it replaced by the mask."""
     spans = find_secrets(text, listed)
     return hide(text, spans) if spans else text
 
 
 def hide(text: str, spans: Iterable[Span]) -> str:
+    """Return the text with these spans replaced by the mask. Spans that overlap get one."""
     parts: list[str] = []
     position = 0
     for start, end in sorted(spans):
@@ -103,17 +109,21 @@ def has_url_password(text: str) -> bool:
 
 
 def _is_literal(written: str) -> bool:
+    """Return whether this is a value itself, and not empty or a reference such as `$TOKEN`."""
     return bool(strip_quotes(written)) and not starts_with_expansion(written)
 
 
 def _percent_decoded(text: str) -> str:
     """Decode as `urllib.parse.unquote` does, whose package the scheduler does not load."""
-    raw = text.encode(errors="surrogateescape") if "%" in text else b""
+    if "%" not in text:
+        return text
+    raw = text.encode(errors="surrogateescape")
     raw = re.sub(b"%([0-9A-Fa-f]{2})", lambda found: bytes([int(found[1], 16)]), raw)
-    return raw.decode(errors="surrogateescape") or text
+    return raw.decode(errors="surrogateescape")
 
 
 def _in_urls(text: str) -> Iterator[Span]:
+    """Find a URL's password, a token in place of its user, and the secret path of a webhook."""
     for found in _URL_LOGIN.finditer(text):
         is_web, user, password = found.groups()
         if password:
@@ -175,21 +185,28 @@ def _header_values(text: str, listed: Collection[str]) -> Iterator[Span]:
         if is_prose or not names.may_be_secret(name, listed):
             continue
         value = text[header.end() : header.end() + _LONGEST_VALUE].partition(quote or "\n")[0]
-        if "$" not in value.partition(" ")[2][:1] and names.is_secret(name, value, listed):
-            scheme = re.match(r"(?i)(?:basic|bearer|token) +|", value)
-            yield header.end() + (scheme.end() if scheme else 0), header.end() + len(value)
+        _, _, after_first_word = value.partition(" ")
+        is_reference = after_first_word.startswith("$")  # as in `Bearer $TOKEN`
+        if not is_reference and names.is_secret(name, value, listed):
+            scheme = re.match(r"(?i)(?:basic|bearer|token) +", value)
+            scheme_length = scheme.end() if scheme else 0
+            yield header.end() + scheme_length, header.end() + len(value)
 
 
 def _short_flag_values(text: str) -> Iterator[Span]:
     """Find `mysqldump -pVALUE`, `curl -u me:VALUE` and the like."""
     for program in _PROGRAM.finditer(text):
-        flag = _FLAG_OF_PROGRAM[(program.lastindex or 1) - 1].match(text, program.end())
+        row = (program.lastindex or 1) - 1  # `_PROGRAM` has a group for each row of `_SHORT_FLAGS`
+        flag = _FLAG_OF_PROGRAM[row].match(text, program.end())
         if not flag:
             continue
         start, stop = word_at(text, flag.end())
         takes_user = re.search(r"(?:[uU]|user)[ =]?$", flag[0])
         if not takes_user:
             yield start, stop
-        elif user := _USER_THEN_PASSWORD.match(text, start, stop):
+            continue
+        user = _USER_THEN_PASSWORD.match(text, start, stop)
+        if user:
             is_quoted_whole = text[start] in "'\"" and text[stop - 1] == text[start]
-            yield user.end(), stop - is_quoted_whole
+            end = stop - 1 if is_quoted_whole else stop
+            yield user.end(), end
