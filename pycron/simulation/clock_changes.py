@@ -1,4 +1,8 @@
-"""What each clock change in the span does to the jobs whose slots it touches."""
+"""Describes what each change of a time zone's clocks does to the jobs in a simulation.
+
+A slot is one time at which a job is due. A `Change` has its instant, `at`, and the zone's offsets
+from UTC `before` and `after` it. A schedule is `fixed` if it names its times of day.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +18,7 @@ _UTC = get_zone("UTC")
 
 
 def describe_changes(scenario: Scenario) -> Iterator[str]:
+    """Yield sentences about each clock change in the scenario's span, zone by zone."""
     by_zone: dict[Zone, list[Job]] = defaultdict(list)
     for job in scenario.jobs.values():
         if job.options.enabled:
@@ -24,15 +29,20 @@ def describe_changes(scenario: Scenario) -> Iterator[str]:
 
 
 def _describe(zone: Zone, change: Change, jobs: list[Job]) -> list[str]:
+    """Return a sentence for each effect that one change has, with the jobs that it has it on."""
     effects: dict[str, list[str]] = defaultdict(list)
     for job in jobs:
-        if not _is_left_out(job, change) and (slots := _slots_touched(job, change)):
+        if _is_left_out(job, change):
+            continue
+        slots = _slots_touched(job, change)
+        if slots:
             effects[_effect(job, change)].append(f"{job.name} ({slots})")
     told = [f"{effect}: {', '.join(touched)}" for effect, touched in effects.items()]
     return [f"{_headline(zone, change)}; {each}" for each in told or ["no slot is affected"]]
 
 
 def _headline(zone: Zone, change: Change) -> str:
+    """Say which way the clocks go, how far, and at what local time."""
     at, before, after = change
     direction = "forward" if after > before else "back"
     size = format_duration(abs(after - before))
@@ -41,14 +51,16 @@ def _headline(zone: Zone, change: Change) -> str:
 
 
 def _is_left_out(job: Job, change: Change) -> bool:
-    """Whether it has slots around the change, but is to run none of them."""
+    """Return whether a job has slots around the change, but its calendar runs none of them."""
     size = abs(change.after - change.before)
-    after, until = change.at - size - 1, change.at + size
+    after = change.at - size - 1
+    until = change.at + size
     wanted, _ = job._replace(options=DEFAULTS).as_if_started(after)  # with no initial delay
     return job.schedule.count(after, until) > 0 and wanted.count(after, until) == 0
 
 
 def _effect(job: Job, change: Change) -> str:
+    """Say what happens to a job's slots in the time that the clocks repeat or skip."""
     if change.after < change.before:
         return "these run only the first time" if job.schedule.fixed else "these run twice"
     if job.schedule.fixed:
@@ -57,14 +69,17 @@ def _effect(job: Job, change: Change) -> str:
 
 
 def _slots_touched(job: Job, change: Change) -> str | None:
-    """Those that it has in the time that the clock skips or repeats."""
-    cron, (at, before, after) = job.schedule, change
+    """Describe a job's slots in the time that the clocks skip or repeat, or return None."""
+    cron = job.schedule
+    at, before, after = change
     if not isinstance(cron, Cron):
         return None
     # In UTC, the expression gives readings of the wall clock, whether or not they come to pass.
     readings = Cron(cron.seconds, cron.minutes, cron.hours, cron.days, _UTC, cron.fixed)
-    low, high = at + min(before, after) - 1, at + max(before, after) - 1
-    if not (count := readings.count(low, high)):
+    low = at + min(before, after) - 1
+    high = at + max(before, after) - 1
+    count = readings.count(low, high)
+    if not count:
         return None
     first = f"{_UTC.local(readings.next_after(low) or 0):%H:%M}"
     return first if count == 1 else f"{count:,} slots from {first}"

@@ -1,4 +1,4 @@
-"""The core, driven from deadline to deadline. Nothing is started, and no record is kept."""
+"""Drives the real core from deadline to deadline. Nothing is started, and no record is kept."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -26,9 +26,11 @@ class Step(NamedTuple):
 
 
 def steps(scenario: Scenario) -> Iterator[Step]:
+    """Run a scenario on a virtual clock, and yield each decision that the core makes."""
     node = Node("simulation", "simulation")
     scheduler = Scheduler(node._replace(max_parallel=scenario.max_parallel or node.max_parallel))
-    processes, now = _Processes(scenario), float(scenario.start)
+    processes = _Processes(scenario)
+    now = float(scenario.start)
     batch: Sequence[Event] = [Load(scenario.jobs, floor=scenario.start - 1), Boot()]
     while now < scenario.end:
         step = _decide(scheduler, batch, now)
@@ -41,6 +43,7 @@ def steps(scenario: Scenario) -> Iterator[Step]:
 
 
 def _decide(scheduler: Scheduler, batch: Sequence[Event], now: float) -> Step:
+    """Hand the core some events at this time, and return what it recorded and asked for."""
     actions = scheduler.handle(batch, Now(now, now))
     records = scheduler.state.changes()
     scheduler.state.commit()
@@ -48,7 +51,7 @@ def _decide(scheduler: Scheduler, batch: Sequence[Event], now: float) -> Step:
 
 
 class _Processes:
-    """Pretend ones: each takes its job's duration, and obeys a stop at once."""
+    """Stands in for real processes. Each takes its job's duration, and obeys a stop at once."""
 
     def __init__(self, scenario: Scenario) -> None:
         self._durations = scenario.durations
@@ -61,9 +64,11 @@ class _Processes:
         self._timeouts = Timeouts()
 
     def carry_out(self, actions: Sequence[Action], now: float) -> None:
+        """Act on the core's starts and stops, and ignore its other actions."""
         for action in actions:
             if isinstance(action, Start):
-                run, job = action.run.id, action.job
+                run = action.run.id
+                job = action.job
                 self._live[run] = job
                 self._timeouts.start(run, job.options.timeout, now)
                 heapq.heappush(self._ends, (now + self._durations[job.name].seconds, run))
@@ -73,28 +78,36 @@ class _Processes:
             self._ends = sorted(end for end in self._ends if end[1] in self._live)
 
     def deadline(self) -> float:
+        """Return when `ended` may next have something to report."""
         if self._stops:
             return 0
         return min(self._ends[0][0] if self._ends else NEVER, self._timeouts.deadline())
 
     def ended(self, now: float) -> list[Ended]:
+        """End the processes that have finished, been stopped or timed out, and return events."""
         endings = []
         while self._ends and self._ends[0][0] <= now:
             _, run = heapq.heappop(self._ends)
-            if job := self._end(run):
+            job = self._end(run)
+            if job:
                 endings.append(Ended(run, job, now, self._exits[job.name]))
-        stops, self._stops = self._stops + self._timeouts.expired(now), []
+        stops = self._stops + self._timeouts.expired(now)
+        self._stops = []
         for stop in stops:
-            if job := self._end(stop.run):
+            job = self._end(stop.run)
+            if job:
                 endings.append(stop.as_ending(job, now))
         return endings
 
     def _end(self, run: int) -> Job | None:
+        """Forget a run's process, and return its job, or None if it had already ended."""
         self._timeouts.end(run)
         return self._live.pop(run, None)
 
 
 def _exit_of(job: Job, fails: bool) -> Exit:
-    """A job may give 0 and 1 meanings of its own."""
+    """Return an exit that counts as a failure, or a success, by this job's own exit codes."""
     harmless = (*job.options.success_codes, *job.options.skip_codes)
-    return Exit(next(code for code in count(1) if code not in harmless) if fails else harmless[0])
+    if not fails:
+        return Exit(harmless[0])
+    return Exit(next(code for code in count(1) if code not in harmless))

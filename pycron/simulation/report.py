@@ -1,10 +1,11 @@
-"""A simulation's findings."""
+"""Runs a simulation, and reports what it found."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pycron.schedule.zones import Zone
 from pycron.simulation.clock_changes import describe_changes
+from pycron.simulation.machine import steps
 from pycron.simulation.scenario import Basis, Scenario
 from pycron.simulation.tally import JobTally, Moment, Tally
 from pycron.text import plural
@@ -18,6 +19,8 @@ _BASES = {
 
 
 class Report(NamedTuple):
+    """What a simulation found: each job's counts, the busiest moments, and remarks."""
+
     scenario: Scenario
     jobs: dict[str, JobTally]
     busiest: list[Moment]
@@ -42,22 +45,29 @@ class Report(NamedTuple):
         return {"jobs": jobs, "peak": peak, "notes": [*self.notes, *self._duration_notes()]}
 
     def _duration_notes(self) -> Iterator[str]:
+        """Yield the duration used for each job, in a sentence for each way of knowing it."""
         for basis, words in _BASES.items():
-            if takes := [
+            durations = [
                 f"{name} {rough_duration(duration.seconds)}"
                 for name, duration in self.scenario.durations.items()
                 if duration.basis is basis
-            ]:
-                yield f"durations ({words}): {', '.join(takes)}"
+            ]
+            if durations:
+                yield f"durations ({words}): {', '.join(durations)}"
 
 
 def simulate(scenario: Scenario) -> Report:
+    """Run a scenario on a virtual clock, and return what happened."""
     tally = Tally(scenario)
+    for step in steps(scenario):
+        tally.count(step)
+    tally.finish()
     notes = [f"{name}: {note}" for name, job in tally.jobs.items() for note in _notes_on(job)]
     return Report(scenario, tally.jobs, tally.busiest, [*notes, *describe_changes(scenario)])
 
 
 def _notes_on(job: JobTally) -> Iterator[str]:
+    """Yield remarks on why a job was skipped or stopped, and on its longest wait."""
     for reason, count in job.skips.most_common():
         yield f"{count:,} skipped: {reason}"
     for reason, count in job.stops.most_common():

@@ -1,4 +1,8 @@
-"""What is to be simulated, and whether that is too much."""
+"""Describes what is to be simulated, and estimates whether that is too much.
+
+A slot is one time at which a job is due. An `@after` job has the slots of the jobs at the top of
+its pipeline, its roots.
+"""
 
 import math
 from collections.abc import Mapping
@@ -21,6 +25,8 @@ class Basis(StrEnum):
 
 
 class Duration(NamedTuple):
+    """How long each of a job's runs is taken to last."""
+
     seconds: float = 1.0
     basis: Basis = Basis.ASSUMED
 
@@ -41,7 +47,7 @@ class Scenario(NamedTuple):
 
 
 def most_runs(scenario: Scenario) -> dict[str, int]:
-    """For each job, with every slot taken for a run. The work does not grow with the slots."""
+    """Return the most runs that each job could have, without going through its slots."""
     jobs, graph = scenario.jobs, Graph.of_jobs(scenario.jobs)
     slots = {name: _own_slots(scenario, job) for name, job in jobs.items()}
     for name, job in jobs.items():
@@ -51,16 +57,19 @@ def most_runs(scenario: Scenario) -> dict[str, int]:
 
 
 def _own_slots(scenario: Scenario, job: Job) -> int:
+    """Return how many slots a job's own schedule has in the scenario."""
     if not job.options.enabled:
         return 0
     if isinstance(job.schedule, Delay):
         takes = min(scenario.durations[job.name].seconds, job.options.timeout or math.inf)
         return math.ceil((scenario.end - scenario.start) / (job.schedule.seconds + takes))
     schedule, after = job.as_if_started(scenario.start - 1)
-    return schedule.count(min(after, scenario.last_second), scenario.last_second) + job.is_at_boot
+    scheduled = schedule.count(min(after, scenario.last_second), scenario.last_second)
+    return scheduled + 1 if job.is_at_boot else scheduled
 
 
 def _runs_in_a_slot(scenario: Scenario, job: Job) -> int:
+    """Return how many runs one slot takes, counting shards and the retries of a failing job."""
     options = job.options
     times_out = scenario.durations[job.name].seconds > (options.timeout or math.inf)
     retries = options.retries if times_out or job.name in scenario.failing else 0

@@ -1,4 +1,8 @@
-"""Counting what the core decides, in memory that does not grow with the span."""
+"""Counts what the core decides in a simulation, in memory that does not grow with the span.
+
+A slot is one time at which a job is due. It is passed over if it gets a reason and no run. A peak
+is a moment after which fewer runs are going than before.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,7 +12,7 @@ from pycron.core.actions import Start
 from pycron.model.reason import Reason
 from pycron.model.run import FAILED, FOREVER, NOT_RUN, QUEUED, TIMED_OUT, Run
 from pycron.model.slot import Slot
-from pycron.simulation.machine import Step, steps
+from pycron.simulation.machine import Step
 from pycron.simulation.scenario import Scenario
 
 _BUSIEST = 3
@@ -16,6 +20,8 @@ _BUSIEST = 3
 
 @dataclass(slots=True)
 class JobTally:
+    """What happened to one job."""
+
     runs: int = 0
     failed: int = 0
     overlaps: int = 0  # runs that began beside another of the job
@@ -30,13 +36,15 @@ class JobTally:
 
 
 class Moment(NamedTuple):
+    """A peak: how many runs were going, from when, and of which jobs."""
+
     running: int
     at: float
     jobs: frozenset[str]
 
 
 class Tally:
-    """Making one runs the scenario."""
+    """Adds up a simulation's steps. Give each to `count`, and then call `finish`."""
 
     def __init__(self, scenario: Scenario) -> None:
         self.jobs = {name: JobTally() for name in scenario.jobs}
@@ -44,14 +52,17 @@ class Tally:
         self._running: dict[int, str] = {}
         self._rose_at: float | None = None  # when a run last started, if none has ended since
         self._queued: dict[int, tuple[float, Run]] = {}  # since when
-        self._stretches: dict[str, Slot] = {}
-        for step in steps(scenario):
-            self._count(step)
-        self._note_crest()
-        for since, run in self._queued.values():
-            self._note_wait(run, scenario.end - since)
+        self._last_passed_over: dict[str, Slot] = {}
+        self._end = scenario.end
 
-    def _count(self, step: Step) -> None:
+    def finish(self) -> None:
+        """Count the peak and the waits that were still going on when the simulation ended."""
+        self._note_peak()
+        for since, run in self._queued.values():
+            self._note_wait(run, self._end - since)
+
+    def count(self, step: Step) -> None:
+        """Count the skips, waits, endings and starts of one decision."""
         for slot in step.records.slots:
             if slot.reason:
                 self._count_passed(slot, slot.reason)
@@ -59,49 +70,64 @@ class Tally:
             if run.state is QUEUED:
                 self._note_queued(run, step.at)
                 continue
-            if queued := self._queued.pop(run.id, None):
-                self._note_wait(queued[1], step.at - queued[0])
+            if run.id in self._queued:
+                since, as_queued = self._queued.pop(run.id)
+                self._note_wait(as_queued, step.at - since)
             if run.ended_at is not None:
                 self._count_ending(run)
         for action in step.actions:
             if isinstance(action, Start):
                 job = self.jobs[action.run.job]
                 job.runs += 1
-                job.overlaps += bool(action.overlapping)
-                self._running[action.run.id], self._rose_at = action.run.job, step.at
+                if action.overlapping:
+                    job.overlaps += 1
+                self._running[action.run.id] = action.run.job
+                self._rose_at = step.at
 
     def _count_passed(self, slot: Slot, reason: Reason) -> None:
-        """A stretch is recorded again each time that it grows."""
-        last = self._stretches.get(slot.job)
+        """Count passed-over slots. Their record comes again as it grows, so add only the new."""
+        last = self._last_passed_over.get(slot.job)
         counted = last.size if last and last.id == slot.id else 0
-        self._stretches[slot.job] = slot
+        self._last_passed_over[slot.job] = slot
         self.jobs[slot.job].skips[_words(reason)] += slot.size - counted
 
     def _note_queued(self, run: Run, now: float) -> None:
-        """Jitter and the pause before a retry were asked for, and so are no wait."""
+        """Note since when a run has waited. Jitter and a retry's delay do not count."""
         since = self._queued[run.id][0] if run.id in self._queued else now
         if run.not_before is not None and run.not_before < FOREVER:
             since = run.not_before
         self._queued[run.id] = since, run
 
     def _note_wait(self, run: Run, seconds: float) -> None:
-        job, seconds = self.jobs[run.job], round(seconds, 3)
+        """Keep this wait and its reason, if it is the job's longest."""
+        job = self.jobs[run.job]
+        seconds = round(seconds, 3)
         if seconds > job.longest_wait:
-            job.longest_wait, job.waited = seconds, _words(run.waited) if run.waited else ""
+            job.longest_wait = seconds
+            job.waited = _words(run.waited) if run.waited else ""
 
     def _count_ending(self, run: Run) -> None:
         job = self.jobs[run.job]
         if run.id in self._running:
-            self._note_crest()
+            self._note_peak()
             del self._running[run.id]
-        job.failed += run.state in (FAILED, TIMED_OUT)
+        if run.state in (FAILED, TIMED_OUT):
+            job.failed += 1
         if run.reason:
-            (job.skips if run.state in NOT_RUN else job.stops)[_words(run.reason)] += 1
+            by_reason = job.skips if run.state in NOT_RUN else job.stops
+            by_reason[_words(run.reason)] += 1
 
-    def _note_crest(self) -> None:
-        """Keeps it if it is among the busiest, and its jobs have not met in a busier one."""
-        at, running, self._rose_at = self._rose_at, len(self._running), None
-        if at is None or (len(self.busiest) == _BUSIEST and running <= self.busiest[-1].running):
+    def _note_peak(self) -> None:
+        """Keep the peak that is just ending, if it is among the busiest.
+
+        A peak is dropped if all its jobs also met in one that was at least as busy.
+        """
+        at = self._rose_at
+        if at is None:
+            return
+        self._rose_at = None
+        running = len(self._running)
+        if len(self.busiest) == _BUSIEST and running <= self.busiest[-1].running:
             return
         jobs = frozenset(self._running.values())
         if any(running <= kept.running and jobs <= kept.jobs for kept in self.busiest):
@@ -112,5 +138,5 @@ class Tally:
 
 
 def _words(reason: Reason) -> str:
-    """Without the ids of runs, which nobody could look up."""
+    """Return a reason's words without the id of any run, which nobody could look up."""
     return reason.why.value.replace("run {run}", "another run").format_map(reason.details)
