@@ -12,7 +12,8 @@ from pycron.config.builder import Builder
 from pycron.config.problems import MAX_ERRORS, Report
 from pycron.errors import PycronError, suggest
 from pycron.model.job import Call, Job
-from pycron.model.options import NAME, OPTIONS, Options, as_text, read_options, write_options
+from pycron.model.option_kinds import NAME
+from pycron.model.options import OPTIONS, Options, as_text, read_options, write_options
 
 _JOB_KEYS = ("schedule", "command", "call", "params", "stdin", "env")
 _HEADER = re.compile(r"""\s*\[\s*(?:jobs\s*\.\s*["']?(.{1,400}?)["']?|defaults)\s*\]""")

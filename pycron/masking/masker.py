@@ -264,7 +264,7 @@ class Masker:
         return b"".join(parts)
 
     def _headers(self, data: bytes) -> list[Span]:
-        """Return the spans of `Authorization` values, and note if the last goes on past the data."""
+        """Return the spans of `Authorization` values, and note if one goes on past the data."""
         spans = []
         rest = _REST_OF_LINE.match(data, self._passed) if self._is_in_header else None
         if rest:  # it starts a byte early, so that it joins the mask before it

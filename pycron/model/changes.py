@@ -1,4 +1,8 @@
-"""What changed in a job, in words: between a success and a failure, or by an edit."""
+"""Says in words what changed in a job: between a success and a failure, or by an edit.
+
+A job's definition is its command, schedule and options, with secrets masked. A run's variables are
+recorded only as keyed hashes, so two runs' can be compared only if they were hashed with one key.
+"""
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -22,7 +26,7 @@ class Launch(NamedTuple):
 
 
 class Circumstances(NamedTuple):
-    """Those of one run. What was not recorded, or was recorded on another node, is None."""
+    """What one run ran with. What was not recorded, or was recorded on another node, is None."""
 
     run: int
     slot: int
@@ -44,17 +48,22 @@ class Breakage(NamedTuple):
 
 
 def describe_changes(breakage: Breakage | None) -> list[str]:
+    """Return a sentence for each thing that changed between the good run and the bad one.
+
+    The last names what could not be compared. If there is nothing to say, one sentence says that.
+    """
     if breakage is None:
         return []
     good, bad, files = breakage
-    found = [*_of_definition(good, bad), *_of_variables(good, bad), *(files or ())]
-    found += _of_scheduler(good, bad)
+    found = [*_definition_changes(good, bad), *_variable_changes(good, bad), *(files or ())]
+    found += _scheduler_changes(good, bad)
     is_compared = {
         "command and options": good.digest is not None and bad.digest is not None,
         "variables": _share_a_key(good, bad),
         "files": files is not None,
     }
-    if unknown := [name for name, is_known in is_compared.items() if not is_known]:
+    unknown = [name for name, is_known in is_compared.items() if not is_known]
+    if unknown:
         found.append(f"not compared: its {', '.join(unknown)}")
     nothing = f"nothing that pycron can see changed between run {good.run} and run {bad.run}"
     return [one_line(sentence) for sentence in found] or [nothing]
@@ -62,16 +71,18 @@ def describe_changes(breakage: Breakage | None) -> list[str]:
 
 def describe_edit(old: Job, new: Job) -> list[str]:
     """Say how two versions of a job differ, apart from their variables. No secret is quoted."""
-    before, after = definition_of(old), definition_of(new)
+    before = definition_of(old)
+    after = definition_of(new)
     if old.command == new.command:  # even if another variable is now masked in it
         before = before._replace(command=after.command)
     found = list(_differences(before, after))
-    if old.name != new.name and not (looks_generated(old.name) and looks_generated(new.name)):
+    are_both_unnamed = looks_generated(old.name) and looks_generated(new.name)
+    if old.name != new.name and not are_both_unnamed:
         found.insert(0, f"the name changed from {_quoted(old.name)} to {_quoted(new.name)}")
     was, now = json.loads(before.options), json.loads(after.options)
     for option in differing(old.options, new.options):
         is_masked_alike = was.get(option.key) == now.get(option.key)
-        if is_masked_alike:
+        if is_masked_alike:  # so `_differences` saw no change
             found.append(f"the option {option.key} changed")
     if old.command != new.command and before.command == after.command:
         found.append("a secret in its command changed")
@@ -99,7 +110,8 @@ def describe_variables(groups: Mapping[str, Collection[str]]) -> Iterator[str]:
         yield one_line(f"variables {how}: {', '.join(sorted(names)[:_MOST_NAMES])}{more}")
 
 
-def _of_definition(good: Circumstances, bad: Circumstances) -> Iterator[str]:
+def _definition_changes(good: Circumstances, bad: Circumstances) -> Iterator[str]:
+    """Yield a sentence for each change in the command, the schedule or the options."""
     if good.digest == bad.digest or None in (good.digest, bad.digest):
         return
     old, new = good.definition, bad.definition
@@ -110,8 +122,11 @@ def _of_definition(good: Circumstances, bad: Circumstances) -> Iterator[str]:
 
 
 def _differences(old: Definition, new: Definition) -> Iterator[str]:
+    """Yield a sentence for each part that differs between two definitions."""
     for name, field in (("command", "command"), ("schedule", "trigger"), ("time zone", "zone")):
-        if (before := getattr(old, field)) != (after := getattr(new, field)):
+        before = getattr(old, field)
+        after = getattr(new, field)
+        if before != after:
             yield f"the {name} changed from {_quoted(before)} to {_quoted(after)}"
     was, now = json.loads(old.options), json.loads(new.options)
     for key in sorted(was.keys() | now.keys()):
@@ -121,19 +136,28 @@ def _differences(old: Definition, new: Definition) -> Iterator[str]:
 
 
 def _quoted(value: Any) -> str:
+    """Return a value in backquotes, cut short if it is long. None is an option that is not set."""
     if value is None:
         return "its default"
-    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-    text = text.lower() if isinstance(value, bool) else text
-    return f"`{text[:_LONGEST_QUOTE]}{'...' * (len(text) > _LONGEST_QUOTE)}`"
+    if isinstance(value, list):
+        text = ",".join(map(str, value))
+    elif isinstance(value, bool):
+        text = str(value).lower()
+    else:
+        text = str(value)
+    if len(text) > _LONGEST_QUOTE:
+        text = text[:_LONGEST_QUOTE] + "..."
+    return f"`{text}`"
 
 
 def _share_a_key(good: Circumstances, bad: Circumstances) -> bool:
+    """Return whether both runs' variables were hashed with one key, and so can be compared."""
     old, new = good.variables, bad.variables
     return bool(old and new and old[KEY_MARK] == new[KEY_MARK])
 
 
-def _of_variables(good: Circumstances, bad: Circumstances) -> Iterator[str]:
+def _variable_changes(good: Circumstances, bad: Circumstances) -> Iterator[str]:
+    """Yield sentences for the variables and secrets that changed, if they can be compared."""
     if not _share_a_key(good, bad):
         return
     old, new = dict(good.variables or {}), dict(bad.variables or {})
@@ -143,7 +167,8 @@ def _of_variables(good: Circumstances, bad: Circumstances) -> Iterator[str]:
     yield from describe_variables(compare_variables(old, new))
 
 
-def _of_scheduler(good: Circumstances, bad: Circumstances) -> Iterator[str]:
+def _scheduler_changes(good: Circumstances, bad: Circumstances) -> Iterator[str]:
+    """Yield a sentence for another node, a restart or another version of pycron."""
     if good.node != bad.node:
         yield f"it ran on another node: {bad.node}, not {good.node}"
     elif good.owner != bad.owner:

@@ -1,4 +1,9 @@
-"""A concern: one open problem with a job, or with the scheduler itself."""
+"""Defines a concern: one lasting problem with a job, or with the scheduler itself.
+
+A concern is raised, alerted, reminded of and cleared by `core/concerns.py`. One that keeps coming
+back is flapping, and counts as open even while its cause is gone. A guard is a command's own check
+of whether it should run.
+"""
 
 import re
 from datetime import datetime
@@ -31,6 +36,7 @@ class Trouble(StrEnum):
 
     @property
     def event(self) -> AlertEvent:
+        """Return the event of `notify-on` under which this kind is alerted."""
         return AlertEvent.FAILURE if self is Trouble.FAILING else AlertEvent(self)
 
 
@@ -39,6 +45,8 @@ MAILED = (AlertEvent.LATE, AlertEvent.SLOW, AlertEvent.STALE, AlertEvent.SCHEDUL
 
 
 class Concern(NamedTuple):
+    """One lasting problem, with what has been done about it. `job` is None for the scheduler's."""
+
     kind: Trouble
     job: str | None
     reason: Reason
@@ -48,14 +56,14 @@ class Concern(NamedTuple):
     witnesses: tuple[str, ...] = ()  # the schedulers that have the fault
     lesson: Lesson = NO_LESSON  # what `ack --normal` would teach
     is_guard: bool = False  # all that failed was a guard, which said no
-    is_quiet: bool = False
+    is_quiet: bool = False  # it must not alert: a guard's, acknowledged, paused or disabled
     acked_until: float = 0
     alerted_at: float | None = None
     alert_after: float = 0  # no alert goes out before this
     reminders: int = 0
     # It is remembered for an hour after it clears, to see whether it comes back.
     cleared_at: float | None = None
-    returns: tuple[float, ...] = ()
+    returns: tuple[float, ...] = ()  # the times at which it came back
     is_flapping: bool = False
 
     @property
@@ -64,11 +72,12 @@ class Concern(NamedTuple):
 
     @property
     def key(self) -> tuple[Trouble, str]:
+        """Return what tells it apart from the other concerns of its family."""
         return self.kind, self.subject
 
     @property
     def family(self) -> str:
-        """The name of the job state that holds it."""
+        """Return the name of the job state that holds it: `TASKS` for all but a job's own."""
         return TASKS if self.job is None or self.subject else self.job
 
     @property
@@ -77,16 +86,18 @@ class Concern(NamedTuple):
 
     @property
     def words(self) -> str:
+        """Return its reason as people read it."""
         return f"{_FLAPPING}{self.reason}" if self.is_flapping else str(self.reason)
 
     @property
     def words_for_the_log(self) -> str:
+        """Return its words without any line that they quote from the job's own log file."""
         if not (self.entry and self.reason.why is Why.IN_DOUBT):
             return self.words
         return self._replace(reason=in_doubt(self.entry.run.without_logged_text)).words
 
     def to_json(self, zone: Zone) -> dict[str, Any]:
-        """As readers and hooks get it."""
+        """Return it in the form that readers and hooks get."""
         return {
             "kind": self.kind,
             "job": self.job,
@@ -139,7 +150,10 @@ class Fault(NamedTuple):
 
 
 class Watch(NamedTuple):
-    """The part of a job's state that is empty for a quick, healthy job."""
+    """Holds a job's concerns, and what has been learned of its normal runs.
+
+    It is the part of a job's state that is empty for a quick, healthy job.
+    """
 
     concerns: tuple[Concern, ...] = ()
     # Of the latest normal runs, from the first that was long enough to matter. A short one is 0.

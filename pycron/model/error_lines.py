@@ -1,7 +1,8 @@
-"""Finding the lines of a stream that read as errors, cheaply enough for the scheduler's loop.
+"""Finds the lines of a stream that read as errors, cheaply enough for the scheduler's loop.
 
-Most output has none of the rules' cue words, and is dismissed a piece at a time. Lines that
-have one are judged one by one. In a flood of those only a sample is, the rarest kinds first.
+A cue is a word that every error has one of. Most output has none, and is dismissed a piece at a
+time. Lines that have one are judged one by one. In a flood of those only a sample is, the rarest
+kinds first. A line's shape is its text without the parts that vary, such as times and counts.
 """
 
 import re
@@ -44,6 +45,7 @@ class ErrorScanner:
         self._allowance = _FULL_ALLOWANCE
 
     def add(self, data: bytes) -> None:
+        """Scan the next bytes of the stream. An unfinished last line is kept for the next call."""
         for start in range(0, len(data), _PIECE_SIZE):
             if len(self._errors_by_shape) >= MAX_LINES:
                 return
@@ -59,6 +61,7 @@ class ErrorScanner:
         return list(self._errors_by_shape.values()), header + self._unfinished_line
 
     def go_on_from(self, error_lines: Iterable[str], unscanned: bytes) -> None:
+        """Take up where another scanner left off, given what its `progress` returned."""
         for line in error_lines:
             self._keep(line)
         self.add(unscanned)
@@ -71,6 +74,7 @@ class ErrorScanner:
         return list(self._errors_by_shape.values())
 
     def _scan(self, text: bytes) -> None:
+        """Keep the errors among some whole lines."""
         self._allowance = min(self._allowance + _ALLOWANCE_PER_PIECE, _FULL_ALLOWANCE)
         text = _without_colour(text)
         words = _words_of(text)
@@ -80,11 +84,11 @@ class ErrorScanner:
         lines = text.split(b"\n")
         exceptions = self._traceback.find_exceptions(lines) if has_traceback else []
         kinds = [exceptions, *_group_by_kind(lines, words.split(b"\n"))]
-        is_exception = set(exceptions)
+        exception_numbers = set(exceptions)
         for number in self._choose(lines, kinds):
             line = _readable(lines[number])
             is_header = lines[number].endswith(_TRACEBACK_HEADER)
-            if number in is_exception or (not is_header and reads_as_error(line)):
+            if number in exception_numbers or (not is_header and reads_as_error(line)):
                 self._keep(line.strip())
 
     def _choose(self, lines: list[bytes], kinds: list[list[int]]) -> list[int]:
@@ -100,6 +104,7 @@ class ErrorScanner:
         return sorted(chosen)
 
     def _keep(self, line: str) -> None:
+        """Store an error line, unless one of its shape is stored or there are too many."""
         if len(self._errors_by_shape) < MAX_LINES:
             self._errors_by_shape.setdefault(shape_of(line), line)
 
@@ -148,13 +153,15 @@ def _group_by_kind(lines: list[bytes], words: list[bytes]) -> list[list[int]]:
 
 
 def _first_of_each(lines: list[bytes]) -> list[int]:
-    """Return the number of the first of each set of equal lines."""
+    """Return the index of each line that is not a repeat of an earlier one."""
+    # Going backwards, an earlier line overwrites its repeats. This is quicker than a loop.
     numbers = range(len(lines) - 1, -1, -1)
     return sorted(dict(zip(reversed(lines), numbers, strict=True)).values())
 
 
 @cache
 def _cues() -> frozenset[bytes]:
+    """Return every spelling of the cue words, and the names of the programs that are cues."""
     words = CUE_WORDS.encode().split()
     spellings = [form for word in words for form in (word, word.capitalize(), word.upper())]
     # Digits separate words, so the cue for `bzip2` is `bzip`.
@@ -180,5 +187,6 @@ def _without_colour(text: bytes) -> bytes:
 
 
 def _readable(line: bytes) -> str:
+    """Return a line as text of a bounded length, without a progress meter before it."""
     text = decode(line[:MAX_LINE_LENGTH])
     return re.sub(_METER, "", text)[:MAX_LINE_LENGTH]

@@ -206,14 +206,15 @@ _DEEP_INDENTS = ("    ", "\t")
 
 @cache
 def _compiled(*patterns: str) -> re.Pattern[str]:
+    """Return one compiled pattern that matches whatever any of these does."""
     return re.compile("\n|".join(patterns), re.VERBOSE)
 
 
 def reads_as_error(line: str) -> bool:
-    """Judge a line that has been stripped of colour codes.
+    """Return whether a line, stripped of colour codes, reads as an error.
 
-    A line that states its severity is taken at its word, and the first severity wins, except
-    for a few warnings that mean failure. Any other line is judged by its wording.
+    A line that states its severity is taken at its word, and the first severity wins, except for a
+    few warnings that mean failure. Any other line is judged by its wording.
     """
     text = line.strip()[:JUDGED_LENGTH]
     harmless = _compiled(_QUOTED_TEXT, _NO_TERMINAL, _ROUTINE_REMARK, _PERL_WARNING)

@@ -1,4 +1,8 @@
-"""What shows whether a run really worked, beyond its exit status."""
+"""Holds what shows whether a run really worked, beyond its exit status.
+
+A success that this casts doubt on is called suspect. A guard is a command's own check of whether it
+should run, as in `test -e flag && work`.
+"""
 
 from typing import NamedTuple
 
@@ -39,6 +43,7 @@ class Lesson(NamedTuple):
 
     @property
     def in_words(self) -> list[str]:
+        """Return a phrase for each thing in the lesson."""
         return [
             *(f"a line like: {shape}" for shape in self.lines),
             *(f"a run of {rough_duration(seconds)}" for seconds in self.durations),

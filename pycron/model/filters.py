@@ -7,6 +7,8 @@ from pycron.model.run import FOREVER, Cause, RunState
 
 
 class Period(NamedTuple):
+    """A span of time, in Unix seconds. By default it is all time."""
+
     since: float = 0
     until: float = FOREVER
 
@@ -22,7 +24,7 @@ class Timing(StrEnum):
 
 
 class RunFilter(NamedTuple):
-    """What is empty lets everything through."""
+    """Selects runs. A field that is left empty lets every run through."""
 
     job: str = ""  # or a task, or a batch
     states: tuple[RunState, ...] = ()
@@ -34,6 +36,8 @@ class RunFilter(NamedTuple):
 
 
 class NoteFilter(NamedTuple):
+    """Selects events other than runs. A field that is left empty lets every one through."""
+
     job: str = ""
     kind: str = ""
     only_trouble: bool = False

@@ -1,4 +1,10 @@
-"""Which jobs follow or need which. The core builds it from jobs, and readers from listings."""
+"""Says which jobs follow or need which. The core builds it from jobs, and readers from listings.
+
+An `@after` job is a follower, and the jobs that it names are its parents. It is due whenever they
+are: it shares their slots. A join has several parents. The roots, or heads, are the jobs at the
+top, which follow none. A job that `needs` another has its own schedule, but waits for that one's
+work. A listing is a job as it is stored for readers.
+"""
 
 import contextlib
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
@@ -22,6 +28,7 @@ class Links(NamedTuple):
 
     @classmethod
     def of(cls, parents: tuple[str, ...], options: Options) -> "Links":
+        """Return the links of a job that has these parents and options."""
         after_on = options.after_on if parents else AfterOn.SUCCESS
         catches_up_all = options.catch_up is CatchUp.ALL
         return cls(parents, options.needs, options.enabled, after_on, catches_up_all)
@@ -34,7 +41,7 @@ class Graph:
     """Answers, by name, what comes before and after each job. Lists are in the order written."""
 
     def __init__(self, names: Collection[str], links: Iterable[tuple[str, Links]]) -> None:
-        """`names` are those of all jobs. One that is enabled and has no links needs no entry."""
+        """Index the links. `names` has all jobs, but an enabled, unlinked one needs no entry."""
         self.names = names
         self._links = {name: each for name, each in links if each != _UNLINKED}
         self._followers: dict[str, list[str]] = {}
@@ -72,9 +79,11 @@ class Graph:
         return self._followers.get(name, ())
 
     def needers(self, name: str) -> Sequence[str]:
+        """Return the jobs that name this one in their `needs`."""
         return self._needers.get(name, ())
 
     def has_dependants(self, name: str) -> bool:
+        """Return whether any job follows or needs this one."""
         return name in self._followers or name in self._needers
 
     def pipeline_of(self, name: str) -> str:
@@ -102,6 +111,7 @@ class Graph:
         return name in self._below_catch_up_all
 
     def feeds_a_join(self, name: str) -> bool:
+        """Return whether this job is a head of a pipeline in which a join takes its slots."""
         return name in self._heads_of_joins
 
     def rank(self, name: str) -> int:
@@ -147,13 +157,15 @@ class Graph:
 
     @cached_property
     def _parents_first(self) -> list[str]:
+        """Return the linked jobs, each after all that it follows or needs."""
         before = {name: [*self._loaded_parents(name), *self.needs(name)] for name in self._links}
         sorter = TopologicalSorter(before)
         # Loading refuses circles, but a listing's names can be misread. The rest is still sorted.
         with contextlib.suppress(CycleError):
             sorter.prepare()
         order: list[str] = []
-        while ready := sorter.get_ready():
+        while sorter.is_active():
+            ready = sorter.get_ready()
             order += ready
             sorter.done(*ready)
         return order
@@ -164,6 +176,8 @@ class Graph:
 
     @cached_property
     def _pipelines(self) -> dict[str, str]:
+        """Map each linked job to one name that stands for all the jobs connected to it."""
+
         def neighbours(name: str) -> list[str]:
             return [
                 *self.parents(name),
@@ -180,6 +194,7 @@ class Graph:
 
     @cached_property
     def _below_catch_up_all(self) -> set[str]:
+        """Return the heads that have `catch-up=all`, and all that follow them."""
         heads = [
             name for name, each in self._links.items() if each.catches_up_all and not each.parents
         ]
@@ -195,15 +210,18 @@ class Graph:
 
     @cached_property
     def _roots(self) -> dict[str, tuple[str, ...]]:
+        """Map each follower to the heads above it."""
         roots: dict[str, tuple[str, ...]] = {}
         for name in self._parents_first:
-            if parents := self._loaded_parents(name):
+            parents = self._loaded_parents(name)
+            if parents:
                 inherited = (root for parent in parents for root in roots.get(parent, (parent,)))
                 roots[name] = tuple(dict.fromkeys(inherited))
         return roots
 
     @cached_property
     def _disabled(self) -> dict[str, str]:
+        """Map each job that is disabled, or follows one that is, to the highest such job."""
         disabled: dict[str, str] = {}
         for name in self._parents_first:
             above = [disabled[parent] for parent in self.parents(name) if parent in disabled]
@@ -215,6 +233,7 @@ class Graph:
 
 
 def _bears_on_links(options: Options) -> bool:
+    """Return whether these options give a job links other than the default ones."""
     return bool(options.needs) or not options.enabled or options.catch_up is CatchUp.ALL
 
 
@@ -223,24 +242,30 @@ def parents_of(job: Job) -> tuple[str, ...]:
 
 
 def followed_names(written: str, prefix: str, jobs: Container[str]) -> tuple[str, ...]:
-    """Return the jobs that the words after `@after` name. A job named `a,b` wins over the list."""
+    """Return the jobs that the words after `@after` name, each with `prefix` before it.
+
+    A job that is itself named `a,b` wins over the list of `a` and `b`.
+    """
     words = [written] if prefix + written in jobs else written.split(",")
     return tuple(dict.fromkeys(prefix + word.strip() for word in words))
 
 
 def _stored_links(listing: Listing, names: Container[str]) -> Links:
+    """Return a stored job's links, leaving out needs that are not among `names`."""
     options = restore_options(listing.options)
     needs = tuple(each for each in options.needs if each in names)
     return Links.of(_stored_parents(listing, names), options)._replace(needs=needs)
 
 
 def _stored_parents(listing: Listing, names: Container[str]) -> tuple[str, ...]:
+    """Return the jobs that a stored job's `@after` names, or none unless all are in `names`."""
     keyword, _, written = " ".join(listing.trigger.split()).partition(" ")
     if keyword.lower() != "@after":
         return ()
     # A user's crontab leaves out the `user:` that its jobs' names begin with.
     owner = listing.file.rpartition("/")[2] + ":"
-    for prefix in (owner, "") if listing.name.startswith(owner) else ("",):
+    prefixes = [owner, ""] if listing.name.startswith(owner) else [""]
+    for prefix in prefixes:
         parents = followed_names(written, prefix, names)
         if all(parent in names for parent in parents):
             return parents
@@ -248,6 +273,7 @@ def _stored_parents(listing: Listing, names: Container[str]) -> tuple[str, ...]:
 
 
 def _reach(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> list[str]:
+    """Return the starts and all that can be reached from them, nearest first."""
     found = list(starts)
     seen = set(found)
     for name in found:  # it grows on the way

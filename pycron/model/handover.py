@@ -64,12 +64,14 @@ class SavedFiles(NamedTuple):
 
 
 class SavedValuesFile(NamedTuple):
+    """The open file to which a run writes the values that it hands on to its followers."""
+
     descriptor: int
     path: str | None = None
 
 
 class SavedRun(NamedTuple):
-    """A run whose process is the child with its marker."""
+    """A run that is still going. Its process is the `SavedChild` that has the run's marker."""
 
     run: Run
     job: SavedJob
@@ -82,6 +84,8 @@ class SavedRun(NamedTuple):
 
 
 class SavedNotice(NamedTuple):
+    """A mail, ping or Sentry event that has yet to be sent, with its job."""
+
     notice: Notice
     job: SavedJob
 
@@ -94,6 +98,8 @@ class SavedText(NamedTuple):
 
 
 class Handover(NamedTuple):
+    """All that the new scheduler needs to carry on the old one's runs and connections."""
+
     format: int
     version: str  # of the pycron that is being replaced
     token: str
@@ -107,6 +113,7 @@ class Handover(NamedTuple):
 
     @property
     def all_descriptors(self) -> list[int]:
+        """Return every file descriptor that must stay open across the `exec`."""
         pipes = [pipe.descriptor for child in self.children for pipe in child.pipes]
         files = [run.values.descriptor for run in self.runs if run.values]
         return [*self.descriptors.values(), *pipes, *files]

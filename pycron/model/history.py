@@ -1,4 +1,7 @@
-"""What people are shown of the past, and the words for it."""
+"""Defines the lines of history that people are shown, and puts runs' endings into words.
+
+A slot is one time at which a job is due. It is passed over if it gets a reason and no run.
+"""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -22,6 +25,7 @@ class Entry(NamedTuple):
 
     @classmethod
     def of_passed(cls, slot: Slot) -> "Entry":
+        """Return the line for slots that were passed over."""
         shown = Run(
             id=slot.id,
             slot=slot.id,
@@ -85,16 +89,18 @@ class Note(NamedTuple):
 
     @property
     def kind(self) -> str:
+        """Return its topic, or its level if it has none."""
         return self.topic or self.level
 
 
 def describe_outcome(run: Run) -> str:
-    """Why a run is in its state, in a few words; empty for a plain success."""
+    """Say in a few words why a run is in its state. For a plain success this is empty."""
     overlap = f"overlapped run {run.overlapped} while cut off" if run.overlapped else ""
     return "; ".join(filter(None, [_describe_cause(run), overlap]))
 
 
 def _describe_cause(run: Run) -> str:
+    """Say what a run waits for, what casts doubt on it, or why it ended as it did."""
     if run.state is QUEUED:
         return str(run.waited or "")
     if run.warning:
@@ -116,23 +122,30 @@ def describe_doubt(run: Run) -> str:
 
 
 def _describe_status(ending: Exit) -> str:
-    """What a shell means by it."""
-    if number := ending.fatal_signal:
+    """Say in brackets what a shell means by this exit status, if it means anything."""
+    number = ending.fatal_signal
+    if number:
         return f" (ended by signal {signal_name(number)})"
     return {126: " (command not executable)", 127: " (command not found)"}.get(ending.code or 0, "")
 
 
 def describe_ending(entry: Entry, notes: Sequence[str] = ()) -> str:
-    """What follows the state in a log line, as in ` in 2s (manual): exit 1; retry after 10s`."""
-    run, text = entry.run, ""
+    """Return what follows a run's state in its log line.
+
+    For example: ` in 2s (manual): exit 1; retry after 10s`.
+    """
+    run = entry.run
+    text = ""
     if entry.size > 1:
         span = rough_duration((entry.until or 0) - run.scheduled_at)
         text += f" {entry.size:,} slots over {span}"
-    if (duration := run.duration) is not None:
+    duration = run.duration
+    if duration is not None:
         text += f" in {rough_duration(duration)}"
     if notes:
         text += f" ({', '.join(notes)})"
-    if outcome := describe_outcome(run):
+    outcome = describe_outcome(run)
+    if outcome:
         text += f": {outcome}"
     if run.retry_at:
         text += f"; retry after {rough_duration(run.retry_at - (run.ended_at or 0))}"
@@ -140,6 +153,6 @@ def describe_ending(entry: Entry, notes: Sequence[str] = ()) -> str:
 
 
 def describe_failure(run: Run) -> str:
-    """In supercronic's words, which its users' alerts match on."""
+    """Describe a failure in supercronic's words, which its users' alerts match on."""
     cause = run.reason if run.exit.code is None else f"exit status {run.exit.code}"
     return f"error running command: {cause}"

@@ -1,4 +1,8 @@
-"""A job: what to run, when, and how."""
+"""Defines a job: what to run, when, and how.
+
+Its trigger is its schedule as it was written, and a slot is one time at which it is due. A
+`Listing` and a `Definition` are the forms in which it is stored, without its secrets.
+"""
 
 import json
 import math
@@ -35,11 +39,15 @@ class Origin(NamedTuple):
 
 
 class Call(NamedTuple):
+    """A Python function that a job calls in place of a command."""
+
     target: str
     params: str  # JSON
 
 
 class Job(NamedTuple):
+    """One job as it was loaded, with its parsed schedule and its variables."""
+
     name: str
     trigger: str
     schedule: Schedule
@@ -67,6 +75,7 @@ class Job(NamedTuple):
 
     @property
     def shown_command(self) -> str:
+        """Return the command with its secrets masked, as it may be shown and stored."""
         return valid(masked_command(self.command, self.options, self.variables))
 
     @property
@@ -80,17 +89,20 @@ class Job(NamedTuple):
         )
         return secrets_written("\n".join(filter(None, texts)), self.options.secrets)
 
-    def wanted(self, hold: int = 0) -> Schedule:
-        """Return the times at which its slots run. `hold` is the end of its initial delay."""
-        return self.calendar.run_times(anchored(self.schedule, hold))
+    def wanted(self, delay_end: int = 0) -> Schedule:
+        """Return the times at which it runs, once its calendar has left out or moved some slots.
+
+        `delay_end` is when its initial delay ends, or 0 if it has none.
+        """
+        return self.calendar.run_times(anchored(self.schedule, delay_end))
 
     def as_if_started(self, now: int) -> tuple[Schedule, int]:
-        """Its schedule for a scheduler that starts now, and the instant that its slots follow."""
-        hold = initial_delay_end(self.options.initial_delay, now)
-        return self.wanted(hold), max(now, hold - 1)
+        """Return its run times under a scheduler that starts now, and the second they follow."""
+        delay_end = initial_delay_end(self.options.initial_delay, now)
+        return self.wanted(delay_end), max(now, delay_end - 1)
 
     def digest(self) -> int:
-        """Equal on two machines if the job means the same on both.
+        """Return a checksum that is equal on two machines if the job means the same on both.
 
         It covers only what the user set, so a release that adds an option does not change it.
         """
@@ -101,6 +113,7 @@ class Job(NamedTuple):
 
 
 def initial_delay_end(initial_delay: float | None, now: float) -> int:
+    """Return the second at which a delay that begins now ends, or 0 if there is none."""
     return 0 if initial_delay is None else math.ceil(now + initial_delay)
 
 
@@ -123,12 +136,15 @@ class Listing(NamedTuple):
         return calendar_from(self.left_out)
 
     def left_out_within(self, first: int, last: int) -> list[LeftOut]:
-        """In order, and cut to that span. Both ends are included, here and in each interval."""
+        """Return the intervals that its calendar leaves out, in order and cut to that span.
+
+        Both ends are included, here and in each interval.
+        """
         return self.calendar.cut_to(first, last)
 
     @property
     def fingerprint(self) -> int:
-        """Comparable only within one process."""
+        """Return a hash of its schedule, command and options, valid only in this process."""
         return hash((self.trigger, self.zone, self.command, self.options))
 
 
@@ -149,6 +165,7 @@ def listing_of(job: Job) -> Listing:
 
 @lru_cache(maxsize=64)
 def _set_options(options: Options) -> str:
+    """Return the options that differ from the defaults, as JSON in a fixed order."""
     return json.dumps(write_options(options), sort_keys=True)
 
 
@@ -164,7 +181,9 @@ class Definition(NamedTuple):
 
 
 def definition_of(job: Job) -> Definition:
-    trigger, command, options = valid(job.trigger), job.shown_command, store_options(job.options)
+    trigger = valid(job.trigger)
+    command = job.shown_command
+    options = store_options(job.options)
     digest = zlib.crc32("\0".join((trigger, job.zone.name, command, options)).encode())
     return Definition(
         job=job.name,

@@ -1,4 +1,9 @@
-"""A job's ledger: what became of its slots, for as long as that matters to a decision."""
+"""Defines a job's ledger: what became of its slots, for as long as that matters to a decision.
+
+A slot is one time at which a job is due. Scheduled slots fall on whole seconds, and triggered ones
+never do. A slot is owed while its work is undone. A step is a job in a pipeline, and a step above
+is one that it follows.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -40,6 +45,7 @@ class Stretch(NamedTuple):
 
     @property
     def why(self) -> Why | None:
+        """Return the code of its reason, if it has one."""
         return self.reason.why if self.reason else None
 
     @property
@@ -56,18 +62,18 @@ class Stretch(NamedTuple):
 
     @property
     def blamed(self) -> str | None:
-        """The job that its reason names: a step above it, or one that it needs."""
+        """Return the job that its reason names: a step above it, or one that it needs."""
         name = self.reason.details.get("job") if self.reason else None
         return None if name is None else str(name)
 
     @property
     def held_by(self) -> str | None:
-        """The job whose own undone work has kept it from running."""
+        """Return the job whose own undone work has kept these slots from running, if any."""
         return self.blamed if self.why in (Why.HELD_UP, Why.NEED_UNMET) else None
 
 
 class Ledger(NamedTuple):
-    """Every job keeps its owed slots here. A step of a pipeline also keeps its latest others."""
+    """Holds a job's owed slots, and for a step of a pipeline also its latest others."""
 
     stretches: tuple[Stretch, ...] = ()  # in the order of their writing
     # Owed slots that no longer fit, and the time of the latest of them.
@@ -82,11 +88,12 @@ class Ledger(NamedTuple):
 
     @property
     def owed(self) -> list[Stretch]:
-        """The owed stretches, oldest first."""
+        """Return the owed stretches, oldest first."""
         return sorted((each for each in self.stretches if each.is_owed), key=_time)
 
     @property
     def owed_count(self) -> int:
+        """Return how many slots are owed, including those that are kept only as a count."""
         return self.older_owed + sum(each.size for each in self.stretches if each.is_owed)
 
 
@@ -109,10 +116,15 @@ def find(stretches: Sequence[Stretch], at: float) -> Stretch | None:
 
 
 def merged_values(handed_on: Iterable[Values | None]) -> Values | None:
+    """Merge what several runs hand on, or return None if that is nothing.
+
+    A name that is given two different values gets None.
+    """
     merged: dict[str, str | None] = {}
     for values in handed_on:
         for name, value in (values or {}).items():
-            merged[name] = value if merged.get(name, value) == value else None
+            is_in_conflict = name in merged and merged[name] != value
+            merged[name] = None if is_in_conflict else value
     return merged or None
 
 

@@ -1,10 +1,11 @@
-"""Why a slot is left out, as a reason."""
+"""Explains why a job's calendar leaves a time out."""
 
 from pycron.model.reason import Reason, Why
 from pycron.schedule.calendar import LeftOut
 
 
 def why_left_out(interval: LeftOut) -> Reason:
+    """Return the reason to record for a slot in this interval, by the rule that made it."""
     match interval.rule:
         case "starts":
             return Why.BEFORE_STARTS(at=interval.source)

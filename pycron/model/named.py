@@ -1,4 +1,8 @@
-"""Records as JSON, field by name. A field at its default is left out, so a default is for good."""
+"""Writes and reads records (named tuples) as JSON objects, field by name.
+
+A field at its default is left out, so changing a default would change what stored records mean. A
+hint is a field's type annotation.
+"""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +24,7 @@ to_json = json.JSONEncoder(separators=(",", ":"), default=_as_text).encode
 
 
 def as_named(record: Any) -> dict[str, Any]:
+    """Return a record as a dict of the fields that differ from their defaults."""
     defaults, nested = _layout(record.__class__)
     pairs = zip(record._fields, record, defaults, strict=True)
     named = {name: value for name, value, default in pairs if value != default}
@@ -42,11 +47,12 @@ def from_json_value(hint: Any, value: Any) -> Any:
 
 
 def from_named(kind: type[R], named: Mapping[str, Any]) -> R:
-    """Fields that only a later release knows are passed over."""
+    """Build a record from what `as_named` gave. Fields of a later release are ignored."""
     readers = _readers(kind)
     fields = {name: value for name, value in named.items() if name in readers}
     for name, value in fields.items():
-        if (read := readers[name]) and value is not None:
+        read = readers[name]
+        if read and value is not None:
             fields[name] = read(value)
     return kind(**fields)
 
@@ -67,13 +73,14 @@ def plain_type(hint: Any) -> Any:
 
 
 def _record_in(hint: Any) -> Any:
-    """The kind of record that a field holds, alone or in a list."""
-    held = get_args(hint)[0] if get_origin(hint) in (list, tuple, Sequence) else hint
-    return held if hasattr(held, "_fields") else None
+    """Return the class of record that a field holds, alone or in a list, or None."""
+    item_type = get_args(hint)[0] if get_origin(hint) in (list, tuple, Sequence) else hint
+    return item_type if hasattr(item_type, "_fields") else None
 
 
 @cache
 def _layout(kind: Any) -> tuple[list[object], set[str]]:
+    """Return a record class's defaults in order, and the names of its fields that hold records."""
     defaults = [kind._field_defaults.get(name, _REQUIRED) for name in kind._fields]
     hints = kind.__annotations__.items()
     return defaults, {name for name, hint in hints if _record_in(plain_type(hint))}
@@ -81,15 +88,18 @@ def _layout(kind: Any) -> tuple[list[object], set[str]]:
 
 @cache
 def _readers(kind: Any) -> dict[str, Callable[[Any], Any] | None]:
+    """Return what `_reader` gives for each field of a record class, by name."""
     return {name: _reader(plain_type(hint)) for name, hint in kind.__annotations__.items()}
 
 
 def _reader(hint: Any) -> Callable[[Any], Any] | None:
-    if (held := _record_in(hint)) is hint:
+    """Return the function that turns a JSON value into this type, or None if none is needed."""
+    item_type = _record_in(hint)
+    if item_type is hint:
         return partial(from_named, hint)
-    if held:
+    if item_type:
         gather = tuple if get_origin(hint) is tuple else list
-        return lambda items: gather(from_named(held, item) for item in items)
+        return lambda items: gather(from_named(item_type, item) for item in items)
     if get_origin(hint) is tuple:
         return tuple
     if hint is bytes:

@@ -1,7 +1,11 @@
-"""Orders: the requests that reach the core, each with its reply.
+"""Declares orders, which are the requests that reach the core, each with its reply.
 
 The rule that carries an order out is in `core/orders.py`. Nothing else needs to know of it: the
-socket and Redis carry whatever is declared here.
+socket and Redis carry whatever is declared here. A function in a field's `Annotated` checks its
+value on arrival. A reply's `to_json` is what the command prints with `--json`.
+
+A slot is one time at which a job is due, and it is owed while its work is undone. A concern is a
+lasting problem. A job is suspect when its success is in doubt.
 """
 
 from collections.abc import Mapping
@@ -20,7 +24,7 @@ def _is_name(text: str) -> bool:
     return text != "" and text.isprintable()
 
 
-def _has_sound_parallel(backfill: Replay) -> bool:
+def _is_parallel_in_range(backfill: Replay) -> bool:
     return 1 <= backfill.parallel <= MAX_PARALLEL
 
 
@@ -38,6 +42,8 @@ class Order(Request[R_co]):
 
 
 class Triggered(NamedTuple):
+    """The reply to `Trigger` and `Trial`: the ids of the runs that were queued."""
+
     job: str
     runs: list[int]
 
@@ -63,6 +69,8 @@ class Trial(Order[Triggered], command="trial"):
 
 
 class Killed(NamedTuple):
+    """The reply to `Kill`: the ids of the runs that were cancelled or told to stop."""
+
     job: str
     runs: list[int]
     dropped: int  # tasks that go without a record
@@ -82,6 +90,8 @@ class Kill(Order[Killed], command="kill"):
 
 
 class Paused(NamedTuple):
+    """The reply to `Pause`."""
+
     jobs: int  # how many were paused or resumed
     still_paused: tuple[str, ...] = ()  # by pauses of their own, once that of everything is lifted
     unrecorded: bool = False
@@ -103,6 +113,8 @@ class Pause(Order[Paused], command="pause"):
 
 
 class Acked(NamedTuple):
+    """The reply to `Ack`."""
+
     job: str | None
     kinds: list[str]  # of the concerns that were quieted
     unrecorded: bool = False
@@ -122,6 +134,8 @@ class Ack(Order[Acked], command="ack"):
 
 
 class Taught(NamedTuple):
+    """The reply to `Teach` and `Forget`."""
+
     job: str
     lesson: Lesson
     unrecorded: bool = False
@@ -146,6 +160,8 @@ class Forget(Order[Taught], command="forget"):
 
 
 class GivenUp(NamedTuple):
+    """The reply to `LetGo`: how many owed slots were given up."""
+
     job: str
     slots: int
     unrecorded: bool = False
@@ -164,6 +180,8 @@ class LetGo(Order[GivenUp], command="let-go"):
 
 
 class Reran(NamedTuple):
+    """The reply to `Rerun`."""
+
     job: str
     runs: list[int]  # of the first slot
     slots: int = 1
@@ -182,10 +200,12 @@ class Rerun(Order[Reran], command="rerun"):
     at: float | None = None  # None for what the job owes
     history: tuple[History, ...] = ()  # of those slots, for the jobs in `Graph.involved`
     inputs: Values | None = None  # those that the job had, if it ran
-    is_alone: bool = False
+    is_alone: bool = False  # `--only`: no follower runs
 
 
 class BackfillStarted(NamedTuple):
+    """The reply to `StartBackfill`."""
+
     job: str
     slots: int
 
@@ -194,4 +214,4 @@ class StartBackfill(Order[BackfillStarted], command="backfill"):
     """Begin a backfill. Unless its `serial` is one more than the last one's, its plan is stale."""
 
     job: Name
-    backfill: Annotated[Replay, _has_sound_parallel]
+    backfill: Annotated[Replay, _is_parallel_in_range]

@@ -9,7 +9,7 @@ STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr", LOG: "log"}
 
 
 class Chunk(NamedTuple):
-    """`offset` counts all streams together, which keeps their order."""
+    """A piece of a run's output. `offset` counts all streams together, which keeps their order."""
 
     run: int
     offset: int
@@ -26,11 +26,15 @@ class Trim(NamedTuple):
 
 
 def gap_marker(size: int) -> bytes:
+    """Return the line that stands in for this many bytes of output that were not kept."""
     return f"\n[... {size:,} bytes of output not kept ...]\n".encode()
 
 
 def with_gaps_marked(chunks: Iterable[Chunk], start: int = 0, total: int = 0) -> Iterator[Chunk]:
-    """The output from `start` on. A marker has run 0, and the stream of what follows it."""
+    """Yield the output from `start` on, with a marker wherever some is missing before `total`.
+
+    A marker has run 0, and the stream of what follows it.
+    """
     for chunk in chunks:
         if chunk.offset > start:
             yield Chunk(0, start, chunk.stream, gap_marker(chunk.offset - start))

@@ -1,4 +1,8 @@
-"""Recognising an edited job: which of the jobs that a load adds are those that it removes."""
+"""Recognises edited jobs: which of the jobs that a load adds are those that it removes.
+
+An edit can change a job's name. The old and the new job are paired by the option `was`, or else by
+their traits, but only where the match is beyond doubt.
+"""
 
 from _blake2 import blake2b  # hashlib would load OpenSSL, which costs megabytes
 from collections import Counter, defaultdict
@@ -28,7 +32,7 @@ class Traits(NamedTuple):
 def traits_of(
     *, user: str | None, file: str, trigger: str, command: str, given: str = "", is_named: bool
 ) -> str:
-    """Return a job's traits as text. Mask its command, and the input that it is `given`, first."""
+    """Return a job's traits as text. `given` is its input. Mask that and the command first."""
     place = f"{user}\0{file}\0"
     work = f"{place}{command}\0{given}"
     subject = None if is_named else subject_of(command)
@@ -56,15 +60,18 @@ def pair(
     added: Iterable[Job],
     removed_earlier: Callable[[str], str | None] = lambda name: None,
 ) -> dict[str, str]:
-    """Return the new name of each edited job, by its old name. `removed` has traits by name.
+    """Return the new name of each edited job, by its old name.
 
-    Only `was` reaches the jobs that were `removed_earlier`.
+    `removed` has the traits of the jobs that this load removes. `removed_earlier` looks up those of
+    a job that an earlier load removed, which only `was` can name.
     """
     added = [job for job in added if job.traits and job.options.was != NO_JOB]
     claims = _claims(added, lambda name: removed.get(name) or removed_earlier(name))
-    counts = Counter(claims.values())
-    pairs = {old: new for new, old in claims.items() if counts[old] == 1}
-    olds = {name: Traits.read(text) for name, text in removed.items() if text and not counts[name]}
+    claimants = Counter(claims.values())
+    pairs = {old: new for new, old in claims.items() if claimants[old] == 1}
+    # Jobs that no `was` is about are matched by their traits.
+    unclaimed = {name: text for name, text in removed.items() if not claimants[name]}
+    olds = {name: Traits.read(text) for name, text in unclaimed.items() if text}
     if not olds:
         return pairs
     news = {job.name: Traits.read(job.traits or "") for job in added if job.name not in claims}
@@ -97,6 +104,7 @@ def _sole_matches(
 def _only_match_of_each(
     ours: Mapping[str, Traits], theirs: Mapping[str, Traits], keys: Callable[[Traits], list[str]]
 ) -> dict[str, str]:
+    """Map each of our jobs to the one of theirs that shares a key with it, if just one does."""
     holders: dict[str, list[str]] = defaultdict(list)
     for name, traits in theirs.items():
         for key in keys(traits):

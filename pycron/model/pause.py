@@ -14,7 +14,7 @@ EXEMPT = 0.0
 
 
 def pause_end(job_state: JobState, switch: JobState) -> float:
-    """The job is paused at any time before this."""
+    """Return when a job's pause ends: the later of its own and the switch's, or 0 if exempt."""
     if job_state.paused_until == EXEMPT:
         return 0
     return max(job_state.paused_until or 0, switch.paused_until or 0)
@@ -31,12 +31,15 @@ def is_held(run: Run, task: str | None, paused_until: float, now: float) -> bool
     """
     if paused_until <= now:
         return False
-    return not (run.cause in (Cause.MANUAL, Cause.TRIAL, Cause.RERUN) or is_awaited(task))
+    is_triggered = run.cause in (Cause.MANUAL, Cause.TRIAL, Cause.RERUN)
+    return not (is_triggered or is_awaited(task))
 
 
 def why_skipped(job_state: JobState, at: float) -> Reason:
+    """Return the reason for a slot that a pause skips: the job's own, or else the switch."""
     return Why.PAUSED() if has_own_pause(job_state, at) else Why.ALL_PAUSED()
 
 
 def why_held(job_state: JobState, at: float) -> Reason:
+    """Return the reason for a run that a pause keeps waiting: the job's own, or else the switch."""
     return Why.UNTIL_RESUMED() if has_own_pause(job_state, at) else Why.UNTIL_ALL_RESUMED()

@@ -8,12 +8,16 @@ _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 
 
 class Identity(NamedTuple):
+    """The user and groups that a process runs as."""
+
     uid: int
     gid: int
     groups: list[int]
 
 
 class Process(NamedTuple):
+    """All that is needed to start a process."""
+
     argv: Sequence[str]
     variables: Mapping[bytes, bytes]
     directory: str | None = None
@@ -29,7 +33,7 @@ class Process(NamedTuple):
 
 
 class Exit(NamedTuple):
-    """Whatever is unknown, as for a process that never started, is None."""
+    """How a process ended. Whatever is unknown, as for one that never started, is None."""
 
     code: int | None = None
     signal: int | None = None
@@ -40,17 +44,19 @@ class Exit(NamedTuple):
 
     @property
     def fatal_signal(self) -> int | None:
-        """Its own, or a child's, which a shell reports as 128 + the number."""
+        """Return the signal that ended it, or its child, as a shell reports by 128 + the number."""
         reported = (self.code or 0) - 128
         return self.signal or (reported if reported in _SIGNAL_NAMES else None)
 
     @property
     def is_rss_a_bound(self) -> bool:
-        """Whether the peak was too small to measure, and is only known to be below `max_rss`."""
+        """Return whether its peak memory is only known to be below `max_rss`. See `rss_below`."""
         return bool((self.max_rss or 0) % 2)
 
 
 class Pipe(NamedTuple):
+    """The scheduler's end of the pipe for one of a child's streams."""
+
     stream: int
     descriptor: int
 
@@ -71,9 +77,13 @@ class SavedChild(NamedTuple):
 
 
 def signal_name(number: int) -> str | int:
+    """Return a name such as SIGTERM, or the number if it has none."""
     return _SIGNAL_NAMES.get(number, number)
 
 
 def rss_below(floor: int) -> int:
-    """A measured peak is whole pages, so an odd number can stand for a bound, in any format."""
+    """Return the `max_rss` that means: too small to measure, but below `floor`.
+
+    A measured peak is whole pages, so an odd number can stand for a bound in any format.
+    """
     return floor + 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Why(Enum):
-    """A member's name is its stored code, and its value is its words."""
+    """Lists every reason. A member's name is its stored code, and its value is its words."""
 
     # Slots that do not run.
     PAUSED = "the job was paused"
@@ -150,14 +150,16 @@ class Why(Enum):
 
     @classmethod
     def _missing_(cls, code: object) -> "Why":
+        """Look a member up by its stored code. One from a later release gives `UNKNOWN`."""
         return cls.__members__.get(str(code).upper(), cls.UNKNOWN)
 
     def __call__(self, **details: str | int) -> "Reason":
+        """Return a reason with this code, and the details that fill in its words."""
         return Reason(self, details)
 
 
 class Reason(NamedTuple):
-    """Made by calling its code, as in `Why.BEHIND(run=7)`."""
+    """A code with the details for its words. Calling the code makes one: `Why.BEHIND(run=7)`."""
 
     why: Why
     details: Mapping[str, str | int] = {}

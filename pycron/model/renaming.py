@@ -1,4 +1,4 @@
-"""Records as they read once some jobs have new names."""
+"""Rewrites records for jobs that an edit has given new names."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -33,10 +33,14 @@ class Renaming(NamedTuple):
             yield cls(names)
 
     def name(self, old: str) -> str:
+        """Return a job's new name, or its old one if it keeps that."""
         return self.names.get(old, old)
 
     def run(self, run: Run) -> Run:
-        job, waited, reason = self.name(run.job), self._cause(run.waited), self._cause(run.reason)
+        """Return the run with the new names, or the very same object if none applies."""
+        job = self.name(run.job)
+        waited = self._reason(run.waited)
+        reason = self._reason(run.reason)
         is_same = job == run.job and waited is run.waited and reason is run.reason
         return run if is_same else run._replace(job=job, waited=waited, reason=reason)
 
@@ -59,7 +63,8 @@ class Renaming(NamedTuple):
             state = state._replace(replays=Replays(backfill, others))
         return state
 
-    def _cause(self, reason: Reason | None) -> Reason | None:
+    def _reason(self, reason: Reason | None) -> Reason | None:
+        """Return a reason with the new name of the job that it mentions, if that has one."""
         if reason is None or reason.details.get("job") not in self.names:
             return reason
         return reason.why(**{**reason.details, "job": self.name(str(reason.details["job"]))})
@@ -69,14 +74,17 @@ class Renaming(NamedTuple):
         return concern._replace(job=concern.job and self.name(concern.job), entry=entry)
 
     def _stretches(self, stretches: tuple[Stretch, ...]) -> tuple[Stretch, ...]:
-        return tuple(each._replace(reason=self._cause(each.reason)) for each in stretches)
+        return tuple(each._replace(reason=self._reason(each.reason)) for each in stretches)
 
     def _ledger(self, ledger: Ledger) -> Ledger:
         above = ledger.listed_under and self.name(ledger.listed_under)
         return ledger._replace(stretches=self._stretches(ledger.stretches), listed_under=above)
 
     def _replay(self, replay: Replay) -> Replay:
-        """Leave its timings alone: the name there is what an `H` was hashed with."""
+        """Rename the jobs in a replay's history.
+
+        Its timings keep the old name, since that is what a schedule's `H` was hashed with.
+        """
         history = tuple(
             each._replace(job=self.name(each.job), stretches=self._stretches(each.stretches))
             for each in replay.history

@@ -1,4 +1,8 @@
-"""A replay: past slots that are run again, by a rerun, a backfill or a need that has been met."""
+"""Defines a replay: past slots that are run again, by a rerun, a backfill or a met need.
+
+A slot is one time at which a job is due. The steps below a job are those that follow it in its
+pipeline, and the heads are the jobs at the top, whose schedules give the slots.
+"""
 
 from typing import NamedTuple
 
@@ -24,7 +28,7 @@ class Timing(NamedTuple):
     trigger: str
     zone: str
     dialect: str
-    hold: int = 0
+    hold: int = 0  # the end of its initial delay
 
 
 class Replay(NamedTuple):
@@ -44,9 +48,9 @@ class Replay(NamedTuple):
     serial: int = 1  # how many backfills the job has had
     started_at: float = 0
     going: tuple[float, ...] = ()  # slots that are on their way down the pipeline
-    done: int = 0
+    done: int = 0  # slots that have reached its end, well or badly
     failed: int = 0
-    streak: int = 0
+    streak: int = 0  # slots that have failed in a row
     stopped: str | None = None  # why it ended early
 
     @property
@@ -58,6 +62,7 @@ class Replay(NamedTuple):
         return f"{self.done:,} of {plural(self.total, 'slot')}, {self.failed:,} failed"
 
     def will_reach(self, at: float) -> bool:
+        """Return whether this time is within the spans that are still to do."""
         return any(span.first <= at <= span.last for span in self.spans)
 
     def history_of(self, job: str) -> History:

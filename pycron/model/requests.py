@@ -49,6 +49,7 @@ class Request(Generic[R_co]):
     ticket: int = 0  # given by the scheduler, to match the core's reply to its client
 
     def __init_subclass__(cls, command: str | None = None) -> None:
+        """Register a request's class under its command."""
         super().__init_subclass__()
         if command in REQUESTS:
             raise TypeError(f"two requests have the command {command}")
@@ -57,6 +58,7 @@ class Request(Generic[R_co]):
             REQUESTS[command] = cls
 
     def __init__(self, *values: Any, **fields: Any) -> None:
+        """Set the fields, from values in their declared order and from keywords."""
         vars(self).update(zip(type(self).__annotations__, values, strict=False), **fields)
 
     def __repr__(self) -> str:
@@ -95,6 +97,8 @@ class Done(NamedTuple):
 
 
 class Condition(NamedTuple):
+    """The reply to `GetStatus`: what is wrong with the scheduler, if anything."""
+
     fault: str | None  # why jobs may not be running
     journal_fault: str | None  # why what they do is not being recorded
     batches_begun: int = 0  # of records for the journal
@@ -119,6 +123,8 @@ class GetConcerns(Request[OpenConcerns], command="concerns"):
 
 
 class Beats(NamedTuple):
+    """The reply to `GetBeats`: when each node of the cluster was last heard from."""
+
     seen_at: dict[str, float]  # by the node's token
 
 
@@ -135,6 +141,8 @@ class CheckQueue(Request[Done], command="tasks"):
 
 
 class Reloaded(NamedTuple):
+    """The reply to `Reload`."""
+
     jobs: int
     errors: int
     problems: list[str]
@@ -156,6 +164,8 @@ class Shutdown(Request[Done], command="stop"):
 
 
 class Restarted(NamedTuple):
+    """The reply to `Restart`."""
+
     old_version: str
     new_version: str
     runs: int  # that were running, and still are

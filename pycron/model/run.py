@@ -1,4 +1,9 @@
-"""A run: one attempt at a slot, or at one shard of it. Times are Unix seconds."""
+"""Defines a run: one attempt at a slot, or at one shard of it. Times are Unix seconds.
+
+A slot is one time at which a job was due or was asked for. A task is a one-off command from `pycron
+submit`, and a trial is a run that has no effect on its job. A guard is a command's own check of
+whether it should run.
+"""
 
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -6,7 +11,7 @@ from typing import Any, NamedTuple
 from pycron.model.process import Exit
 from pycron.model.reason import Reason, Why
 
-FOREVER = 1e11
+FOREVER = 1e11  # later than any real time, yet finite, so that it can be stored
 NO_RUN = 1 << 62  # above every run's id
 # One-off tasks share their totals and allowance of history, under a name that no job can have.
 TASKS = ""
@@ -14,6 +19,8 @@ TASKS_LABEL = "(tasks)"
 
 
 class RunState(StrEnum):
+    """Where a run has got to. `TRANSITIONS` says which state may follow which."""
+
     QUEUED = "queued"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -41,6 +48,8 @@ TRANSITIONS = {
 
 
 class Cause(StrEnum):
+    """What brought a slot about."""
+
     SCHEDULE = "schedule"
     CATCH_UP = "catch-up"
     MANUAL = "manual"
@@ -67,6 +76,8 @@ Share = int | str | None
 
 
 class Run(NamedTuple):
+    """One attempt, from its wait in the queue to its ending."""
+
     id: int
     slot: int
     job: str
@@ -78,8 +89,8 @@ class Run(NamedTuple):
     pin: Pin | None = None
     priority: int = 0
     lock: str | None = None
-    not_before: float | None = None
-    waited: Reason | None = None
+    not_before: float | None = None  # FOREVER while it waits for a job that it needs
+    waited: Reason | None = None  # why it could not start at once
     owner: str | None = None  # the scheduler process that runs it, or that should
     node: str | None = None
     definition: int | None = None  # the digest of what it ran
@@ -96,6 +107,7 @@ class Run(NamedTuple):
     exit: Exit = Exit()
 
     def become(self, state: RunState, **changes: Any) -> "Run":
+        """Return the run in a new state, or raise ValueError if `TRANSITIONS` forbids that."""
         if state not in TRANSITIONS.get(self.state, ()):
             raise ValueError(f"run {self.id} cannot go from {self.state} to {state}")
         return self._replace(state=state, **changes)
@@ -121,26 +133,32 @@ class Run(NamedTuple):
 
     @property
     def family(self) -> str:
+        """Return the name of the job state that counts it: its job's, or `TASKS` for a task."""
         return TASKS if self.cause is Cause.TASK else self.job
 
     @property
     def place_in_queue(self) -> tuple[int, float]:
-        """Order waiting runs by priority and then by age, but the past after the present."""
+        """Return its sort key in the queue: priority, then age, but the past after the present."""
         at = self.scheduled_at + FOREVER if self.cause in REPLAYS else self.scheduled_at
         return -self.priority, at
 
     @property
     def share(self) -> Share:
+        """Return which part of its slot it is: its node's token, its shard, or None for all."""
         return self.owner if self.pin is Pin.NODE else self.shard
 
     @property
     def marker(self) -> str:
-        """What its processes are known by, also after a later scheduler has adopted it."""
+        """Return the text that its processes are known by.
+
+        That stays the same after a later scheduler has adopted the run, whose reason then holds it.
+        """
         first = self.reason.details.get("marker") if self.reason else None
         return str(first or f"{self.owner}-{self.id}")
 
     @property
     def duration(self) -> float | None:
+        """Return the seconds that it ran, corrected for steps of the clock, or None if unknown."""
         if self.started_at is None or self.ended_at is None:
             return None
         return max(0.0, self.ended_at - self.started_at - self.clock_steps)

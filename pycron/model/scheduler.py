@@ -35,6 +35,8 @@ class SchedulerInfo(NamedTuple):
 
 
 class NodeInfo(NamedTuple):
+    """One scheduler of a cluster, as the others see it."""
+
     name: str = ""
     token: str = ""
     tags: Sequence[str] = ()
@@ -49,7 +51,7 @@ class NodeInfo(NamedTuple):
 
 
 class ClusterInfo(NamedTuple):
-    """As last heard."""
+    """A cluster's nodes and progress, as they were last heard of."""
 
     nodes: Sequence[NodeInfo] = ()
     cursor: tuple[int, int] = (0, 0)  # where the journal has got to in the shared log

@@ -1,4 +1,7 @@
-"""A job's secrets: among its variables, and in its command."""
+"""Finds a job's secrets, among its variables and in its command.
+
+`listed` is the job's `secrets` option: more names to treat as secret, or with `-` to exempt.
+"""
 
 import os
 import re
@@ -46,18 +49,24 @@ def secrets_written(text: str, listed: tuple[str, ...]) -> frozenset[str]:
 
 
 def masked_command(command: str, options: Options, variables: Mapping[str, str] = {}) -> str:
+    """Return a command with its secrets hidden, including the values of secret variables."""
     if not options.mask:
         return command
     spans = find_secrets(command, options.secrets)
-    for value in secret_values(variables, options) if variables else ():
-        spans += _occurrences(command, value)
+    if variables:
+        for value in secret_values(variables, options):
+            spans += _occurrences(command, value)
     return hide(command, spans) if spans else command
 
 
 def _occurrences(command: str, value: str) -> Iterator[Span]:
-    """Find a value as in output: by lines, and one of only letters or digits as a whole word."""
+    """Yield where a secret value stands in a command, by the same rules as in output.
+
+    Each of its lines is sought by itself. One of only letters or only digits must be a whole word.
+    """
     for line in map(str.strip, value.splitlines()):
         if len(line.encode(errors="replace")) >= SHORTEST and line in command:
-            edge = r"\b" if line.isascii() and (line.isalpha() or line.isdigit()) else ""
+            is_word = line.isascii() and (line.isalpha() or line.isdigit())
+            edge = r"\b" if is_word else ""
             pattern = edge + re.escape(line) + edge
             yield from (found.span() for found in re.finditer(pattern, command))

@@ -8,6 +8,8 @@ from pycron.errors import UsageError, require_extra
 
 
 class Settings(NamedTuple):
+    """A scheduler's flags, with their defaults."""
+
     paths: Sequence[str] = ()
     system: bool = False
     dialect: str = "pycron"
@@ -61,12 +63,12 @@ class Settings(NamedTuple):
 
     @property
     def node_name(self) -> str:
-        """The machine's name: `--node`, or else the host's."""
+        """Return the machine's name: `--node`, or else the host's."""
         return self.node or os.uname().nodename
 
 
 def check_cluster(name: str | None) -> str:
-    """What `--redis` needs, on any command."""
+    """Return the cluster's name, or raise if `--redis` lacks that or the Redis library."""
     if not name:
         hint = "the name keeps two applications on one Redis from taking each other's slots"
         raise UsageError("--redis needs --cluster NAME", hint)
@@ -75,7 +77,7 @@ def check_cluster(name: str | None) -> str:
 
 
 def parse_web_path(text: str | None) -> str:
-    """With a slash before it and none after. The root is empty."""
+    """Check `--web-path`, and return it with a slash before and none after. The root is ""."""
     parts = [part for part in (text or "").split("/") if part]
     for part in parts:
         is_plain = all(each.isascii() and (each.isalnum() or each in "-._~") for each in part)
@@ -86,7 +88,7 @@ def parse_web_path(text: str | None) -> str:
 
 
 def parse_address(address: str) -> tuple[str, int]:
-    """`HOST:PORT`. Without a host it is loopback."""
+    """Split `HOST:PORT` into the two. Without a host it is loopback."""
     host, _, port = address.rpartition(":")
     is_port = port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536
     if "/" in host or not is_port:

@@ -1,4 +1,9 @@
-"""What can be done about owed slots. The core and the readers both go by these rules."""
+"""Says what can be done about owed slots. The core and the readers both go by these rules.
+
+A slot is one time at which a job is due. It is owed while its work is undone, and to settle it is
+to run it or let it go. A job's ledger holds its slots as stretches of those that fared alike. A
+follower runs after the steps above it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
@@ -45,7 +50,10 @@ def slots_to_rerun(graph: Graph, name: str, ledger: Ledger) -> Sequence[Stretch]
 
 
 def settlement(graph: Graph, name: str, ledger: Ledger, now: float) -> Settlement | None:
-    """Return the next step to take. None if nothing is owed, or a slot may have run already."""
+    """Return the order to suggest for a job's owed slots.
+
+    Return None if nothing is owed, or if a slot may have run already.
+    """
     own = slots_to_rerun(graph, name, ledger)
     if own:
         may_have_run = any(each.why in UNKNOWN_OUTCOMES for each in own)

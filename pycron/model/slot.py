@@ -1,4 +1,8 @@
-"""A slot: one time that a job was due or was asked for. It owns its runs, and has one outcome."""
+"""Defines a slot: one time that a job was due or was asked for. It owns its runs.
+
+A slot has a share for each shard or node, and a share has one run for each attempt. A shortfall is
+a share that ended in any way but success. The slot's one outcome is the worst of those.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,7 +16,7 @@ _WORST_FIRST = (*FAILURES, MISSED, KILLED, SKIPPED)
 
 
 class Slot(NamedTuple):
-    """It is open while any of its runs is. One that has a `reason` never had a run."""
+    """One slot, which is open while any of its runs is. One with a `reason` never had a run."""
 
     id: int  # that of its first run, if it has any
     job: str
@@ -41,7 +45,10 @@ class Slot(NamedTuple):
 
     @property
     def standing(self) -> Standing:
-        """Its standing as it ended. Only a job's ledger knows whether it was settled since."""
+        """Return whether it is open, or ended as done, excused or owed (its work is undone).
+
+        Only its job's ledger knows whether an owed slot has been settled since.
+        """
         if self.outcome is None:
             return Standing.OPEN
         if self.reason:
@@ -52,6 +59,7 @@ class Slot(NamedTuple):
         return Standing.DONE if self.outcome is SUCCEEDED or had_nothing_to_do else Standing.OWED
 
     def as_stretch(self) -> Stretch:
+        """Return it in the form that a job's ledger keeps."""
         return Stretch(
             first=self.scheduled_at,
             last=self.until or self.scheduled_at,
@@ -66,16 +74,18 @@ class Slot(NamedTuple):
 
     @property
     def worst(self) -> RunState:
-        """Its outcome, if nothing more goes wrong."""
+        """Return the outcome that it will have, if nothing more goes wrong."""
+        if not self.shortfalls:
+            return SUCCEEDED
         is_all_done = not (self.owed_shares or self.excused_shares)
         # A share that had nothing to do takes nothing from the success of another.
-        if not self.shortfalls or (
-            self.successes and is_all_done and [*self.shortfalls] == [SKIPPED]
-        ):
+        if self.successes and is_all_done and list(self.shortfalls) == [SKIPPED]:
             return SUCCEEDED
         return next(state for state in _WORST_FIRST if state in self.shortfalls)
 
     def with_shortfall(self, state: RunState, change: int = 1) -> "Slot":
+        """Return the slot with one more share that ended in `state`, or with -1 one fewer."""
         counts = dict(self.shortfalls or {})
         counts[state] = counts.get(state, 0) + change
-        return self._replace(shortfalls={key: n for key, n in counts.items() if n > 0} or None)
+        shortfalls = {ending: count for ending, count in counts.items() if count > 0}
+        return self._replace(shortfalls=shortfalls or None)

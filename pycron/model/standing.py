@@ -1,4 +1,7 @@
-"""The standing of a slot. One that is neither done nor on the short list of excuses is owed."""
+"""Says whether a slot, which is one time that a job was due, leaves any work undone.
+
+One that is neither done nor on the short list of excuses is owed.
+"""
 
 from enum import StrEnum
 
@@ -6,6 +9,8 @@ from pycron.model.reason import Reason, Why
 
 
 class Standing(StrEnum):
+    """Whether a slot's work is done, and if not, whether it is still wanted."""
+
     OPEN = "open"  # waiting or running
     DONE = "done"  # it succeeded, or had nothing to do
     EXCUSED = "excused"  # somebody chose that it should not run
@@ -40,4 +45,5 @@ UNMET_NEEDS = (Why.NEED_UNMET, Why.NEED_IDLE, Why.NEED_TOO_LATE)
 
 
 def is_excuse(reason: Reason | None) -> bool:
+    """Return whether a slot that did not run for this reason leaves nothing owed."""
     return reason is not None and reason.why in EXCUSES

@@ -1,4 +1,8 @@
-"""Where each job has got to, and the records that make up a scheduler's state."""
+"""Defines where each job has got to, and the records that make up a scheduler's state.
+
+A slot is one time at which a job is due, and it is claimed once it has a run or a reason for having
+none. It is owed while its work is undone. A replay is a rerun or backfill of past slots.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +18,7 @@ from pycron.model.task import Task
 
 MAX_REMOVED_JOBS = 10_000  # whose totals and history are kept
 NO_WATCH = Watch()
+# How each ending is written in `JobState.recent`.
 LETTERS = {
     RunState.SUCCEEDED: "+",
     RunState.FAILED: "F",
@@ -26,13 +31,16 @@ LETTERS = {
 
 
 class JobState(NamedTuple):
-    """It outlives pruning, reloads and restarts."""
+    """A job's timer, totals, concerns and owed slots. It outlives pruning, reloads and restarts.
+
+    Its fields are stored by name, so the names do not change.
+    """
 
     job: str
     signature: int = 0  # of the schedule; 0 once the job is removed
     since: int = 0  # when that schedule was loaded
     mark: int = 0  # every slot up to here has a run or a reason
-    due: float | None = None
+    due: float | None = None  # its next timer
     hold: int = 0  # the end of the initial delay
     paused_until: float | None = None
     succeeded: int = 0
@@ -71,24 +79,27 @@ class JobState(NamedTuple):
 
     @property
     def next_slot(self) -> float | None:
-        """The first slot that is still to be claimed."""
+        """Return the first slot that is still to be claimed."""
         return self.moved_slot or self.due
 
     @property
     def watched(self) -> Watch:
+        """Return its `watch`, or an empty one if it has none."""
         return self.watch or NO_WATCH
 
     @property
     def has_run(self) -> bool:
+        """Return whether any run of the job has ended, other than as skipped or missed."""
         return any((self.succeeded, self.failed, self.timed_out, self.killed, self.interrupted))
 
     @property
     def standings(self) -> Ledger:
+        """Return its `ledger`, or an empty one if it has none."""
         return self.ledger or NO_LEDGER
 
     @property
     def backfill(self) -> Replay | None:
-        """The latest, also once it is over."""
+        """Return its latest backfill, even if that is over."""
         return self.replays.backfill if self.replays else None
 
     @property
@@ -97,7 +108,7 @@ class JobState(NamedTuple):
 
     @property
     def concerns(self) -> Sequence[Concern]:
-        """With those that have cleared in the last hour."""
+        """Return its open concerns, and those that have cleared in the last hour."""
         return self.watch.concerns if self.watch else ()
 
 
@@ -109,6 +120,8 @@ class Rename(NamedTuple):
 
 
 class Records(NamedTuple):
+    """A batch of new or changed records, which are stored together."""
+
     slots: Sequence[Slot] = ()
     runs: Sequence[Run] = ()
     job_states: Sequence[JobState] = ()

@@ -1,4 +1,8 @@
-"""One-off tasks, and the queue that they wait in until a scheduler takes them."""
+"""Defines one-off tasks, and the queue that they wait in until a scheduler takes them.
+
+A task's spec is its command and options, as JSON. Tasks that name the same lock take turns. When a
+scheduler takes a task, it gives it a slot, which is the record that owns its runs.
+"""
 
 import json
 import re
@@ -42,18 +46,18 @@ class Peek(NamedTuple):
 
 
 class TaskQueue(Protocol):
-    """A task leaves it in the same transaction that gives the task a slot."""
+    """Holds waiting tasks. One leaves in the same transaction that gives it a slot."""
 
     def add(self, tasks: Iterable[Task], now: float) -> None:
-        """All of them, or with `QueueFullError` none."""
+        """Add all the tasks, or raise `QueueFullError` and add none."""
 
     def peek(self, limit: int, now: float) -> Peek:
-        """Up to `limit` due tasks of each lock: by priority, then by age."""
+        """Return up to `limit` due tasks of each lock, by priority and then by age."""
 
     def find(self, name: str) -> Task | None: ...
 
     def remove(self, name: str) -> int:
-        """One task, or all of a batch. Returns how many there were."""
+        """Remove one task or all of a batch, and return how many there were."""
 
     def count(self) -> int: ...
 
@@ -67,7 +71,7 @@ class QueueFullError(PycronError):
 
 
 def batch_of(name: str) -> str:
-    """The tasks of one `submit --batch` are named BATCH.LINE."""
+    """Return the batch in a task's name. Those of one `submit --batch` are named BATCH.LINE."""
     return name.partition(".")[0]
 
 
@@ -78,7 +82,8 @@ def is_batch_name(text: object) -> bool:
 def read_task_options(written: Mapping[str, Any]) -> Options:
     """Read the options of a new task, and refuse those that a task cannot have."""
     options = read_options(written)
-    if misplaced := [key for key in write_options(options) if key in _ONLY_FOR_JOBS]:
+    misplaced = [key for key in write_options(options) if key in _ONLY_FOR_JOBS]
+    if misplaced:
         raise UsageError(f"the {misplaced[0]} option is for scheduled jobs, not tasks")
     if not all(url.startswith(("env:", "file:")) for url in options.urls):
         hint = "write env:NAME or file:PATH, for one that the scheduler has"
@@ -104,16 +109,18 @@ def task_spec(
     *,
     awaited: bool = False,
 ) -> str:
+    """Return the JSON that describes a task. `awaited` means that a client waits for its end."""
     spec = {"command": command, "program": program, "options": options}
     return json.dumps(spec | {"awaited": True} if awaited else spec)
 
 
 def is_awaited(spec: str | None) -> bool:
-    """Whether it came from `submit --wait`, which no pause holds."""
+    """Return whether a task came from `submit --wait`, which no pause holds."""
     return bool(spec and json.loads(spec).get("awaited"))
 
 
 def task_command(spec: str | None) -> str:
+    """Return a task's command with its secrets masked, or "" if there is no spec."""
     return task_job("", spec, DEFAULTS).shown_command if spec else ""
 
 
@@ -123,21 +130,23 @@ def mentions(name: str, spec: str | None, text: str) -> bool:
 
 
 def masked_spec(spec: str | None) -> str | None:
-    """What is kept of a task once its last attempt has ended."""
+    """Return the spec to keep once a task's last attempt has ended: one without its secrets."""
     if not spec:
         return spec
     job = task_job("", spec, DEFAULTS)
-    if (command := masked_command(job.command, job.options)) == job.command:
+    command = masked_command(job.command, job.options)
+    if command == job.command:
         return spec
     return json.dumps(json.loads(spec) | {"command": command, "program": None, "masked": True})
 
 
 def is_masked(spec: str | None) -> bool:
-    """Whether its secrets are gone, so that it cannot be run again."""
+    """Return whether a task's secrets have been removed, so that it cannot be run again."""
     return bool(spec and json.loads(spec).get("masked"))
 
 
 def _failing_with(message: str) -> tuple[str, ...]:
+    """Return a program that only prints this message and fails."""
     return "/bin/sh", "-c", 'echo "$0" >&2; exit 1', message
 
 
@@ -148,13 +157,17 @@ def _options(defaults: Options, written: str) -> Options:
 
 
 def task_job(name: str, spec: str | None, defaults: Options) -> Job:
-    """Without a spec, a stand-in for a job that is no longer loaded."""
+    """Return the job that runs a task. One that cannot be run gets a program that says why.
+
+    Without a spec, the result is an empty stand-in for a job that is no longer loaded.
+    """
     parsed = json.loads(spec or task_spec(""))
     program = tuple(parsed["program"]) if parsed["program"] else None
     try:
         options = _options(defaults, json.dumps(parsed["options"]))
     except PycronError as error:  # submitted by a newer release: this task fails, and no other
-        options, program = defaults, _failing_with(error.message)
+        options = defaults
+        program = _failing_with(error.message)
     if parsed.get("masked"):
         program = _failing_with("this task's secrets were not kept; submit it again")
     return Job(
@@ -163,6 +176,7 @@ def task_job(name: str, spec: str | None, defaults: Options) -> Job:
 
 
 def first_run(task: Task, slot: int) -> Run:
+    """Return a task's first attempt, queued in the slot with this id."""
     return Run(
         id=slot,
         slot=slot,

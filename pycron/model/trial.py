@@ -1,4 +1,7 @@
-"""The variables that a trial is given. They are stored with its slot, so none may be a secret."""
+"""Reads and checks the variables of a trial, which is a run that has no effect on its job.
+
+They are stored in the journal, so none may be a secret.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -21,7 +24,7 @@ def read_variables(assignments: Iterable[str], options: Options = DEFAULTS) -> d
 
 
 def require_storable(variables: Mapping[str, str], options: Options = DEFAULTS) -> bool:
-    """Raise unless a trial may have these variables. No error repeats a value."""
+    """Return True, or raise if a trial may not have these variables. No error repeats a value."""
     for name, value in variables.items():
         if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
             hint = "use letters, digits and underscores, and begin with no digit"

@@ -8,6 +8,8 @@ from pycron.schedule.triggers import Delay, Schedule, anchored
 
 
 class Timed(Protocol):
+    """Anything that has a job's schedule and calendar."""
+
     @property
     def schedule(self) -> Schedule: ...
 
@@ -16,22 +18,31 @@ class Timed(Protocol):
 
 
 def next_slot(
-    job: Timed, due: float | None, hold: int, paused_until: float, now: float
+    job: Timed, due: float | None, delay_end: int, paused_until: float, now: float
 ) -> float | None:
-    """Of a job that is enabled. `due` and `hold` are those of its `JobState`."""
+    """Return when an enabled job will next run, or None if that is never or not yet known.
+
+    `due` is the timer in its stored state, and `delay_end` is the end of its initial delay.
+    """
     if paused_until >= FOREVER:
         return None
-    earliest, calendar = max(now, paused_until, hold - 1), job.calendar
-    if due is not None and due > earliest and not (calendar and _is_no_run(calendar, due)):
+    earliest = max(now, paused_until, delay_end - 1)
+    calendar = job.calendar
+    if due is not None and due > earliest and not _is_left_out_or_moved(calendar, due):
         return due
-    if not isinstance(schedule := job.schedule, Delay):
-        return calendar.run_times(anchored(schedule, hold)).next_after(int(earliest))
-    if due is None:
+    schedule = job.schedule
+    if not isinstance(schedule, Delay):
+        return calendar.run_times(anchored(schedule, delay_end)).next_after(int(earliest))
+    if due is None:  # an `@delay` job has no timer until its run ends
         return None
-    pieces = calendar.split(int(earliest := max(earliest, due)), END)
-    return next((max(earliest, first) for first, _, out in pieces if not out), None)
+    earliest = max(earliest, due)
+    for first, _, left_out in calendar.split(int(earliest), END):
+        if not left_out:
+            return max(earliest, first)
+    return None
 
 
-def _is_no_run(calendar: Calendar, due: float) -> bool:
-    """Return whether the slot of that time is left out, or runs at another."""
+def _is_left_out_or_moved(calendar: Calendar, due: float) -> bool:
+    if not calendar:
+        return False
     return bool(calendar.at(due)) or calendar.run_time(due) != due

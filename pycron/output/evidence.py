@@ -11,7 +11,7 @@ from pycron.inspection.findings import Findings, LogFindings
 from pycron.masking.masker import Masker, secrets_for
 from pycron.model.evidence import NO_EVIDENCE, ErrorLine, Evidence
 from pycron.model.job import Job
-from pycron.model.options import DEFAULT_PATTERN, NO_PATTERN
+from pycron.model.option_kinds import DEFAULT_PATTERN, NO_PATTERN
 from pycron.model.process import Exit, Process
 from pycron.output.plans import NO_ROUTES, Plan
 from pycron.output.run_output import RunOutput

@@ -8,7 +8,7 @@ from pycron.config.shells import is_bourne_shell, is_dash, shell_of
 from pycron.inspection.findings import Inspection, WatchedLog
 from pycron.inspection.logs import MOST_READ
 from pycron.model.job import Job
-from pycron.model.options import DEFAULT_PATTERN, NO_PATTERN
+from pycron.model.option_kinds import DEFAULT_PATTERN, NO_PATTERN
 from pycron.model.process import Process
 from pycron.shell.expansion import Scope, UnknownValueError, expand_path
 from pycron.shell.redirects import Routes, find_routes, may_redirect_errors

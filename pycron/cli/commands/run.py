@@ -15,7 +15,7 @@ from pycron.daemon.launch import become_scheduler
 from pycron.endpoints.token import announce
 from pycron.errors import PycronError, UsageError
 from pycron.log import strays
-from pycron.model.options import NAME
+from pycron.model.option_kinds import NAME
 from pycron.model.run import FOREVER
 from pycron.model.settings import Settings, parse_web_path
 from pycron.schedule.zones import default_zone
