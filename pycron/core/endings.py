@@ -12,7 +12,7 @@ from pycron.core import outcomes, suspicion
 from pycron.core.actions import Report
 from pycron.core.core import Core
 from pycron.core.events import Ended
-from pycron.core.health import NO_OUTPUT, RunOutput
+from pycron.core.health import NO_OUTPUT, FinalOutput
 from pycron.model.evidence import Evidence
 from pycron.model.history import Entry, describe_outcome
 from pycron.model.job import Job
@@ -52,7 +52,7 @@ def finish(core: Core, run: Run, ended: Ended) -> None:
     start = {"pid": ended.spawned.pid, "started_at": ended.spawned.at} if ended.spawned else {}
     run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
     printed = ended.tail if ended.printed_tail is None else ended.printed_tail
-    output = RunOutput(ended.tail, printed, evidence.produced, outputs=ended.outputs)
+    output = FinalOutput(ended.tail, printed, evidence.produced, outputs=ended.outputs)
     if state is FAILED and reason in (None, evidence.not_produced):
         run = run._replace(reason=_explain_failure(core, run, evidence))
     elif state is SUCCEEDED:
@@ -109,7 +109,7 @@ def cut_short(
     return run.become(state, reason=reason, ended_at=at, not_before=None, node=node)
 
 
-def end(core: Core, job: Job | None, run: Run, output: RunOutput = NO_OUTPUT) -> None:
+def end(core: Core, job: Job | None, run: Run, output: FinalOutput = NO_OUTPUT) -> None:
     """Record an ended run, and either queue its retry or count it towards its slot's outcome."""
     if job and run.state in FAILURES and not run.is_trial:
         run = _plan_retry(core, job, run)

@@ -38,10 +38,10 @@ class Boot(NamedTuple):
     is_restart: bool = False
 
 
-class Freeze(NamedTuple):
+class Quiesce(NamedTuple):
     """Tells the core to claim and start nothing, since a restart is near, or to go on again."""
 
-    is_frozen: bool
+    is_on: bool
 
 
 class Drain(NamedTuple):
@@ -148,4 +148,4 @@ class Admit(NamedTuple):
 
 Event = (
     Load | Boot | Drain | ClockStep | Outage | Spawned | Refused | Ended | Survived | Evict
-) | (Freeze | Faults | Reclaim | RanBefore | Admit | Order[Any])
+) | (Quiesce | Faults | Reclaim | RanBefore | Admit | Order[Any])

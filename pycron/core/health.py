@@ -32,7 +32,7 @@ from pycron.model.slot import Slot
 from pycron.model.standing import Standing
 
 
-class RunOutput(NamedTuple):
+class FinalOutput(NamedTuple):
     """What the core knows of a run's output."""
 
     tail: bytes = b""
@@ -42,11 +42,11 @@ class RunOutput(NamedTuple):
     outputs: Values | None = None  # what it hands on to the jobs that follow it
 
 
-NO_OUTPUT = RunOutput()
+NO_OUTPUT = FinalOutput()
 
 
 def share_ended(
-    core: Core, job: Job, run: Run, output: RunOutput, *, before: Slot, slot: Slot
+    core: Core, job: Job, run: Run, output: FinalOutput, *, before: Slot, slot: Slot
 ) -> None:
     """Act on the last attempt of a share, which has changed its slot from `before` to `slot`."""
     entry = Entry(run, slot.task)
@@ -166,7 +166,7 @@ def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
 
 
 def _share_succeeded(
-    core: Core, job: Job, entry: Entry, output: RunOutput, *, ends_slot: bool
+    core: Core, job: Job, entry: Entry, output: FinalOutput, *, ends_slot: bool
 ) -> None:
     """Raise `suspect` for a doubtful success, or else learn its duration and file size."""
     run = entry.run

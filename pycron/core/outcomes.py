@@ -10,7 +10,7 @@ no longer wanted). That goes in its job's ledger, as a stretch of one or more sl
 from pycron.core import days_off, health, standings
 from pycron.core.actions import Report
 from pycron.core.core import Core, EndedSlots
-from pycron.core.health import NO_OUTPUT, RunOutput
+from pycron.core.health import NO_OUTPUT, FinalOutput
 from pycron.model.history import Entry
 from pycron.model.job import Job
 from pycron.model.ledger import Span, is_scheduled, merged_values
@@ -37,7 +37,7 @@ from pycron.schedule.triggers import Delay
 _RECENT_RESULTS = 30
 
 
-def share_ended(core: Core, job: Job | None, run: Run, output: RunOutput = NO_OUTPUT) -> None:
+def share_ended(core: Core, job: Job | None, run: Run, output: FinalOutput = NO_OUTPUT) -> None:
     """Count the last attempt of a shard or node towards its slot, and act on the result.
 
     The slot ends with the last of its shares.

@@ -66,7 +66,7 @@ class Scheduler:
         self._replays_due = NEVER
         self._is_draining = False  # the scheduler is stopping
         self._is_aside = False  # the cluster does not count this node as alive
-        self._is_frozen = False  # a restart is near
+        self._is_quiescing = False  # a restart is near
         self.claimed_through: float | None = None
 
     def see(self, view: View) -> None:
@@ -116,7 +116,7 @@ class Scheduler:
 
     @property
     def _is_working(self) -> bool:
-        return not (self._is_draining or self._is_aside or self._is_frozen)
+        return not (self._is_draining or self._is_aside or self._is_quiescing)
 
     def _next_slot(self) -> float:
         """Return when the next slot is due, or NEVER if this node may claim none."""
@@ -189,8 +189,8 @@ class Scheduler:
                 core.actions.append(Admitted(shared=False))
                 if not event.is_restart:
                     boot.open_slots(core)
-            case events.Freeze():
-                self._is_frozen = event.is_frozen
+            case events.Quiesce():
+                self._is_quiescing = event.is_on
                 self._gap = due.RESTART
             case events.Drain():
                 self._is_draining = True

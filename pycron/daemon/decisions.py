@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Action, Confirmed, Decision, Drained
 from pycron.core.endings import judge
-from pycron.core.events import Drain, Ended, Event, Freeze
+from pycron.core.events import Drain, Ended, Event, Quiesce
 from pycron.daemon.backend import Backend
 from pycron.journal.endings import HeldEnding
 from pycron.journal.writer import Writer
@@ -116,7 +116,7 @@ class Decisions(Part):
     def quiesce(self, is_on: bool) -> None:
         if is_on != self._is_quiescing:
             self._is_quiescing = is_on
-            self.send(Freeze(is_on))
+            self.send(Quiesce(is_on))
 
     def is_settled(self) -> bool:
         waiting = self._events, self._deferred, self._to_retry, self._actions, self._gate.held
