@@ -95,6 +95,7 @@ class Participant:
         self.renewed_at = 0.0  # just before the last heartbeat that was confirmed
         self._beats = 0
         self._redis_time = 0.0
+        self._first_beat_at = NEVER  # by Redis's clock
         self._evictions: list[Event] = []
         self._deaths = DeathWatch(store, known)
         self._unshared_notes: deque[Note] = deque(maxlen=_MOST_NOTES_HELD)
@@ -312,6 +313,7 @@ class Participant:
         owners = {run.owner: run.node for run in runs if run.state is RUNNING or run.pin}
         pulse = self._store.beat(token, member, refresh)
         self.renewed_at = now.monotonic
+        self._first_beat_at = min(self._first_beat_at, pulse.time)
         if refresh or pulse.unsettled_at:
             self._renew_marks()
         self._restoration.hear(pulse)
@@ -447,12 +449,24 @@ class Participant:
             self.beat_at = 0.0
             return
         message = json.loads(entry.body)
-        is_fresh = self._redis_time - entry.id[0] / 1000 < _REQUEST_LIFETIME
-        if entry.kind == "request" and message["to"] == self._node.token and is_fresh:
+        if (
+            entry.kind == "request"
+            and message["to"] == self._node.token
+            and self._is_awaited(entry)
+        ):
             try:
                 self._take_order(message["ticket"], protocol.decode_request(message["request"]))
             except PycronError as error:
                 self._replies.append((message["ticket"], Refusal.of(error)))
+
+    def _is_awaited(self, request: LogEntry) -> bool:
+        """Return whether the sender of a request is still waiting for this process to answer."""
+        sent_at = (request.id[0] + 1) / 1000  # rounded up, since the id has whole milliseconds
+        is_fresh = self._redis_time - sent_at < _REQUEST_LIFETIME
+        # A restart keeps the token, and replays what the last scheduler may have carried out.
+        is_replayed = not self.replica.is_in_step
+        may_be_done = is_replayed and sent_at < self._first_beat_at
+        return is_fresh and not may_be_done
 
     def _take_order(self, remote_ticket: str, request: Request[Any]) -> None:
         if not isinstance(request, Order):

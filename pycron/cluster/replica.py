@@ -336,7 +336,7 @@ class Replica:
     def _replay(self, newest: Position) -> None:
         while self.cursor < newest and (entries := self._store.read(self.cursor)):
             for entry in [entry for entry in entries if entry.id <= newest]:
-                if entry.kind in ("output", "tasks", "notes"):
+                if entry.kind in ("output", "tasks", "notes", "request"):
                     self._pass_on(entry)
                 elif entry.kind == "restored" and entry.body:
                     note = Note(entry.id[0] / 1000, "warning", entry.body, Topic.RESTORED)

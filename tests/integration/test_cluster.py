@@ -12,12 +12,15 @@ from itertools import pairwise
 import pytest
 from redis import Redis
 
+from pycron.cluster.connection import Connection
 from pycron.cluster.members import LEASE
 from pycron.cluster.mirror import Mirror
 from pycron.cluster.records import FORMAT
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
+from pycron.control.protocol import encode_request
 from pycron.journal.reader import Journal
+from pycron.model.orders import Trigger
 from tests.harness import (
     EVERY_SECOND,
     SHORT_WAITS,
@@ -302,3 +305,22 @@ def test_redis_forgets_removed_jobs(cluster, redis):
         names = client.hkeys(f"pycron:{{shop}}:v{FORMAT}:state")
     assert b"job:new" in names
     assert not [name for name in names if name.endswith(b":old")]
+
+
+def test_an_order_is_answered_while_the_first_node_sets_the_cluster_up(box, redis):
+    box.start(entry("a", "@manual", "true"), "--redis", redis.url, "--cluster", "shop", wait=False)
+    with closing(Connection(redis.url, "shop")) as connection:
+        [node] = until(lambda: redis.call("HKEYS", f"pycron:{{shop}}:v{FORMAT}:nodes"), every=0.005)
+        assert Store(connection).ask(node.decode(), encode_request(Trigger("a")), timeout=10)
+    box.wait_for("a", "succeeded")
+
+
+def test_a_restarted_node_does_not_carry_out_an_order_again(cluster, redis):
+    node = cluster.add("a", entry("a", "@manual", "echo ran >> $OUT/ran"))
+    [token] = redis.call("HKEYS", f"pycron:{{shop}}:v{FORMAT}:nodes")
+    with closing(Connection(redis.url, "shop")) as connection:
+        for _ in range(3):
+            assert Store(connection).ask(token.decode(), encode_request(Trigger("a")), timeout=10)
+            node.run("restart")
+    node.run("trigger", "a", "--wait")
+    assert len(node.runs("a")) == 4
