@@ -334,11 +334,11 @@ def test_a_backlog_of_more_than_a_page_is_read_to_its_end(store, one, two, how):
     assert (two.output, list(two.state.runs)) == (chunks, [run])
 
 
-def test_a_new_node_takes_the_history_but_not_old_requests(store, one):
+def test_a_new_node_takes_the_history_and_passes_requests_on(store, one):
     one.end(start(one))
     store.append("request", "one", "?")
     late = Peer(store, "late")
-    assert (late.runs, late.slots, late.messages) == (one.runs, one.slots, [])
+    assert (late.runs, late.slots, len(late.messages)) == (one.runs, one.slots, 1)
 
 
 def test_an_entry_written_during_a_resync_is_taken_once(store, one, two, monkeypatch):
