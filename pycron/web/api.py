@@ -40,7 +40,7 @@ from pycron.model.orders import Ack, Forget, LetGo, Order, Pause, Teach
 from pycron.model.run import NO_RUN
 from pycron.schedule.zones import get_zone
 from pycron.units import parse_duration
-from pycron.web.parameters import RunFilters, number
+from pycron.web.parameters import RunFilters, flag, number
 
 # These choose the code that a shell, a loader or an interpreter runs, which the web may not do.
 _CHOOSES_CODE = re.compile(
@@ -62,6 +62,7 @@ def connection_for(request: Request) -> Connection:
 
 @contextlib.contextmanager
 def _as_bad_parameter() -> Iterator[None]:
+    """Turn any of our errors into a `UsageError`, so that the answer is a 400."""
     try:
         yield
     except PycronError as error:
@@ -69,6 +70,7 @@ def _as_bad_parameter() -> Iterator[None]:
 
 
 def next_times(request: Request, connection: Connection) -> Preview:
+    """Preview the schedule that the URL gives, for the API and for the Preview page."""
     query = request.query_params
     expression = " ".join(query.get("expression", "")[:1000].split())
     # Read outside the `with`: a journal that cannot be read is not the request's fault.
@@ -94,7 +96,8 @@ def _job(request: Request, connection: Connection) -> Any:
 
 
 def _jobs(request: Request, connection: Connection) -> Any:
-    limit, offset = number(request, "limit", 1 << 30), number(request, "offset", 0)
+    limit = number(request, "limit", 1 << 30)
+    offset = number(request, "offset", 0)
     return [
         job.to_json()
         for job in list_jobs(connection, request.query_params.get("q", ""), offset, limit)
@@ -106,7 +109,8 @@ def _stats(request: Request, connection: Connection) -> Any:
 
 
 def _runs(request: Request, connection: Connection) -> Any:
-    asked, limit = RunFilters(request), number(request, "n", 20, 1000)
+    asked = RunFilters(request)
+    limit = number(request, "n", 20, 1000)
     wanted = asked.wanted(connection)
     if "name" in request.path_params:
         job = get_job(connection, request.path_params["name"])
@@ -115,7 +119,8 @@ def _runs(request: Request, connection: Connection) -> Any:
     before: int | None = number(request, "before", NO_RUN)
     while before and len(runs) < limit:  # a list cannot say, as a page does, that it stopped early
         page = browse(connection, wanted, asked["q"], before, limit - len(runs))
-        runs, before = runs + page.runs, page.older
+        runs += page.runs
+        before = page.older
     return [run.to_json() for run in reversed(runs)]
 
 
@@ -133,10 +138,8 @@ def _queue(request: Request, connection: Connection) -> Any:
 
 
 def _trigger(request: Request, connection: Connection) -> Any:
-    is_trial, assignments = (
-        bool(number(request, "trial", 0, 1)),
-        request.query_params.getlist("env"),
-    )
+    is_trial = flag(request, "trial")
+    assignments = request.query_params.getlist("env")
     for assignment in assignments:
         name = assignment.partition("=")[0]
         if _CHOOSES_CODE.fullmatch(name):
@@ -146,23 +149,26 @@ def _trigger(request: Request, connection: Connection) -> Any:
 
 
 def _rerun_job(request: Request, connection: Connection) -> Any:
-    at, only = request.query_params.get("at"), bool(number(request, "only", 0, 1))
+    at = request.query_params.get("at")
+    only = flag(request, "only")
     return rerun_job(connection, request.path_params["name"], at, is_alone=only).to_json()
 
 
 def _rerun(request: Request, connection: Connection) -> Any:
-    only = bool(number(request, "only", 0, 1))
+    only = flag(request, "only")
     run = get_run(connection, request.path_params["id"])
     return rerun(connection, run.stored, is_alone=only, is_awaited=False).to_json()
 
 
 def _backfill(request: Request, connection: Connection) -> Any:
-    job, query = get_job(connection, request.path_params["name"]), request.query_params
+    job = get_job(connection, request.path_params["name"])
+    query = request.query_params
     if not query.get("from"):
         raise UsageError("from must give the time to start at")
     with _as_bad_parameter():
         span = read_span(query["from"], query.get("until"), job.zone)
-    redo, dry_run = (bool(number(request, name, 0, 1)) for name in ("redo", "dry_run"))
+    redo = flag(request, "redo")
+    dry_run = flag(request, "dry_run")
     parallel = number(request, "parallel", 1)
     plan = backfill.plan(connection, job.name, *span, redo, parallel)
     if not dry_run:
@@ -171,6 +177,7 @@ def _backfill(request: Request, connection: Connection) -> Any:
 
 
 def _until(request: Request) -> float:
+    """Return when a pause or an acknowledgement ends, by its parameter `for`."""
     length = request.query_params.get("for")
     with _as_bad_parameter():
         return end_after(parse_duration(length) if length else None)
@@ -192,8 +199,9 @@ _OTHER_ACKS: dict[str, Callable[[str], Order[Any]]] = {
 
 
 def _ack(request: Request, connection: Connection) -> Any:
+    """Acknowledge a job's or the scheduler's concerns, or give one of the `_OTHER_ACKS`."""
     name = request.path_params.get("name")
-    chosen = [key for key in _OTHER_ACKS if number(request, key, 0, 1)]
+    chosen = [key for key in _OTHER_ACKS if flag(request, key)]
     if not chosen:
         return connection.ask(Ack(name, _until(request))).to_json()
     if name is None or request.query_params.get("for") or len(chosen) > 1:
@@ -213,7 +221,8 @@ def _status(request: Request, connection: Connection) -> Any:
 def _events(request: Request, connection: Connection) -> Any:
     query = request.query_params
     period = read_period(query.get("since"), query.get("until"), connection.zone)
-    limit = None if query.get("since") and not query.get("n") else number(request, "n", 50, 1000)
+    wants_all = query.get("since") and not query.get("n")
+    limit = None if wants_all else number(request, "n", 50, 1000)
     return [
         event.to_json()
         for event in read_events(connection, query.get("job") or None, period, limit)
@@ -225,8 +234,8 @@ def _show(request: Request, connection: Connection) -> Any:
 
 
 def _why(request: Request, connection: Connection) -> Any:
-    name, at = request.path_params["name"], request.query_params.get("at", "")
-    name = current_name(connection, name)
+    name = current_name(connection, request.path_params["name"])
+    at = request.query_params.get("at", "")
     moment = read_moment("at", at, connection.zone_of(name), time.time()) if at else None
     return explain(connection, name, moment, seconds_meant(at)).to_json()
 
@@ -236,10 +245,11 @@ def _doctor(request: Request, connection: Connection) -> Any:
 
 
 def _nodes(request: Request, connection: Connection) -> Any:
-    return [node.to_json() for node in list_nodes(connection, bool(number(request, "all", 0, 1)))]
+    return [node.to_json() for node in list_nodes(connection, flag(request, "all"))]
 
 
 def fleet_url(request: Request) -> str:
+    """Return the URL of the fleet's Redis, or raise `NotFoundError` if there is none."""
     url: str | None = request.app.state.fleet
     if not url:
         raise NotFoundError("this dashboard has no fleet", "start it with --fleet URL")
@@ -247,7 +257,9 @@ def fleet_url(request: Request) -> str:
 
 
 def _fleet(request: Request, connection: Connection) -> Any:
-    url, job, zone = fleet_url(request), request.query_params.get("job"), connection.zone
+    url = fleet_url(request)
+    job = request.query_params.get("job")
+    zone = connection.zone
     from pycron.fleet import view  # it needs the `cluster` extra
 
     found = view.find_job(url, job, zone) if job else view.read_fleet(url, zone)
@@ -269,15 +281,22 @@ def _health(request: Request) -> Response:
 
 
 class _Route(Route):
-    """Starlette decodes a path before routing it. But %2F is part of a name, and ends nothing."""
+    """Matches paths in which %2F is part of a job's name, as in `/jobs/db%2Fstats`.
+
+    Starlette decodes a path before routing it, and would take that for the stats of `db`.
+    """
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        if b"%2f" in scope["raw_path"].rpartition(b"/")[2].lower() and not self.path.endswith("}"):
+        ends_in_a_name = b"%2f" in scope["raw_path"].rpartition(b"/")[2].lower()
+        expects_a_fixed_word = not self.path.endswith("}")
+        if ends_in_a_name and expects_a_fixed_word:
             return Match.NONE, {}
         return super().matches(scope)
 
 
 def _route(method: str, path: str, answer: Callable[[Request, Connection], Any]) -> Route:
+    """Return a route that gives `answer` a connection, and sends its result as JSON."""
+
     def endpoint(request: Request) -> Response:
         with connection_for(request) as connection:
             return JSONResponse(answer(request, connection))

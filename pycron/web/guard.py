@@ -1,4 +1,4 @@
-"""Who may ask: a token for everything, and nothing from another site."""
+"""Decides who may use the dashboard: every request needs the token, and none may be cross-site."""
 
 import hmac
 from email.utils import formatdate
@@ -21,6 +21,8 @@ _COOKIE_DAYS = 30
 
 
 class Keys:
+    """Holds the token, and the cookie that a browser gets in exchange for it."""
+
     def __init__(self, token: str) -> None:
         self._token = token.encode(errors="surrogateescape")
         # Cookies ignore ports, so another local server may see this one: it is not the token.
@@ -39,10 +41,11 @@ class Keys:
         return hmac.compare_digest(offered.encode(errors="replace"), self._session.encode())
 
     def sign_in(self, request: Request, wanted: str) -> Response:
-        """Leads to `wanted`, if that is a page of this dashboard."""
+        """Set the cookie, and redirect to `wanted` if that is a page of this dashboard."""
         root = request.app.state.root
-        is_ours = wanted.startswith(f"{root}/") and not wanted.startswith("//")
-        is_ours = is_ours and ".." not in wanted.partition("?")[0].split("/")
+        names_a_host = wanted.startswith("//")
+        climbs_out = ".." in wanted.partition("?")[0].split("/")
+        is_ours = wanted.startswith(f"{root}/") and not (names_a_host or climbs_out)
         response = RedirectResponse(wanted if is_ours else f"{root}/", 303)
         is_https = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
         response.set_cookie(
@@ -58,17 +61,21 @@ class Keys:
 
 
 def inner_path(request: Request) -> str:
-    """Without --web-path."""
+    """Return the request's path without the prefix that --web-path gave."""
     return str(request.scope["path"].removeprefix(request.app.state.root))
 
 
 def _address(request: Request) -> str:
+    """Return the request's path and query, to come back to after signing in."""
     query = request.scope["query_string"].decode("latin-1")
-    return quote(request.scope["path"]) + f"?{query}" * bool(query)
+    path = quote(request.scope["path"])
+    return f"{path}?{query}" if query else path
 
 
 def _is_cross_site(request: Request) -> bool:
-    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    """Say whether another site made the browser send this. A plain link from one is allowed."""
+    site = request.headers.get("sec-fetch-site")
+    origin = request.headers.get("origin")
     if site:
         is_link = request.method == "GET" and request.headers.get("sec-fetch-dest") == "document"
         return site not in ("same-origin", "none") and not is_link
@@ -79,8 +86,13 @@ def _is_cross_site(request: Request) -> bool:
 
 
 class Guard:
+    """Wraps the application, to refuse what may not pass and to add the security headers."""
+
     def __init__(self, app: ASGIApp, keys: Keys, read_only: bool, root: str) -> None:
-        self._app, self._keys, self._read_only, self._root = app, keys, read_only, root
+        self._app = app
+        self._keys = keys
+        self._read_only = read_only
+        self._root = root
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -91,11 +103,12 @@ class Guard:
 
         scope["root_path"] = self._root
         request = Request(scope)
-        answer = self._outside(request) or self._refusal(request) or self._app
+        answer = self._answer_if_outside_root(request) or self._refusal(request) or self._app
         await answer(scope, receive, send_with_headers)
 
-    def _outside(self, request: Request) -> Response | None:
-        path, root = request.scope["path"], self._root
+    def _answer_if_outside_root(self, request: Request) -> Response | None:
+        path = request.scope["path"]
+        root = self._root
         if path.startswith(f"{root}/"):
             return None
         if path == root:
@@ -104,22 +117,30 @@ class Guard:
         return JSONResponse({"error": f"the dashboard is under {root}/", "hint": hint}, 404)
 
     def _refusal(self, request: Request) -> Response | None:
-        path, is_reading = inner_path(request), request.method in ("GET", "HEAD")
+        """Return the answer that refuses this request, or None to let it through."""
+        path = inner_path(request)
+        is_reading = request.method in ("GET", "HEAD")
         if _is_cross_site(request):
             return JSONResponse({"error": "cross-site requests are refused"}, 403)
-        if path == "/signin" or (path.startswith("/static/") and is_reading):
+        is_public = path == "/signin" or (path.startswith("/static/") and is_reading)
+        if is_public:
             return None
         if not self._keys.has_bearer(request):
             if not self._keys.has_cookie(request):
-                request.state.wanted = _address(request)
-                request.scope["path"] = f"{self._root}/signin"  # the form, in place of the page
                 if is_reading and not path.startswith("/api"):
+                    self._divert_to_sign_in(request)
                     return None
                 challenge = {"WWW-Authenticate": "Bearer"}
                 return JSONResponse({"error": "send the token as a bearer token"}, 401, challenge)
             # A browser names the origin of every POST, so one without it is not from our pages.
-            if not is_reading and not {"origin", "sec-fetch-site"} & {*request.headers}:
+            names_its_origin = "origin" in request.headers or "sec-fetch-site" in request.headers
+            if not (is_reading or names_its_origin):
                 return JSONResponse({"error": "cross-site requests are refused"}, 403)
         if self._read_only and not is_reading:
             return JSONResponse({"error": "this dashboard is read-only"}, 403)
         return None
+
+    def _divert_to_sign_in(self, request: Request) -> None:
+        """Have the sign-in form served in place of the page, and lead on to it afterwards."""
+        request.state.wanted = _address(request)
+        request.scope["path"] = f"{self._root}/signin"

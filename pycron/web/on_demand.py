@@ -1,4 +1,4 @@
-"""Serving on the scheduler's port until nobody is asking."""
+"""Serves on the scheduler's port, for `run --web`, and exits when nobody is asking."""
 
 import asyncio
 import os
@@ -15,6 +15,8 @@ FIRST_WORD_SECONDS = 10.0  # a caller who has said nothing for this long is not 
 
 
 class _AsyncioWatcher:
+    """Lets a `Listener` watch its socket through asyncio's loop."""
+
     def watch(self, descriptor: int, callback: Callable[[], object]) -> None:
         asyncio.get_running_loop().add_reader(descriptor, callback)
 
@@ -36,7 +38,8 @@ class Server(uvicorn.Server):
         self._listener = Listener(listener, _AsyncioWatcher(), self._adopt)
         self._first_callers = callers
         self._accepted_at: dict[socket.socket, float] = {}
-        self._requests, self._used_at = 0, time.monotonic()
+        self._requests = 0
+        self._used_at = time.monotonic()
         self._adopting: set[asyncio.Task[object]] = set()
 
     async def main_loop(self) -> None:
@@ -51,9 +54,13 @@ class Server(uvicorn.Server):
         return await super().on_tick(counter)
 
     def _is_idle(self) -> bool:
-        now, state = time.monotonic(), self.server_state
-        if state.tasks or state.total_requests != self._requests:
-            self._requests, self._used_at = state.total_requests, now
+        """Say whether the last request was long ago, and no new caller may be about to send one."""
+        now = time.monotonic()
+        state = self.server_state
+        has_been_used = state.tasks or state.total_requests != self._requests
+        if has_been_used:
+            self._requests = state.total_requests
+            self._used_at = now
         self._accepted_at = {
             caller: at
             for caller, at in self._accepted_at.items()
@@ -62,9 +69,11 @@ class Server(uvicorn.Server):
         return now - self._used_at > IDLE_SECONDS and not self._accepted_at
 
     def _adopt(self, caller: socket.socket) -> None:
+        """Hand a connection that has been accepted to uvicorn."""
         self._accepted_at[caller] = time.monotonic()
         adoption = asyncio.get_running_loop().connect_accepted_socket(self._protocol, caller)
-        self._adopting.add(task := asyncio.create_task(adoption))
+        task = asyncio.create_task(adoption)
+        self._adopting.add(task)  # asyncio holds its tasks only weakly
         task.add_done_callback(self._adopting.discard)
 
     def _protocol(self) -> asyncio.Protocol:

@@ -1,4 +1,4 @@
-"""Whether the scheduler answers. It is asked aside, so that pages seldom wait for it."""
+"""Checks that the scheduler answers, in a thread, so that pages seldom wait for it."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ _TRUSTED_FOR = 4.0  # longer than a page takes to refresh
 
 
 class Pulse:
-    """One question at a time, however many pages are open, and none while no page is."""
+    """Asks one question at a time, however many pages are open, and none while no page is."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -23,20 +23,27 @@ class Pulse:
         self._heard: tuple[float, Health] | None = None
 
     def read(self) -> Health:
-        asking, asked_at = self._question()
-        heard = self._recent()
-        if heard and (heard.problems or time.monotonic() - asked_at < _TIMEOUT):
+        """Return the scheduler's recent answer, or wait a moment for a new one."""
+        asking, asked_at = self._ask_if_due()
+        heard = self._recent_answer()
+        # Good news no longer counts once a newer question has gone unanswered for too long.
+        is_overdue = time.monotonic() - asked_at >= _TIMEOUT
+        if heard and (heard.problems or not is_overdue):
             return heard
         asking.join(max(0, asked_at + _TIMEOUT - time.monotonic()))
-        if not asking.is_alive() and (heard := self._recent()):
+        heard = self._recent_answer()
+        if heard and not asking.is_alive():
             return heard
         return Health(problems=["the scheduler is not answering"], warnings=[])
 
-    def _recent(self) -> Health | None:
-        heard = self._heard
-        return heard[1] if heard and time.monotonic() - heard[0] < _TRUSTED_FOR else None
+    def _recent_answer(self) -> Health | None:
+        if not self._heard:
+            return None
+        heard_at, health = self._heard
+        return health if time.monotonic() - heard_at < _TRUSTED_FOR else None
 
-    def _question(self) -> tuple[threading.Thread, float]:
+    def _ask_if_due(self) -> tuple[threading.Thread, float]:
+        """Start a new question if it is time, and return the latest one's thread and start."""
         with self._lock:
             now = time.monotonic()
             is_due = now - self._asked_at > _ASK_EVERY

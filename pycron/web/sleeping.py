@@ -1,4 +1,4 @@
-"""Serving until a signal comes, at no cost while nobody is asking."""
+"""Serves for `pycron web` until a signal comes, at no cost while nobody is asking."""
 
 import asyncio
 from types import FrameType

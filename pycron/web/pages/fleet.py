@@ -1,4 +1,4 @@
-"""The fleet's machines, or one job on each of them."""
+"""The Fleet page, which lists the fleet's machines, or one job on each of them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -23,7 +23,8 @@ class _Page(NamedTuple):
 
 
 def _fleet(request: Request, connection: Connection) -> dict[str, Any]:
-    url, job = fleet_url(request), request.query_params.get("job", "")
+    url = fleet_url(request)
+    job = request.query_params.get("job", "")
     from pycron.fleet import view  # it needs the `cluster` extra
 
     found: view.FleetView | view.JobView
@@ -50,6 +51,7 @@ def _fleet(request: Request, connection: Connection) -> dict[str, Any]:
 
 
 def _search(rows: Sequence[_Row], text: str, offset: int, limit: int) -> _Page:
+    """Return a page of the rows whose machine has this text in its name."""
     matches = [row for row in rows if text.casefold() in row[0].name.casefold()]
     return _Page(matches[offset : offset + limit], len(matches))
 

@@ -1,4 +1,4 @@
-"""A cluster's nodes."""
+"""The Nodes page, which lists a cluster's live and dead nodes."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from pycron.web.pages.rendering import page
 
 
 def _nodes(request: Request, connection: Connection) -> dict[str, Any]:
+    # A node that is not running knows only who was there when it stopped.
     is_known = connection.is_live() and connection.scheduler.cluster
     found = list_nodes(connection, with_dead=True) if is_known else []
     return {

@@ -1,5 +1,6 @@
-"""A searched list of jobs, a page at a time."""
+"""Splits a searched list into numbered pages."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -20,12 +21,15 @@ _Found = TypeVar("_Found", bound=_Counted)
 def paged(
     request: Request, find: Callable[[str, int, int], _Found]
 ) -> tuple[_Found, dict[str, Any]]:
-    """With what the search box and the pager need. A page past the last gives the last."""
+    """Return the page that the URL asks for, and the values for the search box and the pager.
+
+    `find` takes the search's text, an offset and a limit. A page past the last gives the last.
+    """
     search = request.query_params.get("q", "").strip()
-    at = max(1, number(request, "page", 1, 10**6))
-    found = find(search, (at - 1) * PAGE_SIZE, PAGE_SIZE)
-    pages = max(1, -(-found.total // PAGE_SIZE))
-    if at > pages:
-        at = pages
-        found = find(search, (at - 1) * PAGE_SIZE, PAGE_SIZE)
-    return found, {"total": found.total, "search": search, "number": at, "pages": pages}
+    wanted = max(1, number(request, "page", 1, 10**6))
+    found = find(search, (wanted - 1) * PAGE_SIZE, PAGE_SIZE)
+    pages = max(1, math.ceil(found.total / PAGE_SIZE))
+    if wanted > pages:
+        wanted = pages
+        found = find(search, (wanted - 1) * PAGE_SIZE, PAGE_SIZE)
+    return found, {"total": found.total, "search": search, "number": wanted, "pages": pages}

@@ -1,4 +1,4 @@
-"""Trying a schedule."""
+"""The Preview page, which puts a schedule into words and lists its next times."""
 
 from typing import Any
 

@@ -26,14 +26,14 @@ function show(id, text) {
 
 const asCode = (text) => Object.assign(document.createElement("code"), { textContent: text });
 
-function markOld(why) {
-  show("offline", `Out of date since ${freshAt.toLocaleTimeString()} by your clock. ${why}. Still trying.`);
+function markOld(why, warning = "") {
+  show("offline", `${warning}Out of date since ${freshAt.toLocaleTimeString()} by your clock. ${why}. Still trying.`);
 }
 
 // Says that the server has gone, and turns off the buttons, which need it.
 function markGone(why) {
-  const warning = "inScheduler" in document.body.dataset ? "Jobs may have stopped: the scheduler serves this dashboard. " : "";
-  markOld(warning + why);
+  const warning = "inScheduler" in document.body.dataset ? "Jobs may have stopped, since this page comes from the scheduler. " : "";
+  markOld(why, warning);
   for (const button of document.querySelectorAll("[data-post]:enabled")) {
     button.disabled = true;
     button.dataset.offline = "";
@@ -69,7 +69,7 @@ function dismissIfOutdated() {
 
 const targetOf = (control) => control?.getAttribute("href") || control?.dataset.post;
 
-// Names the row under the pointer, and the button in it.
+// Returns a name for the row under the pointer and the button in it, to tell if they have moved.
 function aim() {
   const element = pointer && document.elementFromPoint(pointer.x, pointer.y);
   const row = element?.closest("[data-live] :is(tr, li)");
@@ -77,6 +77,7 @@ function aim() {
   return name && `${name} ${targetOf(element.closest("button"))}`;
 }
 
+// Replaces a part of the page with its fresh copy. `isAsked` means that the user caused the refresh.
 // Returns false if the part was kept, because what the pointer is on would have moved.
 function swap(part, fresh, isAsked) {
   const selection = getSelection();
@@ -84,11 +85,16 @@ function swap(part, fresh, isAsked) {
   const isForced = isAsked || "urgent" in part.dataset;
   const folds = part.querySelectorAll("details");
   fresh?.querySelectorAll("details").forEach((fold, index) => (fold.open = (folds[index] ?? fold).open));
-  if (!fresh || part.isEqualNode(fresh) || (!isForced && (isSelecting || isPressed))) return true;
-  const [focused, aimed, scrolled] = [document.activeElement, aim(), scrollY];
+  const isUnchanged = !fresh || part.isEqualNode(fresh);
+  const wouldInterrupt = !isForced && (isSelecting || isPressed);
+  if (isUnchanged || wouldInterrupt) return true;
+  const focused = document.activeElement;
+  const aimed = aim();
+  const scrolled = scrollY;
   const hadFocus = part.contains(focused);
   part.replaceWith(fresh);
-  if (aimed && !isForced && aim() !== aimed) {
+  const hasMovedUnderPointer = aimed && aim() !== aimed;
+  if (hasMovedUnderPointer && !isForced) {
     fresh.replaceWith(part);
     scrollTo(scrollX, scrolled);
     if (hadFocus) focused.focus({ preventScroll: true });
@@ -111,6 +117,7 @@ function refocus(part, focused, before, isAsked) {
   (same || heir || part).focus({ preventScroll: true });
 }
 
+// Fetches the page again and swaps its live parts, or says why it is out of date.
 async function refresh(isAsked = false) {
   const request = ++latestRequest;
   let response, page;
@@ -134,6 +141,7 @@ async function refresh(isAsked = false) {
   dismissIfOutdated();
 }
 
+// Refreshes again and again, except while the tab is hidden.
 function keepFresh() {
   setTimeout(() => (document.hidden ? Promise.resolve() : refresh()).finally(keepFresh), REFRESH_MS);
 }
@@ -207,4 +215,4 @@ document.addEventListener("keydown", (event) => {
 const isLive = Boolean(document.querySelector("[data-live], [data-retry]"));
 if (isLive) keepFresh();
 const signIn = document.querySelector("form.signin");
-if (signIn) signIn.action += location.hash;
+if (signIn) signIn.action += location.hash; // the server never sees a link's fragment
