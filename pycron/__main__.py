@@ -1,4 +1,8 @@
-"""The way in. It imports nothing that a module on the application's PYTHONPATH could shadow."""
+"""Starts the `pycron` command.
+
+The user's application may set PYTHONPATH, and so shadow modules that pycron needs. This file
+imports as little as it can until that has been ruled out.
+"""
 
 import gc
 import os
@@ -9,7 +13,7 @@ from pycron.runtime import early_signals
 
 _MAY_BECOME_SCHEDULER = ("run", "compat")
 
-# First of all, since a service manager may ask for a reload as soon as the process exists.
+# Block signals such as SIGHUP first of all, since a service manager may send one at once.
 if sys.argv[1:] and sys.argv[1] in _MAY_BECOME_SCHEDULER:
     early_signals.block_orders()
 
@@ -17,7 +21,7 @@ if sys.argv[1:] and sys.argv[1] in _MAY_BECOME_SCHEDULER:
 def run() -> None:
     """Load the CLI and run it."""
     gc.set_threshold(100_000)  # imports and long listings make many objects, and no garbage
-    if sys.argv[1:] == [REHEARSAL_FLAG]:
+    if sys.argv[1:] == [REHEARSAL_FLAG]:  # `pycron restart` is trying this version out first
         from pycron.daemon import rehearsal
 
         rehearsal.main()
@@ -35,16 +39,17 @@ def script() -> None:
     `python -m pycron` goes by the flags that Python was given instead.
     """
     is_set = os.environ.get("PYTHONPATH") or os.environ.get("PYTHONHOME")
-    if is_set and not sys.flags.ignore_environment and not needs_pythonpath():
+    may_be_shadowed = is_set and not sys.flags.ignore_environment
+    if may_be_shadowed and not needs_pythonpath():  # start again, in a Python that ignores them
         python, *words = own_python("pycron", ignores_environment=True)
         argv = [python, "-X", f"{STARTED_AS}={sys.argv[0]}", *words, *sys.argv[1:]]
-        os.execve(python, argv, _at_exec())
-    sys._xoptions[STARTED_AS] = sys.argv[0]
+        os.execve(python, argv, _original_environment())
+    sys._xoptions[STARTED_AS] = sys.argv[0]  # remember the path that this command was run by
     run()
 
 
-def _at_exec() -> dict[str, str]:
-    """Return the environment without the LC_CTYPE that Python may have set.
+def _original_environment() -> dict[str, str]:
+    """Return the environment that this process was given, before Python added LC_CTYPE to it.
 
     `given_variables` does that too, but imports modules that PYTHONPATH could shadow.
     """

@@ -1,4 +1,8 @@
-"""The two clocks. Slots follow the wall clock; waits and timeouts follow the monotonic one."""
+"""Reads the two clocks, and waits.
+
+Jobs fall due by the wall clock, which can be set. Waits and timeouts follow the monotonic clock,
+which cannot.
+"""
 
 import os
 import select
@@ -10,7 +14,7 @@ NEVER = float("inf")
 
 
 def scaled(seconds: float) -> float:
-    """Return a long wait, which tests of real processes can shorten with PYCRON_TEST_WAIT_SCALE.
+    """Return the length of a long wait, which tests shorten with PYCRON_TEST_WAIT_SCALE.
 
     It is not a setting for users: the nodes of a cluster must agree on these waits.
     """
@@ -18,15 +22,22 @@ def scaled(seconds: float) -> float:
 
 
 class Now(NamedTuple):
+    """Holds one moment as both clocks read it."""
+
     wall: float
     monotonic: float
 
     def monotonic_of(self, wall: float) -> float:
+        """Convert a time on the wall clock to the monotonic clock."""
         return self.monotonic + (wall - self.wall)
 
 
 def read_time_asleep() -> float:
-    """It grows while the machine is suspended, and only then. Python's monotonic clock stops."""
+    """Return a number of seconds that grows only while the machine is suspended.
+
+    It is the gap between a clock that runs on through a suspend and Python's monotonic one, which
+    stops.
+    """
     # Where there is no CLOCK_BOOTTIME, as on macOS, CLOCK_MONOTONIC is the one that goes on.
     through_sleep = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
     return time.clock_gettime(through_sleep) - time.monotonic()
@@ -36,10 +47,13 @@ def read_clocks() -> Now:
     return Now(time.time(), time.monotonic())
 
 
-def wait_until(is_so: Callable[[], object], timeout: float | None) -> bool:
-    """Wait for a condition, and return whether it came in time. Never call it on the loop."""
+def wait_until(condition: Callable[[], object], timeout: float | None) -> bool:
+    """Poll until the condition is true, and return whether that happened within `timeout`.
+
+    It blocks, so it must never be called on the scheduler's event loop.
+    """
     deadline = NEVER if timeout is None else time.monotonic() + timeout
-    while not is_so():
+    while not condition():
         if time.monotonic() > deadline:
             return False
         time.sleep(0.02)
@@ -47,5 +61,5 @@ def wait_until(is_so: Callable[[], object], timeout: float | None) -> bool:
 
 
 def sleep_briefly(seconds: float) -> None:
-    """Under faketime, with which people try their crontabs, `time.sleep` raises an error."""
+    """Sleep without `time.sleep`, which fails under faketime, a tool for trying crontabs."""
     select.select([], [], [], seconds)

@@ -1,4 +1,10 @@
-"""From a job to its process: the program, the user, the directory and the variables."""
+"""Works out the process that a job runs as: its program, user, directory and variables.
+
+A run is one attempt at a slot, which is a time at which the job was due. A trial is a test run, and
+a task is a one-off command. A `call` job runs a Python function. A job's `private_to` is set if it
+comes from an ordinary user's crontab, which must learn nothing of the scheduler's secrets. To
+withhold a variable is to keep it out of every job's environment.
+"""
 
 import codecs
 import contextlib
@@ -45,10 +51,10 @@ CREDENTIALS = (
 )
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SHARED_WITH_ALL = ("PATH", "TZ", "LANG", "LANGUAGE")
-# A scheduler that a job has started must not pass that job's off as its own runs'.
+# If a job started this scheduler, that job's own values must not reach this scheduler's runs.
 _NEVER_INHERITED = ("PYCRON_OUTPUT", "PYCRON_PREVIOUS_AT", "PYCRON_LAST_SUCCESS_AT", "PYCRON_IN_")
 _MOST_CACHED = 64
-_LOOKING_BACK = (1, 60, 3600, DAY, 32 * DAY, 366 * DAY, 50 * 366 * DAY)
+_LOOK_BACK_SECONDS = (1, 60, 3600, DAY, 32 * DAY, 366 * DAY, 50 * 366 * DAY)
 
 # Loaded now, since an upgrade may have taken the files away by the time that a job needs them.
 codecs.lookup("utf-8-sig")  # for env files
@@ -57,7 +63,7 @@ with open(os.path.join(os.path.dirname(__file__), "process", "call.py")) as _fil
 
 
 class Environment(NamedTuple):
-    """What the jobs with the same variables and user have in common."""
+    """Holds what all jobs with the same variables and user start with."""
 
     variables: dict[bytes, bytes]
     shell: str
@@ -66,7 +72,7 @@ class Environment(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    """A run's process, ready to start, and what the scheduler must know beside it."""
+    """Holds a process that is ready to start, with what the scheduler must know about it."""
 
     process: Process
     job_variables: Mapping[bytes, bytes]  # without those of the run and its slot
@@ -74,7 +80,7 @@ class Prepared(NamedTuple):
 
 
 def resolve_url(url: str, job: Job) -> str:
-    """Return the URL that `env:NAME` or `file:PATH` stands for."""
+    """Return the URL that `env:NAME` or `file:PATH` stands for, or any other URL as it is."""
     if url.startswith("file:"):
         return read_credential(url.removeprefix("file:"), job.origin.private_to)
     if not url.startswith("env:"):
@@ -94,6 +100,7 @@ def slug(name: str) -> str:
 
 
 def call_argv(call: Call, options: Options) -> tuple[str, ...]:
+    """Return the command line of the Python that runs a `call` job's function."""
     return options.python or sys.executable, "-u", "-c", _CALL_SOURCE, call.target
 
 
@@ -101,6 +108,7 @@ _iso = lru_cache(maxsize=16)(Zone.iso)
 
 
 def _run_variables(run: Run, job: Job, in_cluster: bool) -> dict[bytes, bytes]:
+    """Return the PYCRON_ variables that tell a run which job, slot and attempt it is."""
     variables = {
         b"PYCRON_JOB": run.job.encode(),
         b"PYCRON_RUN_ID": b"%d" % run.id,
@@ -117,7 +125,11 @@ def _run_variables(run: Run, job: Job, in_cluster: bool) -> dict[bytes, bytes]:
 def slot_variables(
     at: float, zone: Zone, schedule: Schedule | None, last_success: float | None, inputs: Values
 ) -> dict[bytes, bytes]:
-    """Return the variables that say what came before a slot: in time, and in its pipeline."""
+    """Return the variables that tell a run what came before its slot, which is at the time `at`.
+
+    They give the previous slot, the last success, and the `inputs` that earlier jobs in its
+    pipeline passed on. An input is None if two of those jobs disagreed on it.
+    """
     variables = {}
     previous = _slot_before(schedule, math.ceil(at)) if schedule else None
     if previous is not None:
@@ -133,8 +145,12 @@ def slot_variables(
 
 @lru_cache(maxsize=256)
 def _slot_before(schedule: Schedule, at: int) -> int | None:
-    """Find the previous slot. Most schedules have just one in the first span that has any."""
-    for span in _LOOKING_BACK:
+    """Return the schedule's last slot before `at`, or None if it has none.
+
+    It looks back over ever longer spans. The first span that has a slot mostly has only one, which
+    saves a search.
+    """
+    for span in _LOOK_BACK_SECONDS:
         slot = schedule.next_after(max(0, at - span - 1))
         if slot is not None and slot < at:
             is_last = (schedule.next_after(slot) or at) >= at
@@ -143,7 +159,7 @@ def _slot_before(schedule: Schedule, at: int) -> int | None:
 
 
 class Environments:
-    """Describes jobs' processes. It builds each `Environment` once, for all that share it."""
+    """Builds the processes of jobs, hooks and helpers, and caches what they have in common."""
 
     def __init__(
         self,
@@ -167,31 +183,44 @@ class Environments:
         self._cache: dict[tuple[int, str | None, str, bool], tuple[object, Environment]] = {}
 
     def reset(self, jobs: Iterable[Job]) -> None:
+        """Forget what was cached, and withhold the variables that hold these jobs' URLs."""
         self._cache.clear()
         for job in jobs:
             self._withhold_url_variables(job)
 
     def for_run(
-        self, run: Run, job: Job, of_slot: Mapping[bytes, bytes], of_trial: Mapping[str, str] = {}
+        self,
+        run: Run,
+        job: Job,
+        from_slot: Mapping[bytes, bytes],
+        from_trial: Mapping[str, str] = {},
     ) -> Prepared:
-        """Describe a run's process. A trial's variables win over the job's, but not pycron's."""
+        """Build the process for one run of a job.
+
+        `from_slot` comes from `slot_variables`. A trial's variables, `from_trial`, win over the
+        job's own, but not over pycron's.
+        """
         if run.is_task:
             self._withhold_url_variables(job)
         options = job.options
         environment = self._cached(job)
         own, from_secrets_dir = self._with_files(environment, job)
-        if of_trial:
-            own = own | _encoded(of_trial)
+        if from_trial:
+            own = own | _encoded(from_trial)
         variables = own | _run_variables(run, job, self._in_cluster)
-        variables.update(of_slot)
-        if directory := options.cwd or environment.home:
+        variables.update(from_slot)
+        directory = options.cwd or environment.home
+        if directory:
             variables |= self._pwd(directory)
-        argv = job.program or (environment.shell, "-c", job.command)
-        if options.pipefail and not (job.program or job.call):
-            argv = (pipefail_shell(environment.shell), "-o", "pipefail", "-c", job.command)
         if job.call:
             variables[b"PYCRON_PARAMS"] = job.call.params.encode()
             argv = call_argv(job.call, options)
+        elif job.program:
+            argv = job.program
+        elif options.pipefail:
+            argv = (pipefail_shell(environment.shell), "-o", "pipefail", "-c", job.command)
+        else:
+            argv = (environment.shell, "-c", job.command)
         process = Process(
             argv=argv,
             variables=variables,
@@ -220,18 +249,20 @@ class Environments:
                 target = resolve_url(url, job)
                 for form in {target, self.fill_in(target, job)}:
                     found.update([form, *secrets_in(form)])
-        # What is masked or held back would let another user test guesses at these.
+        # Add the scheduler's own secrets, except for an ordinary user's job. By printing guesses
+        # and seeing which are masked, that user could find them out.
         if not job.origin.private_to:
             found.update(self._credentials)
-            found.update(self._given.get(name, "") for name in self._withheld - set(CREDENTIALS))
+            url_variables = self._withheld - set(CREDENTIALS)
+            found.update(self._given.get(name, "") for name in url_variables)
         return frozenset(found)
 
     def for_command(self, job: Job, command: str | Sequence[str]) -> Process:
-        """Describe a shell command or a program, with the job's user, directory and variables."""
+        """Build a process for another command, with a job's user, directory and variables."""
         return self.prepare_command(job, command).process
 
     def prepare_command(self, job: Job, command: str | Sequence[str]) -> Prepared:
-        """Do as `for_command` does, for a caller who must also know the secrets."""
+        """Build the same process as `for_command`, and return it with the job's secrets."""
         environment = self._cached(job)
         own, from_secrets_dir = self._with_files(environment, job)
         secrets = partial(self.secrets_of, job, own, from_secrets_dir)
@@ -245,7 +276,10 @@ class Environments:
         return Prepared(process, own, secrets)
 
     def for_alert(self, job: Job, command: str | Sequence[str]) -> Process:
-        """Describe a hook or a mailer, leaving out whatever may have kept the job from starting."""
+        """Build the process of a job's hook or mailer, which must start even if the job cannot.
+
+        So it does without the job's env files, secrets or directory if those are what is broken.
+        """
         try:
             process = self.for_command(job, command)
         except (PycronError, OSError):
@@ -257,14 +291,17 @@ class Environments:
         return process._replace(directory=without_cwd if _can_start_in(without_cwd) else "/")
 
     def for_helper(self, argv: Sequence[str], user: str | None = None) -> Process:
-        """Describe one of pycron's own programs."""
+        """Build the process for one of pycron's own helper programs."""
         environment = self._build({}, user, "scheduler", self._keep_env)
         return Process(argv=argv, variables=environment.variables, identity=environment.identity)
 
     def _with_files(
         self, environment: Environment, job: Job
     ) -> tuple[dict[bytes, bytes], Sequence[str]]:
-        """Return all the variables, and the secret values that came from `secrets-dir`."""
+        """Add the variables from the job's `env-file` and `secrets-dir` to the environment's.
+
+        Return all the variables, and the values from `secrets-dir` that must be masked.
+        """
         options = job.options
         user = job.origin.private_to if environment.identity else None
         if not (options.env_file or options.secrets_dir):
@@ -277,13 +314,17 @@ class Environments:
         )
         inherited = environment.variables | self._pwd(directory)
         found = read_env_files(options, user, inherited, from_secrets_dir)
+        # In the `secrets` option, -NAME says that a variable is not a secret.
         secrets = [
             value for name, value in from_secrets_dir.items() if f"-{name}" not in options.secrets
         ]
         return environment.variables | _encoded(found | from_secrets_dir), secrets
 
     def _pwd(self, directory: str) -> dict[bytes, bytes]:
-        """Set PWD, since the scheduler's own would mislead a program that no shell starts."""
+        """Return the variable PWD for a directory, or nothing if its absolute path is not known.
+
+        The scheduler's own PWD would mislead a program that no shell starts.
+        """
         path = os.path.join(self._directory or "", directory)
         if not os.path.isabs(path):
             return {}
@@ -291,6 +332,7 @@ class Environments:
         return {b"PWD": os.fsencode(tidy(path))}
 
     def _withhold_url_variables(self, job: Job) -> None:
+        """Keep each variable that a job's `env:NAME` URLs name out of all jobs."""
         # One user must not be able to take a variable away from the others.
         urls = () if job.origin.private_to else job.options.urls
         if not urls:
@@ -301,23 +343,35 @@ class Environments:
             self._cache.clear()
 
     def _cached(self, job: Job) -> Environment:
+        """Return the job's environment, building it only if no like job has needed it."""
         keep_env = self._keep_env or DIALECTS[job.origin.dialect].shares_environment
-        key = id(job.variables), job.options.user, job.origin.starts_in, keep_env
+        user = job.options.user
+        starts_in = job.origin.starts_in
+        key = id(job.variables), user, starts_in, keep_env
         if key not in self._cache:
             if len(self._cache) >= _MOST_CACHED:
                 self._cache.clear()
             # Holding the variables keeps their id from being reused.
-            self._cache[key] = job.variables, self._build(job.variables, *key[1:])
-        return self._cache[key][1]
+            self._cache[key] = job.variables, self._build(job.variables, user, starts_in, keep_env)
+        _, environment = self._cache[key]
+        return environment
 
     def _build(
         self, own: Mapping[str, str], user: str | None, starts_in: str, keep_env: bool
     ) -> Environment:
+        """Build an environment from the scheduler's variables, the account and a job's `own`.
+
+        Another user gets only a few of the scheduler's variables, unless `keep_env` is set.
+        `starts_in` is "scheduler" if the job starts in the scheduler's directory, and not in its
+        user's home.
+        """
         account = find_account(user or (current_user() if starts_in == "home" else ""))
-        if user and not account and user != str(os.geteuid()):
+        is_own_uid = user == str(os.geteuid())  # in a container it may have no account
+        if user and not account and not is_own_uid:
             raise PycronError(f"unknown user '{user}'")
         variables = {"PATH": _DEFAULT_PATH, **self._given}
-        identity = home = None
+        identity = None
+        home = None
         if account and account.pw_uid != os.geteuid():
             groups = os.getgrouplist(account.pw_name, account.pw_gid)
             identity = Identity(account.pw_uid, account.pw_gid, groups)
@@ -341,6 +395,7 @@ class Environments:
 
 
 def _can_start_in(directory: str | None) -> bool:
+    """Say whether a directory exists and answers in time. None means the scheduler's own."""
     try:
         return not directory or with_timeout(directory, partial(os.path.isdir, directory))
     except OSError:  # its file system does not answer
@@ -348,6 +403,7 @@ def _can_start_in(directory: str | None) -> bool:
 
 
 def _own_credentials(more: Iterable[str | None]) -> list[str]:
+    """Return the scheduler's own secrets: those in `more`, its alert URLs and web token."""
     found = [*filter(None, more), *os.environ.get("PYCRON_NOTIFY", "").split()]
     with contextlib.suppress(PycronError):  # the dashboard reports that
         found.append(given_credential("PYCRON_WEB_TOKEN") or "")

@@ -1,12 +1,14 @@
-"""Durations and sizes, read and written."""
+"""Parses and formats durations and sizes. Durations are in seconds, and sizes in bytes."""
 
 import re
 from functools import lru_cache
 
 from pycron.errors import PycronError
 
-HOUR, DAY = 3600, 86400  # in seconds
+HOUR = 3600
+DAY = 86400
 _SECONDS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60, "s": 1, "ms": 0.001}
+_BYTES = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
 _PART = re.compile(f"({_NUMBER})(ms|[wdhms])")
 _SIZE = re.compile(f"({_NUMBER}) ?(?:([KMGT])(?:i?B)?|B)?", re.IGNORECASE | re.ASCII)
@@ -14,8 +16,10 @@ _LONGEST = 100 * 365 * DAY
 
 
 def parse_duration(text: str) -> float:
+    """Parse text such as "1h30m" into seconds. A bare number is a number of seconds."""
     spelled = text + "s" if re.fullmatch(_NUMBER, text) else text
-    if not spelled or len(spelled) > 100 or _PART.sub("", spelled):
+    is_duration = 0 < len(spelled) <= 100 and _PART.sub("", spelled) == ""  # nothing but parts
+    if not is_duration:
         raise PycronError(f"'{text}' is not a duration", "write 500ms, 90s, 1h30m or 2d", text)
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(spelled))
     if seconds > _LONGEST:
@@ -25,8 +29,9 @@ def parse_duration(text: str) -> float:
 
 @lru_cache(maxsize=4096)  # a table has the same few again and again
 def format_duration(seconds: float) -> str:
-    """Exactly, in the form that `parse_duration` reads."""
-    left, parts = round(seconds * 1000), []
+    """Format a duration exactly, such as "1h30m", in the form that `parse_duration` reads."""
+    left = round(seconds * 1000)  # in milliseconds
+    parts = []
     for unit in ("d", "h", "m", "s", "ms"):
         count, left = divmod(left, round(_SECONDS[unit] * 1000))
         if count:
@@ -35,27 +40,36 @@ def format_duration(seconds: float) -> str:
 
 
 def rough_duration(seconds: float) -> str:
-    """To about two figures, for people."""
+    """Format a duration for people, rounded the more coarsely the longer it is."""
     if seconds < 0.9995:
         return f"{max(seconds, 0) * 1000:.0f}ms"
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
-    grain = 1 if seconds < 600 else 60 if seconds < DAY else HOUR if seconds < 10 * DAY else DAY
+    if seconds < 600:
+        grain = 1
+    elif seconds < DAY:
+        grain = 60
+    elif seconds < 10 * DAY:
+        grain = HOUR
+    else:
+        grain = DAY
     return format_duration(round(seconds / grain) * grain)
 
 
 def parse_size(text: str) -> int:
+    """Parse text such as "64M" or "1GiB" into bytes. Every unit is a power of 1,024."""
     found = _SIZE.fullmatch(text)
     if not found:
         raise PycronError(f"'{text}' is not a size", "write 512K, 64M or 1GiB", text)
-    size = int(float(found[1]) * (1 << 10 * " KMGT".index((found[2] or " ").upper())))
+    number, unit = found.groups(default="")
+    size = int(float(number) * _BYTES[unit.upper()])
     if size > 1 << 50:
         raise PycronError(f"{text} is larger than the limit of 1024T", culprit=text)
     return size
 
 
 def format_size(size: int) -> str:
-    """Exactly, in the form that `parse_size` reads."""
+    """Format a size exactly, such as "64M", in the form that `parse_size` reads."""
     for unit, shift in (("G", 30), ("M", 20), ("K", 10)):
         if size and size % (1 << shift) == 0:
             return f"{size >> shift}{unit}"
@@ -63,6 +77,7 @@ def format_size(size: int) -> str:
 
 
 def rough_size(size: float) -> str:
+    """Format a size for people, such as "1.5 MiB"."""
     for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if size >= 1 << shift:
             return f"{size / (1 << shift):.1f} {unit}"
@@ -70,10 +85,11 @@ def rough_size(size: float) -> str:
 
 
 def relative(instant: float, now: float) -> str:
+    """Return how far a time is from now, such as "in 5m" or "2h ago"."""
     gap = rough_duration(max(1, round(abs(instant - now))))
     return f"in {gap}" if instant > now else f"{gap} ago"
 
 
 def percent(share: float | None) -> str:
-    """Rounded down, so that 100% means that nothing failed."""
+    """Format a fraction as a percentage, rounded down so that 100% means that nothing failed."""
     return "-" if share is None else f"{int(share * 100 + 1e-9)}%"

@@ -1,1 +1,1 @@
-"""Stand-ins for cron, crond, crontab and supercronic."""
+"""Lets pycron stand in for cron, crond, crontab and supercronic, and installs it as a service."""

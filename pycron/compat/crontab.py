@@ -1,4 +1,8 @@
-"""The `crontab` command, with the flags of Debian's, cronie's and BusyBox's."""
+"""Implements the `crontab` command, with the flags of Debian's, cronie's and BusyBox's.
+
+The spool is the folder in which each user's crontab is kept. The dialect names the cron that is
+being imitated. Functions return the command's exit status.
+"""
 
 import os
 import stat
@@ -23,52 +27,76 @@ if TYPE_CHECKING:
 _USAGE = "crontab [-u USER] [-c DIR] FILE | - | -l | -e | -r [-i] | -n FILE | -T FILE | -V"
 # The last three have no effect: -b is for making no backup, -s for SELinux and -x for debugging.
 _LETTERS = "u:c:lerdinThVbsx:"
+_ACTIONS = {"l": "list", "e": "edit", "r": "remove", "d": "remove", "n": "check", "T": "check"}
 
 
 def crontab(words: list[str], dialect: str) -> int:
+    """Install, check, edit, list or remove a user's crontab, as these arguments ask."""
     if dialect == "cronie" and _is_about_host(words):
         return _cluster_host(words)
-    flags, rest = read_flags(words, _LETTERS, _USAGE)
+    flags, files = read_flags(words, _LETTERS, _USAGE)
     if "h" in flags or "V" in flags:
         print(f"usage: {_USAGE}" if "h" in flags else f"pycron {__version__}")
         return 0
-    modes = {"r" if letter == "d" else letter for letter in flags if letter in "lerdnT"}
-    if modes == {"l", "n"}:  # a dry run of a listing is a listing
-        modes = {"l"}
-    takes_file = modes <= {"n", "T"}
-    if len(modes) > 1 or len(rest) > takes_file or (takes_file and not rest and os.isatty(0)):
-        raise UsageError("give one file, or one of -l, -e and -r", f"usage: {_USAGE}")
+    action = _choose_action(flags, files)
     spool = Spool(flags.get("u"), flags.get("c"), dialect)
-    if os.geteuid() != 0 or modes <= {"e"}:  # root may still list or remove what will not run
+    # Root may still list, check or remove the crontab of a user who is not allowed one.
+    if os.geteuid() != 0 or action in ("install", "edit"):
         spool.require_allowed()
-    if takes_file:
-        return _install(spool, dialect, rest[0] if rest else "-", only_check=bool(modes))
-    if "e" in modes:
-        from pycron.compat.editing import Document, edit
-
-        edit(
-            Document(
-                name="crontab",
-                read=lambda: spool.read() or "",
-                parse=lambda text: _parse(spool.source("crontab"), text, dialect),
-                save=spool.install,
-            )
-        )
+    if action in ("install", "check"):
+        return _install(spool, dialect, files[0] if files else "-", only_check=action == "check")
+    if action == "edit":
+        _edit(spool, dialect)
         return 0
-    if (current := spool.read()) is None:
+    current = spool.read()
+    if current is None:
         print(f"no crontab for {spool.user}", file=sys.stderr)
         return 1
-    if "l" in modes:
+    if action == "list":
         sys.stdout.buffer.write(current.encode(errors="surrogateescape"))
-        return 0
-    from pycron.compat.editing import agrees
-
-    if "i" not in flags or agrees(f"crontab: really delete {spool.user}'s crontab?"):
-        spool.remove()
+    else:
+        _remove(spool, asks_first="i" in flags)
     return 0
 
 
+def _choose_action(flags: dict[str, str], files: list[str]) -> str:
+    """Return which of `_ACTIONS` the flags ask for, or "install". Raise if the arguments clash."""
+    letters = {letter for letter in flags if letter in _ACTIONS}
+    if letters == {"l", "n"}:  # a dry run of a listing is a listing
+        letters = {"l"}
+    if letters == {"r", "d"}:  # two spellings of one flag
+        letters = {"r"}
+    action = _ACTIONS[min(letters)] if letters else "install"
+    reads_file = action in ("install", "check")
+    has_too_many_files = len(files) > (1 if reads_file else 0)
+    has_no_input = reads_file and not files and os.isatty(0)
+    if len(letters) > 1 or has_too_many_files or has_no_input:
+        raise UsageError("give one file, or one of -l, -e and -r", f"usage: {_USAGE}")
+    return action
+
+
+def _edit(spool: Spool, dialect: str) -> None:
+    """Let the user edit their crontab, and install the result if it is valid."""
+    from pycron.compat.editing import Document, edit
+
+    document = Document(
+        name="crontab",
+        read=lambda: spool.read() or "",
+        parse=lambda text: _parse(spool.source("crontab"), text, dialect),
+        save=spool.install,
+    )
+    edit(document)
+
+
+def _remove(spool: Spool, asks_first: bool) -> None:
+    from pycron.compat.editing import confirm
+
+    if not asks_first or confirm(f"crontab: really delete {spool.user}'s crontab?"):
+        spool.remove()
+
+
 def _parse(source: Source, text: str, dialect: str) -> "Loaded":
+    """Parse a crontab's text into its jobs and its problems."""
     from pycron.config.load import parse_texts
 
     context = Context(default_zone(), int(time.time()), get_dialect(dialect))
@@ -76,16 +104,18 @@ def _parse(source: Source, text: str, dialect: str) -> "Loaded":
 
 
 def _install(spool: Spool, dialect: str, path: str, only_check: bool) -> int:
-    from pycron.compat.editing import is_valid
+    """Check the file at `path`, and unless `only_check` is set, make it the user's crontab."""
+    from pycron.compat.editing import print_problems
 
     try:
         text = read_text(Source(path))
     except PycronError as error:
         raise PycronError(f"{path}: {error.message}", error.hint) from None
-    if not is_valid(_parse(spool.source(path), text, dialect)):
-        print(
-            "errors in crontab file" + ("" if only_check else ", can't install."), file=sys.stderr
-        )
+    loaded = _parse(spool.source(path), text, dialect)
+    print_problems(loaded)
+    if loaded.errors:
+        ending = "" if only_check else ", can't install."
+        print(f"errors in crontab file{ending}", file=sys.stderr)
         return 1
     if only_check:
         print("No syntax issues were found in the crontab file.", file=sys.stderr)
@@ -95,15 +125,21 @@ def _install(spool: Spool, dialect: str, path: str, only_check: bool) -> int:
 
 
 def _is_about_host(words: list[str]) -> bool:
-    """cronie's `-c` and `-n [HOST]`, as against BusyBox's `-c DIR` and Debian's `-n FILE`."""
+    """Say whether the arguments are cronie's `-c` or `-n [HOST]`, which get and set a host.
+
+    The same letters mean `-c DIR` to BusyBox, and `-n FILE` to Debian.
+    """
     if len(words) == 2 and words[0] == "-n":
-        return not (words[1].startswith("-") or "/" in words[1] or os.path.exists(words[1]))
+        value = words[1]
+        is_file_or_flag = value.startswith("-") or "/" in value or os.path.exists(value)
+        return not is_file_or_flag
     if words == ["-n"]:
         return stat.S_ISCHR(os.fstat(0).st_mode)  # a terminal or /dev/null: nothing to check
     return words == ["-c"]
 
 
 def _cluster_host(words: list[str]) -> int:
+    """Print (-c) or set (-n) which host should run a spool that several hosts share."""
     path = os.path.join(spool_folders("cronie")[0], ".cron.hostname")
     if words == ["-c"]:
         if not os.path.exists(path):
@@ -113,7 +149,8 @@ def _cluster_host(words: list[str]) -> int:
     if os.geteuid() != 0:
         raise PycronError("only root may set the host with -n")
     os.makedirs(os.path.dirname(path), 0o711, exist_ok=True)
-    write_atomically(path, f"{words[1] if words[1:] else os.uname().nodename}\n", 0o644)
+    host = words[1] if len(words) > 1 else os.uname().nodename
+    write_atomically(path, f"{host}\n", 0o644)
     notice = "the host is noted, but pycron runs these crontabs on every host; see --redis"
     print(f"crontab: {notice}", file=sys.stderr)
     return 0

@@ -1,4 +1,8 @@
-"""The flags of Debian's cron, cronie's crond and BusyBox's crond."""
+"""Turns the flags of Debian's cron, cronie's crond and BusyBox's crond into pycron's settings.
+
+Settings are returned as a dict of the fields of `Settings` to override. The dialect names the cron
+that is being imitated. A spool is a folder of users' crontabs.
+"""
 
 import contextlib
 import getopt
@@ -11,12 +15,14 @@ from pycron.config.places import CRONIE_SPOOL
 from pycron.errors import PycronError, UsageError
 from pycron.root import rooted
 
+# Each program's flags, as getopt's letters and as a usage line.
 _CRON = "fL:lnNPx:", "cron [-flnP] [-L MASK] [-x FLAGS]"  # -P is Ubuntu's
 _BUSYBOX = "fbl:d:L:Sc:", "crond [-fbS] [-l N] [-d N] [-L FILE] [-c DIR]"
 _CRONIE = "hnfpsiPx:m:cV", "crond [-cfhinpPsV] [-m COMMAND|off] [-x FLAGS]"
 
 
 def read_flags(words: list[str], letters: str, usage: str) -> tuple[dict[str, str], list[str]]:
+    """Parse arguments with getopt. Return each flag's value by its letter, and the other words."""
     try:
         pairs, rest = getopt.gnu_getopt(words, letters)
     except getopt.GetoptError as error:
@@ -28,41 +34,57 @@ def read_flags(words: list[str], letters: str, usage: str) -> tuple[dict[str, st
     return flags, rest
 
 
-def _settings(program: str, dialect: str, in_foreground: bool) -> dict[str, Any]:
-    found = {"paths": [], "discover": True, "dialect": dialect, "system": False}
-    return {**found, "program": program, "detach": not in_foreground}
+def _daemon_settings(program: str, dialect: str, in_foreground: bool) -> dict[str, Any]:
+    """Return the settings of a system cron: it is given no files, and finds the crontabs itself."""
+    return {
+        "paths": [],
+        "discover": True,
+        "dialect": dialect,
+        "system": False,
+        "program": program,
+        "detach": not in_foreground,
+    }
 
 
 def cron(words: list[str]) -> dict[str, Any]:
+    """Return the settings that the arguments of Debian's cron ask for."""
     flags, _ = read_flags(words, *_CRON)  # all three ignore other words, as in `cron start`
     if "N" in flags:
         hint = "try one job with `pycron trigger JOB`, or all with `pycron doctor`"
         raise UsageError("-N, which runs every job now, is not supported", hint)
-    return _settings("cron", "debian", "f" in flags) | _debugging(flags)
+    return _daemon_settings("cron", "debian", "f" in flags) | _debugging(flags)
 
 
 def crond(words: list[str], dialect: str) -> dict[str, Any]:
+    """Return the settings that the arguments of crond ask for, as cronie's or as BusyBox's."""
     if dialect == "debian":  # it has no crond of its own, so the flags must tell
         dialect = "cronie" if _only_cronie_takes(words) else "busybox"
     return _busybox(words) if dialect == "busybox" else _cronie(words)
 
 
 def _only_cronie_takes(words: list[str]) -> bool:
-    with contextlib.suppress(UsageError):
+    """Say whether the arguments make sense to cronie's crond, but not to BusyBox's."""
+    try:
         flags, rest = read_flags(words, *_CRONIE)
-        return bool(flags.keys() - set("fc")) or ("c" in flags and not rest)
-    return False
+    except UsageError:
+        return False
+    has_cronie_flag = any(letter not in "fc" for letter in flags)  # both have -f and -c
+    has_bare_c = "c" in flags and not rest  # BusyBox's -c takes a folder
+    return has_cronie_flag or has_bare_c
 
 
 def _last_of(letters: str, flags: dict[str, str]) -> str | None:
+    """Return whichever of these flags was given last, or None if none was."""
     return next((letter for letter in reversed(flags) if letter in letters), None)
 
 
 def _debugging(flags: dict[str, str]) -> dict[str, Any]:
+    """Return the setting that turns on the debug log if -x was given, and else none."""
     return {"log_level": "debug"} if "x" in flags else {}
 
 
 def _busybox(words: list[str]) -> dict[str, Any]:
+    """Return the settings that the arguments of BusyBox's crond ask for."""
     flags, _ = read_flags(words, *_BUSYBOX)
     for letter in "ld":
         if not flags.get(letter, "0").isdecimal():
@@ -70,27 +92,35 @@ def _busybox(words: list[str]) -> dict[str, Any]:
     if "c" in flags and not os.path.isdir(flags["c"]):
         raise PycronError(f"-c: {flags['c']} is not a folder")
     log_file = flags.get("L") or ("/dev/stderr" if "d" in flags else None)
-    settings = _settings("crond", "busybox", in_foreground=_last_of("fb", flags) == "f")
+    settings = _daemon_settings("crond", "busybox", in_foreground=_last_of("fb", flags) == "f")
     return {**settings, "spool": flags.get("c"), "log_file": log_file}
 
 
 def _cronie(words: list[str]) -> dict[str, Any]:
+    """Return the settings that the arguments of cronie's crond ask for. -h and -V exit."""
     flags, _ = read_flags(words, *_CRONIE)
-    if flags.keys() & set("hV"):
+    if "h" in flags or "V" in flags:
         version = f"pycron {__version__}, standing in for cronie"
         print(version if "V" in flags else f"usage: {_CRONIE[1]}")
         sys.exit(0)
     if "c" in flags:
         _refuse_another_hosts_spool()
-    settings = _settings("crond", "cronie", in_foreground=bool(flags.keys() & set("nfx")))
-    return {**settings, **_debugging(flags), "mailer": "off" if "s" in flags else flags.get("m")}
+    in_foreground = any(letter in flags for letter in "nfx")
+    mailer = "off" if "s" in flags else flags.get("m")  # -s sends output to the log instead
+    return (
+        _daemon_settings("crond", "cronie", in_foreground) | _debugging(flags) | {"mailer": mailer}
+    )
 
 
 def _refuse_another_hosts_spool() -> None:
-    """With -c, hosts share a spool, and a file there names the one that runs it."""
+    """Raise if the spool is meant to be run by another host.
+
+    With cronie's -c, hosts share a spool, and a file there names the one that runs it.
+    """
     path = rooted(f"{CRONIE_SPOOL}/.cron.hostname")
     with contextlib.suppress(FileNotFoundError), open(path, errors="replace") as file:
-        if (host := file.readline().strip()) != os.uname().nodename:
+        host = file.readline().strip()
+        if host != os.uname().nodename:
             raise PycronError(
                 f"-c: {path} gives the users' jobs to '{host}', and they would run here too",
                 "to share jobs among hosts, set PYCRON_REDIS and PYCRON_CLUSTER, and drop -c",

@@ -1,4 +1,7 @@
-"""Editing a crontab, for `pycron edit` and `crontab -e`. Only a valid one is saved."""
+"""Lets a user edit a crontab, for `pycron edit` and `crontab -e`, and saves it only if valid.
+
+The editor works on a draft, which is a copy in a temporary folder.
+"""
 
 import os
 import shutil
@@ -20,10 +23,12 @@ from pycron.schedule.describe import describe
 from pycron.text import one_line
 
 _EDITORS = ("editor", "vi", "nano")
-_TOO_QUICK = 1.0  # for a person to have looked at the file
+_TOO_QUICK = 1.0  # seconds; an editor that returns sooner may have gone into the background
 
 
 class Document(NamedTuple):
+    """Names the crontab to edit, with the functions that read, parse and save it."""
+
     name: str
     read: Callable[[], str]
     parse: Callable[[str], Loaded]
@@ -31,48 +36,55 @@ class Document(NamedTuple):
 
 
 def edit(document: Document) -> bool:
-    """Whether anything was saved. The draft is removed only when nothing can be lost with it."""
-    editor, original = _editor(), document.read()
+    """Open a draft in the user's editor, save the result, and return whether anything was saved.
+
+    The draft is removed only when no edits can be lost with it.
+    """
+    editor = _editor()
+    original = document.read()
     folder = tempfile.mkdtemp(prefix="crontab.")
     draft = os.path.join(folder, "jobs.toml" if Source(document.name).is_toml else "crontab")
     write_atomically(draft, original, 0o600)
     began = time.monotonic()
     try:
-        text = _revise(document, editor, draft, original)
-        if text != original:
+        text = _edit_until_valid(document, editor, draft, original)
+        is_changed = text != original
+        if is_changed:
             if document.read() != original:
                 raise PycronError("the crontab was changed by someone else meanwhile")
             document.save(text)
     except BaseException:
         _say(f"your edits are kept in {draft}")
         raise
-    if text == original:
-        _say(f"no changes made to {document.name}")
-        if os.isatty(0) and time.monotonic() - began < _TOO_QUICK:
-            _say(f"if {editor} is still open, it needs its flag to wait; the draft is {draft}")
-            return False
-    else:
+    if is_changed:
         _say(f"saved {document.name}")
         changes = list(_changes(document.parse(original).jobs, document.parse(text).jobs))
         for change in changes or ["no job changed"]:
             _say(f"  {change}")
+    else:
+        _say(f"no changes made to {document.name}")
+        may_still_be_open = os.isatty(0) and time.monotonic() - began < _TOO_QUICK
+        if may_still_be_open:
+            _say(f"if {editor} is still open, it needs its flag to wait; the draft is {draft}")
+            return False
     shutil.rmtree(folder)
-    return text != original
+    return is_changed
 
 
-def is_valid(loaded: Loaded) -> bool:
-    """Prints its problems."""
+def print_problems(loaded: Loaded) -> None:
+    """Print a parsed crontab's errors and warnings on stderr."""
     for problem in loaded.problems:
         print(problem, file=sys.stderr)
-    return not loaded.errors
 
 
-def agrees(question: str) -> bool:
+def confirm(question: str) -> bool:
+    """Ask a yes-or-no question. An unclear answer counts as no, unless it can be asked again."""
     while True:
         print(f"{question} (y/n) ", end="", file=sys.stderr, flush=True)
         line = sys.stdin.readline() if sys.stdin else ""
         answer = line.strip().lower()[:1]
-        if answer in ("y", "n") or not (line and os.isatty(0)):
+        can_ask_again = line and os.isatty(0)
+        if answer in ("y", "n") or not can_ask_again:
             return answer == "y"
 
 
@@ -81,42 +93,57 @@ def _say(text: str) -> None:
 
 
 def _editor() -> str:
+    """Return the editor's command: $VISUAL, $EDITOR, or the first usual one that is installed."""
     chosen = os.environ.get("VISUAL") or os.environ.get("EDITOR")
-    if editor := chosen or next(filter(shutil.which, _EDITORS), None):
-        return editor
+    if chosen:
+        return chosen
+    for editor in _EDITORS:
+        if shutil.which(editor):
+            return editor
     raise PycronError("there is no editor here", "install one, or set EDITOR")
 
 
-def _revise(document: Document, editor: str, draft: str, original: str) -> str:
+def _edit_until_valid(document: Document, editor: str, draft: str, original: str) -> str:
+    """Run the editor until the draft is valid or unchanged, and return its text.
+
+    Raise if it has errors, and the user does not want to try again.
+    """
     while True:
         _run_editor(editor, draft)
         text = read_text(Source(draft))
-        if text == original or is_valid(document.parse(text)):
+        if text == original:
             return text
-        if not agrees("there are errors; edit it again?"):
+        loaded = document.parse(text)
+        print_problems(loaded)
+        if not loaded.errors:
+            return text
+        if not confirm("there are errors; edit it again?"):
             raise PycronError("the crontab has errors, and was not installed")
 
 
 def _run_editor(editor: str, draft: str) -> None:
+    """Run the editor on the draft and wait for it. Raise if it fails."""
     # Ctrl-C is the editor's to act on. The shell's trap keeps it waiting too.
-    keys = (signal.SIGINT, signal.SIGQUIT)
-    before = {key: signal.signal(key, lambda *_: None) for key in keys}
+    keyboard_signals = (signal.SIGINT, signal.SIGQUIT)
+    old_handlers = {each: signal.signal(each, lambda *_: None) for each in keyboard_signals}
     try:
         status = subprocess.call(["/bin/sh", "-c", f'trap : INT QUIT; {editor} "$1"', "sh", draft])
     finally:
-        for key, handler in before.items():
-            signal.signal(key, handler)
+        for each, handler in old_handlers.items():
+            signal.signal(each, handler)
     if status:
         raise PycronError(f"the editor ({editor}) exited with {status}")
 
 
 def _changes(before: Mapping[str, Job], after: Mapping[str, Job]) -> Iterator[str]:
+    """Yield a line for each job that the edit has removed, added or changed."""
     yield from (f"removed {name}" for name in before if name not in after)
     for name, job in after.items():
-        if name not in before or _meaning(job) != _meaning(before[name]):
+        if name not in before or _definition(job) != _definition(before[name]):
             verb = "changed" if name in before else "added"
             yield f"{verb} {name}: {describe(job.schedule, job.zone, job.options.after_on)}"
 
 
-def _meaning(job: Job) -> object:
+def _definition(job: Job) -> object:
+    """Return a value that differs if a job's definition or its variables do."""
     return listing_of(job).fingerprint, job.variables

@@ -1,4 +1,4 @@
-"""Writing a file so that no reader sees half of it."""
+"""Writes files so that a reader, such as a running scheduler, never acts on half of one."""
 
 import errno
 import os
@@ -6,6 +6,7 @@ import stat
 
 
 def write_atomically(path: str, text: str, mode: int, owner: tuple[int, int] | None = None) -> None:
+    """Write a temporary file and rename it over `path`. `owner` is (uid, gid)."""
     temporary = os.path.join(os.path.dirname(path), f".pycron-{os.urandom(6).hex()}")
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
@@ -23,14 +24,17 @@ def write_atomically(path: str, text: str, mode: int, owner: tuple[int, int] | N
 
 
 def save(path: str, text: str) -> None:
-    """Over a file of the user's, which keeps its mode, its owner and its links."""
+    """Write a user's file, keeping its mode, its owner and any links to it.
+
+    The file is replaced atomically where that is possible, and otherwise overwritten in place.
+    """
     path = os.path.realpath(path)
     if not os.path.exists(path):
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         write_atomically(path, text, 0o600)
         return
     status = os.stat(path)
-    if status.st_nlink == 1:
+    if status.st_nlink == 1:  # replacing the file would cut it off from other hard links
         try:
             owner = status.st_uid, status.st_gid
             write_atomically(path, text, stat.S_IMODE(status.st_mode), owner)
@@ -43,7 +47,10 @@ def save(path: str, text: str) -> None:
 
 
 def overwrite(path: str, text: str) -> None:
-    """In place. A scheduler reads a file only once it has stopped changing."""
+    """Write over an existing file in place, without following a symbolic link.
+
+    This is not atomic, but a scheduler reads a file only once it has stopped changing.
+    """
     descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
     with open(descriptor, "w", encoding="utf-8", errors="surrogateescape") as file:
         file.write(text)

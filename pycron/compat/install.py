@@ -1,4 +1,10 @@
-"""Writing the stand-ins, and what else a cron package would have put in the image."""
+"""Installs pycron in place of cron, for `pycron install-shims`.
+
+A stand-in is a small script with another cron's name, which runs `pycron compat NAME`. This also
+writes what else a cron package would, such as the spool: the folder of users' crontabs. `crond`
+says which crond to imitate, "busybox" or "cronie", and None leaves that to the distribution.
+Functions yield a sentence for each path that they write or skip.
+"""
 
 import os
 import shlex
@@ -18,7 +24,7 @@ _SIGNATURE = "# Written by pycron install-shims."
 _USUAL_PATHS = ("/usr/bin/crontab", "/usr/sbin/cron", "/usr/sbin/crond")
 _DROP_BOX = 0o1733  # anyone may add a file, and nobody may list the rest or replace another's
 
-_AS_GIVEN = r"""# Jobs read /proc/1/environ, so take back what this shell added to it.
+_RESTORE_ENVIRONMENT = r"""# Jobs read /proc/1/environ, so take back what this shell added to it.
 if [ $$ = 1 ]; then
     for pycron_name in PWD OLDPWD SHLVL; do
         tr '\0' '\n' </proc/1/environ | grep -q "^$pycron_name=" || unset "$pycron_name"
@@ -36,17 +42,18 @@ _INIT_INFO = """### BEGIN INIT INFO
 """
 
 
-def own_command() -> list[str]:
-    """What a script runs to start this pycron."""
+def _pycron_command() -> list[str]:
+    """Return the words with which a script starts this installation of pycron."""
     return own_python("pycron", ignores_environment=not needs_pythonpath())
 
 
 def install(folder: str, crond: str | None, force: bool) -> Iterator[str]:
-    """A sentence for each path."""
+    """Write the stand-ins into `folder`, and then the system's files where that is allowed."""
     if crond not in (None, *CRONDS):
         raise UsageError(f"--crond: '{crond}' is not busybox or cronie")
     paths = [os.path.join(folder, name) for name in NAMES]
-    if not force and (taken := [path for path in paths if os.path.lexists(path)]):
+    taken = [path for path in paths if os.path.lexists(path)]
+    if taken and not force:
         raise PycronError(
             f"{', '.join(taken)} would be replaced; nothing was written", "pass --force"
         )
@@ -56,7 +63,8 @@ def install(folder: str, crond: str | None, force: bool) -> Iterator[str]:
         write_atomically(path, _stand_in(path, crond), 0o755)
         yield f"Wrote {path}"
     itself = os.path.join(folder, "pycron")
-    if not (shutil.which("pycron") or os.path.lexists(itself)):  # as when the bundle is copied in
+    has_pycron = shutil.which("pycron") or os.path.lexists(itself)
+    if not has_pycron:  # as when the bundle has been copied into an image
         write_atomically(itself, _script([]), 0o755)
         yield f"Wrote {itself}"
     yield from _install_system_programs(folder, crond, force)
@@ -64,11 +72,12 @@ def install(folder: str, crond: str | None, force: bool) -> Iterator[str]:
 
 
 def _install_system_programs(folder: str, crond: str | None, force: bool) -> Iterator[str]:
-    scripts = {
-        rooted(path): _stand_in(path, crond)
-        for path in _USUAL_PATHS
-        if os.path.realpath(rooted(os.path.dirname(path))) != os.path.realpath(folder)
-    }
+    """Write the init script, and stand-ins at cron's usual absolute paths."""
+    scripts = {}
+    for path in _USUAL_PATHS:
+        is_written = os.path.realpath(rooted(os.path.dirname(path))) == os.path.realpath(folder)
+        if not is_written:
+            scripts[rooted(path)] = _stand_in(path, crond)
     scripts[rooted("/etc/init.d/cron")] = _init_script(crond)
     for path, script in scripts.items():
         if os.path.lexists(path) and not force:
@@ -78,22 +87,30 @@ def _install_system_programs(folder: str, crond: str | None, force: bool) -> Ite
 
 
 def _make_system_folders(dialect: str) -> Iterator[str]:
+    """Create those of the spool, /etc/cron.d and /etc/crontab that this cron would have."""
     spool = SPOOLS[dialect][0]
-    modes = {spool: _DROP_BOX} | ({} if dialect == "busybox" else {"/etc/cron.d": 0o755})
-    if dialect == "cronie" and os.geteuid() == 0:  # or any user could make the spool of `cron`
+    is_root = os.geteuid() == 0
+    modes = {spool: _DROP_BOX}
+    if dialect != "busybox":
+        modes["/etc/cron.d"] = 0o755
+    # Debian's spool lies inside cronie's, where any user could otherwise create it and own it.
+    if dialect == "cronie" and is_root:
         modes[DEBIAN_SPOOL] = 0o755
     for name, mode in modes.items():
-        if os.path.lexists(path := rooted(name)):
+        path = rooted(name)
+        if os.path.lexists(path):
             continue
-        if name == spool and os.geteuid() != 0:
+        if name == spool and not is_root:
             yield f"Skipped {path}: it must be root's"
         else:
             yield _attempt(path, partial(_make_folder, path, mode))
-    if dialect == "debian" and not os.path.lexists(table := rooted("/etc/crontab")):
+    table = rooted("/etc/crontab")
+    if dialect == "debian" and not os.path.lexists(table):
         yield _attempt(table, partial(write_atomically, table, EMPTY_TABLE, 0o644))
 
 
 def _attempt(path: str, write: Callable[[], None]) -> str:
+    """Make the path's parent folders, call `write`, and return a sentence on how that went."""
     try:
         _make_folder(os.path.dirname(path))
         write()
@@ -103,7 +120,7 @@ def _attempt(path: str, write: Callable[[], None]) -> str:
 
 
 def _make_folder(path: str, mode: int = 0o755) -> None:
-    """With its parents, whatever the umask. One that exists keeps its mode."""
+    """Create a folder and its parents, ignoring the umask. One that exists keeps its mode."""
     if path and not os.path.lexists(path):
         _make_folder(os.path.dirname(path))
         os.mkdir(path, 0o700)
@@ -111,23 +128,28 @@ def _make_folder(path: str, mode: int = 0o755) -> None:
 
 
 def _stand_in(path: str, crond: str | None) -> str:
+    """Return the text of the stand-in script that is to be installed at this path."""
     name = os.path.basename(path)
-    words = ["compat", f"{name}:{crond}" if crond and name in ("crond", "crontab") else name]
+    depends_on_crond = name in ("crond", "crontab")
+    words = ["compat", f"{name}:{crond}" if crond and depends_on_crond else name]
     if name == "crontab":
         return _script(words)
-    # A script cannot tell how it was called. People who start it by this path also look for it.
+    # People who start /usr/sbin/cron also look for that path in `ps`, so pass it on as the title.
     if os.path.dirname(os.path.abspath(path)) == "/usr/sbin":
         words.append(f"{PATH_FLAG}/usr/sbin/{name}")
-    return _script(words, _AS_GIVEN)
+    return _script(words, _RESTORE_ENVIRONMENT)
 
 
 def _init_script(crond: str | None) -> str:
+    """Return the text of /etc/init.d/cron."""
     preamble = _INIT_INFO
-    if root := rooted(""):  # `service` would drop it, and the trial would reach the real /etc
+    root = rooted("")
+    if root:  # `service` drops PYCRON_ROOT, without which a trial would reach the real /etc
         preamble += f"export PYCRON_ROOT={shlex.quote(os.path.abspath(root))}\n"
     return _script(["compat", f"{SERVICE}:{crond}" if crond else SERVICE], preamble)
 
 
 def _script(words: list[str], preamble: str = "") -> str:
-    command = shlex.join([*own_command(), *words])
+    """Return a shell script that runs `preamble`, and then pycron with these words first."""
+    command = shlex.join([*_pycron_command(), *words])
     return f'#!/bin/sh\n{_SIGNATURE}\n{preamble}exec {command} "$@"\n'

@@ -1,4 +1,8 @@
-"""What `/etc/init.d/cron` does. Its exit statuses are those of an LSB init script."""
+"""Implements `/etc/init.d/cron`, which `service cron start` and its like run.
+
+The daemon is a pycron scheduler that stands in for cron. The dialect names the cron that it
+imitates. The exit statuses are those of an LSB init script.
+"""
 
 import contextlib
 import os
@@ -19,17 +23,18 @@ from pycron.text import one_line
 
 _RELOADS = ("restart", "reload", "force-reload", "try-restart")
 _ACTIONS = ("start", "stop", "status", *_RELOADS)
-_DIED, _NOT_RUNNING = 1, 3
+_DIED = 1  # the exit status of `status` if only the pid file is left
+_NOT_RUNNING = 3
 _TIMEOUT = 60
 
 
 def service(words: list[str], dialect: str) -> dict[str, Any]:
-    """The settings to start the daemon with. Every other outcome exits."""
+    """Carry out the action. Return the daemon's settings if one must be started, and else exit."""
     action = words[0] if words else ""
     if action not in _ACTIONS:
         raise UsageError(f"usage: service cron {'|'.join(_ACTIONS)}")
     _recover_own_variables()
-    daemon = _running()
+    daemon = _find_daemon()
     if daemon is None and action in ("start", "restart"):
         print("Starting cron.")
         if dialect == "debian":
@@ -57,54 +62,70 @@ def service(words: list[str], dialect: str) -> dict[str, Any]:
 
 
 def _recover_own_variables() -> None:
-    """`service` empties the environment, and `pycron ls` would then look in another place."""
+    """Copy HOME and pycron's variables back from PID 1, if `service` has emptied the environment.
+
+    Without them, the daemon would keep its history where `pycron ls` does not look.
+    """
     if "HOME" in os.environ:
         return
     with contextlib.suppress(psutil.Error, OSError):
-        first = psutil.Process(1)
-        given = first.environ()
-        is_same_user = first.uids().effective == os.geteuid()
+        init = psutil.Process(1)
+        given = init.environ()
+        if init.uids().effective != os.geteuid():
+            return
         if given.get("HOME") == "/":  # what the kernel gives a host's init
             del given["HOME"]
-        for name in given if is_same_user else ():
+        for name in given:
             if name.startswith("PYCRON_") or name in ("HOME", "XDG_STATE_HOME"):
                 os.environ.setdefault(name, given[name])
 
 
-def _running() -> psutil.Process | None:
-    """Without root or a writable /var/run there is no pid file, but there is the state's lock."""
-    if daemon := _stand_in_holding(pidfile.path()):
+def _find_daemon() -> psutil.Process | None:
+    """Return the running daemon, or None, by its pid file or else by its state directory's lock.
+
+    There is no pid file if it was started without root, or without a writable /var/run.
+    """
+    daemon = _daemon_holding(pidfile.path())
+    if daemon:
         return daemon
     with contextlib.suppress(PycronError, psutil.Error):
         folder = location.locate(None)
-        daemon = _stand_in_holding(os.path.join(folder, location.LOCK)) if folder else None
+        daemon = _daemon_holding(os.path.join(folder, location.LOCK)) if folder else None
         if daemon and daemon.uids().effective == os.geteuid():
             return daemon
     return None
 
 
-def _stand_in_holding(lock: str) -> psutil.Process | None:
+def _daemon_holding(lock: str) -> psutil.Process | None:
+    """Return the process that has this file locked, if it has the name of a cron daemon."""
     with contextlib.suppress(psutil.Error):
-        if (pid := pidfile.holder(lock)) and psutil.Process(pid).name() in pidfile.DAEMONS:
+        pid = pidfile.holder(lock)
+        if pid and psutil.Process(pid).name() in pidfile.DAEMONS:
             return psutil.Process(pid)
     return None
 
 
 def _stop(daemon: psutil.Process) -> None:
+    """Send the daemon SIGTERM, and wait until it has exited. Raise if that takes too long."""
+
+    def is_zombie() -> bool:
+        return daemon.status() == psutil.STATUS_ZOMBIE and daemon.num_threads() <= 1
+
     daemon.terminate()
-    # Not `wait`: under a PID 1 such as tail, it stays a zombie.
-    with contextlib.suppress(psutil.NoSuchProcess):
-        if not wait_until(
-            lambda: daemon.status() == psutil.STATUS_ZOMBIE and daemon.num_threads() <= 1, _TIMEOUT
-        ):
+    # `daemon.wait` would hang under a PID 1 such as tail, which never reaps a zombie.
+    with contextlib.suppress(psutil.NoSuchProcess):  # it has exited, and has been reaped
+        if not wait_until(is_zombie, _TIMEOUT):
             hint = "stop it again to end them now"
             raise PycronError(f"cron (pid {daemon.pid}) is still waiting for its jobs", hint)
     print("Stopped cron.")
 
 
 def _reload(daemon: psutil.Process) -> None:
-    """In place, so that runs go on and `@reboot` does not repeat."""
-    folder = dict(location.announced()).get(daemon.pid)
+    """Have the daemon read its crontabs again, and print their problems if it can be asked.
+
+    `restart` does this too, so that running jobs go on and `@reboot` jobs do not repeat.
+    """
+    folder = dict(location.announced()).get(daemon.pid)  # its state directory
     if folder and daemon.uids().effective == os.geteuid():
         for problem in ask(folder, Reload()).problems:
             print(*map(one_line, problem.splitlines()), sep="\n", file=sys.stderr)

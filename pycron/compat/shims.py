@@ -1,4 +1,8 @@
-"""Choosing which stand-in a name means."""
+"""Runs the stand-in that `pycron compat NAME` asks for.
+
+A stand-in imitates another program: cron, crond, crontab, supercronic, or cron's init script. A
+dialect says whose rules to follow: Debian's, cronie's or BusyBox's.
+"""
 
 import os
 import re
@@ -16,17 +20,22 @@ PATH_FLAG = "--installed-as="
 
 
 def distribution_dialect() -> str:
+    """Return the dialect of the cron that this Linux distribution comes with."""
     if os.path.exists(rooted("/etc/alpine-release")):
         return "busybox"
-    families = ("redhat-release", "system-release", "arch-release", "SUSE-brand")
-    is_cronie = any(os.path.exists(rooted(f"/etc/{name}")) for name in families)
+    release_files = ("redhat-release", "system-release", "arch-release", "SUSE-brand")
+    is_cronie = any(os.path.exists(rooted(f"/etc/{name}")) for name in release_files)
     return "cronie" if is_cronie else "debian"
 
 
 def translate(target: str, words: list[str]) -> dict[str, Any]:
-    """The scheduler's settings for that program's flags. One that needs no scheduler exits."""
-    name, _, flavour = target.partition(":")
-    if name not in (*NAMES, SERVICE) or flavour not in ("", *CRONDS):
+    """Turn another cron's arguments into the fields of `Settings` to start a scheduler with.
+
+    `target` is NAME or NAME:DIALECT. A program that needs no scheduler, such as crontab, does its
+    work here and exits.
+    """
+    name, _, dialect = target.partition(":")
+    if name not in (*NAMES, SERVICE) or dialect not in ("", *CRONDS):
         raise UsageError(
             f"there is no stand-in for '{target}'",
             suggest(name, NAMES) or f"use {', '.join(NAMES)}",
@@ -35,20 +44,22 @@ def translate(target: str, words: list[str]) -> dict[str, Any]:
         from pycron.compat.crontab import crontab
 
         early_signals.unblock_orders()  # it is no scheduler, and its editor would inherit the mask
-        sys.exit(crontab(words, flavour or distribution_dialect()))
+        sys.exit(crontab(words, dialect or distribution_dialect()))
     if name == SERVICE:
         from pycron.compat.service import service
 
-        return service(words, flavour or distribution_dialect())
+        return service(words, dialect or distribution_dialect())
     program = name
     if words and words[0].startswith(PATH_FLAG):
-        program, words = words[0].removeprefix(PATH_FLAG), words[1:]
-    # Anyone can read a command line, and a URL such as Sentry's holds a key.
+        program = words[0].removeprefix(PATH_FLAG)
+        words = words[1:]
+    # The title is what `ps` shows to anyone, so cut URLs short: Sentry's holds a key.
     title = [program, *(re.sub(r"(?s)://.*", "://...", word) for word in words)]
-    return {**_daemon_settings(name, flavour, words), "title": title}
+    return {**_daemon_settings(name, dialect, words), "title": title}
 
 
-def _daemon_settings(name: str, flavour: str, words: list[str]) -> dict[str, Any]:
+def _daemon_settings(name: str, dialect: str, words: list[str]) -> dict[str, Any]:
+    """Return the settings that the arguments of cron, crond or supercronic ask for."""
     if name == "supercronic":
         from pycron.compat.supercronic import supercronic
 
@@ -57,4 +68,4 @@ def _daemon_settings(name: str, flavour: str, words: list[str]) -> dict[str, Any
 
     if name == "cron":
         return daemons.cron(words)
-    return daemons.crond(words, flavour or distribution_dialect())
+    return daemons.crond(words, dialect or distribution_dialect())

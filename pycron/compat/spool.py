@@ -1,4 +1,9 @@
-"""A user's one crontab, in the place where it is whoever installed it."""
+"""Reads, installs and removes one user's crontab, for the `crontab` command.
+
+A spool is a folder with a file for each user, such as /var/spool/cron/crontabs. A user who cannot
+write to the system's spool gets a private one, in their state directory. A shared spool is one that
+others can write to, so a file there with the user's name may have been planted by someone else.
+"""
 
 import contextlib
 import os
@@ -16,9 +21,10 @@ from pycron.journal import location
 
 
 class Spool:
-    """The system's spool comes first. The state directory serves a user who is shut out of it."""
+    """Finds and changes one user's crontab: in the system's spool, or else in their private one."""
 
     def __init__(self, user: str | None, folder: str | None, dialect: str) -> None:
+        """Take the values of -u and -c, and raise if the caller may not act for that user."""
         if user == "":  # an unset variable must not stand for the caller's own crontab
             raise UsageError("-u needs a user's name")
         self._account = find_account(user or current_user())
@@ -29,22 +35,30 @@ class Spool:
         if self.user != current_user() and not self._account:
             raise PycronError(f"unknown user '{user}'")
         self._folders = [folder] if folder else spool_folders(dialect)
-        self._paths = [os.path.join(each, self.user) for each in self._folders]
-        self._may_be_private = not (self._is_root or folder)
-        state_dir = location.prepare(None)[0] if self._may_be_private else None
-        self._state_dir = state_dir
-        self._private = state_dir and os.path.join(private_spool(state_dir), self.user)
+        self._system_paths = [os.path.join(each, self.user) for each in self._folders]
+        self._may_be_private = not self._is_root and not folder
+        self._state_dir = None
+        self._private_path = None
+        if self._may_be_private:
+            self._state_dir, _ = location.prepare(None)
+        if self._state_dir:
+            self._private_path = os.path.join(private_spool(self._state_dir), self.user)
 
     def require_allowed(self) -> None:
-        if ban := ban_on(self.user):
+        """Raise if cron.allow or cron.deny forbids this user a crontab."""
+        ban = ban_on(self.user)
+        if ban:
             raise PycronError(f"{self.user} is not allowed to have a crontab: {ban}")
 
     def source(self, path: str) -> Source:
+        """Describe a file as this user's crontab, for reading or parsing it."""
         return Source(path, owner=self.user, discovered=True)
 
     def read(self) -> str | None:
-        for path in self._present():
-            if reason := self._squatting(path):
+        """Return the user's crontab, or None. A planted file is reported and skipped."""
+        for path in self._existing_paths():
+            reason = self._why_untrusted(path)
+            if reason:
                 print(f"crontab: ignoring {path}: {reason}", file=sys.stderr)
             elif is_shared(os.path.dirname(path)):
                 return read_text(self.source(path), despite=LOOSE)
@@ -53,16 +67,19 @@ class Spool:
         return None
 
     def install(self, text: str) -> None:
-        text = text and text.removesuffix("\n") + "\n"
-        if path := self._system_path():
+        """Save the text as the user's crontab, in the system's spool if that is possible."""
+        if text and not text.endswith("\n"):
+            text += "\n"
+        path = self._choose_system_path()
+        if path:
             self._write(path, text)
-            if self._private:
+            if self._private_path:
                 with contextlib.suppress(FileNotFoundError):
-                    os.unlink(self._private)
+                    os.unlink(self._private_path)
             return
-        if not (self._private and self._state_dir):
+        if not (self._private_path and self._state_dir):
             raise PycronError("there is nowhere to keep a crontab", "set PYCRON_STATE_DIR")
-        self._write(self._private, text)
+        self._write(self._private_path, text)
         if not location.is_owned(self._state_dir):
             notice = f"saved, but only a scheduler run by {self.user} reads it, and none is running"
             cause = f"{self.user} cannot write to {self._folders[0]}"
@@ -70,37 +87,51 @@ class Spool:
             print(f"crontab: {notice}\n    hint: {hint}", file=sys.stderr)
 
     def remove(self) -> None:
-        """Every copy, or one that was hidden by another would start to run."""
-        for path in self._present():
-            if not os.path.lexists(path) or self._squatting(path):  # two folders may be one
+        """Remove every copy of the user's crontab, since one that was left would start to run."""
+        for path in self._existing_paths():
+            is_gone = not os.path.lexists(path)  # two of the folders may be the same one
+            if is_gone or self._why_untrusted(path):
                 continue
             try:
                 os.unlink(path)
             except PermissionError:  # the file may be the user's, though the folder is not
                 overwrite(path, "")
 
-    def _present(self) -> list[str]:
-        return [path for path in (*self._paths, self._private) if path and os.path.lexists(path)]
+    def _existing_paths(self) -> list[str]:
+        """List the places that hold a file with the user's name, the system's first."""
+        return [
+            path
+            for path in (*self._system_paths, self._private_path)
+            if path and os.path.lexists(path)
+        ]
 
-    def _squatting(self, path: str) -> str | None:
+    def _why_untrusted(self, path: str) -> str | None:
+        """Return why a file in a shared spool may have been planted, or else None."""
         if not is_shared(os.path.dirname(path)):
             return None
         if not os.path.exists(path):
             return "it is a link to nothing"
         reason = distrust(self.source(path), os.stat(path))
-        return None if reason == LOOSE else reason
+        return None if reason == LOOSE else reason  # with a loose mode it is still the user's own
 
-    def _system_path(self) -> str | None:
-        if taken := next(filter(os.path.lexists, self._paths), None):
-            return taken
+    def _choose_system_path(self) -> str | None:
+        """Return where in the system's spool to save, or None if the user cannot write there."""
+        for path in self._system_paths:
+            if os.path.lexists(path):
+                return path
         if not self._may_be_private:
-            return self._paths[0]
-        for folder, path in zip(self._folders, self._paths, strict=True):
+            return self._system_paths[0]
+        for folder, path in zip(self._folders, self._system_paths, strict=True):
             if os.access(folder, os.W_OK | os.X_OK):
                 return path
         return None
 
     def _write(self, path: str, text: str) -> None:
+        """Write the crontab at this path, owned by the user and closed to others.
+
+        A planted folder of that name is removed. If the spool itself is closed to the user, their
+        existing file is overwritten in place.
+        """
         # Others may pass through, so that a scheduler run by this user can read its own file.
         os.makedirs(os.path.dirname(path), 0o711, exist_ok=True)
         account = self._account if self._is_root else None
@@ -108,15 +139,16 @@ class Spool:
         try:
             write_atomically(path, text, 0o600, owner)
         except IsADirectoryError:
-            if not self._squatting(path):
+            if not self._why_untrusted(path):
                 raise PycronError(f"{path} is a folder") from None
             shutil.rmtree(path)
             write_atomically(path, text, 0o600, owner)
         except PermissionError as error:
-            if self._is_root or self._squatting_or_closed(path):
+            if self._is_root or not self._may_overwrite(path):
                 hint = None if self._is_root else f"have root run `crontab -u {self.user} FILE`"
                 raise PycronError(f"cannot replace {path}: {error.strerror}", hint) from None
             overwrite(path, text)
 
-    def _squatting_or_closed(self, path: str) -> bool:
-        return not os.access(path, os.W_OK) or bool(self._squatting(path))
+    def _may_overwrite(self, path: str) -> bool:
+        """Say whether a file is writable, and was not planted by someone else."""
+        return os.access(path, os.W_OK) and not self._why_untrusted(path)

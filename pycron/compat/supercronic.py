@@ -1,4 +1,7 @@
-"""supercronic's flags, which follow Go's rules: one dash or two, and none after the file."""
+"""Turns supercronic's flags into pycron's settings, so that pycron can stand in for it.
+
+Its flags follow Go's rules: one dash or two, and none after the file.
+"""
 
 import os
 import sys
@@ -23,17 +26,20 @@ _VALUES = (
 )
 _USAGE = f"usage: supercronic [OPTIONS] CRONTAB, with any of -{' -'.join(_SWITCHES + _VALUES)}"
 _METRICS_PORT = 9746
+_TRUE = ("", "1", "t", "true")  # a switch with no value is on
+_FALSE = ("0", "f", "false")
 
 
 def _read_flags(words: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """Parse the leading flags. Return their values by name, and the words after them."""
     flags: dict[str, Any] = {}
     while words and words[0].startswith("-") and words[0] != "-":
         word, *words = words
         if word == "--":
             break
         name, has_value, value = word.removeprefix("-").removeprefix("-").partition("=")
-        if name in _SWITCHES and value.lower() in ("", "1", "t", "true", "0", "f", "false"):
-            flags[name] = value.lower() not in ("0", "f", "false")
+        if name in _SWITCHES and value.lower() in _TRUE + _FALSE:
+            flags[name] = value.lower() in _TRUE
         elif name in _VALUES and (has_value or words):
             flags[name] = value if has_value else words.pop(0)
         elif name in ("h", "help"):
@@ -46,6 +52,7 @@ def _read_flags(words: list[str]) -> tuple[dict[str, Any], list[str]]:
 
 
 def supercronic(words: list[str]) -> dict[str, Any]:
+    """Return the fields of `Settings` that these arguments ask for. -version and -test exit."""
     flags, paths = _read_flags(words)
     if flags.get("version"):
         print(f"pycron {__version__}, standing in for supercronic")
@@ -59,34 +66,52 @@ def supercronic(words: list[str]) -> dict[str, Any]:
         "grace": FOREVER,
         "log_style": "supercronic",
         "log_format": "json" if flags.get("json") else "logfmt",
-        "log_level": "warning" if flags.get("quiet") else "debug" if flags.get("debug") else "info",
+        "log_level": _log_level(flags),
         "split_logs": flags.get("split-logs", False),
         "passthrough": flags.get("passthrough-logs", False),
         "defaults": {"overlap": "allow"} if flags.get("overlapping") else {},
         "sentry": _sentry(flags),
     }
-    if address := flags.get("prometheus-listen-address"):
-        host, has_port, port = address.rpartition(":")
-        if not has_port or address.endswith("]"):
-            host, port = address, _METRICS_PORT
-        settings["metrics"] = f"{host or '0.0.0.0'}:{port}"  # to Go, no host means every interface
+    address = flags.get("prometheus-listen-address")
+    if address:
+        settings["metrics"] = _metrics_address(address)
     if flags.get("test"):
         _test(Settings(**settings))
     return settings
 
 
+def _log_level(flags: dict[str, Any]) -> str:
+    if flags.get("quiet"):
+        return "warning"
+    return "debug" if flags.get("debug") else "info"
+
+
+def _metrics_address(address: str) -> str:
+    """Complete an address to HOST:PORT, with the defaults that supercronic has."""
+    host, has_colon, port = address.rpartition(":")
+    is_bare_ipv6 = address.endswith("]")
+    if not has_colon or is_bare_ipv6:
+        return f"{address}:{_METRICS_PORT}"
+    return f"{host or '0.0.0.0'}:{port}"  # to Go, no host means every interface
+
+
 def _sentry(flags: dict[str, Any]) -> dict[str, str] | None:
-    flags = {**flags, "sentry-dsn": flags.get("sentry-dsn") or flags.get("sentryDsn")}
-    keys = ("dsn", "environment", "release")
-    values = {
-        key: flags.get(f"sentry-{key}") or os.environ.get(f"SENTRY_{key.upper()}") for key in keys
-    }
-    if values["dsn"] and not values["dsn"].startswith(("http://", "https://")):
+    """Return the Sentry settings from the flags or the environment, or None if there is no DSN."""
+    dsn = flags.get("sentry-dsn") or flags.get("sentryDsn") or os.environ.get("SENTRY_DSN")
+    if not dsn:
+        return None
+    if not dsn.startswith(("http://", "https://")):
         raise UsageError("the Sentry DSN is not a URL", "it looks like https://KEY@HOST/PROJECT")
-    return {key: value for key, value in values.items() if value} if values["dsn"] else None
+    sentry = {"dsn": dsn}
+    for key in ("environment", "release"):
+        value = flags.get(f"sentry-{key}") or os.environ.get(f"SENTRY_{key.upper()}")
+        if value:
+            sentry[key] = value
+    return sentry
 
 
 def _test(settings: Settings) -> NoReturn:
+    """Check the crontab for -test, log the result as supercronic would, and exit."""
     from pycron.config.load import Loader
     from pycron.log.logfile import LogFile
     from pycron.log.supercronic import SupercronicLog
@@ -100,4 +125,4 @@ def _test(settings: Settings) -> NoReturn:
     if not loaded.errors:
         log.say("info", "crontab is valid")
     log.close()
-    sys.exit(bool(loaded.errors))
+    sys.exit(1 if loaded.errors else 0)

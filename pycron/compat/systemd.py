@@ -1,4 +1,4 @@
-"""A systemd unit that runs the scheduler, for the system or for one user."""
+"""Writes, enables and starts a systemd unit for the scheduler, for the system or for one user."""
 
 import os
 import shutil
@@ -50,8 +50,10 @@ WantedBy={target}
 
 
 class Unit:
+    """Holds the path and the text of pycron's unit file, and installs it."""
+
     def __init__(self, words: Sequence[str], state_dir: str | None, for_user: bool) -> None:
-        """`words` follow `pycron run`."""
+        """Build the unit's text. `words` are the arguments that it gives to `pycron run`."""
         self._for_user = for_user
         self._systemctl = ["systemctl", "--user"] if for_user else ["systemctl"]
         self._target = "default.target" if for_user else "multi-user.target"
@@ -59,16 +61,17 @@ class Unit:
             f"{config_home()}/systemd/user" if for_user else rooted("/etc/systemd/system")
         )
         self.path = os.path.join(self._folder, _NAME)
-        if not (folder := location.preferred_folder(state_dir)):
+        folder = location.preferred_folder(state_dir)
+        if not folder:
             raise PycronError("there is no home directory for the journal", "pass --state-dir")
         self._state_dir = folder
         arguments = ["run", *words, "--state-dir", folder, "--grace", "60s"]
-        command = [installed_program(), *(word.replace("$", "$$") for word in arguments)]
-        variables = {"PATH": os.defpath} | {
-            name: os.environ[name] for name in ("PATH", "TZ") if os.environ.get(name)
-        }
-        if "TZ" in variables:  # jobs get it, even where --tz sets the schedules' zone
-            default_zone(variables["TZ"])
+        escaped = [word.replace("$", "$$") for word in arguments]  # systemd expands a single $
+        command = [installed_program(), *escaped]
+        variables = {"PATH": os.environ.get("PATH") or os.defpath}
+        if os.environ.get("TZ"):  # jobs get it, even where --tz sets the schedules' zone
+            variables["TZ"] = os.environ["TZ"]
+            default_zone(variables["TZ"])  # raises if it is not a zone
         self.text = _UNIT.format(
             systemctl=" ".join(self._systemctl),
             after="" if for_user else f"After={_AFTER}\n",
@@ -78,18 +81,22 @@ class Unit:
             target=self._target,
         )
 
-    def require_room(self, force: bool) -> None:
+    def check_can_install(self, force: bool) -> None:
+        """Raise if we lack the rights, or if another unit is there and `force` is not set."""
         if not self._for_user and os.geteuid() != 0:
             raise PycronError("only root may install the system's service", "pass --user")
         if force or not os.path.lexists(self.path):
             return
-        if not os.path.isfile(self.path) or Path(self.path).read_bytes() != os.fsencode(self.text):
+        is_same = os.path.isfile(self.path) and Path(self.path).read_bytes() == os.fsencode(
+            self.text
+        )
+        if not is_same:
             raise PycronError(
                 f"{self.path} exists, and differs; nothing was written", "pass --force"
             )
 
     def install(self) -> Iterator[str]:
-        """Says each step as it is done."""
+        """Write, enable and start the unit, yielding a line for the user after each step."""
         # Enabling is only this link, so it works in an image or a chroot too.
         link = os.path.join(self._folder, f"{self._target}.wants", _NAME)
         os.makedirs(os.path.dirname(link), exist_ok=True)
@@ -105,21 +112,23 @@ class Unit:
         yield self._start()
 
     def _start(self) -> str:
+        """Start the service, unless systemd is absent or a scheduler runs. Return what happened."""
         systemctl = " ".join(self._systemctl)
         if not os.path.isdir(rooted("/run/systemd/system")):
             return "Not started, because systemd is not running here"
-        self._ask("daemon-reload")
+        self._run_systemctl("daemon-reload")
         if location.is_owned(self._state_dir):
             swap = f"pycron stop && {systemctl} restart pycron"
             return f"A scheduler is already running. To replace it: {swap}"
-        self._ask("restart", _NAME)
+        self._run_systemctl("restart", _NAME)
         if not wait_until(lambda: location.is_owned(self._state_dir), _START_TIMEOUT):
             raise PycronError("the scheduler has not started", f"see `{systemctl} status pycron`")
         return "Started"
 
-    def _ask(self, *words: str) -> None:
+    def _run_systemctl(self, *words: str) -> None:
         argv = [*self._systemctl, *words]
-        if status := subprocess.call(argv):
+        status = subprocess.call(argv)
+        if status != 0:
             raise PycronError(f"`{' '.join(argv)}` exited with {status}, so it has not started")
 
 
@@ -138,6 +147,7 @@ def installed_program() -> str:
 
 
 def _quoted(word: str) -> str:
+    """Quote a word for a unit file, in which % and the backslash are special."""
     if not word.isprintable():
         raise PycronError(f"a unit cannot hold {word!r}, which has an unprintable character")
     word = word.replace("%", "%%")

@@ -1,1 +1,1 @@
-"""Will these jobs work here? It looks at files, and runs nothing."""
+"""Checks whether jobs would work on this machine, by looking at files and not by running them."""

@@ -1,4 +1,8 @@
-"""The scheduler's short-lived child: a line of orders and then jobs in, and findings out."""
+"""Checks jobs for a running scheduler, as a short-lived child process of it.
+
+Standard input has a line of JSON with the settings, and then the jobs. The findings (errors,
+warnings and notes) go to standard output as JSON.
+"""
 
 import json
 import sys
@@ -9,27 +13,29 @@ from pycron.doctor.finding import MOST_FINDINGS, Finding, unpack_jobs
 from pycron.doctor.jobs import examine
 
 
-def _findings(orders: dict[str, Any]) -> Iterator[Finding]:
+def _findings(settings: dict[str, Any]) -> Iterator[Finding]:
+    """Yield the findings for the jobs on stdin, and for Redis and the state directory."""
     yield from examine(
         unpack_jobs(sys.stdin),
-        keep_env=orders["keep_env"],
-        has_mailer=orders["has_mailer"],
-        resolves_calls=orders["resolves_calls"],
+        keep_env=settings["keep_env"],
+        has_mailer=settings["has_mailer"],
+        resolves_calls=settings["resolves_calls"],
     )
     # The libraries of these two are slow to load, and only `pycron doctor` asks for them.
-    if orders["redis"]:
+    if settings["redis"]:
         from pycron.doctor.shared_store import check_redis
 
-        yield from check_redis(*orders["redis"])
-    if orders["state_dir"]:
+        yield from check_redis(*settings["redis"])
+    if settings["state_dir"]:
         from pycron.doctor.state import check_state
 
-        yield from check_state(orders["state_dir"])
+        yield from check_state(settings["state_dir"])
 
 
 def main() -> None:
     """Print the gravest findings, and how many others there are."""
     findings = list(_findings(json.loads(sys.stdin.readline())))
+    # The severities sort by name, which puts errors first.
     gravest = sorted(findings, key=lambda each: each.severity)[:MOST_FINDINGS]
     print(json.dumps([gravest, len(findings) - len(gravest)]))
 

@@ -1,4 +1,8 @@
-"""Whether a `call` job's function can be found. This imports the user's module, and so runs it."""
+"""Checks that the function of each `call` job can be found, for `pycron doctor`.
+
+A `call` job runs a Python function instead of a shell command. The check starts the job's own
+Python and imports the user's module there. That runs the module's code, but not the function.
+"""
 
 import contextlib
 import os
@@ -24,7 +28,10 @@ _LONGEST_ANSWER = 300
 
 
 def check_calls(jobs: Iterable[Job], environments: Environments) -> Iterator[Finding]:
-    """Resolve each function once for all the jobs that would run it in the same way."""
+    """Yield a finding for each job whose function cannot be imported, or was not checked.
+
+    Jobs that would start the same process share one check.
+    """
     give_up_at = time.monotonic() + _TIMEOUT_OF_ALL
     started: dict[str, Future[Finding | None]] = {}
     checks = []
@@ -38,19 +45,24 @@ def check_calls(jobs: Iterable[Job], environments: Environments) -> Iterator[Fin
                 continue
             key = repr(prepared.process)
             if key not in started:
-                started[key] = pool.submit(_resolve, job.call.target, prepared.process, give_up_at)
+                started[key] = pool.submit(
+                    _check_function, job.call.target, prepared.process, give_up_at
+                )
             checks.append((job, prepared.secrets(), started[key]))
     for job, secrets, check in checks:
-        if finding := check.result():
-            finding = finding.masked(secrets)
-            yield finding._replace(message=one_line(finding.message)[:_LONGEST_ANSWER]).about(job)
+        finding = check.result()
+        if finding:
+            finding = finding.masked(secrets)  # before it is cut, which could split a secret
+            message = one_line(finding.message)[:_LONGEST_ANSWER]
+            yield finding._replace(message=message).about(job)
 
 
-def _resolve(target: str, process: Process, give_up_at: float) -> Finding | None:
+def _check_function(target: str, process: Process, give_up_at: float) -> Finding | None:
+    """Have the job's Python look up the function `target`. Return None if it is there."""
     timeout = min(_TIMEOUT, give_up_at - time.monotonic())
     if timeout <= 0:
         return Finding("warning", f"not checked: there was no time left to import {target}")
-    # A file, since whatever the module starts could hold a pipe open.
+    # It answers into a file, since whatever the module starts could hold a pipe open.
     with tempfile.TemporaryFile() as answer:
         try:
             status = _run(process, answer.fileno(), timeout)
@@ -60,14 +72,18 @@ def _resolve(target: str, process: Process, give_up_at: float) -> Finding | None
             return Finding("warning", f"not checked: the job's Python did not start: {error}")
         answer.seek(0)
         problem = decode(answer.read(1 << 16))
-    if not status:
+    if status == 0:
         return None
     problem = problem or f"its Python ended with status {status}"
     return Finding("error", f"{target} cannot be called: {problem}")
 
 
 def _run(process: Process, answer: int, timeout: float) -> int:
-    """Run the job's Python, and then end all that it has started."""
+    """Run the job's Python as the job's user, and return its exit status.
+
+    It writes any problem to the file descriptor `answer`. Whatever it has started is killed
+    afterwards.
+    """
     identity = process.identity
     argv = [*process.argv, str(answer), "resolve"]
     if identity and process.directory:  # Popen would enter it while it is still root

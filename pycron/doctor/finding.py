@@ -1,4 +1,8 @@
-"""What the doctor reports, and what it must be told of a job. Both cross a pipe as JSON."""
+"""Defines what `pycron doctor` reports, and how jobs are sent to the process that checks them.
+
+A scheduler has its jobs checked by a child process, and both jobs and findings cross the pipe as
+JSON. A job's essentials are the parts of it that the checks look at.
+"""
 
 import json
 from collections.abc import Collection, Iterable, Iterator
@@ -24,6 +28,8 @@ _options_of = attrgetter(*_OPTIONS)
 
 
 class Finding(NamedTuple):
+    """Describes one error, warning or note, and the job that it is about, if any."""
+
     severity: Literal["error", "warning", "note"]
     message: str
     hint: str | None = None
@@ -32,19 +38,24 @@ class Finding(NamedTuple):
     line: int = 0
 
     def about(self, job: Job) -> "Finding":
+        """Return a copy that names this job, and the place where it is defined."""
         return Finding(self.severity, self.message, self.hint, job.name, job.origin.path, job.line)
 
     def masked(self, secrets: Collection[str]) -> "Finding":
+        """Return a copy in which these secrets are hidden."""
         hint = self.hint and masked_in_paths(self.hint, secrets)
         return self._replace(message=masked_in_paths(self.message, secrets), hint=hint)
 
     def as_problem(self) -> Problem:
+        """Convert it to the form in which a file's problems are printed."""
         message = f"{self.job}: {self.message}" if self.job else self.message
         severity = "warning" if self.severity == "note" else self.severity
         return Problem(self.file or "pycron", self.line, severity, message, self.hint)
 
 
 class Findings(NamedTuple):
+    """Holds the scheduler's reply to a `Checkup`."""
+
     findings: list[Finding]
 
 
@@ -62,7 +73,7 @@ def essentials(job: Job) -> tuple[Any, ...]:
 
 
 def _surroundings(job: Job) -> tuple[Any, ...]:
-    """Return a job's essentials but for its command. Neighbouring jobs mostly have the same."""
+    """Return a job's essentials other than its command. Neighbouring jobs mostly share them."""
     named = list(job.variables) if job.call else variables_named(job.command)
     if named:  # a secret must be known, to be masked inside another value
         secrets = secret_values(job.variables, job.options)
@@ -77,14 +88,19 @@ def pack_jobs(jobs: Iterable[Job]) -> Iterator[str]:
     """Yield the jobs' essentials as lines of JSON, with what neighbours share written once."""
     for shared, group in groupby(jobs, _surroundings):
         commands = ((job.name, job.line, job.command) for job in group)
-        while some := list(islice(commands, _JOBS_A_LINE)):
-            yield json.dumps((shared, some))
+        while True:
+            batch = list(islice(commands, _JOBS_A_LINE))
+            if not batch:
+                break
+            yield json.dumps((shared, batch))
 
 
 def unpack_jobs(lines: Iterable[str]) -> Iterator[Job]:
-    """Undo `pack_jobs`. When a job runs does not matter here."""
-    schedule, zone = Reboot(), get_zone("UTC")
-    for (program, call, origin, values, variables), group in map(json.loads, lines):
+    """Rebuild jobs from the lines of `pack_jobs`, with a dummy schedule, which no check reads."""
+    schedule = Reboot()
+    zone = get_zone("UTC")
+    for surroundings, group in map(json.loads, lines):
+        program, call, origin, values, variables = surroundings
         given = Options(**dict(zip(_OPTIONS, values, strict=True)))
         options = given._replace(secrets=tuple(given.secrets), env_file=tuple(given.env_file))
         shared = {
@@ -99,13 +115,15 @@ def unpack_jobs(lines: Iterable[str]) -> Iterator[Job]:
 
 
 def missing_alert_target(jobs: Iterable[Job]) -> list[Finding]:
-    if any(
-        job.options.notify
-        or job.options.notify_command
-        or job.options.ping
-        or job.variables.get("MAILTO")
-        for job in jobs
-    ):
+    """Return a warning if none of the jobs tells anyone of a failure, and else an empty list."""
+    if any(map(_has_alert_target, jobs)):
         return []
     hint = "set notify, notify-command, ping or MAILTO"
     return [Finding("warning", "there is no alert target, so nobody hears of a failure", hint)]
+
+
+def _has_alert_target(job: Job) -> bool:
+    options = job.options
+    return bool(
+        options.notify or options.notify_command or options.ping or job.variables.get("MAILTO")
+    )

@@ -1,4 +1,9 @@
-"""Examining jobs, each with the rights of its user. Never in the scheduler's own process."""
+"""Checks that each job's directory, shell and programs exist, and that its user may use them.
+
+It switches to each job's user, so it must never run in the scheduler's own process. A job's start
+is what its command begins with: a shell, a user, a directory and variables. A `call` job runs a
+Python function. A check returns a finding, or None if all is well.
+"""
 
 import contextlib
 import os
@@ -10,7 +15,7 @@ from pycron.config.shells import shell_of
 from pycron.doctor.commands import check_command
 from pycron.doctor.finding import Finding
 from pycron.doctor.looks import forget_looks, looks_once
-from pycron.doctor.programs import Place, check_directory, check_found, check_program
+from pycron.doctor.programs import Place, check_directory, check_program, check_program_named
 from pycron.doctor.scope import starting_scope
 from pycron.environment import Environments, call_argv
 from pycron.errors import PycronError
@@ -22,35 +27,40 @@ from pycron.shell.programs import programs_of
 
 
 class _Start(NamedTuple):
-    """What a command starts with, which is the same for most jobs of a file."""
+    """Holds what a job's command starts with, which is the same for most jobs of a file."""
 
     shell: str
-    identity: Identity | None
+    identity: Identity | None  # the user to switch to, if any
     secrets: frozenset[str]
     scope: Scope
     place: Place
-    fault: Finding | None  # of its directory
+    directory_fault: Finding | None
 
 
 def examine(
     jobs: Iterable[Job], *, keep_env: bool, has_mailer: bool, resolves_calls: bool
 ) -> Iterator[Finding]:
+    """Yield what would keep each of these jobs from working.
+
+    `has_mailer` says that the scheduler can send mail without sendmail. With `resolves_calls`, the
+    module of each `call` job is imported, to see that its function exists.
+    """
     forget_looks()
     environments = Environments(keep_env)
     examiner = _Examiner(environments)
-    mailless = set()  # files that have been warned about
+    warned_files = set()  # about sendmail, which is said once for each file
     calls = []  # the jobs whose function is all that is left to check
     for job in jobs:
         findings = examiner.examine(job)
         if resolves_calls and job.call and not findings:
             calls.append(job)
         wants_mail = job.variables.get("MAILTO") and job.origin.dialect != "supercronic"
-        is_new = wants_mail and not has_mailer and job.origin.path not in mailless
-        if is_new and not find_sendmail(job):
-            mailless.add(job.origin.path)
+        needs_sendmail = wants_mail and not has_mailer
+        if needs_sendmail and job.origin.path not in warned_files and not find_sendmail(job):
+            warned_files.add(job.origin.path)
             hint = "install one, or send alerts with the notify option"
             findings.append(Finding("warning", "MAILTO needs sendmail, which is missing", hint))
-        for finding in dict.fromkeys(findings):
+        for finding in dict.fromkeys(findings):  # without repeats
             yield finding.about(job)
     if calls:
         from pycron.doctor.calls import check_calls  # its libraries are slow to load
@@ -63,31 +73,42 @@ class _Examiner:
 
     def __init__(self, environments: Environments) -> None:
         self._environments = environments
-        self._last: tuple[Job, _Start] | None = None
+        self._last_job: Job | None = None
+        self._last_start: _Start | None = None
 
     def examine(self, job: Job) -> list[Finding]:
+        """Return the findings for one job, with its secrets masked."""
         try:
-            if not (self._last and _start_alike(job, self._last[0])):
-                prepared = self._environments.prepare_command(job, job.command)
-                if prepared.process.identity and os.geteuid():
-                    message = f"not checked: only root can act as {job.options.user}"
-                    return [Finding("warning", message)]
-                self._last = job, _start_of(job, prepared.process, prepared.secrets())
-            start = self._last[1]
-            shell = shell_of(job)[0] if job.options.pipefail and not job.program else start.shell
+            start = self._start_for(job)
+            if start is None:
+                return [Finding("warning", f"not checked: only root can act as {job.options.user}")]
+            uses_pipefail_shell = job.options.pipefail and not job.program
+            shell = shell_of(job)[0] if uses_pipefail_shell else start.shell
             with _rights_of(start.identity) if start.identity else contextlib.nullcontext():
-                findings = [start.fault, *_check_job(job, shell, start)]
+                findings = [start.directory_fault, *_check_job(job, shell, start)]
         except PycronError as error:
             return [Finding("error", error.message, error.hint)]
         except OSError as error:
             return [Finding("warning", f"not checked: {error.strerror}")]
         return [_masked(each, start.secrets) for each in findings if each]
 
+    def _start_for(self, job: Job) -> _Start | None:
+        """Return what the job starts with, or None if we may not act as its user."""
+        if self._last_job is not None and _have_same_start(job, self._last_job):
+            return self._last_start
+        prepared = self._environments.prepare_command(job, job.command)
+        if prepared.process.identity and os.geteuid() != 0:
+            return None
+        self._last_start = _build_start(job, prepared.process, prepared.secrets())
+        self._last_job = job
+        return self._last_start
+
 
 _masked = looks_once(Finding.masked)
 
 
-def _start_alike(job: Job, other: Job) -> bool:
+def _have_same_start(job: Job, other: Job) -> bool:
+    """Say whether two jobs are sure to start with the same user, directory and variables."""
     return (
         job.variables is other.variables
         and job.options == other.options
@@ -96,7 +117,8 @@ def _start_alike(job: Job, other: Job) -> bool:
     )
 
 
-def _start_of(job: Job, process: Process, secrets: frozenset[str]) -> _Start:
+def _build_start(job: Job, process: Process, secrets: frozenset[str]) -> _Start:
+    """Work out what a job's process starts with, and check that it can enter its directory."""
     scope = starting_scope(process, None, secrets)
     variables = scope.variables
     user = job.options.user or current_user()
@@ -112,19 +134,25 @@ def _start_of(job: Job, process: Process, secrets: frozenset[str]) -> _Start:
 
 
 def _check_job(job: Job, shell: str, start: _Start) -> Iterator[Finding | None]:
-    scope, place = start.scope, start.place
+    """Check what the job runs: its Python, its program, or its shell and its command."""
+    scope = start.scope
+    place = start.place
     if job.call:
-        yield check_program(call_argv(job.call, job.options)[0], place)
+        yield check_program_named(call_argv(job.call, job.options)[0], place)
     elif job.program:
-        yield from (check_found(each, place) for each in programs_of(job.program, scope))
+        yield from (check_program(each, place) for each in programs_of(job.program, scope))
     else:
-        yield check_program(shell, place)
+        yield check_program_named(shell, place)
         yield from check_command(job.command, shell, scope, place.user)
 
 
 @contextlib.contextmanager
 def _rights_of(identity: Identity | None) -> Iterator[None]:
-    """Act as that user, so that the kernel judges, and they learn nothing of closed files."""
+    """Act as that user inside the `with`, or stay as we are for None.
+
+    The kernel then judges every access, so a user learns nothing about files that are closed to
+    them.
+    """
     with contextlib.ExitStack() as undo:
         if identity:
             groups, group = os.getgroups(), os.getegid()

@@ -1,4 +1,4 @@
-"""Looking at each file once in an examination, however many jobs need it."""
+"""Caches checks of the file system, so that each file is looked at once for all the jobs."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -7,17 +7,21 @@ from typing import ParamSpec, TypeVar, cast
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MOST_REMEMBERED = 512
-_forgetters: list[Callable[[], None]] = []
+_CACHE_SIZE = 512
+_cache_clearers: list[Callable[[], None]] = []
 
 
-def looks_once(look: Callable[P, T]) -> Callable[P, T]:
-    """Remember a function's answers. Its arguments must name the user whose rights it runs with."""
-    remembering = lru_cache(maxsize=_MOST_REMEMBERED)(look)
-    _forgetters.append(remembering.cache_clear)
-    return cast("Callable[P, T]", remembering)
+def looks_once(check: Callable[P, T]) -> Callable[P, T]:
+    """Decorate a check, to cache its results until `forget_looks` is called.
+
+    Its arguments must include the user that it runs as, since the result depends on their rights.
+    """
+    cached = lru_cache(maxsize=_CACHE_SIZE)(check)
+    _cache_clearers.append(cached.cache_clear)
+    return cast("Callable[P, T]", cached)
 
 
 def forget_looks() -> None:
-    for forget in _forgetters:
+    """Empty the caches of all the checks, so that files are looked at afresh."""
+    for forget in _cache_clearers:
         forget()

@@ -1,4 +1,8 @@
-"""Whether this process's effective user can run a program, enter a folder or write a file."""
+"""Checks that this process's effective user can run a program, or enter a directory.
+
+Each check returns a finding for what is wrong. It returns None if all is well, or if it cannot
+tell.
+"""
 
 import os
 import re
@@ -19,14 +23,15 @@ _USUAL_FOLDERS_AT_HOME = (".local/bin", "bin", ".cargo/bin", "go/bin")
 
 
 class Place(NamedTuple):
-    """Where a command stands. None is for what cannot be known."""
+    """Holds what is needed to look up a command's files. None means that a value is not known."""
 
     directory: str | None
-    path: str | None
+    path: str | None  # the value of PATH
     home: str | None
     user: str
 
     def resolve(self, name: str | None) -> str | None:
+        """Return the absolute path for a file's name, or None if that cannot be known."""
         return Scope(self.directory, {}).path(name)
 
 
@@ -35,6 +40,7 @@ def _can_execute(path: str) -> bool:
 
 
 def _fault_of(path: str, *, is_directory: bool, user: str) -> str | None:
+    """Return why a directory cannot be entered, or a program run, as words to follow its path."""
     try:
         mode = os.stat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):
@@ -52,21 +58,25 @@ def _fault_of(path: str, *, is_directory: bool, user: str) -> str | None:
 
 @looks_once
 def check_directory(name: str | None, purpose: str, place: Place) -> Finding | None:
+    """Check that a directory can be entered. `purpose` says in the message what it is for."""
     path = place.resolve(name)
     fault = path and _fault_of(path, is_directory=True, user=place.user)
     return Finding("error", f"{path}, the directory for {purpose}, {fault}") if fault else None
 
 
 @looks_once
-def check_program(name: str, place: Place, *, reads_script: bool = True) -> Finding | None:
-    return check_found(
-        Program(name, 0, place.directory, place.path), place, reads_script=reads_script
-    )
+def check_program_named(name: str, place: Place, *, reads_script: bool = True) -> Finding | None:
+    """Check a program that is given by its name or its path, as `check_program` does."""
+    program = Program(name, word=0, directory=place.directory, search_path=place.path)
+    return check_program(program, place, reads_script=reads_script)
 
 
 @looks_once
-def check_found(program: Program, place: Place, *, reads_script: bool = True) -> Finding | None:
-    """Check a program that was found in a command."""
+def check_program(program: Program, place: Place, *, reads_script: bool = True) -> Finding | None:
+    """Check that a program exists and can be run.
+
+    With `reads_script`, also check the interpreter that its #! line names, if it has one.
+    """
     paths = program._replace(directory=place.directory).paths()
     if not paths:
         return None
@@ -76,21 +86,26 @@ def check_found(program: Program, place: Place, *, reads_script: bool = True) ->
         paths = [path for path in paths if os.path.isfile(path)]
     if not paths:
         message = f"{program.name} is not on the job's PATH"
-        return Finding("error", message, _whereabouts(program.name, place))
+        return Finding("error", message, _hint_for_missing(program.name, place))
     path = next(filter(_can_execute, paths), paths[0])
-    if fault := _fault_of(path, is_directory=False, user=place.user):
+    fault = _fault_of(path, is_directory=False, user=place.user)
+    if fault:
         return Finding("error", f"{path} {fault}")
-    return _check_first_line(path, place) if reads_script else None
+    return _check_interpreter(path, place) if reads_script else None
 
 
 def _check_script(path: str) -> Finding | None:
-    """Find a script that is missing. An interpreter may add an ending to a name that has none."""
-    if os.path.splitext(path)[1] and _fault_of(path, is_directory=False, user="") == _MISSING:
+    """Check that a script which is handed to an interpreter exists. It need not be executable."""
+    _, ending = os.path.splitext(path)
+    if not ending:  # the interpreter may add one, as `node app` does
+        return None
+    if _fault_of(path, is_directory=False, user="") == _MISSING:
         return Finding("error", f"{path} {_MISSING}")
     return None
 
 
-def _whereabouts(name: str, place: Place) -> str:
+def _hint_for_missing(name: str, place: Place) -> str:
+    """Return a hint for a program that is not on PATH: where it is, or else what PATH is."""
     at_home = [f"{place.home}/{each}" for each in _USUAL_FOLDERS_AT_HOME if place.home]
     for folder in (*os.get_exec_path(), *_USUAL_FOLDERS, *at_home, "."):
         path = place.resolve(os.path.join(folder, name))
@@ -99,23 +114,36 @@ def _whereabouts(name: str, place: Place) -> str:
     return f"PATH is {place.path}"
 
 
-def _check_first_line(path: str, place: Place) -> Finding | None:
-    try:
-        if not os.path.isfile(path):
-            return None
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-            line = os.fsdecode(file.readline(256))
-    except OSError:
+def _check_interpreter(path: str, place: Place) -> Finding | None:
+    """Check that the interpreter in a script's #! line can be run."""
+    words = _shebang_words(path)
+    if not words:
         return None
-    words = re.findall(r"[^ \t\n]+", line[2:])
-    if not (line.startswith("#!") and line.endswith("\n") and words) or "\0" in line:
-        return None
+    # In `#!/usr/bin/env python`, both are needed. With flags or variables, only env is checked.
     uses_env = words[0].endswith("/env") and len(words) == 2 and not re.search("^-|=", words[1])
     needed = words[:2] if uses_env else words[:1]
     if needed[-1].endswith("\r"):
         hint = "save it with Unix line endings"
         return Finding("error", f"{path} has a CRLF line ending in its #! line", hint)
-    for name in needed if "/" in words[0] else ():
-        if found := check_program(name, place, reads_script=False):
+    if "/" not in words[0]:  # the kernel does not search PATH for it
+        return None
+    for name in needed:
+        found = check_program_named(name, place, reads_script=False)
+        if found:
             return found._replace(message=f"the interpreter of {path} cannot run: {found.message}")
     return None
+
+
+def _shebang_words(path: str) -> list[str]:
+    """Return the words after #! on a file's first line, or none if it has no such line."""
+    try:
+        if not os.path.isfile(path):
+            return []
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            line = os.fsdecode(file.readline(256))
+    except OSError:
+        return []
+    is_whole_text_line = line.endswith("\n") and "\0" not in line
+    if not line.startswith("#!") or not is_whole_text_line:
+        return []
+    return re.findall(r"[^ \t\n]+", line[2:])

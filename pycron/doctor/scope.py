@@ -1,4 +1,7 @@
-"""What a job's command starts with, for those who name its programs and so must keep secrets."""
+"""Keeps a job's secrets out of the messages that name its programs and paths.
+
+A scope is the directory and the variables with which a shell command's words are expanded.
+"""
 
 import os
 from collections.abc import Collection
@@ -16,7 +19,11 @@ def starting_scope(process: Process, directory: str | None, secrets: Collection[
 
 
 def masked_in_paths(text: str, secrets: Collection[str]) -> str:
-    """Mask the secrets that reach a path all the same: in the command, or inside another value."""
+    """Hide each secret in the text, also where it has been tidied or cut as a path.
+
+    A secret can reach a path although it is never expanded: written in the command, or inside
+    another variable's value.
+    """
     for secret in sorted(secrets, key=len, reverse=True):
         for form in (secret, os.path.normpath(secret), os.path.dirname(secret)):
             if len(form) >= SHORTEST:

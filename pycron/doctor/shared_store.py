@@ -1,4 +1,8 @@
-"""Whether the cluster's Redis will keep what it is given."""
+"""Checks that a cluster's Redis is set up to keep what it is given, for `pycron doctor`.
+
+A node claims each slot (a time at which a job is due) in Redis. If a claim is lost, the job may run
+twice. `info` holds the fields of Redis's INFO command.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -14,6 +18,7 @@ _NEARLY_FULL = 0.8
 
 
 def check_redis(url: str, cluster: str) -> list[Finding]:
+    """Connect to Redis, and report on its rights, persistence, eviction and memory."""
     try:
         with contextlib.closing(Connection(url, cluster)) as connection:
             connection.check_rights()
@@ -24,10 +29,16 @@ def check_redis(url: str, cluster: str) -> list[Finding]:
                 info["save"] = connection.call("CONFIG", "GET", "save")[1]
     except PycronError as error:
         return [Finding("error", error.message, error.hint)]
-    return [*_persistence(info), _eviction(info), _room(info), *_identity(server_id)]
+    return [
+        *_check_persistence(info),
+        _check_eviction(info),
+        _check_memory(info),
+        *_check_server_id(server_id),
+    ]
 
 
-def _identity(server_id: str) -> Iterator[Finding]:
+def _check_server_id(server_id: str) -> Iterator[Finding]:
+    """Yield a note if scripts cannot read the id by which a failover is noticed."""
     if not server_id:
         message = (
             "Redis hides its replication id from scripts, so a slot could start twice "
@@ -36,18 +47,25 @@ def _identity(server_id: str) -> Iterator[Finding]:
         yield Finding("note", message)
 
 
-def _persistence(info: Mapping[str, str]) -> Iterator[Finding]:
+def _check_persistence(info: Mapping[str, str]) -> Iterator[Finding]:
+    """Yield findings on how Redis saves its data to disk, and on whether that works."""
     if info.get("aof_enabled") == "1":
         yield Finding("note", "Redis's persistence is an append-only file")
     else:
-        kind = {"": "off", None: "snapshots at most"}.get(info.get("save"), "snapshots only")
+        if "save" not in info:  # CONFIG is hidden from us
+            kind = "snapshots at most"
+        elif info["save"]:
+            kind = "snapshots only"
+        else:
+            kind = "off"
         message = f"Redis's persistence is {kind}, so a restart loses what no node has seen"
         yield Finding("warning", message, "set appendonly yes")
     if "err" in (info.get("rdb_last_bgsave_status"), info.get("aof_last_write_status")):
         yield Finding("error", "Redis's last write to its disk failed", "see its log for the cause")
 
 
-def _eviction(info: Mapping[str, str]) -> Finding:
+def _check_eviction(info: Mapping[str, str]) -> Finding:
+    """Return a warning if Redis may drop keys when it is full, and otherwise a note."""
     policy = info.get("maxmemory_policy", "not shown")
     message = f"Redis's maxmemory-policy is {policy}"
     if policy == "noeviction":
@@ -55,7 +73,8 @@ def _eviction(info: Mapping[str, str]) -> Finding:
     return Finding("warning", f"{message}, so it may drop claims", "use noeviction")
 
 
-def _room(info: Mapping[str, str]) -> Finding:
+def _check_memory(info: Mapping[str, str]) -> Finding:
+    """Return a note on Redis's memory, a warning if it is nearly full, or an error if it is."""
     limit = int(info.get("maxmemory", 0))
     used = int(info.get("used_memory", 0)) - int(info.get("mem_not_counted_for_evict", 0))
     message = f"Redis uses {used / 2**20:.1f} MiB"

@@ -1,4 +1,4 @@
-"""Whether the state directory will outlive the container."""
+"""Checks that the state directory, which holds the history, will outlive its container."""
 
 import os
 
@@ -10,14 +10,21 @@ _CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv")
 
 
 def check_state(folder: str | None) -> list[Finding]:
-    is_container = "KUBERNETES_SERVICE_HOST" in os.environ
-    if not folder or not (is_container or any(map(os.path.exists, _CONTAINER_FILES))):
-        return []
-    path = os.path.join(os.path.realpath(folder), "")
-    kinds = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
-    above = (point for point in kinds if path.startswith(os.path.join(point, "")))
-    mount = max(above, key=len, default="/")
-    if mount != "/" and kinds[mount] != "tmpfs":
+    """Return a warning if this is a container, and the folder is not on a lasting volume."""
+    if not folder or not _is_in_container() or _is_on_volume(folder):
         return []
     message = f"the state directory {folder} will not outlive this container"
     return [Finding("warning", message, "mount a volume there, or the history goes with it")]
+
+
+def _is_in_container() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ or any(map(os.path.exists, _CONTAINER_FILES))
+
+
+def _is_on_volume(folder: str) -> bool:
+    """Say whether a folder is on a mount other than the root, and one that is not in memory."""
+    path = os.path.join(os.path.realpath(folder), "")  # with a last slash
+    kinds = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
+    mounts_above = (point for point in kinds if path.startswith(os.path.join(point, "")))
+    mount = max(mounts_above, key=len, default="/")
+    return mount != "/" and kinds[mount] != "tmpfs"

@@ -61,7 +61,7 @@ def service(
     if only_print:
         print(unit.text, end="")
         return
-    unit.require_room(force)
+    unit.check_can_install(force)
     if not paths and not os.path.lexists(files[0]):
         save(files[0], "")
         print(one_line(f"Made an empty {files[0]}; add jobs with `pycron edit`"))
