@@ -36,7 +36,7 @@ def test_a_job_takes_its_usual_time_unless_told_otherwise(box):
     ("flags", "words"),
     [
         ("--for 5000w", "the limit is 1,000,000"),
-        ("--for 0", "--for: the least is 1s"),
+        ("--for 0", "--for: it must be at least 1s"),
         ("--duration 5m", "is not JOB=DURATION"),
         ("--duration index=long", "'long' is not a duration"),
         ("--fail idnex", "--fail: no job is named 'idnex'"),

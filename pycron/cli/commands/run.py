@@ -238,10 +238,10 @@ def run(
         raise UsageError(f"--log-format: '{log_format}' is not text, json or logfmt")
     journal_size = parse_flag("--max-journal-size", parse_size, max_journal_size)
     if journal_size < 1 << 20:
-        raise UsageError("--max-journal-size: the least is 1M")
+        raise UsageError("--max-journal-size: it must be at least 1M")
     silence_limit = parse_flag("--silent-after", parse_duration, silent_after)
     if silence_limit < 1:
-        raise UsageError("--silent-after: the least is 1s")
+        raise UsageError("--silent-after: it must be at least 1s")
     settings = Settings(
         paths=named_or_default(paths),
         system=system,

@@ -71,7 +71,7 @@ def simulate(
     first = max(first, 1)  # to the core, an instant of 0 means none
     seconds = parse_flag("--for", parse_duration, span)
     if seconds < 1:
-        raise UsageError("--for: the least is 1s")
+        raise UsageError("--for: it must be at least 1s")
     jobs = flags.load_or_exit(
         named_or_default(paths), first - 1, system=system, tz=tz, dialect=dialect, defaults=defaults
     ).jobs

@@ -134,5 +134,7 @@ def _wait(
         is_anything_left = may_be_more or watcher.watching
         if count > 0 and not is_anything_left:
             unseen = f"the outcome of {plural(count, 'run')} is unknown"
-            raise PycronError(unseen, "they were cancelled, or pruned at once; see --keep")
+            raise PycronError(
+                unseen, "they were cancelled, or their records are already pruned; see --keep"
+            )
         time.sleep(_WAIT_SECONDS if count else 0)

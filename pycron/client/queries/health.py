@@ -152,5 +152,5 @@ def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
             problems.append(f"{run.job} is overdue by {waited}: {run.waited or 'still queued'}")
     if failures:
         for job_state in journal.failing(failures):
-            problems.append(f"{job_state.job} has failed {job_state.streak} times running")
+            problems.append(f"{job_state.job} has failed {job_state.streak} times in a row")
     return problems[:_MOST_LISTED]

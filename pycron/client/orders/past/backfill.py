@@ -144,7 +144,7 @@ def _span_asked_for(target: Target, since: float, until: float | None) -> Interv
         hint = "a backfill runs only the past; without --until it goes up to now"
         raise PycronError(f"{iso(max(since, until or 0))} is in the future", hint)
     if until is not None and until < since:
-        raise UsageError(f"its start ({iso(since)}) is after its end ({iso(until)})")
+        raise UsageError(f"the backfill's start ({iso(since)}) is after its end ({iso(until)})")
     first = max(1, math.ceil(since))
     last = target.past_through if until is None else min(int(until), target.past_through)
     return first, max(last, first - 1)  # an empty interval ends one second before it begins
@@ -213,7 +213,7 @@ def _unreachable_slots_notice(
     if not left:
         return None
     roots = listing(graph.roots(name))
-    cause = "by what the journal has of the steps above it"
+    cause = "because of the recorded results of the jobs that it follows"
     return f"{name} is not due at {plural(left, 'slot')}, {cause}; backfill {roots} for those"
 
 

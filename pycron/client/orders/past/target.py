@@ -53,4 +53,4 @@ class Target:
 def check_size(history: Sequence[History], hint: str) -> None:
     """Raise, with `hint`, if this history is too large to send in one request."""
     if sum(len(named.dumps(each)) for each in history) > _MOST_BYTES:
-        raise PycronError("that needs more history than one request can carry", hint)
+        raise PycronError("that involves too much history to send to the scheduler at once", hint)
