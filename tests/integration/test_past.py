@@ -413,6 +413,8 @@ def test_resume_lists_the_slots_that_the_pause_cost_and_how_to_make_them_up(box,
     assert box.json(*cost["backfill"][1:], "--wait")["count"] == cost["count"] - 1
     ticks = box.lines("ticks")
     assert {cost["from"], cost["until"]} <= set(ticks) and len(ticks) == len(set(ticks))
+    # Two pauses count as one, unless a scheduled run comes between them.
+    until(lambda: max(box.lines("ticks")) > cost["until"])
     box.run("pause", word)
     until(lambda: sum(run["count"] for run in box.runs("a", "skipped")) > cost["count"])
     flags = ["--state-dir", box.env.pop("PYCRON_STATE_DIR")]
