@@ -120,3 +120,17 @@ def test_a_cluster_without_its_redis_is_refused(box):
     box.write("crontab", entry("a", "@yearly", "true"))
     refusal = box.run("run", "crontab", env=box.env | {"PYCRON_CLUSTER": "shop"}, expect=2)
     assert "every node would run every slot" in refusal.stderr
+
+
+def test_why_says_that_a_job_is_flapping_even_after_a_good_run(box):
+    fails_three_times = "echo >> count; n=$(wc -l < count); [ $n -gt 7 ] || exit $((n % 2))"
+    box.start(entry("a", EVERY_SECOND, fails_three_times))
+    until(lambda: len(box.lines("count")) > 8, 30)
+    assert "it is flapping" in box.run("why", "a", expect=None).stdout
+
+
+def test_status_says_that_a_broken_edit_is_not_loaded(box):
+    box.start(entry("a", "@yearly", "true"))
+    box.write("crontab", "61 * * * * true\n")
+    box.run("reload", expect=1)
+    assert "the last good version still runs" in box.run("status", expect=None).stdout

@@ -17,7 +17,7 @@ from pycron.cli.render import Caption, Cell, Column, paint
 from pycron.cli.suggestions import flags_to_repeat
 from pycron.cli.summaries import INDENT, headline, print_concern, print_outage
 from pycron.client.connection import Connection
-from pycron.client.explanations.notices import lag_notice
+from pycron.client.explanations.notices import lag_notice, load_error_notice
 from pycron.client.names import command_if_unnamed
 from pycron.client.queries.status import Status, read_status
 from pycron.model.run import FOREVER
@@ -81,6 +81,9 @@ def _print_scheduler(connection: Connection, found: Status) -> None:
         render.print_wrapped(problem, "  ", "yellow" if found.stop else "red")
     if found.versions.notice:
         render.print_wrapped(found.versions.notice, "  ", "yellow")
+    not_loaded = load_error_notice(connection)
+    if not_loaded:
+        render.print_wrapped(not_loaded, "  ", "yellow")
     shown_as_concerns = "\n".join(each.reason for each in found.concerns if each.job is None)
     for warning in found.health.warnings[:_MOST_ROWS]:
         if warning not in shown_as_concerns:

@@ -8,11 +8,11 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pycron.client.connection import Connection
 from pycron.client.queries.jobs import JobView
 from pycron.client.queries.owed import NOTHING_OWED, Ledgers, OwedWork
 from pycron.client.queries.pipeline import graph_of
 from pycron.client.queries.standings import slot_at
-from pycron.journal.reader import Journal
 from pycron.model.ledger import find
 from pycron.model.settling import Settlement, slots_to_rerun
 from pycron.model.standing import Standing
@@ -49,8 +49,9 @@ class SlotStanding(NamedTuple):
         return None
 
 
-def standing_of(journal: Journal, job: JobView, at: float) -> SlotStanding | None:
+def standing_of(connection: Connection, job: JobView, at: float) -> SlotStanding | None:
     """Return the standing of the job's slot at that time, or None if nothing is known of one."""
+    journal = connection.journal
     ledger = job.stored.standings
     stretch = find(ledger.stretches, at)
     known = stretch or slot_at(journal, job.name, at)
@@ -67,8 +68,9 @@ def standing_of(journal: Journal, job: JobView, at: float) -> SlotStanding | Non
     return SlotStanding(standing, is_later_done=job.stored.done_through > at)
 
 
-def is_all_that_rerun_runs(journal: Journal, job: JobView, at: float) -> bool:
+def is_all_that_rerun_runs(connection: Connection, job: JobView, at: float) -> bool:
     """Say whether the advice for the job is `rerun JOB`, and that would run just this slot."""
+    journal = connection.journal
     owed = Ledgers(journal, [job.stored]).owed_by(job.name)
     if owed.settlement != Settlement("rerun", job.name):
         return False

@@ -124,6 +124,8 @@ def explain(
         is_pending = is_pending or move.at > now
     open_failure = _open_failure(job) if job and at is None else None
     sentences += _describe_failure(connection, runs, open_failure, zone)
+    if job and at is None:
+        sentences += _describe_flapping(job)
 
     is_unrecorded = any(run.stored.reason == Why.UNRECORDED() for run in runs)
     return Explanation(
@@ -138,7 +140,7 @@ def explain(
         schedule=job.in_words if job else None,
         next=job.next if job and connection.is_running() else None,
         is_unknown=sentences[0] in absence.MAY_HAVE_RUN or is_unrecorded,
-        slot=standing_of(journal, job, _exact_slot(job, runs, window)) if job else None,
+        slot=standing_of(connection, job, _exact_slot(job, runs, window)) if job else None,
     )
 
 
@@ -226,6 +228,16 @@ def _open_failure(job: JobView) -> Run | None:
         if concern.kind is Trouble.FAILING and concern.cleared_at is None:
             return concern.entry.run if concern.entry else None
     return None
+
+
+def _describe_flapping(job: JobView) -> list[str]:
+    """Return a sentence on each concern that stays open, although its cause has gone for now."""
+    return [
+        f"it is flapping, and counts as {each.kind} until an hour passes without trouble; "
+        f"last, {each.reason}"
+        for each in job.stored.concerns
+        if each.is_flapping and each.cleared_at is not None
+    ]
 
 
 def _describe_wait(connection: Connection, task: Task) -> str:

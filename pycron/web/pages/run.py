@@ -50,10 +50,10 @@ def _standing(connection: Connection, run: RunView) -> dict[str, Any]:
     if job is None:
         return {"standing": None, "is_rerun_advised": False}
     at = run.until or run.scheduled_at  # the last, of several slots that did not run
-    standing = standing_of(connection.journal, job, at)
+    standing = standing_of(connection, job, at)
     return {
         "standing": standing and standing.sentence(job.zone),
-        "is_rerun_advised": is_all_that_rerun_runs(connection.journal, job, at),
+        "is_rerun_advised": is_all_that_rerun_runs(connection, job, at),
     }
 
 
