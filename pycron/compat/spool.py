@@ -15,7 +15,7 @@ from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Source
 from pycron.config.discover import private_spool, spool_folders
 from pycron.config.files import read_text
-from pycron.config.trust import LOOSE, ban_on, distrust, is_shared
+from pycron.config.trust import WRITABLE_BY_OTHERS, is_shared, reason_for_ban, reason_to_distrust
 from pycron.errors import PycronError, UsageError
 from pycron.journal import location
 
@@ -46,7 +46,7 @@ class Spool:
 
     def require_allowed(self) -> None:
         """Raise if cron.allow or cron.deny forbids this user a crontab."""
-        ban = ban_on(self.user)
+        ban = reason_for_ban(self.user)
         if ban:
             raise PycronError(f"{self.user} is not allowed to have a crontab: {ban}")
 
@@ -61,7 +61,7 @@ class Spool:
             if reason:
                 print(f"crontab: ignoring {path}: {reason}", file=sys.stderr)
             elif is_shared(os.path.dirname(path)):
-                return read_text(self.source(path), despite=LOOSE)
+                return read_text(self.source(path), despite=WRITABLE_BY_OTHERS)
             else:
                 return read_text(Source(path))
         return None
@@ -111,8 +111,8 @@ class Spool:
             return None
         if not os.path.exists(path):
             return "it is a link to nothing"
-        reason = distrust(self.source(path), os.stat(path))
-        return None if reason == LOOSE else reason  # with a loose mode it is still the user's own
+        reason = reason_to_distrust(self.source(path), os.stat(path))
+        return None if reason == WRITABLE_BY_OTHERS else reason  # that one is still the user's own
 
     def _choose_system_path(self) -> str | None:
         """Return where in the system's spool to save, or None if the user cannot write there."""

@@ -1,4 +1,7 @@
-"""The users that jobs run as."""
+"""Looks up the users that jobs run as, and tells a user's name from a program's.
+
+A system crontab has a "user column": the word between a job's schedule and its command.
+"""
 
 import contextlib
 import os
@@ -9,12 +12,12 @@ from functools import lru_cache, partial
 
 from pycron.runtime.file_timeout import with_timeout
 
-_PLAUSIBLE = re.compile(r"[\w.@][\w.@$-]{0,63}")
+_USER_NAME = re.compile(r"[\w.@][\w.@$-]{0,63}")
 
 
 def find_account(user: str) -> pwd.struct_passwd | None:
     """Return the account with that name or UID, or None if there is none."""
-    if not _PLAUSIBLE.fullmatch(user):
+    if not _USER_NAME.fullmatch(user):
         return None
     try:
         return pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
@@ -29,18 +32,23 @@ def current_user() -> str:
 
 
 def could_be_user(word: str) -> bool:
-    return _PLAUSIBLE.fullmatch(word) is not None
+    """Tell whether a word has the form of a user's name or UID, whether or not the user exists."""
+    return _USER_NAME.fullmatch(word) is not None
 
 
-# A load asks about the same few words on every line. `load` clears this first.
-is_account = lru_cache(maxsize=256)(lambda word: find_account(word) is not None)
+# A load asks about the same few words on every line. Each load clears the cache first.
+@lru_cache(maxsize=256)
+def is_account(user: str) -> bool:
+    return find_account(user) is not None
 
 
 def is_user_column(word: str, variables: Mapping[str, str]) -> bool:
-    """Tell whether a command's first word names an account and no program."""
-    if word == "root" or word.isdecimal() or not is_account(word):
-        return word == "root"
-    return not is_program(word, variables)
+    """Tell whether a command's first word is really a user: an account's name, and no program's."""
+    if word == "root":
+        return True
+    if word.isdecimal():
+        return False
+    return is_account(word) and not is_program(word, variables)
 
 
 def is_program(word: str, variables: Mapping[str, str]) -> bool:
@@ -53,8 +61,12 @@ def is_program(word: str, variables: Mapping[str, str]) -> bool:
 
 
 def busybox_shell() -> str:
-    """Return the shell for a crontab that names none: the daemon's, whoever the job runs as."""
+    """Return the shell that BusyBox's crond uses for a crontab that sets no SHELL.
+
+    That is the daemon's own shell, whichever user the job runs as.
+    """
     account = find_account(current_user())
-    shell = os.environ.get("SHELL") or (account.pw_shell if account else "")
-    # Under these, BusyBox would run nothing at all.
-    return "/bin/sh" if os.path.basename(shell) in ("", "nologin", "false", "true") else shell
+    login_shell = account.pw_shell if account else ""
+    shell = os.environ.get("SHELL") or login_shell
+    runs_nothing = os.path.basename(shell) in ("", "nologin", "false", "true")
+    return "/bin/sh" if runs_nothing else shell

@@ -1,7 +1,11 @@
-"""What crontabs and TOML share: naming a job, and checking that it can run.
+"""Builds jobs from what the crontab and TOML readers found: names each, and checks that it can run.
 
-A job's trigger is the text of its schedule. A private crontab belongs to a user who is neither root
-nor the scheduler's own: the names of its jobs and locks get the prefix `USER:`.
+A job's trigger is the text of its schedule, and a slot is a time at which it is due. A calendar
+holds the times that the job leaves out. A load is one reading of all of a scheduler's files. A
+dialect is the way in which one cron reads a crontab.
+
+A private crontab belongs to a user who is neither root nor the scheduler's own: the names of its
+jobs and locks get the prefix `USER:`.
 """
 
 import json
@@ -49,9 +53,10 @@ from pycron.text import valid
 MAX_JOBS = 200_000
 MAX_PRIVATE_JOBS = 10_000  # so that one user cannot use up the limit for all
 
-# Words that set the scene for the real program: `cd /app && nice ./backup.sh` is a backup.
-# A job's history hangs on the name that this gives, so it must not follow the shell's reader.
-_PREAMBLE = re.compile(
+# Skips the words before the real program, and captures its name: `cd /app && nice ./backup.sh`
+# gives `backup.sh`. A job's history is stored under that name, so this must never change, and does
+# not use `pycron.shell`, which may.
+_MAIN_PROGRAM = re.compile(
     r"(?:[({\s]+|\w+=\S*\s|(?:if\s)?(?:cd|test|\[|sleep|source|\.|export)\s[^;&|]*[;&|]+"
     r"|(?:then|exec|env|nice|nohup|sudo|time|(?:\S*/)?(?:ba)?sh|(?:\S*/)?python[\d.]*)\s+(?!-))*+"
     r"[\"']?(?:[^\s/;&|]*/)*+([\w.-]{0,20})",
@@ -66,13 +71,17 @@ class Context(NamedTuple):
     now: int
     dialect: Dialect = PYCRON
     defaults: Options = DEFAULTS
-    # `check` often runs on another machine, where a missing user or file proves nothing.
+    # Whether the jobs are about to run here. If not, as in `pycron check`, a missing user or file
+    # is only a warning.
     running: bool = False
-    environment: Mapping[str, str] = {}
-    check_alerts: Callable[[Job, Report, bool], None] | None = None  # and whether it is named
+    environment: Mapping[str, str] = {}  # the variables that every crontab starts with
+    # Checks a job's alert and ping URLs. Its last argument says whether the user named the job.
+    check_alerts: Callable[[Job, Report, bool], None] | None = None
     calendars: CalendarFiles | None = None
-    pairs_edits: bool = True  # whether jobs get their traits, which only a scheduler needs
-    inherited_zones: Mapping[str, Zone] = {}  # by job, for followers whose head is in another zone
+    # Whether to give each job the traits by which a scheduler recognises it after an edit.
+    pairs_edits: bool = True
+    # The zone that an `@after` job takes from the jobs that it follows, by its name.
+    inherited_zones: Mapping[str, Zone] = {}
     elsewhere: bool = False  # the jobs are for another machine, so nothing is asked of this one
 
 
@@ -81,8 +90,8 @@ class Source(NamedTuple):
 
     path: str
     system: bool = False
-    owner: str | None = None  # whose spool it is
-    discovered: bool = False
+    owner: str | None = None  # for a user's own crontab, as `crontab -e` installs it
+    discovered: bool = False  # found in one of the system's usual places, and not named by the user
 
     @property
     def is_toml(self) -> bool:
@@ -95,28 +104,33 @@ class Builder:
     def __init__(
         self, source: Source, context: Context, jobs: dict[str, Job], repeats: dict[str, int]
     ) -> None:
-        self.source, self.context, self.jobs = source, context, jobs
+        self.source = source
+        self.context = context
+        self.jobs = jobs
         self.report = Report(source.path)
-        self._repeats = repeats
-        self.broken: dict[str, str] = {}  # the place of each job that was named, and not added
-        is_private = source.owner not in (None, "root", current_user())
-        self._prefix = f"{source.owner}:" if is_private else ""
+        self._repeats = repeats  # for each generated name, how many lines have had it
+        self.broken: dict[str, str] = {}  # FILE:LINE of each job that was named, and not added
         self._dialect = PYCRON if source.is_toml else context.dialect
+        self.defaults = context.defaults._replace(user=source.owner or context.defaults.user)
+        self.max_jobs = MAX_JOBS
+        self._prefix = ""
+        self._is_private = source.owner not in (None, "root", current_user())
+        if self._is_private:
+            self._prefix = f"{source.owner}:"
+            self.max_jobs = min(MAX_JOBS, len(jobs) + MAX_PRIVATE_JOBS)
+            # The user could read the scheduler's alert URLs from their own processes.
+            self.defaults = self.defaults.without_alerts()
         self._origin = Origin(
             source.path,
             self._dialect.name,
             self._dialect.starts_in,
-            source.owner if is_private else None,
+            source.owner if self._is_private else None,
         )
-        self.defaults = context.defaults._replace(user=source.owner or context.defaults.user)
-        self.max_jobs = min(MAX_JOBS, len(jobs) + MAX_PRIVATE_JOBS) if is_private else MAX_JOBS
-        if is_private:  # the user could read the scheduler's alert URLs from their own processes
-            self.defaults = self.defaults.without_alerts()
-        self._checked: dict[Options, Options] = {}
-        self._settled: dict[tuple[object, ...], tuple[Options, str]] = {}
-        # By trigger, a job whose schedule later ones can share.
-        self._job_by_trigger: dict[str, Job] = {}
         self._calendar_files = context.calendars or CalendarFiles()
+        # Caches, since thousands of jobs may have the same options, schedule or calendar.
+        self._checked_options: dict[Options, Options] = {}
+        self._options_and_sources: dict[tuple[object, ...], tuple[Options, str]] = {}
+        self._job_by_trigger: dict[str, Job] = {}
         self._calendars: dict[tuple[object, ...], Calendar] = {}
 
     def expect(self, name: str) -> None:
@@ -140,20 +154,23 @@ class Builder:
         """
         if name is None:
             name = self._generate_name(trigger, command, options.user, stdin)
-        elif earlier := self.jobs.get(name := self._prefix + name):
-            place = f"{earlier.origin.path}:{earlier.line}"
-            raise PycronError(f"the name '{name}' is already used at {place}", "rename one of them")
+        else:
+            name = self._prefix + name
+            self._refuse_if_taken(name)
         default_zone = self.context.inherited_zones.get(name, self.context.zone)
         zone = get_zone(options.tz) if options.tz else default_zone
-        if (model := self._job_by_trigger.get(trigger)) and model.zone is zone:
-            trigger, schedule, is_shareable = model.trigger, model.schedule, False
+        earlier = self._job_by_trigger.get(trigger)
+        if earlier and earlier.zone is zone:
+            trigger = earlier.trigger  # an equal string, shared to save memory
+            schedule = earlier.schedule
+            can_share_schedule = False
         else:
-            problems = len(self.report.problems)
+            problems_before = len(self.report.problems)
             schedule = self._read_schedule(trigger, zone, name)
-            is_shareable = len(self.report.problems) == problems and not has_spread(trigger)
-        if (settled := self._settled.get(key := (options, *own_keys))) is None:
-            settled = self._settled[key] = self._settle(options, own_keys)
-        checked, sources = settled
+            has_warnings = len(self.report.problems) > problems_before
+            # Each job must get its own warnings, and an `H` field depends on the job's name.
+            can_share_schedule = not has_warnings and not has_spread(trigger)
+        checked, sources = self._check_and_trace(options, own_keys)
         job = Job(
             name,
             trigger,
@@ -168,16 +185,31 @@ class Builder:
             sources=sources,
             calendar=self._calendar(checked, zone, schedule),
         )
-        if is_shareable:
+        if can_share_schedule:
             self._job_by_trigger[trigger] = job
         return job
 
-    def _settle(self, options: Options, own_keys: Collection[str]) -> tuple[Options, str]:
-        """Return the options to run with, and where each came from."""
-        if (checked := self._checked.get(options)) is None:
-            checked = self._checked[options] = self._check_options(options)
-        given, overlap = self.context.defaults, self.context.dialect.overlap
-        return checked, _sources_of(checked, own_keys, given, overlap)
+    def _refuse_if_taken(self, name: str) -> None:
+        earlier = self.jobs.get(name)
+        if earlier:
+            place = f"{earlier.origin.path}:{earlier.line}"
+            raise PycronError(f"the name '{name}' is already used at {place}", "rename one of them")
+
+    def _check_and_trace(self, options: Options, own_keys: Collection[str]) -> tuple[Options, str]:
+        """Return the checked options, and JSON that says where each was set. Both are cached."""
+        key = (options, *own_keys)
+        cached = self._options_and_sources.get(key)
+        if cached:
+            return cached
+        checked = self._checked_options.get(options)
+        if checked is None:
+            checked = self._check_options(options)
+            self._checked_options[options] = checked
+        sources = _sources_of(
+            checked, own_keys, self.context.defaults, self.context.dialect.overlap
+        )
+        self._options_and_sources[key] = checked, sources
+        return checked, sources
 
     def _read_schedule(self, trigger: str, zone: Zone, name: str) -> Schedule:
         """Parse a trigger, and report its warnings, including that it will never fire."""
@@ -185,14 +217,20 @@ class Builder:
         for warning in warnings:
             self.report.warn(warning.message, warning.hint, trigger.split()[warning.position])
         is_daily = isinstance(schedule, Cron) and schedule.days.daily
-        may_lapse = not is_daily and isinstance(schedule, Cron | At)
-        if may_lapse and schedule.next_after(self.context.now) is None:
+        may_never_fire = not is_daily and isinstance(schedule, Cron | At)
+        if may_never_fire and schedule.next_after(self.context.now) is None:
             self.report.warn("this schedule will never fire", "its date is past or impossible")
-        return After(self._prefix + schedule.jobs[0]) if isinstance(schedule, After) else schedule
+        if isinstance(schedule, After):
+            # Its list of names is still one string here. `links.check` splits it.
+            return After(self._prefix + schedule.jobs[0])
+        return schedule
 
     def _calendar(self, options: Options, zone: Zone, schedule: Schedule) -> Calendar:
-        """Return a job's calendar with its moved slots, and warn if it leaves no slot to run."""
-        calendar = self._written_calendar(options, zone)
+        """Return a job's calendar, with the slots that `if-left-out` moves to another day.
+
+        Warn if the calendar leaves the job no slot to run.
+        """
+        calendar = self._calendar_from_options(options, zone)
         now = self.context.now
         if options.if_left_out is not IfLeftOut.SKIP:
             calendar = with_own_moves(calendar, schedule, zone, options, now, self.report)
@@ -200,30 +238,34 @@ class Builder:
             warn_if_no_slot(schedule, calendar, now, self.report)
         return calendar
 
-    def _written_calendar(self, options: Options, zone: Zone) -> Calendar:
+    def _calendar_from_options(self, options: Options, zone: Zone) -> Calendar:
         """Return the calendar that the options describe. Jobs with equal options share one."""
         if self.context.elsewhere:
             options = without_absolute_calendars(options)
-        written = options.starts, options.ends, options.skip_on, options.only_on
-        if not any(written):
+        calendar_options = options.starts, options.ends, options.skip_on, options.only_on
+        if not any(calendar_options):
             return NO_CALENDAR
-        now, read = self.context.now, partial(self._read_calendar, zone)
-        if (
-            key := (*written, options.skip_on_events, options.only_on_events, zone)
-        ) not in self._calendars:
-            self._calendars[key] = build_calendar(options, zone, now, read, self.report)
+        key = (*calendar_options, options.skip_on_events, options.only_on_events, zone)
+        if key not in self._calendars:
+            read = partial(self._read_calendar, zone)
+            self._calendars[key] = build_calendar(
+                options, zone, self.context.now, read, self.report
+            )
         return self._calendars[key]
 
     def _read_calendar(
         self, zone: Zone, written: str, phrases: tuple[str, ...]
     ) -> tuple[Dates, int]:
-        """Read a calendar. A relative path starts beside the file, or in a crontab owner's home."""
-        account = find_account(self.source.owner) if self.source.owner else None
-        path = os.path.join(
-            account.pw_dir if account else os.path.dirname(self.source.path), written
-        )
-        user = self._origin.private_to if os.geteuid() == 0 else None
-        return self._calendar_files.read(path, user, zone, self.context.now, phrases)
+        """Return the dates that the phrases pick from a calendar file, and a digest of its text.
+
+        A relative path starts at the home of the crontab's owner, or else beside the file of jobs.
+        """
+        owner = find_account(self.source.owner) if self.source.owner else None
+        folder = owner.pw_dir if owner else os.path.dirname(self.source.path)
+        path = os.path.join(folder, written)
+        # Root must not read for a user what that user could not.
+        read_as = self._origin.private_to if os.geteuid() == 0 else None
+        return self._calendar_files.read(path, read_as, zone, self.context.now, phrases)
 
     def check_count(self, more: int = 0) -> None:
         """Raise if the jobs so far, plus `more`, are over the limit."""
@@ -237,8 +279,10 @@ class Builder:
             start = len(self.report.problems)
             self.context.check_alerts(job, self.report, is_named)
             self.report.drop_repeats(start)
-        if job.options.pipefail and not (job.program or job.call):
-            self._check_here(partial(pipefail_shell, job.variables.get("SHELL") or "/bin/sh"))
+        uses_shell = not (job.program or job.call)
+        if job.options.pipefail and uses_shell:
+            shell = job.variables.get("SHELL") or "/bin/sh"
+            self._run_machine_check(partial(pipefail_shell, shell))
         if self.context.pairs_edits:
             job = job._replace(traits=_traits(job, is_named))
         self.jobs[job.name] = job
@@ -251,10 +295,11 @@ class Builder:
 
         Identical lines get the suffixes -2, -3 and so on.
         """
-        found = _PREAMBLE.match(without_secrets(command[:500]))
+        found = _MAIN_PROGRAM.match(without_secrets(command[:500]))
         program = found[1].lstrip(".-") if found else ""
         digest = zlib.crc32(f"{user}\0{trigger}\0{command}\0{stdin}".encode(errors="surrogatepass"))
-        name = stem = f"{self._prefix}{program or 'job'}-{digest:08x}"
+        stem = f"{self._prefix}{program or 'job'}-{digest:08x}"
+        name = stem
         while name in self.jobs:
             self._repeats[stem] = self._repeats.get(stem, 1) + 1
             name = f"{stem}-{self._repeats[stem]}"
@@ -270,13 +315,17 @@ class Builder:
             self.report.warn(
                 "catch-up-within alone catches nothing up", "add catch-up=latest or all"
             )
-        if self._prefix:
-            options = self._confine(options)
-        self._check_here(partial(self._check_machine, options))
+        if self._is_private:
+            options = self._restrict_private(options)
+        self._run_machine_check(partial(self._check_machine, options))
         return options
 
-    def _check_here(self, check: Callable[[], object]) -> None:
-        """Run a check of this machine, which is an error only where the jobs are to run."""
+    def _run_machine_check(self, check: Callable[[], object]) -> None:
+        """Call `check`, which raises if this machine lacks something that a job needs.
+
+        Its error stands if the jobs are about to run here, and otherwise becomes a warning. If the
+        jobs are known to be for another machine, it is not called at all.
+        """
         if self.context.elsewhere:
             return
         start = len(self.report.problems)
@@ -288,8 +337,11 @@ class Builder:
             self.report.warn(error.message, error.hint, error.culprit)
         self.report.drop_repeats(start)
 
-    def _confine(self, options: Options) -> Options:
-        """Refuse options that a private crontab may not use, and prefix its `lock` and `was`."""
+    def _restrict_private(self, options: Options) -> Options:
+        """Refuse the options that a private crontab may not use, and return the rest.
+
+        The names in `lock` and `was` (the job's former name) get the user's prefix.
+        """
         if options.user != self.source.owner:
             raise PycronError(f"{self.source.owner}'s crontab cannot run jobs as another user")
         if (options.nice or 0) < 0 or options.priority > 0:
@@ -300,35 +352,39 @@ class Builder:
 
     def _check_machine(self, options: Options) -> None:
         """Check that this machine has the user, the rights and the files that the options need."""
-        user, is_root = options.user, os.geteuid() == 0
-        if user and user not in (current_user(), str(os.geteuid())):
-            if not is_account(user):
-                hint = "in a system crontab, the word after the schedule is the user"
-                raise PycronError(
-                    f"unknown user '{user}'", hint if self.source.system else None, user
-                )
-            if self.context.running and not is_root:
-                raise PycronError(
-                    f"running as {user} needs a scheduler started by root", None, user
-                )
-        if (
-            (options.nice or 0) < 0
-            and self.context.running
-            and not (is_root and user in (None, "root"))
-        ):
+        is_root = os.geteuid() == 0
+        if options.user:
+            self._check_user(options.user)
+        raises_priority = (options.nice or 0) < 0
+        runs_as_root = is_root and options.user in (None, "root")
+        if self.context.running and raises_priority and not runs_as_root:
             raise PycronError("a negative nice needs a job that runs as root")
-        if options.secrets_dir and (is_root or not self._prefix):
+        can_read_as_owner = is_root or not self._is_private
+        if options.secrets_dir and can_read_as_owner:
             read_secrets_dir(options.secrets_dir, self._origin.private_to)
-        # A missing file fails its own runs later, so that it cannot keep other jobs from loading.
-        if options.env_file and not self._prefix:
+        if options.env_file and not self._is_private:
             try:
                 read_env_files(options)
             except PycronError as error:
+                # Only a warning, so that one missing file cannot keep other jobs from loading.
                 self.report.warn(error.message, "runs fail until it can be read")
+
+    def _check_user(self, user: str) -> None:
+        """Raise if the user does not exist, or if this scheduler cannot run jobs as them."""
+        if user in (current_user(), str(os.geteuid())):
+            return
+        if not is_account(user):
+            hint = "in a system crontab, the word after the schedule is the user"
+            raise PycronError(f"unknown user '{user}'", hint if self.source.system else None, user)
+        if self.context.running and os.geteuid() != 0:
+            raise PycronError(f"running as {user} needs a scheduler started by root", None, user)
 
 
 def without_absolute_calendars(options: Options) -> Options:
-    """Keep only the calendars that lie beside the file of jobs, and so travel with it."""
+    """Return the options without `skip-on` or `only-on` if its path is absolute.
+
+    This is for checking jobs that will run on another machine, whose files are not here.
+    """
     if os.path.isabs(options.skip_on or ""):
         options = options._replace(skip_on=None)
     if os.path.isabs(options.only_on or ""):
@@ -338,29 +394,31 @@ def without_absolute_calendars(options: Options) -> Options:
 
 def _traits(job: Job, is_named: bool) -> str:
     """Return the traits by which a job is recognised again after it has been edited."""
-    given = job.call.params if job.call else job.stdin
+    job_input = job.call.params if job.call else job.stdin
     return traits_of(
         user=job.options.user,
         file=valid(job.origin.path),
         trigger=job.trigger,
         command=job.shown_command,
-        given=masked_command(given, job.options, job.variables) if given else "",
+        given=masked_command(job_input, job.options, job.variables) if job_input else "",
         is_named=is_named,
     )
 
 
-def _sources_of(options: Options, own_keys: Iterable[str], given: Options, overlap: Overlap) -> str:
+def _sources_of(
+    options: Options, own_keys: Iterable[str], from_flags: Options, dialect_overlap: Overlap
+) -> str:
     """Return JSON that says where each option was set: "flags", "dialect", "file" or "job".
 
-    `given` holds the defaults that the file started from. `overlap` is the dialect's default for
-    that option.
+    `from_flags` holds the defaults that the file started from: the scheduler's flags, on top of
+    the dialect's default for `overlap`. `own_keys` are the options that the job itself sets.
     """
-    sources = {option.key: "flags" for option in differing(given, DEFAULTS)}
-    if given.overlap != overlap:
+    sources = {option.key: "flags" for option in differing(from_flags, DEFAULTS)}
+    if from_flags.overlap != dialect_overlap:
         sources["overlap"] = "flags"
     elif "overlap" in sources:
         sources["overlap"] = "dialect"
-    sources |= {option.key: "file" for option in differing(options, given)}
+    sources |= {option.key: "file" for option in differing(options, from_flags)}
     sources |= {key.replace("_", "-"): "job" for key in own_keys}
     return _as_json(*sources.items())
 

@@ -1,4 +1,9 @@
-"""The calendar files that jobs name. One that breaks keeps its last good version."""
+"""Reads the calendar files that jobs name in `skip-on` and `only-on`.
+
+A load is one reading of all of a scheduler's files. A calendar that breaks between loads keeps its
+last good dates. The phrases come from `skip-on-events` or `only-on-events`, and pick events by
+their text.
+"""
 
 import errno
 import json
@@ -19,8 +24,9 @@ from pycron.runtime.file_timeout import with_timeout
 from pycron.schedule.zones import Zone
 
 _MAX_FILE = 8 << 20
-_MOST_SECONDS = 20
-Version = tuple[int, ...]
+_ICAL_TIMEOUT = 20
+Version = tuple[int, ...]  # changes whenever the file does
+_Contents = tuple[Dates, int]  # a calendar's dates, and a digest of its text
 
 
 class _Request(NamedTuple):
@@ -33,6 +39,8 @@ class _Request(NamedTuple):
 
 
 class _Parsed(NamedTuple):
+    """Holds the result of parsing a text, which stays valid while its digest and the year do."""
+
     digest: int
     year: int
     result: Dates | CalendarError
@@ -42,74 +50,80 @@ class CalendarFiles:
     """Reads each calendar once in a load, and keeps its last good version across loads."""
 
     def __init__(self) -> None:
-        self.seen: dict[str, Version] = {}  # how each looked when it was last read
-        self.problems: list[Problem] = []  # of those whose last good version is in use
-        self._answers: dict[_Request, tuple[Dates, int] | CalendarError] = {}
+        self.versions_read: dict[str, Version] = {}  # by path, in this load
+        self.problems: list[Problem] = []  # of the files whose last good dates are in use
+        self._results: dict[_Request, _Contents | CalendarError] = {}  # of this load
         self._parsed: dict[_Request, _Parsed] = {}
-        self._last_good: dict[_Request, tuple[Dates, int]] = {}
+        self._last_good: dict[_Request, _Contents] = {}
 
-    def look(self) -> dict[str, Version]:
+    def current_versions(self) -> dict[str, Version]:
         """Return the current version of each file that the last load read."""
-        return {path: _version(path) for path in self.seen}
+        return {path: _version(path) for path in self.versions_read}
 
-    def begin(self) -> None:
+    def begin_load(self) -> None:
         """Start a load. Files that no job named in the last one are forgotten."""
-        self._parsed = {key: each for key, each in self._parsed.items() if key in self._answers}
-        self._last_good = {k: each for k, each in self._last_good.items() if k in self._answers}
-        self.seen, self.problems, self._answers = {}, [], {}
+        in_use = self._results
+        self._parsed = {key: parsed for key, parsed in self._parsed.items() if key in in_use}
+        self._last_good = {key: good for key, good in self._last_good.items() if key in in_use}
+        self.versions_read = {}
+        self.problems = []
+        self._results = {}
 
     def read(
         self, path: str, user: str | None, zone: Zone, now: int, phrases: tuple[str, ...]
     ) -> tuple[Dates, int]:
-        """Return a calendar's dates, and a digest of its text."""
-        if (asked := _Request(path, user, zone, phrases)) not in self._answers:
-            self.seen.setdefault(path, _version(path))
-            self._answers[asked] = self._answer(asked, now)
-        if isinstance(answer := self._answers[asked], CalendarError):
-            place = f"{path}:{answer.line}: " if answer.line else ""
-            raise PycronError(place + answer.message, answer.hint)
-        return answer
+        """Return a calendar's dates and a digest of its text. Raise if it has no good version."""
+        request = _Request(path, user, zone, phrases)
+        if request not in self._results:
+            self.versions_read.setdefault(path, _version(path))
+            self._results[request] = self._read_or_fall_back(request, now)
+        result = self._results[request]
+        if isinstance(result, CalendarError):
+            place = f"{path}:{result.line}: " if result.line else ""
+            raise PycronError(place + result.message, result.hint)
+        return result
 
-    def _answer(self, asked: _Request, now: int) -> tuple[Dates, int] | CalendarError:
-        """Read a file, and return its dates and digest, or else its last good ones or the error.
-
-        The text is parsed again only if it or the year has changed, or the last error may be
-        temporary.
-        """
+    def _read_or_fall_back(self, request: _Request, now: int) -> _Contents | CalendarError:
+        """Return a file's contents. If it is broken, return its last good ones, or the error."""
         try:
-            text = decode(read_file("the calendar", asked.path, _MAX_FILE, asked.user))
+            text = decode(read_file("the calendar", request.path, _MAX_FILE, request.user))
         except PycronError as error:
-            may_pass = isinstance(error.__context__, TimeoutError)
-            return self._fall_back(asked, CalendarError(error.message, may_pass=may_pass))
-        digest, parsed = zlib.crc32(text.encode()), self._parsed.pop(asked, None)
-        year = time.gmtime(now).tm_year
-        if not parsed or (parsed.digest, parsed.year) != (digest, year):
-            parsed = _Parsed(digest, year, _parse(text, asked, now))
-        if isinstance(parsed.result, Dates) or not parsed.result.may_pass:
-            self._parsed[asked] = parsed
+            timed_out = isinstance(error.__context__, TimeoutError)
+            return self._fall_back(request, CalendarError(error.message, is_temporary=timed_out))
+        parsed = self._parse_if_changed(text, request, now)
         if isinstance(parsed.result, CalendarError):
-            return self._fall_back(asked, parsed.result)
-        self._last_good[asked] = parsed.result, digest
-        return parsed.result, digest
+            return self._fall_back(request, parsed.result)
+        self._last_good[request] = parsed.result, parsed.digest
+        return parsed.result, parsed.digest
 
-    def _fall_back(
-        self, asked: _Request, error: CalendarError
-    ) -> tuple[Dates, int] | CalendarError:
-        """Return the last good version and record the error.
+    def _parse_if_changed(self, text: str, request: _Request, now: int) -> _Parsed:
+        """Parse a text, or reuse the last result if neither the text nor the year has changed."""
+        digest = zlib.crc32(text.encode())
+        year = time.gmtime(now).tm_year
+        parsed = self._parsed.pop(request, None)
+        if not parsed or (parsed.digest, parsed.year) != (digest, year):
+            parsed = _Parsed(digest, year, _parse(text, request, now))
+        is_worth_retrying = isinstance(parsed.result, CalendarError) and parsed.result.is_temporary
+        if not is_worth_retrying:
+            self._parsed[request] = parsed
+        return parsed
 
-        With no such version, return the error.
-        """
-        if asked not in self._last_good:
+    def _fall_back(self, request: _Request, error: CalendarError) -> _Contents | CalendarError:
+        """Record the error and return the last good contents. With none, return the error."""
+        if request not in self._last_good:
             return error
-        number = errno.EAGAIN if error.may_pass else None
-        problem = Problem(asked.path, error.line, "error", error.message, error.hint, errno=number)
+        code = errno.EAGAIN if error.is_temporary else None
+        problem = Problem(request.path, error.line, "error", error.message, error.hint, errno=code)
         if problem not in self.problems:
             self.problems.append(problem)
-        return self._last_good[asked]
+        return self._last_good[request]
 
 
 def _version(path: str) -> Version:
-    """Return a value that changes with the file, and each year, to extend repeating events."""
+    """Return a value that changes when the file does, or () if the file cannot be looked at.
+
+    It also changes each year, so that repeating events are worked out for one more year.
+    """
     try:
         status = with_timeout(path, partial(os.stat, path))
     except OSError:
@@ -118,40 +132,46 @@ def _version(path: str) -> Version:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, year
 
 
-def _parse(text: str, asked: _Request, now: int) -> Dates | CalendarError:
+def _parse(text: str, request: _Request, now: int) -> Dates | CalendarError:
     """Parse a text as iCalendar or as a list of dates. An error is returned, not raised."""
     if not text.strip():  # as a failed download leaves it
-        return CalendarError(f"the calendar {asked.path} is empty", "for no dates, write a comment")
-    is_ical = asked.path.lower().endswith(".ics") or text.lstrip()[:6].upper() == "BEGIN:"
+        return CalendarError(
+            f"the calendar {request.path} is empty", "for no dates, write a comment"
+        )
+    is_ical = request.path.lower().endswith(".ics") or text.lstrip()[:6].upper() == "BEGIN:"
     try:
         if is_ical:
-            return _read_ical(text, asked, now)
-        return read_dates(text, asked.zone, asked.phrases)
+            return _read_ical(text, request, now)
+        return read_dates(text, request.zone, request.phrases)
     except CalendarError as error:
-        message = error.message if error.line else f"{asked.path}: {error.message}"
-        return CalendarError(message, error.hint, error.line, may_pass=error.may_pass)
+        message = error.message if error.line else f"{request.path}: {error.message}"
+        return CalendarError(message, error.hint, error.line, is_temporary=error.is_temporary)
     except PycronError as error:
         return CalendarError(error.message, error.hint)
 
 
-def _read_ical(text: str, asked: _Request, now: int) -> Dates:
+def _read_ical(text: str, request: _Request, now: int) -> Dates:
     """Parse iCalendar in a child process, which can be timed out and frees its memory on exit."""
     require_extra("calendars", "an iCalendar file", "icalendar", "recurring_ical_events")
     flags = "-EP" if sys.flags.ignore_environment else "-P"
+    arguments = [text, request.zone.name, now, request.phrases, _ICAL_TIMEOUT]
     try:
         output = subprocess.run(
             [sys.executable, flags, "-m", "pycron.config.ical"],
-            input=json.dumps([text, asked.zone.name, now, asked.phrases, _MOST_SECONDS]).encode(),
+            input=json.dumps(arguments).encode(),
             capture_output=True,
             start_new_session=True,
-            timeout=_MOST_SECONDS,
+            timeout=_ICAL_TIMEOUT,
         ).stdout
-        answer = json.loads(output)  # the supervisor may have reaped the exit status
+        # Only the output counts: the scheduler reaps every child, so the status may be lost.
+        answer = json.loads(output)
     except subprocess.TimeoutExpired:
-        hint = "look for an event that repeats very often"
-        raise CalendarError(f"its events took over {_MOST_SECONDS}s to work out", hint) from None
+        hint = "current_versions for an event that repeats very often"
+        raise CalendarError(f"its events took over {_ICAL_TIMEOUT}s to work out", hint) from None
     except OSError as error:
-        raise CalendarError(f"cannot start its reader: {error.strerror}", may_pass=True) from None
+        raise CalendarError(
+            f"cannot start its reader: {error.strerror}", is_temporary=True
+        ) from None
     except ValueError:
         raise CalendarError("the iCalendar library could not read it") from None
     if "error" in answer:

@@ -1,7 +1,8 @@
-"""How much of the coming year a job's calendars take away.
+"""Counts how much of the coming year a job's calendar leaves out, and warns if it is too much.
 
 A slot is a time at which a job is due. A follower is an `@after` job, and its heads are the
-scheduled jobs at the start of its pipeline.
+scheduled jobs at the start of its pipeline. `Schedule.count(a, b)` counts the slots after second
+`a`, up to and including `b`.
 """
 
 from collections.abc import Iterator, Mapping
@@ -23,25 +24,30 @@ _MOST_HOLIDAYS = 25  # few countries have more than 20 that fall on weekdays
 
 
 class Loss(NamedTuple):
+    """Says how many of a job's slots, or days, are left out in a year, and of how many."""
+
     left_out: int
     total: int
     unit: Literal["slot", "day"]  # days, for a job that has no slots by the clock
 
 
 def count_left_out(jobs: Mapping[str, Job], now: int) -> dict[str, Loss]:
-    """Return what each job with a calendar loses in the coming year."""
+    """Return how much of the coming year is left out, for each job that has a calendar."""
+    loss_of = cache(_loss)
+    return {job.name: loss_of(slots, job.calendar, now) for job, slots in _with_calendars(jobs)}
+
+
+def _loss(schedule: Schedule, calendar: Calendar, now: int) -> Loss:
+    """Count the coming year's slots that a calendar leaves out, or its days if it has no slots."""
     end = now + _DAYS_A_YEAR * _DAY
-
-    @cache
-    def count(schedule: Schedule, calendar: Calendar) -> Loss:
-        spans = [(first - 1, last) for first, last, out in calendar.split(now + 1, end) if out]
-        if total := schedule.count(now, end):
-            left_out = sum(schedule.count(*span) for span in spans)
-            return Loss(min(left_out, total), total, "slot")  # a busy join's counts are estimates
-        seconds = sum(last - after for after, last in spans)
-        return Loss(round(seconds / _DAY), _DAYS_A_YEAR, "day")
-
-    return {job.name: count(slots, job.calendar) for job, slots in _with_calendars(jobs)}
+    pieces = calendar.split(now + 1, end)
+    spans = [(first - 1, last) for first, last, left_out in pieces if left_out]
+    total = schedule.count(now, end)
+    if total:
+        lost = sum(schedule.count(after, last) for after, last in spans)
+        return Loss(min(lost, total), total, "slot")  # some counts are only estimates
+    seconds = sum(last - after for after, last in spans)
+    return Loss(round(seconds / _DAY), _DAYS_A_YEAR, "day")
 
 
 def check_holidays(jobs: Mapping[str, Job], now: int) -> Iterator[Problem]:
@@ -49,7 +55,8 @@ def check_holidays(jobs: Mapping[str, Job], now: int) -> Iterator[Problem]:
     skipped_weekdays = cache(_skipped_weekdays)
     warned_of: set[Calendar] = set()
     for job, slots in _with_calendars(jobs):
-        if not job.options.skip_on or job.options.skip_on_events or job.calendar in warned_of:
+        skips_every_event = job.options.skip_on and not job.options.skip_on_events
+        if not skips_every_event or job.calendar in warned_of:
             continue
         days = skipped_weekdays(job.calendar, job.zone, now)
         lost = sum(1 for first, last in days if slots.count(first - 1, last))
@@ -67,7 +74,10 @@ def check_holidays(jobs: Mapping[str, Job], now: int) -> Iterator[Problem]:
 
 
 def _with_calendars(jobs: Mapping[str, Job]) -> Iterator[tuple[Job, Schedule]]:
-    """Yield each job that leaves slots out, with its slots. A follower has those of its heads."""
+    """Yield each job that has a calendar, with its schedule.
+
+    For a follower, that is the slots that all of its heads share.
+    """
     graph = None
     for job in jobs.values():
         if not (job.calendar or job.options.skip_on or job.options.only_on):
@@ -82,10 +92,14 @@ def _with_calendars(jobs: Mapping[str, Job]) -> Iterator[tuple[Job, Schedule]]:
 def _skipped_weekdays(calendar: Calendar, zone: Zone, now: int) -> list[tuple[int, int]]:
     """Return the first and last second of each coming weekday that `skip-on` covers whole."""
     today = zone.local(now).date()
-    days = (today + timedelta(offset) for offset in range(_DAYS_A_YEAR))
-    weekdays = (whole_days(day, day, zone) for day in days if day.isoweekday() <= 5)
-    return [
-        span
-        for span in weekdays
-        if all(out and out.rule == "skip-on" for _, _, out in calendar.split(*span))
-    ]
+    skipped = []
+    for offset in range(_DAYS_A_YEAR):
+        day = today + timedelta(offset)
+        is_weekend = day.isoweekday() > 5
+        if is_weekend:
+            continue
+        first, last = whole_days(day, day, zone)
+        pieces = calendar.split(first, last)
+        if all(left_out and left_out.rule == "skip-on" for _, _, left_out in pieces):
+            skipped.append((first, last))
+    return skipped

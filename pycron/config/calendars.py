@@ -1,4 +1,7 @@
-"""From a job's `starts`, `ends`, `skip-on` and `only-on` to the times that it leaves out."""
+"""Turns a job's `starts`, `ends`, `skip-on` and `only-on` into the times that it leaves out.
+
+A slot is a time at which a job is due. Times are Unix seconds, and intervals include both ends.
+"""
 
 import zlib
 from collections.abc import Callable
@@ -30,7 +33,8 @@ def build_calendar(
     last = _seconds_of(options.ends, zone)[1] if options.ends else END
     if last < first:
         raise PycronError(f"ends={options.ends} is before starts={options.starts}")
-    intervals, digest = [], 0
+    intervals = []
+    digest = 0  # of both files' texts
     files: dict[Rule, tuple[str | None, tuple[str, ...]]] = {
         "skip-on": (options.skip_on, options.skip_on_events),
         "only-on": (options.only_on, options.only_on_events),
@@ -51,13 +55,15 @@ def build_calendar(
 
 
 def warn_if_no_slot(schedule: Schedule, calendar: Calendar, now: int, report: Report) -> None:
-    if schedule.next_after(now) and calendar.run_times(schedule).next_after(now) is None:
+    """Warn if a job has slots to come, and its calendar leaves out every one."""
+    has_slots = schedule.next_after(now)
+    if has_slots and calendar.run_times(schedule).next_after(now) is None:
         hint = "see its starts, ends, skip-on and only-on"
         report.warn("this job will never run: every slot to come is left out", hint)
 
 
 def _seconds_of(text: str, zone: Zone) -> tuple[int, int]:
-    """Return the first and last second of a moment. A date includes its whole day."""
+    """Return the first and last second of a written date. With a time, both are that instant."""
     try:
         day = date.fromisoformat(text)
     except ValueError:
@@ -75,10 +81,14 @@ def _left_out_by(rule: Rule, path: str, dates: Dates) -> list[LeftOut]:
     events = disjoint(
         LeftOut(first, last, rule, path, title) for first, last, title in dates.events
     )
-    pieces = Calendar(events).split(dates.known_from, dates.known_through)
-    if rule == "skip-on":
-        found = [out._replace(first=first, last=last) for first, last, out in pieces if out]
-    else:
-        found = [LeftOut(first, last, rule, path) for first, last, out in pieces if not out]
-    unread = (BEGINNING, dates.known_from - 1), (dates.known_through + 1, END)
-    return found + [LeftOut(first, last, "unread", path) for first, last in unread if first <= last]
+    left_out = []
+    for first, last, event in Calendar(events).split(dates.known_from, dates.known_through):
+        if rule == "skip-on" and event:
+            left_out.append(event._replace(first=first, last=last))
+        elif rule == "only-on" and not event:
+            left_out.append(LeftOut(first, last, rule, path))
+    if dates.known_from > BEGINNING:
+        left_out.append(LeftOut(BEGINNING, dates.known_from - 1, "unread", path))
+    if dates.known_through < END:
+        left_out.append(LeftOut(dates.known_through + 1, END, "unread", path))
+    return left_out

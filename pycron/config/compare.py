@@ -1,6 +1,7 @@
-"""Where another cron and `pycron run` read the same file differently.
+"""Finds where another cron and `pycron run` would read the same crontab differently.
 
-"Theirs" is a job as the other cron reads it, and "ours" is the same line as pycron reads it.
+"Theirs" is a job as the other cron reads it, and "ours" is the same line as pycron reads it. A
+job's trigger is the text of its schedule.
 """
 
 import shlex
@@ -27,6 +28,7 @@ def compare_files(loader: Loader, other: Dialect, now: int) -> Loaded:
     """Load the jobs as that cron reads them, and warn wherever pycron would differ."""
     loaded, texts = loader.read(now)
     context = loader.context._replace(now=now)
+    # Keep the errors about whole files. `compare` finds those of single lines.
     problems = [problem for problem in loaded.errors if not problem.line]
     for source, text in texts.items():
         problems += compare(source, text, context, other)
@@ -35,7 +37,10 @@ def compare_files(loader: Loader, other: Dialect, now: int) -> Loaded:
 
 
 def compare(source: Source, text: str, context: Context, other: Dialect) -> list[Problem]:
-    """Warn of each line that differs, with the rewrite that keeps its meaning."""
+    """Return the other cron's errors in a text, and a warning for each line that differs.
+
+    The warning's hint is a rewrite of the line that keeps its meaning under pycron.
+    """
     theirs = parse_texts({source: text}, context._replace(dialect=other))
     ours = parse_texts({source: text}, context._replace(dialect=PYCRON))
     our_jobs = {job.line: job for job in ours.jobs.values()}
@@ -43,13 +48,13 @@ def compare(source: Source, text: str, context: Context, other: Dialect) -> list
     lines = text.split("\n")
     problems = list(theirs.errors)
     for job in theirs.jobs.values():
-        mine = our_jobs.get(job.line)
-        if mine is None:
+        our_job = our_jobs.get(job.line)
+        if our_job is None:
             found = [f"pycron refuses this line: {our_errors.get(job.line, 'it is not a job')}"]
         else:
-            found = list(_differences(job, mine, other.name))
+            found = list(_differences(job, our_job, other.name))
         if found:
-            hint = "to keep its meaning, write:\n" + _rewrite(job, mine, source)
+            hint = "to keep its meaning, write:\n" + _rewrite(job, our_job, source)
             line = lines[job.line - 1].strip()
             problems.append(Problem(source.path, job.line, "warning", "; ".join(found), hint, line))
     return sorted(problems, key=lambda problem: problem.line)
@@ -57,26 +62,36 @@ def compare(source: Source, text: str, context: Context, other: Dialect) -> list
 
 def _differences(theirs: Job, ours: Job, name: str) -> Iterator[str]:
     """Yield a sentence for each way in which two readings differ. `name` is the other cron's."""
-    if _times(theirs) != _times(ours) or theirs.zone != ours.zone:
-        old, new = (f"{describe(j.schedule, j.zone)} ({j.zone.name})" for j in (theirs, ours))
-        yield f'times differ: {name} reads "{old}", pycron reads "{new}"'
+    if _times_key(theirs) != _times_key(ours) or theirs.zone != ours.zone:
+        yield f'times differ: {name} reads "{_in_words(theirs)}", pycron reads "{_in_words(ours)}"'
     if theirs.command != ours.command:
         yield f"the command differs: {name} runs `{theirs.command}`, pycron `{ours.command}`"
     if theirs.stdin != ours.stdin:
         yield f"the input differs: {name} gives {theirs.stdin!r}, pycron {ours.stdin!r}"
-    if names := _changed_variables(theirs, ours):
+    names = _changed_variables(theirs, ours)
+    if names:
         yield f"variables differ: {', '.join(names)}"
 
 
-def _times(job: Job) -> object:
+def _in_words(job: Job) -> str:
+    """Describe a job's schedule in English, with its zone."""
+    return f"{describe(job.schedule, job.zone)} ({job.zone.name})"
+
+
+def _times_key(job: Job) -> object:
     """Return a value that is equal for two jobs if their schedules name the same local times."""
-    if not isinstance(cron := job.schedule, Cron):
+    cron = job.schedule
+    if not isinstance(cron, Cron):
         return job.trigger
     days = cron.days
+    # Any year and month that the schedule allows will do.
     year = next(iter(values_of(days.years)), 2000)
     month = values_of(days.months)[0]
-    shapes = [days.in_month(Month(0, size, year, month, first)) for size, first in _MONTH_SHAPES]
-    return cron.seconds, cron.minutes, cron.hours, days.months, days.years, shapes
+    days_by_shape = [
+        days.in_month(Month(0, length, year, month, first_weekday))
+        for length, first_weekday in _MONTH_SHAPES
+    ]
+    return cron.seconds, cron.minutes, cron.hours, days.months, days.years, days_by_shape
 
 
 def _changed_variables(theirs: Job, ours: Job) -> list[str]:
@@ -107,11 +122,13 @@ def _rewrite(theirs: Job, ours: Job | None, source: Source) -> str:
 
 def _native_schedule(job: Job) -> str:
     """Return another cron's schedule, written so that pycron reads the same times."""
-    if isinstance(job.schedule, Never):
+    schedule = job.schedule
+    if isinstance(schedule, Never):
         return "@manual"
-    if not isinstance(cron := job.schedule, Cron) or job.trigger.startswith("@"):
+    if not isinstance(schedule, Cron) or job.trigger.startswith("@"):
         return job.trigger
     words = job.trigger.replace("?", "*").split()
-    if len(words) == 6:
+    ends_in_year = len(words) == 6  # pycron would take the first of six fields for seconds
+    if ends_in_year:
         words.insert(0, "0")
-    return respell(cron, words)
+    return respell(schedule, words)

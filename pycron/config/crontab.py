@@ -1,13 +1,16 @@
-"""Reading one crontab.
+"""Reads one crontab, line by line.
 
 A directive is a comment that sets options: `# pycron:` for the next job, or `# pycron-defaults:`
 for all later ones. The options of the first kind are "pending" until their job's line is read.
+A dialect is the way in which one cron reads a crontab. A system crontab has a user column between
+each schedule and its command, and a user's own crontab has none.
 """
 
 import re
 import shlex
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +23,7 @@ from pycron.config.sender import REFERENCE
 from pycron.config.variables import ANY_ASSIGNMENT, ASSIGNMENT, Variables, may_hold_comment, unquote
 from pycron.errors import PycronError
 from pycron.masking.spans import find_secrets, without_secrets
+from pycron.model.job import Job
 from pycron.model.options import OPTIONS, MailOn, add_option, read_option
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
@@ -27,8 +31,8 @@ from pycron.shell.quoting import is_continued
 from pycron.text import valid
 
 MAX_LINE = 64 << 10
-_MOST_ERRORS_A_LINE = 10  # each one quotes the line
-_DIRECTIVE = re.compile(r"#\s*pycron(-defaults?)?\s*:(.*)", re.IGNORECASE)
+_MAX_ERRORS_PER_LINE = 10  # each one quotes the line
+_DIRECTIVE = re.compile(r"#\s*pycron(?P<defaults>-defaults?)?\s*:(?P<options>.*)", re.IGNORECASE)
 _ANSIBLE_MARK = "#Ansible: "  # its cron module writes this, and the name, above each job
 _STRAY_OPTIONS = re.compile(r"#[ \t]{0,9}pycron(?:-defaults?)?[ \t:]{1,9}([\w-]+)=")
 _QUOTING = re.compile(r"""["'\\]""")
@@ -41,14 +45,18 @@ class CrontabReader:
     """Reads a crontab's lines into a `Builder`, keeping the variables and defaults so far."""
 
     def __init__(self, builder: Builder) -> None:
-        self._builder, self._report = builder, builder.report
-        self._source, self._context = builder.source, builder.context
+        self._builder = builder
+        self._report = builder.report
+        self._source = builder.source
+        self._context = builder.context
         self._dialect = builder.context.dialect
         self._assignment = ANY_ASSIGNMENT if self._dialect.any_variable_name else ASSIGNMENT
         self._defaults = builder.defaults
         self._read_option = lru_cache(maxsize=256)(read_option)
         self._zones_seen: set[str] = set()
-        self._history = {name: [(0, value)] for name, value in self._context.environment.items()}
+        # For each variable, the number and the value of every line that sets it.
+        inherited = self._context.environment
+        self._assignments = {name: [(0, value)] for name, value in inherited.items()}
         self._variables = self._variables_at(0)
         # The `# pycron:` lines just read: their options, and where they began.
         self._pending: dict[str, Any] = {}
@@ -59,9 +67,10 @@ class CrontabReader:
     def read(self, text: str) -> None:
         """Add every job of the text to the builder. A bad line is reported, and reading goes on."""
         if self._dialect.whole_file_variables:
-            self._read_zone_ahead(text)
+            self._apply_last_zone(text)
         report = self._report
-        for report.line, line in self._lines(text):
+        for number, line in self._lines(text):
+            report.line = number
             report.text = line
             try:
                 self._read_line(line)
@@ -71,7 +80,7 @@ class CrontabReader:
                     report.text = ""
                     raise PycronError(f"gave up after {MAX_ERRORS} errors") from None
             self._builder.check_count()
-        self._drop_pending()
+        self._discard_pending()
 
     def _lines(self, text: str) -> Iterator[tuple[int, str]]:
         """Yield each line with its number, joining continued lines if the dialect does.
@@ -79,85 +88,101 @@ class CrontabReader:
         A blank line is yielded only if there are pending options or an Ansible name for it to
         cancel.
         """
-        held: list[str] = []
+        continued: list[str] = []
         # Not `split`: a list of every line would leave its memory with a long-lived process.
         for number, found in enumerate(re.finditer(r"[^\n]*+\n?", text), 1):
             line = found[0].lstrip("\ufeff").strip()
-            if self._dialect.joins_lines and line.endswith("\\") and (held or line[0] != "#"):
-                held.append(found[0].rstrip()[:-1])
-            elif held:
-                yield number - len(held), ("".join(held) + found[0]).strip()
-                held = []
+            ends_in_backslash = self._dialect.joins_lines and line.endswith("\\")
+            is_comment = ends_in_backslash and not continued and line[0] == "#"
+            if ends_in_backslash and not is_comment:
+                continued.append(found[0].rstrip()[:-1])
+            elif continued:
+                yield number - len(continued), ("".join(continued) + found[0]).strip()
+                continued = []
             elif line or self._pending_line or self._ansible_name:
                 yield number, line
 
     def _read_line(self, line: str) -> None:
         """Read one line as a comment, a directive, a variable or a job."""
-        if len(line) > MAX_LINE // 4 and len(line.encode(errors="replace")) > MAX_LINE:
+        may_be_too_long = len(line) > MAX_LINE // 4  # a character takes up to four bytes
+        if may_be_too_long and len(line.encode(errors="replace")) > MAX_LINE:
             self._report.text = ""
             raise PycronError("the line is longer than the limit of 64 KiB", "move it to a script")
+        if not line or line[0] == "#":
+            self._read_comment(line)
+            return
+        assignment = self._assignment.fullmatch(line)
+        if assignment:
+            self._discard_pending()
+            self._read_variable(assignment["name"], assignment["value"])
+            return
+        overrides = self._pending
+        has_good_options = not self._pending_is_broken
+        if self._ansible_name:
+            overrides.setdefault("description", self._ansible_name)
+        self._clear_pending()
+        # In cronie, a leading dash only keeps the job out of syslog.
+        self._read_job(line.removeprefix("-") or line, overrides, keep=has_good_options)
+
+    def _read_comment(self, line: str) -> None:
+        """Read a comment or a blank line: a directive, Ansible's name for a job, or mere text."""
         if line.startswith(_ANSIBLE_MARK):
             name = line.removeprefix(_ANSIBLE_MARK).strip()
             self._ansible_name = "" if name == "None" else without_secrets(valid(name))
-        elif not line or line[0] == "#":
-            directive = _DIRECTIVE.fullmatch(line)
-            if not directive or directive[1]:
-                self._drop_pending()
-            if directive:
-                self._read_directive(directive[2], for_later_lines=bool(directive[1]))
-            elif stray := _STRAY_OPTIONS.match(line):
-                self._warn_if_option(stray[1], "write a colon after the name: # pycron: KEY=VALUE")
-        elif assignment := self._assignment.fullmatch(line):
-            self._drop_pending()
-            self._read_variable(assignment[2], assignment[3])
-        else:
-            overrides, is_broken = self._pending, self._pending_is_broken
-            if self._ansible_name:
-                overrides.setdefault("description", self._ansible_name)
-            self._clear_pending()
-            self._read_job(line.removeprefix("-") or line, overrides, keep=not is_broken)
+            return
+        directive = _DIRECTIVE.fullmatch(line)
+        is_for_next_job = directive and not directive["defaults"]
+        if not is_for_next_job:
+            self._discard_pending()
+        if directive:
+            self._read_directive(directive["options"], for_later_lines=not is_for_next_job)
+            return
+        stray = _STRAY_OPTIONS.match(line)
+        if stray:
+            self._warn_if_option(stray[1], "write a colon after the name: # pycron: KEY=VALUE")
 
     def _read_directive(self, text: str, *, for_later_lines: bool) -> None:
         """Read `key=value` words into the defaults, or into the next job's pending options."""
-        self._hide_urls()
-        errors = self._report.errors
+        self._hide_urls_in_errors()
+        errors_before = self._report.errors
         values = {} if for_later_lines else self._pending
         for word in self._split_options(text):
-            key, has_value, value = word.partition("=")
             try:
-                if not has_value or not key.replace("-", "_").isidentifier():
-                    raise PycronError(
-                        "an option is key=value", 'quote blanks: key="two words"', word
-                    )
-                if for_later_lines and key == "name":
-                    raise PycronError("a name cannot be a default", "use '# pycron: name=...'", key)
-                add_option(values, *self._read_option(key, value))
+                self._add_option(values, word, is_default=for_later_lines)
             except PycronError as error:
                 self._report.error(error)
-                if self._report.errors - errors >= _MOST_ERRORS_A_LINE:
+                if self._report.errors - errors_before >= _MAX_ERRORS_PER_LINE:
                     break
         if for_later_lines:
             self._defaults = self._defaults._replace(**values)
         else:
             self._pending_line = self._pending_line or self._report.line
-            self._pending_is_broken |= self._report.errors > errors
+            if self._report.errors > errors_before:
+                self._pending_is_broken = True
+
+    def _add_option(self, values: dict[str, Any], word: str, *, is_default: bool) -> None:
+        """Parse one `key=value` word, and add the option to `values`."""
+        key, has_value, value = word.partition("=")
+        if not has_value or not key.replace("-", "_").isidentifier():
+            raise PycronError("an option is key=value", 'quote blanks: key="two words"', word)
+        if is_default and key == "name":
+            raise PycronError("a name cannot be a default", "use '# pycron: name=...'", key)
+        add_option(values, *self._read_option(key, value))
 
     def _warn_if_option(self, key: str, hint: str) -> None:
         """Warn that a misplaced `key=` has no effect, if it names a real option."""
         if key in OPTIONS:
-            self._hide_urls()
+            self._hide_urls_in_errors()
             self._report.warn("these options have no effect", hint, f"{key}=")
 
-    def _hide_urls(self) -> None:
+    def _hide_urls_in_errors(self) -> None:
         """Cut the line that errors quote at its first URL or alert target, which may be secret."""
-        if found := _BEFORE_SECRET.search(self._report.text):
+        found = _BEFORE_SECRET.search(self._report.text)
+        if found:
             self._report.text = self._report.text[: found.end()] + "***"
 
     def _split_options(self, text: str) -> list[str]:
-        """Split a directive into words as a shell would.
-
-        Bad quoting is reported, and gives none.
-        """
+        """Split a directive into words as a shell would. If its quoting is bad, report that."""
         if _BARE_BACKSLASH.search(text):
             hint = "put the pattern in single quotes"
             self._report.error(PycronError("error-pattern would lose its backslashes", hint))
@@ -167,68 +192,93 @@ class CrontabReader:
             self._report.error(PycronError(f"cannot read the options: {str(error).lower()}"))
             return []
 
-    def _drop_pending(self) -> None:
-        """Discard the pending options, with a warning that no job followed them."""
+    def _discard_pending(self) -> None:
+        """Forget the pending options. If there were any, warn that no job followed them."""
         if self._pending_line:
-            report = self._report
-            place, (report.line, report.text) = (report.line, report.text), (self._pending_line, "")
-            report.warn("these options apply to no job", "put them directly above the job's line")
-            report.line, report.text = place
+            hint = "put them directly above the job's line"
+            self._report.warn_of_line(self._pending_line, "these options apply to no job", hint)
         self._clear_pending()
 
     def _clear_pending(self) -> None:
-        self._pending, self._pending_line, self._pending_is_broken = {}, 0, False
+        self._pending = {}
+        self._pending_line = 0
+        self._pending_is_broken = False
         self._ansible_name = ""
 
     def _variables_at(self, line: int) -> Variables:
         """Return the variables that a job at that line gets."""
-        return Variables(self._history, sys.maxsize if self._dialect.whole_file_variables else line)
+        if self._dialect.whole_file_variables:
+            line = sys.maxsize
+        return Variables(self._assignments, line)
 
-    def _read_zone_ahead(self, text: str) -> None:
+    def _apply_last_zone(self, text: str) -> None:
         """Apply the file's last CRON_TZ first, for dialects in which it covers the whole file."""
-        for value in re.findall(r"(?m)^[^\S\n]*CRON_TZ\s*=(.*)", text)[-1:]:
-            try:
-                self._set_zone(unquote(value.strip()))
-            except PycronError:
-                return  # reported when the line itself is read
+        values = re.findall(r"(?m)^[^\S\n]*CRON_TZ\s*=(.*)", text)
+        if values:
+            with suppress(PycronError):  # a bad zone is reported when its own line is read
+                self._set_zone(unquote(values[-1].strip()))
 
     def _set_zone(self, name: str) -> None:
+        """Make a zone the default of later jobs. An empty name means the scheduler's zone."""
         self._defaults = self._defaults._replace(tz=get_zone(name).name if name else None)
 
     def _read_variable(self, name: str, written: str) -> None:
         """Record a variable for later jobs, apply its effect on options, and warn of mistakes."""
-        report, dialect, value = self._report, self._dialect, unquote(written)
+        report = self._report
+        dialect = self._dialect
         report.text = f"{name}=..."  # a value may be a secret
         doubts.check_for_job(name, written, report)
-        if name not in (dialect.only_variables or [name]):
+        if dialect.only_variables and name not in dialect.only_variables:
             report.warn(f"{dialect.name} ignores {name}", f"set it in the command: {name}=... CMD")
             return
-        if name == "CRON_TZ" and not dialect.reads_cron_tz:
-            report.warn(f"{dialect.name} ignores CRON_TZ", "write '# pycron-defaults: tz=ZONE'")
-        elif name == "CRON_TZ" and not dialect.whole_file_variables:
-            self._set_zone(value)
-        elif name == "CRON_TZ":
-            get_zone(value or "UTC")
-        elif name == "RANDOM_DELAY" and not dialect.reads_random_delay:
-            hint = "for a delay, write '# pycron-defaults: jitter=DURATION'"
-            report.warn(f"to {dialect.name}, RANDOM_DELAY is an ordinary variable", hint)
+        value = unquote(written)
+        if name == "CRON_TZ":
+            self._read_cron_tz(value)
         elif name == "RANDOM_DELAY":
-            if not re.fullmatch("[0-9]{0,4}", value) or int(value or 0) > 1440:
-                raise PycronError("RANDOM_DELAY is a number of minutes, from 0 to 1440")
-            self._defaults = self._defaults._replace(jitter=int(value or 0) * 60.0 or None)
+            self._read_random_delay(value)
+        elif name == "TZ":
+            self._warn_if_other_zone(value)
         elif name == "USER" and dialect.name == "supercronic":
             hint = "to change a job's user, write '# pycron: user=NAME' above it"
             report.warn(f"processes will NOT be spawned as USER={value}", hint)
-        elif name == "TZ":
-            self._warn_if_other_zone(value)
-        is_expanded = dialect.expands_addresses and name in ("MAILTO", "MAILFROM")
-        if re.search(r"\$[A-Za-z_{(]", value) and written[0] != "'" and not is_expanded:
+        self._check_value(name, written)
+        self._assignments.setdefault(name, []).append((report.line, value))
+        self._variables = self._variables_at(report.line)
+
+    def _read_cron_tz(self, zone: str) -> None:
+        """Apply CRON_TZ to the schedules of later jobs, or warn that this dialect ignores it."""
+        if not self._dialect.reads_cron_tz:
+            hint = "write '# pycron-defaults: tz=ZONE'"
+            self._report.warn(f"{self._dialect.name} ignores CRON_TZ", hint)
+        elif self._dialect.whole_file_variables:
+            get_zone(zone or "UTC")  # only to check it: `_apply_last_zone` has set the zone
+        else:
+            self._set_zone(zone)
+
+    def _read_random_delay(self, minutes: str) -> None:
+        """Make RANDOM_DELAY the `jitter` of later jobs, or warn that this dialect ignores it."""
+        if not self._dialect.reads_random_delay:
+            message = f"to {self._dialect.name}, RANDOM_DELAY is an ordinary variable"
+            self._report.warn(message, "for a delay, write '# pycron-defaults: jitter=DURATION'")
+            return
+        if not re.fullmatch("[0-9]{0,4}", minutes) or int(minutes or 0) > 1440:
+            raise PycronError("RANDOM_DELAY is a number of minutes, from 0 to 1440")
+        seconds = int(minutes or 0) * 60.0
+        self._defaults = self._defaults._replace(jitter=seconds or None)
+
+    def _check_value(self, name: str, written: str) -> None:
+        """Warn of a variable's value that expects a shell to read it, or is a bad MAILFROM."""
+        report = self._report
+        value = unquote(written)
+        is_expanded = self._dialect.expands_addresses and name in ("MAILTO", "MAILFROM")
+        expects_expansion = re.search(r"\$[A-Za-z_{(]", value) and not written.startswith("'")
+        if expects_expansion and not is_expanded:
             report.warn(f"the $ in {name} is not expanded", "write the value out in full")
         if may_hold_comment(written):
             report.warn(f"the # is part of {name}, not a comment", "give comments their own line")
-        doubts.check_variable(name, REFERENCE.sub("x", value) if is_expanded else value, report)
-        self._history.setdefault(name, []).append((report.line, value))
-        self._variables = self._variables_at(report.line)
+        if is_expanded:
+            value = REFERENCE.sub("x", value)  # a stand-in for whatever will be filled in
+        doubts.check_variable(name, value, report)
 
     def _warn_if_other_zone(self, value: str) -> None:
         """Warn if TZ names another zone than the one that the schedules use."""
@@ -243,40 +293,49 @@ class CrontabReader:
 
         `overrides` are the options from the directives above the line.
         """
-        if name := overrides.pop("name", None):
+        name = overrides.pop("name", None)
+        if name:
             self._builder.expect(name)
-        if mistyped := _NAME_THEN_MORE.match(line):  # most likely a variable, and maybe a secret
-            self._report.text = mistyped[0] + "..."
+        mistyped_variable = _NAME_THEN_MORE.match(line)
+        if mistyped_variable:  # its value may be a secret, which an error must not quote
+            self._report.text = mistyped_variable[0] + "..."
         trigger, rest = split_schedule(line)
         self._report.text = line
         try:
             command, stdin = self._read_command(rest, overrides)
         except PycronError:
-            # A bad schedule is the likelier cause, so it goes first.
+            # A bad schedule is the likelier cause. If it is bad, this raises its error instead.
             parse_schedule(trigger, self._context.zone, "", self._dialect.syntax)
             raise
         options = self._defaults._replace(**overrides) if overrides else self._defaults
         job = self._builder.build(
             name, trigger, command, options, self._variables, stdin, overrides
         )
-        if stdin and self._dialect.percent == "unless-quoted":
-            # A secret that is cut in two could no longer be found in either part.
-            parts = "" if find_secrets(line) else f"command: {command}\ninput: {stdin!r}\n"
-            hint = f"{parts}for a percent sign, write \\%"
+        self._warn_of_likely_mistakes(job, line)
+        if keep:
+            self._builder.add(job, is_named=name is not None)
+
+    def _warn_of_likely_mistakes(self, job: Job, line: str) -> None:
+        """Warn of a `%` that cuts the command, an odd zone, pasted text or misplaced options."""
+        if job.stdin and self._dialect.percent == "unless-quoted":
+            hint = "for a percent sign, write \\%"
+            # A secret that is cut in two could no longer be found, and masked, in either part.
+            if not find_secrets(line):
+                hint = f"command: {job.command}\ninput: {job.stdin!r}\n{hint}"
             self._report.warn("% ends the command, and the rest is its input", hint, "%")
         if job.zone.name not in self._zones_seen:
             self._zones_seen.add(job.zone.name)
             doubts.check_zone(job.zone.name, self._report)
-        doubts.check_command(command, self._report)
-        if stray := _STRAY_OPTIONS.search(command):
+        doubts.check_command(job.command, self._report)
+        stray = _STRAY_OPTIONS.search(job.command)
+        if stray:
             self._warn_if_option(stray[1], "put them on their own line, above the job")
-        if keep:
-            self._builder.add(job, is_named=name is not None)
 
     def _read_command(self, text: str, overrides: dict[str, Any]) -> tuple[str, str | None]:
         """Return the command and its input, from the text after the schedule.
 
-        A user column or a leading `-n` is taken off, and recorded in `overrides`.
+        A user column, or a leading `-n` (mail only on failure), is taken off and recorded in
+        `overrides`.
         """
         word, after = split_word(text)
         if self._source.system and text:
@@ -288,7 +347,8 @@ class CrontabReader:
         elif after and self._is_user(word):
             text = self._read_stray_user(text, overrides)
         if text.startswith(("-n ", "-n\t")):
-            overrides["mail_on"], text = MailOn.FAILURE, split_word(text)[1]
+            overrides["mail_on"] = MailOn.FAILURE
+            _, text = split_word(text)
         if is_continued(text):
             raise PycronError(
                 "the line ends in \\, but cron has no continuation lines", "join them"
@@ -305,17 +365,22 @@ class CrontabReader:
         return is_user_column(word, self._variables)
 
     def _read_stray_user(self, text: str, overrides: dict[str, Any]) -> str:
-        """Return the command of a line that may have a user column, in a file that has none."""
+        """Handle a command that starts with a user's name, in a file that has no user column.
+
+        Return the command to run. `root` is taken off in a user's own crontab, and is an error in
+        any other. Another name stays in the command, with a warning.
+        """
         user, command = split_word(text)
         hint = "pass --system if this file has a user column"
         if self._source.owner:
             hint = "a user's crontab has no user column; that is for /etc/cron.d"
         if user == "root" and self._source.owner:
-            # Many images install one file both as a spool and as a system crontab.
+            # Many images install one file both as root's own and as a system crontab.
             overrides["user"] = user
             return command
         if user == "root":
             raise PycronError("'root' is a user, not a command", hint, user)
-        if command[0] != "-":
+        is_followed_by_flag = command[0] == "-"  # so it is most likely a program after all
+        if not is_followed_by_flag:
             self._report.warn(f"'{user}' is a user, but here it is run as a command", hint, user)
         return text

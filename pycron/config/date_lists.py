@@ -1,4 +1,8 @@
-"""Reading a calendar that has one date or range a row: a plain list, or a spreadsheet's CSV."""
+"""Reads a calendar file that has one date or range a row: a plain list, or a spreadsheet's CSV.
+
+A row's name is the text beside its date, such as "Christmas". The phrases come from
+`skip-on-events` or `only-on-events`, and pick rows by their names.
+"""
 
 import re
 from contextlib import suppress
@@ -10,7 +14,9 @@ from pycron.schedule.zones import Zone
 
 _DATE = r"[0-9]{4}(?:-[0-9]{2}-[0-9]{2}|/[0-9]{1,2}/[0-9]{1,2})"
 _MIDNIGHT = r"[ T]0?0:00(?::00(?:\.0+)?)?"  # as spreadsheets and databases write a day
-_DAYS = re.compile(rf"({_DATE})(?:{_MIDNIGHT})?(?:\s*\.\.\s*({_DATE}))?(?:\s+(.*))?")
+_DAYS = re.compile(
+    rf"(?P<first>{_DATE})(?:{_MIDNIGHT})?(?:\s*\.\.\s*(?P<last>{_DATE}))?(?:\s+(?P<name>.*))?"
+)
 _ANY_DATE = re.compile(r"(?<![0-9])([0-9]{1,4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,4})(?![0-9])")
 _RANGE_END = re.compile(r"(?:[-/~.\u2013\u2014]+|to|until|through)\s*[0-9]{1,2}\b", re.IGNORECASE)
 _TIME = re.compile(r"\b[0-9]{1,2}:[0-9]{2}\b")
@@ -27,8 +33,8 @@ def read_dates(text: str, zone: Zone, phrases: tuple[str, ...] = ()) -> Dates:
     No error quotes more than a date, since the wrong file may have been named.
     """
     lines = enumerate(text.split("\n"), 1)
-    rows = [(number, line) for number, line in lines if _cells(line.partition("#")[0])]
-    headings = _count_headings([line.partition("#")[0] for _, line in rows])
+    rows = [(number, line) for number, line in lines if _cells(_without_comment(line))]
+    headings = _count_headings([_without_comment(line) for _, line in rows])
     if len(rows) - headings > MAX_EVENTS:
         line = rows[headings + MAX_EVENTS][0]
         raise CalendarError(f"more than the limit of {MAX_EVENTS:,} dates", line=line)
@@ -45,52 +51,76 @@ def read_dates(text: str, zone: Zone, phrases: tuple[str, ...] = ()) -> Dates:
     return Dates(events, warnings=picker.warnings())
 
 
+def _without_comment(line: str) -> str:
+    return line.partition("#")[0]
+
+
 def _cells(row: str) -> list[str]:
-    """Return the cells that are not empty. A name that is split here is joined again later."""
+    """Split a row at commas, semicolons, tabs and bars, and return the cells that are not empty.
+
+    Quotes protect no separator. That does no harm, since a name's cells are joined again.
+    """
     cells = (cell.strip().strip('"').strip() for cell in re.split(r"[,;\t|]", row))
     return [cell for cell in cells if cell]
 
 
 def _count_headings(rows: list[str]) -> int:
-    """Count the rows down to the header. None of them may be a date that was written badly.
+    """Count the rows above the dates: a header, and any titles above it.
 
-    So a header has no digit, and a title above it has none but a year's.
+    A badly written date must not pass for one of them. So a header has no digit, and a title has
+    none but a year's.
     """
     count = 0
     for index, row in enumerate(rows):
-        if re.search(r"\d", _YEAR.sub("", row)):
+        may_be_date = re.search(r"\d", _YEAR.sub("", row))
+        if may_be_date:
             return count
-        if not _YEAR.search(row):
+        may_be_header = not _YEAR.search(row)
+        if may_be_header:
             count = index + 1
     return 0  # with no date below it, it is no header
 
 
 def _read_row(row: str, *, has_header: bool) -> tuple[date, date, str]:
-    """Return a row's first day, its last day and its name."""
+    """Return a row's first day, its last day and its name, which includes any comment."""
     row, _, comment = row.partition("#")
     cells = _cells(row)
-    found = _DAYS.fullmatch(cells[0]) if re.match(r'[\s"]*[0-9]', row) else None
-    if not found and has_header:  # in a table, the date may be in any column
-        found = next((each for each in map(_DAYS.fullmatch, cells) if each and not each[3]), None)
-    if not found:
+    starts_with_digit = re.match(r'[\s"]*[0-9]', row)
+    days = _DAYS.fullmatch(cells[0]) if starts_with_digit else None
+    if not days and has_header:  # in a table, the date may be in any column
+        days = _find_date_cell(cells)
+    if not days:
         raise _not_a_date(row)
-    first, last = _read_date(found[1]), _read_date(found[2] or found[1])
+    first = _read_date(days["first"])
+    last = _read_date(days["last"] or days["first"])
     if last < first:
         raise CalendarError(f"the range {first}..{last} ends before it begins")
-    rest = ", ".join(filter(None, [found[3], *(cell for cell in cells if cell != found[0])]))
-    _check_name(rest, first)
-    return first, last, " #".join(filter(None, [rest, comment.strip()]))
+    other_cells = [cell for cell in cells if cell != days[0]]
+    name = ", ".join(filter(None, [days["name"], *other_cells]))
+    _check_name(name, first)
+    return first, last, " #".join(filter(None, [name, comment.strip()]))
+
+
+def _find_date_cell(cells: list[str]) -> re.Match[str] | None:
+    """Match the first cell that holds a date or a range, and nothing else."""
+    for cell in cells:
+        days = _DAYS.fullmatch(cell)
+        if days and not days["name"]:
+            return days
+    return None
 
 
 def _check_name(name: str, day: date) -> None:
-    """Refuse a name that may say more about when the event is."""
-    if other := _ANY_DATE.search(name) or _RANGE_END.match(name):
-        end = other[0] if other.re is _ANY_DATE else "a later day"
+    """Refuse a name that holds a second date or a time, since the row may not mean just `day`."""
+    other_date = _ANY_DATE.search(name)
+    if other_date or _RANGE_END.match(name):
+        end = other_date[0] if other_date else "a later day"
         raise CalendarError(
             f"this could mean {day} alone, or every day from {day} to {end}",
             "write a range as FIRST..LAST, give each date a line, or put # before the name",
         )
-    if time := _TIME.search(name):
+    time = _TIME.search(name)
+    if time:
         raise CalendarError(
             f"this could mean all of {day}, or only a part of it, from or until {time[0]}",
             "for the whole day, put # before the time; for hours, use an iCalendar file",
@@ -98,19 +128,29 @@ def _check_name(name: str, day: date) -> None:
 
 
 def _not_a_date(row: str) -> CalendarError:
-    """Return the error for a row with no date, with each reading of one whose year is last."""
+    """Return the error for a row with no valid date. For one like 3/4/2027, it lists meanings."""
     found = _ANY_DATE.search(row)
-    readings = set()
-    if found and len(found[3]) in (2, 4):
-        one, two, year = map(int, found.groups())
-        for month, day in (one, two), (two, one):
-            with suppress(ValueError):
-                readings.add(date(year if year > 99 else 2000 + year, month, day))
+    readings = _readings_with_year_last(found) if found else set()
     if not found or not readings:
         return CalendarError("this line is not a date or a range of dates", _HOW_TO_WRITE)
     hint = "write dates as YEAR-MONTH-DAY; in a spreadsheet, give the column the format YYYY-MM-DD"
     meanings = " or ".join(map(str, sorted(readings)))
     return CalendarError(f"{found[0]} does not begin with its year: it could be {meanings}", hint)
+
+
+def _readings_with_year_last(numbers: re.Match[str]) -> set[date]:
+    """Return the dates that three numbers give as MONTH/DAY/YEAR and as DAY/MONTH/YEAR."""
+    ends_in_year = len(numbers[3]) in (2, 4)
+    if not ends_in_year:
+        return set()
+    first, second, year = map(int, numbers.groups())
+    if year <= 99:
+        year += 2000
+    readings = set()
+    for month, day in (first, second), (second, first):
+        with suppress(ValueError):
+            readings.add(date(year, month, day))
+    return readings
 
 
 def _read_date(text: str) -> date:

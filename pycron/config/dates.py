@@ -1,4 +1,4 @@
-"""What a calendar file says, and what the readers of both kinds share."""
+"""Holds what the two readers of calendar files share: that of date lists, and of iCalendar."""
 
 import codecs
 import re
@@ -15,6 +15,8 @@ MAX_EVENTS = 20_000
 
 
 class Event(NamedTuple):
+    """Holds one entry of a calendar: its first and last second, in Unix time, and its title."""
+
     first: int
     last: int
     title: str
@@ -31,13 +33,14 @@ class Dates(NamedTuple):
 
 
 class CalendarError(PycronError):
-    """Reports a bad calendar file. With `may_pass`, the cause may be temporary."""
+    """Reports a bad calendar file. With `is_temporary`, reading the same file again may work."""
 
     def __init__(
-        self, message: str, hint: str | None = None, line: int = 0, *, may_pass: bool = False
+        self, message: str, hint: str | None = None, line: int = 0, *, is_temporary: bool = False
     ) -> None:
         super().__init__(message, hint)
-        self.line, self.may_pass = line, may_pass
+        self.line = line  # 0 if the error is about the whole file
+        self.is_temporary = is_temporary
 
 
 def decode(data: bytes) -> str:
@@ -49,16 +52,20 @@ def decode(data: bytes) -> str:
         text = data.decode("utf-16", "replace")
     else:
         data = data.removeprefix(codecs.BOM_UTF8)
-        try:  # some exporters fold a line in the middle of a character
+        try:
+            # Some exporters break a long line in the middle of a character. Put it back together.
             text = re.sub(rb"(\r?\n[ \t])([\x80-\xbf]+)", rb"\2\1", data).decode()
         except UnicodeDecodeError:
             text = data.decode("cp1252", "replace")
-    return re.sub(r"(?<!\r)\r++\n|\r", "\n", text).replace("\ufeff", "").rstrip("\x1a")
+    text = re.sub(r"(?<!\r)\r++\n|\r", "\n", text)
+    # Drop byte-order marks, and the end-of-file mark of DOS.
+    return text.replace("\ufeff", "").rstrip("\x1a")
 
 
 def whole_days(first: date, last: date, zone: Zone) -> tuple[int, int]:
-    """Return the first and last second of those days."""
-    start, end = (datetime.combine(day, time()) for day in (first, last + timedelta(1)))
+    """Return the first second of the day `first`, and the last second of the day `last`."""
+    start = datetime.combine(first, time())
+    end = datetime.combine(last + timedelta(1), time())
     return int(zone.instant_of(start)), int(zone.instant_of(end)) - 1
 
 

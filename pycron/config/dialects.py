@@ -1,4 +1,4 @@
-"""How each cron reads a crontab: a record of switches over the one parser."""
+"""Describes each dialect: the way in which one cron, such as Debian's, reads a crontab."""
 
 from typing import Literal, NamedTuple
 
@@ -12,20 +12,22 @@ class Dialect(NamedTuple):
     """Holds the switches that make the parser read a crontab as one cron does."""
 
     name: str
-    syntax: Syntax = NATIVE
+    syntax: Syntax = NATIVE  # of schedules
+    # Whether a `%` ends the command and starts its input: unless it is quoted, always, or never.
     percent: Literal["unless-quoted", "input", "literal"] = "unless-quoted"
-    halves_backslashes: bool = False
-    joins_lines: bool = False
-    only_variables: tuple[str, ...] | None = None
-    whole_file_variables: bool = False
+    halves_backslashes: bool = False  # `\\` in a command becomes `\`
+    joins_lines: bool = False  # a line that ends in `\` goes on in the next
+    only_variables: tuple[str, ...] | None = None  # if given, any other variable is ignored
+    whole_file_variables: bool = False  # a variable also reaches the jobs above it
     reads_cron_tz: bool = True
     reads_random_delay: bool = True
-    any_variable_name: bool = False
-    expands_addresses: bool = False
+    any_variable_name: bool = False  # even one that no shell would accept
+    expands_addresses: bool = False  # `$NAME` is filled in within MAILTO and MAILFROM
+    # Where a job starts: at home if it names a user or HOME, always at home, or never at home.
     starts_in: Literal["named-home", "home", "scheduler"] = "named-home"
-    overlap: Overlap = Overlap.ALLOW
-    survives_bad_lines: bool = False
-    shares_environment: bool = False  # with the jobs of other users
+    overlap: Overlap = Overlap.ALLOW  # the default of that option
+    survives_bad_lines: bool = False  # a file's other jobs load in spite of a bad line
+    shares_environment: bool = False  # other users' jobs inherit the scheduler's variables too
 
 
 PYCRON = Dialect("pycron")

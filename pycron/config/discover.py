@@ -1,8 +1,9 @@
-"""Finding crontabs: in folders that the user names, and where other crons keep theirs.
+"""Finds crontabs: at the paths that the user names, and where other crons keep theirs.
 
 A spool is a folder of users' crontabs, each named after its user. A path is "named" if the user
-gave it, and "discovered" if it is one of the system's usual places. `rooted` gives a system path's
-real location.
+gave it, and "discovered" if it is one of the system's usual places. A dialect names the cron that
+pycron stands in for. `rooted` gives a system path's real location. `with_timeout` makes a call on
+the file system, and raises TimeoutError if it hangs, as on a dead NFS mount.
 """
 
 import contextlib
@@ -18,12 +19,13 @@ from pycron.config import periodic
 from pycron.config.accounts import current_user, find_account
 from pycron.config.builder import Source
 from pycron.config.places import SPOOLS
-from pycron.config.trust import ban_on, could_be_planted, distrust
+from pycron.config.trust import could_be_planted, reason_for_ban, reason_to_distrust
 from pycron.model.settings import Settings
 from pycron.root import rooted
 from pycron.runtime.file_timeout import FILE_TIMEOUT, with_timeout
 
 _IGNORED_NAME = re.compile(r"[.#].*|.*(~|\.(bak|old|orig|swp|tmp|md|rpm\w+|dpkg-\w+))|README.*")
+_HIDDEN_OR_BACKUP = re.compile(r"[.#].*|.*(~|\.rpm(save|orig|new))")  # as cronie judges them
 _DEBIAN_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 
@@ -32,8 +34,8 @@ class Skipped(NamedTuple):
 
     path: str
     reason: str
-    is_harmless: bool = False  # no job goes unrun by it
-    may_pass: bool = False  # even if no file changes
+    is_harmless: bool = False  # skipping it loses no job
+    is_temporary: bool = False  # the reason may go away even if no file changes
 
 
 class File(NamedTuple):
@@ -45,14 +47,14 @@ class File(NamedTuple):
 
 
 class Folder(NamedTuple):
-    """Describes a folder that could be listed. A `.gitkeep` or a read-me leaves it empty."""
+    """Describes a folder that could be listed. Hidden files, backups and read-mes don't count."""
 
     path: str
     is_empty: bool
 
 
 class Missing(NamedTuple):
-    """A file or a folder that could not be looked at."""
+    """Describes a file or a folder that could not be looked at, for whatever reason."""
 
     path: str
     errno: int | None
@@ -75,7 +77,10 @@ def absolute(path: str) -> str:
 
 
 def spool_folders(dialect: str) -> list[str]:
-    """List the folders of users' crontabs. Those that exist come first."""
+    """List the spools that a dialect reads. Those that exist come first.
+
+    Apart from the usual one, leave out any that another user could have created.
+    """
     usual, *others = map(rooted, SPOOLS[dialect])
     folders = [usual, *(folder for folder in others if not could_be_planted(folder))]
     return sorted(folders, key=lambda folder: not os.path.isdir(folder))
@@ -111,26 +116,28 @@ class Finder:
                 yield from self._find_periodic()
 
     def other_paths(self) -> set[str]:
-        """Return the paths that decide what is found, but need not be among it."""
+        """Return the other paths to watch, such as /etc/cron.allow: they affect what is found."""
         if not self._settings.discover:
             return set()
         paths = {"/etc/crontab", "/etc/cron.allow", "/etc/cron.deny", periodic.ANACRONTAB}
         for period in periodic.PERIODS.get(self._settings.dialect, ()):
-            paths |= {period.folder, *period.unless}
+            paths |= {period.folder, *period.overridden_by}
         return {*map(rooted, paths), "/etc/passwd"}
 
     def look_at(self, source: Source, *, is_named: bool = False) -> File | Missing | Skipped:
         """Stat a file, and return it as usable, missing or skipped.
 
-        Only a named one may be a pipe.
+        Only a named file may be a pipe. A discovered one is skipped if others could write to it.
         """
         path = source.path
         try:
             status = with_timeout(path, partial(os.stat, path), self.timeout)
-            if source.discovered and (
-                reason := with_timeout(path, partial(distrust, source, status), self.timeout)
-            ):
-                return Skipped(path, reason)
+            if source.discovered:
+                reason = with_timeout(
+                    path, partial(reason_to_distrust, source, status), self.timeout
+                )
+                if reason:
+                    return Skipped(path, reason)
         except OSError as error:
             return missing(path, error)
         if stat.S_ISREG(status.st_mode):
@@ -144,10 +151,18 @@ class Finder:
         """Yield a named file, or a named folder and then each of its files."""
         is_system = self._settings.system or is_system_path(self.named[path])
         source = Source(path, is_system)
-        found = File(source, (), False) if path == "-" else self.look_at(source, is_named=True)
-        if not isinstance(found, Skipped):
-            yield found
+        if path == "-":  # standard input
+            yield File(source, (), is_regular=False)
             return
+        found = self.look_at(source, is_named=True)
+        is_folder = isinstance(found, Skipped)  # no other named path is ever skipped
+        if is_folder:
+            yield from self._find_in_named_folder(path)
+        else:
+            yield found
+
+    def _find_in_named_folder(self, path: str) -> Iterator[Found]:
+        """Yield a folder that the user named, and then each of its files."""
         folder, files = self._list(path)
         yield folder
         is_system = self._settings.system or self.named[path] == rooted("/etc/cron.d")
@@ -163,9 +178,11 @@ class Finder:
         """Yield /etc/crontab, and then /etc/cron.d and each of its files."""
         path = rooted("/etc/crontab")
         found = self.look_at(Source(path, system=True, discovered=True))
-        if isinstance(found, Missing) and not self._is_folder(rooted("/etc")):
+        if not isinstance(found, Missing):
+            yield found
+        elif not self._is_folder(rooted("/etc")):
             yield found._replace(kind="folder")
-        elif not (isinstance(found, Missing) and self.was_deleted(path)):
+        elif not self.was_deleted(path):  # it is normal to have no /etc/crontab
             yield found
         folder, files = self._list(rooted("/etc/cron.d"))
         yield folder
@@ -174,48 +191,60 @@ class Finder:
             if self._settings.dialect == "debian" and not _DEBIAN_NAME.fullmatch(name):
                 rule = "Debian's cron reads only names of letters, digits, _ and -"
                 yield Skipped(path, rule, is_harmless=bool(_IGNORED_NAME.fullmatch(name)))
-            elif re.fullmatch(r"[.#].*|.*(~|\.rpm(save|orig|new))", name):
+            elif _HIDDEN_OR_BACKUP.fullmatch(name):
                 yield Skipped(path, "it is hidden or a backup", is_harmless=True)
             else:
                 yield self.look_at(Source(path, system=True, discovered=True))
 
     def _find_spools(self) -> Iterator[Found]:
         """Yield the spools and their crontabs. Only a user's first crontab counts."""
-        listings = [self._list(spool, is_spool=True) for spool in self._spools]
-        yield from (folder for folder, _ in listings)
-        files = [path for _, paths in listings for path in paths]
-        counted: dict[str, File] = {}
-        # Root's spool goes first, so that no other user can take one of its names.
+        files = []
+        for spool in self._spools:
+            folder, paths = self._list(spool, is_spool=True)
+            yield folder
+            files += paths
+        first_by_user: dict[str, File] = {}  # the one that `crontab -l` shows
+        # Root's crontab goes first, so that no other user can take one of its jobs' names.
         for path in sorted(files, key=lambda path: not path.endswith("/root")):
             user = os.path.basename(path)
             if user.startswith(".") or user == "cron.update" or self._is_folder(path):
                 continue
             found = self._look_at_spool(path, user)
-            # The first is the one that `crontab` shows. One spool may be a link to the other.
-            if not isinstance(found, File) or (first := counted.setdefault(user, found)) is found:
+            if not isinstance(found, File):
                 yield found
-            elif first.version != found.version:
-                yield Skipped(path, f"{user}'s crontab is now {first.source.path}; remove this one")
+            elif user not in first_by_user:
+                first_by_user[user] = found
+                yield found
+            elif found.version != first_by_user[user].version:  # else one spool links to the other
+                in_use = first_by_user[user].source.path
+                yield Skipped(path, f"{user}'s crontab is now {in_use}; remove this one")
 
     def _look_at_spool(self, path: str, user: str) -> Found:
-        """Look at a user's crontab. Skip it if we cannot run as them, or they may have none."""
-        if user != current_user() and not (os.geteuid() == 0 and find_account(user)):
+        """Look at a user's crontab. Skip it if we cannot run as them, or they are barred."""
+        is_root = os.geteuid() == 0
+        can_run_as_user = user == current_user() or (is_root and find_account(user))
+        if not can_run_as_user:
             reason = f"this scheduler cannot run jobs as a user named {user}"
-            return Skipped(path, reason, may_pass=os.geteuid() == 0)  # LDAP may not be up yet
+            return Skipped(path, reason, is_temporary=is_root)  # LDAP may not be up yet
         try:
-            if ban := with_timeout(rooted("/etc"), partial(ban_on, user), self.timeout):
-                return Skipped(path, ban)
-        except OSError as error:  # so nothing new counts, and nothing that ran is dropped
+            ban = with_timeout(rooted("/etc"), partial(reason_for_ban, user), self.timeout)
+        except OSError as error:
+            # As a missing file, it keeps the jobs that it had and gains none.
             return Missing(path, error.errno, f"cron.allow or cron.deny: {error.strerror}")
+        if ban:
+            return Skipped(path, ban)
         return self.look_at(Source(path, owner=user, discovered=True))
 
     def _find_periodic(self) -> Iterator[Found]:
         """Yield crontabs for folders such as /etc/cron.daily, and an anacrontab with no anacron."""
-        dialect, root = self._settings.dialect, rooted("")
+        dialect = self._settings.dialect
+        root = rooted("")
         for period in periodic.PERIODS.get(dialect, ()):
-            folder, supply = rooted(period.folder), partial(periodic.supply, period, root, dialect)
+            folder = rooted(period.folder)
+            supply = partial(periodic.supply, period, root, dialect)
             try:
-                if supplied := with_timeout(folder, supply, self.timeout):
+                supplied = with_timeout(folder, supply, self.timeout)
+                if supplied:
                     yield supplied
             except OSError as error:
                 yield missing(folder, error, "folder")
@@ -250,6 +279,7 @@ class Finder:
 
 
 def is_system_path(path: str) -> bool:
+    """Tell whether a path is /etc/crontab or is in /etc/cron.d, and so has a user column."""
     return path == rooted("/etc/crontab") or os.path.dirname(path) == rooted("/etc/cron.d")
 
 
@@ -258,10 +288,12 @@ def _entries(folder: str, is_spool: bool) -> list[str]:
     try:
         names = sorted(os.listdir(folder))
     except PermissionError:
-        if not (is_spool and ("/spool/" in folder or os.access(folder, os.X_OK))):
+        is_normal = is_spool and ("/spool/" in folder or os.access(folder, os.X_OK))
+        if not is_normal:
             raise
         # Only root may list the system's spool, but our crontab may be there.
-        return list(filter(os.path.exists, [os.path.join(folder, current_user())]))
+        ours = os.path.join(folder, current_user())
+        return [ours] if os.path.exists(ours) else []
     if not names and not os.stat(folder).st_nlink:  # a deleted working directory lists as empty
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
     # A Kubernetes volume keeps its versions in `..data` and the like.
@@ -269,7 +301,7 @@ def _entries(folder: str, is_spool: bool) -> list[str]:
 
 
 def mount_of(folder: str) -> str:
-    """Return a value that tells a mounted folder from the empty one beneath it."""
+    """Return an ID of the mount that a folder is on, which changes if the folder is unmounted."""
     descriptor = os.open(folder, getattr(os, "O_PATH", os.O_RDONLY))
     try:
         # A bind mount may share its device with what it covers, but Linux numbers mounts too.

@@ -1,4 +1,4 @@
-"""Warnings about what is valid, but probably not what was meant."""
+"""Warns of what is valid in a file of jobs, but is probably not what its author meant."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -21,69 +21,93 @@ _BUILT_INS = ("cd", "eval", "exec", "exit", "export", "set", "source", "time", "
 
 def check_command(command: str, report: Report) -> None:
     """Warn of a character that a web page or a word processor put in place of the shell's own."""
-    at = _find_pasted(command)
-    if at is None:
+    index = _find_pasted(command)
+    if index is None:
         return
     import unicodedata  # a large library, which few crontabs need
 
-    character = command[at]
+    character = command[index]
     name = f"{unicodedata.name(character).lower()} (U+{ord(character):04X})"
     hint = "the shell takes it for part of a word; if it was pasted, type it again"
-    # The same character may be harmless earlier in the line.
-    start = report.text.find(command[at : at + 11].partition("%")[0])
-    report.warn_at(start, f"the command holds a {name}", hint)
+    # Search with the text after it, since the same character may be harmless earlier in the line.
+    # A `%` may have been written as `\%`, so stop there.
+    with_context = command[index : index + 11].partition("%")[0]
+    report.warn_at(report.text.find(with_context), f"the command holds a {name}", hint)
 
 
 def _find_pasted(command: str) -> int | None:
-    """Find the first invisible character, or unquoted curly quote or dash, outside a comment."""
-    if command.isascii() or not (_INVISIBLE.search(command) or _TYPOGRAPHIC.search(command)):
+    """Return the index of the first invisible character, or unquoted curly quote or dash.
+
+    One in a comment does not count.
+    """
+    if command.isascii():
+        return None
+    if not _INVISIBLE.search(command) and not _TYPOGRAPHIC.search(command):
         return None
     for word in words_in(command):
-        found = _INVISIBLE.search(word.written), _TYPOGRAPHIC.search(hide_quoted(word.written))
-        if places := [each.start() for each in found if each]:
-            return word.start + min(places)
+        invisible = _INVISIBLE.search(word.written)
+        typographic = _TYPOGRAPHIC.search(hide_quoted(word.written))
+        offsets = [found.start() for found in (invisible, typographic) if found]
+        if offsets:
+            return word.start + min(offsets)
     return None
 
 
 def check_variable(name: str, value: str, report: Report) -> None:
     """Warn of a MAILFROM that cannot be a sender's address."""
-    if name == "MAILFROM" and value and not read_sender(value)[1]:
+    if name != "MAILFROM" or not value:
+        return
+    _, address = read_sender(value)
+    if not address:
         hint = "write ops@example.org, or Ops <ops@example.org>"
         report.warn("MAILFROM cannot be a sender, so mail comes from the default one", hint)
 
 
 def check_for_job(name: str, written: str, report: Report) -> None:
-    """Warn of a job behind a variable, which takes its whole line and so would lose the job."""
-    if not (found := job_after_value(written)):
+    """Warn of a line like `NAME=value 0 9 * * * cmd`, in which the job is part of the value.
+
+    For TZ and CRON_TZ, raise instead: no zone looks like that, so there is no doubt.
+    """
+    found = job_after_value(written)
+    if not found:
         return
+    value, job_line = found
     message = f"the job on this line would become part of {name}, and never run"
-    if name in ("TZ", "CRON_TZ"):  # no zone looks like that, so there is no doubt
-        raise PycronError(message, f"write two lines:\n# pycron: tz={found[0]}\n{found[1]}")
+    if name in ("TZ", "CRON_TZ"):
+        raise PycronError(message, f"write two lines:\n# pycron: tz={value}\n{job_line}")
     report.warn(message, "give the job its own line, or quote the value if it is no job")
 
 
 def check_zone(name: str, report: Report) -> None:
-    """Warn of POSIX rules that seldom mean what they seem to."""
-    if found := re.fullmatch(r"(?i)(?:GMT|UTC)([+-]?)(0*[1-9][0-9:]*)", name):
-        side, sign = ("ahead of", "+") if found[1] == "-" else ("behind", "-")
-        hint = f"for the other side write UTC{sign}{found[2]}, or use a name such as Europe/Berlin"
+    """Warn of a zone like `UTC+2` or `CET-1CEST`: POSIX rules that do not mean what they seem."""
+    offset = re.fullmatch(r"(?i)(?:GMT|UTC)(?P<sign>[+-]?)(?P<hours>0*[1-9][0-9:]*)", name)
+    if offset:
+        is_ahead = offset["sign"] == "-"
+        side = "ahead of" if is_ahead else "behind"
+        opposite = ("UTC+" if is_ahead else "UTC-") + offset["hours"]
+        hint = f"for the other side write {opposite}, or use a name such as Europe/Berlin"
         report.warn(f"the zone {name} is {side} UTC, since POSIX counts hours westwards", hint)
-    elif re.fullmatch(r"[A-Za-z]{3,}-[0-9:]+[A-Za-z]{3,}[0-9:-]*", name):
+    lacks_dates = re.fullmatch(r"[A-Za-z]{3,}-[0-9:]+[A-Za-z]{3,}[0-9:-]*", name)
+    if lacks_dates:
         hint = "add the dates, as in CET-1CEST,M3.5.0,M10.5.0/3, or use a name"
         report.warn(f"the zone {name} changes its clocks on the dates of the United States", hint)
 
 
-def check_followers(jobs: Mapping[str, Job]) -> Iterator[Problem]:
-    """Warn of `@after a b ./cmd`, where the command is `b ./cmd`."""
+def check_after_lists(jobs: Mapping[str, Job]) -> Iterator[Problem]:
+    """Warn of `@after a b ./cmd`, which runs `b ./cmd`, where `@after a,b ./cmd` was meant."""
     for job in jobs.values():
         if not isinstance(job.schedule, After) or job.program or job.call:
             continue
         word = job.command.split(None, 1)[0] if job.command.strip() else ""
         owner = job.origin.private_to
         name = f"{owner}:{word}" if owner else word
-        if name not in jobs or name == job.name or word in _BUILT_INS or is_account(word):
+        names_another_job = name in jobs and name != job.name
+        if not names_another_job:
             continue
-        if not is_program(word, job.variables):
+        has_other_meaning = (
+            word in _BUILT_INS or is_account(word) or is_program(word, job.variables)
+        )
+        if not has_other_meaning:
             message = f"'{word}' is a job, but here it is run as a command"
             hint = f"to follow both, write {job.trigger},{word}"
             yield Problem(job.origin.path, job.line, "warning", message, hint)

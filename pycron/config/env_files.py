@@ -1,4 +1,4 @@
-"""Reading a job's env files, which people also feed to their shell or their application.
+"""Reads a job's env files, which people also feed to their shell or their application.
 
 A value that begins with a quote is read as a shell reads it. Any other is the rest of its line,
 as written, up to a comment. Outside single quotes, the job's variables are filled in. What only a
@@ -9,7 +9,6 @@ import os
 import re
 from collections import ChainMap
 from collections.abc import Mapping
-from functools import partial
 
 from pycron.config.accounts import find_account
 from pycron.config.secret_files import read_file
@@ -54,6 +53,7 @@ def env_file_paths(options: Options) -> list[str]:
 
 
 def _home(user: str | None) -> str:
+    """Return a user's home folder. With no such user, return our own."""
     account = find_account(user) if user else None
     return account.pw_dir if account else os.path.expanduser("~")
 
@@ -70,13 +70,17 @@ def read_env_files(
     inherited: Mapping[bytes, bytes] = {},
     from_secrets_dir: Mapping[str, str] = {},
 ) -> dict[str, str]:
-    """Return what a job's env files set. Their values may refer to the other variables given."""
-    found: dict[str, str] = {}
+    """Return the variables that a job's env files set. They are opened with `user`'s rights.
+
+    A value may refer to a secret from `secrets-dir`, to an earlier line, or to an inherited
+    variable. They are searched in that order.
+    """
+    assigned: dict[str, str] = {}
     decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in inherited.items()}
-    known = ChainMap(dict(from_secrets_dir), found, decoded)
+    known = ChainMap(dict(from_secrets_dir), assigned, decoded)
     for path in env_file_paths(options):
-        _Reader(path, read_env_text(path, user), options, known).read_into(found)
-    return found
+        _Reader(path, read_env_text(path, user), options, known).read_into(assigned)
+    return assigned
 
 
 class _Reader:
@@ -86,51 +90,57 @@ class _Reader:
         self._path = path
         self._text = text
         self._options = options
-        self._known = known
+        self._known = known  # the variables that a value may refer to
         self._position = 0
-        self._start = 0  # of the assignment, for errors
-        self._name = ""  # that it sets
-        self._room = _MAX_SIZE  # for what is filled in, since A=$A$A doubles with each line
+        self._start = 0  # where the current assignment begins, for errors
+        self._name = ""  # the variable that it sets
+        # How many more characters may be filled in. A=$A$A would double with each line.
+        self._expansion_budget = _MAX_SIZE
 
     def read_into(self, found: dict[str, str]) -> None:
         """Add each of the file's assignments to `found`."""
         if "\0" in self._text:
             self._start = self._text.index("\0")
             raise self._error("holds a NUL byte", "if the file is UTF-16, save it as UTF-8")
-        self._take(_GAP)
+        self._consume(_GAP)
         while self._position < len(self._text):
             self._start = self._position
-            start = self._take(_START)
+            start = self._consume(_START)
             if not start:
                 raise self._error("is not NAME=value", "begin a comment with #")
             self._name = start["name"]
-            if self._take(_OPENING_QUOTE):
+            if self._consume(_OPENING_QUOTE):
                 found[start["name"]] = self._quoted_value(start["name"])
             else:
                 found[start["name"]] = self._plain_value(start["name"], bool(start["export"]))
-            self._take(_GAP)
+            self._consume(_GAP)
 
-    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+    def _consume(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         """Match a pattern at the current position, and move past it if it matches."""
         found = pattern.match(self._text, self._position)
         if found:
             self._position = found.end()
         return found
 
-    def _take_rest_of_line(self) -> str:
+    def _consume_rest_of_line(self) -> str:
         """Move to the end of the line, and return what came before any comment."""
-        rest = self._take(_REST_OF_LINE)
+        rest = self._consume(_REST_OF_LINE)
         return _COMMENT.split(rest[0] if rest else "", maxsplit=1)[0].strip()
 
     def _quoted_value(self, name: str) -> str:
         """Read a value that begins with a quote. It may be several pieces that touch."""
-        pieces = [piece[0] for piece in iter(partial(self._take, _PIECE), None) if piece]
+        pieces = []
+        piece = self._consume(_PIECE)
+        while piece:
+            pieces.append(piece[0])
+            piece = self._consume(_PIECE)
         if not pieces:
             raise self._error("has a quote that is never closed", 'close it; \\" does not')
-        if self._take_rest_of_line():
+        if self._consume_rest_of_line():
             fix = 'look for a missing quote, or write \\" for one inside double quotes'
             raise self._error("has a value that goes on after its closing quote", fix)
-        holds_secret = self._holds_secret(name, unquote("".join(pieces)), pieces[0][0] == "'")
+        is_literal = pieces[0].startswith("'")
+        holds_secret = self._holds_secret(name, unquote("".join(pieces)), is_literal)
         return "".join(self._read_piece(piece, holds_secret) for piece in pieces)
 
     def _read_piece(self, piece: str, holds_secret: bool) -> str:
@@ -141,15 +151,13 @@ class _Reader:
 
     def _plain_value(self, name: str, is_exported: bool) -> str:
         """Read an unquoted value: the rest of the line up to a comment, with variables expanded."""
-        written = self._take_rest_of_line()
+        written = self._consume_rest_of_line()
         if written.startswith(("\u2018", "\u201c", "\u201e")):
             raise self._error("has a value in curly quotes", f"type straight ones; {_IF_TEXT}")
         sets_another = is_exported and re.search(rf"\s{_NAME}=", written)
-        if (
-            sets_another
-            or (is_exported and written.endswith(";"))
-            or re.search(r";\s*+export\s", written)
-        ):
+        ends_statement = is_exported and written.endswith(";")
+        exports_another = re.search(r";\s*+export\s", written)
+        if sets_another or ends_statement or exports_another:
             raise self._error("may hold two statements", f"give each its own line; {_IF_TEXT}")
         holds_secret = self._holds_secret(name, written, is_literal=False)
         if written.startswith("~/") and "HOME" in self._known and not holds_secret:
@@ -157,12 +165,17 @@ class _Reader:
         return self._expand(written, holds_secret, is_quoted=False)
 
     def _holds_secret(self, name: str, value: str, is_literal: bool) -> bool:
-        """Tell whether a `$` with no braces is text, as it is in a generated password."""
+        """Tell whether a value is a secret with a `$` or `~` that must stay text, as in a password.
+
+        Raise if the secret is exactly `$NAME` of a known variable, since either could be meant.
+        `is_literal` says that it is in single quotes, which leave no doubt.
+        """
         if "$" not in value and "~" not in value:
             return False
         # SSH_KEY=$HOME/key names a file, just as SSH_KEY=~/key does.
         holds_secret = is_secret(name, re.sub(rf"^\${_NAME}/", "~/", value), self._options)
-        if holds_secret and not is_literal and value[0] == "$" and value[1:] in self._known:
+        may_be_reference = not is_literal and value[0] == "$" and value[1:] in self._known
+        if holds_secret and may_be_reference:
             fix = f"write ${{NAME}} for the variable; {_IF_TEXT}"
             raise self._error("has a secret that may be text or another variable", fix)
         return holds_secret
@@ -195,8 +208,8 @@ class _Reader:
     def _fill_in(self, name: str) -> str:
         """Return a variable's value, and count its length against the file's limit."""
         value = self._known[name]
-        self._room -= len(value)
-        if self._room < 0:
+        self._expansion_budget -= len(value)
+        if self._expansion_budget < 0:
             raise self._error("brings what is filled in to more than 1 MiB", _IF_TEXT)
         return value
 

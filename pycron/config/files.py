@@ -1,4 +1,9 @@
-"""The texts of a scheduler's files. One that is absent keeps its last good text."""
+"""Reads the texts of a scheduler's files of jobs, and remembers the last good text of each.
+
+A file that cannot be read keeps that text, so that its jobs go on running. A `Source` is a file's
+path, and how to read it. A path is "named" if the user gave it, and "discovered" if it is one of
+the system's usual places. `with_timeout` raises TimeoutError if a call on the file system hangs.
+"""
 
 import errno
 import os
@@ -7,6 +12,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import islice
+from typing import TextIO
 
 from pycron.config.accounts import busybox_shell
 from pycron.config.builder import Source
@@ -23,7 +29,7 @@ from pycron.config.discover import (
 )
 from pycron.config.periodic import ANACRONTAB, Supplied, from_anacrontab, is_run_by
 from pycron.config.problems import Problem
-from pycron.config.trust import distrust
+from pycron.config.trust import reason_to_distrust
 from pycron.config.variables import read_system_environment
 from pycron.errors import PycronError
 from pycron.model.settings import Settings
@@ -31,10 +37,10 @@ from pycron.root import rooted
 from pycron.runtime.file_timeout import FILE_TIMEOUT, with_timeout
 
 MAX_FILE = 32 << 20
-_PIECE = 16 << 10
+_CHUNK = 16 << 10
 _TIMEOUT_AT_START = 20.0  # nothing waits yet, and an automounter may be slow
 # `printenv > /etc/environment` also records these, which are each user's own.
-_PERSONAL = ("HOME", "SHELL", "USER", "LOGNAME", "PWD")
+_PERSONAL_VARIABLES = ("HOME", "SHELL", "USER", "LOGNAME", "PWD")
 
 
 class Reading:
@@ -45,8 +51,8 @@ class Reading:
         self.texts: dict[Source, str] = {}
         self.problems: list[Problem] = []
         self.skipped: list[Skipped] = []
-        self.kept: list[Source] = []  # those whose text is the last good one
-        self.identities: set[tuple[str, str | None]] = set()
+        self.fallen_back: list[Source] = []  # those whose text is the last good one
+        self.identities: set[tuple[str, str | None]] = set()  # each file's real path and owner
 
 
 class Files:
@@ -60,27 +66,27 @@ class Files:
         self.environment: dict[str, str] = {}
         if settings.discover and settings.dialect == "busybox":
             self.environment["SHELL"] = busybox_shell()
-        self._last_good: dict[Source, bytes] = {}
-        self._read_once: dict[str, tuple[File, str]] = {}
+        self._last_good: dict[Source, bytes] = {}  # compressed
+        self._pipes: dict[str, tuple[File, str]] = {}  # each with its text, which is read only once
         self._mounts: dict[str, str] = {}  # of each folder, when it last held anything
-        self._is_first = True
+        self._is_first_read = True
         self.calendars = CalendarFiles()
         self._found: list[Found] = []
         self._finder.timeout = _TIMEOUT_AT_START
 
     def look(self) -> list[Found]:
-        """Return a value that changes whenever a file does."""
-        return self._look_with_timeout() + _as_found(self.calendars.look())
+        """List what is at every path now, without reading it. The list changes when a file does."""
+        return self._look_with_timeout() + _as_found(self.calendars.current_versions())
 
     @property
     def last_seen(self) -> list[Found]:
         """Return what `look` would have given when each file was last read."""
-        # A copy, since the change monitor's thread may ask in the middle of a load.
-        return self._found + _as_found(self.calendars.seen.copy())
+        # A copy, since the thread that watches for changes may ask in the middle of a load.
+        return self._found + _as_found(self.calendars.versions_read.copy())
 
     def paths_that_matter(self) -> set[str]:
-        """Return each file or folder, a change in which could change what `look` gives."""
-        found = {_path_of(each) for each in self.last_seen} - self._read_once.keys()
+        """Return the files and folders to watch: a change in any could change what `look` gives."""
+        found = {_path_of(each) for each in self.last_seen} - self._pipes.keys()
         return found | self._finder.other_paths()
 
     def _look_with_timeout(self) -> list[Found]:
@@ -92,8 +98,9 @@ class Files:
 
     def _look(self) -> list[Found]:
         """List what is at every path. The system's environment file, if it is used, comes last."""
-        once = {path: file for path, (file, _) in self._read_once.items()}
-        found = [once.get(_path_of(each), each) for each in self._finder.find()]
+        # A pipe that has been read keeps its first entry, even if it is gone by now.
+        pipes = {path: file for path, (file, _) in self._pipes.items()}
+        found = [pipes.get(_path_of(each), each) for each in self._finder.find()]
         if self._environment_file:
             found.append(self._finder.look_at(Source(self._environment_file, discovered=True)))
         return found
@@ -102,7 +109,7 @@ class Files:
         """Read every file. One that cannot be read gets a problem, and its last good text."""
         reading = Reading(self._look_with_timeout())
         self._found = reading.found
-        self.calendars.begin()
+        self.calendars.begin_load()
         for found in reading.found:
             if self._environment_file and found is reading.found[-1]:
                 self._read_environment(found, reading)
@@ -117,10 +124,9 @@ class Files:
             else:
                 reading.skipped.append(found)
         self._drop_moved(reading)
-        for found in reading.found:
-            if isinstance(found, Supplied) and is_run_by(reading.texts, found.source):
-                del reading.texts[found.source]
-        self._is_first, self._finder.timeout = False, FILE_TIMEOUT
+        _drop_needless_supplied(reading)
+        self._is_first_read = False
+        self._finder.timeout = FILE_TIMEOUT
         return reading
 
     def remember(self, texts: Mapping[Source, str]) -> None:
@@ -131,11 +137,11 @@ class Files:
         }
 
     def last_good(self) -> dict[Source, str]:
-        return {source: self._recall(source) for source in self._last_good}
+        return {source: self._last_good_text(source) for source in self._last_good}
 
     @property
     def read_from_pipes(self) -> list[str]:
-        return list(self._read_once)
+        return list(self._pipes)
 
     def with_last_good(self, texts: Mapping[Source, str], broken: set[str]) -> dict[Source, str]:
         """Return the texts with each broken file's last good one in its place, if it has one.
@@ -145,21 +151,22 @@ class Files:
         usable = {source: text for source, text in texts.items() if source.path not in broken}
         for source in texts:
             if source.path in broken and source in self._last_good:
-                usable[source] = self._recall(source)
+                usable[source] = self._last_good_text(source)
         order = {source: index for index, source in enumerate(self._last_good)}
         return dict(sorted(usable.items(), key=lambda item: order.get(item[0], len(order))))
 
-    def _recall(self, source: Source) -> str:
+    def _last_good_text(self, source: Source) -> str:
         """Return a file's last good text."""
         return zlib.decompress(self._last_good[source]).decode(errors="surrogateescape")
 
     def _read_file(self, file: File, reading: Reading) -> None:
         """Add a file's text to the reading, unless it has been read by another path."""
-        source, path, timeout = file.source, file.source.path, self._finder.timeout
+        source = file.source
+        path = source.path
         resolve = partial(os.path.realpath, path)
         try:
             # The same file by two paths would run every job twice.
-            real = "" if path == "-" else with_timeout(path, resolve, timeout)
+            real = "" if path == "-" else with_timeout(path, resolve, self._finder.timeout)
             if (real, source.owner) in reading.identities:
                 return
             reading.identities.add((real, source.owner))
@@ -175,11 +182,11 @@ class Files:
         A pipe is read only at the start, and an anacrontab is converted.
         """
         source = file.source
-        if self._is_first and not file.is_regular:
+        if self._is_first_read and not file.is_regular:
             # A pipe takes as long as its writer does, and cannot be read again.
-            self._read_once[source.path] = file, _read_text(source)
-        if source.path in self._read_once:
-            return self._read_once[source.path][1]
+            self._pipes[source.path] = file, _read_text(source)
+        if source.path in self._pipes:
+            return self._pipes[source.path][1]
         read = partial(_read_text, source, must_be_regular=True)
         text = with_timeout(source.path, read, self._finder.timeout)
         is_anacrons = source.discovered and source.path == rooted(ANACRONTAB)
@@ -195,22 +202,24 @@ class Files:
             return
         if not folder.is_empty:
             self._mounts[path] = mount
-        elif self._mounts.get(path, mount) != mount and any(self._last_good_at(path)):
+            return
+        was_unmounted = self._mounts.get(path, mount) != mount
+        if was_unmounted and any(self._last_good_at(path)):
             hint = "mount it again; to do without its jobs, put an empty file in it"
             self._fall_back(path, "the folder is empty, and its mount is gone", reading, hint=hint)
 
     def _handle_missing(self, absent: Missing, reading: Reading) -> None:
-        """Handle a path that could not be looked at.
+        """Report a path that could not be looked at: as an error, as skipped, or not at all.
 
-        That is an error if it was named, had a last good text, or is a folder that may still exist.
-        Any other file is listed as skipped.
+        It is an error if the user named it, if it had jobs, or if it is a folder that may still
+        exist. Any other file is listed as skipped, and any other folder is ignored.
         """
-        path, kind = absent.path, absent.kind
-        held = list(self._last_good_at(path))
-        if held and held[0].path != path:
-            kind = "folder"
-        is_absent = absent.errno in (errno.ENOENT, errno.ENOTDIR)
-        if held or path in self.named or (kind == "folder" and not is_absent):
+        path = absent.path
+        remembered = list(self._last_good_at(path))
+        held_files = remembered and remembered[0].path != path
+        kind = "folder" if held_files else absent.kind
+        may_exist = absent.errno not in (errno.ENOENT, errno.ENOTDIR)
+        if remembered or path in self.named or (kind == "folder" and may_exist):
             self._fall_back(path, f"cannot read the {kind}: {absent.cause}", reading)
         elif kind == "file":
             reading.skipped.append(Skipped(path, absent.cause))
@@ -220,15 +229,15 @@ class Files:
         path: str,
         message: str,
         reading: Reading,
-        number: int | None = None,
+        error_number: int | None = None,
         hint: str | None = None,
     ) -> None:
         """Report an error at a path, and use the last good text of each file at or in it."""
-        reading.problems.append(Problem(path, 0, "error", message, hint, errno=number))
+        reading.problems.append(Problem(path, 0, "error", message, hint, errno=error_number))
         for source in self._last_good_at(path):
             if source not in reading.texts:
-                reading.texts[source] = self._recall(source)
-                reading.kept.append(source)
+                reading.texts[source] = self._last_good_text(source)
+                reading.fallen_back.append(source)
 
     def _last_good_at(self, path: str) -> Iterator[Source]:
         """List the last good sources that are this file, or are in this folder."""
@@ -239,17 +248,23 @@ class Files:
     def _drop_moved(self, reading: Reading) -> None:
         """Forget an absent file whose text has turned up elsewhere, or it would run twice."""
         texts = reading.texts
-        fresh = {(new.owner, texts[new]) for new in texts if new not in self._last_good}
-        for source in reading.kept:
-            if (source.owner, texts[source]) in fresh:
+        in_new_files = {(new.owner, texts[new]) for new in texts if new not in self._last_good}
+        for source in reading.fallen_back:
+            if (source.owner, texts[source]) in in_new_files:
                 del texts[source]
 
     def _read_environment(self, found: Found, reading: Reading) -> None:
-        """Read the system's variables. While the file is unreadable or away, the last ones stay."""
+        """Read /etc/environment into `environment`, as Debian's cron does.
+
+        If the file is deleted or untrusted, there are no variables. If it is merely unreadable, the
+        last ones stay.
+        """
         if isinstance(found, File):
             try:
                 variables = read_system_environment(found.source.path)
-                self.environment = {k: v for k, v in variables.items() if k not in _PERSONAL}
+                for name in _PERSONAL_VARIABLES:
+                    variables.pop(name, None)
+                self.environment = variables
             except PycronError as error:
                 reading.skipped.append(Skipped(found.source.path, error.message))
         elif isinstance(found, Skipped):
@@ -259,6 +274,13 @@ class Files:
             self.environment = {}
         elif isinstance(found, Missing) and self.environment:
             reading.skipped.append(Skipped(found.path, f"{found.cause}; its last variables stay"))
+
+
+def _drop_needless_supplied(reading: Reading) -> None:
+    """Drop the line that pycron supplies for a folder like /etc/cron.daily if a crontab runs it."""
+    for found in reading.found:
+        if isinstance(found, Supplied) and is_run_by(reading.texts, found.source):
+            del reading.texts[found.source]
 
 
 def _as_found(versions: Mapping[str, Version]) -> list[Found]:
@@ -271,7 +293,10 @@ def _path_of(found: Found) -> str:
 
 
 def read_text(source: Source, despite: str | None = None) -> str:
-    """Read a file of jobs. `despite` is a reason for distrust that does not matter here."""
+    """Read a file of jobs, and raise a PycronError if that fails.
+
+    A discovered file is refused if `reason_to_distrust` gives any reason other than `despite`.
+    """
     try:
         return _read_text(source, must_be_regular=source.discovered, despite=despite)
     except OSError as error:
@@ -292,13 +317,19 @@ def _read_text(source: Source, *, must_be_regular: bool = False, despite: str | 
         status = os.fstat(file.fileno())
         if must_be_regular and not stat.S_ISREG(status.st_mode):
             raise PycronError("it is not a regular file", "a pipe is read only at the start")
-        if source.discovered and (reason := distrust(source, status)) and reason != despite:
+        reason = reason_to_distrust(source, status) if source.discovered else None
+        if reason and reason != despite:
             raise PycronError(reason)
-        # In pieces: once glibc has freed one buffer of the limit's size, it gives no memory back.
-        pieces = iter(partial(file.read, _PIECE), "")
-        text = "" if status.st_size > MAX_FILE else "".join(islice(pieces, MAX_FILE // _PIECE + 1))
+        text = "" if status.st_size > MAX_FILE else _read_just_past_limit(file)
     if max(status.st_size, len(text)) > MAX_FILE:
         raise PycronError("the file is larger than the limit of 32 MiB")
     if "\0" in text:
         raise PycronError("the file holds NUL bytes", "if it is UTF-16, save it as UTF-8")
     return text
+
+
+def _read_just_past_limit(file: TextIO) -> str:
+    """Read a file to its end, or far enough to show that it is larger than `MAX_FILE`."""
+    # In chunks: once glibc has freed one buffer of the limit's size, it gives no memory back.
+    chunks = iter(partial(file.read, _CHUNK), "")
+    return "".join(islice(chunks, MAX_FILE // _CHUNK + 1))

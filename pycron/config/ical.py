@@ -1,4 +1,4 @@
-"""A short-lived process that reads iCalendar: a request in, JSON out.
+"""Reads an iCalendar file. It runs as a child process, with JSON on stdin and stdout.
 
 A series is an event together with its repeats and its moved occurrences. The phrases come from
 `skip-on-events` or `only-on-events`, and pick events by their text.
@@ -27,78 +27,103 @@ _DAY = timedelta(1)
 _ANY_OFFSET = timedelta(2)  # more than any two zones differ
 _MAX_MEMORY = 1 << 30
 _ALL_TIME = date(1971, 1, 1), date(2200, 1, 1)
-_TIMES = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
+_TIME_PROPERTIES = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
 _EXPORT_AGAIN = "export or download it again"
 
 
 def read_ical(text: str, zone: Zone, now: int, phrases: tuple[str, ...] = ()) -> Dates:
-    """Return the occurrences that the phrases pick, in the years around now."""
+    """Return the occurrences that the phrases pick.
+
+    Repeating events are worked out only for the years around now.
+    """
     today = datetime.fromtimestamp(now, UTC).date()
-    year = today.year
-    window = date(year - _YEARS_EACH_WAY, 1, 1), date(year + _YEARS_EACH_WAY, 1, 1)
-    first, last = whole_days(window[0], window[1] - _DAY, zone)
-    window = window[0] - _ANY_OFFSET, window[1] + _ANY_OFFSET
+    first_day = date(today.year - _YEARS_EACH_WAY, 1, 1)
+    end_day = date(today.year + _YEARS_EACH_WAY, 1, 1)
+    first_second, last_second = whole_days(first_day, end_day - _DAY, zone)
+    window_start = first_day - _ANY_OFFSET
+    window_end = end_day + _ANY_OFFSET
     picker = Picker(phrases)
-    passed_over: list[CalendarError] = []
+    past_flaws: list[CalendarError] = []
     events: list[Event] = []
-    known_from, known_through = BEGINNING, END
+    known_from = BEGINNING
+    known_through = END
     for line, series in _series(text):
-        # A list, so that the picker sees every event. A broken line may have held the phrase.
-        picked = [picker.picks(*_texts(each)) or each.errors for each in series.subcomponents]
-        if not any(picked):
+        if not _may_be_picked(series, picker):
             continue
-        if flaw := next(_flaws(series, line), None):
+        flaw = next(_flaws(series, line), None)
+        if flaw:
             if not _is_over(series, today - _ANY_OFFSET):
                 raise flaw
-            passed_over.append(flaw)
+            past_flaws.append(flaw)
             continue
-        repeating = [each for each in series.subcomponents if "RRULE" in each]
+        repeating = [event for event in series.subcomponents if "RRULE" in event]
+        window = (window_start, window_end) if repeating else _ALL_TIME
         try:
-            occurrences = recurring_ical_events.of(series).between(
-                *(window if repeating else _ALL_TIME)
-            )
-            events += [
-                _event(each, zone)
-                for each in occurrences
-                if not _is_cancelled(each) and picker.picks(*_texts(each))
-            ]
+            events += _picked_occurrences(series, window, picker, zone)
         except Exception as error:
             raise CalendarError(f"cannot read this event: {_brief(error)}", line=line) from None
         if len(events) > MAX_EVENTS:
             raise CalendarError(f"more than the limit of {MAX_EVENTS:,} occurrences", line=line)
-        if any(_day(each["DTSTART"].dt) < window[0] for each in repeating):
-            known_from = first
-        if any(_may_outlast(each, window[1]) for each in repeating):
-            known_through = last
+        if any(_date_of(event["DTSTART"].dt) < window_start for event in repeating):
+            known_from = first_second
+        if any(_may_outlast(event, window_end) for event in repeating):
+            known_through = last_second
     warnings = picker.warnings()
-    if passed_over:
-        example = passed_over[0]
-        count = plural(len(passed_over), "past event")
-        message = f"cannot read {count}, first at line {example.line}: {example.message}"
-        warnings.append(
-            (message, "no coming slot is affected, but a backfill or a catch-up may be")
-        )
+    if past_flaws:
+        warnings.append(_warning_about(past_flaws))
     return Dates(events, known_from, known_through, warnings)
 
 
+def _may_be_picked(series: Any, picker: Picker) -> bool:
+    """Tell whether an event of the series is picked, or has a broken line that may hide that."""
+    # No shortcut: the picker must see every event, to know which phrases none of them has.
+    picked = [picker.picks(*_texts(event)) for event in series.subcomponents]
+    return any(picked) or any(event.errors for event in series.subcomponents)
+
+
+def _picked_occurrences(
+    series: Any, window: tuple[date, date], picker: Picker, zone: Zone
+) -> list[Event]:
+    """Return a series' occurrences between two days that are picked, and not cancelled."""
+    return [
+        _as_event(occurrence, zone)
+        for occurrence in recurring_ical_events.of(series).between(*window)
+        if not _is_cancelled(occurrence) and picker.picks(*_texts(occurrence))
+    ]
+
+
+def _warning_about(past_flaws: list[CalendarError]) -> tuple[str, str]:
+    """Return one message and hint for all of the past events that could not be read."""
+    first = past_flaws[0]
+    count = plural(len(past_flaws), "past event")
+    message = f"cannot read {count}, first at line {first.line}: {first.message}"
+    return message, "no coming slot is affected, but a backfill or a catch-up may be"
+
+
 def _series(text: str) -> Iterator[tuple[int, Any]]:
-    """Yield each event with its moved occurrences, as a calendar of its own, and its line."""
+    """Yield the line number of each series, and the series as a calendar of its own.
+
+    A series that is cancelled as a whole is left out.
+    """
     rows = [row.rstrip().upper() for row in text.split("\n")]
-    lines = (number for number, row in enumerate(rows, 1) if row == "BEGIN:VEVENT")
+    event_lines = (number for number, row in enumerate(rows, 1) if row == "BEGIN:VEVENT")
     for calendar in _parse(text):
         by_uid: dict[object, tuple[int, list[Any]]] = {}
         for event in calendar.walk("VEVENT"):
-            _check(event, line := next(lines, 0))
-            # Some holiday sites give every event the same UID.
-            is_alone = not any(key in event for key in ("RRULE", "RDATE", "RECURRENCE-ID"))
-            key = object() if is_alone or "UID" not in event else str(event["UID"])
-            by_uid.setdefault(key, (line, []))[1].append(event)
+            line = next(event_lines, 0)
+            _refuse_if_undated(event, line)
+            # Some holiday sites give every event the same UID, so it only groups those that recur.
+            recurs = any(key in event for key in ("RRULE", "RDATE", "RECURRENCE-ID"))
+            key = str(event["UID"]) if recurs and "UID" in event else object()
+            _, events = by_uid.setdefault(key, (line, []))
+            events.append(event)
         for line, events in by_uid.values():
-            whole = [each for each in events if "RECURRENCE-ID" not in each]
-            if not (whole and all(map(_is_cancelled, whole))):
-                series = icalendar.Calendar(calendar)
-                series.subcomponents = events
-                yield line, series
+            originals = [event for event in events if "RECURRENCE-ID" not in event]
+            if originals and all(map(_is_cancelled, originals)):
+                continue
+            series = icalendar.Calendar(calendar)
+            series.subcomponents = events
+            yield line, series
 
 
 def _parse(text: str) -> Any:
@@ -119,12 +144,15 @@ def _parse(text: str) -> Any:
     return calendars
 
 
-def _check(event: Any, line: int) -> None:
-    """Refuse an event whose dates are unknown. The library would lose its days in silence."""
+def _refuse_if_undated(event: Any, line: int) -> None:
+    """Raise if an event's dates cannot be read, since the library would silently lose its days.
+
+    A cancelled occurrence needs no start of its own, so it is given the one that it cancels.
+    """
     for name, error in event.errors:
         # A line that could not be split has no name, and its error quotes it.
         names = [name] if name else re.findall(r"[\w-]+", error)
-        if any(each.upper() in _TIMES for each in names):
+        if any(each.upper() in _TIME_PROPERTIES for each in names):
             message = f"cannot read this event's {name or 'lines'}: {_brief(error)}"
             raise CalendarError(message, line=line)
     if "DTSTART" not in event:
@@ -132,21 +160,27 @@ def _check(event: Any, line: int) -> None:
             raise CalendarError("this event has no DTSTART", line=line)
         event["DTSTART"] = event["RECURRENCE-ID"]
     for name in ("DTSTART", "DTEND"):
-        if isinstance(value := event.get(name), list):
+        value = event.get(name)
+        if isinstance(value, list):
             raise CalendarError(f"this event has more than one {name}", line=line)
         if value is not None and not isinstance(getattr(value, "dt", None), date):
             raise CalendarError(f"this event's {name} is not a date or a time", line=line)
 
 
 def _flaws(series: Any, line: int) -> Iterator[CalendarError]:
-    """Yield what is wrong with events whose dates are known well enough to say if they are over."""
+    """Yield an error for each broken line, unknown zone and backward event in a series.
+
+    These leave its dates roughly known, so the caller can forgive them if the series is over.
+    """
     for event in series.subcomponents:
         for name, error in event.errors:
             if not name:
                 yield CalendarError(f"cannot read this event's lines: {_brief(error)}", line=line)
         for value in filter(None, (event.get("DTSTART"), event.get("DTEND"))):
             is_floating = isinstance(value.dt, datetime) and not value.dt.tzinfo
-            if is_floating and not _is_all_day(event) and (zone := value.params.get("TZID")):
+            zone = value.params.get("TZID")
+            # The library gives no zone to a time whose TZID it does not know.
+            if zone and is_floating and not _is_all_day(event):
                 hint = f"change its TZID to a name such as Europe/Berlin, or {_EXPORT_AGAIN}"
                 yield CalendarError(f"unknown time zone '{title_of(zone)}'", hint, line)
         if _runs_backwards(event):  # the library would swap the two, and cover all between
@@ -184,20 +218,22 @@ def _runs_backwards(event: Any) -> bool:
     if "DTEND" not in event:
         length = getattr(event.get("DURATION"), "dt", None)
         return isinstance(length, timedelta) and length < timedelta(0)
-    start, end = event["DTSTART"].dt, event["DTEND"].dt
+    start = event["DTSTART"].dt
+    end = event["DTEND"].dt
     try:
         return bool(end < start)
     except TypeError:  # only one of them has a time, or a zone
-        return _day(end) < _day(start)
+        return _date_of(end) < _date_of(start)
 
 
-def _event(occurrence: Any, zone: Zone) -> Event:
+def _as_event(occurrence: Any, zone: Zone) -> Event:
     """Convert one occurrence to its first second, its last second and its title."""
-    start, end = occurrence["DTSTART"].dt, occurrence["DTEND"].dt
-    title = title_of(str(occurrence.get("SUMMARY", ""))) or str(_day(start))
+    start = occurrence["DTSTART"].dt
+    end = occurrence["DTEND"].dt  # the first moment after the event
+    title = title_of(str(occurrence.get("SUMMARY", ""))) or str(_date_of(start))
     if _is_all_day(occurrence):
-        last_day = _day(end - timedelta(seconds=1) if isinstance(end, datetime) else end - _DAY)
-        return Event(*whole_days(_day(start), max(_day(start), last_day), zone), title)
+        last_day = _date_of(end - timedelta(seconds=1) if isinstance(end, datetime) else end - _DAY)
+        return Event(*whole_days(_date_of(start), max(_date_of(start), last_day), zone), title)
     first = int(zone.instant_of(start))
     return Event(first, max(first, int(zone.instant_of(end)) - 1), title)
 
@@ -205,14 +241,14 @@ def _event(occurrence: Any, zone: Zone) -> Event:
 def _may_outlast(event: Any, day: date) -> bool:
     """Tell whether a repeating event may still recur on or after that day."""
     rules = event["RRULE"] if isinstance(event["RRULE"], list) else [event["RRULE"]]
-    return any("UNTIL" not in rule or _day(rule["UNTIL"][0]) >= day for rule in rules)
+    return any("UNTIL" not in rule or _date_of(rule["UNTIL"][0]) >= day for rule in rules)
 
 
 def _is_cancelled(event: Any) -> bool:
     return str(event.get("STATUS")).upper() == "CANCELLED"
 
 
-def _day(moment: date) -> date:
+def _date_of(moment: date) -> date:
     return moment.date() if isinstance(moment, datetime) else moment
 
 
@@ -221,7 +257,7 @@ def _brief(error: object) -> str:
     return title_of(str(error) or type(error).__name__)
 
 
-def _limit(kind: int, most: int) -> None:
+def _set_limit(kind: int, most: int) -> None:
     """Set a resource limit of this process, if it may."""
     with contextlib.suppress(ValueError, OSError):  # the limit is lower already
         resource.setrlimit(kind, (most, most))
@@ -229,10 +265,10 @@ def _limit(kind: int, most: int) -> None:
 
 def main() -> None:
     """Answer the request on stdin with the dates, or the error, as JSON on stdout."""
-    _limit(resource.RLIMIT_AS, _MAX_MEMORY)
+    _set_limit(resource.RLIMIT_AS, _MAX_MEMORY)
     text, zone, now, phrases, seconds = json.load(sys.stdin)
     # Some rules never yield a date, and the process that would stop this one may have been killed.
-    _limit(resource.RLIMIT_CPU, seconds + 1)
+    _set_limit(resource.RLIMIT_CPU, seconds + 1)
     try:
         print(json.dumps({"dates": read_ical(text, get_zone(zone), now, tuple(phrases))}))
     except CalendarError as error:

@@ -1,6 +1,7 @@
-"""Splitting a job line into its schedule, its command and the input after a `%`.
+"""Splits a crontab's job line into its schedule, its command and the input after a `%`.
 
-The split goes by shape alone. Trying again with fewer fields would turn a typo into a command.
+A schedule has five to seven fields. Which words are fields is decided by their shape alone, and
+not by whether they are valid: trying again with fewer fields would turn a typo into a command.
 """
 
 import re
@@ -33,37 +34,60 @@ def is_field_shaped(word: str) -> bool:
 
 
 def split_schedule(line: str) -> tuple[str, str]:
-    """Return the schedule, with single blanks, and whatever follows it."""
-    count = 5
+    """Return a job line's schedule, with single blanks, and whatever follows it."""
     if line[0] == "@":
-        count = 2 if line.split(None, 1)[0].lower() in TAKES_ARGUMENT else 1
-    elif line[0].isalpha() and not is_field_shaped(first := line.split(None, 1)[0]):
-        hint = "write NAME=value, without export" if first == "export" else "comments start with #"
-        if wrapped := re.match(r"cron\((.*?)\)", line):
-            hint = eventbridge_hint(wrapped[1].split()) or "write the schedule without cron( )"
-        raise PycronError("this line is not a job, a variable or a comment", hint, first)
-    for word in line.split(None, _MOST_FIELDS)[5:_MOST_FIELDS] if count == 5 else ():
-        if not is_field_shaped(word):
-            break
-        count += 1
+        keyword = line.split(None, 1)[0].lower()
+        count = 2 if keyword in TAKES_ARGUMENT else 1
+    else:
+        if line[0].isalpha():
+            _refuse_if_not_job(line)
+        count = 5
+        for word in line.split(None, _MOST_FIELDS)[5:_MOST_FIELDS]:
+            if not is_field_shaped(word):
+                break
+            count += 1
     words = line.split(None, count)
     rest = words.pop() if len(words) > count else ""
     return " ".join(words), rest
 
 
+def _refuse_if_not_job(line: str) -> None:
+    """Raise, with a hint at what was meant, unless a line's first word looks like a cron field."""
+    first = line.split(None, 1)[0]
+    if is_field_shaped(first):
+        return
+    aws_schedule = re.match(r"cron\((.*?)\)", line)
+    if aws_schedule:
+        hint = eventbridge_hint(aws_schedule[1].split()) or "write the schedule without cron( )"
+    elif first == "export":
+        hint = "write NAME=value, without export"
+    else:
+        hint = "comments start with #"
+    raise PycronError("this line is not a job, a variable or a comment", hint, first)
+
+
 def job_after_value(written: str) -> tuple[str, str] | None:
-    """Split `value 0 9 * * * cmd` into a variable's value, and the job that it would swallow."""
+    """Split a variable's text like `UTC 0 9 * * * cmd` into a value and a job's line.
+
+    Return None if no job seems to follow the value.
+    """
     found = _VALUE_THEN_JOB.fullmatch(written)
-    if not found or is_field_shaped(found[1]):
+    if not found:
         return None
-    trigger, command = split_schedule(found[2])
-    is_schedule = trigger.split()[0].lower() in TRIGGERS or (
-        "*" in trigger and all(map(_could_be_field, trigger.split()))
-    )
-    return (found[1], found[2]) if command and is_schedule else None
+    value, job_line = found.groups()
+    if is_field_shaped(value):  # the whole text may be a schedule, kept in a variable
+        return None
+    schedule, command = split_schedule(job_line)
+    words = schedule.split()
+    is_keyword = words[0].lower() in TRIGGERS
+    is_cron = "*" in schedule and all(map(_could_be_field, words))
+    if command and (is_keyword or is_cron):
+        return value, job_line
+    return None
 
 
 def _could_be_field(word: str) -> bool:
+    """Tell whether a word looks like a cron field, or starts with the name of a month."""
     return is_field_shaped(word) or word[:3].lower() in (month[:3] for month in MONTHS)
 
 
@@ -74,16 +98,28 @@ def split_word(text: str) -> tuple[str, str]:
 
 
 def split_input(text: str, dialect: Dialect) -> tuple[str, str | None]:
-    """Return the command, and its standard input if it has any."""
+    """Return the command, and its standard input if it has any.
+
+    As in cron, the first `%` with no backslash before it ends the command and starts the input.
+    """
     if dialect.percent == "literal" or ("%" not in text and "\\" not in text):
         return text, None
-    bare = _BEFORE_BARE_PERCENT.match(text)
-    if not bare or (dialect.percent == "unless-quoted" and _is_literal(text, bare.end())):
+    before_percent = _BEFORE_BARE_PERCENT.match(text)
+    if not before_percent:
         return _unescape(text, dialect), None
-    stdin = re.sub(r"\\%|%", lambda found: "\n" if found[0] == "%" else "%", text[bare.end() + 1 :])
+    percent_index = before_percent.end()
+    if dialect.percent == "unless-quoted" and _is_literal(text, percent_index):
+        return _unescape(text, dialect), None
+    stdin = _as_input(text[percent_index + 1 :])
+    return _unescape(text[:percent_index], dialect), stdin or None
+
+
+def _as_input(text: str) -> str:
+    """Turn each bare `%` into a newline and each escaped one into `%`, and end the last line."""
+    stdin = re.sub(r"\\%|%", lambda found: "\n" if found[0] == "%" else "%", text)
     if stdin and not stdin.endswith("\n"):
         stdin += "\n"
-    return _unescape(bare[0], dialect), stdin or None
+    return stdin
 
 
 def _unescape(command: str, dialect: Dialect) -> str:
@@ -99,4 +135,5 @@ def _is_literal(text: str, at: int) -> bool:
     """
     word = re.split(r"\s", text[:at])[-1]
     is_url_escape = "://" in word and re.match("[0-9A-Fa-f]{2}", text[at + 1 : at + 3])
-    return bool(word.startswith("+") or is_url_escape) or ends_inside_quotes(text[:at])
+    is_date_format = word.startswith("+")
+    return is_date_format or bool(is_url_escape) or ends_inside_quotes(text[:at])

@@ -1,4 +1,4 @@
-"""Checking what `@after` and `needs` name, once every file has been read.
+"""Checks the jobs that `@after` and `needs` name, once every file has been read.
 
 A link is a job's reference to another, by either of those. A follower is an `@after` job, and a
 join is one that follows several. Its heads, or roots, are the scheduled jobs at the start of its
@@ -17,7 +17,7 @@ from pycron.schedule.zones import Zone
 from pycron.text import listing
 
 _MOST_SUGGESTIONS = 10
-_MOST_NAMED = 6  # jobs of a circle
+_MOST_NAMED = 6  # how many jobs of a cycle a hint names
 _Mistake = tuple[str, str | None]  # a message and its hint
 
 
@@ -26,27 +26,49 @@ def check(jobs: dict[str, Job], broken: Mapping[str, str], now: int) -> list[Pro
 
     `broken` gives the place of each job that has an error of its own.
     """
-    linked = [job for job in jobs.values() if isinstance(job.schedule, After) or job.options.needs]
-    for job in linked:
-        jobs[job.name] = _with_links_resolved(job, jobs)
-    mistakes = dict(_unknown_names([jobs[job.name] for job in linked], jobs, broken))
-    links = {job.name: _links(jobs[job.name]) for job in linked if job.name not in mistakes}
+    linked = [
+        name for name, job in jobs.items() if isinstance(job.schedule, After) or job.options.needs
+    ]
+    for name in linked:
+        jobs[name] = _with_links_resolved(jobs[name], jobs)
+    mistakes = dict(_unknown_names([jobs[name] for name in linked], jobs, broken))
+    links = {name: _links(jobs[name]) for name in linked if name not in mistakes}
     mistakes.update(_cycles(links))
-    dropped = [(jobs.pop(name), mistake) for name, mistake in mistakes.items()]
-    graph = Graph.of_jobs(
-        {name: jobs[name] for name in {*links}.union(*links.values()) if name in jobs}
-    )
-    for name in links.keys() & jobs.keys():
-        if mistake := _impossible_join([jobs[root] for root in graph.roots(name)], now):
-            dropped.append((jobs[name], mistake))
-    for job, _ in dropped:
-        jobs.pop(job.name, None)
-    problems = [Problem(job.origin.path, job.line, "error", *mistake) for job, mistake in dropped]
+    problems = _remove(jobs, mistakes)
+    # A join's heads can only be found once the cycles are gone.
+    problems += _remove(jobs, _impossible_joins(jobs, links, now))
     return sorted(problems) + list(_unused_after_on(jobs))
 
 
+def _remove(jobs: dict[str, Job], mistakes: Mapping[str, _Mistake]) -> list[Problem]:
+    """Remove the jobs that have mistakes, and return an error for each."""
+    problems = []
+    for name, (message, hint) in mistakes.items():
+        job = jobs.pop(name)
+        problems.append(Problem(job.origin.path, job.line, "error", message, hint))
+    return problems
+
+
+def _impossible_joins(
+    jobs: Mapping[str, Job], links: Mapping[str, tuple[str, ...]], now: int
+) -> dict[str, _Mistake]:
+    """Return the mistake of each join that could never run, by its name."""
+    involved = set(links).union(*links.values())
+    graph = Graph.of_jobs({name: jobs[name] for name in involved if name in jobs})
+    mistakes = {}
+    for name in links.keys() & jobs.keys():
+        heads = [jobs[head] for head in graph.roots(name)]
+        mistake = _impossible_join(heads, now)
+        if mistake:
+            mistakes[name] = mistake
+    return mistakes
+
+
 def inherited_zones(jobs: Mapping[str, Job]) -> dict[str, Zone]:
-    """Return the zone of each follower's heads, if they agree on one that it should move to."""
+    """Return the zone that each follower should take from its heads, by the follower's name.
+
+    That is for one with no `tz` of its own, whose heads are all in one other zone.
+    """
     followers = [job for job in jobs.values() if parents_of(job) and not job.options.tz]
     if not followers:
         return {}
@@ -55,7 +77,7 @@ def inherited_zones(jobs: Mapping[str, Job]) -> dict[str, Zone]:
     for job in followers:
         zones = {jobs[head].zone.name: jobs[head].zone for head in graph.roots(job.name)}
         if len(zones) == 1 and job.zone.name not in zones:
-            [inherited[job.name]] = zones.values()
+            inherited[job.name] = next(iter(zones.values()))
     return inherited
 
 
@@ -65,11 +87,14 @@ def _links(job: Job) -> tuple[str, ...]:
 
 
 def _with_links_resolved(job: Job, jobs: Mapping[str, Job]) -> Job:
-    """Give the links their whole names. A user reaches only their own jobs."""
+    """Return the job with its `@after` list split into names, and each link's name in full.
+
+    In a user's own crontab, a full name starts with `USER:`, so a user reaches only their own jobs.
+    """
     prefix = f"{job.origin.private_to}:" if job.origin.private_to else ""
-    if needs := job.options.needs:
-        own = tuple(dict.fromkeys(prefix + name for name in needs))
-        job = job._replace(options=job.options._replace(needs=own))
+    if job.options.needs:
+        needs = tuple(dict.fromkeys(prefix + name for name in job.options.needs))
+        job = job._replace(options=job.options._replace(needs=needs))
     if not isinstance(job.schedule, After):
         return job
     written = job.schedule.jobs[0].removeprefix(prefix)
@@ -80,7 +105,7 @@ def _unknown_names(
     linked: list[Job], jobs: Mapping[str, Job], broken: Mapping[str, str]
 ) -> Iterator[tuple[str, _Mistake]]:
     """Yield the name of each job that links to one that is not loaded, with the error."""
-    suggestions = iter(range(_MOST_SUGGESTIONS))
+    suggestions_left = _MOST_SUGGESTIONS  # each one searches every job's name
     for job in linked:
         name = next((each for each in _links(job) if each not in jobs), None)
         if name is None:
@@ -90,8 +115,10 @@ def _unknown_names(
             cause = f"{word} names '{name}', which has an error of its own"
             yield job.name, (cause, f"fix the job at {broken[name]}")
             continue
-        hint = suggest(name, jobs) if next(suggestions, None) is not None else None
-        if not name.rpartition(":")[2]:
+        hint = suggest(name, jobs) if suggestions_left > 0 else None
+        suggestions_left -= 1
+        is_blank = not name.rpartition(":")[2]  # as `@after a, b` gives
+        if is_blank:
             hint = "write the list with no blanks, as in @after a,b"
         yield job.name, (f"{word} names an unknown job '{name}'", hint)
 
@@ -102,42 +129,49 @@ def _cycles(links: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, _Mistak
     This is one depth-first walk. graphlib would start again for each cycle, and a generated file
     can have thousands.
     """
+    # Both `unseen` and `path` map a job to the links that are still to be followed from it.
     unseen = {name: iter(others) for name, others in reversed(list(links.items()))}
     while unseen:
         path = dict([unseen.popitem()])
         while path:
-            name = next(path[next(reversed(path))], None)
-            if name is None:
+            current = next(reversed(path))
+            target = next(path[current], None)
+            if target is None:
                 path.popitem()
-            elif name in unseen:
-                path[name] = unseen.pop(name)
-            elif name in path:
-                circle = [name]
-                while name in path:
-                    circle.append(path.popitem()[0])
-                hint = " waits for ".join(circle[::-1][:_MOST_NAMED])
-                if len(circle) > _MOST_NAMED:
-                    hint += " ..."
-                for each in circle[1:]:
-                    yield each, (f"this makes a cycle: '{each}' ends up waiting for itself", hint)
+            elif target in unseen:
+                path[target] = unseen.pop(target)
+            elif target in path:
+                members = []
+                while target in path:
+                    member, _ = path.popitem()
+                    members.append(member)
+                hint = _describe_cycle([*reversed(members), target])
+                for name in members:
+                    yield name, (f"this makes a cycle: '{name}' ends up waiting for itself", hint)
 
 
-def _impossible_join(roots: list[Job], now: int) -> _Mistake | None:
+def _describe_cycle(names: list[str]) -> str:
+    """Return text like "a waits for b waits for a", cut short if the cycle is long."""
+    text = " waits for ".join(names[:_MOST_NAMED])
+    return text + " ..." if len(names) > _MOST_NAMED else text
+
+
+def _impossible_join(heads: list[Job], now: int) -> _Mistake | None:
     """Return an error if a join's heads are never due at the same time."""
-    if len(roots) < 2:
+    if len(heads) < 2:
         return None
-    # Past schedules stay loadable, and a delay at the start moves an @every's slots.
-    is_over = any(root.schedule.fixed and root.schedule.next_after(now) is None for root in roots)
-    is_alike = len({(root.trigger, root.zone.name) for root in roots}) == 1
-    shared = shared_schedule(
-        [
-            anchored(root.schedule, initial_delay_end(root.options.initial_delay, now))
-            for root in roots
-        ]
-    )
-    if shared.next_after(now) is not None or (is_over and is_alike):
+    # `initial-delay` moves the slots of an @every job.
+    schedules = [
+        anchored(head.schedule, initial_delay_end(head.options.initial_delay, now))
+        for head in heads
+    ]
+    if shared_schedule(schedules).next_after(now) is not None:
         return None
-    names = listing([root.name for root in roots[:5]])
+    is_over = any(head.schedule.fixed and head.schedule.next_after(now) is None for head in heads)
+    have_same_schedule = len({(head.trigger, head.zone.name) for head in heads}) == 1
+    if is_over and have_same_schedule:  # the join was right, and its file must stay loadable
+        return None
+    names = listing([head.name for head in heads[:5]])
     hint = "give this job a schedule of its own, and name those jobs in needs="
     return f"{names} share no slot, so this join could never run", hint
 

@@ -1,4 +1,8 @@
-"""Loading every file that a scheduler was given."""
+"""Loads every file that a scheduler was given, and returns their jobs and problems.
+
+A `Source` is a file's path, and how to read it. A system crontab has a user column, and a spool is
+a user's own crontab. A dialect is the way in which one cron reads a crontab.
+"""
 
 import errno
 from collections.abc import Callable, Mapping
@@ -23,6 +27,8 @@ from pycron.schedule.zones import default_zone
 
 
 class Loaded(NamedTuple):
+    """Holds the result of a load: the valid jobs by name, the problems, and the files skipped."""
+
     jobs: dict[str, Job]
     problems: list[Problem]
     skipped: list[Skipped]
@@ -33,7 +39,7 @@ class Loaded(NamedTuple):
 
 
 class Loader:
-    """Loads, and on later loads falls back to the last good text of each broken file."""
+    """Loads a scheduler's files. A reload falls back to the last good text of a broken file."""
 
     def __init__(
         self,
@@ -46,16 +52,15 @@ class Loader:
         self.files = Files(settings)
         self.dialect = get_dialect(settings.dialect)
         self.zone = default_zone(settings.tz)
-        defaults = read_options(settings.defaults, DEFAULTS._replace(overlap=self.dialect.overlap))
-        self.defaults = defaults
+        dialect_defaults = DEFAULTS._replace(overlap=self.dialect.overlap)
+        self.defaults = read_options(settings.defaults, dialect_defaults)
         self.context = Context(
-            self.zone,
-            0,
-            self.dialect,
-            defaults,
-            running,
-            {},
-            check_alerts,
+            zone=self.zone,
+            now=0,  # each load fills this in
+            dialect=self.dialect,
+            defaults=self.defaults,
+            running=running,
+            check_alerts=check_alerts,
             pairs_edits=running,
             elsewhere=elsewhere,
         )
@@ -65,20 +70,28 @@ class Loader:
         return self.files.last_seen
 
     def load(self, now: int) -> Loaded:
-        """Return everything that reads well, beside every problem."""
+        """Return the valid jobs and every problem, and remember the texts as the last good ones."""
         loaded, texts = self.read(now)
         self.files.remember(texts)
         return loaded
 
     def reload(self, now: int) -> tuple[dict[str, Job] | None, Loaded]:
-        """Return the jobs to run from now on (None for no change), and what the files hold."""
+        """Return the jobs to run from now on, and what the files hold now.
+
+        A broken file counts with its last good text. If that clashes with the other files, the jobs
+        are None, which means that nothing changes.
+        """
         loaded, texts = self.read(now)
         usable = loaded
-        is_tolerant = self.dialect.survives_bad_lines
-        if broken := {error.file for error in loaded.errors if not (is_tolerant and error.line)}:
-            texts = self.files.with_last_good(texts, broken)
+        survives_bad_lines = self.dialect.survives_bad_lines
+        fatal_errors = loaded.errors
+        if survives_bad_lines:
+            fatal_errors = [error for error in fatal_errors if not error.line]
+        broken_files = {error.file for error in fatal_errors}
+        if broken_files:
+            texts = self.files.with_last_good(texts, broken_files)
             usable = parse_texts(texts, self._context_at(now))
-            if usable.errors and not is_tolerant:
+            if usable.errors and not survives_bad_lines:
                 return None, loaded
         self.files.remember(texts)
         return usable.jobs, loaded
@@ -87,8 +100,9 @@ class Loader:
         """Return what the files hold now, and their texts."""
         accounts.is_account.cache_clear()
         reading = self.files.read()
-        texts, context = reading.texts, self._context_at(now)
-        skipped = reading.skipped + _resolve_twins(texts, context)
+        texts = reading.texts
+        context = self._context_at(now)
+        skipped = reading.skipped + _remove_duplicates(texts, context)
         loaded = parse_texts(texts, context)
         problems = reading.problems + loaded.problems + self.files.calendars.problems
         return Loaded(loaded.jobs, problems, skipped), texts
@@ -105,16 +119,18 @@ def unexpected(path: str, error: Exception) -> Problem:
     if isinstance(error, RecursionError):
         return Problem(path, 0, "error", "cannot load the file: it is nested too deeply")
     # Memory may come free, and a module may be away only during an upgrade.
-    may_pass = isinstance(error, MemoryError | ImportError)
-    number = errno.EAGAIN if may_pass else getattr(error, "errno", None)
-    return Problem(path, 0, "error", f"cannot load the file: {error!r}", errno=number)
+    is_temporary = isinstance(error, MemoryError | ImportError)
+    error_number = errno.EAGAIN if is_temporary else getattr(error, "errno", None)
+    return Problem(path, 0, "error", f"cannot load the file: {error!r}", errno=error_number)
 
 
 def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
     """Turn the files' texts into jobs and problems."""
     loaded = _parse_once(texts, context)
-    # A head may come after its follower, and a job's dates and their warnings hang on its zone.
-    if zones := links.inherited_zones(loaded.jobs):
+    # An `@after` job takes its zone from the job that it follows, which may be defined later. Its
+    # dates and their warnings depend on the zone, so everything is parsed again.
+    zones = links.inherited_zones(loaded.jobs)
+    if zones:
         return _parse_once(texts, context._replace(inherited_zones=zones))
     return loaded
 
@@ -144,11 +160,11 @@ def _parse_once(texts: Mapping[Source, str], context: Context) -> Loaded:
     problems += pass_moves_down(jobs)
     problems += check_holidays(jobs, context.now)
     if not context.elsewhere:  # it asks which programs there are
-        problems += doubts.check_followers(jobs)
+        problems += doubts.check_after_lists(jobs)
     return Loaded(jobs, problems, [])
 
 
-def _resolve_twins(texts: dict[Source, str], context: Context) -> list[Skipped]:
+def _remove_duplicates(texts: dict[Source, str], context: Context) -> list[Skipped]:
     """Edit `texts` so that jobs in both a system crontab and a user's spool run only once.
 
     If the system crontab is valid, the spool loses its copies. If not, the system crontab is
@@ -158,7 +174,8 @@ def _resolve_twins(texts: dict[Source, str], context: Context) -> list[Skipped]:
     spools = [source for source in texts if source.owner]
     for system in [source for source in texts if source.system and texts[source].strip()]:
         for spool in spools:
-            if system not in texts or texts[system].strip() not in texts[spool]:
+            is_copied = system in texts and texts[system].strip() in texts[spool]
+            if not is_copied:
                 continue
             trial = parse_texts({system: texts[system]}, context)
             if not trial.errors:
@@ -169,24 +186,31 @@ def _resolve_twins(texts: dict[Source, str], context: Context) -> list[Skipped]:
                 skipped.append(Skipped(spool.path, copies, is_harmless=True))
             elif spool.owner == "root" or not trial.jobs:
                 del texts[system]
-                twin = f"its jobs run from {spool.path}"
-                skipped.append(Skipped(system.path, twin, is_harmless=True))
+                reason = f"its jobs run from {spool.path}"
+                skipped.append(Skipped(system.path, reason, is_harmless=True))
     return skipped
 
 
 def _without_jobs(text: str, job_lines: set[str]) -> str:
     """Blank out those lines and the `# pycron:` comments above them. Line numbers stay."""
-    lines, dropping = text.split("\n"), False
+    lines = text.split("\n")
+    is_dropped = False
     for index in reversed(range(len(lines))):
         line = lines[index].strip()
-        dropping = line in job_lines or (dropping and line.startswith("#") and "pycron:" in line)
-        if dropping:
+        is_above_dropped = is_dropped
+        sets_options = line.startswith("#") and "pycron:" in line
+        is_dropped = line in job_lines or (is_above_dropped and sets_options)
+        if is_dropped:
             lines[index] = ""
     return "\n".join(lines)
 
 
 def share_of(jobs: dict[str, Job], index: int, count: int) -> dict[str, Job]:
-    """Return one node's fixed share. Jobs that follow or need each other stay together."""
+    """Return the jobs of node `index`, when `count` nodes divide them by a hash of their names.
+
+    Jobs that follow or need each other form a group (by union-find). The whole group goes where its
+    leader's name hashes to.
+    """
     leaders = {name: name for name in jobs}
 
     def leader(name: str) -> str:

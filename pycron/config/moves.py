@@ -1,4 +1,4 @@
-"""From `if-left-out` to calendars that know which slots move, and to when.
+"""Applies the `if-left-out` option: adds to a job's calendar which slots move, and to when.
 
 A slot is a time at which a job is due. A move runs a slot that the calendar leaves out on the next
 or the previous allowed day. A follower is an `@after` job, and its heads are the scheduled jobs at
@@ -7,6 +7,7 @@ the start of its pipeline.
 
 from collections.abc import Iterator
 from functools import cache
+from typing import Literal
 
 from pycron.config.problems import Problem, Report
 from pycron.errors import PycronError
@@ -26,7 +27,10 @@ _YEAR = 366 * DAY
 def with_own_moves(
     calendar: Calendar, schedule: Schedule, zone: Zone, options: Options, now: int, report: Report
 ) -> Calendar:
-    """Return the calendar of a job with `if-left-out`, and report a use that makes no sense."""
+    """Return the calendar with the moves that the job's `if-left-out` asks for.
+
+    Warn if the option has no effect on this job, and raise if it cannot work.
+    """
     option = f"if-left-out={options.if_left_out}"
     if isinstance(schedule, After):
         return calendar  # `pass_moves_down` sees to it
@@ -39,10 +43,8 @@ def with_own_moves(
     if isinstance(schedule, Every) and options.initial_delay is not None:
         cause = "initial-delay gives an @every job new slots at each start"
         raise PycronError(f"{option} cannot work: {cause}", "take out one of the two")
-    is_next = options.if_left_out is IfLeftOut.NEXT
-    moves = list(
-        find_moves(schedule, calendar, zone, 1 if is_next else -1, any_day=bool(options.only_on))
-    )
+    direction: Literal[1, -1] = 1 if options.if_left_out is IfLeftOut.NEXT else -1
+    moves = list(find_moves(schedule, calendar, zone, direction, any_day=bool(options.only_on)))
     if not moves and _loses_a_slot(schedule, calendar, now):
         cause = "none has an allowed day before its neighbouring slot"
         hint = "those slots are skipped; the option is for jobs that do not run every working day"
@@ -52,23 +54,30 @@ def with_own_moves(
 
 def _loses_a_slot(schedule: Schedule, calendar: Calendar, now: int) -> bool:
     """Tell whether `skip-on` or `only-on` leaves out a future slot."""
-    return any(
-        schedule.count(max(now, each.first - 1), min(each.last, max(now, each.first) + _YEAR))
-        for each in calendar.intervals
-        if each.rule in ("skip-on", "only-on") and each.last > now
-    )
+    for interval in calendar.intervals:
+        if interval.rule not in ("skip-on", "only-on") or interval.last <= now:
+            continue
+        after = max(now, interval.first - 1)
+        until = min(interval.last, max(now, interval.first) + _YEAR)  # it may never end
+        if schedule.count(after, until):
+            return True
+    return False
 
 
 def pass_moves_down(jobs: dict[str, Job]) -> Iterator[Problem]:
-    """Give followers the moves of their heads, so that their calendars judge the day of the run."""
+    """Give each follower its heads' moves, so that its calendar judges the day of the run.
+
+    Yield a warning for each follower whose own `if-left-out` has no effect.
+    """
     if not any(job.options.if_left_out is not IfLeftOut.SKIP for job in jobs.values()):
         return
     graph = Graph.of_jobs(jobs)
 
     @cache
     def moved(own: Calendar, heads: tuple[Calendar, ...]) -> Calendar:
+        """Return a follower's calendar with the moves in its heads' calendars."""
         slots = sorted({move.slot for head in heads for move in head.moves})
-        # A join runs when the last of its heads has.
+        # A follower of several heads runs when the last of them has.
         moves = (Move(slot, max(head.run_time(slot) for head in heads)) for slot in slots)
         return own.with_moves(move for move in moves if move.at != move.slot)
 

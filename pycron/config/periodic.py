@@ -1,7 +1,8 @@
-"""Folders such as /etc/cron.daily, whose table went away with the package that we replace.
+"""Keeps folders such as /etc/cron.daily running once the old cron's package is gone.
 
-A table is the crontab or anacrontab that the old cron's package installed to run those folders.
-Where it is gone, pycron supplies an equivalent line.
+A table is the crontab or anacrontab that the package installed to run those folders. Where it is
+missing, pycron supplies an equivalent line. `root` is put before each system path, and is empty
+unless PYCRON_ROOT is set.
 """
 
 import contextlib
@@ -36,7 +37,7 @@ class TableLine(NamedTuple):
 
     folder: str
     schedule: str
-    unless: Sequence[str] = ()  # if one of these files is there, it decides
+    overridden_by: Sequence[str] = ()  # if one of these files exists, no line is supplied
     options: str = ""
 
 
@@ -74,18 +75,13 @@ PERIODS = {
 
 
 def supply(period: TableLine, root: str, dialect: str) -> Supplied | None:
-    """Make the line for a folder, if it holds a script and no table decides."""
+    """Return a crontab that runs a folder's scripts, or None if it has none or a table is there."""
     folder = root + period.folder
-    tables = (root + table for table in period.unless)
+    tables = (root + table for table in period.overridden_by)
     if any(map(_overrides, tables)):
         return None
-    if not (scripts := _scripts_in(folder)):
-        return None
-    if find_program("run-parts", _PATH):
-        command = f"run-parts {shlex.quote(folder)}"  # no flag is common to all three of them
-    elif allowed := _allowed(scripts, folder):  # Red Hat's run-parts leaves with cronie
-        command = f'for each in {shlex.join(allowed)}; do "$each" || code=$?; done; exit $code'
-    else:
+    command = _command_to_run(folder)
+    if not command:
         return None
     if dialect != "busybox":
         command = f"cd / && {command}".replace("%", r"\%")
@@ -94,8 +90,23 @@ def supply(period: TableLine, root: str, dialect: str) -> Supplied | None:
     return Supplied(Source(folder, system=True, discovered=True), text)
 
 
+def _command_to_run(folder: str) -> str | None:
+    """Return a shell command that runs a folder's scripts, or None if there are none to run."""
+    scripts = _scripts_in(folder)
+    if not scripts:
+        return None
+    if find_program("run-parts", _PATH):
+        # Debian's, Red Hat's and BusyBox's run-parts have no flag in common.
+        return f"run-parts {shlex.quote(folder)}"
+    # Red Hat's run-parts is uninstalled with cronie, so do its work in a loop.
+    allowed = _allowed(scripts, folder)
+    if not allowed:
+        return None
+    return f'for each in {shlex.join(allowed)}; do "$each" || code=$?; done; exit $code'
+
+
 def is_run_by(texts: Mapping[Source, str], supplied: Source) -> bool:
-    """Tell whether a line of the system's or of root's already gives that folder to run-parts."""
+    """Tell whether a system crontab, or root's, already runs run-parts on the supplied folder."""
     folder = re.compile(rf"{re.escape(supplied.path)}/?(?![\w./-])")
     return any(
         folder.search(arguments)
@@ -106,6 +117,7 @@ def is_run_by(texts: Mapping[Source, str], supplied: Source) -> bool:
 
 
 def _arguments_of_run_parts(crontab: str) -> Iterator[str]:
+    """Yield what follows `run-parts` in each command of the lines that mention it."""
     for line in crontab.split("\n"):
         if "run-parts " in line:
             for command in split_commands(line):
@@ -113,7 +125,10 @@ def _arguments_of_run_parts(crontab: str) -> Iterator[str]:
 
 
 def _overrides(table: str) -> bool:
-    """Tell whether a table overrides the supplied line. Ours does not while it is only added to."""
+    """Tell whether a table exists and is trusted, so that pycron should supply no line.
+
+    The placeholder that `install-shims` writes does not count, as long as its first line stays.
+    """
     if not os.path.lexists(table) or could_be_planted(table):
         return False
     with contextlib.suppress(OSError), open(os.open(table, os.O_NONBLOCK), "rb") as file:
@@ -156,14 +171,16 @@ def from_anacrontab(text: str) -> str:
     hours = re.findall(r"(?m)^[^\S\n]*START_HOURS_RANGE\s*=\s*(\d{1,2})-", text)
     first_hour = int(hours[-1]) if hours else 0
     lines = [_from_anacron(line, first_hour) for line in text.replace("\\\n", "").split("\n")]
-    if lines[0].strip()[:1] in ("", "#"):  # so that the lines keep their numbers
+    first_line = lines[0].strip()
+    if not first_line or first_line.startswith("#"):  # replace it, so that lines keep their numbers
         del lines[0]
     return "\n".join([f"# pycron-defaults: {_LIKE_ANACRON}", *lines])
 
 
 def _from_anacron(line: str, first_hour: int) -> str:
     """Rewrite an anacron job as a crontab line, with its delay counted from `first_hour`."""
-    if not (job := _ANACRON_JOB.fullmatch(line)):
+    job = _ANACRON_JOB.fullmatch(line)
+    if not job:
         return line
     period, delay, command = job.groups()
     hour, minute = divmod(first_hour * 60 + int(delay), 60)

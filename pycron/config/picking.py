@@ -1,4 +1,4 @@
-"""Picking a calendar's events by their text, for `skip-on-events` and `only-on-events`."""
+"""Picks a calendar's events by their text, for `skip-on-events` and `only-on-events`."""
 
 import re
 
@@ -6,13 +6,16 @@ EVERY_EVENT = "*"
 
 
 class Picker:
-    """Picks the events that have one of the phrases, and none of those that begin with `-`."""
+    """Picks the events whose text has one of the wanted phrases, and none of the unwanted ones.
+
+    An unwanted phrase begins with `-`. With no wanted phrase, or with `*`, every event is wanted.
+    """
 
     def __init__(self, phrases: tuple[str, ...]) -> None:
         self._patterns = {each: _pattern(each) for each in phrases if each != EVERY_EVENT}
         self._unwanted = {each for each in phrases if each.startswith("-")}
         self._wanted = set() if EVERY_EVENT in phrases else set(phrases) - self._unwanted
-        self._seen: set[str] = set()
+        self._seen: set[str] = set()  # the phrases that some event has had
 
     def picks(self, *texts: str) -> bool:
         """Tell whether the event with these texts is picked, and note which phrases it has."""

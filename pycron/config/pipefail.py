@@ -1,4 +1,4 @@
-"""Finding a shell that has `pipefail`."""
+"""Finds a shell that has the `pipefail` option, under which a pipe fails if any part does."""
 
 import os
 import subprocess
@@ -23,8 +23,9 @@ def pipefail_shell(shell: str) -> str:
         raise PycronError(f"pipefail: {shell} is not known to have it", "set SHELL=/bin/bash")
     if _has_pipefail(_SH):
         return _SH
-    if bash := next((path for path in _BASH if os.access(path, os.X_OK)), None):
-        return bash
+    for bash in _BASH:
+        if os.access(bash, os.X_OK):
+            return bash
     raise PycronError(f"pipefail: {_SH} lacks it, and there is no bash", "install bash")
 
 

@@ -1,4 +1,4 @@
-"""Where the system keeps its files, and where a user keeps the default crontab."""
+"""Says where the system keeps users' crontabs (in a "spool"), and where the default crontab is."""
 
 import os
 
@@ -15,6 +15,7 @@ SPOOLS = {
 
 
 def config_home() -> str:
+    """Return the folder of the user's settings: XDG_CONFIG_HOME, or else ~/.config."""
     for folder in (os.environ.get("XDG_CONFIG_HOME", ""), os.path.expanduser("~/.config")):
         if os.path.isabs(folder):
             return folder
@@ -37,6 +38,14 @@ def named_or_default(paths: list[str] | None) -> list[str]:
 
 
 def find_program(name: str, search: str, access: int = os.X_OK) -> str | None:
-    """Search as `shutil.which` does, whose module would load three libraries for compression."""
-    paths = (os.path.join(folder, name) for folder in search.split(os.pathsep) if search)
-    return next((path for path in paths if os.access(path, access) and os.path.isfile(path)), None)
+    """Return the path of the first such program in the folders of `search`, which is like PATH.
+
+    `shutil.which` would do, but importing it loads three libraries for compression.
+    """
+    if not search:
+        return None
+    for folder in search.split(os.pathsep):
+        path = os.path.join(folder, name)
+        if os.access(path, access) and os.path.isfile(path):
+            return path
+    return None

@@ -1,4 +1,7 @@
-"""Problems in a file, reported as a compiler would."""
+"""Collects the errors and warnings in a file of jobs, and shows them as a compiler would.
+
+A problem's culprit is the word of the line that it is about, which is underlined with `^`.
+"""
 
 import re
 from typing import Literal, NamedTuple
@@ -32,15 +35,21 @@ class Problem(NamedTuple):
     def __str__(self) -> str:
         lines = [one_line(f"{self.place}: {self.severity}: {self.message}"[:1000])]
         if self.text:
-            start = 0 if self.column + self.width <= _EXCERPT_WIDTH else max(0, self.column - 20)
-            shown = self.text[start : start + _EXCERPT_WIDTH]
-            lines.append("    " + one_line(shown))
-            if self.width:
-                indent = len(one_line(shown[: self.column - start]))
-                lines.append("    " + " " * indent + "^" * min(self.width, len(shown)))
+            lines += self._excerpt()
         if self.hint:
             lines.append("    hint: " + printable(self.hint[:1000]).replace("\n", "\n          "))
         return "\n".join(lines)
+
+    def _excerpt(self) -> list[str]:
+        """Return the part of the line around the culprit, and a line that underlines it."""
+        culprit_fits = self.column + self.width <= _EXCERPT_WIDTH
+        start = 0 if culprit_fits else max(0, self.column - 20)
+        shown = self.text[start : start + _EXCERPT_WIDTH]
+        lines = ["    " + one_line(shown)]
+        if self.width:
+            indent = len(one_line(shown[: self.column - start]))
+            lines.append("    " + " " * indent + "^" * min(self.width, len(shown)))
+        return lines
 
 
 class Report:
@@ -52,7 +61,7 @@ class Report:
         self.text = ""
         self.problems: list[Problem] = []
         self.errors = 0
-        self._said: set[str] = set()
+        self._reported_once: set[str] = set()
 
     def error(self, error: PycronError) -> None:
         self.errors += 1
@@ -64,38 +73,51 @@ class Report:
 
     def warn_at(self, column: int, message: str, hint: str) -> None:
         """Warn, and point at one character of the text unless the column is negative."""
-        self._append(
-            Problem(self.file, self.line, "warning", message, hint),
-            max(column, 0),
-            int(column >= 0),
-        )
+        problem = Problem(self.file, self.line, "warning", message, hint)
+        if column < 0:
+            self._append(problem, column=0, width=0)
+        else:
+            self._append(problem, column, width=1)
+
+    def warn_of_line(self, line: int, message: str, hint: str) -> None:
+        """Add a warning about an earlier line, without quoting it."""
+        self.problems.append(Problem(self.file, line, "warning", message, hint))
 
     def drop_repeats(self, start: int) -> None:
         """Drop each problem from index `start` on whose message an earlier call has kept.
 
         One fix cures all of the repeats.
         """
-        for problem in [self.problems.pop(start) for _ in self.problems[start:]]:
-            if problem.message not in self._said:
-                self._said.add(problem.message)
+        recent = self.problems[start:]
+        del self.problems[start:]
+        for problem in recent:
+            if problem.message not in self._reported_once:
+                self._reported_once.add(problem.message)
                 self.problems.append(problem)
 
     def _add(self, severity: Literal["error", "warning"], error: PycronError) -> None:
-        """Add a problem, pointing at the word that the error names by position or by text."""
-        column, width = 0, 0
-        position = getattr(error, "position", None)
-        words = list(re.finditer(r"\S+", self.text)) if position is not None else []
-        if position is not None and position < len(words):
-            column, width = words[position].start(), len(words[position][0])
-        elif error.culprit and error.culprit in self.text:
-            column, width = self.text.index(error.culprit), len(error.culprit)
+        """Add a problem at the current line, pointing at the error's culprit."""
+        column, width = self._locate_culprit(error)
         problem = Problem(self.file, self.line, severity, error.message, error.hint)
         self._append(problem, column, width)
+
+    def _locate_culprit(self, error: PycronError) -> tuple[int, int]:
+        """Return the column and width of an error's culprit in the current line, or (0, 0)."""
+        word_index = getattr(error, "position", None)  # only a schedule's errors have it
+        if word_index is not None:
+            words = list(re.finditer(r"\S+", self.text))
+            if word_index < len(words):
+                word = words[word_index]
+                return word.start(), len(word[0])
+        if error.culprit and error.culprit in self.text:
+            return self.text.index(error.culprit), len(error.culprit)
+        return 0, 0
 
     def _append(self, problem: Problem, column: int, width: int) -> None:
         """Add a problem with the current line, and with no secret of that line in any part."""
         spans = find_secrets(self.text)
         known = secrets_for(frozenset(secrets_in(self.text)))
+        # Masking changes the line's length, so a mark at or after a secret would be misplaced.
         is_mark_in_place = all(column + width <= start for start, _ in spans)
         self.problems.append(
             problem._replace(

@@ -1,4 +1,8 @@
-"""Reading the files that options name. No error quotes what is in one."""
+"""Reads the files that options name, which may hold secrets. No error quotes what is in one.
+
+Given a `user`, a function reads with that user's rights, so that a scheduler that runs as root
+hands nobody a file that they could not read themselves.
+"""
 
 import errno
 import os
@@ -14,8 +18,8 @@ from pycron.runtime.file_timeout import with_timeout
 _TIMEOUT = 1.0  # other runs wait to start meanwhile
 _MAX_SECRET = 64 << 10
 _MAX_FILES = 200
-_READ = '[ -f "$1" ] && head -c "$2" < "$1"'
-_LIST = (
+_READ_SCRIPT = '[ -f "$1" ] && head -c "$2" < "$1"'
+_LIST_SCRIPT = (
     '[ -r "$1" ] && cd -- "$1" && for f in *; do if [ -f "$f" ]; then printf "%s/" "$f"; fi; done'
 )
 
@@ -37,15 +41,18 @@ def read_secret(path: str, user: str | None = None) -> str:
 
 
 def read_credential(path: str, user: str | None = None) -> str:
-    """Read a URL or a token from a file."""
-    if len((value := read_secret(path, user).strip()).splitlines()) != 1:
+    """Return the one line of a file that holds a URL or a token."""
+    value = read_secret(path, user).strip()
+    if len(value.splitlines()) != 1:
         raise PycronError(f"the secret file {path} must hold one line")
     return value
 
 
 def given_credential(name: str) -> str | None:
-    """Return the variable, or else what is in the file that NAME_FILE names."""
-    if (value := os.environ.get(name)) or not (path := os.environ.get(f"{name}_FILE")):
+    """Return the environment variable NAME, or else what is in the file that NAME_FILE names."""
+    value = os.environ.get(name)
+    path = os.environ.get(f"{name}_FILE")
+    if value or not path:
         return value
     try:
         return read_credential(path)
@@ -64,7 +71,7 @@ def read_secrets_dir(path: str, user: str | None = None) -> dict[str, str]:
 def _read_folder(path: str, user: str | None) -> dict[str, str]:
     """Read a folder's files, passing over hidden ones and folders, such as Kubernetes keeps."""
     if user:
-        names = os.fsdecode(_as_user(user, _LIST, path)).split("/")
+        names = os.fsdecode(_as_user(user, _LIST_SCRIPT, path)).split("/")
     else:
         names = [name for name in os.listdir(path) if not os.path.isdir(os.path.join(path, name))]
     names = [name for name in names if re.fullmatch("[^.=][^=]*", name)]
@@ -78,7 +85,7 @@ def _read(path: str, limit: int, user: str | None) -> bytes:
     size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
     unfit = OSError(errno.EINVAL, f"it is not a regular file of at most {size}")
     if user:
-        data = _as_user(user, _READ, path, str(limit + 1))
+        data = _as_user(user, _READ_SCRIPT, path, str(limit + 1))
     elif not stat.S_ISREG(os.stat(path).st_mode):  # merely opening a device can have effects
         raise unfit
     else:
@@ -92,16 +99,18 @@ def _read(path: str, limit: int, user: str | None) -> bytes:
 
 
 def _as_user(user: str, script: str, *arguments: str) -> bytes:
-    """Run a script as that user, so that the kernel judges links, folders and ACLs.
+    """Run a shell script as that user, and return its output.
 
-    All refusals look alike.
+    That way the kernel itself judges links, folders and ACLs. Every failure raises the same
+    PermissionError, which gives away nothing about the file.
     """
     refusal = PermissionError(errno.EACCES, "it is not a file of yours, nor one that you may read")
-    if not (account := find_account(user)):
+    account = find_account(user)
+    if not account:
         raise refusal
     try:
         output = subprocess.run(
-            # The last byte tells of success, since the supervisor may reap the exit status.
+            # The last byte tells of success, since the scheduler may reap the exit status first.
             ["/bin/sh", "-c", f"{script} && printf y || printf n", "sh", *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -1,4 +1,4 @@
-"""Whom mail is from, and whom it is for."""
+"""Reads a crontab's MAILTO and MAILFROM: whom a job's mail is for, and whom it is from."""
 
 import os
 import re
@@ -13,7 +13,7 @@ REFERENCE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
 
 def address_variable(job: Job, name: str) -> str:
-    """Return MAILTO or MAILFROM, in which cronie expands the daemon's variables."""
+    """Return a job's MAILTO or MAILFROM. In cronie's dialect, each `$NAME` in it is filled in."""
     value = job.variables.get(name, "")
     if "$" not in value or not DIALECTS[job.origin.dialect].expands_addresses:
         return value
@@ -25,11 +25,14 @@ def address_variable(job: Job, name: str) -> str:
 
 
 def read_sender(mailfrom: str) -> tuple[str, str]:
-    """Return a name and an address, both empty unless MAILFROM can be a sender."""
+    """Split MAILFROM into a display name and an address. Both are empty if it is not valid."""
     if not mailfrom or ADDRESS.fullmatch(mailfrom):
         return "", mailfrom
     from email.utils import parseaddr
 
-    name, address = parseaddr(mailfrom) if len(mailfrom) <= _LONGEST else ("", "")
-    is_whole = name or address == mailfrom.strip("<> ")  # it makes "ops" of "ops@" and the like
+    if len(mailfrom) > _LONGEST:
+        return "", ""
+    name, address = parseaddr(mailfrom)
+    # `parseaddr` drops what it does not understand: it makes "ops" of "ops@".
+    is_whole = name or address == mailfrom.strip("<> ")
     return (name, address) if is_whole and ADDRESS.fullmatch(address) else ("", "")

@@ -1,4 +1,4 @@
-"""Which shell runs a job's command."""
+"""Says which shell runs a job's command."""
 
 import os
 from functools import lru_cache
@@ -10,7 +10,11 @@ _BOURNE_SHELLS = ("sh", "dash", "ash", "bash", "ksh", "mksh", "zsh")
 
 
 def shell_of(job: Job) -> tuple[str, str]:
-    """Return the name that the job's shell calls itself, and its command. Empty with no shell."""
+    """Return the shell that runs a job, and the command that it is given.
+
+    A job with a list of arguments has a shell only if the list is like `sh -c COMMAND`. A Python
+    call has none. With no shell, both are empty.
+    """
     match job.program:
         case None if not job.call:
             shell = job.variables.get("SHELL") or "/bin/sh"
@@ -28,5 +32,6 @@ def is_bourne_shell(shell: str) -> bool:
 
 @lru_cache(maxsize=16)
 def is_dash(shell: str) -> bool:
+    """Tell whether a shell is dash, or is `sh` on a machine where /bin/sh links to dash."""
     name = os.path.basename(shell)
     return (os.path.basename(os.path.realpath("/bin/sh")) if name == "sh" else name) == "dash"

@@ -1,4 +1,4 @@
-"""Reading jobs from TOML, and writing them as TOML."""
+"""Reads jobs from TOML, and writes them as TOML."""
 
 import json
 import re
@@ -34,27 +34,29 @@ class TomlReader:
     """Reads a TOML file's tables into a `Builder`."""
 
     def __init__(self, builder: Builder) -> None:
-        self._builder, self._report = builder, builder.report
+        self._builder = builder
+        self._report = builder.report
         self._defaults = builder.defaults
         self._env: dict[str, str] = {}
 
     def read(self, text: str) -> None:
         """Add every job of the text to the builder. A bad job is reported, and reading goes on."""
         document = self._parse(text)
-        headers = (_HEADER.match(line) for line in text.split("\n"))
-        lines = {found[1]: number for number, found in enumerate(headers, 1) if found}
+        header_lines = _header_lines(text)
         for key in document.keys() - {"defaults", "jobs"}:
             self._report.error(
                 PycronError(f"unknown table '{key}'", "use [defaults] or [jobs.NAME]")
             )
-        self._report.line, self._report.text = lines.get(None, 1), "[defaults]"
+        self._report.line = header_lines.get(None, 1)
+        self._report.text = "[defaults]"
         defaults = _table(document, "defaults")
         self._env = _read_env(defaults, self._report)
         self._defaults = self._read_options(defaults, ("env",))
         jobs = _table(document, "jobs")
         self._builder.check_count(more=len(jobs))
         for name in jobs:
-            self._report.line, self._report.text = lines.get(name, 1), f"[jobs.{name}]"
+            self._report.line = header_lines.get(name, 1)
+            self._report.text = f"[jobs.{name}]"
             self._builder.expect(name)
             try:
                 self._read_job(NAME.read(name), _table(jobs, name))
@@ -64,6 +66,7 @@ class TomlReader:
                 raise PycronError(f"gave up after {MAX_ERRORS} errors")
 
     def _parse(self, text: str) -> dict[str, Any]:
+        """Parse the TOML. If it is not valid, point the report at the bad line, and raise."""
         try:
             return tomllib.loads(text, parse_float=_Decimal)
         except (ValueError, RecursionError) as error:
@@ -88,20 +91,32 @@ class TomlReader:
 
     def _read_job(self, name: str, table: dict[str, Any]) -> None:
         """Build the job of one table, and add it unless it has an error."""
-        errors = self._report.errors
+        errors_before = self._report.errors
         options = self._read_options(table, _JOB_KEYS)
         if "schedule" not in table:
             raise PycronError("the job has no schedule", 'for none, write schedule = "@manual"')
         trigger = " ".join(_string(table, "schedule").split())
         command, program, call = _read_work(table)
         stdin = _string(table, "stdin") if "stdin" in table else None
-        variables = self._env | _read_env(table, self._report) if "env" in table else self._env
+        variables = self._env
+        if "env" in table:
+            variables = self._env | _read_env(table, self._report)
         job = self._builder.build(name, trigger, command, options, variables, stdin, table)
         if not command.isascii():
             self._report.text = command
             doubts.check_command(command, self._report)
-        if self._report.errors == errors:
+        if self._report.errors == errors_before:
             self._builder.add(job._replace(program=program, call=call), is_named=True)
+
+
+def _header_lines(text: str) -> dict[str | None, int]:
+    """Return the line number of each `[jobs.NAME]` by its name, and of `[defaults]` under None."""
+    numbers: dict[str | None, int] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        header = _HEADER.match(line)
+        if header:
+            numbers[header[1]] = number
+    return numbers
 
 
 def _read_work(table: dict[str, Any]) -> tuple[str, tuple[str, ...] | None, Call | None]:
@@ -129,7 +144,7 @@ def _read_work(table: dict[str, Any]) -> tuple[str, tuple[str, ...] | None, Call
 
 
 def _refuse_backspace(key: str, text: str) -> None:
-    """Refuse what TOML makes of a pattern's word boundary, since it would never match."""
+    """Refuse a backspace: it is what TOML makes of a regular expression's word boundary."""
     if "\b" in text:
         hint = "write \\\\b, or put the text in single quotes"
         raise PycronError(f"{key}: in double quotes, TOML reads \\b as a backspace", hint)
@@ -151,14 +166,16 @@ def _read_env(table: dict[str, Any], report: Report) -> dict[str, str]:
 
 def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
     """Return the table under a key, or an empty one if the key is absent."""
-    if not isinstance(table := parent.get(key, {}), dict):
+    table = parent.get(key, {})
+    if not isinstance(table, dict):
         raise PycronError(f"'{key}' must be a table", "jobs are written as [jobs.NAME]")
     return table
 
 
 def _string(table: dict[str, Any], key: str) -> str:
     """Return the value under a key, which must be a string."""
-    if not isinstance(value := table[key], str):
+    value = table[key]
+    if not isinstance(value, str):
         raise PycronError(f"{key} must be a string", "put it in quotes")
     return value
 
@@ -172,10 +189,13 @@ def write_toml(jobs: Iterable[Job]) -> str:
         table = {"schedule": job.trigger, "command": job.command, **write_options(job.options)}
         if job.stdin:
             table["stdin"] = job.stdin
-        # These two have become the tz and jitter options.
-        if env := {k: v for k, v in job.variables.items() if k not in ("CRON_TZ", "RANDOM_DELAY")}:
+        env = dict(job.variables)
+        for name in ("CRON_TZ", "RANDOM_DELAY"):  # these have become the tz and jitter options
+            env.pop(name, None)
+        if env:
             table["env"] = env
-        if re.search("[\udc80-\udcff]", json.dumps(table, ensure_ascii=False)):
+        has_undecoded_bytes = re.search("[\udc80-\udcff]", json.dumps(table, ensure_ascii=False))
+        if has_undecoded_bytes:
             place = f"{job.origin.path}:{job.line}"
             raise PycronError(f"{place} is not UTF-8, which TOML requires", "re-save it as UTF-8")
         tables[job.name] = table

@@ -1,4 +1,8 @@
-"""Whose crontabs count, and which files can be taken for theirs."""
+"""Decides which users may have a crontab, and whether a file can be trusted to be its owner's.
+
+A file is "discovered" if pycron found it in one of the system's usual places. Its jobs run as its
+owner, or as root if it has none, so nobody else must be able to write or replace it.
+"""
 
 import os
 import stat
@@ -7,7 +11,7 @@ from pycron.config.accounts import find_account
 from pycron.config.builder import Source
 from pycron.root import rooted
 
-LOOSE = "others can write to it (fix: chmod go-w)"
+WRITABLE_BY_OTHERS = "others can write to it (fix: chmod go-w)"
 
 
 def is_shared(folder: str) -> bool:
@@ -20,7 +24,7 @@ def is_shared(folder: str) -> bool:
 
 
 def could_be_planted(path: str) -> bool:
-    """Tell whether another user has taken that name in a shared folder, or still can."""
+    """Tell whether another user has created that path in a shared folder, or still could."""
     try:
         if not is_shared(os.path.dirname(path)):
             return False
@@ -29,28 +33,39 @@ def could_be_planted(path: str) -> bool:
         return False
 
 
-def distrust(source: Source, status: os.stat_result) -> str | None:
-    """Return why a discovered file must not be obeyed, or None if only its owner can write it."""
+def reason_to_distrust(source: Source, status: os.stat_result) -> str | None:
+    """Return a reason not to run a discovered file's jobs, or None if it can be trusted.
+
+    `status` is what `os.stat` gave for the file.
+    """
     if not stat.S_ISREG(status.st_mode):
         return "it is not a regular file"
-    is_exposed = bool(source.owner) and is_shared(os.path.dirname(source.path) or ".")
-    if os.geteuid() != 0 and not is_exposed:
+    is_in_shared_spool = bool(source.owner) and is_shared(os.path.dirname(source.path) or ".")
+    if os.geteuid() != 0 and not is_in_shared_spool:
         return None
     account = find_account(source.owner or "root")
-    user = account.pw_uid if account else os.geteuid()
-    link = os.lstat(source.path)
-    if not {status.st_uid, link.st_uid} <= {0, user}:
+    owner_uid = account.pw_uid if account else os.geteuid()
+    link_status = os.lstat(source.path)
+    trusted_uids = (0, owner_uid)
+    if status.st_uid not in trusted_uids or link_status.st_uid not in trusted_uids:
         return f"it does not belong to {source.owner or 'root'} (fix: chown)"
     # Through a link, a user could have root's files quoted back in errors, or run as a crontab.
-    if link.st_uid != status.st_uid or (user and status.st_nlink > 1):
+    links_to_other_owner = link_status.st_uid != status.st_uid
+    is_users_hard_link = owner_uid != 0 and status.st_nlink > 1
+    if links_to_other_owner or is_users_hard_link:
         return "it is a link to a file that is not the user's own"
-    if is_exposed and (stat.S_ISLNK(link.st_mode) or status.st_nlink != 1):
+    is_link = stat.S_ISLNK(link_status.st_mode) or status.st_nlink != 1
+    if is_in_shared_spool and is_link:
         return "it is a link, in a folder that others can write to"
-    return LOOSE if status.st_mode & 0o022 else None
+    others_can_write = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return WRITABLE_BY_OTHERS if others_can_write else None
 
 
-def ban_on(user: str) -> str | None:
-    """Say why that user may have no crontab. Where there is a cron.allow, it alone decides."""
+def reason_for_ban(user: str) -> str | None:
+    """Return why a user may not have a crontab, or None if they may.
+
+    If there is a cron.allow, it alone decides. If not, cron.deny does.
+    """
     if user == "root":
         return None
     for name, must_be_listed in (("/etc/cron.allow", True), ("/etc/cron.deny", False)):

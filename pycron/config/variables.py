@@ -1,4 +1,4 @@
-"""`NAME=value` lines, in crontabs and in /etc/environment."""
+"""Reads `NAME=value` lines, in crontabs and in /etc/environment."""
 
 import re
 from bisect import bisect_left
@@ -6,14 +6,15 @@ from collections.abc import Iterator, Mapping
 
 from pycron.config.env_files import read_env_text
 
-ASSIGNMENT = re.compile(r"""(["']?)([A-Za-z_][\w.:-]*)\1\s*=\s*(.*)""")
+ASSIGNMENT = re.compile(r"""(["']?)(?P<name>[A-Za-z_][\w.:-]*)\1\s*=\s*(?P<value>.*)""")
 # Other crons take any word for a name, and blanks too between quotes.
-ANY_ASSIGNMENT = re.compile(r"""(["']?)((?<=["'])[^="']+|[^\s=]+)\1\s*=\s*(.*)""")
+ANY_ASSIGNMENT = re.compile(r"""(["']?)(?P<name>(?<=["'])[^="']+|[^\s=]+)\1\s*=\s*(?P<value>.*)""")
 
 
 def unquote(value: str) -> str:
     """Remove one pair of matching quotes from around a value."""
-    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" else value
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
+    return value[1:-1] if is_quoted else value
 
 
 def may_hold_comment(written: str) -> bool:
@@ -22,9 +23,10 @@ def may_hold_comment(written: str) -> bool:
 
 
 class Variables(Mapping[str, str]):
-    """A file's variables as they stand at one line.
+    """Shows a crontab's variables as they stand at one line.
 
-    Every view shares one history, so many jobs and many variables do not multiply.
+    `history` gives, for each name, the number and the value of every line that sets it, in order.
+    All of a file's jobs share that one history, so none needs its own copy of the variables.
     """
 
     __slots__ = ("_history", "_line")
@@ -34,17 +36,24 @@ class Variables(Mapping[str, str]):
         self._line = line
 
     def __getitem__(self, name: str) -> str:
-        values = self._history[name]
-        index = bisect_left(values, (self._line + 1, ""))
-        if not index:
+        assignments = self._history[name]
+        count_so_far = bisect_left(assignments, (self._line + 1, ""))
+        if not count_so_far:
             raise KeyError(name)
-        return values[index - 1][1]
+        _, value = assignments[count_so_far - 1]
+        return value
 
     def __contains__(self, name: object) -> bool:
-        return name in self._history and self._history[str(name)][0][0] <= self._line
+        if not isinstance(name, str) or name not in self._history:
+            return False
+        first_line, _ = self._history[name][0]
+        return first_line <= self._line
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name, values in self._history.items() if values[0][0] <= self._line)
+        for name, assignments in self._history.items():
+            first_line, _ = assignments[0]
+            if first_line <= self._line:
+                yield name
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -60,6 +69,7 @@ def read_system_environment(path: str) -> dict[str, str]:
     """
     variables = {}
     for line in map(str.strip, read_env_text(path).split("\n")):
-        if (found := ASSIGNMENT.fullmatch(line.removeprefix("export "))) and "\0" not in line:
-            variables[found[2]] = unquote(found[3])
+        assignment = ASSIGNMENT.fullmatch(line.removeprefix("export "))
+        if assignment and "\0" not in line:
+            variables[assignment["name"]] = unquote(assignment["value"])
     return variables

@@ -107,7 +107,7 @@ class Reloader:
     def is_unsettled(self) -> bool:
         """Return whether another look is needed, even if nothing changes."""
         # A crontab is skipped while its user does not exist, and no file of ours says when they do.
-        awaits_a_user = any(isinstance(each, Skipped) and each.may_pass for each in self._seen)
+        awaits_a_user = any(isinstance(each, Skipped) and each.is_temporary for each in self._seen)
         return awaits_a_user or self._is_out_of_date
 
     @property

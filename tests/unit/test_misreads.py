@@ -77,4 +77,4 @@ def test_batches_from_windows_can_be_joined(tmp_path):
 def test_a_byte_order_mark_lifts_no_ban(tmp_path, monkeypatch):
     (tmp_path / "cron.deny").write_text("alice\n", encoding="utf-8-sig")
     monkeypatch.setattr(trust, "rooted", lambda name: name.replace("/etc", str(tmp_path)))
-    assert trust.ban_on("alice") == "alice is in /etc/cron.deny"
+    assert trust.reason_for_ban("alice") == "alice is in /etc/cron.deny"

@@ -8,7 +8,13 @@ import pytest
 
 from pycron.config import trust
 from pycron.config.builder import Source
-from pycron.config.trust import LOOSE, ban_on, could_be_planted, distrust, is_shared
+from pycron.config.trust import (
+    WRITABLE_BY_OTHERS,
+    could_be_planted,
+    is_shared,
+    reason_for_ban,
+    reason_to_distrust,
+)
 from tests.harness import need_root
 
 ROOT, USER, STRANGER = 0, pwd.getpwnam("nobody").pw_uid, 54321
@@ -46,7 +52,7 @@ def symlink(path, uid, target):
 
 
 def verdict(path, owner="nobody"):
-    return distrust(Source(str(path), owner=owner, discovered=True), os.stat(path))
+    return reason_to_distrust(Source(str(path), owner=owner, discovered=True), os.stat(path))
 
 
 @pytest.mark.parametrize("folder_mode", [PRIVATE, DROP_BOX])
@@ -57,8 +63,8 @@ def verdict(path, owner="nobody"):
         (USER, 0o755, None),
         (ROOT, 0o644, None),
         (STRANGER, 0o600, NOT_THE_USERS),
-        (USER, 0o620, LOOSE),
-        (USER, 0o602, LOOSE),
+        (USER, 0o620, WRITABLE_BY_OTHERS),
+        (USER, 0o602, WRITABLE_BY_OTHERS),
     ],
 )
 def test_only_its_user_and_root_may_be_able_to_write_a_crontab(
@@ -174,8 +180,8 @@ def etc(tmp_path, monkeypatch):
 def test_cron_allow_decides_before_cron_deny_and_neither_binds_root(etc, lists, reason):
     for name, content in lists.items():
         (etc / name).write_bytes(content)
-    assert ban_on("ann") == reason
-    assert ban_on("root") is None
+    assert reason_for_ban("ann") == reason
+    assert reason_for_ban("root") is None
 
 
 def test_an_unreadable_list_is_left_to_root_who_may_not_pass_over_it(etc, monkeypatch, run_as):
@@ -184,7 +190,7 @@ def test_an_unreadable_list_is_left_to_root_who_may_not_pass_over_it(etc, monkey
 
     monkeypatch.setattr(trust, "open", refuse, raising=False)
     run_as(USER)
-    assert ban_on("ann") is None
+    assert reason_for_ban("ann") is None
     run_as(ROOT)
     with pytest.raises(PermissionError):
-        ban_on("ann")
+        reason_for_ban("ann")
