@@ -24,6 +24,11 @@ def reworded(printed):
         printed["description"] = descriptions[printed["name"]]
     if printed.get("details") == ["clean has already ended for that slot"]:
         printed["details"] = ["clean is done for that slot"]
+    if printed.get("state") == "queued" and "age" in printed and not printed["reason"]:  # of `ps`
+        is_due = printed["age"] >= 0
+        code, words = ("no_scheduler", "a scheduler") if is_due else ("not_due", "its time")
+        reason = f"waiting for {words}"
+        printed |= {"reason": reason, "waited": reason, "reason_code": code}
     return printed
 
 

@@ -97,8 +97,8 @@ def _entry_of_task(task: Task) -> Entry:
 
 
 def _place_in_list(run: Run, now: float) -> tuple[float, ...]:
-    """Return a sort key: running runs, then ready ones in queue order, then the rest by time."""
-    start = max(now, run.not_before or run.scheduled_at) if run.state is QUEUED else 0
+    """Return a sort key: running runs, then due ones in the queue's order, then later tasks."""
+    start = max(now, run.scheduled_at) if run.state is QUEUED else 0
     return start, *run.place_in_queue
 
 
@@ -157,7 +157,7 @@ def with_present_reasons(
 def _with_general_reasons(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:
     """Yield the entries, with a reason for waiting given to every queued run.
 
-    If no scheduler or node could start a run, that replaces the reason that it had.
+    If no node accepts tasks, that replaces the reason that a due task had.
     """
     is_in_cluster = journal.is_live and bool(journal.scheduler().cluster)
     nodes = journal.cluster().nodes if is_in_cluster else ()
@@ -169,7 +169,7 @@ def _with_general_reasons(journal: Journal, entries: list[Entry]) -> Iterator[En
         if not _is_ready(run, now):
             return run.waited or Why.NOT_DUE()
         if not has_scheduler:
-            return Why.NO_SCHEDULER()
+            return run.waited or Why.NO_SCHEDULER()
         if run.is_task and not has_task_node:
             return Why.NO_TASK_NODE()
         is_out_of_date = run.is_task and run.waited == Why.NO_TASK_NODE()  # there is one now
