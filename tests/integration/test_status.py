@@ -76,7 +76,8 @@ def test_a_cluster_is_watched_and_acknowledged_from_outside(box, make_box, redis
     until(lambda: outside.json("status", *where, expect=None)["concerns"])
     outside.run("ack", "a", *where)
     assert outside.json("status", *where)["running"]
-    assert [each["kind"] for each in events(outside, *where)] == ["trigger", "concern", "ack"]
+    kinds = [each["kind"] for each in events(outside, *where)]
+    assert kinds == ["node", "trigger", "concern", "ack"]
     assert outside.json("show", "a", *where)["sources"] == {"timeout": "job"}
 
 
