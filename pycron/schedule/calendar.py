@@ -1,4 +1,4 @@
-"""The times that a job leaves out, by `starts`, `ends`, `skip-on` and `only-on`.
+"""Holds the times that a job leaves out, by `starts`, `ends`, `skip-on` and `only-on`.
 
 A slot is a time at which a job is due, in Unix seconds. A slot that is not left out is "wanted".
 With `if-left-out`, a left-out slot is moved: it keeps its identity, but runs at another time.
@@ -13,7 +13,10 @@ from typing import Literal, NamedTuple, TypeVar
 
 from pycron.schedule.triggers import Schedule
 
-BEGINNING, END = -(1 << 40), 1 << 40
+# The ends of an interval that has no beginning, or no end.
+BEGINNING = -(1 << 40)
+END = 1 << 40
+# The option that leaves a time out. "unread" is a time beyond the dates worked out for a file.
 Rule = Literal["starts", "ends", "skip-on", "only-on", "unread"]
 Time = TypeVar("Time", int, float)
 
@@ -29,7 +32,7 @@ class LeftOut(NamedTuple):
 
 
 class Move(NamedTuple):
-    """A slot that runs at another time. No other slot lies between the two."""
+    """Says that a slot runs at the time `at` instead. No other slot lies between the two."""
 
     slot: int
     at: int
@@ -44,7 +47,7 @@ class Calendar:
         """Take intervals that are sorted and do not overlap, and moves that are sorted."""
         self.intervals = tuple(intervals)
         self.moves = tuple(moves)
-        self.digest = digest  # of the files behind it
+        self.digest = digest  # of the texts of its calendar files
 
     def __bool__(self) -> bool:
         return bool(self.intervals or self.moves)
@@ -54,23 +57,27 @@ class Calendar:
         return json.dumps([*self.intervals, *self.moves], separators=(",", ":"))
 
     def with_moves(self, moves: Iterable[Move]) -> "Calendar":
-        """Return a calendar that judges each of these slots by the time at which it runs."""
+        """Return a copy with these moves. A moved slot is left out only if its new time is."""
         moves = tuple(moves)
         if not moves:
             return self
         intervals: list[LeftOut] = []
         start = BEGINNING
-        for slot, at in moves:
+        for slot, run_time in moves:
             intervals += self.cut_to(start, slot - 1)
-            if interval := self.at(at):
+            interval = self.at(run_time)
+            if interval:
                 intervals.append(interval._replace(first=slot, last=slot))
             start = slot + 1
         return Calendar([*intervals, *self.cut_to(start, END)], self.digest, moves)
 
     def cut_to(self, first: int, last: int) -> list[LeftOut]:
-        """Return the intervals within that span, cut to it."""
-        pieces = self.split(first, last)
-        return [out._replace(first=start, last=end) for start, end, out in pieces if out]
+        """Return the left-out intervals between two times, trimmed to lie within them."""
+        return [
+            interval._replace(first=start, last=end)
+            for start, end, interval in self.split(first, last)
+            if interval
+        ]
 
     def run_time(self, slot: Time) -> Time | int:
         """Return when a slot runs: at its own time, unless it is moved."""
@@ -108,9 +115,9 @@ class Calendar:
         return map(self.intervals.__getitem__, range(start, end))
 
     def split(self, first: int, last: int) -> Iterator[tuple[int, int, LeftOut | None]]:
-        """Yield that span as (first, last, interval) pieces.
+        """Cut the time from `first` to `last` into pieces, and yield each as (first, last, why).
 
-        The interval is None if it is allowed.
+        `why` is the interval that leaves the piece out, or None if the piece is allowed.
         """
         for interval in self.within(first, last):
             if first < interval.first:
@@ -123,18 +130,19 @@ class Calendar:
     def later_by(self, instant: float, seconds: float) -> float:
         """Return the time that is `seconds` after an instant, counting only allowed time.
 
-        The wait between a moved slot and its run does not count either. Time after a calendar file
-        has run out does count.
+        The wait between a moved slot and its run does not count either. Time after a calendar
+        file's last date does count, or the result would never come.
         """
         instant = max(instant, self.reached(instant))
         for interval in self.within(int(instant), END):
-            has_run_out = interval.last == END and interval.rule != "ends"
-            if interval.first >= instant + seconds or has_run_out:
+            is_past_last_date = interval.last == END and interval.rule != "ends"
+            if interval.first >= instant + seconds or is_past_last_date:
                 break
             seconds += interval.last + 1 - max(instant, interval.first)
-        for slot, at in self.moves:
-            if instant < at and slot <= instant + seconds:
-                seconds += max(0, at - max(slot, instant))
+        for slot, run_time in self.moves:
+            wait_overlaps = instant < run_time and slot <= instant + seconds
+            if wait_overlaps:
+                seconds += max(0, run_time - max(slot, instant))
         return instant + seconds
 
     def applied_to(self, schedule: Schedule) -> Schedule:
@@ -155,27 +163,42 @@ class Wanted(Schedule):
     __slots__ = ("calendar", "schedule")
 
     def __init__(self, schedule: Schedule, calendar: Calendar) -> None:
-        self.schedule, self.calendar = schedule, calendar
+        self.schedule = schedule
+        self.calendar = calendar
 
     @property
     def fixed(self) -> bool:
         return self.schedule.fixed
 
     def next_after(self, instant: int) -> int | None:
+        """Return the first slot after the instant that is not left out, or None."""
         slot = self.schedule.next_after(instant)
-        while slot is not None and (interval := self.calendar.at(slot)):
-            slot = None if interval.last == END else self.schedule.next_after(interval.last)
-        return slot
+        while slot is not None:
+            left_out = self.calendar.at(slot)
+            if not left_out:
+                return slot
+            if left_out.last == END:
+                return None
+            slot = self.schedule.next_after(left_out.last)
+        return None
 
     def count(self, after: int, until: int) -> int:
-        pieces = self.calendar.split(after + 1, until)
-        return sum(self.schedule.count(first - 1, last) for first, last, out in pieces if not out)
+        """Count the slots in (after, until] that are not left out."""
+        return sum(
+            self.schedule.count(first - 1, last)
+            for first, last, left_out in self.calendar.split(after + 1, until)
+            if not left_out
+        )
 
     def latest(self, after: int, until: int) -> int | None:
+        """Return the last slot in (after, until] that is not left out, or None."""
         slot = self.schedule.latest(after, until)
-        while slot is not None and (interval := self.calendar.at(slot)):
-            slot = self.schedule.latest(after, interval.first - 1)
-        return slot
+        while slot is not None:
+            left_out = self.calendar.at(slot)
+            if not left_out:
+                return slot
+            slot = self.schedule.latest(after, left_out.first - 1)
+        return None
 
 
 class RunTimes(Wanted):
@@ -207,7 +230,7 @@ def disjoint(intervals: Iterable[LeftOut]) -> Iterator[LeftOut]:
 @lru_cache(maxsize=64)
 def calendar_from(text: str) -> Calendar:
     """Rebuild a calendar from the text of `Calendar.json`."""
-    entries = json.loads(text)
+    entries = json.loads(text)  # one list, in which moves are shorter than intervals
     intervals = (LeftOut(*each) for each in entries if len(each) > len(Move._fields))
     moves = (Move(*each) for each in entries if len(each) == len(Move._fields))
     return Calendar(intervals, moves=moves)

@@ -1,10 +1,11 @@
-"""A cron expression in a time zone.
+"""Finds the times at which a cron expression fires, in a time zone.
 
-"Local" values count seconds on the wall clock since 1970, so that they are plain integers.
+An instant is in Unix seconds, and a slot is an instant at which the expression fires. A "local"
+time counts seconds on the wall clock since 1970: it is an instant plus the zone's UTC offset.
 
-An instant is in Unix seconds, and a slot is an instant at which the expression fires. Each field is
-a bit mask, in which bit n is set if the value n matches. `(mask & -mask).bit_length() - 1` is its
-lowest value.
+Each field is a bit mask, in which bit n is set if the value n matches. `mask >> n` drops the values
+below n, and `mask & -mask` keeps only the lowest value. The search runs for every slot of every
+job, so it spells these out instead of calling helpers.
 """
 
 from pycron.schedule.days import Days, next_day
@@ -16,6 +17,11 @@ from pycron.units import DAY
 def _lowest(mask: int) -> int:
     """Return the position of a mask's lowest set bit."""
     return (mask & -mask).bit_length() - 1
+
+
+def _count_below(mask: int, limit: int) -> int:
+    """Count a mask's values that are less than `limit`."""
+    return (mask & ((1 << limit) - 1)).bit_count()
 
 
 class Cron(Schedule):
@@ -30,8 +36,13 @@ class Cron(Schedule):
     def __init__(
         self, seconds: int, minutes: int, hours: int, days: Days, zone: Zone, fixed: bool
     ) -> None:
-        self.seconds, self.minutes, self.hours = seconds, minutes, hours
-        self.days, self.zone, self._fixed = days, zone, fixed
+        self.seconds = seconds
+        self.minutes = minutes
+        self.hours = hours
+        self.days = days
+        self.zone = zone
+        self._fixed = fixed
+        # The day's first matching time, in seconds after midnight.
         self._first_of_day = _lowest(hours) * 3600 + _lowest(minutes) * 60 + _lowest(seconds)
 
     @property
@@ -41,59 +52,63 @@ class Cron(Schedule):
     def next_after(self, instant: int) -> int | None:
         """Return the first slot after the instant, or None if there is none.
 
-        `at` is the instant of a nearby clock change, and `before` and `after` are the UTC offsets
-        on its two sides. Where there is no change, `at` is long ago.
+        It finds the next matching local time, and converts that with the offset then in force.
+        `change_near` gives a nearby clock change. With none, it gives one that is long ago.
         """
         earliest = instant + 1
         change_near = self.zone.change_near
         while True:
-            at, before, after = change_near(earliest // DAY)
-            if earliest <= at:
-                local = self._next_local(earliest + before)
-                if local is not None and local < at + before:
-                    return local - before
-                if local is not None and local < at + after and self._fixed:
-                    return at  # one run stands for all that the gap skipped
-                earliest = at
-            start = earliest + after
-            if self._fixed and start < at + before:
-                start = at + before  # the repeated times have had their first pass
+            change_at, old_offset, new_offset = change_near(earliest // DAY)
+            if earliest <= change_at:  # look on this side of the change first
+                local = self._next_local(earliest + old_offset)
+                if local is not None:
+                    if local < change_at + old_offset:
+                        return local - old_offset
+                    is_skipped_by_change = local < change_at + new_offset
+                    if is_skipped_by_change and self._fixed:
+                        return change_at  # one run stands for all the times that were skipped
+                earliest = change_at
+            start = earliest + new_offset
+            if self._fixed and start < change_at + old_offset:
+                start = change_at + old_offset  # the clock went back: do not fire a second time
             local = self._next_local(start)
             if local is None:
                 return None
-            at, before, after = change_near(local // DAY)
-            if at <= earliest:
-                return local - after
-            if local < at + before:
-                return local - before
-            earliest = at
+            # That time may be months away, and near another change.
+            change_at, old_offset, new_offset = change_near(local // DAY)
+            if change_at <= earliest:
+                return local - new_offset
+            if local < change_at + old_offset:
+                return local - old_offset
+            earliest = change_at  # it is beyond that change, so search again from there
 
     def _next_local(self, start: int) -> int | None:
         """Return the first matching local time at or after `start`, ignoring clock changes.
 
         It tries the same minute, a later minute of that hour, a later hour, and then a later day.
-        `later` is the part of a mask that is still to come.
         """
-        day, clock = divmod(start, DAY)
+        today, clock = divmod(start, DAY)
         days = self.days
-        found = day if days.daily else next_day(days, day)
-        if found == day:
-            hour, minute, second = clock // 3600, clock // 60 % 60, clock % 60
+        day = today if days.daily else next_day(days, today)
+        if day == today:
+            hour = clock // 3600
             if self.hours >> hour & 1:
-                if self.minutes >> minute & 1 and (later := self.seconds >> second):
-                    return start + (later & -later).bit_length() - 1
-                if later := self.minutes >> minute + 1:
-                    return (
-                        start
-                        - second
-                        + (later & -later).bit_length() * 60
-                        + self._first_of_day % 60
-                    )
-            if later := self.hours >> hour + 1:
-                hour += (later & -later).bit_length()
-                return day * DAY + hour * 3600 + self._first_of_day % 3600
-            found = day + 1 if days.daily else next_day(days, day + 1)
-        return None if found is None else found * DAY + self._first_of_day
+                minute = clock // 60 % 60
+                second = clock % 60
+                if self.minutes >> minute & 1:
+                    seconds_left = self.seconds >> second
+                    if seconds_left:
+                        return start + (seconds_left & -seconds_left).bit_length() - 1
+                later_minutes = self.minutes >> (minute + 1)
+                if later_minutes:
+                    minutes_ahead = (later_minutes & -later_minutes).bit_length()
+                    return start - second + minutes_ahead * 60 + self._first_of_day % 60
+            later_hours = self.hours >> (hour + 1)
+            if later_hours:
+                hour += (later_hours & -later_hours).bit_length()
+                return today * DAY + hour * 3600 + self._first_of_day % 3600
+            day = today + 1 if days.daily else next_day(days, today + 1)
+        return None if day is None else day * DAY + self._first_of_day
 
     def count(self, after: int, until: int) -> int:
         """Count the slots in (after, until], one stretch between clock changes at a time."""
@@ -117,11 +132,15 @@ class Cron(Schedule):
     def _earlier_today(self, local: int) -> int:
         """Count the matching times on the same day that come before that local time."""
         day, clock = divmod(local, DAY)
-        total, matches_so_far = 0, self.days.count(day, day + 1)
-        levels = (self.hours, clock // 3600), (self.minutes, clock // 60 % 60)
-        for mask, value in (*levels, (self.seconds, clock % 60)):
-            total = (
-                total * mask.bit_count() + matches_so_far * (mask & (1 << value) - 1).bit_count()
-            )
-            matches_so_far &= mask >> value
+        if not self.days.count(day, day + 1):
+            return 0
+        hour = clock // 3600
+        minute = clock // 60 % 60
+        per_minute = self.seconds.bit_count()
+        per_hour = self.minutes.bit_count() * per_minute
+        total = _count_below(self.hours, hour) * per_hour
+        if self.hours >> hour & 1:
+            total += _count_below(self.minutes, minute) * per_minute
+            if self.minutes >> minute & 1:
+                total += _count_below(self.seconds, clock % 60)
         return total

@@ -1,4 +1,4 @@
-"""A parsed schedule in plain English.
+"""Describes a parsed schedule in plain English.
 
 A field is a bit mask, in which bit n is set if the value n matches. A follower is an `@after` job.
 """
@@ -19,10 +19,7 @@ def describe(schedule: Schedule, zone: Zone, after_on: str = "success") -> str:
     """Put a schedule into words. For a follower, `after_on` is its option of that name."""
     match schedule:
         case Cron():
-            times, days = _times(schedule), _days(schedule.days)
-            if days:
-                return f"{times}, {days}"
-            return f"{times} every day" if times.startswith("At ") and ":" in times[:6] else times
+            return _cron(schedule)
         case Every():
             return f"Every {_period(schedule.period)}"
         case At():
@@ -38,6 +35,16 @@ def describe(schedule: Schedule, zone: Zone, after_on: str = "success") -> str:
     return "Only when triggered"
 
 
+def _cron(cron: Cron) -> str:
+    """Describe a cron expression: its times of day, and then its days."""
+    times = _times(cron)
+    days = _days(cron.days)
+    if days:
+        return f"{times}, {days}"
+    lists_clock_times = times.startswith("At ") and ":" in times[:6]
+    return f"{times} every day" if lists_clock_times else times
+
+
 def _after(jobs: Sequence[str], after_on: str) -> str:
     """Describe an `@after` trigger, as in "After a and b succeed"."""
     is_join = len(jobs) > 1
@@ -50,17 +57,19 @@ def _after(jobs: Sequence[str], after_on: str) -> str:
 
 def mismatches(cron: Cron, instant: int) -> list[str]:
     """Return a sentence for each field that rules this instant out."""
-    local, days = cron.zone.local(instant), cron.days
+    local = cron.zone.local(instant)
+    days = cron.days
     month = month_of((instant + cron.zone.offset(instant)) // DAY)
     day = days.by_day(month) >> local.day & 1
     weekday = days.by_weekday(month) >> local.day & 1
     if days.either and (day or weekday):
         day = weekday = 1
+    # For each field: its name, whether it matches, the instant's value, and what it allows.
     checks = [
         ("year", not days.years or days.years >> local.year & 1, local.year, _numbers(days.years)),
-        ("month", days.months >> local.month & 1, _month(local.month), _months(days)),
+        ("month", days.months >> local.month & 1, _month_name(local.month), _months(days)),
         ("day", day, f"the {_ordinal(local.day)}", _month_days(days)),
-        ("weekday", weekday, _weekday(local.isoweekday()), _weekdays(days)),
+        ("weekday", weekday, _weekday_name(local.isoweekday()), _weekdays(days)),
         ("hour", cron.hours >> local.hour & 1, local.hour, _numbers(cron.hours)),
         ("minute", cron.minutes >> local.minute & 1, local.minute, _numbers(cron.minutes)),
         ("second", cron.seconds >> local.second & 1, local.second, _numbers(cron.seconds)),
@@ -74,9 +83,10 @@ def mismatches(cron: Cron, instant: int) -> list[str]:
 
 def _period(seconds: int) -> str:
     """Describe seconds in the largest unit that divides them, such as "hour" or "90 minutes"."""
-    units = (("day", DAY), ("hour", 3600), ("minute", 60), ("second", 1))
-    name, size = next(unit for unit in units if seconds % unit[1] == 0)
-    return name if seconds == size else plural(seconds // size, name)
+    for name, size in ("day", DAY), ("hour", 3600), ("minute", 60):
+        if seconds % size == 0:
+            return name if seconds == size else plural(seconds // size, name)
+    return "second" if seconds == 1 else plural(seconds, "second")
 
 
 def _step(values: list[int], width: int) -> int:
@@ -95,31 +105,42 @@ def _times(cron: Cron) -> str:
     if len(hours) * len(minutes) * len(seconds) <= 4:
         return "At " + listing([clock(*time) for time in product(hours, minutes, seconds)])
     cadence, is_even = _within_hour(cron, minutes, seconds)
-    hourly = len(minutes) == len(seconds) == 1
-    if step := _step(hours, 24):
-        if hourly:
-            offset = "" if (minutes, seconds) == ([0], [0]) else f" {cadence.lower()}"
-            return f"Every {_period(step * 3600)}{offset}"
-        if step == 1:
-            return cadence if is_even else f"{cadence} of every hour"
+    is_once_an_hour = len(minutes) == len(seconds) == 1
+    hour_step = _step(hours, 24)
+    if hour_step and is_once_an_hour:
+        every = f"Every {_period(hour_step * 3600)}"
+        is_on_the_hour = minutes == seconds == [0]
+        return every if is_on_the_hour else f"{every} {cadence.lower()}"
+    if hour_step == 1:
+        return cadence if is_even else f"{cadence} of every hour"
     starts = [hour for hour in hours if (hour - 1) % 24 not in hours]
-    if len(starts) == 1:
+    if len(starts) == 1:  # the hours are one unbroken stretch, which may cross midnight
         first = clock(starts[0], minutes[0], seconds[0])
         last = clock((starts[0] + len(hours) - 1) % 24, minutes[-1], seconds[-1])
-        return f"{'Every hour' if hourly else cadence} from {first} to {last}"
+        return f"{'Every hour' if is_once_an_hour else cadence} from {first} to {last}"
     return f"{cadence} during hours {_numbers(cron.hours)}"
 
 
 def _within_hour(cron: Cron, minutes: list[int], seconds: list[int]) -> tuple[str, bool]:
     """Describe the minutes and seconds, and tell whether they go on evenly into the next hour."""
-    at_seconds = f"second{'s' * (len(seconds) > 1)} {_numbers(cron.seconds)}"
-    at_minutes = f"minute{'s' * (len(minutes) > 1)} {_numbers(cron.minutes)}"
-    if len(seconds) > 1 and (step := _step(seconds, 60)):
-        every = f"Every {_period(step)}"
-        return (every, True) if len(minutes) == 60 else (f"{every} during {at_minutes}", False)
-    if len(minutes) > 1 and (step := _step(minutes, 60)):
-        return f"Every {_period(step * 60)}" + (f" at {at_seconds}" * (seconds != [0])), True
-    return f"At {f'{at_seconds} of ' * (seconds != [0])}{at_minutes}", False
+    at_seconds = f"{'seconds' if len(seconds) > 1 else 'second'} {_numbers(cron.seconds)}"
+    at_minutes = f"{'minutes' if len(minutes) > 1 else 'minute'} {_numbers(cron.minutes)}"
+    is_on_the_minute = seconds == [0]
+    second_step = _step(seconds, 60) if len(seconds) > 1 else 0
+    if second_step:
+        every = f"Every {_period(second_step)}"
+        if len(minutes) == 60:
+            return every, True
+        return f"{every} during {at_minutes}", False
+    minute_step = _step(minutes, 60) if len(minutes) > 1 else 0
+    if minute_step:
+        every = f"Every {_period(minute_step * 60)}"
+        if is_on_the_minute:
+            return every, True
+        return f"{every} at {at_seconds}", True
+    if is_on_the_minute:
+        return f"At {at_minutes}", False
+    return f"At {at_seconds} of {at_minutes}", False
 
 
 def _days(days: Days) -> str:
@@ -133,10 +154,9 @@ def _days(days: Days) -> str:
     elif by_day and not days.either:
         parts.append(f"on {by_day} of the month")
     elif by_weekday and not days.either:
-        of_month = " of the month" * bool(days.weekday.specials)
-        parts.append(
-            by_weekday + of_month if " to " in by_weekday else f"on {by_weekday}{of_month}"
-        )
+        is_range = " to " in by_weekday  # "Monday to Friday" needs no "on"
+        phrase = by_weekday if is_range else f"on {by_weekday}"
+        parts.append(f"{phrase} of the month" if days.weekday.specials else phrase)
     if days.months != ALL_MONTHS:
         parts.append(f"in {_months(days)}")
     if days.years:
@@ -147,6 +167,7 @@ def _days(days: Days) -> str:
 def _spans(values: list[int], name: Callable[[int], str]) -> list[str]:
     """Name sorted values, with three or more in a row as "first to last"."""
     spans = []
+    # Consecutive values all differ from their index by the same amount.
     for _, group in groupby(enumerate(values), lambda pair: pair[1] - pair[0]):
         names = [name(value) for _, value in group]
         spans += [f"{names[0]} to {names[-1]}"] if len(names) > 2 else names
@@ -163,7 +184,7 @@ def _numbers(mask: int, name: Callable[[int], str] = str) -> str:
 
 
 def _months(days: Days) -> str:
-    return _numbers(days.months, _month)
+    return _numbers(days.months, _month_name)
 
 
 def _month_days(days: Days) -> str:
@@ -176,7 +197,7 @@ def _weekdays(days: Days) -> str:
     """Describe the weekday field, starting from Monday."""
     from_monday = sorted(value or 7 for value in values_of(days.weekday.mask))
     specials = [_special(special) for special in days.weekday.specials]
-    return listing(_spans(from_monday, _weekday) + specials)
+    return listing(_spans(from_monday, _weekday_name) + specials)
 
 
 def _special(special: Special) -> str:
@@ -187,18 +208,20 @@ def _special(special: Special) -> str:
         return "the last weekday"
     if special.kind == "W":
         return f"the weekday nearest the {_ordinal(special.value)}"
-    return f"the {_ordinal(special.nth) if special.nth else 'last'} {_weekday(special.value)}"
+    return f"the {_ordinal(special.nth) if special.nth else 'last'} {_weekday_name(special.value)}"
 
 
-def _weekday(value: int) -> str:
+def _weekday_name(value: int) -> str:
     return WEEKDAYS[value % 7].title()
 
 
-def _month(value: int) -> str:
+def _month_name(value: int) -> str:
     return MONTHS[value - 1].title()
 
 
 def _ordinal(value: int) -> str:
-    return (
-        f"{value}{'th' if 10 < value < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(value % 10, 'th')}"
-    )
+    """Write a number below 100 as "1st", "2nd", "11th" and so on."""
+    if value in (11, 12, 13):
+        return f"{value}th"
+    suffix = {1: "st", 2: "nd", 3: "rd"}.get(value % 10, "th")
+    return f"{value}{suffix}"

@@ -1,7 +1,7 @@
-"""One field of a cron expression, parsed into a bit mask.
+"""Parses one field of a cron expression into a bit mask.
 
 Bit n of a mask is set if the value n matches. `H` and `~` "spread" jobs: each picks a value by a
-hash of the seed, which is the job's name.
+hash of the seed, which is the job's name. An item is one of a field's comma-separated parts.
 """
 
 import re
@@ -22,7 +22,11 @@ class Unit:
     """Describes one kind of field. `width` counts its distinct values: weekday 7 is 0 again."""
 
     def __init__(self, name: str, low: int, high: int, width: int, names: tuple[str, ...] = ()):
-        self.name, self.low, self.high, self.width, self.names = name, low, high, width, names
+        self.name = name
+        self.low = low
+        self.high = high
+        self.width = width
+        self.names = names  # of its values, starting from `low`
 
 
 SECOND = Unit("second", 0, 59, 60)
@@ -37,9 +41,9 @@ YEAR = Unit("year", 1970, 2199, 230)
 class Special(NamedTuple):
     """A day that depends on the month: `L-3`, `LW`, `15W`, `5L` or `5#2`."""
 
-    kind: str
-    value: int = 0
-    nth: int = 0
+    kind: str  # for those five: "L", "LW", "W", "last" and "#"
+    value: int = 0  # the days before the last, the day of the month, or the weekday
+    nth: int = 0  # the number after `#`
 
 
 class Field(NamedTuple):
@@ -49,6 +53,13 @@ class Field(NamedTuple):
     specials: tuple[Special, ...] = ()
     oversized_step: int = 0
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.mask and not self.specials
+
+    def matches_same_as(self, other: "Field") -> bool:
+        return self.mask == other.mask and self.specials == other.specials
+
 
 _SPREAD = re.compile(r"h(?:\((\w+)-(\w+)\))?|(\w*)~(\w*)")
 _HAS_SPREAD = re.compile(r"~|(?<![a-z])h(?![a-z])", re.IGNORECASE)
@@ -56,8 +67,8 @@ _HAS_SPREAD = re.compile(r"~|(?<![a-z])h(?![a-z])", re.IGNORECASE)
 
 def has_spread(text: str) -> bool:
     """Tell whether the text uses `H` or `~`."""
-    could = "~" in text or "h" in text.lower()  # far cheaper than the search
-    return could and _HAS_SPREAD.search(text) is not None
+    has_letter = "~" in text or "h" in text.lower()  # far cheaper than the search
+    return has_letter and _HAS_SPREAD.search(text) is not None
 
 
 def spread(seed: str) -> int:
@@ -67,13 +78,16 @@ def spread(seed: str) -> int:
 
 
 def values_of(mask: int) -> list[int]:
+    """List the values whose bits are set in a mask, in ascending order."""
     return [value for value in range(mask.bit_length()) if mask >> value & 1]
 
 
 def spelled(mask: int) -> str:
     """Write a mask as a list of values and ranges, such as `1-5,9`."""
-    starts, ends = values_of(mask & ~(mask << 1)), values_of(mask & ~(mask >> 1))
-    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(starts, ends, strict=True))
+    firsts = values_of(mask & ~(mask << 1))  # values with no neighbour below
+    lasts = values_of(mask & ~(mask >> 1))  # and with none above
+    ranges = zip(firsts, lasts, strict=True)
+    return ",".join(f"{first}-{last}" if first < last else str(first) for first, last in ranges)
 
 
 @lru_cache(maxsize=1024)
@@ -85,14 +99,18 @@ def parse_field(text: str, unit: Unit, seed: str = "") -> Field:
         if unit not in (MONTH_DAY, WEEKDAY):
             raise PycronError(f"'?' is for the day and weekday, not the {unit.name}", "write *")
         text = "*"
-    mask, specials, oversized_step = 0, set(), 0
+    mask = 0
+    specials = set()
+    oversized_step = 0
     for item in text.lower().split(","):
         if not item:
             raise PycronError(f"the {unit.name} list '{text}' has an empty item", "drop a comma")
         if item.isdigit():  # the usual case
-            mask |= 1 << unit.low + (parse_value(item, unit) - unit.low) % unit.width
+            value = unit.low + (parse_value(item, unit) - unit.low) % unit.width  # weekday 7 is 0
+            mask |= 1 << value
             continue
-        if special := _parse_special(item, unit):
+        special = _parse_special(item, unit)
+        if special:
             specials.add(special)
             continue
         body, has_step, step_text = item.partition("/")
@@ -118,20 +136,33 @@ def _mask_of(values: range, unit: Unit) -> int:
 
     Evenly spaced bits are a geometric series, so no loop is needed.
     """
-    step, end = values.step if len(values) > 1 else 1, unit.low + unit.width
-    mask = ((1 << step * len(values)) - 1) // ((1 << step) - 1) << values.start
-    return mask & (1 << end) - 1 | mask >> end << unit.low
+    step = values.step if len(values) > 1 else 1
+    series = ((1 << (step * len(values))) - 1) // ((1 << step) - 1)
+    mask = series << values.start
+    end = unit.low + unit.width
+    within_unit = mask & ((1 << end) - 1)
+    wrapped = (mask >> end) << unit.low
+    return within_unit | wrapped
 
 
 def _expand(body: str, step: int, unit: Unit, seed: str) -> range:
-    """Return the values of one item. They run past the unit's end where a range wraps."""
+    """Return the values of one item, given its step (or 0) and the text before that.
+
+    They run past the unit's end where a range wraps, as in `fri-mon`.
+    """
     if body == "*":
         return range(unit.low, unit.high + 1, step or 1)
-    if spread := _SPREAD.fullmatch(body):
-        return _pick(spread[1] or spread[3], spread[2] or spread[4], step, unit, seed)
+    hashed = _SPREAD.fullmatch(body)
+    if hashed:
+        return _pick(hashed[1] or hashed[3], hashed[2] or hashed[4], step, unit, seed)
     first, is_range, last = body.partition("-")
     start = parse_value(first, unit)
-    end = parse_value(last, unit) if is_range else unit.high if step else start
+    if is_range:
+        end = parse_value(last, unit)
+    elif step:  # `5/15` goes on to the unit's end
+        end = unit.high
+    else:
+        end = start
     return _span(start, end, unit)[:: step or 1]
 
 
@@ -145,9 +176,11 @@ def _pick(first: str | None, last: str | None, step: int, unit: Unit, seed: str)
     # Every month has a 28th.
     highest = 28 if unit is MONTH_DAY and not step else unit.low + unit.width - 1
     start = parse_value(first, unit) if first else unit.low
-    choices = _span(start, parse_value(last, unit) if last else max(highest, start), unit)
-    pick = spread(f"{seed} {unit.name}")
-    return choices[pick % min(step or len(choices), len(choices)) :: step or len(choices)]
+    end = parse_value(last, unit) if last else max(highest, start)
+    choices = _span(start, end, unit)
+    stride = step or len(choices)  # with no step, a stride this long leaves one value
+    offset = spread(f"{seed} {unit.name}") % min(stride, len(choices))
+    return choices[offset::stride]
 
 
 def _parse_step(text: str, unit: Unit) -> int:

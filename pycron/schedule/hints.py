@@ -1,4 +1,7 @@
-"""What to write in place of a schedule that was made for another program, or is easily misread."""
+"""Suggests what to write in place of a schedule that is for another program, or is misread.
+
+A schedule's words are its fields, and a word's unit says which field it is, such as the minute.
+"""
 
 import re
 from collections.abc import Sequence
@@ -14,8 +17,12 @@ _ORDINALS = ("first", "second", "third", "fourth", "fifth")
 
 def name_weekdays(word: str, sunday: int) -> str:
     """Replace the numbers in a weekday field with names, given the number of Sunday."""
-    names = fields.WEEKDAYS
-    return WEEKDAY_NUMBER.sub(lambda n: names[(int(n[0][:9]) - sunday) % 7][:3].upper(), word)
+
+    def name_of(number: re.Match[str]) -> str:
+        weekday = (int(number[0][:9]) - sunday) % 7
+        return fields.WEEKDAYS[weekday][:3].upper()
+
+    return WEEKDAY_NUMBER.sub(name_of, word)
 
 
 def eventbridge_hint(words: Sequence[str]) -> str | None:
@@ -23,13 +30,18 @@ def eventbridge_hint(words: Sequence[str]) -> str | None:
 
     EventBridge has the year last, counts Sunday as 1, and wants `?` as the day or the weekday.
     """
-    if len(words) != 6 or (words[2] == "?") == (words[4] == "?"):
+    if len(words) != 6:
         return None
-    if not re.match(r"\*|(19|2[01])[0-9]{2}", words[5]):
+    has_one_question_mark = (words[2] == "?") != (words[4] == "?")
+    ends_in_year = re.match(r"\*|(19|2[01])[0-9]{2}", words[5])
+    if not has_one_question_mark or not ends_in_year:
         return None
     *start, weekday, year = (word.replace("?", "*") for word in words)
-    five = " ".join([*start, "SAT" if weekday.upper() == "L" else name_weekdays(weekday, 1)])
-    return f"for EventBridge's reading, write {five if year == '*' else f'0 {five} {year}'}"
+    weekday = "SAT" if weekday.upper() == "L" else name_weekdays(weekday, sunday=1)
+    schedule = " ".join([*start, weekday])
+    if year != "*":
+        schedule = f"0 {schedule} {year}"
+    return f"for EventBridge's reading, write {schedule}"
 
 
 def layout_hint(words: Sequence[str], units: Sequence[Unit], position: int) -> str | None:
@@ -37,24 +49,33 @@ def layout_hint(words: Sequence[str], units: Sequence[Unit], position: int) -> s
 
     Most bad values in a long expression come from counting the fields differently.
     """
-    word, unit = words[position], units[position]
-    if units[0] is fields.SECOND and (hint := eventbridge_hint(words)):
-        return hint
+    word = words[position]
+    unit = units[position]
+    has_seconds = units[0] is fields.SECOND
+    aws_hint = eventbridge_hint(words) if has_seconds else None
+    if aws_hint:
+        return aws_hint
     if unit is fields.YEAR and not word[0].isdigit():
         return "this word is read as the year; join weekdays with commas, as in mon,fri"
-    if len(words) != 6 or units[0] is not fields.SECOND or not word[0].isdigit():
+    if len(words) != 6 or not has_seconds or not word[0].isdigit():
         return None
     seconds_first = "with six fields the first is seconds"
-    if unit is fields.WEEKDAY and re.match("(19|2[01])[0-9]{2}", word):
+    is_year_as_weekday = unit is fields.WEEKDAY and re.match("(19|2[01])[0-9]{2}", word)
+    if is_year_as_weekday:
         return f"{seconds_first}; for a year, write 0 {' '.join(words)}"
-    if unit is fields.HOUR and re.fullmatch("2[4-9]|3[01]", word) and words[3] == "*":
+    is_day_as_hour = unit is fields.HOUR and re.fullmatch("2[4-9]|3[01]", word) and words[3] == "*"
+    if is_day_as_hour:
         moved = " ".join([*words[:2], "0", word, *words[4:]])
         return f"{seconds_first}; for the {word}{'st' if word == '31' else 'th'}, write {moved}"
     return f"{seconds_first}: second minute hour day month weekday" if word.isdigit() else None
 
 
 def both_days_hint(days: Days, *, reads_specials: bool) -> str:
-    """Say how to write what a day beside a weekday most likely means: that both must match."""
+    """Return a hint for a schedule that restricts both the day and the weekday.
+
+    Cron runs it when either matches, but its author most likely wanted both. `reads_specials` says
+    whether the cron in use understands `L`, `W` and `#`.
+    """
     meaning = _likely_meaning(days)
     if not meaning:
         return "to need both, test the weekday in the command; to mean either, write two jobs"
@@ -70,9 +91,11 @@ def _likely_meaning(days: Days) -> tuple[str, str, str] | None:
     """
     if days.day.specials or days.weekday.specials:
         return None
-    dates, weekdays = values_of(days.day.mask), values_of(days.weekday.mask)
+    dates = values_of(days.day.mask)
+    weekdays = values_of(days.weekday.mask)
     first, last = dates[0], dates[-1]
-    if len(dates) != last - first + 1:
+    is_one_range = len(dates) == last - first + 1
+    if not is_one_range:
         return None
     if weekdays == _WORKDAYS:
         if first == 1 and last <= 3:

@@ -1,4 +1,4 @@
-"""Where a left-out slot runs under `if-left-out`: a function of the schedule and the calendar.
+"""Finds when a slot runs instead, if a job's calendar leaves it out and `if-left-out` is set.
 
 A slot is a time at which a job is due. `step` is 1 to move to a later day, and -1 to an earlier
 one. Unless `any_day` is set, a slot moves only to a day from Monday to Friday.
@@ -22,10 +22,10 @@ _LAST_MOVE = 7_258_118_400  # the year 2200, where the dates that can be written
 def find_moves(
     schedule: Schedule, calendar: Calendar, zone: Zone, step: Literal[1, -1], *, any_day: bool
 ) -> Iterator[Move]:
-    """Yield each slot that moves, in order. It goes `step` days at a time.
+    """Yield a `Move` for each left-out slot that can run on an allowed day, in order.
 
-    No slot reaches its neighbour, so slots keep their order. It follows that only one slot of
-    each left-out interval can get out of it: the one at the end that it leaves by.
+    A slot never moves onto or past another slot. So only one slot of each left-out interval can
+    move: the last when moving later, and the first when moving earlier.
     """
     for interval in calendar.intervals:
         if interval.rule not in ("skip-on", "only-on"):
@@ -33,9 +33,13 @@ def find_moves(
         slot = _outermost_slot(schedule, interval, step)
         if slot is None:
             continue
-        at = _nearest_allowed(_wall_time(schedule, slot, zone), calendar, zone, step, any_day)
-        if at is not None and schedule.count(min(slot, at) - 1, max(slot, at)) == 1:
-            yield Move(slot, at)
+        run_time = _nearest_allowed(_wall_time(schedule, slot, zone), calendar, zone, step, any_day)
+        if run_time is None:
+            continue
+        earlier, later = sorted((slot, run_time))
+        meets_no_other_slot = schedule.count(earlier - 1, later) == 1
+        if meets_no_other_slot:
+            yield Move(slot, run_time)
 
 
 def _outermost_slot(schedule: Schedule, interval: LeftOut, step: int) -> int | None:
@@ -52,7 +56,9 @@ def _outermost_slot(schedule: Schedule, interval: LeftOut, step: int) -> int | N
 def _wall_time(schedule: Schedule, slot: int, zone: Zone) -> datetime:
     """Return the local time that a slot was meant for, even if daylight saving skipped that."""
     change = zone.change_near(slot // DAY)
-    if slot == change.at and change.before < change.after and isinstance(schedule, Cron):
+    is_at_jump_forward = slot == change.at and change.before < change.after
+    if is_at_jump_forward and isinstance(schedule, Cron):
+        # Ask the same expression again in UTC, where no time is skipped.
         utc = get_zone("UTC")
         fields = schedule.seconds, schedule.minutes, schedule.hours, schedule.days
         meant = Cron(*fields, utc, schedule.fixed).next_after(slot + change.before - 1)
@@ -69,8 +75,11 @@ def _nearest_allowed(
         moment = wall + timedelta(days)
         at = int(zone.instant_of(moment))
         interval = calendar.at(at)
-        if not interval and (any_day or moment.isoweekday() <= _FRIDAY):
+        if interval:
+            far_end = interval.last if step > 0 else interval.first
+            is_endless = not 0 < far_end < _LAST_MOVE
+            if is_endless:
+                break
+        elif any_day or moment.isoweekday() <= _FRIDAY:
             return at
-        if interval and not 0 < (interval.last if step > 0 else interval.first) < _LAST_MOVE:
-            break
     return None

@@ -1,4 +1,4 @@
-"""Schedule text in, a `Schedule` out.
+"""Parses the text of a schedule into a `Schedule`, with warnings about likely mistakes.
 
 A field is parsed to a bit mask, in which bit n is set if the value n matches. `program` names
 another cron whose reading of the fields is to be followed. `position` is the index of a word in the
@@ -38,9 +38,11 @@ NICKNAMES = {
     "@hourly": "0 * * * *",
 }
 TAKES_ARGUMENT = {"@every": "90s", "@delay": "5m", "@after": "backup", "@at": "2027-06-01T09:00"}
-_BARE = {"@reboot": Reboot(), "@manual": Manual()}
-TRIGGERS = (*NICKNAMES, *_BARE, *TAKES_ARGUMENT)
+_TAKES_NOTHING = {"@reboot": Reboot(), "@manual": Manual()}
+TRIGGERS = (*NICKNAMES, *_TAKES_NOTHING, *TAKES_ARGUMENT)
 _FIVE = (fields.MINUTE, fields.HOUR, fields.MONTH_DAY, fields.MONTH, fields.WEEKDAY)
+_ON_THE_MINUTE = 1  # the mask of second 0
+_EVERY_YEAR = 0  # as `Days` takes it
 _STEP_SUFFIX = {"second": "s", "minute": "m", "hour": "h", "day": "d"}
 
 
@@ -48,7 +50,8 @@ class Syntax(NamedTuple):
     """How one cron reads an expression."""
 
     sixth_field: Literal["second", "year"] | None = "second"
-    # When a day field stops counting: it starts with `*`, covers everything, or is only `*`.
+    # A date may match either the day or the weekday, unless one of them is unrestricted. This says
+    # what makes it so: it starts with `*`, it covers every value, or it has an item that is `*`.
     day_rule: Literal["leading-star", "full", "bare-star"] = "leading-star"
     program: str | None = None  # whose parser reads the fields, if not ours
 
@@ -79,44 +82,60 @@ def parse_schedule(text: str, zone: Zone, seed: str = "", syntax: Syntax = NATIV
 
 @lru_cache(maxsize=512)
 def _parse(text: str, zone: Zone, seed: str, syntax: Syntax) -> Parsed:
+    """Do the work of `parse_schedule`. Jobs with the same schedule share the cached result."""
     words = text.split()
     if words and words[0].startswith("@"):
-        if nickname := NICKNAMES.get(" ".join(words).lower()):
-            return _parse(nickname, zone, "", syntax)
+        expression = NICKNAMES.get(" ".join(words).lower())
+        if expression:
+            return _parse(expression, zone, "", syntax)
         return Parsed(_parse_trigger(words, zone))
     return _parse_fields(words, zone, seed, syntax)
 
 
 def _parse_fields(words: list[str], zone: Zone, seed: str, syntax: Syntax) -> Parsed:
     """Parse a cron expression of five to seven words."""
-    units, program = _units_for(words, syntax), syntax.program
+    units = _units_for(words, syntax)
+    parsed, warnings = _parse_each_word(words, units, seed, syntax.program)
+    has_seconds = units[0] is fields.SECOND
+    start = 1 if has_seconds else 0
+    minute_word, hour_word, day_word, _, weekday_word = words[start : start + 5]
+    minute, hour, day, month, weekday = parsed[start : start + 5]
+    if day_word == "?" and syntax.day_rule == "leading-star":
+        _refuse_numbered_weekday(weekday_word, units.index(fields.WEEKDAY))
+    seconds = parsed[0].mask if has_seconds else _ON_THE_MINUTE
+    names_years = units[-1] is fields.YEAR and words[-1] not in ("*", "?")
+    years = parsed[-1].mask if names_years else _EVERY_YEAR
+    days = _days(day_word, weekday_word, day, month, weekday, years, syntax.day_rule)
+    if not (days and seconds and minute.mask and hour.mask):  # another cron read a field as empty
+        return Parsed(Never(), tuple(warnings))
+    if syntax.program:
+        warnings += _layout_warnings(words, units, days, syntax.program)
+    if _restricts_both_day_fields(days):
+        warnings.append(_both_days_warning(days, units.index(fields.MONTH_DAY), syntax))
+    names_times_of_day = minute_word[0] not in "*?" and hour_word[0] not in "*?"
+    cron = Cron(seconds, minute.mask, hour.mask, days, zone, names_times_of_day)
+    return Parsed(cron, tuple(warnings))
+
+
+def _parse_each_word(
+    words: list[str], units: tuple[Unit, ...], seed: str, program: str | None
+) -> tuple[list[Field], list[FieldError]]:
+    """Return each word's field, as `program` reads it or else as we do, and the warnings."""
     parsed: list[Field] = []
     warnings: list[FieldError] = []
     for position, (word, unit) in enumerate(zip(words, units, strict=True)):
-        own_seed = seed if seed and has_spread(word) else ""  # the other fields can be shared
+        # Only `H` and `~` need the seed. Without it, the cached field serves every job.
+        own_seed = seed if seed and has_spread(word) else ""
         theirs = read_as(program, word, unit, own_seed) if program else None
         try:
-            parsed.append(field := theirs or parse_field(word, unit, own_seed))
+            field = theirs or parse_field(word, unit, own_seed)
         except PycronError as error:
             hint = layout_hint(words, units, position) or error.hint
             raise FieldError(error.message, hint, position) from None
+        parsed.append(field)
         if program or field.oversized_step:
             warnings += _field_warnings(word, unit, own_seed, field, program, position)
-    has_seconds = units[0] is fields.SECOND
-    minute, hour, day, _, weekday, *year = words[has_seconds:]
-    if day == "?" and syntax.day_rule == "leading-star":
-        _refuse_numbered_weekday(weekday, units.index(fields.WEEKDAY))
-    seconds = parsed.pop(0).mask if has_seconds else 1
-    years = 0 if year in ([], ["*"], ["?"]) else parsed[5].mask
-    days = _days(day, weekday, *parsed[2:5], years, syntax.day_rule)
-    if not (days and seconds and parsed[0].mask and parsed[1].mask):
-        return Parsed(Never(), tuple(warnings))
-    if program:
-        warnings += _layout_warnings(words, units, days, program)
-    if _has_rival_days(days):
-        warnings.append(_rival_days_warning(days, units.index(fields.MONTH_DAY), syntax))
-    fixed = minute[0] not in "*?" and hour[0] not in "*?"
-    return Parsed(Cron(seconds, parsed[0].mask, parsed[1].mask, days, zone, fixed), tuple(warnings))
+    return parsed, warnings
 
 
 def _field_warnings(
@@ -132,14 +151,19 @@ def _field_warnings(
             meant = parse_field("*" if word == "?" else word, unit, seed)
     if meant and meant.oversized_step:
         yield _step_warning(meant.oversized_step, unit, position)
-    mask = field.mask >> unit.low << unit.low
-    if meant and (mask, field.specials) == meant[:2]:
+    mask = field.mask >> unit.low << unit.low  # without BusyBox's day 0
+    if meant and meant.matches_same_as(Field(mask, field.specials)):
         return
     if mask and unit is fields.MONTH_DAY and re.fullmatch(r"\*/[0-9]+", word):
         return  # every nth day, from whichever day it counts
-    read = "every value" if mask.bit_count() == unit.width else spelled(mask) or "no value"
-    if not mask:
-        read = "other days" if field.specials else f"{read}, so it matches nothing"
+    if mask.bit_count() == unit.width:
+        read = "every value"
+    elif mask:
+        read = spelled(mask)
+    elif field.specials:
+        read = "other days"
+    else:
+        read = "no value, so it matches nothing"
     hint = f"write plain values from {unit.low} to {unit.low + unit.width - 1}"
     if meant and meant.specials:
         hint = f"`pycron run` reads {word} in full"
@@ -152,8 +176,10 @@ def _layout_warnings(
     words: list[str], units: tuple[Unit, ...], days: Days, program: str
 ) -> Iterator[FieldError]:
     """Warn where `program` runs a job on every day, or misreads six fields."""
-    if days.either and (days.day.mask == ALL_DAYS) != (days.weekday.mask == ALL_WEEKDAYS):
-        at = units.index(fields.MONTH_DAY if days.day.mask == ALL_DAYS else fields.WEEKDAY)
+    any_day = days.day.mask == ALL_DAYS
+    any_weekday = days.weekday.mask == ALL_WEEKDAYS
+    if days.either and any_day != any_weekday:
+        at = units.index(fields.MONTH_DAY if any_day else fields.WEEKDAY)
         message = f"{program} runs this on every day, since either the day or the weekday is enough"
         yield FieldError(message, f"write * in place of {words[at]}", at)
     if len(words) == 6 and words[5] == "?":
@@ -161,12 +187,12 @@ def _layout_warnings(
         yield FieldError(message, f"for seconds first, write {' '.join(words)} *", 5)
 
 
-def _has_rival_days(days: Days) -> bool:
+def _restricts_both_day_fields(days: Days) -> bool:
     """Tell whether the day and the weekday each leave days out, and yet either is enough."""
     return days.either and days.day.mask != ALL_DAYS and days.weekday.mask != ALL_WEEKDAYS
 
 
-def _rival_days_warning(days: Days, position: int, syntax: Syntax) -> FieldError:
+def _both_days_warning(days: Days, position: int, syntax: Syntax) -> FieldError:
     message = "both day fields are restricted, so this runs whenever either of them matches"
     reads_specials = syntax.program in (None, "supercronic")
     return FieldError(message, both_days_hint(days, reads_specials=reads_specials), position)
@@ -191,17 +217,21 @@ def _days(
         is_full = day.mask == ALL_DAYS | 1 or day_word == "?"
         either = not is_full and weekday.mask != ALL_WEEKDAYS
     elif rule == "bare-star":
-        either = {"*", "?"}.isdisjoint(f"{day_word},{weekday_word}".split(","))
+        items = f"{day_word},{weekday_word}".split(",")
+        either = "*" not in items and "?" not in items
     else:
         either = day_word[0] not in "*?" and weekday_word[0] not in "*?"
     day = Field(day.mask & ALL_DAYS, day.specials)
-    has_day, has_weekday = any(day[:2]), any(weekday[:2])
-    if not month.mask or not (any if either else all)((has_day, has_weekday)):
+    if not month.mask:
         return None
-    if not (has_day and has_weekday):
-        day = day if has_day else Field(ALL_DAYS)
-        weekday, either = weekday if has_weekday else Field(ALL_WEEKDAYS), False
-    return Days(day, month.mask, weekday, years, either)
+    if not day.is_empty and not weekday.is_empty:
+        return Days(day, month.mask, weekday, years, either)
+    # One of the two is empty. If either is enough, the other decides alone.
+    if either and not day.is_empty:
+        return Days(day, month.mask, Field(ALL_WEEKDAYS), years, either=False)
+    if either and not weekday.is_empty:
+        return Days(Field(ALL_DAYS), month.mask, weekday, years, either=False)
+    return None
 
 
 def _units_for(words: list[str], syntax: Syntax) -> tuple[Unit, ...]:
@@ -214,9 +244,11 @@ def _units_for(words: list[str], syntax: Syntax) -> tuple[Unit, ...]:
     if count == 7 and syntax.sixth_field:
         return (fields.SECOND, *_FIVE, fields.YEAR)
     if syntax.sixth_field:
-        allowed, hint = "5, 6 or 7", "the order is [second] minute hour day month weekday [year]"
+        allowed = "5, 6 or 7"
+        hint = "the order is [second] minute hour day month weekday [year]"
     else:
-        allowed, hint = "5", "this dialect has no seconds; `pycron run` reads them"
+        allowed = "5"
+        hint = "this dialect has no seconds; `pycron run` reads them"
     hint = eventbridge_hint(words) or hint
     raise FieldError(f"a schedule has {allowed} fields, not {count}", hint, max(count - 1, 0))
 
@@ -234,7 +266,8 @@ def _refuse_numbered_weekday(word: str, position: int) -> None:
     """Raise if a weekday beside `?` is a number, since Quartz and Spring count differently."""
     if not WEEKDAY_NUMBER.search(word):
         return
-    quartz, spring = name_weekdays(word, 1), name_weekdays(word, 0)
+    quartz = name_weekdays(word, sunday=1)
+    spring = name_weekdays(word, sunday=0)
     raise FieldError(
         f"weekday {word} is ambiguous beside '?': Quartz counts Sunday as 1, Spring as 0",
         f"write {quartz} for Quartz's reading, or {spring} for Spring's",
@@ -245,10 +278,10 @@ def _refuse_numbered_weekday(word: str, position: int) -> None:
 def _parse_trigger(words: list[str], zone: Zone) -> Schedule:
     """Parse an `@` trigger that is not a nickname for a cron expression."""
     keyword = words[0].lower()
-    if keyword in _BARE or keyword in NICKNAMES:
+    if keyword in _TAKES_NOTHING or keyword in NICKNAMES:
         if len(words) > 1:
             raise FieldError(f"{keyword} takes nothing after it", None, 1)
-        return _BARE[keyword]
+        return _TAKES_NOTHING[keyword]
     if keyword not in TAKES_ARGUMENT:
         hint = suggest(keyword, TRIGGERS) or f"use one of {' '.join(TRIGGERS)}"
         raise FieldError(f"unknown trigger {words[0]}", hint, 0)

@@ -1,4 +1,4 @@
-"""POSIX time zone rules, such as `CET-1CEST,M3.5.0,M10.5.0/3`, read as libc reads them."""
+"""Reads POSIX time zone rules, such as `CET-1CEST,M3.5.0,M10.5.0/3`, as libc reads them."""
 
 import io
 import re
@@ -13,7 +13,11 @@ _NUMBER = r"[1-9][0-9]?|[12][0-9]{2}|3[0-5][0-9]|36[0-5]"
 _DAY = rf"M(?:0?[1-9]|1[0-2])\.[1-5]\.[0-6]|J0{{0,9}}(?:{_NUMBER})|0{{0,9}}(?:0|{_NUMBER})"
 _CHANGE = rf"(?:{_DAY})(?:/[+-]?[01]?[0-9]{{1,2}}{_MINUTES})?"
 _RULE = re.compile(rf"({_NAME})({_OFFSET})(?:({_NAME})({_OFFSET})?(?:,({_CHANGE}),({_CHANGE}))?)?")
-_US_DATES = ("M3.2.0", "M11.1.0")  # what libc takes when a rule gives none
+# The dates of summer time in the United States, which libc takes when a rule gives none.
+_US_START = "M3.2.0"
+_US_END = "M11.1.0"
+_WINTER = 0
+_SUMMER = 1
 _YEARS = range(1969, 2400)
 
 
@@ -22,26 +26,30 @@ def read_rule(text: str) -> ZoneInfo | None:
 
     Each clock change is worked out here, since zoneinfo's own reader of rules differs from libc's.
     """
-    if not (found := _RULE.fullmatch(text)):
+    found = _RULE.fullmatch(text)
+    if not found:
         return None
     name, offset, summer_name, summer_offset, start, end = found.groups()
-    winter = -_seconds(offset)
-    kinds, changes = [(name, winter)], {}
+    winter = -_seconds(offset)  # POSIX counts westwards
+    kinds = [(name, winter)]
+    changes = {}
     if summer_name:
         summer = -_seconds(summer_offset) if summer_offset else winter + 3600
         if summer >= 86400:  # more than `datetime` can hold
             return None
         kinds.append((summer_name, summer))
         for year in _YEARS:
-            changes[_local_time(end or _US_DATES[1], year) - summer] = 0
-            changes[_local_time(start or _US_DATES[0], year) - winter] = 1
-    return ZoneInfo.from_file(io.BytesIO(_zone_file(kinds, dict(sorted(changes.items())))), text)
+            changes[_local_time(end or _US_END, year) - summer] = _WINTER
+            changes[_local_time(start or _US_START, year) - winter] = _SUMMER
+    data = _zone_file(kinds, dict(sorted(changes.items())))
+    return ZoneInfo.from_file(io.BytesIO(data), text)
 
 
 def _seconds(text: str) -> int:
     """Convert `[+-]HH[:MM[:SS]]` to seconds."""
     parts = zip(text.lstrip("+-").split(":"), (3600, 60, 1), strict=False)
-    return sum(int(part) * size for part, size in parts) * (-1 if text[0] == "-" else 1)
+    seconds = sum(int(part) * size for part, size in parts)
+    return -seconds if text.startswith("-") else seconds
 
 
 def _local_time(change: str, year: int) -> int:
@@ -59,7 +67,7 @@ def _date(text: str, year: int) -> date:
     month, week, weekday = map(int, text[1:].split("."))
     first = date(year, month, 1)
     day = first + timedelta((weekday - first.isoweekday()) % 7 + 7 * (week - 1))
-    return day if day.month == month else day - timedelta(7)
+    return day if day.month == month else day - timedelta(7)  # week 5 means the last
 
 
 def _zone_file(kinds: list[tuple[str, int]], changes: dict[int, int]) -> bytes:

@@ -1,6 +1,8 @@
-"""One field, as another cron's own parser reads it.
+"""Parses one field of a cron expression as another cron's own parser does.
 
-Each reader gives None for text that its program refuses, and pycron's reading then stands.
+The result is a bit mask, in which bit n is set if the value n matches. Each reader returns None for
+text that its program refuses, and the caller then uses pycron's own reading. `seed` is the job's
+name, from which `~` picks its value. An item is one of a field's comma-separated parts.
 """
 
 import re
@@ -21,7 +23,9 @@ from pycron.schedule.fields import (
 )
 
 _VALUE = "[0-9a-z]+"
-_ITEM = re.compile(rf"(?:\*|({_VALUE})(?:-({_VALUE}))?)(?:/([0-9]{{1,9}}))?")
+_ITEM = re.compile(
+    rf"(?:\*|(?P<first>{_VALUE})(?:-(?P<last>{_VALUE}))?)(?:/(?P<step>[0-9]{{1,9}}))?"
+)
 _BUSYBOX_TRIES = 1023  # how far it walks towards the end of a range before it gives up
 
 
@@ -43,9 +47,21 @@ def _mask(values: Iterable[int], unit: Unit) -> int:
 
 def _bounds(item: re.Match[str], unit: Unit) -> tuple[int, int]:
     """Return the first and last value of a matched `*`, single value or range."""
-    if not item[1]:
+    if not item["first"]:
         return unit.low, unit.high
-    return parse_value(item[1], unit), parse_value(item[2] or item[1], unit)
+    return parse_value(item["first"], unit), parse_value(item["last"] or item["first"], unit)
+
+
+def _step(item: re.Match[str]) -> int:
+    return int(item["step"] or 1)
+
+
+def _has_bad_step(item: re.Match[str]) -> bool:
+    """Tell whether an item has a step of 0, or one after a single value, as in `5/15`."""
+    if not item["step"]:
+        return False
+    is_single_value = item["first"] and not item["last"]
+    return _step(item) == 0 or bool(is_single_value)
 
 
 def _debian(text: str, unit: Unit, seed: str) -> Field | None:
@@ -56,13 +72,13 @@ def _debian(text: str, unit: Unit, seed: str) -> Field | None:
     mask = 0
     for part in text.split(","):
         item = _ITEM.match(part)
-        if not item or (item[3] and (not int(item[3]) or (item[1] and not item[2]))):
+        if not item or _has_bad_step(item):
             return None
         rest = part[item.end() :]
         if rest[:1] in ("-", "/") or rest[:1].isalnum():
             return None
         first, last = _bounds(item, unit)
-        mask |= _mask(range(first, last + 1, int(item[3] or 1)), unit)
+        mask |= _mask(range(first, last + 1, _step(item)), unit)
         if rest:
             break
     return Field(mask)
@@ -79,12 +95,12 @@ def _cronie(text: str, unit: Unit, seed: str) -> Field | None:
             mask |= parse_field(part, unit, seed).mask
             continue
         item = _ITEM.fullmatch(part)
-        if not item or (item[3] and (not int(item[3]) or (item[1] and not item[2]))):
+        if not item or _has_bad_step(item):
             return None
         first, last = _bounds(item, unit)
-        if first > last == 0 and not item[3]:
+        if last == 0 and first > 0 and not item["step"]:
             last = 7
-        mask |= _mask(range(first, last + 1, int(item[3] or 1)), unit)
+        mask |= _mask(range(first, last + 1, _step(item)), unit)
     return Field(mask)
 
 
@@ -93,22 +109,38 @@ def _busybox(text: str, unit: Unit, seed: str) -> Field | None:
 
     A range wraps round the field. At an error, the values so far are kept. Days start at 0.
     """
-    width, base = unit.width + (unit is MONTH_DAY), int(unit is MONTH)
-    names = {name[:3]: number for number, name in enumerate(unit.names)}
+    if "#" in text:  # it would start a comment
+        return None
+    # BusyBox keeps each field in an array, and `base` is the value at index 0.
+    width = unit.width + 1 if unit is MONTH_DAY else unit.width
+    base = 1 if unit is MONTH else 0
+    names = {name[:3]: index for index, name in enumerate(unit.names)}
+
+    def index_of(word: str) -> int:
+        return names[word] if word in names else int(word) - base
+
     value = "|".join(["[0-9]{1,9}+", *names])
-    pattern = re.compile(rf"(?:\*|({value})(?:-({value})|(?!-)))(?:/([0-9]{{0,9}}))?")
+    pattern = re.compile(
+        rf"(?:\*|(?P<first>{value})(?:-(?P<last>{value})|(?!-)))(?:/(?P<step>[0-9]{{0,9}}))?"
+    )
     mask = 0
-    for part in text.split(",") if "#" not in text else ():  # a # starts a comment
-        if not (item := pattern.match(part)):
+    for part in text.split(","):
+        item = pattern.match(part)
+        if not item:
             break
-        words = (item[1], item[2] or item[1]) if item[1] else ()
-        first, last = [names[w] if w in names else int(w) - base for w in words] or (0, width - 1)
+        first = index_of(item["first"]) if item["first"] else 0
+        last = index_of(item["last"] or item["first"]) if item["first"] else width - 1
         if min(first, last) < 0:
             return None
-        count = (last - first) % width + 1 if last < width else _BUSYBOX_TRIES
-        step = 1 if item[3] is None else int(item[3] or 0) or count
-        mask |= _mask((n % width + base for n in range(first, first + count, step)), unit)
-        if last >= width or item.end() < len(part):
+        is_out_of_range = last >= width
+        count = _BUSYBOX_TRIES if is_out_of_range else (last - first) % width + 1
+        step = 1
+        if item["step"] is not None:
+            step = int(item["step"] or 0) or count  # `/` and `/0` leave only the first value
+        values = (index % width + base for index in range(first, first + count, step))
+        mask |= _mask(values, unit)
+        has_trailing_text = item.end() < len(part)
+        if is_out_of_range or has_trailing_text:
             break
     return Field(mask) if mask else None
 
@@ -127,17 +159,22 @@ def _supercronic(text: str, unit: Unit, seed: str) -> Field | None:
     for part in parts:
         if unit is WEEKDAY:
             part = re.sub(r"(?<![0-9/#])(0[0-7]|7)(?![0-9])", "0", part)
-        if special := re.fullmatch(r"lw?|\w+[wl]|\w+#.", part) and parse_field(part, unit).specials:
-            specials.update(special)
+        may_be_special = re.fullmatch(r"lw?|\w+[wl]|\w+#.", part)  # as in `L`, `15W` or `5#2`
+        special_days = parse_field(part, unit).specials if may_be_special else ()
+        if special_days:
+            specials.update(special_days)
             continue
-        if not (item := _ITEM.fullmatch(part)):
+        item = _ITEM.fullmatch(part)
+        if not item:
             return None
         first, last = _bounds(item, unit)
-        if not item[1] or (item[3] and not item[2]):
+        is_open_ended = not item["first"] or (item["step"] and not item["last"])  # `*` or `5/15`
+        if is_open_ended:
             last = highest
-        if not 0 < int(item[3] or 1) <= highest or (last < first and not item[3]):
+        runs_backwards = last < first and not item["step"]
+        if runs_backwards or not 0 < _step(item) <= highest:
             return None
-        mask |= _mask(range(first, last + 1, int(item[3] or 1)), unit)
+        mask |= _mask(range(first, last + 1, _step(item)), unit)
     return Field(mask, tuple(sorted(specials)))
 
 

@@ -1,11 +1,15 @@
-"""Another cron's expression, written so that pycron reads the same times."""
+"""Rewrites another cron's expression so that pycron reads the same times from it.
+
+In pycron, a date must match both the day and the weekday if one of them starts with `*`. Otherwise
+it may match either. A field is a bit mask, in which bit n is set if the value n matches.
+"""
 
 from contextlib import suppress
 
 from pycron.errors import PycronError
 from pycron.schedule import fields
 from pycron.schedule.cron import Cron
-from pycron.schedule.days import ALL_DAYS, ALL_WEEKDAYS
+from pycron.schedule.days import ALL_DAYS, ALL_WEEKDAYS, Days
 from pycron.schedule.fields import Field, Unit, has_spread, parse_field, spelled
 
 _SPECIALS = {"L": "L-{0}", "LW": "LW", "W": "{0}W", "last": "{0}L", "#": "{0}#{1}"}
@@ -17,36 +21,49 @@ def respell(cron: Cron, words: list[str]) -> str:
     `words` are the five or seven fields as they were written. Those that already mean the same are
     kept.
     """
-    days, start = cron.days, int(len(words) == 7)
-    meant = [
-        (fields.SECOND, Field(cron.seconds)),
-        (fields.MINUTE, Field(cron.minutes)),
-        (fields.HOUR, Field(cron.hours)),
-        (fields.MONTH_DAY, days.day),
-        (fields.MONTH, Field(days.months)),
-        (fields.WEEKDAY, days.weekday),
-    ][1 - start :]
-    kept = [_word(word, *each) for word, each in zip(words, meant, strict=False)]
-    day, weekday = start + 2, start + 4
-    # A leading star means "both must match" here, so spell out what must stand on its own.
-    for at in (day, weekday) if days.either else ():
-        if kept[at][0] == "*":
-            kept[at] = _in_full(meant[at][1])
-    if not days.either and "*" not in kept[day][0] + kept[weekday][0]:
-        if days.day.mask == ALL_DAYS or days.weekday.mask == ALL_WEEKDAYS:
-            kept[day if days.day.mask == ALL_DAYS else weekday] = "*"
-        elif words[day][0] == "*":
-            kept[day] = f"*/31,{kept[day]}"
-        else:
-            kept[weekday] = f"*/7,{kept[weekday]}"
-    return " ".join([*kept, *words[len(kept) :]])
+    has_seconds = len(words) == 7
+    minute, hour, day, month, weekday = words[1:6] if has_seconds else words
+    day, weekday = _day_words(cron.days, day, weekday)
+    five = [
+        _word(minute, fields.MINUTE, Field(cron.minutes)),
+        _word(hour, fields.HOUR, Field(cron.hours)),
+        day,
+        _word(month, fields.MONTH, Field(cron.days.months)),
+        weekday,
+    ]
+    if not has_seconds:
+        return " ".join(five)
+    second = _word(words[0], fields.SECOND, Field(cron.seconds))
+    return " ".join([second, *five, words[6]])
+
+
+def _day_words(days: Days, written_day: str, written_weekday: str) -> tuple[str, str]:
+    """Return the day and the weekday, with a leading `*` only if a date must match both."""
+    day = _word(written_day, fields.MONTH_DAY, days.day)
+    weekday = _word(written_weekday, fields.WEEKDAY, days.weekday)
+    if days.either:
+        if day.startswith("*"):
+            day = _in_full(days.day)
+        if weekday.startswith("*"):
+            weekday = _in_full(days.weekday)
+        return day, weekday
+    if day.startswith("*") or weekday.startswith("*"):
+        return day, weekday
+    if days.day.mask == ALL_DAYS:
+        return "*", weekday
+    if days.weekday.mask == ALL_WEEKDAYS:
+        return day, "*"
+    # These steps add a leading star, and only the first value, which the written `*` had too.
+    if written_day.startswith("*"):
+        return f"*/31,{day}", weekday
+    return day, f"*/7,{weekday}"
 
 
 def _word(word: str, unit: Unit, meant: Field) -> str:
     """Return the word if pycron reads it as `meant`, or else `meant` written out in full."""
     with suppress(PycronError):
         # What `~` picks goes by the name, which changes with the schedule.
-        if not has_spread(word) and parse_field(word, unit)[:2] == meant[:2]:
+        if not has_spread(word) and parse_field(word, unit).matches_same_as(meant):
             return word
     return _in_full(meant)
 

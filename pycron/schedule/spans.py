@@ -1,10 +1,10 @@
-"""Sets of a schedule's slots, held as their ends, so that a year costs no more than a day.
+"""Works with sets of a schedule's slots, held as spans, so that a year costs no more than a day.
 
-A slot is a time at which a job is due, in Unix seconds.
+A slot is a time at which a job is due, in Unix seconds. A span is a first and a last time, and
+stands for every slot from the one to the other.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
 
 from pycron.schedule.triggers import Schedule
 
@@ -17,12 +17,13 @@ def cut(schedule: Schedule, whole: Interval, holes: Iterable[Interval]) -> Itera
     Each starts and ends on a slot.
     """
     start, end = whole
-    for low, high in [*sorted(holes), (end + 1, end + 1)]:
-        stop = min(low - 1, end)
+    past_the_end = (end + 1, end + 1)  # one more hole, so that the last span is yielded too
+    for hole_first, hole_last in [*sorted(holes), past_the_end]:
+        stop = min(hole_first - 1, end)
         first = schedule.next_after(start - 1) if start <= stop else None
         if first is not None and first <= stop:
             yield first, schedule.latest(first, stop) or first
-        start = max(start, high + 1)
+        start = max(start, hole_last + 1)
 
 
 def size(schedule: Schedule, spans: Iterable[Interval]) -> int:
@@ -33,4 +34,7 @@ def size(schedule: Schedule, spans: Iterable[Interval]) -> int:
 def times(schedule: Schedule, spans: Iterable[Interval]) -> Iterator[int]:
     """Yield each slot in these spans."""
     for first, last in spans:
-        yield from takewhile(last.__ge__, schedule.times_after(first - 1))
+        for slot in schedule.times_after(first - 1):
+            if slot > last:
+                break
+            yield slot

@@ -1,4 +1,4 @@
-"""What every schedule can do, and the triggers that are not cron expressions.
+"""Defines `Schedule`, and every kind of schedule other than a cron expression.
 
 A slot is a time at which a schedule fires, in Unix seconds. A join is a job that follows several
 others.
@@ -39,12 +39,14 @@ class Schedule:
 
     def latest(self, after: int, until: int) -> int | None:
         """Return the last slot in (after, until], found by bisection, or None if there is none."""
-        found, ceiling = None, until
+        found = None
+        ceiling = until  # there is no slot in (ceiling, until]
         while after < ceiling:
             middle = (after + ceiling) // 2
             slot = self.next_after(middle)
             if slot is not None and slot <= until:
-                found = after = slot
+                found = slot
+                after = slot
             else:
                 ceiling = middle
         return found
@@ -56,10 +58,12 @@ class Every(Schedule):
     __slots__ = ("period", "start")
 
     def __init__(self, period: int, start: int = 0) -> None:
-        self.period, self.start = period, start
+        self.period = period
+        self.start = start
 
     def next_after(self, instant: int) -> int:
-        return max(self.start, instant + self.period - (instant - self.start) % self.period)
+        since_last_slot = (instant - self.start) % self.period
+        return max(self.start, instant - since_last_slot + self.period)
 
     def count(self, after: int, until: int) -> int:
         return max(0, (until - self.next_after(after)) // self.period + 1)
@@ -116,14 +120,17 @@ class Shared(Schedule):
         """
         for _ in range(self._MOST_LEAPS):
             slots = {schedule.next_after(instant) for schedule in self._schedules}
-            if None in slots or len(slots) == 1:
-                return None if None in slots else slots.pop()
+            if None in slots:
+                return None
+            if len(slots) == 1:
+                return slots.pop()
             instant = max(filter(None, slots)) - 1
         return None
 
     def count(self, after: int, until: int) -> int:
         """Count by visiting each slot. Past a limit, the rest are taken to come at that rate."""
-        visited = list(islice(takewhile(until.__ge__, self.times_after(after)), self._MOST_COUNTED))
+        in_range = takewhile(lambda slot: slot <= until, self.times_after(after))
+        visited = list(islice(in_range, self._MOST_COUNTED))
         if len(visited) < self._MOST_COUNTED:
             return len(visited)
         return round(len(visited) * (until - after) / (visited[-1] - after))
@@ -135,7 +142,8 @@ class Without(Schedule):
     __slots__ = ("_schedule", "_slot")
 
     def __init__(self, schedule: Schedule, slot: int) -> None:
-        self._schedule, self._slot = schedule, slot
+        self._schedule = schedule
+        self._slot = slot
 
     @property
     def fixed(self) -> bool:
@@ -146,8 +154,12 @@ class Without(Schedule):
         return self._schedule.next_after(self._slot) if slot == self._slot else slot
 
     def count(self, after: int, until: int) -> int:
-        spans = (after, min(until, self._slot - 1)), (max(after, self._slot), until)
-        return sum(self._schedule.count(start, end) for start, end in spans if start < end)
+        """Count the slots in (after, until] on each side of the one that is left out."""
+        earlier = after, min(until, self._slot - 1)
+        later = max(after, self._slot), until
+        return sum(
+            self._schedule.count(start, end) for start, end in (earlier, later) if start < end
+        )
 
 
 class Reboot(Schedule):
@@ -163,7 +175,7 @@ class Manual(Schedule):
 
 
 class Never(Schedule):
-    """An expression with a field that its dialect reads as empty."""
+    """Never fires. It comes from an expression with a field that another cron reads as empty."""
 
     __slots__ = ()
 

@@ -1,4 +1,7 @@
-"""Naming the zone in a file, so that a reader on any machine can look it up.
+"""Finds a name for the time zone in a zone file, so that any other machine can look it up.
+
+Such a file lists past clock changes, and ends with a POSIX rule, like `CET-1CEST,M3.5.0,M10.5.0/3`,
+for later ones.
 
 A link's name cannot be trusted: a file mounted or copied over `/etc/localtime` lands on the
 link's target, which is usually `Etc/UTC`.
@@ -24,11 +27,12 @@ def last_rule(data: bytes) -> str:
     return data[:-1].rpartition(b"\n")[2].decode("latin-1")
 
 
-class _Finite(io.BytesIO):
+class _StrictBytes(io.BytesIO):
     """Raises on a short read. Given a damaged count, zoneinfo would read past the end for ever."""
 
     def read(self, size: int | None = -1, /) -> bytes:
-        if len(data := super().read(size)) < (size or 0):
+        data = super().read(size)
+        if len(data) < (size or 0):
             raise ValueError("it is not a whole zone file")
         return data
 
@@ -36,7 +40,7 @@ class _Finite(io.BytesIO):
 def rules_in(data: bytes) -> zoneinfo.ZoneInfo:
     """Parse a zone file's bytes. Raise ValueError if they are damaged."""
     try:
-        return zoneinfo.ZoneInfo.from_file(_Finite(data))
+        return zoneinfo.ZoneInfo.from_file(_StrictBytes(data))
     except (AssertionError, IndexError, OverflowError, struct.error):
         raise ValueError("it is damaged") from None
 
@@ -46,9 +50,10 @@ def portable_name(data: bytes, real_path: str) -> str | None:
     _, is_named, linked = real_path.rpartition("/zoneinfo/")
     if is_named and _usual_rule(linked) == last_rule(data):
         return linked
-    return _name_of_identical_file(data, real_path) or (
-        last_rule(data) if _rule_is_enough(data) else None
-    )
+    name = _name_of_identical_file(data, real_path)
+    if name:
+        return name
+    return last_rule(data) if _rule_is_enough(data) else None
 
 
 def _usual_rule(name: str) -> str | None:
@@ -83,4 +88,5 @@ def _rule_is_enough(data: bytes) -> bool:
         return [datetime.fromtimestamp(at, rules).utcoffset() for at in days]
 
     listed = offsets(rules_in(data))  # first, since this refuses an impossible offset
-    return (rule := read_rule(last_rule(data))) is not None and offsets(rule) == listed
+    rule = read_rule(last_rule(data))
+    return rule is not None and offsets(rule) == listed

@@ -1,4 +1,4 @@
-"""Time zones as integer offsets, and the instants at which they change.
+"""Looks up time zones, finds their clock changes, and parses times that are written in them.
 
 An instant is in Unix seconds, and an offset is in seconds east of UTC.
 """
@@ -30,7 +30,8 @@ class Change(NamedTuple):
 @cache
 def _no_change(offset: timedelta) -> Change:
     """Return a `Change` that stands for a steady offset: it is long ago, and changes nothing."""
-    return Change(_LONG_AGO, seconds := int(offset.total_seconds()), seconds)
+    seconds = int(offset.total_seconds())
+    return Change(_LONG_AGO, seconds, seconds)
 
 
 class Zone:
@@ -63,14 +64,19 @@ class Zone:
 
         If there is none, the result lies long ago and has the same offset on both sides.
         """
-        low, high = (day - 2) * DAY, (day + 3) * DAY
+        low = (day - 2) * DAY
+        high = (day + 3) * DAY
         offset = datetime.fromtimestamp(low, self.rules).utcoffset()
         if offset == datetime.fromtimestamp(high, self.rules).utcoffset():
             return _no_change(offset)
-        before, after = self.offset(low), self.offset(high)
-        while high - low > 1:
+        before = self.offset(low)
+        after = self.offset(high)
+        while high - low > 1:  # bisect, down to the second of the change
             middle = (low + high) // 2
-            low, high = (middle, high) if self.offset(middle) == before else (low, middle)
+            if self.offset(middle) == before:
+                low = middle
+            else:
+                high = middle
         return Change(high, before, after)
 
     def instant_of(self, moment: datetime) -> float:
@@ -82,21 +88,24 @@ class Zone:
         if moment.tzinfo:
             return moment.timestamp()
         local = moment.replace(tzinfo=UTC).timestamp()
-        at, before, after = self.change_near(int(local // DAY))
-        return local - before if local < at + before else max(local - after, at)
+        change_at, old_offset, new_offset = self.change_near(int(local // DAY))
+        if local < change_at + old_offset:
+            return local - old_offset
+        return max(local - new_offset, change_at)
 
 
 @lru_cache(maxsize=256)
 def changes_between(zone: Zone, low: int, high: int) -> list[Change]:
     """Return the clock changes in (low, high], in order."""
+    # `change_near` covers five days, so asking about every fourth misses nothing.
     near = {zone.change_near(day) for day in range(low // DAY, high // DAY + 5, 4)}
     return sorted(change for change in near if low < change.at <= high)
 
 
 def get_zone(name: str) -> Zone:
     """Return the zone with that IANA name or POSIX rule. A zone's own `name` always finds it."""
-    name = _bare(name)
-    return _in_file(name) if name == _SYSTEM_ZONE else _named(name)
+    name = _clean_name(name)
+    return _zone_in_file(name) if name == _SYSTEM_ZONE else _zone_named(name)
 
 
 def without_quotes(name: str) -> str:
@@ -104,13 +113,13 @@ def without_quotes(name: str) -> str:
     return name[1:-1] if len(name) > 1 and name[0] == name[-1] in "\"'" else name
 
 
-def _bare(name: str) -> str:
+def _clean_name(name: str) -> str:
     """Strip a zone's name of blanks, quotes and the leading colon that TZ allows."""
     return without_quotes(name.strip()).removeprefix(":")
 
 
 @cache
-def _named(name: str) -> Zone:
+def _zone_named(name: str) -> Zone:
     """Look up an IANA name or a POSIX rule. The error for an unknown one suggests a name."""
     if name.upper() in ("UTC", "UTC0"):
         return Zone("UTC", UTC)
@@ -121,7 +130,8 @@ def _named(name: str) -> Zone:
     except (KeyError, ValueError, OSError, ImportError, TypeError, RecursionError):
         from pycron.schedule.posix import read_rule
 
-        if rules := read_rule(name):
+        rules = read_rule(name)
+        if rules:
             return Zone(name, rules)
         known = zoneinfo.available_timezones()
         cities = (zone for zone in sorted(known) if zone.lower().endswith("/" + name.lower()))
@@ -129,11 +139,13 @@ def _named(name: str) -> Zone:
         raise PycronError(f"unknown time zone '{name}'", hint, name) from None
 
 
-def _in_file(path: str) -> Zone:
+def _zone_in_file(path: str) -> Zone:
     """Return the zone in a file. It is read each time, so that a reload sees a new one."""
-    name, path = path, _system_file() if path == _SYSTEM_ZONE else path
+    name = path
+    if path == _SYSTEM_ZONE:
+        path = _system_file()
     try:
-        return _in_bytes(_read_zone_file(path), name, os.path.realpath(path))
+        return _zone_in_bytes(_read_zone_file(path), name, os.path.realpath(path))
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         hint = "set TZ to a name such as Europe/Berlin"
@@ -141,42 +153,49 @@ def _in_file(path: str) -> Zone:
 
 
 def _system_file() -> str:
-    """Return the path of /etc/localtime: under a trial's root folder if it is there, else ours."""
-    return path if os.path.lexists(path := rooted(_SYSTEM_ZONE)) else _SYSTEM_ZONE
+    """Return the path of /etc/localtime: the one under PYCRON_ROOT if it exists, else the real."""
+    path = rooted(_SYSTEM_ZONE)
+    return path if os.path.lexists(path) else _SYSTEM_ZONE
 
 
 def _read_zone_file(path: str) -> bytes:
+    """Return a zone file's bytes. Raise if it is not one, or is cut short."""
     if not os.path.isfile(path):
         raise OSError("it is not a file")
     with open(path, "rb") as file:
         data = file.read(_MAX_FILE)
-    is_whole = data[4:5] == b"\0" or re.search(rb"\n[ -~]*\n\Z", data)
+    is_version_1 = data[4:5] == b"\0"  # later versions end with a line of text
+    is_whole = is_version_1 or re.search(rb"\n[ -~]*\n\Z", data)
     if not (data.startswith(b"TZif") and is_whole):
         raise ValueError("it is not a whole zone file")
     return data
 
 
 @lru_cache(maxsize=8)
-def _in_bytes(data: bytes, path: str, real_path: str) -> Zone:
+def _zone_in_bytes(data: bytes, path: str, real_path: str) -> Zone:
     """Return the zone in a file's bytes, under a name that other machines know if it has one."""
     if data.endswith(b"\nUTC0\n"):
-        return _named("UTC")
+        return _zone_named("UTC")
     from pycron.schedule import zone_files
 
     rules = zone_files.rules_in(data)
-    if name := zone_files.portable_name(data, real_path):
-        return _named(name)
-    # Other paths are not for looking up, or a crontab could have any file opened.
+    name = zone_files.portable_name(data, real_path)
+    if name:
+        return _zone_named(name)
+    # `get_zone` must find the zone by its name, and takes no path but the system's. Otherwise a
+    # crontab could make it open any file.
     return Zone(path if path == _SYSTEM_ZONE else zone_files.last_rule(data), rules)
 
 
 def default_zone(name: str | None = None) -> Zone:
     """Return the named zone, else that of TZ, else the system's."""
-    if chosen := _bare(name or os.environ.get("TZ", "")):
+    chosen = _clean_name(name or os.environ.get("TZ", ""))
+    if chosen:
         is_file = chosen[0] == "/" and "/zoneinfo/" not in chosen
-        return _in_file(chosen) if is_file else get_zone(chosen)
+        return _zone_in_file(chosen) if is_file else get_zone(chosen)
     # Docker makes a folder of a mount whose source is missing, and libc then uses UTC.
-    has_zone = os.path.isfile(path := _system_file()) and os.path.getsize(path)
+    path = _system_file()
+    has_zone = os.path.isfile(path) and os.path.getsize(path)
     return get_zone(_SYSTEM_ZONE if has_zone else "UTC")
 
 
@@ -197,12 +216,18 @@ def parse_moment(text: str, zone: Zone, now: float, *, future: bool = False) -> 
 
     A time of day or a duration counts back from now, or forward with `future`.
     """
-    if re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?", text):
+    if text == "now":
+        return now
+    direction = 1 if future else -1
+    is_time_of_day = re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?", text)
+    if is_time_of_day:
         clock = text if text[2] == ":" else "0" + text
-        today = datetime.fromisoformat(f"{zone.local(now).date()}T{clock}")
-        if (zone.instant_of(today) > now) != future:
-            today += timedelta(days=1 if future else -1)
-        return zone.instant_of(today)
-    if re.fullmatch(r"[0-9][0-9.wdhms]*[wdhms]", text):
-        return now + parse_duration(text) * (1 if future else -1)
-    return now if text == "now" else parse_instant(text, zone)
+        moment = datetime.fromisoformat(f"{zone.local(now).date()}T{clock}")
+        is_ahead = zone.instant_of(moment) > now
+        if is_ahead != future:
+            moment += timedelta(days=direction)
+        return zone.instant_of(moment)
+    is_duration = re.fullmatch(r"[0-9][0-9.wdhms]*[wdhms]", text)
+    if is_duration:
+        return now + parse_duration(text) * direction
+    return parse_instant(text, zone)
