@@ -1,1 +1,1 @@
-"""The core's state, shared between machines through Redis."""
+"""Several machines (nodes) running one crontab, with the scheduler's state shared through Redis."""

@@ -1,4 +1,12 @@
-"""The scheduler's link to the cluster. Two threads talk to Redis, so the loop never does."""
+"""The scheduler's link to the cluster. Two threads talk to Redis, so the loop never does.
+
+The loop hands in events and takes out decisions. The worker thread has the `Participant` decide on
+the events and commit the result. The listener thread waits for other nodes' entries in Redis's log.
+
+A node is one scheduler in the cluster, and its token identifies it. Its heartbeats renew its lease,
+without which others take it for dead. It claims a slot (a time at which a job is due) by committing
+it. An order is a user's command, such as `kill`. A rank says how recent a copy of the state is.
+"""
 
 import threading
 import time
@@ -9,7 +17,7 @@ from typing import TypeVar
 
 from pycron.clock import NEVER, Now, read_clocks
 from pycron.cluster import records
-from pycron.cluster.connection import Connection, LogEntry, Position
+from pycron.cluster.connection import LOG_START, Connection, LogEntry, Position
 from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.layouts import ORDERS_HINT, Upgrade
 from pycron.cluster.members import LEASE, LONGEST_NORMAL_SILENCE, Member
@@ -36,7 +44,7 @@ from pycron.runtime.worker import Worker, start_thread
 from pycron.schedule.zones import default_zone
 
 _RECONNECT_SECONDS = 0.25
-_LONGEST_UNSTORED = 60.0  # of heartbeats, for a reader who cannot ask the scheduler
+_STORE_HEARTBEATS_EVERY = 60.0  # seconds; for a reader who cannot ask the scheduler
 _MAX_UNSHARED_OUTPUT = 16 << 20
 T = TypeVar("T")
 
@@ -57,9 +65,9 @@ class RedisBackend:
         self._store = Store(connection)
         self._decisions: deque[Decision] = deque()
         self._worker = Worker("redis", self._work)
-        self._output: deque[str] = deque()
+        self._output: deque[str] = deque()  # encoded, and waiting to be shared
         self._output_size = 0
-        self._outage: str | None = None
+        self._outage: str | None = None  # why Redis cannot be used, while it cannot
         self._has_told_of_refusal = False
         self._has_checked_server = False
         self._closed = threading.Event()
@@ -68,12 +76,13 @@ class RedisBackend:
         self._began_at = time.monotonic()
         self.fault: str | None = None
         is_restart = recovered.scheduler.token == self._token
-        if not is_restart:  # which has runs to look after, whatever Redis says
+        if not is_restart:  # a restart has runs to look after, so it must not fail here
             self._refuse_bad_setup(connection)
 
-        was_here = recovered.scheduler.cluster == settings.cluster
-        known = self._info = recovered.cluster if was_here else ClusterInfo()
-        self._stored_gist: ClusterInfo | None = None
+        was_member = recovered.scheduler.cluster == settings.cluster
+        known = recovered.cluster if was_member else ClusterInfo()
+        self._info = known
+        self._stored_info: ClusterInfo | None = None
         self._store_by = 0.0
         self._outage_watch = OutageWatch(scheduler.core.node, known.concerns)
         scheduler.state.absorb(recovered.records)
@@ -81,16 +90,17 @@ class RedisBackend:
         zone = default_zone(settings.tz).name
         memory = JournalMemory(settings.state_dir)
         self._upgrade = Upgrade(connection, scheduler.core.node, known, self._introduce, self._emit)
-        self._node = Participant(
+        self._participant = Participant(
             scheduler, self._store, known, memory, zone, self._emit, self._upgrade.renew_marks
         )
         # Tasks that this scheduler had queued before it joined come along.
-        if not was_here and (tasks := _queued_tasks(scheduler.state)):
-            self._node.pending.append(events.Admit(tasks, frozenset(), shared=True))
+        tasks = [] if was_member else _queued_tasks(scheduler.state)
+        if tasks:
+            self._participant.pending.append(events.Admit(tasks, frozenset(), shared=True))
         self._has_begun = False
 
     def _refuse_bad_setup(self, connection: Connection) -> None:
-        """Raise an error for what will not get better, unlike a Redis that is only away."""
+        """Raise an error if Redis refuses us. One that is only unreachable may yet come back."""
         try:
             connection.check_rights()
         except RedisAwayError as error:
@@ -99,19 +109,23 @@ class RedisBackend:
 
     @property
     def lease_end(self) -> float:
-        return (self._node.renewed_at or self._began_at) + LEASE
+        """Return the monotonic time from which other nodes may take this one for dead."""
+        return (self._participant.renewed_at or self._began_at) + LEASE
 
     @property
     def displacement(self) -> Fault | None:
-        return self._node.displacement
+        """Return a fault while another node's crontab keeps all of this one's jobs from running."""
+        return self._participant.displacement
 
     def last_beats(self) -> dict[str, float]:
+        """Return the time of each live node's last heartbeat, by its token."""
         return {node.token: node.seen_at for node in self._info.nodes}
 
     def exchange(self, batch: list[Event]) -> list[Decision]:
+        """Hand these events to the worker, and return what it has decided so far. Never block."""
         if batch:
-            self._worker.submit(partial(self._try, partial(self._take, batch)))
-        if not self._has_begun:  # only now, with the jobs in hand
+            self._worker.submit(partial(self._guarded, partial(self._take_events, batch)))
+        if not self._has_begun:  # the first batch has the jobs, which joining needs
             self._worker.start()
             start_thread("redis log", self._listen)
             self._has_begun = True
@@ -121,33 +135,41 @@ class RedisBackend:
         return 0 if self._decisions else NEVER
 
     def share(self, output: Sequence[Chunk | Trim]) -> None:
+        """Queue jobs' output to be sent to the other nodes."""
         if output:
-            self._worker.submit(partial(self._hold_output, output))
+            self._worker.submit(partial(self._queue_output, output))
 
     def share_note(self, note: Note) -> None:
-        self._worker.submit(partial(self._node.share_note, note))
+        self._worker.submit(partial(self._participant.share_note, note))
 
     def restate(self) -> None:
-        self._worker.submit(partial(setattr, self, "_stored_gist", None))
-        self._worker.submit(partial(setattr, self._node.replica, "is_in_step", False))
+        """Have the whole state read from Redis again, for a journal that has started afresh."""
+        self._worker.submit(partial(setattr, self, "_stored_info", None))
+        self._worker.submit(partial(setattr, self._participant.replica, "is_in_step", False))
 
     def freeze(self, timeout: float) -> bool:
+        """Commit all that is pending, and then stop the worker until `thaw`, as before a restart.
+
+        Return whether that was done in time.
+        """
         frozen = threading.Event()
         thawed = self._thawed = threading.Event()
 
-        def stand_still() -> None:
-            has_talked = self._upgrade.is_done and self._try(self._talk) is not None
-            if has_talked and not (self._node.pending or self._output or self._outage):
+        def sync_and_wait() -> None:
+            has_synced = self._upgrade.is_done and self._guarded(self._sync) is not None
+            has_work_left = self._participant.pending or self._output or self._outage
+            if has_synced and not has_work_left:
                 frozen.set()
                 thawed.wait()
 
-        self._worker.submit(stand_still)
+        self._worker.submit(sync_and_wait)
         return frozen.wait(timeout)
 
     def thaw(self) -> None:
         self._thawed.set()
 
     def close(self, deadline: float) -> list[Decision]:
+        """Leave the cluster by this monotonic time if possible, and return the last decisions."""
         self._worker.submit(partial(setattr, self, "_is_closing", True))
         self._closed.wait(max(0, deadline - time.monotonic()))
         return self.exchange([])
@@ -164,61 +186,70 @@ class RedisBackend:
             )
             decision = decision._replace(cluster=self._info)
             is_only_a_beat = decision == Decision(cluster=self._info)
-            gist = _gist(self._info)
-            if is_only_a_beat and gist == self._stored_gist and time.monotonic() < self._store_by:
+            timeless = _without_beat_times(self._info)
+            is_no_news = is_only_a_beat and timeless == self._stored_info
+            if is_no_news and time.monotonic() < self._store_by:
                 return
-            self._stored_gist = gist
-            self._store_by = time.monotonic() + _LONGEST_UNSTORED
+            self._stored_info = timeless
+            self._store_by = time.monotonic() + _STORE_HEARTBEATS_EVERY
         self._decisions.append(decision)
         self._wake()
 
     def _emit_concerns(self, decision: Decision | None) -> None:
+        """Queue the outage watch's decision, if any, so that its concerns are stored too."""
         if decision:
             self._emit(decision._replace(cluster=self._info))
 
-    def _take(self, batch: list[Event]) -> None:
+    def _take_events(self, batch: list[Event]) -> None:
         """Hand events to the participant. In an outage, answer orders at once instead."""
         for event in batch:
-            is_apart = self._outage or self._upgrade.waiting
-            if is_apart and isinstance(event, Ack) and event.job is None:
+            is_cut_off = self._outage or self._upgrade.waiting
+            if is_cut_off and isinstance(event, Ack) and event.job is None:
+                # The concern that is being acknowledged is this node's own, and not in Redis.
                 self._emit_concerns(self._outage_watch.decide(event, read_clocks()))
             elif self._outage and isinstance(event, Order):
                 self._emit(Decision(actions=[Reply(event.ticket, Refusal(self._outage))]))
             else:
-                self._node.take(event, read_clocks())
+                self._participant.take(event, read_clocks())
 
-    def _hold_output(self, output: Sequence[Chunk | Trim]) -> None:
+    def _queue_output(self, output: Sequence[Chunk | Trim]) -> None:
+        """Keep output to be shared, unless too much is waiting already."""
         if self._output_size < _MAX_UNSHARED_OUTPUT:  # past it, other nodes see a gap
             self._output.append(records.encode_output(output))
             self._output_size += len(self._output[-1])
 
     def _work(self) -> float:
-        """Do what is due with Redis, and return how long there is then nothing to do."""
-        pause = self._try(self._talk if self._upgrade.is_done else self._await_upgrade)
+        """Do what is due with Redis, and return the seconds until there is more to do."""
+        pause = self._guarded(self._sync if self._upgrade.is_done else self._await_upgrade)
         trouble = self._outage or self._upgrade.fault
         if trouble or self._outage_watch.is_watching:
             self._emit_concerns(self._outage_watch.review(trouble, read_clocks()))
         return _RECONNECT_SECONDS if pause is None else pause
 
-    def _try(self, step: Callable[[], T]) -> T | None:
-        """Take a step that involves Redis. If it fails, that is an outage."""
+    def _guarded(self, step: Callable[[], T]) -> T | None:
+        """Call `step` and return its result. If it raises, note an outage and return None."""
         try:
             return step()
         except RedisAwayError as error:
-            self._went_away(error.message, is_refusal=error.is_refusal)
+            self._note_outage(error.message, is_refusal=error.is_refusal)
         except Exception as error:  # the node must not go on as if it were in step
-            self._went_away(f"Redis holds data that this node cannot read: {error!r}")
+            self._note_outage(f"Redis holds data that this node cannot read: {error!r}")
         return None
 
     def _await_upgrade(self) -> float:
-        """Take a step towards joining, and return how long there is then nothing to do."""
+        """Take a step towards joining a cluster that an older release may still be running.
+
+        While this node must wait, it refuses orders. Return the seconds until the next step.
+        """
         pause = self._upgrade.step()
-        if waiting := self._upgrade.waiting:
-            refusal = Refusal(waiting, ORDERS_HINT)
-            orders = self._node.stand_by(read_clocks(), are_others_up=self._upgrade.sees_old_nodes)
+        why_waiting = self._upgrade.waiting
+        if why_waiting:
+            refusal = Refusal(why_waiting, ORDERS_HINT)
+            are_others_up = self._upgrade.sees_old_nodes
+            orders = self._participant.stand_by(read_clocks(), are_others_up=are_others_up)
             for order in orders:
                 self._emit(Decision(actions=[Reply(order.ticket, refusal)]))
-            self._came_back()
+            self._note_answer()
             if self._is_closing:
                 self._upgrade.leave()
                 self._finish()
@@ -226,85 +257,100 @@ class RedisBackend:
         return pause
 
     def _introduce(self) -> Member:
-        return self._node.introduce(read_clocks())
+        return self._participant.introduce(read_clocks())
 
     def _finish(self) -> None:
         self._worker.stop()
         self._closed.set()
 
-    def _talk(self) -> float:
-        """Share output and commit events. Return how long there is then nothing to do."""
-        node = self._node
-        token = self._token
+    def _sync(self) -> float:
+        """Share output and commit pending events. Return the seconds until there is more to do."""
+        participant = self._participant
         self._store.room.fit_log()
         if self._outage:
-            node.beat_at = 0.0
-            node.replica.catch_up()
-        while self._output:  # before the ends of their runs, which tell readers that all is there
-            self._store.room.share_output(token, self._output[0])
+            participant.beat_soon()
+            participant.replica.catch_up()
+        # Output goes first, since the end of a run tells readers that all its output is there.
+        while self._output:
+            self._store.room.share_output(self._token, self._output[0])
             self._output_size -= len(self._output.popleft())
-        while (pause := node.step(read_clocks())) is not None:
-            self._came_back()
+        while True:
+            pause = participant.step(read_clocks())
+            self._note_answer()
+            if pause is None:  # all is decided
+                break
             if pause or self._worker.has_tasks:
                 return pause
-        self._came_back()
-        if self._is_closing and not node.pending:
-            node.leave()
+        if self._is_closing and not participant.pending:
+            participant.leave()
             self._finish()
-        self.fault = node.fault()
-        return min(node.deadline() - time.time(), node.beat_at - time.monotonic())
+        self.fault = participant.fault()
+        until_work = participant.deadline() - time.time()
+        until_beat = participant.beat_at - time.monotonic()
+        return min(until_work, until_beat)
 
-    def _went_away(self, message: str, *, is_refusal: bool = False) -> None:
-        """Note that no slot can be claimed. A refusal is news even in the middle of an outage."""
-        if not self._outage or (is_refusal and not self._has_told_of_refusal):
+    def _note_outage(self, message: str, *, is_refusal: bool = False) -> None:
+        """Note that Redis cannot be used. Log that when it begins, and if it becomes a refusal."""
+        is_first_refusal = is_refusal and not self._has_told_of_refusal
+        if not self._outage or is_first_refusal:
             end = "that is put right" if is_refusal else "it is back"
             news = Announce(f"{message}; no slot is claimed until {end}", topic=Topic.REDIS_AWAY)
             self._emit(Decision(actions=[news]))
             self._has_told_of_refusal = is_refusal
         if not self._outage:
-            self._node.pending.insert(0, events.Outage())
+            self._participant.pending.insert(0, events.Outage())
         self._upgrade.interrupt()
         self._outage = self.fault = message
 
-    def _came_back(self) -> None:
+    def _note_answer(self) -> None:
         """Note that Redis has answered. An outage is over once the core has heard of it."""
-        if self._outage and not any(isinstance(e, events.Outage) for e in self._node.pending):
+        if self._outage and not self._is_outage_pending():
             self._outage = None
             self._emit(Decision(actions=[Announce("Redis is back", "info", Topic.REDIS_BACK)]))
         if not self._has_checked_server:
             self._has_checked_server = True
             self._warn_of_eviction()
 
+    def _is_outage_pending(self) -> bool:
+        return any(isinstance(event, events.Outage) for event in self._participant.pending)
+
     def _warn_of_eviction(self) -> None:
+        """Log a warning if Redis is set to drop keys when it is full."""
         policy = self._store.eviction_policy()
         if policy not in (None, "noeviction"):
             risk = f"Redis's maxmemory-policy is {policy}, which can drop claims; use noeviction"
             self._emit(Decision(actions=[Announce(risk)]))
 
     def _listen(self) -> None:
-        """Wake the worker the moment that another node writes."""
-        position, epoch = (0, 0), 0.0
+        """Wait for new entries in Redis's log and pass them to the worker, until closed."""
+        position = LOG_START
+        epoch = 0.0  # changes whenever the shared state is restored
         while not self._closed.is_set():
-            replica = self._node.replica
+            replica = self._participant.replica
+            if self._outage or not replica.is_in_step or epoch != replica.head.epoch:
+                # Forget the position: a new server's clock may be slower, and so its ids lower.
+                position = LOG_START
+                epoch = replica.head.epoch
+                self._closed.wait(0.05)
+                continue
+            after = max(position, replica.cursor)
             try:
-                # A new server's clock may be slower, and so its entries' ids lower.
-                if self._outage or not replica.is_in_step or epoch != replica.head.epoch:
-                    position, epoch = (0, 0), replica.head.epoch
-                    self._closed.wait(0.05)
-                    continue
-                after = max(position, replica.cursor)
-                if entries := self._store.read(after, wait=1):
-                    position = entries[-1].id
-                    self._worker.submit(partial(self._try, partial(self._absorb, after, entries)))
+                entries = self._store.read(after, wait=1)
             except RedisAwayError:
                 self._closed.wait(_RECONNECT_SECONDS)  # the worker finds out too, and says so
+                continue
+            if entries:
+                position = entries[-1].id
+                absorb = partial(self._absorb_entries, after, entries)
+                self._worker.submit(partial(self._guarded, absorb))
 
-    def _absorb(self, after: Position, entries: list[LogEntry]) -> None:
-        if after <= self._node.replica.cursor:
-            self._node.absorb(entries)
+    def _absorb_entries(self, after: Position, entries: list[LogEntry]) -> None:
+        """Apply the entries that follow `after`, unless the replica has yet to read up to there."""
+        if after <= self._participant.replica.cursor:
+            self._participant.absorb(entries)
 
 
-def _gist(info: ClusterInfo) -> ClusterInfo:
+def _without_beat_times(info: ClusterInfo) -> ClusterInfo:
     """Return the summary without the times of punctual heartbeats, which are no news."""
     latest = max((node.seen_at for node in info.nodes), default=0)
     nodes = [
@@ -315,14 +361,17 @@ def _gist(info: ClusterInfo) -> ClusterInfo:
 
 
 def _queued_tasks(state: State) -> list[Task]:
-    return [
-        Task(
-            name=run.job,
-            spec=spec,
-            due=run.scheduled_at,
-            priority=run.priority,
-            lock=run.lock or "",
-        )
-        for run in state.runs.values()
-        if run.state is QUEUED and (spec := state.slots[run.slot].task)
-    ]
+    """Return the one-off tasks that have a queued run, as they were submitted."""
+    tasks = []
+    for run in state.runs.values():
+        spec = state.slots[run.slot].task if run.state is QUEUED else None
+        if spec:
+            task = Task(
+                name=run.job,
+                spec=spec,
+                due=run.scheduled_at,
+                priority=run.priority,
+                lock=run.lock or "",
+            )
+            tasks.append(task)
+    return tasks

@@ -1,4 +1,8 @@
-"""A connection to whichever server is the master now."""
+"""Sending commands to whichever Redis server is the master now.
+
+A link is one socket from the pool. The log is the Redis stream through which nodes follow each
+other. Sentinels are the servers that say which Redis is the master.
+"""
 
 import hashlib
 import re
@@ -16,9 +20,10 @@ from pycron.errors import UsageError
 from pycron.units import DAY
 
 LIFETIME = 30 * DAY  # of the keys, after the last node has gone
-PAGE = 100
+PAGE = 100  # log entries in one read
 _RECHECK_SECONDS = 2.0
-Position = tuple[int, int]  # in a log
+Position = tuple[int, int]  # in a log: an entry's time in milliseconds, and a sequence number
+LOG_START: Position = (0, 0)
 
 
 class LogEntry(NamedTuple):
@@ -45,17 +50,19 @@ class Connection:
         if not re.fullmatch(r"[\w.-]{1,100}", cluster):
             raise UsageError("a cluster's name is made of letters, digits, '.', '_' and '-'")
         self._pool, self._sentinels = open_pool(
-            url, socket_timeout=timeout, redis_connect_func=self._greet
+            url, socket_timeout=timeout, redis_connect_func=self._set_up_link
         )
-        self._opened: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
-        self._checked: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
-        self._doubted_at = 0.0
+        self._opened_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+        self._checked_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+        self._expired_at = 0.0
         self.cluster = cluster
 
     def key(self, name: str) -> str:
+        """Return the full name in Redis of one of this cluster's keys."""
         return f"pycron:{{{self.cluster}}}:{name}"
 
     def call(self, *command: Any) -> Any:
+        """Send a command to the master and return its reply, or raise `RedisAwayError`."""
         try:
             link = self._pool.get_connection()
             try:
@@ -65,7 +72,7 @@ class Connection:
                 self._pool.release(link)
         except (redis.RedisError, OSError, SetupError) as error:
             if is_wrong_server(error):
-                self._doubt()
+                self._expire_links()
             raise RedisAwayError(error) from error
 
     def check_rights(self) -> None:
@@ -73,12 +80,13 @@ class Connection:
         requirements.check_rights(self.call, self.key("probe"))
         requirements.check_scripts(self.call, self.key("probe"))
 
-    def _doubt(self) -> None:
+    def _expire_links(self) -> None:
         """Have every socket that is open now opened afresh before its next command."""
-        self._doubted_at = time.monotonic()
+        self._expired_at = time.monotonic()
 
-    def _greet(self, link: Any) -> None:
-        self._opened[link] = self._checked[link] = time.monotonic()
+    def _set_up_link(self, link: Any) -> None:
+        """Log in on a new socket, and raise an error if its server will not do for pycron."""
+        self._opened_at[link] = self._checked_at[link] = time.monotonic()
         try:
             link.on_connect()
             requirements.check_server(requirements.parse_info(_ask(link, "INFO")))
@@ -86,9 +94,10 @@ class Connection:
             link.disconnect()
             if "DB index" in str(error):
                 raise SetupError(f"Redis has no database {link.db}; end the URL with /0") from None
-            name = re.search(r"['`](info|select)", str(error).lower())
-            if name and is_forbidden(error):
-                raise SetupError(f"Redis's user lacks rights; add to its ACL: +{name[1]}") from None
+            command = re.search(r"['`](info|select)", str(error).lower())
+            if command and is_forbidden(error):
+                rule = f"+{command[1]}"
+                raise SetupError(f"Redis's user lacks rights; add to its ACL: {rule}") from None
             raise
 
     def _follow_master(self, link: Any) -> None:
@@ -97,18 +106,25 @@ class Connection:
         A demoted master still answers reads, so no error would move a socket that only reads.
         """
         now = time.monotonic()
-        if now - self._checked[link] > _RECHECK_SECONDS and self._opened[link] > self._doubted_at:
-            self._checked[link] = now
+        if now - self._checked_at[link] > _RECHECK_SECONDS and not self._is_expired(link):
+            self._checked_at[link] = now
             if self._sentinels:
-                self._sentinels.look_for_move((link.host, link.port), self._doubt)
+                self._sentinels.look_for_move((link.host, link.port), self._expire_links)
             if "role:slave" in _ask(link, "INFO", "replication"):
-                self._doubt()
-        if self._opened[link] <= self._doubted_at:
+                self._expire_links()
+        if self._is_expired(link):
             link.disconnect()
             link.connect()
 
+    def _is_expired(self, link: Any) -> bool:
+        return self._opened_at[link] <= self._expired_at
+
     def run(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
-        """Run a script. Its first argument has the keys' lifetime, and whether Redis knew it."""
+        """Run a Lua script by its digest, or by its text if Redis does not have it yet.
+
+        The script's first argument gives the keys' lifetime, and says which of the two it was:
+        a script that Redis did not know is a sign of a new server.
+        """
         text = f"{script}\n-- {self.cluster}"  # so that no other cluster can have made it known
         digest = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
         try:
@@ -119,11 +135,14 @@ class Connection:
         return self.call("EVAL", text, len(keys), *keys, f"{LIFETIME} new", *arguments)
 
     def read(self, log: str, after: Position, wait: float = 0) -> list[LogEntry]:
+        """Return a page of a log's entries after a position, waiting `wait` seconds for one."""
         block = ("BLOCK", int(wait * 1000)) if wait else ()
         reply = self.call("XREAD", "COUNT", PAGE, *block, "STREAMS", log, f"{after[0]}-{after[1]}")
+        entries = reply[0][1] if reply else []
+        # An entry's fields are ["kind", KIND, "by", AUTHOR, "body", BODY].
         return [
             LogEntry(id=parse_position(at), kind=fields[1], author=fields[3], body=fields[5])
-            for at, fields in (reply[0][1] if reply else [])
+            for at, fields in entries
         ]
 
     def close(self) -> None:
@@ -133,6 +152,6 @@ class Connection:
 
 
 def _ask(link: Any, *command: Any) -> Any:
-    """Return the plain reply, which is the same in every redis-py."""
+    """Send a command and return its raw reply, which is the same in every version of redis-py."""
     link.send_command(*command)
     return link.read_response()

@@ -1,4 +1,8 @@
-"""Noticing that a node has joined a cluster that runs an unrelated crontab."""
+"""Noticing that a node has joined a cluster that runs an unrelated crontab.
+
+A cluster runs only its newest crontab, which is said to be in force. Crontabs are compared by their
+digests. A node is displaced if none of its jobs is in that one. A token identifies a node.
+"""
 
 from collections.abc import Mapping
 
@@ -24,7 +28,9 @@ def displacement(
     if node is None or not jobs:
         return None
     is_superseded = in_force == members.newest_crontab and in_force != node.crontab
-    if not is_superseded or any(state.of(name).signature for name in jobs):
+    if not is_superseded:
+        return None
+    if any(state.of(name).signature for name in jobs):  # only a loaded job has a signature
         return None
     newer = sorted(each.name for each in members.working.values() if each.crontab == in_force)
     text = (

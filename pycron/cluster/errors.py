@@ -4,8 +4,9 @@ import redis
 
 from pycron.errors import PycronError
 
-# States that pass, by their words, since before Redis 7 an error inside a script loses its code.
-_STATES = {
+# Troubles that go away by themselves. They are known by their words, since before Redis 7 an error
+# inside a script loses its code.
+_PASSING_STATES = {
     "used memory > 'maxmemory'": "is full",
     "read only replica": "is read-only",
     "MISCONF": "is read-only, since it cannot write to its disk",
@@ -19,7 +20,7 @@ _STATES = {
 
 
 class SetupError(Exception):
-    """Waiting will not mend it. The text names the fix."""
+    """Says that the server is set up wrongly, which waiting will not mend. The text has the fix."""
 
 
 class NotMasterError(redis.ConnectionError):
@@ -29,8 +30,8 @@ class NotMasterError(redis.ConnectionError):
 class RedisAwayError(PycronError):
     """Redis did not confirm a command. It may or may not have taken effect.
 
-    Any error that Redis itself sends is a refusal, unless it names a state that passes.
-    Only a server that does not answer is called unreachable.
+    `is_answer` says that Redis itself sent the error. `is_refusal` says that waiting will not help:
+    that is so of a bad setup, and of any answer but a passing state such as being full.
     """
 
     def __init__(self, cause: Exception, is_sentinel: bool = False) -> None:
@@ -38,9 +39,9 @@ class RedisAwayError(PycronError):
         text = str(cause).partition(", with args beginning")[0]
         text = text.partition(" script: ")[0][:200].rstrip(".")  # a script's digest helps nobody
         server = "Sentinel" if is_sentinel else "Redis"
-        fix = _fix(cause, text, is_sentinel)
+        fix = _advice(cause, text, is_sentinel)
         self.is_answer = isinstance(cause, redis.ResponseError)
-        state = next((state for sign, state in _STATES.items() if sign in str(cause)), None)
+        state = _passing_state(cause)
         is_turned_down = self.is_answer and not state
         self.is_refusal = is_turned_down or bool(fix) or isinstance(cause, SetupError)
         if isinstance(cause, SetupError | NotMasterError):
@@ -53,20 +54,31 @@ class RedisAwayError(PycronError):
             super().__init__(f"{server} {state or 'is unreachable'}: {text}")
 
 
+def _passing_state(error: Exception) -> str | None:
+    """Return words for the temporary state that this error reports, if it reports one."""
+    for sign, state in _PASSING_STATES.items():
+        if sign in str(error):
+            return state
+    return None
+
+
 def is_forbidden(error: BaseException | None) -> bool:
-    """By the ACL, or because the command was renamed away."""
+    """Return whether a command was refused by the ACL, or because the server has disabled it."""
     return isinstance(error, redis.exceptions.NoPermissionError) or "unknown command" in str(error)
 
 
 def is_wrong_server(error: Exception) -> bool:
-    """Whether the master may now be elsewhere. Before Redis 7, a script's error is only text."""
-    if isinstance(error, redis.exceptions.ReadOnlyError):
+    """Return whether this error suggests that the master may now be another server."""
+    is_answer = isinstance(error, redis.ResponseError)
+    if not is_answer or isinstance(error, redis.exceptions.ReadOnlyError):
         return True
-    words = ("READONLY", "UNBLOCKED", "MASTERDOWN", "NOREPLICAS")
-    return not isinstance(error, redis.ResponseError) or any(word in str(error) for word in words)
+    # Before Redis 7, a script's error is only text.
+    codes = ("READONLY", "UNBLOCKED", "MASTERDOWN", "NOREPLICAS")
+    return any(code in str(error) for code in codes)
 
 
-def _fix(cause: Exception, text: str, is_sentinel: bool) -> str | None:
+def _advice(cause: Exception, text: str, is_sentinel: bool) -> str | None:
+    """Return what the user should change, if this error is a known mistake in the setup."""
     is_about_login = isinstance(cause, redis.ResponseError) and "AUTH" in text
     if is_about_login or isinstance(cause, redis.AuthenticationError):
         where = "sentinel_username and sentinel_password" if is_sentinel else "USER:PASSWORD@"

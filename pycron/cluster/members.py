@@ -1,6 +1,12 @@
-"""Who is in the cluster, whose lease has run out, and whose crontab is in force."""
+"""Who is in the cluster, whose lease has run out, and whose crontab is in force.
+
+Each node has a token that identifies it, and renews its lease with a heartbeat (a beat). One whose
+lease has run out is dead. One whose clock is far from Redis's stands aside, and takes no work.
+Crontabs are compared by their digests, and the newest that a working node has is the one to run.
+"""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from pycron.clock import NEVER, scaled
@@ -22,12 +28,12 @@ class Member(NamedTuple):
     max_tasks: int
     tags: Sequence[str]
     accepts_tasks: bool
-    crontab: int
-    crontab_since: float
+    crontab: int  # its digest
+    crontab_since: float  # when the cluster first saw that digest
     jobs: int
     timezone: str
-    wall: float
-    claimed_through: int
+    wall: float  # the node's own clock
+    claimed_through: int  # the last second for which it has claimed the jobs that were due
     is_leaving: bool
     rank: Rank = (0, 0)  # of its copy of the state
     read_through: tuple[int, int] = (0, 0)  # in the log
@@ -38,10 +44,10 @@ class Pulse(NamedTuple):
 
     time: float  # by Redis's clock, which is the only one that leases use
     nodes: Mapping[str, tuple[float, Member]]  # each with the time of its last beat
-    version: str
+    version: str  # of the shared state
     waiting_tasks: int = 0
     next_task: float = NEVER  # when the first of them is due
-    unsettled_at: float = 0  # since when Redis has waited to be restored
+    unsettled_at: float = 0  # when Redis was found to have possibly lost writes, or 0
 
 
 class Members:
@@ -54,36 +60,40 @@ class Members:
         self.beats: dict[str, float] = {}
         self.everyone: list[Member] = []
         self._heard_at: float | None = None
-        self._horizon = 0.0  # a node that has not beaten since is dead
+        self._dead_before = 0.0  # a node that has not beaten since is dead
         self._steady_from = 0.0
         self.is_steady = False  # whether every node has had a whole lease to renew its own
 
     def update(self, pulse: Pulse) -> None:
+        """Sort the nodes into alive and working, by what a heartbeat has brought back."""
         if self._heard_at is None:
-            self._horizon = pulse.time - LEASE
+            self._dead_before = pulse.time - LEASE
         # A silence or a loss may have been Redis's, so every node gets a whole lease to renew.
         if pulse.unsettled_at or not self._heard_at or self._was_silent(pulse):
             self._steady_from = pulse.time + LEASE
         self._heard_at = pulse.time
         self.is_steady = pulse.time >= self._steady_from
         if self.is_steady:
-            self._horizon = pulse.time - LEASE
+            self._dead_before = pulse.time - LEASE
         nodes = sorted(pulse.nodes.items())
         self.everyone = [member for _, (_, member) in nodes]
         self.beats = {token: beat for token, (beat, _) in nodes}
-        self.alive = {token: member for token, (beat, member) in nodes if beat >= self._horizon}
+        self.alive = {token: member for token, (beat, member) in nodes if beat >= self._dead_before}
         self.skews = {token: each.wall - self.beats[token] for token, each in self.alive.items()}
         # A node whose clock is far out stands aside; if all are, Redis's clock is the odd one.
-        willing = {token: m for token, m in self.alive.items() if not m.is_leaving}
-        punctual = {token: m for token, m in willing.items() if abs(self.skews[token]) <= MAX_SKEW}
-        self.working = punctual or willing
+        staying = {token: each for token, each in self.alive.items() if not each.is_leaving}
+        punctual = {
+            token: each for token, each in staying.items() if abs(self.skews[token]) <= MAX_SKEW
+        }
+        self.working = punctual or staying
 
     def _was_silent(self, pulse: Pulse) -> bool:
+        """Return whether Redis's clock has moved unusually far since the last heartbeat."""
         return abs(pulse.time - (self._heard_at or 0)) > LONGEST_NORMAL_SILENCE
 
     def has_expired(self, beat: float) -> bool:
         """Say whether a node that last beat at this time counts as dead."""
-        return beat < self._horizon
+        return beat < self._dead_before
 
     def renew_all(self, now: float) -> None:
         """Give every node a whole lease from now."""
@@ -96,11 +106,14 @@ class Members:
 
         One with no jobs comes last: it is more often a missing volume than a decision.
         """
-        members = [each for each in self.working.values() if each.jobs] or self.working.values()
-        versions = ((member.crontab_since, member.crontab) for member in members)
-        return max(versions, default=(0, None))[1]
+        with_jobs = [each for each in self.working.values() if each.jobs]
+        candidates = with_jobs or list(self.working.values())
+        if not candidates:
+            return None
+        return max(candidates, key=attrgetter("crontab_since", "crontab")).crontab
 
     def peers(self) -> tuple[Node, ...]:
+        """Return the working nodes, in the form in which the core shares out work among them."""
         newest = self.newest_crontab
         return tuple(
             Node(
@@ -118,8 +131,13 @@ class Members:
     def described(self, dead: bool = False) -> list[NodeInfo]:
         """Describe the live nodes, or else the dead ones, as `pycron nodes` shows them."""
         newest = self.newest_crontab
-        since = self._horizon - _DEAD_SHOWN_FOR
+        since = self._dead_before - _DEAD_SHOWN_FOR
         everyone = zip(self.beats, self.everyone, strict=True)
+
+        def is_wanted(token: str) -> bool:
+            is_dead = token not in self.alive
+            return is_dead == dead and self.beats[token] > since
+
         return [
             NodeInfo(
                 name=member.name,
@@ -135,7 +153,7 @@ class Members:
                 state=self._state_of(token, member),
             )
             for token, member in everyone
-            if (token not in self.alive) == dead and self.beats[token] > since
+            if is_wanted(token)
         ]
 
     def _state_of(self, token: str, member: Member) -> str:

@@ -1,6 +1,8 @@
-"""Reaching a cluster from a machine that is not a node.
+"""Reaching a cluster from a machine that is not one of its nodes.
 
-The shared history is copied into a journal of its own, so every reader's queries work unchanged.
+The shared history is copied into a journal of its own, so every reader's queries work unchanged. A
+replica follows Redis's log from a position, its cursor. A layout is one release's format for the
+keys in Redis: an old one stays in force until its state has been imported into the current one.
 """
 
 import fcntl
@@ -11,7 +13,7 @@ import zlib
 from collections.abc import Iterable
 
 from pycron.cluster import records
-from pycron.cluster.connection import Connection
+from pycron.cluster.connection import LOG_START, Connection
 from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.layouts import (
     ORDERS_HINT,
@@ -41,8 +43,8 @@ from pycron.model.task import Task
 
 _FRESH_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
-_MOST_OUTPUT_HELD = 8 << 20
-_MOST_RUNS_HELD = 10_000
+_MAX_BATCH_OUTPUT = 8 << 20
+_MAX_BATCH_RUNS = 10_000
 
 
 class Mirror:
@@ -57,7 +59,7 @@ class Mirror:
         self._journal = journal_store.Store(os.path.join(self.folder, JOURNAL), Settings())
         self._replica: Replica | None = None
         self._old: OldCluster | None = None  # while the cluster is in an old layout
-        self._waiting: str | None = None
+        self._why_waiting: str | None = None
         self._batch = Batch()
         self._crontab = 0
         self._synced_at = 0.0
@@ -85,6 +87,7 @@ class Mirror:
             self._synced_at = time.monotonic()
 
     def _copy(self) -> None:
+        """Copy what is new in the cluster to the journal, from whichever layout is in force."""
         old = OldCluster(self._connection)
         self._old = old if old.is_in_force else None
         try:
@@ -92,7 +95,7 @@ class Mirror:
         except AlreadyImportedError:
             self._old = None
             info = self._copy_current()
-        self._waiting = info.waiting
+        self._why_waiting = info.waiting
         members = self._members.alive.values() or self._members.everyone
         zone = next((member.timezone for member in members), "UTC")
         self._batch.scheduler = SchedulerInfo(cluster=self._store.cluster, timezone=zone)
@@ -100,6 +103,7 @@ class Mirror:
         self._write()
 
     def _copy_current(self) -> ClusterInfo:
+        """Read new history and any new jobs from the current layout, and describe the cluster."""
         replica = self._replica = self._replica or self._resume(self._store)
         pulse = self._follow(self._store, replica)
         if not (pulse.version or pulse.nodes or pulse.waiting_tasks):
@@ -111,6 +115,7 @@ class Mirror:
         return describe(self._members, pulse, replica)
 
     def _copy_old(self, old: OldCluster) -> ClusterInfo:
+        """Read new history and the jobs from an old layout, and describe the cluster."""
         self._replica = None
         self._crontab = 0
         replica = self._resume(old)
@@ -119,6 +124,7 @@ class Mirror:
         return describe_old_cluster(old, pulse, replica.cursor)
 
     def _follow(self, store: Store, replica: Replica) -> Pulse:
+        """Read the nodes' heartbeats and the rest of the log. Return what the first read gave."""
         pulse = store.beat()  # before the log, so a task that no longer waits has its run
         replica.catch_up()
         self._members = Members()
@@ -136,21 +142,24 @@ class Mirror:
         info = journal.cluster()
         # An import may have moved entries away just as the old log was being read.
         is_just_imported = store is self._store and info.layout != records.FORMAT
-        cursor = (0, 0) if is_just_imported else info.cursor
+        cursor = LOG_START if is_just_imported else info.cursor
         return Replica(scheduler, store, cursor, self._collect)
 
     def _collect(self, decision: Decision) -> None:
+        """Add what the replica has read to the batch, and write that if it has grown large."""
         self._batch.add(decision.records)
         self._batch.add_output(decision.output)
-        if self._batch.output_size > _MOST_OUTPUT_HELD or len(self._batch.runs) > _MOST_RUNS_HELD:
+        if self._batch.output_size > _MAX_BATCH_OUTPUT or len(self._batch.runs) > _MAX_BATCH_RUNS:
             self._write()
 
     def _write(self) -> None:
-        batch, self._batch = self._batch, Batch()
+        batch = self._batch
+        self._batch = Batch()
         self._journal.write(batch)
         self._journal.tidy(batch)
 
     def submit(self, tasks: Iterable[Task]) -> None:
+        """Add one-off tasks to the cluster's queue, and wake the nodes."""
         # The old history is moved with its ids, so today's log stays empty until that is done.
         is_logged = OldCluster(self._connection).stage is Stage.DONE
         self._store.queue.add(tasks, time.time(), is_logged=is_logged)
@@ -170,18 +179,21 @@ class Mirror:
     def require_node(self) -> None:
         """Raise an error unless some node, of this release or an older one, is there to work."""
         self.sync()
-        if not self._waiting:
+        if not self._why_waiting:
             self._pick_node()
 
     def _pick_node(self) -> str:
-        """Return the node with the current crontab that was heard from last."""
-        if self._waiting:
-            raise PycronError(self._waiting, ORDERS_HINT)
+        """Return the token of the node with the current crontab that was heard from last.
+
+        Raise an error that says why, if there is none.
+        """
+        if self._why_waiting:
+            raise PycronError(self._why_waiting, ORDERS_HINT)
         members = self._members
         newest = members.newest_crontab
-        able = [token for token, each in members.working.items() if each.crontab == newest]
-        if able:
-            return max(able, key=members.beats.__getitem__)
+        current = [token for token, each in members.working.items() if each.crontab == newest]
+        if current:
+            return max(current, key=members.beats.__getitem__)
         hint = "start one with `pycron run crontab.txt --redis URL --cluster NAME`"
         if members.alive and not members.working:
             raise PycronError(f"every node of cluster {self._store.cluster} is stopping", hint)
@@ -189,6 +201,7 @@ class Mirror:
         raise PycronError(f"no node of cluster {self._store.cluster} is running", hint)
 
     def ask(self, request: Request[R_co]) -> R_co:
+        """Send a request to one of the nodes through Redis, and return its reply."""
         self.sync()
         node = self._pick_node()
         reply = self._store.ask(node, encode_request(request), timeout=12)

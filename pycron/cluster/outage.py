@@ -1,4 +1,9 @@
-"""Redis cannot hold the concern that Redis is away, so a core of this node's own does."""
+"""Alerting that Redis is away.
+
+A concern is a lasting problem that `status` shows and that alerts are sent about. Concerns are
+normally part of the shared state, but Redis cannot store this one, so a private core does. The
+scheduler's own concerns are filed under the name `TASKS`.
+"""
 
 from collections.abc import Sequence
 
@@ -11,7 +16,7 @@ from pycron.model.concern import Concern, Fault
 from pycron.model.run import TASKS
 from pycron.model.state import Records
 
-_CONCERN_AFTER = 60
+_CONCERN_AFTER = 60  # seconds
 
 
 class OutageWatch:

@@ -1,4 +1,14 @@
-"""A node's part in the cluster: its lease, its crontab's turn, and the events it must commit."""
+"""A node's part in the cluster: its heartbeat, its crontab, and the events that it must commit.
+
+A node has a token that identifies it, and a replica: its own copy of the shared state, on which it
+decides. A heartbeat (a beat) renews its lease, and brings back a pulse with news of the others. A
+node whose lease has run out is evicted: its runs are declared interrupted.
+
+Crontabs are compared by their digests. The newest is put in force, and only nodes that have it
+claim slots, the times at which jobs are due. A task is a one-off command, which any node may take
+from the shared queue. An order is a user's command, such as `kill`; a ticket says whom to answer.
+Redis is unsettled when it may have lost writes, and takes no commit until a node restores it.
+"""
 
 import itertools
 import json
@@ -39,7 +49,7 @@ from pycron.model.task import Task, TaskQueue, is_batch_name
 
 _BEAT_SECONDS = scaled(1)
 _BEATS_PER_RENEWAL = 60  # of the keys' lifetimes
-_REQUEST_LIFETIME = 10
+_REQUEST_LIFETIME = 10  # seconds, after which its sender has given up
 _YIELD_SECONDS = 0.05  # to the node whose turn a slot is
 _UNSETTLED_SECONDS = 0.05
 _MOST_NOTES_HELD = 200
@@ -51,7 +61,7 @@ _SHARED_TOPICS: dict[Topic | None, Topic] = {
     Topic.RELOADED: Topic.RELOADED,
     Topic.REFUSED: Topic.REFUSED,
 }
-_WAITS = {Verdict.DONE: None, Verdict.BEHIND: 0, Verdict.WAIT: 0.002, Verdict.UNSETTLED: 0}
+_PAUSE_AFTER = {Verdict.DONE: None, Verdict.BEHIND: 0, Verdict.WAIT: 0.002, Verdict.UNSETTLED: 0}
 
 
 class Participant:
@@ -78,20 +88,20 @@ class Participant:
         self._emit = emit
         self._renew_marks = renew_marks
         self.replica = Replica(
-            scheduler, store, known.cursor, self._route, self._on_message, known.rank
+            scheduler, store, known.cursor, self._pass_to_loop, self._on_message, known.rank
         )
         self._restoration = Restoration(self._node.token, self.replica, store, memory, known)
         self._epoch = known.rank[0]
         self._is_unsettled = False
         self._clock: ClockWatch | None = None
         self.pending: list[Event] = []
-        self._has_worked = False
-        self._has_stood_by = False
+        self._has_worked = False  # it has made a decision in this cluster
+        self._has_stood_by = False  # it has waited for an older release's nodes to go
         self._is_restarted = False
         self._is_leaving = False
         # Heartbeats, and what they bring back.
         self.members = Members()
-        self.beat_at = 0.0
+        self.beat_at = 0.0  # the monotonic time of the next one
         self.renewed_at = 0.0  # just before the last heartbeat that was confirmed
         self._beats = 0
         self._redis_time = 0.0
@@ -117,6 +127,10 @@ class Participant:
         self._tickets = itertools.count(-1, -1)
         self._replies: list[tuple[str, NamedTuple]] = []
 
+    def beat_soon(self) -> None:
+        """Make the next step a heartbeat."""
+        self.beat_at = 0.0
+
     def take(self, event: Event, now: Now) -> None:
         """Keep an event of this node's for the next decision."""
         if isinstance(event, events.Load):
@@ -124,7 +138,7 @@ class Participant:
             return
         if isinstance(event, events.Drain):
             self._is_leaving = True
-            self.beat_at = 0.0
+            self.beat_soon()
         elif isinstance(event, events.Survived):
             self.replica.is_alive_here(event.run)
         elif isinstance(event, events.Reclaim) and event.ended:
@@ -146,12 +160,13 @@ class Participant:
             self._store.append("notes", self._node.name, body)
 
     def _take_jobs(self, load: events.Load, now: Now) -> None:
+        """Make these jobs this node's crontab. The core gets them at the next decision."""
         digests = sorted(job.digest() for job in load.jobs.values())
         crontab = zlib.crc32(repr(digests).encode()) or 1
         if crontab != self._crontab:
             self._crontab = crontab
             self._crontab_since = 0.0
-            self.beat_at = 0.0
+            self.beat_soon()
         self._jobs = load.jobs
         self._loaded_at = int(now.wall)
         self._is_loaded = False
@@ -160,61 +175,71 @@ class Participant:
         self._stopping_through = load.stopping_through
 
     def stand_by(self, now: Now, *, are_others_up: bool) -> list[Order[Any]]:
-        """Note that this node may not join yet. Give back the orders, which cannot wait."""
+        """Note that this node may not join until an older release's nodes have gone.
+
+        Remove and return the pending orders, since their senders cannot wait.
+        """
         if are_others_up:  # so the cluster is not down, and their crontab is in force until now
             self._has_stood_by = True
             self._loaded_at = int(now.wall)
         orders = [event for event in self.pending if isinstance(event, Order)]
         # An outage has cost no slot that was this node's to claim.
-        self.pending = [e for e in self.pending if not isinstance(e, Order | events.Outage)]
+        self.pending = [
+            event for event in self.pending if not isinstance(event, Order | events.Outage)
+        ]
         if self._is_leaving:
             self._emit(Decision(actions=[actions.Drained()]))
         return orders
 
     def step(self, now: Now) -> float | None:
-        """Try once to decide. Return the wait before the next try, or None if all is decided."""
+        """Send a heartbeat if one is due, or else try once to commit the pending events.
+
+        Return the seconds to wait before the next step, or None if all is decided.
+        """
         self._clock = self._clock or ClockWatch(now, read_time_asleep)
-        if steps := self._clock.check(now):
-            self.pending += steps
-            self.beat_at = 0.0  # its clock may now be too far out for it to fill slots
+        clock_jumps = self._clock.check(now)
+        if clock_jumps:
+            self.pending += clock_jumps
+            self.beat_soon()  # its clock may now be too far out for it to fill slots
         if not self.replica.is_in_step:
             self.replica.resync()
-            self.beat_at = 0.0
+            self.beat_soon()
         if now.monotonic >= self.beat_at or self._is_unsettled:
             self._beat(now)
             return _UNSETTLED_SECONDS if self._is_unsettled else 0
         if self.replica.knows_more:
-            self.pending[:0] = self._restoration.tell_late()
+            self.pending[:0] = self._restoration.prevent_repeats()
         in_force = self.replica.head.crontab
         verdict = self._decide(now)
         self._is_unsettled = verdict is Verdict.UNSETTLED
         if verdict is not Verdict.DONE and self.replica.head.crontab != in_force:
-            self.beat_at = 0.0  # a newer crontab may have joined: look before taking over again
+            self.beat_soon()  # a newer crontab may have joined: look before taking over again
         while self._replies:
             ticket, body = self._replies.pop()
             self._store.reply(ticket, protocol.encode_reply(body))
-        return _WAITS[verdict]
+        return _PAUSE_AFTER[verdict]
 
     def deadline(self) -> float:
-        """Return the wall time of the next work.
+        """Return the wall time at which this node next has work.
 
-        The node that would be offered a slot's first run goes first, so that few collide.
+        For a slot that would be offered to another node, it waits a moment, so that few collide.
         """
         core = self._scheduler.core
         due = self._scheduler.deadline()
         tokens = [peer.token for peer in core.view.peers]
         slot = core.index.due.earliest()
-        is_slot = tokens and self._scheduler.waits_for_a_slot()
-        if is_slot and core.next_in_turn(tokens, core.state.next_id, slot) != self._node.token:
-            due = slot + _YIELD_SECONDS
-        return min(due, self._next_read())
+        if tokens and self._scheduler.waits_for_a_slot():
+            first_in_turn = core.next_in_turn(tokens, core.state.next_id, slot)
+            if first_in_turn != self._node.token:
+                due = slot + _YIELD_SECONDS
+        return min(due, self._next_task_read())
 
     def absorb(self, entries: list[LogEntry]) -> None:
         """Take in what other nodes have written to the log."""
         in_force = self.replica.head.crontab
         self.replica.absorb(entries)
         if self.replica.head.crontab != in_force:
-            self.beat_at = 0.0
+            self.beat_soon()
 
     def fault(self) -> str | None:
         """Return a reason if this node should fail `health`."""
@@ -244,59 +269,69 @@ class Participant:
 
     def _decide(self, now: Now) -> Verdict:
         """Try to commit the pending events, with any new jobs, shared tasks and evictions."""
-        is_newest = (
-            self._node.token in self.members.working
-            and self.members.newest_crontab == self._crontab
-            and not self._would_drop_every_job()
-        )
-        self._scheduler.see(View(self.members.peers() or (self._node,), claims=is_newest))
+        may_claim = self._may_claim_slots()
+        self._scheduler.see(View(self.members.peers() or (self._node,), claims=may_claim))
         head: dict[str, Any] = {}
-        if is_newest and self.replica.head.crontab != self._crontab:
+        takes_over = may_claim and self.replica.head.crontab != self._crontab
+        if takes_over:
             self._store.publish_jobs(map(listing_of, self._jobs.values()))
             head["crontab"] = self._crontab
-        loads = [self._load_event(now)] if head or not self._is_loaded else []
+        loads = [self._load_event(now)] if takes_over or not self._is_loaded else []
         self.pending = list(map(self._with_batch_dropped, self.pending))
         # Kept as they are now, since more may arrive before a doubtful commit is confirmed.
         batch = self.pending[:]
-        offered: dict[str, Task] = {}
+        offered: dict[str, Task] = {}  # the next two lines fill it
         requests = [self._with_task(event, offered) for event in batch]
-        offers = self._offers(now, offered)
+        offers = self._read_due_tasks(now, offered)
         # Only the crontab in force knows what follows from an interrupted run.
-        evictions = self._evictions if is_newest else []
+        evictions = self._evictions if may_claim else []
         self._evictions = []
+        claimed_through = int(now.wall) if may_claim else 0
         verdict = self.replica.decide(
             [*loads, *requests, *offers, *evictions],
             now,
             head=head,
             offered=offered,
-            on_commit=partial(self._committed, batch, loads, int(now.wall) if is_newest else 0),
+            on_commit=partial(self._on_committed, batch, loads, claimed_through),
         )
         if offers and verdict is not Verdict.DONE:
-            self._feeder.poke()
+            self._feeder.poke()  # so that the queue is read again
         return verdict
 
+    def _may_claim_slots(self) -> bool:
+        """Return whether this node is working, and its crontab is the one to run."""
+        return (
+            self._node.token in self.members.working
+            and self.members.newest_crontab == self._crontab
+            and not self._would_drop_every_job()
+        )
+
     def _load_event(self, now: Now) -> events.Load:
-        """Load the jobs from where the old crontab left off, so that no second runs both forms."""
+        """Return the event that loads this node's jobs into the core.
+
+        They start from where the old crontab left off, so that no second runs under both.
+        """
         reached = [member.claimed_through for member in self.members.everyone]
         handover = max(self._claimed_through, *reached)
-        floor = handover if now.wall - handover < 2 * LEASE else self._loaded_at
+        is_handover_recent = now.wall - handover < 2 * LEASE
+        floor = handover if is_handover_recent else self._loaded_at
         is_alone = self.members.alive.keys() <= {self._node.token}
-        is_first = is_alone and not (self._has_worked or self._has_stood_by or self._is_restarted)
-        floor = max(floor, self.replica.head.through)
-        has_waited = self._has_stood_by and not self._has_worked
+        is_fresh_start = not (self._has_worked or self._has_stood_by or self._is_restarted)
         return events.Load(
             self._jobs,
-            after_downtime=is_first,
-            floor=floor,
-            after_upgrade=has_waited,
+            after_downtime=is_alone and is_fresh_start,
+            floor=max(floor, self.replica.head.through),
+            after_upgrade=self._has_stood_by and not self._has_worked,
             after_restart=self._is_restarted and not self._has_worked,
             stopping_through=self._stopping_through,
         )
 
-    def _committed(self, batch: list[Event], loads: list[events.Load], claimed: int) -> None:
+    def _on_committed(self, batch: list[Event], loads: list[events.Load], claimed: int) -> None:
+        """Forget the events that were committed, and tell the loop which endings Redis now has."""
         done = set(map(id, batch))
         self.pending = [event for event in self.pending if id(event) not in done]
-        if ended := [event.run for event in batch if isinstance(event, events.Ended)]:
+        ended = [event.run for event in batch if isinstance(event, events.Ended)]
+        if ended:
             self._emit(Decision(actions=[actions.Confirmed(ended)]))
         self._is_loaded |= any(load.jobs is self._jobs for load in loads)
         self._claimed_through = max(self._claimed_through, claimed)
@@ -305,28 +340,29 @@ class Participant:
     def _beat(self, now: Now) -> None:
         """Renew the lease, and learn who else is there."""
         token = self._node.token
-        refresh = self._beats % _BEATS_PER_RENEWAL == 0
-        is_news = not self._beats or not self._crontab_since or self._is_leaving
+        renews_keys = self._beats % _BEATS_PER_RENEWAL == 0
+        has_new_crontab = not self._crontab_since
+        must_wake_others = not self._beats or has_new_crontab or self._is_leaving
         member = self.introduce(now)
         # The owners are noted first: any of them that is alive has renewed before this answer.
         runs = self._scheduler.state.runs.values()
         owners = {run.owner: run.node for run in runs if run.state is RUNNING or run.pin}
-        pulse = self._store.beat(token, member, refresh)
+        pulse = self._store.beat(token, member, renews_keys)
         self.renewed_at = now.monotonic
         self._first_beat_at = min(self._first_beat_at, pulse.time)
-        if refresh or pulse.unsettled_at:
+        if renews_keys or pulse.unsettled_at:
             self._renew_marks()
         self._restoration.hear(pulse)
         self._is_unsettled = bool(pulse.unsettled_at)
-        self._hear(pulse, owners)
+        self._update_members(pulse, owners)
         self._deaths.put_back_lost(pulse, self.members)
         if self._is_unsettled:
             return
         self.beat_at = now.monotonic + _BEAT_SECONDS
         self._beats += 1
-        if refresh:
+        if renews_keys:
             self._store.renew_jobs()
-        if is_news:
+        if must_wake_others:
             self._store.append("news", token)
         if pulse.version != self.replica.head.version:
             self._reconcile()
@@ -342,7 +378,8 @@ class Participant:
 
     def _check_displacement(self) -> None:
         """See whether an unrelated crontab has stopped this node's jobs, and log it once."""
-        state, in_force = self._scheduler.state, self.replica.head.crontab
+        state = self._scheduler.state
+        in_force = self.replica.head.crontab
         fault = displacement(self._node.token, self._jobs, self.members, state, in_force)
         if fault and not self.displacement:
             self._emit(Decision(actions=[actions.Announce(fault.text)]))
@@ -373,9 +410,9 @@ class Participant:
             read_through=self.replica.cursor,
         )
 
-    def _hear(self, pulse: Pulse, owners: Mapping[str | None, str | None]) -> None:
+    def _update_members(self, pulse: Pulse, owners: Mapping[str | None, str | None]) -> None:
         """Update the members, and plan to evict those of the runs' owners that have gone."""
-        if self._epoch != self.replica.head.epoch:
+        if self._epoch != self.replica.head.epoch:  # the state has been restored
             self._epoch = self.replica.head.epoch
             self.members.renew_all(pulse.time)
             self._feeder.poke()
@@ -396,16 +433,19 @@ class Participant:
         if self.replica.head.version == before.version:
             self.replica.resync()
         if self.replica.head.crontab != before.crontab:
-            self.beat_at = 0.0
+            self.beat_soon()
 
-    def _next_read(self) -> float:
+    def _next_task_read(self) -> float:
         """Return when to read the shared queue of tasks."""
         takes_tasks = self._node.accepts_tasks and not self._is_leaving
         return self._feeder.deadline() if takes_tasks else NEVER
 
-    def _offers(self, now: Now, offered: dict[str, Task]) -> list[Event]:
-        """Read the due tasks just before deciding, so that the commit's check covers them too."""
-        if self._next_read() > now.wall:
+    def _read_due_tasks(self, now: Now, offered: dict[str, Task]) -> list[Event]:
+        """Return an event that offers the core the due tasks, and add them to `offered`.
+
+        They are read just before deciding, so that the commit fails if another node takes one.
+        """
+        if self._next_task_read() > now.wall:
             return []
         # Tasks fall due by Redis's clock, as each heartbeat tells it, not by the fastest node's.
         peek = self._queue.peek(self._feeder.window, self._redis_time)._replace(next_due=None)
@@ -415,7 +455,10 @@ class Participant:
         return [self._feeder.offer(peek)]
 
     def _with_batch_dropped(self, event: Event) -> Event:
-        """Empty the shared queue of a batch that is being killed, and count that in the order."""
+        """If this is an order to kill a batch of tasks, remove those that wait in the queue.
+
+        Return the event, with any removed tasks added to its count.
+        """
         if not (isinstance(event, Kill) and is_batch_name(event.target)):
             return event
         # A lone task is not dropped but cancelled, which leaves a record.
@@ -424,29 +467,33 @@ class Participant:
         return event.replace(dropped=event.dropped + count) if count else event
 
     def _with_task(self, event: Event, offered: dict[str, Task]) -> Event:
-        """Give an order to kill a task that task, if it is still in the shared queue."""
+        """If this is an order to kill a waiting task, attach the task and add it to `offered`."""
         if not isinstance(event, Kill) or event.task or isinstance(event.target, int):
             return event
-        if task := self._queue.find(event.target):
+        task = self._queue.find(event.target)
+        if task:
             offered[task.name] = task
             return event.replace(shared_task=task)
         return event
 
-    def _route(self, decision: Decision) -> None:
+    def _pass_to_loop(self, decision: Decision) -> None:
         """Pass a decision on to the scheduler's loop, less the actions that concern Redis."""
-        kept = []
+        for_loop = []
         for action in decision.actions:
-            if isinstance(action, actions.Reply) and action.ticket < 0:
+            if isinstance(action, actions.Reply) and action.ticket < 0:  # to a remote order
                 self._replies.append((self._remote_tickets.pop(action.ticket), action.body))
             elif isinstance(action, actions.WantTasks) and action.shared:
                 self._feeder.poke()
-            elif not (isinstance(action, actions.Admitted) and action.shared):
-                kept.append(action)
-        self._emit(decision._replace(actions=kept))
+            elif isinstance(action, actions.Admitted) and action.shared:
+                pass  # the commit has already taken these tasks out of the queue
+            else:
+                for_loop.append(action)
+        self._emit(decision._replace(actions=for_loop))
 
     def _on_message(self, entry: LogEntry) -> None:
+        """Handle a log entry that is no commit: news of a node or a task, or a user's request."""
         if entry.kind == "news":
-            self.beat_at = 0.0
+            self.beat_soon()
             return
         message = json.loads(entry.body)
         if (
@@ -469,6 +516,7 @@ class Participant:
         return is_fresh and not may_be_done
 
     def _take_order(self, remote_ticket: str, request: Request[Any]) -> None:
+        """Queue an order that came through Redis, under a local ticket that leads back to it."""
         if not isinstance(request, Order):
             raise PycronError(f"{request.command} works only on the scheduler's own machine")
         ticket = next(self._tickets)

@@ -1,4 +1,9 @@
-"""A cluster's queue of one-off tasks: a sorted set for those that are due, and one for the rest."""
+"""A cluster's queue of one-off tasks: a sorted set for those that are due, and one for the rest.
+
+A member of either set is an encoded task, which begins with the task's lock and a tab. The `ready`
+set is sorted by that text, and the `delayed` one by due time. Tasks that were submitted together
+are a batch, and are named NAME.1, NAME.2 and so on.
+"""
 
 import json
 import re
@@ -35,37 +40,48 @@ class RedisQueue:
         self._search_order = (delayed, ready)
 
     def add(self, new: Iterable[Task], now: float, *, is_logged: bool = True) -> None:
-        ready, delayed = scored(new, now)
+        """Add all of these tasks, or none and raise an error. `is_logged` tells the nodes too."""
+        ready, delayed = _zadd_arguments(new, now)
         self._room.make_room_for_tasks(len(ready) + len(delayed))
         log_limit = self._room.log_limit if is_logged else 0
         if not self._run(scripts.SUBMIT, ready, delayed, tasks.MAX_WAITING, log_limit):
             raise QueueFullError
 
     def peek(self, limit: int, now: float) -> Peek:
+        """Make the due tasks ready, and return the first `limit` ready ones of each lock."""
         next_due = self._run(scripts.PROMOTE, now)
         found: list[Task] = []
-        more = set()
-        start = "-"
-        while page := self._call("ZRANGEBYLEX", self._ready, start, "+", "LIMIT", 0, limit):
+        locks_with_more = set()
+        start = "-"  # before every member
+        while True:
+            page = self._call("ZRANGEBYLEX", self._ready, start, "+", "LIMIT", 0, limit)
+            if not page:
+                break
             lock = page[0].partition("\t")[0]
-            lane = [member for member in page if member.startswith(lock + "\t")]
-            found += map(decode_task, lane)
-            if len(lane) == limit:
-                more.add(lock)
-            start = f"({lock}\n"
-        return Peek(tasks=found, more=frozenset(more), next_due=next_due and float(next_due))
+            of_lock = [member for member in page if member.startswith(lock + "\t")]
+            found += map(decode_task, of_lock)
+            if len(of_lock) == limit:
+                locks_with_more.add(lock)
+            start = f"({lock}\n"  # past all of this lock's members, since "\n" sorts after "\t"
+        next_due = float(next_due) if next_due else None
+        return Peek(tasks=found, more=frozenset(locks_with_more), next_due=next_due)
 
     def find(self, name: str) -> Task | None:
-        return next((decode_task(members[0]) for _, members in self._scan(name, '"')), None)
+        """Return the waiting task with exactly this name, if there is one."""
+        for _, members in self._find_by_name(name, with_batch=False):
+            return decode_task(members[0])
+        return None
 
     def remove(self, name: str) -> int:
-        return sum(self._call("ZREM", key, *members) for key, members in self._scan(name, '[".]'))
+        """Delete a task, or all tasks of the batch with this name. Return how many went."""
+        pages = self._find_by_name(name, with_batch=True)
+        return sum(self._call("ZREM", key, *members) for key, members in pages)
 
     def count(self) -> int:
         return sum(self._call("ZCARD", key) for key in self._keys)
 
     def first(self, limit: int) -> list[Task]:
-        """Return those that are due, and then the soonest of the rest."""
+        """Return up to `limit` tasks: those that are due, and then the soonest of the rest."""
         members = (each for key in self._keys for each in self._call("ZRANGE", key, 0, limit - 1))
         return list(map(decode_task, islice(dict.fromkeys(members), limit)))
 
@@ -86,31 +102,43 @@ class RedisQueue:
                 yield list(map(decode_task, members))
 
     def discard(self, spent: Sequence[Task]) -> None:
-        for key in self._search_order if spent else ():
-            self._call("ZREM", key, *map(encode_task, spent))
+        """Remove these tasks from both sets."""
+        if spent:
+            for key in self._search_order:
+                self._call("ZREM", key, *map(encode_task, spent))
 
     def put_back(self, lost: Iterable[Task], now: float, unsettled_at: float) -> None:
-        """Add tasks that Redis may have lost. One that is still there runs only once."""
+        """Add tasks that Redis may have lost. One that is still there is not added twice.
+
+        Nothing is added unless Redis still awaits the restoration that began at `unsettled_at`.
+        """
         left = iter(lost)
-        while page := list(islice(left, _PAGE)):
-            self._run(scripts.PUT_BACK, f"{unsettled_at:.3f}", *scored(page, now))
+        while True:
+            page = list(islice(left, _PAGE))
+            if not page:
+                return
+            self._run(scripts.PUT_BACK, f"{unsettled_at:.3f}", *_zadd_arguments(page, now))
 
     def _pages(self, key: str, pattern: str) -> Iterator[list[str]]:
+        """Yield a set's members that match a glob pattern, a page at a time."""
         cursor = None
         while cursor != "0":
             cursor, found = self._call("ZSCAN", key, cursor or 0, "MATCH", pattern, "COUNT", _PAGE)
             if found:
-                yield found[::2]
+                yield found[::2]  # each member is followed by its score
 
-    def _scan(self, name: str, then: str) -> Iterator[tuple[str, list[str]]]:
-        """Yield pages of the tasks whose names start so, each with its key."""
-        for key in self._search_order if re.fullmatch(r"task-[\w.-]+", name) else ():
-            for members in self._pages(key, f'*\t{{"name":"{name}{then}*'):
+    def _find_by_name(self, name: str, *, with_batch: bool) -> Iterator[tuple[str, list[str]]]:
+        """Yield (key, members) pages of the task with this name, or also of the batch with it."""
+        if not re.fullmatch(r"task-[\w.-]+", name):  # no task's name, and not safe in a pattern
+            return
+        after_name = '[".]' if with_batch else '"'
+        for key in self._search_order:
+            for members in self._pages(key, f'*\t{{"name":"{name}{after_name}*'):
                 yield key, members
 
 
-def scored(new: Iterable[Task], now: float) -> tuple[str, str]:
-    """Return the arguments of ZADD for those that are due, and for the rest, as JSON."""
+def _zadd_arguments(new: Iterable[Task], now: float) -> tuple[str, str]:
+    """Return two JSON lists of alternating scores and members: the due tasks, and the rest."""
     ready: list[str] = []
     delayed: list[str] = []
     for task in new:

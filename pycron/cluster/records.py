@@ -1,4 +1,10 @@
-"""How the core's records are written in Redis: as JSON, field by name."""
+"""How the core's records are written in Redis: as JSON, with each field under its name.
+
+The shared state is one Redis hash. It has the head, each job's state, and the runs and slots (times
+at which a job was due) that have not ended. A commit changes that hash and is added to a log, from
+which other nodes learn of it. When Redis may have lost writes it is unsettled, until a node
+restores the state from its own copy. A rank, (epoch, serial), says how recent a state is.
+"""
 
 import binascii
 import json
@@ -53,7 +59,11 @@ class Head(NamedTuple):
 
         Only the last restoration is remembered.
         """
-        return any(each[0] == rank[0] and each >= rank for each in (self.rank, self.restored_from))
+        epoch, serial = rank
+        return any(
+            known_epoch == epoch and known_serial >= serial
+            for known_epoch, known_serial in (self.rank, self.restored_from)
+        )
 
 
 class Change(NamedTuple):
@@ -66,17 +76,23 @@ class Change(NamedTuple):
 
 
 def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
-    """Write one text that is both the log's entry and the script's orders for the state hash."""
+    """Return a commit as JSON, which is both the log's entry and the orders for the state hash.
+
+    Fields under "set" are stored in the hash. Those under "closed" are only logged, and leave the
+    hash, as do those under "delete". The `admitted` tasks leave the queue.
+    """
     stored: dict[str, str] = {"version": change.head.version, "head": named.dumps(change.head)}
     deleted: list[str] = []
     only_logged: dict[str, str] = {}
     for slot in change.records.slots:
-        (only_logged if slot.outcome else stored)[f"slot:{slot.id}"] = named.dumps(slot)
+        destination = only_logged if slot.outcome else stored
+        destination[f"slot:{slot.id}"] = named.dumps(slot)
     for run in change.records.runs:
         if run.state in OPEN:
             stored[f"run:{run.id}"] = named.dumps(run)
         else:
-            only_logged[f"run:{run.id}"] = text = named.dumps(run)
+            text = named.dumps(run)
+            only_logged[f"run:{run.id}"] = text
             # The log is trimmed, so a quiet job's last run is kept beside its state.
             if not (run.is_task or run.state in NOT_RUN):
                 stored[f"last:{run.job}"] = text
@@ -95,17 +111,24 @@ def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
 
 
 def decode_change(body: str) -> Change:
+    """Read a commit from the log. A job's last run is left out, since it is under "closed" too."""
     parsed = json.loads(body)
     fields = [item for item in parsed["set"].items() if not item[0].startswith("last:")]
     return _decode(parsed["parent"], [*fields, *parsed["closed"].items()])
 
 
 def decode_state(fields: Mapping[str, str]) -> Change:
+    """Read the whole state hash, as a change that builds on nothing."""
     return _decode("", fields.items())._replace(is_settled="unsettled" not in fields)
 
 
 def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
-    head, slots, runs, job_states, notes = Head(), [], [], [], []
+    """Sort fields named "KIND" or "KIND:KEY" into a change. Unknown kinds are ignored."""
+    head = Head()
+    slots = []
+    runs = []
+    job_states = []
+    notes = []
     renames = []
     for name, text in fields:
         match name.partition(":")[0]:
@@ -143,24 +166,30 @@ def decode_notes(body: str) -> list[Note]:
 
 
 def encode_output(items: Iterable[Chunk | Trim]) -> str:
-    fields = [item._asdict() for item in items]
-    for chunk in filter(lambda item: "data" in item, fields):
-        chunk["data"] = binascii.b2a_base64(chunk["data"], newline=False).decode()
-    return named.to_json(fields)
+    """Return pieces of output, and orders to trim it, as JSON with the bytes in base64."""
+    encoded = []
+    for item in items:
+        fields = item._asdict()
+        if isinstance(item, Chunk):
+            fields["data"] = binascii.b2a_base64(item.data, newline=False).decode()
+        encoded.append(fields)
+    return named.to_json(encoded)
 
 
 def decode_output(body: str) -> list[Chunk | Trim]:
-    return [
-        named.from_named(Chunk, item)._replace(data=binascii.a2b_base64(item["data"]))
-        if "data" in item
-        else named.from_named(Trim, item)
-        for item in json.loads(body)
-    ]
+    items: list[Chunk | Trim] = []
+    for fields in json.loads(body):
+        if "data" in fields:
+            chunk = named.from_named(Chunk, fields)
+            items.append(chunk._replace(data=binascii.a2b_base64(fields["data"])))
+        else:
+            items.append(named.from_named(Trim, fields))
+    return items
 
 
 def encode_jobs(listings: Iterable[Listing]) -> str:
     """Write the jobs without their commands, and each calendar once, however many share it."""
-    calendars: dict[str, int] = {}
+    calendars: dict[str, int] = {}  # a job's `left_out` is its calendar, and becomes an index
     jobs = []
     for job in listings:
         calendar = calendars.setdefault(job.left_out, len(calendars))
@@ -188,5 +217,5 @@ def decode_task(member: str) -> Task:
 
 
 def decode_submission(body: str) -> list[Task]:
-    """Read the two lists of `queue.scored`, in which every other item is a task."""
+    """Read the tasks in a log entry: two lists in which scores and encoded tasks alternate."""
     return [decode_task(member) for scores in json.loads(body) for member in scores[1::2]]

@@ -3,6 +3,13 @@
 A node decides on its own copy, and commits the result only if the shared state is still the one
 that it decided on. Otherwise it takes the decision back, catches up and decides again. So the
 policies exist once, in the core, and Redis only settles who was first.
+
+- The log is the list of commits in Redis, and the cursor is how far this copy has read it.
+- The head is the shared state's version and counters. Its rank says how recent the state is.
+- A slot is one time at which a job is due, and a job's mark is the last slot that was claimed.
+- A `Reclaim` asks for one of this node's runs back, after others gave the node up for dead.
+- Redis is unsettled when it may have lost writes, until a node restores it from its own copy.
+- A node that keeps losing commits to others asks for a turn, in which only it may commit.
 """
 
 import itertools
@@ -36,6 +43,8 @@ _MOST_TASKS_COPIED = 100_000  # more would take as long as a lease
 
 
 class _Proposal(NamedTuple):
+    """Holds a decision that this node has made, until Redis confirms that it is committed."""
+
     events: Sequence[Event]
     decision: Decision
     slots: Mapping[int, Slot]  # of its open runs
@@ -67,11 +76,11 @@ class Replica:
         self.head = Head(epoch=epoch, serial=serial)
         # Whether Redis may have been restored without what this node knows.
         self.knows_more = False
-        self.ended_here: list[int] = []  # and still open there
-        self.is_in_step = False
+        self.ended_here: list[int] = []  # runs that ended here, but that Redis has as open
+        self.is_in_step = False  # whether following the log is enough, with no `resync`
         self._versions = (f"{self._token}.{count}" for count in itertools.count())
-        self._unconfirmed: dict[str, _Proposal] = {}
-        self._conflicts = 0
+        self._unconfirmed: dict[str, _Proposal] = {}  # commits with no answer, by version
+        self._conflicts = 0  # commits lost in a row
         self._replayed_through: Rank = (0, 0)
         # The runs that are alive here, and those of them that the shared state has given up.
         self._launched: dict[int, Reclaim] = {}
@@ -79,7 +88,7 @@ class Replica:
         # What the last resync found amiss, to be put right by the next decision.
         self._marks_ahead: list[JobState] = []
         self._pauses_ahead: list[JobState] = []
-        self._said_to_run_here: list[int] = []
+        self._stored_as_running_here: list[int] = []
 
     def decide(
         self,
@@ -103,14 +112,17 @@ class Replica:
                 return verdict
         self._state.commit()
         self._confirm(proposal)
-        conflicts, self._conflicts = self._conflicts, 0
-        if conflicts > _CONFLICTS_BEFORE_A_TURN:  # it had asked for one, but others did the work
+        # If it asked for a turn and then had nothing to commit, others must not wait for it.
+        has_unused_turn = self._conflicts > _CONFLICTS_BEFORE_A_TURN
+        self._conflicts = 0
+        if has_unused_turn:
             self._store.give_up_turn(self._token)
         return Verdict.DONE
 
     def is_alive_here(self, run_id: int) -> None:
         """Note a run that outlived this machine's last scheduler, before the first resync."""
-        if run := self._state.runs.get(run_id):
+        run = self._state.runs.get(run_id)
+        if run:
             self._launched[run_id] = Reclaim(run, self._state.slots[run.slot])
 
     def has_ended_here(self, claim: Reclaim) -> None:
@@ -120,26 +132,36 @@ class Replica:
     def _propose(
         self, events: Sequence[Event], now: Now, on_commit: Callable[[], None]
     ) -> _Proposal:
+        """Let the core decide on these events, leaving its changes uncommitted in this copy."""
         state = self._state
-        for job_state in self._marks_ahead:
-            if job_state.mark > state.of(job_state.job).mark:
-                state.put_job(job_state)
-        for ours in self._pauses_ahead:
-            theirs = state.of(ours.job)
-            if ours.pause_set_at > theirs.pause_set_at:
-                until, at = ours.paused_until, ours.pause_set_at
-                state.put_job(theirs._replace(paused_until=until, pause_set_at=at))
+        self._apply_repairs()
         # These are ours in Redis but were never started here, because the word of it was lost.
-        unstarted = [run for run in self._said_to_run_here if run not in self._launched]
+        unstarted = [run for run in self._stored_as_running_here if run not in self._launched]
         refusals = [Refused(run, Why.UNCONFIRMED()) for run in unstarted]
-        events = _with_claims([*refusals, *events], self._scheduler, self._launched, self._given_up)
+        events = _with_reclaims(
+            [*refusals, *events], self._scheduler, self._launched, self._given_up
+        )
         self._scheduler.core.unknown_through = self.head.unknown_through
         actions = self._scheduler.handle(events, now)
         changes = state.changes()
         slots = {run.slot: state.slots[run.slot] for run in changes.runs if run.state in OPEN}
         return _Proposal(events, Decision(records=changes, actions=actions), slots, on_commit)
 
+    def _apply_repairs(self) -> None:
+        """Put back the marks and pauses that `_plan_repairs` found, unless newer ones have come."""
+        state = self._state
+        for ours in self._marks_ahead:
+            if ours.mark > state.of(ours.job).mark:
+                state.put_job(ours)
+        for ours in self._pauses_ahead:
+            theirs = state.of(ours.job)
+            if ours.pause_set_at > theirs.pause_set_at:
+                state.put_job(
+                    theirs._replace(paused_until=ours.paused_until, pause_set_at=ours.pause_set_at)
+                )
+
     def _next_head(self) -> Head:
+        """Return the head that this node's next commit would give the shared state."""
         core = self._scheduler.core
         claimed = int(core.now) if core.view.claims else 0
         return self.head._replace(
@@ -150,6 +172,7 @@ class Replica:
         )
 
     def _commit(self, head: Head, proposal: _Proposal, admitted: Sequence[Task]) -> Verdict:
+        """Send a proposal to Redis. Unless it is accepted, undo it here, and catch up if behind."""
         change = Change(parent=self.head.version, head=head, records=proposal.decision.records)
         wants_turn = self._conflicts >= _CONFLICTS_BEFORE_A_TURN
         try:
@@ -175,25 +198,30 @@ class Replica:
         return verdict
 
     def _confirm(self, proposal: _Proposal) -> None:
+        """Act on a committed proposal: note which runs are alive here, and emit its decision."""
+        changes = proposal.decision.records
         for event in proposal.events:
             if isinstance(event, Reclaim):
-                self._given_up.pop(event.run.id, None)
-                if event.run.id in self._launched:  # if it is being stopped, its ending is to come
-                    changed = (r for r in proposal.decision.records.runs if r.id == event.run.id)
-                    self._launched[event.run.id] = event._replace(run=next(changed, event.run))
+                run_id = event.run.id
+                self._given_up.pop(run_id, None)
+                if run_id in self._launched:  # if it is being stopped, its ending is to come
+                    latest = next((run for run in changes.runs if run.id == run_id), event.run)
+                    self._launched[run_id] = event._replace(run=latest)
             elif isinstance(event, Ended | Refused):
                 self._launched.pop(event.run, None)
-        changes = proposal.decision.records
-        self._rename_claims(changes.renames)
+        self._rename_reclaims(changes.renames)
         for run in changes.runs:
             if run.state is RUNNING and run.owner == self._token:
                 self._launched[run.id] = Reclaim(run, proposal.slots[run.slot])
-        self._marks_ahead, self._pauses_ahead, self._said_to_run_here = [], [], []
+        self._marks_ahead = []
+        self._pauses_ahead = []
+        self._stored_as_running_here = []
         proposal.on_commit()
         if any(changes) or proposal.decision.actions or proposal.events:
             self._emit(proposal.decision._replace(rank=self.head.rank))
 
     def catch_up(self) -> None:
+        """Read the log to its end, or start again from the stored state if that is not enough."""
         while self.is_in_step:
             entries = self._store.read(self.cursor)
             self.absorb(entries)
@@ -202,17 +230,21 @@ class Replica:
         self.resync()
 
     def absorb(self, entries: Iterable[LogEntry]) -> None:
+        """Apply the log entries that are past the cursor, for as long as this copy is in step."""
         for entry in entries:
-            if entry.id > self.cursor and self.is_in_step:
-                if entry.kind == "restored":
-                    self.is_in_step = False
-                elif entry.kind != "change":
-                    self._pass_on(entry)
-                elif entry.author != self._token or self._unconfirmed:
-                    self._absorb_change(entry)
-                self.cursor = entry.id if self.is_in_step else self.cursor
+            if entry.id <= self.cursor or not self.is_in_step:
+                continue
+            if entry.kind == "restored":
+                self.is_in_step = False
+            elif entry.kind != "change":
+                self._handle_message(entry)
+            elif entry.author != self._token or self._unconfirmed:
+                self._absorb_change(entry)
+            if self.is_in_step:
+                self.cursor = entry.id
 
     def _absorb_change(self, entry: LogEntry) -> None:
+        """Apply a commit from the log, or fall out of step if it does not build on this copy."""
         change = records.decode_change(entry.body)
         if entry.author == self._token and change.head.version not in self._unconfirmed:
             return  # it was applied when Redis confirmed it
@@ -222,9 +254,10 @@ class Replica:
         self._state.next_id = max(self._state.next_id, change.head.next_id)
         self._state.absorb(change.records)
         self.head = change.head
-        self._witness(change)
+        self._report_change(change)
 
-    def _pass_on(self, entry: LogEntry) -> None:
+    def _handle_message(self, entry: LogEntry) -> None:
+        """Pass on another's log entry that is no commit: output, new tasks, news or a request."""
         if entry.author == self._token:
             return
         if entry.kind == "output":
@@ -238,11 +271,16 @@ class Replica:
         else:
             self._on_message(entry)
 
-    def _witness(self, change: Change) -> None:
-        if proposal := self._unconfirmed.pop(change.head.version, None):
+    def _report_change(self, change: Change) -> None:
+        """Emit a commit from the log for the journal, and note our runs that it has given up.
+
+        If it is our own, whose answer was lost, it is confirmed instead.
+        """
+        proposal = self._unconfirmed.pop(change.head.version, None)
+        if proposal:
             self._confirm(proposal)
             return
-        self._rename_claims(change.records.renames)
+        self._rename_reclaims(change.records.renames)
         for run in change.records.runs:
             if run.id in self._launched and run.state not in OPEN:
                 self._given_up[run.id] = self._launched[run.id]._replace(run=run)
@@ -252,7 +290,7 @@ class Replica:
             self._given_up[run_id] = with_rivals(claim._replace(slot=slot), change.records.runs)
         self._emit(Decision(records=change.records, rank=self.head.rank))
 
-    def _rename_claims(self, renames: Sequence[Rename]) -> None:
+    def _rename_reclaims(self, renames: Sequence[Rename]) -> None:
         """Keep this node's own runs under their jobs' names, in case it has to claim them back."""
         for renaming in Renaming.in_steps(renames):
             for claims in (self._launched, self._given_up):
@@ -264,21 +302,25 @@ class Replica:
                     )
 
     def resync(self) -> None:
-        """Start again from the stored state, unless that may lack what this node knows."""
+        """Replace this copy with the stored state, unless that may lack what this node knows."""
         self.is_in_step = False
         snapshot, newest = self._store.snapshot(is_node=self._is_node)
-        if self._is_node and snapshot.is_settled and snapshot.head.rank < self.head.rank:
+        if not self._is_node:
+            self._adopt(snapshot, newest)
+        elif not snapshot.is_settled:
+            return  # a node must restore it first
+        elif snapshot.head.rank < self.head.rank:
             self._store.unsettle(snapshot.head.version)
-        elif snapshot.is_settled or not self._is_node:
-            self._adopt(snapshot, newest, self._copy_of_queue() if self._is_node else None)
+        else:
+            self._adopt(snapshot, newest, self._read_queue())
 
-    def _copy_of_queue(self) -> list[Task]:
+    def _read_queue(self) -> list[Task]:
         """Read the waiting tasks afresh, since an old copy would put back some that have run."""
         waiting = itertools.chain.from_iterable(self._store.queue.pages())
         return list(itertools.islice(waiting, _MOST_TASKS_COPIED))
 
-    def take_the_later(self) -> bool:
-        """Keep the later of this copy and the stored state. Return whether Redis lost commits."""
+    def adopt_unless_ahead(self) -> bool:
+        """Adopt the stored state unless this copy is later. Return whether Redis lost commits."""
         snapshot, newest = self._store.snapshot(is_node=True)
         has_lost = snapshot.head.rank < self.head.rank
         if has_lost:
@@ -288,17 +330,21 @@ class Replica:
         return has_lost
 
     def restore(self, pulse: Pulse, *, has_lost: bool, absent: Sequence[str]) -> None:
-        """Make this copy the stored state. This node then takes it from there, like any other."""
+        """Make this copy the stored state. This node then reads it back, like any other.
+
+        `has_lost` says that Redis lost commits, and `absent` names the nodes that did not answer.
+        """
         old = self.head
+        next_id = max(self._state.next_id, old.next_id or time_based_id())
+        if absent:
+            next_id += _ID_GAP  # an absent node may have used more ids
         head = old._replace(
             version=next(self._versions),
             epoch=max(pulse.time, old.epoch + 0.001),
             serial=0,
             restored_from=old.rank,
-            # An absent node may have used more ids, and the list of jobs may have gone too.
-            next_id=max(self._state.next_id, old.next_id or time_based_id())
-            + _ID_GAP * bool(absent),
-            crontab=0 if has_lost else old.crontab,
+            next_id=next_id,
+            crontab=0 if has_lost else old.crontab,  # 0 has the list of jobs published again
             unknown_through=int(pulse.unsettled_at) if absent else old.unknown_through,
         )
         body = records.encode_change(Change(parent="", head=head, records=self._state.everything()))
@@ -307,10 +353,16 @@ class Replica:
         self.is_in_step = False
 
     def _adopt(self, snapshot: Change, newest: Position, queue: list[Task] | None = None) -> None:
-        """Replace this copy with the stored state, after the history that the log still has."""
-        state, head, stored = self._state, snapshot.head, snapshot.records
+        """Replace this copy with the stored state, after emitting the history that the log has.
+
+        `newest` is the log's end at the snapshot, and `queue` has all waiting tasks, if read.
+        """
+        state = self._state
+        head = snapshot.head
+        stored = snapshot.records
         self.is_in_step = False
-        if self._is_node and any(self.head.rank) and not head.descends_from(self.head.rank):
+        has_own_state = self._is_node and any(self.head.rank)
+        if has_own_state and not head.descends_from(self.head.rank):
             older = (run for run in stored.runs if run.state in OPEN and run.id < state.next_id)
             self.ended_here = [run.id for run in older if run.id not in state.runs]
             self.knows_more = True
@@ -318,7 +370,7 @@ class Replica:
         self._report_gap(head, newest, is_read=False)
         self._plan_repairs(head, stored)
         # Whatever is still open here and is not stored has ended, and the log no longer says how.
-        forgotten = _given_up_on(state.everything())
+        forgotten = _closed_as_forgotten(state.everything())
         state.absorb(forgotten)
         self._emit(Decision(records=_without(forgotten, stored)))
         self._emit(Decision(records=stored, rank=head.rank, whole_queue=queue))
@@ -334,22 +386,31 @@ class Replica:
         self.is_in_step = True
 
     def _replay(self, newest: Position) -> None:
-        while self.cursor < newest and (entries := self._store.read(self.cursor)):
-            for entry in [entry for entry in entries if entry.id <= newest]:
+        """Emit what the log still has between the cursor and `newest`, to keep as history."""
+        while self.cursor < newest:
+            entries = self._store.read(self.cursor)
+            if not entries:
+                return
+            for entry in entries:
+                if entry.id > newest:
+                    break
                 if entry.kind in ("output", "tasks", "notes", "request"):
-                    self._pass_on(entry)
+                    self._handle_message(entry)
                 elif entry.kind == "restored" and entry.body:
                     note = Note(entry.id[0] / 1000, "warning", entry.body, Topic.RESTORED)
                     self._emit(Decision(records=Records(notes=[note]), actions=[note]))
                 elif entry.kind == "change":
                     change = records.decode_change(entry.body)
                     self._report_gap(change.head, entry.id, is_read=True)
-                    self._witness(change)
+                    self._report_change(change)
                     self._state.absorb(change.records._replace(job_states=()))
             self.cursor = min(entries[-1].id, newest)
 
     def _report_gap(self, commit: Head, position: Position, *, is_read: bool) -> None:
-        """Record a warning if commits up to this one were trimmed before this copy read them."""
+        """Record a warning if commits were trimmed from the log before this copy read them.
+
+        Those before `commit` count, and so does `commit` itself unless it `is_read`.
+        """
         known = max(self.head.rank, self._replayed_through)
         self._replayed_through = max(known, commit.rank)
         epoch, serial = known
@@ -365,21 +426,26 @@ class Replica:
             self._emit(Decision(records=Records(notes=[note]), actions=[note]))
 
     def _plan_repairs(self, head: Head, stored: Records) -> None:
-        """Note the claims and pauses that Redis lacks, if it was restored without this node."""
+        """Note the marks and pauses that Redis lacks, and the runs that it says are running here.
+
+        It lacks some if it was restored without this node. The next decision puts them right.
+        """
         by_job = {job_state.job: job_state for job_state in stored.job_states}
         ahead = []
         for ours in (*self._marks_ahead, *self._state.job_states.values()):
             theirs = by_job.get(ours.job)
-            if theirs is None and (ours.mark > head.through or not head.version):
-                ahead.append(ours)  # else a later reload has removed it
-            elif theirs and theirs.mark < ours.mark and theirs.signature == ours.signature:
+            if theirs is None:
+                was_removed_by_reload = head.version and ours.mark <= head.through
+                if not was_removed_by_reload:
+                    ahead.append(ours)
+            elif theirs.mark < ours.mark and theirs.signature == ours.signature:
                 ahead.append(_with_later_slots(theirs, ours))
         self._marks_ahead = ahead
         if self.knows_more:
             known = self._state.job_states.values()
             in_use = (each for each in known if each.job in by_job or each.job == TASKS)
             self._pauses_ahead += (each for each in in_use if each.pause_set_at)
-        self._said_to_run_here = [
+        self._stored_as_running_here = [
             run.id for run in stored.runs if run.state is RUNNING and run.owner == self._token
         ]
 
@@ -398,7 +464,7 @@ def _with_later_slots(stored: JobState, ours: JobState) -> JobState:
     )
 
 
-def _with_claims(
+def _with_reclaims(
     events: Sequence[Event],
     scheduler: Scheduler,
     launched: Mapping[int, Reclaim],
@@ -406,25 +472,31 @@ def _with_claims(
 ) -> list[Event]:
     """Add events that claim back this node's runs that the shared state has given up.
 
-    Claims go first, but one whose run has ended waits for the jobs, which say what follows.
+    They go first, but one whose run has ended comes after the jobs are loaded, since those say
+    what follows from the ending.
     """
-    claims = dict(given_up)
+    reclaims = dict(given_up)
     token = scheduler.core.node.token
     for event in events:
-        if isinstance(event, Ended) and event.run in launched:
-            stored = scheduler.state.runs.get(event.run)
-            if event.run in claims or not (stored and stored.owner == token):
-                claim = launched[event.run]
-                claim = claim._replace(is_overtaken=claim.run.state is not RUNNING)
-                claim = claims.get(event.run, claim)
-                claims[event.run] = claim._replace(ended=event)
-    loaded = max((at + 1 for at, event in enumerate(events) if isinstance(event, Load)), default=0)
-    live = [claim for claim in claims.values() if not claim.ended]
-    over = [claim for claim in claims.values() if claim.ended]
-    return [*live, *events[:loaded], *over, *events[loaded:]]
+        if not (isinstance(event, Ended) and event.run in launched):
+            continue
+        stored = scheduler.state.runs.get(event.run)
+        is_still_ours = stored and stored.owner == token
+        if event.run in reclaims:
+            reclaims[event.run] = reclaims[event.run]._replace(ended=event)
+        elif not is_still_ours:
+            reclaim = launched[event.run]
+            is_overtaken = reclaim.run.state is not RUNNING
+            reclaims[event.run] = reclaim._replace(is_overtaken=is_overtaken, ended=event)
+    loads = [index for index, event in enumerate(events) if isinstance(event, Load)]
+    after_loads = loads[-1] + 1 if loads else 0
+    alive = [reclaim for reclaim in reclaims.values() if not reclaim.ended]
+    ended = [reclaim for reclaim in reclaims.values() if reclaim.ended]
+    return [*alive, *events[:after_loads], *ended, *events[after_loads:]]
 
 
 def _news_of_restoration(node: str, has_lost: bool, absent: Sequence[str]) -> str:
+    """Return the warning to log about a restoration, which is empty if nothing was amiss."""
     news = [f"Redis had lost writes, and node {node} has put them back"] if has_lost else []
     if absent:
         doubt = f"{listing(absent)} did not answer, so slots that may have been claimed are not run"
@@ -433,14 +505,17 @@ def _news_of_restoration(node: str, has_lost: bool, absent: Sequence[str]) -> st
 
 
 def _without(some: Records, others: Records) -> Records:
-    slots, runs = ({each.id for each in part} for part in (others.slots, others.runs))
+    """Return the slots and runs of `some` whose ids are not in `others`."""
+    slots = {slot.id for slot in others.slots}
+    runs = {run.id for run in others.runs}
     return Records(
         slots=[slot for slot in some.slots if slot.id not in slots],
         runs=[run for run in some.runs if run.id not in runs],
     )
 
 
-def _given_up_on(unresolved: Records) -> Records:
+def _closed_as_forgotten(unresolved: Records) -> Records:
+    """Return these open runs and slots as ended, for when nobody knows how they really did."""
     runs = [
         run.become(
             SKIPPED if run.state is QUEUED else INTERRUPTED,

@@ -1,4 +1,4 @@
-"""What pycron needs of a Redis server, and of its user there."""
+"""Checking that a Redis server, and pycron's user on it, can do all that pycron needs."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -34,7 +34,10 @@ def parse_info(text: str) -> dict[str, str]:
 
 
 def check_server(info: Mapping[str, str]) -> None:
-    """A field that a hosted Redis leaves out is not held against it."""
+    """Raise an error unless INFO shows a single master that is recent enough.
+
+    A field that a hosted Redis leaves out is not held against it.
+    """
     mode = info.get("redis_mode") or info.get("server_mode")  # Valkey's name
     if mode == "sentinel":
         fix = "write redis+sentinel://HOST:PORT,HOST:PORT/SERVICE"
@@ -49,7 +52,10 @@ def check_server(info: Mapping[str, str]) -> None:
 
 
 def check_rights(call: Callable[..., Any], key: str) -> None:
-    """Names at once all that the ACL lacks, including what only a rare event would need."""
+    """Try every command that pycron uses, and raise one error that names all the missing rights.
+
+    That includes commands that only a rare event would need. `key` is a scratch key.
+    """
     missing = []
     for command, arguments in COMMANDS.items():
         try:

@@ -1,4 +1,8 @@
-"""Keeping the shared log, and new tasks, within the memory that Redis has left."""
+"""Keeping the shared log, and new tasks, within the memory that Redis has left.
+
+The log is the stream through which nodes learn of each other's commits and output. A task is a
+one-off command that waits in Redis. A lease is how long a silent node still counts as alive.
+"""
 
 import math
 import time
@@ -80,11 +84,12 @@ class Room:
         self._cap_log((memory.spare - needed) / 4)
 
     def _cap_log(self, size: float) -> None:
+        """Set the log's limit to this many bytes, within fixed bounds, and trim the log to it."""
         self.log_limit = int(max(_MIN_LOG_BYTES, min(size, _MAX_LOG_BYTES)))
         self._run(scripts.TRIM, self.log_limit)
 
     def _measure(self) -> _Memory | None:
-        """Ask Redis about its memory. A hosted one may not say, and allows no INFO in a script."""
+        """Return Redis's total and spare memory, or None if a hosted server does not say."""
         info = parse_info(self._call("INFO", "memory"))
         if "maxmemory" not in info:
             return None

@@ -1,4 +1,11 @@
-"""The steps that must be atomic. They hold no policy: the core decides, and these only store."""
+"""Lua scripts for the steps that must be atomic. The core decides, and these only store.
+
+The keys: `state` is a hash with the shared state, and `log` a stream of commits and messages.
+`nodes` has each node's last heartbeat, as "TIME REPORT". `inbox` and `later` have the one-off tasks
+that are due and not yet due. `turn` names a node that alone may commit for a moment.
+
+Redis is unsettled when it may have lost writes, and takes no commit until a node restores it.
+"""
 
 # Returns the id that a restart or a promotion changes. It is empty where a host hides it, as
 # Redis Cloud and Redis Software do by allowing no INFO in a script.

@@ -1,4 +1,4 @@
-"""Asking Sentinels which server is the master."""
+"""Finding the master through Redis Sentinels, which watch it and replace it if it fails."""
 
 import contextlib
 import queue
@@ -39,6 +39,7 @@ class _TlsConnection(SentinelManagedSSLConnection):
         self._expected_name = ""
 
     def _connect(self) -> Any:
+        """Connect, trying each acceptable name in turn until one is on the certificate."""
         for name in dict.fromkeys([self.host, *self._sentinel_names]):
             self._expected_name = name
             try:
@@ -53,6 +54,7 @@ class _TlsConnection(SentinelManagedSSLConnection):
         )
 
     def _wrap_socket_with_ssl(self, sock: Any) -> Any:
+        """Start TLS, checking the certificate for the expected name and not for the address."""
         # redis-py has one attribute for where to connect and for the name to check.
         address = self.host
         self.host = self._expected_name
@@ -63,21 +65,28 @@ class _TlsConnection(SentinelManagedSSLConnection):
 
 
 class Sentinels:
-    """Stands in for redis-py's `Sentinel`, whose one error hides a wrong password or service."""
+    """Finds the master, and has the `pool` of connections to it.
+
+    It stands in for redis-py's `Sentinel`, whose one error hides a wrong password or service.
+    """
 
     def __init__(
         self, hosts: Sequence[tuple[str, int]], service: str, is_tls: bool, options: dict[str, Any]
     ) -> None:
         options = {name: value for name, value in options.items() if name != "connection_class"}
-        own = {
+        sentinel_options = {
             "username": options.pop("sentinel_username", None),
             "password": options.pop("sentinel_password", None),
             "socket_timeout": _TIMEOUT,
             "socket_connect_timeout": _TIMEOUT,
         }
         shared = ("ssl_", "retry", "protocol", "decode_responses")
-        own |= {name: value for name, value in options.items() if name.startswith(shared)}
-        self._clients: list[Any] = [redis.Redis(*host, ssl=is_tls, **own) for host in hosts]
+        sentinel_options |= {
+            name: value for name, value in options.items() if name.startswith(shared)
+        }
+        self._clients: list[Any] = [
+            redis.Redis(*host, ssl=is_tls, **sentinel_options) for host in hosts
+        ]
         self._service = service
         self._is_looking = threading.Lock()
         if is_tls:
@@ -108,16 +117,17 @@ class Sentinels:
                     troubles.append(reply)
         if answers:
             return max(answers).address
-        # One that is away may yet know better than those that refuse.
+        # Report a refusal first, but as final only if all refuse: one that is away may yet answer.
         refusal = next((each for each in troubles if each.is_refusal), None)
         if refusal:
             refusal.is_refusal = all(each.is_refusal for each in troubles)
         raise refusal or troubles[0]
 
     def look_for_move(self, address: tuple[str, int], on_move: Callable[[], None]) -> None:
-        """A master that the Sentinels have lost touch with does not know that it was replaced.
+        """Ask the Sentinels in the background, and call `on_move` if they name another master.
 
-        They are asked in the background, so that their absence does not slow a sound master.
+        A master that they have lost touch with does not know that it was replaced. Asking in the
+        background keeps absent Sentinels from slowing a sound master.
         """
 
         def look() -> None:
@@ -139,12 +149,13 @@ class Sentinels:
 def _ask(client: Any, service: str, reply: Callable[[_Answer | RedisAwayError], None]) -> None:
     """Ask one Sentinel, and reply exactly once."""
     try:
-        reply(_view_of(client, service))
+        reply(_query_master(client, service))
     except Exception as error:  # whatever it is, a thread is waiting to hear of it
         reply(RedisAwayError(error, is_sentinel=True))
 
 
-def _view_of(client: Any, service: str) -> _Answer:
+def _query_master(client: Any, service: str) -> _Answer:
+    """Return what one Sentinel says of the service's master."""
     details = {}
     with contextlib.suppress(redis.ResponseError):  # an ACL may allow only the next command
         flat = client.execute_command("SENTINEL", "MASTER", service)

@@ -1,4 +1,9 @@
-"""One cluster's keys in Redis, and every command sent to them."""
+"""One cluster's keys in Redis, and the commands that are sent to them.
+
+The state is a hash that changes only by commits, each of which is also added to the log, a stream
+that the nodes follow. An author or token identifies a node. Redis is unsettled when it may have
+lost writes, and takes no commit until a node restores the state. `scripts` has the atomic steps.
+"""
 
 import contextlib
 import json
@@ -45,31 +50,46 @@ class Store:
         return self._connection.run(script, self._keys, *arguments)
 
     def commit(self, author: str, body: str, wants_turn: bool) -> records.Verdict:
+        """Apply an encoded change if the state is still the one that it builds on.
+
+        If it is not, `wants_turn` keeps other nodes from committing for a moment.
+        """
         limit = self.room.log_limit
         return records.Verdict(self._run(scripts.COMMIT, author, body, limit, int(wants_turn)))
 
     def restore(self, author: str, body: str, unsettled_at: float, news: str) -> Position | None:
+        """Replace the state, and return the log's new end.
+
+        Return None if Redis no longer awaits the restoration that began at `unsettled_at`.
+        """
         position = self._run(scripts.RESTORE, author, body, f"{unsettled_at:.3f}", news)
         return parse_position(position) if position else None
 
     def unsettle(self, version: str) -> None:
+        """Mark Redis as having lost writes, if its state is still at this version."""
         self._run(scripts.UNSETTLE, version)
 
     def give_up_turn(self, author: str) -> None:
+        """Let other nodes commit again, if this one had been given the next turn."""
         self._run(scripts.GIVE_UP_TURN, author)
 
     def append(self, kind: str, author: str, body: str = "") -> None:
+        """Add an entry to the log that is no commit, such as news or a request."""
         self._run(scripts.APPEND, kind, author, body, self.room.log_limit)
 
     def beat(self, token: str = "", member: Member | None = None, refresh: bool = False) -> Pulse:
-        """Renew that node's lease, or with no `member` give it up. With no token, only look."""
+        """Renew a node's lease, and return the time and every node's last heartbeat.
+
+        With no `member`, give the lease up. With no `token`, only look. `refresh` also keeps the
+        keys from expiring.
+        """
         report = named.dumps(member) if member else ""
-        now, flat, version, ready, delayed, due, unsettled_at = self._run(
+        now, heartbeats, version, ready, delayed, due, unsettled_at = self._run(
             scripts.BEAT, token, report, int(refresh)
         )
         return Pulse(
             time=float(now),
-            nodes=records.decode_heartbeats(as_dict(flat)),
+            nodes=records.decode_heartbeats(as_dict(heartbeats)),
             version=version,
             waiting_tasks=ready + delayed,
             next_task=0 if ready else float(due or "inf"),
@@ -81,6 +101,7 @@ class Store:
         self._call("HSETNX", self._key("nodes"), token, f"{beat:.3f} {named.dumps(member)}")
 
     def snapshot(self, *, is_node: bool = False) -> tuple[records.Change, Position]:
+        """Return the whole state, and the log's end. A node's call also checks for lost writes."""
         fields, newest = self._run(scripts.SNAPSHOT, int(is_node))
         return records.decode_state(as_dict(fields)), parse_position(newest)
 
@@ -92,13 +113,16 @@ class Store:
         key = self._key(f"seen:{crontab}")
         seconds, microseconds = self._call("TIME")
         stamp = f"{seconds}.{int(microseconds):06}"
-        self._call("SET", key, stamp, "EX", LIFETIME, *(() if renew else ("NX",)))
+        only_if_missing = () if renew else ("NX",)
+        self._call("SET", key, stamp, "EX", LIFETIME, *only_if_missing)
         return float(self._call("GET", key) or stamp)
 
     def publish_jobs(self, listings: Iterable[Listing]) -> None:
+        """Store the list of jobs, for readers that have no crontab."""
         self._call("SET", self._key("jobs"), records.encode_jobs(listings), "EX", LIFETIME)
 
     def renew_jobs(self) -> None:
+        """Keep the list of jobs from expiring."""
         self._call("EXPIRE", self._key("jobs"), LIFETIME)
 
     def jobs(self) -> Sequence[Listing]:
@@ -106,19 +130,22 @@ class Store:
         return records.decode_jobs(text) if text else []
 
     def eviction_policy(self) -> str | None:
+        """Return Redis's `maxmemory-policy`, or None if it does not say."""
         with contextlib.suppress(RedisAwayError):  # a hosted Redis or an ACL may hide it
             found = re.search(r"maxmemory_policy:(\S+)", self._call("INFO", "memory"))
             return found[1] if found else None
         return None
 
     def ask(self, node: str, request: str, timeout: int) -> str | None:
-        """Send an encoded request to that node, and wait for its encoded reply."""
+        """Send an encoded request to a node, and return its reply, or None after `timeout` s."""
         ticket = os.urandom(8).hex()
         self.append("request", "", json.dumps({"to": node, "ticket": ticket, "request": request}))
         for _ in range(timeout):
-            if reply := self._call("BLPOP", self._key(f"reply:{ticket}"), 1):
+            reply = self._call("BLPOP", self._key(f"reply:{ticket}"), 1)
+            if reply:
                 return str(reply[1])
         return None
 
     def reply(self, ticket: str, body: str) -> None:
+        """Leave an encoded reply for whoever is waiting in `ask` with this ticket."""
         self._connection.run(scripts.REPLY, [self._key(f"reply:{ticket}")], body)

@@ -1,1 +1,1 @@
-"""The scheduler's private Unix socket."""
+"""The control socket: the private Unix socket through which commands reach the scheduler."""

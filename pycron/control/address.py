@@ -1,4 +1,4 @@
-"""Where the socket is."""
+"""The address of the scheduler's control socket."""
 
 import contextlib
 import os

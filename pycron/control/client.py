@@ -1,4 +1,4 @@
-"""The asking side of the socket: one line of JSON goes out, and one comes back."""
+"""The client of the scheduler's control socket: one line of JSON goes out, and one comes back."""
 
 import socket
 

@@ -1,6 +1,7 @@
-"""The one codec for requests and replies, through the socket and through Redis.
+"""Encoding and decoding requests and replies, for the control socket and for Redis alike.
 
-A request is a JSON object with its `command` and its fields, and a reply is one with its fields.
+A request is a JSON object with its `command`, its sender (`by`) and its fields. A reply is an
+object with its fields. A field marked `LOCAL` matters only to the sender, and is not sent.
 """
 
 import json
@@ -84,9 +85,11 @@ def _is_valid(value: Any, hint: Any) -> bool:
 
     A number must be from 0 to `FOREVER`, so that it can be stored, and shown as a time.
     """
-    shape, parts = get_origin(hint), get_args(hint)
+    shape = get_origin(hint)
+    parts = get_args(hint)
     if shape is Annotated:
-        return _is_valid(value, parts[0]) and all(holds(value) for holds in parts[1:])
+        base_type, *predicates = parts
+        return _is_valid(value, base_type) and all(predicate(value) for predicate in predicates)
     if shape in (UnionType, Union):
         return any(_is_valid(value, part) for part in parts)
     if shape in (tuple, list, Sequence):
@@ -95,6 +98,6 @@ def _is_valid(value: Any, hint: Any) -> bool:
         return isinstance(value, dict) and all(_is_valid(each, parts[1]) for each in value.values())
     if hint in (int, float):
         return type(value) in (int, hint) and 0 <= value <= FOREVER
-    if hasattr(hint, "_fields"):
+    if hasattr(hint, "_fields"):  # a named tuple
         return isinstance(value, hint) and all(map(_is_valid, value, hint.__annotations__.values()))
     return isinstance(value, hint)

@@ -1,4 +1,8 @@
-"""The listening side. Nothing here blocks, whatever a client does."""
+"""The scheduler's side of the control socket. Nothing here blocks, whatever a client does.
+
+A restart replaces the program within the same process. The descriptor store carries the listening
+socket across it, so that clients wait and are not refused.
+"""
 
 import contextlib
 import os
@@ -42,8 +46,10 @@ class Server(EverySecond):
     """Reads one request from each client of the control socket, and hands it to `handle`."""
 
     def __init__(self, folder: str, poller: Poller, handle: Callable[[Request[Any], Caller], None]):
+        # A listener may stop accepting by itself, as when descriptors run out: try each second.
         super().__init__(
-            self._keep_accepting, lambda: self._listener and not self._listener.is_accepting
+            self._accept_unless_quiescing,
+            lambda: self._listener and not self._listener.is_accepting,
         )
         self._folder = folder
         self._poller = poller
@@ -54,7 +60,8 @@ class Server(EverySecond):
         self._file: tuple[int, int] | None = None
         self._callers: list[Caller] = []  # among them, all who have had no reply
         self._is_quiescing = False
-        if inherited := descriptor_store.take(_KEPT_AS):
+        inherited = descriptor_store.take(_KEPT_AS)
+        if inherited:
             self._accept_on(socket.socket(fileno=inherited))
 
     def listen(self) -> None:
@@ -80,7 +87,7 @@ class Server(EverySecond):
         if self._listener:
             self._listener.close()
         self._listener = Listener(listener, self._poller, self._accepted)
-        self._keep_accepting()
+        self._accept_unless_quiescing()
         self._file = identity(self._path)
 
     def close(self, deadline: float) -> None:
@@ -98,7 +105,7 @@ class Server(EverySecond):
         self._is_quiescing = is_on
         if self._listener:
             self._listener.pause()
-        self._keep_accepting()
+        self._accept_unless_quiescing()
 
     def is_answering(self) -> bool:
         """Return whether any client is being served, besides the one who asked for the restart."""
@@ -107,7 +114,7 @@ class Server(EverySecond):
     def _unanswered(self) -> list[Caller]:
         return [caller for caller in self._callers if caller.fileno() >= 0]
 
-    def _keep_accepting(self) -> None:
+    def _accept_unless_quiescing(self) -> None:
         if self._listener and not self._is_quiescing:
             self._listener.resume()
 
@@ -115,17 +122,20 @@ class Server(EverySecond):
         self._pending.add(client, partial(self._read, client, bytearray()))
 
     def _read(self, client: socket.socket, received: bytearray) -> None:
-        """Read what a client has sent, and handle it once the line is whole, cut off or too long."""
+        """Read from a client. Handle its request once the line is whole, cut off or too long."""
         try:
             data = client.recv(65536)
         except OSError:
             data = b""
         received += data
-        if data and b"\n" not in data and len(received) <= protocol.MAX_MESSAGE:
+        has_ended = not data or b"\n" in data
+        is_too_long = len(received) > protocol.MAX_MESSAGE
+        if not (has_ended or is_too_long):
             return
         respond = Caller(self._pending.remove(client))
         self._callers = [*self._unanswered(), respond]
+        line, _, _ = received.partition(b"\n")
         try:
-            self._handle(protocol.decode_request(bytes(received.partition(b"\n")[0])), respond)
+            self._handle(protocol.decode_request(bytes(line)), respond)
         except PycronError as error:
             respond(Refusal.of(error))

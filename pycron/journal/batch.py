@@ -23,10 +23,10 @@ from pycron.model.slot import Slot
 from pycron.model.state import JobState, Records, Rename
 from pycron.model.task import Task
 
-# What is held while the journal cannot be written.
-_MAX_RECORDS = 20_000
+# How much is kept in memory while the journal cannot be written.
+_MAX_HELD_RECORDS = 20_000
 MAX_HELD_OUTPUT = 32 << 20
-_ROW_COST = 200
+_ROW_COST = 200  # bytes that a piece of output takes in memory, besides its data
 
 
 class Batch:
@@ -36,29 +36,31 @@ class Batch:
         self.slots: dict[int, Slot] = {}
         self.runs: dict[int, Run] = {}
         self.job_states: dict[str, JobState] = {}
-        self.renames: list[Rename] = []  # of what is stored; the records here have the new names
+        self.renames: list[Rename] = []  # for the stored rows; records here have the new names
         self.output: list[Chunk | Trim] = []
         self.notes: list[Note] = []
         self.submitted: list[Task] = []  # to the cluster's queue
-        self.replaces_tasks = False
+        self.replaces_tasks = False  # `submitted` is the cluster's whole queue
         self.launches: dict[int, Launch] = {}  # by run
         self.file_changes: dict[tuple[str, int], Sequence[str]] = {}  # by job and run
-        self.outbox: dict[str, str | None] = {}  # None removes
+        self.outbox: dict[str, str | None] = {}  # undelivered alerts; None removes one
         self.endings: dict[int, endings.HeldEnding | None] = {}  # likewise
         self.programs: dict[str, programs.ProgramRecord | None] = {}  # likewise
         self.jobs: Mapping[str, Job | Listing] | None = None
         self.scheduler: SchedulerInfo | None = None
         self.cluster: ClusterInfo | None = None
-        self.must_last = False  # through a power cut
+        self.must_last = False  # it is forced to disk, to outlast a power cut
         self.output_size = 0
-        self.dropped_slots = self.dropped_output = 0
+        self.dropped_slots = 0
+        self.dropped_output = 0  # in bytes
 
     def __bool__(self) -> bool:
+        """Return whether there is anything to write. An empty list of jobs is a change too."""
         return any(vars(self).values()) or self.jobs is not None
 
     @property
     def has_only_starts(self) -> bool:
-        """Tell whether it has runs, and the process of each is still to be started."""
+        """Return whether the batch has runs, and all of them still await their process."""
         runs = self.runs.values()
         return bool(runs) and all(run.state is RUNNING and run.pid is None for run in runs)
 
@@ -97,7 +99,8 @@ class Batch:
     def copy_tasks(self, submitted: Sequence[Task], whole_queue: Sequence[Task] | None) -> None:
         """Add tasks to the copy of the cluster's queue. A `whole_queue` first replaces it."""
         if whole_queue is not None:
-            self.submitted, self.replaces_tasks = list(whole_queue), True
+            self.submitted = list(whole_queue)
+            self.replaces_tasks = True
         self.submitted += submitted
 
     def merge(self, newer: "Batch", max_output: int = MAX_HELD_OUTPUT) -> None:
@@ -107,30 +110,33 @@ class Batch:
         self.runs.update(newer.runs)
         self.job_states.update(newer.job_states)
         self.add_output(newer.output, max_output)
-        self.notes = _latest(self.notes + newer.notes) if newer.notes else self.notes
+        if newer.notes:
+            self.notes = _last_of_each_topic(self.notes + newer.notes)
         self.launches.update(newer.launches)
-        self.copy_tasks(newer.submitted, () if newer.replaces_tasks else None)
+        self.copy_tasks(newer.submitted, whole_queue=() if newer.replaces_tasks else None)
         self.file_changes.update(newer.file_changes)
         self.outbox.update(newer.outbox)
         self.endings.update(newer.endings)
         self.programs.update(newer.programs)
-        self.jobs = self.jobs if newer.jobs is None else newer.jobs
+        if newer.jobs is not None:
+            self.jobs = newer.jobs
         self.scheduler = newer.scheduler or self.scheduler
         self.cluster = newer.cluster or self.cluster
         self.must_last |= newer.must_last
         self.dropped_slots += newer.dropped_slots
         self.dropped_output += newer.dropped_output
-        if self._size > _MAX_RECORDS + newer._size:
+        if self._record_count > _MAX_HELD_RECORDS + newer._record_count:
             self._drop_the_middle()
 
     @property
-    def _size(self) -> int:
+    def _record_count(self) -> int:
         return max(len(self.slots), len(self.runs))
 
     def _drop_the_middle(self) -> None:
-        """Drop the finished slots in the third quarter, with their runs, but no task's.
+        """Free memory by dropping the finished slots in the third quarter, with their runs.
 
-        The oldest stay: their rows may exist already, and must not be left open.
+        Tasks are never dropped. The oldest slots stay because their rows may exist already, and
+        would be left open for good.
         """
         slots = list(self.slots.values())
         middle = slots[len(slots) // 2 : -len(slots) // 4]
@@ -151,14 +157,7 @@ class Batch:
         rows.SLOTS.put(db, self.slots.values())
         rows.RUNS.put(db, self.runs.values())
         rows.JOB_STATES.put(db, sorted(self.job_states.values()))
-        if self.replaces_tasks:
-            db.execute("DELETE FROM shared_tasks")
-        shared_tasks.add(db, self.submitted)
-        # A task leaves the queue in the same transaction that gives it a slot.
-        if tasks := [(slot.job,) for slot in self.slots.values() if slot.task]:
-            db.executemany("DELETE FROM inbox WHERE name = ?", tasks)
-        if self.cluster:
-            shared_tasks.remove(db, [name for (name,) in tasks], self.notes)
+        self._write_task_queues(db)
         for item in self.output:
             if isinstance(item, Chunk):
                 rows.OUTPUT.put(db, [item])
@@ -175,6 +174,18 @@ class Batch:
         for name, info in (("scheduler", self.scheduler), ("cluster", self.cluster)):
             if info:
                 db.execute("REPLACE INTO facts VALUES (?, ?)", (name, named.dumps(info)))
+
+    def _write_task_queues(self, db: sqlite3.Connection) -> None:
+        """Update this machine's queue of tasks (`inbox`), and its copy of the cluster's."""
+        if self.replaces_tasks:
+            db.execute("DELETE FROM shared_tasks")
+        shared_tasks.add(db, self.submitted)
+        # A task leaves the queue in the same transaction that gives it a slot.
+        admitted = [slot.job for slot in self.slots.values() if slot.task]
+        if admitted:
+            db.executemany("DELETE FROM inbox WHERE name = ?", [(name,) for name in admitted])
+        if self.cluster:
+            shared_tasks.remove(db, admitted, self.notes)
 
 
 def _replace_jobs(db: sqlite3.Connection, jobs: Mapping[str, Job | Listing]) -> None:
@@ -195,9 +206,10 @@ def _trim(db: sqlite3.Connection, trim: Trim) -> None:
     db.execute(f"UPDATE OR REPLACE output SET {shortened} WHERE {inside}", trim)
 
 
-def _latest(notes: list[Note]) -> list[Note]:
+def _last_of_each_topic(notes: list[Note]) -> list[Note]:
     """Return the last `NOTES_KEPT` notes of each topic, in their order."""
-    left, kept = Counter(note.topic for note in notes), []
+    left = Counter(note.topic for note in notes)
+    kept = []
     for note in notes:
         if left[note.topic] <= NOTES_KEPT:
             kept.append(note)
@@ -210,7 +222,8 @@ def _write_notes(db: sqlite3.Connection, notes: list[Note]) -> None:
 
     Duplicates are ignored, since each reader of a cluster's mirror brings the same notes.
     """
-    columns, marks = ", ".join(Note._fields), ", ".join("?" * len(Note._fields))
+    columns = ", ".join(Note._fields)
+    marks = ", ".join("?" * len(Note._fields))
     db.executemany(f"INSERT OR IGNORE INTO notes ({columns}) VALUES ({marks})", notes)
     edge = f"SELECT id FROM notes WHERE topic IS ?1 ORDER BY id DESC LIMIT 1 OFFSET {NOTES_KEPT}"
     topics = {(note.topic,) for note in notes}

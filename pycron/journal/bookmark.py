@@ -1,7 +1,10 @@
 """How far the scheduler has got, in a small file that can be written when the journal cannot.
 
 After a crash, comparing this bookmark with the journal shows which work may have run without being
-recorded, so that it is not run twice. Slots and runs take their ids from one counter.
+recorded, so that it is not run twice.
+
+A slot is one time at which a job was due, and a run is one attempt at it. Both take their ids from
+one counter. A run is open until it has ended. A task is a one-off command.
 """
 
 import contextlib
@@ -20,20 +23,23 @@ from pycron.model.slot import Slot
 from pycron.model.state import Unrecorded
 from pycron.model.task import Task
 
-ROOM = 64 << 10
-MAX_OPEN_RUNS, MAX_TASKS = 100, 400
+ROOM = 64 << 10  # the file's size in bytes
+MAX_OPEN_RUNS = 100
+MAX_TASKS = 400
+# The format's name, a bookmark's four numbers, the number of tasks and the backlog's size.
 _HEAD = struct.Struct("<4sddqqHI")
 _FORMAT = b"bkm1"
-_TRUSTS_NOTHING = 1 << 62
+_CHECKSUM_SIZE = 4
+_ABOVE_EVERY_ID = 1 << 62
 
 
 class Backlog(NamedTuple):
     """Holds what the journal has been given, and has not written."""
 
-    since: float = 0.0
-    ended: Sequence[int] = ()  # runs that it may still hold open
-    runs: Sequence[Run] = ()  # that are open, as they are now
-    slots: Sequence[Slot] = ()
+    since: float = 0.0  # when the journal fell behind, or 0 if it is up to date
+    ended: Sequence[int] = ()  # ids of ended runs that the journal may still show as open
+    runs: Sequence[Run] = ()  # the open runs, as they are now
+    slots: Sequence[Slot] = ()  # the slots of those runs
 
 
 class Bookmark(NamedTuple):
@@ -42,42 +48,46 @@ class Bookmark(NamedTuple):
     seen_at: float = 0.0  # when its runs were last known to be alive
     through: float = 0.0  # every slot up to here had been claimed
     next_id: int = 0
-    stored_below: int = 0  # the journal's own next id, as it had confirmed
-    tasks: Sequence[int] = ()  # fingerprints of the latest to start
+    stored_below: int = 0  # the journal had confirmed writing the ids below this
+    tasks: Sequence[int] = ()  # hashes of the names of the latest tasks to start
     backlog: Backlog = Backlog()
 
     def encode(self) -> bytes:
         """Return the file's bytes, which end in a checksum.
 
-        If the backlog does not fit, it is left out, and the journal is marked as not to be trusted.
+        If the backlog does not fit, it is left out. `stored_below` is then set so high that the
+        next scheduler takes the journal to have lost records, and trusts none of its open runs.
         """
         backlog = named.dumps(self.backlog).encode() if self.backlog.since else b"{}"
-        body = _HEAD.pack(_FORMAT, *self[:4], len(self.tasks), len(backlog))
+        numbers = self.seen_at, self.through, self.next_id, self.stored_below
+        body = _HEAD.pack(_FORMAT, *numbers, len(self.tasks), len(backlog))
         body += array("q", self.tasks).tobytes() + backlog
-        if len(body) + 4 > ROOM:
-            brief = Backlog(self.backlog.since)
-            return self._replace(stored_below=_TRUSTS_NOTHING, backlog=brief).encode()
-        return body + zlib.crc32(body).to_bytes(4)
+        if len(body) + _CHECKSUM_SIZE > ROOM:
+            emptied = Backlog(self.backlog.since)
+            return self._replace(stored_below=_ABOVE_EVERY_ID, backlog=emptied).encode()
+        return body + _checksum(body)
 
     @classmethod
     def decode(cls, data: bytes) -> "Bookmark":
         """Parse the file's bytes. Return an empty bookmark if they are missing or torn."""
-        kind, seen_at, through, next_id, stored_below, tasks, size = _HEAD.unpack_from(
-            data.ljust(_HEAD.size)
-        )
-        middle = _HEAD.size + 8 * tasks
-        end = middle + size
-        if kind != _FORMAT or data[end : end + 4] != zlib.crc32(data[:end]).to_bytes(4):
+        head = _HEAD.unpack_from(data.ljust(_HEAD.size))
+        file_format, seen_at, through, next_id, stored_below, task_count, backlog_size = head
+        tasks_end = _HEAD.size + 8 * task_count
+        end = tasks_end + backlog_size
+        if file_format != _FORMAT or data[end : end + _CHECKSUM_SIZE] != _checksum(data[:end]):
             return cls()
-        backlog = named.loads(Backlog, data[middle:end].decode())
+        backlog = named.loads(Backlog, data[tasks_end:end].decode())
         # 0.2 wrote this format too, but did not say which slots had started or what they owed.
         slots = [
             slot if slot.has_started or slot.excused_shares else convert_slot(slot, backlog.runs)
             for slot in backlog.slots
         ]
         return cls(
-            *(seen_at, through, next_id, stored_below),
-            tasks=array("q", data[_HEAD.size : middle]),
+            seen_at=seen_at,
+            through=through,
+            next_id=next_id,
+            stored_below=stored_below,
+            tasks=array("q", data[_HEAD.size : tasks_end]),
             backlog=backlog._replace(slots=slots) if slots else backlog,
         )
 
@@ -95,23 +105,29 @@ class Bookmark(NamedTuple):
 
         The arguments are what the journal holds: its next id, its open runs and its waiting tasks.
         """
-        ended, started = set(self.backlog.ended), set(self.tasks)
-        current = {run.id for run in self.backlog.runs}
-        has_gone_back = next_id < self.stored_below
+        ended_runs = set(self.backlog.ended)
+        known_open = {run.id for run in self.backlog.runs}
+        started_tasks = set(self.tasks)
+        # As after a power cut, or when an older copy of the journal has been restored.
+        journal_lost_records = next_id < self.stored_below
 
-        def could_have_run(run: Run) -> bool:
+        def may_have_run(run: Run) -> bool:
+            if run.id in ended_runs:
+                return True
+            if not journal_lost_records or run.id in known_open:
+                return False
             if run.is_task:
-                return fingerprint(run.job) in started
+                return fingerprint(run.job) in started_tasks
             return run.state is RUNNING or (run.not_before or 0) <= self.through
 
-        runs = [
-            run.id
-            for run in open_runs
-            if run.id in ended or (has_gone_back and run.id not in current and could_have_run(run))
-        ]
+        runs = [run.id for run in open_runs if may_have_run(run)]
         if not runs and next_id >= self.next_id:
             return None
-        tasks = (
-            [task for task in waiting if fingerprint(task.name) in started] if has_gone_back else []
-        )
+        tasks = []
+        if journal_lost_records:
+            tasks = [task for task in waiting if fingerprint(task.name) in started_tasks]
         return Unrecorded(through=self.through, seen_at=self.seen_at, runs=runs, tasks=tasks)
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(_CHECKSUM_SIZE)

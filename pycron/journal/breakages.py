@@ -1,9 +1,11 @@
 """Where each job broke: its last success, and the first failure after it.
 
-The two are copied to the table `landmarks`, so that they outlast the pruning of runs.
+The two runs are copied to the table `landmarks`, so that they outlast the pruning of history. The
+"good" landmark is the success, and the "bad" one the failure. Each holds what its run was launched
+with (a `Launch`: a version and hashed variables), so that an alert can say what changed.
 
-A row there is a landmark: the "good" one is the success, and the "bad" one the failure. Each holds
-what the run was launched with, so that an alert can say what changed between the two.
+A slot is one time at which a job was due. Tasks (one-off commands) and trials (runs made to try a
+job out) say nothing about a job's health, and are never landmarks.
 """
 
 import json
@@ -42,26 +44,29 @@ class BreakageWriter:
         self._live: dict[int, Launch] = {}
 
     def write(self, db: sqlite3.Connection, batch: "Batch") -> None:
-        """Record the batch's endings, within its transaction, which may fail and be tried again."""
+        """Update the landmarks for the runs that end in this batch, within its transaction.
+
+        That may fail and be tried again, so no launch is forgotten here.
+        """
         self._live.update(batch.launches)
-        ended = [run for run in batch.runs.values() if run.ended_at and _counts(run)]
-        stored: set[str] = set()
+        ended = [run for run in batch.runs.values() if run.ended_at and _can_be_landmark(run)]
+        stored_variables: set[str] = set()
         for run in sorted(ended, key=lambda run: run.ended_at or 0):
             slot = batch.slots.get(run.slot)
             launch = self._live.get(run.id)
             if run.started_at and went_wrong(run):
-                _adopt_unmarked_success(db, run)
-                db.execute(_MARK_BAD, _landmark(run, launch))
+                _mark_success_before_upgrade(db, run)
+                db.execute(_MARK_BAD, _landmark_row(run, launch))
             elif run.state is SUCCEEDED and slot and slot.outcome is SUCCEEDED:
-                db.execute(_MARK_GOOD, _landmark(run, launch))
+                db.execute(_MARK_GOOD, _landmark_row(run, launch))
                 db.execute(_UNMARK_BAD, (run.job, run.slot))
-            if launch and launch.variables not in stored:
-                stored.add(launch.variables)
+            if launch and launch.variables not in stored_variables:
+                stored_variables.add(launch.variables)
                 _store_variables(db, launch.variables)
-        for (job, run_id), files in batch.file_changes.items():
-            which = "job = ? AND is_good = 0 AND run = ?"
-            values = json.dumps(files), job, run_id
-            db.execute(f"UPDATE landmarks SET files = ? WHERE {which}", values)
+        for (job, run_id), changed_files in batch.file_changes.items():
+            is_bad_landmark = "job = ? AND is_good = 0 AND run = ?"
+            values = json.dumps(changed_files), job, run_id
+            db.execute(f"UPDATE landmarks SET files = ? WHERE {is_bad_landmark}", values)
 
     def forget_ended(self, batch: "Batch") -> None:
         """Forget the launches of the runs that have ended, once the batch is committed."""
@@ -70,8 +75,7 @@ class BreakageWriter:
                 self._live.pop(run.id, None)
 
 
-def _counts(run: Run) -> bool:
-    """Return whether a run can be a landmark, as tasks and trials cannot."""
+def _can_be_landmark(run: Run) -> bool:
     return not (run.is_task or run.is_trial)
 
 
@@ -80,22 +84,25 @@ def went_wrong(run: Run) -> bool:
     return run.state in FAILURES or bool(run.warning)
 
 
-def _landmark(run: Run, launch: Launch | None) -> tuple[Any, ...]:
+def _landmark_row(run: Run, launch: Launch | None) -> tuple[Any, ...]:
     """Return the values for a run's row in `landmarks`, all but `is_good`."""
     where = run.job, run.id, run.slot, run.started_at, run.owner, run.node, run.definition
     how = (launch.version, _digest_of(launch.variables)) if launch else (None, None)
     return where + how
 
 
-def _adopt_unmarked_success(db: sqlite3.Connection, failed: Run) -> None:
-    """Record a success from before the journal was upgraded, if this failure came next."""
+def _mark_success_before_upgrade(db: sqlite3.Connection, failed: Run) -> None:
+    """Give a job with no landmarks a good one, if its last run before this failure succeeded.
+
+    Older journals kept no landmarks, so the first failure after an upgrade would have none.
+    """
     if db.execute("SELECT 1 FROM landmarks WHERE job = ?", (failed.job,)).fetchone():
         return
     judged = f"job = ? AND id < ? AND {IS_NO_TRIAL} AND (state = 'succeeded' OR {IS_FAILURE})"
     query = f"{rows.RUNS.select} WHERE {judged} ORDER BY id DESC LIMIT 1"
     for run in rows.RUNS.read(db.execute(query, (failed.job, failed.slot))):
         if not went_wrong(run):
-            db.execute(_MARK_GOOD, _landmark(run, None))
+            db.execute(_MARK_GOOD, _landmark_row(run, None))
 
 
 def _store_variables(db: sqlite3.Connection, hashes: str) -> None:
@@ -110,7 +117,7 @@ def drop_unused_variables(db: sqlite3.Connection) -> None:
 
 
 def read_breakage(fetch: Fetch, job: str) -> Breakage | None:
-    """Return both runs, or None unless the job has worked and has since gone wrong."""
+    """Return a job's good and bad landmarks, or None unless it has worked and then gone wrong."""
     columns = "run, slot, started_at, owner, node, version, definition, hashes, files"
     tables = "landmarks LEFT JOIN variable_sets ON digest = variables"
     found = fetch(f"SELECT {columns} FROM {tables} WHERE job = ? ORDER BY is_good DESC", job)

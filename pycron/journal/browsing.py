@@ -30,8 +30,8 @@ class _Source(NamedTuple):
     """Names a table to search, with the two halves of its WHERE clause."""
 
     table: str
-    indexed: str  # a test that an index answers
-    rest: str
+    indexed: str  # the test that an index answers
+    unindexed: str  # the test that is made row by row
 
 
 class Browsing:
@@ -49,13 +49,18 @@ class Browsing:
         """
         values = wanted.job, wanted.cause, wanted.node, *wanted.period, below
         found: set[int] = set()
-        for table, indexed, rest in _sources(wanted):
-            ids = f"SELECT id FROM {table} WHERE {indexed} AND id < ?6 AND id >= ?7"
-            edge = f"{ids} ORDER BY id DESC LIMIT 1 OFFSET {_ROWS_A_STEP}"
-            [(floor,)] = self._rows(edge, *values, floor) or [(floor,)]
-            page = self._rows(f"{ids} AND {rest} ORDER BY id DESC LIMIT {size}", *values, floor)
-            found.update(each for (each,) in page)
-            floor = page[-1][0] if len(page) == size else floor
+        for table, indexed, unindexed in _sources(wanted):
+            candidates = f"SELECT id FROM {table} WHERE {indexed} AND id < ?6 AND id >= ?7"
+            furthest = f"{candidates} ORDER BY id DESC LIMIT 1 OFFSET {_ROWS_A_STEP}"
+            step_end = self._rows(furthest, *values, floor)
+            if step_end:
+                floor = step_end[0][0]
+            matching = f"{candidates} AND {unindexed} ORDER BY id DESC LIMIT {size}"
+            page = [each for (each,) in self._rows(matching, *values, floor)]
+            found.update(page)
+            if len(page) == size:
+                floor = page[-1]
+        # A later source may have raised the floor above what an earlier one found.
         return sorted((each for each in found if each >= floor), reverse=True), floor
 
     def removed_jobs(self, limit: int) -> list[tuple[str, float]]:
@@ -66,7 +71,7 @@ class Browsing:
         )
 
     def notes(self, wanted: NoteFilter, offset: int, limit: int) -> list[Note]:
-        """Return a page of notes, newest first. A job's include the pauses of all jobs."""
+        """Return a page of the event log, newest first. A job's includes pauses of all jobs."""
         test = "at >= ?3 AND at < ?4 AND ?2 IN ('', coalesce(topic, level))"
         is_of_job = _JOB_HAS_PREFIX if wanted.is_prefix else "?1 IN ('', job)"
         test += f" AND ({is_of_job} OR {IS_FOR_EVERY_JOB})"
@@ -82,41 +87,52 @@ def _sources(wanted: RunFilter) -> list[_Source]:
 
     Their parameters are the job (?1), the cause (?2), the node (?3) and the period (?4 and ?5).
     """
-    states, job, tests = set(wanted.states), "1", ["1"]
-    if is_batch_name(wanted.job):
-        job = "job >= ?1 AND job < ?1 || '/'"
-    elif wanted.is_prefix:
-        tests.append(_JOB_HAS_PREFIX)  # the index would have to sort all those jobs' history
-    elif wanted.job:
-        job = "job = ?1"
+    states = set(wanted.states)
+    # A prefix is tested row by row: the index would have to sort all those jobs' history.
+    of_job = "1" if wanted.is_prefix else _job_test(wanted.job)
+    details = _details_test(wanted)
+
+    def in_wanted_state(column: str) -> str:
+        if not states:
+            return details
+        listed = ", ".join(repr(state.value) for state in states)
+        return f"{details} AND {column} IN ({listed})"
+
+    # These extra tests change no result, but each lets SQLite use a smaller index.
+    indexed = of_job
+    if states and states <= set(FAILURES):
+        indexed += f" AND {IS_FAILURE}"
+    elif states and states <= set(OPEN):
+        indexed += " AND ended_at IS NULL"
+    elif wanted.cause is Cause.TASK:
+        indexed += " AND cause = 'task'"
+    sources = [_Source("runs", indexed, in_wanted_state("state"))]
+    if RunState.INTERRUPTED in states:
+        is_open = f"{of_job} AND ended_at IS NULL"
+        sources.append(_Source("runs", is_open, f"state = 'running' AND {details}"))
+    wants_passed_slots = not wanted.timing and (not states or states & set(NOT_RUN))
+    if wants_passed_slots:
+        is_passed_over = f"{of_job} AND {IS_PASSED_OVER}"
+        sources.append(_Source("slots", is_passed_over, in_wanted_state("outcome")))
+    return sources
+
+
+def _job_test(name: str) -> str:
+    """Return an SQL test for the rows of a job or of a batch of tasks, or with no name, for all."""
+    if is_batch_name(name):
+        return "job >= ?1 AND job < ?1 || '/'"  # its tasks are NAME.1 and so on; "/" follows "."
+    return "job = ?1" if name else "1"
+
+
+def _details_test(wanted: RunFilter) -> str:
+    """Return an SQL test for a filter's prefix, cause, node and period."""
+    tests = ["1"]
+    if wanted.is_prefix:
+        tests.append(_JOB_HAS_PREFIX)
     if wanted.cause:
         tests.append("cause = ?2")
     if wanted.node:
         tests.append("node = ?3")
     if wanted.period != ALWAYS:
         tests.append(_IS_IN_PERIOD[wanted.timing])
-    rest = " AND ".join(tests)
-
-    def in_states(column: str) -> str:
-        return (
-            f"{rest} AND {column} IN ({', '.join(repr(s.value) for s in states)})"
-            if states
-            else rest
-        )
-
-    narrow = job
-    if states and states <= set(FAILURES):
-        narrow += f" AND {IS_FAILURE}"
-    elif states and states <= set(OPEN):
-        narrow += " AND ended_at IS NULL"
-    elif wanted.cause is Cause.TASK:
-        narrow += " AND cause = 'task'"
-    sources = [_Source("runs", narrow, in_states("state"))]
-    if RunState.INTERRUPTED in states:
-        sources.append(
-            _Source("runs", f"{job} AND ended_at IS NULL", f"state = 'running' AND {rest}")
-        )
-    wants_passed_slots = not wanted.timing and (not states or states & set(NOT_RUN))
-    if wants_passed_slots:
-        sources.append(_Source("slots", f"{job} AND {IS_PASSED_OVER}", in_states("outcome")))
-    return sources
+    return " AND ".join(tests)

@@ -11,7 +11,7 @@ from pycron.model.process import Exit
 from pycron.model.reason import Reason
 from pycron.model.run import RunState
 
-PREFIX = "ending:"  # of their names among the facts
+PREFIX = "ending:"  # begins their names in the table `facts`
 
 
 class HeldEnding(NamedTuple):
@@ -22,7 +22,7 @@ class HeldEnding(NamedTuple):
     state: RunState
     reason: Reason | None = None
     exit: Exit = Exit()
-    tail: str = ""  # its bytes, as Latin-1
+    tail: str = ""  # the last bytes of its output, as Latin-1
     printed_tail: str | None = None
     evidence: Evidence = NO_EVIDENCE
     outputs: Values | None = None

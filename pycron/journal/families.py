@@ -1,4 +1,8 @@
-"""History is kept, and deleted, by family: each job is one, and all tasks together are another."""
+"""Selecting and deleting history by family: each job is one, and all tasks together are another.
+
+A task is a one-off command. A slot is one time at which a job was due, and a run is one attempt at
+it. A slot that was skipped or missed has no run, and is called passed over.
+"""
 
 import json
 import sqlite3
@@ -7,33 +11,45 @@ from pycron.journal import pruning
 from pycron.journal.schema import IS_PASSED_OVER
 from pycron.model.run import TASKS
 
+# An SQL expression for the family of a row.
 FAMILY = f"CASE WHEN cause = 'task' THEN '{TASKS}' ELSE job END"
 
 
 def family_filter(family: str) -> str:
     """Return an SQL test for a family's rows. It takes the family's name as ?1."""
+    # `?1 = ?1` only uses up the parameter, so that callers can always pass it.
     return "cause = 'task' AND ?1 = ?1" if family == TASKS else "job = ?1"
 
 
 def ended_of(family: str) -> str:
-    """Return SQL for the ids and end times of a family's runs, and its slots that had none."""
+    """Return SQL for the ids and end times of a family's ended runs and passed-over slots."""
     runs = f"SELECT id, ended_at FROM runs WHERE {family_filter(family)} AND ended_at NOT NULL"
     passed = f"SELECT id, ended_at FROM slots WHERE job = ?1 AND {IS_PASSED_OVER}"
     return runs if family == TASKS else f"{runs} UNION ALL {passed}"
 
 
 def delete(db: sqlite3.Connection, family: str, query: str, *values: int | str) -> None:
-    """Delete the history that a query names. A slot and a definition go with their last run."""
-    if not (found := [row[0] for row in db.execute(query, (family, *values))]):
+    """Delete the runs and passed-over slots whose ids a query selects, and count them as pruned.
+
+    The query takes the family as ?1, and then `values`. A run's output goes with it. A slot, or a
+    stored definition of the job, goes with the last run that refers to it.
+    """
+    ids = [row[0] for row in db.execute(query, (family, *values))]
+    if not ids:
         return
-    pruning.note_deletion(db, family, found)
-    doomed, listed = (json.dumps(found),), "(SELECT value FROM json_each(?))"
-    slots = [slot for (slot,) in db.execute(f"SELECT slot FROM runs WHERE id IN {listed}", doomed)]
-    db.execute(f"DELETE FROM output WHERE run IN {listed}", doomed)
-    db.execute(f"DELETE FROM runs WHERE id IN {listed}", doomed)
+    pruning.note_deletion(db, family, ids)
+    in_list = "IN (SELECT value FROM json_each(?))"
+    id_list = (json.dumps(ids),)
+    slots = [slot for (slot,) in db.execute(f"SELECT slot FROM runs WHERE id {in_list}", id_list)]
+    db.execute(f"DELETE FROM output WHERE run {in_list}", id_list)
+    db.execute(f"DELETE FROM runs WHERE id {in_list}", id_list)
+
+    # A slot's first run has the slot's own id, and the later ones have an index of their own.
     has_runs = "EXISTS (SELECT 1 FROM runs WHERE id = slots.id OR slot = slots.id AND slot != id)"
-    spent = f"id IN {listed} AND ended_at NOT NULL AND NOT {has_runs}"
-    db.execute(f"DELETE FROM slots WHERE {spent}", (json.dumps(found + slots),))
-    is_in = "EXISTS (SELECT 1 FROM {} WHERE job = ?1 AND definition = digest)".format
-    unused = f"NOT {is_in('landmarks')} AND NOT {is_in('runs')}"
-    db.execute(f"DELETE FROM definitions WHERE job = ?1 AND {unused}", (family,))
+    is_unused_slot = f"id {in_list} AND ended_at NOT NULL AND NOT {has_runs}"
+    db.execute(f"DELETE FROM slots WHERE {is_unused_slot}", (json.dumps(ids + slots),))
+
+    in_landmarks = "EXISTS (SELECT 1 FROM landmarks WHERE job = ?1 AND definition = digest)"
+    in_runs = "EXISTS (SELECT 1 FROM runs WHERE job = ?1 AND definition = digest)"
+    is_unused_definition = f"job = ?1 AND NOT {in_landmarks} AND NOT {in_runs}"
+    db.execute(f"DELETE FROM definitions WHERE {is_unused_definition}", (family,))

@@ -50,14 +50,15 @@ class Listings:
         """Return one page of the matching jobs, failing ones first, and how many match in all."""
         retrying = f"SELECT job FROM runs WHERE ended_at IS NULL AND attempt > 1 AND {IS_NO_TRIAL}"
         failing = f"(SELECT job FROM job_states WHERE streak > 0 UNION ALL {retrying})"
-        page: list[Listing] = []
-        for test in ("IN", "NOT IN"):
-            where = f"WHERE name {test} {failing} AND {matches(search)}"
-            clause = f"{where} ORDER BY position LIMIT ?2 OFFSET ?3"
-            page += self._select(clause, search, limit - len(page), offset)
-            if test == "IN":
-                [(passed,)] = self._rows(f"SELECT count(*) FROM jobs {where}", search)
-                offset = max(0, offset - passed)
+        is_failing = f"name IN {failing} AND {matches(search)}"
+        is_healthy = f"name NOT IN {failing} AND {matches(search)}"
+        paged = "ORDER BY position LIMIT ?2 OFFSET ?3"
+
+        page = self._select(f"WHERE {is_failing} {paged}", search, limit, offset)
+        [(failing_count,)] = self._rows(f"SELECT count(*) FROM jobs WHERE {is_failing}", search)
+        healthy_offset = max(0, offset - failing_count)
+        room_left = limit - len(page)
+        page += self._select(f"WHERE {is_healthy} {paged}", search, room_left, healthy_offset)
         if not search:
             return page, self.count()
         [(total,)] = self._rows(f"SELECT count(*) FROM jobs WHERE {matches(search)}", search)
@@ -86,7 +87,8 @@ class Listings:
         for column, table in _NAMES:
             span = f"{column} >= ?1 AND {column} < ?1 || char(1114111)"
             sql = f"SELECT DISTINCT {column} FROM {table} WHERE {span} ORDER BY 1 LIMIT ?2"
-            if names := self._rows(sql, prefix, limit):
+            names = self._rows(sql, prefix, limit)
+            if names:
                 return [name for (name,) in names]
         return []
 
@@ -99,10 +101,12 @@ class Listings:
         """Return the name that a job has now, after all the edits that have renamed it."""
         sql = "SELECT renamed_to FROM job_states WHERE job = ? AND renamed_to NOT NULL"
         seen = {name}
-        while (found := self._rows(sql, name)) and found[0][0] not in seen:
+        while True:
+            found = self._rows(sql, name)
+            if not found or found[0][0] in seen:  # renames can go round in a circle
+                return name
             name = found[0][0]
             seen.add(name)
-        return name
 
     def former_names(self, name: str) -> list[str]:
         """Return every name that edits have turned into this one."""
@@ -126,7 +130,10 @@ class Listings:
 
 
 def matches(search: str) -> str:
-    """Return an SQL test of `jobs`, with the search as ?1. `lower` is faster, but only ASCII."""
+    """Return an SQL test for the jobs whose name or command has the text ?1, in any case.
+
+    SQLite's `lower` is faster than our `fold`, but knows only ASCII.
+    """
     if not search:
         return "?1 = ''"
     if search.isascii():

@@ -13,22 +13,27 @@ import zlib
 
 from pycron.errors import PycronError
 
-JOURNAL, LOCK, SOCKET = "journal.db", "scheduler.lock", "control.sock"
+# The files in a state directory.
+JOURNAL = "journal.db"
+LOCK = "scheduler.lock"
+SOCKET = "control.sock"
 BOOKMARK = "bookmark"
 WEB_ADDRESS = "web-address"
+
 SCHEDULER_MODULE = "pycron.daemon"
 ANNOUNCEMENT = "pycron"
 
 
 def preferred_folder(named: str | None) -> str | None:
     """Return the directory that the flag, the environment or the home directory gives."""
-    if chosen := named or os.environ.get("PYCRON_STATE_DIR"):
+    chosen = named or os.environ.get("PYCRON_STATE_DIR")
+    if chosen:
         return os.path.abspath(chosen)
     base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return os.path.join(base, "pycron") if os.path.isabs(base) else None
 
 
-def _temporary() -> str:
+def _fallback_folder() -> str:
     """Return the path of this user's fallback state directory."""
     return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"pycron-{os.geteuid()}")
 
@@ -69,13 +74,15 @@ def prepare(named: str | None) -> tuple[str | None, str | None]:
     if preferred and _create(preferred):
         # A folder with other things in it is not ours to close; our own files are private anyway.
         with contextlib.suppress(OSError):
-            if not os.listdir(preferred) and not os.stat(preferred).st_mode & stat.S_ISVTX:
+            is_sticky = os.stat(preferred).st_mode & stat.S_ISVTX  # shared, as /tmp is
+            if not os.listdir(preferred) and not is_sticky:
                 os.chmod(preferred, 0o700)
         return preferred, None
     cause = f"cannot write to {preferred}" if preferred else "there is no home directory"
-    if _create(temporary := _temporary()) and _is_private(temporary):
-        return temporary, f"{cause}, so state is in {temporary} and may not last; set --state-dir"
-    return None, f"{cause} or safely to {temporary}: jobs run, but nothing is recorded"
+    fallback = _fallback_folder()
+    if _create(fallback) and _is_private(fallback):
+        return fallback, f"{cause}, so state is in {fallback} and may not last; set --state-dir"
+    return None, f"{cause} or safely to {fallback}: jobs run, but nothing is recorded"
 
 
 def own_folder(folder: str) -> str:
@@ -85,8 +92,9 @@ def own_folder(folder: str) -> str:
     """
     if os.stat(folder).st_uid == os.geteuid():
         return folder
-    if _create(temporary := _temporary()) and _is_private(temporary):
-        return temporary
+    fallback = _fallback_folder()
+    if _create(fallback) and _is_private(fallback):
+        return fallback
     raise PycronError(f"{folder} belongs to another user", "pass a --state-dir of your own")
 
 
@@ -96,21 +104,22 @@ def locate(named: str | None) -> str | None:
     One with a journal comes first, and a live one before an idle one. Failing that, root or a user
     with no writable home gets the directory of the only scheduler that is running.
     """
-    preferred, temporary = preferred_folder(named), _temporary()
-    is_explicit = bool(named or {"PYCRON_STATE_DIR", "XDG_STATE_HOME"} & os.environ.keys())
-    is_usable = _could_write(preferred)
+    preferred = preferred_folder(named)
+    fallback = _fallback_folder()
+    was_chosen = bool(named) or "PYCRON_STATE_DIR" in os.environ or "XDG_STATE_HOME" in os.environ
+    is_writable = _could_write(preferred)
     folders = [preferred] if preferred else []
-    if _is_private(temporary) and not (is_explicit and is_usable):
-        folders.append(temporary)
-    with_state = [folder for folder in folders if os.path.exists(os.path.join(folder, JOURNAL))]
-    if with_state:
-        return max(with_state, key=is_owned)
-    if not is_explicit and (os.geteuid() == 0 or not is_usable):
-        live = _live_elsewhere(include_own=not is_usable)
+    if _is_private(fallback) and not (was_chosen and is_writable):
+        folders.append(fallback)
+    with_journal = [folder for folder in folders if os.path.exists(os.path.join(folder, JOURNAL))]
+    if with_journal:
+        return max(with_journal, key=is_owned)
+    is_root = os.geteuid() == 0
+    if not was_chosen and (is_root or not is_writable):
+        live = _folders_of_running_schedulers(include_own=not is_writable)
         if len(live) > 1:
-            raise PycronError(
-                "several schedulers run here", f"pick a --state-dir: {' '.join(live)}"
-            )
+            hint = f"pick a --state-dir: {' '.join(live)}"
+            raise PycronError("several schedulers run here", hint)
         if live:
             return live[0]
     return preferred
@@ -124,7 +133,7 @@ def announced() -> list[tuple[int, str]]:
     return []
 
 
-def _live_elsewhere(include_own: bool) -> list[str]:
+def _folders_of_running_schedulers(include_own: bool) -> list[str]:
     """Return the state directories of running schedulers. Only root gets other users'.
 
     They come from command lines and announcements, since in a container even root may not read
@@ -132,23 +141,32 @@ def _live_elsewhere(include_own: bool) -> list[str]:
     """
     import psutil
 
-    found, me, stand_ins = set(), os.geteuid(), announced()
+    my_uid = os.geteuid()
+    stand_ins = announced()
+    found = set()
     for process in psutil.process_iter(["cmdline", "uids"]):
-        words, uids = process.info["cmdline"] or [], process.info["uids"]
+        uids = process.info["uids"]
+        if not uids:
+            continue
+        is_wanted = include_own if uids.effective == my_uid else my_uid == 0
+        if not is_wanted:
+            continue
         folders = [folder for pid, folder in stand_ins if pid == process.pid]
+        words = process.info["cmdline"] or []
         if SCHEDULER_MODULE in words[-3:-1]:
-            folders.append(words[-1])
-        if uids and (include_own if uids.effective == me else me == 0):
-            for folder in folders:
-                with contextlib.suppress(OSError):
-                    if os.stat(os.path.join(folder, LOCK)).st_uid == uids.effective:
-                        found.add(folder)
+            folders.append(words[-1])  # a scheduler's last argument is its state directory
+        for folder in folders:
+            # Any process can name a folder, so believe it only if its user owns the lock there.
+            with contextlib.suppress(OSError):
+                if os.stat(os.path.join(folder, LOCK)).st_uid == uids.effective:
+                    found.add(folder)
     return sorted(filter(is_owned, found))
 
 
 def fingerprint(text: str) -> int:
     """Return a 63-bit hash of the text, without hashlib, which would cost megabytes."""
-    return zlib.crc32(data := os.fsencode(text)) << 31 ^ zlib.adler32(data)
+    data = os.fsencode(text)
+    return (zlib.crc32(data) << 31) ^ zlib.adler32(data)
 
 
 def identity(file: str | int) -> tuple[int, int] | None:

@@ -1,8 +1,9 @@
-"""One scheduler to a state directory, even while that directory is missing.
+"""Making sure that only one scheduler uses a state directory, even while it is missing.
 
 Two things keep a rival out: a lock on a file in the directory, and a claim, which is an abstract
 socket named after the directory and survives its removal. The descriptor store carries both across
-a restart in place. The bookmark is a small file that says how far the scheduler has got.
+a restart in place (an `exec`). The bookmark is a small file that says how far the scheduler has
+got. A stand-in is a scheduler that was started under another cron's name and flags.
 """
 
 import contextlib
@@ -18,12 +19,14 @@ from pycron.journal.bookmark import ROOM
 from pycron.journal.location import ANNOUNCEMENT, BOOKMARK, LOCK, fingerprint, identity
 from pycron.runtime import descriptor_store
 
-_OPEN = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+_OPEN_FLAGS = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
 _TRIES = 25  # a reader's probe holds a lock for a moment
-_CREDENTIALS = struct.Struct("3i")
+_CREDENTIALS = struct.Struct("3i")  # a socket peer's pid, uid and gid
 
 
 class TakenError(PycronError):
+    """Says that another scheduler is using the state directory."""
+
     def __init__(self, folder: str, pid: object) -> None:
         super().__init__(
             f"another scheduler (pid {pid}) is using {folder}",
@@ -35,13 +38,14 @@ class Ownership:
     """Holds a state directory's lock and its bookmark's file until this process ends."""
 
     def __init__(self, folder: str) -> None:
-        self.folder, self._path = folder, os.path.join(folder, LOCK)
-        self._claims = [*filter(None, map(_kept_claim, {folder, os.path.realpath(folder)}))]
-        self._lock = descriptor_store.keep(
-            "lock", descriptor_store.take("lock") or self._take(_TRIES)
-        )
+        self.folder = folder
+        self._path = os.path.join(folder, LOCK)
+        claims = [_kept_claim(name) for name in {folder, os.path.realpath(folder)}]
+        self._claims = [claim for claim in claims if claim]
+        lock = descriptor_store.take("lock") or self._lock_or_raise(_TRIES)
+        self._lock = descriptor_store.keep("lock", lock)
         self._bookmark = self._open_bookmark()
-        self.write(self.read().ljust(ROOM))
+        self.write_bookmark(self.read_bookmark().ljust(ROOM))  # reserves its room on the disk
 
     def announce(self) -> None:
         """Say where the state is in a socket's name, since a stand-in's command line cannot."""
@@ -52,40 +56,47 @@ class Ownership:
             descriptor_store.keep("announcement", self._announcement.fileno())
             self._announcement.bind(f"\0{ANNOUNCEMENT}:{os.getpid()}:{self.folder}")
 
-    def keep(self) -> bool:
-        """Put back the lock and the bookmark if they were removed. Return whether the lock was."""
-        for claim in self._claims:
-            with contextlib.suppress(OSError):  # or those who were refused would fill its backlog
-                claim.accept()[0].close()
-        is_lost = identity(self._path) != identity(self._lock)
-        if is_lost:
-            os.makedirs(self.folder, 0o700, exist_ok=True)
-            lost, self._lock = self._lock, self._take(tries=3)
-            descriptor_store.keep("lock", self._lock)
-            os.close(lost)
-        if identity(os.path.join(self.folder, BOOKMARK)) != identity(self._bookmark):
-            content, lost, self._bookmark = self.read(), self._bookmark, self._open_bookmark()
-            os.close(lost)
-            self.write(content)
-        return is_lost
+    def restore_files(self) -> bool:
+        """Make the lock and the bookmark again if they were removed. Return whether the lock was.
 
-    def read(self) -> bytes:
-        """Return the bookmark's bytes."""
+        Raise `TakenError` if another scheduler has taken the lock meanwhile.
+        """
+        for claim in self._claims:
+            # Each rival that was refused has left a connection, and those must not pile up.
+            with contextlib.suppress(OSError):
+                claim.accept()[0].close()
+        lock_was_removed = identity(self._path) != identity(self._lock)
+        if lock_was_removed:
+            os.makedirs(self.folder, 0o700, exist_ok=True)
+            removed = self._lock
+            self._lock = self._lock_or_raise(tries=3)
+            descriptor_store.keep("lock", self._lock)
+            os.close(removed)
+        if identity(os.path.join(self.folder, BOOKMARK)) != identity(self._bookmark):
+            content = self.read_bookmark()
+            removed = self._bookmark
+            self._bookmark = self._open_bookmark()
+            os.close(removed)
+            self.write_bookmark(content)
+        return lock_was_removed
+
+    def read_bookmark(self) -> bytes:
         return os.pread(self._bookmark, ROOM, 0)
 
-    def write(self, bookmark: bytes) -> None:
-        """Overwrite the bookmark in place. Its room was taken at the start, so a full disk will do."""
+    def write_bookmark(self, bookmark: bytes) -> None:
+        """Overwrite the bookmark in place. Its room is reserved, so this works on a full disk."""
         with contextlib.suppress(OSError):
             os.pwrite(self._bookmark, bookmark, 0)
 
     def _open_bookmark(self) -> int:
-        return os.open(os.path.join(self.folder, BOOKMARK), _OPEN, 0o600)
+        return os.open(os.path.join(self.folder, BOOKMARK), _OPEN_FLAGS, 0o600)
 
-    def _take(self, tries: int) -> int:
-        """Lock the lock file, write this pid in it and return its descriptor, or raise
-        `TakenError`.
+    def _lock_or_raise(self, tries: int) -> int:
+        """Take the lock, write this pid in its file and return the descriptor.
+
+        Raise `TakenError` if another process has it.
         """
-        lock = os.open(self._path, _OPEN, 0o600)
+        lock = os.open(self._path, _OPEN_FLAGS, 0o600)
         if take_lock(lock, tries):
             with contextlib.suppress(OSError):  # a full disk must not stop the start
                 os.pwrite(lock, f"{os.getpid():<10}\n".encode(), 0)

@@ -1,7 +1,8 @@
 """Queries about a stretch of time.
 
-A family is one job, or all one-off tasks together. A slot is one time at which a job was due. A
-setback is a slot that failed, needed a retry or was missed.
+A family is one job, or all one-off tasks together. A slot is one time at which a job was due; one
+that was skipped or missed has no run, and is called passed over. A setback is a slot that failed,
+needed a retry or was missed. A note is a line of the event log.
 """
 
 from bisect import bisect_left, bisect_right
@@ -47,9 +48,9 @@ class Periods:
             test += f" AND topic IN ({', '.join('?' * len(topics))})"
         sql = f"SELECT id, {', '.join(Note._fields)} FROM notes WHERE {test} ORDER BY id"
         found = self._rows(sql, after, *period, job, *topics)
-        return list(
-            zip((row[0] for row in found), rows.NOTES.read(row[1:] for row in found), strict=True)
-        )
+        ids = [row[0] for row in found]
+        notes = rows.NOTES.read(row[1:] for row in found)
+        return list(zip(ids, notes, strict=True))
 
     def last_note(self) -> int:
         """Return the id of the newest note, or 0."""
@@ -68,9 +69,8 @@ class Periods:
         runs = f"SELECT {FAMILY}, state, count(*) FROM runs WHERE {test} GROUP BY 1, 2"
         passed = f"SELECT {FAMILY}, outcome, sum(size) FROM slots WHERE {IS_PASSED_OVER} AND {test}"
         totals: dict[str, dict[str, Any]] = defaultdict(dict)
-        for name, state, count in self._rows(
-            f"{runs} UNION ALL {passed} GROUP BY 1, 2", family, *period
-        ):
+        sql = f"{runs} UNION ALL {passed} GROUP BY 1, 2"
+        for name, state, count in self._rows(sql, family, *period):
             totals[name][state] = totals[name].get(state, 0) + count
         return totals
 
@@ -87,26 +87,30 @@ class Periods:
         return self._rows(" UNION ALL ".join(parts), since)
 
     def made_good(self, since: float) -> Counter[tuple[str, str]]:
-        """Count the failed and missed slots since then that a rerun or backfill has made good.
+        """Count the failed and missed slots since then whose later rerun or backfill succeeded.
 
         The keys are ("failed", job) and ("missed", job).
         """
-        redone: dict[str, dict[float, int]] = defaultdict(dict)
-        test = f"{IS_REPLAY} AND ended_at >= ? AND outcome = 'succeeded' ORDER BY +id"
-        for job, at, slot in self._rows(
-            f"SELECT job, scheduled_at, id FROM slots WHERE {test}", since
-        ):
-            redone[job][at] = slot
         failed = f"DISTINCT 'failed', slot, scheduled_at, NULL FROM runs WHERE {_FAILED}"
         missed = f"'missed', id, scheduled_at, until FROM slots WHERE {_MISSED}"
-        sql = f"SELECT {failed} AND job = ?2 UNION ALL SELECT {missed} AND job = ?2"
+        setbacks = f"SELECT {failed} AND job = ?2 UNION ALL SELECT {missed} AND job = ?2"
         counts: Counter[tuple[str, str]] = Counter()
-        for job, slots in redone.items():
-            times = sorted(slots)
-            for kind, slot, first, last in self._rows(sql, since, job):
-                within = times[bisect_left(times, first) : bisect_right(times, last or first)]
-                counts[kind, job] += sum(slots[at] > slot for at in within)
+        for job, replay_ids in self._successful_replays(since).items():
+            times = sorted(replay_ids)
+            # One missed record stands for all the slots from `first` to `last`.
+            for kind, setback_id, first, last in self._rows(setbacks, since, job):
+                replayed = times[bisect_left(times, first) : bisect_right(times, last or first)]
+                counts[kind, job] += sum(replay_ids[at] > setback_id for at in replayed)
         return counts
+
+    def _successful_replays(self, since: float) -> dict[str, dict[float, int]]:
+        """Return the id of the latest rerun or backfill that succeeded, by job and slot time."""
+        test = f"{IS_REPLAY} AND ended_at >= ? AND outcome = 'succeeded'"
+        sql = f"SELECT job, scheduled_at, id FROM slots WHERE {test} ORDER BY +id"
+        replay_ids: dict[str, dict[float, int]] = defaultdict(dict)
+        for job, at, slot_id in self._rows(sql, since):
+            replay_ids[job][at] = slot_id
+        return replay_ids
 
     def paused(self, now: float) -> list[tuple[str, float]]:
         """Return each loaded job that has a pause of its own, with the time at which it ends."""

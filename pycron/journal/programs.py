@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pycron.model import named
 
-PREFIX = "programs:"  # of their names among the facts
+PREFIX = "programs:"  # begins their names in the table `facts`
 
 
 class Loss(NamedTuple):

@@ -1,10 +1,11 @@
-"""What is gone from each job's history, as the table `pruned` stores it.
+"""Counting what is gone from each job's history, in the table `pruned`.
 
-A row counts one job's runs, or slots without a run, that ended in one state and are not kept. Its
-times and its id are those of the latest of them. Trials are not counted, as in a job's totals.
+A row counts one job's runs that ended in one state and are not kept. Its times and its id are those
+of the latest of them. Slots that were skipped or missed, and so had no run, count as runs do.
+Trials are not counted, as in a job's totals, which are the counters in its stored state.
 
 A family is one job, or all one-off tasks together. A gap is history that a job's totals count, but
-that never reached the journal.
+that never reached the journal. A batch is the changes that are written in one transaction.
 """
 
 import json
@@ -14,7 +15,7 @@ from collections.abc import Sequence
 from operator import attrgetter, gt
 from typing import TYPE_CHECKING, NamedTuple
 
-from pycron.journal.schema import ADD_TO_PRUNED, IS_NO_TRIAL, IS_PASSED_OVER, Fetch
+from pycron.journal.schema import IS_NO_TRIAL, IS_PASSED_OVER, Fetch, add_to_pruned
 from pycron.model.run import NOT_RUN, OPEN, TASKS, RunState
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _NO_TOTALS = (0,) * len(_ENDINGS)
 _COLUMN_OF = {state: column for column, state in enumerate(_ENDINGS)}
 _totals_of = attrgetter(*map(str, _ENDINGS))
 
+# For each ending, SQL that counts how many of a job's records with that ending are still stored.
 _IN_HISTORY = {state: f"total(state = '{state}')" for state in _ENDINGS} | {
     state: f"""total(state = '{state}') + (
         SELECT total(size) FROM slots
@@ -66,11 +68,12 @@ def read(fetch: Fetch, family: str, states: Sequence[RunState]) -> Pruned:
     sums = "sum(runs), max(through), max(ended_through), max(through_id)"
     sql = f"SELECT {sums} FROM pruned WHERE job = ?1 AND state {_IN_LIST} AND runs > 0"
     [row] = fetch(sql, family, json.dumps(states))
-    return Pruned(*row) if row[0] else Pruned()
+    pruned = Pruned(*row)
+    return pruned if pruned.runs else Pruned()  # with no rows, every sum is NULL
 
 
 def note_deletion(db: sqlite3.Connection, family: str, ids: Sequence[int]) -> None:
-    """Count these runs, and slots without a run, just before they are deleted."""
+    """Add these runs, and slots without a run, to the counts. Call it before deleting them."""
     chosen = f"id {_IN_LIST} AND {IS_NO_TRIAL}"
     runs = f"""
         SELECT ?1, state, count(*), max(scheduled_at), max(ended_at), max(id)
@@ -79,52 +82,65 @@ def note_deletion(db: sqlite3.Connection, family: str, ids: Sequence[int]) -> No
         SELECT ?1, outcome, sum(size), max(coalesce(until, scheduled_at)), max(ended_at), max(id)
         FROM slots WHERE {chosen} AND +reason NOT NULL GROUP BY outcome"""
     for query in (runs, passed):
-        db.execute(ADD_TO_PRUNED(query), (family, json.dumps(ids)))
+        db.execute(add_to_pruned(query), (family, json.dumps(ids)))
 
 
 def jobs_with_gaps(db: sqlite3.Connection, batch: "Batch") -> list[str]:
-    """Return the jobs whose totals grow by more than a batch brings. Ask before it is written.
+    """Return the jobs whose totals grow by more than the runs that this batch brings.
 
-    Such runs were trimmed from a cluster's log before it was read, did not fit in memory while the
-    journal could not be written, or were in a journal that was lost.
+    Call it before the batch is written. The missing runs were trimmed from a cluster's log before
+    it was read, did not fit in memory while the journal was down, or were in a lost journal.
     """
-    totals = {
+    new_totals = {
         name: _totals_of(job_state)
         for name, job_state in batch.job_states.items()
         if job_state.last_run is not None
     }
-    if not totals:
+    if not new_totals:
         return []
-    known = {job: stored for job, *stored in db.execute(_TOTALS, (json.dumps(list(totals)),))}
+    stored = db.execute(_TOTALS, (json.dumps(list(new_totals)),))
+    expected = {job: totals for job, *totals in stored}
 
-    def count(job: str, state: RunState | None, number: int) -> None:
+    def expect(job: str, state: RunState | None, number: int) -> None:
         if state in _COLUMN_OF:
-            known.setdefault(job, list(_NO_TOTALS))[_COLUMN_OF[state]] += number
+            totals = expected.setdefault(job, list(_NO_TOTALS))
+            totals[_COLUMN_OF[state]] += number
 
     for run in batch.runs.values():
-        count(run.family, run.state, 1)
+        expect(run.family, run.state, 1)
     for slot in batch.slots.values():
-        if slot.reason:
-            count(slot.job, slot.outcome, slot.size)
-    return [job for job, new in totals.items() if any(map(gt, new, known.get(job, _NO_TOTALS)))]
+        if slot.reason:  # it was skipped or missed
+            expect(slot.job, slot.outcome, slot.size)
+    return [
+        job
+        for job, totals in new_totals.items()
+        if any(map(gt, totals, expected.get(job, _NO_TOTALS)))
+    ]
 
 
 def note_gaps(db: sqlite3.Connection, batch: "Batch", jobs: Sequence[str]) -> None:
-    """Count what these jobs' histories lack, once the batch is written, as if it were pruned."""
+    """Count the runs that these jobs' histories lack as pruned. Call it after writing the batch."""
     if not jobs:
         return
-    # What a batch drops is from its middle. Any other gap comes before all that it brings.
-    gap_ends = {}
-    if not batch.dropped_slots:
-        for run in sorted(batch.runs.values(), reverse=True):
-            if run.ended_at:
-                gap_ends[run.family] = (run.started_at or run.ended_at, run.id - 1)
-    noted = "SELECT total(runs) FROM pruned WHERE job = absent.job AND state = absent.state"
-    query = f"SELECT state, runs - ({noted}), reached FROM ({ABSENT}) AS absent WHERE job = ?"
+    gap_ends = _gap_ends(batch)
+    counted = "SELECT total(runs) FROM pruned WHERE job = absent.job AND state = absent.state"
+    query = f"SELECT state, runs - ({counted}), reached FROM ({ABSENT}) AS absent WHERE job = ?"
+    add_row = add_to_pruned("VALUES (?, ?, ?, ?, ?, ?)")
     for job in jobs:
-        for state, count, reached in db.execute(query, (job,)).fetchall():
-            if count > 0:
+        for state, uncounted, reached in db.execute(query, (job,)).fetchall():
+            if uncounted > 0:
                 at, last_id = gap_ends.get(job, (reached, batch.job_states[job].last_run))
-                db.execute(
-                    ADD_TO_PRUNED("VALUES (?, ?, ?, ?, ?, ?)"), (job, state, count, at, at, last_id)
-                )
+                db.execute(add_row, (job, state, uncounted, at, at, last_id))
+
+
+def _gap_ends(batch: "Batch") -> dict[str, tuple[float, int]]:
+    """Return the time and id at which each family's gap ends: just before its first run here.
+
+    If the batch has dropped records from its own middle, that is not so, and none is returned.
+    """
+    ends = {}
+    if not batch.dropped_slots:
+        for run in sorted(batch.runs.values(), reverse=True):  # so the earliest is set last
+            if run.ended_at:
+                ends[run.family] = (run.started_at or run.ended_at, run.id - 1)
+    return ends

@@ -1,6 +1,7 @@
-"""This machine's queue of one-off tasks: a table in the journal.
+"""This machine's queue of one-off tasks: the journal's table `inbox`.
 
-A task is ready, or else delayed until it is due. Tasks with the same `lock` form one lane.
+A task is ready, or else delayed until it is due. Tasks that share a `lock` wait for each other, so
+the queue is read lock by lock. Tasks that were submitted together are a batch: NAME.1, NAME.2...
 """
 
 import contextlib
@@ -28,7 +29,8 @@ class JournalQueue:
     """Implements `TaskQueue` on the journal's table `inbox`."""
 
     def __init__(self, db: sqlite3.Connection, path: str) -> None:
-        self._db, self._path = db, path
+        self._db = db
+        self._path = path
 
     def add(self, new: Iterable[Task], now: float) -> None:
         """Add all of these tasks, or add none and raise `QueueFullError`."""
@@ -40,21 +42,27 @@ class JournalQueue:
 
     def peek(self, limit: int, now: float) -> Peek:
         """Mark the due tasks as ready, and return the first `limit` ready ones of each lock."""
-        next_delayed = "SELECT min(due) FROM inbox WHERE delayed"
-        if (next_due := self._value(next_delayed)) is not None and next_due <= now:
-            self._rows("UPDATE inbox SET delayed = 0 WHERE delayed AND due <= ?", now)
-            next_due = self._value(next_delayed)
+        next_due = self._release_due(now)
+        order = "ORDER BY priority DESC, due, id LIMIT ?"
         found: list[Task] = []
-        more = set()
+        locks_with_more = set()
         lock = self._value(f"SELECT min(lock) {_READY}")
         while lock is not None:
-            order = "ORDER BY priority DESC, due, id LIMIT ?"
             rows = self._rows(f"SELECT {_COLUMNS} {_READY} AND lock = ? {order}", lock, limit)
             found += map(Task._make, rows)
             if len(rows) == limit:
-                more.add(lock)
+                locks_with_more.add(lock)
             lock = self._value(f"SELECT min(lock) {_READY} AND lock > ?", lock)
-        return Peek(tasks=found, more=frozenset(more), next_due=next_due)
+        return Peek(tasks=found, more=frozenset(locks_with_more), next_due=next_due)
+
+    def _release_due(self, now: float) -> float | None:
+        """Mark the delayed tasks that are due as ready, and return when the next one is due."""
+        earliest = "SELECT min(due) FROM inbox WHERE delayed"
+        next_due: float | None = self._value(earliest)
+        if next_due is not None and next_due <= now:
+            self._rows("UPDATE inbox SET delayed = 0 WHERE delayed AND due <= ?", now)
+            next_due = self._value(earliest)
+        return next_due
 
     def find(self, name: str) -> Task | None:
         rows = self._rows(f"SELECT {_COLUMNS} FROM inbox WHERE name = ?", name)
@@ -76,12 +84,11 @@ class JournalQueue:
 
     def everything(self) -> Iterator[Task]:
         with schema.translated("read", self._path):
-            yield from map(
-                Task._make, self._db.execute(f"SELECT {_COLUMNS} FROM inbox ORDER BY id")
-            )
+            rows = self._db.execute(f"SELECT {_COLUMNS} FROM inbox ORDER BY id")
+            yield from map(Task._make, rows)
 
-    def take_in(self, old: Iterable[Task]) -> None:
-        """Add rescued tasks, within the caller's transaction. No limit applies to them."""
+    def add_rescued(self, old: Iterable[Task]) -> None:
+        """Add tasks from a lost journal, within the caller's transaction, however many wait."""
         self._db.executemany(f"INSERT OR IGNORE {_INTO}", ((*task, True) for task in old))
 
     def has_any(self, prefix: str) -> bool:
@@ -102,7 +109,7 @@ def open_queue(folder: str) -> Iterator[TaskQueue]:
     path = os.path.join(folder, JOURNAL)
     with (
         schema.translated("write", path),
-        contextlib.closing(schema.open_for_writing(path, 30)) as db,
+        contextlib.closing(schema.open_for_writing(path, timeout=30)) as db,
     ):
         db.execute("PRAGMA synchronous = FULL")  # once acknowledged, a task outlives a power cut
         db.execute("PRAGMA cache_size = -8192")

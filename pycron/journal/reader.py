@@ -2,8 +2,11 @@
 
 A slot is one time at which a job was due, and a run is one attempt at it. A slot that was skipped
 or missed has no run, and is called passed over. Both take ids from one counter. A run is open until
-it has ended. A family is one job, or all one-off tasks together, under the name `TASKS`. A concern
-is a problem that `status` shows.
+it has ended. A task is a one-off command, and a batch is tasks that were submitted together. A
+family is one job, or all tasks together, under the name `TASKS`. A concern is a problem that
+`status` shows. A note is a line of the event log. A trial is a run that only tries a job out.
+
+In SQL, a `+` before a column keeps SQLite from using that column's index.
 """
 
 import heapq
@@ -52,13 +55,15 @@ from pycron.model.task import Task, batch_of
 
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 _PAGE = 200
+_MANY_RECENT_RUNS = 5000
 
 
 def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
     """Open a journal to read. An older one is shown in today's shape, and is not changed."""
     db = schema.open_read_only(path, frozen=frozen)
     try:
-        if (version := schema.version_of(db, path)) == 0:  # created this instant
+        version = schema.version_of(db, path)
+        if version == 0:  # the file has just been created, and has no tables yet
             db.close()
             return schema.open_empty()
         if version < schema.VERSION:
@@ -72,9 +77,10 @@ def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
 
 
 class Journal:
-    """Reads one open journal: runs and states directly, and other subjects by an attribute.
+    """Reads one open journal. Its attributes, such as `jobs` and `slots`, hold more queries.
 
     In history, slots that had no run are given as runs that never started: see `entry`.
+    `is_live` says whether a scheduler is running on this journal.
     """
 
     def __init__(self, db: sqlite3.Connection, is_live: bool, folder: str | None = None) -> None:
@@ -114,7 +120,7 @@ class Journal:
     def _select(self, table: rows.Table[R], clause: str, *values: Any) -> list[R]:
         return table.read(self._rows(f"{table.select} {clause}", *values))
 
-    def _all(self, table: rows.Table[R]) -> list[R]:
+    def _read_whole_table(self, table: rows.Table[R]) -> list[R]:
         """Read a table row by row, since a list of rows would leave its memory with a scheduler."""
         with translated("read", self._path):
             return table.read(self._db.execute(table.select))
@@ -122,20 +128,22 @@ class Journal:
     def _runs(self, clause: str, *values: Any) -> list[Run]:
         """Return the runs that a clause selects, with those of a dead scheduler as interrupted."""
         runs = self._select(rows.RUNS, clause, *values)
-        return [self._as_it_stands(run) if run.state is RUNNING else run for run in runs]
+        return [self._interrupted_if_dead(run) if run.state is RUNNING else run for run in runs]
 
-    def _passed(self, test: str, *values: Any) -> list[Run]:
+    def _passed_over(self, test: str, *values: Any) -> list[Run]:
         """Return the passed-over slots that meet an SQL test, each as a run that never started."""
         slots = self._select(rows.SLOTS, f"WHERE {IS_PASSED_OVER} AND {test}", *values)
         return [Entry.of_passed(slot).run for slot in slots]
 
-    def _as_it_stands(self, run: Run) -> Run:
-        """Show a run whose scheduler died as interrupted, whether or not that is recorded yet."""
-        if run.reason:
+    def _interrupted_if_dead(self, run: Run) -> Run:
+        """Return a run that is stored as running, as interrupted if its scheduler has died."""
+        if run.reason:  # it has been given up, though its end is not recorded yet
             return run.become(INTERRUPTED)
-        if self.is_live or ((last := self.scheduler()).cluster and run.owner != last.token):
+        if self.is_live:
             return run
-        return run.become(INTERRUPTED, reason=Why.DIED())
+        scheduler = self.scheduler()
+        is_on_another_node = scheduler.cluster and run.owner != scheduler.token
+        return run if is_on_another_node else run.become(INTERRUPTED, reason=Why.DIED())
 
     def _fact(self, name: str, kind: type[R]) -> R:
         """Return a record from the table `facts`, or its defaults if it is not stored."""
@@ -166,11 +174,11 @@ class Journal:
         return self._rows("SELECT id, body FROM outbox ORDER BY rowid")
 
     def open_records(self) -> Records:
-        """Return the state that a scheduler goes on from."""
+        """Return the open runs, their slots and all jobs' states, for a scheduler to resume."""
         runs = self.open_runs(as_stored=True)
         ids = json.dumps([run.slot for run in runs])
         slots = self._select(rows.SLOTS, f"WHERE id {_IN_LIST}", ids)
-        return Records(slots=slots, runs=runs, job_states=self._all(rows.JOB_STATES))
+        return Records(slots=slots, runs=runs, job_states=self._read_whole_table(rows.JOB_STATES))
 
     def job_states(self, names: Iterable[str] | None = None) -> list[JobState]:
         if names is None:
@@ -179,8 +187,9 @@ class Journal:
 
     def last_id(self) -> int:
         """Return the highest id of any run or slot, or 0."""
-        last = "coalesce((SELECT id FROM {} ORDER BY id DESC LIMIT 1), 0)".format
-        return int(self._rows(f"SELECT max({last('runs')}, {last('slots')})")[0][0])
+        last_run = "coalesce((SELECT id FROM runs ORDER BY id DESC LIMIT 1), 0)"
+        last_slot = "coalesce((SELECT id FROM slots ORDER BY id DESC LIMIT 1), 0)"
+        return int(self._rows(f"SELECT max({last_run}, {last_slot})")[0][0])
 
     def slot(self, slot_id: int) -> Slot | None:
         return next(iter(self._select(rows.SLOTS, "WHERE id = ?", slot_id)), None)
@@ -196,12 +205,17 @@ class Journal:
 
     def runs_by_id(self, ids: Collection[int]) -> list[Run]:
         """Return the runs and passed-over slots with these ids, in order."""
-        test, listed = f"id {_IN_LIST} ORDER BY id", json.dumps(list(ids))
-        runs = self._runs(f"WHERE {test}", listed) if ids else []
-        return runs if len(runs) == len(ids) else sorted(runs + self._passed(test, listed))
+        if not ids:
+            return []
+        test = f"id {_IN_LIST} ORDER BY id"
+        id_list = json.dumps(list(ids))
+        runs = self._runs(f"WHERE {test}", id_list)
+        if len(runs) == len(ids):
+            return runs
+        return sorted(runs + self._passed_over(test, id_list))
 
     def open_runs(self, *, as_stored: bool = False) -> list[Run]:
-        """Return the runs that have not ended. Unless `as_stored`, dead ones show as interrupted."""
+        """Return the open runs. A dead scheduler's show as interrupted, unless `as_stored`."""
         clause = "WHERE ended_at IS NULL ORDER BY +id"  # the + makes it use the index of ends
         return self._select(rows.RUNS, clause) if as_stored else self._runs(clause)
 
@@ -211,20 +225,23 @@ class Journal:
         return self._select(rows.OUTPUT, clause, run_id, start)
 
     def fingerprints(self) -> dict[str, int]:
-        """Return each loaded job's fingerprint, reading row by row as `_all` does."""
+        """Return a hash of each loaded job, by name. Rows are read one by one, to save memory."""
         with translated("read", self._path):
             listings = map(Listing._make, self._db.execute(rows.JOBS.select))
             return {each.name: each.fingerprint for each in listings}
 
     def limit_cache(self) -> None:
-        """Read through a small cache, for a process that would keep the memory that one took."""
+        """Shrink SQLite's cache, for a long-lived process that would never give the memory back."""
         self._rows("PRAGMA cache_size = -128")
 
     def shared_tasks(self) -> Iterator[Task]:
         """Yield this node's copy of the tasks that wait in the cluster's queue."""
         after = ""
         query = f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks WHERE name > ? ORDER BY name"
-        while page := self._rows(f"{query} LIMIT 10000", after):
+        while True:
+            page = self._rows(f"{query} LIMIT 10000", after)
+            if not page:
+                return
             yield from map(Task._make, page)
             after = page[-1][0]
 
@@ -238,7 +255,7 @@ class Journal:
         return Task._make(found[0]) if found else None
 
     def is_spent(self, task: str) -> bool:
-        """Return whether a task has had a slot, or its batch was killed."""
+        """Return whether a task is done with waiting: it has a run, or its batch was killed."""
         killed = f"SELECT 1 FROM notes WHERE topic = '{Topic.KILL}' AND job = ?2"
         query = f"SELECT 1 FROM runs WHERE job = ?1 UNION ALL {killed} LIMIT 1"
         return bool(self._rows(query, task, batch_of(task)))
@@ -257,10 +274,14 @@ class Journal:
         sql = "SELECT state, count(*) FROM runs WHERE ended_at IS NULL GROUP BY 1"
         counts = dict(self._rows(sql))
         queued = counts.get(QUEUED, 0) + self.queue.count()
-        return {RUNNING: counts.get(RUNNING, 0) * self.is_live, QUEUED: queued}
+        running = counts.get(RUNNING, 0) if self.is_live else 0
+        return {RUNNING: running, QUEUED: queued}
 
     def state_columns(self, jobs: Sequence[str], *fields: str) -> list[tuple[Any, ...]]:
-        """Return these fields of the jobs' states, in order. Whole records cost five times more."""
+        """Return one tuple for each field, with that field of each job's state, in order.
+
+        Reading whole states would cost five times as much.
+        """
         defaults = JobState._field_defaults
         wanted = (f"coalesce({each}, 0)" if defaults[each] == 0 else each for each in fields)
         sql = f"SELECT {', '.join(wanted)} FROM json_each(?) LEFT JOIN job_states ON job = value"
@@ -268,7 +289,7 @@ class Journal:
         return list(zip(*found, strict=True))
 
     def open_by_family(self, state: RunState) -> dict[str, int]:
-        """Count the open runs in a state. A running one that has a reason has been given up."""
+        """Count each family's runs that are queued, or running and not given up for lost."""
         test = "ended_at IS NULL AND state = ?1 AND (state = 'queued' OR reason IS NULL)"
         sql = f"SELECT {FAMILY}, count(*) FROM runs WHERE {test} GROUP BY 1"
         return dict(self._rows(sql, state))
@@ -281,7 +302,7 @@ class Journal:
         return self.job_state(TASKS)
 
     def failing(self, streak: int = 1) -> list[JobState]:
-        """Return the states of the loaded jobs that have failed at least `streak` times in a row."""
+        """Return the states of the loaded jobs with at least `streak` failures in a row."""
         loaded = "job IN (SELECT name FROM jobs WHERE name = job)"
         return self._select(
             rows.JOB_STATES, f"WHERE streak > 0 AND streak >= ? AND {loaded}", streak
@@ -299,7 +320,10 @@ class Journal:
         return [concern for concern in found if concern.is_open]
 
     def queued_before(self, at: float) -> list[Run]:
-        """Return the queued first attempts at older slots that have no later time set for them."""
+        """Return the scheduled runs, due before this time, that are still queued for a first try.
+
+        Those that are meant to start later (`not_before`) are left out.
+        """
         test = "state = 'queued' AND cause = 'schedule' AND attempt = 1 AND not_before IS NULL"
         test += " AND ended_at IS NULL AND scheduled_at < ?"
         return self._runs(f"WHERE {test} ORDER BY +id", at)
@@ -310,7 +334,10 @@ class Journal:
         return [(each.job, replay) for each in replayed for replay in each.replays_under_way]
 
     def listed_under_others(self) -> list[JobState]:
-        """Return the states of the loaded jobs whose owed slots another job stands for."""
+        """Return the states of the loaded jobs whose owed slots are listed under another job.
+
+        An owed slot is one whose work is still to be done.
+        """
         is_listed = "json_extract(ledger, '$.listed_under') NOT NULL"
         return self._select(rows.JOB_STATES, f"WHERE {is_listed} AND signature")
 
@@ -320,15 +347,20 @@ class Journal:
 
     def entry(self, run: Run) -> Entry:
         """Add to a run what only its slot knows: a task's spec, or how many slots it stands for."""
-        if (run.is_task or run.state in NOT_RUN) and (slot := self.slot(run.slot)):
-            return Entry(run=run, task=slot.task, size=slot.size, until=slot.until)
-        return Entry(run)
+        needs_slot = run.is_task or run.state in NOT_RUN
+        slot = self.slot(run.slot) if needs_slot else None
+        if not slot:
+            return Entry(run)
+        return Entry(run=run, task=slot.task, size=slot.size, until=slot.until)
 
     def run(self, run_id: int) -> Run | None:
         return next(iter(self.runs_by_id([run_id])), None)
 
     def start_of_last(self, size: int, run: int, start: int) -> int:
-        """Return the offset, not before `start`, after which at most `size` bytes are stored."""
+        """Return the offset at which the last `size` stored bytes of a run's output begin.
+
+        It is never before `start`. Output may have gaps, so this is more than a subtraction.
+        """
         pieces = "SELECT offset + length(data) AS stop, length(data) FROM output"
         sql = f"{pieces} WHERE run = ? AND stop > ? ORDER BY offset DESC"
         for end, length in self._rows(sql, run, start):
@@ -340,7 +372,7 @@ class Journal:
     def runs_after(self, run_id: int, limit: int) -> list[Run]:
         """Return the first `limit` runs and passed-over slots after this id."""
         test = "id > ? ORDER BY id LIMIT ?"
-        found = self._runs(f"WHERE {test}", run_id, limit) + self._passed(test, run_id, limit)
+        found = self._runs(f"WHERE {test}", run_id, limit) + self._passed_over(test, run_id, limit)
         return sorted(found)[:limit]
 
     def history(
@@ -353,43 +385,63 @@ class Journal:
         before: int = NO_RUN,
         page: int = 32,
     ) -> Iterator[Run]:
-        """Yield runs newest first, fetching a page at a time."""
-        floor = self.first_id_since(since) if since and job is None else 0
-        test = f"id < ?2 AND id >= ?3 AND coalesce(ended_at, {time.time()}) >= ?4 AND "
-        if until is not None:
-            test += f"scheduled_at < {float(until)} AND "
-        test += family_filter(job) if job is not None else "?1 IS NULL"
+        """Yield runs and passed-over slots, newest first, or with `failed` only the failures.
 
-        def pages(fetch: Callable[..., list[Run]], where: str) -> Iterator[Run]:
-            clause, below, size = f"{where} ORDER BY id DESC LIMIT ?5", before, page
-            while found := fetch(clause, job, below, floor, since, size):
+        `since` and `until` are times, and `before` is an id. `page` is how many to fetch at first.
+        """
+        floor = self.first_id_since(since) if since and job is None else 0
+        tests = ["id < ?2", "id >= ?3", f"coalesce(ended_at, {time.time()}) >= ?4"]
+        if until is not None:
+            tests.append(f"scheduled_at < {float(until)}")
+        tests.append("?1 IS NULL" if job is None else family_filter(job))
+        test = " AND ".join(tests)
+
+        def in_pages(fetch: Callable[..., list[Run]], where: str) -> Iterator[Run]:
+            clause = f"{where} ORDER BY id DESC LIMIT ?5"
+            below = before
+            size = page
+            while True:
+                found = fetch(clause, job, below, floor, since, size)
                 yield from found
-                if len(found) < size:
+                if not found or len(found) < size:
                     return
-                below, size = found[-1].id, _PAGE
+                below = found[-1].id
+                size = _PAGE
 
         if not failed:
-            both = pages(self._runs, f"WHERE {test}"), pages(self._passed, test)
-            return heapq.merge(*both, reverse=True)
-        unrecorded = [run for run in self.open_runs() if run.state is INTERRUPTED]
-        unrecorded = [run for run in unrecorded[::-1] if job in (None, run.job) and run.id < before]
-        unrecorded = [run for run in unrecorded if until is None or run.scheduled_at < until]
-        return chain(unrecorded, pages(self._runs, f"WHERE {test} AND {schema.IS_FAILURE}"))
+            runs = in_pages(self._runs, f"WHERE {test}")
+            passed_over = in_pages(self._passed_over, test)
+            return heapq.merge(runs, passed_over, reverse=True)
+
+        def is_wanted(run: Run) -> bool:
+            is_in_period = until is None or run.scheduled_at < until
+            return job in (None, run.job) and run.id < before and is_in_period
+
+        # A dead scheduler's runs are failures too, though they are still stored as running.
+        interrupted = [run for run in reversed(self.open_runs()) if run.state is INTERRUPTED]
+        stored_failures = in_pages(self._runs, f"WHERE {test} AND {schema.IS_FAILURE}")
+        return chain(filter(is_wanted, interrupted), stored_failures)
 
     def latest(self, job: str) -> Run | None:
         """Return the job's latest record, other than a trial."""
         return next((run for run in self.history(job, page=1) if not run.is_trial), None)
 
     def first_id_since(self, since: float) -> int:
-        """Return an id below which nothing ended since then, or 0 if that would save little."""
-        recent = "SELECT id FROM runs WHERE ended_at >= ?1 ORDER BY ended_at LIMIT 5000"
-        [(lowest, count)] = self._rows(f"SELECT min(id), count(*) FROM ({recent})", since)
-        if count == 5000:
+        """Return the lowest id that is open or has ended since then, to narrow a search by.
+
+        Return 0 if so many runs have ended since then that finding it would not pay.
+        """
+        recent = "SELECT id FROM runs WHERE ended_at >= ?1"
+        recent += f" ORDER BY ended_at LIMIT {_MANY_RECENT_RUNS}"
+        [(first_ended, count)] = self._rows(f"SELECT min(id), count(*) FROM ({recent})", since)
+        if count == _MANY_RECENT_RUNS:
             return 0
-        others = "SELECT +id AS id FROM runs WHERE ended_at IS NULL UNION ALL "
-        others += f"SELECT +id FROM slots WHERE {IS_PASSED_OVER} AND ended_at >= ?1"
-        [(other,)] = self._rows(f"SELECT min(id) FROM ({others})", since)
-        return min(filter(None, (lowest, other)), default=0) or self.last_id() + 1
+        still_open = "SELECT +id AS id FROM runs WHERE ended_at IS NULL"
+        passed_over = f"SELECT +id FROM slots WHERE {IS_PASSED_OVER} AND ended_at >= ?1"
+        others = f"SELECT min(id) FROM ({still_open} UNION ALL {passed_over})"
+        [(first_other,)] = self._rows(others, since)
+        found = [first for first in (first_ended, first_other) if first]
+        return min(found) if found else self.last_id() + 1
 
     def around(self, job: str, start: float, end: float) -> list[Run]:
         """Return the history of the slots in [start, end), and the runs that were going on then."""
@@ -397,13 +449,18 @@ class Journal:
         due = "scheduled_at < ?3 AND scheduled_at >= ?2"
         clause = f"WHERE job = ?1 AND id >= ?4 AND ({due} OR {going_on})"
         covering = "job = ?1 AND id >= ?4 AND scheduled_at < ?3 AND until >= ?2"
-        # They ended after the start, unless the clock was put back: only then is all of it read.
-        for floor in dict.fromkeys([self.first_id_since(start), 0]):
-            values = job, start, end, floor
-            found = self._runs(clause, *values) + self._passed(covering, *values)
-            if any(start <= run.scheduled_at or run.state in NOT_RUN for run in found):
-                break
-        return sorted(found)
+
+        def search(lowest_id: int) -> list[Run]:
+            values = job, start, end, lowest_id
+            return sorted(self._runs(clause, *values) + self._passed_over(covering, *values))
+
+        floor = self.first_id_since(start)
+        found = search(floor)
+        has_slot_of_period = any(start <= run.scheduled_at or run.state in NOT_RUN for run in found)
+        if floor and not has_slot_of_period:
+            # If the clock was put back, they may have ended before `start`: search all history.
+            return search(0)
+        return found
 
     def pruned(self, family: str, states: Sequence[RunState]) -> pruning.Pruned:
         """Return what is gone from a family's history, summed over these states."""

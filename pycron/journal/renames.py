@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Sequence
 
-from pycron.journal.schema import ADD_TO_PRUNED, IS_PASSED_OVER
+from pycron.journal.schema import IS_PASSED_OVER, add_to_pruned
 from pycron.model.state import Rename
 
 # Each takes the old name and the new, and finds its rows by an index.
@@ -14,7 +14,7 @@ _MOVES = (
     "UPDATE OR REPLACE definitions SET job = ?2 WHERE job = ?1",
     "DELETE FROM landmarks WHERE job = ?2 AND EXISTS (SELECT 1 FROM landmarks WHERE job = ?1)",
     "UPDATE landmarks SET job = ?2 WHERE job = ?1",
-    ADD_TO_PRUNED(
+    add_to_pruned(
         "SELECT ?2, state, runs, through, ended_through, through_id FROM pruned WHERE job = ?1"
     ),
     "DELETE FROM pruned WHERE job = ?1 AND job != ?2",
@@ -22,7 +22,10 @@ _MOVES = (
 
 
 def write(db: sqlite3.Connection, renames: Sequence[Rename]) -> None:
-    """Apply renames in order. A node may be given one again, as it rereads the cluster's log."""
+    """Move each job's stored history and notes to its new name, in the order given.
+
+    Applying a rename twice does no harm, and may happen when a node rereads its cluster's log.
+    """
     with_notes = {job for (job,) in db.execute("SELECT DISTINCT job FROM notes")}
     for old, new in renames:
         for move in _MOVES:

@@ -1,4 +1,7 @@
-"""Getting what can be got from a journal that was removed or damaged."""
+"""Saving what can be saved from a journal that was removed or damaged.
+
+A task is a one-off command. Those that have not started wait in the table `inbox`.
+"""
 
 import contextlib
 import os
@@ -22,6 +25,7 @@ def copy(db: sqlite3.Connection, path: str) -> None:
     db.execute("ATTACH ? AS new", (path,))
     with db:
         db.execute("BEGIN")
+        # An older copy may show runs as open, and tasks as waiting, that have since ended.
         db.execute("DELETE FROM new.runs WHERE ended_at IS NULL")
         db.execute("DELETE FROM new.inbox WHERE name IN (SELECT job FROM main.runs)")
         for emptied in ("jobs", "outbox"):
@@ -42,7 +46,10 @@ def set_aside(path: str) -> str:
 
 
 def waiting_tasks(db: sqlite3.Connection | None, path: str) -> list[Task] | None:
-    """Return the tasks that wait in a journal, or None if they cannot be read. Close `db`."""
+    """Return the tasks that wait in a journal, or None if they cannot be read.
+
+    They are read through `db`, which is then closed, or without one from the file at `path`.
+    """
     try:
         with contextlib.closing(db or schema.open_read_only(path)) as old:
             return list(JournalQueue(old, path).everything())

@@ -1,7 +1,8 @@
-"""What a scheduler starts from: the journal, and the bookmark that says what it lacks.
+"""Recovering the state that a scheduler starts from, out of the journal and the bookmark.
 
 The bookmark is a small file that can be written when the journal cannot. Its backlog holds the runs
-and slots that the journal had been given, and had not written.
+and slots that the journal had been given, and had not written. A slot is one time at which a job
+was due, and a run is one attempt at it. A run is open until it has ended.
 """
 
 import contextlib
@@ -21,6 +22,9 @@ from pycron.model.run import RUNNING, Run
 from pycron.model.scheduler import ClusterInfo, SchedulerInfo
 from pycron.model.slot import Slot
 from pycron.model.state import Records, Unrecorded
+
+_START_OF_2026 = 1_767_225_600
+_IDS_A_SECOND = 100
 
 
 class Unreported(NamedTuple):
@@ -58,12 +62,13 @@ class Recovered(NamedTuple):
 
 def time_based_id() -> int:
     """Return an id above any that counting could have reached, for when the last is unknown."""
-    return max(1, int((time.time() - 1_767_225_600) * 100))
+    return max(1, int((time.time() - _START_OF_2026) * _IDS_A_SECOND))
 
 
 def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
     """Return the state to start from, by combining the journal and the bookmark."""
-    records, next_id = _with_backlog(journal, bookmark.backlog), journal.last_id() + 1
+    records = _with_backlog(journal, bookmark.backlog)
+    next_id = journal.last_id() + 1
     definitions = [journal.definition(run) for run in records.runs if run.state is RUNNING]
     return Recovered(
         records=records,
@@ -83,12 +88,13 @@ def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
 
 def _unreported(journal: Journal) -> list[Unreported]:
     """Return the endings that the cluster has not confirmed, with their runs and output."""
-    held = {ending.run: ending for ending in journal.held_endings()}
-    return [
-        Unreported(run, slot, held[run.id], journal.output(run.id))
-        for run in journal.runs_by_id(held)
-        if (slot := journal.slot(run.slot))
-    ]
+    endings = {ending.run: ending for ending in journal.held_endings()}
+    unreported = []
+    for run in journal.runs_by_id(endings):
+        slot = journal.slot(run.slot)
+        if slot:
+            unreported.append(Unreported(run, slot, endings[run.id], journal.output(run.id)))
+    return unreported
 
 
 def _with_backlog(journal: Journal, backlog: Backlog) -> Records:
@@ -97,12 +103,15 @@ def _with_backlog(journal: Journal, backlog: Backlog) -> Records:
     A run that the journal shows as ended is left out: the journal may have caught up a moment after
     the bookmark was last written.
     """
-    stored, slots = journal.open_records(), {slot.id: slot for slot in backlog.slots}
-    ended = {run.id for run in journal.runs_by_id([run.id for run in backlog.runs]) if run.ended_at}
+    stored = journal.open_records()
+    backlog_ids = [run.id for run in backlog.runs]
+    ended = {run.id for run in journal.runs_by_id(backlog_ids) if run.ended_at}
+    # Where both have a record, the backlog's is the newer, and wins.
     runs = {run.id: run for run in (*stored.runs, *backlog.runs) if run.id not in ended}
-    slots = {slot.id: slot for slot in stored.slots} | slots
+    slots = {slot.id: slot for slot in (*stored.slots, *backlog.slots)}
     for run in runs.values():
-        if run.slot not in slots:  # or a journal that started afresh got the run first
+        if run.slot not in slots:
+            # A journal that was begun afresh may have been given the run without its slot.
             blank = Slot(run.slot, run.job, run.scheduled_at, run.cause)
             slots[run.slot] = journal.slot(run.slot) or blank
     open_slots = [slots[slot] for slot in {run.slot for run in runs.values()}]
@@ -112,8 +121,8 @@ def _with_backlog(journal: Journal, backlog: Backlog) -> Records:
 def salvage(path: str, bookmark: Bookmark) -> Recovered:
     """Recover what can be read from a journal that is full, locked or damaged.
 
-    Its pauses, marks and waiting runs still count. If it can be read only without locks, or not at
-    all, the last id is in doubt, so the next comes from the clock.
+    Its pauses, its waiting runs and how far each job had got still count. If it can be read only
+    without locks (`frozen`), or not at all, the last id is in doubt, so the next is from the clock.
     """
     recovered = Recovered(next_id=bookmark.next_id, bookmark=bookmark)
     for frozen in (False, True):

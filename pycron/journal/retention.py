@@ -1,7 +1,8 @@
 """Keeping the journal bounded, without letting a noisy job evict a quiet one.
 
 A family is one job, or all one-off tasks together. Each keeps its last `keep` records and its
-latest failures. If `keep` is not set, a job also keeps all of its last day.
+latest failures. If `keep` is not set, a job also keeps all of its last day. A record is a run, or a
+slot that was skipped or missed. The WAL is SQLite's write-ahead log.
 """
 
 import sqlite3
@@ -25,29 +26,32 @@ class Retention:
     """Prunes each family's history by count, and the whole journal by size."""
 
     def __init__(self, settings: Settings) -> None:
-        self._keep, self._keep_failures = settings.keep or _DEFAULT_KEEP, settings.keep_failures
+        self._keep = settings.keep or _DEFAULT_KEEP
+        self._keep_failures = settings.keep_failures
         self._keeps_a_day = settings.keep is None
         self._next_sweep = 0.0
         self.wal_budget = min(16 << 20, settings.max_journal_size // 8)
         self._budget = settings.max_journal_size - 2 * self.wal_budget
         # Finding the thousandth newest run is too slow to do after every run.
-        self._stride = max(1, self._keep // 20)
-        self._ends: Counter[str] = Counter()
+        self._prune_every = max(1, self._keep // 20)
+        self._ended_counts: Counter[str] = Counter()
 
     def due_for_pruning(self, batch: Batch) -> set[str]:
         """Count the batch's endings, and return the families whose turn it is to be pruned."""
         ended = [run.family for run in batch.runs.values() if run.ended_at is not None]
+        skipped_or_missed = [slot.job for slot in batch.slots.values() if slot.reason]
         due = set()
-        for family in ended + [slot.job for slot in batch.slots.values() if slot.reason]:
-            if self._ends[family] % self._stride == 0:
+        for family in ended + skipped_or_missed:
+            if self._ended_counts[family] % self._prune_every == 0:
                 due.add(family)
-            self._ends[family] += 1
+            self._ended_counts[family] += 1
         return due
 
     def forget_removed_jobs(self, db: sqlite3.Connection) -> None:
         """Delete all trace of the removed jobs, but for the latest `MAX_REMOVED_JOBS`."""
-        self._ends.clear()
-        oldest = f"SELECT job FROM job_states WHERE signature = 0 AND job != '{TASKS}'"
+        self._ended_counts.clear()
+        is_removed = f"signature = 0 AND job != '{TASKS}'"
+        oldest = f"SELECT job FROM job_states WHERE {is_removed}"
         oldest += f" ORDER BY mark DESC LIMIT -1 OFFSET {MAX_REMOVED_JOBS}"
         for (job,) in db.execute(oldest).fetchall():
             db.execute("DELETE FROM landmarks WHERE job = ?", (job,))
@@ -60,18 +64,17 @@ class Retention:
         """Delete the part of a family's history that is beyond what it keeps."""
         ended = ended_of(family)
         failures = f"SELECT id FROM runs WHERE {family_filter(family)} AND {IS_FAILURE}"
-        is_spared = f"id IN ({failures} ORDER BY id DESC LIMIT ?3)"
-        if first := self._start_of_a_busy_day(db, family):
-            older = f"SELECT id FROM ({ended}) WHERE id < ?2 AND NOT {is_spared}"
-            delete(db, family, older, first, self._keep_failures)
+        is_kept_failure = f"id IN ({failures} ORDER BY id DESC LIMIT ?3)"
+        first_of_day = self._start_of_a_busy_day(db, family)
+        if first_of_day:
+            older = f"SELECT id FROM ({ended}) WHERE id < ?2 AND NOT {is_kept_failure}"
+            delete(db, family, older, first_of_day, self._keep_failures)
             return
-        # Old by both measures: a long run must not go before anyone has seen its end, and after
-        # a clock correction the newest runs have the earliest ends.
-        old = f"SELECT id FROM ({ended} ORDER BY id DESC LIMIT -1 OFFSET ?2)"
-        old += (
-            f" WHERE id NOT IN (SELECT id FROM ({ended}) ORDER BY ended_at DESC, id DESC LIMIT ?2)"
-        )
-        old += f" AND NOT {is_spared}"
+        # A record must be old both by id and by its end: a long run must not go before anyone has
+        # seen its end, and after a clock correction the newest runs have the earliest ends.
+        old_by_id = f"SELECT id FROM ({ended} ORDER BY id DESC LIMIT -1 OFFSET ?2)"
+        last_to_end = f"SELECT id FROM ({ended}) ORDER BY ended_at DESC, id DESC LIMIT ?2"
+        old = f"{old_by_id} WHERE id NOT IN ({last_to_end}) AND NOT {is_kept_failure}"
         delete(db, family, old, self._keep, self._keep_failures)
 
     def _start_of_a_busy_day(self, db: sqlite3.Connection, family: str) -> int | None:
@@ -81,12 +84,14 @@ class Retention:
         """
         if not self._keeps_a_day or family == TASKS:
             return None
-        ended, now = ended_of(family), time.time()
+        ended = ended_of(family)
+        now = time.time()
         recent = f"SELECT id FROM ({ended}) WHERE ended_at BETWEEN ?2 AND ?3 ORDER BY id LIMIT 1"
-        first = db.execute(recent, (family, now - DAY, now + DAY)).fetchone()
+        first_of_day = db.execute(recent, (family, now - DAY, now + DAY)).fetchone()
         counted = f"{ended} ORDER BY id DESC LIMIT 1 OFFSET ?2"
-        last = db.execute(counted, (family, self._keep - 1)).fetchone()
-        return int(first[0]) if first and last and first[0] <= last[0] else None
+        first_by_count = db.execute(counted, (family, self._keep - 1)).fetchone()
+        is_busy = first_of_day and first_by_count and first_of_day[0] <= first_by_count[0]
+        return int(first_of_day[0]) if is_busy else None
 
     def enforce_size(self, db: sqlite3.Connection) -> None:
         """Bring the journal within its budget, and now and then drop unused variable sets."""

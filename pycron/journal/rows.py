@@ -1,4 +1,7 @@
-"""Records as rows. A column has its field's name, so no query depends on a table's order."""
+"""Converting records (named tuples) to and from the journal's rows.
+
+A column has its field's name, so no query depends on a table's order.
+"""
 
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,6 +26,7 @@ from pycron.model.state import JobState
 
 R = TypeVar("R", bound=tuple[Any, ...])
 
+# The same few reasons come again and again, so their conversions are cached.
 _read_reason = lru_cache(maxsize=256)(partial(named.loads, Reason))
 _write_reason = lru_cache(maxsize=256)(lambda why, *details: named.dumps(why(**dict(details))))
 
@@ -44,7 +48,8 @@ class Table(Generic[R]):
     def __init__(self, name: str, kind: type[R], columns: Sequence[str] = ()) -> None:
         self._kind: Any = kind
         columns = columns or list(kind.__annotations__)
-        names, marks = ", ".join(columns), ", ".join("?" * len(columns))
+        names = ", ".join(columns)
+        marks = ", ".join("?" * len(columns))
         self.select = f"SELECT {names} FROM {name}"
         self._replace = f"REPLACE INTO {name} ({names}) VALUES ({marks})"
         readers = map(_reader_for, kind.__annotations__.values())
@@ -63,6 +68,7 @@ class Table(Generic[R]):
     _row: Callable[[Any], tuple[Any, ...]] = tuple
 
     def _record(self, row: Sequence[Any]) -> R:
+        """Turn one row into a record, converting the columns that SQLite cannot type."""
         values = list(row)
         for index, read in self._readers:
             if values[index] is not None:
@@ -72,12 +78,13 @@ class Table(Generic[R]):
 
 
 class _RunTable(Table[Run]):
-    """Stores runs, with a column for each field of a run's last field, its exit."""
+    """Stores runs. Their last field, `exit`, is itself a record, with a column for each field."""
 
     _row = staticmethod(lambda run: run[:-1] + run.exit)
 
     def __init__(self) -> None:
-        super().__init__("runs", Run, [*Run._fields[:-1], *(f"exit_{f}" for f in Exit._fields)])
+        exit_columns = [f"exit_{field}" for field in Exit._fields]
+        super().__init__("runs", Run, [*Run._fields[:-1], *exit_columns])
 
     def _record(self, row: Sequence[Any]) -> Run:
         split = len(Run._fields) - 1
@@ -98,12 +105,13 @@ class _JobTable(Table[Listing]):
 
     def put(self, db: sqlite3.Connection, records: Iterable[Listing]) -> None:
         """Insert the jobs into an empty table, so that their positions count from 1."""
-        holders: dict[str, int] = {}
+        holders: dict[str, int] = {}  # the position of the first job with each calendar
 
         def row(position: int, job: Listing) -> tuple[Any, ...]:
-            if job.left_out == "[]" or holders.setdefault(job.left_out, position) == position:
+            if job.left_out == "[]":
                 return tuple(job)
-            return tuple(job._replace(left_out=str(holders[job.left_out])))
+            holder = holders.setdefault(job.left_out, position)
+            return tuple(job if holder == position else job._replace(left_out=str(holder)))
 
         db.executemany(self._replace, map(row, count(1), records))
 

@@ -1,4 +1,8 @@
-"""The journal's tables, and opening it."""
+"""The journal's tables and indexes, the SQL tests that queries share, and opening the file.
+
+A slot is one time at which a job was due, and a run is one attempt at it. A slot that was skipped
+or missed has no run, and is called passed over. A replay is a rerun or a backfill.
+"""
 
 import contextlib
 import fcntl
@@ -18,13 +22,7 @@ IS_NO_TRIAL = "cause IS NOT 'trial'"
 IS_LATE_ON_PURPOSE = f"attempt > 1 OR {IS_REPLAY}"
 IS_PASSED_OVER = "reason IS NOT NULL"  # of a slot
 IS_FOR_EVERY_JOB = "job = '' AND topic IN ('pause', 'resume')"  # of a note
-# Takes a query or VALUES, and gives the SQL that adds its rows to the counts.
-ADD_TO_PRUNED = """
-    INSERT INTO pruned {} ON CONFLICT (job, state) DO UPDATE SET
-        runs = runs + excluded.runs,
-        through = max(through, excluded.through),
-        ended_through = max(ended_through, excluded.ended_through),
-        through_id = max(through_id, excluded.through_id)""".format
+
 
 Fetch = Callable[..., list[Any]]  # takes SQL and its values, and gives the rows
 
@@ -120,6 +118,8 @@ _SCHEMA = f"{HISTORY_TABLES}{HISTORY_INDEXES}{_OTHER_TABLES} PRAGMA user_version
 
 
 class NewerJournalError(PycronError):
+    """Says that the journal's schema is newer than this pycron knows."""
+
     def __init__(self, path: str) -> None:
         super().__init__(
             f"{path} was written by a newer pycron, and is left untouched",
@@ -127,7 +127,18 @@ class NewerJournalError(PycronError):
         )
 
 
+def add_to_pruned(source: str) -> str:
+    """Return SQL that adds the rows of a query, or of a VALUES clause, to the table `pruned`."""
+    return f"""
+        INSERT INTO pruned {source} ON CONFLICT (job, state) DO UPDATE SET
+            runs = runs + excluded.runs,
+            through = max(through, excluded.through),
+            ended_through = max(ended_through, excluded.ended_through),
+            through_id = max(through_id, excluded.through_id)"""
+
+
 def check_sqlite() -> None:
+    """Raise an error if this Python's SQLite is too old."""
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         needed = ".".join(map(str, _OLDEST_SQLITE))
         raise PycronError(f"this Python has SQLite {sqlite3.sqlite_version}; pycron needs {needed}")
@@ -177,7 +188,7 @@ def open_read_only(path: str, *, frozen: bool = False) -> sqlite3.Connection:
     try:
         return _connect_read_only(path, "")
     except sqlite3.OperationalError:
-        # SQLite could not write its index of that log: no room, or no right. These need neither.
+        # SQLite had no room, or no right, to write its index of the log. These modes write nothing.
         has_log = os.path.exists(path + "-wal") and os.path.getsize(path + "-wal")
         return _connect_read_only(path, "&readonly_shm=1" if has_log else "&immutable=1")
 
@@ -220,7 +231,7 @@ def version_of(db: sqlite3.Connection, path: str) -> int:
 
 
 def execute_all(db: sqlite3.Connection, script: str) -> None:
-    """Run a script's statements within the open transaction, as `executescript` would not."""
+    """Run a script's statements in the open transaction, which `executescript` would commit."""
     for statement in script.split(";"):
         db.execute(statement)
 

@@ -1,4 +1,7 @@
-"""A copy of the tasks that wait in a cluster's queue, to put back should Redis lose them."""
+"""A copy of the tasks that wait in a cluster's queue, to put back should Redis lose them.
+
+A task is a one-off command. Tasks that were submitted together are a batch: NAME.1, NAME.2...
+"""
 
 import sqlite3
 from collections.abc import Sequence
@@ -12,7 +15,7 @@ COLUMNS = ", ".join(Task._fields)
 def add(db: sqlite3.Connection, tasks: Sequence[Task]) -> None:
     """Add tasks to the copy, except those that already have a run.
 
-    The log may be read twice, so a task may come again after it has had its slot.
+    The cluster's log may be read twice, so a task may come again after it has run.
     """
     is_new = "NOT EXISTS (SELECT 1 FROM runs WHERE job = ?1)"
     values = f"({COLUMNS}) SELECT ?1, ?2, ?3, ?4, ?5 WHERE {is_new}"
@@ -21,9 +24,10 @@ def add(db: sqlite3.Connection, tasks: Sequence[Task]) -> None:
 
 
 def remove(db: sqlite3.Connection, admitted: Sequence[str], notes: Sequence[Note]) -> None:
-    """Remove the tasks that were admitted to run, and the batches that the notes say were killed."""
+    """Remove the tasks that were admitted to run, and the batches that were killed."""
     killed = [note.job for note in notes if note.topic is Topic.KILL and is_batch_name(note.job)]
-    if names := [(name,) for name in (*admitted, *killed)]:
+    names = [(name,) for name in (*admitted, *killed)]
+    if names:
         db.executemany("DELETE FROM shared_tasks WHERE name = ?", names)
     for batch in killed:
         db.execute("DELETE FROM shared_tasks WHERE name > ?1 || '.' AND name < ?1 || '/'", [batch])

@@ -40,28 +40,30 @@ class Slots:
         return sorted(found, key=lambda slot: slot.id)
 
     def within(self, job: str, first: float, last: float) -> list[Slot]:
-        """Return the records that reach into that span, with a run or without, but no trial."""
+        """Return the slots, with runs or passed over, that touch [first, last], but no trial."""
         passed = f"{IS_PASSED_OVER} AND job = ?1 AND scheduled_at <= ?3"
         passed += " AND coalesce(until, scheduled_at) >= ?2"
-        found = (
-            self._select(f"{test} AND {IS_NO_TRIAL}", job, first, last)
-            for test in (_WITH_RUNS, passed)
-        )
-        return [slot for slots in found for slot in slots]
+        with_runs = self._select(f"{_WITH_RUNS} AND {IS_NO_TRIAL}", job, first, last)
+        passed_over = self._select(f"{passed} AND {IS_NO_TRIAL}", job, first, last)
+        return with_runs + passed_over
 
     def first_reruns(self, job: str, after: int) -> list[int]:
-        """Return the first attempts at the first slot that was rerun after that run."""
+        """Find the job's first rerun after the run id `after`, and return its first attempts' ids.
+
+        There are several if the slot runs as several shards, or on several nodes.
+        """
         test = "job = ?1 AND id > ?2 AND cause = 'rerun' AND attempt = 1"
         sql = f"SELECT id FROM runs WHERE {test} AND slot = (SELECT min(id) FROM runs WHERE {test})"
         return [run for (run,) in self._rows(sql, job, after)]
 
     def lost_to_pause(self, jobs: Sequence[str], end: float) -> list[tuple[str, int, float, float]]:
-        """Return each job's paused slots since it last ran unasked: how many, the first and last.
+        """Return (job, count, first time, last time) for the slots that a pause made each skip.
 
-        Runs from `end` on came after the pause, and are not looked at.
+        Only slots since the job last ran by itself, and not on a user's order, are counted. Runs
+        from `end` on came after the pause, and are not looked at.
         """
-        unasked = "coalesce(cause, '') NOT IN ('manual', 'rerun', 'backfill', 'trial')"
-        last_run = f"SELECT scheduled_at FROM runs WHERE job = value AND {unasked}"
+        is_automatic = "coalesce(cause, '') NOT IN ('manual', 'rerun', 'backfill', 'trial')"
+        last_run = f"SELECT scheduled_at FROM runs WHERE job = value AND {is_automatic}"
         last_run += " AND scheduled_at < ?2 ORDER BY id DESC LIMIT 1"
         columns = "job, sum(size), min(scheduled_at), max(until)"
         test = f"job = value AND {IS_PASSED_OVER} AND reason IN (?3, ?4)"

@@ -1,7 +1,7 @@
-"""Making room in the journal. It comes from the family that has most: old output, then records.
+"""Keeping the journal within its size, at the cost of the family that has the most in it.
 
-A family is one job, or all one-off tasks together. Sizes are estimates in bytes. A family's share
-is how many bytes it must give up.
+A family is one job, or all one-off tasks together. It loses its old output first, and then its old
+records. Sizes are estimates in bytes. A family's share is how many bytes it must give up.
 """
 
 import json
@@ -15,25 +15,36 @@ from pycron.journal.families import FAMILY, delete, ended_of, family_filter
 from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
 
 TYPICAL_RECORD = 250  # bytes
-# What a row of `runs` weighs. A task's slot holds its command, and its name is in two indexes.
+_MAX_ROUNDS = 20
+# SQL for the size of a run's output, and of its record.
+# A task's slot holds its command, and its name is in two indexes.
 _OUTPUT = "(SELECT coalesce(sum(length(data) + 30), 0) FROM output WHERE run = runs.id)"
 _SPEC = "(SELECT total(length(task)) + 100 FROM slots WHERE id = runs.slot)"
 _RECORD = f"{TYPICAL_RECORD} + CASE cause WHEN 'task' THEN {_SPEC} ELSE 0 END"
 
 
 def keep_within(db: sqlite3.Connection, budget: int) -> None:
-    """Delete history until the journal fits its budget, and then shrink the file."""
-    for _ in range(20):
-        if (excess := _used(db, budget) - budget) <= 0 or not _shed(db, excess, budget):
-            break
-    else:
-        return
-    if (spare := _pragma(db, "page_count") - budget // _pragma(db, "page_size")) > 0:
-        for _ in range(min(spare, _pragma(db, "freelist_count"))):
+    """Delete history until the journal fits its budget, and then shrink the file.
+
+    If `_MAX_ROUNDS` of deleting are not enough, the rest is left to the next call.
+    """
+    for _ in range(_MAX_ROUNDS):
+        excess = _bytes_used(db, budget) - budget
+        has_deleted = excess > 0 and _delete_some(db, excess, budget)
+        if not has_deleted:
+            _shrink_file(db, budget)
+            return
+
+
+def _shrink_file(db: sqlite3.Connection, budget: int) -> None:
+    """Give free pages back to the disk, while the file is larger than its budget."""
+    pages_over = _pragma(db, "page_count") - budget // _pragma(db, "page_size")
+    if pages_over > 0:
+        for _ in range(min(pages_over, _pragma(db, "freelist_count"))):
             db.execute("PRAGMA incremental_vacuum(1)").fetchall()
 
 
-def _used(db: sqlite3.Connection, budget: int) -> int:
+def _bytes_used(db: sqlite3.Connection, budget: int) -> int:
     """Return the bytes in use. If they exceed the budget, waiting tasks are not counted.
 
     Waiting tasks are never dropped, so they must not push history out either.
@@ -49,33 +60,49 @@ def _pragma(db: sqlite3.Connection, name: str) -> int:
     return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
 
-def _shed(db: sqlite3.Connection, excess: int, budget: int) -> bool:
+def _delete_some(db: sqlite3.Connection, excess: int, budget: int) -> bool:
     """Delete about `excess` bytes and a margin, and return whether anything could be deleted.
 
-    Each family's latest success and latest failure are kept.
+    The records of each family's latest success and latest failure are kept.
     """
-    if db.execute("DELETE FROM output WHERE run NOT IN (SELECT id FROM runs)").rowcount:
+    orphaned_output = db.execute("DELETE FROM output WHERE run NOT IN (SELECT id FROM runs)")
+    if orphaned_output.rowcount:
         return True
     excess += budget // 10  # finding the largest family is a scan, so do it rarely
-    changes, failures = db.total_changes, _latest(db, IS_FAILURE)
-    kept_records = {run for _, run, _ in failures + _latest(db, "state = 'succeeded'")}
-    sizes = _sizes(db, f"{_OUTPUT} + (ended_at NOT NULL) * ({_RECORD})")
-    passed = f"SELECT job, count(*) FROM slots WHERE {IS_PASSED_OVER} GROUP BY 1"
-    sizes.update({job: count * TYPICAL_RECORD for job, count in db.execute(passed)})
-    sizes.subtract(dict.fromkeys(sizes, 2 * TYPICAL_RECORD))  # about what each keeps
-    # The output of the latest failures goes last, short of pushing out all other history.
-    kept_output, room = set(), budget * 3 // 4
-    for weight, run, family in failures:
-        if (room := room - weight) >= 0:
+    changes_before = db.total_changes
+    failures = _latest_of_each_family(db, IS_FAILURE)
+    successes = _latest_of_each_family(db, "state = 'succeeded'")
+    kept_records = {run for _, run, _ in failures + successes}
+    sizes = _deletable_sizes(db)
+
+    # The output of the latest failures is spared too, up to three quarters of the budget.
+    kept_output = set()
+    room = budget * 3 // 4
+    for output_size, run, family in failures:
+        room -= output_size
+        if room >= 0:
             kept_output.add(run)
-            sizes[family] -= weight
+            sizes[family] -= output_size
+
     for family, share in _fair_shares(sizes, excess).items():
-        if (left := _shed_output(db, family, share, kept_output)) > 0:
-            _shed_records(db, family, left, kept_records)
-    if db.total_changes == changes:
+        share_left = _delete_output(db, family, share, spared=kept_output)
+        if share_left > 0:
+            _delete_records(db, family, share_left, spared=kept_records)
+    if db.total_changes == changes_before:  # only spared output is left to take
         for family, share in _fair_shares(_sizes(db, _OUTPUT), excess).items():
-            _shed_output(db, family, share, ())
-    return db.total_changes > changes
+            _delete_output(db, family, share, spared=())
+    return db.total_changes > changes_before
+
+
+def _deletable_sizes(db: sqlite3.Connection) -> Counter[str]:
+    """Return the size of each family's output and ended records, less the two that it keeps."""
+    sizes = _sizes(db, f"{_OUTPUT} + (ended_at NOT NULL) * ({_RECORD})")
+    skipped_or_missed = f"SELECT job, count(*) FROM slots WHERE {IS_PASSED_OVER} GROUP BY 1"
+    for job, count in db.execute(skipped_or_missed):
+        sizes[job] += count * TYPICAL_RECORD
+    for family in sizes:
+        sizes[family] -= 2 * TYPICAL_RECORD
+    return sizes
 
 
 def _sizes(db: sqlite3.Connection, weight: str) -> Counter[str]:
@@ -89,7 +116,7 @@ def _sizes(db: sqlite3.Connection, weight: str) -> Counter[str]:
     return totals
 
 
-def _latest(db: sqlite3.Connection, test: str) -> list[tuple[int, int, str]]:
+def _latest_of_each_family(db: sqlite3.Connection, test: str) -> list[tuple[int, int, str]]:
     """Return (output size, id, family) for each family's latest matching run, smallest first."""
     by_job = f"SELECT {FAMILY} AS family, max(id) AS id FROM runs WHERE {test} GROUP BY job"
     latest = f"SELECT max(id) FROM ({by_job}) GROUP BY family"
@@ -98,20 +125,21 @@ def _latest(db: sqlite3.Connection, test: str) -> list[tuple[int, int, str]]:
 
 def _fair_shares(sizes: Counter[str], excess: int) -> Counter[str]:
     """Split `excess` among the families, always taking from the one that is largest."""
+    # A heap gives its smallest first, so the sizes are negated.
     heap = [(-size, family) for family, size in sizes.items() if size > 0]
     heapify(heap)
     shares: Counter[str] = Counter()
     step = max(1, excess // max(200, 4 * len(heap)))
     while heap and excess > 0 and heap[0][0] < 0:
-        size, family = heap[0]
-        taken = min(step, -size)
+        negated_size, family = heap[0]
+        taken = min(step, -negated_size)
         shares[family] += taken
         excess -= taken
-        heapreplace(heap, (size + taken, family))
+        heapreplace(heap, (negated_size + taken, family))
     return shares
 
 
-def _shed_output(db: sqlite3.Connection, family: str, share: int, spared: Collection[int]) -> int:
+def _delete_output(db: sqlite3.Connection, family: str, share: int, spared: Collection[int]) -> int:
     """Delete a family's oldest output, and return how much of its share is still to be found."""
     by_run = f"SELECT id, {_OUTPUT} FROM runs WHERE {family_filter(family)} ORDER BY id"
     doomed = []
@@ -125,7 +153,9 @@ def _shed_output(db: sqlite3.Connection, family: str, share: int, spared: Collec
     return share
 
 
-def _shed_records(db: sqlite3.Connection, family: str, share: int, spared: Collection[int]) -> None:
+def _delete_records(
+    db: sqlite3.Connection, family: str, share: int, spared: Collection[int]
+) -> None:
     """Delete `share` bytes of a family's oldest records, but not the spared or the newest."""
     weight = f"coalesce((SELECT {_RECORD} FROM runs WHERE id = ended.id), {TYPICAL_RECORD})"
     history = f"SELECT id, {weight} FROM ({ended_of(family)}) AS ended ORDER BY id"

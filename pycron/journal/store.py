@@ -1,7 +1,8 @@
-"""One connection that writes batches, and what it does about a damaged or missing file.
+"""The one connection that writes the journal, and what it does about a damaged or missing file.
 
-A definition is a job's schedule, command and options, as they were for a run. The log here is
-SQLite's write-ahead log.
+A batch is the changes that are written in one transaction. A definition is a job's schedule,
+command and options, as they were for a run. A task is a one-off command. A family is one job, or
+all tasks together. The WAL is SQLite's write-ahead log.
 """
 
 import contextlib
@@ -36,17 +37,19 @@ class Store:
     def __init__(
         self, path: str, settings: Settings, tell: Callable[[str], None] = lambda news: None
     ) -> None:
-        self.path, self._tell = path, tell
+        self.path = path
+        self._log_info = tell
         self._jobs: Mapping[str, Job | Listing] = {}
-        self._defined: dict[str, int] = {}  # the definition of each job's latest run
+        self._stored_digests: dict[str, int] = {}  # of the definition of each job's latest run
         self._retention = Retention(settings)
         self._breakages = BreakageWriter()
         self._db: sqlite3.Connection | None = None
-        self._file: tuple[int, int] | None = None
+        self._file: tuple[int, int] | None = None  # the open file's device and inode
         self.rescued_tasks: list[Task] = []  # from a journal that was given up
-        self._next_upkeep = self._next_sync = 0.0
+        self._next_size_check = 0.0
+        self._next_sync = 0.0
         self._owes_sync = False
-        self._unchecked_bytes = 0
+        self._unchecked_bytes = 0  # written since the size was last checked
 
     @property
     def db(self) -> sqlite3.Connection:
@@ -74,7 +77,7 @@ class Store:
                     if backup
                     else "there was no room to keep the old one"
                 )
-                self._tell(f"the journal has been upgraded; {kept}")
+                self._log_info(f"the journal has been upgraded; {kept}")
             on_error.pop_all()
         return db
 
@@ -84,7 +87,7 @@ class Store:
         with translated("write", self.path), self._syncing(batch), self.db as db:
             db.execute("BEGIN IMMEDIATE")
             if self.rescued_tasks:
-                JournalQueue(db, self.path).take_in(self.rescued_tasks)
+                JournalQueue(db, self.path).add_rescued(self.rescued_tasks)
             gaps = pruning.jobs_with_gaps(db, batch)
             batch.write(db)
             pruning.note_gaps(db, batch, gaps)
@@ -96,8 +99,9 @@ class Store:
         self.rescued_tasks = []
         self._breakages.forget_ended(batch)
         if batch.jobs is not None:
-            self._jobs, self._defined = batch.jobs, {}
-        self._defined.update((each.job, each.digest) for each in definitions)
+            self._jobs = batch.jobs
+            self._stored_digests = {}
+        self._stored_digests.update((each.job, each.digest) for each in definitions)
         self._unchecked_bytes += batch.output_size + len(batch.runs) * TYPICAL_RECORD
 
     @contextlib.contextmanager
@@ -115,7 +119,8 @@ class Store:
             yield
         finally:
             self.db.execute("PRAGMA synchronous = NORMAL")
-        self._owes_sync, self._next_sync = False, time.monotonic() + _SECONDS_BETWEEN_SYNCS
+        self._owes_sync = False
+        self._next_sync = time.monotonic() + _SECONDS_BETWEEN_SYNCS
 
     def _new_definitions(self, batch: Batch) -> list[Definition]:
         """Return the definitions that the batch's runs use and that may not be stored yet.
@@ -125,38 +130,49 @@ class Store:
         found = []
         old_names = {new: old for old, new in batch.renames}
         for run in batch.runs.values():
-            if run.definition is not None and self._defined.get(run.job) != run.definition:
-                self._defined.pop(run.job, None)
-                names = {run.job, old_names.get(run.job, run.job)}
-                forms = (
-                    jobs.get(name) for jobs in (self._jobs, batch.jobs or {}) for name in names
-                )
-                known = (definition_of(job) for job in forms if isinstance(job, Job))
-                found += [
-                    each._replace(job=run.job) for each in known if each.digest == run.definition
-                ]
+            if run.definition is None or self._stored_digests.get(run.job) == run.definition:
+                continue
+            self._stored_digests.pop(run.job, None)
+            names = {run.job, old_names.get(run.job, run.job)}
+            for definition in self._known_definitions(names, batch):
+                if definition.digest == run.definition:
+                    found.append(definition._replace(job=run.job))
         return found
+
+    def _known_definitions(self, names: set[str], batch: Batch) -> Iterator[Definition]:
+        """Yield the definitions of the jobs with these names, before and after the batch."""
+        for jobs in (self._jobs, batch.jobs or {}):
+            for name in names:
+                job = jobs.get(name)
+                if isinstance(job, Job):
+                    yield definition_of(job)
 
     def tidy(self, batch: Batch) -> None:
         """Prune the journal after a batch. This is apart from `write`, so no start waits for it."""
         with translated("prune", self.path):
-            # Upkeep would compete with the start of a process, whose pid or end will follow soon.
-            is_due = time.monotonic() >= self._next_upkeep and not batch.has_only_starts
-            is_due = is_due or self._unchecked_bytes > self._retention.wal_budget // 4
+            must_check_size = self._is_size_check_due(batch)
             families = self._retention.due_for_pruning(batch)
-            if families or is_due:
+            if families or must_check_size:
                 with self.db as db:
                     db.execute("BEGIN IMMEDIATE")
                     for family in families:
                         self._retention.prune(db, family)
-                    if is_due:
+                    if must_check_size:
                         self._retention.enforce_size(db)
-            if is_due:
-                self._next_upkeep, self._unchecked_bytes = time.monotonic() + 1, 0
-                self._shorten_log()
+            if must_check_size:
+                self._next_size_check = time.monotonic() + 1
+                self._unchecked_bytes = 0
+                self._truncate_wal()
                 self.db.execute("PRAGMA shrink_memory")  # or the cache would hide a ruined file
 
-    def _shorten_log(self) -> None:
+    def _is_size_check_due(self, batch: Batch) -> bool:
+        """Return whether much has been written since the last check, or a second has passed."""
+        if self._unchecked_bytes > self._retention.wal_budget // 4:
+            return True
+        # A check would compete with the start of a process, whose pid or end will follow soon.
+        return time.monotonic() >= self._next_size_check and not batch.has_only_starts
+
+    def _truncate_wal(self) -> None:
         """Truncate the write-ahead log if it is over its budget.
 
         Overlapping readers keep it from restarting by itself, so this waits briefly for them.
@@ -169,22 +185,27 @@ class Store:
                 )
 
     def is_in_place(self) -> bool:
-        """Return whether readers would find what is being written. Any thread may ask."""
+        """Return whether the journal's path still leads to the open file, if one is open.
+
+        Any thread may ask.
+        """
         try:
-            status, _ = os.stat(self.path), os.stat(self.path + "-wal")
+            status = os.stat(self.path)
+            os.stat(self.path + "-wal")
         except OSError:
             return self._db is None
-        return self._db is None or (
-            (status.st_dev, status.st_ino) == self._file and status.st_size > 0
-        )
+        if self._db is None:
+            return True
+        is_same_file = (status.st_dev, status.st_ino) == self._file
+        return is_same_file and status.st_size > 0
 
     def put_back(self) -> None:
-        """Copy a removed journal back to its path, from the file that is still open, and close it."""
+        """Copy a removed journal back to its path from the file that is still open. Close that."""
         with translated("put back", self.path):
             if identity(self.path) == self._file:
                 if not os.path.getsize(self.path):
                     raise JournalError(f"{self.path} was emptied", is_damage=True)
-                self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # only its log is gone
+                self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # only its WAL is gone
             else:
                 self._open().close()
                 rescue.copy(self.db, self.path)
@@ -204,4 +225,5 @@ class Store:
         if self._db:
             with contextlib.suppress(sqlite3.Error):
                 self._db.close()
-        self._db, self._defined = None, {}
+        self._db = None
+        self._stored_digests = {}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pycron.journal.listings import matches
 from pycron.journal.schema import IS_FAILURE, IS_NO_TRIAL, IS_PASSED_OVER, Fetch
 
+# The job is loaded (a removed one's signature is 0), and will not be paused when it is next due.
 _IS_SCHEDULED = "signature AND due >= coalesce(paused_until, 0)"
 
 
@@ -72,7 +73,7 @@ class Timeline:
         return self._rows(sql, buckets.start, buckets.end, buckets.step)
 
     def stretches(self, jobs: Sequence[str], buckets: Buckets) -> dict[str, list[Stretch]]:
-        """Return, for each job, its runs that have ended and its slots that were passed over."""
+        """Return each job's ended runs and skipped or missed slots, summed by bucket and state."""
         # The bound on ids skips each job's older history. The + keeps SQLite to the right index.
         sql = f"""
             SELECT job, state, min(began), max(ended), sum(size), max(id) FROM (

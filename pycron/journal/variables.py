@@ -1,4 +1,7 @@
-"""Variables as the journal may hold them: hashed, with a key that stays in a file of its own."""
+"""Hashing a run's environment variables, so that the journal can show a change but no value.
+
+The hashes are keyed, and the key stays in a file of its own.
+"""
 
 import contextlib
 import json
@@ -22,11 +25,11 @@ class VariableHasher:
     """Hashes a run's variables, so that a change can be seen without storing any value."""
 
     def __init__(self, folder: str) -> None:
-        self._key = _kept_key(os.path.join(folder, _KEY_FILE))
+        self._key = _load_or_create_key(os.path.join(folder, _KEY_FILE))
         self._cached = lru_cache(maxsize=64)(self._hash_all)
 
     def hashes(self, variables: Mapping[bytes, bytes], secrets: Collection[str] = ()) -> str:
-        """Return the hashes as JSON. The secrets that a command has masked get one between them."""
+        """Return JSON with each variable's hash. Any `secrets` in the command share one more."""
         if secrets:
             variables = {**variables, SECRETS_MARK.encode(): ascii(sorted(secrets)).encode()}
         return self._cached(tuple(variables), tuple(variables.values()))
@@ -44,7 +47,7 @@ class VariableHasher:
         return blake2b(data, key=self._key, digest_size=8).hexdigest()
 
 
-def _kept_key(path: str) -> bytes:
+def _load_or_create_key(path: str) -> bytes:
     """Return the key in this file, making one if there is none.
 
     A key that cannot be saved still serves until the next restart.
@@ -52,8 +55,9 @@ def _kept_key(path: str) -> bytes:
     key = os.urandom(_KEY_SIZE)
     flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
     with contextlib.suppress(OSError), open(os.open(path, flags, 0o600), "r+b", 0) as file:
-        if len(kept := file.read(_KEY_SIZE)) == _KEY_SIZE:
-            return kept
+        stored = file.read(_KEY_SIZE)
+        if len(stored) == _KEY_SIZE:
+            return stored
         file.seek(0)
         file.write(key)
     return key

@@ -2,7 +2,8 @@
 
 The loop fills a batch of changes and flushes it to the backlog, which the thread writes. `flushed`
 and `written` count batches, so the journal is up to date when they are equal. The bookmark is a
-small file that says how far the scheduler had got, even if the journal does not.
+small file that says how far the scheduler had got, even if the journal does not. A task is a
+one-off command, and a note is a line of the event log.
 """
 
 import threading
@@ -57,22 +58,27 @@ class Writer:
         read_bookmark: Callable[[], Bookmark] = Bookmark,
     ) -> None:
         self.batch = Batch()
-        self.flushed = self.written = 0  # how many batches
+        self.flushed = 0  # how many batches were handed to the thread
+        self.written = 0  # how many of those are on disk
         self.stored_below = 0  # above every id that is written
+        # Called when the file has been replaced, so that the current state can be written again.
         self.on_fresh_start: Callable[[], None] = lambda: None
         self._store = Store(path, settings, partial(tell, "info")) if path else None
-        self._tell, self._read_bookmark = tell, read_bookmark
+        self._tell = tell
+        self._read_bookmark = read_bookmark
         self._max_output = max(MAX_HELD_OUTPUT, settings.max_journal_size)
         self._lock = threading.Lock()
-        self._writing, self._backlog = Batch(), Batch()
+        self._writing = Batch()
+        self._backlog = Batch()
         self._worker = Worker("journal", self._work)
         self._after_attempt: list[Callable[[], None]] = []  # called whether or not it succeeds
         self._after_write: list[Callable[[], None]] = []  # kept until one succeeds
         self._retry_at = 0.0
         self._error: str | None = None
-        self.is_behind = self._is_misplaced = False
+        self.is_behind = False  # the last write failed, or took longer than someone would wait
+        self._was_removed = False
         self._busy_since: float | None = None
-        self._told_at = 0.0
+        self._warned_at = 0.0
 
     @property
     def fault(self) -> str | None:
@@ -80,23 +86,28 @@ class Writer:
         since = self._busy_since
         is_stuck = since is not None and time.monotonic() - since > _STUCK_SECONDS
         cause = "the journal's disk does not answer" if is_stuck else self._error
-        return cause and f"{cause}; jobs go on with their records held back, and tasks wait"
+        if not cause:
+            return None
+        return f"{cause}; jobs go on with their records held back, and tasks wait"
 
     def recover(self) -> Recovered:
         """Return what the last scheduler left. Call it once, before anything else."""
-        if not (store := self._store):
+        store = self._store
+        if not store:
             return Recovered()
         bookmark = self._read_bookmark()
         try:
             with translated("open", store.path):
                 recovered = recover(Journal(store.db, is_live=True), bookmark)
             self.stored_below = recovered.stored_below
-            if bookmark.next_id and not recovered.scheduler.pid:
+            has_run_before = bool(bookmark.next_id)
+            is_journal_new = not recovered.scheduler.pid
+            if has_run_before and is_journal_new:
                 news = f"{store.path} had gone missing, with its history, pauses and tasks"
                 self._tell("warning", news, Topic.JOURNAL_LOST)
         except PycronError as error:
             recovered = self._salvage(store, error, bookmark)
-        if bookmark.backlog.runs:
+        if bookmark.backlog.runs:  # only the bookmark had these, so the journal needs them now
             self.batch.add(recovered.records._replace(job_states=()))
         if self._store:
             self._worker.start()
@@ -105,7 +116,7 @@ class Writer:
     def _salvage(self, store: Store, error: PycronError, bookmark: Bookmark) -> Recovered:
         """Return what can be read from a journal that did not open, and replace it if damaged."""
         if not _is_damage(error):
-            self._fail(error)
+            self._note_failure(error)
             recovered = salvage(store.path, bookmark)
             self.stored_below = recovered.stored_below
             return recovered
@@ -115,23 +126,24 @@ class Writer:
         return recovered
 
     def flush(self, timeout: float = 0) -> None:
-        """Hand the batch over, and wait that long for it to be on disk."""
-        batch, self.batch = self.batch, Batch()
+        """Hand the batch to the thread, and wait up to `timeout` seconds for it to be written."""
+        batch = self.batch
+        self.batch = Batch()
         with self._lock:
             self.flushed += 1
             if not self._store:
                 self.written = self.flushed
                 return
-            self._backlog = self._joined(self._backlog, batch) if self._backlog else batch
+            self._backlog = self._merged(self._backlog, batch) if self._backlog else batch
         # Once a wait has run out, no start waits again until the journal has caught up.
         is_futile = self.is_behind and timeout <= START_TIMEOUT
         if not timeout or is_futile:
             self._worker.wake()
             return
-        written = threading.Lock()
-        written.acquire()
-        self._call_after_attempt(written.release)
-        if not written.acquire(timeout=timeout):
+        attempted = threading.Lock()  # used as an event, which would be slower
+        attempted.acquire()
+        self._call_after_attempt(attempted.release)
+        if not attempted.acquire(timeout=timeout):
             self.is_behind = True
 
     def unwritten(self) -> Records:
@@ -145,11 +157,14 @@ class Writer:
     def keep_in_place(self) -> None:
         """Put the journal back if it was removed. The caller must hold the folder's lock."""
         if self._store and not self._store.is_in_place():
-            self._is_misplaced = True
+            self._was_removed = True
             self._worker.wake()
 
     def peek_at_queue(self, limit: int, deliver: Callable[[Peek], None]) -> None:
-        """Read the first waiting tasks, once all records are written, so none is read twice."""
+        """Have the thread read the first waiting tasks, and pass them to `deliver`.
+
+        It first writes all records, so that no task that has started is read again.
+        """
 
         def read() -> None:
             assert self._store
@@ -159,7 +174,10 @@ class Writer:
         self._read_after_write(read)
 
     def read_breakage(self, job: str, deliver: Callable[[Breakage | None], None]) -> None:
-        """Read how a job broke, once all records are written, which may be never."""
+        """Have the thread read a job's last success and next failure, and pass them to `deliver`.
+
+        It first writes all records, so while the journal is down nothing is delivered.
+        """
 
         def read() -> None:
             assert self._store
@@ -180,14 +198,18 @@ class Writer:
         while self._store and self.written < self.flushed and time.monotonic() < deadline:
             time.sleep(0.02)
         closed = threading.Event()
-        if store := self._store:
+        store = self._store
+        if store:
             self._call_after_attempt(store.close)
             self._call_after_attempt(closed.set)
             closed.wait(0.3)
         return not self._store or self.written == self.flushed
 
-    def _joined(self, older: Batch, newer: Batch) -> Batch:
-        """Merge two batches. A journal that is merely busy gets all that it has room for."""
+    def _merged(self, older: Batch, newer: Batch) -> Batch:
+        """Merge a newer batch into an older one, and return that.
+
+        While writes fail, little output is kept. A merely busy journal gets all that fits.
+        """
         older.merge(newer, MAX_HELD_OUTPUT if self._error else self._max_output)
         return older
 
@@ -196,7 +218,7 @@ class Writer:
         self._worker.submit(partial(self._after_attempt.append, callback))
 
     def _work(self) -> float:
-        """Write the backlog, unless that has just failed. Return when to try again."""
+        """Write the backlog, unless that has just failed. Return the seconds until the next try."""
         store = self._store
         if store and time.monotonic() >= self._retry_at:
             self._retry_at = 0.0
@@ -208,14 +230,14 @@ class Writer:
                 if _is_damage(error):
                     self._replace_damaged(store)
                 else:
-                    self._fail(error)
+                    self._note_failure(error)
             self._busy_since = None
         _call_all(self._after_attempt)
         return _RETRY_SECONDS if self._store and self._retry_at else NEVER
 
     def _attempt(self, store: Store) -> None:
         """Put back a removed journal, write the backlog, serve the waiting reads, and prune."""
-        if self._is_misplaced:
+        if self._was_removed:
             self._put_back(store)
         readers = self._after_write[:]
         batch = self._write(store)
@@ -229,19 +251,24 @@ class Writer:
     def _write(self, store: Store) -> Batch:
         """Write the backlog and return it. If that fails, keep it for the next try."""
         with self._lock:
-            batch, self._backlog, flushed = self._backlog, Batch(), self.flushed
-            self._writing = batch
+            batch = self._writing = self._backlog
+            self._backlog = Batch()
+            flushed = self.flushed
         try:
             if batch or self._error or store.rescued_tasks:
                 store.write(batch)
         except Exception:
             with self._lock:
-                self._backlog = self._joined(batch, self._backlog)
+                self._backlog = self._merged(batch, self._backlog)
             raise
-        self.stored_below = max(self.stored_below - 1, 0, *batch.runs, *batch.slots) + 1
-        self._writing, self.written, self.is_behind = Batch(), flushed, False
+        highest_id = max(self.stored_below - 1, 0, *batch.runs, *batch.slots)
+        self.stored_below = highest_id + 1
+        self._writing = Batch()
+        self.written = flushed
+        self.is_behind = False
         if self._error:
-            self._error, self._told_at = None, 0.0
+            self._error = None
+            self._warned_at = 0.0
             self._tell("info", "the journal is recording again")
         if batch.dropped_slots or batch.dropped_output:
             lost = f"{plural(batch.dropped_slots, 'record')} and {rough_size(batch.dropped_output)}"
@@ -250,7 +277,7 @@ class Writer:
 
     def _put_back(self, store: Store) -> None:
         """Put a removed journal back, or start a new one if it cannot be copied."""
-        self._is_misplaced = False
+        self._was_removed = False
         if store.is_in_place():
             return
         try:
@@ -271,18 +298,20 @@ class Writer:
 
     def _start_afresh(self, store: Store, old: str, cause: str) -> None:
         """Give up the journal at `old`, keep its tasks that have not started, and warn."""
-        started, self.stored_below = set(self._read_bookmark().tasks), 0
-        is_legible = store.give_up(old, lambda task: fingerprint(task.name) in started)
-        more = "" if is_legible else ", and may lack pauses and waiting tasks"
+        started = set(self._read_bookmark().tasks)
+        self.stored_below = 0
+        could_read = store.give_up(old, lambda task: fingerprint(task.name) in started)
+        more = "" if could_read else ", and may lack pauses and waiting tasks"
         self._tell("warning", f"{cause}; the new one has no history{more}", Topic.JOURNAL_LOST)
 
-    def _fail(self, error: Exception) -> None:
-        """Note that writing failed, and warn now and then. Stop for good if the journal is too new."""
+    def _note_failure(self, error: Exception) -> None:
+        """Note that writing failed, and warn now and then. Never write again to a newer journal."""
         if not isinstance(error, PycronError):
             report_failure(error)
-        self.is_behind, self._error = True, str(error)
-        if not self._told_at or time.monotonic() - self._told_at > _REMINDER_SECONDS:
-            self._told_at = time.monotonic()
+        self.is_behind = True
+        self._error = str(error)
+        if not self._warned_at or time.monotonic() - self._warned_at > _REMINDER_SECONDS:
+            self._warned_at = time.monotonic()
             self._tell("warning", self.fault or "")
         if isinstance(error, NewerJournalError):
             self._store = None

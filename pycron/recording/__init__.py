@@ -1,1 +1,1 @@
-"""Keeping the record: the journal's batches, the bookmark, and the folder that holds both."""
+"""The scheduler's record keeping: flushing the journal, saving the bookmark, and their folder."""

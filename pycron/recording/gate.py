@@ -1,7 +1,10 @@
-"""What must be on record before it is acted on. A job waits a moment for that; a task, for good.
+"""Making sure that a start is on record before it happens.
 
 The core decides on actions, such as starting a run. The gate flushes their records to the journal
-before they are carried out. A task is a one-off command, which must never run twice.
+before they are carried out. A job waits only a moment for that. A task is a one-off command, which
+must never run twice, so its start is held back for as long as it takes.
+
+The journal counts the batches that were `flushed` to it and those that it has `written`.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,11 +38,10 @@ class Gate:
         """
         journal = self._journal
         if any(map(self._needs_record, actions)):
+            # A start that a power cut could make us repeat is forced to disk.
             journal.batch.must_last = self._is_alone and any(map(_could_repeat, actions))
             journal.flush(START_TIMEOUT)
-        admitted: list[Action] = []
-        for run in [run for run, (flush, _) in self.held.items() if flush <= journal.written]:
-            admitted.append(self.held.pop(run)[1])
+        admitted = self._release_recorded() if self.held else []
         must_hold = self._is_alone and journal.written < journal.flushed
         for action in actions:
             if must_hold and type(action) is Start and action.run.is_task:
@@ -51,16 +53,29 @@ class Gate:
                 admitted.append(action)
         return admitted
 
+    def _release_recorded(self) -> list[Action]:
+        """Remove and return the held starts that the journal has written."""
+        released: list[Action] = []
+        written = self._journal.written
+        for run_id, (flush, start) in list(self.held.items()):
+            if flush <= written:
+                del self.held[run_id]
+                released.append(start)
+        return released
+
     def deadline(self, now: Now) -> float:
         """Return when to look again at the oldest held start."""
-        for flush, _ in self.held.values():
-            return 0 if flush <= self._journal.written else now.monotonic + _LOOK_AGAIN_SECONDS
-        return NEVER
+        if not self.held:
+            return NEVER
+        flush, _ = next(iter(self.held.values()))
+        is_recorded = flush <= self._journal.written
+        return 0 if is_recorded else now.monotonic + _LOOK_AGAIN_SECONDS
 
     def give_back(self, send: Callable[[Event], None]) -> None:
         """Refuse every held start, so that the core decides on it again."""
         while self.held:
-            send(Refused(self.held.popitem()[0], Why.UNTIL_RECORDED()))
+            run_id, _ = self.held.popitem()
+            send(Refused(run_id, Why.UNTIL_RECORDED()))
 
     def _needs_record(self, action: Action) -> bool:
         """Return whether the journal must be flushed before this action is carried out."""
@@ -73,6 +88,7 @@ def _could_repeat(action: Action) -> bool:
     """Return whether a scheduler that had lost the record of this start would make it again."""
     if type(action) is not Start:
         return False
-    run, catch_up = action.run, action.job.options.catch_up
-    is_repeatable = run.cause in _STORED_WORK or catch_up is not CatchUp.NONE
-    return action.was_queued or run.attempt > 1 or is_repeatable
+    is_retry = action.run.attempt > 1
+    is_stored_work = action.run.cause in _STORED_WORK
+    would_catch_up = action.job.options.catch_up is not CatchUp.NONE
+    return action.was_queued or is_retry or is_stored_work or would_catch_up

@@ -1,8 +1,9 @@
 """Keeping the bookmark, so that nothing runs twice whatever becomes of the journal.
 
-The bookmark is a small file that can be written when the journal cannot. It says how far slots have
-been claimed, and its backlog lists what the journal has yet to write. The journal counts the
-batches that were `flushed` to it and those that it has `written`.
+The bookmark is a small file that can be written when the journal cannot. It says how far slots (the
+times at which jobs are due) have been claimed, and its backlog lists what the journal has yet to
+write. The journal counts the batches that were `flushed` to it and those that it has `written`. A
+task is a one-off command, whose start is held back until the journal has recorded it.
 """
 
 import time
@@ -30,20 +31,28 @@ class Progress(Part):
         before: Bookmark,
         held: Mapping[int, object],
     ) -> None:
-        self._journal, self._write, self._before, self._held = journal, write, before, held
-        self._through, self._next_id = before.through, before.next_id
+        """Go on from the last scheduler's bookmark, `before`. `held` has the held starts' ids."""
+        self._journal = journal
+        self._write = write
+        self._before = before
+        self._held = held
+        self._through = before.through
+        self._next_id = before.next_id
         self._tasks = array("q", before.tasks)
-        self._behind = 0, before.backlog.since  # after which write, and since when
-        self._awaited: int | None = 1  # the flush that will make the bookmark out of date
+        self._written_at_last_save = 0
+        self._behind_since = before.backlog.since  # 0 while the journal is up to date
+        # Once the journal has written this flush, the saved backlog is out of date.
+        self._awaited_flush: int | None = 1
 
     def note(self, decisions: Sequence[Decision], actions: Sequence[Action]) -> None:
         """Note the core's decisions, and save the bookmark if need be. Call it before acting."""
         must_save = False
         for decision in decisions:
             self._through = decision.claimed_through or self._through
-            if runs := decision.records.runs:
+            runs = decision.records.runs
+            if runs:
                 self._next_id = max(self._next_id, max(runs).id + 1)
-                must_save |= self._awaited is not None or self._journal.is_behind
+                must_save |= self._awaited_flush is not None or self._journal.is_behind
         for action in actions:
             if type(action) is Start:
                 must_save = True
@@ -56,20 +65,26 @@ class Progress(Part):
     def deadline(self, now: Now) -> float:
         """Return when to save next: as soon as the journal has fallen behind or caught up."""
         journal = self._journal
-        if self._awaited is None:
-            return 0 if journal.is_behind and journal.written < journal.flushed else NEVER
-        return 0 if journal.written >= self._awaited else now.monotonic + _LOOK_AGAIN_SECONDS
+        if self._awaited_flush is None:
+            has_fallen_behind = journal.is_behind and journal.written < journal.flushed
+            return 0 if has_fallen_behind else NEVER
+        has_caught_up = journal.written >= self._awaited_flush
+        return 0 if has_caught_up else now.monotonic + _LOOK_AGAIN_SECONDS
 
     def work(self, now: Now) -> None:
         self.save()
 
     def save(self) -> None:
         """Write the bookmark, with a backlog if the journal has batches still to write."""
-        journal, now = self._journal, time.time()
-        written, flushed = journal.written, journal.flushed
-        self._awaited = flushed if written < flushed else None
-        if self._behind[0] != written or not self._behind[1]:
-            self._behind = written, now if self._awaited else 0
+        journal = self._journal
+        now = time.time()
+        written = journal.written  # read once, since the journal's thread changes it
+        has_backlog = written < journal.flushed
+        self._awaited_flush = journal.flushed if has_backlog else None
+        is_still_stalled = self._behind_since and written == self._written_at_last_save
+        if not is_still_stalled:
+            self._behind_since = now if has_backlog else 0
+        self._written_at_last_save = written
         bookmark = Bookmark(
             seen_at=now,
             through=self._through,
@@ -77,35 +92,37 @@ class Progress(Part):
             # What the last scheduler's journal lacked stays in doubt until this one has written.
             stored_below=journal.stored_below if written else self._before.stored_below,
             tasks=self._tasks,
-            backlog=self._backlog() if self._awaited else Backlog(),
+            backlog=self._backlog() if has_backlog else Backlog(),
         )
         self._write(bookmark.encode())
 
     def _backlog(self) -> Backlog:
         """Return the runs and slots that the journal has not written, for the bookmark."""
         unwritten = self._journal.unwritten()
-        # A task's first attempt is left out: it does not start until the journal has it.
-        runs = [run for run in unwritten.runs if run.state not in OPEN or not _is_new_task(run)]
+        # A new task is left out: it does not start until the journal has it.
+        runs = [run for run in unwritten.runs if not _is_new_task(run)]
         still_open = sorted((run for run in runs if run.state in OPEN), key=_running_first)
-        kept = {run.id: self._as_it_is(run) for run in still_open[:MAX_OPEN_RUNS]}
+        kept = {run.id: self._queued_if_held(run) for run in still_open[:MAX_OPEN_RUNS]}
         # After a failed write, the journal can get a newer run only together with its end.
-        below = self._journal.stored_below if self._journal.fault else self._next_id
+        may_be_open_below = self._journal.stored_below if self._journal.fault else self._next_id
         slots = {run.slot for run in kept.values() if not run.is_task}
         return Backlog(
-            since=self._behind[1],
-            ended=[run.id for run in runs if run.id < below and run.id not in kept],
+            since=self._behind_since,
+            ended=[run.id for run in runs if run.id < may_be_open_below and run.id not in kept],
             runs=list(kept.values()),
             slots=[slot for slot in unwritten.slots if slot.id in slots],
         )
 
-    def _as_it_is(self, run: Run) -> Run:
+    def _queued_if_held(self, run: Run) -> Run:
         """Return the run, as queued if its start is still being held back."""
         return run.become(QUEUED, started_at=None) if run.id in self._held else run
 
 
 def _is_new_task(run: Run) -> bool:
-    return run.is_task and run.attempt == 1
+    """Return whether this is a task's first attempt, and has not ended."""
+    return run.is_task and run.attempt == 1 and run.state in OPEN
 
 
 def _running_first(run: Run) -> bool:
+    """Return a sort key that puts running runs before queued ones."""
     return run.state is not RUNNING

@@ -1,4 +1,8 @@
-"""The journal as the loop sees it: records are held a moment, so that many share a transaction."""
+"""The journal as the scheduler's loop sees it.
+
+Records gather in a batch for a moment before they are flushed, so that many share a transaction.
+The bookmark is a small file that says how far the scheduler has got, even if the journal does not.
+"""
 
 import os
 import time
@@ -21,7 +25,7 @@ from pycron.runtime.part import Part
 from pycron.runtime.poller import Poller
 from pycron.text import valid
 
-_HOLD_SECONDS = 0.1
+_BATCHING_SECONDS = 0.1
 
 
 class Recorder(Part):
@@ -34,11 +38,11 @@ class Recorder(Part):
             os.path.join(ownership.folder, JOURNAL) if ownership else None,
             settings,
             tell=lambda *note: poller.post(partial(self.note, *note)),
-            read_bookmark=lambda: Bookmark.decode(ownership.read() if ownership else b""),
+            read_bookmark=lambda: Bookmark.decode(ownership.read_bookmark() if ownership else b""),
         )
         self.recovered = self.journal.recover()
         self.gate = Gate(self.journal, is_alone=not settings.redis)
-        write = ownership.write if ownership else lambda _: None
+        write = ownership.write_bookmark if ownership else lambda _: None
         self.progress = Progress(self.journal, write, self.recovered.bookmark, self.gate.held)
         self.on_note: Callable[[Note], None] = lambda _: None
         self._log = log
@@ -46,7 +50,8 @@ class Recorder(Part):
 
     def take_recovered(self) -> Recovered:
         """Return what the last scheduler left, and let go of it, since it may be large."""
-        recovered, self.recovered = self.recovered, Recovered()
+        recovered = self.recovered
+        self.recovered = Recovered()
         return recovered
 
     def note(self, level: str, text: str, topic: Topic | None = None) -> None:
@@ -64,18 +69,22 @@ class Recorder(Part):
 
     def note_log_loss(self) -> None:
         """Warn if the log has lost lines since the last call."""
-        if cause := self._log.take_loss():
+        cause = self._log.take_loss()
+        if cause:
             self.warn("log", f"the log is losing lines: {cause}; the journal has the output")
 
     def stop_holding(self) -> None:
-        """Send what is held in this turn. With no run alive, a wait would only cost wake-ups."""
+        """Flush the journal and the log in this turn of the loop, without waiting for more.
+
+        With no run alive nothing more is coming, so a wait would only cost a wake-up.
+        """
         self._flush_at = time.monotonic()
         self._log.stop_holding()
 
     def deadline(self, now: Now) -> float:
-        """Return when to flush. The hold begins when the batch is first seen to have records."""
+        """Return when to flush: a moment after the batch is first seen to have records."""
         if self._flush_at is None and self.journal.batch:
-            self._flush_at = now.monotonic + _HOLD_SECONDS
+            self._flush_at = now.monotonic + _BATCHING_SECONDS
         return self._flush_at or NEVER
 
     def work(self, now: Now) -> None:

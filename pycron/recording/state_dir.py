@@ -1,4 +1,4 @@
-"""Keeping the state directory: if it goes missing, its lock, journal and socket are put back."""
+"""Looking after the state directory: a lock, journal or socket that goes missing is put back."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -11,11 +11,14 @@ from pycron.runtime.part import EverySecond
 from pycron.runtime.watched import Watched
 
 # A reader's probe holds the lock for a moment; a rival holds it for good.
-_SECONDS_TO_YIELD = 3
+_REFUSALS_BEFORE_STOPPING = 3
 
 
 class StateDirKeeper(EverySecond):
-    """Checks the directory each second, while `must_poll` says so or something is amiss."""
+    """Checks the directory each second, while `must_poll` says so or a repair is unfinished.
+
+    It calls `give_way` to stop the scheduler, if another has taken the directory.
+    """
 
     def __init__(
         self,
@@ -26,33 +29,38 @@ class StateDirKeeper(EverySecond):
         give_way: Callable[[], None],
         must_poll: Callable[[], bool],
     ) -> None:
-        super().__init__(self._keep, lambda: self._is_amiss or must_poll())
-        self._is_amiss = True
-        self._ownership, self._recorder, self._server = ownership, recorder, server
-        self._folder, self._give_way, self._refusals = ownership.folder, give_way, 0
-        # Made again, a folder that a deploy has taken away would pass for an empty crontab.
+        super().__init__(self._repair, lambda: self._needs_repair or must_poll())
+        self._needs_repair = True
+        self._ownership = ownership
+        self._recorder = recorder
+        self._server = server
+        self._folder = ownership.folder
+        self._give_way = give_way
+        self._refusals = 0
+        # Never make a folder that also holds the user's files: if a deploy has taken it away, our
+        # new one would pass for an empty crontab.
         shared = {_shared_folder(self._folder, path) for path in users_paths}
-        self._not_ours_to_make = max(shared, key=len)
+        self._must_exist = max(shared, key=len)
 
-    def _keep(self) -> None:
+    def _repair(self) -> None:
         """Put back the lock, and then the journal and the socket, if any is missing."""
-        self._is_amiss = not self._keep_lock()
-        if not self._is_amiss:
+        self._needs_repair = not self._restore_lock()
+        if not self._needs_repair:
             self._recorder.journal.keep_in_place()
-            self._keep_socket()
+            self._restore_socket()
 
-    def _keep_lock(self) -> bool:
+    def _restore_lock(self) -> bool:
         """Take the lock again if it has gone, and return whether it is held.
 
         If a rival keeps it for a few seconds, this scheduler stops.
         """
         try:
-            os.stat(self._not_ours_to_make)
-            if self._ownership.keep():
+            os.stat(self._must_exist)
+            if self._ownership.restore_files():
                 self._recorder.note("warning", f"the lock in {self._folder} had gone, and is back")
         except TakenError as error:
             self._refusals += 1
-            if self._refusals == _SECONDS_TO_YIELD:
+            if self._refusals == _REFUSALS_BEFORE_STOPPING:
                 self._recorder.note("error", f"{error.message}, so this one stops")
                 self._give_way()
             return False
@@ -64,18 +72,21 @@ class StateDirKeeper(EverySecond):
         self._refusals = 0
         return True
 
-    def _keep_socket(self) -> None:
+    def _restore_socket(self) -> None:
         """Make the control socket again if it has gone, or warn that it cannot be made."""
         try:
             self._server.listen()
         except OSError as error:
-            self._is_amiss = True
+            self._needs_repair = True
             loss = f"no control socket, so no trigger, kill or pause: {error.strerror}"
             self._recorder.warn("socket", loss)
 
 
 def watched_in(folder: str) -> list[Watched]:
-    """Return what the keeper looks at. The journal's own file is written only now and then."""
+    """Return the state directory's files, for a watcher that reports when one has gone.
+
+    The journal's contents are watched too, which is cheap, since most writes go to its log.
+    """
     entries = [
         Watched(os.path.join(folder, name)) for name in (LOCK, BOOKMARK, SOCKET, WEB_ADDRESS)
     ]
@@ -89,4 +100,5 @@ def _shared_folder(state: str, path: str) -> str:
     For a path inside the state directory, it is that directory's parent.
     """
     shared = os.path.commonpath([state, os.path.join("/", path)])
-    return os.path.dirname(state) if shared == state != path else shared
+    is_inside_state = shared == state and path != state
+    return os.path.dirname(state) if is_inside_state else shared
