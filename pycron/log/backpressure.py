@@ -1,4 +1,10 @@
-"""Making runs wait for the log, but each for only a second in all if its reader is slow."""
+"""Makes runs that print faster than the log is written wait for it, within a limit.
+
+A run waits because the scheduler stops reading its output. A log that is a regular file is waited
+for as long as it keeps pace. One that another program reads, through a pipe or a terminal, may
+delay each run by `MAX_LATENESS` in all. `LogFile.lateness` is a clock that advances only while the
+reader is slower than it should be.
+"""
 
 from pycron.log.logfile import MAX_LATENESS, LogFile
 
@@ -10,33 +16,41 @@ class Holdup:
 
 
 class Backpressure:
-    """Waiting runs can only be let go all together, so that happens when any one must be."""
+    """Tracks the runs that wait for the log. When any one must stop waiting, all of them do."""
 
     def __init__(self) -> None:
+        # For each waiting run, its file and that file's lateness when the wait began.
         self._waiting: dict[Holdup, tuple[LogFile, float]] = {}
-        # Until the runs that were let go are read again, a new wait would hold them too.
+        # True from when the runs are let go until their output is read again. A new wait in that
+        # time would hold them all once more.
         self.is_letting_go = False
 
     def hold(self, holdup: Holdup, file: LogFile) -> bool:
-        """Whether the run is to wait."""
-        if self.is_letting_go or holdup.seconds >= MAX_LATENESS or not file.is_worth_waiting_for():
+        """Make a run wait for a file if that is needed and allowed. Return whether it must wait."""
+        has_waited_enough = holdup.seconds >= MAX_LATENESS
+        if self.is_letting_go or has_waited_enough or not file.is_worth_waiting_for():
             return False
         self._waiting.setdefault(holdup, (file, file.lateness()))
         return True
 
     def is_holding(self) -> bool:
-        holdups = {
-            holdup: 0 if file.is_file else max(0, holdup.seconds + file.lateness() - since)
-            for holdup, (file, since) in self._waiting.items()
-        }
-        if not holdups:
+        """Tell whether runs must go on waiting. If not, record their delays and let them go."""
+        if not self._waiting:
             return False
+        delays = {holdup: self._total_delay(holdup) for holdup in self._waiting}
         files = {file for file, _ in self._waiting.values()}
-        if max(holdups.values()) < MAX_LATENESS and all(
-            file.is_worth_waiting_for() for file in files
-        ):
+        all_can_wait = max(delays.values()) < MAX_LATENESS
+        if all_can_wait and all(file.is_worth_waiting_for() for file in files):
             return True
-        for holdup, seconds in holdups.items():
+        for holdup, seconds in delays.items():
             holdup.seconds = seconds
-        self._waiting, self.is_letting_go = {}, True
+        self._waiting = {}
+        self.is_letting_go = True
         return False
+
+    def _total_delay(self, holdup: Holdup) -> float:
+        """Return the seconds by which a slow reader has delayed a waiting run, so far."""
+        file, lateness_at_start = self._waiting[holdup]
+        if file.is_file:
+            return 0
+        return max(0, holdup.seconds + file.lateness() - lateness_at_start)

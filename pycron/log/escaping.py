@@ -1,4 +1,7 @@
-"""Making output harmless in a log, by whole chunks: no Python runs for a line or a character."""
+"""Escapes control characters and invalid bytes in jobs' output, so that it is safe in a log.
+
+For speed it works on a whole chunk of lines at once: no Python runs for each line or character.
+"""
 
 import re
 from collections.abc import Callable
@@ -13,7 +16,7 @@ _CONTROLS_THAT_JSON_ALLOWS = re.compile("[\x7f-\x9f]")
 
 
 def quoted(text: str) -> str:
-    """As a JSON string, with no control character in it."""
+    """Return the text as a JSON string, with every control character escaped."""
     text = encode_basestring(text)
     if text.isprintable():
         return text
@@ -21,22 +24,29 @@ def quoted(text: str) -> str:
 
 
 class _Escaper:
-    """Applies a rule for one character to lines, with one `replace` for each that occurs."""
+    """Escapes a chunk of lines by a `rule`, which returns what to write for one character.
+
+    It calls `bytes.replace` once for each kind of character that occurs. Newlines are kept.
+    """
 
     def __init__(self, rule: Callable[[str], str]) -> None:
         self._rule = rule
         # The backslash is first, since the other escapes bring their own.
-        self._escaped = [code for code in b'\\"' + _ASCII_CONTROLS if rule(chr(code)) != chr(code)]
+        candidates = b'\\"' + _ASCII_CONTROLS
+        self._escaped = [code for code in candidates if rule(chr(code)) != chr(code)]
         self._plain = bytes(range(0x80)).translate(None, bytes(self._escaped))
 
     def __call__(self, lines: bytes) -> bytes:
-        if not (odd := lines.translate(None, self._plain)):
+        """Return the lines as valid UTF-8, with the rule applied to the characters that need it."""
+        unusual = lines.translate(None, self._plain)  # what is left without the plain ASCII
+        if not unusual:
             return lines
-        for code in filter(odd.__contains__, self._escaped):
-            lines = lines.replace(b"%c" % code, self._rule(chr(code)).encode())
-        if odd.isascii():
+        for code in self._escaped:
+            if code in unusual:
+                lines = lines.replace(b"%c" % code, self._rule(chr(code)).encode())
+        if unusual.isascii():
             return lines
-        if 0xC2 in odd and _HIGH_CONTROL.search(odd):
+        if 0xC2 in unusual and _HIGH_CONTROL.search(unusual):
             lines = _HIGH_CONTROL.sub(lambda found: self._rule(found[0].decode()).encode(), lines)
         try:
             lines.decode()
@@ -45,13 +55,16 @@ class _Escaper:
         return lines
 
     def _with_invalid_bytes_spelled_out(self, lines: bytes) -> bytes:
-        """Decoding with `backslashreplace` would call a handler for each, and encoding does not."""
-        # A NUL, which is escaped by now, stands in for what only looks like one of them.
-        text = b"\0".join(lines.rsplit(_SURROGATE)).decode(errors="surrogateescape")
-        lines = text.encode(errors="backslashreplace")
-        return lines.replace(_SURROGATE, self._rule("\\").encode() + b"x").replace(
-            b"\0", _SURROGATE
-        )
+        """Write each byte that is not valid UTF-8 as a backslash, `x` and two hex digits.
+
+        Decoding with `backslashreplace` would do that, but slowly. So the bytes are decoded to
+        surrogates, those are encoded with `backslashreplace`, and their prefix is then swapped.
+        """
+        # Text that already looks like that prefix hides behind a NUL. Real NULs are escaped by now.
+        hidden = b"\0".join(lines.rsplit(_SURROGATE))
+        with_surrogates = hidden.decode(errors="surrogateescape").encode(errors="backslashreplace")
+        spelled_out = with_surrogates.replace(_SURROGATE, self._rule("\\").encode() + b"x")
+        return spelled_out.replace(b"\0", _SURROGATE)
 
 
 _for_terminal = _Escaper(printable)
@@ -60,6 +73,7 @@ for_json = _Escaper(lambda character: quoted(character)[1:-1])
 
 
 def for_terminal(lines: bytes) -> bytes:
+    """Return the lines with Unix line endings, and nothing that could control a terminal."""
     if b"\r" in lines:
         lines = b"\n".join(lines.rsplit(b"\r\n"))  # twice as fast as `replace`
     return _for_terminal(lines)

@@ -1,4 +1,9 @@
-"""Log lines. Output is tagged a chunk at a time: one `replace` does thousands of lines."""
+"""Writes log lines as text, JSON or logfmt, in pycron's style or in supercronic's (logrus).
+
+An event is a line of the scheduler's own. Output is a chunk of whole lines that a job printed. Each
+of those is "tagged" with the time and the job, by one `replace` for the whole chunk. `at` is a Unix
+time, and `fields` are a line's other keys and values.
+"""
 
 import json
 import re
@@ -20,15 +25,20 @@ _COLOURS = {"error": "31", "warning": "33", "succeeded": "32", "debug": "2"}
 
 
 def _tagged(prefix: bytes, lines: bytes, suffix: bytes = b"\n") -> bytes:
+    """Put `prefix` before each of the lines, and `suffix` in place of each one's newline."""
     return b"".join([prefix, lines[:-1].replace(b"\n", suffix + prefix), suffix])
 
 
 class Format(ABC):
+    """Turns events and jobs' output into the bytes of log lines."""
+
     def __init__(self, zone: Zone) -> None:
         self._zone = zone
-        self._second, self._stamp = -1, ""
+        self._second = -1
+        self._stamp = ""
 
     def stamp(self, at: float) -> str:
+        """Return a time in ISO format, to the second. The last result is cached."""
         if int(at) != self._second:
             self._second = int(at)
             self._stamp = self._zone.iso(self._second)
@@ -42,23 +52,33 @@ class Format(ABC):
 
 
 class Text(Format):
+    """Writes lines for people: the time, the job and its run, and then the message."""
+
     def __init__(self, zone: Zone, colour: bool) -> None:
         super().__init__(zone)
         self._colour = colour
 
     def _head(self, at: float, fields: Fields) -> str:
+        """Return the start of a line, such as `2027-01-04 02:00:00 backup #12`."""
         stamp = self.stamp(at)
-        time, who = f"{stamp[:10]} {stamp[11:19]}", fields.get("job", "pycron")
+        time = f"{stamp[:10]} {stamp[11:19]}"
+        who = one_line(fields.get("job", "pycron"))
         run = f" #{fields['run']}" if fields.get("run", 0) > 0 else ""
         if self._colour:
-            return f"\x1b[2m{time}\x1b[0m \x1b[1m{one_line(who)}\x1b[0m\x1b[2m{run}\x1b[0m"
-        return f"{time} {one_line(who)}{run}"
+            return f"\x1b[2m{time}\x1b[0m \x1b[1m{who}\x1b[0m\x1b[2m{run}\x1b[0m"
+        return f"{time} {who}{run}"
 
     def event(self, at: float, level: str, message: str, fields: Fields) -> bytes:
-        is_labelled = level in ("warning", "error") and not fields.keys() & {"state", "file"}
-        text = printable(f"{level}: {message}" if is_labelled else message)
-        if self._colour and (code := _COLOURS.get(level) or _COLOURS.get(fields.get("state", ""))):
-            text = f"\x1b[{code}m{text}\x1b[0m"
+        """Return the line for an event, with its level before a warning or an error."""
+        # The end of a run, and a problem in a file, already say how bad they are.
+        speaks_for_itself = "state" in fields or "file" in fields
+        if level in ("warning", "error") and not speaks_for_itself:
+            message = f"{level}: {message}"
+        text = printable(message)
+        if self._colour:
+            code = _COLOURS.get(level) or _COLOURS.get(fields.get("state", ""))
+            if code:
+                text = f"\x1b[{code}m{text}\x1b[0m"
         return f"{self._head(at, fields)} {text}\n".encode()
 
     def output(self, at: float, lines: bytes, fields: Fields) -> bytes:
@@ -68,6 +88,8 @@ class Text(Format):
 
 
 class Json(Format):
+    """Writes one JSON object a line. Subclasses write the same records in other notations."""
+
     _OPEN_MESSAGE = '"msg": "'
     _ENCODER = json.JSONEncoder()
 
@@ -91,12 +113,15 @@ class Json(Format):
         return _tagged(prefix, for_json(lines), suffix)
 
     def _around_message(self, at: float, fields: Fields) -> tuple[bytes, bytes]:
+        """Return the bytes that come before and after the message, in a line of output."""
         line = self._line(self._record(at, "info", "", fields))
         before, opening, after = line.partition(self._OPEN_MESSAGE)
         return (before + opening).encode(), f"{after}\n".encode()
 
 
 class Logfmt(Json):
+    """Writes each record as `key=value` pairs. Keys whose value is None are left out."""
+
     _OPEN_MESSAGE = 'msg="'
 
     def _line(self, record: Fields) -> str:
@@ -106,30 +131,33 @@ class Logfmt(Json):
 
 @lru_cache(maxsize=64)
 def _pair(key: str, text: str) -> str:
+    """Return `key=text`, with the text in quotes if it needs them."""
     return f"{key}={text if _BARE_VALUE.fullmatch(text) else quoted(text)}"
 
 
 class LogrusJson(Json):
-    """As supercronic writes it: no blanks, and keys in order."""
+    """Writes JSON as supercronic does: with no blanks, and with sorted keys."""
 
     _OPEN_MESSAGE = '"msg":"'
     _ENCODER = json.JSONEncoder(separators=(",", ":"), sort_keys=True)
 
 
 class LogrusText(Logfmt):
-    """As supercronic writes it: a one-word message has no quotes."""
+    """Writes logfmt as supercronic does: a one-word message has no quotes."""
 
     def output(self, at: float, lines: bytes, fields: Fields) -> bytes:
+        """Tag each line of a job's output, and quote those that are more than one plain word."""
         prefix, suffix = self._around_message(at, fields)
         # Every line gets quotes, and stretches of one-word lines then lose theirs.
         messages = b'\n"%b"\n' % for_json(lines)[:-1].replace(b"\n", b'"\n"')
-        parts = _BARE_LINES.split(messages)
+        parts = _BARE_LINES.split(messages)  # every second part is such a stretch
         parts[1::2] = [part.replace(b'"', b"") for part in parts[1::2]]
-        return _tagged(prefix[:-1], b"".join(parts)[1:], suffix[1:])
+        messages = b"".join(parts).removeprefix(b"\n")
+        return _tagged(prefix.removesuffix(b'"'), messages, suffix.removeprefix(b'"'))
 
 
 def as_json_lines(format: Format, at: float, lines: bytes, fields: Fields) -> bytes:
-    """Lines that are JSON objects stay as they are, and the others are tagged."""
+    """Return a job's output with its JSON objects as they are, and its other lines tagged."""
     parts = []
     for are_json, group in groupby(lines[:-1].split(b"\n"), _is_json_object):
         stretch = b"\n".join(group) + b"\n"
@@ -145,15 +173,20 @@ def _is_json_object(line: bytes) -> bool:
 
 
 def go_time(zone: Zone, at: int) -> str:
-    """As Go prints a time."""
+    """Format a time as Go does, such as `2027-01-04 02:00:00 +0100 CET`."""
     return f"{zone.local(at):%Y-%m-%d %H:%M:%S %z %Z}"
 
 
 def go_duration(seconds: float) -> str:
-    """As Go prints a duration, to the millisecond."""
-    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    """Format a duration as Go does, to the millisecond, such as `250ms` or `1h0m3.5s`."""
+    total_milliseconds = round(seconds * 1000)
+    if 0 < total_milliseconds < 1000:
+        return f"{total_milliseconds}ms"
+    minutes, milliseconds = divmod(total_milliseconds, 60_000)
     hours, minutes = divmod(minutes, 60)
-    if not (hours or minutes) and 0 < milliseconds < 1000:
-        return f"{milliseconds}ms"
-    larger = f"{hours}h{minutes}m" if hours else f"{minutes}m" if minutes else ""
-    return f"{larger}{milliseconds / 1000:g}s"
+    text = f"{milliseconds / 1000:g}s"
+    if hours:
+        return f"{hours}h{minutes}m{text}"
+    if minutes:
+        return f"{minutes}m{text}"
+    return text

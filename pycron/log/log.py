@@ -1,4 +1,12 @@
-"""What the scheduler says."""
+"""Writes the scheduler's log: its own events, and the output of its jobs.
+
+A run is one start of a job, and a slot is a time at which a job is due. With `passthrough`, jobs'
+output goes to our own stdout and stderr as it is. A stray is a message that Python or a library
+printed by itself. A loss is lines that could not be written.
+
+The log is a `Part` of the scheduler's loop, which calls `work` when `deadline` is due. Lines are
+collected for a moment, and then flushed to the thread of their `LogFile`.
+"""
 
 import atexit
 import signal
@@ -33,18 +41,21 @@ _MOST_JOBS_LISTED = 100
 
 
 class Log(Part):
+    """Words each event, formats it, and sends it to the right file. This is pycron's own style."""
+
     def __init__(
         self, settings: Settings, zone: Zone, stdout: LogFile, events: LogFile | None
     ) -> None:
-        """With `events`, only the jobs' output goes to `stdout`."""
-        self._stdout, self._stderr = stdout, LogFile(2)
+        """Log to `stdout`. If `events` is given, all but the jobs' output goes there instead."""
+        self._stdout = stdout
+        self._stderr = LogFile(2)
         self._events = events or stdout
         self._files = {self._stdout, self._stderr, self._events}
         self._settings = settings
         self._format = self._choose_format(zone)
         self._threshold = _LEVELS[settings.log_level]
         self._flush_at = 0.0
-        self._said_at: dict[str, float] = {}
+        self._said_at: dict[str, float] = {}  # by the key given to `may_repeat`
         self._backpressure = Backpressure()
         # Passed-through output must still leave every line of pycron's JSON log JSON.
         is_json = settings.log_format == "json" and settings.log_style == "pycron"
@@ -68,67 +79,87 @@ class Log(Part):
         return kind(zone, self._settings.node_name)
 
     def _file_for(self, level: str) -> LogFile:
+        """Return the file for events of a level, or for jobs' output if the level is "output"."""
         return self._stdout if level == "output" else self._events
 
     def say(self, level: str, message: str, fields: Mapping[str, Any] = {}) -> None:
+        """Log an event with its secrets masked, unless its level is below `--log-level`."""
         if _LEVELS[level] >= self._threshold:
             line = self._format.event(time.time(), level, without_secrets(message), fields)
             self._file_for(level).write(line, is_event=True)
 
     def _describe_gap(self, lines: int) -> bytes:
+        """Return the warning that stands in the log in place of lines that were dropped."""
         message = f"{plural(lines, 'log line')} dropped here; the journal has the output"
         fields = {"event": "dropped", "lines": lines}
         return self._format.event(time.time(), "warning", message, fields)
 
     def may_repeat(self, key: str) -> bool:
-        """Once a minute; a key that starts with `once` is said once."""
-        now, last = time.monotonic(), self._said_at.get(key)
-        if last is not None and (now - last < _REPEAT_SECONDS or key.startswith("once")):
-            return False
+        """Tell whether the message with this key may be logged now, and if so, note the time.
+
+        Each key is allowed once a minute. One that starts with `once` is allowed only once.
+        """
+        now = time.monotonic()
+        last = self._said_at.get(key)
+        if last is not None:
+            is_too_soon = now - last < _REPEAT_SECONDS
+            if is_too_soon or key.startswith("once"):
+                return False
         if len(self._said_at) > 10_000:
             self._said_at.clear()
         self._said_at[key] = now
         return True
 
     def _forget_what_may_repeat(self) -> None:
-        """Keys hold the names of jobs, which come and go."""
+        """Drop the keys that no longer block a message. They hold job names, which come and go."""
         oldest = time.monotonic() - _REPEAT_SECONDS
         said = self._said_at.items()
         self._said_at = {key: at for key, at in said if at > oldest or key.startswith("once")}
 
     def note(self, note: Note) -> None:
+        """Log a note that the scheduler has made about itself or a job."""
         fields = {"event": note.topic, "job": note.job} if note.job else {"event": note.topic}
         self.say(note.level, note.text, fields)
 
     def problem(self, problem: Problem) -> None:
+        """Log an error or a warning about a line of a crontab."""
         place = {"file": valid(problem.file), "line": problem.line}
         self.say(problem.severity, str(problem), place)
 
     def loaded(self, jobs: Mapping[str, Job]) -> None:
+        """Log each job's schedule after a load, unless there are too many to list."""
         self._forget_what_may_repeat()
         if len(jobs) > _MOST_JOBS_LISTED:
             return
         now = int(time.time())
         for job in jobs.values():
-            words = "Disabled"
-            if job.options.enabled:
-                words = describe(job.schedule, job.zone, job.options.after_on)
-            is_plain = job.options.enabled and job.options.initial_delay is None
-            slot = job.wanted().next_after(now) if is_plain else None
-            upcoming = job.zone.iso(slot) if slot else None
-            fields = {"event": "job", "job": job.name, "schedule": job.trigger, "next": upcoming}
-            self.say("info", words + (f"; next at {upcoming}" if upcoming else ""), fields)
+            self._say_schedule(job, now)
+
+    def _say_schedule(self, job: Job, now: int) -> None:
+        """Log a job's schedule in words, with its next slot if that is known."""
+        message = "Disabled"
+        if job.options.enabled:
+            message = describe(job.schedule, job.zone, job.options.after_on)
+        is_predictable = job.options.enabled and job.options.initial_delay is None
+        slot = job.wanted().next_after(now) if is_predictable else None
+        upcoming = job.zone.iso(slot) if slot else None
+        if upcoming:
+            message += f"; next at {upcoming}"
+        fields = {"event": "job", "job": job.name, "schedule": job.trigger, "next": upcoming}
+        self.say("info", message, fields)
 
     def signalled(self, number: signal.Signals) -> None:
-        """For other styles: the scheduler's own notes tell of a stop or a reload."""
+        """Do nothing: a stop or a reload has its own note. Supercronic's style logs the signal."""
 
     def reaped(self, pid: int, status: int) -> None:
-        """For other styles: an orphan's end is no news."""
+        """Do nothing when an orphaned process is reaped. Supercronic's style logs that."""
 
     def waiting(self, news: Waiting) -> None:
+        """Log, at the debug level, why a run has to wait."""
         self.say("debug", str(news.run.waited), {"job": news.run.job, "run": news.run.id})
 
     def started(self, start: Start, pid: int) -> None:
+        """Log that a run has started, and warn if the job's previous run is still going."""
         run = start.run
         attempt = f" attempt {run.attempt}" if run.attempt > 1 else ""
         fields = {"event": "start", "job": run.job, "run": run.id}
@@ -138,27 +169,39 @@ class Log(Part):
             self.say("warning", advice, {"job": start.run.job, "run": start.run.id})
 
     def _say_start(self, message: str, fields: Mapping[str, Any]) -> None:
-        """It waits a moment, so that all the lines of a short run wake the thread only once."""
+        """Log a start, and put off the flush so that a short run's lines are written together."""
         if not self._has_unsent():
             self._flush_at = time.monotonic() + _SECONDS_BETWEEN_FLUSHES
         self.say("info", message, fields)
 
     def finished(self, entry: Entry, job: Job | None) -> None:
+        """Log how a run ended. A job's slots that do not run are logged once a minute at most."""
         run = entry.run
         if run.state in NOT_RUN and not self.may_repeat(f"{run.state} {run.job}"):
             return
-        level = "error" if run.state in FAILURES else "warning"
-        fields = {"event": "end", "job": run.job, "run": run.id, "state": run.state}
+        ending = describe_ending(entry._replace(run=run.without_logged_text))
+        message = run.state.replace("_", " ") + ending
+        if run.is_trial:
+            message = f"trial {message}"
+        if run.state == SUCCEEDED:
+            level = "info"
+        elif run.state in FAILURES and not run.is_trial:  # a user's experiment must wake nobody
+            level = "error"
+        else:
+            level = "warning"
         duration = run.duration
-        fields |= {"exit_code": run.exit.code, "duration": duration and round(duration, 3)}
-        message = run.state.replace("_", " ") + describe_ending(
-            entry._replace(run=run.without_logged_text)
-        )
-        if run.is_trial:  # whoever alerts on the log's errors must not be woken by an experiment
-            level, message = "warning", f"trial {message}"
-        self.say("info" if run.state == SUCCEEDED else level, message, fields)
+        fields = {
+            "event": "end",
+            "job": run.job,
+            "run": run.id,
+            "state": run.state,
+            "exit_code": run.exit.code,
+            "duration": duration and round(duration, 3),
+        }
+        self.say(level, message, fields)
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
+        """Log a chunk of a run's output: as it is with `passthrough`, and otherwise tagged."""
         file = self._output_file(stream)
         if not self.whole_lines:
             file.write(data)
@@ -171,7 +214,7 @@ class Log(Part):
             )
 
     def read_from_log(self, run: Run, data: bytes) -> None:
-        """For `trigger --file`: a scheduler's log never repeats what a job sent to its own."""
+        """Do nothing with what a job wrote to its own log file. `trigger --file` overrides this."""
 
     def _output_file(self, stream: int) -> LogFile:
         if self._settings.passthrough:
@@ -182,10 +225,11 @@ class Log(Part):
         return {"event": "output", "job": run.job, "run": run.id, "stream": STREAM_NAMES[stream]}
 
     def holds_up(self, holdup: Holdup, stream: int) -> bool:
-        """Whether a run that is printing is to wait, until the log is no longer congested."""
+        """Return whether a run that is printing must wait until `is_congested` is false."""
         return self._backpressure.hold(holdup, self._output_file(stream))
 
     def is_congested(self) -> bool:
+        """Return whether the runs that wait for the log must go on waiting."""
         return self._backpressure.is_holding()
 
     def wake_with(self, wake: Callable[[], None]) -> None:
@@ -198,15 +242,17 @@ class Log(Part):
         return self._stdout.has_loss or self._stderr.has_loss or self._events.has_loss
 
     def _keep_stray(self, level: str, message: str) -> None:
+        """Queue a stray message from any thread, and wake the loop to log it."""
         self._strays.append((level, message))
         self._wake()
 
     def take_loss(self) -> str | None:
-        """Why lines were lost since the last call, if any were."""
+        """Return why lines were lost since the last call, or None if none were."""
         losses = [file.take_loss() for file in self._files]
         return next(filter(None, losses), None)
 
     def flush(self) -> None:
+        """Log the queued strays, and hand every collected line to its file's thread."""
         while self._strays:
             level, message = self._strays.popleft()
             self.say("error" if level == "error" else "warning", message)
@@ -218,6 +264,7 @@ class Log(Part):
         self._flush_at = 0.0
 
     def deadline(self, now: Now) -> float:
+        """Return when to flush. It is at once if the runs that waited have just been let go."""
         if self._backpressure.is_letting_go:
             return 0
         return self._flush_at if self._has_unsent() else NEVER
@@ -233,6 +280,7 @@ class Log(Part):
         self.flush()
 
     def drain(self, deadline: float) -> None:
+        """Wait until every line is written, or until that monotonic time."""
         self.flush()
         for file in self._files:
             file.drain(deadline)

@@ -1,4 +1,11 @@
-"""Writing the log on a thread, so that a reader who stops reading stops nothing else."""
+"""Writes the log on a thread, so that a reader who stops reading stops nothing else.
+
+The reader is whatever takes the log: a pipe, a terminal or a disk. It is expected to keep a certain
+pace, in bytes a second, and is "slow" once it has fallen `MAX_LATENESS` seconds behind that. The
+backlog is what has been accepted but not yet written. When it is full, lines are dropped, which
+leaves a "gap" that a notice in the log marks. An event is a line of the scheduler's own, as opposed
+to a job's output.
+"""
 
 import contextlib
 import math
@@ -13,17 +20,21 @@ from pycron.clock import NEVER
 from pycron.runtime.worker import Worker
 
 MAX_LATENESS = 1.0  # a reader that falls further behind its pace is slow
-_BEHIND = 1 << 20
-_FULL = 8 << 20
+# Sizes of the backlog.
+_BEHIND = 1 << 20  # from here, runs are made to wait
+_FULL = 8 << 20  # from here, lines are dropped if the reader is slow
 _FULL_IN_A_BURST = 64 << 20  # many jobs may each get a word in before they are made to wait
 _ROOM_FOR_EVENTS = 1 << 20
 # Bytes a second. Waiting for whatever takes the log this fast is not counted as lateness.
-_PACE_OF_A_FILE, _PACE_OF_A_READER = 1 << 20, 32 << 20
+_PACE_OF_A_FILE = 1 << 20
+_PACE_OF_A_READER = 32 << 20
 # A reader gets less at a time, so that its pace can be seen.
-_WRITE_TO_A_FILE, _WRITE_TO_A_READER = 1 << 20, 64 << 10
+_WRITE_TO_A_FILE = 1 << 20
+_WRITE_TO_A_READER = 64 << 10
 _LARGE_WRITE = 4 << 10
 _ROTATE_AT = 10 << 20
 _LAST_MOMENT = 0.3
+_IDLE = math.inf  # the least lateness while the thread has nothing to do
 
 
 class LogFile:
@@ -33,7 +44,8 @@ class LogFile:
     """
 
     def __init__(self, descriptor: int, path: str | None = None, *, rotates: bool = False) -> None:
-        self._descriptor, self._rotates = descriptor, rotates
+        self._descriptor = descriptor
+        self._rotates = rotates
         self.is_file = False
         with contextlib.suppress(OSError):
             self.is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
@@ -43,15 +55,24 @@ class LogFile:
         self.on_loss: Callable[[], None] = lambda: None  # on the thread
         self.loss: str | None = None  # why lines were last lost
         self.unsent: list[bytes] = []
-        # Each thread changes only its own counters, so neither needs a lock.
-        self._accepted = self._dropped = self._accepted_while_full = 0
-        self._written = self._unreported = 0
-        self._least_lateness = math.inf  # since the thread last had nothing to do
-        self._is_mid_line = self._is_given_up = False
-        self._worker = Worker("log", self._settle)
+        # Each thread changes only its own attributes, so there is no lock. These are the loop's.
+        self._accepted = 0  # bytes
+        self._accepted_while_full = 0  # bytes of events
+        self._dropped = 0  # lines that the writing thread has not been told of
+        self._is_given_up = False
+        # These are the writing thread's.
+        self._written = 0  # bytes, including those that failed
+        self._unreported = 0  # lost lines that no notice has marked yet
+        self._least_lateness = _IDLE  # the lowest `lateness` since it last had nothing to do
+        self._is_mid_line = False
+        self._worker = Worker("log", self._when_idle)
         self._worker.start()
 
     def write(self, data: bytes, *, is_event: bool = False) -> None:
+        """Queue lines to be written. If the backlog is full, drop them, unless they are an event.
+
+        Events have some extra room of their own.
+        """
         if self._accepted - self._written < _BEHIND or not self._is_full():
             self._accepted_while_full = 0
         elif is_event and self._accepted_while_full < _ROOM_FOR_EVENTS:
@@ -68,6 +89,7 @@ class LogFile:
             self.flush()
 
     def flush(self) -> None:
+        """Hand the queued lines to the writing thread."""
         if self.unsent:
             self._worker.submit(partial(self._write_lines, b"".join(self.unsent)))
             self.unsent.clear()
@@ -83,11 +105,15 @@ class LogFile:
         """
         if (self._dropped or self._unreported) and not self._is_full():
             self._mark_gap()
-        loss, self.loss = self.loss, None
+        loss = self.loss
+        self.loss = None
         return loss
 
     def lateness(self) -> float:
-        """Read a clock that stands still, or goes back, while the reader keeps pace."""
+        """Return the time now, less the time that the bytes so far would take at the expected pace.
+
+        Only differences mean anything: it rises while the reader is slower than that pace.
+        """
         return time.monotonic() - self._written / self._pace
 
     def is_worth_waiting_for(self) -> bool:
@@ -97,34 +123,42 @@ class LogFile:
     def drain(self, deadline: float) -> None:
         """Wait until all is written, but no longer than this monotonic time."""
         self._mark_gap()
-        self._wait(lambda now: now < deadline)
+        self._wait_until_written(lambda now: now < deadline)
 
     def close(self, deadline: float) -> None:
         """Write what is left. What cannot be written in time is counted, in the last line."""
         self._mark_gap()
+        # Wait a moment in any case, and until the deadline if the reader keeps pace.
         soonest = time.monotonic() + _LAST_MOMENT
-        self._wait(lambda now: now < soonest or (now < deadline and not self._is_slow()))
-        self._is_given_up, latest = True, time.monotonic() + _LAST_MOMENT
-        self._wait(lambda now: now < latest)
+        self._wait_until_written(
+            lambda now: now < soonest or (now < deadline and not self._is_slow())
+        )
+        # The thread now skips what is left, and gets one more moment to write the notice.
+        self._is_given_up = True
+        latest = time.monotonic() + _LAST_MOMENT
+        self._wait_until_written(lambda now: now < latest)
 
-    def _wait(self, may_wait: Callable[[float], bool]) -> None:
-        while may_wait(time.monotonic()) and (
-            self._written < self._accepted
-            or self._least_lateness < math.inf
-            or self._worker.has_tasks
-        ):
+    def _wait_until_written(self, may_wait: Callable[[float], bool]) -> None:
+        """Wait until the thread is done, or until `may_wait` is false for the monotonic time."""
+        while may_wait(time.monotonic()) and self._is_writing():
             time.sleep(0.002)
+
+    def _is_writing(self) -> bool:
+        has_backlog = self._written < self._accepted
+        return has_backlog or self._least_lateness < _IDLE or self._worker.has_tasks
 
     def _is_slow(self) -> bool:
         return self.lateness() - self._least_lateness >= MAX_LATENESS
 
     def _is_full(self) -> bool:
+        """Tell whether the backlog is so large that lines must be dropped."""
         backlog = self._accepted - self._written
         if self._is_slow():
             return backlog > _FULL
         return backlog > _FULL_IN_A_BURST and not self.is_file
 
     def _mark_gap(self) -> None:
+        """Tell the thread how many lines were dropped, so that it writes a notice instead."""
         self.flush()
         self._worker.submit(partial(self._count_dropped, self._dropped))
         self._dropped = 0
@@ -136,21 +170,22 @@ class LogFile:
     def _note_lateness(self) -> None:
         self._least_lateness = min(self._least_lateness, self.lateness())
 
-    def _settle(self) -> float:
+    def _when_idle(self) -> float:
         """Once all is written, report any gap and start the reader's pace afresh."""
-        if self._least_lateness < math.inf and not self._worker.has_tasks:
+        if self._least_lateness < _IDLE and not self._worker.has_tasks:
             with contextlib.suppress(Exception):  # it is tried again in a second
-                self._prepare()
-            self._least_lateness = math.inf
+                self._reopen_and_report_gap()
+            self._least_lateness = _IDLE
         return NEVER
 
     def _write_lines(self, data: bytes) -> None:
+        """Write lines, on the thread. Those that cannot be written are counted as lost."""
         self._note_lateness()
         done = 0
         try:
             while done < len(data) and not self._is_given_up:
                 if not done:
-                    self._prepare()
+                    self._reopen_and_report_gap()
                 # Whole lines, so that a stop or another writer does not cut one in two.
                 limit = done + (_WRITE_TO_A_FILE if self.is_file else _WRITE_TO_A_READER)
                 end = data.rfind(b"\n", done, limit) + 1 or limit
@@ -165,10 +200,10 @@ class LogFile:
             self._written += len(data) - done
             self.on_loss()
 
-    def _prepare(self) -> None:
-        """Have the right file open, and say there what is missing."""
+    def _reopen_and_report_gap(self) -> None:
+        """Reopen the file if it has moved, and write a notice of any lines that were lost."""
         if self._path:
-            self._follow(self._path)
+            self._reopen_if_moved(self._path)
         if self._unreported:
             notice = self.describe_gap(self._unreported)
             if self._is_mid_line:
@@ -178,6 +213,7 @@ class LogFile:
             self._unreported = 0
 
     def _send(self, data: bytes) -> int:
+        """Write once, waiting until that is possible, and return how many bytes went."""
         while True:
             try:
                 count = os.write(self._descriptor, data)
@@ -187,7 +223,11 @@ class LogFile:
                 self._is_mid_line = data[count - 1 : count] != b"\n"
                 return count
 
-    def _follow(self, path: str) -> None:
+    def _reopen_if_moved(self, path: str) -> None:
+        """Point the descriptor at `path` again if the file was moved or deleted.
+
+        A file that `rotates` is first moved to `PATH.1` if it has grown too large.
+        """
         ours = os.fstat(self._descriptor)
         with contextlib.suppress(OSError):
             if self._rotates and ours.st_size > _ROTATE_AT:
@@ -205,4 +245,5 @@ class LogFile:
 
 
 def open_log(path: str) -> int:
+    """Open a file for appending, and return its descriptor. A new one is private to its owner."""
     return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY, 0o600)

@@ -1,4 +1,4 @@
-"""What Python and libraries print by themselves, put into the log's format."""
+"""Puts strays into the log's format: the messages that Python and libraries print themselves."""
 
 import io
 import os
@@ -20,16 +20,21 @@ class Strays(io.TextIOBase):
         self._unfinished = ""
 
     def write(self, text: str) -> int:
+        """Collect text, and at the end of a line pass it to `say` with a guess at its level."""
         self._unfinished += text
-        if text.endswith("\n") and (lines := self._unfinished.rstrip()):
+        message = self._unfinished.rstrip() if text.endswith("\n") else ""
+        if message:
             self._unfinished = ""
-            found = re.search("error|warning", lines, re.IGNORECASE | re.ASCII)
-            self.say(found[0].lower() if found else "info", lines)
+            level = re.search("error|warning", message, re.IGNORECASE | re.ASCII)
+            self.say(level[0].lower() if level else "info", message)
         return len(text)
 
 
 def capture(settings: Settings) -> None:
-    """Until there is a `Log` to take them, they go straight to standard error."""
+    """If the log is JSON, replace `sys.stderr` so that strays are written as JSON too.
+
+    They go straight to standard error until a `Log` takes them over.
+    """
     if settings.log_format == "json":
         is_logrus = settings.log_style == "supercronic"
         zone = default_zone(settings.tz)

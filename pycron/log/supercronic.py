@@ -1,4 +1,8 @@
-"""The log in supercronic's words: the messages and keys that its users match on."""
+"""Writes the log in supercronic's words, with the messages and keys that its users match on.
+
+A run is one start of a job, and a slot is a time at which a job is due. A run "outlasts" a slot if
+it is still going then. The scheduler's loop calls `work` when `deadline` is due.
+"""
 
 import os
 import signal
@@ -34,24 +38,28 @@ _SIGNAL_WORDS = {
 
 
 @dataclass(slots=True)
-class _Live:
+class _LiveRun:
     """A run that has started, and the slots that it may outlast."""
 
     run: Run
     job: Job
-    iteration: int
+    iteration: int  # how many runs of the job started before it
     since: int
-    first_slot: float
-    next_slot: float
+    first_slot: float  # the first after its start
+    next_slot: float  # the first that it has not yet been warned of
 
 
 def _slot_after(job: Job, at: float) -> float:
+    """Return a job's next slot, or NEVER unless it is enabled and has a cron expression."""
     is_timed = isinstance(job.schedule, Cron) and job.options.enabled
     return (job.schedule.next_after(int(at)) if is_timed else None) or NEVER
 
 
 class SupercronicLog(Log):
-    """It watches the slots of running jobs itself, since a scheduler that is stopping does not."""
+    """Logs as supercronic does.
+
+    It watches for outlasted slots itself, since a scheduler that is stopping does not.
+    """
 
     def __init__(
         self, settings: Settings, zone: Zone, stdout: LogFile, events: LogFile | None
@@ -60,7 +68,7 @@ class SupercronicLog(Log):
         self._jobs: Mapping[str, Job] = {}
         self._positions: dict[str, int] = {}
         self._starts: Counter[str] = Counter()
-        self._live: dict[int, _Live] = {}
+        self._live: dict[int, _LiveRun] = {}
         self._nearest_slot = NEVER
         self._is_stopping = False
 
@@ -80,6 +88,7 @@ class SupercronicLog(Log):
         }
 
     def _fields(self, run: Run, job: Job) -> dict[str, Any]:
+        """Return the keys of a line about one run: its job's, and its iteration."""
         live = self._live.get(run.id)
         iteration = live.iteration if live else self._starts[job.name]
         return {"iteration": iteration, **self._job_fields(job)}
@@ -88,12 +97,14 @@ class SupercronicLog(Log):
         return {"channel": STREAM_NAMES[stream], **self._fields(run, job)}
 
     def problem(self, problem: Problem) -> None:
+        """Log a problem. The one warning that supercronic has too is given in its bare words."""
         if problem.message.startswith("processes will NOT"):
             self.say("warning", problem.message)
         else:
             super().problem(problem)
 
     def loaded(self, jobs: Mapping[str, Job]) -> None:
+        """Number the jobs, and log what supercronic does when it has read a crontab."""
         self._jobs = jobs
         self._positions = {name: position for position, name in enumerate(jobs)}
         self._starts = Counter({name: n for name, n in self._starts.items() if name in jobs})
@@ -106,21 +117,29 @@ class SupercronicLog(Log):
         for name, label in (("SHELL", "shell"), ("CRON_TZ", "TZ")):
             if name in variables:
                 self.say("info", f"processes will be spawned using {label}: {variables[name]}")
-        for job in jobs.values() if self._settings.log_level == "debug" else ():
+        if self._settings.log_level != "debug":
+            return
+        for job in jobs.values():
             self.say("debug", f"try parse ({len(job.trigger.split())} fields): '{job.trigger}'")
             self._say_next(job)
 
     def _say_next(self, job: Job) -> None:
-        if self._settings.log_level == "debug" and (slot := _slot_after(job, time.time())) < NEVER:
+        """Log, at the debug level, when a job will next run."""
+        if self._settings.log_level != "debug":
+            return
+        slot = _slot_after(job, time.time())
+        if slot < NEVER:
             message = f"job will run next at {formats.go_time(job.zone, int(slot))}"
             self.say("debug", message, self._job_fields(job))
 
     def started(self, start: Start, pid: int) -> None:
-        run, job = start.run, start.job
+        """Log that a run has started, and begin to watch whether it outlasts its next slot."""
+        run = start.run
+        job = start.job
         is_on_time = run.cause is Cause.SCHEDULE and run.attempt == 1 and not start.was_queued
         since = int(run.scheduled_at if is_on_time else time.time())
         slot = _slot_after(job, time.time())
-        self._live[run.id] = _Live(run, job, self._starts[job.name], since, slot, slot)
+        self._live[run.id] = _LiveRun(run, job, self._starts[job.name], since, slot, slot)
         self._nearest_slot = min(self._nearest_slot, slot)
         if not run.is_task:
             self._starts[job.name] += 1
@@ -129,8 +148,11 @@ class SupercronicLog(Log):
             self._say_next(job)
 
     def finished(self, entry: Entry, job: Job | None) -> None:
-        run, now = entry.run, time.time()
-        if live := self._live.get(run.id):
+        """Log how a run ended, and warn if it made its job miss a slot."""
+        run = entry.run
+        now = time.time()
+        live = self._live.get(run.id)
+        if live:
             self._warn_if_outlasted(live, now)
         if job and run.state == SUCCEEDED:
             self.say("info", "job succeeded", self._fields(run, job))
@@ -148,21 +170,26 @@ class SupercronicLog(Log):
             self._say_next(live.job)
 
     def _say_not_run(self, run: Run, job: Job, now: float) -> None:
+        """Log why a run did not start, unless `_warn_if_outlasted` will say so."""
         earlier = next((live for live in self._live.values() if live.run.job == run.job), None)
         if run.state != SKIPPED or not earlier:
             self.say("warning", f"not starting: {run.reason}", self._fields(run, job))
-        elif run.cause is not Cause.SCHEDULE or earlier.first_slot == NEVER:  # else it is watched
+            return
+        is_watched_slot = run.cause is Cause.SCHEDULE and earlier.first_slot != NEVER
+        if not is_watched_slot:
             self._say_still_running(earlier, int(now))
 
-    def _warn_if_outlasted(self, live: _Live, now: float) -> None:
+    def _warn_if_outlasted(self, live: _LiveRun, now: float) -> None:
+        """Warn if the job's next slot has come while the run is going, and watch the one after."""
         if live.next_slot <= now:
             self._say_still_running(live, live.next_slot)
             live.next_slot = _slot_after(live.job, now)
 
-    def _say_still_running(self, live: _Live, at: float) -> None:
+    def _say_still_running(self, live: _LiveRun, at: float) -> None:
         job = live.job
         effect = "overlapping jobs" if job.options.overlap is Overlap.ALLOW else "not starting"
-        since, elapsed = formats.go_time(job.zone, live.since), formats.go_duration(at - live.since)
+        since = formats.go_time(job.zone, live.since)
+        elapsed = formats.go_duration(at - live.since)
         message = f"{effect}: job is still running since {since} ({elapsed} elapsed)"
         self.say("warning", message, self._fields(live.run, job))
 
@@ -171,6 +198,7 @@ class SupercronicLog(Log):
         self.say("info", f"received {_SIGNAL_WORDS[number]}, {effect}")
 
     def reaped(self, pid: int, status: int) -> None:
+        """Log that an orphaned process was reaped, as supercronic does when it is process 1."""
         if os.getpid() == 1:
             self.say("warning", f"reaper cleanup: pid={pid}, wstatus={status}")
 
@@ -178,6 +206,7 @@ class SupercronicLog(Log):
         return min(super().deadline(now), now.monotonic_of(self._nearest_slot))
 
     def work(self, now: Now) -> None:
+        """Warn of each run that has outlasted a slot, and then flush the log."""
         if self._nearest_slot <= now.wall:
             for live in self._live.values():
                 self._warn_if_outlasted(live, now.wall)
@@ -187,10 +216,13 @@ class SupercronicLog(Log):
         super().work(now)
 
     def stop(self, now: Now) -> None:
-        if not self._is_stopping:
-            self._is_stopping = True
-            self.say("info", "waiting for jobs to finish")
-            for job in self._jobs.values() if self._settings.log_level == "debug" else ():
+        """Log, the first time only, that the scheduler is stopping."""
+        if self._is_stopping:
+            return
+        self._is_stopping = True
+        self.say("info", "waiting for jobs to finish")
+        if self._settings.log_level == "debug":
+            for job in self._jobs.values():
                 self.say("debug", "shutting down", self._job_fields(job))
 
     def close(self, deadline: float = 0) -> None:

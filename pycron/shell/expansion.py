@@ -1,4 +1,9 @@
-"""What a word stands for, and in which directory, as far as that is certain without a shell."""
+"""Works out what a shell command's words stand for, and its directory, without running a shell.
+
+A scope is the directory and the variables that a command has. Whatever is not certain counts as
+unknown: None, or a variable that is left out. A `Word` has its text as it is `written`. A
+`Command`'s `then` is the operator after it. A group is `( )`, `{ }`, an `if` or a loop.
+"""
 
 import os
 import re
@@ -22,7 +27,7 @@ _CHANGES_DIRECTORY = ("cd", "chdir", "pushd", "popd")
 
 
 class UnknownValueError(Exception):
-    """Only the shell can tell what this stands for. Its text is the part that is not known."""
+    """Says that only the shell can tell a value. Its text is the part that is not known."""
 
 
 class Scope(NamedTuple):
@@ -39,17 +44,23 @@ class Scope(NamedTuple):
             text = _expand(word.written, self.variables)
         except UnknownValueError:
             return None
-        is_dropped = not (text or "'" in word.written or '"' in word.written)  # as $EMPTY is
-        return None if is_dropped else text
+        has_quotes = "'" in word.written or '"' in word.written
+        if not text and not has_quotes:  # the shell drops such a word altogether
+            return None
+        return text
 
     def values(self, command: Command) -> list[str | None]:
+        """Return each of a command's words expanded, with None for those that are not known."""
         return [self.value(word) for word in command.words]
 
     def path(self, name: str | None) -> str | None:
-        """Return the absolute path that a name has here."""
-        if not name or not (self.directory or os.path.isabs(name)):
+        """Return a file name's absolute path in this directory, or None if that is not known."""
+        if not name:
+            return None
+        if not self.directory and not os.path.isabs(name):
             return None
         path = os.path.join(self.directory or "", name)
+        # After a link, `..` leads somewhere else than `normpath` thinks.
         return path if ".." in path.split("/") else os.path.normpath(path)
 
     def entering(self, directory: str | None) -> "Scope":
@@ -77,48 +88,56 @@ def walk(script: Script, scope: Scope) -> Iterator[tuple[Command, Scope]]:
     The end of a group has the scope of the group's start, which is when its redirects are made.
     """
     # The groups that are open, each with the scope before it and the chain that it is part of.
-    around: list[tuple[str, Scope, _Chain]] = []
+    open_groups: list[tuple[str, Scope, _Chain]] = []
     chain = _Chain(scope)
     for command in script.commands:
         for opener in command.opens:
-            around.append((opener, scope, chain))
+            open_groups.append((opener, scope, chain))
             chain = _Chain(scope)
-        if command.keyword in ("else", "elif") and around:
-            scope = _in_common(around[-1][1], scope)
+        if command.keyword in ("else", "elif") and open_groups:
+            _, before_if, _ = open_groups[-1]
+            scope = _in_common(before_if, scope)
             chain = _Chain(scope)
-        if command.closes and around:
-            opener, before, chain = around.pop()
-            after = before if opener == "(" else _in_common(before, scope)
+        if command.closes and open_groups:
+            opener, before, chain = open_groups.pop()
+            is_subshell = opener == "("  # whose changes end with it
+            after = before if is_subshell else _in_common(before, scope)
         else:
-            before, after = scope, _after(command, scope)
+            before = scope
+            after = _scope_after(command, scope)
         yield command, before
-        scope = chain.take(before, after, command.then)
+        scope = chain.advance(before, after, command.then)
 
 
 class _Chain:
-    """Commands that `&&`, `||` and pipes join. It knows which of their changes are sure to last."""
+    """Follows commands joined by `&&`, `||` and pipes, to tell which changes of scope will last."""
 
     def __init__(self, start: Scope) -> None:
         self._start = start
         self._at_any_end: Scope | None = None  # what holds wherever the chain stops
-        self._joint = ""  # the operator before the command
+        self._previous_operator = ""
 
-    def take(self, before: Scope, after: Scope, then: str) -> Scope:
-        """Move past a command, and return the scope of the next."""
-        if self._joint in ("||", *PIPES) or then in PIPES:
+    def advance(self, before: Scope, after: Scope, operator: str) -> Scope:
+        """Move past a command, and return the scope of the next one.
+
+        It takes the scopes before and after the command, and the operator that follows it.
+        """
+        may_have_no_effect = self._previous_operator in ("||", *PIPES) or operator in PIPES
+        if may_have_no_effect:
             after = _in_common(before, after)
         self._at_any_end = _in_common(self._at_any_end or after, after)
-        self._joint = then
-        if then in ("&&", "||", *PIPES):
+        self._previous_operator = operator
+        if operator in ("&&", "||", *PIPES):  # the chain goes on
             return after
-        self._start = self._start if then == "&" else self._at_any_end
+        if operator != "&":  # a chain in the background changes nothing here
+            self._start = self._at_any_end
         self._at_any_end = None
         return self._start
 
 
-def _after(command: Command, scope: Scope) -> Scope:
+def _scope_after(command: Command, scope: Scope) -> Scope:
     """Return the scope that a command leaves behind, if it succeeds."""
-    name, operands = command.name, command.words[1:]
+    name = command.name
     if name in _CHANGES_DIRECTORY:
         return scope.entering(destination(command, scope))
     if name in _SETS_ANYTHING:  # a profile may set any variable, but has no reason to move HOME
@@ -126,12 +145,15 @@ def _after(command: Command, scope: Scope) -> Scope:
         return scope._replace(variables=kept)
     if name in _DECLARES:
         # All of its words are expanded before any is assigned.
-        return _assigned(scope, [word for word in operands if "=" in word.written], scope.variables)
-    return scope if command.words else _assigned(scope, list(command.assignments))
+        assignments = [word for word in command.words[1:] if "=" in word.written]
+        return _with_assignments(scope, assignments, expand_with=scope.variables)
+    if command.words:  # assignments before a program last only for that program
+        return scope
+    return _with_assignments(scope, list(command.assignments))
 
 
 def destination(command: Command, scope: Scope) -> str | None:
-    """Return the directory that a `cd` enters."""
+    """Return the directory that a `cd` enters, or None if that is not known."""
     operands = scope.values(command)[1:] or [scope.variables.get("HOME")]
     target = operands[0] if command.name == "cd" and len(operands) == 1 else None
     if not target or target.startswith("-"):
@@ -140,9 +162,13 @@ def destination(command: Command, scope: Scope) -> str | None:
     return None if is_searched_for else scope.path(target)
 
 
-def _assigned(
-    scope: Scope, assignments: list[Word], seen: Mapping[str, str] | None = None
+def _with_assignments(
+    scope: Scope, assignments: list[Word], expand_with: Mapping[str, str] | None = None
 ) -> Scope:
+    """Return the scope after some `NAME=value` words. A value that is not known is forgotten.
+
+    Each value is expanded with `expand_with` if given, and otherwise with the variables so far.
+    """
     if not assignments:
         return scope
     variables = dict(scope.variables)
@@ -150,7 +176,7 @@ def _assigned(
         name, _, written = word.written.partition("=")
         try:
             parts = _BEFORE_HOME.split(written)
-            known = variables if seen is None else seen
+            known = variables if expand_with is None else expand_with
             variables[name] = ":".join(_expand(part, known) for part in parts)
         except UnknownValueError:
             variables.pop(name, None)
@@ -160,7 +186,7 @@ def _assigned(
 
 
 def _in_common(one: Scope, other: Scope) -> Scope:
-    """Return what holds whichever of two scopes it is."""
+    """Return a scope with only what two scopes agree on, for when either may be the real one."""
     if one is other:
         return one
     return Scope(
@@ -170,31 +196,39 @@ def _in_common(one: Scope, other: Scope) -> Scope:
 
 
 def _expand(written: str, variables: Mapping[str, str]) -> str:
+    """Return a word with its variables and `~` filled in, and its quotes removed.
+
+    Raise UnknownValueError if it needs a shell: for a command, a wildcard or an unknown variable.
+    """
     if written in ("[", "[["):
         return written
     parts = []
     for found in _PIECE.finditer(written):
         piece = found[0]
-        if found.lastgroup:
-            parts.append(_look_up(found, variables))
-            is_unknown = bool(_SPLITS_OR_MATCHES.search(parts[-1]))
-        elif piece == "~" and not found.start():
-            parts.append(_look_up(found, variables))
+        is_variable = found.lastgroup is not None
+        if is_variable:
+            value = _look_up(found, variables)
+            is_unknown = bool(_SPLITS_OR_MATCHES.search(value))
+        elif piece == "~" and found.start() == 0:
+            value = _look_up(found, variables)
             is_unknown = written[1:2] not in ("", "/")  # another user's home
         elif piece[0] == '"' and len(piece) > 1:
-            parts.append(_expand_in_quotes(piece[1:-1], variables))
+            value = _expand_in_quotes(piece[1:-1], variables)
             is_unknown = False
         else:
-            parts.append(unquote(piece))
+            value = unquote(piece)
             is_unknown = piece in "$`*?[{<>'\""
         if is_unknown:
             raise UnknownValueError(piece)
+        parts.append(value)
     return "".join(parts)
 
 
 def _expand_in_quotes(text: str, variables: Mapping[str, str]) -> str:
+    """Expand the text between double quotes. Raise UnknownValueError if it needs a shell."""
+
     def expand(found: re.Match[str]) -> str:
-        if found.lastgroup:
+        if found.lastgroup:  # a variable
             return _look_up(found, variables)
         if found[0] in ("$", "`"):
             raise UnknownValueError(found[0])
@@ -204,6 +238,7 @@ def _expand_in_quotes(text: str, variables: Mapping[str, str]) -> str:
 
 
 def _look_up(found: re.Match[str], variables: Mapping[str, str]) -> str:
+    """Return the value of a matched `$NAME`, `${NAME}` or `~`. Raise if it is not known."""
     name = found["bare"] or found["braced"] or "HOME"
     if name not in variables:
         raise UnknownValueError(name)

@@ -1,10 +1,15 @@
-"""Whether an error was provided for, by a `||` after the command that it came from."""
+"""Tells whether an error that a job printed was expected, since its command has a fallback.
+
+A fallback is a `||` after the command. A `Word`'s `value` is None if the shell builds it, from a
+variable for example.
+"""
 
 import os
 import re
+from collections.abc import Callable
 
 from pycron.shell.guards import is_test
-from pycron.shell.script import Command, read_script
+from pycron.shell.script import Command, Script, read_script
 from pycron.shell.wrappers import layers, program_name
 
 # How dash, bash and BusyBox say, after their own name, that they could not find, run or open
@@ -20,47 +25,67 @@ _PRINTS_NOTHING = ("true", ":", "cd")
 
 
 def has_fallback(line: str, shell: str, text: str) -> bool:
-    """Tell whether every command that an error may have come from is followed by `||`."""
+    """Tell whether every command that may have printed an error is followed by `||`.
+
+    `line` is the error, and `text` is the whole command line that `shell` ran.
+    """
     script = read_script(text) if "||" in text else None
     if not script:
         return False
-    commands = dict(enumerate(script.commands))
-    if subject := _subject_of_complaint(line, shell):
-        authors = [index for index, each in commands.items() if subject in _needs(each)]
-        authors = authors or [index for index, each in commands.items() if _is_built(each)]
+    sources = _possible_sources(line, shell, script)
+    return bool(sources) and all(map(script.has_fallback, sources))
+
+
+def _possible_sources(line: str, shell: str, script: Script) -> list[int]:
+    """Return the indexes of the commands that may have caused a line of error."""
+
+    def where(test: Callable[[Command], bool]) -> list[int]:
+        return [index for index, command in enumerate(script.commands) if test(command)]
+
+    subject = _subject_of_complaint(line, shell)
+    if subject:
+        sources = where(lambda command: subject in _words_to_find(command))
+        sources = sources or where(_has_unknown_word_to_find)
     else:
-        signed = os.path.basename(line.partition(":")[0])
-        authors = [index for index, each in commands.items() if signed in _programs(each)]
-    authors = authors or [index for index, each in commands.items() if _may_print(each)]
-    return bool(authors) and all(map(script.has_fallback, authors))
+        program = os.path.basename(line.partition(":")[0])  # as in "tar: cannot open"
+        sources = where(lambda command: program in _programs(command))
+    return sources or where(_may_print)
 
 
 def _subject_of_complaint(line: str, shell: str) -> str | None:
-    """Return what the job's own shell says that it could not find, run or open."""
-    rest = line.removeprefix(f"{shell}: ")
-    found = _SHELL_COMPLAINT.match(rest) if rest != line else None
-    return found["opened"] or found["named"] if found else None
+    """Return the file that the shell says it could not find, run or open. None for other lines."""
+    prefix = f"{shell}: "
+    if not line.startswith(prefix):
+        return None
+    complaint = _SHELL_COMPLAINT.match(line.removeprefix(prefix))
+    if not complaint:
+        return None
+    return complaint["opened"] or complaint["named"]
 
 
-def _needs(command: Command) -> list[str | None]:
+def _words_to_find(command: Command) -> list[str | None]:
     """Return the words that the shell itself must find or open."""
     count = 2 if command.name in ("cd", "exec", "command", ".", "source") else 1
     words = [*command.words[:count], *(target for _, target in command.redirects)]
     return [word.value for word in words]
 
 
-def _is_built(command: Command) -> bool:
-    return any(value is None or value.startswith("~") for value in _needs(command))
+def _has_unknown_word_to_find(command: Command) -> bool:
+    """Tell whether the shell must find or open a name that it first builds, as from `$DIR`."""
+    return any(value is None or value.startswith("~") for value in _words_to_find(command))
 
 
 def _programs(command: Command) -> list[str]:
+    """List the names of a command's program, and of those that it wraps."""
     return [program_name(argv) for argv in layers([word.value for word in command.words])]
 
 
 def _may_print(command: Command) -> bool:
-    # `|| exit 1` provides for nothing: a run that succeeded did not get there.
-    is_success = [word.value for word in command.words] == ["exit", "0"]
-    is_silent = (
-        not command.words or command.name in _PRINTS_NOTHING or is_success or is_test(command)
-    )
-    return bool(command.subshells) or not is_silent
+    """Tell whether a command could be the source of an error that does not say whose it is."""
+    if command.subshells:
+        return True
+    if not command.words or command.name in _PRINTS_NOTHING or is_test(command):
+        return False
+    # Any other `exit` counts on purpose: a run that succeeded did not get to its `|| exit 1`, so
+    # that is no fallback.
+    return [word.value for word in command.words] != ["exit", "0"]

@@ -1,4 +1,4 @@
-"""Reading from the middle of a command, where the text may itself stand inside quotes.
+"""Finds words in the middle of a command, where the text may itself stand inside quotes.
 
 To the shell, the argument of `sh -c 'TOKEN=a run-parts b'` is one word. A search for a secret or a
 folder must look inside it, and must find as much in a command that no shell could read. So these
@@ -9,7 +9,7 @@ import re
 
 from pycron.shell.quoting import DOUBLE_QUOTED, SINGLE_QUOTED
 
-Span = tuple[int, int]
+Span = tuple[int, int]  # a start and an end, as in a slice
 
 _ORDINARY = r"""[^\s;&|<>()'"]"""
 # A quote after plain text is more likely to close the quotation around it than to open another.
@@ -26,7 +26,9 @@ def assigned_value(command: str, name_start: int, start: int) -> Span:
     """Find the value of `NAME=value`, given where the name and the value start."""
     before = command[max(0, name_start - 4) : name_start]
     # In -e "NAME=a b" the value runs to the quote, but in sh -c "NAME=a b" it does not.
-    if before.endswith(("'", '"')) and not before[:-1].endswith("c "):
+    follows_quote = before.endswith(("'", '"'))
+    is_shell_text = before[:-1].endswith("c ")
+    if follows_quote and not is_shell_text:
         quote = command.find(before[-1], start)
         if quote > start:
             return start, quote
@@ -34,6 +36,7 @@ def assigned_value(command: str, name_start: int, start: int) -> Span:
 
 
 def word_at(command: str, start: int) -> Span:
+    """Return the span of the word that starts there. It is empty if none does."""
     word = _WORD.match(command, start)
     return word.span() if word else (start, start)
 
@@ -51,11 +54,13 @@ def strip_quotes(word: str) -> str:
 
 
 def _inside(found: re.Match[str]) -> str:
+    """Return a matched quotation without its quotes, or an escape without its backslash."""
     quotation = found[0]
     return quotation[1] if quotation[0] == "\\" else quotation[1:-1]
 
 
 def starts_with_expansion(word: str) -> bool:
+    """Tell whether a word starts with a variable or a command, such as `$X`, `"${X}"` or `$(x)`."""
     return _EXPANSION.match(word) is not None
 
 

@@ -1,4 +1,9 @@
-"""Guards: tests and locks at the start of a command, which may say that there is nothing to do."""
+"""Finds the tests and locks at the start of a command, which may say that there is nothing to do.
+
+A guard is a test such as `[ -f x ] &&` before the real work. It "refuses" when it says no. That
+makes the command exit with an error, though the job has not failed. A `Command`'s `then` is the
+operator after it.
+"""
 
 import re
 from functools import lru_cache
@@ -38,6 +43,7 @@ def with_refusal_reported(text: str) -> str | None:
 
 @lru_cache(maxsize=256)
 def _with_refusal_reported(text: str) -> str | None:
+    """Insert the clause that writes `REFUSAL` after the leading guards, or return None."""
     script = read_script(text)
     # If anything can run after a refusal, then the exit status is not the guard's.
     if not (script and script.is_one_chain):
@@ -50,6 +56,7 @@ def _with_refusal_reported(text: str) -> str | None:
 
 
 def _is_guard(command: Command) -> bool:
+    """Tell whether a command is a test that stands alone and is followed by `&&`."""
     is_plain = not (command.opens or command.keyword or command.assignments)
     return is_plain and command.then == "&&" and is_test(command)
 
@@ -57,21 +64,31 @@ def _is_guard(command: Command) -> bool:
 def starts_with_lock(text: str) -> bool:
     """Tell whether a command's work is behind a `flock` that exits 1 if its lock is held."""
     script = read_script(text) if "flock" in text else None
-    if not (script and script.is_one_chain):
+    if not script or not script.is_one_chain:
         return False
-    work = [each for each in script.commands if each.words] or [Command()]
-    first, *rest = list(dropwhile(lambda each: each.name == "cd" or _is_guard(each), work)) or work
+    commands = [command for command in script.commands if command.words]
+    work = list(dropwhile(_is_preparation, commands))
+    if not work:
+        return False
+    first, *rest = work
     # An earlier run that is alive holds the lock only if nothing that takes long comes after.
-    is_all_locked = all(program_name([each.name]) in _PINGS for each in rest)
+    only_pings_follow = all(program_name([command.name]) in _PINGS for command in rest)
+    if not only_pings_follow or first.then == "|":
+        return False
     argv = [word.value or word.written for word in first.words]
-    return is_all_locked and first.then != "|" and any(map(_is_refusing_flock, layers(argv)))
+    return any(map(_is_refusing_flock, layers(argv)))
+
+
+def _is_preparation(command: Command) -> bool:
+    return command.name == "cd" or _is_guard(command)
 
 
 def _is_refusing_flock(argv: Argv) -> bool:
+    """Tell whether these words run `flock` so that it gives up on a held lock, with status 1."""
     if program_name(argv) != "flock":
         return False
     words = (word or "" for word in argv[1:])
     flags = list(takewhile(lambda word: word.startswith("-") or word.isdigit(), words))
-    return any(map(_GIVES_UP.fullmatch, flags)) and not any(
-        map(_HAS_ANOTHER_MEANING.fullmatch, flags)
-    )
+    gives_up = any(map(_GIVES_UP.fullmatch, flags))
+    has_another_meaning = any(map(_HAS_ANOTHER_MEANING.fullmatch, flags))
+    return gives_up and not has_another_meaning

@@ -1,4 +1,10 @@
-"""Which programs a command line runs, and where the shell will look for each."""
+"""Finds which programs a command line runs, and where the shell will look for each.
+
+A scope is the directory and the variables that a command has. An argv is a command's words, with
+None for any that only the shell can tell. A wrapper, such as `nice`, runs the rest of its words as
+another command, and `layers` gives the argv of each in turn. A `Command`'s `then` is the operator
+after it, and a fallback is a `||` that catches its failure.
+"""
 
 import os
 import re
@@ -52,7 +58,7 @@ class Program(NamedTuple):
                 return []
             names = [os.path.join(folder, self.name) for folder in self.search_path.split(":")]
         scope = Scope(self.directory, {})
-        paths = [path for name in names if (path := scope.path(name))]
+        paths = list(filter(None, map(scope.path, names)))
         return paths if len(paths) == len(names) else []
 
 
@@ -70,21 +76,29 @@ class Step(NamedTuple):
 
     @property
     def programs(self) -> list[Program]:
+        """The programs that the command runs, apart from the shell's built-ins."""
         scope = _without_path(self.scope) if "PATH" in self.command.assigned else self.scope
-        return [each for each in programs_of(self.argv, scope) if not _is_built_in(each)]
+        return [program for program in programs_of(self.argv, scope) if not _is_built_in(program)]
 
 
 def steps(script: Script, scope: Scope) -> Iterator[Step]:
-    is_guarded = is_fallback = False
-    for index, (command, here) in enumerate(walk(script, scope)):
-        is_guarded |= bool(command.keyword)
-        is_alternative = is_fallback or script.has_fallback(_end_of_pipeline(script, index))
-        yield Step(command, here, is_alternative, is_guarded)
+    """Yield each command of a line with its scope, and with whether it is sure to be needed."""
+    is_guarded = False
+    is_after_or = False
+    for index, (command, command_scope) in enumerate(walk(script, scope)):
+        if command.keyword:
+            is_guarded = True
+        is_alternative = is_after_or or script.has_fallback(_end_of_pipeline(script, index))
+        yield Step(command, command_scope, is_alternative, is_guarded)
         if command.words:
-            name = os.path.basename(here.value(command.words[0]) or "")
-            is_guarded |= not name or bool(_GUARD.fullmatch(name))
-        is_list_over = command.then in (";", "&") and not command.depth
-        is_fallback = command.then == "||" or (is_fallback and not is_list_over)
+            name = os.path.basename(command_scope.value(command.words[0]) or "")
+            if not name or _GUARD.fullmatch(name):
+                is_guarded = True
+        ends_statement = command.then in (";", "&") and not command.depth
+        if command.then == "||":
+            is_after_or = True
+        elif ends_statement:
+            is_after_or = False
 
 
 def programs_of(argv: Argv, scope: Scope) -> Iterator[Program]:
@@ -98,24 +112,29 @@ def programs_of(argv: Argv, scope: Scope) -> Iterator[Program]:
         search_path = scope.variables.get("PATH") if is_searched_for else None
         yield Program(layer[0], word, scope.directory, search_path)
         offset = _find_script(layer)
-        if offset and (name := layer[offset]):
-            yield Program(name, word + offset, scope.directory, None, is_script=True)
+        script_name = layer[offset] if offset else None
+        if offset and script_name:
+            yield Program(script_name, word + offset, scope.directory, None, is_script=True)
 
 
 def needed_programs(command: str | Sequence[str], scope: Scope) -> dict[str, Program]:
     """Return the programs that a line, or a list of words, is sure to need.
 
-    Each key is the program's position, which stays the same whatever the variables hold.
+    Each key is the program's position, "COMMAND.WORD" as two indexes, which stays the same
+    whatever the variables hold.
     """
     if not isinstance(command, str):
-        return {f"0.{each.word}": each for each in programs_of(command, scope)}
+        return {f"0.{program.word}": program for program in programs_of(command, scope)}
     script = read_script(command)
-    return {
-        f"{index}.{each.word}": each
-        for index, step in enumerate(steps(script, scope) if script else ())
-        if not (step.is_guarded or step.is_alternative)
-        for each in step.programs
-    }
+    if not script:
+        return {}
+    needed = {}
+    for index, step in enumerate(steps(script, scope)):
+        if step.is_guarded or step.is_alternative:
+            continue
+        for program in step.programs:
+            needed[f"{index}.{program.word}"] = program
+    return needed
 
 
 def possible_programs(command: str | Sequence[str], scope: Scope) -> Iterator[Program]:
@@ -126,14 +145,15 @@ def possible_programs(command: str | Sequence[str], scope: Scope) -> Iterator[Pr
     lines = [(command, scope)]
     while lines:
         text, scope = lines.pop()
-        script = read_script(text) or Script(tuple(commands_in(text)), ())
-        for each, here in walk(script, scope):
-            lines += [(inner, here) for inner in each.subshells]
-            yield from Step(each, here, is_alternative=False, is_guarded=False).programs
+        # For a line that is not understood, a guess at its commands is good enough.
+        script = read_script(text) or Script(tuple(commands_in(text)), bashisms=())
+        for part, part_scope in walk(script, scope):
+            lines += [(inner, part_scope) for inner in part.subshells]
+            yield from Step(part, part_scope, is_alternative=False, is_guarded=False).programs
 
 
 def _find_script(argv: Argv) -> int | None:
-    """Find the word that names an interpreter's script."""
+    """Return the index of the script in words like `python -u x.py`, or None if none is sure."""
     interpreter = program_name(argv)
     if not INTERPRETER.fullmatch(interpreter):
         return None
@@ -159,6 +179,7 @@ def _without_path(scope: Scope) -> Scope:
 
 
 def _end_of_pipeline(script: Script, index: int) -> int:
+    """Return the index of the last command in the pipeline that the one at `index` is in."""
     while script.commands[index].then in PIPES:
         index += 1
     return index

@@ -1,4 +1,7 @@
-"""Quotes, backslashes and expansions: where each one ends, and what is left without it."""
+"""Follows a shell command's quotes, backslashes and expansions, and removes its quoting.
+
+A mark is text that may open or close one of those: a quote, `$(`, `${`, a bracket or an escape.
+"""
 
 import re
 
@@ -18,18 +21,22 @@ class Nesting:
     """The quotes and expansions that are open at one point of a command."""
 
     def __init__(self) -> None:
-        self._outer: list[str] = []
-        self.closer = ""  # of the innermost, or empty if none is open
+        self.closer = ""  # the character that closes the innermost, or empty if none is open
+        self._outer: list[str] = []  # the closers of those around it
 
     def take(self, mark: str) -> None:
         """Move past a mark. One that opens or closes nothing here is ignored."""
         closer = self.closer
-        # Between single quotes a backslash is only text.
-        if mark == closer or (closer == "'" and mark == "\\'"):
+        in_single_quotes = closer == "'"
+        # Between single quotes a backslash is only text, so `\'` closes them.
+        if mark == closer or (in_single_quotes and mark == "\\'"):
             self.closer = self._outer.pop()
-        elif closer == "'" or (closer == '"' and mark not in _OPENS_IN_DOUBLE_QUOTES):
             return
-        elif mark in _CLOSERS or (mark == "(" and closer == ")"):
+        is_only_text = in_single_quotes or (closer == '"' and mark not in _OPENS_IN_DOUBLE_QUOTES)
+        if is_only_text:
+            return
+        is_nested_bracket = mark == "(" and closer == ")"
+        if mark in _CLOSERS or is_nested_bracket:
             self._outer.append(closer)
             self.closer = _CLOSERS.get(mark, ")")
 
@@ -44,7 +51,8 @@ def ends_inside_quotes(text: str) -> bool:
 
 def is_continued(line: str) -> bool:
     """Tell whether a line ends in a backslash that would join it to the next."""
-    return (len(line) - len(line.rstrip("\\"))) % 2 == 1
+    backslashes = len(line) - len(line.rstrip("\\"))
+    return backslashes % 2 == 1
 
 
 def unquote(word: str) -> str:
@@ -53,6 +61,7 @@ def unquote(word: str) -> str:
 
 
 def _contents(found: re.Match[str]) -> str:
+    """Return what a matched quotation or backslash escape stands for."""
     quotation = found[0]
     if quotation[0] == "\\":
         return quotation[1:].strip("\n")

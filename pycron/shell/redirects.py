@@ -1,7 +1,12 @@
-"""Where a command line sends its errors."""
+"""Works out where a command line sends its output and its errors, through redirects and pipes.
+
+A sink is a place that a stream ends up: the job's own stdout or stderr, a file, or somewhere that
+pycron cannot read. A log is a file that errors go to. A scope is the directory and the variables
+that a command has, and a `Command`'s `then` is the operator after it.
+"""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from itertools import pairwise, takewhile
 from typing import NamedTuple
@@ -39,6 +44,8 @@ class Routes(NamedTuple):
 
 
 class _Kind(Enum):
+    """Names the kinds of sink. STDOUT and STDERR are the job's own, which pycron captures."""
+
     STDOUT = auto()
     STDERR = auto()
     FILE = auto()
@@ -70,49 +77,65 @@ def may_redirect_errors(text: str) -> bool:
 
 
 def is_special_file(path: str) -> bool:
+    """Tell whether a path is in /proc or /dev. /dev/shm holds ordinary files."""
     return _SPECIAL_FILE.match(path) is not None
 
 
 def written_files(text: str) -> list[str]:
     """List the files that a command line redirects output to, with nothing expanded."""
     script = read_script(text)
-    targets = (
-        target
-        for command in (script.commands if script else ())
-        for operator, target in command.redirects
-        if "<" not in operator and not _is_to_descriptor(operator, target)
-    )
-    files = (each.written for each in targets if not is_special_file(each.value or each.written))
-    return list(dict.fromkeys(files))
+    if not script:
+        return []
+    files = []
+    for command in script.commands:
+        for operator, target in command.redirects:
+            writes_to_path = "<" not in operator and not _is_to_descriptor(operator, target)
+            if writes_to_path and not is_special_file(target.value or target.written):
+                files.append(target.written)
+    return _distinct(files)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
 
 
 def _is_to_descriptor(operator: str, target: Word) -> bool:
+    """Tell whether a redirect copies or closes a descriptor, as `2>&1` and `2>&-` do."""
     return operator.endswith("&") and (target.written.isdigit() or target.written == "-")
 
 
 def find_routes(text: str, shell: str, scope: Scope, is_dash: Callable[[str], bool]) -> Routes:
     """Follow every redirect and pipe of a command line, as its shell would."""
     writers = list(_Reader(is_dash).writers(text, shell, scope, _CAPTURED))
-    outputs = [each.stdout for each in writers if each.stdout.kind is _Kind.FILE]
-    errors = [each.stderr for each in writers if each.stderr.kind is _Kind.FILE]
-    paths = dict.fromkeys(sink.name for sink in errors)
-    lost = (each.stderr for each in writers if each.can_fail)
+    output_files = [each.stdout.name for each in writers if each.stdout.kind is _Kind.FILE]
+    error_files = [each.stderr.name for each in writers if each.stderr.kind is _Kind.FILE]
+    out_of_reach = [
+        each.stderr.name
+        for each in writers
+        if each.can_fail and each.stderr.kind is _Kind.ELSEWHERE
+    ]
     return Routes(
-        logs=tuple(_log_file(path, writers) for path in paths),
-        out_of_reach=tuple({sink.name: None for sink in lost if sink.kind is _Kind.ELSEWHERE}),
-        files=tuple({sink.name: None for sink in [*outputs, *errors]}),
+        logs=tuple(_log_file(path, writers) for path in _distinct(error_files)),
+        out_of_reach=tuple(_distinct(out_of_reach)),
+        files=tuple(_distinct(output_files + error_files)),
         has_errors_on_stdout=any(each.stderr.kind is _Kind.STDOUT for each in writers),
     )
 
 
 def _log_file(path: str, writers: list[_Writer]) -> LogFile:
-    """Describe a log. One that is only trimmed afterwards, or after a test, is not truncated."""
+    """Describe how the commands write to one log.
+
+    It counts as truncated if every write to it truncates it, or if the first does and is sure to
+    happen. A log that is only trimmed at the end, or emptied after a test, does not.
+    """
     sinks = [sink for each in writers for sink in (each.stdout, each.stderr) if sink.name == path]
-    before = takewhile(lambda each: path not in (each.stdout.name, each.stderr.name), writers)
-    is_first_for_sure = sinks[0].is_truncated and all(each.can_fail for each in before)
-    is_truncated = is_first_for_sure or all(sink.is_truncated for sink in sinks)
-    is_overwritten = any(each.stdout == _Sink(_Kind.FILE, path, True) for each in writers)
-    return LogFile(path, is_truncated, may_be_data=is_truncated and is_overwritten)
+    earlier = takewhile(lambda each: path not in (each.stdout.name, each.stderr.name), writers)
+    first_write_is_sure = all(each.can_fail for each in earlier)  # no test or `||` comes before it
+    is_truncated_first = sinks[0].is_truncated and first_write_is_sure
+    is_truncated = is_truncated_first or all(sink.is_truncated for sink in sinks)
+    overwrite = _Sink(_Kind.FILE, path, is_truncated=True)
+    is_overwritten_by_stdout = any(each.stdout == overwrite for each in writers)
+    return LogFile(path, is_truncated, may_be_data=is_truncated and is_overwritten_by_stdout)
 
 
 class _Reader:
@@ -124,6 +147,10 @@ class _Reader:
     def writers(
         self, text: str, shell: str, scope: Scope, given: _Streams, depth: int = 0
     ) -> Iterator[_Writer]:
+        """Yield where each command of a line sends stdout and stderr, starting from `given`.
+
+        `depth` counts the shells that the line is nested in.
+        """
         script = read_script(text)
         if not script:
             if may_redirect_errors(text):
@@ -148,24 +175,29 @@ class _Reader:
         It goes from the end, since a command inherits from the end of its group, and what becomes
         of a pipe depends on the command that reads it.
         """
-        commands, enclosing = script.commands, script.enclosing()
-        outermost = []
+        commands = script.commands
+        enclosing = script.enclosing()
+        outermost = []  # the shell's own streams at each command
         for command, scope in zip(commands, scopes, strict=True):
             outermost.append(given)
             if command.name == "exec" and len(command.words) == 1:  # it lasts for the rest
                 given = self._redirected(command, shell, scope, given)
         found: dict[int, _Streams] = {}
         for index in reversed(range(len(commands))):
-            command, end = commands[index], enclosing[index]
-            streams = outermost[index] if end is None else found[end]
+            command = commands[index]
+            group_end = enclosing[index]
+            streams = outermost[index] if group_end is None else found[group_end]
             if command.then in PIPES and index + 1 in found:
                 pipe = _pipe_to(commands[index + 1], scopes[index + 1], found[index + 1])
                 streams = streams | {"1": pipe}
             streams = self._redirected(command, shell, scopes[index], streams)
-            found[index] = streams | {"2": streams["1"]} if command.then == "|&" else streams
+            if command.then == "|&":
+                streams = streams | {"2": streams["1"]}
+            found[index] = streams
         return [found[index] for index in range(len(commands))]
 
     def _redirected(self, command: Command, shell: str, scope: Scope, given: _Streams) -> _Streams:
+        """Return the given streams as they are after a command's own redirects."""
         streams = dict(given)
         for operator, target in command.redirects:
             number = operator[0] if operator[0].isdigit() else "1"
@@ -183,11 +215,14 @@ class _Reader:
 
 
 def _sink_of(target: Word, scope: Scope, streams: _Streams, *, is_truncated: bool) -> _Sink:
+    """Return the sink that a redirect's file name leads to, following /dev/stdout and the like."""
     path = scope.path(scope.value(target))
     if path is None:
         return _Sink(_Kind.ELSEWHERE, target.written)
-    if own := _OWN_DESCRIPTOR.fullmatch(path):
-        return streams["1" if (own[1] or own[2]) in ("out", "1") else "2"]
+    own_stream = _OWN_DESCRIPTOR.fullmatch(path)
+    if own_stream:
+        is_stdout = own_stream[1] == "out" or own_stream[2] == "1"
+        return streams["1" if is_stdout else "2"]
     if is_special_file(path):
         return _Sink(_Kind.ELSEWHERE, path)
     return _Sink(_Kind.FILE, path, is_truncated)

@@ -1,4 +1,10 @@
-"""A command line as a list of simple commands."""
+"""Parses a shell command line into a flat list of simple commands.
+
+A simple command is a program with its words, assignments and redirects. A group is `( )`, `{ }`,
+an `if` or a loop. Groups are not nested in the list: the first command of one `opens` it, and an
+extra command, which holds only the group's redirects, `closes` it. A bashism is syntax that only
+bash reads as it was meant.
+"""
 
 import re
 from collections.abc import Iterator
@@ -30,6 +36,7 @@ class Command(NamedTuple):
 
     @property
     def name(self) -> str | None:
+        """The first word, or None if there is none or the shell builds it."""
         return self.words[0].value if self.words else None
 
     @property
@@ -56,9 +63,12 @@ class Script(NamedTuple):
     bashisms: tuple[str, ...]
 
     def enclosing(self) -> list[int | None]:
-        """Find, for each command, the end of the innermost group, `if` or loop around it."""
+        """Return, for each command, the index of the command that closes its innermost group.
+
+        It is None for a command that is in no group.
+        """
         found: list[int | None] = []
-        ends: list[int] = []
+        ends: list[int] = []  # of the groups that we are in, going backwards
         for index, command in reversed(list(enumerate(self.commands))):
             found.append(ends[-1] if ends else None)
             if command.closes:
@@ -75,17 +85,21 @@ class Script(NamedTuple):
         return is_joined and bool(outermost) and outermost[-1].then in ("", ";")
 
     def has_fallback(self, index: int) -> bool:
-        """Tell whether that command's failure leads straight to a `||`."""
-        depth, is_skipping = self.commands[index].depth, False
-        for each in self.commands[index:]:
-            if each.depth > depth or (is_skipping and each.then in PIPES):
+        """Tell whether the failure of the command at `index` leads straight to a `||`."""
+        depth = self.commands[index].depth
+        is_skipping = False  # the commands after `&&`, which a failure does not run
+        for command in self.commands[index:]:
+            is_in_later_group = command.depth > depth
+            is_in_skipped_pipeline = is_skipping and command.then in PIPES
+            if is_in_later_group or is_in_skipped_pipeline:
                 continue
-            if each.then == ")":
-                depth, is_skipping = depth - 1, False
-            elif each.then == "&&":
+            if command.then == ")":  # the failure becomes that of its group
+                depth -= 1
+                is_skipping = False
+            elif command.then == "&&":
                 is_skipping = True
             else:
-                return each.then == "||"
+                return command.then == "||"
         return False
 
 
@@ -113,6 +127,7 @@ def _commands(lexer: Lexer) -> Iterator[Command]:
     draft = _Draft(depth=0)
     tokens = lexer.tokens()
     for token in tokens:
+        # A brace is an operator only where a command would start. Either group ends with ")".
         if isinstance(token, Word) and not draft.words and token.written in ("{", "}"):
             token = ")" if token.written == "}" else "{"
         if isinstance(token, Word):
@@ -131,11 +146,13 @@ def _commands(lexer: Lexer) -> Iterator[Command]:
                 draft = _Draft(draft.depth)
             draft.depth += 1
             draft.opens.append(token)
-        elif token != "\n" or not draft.is_empty:
+        elif token == "\n" and draft.is_empty:
+            continue
+        else:  # an operator that ends the command
             yield draft.finish(then=";" if token == "\n" else token)
             draft = _Draft(draft.depth - 1 if token == ")" else draft.depth)
             draft.closes = token == ")"
-    if draft.depth:
+    if draft.depth:  # the brackets do not match
         lexer.is_sure = False
     yield draft.finish(then="")
 
@@ -158,18 +175,24 @@ class _Draft:
         return self.finish(then="").is_empty
 
     def add(self, word: Word) -> None:
+        """Add a word as a keyword, an assignment, or else the program or an argument."""
         self.end = word.end
-        if not self.words and word.written in _OPENING_KEYWORDS:
+        if self.words:  # after the program, every word is an argument
+            self.words.append(word)
+            return
+        if word.written in _OPENING_KEYWORDS:
             self.opens.append(word.written)
-        self.closes |= not self.words and word.written in _CLOSING_KEYWORDS
-        if not self.words and word.written in _KEYWORDS:
+        if word.written in _CLOSING_KEYWORDS:
+            self.closes = True
+        if word.written in _KEYWORDS:
             self.keyword = word.written
-        elif not self.words and _ASSIGNMENT.match(word.written):
+        elif _ASSIGNMENT.match(word.written):
             self.assignments.append(word)
         else:
             self.words.append(word)
 
     def finish(self, then: str) -> Command:
+        """Return the command as it stands, with `then` as the operator after it."""
         return Command(
             words=tuple(self.words),
             assignments=tuple(self.assignments),

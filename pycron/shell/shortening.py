@@ -1,4 +1,4 @@
-"""A command in little room: what tells it from other commands is the last to go."""
+"""Shortens a command for a table, keeping for last what tells it from other commands."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pycron.shell.script import PIPES, Command, commands_in
 from pycron.shell.words import Word
 from pycron.shell.wrappers import layers
 
-_SETS_THE_SCENE = re.compile(r"cd|pushd|test|\[\[?|sleep|source|\.|export|set|umask|ulimit")
+_PREPARATION = re.compile(r"cd|pushd|test|\[\[?|sleep|source|\.|export|set|umask|ulimit")
 _PATH = re.compile(r"[\w~$.{}-]*(/[\w$.{}@+-]+)+")
 _LONGEST_READ = 2000
 _JOINERS = {";": "; ", "&": " & ", "&&": " && ", "||": " || "} | dict.fromkeys(PIPES, " | ")
@@ -21,20 +21,16 @@ def shorten(command: str, room: int) -> str:
     """
     if len(command) <= room:
         return command
-    work = [
-        (words, each.then)
-        for each in commands_in(command[:_LONGEST_READ])
-        if (words := _working_words(each))
-    ]
-    text = _joined([([word.written for word in words], then) for words, then in work])
+    commands = list(commands_in(command[:_LONGEST_READ]))
+    text = _main_work(commands, with_folders=True)
     if len(text) > room:
-        text = _joined([(list(map(_without_folder, words)), then) for words, then in work])
+        text = _main_work(commands, with_folders=False)
     return _without_middle(text or command, room)
 
 
 def _working_words(command: Command) -> tuple[Word, ...]:
-    """Return its words from the innermost program on, or none if it only sets the scene."""
-    if not command.words or _SETS_THE_SCENE.fullmatch(command.words[0].written):
+    """Return a command's words without wrappers such as `nice`. A `cd` or the like gives none."""
+    if not command.words or _PREPARATION.fullmatch(command.words[0].written):
         return ()
     *_, innermost = layers([word.written for word in command.words])
     return command.words[-len(innermost) :]
@@ -44,13 +40,23 @@ def _without_folder(word: Word) -> str:
     return os.path.basename(word.written) if _PATH.fullmatch(word.written) else word.written
 
 
-def _joined(work: list[tuple[list[str], str]]) -> str:
-    parts = [part for words, then in work for part in (" ".join(words), _JOINERS.get(then, "; "))]
-    return "".join(parts[:-1])
+def _main_work(commands: list[Command], *, with_folders: bool) -> str:
+    """Write the commands again, without wrappers, redirects, variables and preparation."""
+    parts = []
+    for command in commands:
+        words = _working_words(command)
+        if words:
+            texts = [word.written if with_folders else _without_folder(word) for word in words]
+            parts.append(" ".join(texts))
+            parts.append(_JOINERS.get(command.then, "; "))
+    return "".join(parts[:-1])  # nothing follows the last operator
 
 
 def _without_middle(text: str, room: int) -> str:
-    """Keep both ends, since lines that run one program tend to differ in their last words."""
+    """Cut a text to `room` characters by replacing its middle with an ellipsis.
+
+    More of the end is kept, since lines that run one program tend to differ in their last words.
+    """
     if len(text) <= room:
         return text
     tail = (room - 1) * 2 // 3

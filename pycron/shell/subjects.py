@@ -1,4 +1,6 @@
-"""What a command line is about: its program, and that program's script or subcommand.
+"""Finds a command line's subject: its program, and that program's script or subcommand.
+
+A job keeps its subject through most edits, which helps to recognise it afterwards.
 
 This runs for every line of every load, so it is one pattern and does not use the lexer.
 """
@@ -11,13 +13,13 @@ _WORD = rf"""(?:[^\s;&|()<>'"`\\$]++|{_QUOTED}|\$)++"""
 _REDIRECT = rf"(?:\d?[<>]+&?|&>+)\s*{_WORD}"
 _FOLDER = r"(?:/usr(?:/local)?)?/s?bin/"
 _FLAGS = rf"(?:\s+(?:-{_WORD}|[\d.]+[smhd]?(?=\s)))*+"  # with their values, if those are numbers
-_SETS_THE_SCENE = r"cd|test|\[\[?|sleep|source|\.|export|set|umask|ulimit|mkdir|command\s+-v"
+_PREPARATION = r"cd|test|\[\[?|sleep|source|\.|export|set|umask|ulimit|mkdir|command\s+-v"
 _WRAPPERS = "exec|env|nice|ionice|nohup|chronic|setsid|time|timeout|run-one"
 _PREAMBLE = "|".join(
     [
         r"[({\s]+|(?:if|then|!)\s",
         rf"\w+=(?:{_WORD})?[\s;&]+",
-        rf"(?:{_SETS_THE_SCENE})(?=\s)(?:\s*(?:{_REDIRECT}|{_WORD}))*+\s*[;&|]+",
+        rf"(?:{_PREPARATION})(?=\s)(?:\s*(?:{_REDIRECT}|{_WORD}))*+\s*[;&|]+",
         rf"(?:{_FOLDER})?(?:{_WRAPPERS}){_FLAGS}\s",
         rf"(?:{_FOLDER})?sudo(?:\s+-[ug]\s+{_WORD}|\s+-{_WORD})*+\s",
         rf"""(?:{_FOLDER})?flock{_FLAGS}\s+{_WORD}\s+(?:-c\s+['"]?)?""",
@@ -43,4 +45,6 @@ def subject_of(command: str) -> tuple[str, str] | None:
     found = _compiled(_SUBJECT).match(command)
     if not found:
         return None
-    return found[1], " ".join(filter(None, _compiled(_ONLY_ARGUMENTS).findall(found[2])))
+    program, following = found.groups()
+    arguments = _compiled(_ONLY_ARGUMENTS).findall(following)  # empty for each flag or redirect
+    return program, " ".join(filter(None, arguments))

@@ -1,4 +1,10 @@
-"""Cutting a command into words and operators."""
+"""Cuts a shell command into words and operators.
+
+A word is "built" if the shell makes its value at run time, from a variable, a command or a
+wildcard. A mark is a character or two that is special to the shell. A `closer` is the character
+that will close the innermost open quote or expansion, or empty if none is open. A bashism is syntax
+that only bash reads as it was meant.
+"""
 
 import re
 from collections.abc import Iterator
@@ -21,6 +27,8 @@ _BASH_EXPANSION = re.compile(r"\$\{\w+(?::[0-9]|[/^,\[])[^}]{0,500}\}|\$\{?RANDO
 
 
 class Word(NamedTuple):
+    """Holds one word of a command: its text as written, where it starts, and what it stands for."""
+
     written: str
     start: int
     value: str | None  # None if the shell builds it; a leading ~ is kept
@@ -32,68 +40,79 @@ class Word(NamedTuple):
 
 
 class Lexer:
-    """Reads any text to its end, and notes on the way what later readers ask about."""
+    """Cuts any text into tokens, and notes its bashisms and whether all of it was understood."""
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self._at = 0
+        self._position = 0
         self.bashisms: list[str] = []  # what only bash reads as meant
         self.is_sure = True  # until an open quote, a here-document, a `case` or arithmetic
 
     def tokens(self) -> Iterator[str | Word]:
         """Yield operators and words. Comments are left out, and an open quote takes the rest."""
         while True:
-            self._take(_BLANK)
-            start = self._at
+            self._consume(_BLANK)
+            start = self._position
             if start >= len(self._text):
                 return
-            plain = self._take(PLAIN_WORD)
-            yield Word(plain, start, plain, ()) if plain else self._operator() or self._word()
+            plain = self._consume(PLAIN_WORD)
+            if plain:
+                yield Word(plain, start, value=plain, subshells=())
+            else:
+                yield self._read_operator() or self._read_word()
 
-    def _take(self, pattern: re.Pattern[str]) -> str:
-        found = pattern.match(self._text, self._at)
+    def _consume(self, pattern: re.Pattern[str]) -> str:
+        """Move past what a pattern matches here, and return that text. It is empty for no match."""
+        found = pattern.match(self._text, self._position)
         if not found:
             return ""
-        self._at = found.end()
+        self._position = found.end()
         return found[0]
 
-    def _operator(self) -> str:
-        is_arithmetic = self._text.startswith("((", self._at)
-        operator = self._take(REDIRECT) or self._take(_OPERATOR)
+    def _read_operator(self) -> str:
+        """Move past an operator or a redirect, and return it. It is empty if none is here."""
+        is_arithmetic = self._text.startswith("((", self._position)
+        operator = self._consume(REDIRECT) or self._consume(_OPERATOR)
         if is_arithmetic or operator.lstrip("0123456789") in ("<<", ";;"):
             self.is_sure = False
         if operator in _BASH_OPERATORS:
             self.bashisms.append(operator)
-        if operator in (";", "\n") and self._take(_GAP_OR_GROUP_END).strip():
-            return ")"
+        if operator in (";", "\n"):
+            ends_group = self._consume(_GAP_OR_GROUP_END).strip()
+            if ends_group:  # `; }` and `; )` count as one operator
+                return ")"
         return operator
 
-    def _word(self) -> Word:
-        text, start = self._text, self._at
+    def _read_word(self) -> Word:
+        """Move past a word that has quotes or expansions in it, and return it."""
+        text = self._text
+        start = self._position
         nesting = Nesting()
         is_built = False
         subshells = []
         opened_at = start  # where the inside of the outermost quotation begins
-        self._at = len(text)
+        self._position = len(text)
         for found in _SPECIAL.finditer(text, start):
-            mark, closer = found[0], nesting.closer
+            mark = found[0]
+            closer = nesting.closer
             if not closer and _ends_word(mark):
-                self._at = found.start()
+                self._position = found.start()
                 break
             if closer != "'":
-                self._note(found, closer)
+                self._note_bashisms(found, closer)
                 is_built |= _expands(found, closer)
             nesting.take(mark)
             if not closer:
                 opened_at = found.end()
-            elif closer == ")" and not nesting.closer:
+            elif closer == ")" and not nesting.closer:  # an outermost $( ) has just ended
                 subshells.append(text[opened_at : found.start()])
         if nesting.closer:
             self.is_sure = False
-        written = text[start : self._at]
+        written = text[start : self._position]
         return Word(written, start, _value_of(written, is_built), tuple(subshells))
 
-    def _note(self, found: re.Match[str], closer: str) -> None:
+    def _note_bashisms(self, found: re.Match[str], closer: str) -> None:
+        """Record the bashism that starts at a mark, if one does."""
         mark = found[0]
         if mark in ("<(", ">(") and not closer:
             self.bashisms.append(mark)
@@ -119,6 +138,7 @@ def _expands(found: re.Match[str], closer: str) -> bool:
 
 
 def _value_of(written: str, is_built: bool) -> str | None:
+    """Return a word without its quotes, or None if only the shell can tell its value."""
     if written in ("[", "[["):
         return written
     if is_built:

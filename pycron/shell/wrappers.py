@@ -1,4 +1,4 @@
-"""Programs that only run another one, such as `nice` and `flock`."""
+"""Sees through wrappers: programs that only run another one, such as `nice` and `flock`."""
 
 import os
 import re
@@ -20,9 +20,13 @@ def layers(argv: Argv) -> Iterator[Argv]:
     """Yield a command's words, and then those of the command that it wraps, and so on."""
     while argv:
         yield argv
+        # Match the words as one text, in which each stays one word. `$` stands for an unknown one.
         words = [program_name(argv), *[_BLANK.sub("_", each or "$") for each in argv[1:]]]
         wrapper = _WRAPPER.match(" ".join(words))
-        argv = argv[wrapper[0].count(" ") :] if wrapper else []
+        if not wrapper:
+            return
+        wrapper_length = wrapper[0].count(" ")
+        argv = argv[wrapper_length:]
 
 
 def program_name(argv: Argv) -> str:
