@@ -297,8 +297,8 @@ class Journal:
     def job_state(self, name: str) -> JobState:
         return next(iter(self.job_states([name])), JobState(name))
 
-    def switch(self) -> JobState:
-        """Return the state that holds the pause of `pause --all`."""
+    def global_pause(self) -> JobState:
+        """Return the state whose `paused_until` is the pause of all jobs, from `pause --all`."""
         return self.job_state(TASKS)
 
     def failing(self, streak: int = 1) -> list[JobState]:

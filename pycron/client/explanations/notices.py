@@ -43,7 +43,7 @@ def stop_notice(connection: Connection) -> str | None:
 
 def pause_notice(connection: Connection) -> str | None:
     """Return a notice if everything is paused."""
-    until = connection.journal.switch().paused_until or 0
+    until = connection.journal.global_pause().paused_until or 0
     if until <= time.time():
         return None
     end = "`pycron resume --all`" if until >= FOREVER else connection.zone.iso(until)

@@ -57,7 +57,7 @@ def resume_jobs(connection: Connection, name: str | None) -> Resumed:
     paused: list[str] = []
     with contextlib.suppress(PycronError):
         journal = connection.journal
-        switch = journal.switch()  # holds the pause of all jobs
+        switch = journal.global_pause()
         states = journal.job_states([name] if name else journal.jobs.names())
         paused = [each.job for each in states if pause_end(each, switch) > now]
     reply = connection.ask(Pause(name, until=None))

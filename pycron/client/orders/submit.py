@@ -75,7 +75,7 @@ def submit_tasks(
 
 def _is_everything_paused(connection: Connection, at: float) -> bool:
     with contextlib.suppress(PycronError), connection:  # storing the task reports any fault
-        return has_own_pause(connection.journal.switch(), at)
+        return has_own_pause(connection.journal.global_pause(), at)
     return False
 
 

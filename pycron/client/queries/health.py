@@ -143,7 +143,7 @@ def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
         waits_for_another_job = run.waited and run.waited.why in _WAITS_FOR_ANOTHER_JOB
         if not waits_for_another_job:
             stuck[run.job] = run
-    switch = journal.switch()
+    switch = journal.global_pause()
     for job_state in journal.job_states(stuck):
         is_paused = pause_end(job_state, switch) > now
         if not is_paused:

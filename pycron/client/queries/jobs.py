@@ -242,7 +242,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     job_states = {job_state.job: job_state for job_state in journal.job_states(names)}
     last_ids = [job_state.last_run for job_state in job_states.values() if job_state.last_run]
     last_runs = {run.job: view_of(connection, run) for run in journal.runs_by_id(last_ids)}
-    switch = journal.switch()
+    switch = journal.global_pause()
     is_all_stopping = connection.is_all_stopping()
     open_runs = defaultdict(list)
     for run in journal.open_runs():

@@ -216,7 +216,7 @@ def with_pauses_named(journal: Journal, entries: list[Entry]) -> Iterator[Entry]
     """
     waiting = {entry.run.job for entry in entries if entry.run.state is QUEUED}
     job_states = {job_state.job: job_state for job_state in journal.job_states(waiting)}
-    switch = journal.switch()
+    switch = journal.global_pause()
     now = time.time()
     for entry in entries:
         run = entry.run

@@ -142,7 +142,7 @@ def read_status(
 def _pauses(journal: Journal, now: float) -> list[tuple[str | None, float]]:
     """List (job, end) for each pause in force. The job is None if everything is paused."""
     paused: list[tuple[str | None, float]] = list(journal.periods.paused(now))
-    everything_until = journal.switch().paused_until or 0
+    everything_until = journal.global_pause().paused_until or 0
     if everything_until > now:
         paused.insert(0, (None, everything_until))
     return paused

@@ -109,7 +109,7 @@ def planned_in(connection: Connection, timeline: Timeline, start: int) -> list[P
 
 def _planning_from(journal: Journal, now: float) -> float:
     """Return now, or the end of a pause of everything."""
-    return max(now, journal.switch().paused_until or 0)
+    return max(now, journal.global_pause().paused_until or 0)
 
 
 def _load(connection: Connection, buckets: Buckets, open_runs: Sequence[Run], now: float) -> Load:
