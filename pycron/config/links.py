@@ -12,7 +12,7 @@ from pycron.errors import suggest
 from pycron.model.graph import Graph, followed_names, parents_of
 from pycron.model.job import Job, initial_delay_end
 from pycron.model.options import AfterOn
-from pycron.schedule.triggers import After, anchored, shared_schedule
+from pycron.schedule.triggers import After, aligned_to_delay_end, shared_schedule
 from pycron.schedule.zones import Zone
 from pycron.text import listing
 
@@ -162,12 +162,14 @@ def _impossible_join(heads: list[Job], now: int) -> _Mistake | None:
         return None
     # `initial-delay` moves the slots of an @every job.
     schedules = [
-        anchored(head.schedule, initial_delay_end(head.options.initial_delay, now))
+        aligned_to_delay_end(head.schedule, initial_delay_end(head.options.initial_delay, now))
         for head in heads
     ]
     if shared_schedule(schedules).next_after(now) is not None:
         return None
-    is_over = any(head.schedule.fixed and head.schedule.next_after(now) is None for head in heads)
+    is_over = any(
+        head.schedule.is_fixed_time and head.schedule.next_after(now) is None for head in heads
+    )
     have_same_schedule = len({(head.trigger, head.zone.name) for head in heads}) == 1
     if is_over and have_same_schedule:  # the join was right, and its file must stay loadable
         return None

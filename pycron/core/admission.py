@@ -121,7 +121,7 @@ def time_off_schedule(core: Core, job: Job) -> float:
     A slot is known by its time, so this must not be a whole second, nor that of another slot.
     """
     at = core.now
-    ledger = core.state.of(job.name).standings
+    ledger = core.state.of(job.name).ledger_or_empty
     taken = {run.scheduled_at for run in core.index.runs_of(job.name)}
     while is_scheduled(at) or at in taken or find(ledger.stretches, at):
         at += _INSTANT

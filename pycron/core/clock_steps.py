@@ -34,7 +34,7 @@ def follow_clock_back(core: Core, seconds: float) -> None:
     claimed_ahead = [each for each in core.state.job_states.values() if each.mark > second]
     for job_state in claimed_ahead:
         job = core.jobs.get(job_state.job)
-        has_fixed_times = job is None or job.schedule.fixed
+        has_fixed_times = job is None or job.schedule.is_fixed_time
         longest_ignored = CLOCK_CORRECTION if has_fixed_times else SMALL_STEP_BACK
         if seconds > longest_ignored:
             _rewind(core, job, job_state, seconds)
@@ -48,7 +48,7 @@ def _rewind(core: Core, job: Job | None, job_state: JobState, seconds: float) ->
     rewound = job_state._replace(mark=second, since=min(job_state.since, second), hold=delay_end)
     if job and job.options.enabled and not isinstance(job.schedule, Delay):
         schedule = moves.unclaimed_schedule(job, rewound)
-        rewound = moves.advanced(core, job, rewound, schedule, job.calendar.reached(second))
+        rewound = moves.advanced(core, job, rewound, schedule, job.calendar.due_through(second))
     core.state.put_job(rewound)
 
 

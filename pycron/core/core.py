@@ -32,7 +32,7 @@ from pycron.schedule.triggers import (
     Manual,
     Reboot,
     Schedule,
-    anchored,
+    aligned_to_delay_end,
     shared_schedule,
 )
 
@@ -114,11 +114,11 @@ class Core:
     def schedule_of(self, job: Job) -> Schedule:
         """Return the schedule of a job's slots. A follower has those that its heads share."""
         if not isinstance(job.schedule, After):
-            return anchored(job.schedule, self.state.of(job.name).hold)
+            return aligned_to_delay_end(job.schedule, self.state.of(job.name).hold)
         roots = [self.jobs[name] for name in self.graph.roots(job.name)]
         timed = [root for root in roots if not isinstance(root.schedule, After)] or [job]
         return shared_schedule(
-            [anchored(each.schedule, self.state.of(each.name).hold) for each in timed]
+            [aligned_to_delay_end(each.schedule, self.state.of(each.name).hold) for each in timed]
         )
 
     def is_timed(self, job: Job) -> bool:
@@ -162,7 +162,7 @@ class Core:
         job = self.jobs.get(name)
         if job is None or is_scheduled(done):
             return done
-        return min(done, job.calendar.reached(done))
+        return min(done, job.calendar.due_through(done))
 
     def precedes(self, slot: float, other: float) -> bool:
         """Return whether a slot is earlier than another, unless the other `is_ahead`."""

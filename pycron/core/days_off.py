@@ -49,7 +49,7 @@ def ping_of_move(core: Core, head: Job, at: int) -> None:
 def _is_up_to_date(core: Core, job: Job) -> bool:
     """Return whether a job is expected to run, and has no work that is undone."""
     runs_only_on_failure = core.graph.after_on(job.name) is AfterOn.FAILURE
-    is_behind = core.state.of(job.name).standings.owed_count or core.index.has_runs(job.name)
+    is_behind = core.state.of(job.name).ledger_or_empty.owed_count or core.index.has_runs(job.name)
     return not (runs_only_on_failure or is_behind or core.is_paused(job.name))
 
 

@@ -21,7 +21,7 @@ from pycron.model.run import MISSED, QUEUED, SKIPPED, Cause, RunState
 from pycron.model.slot import Slot
 from pycron.model.state import JobState
 from pycron.schedule.calendar import LeftOut
-from pycron.schedule.triggers import Delay, Schedule, anchored
+from pycron.schedule.triggers import Delay, Schedule, aligned_to_delay_end
 from pycron.units import DAY, HOUR
 
 CLOCK_CORRECTION = 3 * HOUR  # a longer jump of the clock is taken to be a correction
@@ -82,11 +82,11 @@ def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
     may_have_run = runs_at <= unknown_through and core.pause_end(job.name) <= runs_at
     is_overdue = second - runs_at > gap.max_lag
     if may_have_run:
-        last = calendar.reached(unknown_through)
+        last = calendar.due_through(unknown_through)
         state.put_job(moves.advanced(core, job, job_state, schedule, last))
         miss(core, job, schedule, first, last, Why.LOST_BY_REDIS())
     elif is_overdue:
-        state.put_job(moves.advanced(core, job, job_state, schedule, calendar.reached(second)))
+        state.put_job(moves.advanced(core, job, job_state, schedule, calendar.due_through(second)))
         first_wanted = _skip_delayed_and_paused(core, job, schedule, first, gap)
         if first_wanted is not None:
             _run_late_or_miss(core, job, schedule, first_wanted, gap)
@@ -150,7 +150,7 @@ def _sleep_through(core: Core, job: Job, first: float, interval: LeftOut) -> Non
     is_awaited = core.graph.feeds_a_join(job.name) or days_off.is_monitored(core, job)
     may_sleep = not (is_awaited or job.calendar.moves or job_state.early_slot)
     if job_state.due is not None and job_state.due <= last and may_sleep:
-        schedule = anchored(job.schedule, job_state.hold)
+        schedule = aligned_to_delay_end(job.schedule, job_state.hold)
         due = last + 1 if isinstance(schedule, Delay) else schedule.next_after(last)
         if due is not None:
             core.state.put_job(job_state._replace(due=due, left_out=reason))
@@ -162,7 +162,7 @@ def record_left_out(core: Core, job: Job, through: int) -> JobState:
     The job becomes due at its next slot after `through`.
     """
     before = core.state.of(job.name)
-    schedule = anchored(job.schedule, before.hold)
+    schedule = aligned_to_delay_end(job.schedule, before.hold)
     after = before._replace(left_out=None)
     if before.due is not None and isinstance(schedule, Delay):
         after = after._replace(due=min(before.due, core.now + schedule.seconds))
@@ -231,7 +231,7 @@ def _skip_until(
     core: Core, job: Job, schedule: Schedule, first: int, until: float, reason: Reason
 ) -> int | None:
     """Skip the due slots that run before `until`. Return the next slot that is due, or None."""
-    reached = job.calendar.reached
+    reached = job.calendar.due_through
     last_second = min(int(core.now), math.ceil(until) - 1)
     end = reached(last_second)
     if end < first:
@@ -254,7 +254,7 @@ def _run_late_or_miss(core: Core, job: Job, schedule: Schedule, first: int, gap:
         _miss_in_gap(core, job, schedule, first, at - 1, gap)
         admission.open_slot(core, job, at, cause, delay)
         first = at + 1
-    _miss_in_gap(core, job, schedule, first, job.calendar.reached(second), gap)
+    _miss_in_gap(core, job, schedule, first, job.calendar.due_through(second), gap)
 
 
 def _miss_in_gap(core: Core, job: Job, schedule: Schedule, first: int, last: int, gap: Gap) -> None:
@@ -263,7 +263,7 @@ def _miss_in_gap(core: Core, job: Job, schedule: Schedule, first: int, last: int
     After downtime, those that passed while the last scheduler was stopping get that as their
     reason.
     """
-    stopping_through = job.calendar.reached(core.stopping_through)
+    stopping_through = job.calendar.due_through(core.stopping_through)
     if gap is DOWNTIME and first <= stopping_through:
         end = min(last, stopping_through)
         miss(core, job, schedule, first, end, Why.WAS_STOPPING())
@@ -279,12 +279,12 @@ def _to_run_late(job: Job, schedule: Schedule, first: int, second: int, gap: Gap
     options = job.options
     oldest_time = job.calendar.run_time(first)  # a moved slot is as old as its new time
     if options.catch_up is CatchUp.NONE:
-        grace = gap.fixed_grace if schedule.fixed else gap.wildcard_grace
+        grace = gap.fixed_grace if schedule.is_fixed_time else gap.wildcard_grace
         oldest_time = max(oldest_time, second - grace)
     if options.catch_up_within:
         oldest_time = max(oldest_time, math.ceil(second - options.catch_up_within))
-    earliest = max(first, job.calendar.reached(oldest_time - 1) + 1)
-    latest = job.calendar.reached(second)
+    earliest = max(first, job.calendar.due_through(oldest_time - 1) + 1)
+    latest = job.calendar.due_through(second)
 
     wanted = job.calendar.applied_to(schedule)
     most = admission.MAX_CATCH_UP if options.catch_up is CatchUp.ALL else 1

@@ -115,7 +115,7 @@ def _rename(core: Core, renaming: Renaming) -> None:
         state.put_job(_inherited(known, core.jobs[new], state.job_states.get(new)))
         state.put_job(JobState(old, mark=known.mark, renamed_to=new))
     for known in list(state.job_states.values()):
-        renamed = renaming.within(known)
+        renamed = renaming.state_contents(known)
         if renamed != known:
             state.put_job(renamed)
     core.ledgers_to_trim = {renaming.name(name): None for name in core.ledgers_to_trim}

@@ -64,7 +64,7 @@ def reconsider_waiting(core: Core) -> None:
     """Look again at the slots that wait for steps above, since a load may have changed which."""
     agenda = _Agenda(core)
     for name in core.jobs:
-        for each in core.state.of(name).standings.stretches:
+        for each in core.state.of(name).ledger_or_empty.stretches:
             if each.standing is Standing.OPEN:
                 agenda.add(name, Piece(each.first, each.last, each.size))
     _work_through(core, agenda)
@@ -165,14 +165,14 @@ def _leave_for_another_node(core: Core) -> None:
     core.released_joins.clear()
     while core.ended_slots:
         ended = core.ended_slots.popleft()
-        spans = core.state.of(ended.job).standings.unfollowed
+        spans = core.state.of(ended.job).ledger_or_empty.unfollowed
         core.state.put_ledger(ended.job, unfollowed=(*spans, ended.span))
 
 
 def _take_up_unfollowed(core: Core) -> None:
     """Turn the endings that other nodes stored for this one back into ended."""
     for name in sorted(core.index.unfollowed):
-        for span in core.state.of(name).standings.unfollowed:
+        for span in core.state.of(name).ledger_or_empty.unfollowed:
             known = standings.at(core, name, span.first)
             is_whole = known is not None and (known.first, known.last) == span
             size = known.size if known and is_whole else 1

@@ -1,7 +1,7 @@
 """Updates a job's concerns, and sends its alerts and pings, when one of its runs has ended.
 
-A slot is one time at which a job is due. It has a share for each shard or node, and `slot.worst` is
-its outcome if nothing more goes wrong. It is owed while its work is undone, until a later success
+A slot is one time at which a job is due. It has a share for each shard or node, and its outcome is the
+worst of theirs. It is owed while its work is undone, until a later success
 settles it. A concern is a lasting problem, such as `failing`, and a recovery is the alert that ends
 it. `streak` counts a job's failures in a row. A guard is a command's own check of whether it should
 run. A replay is a rerun or backfill of a past slot.
@@ -54,11 +54,11 @@ def share_ended(
         watching.note_replacement(core, run)
     if run.state is SUCCEEDED:
         _share_succeeded(core, job, entry, output, ends_slot=slot.outcome is SUCCEEDED)
-    elif slot.worst in FAILURES and before.worst not in FAILURES:
+    elif slot.worst_so_far in FAILURES and before.worst_so_far not in FAILURES:
         # One failed share fails the slot, so the alert does not wait for the others.
         _failed(core, job, entry, output.tail)
         _ping(core, job, slot, run, output.printed_tail)
-    elif run.state is MISSED and before.worst is not MISSED:
+    elif run.state is MISSED and before.worst_so_far is not MISSED:
         alert_missed(core, job, entry)
 
     if slot.outcome is SUCCEEDED:
@@ -108,7 +108,7 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
 def _raise_failing(core: Core, job: Job, entry: Entry, tail: bytes, *, begins_streak: bool) -> None:
     """Raise or update a job's `failing` concern, which is about its latest slot that failed."""
     run = entry.run
-    is_guard = run.was_refused
+    is_guard = run.failed_at_guard
     reason = Why.REFUSED(run=run.id, cause=str(run.reason)) if is_guard else _why_failing(run)
     failing = Concern(Trouble.FAILING, job.name, reason, core.now, entry, is_guard=is_guard)
     known = concerns.current(core, job.name, Trouble.FAILING)
@@ -160,7 +160,7 @@ def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
         return
     did_its_work = last.state is SUCCEEDED or last.exit.code in job.options.skip_codes
     leaves_a_failure = last.attempt > 1 and not did_its_work  # that of the attempt before
-    is_fine = slot.worst in (SUCCEEDED, *NOT_RUN) and not leaves_a_failure
+    is_fine = slot.worst_so_far in (SUCCEEDED, *NOT_RUN) and not leaves_a_failure
     status = last.exit.code or 128 + (last.exit.signal or 0)  # as a shell would report it
     core.actions.append(Ping(job, "0" if is_fine else str(status), slot, tail))
 

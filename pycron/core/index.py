@@ -83,8 +83,8 @@ class Index:
         was_in_sets = before and (before.ledger or before.replays)
         if was_in_sets or job_state.ledger or job_state.replays:
             _set_member(self.replaying, job, bool(job_state.replays_under_way))
-            _set_member(self.unfollowed, job, bool(job_state.standings.unfollowed))
-            _set_member(self.listed, job, bool(job_state.standings.listed_under))
+            _set_member(self.unfollowed, job, bool(job_state.ledger_or_empty.unfollowed))
+            _set_member(self.listed, job, bool(job_state.ledger_or_empty.listed_under))
         if job != TASKS or job_state.watch:
             self.unreviewed[job] = None
         due = job_state.due

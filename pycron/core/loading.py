@@ -18,7 +18,7 @@ from pycron.model.pause import why_skipped
 from pycron.model.reason import Why
 from pycron.model.run import FOREVER, MISSED, QUEUED, SKIPPED, TASKS, Cause
 from pycron.model.state import MAX_REMOVED_JOBS, JobState
-from pycron.schedule.triggers import Delay, anchored
+from pycron.schedule.triggers import Delay, aligned_to_delay_end
 
 
 def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
@@ -107,7 +107,7 @@ def _take_back_moves(core: Core, floor: int) -> dict[str, float | None]:
         is_waiting = 0 < old.moved_slot <= min(floor, core.now)
         if job and is_waiting and old.signature != _signature(job):
             ends = max(old.moved_slot, int(old.due or 0))  # it had no other slot until then
-            following = anchored(job.schedule, old.hold).next_after(ends)
+            following = aligned_to_delay_end(job.schedule, old.hold).next_after(ends)
             core.state.put_job(own_time._replace(mark=old.moved_slot, due=following))
             slot = old.moved_slot
             if job.options.enabled:
@@ -141,7 +141,7 @@ def _follow_zone_file(core: Core, job: Job, job_state: JobState, floor: int) -> 
     if isinstance(job.schedule, Delay) or job_state.hold or (job_state.due or 0) <= floor:
         return
     mark = max(floor, job_state.mark)
-    first = anchored(job.schedule, job_state.hold).next_after(mark)
+    first = aligned_to_delay_end(job.schedule, job_state.hold).next_after(mark)
     if first != job_state.due:
         core.state.put_job(job_state._replace(mark=mark, due=first))
 
@@ -214,7 +214,7 @@ def _first_slot_and_delay_end(
     delay_end = initial_delay_end(delay, core.now)
     first: float | None = None
     if not isinstance(job.schedule, Delay):
-        first = anchored(job.schedule, delay_end).next_after(mark)
+        first = aligned_to_delay_end(job.schedule, delay_end).next_after(mark)
     elif not core.index.has_runs(job.name):
         remaining = min((was_due or 0) - core.now, job.schedule.seconds)
         first = core.now + max(delay or 0, remaining)
@@ -228,7 +228,7 @@ def _resume(core: Core, job: Job, job_state: JobState) -> None:
     if not isinstance(job.schedule, Delay) and (job_state.due or FOREVER) <= core.now:
         due.claim(core, job, job_state, due.DOWNTIME)
     job_state = core.state.of(job.name)
-    passed = min(int(core.now), job.calendar.reached(int(core.now)))  # not a slot that waits
+    passed = min(int(core.now), job.calendar.due_through(int(core.now)))  # not a slot that waits
     has_initial_delay = job_state.hold and not core.graph.parents(job.name)
     mark = max(job_state.mark, passed) if has_initial_delay else job_state.mark
     first, delay_end = _first_slot_and_delay_end(core, job, mark, job_state.due)

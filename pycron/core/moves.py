@@ -11,12 +11,12 @@ from pycron.core import days_off
 from pycron.core.core import Core
 from pycron.model.job import Job
 from pycron.model.state import JobState
-from pycron.schedule.triggers import Schedule, Without, anchored
+from pycron.schedule.triggers import Schedule, Without, aligned_to_delay_end
 
 
 def unclaimed_schedule(job: Job, job_state: JobState) -> Schedule:
     """Return the job's slots, but for one that has been claimed early."""
-    schedule = anchored(job.schedule, job_state.hold)
+    schedule = aligned_to_delay_end(job.schedule, job_state.hold)
     return Without(schedule, job_state.early_slot) if job_state.early_slot else schedule
 
 

@@ -47,7 +47,9 @@ def slots_to_resume(core: Core, job: Job) -> list[Stretch]:
 
     Without `catch-up=all` that is only the latest, and only if no later slot will soon do its work.
     """
-    skipped = [each for each in core.state.of(job.name).standings.owed if each.why in UNMET_NEEDS]
+    skipped = [
+        each for each in core.state.of(job.name).ledger_or_empty.owed if each.why in UNMET_NEEDS
+    ]
     if not skipped or not job.options.enabled or core.is_paused(job.name):
         return []
     if core.graph.catches_up_all(job.name):
@@ -117,7 +119,7 @@ def _verdict_on(core: Core, name: str, at: float) -> Reason | None:
     """
     if name not in core.jobs:
         return Why.NEED_IDLE(job=name, idle="is not loaded")
-    at = core.jobs[name].calendar.reached(at)
+    at = core.jobs[name].calendar.due_through(at)
     known = core.state.of(name)
     runs = core.index.runs_of(name)
     open_slots = [run.scheduled_at for run in runs if run.scheduled_at <= at and not run.is_trial]

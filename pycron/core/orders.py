@@ -123,7 +123,7 @@ def _rerun(core: Core, order: Rerun) -> Reran:
 def _let_go(core: Core, order: LetGo) -> GivenUp:
     """Give up on all the slots that the job owes, without running them."""
     job = _loaded_job(core, order.job)
-    slots = core.state.of(job.name).standings.owed_count
+    slots = core.state.of(job.name).ledger_or_empty.owed_count
     if not slots:
         raise PycronError(f"{job.name} owes no slot", "`pycron status` lists those that do")
     standings.let_go(core, job)
@@ -236,7 +236,7 @@ def _teach(core: Core, order: Teach) -> Taught:
 def _forget(core: Core, order: Forget) -> Taught:
     """Undo all that has been declared normal for the job."""
     name = _loaded_job(core, order.job).name
-    watch = core.state.of(name).watched
+    watch = core.state.of(name).watch_or_empty
     if watch.taught == NO_LESSON and not watch.accepted:
         raise PycronError(f"{name} has not been taught anything", "`pycron show` would list it")
     suspicion.forget(core, name)

@@ -48,7 +48,9 @@ def share_ended(core: Core, job: Job | None, run: Run, output: FinalOutput = NO_
         slot = slot._replace(outputs=merged_values([slot.outputs, output.outputs]))
     is_last_share = slot.id not in core.index.open_runs
     if is_last_share:
-        slot = slot._replace(outcome=slot.worst, ended_at=core.now, task=masked_spec(slot.task))
+        slot = slot._replace(
+            outcome=slot.worst_so_far, ended_at=core.now, task=masked_spec(slot.task)
+        )
     core.state.put_slot(slot)
     if run.is_trial:
         _rearm_delay(core, run.job)
@@ -78,7 +80,7 @@ def with_share(slot: Slot, run: Run, count: int = 1) -> Slot:
 def _standing_of_share(run: Run) -> Standing:
     """Return the standing that a last attempt earns, if it did not succeed."""
     if shortfall_of(run) in FAILURES:
-        return Standing.EXCUSED if run.was_refused else Standing.OWED
+        return Standing.EXCUSED if run.failed_at_guard else Standing.OWED
     if run.reason and run.reason.why is Why.NOTHING_TO_DO:
         return Standing.DONE
     was_killed_at_work = run.state is KILLED and run.started_at is not None

@@ -38,9 +38,9 @@ def judge(core: Core, job: Job) -> float:
 
 def _judge_failing(core: Core, job: Job, runs: Sequence[Run]) -> None:
     """Keep the job's `failing` concern open for just as long as it owes a slot that failed."""
-    failed = [each for each in core.state.of(job.name).standings.owed if each.has_failed]
+    failed = [each for each in core.state.of(job.name).ledger_or_empty.owed if each.has_failed]
     known = concerns.current(core, job.name, Trouble.FAILING)
-    if any(core.state.slots[run.slot].worst in FAILURES for run in runs):
+    if any(core.state.slots[run.slot].worst_so_far in FAILURES for run in runs):
         return  # one share has failed, and the slot is not in the ledger until the others end
     if not failed:
         if known and not known.is_guard:
@@ -62,7 +62,7 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
     name = job.name
     limit = job.options.late_after
     known = concerns.current(core, name, Trouble.LATE)
-    was_listed = core.state.of(name).standings.listed_under is not None
+    was_listed = core.state.of(name).ledger_or_empty.listed_under is not None
     waiting = _time_the_wait(core, job, runs, is_late=bool(known))
     unrun = _first_unrun(core, job, runs, is_late=bool(known))
     waiting_since = core.state.of(name).waiting_since or core.now
@@ -128,7 +128,7 @@ def _first_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) ->
     It also stores which job, if any, the held-up ones are listed under. One in trouble is
     preferred.
     """
-    ledger = core.state.of(job.name).standings
+    ledger = core.state.of(job.name).ledger_or_empty
     first = None
     blamed_jobs = []
     for each in (*_unrun(job, ledger), *_with_a_missed_share(core, runs)):
@@ -165,7 +165,7 @@ def _with_a_missed_share(core: Core, runs: Sequence[Run]) -> list[Stretch]:
     return [
         slot._replace(outcome=MISSED, reason=Why.SHARE_MISSED()).as_stretch()
         for slot in slots
-        if slot.worst is MISSED
+        if slot.worst_so_far is MISSED
     ]
 
 
@@ -205,7 +205,7 @@ def _listed_under(core: Core, job: Job, owed: Stretch) -> str | None:
         return None
     if is_in_trouble(core, blamed):
         return blamed
-    further_up = core.state.of(blamed).standings.listed_under
+    further_up = core.state.of(blamed).ledger_or_empty.listed_under
     return further_up or (blamed if _is_on_its_way(core, job, owed) else None)
 
 
@@ -218,8 +218,9 @@ def is_in_trouble(core: Core, name: str) -> bool:
 def _is_on_its_way(core: Core, job: Job, owed: Stretch) -> bool:
     """Return whether a step above is working on a slot that could settle these."""
     is_for_a_need = owed.why is Why.NEED_UNMET
-    owes_several = core.state.of(job.name).standings.owed_count > 1
-    if is_for_a_need and owes_several and not core.state.of(owed.held_by or "").standings.owed:
+    owes_several = core.state.of(job.name).ledger_or_empty.owed_count > 1
+    holder = core.state.of(owed.held_by or "")
+    if is_for_a_need and owes_several and not holder.ledger_or_empty.owed:
         return False  # the needed job will never alert, and may be busy for ever
     above = core.graph.upstream(owed.held_by or "") if is_for_a_need else core.graph.above(job.name)
     for at, busy in core.index.open_jobs.items():

@@ -77,7 +77,7 @@ def _edges_within(core: Core, job: Job, span: Span) -> list[int]:
     job_state = core.state.of(job.name)
     edges = {job_state.created + 1, job_state.mark + 1, first_unclaimed(core, job)}
     for name in (job.name, *above):
-        for each in core.state.of(name).standings.stretches:
+        for each in core.state.of(name).ledger_or_empty.stretches:
             edges.update((each.first, each.last + 1))
     for interval in job.calendar.within(int(span.first), int(span.last)):
         edges.update((interval.first, interval.last + 1))

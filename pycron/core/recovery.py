@@ -194,7 +194,7 @@ def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
         slot = outcomes.with_share(slot, run, -1)
     elif run.pin:  # its retry was for the same node, and was given up with it
         slot = outcomes.with_share(slot, run._replace(state=FAILED), -1)
-    if before.worst in FAILURES and slot.worst not in FAILURES:
+    if before.worst_so_far in FAILURES and slot.worst_so_far not in FAILURES:
         job_state = job_state._replace(streak=max(0, job_state.streak - 1))
     if run.state is INTERRUPTED:
         job_state = job_state._replace(interrupted=max(0, job_state.interrupted - 1))

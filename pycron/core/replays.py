@@ -23,10 +23,10 @@ from pycron.model.ledger import Span, Values, merged_values
 from pycron.model.reason import Reason
 from pycron.model.replay import NO_REPLAYS, History, Replay, Timing
 from pycron.model.run import Cause
-from pycron.model.settling import is_due
+from pycron.model.settling import is_after_on_met
 from pycron.model.standing import UNMET_NEEDS, Standing
 from pycron.schedule.parse import parse_schedule
-from pycron.schedule.triggers import Schedule, anchored, shared_schedule
+from pycron.schedule.triggers import Schedule, aligned_to_delay_end, shared_schedule
 from pycron.schedule.zones import get_zone
 
 _FAILURES_TO_STOP = 5
@@ -39,7 +39,9 @@ def begin(core: Core, job: Job, replay: Replay) -> Replay:
         _schedule(timings)  # so that a bad one is refused now
     if not replay.spans:
         raise PycronError("there is no slot to run")
-    history = (_with_ledger(core, replay, name) for name in sorted(core.graph.involved(job.name)))
+    history = (
+        _with_ledger(core, replay, name) for name in sorted(core.graph.involved_in_rerun(job.name))
+    )
     replay = replay._replace(timings=timings, history=tuple(history), started_at=core.now)
     _store(core, job.name, None, replay)
     return replay
@@ -167,7 +169,7 @@ def last_success(core: Core, job: Job, at: float) -> float | None:
     histories = [replay.history_of(job.name) for _, replay in core.replays() if at in replay.going]
     stretches = [each for history in histories for each in history.stretches]
     times = [history.last_success or 0 for history in histories]
-    for each in (*job_state.standings.stretches, *stretches):
+    for each in (*job_state.ledger_or_empty.stretches, *stretches):
         if each.has_succeeded and each.first < at:
             if each.last < at:
                 times.append(each.last)
@@ -192,7 +194,7 @@ def _is_due(core: Core, job: Job, at: float) -> bool:
     """Return whether the steps above a job ended this slot as its `after-on` asks."""
     if not core.graph.parents(job.name):
         return True
-    return is_due(core.graph, job.name, partial(standings.at, core, slot=at))
+    return is_after_on_met(core.graph, job.name, partial(standings.at, core, slot=at))
 
 
 def _inputs(core: Core, job: Job, replay: Replay, at: float) -> Values | None:
@@ -216,7 +218,7 @@ def _finish_slots(core: Core, name: str, replay: Replay) -> Replay:
 
     Too many failures in a row stop it.
     """
-    involved = core.graph.involved(name)
+    involved = core.graph.involved_in_rerun(name)
     for at in replay.going:
         is_open = any(step in involved for step in core.index.open_jobs.get(at, ()))
         if is_open or core.released_joins or awaits_another(core, at, involved):
@@ -265,7 +267,7 @@ def _with_ledger(core: Core, replay: Replay, name: str) -> History:
     history = replay.history_of(name)
     first = replay.spans[0].first
     last = replay.spans[-1].last
-    latest = core.state.of(name).standings.stretches
+    latest = core.state.of(name).ledger_or_empty.stretches
     newer = (each for each in latest if each.first <= last and first <= each.last)
     return history._replace(stretches=(*history.stretches, *newer))
 
@@ -334,5 +336,5 @@ def _schedule(timings: tuple[Timing, ...]) -> Schedule:
     schedules = []
     for name, trigger, zone, dialect, delay_end in timings:
         parsed = parse_schedule(trigger, get_zone(zone), name, get_dialect(dialect).syntax)
-        schedules.append(anchored(parsed.schedule, delay_end))
+        schedules.append(aligned_to_delay_end(parsed.schedule, delay_end))
     return shared_schedule(schedules) if schedules else Schedule()

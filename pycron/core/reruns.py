@@ -45,13 +45,13 @@ def _owed_slots(core: Core, job: Job) -> Sequence[Stretch]:
     job_state = core.state.of(job.name)
     if any(each.cause is Cause.RERUN and each.spans for each in job_state.replays_under_way):
         raise PycronError(f"the owed slots of {job.name} are already being rerun", _WAIT_OR_KILL)
-    slots = settling.slots_to_rerun(core.graph, job.name, job_state.standings)
+    slots = settling.slots_to_rerun(core.graph, job.name, job_state.ledger_or_empty)
     if slots:
         return slots
-    if not job_state.standings.owed:
+    if not job_state.ledger_or_empty.owed:
         hint = "`pycron rerun RUN` repeats any run, and `pycron backfill` a span of slots"
         raise PycronError(f"{job.name} owes no slot that can be rerun", hint)
-    stopped = job_state.standings.owed[-1]
+    stopped = job_state.ledger_or_empty.owed[-1]
     step = stopped.blamed or job.name
     raise PycronError(
         f"{job.name} cannot run its slot until {step} has: {stopped.reason}",
@@ -62,7 +62,7 @@ def _owed_slots(core: Core, job: Job) -> Sequence[Stretch]:
 def _require_needs(core: Core, job: Job, at: float) -> None:
     """Refuse to go ahead of a needed job whose own slot is still a concern."""
     for needed in needs.unmet(core, job, at):
-        cause = core.state.of(needed).standings.listed_under or needed
+        cause = core.state.of(needed).ledger_or_empty.listed_under or needed
         if owed.is_in_trouble(core, cause):
             slot = slot_time(at, job.zone)
             raise PycronError(

@@ -25,11 +25,11 @@ _MAX_AWAITED_STRETCHES = 200
 
 def at(core: Core, name: str, slot: float) -> Stretch | None:
     """Return what became of a job's slot, by its ledger or else by a replay's history."""
-    known = find(core.state.of(name).standings.stretches, slot)
+    known = find(core.state.of(name).ledger_or_empty.stretches, slot)
     if known or not core.index.replaying:
         return known
     for origin, replay in core.replays():
-        if name in core.graph.involved(origin) and slot in replay.going:
+        if name in core.graph.involved_in_rerun(origin) and slot in replay.going:
             known = known or find(replay.history_of(name).stretches, slot)
     return known
 
@@ -41,7 +41,7 @@ def record(core: Core, name: str, new: Stretch) -> None:
     if not (job_state.ledger or new.is_owed or _keeps_every_outcome(core, name)):
         return
     schedule = core.schedule_of(job) if job and core.is_timed(job) else None
-    stretches = job_state.standings.stretches
+    stretches = job_state.ledger_or_empty.stretches
     _count_unplaceable(core, name, schedule, new)
     for piece in _without_failures(schedule, new, stretches):
         others = [rest for each in stretches for rest in _without(schedule, each, piece)]
@@ -58,7 +58,7 @@ def _count_unplaceable(core: Core, name: str, schedule: Schedule | None, new: St
     What is left of the stretch is counted by today's schedule, which may have fewer slots than the
     one that it was recorded under.
     """
-    ledger = core.state.of(name).standings
+    ledger = core.state.of(name).ledger_or_empty
     cut = find(ledger.stretches, new.first)
     is_one_run = new.size == 1 and new.has_started
     if not (is_one_run and cut and cut.is_owed and cut.size > 1):
@@ -76,14 +76,16 @@ def settle(core: Core, job: Job) -> float:
     Return when to look again, since `catch-up=all` keeps them owed for a while.
     """
     job_state = core.state.of(job.name)
-    ledger = job_state.standings
+    ledger = job_state.ledger_or_empty
     if not ledger.owed_count:
         return NEVER
     outdone_before = 0 if core.is_ahead(job_state.done_through) else core.done_through(job.name)
     window = core.catch_up_window(job)
     before = min(outdone_before, core.now - window)
     _settle_before(core, job, before)
-    first_owed = min((each.first for each in core.state.of(job.name).standings.owed), default=NEVER)
+    first_owed = min(
+        (each.first for each in core.state.of(job.name).ledger_or_empty.owed), default=NEVER
+    )
     return first_owed + window + 1 if first_owed < outdone_before else NEVER
 
 
@@ -94,7 +96,7 @@ def let_go(core: Core, job: Job) -> None:
 
 def settle_those_ahead(core: Core, name: str) -> None:
     """Settle the owed slots from before the clock was put back, once another slot is done."""
-    stretches = core.state.of(name).standings.stretches
+    stretches = core.state.of(name).ledger_or_empty.stretches
     if any(each.is_owed and core.is_ahead(each.first) for each in stretches):
         settled = (_settled(each) if core.is_ahead(each.first) else each for each in stretches)
         core.state.put_ledger(name, stretches=tuple(settled))
@@ -105,7 +107,7 @@ def forget_after(core: Core, name: str, second: int) -> None:
     job = core.jobs.get(name)
     schedule = core.schedule_of(job) if job and core.is_timed(job) else None
     kept: list[Stretch] = []
-    for each in core.state.of(name).standings.stretches:
+    for each in core.state.of(name).ledger_or_empty.stretches:
         comes_again = schedule is not None and is_scheduled(each.first) and each.last > second
         if each.is_owed or not comes_again:
             kept.append(each)
@@ -121,7 +123,7 @@ def trim_ledgers(core: Core) -> None:
     """
     while core.ledgers_to_trim:
         name, _ = core.ledgers_to_trim.popitem()
-        ledger = core.state.of(name).standings
+        ledger = core.state.of(name).ledger_or_empty
         owed = ledger.owed
         overflow = owed[:-MAX_OWED_STRETCHES]
         wanted = _still_wanted(core, name, [each for each in ledger.stretches if not each.is_owed])
@@ -154,7 +156,7 @@ def _still_wanted(core: Core, name: str, stretches: Sequence[Stretch]) -> Sequen
     """Return the latest of these stretches, and the earlier ones that some step may yet read."""
     if not _keeps_every_outcome(core, name):
         return []
-    if len(stretches) <= _RECENT_STRETCHES or core.state.of(name).standings.unfollowed:
+    if len(stretches) <= _RECENT_STRETCHES or core.state.of(name).ledger_or_empty.unfollowed:
         return stretches
     awaited = _awaited_slots(core, name)
     earlier = [
@@ -170,11 +172,11 @@ def _awaited_slots(core: Core, name: str) -> list[Span]:
     awaited = [Span(slot, slot) for slot in core.index.open_jobs]
     for origin, replay in core.replays():
         awaited += [Span(slot, slot) for slot in replay.going]
-        if name in core.graph.involved(origin):
+        if name in core.graph.involved_in_rerun(origin):
             awaited += replay.spans  # what has ended since it began is not in its history
     for follower in core.graph.followers(name):
         owes_all = core.graph.catches_up_all(follower)
-        for each in core.state.of(follower).standings.stretches:
+        for each in core.state.of(follower).ledger_or_empty.stretches:
             if each.standing is Standing.OPEN or (each.is_owed and owes_all):
                 awaited.append(Span(each.first, each.last))
             elif each.is_owed:
@@ -184,7 +186,7 @@ def _awaited_slots(core: Core, name: str) -> list[Span]:
 
 def _settle_before(core: Core, job: Job, before: float) -> None:
     """Mark a job's owed slots before that time as settled, splitting a stretch if need be."""
-    ledger = core.state.of(job.name).standings
+    ledger = core.state.of(job.name).ledger_or_empty
     if ledger.older_owed and ledger.older_through < before:
         core.state.put_ledger(job.name, older_owed=0, older_through=0)
     if not any(each.is_owed and each.first < before for each in ledger.stretches):

@@ -76,15 +76,15 @@ class State:
     def put_watch(self, job: str, **changes: Any) -> None:
         """Change fields of a job's `Watch`, which holds its concerns and what it has learned."""
         job_state = self.of(job)
-        watch = job_state.watched._replace(**changes)
-        if watch != job_state.watched:
+        watch = job_state.watch_or_empty._replace(**changes)
+        if watch != job_state.watch_or_empty:
             self.put_job(job_state._replace(watch=None if watch == NO_WATCH else watch))
 
     def put_ledger(self, job: str, **changes: Any) -> None:
         """Change fields of a job's ledger. An empty ledger is stored as None."""
         job_state = self.of(job)
-        ledger = job_state.standings._replace(**changes)
-        if ledger != job_state.standings:
+        ledger = job_state.ledger_or_empty._replace(**changes)
+        if ledger != job_state.ledger_or_empty:
             self.put_job(job_state._replace(ledger=None if ledger == NO_LEDGER else ledger))
 
     def put_note(self, note: Note) -> None:

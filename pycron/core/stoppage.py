@@ -132,7 +132,7 @@ def _is_at_work(core: Core, join: Job, at: float) -> bool:
     job_state = core.state.of(join.name)
     lately = core.now - _HEALTHY_JOIN_SECONDS
     open_slots = [run.scheduled_at for run in core.index.runs_of(join.name) if not run.is_trial]
-    stretches = job_state.standings.stretches
+    stretches = job_state.ledger_or_empty.stretches
     open_slots += [each.first for each in stretches if each.standing is Standing.OPEN]
     return (job_state.done_at or 0) >= lately or any(lately <= slot < at for slot in open_slots)
 
@@ -158,7 +158,7 @@ def _disabled_step(core: Core, parent: str, at: float) -> str | None:
     if disabled_now:
         return disabled_now
     for step in core.graph.upstream(parent):
-        was_disabled = at <= core.state.of(step).standings.disabled_through
+        was_disabled = at <= core.state.of(step).ledger_or_empty.disabled_through
         if was_disabled and not standings.at(core, step, at):
             return step
     return None

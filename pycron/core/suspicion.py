@@ -44,7 +44,7 @@ class Doubt(NamedTuple):
 
 def find_doubt(core: Core, job: Job, run: Run, evidence: Evidence) -> Doubt | None:
     """Return the most telling sign that a success was false, with the lessons of them all."""
-    watch = core.state.of(run.job).watched
+    watch = core.state.of(run.job).watch_or_empty
     signs = [
         evidence.errors and _error_printed(core, job, evidence),
         evidence.produced is not None and _file_shrank(job, watch, evidence.produced),
@@ -86,7 +86,7 @@ def _unexplained(core: Core, job: Job, evidence: Evidence) -> Iterator[tuple[str
 
     One that the command has a fallback for, as with `|| true`, is left out too.
     """
-    watch = core.state.of(job.name).watched
+    watch = core.state.of(job.name).watch_or_empty
     suspect = concerns.current(core, job.name, Trouble.SUSPECT)
     known_errors = suspect.lesson.lines if suspect else ()
     for error in evidence.errors:
@@ -157,7 +157,7 @@ def note_product(core: Core, job: Job, size: int | None) -> None:
 
 def teach(core: Core, name: str, lesson: Lesson) -> None:
     """Take what made a run suspect to be normal for its job from now on."""
-    watch = core.state.of(name).watched
+    watch = core.state.of(name).watch_or_empty
     is_first_size = lesson.sizes and not watch.taught.sizes
     untaught = watch.product if is_first_size else watch.untaught_product
     core.state.put_watch(name, taught=_combined(watch.taught, lesson), untaught_product=untaught)
@@ -165,7 +165,7 @@ def teach(core: Core, name: str, lesson: Lesson) -> None:
 
 def forget(core: Core, name: str) -> None:
     """Undo all teaching, and what has been learned from the runs that it let pass."""
-    watch = core.state.of(name).watched
+    watch = core.state.of(name).watch_or_empty
     quick = _STEADY * max(watch.taught.durations, default=-1)
     core.state.put_watch(
         name,

@@ -58,7 +58,7 @@ def _pass_over_slots(core: Core, job: Job, through: float) -> None:
     was_paused = pause_end(job_state, core.state.of(TASKS)) > through
     if first is None or was_paused:
         return
-    second = job.calendar.reached(int(through))
+    second = job.calendar.due_through(int(through))
     # Its timer tells what the last scheduler did, by a calendar that may have been edited since.
     has_timer_fired = (job_state.due or 0) <= through
     was_timer_for_a_ping = job_state.due in (job_state.moved_slot, job_state.early_slot)

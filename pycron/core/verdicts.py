@@ -17,7 +17,7 @@ from pycron.model.ledger import Stretch, is_scheduled
 from pycron.model.reason import Reason, Why
 from pycron.model.replay import Replay
 from pycron.model.run import REPLAYS, Cause
-from pycron.model.settling import is_due
+from pycron.model.settling import is_after_on_met
 from pycron.model.standing import Standing, is_excuse
 
 
@@ -47,7 +47,7 @@ def decide(core: Core, job: Job, at: float) -> Verdict | Reason:
     one_sided = stoppage.why_one_sided(core, job, at)
     if one_sided:
         return _pass_over_or_keep(own, one_sided)
-    if not is_due(core.graph, job.name, partial(standings.at, core, slot=at)):
+    if not is_after_on_met(core.graph, job.name, partial(standings.at, core, slot=at)):
         return _pass_over_or_keep(own, _why_not_due(core, job, at, own))
     return _decide_due_slot(core, job, at, own, replays_above)
 

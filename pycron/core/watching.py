@@ -2,7 +2,7 @@
 
 A concern is a lasting problem with a job. A job is looked at after each change to it, and again
 when something could next go wrong. So a job that is idle and healthy has no timer. A slot is one
-time at which a job is due, and it has a share for each shard or node. A job's `watched` holds the
+time at which a job is due, and it has a share for each shard or node. A job's `watch` holds the
 durations of its normal runs. A limit that is `LEARNED` is worked out from those.
 """
 
@@ -19,7 +19,7 @@ from pycron.model.options import LEARNED
 from pycron.model.reason import Reason, Why
 from pycron.model.run import RUNNING, TASKS, Run
 from pycron.model.state import JobState
-from pycron.schedule.triggers import Delay, anchored
+from pycron.schedule.triggers import Delay, aligned_to_delay_end
 from pycron.units import DAY, HOUR, format_duration, rough_duration
 
 _LEAST_SLOW = 900  # seconds; no learned limit is shorter
@@ -70,7 +70,7 @@ def note_replacement(core: Core, run: Run) -> None:
 
     Runs that replace each other, and never get to their end, are timed as one.
     """
-    since = core.state.of(run.job).watched.replaced_since
+    since = core.state.of(run.job).watch_or_empty.replaced_since
     if run.reason and run.reason.why is Why.REPLACED:
         core.state.put_watch(run.job, replaced_since=since or _began(run))
     elif since:
@@ -86,9 +86,9 @@ def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
     seconds = round(run.duration or 0, 1)
     if seconds <= SHORTEST_TO_LEARN_FROM:
         seconds = 0
-    if not (seconds or job_state.watched.durations):
+    if not (seconds or job_state.watch_or_empty.durations):
         return
-    durations = list(job_state.watched.durations)
+    durations = list(job_state.watch_or_empty.durations)
     if not durations and job_state.successes:
         durations = [0, seconds]  # its earlier runs were short, so it is not steady
     elif ends_slot or not durations:
@@ -140,7 +140,7 @@ def _review_job(core: Core, job: Job) -> float:
     name = job.name
     job_state = core.state.of(name)
     runs = [run for run in core.index.runs_of(name) if not run.is_trial]
-    ledger = job_state.standings
+    ledger = job_state.ledger_or_empty
     has_undone_work = job_state.waiting_since or ledger.owed_count or ledger.listed_under
     needs_full_review = job_state.watch or has_undone_work or job.options.stale_after
     if not (runs or needs_full_review):
@@ -213,7 +213,7 @@ def _next_slow_check(
     Runs that keep replacing each other are timed as one.
     """
     if job_state.watch and _keeps_being_replaced(job, job_state):
-        series = run._replace(started_at=job_state.watched.replaced_since)
+        series = run._replace(started_at=job_state.watch_or_empty.replaced_since)
         slow_at, reason = _slow_time(job, job_state, series)
         if reason:
             reason = Why.ALWAYS_REPLACED(limit=reason.details["limit"])
@@ -230,7 +230,7 @@ def _keeps_being_replaced(job: Job, job_state: JobState) -> bool:
     A job that has never ended by itself may be meant to run until it is replaced.
     """
     is_meant_to_end = job_state.successes or job.options.slow_after != LEARNED
-    return bool(job_state.watched.replaced_since and is_meant_to_end)
+    return bool(job_state.watch_or_empty.replaced_since and is_meant_to_end)
 
 
 def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason | None]:
@@ -245,9 +245,9 @@ def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason |
     if limit != LEARNED:
         return began + limit, Why.OVER_SLOW_AFTER(run=run.id, limit=format_duration(limit))
     if job_state.successes >= SUCCESSES_TO_LEARN_FROM:
-        limit = max(_LEAST_SLOW, _TIMES_LONGER * max(job_state.watched.durations, default=0))
+        limit = max(_LEAST_SLOW, _TIMES_LONGER * max(job_state.watch_or_empty.durations, default=0))
         return began + limit, Why.LONGER_THAN_USUAL(run=run.id, limit=rough_duration(limit))
-    schedule = anchored(job.schedule, job_state.hold)
+    schedule = aligned_to_delay_end(job.schedule, job_state.hold)
     following = schedule.next_after(int(began))
     if following and following == run.scheduled_at:  # the clock was put back over its own slot
         following = schedule.next_after(following)
@@ -264,7 +264,7 @@ def _fresh_at(job: Job, job_state: JobState) -> float:
     done_at = job_state.done_at or job_state.last_success or 0
     if done_at >= job_state.since:
         return done_at
-    first = anchored(job.schedule, job_state.hold).next_after(job_state.since)
+    first = aligned_to_delay_end(job.schedule, job_state.hold).next_after(job_state.since)
     return first or job_state.since
 
 

@@ -141,7 +141,7 @@ class Log(Part):
         if job.options.enabled:
             message = describe(job.schedule, job.zone, job.options.after_on)
         is_predictable = job.options.enabled and job.options.initial_delay is None
-        slot = job.wanted().next_after(now) if is_predictable else None
+        slot = job.run_times().next_after(now) if is_predictable else None
         upcoming = job.zone.iso(slot) if slot else None
         if upcoming:
             message += f"; next at {upcoming}"

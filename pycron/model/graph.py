@@ -132,7 +132,7 @@ class Graph:
             self._above[name] = frozenset(self.upstream(name)[1:])
         return self._above[name]
 
-    def involved(self, name: str) -> frozenset[str]:
+    def involved_in_rerun(self, name: str) -> frozenset[str]:
         """Return the jobs whose slots bear on a rerun of this one: those below, and their steps."""
         if name not in self._involved:
             self._involved[name] = frozenset(_reach(self.downstream(name), self.parents))

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from pycron.model.options import DEFAULTS, Options, store_options, write_options
 from pycron.model.secrets import masked_command, secrets_written
 from pycron.schedule.calendar import NO_CALENDAR, Calendar, LeftOut, calendar_from
-from pycron.schedule.triggers import Reboot, Schedule, anchored
+from pycron.schedule.triggers import Reboot, Schedule, aligned_to_delay_end
 from pycron.schedule.zones import Zone
 from pycron.text import valid
 
@@ -89,17 +89,17 @@ class Job(NamedTuple):
         )
         return secrets_written("\n".join(filter(None, texts)), self.options.secrets)
 
-    def wanted(self, delay_end: int = 0) -> Schedule:
+    def run_times(self, delay_end: int = 0) -> Schedule:
         """Return the times at which it runs, once its calendar has left out or moved some slots.
 
         `delay_end` is when its initial delay ends, or 0 if it has none.
         """
-        return self.calendar.run_times(anchored(self.schedule, delay_end))
+        return self.calendar.run_times(aligned_to_delay_end(self.schedule, delay_end))
 
     def as_if_started(self, now: int) -> tuple[Schedule, int]:
         """Return its run times under a scheduler that starts now, and the second they follow."""
         delay_end = initial_delay_end(self.options.initial_delay, now)
-        return self.wanted(delay_end), max(now, delay_end - 1)
+        return self.run_times(delay_end), max(now, delay_end - 1)
 
     def digest(self) -> int:
         """Return a checksum that is equal on two machines if the job means the same on both.

@@ -198,7 +198,7 @@ class Rerun(Order[Reran], command="rerun"):
 
     job: Name
     at: float | None = None  # None for what the job owes
-    history: tuple[History, ...] = ()  # of those slots, for the jobs in `Graph.involved`
+    history: tuple[History, ...] = ()  # of those slots, for the jobs in `Graph.involved_in_rerun`
     inputs: Values | None = None  # those that the job had, if it ran
     is_alone: bool = False  # `--only`: no follower runs
 

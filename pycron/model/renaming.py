@@ -50,7 +50,7 @@ class Renaming(NamedTuple):
     def note(self, note: Note) -> Note:
         return note._replace(job=self.names[note.job]) if note.job in self.names else note
 
-    def within(self, state: JobState) -> JobState:
+    def state_contents(self, state: JobState) -> JobState:
         """Rename all that a job's state holds, though not the state itself."""
         if state.watch:
             concerns = tuple(map(self._concern, state.watch.concerns))

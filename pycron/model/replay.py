@@ -39,7 +39,7 @@ class Replay(NamedTuple):
     cause: Cause = Cause.BACKFILL
     # Its slots are those that these share, so it keeps them through a change of the schedule.
     timings: tuple[Timing, ...] = ()
-    history: tuple[History, ...] = ()  # of the jobs in `Graph.involved`
+    history: tuple[History, ...] = ()  # of the jobs in `Graph.involved_in_rerun`
     repeats_job: bool = False  # the job runs even where it is done
     repeats_followers: bool = False  # and so do they
     is_alone: bool = False  # no follower runs

@@ -121,7 +121,7 @@ class Run(NamedTuple):
         return self.cause is Cause.TRIAL
 
     @property
-    def was_refused(self) -> bool:
+    def failed_at_guard(self) -> bool:
         """Tell whether it failed only because its guard or its lock said no."""
         return self.reason is not None and self.reason.why in (Why.GUARD_SAID_NO, Why.LOCKED_OUT)
 

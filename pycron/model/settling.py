@@ -27,7 +27,7 @@ class Settlement(NamedTuple):
     last: float | None = None
 
 
-def is_due(graph: Graph, name: str, stretch_of: Callable[[str], Stretch | None]) -> bool:
+def is_after_on_met(graph: Graph, name: str, stretch_of: Callable[[str], Stretch | None]) -> bool:
     """Return whether a follower's `after-on` is met, by what became of one slot above it."""
     parents = (stretch_of(parent) for parent in graph.parents(name))
     match graph.after_on(name):

@@ -73,7 +73,7 @@ class Slot(NamedTuple):
         )
 
     @property
-    def worst(self) -> RunState:
+    def worst_so_far(self) -> RunState:
         """Return the outcome that it will have, if nothing more goes wrong."""
         if not self.shortfalls:
             return SUCCEEDED

@@ -83,8 +83,7 @@ class JobState(NamedTuple):
         return self.moved_slot or self.due
 
     @property
-    def watched(self) -> Watch:
-        """Return its `watch`, or an empty one if it has none."""
+    def watch_or_empty(self) -> Watch:
         return self.watch or NO_WATCH
 
     @property
@@ -93,8 +92,7 @@ class JobState(NamedTuple):
         return any((self.succeeded, self.failed, self.timed_out, self.killed, self.interrupted))
 
     @property
-    def standings(self) -> Ledger:
-        """Return its `ledger`, or an empty one if it has none."""
+    def ledger_or_empty(self) -> Ledger:
         return self.ledger or NO_LEDGER
 
     @property

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from pycron.model.run import FOREVER
 from pycron.schedule.calendar import END, Calendar
-from pycron.schedule.triggers import Delay, Schedule, anchored
+from pycron.schedule.triggers import Delay, Schedule, aligned_to_delay_end
 
 
 class Timed(Protocol):
@@ -32,7 +32,8 @@ def next_slot(
         return due
     schedule = job.schedule
     if not isinstance(schedule, Delay):
-        return calendar.run_times(anchored(schedule, delay_end)).next_after(int(earliest))
+        run_times = calendar.run_times(aligned_to_delay_end(schedule, delay_end))
+        return run_times.next_after(int(earliest))
     if due is None:  # an `@delay` job has no timer until its run ends
         return None
     earliest = max(earliest, due)

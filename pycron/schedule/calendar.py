@@ -85,7 +85,7 @@ class Calendar:
             return slot
         return next((move.at for move in self._moves_around(slot) if move.slot == slot), slot)
 
-    def reached(self, instant: Time) -> Time | int:
+    def due_through(self, instant: Time) -> Time | int:
         """Return the time up to which slots are due at that instant.
 
         That is the instant itself, unless it lies between a moved slot and its run. A postponed
@@ -133,7 +133,7 @@ class Calendar:
         The wait between a moved slot and its run does not count either. Time after a calendar
         file's last date does count, or the result would never come.
         """
-        instant = max(instant, self.reached(instant))
+        instant = max(instant, self.due_through(instant))
         for interval in self.within(int(instant), END):
             is_past_last_date = interval.last == END and interval.rule != "ends"
             if interval.first >= instant + seconds or is_past_last_date:
@@ -147,7 +147,7 @@ class Calendar:
 
     def applied_to(self, schedule: Schedule) -> Schedule:
         """Return the schedule without the slots that are left out."""
-        return Wanted(schedule, self) if self else schedule
+        return AllowedSlots(schedule, self) if self else schedule
 
     def run_times(self, schedule: Schedule) -> Schedule:
         """Return the times at which a schedule's slots run."""
@@ -157,7 +157,7 @@ class Calendar:
 NO_CALENDAR = Calendar()
 
 
-class Wanted(Schedule):
+class AllowedSlots(Schedule):
     """The slots of a schedule that are not left out. Searches step over whole intervals."""
 
     __slots__ = ("calendar", "schedule")
@@ -167,8 +167,8 @@ class Wanted(Schedule):
         self.calendar = calendar
 
     @property
-    def fixed(self) -> bool:
-        return self.schedule.fixed
+    def is_fixed_time(self) -> bool:
+        return self.schedule.is_fixed_time
 
     def next_after(self, instant: int) -> int | None:
         """Return the first slot after the instant that is not left out, or None."""
@@ -201,20 +201,20 @@ class Wanted(Schedule):
         return None
 
 
-class RunTimes(Wanted):
+class RunTimes(AllowedSlots):
     """The wanted slots of a schedule, with each moved one at the time when it runs."""
 
     __slots__ = ()
 
     def next_after(self, instant: int) -> int | None:
-        slot = super().next_after(self.calendar.reached(instant))
+        slot = super().next_after(self.calendar.due_through(instant))
         return slot and self.calendar.run_time(slot)
 
     def count(self, after: int, until: int) -> int:
-        return super().count(self.calendar.reached(after), self.calendar.reached(until))
+        return super().count(self.calendar.due_through(after), self.calendar.due_through(until))
 
     def latest(self, after: int, until: int) -> int | None:
-        slot = super().latest(self.calendar.reached(after), self.calendar.reached(until))
+        slot = super().latest(self.calendar.due_through(after), self.calendar.due_through(until))
         return slot and self.calendar.run_time(slot)
 
 

@@ -46,7 +46,7 @@ class Cron(Schedule):
         self._first_of_day = _lowest(hours) * 3600 + _lowest(minutes) * 60 + _lowest(seconds)
 
     @property
-    def fixed(self) -> bool:
+    def is_fixed_time(self) -> bool:
         return self._fixed
 
     def next_after(self, instant: int) -> int | None:

@@ -61,8 +61,8 @@ def _wall_time(schedule: Schedule, slot: int, zone: Zone) -> datetime:
         # Ask the same expression again in UTC, where no time is skipped.
         utc = get_zone("UTC")
         fields = schedule.seconds, schedule.minutes, schedule.hours, schedule.days
-        meant = Cron(*fields, utc, schedule.fixed).next_after(slot + change.before - 1)
-        if meant and schedule.fixed:
+        meant = Cron(*fields, utc, schedule.is_fixed_time).next_after(slot + change.before - 1)
+        if meant and schedule.is_fixed_time:
             return utc.local(meant).replace(tzinfo=None)
     return zone.local(slot).replace(tzinfo=None)
 

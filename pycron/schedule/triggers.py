@@ -17,7 +17,7 @@ class Schedule:
     __slots__ = ()
 
     @property
-    def fixed(self) -> bool:
+    def is_fixed_time(self) -> bool:
         """Tell whether it names times of day, which decides what clock changes do to it."""
         return False
 
@@ -78,7 +78,7 @@ class At(Schedule):
         self.instant = instant
 
     @property
-    def fixed(self) -> bool:
+    def is_fixed_time(self) -> bool:
         return True
 
     def next_after(self, instant: int) -> int | None:
@@ -146,8 +146,8 @@ class Without(Schedule):
         self._slot = slot
 
     @property
-    def fixed(self) -> bool:
-        return self._schedule.fixed
+    def is_fixed_time(self) -> bool:
+        return self._schedule.is_fixed_time
 
     def next_after(self, instant: int) -> int | None:
         slot = self._schedule.next_after(instant)
@@ -180,12 +180,14 @@ class Never(Schedule):
     __slots__ = ()
 
 
-def anchored(schedule: Schedule, start: int) -> Schedule:
-    """Return an `@every` that counts from `start`, the end of an initial delay.
+def aligned_to_delay_end(schedule: Schedule, delay_end: int) -> Schedule:
+    """Return the schedule, with an `@every` counted from the end of its job's `initial-delay`.
 
-    Any other schedule, or any with a `start` of 0, is returned as it is.
+    `delay_end` is 0 for a job with no such delay. No other kind of schedule is changed.
     """
-    return Every(schedule.period, start) if start and isinstance(schedule, Every) else schedule
+    if delay_end and isinstance(schedule, Every):
+        return Every(schedule.period, start=delay_end)
+    return schedule
 
 
 def shared_schedule(schedules: list[Schedule]) -> Schedule:

@@ -62,8 +62,8 @@ def _is_left_out(job: Job, change: Change) -> bool:
 def _effect(job: Job, change: Change) -> str:
     """Say what happens to a job's slots in the time that the clocks repeat or skip."""
     if change.after < change.before:
-        return "these run only the first time" if job.schedule.fixed else "these run twice"
-    if job.schedule.fixed:
+        return "these run only the first time" if job.schedule.is_fixed_time else "these run twice"
+    if job.schedule.is_fixed_time:
         return f"these run once, at {_UTC.local(change.at + change.after):%H:%M}"
     return "these do not run"
 
@@ -75,7 +75,7 @@ def _slots_touched(job: Job, change: Change) -> str | None:
     if not isinstance(cron, Cron):
         return None
     # In UTC, the expression gives readings of the wall clock, whether or not they come to pass.
-    readings = Cron(cron.seconds, cron.minutes, cron.hours, cron.days, _UTC, cron.fixed)
+    readings = Cron(cron.seconds, cron.minutes, cron.hours, cron.days, _UTC, cron.is_fixed_time)
     low = at + min(before, after) - 1
     high = at + max(before, after) - 1
     count = readings.count(low, high)

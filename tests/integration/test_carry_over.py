@@ -231,7 +231,7 @@ def test_what_the_release_had_pruned_is_known(play, open_journal):
 def test_the_views_follow_a_release_that_is_still_writing(play, tmp_path):
     play(job("a", AT_ONE, "0 1"), "world.wait(2 * HOUR)")
     with Journal.open(str(tmp_path)) as journal:
-        assert journal.job_state("a").standings.owed_count == 1
+        assert journal.job_state("a").ledger_or_empty.owed_count == 1
         with closing(sqlite3.connect(tmp_path / "journal.db")) as db, db:
             db.execute("UPDATE job_states SET watch = NULL")
-        assert journal.job_state("a").standings.owed_count == 0
+        assert journal.job_state("a").ledger_or_empty.owed_count == 0

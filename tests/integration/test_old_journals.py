@@ -125,8 +125,8 @@ def test_old_slots_have_their_standings_and_only_failing_jobs_owe(shop, is_migra
     assert (slots["stuck"].has_started, slots["waiter"].has_started) == (True, False)
     assert ticks - {("succeeded", "done")} == {("skipped", "excused"), ("missed", "owed")}
     failing = {job for job, each in states.items() if job and each.streak}
-    assert {job for job, each in states.items() if each.standings.owed} == failing
-    assert states["broken"].standings.owed[0].first == slots["broken"].scheduled_at
+    assert {job for job, each in states.items() if each.ledger_or_empty.owed} == failing
+    assert states["broken"].ledger_or_empty.owed[0].first == slots["broken"].scheduled_at
     assert states["hello"].done_through == slots["hello"].scheduled_at
 
 

@@ -51,7 +51,7 @@ def announced(world):
 def history(world, name, first, last):
     """What a client would read from the journal for a rerun or a backfill of those slots."""
     found = []
-    for step in sorted(world.scheduler.core.graph.involved(name)):
+    for step in sorted(world.scheduler.core.graph.involved_in_rerun(name)):
         ended = [s for s in world.slots_of(step) if s.outcome and s.cause != Cause.TRIAL]
         near = [s for s in ended if s.scheduled_at <= last and first <= (s.until or s.scheduled_at)]
         stretches = [s.as_stretch() for s in sorted(near, key=lambda s: (s.has_started, s.id))]
@@ -64,7 +64,7 @@ def history(world, name, first, last):
 
 def rerun(world, name, at=None, *, only=False):
     """`pycron rerun JOB`, or with a time `pycron rerun JOB --at TIME`."""
-    owed = world.job_states[name].standings.owed
+    owed = world.job_states[name].ledger_or_empty.owed
     times = [at] if at else [end for each in owed for end in (each.first, each.last)] or [0]
     known = history(world, name, min(times), max(times))
     return world.ask(orders.Rerun, name, at, known, None, only)
@@ -90,7 +90,7 @@ def backfill(world, name, first, last, *, redo=False, parallel=1):
 
 def settle(world, name):
     """Give the order that `status` says will settle a job's concern. None if there is none."""
-    graph, ledger = world.scheduler.core.graph, world.job_states[name].standings
+    graph, ledger = world.scheduler.core.graph, world.job_states[name].ledger_or_empty
     match settlement(graph, name, ledger, world.wall):
         case ("rerun", step, at, _):
             return rerun(world, step, at)
@@ -105,4 +105,4 @@ def named_by_concerns(world):
     """The jobs that are failing or late, and those that are listed under one of them."""
     undone = {each.job for each in world.concerns if each.kind in ("failing", "late")}
     states = world.job_states.values()
-    return undone | {each.job for each in states if each.standings.listed_under in undone}
+    return undone | {each.job for each in states if each.ledger_or_empty.listed_under in undone}

@@ -221,16 +221,16 @@ def test_no_monitor_is_told_that_all_is_well_after_an_early_run_failed(days):
 )
 def test_where_a_slot_lands(days, trigger, options, dates, expected):
     a = load(job("a", trigger, options=options.format(days(dates))), "Europe/Berlin")["a"]
-    first = a.wanted().next_after(int(NOON))
+    first = a.run_times().next_after(int(NOON))
     assert a.zone.iso(first) == expected
-    assert a.wanted().count(int(NOON), first) == 1
+    assert a.run_times().count(int(NOON), first) == 1
     assert listing_of(a).calendar.run_times(a.schedule).latest(int(NOON), first + 1) == first
 
 
 @pytest.mark.parametrize("way", ["next", "previous"])
 def test_a_calendar_may_reach_to_the_end_of_time(days, way):
     a = load(weekly(days("1970-01-01..1970-01-09\n2027-01-09..2199-12-31"), way))["a"]
-    assert a.wanted().next_after(int(NOON)) == at(8)
+    assert a.run_times().next_after(int(NOON)) == at(8)
 
 
 def test_check_does_not_count_a_moved_slot_as_lost(days):

@@ -43,7 +43,7 @@ def test_a_concern_stays_open_until_the_edited_job_recovers(make_world):
     world.reload(defaults + "* * * * * takes 1 0")
     [new] = world.jobs
     assert world.loud == [(new, "failing")]
-    assert world.job_states[new].standings.owed_count == 1
+    assert world.job_states[new].ledger_or_empty.owed_count == 1
     world.wait(60)
     assert (world.loud, world.alerts) == ([], ["failure", "recovery"])
 

@@ -123,8 +123,8 @@ def test_followers_and_boot_jobs_are_left_out_but_a_trigger_is_not(days):
 
 def test_the_latest_wanted_slot_passes_over_left_out_days(days):
     a = load(job("a", DAILY, options=f"skip-on={days('2027-01-05..2027-01-20')}"))["a"]
-    assert a.wanted().latest(0, int(NOON) + 9 * DAY) == NOON + HOUR
-    assert a.wanted().latest(int(NOON) + HOUR, int(NOON) + 9 * DAY) is None
+    assert a.run_times().latest(0, int(NOON) + 9 * DAY) == NOON + HOUR
+    assert a.run_times().latest(int(NOON) + HOUR, int(NOON) + 9 * DAY) is None
 
 
 @pytest.mark.parametrize("needed", ["prices", "clean"])

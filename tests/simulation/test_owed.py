@@ -35,7 +35,7 @@ def breakable(make_world, text, *names, **keywords):
 
 
 def owed(world, name):
-    return world.job_states[name].standings.owed_count
+    return world.job_states[name].ledger_or_empty.owed_count
 
 
 def started(world, name):
@@ -224,7 +224,7 @@ def test_a_trigger_mends_a_step_and_leaves_the_join_below_it_late(make_world):
     world.ask(orders.Trigger, "c")
     world.wait(MINUTE)
     assert ("join", "late") in world.loud and ("c", "failing") not in world.loud
-    graph, ledger = world.scheduler.core.graph, world.job_states["join"].standings
+    graph, ledger = world.scheduler.core.graph, world.job_states["join"].ledger_or_empty
     assert settlement(graph, "join", ledger, world.wall)[:3] == ("rerun", "c", NOON + TWO_AT_NIGHT)
     assert "until c has" in rerun(world, "join").error
     settle(world, "join")
@@ -400,7 +400,7 @@ def test_past_a_hundred_owed_stretches_the_older_ones_become_a_count():
     text = job("a", MINUTELY, options="catch-up=all")
     world = World(text, behave=lambda run, job: (1, int(run.scheduled_at / 60 % 2)))
     world.wait(500 * MINUTE + 5)
-    ledger = world.job_states["a"].standings
+    ledger = world.job_states["a"].ledger_or_empty
     assert (len(ledger.stretches), ledger.older_owed) == (MAX_OWED_STRETCHES, 150)
     world.behave = lambda run, job: (0, 0)
     settle(world, "a")
@@ -415,7 +415,7 @@ def test_a_healthy_job_on_its_own_keeps_no_ledger_and_a_step_a_short_one():
     for minute in range(100):
         world.hands_on = {"a": {"N": str(minute)}}
         world.wait(MINUTE)
-    lengths = {name: len(each.standings.stretches) for name, each in world.job_states.items()}
+    lengths = {name: len(each.ledger_or_empty.stretches) for name, each in world.job_states.items()}
     assert lengths == {"lone": 0, "a": 8, "b": 1}
 
 
@@ -481,7 +481,7 @@ def test_a_join_is_not_cleaned_up_for_a_slot_that_only_its_frequent_head_has():
     rerun(world, "b", ONE + 30 * MINUTE)
     world.wait(MINUTE)
     assert (slots(world, "tidy"), world.loud) == ([HOUR, 2 * HOUR, 3 * HOUR], [])
-    stretches = world.job_states["tidy"].standings.stretches
+    stretches = world.job_states["tidy"].ledger_or_empty.stretches
     assert [each.standing for each in stretches] == ["done"]
 
 

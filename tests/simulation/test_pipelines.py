@@ -42,7 +42,9 @@ def failing(*names):
 
 
 def waiting_at(world, name):
-    return [each for each in world.job_states[name].standings.stretches if each.standing == "open"]
+    return [
+        each for each in world.job_states[name].ledger_or_empty.stretches if each.standing == "open"
+    ]
 
 
 def story(world, name):
@@ -112,7 +114,7 @@ def test_waiting_joins_are_bounded():
     text = job("a", "* * * * *") + job("b", "* * * * *", "1", "lock=x catch-up=all")
     world = World(text + job("join", "@after a,b") + job("hog", "@reboot", str(DAY), "lock=x"))
     world.wait(5 * HOUR)
-    assert all(len(each.standings.stretches) < 120 for each in world.job_states.values())
+    assert all(len(each.ledger_or_empty.stretches) < 120 for each in world.job_states.values())
     assert world.starts("join") == []
 
 
@@ -489,7 +491,7 @@ def test_followers_are_those_of_the_crontab_in_force_whoever_ran_the_step(make_w
     world = stale_node(make_world, head + job("dropped", "@after a") + job("added", "@manual"))
     take_over(world, head + job("added", "@after a"))
     assert story(world, "added") == story(world, "kept") == [(HOUR, "succeeded", "")]
-    assert (world.of("dropped"), world.job_states["a"].standings.unfollowed) == ([], ())
+    assert (world.of("dropped"), world.job_states["a"].ledger_or_empty.unfollowed) == ([], ())
 
 
 def test_a_step_with_no_followers_on_its_own_node_still_hands_its_slot_on():

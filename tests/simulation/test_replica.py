@@ -454,7 +454,7 @@ def test_a_slot_that_failed_is_still_owed_after_redis_has_gone_back(store, one):
     store.roll_back(backup)
     touch(one)
     job_state = Peer(store, "late").state.of("tick")
-    assert [each.first for each in job_state.standings.owed] == [NOON + 60]
+    assert [each.first for each in job_state.ledger_or_empty.owed] == [NOON + 60]
     assert [each.kind for each in job_state.concerns] == ["failing"]
 
 

@@ -75,7 +75,7 @@ def load(source, text, context=CONTEXT):
         assert str(problem).encode()
     for job in loaded.jobs.values():
         assert "".join(map(str, listing_of(job))).encode()
-        slot = job.wanted().next_after(NOW)
+        slot = job.run_times().next_after(NOW)
         assert slot is None or slot > NOW
 
 

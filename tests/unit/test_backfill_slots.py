@@ -12,7 +12,7 @@ from pycron.model.ledger import Span, find
 from pycron.model.options import AfterOn
 from pycron.model.reason import Why
 from pycron.model.run import FAILED, MISSED, SUCCEEDED
-from pycron.model.settling import is_due
+from pycron.model.settling import is_after_on_met
 from pycron.model.slot import Slot
 from pycron.model.standing import Standing
 from pycron.schedule import spans
@@ -88,7 +88,7 @@ def test_stretches_give_the_slots_that_visiting_each_would(seed, after_on):
         own = find(written[step], at)
         if own and own.standing in (Standing.DONE, Standing.OPEN):
             return False
-        return step == "a" or is_due(graph, step, lambda job: find(written[job], at))
+        return step == "a" or is_after_on_met(graph, step, lambda job: find(written[job], at))
 
     for step in "aj":
         found = as_spans(MINUTES, undone(graph, step, read, whole, redo=False))

@@ -124,7 +124,7 @@ def loader_of(folder, name, text, trigger="0 9 * * *"):
 
 def test_a_job_that_an_endless_event_always_covers_is_told_so(tmp_path):
     loaded = loader_of(tmp_path, "days.ics", ics(WEEKLY), "0 9 * * 1").load(NOW)
-    assert loaded.jobs["a"].wanted().next_after(NOW) is None
+    assert loaded.jobs["a"].run_times().next_after(NOW) is None
     assert "will never run" in loaded.problems[0].message
 
 

@@ -29,7 +29,7 @@ from pycron.model.job import Job
 from pycron.model.left_out import why_left_out
 from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker
-from pycron.schedule.calendar import END, Wanted
+from pycron.schedule.calendar import END, AllowedSlots
 from pycron.schedule.describe import describe
 from pycron.schedule.triggers import After, Schedule
 from pycron.schedule.zones import Zone, default_zone, parse_moment
@@ -165,7 +165,7 @@ def _file_by_file(settings: Settings) -> tuple[list[Settings], list[Skipped]]:
 @lru_cache(maxsize=512)
 def _timing(schedule: Schedule, after: int, zone: Zone, after_on: str) -> tuple[str, list[str]]:
     """Return the schedule in words, and its next three times."""
-    without_calendar = schedule.schedule if isinstance(schedule, Wanted) else schedule
+    without_calendar = schedule.schedule if isinstance(schedule, AllowedSlots) else schedule
     times = islice(schedule.times_after(after), 3)
     return describe(without_calendar, zone, after_on), list(map(zone.iso, times))
 

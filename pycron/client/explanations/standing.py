@@ -52,7 +52,7 @@ class SlotStanding(NamedTuple):
 def standing_of(connection: Connection, job: JobView, at: float) -> SlotStanding | None:
     """Return the standing of the job's slot at that time, or None if nothing is known of one."""
     journal = connection.journal
-    ledger = job.stored.standings
+    ledger = job.stored.ledger_or_empty
     stretch = find(ledger.stretches, at)
     known = stretch or slot_at(journal, job.name, at)
     if known is None:
@@ -74,5 +74,5 @@ def is_all_that_rerun_runs(connection: Connection, job: JobView, at: float) -> b
     owed = Ledgers(journal, [job.stored]).owed_by(job.name)
     if owed.settlement != Settlement("rerun", job.name):
         return False
-    stretches = slots_to_rerun(graph_of(journal), job.name, job.stored.standings)
+    stretches = slots_to_rerun(graph_of(journal), job.name, job.stored.ledger_or_empty)
     return all(each.first == each.last == at for each in stretches)

@@ -213,7 +213,7 @@ def _exact_slot(job: JobView, runs: Sequence[RunView], window: Window) -> float:
 
     If the window has no known slot, return its start.
     """
-    owed = [each for each in job.stored.standings.owed if window.overlaps(each)]
+    owed = [each for each in job.stored.ledger_or_empty.owed if window.overlaps(each)]
     if owed:
         return max(window.start, owed[-1].first)
     times = [at for run in runs for at in window.slots_of(run)]

@@ -38,7 +38,7 @@ class Window(NamedTuple):
 
     def stretches_of(self, job_state: JobState) -> list[Stretch]:
         """Return the stretches in a job's state that overlap the window, oldest first."""
-        return [each for each in job_state.standings.stretches if self.overlaps(each)]
+        return [each for each in job_state.ledger_or_empty.stretches if self.overlaps(each)]
 
     def slots_of(self, record: RunView) -> list[float]:
         """Return those of a record's first and last slot times that lie in the window.

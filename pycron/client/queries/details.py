@@ -43,7 +43,7 @@ class JobDetails(NamedTuple):
     @property
     def normal(self) -> list[str]:
         """List in words what the user has declared normal for this job, with `ack --normal`."""
-        watch = self.job.stored.watched
+        watch = self.job.stored.watch_or_empty
         normal = list(watch.taught.in_words)
         if watch.accepted:  # pycron 0.2 did not keep their text, so they can only be counted
             normal.append(f"{plural(len(watch.accepted), 'line')} from `ack` in pycron 0.2")
@@ -56,7 +56,7 @@ class JobDetails(NamedTuple):
             "sources": self.job.sources,
             "times": list(map(zone.iso, self.times)),
             "duration": self.stats.to_json()["duration"],
-            "normal": self.job.stored.watched.taught._asdict(),
+            "normal": self.job.stored.watch_or_empty.taught._asdict(),
             "runs": [run.to_json(zone) for run in self.runs],
             "pipeline": [step.to_json() for step in self.pipeline.steps],
         }

@@ -83,7 +83,7 @@ class JobHistory:
 
     def latest_owed(self) -> list[Stretch]:
         """Return the latest few stretches of slots that the job owes, newest first."""
-        owed = self.job.stored.standings.owed if self.job else ()
+        owed = self.job.stored.ledger_or_empty.owed if self.job else ()
         return sorted(owed, key=lambda each: -each.last)[:_OWED_STRETCHES_LISTED]
 
     def former_names(self) -> list[str]:

@@ -29,7 +29,7 @@ from pycron.schedule.calendar import Calendar
 from pycron.schedule.describe import describe
 from pycron.schedule.fields import has_spread
 from pycron.schedule.parse import parse_schedule
-from pycron.schedule.triggers import Schedule, anchored
+from pycron.schedule.triggers import Schedule, aligned_to_delay_end
 from pycron.schedule.zones import Zone, get_zone
 
 _MANY_JOBS = 1000  # from this many on, every job's state is read instead of those named
@@ -83,7 +83,7 @@ class JobView(NamedTuple):
         """Return the job's parsed schedule, before its calendar leaves out or moves any slot."""
         listing = self.listing
         parsed = _parse(listing.trigger, self.zone, listing.name, listing.dialect)
-        return anchored(parsed, self.stored.hold)
+        return aligned_to_delay_end(parsed, self.stored.hold)
 
     @property
     def has_schedule(self) -> bool:

@@ -107,7 +107,7 @@ class Ledgers:
     def owed_by(self, name: str) -> OwedWork:
         """Return how many slots a job owes, and how to settle them."""
         [job_state] = self._states_of([name])
-        ledger = job_state.standings
+        ledger = job_state.ledger_or_empty
         if not ledger.owed_count:
             return NOTHING_OWED
         plan = settlement(self._graph, name, ledger, time.time())
@@ -143,7 +143,7 @@ class Ledgers:
         if plan.order == "let-go":
             return []
         graph = self._graph
-        at = plan.first or slots_to_rerun(graph, job_state.job, job_state.standings)[0].first
+        at = plan.first or slots_to_rerun(graph, job_state.job, job_state.ledger_or_empty)[0].first
         steps = [] if plan.job == job_state.job else [plan.job]
         below = graph.downstream(plan.job)[1:]
         steps += [name for name in below if graph.after_on(name) is AfterOn.ANY]
@@ -156,7 +156,7 @@ class Ledgers:
         self._job_states |= listed
         held_up = defaultdict(list)
         for name in sorted(listed, key=self._graph.rank):
-            owed = listed[name].standings.owed_count
+            owed = listed[name].ledger_or_empty.owed_count
             if owed:
                 held_up[_holder_of(name, listed)].append(HeldUp(name, owed))
         return held_up
@@ -169,7 +169,7 @@ def _holder_of(name: str, listed: dict[str, JobState]) -> str:
     not in `listed`.
     """
     for _ in range(len(listed)):  # a bound, in case the links form a cycle
-        name = listed[name].standings.listed_under or name
+        name = listed[name].ledger_or_empty.listed_under or name
         if name not in listed:
             break
         if any(concern.is_open for concern in listed[name].concerns):

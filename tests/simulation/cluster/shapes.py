@@ -93,7 +93,7 @@ def unfollowed_after(body):
     """By job, whether that commit leaves slots for the crontab in force to follow up."""
     job_states = records.decode_change(body).records.job_states
     live = (each for each in job_states if not each.renamed_to)
-    return {each.job.lower(): bool(each.standings.unfollowed) for each in live}
+    return {each.job.lower(): bool(each.ledger_or_empty.unfollowed) for each in live}
 
 
 def empty_commit(parent, version, admitted=()):

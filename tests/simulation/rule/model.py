@@ -233,7 +233,7 @@ class Model:
 
     def comes_again(self, name, seconds):
         """Return whether a job follows the clock back. As under cron, fixed times resist."""
-        return not self.jobs[name].schedule.fixed or seconds < -3 * HOUR
+        return not self.jobs[name].schedule.is_fixed_time or seconds < -3 * HOUR
 
     def let_go(self, name):
         self.unsettled[name] = {

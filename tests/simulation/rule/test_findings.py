@@ -29,14 +29,14 @@ def test_a_failure_above_does_not_make_a_left_out_follower_late():
 def test_an_outage_costs_a_follower_only_the_slots_that_its_calendar_has():
     world = World(job("a", HOURLY) + job("b", "@after a", options="ends=2027-01-04T14:30"))
     world.restart(after=5 * HOUR + 10)
-    assert world.job_states["b"].standings.owed_count == 2
+    assert world.job_states["b"].ledger_or_empty.owed_count == 2
 
 
 def test_a_failure_above_does_not_make_a_paused_follower_owe():
     world = World(job("a", HOURLY, "1 1") + job("b", "@after a"))
     world.ask(orders.Pause, "b", FOREVER)
     world.wait(HOUR + 5)
-    assert world.job_states["b"].standings.owed_count == 0
+    assert world.job_states["b"].ledger_or_empty.owed_count == 0
 
 
 def test_a_join_below_a_delay_job_owes_the_slot_that_a_disabled_branch_costs_it():
@@ -97,14 +97,14 @@ def test_the_held_up_slot_of_a_disabled_follower_is_settled_by_letting_go():
     world.wait(HOUR + 5)
     world.reload(head + job("b", "@after a", options="enabled=false"))
     scenes.settle(world, "b")
-    assert world.job_states["b"].standings.owed_count == 0
+    assert world.job_states["b"].ledger_or_empty.owed_count == 0
 
 
 def test_a_join_does_not_owe_a_slot_that_one_of_its_branches_left_out():
     heads = job("a", HOURLY, "1 1") + job("b", HOURLY, options=NOT_YET)
     world = World(heads + job("c", "@after a,b"))
     world.wait(HOUR + 5)
-    assert world.job_states["c"].standings.owed_count == 0
+    assert world.job_states["c"].ledger_or_empty.owed_count == 0
 
 
 def test_a_long_backfill_remembers_a_slot_that_was_done_after_it_began():
@@ -126,7 +126,7 @@ def test_a_backfill_that_is_killed_while_it_waits_leaves_nothing_owed():
     world.ask(orders.Trigger, "holder")
     scenes.backfill(world, "a", NOON + 1, world.wall)
     world.ask(orders.Kill, "a")
-    assert world.job_states["a"].standings.owed_count == 0
+    assert world.job_states["a"].ledger_or_empty.owed_count == 0
 
 
 def test_a_success_from_before_the_clock_was_put_back_never_settles_a_new_failure():
@@ -180,7 +180,7 @@ def test_failed_slots_of_an_earlier_schedule_stay_loud_when_their_neighbours_are
     scenes.rerun(world, "a")
     world.wait(HOUR)
     assert world.outcomes("a").count("succeeded") == 2
-    assert world.job_states["a"].standings.owed_count == 1
+    assert world.job_states["a"].ledger_or_empty.owed_count == 1
     assert world.loud == [("a", "late")]
 
 

@@ -96,7 +96,7 @@ def _order(journal: Journal, target: Target, at: float | None, is_alone: bool) -
     """Build the order to rerun the slot `at`, or all owed slots, with the history that it needs."""
     name = target.name
     if at is None:
-        owed = slots_to_rerun(target.graph, name, target.job.stored.standings)
+        owed = slots_to_rerun(target.graph, name, target.job.stored.ledger_or_empty)
         slots = [Span(each.first, each.last) for each in owed]
     else:
         slots = [Span(at, at)]
@@ -139,7 +139,7 @@ def _refuse_pruned(journal: Journal, target: Target, at: float, is_alone: bool) 
 
 def _require_record(journal: Journal, job: JobView, at: float, hint: str) -> Stretch | None:
     """Return what a job did at the slot `at`, if anything. Raise if that may have been pruned."""
-    in_ledger = find(job.stored.standings.stretches, at)
+    in_ledger = find(job.stored.ledger_or_empty.stretches, at)
     if in_ledger:
         return in_ledger
     slot = slot_at(journal, job.name, at)
@@ -174,7 +174,7 @@ def _slot_meant(journal: Journal, target: Target, when: str) -> float:
     if int(found[0]) != int(found[-1]):
         message = f"{when} could be the slot of {iso(found[0])} or that of {iso(found[-1])}"
         raise UsageError(message, "give the seconds too")
-    ledgers = [target.jobs[step].stored.standings for step in target.graph.downstream(name)]
+    ledgers = [target.jobs[step].stored.ledger_or_empty for step in target.graph.downstream(name)]
     for at in found:
         if any(find(ledger.owed, at) for ledger in ledgers):
             return at
@@ -189,7 +189,7 @@ def _slots_from(journal: Journal, target: Target, start: int, seconds: int) -> S
     end = start + seconds
     scheduled = spans.times(target.schedule, [(start, min(end - 1, target.past_through))])
     recorded = [slot.as_stretch() for slot in journal.slots.within(target.name, start, end)]
-    stretches = [*recorded, *target.job.stored.standings.stretches]
+    stretches = [*recorded, *target.job.stored.ledger_or_empty.stretches]
     times: set[float] = set(islice(scheduled, 2))
     for stretch in stretches:
         times.update(at for at in (stretch.first, stretch.last) if start <= at < end)

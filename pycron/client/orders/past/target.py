@@ -25,7 +25,7 @@ class Target:
         journal = connection.journal
         self.name = name
         self.graph = graph_of(journal)
-        involved = view_named_jobs(connection, sorted(self.graph.involved(name)))
+        involved = view_named_jobs(connection, sorted(self.graph.involved_in_rerun(name)))
         self.jobs = {job.name: job for job in involved}
         if name not in self.jobs:
             raise NotFoundError(f"no loaded job is named '{name}'", "`pycron ls` lists the jobs")

@@ -12,7 +12,7 @@ from itertools import pairwise
 from pycron.client.queries.standings import stretch_at
 from pycron.model.graph import Graph
 from pycron.model.ledger import Stretch
-from pycron.model.settling import is_due
+from pycron.model.settling import is_after_on_met
 from pycron.model.standing import Standing
 from pycron.schedule import spans
 from pycron.schedule.spans import Interval
@@ -34,7 +34,7 @@ def undone(
         own = stretch_of(step)
         if own and own.standing in left_alone:
             continue
-        if not graph.parents(step) or is_due(graph, step, stretch_of):
+        if not graph.parents(step) or is_after_on_met(graph, step, stretch_of):
             yield first, last
 
 
