@@ -1,7 +1,7 @@
 """Updates a job's concerns, and sends its alerts and pings, when one of its runs has ended.
 
-A slot is one time at which a job is due. It has a share for each shard or node, and its outcome is the
-worst of theirs. It is owed while its work is undone, until a later success
+A slot is one time at which a job is due. It has a share for each shard or node, and its outcome is
+the worst of theirs. It is owed while its work is undone, until a later success
 settles it. A concern is a lasting problem, such as `failing`, and a recovery is the alert that ends
 it. `streak` counts a job's failures in a row. A guard is a command's own check of whether it should
 run. A replay is a rerun or backfill of a past slot.
