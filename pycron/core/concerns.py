@@ -46,7 +46,7 @@ def raise_or_update(core: Core, concern: Concern, tail: bytes = b"") -> None:
     is_news = not is_real_one_open and not concern.is_guard
     if is_news:
         raised = Raised(concern.kind, concern.words_for_the_log)
-        core.note(Topic.CONCERN, raised.text, concern.job, "warning")
+        core.note(Topic.CONCERN, raised.text, concern.job, "warning", concern.run_id)
     _put(core, _alert_if_due(core, concern, tail))
 
 

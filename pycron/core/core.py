@@ -94,9 +94,11 @@ class Core:
         self._digests: dict[str, int] = {}
         self._definitions: dict[str, int] = {}
 
-    def note(self, topic: Topic, text: str, job: str | None, level: str = "info") -> None:
+    def note(
+        self, topic: Topic, text: str, job: str | None, level: str = "info", run: int | None = None
+    ) -> None:
         """Record an event in every node's journal, and in this node's log."""
-        note = Note(self.now, level, text, topic, job or "")
+        note = Note(self.now, level, text, topic, job or "", run)
         self.state.put_note(note)
         self.actions.append(note)
 

@@ -73,7 +73,7 @@ HISTORY_TABLES = """
         name TEXT PRIMARY KEY, spec TEXT, due REAL, priority INTEGER, lock TEXT
     ) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS notes (
-        id INTEGER PRIMARY KEY, at REAL, level TEXT, text TEXT, topic TEXT, job TEXT
+        id INTEGER PRIMARY KEY, at REAL, level TEXT, text TEXT, topic TEXT, job TEXT, run INTEGER
     );
 """
 HISTORY_INDEXES = f"""

@@ -5,8 +5,6 @@ back is flapping, and counts as open even while its cause is gone. A guard is a 
 of whether it should run.
 """
 
-import re
-from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -18,9 +16,6 @@ from pycron.model.run import TASKS, Run
 from pycron.schedule.zones import Zone
 
 _FLAPPING = "it comes and goes; last, "
-# An event keeps a concern's reason only as text. These match how the texts of `Why` begin.
-_ABOUT_A_RUN = r"run ([0-9]+) "
-_ABOUT_A_SLOT = r"the slot of ([-+:T0-9]+) "
 
 
 class Trouble(StrEnum):
@@ -85,6 +80,11 @@ class Concern(NamedTuple):
         return self.cleared_at is None or self.is_flapping
 
     @property
+    def run_id(self) -> int | None:
+        """Return the id of the run or the missed slots that it is about, if any."""
+        return self.entry.run.id if self.entry else None
+
+    @property
     def words(self) -> str:
         """Return its reason as people read it."""
         return f"{_FLAPPING}{self.reason}" if self.is_flapping else str(self.reason)
@@ -103,7 +103,7 @@ class Concern(NamedTuple):
             "job": self.job,
             "reason": self.words,
             "since": zone.iso(self.since),
-            "run": self.entry.run.id if self.entry else None,
+            "run": self.run_id,
             "quiet": self.is_quiet,
         }
 
@@ -127,18 +127,6 @@ class Raised(NamedTuple):
     def from_note(cls, note: Note) -> "Raised":
         kind, _, reason = note.text.partition(": ")
         return cls(Trouble(kind), reason)
-
-    @property
-    def run(self) -> int | None:
-        """Return the id of the run that the reason is about, if it is about one."""
-        found = re.match(_ABOUT_A_RUN, self.reason.removeprefix(_FLAPPING))
-        return int(found[1]) if found else None
-
-    @property
-    def slot(self) -> float | None:
-        """Return the time of the slot that the reason is about, if it is about one."""
-        found = re.match(_ABOUT_A_SLOT, self.reason.removeprefix(_FLAPPING))
-        return datetime.fromisoformat(found[1]).timestamp() if found else None
 
 
 class Fault(NamedTuple):

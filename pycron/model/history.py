@@ -86,6 +86,7 @@ class Note(NamedTuple):
     text: str
     topic: Topic | None = None
     job: str = ""
+    run: int | None = None  # the id of the run or the missed slots that a concern was raised about
 
     @property
     def kind(self) -> str:

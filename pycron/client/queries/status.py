@@ -216,18 +216,10 @@ def _setbacks_in_notes(
             continue
         earlier = latest.get((kind, note.job))
         times = earlier.times + 1 if earlier else 1
-        latest[kind, note.job] = Setback(kind, note.job or None, note.at, times, reason)
-    return [each._replace(run=_run_of_concern(journal, each)) for each in latest.values()]
+        latest[kind, note.job] = Setback(kind, note.job or None, note.at, times, reason, note.run)
+    return [_without_pruned_run(journal, each) for each in latest.values()]
 
 
-def _run_of_concern(journal: Journal, setback: Setback) -> int | None:
-    """Return the id of the run or missed slot that a past concern was about, if it is kept."""
-    if not (setback.job and isinstance(setback.kind, Trouble)):
-        return None
-    raised = Raised(setback.kind, setback.reason)
-    if raised.run is not None:
-        return raised.run if journal.run(raised.run) else None
-    if raised.slot is None:
-        return None
-    slots = journal.slots.at(setback.job, raised.slot)
-    return slots[0].id if slots and journal.run(slots[0].id) else None
+def _without_pruned_run(journal: Journal, setback: Setback) -> Setback:
+    is_pruned = setback.run is not None and not journal.run(setback.run)
+    return setback._replace(run=None) if is_pruned else setback

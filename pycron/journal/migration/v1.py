@@ -79,7 +79,7 @@ _VIEWS = {
             WHEN text LIKE 'started: %' THEN 'started'
             WHEN text = 'Redis is back' THEN 'redis-back'
             WHEN text LIKE 'Redis %no slot is claimed%' THEN 'redis-away'
-        END AS topic, '' AS job FROM main.{notes}""",
+        END AS topic, '' AS job, NULL AS run FROM main.{notes}""",
 }
 _EMPTY_TABLES = """
     CREATE TEMP TABLE definitions (job, digest, trigger, zone, command, options);

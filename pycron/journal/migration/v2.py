@@ -31,12 +31,14 @@ _SLOTS = f"""
 
 def create_views(db: sqlite3.Connection) -> None:
     db.execute(f"CREATE TEMP VIEW slots AS {_SLOTS.replace('{slots}', 'slots')}")
+    db.execute("CREATE TEMP VIEW notes AS SELECT *, NULL AS run FROM main.notes")
 
 
 def rewrite(db: sqlite3.Connection) -> list[JobState]:
     """Rewrite the tables, and return the job states that are left to store. Runs stay in place."""
     job_states = common.read_job_states(db, JOB_STATES, common.by_name(db, OPEN_JOURNEYS))
     db.execute("DROP TABLE job_states")
+    db.execute("ALTER TABLE notes ADD COLUMN run INTEGER")
     for index in ("failures", "failures_by_job", "failures_by_end"):
         db.execute(f"DROP INDEX {index}")
     db.execute("ALTER TABLE slots RENAME TO old_slots")
