@@ -74,22 +74,27 @@ def resume_needer(core: Core, job: Job) -> None:
 
 
 def stop(core: Core, name: str, reason: Reason) -> list[Replay]:
-    """Stop a job's replays and the runs that they began below it. Return those that had more to do.
+    """Stop a job's replays, and return those that were stopped.
 
-    A rerun of one slot is only that run, which the caller ends.
+    The runs that a rerun or backfill began below the job are cancelled. The caller ends its own.
     """
-    stopped = [
-        replay
-        for replay in core.state.of(name).replays_under_way
-        if replay.cause is Cause.BACKFILL or replay.spans
-    ]
+    stopped = [each for each in core.state.of(name).replays_under_way if _can_be_stopped(each)]
     for replay in stopped:
-        _store(core, name, replay, replay._replace(spans=(), stopped=str(reason)))
+        _store(core, name, replay, _stopped(replay, str(reason)))
         for step in core.graph.downstream(name)[1:]:
             for run in core.index.runs_of(step):
                 if run.cause is replay.cause and run.scheduled_at in replay.going:
                     endings.cancel(core, run, reason)
     return stopped
+
+
+def _can_be_stopped(replay: Replay) -> bool:
+    """Return whether a replay has more to stop than its job's own run.
+
+    A rerun of one slot counts as only that run, and a catch-up's followers are ordinary runs.
+    """
+    is_rerun_of_several = replay.cause is Cause.RERUN and replay.total > 1
+    return bool(replay.spans) or replay.cause is Cause.BACKFILL or is_rerun_of_several
 
 
 def advance(core: Core) -> bool:

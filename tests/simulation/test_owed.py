@@ -232,6 +232,22 @@ def test_a_trigger_mends_a_step_and_leaves_the_join_below_it_late(make_world):
     assert (slots(world, "last"), world.concerns) == ([TWO_AT_NIGHT], [])
 
 
+@pytest.mark.parametrize("finished", [0, 1, 2])
+def test_kill_ends_the_followers_of_a_rerun_of_several_slots_whichever_it_is_on(finished):
+    text = job("a", HOURLY, "1", "catch-up=all") + job("b", "@after a", "60")
+    world = breakable(World, text, "a")
+    world.wait(3 * HOUR + MINUTE)
+    world.broken.clear()
+    assert rerun(world, "a").slots == 3
+    world.wait(finished * 61 + 30)
+    reply = world.ask(orders.Kill, "a")
+    world.wait(10 * MINUTE)
+    assert reply == orders.Killed("a", [], 0)
+    started = [run.state for run in world.of("b") if run.started_at]
+    assert started == ["succeeded"] * finished + ["killed"]
+    assert "the rerun stopped" in world.notes[-1].text
+
+
 def test_rerun_only_excuses_what_the_failure_held_up():
     world = breakable(World, fork(), "c")
     world.wait(TWO_AT_NIGHT + MINUTE)
