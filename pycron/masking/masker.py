@@ -18,9 +18,10 @@ from pycron.masking import MASK, SHORTEST
 from pycron.shell.fragments import Span
 
 _MASK = MASK.encode()
-# For a terminal. The escape byte before a bracket may itself be spelled out.
+# A terminal's control code. The escape byte before a bracket is left out, as it may be spelled out.
 _CODE = rb"(?:\[[0-?]{0,48}[ -/]?[A-Za-z]|\x1b[ -/]?\w)"
 _NAME_END = rb"""(?:[\\"']|\x1b?%b){0,6}:(?!:)""" % _CODE  # two colons are a path in some code
+# The searches leave out the name's first letter, so that they find it in either case.
 _HEADER = re.compile(rb"(?i)uthorization%b[ \t]{0,8}+([^\r\n]+)" % _NAME_END)
 # In a sentence, such as "Error in authorization: account locked", only a scheme shows a header.
 _IN_A_SENTENCE = re.compile(rb"[A-Za-z] a\Z")
@@ -38,8 +39,8 @@ _END_OF_LONG_CODE = rb"[;:?][0-9]+[A-Za-z]"
 # An escape ends in a letter or a digit, but is no part of the next word.
 _ESCAPE = re.compile(rb"(?:%b|%b|%b)\Z" % (_QUOTED_BYTE, _CODE, _END_OF_LONG_CODE))
 _CONTEXT = 128  # bytes, enough for a header's coloured name or the end of an escape
-_HARMLESS = 2  # bytes of a secret's start
-_LARGE = 16 << 10
+_HARMLESS = 2  # bytes of a secret's start that may be shown, rather than held back for long
+_LARGE = 16 << 10  # bytes, from which a quick test for single bytes pays
 
 
 def _spellings(line: bytes) -> set[bytes]:
@@ -111,11 +112,15 @@ class Secrets:
                     yield start, end
 
     def _spellings_in(self, data: bytes, has_colour: bool) -> Iterator[bytes]:
-        """Yield the spellings that may be in the data, which most often is none."""
+        """Yield the spellings that may be in the data, which most often is none.
+
+        This is a quick filter. It seeks each anchor, and its spellings only near where that is.
+        """
         anchors = list(self._by_anchor)
         if has_colour or len(data) >= _LARGE:
             anchors = [anchor for anchor in anchors if _has_each_byte(data, anchor)]
-        # Without every byte that a colour code can have, a secret reads the same, coloured or not.
+        # Drop every byte that a colour code can have, from both the data and the secret. A secret
+        # then reads the same, coloured or not. With no colour, `bytes` leaves both as they are.
         simplified = _without_colour_bytes if has_colour and anchors else bytes
         text = simplified(data)
         for anchor in anchors:
@@ -128,7 +133,7 @@ class Secrets:
     def undecided_from(self, data: bytes) -> int:
         """Return where the end of the data starts to look like the beginning of a secret.
 
-        If it does not, that is the length of the data.
+        Those bytes must be held back until more arrive. With none, this is the data's length.
         """
         first = max(0, len(data) - self.longest - _LONGEST_COLOURING)
         first = max(first, data.rfind(b"\n", first) + 1)  # no spelling spans two lines
@@ -138,6 +143,7 @@ class Secrets:
         for start in range(first, len(data)):
             if data[start] in self._first_bytes:
                 tail = _COLOUR.sub(b"", data[start:]) if has_colour else data[start:]
+                # In sorted order, the tail itself comes first, and then those that begin with it.
                 index = bisect_left(self._sorted, tail)
                 for spelling in self._sorted[index : index + 2]:
                     # A whole word is undecided too, since the next byte may make it a longer one.
@@ -155,11 +161,13 @@ class Secrets:
             return text
 
         def replace(token: re.Match[str]) -> str:
+            """Mask one string or number. A number that is masked becomes a string."""
             value: Any = json.loads(token[0]) if token[0][0] == '"' else token[0]
             plain = value.encode(errors="backslashreplace").decode()
             masked = self.masked(plain)
             return token[0] if masked == plain else json.dumps(masked)
 
+        # A header's value is known only by its key, which `replace` does not see beside it.
         text = re.sub(r'(?i)(authorization": )"(?:\\.|[^"\\])*+"', rf'\1"{MASK}"', text)
         return re.sub(r'"(?:\\.|[^"\\])*+"|-?[0-9][0-9.eE+-]*', replace, text)
 
@@ -210,8 +218,8 @@ class MaskerState(NamedTuple):
 
     recent: bytes = b""  # unmasked: a little that has been passed on, then what is held
     passed: int = 0  # how many bytes of `recent` have been passed on
-    ends_in_mask: bool = False
-    is_in_header: bool = False
+    ends_in_mask: bool = False  # the last thing that was passed on was a mask
+    is_in_header: bool = False  # the data ended within an `Authorization` value
 
 
 _AT_THE_START = MaskerState()
@@ -242,13 +250,19 @@ class Masker:
         return self.feed(b"", is_complete=True) if len(held) <= _HARMLESS else b""
 
     def feed(self, data: bytes, is_complete: bool = False) -> bytes:
-        """Take the next bytes of the stream, and return all that can be passed on, masked."""
+        """Take the next bytes of the stream, and return all that can be passed on, masked.
+
+        Some earlier bytes are searched again with them, to find a secret that spans two writes.
+        """
         data = self._recent + data
         position = self._passed  # all before this has been passed on
         parts: list[bytes] = []
+        # From `limit` on, the bytes may be the start of a secret, and are held back.
         limit = len(data) if is_complete else self._secrets.undecided_from(data)
         for start, end in sorted([*self._secrets.spans(data, is_complete), *self._headers(data)]):
-            if end > position and start < max(limit, position):
+            is_passed_on = end <= position
+            is_held_back = start >= max(limit, position)
+            if not (is_passed_on or is_held_back):
                 extends_last_mask = start < position and self._ends_in_mask
                 if not extends_last_mask:
                     parts += data[position:start], _MASK
@@ -258,6 +272,7 @@ class Masker:
             parts.append(data[position:limit])
             position = limit
             self._ends_in_mask = False
+        # Keep enough of what was passed on to hold the longest secret, and what stands before it.
         forgotten = max(0, position - self._secrets.longest - _CONTEXT)
         self._recent = data[forgotten:]
         self._passed = position - forgotten
@@ -276,7 +291,7 @@ class Masker:
 
 
 def _authorizations(data: bytes) -> Iterator[Span]:
-    """Yield each `Authorization` header's value. In prose, only one with a scheme counts."""
+    """Yield each `Authorization` header's value. In prose, it needs a scheme such as `Bearer`."""
     for header in _HEADER.finditer(data):
         is_in_prose = _IN_A_SENTENCE.search(data, max(0, header.start() - 3), header.start())
         if not is_in_prose:
@@ -288,7 +303,7 @@ def _authorizations(data: bytes) -> Iterator[Span]:
 
 
 def contains(data: bytes, part: bytes) -> bool:
-    """Return `part in data`, more quickly for a flood, where searching is most of the cost."""
+    """Return `part in data`, by a way that is quicker for large data."""
     if len(data) < _LARGE:
         return part in data
     return _has_each_byte(data, part) and data.rfind(part) >= 0

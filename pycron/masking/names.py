@@ -46,20 +46,24 @@ class _Kind(Enum):
 
 
 def is_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
-    """Tell whether a value is to be masked. `listed` is the job's `secrets` option."""
+    """Tell whether a value is to be masked: it surely is a secret, or it may well be one.
+
+    `listed` is the job's `secrets` option: more names to treat as secret, or with `-` to exempt.
+    """
     if is_surely_secret(name, value, listed):
         return True
     kind = None if f"-{name}" in listed else _kind_of(name)
     if kind is _Kind.KEY:
         is_file = looks_like_path(value) or _ANY_FILE_NAME.fullmatch(value)
         return len(value.encode(errors="replace")) >= _SHORTEST_KEY and not is_file
-    return kind is _Kind.CURSOR
+    return kind is _Kind.CURSOR  # masked all the same, in case it is more than that
 
 
 def is_surely_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
     """Return whether a name leaves no doubt that this value is a secret.
 
-    Only then may the value be refused, and not just masked.
+    A run may not hand such a value on to later jobs. A doubtful one is only masked. A setting, such
+    as `true` or `5`, is no secret whatever its name says, unless that name is listed.
     """
     if f"-{name}" in listed:
         return False
@@ -91,7 +95,7 @@ def _kind_of(name: str) -> _Kind | None:
 
     The last of its words that says anything decides, so `TOKEN_FILE` names no secret.
     """
-    if name in ("PWD", "OLDPWD"):
+    if name in ("PWD", "OLDPWD"):  # the shell's working directories
         return None
     words = [word.lower() for word in _WORD.findall(name)]
     if any(map(_URL_WORD.fullmatch, words)):
@@ -115,7 +119,7 @@ def _kind_of_word(word: str, before: str, is_last: bool) -> _Kind | None:
     if _SECRET_WORD.fullmatch(word) or is_secret_key or (is_last and _LAST_WORD.fullmatch(word)):
         return _Kind.SECRET
     is_key = word == "key" and (before or is_last)
-    is_vaults_password = (before, word) == ("secret", "id")
+    is_vaults_password = (before, word) == ("secret", "id")  # HashiCorp Vault's SECRET_ID
     if is_key or is_vaults_password or (is_last and _LAST_WORD_OF_KEY.fullmatch(word)):
         return _Kind.KEY
     return None

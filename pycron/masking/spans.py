@@ -19,8 +19,10 @@ from pycron.shell.fragments import (
 
 # People leave a slash in a password unescaped. After digits alone, it ends a port instead.
 _URL_LOGIN = re.compile(
-    r"(?i)(https?)?://([^\s/:@'\"]{0,200})(?::([^\s/]{0,2000}|(?![0-9]*+/|\$)[^\s@]{1,200}))?@"
+    r"(?i)(https?)?://(?P<user>[^\s/:@'\"]{0,200})"
+    r"(?::(?P<password>[^\s/]{0,2000}|(?![0-9]*+/|\$)[^\s@]{1,200}))?@"
 )
+# A name such as `git` or `deploy`, or anything too short to be a token.
 _PLAIN_USER = re.compile(r"[A-Za-z._-]{1,15}|.{0,5}")
 # Services whose URL is itself the secret.
 _SECRET_URL = re.compile(
@@ -28,9 +30,8 @@ _SECRET_URL = re.compile(
     r"|hc-ping\.com/)"
     r"([\w/:$-]+)"
 )
-_GO_LOGIN = re.compile(
-    r"(?<![\w.-])[\w.-]++:([^\s@]{1,200})@(?:tcp|unix)\("
-)  # of Go's MySQL driver
+# `user:password@tcp(host)`, as Go's MySQL driver takes it.
+_GO_LOGIN = re.compile(r"(?<![\w.-])[\w.-]++:([^\s@]{1,200})@(?:tcp|unix)\(")
 _BEARER = re.compile(r"(?i)\b(?:bearer|authorization: *(?:basic|token)) +([\w.~+/=:|-]+)")
 _ASSIGNED = re.compile(r"(?<![\w-])([\w-]++)=")
 _FLAG = re.compile(r"-(?<![\w-]-)[\w-]++(?=[ \t\\])")
@@ -62,7 +63,10 @@ _MAY_HAVE_NAME = re.compile(names.CUES)
 
 
 def find_secrets(text: str, listed: Collection[str] = ()) -> list[Span]:
-    """Return where the secrets stand. A reference such as `$API_TOKEN` is none."""
+    """Return where the secrets stand. A reference such as `$API_TOKEN` is none.
+
+    Each `if` is only a quick test that spares most texts the search below it.
+    """
     lower = text.lower()
     spans: list[Span] = []
     if listed or _MAY_HAVE_NAME.search(lower):
@@ -105,7 +109,7 @@ def secrets_in(text: str, listed: Collection[str] = ()) -> Iterator[str]:
 
 
 def has_url_password(text: str) -> bool:
-    return any(found[3] for found in _URL_LOGIN.finditer(text))
+    return any(found["password"] for found in _URL_LOGIN.finditer(text))
 
 
 def _is_literal(written: str) -> bool:
@@ -127,16 +131,16 @@ def _in_urls(text: str) -> Iterator[Span]:
     for found in _URL_LOGIN.finditer(text):
         is_web, user, password = found.groups()
         if password:
-            yield found.span(3)
-        is_token_alone = password in (None, "", "x-oauth-basic")
+            yield found.span("password")
+        is_token_alone = password in (None, "", "x-oauth-basic")  # GitHub's dummy password
         if is_web and is_token_alone and not _PLAIN_USER.fullmatch(user):
-            yield found.span(2)
+            yield found.span("user")
     yield from (found.span(1) for found in _SECRET_URL.finditer(text))
 
 
 def _assigned_values(text: str, listed: Collection[str]) -> Iterator[Span]:
     """Find `NAME=value`: of a variable, a flag, a query or a connection string."""
-    end = 0
+    end = 0  # of the last secret, within which no name counts
     for name in _ASSIGNED.finditer(text):
         # The name is tried first, since reading every value would take quadratic time.
         if name.start() < end or not names.may_be_secret(name[1], listed):
@@ -149,7 +153,7 @@ def _assigned_values(text: str, listed: Collection[str]) -> Iterator[Span]:
 
 def _flag_values(text: str, listed: Collection[str]) -> Iterator[Span]:
     """Find `--token VALUE`. Unlike what follows an `=`, the next word may be no value."""
-    end = 0
+    end = 0  # of the last secret, within which no flag counts
     # In `mysql -pMyPassword orders`, what looks like the flag's name is its value.
     attached = {start - len("-p") for start, _ in _short_flag_values(text)}
     for flag in _FLAG.finditer(text):
@@ -167,11 +171,11 @@ def _flag_values(text: str, listed: Collection[str]) -> Iterator[Span]:
 def _key_values(text: str, listed: Collection[str]) -> Iterator[Span]:
     """Find `"password": "VALUE"`."""
     for key in _KEY.finditer(text):
-        name, quote = key[2], re.escape(key[3])
+        _, name, quote = key.groups()  # the quote that opens the value, or none for a number
         if not names.may_be_secret(name, listed):
             continue
-        character = r"(?:\\.|.)" if key[3] == '"' else "."
-        rest = rf"{character}*?(?={quote})" if quote else "[0-9]+"
+        character = r"(?:\\.|.)" if quote == '"' else "."  # a backslash can escape that quote
+        rest = rf"{character}*?(?={re.escape(quote)})" if quote else "[0-9]+"
         value = re.compile(rest).match(text, key.end(), key.end() + 10 * _LONGEST_VALUE)
         if value and names.is_secret(name, value[0], listed):
             yield value.span()
@@ -205,6 +209,7 @@ def _short_flag_values(text: str) -> Iterator[Span]:
         if not takes_user:
             yield start, stop
             continue
+        # The word is `user:password`, and only the password is a secret.
         user = _USER_THEN_PASSWORD.match(text, start, stop)
         if user:
             is_quoted_whole = text[start] in "'\"" and text[stop - 1] == text[start]

@@ -2,6 +2,7 @@
 
 A job's definition is its command, schedule and options, with secrets masked. A run's variables are
 recorded only as keyed hashes, so two runs' can be compared only if they were hashed with one key.
+A suspect run is one that succeeded, but shows a sign that it did not work.
 """
 
 import json
@@ -12,8 +13,9 @@ from pycron.model.job import Definition, Job, definition_of, looks_generated
 from pycron.model.options import differing
 from pycron.text import one_line
 
-KEY_MARK = ""  # no variable has this name; its hash tells whether two sets share a key
-SECRETS_MARK = "="  # nor this; its hash is that of the secrets in the job's command
+# Two extra entries among a run's hashed variables, under names that no variable can have.
+KEY_MARK = ""  # the hash of an empty text, which shows whether two runs share a key
+SECRETS_MARK = "="  # the hash of the secrets in the job's command
 _MOST_NAMES = 12
 _LONGEST_QUOTE = 200
 
@@ -31,10 +33,10 @@ class Circumstances(NamedTuple):
     run: int
     slot: int
     started_at: float
-    owner: str | None
+    owner: str | None  # the scheduler process that ran it
     node: str | None
-    version: str | None
-    digest: int | None
+    version: str | None  # of pycron
+    digest: int | None  # of its definition
     definition: Definition | None
     variables: Mapping[str, str] | None
 
@@ -44,7 +46,7 @@ class Breakage(NamedTuple):
 
     good: Circumstances
     bad: Circumstances
-    files: Sequence[str] | None  # sentences; None until they have been looked at
+    files: Sequence[str] | None  # a sentence for each changed file; None until they are looked at
 
 
 def describe_changes(breakage: Breakage | None) -> list[str]:
@@ -73,24 +75,30 @@ def describe_edit(old: Job, new: Job) -> list[str]:
     """Say how two versions of a job differ, apart from their variables. No secret is quoted."""
     before = definition_of(old)
     after = definition_of(new)
-    if old.command == new.command:  # even if another variable is now masked in it
+    if old.command == new.command:
+        # A new secret variable can mask the same command differently, and that is no edit of it.
         before = before._replace(command=after.command)
     found = list(_differences(before, after))
     are_both_unnamed = looks_generated(old.name) and looks_generated(new.name)
     if old.name != new.name and not are_both_unnamed:
         found.insert(0, f"the name changed from {_quoted(old.name)} to {_quoted(new.name)}")
-    was, now = json.loads(before.options), json.loads(after.options)
-    for option in differing(old.options, new.options):
-        is_masked_alike = was.get(option.key) == now.get(option.key)
-        if is_masked_alike:  # so `_differences` saw no change
-            found.append(f"the option {option.key} changed")
-    if old.command != new.command and before.command == after.command:
-        found.append("a secret in its command changed")
-    if old.stdin != new.stdin:
-        found.append("its input changed")
-    if old.call and new.call and old.call.params != new.call.params:
-        found.append("its params changed")
+    found += _hidden_changes(old, new, before, after)
     return [one_line(sentence) for sentence in found]
+
+
+def _hidden_changes(old: Job, new: Job, before: Definition, after: Definition) -> Iterator[str]:
+    """Yield a sentence for each edit that the definitions do not show, as they hold no secrets."""
+    masked_before = json.loads(before.options)
+    masked_after = json.loads(after.options)
+    for option in differing(old.options, new.options):
+        if masked_before.get(option.key) == masked_after.get(option.key):
+            yield f"the option {option.key} changed"
+    if old.command != new.command and before.command == after.command:
+        yield "a secret in its command changed"
+    if old.stdin != new.stdin:
+        yield "its input changed"
+    if old.call and new.call and old.call.params != new.call.params:
+        yield "its params changed"
 
 
 def compare_variables(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, set[str]]:
@@ -117,7 +125,7 @@ def _definition_changes(good: Circumstances, bad: Circumstances) -> Iterator[str
     old, new = good.definition, bad.definition
     if old and new:
         yield from _differences(old, new)
-    else:
+    else:  # only the digests are known
         yield "its command, schedule or options changed"
 
 

@@ -2,7 +2,11 @@
 
 A concern is raised, alerted, reminded of and cleared by `core/concerns.py`. One that keeps coming
 back is flapping, and counts as open even while its cause is gone. A guard is a command's own check
-of whether it should run.
+of whether it should run. A run is suspect, or in doubt, if it succeeded but seems not to have
+worked.
+
+A job's concerns are stored in its state. Those of one-off tasks and of the scheduler are stored in
+one shared state, under the name `TASKS`. A concern's family is the name that it is stored under.
 """
 
 from enum import StrEnum
@@ -47,7 +51,7 @@ class Concern(NamedTuple):
     reason: Reason
     since: float
     entry: Entry | None = None  # the run, or the missed slots, that it is about
-    subject: str = ""  # tells the scheduler's concerns apart, and those of tasks
+    subject: str = ""  # tells apart those in the shared state; empty for a job's own
     witnesses: tuple[str, ...] = ()  # the schedulers that have the fault
     lesson: Lesson = NO_LESSON  # what `ack --normal` would teach
     is_guard: bool = False  # all that failed was a guard, which said no
@@ -63,6 +67,7 @@ class Concern(NamedTuple):
 
     @property
     def is_of_task(self) -> bool:
+        """Return whether it is a task's. A job's has no subject, and the scheduler's no job."""
         return bool(self.job and self.subject)
 
     @property
@@ -91,10 +96,11 @@ class Concern(NamedTuple):
 
     @property
     def words_for_the_log(self) -> str:
-        """Return its words without any line that they quote from the job's own log file."""
+        """Return its words for the scheduler's log, which must not echo a job's own log file."""
         if not (self.entry and self.reason.why is Why.IN_DOUBT):
             return self.words
-        return self._replace(reason=in_doubt(self.entry.run.without_logged_text)).words
+        without_quote = in_doubt(self.entry.run.without_logged_text)
+        return self._replace(reason=without_quote).words
 
     def to_json(self, zone: Zone) -> dict[str, Any]:
         """Return it in the form that readers and hooks get."""
@@ -114,7 +120,7 @@ def in_doubt(run: Run) -> Reason:
 
 
 class Raised(NamedTuple):
-    """What an event of `Topic.CONCERN` records. Its text is stored as `KIND: reason`."""
+    """The line that the event log keeps when a concern is raised, stored as `KIND: reason`."""
 
     kind: Trouble
     reason: str
@@ -146,8 +152,8 @@ class Watch(NamedTuple):
     concerns: tuple[Concern, ...] = ()
     # Of the latest normal runs, from the first that was long enough to matter. A short one is 0.
     durations: tuple[float, ...] = ()
-    replaced_since: float | None = None  # the start of the first of the runs that were replaced
+    replaced_since: float | None = None  # since when `overlap=replace` has ended every run
     product: Product | None = None
-    taught: Lesson = NO_LESSON
-    untaught_product: Product | None = None  # as it was before a size was taught
+    taught: Lesson = NO_LESSON  # what `ack --normal` has declared to be normal
+    untaught_product: Product | None = None  # `product` as it was before a size was taught
     accepted: tuple[int, ...] = ()  # checksums of the lines that 0.2 was taught, which kept no text

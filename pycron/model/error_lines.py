@@ -1,8 +1,9 @@
 """Finds the lines of a stream that read as errors, cheaply enough for the scheduler's loop.
 
 A cue is a word that every error has one of. Most output has none, and is dismissed a piece at a
-time. Lines that have one are judged one by one. In a flood of those only a sample is, the rarest
-kinds first. A line's shape is its text without the parts that vary, such as times and counts.
+time. Lines that have one are judged one by one, which is slow. So in a flood of those only a sample
+is: lines with the same cues are of one kind, and the rarest kinds go first. A line's shape is its
+text without the parts that vary, such as times and counts.
 """
 
 import re
@@ -56,7 +57,10 @@ class ErrorScanner:
                 self._scan(finished)
 
     def progress(self) -> tuple[list[str], bytes]:
-        """Return the error lines so far, and what another scanner must read to go on from here."""
+        """Return the error lines so far, and what another scanner must read to go on from here.
+
+        This carries a scan across `pycron restart`. The header puts that scanner in a traceback.
+        """
         header = _TRACEBACK_HEADER + b"\n" if self._traceback.is_open else b""
         return list(self._errors_by_shape.values()), header + self._unfinished_line
 
@@ -74,7 +78,7 @@ class ErrorScanner:
         return list(self._errors_by_shape.values())
 
     def _scan(self, text: bytes) -> None:
-        """Keep the errors among some whole lines."""
+        """Keep the errors among some whole lines. A traceback's error is its last line."""
         self._allowance = min(self._allowance + _ALLOWANCE_PER_PIECE, _FULL_ALLOWANCE)
         text = _without_colour(text)
         words = _words_of(text)
@@ -92,13 +96,16 @@ class ErrorScanner:
                 self._keep(line.strip())
 
     def _choose(self, lines: list[bytes], kinds: list[list[int]]) -> list[int]:
-        """Take a line of each kind in turn while the allowance lasts, and return their numbers."""
+        """Return the numbers of the lines to judge, and spend the allowance on them.
+
+        It takes one line of each kind in turn, the rarest kind first, while the allowance lasts.
+        """
         turns = zip_longest(*sorted(kinds, key=len))
         chosen: set[int] = set()
         for number in chain.from_iterable(turns):
             if self._allowance <= 0:
                 break
-            if number is not None:
+            if number is not None:  # None fills in for a kind that has run out
                 chosen.add(number)
                 self._allowance -= _COST_PER_LINE + min(len(lines[number]), JUDGED_LENGTH)
         return sorted(chosen)
@@ -127,7 +134,8 @@ class _TracebackReader:
             elif self.is_open and line:
                 if self._margin is None:
                     self._margin = max(line.find(b'  File "'), 0)
-                if line[self._margin : self._margin + 1].strip():
+                is_unindented = line[self._margin : self._margin + 1].strip()
+                if is_unindented:
                     self.is_open = False
                     numbers.append(number)
         return numbers
@@ -137,7 +145,8 @@ def _group_by_kind(lines: list[bytes], words: list[bytes]) -> list[list[int]]:
     """Return the numbers of the distinct lines that have cue words, a list for each kind.
 
     Lines are of a kind if they have the same cues. Those that only repeat an earlier line with
-    other numbers are kept apart, so that they cannot crowd out a line with new words.
+    other numbers are kept apart, so that they cannot crowd out a line with new words. `words` has
+    each line as `_words_of` gives it, which drops the digits.
     """
     cues = _cues()
     kinds: dict[tuple[frozenset[bytes], bool], list[int]] = {}
@@ -166,12 +175,17 @@ def _cues() -> frozenset[bytes]:
     spellings = [form for word in words for form in (word, word.capitalize(), word.upper())]
     # Digits separate words, so the cue for `bzip2` is `bzip`.
     programs = _words_of(QUIET_PROGRAMS.encode()).split()
-    return frozenset(spellings + [word + b"." for word in spellings] + programs)
+    # Dots do not separate words, so one that ends a sentence stays on its word.
+    ending_a_sentence = [word + b"." for word in spellings]
+    return frozenset(spellings + ending_a_sentence + programs)
 
 
 @cache
 def _separators_to_spaces() -> bytes:
-    """Return a table for `translate` that keeps a path such as `lib/error.py` as one word."""
+    """Return a `translate` table that turns digits and punctuation into spaces.
+
+    It keeps `/_.-`, so that a path such as `lib/error.py` stays one word and is no cue.
+    """
     return re.sub(rb"[^A-Za-z/_.\n-]", b" ", bytes(range(256)))
 
 

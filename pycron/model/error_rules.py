@@ -214,7 +214,8 @@ def reads_as_error(line: str) -> bool:
     """Return whether a line, stripped of colour codes, reads as an error.
 
     A line that states its severity is taken at its word, and the first severity wins, except for a
-    few warnings that mean failure. Any other line is judged by its wording.
+    few warnings that mean failure. Any other line is judged by its wording, unless it says that the
+    program carries on. Quoted text, routine remarks and deeply indented lines are never errors.
     """
     text = line.strip()[:JUDGED_LENGTH]
     harmless = _compiled(_QUOTED_TEXT, _NO_TERMINAL, _ROUTINE_REMARK, _PERL_WARNING)

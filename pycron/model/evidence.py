@@ -37,7 +37,7 @@ NO_EVIDENCE = Evidence()
 class Lesson(NamedTuple):
     """What made a run suspect, which `ack --normal` can declare to be normal for its job."""
 
-    lines: tuple[str, ...] = ()  # their shapes
+    lines: tuple[str, ...] = ()  # their shapes: with `#` for times, counts and the like
     durations: tuple[float, ...] = ()
     sizes: tuple[int, ...] = ()
 
@@ -55,7 +55,7 @@ NO_LESSON = Lesson()
 
 
 class Product(NamedTuple):
-    """What a job's last normal run wrote."""
+    """The file that a job's last normal run wrote, to compare the next one's size with."""
 
     path: str  # as `produces` has it
     size: int

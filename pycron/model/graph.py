@@ -1,9 +1,10 @@
 """Says which jobs follow or need which. The core builds it from jobs, and readers from listings.
 
-An `@after` job is a follower, and the jobs that it names are its parents. It is due whenever they
-are: it shares their slots. A join has several parents. The roots, or heads, are the jobs at the
-top, which follow none. A job that `needs` another has its own schedule, but waits for that one's
-work. A listing is a job as it is stored for readers.
+An `@after` job is a follower, and the jobs that it names are its parents. It shares their slots,
+which are the times at which they are due. A join has several parents. The roots, or heads, are the
+jobs at the top, which follow none. A step is any job in such a pipeline, and its followers are
+below it. A job that `needs` another has its own schedule, but waits for that one's work. A link is
+either of the two relations. A listing is a job as it is stored for readers.
 """
 
 import contextlib
@@ -95,7 +96,7 @@ class Graph:
         return self._roots.get(name, (name,))
 
     def disabled_above(self, name: str) -> str | None:
-        """Return a disabled job, perhaps this one, that keeps its slots from coming."""
+        """Return the disabled job that keeps this one from being due: itself, or a step above."""
         return self._disabled.get(name)
 
     def after_on(self, name: str) -> AfterOn:
@@ -111,7 +112,7 @@ class Graph:
         return name in self._below_catch_up_all
 
     def feeds_a_join(self, name: str) -> bool:
-        """Return whether this job is a head of a pipeline in which a join takes its slots."""
+        """Return whether this job is a head with a join somewhere below it."""
         return name in self._heads_of_joins
 
     def rank(self, name: str) -> int:
@@ -129,17 +130,21 @@ class Graph:
     def above(self, name: str) -> frozenset[str]:
         """Return the steps above a job: all that it follows at any distance."""
         if name not in self._above:
-            self._above[name] = frozenset(self.upstream(name)[1:])
+            _itself, *above = self.upstream(name)
+            self._above[name] = frozenset(above)
         return self._above[name]
 
     def involved_in_rerun(self, name: str) -> frozenset[str]:
-        """Return the jobs whose slots bear on a rerun of this one: those below, and their steps."""
+        """Return the job, the steps below it, and every step that any of those follows.
+
+        A rerun goes on down the pipeline, and a join there also depends on its other parents.
+        """
         if name not in self._involved:
             self._involved[name] = frozenset(_reach(self.downstream(name), self.parents))
         return self._involved[name]
 
     def clean_ups_below(self, name: str) -> list[str]:
-        """Return the `after-on=any` steps that follow a job at any distance."""
+        """Return the clean-ups, which are steps with `after-on=any`, anywhere below a job."""
         return [each for each in self._clean_ups if name in self.above(each)]
 
     def connected(self, name: str) -> list[str]:
@@ -153,6 +158,7 @@ class Graph:
         return _reach([name], neighbours)
 
     def _loaded_parents(self, name: str) -> list[str]:
+        """Return a job's parents, without any that name no job of this graph."""
         return [parent for parent in self.parents(name) if parent in self.names]
 
     @cached_property
@@ -160,7 +166,8 @@ class Graph:
         """Return the linked jobs, each after all that it follows or needs."""
         before = {name: [*self._loaded_parents(name), *self.needs(name)] for name in self._links}
         sorter = TopologicalSorter(before)
-        # Loading refuses circles, but a listing's names can be misread. The rest is still sorted.
+        # Loading refuses circles, but `_stored_parents` may make one by misreading a name. The jobs
+        # in or below it are then left out, and the rest are still sorted.
         with contextlib.suppress(CycleError):
             sorter.prepare()
         order: list[str] = []
@@ -233,7 +240,7 @@ class Graph:
 
 
 def _bears_on_links(options: Options) -> bool:
-    """Return whether these options give a job links other than the default ones."""
+    """Return whether these options make a job's `Links` differ from `_UNLINKED`."""
     return bool(options.needs) or not options.enabled or options.catch_up is CatchUp.ALL
 
 
@@ -244,7 +251,8 @@ def parents_of(job: Job) -> tuple[str, ...]:
 def followed_names(written: str, prefix: str, jobs: Container[str]) -> tuple[str, ...]:
     """Return the jobs that the words after `@after` name, each with `prefix` before it.
 
-    A job that is itself named `a,b` wins over the list of `a` and `b`.
+    `prefix` is `USER:` in a user's crontab, whose jobs' names begin with that, and else empty. A
+    job that is itself named `a,b` wins over the list of `a` and `b`.
     """
     words = [written] if prefix + written in jobs else written.split(",")
     return tuple(dict.fromkeys(prefix + word.strip() for word in words))
@@ -262,7 +270,7 @@ def _stored_parents(listing: Listing, names: Container[str]) -> tuple[str, ...]:
     keyword, _, written = " ".join(listing.trigger.split()).partition(" ")
     if keyword.lower() != "@after":
         return ()
-    # A user's crontab leaves out the `user:` that its jobs' names begin with.
+    # A user's crontab is named after the user, and leaves out the `user:` in its jobs' names.
     owner = listing.file.rpartition("/")[2] + ":"
     prefixes = [owner, ""] if listing.name.startswith(owner) else [""]
     for prefix in prefixes:

@@ -30,14 +30,14 @@ class SavedJob(NamedTuple):
 
 
 class SavedStream(NamedTuple):
-    """How far stdout or stderr has got through each of its readers."""
+    """How far stdout or stderr has got through masking, logging and the search for errors."""
 
     stream: int
     masker: MaskerState | None = None
     unlogged: bytes = b""  # an unfinished line
     error_lines: Sequence[str] = ()
     unscanned: bytes = b""  # what the search for errors has yet to judge
-    for_pattern: bytes | None = None
+    for_pattern: bytes | None = None  # the text that the job's own `error-pattern` will search
 
 
 class SavedOutput(NamedTuple):
@@ -49,8 +49,8 @@ class SavedOutput(NamedTuple):
     for_mail: bytes | None = None
     streams: Sequence[SavedStream] = ()
     has_errors_on_stdout: bool = False
-    has_guard: bool = False
-    has_refusal: bool = False
+    has_guard: bool = False  # its command starts with a test, such as `test -e FILE &&`
+    has_refusal: bool = False  # that test said no
 
 
 class SavedFiles(NamedTuple):
@@ -60,7 +60,7 @@ class SavedFiles(NamedTuple):
     inspection: str  # an `Inspection`, as JSON
     directory: str
     identity: Identity | None = None
-    was_alone: bool = True
+    was_alone: bool = True  # no other job of the same owner wrote to them meanwhile
 
 
 class SavedValuesFile(NamedTuple):
@@ -129,7 +129,7 @@ class Rehearsal(NamedTuple):
 
 
 class Successor(NamedTuple):
-    """The answer to a rehearsal."""
+    """The installed pycron's answer to a rehearsal: how to start it, or why it cannot take over."""
 
     version: str
     argv: Sequence[str] = ()  # the words that start its scheduler

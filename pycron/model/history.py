@@ -1,6 +1,7 @@
 """Defines the lines of history that people are shown, and puts runs' endings into words.
 
-A slot is one time at which a job is due. It is passed over if it gets a reason and no run.
+A slot is one time at which a job is due. It is passed over if it gets a reason and no run. A run is
+suspect, or in doubt, if it succeeded but seems not to have worked. Its `warning` then says why.
 """
 
 from collections.abc import Sequence
@@ -19,13 +20,13 @@ class Entry(NamedTuple):
     """A line of history: a run, or slots that had none, shown as a run that never started."""
 
     run: Run
-    task: str | None = None
-    size: int = 1
-    until: float | None = None
+    task: str | None = None  # a one-off task's command and options, as JSON
+    size: int = 1  # how many consecutive slots the line stands for
+    until: float | None = None  # the time of the last of those
 
     @classmethod
     def of_passed(cls, slot: Slot) -> "Entry":
-        """Return the line for slots that were passed over."""
+        """Return the line for a record of one or more slots that were passed over."""
         shown = Run(
             id=slot.id,
             slot=slot.id,
@@ -95,7 +96,10 @@ class Note(NamedTuple):
 
 
 def describe_outcome(run: Run) -> str:
-    """Say in a few words why a run is in its state. For a plain success this is empty."""
+    """Say in a few words why a run is in its state. For a plain success this is empty.
+
+    It adds a note if the run went on beside another, while its node could not reach the cluster.
+    """
     overlap = f"overlapped run {run.overlapped} while cut off" if run.overlapped else ""
     return "; ".join(filter(None, [_describe_cause(run), overlap]))
 
@@ -116,10 +120,11 @@ def _describe_cause(run: Run) -> str:
 
 def describe_doubt(run: Run) -> str:
     """Say what makes a success suspect."""
-    if not run.reason:
+    if not run.reason:  # the warning is an error line from stderr
         return f"it wrote: {run.warning}"
     reason = str(run.reason)
-    return reason if run.warning == reason else f"{reason}: {run.warning}"
+    quotes_a_line = run.warning != reason  # with no line to quote, the warning repeats the reason
+    return f"{reason}: {run.warning}" if quotes_a_line else reason
 
 
 def _describe_status(ending: Exit) -> str:
@@ -131,7 +136,7 @@ def _describe_status(ending: Exit) -> str:
 
 
 def describe_ending(entry: Entry, notes: Sequence[str] = ()) -> str:
-    """Return what follows a run's state in its log line.
+    """Return what follows a run's state in its log line. `notes` go in brackets.
 
     For example: ` in 2s (manual): exit 1; retry after 10s`.
     """

@@ -1,7 +1,9 @@
 """Defines a job: what to run, when, and how.
 
-Its trigger is its schedule as it was written, and a slot is one time at which it is due. A
-`Listing` and a `Definition` are the forms in which it is stored, without its secrets.
+Its trigger is its schedule as it was written, and a slot is one time at which it is due. Its
+calendar holds the times that options such as `skip-on` leave out. Its initial delay keeps it from
+running just after the scheduler starts. A `Listing` and a `Definition` are the forms in which it is
+stored, without its secrets, for readers such as `pycron ls`. A task is a one-off command.
 """
 
 import json
@@ -80,7 +82,7 @@ class Job(NamedTuple):
 
     @property
     def written_secrets(self) -> frozenset[str]:
-        """Return the secrets in its command, its input, its `params` and its hook."""
+        """Return the secrets in its command, its input, its `params` and its `notify-command`."""
         texts = (
             self.command,
             self.stdin,
@@ -97,9 +99,13 @@ class Job(NamedTuple):
         return self.calendar.run_times(aligned_to_delay_end(self.schedule, delay_end))
 
     def as_if_started(self, now: int) -> tuple[Schedule, int]:
-        """Return its run times under a scheduler that starts now, and the second they follow."""
+        """Predict its runs under a scheduler that starts now.
+
+        Return its run times, and the instant to give their `next_after` for the first run.
+        """
         delay_end = initial_delay_end(self.options.initial_delay, now)
-        return self.run_times(delay_end), max(now, delay_end - 1)
+        after = max(now, delay_end - 1)  # it may run on the very second that the delay ends
+        return self.run_times(delay_end), after
 
     def digest(self) -> int:
         """Return a checksum that is equal on two machines if the job means the same on both.
@@ -108,7 +114,7 @@ class Job(NamedTuple):
         """
         timing = self.trigger, self.zone.name
         work = self.command, self.stdin, self.call, sorted(self.variables.items())
-        text = json.dumps([self.name, timing, work, _set_options(self.options)])
+        text = json.dumps([self.name, timing, work, _non_default_options(self.options)])
         return zlib.crc32(text.encode(), self.calendar.digest)
 
 
@@ -128,8 +134,8 @@ class Listing(NamedTuple):
     file: str
     line: int
     options: str  # JSON, for `restore_options`
-    sources: str = "{}"
-    left_out: str = "[]"  # JSON, since readers may not have the calendar files
+    sources: str = "{}"  # as in `Job`
+    left_out: str = "[]"  # its calendar as JSON, since readers may not have the calendar files
 
     @property
     def calendar(self) -> Calendar:
@@ -144,7 +150,7 @@ class Listing(NamedTuple):
 
     @property
     def fingerprint(self) -> int:
-        """Return a hash of its schedule, command and options, valid only in this process."""
+        """Return a hash that shows whether the job was edited. It is valid only in this process."""
         return hash((self.trigger, self.zone, self.command, self.options))
 
 
@@ -164,7 +170,7 @@ def listing_of(job: Job) -> Listing:
 
 
 @lru_cache(maxsize=64)
-def _set_options(options: Options) -> str:
+def _non_default_options(options: Options) -> str:
     """Return the options that differ from the defaults, as JSON in a fixed order."""
     return json.dumps(write_options(options), sort_keys=True)
 
@@ -173,7 +179,7 @@ class Definition(NamedTuple):
     """A job as one of its runs knew it. Like a listing, it holds no secret."""
 
     job: str
-    digest: int
+    digest: int  # of the fields below; a run stores it to point here
     trigger: str
     zone: str
     command: str

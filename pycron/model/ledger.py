@@ -2,7 +2,7 @@
 
 A slot is one time at which a job is due. Scheduled slots fall on whole seconds, and triggered ones
 never do. A slot is owed while its work is undone. A step is a job in a pipeline, and a step above
-is one that it follows.
+is one that it follows. A run can hand named values on to the steps that follow it.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -38,7 +38,10 @@ class Stretch(NamedTuple):
     values: Values | None = None
 
     def covers(self, at: float) -> bool:
-        """Return whether that slot is in it. A trigger falls between the seconds, and is not."""
+        """Return whether the slot at that time is one of these.
+
+        Between its two ends a stretch has only scheduled slots, and none that was triggered then.
+        """
         if at in (self.first, self.last):
             return True
         return self.first < at < self.last and is_scheduled(at)
@@ -62,13 +65,13 @@ class Stretch(NamedTuple):
 
     @property
     def blamed(self) -> str | None:
-        """Return the job that its reason names: a step above it, or one that it needs."""
+        """Return the job that its reason names, if any: a step above, or a job that it needs."""
         name = self.reason.details.get("job") if self.reason else None
         return None if name is None else str(name)
 
     @property
     def held_by(self) -> str | None:
-        """Return the job whose own undone work has kept these slots from running, if any."""
+        """Return the blamed job, but only if its own undone work kept these slots from running."""
         return self.blamed if self.why in (Why.HELD_UP, Why.NEED_UNMET) else None
 
 
@@ -76,20 +79,21 @@ class Ledger(NamedTuple):
     """Holds a job's owed slots, and for a step of a pipeline also its latest others."""
 
     stretches: tuple[Stretch, ...] = ()  # in the order of their writing
-    # Owed slots that no longer fit, and the time of the latest of them.
+    # How many owed slots no longer fit in `stretches`, and the time of the latest of them.
     older_owed: int = 0
     older_through: float = 0
-    # The job above whose concern, or whose next slot, stands for the slots that it holds up.
+    # The job that holds these slots up. `status` shows them under it, and not as a second problem.
     listed_under: str | None = None
-    # Slots that ended on a node whose crontab is not in force, which cannot know who follows.
+    # Ended slots whose followers are still to be decided on. The node that ended them had an
+    # outdated crontab, and so could not know who follows.
     unfollowed: tuple[Span, ...] = ()
-    # When a step was last enabled again. Joins ask, since a disabled job records no slots.
+    # When a step was last enabled again. This explains its gaps, as a disabled job has no slots.
     disabled_through: int = 0
 
     @property
     def owed(self) -> list[Stretch]:
         """Return the owed stretches, oldest first."""
-        return sorted((each for each in self.stretches if each.is_owed), key=_time)
+        return sorted((each for each in self.stretches if each.is_owed), key=_span_of)
 
     @property
     def owed_count(self) -> int:
@@ -111,7 +115,7 @@ def slot_time(at: float, zone: Zone) -> str:
 
 
 def find(stretches: Sequence[Stretch], at: float) -> Stretch | None:
-    """Return the stretch that has this slot. Of several, the last one counts."""
+    """Return the stretch that has this slot. Of several, the last one written counts."""
     return next((each for each in reversed(stretches) if each.covers(at)), None)
 
 
@@ -128,5 +132,5 @@ def merged_values(handed_on: Iterable[Values | None]) -> Values | None:
     return merged or None
 
 
-def _time(stretch: Stretch) -> Span:
+def _span_of(stretch: Stretch) -> Span:
     return Span(stretch.first, stretch.last)

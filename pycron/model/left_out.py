@@ -1,4 +1,4 @@
-"""Explains why a job's calendar leaves a time out."""
+"""Explains why a job does not run at a time that its calendar, such as `skip-on`, leaves out."""
 
 from pycron.model.reason import Reason, Why
 from pycron.schedule.calendar import LeftOut

@@ -1,4 +1,7 @@
-"""The shape of a line: what stays the same when a program prints it again on another day."""
+"""Finds a line's shape: what stays the same when a program prints it again on another day.
+
+Two error lines with one shape count as the same error.
+"""
 
 import re
 

@@ -16,7 +16,7 @@ _REQUIRED = object()
 
 
 def _as_text(value: Any) -> Any:
-    """Write one of the two things that JSON cannot by itself: bytes, or a reason's code."""
+    """Write one of the two things that JSON cannot by itself: bytes, or a member of `Why`."""
     return value.decode("latin-1") if isinstance(value, bytes) else value.code
 
 
@@ -25,7 +25,7 @@ to_json = json.JSONEncoder(separators=(",", ":"), default=_as_text).encode
 
 def as_named(record: Any) -> dict[str, Any]:
     """Return a record as a dict of the fields that differ from their defaults."""
-    defaults, nested = _layout(record.__class__)
+    defaults, nested = _defaults_and_nested_fields(record.__class__)
     pairs = zip(record._fields, record, defaults, strict=True)
     named = {name: value for name, value, default in pairs if value != default}
     for name in nested & named.keys():
@@ -79,7 +79,7 @@ def _record_in(hint: Any) -> Any:
 
 
 @cache
-def _layout(kind: Any) -> tuple[list[object], set[str]]:
+def _defaults_and_nested_fields(kind: Any) -> tuple[list[object], set[str]]:
     """Return a record class's defaults in order, and the names of its fields that hold records."""
     defaults = [kind._field_defaults.get(name, _REQUIRED) for name in kind._fields]
     hints = kind.__annotations__.items()
@@ -95,9 +95,9 @@ def _readers(kind: Any) -> dict[str, Callable[[Any], Any] | None]:
 def _reader(hint: Any) -> Callable[[Any], Any] | None:
     """Return the function that turns a JSON value into this type, or None if none is needed."""
     item_type = _record_in(hint)
-    if item_type is hint:
+    if item_type is hint:  # one record
         return partial(from_named, hint)
-    if item_type:
+    if item_type:  # a sequence of records
         gather = tuple if get_origin(hint) is tuple else list
         return lambda items: gather(from_named(item_type, item) for item in items)
     if get_origin(hint) is tuple:

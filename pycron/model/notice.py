@@ -22,5 +22,5 @@ class Notice(NamedTuple):
     output: bytes = b""
     url: str = ""  # of a ping, as the job has it
     position: int = 0  # of that URL among the job's
-    signal: str = ""  # to post below the URL, for this slot. With none, the URL is got as it is
+    signal: str = ""  # such as `start`, to report about `slot`; with none, the URL is just fetched
     slot: Slot | None = None

@@ -58,7 +58,8 @@ def list_of(item: Kind) -> Kind:
     """Return the kind for one or more items, separated by commas or blanks."""
 
     def read(text: str) -> tuple[Any, ...]:
-        return tuple(map(item.read, text.replace(",", " ").split() or [""]))
+        words = text.replace(",", " ").split() or [""]  # with no word, `item` raises the error
+        return tuple(map(item.read, words))
 
     return Kind(
         label=f"{item.label},...",
@@ -69,7 +70,10 @@ def list_of(item: Kind) -> Kind:
 
 
 def _write_paths(paths: tuple[str, ...]) -> str | list[str]:
-    """Write a lone path as a string and not a list, so that existing jobs keep their digests."""
+    """Write several paths as a list, and a lone one as a string.
+
+    Earlier releases wrote that string, and a job's checksum must not change with an upgrade.
+    """
     return paths[0] if len(paths) == 1 else list(paths)
 
 
@@ -127,7 +131,7 @@ def _positive(read: Callable[[str], float]) -> Callable[[str], float]:
 
 
 def time_limit_or(**words: float) -> Kind:
-    """Return the kind for a duration above 0, or one of these words for its special value."""
+    """Return the kind for a duration above 0, or a word that stands for one, as in `none=NEVER`."""
     words_by_value = {value: word for word, value in words.items()}
 
     def read(text: str) -> float:
@@ -151,10 +155,14 @@ def _read_urls(text: str) -> tuple[str, ...]:
 
 
 def _read_pattern(text: str) -> str:
-    """Check and return an `error-pattern`, without trying it, since even one try may never end."""
+    """Check and return an `error-pattern`: `auto`, `none`, or a regular expression.
+
+    The expression is parsed but never matched here, since even one match may never end.
+    """
     if text in (DEFAULT_PATTERN, NO_PATTERN):
         return text
-    if text.lower() in ("off", "no", "false", NO_PATTERN):
+    seems_to_mean_none = text.lower() in ("off", "no", "false", NO_PATTERN)
+    if seems_to_mean_none:
         raise PycronError("write none to turn the check off", f"to match that word, write ({text})")
     if len(text) > _LONGEST_PATTERN:
         raise PycronError(f"a pattern may have at most {_LONGEST_PATTERN:,} characters")
@@ -162,7 +170,7 @@ def _read_pattern(text: str) -> str:
         with warnings.catch_warnings(action="error"):
             re.compile(text)
             shortest_match = re._parser.parse(text).getwidth()[0]  # type: ignore[attr-defined]
-    except FutureWarning:
+    except FutureWarning:  # which `re` gives for the likes of [[:digit:]]
         hint = "write \\d for [[:digit:]], and put \\ before a [ that is only text"
         raise PycronError("Python's patterns have no sets within sets", hint) from None
     except (re.error, RecursionError, OverflowError, Warning) as error:

@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from functools import lru_cache
-from itertools import chain, compress
+from itertools import compress
 from operator import ne
 from typing import Annotated, Any, NamedTuple
 
@@ -218,7 +218,7 @@ class Options(NamedTuple):
         return self.notify + self.ping + self.ping_start + self.ping_success + self.ping_failure
 
     def without_alerts(self) -> "Options":
-        """Return the options with no URL to alert or ping, and no hook to run."""
+        """Return the options with no URL to alert or ping, and no `notify-command`."""
         urls: dict[str, Any] = {each.field: () for each in URL_OPTIONS}
         return self._replace(notify_command=None, **urls)
 
@@ -258,6 +258,7 @@ def read_option(key: str, text: str) -> tuple[str, Any]:
     if option is None:
         hint = suggest(key, OPTIONS) or "`man 5 pycron` lists the options"
         raise PycronError(f"unknown option '{key}'", hint, key)
+    # A job may be named `none`, and `was=none` has a meaning of its own.
     can_be_undone = option.default in (None, ()) and option.field not in ("name", "was")
     if text in ("", "none") and can_be_undone:
         return option.field, option.default
@@ -280,14 +281,17 @@ def read_value(key: str, value: Any) -> tuple[str, Any]:
     if option and isinstance(value, list | tuple):
         if not option.is_list:
             raise PycronError(f"{key}: this takes one value, not a list", "write it as a string")
-        if option.kind is PATHS:
-            paths = (read_option(key, as_text(each))[1] for each in value)
-            return option.field, tuple(chain.from_iterable(paths))
+        if option.kind is PATHS:  # read one by one, since no separator is safe between paths
+            parsed = (read_option(key, as_text(each)) for each in value)
+            return option.field, tuple(path for _field, paths in parsed for path in paths)
     return read_option(key, option_as_text(key, value))
 
 
 def add_option(fields: dict[str, Any], field: str, value: Any) -> None:
-    """Add an option's value to `fields`. A list is added to an earlier one, without repeats."""
+    """Set an option in `fields`. A list that is not empty extends an earlier one, without repeats.
+
+    Any other value replaces the earlier one.
+    """
     if value and isinstance(value, tuple):
         earlier = [each for each in fields.get(field, ()) if each not in value]
         value = (*earlier, *value)

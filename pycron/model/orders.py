@@ -5,7 +5,8 @@ socket and Redis carry whatever is declared here. A function in a field's `Annot
 value on arrival. A reply's `to_json` is what the command prints with `--json`.
 
 A slot is one time at which a job is due, and it is owed while its work is undone. A concern is a
-lasting problem. A job is suspect when its success is in doubt.
+lasting problem. A job is suspect when its success is in doubt. The core is the part that decides
+what runs, and the journal is its record on disk.
 """
 
 from collections.abc import Mapping
@@ -184,7 +185,7 @@ class Reran(NamedTuple):
 
     job: str
     runs: list[int]  # of the first slot
-    slots: int = 1
+    slots: int = 1  # how many will be run again
 
     def to_json(self) -> dict[str, Any]:
         report = {"job": self.job, "runs": self.runs}
@@ -197,7 +198,7 @@ class Rerun(Order[Reran], command="rerun"):
     starts_runs = True
 
     job: Name
-    at: float | None = None  # None for what the job owes
+    at: float | None = None  # the slot's time, or None for the job's owed slots
     history: tuple[History, ...] = ()  # of those slots, for the jobs in `Graph.involved_in_rerun`
     inputs: Values | None = None  # those that the job had, if it ran
     is_alone: bool = False  # `--only`: no follower runs

@@ -33,12 +33,12 @@ def gap_marker(size: int) -> bytes:
 def with_gaps_marked(chunks: Iterable[Chunk], start: int = 0, total: int = 0) -> Iterator[Chunk]:
     """Yield the output from `start` on, with a marker wherever some is missing before `total`.
 
-    A marker has run 0, and the stream of what follows it.
+    Both are offsets. A marker is a chunk with run 0, and the stream of what follows it.
     """
     for chunk in chunks:
         if chunk.offset > start:
             yield Chunk(0, start, chunk.stream, gap_marker(chunk.offset - start))
-        cut = max(0, start - chunk.offset)
+        cut = max(0, start - chunk.offset)  # the part of it that lies before `start`
         yield chunk._replace(offset=chunk.offset + cut, data=chunk.data[cut:])
         start = chunk.offset + len(chunk.data)
     if total > start:

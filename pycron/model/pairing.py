@@ -1,7 +1,8 @@
 """Recognises edited jobs: which of the jobs that a load adds are those that it removes.
 
-An edit can change a job's name. The old and the new job are paired by the option `was`, or else by
-their traits, but only where the match is beyond doubt.
+An edit can change a job's name, and its history should follow it. The old and the new job are
+paired by the option `was`, or else by their traits, which are hashes of their commands and
+schedules. They are paired only where the match is beyond doubt.
 """
 
 from _blake2 import blake2b  # hashlib would load OpenSSL, which costs megabytes
@@ -32,11 +33,17 @@ class Traits(NamedTuple):
 def traits_of(
     *, user: str | None, file: str, trigger: str, command: str, given: str = "", is_named: bool
 ) -> str:
-    """Return a job's traits as text. `given` is its input. Mask that and the command first."""
+    """Return a job's `Traits` as comma-separated text.
+
+    `given` is its input. The caller masks that and the command, since the hashes are stored.
+    """
     place = f"{user}\0{file}\0"
     work = f"{place}{command}\0{given}"
     subject = None if is_named else subject_of(command)
-    by_subject = _hash(f"{place}{trigger}\0{subject[0]}\0{subject[1]}") if subject else ""
+    by_subject = ""
+    if subject:
+        program, script = subject
+        by_subject = _hash(f"{place}{trigger}\0{program}\0{script}")
     return f"{_hash_of_user(user)},{_hash(work + trigger)},{_hash(work)},{by_subject}"
 
 
@@ -64,10 +71,13 @@ def pair(
 
     `removed` has the traits of the jobs that this load removes. `removed_earlier` looks up those of
     a job that an earlier load removed, which only `was` can name.
+
+    Jobs are paired first by `was`, then by command and schedule together, and last by the command
+    or the subject alone. `was=none` keeps a job from being paired.
     """
     added = [job for job in added if job.traits and job.options.was != NO_JOB]
     claims = _claims(added, lambda name: removed.get(name) or removed_earlier(name))
-    claimants = Counter(claims.values())
+    claimants = Counter(claims.values())  # if two jobs claim one name, neither gets it
     pairs = {old: new for new, old in claims.items() if claimants[old] == 1}
     # Jobs that no `was` is about are matched by their traits.
     unclaimed = {name: text for name, text in removed.items() if not claimants[name]}
@@ -83,7 +93,7 @@ def pair(
 
 
 def _claims(added: Iterable[Job], traits_by: Callable[[str], str | None]) -> dict[str, str]:
-    """Return, for each job whose `was` names a removed job of its own user, that name."""
+    """Map each job's name to its `was`, where that names a removed job of the same user."""
     claims = {}
     for job in added:
         traits = traits_by(job.options.was) if job.options.was else None

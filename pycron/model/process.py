@@ -44,13 +44,19 @@ class Exit(NamedTuple):
 
     @property
     def fatal_signal(self) -> int | None:
-        """Return the signal that ended it, or its child, as a shell reports by 128 + the number."""
+        """Return the signal that ended it, if any.
+
+        A shell whose child dies of a signal exits with 128 plus its number, and that counts too.
+        """
         reported = (self.code or 0) - 128
         return self.signal or (reported if reported in _SIGNAL_NAMES else None)
 
     @property
     def is_rss_a_bound(self) -> bool:
-        """Return whether its peak memory is only known to be below `max_rss`. See `rss_below`."""
+        """Return whether its peak memory is only known to be below `max_rss`.
+
+        `rss_below` marks such a bound by making it odd.
+        """
         return bool((self.max_rss or 0) % 2)
 
 
@@ -65,7 +71,7 @@ class SavedChild(NamedTuple):
     """A process that the scheduler started, and has not heard the last of. See `handover`."""
 
     pid: int
-    marker: str
+    marker: str  # the text that it and its descendants are known by
     pipes: Sequence[Pipe] = ()
     unsent_input: bytes = b""
     output_bytes: int = 0

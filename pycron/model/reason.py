@@ -150,7 +150,7 @@ class Why(Enum):
 
     @classmethod
     def _missing_(cls, code: object) -> "Why":
-        """Look a member up by its stored code. One from a later release gives `UNKNOWN`."""
+        """Make `Why(code)` find a member by its stored code. A later release's gives `UNKNOWN`."""
         return cls.__members__.get(str(code).upper(), cls.UNKNOWN)
 
     def __call__(self, **details: str | int) -> "Reason":

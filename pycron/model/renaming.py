@@ -1,4 +1,7 @@
-"""Rewrites records for jobs that an edit has given new names."""
+"""Rewrites records for jobs that an edit has given new names.
+
+Each method that is named after a kind of record returns such a record, with the new names in it.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -20,7 +23,11 @@ class Renaming(NamedTuple):
 
     @classmethod
     def in_steps(cls, renames: Iterable[Rename]) -> Iterator["Renaming"]:
-        """Gather renames into steps, to be taken in turn, since a job may be renamed twice."""
+        """Group renames into renamings, to be applied one after another.
+
+        One renaming changes a name only once. So a new one starts at a name that the current one
+        has already given or replaced, as in a to b and then b to c.
+        """
         names: dict[str, str] = {}
         given: set[str] = set()
         for old, new in renames:
@@ -51,7 +58,7 @@ class Renaming(NamedTuple):
         return note._replace(job=self.names[note.job]) if note.job in self.names else note
 
     def state_contents(self, state: JobState) -> JobState:
-        """Rename all that a job's state holds, though not the state itself."""
+        """Rename the jobs in a state's concerns, ledger and replays. Its own `job` is left."""
         if state.watch:
             concerns = tuple(map(self._concern, state.watch.concerns))
             state = state._replace(watch=state.watch._replace(concerns=concerns))
@@ -83,7 +90,8 @@ class Renaming(NamedTuple):
     def _replay(self, replay: Replay) -> Replay:
         """Rename the jobs in a replay's history.
 
-        Its timings keep the old name, since that is what a schedule's `H` was hashed with.
+        Its timings keep the old name. An `H` in a schedule picks its time by a hash of the name, so
+        a new one would move the slots.
         """
         history = tuple(
             each._replace(job=self.name(each.job), stretches=self._stretches(each.stretches))

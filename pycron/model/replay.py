@@ -1,4 +1,6 @@
-"""Defines a replay: past slots that are run again, by a rerun, a backfill or a met need.
+"""Defines a replay: a pass over past slots, to run them again.
+
+A rerun or a backfill starts one. So does a job that was skipped, once what it `needs` is done.
 
 A slot is one time at which a job is due. The steps below a job are those that follow it in its
 pipeline, and the heads are the jobs at the top, whose schedules give the slots.
@@ -14,11 +16,11 @@ MAX_PARALLEL = 100  # slots of one backfill
 
 
 class History(NamedTuple):
-    """What the journal knows of one job's slots. The core's ledgers reach back only a little."""
+    """What the journal knows of one job's slots, which may be older than the core remembers."""
 
     job: str
     stretches: tuple[Stretch, ...] = ()  # oldest first, and none overlaps another
-    last_success: float | None = None  # the latest slot before those that succeeded
+    last_success: float | None = None  # the latest successful slot before these stretches
 
 
 class Timing(NamedTuple):
@@ -37,7 +39,7 @@ class Replay(NamedTuple):
     spans: tuple[Span, ...]  # still to do
     total: int
     cause: Cause = Cause.BACKFILL
-    # Its slots are those that these share, so it keeps them through a change of the schedule.
+    # The heads' schedules when it began. They give its slots, even if they are edited meanwhile.
     timings: tuple[Timing, ...] = ()
     history: tuple[History, ...] = ()  # of the jobs in `Graph.involved_in_rerun`
     repeats_job: bool = False  # the job runs even where it is done
@@ -55,6 +57,7 @@ class Replay(NamedTuple):
 
     @property
     def is_over(self) -> bool:
+        """Return whether no slot is left to start, and none is still in the pipeline."""
         return not (self.spans or self.going)
 
     @property
@@ -77,6 +80,7 @@ class Replays(NamedTuple):
 
     @property
     def under_way(self) -> tuple[Replay, ...]:
+        """Return those that are not over. Only a backfill is kept once it is."""
         if self.backfill and not self.backfill.is_over:
             return self.backfill, *self.others
         return self.others

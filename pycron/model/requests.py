@@ -71,7 +71,7 @@ class Request(Generic[R_co]):
 
     def read_reply(self, fields: dict[str, Any]) -> R_co:
         """Build the record that this request was declared to be answered with."""
-        [base] = vars(type(self))["__orig_bases__"]
+        [base] = vars(type(self))["__orig_bases__"]  # such as `Request[Done]`
         kind: type[R_co] = get_args(base)[0]
         return named.from_named(kind, fields)
 
@@ -101,7 +101,8 @@ class Condition(NamedTuple):
 
     fault: str | None  # why jobs may not be running
     journal_fault: str | None  # why what they do is not being recorded
-    batches_begun: int = 0  # of records for the journal
+    # Batches of records that were begun for the journal, and how many of them it has stored.
+    batches_begun: int = 0
     batches_written: int = 0
     failure: str | None = None  # an error in pycron itself, which only a restart clears
 

@@ -2,7 +2,8 @@
 
 A slot is one time at which a job was due or was asked for. A task is a one-off command from `pycron
 submit`, and a trial is a run that has no effect on its job. A guard is a command's own check of
-whether it should run.
+whether it should run. A shard is one of several runs that a slot is split into. A run's owner is
+the scheduler process that runs it, known by a token.
 """
 
 from enum import StrEnum
@@ -13,7 +14,8 @@ from pycron.model.reason import Reason, Why
 
 FOREVER = 1e11  # later than any real time, yet finite, so that it can be stored
 NO_RUN = 1 << 62  # above every run's id
-# One-off tasks share their totals and allowance of history, under a name that no job can have.
+# The name of a job state that belongs to no job. It holds the totals of all one-off tasks, their
+# concerns and the scheduler's own, and the pause of everything. No real job can have this name.
 TASKS = ""
 TASKS_LABEL = "(tasks)"
 
@@ -127,18 +129,24 @@ class Run(NamedTuple):
 
     @property
     def without_logged_text(self) -> "Run":
-        """Return it without the line from its log file, which the scheduler's log must not echo."""
+        """Return it with no quote from its log file, which the scheduler's log must not echo.
+
+        Such a quote is its `warning`, and the words of its reason take that place.
+        """
         is_quoting = self.reason is not None and self.reason.why is Why.ERROR_IN_LOG
         return self._replace(warning=str(self.reason)) if is_quoting else self
 
     @property
     def family(self) -> str:
-        """Return the name of the job state that counts it: its job's, or `TASKS` for a task."""
+        """Return the name that its totals are kept under: its job's, or `TASKS` for any task."""
         return TASKS if self.cause is Cause.TASK else self.job
 
     @property
     def place_in_queue(self) -> tuple[int, float]:
-        """Return its sort key in the queue: priority, then age, but the past after the present."""
+        """Return its sort key in the queue: the highest priority first, and then the oldest slot.
+
+        Reruns and backfills go behind all other runs of their priority, though they are older.
+        """
         at = self.scheduled_at + FOREVER if self.cause in REPLAYS else self.scheduled_at
         return -self.priority, at
 
@@ -149,12 +157,13 @@ class Run(NamedTuple):
 
     @property
     def marker(self) -> str:
-        """Return the text that its processes are known by.
+        """Return the text that its processes carry, by which they can be found.
 
-        That stays the same after a later scheduler has adopted the run, whose reason then holds it.
+        It is made from the owner. A scheduler that adopts a dead one's run becomes the owner, and
+        so keeps the original marker among the details of the run's reason.
         """
-        first = self.reason.details.get("marker") if self.reason else None
-        return str(first or f"{self.owner}-{self.id}")
+        original = self.reason.details.get("marker") if self.reason else None
+        return str(original or f"{self.owner}-{self.id}")
 
     @property
     def duration(self) -> float | None:

@@ -23,7 +23,8 @@ def secrets_among(variables: Iterable[tuple[str, str]], options: Options) -> Ite
     for name, value in variables:
         if is_secret(name, value, options):
             yield value
-        if f"-{name}" not in options.secrets:
+        is_exempt = f"-{name}" in options.secrets
+        if not is_exempt:
             yield from secrets_in(value)
 
 
@@ -38,6 +39,7 @@ def secret_values(
 def _secret_values(
     keys: tuple[str | bytes, ...], values: tuple[str | bytes, ...], listed: tuple[str, ...]
 ) -> frozenset[str]:
+    """Do the work of `secret_values`. It takes tuples, since a cache cannot hash a dict."""
     variables = zip(map(os.fsdecode, keys), map(os.fsdecode, values), strict=True)
     return frozenset(secrets_among(variables, DEFAULTS._replace(secrets=listed)))
 

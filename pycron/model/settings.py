@@ -40,7 +40,7 @@ class Settings(NamedTuple):
     detach: bool = False
     program: str = "pycron"
     command: Sequence[str] = ()  # starts whichever pycron is installed, as this one was started
-    title: Sequence[str] = ()  # a stand-in's command line
+    title: Sequence[str] = ()  # the command line that `ps` shows
 
     mailer: str | None = None  # a shell command, or "off"
     sentry: Mapping[str, str] | None = None

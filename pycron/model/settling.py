@@ -2,7 +2,8 @@
 
 A slot is one time at which a job is due. It is owed while its work is undone, and to settle it is
 to run it or let it go. A job's ledger holds its slots as stretches of those that fared alike. A
-follower runs after the steps above it.
+follower runs after the steps above it, of which its parents are the nearest. Under `catch-up=all`
+every slot matters, and otherwise only the latest does.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ _STOPPED_FROM_ABOVE = (Why.HELD_UP, Why.JOIN_LOST_TO_OVERLAP, Why.BRANCH_DISABLE
 
 
 class Settlement(NamedTuple):
-    """The order that settles a job's owed slots. Without a span, it needs only the job's name."""
+    """The command that settles a job's owed slots. It names times only if `first` is set."""
 
     order: Literal["rerun", "backfill", "let-go"]
     job: str  # this may be a step above
@@ -28,41 +29,51 @@ class Settlement(NamedTuple):
 
 
 def is_after_on_met(graph: Graph, name: str, stretch_of: Callable[[str], Stretch | None]) -> bool:
-    """Return whether a follower's `after-on` is met, by what became of one slot above it."""
+    """Return whether a follower should run for one slot, by its `after-on` option.
+
+    `stretch_of` gives what became of that slot in a step above.
+    """
     parents = (stretch_of(parent) for parent in graph.parents(name))
     match graph.after_on(name):
         case AfterOn.SUCCESS:
             return all(each is not None and each.has_succeeded for each in parents)
         case AfterOn.FAILURE:
             return any(each is not None and each.has_failed for each in parents)
-        case AfterOn.ANY:
+        case AfterOn.ANY:  # a clean-up, which has work once any step above has started
             above = (stretch_of(step) for step in graph.above(name))
             return any(each is not None and each.has_started for each in above)
 
 
 def slots_to_rerun(graph: Graph, name: str, ledger: Ledger) -> Sequence[Stretch]:
-    """Return what `rerun JOB` runs: the latest owed slot, or under `catch-up=all` all of them."""
+    """Return what `rerun JOB` runs: the latest owed slot, or under `catch-up=all` all of them.
+
+    Slots that a step above has stopped do not count, since that step must run first.
+    """
     own = [each for each in ledger.owed if each.why not in _STOPPED_FROM_ABOVE]
     if not own or graph.catches_up_all(name):
         return own
     latest = max(own, key=lambda each: each.last)
-    return [latest._replace(first=latest.last, size=1)]
+    only_its_last_slot = latest._replace(first=latest.last, size=1)
+    return [only_its_last_slot]
 
 
 def settlement(graph: Graph, name: str, ledger: Ledger, now: float) -> Settlement | None:
-    """Return the order to suggest for a job's owed slots.
+    """Return the command to suggest for a job's owed slots.
 
-    Return None if nothing is owed, or if a slot may have run already.
+    That is a rerun of the job if it can run them itself. Otherwise it is to run the step above that
+    stopped them, or to let them go if there is no such step to run. Return None if nothing is owed,
+    or if a slot may have run already.
     """
     own = slots_to_rerun(graph, name, ledger)
     if own:
         may_have_run = any(each.why in UNKNOWN_OUTCOMES for each in own)
         return None if may_have_run else Settlement("rerun", name)
-    if not ledger.owed:
+    if not ledger.owed:  # `older_owed` is a mere count, so those slots cannot be rerun
         return Settlement("let-go", name) if ledger.older_owed else None
     stopped = max(ledger.owed, key=lambda each: each.last)
     step = stopped.blamed or name
-    if step not in graph.above(name) or graph.disabled_above(name):
+    is_still_followed = step in graph.above(name)  # the pipeline may have been edited since
+    if not is_still_followed or graph.disabled_above(name):
         return Settlement("let-go", name)
     can_be_backfilled = stopped.last <= now  # the clock may have been put back
     if stopped.size > 1 and graph.catches_up_all(name) and can_be_backfilled:

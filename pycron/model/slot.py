@@ -1,7 +1,8 @@
 """Defines a slot: one time that a job was due or was asked for. It owns its runs.
 
 A slot has a share for each shard or node, and a share has one run for each attempt. A shortfall is
-a share that ended in any way but success. The slot's one outcome is the worst of those.
+a share that ended in any way but success. The slot's one outcome is the worst of those. A slot or a
+share that left its work undone is excused if somebody chose that, as by a pause, and else is owed.
 """
 
 from collections.abc import Mapping
@@ -24,7 +25,7 @@ class Slot(NamedTuple):
     cause: Cause = Cause.SCHEDULE
     task: str | None = None  # a one-off task's spec
     digest: int | None = None  # in a cluster, of the job as it was when the slot was claimed
-    is_pinged: bool = False
+    is_pinged: bool = False  # its start was sent to the job's monitor, so its end must be too
     # How many of its shares have ended in each way other than success, at their last attempts.
     shortfalls: Mapping[str, int] | None = None
     outcome: RunState | None = None
@@ -36,7 +37,7 @@ class Slot(NamedTuple):
     until: float | None = None
     inputs: Values | None = None  # from the jobs that it follows
     outputs: Values | None = None
-    # How many of its shares have ended with each of these, at their last attempts.
+    # How many of its shares have succeeded, are owed and are excused, at their last attempts.
     successes: int = 0
     owed_shares: int = 0
     excused_shares: int = 0
@@ -45,13 +46,13 @@ class Slot(NamedTuple):
 
     @property
     def standing(self) -> Standing:
-        """Return whether it is open, or ended as done, excused or owed (its work is undone).
+        """Return how it stands: open, or ended as done, excused or owed.
 
-        Only its job's ledger knows whether an owed slot has been settled since.
+        This is as of its end. Only its job's ledger knows whether it is still owed now.
         """
         if self.outcome is None:
             return Standing.OPEN
-        if self.reason:
+        if self.reason:  # it never had a run
             return Standing.EXCUSED if is_excuse(self.reason) else Standing.OWED
         if self.excused_shares and not self.owed_shares:
             return Standing.EXCUSED
@@ -59,7 +60,7 @@ class Slot(NamedTuple):
         return Standing.DONE if self.outcome is SUCCEEDED or had_nothing_to_do else Standing.OWED
 
     def as_stretch(self) -> Stretch:
-        """Return it in the form that a job's ledger keeps."""
+        """Return it in the short form that a job's state keeps, in its ledger of slots."""
         return Stretch(
             first=self.scheduled_at,
             last=self.until or self.scheduled_at,

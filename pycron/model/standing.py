@@ -45,5 +45,5 @@ UNMET_NEEDS = (Why.NEED_UNMET, Why.NEED_IDLE, Why.NEED_TOO_LATE)
 
 
 def is_excuse(reason: Reason | None) -> bool:
-    """Return whether a slot that did not run for this reason leaves nothing owed."""
+    """Return whether this reason for not running is an excuse, and so leaves nothing owed."""
     return reason is not None and reason.why in EXCUSES

@@ -1,7 +1,9 @@
 """Defines where each job has got to, and the records that make up a scheduler's state.
 
 A slot is one time at which a job is due, and it is claimed once it has a run or a reason for having
-none. It is owed while its work is undone. A replay is a rerun or backfill of past slots.
+none. It is owed while its work is undone, and the job's ledger keeps track of that. A replay is a
+rerun or backfill of past slots. A concern is a lasting problem. A slot is moved if the job's
+calendar has it run on another day.
 """
 
 from collections.abc import Sequence
@@ -37,7 +39,7 @@ class JobState(NamedTuple):
     """
 
     job: str
-    signature: int = 0  # of the schedule; 0 once the job is removed
+    signature: int = 0  # a checksum of the schedule; 0 once the job is removed
     since: int = 0  # when that schedule was loaded
     mark: int = 0  # every slot up to here has a run or a reason
     due: float | None = None  # its next timer
@@ -51,7 +53,7 @@ class JobState(NamedTuple):
     skipped: int = 0
     missed: int = 0
     streak: int = 0  # slots that have failed in a row
-    alerted_at: float | None = None  # while a recovery is owed
+    alerted_at: float | None = None  # set from an alert until the one that says it has recovered
     last_run: int | None = None
     last_success: float | None = None
     recent: str = ""  # `LETTERS`, oldest first
@@ -62,12 +64,12 @@ class JobState(NamedTuple):
     successes: int = 0  # it stops counting once there are enough to judge by
     pause_set_at: float = 0  # of two copies that differ, the later is right
     ended_through: float = 0  # the latest slot that has an outcome
-    watch: Watch | None = None
+    watch: Watch | None = None  # its concerns, and what its normal runs look like
     replays: Replays | None = None
     left_out: Reason | None = None  # why it sleeps through the slots between `mark` and `due`
     created: int = 0  # its slots come after this, and earlier ones are never owed
     ledger: Ledger | None = None
-    moved_slot: int = 0  # the next slot, unless it simply runs at its own time, which is `due`
+    moved_slot: int = 0  # the next slot's own time, if that differs from its timer, `due`; else 0
     early_slot: int = 0  # a slot after `mark` that has been claimed ahead of its own time
     traits: str | None = None  # of the job as it was last loaded
     renamed_to: str | None = None  # the name to which all the rest has moved
@@ -79,7 +81,7 @@ class JobState(NamedTuple):
 
     @property
     def next_slot(self) -> float | None:
-        """Return the first slot that is still to be claimed."""
+        """Return the first unclaimed slot's own time, even if it is moved to run at another."""
         return self.moved_slot or self.due
 
     @property

@@ -1,7 +1,8 @@
 """Defines one-off tasks, and the queue that they wait in until a scheduler takes them.
 
 A task's spec is its command and options, as JSON. Tasks that name the same lock take turns. When a
-scheduler takes a task, it gives it a slot, which is the record that owns its runs.
+scheduler takes a task, it gives it a slot, which is the record that owns its runs. A batch is the
+tasks of one `submit --batch`.
 """
 
 import json
@@ -71,11 +72,12 @@ class QueueFullError(PycronError):
 
 
 def batch_of(name: str) -> str:
-    """Return the batch in a task's name. Those of one `submit --batch` are named BATCH.LINE."""
+    """Return the batch of a task that is named BATCH.LINE, or a lone task's own name."""
     return name.partition(".")[0]
 
 
 def is_batch_name(text: object) -> bool:
+    """Return whether this has the form of a batch's name, which a lone task's name has too."""
     return isinstance(text, str) and re.fullmatch("task-[0-9a-f]{10}", text) is not None
 
 
@@ -92,12 +94,13 @@ def read_task_options(written: Mapping[str, Any]) -> Options:
 
 
 def queue_priority(priority: int, *, passes_a_pause: bool) -> int:
-    """Return the priority that a task has while it is in the queue."""
+    """Return a task's priority in the queue, where one that no pause holds goes before the rest."""
     return priority + _HEAD_START if passes_a_pause else priority
 
 
 def _own_priority(task: Task) -> int:
     """Undo `queue_priority`."""
+    # Users' priorities stay within a million either way, so the two ranges never meet.
     has_head_start = task.priority > _HEAD_START / 2
     return task.priority - _HEAD_START if has_head_start else task.priority
 
@@ -137,6 +140,7 @@ def masked_spec(spec: str | None) -> str | None:
     command = masked_command(job.command, job.options)
     if command == job.command:
         return spec
+    # The program's words hold the same secrets as the command.
     return json.dumps(json.loads(spec) | {"command": command, "program": None, "masked": True})
 
 
@@ -171,14 +175,20 @@ def task_job(name: str, spec: str | None, defaults: Options) -> Job:
     if parsed.get("masked"):
         program = _failing_with("this task's secrets were not kept; submit it again")
     return Job(
-        name, TASK_TRIGGER, Manual(), get_zone("UTC"), parsed["command"], options, program=program
+        name=name,
+        trigger=TASK_TRIGGER,
+        schedule=Manual(),
+        zone=get_zone("UTC"),
+        command=parsed["command"],
+        options=options,
+        program=program,
     )
 
 
 def first_run(task: Task, slot: int) -> Run:
     """Return a task's first attempt, queued in the slot with this id."""
     return Run(
-        id=slot,
+        id=slot,  # a slot and its first run have one id
         slot=slot,
         job=task.name,
         scheduled_at=task.due,

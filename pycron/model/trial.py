@@ -24,7 +24,10 @@ def read_variables(assignments: Iterable[str], options: Options = DEFAULTS) -> d
 
 
 def require_storable(variables: Mapping[str, str], options: Options = DEFAULTS) -> bool:
-    """Return True, or raise if a trial may not have these variables. No error repeats a value."""
+    """Raise if a trial may not have these variables. No error repeats a value.
+
+    It returns True so that it can also serve as the check on a field of `orders.Trial`.
+    """
     for name, value in variables.items():
         if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
             hint = "use letters, digits and underscores, and begin with no digit"

@@ -1,4 +1,7 @@
-"""When a job is next due, as its stored state tells."""
+"""Works out when a job will next run, from its stored state, for listings and metrics.
+
+A job's calendar holds the times that options such as `skip-on` leave out, or move to another day.
+"""
 
 from typing import Protocol
 
@@ -22,11 +25,12 @@ def next_slot(
 ) -> float | None:
     """Return when an enabled job will next run, or None if that is never or not yet known.
 
-    `due` is the timer in its stored state, and `delay_end` is the end of its initial delay.
+    `due` is the timer in its stored state, and `delay_end` is the end of its initial delay. The
+    timer is the answer, unless it has passed or a pause, the delay or the calendar is in its way.
     """
     if paused_until >= FOREVER:
         return None
-    earliest = max(now, paused_until, delay_end - 1)
+    earliest = max(now, paused_until, delay_end - 1)  # it may run as the delay ends
     calendar = job.calendar
     if due is not None and due > earliest and not _is_left_out_or_moved(calendar, due):
         return due
@@ -36,7 +40,11 @@ def next_slot(
         return run_times.next_after(int(earliest))
     if due is None:  # an `@delay` job has no timer until its run ends
         return None
-    earliest = max(earliest, due)
+    return _first_allowed_time(calendar, max(earliest, due))
+
+
+def _first_allowed_time(calendar: Calendar, earliest: float) -> float | None:
+    """Return the first time from `earliest` on that the calendar does not leave out."""
     for first, _, left_out in calendar.split(int(earliest), END):
         if not left_out:
             return max(earliest, first)

@@ -1,6 +1,6 @@
 """Holds the times that a job leaves out, by `starts`, `ends`, `skip-on` and `only-on`.
 
-A slot is a time at which a job is due, in Unix seconds. A slot that is not left out is "wanted".
+A slot is a time at which a job is due, in Unix seconds. A time that is not left out is allowed.
 With `if-left-out`, a left-out slot is moved: it keeps its identity, but runs at another time.
 """
 
@@ -57,7 +57,11 @@ class Calendar:
         return json.dumps([*self.intervals, *self.moves], separators=(",", ":"))
 
     def with_moves(self, moves: Iterable[Move]) -> "Calendar":
-        """Return a copy with these moves. A moved slot is left out only if its new time is."""
+        """Return a copy with these moves.
+
+        Each moved slot's second is cut out of its interval, so that the slot is allowed. It stays
+        left out only if its new time is.
+        """
         moves = tuple(moves)
         if not moves:
             return self
@@ -86,16 +90,15 @@ class Calendar:
         return next((move.at for move in self._moves_around(slot) if move.slot == slot), slot)
 
     def due_through(self, instant: Time) -> Time | int:
-        """Return the time up to which slots are due at that instant.
+        """Return the time up to which slots are due when the clock shows that instant.
 
-        That is the instant itself, unless it lies between a moved slot and its run. A postponed
-        slot is then not yet due, and one that was brought forward already is.
+        That is the instant itself, unless it lies between a moved slot and its run.
         """
         if self.moves:
-            for slot, at in self._moves_around(instant):
-                if slot <= instant < at:
+            for slot, run_time in self._moves_around(instant):
+                if slot <= instant < run_time:  # postponed, and so not yet due
                     return slot - 1
-                if at <= instant < slot:
+                if run_time <= instant < slot:  # brought forward, and so due already
                     return slot
         return instant
 
@@ -131,9 +134,11 @@ class Calendar:
         """Return the time that is `seconds` after an instant, counting only allowed time.
 
         The wait between a moved slot and its run does not count either. Time after a calendar
-        file's last date does count, or the result would never come.
+        file's last date does count, or the result would never come. This gives `stale-after` its
+        deadline, so that a job's days off do not make it stale.
         """
-        instant = max(instant, self.due_through(instant))
+        instant = max(instant, self.due_through(instant))  # an early run counts from its slot
+        # Each left-out interval that begins before the result pushes it back by its own length.
         for interval in self.within(int(instant), END):
             is_past_last_date = interval.last == END and interval.rule != "ends"
             if interval.first >= instant + seconds or is_past_last_date:
@@ -150,7 +155,7 @@ class Calendar:
         return AllowedSlots(schedule, self) if self else schedule
 
     def run_times(self, schedule: Schedule) -> Schedule:
-        """Return the times at which a schedule's slots run."""
+        """Return the times at which a schedule's slots run: as `applied_to`, but with moves."""
         return RunTimes(schedule, self) if self.moves else self.applied_to(schedule)
 
 
@@ -202,11 +207,12 @@ class AllowedSlots(Schedule):
 
 
 class RunTimes(AllowedSlots):
-    """The wanted slots of a schedule, with each moved one at the time when it runs."""
+    """The allowed slots of a schedule, with each moved one at the time when it runs."""
 
     __slots__ = ()
 
     def next_after(self, instant: int) -> int | None:
+        """Find the first slot that is not yet due at that instant, and return when it runs."""
         slot = super().next_after(self.calendar.due_through(instant))
         return slot and self.calendar.run_time(slot)
 

@@ -27,8 +27,9 @@ def _count_below(mask: int, limit: int) -> int:
 class Cron(Schedule):
     """Finds and counts the slots of a cron expression, across clock changes.
 
-    A `fixed` expression names times of day. It fires once for times that a clock change repeats,
-    and at the change for times that it skips. Any other follows the wall clock as it is.
+    A `fixed` expression names its hours and minutes, with no leading `*`. It fires once for times
+    that a clock change repeats, and at the change for times that it skips. Any other follows the
+    wall clock as it is.
     """
 
     __slots__ = ("_first_of_day", "_fixed", "days", "hours", "minutes", "seconds", "zone")
@@ -102,11 +103,13 @@ class Cron(Schedule):
                 later_minutes = self.minutes >> (minute + 1)
                 if later_minutes:
                     minutes_ahead = (later_minutes & -later_minutes).bit_length()
-                    return start - second + minutes_ahead * 60 + self._first_of_day % 60
+                    first_second = self._first_of_day % 60
+                    return start - second + minutes_ahead * 60 + first_second
             later_hours = self.hours >> (hour + 1)
             if later_hours:
                 hour += (later_hours & -later_hours).bit_length()
-                return today * DAY + hour * 3600 + self._first_of_day % 3600
+                first_of_hour = self._first_of_day % 3600
+                return today * DAY + hour * 3600 + first_of_hour
             day = today + 1 if days.daily else next_day(days, today + 1)
         return None if day is None else day * DAY + self._first_of_day
 
@@ -124,7 +127,10 @@ class Cron(Schedule):
         return total
 
     def _count_local(self, start: int, end: int) -> int:
-        """Count the matching local times in [start, end)."""
+        """Count the matching local times in [start, end).
+
+        It counts from midnight to midnight, and then corrects for the part of a day at each end.
+        """
         whole_days = self.days.count(start // DAY, end // DAY)
         per_day = self.hours.bit_count() * self.minutes.bit_count() * self.seconds.bit_count()
         return whole_days * per_day - self._earlier_today(start) + self._earlier_today(end)

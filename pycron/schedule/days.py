@@ -112,7 +112,7 @@ def next_day(days: Days, first: int) -> int | None:
     """Return the first matching day on or after `first`, or None if there is none."""
     # In `coming`, bit n is set if the day n days ahead matches. `x & -x` keeps the lowest bit.
     coming = days.weekly >> ((first + _EPOCH_WEEKDAY) % 7)
-    if coming:
+    if coming:  # only the weekday matters; otherwise the search goes month by month
         return first + (coming & -coming).bit_length() - 1
     start = date.fromordinal(first + _EPOCH_ORDINAL)
     year, month_number, day = start.year, start.month, start.day
@@ -136,7 +136,7 @@ def _special_days(field: Field, month: Month) -> int:
     """Return the mask of the month's days that a field's specials stand for."""
     mask = 0
     for special in field.specials:
-        mask |= 1 << max(_special_day(special, month), 0)
+        mask |= 1 << max(_special_day(special, month), 0)  # `in_month` drops days outside it
     return mask
 
 
@@ -144,7 +144,7 @@ def _special_day(special: Special, month: Month) -> int:
     """Return the day that a special stands for. It is outside the month if there is none."""
     if special.kind == "L":
         return month.length - special.value
-    if special.kind in ("W", "LW"):
+    if special.kind in ("W", "LW"):  # `LW` has no value, and goes by the last day
         return _nearest_workday(special.value or month.length, month)
     # What remains is the nth of a weekday, as in `5#2`, or the last, as in `5L`.
     first = 1 + (special.value - month.first_weekday) % 7

@@ -47,22 +47,22 @@ def _cron(cron: Cron) -> str:
 
 def _after(jobs: Sequence[str], after_on: str) -> str:
     """Describe an `@after` trigger, as in "After a and b succeed"."""
-    is_join = len(jobs) > 1
+    is_plural = len(jobs) > 1
     if after_on == "failure":
         return f"After {listing(jobs, 'or')} fails"
     if after_on == "any":
-        return f"After {listing(jobs)} {'end' if is_join else 'ends'}, whatever the outcome"
-    return f"After {listing(jobs)} {'succeed' if is_join else 'succeeds'}"
+        return f"After {listing(jobs)} {'end' if is_plural else 'ends'}, whatever the outcome"
+    return f"After {listing(jobs)} {'succeed' if is_plural else 'succeeds'}"
 
 
 def mismatches(cron: Cron, instant: int) -> list[str]:
-    """Return a sentence for each field that rules this instant out."""
+    """Say why a schedule does not fire at an instant: a sentence for each field that bars it."""
     local = cron.zone.local(instant)
     days = cron.days
     month = month_of((instant + cron.zone.offset(instant)) // DAY)
     day = days.by_day(month) >> local.day & 1
     weekday = days.by_weekday(month) >> local.day & 1
-    if days.either and (day or weekday):
+    if days.either and (day or weekday):  # one of the two is enough, so neither is to blame
         day = weekday = 1
     # For each field: its name, whether it matches, the instant's value, and what it allows.
     checks = [
@@ -90,7 +90,10 @@ def _period(seconds: int) -> str:
 
 
 def _step(values: list[int], width: int) -> int:
-    """Return n if the values are 0, n, 2n and so on, and n divides `width`. Otherwise return 0."""
+    """Return n if the values are those of `*/n`, and n divides `width` evenly. Otherwise return 0.
+
+    `width` is how many values the field has, such as 60 for minutes.
+    """
     step = width // len(values)
     return step if values == list(range(0, width, step)) and width % step == 0 else 0
 
@@ -104,7 +107,7 @@ def _times(cron: Cron) -> str:
 
     if len(hours) * len(minutes) * len(seconds) <= 4:
         return "At " + listing([clock(*time) for time in product(hours, minutes, seconds)])
-    cadence, is_even = _within_hour(cron, minutes, seconds)
+    cadence, is_even = _within_hour(cron, minutes, seconds)  # such as "Every 5 minutes"
     is_once_an_hour = len(minutes) == len(seconds) == 1
     hour_step = _step(hours, 24)
     if hour_step and is_once_an_hour:
@@ -144,7 +147,10 @@ def _within_hour(cron: Cron, minutes: list[int], seconds: list[int]) -> tuple[st
 
 
 def _days(days: Days) -> str:
-    """Describe the days, months and years. The text is empty for every day."""
+    """Describe the days, months and years. The text is empty for every day.
+
+    With `days.either`, one field that matches every day makes the other irrelevant.
+    """
     by_day = "" if days.day.mask == ALL_DAYS else _month_days(days)
     by_weekday = "" if days.weekday.mask == ALL_WEEKDAYS else _weekdays(days)
     parts = []
@@ -177,7 +183,8 @@ def _spans(values: list[int], name: Callable[[int], str]) -> list[str]:
 def _numbers(mask: int, name: Callable[[int], str] = str) -> str:
     """Describe a mask's values, such as "1 to 5 and 9" or "0, 5, ... 55"."""
     values = values_of(mask)
-    step = values[1] - values[0] if len(values) > 6 else 0
+    is_long = len(values) > 6  # only a long, evenly spaced list is cut short
+    step = values[1] - values[0] if is_long else 0
     if step > 1 and values == list(range(values[0], values[-1] + 1, step)):
         return f"{name(values[0])}, {name(values[1])}, ... {name(values[-1])}"
     return listing(_spans(values, name)) if values else ""

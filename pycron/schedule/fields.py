@@ -61,7 +61,10 @@ class Field(NamedTuple):
         return self.mask == other.mask and self.specials == other.specials
 
 
-_SPREAD = re.compile(r"h(?:\((\w+)-(\w+)\))?|(\w*)~(\w*)")
+# `H`, `H(1-5)`, `~` or `1~5`.
+_SPREAD = re.compile(
+    r"h(?:\((?P<h_low>\w+)-(?P<h_high>\w+)\))?|(?P<tilde_low>\w*)~(?P<tilde_high>\w*)"
+)
 _HAS_SPREAD = re.compile(r"~|(?<![a-z])h(?![a-z])", re.IGNORECASE)
 
 
@@ -72,7 +75,7 @@ def has_spread(text: str) -> bool:
 
 
 def spread(seed: str) -> int:
-    """Return a hash that is the same on every machine and in every release."""
+    """Hash a text, to spread jobs evenly. The result is the same on every machine and release."""
     # CRC is linear, so similar seeds would give related values without the multiplication.
     return zlib.crc32(seed.encode(errors="replace")) * 0x9E3779B1 >> 16
 
@@ -137,7 +140,7 @@ def _mask_of(values: range, unit: Unit) -> int:
     Evenly spaced bits are a geometric series, so no loop is needed.
     """
     step = values.step if len(values) > 1 else 1
-    series = ((1 << (step * len(values))) - 1) // ((1 << step) - 1)
+    series = ((1 << (step * len(values))) - 1) // ((1 << step) - 1)  # bits 0, step, 2 * step...
     mask = series << values.start
     end = unit.low + unit.width
     within_unit = mask & ((1 << end) - 1)
@@ -146,7 +149,7 @@ def _mask_of(values: range, unit: Unit) -> int:
 
 
 def _expand(body: str, step: int, unit: Unit, seed: str) -> range:
-    """Return the values of one item, given its step (or 0) and the text before that.
+    """Return the values of one item. For `1-9/2`, `body` is `1-9`. With no step, `step` is 0.
 
     They run past the unit's end where a range wraps, as in `fri-mon`.
     """
@@ -154,7 +157,9 @@ def _expand(body: str, step: int, unit: Unit, seed: str) -> range:
         return range(unit.low, unit.high + 1, step or 1)
     hashed = _SPREAD.fullmatch(body)
     if hashed:
-        return _pick(hashed[1] or hashed[3], hashed[2] or hashed[4], step, unit, seed)
+        low = hashed["h_low"] or hashed["tilde_low"]
+        high = hashed["h_high"] or hashed["tilde_high"]
+        return _pick(low, high, step, unit, seed)
     first, is_range, last = body.partition("-")
     start = parse_value(first, unit)
     if is_range:
@@ -172,8 +177,11 @@ def _span(start: int, end: int, unit: Unit) -> range:
 
 
 def _pick(first: str | None, last: str | None, step: int, unit: Unit, seed: str) -> range:
-    """Return the values of `H` or `~`: one chosen by the seed, and with a step, those after it."""
-    # Every month has a 28th.
+    """Return the values of `H` or `~`: one chosen by the seed, and with a step, those after it.
+
+    `first` and `last` are the bounds that were written, if any.
+    """
+    # A lone day is picked from the first 28, so that the job runs in every month.
     highest = 28 if unit is MONTH_DAY and not step else unit.low + unit.width - 1
     start = parse_value(first, unit) if first else unit.low
     end = parse_value(last, unit) if last else max(highest, start)

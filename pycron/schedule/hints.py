@@ -19,7 +19,7 @@ def name_weekdays(word: str, sunday: int) -> str:
     """Replace the numbers in a weekday field with names, given the number of Sunday."""
 
     def name_of(number: re.Match[str]) -> str:
-        weekday = (int(number[0][:9]) - sunday) % 7
+        weekday = (int(number[0][:9]) - sunday) % 7  # cut, since `int` refuses a huge number
         return fields.WEEKDAYS[weekday][:3].upper()
 
     return WEEKDAY_NUMBER.sub(name_of, word)
@@ -39,7 +39,7 @@ def eventbridge_hint(words: Sequence[str]) -> str | None:
     *start, weekday, year = (word.replace("?", "*") for word in words)
     weekday = "SAT" if weekday.upper() == "L" else name_weekdays(weekday, sunday=1)
     schedule = " ".join([*start, weekday])
-    if year != "*":
+    if year != "*":  # we take a year only as the seventh field, so seconds must come first
         schedule = f"0 {schedule} {year}"
     return f"for EventBridge's reading, write {schedule}"
 
@@ -57,7 +57,8 @@ def layout_hint(words: Sequence[str], units: Sequence[Unit], position: int) -> s
         return aws_hint
     if unit is fields.YEAR and not word[0].isdigit():
         return "this word is read as the year; join weekdays with commas, as in mon,fri"
-    if len(words) != 6 or not has_seconds or not word[0].isdigit():
+    is_number_among_six = len(words) == 6 and has_seconds and word[0].isdigit()
+    if not is_number_among_six:
         return None
     seconds_first = "with six fields the first is seconds"
     is_year_as_weekday = unit is fields.WEEKDAY and re.match("(19|2[01])[0-9]{2}", word)
@@ -112,6 +113,7 @@ def _likely_meaning(days: Days) -> tuple[str, str, str] | None:
     if last == 31 and 22 <= first <= 25:
         return f"the month's last {name.title()}", "*", f"{name[:3]}L"
     week, offset = divmod(first - 1, 7)
-    if offset == 0 and last == min(first + 6, 31):
+    is_one_whole_week = offset == 0 and last == min(first + 6, 31)  # 1-7, 8-14 and so on
+    if is_one_whole_week:
         return f"the month's {_ORDINALS[week]} {name.title()}", "*", f"{name[:3]}#{week + 1}"
     return None

@@ -16,7 +16,7 @@ from pycron.schedule.zones import Zone, get_zone
 from pycron.units import DAY
 
 _FRIDAY = 5
-_LAST_MOVE = 7_258_118_400  # the year 2200, where the dates that can be written end
+_LAST_MOVE = 7_258_118_400  # the year 2200; no later date can be written, so beyond is "for ever"
 
 
 def find_moves(
@@ -43,7 +43,10 @@ def find_moves(
 
 
 def _outermost_slot(schedule: Schedule, interval: LeftOut, step: int) -> int | None:
-    """Return the interval's last slot when moving later, and its first when moving earlier."""
+    """Return the interval's last slot when moving later, and its first when moving earlier.
+
+    Return None if it has no slot, or if it has no end and so no last one.
+    """
     before = max(0, interval.first - 1)
     first = schedule.next_after(before)
     if first is None or first > interval.last:
@@ -54,7 +57,10 @@ def _outermost_slot(schedule: Schedule, interval: LeftOut, step: int) -> int | N
 
 
 def _wall_time(schedule: Schedule, slot: int, zone: Zone) -> datetime:
-    """Return the local time that a slot was meant for, even if daylight saving skipped that."""
+    """Return the local time that a slot was meant for, even if daylight saving skipped that.
+
+    A job for 02:30 fires at 03:00 on the day that skips 02:30, but should move to 02:30.
+    """
     change = zone.change_near(slot // DAY)
     is_at_jump_forward = slot == change.at and change.before < change.after
     if is_at_jump_forward and isinstance(schedule, Cron):
@@ -70,7 +76,10 @@ def _wall_time(schedule: Schedule, slot: int, zone: Zone) -> datetime:
 def _nearest_allowed(
     wall: datetime, calendar: Calendar, zone: Zone, step: int, any_day: bool
 ) -> int | None:
-    """Return that time of day on the nearest day in one direction that the calendar allows."""
+    """Return that time of day on the nearest day in one direction that the calendar allows.
+
+    Return None if the calendar leaves out all the time in that direction.
+    """
     for days in count(step, step):
         moment = wall + timedelta(days)
         at = int(zone.instant_of(moment))

@@ -77,7 +77,8 @@ def parse_schedule(text: str, zone: Zone, seed: str = "", syntax: Syntax = NATIV
 
     `seed`, the job's name, fixes the values of `H` and `~`.
     """
-    return _parse(text, zone, seed if has_spread(text) else "", syntax)
+    needed_seed = seed if has_spread(text) else ""  # without one, more jobs share the cache
+    return _parse(text, zone, needed_seed, syntax)
 
 
 @lru_cache(maxsize=512)
@@ -143,7 +144,8 @@ def _field_warnings(
 ) -> Iterator[FieldError]:
     """Warn of a step that is too wide, and of a field that `program` reads unlike us.
 
-    Our own reading stands for what the author probably meant.
+    `field` is the word as it will be run. `meant` is our own reading, which stands for what the
+    author probably meant, or None if we would refuse the word.
     """
     meant = None if program else field
     if program:
@@ -155,7 +157,7 @@ def _field_warnings(
     if meant and meant.matches_same_as(Field(mask, field.specials)):
         return
     if mask and unit is fields.MONTH_DAY and re.fullmatch(r"\*/[0-9]+", word):
-        return  # every nth day, from whichever day it counts
+        return  # crons start `*/n` on day 0 or day 1, which is not worth a warning
     if mask.bit_count() == unit.width:
         read = "every value"
     elif mask:
@@ -182,7 +184,8 @@ def _layout_warnings(
         at = units.index(fields.MONTH_DAY if any_day else fields.WEEKDAY)
         message = f"{program} runs this on every day, since either the day or the weekday is enough"
         yield FieldError(message, f"write * in place of {words[at]}", at)
-    if len(words) == 6 and words[5] == "?":
+    is_meant_as_seconds_first = len(words) == 6 and words[5] == "?"  # `?` is a weekday, no year
+    if is_meant_as_seconds_first:
         message = f"{program} reads the first of six fields as the minute, and the last as the year"
         yield FieldError(message, f"for seconds first, write {' '.join(words)} *", 5)
 
@@ -221,7 +224,7 @@ def _days(
         either = "*" not in items and "?" not in items
     else:
         either = day_word[0] not in "*?" and weekday_word[0] not in "*?"
-    day = Field(day.mask & ALL_DAYS, day.specials)
+    day = Field(day.mask & ALL_DAYS, day.specials)  # without BusyBox's day 0
     if not month.mask:
         return None
     if not day.is_empty and not weekday.is_empty:

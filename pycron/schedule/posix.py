@@ -38,7 +38,7 @@ def read_rule(text: str) -> ZoneInfo | None:
         if summer >= 86400:  # more than `datetime` can hold
             return None
         kinds.append((summer_name, summer))
-        for year in _YEARS:
+        for year in _YEARS:  # each change is written in the local time that it puts an end to
             changes[_local_time(end or _US_END, year) - summer] = _WINTER
             changes[_local_time(start or _US_START, year) - winter] = _SUMMER
     data = _zone_file(kinds, dict(sorted(changes.items())))
@@ -60,9 +60,9 @@ def _local_time(change: str, year: int) -> int:
 
 def _date(text: str, year: int) -> date:
     """Return the date that `Jn`, `n` or `Mmonth.week.weekday` names in that year."""
-    if text[0] == "J":  # Feb 29 is never counted
+    if text[0] == "J":  # Feb 29 is never counted, so count in 1970, which has none
         return (date(1970, 1, 1) + timedelta(int(text[1:]) - 1)).replace(year=year)
-    if text[0] != "M":
+    if text[0] != "M":  # a day of the year, from 0
         return date(year, 1, 1) + timedelta(int(text))
     month, week, weekday = map(int, text[1:].split("."))
     first = date(year, month, 1)
@@ -80,7 +80,7 @@ def _zone_file(kinds: list[tuple[str, int]], changes: dict[int, int]) -> bytes:
     for is_summer, (name, offset) in enumerate(kinds):
         records += struct.pack(">lBB", offset, is_summer, len(names))
         names += name.strip("<>").encode() + b"\0"
-    header = struct.Struct(">5s27x3l")
+    header = struct.Struct(">5s27x3l")  # the magic, then the counts of changes, kinds and letters
     headers = header.pack(b"TZif2", 0, 0, 0)
     headers += header.pack(b"TZif2", len(changes), len(kinds), len(names))
     instants = struct.pack(f">{len(changes)}q", *changes)

@@ -42,7 +42,8 @@ def read_as(program: str, text: str, unit: Unit, seed: str) -> Field | None:
 
 def _mask(values: Iterable[int], unit: Unit) -> int:
     """Return a bit mask with bit n set for each value n. Weekday 7 counts as 0."""
-    return sum({1 << (value % 7 if unit is WEEKDAY else value) for value in values})
+    bits = {1 << (value % 7 if unit is WEEKDAY else value) for value in values}
+    return sum(bits)
 
 
 def _bounds(item: re.Match[str], unit: Unit) -> tuple[int, int]:
@@ -67,7 +68,8 @@ def _has_bad_step(item: re.Match[str]) -> bool:
 def _debian(text: str, unit: Unit, seed: str) -> Field | None:
     """Parse a field as Debian's cron does.
 
-    A range does not wrap, and the field ends at a sign that it does not know.
+    A range does not wrap. At a sign that it does not know, such as the `#` of `5#2`, it keeps the
+    values so far and ignores the rest of the field.
     """
     mask = 0
     for part in text.split(","):
@@ -75,7 +77,8 @@ def _debian(text: str, unit: Unit, seed: str) -> Field | None:
         if not item or _has_bad_step(item):
             return None
         rest = part[item.end() :]
-        if rest[:1] in ("-", "/") or rest[:1].isalnum():
+        is_malformed = rest[:1] in ("-", "/") or rest[:1].isalnum()
+        if is_malformed:
             return None
         first, last = _bounds(item, unit)
         mask |= _mask(range(first, last + 1, _step(item)), unit)
@@ -132,7 +135,7 @@ def _busybox(text: str, unit: Unit, seed: str) -> Field | None:
         last = index_of(item["last"] or item["first"]) if item["first"] else width - 1
         if min(first, last) < 0:
             return None
-        is_out_of_range = last >= width
+        is_out_of_range = last >= width  # it then goes round and round, and never meets the end
         count = _BUSYBOX_TRIES if is_out_of_range else (last - first) % width + 1
         step = 1
         if item["step"] is not None:
@@ -152,12 +155,12 @@ def _supercronic(text: str, unit: Unit, seed: str) -> Field | None:
     """
     parts = ["*" if part == "?" else part for part in text.split(",") if part]
     if unit is YEAR or not parts:
-        return parse_field(",".join(parts), unit, seed)
+        return parse_field(",".join(parts), unit, seed)  # as we do, which refuses an empty field
     highest = 6 if unit is WEEKDAY else unit.high
     mask = 0
     specials: set[Special] = set()
     for part in parts:
-        if unit is WEEKDAY:
+        if unit is WEEKDAY:  # it reads 7, and also 00 to 07, as Sunday
             part = re.sub(r"(?<![0-9/#])(0[0-7]|7)(?![0-9])", "0", part)
         may_be_special = re.fullmatch(r"lw?|\w+[wl]|\w+#.", part)  # as in `L`, `15W` or `5#2`
         special_days = parse_field(part, unit).specials if may_be_special else ()

@@ -38,7 +38,7 @@ def respell(cron: Cron, words: list[str]) -> str:
 
 
 def _day_words(days: Days, written_day: str, written_weekday: str) -> tuple[str, str]:
-    """Return the day and the weekday, with a leading `*` only if a date must match both."""
+    """Return the day and the weekday, with a leading `*` just when a date must match both."""
     day = _word(written_day, fields.MONTH_DAY, days.day)
     weekday = _word(written_weekday, fields.WEEKDAY, days.weekday)
     if days.either:
@@ -47,13 +47,15 @@ def _day_words(days: Days, written_day: str, written_weekday: str) -> tuple[str,
         if weekday.startswith("*"):
             weekday = _in_full(days.weekday)
         return day, weekday
+    # A date must match both, so one of the two needs a leading star.
     if day.startswith("*") or weekday.startswith("*"):
         return day, weekday
     if days.day.mask == ALL_DAYS:
         return "*", weekday
     if days.weekday.mask == ALL_WEEKDAYS:
         return day, "*"
-    # These steps add a leading star, and only the first value, which the written `*` had too.
+    # `*/31` and `*/7` match only a field's first value. The field was written with a `*`, so it has
+    # that value already, and they add nothing but the star.
     if written_day.startswith("*"):
         return f"*/31,{day}", weekday
     return day, f"*/7,{weekday}"
@@ -62,7 +64,7 @@ def _day_words(days: Days, written_day: str, written_weekday: str) -> tuple[str,
 def _word(word: str, unit: Unit, meant: Field) -> str:
     """Return the word if pycron reads it as `meant`, or else `meant` written out in full."""
     with suppress(PycronError):
-        # What `~` picks goes by the name, which changes with the schedule.
+        # `~` is never kept. It picks by the job's name, and a generated name changes with the text.
         if not has_spread(word) and parse_field(word, unit).matches_same_as(meant):
             return word
     return _in_full(meant)

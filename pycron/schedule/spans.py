@@ -19,10 +19,11 @@ def cut(schedule: Schedule, whole: Interval, holes: Iterable[Interval]) -> Itera
     start, end = whole
     past_the_end = (end + 1, end + 1)  # one more hole, so that the last span is yielded too
     for hole_first, hole_last in [*sorted(holes), past_the_end]:
-        stop = min(hole_first - 1, end)
+        stop = min(hole_first - 1, end)  # `start` to `stop` is the gap before this hole
         first = schedule.next_after(start - 1) if start <= stop else None
         if first is not None and first <= stop:
-            yield first, schedule.latest(first, stop) or first
+            last = schedule.latest(first, stop) or first  # `latest` looks only after `first`
+            yield first, last
         start = max(start, hole_last + 1)
 
 

@@ -1,7 +1,6 @@
 """Defines `Schedule`, and every kind of schedule other than a cron expression.
 
-A slot is a time at which a schedule fires, in Unix seconds. A join is a job that follows several
-others.
+A slot is a time at which a schedule fires, in Unix seconds.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +17,10 @@ class Schedule:
 
     @property
     def is_fixed_time(self) -> bool:
-        """Tell whether it names times of day, which decides what clock changes do to it."""
+        """Tell whether it names times of day, as `30 2 * * *` does and `*/5 * * * *` does not.
+
+        Such a job runs once even if a clock change skips or repeats its time.
+        """
         return False
 
     def next_after(self, instant: int) -> int | None:
@@ -62,6 +64,7 @@ class Every(Schedule):
         self.start = start
 
     def next_after(self, instant: int) -> int:
+        """Return the first slot after the instant. `start` is the very first."""
         since_last_slot = (instant - self.start) % self.period
         return max(self.start, instant - since_last_slot + self.period)
 
@@ -114,9 +117,9 @@ class Shared(Schedule):
         self._schedules = schedules
 
     def next_after(self, instant: int) -> int | None:
-        """Return the next common slot, skipping to the latest candidate until all agree.
+        """Return the next slot that all the schedules have, or None after `_MOST_LEAPS` tries.
 
-        After `_MOST_LEAPS` tries, there is taken to be none.
+        Each try asks all for their next slot. If they differ, it leaps to just before the latest.
         """
         for _ in range(self._MOST_LEAPS):
             slots = {schedule.next_after(instant) for schedule in self._schedules}
@@ -137,7 +140,7 @@ class Shared(Schedule):
 
 
 class Without(Schedule):
-    """All the slots of a schedule but one."""
+    """All the slots of a schedule but one, such as one that has already run ahead of its time."""
 
     __slots__ = ("_schedule", "_slot")
 
@@ -191,6 +194,7 @@ def aligned_to_delay_end(schedule: Schedule, delay_end: int) -> Schedule:
 
 
 def shared_schedule(schedules: list[Schedule]) -> Schedule:
-    """Return the slots that all of these have, which are those of a join that follows them."""
+    """Return the slots that all of these have. An `@after` job with several parents has those."""
+    # Jobs with the same schedule mostly share one object, and then no search is needed.
     distinct = list({id(schedule): schedule for schedule in schedules}.values())
     return distinct[0] if len(distinct) == 1 else Shared(distinct)

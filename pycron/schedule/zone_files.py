@@ -46,7 +46,11 @@ def rules_in(data: bytes) -> zoneinfo.ZoneInfo:
 
 
 def portable_name(data: bytes, real_path: str) -> str | None:
-    """Return an IANA name that fits the file, else its POSIX rule if that is enough, else None."""
+    """Return an IANA name that fits the file, else its POSIX rule if that is enough, else None.
+
+    `real_path` is the file's path with links followed. The name in that is taken only if the zone
+    of that name ends with the same rule.
+    """
     _, is_named, linked = real_path.rpartition("/zoneinfo/")
     if is_named and _usual_rule(linked) == last_rule(data):
         return linked
@@ -57,7 +61,7 @@ def portable_name(data: bytes, real_path: str) -> str | None:
 
 
 def _usual_rule(name: str) -> str | None:
-    """Return a zone's POSIX rule from the tzdata package, which no mount has covered."""
+    """Return a zone's POSIX rule from the tzdata package. The system's copy may be overwritten."""
     package = find_spec("tzdata")
     if package and package.origin:
         with contextlib.suppress(OSError):

@@ -40,11 +40,11 @@ class Zone:
     def __init__(self, name: str, rules: tzinfo) -> None:
         self.name = name
         self.rules = rules
-        self.change_near = lru_cache(maxsize=2048)(self._change_near)
+        self.change_near = lru_cache(maxsize=2048)(self._change_near)  # a cache for each zone
 
-    # These two run for every time that is shown, and keywords would slow them.
+    # These two run for every time that is shown, so they pass arguments by position, for speed.
     def local(self, instant: float) -> datetime:
-        return (_EPOCH + timedelta(0, instant)).astimezone(self.rules)
+        return (_EPOCH + timedelta(0, instant)).astimezone(self.rules)  # 0 days, and seconds
 
     def iso(self, instant: float, timespec: str = "seconds") -> str:
         return self.local(instant).isoformat("T", timespec)
@@ -91,7 +91,7 @@ class Zone:
         change_at, old_offset, new_offset = self.change_near(int(local // DAY))
         if local < change_at + old_offset:
             return local - old_offset
-        return max(local - new_offset, change_at)
+        return max(local - new_offset, change_at)  # a skipped time would fall before the change
 
 
 @lru_cache(maxsize=256)
@@ -128,6 +128,7 @@ def _zone_named(name: str) -> Zone:
     try:
         return Zone(name, zoneinfo.ZoneInfo(name.rpartition("/zoneinfo/")[2]))
     except (KeyError, ValueError, OSError, ImportError, TypeError, RecursionError):
+        # zoneinfo raises any of these for a name that it lacks, which may still be a POSIX rule.
         from pycron.schedule.posix import read_rule
 
         rules = read_rule(name)
@@ -141,11 +142,11 @@ def _zone_named(name: str) -> Zone:
 
 def _zone_in_file(path: str) -> Zone:
     """Return the zone in a file. It is read each time, so that a reload sees a new one."""
-    name = path
+    given_path = path
     if path == _SYSTEM_ZONE:
         path = _system_file()
     try:
-        return _zone_in_bytes(_read_zone_file(path), name, os.path.realpath(path))
+        return _zone_in_bytes(_read_zone_file(path), given_path, os.path.realpath(path))
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         hint = "set TZ to a name such as Europe/Berlin"
@@ -182,8 +183,8 @@ def _zone_in_bytes(data: bytes, path: str, real_path: str) -> Zone:
     name = zone_files.portable_name(data, real_path)
     if name:
         return _zone_named(name)
-    # `get_zone` must find the zone by its name, and takes no path but the system's. Otherwise a
-    # crontab could make it open any file.
+    # It needs a name that `get_zone` can find it by. That takes no path but the system's, or a
+    # crontab could make it open any file. So another file goes by its rule, as the nearest thing.
     return Zone(path if path == _SYSTEM_ZONE else zone_files.last_rule(data), rules)
 
 
@@ -224,7 +225,7 @@ def parse_moment(text: str, zone: Zone, now: float, *, future: bool = False) -> 
         clock = text if text[2] == ":" else "0" + text
         moment = datetime.fromisoformat(f"{zone.local(now).date()}T{clock}")
         is_ahead = zone.instant_of(moment) > now
-        if is_ahead != future:
+        if is_ahead != future:  # today's is on the wrong side of now
             moment += timedelta(days=direction)
         return zone.instant_of(moment)
     is_duration = re.fullmatch(r"[0-9][0-9.wdhms]*[wdhms]", text)
