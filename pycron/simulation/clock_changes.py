@@ -1,7 +1,7 @@
 """Describes what each change of a time zone's clocks does to the jobs in a simulation.
 
 A slot is one time at which a job is due. A `Change` has its instant, `at`, and the zone's offsets
-from UTC `before` and `after` it. A schedule is `fixed` if it names its times of day.
+from UTC `before` and `after` it. A schedule is fixed-time if it names its times of day.
 """
 
 from collections import defaultdict
