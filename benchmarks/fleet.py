@@ -8,7 +8,7 @@ from functools import partial
 from benchmarks.measure import TOKEN, command, fetch, header, median_seconds, row, scratch
 from pycron import __version__
 from pycron.fleet.records import ConcernLine, JobLine, Report
-from pycron.fleet.store import Beat, Store, Voice, id_of
+from pycron.fleet.store import Beat, SpeakerRank, Store, id_of
 from pycron.model import named
 from tests.harness import RedisServer, free_port, is_listening, until
 
@@ -39,7 +39,9 @@ def fill(url):
                 has_target=True,
             )
             silent_in = 3600 if number % 100 else 0
-            beat = Beat(id_of(name, "1"), name, 3600, 900, 1, silent_in, Voice.CLEAR, False)
+            beat = Beat(
+                id_of(name, "1"), name, 3600, 900, 1, silent_in, SpeakerRank.TARGET_WORKING, False
+            )
             store.beat(beat, report, named.to_json(named.as_json_value(jobs)))
 
 

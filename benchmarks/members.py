@@ -11,7 +11,7 @@ from benchmarks.servers import command
 from pycron.core.core import Node
 from pycron.fleet.link import Link
 from pycron.fleet.reporting import read_jobs
-from pycron.fleet.store import Beat, Store, Voice, id_of
+from pycron.fleet.store import Beat, SpeakerRank, Store, id_of
 from pycron.model.settings import Settings
 from tests.harness import RedisServer, until
 
@@ -73,7 +73,16 @@ def wide_beat(options):
         store, jobs = Store(redis.url), read_jobs(str(box.state))
         [own] = store.roster().entries
         for name in map("host{}".format, range(MACHINES - 1)):
-            beat = Beat(id_of(name, "1"), name, 120, 30, 0, 120, Voice.CLEAR, is_stopped=False)
+            beat = Beat(
+                id_of(name, "1"),
+                name,
+                120,
+                30,
+                0,
+                120,
+                SpeakerRank.TARGET_WORKING,
+                is_stopped=False,
+            )
             store.beat(beat, own.report, jobs.text)
 
         def clocks():
@@ -90,7 +99,7 @@ def wide_beat(options):
         sent_before = bytes_sent()
         costs = [one_beat() for _ in range(BEATS)]
         read = (bytes_sent() - sent_before) / BEATS / measure.MB
-        assert link.role.speaks and link.role.is_whole
+        assert link.role.is_speaker and link.role.is_roster_complete
         assert len(store.roster().entries) == MACHINES and not alerts
     header("Elapsed (ms)", "The speaker's CPU (ms)", "Redis's CPU (ms)", "Read (MB)")
     row(*map(statistics.median, zip(*costs, strict=True)), read)

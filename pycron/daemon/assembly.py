@@ -311,8 +311,8 @@ class Assembly:
 
         engine = self._engine
         member = Member(self._settings, engine.node, engine.poller, engine.recorder, engine.alerts)
-        engine.decisions.on(Note, lambda _: member.note_news())
-        self._after_reload.append(member.note_news)
+        engine.decisions.on(Note, lambda _: member.report_soon())
+        self._after_reload.append(member.report_soon)
         self._faults.sources.append(partial(member.faults, self._here))
         return [member]
 

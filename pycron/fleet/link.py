@@ -1,4 +1,9 @@
-"""One member's dealings with the fleet's Redis. One thread calls it all."""
+"""Sending one machine's reports to the fleet's Redis, and watching the other machines.
+
+A beat is one report. The roster is the list of all machines. One machine, the speaker, alerts about
+those that go silent. A few, the keepers, hold a copy of the roster in case Redis loses it, which
+they notice by a new epoch.
+"""
 
 import contextlib
 import time
@@ -10,22 +15,22 @@ from pycron.errors import PycronError
 from pycron.fleet.records import Report, read_text
 from pycron.fleet.reporting import JobList, read_concerns, read_jobs
 from pycron.fleet.speaker import Announcement, Speaker
-from pycron.fleet.states import judge
-from pycron.fleet.store import Beat, Role, Roster, Store, Voice, id_of
+from pycron.fleet.states import classify
+from pycron.fleet.store import Beat, Role, Roster, SpeakerRank, Store, id_of
 from pycron.model.run import FOREVER
 from pycron.model.settings import Settings
 
-_BEATS_A_PERIOD = 4
+_BEATS_PER_PERIOD = 4  # the period is --silent-after
 _LONGEST_INTERVAL = 30
-_SHARE_FOR_JOBS = 0.02  # of a core, at most, goes on listing them
+_CPU_SHARE_FOR_JOBS = 0.02  # listing the jobs may take at most this much of a core
 _SHORTEST_WAIT = 0.25
 
 
 class Link:
-    """Publishes this machine's reports, and watches the fleet while it has one of the few seats.
+    """Publishes this machine's reports, and reads the roster while this machine is a keeper.
 
-    Only those with a seat read the roster, so that the fleet's work grows with its size, and not
-    with the square of that. They remember it too, in case Redis loses it.
+    Only keepers read the roster, so that the fleet's work grows with its size, and not with the
+    square of that. All methods must be called from one thread.
     """
 
     def __init__(
@@ -42,48 +47,60 @@ class Link:
         self._store = Store(settings.fleet or "")
         self._speaker = Speaker(announce, self._store.put_silence)
         self._began_at = time.monotonic()
-        self.interval = min(settings.silent_after / _BEATS_A_PERIOD, _LONGEST_INTERVAL)
+        self.interval = min(settings.silent_after / _BEATS_PER_PERIOD, _LONGEST_INTERVAL)
         self.role: Role | None = None  # as of the last beat that got through
         self._roster: Roster | None = None
         self._jobs = JobList()
         self._may_read_jobs_at = 0.0
-        self._jobs_as_of = -1  # the count of batches that the journal had written
-        self._published = ""
+        self._batches_when_jobs_read = -1
+        self._published_jobs = ""
 
     def beat(self, batches_written: int) -> float:
-        """Report, and watch if that is this member's turn. Return the wait until the next beat."""
-        if batches_written != self._jobs_as_of and time.monotonic() >= self._may_read_jobs_at:
+        """Send a report, do any keeper's or speaker's work, and return the wait until the next.
+
+        `batches_written` counts the journal's writes. The jobs can have changed only if it has.
+        """
+        has_journal_changed = batches_written != self._batches_when_jobs_read
+        if has_journal_changed and time.monotonic() >= self._may_read_jobs_at:
             self._read_jobs()
-            self._jobs_as_of = batches_written
-        role = self.role = self._publish(is_stopped=False)
-        if self._roster and self._roster.epoch != role.epoch:
+            self._batches_when_jobs_read = batches_written
+        role = self._publish(is_stopped=False)
+        self.role = role
+        if self._roster and self._roster.epoch != role.epoch:  # Redis has lost its data
             self._store.restore(self._roster)
-        if not (role.has_seat or self._speaker.is_waiting):
+        needs_roster = role.is_keeper or self._speaker.has_pending_alerts
+        if not needs_roster:
             self._roster = None
             return self.interval
         roster = self._store.roster()
-        if roster.epoch != role.epoch:  # lost within this beat: the next puts back the old copy
+        if roster.epoch != role.epoch:
+            # Redis lost its data during this beat. Keep the old copy for the next beat to put back.
             return _SHORTEST_WAIT
-        roster = self._roster = self._speaker.settle(roster)
-        return self._speak(roster) if role.speaks and role.is_whole else self.interval
+        self._roster = self._speaker.record_deliveries(roster)
+        if role.is_speaker and role.is_roster_complete:
+            return self._act_as_speaker(self._roster)
+        return self.interval
 
     def leave(self) -> None:
         """Report a clean stop. If Redis is away, the machine will be taken for silent."""
         with contextlib.suppress(PycronError):
             self._read_jobs()
-            if self._speaker.is_waiting:
-                self._speaker.settle(self._store.roster())
+            if self._speaker.has_pending_alerts:
+                self._speaker.record_deliveries(self._store.roster())
             self._publish(is_stopped=True)
 
     def _read_jobs(self) -> None:
+        """Read the jobs from the journal. The more CPU that takes, the later it is done again."""
         began = time.thread_time()
-        with contextlib.suppress(PycronError):  # which is among the concerns
+        with contextlib.suppress(PycronError):  # `read_concerns` reports an unreadable journal
             self._jobs = read_jobs(self._settings.state_dir)
-        rest = (time.thread_time() - began) / _SHARE_FOR_JOBS
-        self._may_read_jobs_at = time.monotonic() + min(rest, self.interval)
+        pause = (time.thread_time() - began) / _CPU_SHARE_FOR_JOBS
+        self._may_read_jobs_at = time.monotonic() + min(pause, self.interval)
 
     def _publish(self, *, is_stopped: bool) -> Role:
-        settings, jobs = self._settings, self._jobs
+        """Send the report, and the list of jobs if Redis lacks it. Return Redis's answer."""
+        settings = self._settings
+        jobs = self._jobs
         report = Report(
             version=__version__,
             url=settings.web_url,
@@ -95,20 +112,22 @@ class Link:
             is_ephemeral=settings.ephemeral,
             has_target=self._has_target,
         )
-        beat = self._describe_beat(is_stopped)
-        role = self._store.beat(beat, report, "" if jobs.text == self._published else jobs.text)
-        if not role.has_jobs:
+        beat = self._build_beat(is_stopped)
+        if jobs.text == self._published_jobs:
+            role = self._store.beat(beat, report)
+        else:
             role = self._store.beat(beat, report, jobs.text)
-        self._published = jobs.text
+        if not role.has_jobs:  # Redis has lost them
+            role = self._store.beat(beat, report, jobs.text)
+        self._published_jobs = jobs.text
         return role
 
-    def _describe_beat(self, is_stopped: bool) -> Beat:
+    def _build_beat(self, is_stopped: bool) -> Beat:
         period = self._settings.silent_after
         silent_in = period
-        if is_stopped:
-            first_slot = next((job.next_at for job in self._jobs.soonest), None) or FOREVER
-            silent_in += max(0, first_slot - time.time())
-        voice = Voice.UNDELIVERED if self._speaker.cannot_deliver else Voice.CLEAR
+        if is_stopped:  # a stopped machine is not missed until its first job is overdue
+            first_due = next((job.next_at for job in self._jobs.soonest), None) or FOREVER
+            silent_in += max(0, first_due - time.time())
         return Beat(
             id=self._id,
             name=self._name,
@@ -116,18 +135,28 @@ class Link:
             interval=self.interval,
             uptime=time.monotonic() - self._began_at,
             silent_in=silent_in,
-            voice=voice if self._has_target and not is_stopped else Voice.NO_TARGET,
+            rank=self._speaker_rank(is_stopped),
             is_stopped=is_stopped,
             heard_at=self.role.heard_at if self.role and self._roster else 0,
         )
 
-    def _speak(self, roster: Roster) -> float:
-        """Tidy the roster, and alert. Return the wait until another machine could go silent."""
-        machines, replaced = judge(roster, self._store.jobs)
+    def _speaker_rank(self, is_stopped: bool) -> SpeakerRank:
+        if is_stopped or not self._has_target:
+            return SpeakerRank.NO_TARGET
+        if self._speaker.cannot_deliver:
+            return SpeakerRank.TARGET_FAILING
+        return SpeakerRank.TARGET_WORKING
+
+    def _act_as_speaker(self, roster: Roster) -> float:
+        """Remove the machines that have been replaced, and alert about the silent ones.
+
+        Return the wait until the next beat, which is shorter if a machine is about to go silent.
+        """
+        machines, replaced = classify(roster, self._store.jobs)
         self._store.forget(replaced)
         self._roster = roster._replace(entries=[machine.entry for machine in machines])
         if self._has_target:
-            self._speaker.speak(roster, machines)
+            self._speaker.review_machines(roster, machines)
         waits = (each.silent_at - roster.now for each in roster.entries)
         soonest = min((wait for wait in waits if wait > 0), default=self.interval)
         return min(self.interval, soonest + _SHORTEST_WAIT)

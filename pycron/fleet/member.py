@@ -1,4 +1,8 @@
-"""A scheduler's part in its fleet. A thread talks to Redis, so no job ever waits for that."""
+"""A scheduler's part in its fleet. A thread talks to Redis, so no job ever waits for that.
+
+A beat is one report to Redis. One machine, the speaker, alerts about those that go silent. A few,
+the keepers, hold a copy of the list of machines.
+"""
 
 import threading
 import time
@@ -9,7 +13,7 @@ from pycron.cluster.errors import RedisAwayError
 from pycron.core.core import Node
 from pycron.fleet.link import Link
 from pycron.fleet.speaker import Announcement
-from pycron.fleet.states import describe_twin
+from pycron.fleet.states import describe_name_clash
 from pycron.fleet.store import Role
 from pycron.model.concern import Fault
 from pycron.model.options import AlertEvent
@@ -21,14 +25,17 @@ from pycron.runtime.poller import Poller
 from pycron.runtime.worker import Worker
 
 _LONGEST_RETRY = 5
-_DEPUTYS_DELAY = 15 * 60
-_NEWS_DELAY = 1.0  # gathers a burst, and lets the journal catch up
+_BACKUP_ALERT_DELAY = 15 * 60
+_CHANGE_DELAY = 1.0  # gathers a burst, and lets the journal catch up
 _LAST_REPORT_TIMEOUT = 2.0
 _JOURNAL_TIMEOUT = 0.25
 
 
 class Member(Part):
-    """Times the beats. The loop begins each one, so a stalled scheduler goes silent."""
+    """Schedules the beats, and passes the speaker's alerts to the scheduler's targets.
+
+    The scheduler's loop begins each beat, so a scheduler that has stalled goes silent.
+    """
 
     def __init__(
         self, settings: Settings, node: Node, poller: Poller, recorder: Recorder, alerts: Alerts
@@ -38,32 +45,38 @@ class Member(Part):
         self._alerts = alerts
         self._name = node.name
         self._period = settings.silent_after
-        self._link = Link(settings, node, alerts.has_own_target(AlertEvent.SILENT), self._pass_on)
+        has_target = alerts.has_own_target(AlertEvent.SILENT)
+        self._link = Link(settings, node, has_target, self._announce_on_loop)
         self._worker = Worker("fleet")
         self._worker.start()
-        self._due = 0.0
+        self._next_beat_at = 0.0  # by the monotonic clock
         self._is_beating = False
-        self._outage: str | None = None
+        self._outage: str | None = None  # why Redis cannot be reached, while it cannot
 
-    def note_news(self) -> None:
+    def report_soon(self) -> None:
         """Report again soon, since the concerns or the jobs may have changed."""
-        self._due = min(self._due, time.monotonic() + _NEWS_DELAY)
+        self._next_beat_at = min(self._next_beat_at, time.monotonic() + _CHANGE_DELAY)
 
     def faults(self, here: str) -> dict[str, Fault]:
+        """Return a fault if Redis is away, or if another machine has this one's name.
+
+        `here` is added to the fault's key, to name the node in a cluster.
+        """
         faults = {}
         role = self._link.role
         if self._outage:
             text = f"{self._name} cannot report to its fleet: {self._outage}"
             faults[f"fleet{here}"] = Fault(text, self._period, _alert_delay(role))
-        elif role and role.twins:  # the delay lets a replacement overlap with what it replaces
-            faults[f"name{here}"] = Fault(describe_twin(self._name), 2 * self._period)
+        elif role and role.namesakes:
+            # The delay lets a new scheduler overlap with the one that it replaces.
+            faults[f"name{here}"] = Fault(describe_name_clash(self._name), 2 * self._period)
         return faults
 
     def deadline(self, now: Now) -> float:
-        return NEVER if self._is_beating else self._due
+        return NEVER if self._is_beating else self._next_beat_at
 
     def work(self, now: Now) -> None:
-        self._due = NEVER
+        self._next_beat_at = NEVER
         self._is_beating = True
         self._worker.submit(partial(self._beat, self._recorder.journal.written))
 
@@ -85,43 +98,55 @@ class Member(Part):
         except RedisAwayError as error:
             outage = error.message
         finally:
-            self._poller.post(partial(self._beaten, wait, outage))
+            self._poller.post(partial(self._on_beat_done, wait, outage))
 
-    def _beaten(self, wait: float, outage: str | None) -> None:
+    def _on_beat_done(self, wait: float, outage: str | None) -> None:
+        """Schedule the next beat, and log the start or the end of an outage."""
         self._is_beating = False
-        self._due = min(self._due, time.monotonic() + wait)
+        self._next_beat_at = min(self._next_beat_at, time.monotonic() + wait)
         if outage and not self._outage:
             self._recorder.note("warning", f"no report reaches the fleet, but jobs go on: {outage}")
         elif self._outage and not outage:
             self._recorder.note("info", "reports reach the fleet again")
         self._outage = outage
 
-    def _pass_on(self, news: Announcement) -> None:
-        self._poller.post(partial(self._announce, news))
+    def _announce_on_loop(self, announcement: Announcement) -> None:
+        """Hand an alert from the fleet's thread to the scheduler's loop."""
+        self._poller.post(partial(self._announce, announcement))
 
-    def _announce(self, news: Announcement) -> None:
+    def _announce(self, announcement: Announcement) -> None:
+        """Log and send an alert about another machine, and track whether it is delivered."""
+
         def on_try(is_delivered: bool) -> None:
-            is_first_failure = not (is_delivered or news.has_failed)
-            news.is_delivered |= is_delivered
-            news.has_failed |= not is_delivered
+            is_first_failure = not is_delivered and not announcement.has_failed
+            if is_delivered:
+                announcement.is_delivered = True
+            else:
+                announcement.has_failed = True
             if is_delivered or is_first_failure:
-                self._due = 0
+                # Redis must hear at once, to record the alert or to let another machine send it.
+                self._next_beat_at = 0
 
-        concern = news.alert.concern
+        concern = announcement.alert.concern
         assert concern
-        if news.alert.event is AlertEvent.RECOVERY:
+        if announcement.alert.event is AlertEvent.RECOVERY:
             self._recorder.note("info", f"{concern.subject} is no longer silent")
         else:
             self._recorder.note("warning", f"{concern.subject} is silent: {concern.reason}")
-        if not self._alerts.alert(news.alert, on_try):  # `notify-on` leaves out recoveries
+        has_targets = self._alerts.alert(announcement.alert, on_try)
+        if not has_targets:  # as for a recovery that `notify-on` leaves out
             on_try(is_delivered=True)
 
 
 def _alert_delay(role: Role | None) -> float:
-    """Return how long a member waits to alert that Redis is away. Most never do, or all would.
+    """Return how long this machine waits before it alerts that Redis is away.
 
-    The speaker may have gone down with Redis, and nobody watches a member that has never joined.
+    The speaker alerts at once. The keepers follow later, since the speaker may have gone down with
+    Redis, and so does a machine that never joined, since nobody watches it. The rest never alert,
+    so that one outage does not bring an alert from every machine.
     """
-    if role and role.speaks:
+    if role and role.is_speaker:
         return 0
-    return _DEPUTYS_DELAY if role is None or role.has_seat else NEVER
+    if role is None or role.is_keeper:
+        return _BACKUP_ALERT_DELAY
+    return NEVER

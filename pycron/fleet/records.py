@@ -1,6 +1,6 @@
-"""What a fleet keeps in Redis, and the reading of it as text that nobody vouches for.
+"""The records that a fleet keeps in Redis, and how to read them without trusting them.
 
-Records are JSON by name. A field may be added, with a default: older readers pass over it.
+A record is a JSON object. A field may be added if it has a default, and older readers ignore it.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,11 +15,13 @@ R = TypeVar("R", bound=tuple[Any, ...])
 MOST_CONCERNS = 50
 MOST_JOBS = 10_000
 LONGEST_TEXT = 500
-# What JSON of the wrong shape raises on its way to becoming a record.
-MISSHAPEN = (ValueError, TypeError, RecursionError)
+# What reading a record raises if its JSON has the wrong shape.
+BAD_RECORD_ERRORS = (ValueError, TypeError, RecursionError)
 
 
 class ConcernLine(NamedTuple):
+    """One thing on a machine that needs attention. A quiet one sends no alert."""
+
     kind: str
     reason: str
     job: str | None = None
@@ -28,6 +30,8 @@ class ConcernLine(NamedTuple):
 
 
 class JobLine(NamedTuple):
+    """One job of a machine, with how it last ended and when it is next due."""
+
     name: str
     result: str | None = None  # the state of its last run
     succeeded_at: float | None = None
@@ -42,55 +46,63 @@ class Report(NamedTuple):
     cluster: str | None = None
     concerns: Sequence[ConcernLine] = ()
     job_count: int = 0
-    job_names: str = ""  # a digest
+    job_names: str = ""  # a digest, which is equal for machines whose jobs have the same names
     soonest: Sequence[JobLine] = ()  # the jobs that are due first
-    is_ephemeral: bool = False
-    has_target: bool = False  # for an alert about a silent machine
+    is_ephemeral: bool = False  # whether it may be forgotten once others have all its jobs
+    has_target: bool = False  # whether it has somewhere to send an alert about a silent machine
 
 
 class Silence(NamedTuple):
-    """The concern about a silent machine, kept for whichever member speaks next."""
+    """The concern about a silent machine, stored so that any other machine can follow it up."""
 
     reason: str
     since: float
     alerted_at: float | None = None
     reminders: int = 0
     cleared_at: float | None = None
-    returns: tuple[float, ...] = ()
+    returns: tuple[float, ...] = ()  # when the concern came back after it had cleared
     is_flapping: bool = False
 
 
 def read_record(kind: type[R], fields: Any) -> R:
-    """Build a record from parsed JSON, or raise one of `MISSHAPEN`. Text is made safe to print."""
+    """Build a record from parsed JSON, or raise one of `BAD_RECORD_ERRORS`."""
     if not isinstance(fields, dict):
         raise TypeError
-    given = ((name, read, fields.get(name)) for name, read in _readers(kind))
-    return kind(**{name: read(value) for name, read, value in given if value is not None})
+    values = {}
+    for name, read in _field_readers(kind):
+        if fields.get(name) is not None:
+            values[name] = read(fields[name])
+    return kind(**values)
 
 
 def read_text(value: Any) -> str:
+    """Return the value as one line of bounded length that is safe to print."""
     if not isinstance(value, str):
         raise TypeError
     return one_line(valid(value[:LONGEST_TEXT]))
 
 
 def read_number(value: Any) -> float:
-    """Accept only what can be shown as a time."""
+    """Return the value as a float. Raise an error unless it could be shown as a time."""
     if not 0 <= value <= FOREVER:
         raise ValueError
     return float(value)
 
 
 @cache
-def _readers(kind: Any) -> list[tuple[str, Callable[[Any], Any]]]:
-    return [(name, _reader(plain_type(hint))) for name, hint in kind.__annotations__.items()]
+def _field_readers(kind: Any) -> list[tuple[str, Callable[[Any], Any]]]:
+    """Return each field's name, with the function that checks and converts its value."""
+    return [(name, _reader_for(plain_type(hint))) for name, hint in kind.__annotations__.items()]
 
 
-def _reader(hint: Any) -> Callable[[Any], Any]:
+def _reader_for(hint: Any) -> Callable[[Any], Any]:
+    """Return the function that checks and converts a JSON value of this type."""
     if get_origin(hint) in (Sequence, tuple):
-        read_item = _reader(get_args(hint)[0])
-        return lambda items: tuple(map(read_item, list(items)[: MOST_CONCERNS + 1]))
-    if hasattr(hint, "_fields"):
+        read_item = _reader_for(get_args(hint)[0])
+        most_items = MOST_CONCERNS + 1  # a last line may say how many were left out
+        return lambda items: tuple(map(read_item, list(items)[:most_items]))
+    is_record = hasattr(hint, "_fields")
+    if is_record:
         return partial(read_record, hint)
     readers: dict[type, Callable[[Any], Any]] = {
         str: read_text,

@@ -1,4 +1,4 @@
-"""Putting this machine's report together, from the answers that `status` and `ls` are made of."""
+"""Gathering this machine's concerns and jobs for its report, as `status` and `ls` see them."""
 
 import heapq
 import zlib
@@ -26,7 +26,7 @@ class JobList(NamedTuple):
     total: int = 0
     digest: str = ""  # of their names
     soonest: Sequence[JobLine] = ()
-    text: str = "[]"  # a line for each
+    text: str = "[]"  # JSON, with a `JobLine` for each job
 
 
 def read_concerns(folder: str | None, *, is_stopped: bool) -> list[ConcernLine]:
@@ -34,28 +34,36 @@ def read_concerns(folder: str | None, *, is_stopped: bool) -> list[ConcernLine]:
     try:
         with Connection(folder) as connection:
             problems = [] if is_stopped else check_scheduler_and_jobs(connection).problems
-            found = open_concerns(connection)
+            concerns = open_concerns(connection)
     except PycronError as error:
         return [ConcernLine(Trouble.SCHEDULER, error.message)]
-    said = "\n".join(each.reason for each in found)
-    lines = [ConcernLine(Trouble.SCHEDULER, text) for text in problems if text not in said]
-    lines += [ConcernLine(c.kind, c.reason, c.job, c.since, c.is_quiet) for c in found]
+    reasons = "\n".join(concern.reason for concern in concerns)
+    lines = [ConcernLine(Trouble.SCHEDULER, text) for text in problems if text not in reasons]
+    for each in concerns:
+        lines.append(ConcernLine(each.kind, each.reason, each.job, each.since, each.is_quiet))
+    return _within_limits(lines)
+
+
+def _within_limits(lines: Sequence[ConcernLine]) -> list[ConcernLine]:
+    """Shorten long reasons, and replace the concerns past the limit with a count of them."""
     kept = [line._replace(reason=line.reason[:LONGEST_TEXT]) for line in lines[:MOST_CONCERNS]]
-    if rest := lines[MOST_CONCERNS:]:
-        more = f"and {len(rest):,} more; see `pycron status` there"
-        kept.append(ConcernLine(rest[0].kind, more, is_quiet=rest[0].is_quiet))
+    left_out = lines[MOST_CONCERNS:]
+    if left_out:
+        more = f"and {len(left_out):,} more; see `pycron status` there"
+        kept.append(ConcernLine(left_out[0].kind, more, is_quiet=left_out[0].is_quiet))
     return kept
 
 
 def read_jobs(folder: str | None) -> JobList:
+    """Read the jobs from the journal in this state directory."""
     with Connection(folder) as connection:
         lines = [_line_of(job) for job in list_jobs(connection)]
     names = "\n".join(sorted(line.name for line in lines))
-    timed = (JobLine(line.name, next_at=line.next_at) for line in lines if line.next_at)
+    scheduled = (JobLine(line.name, next_at=line.next_at) for line in lines if line.next_at)
     return JobList(
         total=len(lines),
         digest=f"{zlib.crc32(names.encode()):08x}",
-        soonest=heapq.nsmallest(_MOST_SOONEST, timed, key=lambda line: line.next_at or 0),
+        soonest=heapq.nsmallest(_MOST_SOONEST, scheduled, key=lambda line: line.next_at or 0),
         text=named.to_json(named.as_json_value(lines[:MOST_JOBS])),
     )
 
@@ -64,10 +72,13 @@ def _line_of(job: JobView) -> JobLine:
     # A scheduler that is stopping shows no next slot, but the fleet must know when one is missed.
     next_at = job._replace(is_all_stopping=False).next
     due = job.stored.due
-    has_passed = due is not None and due <= job.now and not (job.is_paused or job.calendar)
+    is_past_due = due is not None and due <= job.now
+    may_be_excused = job.is_paused or job.calendar
+    if is_past_due and not may_be_excused:
+        next_at = due
     return JobLine(
         name=job.name,
         result=job.last.state if job.last else None,
         succeeded_at=job.stored.last_success,
-        next_at=due if has_passed else next_at,
+        next_at=next_at,
     )

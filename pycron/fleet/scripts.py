@@ -1,10 +1,14 @@
-"""The fleet's Lua scripts. Each is one step that no other member can come between.
+"""The fleet's Lua scripts. Redis runs each one atomically.
 
 A machine's id is its name, a tab, and its scheduler's token. All times are by Redis's clock.
+
+A beat is one machine's report. The roster is the list of all machines. One machine, the speaker,
+alerts about those that go silent. A few, the keepers, hold a copy of the roster, and put it back
+when a new epoch tells them that Redis has lost its data.
 """
 
 KEYS = (
-    "meta",  # hash: the data's epoch, when it will be whole, the last beat, and who speaks
+    "meta",  # hash: the data's epoch, when the roster is complete, the last beat, and the speaker
     "ids",  # sorted set, by text, so that the machines with one name are neighbours
     "silent_at",  # sorted set: when each machine counts as silent
     "stopped",  # set: those that stopped cleanly
@@ -13,7 +17,7 @@ KEYS = (
     "reports",
     "jobs",
     "silences",  # hash by name: the concerns about silent machines
-    "seats",  # sorted set: the members who remember the roster, and until when
+    "seats",  # sorted set: the keepers, and when each one's lease ends
 )
 
 _COMMON = f"""
@@ -24,7 +28,7 @@ local given = cjson.decode(ARGV[2])
 
 local function number(key, field) return tonumber(redis.call('HGET', key, field)) or 0 end
 
-local function named(name)
+local function ids_named(name)
   return redis.call('ZRANGEBYLEX', ids, '[' .. name .. '\\t', '(' .. name .. '\\n')
 end
 
@@ -35,11 +39,13 @@ local function remove(id)
   for _, hash in ipairs({{seen, periods, reports, jobs}}) do redis.call('HDEL', hash, id) end
 end
 
+-- Returns the field's text, or '' if it is missing or too long.
 local function bounded(hash, field, limit)
   return redis.call('HSTRLEN', hash, field) <= limit and redis.call('HGET', hash, field) or ''
 end
 """
 
+# Takes a `Beat`, a report, and the jobs or ''. Stores them, and returns the fields of a `Role`.
 BEAT = (
     _COMMON
     + """
@@ -49,7 +55,7 @@ if number(seen, me.id) + 0.001 < me.heard_at then
   redis.call('HDEL', meta, 'epoch', 'whole_at')
 end
 redis.call('HSETNX', meta, 'epoch', me.id .. now)
--- Data this young may be what is left of a loss, until each member has had its turn to put back.
+-- A new epoch may follow a loss, so the roster is not complete until each keeper has had a beat.
 redis.call('HSETNX', meta, 'whole_at', now + 1.5 * me.interval)
 
 -- If no beat came when one was due, Redis was away. Whoever was not silent gets a whole period.
@@ -65,17 +71,19 @@ if now > number(meta, 'next_beat_by') then
 end
 redis.call('HSET', meta, 'last_beat', now, 'next_beat_by', now + 1.5 * me.interval)
 
--- A machine replaces a namesake that has stopped, or that it has never been alive beside.
--- One that was alive after all comes back with its own next beat.
+-- A machine replaces another of its name that has stopped, or has not been heard since this one
+-- started. If the other is alive after all, its next beat adds it again.
 local is_new = redis.call('ZADD', ids, 0, me.id) == 1
-local twins = 0
-for _, id in ipairs(named(me.name)) do
+local namesakes = 0
+for _, id in ipairs(ids_named(me.name)) do
   if id ~= me.id then
     local last_seen = number(seen, id)
-    if redis.call('SISMEMBER', stopped, id) == 1 or (is_new and last_seen < now - me.uptime) then
+    local has_stopped = redis.call('SISMEMBER', stopped, id) == 1
+    local is_predecessor = is_new and last_seen < now - me.uptime
+    if has_stopped or is_predecessor then
       remove(id)
     elseif now < last_seen + number(periods, id) then
-      twins = twins + 1
+      namesakes = namesakes + 1
     end
   end
 end
@@ -88,23 +96,28 @@ if ARGV[4] ~= '' then redis.call('HSET', jobs, me.id, ARGV[4]) end
 
 local lease = me.is_stopped and 0 or now + 2.5 * me.interval
 if me.is_stopped then redis.call('SADD', stopped, me.id) end
-local speaks = redis.call('HGET', meta, 'speaker') == me.id
-  or now > number(meta, 'speaker_until') or me.voice > number(meta, 'speaker_voice')
-if speaks then
-  redis.call('HSET', meta, 'speaker', me.id, 'speaker_until', lease, 'speaker_voice', me.voice)
+local was_speaker = redis.call('HGET', meta, 'speaker') == me.id
+local is_vacant = now > number(meta, 'speaker_until')
+local outranks_speaker = me.rank > number(meta, 'speaker_voice')
+local is_speaker = was_speaker or is_vacant or outranks_speaker
+if is_speaker then
+  redis.call('HSET', meta, 'speaker', me.id, 'speaker_until', lease, 'speaker_voice', me.rank)
 end
 redis.call('ZREMRANGEBYSCORE', seats, '-inf', now)
-redis.call('ZREM', seats, me.id)  -- so that each new speaker's seat is taken from another
-local has_seat = speaks or (me.voice > 0 and redis.call('ZCARD', seats) < me.seats)
-if has_seat then redis.call('ZADD', seats, lease, me.id) end
+-- The speaker is always a keeper. The others apply afresh, so that one of them makes room for it.
+redis.call('ZREM', seats, me.id)
+local has_target = me.rank > 0
+local is_keeper = is_speaker or (has_target and redis.call('ZCARD', seats) < me.most_keepers)
+if is_keeper then redis.call('ZADD', seats, lease, me.id) end
 
-return {redis.call('HGET', meta, 'epoch'), speaks and 1 or 0, has_seat and 1 or 0, twins,
+return {redis.call('HGET', meta, 'epoch'), is_speaker and 1 or 0, is_keeper and 1 or 0, namesakes,
         redis.call('HEXISTS', jobs, me.id), now >= number(meta, 'whole_at') and 1 or 0,
         tostring(now)}
 """
 )
 
-SURVEY = (
+# Returns the time, the epoch, a row for each machine, and the concerns about the silent ones.
+READ_ROSTER = (
     _COMMON
     + """
 local rows, concerns = {}, {}
@@ -122,7 +135,8 @@ return {tostring(now), redis.call('HGET', meta, 'epoch') or '', rows, concerns}
 """
 )
 
-JOBS = (
+# Returns the list of jobs, as JSON, of each machine that is asked for.
+READ_JOBS = (
     _COMMON
     + """
 local texts = {}
@@ -131,21 +145,21 @@ return texts
 """
 )
 
-# After Redis has lost its data. A name that has reported since is left alone. Several members put
-# back copies of different ages, in any order, so what is known later wins.
+# Puts back a keeper's copy of the roster, except for the names that have reported since. Several
+# keepers put back copies of different ages, in any order, so the later information wins.
 RESTORE = (
     _COMMON
     + """
 local missing = {}
 for _, row in ipairs(given.rows) do
   local is_missing = true
-  for _, id in ipairs(named(row.name)) do
+  for _, id in ipairs(ids_named(row.name)) do
     is_missing = is_missing and number(seen, id) + 0.001 < row.seen_at
   end
   if is_missing then missing[#missing + 1] = row end
 end
 for _, row in ipairs(missing) do
-  for _, id in ipairs(named(row.name)) do remove(id) end
+  for _, id in ipairs(ids_named(row.name)) do remove(id) end
 end
 for _, row in ipairs(missing) do
   redis.call('ZADD', ids, 0, row.id)
@@ -174,7 +188,7 @@ end
 """
 )
 
-# A machine that has been heard since the caller looked is kept.
+# Removes machines, except any that has been heard since the caller looked.
 FORGET = (
     _COMMON
     + """

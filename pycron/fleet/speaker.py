@@ -1,4 +1,8 @@
-"""Speaking for the fleet: alerting about silent machines, by the same rules as for any concern."""
+"""Alerting about silent machines, by the same rules as for any other concern.
+
+One machine of the fleet, the speaker, does this at a time. The roster is the list of all machines,
+and a `Silence` is the concern about one of them as Redis stores it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,24 +18,24 @@ from pycron.model.reason import Why
 from pycron.model.run import TASKS
 from pycron.schedule.zones import get_zone
 
-_SHARED_FIELDS = Silence._fields[1:]  # with `Concern`
+_SHARED_FIELDS = Silence._fields[1:]  # all but `reason` are the same in a `Concern`
 
 
 class Announcement:
-    """An alert about one machine, until Redis has it on record as delivered."""
+    """Tracks an alert about one machine, until Redis has it on record as delivered."""
 
     def __init__(self, alert: Alert, stored: Silence | None, silence: Silence | None) -> None:
         self.alert = alert
         self.stored = stored  # what Redis had when this was decided
-        self.silence = silence  # what it is to have
+        self.silence = silence  # what Redis is to have once the alert is delivered
         self.is_delivered = False
         self.has_failed = False
 
 
 class Speaker:
-    """Decides on the alerts. Redis hears of one only once it has been delivered.
+    """Decides which alerts to send, and records each in Redis only once it has been delivered.
 
-    So if this member goes, or cannot deliver, the next one to speak sends it again.
+    So if this machine goes, or cannot deliver, the next speaker sends the alert again.
     """
 
     def __init__(
@@ -41,31 +45,35 @@ class Speaker:
     ) -> None:
         self._send = send
         self._store = store
-        self._announced: dict[str, Announcement] = {}  # by machine
+        self._pending: dict[str, Announcement] = {}  # by the name of the silent machine
 
     @property
-    def is_waiting(self) -> bool:
-        return bool(self._announced)
+    def has_pending_alerts(self) -> bool:
+        return bool(self._pending)
 
     @property
     def cannot_deliver(self) -> bool:
-        return any(each.has_failed and not each.is_delivered for each in self._announced.values())
+        return any(each.has_failed and not each.is_delivered for each in self._pending.values())
 
-    def settle(self, roster: Roster) -> Roster:
-        """Record what has been delivered, and return the roster as it then is."""
+    def record_deliveries(self, roster: Roster) -> Roster:
+        """Store the alerts that have been delivered, and return the roster with those changes.
+
+        If another speaker has changed a machine's concern meanwhile, its version stands.
+        """
         silences = dict(roster.silences)
-        for name, announced in list(self._announced.items()):
-            # By another speaker. The reason's words change by themselves, as jobs fall due.
-            is_overtaken = _stage(silences.get(name)) != _stage(announced.stored)
-            if announced.is_delivered and not is_overtaken:
-                self._store(name, announced.silence)
+        for name, pending in list(self._pending.items()):
+            is_superseded = _without_reason(silences.get(name)) != _without_reason(pending.stored)
+            if is_superseded:
+                del self._pending[name]
+            elif pending.is_delivered:
+                self._store(name, pending.silence)
                 silences.pop(name, None)
-                silences |= {name: announced.silence} if announced.silence else {}
-            if announced.is_delivered or is_overtaken:
-                del self._announced[name]
+                if pending.silence:
+                    silences[name] = pending.silence
+                del self._pending[name]
         return roster._replace(silences=silences)
 
-    def speak(self, roster: Roster, machines: Sequence[Machine]) -> None:
+    def review_machines(self, roster: Roster, machines: Sequence[Machine]) -> None:
         """Raise, repeat and clear the concerns about silent machines."""
         iso = get_zone("UTC").iso
         reasons = {
@@ -73,33 +81,37 @@ class Speaker:
             for machine in machines
             if machine.state is MachineState.SILENT
         }
-        for name in sorted({*reasons, *roster.silences, *self._announced}):
-            stored, announced = roster.silences.get(name), self._announced.get(name)
-            known = announced.silence if announced else stored
+        for name in sorted({*reasons, *roster.silences, *self._pending}):
+            stored = roster.silences.get(name)
+            pending = self._pending.get(name)
+            known = pending.silence if pending else stored
             silence, alert = review(name, known, reasons.get(name), roster.now)
             if alert:
-                self._announced[name] = Announcement(alert, stored, silence)
-                self._send(self._announced[name])
-            elif announced:
-                announced.silence = silence
+                self._pending[name] = Announcement(alert, stored, silence)
+                self._send(self._pending[name])
+            elif pending:
+                pending.silence = silence
             elif silence != stored:
                 self._store(name, silence)
 
 
-def _stage(silence: Silence | None) -> Silence | None:
-    """Return the silence without its words."""
+def _without_reason(silence: Silence | None) -> Silence | None:
+    """Blank the reason for a comparison, since its words change anyway as jobs fall due."""
     return silence._replace(reason="") if silence else None
 
 
 class Review(NamedTuple):
+    """The concern to keep about one machine, if any, and the alert that is due now, if any."""
+
     silence: Silence | None
     alert: Alert | None
 
 
 def review(name: str, known: Silence | None, reason: str | None, now: float) -> Review:
-    """Apply the rules for concerns to one machine, in a core of its own.
+    """Decide what becomes of one machine's concern, and whether an alert is due.
 
-    `reason` says how it is silent, and is None if it is not.
+    `known` is the concern so far. `reason` says how the machine is silent, or is None if it is not.
+    A throwaway core applies the usual rules. It files concerns that are about no job under `TASKS`.
     """
     core = Core(Node(token="", name=name))
     core.now = now
@@ -110,15 +122,15 @@ def review(name: str, known: Silence | None, reason: str | None, now: float) -> 
     else:
         concerns.clear(core, TASKS, Trouble.SILENT, name)
     concerns.send_due_alerts(core, TASKS)
-    return Review(
-        silence=next(map(_as_silence, core.state.of(TASKS).concerns), None),
-        alert=next((action for action in core.actions if isinstance(action, Alert)), None),
-    )
+    silences = [_as_silence(concern) for concern in core.state.of(TASKS).concerns]
+    alerts = [action for action in core.actions if isinstance(action, Alert)]
+    return Review(silence=silences[0] if silences else None, alert=alerts[0] if alerts else None)
 
 
 def _as_concern(name: str, silence: Silence) -> Concern:
     shared = {field: getattr(silence, field) for field in _SHARED_FIELDS}
-    shared["is_flapping"] = silence.is_flapping and bool(silence.returns)  # Redis may hold anything
+    # The core expects a flapping concern to have returned before, but Redis may hold anything.
+    shared["is_flapping"] = silence.is_flapping and bool(silence.returns)
     return Concern(Trouble.SILENT, None, Why.FAULT(fault=silence.reason), subject=name, **shared)
 
 

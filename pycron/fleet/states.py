@@ -1,4 +1,8 @@
-"""Which machines are ok, in trouble, stopped or silent, and which can be forgotten."""
+"""Deciding which machines are ok, in trouble, stopped or silent, and which can be forgotten.
+
+The roster is the list of all machines, with an entry for each that holds its last report. An
+ephemeral machine, such as a container, is forgotten once live machines have all of its jobs.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -8,11 +12,12 @@ from typing import NamedTuple
 from pycron.fleet.records import ConcernLine
 from pycron.fleet.store import Entry, Roster
 
-JobNames = Callable[[Sequence[str]], Mapping[str, Collection[str]]]  # of machines, by their ids
+# Takes the ids of machines, and returns the names of each one's jobs.
+JobNames = Callable[[Sequence[str]], Mapping[str, Collection[str]]]
 
 
 class MachineState(StrEnum):
-    """The worst come first."""
+    """How a machine is doing, from the worst to the best."""
 
     SILENT = "silent"
     CONCERNS = "concerns"
@@ -21,6 +26,8 @@ class MachineState(StrEnum):
 
 
 class Machine(NamedTuple):
+    """A machine's entry in the roster, with the state and the concerns to show for it."""
+
     entry: Entry
     state: MachineState
     concerns: Sequence[ConcernLine]  # without those of its cluster that another node has listed
@@ -34,62 +41,91 @@ class Machine(NamedTuple):
         return self.state in (MachineState.OK, MachineState.CONCERNS)
 
 
-def judge(roster: Roster, job_names: JobNames) -> tuple[list[Machine], list[Entry]]:
+def classify(roster: Roster, job_names: JobNames) -> tuple[list[Machine], list[Entry]]:
     """Return the machines, with those in trouble first, and the entries that can be forgotten."""
-    alive = [each for each in roster.entries if not each.is_stopped and each.silent_at > roster.now]
+    alive = []
+    gone = []
+    for entry in roster.entries:
+        if entry.is_stopped or entry.silent_at <= roster.now:
+            gone.append(entry)
+        else:
+            alive.append(entry)
     alive.sort(key=lambda entry: entry.name)
-    gone = [each for each in roster.entries if each.is_stopped or each.silent_at <= roster.now]
-    replaced = _replaced([each for each in gone if each.report.is_ephemeral], alive, job_names)
+    ephemeral = [entry for entry in gone if entry.report.is_ephemeral]
+    replaced = _replaced_ids(ephemeral, alive, job_names)
     live_clusters = {entry.report.cluster for entry in alive} - {None}
     machines = _live_machines(alive)
     for entry in gone:
         if entry.id not in replaced:
-            # The slots of a node that was stopped are its cluster's, and not its own.
-            has_handed_on = entry.is_stopped and entry.report.cluster in live_clusters
-            is_silent = entry.silent_at <= roster.now and not has_handed_on
-            state = MachineState.SILENT if is_silent else MachineState.STOPPED
-            machines.append(Machine(entry, state, () if has_handed_on else entry.report.concerns))
-    order = list(MachineState)
-    machines.sort(key=lambda machine: (order.index(machine.state), machine.name))
+            machines.append(_gone_machine(entry, live_clusters, roster.now))
+    machines.sort(key=lambda machine: worst_first(machine.state, machine.name))
     return machines, [entry for entry in gone if entry.id in replaced]
 
 
+def worst_first(state: MachineState, name: str) -> tuple[int, str]:
+    """Return a key that sorts machines by state, and then by name."""
+    return list(MachineState).index(state), name
+
+
+def state_while_alive(concerns: Sequence[ConcernLine]) -> MachineState:
+    """Return the state of a live machine with these concerns. Quiet ones leave it ok."""
+    if all(concern.is_quiet for concern in concerns):
+        return MachineState.OK
+    return MachineState.CONCERNS
+
+
+def _gone_machine(entry: Entry, live_clusters: Collection[str | None], now: float) -> Machine:
+    """Classify a machine that no longer reports as either stopped or silent."""
+    has_handed_over = entry.is_stopped and entry.report.cluster in live_clusters
+    if has_handed_over:  # the other nodes of its cluster run its jobs, so it is never missed
+        return Machine(entry, MachineState.STOPPED, ())
+    state = MachineState.SILENT if entry.silent_at <= now else MachineState.STOPPED
+    return Machine(entry, state, entry.report.concerns)
+
+
 def _live_machines(alive: Sequence[Entry]) -> list[Machine]:
-    namesakes = Counter(entry.name for entry in alive)
+    """Classify the live machines. A concern that a cluster's nodes share is listed only once."""
+    count_by_name = Counter(entry.name for entry in alive)
     listed: set[object] = set()
     machines = []
     for entry in alive:
+        cluster = entry.report.cluster
         concerns = []
         for concern in entry.report.concerns:
-            owner = entry.report.cluster if entry.report.cluster and concern.since else entry.id
-            key = owner, concern.kind, concern.job, concern.since or concern.reason
-            if owner == entry.id or key not in listed:
-                concerns.append(concern)
+            # One with no `since` comes from the node's own health check.
+            is_shared = cluster and concern.since
+            if is_shared:
+                key = cluster, concern.kind, concern.job, concern.since
+                if key in listed:
+                    continue
                 listed.add(key)
-        twin = ConcernLine("scheduler", describe_twin(entry.name))
-        if namesakes[entry.name] > 1 and twin.reason not in [each.reason for each in concerns]:
-            concerns.insert(0, twin)
-        is_loud = any(not concern.is_quiet for concern in concerns)
-        state = MachineState.CONCERNS if is_loud else MachineState.OK
-        machines.append(Machine(entry, state, concerns))
+            concerns.append(concern)
+        clash = describe_name_clash(entry.name)
+        has_reported_clash = any(concern.reason == clash for concern in concerns)
+        if count_by_name[entry.name] > 1 and not has_reported_clash:
+            concerns.insert(0, ConcernLine("scheduler", clash))
+        machines.append(Machine(entry, state_while_alive(concerns), concerns))
     return machines
 
 
-def describe_twin(name: str) -> str:
+def describe_name_clash(name: str) -> str:
     return f"another live scheduler in the fleet is also named {name}; give each its own --node"
 
 
-def _replaced(ephemeral: Sequence[Entry], alive: Sequence[Entry], job_names: JobNames) -> set[str]:
-    """Return the ids of the machines all of whose jobs are on live machines."""
+def _replaced_ids(
+    ephemeral: Sequence[Entry], alive: Sequence[Entry], job_names: JobNames
+) -> set[str]:
+    """Return the ids of the ephemeral machines all of whose jobs are on live machines."""
+    # Digests settle most cases, and spare fetching the lists of jobs.
     live_digests = {entry.report.job_names for entry in alive}
     replaced = {entry.id for entry in ephemeral if entry.report.job_names in live_digests}
-    doubtful = [entry for entry in ephemeral if entry.id not in replaced]
-    if doubtful:
-        names = job_names([entry.id for entry in (*doubtful, *alive)])
-        elsewhere = {name for entry in alive for name in names[entry.id]}
-        for entry in doubtful:
+    undecided = [entry for entry in ephemeral if entry.id not in replaced]
+    if undecided:
+        names = job_names([entry.id for entry in (*undecided, *alive)])
+        live_jobs = {name for entry in alive for name in names[entry.id]}
+        for entry in undecided:
             is_whole_list = len(names[entry.id]) == entry.report.job_count
-            if is_whole_list and elsewhere.issuperset(names[entry.id]):
+            if is_whole_list and live_jobs.issuperset(names[entry.id]):
                 replaced.add(entry.id)
     return replaced
 
@@ -99,11 +135,12 @@ def describe_silence(entry: Entry, now: float, iso: Callable[[float], str]) -> s
     how = "was stopped" if entry.is_stopped else "was last heard"
     text = f"{entry.name} {how} at {iso(int(entry.seen_at))}"
     soonest = [(job.name, job.next_at) for job in entry.report.soonest if job.next_at]
-    if due := [name for name, at in soonest if at <= now]:
-        may_be_more = len(due) == len(soonest) < entry.report.job_count
-        return (
-            f"{text}; due since then: {', '.join(due)}{', and perhaps more' if may_be_more else ''}"
-        )
+    due = [name for name, at in soonest if at <= now]
+    if due:
+        text += f"; due since then: {', '.join(due)}"
+        # A report lists only the first few jobs. If all of those are due, others may be too.
+        may_be_more = len(due) == len(soonest) and len(soonest) < entry.report.job_count
+        return f"{text}, and perhaps more" if may_be_more else text
     if soonest:
         name, at = soonest[0]
         return f"{text}; its next job is {name}, at {iso(int(at))}"

@@ -1,4 +1,8 @@
-"""The fleet's keys in Redis. Any call may raise `RedisAwayError`."""
+"""Reading and writing the fleet's keys in Redis. Any call may raise `RedisAwayError`.
+
+A beat is one machine's report. One machine, the speaker, alerts about those that go silent. A few,
+the keepers, hold a copy of the roster of machines, in case Redis loses it.
+"""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,7 +12,7 @@ from typing import Any, NamedTuple
 from pycron.cluster.connection import Connection
 from pycron.fleet import scripts
 from pycron.fleet.records import (
-    MISSHAPEN,
+    BAD_RECORD_ERRORS,
     MOST_JOBS,
     ConcernLine,
     Report,
@@ -24,42 +28,43 @@ _MOST_MACHINES = 10_000
 _LONGEST_REPORT = 256 << 10
 _LONGEST_JOBS = 4 << 20
 _JOBS_PAGE = 100  # machines
-_SEATS = 3
+_MOST_KEEPERS = 3
 _UNREADABLE = Report(concerns=[ConcernLine("scheduler", "its report cannot be read")])
 
 
-class Voice(IntEnum):
-    """How well a member can speak for the fleet. A better one takes over at once."""
+class SpeakerRank(IntEnum):
+    """How well a machine can send alerts. One that outranks the speaker takes over at once."""
 
     NO_TARGET = 0
-    UNDELIVERED = 1
-    CLEAR = 2
+    TARGET_FAILING = 1
+    TARGET_WORKING = 2
 
 
 class Beat(NamedTuple):
-    """What a member tells Redis beside its report. Spans are in seconds."""
+    """What a machine tells Redis beside its report. Durations are in seconds."""
 
     id: str
     name: str
     period: float  # its --silent-after
     interval: float  # until its next beat
     uptime: float
-    silent_in: float
-    voice: Voice
+    silent_in: float  # how long it may now go unheard before it counts as silent
+    rank: SpeakerRank
     is_stopped: bool
-    heard_at: float = 0  # when Redis took its last beat, if it has a roster to put back
+    # When Redis took its last beat, so that Redis can tell if it has lost that. Keepers give it.
+    heard_at: float = 0
 
 
 class Role(NamedTuple):
     """Redis's answer to a beat."""
 
     epoch: str  # it changes when Redis loses its data
-    speaks: bool
-    has_seat: bool  # and so keeps a copy of the roster
-    twins: int  # other live machines with its name
+    is_speaker: bool
+    is_keeper: bool
+    namesakes: int  # how many other live machines have its name
     has_jobs: bool  # whether Redis has its `JobLine`s
-    is_whole: bool  # whether the members have had time to put back what Redis may have lost
-    heard_at: float
+    is_roster_complete: bool  # whether the keepers have had time to put back any lost data
+    heard_at: float  # when Redis took this beat
 
 
 class Entry(NamedTuple):
@@ -67,16 +72,18 @@ class Entry(NamedTuple):
 
     id: str
     name: str
-    silent_at: float
+    silent_at: float  # when it counts as silent, unless it reports again
     seen_at: float
-    period: float
+    period: float  # its --silent-after
     is_stopped: bool
     report: Report
 
 
 class Roster(NamedTuple):
+    """All the machines of the fleet, and the concerns about the silent ones, at one moment."""
+
     now: float
-    epoch: str
+    epoch: str  # it changes when Redis loses its data
     entries: Sequence[Entry]
     silences: Mapping[str, Silence]  # by name
 
@@ -93,23 +100,29 @@ class Store:
         self._connection = Connection(url, "fleet")
 
     def beat(self, beat: Beat, report: Report, jobs: str = "") -> Role:
-        """Publish a report, and with `jobs` also the job lines."""
-        given = beat._asdict() | {"seats": _SEATS}
-        epoch, speaks, has_seat, twins, has_jobs, is_whole, now = self._run(
+        """Publish a report, and any `jobs` as JSON. Return the role that Redis gives the sender."""
+        given = beat._asdict() | {"most_keepers": _MOST_KEEPERS}
+        epoch, is_speaker, is_keeper, namesakes, has_jobs, is_roster_complete, now = self._run(
             scripts.BEAT, given, named.dumps(report), jobs
         )
         return Role(
-            epoch, bool(speaks), bool(has_seat), twins, bool(has_jobs), bool(is_whole), float(now)
+            epoch,
+            bool(is_speaker),
+            bool(is_keeper),
+            namesakes,
+            bool(has_jobs),
+            bool(is_roster_complete),
+            float(now),
         )
 
     def roster(self) -> Roster:
         given = {"most": _MOST_MACHINES, "longest": _LONGEST_REPORT}
-        now, epoch, rows, stored = self._run(scripts.SURVEY, given)
-        silences = {read_text(name): _record(Silence, text) for name, text in stored}
+        now, epoch, rows, stored = self._run(scripts.READ_ROSTER, given)
+        silences = {read_text(name): _record_or_none(Silence, text) for name, text in stored}
         return Roster(
             now=float(now),
             epoch=epoch,
-            entries=[_entry(*row) for row in rows],
+            entries=[_read_entry(*row) for row in rows],
             silences={name: silence for name, silence in silences.items() if silence},
         )
 
@@ -118,26 +131,29 @@ class Store:
         found: dict[str, Mapping[str, Any]] = {}
         for start in range(0, len(ids), _JOBS_PAGE):
             page = ids[start : start + _JOBS_PAGE]
-            texts = self._run(scripts.JOBS, {"ids": page, "longest": _LONGEST_JOBS})
+            texts = self._run(scripts.READ_JOBS, {"ids": page, "longest": _LONGEST_JOBS})
             found |= dict(zip(page, map(_lines_by_name, texts), strict=True))
         return found
 
     def restore(self, roster: Roster) -> None:
         """Put back the machines of a roster that Redis has lost."""
-        rows = [
-            entry._asdict()
-            | {"report": named.dumps(entry.report), "was_silent": entry.silent_at <= roster.now}
-            for entry in roster.entries
-        ]
+        rows = []
+        for entry in roster.entries:
+            row = entry._asdict()
+            row["report"] = named.dumps(entry.report)
+            row["was_silent"] = entry.silent_at <= roster.now
+            rows.append(row)
         silences = {name: named.dumps(silence) for name, silence in roster.silences.items()}
         self._run(scripts.RESTORE, {"rows": rows, "silences": silences})
 
     def forget(self, entries: Iterable[Entry], retired: str = "") -> None:
-        """Remove machines. For a `retired` name, the concern goes too, and with no recovery."""
-        if seen := {entry.id: entry.seen_at for entry in entries}:
+        """Remove these machines. Also drop the concern about a `retired` name, with no alert."""
+        seen = {entry.id: entry.seen_at for entry in entries}
+        if seen:
             self._run(scripts.FORGET, {"seen": seen, "retired": retired})
 
     def put_silence(self, name: str, silence: Silence | None) -> None:
+        """Store the concern about a silent machine, or delete it if `silence` is None."""
         if silence:
             self._connection.call("HSET", _KEYS["silences"], name, named.dumps(silence))
         else:
@@ -147,35 +163,41 @@ class Store:
         self._connection.close()
 
     def _run(self, script: str, given: object, *texts: str) -> Any:
+        """Run a script, with `given` as its JSON argument and `texts` after that."""
         return self._connection.run(script, list(_KEYS.values()), json.dumps(given), *texts)
 
 
-def _entry(id: str, silent_at: str, seen_at: str, period: str, is_stopped: int, text: str) -> Entry:
+def _read_entry(
+    id: str, silent_at: str, seen_at: str, period: str, is_stopped: int, text: str
+) -> Entry:
+    """Build an entry from one row of the roster. `text` is the machine's report as JSON."""
     return Entry(
         id=id,
         name=read_text(id.rpartition("\t")[0]),
-        silent_at=_seconds(silent_at),
-        seen_at=_seconds(seen_at),
-        period=_seconds(period),
+        silent_at=_read_seconds(silent_at),
+        seen_at=_read_seconds(seen_at),
+        period=_read_seconds(period),
         is_stopped=bool(is_stopped),
-        report=_record(Report, text) or _UNREADABLE,
+        report=_record_or_none(Report, text) or _UNREADABLE,
     )
 
 
-def _seconds(text: str) -> float:
+def _read_seconds(text: str) -> float:
+    """Parse a time or a duration, and clamp it to the range that can be shown."""
     return min(FOREVER, max(0.0, float(text)))
 
 
-def _record(kind: Any, text: str) -> Any:
+def _record_or_none(kind: Any, text: str) -> Any:
     """Return the record, or None if the text is not one."""
     try:
         return read_record(kind, json.loads(text))
-    except MISSHAPEN:
+    except BAD_RECORD_ERRORS:
         return None
 
 
 def _lines_by_name(text: str) -> dict[str, Any]:
+    """Parse a machine's list of jobs, and key it by name. A malformed list counts as empty."""
     try:
         return {line["name"]: line for line in json.loads(text)[:MOST_JOBS]}
-    except (*MISSHAPEN, KeyError):
+    except (*BAD_RECORD_ERRORS, KeyError):
         return {}

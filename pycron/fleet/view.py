@@ -7,8 +7,15 @@ from typing import Any, NamedTuple
 
 from pycron.cluster.errors import RedisAwayError
 from pycron.errors import FleetError, NotFoundError, PycronError, suggest
-from pycron.fleet.records import MISSHAPEN, ConcernLine, JobLine, read_record
-from pycron.fleet.states import Machine, MachineState, describe_silence, judge
+from pycron.fleet.records import BAD_RECORD_ERRORS, ConcernLine, JobLine, read_record
+from pycron.fleet.states import (
+    Machine,
+    MachineState,
+    classify,
+    describe_silence,
+    state_while_alive,
+    worst_first,
+)
 from pycron.fleet.store import Store
 from pycron.schedule.zones import Zone
 
@@ -18,12 +25,14 @@ _NO_TARGET = (
 
 
 class MachineView(NamedTuple):
+    """One machine, as a row of `pycron fleet`."""
+
     name: str
     state: MachineState
     version: str
     seen_at: float
     jobs: int
-    concerns: Sequence[ConcernLine]  # of a silent machine, the first says how
+    concerns: Sequence[ConcernLine]  # for a silent machine, the first describes the silence
     url: str | None  # of its dashboard; always http or https
     cluster: str | None
 
@@ -46,6 +55,8 @@ class MachineView(NamedTuple):
 
 
 class FleetView(NamedTuple):
+    """All the machines of a fleet, as `pycron fleet` lists them."""
+
     now: float  # by Redis's clock
     machines: Sequence[MachineView]  # those in trouble first
     warning: str | None  # that nobody would be alerted
@@ -66,14 +77,17 @@ class JobOnMachine(NamedTuple):
 
     def to_json(self, zone: Zone) -> dict[str, Any]:
         machine = self.machine.to_json(zone)
-        return {key: machine[key] for key in ("name", "cluster", "state", "url", "concerns")} | {
+        where = {key: machine[key] for key in ("name", "cluster", "state", "url", "concerns")}
+        return where | {
             "last_result": self.job.result,
             "last_success": self.job.succeeded_at and zone.iso(self.job.succeeded_at),
             "next": self.job.next_at and zone.iso(self.job.next_at),
         }
 
 
-class JobView(NamedTuple):
+class JobAcrossFleet(NamedTuple):
+    """One job, on every machine that has a job of that name."""
+
     now: float  # by Redis's clock
     places: Sequence[JobOnMachine]  # those in trouble first
     warning: str | None  # that nobody would be alerted
@@ -92,48 +106,49 @@ def check_url(url: str) -> None:
 
 
 def read_fleet(url: str, zone: Zone) -> FleetView:
-    with _surveyed(url) as (_, machines, now):
+    with _open_fleet(url) as (_, machines, now):
         views = [_view_of(machine, now, zone) for machine in machines]
-        return FleetView(now, views, _warning(machines))
+        return FleetView(now, views, _no_target_warning(machines))
 
 
-def find_job(url: str, name: str, zone: Zone) -> JobView:
+def find_job(url: str, name: str, zone: Zone) -> JobAcrossFleet:
     """Return a job on each machine that has it, with those in trouble first."""
-    with _surveyed(url) as (store, machines, now):
+    with _open_fleet(url) as (store, machines, now):
         lines = store.jobs([machine.entry.id for machine in machines])
     found: dict[object, JobOnMachine] = {}
+    # A cluster gets one row. Later nodes overwrite it, so the live one that reported last wins.
     for machine in sorted(machines, key=lambda each: (each.is_alive, each.entry.seen_at)):
         entry = machine.entry
-        with contextlib.suppress(KeyError, *MISSHAPEN):
+        with contextlib.suppress(KeyError, *BAD_RECORD_ERRORS):  # it has no such job to show
             job = read_record(JobLine, lines[entry.id][name])
             place = entry.report.cluster or entry.id
-            found[place] = JobOnMachine(_view_of(_only_for(name, machine), now, zone), job)
+            view = _view_of(_with_only_concerns_of(name, machine), now, zone)
+            found[place] = JobOnMachine(view, job)
     if not found:
         names = {each for by_name in lines.values() for each in by_name if isinstance(each, str)}
         hint = suggest(name, sorted(each for each in names if each.isprintable()))
         raise NotFoundError(f"no machine in the fleet has a job named '{name}'", hint)
-    order = list(MachineState)
-    places = sorted(found.values(), key=lambda at: (order.index(at.machine.state), at.machine.name))
-    return JobView(now, places, _warning(machines))
+    places = sorted(found.values(), key=lambda at: worst_first(at.machine.state, at.machine.name))
+    return JobAcrossFleet(now, places, _no_target_warning(machines))
 
 
-def _only_for(job: str, machine: Machine) -> Machine:
+def _with_only_concerns_of(job: str, machine: Machine) -> Machine:
     """Return a machine as it would be if this job's concerns were its only ones."""
     concerns = [each for each in machine.entry.report.concerns if each.job == job]
     if not machine.is_alive:
         return machine._replace(concerns=concerns)
-    is_loud = any(not concern.is_quiet for concern in concerns)
-    return Machine(machine.entry, MachineState.CONCERNS if is_loud else MachineState.OK, concerns)
+    return Machine(machine.entry, state_while_alive(concerns), concerns)
 
 
-def _warning(machines: Sequence[Machine]) -> str | None:
+def _no_target_warning(machines: Sequence[Machine]) -> str | None:
+    """Return a warning if no live machine could send an alert about a silent one."""
     has_target = any(each.is_alive and each.entry.report.has_target for each in machines)
     return None if has_target else _NO_TARGET
 
 
 def forget_machine(url: str, name: str) -> None:
     """Retire a machine that is silent or stopped. No recovery is sent for it."""
-    with _surveyed(url) as (store, machines, _):
+    with _open_fleet(url) as (store, machines, _):
         namesakes = [machine for machine in machines if machine.name == name]
         if not namesakes:
             hint = suggest(name, [machine.name for machine in machines])
@@ -144,24 +159,28 @@ def forget_machine(url: str, name: str) -> None:
 
 
 @contextlib.contextmanager
-def _surveyed(url: str) -> Iterator[tuple[Store, list[Machine], float]]:
+def _open_fleet(url: str) -> Iterator[tuple[Store, list[Machine], float]]:
+    """Connect, and yield the store, the machines and Redis's time, or raise a `FleetError`."""
     try:
         with contextlib.closing(Store(url)) as store:
             roster = store.roster()
             if not roster.entries:
                 hint = "start each scheduler with --fleet and the same URL"
                 raise FleetError("no machine has reported to this fleet", hint)
-            yield store, judge(roster, store.jobs)[0], roster.now
+            machines, _replaced = classify(roster, store.jobs)
+            yield store, machines, roster.now
     except RedisAwayError as error:
         raise FleetError(f"the fleet cannot be read: {error.message}") from error
 
 
 def _view_of(machine: Machine, now: float, zone: Zone) -> MachineView:
-    entry, report = machine.entry, machine.entry.report
+    entry = machine.entry
+    report = entry.report
     concerns = machine.concerns
     if machine.state is MachineState.SILENT:
         how = describe_silence(entry, now, zone.iso)
         concerns = [ConcernLine(MachineState.SILENT, how, since=entry.seen_at), *concerns]
+    is_web_url = re.match(r"(?i)https?://\S+\Z", report.url or "")  # the dashboard links to it
     return MachineView(
         name=machine.name,
         state=machine.state,
@@ -169,6 +188,6 @@ def _view_of(machine: Machine, now: float, zone: Zone) -> MachineView:
         seen_at=entry.seen_at,
         jobs=report.job_count,
         concerns=concerns,
-        url=report.url if re.match(r"(?i)https?://\S+\Z", report.url or "") else None,
+        url=report.url if is_web_url else None,
         cluster=report.cluster,
     )

@@ -8,7 +8,7 @@ import pytest
 from pycron.core.core import Node
 from pycron.fleet.link import Link
 from pycron.fleet.records import LONGEST_TEXT, Report, Silence
-from pycron.fleet.store import Beat, Store, Voice, id_of
+from pycron.fleet.store import Beat, SpeakerRank, Store, id_of
 from pycron.model.settings import Settings
 
 KEY = "pycron-fleet:{v1}:"
@@ -32,25 +32,33 @@ def link(redis, tmp_path):
         yield link
 
 
-def beat(store, name, voice=Voice.CLEAR, token="1", silent_in=120, is_stopped=False, **report):
-    given = Beat(id_of(name, token), name, 120, 30, 0, silent_in, voice, is_stopped)
+def beat(
+    store,
+    name,
+    rank=SpeakerRank.TARGET_WORKING,
+    token="1",
+    silent_in=120,
+    is_stopped=False,
+    **report,
+):
+    given = Beat(id_of(name, token), name, 120, 30, 0, silent_in, rank, is_stopped)
     return store.beat(given, Report(**report))
 
 
-def test_former_speakers_give_up_their_seats(store):
+def test_former_speakers_stop_being_keepers(store):
     names = "abcdefgh"
     for name in names:  # they share a target that is down, so each takes over and fails
-        assert beat(store, name).speaks
-        beat(store, name, Voice.UNDELIVERED)
+        assert beat(store, name).is_speaker
+        beat(store, name, SpeakerRank.TARGET_FAILING)
     for _ in range(2):
-        seated = [name for name in names if beat(store, name).has_seat]
-    assert len(seated) == 3
+        keepers = [name for name in names if beat(store, name).is_keeper]
+    assert len(keepers) == 3
 
 
 def test_a_member_with_a_target_takes_over_at_once_from_one_without(store):
-    assert beat(store, "a", Voice.NO_TARGET).speaks
-    assert beat(store, "b").speaks
-    assert not beat(store, "c").speaks
+    assert beat(store, "a", SpeakerRank.NO_TARGET).is_speaker
+    assert beat(store, "b").is_speaker
+    assert not beat(store, "c").is_speaker
 
 
 def test_a_machine_that_was_heard_meanwhile_is_not_forgotten(store):
@@ -77,8 +85,8 @@ def test_restoring_keeps_the_silent_silent_and_leaves_alone_who_has_reported(sto
 
 
 def test_a_speaker_that_stops_hands_over_at_once(store):
-    beat(store, "a", Voice.NO_TARGET, is_stopped=True)
-    assert beat(store, "b", Voice.NO_TARGET).speaks
+    beat(store, "a", SpeakerRank.NO_TARGET, is_stopped=True)
+    assert beat(store, "b", SpeakerRank.NO_TARGET).is_speaker
 
 
 def test_an_outage_of_redis_revives_no_silent_machine(store, redis):
@@ -96,12 +104,12 @@ def test_a_report_and_its_texts_are_bounded(store, redis):
     assert store.roster().entries[0].report.concerns[0].reason == "its report cannot be read"
 
 
-def test_a_member_with_no_seat_does_not_read_the_roster(store, link, monkeypatch):
+def test_a_member_that_is_no_keeper_does_not_read_the_roster(store, link, monkeypatch):
     for name in "abc":
         beat(store, name)
     monkeypatch.delattr(Store, "roster")
     link.beat(0)
-    assert not link.role.has_seat
+    assert not link.role.is_keeper
 
 
 def test_job_lines_that_redis_has_lost_are_sent_again(link, redis):
@@ -112,13 +120,13 @@ def test_job_lines_that_redis_has_lost_are_sent_again(link, redis):
 
 
 def test_the_speaker_removes_replaced_machines_from_redis(store, link):
-    beat(store, "gone", Voice.NO_TARGET, silent_in=-1, is_ephemeral=True)
+    beat(store, "gone", SpeakerRank.NO_TARGET, silent_in=-1, is_ephemeral=True)
     link.beat(0)
     assert [each.name for each in store.roster().entries] == ["me"]
 
 
 def test_a_speaker_records_what_it_has_delivered_before_it_stops(store, link):
-    beat(store, "dead", Voice.NO_TARGET, silent_in=-1)
+    beat(store, "dead", SpeakerRank.NO_TARGET, silent_in=-1)
     link.beat(0)
     link.sent[0].is_delivered = True
     link.leave()
@@ -126,7 +134,7 @@ def test_a_speaker_records_what_it_has_delivered_before_it_stops(store, link):
 
 
 def test_a_late_delivery_does_not_overwrite_what_the_next_speaker_stored(store, link):
-    beat(store, "dead", Voice.NO_TARGET, silent_in=-1)
+    beat(store, "dead", SpeakerRank.NO_TARGET, silent_in=-1)
     link.beat(0)
     later = Silence("unheard", since=1, alerted_at=2, cleared_at=3)
     store.put_silence("dead", later)

@@ -8,14 +8,16 @@ import pytest
 from playwright.sync_api import expect
 
 from pycron.fleet.records import ConcernLine, JobLine, Report
-from pycron.fleet.store import Beat, Store, Voice, id_of
+from pycron.fleet.store import Beat, SpeakerRank, Store, id_of
 from pycron.model import named
 from tests.harness import entry
 from tests.integration.test_web import MARKUP, Site, Viewer, page  # noqa: F401
 
 
 def report(redis, name, jobs=(), silent_in=3600, **fields):
-    beat = Beat(id_of(name, "1"), name, 3600, 3600, 1, silent_in, Voice.NO_TARGET, is_stopped=False)
+    beat = Beat(
+        id_of(name, "1"), name, 3600, 3600, 1, silent_in, SpeakerRank.NO_TARGET, is_stopped=False
+    )
     with contextlib.closing(Store(redis.url)) as store:
         lines = named.to_json(named.as_json_value(list(jobs)))
         store.beat(beat, Report(job_count=len(jobs), **fields), lines)

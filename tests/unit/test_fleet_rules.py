@@ -4,7 +4,7 @@ from pycron.clock import NEVER
 from pycron.fleet.member import _alert_delay
 from pycron.fleet.records import ConcernLine, JobLine, Report
 from pycron.fleet.speaker import Speaker, review
-from pycron.fleet.states import describe_silence, judge
+from pycron.fleet.states import classify, describe_silence
 from pycron.fleet.store import Entry, Role, Roster
 from pycron.units import HOUR
 
@@ -19,7 +19,7 @@ def machine(name, *, silent_in=60, is_stopped=False, jobs=(), token="1", **repor
 
 def judged(*entries):
     names = {entry.id: entry.report.job_names.split() for entry in entries}
-    return judge(Roster(NOW, "epoch", entries, {}), lambda ids: names)[0]
+    return classify(Roster(NOW, "epoch", entries, {}), lambda ids: names)[0]
 
 
 def states(*entries):
@@ -114,8 +114,8 @@ class Member:
 
     def beat(self, now=NOW):
         entries = [machine("a", silent_in=-1)]
-        roster = self.speaker.settle(Roster(now, "epoch", entries, dict(self.silences)))
-        self.speaker.speak(roster, judged(*entries))
+        roster = self.speaker.record_deliveries(Roster(now, "epoch", entries, dict(self.silences)))
+        self.speaker.review_machines(roster, judged(*entries))
 
 
 def test_the_next_speaker_repeats_only_what_was_not_delivered_and_keeps_the_reminders():
@@ -138,6 +138,6 @@ def test_the_next_speaker_repeats_only_what_was_not_delivered_and_keeps_the_remi
 
 def test_only_a_few_members_ever_alert_that_redis_is_away():
     speaker = Role("epoch", True, True, 0, True, True, NOW)
-    deputy = speaker._replace(speaks=False)
-    roles = speaker, deputy, None, deputy._replace(has_seat=False)
+    keeper = speaker._replace(is_speaker=False)
+    roles = speaker, keeper, None, keeper._replace(is_keeper=False)
     assert list(map(_alert_delay, roles)) == [0, 900, 900, NEVER]

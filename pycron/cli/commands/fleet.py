@@ -19,7 +19,7 @@ from pycron.units import relative
 
 if TYPE_CHECKING:
     from pycron.fleet.records import ConcernLine
-    from pycron.fleet.view import FleetView, JobView, MachineView
+    from pycron.fleet.view import FleetView, JobAcrossFleet, MachineView
 
 _STYLES = {"silent": "red", "concerns": "yellow", "stopped": "dim", "ok": "green"}
 
@@ -88,7 +88,7 @@ def _print_machines(found: "FleetView") -> None:
     print(f"\n{plural(len(found.machines), 'machine')}: {', '.join(totals)}")
 
 
-def _print_job(found: "JobView") -> None:
+def _print_job(found: "JobAcrossFleet") -> None:
     """Print one job's last result and next run on each machine that has it."""
 
     def when(instant: float | None, otherwise: str) -> str:

@@ -27,7 +27,7 @@ def _fleet(request: Request, connection: Connection) -> dict[str, Any]:
     job = request.query_params.get("job", "")
     from pycron.fleet import view  # it needs the `cluster` extra
 
-    found: view.FleetView | view.JobView
+    found: view.FleetView | view.JobAcrossFleet
     rows: Sequence[_Row]
     if job:
         try:
