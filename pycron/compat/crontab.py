@@ -33,7 +33,7 @@ _ACTIONS = {"l": "list", "e": "edit", "r": "remove", "d": "remove", "n": "check"
 def crontab(words: list[str], dialect: str) -> int:
     """Install, check, edit, list or remove a user's crontab, as these arguments ask."""
     if dialect == "cronie" and _is_about_host(words):
-        return _cluster_host(words)
+        return _show_or_set_host(words)
     flags, files = read_flags(words, _LETTERS, _USAGE)
     if "h" in flags or "V" in flags:
         print(f"usage: {_USAGE}" if "h" in flags else f"pycron {__version__}")
@@ -66,11 +66,12 @@ def _choose_action(flags: dict[str, str], files: list[str]) -> str:
         letters = {"l"}
     if letters == {"r", "d"}:  # two spellings of one flag
         letters = {"r"}
-    action = _ACTIONS[min(letters)] if letters else "install"
+    action = next((_ACTIONS[letter] for letter in letters), "install")
     reads_file = action in ("install", "check")
     has_too_many_files = len(files) > (1 if reads_file else 0)
     has_no_input = reads_file and not files and os.isatty(0)
-    if len(letters) > 1 or has_too_many_files or has_no_input:
+    has_several_actions = len(letters) > 1
+    if has_several_actions or has_too_many_files or has_no_input:
         raise UsageError("give one file, or one of -l, -e and -r", f"usage: {_USAGE}")
     return action
 
@@ -134,11 +135,12 @@ def _is_about_host(words: list[str]) -> bool:
         is_file_or_flag = value.startswith("-") or "/" in value or os.path.exists(value)
         return not is_file_or_flag
     if words == ["-n"]:
-        return stat.S_ISCHR(os.fstat(0).st_mode)  # a terminal or /dev/null: nothing to check
+        # Debian's bare -n checks stdin. A terminal or /dev/null there holds no crontab to check.
+        return stat.S_ISCHR(os.fstat(0).st_mode)
     return words == ["-c"]
 
 
-def _cluster_host(words: list[str]) -> int:
+def _show_or_set_host(words: list[str]) -> int:
     """Print (-c) or set (-n) which host should run a spool that several hosts share."""
     path = os.path.join(spool_folders("cronie")[0], ".cron.hostname")
     if words == ["-c"]:

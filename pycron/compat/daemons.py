@@ -8,17 +8,24 @@ import contextlib
 import getopt
 import os
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from pycron import __version__
 from pycron.config.places import CRONIE_SPOOL
 from pycron.errors import PycronError, UsageError
 from pycron.root import rooted
 
-# Each program's flags, as getopt's letters and as a usage line.
-_CRON = "fL:lnNPx:", "cron [-flnP] [-L MASK] [-x FLAGS]"  # -P is Ubuntu's
-_BUSYBOX = "fbl:d:L:Sc:", "crond [-fbS] [-l N] [-d N] [-L FILE] [-c DIR]"
-_CRONIE = "hnfpsiPx:m:cV", "crond [-cfhinpPsV] [-m COMMAND|off] [-x FLAGS]"
+
+class _Syntax(NamedTuple):
+    """Holds one program's flags, as getopt's letters and as a usage line."""
+
+    letters: str
+    usage: str
+
+
+_CRON = _Syntax("fL:lnNPx:", "cron [-flnP] [-L MASK] [-x FLAGS]")  # -P is Ubuntu's
+_BUSYBOX = _Syntax("fbl:d:L:Sc:", "crond [-fbS] [-l N] [-d N] [-L FILE] [-c DIR]")
+_CRONIE = _Syntax("hnfpsiPx:m:cV", "crond [-cfhinpPsV] [-m COMMAND|off] [-x FLAGS]")
 
 
 def read_flags(words: list[str], letters: str, usage: str) -> tuple[dict[str, str], list[str]]:
@@ -40,7 +47,7 @@ def _daemon_settings(program: str, dialect: str, in_foreground: bool) -> dict[st
         "paths": [],
         "discover": True,
         "dialect": dialect,
-        "system": False,
+        "system": False,  # True would give every crontab a user column
         "program": program,
         "detach": not in_foreground,
     }
@@ -48,16 +55,16 @@ def _daemon_settings(program: str, dialect: str, in_foreground: bool) -> dict[st
 
 def cron(words: list[str]) -> dict[str, Any]:
     """Return the settings that the arguments of Debian's cron ask for."""
-    flags, _ = read_flags(words, *_CRON)  # all three ignore other words, as in `cron start`
+    flags, _ = read_flags(words, *_CRON)  # other words are ignored, as in `cron start`
     if "N" in flags:
         hint = "try one job with `pycron trigger JOB`, or all with `pycron doctor`"
         raise UsageError("-N, which runs every job now, is not supported", hint)
-    return _daemon_settings("cron", "debian", "f" in flags) | _debugging(flags)
+    return _daemon_settings("cron", "debian", "f" in flags) | _debug_settings(flags)
 
 
 def crond(words: list[str], dialect: str) -> dict[str, Any]:
     """Return the settings that the arguments of crond ask for, as cronie's or as BusyBox's."""
-    if dialect == "debian":  # it has no crond of its own, so the flags must tell
+    if dialect == "debian":  # Debian has no crond, so the flags must tell which one is meant
         dialect = "cronie" if _only_cronie_takes(words) else "busybox"
     return _busybox(words) if dialect == "busybox" else _cronie(words)
 
@@ -78,7 +85,7 @@ def _last_of(letters: str, flags: dict[str, str]) -> str | None:
     return next((letter for letter in reversed(flags) if letter in letters), None)
 
 
-def _debugging(flags: dict[str, str]) -> dict[str, Any]:
+def _debug_settings(flags: dict[str, str]) -> dict[str, Any]:
     """Return the setting that turns on the debug log if -x was given, and else none."""
     return {"log_level": "debug"} if "x" in flags else {}
 
@@ -86,11 +93,12 @@ def _debugging(flags: dict[str, str]) -> dict[str, Any]:
 def _busybox(words: list[str]) -> dict[str, Any]:
     """Return the settings that the arguments of BusyBox's crond ask for."""
     flags, _ = read_flags(words, *_BUSYBOX)
-    for letter in "ld":
+    for letter in "ld":  # both take a log level, which is checked but not used
         if not flags.get(letter, "0").isdecimal():
-            raise UsageError(f"option -{letter} takes a number", f"usage: {_BUSYBOX[1]}")
+            raise UsageError(f"option -{letter} takes a number", f"usage: {_BUSYBOX.usage}")
     if "c" in flags and not os.path.isdir(flags["c"]):
         raise PycronError(f"-c: {flags['c']} is not a folder")
+    # -L logs to a file, and -d to stderr. -f is for the foreground, and -b for the background.
     log_file = flags.get("L") or ("/dev/stderr" if "d" in flags else None)
     settings = _daemon_settings("crond", "busybox", in_foreground=_last_of("fb", flags) == "f")
     return {**settings, "spool": flags.get("c"), "log_file": log_file}
@@ -101,15 +109,14 @@ def _cronie(words: list[str]) -> dict[str, Any]:
     flags, _ = read_flags(words, *_CRONIE)
     if "h" in flags or "V" in flags:
         version = f"pycron {__version__}, standing in for cronie"
-        print(version if "V" in flags else f"usage: {_CRONIE[1]}")
+        print(version if "V" in flags else f"usage: {_CRONIE.usage}")
         sys.exit(0)
     if "c" in flags:
         _refuse_another_hosts_spool()
     in_foreground = any(letter in flags for letter in "nfx")
     mailer = "off" if "s" in flags else flags.get("m")  # -s sends output to the log instead
-    return (
-        _daemon_settings("crond", "cronie", in_foreground) | _debugging(flags) | {"mailer": mailer}
-    )
+    settings = _daemon_settings("crond", "cronie", in_foreground)
+    return {**settings, **_debug_settings(flags), "mailer": mailer}
 
 
 def _refuse_another_hosts_spool() -> None:

@@ -38,9 +38,10 @@ class Document(NamedTuple):
 def edit(document: Document) -> bool:
     """Open a draft in the user's editor, save the result, and return whether anything was saved.
 
-    The draft is removed only when no edits can be lost with it.
+    The draft is kept after an error, and when the editor returns so soon that it may still be open
+    in a window of its own.
     """
-    editor = _editor()
+    editor = _choose_editor()
     original = document.read()
     folder = tempfile.mkdtemp(prefix="crontab.")
     draft = os.path.join(folder, "jobs.toml" if Source(document.name).is_toml else "crontab")
@@ -58,7 +59,7 @@ def edit(document: Document) -> bool:
         raise
     if is_changed:
         _say(f"saved {document.name}")
-        changes = list(_changes(document.parse(original).jobs, document.parse(text).jobs))
+        changes = list(_describe_changes(document.parse(original).jobs, document.parse(text).jobs))
         for change in changes or ["no job changed"]:
             _say(f"  {change}")
     else:
@@ -92,7 +93,7 @@ def _say(text: str) -> None:
     print(one_line(text), file=sys.stderr)
 
 
-def _editor() -> str:
+def _choose_editor() -> str:
     """Return the editor's command: $VISUAL, $EDITOR, or the first usual one that is installed."""
     chosen = os.environ.get("VISUAL") or os.environ.get("EDITOR")
     if chosen:
@@ -123,7 +124,8 @@ def _edit_until_valid(document: Document, editor: str, draft: str, original: str
 
 def _run_editor(editor: str, draft: str) -> None:
     """Run the editor on the draft and wait for it. Raise if it fails."""
-    # Ctrl-C is the editor's to act on. The shell's trap keeps it waiting too.
+    # Ctrl-C is for the editor alone, so this process and the shell (by `trap`) do nothing on it.
+    # Unlike SIG_IGN, an empty handler is not inherited by the editor.
     keyboard_signals = (signal.SIGINT, signal.SIGQUIT)
     old_handlers = {each: signal.signal(each, lambda *_: None) for each in keyboard_signals}
     try:
@@ -135,7 +137,7 @@ def _run_editor(editor: str, draft: str) -> None:
         raise PycronError(f"the editor ({editor}) exited with {status}")
 
 
-def _changes(before: Mapping[str, Job], after: Mapping[str, Job]) -> Iterator[str]:
+def _describe_changes(before: Mapping[str, Job], after: Mapping[str, Job]) -> Iterator[str]:
     """Yield a line for each job that the edit has removed, added or changed."""
     yield from (f"removed {name}" for name in before if name not in after)
     for name, job in after.items():

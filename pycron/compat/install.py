@@ -3,7 +3,8 @@
 A stand-in is a small script with another cron's name, which runs `pycron compat NAME`. This also
 writes what else a cron package would, such as the spool: the folder of users' crontabs. `crond`
 says which crond to imitate, "busybox" or "cronie", and None leaves that to the distribution.
-Functions yield a sentence for each path that they write or skip.
+Functions yield a sentence for each path that they write or skip. `rooted` puts a system path under
+PYCRON_ROOT, if that is set.
 """
 
 import os
@@ -62,11 +63,11 @@ def install(folder: str, crond: str | None, force: bool) -> Iterator[str]:
         # Renamed over, never written through: Alpine's crond is a link to BusyBox itself.
         write_atomically(path, _stand_in(path, crond), 0o755)
         yield f"Wrote {path}"
-    itself = os.path.join(folder, "pycron")
-    has_pycron = shutil.which("pycron") or os.path.lexists(itself)
+    pycron_path = os.path.join(folder, "pycron")
+    has_pycron = shutil.which("pycron") or os.path.lexists(pycron_path)
     if not has_pycron:  # as when the bundle has been copied into an image
-        write_atomically(itself, _script([]), 0o755)
-        yield f"Wrote {itself}"
+        write_atomically(pycron_path, _script([]), 0o755)
+        yield f"Wrote {pycron_path}"
     yield from _install_system_programs(folder, crond, force)
     yield from _make_system_folders(crond or distribution_dialect())
 
@@ -75,8 +76,8 @@ def _install_system_programs(folder: str, crond: str | None, force: bool) -> Ite
     """Write the init script, and stand-ins at cron's usual absolute paths."""
     scripts = {}
     for path in _USUAL_PATHS:
-        is_written = os.path.realpath(rooted(os.path.dirname(path))) == os.path.realpath(folder)
-        if not is_written:
+        usual_folder = os.path.realpath(rooted(os.path.dirname(path)))
+        if usual_folder != os.path.realpath(folder):  # `install` has filled `folder` already
             scripts[rooted(path)] = _stand_in(path, crond)
     scripts[rooted("/etc/init.d/cron")] = _init_script(crond)
     for path, script in scripts.items():
@@ -88,7 +89,7 @@ def _install_system_programs(folder: str, crond: str | None, force: bool) -> Ite
 
 def _make_system_folders(dialect: str) -> Iterator[str]:
     """Create those of the spool, /etc/cron.d and /etc/crontab that this cron would have."""
-    spool = SPOOLS[dialect][0]
+    spool = SPOOLS[dialect][0]  # the first is this cron's own
     is_root = os.geteuid() == 0
     modes = {spool: _DROP_BOX}
     if dialect != "busybox":
@@ -144,7 +145,7 @@ def _init_script(crond: str | None) -> str:
     """Return the text of /etc/init.d/cron."""
     preamble = _INIT_INFO
     root = rooted("")
-    if root:  # `service` drops PYCRON_ROOT, without which a trial would reach the real /etc
+    if root:  # `service` drops PYCRON_ROOT, and without it the script would use the real /etc
         preamble += f"export PYCRON_ROOT={shlex.quote(os.path.abspath(root))}\n"
     return _script(["compat", f"{SERVICE}:{crond}" if crond else SERVICE], preamble)
 

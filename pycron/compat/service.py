@@ -1,7 +1,8 @@
 """Implements `/etc/init.d/cron`, which `service cron start` and its like run.
 
 The daemon is a pycron scheduler that stands in for cron. The dialect names the cron that it
-imitates. The exit statuses are those of an LSB init script.
+imitates. The exit statuses are those of an LSB init script. The state directory is where a
+scheduler keeps its history, its lock and its socket.
 """
 
 import contextlib
@@ -29,7 +30,10 @@ _TIMEOUT = 60
 
 
 def service(words: list[str], dialect: str) -> dict[str, Any]:
-    """Carry out the action. Return the daemon's settings if one must be started, and else exit."""
+    """Carry out `start`, `stop`, `status` or a reload, and exit.
+
+    If a daemon must be started, return its settings instead. Their `title` is what `ps` will show.
+    """
     action = words[0] if words else ""
     if action not in _ACTIONS:
         raise UsageError(f"usage: service cron {'|'.join(_ACTIONS)}")
@@ -66,7 +70,7 @@ def _recover_own_variables() -> None:
 
     Without them, the daemon would keep its history where `pycron ls` does not look.
     """
-    if "HOME" in os.environ:
+    if "HOME" in os.environ:  # so it has not been emptied
         return
     with contextlib.suppress(psutil.Error, OSError):
         init = psutil.Process(1)
@@ -89,7 +93,7 @@ def _find_daemon() -> psutil.Process | None:
     if daemon:
         return daemon
     with contextlib.suppress(PycronError, psutil.Error):
-        folder = location.locate(None)
+        folder = location.locate(named=None)
         daemon = _daemon_holding(os.path.join(folder, location.LOCK)) if folder else None
         if daemon and daemon.uids().effective == os.geteuid():
             return daemon
@@ -109,6 +113,7 @@ def _stop(daemon: psutil.Process) -> None:
     """Send the daemon SIGTERM, and wait until it has exited. Raise if that takes too long."""
 
     def is_zombie() -> bool:
+        # A process looks like a zombie once its main thread has ended, though others may go on.
         return daemon.status() == psutil.STATUS_ZOMBIE and daemon.num_threads() <= 1
 
     daemon.terminate()
@@ -125,9 +130,10 @@ def _reload(daemon: psutil.Process) -> None:
 
     `restart` does this too, so that running jobs go on and `@reboot` jobs do not repeat.
     """
-    folder = dict(location.announced()).get(daemon.pid)  # its state directory
-    if folder and daemon.uids().effective == os.geteuid():
-        for problem in ask(folder, Reload()).problems:
+    state_dirs_by_pid = dict(location.announced())
+    state_dir = state_dirs_by_pid.get(daemon.pid)
+    if state_dir and daemon.uids().effective == os.geteuid():
+        for problem in ask(state_dir, Reload()).problems:
             print(*map(one_line, problem.splitlines()), sep="\n", file=sys.stderr)
     else:
         daemon.send_signal(signal.SIGHUP)

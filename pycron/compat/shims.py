@@ -16,7 +16,7 @@ from pycron.runtime import early_signals
 NAMES = ("cron", "crond", "crontab", "supercronic")
 SERVICE = "service"
 CRONDS = ("busybox", "cronie")
-PATH_FLAG = "--installed-as="
+PATH_FLAG = "--installed-as="  # with which a stand-in script passes its own path, for `ps` to show
 
 
 def distribution_dialect() -> str:
@@ -43,7 +43,9 @@ def translate(target: str, words: list[str]) -> dict[str, Any]:
     if name == "crontab":
         from pycron.compat.crontab import crontab
 
-        early_signals.unblock_orders()  # it is no scheduler, and its editor would inherit the mask
+        # SIGHUP and the like were blocked at the start, in case this became a scheduler. The
+        # user's editor must not inherit that.
+        early_signals.unblock_orders()
         sys.exit(crontab(words, dialect or distribution_dialect()))
     if name == SERVICE:
         from pycron.compat.service import service

@@ -36,11 +36,11 @@ class Spool:
             raise PycronError(f"unknown user '{user}'")
         self._folders = [folder] if folder else spool_folders(dialect)
         self._system_paths = [os.path.join(each, self.user) for each in self._folders]
-        self._may_be_private = not self._is_root and not folder
+        self._may_be_private = not self._is_root and not folder  # -c allows only that folder
         self._state_dir = None
         self._private_path = None
         if self._may_be_private:
-            self._state_dir, _ = location.prepare(None)
+            self._state_dir, _warning = location.prepare(named=None)
         if self._state_dir:
             self._private_path = os.path.join(private_spool(self._state_dir), self.user)
 
@@ -61,6 +61,7 @@ class Spool:
             if reason:
                 print(f"crontab: ignoring {path}: {reason}", file=sys.stderr)
             elif is_shared(os.path.dirname(path)):
+                # Check the file again as it is opened, since it may have been swapped meanwhile.
                 return read_text(self.source(path), despite=WRITABLE_BY_OTHERS)
             else:
                 return read_text(Source(path))
@@ -73,14 +74,15 @@ class Spool:
         path = self._choose_system_path()
         if path:
             self._write(path, text)
-            if self._private_path:
+            if self._private_path:  # an older copy may be there
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(self._private_path)
             return
         if not (self._private_path and self._state_dir):
             raise PycronError("there is nowhere to keep a crontab", "set PYCRON_STATE_DIR")
         self._write(self._private_path, text)
-        if not location.is_owned(self._state_dir):
+        has_scheduler = location.is_owned(self._state_dir)
+        if not has_scheduler:
             notice = f"saved, but only a scheduler run by {self.user} reads it, and none is running"
             cause = f"{self.user} cannot write to {self._folders[0]}"
             hint = f"{cause}; start `cron`, or have root run `crontab -u {self.user} FILE`"
@@ -112,10 +114,14 @@ class Spool:
         if not os.path.exists(path):
             return "it is a link to nothing"
         reason = reason_to_distrust(self.source(path), os.stat(path))
-        return None if reason == WRITABLE_BY_OTHERS else reason  # that one is still the user's own
+        # A file whose only fault is its mode is still the user's own, and was not planted.
+        return None if reason == WRITABLE_BY_OTHERS else reason
 
     def _choose_system_path(self) -> str | None:
-        """Return where in the system's spool to save, or None if the user cannot write there."""
+        """Return where in the system's spools to save, or None to use the private spool.
+
+        A file that is there already comes first, and then a folder that the user can write to.
+        """
         for path in self._system_paths:
             if os.path.lexists(path):
                 return path

@@ -17,14 +17,15 @@ _SWITCHES = (
     *("debug", "quiet", "json", "version", "test", "inotify", "no-reap", "overlapping"),
     *("split-logs", "passthrough-logs"),
 )
-_VALUES = (
+_FLAGS_WITH_VALUES = (
     "prometheus-listen-address",
     "sentry-dsn",
     "sentry-environment",
     "sentry-release",
     "sentryDsn",
 )
-_USAGE = f"usage: supercronic [OPTIONS] CRONTAB, with any of -{' -'.join(_SWITCHES + _VALUES)}"
+_FLAGS = _SWITCHES + _FLAGS_WITH_VALUES
+_USAGE = f"usage: supercronic [OPTIONS] CRONTAB, with any of -{' -'.join(_FLAGS)}"
 _METRICS_PORT = 9746
 _TRUE = ("", "1", "t", "true")  # a switch with no value is on
 _FALSE = ("0", "f", "false")
@@ -37,16 +38,16 @@ def _read_flags(words: list[str]) -> tuple[dict[str, Any], list[str]]:
         word, *words = words
         if word == "--":
             break
-        name, has_value, value = word.removeprefix("-").removeprefix("-").partition("=")
+        name, has_equals, value = word.removeprefix("-").removeprefix("-").partition("=")
         if name in _SWITCHES and value.lower() in _TRUE + _FALSE:
             flags[name] = value.lower() in _TRUE
-        elif name in _VALUES and (has_value or words):
-            flags[name] = value if has_value else words.pop(0)
+        elif name in _FLAGS_WITH_VALUES and (has_equals or words):
+            flags[name] = value if has_equals else words.pop(0)
         elif name in ("h", "help"):
             print(_USAGE)
             sys.exit(0)
         else:
-            problem = "lacks a valid value" if name in _SWITCHES + _VALUES else "is not defined"
+            problem = "lacks a valid value" if name in _FLAGS else "is not defined"
             raise UsageError(f"flag -{name} {problem}", _USAGE)
     return flags, words
 
@@ -63,14 +64,14 @@ def supercronic(words: list[str]) -> dict[str, Any]:
         "paths": paths,
         "dialect": "supercronic",
         "program": "supercronic",
-        "grace": FOREVER,
+        "grace": FOREVER,  # when it is stopped, supercronic waits for its jobs without a limit
         "log_style": "supercronic",
         "log_format": "json" if flags.get("json") else "logfmt",
         "log_level": _log_level(flags),
         "split_logs": flags.get("split-logs", False),
         "passthrough": flags.get("passthrough-logs", False),
         "defaults": {"overlap": "allow"} if flags.get("overlapping") else {},
-        "sentry": _sentry(flags),
+        "sentry": _sentry_settings(flags),
     }
     address = flags.get("prometheus-listen-address")
     if address:
@@ -95,7 +96,7 @@ def _metrics_address(address: str) -> str:
     return f"{host or '0.0.0.0'}:{port}"  # to Go, no host means every interface
 
 
-def _sentry(flags: dict[str, Any]) -> dict[str, str] | None:
+def _sentry_settings(flags: dict[str, Any]) -> dict[str, str] | None:
     """Return the Sentry settings from the flags or the environment, or None if there is no DSN."""
     dsn = flags.get("sentry-dsn") or flags.get("sentryDsn") or os.environ.get("SENTRY_DSN")
     if not dsn:
@@ -118,7 +119,7 @@ def _test(settings: Settings) -> NoReturn:
 
     loader = Loader(settings)
     loaded = loader.load(int(time.time()))
-    log = SupercronicLog(settings, loader.zone, LogFile(1), None)
+    log = SupercronicLog(settings, loader.zone, stdout=LogFile(1), events=None)
     log.loaded(loaded.jobs)
     for problem in loaded.problems:
         log.problem(problem)

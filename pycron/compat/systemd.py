@@ -87,9 +87,8 @@ class Unit:
             raise PycronError("only root may install the system's service", "pass --user")
         if force or not os.path.lexists(self.path):
             return
-        is_same = os.path.isfile(self.path) and Path(self.path).read_bytes() == os.fsencode(
-            self.text
-        )
+        ours = os.fsencode(self.text)
+        is_same = os.path.isfile(self.path) and Path(self.path).read_bytes() == ours
         if not is_same:
             raise PycronError(
                 f"{self.path} exists, and differs; nothing was written", "pass --force"
@@ -117,13 +116,17 @@ class Unit:
         if not os.path.isdir(rooted("/run/systemd/system")):
             return "Not started, because systemd is not running here"
         self._run_systemctl("daemon-reload")
-        if location.is_owned(self._state_dir):
+        if self._has_scheduler():
             swap = f"pycron stop && {systemctl} restart pycron"
             return f"A scheduler is already running. To replace it: {swap}"
         self._run_systemctl("restart", _NAME)
-        if not wait_until(lambda: location.is_owned(self._state_dir), _START_TIMEOUT):
+        if not wait_until(self._has_scheduler, _START_TIMEOUT):
             raise PycronError("the scheduler has not started", f"see `{systemctl} status pycron`")
         return "Started"
+
+    def _has_scheduler(self) -> bool:
+        """Say whether a scheduler is running in the unit's state directory."""
+        return location.is_owned(self._state_dir)
 
     def _run_systemctl(self, *words: str) -> None:
         argv = [*self._systemctl, *words]
@@ -135,11 +138,15 @@ class Unit:
 def installed_program() -> str:
     """Return the path of this installation's `pycron`, which need not be the one on PATH.
 
-    Links are not followed, since a deploy may point one at a new release.
+    It tries the path that this command was run by, then `bin/pycron` under Python's prefix and
+    under the folders above this file, and last PATH. Links are not followed, since a deploy may
+    point one at a new release.
     """
-    above = [Path(sys.executable).parent.parent, *Path(__file__).parents[:-2]]
     started_as = sys._xoptions.get(STARTED_AS, sys.argv[0])
-    candidates = [started_as, *(str(folder / "bin/pycron") for folder in above)]
+    python_prefix = Path(sys.executable).parent.parent
+    above_this_file = Path(__file__).parents[:-2]  # without / and the top folder, such as /usr
+    prefixes = [python_prefix, *above_this_file]
+    candidates = [started_as, *(str(prefix / "bin/pycron") for prefix in prefixes)]
     for path in [*candidates, shutil.which("pycron") or ""]:
         if os.path.basename(path) == "pycron" and os.path.isfile(path) and os.access(path, os.X_OK):
             return os.path.abspath(path)

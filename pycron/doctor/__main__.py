@@ -25,7 +25,8 @@ def _findings(settings: dict[str, Any]) -> Iterator[Finding]:
     if settings["redis"]:
         from pycron.doctor.shared_store import check_redis
 
-        yield from check_redis(*settings["redis"])
+        url, cluster = settings["redis"]
+        yield from check_redis(url, cluster)
     if settings["state_dir"]:
         from pycron.doctor.state import check_state
 
@@ -33,11 +34,11 @@ def _findings(settings: dict[str, Any]) -> Iterator[Finding]:
 
 
 def main() -> None:
-    """Print the gravest findings, and how many others there are."""
+    """Print up to `MOST_FINDINGS` findings, errors first, and how many were left out."""
     findings = list(_findings(json.loads(sys.stdin.readline())))
     # The severities sort by name, which puts errors first.
-    gravest = sorted(findings, key=lambda each: each.severity)[:MOST_FINDINGS]
-    print(json.dumps([gravest, len(findings) - len(gravest)]))
+    shown = sorted(findings, key=lambda each: each.severity)[:MOST_FINDINGS]
+    print(json.dumps([shown, len(findings) - len(shown)]))
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def check_calls(jobs: Iterable[Job], environments: Environments) -> Iterator[Fin
     Jobs that would start the same process share one check.
     """
     give_up_at = time.monotonic() + _TIMEOUT_OF_ALL
-    started: dict[str, Future[Finding | None]] = {}
+    started: dict[str, Future[Finding | None]] = {}  # by the process that each one runs
     checks = []
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         for job in jobs:
@@ -65,7 +65,7 @@ def _check_function(target: str, process: Process, give_up_at: float) -> Finding
     # It answers into a file, since whatever the module starts could hold a pipe open.
     with tempfile.TemporaryFile() as answer:
         try:
-            status = _run(process, answer.fileno(), timeout)
+            status = _run_lookup(process, answer.fileno(), timeout)
         except subprocess.TimeoutExpired:
             return Finding("warning", f"not checked: importing {target} took too long")
         except (OSError, ValueError) as error:
@@ -78,15 +78,16 @@ def _check_function(target: str, process: Process, give_up_at: float) -> Finding
     return Finding("error", f"{target} cannot be called: {problem}")
 
 
-def _run(process: Process, answer: int, timeout: float) -> int:
-    """Run the job's Python as the job's user, and return its exit status.
+def _run_lookup(process: Process, answer: int, timeout: float) -> int:
+    """Have the job's Python look up the function as the job's user, and return its exit status.
 
     It writes any problem to the file descriptor `answer`. Whatever it has started is killed
     afterwards.
     """
     identity = process.identity
-    argv = [*process.argv, str(answer), "resolve"]
-    if identity and process.directory:  # Popen would enter it while it is still root
+    argv = [*process.argv, str(answer), "resolve"]  # "resolve" finds it without calling it
+    # Have a shell enter the directory as the user. Popen's `cwd` would enter it as root.
+    if identity and process.directory:
         argv = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', process.directory, *argv]
     child = subprocess.Popen(
         argv,

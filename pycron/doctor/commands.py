@@ -21,7 +21,7 @@ from pycron.shell.wrappers import program_name
 _KNOWN_SHELLS = ("sh", "dash", "bash", "ash", "busybox")
 _MAKES_NO_FILE = re.compile("sleep|date|cat|logger|hostname")
 _INSTALLS = re.compile(r"apt(-get)?|apk|yum|dnf|pip3?|npm|gem|install|make|ln|cp|mv|mount")
-_BUSYBOX_LACKS = re.compile(r"<<<|\|&|\{.*")
+_BUSYBOX_LACKS = re.compile(r"<<<|\|&|\{.*")  # the last is a range, such as {1..5}
 
 
 def check_command(text: str, shell: str, scope: Scope, user: str) -> Iterator[Finding | None]:
@@ -42,7 +42,10 @@ def check_command(text: str, shell: str, scope: Scope, user: str) -> Iterator[Fi
 
 @looks_once
 def _kind_of(shell: str, user: str) -> str:
-    """Return the name of the program behind a shell's path, such as "dash" for /bin/sh."""
+    """Return the name of the program behind a shell's path, such as "dash" for /bin/sh.
+
+    `user` is only a key for the cache, since what a path leads to depends on who looks.
+    """
     return os.path.basename(os.path.realpath(shell) if "/" in shell else shell)
 
 
@@ -54,8 +57,9 @@ def _check_syntax(
     bash_builtins = filter(BASH_BUILT_IN.fullmatch, names)
     for written in (*script.bashisms, *bash_builtins):
         is_unsupported = kind == "dash" or _BUSYBOX_LACKS.fullmatch(written)
-        is_own_variable = "RANDOM" in written and "RANDOM" in variables
-        if is_unsupported and not is_own_variable:
+        # $RANDOM works in any shell if the job sets it as an ordinary variable.
+        is_set_by_job = "RANDOM" in written and "RANDOM" in variables
+        if is_unsupported and not is_set_by_job:
             message = f"{written} is bash syntax, but the job's shell, {shell}, is {kind}"
             yield Finding("error", message, "set SHELL=/bin/bash for the job")
 
@@ -63,26 +67,31 @@ def _check_syntax(
 def _check_steps(
     script: Script, scope: Scope, user: str, *, has_applets: bool
 ) -> Iterator[Finding | None]:
-    """Check each step's programs and folders, except those that an earlier step may provide."""
+    """Check each step's programs and folders, except those that an earlier step may provide.
+
+    `has_applets` says that the shell has programs built in, which need not be on PATH.
+    """
     line = list(steps(script, scope))
     has_installed = False  # an earlier step may have put a program on PATH
     has_changed_files = False  # a step that has finished may have made a file or a folder
     may_change_files = False  # the same, counting the steps of a pipe that are still running
     for step in line:
-        if step.is_guarded:  # it may never run
+        if step.is_guarded:  # it follows a test, so it and the rest may never run
             return
         place = _place_of(step.scope, user)
         if has_installed:
-            place = place._replace(path=None)
+            place = place._replace(path=None)  # None means that PATH is not to be searched
         if not step.is_alternative:  # beside `||`, a failure may be expected
-            is_path_certain = not (has_applets or has_installed)
             for program in step.programs:
-                is_certain = is_path_certain if program.is_searched_for else not has_changed_files
-                if is_certain:
+                if program.is_searched_for:  # on PATH
+                    may_be_provided = has_applets or has_installed
+                else:
+                    may_be_provided = has_changed_files
+                if not may_be_provided:
                     yield check_program(program, place)
             if not has_changed_files:
                 yield from _check_folders(step, place)
-        if step is line[-1]:
+        if step is line[-1]:  # the rest only notes what this step does for later ones
             return
         name = program_name(step.argv)
         if name in (".", "source"):  # it may define a function of any name, or exit
@@ -91,7 +100,8 @@ def _check_steps(
             has_installed = True
         if _may_make_files(name) or _writes_program(step, line):
             may_change_files = True
-        if may_change_files and step.command.then not in PIPES:
+        is_piped_to_next = step.command.then in PIPES
+        if may_change_files and not is_piped_to_next:
             has_changed_files = True
 
 

@@ -22,6 +22,7 @@ from pycron.shell.expansion import variables_named
 
 MOST_FINDINGS = 200  # that a scheduler reports
 _JOBS_A_LINE = 200  # so that neither side holds a decoded copy of them all
+# The variables and the options that the checks read.
 _VARIABLES = ("PATH", "SHELL", "HOME", "MAILTO", "CDPATH", "BASH_ENV", "RANDOM")
 _OPTIONS = ("cwd", "user", "env_file", "python", "secrets_dir", "secrets")
 _options_of = attrgetter(*_OPTIONS)
@@ -62,7 +63,7 @@ class Findings(NamedTuple):
 class Checkup(Request[Findings], command="doctor"):
     """Ask a running scheduler to check its jobs, in its own surroundings."""
 
-    resolves_calls: bool = False  # which imports the users' modules
+    resolves_calls: bool = False  # also import each `call` job's module, to find its function
 
     timeout = 120
 
@@ -73,9 +74,13 @@ def essentials(job: Job) -> tuple[Any, ...]:
 
 
 def _surroundings(job: Job) -> tuple[Any, ...]:
-    """Return a job's essentials other than its command. Neighbouring jobs mostly share them."""
+    """Return a job's essentials other than its command. Neighbouring jobs mostly share them.
+
+    Of its variables, they hold those that the checks read and those that the command names. A
+    Python function may read any, so a `call` job keeps them all.
+    """
     named = list(job.variables) if job.call else variables_named(job.command)
-    if named:  # a secret must be known, to be masked inside another value
+    if named:  # add the secrets, since one may be part of a named value and must be masked there
         secrets = secret_values(job.variables, job.options)
         named += [name for name, value in job.variables.items() if value in secrets]
     variables = {
@@ -102,6 +107,7 @@ def unpack_jobs(lines: Iterable[str]) -> Iterator[Job]:
     for surroundings, group in map(json.loads, lines):
         program, call, origin, values, variables = surroundings
         given = Options(**dict(zip(_OPTIONS, values, strict=True)))
+        # JSON has turned the tuples into lists.
         options = given._replace(secrets=tuple(given.secrets), env_file=tuple(given.env_file))
         shared = {
             "options": options,

@@ -2,7 +2,8 @@
 
 It switches to each job's user, so it must never run in the scheduler's own process. A job's start
 is what its command begins with: a shell, a user, a directory and variables. A `call` job runs a
-Python function. A check returns a finding, or None if all is well.
+Python function, and a job with a `program` runs a list of words with no shell. A check returns a
+finding, or None if all is well.
 """
 
 import contextlib
@@ -32,9 +33,9 @@ class _Start(NamedTuple):
     shell: str
     identity: Identity | None  # the user to switch to, if any
     secrets: frozenset[str]
-    scope: Scope
-    place: Place
-    directory_fault: Finding | None
+    scope: Scope  # the directory and the variables with which its words are expanded
+    place: Place  # the directory, PATH, HOME and user with which its files are looked up
+    directory_fault: Finding | None  # why it cannot enter its directory
 
 
 def examine(
@@ -45,7 +46,7 @@ def examine(
     `has_mailer` says that the scheduler can send mail without sendmail. With `resolves_calls`, the
     module of each `call` job is imported, to see that its function exists.
     """
-    forget_looks()
+    forget_looks()  # files may have changed since the checks cached their results
     environments = Environments(keep_env)
     examiner = _Examiner(environments)
     warned_files = set()  # about sendmail, which is said once for each file
@@ -54,6 +55,7 @@ def examine(
         findings = examiner.examine(job)
         if resolves_calls and job.call and not findings:
             calls.append(job)
+        # Supercronic sends no mail, whatever MAILTO says.
         wants_mail = job.variables.get("MAILTO") and job.origin.dialect != "supercronic"
         needs_sendmail = wants_mail and not has_mailer
         if needs_sendmail and job.origin.path not in warned_files and not find_sendmail(job):
@@ -82,9 +84,10 @@ class _Examiner:
             start = self._start_for(job)
             if start is None:
                 return [Finding("warning", f"not checked: only root can act as {job.options.user}")]
-            uses_pipefail_shell = job.options.pipefail and not job.program
-            shell = shell_of(job)[0] if uses_pipefail_shell else start.shell
-            with _rights_of(start.identity) if start.identity else contextlib.nullcontext():
+            shell = start.shell
+            if job.options.pipefail and not job.program:  # that option may need another shell
+                shell, _ = shell_of(job)
+            with _rights_of(start.identity):
                 findings = [start.directory_fault, *_check_job(job, shell, start)]
         except PycronError as error:
             return [Finding("error", error.message, error.hint)]
@@ -104,13 +107,13 @@ class _Examiner:
         return self._last_start
 
 
-_masked = looks_once(Finding.masked)
+_masked = looks_once(Finding.masked)  # cached, since many jobs may have the same finding
 
 
 def _have_same_start(job: Job, other: Job) -> bool:
     """Say whether two jobs are sure to start with the same user, directory and variables."""
     return (
-        job.variables is other.variables
+        job.variables is other.variables  # neighbours in a file mostly share one mapping
         and job.options == other.options
         and job.origin == other.origin
         and job.written_secrets == other.written_secrets
@@ -119,15 +122,16 @@ def _have_same_start(job: Job, other: Job) -> bool:
 
 def _build_start(job: Job, process: Process, secrets: frozenset[str]) -> _Start:
     """Work out what a job's process starts with, and check that it can enter its directory."""
-    scope = starting_scope(process, None, secrets)
+    scope = starting_scope(process, directory=None, secrets=secrets)  # it is entered below
     variables = scope.variables
     user = job.options.user or current_user()
     place = Place(os.getcwd(), variables.get("PATH"), variables.get("HOME"), user)
     fault = None
     if process.directory:
         directory = os.path.join(os.getcwd(), process.directory)
+        purpose = "cwd" if job.options.cwd else "HOME"
         with _rights_of(process.identity):
-            fault = check_directory(directory, "cwd" if job.options.cwd else "HOME", place)
+            fault = check_directory(directory, purpose, place)
         place = place._replace(directory=None if fault else directory)
     scope = scope.entering(place.directory)
     return _Start(process.argv[0], process.identity, secrets, scope, place, fault)
@@ -138,7 +142,8 @@ def _check_job(job: Job, shell: str, start: _Start) -> Iterator[Finding | None]:
     scope = start.scope
     place = start.place
     if job.call:
-        yield check_program_named(call_argv(job.call, job.options)[0], place)
+        python, *_ = call_argv(job.call, job.options)
+        yield check_program_named(python, place)
     elif job.program:
         yield from (check_program(each, place) for each in programs_of(job.program, scope))
     else:

@@ -1,7 +1,7 @@
 """Checks that this process's effective user can run a program, or enter a directory.
 
 Each check returns a finding for what is wrong. It returns None if all is well, or if it cannot
-tell.
+tell. `@looks_once` caches a check's results.
 """
 
 import os
@@ -40,7 +40,10 @@ def _can_execute(path: str) -> bool:
 
 
 def _fault_of(path: str, *, is_directory: bool, user: str) -> str | None:
-    """Return why a directory cannot be entered, or a program run, as words to follow its path."""
+    """Return why a directory cannot be entered, or a program run, as words to follow its path.
+
+    It looks with this process's rights. `user` is only the name to put in those words.
+    """
     try:
         mode = os.stat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):
@@ -77,12 +80,13 @@ def check_program(program: Program, place: Place, *, reads_script: bool = True) 
 
     With `reads_script`, also check the interpreter that its #! line names, if it has one.
     """
+    # Use the place's directory, which unlike the program's is None if it does not exist.
     paths = program._replace(directory=place.directory).paths()
-    if not paths:
+    if not paths:  # it is not known where the shell will look
         return None
     if program.is_script:
         return _check_script(paths[0])
-    if program.is_searched_for:
+    if program.is_searched_for:  # there is a path for each folder of PATH
         paths = [path for path in paths if os.path.isfile(path)]
     if not paths:
         message = f"{program.name} is not on the job's PATH"
@@ -107,7 +111,8 @@ def _check_script(path: str) -> Finding | None:
 def _hint_for_missing(name: str, place: Place) -> str:
     """Return a hint for a program that is not on PATH: where it is, or else what PATH is."""
     at_home = [f"{place.home}/{each}" for each in _USUAL_FOLDERS_AT_HOME if place.home]
-    for folder in (*os.get_exec_path(), *_USUAL_FOLDERS, *at_home, "."):
+    own_path = os.get_exec_path()  # this process's PATH, and not the job's
+    for folder in (*own_path, *_USUAL_FOLDERS, *at_home, "."):
         path = place.resolve(os.path.join(folder, name))
         if path and os.path.isfile(path) and _can_execute(path):
             return f"it is at {path}; write that, or add its directory to PATH"
@@ -128,9 +133,9 @@ def _check_interpreter(path: str, place: Place) -> Finding | None:
     if "/" not in words[0]:  # the kernel does not search PATH for it
         return None
     for name in needed:
-        found = check_program_named(name, place, reads_script=False)
-        if found:
-            return found._replace(message=f"the interpreter of {path} cannot run: {found.message}")
+        fault = check_program_named(name, place, reads_script=False)
+        if fault:
+            return fault._replace(message=f"the interpreter of {path} cannot run: {fault.message}")
     return None
 
 

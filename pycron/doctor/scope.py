@@ -26,6 +26,6 @@ def masked_in_paths(text: str, secrets: Collection[str]) -> str:
     """
     for secret in sorted(secrets, key=len, reverse=True):
         for form in (secret, os.path.normpath(secret), os.path.dirname(secret)):
-            if len(form) >= SHORTEST:
+            if len(form) >= SHORTEST:  # a shorter one would also hide ordinary text
                 text = text.replace(form, MASK)
     return text

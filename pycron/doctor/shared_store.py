@@ -24,8 +24,9 @@ def check_redis(url: str, cluster: str) -> list[Finding]:
             connection.check_rights()
             info = parse_info(connection.call("INFO"))
             ask_for_id = scripts.SERVER_ID + "return server_id()"
-            server_id = connection.run(ask_for_id, [connection.key("probe")])
-            with contextlib.suppress(RedisAwayError, IndexError):  # hosts and ACLs hide CONFIG
+            server_id = connection.run(ask_for_id, keys=[connection.key("probe")])
+            # Add the rules for snapshots, from a reply of [name, value]. CONFIG may be hidden.
+            with contextlib.suppress(RedisAwayError, IndexError):
                 info["save"] = connection.call("CONFIG", "GET", "save")[1]
     except PycronError as error:
         return [Finding("error", error.message, error.hint)]
