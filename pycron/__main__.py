@@ -24,7 +24,7 @@ def run() -> None:
     if sys.argv[1:] == [REHEARSAL_FLAG]:  # `pycron restart` is trying this version out first
         from pycron.daemon import rehearsal
 
-        rehearsal.main()
+        rehearsal.main()  # exits
     try:
         from pycron.cli.app import main  # only once PYTHONPATH is known to be harmless
 

@@ -116,6 +116,7 @@ def _run_variables(run: Run, job: Job, in_cluster: bool) -> dict[bytes, bytes]:
         b"PYCRON_ATTEMPT": b"%d" % run.attempt,
         b"PYCRON_NODE": (run.node or "").encode(),
     }
+    # In a cluster, a job that is not split into shards is told that it is shard 0.
     if run.shard is not None or (in_cluster and not run.is_task):
         variables[b"PYCRON_SHARD"] = b"%d" % (run.shard or 0)
         variables[b"PYCRON_SHARDS"] = b"%d" % job.options.shards
@@ -153,7 +154,8 @@ def _slot_before(schedule: Schedule, at: int) -> int | None:
     for span in _LOOK_BACK_SECONDS:
         slot = schedule.next_after(max(0, at - span - 1))
         if slot is not None and slot < at:
-            is_last = (schedule.next_after(slot) or at) >= at
+            following = schedule.next_after(slot)
+            is_last = not following or following >= at
             return slot if is_last else schedule.latest(slot, at - 1)
     return None
 
@@ -169,11 +171,16 @@ class Environments:
         credentials: Iterable[str | None] = (),
         node: str = "",
     ) -> None:
+        """Take the scheduler's settings.
+
+        With `keep_env`, other users' jobs inherit its variables too. `directory` is where it was
+        started, `credentials` are more of its own secrets, and `node` is its name.
+        """
         self._node = node
         self._keep_env = keep_env
         self._in_cluster = in_cluster
         self._directory = directory
-        self._given = {
+        self._given = {  # the variables that the scheduler was started with
             name: value
             for name, value in given_variables().items()
             if not name.startswith(_NEVER_INHERITED)
@@ -200,11 +207,11 @@ class Environments:
         `from_slot` comes from `slot_variables`. A trial's variables, `from_trial`, win over the
         job's own, but not over pycron's.
         """
-        if run.is_task:
+        if run.is_task:  # it is in no crontab, so `reset` has not seen it
             self._withhold_url_variables(job)
         options = job.options
-        environment = self._cached(job)
-        own, from_secrets_dir = self._with_files(environment, job)
+        environment = self._environment_of(job)
+        own, from_secrets_dir = self._add_variables_from_files(environment, job)
         if from_trial:
             own = own | _encoded(from_trial)
         variables = own | _run_variables(run, job, self._in_cluster)
@@ -241,7 +248,10 @@ class Environments:
     def secrets_of(
         self, job: Job, variables: Mapping[bytes, bytes] = {}, from_secrets_dir: Sequence[str] = ()
     ) -> frozenset[str]:
-        """Return the values to mask in the job's output."""
+        """Return the values to mask in the job's output.
+
+        `variables` are all that its process gets. Without them, only the job's own are searched.
+        """
         found = {*from_secrets_dir, *secret_values(variables or job.variables, job.options)}
         found |= job.written_secrets
         for url in job.options.urls:
@@ -263,8 +273,8 @@ class Environments:
 
     def prepare_command(self, job: Job, command: str | Sequence[str]) -> Prepared:
         """Build the same process as `for_command`, and return it with the job's secrets."""
-        environment = self._cached(job)
-        own, from_secrets_dir = self._with_files(environment, job)
+        environment = self._environment_of(job)
+        own, from_secrets_dir = self._add_variables_from_files(environment, job)
         secrets = partial(self.secrets_of, job, own, from_secrets_dir)
         process = Process(
             argv=(environment.shell, "-c", command) if isinstance(command, str) else command,
@@ -287,15 +297,17 @@ class Environments:
             process = self.for_command(job._replace(options=bare), command)
         if _can_start_in(process.directory):
             return process
-        without_cwd = self._cached(job).home  # None stands for the scheduler's own directory
+        without_cwd = self._environment_of(
+            job
+        ).home  # None stands for the scheduler's own directory
         return process._replace(directory=without_cwd if _can_start_in(without_cwd) else "/")
 
     def for_helper(self, argv: Sequence[str], user: str | None = None) -> Process:
         """Build the process for one of pycron's own helper programs."""
-        environment = self._build({}, user, "scheduler", self._keep_env)
+        environment = self._build({}, user, starts_in="scheduler", keep_env=self._keep_env)
         return Process(argv=argv, variables=environment.variables, identity=environment.identity)
 
-    def _with_files(
+    def _add_variables_from_files(
         self, environment: Environment, job: Job
     ) -> tuple[dict[bytes, bytes], Sequence[str]]:
         """Add the variables from the job's `env-file` and `secrets-dir` to the environment's.
@@ -303,9 +315,10 @@ class Environments:
         Return all the variables, and the values from `secrets-dir` that must be masked.
         """
         options = job.options
-        user = job.origin.private_to if environment.identity else None
         if not (options.env_file or options.secrets_dir):
             return environment.variables, ()
+        # The files that an ordinary user's crontab names are read with that user's rights.
+        user = job.origin.private_to if environment.identity else None
         from_secrets_dir = (
             read_secrets_dir(options.secrets_dir, user) if options.secrets_dir else {}
         )
@@ -328,6 +341,7 @@ class Environments:
         path = os.path.join(self._directory or "", directory)
         if not os.path.isabs(path):
             return {}
+        # After a symbolic link, `..` leads somewhere else than `normpath` thinks.
         tidy = os.path.realpath if ".." in path else os.path.normpath
         return {b"PWD": os.fsencode(tidy(path))}
 
@@ -340,10 +354,10 @@ class Environments:
         names = {url.removeprefix("env:") for url in urls if url.startswith("env:")}
         if not names <= self._withheld:
             self._withheld |= names
-            self._cache.clear()
+            self._cache.clear()  # the cached environments still have those variables
 
-    def _cached(self, job: Job) -> Environment:
-        """Return the job's environment, building it only if no like job has needed it."""
+    def _environment_of(self, job: Job) -> Environment:
+        """Return the job's environment, cached for jobs with the same variables and user."""
         keep_env = self._keep_env or DIALECTS[job.origin.dialect].shares_environment
         user = job.options.user
         starts_in = job.origin.starts_in
@@ -362,10 +376,11 @@ class Environments:
         """Build an environment from the scheduler's variables, the account and a job's `own`.
 
         Another user gets only a few of the scheduler's variables, unless `keep_env` is set.
-        `starts_in` is "scheduler" if the job starts in the scheduler's directory, and not in its
-        user's home.
+        `starts_in` says where the job starts: "scheduler" in the scheduler's directory, "home" in
+        its user's home, and "named-home" in a home only if it names a user or sets HOME.
         """
-        account = find_account(user or (current_user() if starts_in == "home" else ""))
+        default_user = current_user() if starts_in == "home" else ""  # "" has no account
+        account = find_account(user or default_user)
         is_own_uid = user == str(os.geteuid())  # in a container it may have no account
         if user and not account and not is_own_uid:
             raise PycronError(f"unknown user '{user}'")
@@ -403,7 +418,10 @@ def _can_start_in(directory: str | None) -> bool:
 
 
 def _own_credentials(more: Iterable[str | None]) -> list[str]:
-    """Return the scheduler's own secrets: those in `more`, its alert URLs and web token."""
+    """Return the scheduler's own secrets: those in `more`, its alert URLs and web token.
+
+    `env:NAME` and `file:PATH` only point to a secret, and are left out.
+    """
     found = [*filter(None, more), *os.environ.get("PYCRON_NOTIFY", "").split()]
     with contextlib.suppress(PycronError):  # the dashboard reports that
         found.append(given_credential("PYCRON_WEB_TOKEN") or "")

@@ -21,7 +21,10 @@ def printable(text: str) -> str:
 
 
 def _spelled_out(found: re.Match[str]) -> str:
-    """Return the matched character as a hex escape."""
+    """Return the matched character as a hex escape.
+
+    Python decodes an invalid byte to a surrogate, whose low eight bits are that byte.
+    """
     return f"\\x{ord(found[0]) & 0xFF:02x}"
 
 

@@ -41,7 +41,7 @@ def format_duration(seconds: float) -> str:
 
 def rough_duration(seconds: float) -> str:
     """Format a duration for people, rounded the more coarsely the longer it is."""
-    if seconds < 0.9995:
+    if seconds < 0.9995:  # any more would round to 1000ms
         return f"{max(seconds, 0) * 1000:.0f}ms"
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
@@ -92,4 +92,6 @@ def relative(instant: float, now: float) -> str:
 
 def percent(share: float | None) -> str:
     """Format a fraction as a percentage, rounded down so that 100% means that nothing failed."""
-    return "-" if share is None else f"{int(share * 100 + 1e-9)}%"
+    if share is None:
+        return "-"
+    return f"{int(share * 100 + 1e-9)}%"  # 0.29 * 100 is a little less than 29 in floating point

@@ -10,7 +10,7 @@ from pycron.log.logfile import MAX_LATENESS, LogFile
 
 
 class Holdup:
-    """How long a slow reader has held one run up."""
+    """Counts how long a slow reader has held one run up. It also stands for that run, as a key."""
 
     seconds = 0.0
 
@@ -30,7 +30,7 @@ class Backpressure:
         has_waited_enough = holdup.seconds >= MAX_LATENESS
         if self.is_letting_go or has_waited_enough or not file.is_worth_waiting_for():
             return False
-        self._waiting.setdefault(holdup, (file, file.lateness()))
+        self._waiting.setdefault(holdup, (file, file.lateness()))  # it may be waiting already
         return True
 
     def is_holding(self) -> bool:
@@ -51,6 +51,6 @@ class Backpressure:
     def _total_delay(self, holdup: Holdup) -> float:
         """Return the seconds by which a slow reader has delayed a waiting run, so far."""
         file, lateness_at_start = self._waiting[holdup]
-        if file.is_file:
+        if file.is_file:  # a regular file may hold a run up without a limit
             return 0
         return max(0, holdup.seconds + file.lateness() - lateness_at_start)

@@ -10,7 +10,7 @@ from json.encoder import encode_basestring
 from pycron.text import printable
 
 _ASCII_CONTROLS = bytes([*range(0x20), 0x7F]).replace(b"\n", b"")
-_HIGH_CONTROL = re.compile(rb"\xc2[\x80-\x9f]")
+_HIGH_CONTROL = re.compile(rb"\xc2[\x80-\x9f]")  # the control characters U+0080 to U+009F, in UTF-8
 _SURROGATE = b"\\udc"  # and then the two digits of the invalid byte
 _CONTROLS_THAT_JSON_ALLOWS = re.compile("[\x7f-\x9f]")
 
@@ -33,20 +33,20 @@ class _Escaper:
         self._rule = rule
         # The backslash is first, since the other escapes bring their own.
         candidates = b'\\"' + _ASCII_CONTROLS
-        self._escaped = [code for code in candidates if rule(chr(code)) != chr(code)]
-        self._plain = bytes(range(0x80)).translate(None, bytes(self._escaped))
+        self._codes_to_escape = [code for code in candidates if rule(chr(code)) != chr(code)]
+        self._plain_ascii = bytes(range(0x80)).translate(None, bytes(self._codes_to_escape))
 
     def __call__(self, lines: bytes) -> bytes:
         """Return the lines as valid UTF-8, with the rule applied to the characters that need it."""
-        unusual = lines.translate(None, self._plain)  # what is left without the plain ASCII
+        unusual = lines.translate(None, self._plain_ascii)  # deletes the plain ASCII
         if not unusual:
             return lines
-        for code in self._escaped:
+        for code in self._codes_to_escape:
             if code in unusual:
                 lines = lines.replace(b"%c" % code, self._rule(chr(code)).encode())
         if unusual.isascii():
             return lines
-        if 0xC2 in unusual and _HIGH_CONTROL.search(unusual):
+        if 0xC2 in unusual and _HIGH_CONTROL.search(unusual):  # the first test is only for speed
             lines = _HIGH_CONTROL.sub(lambda found: self._rule(found[0].decode()).encode(), lines)
         try:
             lines.decode()

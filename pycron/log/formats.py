@@ -18,7 +18,7 @@ from pycron.schedule.zones import Zone
 from pycron.text import one_line, printable, valid
 
 Fields = Mapping[str, Any]
-_BARE = r"[\w./@^+-]++"
+_BARE = r"[\w./@^+-]++"  # a value that logfmt writes without quotes
 _BARE_VALUE = re.compile(_BARE, re.ASCII)
 _BARE_LINES = re.compile(rf'(\n"{_BARE}"(?:\n"{_BARE}")*+)'.encode())
 _COLOURS = {"error": "31", "warning": "33", "succeeded": "32", "debug": "2"}
@@ -63,7 +63,8 @@ class Text(Format):
         stamp = self.stamp(at)
         time = f"{stamp[:10]} {stamp[11:19]}"
         who = one_line(fields.get("job", "pycron"))
-        run = f" #{fields['run']}" if fields.get("run", 0) > 0 else ""
+        run_id = fields.get("run", 0)  # a run that is in no journal has the id 0
+        run = f" #{run_id}" if run_id > 0 else ""
         if self._colour:
             return f"\x1b[2m{time}\x1b[0m \x1b[1m{who}\x1b[0m\x1b[2m{run}\x1b[0m"
         return f"{time} {who}{run}"
@@ -82,15 +83,14 @@ class Text(Format):
         return f"{self._head(at, fields)} {text}\n".encode()
 
     def output(self, at: float, lines: bytes, fields: Fields) -> bytes:
-        return _tagged(
-            f"{self._head(at, fields)} {fields['stream']}| ".encode(), for_terminal(lines)
-        )
+        prefix = f"{self._head(at, fields)} {fields['stream']}| "
+        return _tagged(prefix.encode(), for_terminal(lines))
 
 
 class Json(Format):
     """Writes one JSON object a line. Subclasses write the same records in other notations."""
 
-    _OPEN_MESSAGE = '"msg": "'
+    _OPEN_MESSAGE = '"msg": "'  # what comes just before the text of a message
     _ENCODER = json.JSONEncoder()
 
     def __init__(self, zone: Zone, node: str | None = None) -> None:
@@ -113,7 +113,10 @@ class Json(Format):
         return _tagged(prefix, for_json(lines), suffix)
 
     def _around_message(self, at: float, fields: Fields) -> tuple[bytes, bytes]:
-        """Return the bytes that come before and after the message, in a line of output."""
+        """Return the bytes that come before and after the message, in a line of output.
+
+        It writes a line with an empty message, and cuts it between that message's quotes.
+        """
         line = self._line(self._record(at, "info", "", fields))
         before, opening, after = line.partition(self._OPEN_MESSAGE)
         return (before + opening).encode(), f"{after}\n".encode()
@@ -153,6 +156,7 @@ class LogrusText(Logfmt):
         parts = _BARE_LINES.split(messages)  # every second part is such a stretch
         parts[1::2] = [part.replace(b'"', b"") for part in parts[1::2]]
         messages = b"".join(parts).removeprefix(b"\n")
+        # The messages now have their own quotes, so take those off the prefix and the suffix.
         return _tagged(prefix.removesuffix(b'"'), messages, suffix.removeprefix(b'"'))
 
 

@@ -36,6 +36,7 @@ from pycron.text import plural, valid, wants_colour
 
 _LEVELS = {"debug": 0, "info": 1, "warning": 2, "error": 3}
 _REPEAT_SECONDS = 60
+_MOST_KEYS = 10_000  # that `may_repeat` remembers
 _SECONDS_BETWEEN_FLUSHES = 0.02  # each wakes a thread
 _MOST_JOBS_LISTED = 100
 
@@ -54,18 +55,19 @@ class Log(Part):
         self._settings = settings
         self._format = self._choose_format(zone)
         self._threshold = _LEVELS[settings.log_level]
-        self._flush_at = 0.0
+        self._flush_at = 0.0  # on the monotonic clock
         self._said_at: dict[str, float] = {}  # by the key given to `may_repeat`
         self._backpressure = Backpressure()
-        # Passed-through output must still leave every line of pycron's JSON log JSON.
-        is_json = settings.log_format == "json" and settings.log_style == "pycron"
         self.passes_through = settings.passthrough
+        # Whether `output` must be given whole lines. Tagging needs them, and so does passthrough
+        # into pycron's JSON log, in which every line must stay JSON.
+        is_json = settings.log_format == "json" and settings.log_style == "pycron"
         self.whole_lines = is_json or not settings.passthrough
         for file in self._files:
             file.describe_gap = self._describe_gap
         self._wake: Callable[[], None] = lambda: None
         self._strays: deque[tuple[str, str]] = deque(maxlen=1000)  # from any thread
-        if isinstance(sys.stderr, Strays):
+        if isinstance(sys.stderr, Strays):  # as it is when the log is JSON
             sys.stderr.say = self._keep_stray
             atexit.register(self.close)  # for the traceback of a crash
 
@@ -105,13 +107,16 @@ class Log(Part):
             is_too_soon = now - last < _REPEAT_SECONDS
             if is_too_soon or key.startswith("once"):
                 return False
-        if len(self._said_at) > 10_000:
+        if len(self._said_at) > _MOST_KEYS:
             self._said_at.clear()
         self._said_at[key] = now
         return True
 
-    def _forget_what_may_repeat(self) -> None:
-        """Drop the keys that no longer block a message. They hold job names, which come and go."""
+    def _forget_old_keys(self) -> None:
+        """Drop the keys for which `may_repeat` would say yes anyway.
+
+        They hold the names of jobs, which come and go, and so would pile up.
+        """
         oldest = time.monotonic() - _REPEAT_SECONDS
         said = self._said_at.items()
         self._said_at = {key: at for key, at in said if at > oldest or key.startswith("once")}
@@ -128,7 +133,7 @@ class Log(Part):
 
     def loaded(self, jobs: Mapping[str, Job]) -> None:
         """Log each job's schedule after a load, unless there are too many to list."""
-        self._forget_what_may_repeat()
+        self._forget_old_keys()
         if len(jobs) > _MOST_JOBS_LISTED:
             return
         now = int(time.time())
@@ -140,6 +145,7 @@ class Log(Part):
         message = "Disabled"
         if job.options.enabled:
             message = describe(job.schedule, job.zone, job.options.after_on)
+        # The slots of a job with an initial delay depend on when it ends, which we are not told.
         is_predictable = job.options.enabled and job.options.initial_delay is None
         slot = job.run_times().next_after(now) if is_predictable else None
         upcoming = job.zone.iso(slot) if slot else None
@@ -175,10 +181,14 @@ class Log(Part):
         self.say("info", message, fields)
 
     def finished(self, entry: Entry, job: Job | None) -> None:
-        """Log how a run ended. A job's slots that do not run are logged once a minute at most."""
+        """Log how a run ended. A job's slots that do not run are logged once a minute at most.
+
+        `job` is only for supercronic's style, which overrides this.
+        """
         run = entry.run
         if run.state in NOT_RUN and not self.may_repeat(f"{run.state} {run.job}"):
             return
+        # A line that was quoted from the job's own log file must not be copied into this log.
         ending = describe_ending(entry._replace(run=run.without_logged_text))
         message = run.state.replace("_", " ") + ending
         if run.is_trial:
@@ -201,17 +211,19 @@ class Log(Part):
         self.say(level, message, fields)
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
-        """Log a chunk of a run's output: as it is with `passthrough`, and otherwise tagged."""
+        """Log a chunk of a run's output: as it is with `passthrough`, and otherwise tagged.
+
+        A tagged line has the time and the job in front, and counts as being at the info level.
+        """
         file = self._output_file(stream)
-        if not self.whole_lines:
+        if not self.whole_lines:  # plain passthrough
             file.write(data)
-        elif self._settings.passthrough:
+        elif self._settings.passthrough:  # into a JSON log, so lines that are not JSON are tagged
             fields = self._output_fields(run, job, stream)
             file.write(formats.as_json_lines(self._format, time.time(), data, fields))
         elif self._threshold <= _LEVELS["info"]:
-            file.write(
-                self._format.output(time.time(), data, self._output_fields(run, job, stream))
-            )
+            fields = self._output_fields(run, job, stream)
+            file.write(self._format.output(time.time(), data, fields))
 
     def read_from_log(self, run: Run, data: bytes) -> None:
         """Do nothing with what a job wrote to its own log file. `trigger --file` overrides this."""
@@ -225,7 +237,10 @@ class Log(Part):
         return {"event": "output", "job": run.job, "run": run.id, "stream": STREAM_NAMES[stream]}
 
     def holds_up(self, holdup: Holdup, stream: int) -> bool:
-        """Return whether a run that is printing must wait until `is_congested` is false."""
+        """Make a run that is printing wait if the log is behind, and return whether it must.
+
+        It waits until `is_congested` is false. `holdup` counts how long that run has waited.
+        """
         return self._backpressure.hold(holdup, self._output_file(stream))
 
     def is_congested(self) -> bool:
@@ -260,11 +275,12 @@ class Log(Part):
             file.flush()
 
     def stop_holding(self) -> None:
-        """Have the waiting lines sent in this turn of the loop."""
+        """Have the collected lines flushed in this turn of the loop, without waiting for more."""
         self._flush_at = 0.0
 
     def deadline(self, now: Now) -> float:
-        """Return when to flush. It is at once if the runs that waited have just been let go."""
+        """Return the monotonic time at which to flush."""
+        # After waiting runs are let go, none can be made to wait until `work` clears this flag.
         if self._backpressure.is_letting_go:
             return 0
         return self._flush_at if self._has_unsent() else NEVER
@@ -275,6 +291,7 @@ class Log(Part):
         )
 
     def work(self, now: Now) -> None:
+        """Flush, and allow runs to be made to wait for the log again."""
         self._flush_at = now.monotonic + _SECONDS_BETWEEN_FLUSHES
         self._backpressure.is_letting_go = False
         self.flush()

@@ -31,9 +31,9 @@ _PACE_OF_A_READER = 32 << 20
 # A reader gets less at a time, so that its pace can be seen.
 _WRITE_TO_A_FILE = 1 << 20
 _WRITE_TO_A_READER = 64 << 10
-_LARGE_WRITE = 4 << 10
+_LARGE_WRITE = 4 << 10  # so much is handed to the thread at once, without waiting for a flush
 _ROTATE_AT = 10 << 20
-_LAST_MOMENT = 0.3
+_LAST_MOMENT = 0.3  # seconds
 _IDLE = math.inf  # the least lateness while the thread has nothing to do
 
 
@@ -46,15 +46,16 @@ class LogFile:
     def __init__(self, descriptor: int, path: str | None = None, *, rotates: bool = False) -> None:
         self._descriptor = descriptor
         self._rotates = rotates
-        self.is_file = False
+        self.is_file = False  # a regular file, and not a pipe or a terminal
         with contextlib.suppress(OSError):
             self.is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
         self._path = path if self.is_file else None
         self._pace = _PACE_OF_A_FILE if self.is_file else _PACE_OF_A_READER
+        # The owner sets these two, and the writing thread calls them.
         self.describe_gap: Callable[[int], bytes] = lambda lines: b""
-        self.on_loss: Callable[[], None] = lambda: None  # on the thread
+        self.on_loss: Callable[[], None] = lambda: None
         self.loss: str | None = None  # why lines were last lost
-        self.unsent: list[bytes] = []
+        self.unsent: list[bytes] = []  # accepted, but not yet handed to the thread
         # Each thread changes only its own attributes, so there is no lock. These are the loop's.
         self._accepted = 0  # bytes
         self._accepted_while_full = 0  # bytes of events
@@ -65,7 +66,7 @@ class LogFile:
         self._unreported = 0  # lost lines that no notice has marked yet
         self._least_lateness = _IDLE  # the lowest `lateness` since it last had nothing to do
         self._is_mid_line = False
-        self._worker = Worker("log", self._when_idle)
+        self._worker = Worker("log", upkeep=self._go_idle_if_done)
         self._worker.start()
 
     def write(self, data: bytes, *, is_event: bool = False) -> None:
@@ -73,7 +74,9 @@ class LogFile:
 
         Events have some extra room of their own.
         """
-        if self._accepted - self._written < _BEHIND or not self._is_full():
+        backlog = self._accepted - self._written
+        has_room = backlog < _BEHIND or not self._is_full()  # the first test is only for speed
+        if has_room:
             self._accepted_while_full = 0
         elif is_event and self._accepted_while_full < _ROOM_FOR_EVENTS:
             self._accepted_while_full += len(data)
@@ -96,6 +99,7 @@ class LogFile:
 
     @property
     def has_loss(self) -> bool:
+        """Tell whether there is a loss to take, or a gap that has no notice yet."""
         return bool(self.loss or self._dropped or self._unreported)
 
     def take_loss(self) -> str | None:
@@ -117,7 +121,7 @@ class LogFile:
         return time.monotonic() - self._written / self._pace
 
     def is_worth_waiting_for(self) -> bool:
-        """Return whether the reader is behind, but keeping pace."""
+        """Return whether the backlog is large enough to make runs wait, and the reader not slow."""
         return self._accepted - self._written >= _BEHIND and not self._is_slow()
 
     def drain(self, deadline: float) -> None:
@@ -145,13 +149,25 @@ class LogFile:
 
     def _is_writing(self) -> bool:
         has_backlog = self._written < self._accepted
-        return has_backlog or self._least_lateness < _IDLE or self._worker.has_tasks
+        return has_backlog or not self._is_idle() or self._worker.has_tasks
+
+    def _is_idle(self) -> bool:
+        """Tell whether the thread has done all its work, including the notice of any gap."""
+        return self._least_lateness == _IDLE
 
     def _is_slow(self) -> bool:
+        """Tell whether the reader has lost `MAX_LATENESS` since it was furthest ahead of its pace.
+
+        It is never slow while the thread is idle.
+        """
         return self.lateness() - self._least_lateness >= MAX_LATENESS
 
     def _is_full(self) -> bool:
-        """Tell whether the backlog is so large that lines must be dropped."""
+        """Tell whether the backlog is so large that lines must be dropped.
+
+        The limit is low for a slow reader, and high for one that keeps pace. A regular file that
+        keeps pace has none.
+        """
         backlog = self._accepted - self._written
         if self._is_slow():
             return backlog > _FULL
@@ -164,15 +180,20 @@ class LogFile:
         self._dropped = 0
 
     def _count_dropped(self, lines: int) -> None:
-        self._note_lateness()
+        """Add to the lines that the next notice reports. This runs on the thread."""
+        self._note_lateness()  # ends the idle state, so that `_go_idle_if_done` writes the notice
         self._unreported += lines
 
     def _note_lateness(self) -> None:
+        """Keep the lowest `lateness` so far. Having one also marks the thread as not idle."""
         self._least_lateness = min(self._least_lateness, self.lateness())
 
-    def _when_idle(self) -> float:
-        """Once all is written, report any gap and start the reader's pace afresh."""
-        if self._least_lateness < _IDLE and not self._worker.has_tasks:
+    def _go_idle_if_done(self) -> float:
+        """Once all is written, report any gap and start the reader's pace afresh.
+
+        The thread calls this after each batch of tasks. NEVER tells it to set no timer.
+        """
+        if not self._is_idle() and not self._worker.has_tasks:
             with contextlib.suppress(Exception):  # it is tried again in a second
                 self._reopen_and_report_gap()
             self._least_lateness = _IDLE
@@ -184,7 +205,7 @@ class LogFile:
         done = 0
         try:
             while done < len(data) and not self._is_given_up:
-                if not done:
+                if done == 0:  # once, and not at all if we have given up
                     self._reopen_and_report_gap()
                 # Whole lines, so that a stop or another writer does not cut one in two.
                 limit = done + (_WRITE_TO_A_FILE if self.is_file else _WRITE_TO_A_READER)
@@ -195,7 +216,7 @@ class LogFile:
                 self._note_lateness()
         except Exception as error:  # a closed pipe or a full disk: the journal still has it all
             self.loss = getattr(error, "strerror", None) or repr(error)
-        if done < len(data):
+        if done < len(data):  # count the rest as lost, and take it off the backlog
             self._unreported += data.count(b"\n", done) or 1
             self._written += len(data) - done
             self.on_loss()
@@ -237,7 +258,7 @@ class LogFile:
         try:
             fresh = open_log(path)
         except OSError:
-            if ours.st_nlink:  # it was moved, and can still be read
+            if ours.st_nlink:  # the old file was moved and not deleted, so go on writing to it
                 return
             raise
         os.dup2(fresh, self._descriptor, os.get_inheritable(self._descriptor))

@@ -20,7 +20,10 @@ class Strays(io.TextIOBase):
         self._unfinished = ""
 
     def write(self, text: str) -> int:
-        """Collect text, and at the end of a line pass it to `say` with a guess at its level."""
+        """Collect text, and at the end of a line pass it to `say`, with a level.
+
+        The level is whichever of "error" and "warning" comes first in the text, or else "info".
+        """
         self._unfinished += text
         message = self._unfinished.rstrip() if text.endswith("\n") else ""
         if message:

@@ -44,7 +44,7 @@ class _LiveRun:
     run: Run
     job: Job
     iteration: int  # how many runs of the job started before it
-    since: int
+    since: int  # the start that messages give: its slot if it started on time
     first_slot: float  # the first after its start
     next_slot: float  # the first that it has not yet been warned of
 
@@ -66,10 +66,10 @@ class SupercronicLog(Log):
     ) -> None:
         super().__init__(settings, zone, stdout, events)
         self._jobs: Mapping[str, Job] = {}
-        self._positions: dict[str, int] = {}
-        self._starts: Counter[str] = Counter()
-        self._live: dict[int, _LiveRun] = {}
-        self._nearest_slot = NEVER
+        self._positions: dict[str, int] = {}  # each job's index in the crontab, by its name
+        self._starts: Counter[str] = Counter()  # by the job's name
+        self._live: dict[int, _LiveRun] = {}  # by the run's id
+        self._nearest_slot = NEVER  # the first time at which a live run may outlast a slot
         self._is_stopping = False
 
     def _choose_format(self, zone: Zone) -> formats.Format:
@@ -87,14 +87,14 @@ class SupercronicLog(Log):
             "job.schedule": job.trigger,
         }
 
-    def _fields(self, run: Run, job: Job) -> dict[str, Any]:
+    def _run_fields(self, run: Run, job: Job) -> dict[str, Any]:
         """Return the keys of a line about one run: its job's, and its iteration."""
         live = self._live.get(run.id)
         iteration = live.iteration if live else self._starts[job.name]
         return {"iteration": iteration, **self._job_fields(job)}
 
     def _output_fields(self, run: Run, job: Job, stream: int) -> dict[str, Any]:
-        return {"channel": STREAM_NAMES[stream], **self._fields(run, job)}
+        return {"channel": STREAM_NAMES[stream], **self._run_fields(run, job)}
 
     def problem(self, problem: Problem) -> None:
         """Log a problem. The one warning that supercronic has too is given in its bare words."""
@@ -108,7 +108,7 @@ class SupercronicLog(Log):
         self._jobs = jobs
         self._positions = {name: position for position, name in enumerate(jobs)}
         self._starts = Counter({name: n for name, n in self._starts.items() if name in jobs})
-        self._forget_what_may_repeat()
+        self._forget_old_keys()
         if os.getpid() == 1 and self.may_repeat("once reaping"):
             self.say("info", "reaping dead processes")
         for path in self._settings.paths:
@@ -141,26 +141,29 @@ class SupercronicLog(Log):
         slot = _slot_after(job, time.time())
         self._live[run.id] = _LiveRun(run, job, self._starts[job.name], since, slot, slot)
         self._nearest_slot = min(self._nearest_slot, slot)
-        if not run.is_task:
+        if not run.is_task:  # a task is a one-off command, with no later run to number
             self._starts[job.name] += 1
-        self._say_start("starting", self._fields(run, job))
-        if job.options.overlap is Overlap.ALLOW:
+        self._say_start("starting", self._run_fields(run, job))
+        if job.options.overlap is Overlap.ALLOW:  # otherwise that is said when the run ends
             self._say_next(job)
 
     def finished(self, entry: Entry, job: Job | None) -> None:
-        """Log how a run ended, and warn if it made its job miss a slot."""
+        """Log how a run ended, and warn if it made its job miss a slot.
+
+        The ending is left out if `job` is None, since that line needs the job's keys.
+        """
         run = entry.run
         now = time.time()
         live = self._live.get(run.id)
         if live:
             self._warn_if_outlasted(live, now)
         if job and run.state == SUCCEEDED:
-            self.say("info", "job succeeded", self._fields(run, job))
+            self.say("info", "job succeeded", self._run_fields(run, job))
         elif job and run.state in NOT_RUN:
             self._say_not_run(run, job, now)
         elif job:
             level = "warning" if run.is_trial else "error"
-            self.say(level, describe_failure(run), self._fields(run, job))
+            self.say(level, describe_failure(run), self._run_fields(run, job))
         self._live.pop(run.id, None)
         if live and live.job.options.overlap is not Overlap.ALLOW:
             if live.first_slot < now:
@@ -172,9 +175,10 @@ class SupercronicLog(Log):
     def _say_not_run(self, run: Run, job: Job, now: float) -> None:
         """Log why a run did not start, unless `_warn_if_outlasted` will say so."""
         earlier = next((live for live in self._live.values() if live.run.job == run.job), None)
-        if run.state != SKIPPED or not earlier:
-            self.say("warning", f"not starting: {run.reason}", self._fields(run, job))
+        if run.state != SKIPPED or not earlier:  # an earlier run is not the cause
+            self.say("warning", f"not starting: {run.reason}", self._run_fields(run, job))
             return
+        # Only the slots of a cron expression are watched. Any other schedule has no `first_slot`.
         is_watched_slot = run.cause is Cause.SCHEDULE and earlier.first_slot != NEVER
         if not is_watched_slot:
             self._say_still_running(earlier, int(now))
@@ -191,7 +195,7 @@ class SupercronicLog(Log):
         since = formats.go_time(job.zone, live.since)
         elapsed = formats.go_duration(at - live.since)
         message = f"{effect}: job is still running since {since} ({elapsed} elapsed)"
-        self.say("warning", message, self._fields(live.run, job))
+        self.say("warning", message, self._run_fields(live.run, job))
 
     def signalled(self, number: signal.Signals) -> None:
         effect = "shutting down" if number in signals.STOP else "reloading crontab"

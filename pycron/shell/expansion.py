@@ -20,6 +20,8 @@ _PIECE = re.compile(rf"{_VARIABLE}|{SINGLE_QUOTED}|{DOUBLE_QUOTED}|[\w./-]+|\\.|
 _PIECE_IN_QUOTES = re.compile(rf"{_VARIABLE}|\\.|[$`]", re.DOTALL)
 _VARIABLE_OR_HOME = re.compile(rf"{_VARIABLE}|^~(?=/|$)")
 _SPLITS_OR_MATCHES = re.compile(r"[\s*?\[]")
+# Each starts an expansion or a wildcard, or is a quote that is never closed.
+_NEEDS_A_SHELL = frozenset("$`*?[{<>'\"")
 _BEFORE_HOME = re.compile(r"(?<!\\):(?=~)")  # in an assignment, as in PATH=/bin:~/bin
 _DECLARES = ("export", "readonly", "declare", "typeset")
 _SETS_ANYTHING = (".", "source", "eval", "read", "unset", "for", "getopts")
@@ -66,8 +68,9 @@ class Scope(NamedTuple):
     def entering(self, directory: str | None) -> "Scope":
         """Return this scope in another directory, which the shell also puts in $PWD."""
         variables = {**self.variables, "PWD": directory or ""}
-        variables.pop("OLDPWD", None)
-        if not os.path.isabs(variables["PWD"]) or ".." in variables["PWD"]:
+        variables.pop("OLDPWD", None)  # it changes too, and is not followed
+        is_pwd_known = os.path.isabs(variables["PWD"]) and ".." not in variables["PWD"]
+        if not is_pwd_known:
             del variables["PWD"]
         return Scope(directory, variables)
 
@@ -95,12 +98,14 @@ def walk(script: Script, scope: Scope) -> Iterator[tuple[Command, Scope]]:
             open_groups.append((opener, scope, chain))
             chain = _Chain(scope)
         if command.keyword in ("else", "elif") and open_groups:
+            # The branch before this one has not run, so forget whatever changed since the `if`.
             _, before_if, _ = open_groups[-1]
             scope = _in_common(before_if, scope)
             chain = _Chain(scope)
         if command.closes and open_groups:
             opener, before, chain = open_groups.pop()
-            is_subshell = opener == "("  # whose changes end with it
+            # A subshell's changes end with it. Those in any other group may or may not be made.
+            is_subshell = opener == "("
             after = before if is_subshell else _in_common(before, scope)
         else:
             before = scope
@@ -113,8 +118,8 @@ class _Chain:
     """Follows commands joined by `&&`, `||` and pipes, to tell which changes of scope will last."""
 
     def __init__(self, start: Scope) -> None:
-        self._start = start
-        self._at_any_end: Scope | None = None  # what holds wherever the chain stops
+        self._start = start  # the scope in which the current chain began
+        self._at_any_end: Scope | None = None  # what holds after whichever command it stops at
         self._previous_operator = ""
 
     def advance(self, before: Scope, after: Scope, operator: str) -> Scope:
@@ -122,6 +127,7 @@ class _Chain:
 
         It takes the scopes before and after the command, and the operator that follows it.
         """
+        # After `||` a command may not run, and in a pipe it may run in a subshell.
         may_have_no_effect = self._previous_operator in ("||", *PIPES) or operator in PIPES
         if may_have_no_effect:
             after = _in_common(before, after)
@@ -154,9 +160,11 @@ def _scope_after(command: Command, scope: Scope) -> Scope:
 
 def destination(command: Command, scope: Scope) -> str | None:
     """Return the directory that a `cd` enters, or None if that is not known."""
-    operands = scope.values(command)[1:] or [scope.variables.get("HOME")]
-    target = operands[0] if command.name == "cd" and len(operands) == 1 else None
-    if not target or target.startswith("-"):
+    if command.name != "cd":  # `pushd` and the like are not followed
+        return None
+    operands = scope.values(command)[1:] or [scope.variables.get("HOME")]  # a bare `cd` goes home
+    target = operands[0]
+    if len(operands) > 1 or not target or target.startswith("-"):
         return None
     is_searched_for = "CDPATH" in scope.variables and not os.path.isabs(target)
     return None if is_searched_for else scope.path(target)
@@ -180,7 +188,7 @@ def _with_assignments(
             variables[name] = ":".join(_expand(part, known) for part in parts)
         except UnknownValueError:
             variables.pop(name, None)
-        if name.endswith("+"):  # bash appends
+        if name.endswith("+"):  # bash's NAME+=value, after which NAME is not known
             variables.pop(name.removesuffix("+"), None)
     return scope._replace(variables=variables)
 
@@ -200,14 +208,15 @@ def _expand(written: str, variables: Mapping[str, str]) -> str:
 
     Raise UnknownValueError if it needs a shell: for a command, a wildcard or an unknown variable.
     """
-    if written in ("[", "[["):
+    if written in ("[", "[["):  # the test commands, which are not wildcards
         return written
     parts = []
     for found in _PIECE.finditer(written):
         piece = found[0]
-        is_variable = found.lastgroup is not None
+        is_variable = found["bare"] or found["braced"]
         if is_variable:
             value = _look_up(found, variables)
+            # Outside quotes, the shell goes on to split a value at blanks and to match wildcards.
             is_unknown = bool(_SPLITS_OR_MATCHES.search(value))
         elif piece == "~" and found.start() == 0:
             value = _look_up(found, variables)
@@ -217,7 +226,7 @@ def _expand(written: str, variables: Mapping[str, str]) -> str:
             is_unknown = False
         else:
             value = unquote(piece)
-            is_unknown = piece in "$`*?[{<>'\""
+            is_unknown = piece in _NEEDS_A_SHELL
         if is_unknown:
             raise UnknownValueError(piece)
         parts.append(value)
@@ -228,11 +237,11 @@ def _expand_in_quotes(text: str, variables: Mapping[str, str]) -> str:
     """Expand the text between double quotes. Raise UnknownValueError if it needs a shell."""
 
     def expand(found: re.Match[str]) -> str:
-        if found.lastgroup:  # a variable
+        if found["bare"] or found["braced"]:
             return _look_up(found, variables)
         if found[0] in ("$", "`"):
             raise UnknownValueError(found[0])
-        return unquote(f'"{found[0]}"')
+        return unquote(f'"{found[0]}"')  # a backslash escape, read as between double quotes
 
     return _PIECE_IN_QUOTES.sub(expand, text)
 

@@ -37,7 +37,12 @@ def has_fallback(line: str, shell: str, text: str) -> bool:
 
 
 def _possible_sources(line: str, shell: str, script: Script) -> list[int]:
-    """Return the indexes of the commands that may have caused a line of error."""
+    """Return the indexes of the commands that may have caused a line of error.
+
+    If the shell complains of a file, they are those that name it, or else those that build a name.
+    Otherwise they are those that run the program that the line starts with. Failing that, they are
+    all that may print.
+    """
 
     def where(test: Callable[[Command], bool]) -> list[int]:
         return [index for index, command in enumerate(script.commands) if test(command)]
@@ -64,7 +69,10 @@ def _subject_of_complaint(line: str, shell: str) -> str | None:
 
 
 def _words_to_find(command: Command) -> list[str | None]:
-    """Return the words that the shell itself must find or open."""
+    """Return the words that the shell itself must find or open: the program, and redirects' files.
+
+    A built-in such as `cd` adds its argument.
+    """
     count = 2 if command.name in ("cd", "exec", "command", ".", "source") else 1
     words = [*command.words[:count], *(target for _, target in command.redirects)]
     return [word.value for word in words]
@@ -82,10 +90,10 @@ def _programs(command: Command) -> list[str]:
 
 def _may_print(command: Command) -> bool:
     """Tell whether a command could be the source of an error that does not say whose it is."""
-    if command.subshells:
+    if command.subshells:  # what is inside $( ) may print
         return True
     if not command.words or command.name in _PRINTS_NOTHING or is_test(command):
         return False
-    # Any other `exit` counts on purpose: a run that succeeded did not get to its `|| exit 1`, so
-    # that is no fallback.
+    # `exit 1` prints nothing either, but counts as a source so that `x || exit 1` excuses no error:
+    # a run that succeeded never took that fallback.
     return [word.value for word in command.words] != ["exit", "0"]

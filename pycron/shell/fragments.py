@@ -24,14 +24,14 @@ _SEPARATOR = re.compile("[;&|]")
 
 def assigned_value(command: str, name_start: int, start: int) -> Span:
     """Find the value of `NAME=value`, given where the name and the value start."""
-    before = command[max(0, name_start - 4) : name_start]
+    before = command[max(0, name_start - len('-c "')) : name_start]
     # In -e "NAME=a b" the value runs to the quote, but in sh -c "NAME=a b" it does not.
     follows_quote = before.endswith(("'", '"'))
-    is_shell_text = before[:-1].endswith("c ")
+    is_shell_text = before[:-1].endswith("c ")  # -c, or a group of flags such as -lc
     if follows_quote and not is_shell_text:
-        quote = command.find(before[-1], start)
-        if quote > start:
-            return start, quote
+        closing_quote = command.find(before[-1], start)
+        if closing_quote > start:
+            return start, closing_quote
     return word_at(command, start)
 
 

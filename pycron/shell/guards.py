@@ -16,12 +16,15 @@ from pycron.shell.wrappers import Argv, layers, program_name
 REFUSAL = b"\25\6\25"
 # `test` says no with 1, and has 2 for its own errors. In dash, `command -v` says no with 127.
 REFUSING_STATUSES = (1, 127)
+# It saves the guard's status in $1, writes `REFUSAL`, and exits with that status.
 _REPORT = r" || { set -- $?; printf '\25\6\25' >&2; exit $1; }"
 _MAY_START_WITH_GUARD = re.compile(r"\s*(?:(?:/usr)?/bin/)?(?:test|\[|command)")
 _LAST_WORD_OF_TEST = {"[": "]", "[[": "]]"}
 _PINGS = ("curl", "wget")
+# The flags with which flock gives up on a held lock: at once, or after a timeout.
 _GIVES_UP = re.compile(r"-[xeo]*[nw].*|--(?:nonblock(?:ing)?|nb|wait.*|timeout.*)")
-_HAS_ANOTHER_MEANING = re.compile(r"-[a-z]*[sE].*|--shared|--conflict-exit-code.*")
+# With these, the lock is one that runs can share, or a held lock has another exit status.
+_SHARES_OR_SETS_STATUS = re.compile(r"-[a-z]*[sE].*|--shared|--conflict-exit-code.*")
 
 
 def is_test(command: Command) -> bool:
@@ -38,11 +41,13 @@ def with_refusal_reported(text: str) -> str | None:
 
     The clause runs only then, and exits as the guard would have. None means that there is no guard.
     """
-    return _with_refusal_reported(text) if _MAY_START_WITH_GUARD.match(text) else None
+    if not _MAY_START_WITH_GUARD.match(text):  # most commands need be neither parsed nor cached
+        return None
+    return _insert_report(text)
 
 
 @lru_cache(maxsize=256)
-def _with_refusal_reported(text: str) -> str | None:
+def _insert_report(text: str) -> str | None:
     """Insert the clause that writes `REFUSAL` after the leading guards, or return None."""
     script = read_script(text)
     # If anything can run after a refusal, then the exit status is not the guard's.
@@ -71,9 +76,11 @@ def starts_with_lock(text: str) -> bool:
     if not work:
         return False
     first, *rest = work
-    # An earlier run that is alive holds the lock only if nothing that takes long comes after.
+    # The lock must cover all the work, so that an earlier run that is still going is sure to hold
+    # it. Only a quick ping to a monitor may come after.
     only_pings_follow = all(program_name([command.name]) in _PINGS for command in rest)
-    if not only_pings_follow or first.then == "|":
+    is_status_lost = first.then == "|"  # a pipe exits as its last command does
+    if not only_pings_follow or is_status_lost:
         return False
     argv = [word.value or word.written for word in first.words]
     return any(map(_is_refusing_flock, layers(argv)))
@@ -88,7 +95,7 @@ def _is_refusing_flock(argv: Argv) -> bool:
     if program_name(argv) != "flock":
         return False
     words = (word or "" for word in argv[1:])
+    # The flags end at the lock file. A number among them is the value of one, as in `-w 5`.
     flags = list(takewhile(lambda word: word.startswith("-") or word.isdigit(), words))
     gives_up = any(map(_GIVES_UP.fullmatch, flags))
-    has_another_meaning = any(map(_HAS_ANOTHER_MEANING.fullmatch, flags))
-    return gives_up and not has_another_meaning
+    return gives_up and not any(map(_SHARES_OR_SETS_STATUS.fullmatch, flags))

@@ -27,7 +27,7 @@ _OTHER_BUILT_IN = re.compile(
     r"|enable|coproc"
 )
 # After one of these, the rest may never run, or may mean something else.
-_GUARD = re.compile(
+_MAKES_REST_UNSURE = re.compile(
     r"test|\[\[?|command|which|type|hash|for|case|select|function|eval|alias|exit|false"
     r"|return|enable|coproc|mountpoint|grep|pgrep|pidof|ls|stat"
 )
@@ -48,6 +48,7 @@ class Program(NamedTuple):
 
     @property
     def is_searched_for(self) -> bool:
+        """Tell whether the shell looks for it on PATH."""
         return not (self.is_script or "/" in self.name)
 
     def paths(self) -> list[str]:
@@ -77,7 +78,8 @@ class Step(NamedTuple):
     @property
     def programs(self) -> list[Program]:
         """The programs that the command runs, apart from the shell's built-ins."""
-        scope = _without_path(self.scope) if "PATH" in self.command.assigned else self.scope
+        has_own_path = "PATH" in self.command.assigned  # as in `PATH=/opt/bin tool`
+        scope = _without_path(self.scope) if has_own_path else self.scope
         return [program for program in programs_of(self.argv, scope) if not _is_built_in(program)]
 
 
@@ -92,7 +94,7 @@ def steps(script: Script, scope: Scope) -> Iterator[Step]:
         yield Step(command, command_scope, is_alternative, is_guarded)
         if command.words:
             name = os.path.basename(command_scope.value(command.words[0]) or "")
-            if not name or _GUARD.fullmatch(name):
+            if not name or _MAKES_REST_UNSURE.fullmatch(name):
                 is_guarded = True
         ends_statement = command.then in (";", "&") and not command.depth
         if command.then == "||":
@@ -104,17 +106,18 @@ def steps(script: Script, scope: Scope) -> Iterator[Step]:
 def programs_of(argv: Argv, scope: Scope) -> Iterator[Program]:
     """Yield the program of one command, those that it wraps, and an interpreter's script."""
     for layer in layers(argv):
-        word = len(argv) - len(layer)
-        if not layer[0]:
+        name = layer[0]
+        if not name:
             return
-        sets_path = any(each and each.startswith("PATH=") for each in argv[:word])  # with `env`
-        is_searched_for = not (sets_path or "/" in layer[0])
-        search_path = scope.variables.get("PATH") if is_searched_for else None
-        yield Program(layer[0], word, scope.directory, search_path)
+        index = len(argv) - len(layer)  # of that name, in the whole command
+        env_sets_path = any(each and each.startswith("PATH=") for each in argv[:index])
+        uses_scopes_path = not (env_sets_path or "/" in name)
+        search_path = scope.variables.get("PATH") if uses_scopes_path else None
+        yield Program(name, index, scope.directory, search_path)
         offset = _find_script(layer)
         script_name = layer[offset] if offset else None
         if offset and script_name:
-            yield Program(script_name, word + offset, scope.directory, None, is_script=True)
+            yield Program(script_name, index + offset, scope.directory, None, is_script=True)
 
 
 def needed_programs(command: str | Sequence[str], scope: Scope) -> dict[str, Program]:
@@ -142,7 +145,7 @@ def possible_programs(command: str | Sequence[str], scope: Scope) -> Iterator[Pr
     if not isinstance(command, str):
         yield from programs_of(command, scope)
         return
-    lines = [(command, scope)]
+    lines = [(command, scope)]  # still to be read; the text of each $( ) is added as it is found
     while lines:
         text, scope = lines.pop()
         # For a line that is not understood, a guess at its commands is good enough.
@@ -161,7 +164,7 @@ def _find_script(argv: Argv) -> int | None:
         if not word:
             return None
         if not word.startswith(("-", "+")):
-            is_searched_for = interpreter == "." and "/" not in word
+            is_searched_for = interpreter == "." and "/" not in word  # `. name` looks on PATH
             return None if is_searched_for else index
         if not _PLAIN_FLAG.fullmatch(f"{interpreter} {word}"):
             return None

@@ -35,10 +35,11 @@ class Nesting:
         is_only_text = in_single_quotes or (closer == '"' and mark not in _OPENS_IN_DOUBLE_QUOTES)
         if is_only_text:
             return
+        # Inside $( ), a plain bracket needs a `)` of its own before the one that closes the $(.
         is_nested_bracket = mark == "(" and closer == ")"
         if mark in _CLOSERS or is_nested_bracket:
             self._outer.append(closer)
-            self.closer = _CLOSERS.get(mark, ")")
+            self.closer = ")" if is_nested_bracket else _CLOSERS[mark]
 
 
 def ends_inside_quotes(text: str) -> bool:
@@ -64,7 +65,7 @@ def _contents(found: re.Match[str]) -> str:
     """Return what a matched quotation or backslash escape stands for."""
     quotation = found[0]
     if quotation[0] == "\\":
-        return quotation[1:].strip("\n")
+        return quotation[1:].strip("\n")  # an escaped newline only joins two lines
     if quotation[0] == '"':
         return _ESCAPE_IN_DOUBLE_QUOTES.sub(r"\1", quotation[1:-1])
     return quotation[1:-1]

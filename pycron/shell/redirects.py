@@ -31,7 +31,7 @@ class LogFile(NamedTuple):
 
     path: str
     is_truncated: bool = False  # by the command, so all that it then holds is the run's
-    may_be_data: bool = False  # stdout has overwritten it
+    may_be_data: bool = False  # stdout overwrites it, so it may be a dump or the like, and no log
 
 
 class Routes(NamedTuple):
@@ -68,7 +68,7 @@ class _Writer(NamedTuple):
 
     stdout: _Sink
     stderr: _Sink
-    can_fail: bool  # and so fail the whole command line
+    can_fail: bool  # its failure counts: it is not a test, and no `||` catches it
 
 
 def may_redirect_errors(text: str) -> bool:
@@ -105,7 +105,10 @@ def _is_to_descriptor(operator: str, target: Word) -> bool:
 
 
 def find_routes(text: str, shell: str, scope: Scope, is_dash: Callable[[str], bool]) -> Routes:
-    """Follow every redirect and pipe of a command line, as its shell would."""
+    """Follow every redirect and pipe of a command line, as its shell would.
+
+    `is_dash` says whether a shell is dash, which lacks `&>`.
+    """
     writers = list(_Reader(is_dash).writers(text, shell, scope, _CAPTURED))
     output_files = [each.stdout.name for each in writers if each.stdout.kind is _Kind.FILE]
     error_files = [each.stderr.name for each in writers if each.stderr.kind is _Kind.FILE]
@@ -162,7 +165,8 @@ class _Reader:
             command = script.commands[index]
             inner = _inner_command(command, scopes[index], shell) if depth < _DEEPEST else None
             if inner:
-                yield from self.writers(*inner, scopes[index], streams, depth + 1)
+                inner_text, inner_shell = inner
+                yield from self.writers(inner_text, inner_shell, scopes[index], streams, depth + 1)
             if not (command.closes or command.is_empty):
                 can_fail = not (is_test(command) or script.has_fallback(index))
                 yield _Writer(streams["1"], streams["2"], can_fail)
@@ -176,16 +180,17 @@ class _Reader:
         of a pipe depends on the command that reads it.
         """
         commands = script.commands
-        enclosing = script.enclosing()
+        group_ends = script.enclosing()
         outermost = []  # the shell's own streams at each command
         for command, scope in zip(commands, scopes, strict=True):
             outermost.append(given)
-            if command.name == "exec" and len(command.words) == 1:  # it lasts for the rest
+            # A bare `exec`, as in `exec >log`, redirects the shell itself for all that follows.
+            if command.name == "exec" and len(command.words) == 1:
                 given = self._redirected(command, shell, scope, given)
         found: dict[int, _Streams] = {}
         for index in reversed(range(len(commands))):
             command = commands[index]
-            group_end = enclosing[index]
+            group_end = group_ends[index]
             streams = outermost[index] if group_end is None else found[group_end]
             if command.then in PIPES and index + 1 in found:
                 pipe = _pipe_to(commands[index + 1], scopes[index + 1], found[index + 1])
@@ -207,9 +212,10 @@ class _Reader:
                 streams[number] = streams.get(target.written, _CLOSED)
                 continue
             sink = _sink_of(target, scope, streams, is_truncated=">>" not in operator)
-            if "&" not in operator:
+            is_for_both_streams = "&" in operator  # `&>file` or `>&file`
+            if not is_for_both_streams:
                 streams[number] = sink
-            elif not self._is_dash(shell):  # which takes `&>` for the end of the command
+            elif not self._is_dash(shell):  # dash takes the `&` for the end of the command
                 streams["1"] = streams["2"] = sink
         return streams
 
@@ -229,7 +235,11 @@ def _sink_of(target: Word, scope: Scope, streams: _Streams, *, is_truncated: boo
 
 
 def _pipe_to(reader: Command, scope: Scope, its_streams: _Streams) -> _Sink:
-    """Return where a pipe leads. Only programs that pass lines on are followed."""
+    """Return where the lines end up that are piped to the command `reader`.
+
+    A filter such as `sed` passes them on to its stdout. If that is out of reach, `tee` still leaves
+    them in its first file. No other program is followed.
+    """
     argv = scope.values(reader)
     name = program_name(argv)
     if name in _PASSES_LINES_ON and its_streams["1"].kind is not _Kind.ELSEWHERE:
@@ -242,10 +252,13 @@ def _pipe_to(reader: Command, scope: Scope, its_streams: _Streams) -> _Sink:
 
 
 def _inner_command(command: Command, scope: Scope, shell: str) -> tuple[str, str] | None:
-    """Return the text that a command gives to a shell of its own, and that shell."""
+    """Return the text after `-c` in `sh -c` or `flock -c`, and the shell that will run it.
+
+    Return None for any other command. flock uses `shell`, the one that runs this command.
+    """
     if not any(_TEXT_FOLLOWS.fullmatch(word.written) for word in command.words):
         return None
-    *_, argv = layers(scope.values(command))
+    *_, argv = layers(scope.values(command))  # without wrappers such as `nice`
     name = program_name(argv)
     if not _RUNS_TEXT.fullmatch(name):
         return None

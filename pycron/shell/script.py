@@ -73,7 +73,9 @@ class Script(NamedTuple):
             found.append(ends[-1] if ends else None)
             if command.closes:
                 ends.append(index)
-            del ends[max(0, len(ends) - len(command.opens)) :]
+            for _ in command.opens:  # going backwards, we leave each group that begins here
+                if ends:
+                    ends.pop()
         return found[::-1]
 
     @property
@@ -82,10 +84,15 @@ class Script(NamedTuple):
         parts = zip(self.commands, self.enclosing(), strict=True)
         outermost = [each for each, end in parts if end is None and not each.is_empty]
         is_joined = all(each.then in ("&&", *PIPES) for each in outermost[:-1])
-        return is_joined and bool(outermost) and outermost[-1].then in ("", ";")
+        ends_plainly = bool(outermost) and outermost[-1].then in ("", ";")  # and not with `&`
+        return is_joined and ends_plainly
 
     def has_fallback(self, index: int) -> bool:
-        """Tell whether the failure of the command at `index` leads straight to a `||`."""
+        """Tell whether the failure of the command at `index` leads straight to a `||`.
+
+        A failure passes over whatever `&&` joins to it, and out of a group that ends there. So `a`
+        has a fallback in `a && b || c` and in `(a) || c`, but not in `a; b || c`.
+        """
         depth = self.commands[index].depth
         is_skipping = False  # the commands after `&&`, which a failure does not run
         for command in self.commands[index:]:
@@ -112,8 +119,8 @@ def read_script(text: str) -> Script | None:
     commands = tuple(_commands(lexer))
     if not lexer.is_sure:
         return None
-    keywords = [each.name for each in commands if each.name in ("[[", "function")]
-    bashisms = tuple(dict.fromkeys([*lexer.bashisms, *filter(None, keywords)]))
+    bash_keywords = [each.name for each in commands if each.name in ("[[", "function")]
+    bashisms = tuple(dict.fromkeys([*lexer.bashisms, *filter(None, bash_keywords)]))
     return Script(commands=commands, bashisms=bashisms)
 
 
@@ -123,7 +130,11 @@ def commands_in(text: str) -> Iterator[Command]:
 
 
 def _commands(lexer: Lexer) -> Iterator[Command]:
-    """Gather the lexer's tokens, and clear its `is_sure` if they make no plain list of commands."""
+    """Gather the lexer's tokens into commands, and yield them.
+
+    It clears the lexer's `is_sure` at a redirect with no target, a function, an array, or brackets
+    that do not match.
+    """
     draft = _Draft(depth=0)
     tokens = lexer.tokens()
     for token in tokens:

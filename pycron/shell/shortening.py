@@ -14,10 +14,10 @@ _JOINERS = {";": "; ", "&": " & ", "&&": " && ", "||": " || "} | dict.fromkeys(P
 
 
 def shorten(command: str, room: int) -> str:
-    """Fit a command into so many characters, for people to read and not for a shell.
+    """Fit a command into `room` characters, for people to read and not for a shell.
 
-    First go redirects, variables, `cd` and the like, and wrappers such as `flock`. Then go the
-    folders in its paths, and last its middle.
+    It first drops redirects, variables, `cd` and the like, and wrappers such as `flock`. If that is
+    not enough it drops the folders in paths, and then the middle of the text.
     """
     if len(command) <= room:
         return command

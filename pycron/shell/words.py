@@ -73,7 +73,8 @@ class Lexer:
         """Move past an operator or a redirect, and return it. It is empty if none is here."""
         is_arithmetic = self._text.startswith("((", self._position)
         operator = self._consume(REDIRECT) or self._consume(_OPERATOR)
-        if is_arithmetic or operator.lstrip("0123456789") in ("<<", ";;"):
+        is_here_document_or_case = operator.lstrip("0123456789") in ("<<", ";;")
+        if is_arithmetic or is_here_document_or_case:
             self.is_sure = False
         if operator in _BASH_OPERATORS:
             self.bashisms.append(operator)
@@ -91,10 +92,10 @@ class Lexer:
         is_built = False
         subshells = []
         opened_at = start  # where the inside of the outermost quotation begins
-        self._position = len(text)
+        self._position = len(text)  # unless a separator ends the word sooner
         for found in _SPECIAL.finditer(text, start):
             mark = found[0]
-            closer = nesting.closer
+            closer = nesting.closer  # as it is before this mark
             if not closer and _ends_word(mark):
                 self._position = found.start()
                 break
@@ -132,19 +133,20 @@ def _expands(found: re.Match[str], closer: str) -> bool:
     mark = found[0]
     if mark[0] in "$`":
         return True
-    if closer:
+    if closer:  # wildcards and braces count only outside quotes and expansions
         return False
     return mark in ("*", "?", "[", "<(", ">(") or bool(_BRACES.match(found.string, found.start()))
 
 
 def _value_of(written: str, is_built: bool) -> str | None:
     """Return a word without its quotes, or None if only the shell can tell its value."""
-    if written in ("[", "[["):
+    if written in ("[", "[["):  # the test commands, which are not wildcards
         return written
     if is_built:
         return None
     value = unquote(written)
     is_own_home = written == "~" or written.startswith("~/")
+    # A leading ~ in a value always means the user's own home, so `~bob` and `'~'` are not known.
     return None if value.startswith("~") and not is_own_home else value
 
 

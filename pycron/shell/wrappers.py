@@ -25,8 +25,8 @@ def layers(argv: Argv) -> Iterator[Argv]:
         wrapper = _WRAPPER.match(" ".join(words))
         if not wrapper:
             return
-        wrapper_length = wrapper[0].count(" ")
-        argv = argv[wrapper_length:]
+        words_in_wrapper = wrapper[0].count(" ")  # a blank follows each
+        argv = argv[words_in_wrapper:]
 
 
 def program_name(argv: Argv) -> str:
