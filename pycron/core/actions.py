@@ -1,6 +1,7 @@
 """Declares the actions that the core asks the daemon to carry out.
 
-The core only decides. Its records must be stored before any of these is carried out.
+The core only decides. Its records must be stored before any of these is carried out. A slot is one
+time at which a job is due, and a concern is a lasting problem, such as a job that is failing.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,7 +29,7 @@ class Start(NamedTuple):
     run: Run
     job: Job
     overlapping: int = 0  # how many other runs of the job are running
-    was_queued: bool = False  # by an earlier decision
+    was_queued: bool = False  # an earlier decision stored it as waiting
     inputs: Values | None = None  # handed on by the jobs that it follows
     has_followers: bool = False
     schedule: Schedule | None = None  # that its slots come from, also for a follower
@@ -49,13 +50,13 @@ class Stop(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    """A run has begun to wait."""
+    """Says that a run cannot start yet. Its `waited` has the reason."""
 
     run: Run
 
 
 class Report(NamedTuple):
-    """A run has reached its last state, or a stretch of slots that did not run has begun."""
+    """Says that history has a new line: a run that has ended, or slots that got no run."""
 
     entry: Entry
     job: Job | None
@@ -67,8 +68,8 @@ class Alert(NamedTuple):
     event: AlertEvent | None  # None for a test
     entry: Entry | None
     job: Job | None  # None for the scheduler's own
-    failures: int = 0
-    tail: bytes = b""
+    failures: int = 0  # in a row
+    tail: bytes = b""  # the end of the run's output
     concern: Concern | None = None
     changes: Sequence[str] = ()  # since the last success
 
@@ -146,7 +147,7 @@ class Decision(NamedTuple):
     actions: Sequence[Action] = ()
     output: Sequence[Chunk | Trim] = ()  # from other nodes
     cluster: ClusterInfo | None = None
-    rank: Rank | None = None  # of the cluster's state, once these records are in it
-    submitted: Sequence[Task] = ()  # to the cluster's queue
-    whole_queue: Sequence[Task] | None = None  # all that waits in it
+    rank: Rank | None = None  # the version of the cluster's state that has these records
+    submitted: Sequence[Task] = ()  # tasks that were added to the cluster's queue
+    whole_queue: Sequence[Task] | None = None  # replaces the journal's copy of that queue
     claimed_through: float | None = None  # on one machine: no slot up to then is still due

@@ -3,7 +3,8 @@
 A slot is one time at which a job is due. It has one run, or one for each shard or node. A slot that
 is "passed over" is recorded with a reason and gets no run. A run's siblings are the other open runs
 of its job for the same shard or node. An extra run is a rerun, a backfill or a trial. A job's needs
-are the jobs that must have done their work before it runs.
+are the jobs that must have done their work before it runs. `core.view.peers` are a cluster's live
+nodes, and there are none on a lone machine.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,7 +23,7 @@ from pycron.schedule.fields import spread
 
 MAX_CATCH_UP = 100
 _MAX_LIVE_RUNS = 100
-_MAX_QUEUED_FOLLOWING = 2 * MAX_CATCH_UP
+_MAX_QUEUED_FOLLOWING = 2 * MAX_CATCH_UP  # of an `@after` job under `catch-up=all`
 _INSTANT = 1e-6
 # These runs are asked for beside the schedule, so they queue, and cost no slot its run.
 _EXTRAS = (*REPLAYS, Cause.TRIAL)
@@ -60,14 +61,14 @@ def open_slot(
         return outcomes.pass_over(core, job, slot, SKIPPED, excuse)
 
     checks_needs = options.needs and (is_automatic or heeds_needs)
-    unmet_need = needs.verdict(core, job, at) if checks_needs else None
-    if unmet_need and unmet_need.why is not Why.NEEDS:  # so waiting would not help
+    unmet_need = needs.why_unmet(core, job, at) if checks_needs else None
+    if unmet_need and not needs.is_worth_waiting(unmet_need):
         return outcomes.pass_over(core, job, slot, SKIPPED, unmet_need)
 
     if options.jitter and is_automatic and cause is not Cause.CATCH_UP:
         delay += options.jitter * _jitter_fraction(core, job, at)
     runs = _first_runs(core, job, slot)
-    if unmet_need:
+    if unmet_need:  # `needs.reconsider_waiting` releases them
         runs = [run._replace(not_before=FOREVER, waited=unmet_need) for run in runs]
     elif delay:
         runs = [run._replace(not_before=core.now + delay, waited=Why.START_DELAY()) for run in runs]
@@ -101,8 +102,9 @@ def _jitter_fraction(core: Core, job: Job, at: float) -> float:
 def _queue_beside_others(core: Core, job: Job, slot: Slot, runs: Sequence[Run]) -> Slot:
     """Queue a slot's runs under the overlap policy, or pass the slot over if it refuses all."""
     refusals = [_refusal(core, job, run) for run in runs]
-    if refusals[0] and all(refusals):
-        return outcomes.pass_over(core, job, slot, SKIPPED, refusals[0])
+    reason_for_all = refusals[0] if all(refusals) else None
+    if reason_for_all:
+        return outcomes.pass_over(core, job, slot, SKIPPED, reason_for_all)
     _store(core, slot, runs)
     for run in runs:
         _apply_overlap_policy(core, job, run)
@@ -118,7 +120,8 @@ def _store(core: Core, slot: Slot, runs: Sequence[Run]) -> None:
 def time_off_schedule(core: Core, job: Job) -> float:
     """Return a time for a slot that is triggered now: the present, or an instant later.
 
-    A slot is known by its time, so this must not be a whole second, nor that of another slot.
+    A slot is known by its time, so this must not be that of another slot. Nor may it be a whole
+    second, since those are kept for scheduled slots.
     """
     at = core.now
     ledger = core.state.of(job.name).ledger_or_empty
@@ -145,12 +148,13 @@ def admit_delayed(core: Core) -> None:
         job = core.job_of(run)
         if job is None:
             continue  # a node that has the job will decide
-        if run.started_at is None:
+        was_requeued = run.started_at is not None  # its process could not be started
+        if was_requeued:  # so it has passed the overlap policy already
+            state.put_run(run._replace(not_before=None, started_at=None))
+        else:
             run = run._replace(not_before=None, waited=None)
             state.put_run(run)
             _apply_overlap_policy(core, job, run)
-        else:  # it had been admitted before the machine refused it
-            state.put_run(run._replace(not_before=None, started_at=None))
 
 
 def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
@@ -209,7 +213,10 @@ def _active_beside(core: Core, run: Run) -> list[Run]:
 
 
 def _refusal(core: Core, job: Job, run: Run) -> Reason | None:
-    """Return why a run may not queue beside its job's other runs, or None if it may."""
+    """Return why a run may not queue beside its job's other runs, or None if it may.
+
+    The job's `overlap` option decides, but for the special cases that come first.
+    """
     if run.cause in _EXTRAS:
         return None
     active = _active_beside(core, run)
@@ -248,5 +255,6 @@ def _overlap_refusal(overlap: Overlap, run: Run, active: Sequence[Run]) -> Reaso
             is_retry = run.attempt > 1  # which must not replace the run of a later slot
             return Why.LATER_SLOT(run=newer.id) if newer and is_retry else None
         case Overlap.ALLOW:
+            # Catch-up runs go one at a time, so they do not count towards the limit.
             live = sum(other.cause is not Cause.CATCH_UP for other in active)
             return Why.TOO_MANY_RUNS(limit=_MAX_LIVE_RUNS) if live >= _MAX_LIVE_RUNS else None

@@ -16,6 +16,7 @@ def open_slots(core: Core) -> None:
     for job in core.jobs.values():
         is_for_here = not core.view.peers or core.node.tags.issuperset(job.options.tags)
         if job.options.enabled and is_for_here and _runs_at_start(core, job):
+            # A slot on a whole second would be taken for one of the job's schedule.
             could_pass_for_scheduled = core.is_timed(job) and is_scheduled(core.now)
             at = admission.time_off_schedule(core, job) if could_pass_for_scheduled else core.now
             admission.open_slot(core, job, at, Cause.REBOOT, job.options.initial_delay or 0)
@@ -24,7 +25,7 @@ def open_slots(core: Core) -> None:
 def _runs_at_start(core: Core, job: Job) -> bool:
     """Return whether a job needs a run now that the scheduler has started.
 
-    A slot that is about to start anyway stands for the run of `run-at-start`.
+    `run-at-start` adds none if the job has a run queued already, or its `@delay` is about to end.
     """
     if isinstance(job.schedule, Reboot):
         return True

@@ -16,7 +16,7 @@ from pycron.model.state import JobState
 from pycron.schedule.triggers import Delay
 from pycron.units import DAY, rough_duration
 
-SMALL_STEP_BACK = 60
+SMALL_STEP_BACK = 60  # seconds; no job is rewound for a step of up to this
 _FIRST_SETTING = 7 * DAY  # a longer step ahead may be the first setting of a new machine's clock
 
 
@@ -46,6 +46,7 @@ def _rewind(core: Core, job: Job | None, job_state: JobState, seconds: float) ->
     second = int(core.now)
     delay_end = job_state.hold - round(seconds) if job_state.hold else 0
     rewound = job_state._replace(mark=second, since=min(job_state.since, second), hold=delay_end)
+    # The timer of an `@delay` job is a length of time, which `shift_delays` looks after.
     if job and job.options.enabled and not isinstance(job.schedule, Delay):
         schedule = moves.unclaimed_schedule(job, rewound)
         rewound = moves.advanced(core, job, rewound, schedule, job.calendar.due_through(second))
@@ -58,6 +59,7 @@ def _forget_the_future(core: Core) -> None:
     for name, job_state in list(core.state.job_states.items()):
         if job_state.created > second:
             core.state.put_job(job_state._replace(created=second))
+        # `_rewind` has left a rewound head's mark at this very second.
         was_rewound = any(core.state.of(head).mark == second for head in core.graph.roots(name))
         if job_state.ledger and was_rewound:
             standings.forget_after(core, name, second)

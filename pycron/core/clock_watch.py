@@ -20,6 +20,7 @@ class ClockWatch:
         self._asleep = read_time_asleep()
 
     def has_stepped(self, now: Now) -> bool:
+        """Return whether the two clocks have drifted apart since the last `check`."""
         return abs(now.wall - now.monotonic - self._offset) >= _LEAST_STEP
 
     def check(self, now: Now) -> list[ClockStep]:
@@ -32,8 +33,8 @@ class ClockWatch:
     def _explain(self, drift: float) -> list[ClockStep]:
         """Split a drift into a step of the clock and a time asleep.
 
-        The clock may be set right on waking. The sleep comes last, so that it is blamed for the
-        gap.
+        There may be both, if the clock was set on waking. The sleep comes last, since the core
+        gives the last event as the reason for any slots that were missed.
         """
         asleep = self._read_time_asleep()
         slept = asleep - self._asleep

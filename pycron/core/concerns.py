@@ -102,7 +102,7 @@ def acknowledge(core: Core, family: str, until: float) -> list[Concern]:
 def withdraw(core: Core, concern: Concern) -> None:
     """Drop a concern that was mistaken. Nothing was broken, so no recovery is due for it."""
     _close(core, concern)
-    _forget(core, concern._replace(is_flapping=False))
+    _forget(core, concern._replace(is_flapping=False))  # or it would be closed a second time
     job_state = core.state.of(concern.family)
     if not any(_alerted_and_open(job_state.concerns)):
         core.state.put_job(job_state._replace(alerted_at=None))
@@ -119,7 +119,10 @@ def close_all(core: Core, job: str) -> None:
 
 
 def recover(core: Core, job: Job, entry: Entry | None, streak: int, tail: bytes = b"") -> bool:
-    """Send a recovery if the job has alerted and all is well again. Return whether it was sent."""
+    """Send a recovery if the job has alerted and all is well again. Return whether it was sent.
+
+    `entry` is the run that mended it, and `streak` is how many failures in a row came before.
+    """
     job_state = core.state.of(job.name)
     if job_state.alerted_at is None or any(_alerted_and_open(job_state.concerns)):
         return False
@@ -134,6 +137,7 @@ def alert(core: Core, message: Alert) -> bool:
     """
     job = message.job
     if job:
+        # `MAILED` has the events that cron's own mail would say nothing of.
         is_mailed = message.event in MAILED and job.variables.get("MAILTO")
         has_target = job.options.notify or job.options.notify_command or is_mailed
         if not (has_target and message.event in job.options.notify_on):
@@ -156,11 +160,15 @@ def _put(core: Core, concern: Concern) -> None:
 
 
 def _merged(core: Core, known: Concern, fresh: Concern) -> Concern:
-    """Return a newly raised concern, with what carries over from the stored one of its kind."""
+    """Return a newly raised concern, with what carries over from the stored one of its kind.
+
+    An open guard hands on its acknowledgement, and to another guard its start. Otherwise nothing
+    carries over to or from a guard.
+    """
     if known.is_guard and known.is_open:
         since = known.since if fresh.is_guard else fresh.since
         return fresh._replace(acked_until=known.acked_until, since=since)
-    if known.is_guard or fresh.is_guard:
+    if known.is_guard or fresh.is_guard:  # `known` is closed
         return fresh
     if known.is_open:
         return _updated(core, known, fresh)
@@ -254,7 +262,7 @@ def _alert_time(core: Core, concern: Concern, job: Job | None) -> float:
 
     Reminders come after 1, 2, 4 ... hours and then daily. Flapping is old news, so it is daily.
     """
-    is_job_missing = job is None and concern.job
+    is_job_missing = job is None and concern.job  # the scheduler's own concerns name no job
     if concern.is_quiet or is_job_missing:
         return NEVER
     if concern.alerted_at is None:
@@ -264,8 +272,9 @@ def _alert_time(core: Core, concern: Concern, job: Job | None) -> float:
         return NEVER
     if concern.is_flapping:
         return concern.alerted_at + DAY
-    doublings = min(concern.reminders, 5)
-    return concern.alerted_at + min(HOUR << doublings, DAY)
+    doublings = min(concern.reminders, 5)  # five already make it over a day
+    interval: int = HOUR * 2**doublings
+    return concern.alerted_at + min(interval, DAY)
 
 
 def _first_alert_time(core: Core, concern: Concern, job: Job | None) -> float:
@@ -280,7 +289,11 @@ def _first_alert_time(core: Core, concern: Concern, job: Job | None) -> float:
 
 
 def _first_late_alert(core: Core, concern: Concern, job: Job) -> float:
-    """Return when to alert. If it became late during a pause, its next slot first gets a chance."""
+    """Return when a `late` concern first alerts.
+
+    If the job has been resumed since it became late, it first gets another `late-after` to run.
+    """
+    # The state named `TASKS` holds the pause of everything.
     resumed_at = max(core.state.of(name).pause_set_at for name in (job.name, TASKS))
     if concern.since < resumed_at <= core.now:
         return max(concern.alert_after, resumed_at + job.options.late_after)
@@ -294,8 +307,10 @@ def _alert_if_due(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
     if _alert_time(core, concern, job) > core.now:
         return concern
     is_unwanted = job and concern.kind.event not in job.options.notify_on
+    # An unwanted failure is still marked as alerted, so that `notify-on=recovery` works alone.
+    # `alert` drops its message.
     if is_unwanted and concern.kind is not Trouble.FAILING:
-        return concern  # notify-on=recovery alone still means: after a failure
+        return concern
     is_reminder = concern.alerted_at is not None
     reminders = concern.reminders + 1 if is_reminder else concern.reminders
     concern = concern._replace(alerted_at=core.now, reminders=reminders)
@@ -303,7 +318,7 @@ def _alert_if_due(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
     streak = job_state.streak if concern.family != TASKS else 0
     alert(core, Alert(concern.kind.event, concern.entry, job, streak, tail, concern))
     if concern.family != TASKS:
-        core.state.put_job(job_state._replace(alerted_at=core.now))
+        core.state.put_job(job_state._replace(alerted_at=core.now))  # a recovery is now owed
     return concern
 
 

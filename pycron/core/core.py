@@ -37,7 +37,7 @@ from pycron.schedule.triggers import (
 )
 
 _UNPAUSED = JobState(TASKS)
-_CLOCK_SLACK = 60
+_CLOCK_SLACK = 60  # seconds by which a slot may be ahead of the clock without counting as so
 
 
 class Node(NamedTuple):
@@ -80,7 +80,7 @@ class Core:
         self.unknown_through = 0  # slots up to then may have run, in commits that Redis has lost
         self.stopping_through = 0  # unclaimed slots up to then passed during the last stop
         self.actions: list[Action] = []
-        self.ended_slots: deque[EndedSlots] = deque()
+        self.ended_slots: deque[EndedSlots] = deque()  # whose followers are still to be decided
         # Joins, each with a slot, that were waiting for a replay that has stopped short of it.
         self.released_joins: list[tuple[str, float]] = []
         self.ledgers_to_trim: dict[str, None] = {}  # an ordered set of jobs whose ledgers grew
@@ -102,6 +102,10 @@ class Core:
         self.state.put_note(note)
         self.actions.append(note)
 
+    def trim_later(self, name: str) -> None:
+        """Have a job's ledger trimmed once its followers have been decided."""
+        self.ledgers_to_trim[name] = None
+
     def job_of(self, run: Run) -> Job | None:
         """Return a run's job, built from its spec for a task, or None if it is not loaded."""
         if not run.is_task:
@@ -109,7 +113,7 @@ class Core:
         job = task_job(run.job, self.state.slots[run.slot].task, self._task_defaults)
         if self.node.accepts_tasks:
             return job
-        # It may record that a task was interrupted, but must run nothing that the task names.
+        # This node may record that the task was interrupted, but must not run the task's hooks.
         quiet = job.options.without_alerts()
         return job._replace(options=quiet)
 
@@ -118,14 +122,15 @@ class Core:
         if not isinstance(job.schedule, After):
             return aligned_to_delay_end(job.schedule, self.state.of(job.name).hold)
         roots = [self.jobs[name] for name in self.graph.roots(job.name)]
-        timed = [root for root in roots if not isinstance(root.schedule, After)] or [job]
-        return shared_schedule(
-            [aligned_to_delay_end(each.schedule, self.state.of(each.name).hold) for each in timed]
-        )
+        heads = [root for root in roots if not isinstance(root.schedule, After)]
+        if not heads:  # they are not loaded, and `@after` by itself has no slots
+            return job.schedule
+        return shared_schedule([self.schedule_of(head) for head in heads])
 
     def is_timed(self, job: Job) -> bool:
         """Return whether a job's slots come from the clock, by its own or its head's schedule."""
-        schedule = self.jobs[self.graph.roots(job.name)[0]].schedule
+        first_head = self.graph.roots(job.name)[0]
+        schedule = self.jobs[first_head].schedule
         return not isinstance(schedule, After | Delay | Manual | Reboot)
 
     def has_slot(self, job: Job, at: float) -> bool:
@@ -164,16 +169,21 @@ class Core:
         job = self.jobs.get(name)
         if job is None or is_scheduled(done):
             return done
+        # If a slot had been put off past `done`, this gives the second before that slot.
         return min(done, job.calendar.due_through(done))
 
     def precedes(self, slot: float, other: float) -> bool:
-        """Return whether a slot is earlier than another, unless the other `is_ahead`."""
+        """Return whether a slot came before another.
+
+        One that is dated in the future ran before the clock was put back, so nothing precedes it.
+        """
         return slot < other and not self.is_ahead(other)
 
     def catch_up_window(self, job: Job) -> float:
         """Return how old an owed slot must be before a later one can settle it.
 
-        That is -NEVER, meaning any age, unless the job or a head has `catch-up=all`.
+        That is -NEVER, meaning any age, unless the job or a head has `catch-up=all`. Then it is the
+        job's `catch-up-within`, or else the longest of those heads', where none means NEVER.
         """
         if not self.graph.catches_up_all(job.name):
             return -NEVER

@@ -19,21 +19,26 @@ from pycron.schedule.calendar import END
 from pycron.text import one_line
 
 _BY_A_CALENDAR = (Why.SKIP_ON, Why.ONLY_ON)
+_SUCCESS = "0"  # the exit status that a ping reports
 
 
 def ping(core: Core, job: Job, slot: Slot, reason: Reason) -> None:
-    """Send a success that says why, if this slot was passed over for want of work."""
+    """Ping the monitor with a success, and the reason, if a slot was skipped as it had no work."""
     if not job.options.has_ping or slot.cause not in (Cause.SCHEDULE, Cause.AFTER):
         return
     if not _is_up_to_date(core, job):
         return
-    why = _why_no_work(core, job, slot.until or slot.scheduled_at, reason)
+    last_skipped = slot.until or slot.scheduled_at  # one record may stand for several slots
+    why = _why_no_work(core, job, last_skipped, reason)
     if why:
-        core.actions.append(Ping(job, "0", slot, one_line(f"skipped: {why}").encode()))
+        core.actions.append(Ping(job, _SUCCESS, slot, one_line(f"skipped: {why}").encode()))
 
 
 def ping_of_move(core: Core, head: Job, at: int) -> None:
-    """Tell a pipeline's monitors, which expect a slot at its own time, that it runs at another."""
+    """Tell a pipeline's monitors that a calendar has moved the slot `at` to another time.
+
+    They expect a ping at the slot's own time, and would otherwise report a miss.
+    """
     if not (_is_latest(core, head, at) and _is_up_to_date(core, head)):
         return
     for name in core.graph.downstream(head.name):
@@ -43,7 +48,8 @@ def ping_of_move(core: Core, head: Job, at: int) -> None:
         is_to_come_or_done = runs_at > core.now or core.state.of(name).done_through == at
         if expects_a_ping and is_to_come_or_done and _is_up_to_date(core, job):
             text = f"moved to {job.zone.iso(runs_at)}"
-            core.actions.append(Ping(job, "0", Slot(0, name, at), text.encode()))
+            unrecorded_slot = Slot(id=0, job=name, scheduled_at=at)
+            core.actions.append(Ping(job, _SUCCESS, unrecorded_slot, text.encode()))
 
 
 def _is_up_to_date(core: Core, job: Job) -> bool:
@@ -65,7 +71,8 @@ def _why_no_work(core: Core, job: Job, at: float, reason: Reason) -> str | None:
     """
     if reason.why in _BY_A_CALENDAR:
         return str(reason) if _is_latest(core, job, at) and _resumes(job, at) else None
-    if reason.why is not Why.STOPPED_BY:
+    is_excused_by_step_above = reason.why is Why.STOPPED_BY
+    if not is_excused_by_step_above:
         return None
     step = str(reason.details["job"])
     above = standings.at(core, step, at)

@@ -2,7 +2,8 @@
 
 An obstacle is what blocks a ready run, such as a lock or a pause. The queue parks the run under it
 until it clears. In a cluster, each run is first offered to one node, its `owner`, and the others
-leave it alone for a moment. A run's siblings are the other open runs of its job.
+leave it alone for a moment. A run's siblings are the other open runs of its job. A pinned run may
+start only on its owner. A place is room for one more run under `max_parallel`, or `max_tasks`.
 """
 
 from pycron.clock import NEVER
@@ -48,7 +49,7 @@ class Dispatcher:
     def _end_expired_offers(self) -> None:
         """Let this node take the runs that were offered to others, once their time is up."""
         now = self._core.now
-        has_clock_gone_back = now + 1 < self.offers_end_at < NEVER
+        has_clock_gone_back = now + 1 < self.offers_end_at < NEVER  # no offer lasts a second
         if self.offers_end_at <= now or has_clock_gone_back:
             self._free_below = self._offered_below
             self.offers_end_at = NEVER
@@ -89,7 +90,8 @@ def _start(core: Core, job: Job, run: Run) -> None:
     run = run.become(
         RUNNING, owner=node.token, node=node.name, started_at=core.now, definition=definition
     )
-    if run.is_task and job.options.slow_after not in (LEARNED, NEVER):
+    has_fixed_slow_limit = job.options.slow_after not in (LEARNED, NEVER)
+    if run.is_task and has_fixed_slow_limit:  # reviews have no job for a task, only its run
         run = run._replace(slow_after=job.options.slow_after)
     overlapping = sum(other.state is RUNNING for other in core.index.siblings(run))
     state.put_run(run)
@@ -127,6 +129,7 @@ def _may_run_here(core: Core, run: Run) -> bool:
         return False  # a variable can make a job run anything, as a task can
     if not core.view.peers:
         return True
+    # A node with an older crontab may run only a job that is the same in the one in force.
     has_definition = core.view.claims or core.state.slots[run.slot].digest == core.digest_of(job)
     return has_definition and node.tags.issuperset(job.options.tags)
 
@@ -144,7 +147,7 @@ def ahead_of(core: Core, run: Run) -> Run | None:
     may_overlap = job.options.overlap is Overlap.ALLOW and not admission.takes_turns(core, run)
     if may_overlap:  # with anything but a trial
         return next((other for other in running if other.is_trial), None)
-    if run.cause is Cause.BACKFILL:  # it sets its own pace
+    if run.cause is Cause.BACKFILL:  # its own runs may overlap, up to its `--parallel`
         running = (other for other in running if other.cause is not Cause.BACKFILL)
     return next(running, None)
 
@@ -180,12 +183,12 @@ def _why_no_place(core: Core, run: Run) -> Reason | None:
         if running[node.token] >= node.max_parallel:
             return Why.MAX_PARALLEL(limit=node.max_parallel)
         return Why.MAX_TASKS(limit=node.max_tasks) if run.is_task else None
-    job = core.jobs.get(run.job)
+    job = core.jobs.get(run.job)  # None for a task
     able = core.nodes_for(job) if job else [peer for peer in core.view.peers if peer.accepts_tasks]
     if not able:
         return Why.NO_TAGGED_NODE(tags=",".join(job.options.tags)) if job else Why.NO_TASK_NODE()
     takers = [peer for peer in able if peer.token == run.owner] if run.pin else able
-    if job and not any(peer.is_current for peer in takers):
+    if job and not any(peer.is_current for peer in takers):  # all have an older crontab
         return Why.NO_CURRENT_NODE()
     is_full = all(running[peer.token] >= peer.max_parallel for peer in able)
     return Why.NODES_FULL() if is_full else None

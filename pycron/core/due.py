@@ -3,8 +3,9 @@
 A slot is one time at which a job is due. To claim it is to move the job's state past it, and either
 give it a run or pass it over (record it with a reason and no run). In a job's state, `mark` is the
 last second claimed, `due` is the next timer, and `hold` is the end of its initial delay. A calendar
-may leave slots out or move them: `run_time(slot)` is when a slot runs, and `reached(time)` is how
-far the slots have got by that time.
+may leave slots out or move them: `run_time(slot)` is when a slot runs, and `due_through(time)` is
+how far the slots have got by that time. A job "sleeps through" left-out slots by setting its timer
+past them, and keeps the reason in `left_out` until they are recorded.
 """
 
 import math
@@ -70,14 +71,16 @@ def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
 
     schedule = moves.unclaimed_schedule(job, job_state)
     calendar = job.calendar
-    first = job_state.moved_slot or int(due)
+    first = job_state.moved_slot or int(due)  # the earliest unclaimed slot
     runs_at = calendar.run_time(first)
-    if job_state.moved_slot and calendar.run_time(due) != due:
+    is_own_time_of_moved_slot = job_state.moved_slot and calendar.run_time(due) != due
+    if is_own_time_of_moved_slot:
         days_off.ping_of_move(core, job, int(due))
     if runs_at > second:  # a calendar has moved it to a later time
         state.put_job(moves.awaiting(core, job, job_state, first))
         return
 
+    # If Redis has lost commits, another node may have run the slots up to then.
     unknown_through = min(core.unknown_through, second)
     may_have_run = runs_at <= unknown_through and core.pause_end(job.name) <= runs_at
     is_overdue = second - runs_at > gap.max_lag
@@ -112,7 +115,7 @@ def _open_on_time(core: Core, job: Job, slot: int, gap: Gap) -> None:
 
 
 def _has_slot_about_to_start(core: Core, job: Job) -> bool:
-    """Return whether this very decision has queued one of a job's slots, which may not overlap."""
+    """Return whether this decision has already queued a run of a job that forbids overlap."""
     opened = (run for run in core.index.runs_of(job.name) if run.id in core.state.changed_runs)
     is_new = any(run.state is QUEUED and not core.state.is_stored(run.id) for run in opened)
     return is_new and job.options.overlap is not Overlap.ALLOW
@@ -149,7 +152,8 @@ def _sleep_through(core: Core, job: Job, first: float, interval: LeftOut) -> Non
     # A job that follows several others, and a monitor, must hear of each slot as it comes.
     is_awaited = core.graph.feeds_a_join(job.name) or days_off.is_monitored(core, job)
     may_sleep = not (is_awaited or job.calendar.moves or job_state.early_slot)
-    if job_state.due is not None and job_state.due <= last and may_sleep:
+    is_next_slot_left_out = job_state.due is not None and job_state.due <= last
+    if is_next_slot_left_out and may_sleep:
         schedule = aligned_to_delay_end(job.schedule, job_state.hold)
         due = last + 1 if isinstance(schedule, Delay) else schedule.next_after(last)
         if due is not None:
@@ -167,7 +171,8 @@ def record_left_out(core: Core, job: Job, through: int) -> JobState:
     if before.due is not None and isinstance(schedule, Delay):
         after = after._replace(due=min(before.due, core.now + schedule.seconds))
     elif before.due is not None:
-        mark = max(before.mark, min(through, int(before.due) - 1))
+        slept_through = min(through, int(before.due) - 1)  # the slot that it wakes for is not in it
+        mark = max(before.mark, slept_through)
         after = after._replace(mark=mark, due=schedule.next_after(mark))
     core.state.put_job(after)
     if before.left_out:
@@ -188,7 +193,7 @@ def _pass_span(
     core: Core, job: Job, schedule: Schedule, start: int, end: int, outcome: RunState, why: Reason
 ) -> None:
     """Pass over the schedule's slots from `start` to `end`, both included, as one record."""
-    first = schedule.next_after(start - 1)
+    first = schedule.next_after(start - 1)  # a schedule's searches leave out their lower bound
     if first is not None and first <= end:
         last = schedule.latest(first - 1, end) or first
         pass_over(core, job, first, last, outcome, why, schedule.count(first - 1, end))
@@ -231,14 +236,14 @@ def _skip_until(
     core: Core, job: Job, schedule: Schedule, first: int, until: float, reason: Reason
 ) -> int | None:
     """Skip the due slots that run before `until`. Return the next slot that is due, or None."""
-    reached = job.calendar.due_through
     last_second = min(int(core.now), math.ceil(until) - 1)
-    end = reached(last_second)
+    end = job.calendar.due_through(last_second)
     if end < first:
         return first
     _pass_span(core, job, schedule, first, end, SKIPPED, reason)
     following = schedule.next_after(end)
-    return following if following is not None and following <= reached(core.now) else None
+    is_due = following is not None and following <= job.calendar.due_through(core.now)
+    return following if is_due else None
 
 
 def _run_late_or_miss(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> None:
@@ -248,9 +253,9 @@ def _run_late_or_miss(core: Core, job: Job, schedule: Schedule, first: int, gap:
     """
     second = int(core.now)
     cause = Cause.SCHEDULE if job.options.catch_up is CatchUp.NONE else Cause.CATCH_UP
-    delay = (job.options.initial_delay or 0) if gap is DOWNTIME else 0
-    late = _to_run_late(job, schedule, first, second, gap)
-    for at in late:
+    has_just_started = gap is DOWNTIME
+    delay = (job.options.initial_delay or 0) if has_just_started else 0
+    for at in _to_run_late(job, schedule, first, second, gap):
         _miss_in_gap(core, job, schedule, first, at - 1, gap)
         admission.open_slot(core, job, at, cause, delay)
         first = at + 1
@@ -274,6 +279,7 @@ def _miss_in_gap(core: Core, job: Job, schedule: Schedule, first: int, last: int
 def _to_run_late(job: Job, schedule: Schedule, first: int, second: int, gap: Gap) -> list[int]:
     """Return the slots from `first` to `second` that `catch-up` and the gap let run late.
 
+    That is the latest one that is not too old, or under `catch-up=all` the latest `MAX_CATCH_UP`.
     The oldest comes first.
     """
     options = job.options
@@ -283,14 +289,15 @@ def _to_run_late(job: Job, schedule: Schedule, first: int, second: int, gap: Gap
         oldest_time = max(oldest_time, second - grace)
     if options.catch_up_within:
         oldest_time = max(oldest_time, math.ceil(second - options.catch_up_within))
-    earliest = max(first, job.calendar.due_through(oldest_time - 1) + 1)
+    too_old_through = job.calendar.due_through(oldest_time - 1)
+    earliest = max(first, too_old_through + 1)
     latest = job.calendar.due_through(second)
 
-    wanted = job.calendar.applied_to(schedule)
+    not_left_out = job.calendar.applied_to(schedule)
     most = admission.MAX_CATCH_UP if options.catch_up is CatchUp.ALL else 1
     newest_first: list[int] = []
     while len(newest_first) < most:
-        slot = wanted.latest(earliest - 1, latest)
+        slot = not_left_out.latest(earliest - 1, latest)
         if slot is None:
             break
         newest_first.append(slot)

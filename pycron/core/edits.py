@@ -1,7 +1,8 @@
 """Moves all that is known of an edited job to the name that it has now.
 
 An edit can change a job's name, so a load looks like one job removed and one added. They are paired
-by their `traits`, which are hashes of their commands and schedules, or by the option `was`.
+by their `traits`, which are hashes of their commands and schedules, or by the option `was`. A
+removed job keeps its state, with `is_loaded` false. A concern is a lasting problem with a job.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -39,11 +40,12 @@ def carry_over(core: Core) -> None:
 def find_pairs(states: States, jobs: Mapping[str, Job]) -> dict[str, str]:
     """Return the new name of each job that loading these would rename, by its old name."""
 
-    def removed_earlier(name: str) -> str | None:
+    def traits_if_absent(name: str) -> str | None:
+        """Look up a job that `was` names, which an earlier load may have removed."""
         return states[name].traits if name in states and name not in jobs else None
 
     removed = {each.job: each.traits for each in _removed(states, jobs)}
-    return pair(removed, _added(states, jobs), removed_earlier)
+    return pair(removed, _added(states, jobs), traits_if_absent)
 
 
 def remarks(
@@ -71,9 +73,9 @@ def remarks(
             text = f"was removed while {' and '.join(ways)}, and no new job matches it"
             notes.append(Note(now, "warning", text, Topic.UNPAIRED, each.job))
     for job in _added(states, jobs):
-        known = states.get(job.options.was or job.name)
-        if job.options.was and known and known.traits and names.get(known.job) != job.name:
-            text = f"was={known.job} has no effect: that job must be removed, have the same user, "
+        former = states.get(job.options.was) if job.options.was else None
+        if former and former.traits and names.get(former.job) != job.name:
+            text = f"was={former.job} has no effect: that job must be removed, have the same user, "
             text += "and be named by no other was"
             notes.append(Note(now, "warning", text, Topic.UNPAIRED, job.name))
     return notes[:_MOST_NOTES]
@@ -115,7 +117,7 @@ def _rename(core: Core, renaming: Renaming) -> None:
         state.put_job(_inherited(known, core.jobs[new], state.job_states.get(new)))
         state.put_job(JobState(old, mark=known.mark, renamed_to=new))
     for known in list(state.job_states.values()):
-        renamed = renaming.state_contents(known)
+        renamed = renaming.state_contents(known)  # any job's state may name a renamed one
         if renamed != known:
             state.put_job(renamed)
     core.ledgers_to_trim = {renaming.name(name): None for name in core.ledgers_to_trim}
@@ -128,9 +130,11 @@ def _inherited(known: JobState, job: Job, namesake: JobState | None) -> JobState
     history, so its totals are added.
     """
     known = known._replace(job=job.name)
-    if known.is_loaded and has_spread(job.trigger):  # its times are a hash of its name
+    times_depend_on_name = has_spread(job.trigger)
+    if known.is_loaded and times_depend_on_name:  # so have the load reschedule it
         known = known._replace(signature=_ANOTHER_SCHEDULE)
     if namesake:
-        totals = {each.value: getattr(known, each) + getattr(namesake, each) for each in LETTERS}
+        counters = [ending.value for ending in LETTERS]  # "succeeded", "failed" and so on
+        totals = {each: getattr(known, each) + getattr(namesake, each) for each in counters}
         known = known._replace(**totals)
     return known

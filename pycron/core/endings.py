@@ -2,7 +2,8 @@
 
 A run is one attempt at a slot, which is one time at which a job is due. The last attempt is handed
 on to `outcomes`, which decides what became of the slot. A run's siblings are the other open runs of
-its job. A guard is a command's own check of whether it should run.
+its job. A guard is a command's own check of whether it should run. Evidence is what the scheduler
+saw of a run's output and files, and a doubt is a sign in it that a success was false.
 """
 
 import re
@@ -53,14 +54,16 @@ def finish(core: Core, run: Run, ended: Ended) -> None:
     run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
     printed = ended.tail if ended.printed_tail is None else ended.printed_tail
     output = FinalOutput(ended.tail, printed, evidence.produced, outputs=ended.outputs)
-    if state is FAILED and reason in (None, evidence.not_produced):
+    may_have_better_reason = reason in (None, evidence.not_produced)
+    if state is FAILED and may_have_better_reason:
         run = run._replace(reason=_explain_failure(core, run, evidence))
     elif state is SUCCEEDED:
         doubt = suspicion.find_doubt(core, ended.job, run, evidence)
         if doubt:
             run = run._replace(warning=doubt.warning, reason=doubt.reason)
             output = output._replace(lesson=doubt.lesson)
-    end(core, core.jobs.get(run.job, ended.job), run, output)
+    todays_job = core.jobs.get(run.job, ended.job)
+    end(core, todays_job, run, output)
 
 
 def _explain_failure(core: Core, run: Run, evidence: Evidence) -> Reason | None:
@@ -105,7 +108,8 @@ def cut_short(
     node = run.node or core.node.name
     at = core.now
     if seen_at is not None and run.started_at is not None:
-        at = min(at, max(seen_at, run.started_at))
+        last_alive_at = max(seen_at, run.started_at)
+        at = min(core.now, last_alive_at)
     return run.become(state, reason=reason, ended_at=at, not_before=None, node=node)
 
 
@@ -129,7 +133,7 @@ def record(core: Core, job: Job | None, run: Run) -> None:
 def judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
     """Return the state that a finished process earns, and a reason if its status does not say."""
     status = ended.exit
-    if ended.verdict:
+    if ended.verdict:  # the scheduler has chosen its state, as when it stopped the process
         return ended.verdict, ended.reason
     if status.code in options.skip_codes:
         return SKIPPED, Why.NOTHING_TO_DO(code=status.code or 0)
@@ -168,7 +172,7 @@ def _plan_retry(core: Core, job: Job, run: Run) -> Run:
     if pending >= _MAX_PENDING_RETRIES:
         reason = Why.TOO_MANY_RETRIES(failure=describe_outcome(run), count=pending)
         return run._replace(reason=reason)
-    growth = options.retry_backoff ** min(run.attempt - 1, 100)
+    growth = options.retry_backoff ** min(run.attempt - 1, 100)  # capped, or it could overflow
     retry = Run(
         id=core.state.next_id,
         slot=run.slot,

@@ -21,12 +21,12 @@ from pycron.model.task import Task
 
 
 class Load(NamedTuple):
-    """Run these jobs from now on. New schedules begin after `floor`, by default this second."""
+    """Gives the core the jobs to run from now on."""
 
     jobs: Mapping[str, Job]
-    after_downtime: bool = False
-    floor: int | None = None
-    unrecorded: Unrecorded | None = None
+    after_downtime: bool = False  # no scheduler was running until now
+    floor: int | None = None  # new schedules begin after this second, by default the present one
+    unrecorded: Unrecorded | None = None  # what the last scheduler may have done, but not recorded
     after_upgrade: bool = False  # this node has been waiting for those of an older release to go
     after_restart: bool = False  # the same scheduler goes on, after a moment's gap
     stopping_through: int = 0  # the last second that the last scheduler spent stopping
@@ -74,7 +74,7 @@ class Spawned(NamedTuple):
 
 
 class Refused(NamedTuple):
-    """The machine had no room for the process, so the run goes back to the queue."""
+    """Hands back a run whose process was not started, as when the machine had no room for it."""
 
     run: int
     reason: Reason
@@ -95,8 +95,8 @@ class Ended(NamedTuple):
     reason: Reason | None = None
     spawned: Spawned | None = None  # if the core has not heard of that yet
     evidence: Evidence = NO_EVIDENCE
-    printed_tail: bytes | None = None  # where `tail` has text from a log file, the same without
-    outputs: Values | None = None  # what it hands on
+    printed_tail: bytes | None = None  # `tail` without the text from log files, if it has any
+    outputs: Values | None = None  # the values that it hands on to the jobs that follow it
 
 
 class Survived(NamedTuple):
@@ -108,9 +108,9 @@ class Survived(NamedTuple):
 
 
 class Evict(NamedTuple):
-    """Another scheduler process is gone."""
+    """Says that another scheduler process is gone, so its runs must be ended."""
 
-    owner: str
+    owner: str  # that process's token
     reason: Reason
     seen_at: float | None = None  # when it was last alive, if that was not just now
 
@@ -123,9 +123,9 @@ class Reclaim(NamedTuple):
 
     run: Run
     slot: Slot
-    rivals: Sequence[Run] = ()  # that have started since, and should not run beside it
+    rivals: Sequence[Run] = ()  # runs that have started since, and should not run beside it
     ended: Ended | None = None
-    is_overtaken: bool = False  # as an earlier decision found
+    is_overtaken: bool = False  # an earlier decision found that it cannot be taken back
 
     @property
     def job(self) -> Job | None:
@@ -139,10 +139,10 @@ class RanBefore(NamedTuple):
 
 
 class Admit(NamedTuple):
-    """Offers the core the first tasks of each lock in a queue. `more` names locks with others."""
+    """Offers the core some one-off tasks from a queue: the first few that wait for each lock."""
 
     tasks: Sequence[Task]
-    more: frozenset[str]
+    more: frozenset[str]  # the locks that have further tasks in the queue
     shared: bool = False  # from the cluster's queue
 
 

@@ -1,7 +1,8 @@
-"""The scheduler's own faults, as concerns. In a cluster, nodes with the same fault share one.
+"""Turns the scheduler's own faults into concerns, which are lasting problems that send alerts.
 
-A concern's witnesses are the tokens of the nodes that have the fault. It clears when no live node
-does.
+They are stored in the state named `TASKS`, each under its subject, which says what is at fault. In
+a cluster, nodes with the same fault share one concern. Its witnesses are the tokens of the nodes
+that have the fault, and it clears when no live node does.
 """
 
 from collections.abc import Mapping
@@ -23,9 +24,9 @@ class FaultWatch:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._faults: Mapping[str, Fault] | None = None  # until the scheduler has said
-        self._seen_since: dict[str, float] = {}
+        self._seen_since: dict[str, float] = {}  # by subject
         self._unwitnessed_since: dict[str, float] = {}  # by subject
-        self.deadline = NEVER
+        self.deadline = NEVER  # when `review` must next be called
 
     def set_faults(self, faults: Mapping[str, Fault]) -> None:
         """Replace this node's faults, keeping the time at which each was first seen."""
@@ -55,10 +56,11 @@ class FaultWatch:
             self.deadline = min(self.deadline, since + fault.delay)
             return
         witnesses = tuple(dict.fromkeys([*self._live_witnesses(known), token]))
-        # The first witness words it, or two would take turns for ever.
+        # Only the first witness sets the wording, or two would overwrite each other for ever.
         reason = known.reason if known and witnesses[0] != token else Why.FAULT(fault=fault.text)
         if not known or (known.reason, known.witnesses) != (reason, witnesses):
             fresh = Concern(Trouble.SCHEDULER, None, reason, since, subject=subject)
+            # An infinite delay is cut to FOREVER, which can be stored.
             alert_after = min(core.now + fault.alert_delay, FOREVER) if fault.alert_delay else 0
             concerns.raise_or_update(
                 core, fresh._replace(witnesses=witnesses, alert_after=alert_after)
@@ -78,7 +80,8 @@ class FaultWatch:
             if token in concern.witnesses:
                 concerns.raise_or_update(core, concern._replace(witnesses=others))
             return
-        if core.view.peers and token not in concern.witnesses:
+        was_seen_only_by_others = core.view.peers and token not in concern.witnesses
+        if was_seen_only_by_others:
             given_up_at = self._unwitnessed_since.setdefault(subject, core.now) + _RESTART_SECONDS
             if core.now < given_up_at:
                 self.deadline = min(self.deadline, given_up_at)

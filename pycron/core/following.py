@@ -53,7 +53,8 @@ class _Agenda:
 
 def follow(core: Core) -> None:
     """Decide the followers of every slot that has ended, and their followers in turn."""
-    if not core.view.claims:
+    has_crontab_in_force = core.view.claims
+    if not has_crontab_in_force:
         _leave_for_another_node(core)
     elif core.ended_slots or core.released_joins or core.index.unfollowed:
         _work_through(core, _Agenda(core))
@@ -76,6 +77,7 @@ def _work_through(core: Core, agenda: _Agenda) -> None:
     while core.released_joins:
         name, at = core.released_joins.pop()
         agenda.add(name, Piece(at, at))
+    # Endings are taken in first, so that a join is decided only after all its branches.
     while core.ended_slots or agenda:
         if core.ended_slots:
             _take_in(core, core.ended_slots.popleft(), agenda)
@@ -88,13 +90,13 @@ def _work_through(core: Core, agenda: _Agenda) -> None:
 
 def _take_in(core: Core, ended: EndedSlots, agenda: _Agenda) -> None:
     """Put the followers of a job on the agenda, and see to the jobs that need it."""
-    agenda.add_followers(ended.job, Piece(*ended.span, ended.size))
+    agenda.add_followers(ended.job, Piece(ended.span.first, ended.span.last, ended.size))
     if ended.has_run and core.index.replaying:
         _reopen_clean_ups(core, ended.job, ended.span.first)
     for needer in core.graph.needers(ended.job):
         needs.reconsider_waiting(core, core.jobs[needer])
         if ended.has_run:
-            replays.resume_needer(core, core.jobs[needer])
+            replays.resume_after_need(core, core.jobs[needer])
 
 
 def _carry_out(core: Core, job: Job, piece: Piece, agenda: _Agenda) -> None:
@@ -139,7 +141,8 @@ def _open(core: Core, job: Job, piece: Piece) -> None:
     if first < last:  # only a clean-up can be due for many slots at once, and one run does for all
         earlier = core.schedule_of(job).latest(int(first), int(last) - 1) or first
         skipped = Piece(first, earlier, max(1, size - 1))
-        _pass_over(core, job, skipped, Why.LATER_SLOT(run=core.state.next_id + 1))
+        coming_run = core.state.next_id + 1  # the record of the skipped slots takes an id first
+        _pass_over(core, job, skipped, Why.LATER_SLOT(run=coming_run))
     above = (standings.at(core, parent, last) for parent in core.graph.parents(job.name))
     inputs = merged_values(each.values for each in above if each)
     admission.open_slot(core, job, last, _cause(core, job, first), inputs=inputs, heeds_needs=True)
@@ -170,15 +173,14 @@ def _leave_for_another_node(core: Core) -> None:
 
 
 def _take_up_unfollowed(core: Core) -> None:
-    """Turn the endings that other nodes stored for this one back into ended."""
+    """Queue the ended slots that `_leave_for_another_node` stored, to decide their followers."""
     for name in sorted(core.index.unfollowed):
         for span in core.state.of(name).ledger_or_empty.unfollowed:
             known = standings.at(core, name, span.first)
             is_whole = known is not None and (known.first, known.last) == span
             size = known.size if known and is_whole else 1
-            core.ended_slots.append(
-                EndedSlots(name, span, size, has_run=bool(known and known.has_started))
-            )
+            has_run = known is not None and known.has_started
+            core.ended_slots.append(EndedSlots(name, span, size, has_run))
         core.state.put_ledger(name, unfollowed=())
-        core.ledgers_to_trim[name] = None
+        core.trim_later(name)
     core.index.unfollowed.clear()

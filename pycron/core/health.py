@@ -1,10 +1,13 @@
 """Updates a job's concerns, and sends its alerts and pings, when one of its runs has ended.
 
 A slot is one time at which a job is due. It has a share for each shard or node, and its outcome is
-the worst of theirs. It is owed while its work is undone, until a later success
-settles it. A concern is a lasting problem, such as `failing`, and a recovery is the alert that ends
-it. `streak` counts a job's failures in a row. A guard is a command's own check of whether it should
-run. A replay is a rerun or backfill of a past slot.
+the worst of theirs. It is owed while its work is undone, until a later success settles it. A replay
+is a rerun or backfill of a past slot.
+
+A concern is a lasting problem, and a recovery is the alert that ends it. A job may be `failing`,
+`stale` if it has done no work for `stale-after`, or `suspect` if a success is in doubt. `streak`
+counts its failures in a row. A guard is a command's own check of whether it should run. A run's
+family names the state that counts it: its job's, or the one that all one-off tasks share.
 """
 
 from typing import NamedTuple
@@ -50,7 +53,8 @@ def share_ended(
 ) -> None:
     """Act on the last attempt of a share, which has changed its slot from `before` to `slot`."""
     entry = Entry(run, slot.task)
-    if run.started_at is not None and job.options.overlap is Overlap.REPLACE and not run.is_task:
+    may_have_been_replaced = job.options.overlap is Overlap.REPLACE and run.started_at is not None
+    if may_have_been_replaced and not run.is_task:
         watching.note_replacement(core, run)
     if run.state is SUCCEEDED:
         _share_succeeded(core, job, entry, output, ends_slot=slot.outcome is SUCCEEDED)
@@ -65,7 +69,7 @@ def share_ended(
         _succeeded(core, job, entry, output.tail)
     elif slot.standing is Standing.DONE and job.name in core.jobs:
         _had_nothing_to_do(core, job, entry)
-    if slot.outcome and slot.outcome not in FAILURES:
+    if slot.outcome and slot.outcome not in FAILURES:  # a failure was pinged at its first share
         _ping(core, job, slot, run, output.printed_tail)
 
 
@@ -80,8 +84,8 @@ def _had_nothing_to_do(core: Core, job: Job, entry: Entry) -> None:
     if job_state.streak or job_state.alerted_at is not None:
         core.state.put_job(core.state.of(job.name)._replace(streak=0))
         concerns.clear_guard(core, job.name)
-        owed.judge(core, job)
-        concerns.recover(core, job, entry, job_state.streak)
+        owed.judge(core, job)  # clears `failing` and `late`, if nothing is owed any more
+        concerns.recover(core, job, entry, job_state.streak)  # the streak that has just ended
 
 
 def _is_recent_work(core: Core, job: Job, run: Run) -> bool:
@@ -97,7 +101,7 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
     run = entry.run
     job_state = core.state.of(run.family)
     if run.is_task or not job_state.is_loaded:
-        _alert(core, AlertEvent.FAILURE, job, entry, 1, tail)
+        _alert(core, AlertEvent.FAILURE, job, entry, streak=1, tail=tail)
         streak = job_state.streak + 1 if run.is_task else job_state.streak
         core.state.put_job(job_state._replace(streak=streak))
     elif _still_matters(core, job, run):
@@ -108,7 +112,7 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
 def _raise_failing(core: Core, job: Job, entry: Entry, tail: bytes, *, begins_streak: bool) -> None:
     """Raise or update a job's `failing` concern, which is about its latest slot that failed."""
     run = entry.run
-    is_guard = run.failed_at_guard
+    is_guard = run.failed_at_guard  # such a concern is listed, but never alerts
     reason = Why.REFUSED(run=run.id, cause=str(run.reason)) if is_guard else _why_failing(run)
     failing = Concern(Trouble.FAILING, job.name, reason, core.now, entry, is_guard=is_guard)
     known = concerns.current(core, job.name, Trouble.FAILING)
@@ -119,7 +123,7 @@ def _raise_failing(core: Core, job: Job, entry: Entry, tail: bytes, *, begins_st
         if are_both_real and begins_streak:
             concerns.renew(core, known)  # a success came between, so it is news again
         elif is_older and not replaces_a_guard:
-            failing = known
+            failing = known  # keep the concern about the later slot
     concerns.raise_or_update(core, failing, tail)
 
 
@@ -159,7 +163,8 @@ def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
     if not slot.is_pinged:
         return
     did_its_work = last.state is SUCCEEDED or last.exit.code in job.options.skip_codes
-    leaves_a_failure = last.attempt > 1 and not did_its_work  # that of the attempt before
+    # A retry that did no work leaves the failure of the attempt before it standing.
+    leaves_a_failure = last.attempt > 1 and not did_its_work
     is_fine = slot.worst_so_far in (SUCCEEDED, *NOT_RUN) and not leaves_a_failure
     status = last.exit.code or 128 + (last.exit.signal or 0)  # as a shell would report it
     core.actions.append(Ping(job, "0" if is_fine else str(status), slot, tail))
@@ -178,7 +183,7 @@ def _share_succeeded(
             concerns.alert(core, Alert(AlertEvent.SUSPECT, entry, job, 0, output.tail, suspect))
         elif job_state.is_loaded and not _is_outdated(core, run):
             concerns.raise_or_update(core, suspect, output.tail)
-    elif job_state.is_loaded:  # a false success teaches nothing about the real ones
+    elif job_state.is_loaded:  # not a task or a removed job
         watching.note_duration(core, run, ends_slot=ends_slot)
         suspicion.note_product(core, job, output.produced)
         if ends_slot and job_state.successes < watching.SUCCESSES_TO_LEARN_FROM:
@@ -197,7 +202,7 @@ def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
 
 
 def _clear_concerns(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
-    """Clear the concerns that a success puts an end to. Return whether a recovery was sent."""
+    """Note a job's success, and clear the concerns that it ends. Return whether a recovery went."""
     run = entry.run
     at = run.scheduled_at
     job_state = core.state.of(job.name)
@@ -213,7 +218,7 @@ def _clear_concerns(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
             if _is_cleared_by(core, run, concern) and not stays_stale:
                 concerns.clear(core, job.name, concern.kind)
     elif not core.graph.catches_up_all(job.name):
-        return False
+        return False  # an older slot's success mends something only if every slot matters
     if job_state.concerns and job.name in core.jobs:
         owed.judge(core, job)
     return not run.warning and concerns.recover(core, job, entry, job_state.streak, tail)
@@ -227,10 +232,10 @@ def _is_latest_result(core: Core, success: Run) -> bool:
 
 
 def _is_cleared_by(core: Core, success: Run, concern: Concern) -> bool:
-    """Return whether a success clears a concern. Those about owed slots are left to `owed`."""
+    """Return whether a success clears a concern."""
     if concern.kind in (Trouble.LATE, Trouble.FAILING):
-        return concern.is_guard
-    if concern.kind is Trouble.SLOW:  # which may have passed from one run to its replacement
+        return concern.is_guard  # the real ones are about owed slots, and `owed` clears them
+    if concern.kind is Trouble.SLOW:  # it may now be about another run, which is still going
         return not any(run.state is RUNNING for run in core.index.runs_of(success.job))
     about = concern.entry and concern.entry.run
     if not about:

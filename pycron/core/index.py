@@ -1,7 +1,9 @@
 """Keeps lookups and timers in step with the state, so that no rule has to search it.
 
 A run is open while it is queued or running. Its share is its shard or its node, if it has one. To
-review a job is to look for concerns about it. A dict whose values are None is an ordered set.
+review a job is to look for concerns about it, such as being late. A dict whose values are None is
+an ordered set. `TASKS` names the state that one-off tasks, the scheduler's own concerns and the
+pause of everything share. A `not_before` or `paused_until` of FOREVER needs no timer.
 """
 
 from collections import Counter
@@ -23,16 +25,16 @@ class Index:
         self._runs = runs
         self._job_states = job_states
         self.ready = ReadyQueue(runs)
-        self.due: Timetable[str] = Timetable()
-        self.delays: Timetable[int] = Timetable()
-        self.pauses: Timetable[str] = Timetable()
+        self.due: Timetable[str] = Timetable()  # jobs, by their next slot
+        self.delays: Timetable[int] = Timetable()  # queued runs, by when they may start
+        self.pauses: Timetable[str] = Timetable()  # jobs, by when their pause ends
         self.stopping: set[int] = set()  # the runs that have been asked to stop
-        self.lock_holders: dict[str, int] = {}
+        self.lock_holders: dict[str, int] = {}  # a run's id, by lock
         self.open_runs: dict[int, int] = {}  # how many, by slot
         self.running: Counter[str | None] = Counter()  # by owner
-        self.running_tasks: Counter[str | None] = Counter()
-        self.waiting_tasks: dict[str, int] = {}  # by lock
-        self.retrying_tasks: dict[str, int] = {}
+        self.running_tasks: Counter[str | None] = Counter()  # by owner
+        self.waiting_tasks: dict[str, int] = {}  # how many first attempts are queued, by lock
+        self.retrying_tasks: dict[str, int] = {}  # how many retries are queued, by lock
         self.open_jobs: dict[float, dict[str, int]] = {}  # how many runs, by slot's time and job
         # Each of these three is a set of jobs.
         self.replaying: dict[str, None] = {}  # with a rerun, backfill or catch-up under way
@@ -40,8 +42,8 @@ class Index:
         self.listed: dict[str, None] = {}  # with undone slots shown under another job's concern
         self.timed_tasks: set[int] = set()  # running, with a `slow-after`
         self.unreviewed: dict[str, None] = {}  # the jobs that have changed, in order
-        self.reviews: Timetable[str] = Timetable()
-        self._review_at: dict[str, float] = {}
+        self.reviews: Timetable[str] = Timetable()  # jobs, by when they are to be reviewed
+        self._review_at: dict[str, float] = {}  # which of each job's entries there still holds
         self._by_job: dict[str, dict[Share, dict[int, Run]]] = {}
 
     def has_runs(self, job: str) -> bool:
@@ -65,7 +67,7 @@ class Index:
         if time < self._review_at.get(job, NEVER):
             self._review_at[job] = time
             self.reviews.add(time, job)
-            if self.reviews.is_bloated(len(self._review_at)):  # by far timers that gave way
+            if self.reviews.is_bloated(len(self._review_at)):  # with timers that were replaced
                 self.reviews = Timetable((at, name) for name, at in self._review_at.items())
 
     def take_unreviewed(self, now: float) -> list[str]:
@@ -80,12 +82,13 @@ class Index:
         """Store a job's new state, and update the timers and sets that depend on it."""
         job = job_state.job
         self._job_states[job] = job_state
+        # Most jobs have no ledger and no replay, and so are in none of the three sets.
         was_in_sets = before and (before.ledger or before.replays)
         if was_in_sets or job_state.ledger or job_state.replays:
             _set_member(self.replaying, job, bool(job_state.replays_under_way))
             _set_member(self.unfollowed, job, bool(job_state.ledger_or_empty.unfollowed))
             _set_member(self.listed, job, bool(job_state.ledger_or_empty.listed_under))
-        if job != TASKS or job_state.watch:
+        if job != TASKS or job_state.watch:  # `watch` holds its concerns, if it has any
             self.unreviewed[job] = None
         due = job_state.due
         if due is not None and (before is None or before.due != due):
@@ -122,11 +125,11 @@ class Index:
         self.delays = Timetable()
         self.pauses = Timetable()
         for run in self._runs.values():
-            if run.not_before not in (None, FOREVER):
-                self.delays.add(run.not_before or 0, run.id)
+            if run.not_before is not None and run.not_before != FOREVER:
+                self.delays.add(run.not_before, run.id)
         for job_state in self._job_states.values():
-            if (job_state.paused_until or FOREVER) < FOREVER:
-                self.pauses.add(job_state.paused_until or 0, job_state.job)
+            if job_state.paused_until and job_state.paused_until < FOREVER:
+                self.pauses.add(job_state.paused_until, job_state.job)
 
     def rebuild_due(self) -> None:
         """Rebuild the timetable of the jobs' next slots, dropping entries that are out of date."""
@@ -140,6 +143,7 @@ class Index:
         if before and run and before.job != run.job:  # an edit has renamed its job
             self.replace_run(before, None)
             before = None
+        # Unless its owner or state has changed, the run stays counted as it was.
         counts_alike = before and run and before.owner == run.owner and before.state is run.state
         if before and not counts_alike:
             self._count(before, -1)
@@ -153,14 +157,14 @@ class Index:
         self._by_job.setdefault(run.job, {}).setdefault(run.share, {})[run.id] = run
         if not counts_alike:
             self._count(run, +1)
-        if run.waited and not run.is_task:
+        if run.waited and not run.is_task:  # a run that has to wait may make its job late
             self.unreviewed[run.job] = None
         if run.stop_requested:
             self.stopping.add(run.id)
         if run.state is QUEUED and run.not_before is not None:
             if run.not_before < FOREVER:
                 self.delays.add(run.not_before, run.id)
-        elif run.state is QUEUED and not is_ready(before):
+        elif run.state is QUEUED and not is_ready(before):  # it has just become ready
             self.ready.push(run)
             self.unreviewed[run.family] = None
 
@@ -178,7 +182,10 @@ class Index:
             del self._by_job[run.job]
 
     def _count(self, run: Run, change: int) -> None:
-        """Add a run to the counts and lock holders, or with a `change` of -1 take it out."""
+        """Add a run to the counts and lock holders, or with a `change` of -1 take it out.
+
+        Either way its job is marked for review.
+        """
         if not (run.is_task or run.is_trial):
             jobs = self.open_jobs.setdefault(run.scheduled_at, {})
             _add(jobs, run.job, change)

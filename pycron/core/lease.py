@@ -26,10 +26,15 @@ class LeaseGuard:
 
     def deadline(self, lease_end: float) -> float:
         """Return when the next signal is due, or NEVER if no run is guarded."""
-        return lease_end - _KILL_MARGIN - max(self._graces.values(), default=-NEVER)
+        if not self._graces:
+            return NEVER
+        return lease_end - _KILL_MARGIN - max(self._graces.values())
 
     def due(self, now: float, lease_end: float) -> tuple[list[int], list[int]]:
-        """Return the runs to signal now, and those of them to kill. Each is noted as signalled."""
+        """Return the runs to stop now, and those of them that must also be killed.
+
+        A run is returned when only its grace is left, and again for its KILL when no time is.
+        """
         seconds_left = lease_end - _KILL_MARGIN - now
         to_signal = [run for run, grace in self._graces.items() if seconds_left <= grace]
         if seconds_left > 0:

@@ -1,14 +1,14 @@
-"""Deciding a moment ahead, so that a slot's own instant is spent on starting its process.
+"""Decides a slot a moment early, so that its process can start on the very second.
 
-The decision is the one that would be made at that instant: the core's time is moved there, and only
-when nothing else is to come first.
+A slot is one time at which a job is due. The decision is the one that would be made at that
+instant: the core's time is moved there, and only when nothing else is to come first.
 """
 
 from pycron.core.core import Core
 from pycron.model.options import Overlap
 from pycron.model.run import Run
 
-_LEAD_PER_JOB = 0.0001
+_LEAD_PER_JOB = 0.0001  # seconds, since more jobs take longer to decide
 _LONGEST_LEAD = 0.1
 
 
@@ -22,7 +22,7 @@ class Lookahead:
         self._core = core
         self._lead = lead
         self._must_wait_for = 0.0  # a slot that may not be decided early
-        self._moved_to = 0.0  # the last slot that was
+        self._moved_to = 0.0  # the last slot that was decided early
 
     def time_at(self, wall: float) -> float:
         """Return the core's time for a reading of the wall clock.
@@ -45,7 +45,8 @@ class Lookahead:
         Call it once the deadline has come.
         """
         core = self._core
-        if not core.now < slot <= other_work:
+        is_slot_next = core.now < slot <= other_work
+        if not is_slot_next:
             return
         if any(map(self._depends_on_an_ending, core.index.due.at(slot))):
             self._must_wait_for = slot

@@ -17,28 +17,36 @@ from pycron.model.run import FOREVER, QUEUED, SKIPPED, Run
 from pycron.model.standing import UNMET_NEEDS
 
 
-def verdict(core: Core, job: Job, at: float) -> Reason | None:
-    """Return None if that slot may run, `NEEDS` if it must wait, or else why it is skipped."""
+def why_unmet(core: Core, job: Job, at: float) -> Reason | None:
+    """Return why a slot's needs are not met, or None if it may run.
+
+    A reason to skip the slot wins over a reason to wait.
+    """
     runs_at = job.calendar.run_time(at)
     wait = None
     for name in job.options.needs:
-        reason = _verdict_on(core, name, runs_at)
-        if reason and reason.why is not Why.NEEDS:
+        reason = _why_not_done(core, name, runs_at)
+        if reason and not is_worth_waiting(reason):
             return reason
         wait = wait or reason
     return wait
 
 
+def is_worth_waiting(reason: Reason) -> bool:
+    """Return whether the needed job may still do its slot, which is open or to come."""
+    return reason.why is Why.NEEDS
+
+
 def is_being_met(core: Core, job: Job, at: float) -> bool:
     """Return whether all that a slot still needs is on its way."""
-    reason = verdict(core, job, at)
-    return reason is not None and reason.why is Why.NEEDS
+    reason = why_unmet(core, job, at)
+    return reason is not None and is_worth_waiting(reason)
 
 
 def unmet(core: Core, job: Job, at: float) -> list[str]:
     """Return the needed jobs that have ended without doing what this slot needs."""
     runs_at = job.calendar.run_time(at)
-    reasons = {name: _verdict_on(core, name, runs_at) for name in job.options.needs}
+    reasons = {name: _why_not_done(core, name, runs_at) for name in job.options.needs}
     return [name for name, reason in reasons.items() if reason and reason.why is Why.NEED_UNMET]
 
 
@@ -47,9 +55,8 @@ def slots_to_resume(core: Core, job: Job) -> list[Stretch]:
 
     Without `catch-up=all` that is only the latest, and only if no later slot will soon do its work.
     """
-    skipped = [
-        each for each in core.state.of(job.name).ledger_or_empty.owed if each.why in UNMET_NEEDS
-    ]
+    owed = core.state.of(job.name).ledger_or_empty.owed
+    skipped = [each for each in owed if each.why in UNMET_NEEDS]
     if not skipped or not job.options.enabled or core.is_paused(job.name):
         return []
     if core.graph.catches_up_all(job.name):
@@ -60,38 +67,38 @@ def slots_to_resume(core: Core, job: Job) -> list[Stretch]:
     has_later_slot = any(run.scheduled_at > at and not run.is_trial for run in runs)
     upcoming = core.schedule_of(job).next_after(int(core.now)) or math.inf
     is_next_slot_nearer = upcoming - core.now < core.now - at
-    if has_later_slot or is_next_slot_nearer or verdict(core, job, at):
+    if has_later_slot or is_next_slot_nearer or why_unmet(core, job, at):
         return []
     return [skipped[-1]._replace(first=at, last=at, size=1)]
 
 
 def _part_that_is_met(core: Core, job: Job, skipped: Stretch) -> Stretch | None:
     """Return the leading slots of a stretch whose needs are met, or None if there are none."""
-    if not verdict(core, job, skipped.last):
+    if not why_unmet(core, job, skipped.last):
         return skipped
-    if verdict(core, job, skipped.first):
+    if why_unmet(core, job, skipped.first):
         return None
     # Bisect for the last second at which they are met.
-    met = int(skipped.first)
-    unmet = int(skipped.last)
-    while unmet - met > 1:
-        middle = (met + unmet) // 2
-        if verdict(core, job, middle):
-            unmet = middle
+    met_at = int(skipped.first)
+    unmet_at = int(skipped.last)
+    while unmet_at - met_at > 1:
+        middle = (met_at + unmet_at) // 2
+        if why_unmet(core, job, middle):
+            unmet_at = middle
         else:
-            met = middle
+            met_at = middle
     schedule = core.schedule_of(job)
-    last = schedule.latest(int(skipped.first), met) or skipped.first
-    return skipped._replace(last=last, size=1 + schedule.count(int(skipped.first), met))
+    last = schedule.latest(int(skipped.first), met_at) or skipped.first
+    return skipped._replace(last=last, size=1 + schedule.count(int(skipped.first), met_at))
 
 
 def reconsider_waiting(core: Core, job: Job) -> None:
     """Release or skip the runs of a job that were waiting for a need, if that is now decided."""
     for run in _waiting(core, job):
-        reason = verdict(core, job, run.scheduled_at)
+        reason = why_unmet(core, job, run.scheduled_at)
         if reason is None:
             core.state.put_run(run._replace(not_before=core.now))
-        elif reason.why is not Why.NEEDS:
+        elif not is_worth_waiting(reason):
             endings.cancel(core, run, reason, SKIPPED)
         elif reason != run.waited:
             core.state.put_run(run._replace(waited=reason))
@@ -112,19 +119,19 @@ def _waiting(core: Core, job: Job) -> list[Run]:
     return [run for run in runs if run.state is QUEUED and run.not_before == FOREVER]
 
 
-def _verdict_on(core: Core, name: str, at: float) -> Reason | None:
+def _why_not_done(core: Core, name: str, at: float) -> Reason | None:
     """Return None if a needed job has done its latest slot up to `at`, or else a reason.
 
     The reason is `NEEDS` while that slot is still open or to come.
     """
     if name not in core.jobs:
         return Why.NEED_IDLE(job=name, idle="is not loaded")
-    at = core.jobs[name].calendar.due_through(at)
+    at = core.jobs[name].calendar.due_through(at)  # a moved slot counts from the time that it runs
     known = core.state.of(name)
     runs = core.index.runs_of(name)
     open_slots = [run.scheduled_at for run in runs if run.scheduled_at <= at and not run.is_trial]
     last_due: float | None = core.latest_slot(core.jobs[name], at)
-    if not last_due:  # no schedule tells, so go by what has happened
+    if not last_due:  # no schedule tells, so take its last ended slot, unless that is after `at`
         last_due = 0 if known.ended_through > at else known.ended_through
     latest = max([last_due, *open_slots])
     if known.done_through and known.done_through >= latest:
@@ -139,7 +146,10 @@ def _verdict_on(core: Core, name: str, at: float) -> Reason | None:
 
 
 def _why_idle(core: Core, name: str) -> Reason | None:
-    """Return a reason if a needed job is not even trying, and so has no concern of its own."""
+    """Return a reason if a needed job, or one that it follows, is disabled or paused.
+
+    Such a job is not even trying, so it sends no alert of its own.
+    """
     if name not in core.jobs or core.graph.disabled_above(name):
         return Why.NEED_IDLE(job=name, idle="is disabled")
     is_paused = any(map(core.is_paused, core.graph.upstream(name)))

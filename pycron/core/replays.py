@@ -6,7 +6,8 @@ slot. A join is a step that follows several others, and the heads are the jobs a
 
 A replay's `spans` are the slots still to open, and `going` those now on their way down the
 pipeline. Its `history` is what the jobs' ledgers knew of those slots, as stretches of consecutive
-slots that fared alike. Its origin is the job at which it begins.
+slots that fared alike. Its origin is the job at which it begins. A slot is owed while its work is
+undone. A replay with the cause `CATCH_UP` runs slots that were skipped for a need.
 """
 
 from collections.abc import Collection, Sequence
@@ -35,14 +36,14 @@ _FAILURES_TO_STOP = 5
 def begin(core: Core, job: Job, replay: Replay) -> Replay:
     """Store a new replay and return it, with a copy of what the ledgers will in time forget."""
     timings = replay.timings or _timings(core, job)
-    if any(span.first < span.last for span in replay.spans):
-        _schedule(timings)  # so that a bad one is refused now
+    needs_schedule = any(span.first < span.last for span in replay.spans)
+    if needs_schedule:
+        _parse_timings(timings)  # raises for a bad one now, rather than halfway through
     if not replay.spans:
         raise PycronError("there is no slot to run")
-    history = (
-        _with_ledger(core, replay, name) for name in sorted(core.graph.involved_in_rerun(job.name))
-    )
-    replay = replay._replace(timings=timings, history=tuple(history), started_at=core.now)
+    involved = sorted(core.graph.involved_in_rerun(job.name))
+    history = tuple(_with_ledger(core, replay, name) for name in involved)
+    replay = replay._replace(timings=timings, history=history, started_at=core.now)
     _store(core, job.name, None, replay)
     return replay
 
@@ -53,15 +54,19 @@ def begin_backfill(core: Core, job: Job, backfill: Replay) -> None:
     if last and not last.is_over:
         hint = "`pycron ps` shows its progress, and `pycron kill` ends it"
         raise PycronError(f"{job.name} is already being backfilled", hint)
-    if backfill.serial != (last.serial if last else 0) + 1:
+    next_serial = last.serial + 1 if last else 1
+    if backfill.serial != next_serial:  # it was planned before the last one began
         raise PycronError(f"another backfill of {job.name} has just run", "ask again")
     if any(span.last > core.now for span in backfill.spans):
         raise PycronError("a slot in the future cannot be backfilled")
     begin(core, job, backfill._replace(cause=Cause.BACKFILL, going=()))
 
 
-def resume_needer(core: Core, job: Job) -> None:
-    """Let the slots that a job skipped for a need go on, now that the need may be met."""
+def resume_after_need(core: Core, job: Job) -> None:
+    """Replay the slots that a job skipped for a need, if the job that it needs has now run.
+
+    A job has only one such replay, so one that is under way is given the new slots instead.
+    """
     slots = needs.slots_to_resume(core, job)
     if not slots:
         return
@@ -81,11 +86,16 @@ def stop(core: Core, name: str, reason: Reason) -> list[Replay]:
     stopped = [each for each in core.state.of(name).replays_under_way if _can_be_stopped(each)]
     for replay in stopped:
         _store(core, name, replay, _stopped(replay, str(reason)))
-        for step in core.graph.downstream(name)[1:]:
+        for step in _steps_below(core, name):
             for run in core.index.runs_of(step):
                 if run.cause is replay.cause and run.scheduled_at in replay.going:
                     endings.cancel(core, run, reason)
     return stopped
+
+
+def _steps_below(core: Core, name: str) -> list[str]:
+    _itself, *below = core.graph.downstream(name)
+    return below
 
 
 def _can_be_stopped(replay: Replay) -> bool:
@@ -103,6 +113,7 @@ def advance(core: Core) -> bool:
     for name, replay in before:
         job = core.jobs.get(name)
         replay = _finish_slots(core, name, replay)
+        # In a cluster, this node may only lack a job that is still in the crontab in force.
         is_removed = job is None and not core.state.of(name).is_loaded
         if is_removed and replay.spans:
             replay = _store(core, name, replay, _stopped(replay, "the job was removed"))
@@ -124,12 +135,11 @@ def open_next(core: Core, job: Job, replay: Replay) -> Replay:
     if _must_run(core, job, replay, at):
         inputs = _inputs(core, job, replay, at)
         reruns_owed_slots = replay.cause is Cause.RERUN and not replay.repeats_job
-        waits = reruns_owed_slots and needs.is_being_met(core, job, at)
-        admission.open_slot(core, job, at, replay.cause, inputs=inputs, heeds_needs=waits)
+        waits_for_need = reruns_owed_slots and needs.is_being_met(core, job, at)
+        admission.open_slot(core, job, at, replay.cause, inputs=inputs, heeds_needs=waits_for_need)
     else:
-        core.ended_slots.append(
-            EndedSlots(job.name, Span(at, at))
-        )  # so that its followers are decided
+        # Report the slot as ended without a run, so that the job's followers are decided.
+        core.ended_slots.append(EndedSlots(job.name, Span(at, at)))
     return replay
 
 
@@ -139,8 +149,8 @@ def _spans_after_next(replay: Replay) -> tuple[Span, ...]:
     later_spans = replay.spans[1:]
     if first >= last:
         return later_spans
-    second = _schedule(replay.timings).next_after(int(first)) or last
-    return Span(min(second, last), last), *later_spans
+    next_slot = _parse_timings(replay.timings).next_after(int(first)) or last
+    return Span(min(next_slot, last), last), *later_spans
 
 
 def going_above(core: Core, name: str, at: float) -> list[Replay]:
@@ -171,6 +181,7 @@ def last_success(core: Core, job: Job, at: float) -> float | None:
     job_state = core.state.of(job.name)
     if job_state.succeeded_through < at:
         return job_state.succeeded_through or None
+    # This is an old slot, so search the ledger and the history of the replays that have it open.
     histories = [replay.history_of(job.name) for _, replay in core.replays() if at in replay.going]
     stretches = [each for history in histories for each in history.stretches]
     times = [history.last_success or 0 for history in histories]
@@ -191,11 +202,12 @@ def _must_run(core: Core, job: Job, replay: Replay, at: float) -> bool:
         is_wanted = own is not None and own.is_owed and own.why in UNMET_NEEDS
     else:
         is_wanted = replay.repeats_job or own is None or own.standing is not Standing.DONE
-    is_checked = replay.cause is Cause.RERUN  # the order has been refused if it could not run
-    return is_wanted and (is_checked or _is_due(core, job, at))
+    if replay.cause is Cause.RERUN:  # `reruns.plan` has already checked the steps above
+        return is_wanted
+    return is_wanted and _parents_allow(core, job, at)
 
 
-def _is_due(core: Core, job: Job, at: float) -> bool:
+def _parents_allow(core: Core, job: Job, at: float) -> bool:
     """Return whether the steps above a job ended this slot as its `after-on` asks."""
     if not core.graph.parents(job.name):
         return True
@@ -203,7 +215,10 @@ def _is_due(core: Core, job: Job, at: float) -> bool:
 
 
 def _inputs(core: Core, job: Job, replay: Replay, at: float) -> Values | None:
-    """Return the latest values of the steps above, or else those that the job had."""
+    """Return the values that a job's parents handed on for this slot.
+
+    Unless they all succeeded, the values that the job got on its earlier run are preferred.
+    """
     above = [standings.at(core, parent, at) for parent in core.graph.parents(job.name)]
     if replay.inputs and not all(each and each.has_succeeded for each in above):
         return replay.inputs
@@ -226,7 +241,8 @@ def _finish_slots(core: Core, name: str, replay: Replay) -> Replay:
     involved = core.graph.involved_in_rerun(name)
     for at in replay.going:
         is_open = any(step in involved for step in core.index.open_jobs.get(at, ()))
-        if is_open or core.released_joins or awaits_another(core, at, involved):
+        a_join_may_yet_run = core.released_joins or awaits_another(core, at, involved)
+        if is_open or a_join_may_yet_run:
             continue
         results = (standings.at(core, step, at) for step in core.graph.downstream(name))
         has_failed = any(each and each.has_failed for each in results)
@@ -282,7 +298,10 @@ def _stopped(replay: Replay, why: str) -> Replay:
 
 
 def _store(core: Core, name: str, old: Replay | None, new: Replay) -> Replay:
-    """Store a replay in place of its earlier form. Only a backfill is kept once it is over."""
+    """Store a replay in place of `old`, its earlier form, and return it.
+
+    Only a backfill is kept once it is over.
+    """
     replays = core.state.of(name).replays or NO_REPLAYS
     if new.cause is Cause.BACKFILL:
         replays = replays._replace(backfill=new)
@@ -291,8 +310,9 @@ def _store(core: Core, name: str, old: Replay | None, new: Replay) -> Replay:
         if old is None:
             others.append(new)
         replays = replays._replace(others=tuple(each for each in others if not each.is_over))
-    core.state.put_job(core.state.of(name)._replace(replays=replays if any(replays) else None))
-    core.ledgers_to_trim[name] = None
+    has_any = replays.backfill or replays.others
+    core.state.put_job(core.state.of(name)._replace(replays=replays if has_any else None))
+    core.trim_later(name)
     if old and new.stopped and not old.stopped:
         _release_joins(core, name, old)
     return new
@@ -303,7 +323,7 @@ def _release_joins(core: Core, name: str, stopped: Replay) -> None:
 
     They are those below both it and another replay, whose open slots it will now never reach.
     """
-    joins = [step for step in core.graph.downstream(name)[1:] if core.graph.is_join(step)]
+    joins = [step for step in _steps_below(core, name) if core.graph.is_join(step)]
     for origin, replay in core.replays():
         shared = [join for join in joins if origin in core.graph.above(join)]
         abandoned = [at for at in replay.going if stopped.will_reach(at)]
@@ -336,7 +356,7 @@ def _timings(core: Core, job: Job) -> tuple[Timing, ...]:
 
 
 @lru_cache(maxsize=16)
-def _schedule(timings: tuple[Timing, ...]) -> Schedule:
+def _parse_timings(timings: tuple[Timing, ...]) -> Schedule:
     """Parse stored timings into the schedule of the slots that they all share."""
     schedules = []
     for name, trigger, zone, dialect, delay_end in timings:

@@ -33,11 +33,16 @@ def plan(core: Core, job: Job, order: Rerun) -> Replay:
         replay = replay._replace(spans=(Span(order.at, order.at),), repeats_job=True)
         _require_steps_above(core, job, replay, order.at)
     at = replay.spans[0].first
-    has_come = standings.at(core, job.name, at) or find(replay.history_of(job.name).stretches, at)
-    if at > core.now and not has_come:
+    # A slot ahead of the clock is on record if a calendar ran it early, or the clock went back.
+    if at > core.now and not _on_record(core, replay, job.name, at):
         raise PycronError("a slot in the future cannot be run")
     _require_closed(core, job, at)
     return replay._replace(inputs=order.inputs if replay.total == 1 else None)
+
+
+def _on_record(core: Core, replay: Replay, name: str, at: float) -> Stretch | None:
+    """Return what became of a job's slot, as the core knows it or else as the order tells it."""
+    return standings.at(core, name, at) or find(replay.history_of(name).stretches, at)
 
 
 def _owed_slots(core: Core, job: Job) -> Sequence[Stretch]:
@@ -51,37 +56,34 @@ def _owed_slots(core: Core, job: Job) -> Sequence[Stretch]:
     if not job_state.ledger_or_empty.owed:
         hint = "`pycron rerun RUN` repeats any run, and `pycron backfill` a span of slots"
         raise PycronError(f"{job.name} owes no slot that can be rerun", hint)
-    stopped = job_state.ledger_or_empty.owed[-1]
-    step = stopped.blamed or job.name
+    # All that it owes was held up by steps above, so name the one behind the latest slot.
+    latest = job_state.ledger_or_empty.owed[-1]
+    step = latest.blamed or job.name
     raise PycronError(
-        f"{job.name} cannot run its slot until {step} has: {stopped.reason}",
-        f"rerun that: `pycron rerun {step} --at {slot_time(stopped.last, job.zone)}`",
+        f"{job.name} cannot run its slot until {step} has: {latest.reason}",
+        f"rerun that: `pycron rerun {step} --at {slot_time(latest.last, job.zone)}`",
     )
 
 
 def _require_needs(core: Core, job: Job, at: float) -> None:
-    """Refuse to go ahead of a needed job whose own slot is still a concern."""
+    """Refuse if a need is unmet, and the needed job or the one holding it up is failing or late."""
     for needed in needs.unmet(core, job, at):
-        cause = core.state.of(needed).ledger_or_empty.listed_under or needed
-        if owed.is_in_trouble(core, cause):
+        culprit = core.state.of(needed).ledger_or_empty.listed_under or needed
+        if owed.is_in_trouble(core, culprit):
             slot = slot_time(at, job.zone)
             raise PycronError(
                 f"{job.name} needs {needed}, which owes its own slot",
-                f"run `pycron rerun {cause}` first, or add `--at {slot}` to go ahead",
+                f"run `pycron rerun {culprit}` first, or add `--at {slot}` to go ahead",
             )
 
 
 def _require_steps_above(core: Core, job: Job, replay: Replay, at: float) -> None:
     """Refuse a step that never ran if one that it follows has not succeeded for that slot."""
-
-    def stretch_of(name: str) -> Stretch | None:
-        return standings.at(core, name, at) or find(replay.history_of(name).stretches, at)
-
-    own = stretch_of(job.name)
+    own = _on_record(core, replay, job.name, at)
     if job.options.after_on is not AfterOn.SUCCESS or (own and own.has_started):
         return
     for parent in core.graph.parents(job.name):
-        above = stretch_of(parent)
+        above = _on_record(core, replay, parent, at)
         if not (above and above.has_succeeded):
             step = (above and above.held_by) or parent
             raise PycronError(
@@ -92,8 +94,8 @@ def _require_steps_above(core: Core, job: Job, replay: Replay, at: float) -> Non
 
 def _require_closed(core: Core, job: Job, at: float) -> None:
     """Refuse a slot that this job, or a step above or below it, has yet to finish."""
-    line = {job.name, *core.graph.above(job.name)}
-    unfinished = (step for step in core.index.open_jobs.get(at, ()) if step in line)
+    job_and_above = {job.name, *core.graph.above(job.name)}
+    unfinished = (step for step in core.index.open_jobs.get(at, ()) if step in job_and_above)
     busy = next(unfinished, None) or replays.open_below(core, job.name, at)
     if busy:
         run = next(run for run in core.index.runs_of(busy) if run.scheduled_at == at)
