@@ -71,6 +71,10 @@ class UrlChecker:
             raise PycronError(f"notify: Apprise cannot use {mask(written)}", hint)
         if not is_alert and not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
             raise PycronError(f"{key}: {mask(written)} is not an http or https URL")
+        if not is_alert and _has_unknown_placeholder(url):
+            # The placeholder is not quoted, since it may be a key that was typed between braces.
+            hint = "only {job} and {node} are filled in; for a plain brace, write %7B"
+            raise PycronError(f"{key}: {mask(written)} has an unknown placeholder", hint)
         if not is_alert and "{job}" in url:
             self._check_slug(url, job, report, is_named)
 
@@ -117,6 +121,12 @@ class UrlChecker:
         except OSError:
             return None
         return answer == b"y" if answer else None
+
+
+def _has_unknown_placeholder(url: str) -> bool:
+    """Tell whether a `{` still stands before a word once `{job}` and `{node}` are filled in."""
+    filled_in = url.replace("{job}", "job").replace("{node}", "node")
+    return re.search(r"\{\w", filled_in) is not None
 
 
 def _is_kept_on_the_machine(written: str, job: Job) -> bool:

@@ -76,6 +76,15 @@ def test_check_warns_of_a_slug_that_changes_or_is_shared(box):
     assert "k3y" not in str(found)
 
 
+@pytest.mark.parametrize("ending", ["{jobs}", "{Job}", "{job", "{{job}}", "{node}-{k3y}"])
+def test_check_refuses_a_misspelt_placeholder_in_a_ping(box, ending):
+    box.env["PING"] = f"http://127.0.0.1:1/k3y/{ending}"
+    box.write("crontab", entry("a", "@daily", "true", "ping-success=env:PING"))
+    done = box.run("check", "crontab", expect=1)
+    assert "ping-success: env:PING has an unknown placeholder" in done.stdout + done.stderr
+    assert "k3y" not in done.stdout + done.stderr
+
+
 def test_the_metrics_tell_the_version_and_what_is_paused(box):
     port = free_port()
     box.start(entry("a", "@yearly", "true") + entry("b", "@yearly", "true"), "--metrics", port)
