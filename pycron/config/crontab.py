@@ -22,7 +22,7 @@ from pycron.config.problems import MAX_ERRORS
 from pycron.config.sender import REFERENCE
 from pycron.config.variables import ANY_ASSIGNMENT, ASSIGNMENT, Variables, may_hold_comment, unquote
 from pycron.errors import PycronError
-from pycron.masking.spans import find_secrets, without_secrets
+from pycron.masking.spans import without_secrets
 from pycron.model.job import Job
 from pycron.model.options import OPTIONS, MailOn, add_option, read_option
 from pycron.schedule.parse import parse_schedule
@@ -72,6 +72,8 @@ class CrontabReader:
         for number, line in self._lines(text):
             report.line = number
             report.text = line
+            report.secret_names = self._defaults.secrets
+            report.variables = {}
             try:
                 self._read_line(line)
             except PycronError as error:
@@ -121,6 +123,7 @@ class CrontabReader:
         if self._ansible_name:
             overrides.setdefault("description", self._ansible_name)
         self._clear_pending()
+        self._mask_in_errors(overrides)
         # In cronie, a leading dash only keeps the job out of syslog.
         self._read_job(line.removeprefix("-") or line, overrides, keep=has_good_options)
 
@@ -146,13 +149,18 @@ class CrontabReader:
         self._hide_urls_in_errors()
         errors_before = self._report.errors
         values = {} if for_later_lines else self._pending
+        errors: list[PycronError] = []
+        self._mask_in_errors(values)
         for word in self._split_options(text):
             try:
                 self._add_option(values, word, is_default=for_later_lines)
             except PycronError as error:
-                self._report.error(error)
-                if self._report.errors - errors_before >= _MAX_ERRORS_PER_LINE:
+                errors.append(error)
+                if len(errors) >= _MAX_ERRORS_PER_LINE:
                     break
+        self._mask_in_errors(values)  # `secrets=` may stand after a word that is wrong
+        for each in errors:
+            self._report.error(each)
         if for_later_lines:
             self._defaults = self._defaults._replace(**values)
         else:
@@ -174,6 +182,11 @@ class CrontabReader:
         if key in OPTIONS:
             self._hide_urls_in_errors()
             self._report.warn("these options have no effect", hint, f"{key}=")
+
+    def _mask_in_errors(self, overrides: dict[str, Any]) -> None:
+        """Have this line's problems mask the secrets of a job with these options of its own."""
+        self._report.secret_names = overrides.get("secrets", self._defaults.secrets)
+        self._report.variables = self._variables
 
     def _hide_urls_in_errors(self) -> None:
         """Cut the line that errors quote at its first URL or alert target, which may be secret."""
@@ -311,16 +324,16 @@ class CrontabReader:
         job = self._builder.build(
             name, trigger, command, options, self._variables, stdin, overrides
         )
-        self._warn_of_likely_mistakes(job, line)
+        self._warn_of_likely_mistakes(job)
         if keep:
             self._builder.add(job, is_named=name is not None)
 
-    def _warn_of_likely_mistakes(self, job: Job, line: str) -> None:
+    def _warn_of_likely_mistakes(self, job: Job) -> None:
         """Warn of a `%` that cuts the command, an odd zone, pasted text or misplaced options."""
         if job.stdin and self._dialect.percent == "unless-quoted":
             hint = "for a percent sign, write \\%"
             # A secret that is cut in two could no longer be found, and masked, in either part.
-            if not find_secrets(line):
+            if not self._report.secrets_in_text():
                 hint = f"command: {job.command}\ninput: {job.stdin!r}\n{hint}"
             self._report.warn("% ends the command, and the rest is its input", hint, "%")
         if job.zone.name not in self._zones_seen:

@@ -4,11 +4,14 @@ A problem's culprit is the word of the line that it is about, which is underline
 """
 
 import re
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from pycron.errors import PycronError
 from pycron.masking.masker import secrets_for
-from pycron.masking.spans import find_secrets, hide, secrets_in, without_secrets
+from pycron.masking.spans import hide, secrets_in, without_secrets
+from pycron.model.secrets import secret_spans
+from pycron.shell.fragments import Span
 from pycron.text import one_line, printable
 
 MAX_ERRORS = 1000
@@ -53,12 +56,18 @@ class Problem(NamedTuple):
 
 
 class Report:
-    """Collects one file's problems. The reader keeps `line` and `text` current."""
+    """Collects one file's problems. The reader keeps `line` and `text` current.
+
+    It also keeps `secret_names` and `variables` current, which tell what to mask in the text. They
+    are the `secrets` option and the variables of the job that is being read.
+    """
 
     def __init__(self, file: str) -> None:
         self.file = file
         self.line = 0
         self.text = ""
+        self.secret_names: tuple[str, ...] = ()
+        self.variables: Mapping[str, str] = {}
         self.problems: list[Problem] = []
         self.errors = 0
         self._reported_once: set[str] = set()
@@ -82,6 +91,10 @@ class Report:
     def warn_of_line(self, line: int, message: str, hint: str) -> None:
         """Add a warning about an earlier line, without quoting it."""
         self.problems.append(Problem(self.file, line, "warning", message, hint))
+
+    def secrets_in_text(self) -> list[Span]:
+        """Return where the current line holds a secret."""
+        return secret_spans(self.text, self.secret_names, self.variables)
 
     def drop_repeats(self, start: int) -> None:
         """Drop each problem from index `start` on whose message an earlier call has kept.
@@ -115,14 +128,16 @@ class Report:
 
     def _append(self, problem: Problem, column: int, width: int) -> None:
         """Add a problem with the current line, and with no secret of that line in any part."""
-        spans = find_secrets(self.text)
-        known = secrets_for(frozenset(secrets_in(self.text)))
+        spans = self.secrets_in_text()
+        as_written = (self.text[start:end] for start, end in spans)
+        known = secrets_for(frozenset([*as_written, *secrets_in(self.text, self.secret_names)]))
+        hint = problem.hint and without_secrets(known.masked(problem.hint), self.secret_names)
         # Masking changes the line's length, so a mark at or after a secret would be misplaced.
         is_mark_in_place = all(column + width <= start for start, _ in spans)
         self.problems.append(
             problem._replace(
                 message=known.masked(problem.message),
-                hint=problem.hint and without_secrets(known.masked(problem.hint)),
+                hint=hint,
                 text=hide(self.text, spans),
                 column=column if is_mark_in_place else 0,
                 width=width if is_mark_in_place else 0,

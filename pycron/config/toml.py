@@ -57,6 +57,8 @@ class TomlReader:
         for name in jobs:
             self._report.line = header_lines.get(name, 1)
             self._report.text = f"[jobs.{name}]"
+            self._report.secret_names = self._defaults.secrets
+            self._report.variables = {}
             self._builder.expect(name)
             try:
                 self._read_job(NAME.read(name), _table(jobs, name))
@@ -101,6 +103,8 @@ class TomlReader:
         variables = self._env
         if "env" in table:
             variables = self._env | _read_env(table, self._report)
+        self._report.secret_names = options.secrets
+        self._report.variables = variables
         job = self._builder.build(name, trigger, command, options, variables, stdin, table)
         if not command.isascii():
             self._report.text = command

@@ -171,7 +171,7 @@ def _variable_changes(good: Circumstances, bad: Circumstances) -> Iterator[str]:
     old, new = dict(good.variables or {}), dict(bad.variables or {})
     before, after = old.pop(SECRETS_MARK, None), new.pop(SECRETS_MARK, None)
     if before and after and before != after:
-        yield "a secret in its command, input, params or hook changed"
+        yield "a secret in its command, input, params, cwd or hook changed"
     yield from describe_variables(compare_variables(old, new))
 
 

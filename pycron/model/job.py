@@ -81,12 +81,21 @@ class Job(NamedTuple):
         return valid(masked_command(self.command, self.options, self.variables))
 
     @property
+    def stored_options(self) -> str:
+        """Return the options as JSON with their secrets masked, as they may be shown and stored."""
+        options = self.options
+        if options.cwd:
+            options = options._replace(cwd=masked_command(options.cwd, options, self.variables))
+        return store_options(options)
+
+    @property
     def written_secrets(self) -> frozenset[str]:
-        """Return the secrets in its command, its input, its `params` and its `notify-command`."""
+        """Return the secrets in its command, its input, `params`, `cwd` and `notify-command`."""
         texts = (
             self.command,
             self.stdin,
             self.call and self.call.params,
+            self.options.cwd,
             self.options.notify_command,
         )
         return secrets_written("\n".join(filter(None, texts)), self.options.secrets)
@@ -163,7 +172,7 @@ def listing_of(job: Job) -> Listing:
         command=job.shown_command,
         file=valid(job.origin.path),
         line=job.line,
-        options=store_options(job.options),
+        options=job.stored_options,
         sources=job.sources,
         left_out=job.calendar.json,
     )
@@ -189,7 +198,7 @@ class Definition(NamedTuple):
 def definition_of(job: Job) -> Definition:
     trigger = valid(job.trigger)
     command = job.shown_command
-    options = store_options(job.options)
+    options = job.stored_options
     digest = zlib.crc32("\0".join((trigger, job.zone.name, command, options)).encode())
     return Definition(
         job=job.name,

@@ -54,11 +54,17 @@ def masked_command(command: str, options: Options, variables: Mapping[str, str] 
     """Return a command with its secrets hidden, including the values of secret variables."""
     if not options.mask:
         return command
-    spans = find_secrets(command, options.secrets)
-    if variables:
-        for value in secret_values(variables, options):
-            spans += _occurrences(command, value)
+    spans = secret_spans(command, options.secrets, variables)
     return hide(command, spans) if spans else command
+
+
+def secret_spans(text: str, listed: tuple[str, ...], variables: Mapping[str, str]) -> list[Span]:
+    """Return where a text holds a secret, or the value of a secret variable."""
+    spans = find_secrets(text, listed)
+    if variables:
+        for value in _secret_values(tuple(variables), tuple(variables.values()), listed):
+            spans += _occurrences(text, value)
+    return spans
 
 
 def _occurrences(command: str, value: str) -> Iterator[Span]:

@@ -138,10 +138,14 @@ def masked_spec(spec: str | None) -> str | None:
         return spec
     job = task_job("", spec, DEFAULTS)
     command = masked_command(job.command, job.options)
-    if command == job.command:
+    cwd = job.options.cwd and masked_command(job.options.cwd, job.options)
+    if command == job.command and cwd == job.options.cwd:
         return spec
     # The program's words hold the same secrets as the command.
-    return json.dumps(json.loads(spec) | {"command": command, "program": None, "masked": True})
+    kept = json.loads(spec) | {"command": command, "program": None, "masked": True}
+    if cwd != job.options.cwd:
+        kept["options"]["cwd"] = cwd
+    return json.dumps(kept)
 
 
 def is_masked(spec: str | None) -> bool:

@@ -157,7 +157,7 @@ def test_a_password_that_was_changed_is_named_but_not_shown(box):
     box.run("reload")
     box.run("trigger", "a", "--wait", expect=1)
     alert = json.loads(until(lambda: box.read("alerts")))
-    assert alert["changes"] == ["a secret in its command, input, params or hook changed"]
+    assert alert["changes"] == ["a secret in its command, input, params, cwd or hook changed"]
     assert "-secret" not in box.read("alerts")
 
 
@@ -177,3 +177,64 @@ def test_the_fleets_password_is_masked_in_what_a_job_prints(box):
     box.env["PYCRON_FLEET_FILE"] = f"{box.folder}/url"
     box.start(entry("a", "@reboot", "grep -o 'hunter..' url"))
     assert box.wait_for("a", "succeeded")[0]["stdout"].strip() == "***"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# pycron: secrets=PIN\n0 0 30 2 * PIN=hunter22 true\n",
+        "# pycron-defaults: secrets=PIN\n@dayly PIN=hunter22 true\n",
+        "# pycron: secrets=PIN\n@daily PIN=hunter22 cat %text\n",
+        "PIN=hunter22\n# pycron: secrets=PIN\n0 0 30 2 * unlock hunter22\n",
+        "PIN=hunter22\n# pycron: secrets=PIN\n@daily unlock hunter22 %text\n",
+        "# pycron: tiemout=1 cwd=/PIN=hunter22 secrets=PIN\n@daily true\n",
+        "PIN=hunter22\n# pycron: secrets=PIN\n# pycron: tiemout=1 cwd=/hunter22\n@daily true\n",
+    ],
+)
+def test_a_problem_in_a_crontab_hides_what_the_secrets_option_names(box, text):
+    box.write("crontab", text)
+    done = box.run("check", "--strict", "crontab", expect=1)
+    assert "***" in done.stdout + done.stderr
+    assert "hunter22" not in done.stdout + done.stderr
+
+
+def test_a_warning_at_load_hides_what_the_secrets_option_names(box):
+    job = '[jobs.a]\nschedule = "@yearly"\nsecrets = ["PIN"]\nenv = { PIN = "hunter33" }\n'
+    box.write("jobs.toml", job + 'command = "PIN=hunter22 ls \u2013l hunter33"\n')
+    box.start(entry("b", "0 0 30 2 *", "PIN=hunter44 true", "secrets=PIN"), "jobs.toml")
+    assert box.stop() == 0
+    assert "en dash" in box.log and "never fire" in box.log
+    assert "hunter" not in box.log
+
+
+def test_one_jobs_exemption_does_not_reach_the_next_jobs_warning(box):
+    line = "0 0 30 2 * API_TOKEN={} true\n".format
+    box.write("crontab", "# pycron: secrets=-API_TOKEN\n" + line("visible") + line("hunter22"))
+    done = box.run("check", "crontab")
+    assert "API_TOKEN=visible" in done.stdout + done.stderr
+    assert "hunter22" not in done.stdout + done.stderr
+
+
+def test_a_secret_in_cwd_is_neither_shown_nor_stored(box):
+    for folder in ("token=hunter22", "hunter33", "token=hunter55"):
+        box.write(f"{folder}/file", "")
+    text = entry("named", "@reboot", "pwd; pwd >> log", "cwd=token=hunter22")
+    text += entry("missing", "@reboot", "true", "cwd=PIN=hunter44 secrets=PIN")
+    text += "API_TOKEN=hunter33\n" + entry("valued", "@reboot", "pwd", "cwd=hunter33")
+    box.start(text)
+    assert "/token=***\n" in box.wait_for("named", "succeeded")[0]["stdout"]
+    assert "PIN=***" in box.wait_for("missing", "failed")[0]["reason"]
+    box.wait_for("valued", "succeeded")
+    task = box.run("submit", "--wait", "-o", "cwd=token=hunter55", "--", "pwd")
+    assert "/token=***" in task.stdout
+    box.wait_for_journal()
+
+    questions = [*QUESTIONS, "check crontab --json", "doctor crontab", "ls --json", "logs --json"]
+    questions += [f"{verb} {job}" for verb in ("show", "why") for job in ("named", "missing")]
+    seen = {each: str(box.run(*each.split(), expect=None)) for each in [*questions, "show valued"]}
+    assert "token=***" in seen["show named"]
+    assert box.stop() == 0
+    seen["log"] = box.log
+    stored = (path.read_bytes() for path in box.state.iterdir() if path.is_file())
+    seen["journal"] = b"".join(stored).decode("latin-1")
+    assert [place for place, text in seen.items() if "hunter" in text] == []
