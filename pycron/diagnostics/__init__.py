@@ -1,1 +1,1 @@
-"""Finding out what is wrong with a live scheduler or its jobs, and why."""
+"""Finds out what is wrong with a live scheduler or its jobs, and why."""

@@ -1,4 +1,8 @@
-"""Finding out what changed when a job goes wrong, and putting that in its alert."""
+"""Finds out what changed when a job goes wrong, and puts that in its alert.
+
+A run goes wrong if it fails or is suspect. A `Breakage` pairs a job's last good run with the first
+bad one after it. The journal is asked for that first, and a thread then checks the job's files.
+"""
 
 import time
 from collections.abc import Callable
@@ -21,16 +25,16 @@ from pycron.runtime.part import Part
 from pycron.runtime.poller import Poller
 from pycron.runtime.worker import Worker
 
-_TIMEOUT = 1.0  # after this, alerts go without the changes
+_TIMEOUT = 1.0  # seconds; after this, alerts go without the changes
 
 
-class _Inquiry(NamedTuple):
+class _Search(NamedTuple):
     """A search for what changed. Meanwhile all of the job's alerts wait, to keep their order."""
 
     job: str
     give_up_at: float
-    alerts: list[Alert]
-    launches: dict[int, tuple[Job, Prepared]]  # of the runs that went wrong
+    waiting_alerts: list[Alert]
+    bad_launches: dict[int, tuple[Job, Prepared]]  # by the id of each run that went wrong
 
 
 class Changes(Part):
@@ -39,93 +43,115 @@ class Changes(Part):
     def __init__(
         self, journal: Writer, poller: Poller, folder: str | None, send: Callable[[Alert], object]
     ) -> None:
-        self._journal, self._poller, self._send = journal, poller, send
-        self._hasher = VariableHasher(folder) if folder else None
-        self._live: dict[int, tuple[Job, Prepared]] = {}
-        self._inquiries: dict[str, _Inquiry] = {}  # oldest first
+        self._journal = journal
+        self._poller = poller
+        self._send = send
+        self._hasher = VariableHasher(folder) if folder else None  # None without a state directory
+        self._running: dict[int, tuple[Job, Prepared]] = {}  # by run id
+        self._searches: dict[str, _Search] = {}  # by job, oldest first
         self._worker = Worker("changes")
 
     def launched(self, run: Run, job: Job, prepared: Prepared) -> None:
-        if self._hasher and not (run.is_task or run.is_trial):
-            self._live[run.id] = job, prepared
-            hashes = self._hasher.hashes(prepared.job_variables, job.written_secrets)
-            self._journal.batch.launches[run.id] = Launch(version=__version__, variables=hashes)
+        """Record pycron's version and a hash of each variable, to compare with later runs."""
+        if not self._hasher or run.is_task or run.is_trial:
+            return
+        self._running[run.id] = job, prepared
+        hashes = self._hasher.hashes(prepared.job_variables, job.written_secrets)
+        self._journal.batch.launches[run.id] = Launch(version=__version__, variables=hashes)
 
     def resumed(self, run: Run, job: Job, prepared: Prepared) -> None:
-        """Take note of a run whose launch was recorded before a restart."""
-        self._live[run.id] = job, prepared
+        """Keep track of a run whose launch was recorded before a restart."""
+        self._running[run.id] = job, prepared
 
     def ended(self, report: Report) -> None:
+        """Forget a run that has ended. If it went wrong, start a search for what changed."""
         run = report.entry.run
-        launch = self._live.pop(run.id, None)
-        if launch and went_wrong(run) and (inquiry := self._inquire(run.job)):
-            inquiry.launches[run.id] = launch
+        launch = self._running.pop(run.id, None)
+        if launch and went_wrong(run):
+            search = self._ensure_search(run.job)
+            if search:
+                search.bad_launches[run.id] = launch
 
     def alert(self, alert: Alert) -> None:
+        """Send an alert now, or keep it until the search for its job's changes is over."""
         name = alert.job.name if alert.job else ""
-        inquiry = self._inquire(name) if _wants_changes(alert) else self._inquiries.get(name)
-        if inquiry:
-            inquiry.alerts.append(alert)
+        search = self._ensure_search(name) if _wants_changes(alert) else self._searches.get(name)
+        if search:
+            search.waiting_alerts.append(alert)
         else:
             self._send(alert)
 
     def deadline(self, now: Now) -> float:
-        return next(iter(self._inquiries.values())).give_up_at if self._inquiries else NEVER
+        return self._oldest_search().give_up_at if self._searches else NEVER
 
     def work(self, now: Now) -> None:
+        """Give up each search that has taken too long."""
         while self.deadline(now) <= now.monotonic:
-            self._release(next(iter(self._inquiries.values())), None)
+            self._finish(self._oldest_search(), None)
 
     def is_sending(self) -> bool:
-        return bool(self._inquiries)
+        return bool(self._searches)
 
     def is_settled(self) -> bool:
-        return not self._inquiries
+        return not self._searches
 
     def close(self, deadline: float) -> None:
-        for inquiry in list(self._inquiries.values()):
-            self._release(inquiry, None)
+        for search in list(self._searches.values()):
+            self._finish(search, None)
 
-    def _inquire(self, job: str) -> _Inquiry | None:
-        if job not in self._inquiries and self._hasher and not self._journal.fault:
-            inquiry = self._inquiries[job] = _Inquiry(job, time.monotonic() + _TIMEOUT, [], {})
-            answer = partial(self._answered, inquiry)
-            self._journal.read_breakage(
-                job, lambda found: self._poller.post(partial(answer, found))
-            )
-        return self._inquiries.get(job)
+    def _oldest_search(self) -> _Search:
+        return next(iter(self._searches.values()))
 
-    def _answered(self, inquiry: _Inquiry, breakage: Breakage | None) -> None:
-        """Take the journal's answer, and look at the job's files if its launch is known."""
-        if not breakage or breakage.bad.run not in inquiry.launches:
-            self._release(inquiry, breakage)
+    def _ensure_search(self, job: str) -> _Search | None:
+        """Return the job's search, starting one if need be. That takes a journal that works."""
+        has_working_journal = self._hasher and not self._journal.fault
+        if job not in self._searches and has_working_journal:
+            search = _Search(job, time.monotonic() + _TIMEOUT, waiting_alerts=[], bad_launches={})
+            self._searches[job] = search
+
+            def pass_to_loop(breakage: Breakage | None) -> None:
+                self._poller.post(partial(self._on_breakage_read, search, breakage))
+
+            self._journal.read_breakage(job, pass_to_loop)
+        return self._searches.get(job)
+
+    def _on_breakage_read(self, search: _Search, breakage: Breakage | None) -> None:
+        """Have a thread check the job's files, if it is known how the bad run was launched."""
+        if not breakage or breakage.bad.run not in search.bad_launches:
+            self._finish(search, breakage)
             return
 
-        def look() -> None:
-            files = modified_files(*inquiry.launches[breakage.bad.run], breakage.good.started_at)
-            self._poller.post(partial(self._looked, inquiry, breakage._replace(files=files)))
+        def check_files() -> None:
+            job, prepared = search.bad_launches[breakage.bad.run]
+            files = modified_files(job, prepared, since=breakage.good.started_at)
+            with_files = breakage._replace(files=files)
+            self._poller.post(partial(self._on_files_checked, search, with_files))
 
         try:
             self._worker.start()
-        except RuntimeError:
-            self._release(inquiry, breakage)
+        except RuntimeError:  # no thread can be started
+            self._finish(search, breakage)
         else:
-            self._worker.submit(look)
+            self._worker.submit(check_files)
 
-    def _looked(self, inquiry: _Inquiry, breakage: Breakage) -> None:
+    def _on_files_checked(self, search: _Search, breakage: Breakage) -> None:
+        """Store which files were modified, and finish the search."""
         if breakage.files is not None:
-            self._journal.batch.file_changes[inquiry.job, breakage.bad.run] = breakage.files
-        self._release(inquiry, breakage)
+            self._journal.batch.file_changes[search.job, breakage.bad.run] = breakage.files
+        self._finish(search, breakage)
 
-    def _release(self, inquiry: _Inquiry, breakage: Breakage | None) -> None:
-        if self._inquiries.get(inquiry.job) is not inquiry:  # it was given up
+    def _finish(self, search: _Search, breakage: Breakage | None) -> None:
+        """End a search, and send the alerts that waited for it, with whatever it found."""
+        was_given_up = self._searches.get(search.job) is not search
+        if was_given_up:
             return
-        del self._inquiries[inquiry.job]
+        del self._searches[search.job]
         changes = describe_changes(breakage)
-        for alert in inquiry.alerts:
+        for alert in search.waiting_alerts:
             self._send(alert._replace(changes=changes) if _wants_changes(alert) else alert)
 
 
 def _wants_changes(alert: Alert) -> bool:
-    is_of_a_job = alert.job and alert.entry and not alert.entry.run.is_task
-    return bool(is_of_a_job) and alert.event in (AlertEvent.FAILURE, AlertEvent.SUSPECT)
+    """Tell whether an alert is about a failed or suspect run of a job, and not of a task."""
+    is_about_a_jobs_run = bool(alert.job and alert.entry and not alert.entry.run.is_task)
+    return is_about_a_jobs_run and alert.event in (AlertEvent.FAILURE, AlertEvent.SUSPECT)

@@ -1,4 +1,8 @@
-"""The doctor's checks of a live scheduler's jobs, a batch at a time in a short-lived child."""
+"""Runs the checks of `pycron doctor` on a live scheduler's jobs.
+
+The checks may block, so the jobs go to a short-lived helper process, a batch at a time. A finding
+is an error, a warning or a note. A job's essentials are the parts of it that the checks look at.
+"""
 
 import json
 import time
@@ -24,24 +28,30 @@ from pycron.process.helpers import Helper, HelperEnding, Helpers
 from pycron.process.interpreter import own_python
 from pycron.runtime.part import EverySecond
 
-_BATCH = 5000
+_JOBS_PER_BATCH = 5000
 _BATCH_TIMEOUT = 30.0
 _REPLY_BYTES = 100_000  # a reply must fit the socket's buffer
 
 
 class _Round:
-    """One pass over the jobs that are not in `before` as they are now."""
+    """Holds the progress and the findings of one pass over the jobs.
+
+    A job that is unchanged from `already_checked` is passed over.
+    """
 
     def __init__(
-        self, jobs: Mapping[str, Job], before: Mapping[str, Job], done: Callable[["_Round"], None]
+        self,
+        jobs: Mapping[str, Job],
+        already_checked: Mapping[str, Job],
+        on_done: Callable[["_Round"], None],
     ) -> None:
-        self.jobs: Iterator[Job] = iter(jobs.values())
-        self.before = before
-        self.done = done
-        self.checks_setup = False  # the state directory and Redis, with the next batch
-        self.resolves_calls = False
+        self.remaining_jobs: Iterator[Job] = iter(jobs.values())
+        self.already_checked = already_checked
+        self.on_done = on_done
+        self.checks_setup = False  # the next batch also checks the state directory and Redis
+        self.resolves_calls = False  # the modules of `call` jobs are imported
         self.findings: list[Finding] = []
-        self.left_out = 0
+        self.left_out = 0  # how many findings were over the limit
         self.failure: str | None = None
         self.helper: Helper | None = None
 
@@ -49,13 +59,17 @@ class _Round:
         """Add the findings that are new, up to a limit. Errors are the last to be left out."""
         known = {(each.file, each.message) for each in self.findings if each.severity != "error"}
         new = [each for each in findings if (each.file, each.message) not in known]
-        self.findings = sorted(self.findings + new, key=lambda each: each.severity)
-        while self.findings[MOST_FINDINGS:] or len(json.dumps(self.findings)) > _REPLY_BYTES:
+        self.findings = sorted(self.findings + new, key=lambda each: each.severity)  # errors first
+        while self._is_over_limit():
             keep = min(MOST_FINDINGS, len(self.findings) - 1)
             self.left_out += len(self.findings) - keep
             del self.findings[keep:]
 
+    def _is_over_limit(self) -> bool:
+        return len(self.findings) > MOST_FINDINGS or len(json.dumps(self.findings)) > _REPLY_BYTES
+
     def report(self) -> list[Finding]:
+        """Return the findings, followed by a count of any that were left out."""
         rest = Finding("warning", f"{self.left_out:,} more findings are not shown")
         return [*self.findings, rest] if self.left_out else self.findings
 
@@ -72,7 +86,7 @@ class Checkups(EverySecond):
         environments: Environments,
         log: Log,
     ) -> None:
-        super().__init__(self._tick, lambda: self._rounds or jobs() is not self._checked)
+        super().__init__(self._tick, self._has_work)
         self._settings = settings
         self._jobs = jobs
         self._helpers = helpers
@@ -81,12 +95,12 @@ class Checkups(EverySecond):
         self._tags = frozenset(settings.tags)
         self._checked: Mapping[str, Job] = {}
         self._rounds: list[_Round] = []
-        self._not_before = time.monotonic() + 1  # the first runs go first
+        self._not_before = time.monotonic() + 1  # so as not to delay the first runs
 
     def answer(self, request: Checkup, respond: Callable[[Findings], None]) -> None:
         """Check every job and the set-up, and then call `respond`."""
         jobs = self._jobs()
-        checkup = _Round(jobs, {}, partial(_reply, respond))
+        checkup = _Round(jobs, already_checked={}, on_done=partial(_reply, respond))
         checkup.checks_setup = True
         checkup.resolves_calls = request.resolves_calls
         if not self._settings.sentry:
@@ -101,38 +115,53 @@ class Checkups(EverySecond):
             if checkup.helper:
                 self._helpers.kill(checkup.helper)
 
+    def _has_work(self) -> bool:
+        """Tell whether a round is under way, or a reload has replaced the jobs."""
+        return bool(self._rounds) or self._jobs() is not self._checked
+
     def _tick(self) -> None:
+        """Start a round if the jobs were reloaded, and advance each round that has no helper."""
         jobs = self._jobs()
-        is_free = not self._rounds and time.monotonic() >= self._not_before
-        if is_free and jobs is not self._checked:
+        may_start = not self._rounds and time.monotonic() >= self._not_before
+        if may_start and jobs is not self._checked:
             self._rounds.append(_Round(jobs, self._checked, self._log_findings))
             self._checked = jobs
         for checkup in [each for each in self._rounds if not each.helper]:
             self._advance(checkup)
 
     def _advance(self, checkup: _Round) -> None:
-        """Take the next batch. If none of it needs a check, the one after waits for a tick."""
-        batch = list(islice(checkup.jobs, _BATCH))
+        """Start checking a round's next batch, or finish the round if there is none.
+
+        If no job of the batch needs a check, the batch after it waits for the next tick.
+        """
+        batch = list(islice(checkup.remaining_jobs, _JOBS_PER_BATCH))
         if not (batch or checkup.checks_setup):
             self._finish(checkup)
             return
-        due = [job for job in batch if self._needs_check(job, checkup.before.get(job.name))]
+        due = [
+            job for job in batch if self._needs_check(job, checkup.already_checked.get(job.name))
+        ]
         if due or checkup.checks_setup:
             try:
-                self._start(checkup, due)
+                self._start_helper(checkup, due)
             except (OSError, PycronError) as error:
                 self._finish(checkup, str(error))
 
     def _needs_check(self, job: Job, old: Job | None) -> bool:
-        if not (job.options.enabled and self._tags.issuperset(job.options.tags)):
+        """Tell whether a job runs here, and is new or has changed since it was checked as `old`."""
+        runs_here = job.options.enabled and self._tags.issuperset(job.options.tags)
+        if not runs_here:
             return False
-        was_checked = old and old.options.enabled and old.options.tags == job.options.tags
-        return not (old and was_checked and essentials(old) == essentials(job))
+        if old is None:
+            return True
+        was_checked = old.options.enabled and old.options.tags == job.options.tags
+        return not was_checked or essentials(old) != essentials(job)
 
-    def _start(self, checkup: _Round, jobs: list[Job]) -> None:
+    def _start_helper(self, checkup: _Round, jobs: list[Job]) -> None:
+        """Start the process that checks these jobs. It reads a request, and then the jobs."""
         settings = self._settings
         checks_redis = checkup.checks_setup and settings.redis
-        orders = {
+        request = {
             "keep_env": settings.keep_env,
             "has_mailer": bool(settings.mailer),
             "resolves_calls": checkup.resolves_calls,
@@ -141,16 +170,17 @@ class Checkups(EverySecond):
         }
         checkup.checks_setup = False
         process = self._environments.for_helper(own_python("pycron.doctor"))
-        lines = [json.dumps(orders), *pack_jobs(jobs)]
+        lines = [json.dumps(request), *pack_jobs(jobs)]
         answer = bytearray()
         checkup.helper = self._helpers.start(
             process._replace(stdin="\n".join(lines).encode(), nice=5),
-            partial(self._ended, checkup, answer),
+            partial(self._on_helper_ended, checkup, answer),
             timeout=_BATCH_TIMEOUT,
             on_stdout=answer.extend,
         )
 
-    def _ended(self, checkup: _Round, answer: bytearray, ending: HelperEnding) -> None:
+    def _on_helper_ended(self, checkup: _Round, answer: bytearray, ending: HelperEnding) -> None:
+        """Add a batch's findings and go on to the next, or end the round if the helper failed."""
         checkup.helper = None
         if ending.timed_out:
             self._finish(checkup, f"{ending.failure}; a file system may be hung")
@@ -166,10 +196,12 @@ class Checkups(EverySecond):
 
     def _finish(self, checkup: _Round, failure: str | None = None) -> None:
         self._rounds.remove(checkup)
-        checkup.failure = failure and f"the jobs could not all be checked: {failure}"
-        checkup.done(checkup)
+        if failure:
+            checkup.failure = f"the jobs could not all be checked: {failure}"
+        checkup.on_done(checkup)
 
     def _log_findings(self, checkup: _Round) -> None:
+        """Log each finding as a warning, since even a job with an error stays loaded."""
         for finding in checkup.report():
             self._log.problem(finding._replace(severity="warning").as_problem())
         if checkup.failure:
@@ -177,5 +209,6 @@ class Checkups(EverySecond):
 
 
 def _reply(respond: Callable[[Findings], None], checkup: _Round) -> None:
+    """Answer `pycron doctor` with a round's findings, and with an error if it was cut short."""
     failures = [Finding("error", checkup.failure)] if checkup.failure else []
     respond(Findings(checkup.report() + failures))

@@ -1,4 +1,8 @@
-"""Gathering what is wrong with the scheduler itself, for the core to make concerns of."""
+"""Gathers the scheduler's own faults, such as a journal that cannot be written.
+
+The core turns a fault that lasts into a concern, which `pycron status` lists. Each fault has a
+subject, which says what it is about and tells it from the others.
+"""
 
 import time
 from collections.abc import Callable, Mapping
@@ -13,8 +17,8 @@ from pycron.recording.recorder import Recorder
 from pycron.runtime.part import Part
 from pycron.text import valid
 
-Source = Callable[[], Mapping[str, Fault]]
-# A deploy that swaps a folder takes its paths away for a moment.
+Source = Callable[[], Mapping[str, Fault]]  # returns the present faults, by subject
+# How long a path may be missing, since a deploy that swaps a folder takes it away for a moment.
 SWAP_SECONDS = scaled(3)
 _MOST_FILES = 20
 
@@ -28,13 +32,19 @@ class Failures:
         self.latest: str | None = None
 
     def report(self, error: Exception) -> None:
-        frame = error.__traceback__
-        while frame and frame.tb_next:
-            frame = frame.tb_next
-        place = f"{frame.tb_frame.f_code.co_filename}:{frame.tb_lineno}" if frame else "pycron"
+        """Keep an error as the latest, and record it but only once a minute for each place."""
+        place = _where_raised(error)
         self.latest = without_secrets(f"a part of the scheduler has failed: {error!r} at {place}")
         if self._log.may_repeat(place):
             self._recorder.note("error", self.latest)
+
+
+def _where_raised(error: Exception) -> str:
+    """Return the FILE:LINE of the last frame in an error's traceback."""
+    frame = error.__traceback__
+    while frame and frame.tb_next:
+        frame = frame.tb_next
+    return f"{frame.tb_frame.f_code.co_filename}:{frame.tb_lineno}" if frame else "pycron"
 
 
 class FaultReport(Part):
@@ -59,6 +69,7 @@ class FaultReport(Part):
         self.sources.append(source)
 
     def deadline(self, now: Now) -> float:
+        """Ask to work once a second, but only if the loop is awake already."""
         return 0 if now.monotonic >= self._due else NEVER
 
     def work(self, now: Now) -> None:
@@ -68,6 +79,7 @@ class FaultReport(Part):
         self.report()
 
     def report(self) -> None:
+        """Send the core all of the present faults, if they differ from those last sent."""
         self._due = time.monotonic() + 1
         faults = {key: fault for source in self.sources for key, fault in source().items()}
         if faults != self._reported:
@@ -79,8 +91,11 @@ def faults_of_files(loaded: Loaded) -> dict[str, Fault]:
     """Return a fault for each file in trouble: its first error, or why it is not read."""
     faults: dict[str, Fault] = {}
     for error in loaded.errors:
-        text = valid(str(error).partition("\n")[0].replace(": error: ", ": ", 1))
-        faults.setdefault(valid(error.file), Fault(text, 0 if error.line else SWAP_SECONDS))
+        first_line, _, _ = str(error).partition("\n")
+        text = valid(first_line.replace(": error: ", ": ", 1))
+        # An error with no line is about the whole file, which a deploy may be replacing.
+        delay = 0 if error.line else SWAP_SECONDS
+        faults.setdefault(valid(error.file), Fault(text, delay))
     for skipped in loaded.skipped:
         if not skipped.is_harmless:
             text = valid(f"{skipped.path} is skipped: {skipped.reason}")

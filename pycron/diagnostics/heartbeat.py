@@ -1,4 +1,4 @@
-"""`run --heartbeat`: a ping each minute, for as long as `pycron health` passes."""
+"""Sends the ping of `run --heartbeat` each minute, for as long as `pycron health` passes."""
 
 from collections.abc import Callable
 
@@ -39,30 +39,31 @@ class Heartbeat(Part):
         return self._due
 
     def work(self, now: Now) -> None:
+        """Start this minute's check, or warn of why it cannot be started."""
         self._due = now.monotonic + _INTERVAL
         if not self._state_dir:
-            self._withhold("there is no journal, which `health` needs")
+            self._warn_of_no_beat("there is no journal, which `health` needs")
             return
         if self._check and not self._check.has_exited:  # or one would pile up each minute
-            self._withhold("the last `health` is stuck, and cannot be ended")
+            self._warn_of_no_beat("the last `health` is stuck, and cannot be ended")
             return
         argv = [*own_python("pycron"), "health", "--state-dir", self._state_dir]
         process = self._environments.for_helper(argv)
         try:
-            self._check = self._helpers.start(process, self._checked, timeout=_TIMEOUT)
+            self._check = self._helpers.start(process, self._on_check_ended, timeout=_TIMEOUT)
         except OSError as error:
-            self._withhold(f"`health` could not be started: {error.strerror}")
+            self._warn_of_no_beat(f"`health` could not be started: {error.strerror}")
 
     def stop(self, now: Now) -> None:
         self._due = NEVER
         if self._check:
             self._helpers.kill(self._check)
 
-    def _checked(self, ending: HelperEnding) -> None:
+    def _on_check_ended(self, ending: HelperEnding) -> None:
         if ending.failure:
-            self._withhold(f"`health` failed: {ending.failure}")
+            self._warn_of_no_beat(f"`health` failed: {ending.failure}")
         else:
             self._beat()
 
-    def _withhold(self, why: str) -> None:
+    def _warn_of_no_beat(self, why: str) -> None:
         self._warn("heartbeat", f"no heartbeat is sent: {why}")

@@ -1,4 +1,7 @@
-"""Which of a job's own files were modified since it last worked. Never call this on the loop."""
+"""Finds which of a job's programs and env files were modified since it last worked.
+
+It may block, so never call it on the scheduler's loop.
+"""
 
 import contextlib
 import os
@@ -19,42 +22,59 @@ _TIMEOUT = 0.5
 def modified_files(job: Job, prepared: Prepared, since: float) -> list[str] | None:
     """Describe each change in a sentence, or return None if the file system does not answer."""
     try:
-        return with_timeout(job.command, partial(_modified, job, prepared, since), _TIMEOUT)
+        return with_timeout(job.command, partial(_describe_files, job, prepared, since), _TIMEOUT)
     except OSError:
         return None
 
 
-def _modified(job: Job, prepared: Prepared, since: float) -> list[str]:
-    process, secrets = prepared.process, prepared.secrets()
+def _describe_files(job: Job, prepared: Prepared, since: float) -> list[str]:
+    """Return a sentence such as "the program /srv/run was modified" for each changed file."""
+    process = prepared.process
+    secrets = prepared.secrets()
     scope = starting_scope(process, process.directory or ".", secrets)
-    files = dict.fromkeys(_programs(job, scope), "the program")
-    files |= dict.fromkeys(env_file_paths(job.options), "the env-file")
+    kind_by_path = dict.fromkeys(_program_paths(job, scope), "the program")
+    kind_by_path |= dict.fromkeys(env_file_paths(job.options), "the env-file")
     # Root looks on a user's behalf, and must tell them nothing of files that are not theirs.
-    owner = process.identity.uid if process.identity and job.origin.private_to else None
-    fates = ((kind, path, _fate(path, since, owner)) for path, kind in files.items())
-    return [f"{kind} {masked_in_paths(path, secrets)} {fate}" for kind, path, fate in fates if fate]
+    only_owner = process.identity.uid if process.identity and job.origin.private_to else None
+    sentences = []
+    for path, kind in kind_by_path.items():
+        change = _describe_change(path, since, only_owner)
+        if change:
+            sentences.append(f"{kind} {masked_in_paths(path, secrets)} {change}")
+    return sentences
 
 
-def _fate(path: str, since: float, owner: int | None) -> str | None:
-    def has_changed(name: str) -> bool:
-        """ctime also shows a chmod, and an older file that was moved into place."""
-        target, link = os.stat(name), os.lstat(name)
-        return max(target.st_ctime, link.st_ctime) > since and owner in (None, target.st_uid)
+def _describe_change(path: str, since: float, only_owner: int | None) -> str | None:
+    """Return "was modified" or "is missing", or None if no change can be seen.
 
+    A missing file counts only if its folder has changed, since it may never have been there.
+    """
     with contextlib.suppress(OSError, ValueError):
         try:
-            return "was modified" if has_changed(path) else None
+            return "was modified" if _has_changed(path, since, only_owner) else None
         except FileNotFoundError:
-            if has_changed(os.path.dirname(path) or "."):
+            folder = os.path.dirname(path) or "."
+            if _has_changed(folder, since, only_owner):
                 return "is missing"
     return None
 
 
-def _programs(job: Job, scope: Scope) -> Iterator[str]:
-    """Yield the path of each program. Of those on PATH, only the ones that are there have one."""
+def _has_changed(path: str, since: float, only_owner: int | None) -> bool:
+    """Tell whether a file, or the link to it, has changed. With `only_owner`, it must be theirs.
+
+    This goes by ctime, which also shows a chmod, and an older file that was moved into place.
+    """
+    target = os.stat(path)
+    link = os.lstat(path)
+    may_be_told = only_owner is None or only_owner == target.st_uid
+    return may_be_told and max(target.st_ctime, link.st_ctime) > since
+
+
+def _program_paths(job: Job, scope: Scope) -> Iterator[str]:
+    """Yield the path of each program. One that is sought on PATH and not found has none."""
     for program in possible_programs(job.program or job.command, scope):
         paths = program.paths()
-        found = (
-            [path for path in paths if os.path.isfile(path)] if program.is_searched_for else paths
-        )
-        yield from found[:1]
+        if program.is_searched_for:
+            paths = [path for path in paths if os.path.isfile(path)]
+        if paths:
+            yield paths[0]

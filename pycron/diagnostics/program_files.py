@@ -1,4 +1,8 @@
-"""Whether a program can be run, from `stat` alone. Never call this on the loop."""
+"""Tells whether a program can be run, from `stat` alone.
+
+It may block, so never call it on the scheduler's loop. A path is hung while a `stat` of it has not
+returned, as happens on a dead network mount.
+"""
 
 import os
 import stat
@@ -12,10 +16,12 @@ from pycron.runtime.file_timeout import FILE_TIMEOUT, with_timeout
 from pycron.shell.programs import Program
 from pycron.units import DAY
 
-_MOST_HUNG = 16  # each is a thread
+_MOST_HUNG = 16  # each hung path ties up a thread
 
 
 class Verdict(Enum):
+    """Says whether a program can be run. Each value ends a sentence about the program."""
+
     RUNNABLE = "can be run"
     UNKNOWN = "may be there"
     MISSING = "does not exist"
@@ -24,18 +30,23 @@ class Verdict(Enum):
     NOT_EXECUTABLE = "is not executable"
 
     @property
-    def is_miss(self) -> bool:
+    def cannot_run(self) -> bool:
+        """Tell whether it is certain that the program cannot be run."""
         return self not in (Verdict.RUNNABLE, Verdict.UNKNOWN)
 
 
 class Rights(NamedTuple):
-    """Those of a job's user. A thread cannot act as another user, so the mode bits must tell."""
+    """Holds the ids of a job's user, to compare with a file's mode bits.
+
+    A thread cannot act as another user, so the kernel cannot be asked what that user may do.
+    """
 
     uid: int
     groups: frozenset[int]
 
     @classmethod
     def of(cls, identity: Identity | None) -> "Rights":
+        """Return the rights of this user, or of the scheduler's own for None."""
         uid, gid, groups = identity or (os.geteuid(), os.getegid(), os.getgroups())
         return cls(uid, frozenset([gid, *groups]))
 
@@ -50,39 +61,42 @@ class Rights(NamedTuple):
 
 
 class _File(NamedTuple):
+    """Holds what `stat` said of a path that exists."""
+
     status: os.stat_result
-    changed_at: float  # the file, or the link to it
+    changed_at: float  # the later of the file's ctime and that of the link to it
 
 
 class ProgramFiles:
-    """Judges programs. It asks once for each path, and keeps away from folders that hang."""
+    """Judges programs by their files. It caches each `stat`, and avoids folders that hang."""
 
     def __init__(self, timeout: float = FILE_TIMEOUT) -> None:
         self._timeout = timeout
-        self._seen: dict[str, _File | Verdict] = {}
-        self._unanswered: dict[str, float] = {}  # paths, and when each was asked for
+        self._cache: dict[str, _File | Verdict] = {}
+        self._unanswered: dict[str, float] = {}  # when each pending `stat` began, by path
 
     def forget(self) -> None:
-        """Drop what was seen. A hung path is tried again after a day, in case of a new mount."""
-        self._seen = {}
+        """Empty the cache. A hung path is tried again after a day, in case of a new mount."""
+        self._cache = {}
         for path, asked_at in list(self._unanswered.items()):
             if asked_at + DAY < time.monotonic():
                 self._unanswered.pop(path, None)
 
     def judge(self, program: Program, rights: Rights) -> Verdict:
-        return self._find(program, rights)[0]
+        verdict, _ = self._find(program, rights)
+        return verdict
 
     def was_there(self, program: Program, rights: Rights, at: float) -> bool:
         """Tell whether a program can be run, and has not been made or touched since a time."""
         _, path = self._find(program, rights)
-        file = self._seen[path] if path else None
+        file = self._cache[path] if path else None
         return isinstance(file, _File) and file.changed_at < at
 
     def _find(self, program: Program, rights: Rights) -> tuple[Verdict, str | None]:
         """Return the verdict, and the path if it can be run."""
         verdicts = []
         for path in program.paths():
-            file = self._file(path)
+            file = self._cached_stat(path)
             if isinstance(file, Verdict):
                 verdicts.append(file)
             elif not stat.S_ISREG(file.status.st_mode):
@@ -95,37 +109,42 @@ class ProgramFiles:
             return Verdict.UNKNOWN, None
         if not program.is_searched_for:
             return verdicts[0], None
-        is_there = Verdict.NOT_EXECUTABLE in verdicts
-        return Verdict.NOT_EXECUTABLE if is_there else Verdict.NOT_ON_PATH, None
+        if Verdict.NOT_EXECUTABLE in verdicts:
+            return Verdict.NOT_EXECUTABLE, None
+        return Verdict.NOT_ON_PATH, None
 
-    def _file(self, path: str) -> _File | Verdict:
-        if path not in self._seen:
+    def _cached_stat(self, path: str) -> _File | Verdict:
+        """Return the file at a path, or else MISSING or UNKNOWN."""
+        if path not in self._cache:
             try:
-                self._seen[path] = self._ask(path)
+                self._cache[path] = self._stat_with_timeout(path)
             except (FileNotFoundError, NotADirectoryError):
-                self._seen[path] = Verdict.MISSING
+                self._cache[path] = Verdict.MISSING
             except (OSError, ValueError):
-                self._seen[path] = Verdict.UNKNOWN
-        return self._seen[path]
+                self._cache[path] = Verdict.UNKNOWN
+        return self._cache[path]
 
-    def _ask(self, path: str) -> _File:
+    def _stat_with_timeout(self, path: str) -> _File:
+        """Return the file at a path. Raise TimeoutError if that hangs, or is likely to."""
         hung = list(self._unanswered)
-        if len(hung) >= _MOST_HUNG or any(f"{path}/".startswith(f"{each}/") for each in hung):
+        is_within_hung_path = any(f"{path}/".startswith(f"{each}/") for each in hung)
+        if is_within_hung_path or len(hung) >= _MOST_HUNG:
             raise TimeoutError
         try:
-            return with_timeout(path, partial(self._read, path), self._timeout)
+            return with_timeout(path, partial(self._stat, path), self._timeout)
         except TimeoutError:
             self._find_hung_folder(path)
             raise
 
     def _find_hung_folder(self, path: str) -> None:
-        """Ask for each folder above a path, from the top. One that hangs keeps us out of it."""
+        """Try each folder above a path, from the top, so that all of one that hangs is avoided."""
         names = path.split("/")
         for depth in range(2, len(names)):
             folder = "/".join(names[:depth])
-            with_timeout(folder, partial(self._read, folder), self._timeout)
+            with_timeout(folder, partial(self._stat, folder), self._timeout)
 
-    def _read(self, path: str) -> _File:
+    def _stat(self, path: str) -> _File:
+        """Return the file at a path, which is listed as unanswered until the call returns."""
         self._unanswered[path] = time.monotonic()
         try:
             own = os.lstat(path)

@@ -1,4 +1,9 @@
-"""Finding jobs' programs and looking at them. Never call this on the loop."""
+"""Finds the programs in jobs' commands, and checks that they can still be run.
+
+A job's `ProgramRecord` lists the programs that were there when it last succeeded, each by its
+position in the command. A definition is a digest of the job, which changes when the job is edited.
+This may block, so never call it on the scheduler's loop.
+"""
 
 import contextlib
 import os
@@ -10,7 +15,7 @@ from pycron.clock import sleep_briefly
 from pycron.config.shells import is_bourne_shell
 from pycron.diagnostics.program_files import ProgramFiles, Rights, Verdict
 from pycron.doctor.scope import masked_in_paths, starting_scope
-from pycron.environment import Environments
+from pycron.environment import Environments, Prepared
 from pycron.errors import PycronError
 from pycron.journal.programs import ProgramRecord
 from pycron.model.job import Job, definition_of
@@ -18,28 +23,31 @@ from pycron.model.run import Run
 from pycron.shell.programs import Program, needed_programs
 from pycron.text import one_line, valid
 
-_CTIME_ERROR = 1.0  # some file systems round it down to a second
-_REST = 0.001  # after reading a command, so that the loop need not wait for the interpreter's lock
+_CTIME_ERROR = 1.0  # some file systems round ctime down to a second
+# A sleep between commands, so that the loop need not wait for the interpreter's lock.
+_SLEEP_SECONDS = 0.001
 T = TypeVar("T")
 
 
-class Sighting(NamedTuple):
+class ProgramStatus(NamedTuple):
+    """Describes a program that cannot be run, or that could not be checked."""
+
     verdict: Verdict
-    program: str  # as it is shown
+    shown_name: str
 
 
-class _Needed(NamedTuple):
+class _NeededProgram(NamedTuple):
     position: str
     program: Program
-    shown: str
+    shown_name: str  # with its secrets masked
 
 
-class _Needs(NamedTuple):
-    """What a job's command was last found to need."""
+class _Requirements(NamedTuple):
+    """Holds the programs that a job's command needs, and the rights that it runs them with."""
 
     definition: int
     rights: Rights
-    programs: tuple[_Needed, ...]
+    programs: tuple[_NeededProgram, ...]
 
 
 class Survey:
@@ -51,76 +59,90 @@ class Survey:
         self._environments = environments  # its own, since the loop's are not safe to share
         self._directory = directory
         self._files = files
-        self._needs: dict[str, _Needs] = {}
+        self._requirements: dict[str, _Requirements] = {}  # a cache, by job
 
     def forget_jobs(self) -> None:
-        self._needs = {}
+        self._requirements = {}
 
     def forget_files(self) -> None:
         self._files.forget()
 
-    def note(self, job: Job, run: Run, old: ProgramRecord | None) -> ProgramRecord | None:
-        """Return the job's record after a success.
+    def record_success(self, job: Job, run: Run, old: ProgramRecord | None) -> ProgramRecord | None:
+        """Return the job's new record after a run has succeeded, or None if no program counts.
 
         A program counts if it was there before the slot, so that neither the command nor an earlier
         step can have made it. One that a deploy has just replaced counts if it did before.
         """
-        needs = self._read(job)
-        if not needs or needs.definition != run.definition:
+        needs = self._read_requirements(job)
+        if not needs or needs.definition != run.definition:  # unreadable, or edited since the run
             return old
-        counted = old.positions if old and old.definition == needs.definition else ()
+        counted_before = old.positions if old and old.definition == needs.definition else ()
+        before_slot = run.scheduled_at - _CTIME_ERROR
         positions = []
         for position, program, _ in needs.programs:
-            if position in counted:
-                counts = not self._files.judge(program, needs.rights).is_miss
+            if position in counted_before:
+                counts = not self._files.judge(program, needs.rights).cannot_run
             else:
-                counts = self._files.was_there(
-                    program, needs.rights, run.scheduled_at - _CTIME_ERROR
-                )
+                counts = self._files.was_there(program, needs.rights, before_slot)
             if counts:
                 positions.append(position)
-        return ProgramRecord(needs.definition, _shared(tuple(positions))) if positions else None
+        return ProgramRecord(needs.definition, _interned(tuple(positions))) if positions else None
 
-    def look(self, job: Job, record: ProgramRecord) -> Mapping[str, Sighting] | None:
-        """Return the programs that were not found sound, or None if the record is another job's."""
-        known = self._needs.get(job.name)
-        found = self._judge(known, record) if known else {}
-        if not known or any(each.verdict.is_miss for each in found.values()):
-            # An env-file may now point to another place.
-            known = self._read(job) or known
-            found = self._judge(known, record) if known else _all_unknown(record)
-        definition = known.definition if known else definition_of(job).digest
-        return found if definition == record.definition else None
+    def check(self, job: Job, record: ProgramRecord) -> Mapping[str, ProgramStatus] | None:
+        """Return, by position, each recorded program that was not found to be runnable.
 
-    def _judge(self, needs: _Needs, record: ProgramRecord) -> dict[str, Sighting]:
-        return {
-            position: Sighting(verdict, shown)
-            for position, program, shown in needs.programs
-            if position in record.positions
-            and (verdict := self._files.judge(program, needs.rights)) is not Verdict.RUNNABLE
-        }
+        Return None if the job has been edited since the record was made.
+        """
+        needs = self._requirements.get(job.name)
+        statuses = self._judge(needs, record) if needs else {}
+        has_lost_program = any(each.verdict.cannot_run for each in statuses.values())
+        if not needs or has_lost_program:
+            # The cache may be stale, since an env-file may now point to another place.
+            needs = self._read_requirements(job) or needs
+            statuses = self._judge(needs, record) if needs else _all_unknown(record)
+        definition = needs.definition if needs else definition_of(job).digest
+        return statuses if definition == record.definition else None
 
-    def _read(self, job: Job) -> _Needs | None:
-        sleep_briefly(_REST)
+    def _judge(self, needs: _Requirements, record: ProgramRecord) -> dict[str, ProgramStatus]:
+        """Judge each recorded program, and return those that are not runnable, by position."""
+        statuses = {}
+        for position, program, shown_name in needs.programs:
+            if position in record.positions:
+                verdict = self._files.judge(program, needs.rights)
+                if verdict is not Verdict.RUNNABLE:
+                    statuses[position] = ProgramStatus(verdict, shown_name)
+        return statuses
+
+    def _read_requirements(self, job: Job) -> _Requirements | None:
+        """Work out and cache what a job needs. Return None if its process cannot be prepared."""
+        sleep_briefly(_SLEEP_SECONDS)
         with contextlib.suppress(PycronError, OSError, ValueError):  # its next run reports that
             prepared = self._environments.prepare_command(job, job.program or job.command)
-            process, secrets = prepared.process, prepared.secrets()
-            directory = os.path.join(self._directory or os.getcwd(), process.directory or "")
-            scope = starting_scope(process, os.path.normpath(directory), secrets)
-            programs = tuple(
-                _shared(_Needed(position, program, one_line(valid(masked_in_paths(name, secrets)))))
-                for position, program in needed_programs(
-                    _command_of(job, process.argv[0]), scope
-                ).items()
-                if (name := _name_of(program))
-            )
-            rights = _shared(Rights.of(process.identity))
-            self._needs[job.name] = _Needs(definition_of(job).digest, rights, _shared(programs))
-            return self._needs[job.name]
+            programs = self._programs_of(job, prepared)
+            rights = Rights.of(prepared.process.identity)
+            needs = _Requirements(definition_of(job).digest, _interned(rights), _interned(programs))
+            self._requirements[job.name] = needs
+            return needs
         return None
+
+    def _programs_of(self, job: Job, prepared: Prepared) -> tuple[_NeededProgram, ...]:
+        """Return the programs that a job needs, apart from those whose place cannot be told."""
+        process = prepared.process
+        secrets = prepared.secrets()
+        directory = os.path.join(self._directory or os.getcwd(), process.directory or "")
+        scope = starting_scope(process, os.path.normpath(directory), secrets)
+        command = _command_of(job, shell=process.argv[0])
+        programs = []
+        for position, program in needed_programs(command, scope).items():
+            name = _name_of(program)
+            if name:
+                shown_name = one_line(valid(masked_in_paths(name, secrets)))
+                programs.append(_interned(_NeededProgram(position, program, shown_name)))
+        return tuple(programs)
 
 
 def _command_of(job: Job, shell: str) -> str | tuple[str, ...]:
+    """Return the shell text or the argument list to find programs in, or () if there is none."""
     if job.call:
         return (job.options.python,) if job.options.python else ()
     if job.program:
@@ -136,15 +158,16 @@ def _name_of(program: Program) -> str | None:
     return program.name if program.is_searched_for else paths[0]
 
 
-def _all_unknown(record: ProgramRecord) -> dict[str, Sighting]:
-    return dict.fromkeys(record.positions, Sighting(Verdict.UNKNOWN, ""))
+def _all_unknown(record: ProgramRecord) -> dict[str, ProgramStatus]:
+    return dict.fromkeys(record.positions, ProgramStatus(Verdict.UNKNOWN, ""))
 
 
 @lru_cache(maxsize=256, typed=True)
 def _first_equal(value: Any) -> Any:
+    """Return the first equal value that was passed in, which is the one that the cache holds."""
     return value
 
 
-def _shared(value: T) -> T:
-    """Return an equal value that another job already holds, if there is one."""
+def _interned(value: T) -> T:
+    """Return an equal value that another job already holds, if there is one, to save memory."""
     return cast("T", _first_equal(value))

@@ -1,4 +1,9 @@
-"""Noticing that a job's program has gone, long before the job's next slot."""
+"""Notices that a job's program has gone, long before the job's next slot.
+
+When a job succeeds, its programs are recorded, each by its position in the command. They are then
+checked from time to time. A program that cannot be run is checked again a few minutes later, since
+a deploy may be replacing it. If it still cannot be run, it is a `Loss`, and is reported as a fault.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -6,7 +11,7 @@ from functools import partial
 from pycron.clock import NEVER, Now, scaled
 from pycron.core.actions import Report
 from pycron.core.core import Node
-from pycron.diagnostics.program_survey import Sighting, Survey
+from pycron.diagnostics.program_survey import ProgramStatus, Survey
 from pycron.journal.programs import Loss, ProgramRecord
 from pycron.model.concern import Fault, Trouble
 from pycron.model.job import Job, definition_of
@@ -16,21 +21,21 @@ from pycron.runtime.part import Part
 from pycron.runtime.worker import start_thread
 from pycron.text import listing
 
-FIRST_LOOK = scaled(60)
-BETWEEN_LOOKS = scaled(50 * 60)
-SECOND_LOOK = scaled(5 * 60)  # after a miss, and for as long as a program stays away
-BETWEEN_NOTES = scaled(30 * 60)  # of one job's successes
-_NOTE_DELAY = 0.1  # so that runs which end together are noted together
+FIRST_CHECK_DELAY = scaled(60)
+CHECK_INTERVAL = scaled(50 * 60)
+RECHECK_INTERVAL = scaled(5 * 60)  # for as long as a program cannot be run
+RECORD_INTERVAL = scaled(30 * 60)  # between the successes of one job that are recorded
+_RECORD_DELAY = 0.1  # so that runs which end together are recorded together
 _MOST_FAULTS = 20
-_MOST_NAMED = 5
+_MOST_JOBS_NAMED = 5
 
-Sightings = Mapping[str, Sighting]  # by position, of the programs that were not found sound
+Statuses = Mapping[str, ProgramStatus]  # by position, of the programs not found to be runnable
 
 
 class ProgramWatch(Part):
-    """Notes the programs of jobs that succeed, looks at them now and then, and words the faults.
+    """Records the programs of jobs that succeed, checks them now and then, and lists the faults.
 
-    All that touches a file is left to the survey, on a thread that lasts for one round.
+    All that touches a file is left to the survey, on a thread that lasts for one round of work.
     """
 
     def __init__(
@@ -53,163 +58,191 @@ class ProgramWatch(Part):
         self._post = post
         self._jobs: Mapping[str, Job] = {}
         self._records: dict[str, ProgramRecord] = {}
-        self._successes: dict[str, Run] = {}  # that are still to be noted
-        self._noted_at: dict[str, float] = {}
-        # The jobs that need a second look, each with when its programs were first missed.
-        self._missed: dict[str, dict[str, float]] = {}
-        self._note_at = NEVER
-        self._look_at = NEVER
-        self._look_again_at = NEVER
+        self._successes: dict[str, Run] = {}  # that are still to be recorded
+        self._recorded_at: dict[str, float] = {}
+        # The jobs to check again. Each has, by position, when a program was first found missing.
+        self._missing_since: dict[str, dict[str, float]] = {}
+        self._record_at = NEVER
+        self._check_at = NEVER
+        self._recheck_at = NEVER
         self._is_surveying = False
         self.faults: Mapping[str, Fault] = {}
 
     def begin(self, stored: Mapping[str, ProgramRecord], now: Now) -> None:
-        """Take over the last scheduler's records. Its faults hold until a look says otherwise."""
+        """Take over the last scheduler's records. Its faults hold until a check says otherwise."""
         self._records = dict(stored)
-        self._missed = {name: {} for name, record in stored.items() if record.losses}
-        self._look_at = now.monotonic + FIRST_LOOK
-        self._take_jobs()
+        self._missing_since = {name: {} for name, record in stored.items() if record.losses}
+        self._check_at = now.monotonic + FIRST_CHECK_DELAY
+        self._take_new_jobs()
 
     def restate(self) -> None:
+        """Store every record again, for a journal that has been started afresh."""
         for name, record in self._records.items():
             self._store(name, record)
 
     def ended(self, report: Report) -> None:
+        """Queue a job's success on this node to be recorded, unless another was recorded lately."""
         run = report.entry.run
-        if (
-            run.state is not SUCCEEDED
-            or run.owner != self._node.token
-            or run.is_task
-            or run.is_trial
-        ):
+        has_succeeded_here = run.state is SUCCEEDED and run.owner == self._node.token
+        if not has_succeeded_here or run.is_task or run.is_trial:
             return
-        since_noted = abs((run.ended_at or 0) - self._noted_at.get(run.job, NEVER))
-        if since_noted >= BETWEEN_NOTES or run.job in self._missed:
-            self._noted_at[run.job] = run.ended_at or 0
+        ended_at = run.ended_at or 0
+        # `abs`, since the clock may have been put back, and NEVER is infinitely far ahead.
+        is_record_old = abs(ended_at - self._recorded_at.get(run.job, NEVER)) >= RECORD_INTERVAL
+        if is_record_old or run.job in self._missing_since:
+            self._recorded_at[run.job] = ended_at
             self._successes[run.job] = run
 
     def deadline(self, now: Now) -> float:
         if self._is_surveying:
             return NEVER
-        if self._current_jobs() is not self._jobs:
+        if self._were_jobs_reloaded():
             return 0
-        if self._successes and self._note_at == NEVER:
-            self._note_at = now.monotonic + _NOTE_DELAY
-        return min(self._note_at, self._look_at, self._look_again_at)
+        if self._successes and self._record_at == NEVER:
+            self._record_at = now.monotonic + _RECORD_DELAY
+        return min(self._record_at, self._check_at, self._recheck_at)
 
     def work(self, now: Now) -> None:
-        if self._current_jobs() is not self._jobs:
-            self._take_jobs()
-        due: list[str] = []
-        if self._look_at <= now.monotonic:
-            self._look_at = now.monotonic + BETWEEN_LOOKS
-            due = list(self._records)
-        elif self._look_again_at <= now.monotonic:
-            due = list(self._missed)
-        if self._look_again_at <= now.monotonic:
-            self._look_again_at = NEVER
+        """Start a round for the queued successes, and for the other jobs whose check is due."""
+        if self._were_jobs_reloaded():
+            self._take_new_jobs()
+        due = [name for name in self._take_due_checks(now) if name not in self._successes]
         successes = [run for name, run in self._successes.items() if name in self._jobs]
-        due = [name for name in due if name not in self._successes]
         self._successes = {}
-        self._note_at = NEVER
+        self._record_at = NEVER
         if successes or due:
             self._start_round(successes, due, now)
 
-    def _take_jobs(self) -> None:
-        """Drop the jobs that no longer run here, and have a look show which others were edited."""
+    def _were_jobs_reloaded(self) -> bool:
+        return self._current_jobs() is not self._jobs
+
+    def _take_due_checks(self, now: Now) -> list[str]:
+        """Return the names of the jobs to check now, and reset the timers that have run out."""
+        is_recheck_due = self._recheck_at <= now.monotonic
+        if is_recheck_due:
+            self._recheck_at = NEVER
+        if self._check_at <= now.monotonic:
+            self._check_at = now.monotonic + CHECK_INTERVAL
+            return list(self._records)
+        return list(self._missing_since) if is_recheck_due else []
+
+    def _take_new_jobs(self) -> None:
+        """Switch to the jobs now loaded, and drop the records of those that no longer run here.
+
+        Jobs with a missing program are checked again at once, since an edit may have cured them.
+        """
         self._jobs = self._current_jobs()
         self._follow_renames()
         self._survey.forget_jobs()
-        self._noted_at = {}
+        self._recorded_at = {}
         for name in list(self._records):
             job = self._jobs.get(name)
-            if not (job and job.options.enabled and self._node.tags.issuperset(job.options.tags)):
-                self._missed.pop(name, None)
-                self._put(name, None)
-        if self._missed:
-            self._look_again_at = 0
-        self._word_faults()
+            runs_here = job and job.options.enabled and self._node.tags.issuperset(job.options.tags)
+            if not runs_here:
+                self._forget_job(name)
+        if self._missing_since:
+            self._recheck_at = 0
+        self._update_faults()
 
     def _follow_renames(self) -> None:
         """Give the record of a job that has gone to one that differs from it only in its name."""
-        gone = {
+        gone_by_definition = {
             each.definition: name for name, each in self._records.items() if name not in self._jobs
         }
-        for job in self._jobs.values() if gone else ():
-            if job.name not in self._records and (old := gone.pop(definition_of(job).digest, None)):
-                self._put(job.name, self._records[old])
-                if old in self._missed:
-                    self._missed[job.name] = self._missed[old]
+        if not gone_by_definition:
+            return
+        for job in self._jobs.values():
+            if job.name in self._records:
+                continue
+            old_name = gone_by_definition.pop(definition_of(job).digest, None)
+            if old_name:
+                self._set_record(job.name, self._records[old_name])
+                if old_name in self._missing_since:
+                    self._missing_since[job.name] = self._missing_since[old_name]
 
     def _start_round(self, successes: list[Run], due: list[str], now: Now) -> None:
-        noted: dict[str, ProgramRecord | None] = {}
-        seen: dict[str, Sightings | None] = {}
+        """Start a thread that records these successes, and checks the jobs that are due."""
+        recorded: dict[str, ProgramRecord | None] = {}
+        checked: dict[str, Statuses | None] = {}
 
         def survey() -> None:
             # The loop changes neither the jobs nor the records until it has the answer.
             try:
                 for run in successes:
                     old = self._records.get(run.job)
-                    noted[run.job] = self._survey.note(self._jobs[run.job], run, old)
+                    recorded[run.job] = self._survey.record_success(self._jobs[run.job], run, old)
                 for name in due:
-                    seen[name] = self._survey.look(self._jobs[name], self._records[name])
+                    checked[name] = self._survey.check(self._jobs[name], self._records[name])
             finally:
                 self._survey.forget_files()
-                self._post(partial(self._end_round, noted, seen, now))
+                self._post(partial(self._end_round, recorded, checked, now))
 
         self._is_surveying = True
         try:
             start_thread("programs", survey)
-        except RuntimeError:  # no thread is to be had, so this round is left out
-            self._end_round(noted, seen, now)
+        except RuntimeError:  # no thread can be started, so this round is left out
+            self._end_round(recorded, checked, now)
 
     def _end_round(
         self,
-        noted: Mapping[str, ProgramRecord | None],
-        seen: Mapping[str, Sightings | None],
+        recorded: Mapping[str, ProgramRecord | None],
+        checked: Mapping[str, Statuses | None],
         began: Now,
     ) -> None:
+        """Apply what the thread found. In `checked`, None means that the job has been edited."""
         self._is_surveying = False
-        for name, record in noted.items():
-            if not (record and record.losses):
-                self._missed.pop(name, None)
-            self._put(name, record)
-        for name, sightings in seen.items():
-            if sightings is None:
-                self._missed.pop(name, None)
-                self._put(name, None)
-            elif sightings or name in self._missed:
-                self._take_sightings(name, sightings, began)
-        if self._missed:
-            self._look_again_at = min(self._look_again_at, began.monotonic + SECOND_LOOK)
-        self._word_faults()
+        for name, record in recorded.items():
+            has_losses = record and record.losses
+            if not has_losses:
+                self._missing_since.pop(name, None)
+            self._set_record(name, record)
+        for name, statuses in checked.items():
+            if statuses is None:
+                self._forget_job(name)
+            elif statuses or name in self._missing_since:
+                self._update_losses(name, statuses, began)
+        if self._missing_since:
+            self._recheck_at = min(self._recheck_at, began.monotonic + RECHECK_INTERVAL)
+        self._update_faults()
 
-    def _take_sightings(self, name: str, sightings: Sightings, now: Now) -> None:
-        """Turn a first miss into a second look, and a second miss into a loss."""
+    def _update_losses(self, name: str, statuses: Statuses, now: Now) -> None:
+        """Apply one check of a job. A program is lost once it has been missing for long enough.
+
+        A program that is not in `statuses` can be run again. One that could not be checked stays as
+        it was.
+        """
         record = self._records[name]
-        lost = {loss.position: loss for loss in record.losses if loss.position in sightings}
-        earlier = self._missed.pop(name, {})
-        missed = {position: earlier[position] for position in earlier if position in sightings}
-        for position, (verdict, program) in sightings.items():
-            if not verdict.is_miss:
+        lost = {loss.position: loss for loss in record.losses if loss.position in statuses}
+        earlier = self._missing_since.pop(name, {})
+        missing = {position: since for position, since in earlier.items() if position in statuses}
+        for position, (verdict, program) in statuses.items():
+            if not verdict.cannot_run:
                 continue
             if position in lost:
                 lost[position] = lost[position]._replace(program=program, problem=verdict.value)
-            elif self._is_failing(name):  # which has been said already
-                missed.pop(position, None)
-            elif missed.setdefault(position, now.monotonic) + SECOND_LOOK <= now.monotonic:
-                lost[position] = Loss(position, program, verdict.value, now.wall)
-        if missed or lost:
-            self._missed[name] = missed
-        self._put(name, record._replace(losses=tuple(lost.values())))
+            elif self._is_failing(name):  # that has a concern already, and needs no second one
+                missing.pop(position, None)
+            else:
+                since = missing.setdefault(position, now.monotonic)
+                if since + RECHECK_INTERVAL <= now.monotonic:
+                    lost[position] = Loss(position, program, verdict.value, now.wall)
+        if missing or lost:
+            self._missing_since[name] = missing
+        self._set_record(name, record._replace(losses=tuple(lost.values())))
 
     def _is_failing(self, name: str) -> bool:
+        """Tell whether a job has an open concern for failing, other than one about its guard."""
         concerns = self._state_of(name).concerns
         return any(
             each.kind is Trouble.FAILING and each.is_open and not each.is_guard for each in concerns
         )
 
-    def _put(self, name: str, record: ProgramRecord | None) -> None:
+    def _forget_job(self, name: str) -> None:
+        self._missing_since.pop(name, None)
+        self._set_record(name, None)
+
+    def _set_record(self, name: str, record: ProgramRecord | None) -> None:
+        """Replace a job's record, or delete it for None, and store it if that is a change."""
         if record == self._records.get(name):
             return
         if record:
@@ -218,11 +251,16 @@ class ProgramWatch(Part):
             del self._records[name]
         self._store(name, record)
 
-    def _word_faults(self) -> None:
-        """Make one fault of each program. The oldest come first, so that none is pushed out."""
-        losses = [(loss, name) for name in self._missed for loss in self._records[name].losses]
-        losses.sort(key=lambda each: (each[0].since, each[0].program, each[1]))
-        problems: dict[str, str] = {}
+    def _update_faults(self) -> None:
+        """Make one fault for each lost program, however many jobs need it.
+
+        The oldest come first, so that a new loss never pushes a reported one over the limit.
+        """
+        losses = [
+            (loss, name) for name in self._missing_since for loss in self._records[name].losses
+        ]
+        losses.sort(key=_oldest_first)
+        problems: dict[str, str] = {}  # by program
         jobs: dict[str, set[str]] = {}
         for loss, name in losses:
             problems.setdefault(loss.program, loss.problem)
@@ -233,9 +271,15 @@ class ProgramWatch(Part):
         }
 
     def _fault(self, program: str, problem: str, jobs: set[str]) -> Fault:
-        names = sorted(jobs)[:_MOST_NAMED]
-        if len(jobs) > _MOST_NAMED:
-            names.append(f"{len(jobs) - _MOST_NAMED:,} more")
+        """Return a fault that says what is wrong with a program, and which jobs need it."""
+        names = sorted(jobs)[:_MOST_JOBS_NAMED]
+        if len(jobs) > _MOST_JOBS_NAMED:
+            names.append(f"{len(jobs) - _MOST_JOBS_NAMED:,} more")
         return Fault(
             f"the program {program}{self._here} {problem}; it is needed by {listing(names)}"
         )
+
+
+def _oldest_first(loss_and_job: tuple[Loss, str]) -> tuple[float, str, str]:
+    loss, job = loss_and_job
+    return loss.since, loss.program, job
